@@ -4,8 +4,6 @@ import re
 
 from rules.quantities import show_number
 
-TAINTED = "the proof rests on values outside their declared range, so the logging may be at fault"
-
 
 def show_bounds(lower: float | None, upper: float | None, percent: bool, both: str = "{} to {}") -> str:
     """A side may have no bound, as above a p99 that was proved from few events. Empty if neither has one."""

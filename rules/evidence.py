@@ -12,6 +12,7 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
+from rules.doubts import CLEAN, Doubts
 from rules.expressions import Expression
 from rules.frame import Floats, Frame, Ints, Mask
 from rules.saving import Parts
@@ -124,7 +125,10 @@ class Proof:
 
 @dataclass(frozen=True)
 class Change:
-    """A series entering or leaving violation, or being proved worse while in it."""
+    """A series entering or leaving violation, or getting a newer proof while in it.
+
+    A newer proof is `worse`: either the figure is proved worse, or a proof that had doubts is now clean.
+    """
 
     series: int
     event: Literal["opened", "worse", "closed"]
@@ -133,8 +137,8 @@ class Change:
     estimate: float | None = None
     proof: Proof | None = None
     step: float | None = None
-    tainted: bool = False
-    """The violation shows only with values that are out of range, so a kill must wait for approval."""
+    doubts: Doubts = CLEAN
+    """Why the proof is not clean. With any, a kill waits for approval."""
     details: dict[str, Any] = field(default_factory=dict)
     """Plain JSON. `summary`, if there, is one sentence for people, shown in every output."""
 

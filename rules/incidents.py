@@ -36,18 +36,20 @@ class Incidents:
         return np.setdiff1d(series, np.fromiter(self._open, np.int64)) if len(series) else series
 
     def prove(self, change: Change, slice: dict[str, str], examples: tuple[str, ...]) -> Transition:
-        """Open an incident, or tell of a worse proof. What is kept is the proof that opened it."""
+        """Open an incident, or tell of a worse proof. It keeps its first proof and its latest doubts."""
         opened, proof = change.event == "opened", change.proof
         incident = replace(
             self._new(change, slice) if opened else Incident.from_record(self._open[change.series]),
             estimate=change.estimate,
             proof=proof and replace(proof, since=self._context.shown(proof.since)),
-            tainted=change.tainted,
+            doubts=change.doubts,
             examples=examples,
             details=change.details,
         )
         if opened:
             self._open[change.series] = incident.as_record()
+        else:
+            self._open[change.series] |= {"doubts": incident.as_record()["doubts"]}
         return Transition(change.event, incident, self._context.shown(change.at))
 
     def close(self, series: int, at: float, why: str) -> Transition:

@@ -5,6 +5,7 @@ from dataclasses import asdict, dataclass, field
 from typing import Any, Literal
 
 from rules.constraint import Limit
+from rules.doubts import CLEAN, Doubt, Doubts, in_order
 from rules.evidence import Proof
 from rules.quantities import show_time
 
@@ -77,7 +78,8 @@ class Incident:
     """Set once it is closed, also where there is no time."""
     estimate: float | None = None
     proof: Proof | None = None
-    tainted: bool = False
+    doubts: Doubts = CLEAN
+    """Why no proof of it has been clean so far."""
     examples: tuple[str, ...] = ()
     actions: tuple[str, ...] = ()
     details: dict[str, Any] = field(default_factory=dict)
@@ -88,11 +90,19 @@ class Incident:
 
     def as_record(self) -> dict[str, Any]:
         """The stored form, which loses nothing."""
-        return vars(self) | {"limit": list(self.limit), "proof": self.proof and asdict(self.proof)}
+        return vars(self) | {
+            "limit": list(self.limit),
+            "proof": self.proof and asdict(self.proof),
+            "doubts": [doubt.value for doubt in in_order(self.doubts)],
+        }
 
     @classmethod
     def from_record(cls, record: dict[str, Any]) -> "Incident":
+        if "tainted" in record:
+            record = dict(record)
+            record["doubts"] = ["out_of_range"] * record.pop("tainted")
         typed: dict[str, Any] = {
+            "doubts": frozenset(map(Doubt, record["doubts"])),
             "limit": Limit(*record["limit"]),
             "proof": record["proof"] and Proof(**record["proof"]),
             "examples": tuple(record["examples"]),
@@ -107,6 +117,8 @@ class Incident:
             "opened_at": json_time(self.opened_at),
             "closed_at": json_time(self.closed_at),
             "proof": self.proof and asdict(self.proof) | {"since": json_time(self.proof.since)},
+            "doubts": [{"reason": doubt.value, "message": doubt.message} for doubt in in_order(self.doubts)],
+            "tainted": bool(self.doubts),
             "examples": list(self.examples),
             "actions": list(self.actions),
         }

@@ -11,6 +11,7 @@ from monitor.acting.latching import Latching
 from monitor.acting.state import GUARDBAND, Effects, Entry, Letter, Memory
 from monitor.acting.wording import about_incidents
 from monitor.config.acting import stopped_by
+from rules.doubts import CLEAN, show_doubts
 from rules.quantities import show_time
 from rules.verdicts import OVERFLOW, Incident
 
@@ -26,7 +27,7 @@ class Remedies:
     def act(self, incidents: dict[str, Incident], new: set[str], worse: set[str]) -> dict[str, Incident]:
         """Takes a source's open incidents, and returns those it acted on, with `actions` saying how.
 
-        A `worse` proof may kill, since it may be clean where the first was tainted. The `new` incidents
+        A `worse` proof may kill, since it may be clean where the first had doubts. The `new` incidents
         share one retraining request with those that a cooldown has kept waiting.
         """
         proved = new | worse
@@ -73,7 +74,7 @@ class Remedies:
         if slice and _overflows(incident):
             return noted(incident, f"withheld:{name}")
         reason = f"{incident.name} is violated (incident {incident.key})"
-        doubt = _doubt(incident, slice, self._config.sources[rule.source].version)
+        doubt = reason_to_ask(incident, slice, self._config.sources[rule.source].version)
         latch = self._latching.find(name, slice)
         if not (latch and latch.engaged):
             if mode == "dry_run":
@@ -83,7 +84,9 @@ class Remedies:
             if mode == "automatic" and not doubt:
                 latch = self._latching.engage(name, slice, GUARDBAND, reason)
             else:
-                latch = latch or self._latching.request(name, slice, reason + doubt)
+                latch = latch or self._latching.request(
+                    name, slice, f"{reason}, but {doubt}" if doubt else reason
+                )
         assert latch is not None
         backing.setdefault(latch.place, []).append(incident.key)
         return noted(incident, f"kill:{name}" if latch.engaged else f"approval_requested:{name}")
@@ -134,17 +137,17 @@ def waiting(incident: Incident) -> str | None:
 
 def worsened(known: Incident, newer: Incident) -> Incident:
     """One clean proof is enough for a kill, whichever came first."""
-    return replace(newer, actions=known.actions, tainted=known.tainted and newer.tainted)
+    return replace(newer, actions=known.actions, doubts=newer.doubts if known.doubts else CLEAN)
 
 
 def _overflows(incident: Incident) -> bool:
     return set(incident.slice.values()) == {OVERFLOW}
 
 
-def _doubt(incident: Incident, slice: dict[str, str], version: str | None) -> str:
-    """Why a person must decide, whatever the mode."""
+def reason_to_ask(incident: Incident, slice: dict[str, str], version: str | None) -> str:
+    """Why a kill of this slice needs approval even on `automatic`. Empty if the proof is clean."""
     if _overflows(incident):
-        return ", but in the overflow, which mixes many slices"
+        return "the proof is in the overflow, which mixes many slices"
     if "" in slice.values() or (version and incident.slice.get(version) == ""):
-        return ", but its events do not say which version or slice they are of"
-    return ", but the proof rests on values that are out of range" if incident.tainted else ""
+        return "its events do not say which version or slice they are of"
+    return show_doubts(incident.doubts)

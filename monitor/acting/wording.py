@@ -10,7 +10,8 @@ import orjson
 from alerting.notice import Event, Notice, Severity, digest
 from monitor.acting.state import OWN, Latch
 from monitor.config.acting import stopped_by
-from monitor.phrases import TAINTED, is_link, show_bounds
+from monitor.phrases import is_link, show_bounds
+from rules.doubts import show_doubts
 from rules.proxies import HIDDEN
 from rules.quantities import show_duration, show_number, show_time
 from rules.text import one_line
@@ -163,8 +164,8 @@ def _evidence(incidents: Sequence[Incident]) -> dict[str, str]:
         facts["Proof"] = f"{bounds}, on {proof.n:,} events{since}"
     if str(summary := worst.details.get("summary", "")) != _figure(worst):
         facts["Detail"] = str(summary)
-    if worst.tainted:
-        facts["Caution"] = TAINTED
+    if doubts := show_doubts({doubt for one in incidents for doubt in one.doubts}):
+        facts["Caution"] = doubts
     if proxy := worst.details.get(HIDDEN):
         facts["Proxy"] = f"{proxy} still holds, so it hides this violation"
     facts["Examples"] = ", ".join(one_line(example, 100) for example in worst.examples)
@@ -212,7 +213,8 @@ def _data(incidents: Sequence[Incident], now: float) -> dict[str, Any]:
         if (multiplier := _multiplier(one)) is not None:
             multipliers[one.name] = max(multiplier, multipliers.get(one.name, 0.0))
     starts = [one.proof.since if one.proof else one.opened_at for one in incidents]
-    return {name: worst[name] for name in ("source", "estimate", "limit", "proof", "examples", "actions")} | {
+    copied = ("source", "estimate", "limit", "proof", "doubts", "examples", "actions")
+    return {name: worst[name] for name in copied} | {
         "constraint": worst["name"],
         "since": json_time(min((start for start in starts if start is not None), default=None)),
         "until": show_time(now),

@@ -8,6 +8,7 @@ import pydantic
 from numpy.lib.stride_tricks import sliding_window_view
 
 from rules.constraint import Constraint
+from rules.doubts import Doubt, doubt_if
 from rules.evidence import Change, Context, Evidence, Folded, Reading, Rows
 from rules.expressions import Expression
 from rules.frame import Floats, Ints, Mask
@@ -122,7 +123,7 @@ class MultiplierEvidence(Evidence):
                 float(new.tick[row]),
                 float(new.values[row, _OF]),
                 step=known(new.step[row]),
-                tainted=bool(new.beyond[row]),
+                doubts=doubt_if(Doubt.OUT_OF_RANGE, new.beyond[row]),
                 details=details,
             )
             for row, details in zip(flips, described, strict=True)

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from rules.constraint import Constraint
+from rules.doubts import Doubt, doubt_if
 from rules.evidence import Change, Context, Evidence, Folded, Reading, Rows
 from rules.expressions import Expression
 from rules.frame import ID, Floats, Ints
@@ -85,7 +86,7 @@ class NeverEvidence(Evidence):
             for row in np.flatnonzero(run_starts(hits["series"]))
         ]
 
-    def _opened(self, hit: Any, count: float, tainted: bool) -> Change:
+    def _opened(self, hit: Any, count: float, beyond: bool) -> Change:
         series, step = int(hit["series"]), known(hit["step"])
         details: dict[str, Any] = {"first_at": show_time(hit["time"])} if self._timed else {}
         when = (
@@ -93,7 +94,8 @@ class NeverEvidence(Evidence):
         )
         details["summary"] = f"An event had `{self._never}`{when}; this stays open until it is resolved."
         self._open[series] = details
-        return Change(series, "opened", float(hit["tick"]), count, None, step, tainted, details)
+        doubted = doubt_if(Doubt.OUT_OF_RANGE, beyond)
+        return Change(series, "opened", float(hit["tick"]), count, None, step, doubted, details)
 
     def read(self, series: Ints, now: float) -> list[Reading]:
         # A correction may take back an event from before a person resolved the series.

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from rules.constraint import Limited
+from rules.doubts import Doubt, doubt_if
 from rules.evidence import Change, Context, Evidence, Folded, Reading, Rows
 from rules.expressions import Expression
 from rules.frame import Floats, Ints, Mask
@@ -86,14 +87,14 @@ class TotalEvidence(Evidence):
             return []
         series, starts, state = moves.series, run_starts(moves.series), self._state
         total = before["amount"][series] + scan(np.add, moves.arrived - moves.left, starts)
-        tainted = before["beyond"][series] + scan(np.add, moves.beyond, starts) > 0.5
+        wild = before["beyond"][series] + scan(np.add, moves.beyond, starts) > 0.5
         unusable = before["unusable"][series] + scan(np.add, moves.unusable, starts) > 0.5
         side = beyond(self._limit, total)
         side[(side < 0) & (moves.tick < self._full_at()[series])] = 0
         unmutes = (side == 0) | (side * moves.arrived > 0)
         muted, _ = latch(np.zeros(len(side), bool), unmutes, starts, state["muted"][series])
         # A sum also falls when its feed has died or turned unreadable, which is no recovery.
-        recovered = self._well_inside(total) & (moves.heard > 0) & ~tainted & ~unusable
+        recovered = self._well_inside(total) & (moves.heard > 0) & ~wild & ~unusable
         is_open, flips = latch((side != 0) & ~muted, recovered, starts, state["open"][series])
         ends = run_ends(starts)
         for name, column in (("open", is_open), ("muted", muted)):
@@ -103,9 +104,7 @@ class TotalEvidence(Evidence):
         state["clock"][series[flips]] = np.maximum(state["clock"][series[flips]], moves.tick[flips])
         steps = self._steps(stepped, moves, total, flips, now)
         return [
-            self._opened(
-                int(series[row]), float(moves.tick[row]), float(total[row]), step, bool(tainted[row])
-            )
+            self._opened(int(series[row]), float(moves.tick[row]), float(total[row]), step, bool(wild[row]))
             if is_open[row]
             else Change(int(series[row]), "closed", float(moves.tick[row]))
             for row, step in zip(flips, steps, strict=True)
@@ -162,8 +161,9 @@ class TotalEvidence(Evidence):
             found.append(known(step[rows][over[0]]) if len(running) else None)
         return found
 
-    def _opened(self, series: int, at: float, total: float, step: float | None, tainted: bool) -> Change:
-        return Change(series, "opened", at, total, None, step, tainted, {"summary": self._overrun(total)})
+    def _opened(self, series: int, at: float, total: float, step: float | None, wild: bool) -> Change:
+        doubted = doubt_if(Doubt.OUT_OF_RANGE, wild)
+        return Change(series, "opened", at, total, None, step, doubted, {"summary": self._overrun(total)})
 
     def _overrun(self, total: float) -> str:
         over = f" over {show_duration(self._context.window)}" if self._context.timed else ""

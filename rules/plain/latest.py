@@ -6,6 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from rules.doubts import Doubt, doubt_if
 from rules.evidence import Change, Context, Evidence, Folded, Reading, Rows
 from rules.expressions import Expression
 from rules.frame import Floats, Ints
@@ -94,7 +95,7 @@ class Latest(Evidence):
                 float(at[row]),
                 reading.estimate,
                 step=known(rows.step[row]),
-                tainted=bool(rows.beyond[row]),
+                doubts=doubt_if(Doubt.OUT_OF_RANGE, rows.beyond[row]),
                 details=reading.details,
             )
             for row, reading in zip(flips, self.describe(rows.values[flips]), strict=True)

@@ -135,12 +135,15 @@ class Average(Sequential):
         near = tally.furthest_rejected(tested, looks.log_share, side, mean, self._parts)
         near = side * np.minimum(side * near, side * estimate)
         far = tally.bound(span, self.alone(looks.series, start), side)
-        tainted = log_sum(tally.weigh(tally.in_range(tested), looks.log_share, side, mean, self._parts)) < 0
         figures = self.scale.grow(np.array([estimate, np.minimum(near, far), np.maximum(near, far)]))
         return [
-            Finding(Proof(None, round(count), *row), bool(doubt), {})
-            for count, row, doubt in zip(n.tolist(), figures.T.tolist(), tainted, strict=True)
+            Finding(Proof(None, round(count), *row), {})
+            for count, row in zip(n.tolist(), figures.T.tolist(), strict=True)
         ]
+
+    def cautious(self, looks: Looks, side: int, limit: Floats, missing: bool) -> Floats:
+        tested = tally.cautious(self.view(self._tested(looks, slice(None)), side, False), side, missing)
+        return log_sum(tally.weigh(tested, looks.log_share, side, self.scale.inside(limit), self._parts))
 
     def read(self, series: Ints, now: float) -> list[Reading]:
         start, log_share = self.window(series, now)

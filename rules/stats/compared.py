@@ -214,8 +214,6 @@ class Compared(Sequential):
             far = -self.contrast.least(
                 reaches(best.bottom, best.log_share, -1), reaches(best.top, best.log_share, 1)
             )
-            sound = self._terms(tally.in_range(tallies), looks.log_share[part], side, distance)
-            tainted = log_sum(_total(sound, self._weigh(sound, distance), tallies.shape[:2])) < 0
             figures = self.contrast.figure(side * np.array([estimate, near, far]))
             for i, (middle, *ends) in enumerate(
                 np.minimum(figures, 1e9 if self.contrast.ratio else np.inf).T
@@ -223,8 +221,22 @@ class Compared(Sequential):
                 n = round(float(best.top[i, N] + best.bottom[i, N]))
                 details = self.accuse(int(looks.series[part[i]]), best.seats[i].tolist(), spans[i])
                 proof = Proof(None, n, float(middle), float(min(ends)), float(max(ends)))
-                findings[part[i]] = Finding(proof, bool(tainted[i]), details)
+                findings[part[i]] = Finding(proof, details)
         return [findings[look] for look in range(len(looks.series))]
+
+    def cautious(self, looks: Looks, side: int, limit: Floats, missing: bool) -> Floats:
+        """In each pair, the top group's missing values count as low and the bottom group's as high."""
+        wealth = np.empty(len(looks.series))
+        for part, lines in self.blocks(looks.series):
+            tallies, distance = self._tallies(looks, part, lines), self.distance(limit[part], side)
+            terms = self._terms(tally.in_range(tallies), looks.log_share[part], side, distance)
+            if missing:
+                top, bottom = tallies[terms.look, terms.span, terms.seats.T]
+                top, bottom = tally.cautious(top, 1, missing), tally.cautious(bottom, -1, missing)
+                apart = self.contrast.distance(mean(top), mean(bottom)) > distance[terms.look]
+                terms = Terms._make(column[apart] for column in terms._replace(top=top, bottom=bottom))
+            wealth[part] = log_sum(_total(terms, self._weigh(terms, distance), tallies.shape[:2]))
+        return wealth
 
     def _furthest_rejected(self, terms: Terms, rejected: Floats, kept: Floats, spans: int) -> Floats:
         for _ in range(12):

@@ -102,14 +102,12 @@ class Ranks(Average):
             found[-side] = Found._make(np.where(short, *two) for two in zip(first, found[-side], strict=True))
         figures = self._figures(values.at(self._q * n), found)
         findings = []
-        for (proof, tainted, *_), row in zip(rates, figures.T.tolist(), strict=True):
+        for (proof, *_), row in zip(rates, figures.T.tolist(), strict=True):
             estimate, lower, upper = _plain(row)
             share = proof.estimate if side > 0 else 1 - proof.estimate
             details = {"share_beyond": share, "summary": self._sentence(side, share)}
             estimate = self._ends[side] if estimate is None else estimate
-            findings.append(
-                Finding(Proof(None, proof.n, estimate, lower, upper), tainted, details, proof.estimate)
-            )
+            findings.append(Finding(Proof(None, proof.n, estimate, lower, upper), details, proof.estimate))
         return findings
 
     def read(self, series: Ints, now: float) -> list[Reading]:

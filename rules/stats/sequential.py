@@ -9,6 +9,7 @@ from typing import ClassVar, NamedTuple
 import numpy as np
 
 from rules.constraint import Bounded
+from rules.doubts import Doubt
 from rules.evidence import Change, Context, Evidence, Proof, Rows
 from rules.frame import Floats, Ints, Mask
 from rules.saving import Columns, Parts, dump_all, load_all, prefixed, under
@@ -28,7 +29,6 @@ class Finding(NamedTuple):
     """What `prove` makes of one look."""
 
     proof: Proof
-    tainted: bool
     details: dict[str, object]
     level: float | None = None
     """The estimate in the unit of the limit that is tested, if the proof's is another."""
@@ -76,6 +76,7 @@ class Sequential(Evidence):
             opened_tick=np.nan,  # and that tick, which is older if history proved it
             told=np.nan,  # the newest bucket when it was last reported,
             estimate=np.nan,  # and the estimate then
+            doubted=0,  # whether the open incident has yet to get a clean proof
         )
 
     @abstractmethod
@@ -89,6 +90,23 @@ class Sequential(Evidence):
     @abstractmethod
     def prove(self, looks: Looks, side: int, limit: Floats, heaviest: Ints) -> list[Finding]:
         """The proof of each look, whose sum has passed 1. `heaviest` is the span that weighs most."""
+
+    @abstractmethod
+    def cautious(self, looks: Looks, side: int, limit: Floats, missing: bool) -> Floats:
+        """For each look, the log of the sum of `against` without the values that are out of range.
+
+        With `missing`, each missing value also counts, at the end of the range that speaks for the model.
+        """
+
+    def doubts(self, looks: Looks, side: int, limit: Floats) -> dict[Doubt, Mask]:
+        """For each reason, the looks whose proof it applies to. Every look's sum has passed 1.
+
+        A subclass adds its own reasons. While an incident has no clean proof, this is asked again at each
+        step at which the sum passes, and the first clean proof is reported.
+        """
+        out_of_range = self.cautious(looks, side, limit, missing=False) < 0
+        missing = self.cautious(looks, side, limit, missing=True) < 0
+        return {Doubt.OUT_OF_RANGE: out_of_range, Doubt.MISSING_VALUES: missing & ~out_of_range}
 
     def possible(
         self, timeline: Timeline, steps: Steps, side: int, limit: Floats, since: Floats, recovery: bool
@@ -243,7 +261,13 @@ class Sequential(Evidence):
         found: list[tuple[Steps, Callable[[Steps], list[Change]]]] = []
 
         def search(
-            mine: Mask, side: int, limit: Floats, since: Floats, recovery: bool = False, past: bool = False
+            mine: Mask,
+            side: int,
+            limit: Floats,
+            since: Floats,
+            recovery: bool = False,
+            past: bool = False,
+            clean: bool = False,
         ) -> None:
             some = steps.where(mine & (steps.tick < first[steps.series]))
             if not len(some.series):
@@ -252,7 +276,8 @@ class Sequential(Evidence):
             some = some.where(self.possible(timelines[-1], some, side, limit, since, recovery))
             weigh = self._recovery if recovery else self._violation
             seen = [Past(timeline, self.spans) if past else timeline for timeline in timelines]
-            hits = first_hits(some, partial(self._passes, seen, since, partial(weigh, side, limit)))
+            test = partial(self._passes, seen, since, partial(weigh, side, limit))
+            hits = first_hits(some, partial(self._clean, test, seen[0], since, side) if clean else test)
             first[hits.series] = hits.tick
             apply = self._close if recovery else self._report
             found.append((hits, lambda won: apply(self._looks(seen[0], won, since), side, limit)))
@@ -266,6 +291,9 @@ class Sequential(Evidence):
             search(history, side, self._end(side), self.state["opened_tick"], recovery=True, past=True)
             worst = side * np.maximum(side * self.state["estimate"], side * self._end(side))
             search(side_of == side, side, worst, since_told)
+        doubted = self.state["doubted"][steps.series] > 0
+        for side in self.limit.sides:
+            search((side_of == side) & doubted, side, self._end(side), floor, clean=True)
         changes = []
         for hits, apply in found:
             won = np.flatnonzero(hits.tick == first[hits.series])
@@ -284,6 +312,19 @@ class Sequential(Evidence):
             flow, hours = last[passed], weigh(self._looks(timelines[0], steps.where(passed), since))
             passed[passed] = (hours >= 0) & (flow >= np.minimum(hours - flow, _MARGIN))
         return passed
+
+    def _clean(
+        self, proved: Callable[[Steps], Mask], timeline: Timeline, since: Floats, side: int, steps: Steps
+    ) -> Mask:
+        """The steps at which a violation is proved, and no doubt applies."""
+        passed = proved(steps)
+        if passed.any():
+            doubts = self._doubts(self._looks(timeline, steps.where(passed), since), side)
+            passed[passed] = ~np.any(list(doubts.values()), axis=0)
+        return passed
+
+    def _doubts(self, looks: Looks, side: int) -> dict[Doubt, Mask]:
+        return self.doubts(looks, side, self._end(side)[looks.series])
 
     def _violation(self, side: int, limit: Floats, looks: Looks) -> Floats:
         """The log of the sum that proves a violation."""
@@ -309,6 +350,11 @@ class Sequential(Evidence):
         )
         opening = self.state["side"][series] == 0
         newest = self.newest(looks.timeline, Steps(series, looks.tick))
+        # One clean proof is enough, so a later one cannot bring doubts back.
+        unsettled = opening | (self.state["doubted"][series] > 0)
+        reasons = {doubt: applies & unsettled for doubt, applies in self._doubts(looks, side).items()}
+        doubts = [frozenset(d for d in reasons if reasons[d][look]) for look in range(len(series))]
+        self.state["doubted"][series] = list(map(bool, doubts))
         self.state["side"][series] = side
         self.state["opened"][series[opening]] = newest[opening]
         self.state["opened_tick"][series[opening]] = looks.tick[opening]
@@ -322,11 +368,11 @@ class Sequential(Evidence):
                 proof.estimate,
                 replace(proof, since=start),
                 None,
-                tainted,
+                doubted,
                 details,
             )
-            for one, new, at, start, (proof, tainted, details, _) in zip(
-                series.tolist(), opening, looks.tick.tolist(), since.tolist(), findings, strict=True
+            for one, new, at, start, doubted, (proof, details, _) in zip(
+                series.tolist(), opening, looks.tick.tolist(), since.tolist(), doubts, findings, strict=True
             )
         ]
 

@@ -98,6 +98,12 @@ def at_worst(tallies: Floats, side: int) -> Floats:
     return _plus(in_range(tallies), unusable, unusable * (side > 0)) if unusable.any() else tallies
 
 
+def cautious(tallies: Floats, side: int, missing: bool) -> Floats:
+    """The tallies in range, for a proof on this side. With `missing`, unusable values count against it."""
+    nulls = tallies[..., NULLS]
+    return _plus(in_range(tallies), nulls, nulls * (side < 0)) if missing else in_range(tallies)
+
+
 def log_wealth(tallies: Floats, side: int, mean: Floats | float) -> Floats:
     """Each bet's wealth against the claim that the true mean is not beyond `mean` on this side."""
     return logs(tallies, side) - tallies[..., N, None] * np.log1p(np.multiply.outer(mean, STAKES[side]))

@@ -160,7 +160,6 @@ class Weighted(Average):
 
     def prove(self, looks: Looks, side: int, limit: Floats, heaviest: Ints) -> list[Finding]:
         findings, mean = [], self.scale.inside(limit)
-        tainted = log_sum(self._weigh(looks, self._best(side, np.nan, np.nan), side, limit)) < 0
         span = np.arange(len(heaviest))[:, None], heaviest[:, None]
         alone = looks._replace(starts=looks.starts[span], log_share=looks.log_share[span])
         n = looks.timeline.sums(alone.series, alone.tick, alone.starts)[:, 0, N]
@@ -170,9 +169,13 @@ class Weighted(Average):
             near = self._labels(looks, part, self._best(side)).furthest_rejected(looks.log_share[part], side)
             near = side * np.minimum(np.maximum(side * near, side * mean[part]), side * estimate)
             figures = self.scale.grow(np.array([estimate, np.minimum(near, far), np.maximum(near, far)]))
-            for count, row, doubt in zip(n[part].tolist(), figures.T.tolist(), tainted[part], strict=True):
-                findings.append(Finding(Proof(None, round(count), *row), bool(doubt), {}))
+            for count, row in zip(n[part].tolist(), figures.T.tolist(), strict=True):
+                findings.append(Finding(Proof(None, round(count), *row), {}))
         return findings
+
+    def cautious(self, looks: Looks, side: int, limit: Floats, missing: bool) -> Floats:
+        x = self._x(np.nan, np.nan, float(side < 0)) if missing else self._best(side, np.nan, np.nan)
+        return log_sum(self._weigh(looks, x, side, limit))
 
     def judge(self, now: float) -> list[Change]:
         self._floors.admit(now)

@@ -197,7 +197,7 @@ def test_unusable_values_block_holds_and_out_of_range_ones_taint():
     status = only(SAMPLE, gap(1, of="score"), ready(group=group, score=score))
     assert (status.verdict, status.estimate, status.details["unusable"]) == ("undecided", 0, 1000)
     wild = play(SAMPLE, gap(1, of="score"), ready(group=group, score=np.where(group == "a", 90.0, 5.0)))
-    assert [incident.tainted for incident in wild.incidents()] == [True]
+    assert [incident.as_json()["tainted"] for incident in wild.incidents()] == [True]
 
 
 def test_one_users_retries_open_nothing_with_unit():

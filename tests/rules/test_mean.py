@@ -83,7 +83,7 @@ def test_values_out_of_range_are_counted_and_reported_and_block_holds():
 @pytest.mark.parametrize(("value", "tainted"), [(90, True), (0.95, False)])
 def test_a_proof_says_whether_it_needs_values_out_of_range(value, tainted):
     (incident,) = play(SAMPLE, {"mean": "x", "at_most": 0.5}, {"x": [value] * 100 + [7]}).incidents()
-    assert incident.tainted == tainted
+    assert incident.as_json()["tainted"] == tainted
 
 
 @pytest.mark.parametrize(

@@ -119,7 +119,7 @@ def test_missing_values_count_at_their_worst_and_infinite_ones_taint():
     assert (status.verdict, status.estimate, status.details["unusable"]) == ("undecided", 1, 450)
     assert only(quantile(at_most=10), np.append(np.ones(9000), np.inf)).verdict == "undecided"
     (incident,) = play(SAMPLE, quantile(at_most=10), ready(ms=np.repeat([1, np.inf], 100))).incidents()
-    assert incident.tainted
+    assert incident.as_json()["tainted"]
 
 
 def test_with_unit_retries_count_once_and_a_users_slow_requests_are_not_averaged_away():

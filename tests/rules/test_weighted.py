@@ -116,7 +116,7 @@ def test_unanswered_audits_never_help_a_holds_until_they_are_answered():
 def test_a_proof_that_needs_out_of_range_values_is_tainted():
     rule, time = {"mean": "rating", "at_most": 3}, START + np.arange(200.0)
     _, (opened, *_) = watched(rule, time, np.full(200, 0.02), 0.02, rating=np.full(200, 90.0))
-    assert opened.incident.tainted
+    assert opened.incident.as_json()["tainted"]
 
 
 @pytest.mark.parametrize(("day", "night", "wrongly"), [(0.18, 0.4, "violated"), (0.22, 0.0, "holds")])

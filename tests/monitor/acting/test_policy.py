@@ -13,11 +13,13 @@ from monitor.acting.latching import Latching
 from monitor.acting.policy import decide
 from monitor.acting.rehearsal import rehearse
 from monitor.acting.state import Case, Effects, Memory, Silence
+from rules.doubts import Doubt, doubt_if
 from rules.quantities import DAY, HOUR, MINUTE
 from rules.verdicts import OVERFLOW, Transition, Trouble
 from tests.support.acting import NOW, QUIET, closed, configured, incident, opened, rules
 from tests.support.engine import play, ready, traffic
 
+DOUBTFUL = frozenset({Doubt.OUT_OF_RANGE})
 ALL = ("notify:team", "notify:oncall", "retrain:nightly", "kill:serving")
 
 
@@ -88,7 +90,7 @@ def test_a_request_for_approval_stops_nothing_and_lapses_with_its_last_incident(
 
 @pytest.mark.parametrize("by", [None, []])
 @pytest.mark.parametrize(
-    "doubtful", [incident(tainted=True), incident(model=""), incident(model=OVERFLOW, region=OVERFLOW)]
+    "doubtful", [incident(doubts=DOUBTFUL), incident(model=""), incident(model=OVERFLOW, region=OVERFLOW)]
 )
 def test_a_doubtful_proof_pages_and_never_kills_by_itself(story, doubtful, by):
     s = story(switch={"by": by})
@@ -97,9 +99,9 @@ def test_a_doubtful_proof_pages_and_never_kills_by_itself(story, doubtful, by):
     assert not any(engaged for _, engaged in s.latches) and "kill:serving" not in s.actions["a1"]
 
 
-def test_a_clean_proof_after_a_tainted_one_kills_and_says_so_at_once(story):
+def test_a_clean_proof_after_a_doubtful_one_kills_and_says_so_at_once(story):
     s = story()
-    s.tick(opened(incident(tainted=True)))
+    s.tick(opened(incident(doubts=DOUBTFUL)))
     assert s.tick(Transition("worse", incident(), NOW), at=15) == [
         "edge engaged",
         "oncall updated",
@@ -139,7 +141,7 @@ def test_a_rehearsal_makes_a_waiting_request_only_if_it_lasts_past_the_cooldown(
 
 def test_a_clean_proof_that_comes_during_a_backlog_kills_once_that_is_over(story):
     s = story()
-    s.tick(opened(incident(tainted=True)))
+    s.tick(opened(incident(doubts=DOUBTFUL)))
     assert s.tick(Transition("worse", incident(), NOW), at=15, catching_up=True) == []
     assert "edge engaged" in s.tick(at=30)
 
@@ -294,13 +296,17 @@ def test_every_page_is_resolved_once_and_a_rehearsal_decides_as_the_daemon_does(
     s, live, history = Story(config), {}, []
     for number, changes in enumerate([*ticks, None]):
         at, news = number * 7 * HOUR, []
-        for series, tainted, worse in [(one, False, False) for one in live] if changes is None else changes:
+        for series, doubted, worse in [(one, False, False) for one in live] if changes is None else changes:
             if series not in live:
                 key = f"{number}x{len(news)}"
-                live[series] = incident(key, f"v{series % 3}", f"r{series}", tainted=tainted)
+                live[series] = incident(
+                    key, f"v{series % 3}", f"r{series}", doubts=doubt_if(Doubt.EDIT, doubted)
+                )
                 news.append(opened(live[series], NOW + at))
             elif worse:
-                news.append(Transition("worse", replace(live[series], tainted=tainted), NOW + at))
+                news.append(
+                    Transition("worse", replace(live[series], doubts=doubt_if(Doubt.EDIT, doubted)), NOW + at)
+                )
             else:
                 news.append(closed(live.pop(series), NOW + at))
         s.tick(*news, at=at)

@@ -1,0 +1,47 @@
+"""The reasons why a proof is not clean. A proof with any of them pages, and its kill waits for approval."""
+
+from collections.abc import Iterable
+from enum import Enum
+from typing import TypeAlias
+
+
+class Doubt(Enum):
+    """The value is the name that the store and the JSON outputs use."""
+
+    OUT_OF_RANGE = "out_of_range"
+    MISSING_VALUES = "missing_values"
+    MISSING_UNITS = "missing_units"
+    FEW_UNITS = "few_units"
+    COLD_START = "cold_start"
+    EDIT = "edit"
+
+    @property
+    def message(self) -> str:
+        """A clause for people, which can follow "but"."""
+        return _MESSAGES[self]
+
+
+_MESSAGES = {
+    Doubt.OUT_OF_RANGE: "the proof rests on values that are out of range, so the logging may be at fault",
+    Doubt.MISSING_VALUES: "some values are missing, and the proof fails if they are counted at their best",
+    Doubt.MISSING_UNITS: "the proof rests on events with no `unit`, which may all come from one",
+    Doubt.FEW_UNITS: "the violation comes from only a few units",
+    Doubt.COLD_START: "too little history has been seen to know how much this figure usually varies",
+    Doubt.EDIT: "the proof rests on events from before the configuration was edited",
+}
+
+Doubts: TypeAlias = frozenset[Doubt]
+CLEAN: Doubts = frozenset()
+
+
+def doubt_if(doubt: Doubt, applies: object) -> Doubts:
+    return frozenset({doubt}) if applies else CLEAN
+
+
+def in_order(doubts: Iterable[Doubt]) -> list[Doubt]:
+    return sorted(doubts, key=list(Doubt).index)
+
+
+def show_doubts(doubts: Iterable[Doubt]) -> str:
+    """Empty for a clean proof."""
+    return "; ".join(doubt.message for doubt in in_order(doubts))
