@@ -74,6 +74,7 @@ spec:
       labels: {app: chat}
     spec:
       automountServiceAccountToken: false
+      shareProcessNamespace: false  # or the model could read the sidecar's files through /proc
       securityContext:
         runAsNonRoot: true
         seccompProfile: {type: RuntimeDefault}
@@ -105,6 +106,7 @@ spec:
             - {name: guardband, mountPath: /etc/guardband, readOnly: true}  # a `subPath` would never update
       containers:
         # EDIT: your model. It posts to /v1/sources/chat/events and asks /v1/switches/chat-serving/allow.
+        # Do not mount the volume `guardband` here: with the admin token or the store, it could lift its own kill.
         - name: model
           image: registry.example.com/model/chat:1
           env:

@@ -1,5 +1,6 @@
 # Keep this line: the unit lets guardband write nowhere else.
 store: sqlite:////var/lib/guardband/guardband.db
+# With no `tokens`, acts need the token that is generated beside it, so run them as root.
 
 # From here on, the rules are an example.
 sources:

@@ -11,7 +11,7 @@ from fastapi.routing import APIRoute
 from starlette.datastructures import Headers
 
 from connectors.source import Source
-from monitor.config.serving import Scope, Serving, Token
+from monitor.config.serving import Scope, Token
 from monitor.daemon.daemon import Daemon
 from monitor.engine.feeds import Feed
 from rules.settings import unknown
@@ -45,12 +45,18 @@ def needs(scope: Scope) -> Any:
 
 def authorize(request: Request, scope: Scope) -> None:
     """401 for a missing or wrong token, and 403 for a lack of scope, except where 403 would mean killed."""
-    if not (config := request.app.state.daemon.config).tokens:
+    daemon: Daemon = request.app.state.daemon
+    if not demands_token(daemon, scope):
         return
-    entry = token_entry(config, _token(request.headers))
+    entry = token_entry(daemon, _token(request.headers))
     if entry and entry.allows(scope):
         return
     detail = f"this needs a token with the scope `{scope}`"
+    if not daemon.config.tokens:
+        detail = (
+            "acts need the token that the daemon keeps in a `.token` file beside its store or rules; "
+            "to act as another user or on several replicas, add `tokens` to the file"
+        )
     if entry and not asks_a_switch(request.scope["path"]):
         raise HTTPException(403, detail)
     # A browser prompts for Basic, and takes the token as the password.
@@ -58,11 +64,25 @@ def authorize(request: Request, scope: Scope) -> None:
     raise HTTPException(401, detail, {"WWW-Authenticate": f'{scheme} realm="guardband"'})
 
 
-def token_entry(config: Serving, token: str) -> Token | None:
+def demands_token(daemon: Daemon, scope: Scope) -> bool:
+    """Without `tokens` only acts do. Raises a 403 if the daemon could not generate a token for them."""
+    if daemon.config.tokens:
+        return True
+    if scope == "admin" and (error := daemon.owner_token.error):
+        raise HTTPException(403, error)
+    return scope == "admin"
+
+
+def accepted_tokens(daemon: Daemon) -> tuple[Token, ...]:
+    generated = daemon.owner_token.entry
+    return daemon.config.tokens or ((generated,) if generated else ())
+
+
+def token_entry(daemon: Daemon, token: str) -> Token | None:
     shown = _digest(token)
     matches = [
         entry
-        for entry in config.tokens
+        for entry in accepted_tokens(daemon)
         if hmac.compare_digest(shown, _digest(entry.token.get_secret_value()))
     ]
     return matches[0] if matches else None

@@ -53,6 +53,12 @@ class Server:
     def serving(self) -> bool:
         return self._thread is not None and self._thread.is_alive()
 
+    @property
+    def sign_in_link(self) -> str | None:
+        """It signs a browser in with the generated token, so show it on a terminal and never in a log."""
+        code = self.daemon.owner_token.link_code
+        return code and f"{self.url}/sign-in?code={code}"
+
     def listen(self) -> None:
         """Answer the probes. All else is 503 until the daemon is started."""
         self.daemon.database.claim()

@@ -1,6 +1,7 @@
 """How operating commands reach a running daemon."""
 
 import os
+from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -22,7 +23,9 @@ Url = Annotated[
 ]
 Token = Annotated[
     str | None,
-    typer.Option(envvar="GUARDBAND_TOKEN", help="Its token. Default, without --url: one from the file."),
+    typer.Option(
+        envvar="GUARDBAND_TOKEN", help="Its token. Default: one from the file, or the generated one."
+    ),
 ]
 
 
@@ -31,7 +34,7 @@ class Unreachable(InputError):
 
 
 class Client:
-    """With a `url` the file is not read, so its tokens go to no other daemon. Failures are `InputError`."""
+    """The file's tokens go to no daemon but the file's own. Failures are `InputError`."""
 
     def __init__(self, file: Path, url: str | None, token: str | None, scope: "Scope" = "read") -> None:
         import httpx
@@ -51,6 +54,12 @@ class Client:
             if serving.tls and serving.tls.client_ca_file and not os.environ.get(CERT):
                 raise InputError(f"the daemon demands a client certificate; set {CERT} and {KEY}")
         url = (url if "://" in url else f"http://{url}").rstrip("/")
+        self._no_token = ""
+        if scope == "admin" and not token:
+            try:
+                token = _generated_token(file, url)
+            except OSError as error:
+                self._no_token = f" ({error.filename}: {error.strerror})"
         if token and not (token.isascii() and token.strip().isprintable()):
             raise InputError("a token is printable ASCII")
         headers = {"Authorization": f"Bearer {token.strip()}"} if token else {}
@@ -91,10 +100,24 @@ class Client:
             return body
         detail = body.get("detail", body) if isinstance(body, dict) else body
         if reply.status_code in (401, 403):
-            raise InputError(f"{where}: {detail}; pass --token, or set GUARDBAND_TOKEN")
+            raise InputError(f"{where}: {detail}{self._no_token}; pass --token, or set GUARDBAND_TOKEN")
         if reply.status_code == 429 or reply.is_server_error:
             raise Unreachable(f"{where}: {detail}")
         raise InputError(str(detail))
+
+
+def _generated_token(file: Path, url: str) -> str | None:
+    """The token that the file's daemon generated, if `url` is that daemon's address."""
+    from monitor.config.owner_token import read_token, token_path
+    from rules.settings import unresolved
+
+    with suppress(InputError):
+        serving = _serving(file)
+        if not serving.tokens and not unresolved(serving.listen):
+            own = {one.replace("//localhost:", "//127.0.0.1:") for one in (url, serving.local_url())}
+            if len(own) == 1:
+                return read_token(token_path(serving, file))
+    return None
 
 
 def _serving(file: Path) -> "Serving":
@@ -116,7 +139,9 @@ def _serving(file: Path) -> "Serving":
     if problems:
         document.raise_errors()
     assert serving is not None
-    return serving
+    # The store only says where the generated token is, so a mistake in it stops no command.
+    stored, _ = validate(Serving, {"store": data.get("store")})
+    return serving.model_copy(update={"store": stored.store}) if stored else serving
 
 
 def _tls(pinned: Path | None) -> "ssl.SSLContext":

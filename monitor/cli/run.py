@@ -86,6 +86,9 @@ def _start(server: "Server", wait_for_store: bool) -> None:
     else:
         server.daemon.start()
         log.info("ready", extra={"url": server.url, "store": str(server.daemon.database)})
+        terminal = next((stream for stream in (sys.stderr, sys.stdout) if stream.isatty()), None)
+        if terminal and (link := server.sign_in_link):
+            print(f"To act from the dashboard, sign in with {link}", file=terminal, flush=True)
 
 
 def _favour_requests() -> None:

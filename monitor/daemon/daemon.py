@@ -8,6 +8,7 @@ from typing import Any
 from sqlalchemy.exc import SQLAlchemyError
 
 from monitor.config import Config
+from monitor.config.owner_token import OwnerToken
 from monitor.daemon import commands
 from monitor.daemon.duties import Duties
 from monitor.daemon.intake import Post, Reply
@@ -34,6 +35,7 @@ class Daemon(Services):
         default = f"{socket.gethostname()}:{config.address[1]}"
         super().__init__(config, replica or default if config.shared_store else "local")
         self.ready = False
+        self.owner_token = OwnerToken()
         self._listed: list[Incident] = []  # what the status goes on showing while the store is down
         self.reloader = Reloader(self, self.reload)
         self._duties = Duties(self)
@@ -46,6 +48,7 @@ class Daemon(Services):
             migrate(self.database)
 
     def start(self) -> None:
+        self.owner_token.refresh(self.config, self.config.path)
         with explained(self.database):
             self.acting.start()
         self.schedule.start()
@@ -71,6 +74,7 @@ class Daemon(Services):
     def reload(self, config: Config) -> None:
         self.acting.reload(config)
         self.configure(config)
+        self.owner_token.refresh(config, config.path)
         self._duties.reload()
 
     async def take(self, post: Post) -> Reply:

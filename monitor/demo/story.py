@@ -1,6 +1,7 @@
 """What the demo shows. Every figure and message in it is read from the running daemon or its receivers."""
 
 import socket
+import sys
 import tempfile
 import time
 from collections.abc import Callable, Iterator
@@ -18,6 +19,7 @@ from monitor.cli.tables import print_series
 from monitor.config import load
 from monitor.demo.model import Service
 from monitor.demo.receivers import Received, receivers
+from rules.errors import InputError
 
 PATIENCE = 120.0  # seconds for one step, far more than any takes
 OPERATOR = {"name": "the demo's operator"}
@@ -36,12 +38,12 @@ def staged(port: int | None) -> Iterator["Story"]:
             Server(load(rules, secrets=True)) as server,
             httpx.Client(base_url=server.url, timeout=PATIENCE, trust_env=False) as http,
         ):
-            yield Story(server.url, http, received)
+            yield Story(server, http, received)
 
 
 class Story:
-    def __init__(self, url: str, http: httpx.Client, received: Received) -> None:
-        self.url, self._http, self._received = url, http, received
+    def __init__(self, server: Server, http: httpx.Client, received: Received) -> None:
+        self.url, self._server, self._http, self._received = server.url, server, http, received
         self._service = Service(http)
 
     def until_the_page(self) -> None:
@@ -98,7 +100,10 @@ class Story:
         say("Next: `guardband demo --serve` for the dashboard, or `guardband init YOUR.csv` for your data.")
 
     def serve(self) -> None:
-        _heading(f"The kill waits for your approval at {self.url} (Ctrl-C ends the demo)")
+        say()
+        say(f"Acts need the token in {self._server.daemon.owner_token.path}")
+        address = sys.stdout.isatty() and self._server.sign_in_link
+        _heading(f"The kill waits for your approval at {address or self.url} (Ctrl-C ends the demo)")
         while True:
             self._pass_time()
 
@@ -132,7 +137,11 @@ class Story:
         print_series(rows())
 
     def _act(self, path: str, **body: Any) -> None:
-        self._http.post(path, json=OPERATOR | body).raise_for_status()
+        owner = self._server.daemon.owner_token
+        if owner.entry is None:
+            raise InputError(owner.error)
+        headers = {"Authorization": f"Bearer {owner.entry.token.get_secret_value()}"}
+        self._http.post(path, json=OPERATOR | body, headers=headers).raise_for_status()
 
 
 def _heading(text: str) -> None:

@@ -11,8 +11,9 @@ from urllib.parse import parse_qsl
 
 from fastapi import APIRouter, Depends, HTTPException, Request, Response
 
-from monitor.api.deps import TheDaemon, authorize, token_entry
+from monitor.api.deps import TheDaemon, accepted_tokens, authorize, demands_token, token_entry
 from monitor.config.serving import Scope, Token
+from monitor.daemon.daemon import Daemon
 from monitor.pages.live import PageRoute, go, page
 from rules.quantities import HOUR
 
@@ -39,7 +40,7 @@ def signed_in(scope: Scope) -> Any:
         cookie = request.cookies.get(COOKIE, "")
         until = cookie.partition(".")[0]
         current = until.isascii() and until.isdigit() and len(until) < 12 and int(until) > time.time()
-        for entry in daemon.config.tokens if current else ():
+        for entry in accepted_tokens(daemon) if current else ():
             if hmac.compare_digest(cookie.encode(), _session(entry, int(until)).encode()):
                 request.state.signed_in = True
                 if entry.allows(scope):
@@ -59,18 +60,35 @@ def _scope_for(back: str) -> Scope:
 
 
 @router.get("/sign-in")
-def ask(request: Request, daemon: TheDaemon, back: str = "") -> Response:
-    if not daemon.config.tokens:
+def ask(request: Request, daemon: TheDaemon, back: str = "", code: str = "") -> Response:
+    """`code` comes from the link that the daemon shows on its terminal."""
+    if code:
+        entry, expected = daemon.owner_token.entry, daemon.owner_token.link_code
+        if entry and expected and hmac.compare_digest(code.encode(), expected.encode()):
+            return _start_session(request, entry, back)
+        return _form(
+            request, daemon, back, "This link is not valid. Each start of the daemon shows a new one."
+        )
+    if not demands_token(daemon, _scope_for(back)):
         return go(request, back)
-    return page(request, "sign_in.html", scope=_scope_for(back), error=None)
+    return _form(request, daemon, back, None)
 
 
 @router.post("/sign-in")
 def sign_in(request: Request, daemon: TheDaemon, form: Form, back: str = "") -> Response:
-    entry, scope = token_entry(daemon.config, form.get("token", "").strip()), _scope_for(back)
+    entry, scope = token_entry(daemon, form.get("token", "").strip()), _scope_for(back)
     if not entry or not entry.allows(scope):
         error = f"This token lacks the scope {scope}." if entry else "This is none of this daemon's tokens."
-        return page(request, "sign_in.html", 403, scope=scope, error=error)
+        return _form(request, daemon, back, error)
+    return _start_session(request, entry, back)
+
+
+def _form(request: Request, daemon: Daemon, back: str, error: str | None) -> Response:
+    context = {"scope": _scope_for(back), "error": error, "generated": daemon.owner_token.path}
+    return page(request, "sign_in.html", 403 if error else 200, **context)
+
+
+def _start_session(request: Request, entry: Token, back: str) -> Response:
     reply = go(request, back)
     _set_cookie(request, reply, _session(entry, int(time.time()) + LIFETIME), LIFETIME)
     return reply
@@ -85,5 +103,5 @@ def sign_out(request: Request) -> Response:
 
 def _set_cookie(request: Request, reply: Response, value: str, seconds: int) -> None:
     """With no path it covers the prefix that the browser sees. `lax` lets a link from Slack work."""
-    secure = request.headers["origin"].startswith("https:")
+    secure = request.headers.get("origin", str(request.url)).startswith("https:")
     reply.set_cookie(COOKIE, value, seconds, path=None, secure=secure, httponly=True, samesite="lax")

@@ -56,6 +56,15 @@ def test_nothing_in_the_manifest_makes_the_model_wait_for_guardband():
     assert not any("subPath" in mount for mount in SIDECAR["volumeMounts"])
 
 
+def test_the_models_container_gets_nothing_with_which_it_could_release_its_switch():
+    (model,) = POD["containers"]
+    assert not {"volumeMounts", "envFrom"} & model.keys()
+    assert POD["shareProcessNamespace"] is POD["automountServiceAccountToken"] is False
+    given = [one["valueFrom"]["secretKeyRef"]["key"] for one in model["env"] if "valueFrom" in one]
+    assert given == ["model-token"]
+    assert '"${file:secrets/model-token}", scopes: [ingest, read]}' in RULES
+
+
 def test_the_pod_monitor_names_the_sidecars_port_and_token():
     monitor = manifests("podmonitor.yaml")["PodMonitor"]["spec"]
     (endpoint,) = monitor["podMetricsEndpoints"]

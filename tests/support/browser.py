@@ -2,6 +2,7 @@
 
 import contextlib
 import re
+from pathlib import Path
 
 from playwright.sync_api import sync_playwright
 
@@ -40,9 +41,14 @@ def tab(browser, home, expected="$^", **options):
 
 @contextlib.contextmanager
 def demo(folder):
-    """The URL of `guardband demo --serve`, once its kill waits for approval."""
+    """The URL of `guardband demo --serve`, once its kill waits for approval. See also `demo_token`."""
     port, log = free_port(), folder / "demo.log"
     with running(GUARDBAND, "demo", "--serve", "--port", port, log=log) as process:
         eventually(lambda: "waits for your approval" in log.read_text() or process.poll() is not None, 180)
         assert process.poll() is None, log.read_text()
         yield f"http://127.0.0.1:{port}"
+
+
+def demo_token(folder):
+    """The token that the acts of that demo need."""
+    return Path(re.search(r"the token in (.+)", (folder / "demo.log").read_text())[1]).read_text().strip()

@@ -6,6 +6,7 @@
         assert d.series("harm")["n"] == 1
 
 The file is a dict or YAML text. Unless it says otherwise, it listens on a free port and ticks every 200 ms.
+Without `tokens`, `d.http` carries the generated token once the daemon is ready.
 """
 
 import contextlib
@@ -29,6 +30,7 @@ class Daemon:
         keys = self.write(config)
         self.port = int(keys.get("listen", f":{self.port}").rpartition(":")[2])
         self.url = f"http{'s' if 'tls' in keys else ''}://127.0.0.1:{self.port}"
+        self._token, self._store = token, keys.get("store", "sqlite:///guardband.db")
         headers = {"Authorization": f"Bearer {token}"} if token else {}
         verify = verify if "tls" in keys else False
         self.http = httpx.Client(
@@ -65,6 +67,18 @@ class Daemon:
             return self.http.get("/readyz").status_code == 200
 
         eventually(answers, ignoring=(httpx.TransportError,))
+        return self._as_owner()
+
+    @property
+    def token_file(self):
+        """Where the daemon keeps its generated token."""
+        store = self._store
+        sqlite = store.startswith("sqlite:///")
+        return Path(f"{self.folder / store.removeprefix('sqlite:///') if sqlite else self.file}.token")
+
+    def _as_owner(self):
+        if not self._token and self.token_file.is_file():
+            self.http.headers["Authorization"] = f"Bearer {self.token_file.read_text().strip()}"
         return self
 
     def signal(self, number):
@@ -136,7 +150,7 @@ class InProcess(Daemon):
 
         self.process = Server(load(self.file, secrets=True)).__enter__()
         self.inside = self.process.daemon
-        return self
+        return self._as_owner()
 
     def signal(self, number):
         assert number == signal.SIGHUP

@@ -7,7 +7,7 @@ import pytest
 from playwright.sync_api import expect
 
 from tests.support import every_kind
-from tests.support.browser import PHONE, chromium, demo, tab
+from tests.support.browser import PHONE, chromium, demo, demo_token, tab
 from tests.support.cli import guardband
 from tests.support.daemon import daemon
 from tests.support.harm import events, rules
@@ -61,6 +61,13 @@ def test_a_person_sees_the_demos_violation_approves_the_kill_and_releases_it(bro
             expect(page.locator(".timeline")).to_contain_text("Notice to oncall")
             expect(page.locator(".chart .wide path.band").first).to_be_attached()
             assert allowed() == 200
+
+            incident = page.url
+            page.get_by_role("link", name="Approve the kill").first.click()
+            page.get_by_label("Token").fill(demo_token(tmp_path))
+            page.get_by_role("button", name="Sign in").click()
+            expect(page.locator("h1")).to_contain_text("Approve the kill")
+            page.goto(incident)
 
             act(page, "Approve the kill")
             expect(page.locator("main")).to_contain_text("Switch chat-serving is engaged")
