@@ -25,9 +25,10 @@ def test_no_request_gets_a_500_or_leaves_a_traceback(tmp_path):
         # Names that exist take a request past the 404.
         real = {"source": "chat", "name": "serving", "key": incident["key"], "constraint": "harm"}
         schema, answered = schemathesis.openapi.from_dict(d.get("/openapi.json")), set()
+        owner = {"Authorization": d.http.headers["Authorization"]}
 
         def call(case):
-            reply = case.call(base_url=d.url, allow_redirects=False)
+            reply = case.call(base_url=d.url, headers=owner, allow_redirects=False)
             case.validate_response(reply, checks=[not_a_server_error])
             answered.add(reply.status_code)
 
