@@ -3,12 +3,10 @@
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-import orjson
-
 from rules.evidence import Change
 from rules.online import Turn
 from rules.quantities import DAY
-from rules.saving import Parts
+from rules.state import Parts, check_names, pack_json, unpack_json
 
 CALM = DAY  # how long all multipliers must have been back before the warning ends; a daily peak is one spell
 
@@ -67,13 +65,15 @@ class Drift:
         return [notice]
 
     def _state(self) -> bytes:
-        return orjson.dumps([self.warning, sorted(self._drifting), self._ends])
+        return pack_json(warning=self.warning, drifting=sorted(self._drifting), ends=self._ends)
 
     def dump(self) -> Parts:
         before, self._saved = self._saved, self._state()
         return {} if before == self._saved else {"state": self._saved}
 
     def load(self, parts: dict[str, bytes]) -> None:
+        check_names("part", parts, (), ["state"])
         self._saved = parts.get("state", self._saved)
-        self.warning, drifting, self._ends = orjson.loads(self._saved)
-        self._drifting = {(series, side) for series, side in drifting}
+        saved = unpack_json(self._saved, "warning", "drifting", "ends")
+        self.warning, self._ends = saved["warning"], saved["ends"]
+        self._drifting = {(series, side) for series, side in saved["drifting"]}

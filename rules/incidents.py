@@ -9,7 +9,7 @@ import orjson
 from rules.constraint import Constraint
 from rules.evidence import Change, Context
 from rules.frame import Ints
-from rules.saving import Columns, Records, under
+from rules.state import Columns, Records, under
 from rules.verdicts import Incident, Transition
 
 

@@ -16,7 +16,7 @@ from rules.frame import Floats, Ints, Mask
 from rules.plain.runs import latch, latest
 from rules.quantities import DAY
 from rules.rounds import LIMIT, Rounds
-from rules.saving import Columns, Parts, dump_all, load_all
+from rules.state import UNUSED, Columns, Parts, dump_all, load_all
 from rules.stats.arrays import reflected_sum, run_ends, run_starts, running_sum
 from rules.ticks import Ticks
 
@@ -196,11 +196,14 @@ class Online:
         return dump_all(**self._holders())
 
     def load(self, parts: dict[str, bytes]) -> None:
+        unused = {f"rounds {name}": UNUSED for name in _NAMES.values()}  # of a limit that was removed
         for name in {name.partition("/")[0] for name in parts}:
-            for side in self._sides:
-                if name.startswith(_NAMES[side]):
-                    self._walk(side, name.removeprefix(_NAMES[side]))
-        load_all(parts, **self._holders())
+            for side, start in _NAMES.items():
+                if name.startswith(start) and side in self._sides:
+                    self._walk(side, name.removeprefix(start))
+                elif name.startswith(start):
+                    unused[name] = UNUSED
+        load_all(parts, **unused | self._holders())
 
     def _walk(self, side: int, pair: str = "") -> _Walk:
         if (name := _NAMES[side] + pair) not in self._walks:

@@ -8,6 +8,7 @@ from rules.constraint import Limit
 from rules.doubts import CLEAN, Doubt, Doubts, in_order
 from rules.evidence import Proof
 from rules.quantities import show_time
+from rules.state.records import RecordFormat, Stored, as_tuple
 
 Verdict = Literal["violated", "no_data", "undecided", "holds"]
 WORST_FIRST: tuple[Verdict, ...] = ("violated", "no_data", "undecided", "holds")
@@ -90,25 +91,11 @@ class Incident:
 
     def as_record(self) -> dict[str, Any]:
         """The stored form, which loses nothing."""
-        return vars(self) | {
-            "limit": list(self.limit),
-            "proof": self.proof and asdict(self.proof),
-            "doubts": [doubt.value for doubt in in_order(self.doubts)],
-        }
+        return INCIDENT.encode(self)
 
-    @classmethod
-    def from_record(cls, record: dict[str, Any]) -> "Incident":
-        if "tainted" in record:
-            record = dict(record)
-            record["doubts"] = ["out_of_range"] * record.pop("tainted")
-        typed: dict[str, Any] = {
-            "doubts": frozenset(map(Doubt, record["doubts"])),
-            "limit": Limit(*record["limit"]),
-            "proof": record["proof"] and Proof(**record["proof"]),
-            "examples": tuple(record["examples"]),
-            "actions": tuple(record["actions"]),
-        }
-        return cls(**record | typed)
+    @staticmethod
+    def from_record(record: dict[str, Any]) -> "Incident":
+        return INCIDENT.decode(record)
 
     def as_json(self) -> dict[str, Any]:
         """The form that users see."""
@@ -122,6 +109,39 @@ class Incident:
             "examples": list(self.examples),
             "actions": list(self.actions),
         }
+
+
+PROOF = RecordFormat(
+    "proof", Proof, {"since": "since", "n": "n", "estimate": "estimate", "lower": "lower", "upper": "upper"}
+)
+INCIDENT = RecordFormat(
+    "incident",
+    Incident,
+    {
+        "key": "key",
+        "name": "name",
+        "source": "source",
+        "slice": "slice",
+        "hard": "hard",
+        "measure": "measure",
+        "limit": Stored("limit", list, lambda ends: Limit(*ends)),
+        "percent": "percent",
+        "opened_at": "opened_at",
+        "opened_step": "opened_step",
+        "closed_at": "closed_at",
+        "closed_why": "closed_why",
+        "estimate": "estimate",
+        "proof": PROOF.nested("proof"),
+        "doubts": Stored(
+            "doubts",
+            lambda doubts: [doubt.value for doubt in in_order(doubts)],
+            lambda names: frozenset(map(Doubt, names)),
+        ),
+        "examples": as_tuple("examples"),
+        "actions": as_tuple("actions"),
+        "details": "details",
+    },
+)
 
 
 @dataclass(frozen=True)
@@ -147,6 +167,21 @@ class Trouble:
     """Those that are affected. Their receivers are told."""
     message: str
     at: float
+
+
+TROUBLE = RecordFormat(
+    "trouble",
+    Trouble,
+    {
+        "event": "event",
+        "key": "key",
+        "cause": "cause",
+        "source": "source",
+        "constraints": as_tuple("constraints"),
+        "message": "message",
+        "at": "at",
+    },
+)
 
 
 def trouble_key(source: str, what: str, began: float) -> str:

@@ -42,7 +42,7 @@ def _stored(connection: sa.Connection, config: "Config", name: str, now: float) 
     assert rule is not None
     try:
         lane = Lane(rule.source, config.sources[rule.source], [rule], config.evaluate_every, live=True)
-        lane.load(state.load(connection, rule.source, join=False), now)
+        lane.load(state.load(connection, rule.source, join=False), now, join=False)
         return lane.status(now)
     except SQLAlchemyError:
         raise

@@ -37,9 +37,10 @@ def move(
     from monitor.store import copying
     from monitor.store.database import Database
 
+    config = load(file, secrets=False)
     with (
-        Database.of(load(file, secrets=False)) as target,
+        Database.of(config) as target,
         Database(f"sqlite:///{source.name}", source.parent) as old,
     ):
-        rows = copying.move(old, target)
+        rows = copying.move(old, target, config)
     say(f"Copied {rows:,} rows from {old} to {target}.")

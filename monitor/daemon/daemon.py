@@ -45,7 +45,7 @@ class Daemon(Services):
     def open(self) -> None:
         """Reach the store and bring it up to date. A failure is an `InputError`."""
         with explained(self.database):
-            migrate(self.database)
+            migrate(self.database, self.config)
 
     def start(self) -> None:
         self.owner_token.refresh(self.config, self.config.path)

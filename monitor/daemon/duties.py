@@ -15,6 +15,7 @@ from monitor.engine.feeds import Feed
 from monitor.engine.lane import Lane, News
 from monitor.store import care, commands, leases, state
 from rules.quantities import show_duration
+from rules.verdicts import TROUBLE
 
 log = logging.getLogger(__name__)
 
@@ -111,8 +112,8 @@ class Duties:
             head, parts = state.head(connection, source), state.load(connection, source, join=False)
             if not care.forget(connection, source):
                 return
-            news: News = [*lane.load(parts, now)]
-            spells = [*map(vars, lane.troubles()), *head.report.get("faults", {}).values()]
+            news: News = [*lane.load(parts, now, join=False)]
+            spells = [*map(TROUBLE.encode, lane.troubles()), *head.report.get("faults", {}).values()]
             news = services.announce(
                 connection, source, news + [faults.ended(s, now) for s in spells], now, False
             )

@@ -24,7 +24,8 @@ from monitor.engine.lane import Lane, News
 from monitor.store import commands, cursors, history, inbox, state
 from monitor.store.database import OUTAGES
 from monitor.store.inbox import Waiting
-from rules.verdicts import Status
+from rules.state import safe_cause
+from rules.verdicts import TROUBLE, Status
 from rules.watch import next_tick
 
 log = logging.getLogger(__name__)
@@ -77,7 +78,7 @@ class Evaluator:
             except Exception as error:
                 self._lane = None
                 if not isinstance(error, OUTAGES):
-                    self.report_fault(type(error).__name__)
+                    self.report_fault(safe_cause(error))
                 raise
             finally:
                 self._progressed = math.inf
@@ -172,7 +173,7 @@ class Evaluator:
             report = {
                 "counts": lane.counts(),
                 "accounts": accounts,
-                "troubles": [vars(trouble) for trouble in lane.troubles()],
+                "troubles": [TROUBLE.encode(trouble) for trouble in lane.troubles()],
                 "faults": spells,
                 "ids": lane.joiner.ids,
                 "catching_up": catching_up,

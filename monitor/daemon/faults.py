@@ -12,7 +12,7 @@ from monitor.config import Config
 from monitor.daemon.services import Services
 from monitor.store import cursors, inbox, leases
 from rules.quantities import MINUTE
-from rules.verdicts import Trouble, trouble_key
+from rules.verdicts import TROUBLE, Trouble, trouble_key
 
 PATIENCE = 5 * MINUTE
 """How long a pulled feed may fail, beyond its usual pause, before its receivers hear of it."""
@@ -63,9 +63,11 @@ def follow(
             key = trouble_key(source, cause, now)
             names = tuple(constraint.name for constraint in config.constraints if constraint.source == source)
             news.append(Trouble("opened", key, cause, source, names, message, now))
-        spells[cause] = (before.get(cause) or vars(news[-1])) | {"message": message}
+        spells[cause] = TROUBLE.encode(
+            replace(TROUBLE.decode(before[cause]), message=message) if cause in before else news[-1]
+        )
     return spells, news
 
 
 def ended(record: dict[str, Any], now: float) -> Trouble:
-    return replace(Trouble(**record), event="closed", at=now, constraints=tuple(record["constraints"]))
+    return replace(TROUBLE.decode(record), event="closed", at=now)

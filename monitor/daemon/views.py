@@ -18,7 +18,8 @@ from monitor.engine.lane import Lane
 from monitor.store import care, cursors, inbox, leases, state
 from monitor.store.database import PATIENCE, cause
 from rules.quantities import show_duration
-from rules.verdicts import Status, json_time
+from rules.state import safe_cause
+from rules.verdicts import TROUBLE, Status, json_time
 
 log = logging.getLogger(__name__)
 
@@ -114,7 +115,7 @@ class Views:
                 return Seen(statuses)
             if self._copies.get(head.name, (None,))[0] != head.revision:
                 lane = new_lane(config, head.name)
-                lane.load(state.load(connection, head.name, join=False), now)
+                lane.load(state.load(connection, head.name, join=False), now, join=False)
                 self._copies[head.name] = head.revision, lane
             return Seen(self._copies[head.name][1].status(now))
         except SQLAlchemyError:
@@ -122,7 +123,7 @@ class Views:
         except Exception as error:
             log.exception("cannot read the evidence", extra={"source": head.name})
             return Seen(
-                _blind(config, head.name), error=f"Its evidence cannot be read ({type(error).__name__})."
+                _blind(config, head.name), error=f"Its evidence cannot be read ({safe_cause(error)})."
             )
 
 
@@ -140,16 +141,14 @@ def source_entry(seen: Seen, feeds: dict[Any, Any]) -> dict[str, Any]:
         if isinstance(settings, Pulled):
             part["readers"] = [_reader(row, settings) for row in seen.readers if row.feed == feed]
             errors += [f"Cannot read its {feed}: {r['error']}" for r in part["readers"] if r["error"]]
-    spells = [*report.get("troubles", []), *report.get("faults", {}).values()]
+    spells = map(TROUBLE.decode, [*report.get("troubles", []), *report.get("faults", {}).values()])
     return entry | {
         "error": next(filter(None, errors), None),
         "waiting": seen.backlog.events,
         "catching_up": report.get("catching_up", False),
         "judged_at": json_time(seen.ticked),
         "judged_by": seen.holder,
-        "troubles": [
-            {"cause": s["cause"], "message": s["message"], "since": json_time(s["at"])} for s in spells
-        ],
+        "troubles": [{"cause": s.cause, "message": s.message, "since": json_time(s.at)} for s in spells],
     }
 
 

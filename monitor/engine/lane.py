@@ -5,8 +5,6 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
-import orjson
-
 from connectors.source import Source
 from monitor.engine.feeds import Delivery, Joined, in_order
 from monitor.engine.join import ENTERED, Joiner
@@ -15,8 +13,10 @@ from rules.frame import Frame, numbers
 from rules.incidents import abandoned
 from rules.kinds.divergence import oriented
 from rules.quantities import show_duration
-from rules.saving import Parts, prefixed, under
-from rules.verdicts import Incident, Status, Transition, Trouble, trouble_key
+from rules.state import UNUSED, Parts, check_names, load_all, pack_json, prefixed, under, unpack_json
+from rules.state.checkpoint import Checkpoint
+from rules.state.errors import reading
+from rules.verdicts import TROUBLE, Incident, Status, Transition, Trouble, trouble_key
 from rules.watch import Watch
 
 News = list[Transition | Trouble]
@@ -38,7 +38,8 @@ class Lane:
         own = oriented([rule for rule in constraints if rule.source == name])
         self.watches = {c.name: Watch(c, source, every, self.timed) for c in own}
         self._counts = {"events": 0, "rejected": 0, "rejected_labels": 0}
-        self._troubles: dict[str, dict[str, Any]] = {}
+        self._troubles: dict[str, Trouble] = {}
+        self._checkpoint = Checkpoint()
         self._saved = b""
         self._deleted: Parts = {}
 
@@ -77,7 +78,7 @@ class Lane:
 
     def troubles(self) -> list[Trouble]:
         """Those that are open."""
-        return [_trouble(record) for record in self._troubles.values()]
+        return list(self._troubles.values())
 
     def counts(self) -> dict[str, Any]:
         """The source's entry in the status."""
@@ -95,23 +96,34 @@ class Lane:
         parts, self._deleted = self._deleted | prefixed("join", self.joiner.dump()), {}
         for watch in self.watches.values():
             parts |= prefixed(_prefix(watch), watch.dump())
-        if (own := orjson.dumps([self._counts, self._troubles])) != self._saved:
+        troubles = {name: TROUBLE.encode(trouble) for name, trouble in self._troubles.items()}
+        if (own := pack_json(counts=self._counts, troubles=troubles)) != self._saved:
             parts["lane"] = self._saved = own
-        return parts
+        return self._checkpoint.seal(parts)
 
-    def load(self, parts: dict[str, bytes], now: float) -> list[Transition]:
-        """Resume a fresh lane. The incidents of constraints that are gone or measure anew are closed."""
+    def load(self, parts: dict[str, bytes], now: float, join: bool = True) -> list[Transition]:
+        """Resume a fresh lane. The incidents of constraints that are gone or measure anew are closed.
+
+        With `join=False` the join's parts were not read, and the lane can only be asked about its state.
+        Raises `StateError` if the parts are not exactly those that were saved.
+        """
+        watches = {_prefix(watch): watch for watch in self.watches.values()}
+        constraints = {prefix: watch.constraint for prefix, watch in watches.items()}
+        parts = self._checkpoint.open(parts, self.source, constraints, without=None if join else "join")
         if "lane" in parts:
-            self._saved = parts["lane"]
-            self._counts, self._troubles = orjson.loads(self._saved)
-        self.joiner.load(under("join", parts))
+            self._saved = parts.pop("lane")
+            with reading("lane"):
+                own = unpack_json(self._saved, "counts", "troubles")
+                check_names("count", own["counts"], self._counts)
+                self._counts = own["counts"]
+                self._troubles = {name: TROUBLE.decode(record) for name, record in own["troubles"].items()}
         saved = {"/".join(name.split("/")[:3]) for name in parts if name.startswith("watch/")}
-        for watch in self.watches.values():
-            watch.load(under(_prefix(watch), parts))
-            if _prefix(watch) not in saved:
-                watch.added = self.joiner.clock
+        gone = saved - watches.keys()
+        load_all(parts, join=self.joiner, **watches, **dict.fromkeys(gone, UNUSED))
+        for prefix in watches.keys() - saved:
+            watches[prefix].added = self.joiner.clock
         closed = []
-        for prefix in sorted(saved - {_prefix(watch) for watch in self.watches.values()}):
+        for prefix in sorted(gone):
             why = "now measures something else" if prefix.split("/")[1] in self.watches else "was removed"
             closed += abandoned(under(prefix, parts), now, f"the constraint {why}")
             self._deleted |= prefixed(prefix, dict.fromkeys(under(prefix, parts)))
@@ -150,11 +162,11 @@ class Lane:
     def _open_trouble(self, name: str, constraints: list[str], message: str, at: float) -> Trouble:
         key = trouble_key(self.name, name, at)
         opened = Trouble("opened", key, name.partition("/")[0], self.name, tuple(constraints), message, at)
-        self._troubles[name] = vars(opened)
+        self._troubles[name] = opened
         return opened
 
     def _close_trouble(self, name: str, at: float) -> Trouble:
-        return _trouble(self._troubles.pop(name) | {"event": "closed", "at": at})
+        return replace(self._troubles.pop(name), event="closed", at=at)
 
     def _wrong(self, now: float) -> dict[str, tuple[list[str], str]]:
         wrong = {cause: (list(self.watches), text) for cause, text in self.joiner.troubles(now).items()}
@@ -190,7 +202,3 @@ def _since(frame: Frame, added: float) -> Frame:
 
 def _prefix(watch: Watch) -> str:
     return f"watch/{watch.constraint.name}/{watch.identity}"
-
-
-def _trouble(record: dict[str, Any]) -> Trouble:
-    return replace(Trouble(**record), constraints=tuple(record["constraints"]))

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import sqlalchemy as sa
 
+from monitor.config import Config
 from monitor.store.database import Database, explained
 from monitor.store.leases import replicas
 from monitor.store.migrate import migrate, newest, version
@@ -33,14 +34,14 @@ def backup(database: Database, target: Path) -> None:
             raise InputError(f"cannot write {target}: {error.strerror}") from None
 
 
-def move(source: Database, target: Database) -> int:
+def move(source: Database, target: Database, config: Config) -> int:
     """Copy a SQLite store that no daemon is using into an empty one, all or nothing. Returns the rows."""
     with explained(source):
         _existing(source)
         source.claim()
-        migrate(source)
+        migrate(source, config)
     with explained(target):
-        migrate(target)
+        migrate(target, config)
         return _copy(source, target)
 
 

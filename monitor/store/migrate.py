@@ -2,23 +2,27 @@
 
 from functools import cache
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import sqlalchemy as sa
 from alembic import command
-from alembic.config import Config
+from alembic.config import Config as AlembicConfig
 from alembic.runtime.migration import MigrationContext
 from alembic.script import ScriptDirectory
 
 from monitor.store.database import Database
 from rules.errors import InputError
 
+if TYPE_CHECKING:
+    from monitor.config import Config
+
 VERSION_TABLE = "guardband_version"
 _SCRIPTS = Path(__file__).with_name("migrations")
 _LOCK = int.from_bytes(b"guardbnd")
 
 
-def migrate(database: Database) -> None:
-    """All steps or none. Replicas that start together take turns."""
+def migrate(database: Database, config: "Config | None" = None) -> None:
+    """All steps or none. Replicas that start together take turns. Only an older store needs `config`."""
     database.check_folder()
     if database.file and not database.file.exists():
         database.file.touch(0o600)  # it will hold users' events
@@ -30,13 +34,14 @@ def migrate(database: Database) -> None:
             connection.exec_driver_sql("PRAGMA journal_mode = WAL")
     if found == newest():
         return
+    assert config or found is None
     with database.write() as connection:
         if database.shared:
             connection.exec_driver_sql("SET LOCAL lock_timeout = 0")
             connection.execute(sa.select(sa.func.pg_advisory_xact_lock(_LOCK)))
-        config = Config(attributes={"connection": connection})
-        config.set_main_option("script_location", str(_SCRIPTS).replace("%", "%%"))
-        command.upgrade(config, "head")
+        alembic = AlembicConfig(attributes={"connection": connection, "config": found and config})
+        alembic.set_main_option("script_location", str(_SCRIPTS).replace("%", "%%"))
+        command.upgrade(alembic, "head")
 
 
 def version(database: Database) -> str | None:

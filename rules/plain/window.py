@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from rules.evidence import Context, Rows
 from rules.frame import Floats, Ints
-from rules.saving import Columns, Parts, pack, unpack
+from rules.state import Columns, Parts, pack, unpack_rows
 from rules.stats.arrays import run_starts, run_sums
 
 SUMS = ("n", "amount", "unusable", "beyond")
@@ -112,7 +112,7 @@ class Window:
 
     def load(self, parts: dict[str, bytes]) -> None:
         """The window may have been edited, and with it the grain and the blocks."""
-        cells = _joined([unpack(blob)["cells"] for blob in parts.values()])
+        cells = _joined([unpack_rows(blob, _CELL, "cells") for blob in parts.values()])
         cells["slot"] = np.floor(cells["first"] / self.grain).astype(np.int64) * 2 + cells["slot"] % 2
         self._keep(cells)
         self._changed |= set(map(int, parts))

@@ -10,7 +10,7 @@ import numpy as np
 from rules.constraint import Bounded
 from rules.evidence import Context, Excess, Folded, Reading, Rows
 from rules.frame import ID, Floats, Ints, Mask
-from rules.saving import Parts, pack, unpack
+from rules.state import Parts, check_names, pack, unpack
 from rules.stats import tally
 from rules.stats.average import Scale
 from rules.stats.averaged import as_points
@@ -94,8 +94,9 @@ class Calibration:
         return {"all": pack(**self._kept)} if changed else {}
 
     def load(self, parts: dict[str, bytes]) -> None:
+        check_names("part", parts, (), ["all"])
         if parts:
-            self._kept = unpack(parts["all"])
+            self._kept = unpack(parts["all"], "seen", "ids", "fit", "knots")
 
 
 class Frozen:
@@ -112,8 +113,9 @@ class Frozen:
         return {"all": pack(sums=self.sums)} if changed else {}
 
     def load(self, parts: dict[str, bytes]) -> None:
+        check_names("part", parts, (), ["all"])
         if parts:
-            self.sums = unpack(parts["all"])["sums"]
+            self.sums = unpack(parts["all"], "sums")["sums"]
 
 
 class AgainstReference(Compared):

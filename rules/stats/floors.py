@@ -3,7 +3,7 @@
 import numpy as np
 
 from rules.frame import Floats
-from rules.saving import Parts, pack, unpack
+from rules.state import Parts, check_names, pack, unpack
 from rules.stats.arrays import run_starts
 
 _STEPS = 64  # for each doubling
@@ -62,8 +62,9 @@ class Floors:
         return {"all": pack(rows=self._lasting())} if changed else {}
 
     def load(self, parts: dict[str, bytes]) -> None:
+        check_names("part", parts, (), ["all"])
         if parts:
-            self._keep(unpack(parts["all"])["rows"])
+            self._keep(unpack(parts["all"], "rows")["rows"])
 
     def _lasting(self) -> Floats:
         later = np.minimum.accumulate(self._rows[2, :0:-1])[::-1]

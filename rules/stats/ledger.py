@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from rules.frame import Floats, Ints, Mask
-from rules.saving import PAGE, Parts, pack, unpack
+from rules.state import PAGE, Parts, pack, unpack
 from rules.stats.arrays import run_starts, run_sums
 from rules.stats.spans import Spans
 from rules.stats.tally import Points
@@ -149,10 +149,9 @@ class Ledger:
         return parts
 
     def load(self, parts: dict[str, bytes]) -> None:
-        if pages := [unpack(parts[page]) for page in sorted(parts, key=int)]:
-            self._keep(
-                *(np.concatenate([page[name] for page in pages]) for name in ("line", "bucket", "sums"))
-            )
+        names = ("line", "bucket", "sums")
+        if pages := [unpack(parts[page], *names) for page in sorted(parts, key=int)]:
+            self._keep(*(np.concatenate([page[name] for page in pages]) for name in names))
 
     def _columns(self, lines: Ints, columns: slice) -> Cells:
         chosen = np.isin(self._kept.line, lines, kind="table")

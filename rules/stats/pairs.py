@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from rules.evidence import Context, Rows
 from rules.frame import ID, Floats, Ints, Mask
 from rules.quantities import HOUR
-from rules.saving import Parts, pack, unpack
+from rules.state import Parts, pack, unpack_rows
 from rules.stats.arrays import run_ends, run_first, run_starts
 from rules.stats.speakers import Speakers
 from rules.stats.tally import Points
@@ -158,7 +158,9 @@ class Pairs:
         }
 
     def load(self, parts: dict[str, bytes]) -> None:
-        pages = {name: unpack(blob)["rows"] for name, blob in parts.items()}
+        pages = {
+            name: unpack_rows(blob, _LABEL if name == "waiting" else _PAIR) for name, blob in parts.items()
+        }
         self._waiting = pages.pop("waiting", self._waiting)
         self._hours = {int(hour): rows for hour, rows in pages.items()}
 

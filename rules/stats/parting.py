@@ -11,7 +11,7 @@ from rules.evidence import Change, Context, Evidence, Folded, Reading, Rows
 from rules.expressions import Expression
 from rules.frame import CHANCE, Floats, Ints, Mask, numbers, with_columns
 from rules.quantities import show_number
-from rules.saving import Parts, dump_all, load_all
+from rules.state import UNUSED, Parts, dump_all, load_all
 from rules.stats import patterns
 from rules.stats.arrays import run_ends, run_starts, running_sum
 from rules.stats.average import Scale
@@ -247,4 +247,7 @@ class Parting(Evidence):
         holders = {"proof": self._proof, "size": self._size, "moments": self._moments}
         if self._calibration:
             return holders | {"map": self._calibration, "reference": self._reference}
-        return holders | (self._lineage.holders() if self._lineage else {})
+        # The source's `version` may be moved to `by`, which keeps the evidence.
+        return holders | (
+            self._lineage.holders() if self._lineage else {"families": UNUSED, "versions": UNUSED}
+        )

@@ -12,7 +12,7 @@ from rules.constraint import Bounded
 from rules.doubts import Doubt
 from rules.evidence import Change, Context, Evidence, Proof, Rows
 from rules.frame import Floats, Ints, Mask
-from rules.saving import Columns, Parts, dump_all, load_all, prefixed, under
+from rules.state import Columns, Parts, dump_all, load_all, prefixed
 from rules.stats.arrays import log_sum, run_starts
 from rules.stats.books import Book
 from rules.stats.ledger import Cells, Ledger
@@ -231,8 +231,7 @@ class Sequential(Evidence):
         return dump_all(**self.holders())
 
     def load(self, parts: dict[str, bytes]) -> None:
-        # Where a page has no flow yet, the hours as they stand are its past.
-        load_all(prefixed("flow/ledger", under("ledger", parts)) | parts, **self.holders())
+        load_all(parts, **self.holders())
 
     def floors(self, lines: Ints) -> Floats:
         floors: Floats = np.append(self.state["floor"], -np.inf)[self.owners(lines)]

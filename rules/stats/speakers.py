@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from rules.evidence import Rows
 from rules.frame import Mask, text
 from rules.quantities import HOUR
-from rules.saving import Parts, pack, unpack
+from rules.state import Parts, pack, unpack_rows
 
 _SPEAKER = np.dtype([("unit", "u8"), ("luck", "u8"), ("tick", "f8")])
 _GRACE = 3 * HOUR  # for events that come late
@@ -55,7 +55,7 @@ class Speakers:
 
     def load(self, parts: dict[str, bytes]) -> None:
         for hour, blob in parts.items():
-            self._keep(int(hour), unpack(blob)["rows"])
+            self._keep(int(hour), unpack_rows(blob, _SPEAKER))
 
     def _keep(self, hour: int, speakers: NDArray[Any]) -> None:
         self._hours[hour], self._newest[hour] = speakers, float(speakers["tick"].max())

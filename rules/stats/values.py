@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from rules.frame import Floats, Ints, Mask
-from rules.saving import Parts, pack, unpack
+from rules.state import Parts, pack, unpack
 from rules.stats.arrays import run_starts, run_sums
 from rules.stats.spans import Spans
 
@@ -129,10 +129,10 @@ class Values:
 
     def dump(self) -> Parts:
         changed, self._changed = self._changed, set()
-        return {str(i): pack(**self._runs[i]._asdict()) if i < len(self._runs) else None for i in changed}
+        return {str(i): _packed(self._runs[i]) if i < len(self._runs) else None for i in changed}
 
     def load(self, parts: dict[str, bytes]) -> None:
-        self._runs = [Bins(**unpack(parts[name])) for name in sorted(parts, key=int)]
+        self._runs = [_unpacked(parts[name]) for name in sorted(parts, key=int)]
 
     def _merged(self, bins: Bins, floor: Floats, open_: Mask) -> Bins:
         spans, series = self._spans, bins.series
@@ -159,3 +159,12 @@ def _bin(values: Floats) -> Ints:
 def _edges(bins: Ints) -> tuple[Floats, Floats]:
     near, far = (np.sign(bins) * 2.0 ** ((np.abs(bins) - _ONE + step) / _PER_OCTAVE) for step in (0, 1))
     return np.minimum(near, far), np.maximum(near, far)
+
+
+def _packed(bins: Bins) -> bytes:
+    return pack(key=bins.key, bucket=bins.bucket, sums=bins.sums)
+
+
+def _unpacked(blob: bytes) -> Bins:
+    arrays = unpack(blob, "key", "bucket", "sums")
+    return Bins(arrays["key"], arrays["bucket"], arrays["sums"])

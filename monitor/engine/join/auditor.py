@@ -11,14 +11,19 @@ from monitor.engine.join.history import LABELLED, LEASED, WANTED
 from rules.audits import Guide, Pace, learn
 from rules.frame import CHANCE, FLOOR, ID, KNOWN, Floats, Frame, Mask, numbers, with_columns
 from rules.quantities import DAY, HOUR
-from rules.saving import Parts, pack, unpack
 from rules.schema import Truth
+from rules.state import Parts, check_names, pack, unpack
 from rules.stats.arrays import run_starts
 
 RECENT = 4096
 """How many of the last events stand for the proxy's distribution."""
 LESSONS = 8192
 """How many of the last answers the guide is learnt from."""
+_ARRAYS = {
+    "pace": ("marks", "events", "spent"),
+    "guide": ("knots", "worth", "recent", "of"),
+    "lessons": ("lessons", "of"),
+}
 
 
 class Auditor:
@@ -96,7 +101,8 @@ class Auditor:
 
     def load(self, parts: dict[str, bytes]) -> None:
         """What was learnt of another proxy or other fields is left behind."""
-        saved = {name: unpack(blob) for name, blob in parts.items()}
+        check_names("part", parts, (), _ARRAYS)
+        saved = {name: unpack(blob, *_ARRAYS[name]) for name, blob in parts.items()}
         if pace := saved.get("pace"):
             began, opened, hour, self._learnt_at, self._draws_left = pace["marks"].tolist()
             self._pace = Pace(self._pace.per_day, began, opened, hour, pace["events"], pace["spent"])

@@ -1,6 +1,5 @@
 """One source's deliveries into signed rows, for the daemon and for a replay alike."""
 
-import json
 import math
 from typing import Any
 
@@ -15,10 +14,12 @@ from monitor.engine.join.truths import Truths
 from monitor.engine.join.versions import Versions
 from rules.frame import KNOWN, SIGN, Frame, numbers, where, with_columns
 from rules.quantities import DAY, LONGEST
-from rules.saving import Parts, dump_all, load_all
+from rules.state import UNUSED, Parts, dump_all, load_all, pack_json, unpack_json
 
 SPARE_IDS = 100_000
 """With truth, this many ids outlive their time, so that a very late label is not taken for an early one."""
+_OPTIONAL = {"seen", "versions", "random", "outcome", "weighted", "audit"}
+"""The groups of parts that an edit of the source can make unnecessary."""
 
 
 class Joiner:
@@ -109,10 +110,9 @@ class Joiner:
         parts, self._deleted = self._deleted | dump_all(**self._holders()), {}
         if self._source.id:
             truths = {self._sampling(): self._truths.state()} if self._truths else {}
-            # The standard library's JSON, since orjson has no infinity.
-            state = json.dumps(
-                [self._now, self._crowded_at, self._duplicates, truths], default=float
-            ).encode()
+            state = pack_json(
+                now=self._now, crowded_at=self._crowded_at, duplicates=self._duplicates, truths=truths
+            )
             if state != self._saved:
                 parts["state"] = self._saved = state
         return parts
@@ -120,14 +120,18 @@ class Joiner:
     def load(self, parts: dict[str, bytes]) -> None:
         """Resume. What was kept under another `sampling`, or for a key that is gone, is deleted."""
         holders = self._holders()
-        load_all(parts, **holders)
+        logs = {name: blob for name, blob in parts.items() if name != "state"}
+        current = {name.partition("/")[0] for name in holders}
+        load_all(logs, **holders, **dict.fromkeys(_OPTIONAL - current, UNUSED))
         prefixes = tuple(f"{name}/" for name in holders)
-        self._deleted = {name: None for name in parts if name != "state" and not name.startswith(prefixes)}
+        self._deleted = {name: None for name in logs if not name.startswith(prefixes)}
         if "state" in parts:
             self._saved = parts["state"]
-            self._now, self._crowded_at, self._duplicates, truths = json.loads(self._saved)
-            if self._truths and self._sampling() in truths:
-                self._truths.resume(truths[self._sampling()])
+            saved = unpack_json(self._saved, "now", "crowded_at", "duplicates", "truths")
+            self._now, self._crowded_at = saved["now"], saved["crowded_at"]
+            self._duplicates = saved["duplicates"]
+            if self._truths and self._sampling() in saved["truths"]:
+                self._truths.resume(saved["truths"][self._sampling()])
 
     def _sampling(self) -> str:
         return self._source.truth.sampling if self._source.truth else ""

@@ -7,8 +7,8 @@ import pyarrow as pa
 
 from monitor.engine.join.columns import Keys, conform, keys, stacked
 from monitor.engine.join.index import Index
-from rules.frame import Floats, Frame, Ints, numbers, where
-from rules.saving import Parts
+from rules.frame import STEP, Floats, Frame, Ints, numbers, where
+from rules.state import Parts, check_names
 
 SEGMENT = 1 << 17
 """Segments merge until they have about this many rows, and are never written again after that."""
@@ -125,7 +125,9 @@ class Log:
             if name.startswith("start/"):
                 self._start = int(name.removeprefix("start/"))
             else:
-                frame = conform(pa.ipc.open_stream(blob).read_all(), self.schema)
+                frame = pa.ipc.open_stream(blob).read_all()
+                check_names("column", _fixed(frame.schema), _fixed(self.schema))
+                frame = conform(frame, self.schema)
                 self._segments.append(_Segment(int(name.partition("-")[0]), frame))
         self._segments.sort(key=lambda segment: segment.start)
         self._end = self._segments[-1].end if self._segments else 0
@@ -150,6 +152,11 @@ class Log:
         self._segments = [segment for segment in self._segments if segment.end > start]
         if self._segments and start - (first := self._segments[0]).start > first.end - start:
             self._segments[0] = _Segment(start, first.frame.take(np.arange(start, first.end) - first.start))
+
+
+def _fixed(schema: pa.Schema) -> list[str]:
+    """The columns that no edit of the source adds or removes."""
+    return [name for name in schema.names if name.startswith("@") and name != STEP]
 
 
 def _written(frame: Frame) -> bytes:

@@ -45,6 +45,7 @@ from rules.frame import (
     with_columns,
 )
 from rules.schema import Schema
+from rules.state import check_names
 
 COUNTS = ("joined", "waiting", "expired", "early", "corrected", "duplicates", "ignored", "unlabelled")
 
@@ -111,12 +112,20 @@ class Truths:
             f"`min_probability` ({truth.min_probability:g}). They count as unusable, which delays `holds`."
         }
 
-    def state(self) -> list[Any]:
-        return [dict(self._tally), self._reach, self._passed, self._forgotten, self._wrong_at]
+    def state(self) -> dict[str, Any]:
+        return {
+            "counts": dict(self._tally),
+            "reach": self._reach,
+            "passed": self._passed,
+            "forgotten": self._forgotten,
+            "wrong_at": self._wrong_at,
+        }
 
-    def resume(self, state: list[Any]) -> None:
-        tally, self._reach, self._passed, self._forgotten, self._wrong_at = state
-        self._tally.update(tally)
+    def resume(self, state: dict[str, Any]) -> None:
+        check_names("key", state, self.state())
+        self._tally.update(state["counts"])
+        self._reach, self._passed = state["reach"], state["passed"]
+        self._forgotten, self._wrong_at = state["forgotten"], state["wrong_at"]
 
     def _standstill(self) -> Progress:
         return Progress(Front(self._passed, self._passed), self._forgotten)

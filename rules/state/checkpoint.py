@@ -1,0 +1,95 @@
+"""One source's parts as a whole: their format, and manifests by which a lost or stray part is noticed."""
+
+from collections import defaultdict
+from collections.abc import Callable, Mapping
+from typing import TYPE_CHECKING
+
+from rules.state.blobs import pack_json, unpack_json
+from rules.state.errors import check_names, reading
+from rules.state.migration import FORMAT, upgrade_parts
+from rules.state.parts import Parts
+
+if TYPE_CHECKING:
+    from rules.constraint import Constraint
+    from rules.schema import Schema
+
+ROOT = "manifest"
+"""Lists the other manifests. Each of those lists one group of parts, so that a new part rewrites little."""
+
+
+class Checkpoint:
+    """Every load and dump of a source passes through here."""
+
+    def __init__(self) -> None:
+        self._groups: dict[str, set[str]] = defaultdict(set)
+        self._migrated: Parts = {}
+        self._root = b""
+
+    def open(
+        self,
+        stored: Mapping[str, bytes],
+        schema: "Schema",
+        constraints: Mapping[str, "Constraint"],
+        without: str | None = None,
+    ) -> dict[str, bytes]:
+        """The stored parts, checked and in the current format. The next `seal` includes any migration.
+
+        `constraints` has each constraint by its parts' prefix. `without` is a group that was not read.
+        """
+
+        def needed(group: str) -> bool:
+            """Damage to a constraint that has left the file must not stop the others."""
+            return group != without and (group in constraints or not group.startswith("watch/"))
+
+        parts = {name: blob for name, blob in stored.items() if not is_manifest(name)}
+        found = _verified_format(stored, needed) if len(parts) < len(stored) else 1
+        if found != FORMAT and stored:
+            parts = upgrade_parts(found, parts, schema, constraints)
+            self._migrated = dict.fromkeys(stored.keys() - parts.keys())
+            self._migrated |= {name: blob for name, blob in parts.items() if stored.get(name) != blob}
+        else:
+            self._root = stored.get(ROOT, b"")
+        for name in parts:
+            self._groups[_group(name)].add(name)
+        return parts
+
+    def seal(self, changed: Parts) -> Parts:
+        """The changed parts, and the manifests that change with them. All must be written together."""
+        changed, self._migrated = self._migrated | changed, {}
+        stale = set() if self._root else set(self._groups)
+        for name, blob in changed.items():
+            if not is_manifest(name) and (name in (names := self._groups[_group(name)])) == (blob is None):
+                names ^= {name}
+                stale.add(_group(name))
+        for group in stale:
+            names = self._groups[group]
+            changed[f"{ROOT}/{group}"] = pack_json(parts=sorted(names)) if names else None
+        if stale:
+            root = pack_json(format=FORMAT, groups=sorted(g for g, names in self._groups.items() if names))
+            if root != self._root:
+                changed[ROOT] = self._root = root
+        return changed
+
+
+def is_manifest(name: str) -> bool:
+    return name.partition("/")[0] == ROOT
+
+
+def _group(name: str) -> str:
+    """Each constraint's parts are a group, and other parts are grouped by the start of their names."""
+    path = name.split("/")
+    return "/".join(path[:3]) if path[0] == "watch" else path[0]
+
+
+def _verified_format(stored: Mapping[str, bytes], needed: Callable[[str], bool]) -> int:
+    """The format of parts that have manifests, once the needed groups are found to match theirs."""
+    check_names("part", stored.keys() & {ROOT}, [ROOT])
+    with reading(ROOT):
+        root = unpack_json(stored[ROOT], "format", "groups")
+    listed = [ROOT]
+    for name in (f"{ROOT}/{group}" for group in root["groups"] if needed(group)):
+        with reading(name):
+            listed += [name, *(unpack_json(stored[name], "parts")["parts"] if name in stored else ())]
+    check_names("part", (name for name in stored if needed(_group(name.removeprefix(f"{ROOT}/")))), listed)
+    found: int = root["format"]
+    return found

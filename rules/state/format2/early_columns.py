@@ -1,0 +1,14 @@
+"""Format 1 gained a column without a change of version, so its earliest stores lack it."""
+
+import math
+
+from rules.constraint import Constraint
+from rules.schema import Schema
+from rules.state.edits import add_column
+
+ORDER = -1  # other steps may rely on the column
+
+
+def upgrade_constraint(parts: dict[str, bytes], schema: Schema, constraint: Constraint) -> None:
+    for pattern in ("evidence/state/*", "evidence/proof/state/*", "evidence/size/state/*"):
+        add_column(parts, pattern, "opened_tick", math.nan, beside="told")
