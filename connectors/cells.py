@@ -5,10 +5,9 @@ tried first, and only a column that it cannot read pays for the lenient rules.
 """
 
 import math
-import re
-import unicodedata
 from collections.abc import Callable
 from datetime import date
+from decimal import Decimal
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -18,7 +17,8 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from connectors import numerals
-from rules.frame import Mask
+from rules.frame import WRITTEN_NAN, Mask
+from rules.spelling import BOOL_TEXT, BOOLS, MISSING, MISSING_TEXT, Spelling, bool_of, spell
 
 FEW = 8
 """Up to this many cells, plain Python is quicker than setting Arrow to work."""
@@ -26,10 +26,10 @@ NOT_UTF8 = "is not UTF-8; save the text as UTF-8"
 
 _NESTED = "\0nested"  # stands for a list or an object, whose contents were never declared
 _USUAL = {kind.id for kind in (pa.string(), pa.float64(), pa.int64(), pa.bool_())}
-_ABSENT = frozenset(["", "na", "n/a", "#n/a", "<na>", "null", "none", "nil", "\\n"])
-WORDS = dict.fromkeys(["true", "t", "yes", "y", "on"], 1.0) | dict.fromkeys(
-    ["false", "f", "no", "n", "off"], 0.0
-)
+WORDS = BOOLS
+_RESPELT_WORDS = MISSING_TEXT.union(BOOL_TEXT)
+# Which pairs of a first and a last ASCII character those words have.
+_WORD_ENDS = np.isin(np.arange(1 << 14), [ord(word[0]) << 7 | ord(word[-1]) for word in _RESPELT_WORDS])
 _LIKELY = {False: ".", True: ",", None: None}
 
 
@@ -67,6 +67,8 @@ def as_text(value: Any) -> str:
         return _NESTED
     if isinstance(value, bytes | memoryview):
         return bytes(value).hex()
+    if isinstance(value, Decimal) and value.is_finite():
+        return format(value, "f")
     if isinstance(value, date):
         return value.isoformat()
     return "NaN" if isinstance(value, float) and math.isnan(value) else str(value)
@@ -74,7 +76,7 @@ def as_text(value: Any) -> str:
 
 def absent(cell: str) -> bool:
     """Whether this is how some program writes that a number, bool or time is not there."""
-    return cell.lower() in _ABSENT
+    return cell.lower() in MISSING
 
 
 def plain(cells: pa.Array) -> pa.Array:
@@ -158,7 +160,7 @@ def number(text: str, decimal: str | None = None, commas: bool | None = False) -
     """One cell. `decimal` is the declared mark; `commas` says if the input uses commas, and None is doubt."""
     word = text.lower()
     if absent(word):
-        return None
+        return WRITTEN_NAN if word.endswith("nan") else None
     if word in ("true", "false"):
         return WORDS[word]
     if word.lstrip("+-") in ("inf", "infinity"):
@@ -181,8 +183,8 @@ def numbers(cells: pa.Array, decimal: str | None = None, commas: bool | None = F
     spelt = cells.type == pa.string()
     values = None if spelt and mark != "." else floats(cells)
     if values is not None:
-        bad = np.isnan((values.fill_null(0.0) if values.null_count else values).to_numpy())
-        return Read(values, bad if bad.any() else None, lambda row: Unreadable("is no number"))
+        nan = np.isnan((values.fill_null(0.0) if values.null_count else values).to_numpy())
+        return Read(pc.if_else(nan, WRITTEN_NAN, values) if nan.any() else values)
     if not spelt or len(cells) <= FEW:
         return one_by_one(cells, read, pa.float64())
     doubtful = "" if decimal else "".join(other for other in ".," if other != mark)
@@ -193,11 +195,9 @@ def boolean(text: str) -> float | None:
     word = text.lower()
     if absent(word):
         return None
-    if word in WORDS:
-        return WORDS[word]
-    if re.fullmatch(r"[01]([.,]0*)?", word):
-        return float(word[0])
-    raise Unreadable("is no bool; write true or false, yes or no, 1 or 0")
+    if (truth := bool_of(word)) is None:
+        raise Unreadable("is no bool; write true or false, yes or no, 1 or 0")
+    return truth
 
 
 def bools(cells: pa.Array) -> Read:
@@ -207,16 +207,21 @@ def bools(cells: pa.Array) -> Read:
     return one_by_one(cells, boolean, pa.float64())
 
 
-def text(cell: str) -> str | None:
+def single(cell: str) -> str:
+    """The cell, unless it stands for a list or an object."""
     if cell == _NESTED:
         raise Unreadable("is no text; name a value inside it with `from`")
-    return None if cell in ("", "NaN") else unicodedata.normalize("NFC", cell)
+    return cell
 
 
-def texts(cells: pa.Array) -> Read:
-    """Text without the space around it, and with its accents composed. NaN is pandas' absent value."""
+def texts(cells: pa.Array, spelling: Spelling = "text") -> Read:
+    """Each cell as `spell` gives it, or null if it is missing."""
     cells = plain(cells)
-    return Read(cells) if tidy(cells) else one_by_one(cells, text, pa.string())
+    if cells.type == pa.float32():  # so that a stored 0.1 is not read as 0.10000000149011612
+        cells = cells.cast(pa.string()).cast(pa.float64())
+    if (spelt := tidy(cells)) and (spelling == "version" or not _may_hold_floats(spelt)):
+        return Read(cells)
+    return one_by_one(cells, lambda cell: spell(single(cell), spelling) or None, pa.string())
 
 
 class Spelt(NamedTuple):
@@ -228,7 +233,7 @@ class Spelt(NamedTuple):
 
 
 def tidy(cells: pa.Array) -> Spelt | None:
-    """The cells' bytes, if they are ASCII, and their two ends show that `text` would change none."""
+    """The cells' bytes, if all are ASCII, with no space around them and no word that `spell` changes."""
     if cells.type != pa.string() or len(cells) - cells.null_count <= FEW:
         return None
     cells = cells.drop_null() if cells.null_count else cells
@@ -240,4 +245,18 @@ def tidy(cells: pa.Array) -> Spelt | None:
     first, last = letters.take(edges[:-1]), letters.take(ends - 1)
     if min(first.min(), last.min()) <= ord(" ") or letters[edges[0] :].max() > ord("~"):
         return None
-    return None if ((first == ord("N")) & (last == ord("N"))).any() else Spelt(letters, ends, lengths)
+    like_words = _WORD_ENDS.take(first.astype(np.uint16) << 7 | last)
+    if like_words.any() and not _RESPELT_WORDS.isdisjoint(cells.filter(like_words).unique().to_pylist()):
+        return None
+    return Spelt(letters, ends, lengths)
+
+
+def _may_hold_floats(spelt: Spelt) -> bool:
+    """Whether any cell starts like a number and has a decimal point, or the sign of an exponent."""
+    letters, ends, lengths = spelt
+    if letters.take(ends - lengths).min() > ord("9"):
+        return False
+    if (letters[ends[0] - lengths[0] :] == ord(".")).any():
+        return True
+    signs = letters.take(np.concatenate([ends - 2, ends - 3]), mode="clip")
+    return bool(((signs == ord("+")) | (signs == ord("-"))).any())

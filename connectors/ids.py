@@ -1,6 +1,7 @@
 """Ids as text and as hashes. Stores hold the hashes, so what is hashed, and how, must never change."""
 
 import re
+import unicodedata
 
 import numpy as np
 import pyarrow as pa
@@ -9,6 +10,7 @@ from xxhash import xxh3_64_intdigest
 
 from connectors import cells
 from connectors.cells import Read, Unreadable
+from rules.spelling import MISSING_TEXT
 
 MAX_ID = 1024
 """In bytes, for each part of an id."""
@@ -24,7 +26,9 @@ def _part(text: str) -> str | None:
     whole = _WHOLE.fullmatch(text)
     if _ROUNDED.fullmatch(text) or (whole and abs(int(whole[1])) >= 2**53):
         raise Unreadable("has been rounded to a floating-point number; write long ids as text")
-    return whole[1] if whole else cells.text(text)
+    if not text or text in MISSING_TEXT:
+        return None
+    return whole[1] if whole else unicodedata.normalize("NFC", cells.single(text))
 
 
 def part(column: pa.Array) -> Read:

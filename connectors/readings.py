@@ -175,7 +175,12 @@ class _Page:
         }
         labels = typed(
             pa.table(cells | {_GROUP: np.arange(len(self.groups))}),
-            Source.model_construct(type="labels", id=self.source.id, fields=self.labels | {_GROUP: NUMBER}),
+            Source.model_construct(
+                type="labels",
+                id=self.source.id,
+                version=self.source.version,
+                fields=self.labels | {_GROUP: NUMBER},
+            ),
         )
         place = np.full(len(self.groups), -1)
         place[labels.frame[_GROUP].to_numpy().astype(np.int64)] = np.arange(len(labels.frame))

@@ -111,11 +111,12 @@ def typed_cells(raw: Raw, source: Source, now: float | None) -> Batch:
             account.reject(source.time, like_serials(seconds, source), lambda at: Unreadable(SERIAL))
     if source.step:
         columns[STEP] = account.key(source.step, numbers, number)
-        endless = np.isinf(columns[STEP].to_numpy(zero_copy_only=False))
+        endless = ~np.isfinite(columns[STEP].to_numpy(zero_copy_only=False))
         account.reject(source.step, endless, lambda at: Unreadable("is not finite"))
     readers = {"number": (numbers, number), "bool": (cells.bools, number), "text": (cells.texts, string)}
     for name, field in source.all_fields.items():
-        columns[name] = account.field(name, field.from_ or name, *readers[field.type])
+        read, kind = (_versions, string) if name == source.version else readers[field.type]
+        columns[name] = account.field(name, field.from_ or name, read, kind)
     if source.truth and (column := source.truth.time) and column in raw.columns:
         labelled = account.field(column, column, lambda c: _blanked(moments(c)), number)
         columns[LABEL_TIME] = labelled.fill_null(np.nan)
@@ -152,6 +153,10 @@ def merged(batches: list[Batch]) -> Batch:
         batches[-1].cursor,
         {key: value for batch in batches for key, value in batch.details.items()},
     )
+
+
+def _versions(column: pa.Array) -> Read:
+    return cells.texts(column, "version")
 
 
 def _too_early(ahead: float) -> Unreadable:

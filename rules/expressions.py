@@ -1,7 +1,8 @@
 """A small Python-like language over a source's fields. It is parsed and walked, and never executed.
 
 Numbers and bools are float arrays in which NaN means unknown. An unknown spreads through arithmetic and
-comparisons; `and` and `or` give an answer wherever the known side settles it. Absent text is "".
+comparisons; `and` and `or` give an answer wherever the known side settles it. Against a literal, absent text
+is ""; against another field it is unknown. Text is compared in the spelling that `spell` gives it.
 """
 
 import ast
@@ -18,8 +19,9 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from pydantic_core import core_schema
 
-from rules.frame import Floats, Frame, numbers, text
+from rules.frame import Floats, Frame, numbers, present, text
 from rules.settings import Problem, unknown
+from rules.spelling import Spelling, spell
 
 if TYPE_CHECKING:
     from rules.schema import Field
@@ -109,10 +111,13 @@ class Expression:
         except ValueError as error:
             yield Problem(path, str(error))
 
-    def evaluate(self, frame: Frame) -> Floats:
-        """Each row's value; NaN where it is unknown. Do not write to it."""
+    def evaluate(self, frame: Frame, version: str | None = None) -> Floats:
+        """Each row's value; NaN where it is unknown. Do not write to it.
+
+        `version` names the field in which a literal `'1.0'` does not match `1`.
+        """
         with np.errstate(all="ignore"):
-            return np.broadcast_to(np.asarray(_value(self._tree, frame), float), len(frame))
+            return np.broadcast_to(np.asarray(_value(self._tree, frame, version), float), len(frame))
 
     @classmethod
     def __get_pydantic_core_schema__(cls, *_: Any) -> core_schema.CoreSchema:
@@ -213,55 +218,78 @@ def _type(node: ast.expr, fields: "Mapping[str, Field]") -> str:
     raise ValueError(f"`{ast.unparse(node)[:80]}` is not part of the expression language")
 
 
-def _value(node: ast.expr, frame: Frame) -> Any:
+def _value(node: ast.expr, frame: Frame, version: str | None) -> Any:
+    def value(node: ast.expr) -> Any:
+        return _value(node, frame, version)
+
+    def compare(test: Callable[..., Any], left: ast.expr, right: ast.expr) -> Any:
+        if _is_text(left, frame):
+            return _compare_text(test, left, right, frame, version)
+        a, b = value(left), value(right)
+        return np.where(np.isnan(a) | np.isnan(b), math.nan, test(a, b))
+
     match node:
-        case ast.Name(name) if frame[name].type == "string":
-            codes, values = text(frame, name)
-            return np.array(values, object)[codes]
         case ast.Name(name):
             return numbers(frame, name)
-        case ast.Constant(str(literal)):
-            return np.array(literal, object)
         case ast.Constant(int(number) | float(number)):
             return np.float64(number)
         case ast.BoolOp(op, operands):
-            return _settle([_value(operand, frame) for operand in operands], float(isinstance(op, ast.Or)))
+            return _settle([value(operand) for operand in operands], float(isinstance(op, ast.Or)))
         case ast.UnaryOp(op, operand):
-            value = _value(operand, frame)
-            return 1 - value if isinstance(op, ast.Not) else -value if isinstance(op, ast.USub) else value
+            found = value(operand)
+            return 1 - found if isinstance(op, ast.Not) else -found if isinstance(op, ast.USub) else found
         case ast.BinOp(left, op, right):
-            return _ARITHMETIC[type(op)](_value(left, frame), _value(right, frame))
+            return _ARITHMETIC[type(op)](value(left), value(right))
         case ast.Call(ast.Name(name), arguments):
-            operands = [_value(argument, frame) for argument in arguments]
+            operands = [value(argument) for argument in arguments]
             return _OF_ONE[name](*operands) if name in _OF_ONE else reduce(_OF_MANY[name], operands)
         case ast.Compare(ast.Name(name), [ast.Is() | ast.IsNot() as test]):
-            return (frame[name].is_null().to_numpy() == isinstance(test, ast.Is)).astype(float)
+            return (present(frame, name) == isinstance(test, ast.IsNot)).astype(float)
         case ast.Compare(
             left, [ast.In() | ast.NotIn() as test], [ast.List(xs) | ast.Tuple(xs) | ast.Set(xs)]
         ):
-            found = _among(left, [_value(item, frame) for item in xs], frame)
+            literals = [item.value for item in xs if isinstance(item, ast.Constant)]
+            if isinstance(left, ast.Name) and _is_text(left, frame) and len(literals) == len(xs):
+                found = _among_text(frame, left.id, literals, version)
+            else:
+                found = _settle([np.float64(0), *(compare(operator.eq, left, item) for item in xs)], 1.0)
             return found if isinstance(test, ast.In) else 1 - found
         case ast.Compare(left, ops, others):
-            sides = [_value(side, frame) for side in (left, *others)]
-            links = zip(ops, sides, sides[1:], strict=False)
-            return _settle([_compare(_COMPARISONS[type(op)], a, b) for op, a, b in links], 0.0)
+            links = zip(ops, (left, *others), others, strict=False)
+            return _settle([compare(_COMPARISONS[type(op)], a, b) for op, a, b in links], 0.0)
     raise AssertionError(f"{ast.dump(node)} passed the type check")
 
 
-def _among(left: ast.expr, items: list[Any], frame: Frame) -> Any:
-    value = _value(left, frame)
-    if value.dtype == object and not any(item.ndim for item in items):
-        # One pass over the rows, however long the list is.
-        return np.vectorize({item.item() for item in items}.__contains__, otypes=[float])(value)
-    found = np.float64(0)
-    for item in items:
-        found = _settle([found, _compare(operator.eq, value, item)], 1.0)
-    return found
+def _is_text(node: ast.expr, frame: Frame) -> bool:
+    if isinstance(node, ast.Name):
+        return bool(frame[node.id].type == "string")
+    return isinstance(node, ast.Constant) and isinstance(node.value, str)
 
 
-def _compare(test: Callable[..., Any], a: Any, b: Any) -> Any:
-    result = np.asarray(test(a, b), float)
-    return result if a.dtype == object else np.where(np.isnan(a) | np.isnan(b), math.nan, result)
+def _among_text(frame: Frame, name: str, literals: list[Any], version: str | None) -> Any:
+    """Whether a field is among the literals, in one pass over the rows however long the list is."""
+    spelling: Spelling = "version" if name == version else "text"
+    wanted = {spell(literal, spelling) for literal in literals}
+    codes, values = text(frame, name)
+    return np.array([spell(value, spelling) in wanted for value in values], float)[codes]
+
+
+def _compare_text(
+    test: Callable[..., Any], left: ast.expr, right: ast.expr, frame: Frame, version: str | None
+) -> Any:
+    fields = [side.id for side in (left, right) if isinstance(side, ast.Name)]
+    spelling: Spelling = "version" if fields == [version] else "text"
+
+    def side(node: Any) -> tuple[Any, Any]:
+        """Its distinct values, and each row's index into them."""
+        codes, values = text(frame, node.id) if isinstance(node, ast.Name) else (0, [node.value])
+        return np.array([spell(value, spelling) for value in values], object), codes
+
+    (a, a_codes), (b, b_codes) = side(left), side(right)
+    if len(fields) < 2:  # each distinct value is compared once
+        return test(a, b).astype(float)[a_codes + b_codes]
+    absent = (a == "")[a_codes] | (b == "")[b_codes]
+    return np.where(absent, math.nan, test(a[a_codes], b[b_codes]))
 
 
 def _settle(operands: list[Any], decisive: float) -> Any:

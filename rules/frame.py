@@ -2,8 +2,8 @@
 
 A frame is an Arrow table with one column for each declared field: `number` and `bool` fields are float64
 (a bool is 0 or 1) and `text` fields are strings. A null says that the value was absent, and a NaN that it
-was there but could not be read. Empty text is null, except that the join marks an unusable label so.
-Columns whose names start with `@` are our own.
+was there but could not be read, unless it is `WRITTEN_NAN`. Empty text is null, except that the join marks
+an unusable label so. Columns whose names start with `@` are our own.
 """
 
 from typing import Any, NamedTuple, TypeAlias
@@ -26,6 +26,14 @@ KNOWN = "@known"  # when a row became known, on the clock of the events
 SIGN = "@sign"  # -1 takes an earlier row back, +1 adds one; all +1 if the column is missing
 CHANCE = "@chance"  # under `weighted` and `audit`, the chance that the event had of being labelled
 FLOOR = "@floor"  # beside CHANCE, the smallest chance that any event could have had at that moment
+
+_WRITTEN_BITS = np.uint64(0x7FF8_0000_0000_07A2)
+WRITTEN_NAN = float(_WRITTEN_BITS.view(np.float64))
+"""A number that the input itself gave as NaN, told from other NaNs by its payload bits, as R's NA is.
+
+It is how pandas writes a missing value, so it counts as absent. It is also the loss of a run that has
+diverged, so the kinds that judge readings count it as an unusable reading.
+"""
 
 
 def low_edge(field: str) -> str:
@@ -52,6 +60,15 @@ def numbers(frame: Frame, column: str) -> Floats:
 
 
 def present(frame: Frame, column: str) -> Mask:
+    """The rows in which a value is not missing. It may still be unreadable."""
+    mask = written(frame, column)
+    if frame[column].type == pa.float64():
+        mask = mask & (numbers(frame, column).view(np.uint64) != _WRITTEN_BITS)
+    return mask
+
+
+def written(frame: Frame, column: str) -> Mask:
+    """The rows in which the input gave a value, even if that is NaN."""
     if not frame[column].null_count:
         return np.ones(len(frame), bool)
     mask: Mask = frame[column].is_valid().to_numpy()

@@ -8,11 +8,9 @@ import numpy as np
 from rules.frame import Floats, Frame, Ints, combinations
 from rules.saving import Columns, Parts, Records, dump_all, load_all
 from rules.schema import Field
-from rules.verdicts import OVERFLOW
+from rules.spelling import MAX_VALUE, OVERFLOW, slice_value
 
-MAX_VALUE = 500  # characters of a slice's value that are kept
-
-_SPELLINGS = {"bool": {"1": "true", "0": "false", "nan": ""}, "number": {"nan": ""}, "text": {}}
+_SPELLINGS = {"bool": {"1": "true", "0": "false", "nan": ""}, "number": {"nan": "", "-0": "0"}, "text": {}}
 
 
 def slice_keys(frame: Frame, fields: dict[str, Field]) -> tuple[Ints, list[tuple[str, ...]]]:
@@ -20,9 +18,13 @@ def slice_keys(frame: Frame, fields: dict[str, Field]) -> tuple[Ints, list[tuple
     codes, keys = combinations(frame, tuple(fields))
     spellings = [_SPELLINGS[field.type] for field in fields.values()]
     return codes, [
-        tuple(spelling.get(value, value[:MAX_VALUE]) for value, spelling in zip(key, spellings, strict=True))
+        tuple(spelling.get(value, _cut(value)) for value, spelling in zip(key, spellings, strict=True))
         for key in keys
     ]
+
+
+def _cut(value: str) -> str:
+    return value if len(value) <= MAX_VALUE else slice_value(value, "version")
 
 
 def seat_cost(series: Ints, most: int) -> Floats:

@@ -5,9 +5,10 @@ from typing import TYPE_CHECKING, Any
 
 from monitor.acting.state import Latch
 from monitor.config.acting import switch_fields
+from monitor.config.spellings import switch_spellings
 from rules.errors import InputError
 from rules.settings import unknown
-from rules.slices import MAX_VALUE
+from rules.spelling import spell_slice
 
 if TYPE_CHECKING:
     from monitor.config import Config
@@ -31,14 +32,16 @@ class Board:
             if latch.engaged:
                 shapes = self._stopped.setdefault(latch.switch, {})
                 shapes.setdefault(tuple(latch.slice), set()).add(tuple(latch.slice.values()))
+        self._spellings = {name: switch_spellings(config, name) for name in self.fields}
 
-    def allows(self, switch: str, slice: Mapping[str, str]) -> bool:
+    def allows(self, switch: str, slice: Mapping[str, object]) -> bool:
         """Keys that the switch does not have are ignored; one that is missing is an `InputError`."""
         if switch not in self.fields:
             raise NotFound(unknown("switch", switch[:100], self.fields))
         shapes = self._stopped.get(switch, {})
+        spelt = spell_slice(slice, self._spellings[switch], strict=False) if shapes else {}
         for fields, stopped in shapes.items():
-            if all(f in slice for f in fields) and tuple(slice[f][:MAX_VALUE] for f in fields) in stopped:
+            if all(f in slice for f in fields) and tuple(spelt[f] for f in fields) in stopped:
                 return False
         if missing := [f for fields in (self.fields[switch], *shapes) for f in fields if f not in slice]:
             raise InputError(f"switch {switch!r} stops one {missing[0]!r} at a time, so say which")

@@ -16,12 +16,13 @@ from monitor.acting.remedies import noted
 from monitor.acting.state import GUARDBAND, Entry, Latch, Silence, within
 from monitor.acting.wording import for_slice
 from monitor.config.acting import stopped_by, switch_fields
+from monitor.config.spellings import rule_spellings, switch_spellings
 from monitor.daemon.intake import Unavailable
 from monitor.store import outbox, silences
 from rules.errors import InputError
 from rules.quantities import DAY, show_duration, show_time
 from rules.settings import unknown
-from rules.slices import MAX_VALUE
+from rules.spelling import spell_slice
 from rules.text import one_line
 from rules.verdicts import Incident
 
@@ -46,11 +47,13 @@ class Operator:
 
     def engage(self, switch: str, slice: dict[str, str]) -> dict[str, Any]:
         """Stop a slice, whatever the switch's mode."""
+        slice = self._spelt(switch, slice)
         with self._deciding() as (_, latching):
             return self._engage(latching, switch, self._whole(switch, slice))
 
     def approve(self, switch: str, slice: dict[str, str]) -> dict[str, Any]:
         """Grant a kill that a proof has asked for."""
+        slice = self._spelt(switch, slice)
         with self._deciding() as (_, latching):
             latch = self._find(latching, switch, slice)
             if latch.engaged:
@@ -63,6 +66,7 @@ class Operator:
         The release comes first: it must work even while the source cannot be evaluated. If the rest is cut
         short, the same call finishes it.
         """
+        slice = self._spelt(switch, slice)
         with self._deciding() as (_, latching):
             if not (behind := self._left_behind(latching, switch, slice)):
                 latch = self._find(latching, switch, slice)
@@ -96,11 +100,12 @@ class Operator:
         fields = {field for rule in rules for field in rule.slice_fields(self._config.sources[rule.source])}
         if strange := sorted(slice.keys() - fields):
             raise InputError(unknown("slice field", strange[0][:100], fields))
+        slice = spell_slice(slice, rule_spellings(self._config, rules))
         if seconds > LONGEST_SILENCE:
             raise InputError(f"a silence lasts at most {show_duration(LONGEST_SILENCE)}")
         with self._deciding() as (connection, latching):
             until = latching.now + seconds
-            silence = Silence(secrets.token_hex(6), constraint, _cut(slice), until, self._who, self._reason)
+            silence = Silence(secrets.token_hex(6), constraint, slice, until, self._who, self._reason)
             silences.add(connection, silence)
             self._log(
                 latching,
@@ -144,6 +149,13 @@ class Operator:
             yield connection, Latching(self._config, memory, effects, now)
         self._daemon.acting.follow(effects)
 
+    def _spelt(self, switch: str, slice: dict[str, str]) -> dict[str, str]:
+        """A latch that is named exactly is found even if its field's type has been edited since."""
+        latches = board.latches if (board := self._daemon.acting.board) else ()
+        if any((latch.switch, latch.slice) == (switch, slice) for latch in latches):
+            return slice
+        return spell_slice(slice, switch_spellings(self._config, switch))
+
     def _engage(self, latching: Latching, switch: str, slice: dict[str, str]) -> dict[str, Any]:
         latch = latching.engage(switch, slice, self._who, self._reason)
         answered = {one.key: noted(one, f"kill:{switch}") for one in self._behind(latching, latch)}
@@ -163,11 +175,11 @@ class Operator:
 
     def _left_behind(self, latching: Latching, switch: str, slice: dict[str, str]) -> list[Incident]:
         """The incidents whose kill was released by a call that ended before it had resolved them."""
-        if switch not in self._config.switches or latching.find(switch, _cut(slice)):
+        if switch not in self._config.switches or latching.find(switch, slice):
             return []
         backed = {key for latch in latching.memory.latches.values() for key in latch.incidents}
         killed = (one for one in _open(latching) if f"kill:{switch}" in one.actions and one.key not in backed)
-        return [one for one in killed if stopped_by(self._config, switch, one.slice) == _cut(slice)]
+        return [one for one in killed if stopped_by(self._config, switch, one.slice) == slice]
 
     def _behind(self, latching: Latching, latch: Latch) -> list[Incident]:
         """The open incidents that asked for a kill, or would have."""
@@ -181,7 +193,7 @@ class Operator:
 
     def _find(self, latching: Latching, switch: str, slice: dict[str, str]) -> Latch:
         """A latch can be found even if its switch has left the file, or has another `by`."""
-        if latch := latching.find(switch, _cut(slice)):
+        if latch := latching.find(switch, slice):
             return latch
         if switch in self._config.switches or not any(
             latch.switch == switch for latch in latching.memory.latches.values()
@@ -200,7 +212,7 @@ class Operator:
         if slice.keys() != set(fields):
             wanted = f"a value for {', '.join(fields)}, and for nothing else" if fields else "no slice"
             raise InputError(f"switch {switch} takes {wanted}")
-        return _cut({field: slice[field] for field in fields})
+        return {field: slice[field] for field in fields}
 
     def _log(
         self, latching: Latching, key: str, action: str, slice: dict[str, str] | None, what: str = ""
@@ -211,8 +223,3 @@ class Operator:
 
 def _open(latching: Latching) -> list[Incident]:
     return [incident for case in latching.memory.cases.values() for incident in case.incidents.values()]
-
-
-def _cut(slice: dict[str, str]) -> dict[str, str]:
-    """As the engine keeps them."""
-    return {field: value[:MAX_VALUE] for field, value in slice.items()}

@@ -9,12 +9,14 @@ from fastapi import APIRouter, Query, Response
 from monitor.acting.board import NotFound
 from monitor.api.deps import TheDaemon, as_json, needs
 from monitor.config import Config
+from monitor.config.spellings import rule_spellings
 from monitor.engine.history import series_id, trace
 from monitor.store.history import Stored
 from rules.constraint import Constraint
 from rules.errors import InputError
 from rules.quantities import Duration
 from rules.settings import unknown
+from rules.spelling import spell_slice
 
 router = APIRouter(dependencies=[needs("read")], tags=["state"])
 
@@ -24,8 +26,9 @@ Pairs = Annotated[list[str], Query(default_factory=list, description="FIELD=VALU
 @router.get("/v1/history")
 def history(daemon: TheDaemon, constraint: str, slice: Pairs, last: Duration | None = None) -> Response:
     """One series' verdict, estimate and bounds over time, the oldest first; `last=7d` limits how far back."""
-    config, values = daemon.config, slice_from(slice)
+    config = daemon.config
     rule = rule_named(config, constraint)
+    values = series_from(config, rule, slice)
     source = config.sources[rule.source]
     if values.keys() != set(fields := rule.slice_fields(source)):
         wanted = "&".join(f"slice={field}=VALUE" for field in fields) or "no `slice`"
@@ -39,6 +42,11 @@ def rule_named(config: Config, name: str) -> Constraint:
     if rule := config.constraint(name):
         return rule
     raise NotFound(unknown("constraint", name[:100], [rule.name for rule in config.constraints]))
+
+
+def series_from(config: Config, rule: Constraint, pairs: list[str]) -> dict[str, str]:
+    """A slice of this constraint, spelt as its series is."""
+    return spell_slice(slice_from(pairs), rule_spellings(config, [rule]))
 
 
 def slice_from(pairs: list[str]) -> dict[str, str]:

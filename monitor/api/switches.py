@@ -79,20 +79,16 @@ def board_of(request: Request) -> Board:
 _UNREADABLE = {"errorCode": "PARSE_ERROR", "errorDetails": 'the body must be JSON, as in {"context": {...}}'}
 
 
-async def _context(request: Request) -> dict[str, str] | None:
-    """Bools and numbers are spelt as slices spell them."""
+async def _context(request: Request) -> dict[str, object] | None:
+    """The context's plain values, or None if the body cannot be read."""
     try:
         context = orjson.loads(await request.body() or b"{}").get("context") or {}
-        plain = {name: value for name, value in context.items() if not isinstance(value, dict | list | None)}
+        return {name: value for name, value in context.items() if not isinstance(value, dict | list | None)}
     except (ValueError, AttributeError):
         return None
-    return {
-        name: value if isinstance(value, str) else str(value).lower().removesuffix(".0")
-        for name, value in plain.items()
-    }
 
 
-def _flag(board: Board, key: str, slice: dict[str, str]) -> dict[str, Any]:
+def _flag(board: Board, key: str, slice: dict[str, object]) -> dict[str, Any]:
     try:
         allowed = board.allows(key, slice)
     except InputError as error:

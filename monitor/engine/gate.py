@@ -7,8 +7,10 @@ from typing import Any
 from monitor.acting.state import Latch, within
 from monitor.acting.wording import for_slice
 from monitor.config import Config
+from monitor.config.spellings import rule_spellings
 from rules.errors import InputError
 from rules.settings import unknown
+from rules.spelling import spell_slice
 from rules.verdicts import OVERFLOW, WORST_FIRST, Status
 
 MAX_LISTED = 100
@@ -28,6 +30,7 @@ def gate(
     known = {field for rule in hard.values() for field in rule.slice_fields(config.sources[rule.source])}
     if hard and (strange := sorted(slice.keys() - known)):
         raise InputError(f"no hard constraint is sliced that way: {unknown('slice key', strange[0], known)}")
+    slice = spell_slice(slice, rule_spellings(config, hard.values()))
     if empty := [key for key, value in slice.items() if not value]:
         raise InputError(f"the slice has no value for {empty[0][:100]!r}; is a variable unset?")
     series = [status for status in statuses if status.name in hard]

@@ -8,7 +8,7 @@ from fastapi import APIRouter, Query, Request, Response
 from monitor.acting.board import NotFound
 from monitor.acting.state import within
 from monitor.api.deps import TheDaemon, as_json, needs
-from monitor.api.history import Pairs, rule_named, slice_from
+from monitor.api.history import Pairs, rule_named, series_from
 from monitor.config import Config
 from monitor.config.acting import stopped_by
 from monitor.daemon.daemon import Daemon
@@ -53,7 +53,8 @@ def constraint(
 ) -> Response:
     scene = scene_of(daemon)
     rule, series = rule_named(scene.config, name), scene.series[name]
-    chosen = slice_from(slice) or series[0].slice
+    named = series_from(scene.config, rule, slice)
+    chosen = named or series[0].slice
     found = series
     for word in search.lower().split()[:10]:
         found = [one for one in found if word in f"{show_slice(one.slice).lower()} {one.verdict}"]
@@ -65,7 +66,7 @@ def constraint(
         scene,
         rule=rule,
         slice=chosen,
-        asked={"slice": slice_from(slice), "last": last, "search": search},
+        asked={"slice": named, "last": last, "search": search},
         since=0 if last == "all" else (scene.now or 0) - parse_duration(last),
         found=len(found),
         rows=found[(number - 1) * ROWS : number * ROWS],

@@ -10,9 +10,11 @@ from typing import Any
 from monitor.config import Config, load
 from monitor.config.document import Document
 from monitor.config.errors import validate
+from monitor.config.spellings import rule_spellings
 from monitor.engine.outcome import Inputs, Outcome, play
 from monitor.ruletests.model import Case, Expectation, Suite
 from monitor.ruletests.traffic import START, batches
+from rules.spelling import spell_slice
 from rules.verdicts import Status, show_slice
 
 
@@ -63,8 +65,11 @@ def _failures(config: Config, case: Case) -> Iterator[tuple[int, str]]:
 
 
 def _unmet(expected: Expectation, outcome: Outcome) -> Iterator[str]:
+    rules = [rule for rule in outcome.config.constraints if rule.name == expected.constraint]
+    wanted = spell_slice(expected.slice, rule_spellings(outcome.config, rules))
+
     def concerns(name: str, values: dict[str, str]) -> bool:
-        return name == expected.constraint and expected.slice.items() <= values.items()
+        return name == expected.constraint and wanted.items() <= values.items()
 
     series = [status for status in outcome.statuses if concerns(status.name, status.slice)]
     if not series:

@@ -42,7 +42,10 @@ def batches(config: Config, stretches: list[Events]) -> dict[str, dict[Feed, lis
         raw = pa.table({"@n": serial} | {key: _column(v, events.count) for key, v in events.values.items()})
         late = source.truth_fields if events.labels_after else {}
         own = _typed(
-            raw.drop_columns([key for key in late if key in events.values]), source.all_fields, times
+            raw.drop_columns([key for key in late if key in events.values]),
+            source.all_fields,
+            times,
+            source.version,
         )
         feeds[name].setdefault("events", []).extend(_pieces(own, _as_read(own.frame, source, serial)))
         if events.labels_after and late.keys() & events.values.keys():
@@ -72,10 +75,10 @@ def _column(values: Pattern | list[Scalar] | Scalar, count: int) -> pa.Array:
     return pa.array(index % (values.distinct or 1))
 
 
-def _typed(raw: Frame, fields: dict[str, Field], times: Floats) -> Batch:
+def _typed(raw: Frame, fields: dict[str, Field], times: Floats, version: str | None = None) -> Batch:
     """A test names fields, not the columns that they are read from."""
     plain = {name: field.type for name, field in fields.items()}
-    batch = typed(raw, Http.model_validate({"type": "http", "id": "@n", "fields": plain}))
+    batch = typed(raw, Http.model_validate({"type": "http", "id": "@n", "fields": plain, "version": version}))
     return replace(batch, frame=with_columns(batch.frame, {TIME: times}))
 
 

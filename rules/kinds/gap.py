@@ -4,23 +4,23 @@ import math
 from collections.abc import Iterator
 from typing import Annotated, Any, Literal
 
-import pyarrow as pa
 import pydantic
 from pydantic import BeforeValidator
 
 from rules.constraint import Bounded
+from rules.errors import InputError
 from rules.evidence import Context, Evidence
 from rules.expressions import Expression
 from rules.schema import Range, Schema, field_problems
 from rules.settings import Names, Problem, Settings
+from rules.spelling import slice_value, spellings_of
 from rules.stats import averaged
 from rules.stats.average import Scale
 from rules.stats.averaged import Averaged, Path
 from rules.stats.contrast import Contrast
-from rules.stats.gaps import AgainstControl, AmongGroups, Grouping, group_names
+from rules.stats.gaps import AgainstControl, AmongGroups, Grouping, group_name
 
 _MOST_LINES = 2_000_000  # series times groups
-_BOOLS = {"true": 1.0, "1": 1.0, "false": 0.0, "0": 0.0}
 
 
 def _values(group: Any) -> Any:
@@ -126,16 +126,13 @@ class Gap(Bounded):
         values = tuple(group[0].split("|")) if len(group) == 1 < len(fields) else group
         if len(values) != len(fields):
             raise ValueError(f"a group needs one value for each of {', '.join(fields)}")
-        row = {}
+        spellings, key = spellings_of([schema]), []
         for (name, field), value in zip(fields.items(), values, strict=True):
-            if field.type == "text" or not value:
-                row[name] = pa.array([value], pa.string())
-                continue
             try:
-                row[name] = pa.array([_BOOLS[value.lower()] if field.type == "bool" else float(value)])
-            except (KeyError, ValueError):
+                key.append(slice_value(value, spellings[name]))
+            except InputError:
                 raise ValueError(f"{name!r} is a {field.type}, and {value!r} is not") from None
-        return group_names(pa.table(row), fields)[1][0]
+        return group_name(tuple(key))
 
     def evidence(self, context: Context) -> Evidence:
         gap, schema = self.gap, context.schema

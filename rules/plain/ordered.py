@@ -8,7 +8,7 @@ import numpy as np
 
 from rules.evidence import Context, Rows
 from rules.expressions import Expression
-from rules.frame import STEP, Floats, Ints, Mask, numbers, present
+from rules.frame import STEP, Floats, Ints, Mask, numbers, written
 from rules.plain.runs import previous, scan
 from rules.saving import Columns
 from rules.stats.arrays import run_ends, run_starts, run_sums
@@ -57,7 +57,7 @@ class Inbox:
         reading = rows.sign > 0  # a restated reading follows the row that takes the old one back
         for expression, column in zip(self._needed, values.T, strict=False):
             for name in expression.names:
-                reading &= present(rows.frame, name) | ~np.isnan(column)
+                reading &= written(rows.frame, name) | ~np.isnan(column)
         readings = Readings(rows.series, rows.tick, rows.time, steps_of(rows), rows.beyond, values)
         self._new.append(readings.where(reading))
         self.state.reserve(rows.series)

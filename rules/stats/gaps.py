@@ -43,11 +43,14 @@ class Grouping(NamedTuple):
 
 
 def group_names(frame: Frame, fields: dict[str, Field]) -> tuple[Ints, list[str]]:
-    """Each row's index into the names of the groups. An intersection's values are joined by `|`."""
+    """Each row's index into the names of the groups."""
     codes, keys = slice_keys(frame, fields)
-    if len(fields) == 1:
-        return codes, [key[0] for key in keys]
-    return codes, ["|".join(v.replace("\\", "\\\\").replace("|", "\\|") for v in key) for key in keys]
+    return codes, [group_name(key) for key in keys]
+
+
+def group_name(key: tuple[str, ...]) -> str:
+    """An intersection's values are joined by `|`."""
+    return key[0] if len(key) == 1 else "|".join(v.replace("\\", "\\\\").replace("|", "\\|") for v in key)
 
 
 class _Gaps(Compared):

@@ -159,7 +159,8 @@ def test_infinity_nan_and_long_integers_survive_json(read, dump):
         dump([{"id": 10**30 + n, "ts": 1, "my_score": v} for n, v in enumerate([math.inf, math.nan])])
     )
     assert batch.frame[REF].to_pylist() == [str(10**30), str(10**30 + 1)]
-    assert batch.frame["my_score"][0].as_py() == math.inf and batch.unreadable == {"my_score": 1}
+    assert batch.frame["my_score"][0].as_py() == math.inf and not batch.unreadable
+    assert math.isnan(batch.frame["my_score"][1].as_py())
 
 
 @pytest.mark.parametrize(

@@ -1,0 +1,21 @@
+"""Which spelling applies to the fields of a slice that a person or a gateway names."""
+
+from collections.abc import Iterable
+from typing import TYPE_CHECKING
+
+from monitor.config.acting import killers
+from rules.constraint import Constraint
+from rules.spelling import Spelling, spellings_of
+
+if TYPE_CHECKING:
+    from monitor.config.model import Config
+
+
+def rule_spellings(config: "Config", rules: Iterable[Constraint]) -> dict[str, Spelling]:
+    """As the sources of these constraints declare their fields."""
+    return spellings_of(config.sources[name] for name in dict.fromkeys(rule.source for rule in rules))
+
+
+def switch_spellings(config: "Config", switch: str) -> dict[str, Spelling]:
+    """As the sources that can engage this switch declare their fields, or else as any source does."""
+    return spellings_of(config.sources.values()) | rule_spellings(config, killers(config, switch))
