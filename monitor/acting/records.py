@@ -16,10 +16,9 @@ def deciding(connection: sa.Connection, source: str | None, now: float) -> Itera
     It holds the cases of one source, or with None those of all.
     """
     switches.lock(connection)
-    texts, latches = cases.stored(connection, source), switches.load(connection)
-    retrained = switches.retrained(connection)
-    memory = Memory(cases.parse(texts), dict(latches), dict(retrained), silences.active(connection, now))
-    effects = Effects()
+    texts = cases.stored(connection, source)
+    memory, effects = _memory(connection, texts, now), Effects()
+    latches, retrained = dict(memory.latches), dict(memory.retrained)
     yield memory, effects
     cases.save(connection, texts, memory.cases)
     switches.save(connection, latches, memory.latches)
@@ -27,3 +26,13 @@ def deciding(connection: sa.Connection, source: str | None, now: float) -> Itera
     incidents.save(connection, effects.amended)
     outbox.add(connection, effects.letters)
     journal.add(connection, effects.entries, effects.links, now)
+
+
+def recalled(connection: sa.Connection, now: float) -> Memory:
+    """The memory of all sources, for reading only. It takes no lock."""
+    return _memory(connection, cases.stored(connection, None), now)
+
+
+def _memory(connection: sa.Connection, texts: dict[str, str], now: float) -> Memory:
+    shared = switches.load(connection), switches.retrained(connection), silences.active(connection, now)
+    return Memory(cases.parse(texts), *shared)

@@ -76,6 +76,7 @@ class Latch:
 
     def as_json(self) -> dict[str, Any]:
         return {
+            "id": self.key,
             "switch": self.switch,
             "slice": self.slice,
             "state": "engaged" if self.engaged else "awaiting_approval",

@@ -12,7 +12,7 @@ from starlette.requests import ClientDisconnect
 
 from connectors.bodies import TooLarge, UnsupportedType
 from monitor.acting.board import NotFound
-from monitor.acting.operator import Conflict
+from monitor.acting.preconditions import Conflict
 from monitor.api.deps import RETRY, as_json, needs
 from monitor.api.guard import Guard
 from monitor.daemon.daemon import Daemon
@@ -71,4 +71,5 @@ async def _refuse(request: Request, error: Exception) -> Response:
             return as_json({"detail": "send the body as JSON, with Content-Type: application/json"}, 422)
         causes = (f"{'.'.join(map(str, found['loc']))}: {found['msg']}" for found in error.errors()[:10])
         return as_json({"detail": "; ".join(causes).encode(errors="replace").decode()}, 422)
-    return as_json({"detail": str(error)}, _STATUS.get(type(error), 400))
+    status = next((code for kind, code in _STATUS.items() if isinstance(error, kind)), 400)
+    return as_json({"detail": str(error)}, status)

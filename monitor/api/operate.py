@@ -1,12 +1,16 @@
 """What people do: work a switch, silence, resolve and resend; and the record of it."""
 
-from typing import Annotated, Literal
+from collections.abc import Callable
+from operator import methodcaller
+from typing import Annotated, Any, Literal
 
 import pydantic
 from fastapi import APIRouter, HTTPException, Query, Request, Response
 from starlette.datastructures import QueryParams
 
-from monitor.acting.operator import Operator
+from monitor.acting.operator import Operator, preview
+from monitor.acting.plans import Plan, Planner
+from monitor.acting.preconditions import Seen, SwitchState
 from monitor.api.deps import TheDaemon, as_json, needs
 from monitor.api.switches import slice_of
 from monitor.daemon.daemon import Daemon
@@ -20,12 +24,33 @@ _READ, _ADMIN = [needs("read")], [needs("admin")]
 Text = Annotated[str, pydantic.StringConstraints(max_length=2000)]
 
 
+Key = Annotated[str, pydantic.StringConstraints(pattern="^[0-9a-z]{1,64}$")]
+
+
+class Expect(pydantic.BaseModel, extra="forbid"):
+    """What the caller saw. If it no longer holds, the answer is 409 and nothing is done."""
+
+    kill: Key | None = pydantic.Field(None, description="The kill's `id`, from GET /v1/switches.")
+    state: SwitchState | None = None
+    incidents: tuple[Key, ...] | None = pydantic.Field(None, description="Those that the act may resolve.")
+    withdraws: tuple[Key, ...] | None = pydantic.Field(None, description="The waiting kills that may lapse.")
+    log_id: int | None = pydantic.Field(None, ge=0, lt=2**63, description="The log's newest `id`.")
+
+    def seen(self) -> Seen:
+        return Seen(**dict(self))
+
+
 class Act(pydantic.BaseModel, extra="forbid"):
     name: Text = pydantic.Field(description="Who does this.")
     reason: Text
+    expect: Expect = Expect.model_validate({})
+    dry_run: bool = pydantic.Field(False, description="Only say what the act would do, with its `expect`.")
 
-    def by(self, daemon: Daemon) -> Operator:
-        return Operator(daemon, self.name, self.reason)
+    def run(
+        self, daemon: Daemon, plan: Callable[[Planner], Plan], do: Callable[[Operator], dict[str, Any]]
+    ) -> Response:
+        operator = Operator(daemon, self.name, self.reason, self.expect.seen())
+        return as_json(preview(daemon, plan, self.expect.seen()).as_json() if self.dry_run else do(operator))
 
 
 class SliceAct(Act):
@@ -41,18 +66,20 @@ class Resend(Act):
     receiver: Text | None = None
 
 
-def _switch_route(act: Literal["engage", "approve", "release"], description: str) -> None:
+def _switch_route(act: Literal["engage", "approve", "decline", "release"], description: str) -> None:
     def work(daemon: TheDaemon, request: Request, name: str, body: SliceAct) -> Response:
         slice = slice_of(
             QueryParams([*dict.fromkeys([*request.query_params.multi_items(), *body.slice.items()])])
         )
-        return as_json(getattr(body.by(daemon), act)(name, slice))
+        call = methodcaller(act, name, slice)
+        return body.run(daemon, call, call)
 
     router.post(f"/v1/switches/{{name}}/{act}", name=act, description=description, dependencies=_ADMIN)(work)
 
 
 _switch_route("engage", "Stop a slice, whatever the switch's mode.")
 _switch_route("approve", "Grant the kill that a proof has asked for.")
+_switch_route("decline", "Refuse the kill that a proof has asked for, and resolve its incidents.")
 _switch_route("release", "Let a slice serve again, or decline its kill, and resolve its incidents.")
 
 
@@ -70,7 +97,7 @@ def log(
 @router.post("/v1/incidents/{key}/resolve", dependencies=_ADMIN)
 def resolve(daemon: TheDaemon, key: str, body: Act) -> Response:
     """Close an incident, and start its series afresh. A switch stays engaged."""
-    return as_json(body.by(daemon).resolve(key).as_json())
+    return body.run(daemon, lambda planner: planner.resolve(key), lambda operator: operator.resolve(key))
 
 
 @router.get("/v1/incidents/{key}/timeline", dependencies=_READ)
@@ -90,16 +117,24 @@ def silences(daemon: TheDaemon) -> Response:
 @router.post("/v1/silences", dependencies=_ADMIN)
 def silence(daemon: TheDaemon, body: NewSilence) -> Response:
     """Mute notices for a while. Kills and retraining go on."""
-    return as_json(body.by(daemon).silence(body.constraint, body.slice, body.duration).as_json())
+    return body.run(
+        daemon,
+        lambda planner: planner.silence(body.constraint, body.slice),
+        lambda operator: operator.silence(body.constraint, body.slice, body.duration),
+    )
 
 
 @router.post("/v1/silences/{id}/end", dependencies=_ADMIN)
 def unsilence(daemon: TheDaemon, id: str, body: Act) -> Response:
     """End a silence early."""
-    return as_json(body.by(daemon).unsilence(id).as_json())
+    return body.run(daemon, lambda planner: planner.unsilence(id), lambda operator: operator.unsilence(id))
 
 
 @router.post("/v1/resend", dependencies=_ADMIN)
 def resend(daemon: TheDaemon, body: Resend) -> Response:
     """Queue the notices that were given up, of one receiver or of all."""
-    return as_json({"queued": body.by(daemon).resend(body.receiver)})
+    return body.run(
+        daemon,
+        lambda planner: planner.resend(body.receiver),
+        lambda operator: {"queued": operator.resend(body.receiver)},
+    )

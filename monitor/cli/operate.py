@@ -1,7 +1,8 @@
 """`guardband resolve`, `silence`, `silences`, `unsilence` and `resend`."""
 
+from enum import StrEnum
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 from urllib.parse import quote
 
 import typer
@@ -12,6 +13,20 @@ from monitor.cli.common import DEFAULT_FILE, File, Json, answer, slice_from
 Who = Annotated[str, typer.Option("--name", envvar="GUARDBAND_NAME", help="Your name, for the audit log.")]
 Reason = Annotated[str, typer.Option(help="Why, for the audit log.")]
 Slice = Annotated[list[str] | None, typer.Option(metavar="FIELD=VALUE", help="A field of the slice.")]
+Kill = Annotated[
+    str | None,
+    typer.Option(metavar="ID", help="Act only if this is still the kill; `switch list` shows its id."),
+]
+DryRun = Annotated[bool, typer.Option("--dry-run", help="Only say what this would do.")]
+
+
+class State(StrEnum):
+    serving = "serving"
+    awaiting_approval = "awaiting_approval"
+    engaged = "engaged"
+
+
+InState = Annotated[State | None, typer.Option(help="Act only if the slice's switch is still in this state.")]
 
 
 def file_and(words: list[str]) -> tuple[Path, str]:
@@ -27,10 +42,46 @@ def shown(slice: dict[str, str] | None) -> str:
     return show_slice(slice or {}) or "-"
 
 
+def side_effects(reply: dict[str, Any]) -> list[str]:
+    """What an act does to other kills and what other silences still mute, in sentences."""
+    kills = (
+        ("withdraws", "The waiting kill on {} is withdrawn."),
+        ("stays_engaged", "Switch {} stays engaged."),
+    )
+    lines = [
+        words.format(f"{kill['switch']} ({shown(kill['slice'])})")
+        for key, words in kills
+        for kill in reply.get(key, ())
+    ]
+    return lines + [
+        f"Silence {one['id']}, by {one['who']}, still mutes {one['constraint'] or 'every constraint'} "
+        f"({shown(one['slice'])}) until {one['until']}."
+        for one in reply.get("other_silences", ())
+    ]
+
+
+def planned(plan: dict[str, Any]) -> str:
+    """The reply to a dry run."""
+    kill, state = plan["expect"]["kill"], plan["expect"]["state"]
+    options = f"--kill {kill} " * bool(kill) + f"--state {state}"
+    lines = [
+        f"Incident {one['key']}, {one['name']} ({shown(one['slice'])}), is resolved."
+        for one in plan["resolves"]
+    ]
+    lines += side_effects(plan)
+    head = "Nothing was done." + " If you go ahead:" * bool(lines)
+    return "\n".join(
+        [head, *(f"  {line}" for line in lines), f"To act only on what stands now, add {options}"]
+    )
+
+
 def resolve(
     words: Annotated[list[str], typer.Argument(metavar="[FILE] KEY", help="The incident's key.")],
     name: Who,
     reason: Reason,
+    kill: Kill = None,
+    state: InState = None,
+    dry_run: DryRun = False,
     url: Url = None,
     token: Token = None,
     json: Json = False,
@@ -41,10 +92,14 @@ def resolve(
     """
     file, key = file_and(words)
     client = Client(file, url, token, "admin")
-    closed = client.post(f"/v1/incidents/{quote(key, safe='')}/resolve", {"name": name, "reason": reason})
-    killed = any(action.startswith("kill:") for action in closed["actions"])
-    note = " That releases no switch; see `guardband switch list`." if killed else ""
-    answer(closed, json, f"Resolved {closed['name']} ({shown(closed['slice'])}).{note}")
+    body = {"name": name, "reason": reason, "expect": {"kill": kill, "state": state}, "dry_run": dry_run}
+    done = client.post(f"/v1/incidents/{quote(key, safe='')}/resolve", body)
+    if dry_run:
+        answer(done, json, planned(done))
+    else:
+        answer(
+            done, json, " ".join([f"Resolved {done['name']} ({shown(done['slice'])}).", *side_effects(done)])
+        )
 
 
 def silence(
@@ -99,7 +154,7 @@ def unsilence(
     file, id = file_and(words)
     client = Client(file, url, token, "admin")
     ended = client.post(f"/v1/silences/{quote(id, safe='')}/end", {"name": name, "reason": reason})
-    answer(ended, json, "Ended.")
+    answer(ended, json, " ".join(["Ended.", *side_effects(ended)]))
 
 
 def resend(

@@ -7,7 +7,18 @@ import typer
 
 from monitor.cli.client import Client, Token, Url
 from monitor.cli.common import DEFAULT_FILE, File, Json, answer, print_table, slice_from
-from monitor.cli.operate import Reason, Slice, Who, file_and, shown
+from monitor.cli.operate import (
+    DryRun,
+    InState,
+    Kill,
+    Reason,
+    Slice,
+    Who,
+    file_and,
+    planned,
+    shown,
+    side_effects,
+)
 
 switch = typer.Typer(
     help="Work the kill switches of a running daemon.\n\nExample: guardband switch list", no_args_is_help=True
@@ -20,16 +31,26 @@ def _command(act: str, description: str, model: str, why: str) -> None:
         name: Who,
         reason: Reason,
         slice: Slice = None,
+        kill: Kill = None,
+        state: InState = None,
+        dry_run: DryRun = False,
         url: Url = None,
         token: Token = None,
         json: Json = False,
     ) -> None:
         file, which = file_and(words)
-        body = {"slice": slice_from(slice), "name": name, "reason": reason}
+        body: dict[str, object] = {"slice": slice_from(slice), "name": name, "reason": reason}
+        body |= {"expect": {"kill": kill, "state": state}, "dry_run": dry_run}
         done = Client(file, url, token, "admin").post(f"/v1/switches/{quote(which, safe='')}/{act}", body)
+        if dry_run:
+            answer(done, json, planned(done))
+            return
         where = f" for {shown(done['slice'])}" if done["slice"] else ""
         resolved = f" Incidents resolved: {len(done['resolved'])}." if done.get("resolved") else ""
-        answer(done, json, f"Switch {which} is {done['state']}{where}.{resolved}")
+        said = f"Switch {which} is {done['state']}{where}.{resolved}"
+        if act == "decline":
+            said = f"The kill on {which}{where} is declined.{resolved}"
+        answer(done, json, " ".join([said, *side_effects(done)]))
 
     example = f'guardband switch {act} chat-serving --slice model={model} --name ada --reason "{why}"'
     switch.command(act, help=f"{description}\n\nExample: {example}")(work)
@@ -37,6 +58,7 @@ def _command(act: str, description: str, model: str, why: str) -> None:
 
 _command("engage", "Stop a slice, whatever the switch's mode.", "v3", "it leaks prompts")
 _command("approve", "Grant the kill that a proof has asked for.", "v2", "the examples are real")
+_command("decline", "Refuse the kill that a proof has asked for, and resolve its incidents.", "v2", "a test")
 _command(
     "release", "Let a slice serve again, or decline its kill, and resolve its incidents.", "v2", "patched"
 )

@@ -87,11 +87,11 @@ def print_incidents_csv(incidents: list[Record]) -> None:
 def print_switches(switches: list[Record]) -> None:
     serving = {"slice": {}, "state": "serving"}
     rows = (
-        (one["name"], one["mode"] or "removed", *_cells(row, "state", "since", "who", "reason"))
+        (one["name"], one["mode"] or "removed", *_cells(row, "state", "id", "since", "who", "reason"))
         for one in switches
         for row in one["slices"] or [serving]
     )
-    print_table(("Switch", "Mode", "Slice", "State", "Since", "Who", "Reason"), rows)
+    print_table(("Switch", "Mode", "Slice", "State", "Kill", "Since", "Who", "Reason"), rows)
 
 
 def print_silences(silences: list[Record]) -> None:

@@ -1,7 +1,6 @@
 """Small changes to a lane, made by whichever replica holds it and committed before they are answered."""
 
 import time
-import uuid
 from collections.abc import Callable
 from typing import Any
 
@@ -19,24 +18,30 @@ def _lease(lane: Lane, now: float, count: int) -> tuple[list[dict[str, Any]], Ne
 
 
 # Each takes a lane, the time and arguments in plain JSON, and gives a result in plain JSON and its news.
-COMMANDS: dict[str, Callable[..., tuple[Any, News]]] = {"resolve_all": resolve_all, "lease": _lease}
+COMMANDS: dict[str, Callable[..., tuple[Any, News]]] = {commands.RESOLVE: resolve_all, "lease": _lease}
 
 
 def run(
     database: Database, source: str, name: str, arguments: dict[str, Any], wake: Callable[[], None]
 ) -> Any:
     """Ask through the store, and wait for the result."""
-    key, deadline = uuid.uuid4().hex, time.monotonic() + PATIENCE
     with database.write() as connection:
-        commands.ask(connection, key=key, source=source, name=name, arguments=arguments, asked_at=time.time())
+        key = commands.ask(connection, source, name, arguments, time.time())
+    try:
+        return result(database, source, key, wake)
+    finally:
+        with database.write() as connection:
+            commands.withdraw(connection, key)
+
+
+def result(database: Database, source: str, key: str, wake: Callable[[], None]) -> Any:
+    """Wait for the result of a command that is in the store."""
     wake()
-    answer = None
+    answer, deadline = None, time.monotonic() + PATIENCE
     while answer is None and time.monotonic() < deadline:
         time.sleep(0.02)
         with database.read() as connection:
             answer = commands.answer(connection, key)
-    with database.write() as connection:
-        commands.withdraw(connection, key)
     if answer is None:
         raise Unavailable(f"the replica that judges {source} did not answer in {PATIENCE:.0f} s")
     if "error" in answer:

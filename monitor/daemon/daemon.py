@@ -122,5 +122,9 @@ class Daemon(Services):
         """The result of one of `commands.COMMANDS`, run on the source's lane and committed."""
         return commands.run(self.database, source, name, arguments, lambda: self._duties.wake(source))
 
+    def result(self, source: str, key: str) -> Any:
+        """The same for a command that the caller has put into the store."""
+        return commands.result(self.database, source, key, lambda: self._duties.wake(source))
+
     def _prune(self) -> None:
         care.prune(self.database, self.config.retention, time.time())

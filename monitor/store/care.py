@@ -3,7 +3,7 @@
 import sqlalchemy as sa
 
 from monitor.config.serving import Retention
-from monitor.store.commands import commands
+from monitor.store.commands import RESOLVE, commands
 from monitor.store.cursors import cursors
 from monitor.store.database import Database
 from monitor.store.history import history
@@ -24,7 +24,8 @@ def prune(database: Database, retention: Retention, now: float) -> None:
         incidents: incidents.c.closed_at < now - retention.incidents,
         history: history.c.at < now - retention.incidents,
         inbox: (inbox.c.set_aside | orphan) & (inbox.c.received < now - retention.set_aside),
-        commands: commands.c.asked_at < now - HOUR,
+        commands: (commands.c.asked_at < now - HOUR)
+        & (commands.c.answer.is_not(None) | (commands.c.name != RESOLVE)),
         replicas: replicas.c.expires < now - DAY,
         cursors: (cursors.c.replica != "") & (cursors.c.tried_at < now - 30 * DAY),
     }

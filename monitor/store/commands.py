@@ -1,5 +1,6 @@
 """Requests to whichever replica holds a source, and their answers."""
 
+import uuid
 from collections.abc import Sequence
 from typing import Any
 
@@ -19,8 +20,16 @@ commands = sa.Table(
 )
 
 
-def ask(connection: sa.Connection, **command: Any) -> None:
-    connection.execute(commands.insert(), command)
+RESOLVE = "resolve_all"
+"""The one command that waits for as long as it takes, since a person's act has been committed with it."""
+
+
+def ask(connection: sa.Connection, source: str, name: str, arguments: dict[str, Any], now: float) -> str:
+    """Returns the command's key."""
+    key = uuid.uuid4().hex
+    row = {"key": key, "source": source, "name": name, "arguments": arguments, "asked_at": now}
+    connection.execute(commands.insert(), row)
+    return key
 
 
 def pending(connection: sa.Connection) -> Sequence[Any]:

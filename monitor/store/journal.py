@@ -1,6 +1,6 @@
 """The audit log: who did what and why, and which incidents it concerned."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import sqlalchemy as sa
@@ -51,6 +51,25 @@ def newest(
     return [_shown(row) for row in connection.execute(query)]
 
 
+def last_id(connection: sa.Connection) -> int:
+    """Entries are written under the switches' lock, so every later one has a greater id."""
+    return connection.scalar(sa.select(sa.func.max(journal.c.id))) or 0
+
+
+def last_of_key(connection: sa.Connection, key: str, actions: Sequence[str], after: int = 0) -> Entry | None:
+    """The newest entry with this key and one of these actions, among those with an id above `after`."""
+    row = connection.execute(_last(actions, after).where(journal.c.key == key).limit(1)).first()
+    return None if row is None else Entry._make(row)
+
+
+def last_of_slice(
+    connection: sa.Connection, switch: str, slice: dict[str, str], actions: Sequence[str], after: int = 0
+) -> Entry | None:
+    """The same for one slice of a switch. The databases cannot compare JSON alike, so this does."""
+    rows = connection.execute(_last(actions, after).where(journal.c.switch == switch)).all()
+    return next((Entry._make(row) for row in rows if row.slice == slice), None)
+
+
 def keys_of(connection: sa.Connection, incident: str) -> list[str]:
     """The keys under which letters and entries about an incident are filed."""
     return [incident, *connection.scalars(sa.select(links.c.key).where(links.c.incident == incident))]
@@ -64,6 +83,11 @@ def about(connection: sa.Connection, keys: list[str]) -> list[dict[str, Any]]:
 def prune(connection: sa.Connection, before: float) -> None:
     for table in (journal, links):
         connection.execute(table.delete().where(table.c.at < before))
+
+
+def _last(actions: Sequence[str], after: int) -> sa.Select[Any]:
+    query = sa.select(*(journal.c[name] for name in Entry._fields)).order_by(journal.c.id.desc())
+    return query.where(journal.c.action.in_(actions), journal.c.id > after)
 
 
 def _shown(row: sa.Row[Any]) -> dict[str, Any]:

@@ -4,6 +4,7 @@ import csv
 import json
 import time
 from concurrent.futures import ThreadPoolExecutor
+from unittest import mock
 
 import httpx
 import pytest
@@ -12,7 +13,7 @@ from openfeature.evaluation_context import EvaluationContext
 from openfeature.exception import FlagNotFoundError, InvalidContextError
 
 from monitor.cli.remote_gate import wait_for_gate
-from monitor.daemon.intake import Unavailable
+from monitor.daemon.commands import COMMANDS
 from rules.quantities import DAY, HOUR
 from tests.support.acting import events, rules
 from tests.support.daemon import daemon
@@ -241,18 +242,17 @@ def test_200_violated_slices_make_one_page_and_one_job_and_a_quiet_source_kills_
         eventually(lambda: not told.pager.open)
 
 
-def test_a_release_that_was_cut_short_is_finished_by_the_next_and_a_new_proof_kills_again(tmp_path):
-    def away(*_, **__):
-        raise Unavailable("no answer")
+def test_a_release_whose_source_failed_is_finished_by_the_next_and_a_new_proof_kills_again(tmp_path):
+    def fail(*_, **__):
+        raise RuntimeError
 
     file = rules({})
     file["constraints"].append(file["constraints"][0] | {"name": "second"})
     with daemon(tmp_path, file, in_process=True) as d:
         d.post("chat", events(50, True))
         eventually(lambda: allowed(d, "v2") == [403])
-        d.inside.command = away
-        assert work(d, "release", "v2").status_code == 503 and allowed(d, "v2") == [200]
-        del d.inside.command
+        with mock.patch.dict(COMMANDS, resolve_all=fail):
+            assert work(d, "release", "v2").status_code == 503 and allowed(d, "v2") == [200]
         assert len(work(d, "release", "v2").json()["resolved"]) == 2
         d.post("chat", events(50, True, tag="again"))
         eventually(lambda: allowed(d, "v2") == [403])
