@@ -15,8 +15,9 @@ from connectors.source import Batch, Pulled, Source
 from monitor.api.deps import Bare, as_json, authorize, feeds_named
 from monitor.api.room import read_batches
 from monitor.daemon.daemon import Daemon
-from monitor.daemon.intake import Key, Post
+from monitor.daemon.intake import Key, Post, reply_to
 from monitor.engine.feeds import Feed
+from rules.errors import InputError
 
 router = APIRouter(tags=["ingest"], route_class=Bare)
 
@@ -29,6 +30,7 @@ _DOCUMENTED = {
     "parameters": [
         {"name": "source", "in": "path", "required": True, **_TEXT},
         {"name": "Idempotency-Key", "in": "header", **_TEXT},
+        {"name": "dry_run", "in": "query", "schema": {"type": "boolean"}},
     ],
     "requestBody": {
         "content": {
@@ -42,7 +44,7 @@ _DOCUMENTED = {
 
 @router.post("/v1/sources/{source}/events", openapi_extra=_DOCUMENTED)
 async def post_events(request: Request) -> Response:
-    """Store events. A 2xx means that they are on disk."""
+    """Store events. A 2xx means that they are on disk. With `dry_run=true` they are only checked."""
     return await _take(request, "events")
 
 
@@ -58,11 +60,12 @@ async def _take(request: Request, feed: Feed) -> Response:
     source, headers = request.path_params["source"], request.headers
     settings = _settings(daemon, source, feed)
     kind, encoding = headers.get("content-type", ""), headers.get("content-encoding", "")
+    dry_run = _dry_run(request)
     body = await request.body()
     rows: Batch | list[Any]
     if (
         len(body) <= SMALL
-        and not encoding
+        and not (encoding or dry_run)
         and kind.startswith("application/json")
         and (few := _records(body))
     ):
@@ -71,8 +74,17 @@ async def _take(request: Request, feed: Feed) -> Response:
         (rows,) = await read_batches(
             request, lambda body: [read_body(body, kind, encoding, settings, now=time.time())]
         )
+        if dry_run:
+            return as_json(reply_to(rows) | {"dry_run": True})
     key = _key(f"{source}/{feed}/{given}", body) if (given := headers.get("idempotency-key")) else None
     return as_json(await daemon.take(Post(source, feed, settings, rows, key)))
+
+
+def _dry_run(request: Request) -> bool:
+    given = request.query_params.get("dry_run", "false") if request.scope["query_string"] else "false"
+    if given not in ("true", "false"):
+        raise InputError("`dry_run` is true or false")
+    return given == "true"
 
 
 def _settings(daemon: Daemon, source: str, feed: Feed) -> Source:

@@ -176,7 +176,7 @@ class Intake:
                         repeated += again["accepted"] if isinstance(again, dict) else 0
                         continue
                     batches.append(post.rows)
-                    outcomes.append((post, reply := _reply(post.rows)))
+                    outcomes.append((post, reply := reply_to(post.rows)))
                     if post.key:
                         known[post.key.digest] = receipts.row(*post.key, now, reply)
                         new_receipts.append(known[post.key.digest])
@@ -226,7 +226,7 @@ def _typed(records: list[Any], settings: Source, now: float) -> Batch | Exceptio
         return error
 
 
-def _reply(batch: Batch) -> Reply:
+def reply_to(batch: Batch) -> Reply:
     return {
         "accepted": len(batch.frame),
         "rejected": batch.rejected,

@@ -111,17 +111,22 @@ def assumptions(config: Config, rule: Constraint) -> Iterator[str]:
 
 
 def first_post(config: Config, name: str, address: str) -> list[str]:
-    """The lines of a command that posts an event with a source's own fields."""
+    """The lines of a command that tries an event with a source's own fields.
+
+    It is a dry run, since any made-up event could change a verdict.
+    """
     source = config.sources[name]
     event: Record = dict.fromkeys(source.id, "1")
-    if source.time:
-        event[source.time] = _time_as(source, time.time())
     for key, field in source.fields.items():
         number = field.range[0] if field.range else 1
         event[field.from_ or key] = {"text": "example", "bool": False, "number": number}[field.type]
+    if source.step:
+        event[source.step] = 1
+    if source.time:
+        event[source.time] = _time_as(source, time.time())
     token = ['  -H "Authorization: Bearer $TOKEN" \\'] if config.tokens else []
     return [
-        f"curl {shlex.quote(f'{address}/v1/sources/{name}/events')} \\",
+        f"curl {shlex.quote(f'{address}/v1/sources/{name}/events?dry_run=true')} \\",
         *token,
         f"  -H 'Content-Type: application/json' -d {shlex.quote(json.dumps(event))}",
     ]

@@ -247,6 +247,7 @@ def test_an_empty_daemon_gives_a_command_that_works_and_watch_outlasts_the_daemo
         _, url, _, header, _, body = shlex.split(shown.replace("\\\n", ""))
         assert abs(json.loads(body)["ts"] / 1000 - time.time()) < 600
         assert d.http.post(url, content=body, headers=[header.split(": ")]).json()["accepted"] == 1
+        d.http.post(url.removesuffix("?dry_run=true"), content=body, headers=[header.split(": ")])
         d.judged()
         assert "Send the first event" not in d.http.get("/").text
 
