@@ -7,6 +7,7 @@ import numpy as np
 import orjson
 
 from rules.constraint import Constraint
+from rules.doubts import Doubts
 from rules.evidence import Change, Context
 from rules.frame import Ints
 from rules.state import Columns, Records, under
@@ -25,6 +26,17 @@ class Incidents:
     def all(self) -> list[Incident]:
         return [Incident.from_record(record) for record in self._open.values()]
 
+    def of(self, series: int) -> Incident:
+        return Incident.from_record(self._open[series])
+
+    def by_series(self) -> dict[int, Incident]:
+        return {series: self.of(series) for series in self._open}
+
+    def with_any(self, doubts: Doubts) -> Ints:
+        """The series whose incident has one of these doubts."""
+        names = {doubt.value for doubt in doubts}
+        return np.array([s for s, record in self._open.items() if names & set(record["doubts"])], np.int64)
+
     def key(self, series: int) -> str | None:
         return self._open[series]["key"] if series in self._open else None
 
@@ -39,7 +51,7 @@ class Incidents:
         """Open an incident, or tell of a worse proof. It keeps its first proof and its latest doubts."""
         opened, proof = change.event == "opened", change.proof
         incident = replace(
-            self._new(change, slice) if opened else Incident.from_record(self._open[change.series]),
+            self._new(change, slice) if opened else self.of(change.series),
             estimate=change.estimate,
             proof=proof and replace(proof, since=self._context.shown(proof.since)),
             doubts=change.doubts,
@@ -49,8 +61,26 @@ class Incidents:
         if opened:
             self._open[change.series] = incident.as_record()
         else:
-            self._open[change.series] |= {"doubts": incident.as_record()["doubts"]}
+            self.amend(change.series, change.doubts, change.at)
         return Transition(change.event, incident, self._context.shown(change.at))
+
+    def amend(self, series: int, doubts: Doubts, at: float) -> Transition:
+        """Replace an open incident's doubts, and have its kill considered again."""
+        incident = replace(self.of(series), doubts=doubts)
+        self._open[series] = incident.as_record()
+        return Transition("worse", incident, self._context.shown(at))
+
+    def reopen_renamed(self, now: float) -> list[Transition]:
+        """Close each incident that bears its constraint's former name, and open it under the present one."""
+        news = []
+        for series, old in self.by_series().items():
+            if old.name != self._rule.name:
+                change = Change(
+                    series, "opened", now, old.estimate, old.proof, old.opened_step, old.doubts, old.details
+                )
+                news.append(self.close(series, now, f"the constraint was renamed to {self._rule.name}"))
+                news.append(self.prove(change, old.slice, old.examples))
+        return news
 
     def close(self, series: int, at: float, why: str) -> Transition:
         record = self._open[series]

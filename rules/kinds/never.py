@@ -50,8 +50,13 @@ class NeverEvidence(Evidence):
         self._counter = context.schema.metrics.get(self._never.field or "") == "counter"
         self._window = Window(context, _GRAINS)
         self._open = Records()  # the details of each open incident
+        self._doubted = Records()  # those of them that rest only on values that are out of range
         self._clock = Columns(resolved=-np.inf)
         self._hits: list[Any] = []
+
+    @property
+    def looks_back(self) -> float:
+        return -np.inf
 
     def fold(self, rows: Rows) -> Folded:
         values = rows.values(self._never)
@@ -71,7 +76,7 @@ class NeverEvidence(Evidence):
             return []
         hits = np.concatenate(self._hits)
         self._hits.clear()
-        hits = hits[~np.isin(hits["series"], list(self._open))]
+        hits = hits[~np.isin(hits["series"], list(self._open.keys() - self._doubted.keys()))]
         hits["tick"] = np.minimum(np.maximum(hits["tick"], self._clock["resolved"][hits["series"]]), now)
         hits = hits[np.lexsort([hits[name] for name in ("id", "step", "time", "tick", "series")])]
         # A restated event is taken back and added again, which is no new offence.
@@ -81,10 +86,20 @@ class NeverEvidence(Evidence):
         ticks = run_starts(hits["series"], hits["tick"])
         counts, sound = run_sums(hits["amount"], ticks), run_sums(1.0 - hits["beyond"], ticks)
         hits = hits[ticks]
-        return [
-            self._opened(hits[row], float(counts[row]), not sound[row])
-            for row in np.flatnonzero(run_starts(hits["series"]))
-        ]
+        # Only a series' first tick and its first clean one can change anything.
+        clean = np.flatnonzero(sound)
+        firsts = np.union1d(
+            np.flatnonzero(run_starts(hits["series"])), clean[run_starts(hits["series"][clean])]
+        )
+        changes = []
+        for row in firsts:
+            if (series := int(hits["series"][row])) not in self._open:
+                changes.append(self._opened(hits[row], float(counts[row]), not sound[row]))
+            elif sound[row]:
+                self._doubted.remove([series])
+                at, count = float(hits["tick"][row]), float(counts[row])
+                changes.append(Change(series, "worse", at, count, details=self._open[series]))
+        return changes
 
     def _opened(self, hit: Any, count: float, beyond: bool) -> Change:
         series, step = int(hit["series"]), known(hit["step"])
@@ -94,6 +109,8 @@ class NeverEvidence(Evidence):
         )
         details["summary"] = f"An event had `{self._never}`{when}; this stays open until it is resolved."
         self._open[series] = details
+        if beyond:
+            self._doubted[series] = True
         doubted = doubt_if(Doubt.OUT_OF_RANGE, beyond)
         return Change(series, "opened", float(hit["tick"]), count, None, step, doubted, details)
 
@@ -120,11 +137,12 @@ class NeverEvidence(Evidence):
     def forget(self, series: Ints) -> None:
         self._window.forget(series)
         self._open.remove(series.tolist())
+        self._doubted.remove(series.tolist())
         self._clock.clear(series)
 
     def dump(self) -> Parts:
-        return dump_all(window=self._window, open=self._open, clock=self._clock)
+        return dump_all(window=self._window, open=self._open, doubted=self._doubted, clock=self._clock)
 
     def load(self, parts: dict[str, bytes]) -> None:
-        load_all(parts, window=self._window, open=self._open, clock=self._clock)
+        load_all(parts, window=self._window, open=self._open, doubted=self._doubted, clock=self._clock)
         self._window.totals.reserve(len(self._clock) - 1)

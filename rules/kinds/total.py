@@ -10,6 +10,7 @@ from rules.doubts import Doubt, doubt_if
 from rules.evidence import Change, Context, Evidence, Folded, Reading, Rows
 from rules.expressions import Expression
 from rules.frame import Floats, Ints, Mask
+from rules.plain.doubted import Doubted
 from rules.plain.forecast import forecast
 from rules.plain.ordered import known, steps_of
 from rules.plain.runs import LARGEST, beyond, first_tick, latch, scan
@@ -56,12 +57,17 @@ class Total(Limited):
 
 
 class TotalEvidence(Evidence):
+    cumulative = True
+
     def __init__(self, constraint: Total, context: Context) -> None:
         self._total, self._limit, self._context = constraint.total, constraint.limit, context
         series = constraint.max_slices if constraint.slice_fields(context.schema) else 1
         self._window = Window(context, min(MOST_GRAINS, max(FEWEST_GRAINS, MOST_CELLS // series)))
         # `muted` lasts from a person's resolving it until it moves further out, or comes back inside.
         self._state = Columns(open=0, muted=0, first=np.nan, clock=-np.inf)
+        self._doubted = Doubted()
+        field = context.schema.all_fields.get(self._total.field or "")
+        self._largest_refund = max(0.0, -field.range[0]) if field and field.range else 0.0
         self._stepped: list[Floats] = []
         self._judged = -np.inf
         self._resumed = False
@@ -88,13 +94,13 @@ class TotalEvidence(Evidence):
         series, starts, state = moves.series, run_starts(moves.series), self._state
         total = before["amount"][series] + scan(np.add, moves.arrived - moves.left, starts)
         wild = before["beyond"][series] + scan(np.add, moves.beyond, starts) > 0.5
-        unusable = before["unusable"][series] + scan(np.add, moves.unusable, starts) > 0.5
+        unusable = (before["unusable"][series] + scan(np.add, moves.unusable, starts)).round()
         side = beyond(self._limit, total)
         side[(side < 0) & (moves.tick < self._full_at()[series])] = 0
         unmutes = (side == 0) | (side * moves.arrived > 0)
         muted, _ = latch(np.zeros(len(side), bool), unmutes, starts, state["muted"][series])
         # A sum also falls when its feed has died or turned unreadable, which is no recovery.
-        recovered = self._well_inside(total) & (moves.heard > 0) & ~wild & ~unusable
+        recovered = self._well_inside(total) & (moves.heard > 0) & ~wild & (unusable < 1)
         is_open, flips = latch((side != 0) & ~muted, recovered, starts, state["open"][series])
         ends = run_ends(starts)
         for name, column in (("open", is_open), ("muted", muted)):
@@ -102,12 +108,26 @@ class TotalEvidence(Evidence):
         moved = (moves.arrived != 0) | (moves.left != 0)
         np.maximum.at(state["clock"], series[moved], moves.tick[moved])
         state["clock"][series[flips]] = np.maximum(state["clock"][series[flips]], moves.tick[flips])
-        steps = self._steps(stepped, moves, total, flips, now)
+        # A missing amount may make up a shortfall. It can undo an excess only where the range allows refunds.
+        at_best = beyond(self._limit, total - np.maximum(unusable, 0) * self._largest_refund)
+        missing = (unusable > 0) & (at_best <= 0)
+        cleared = self._doubted.cleared(series, is_open, flips, (side != 0) & ~wild & ~missing)
+        told = np.union1d(flips, cleared)
+        events = np.where(np.isin(told, cleared), "worse", np.where(is_open[told], "opened", "closed"))
+        steps = self._steps(stepped, moves, total, told, now)
         return [
-            self._opened(int(series[row]), float(moves.tick[row]), float(total[row]), step, bool(wild[row]))
+            Change(
+                int(series[row]),
+                event,
+                float(moves.tick[row]),
+                float(total[row]),
+                step=step,
+                doubts=doubt_if(Doubt.OUT_OF_RANGE, wild[row]) | doubt_if(Doubt.MISSING_VALUES, missing[row]),
+                details={"summary": self._overrun(float(total[row]))},
+            )
             if is_open[row]
             else Change(int(series[row]), "closed", float(moves.tick[row]))
-            for row, step in zip(flips, steps, strict=True)
+            for row, event, step in zip(told, events.tolist(), steps, strict=True)
         ]
 
     def _full_at(self) -> Floats:
@@ -160,10 +180,6 @@ class TotalEvidence(Evidence):
             over = np.append(np.flatnonzero(beyond(self._limit, running) > 0), -1)
             found.append(known(step[rows][over[0]]) if len(running) else None)
         return found
-
-    def _opened(self, series: int, at: float, total: float, step: float | None, wild: bool) -> Change:
-        doubted = doubt_if(Doubt.OUT_OF_RANGE, wild)
-        return Change(series, "opened", at, total, None, step, doubted, {"summary": self._overrun(total)})
 
     def _overrun(self, total: float) -> str:
         over = f" over {show_duration(self._context.window)}" if self._context.timed else ""
@@ -222,14 +238,17 @@ class TotalEvidence(Evidence):
         for name, value in (("open", 0), ("muted", 1), ("clock", now)):
             self._state[name][series] = value
 
+    def withdraw(self, series: int) -> None:
+        self._state["open"][series] = 0
+
     def forget(self, series: Ints) -> None:
         self._window.forget(series)
         self._state.clear(series)
 
     def dump(self) -> Parts:
-        return dump_all(window=self._window, state=self._state)
+        return dump_all(window=self._window, state=self._state, doubted=self._doubted.state)
 
     def load(self, parts: dict[str, bytes]) -> None:
-        load_all(parts, window=self._window, state=self._state)
+        load_all(parts, window=self._window, state=self._state, doubted=self._doubted.state)
         self._window.totals.reserve(len(self._state) - 1)
         self._resumed = True

@@ -10,6 +10,7 @@ from rules.doubts import Doubt, doubt_if
 from rules.evidence import Change, Context, Evidence, Folded, Reading, Rows
 from rules.expressions import Expression
 from rules.frame import Floats, Ints
+from rules.plain.doubted import Doubted
 from rules.plain.ordered import Inbox, Readings, known
 from rules.plain.runs import first_tick, latch, latest, previous
 from rules.quantities import show_duration, show_time
@@ -34,7 +35,12 @@ class Latest(Evidence):
         # The last usable reading; `broken` if an unusable one followed, `muted` if a person resolved it.
         blank = dict.fromkeys(["tick", "time", "step", "began", *self._values], np.nan)
         self._state = Columns(open=0, standing=UNSURE, beyond=0, broken=0, muted=0, **blank)
+        self._doubted = Doubted()
         self._resumed = False
+
+    @property
+    def looks_back(self) -> float:
+        return self._hold + self._context.every if self._hold else 0.0
 
     @abstractmethod
     def standing(self, values: Floats) -> Floats:
@@ -88,17 +94,25 @@ class Latest(Evidence):
         for name, column in (columns | dict(zip(self._values, rows.values.T, strict=True))).items():
             state[name][series[ends]] = column[ends]
         np.maximum.at(self._inbox.state["clock"], series[flips], at[flips])
+        cleared = self._doubted.cleared(
+            series, is_open, flips, due & (standing == BAD) & ~rows.beyond & ~broken
+        )
+        told = np.union1d(flips, cleared)
+        events = np.where(np.isin(told, cleared), "worse", np.where(is_open[told], "opened", "closed"))
         return [
             Change(
                 int(series[row]),
-                "opened" if is_open[row] else "closed",
+                event,
                 float(at[row]),
                 reading.estimate,
                 step=known(rows.step[row]),
-                doubts=doubt_if(Doubt.OUT_OF_RANGE, rows.beyond[row]),
+                doubts=doubt_if(Doubt.OUT_OF_RANGE, rows.beyond[row])
+                | doubt_if(Doubt.MISSING_VALUES, broken[row]),
                 details=reading.details,
             )
-            for row, reading in zip(flips, self.describe(rows.values[flips]), strict=True)
+            for row, event, reading in zip(
+                told, events.tolist(), self.describe(rows.values[told]), strict=True
+            )
         ]
 
     def _kept(self, series: Ints) -> Readings:
@@ -137,13 +151,16 @@ class Latest(Evidence):
             self._state[name][series] = value
         self._inbox.state["clock"][series] = now
 
+    def withdraw(self, series: int) -> None:
+        self._state["open"][series] = 0
+
     def forget(self, series: Ints) -> None:
         self._state.clear(series)
         self._inbox.state.clear(series)
 
     def dump(self) -> Parts:
-        return dump_all(state=self._state, inbox=self._inbox.state)
+        return dump_all(state=self._state, inbox=self._inbox.state, doubted=self._doubted.state)
 
     def load(self, parts: dict[str, bytes]) -> None:
-        load_all(parts, state=self._state, inbox=self._inbox.state)
+        load_all(parts, state=self._state, inbox=self._inbox.state, doubted=self._doubted.state)
         self._resumed = True

@@ -1,10 +1,12 @@
 """An incident's one flag `tainted` became a list of doubts, and a series notes whether it has any."""
 
+import json
 from typing import Any
 
 from rules.constraint import Constraint
 from rules.schema import Schema
-from rules.state.edits import add_column
+from rules.state.components import NARROW_PAGE
+from rules.state.edits import add_column, edit_arrays, matching
 
 
 def upgrade_incident(record: dict[str, Any]) -> None:
@@ -14,3 +16,16 @@ def upgrade_incident(record: dict[str, Any]) -> None:
 def upgrade_constraint(parts: dict[str, bytes], schema: Schema, constraint: Constraint) -> None:
     for pattern in ("evidence/state/*", "evidence/proof/state/*", "evidence/size/state/*"):
         add_column(parts, pattern, "doubted", 0, beside="told")
+    for name in matching(parts, "incidents/*"):
+        for series, record in json.loads(parts[name]):
+            if record.get("tainted"):
+                _mark_doubted(parts, *divmod(series, NARROW_PAGE))
+
+
+def _mark_doubted(parts: dict[str, bytes], page: int, row: int) -> None:
+    def mark(arrays: dict[str, Any]) -> None:
+        if "doubted" in arrays["rows"].dtype.names:
+            arrays["rows"]["doubted"][row] = 1
+
+    for owner in ("evidence", "evidence/proof"):
+        edit_arrays(parts, f"{owner}/state/{page}", mark)
