@@ -8,6 +8,7 @@ import numpy as np
 import pyarrow as pa
 import pydantic
 from fastapi import APIRouter, HTTPException, Query, Request, Response
+from fastapi.concurrency import run_in_threadpool
 
 from connectors import cells, ids
 from connectors.bodies import read_body
@@ -16,7 +17,7 @@ from monitor import sheet
 from monitor.api.deps import TheDaemon, as_json, feeds_named, needs
 from monitor.api.room import read_batches
 from monitor.daemon.daemon import Daemon
-from monitor.daemon.intake import Post
+from monitor.daemon.intake import Post, Unavailable
 from rules.errors import InputError
 from rules.frame import ID, REF, present, with_columns
 from rules.quantities import show_time
@@ -61,7 +62,11 @@ def lease(
     openapi_extra={"requestBody": {"content": {"text/csv": {"schema": {"type": "string"}}}}},
 )
 async def answer(daemon: TheDaemon, source: str, request: Request) -> Response:
-    """Store the answers in a sheet from `guardband audit export`. Rows left blank are skipped."""
+    """Store the answers in a sheet from `guardband audit export`. Rows left blank are skipped.
+
+    `counted` is how many of them count, and `outcomes` says why the others do not. Both are null if the
+    source is not being judged just now.
+    """
     settings, truth = _audited(daemon, source)
     fields = {name: field.model_copy(update={"from_": None}) for name, field in truth.fields.items()}
     layout = Source.model_validate(
@@ -74,8 +79,20 @@ async def answer(daemon: TheDaemon, source: str, request: Request) -> Response:
         return [rows, _answers(rows, truth)]
 
     rows, answers = await read_batches(request, parse)
+    outcomes = await run_in_threadpool(_outcomes, daemon, source, answers)
     reply = await daemon.take(Post(source, "labels", daemon.feeds[source]["labels"], answers))
-    return as_json(reply | {"blank": len(rows.frame) - len(answers.frame)})
+    counted = outcomes and outcomes["new"] + outcomes["repeated"]
+    blank = len(rows.frame) - len(answers.frame)
+    return as_json(reply | {"blank": blank, "counted": counted, "outcomes": outcomes})
+
+
+def _outcomes(daemon: Daemon, source: str, answers: Batch) -> dict[str, int] | None:
+    """The answers must be stored even if no replica can say what will become of them."""
+    try:
+        found: dict[str, int] = daemon.command(source, "audit_outcomes", ids=answers.frame[ID].to_pylist())
+    except Unavailable:
+        return None
+    return found
 
 
 def _audited(daemon: Daemon, source: str) -> tuple[Source, Truth]:

@@ -1,7 +1,7 @@
 """`guardband audit export` and `import`."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 from urllib.parse import quote
 
 import typer
@@ -16,6 +16,13 @@ audit = typer.Typer(
 )
 
 Which = Annotated[str | None, typer.Option(help="The source. Default: the file's only one with audits.")]
+
+_OUTCOMES = {
+    "repeated": "answer an audit that had an answer already. It counts once.",
+    "expired": "came too late: their audits have expired, after `truth.within`.",
+    "unknown_id": "have unknown ids: of another source or store, mistyped, or expired long ago.",
+    "not_drawn": "are about events that were not drawn for an audit.",
+}
 
 
 @audit.command()
@@ -85,13 +92,25 @@ def import_answers(
         raise InputError(f"cannot read {sheet}: {error.strerror}") from None
     route, client = f"{_route(file, source)}/sheet", Client(file, url, token, "ingest")
     taken = client.request("POST", route, content=body, headers={"content-type": "text/csv"})
-    answer(taken, json, f"Took {taken['accepted']:,} answers; {taken['blank']:,} rows were blank.")
+    answer(taken, json, _imported(taken))
     if taken["rejected"] and not json:
         say(
             f"{taken['rejected']:,} rows were left out: {'; '.join(taken['reasons'])}",
             colour="yellow",
             err=True,
         )
+
+
+def _imported(reply: dict[str, Any]) -> str:
+    given, counted = reply["accepted"], reply.get("counted")
+    blank = f"{reply['blank']:,} rows were blank"
+    if counted is None:
+        return f"Stored {given:,} answers; {blank}. The source is not being judged, so none counts yet."
+    lead = f"Took {given:,} answers; {blank}. All of them count."
+    if counted < given or not given:
+        lead = f"{counted:,} of {given:,} answers count; {blank}."
+    found = reply["outcomes"]
+    return "\n".join([lead, *(f"  {found[name]:,} {why}" for name, why in _OUTCOMES.items() if found[name])])
 
 
 def _route(file: Path, source: str | None) -> str:

@@ -4,6 +4,8 @@ import time
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
+
 from monitor.acting.resolving import resolve_all
 from monitor.daemon.intake import Unavailable
 from monitor.engine.lane import Lane, News
@@ -17,8 +19,16 @@ def _lease(lane: Lane, now: float, count: int) -> tuple[list[dict[str, Any]], Ne
     return lane.joiner.lease(count, now), []
 
 
+def _audit_outcomes(lane: Lane, now: float, ids: list[int]) -> tuple[dict[str, int], News]:
+    return lane.joiner.outcomes(np.array(ids, np.uint64), now)._asdict(), []
+
+
 # Each takes a lane, the time and arguments in plain JSON, and gives a result in plain JSON and its news.
-COMMANDS: dict[str, Callable[..., tuple[Any, News]]] = {commands.RESOLVE: resolve_all, "lease": _lease}
+COMMANDS: dict[str, Callable[..., tuple[Any, News]]] = {
+    commands.RESOLVE: resolve_all,
+    "lease": _lease,
+    "audit_outcomes": _audit_outcomes,
+}
 
 
 def run(

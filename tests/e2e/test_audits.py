@@ -106,3 +106,31 @@ def test_a_sheet_survives_a_spreadsheet_and_its_blank_rows_are_served_again(tmp_
         assert d.judged()["sources"]["chat"]["labels"]["joined"] == 5
         assert (d.series("harm")["n"], d.series("harm")["estimate"]) == (5, 0.2)
         assert len(eventually(lambda: lease(d))) == 1
+
+
+def test_an_import_says_how_many_answers_count_and_why_the_rest_do_not(tmp_path):
+    def imported(ids, *options):
+        (tmp_path / "audits.csv").write_text(
+            "audit id,harmful\n" + "".join(f"id:{one},TRUE\n" for one in ids)
+        )
+        return d.cli("audit", "import", *options).stdout
+
+    file = audited(where="judge > 0")
+    with daemon(tmp_path, file, in_process=True) as d:
+        d.post("chat", [{"request": f"r{i}", "judge": 0.5 * (i < 100)} for i in range(102)])
+        d.judged()
+        assert "0 of 100 answers count" in (said := imported(f"x{i}" for i in range(100)))
+        assert "100 have unknown ids" in said and "Took" not in said
+        imported(["r0"])
+        d.judged()
+        reply = json.loads(imported(["r0", "r1", "r1", "r2", "r100", "r101", "x"], "--json"))
+        assert reply["outcomes"] == {"new": 2, "repeated": 2, "expired": 0, "unknown_id": 1, "not_drawn": 2}
+        assert reply["counted"] == 4 and d.judged()["sources"]["chat"]["labels"]["joined"] == 3
+
+        d.reload(audited(where="judge > 0", within="1s", lease="1s"))
+        d.post("chat", [{"request": f"s{i}", "judge": 0.5} for i in range(100)])
+        eventually(lambda: d.judged()["sources"]["chat"]["labels"]["unlabelled"] >= 100)
+        assert "0 of 100 answers count" in (said := imported(f"s{i}" for i in range(100)))
+        assert "100 came too late" in said
+        labels = d.judged()["sources"]["chat"]["labels"]
+        assert labels["joined"] == 3 and labels["expired"] >= 100

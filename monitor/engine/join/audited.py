@@ -6,14 +6,15 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from monitor.engine.join.answers import Outcomes, outcomes
 from monitor.engine.join.auditor import Auditor, eligible, unchosen, with_chances
-from monitor.engine.join.columns import ARRIVAL, DUE, FIRST, KEY, keys, mixed
+from monitor.engine.join.columns import ARRIVAL, DUE, FIRST, KEY, Keys, keys, mixed
 from monitor.engine.join.history import LEASED
 from monitor.engine.join.log import Log
 from monitor.engine.join.progress import Front, Progress
 from monitor.engine.join.seen import Seen
 from monitor.engine.join.truths import Truths
-from rules.frame import CHANCE, ID, REF, Frame, Mask, numbers, where
+from rules.frame import CHANCE, ID, REF, Floats, Frame, Mask, numbers, where
 from rules.quantities import DAY
 from rules.schema import Schema
 
@@ -56,6 +57,9 @@ class Audited(Truths):
         if (rows := self._pairs.lease(audits, self._standstill(), now, now + self._truth.lease)) is not None:
             self._owed.add(self._finished(rows, now))
         return self._described(audits)
+
+    def outcomes(self, ids: Keys, born: Floats, now: float) -> Outcomes:
+        return outcomes(ids, born, self._pairs, now - self._within)
 
     def counts(self) -> dict[str, Any]:
         today = self._tally["leased_today"] if self._passed < (self._tally["day"] + 1) * DAY else 0

@@ -7,8 +7,9 @@ import numpy as np
 
 from connectors.source import Source
 from monitor.engine.feeds import Delivery, Joined, in_order, sorted_by
+from monitor.engine.join.answers import Outcomes
 from monitor.engine.join.audited import Audited
-from monitor.engine.join.columns import ARRIVAL, BORN, ENTERED, FIRST, event_columns
+from monitor.engine.join.columns import ARRIVAL, BORN, ENTERED, FIRST, Keys, event_columns
 from monitor.engine.join.seen import Seen
 from monitor.engine.join.truths import Truths
 from monitor.engine.join.versions import Versions
@@ -80,6 +81,13 @@ class Joiner:
     def lease(self, count: int, now: float) -> list[dict[str, Any]]:
         """Up to `count` drawn events to label, each as its `id` and fields. Call it only after `advance`."""
         return self._truths.lease(count, now) if isinstance(self._truths, Audited) else []
+
+    def outcomes(self, ids: Keys, now: float) -> Outcomes:
+        """What would become of audit answers with these hashed ids, if they arrived now."""
+        if not isinstance(self._truths, Audited):
+            return Outcomes(not_drawn=len(ids))
+        born = self._seen.born(ids, np.full(len(ids), now), self._source.complete_within or 0.0)
+        return self._truths.outcomes(ids, born, now)
 
     def ends(self) -> float:
         """When the last of the rows taken so far becomes known; a replay should go on until then."""
