@@ -15,9 +15,9 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 from connectors.columns import Broken
-from connectors.json_rows import parsed
 from connectors.kafka import Kafka
 from connectors.kafka_topic import EARLIEST, LATEST, Offsets, Topic
+from connectors.kafka_values import record_of
 from connectors.source import Batch, Reader
 from connectors.typed import typed_records
 
@@ -129,10 +129,10 @@ class KafkaReader(Reader):
             for message in self._unread(messages, ends, gaps):
                 if (value := message.value()) is not None:  # a tombstone is no event
                     size += len(value)
-                    records.append(parsed(value))
+                    records.append(record_of(value))
                     if isinstance(records[-1], Broken):
                         place = f"offset {message.offset()} of partition {message.partition()}"
-                        records[-1] = Broken(f"the message at {place} is no JSON")
+                        records[-1] = Broken(f"the message at {place} {records[-1].cause}")
             moved = self._at != before
             if not self._lag(ends) or (moved and not messages):
                 break

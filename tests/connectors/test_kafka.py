@@ -41,6 +41,16 @@ def test_offsets_are_committed_only_after_the_batch_is_stored(cluster):
         assert cluster.committed("guardband", "t") == 10
 
 
+def test_json_in_the_framing_of_a_schema_registry_is_read_and_avro_is_named(cluster):
+    headers = [b"", b"\0" + (7).to_bytes(4), b"\0\0\0{\n", b"\1" + bytes(range(16))]
+    framed = [header + b'{"x": %d}' % x for x, header in enumerate(headers)]
+    cluster.send("t", [*framed, headers[1] + b"2", b"\0"], partitions=1)
+    with pulled(cluster) as pull:
+        pull.read()
+        assert xs(pull) == [0, 1, 2, 3] and sum(batch.rejected for batch in pull.batches) == 2
+        assert all("Avro" in reason for batch in pull.batches for reason in batch.reasons)
+
+
 def test_a_crash_between_the_two_commits_doubles_nothing(cluster):
     cluster.send("t", events(0, 10))
     with pulled(cluster, group="g") as pull:
