@@ -1,7 +1,9 @@
 """HTTP requests whose every failure is a `SourceError` that holds no secret."""
 
+import base64
 import io
 import json
+import re
 import ssl
 import time
 from collections.abc import Callable
@@ -20,7 +22,11 @@ MAX_VALUES = 15_000_000
 """In a reply's JSON: each costs many times more in memory than on the wire."""
 
 _MAX_REFUSAL = 10_000
-_HINTS = dict.fromkeys((401, 403), "check `bearer_token` or `basic_auth`")
+_CREDENTIALS = "check `bearer_token` or `basic_auth`"
+_ABOUT_HOST = re.compile(
+    r"\b(invalid|unknown|disallowed|bad) host|\bhost\b.{0,40}\bnot allowed", re.IGNORECASE
+)
+_MARKUP = re.compile(r"<[^<>]*>")
 
 
 class Client:
@@ -46,12 +52,24 @@ class Client:
         except httpx.HTTPError as error:
             raise SourceError(f"cannot read from {host}: {self.quoted(str(error))}") from None
         if not reply.is_success:
-            hint = "set `url` to where it leads" if reply.is_redirect else _HINTS.get(reply.status_code)
-            cause = hint or self.quoted(body[:_MAX_REFUSAL].decode(errors="replace")) or "check `url`"
+            cause = self._cause(reply, body[:_MAX_REFUSAL].decode(errors="replace"))
             # 422 is how Prometheus and its kin refuse a query that would load too many samples.
             failure = TooMuch if reply.status_code == 422 else SourceError
             raise failure(f"{host} answered {reply.status_code}: {cause}")
         return body, reply.headers.get("content-type", "")
+
+    def _cause(self, reply: httpx.Response, body: str) -> str:
+        """The server's own words, and the setting that is likely to be at fault."""
+        if reply.is_redirect:
+            return "set `url` to where it leads"
+        is_page = "html" in reply.headers.get("content-type", "")
+        words = self.quoted(_MARKUP.sub(" ", body) if is_page else body)
+        if _ABOUT_HOST.search(words):
+            host = self.quoted(reply.request.headers["host"])
+            return f"{words}; {self._source.host_advice.format(host=host)}"
+        if reply.status_code in (401, 403):
+            return f"{words}; if that is about credentials, {_CREDENTIALS}" if words else _CREDENTIALS
+        return words or "check `url`"
 
     def json(
         self, method: str, path: str, each: Callable[[dict[str, Any]], Any] | None = None, **request: Any
@@ -120,6 +138,16 @@ class Client:
         source, url = self._source, self._url("")
         given = [source.bearer_token, source.basic_auth and source.basic_auth.password]
         secrets = [secret.get_secret_value() for secret in (*given, *source.headers.values()) if secret]
-        for secret in filter(None, [*secrets, url.password, url.query.decode()]):
+        if basic := source.basic_auth:
+            secrets.append(_encoded(basic.username, basic.password.get_secret_value()))
+        if url.password:
+            secrets += [url.password, _encoded(url.username, url.password)]
+        secrets += [secret.partition(" ")[2] for secret in secrets]  # a header's value without its scheme
+        for secret in sorted(filter(None, [*secrets, url.query.decode()]), key=len, reverse=True):
             words = words.replace(secret, "***")
         return " ".join(words.split())[:300]
+
+
+def _encoded(username: str, password: str) -> str:
+    """As in a Basic `Authorization` header."""
+    return base64.b64encode(f"{username}:{password}".encode()).decode()

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, ClassVar
 
 from pydantic import SecretStr
 
@@ -19,6 +19,11 @@ class BasicAuth(Settings):
 
 
 class Endpoint(Pulled):
+    host_advice: ClassVar[str] = (
+        "allow the host name {host} on that server, or use one that it allows in `url`"
+    )
+    """What to do when the server refuses the request's `Host` header."""
+
     url: SecretStr
     bearer_token: SecretStr | None = None
     basic_auth: BasicAuth | None = None

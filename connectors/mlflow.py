@@ -6,7 +6,7 @@ import time
 from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, Literal, NamedTuple
+from typing import Any, ClassVar, Literal, NamedTuple
 
 from connectors.columns import Broken, field_columns
 from connectors.endpoint import Endpoint
@@ -22,6 +22,10 @@ _OWN = ("step", "timestamp", "run_id", "run_name")
 
 
 class Mlflow(Endpoint):
+    host_advice: ClassVar[str] = (
+        "add {host} to `--allowed-hosts` of `mlflow server`, or to its MLFLOW_SERVER_ALLOWED_HOSTS"
+    )
+
     type: Literal["mlflow"]
     run_id: Names = ()
     """One run, or a list."""

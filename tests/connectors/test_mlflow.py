@@ -20,6 +20,15 @@ def table(rows):
     return [(row[STEP], row["lam"], row["cost"]) for row in rows]
 
 
+def test_a_host_name_that_mlflow_refuses_is_named_as_the_cause(mlflow_server):
+    with (
+        pulled(mlflow_server, run_id="r", headers={"Host": "mlflow:5000"}) as pull,
+        pytest.raises(SourceError, match=r"403: Invalid Host header.*--allowed-hosts") as refused,
+    ):
+        pull.read()
+    assert "bearer_token" not in str(refused.value)
+
+
 def test_metrics_of_one_step_share_a_row_across_pages(mlflow_server, monkeypatch):
     monkeypatch.setattr(connector, "PAGE", 4)
     run = mlflow_server.start_run()
