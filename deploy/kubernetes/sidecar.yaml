@@ -37,8 +37,8 @@ data:
         fields: {replica: text}  # filled with the Pod's name
         retire_after: 2h
         counters:
-          requests: vllm:request_success_total
-          aborted: vllm:request_success_total{finished_reason=~"abort|error"}
+          requests: http_requests_total{method="POST", handler=~"/v1/.*"}
+          errors: http_requests_total{method="POST", handler=~"/v1/.*", status=~"5.."}
 
     constraints:
       - name: harm-cap
@@ -49,9 +49,9 @@ data:
         hard: true
         notify: [team]
         kill: chat-serving
-      - name: abort-rate
+      - name: server-error-rate
         source: server
-        mean: {count: aborted, total: requests}
+        mean: {count: errors, total: requests}
         at_most: 2%
         by: [replica]
         notify: [team]

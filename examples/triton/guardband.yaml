@@ -9,7 +9,9 @@ sources:
       version: text
     counters:
       succeeded: nv_inference_request_success
-      failed: nv_inference_request_failure  # summed over its `reason` label
+      # A request that its client cancelled is no failure of the model. The other reasons are summed.
+      # An ensemble reports every failure as OTHER, so its rate includes cancellations.
+      failed: nv_inference_request_failure{reason!="CANCELED"}
       # By default Triton has no histogram of latency, only the microseconds spent so far.
       duration_us: nv_inference_request_duration_us
 

@@ -19,7 +19,10 @@ MAX_PAGE = 64 * 2**20
 _LISTED = 60
 _RUNTIME = ("python_", "process_", "go_", "jvm_", "promhttp_")
 _KEYS = {"counter": "counters", "histogram": "histograms", "gauge": "gauges", "unknown": "gauges"}
-_FAILURE = re.compile(r"abort|error|fail|timeout|^5(\d\d|xx)$", re.IGNORECASE)
+_FAILURE = re.compile(r"error|fail|timeout|^5(\d\d|xx)$", re.IGNORECASE)
+"""A label's value that marks failures. An abort or a cancellation is the client's doing, and is none."""
+_STATUS = re.compile(r"[1-5](\d\d|xx)")
+_STATUS_LABELS = ("status", "code", "status_code")
 _LATENCY = re.compile(r"e2e|latency|duration")
 
 
@@ -74,19 +77,36 @@ def _selector(family: Metric, *matchers: Matcher) -> Selector:
 
 
 def _failure_rate(fields: dict[str, Metric], used: dict[str, tuple[str, Selector]]) -> list[list[str]]:
-    """From the first counter with a label that marks failures."""
-    for name, family in fields.items():
-        for sample in family.samples if family.type == "counter" else ():
-            for label, value in sample.labels.items():
-                if _FAILURE.search(value) and label not in ("handler", "path", "route"):
-                    failed = Matcher(label, "=~", "5..") if value[0] == "5" else Matcher(label, "=", value)
-                    bad = identifier("failed", fields)
-                    used[name], used[bad] = (
-                        ("counters", _selector(family)),
-                        ("counters", _selector(family, failed)),
-                    )
-                    return [["failure_rate", f"mean: {{count: {bad}, total: {name}}}", "at_most: 1%"]]
-    return []
+    """From the first counter of HTTP statuses, or else the first with a label that marks failures.
+
+    A status covers every request, whereas vLLM's `finished_reason` misses those that never finish.
+    """
+    found = [
+        (name, failed)
+        for name, family in fields.items()
+        if family.type == "counter"
+        for sample in family.samples
+        for label, value in sample.labels.items()
+        if (failed := _failures(label, value))
+    ]
+    if not found:
+        return []
+    name, failed = min(found, key=lambda one: one[1] != Matcher(one[1].label, "=~", "5.."))
+    family, bad = fields[name], identifier("failed", fields)
+    # Predictions are posted. Probes and scrapes, which seldom fail, would dilute the rate.
+    posts = any(sample.labels.get("method") == "POST" for sample in family.samples)
+    chosen = [Matcher("method", "=", "POST")] if posts else []
+    used[name] = "counters", _selector(family, *chosen)
+    used[bad] = "counters", _selector(family, *chosen, failed)
+    return [["failure_rate", f"mean: {{count: {bad}, total: {name}}}", "at_most: 1%"]]
+
+
+def _failures(label: str, value: str) -> Matcher | None:
+    """What selects the failures, if this label tells them. A series of 5xx appears only with the first."""
+    marks_failure = _FAILURE.search(value) and label not in ("handler", "path", "route")
+    if _STATUS.fullmatch(value) and (marks_failure or label in _STATUS_LABELS):
+        return Matcher(label, "=~", "5..")
+    return Matcher(label, "=", value) if marks_failure else None
 
 
 def _latency(fields: dict[str, Metric], used: dict[str, tuple[str, Selector]]) -> list[list[str]]:

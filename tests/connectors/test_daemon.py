@@ -86,14 +86,14 @@ def test_counts_equal_those_that_prometheus_stored_across_restarts_and_a_rise_pa
             )
 
 
-def test_the_vllm_example_gives_a_latency_quantile_and_an_abort_rate(tmp_path):
+def test_the_vllm_example_gives_a_latency_quantile_and_a_rate_of_server_errors(tmp_path):
     published = dataset("vllm_metrics.prom").read_text()
 
     def counted_on(line):
-        """1,000 more requests: 10 aborted, 900 within 5 s, and all within 20 s."""
+        """1,000 more requests finish: 900 within 5 s, and all within 20 s. There are as many probes."""
         series, value = line.groups()
-        if series.startswith("vllm:request_success_total"):
-            more = 990 * ('"stop"' in series) + 10 * ('"abort"' in series)
+        if series.startswith("http_requests_total"):
+            more = 1000
         else:
             edge = float(re.search(r'le="(.*?)"', series)[1])
             more = 1000 if edge >= 20 else 900 if edge >= 5 else 0
@@ -101,26 +101,31 @@ def test_the_vllm_example_gives_a_latency_quantile_and_an_abort_rate(tmp_path):
 
     with page(published) as toy, daemon(tmp_path, example("vllm", url=toy.url, every="200ms")) as d:
         read_once(d)
-        pattern = r"(?m)^(vllm:(?:request_success_total|e2e_request_latency_seconds_bucket)\S+) (\S+)$"
-        toy.body = re.sub(pattern, counted_on, published)
+        pattern = r"(?m)^((?:http_requests_total|vllm:e2e_request_latency_seconds_bucket)\S+) (\S+)$"
+        # Requests that fail show in none of vLLM's own counters.
+        failed = 'http_requests_total{handler="/v1/chat/completions",method="POST",status="5xx"} 250\n'
+        toy.body = re.sub(pattern, counted_on, published) + failed
         model = "Qwen/Qwen3-4B-Instruct-2507-FP8"
-        assert counted(d, "abort-rate", 1000, model=model)["estimate"] == pytest.approx(0.01)
+        errors = counted(d, "server-error-rate", 1250)
+        assert (errors["estimate"], errors["verdict"]) == (pytest.approx(0.2), "violated")
+        assert d.series("latency-p95")["slice"] == {"model": model}
         latency = counted(d, "latency-p95", 1000, model=model)
         assert 15 <= latency["estimate"] <= 20 and latency["verdict"] == "holds"
 
 
 def test_the_triton_example_gives_a_failure_rate_and_a_mean_latency(tmp_path):
-    def metrics(succeeded, failed):
-        counters = {"success": succeeded, "failure": failed, "duration_us": succeeded * 40_000}
+    def metrics(succeeded, failed, cancelled):
+        counters = [("success", "", succeeded), ("duration_us", "", succeeded * 40_000)]
+        reasons = {"BACKEND": failed / 2, "REJECTED": failed / 2, "CANCELED": cancelled}
+        counters += [("failure", f'reason="{reason}",', n) for reason, n in reasons.items()]
         return "".join(
-            f"# TYPE nv_inference_request_{name} counter\n"
-            f'nv_inference_request_{name}{{model="m",version="1"}} {n}\n'
-            for name, n in counters.items()
+            f'nv_inference_request_{name}{{model="m",{reason}version="1"}} {n}\n'
+            for name, reason, n in counters
         )
 
-    with page(metrics(7, 7)) as toy, daemon(tmp_path, example("triton", url=toy.url, every="200ms")) as d:
+    with page(metrics(7, 8, 0)) as toy, daemon(tmp_path, example("triton", url=toy.url, every="200ms")) as d:
         read_once(d)
-        toy.body = metrics(907, 107)
+        toy.body = metrics(907, 108, 500)
         assert counted(d, "failure-rate", 1000, model="m", version="1")["estimate"] == pytest.approx(0.1)
         assert counted(d, "mean-latency", 900)["estimate"] == pytest.approx(40)
 

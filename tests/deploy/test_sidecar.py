@@ -81,7 +81,7 @@ def test_the_sidecar_outlives_every_fault_follows_its_config_map_and_a_new_pod_k
         logs_on_failure(tmp_path),
         postgres() as server,
         slack() as chat,
-        page('vllm:request_success_total{finished_reason="abort"} 0\n') as model,
+        page('http_requests_total{handler="/v1/completions",method="POST",status="2xx"} 0\n') as model,
         client(port, "admin-token") as admin,
         client(port, "model-token") as caller,
     ):

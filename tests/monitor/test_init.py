@@ -130,6 +130,18 @@ def test_a_metrics_page_drafts_a_scrape(tmp_path, page):
     assert from_text(page, tmp_path)[1].type == "scrape"
 
 
+def test_the_draft_of_a_failure_rate_rests_on_http_statuses_and_not_on_aborts(tmp_path):
+    page = """# TYPE vllm:request_success_total counter
+vllm:request_success_total{finished_reason="abort"} 0
+vllm:request_success_total{finished_reason="error"} 0
+# TYPE http_requests_total counter
+http_requests_total{method="GET",status="2xx"} 27
+http_requests_total{method="POST",status="2xx"} 6
+"""
+    failed = from_text(page, tmp_path)[1].counters["failed"]
+    assert str(failed).replace(" ", "") == 'http_requests_total{method="POST",status=~"5.."}'
+
+
 def test_a_metrics_url_is_fetched_and_a_secret_in_it_stays_out_of_the_draft(tmp_path):
     class Page(BaseHTTPRequestHandler):
         def do_GET(self):
