@@ -26,7 +26,7 @@ Attributes = dict[str, Annotated[tuple[str, ...], BeforeValidator(_spelt, json_s
 class Otlp(Source):
     type: Literal["otlp"]
     id: Names = ("call",)
-    """What joins an evaluation to its span. `call` is `gen_ai.response.id`, or `span` where there is none."""
+    """What identifies an event. `call` is its span, which a label may name by `gen_ai.response.id`."""
     time: str | None = "time"
     """Default: when the span ended, or the log record's time."""
     only: Attributes = {}
@@ -44,6 +44,12 @@ class Otlp(Source):
             if joins and keys.get("on_repeat", "merge") == "merge":
                 return {"on_repeat": "merge", "complete_within": "2m"} | keys
         return keys
+
+    @property
+    def joins_by_call(self) -> bool:
+        """Whether labels or evaluations must find their call, which they may name by its response id."""
+        evaluated = any(column.startswith(EVALUATION) for column in field_columns(self).values())
+        return "call" in self.id and (evaluated or self.truth is not None)
 
     def problems(self) -> Iterator[Problem]:
         yield from super().problems()

@@ -3,11 +3,10 @@
 from collections.abc import Callable
 from typing import Any, Literal, NamedTuple
 
-from xxhash import xxh3_128_digest
-
 from connectors.cells import as_text
-from connectors.columns import field_columns, folded, roots, wanted
+from connectors.columns import Broken, field_columns, folded, roots, wanted
 from connectors.otlp import EVALUATION, Otlp
+from connectors.otlp_calls import RESPONSE_ID, ResponseIds, digest
 from connectors.source import Batch
 from connectors.typed import typed_records
 
@@ -22,7 +21,13 @@ _USAGE = {
 }
 """Each with the name that older instrumentation gives it."""
 _OF_SPANS = {"name", "duration_ms", "failed"}
+_GENERAL = {*_OF_SPANS, "error.type", "server.address", "server.port"}
+"""Columns that the spans of HTTP requests and database queries have too."""
+_GENAI = "gen_ai."
+_IN_DETAILS = (_GENAI, "openai.", "error.", "server.")
+"""The prefixes of the attributes that instrumentation gives to both a call's span and its details log."""
 _CHILD = b""
+_AMBIGUOUS = Broken(f"several calls have its `{RESPONSE_ID}`; send it with the span context of its call")
 
 
 class Record(NamedTuple):
@@ -38,46 +43,113 @@ Claim = Callable[[dict[bytes, bytes]], set[bytes]]
 """Gives each mark to the owner beside it, unless it has one, and says which belong to another."""
 
 
-def events(records: list[Record], source: Otlp, now: float, claim: Claim) -> Batch:
-    """An evaluation is an event if the source reads its name; a span or log, if it holds a declared field."""
-    columns = {column for name, column in field_columns(source).items() if name in source.fields}
-    declared = {root for column in columns for root in roots(column)}
-    identity = {*source.id, source.time, field_columns(source).get(source.version or "")}
-    loose = {folded(key) for column in wanted(source) for key in roots(column)}
-    resources = {id(record.resource): record.resource for record in records}
-    shared = {at: {k: v for k, v in whole.items() if folded(k) in loose} for at, whole in resources.items()}
-    taken = []
-    for record in records:
-        if record.kind == "evaluation":
-            name = record.own.get("gen_ai.evaluation.name")
-            row = {f"{EVALUATION}{name}.{part}": record.own.get(key) for part, key in _SCORES.items()}
-            # Its other attributes describe the judge, and must not replace those of the call.
-            if not columns.isdisjoint(row) and _chosen(record, source):
-                taken.append((record, row | {key: record.own.get(key) for key in identity if key}))
-        elif record.kind == "details" and declared & _OF_SPANS:
-            continue  # it comes first, and its span would be dropped as a repeat
-        elif not declared.isdisjoint(record.own) and _chosen(record, source):
-            taken.append((record, shared[id(record.resource)] | record.own))
-    repeats = _repeats([record for record, _ in taken if record.kind == "span"], source, claim)
-    rows = [row for record, row in taken if record.kind != "span" or record.own["span"] not in repeats]
+def events(
+    records: list[Record],
+    source: Otlp,
+    now: float,
+    claim: Claim,
+    responses: ResponseIds | None = None,
+    labels: bool = False,
+) -> Batch:
+    """An evaluation is an event if the source reads its name; a span or log, if it holds a declared field.
+
+    `responses` is for a source that joins by response id, and `labels` says that this is its label feed.
+    """
+    reads = _Reads(source)
+    taken = [record for record in records if reads.matches(record) and _chosen(record, source)]
+    repeats = _repeats([record for record in taken if record.kind == "span"], source, claim)
+    # Copies, since `call` differs from source to source.
+    kept = [
+        (record, dict(record.own))
+        for record in taken
+        if record.kind != "span" or record.own["span"] not in repeats
+    ]
+    if responses:
+        calls = () if labels else ("span", "details")
+        responses.name_calls([own for record, own in kept if record.kind in calls])
+        responses.find_calls([own for record, own in kept if record.kind not in (*calls, "log")])
+    rows = [
+        _AMBIGUOUS if responses and own.get(RESPONSE_ID) and not own["call"] else reads.row(record, own)
+        for record, own in kept
+    ]
     return typed_records(rows, source, now=now)
 
 
-def _repeats(spans: list[Record], source: Otlp, claim: Claim) -> set[str]:
-    """The spans that tell of a call that another one counts for: a parent and its child with the same tokens.
+class _Reads:
+    """What a source reads from records."""
 
-    They may come in separate requests, in either order, so whichever comes first claims the parent's mark.
+    def __init__(self, source: Otlp) -> None:
+        columns = field_columns(source)
+        self._columns = {column for name, column in columns.items() if name in source.fields}
+        self._declared = {root for column in self._columns for root in roots(column)}
+        self._identity = {*source.id, source.time, columns.get(source.version or "")}
+        self._loose = {folded(key) for column in wanted(source) for key in roots(column)}
+        self._resources: dict[int, dict[str, Any]] = {}
+        of_calls = {column for column in self._columns if column.startswith(_GENAI)}
+        self._counts_calls = bool(of_calls) and {*source.id} <= {"call", "span", RESPONSE_ID}
+        self._distinctive = self._declared - _GENERAL if self._counts_calls else self._declared
+        self._beyond_calls = self._declared - of_calls - _GENERAL
+        self._custom = [
+            roots(column)
+            for column in (*self._columns, *source.skip)
+            if not column.startswith((*_IN_DETAILS, EVALUATION))
+        ]
+
+    def matches(self, record: Record) -> bool:
+        own = record.own
+        if record.kind == "evaluation":
+            return not self._columns.isdisjoint(_scores(own))
+        if record.kind == "details" and self._needs_span(record):
+            return False
+        if record.kind == "log" and str(own.get("event")).startswith(_GENAI):
+            # A message or an exception of a call repeats some of the call's attributes, and is no call.
+            return not self._beyond_calls.isdisjoint(own)
+        return not self._distinctive.isdisjoint(own) or (
+            not self._declared.isdisjoint(own) and _is_genai(own)
+        )
+
+    def _needs_span(self, details: Record) -> bool:
+        """Whether the span may hold more. The log comes first, so the span would be dropped as its repeat."""
+        return bool(details.own["span"]) and not all(
+            any(key in details.own or key in details.resource for key in keys) for keys in self._custom
+        )
+
+    def row(self, record: Record, own: dict[str, Any]) -> dict[str, Any]:
+        if record.kind == "evaluation":
+            # Its other attributes describe the judge, and must not replace those of the call.
+            return _scores(own) | {key: own.get(key) for key in self._identity if key}
+        if (shared := self._resources.get(id(record.resource))) is None:
+            shared = {key: value for key, value in record.resource.items() if folded(key) in self._loose}
+            self._resources[id(record.resource)] = shared
+        return shared | own
+
+
+def _is_genai(own: dict[str, Any]) -> bool:
+    return any(key.startswith(_GENAI) for key in own)
+
+
+def _scores(own: dict[str, Any]) -> dict[str, Any]:
+    name = own.get("gen_ai.evaluation.name")
+    return {f"{EVALUATION}{name}.{part}": own.get(key) for part, key in _SCORES.items()}
+
+
+def _repeats(spans: list[Record], source: Otlp, claim: Claim) -> set[str]:
+    """The spans that tell of a call that another one counts for.
+
+    Those are a parent and its child with the same tokens or the same response id. They may come in separate
+    requests, in either order, so whichever comes first claims the parent's mark.
     """
     marked, above = {}, {}
     for span in spans:
         usage = [str(span.own.get(key, span.own.get(older, ""))) for key, older in _USAGE.items()]
-        if any(usage) and span.own["span"]:
-            marked[mark := _digest(span.own["span"], usage)] = span.own
-            if span.parent:
-                above[mark] = _digest(span.parent, usage)
+        for signature in (any(usage) and usage, span.own.get(RESPONSE_ID)):
+            if signature and span.own["span"]:
+                marked[mark := digest(span.own["span"], signature)] = span.own
+                if span.parent:
+                    above[mark] = digest(span.parent, signature)
     wrappers = marked.keys() & above.values()
     ids = {
-        mark: _digest(*map(own.get, source.id or ["span"]))
+        mark: digest(*map(own.get, source.id or ["span"]))
         for mark, own in marked.items()
         if mark not in wrappers
     }
@@ -94,10 +166,6 @@ def _repeats(spans: list[Record], source: Otlp, claim: Claim) -> set[str]:
     lost = claim({mark: ids[inner] for mark, inner in late.items()} | places)
     repeats |= {inner for mark, inner in late.items() if mark in lost and mark + b"+" not in lost}
     return {marked[mark]["span"] for mark in repeats}
-
-
-def _digest(*parts: Any) -> bytes:
-    return xxh3_128_digest(" ".join(map(str, parts)).encode())
 
 
 def _chosen(record: Record, source: Otlp) -> bool:

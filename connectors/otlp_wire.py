@@ -15,6 +15,7 @@ from xxhash import xxh3_128_digest, xxh3_128_hexdigest
 
 from connectors.bodies import MAX_EVENTS, check_count, unpacked
 from connectors.otlp import Signal
+from connectors.otlp_calls import RESPONSE_ID
 from connectors.otlp_json import arguments
 from connectors.otlp_records import Record
 from connectors.otlp_size import check_size
@@ -52,13 +53,6 @@ def reply(signal: Signal, rejected: int, reasons: str, json: bool) -> bytes:
     )
 
 
-def refusal(cause: str, json: bool) -> bytes:
-    """A `google.rpc.Status`. A partial success keeps its message in the same field, so it stands in."""
-    if json:
-        return orjson.dumps({"message": cause})
-    return _encoded(traces.ExportTracePartialSuccess(error_message=cause), json)
-
-
 def _encoded(message: Any, json: bool) -> bytes:
     return orjson.dumps(json_format.MessageToDict(message)) if json else bytes(message.SerializeToString())
 
@@ -69,7 +63,7 @@ def _spans(request: Any, spell: Callable[[bytes], str]) -> Iterator[Record]:
         for span in (span for scope in sender.scope_spans for span in scope.spans):
             own, trace = _attributes(span.attributes), spell(span.trace_id)
             start, end = span.start_time_unix_nano, span.end_time_unix_nano
-            shared = _identity(own, trace, spell(span.span_id))
+            shared = _identity(trace, spell(span.span_id))
             derived = {
                 "name": span.name,
                 "time": end / 1e9 or None,
@@ -80,7 +74,9 @@ def _spans(request: Any, spell: Callable[[bytes], str]) -> Iterator[Record]:
             yield Record("span", own | shared | derived, resource, parent)
             for event in span.events:
                 if event.name == _RESULT:
-                    yield Record("evaluation", _attributes(event.attributes) | shared | derived, resource)
+                    response = {RESPONSE_ID: own[RESPONSE_ID]} if own.get(RESPONSE_ID) else {}
+                    result = _attributes(event.attributes) | response | shared | derived
+                    yield Record("evaluation", result, resource)
 
 
 def _logs(request: Any, spell: Callable[[bytes], str]) -> Iterator[Record]:
@@ -90,25 +86,25 @@ def _logs(request: Any, spell: Callable[[bytes], str]) -> Iterator[Record]:
         for place, log in enumerate(log for scope in sender.scope_logs for log in scope.log_records):
             own, moment = _attributes(log.attributes), log.time_unix_nano or log.observed_time_unix_nano
             name = log.event_name or own.get("event.name")
-            own |= _identity(own, spell(log.trace_id), spell(log.span_id))
+            own |= _identity(spell(log.trace_id), spell(log.span_id))
             own |= {"event": name} if name else {}
             own |= {"body": _value(log.body)} if log.HasField("body") else {}
             own["time"] = moment / 1e9 or None
             if name == _RESULT:
                 yield Record("evaluation", own, resource)
                 continue
-            if name == _DETAILS and own.get("gen_ai.response.id"):
+            if name == _DETAILS and own["span"]:
                 yield Record("details", own, resource)
                 continue
             # Logs of one span are events of their own, yet one that is sent again must keep its id.
             content = b"%b %d %b" % (origin, place, log.SerializeToString(deterministic=True))
             own["call"] = xxh3_128_hexdigest(content) if moment else uuid.uuid4().hex
-            yield Record("log", own, resource)
+            yield Record("details" if name == _DETAILS else "log", own, resource)
 
 
-def _identity(own: dict[str, Any], trace: str, span: str) -> dict[str, Any]:
+def _identity(trace: str, span: str) -> dict[str, Any]:
     both = f"{trace}-{span}" if span.strip("0") else None
-    return {"trace_id": trace or None, "span": both, "call": own.get("gen_ai.response.id") or both}
+    return {"trace_id": trace or None, "span": both, "call": both}
 
 
 def _attributes(pairs: Any) -> dict[str, Any]:

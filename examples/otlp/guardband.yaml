@@ -15,6 +15,7 @@ sources:
 
     # An evaluation result names no model. It finds its call by `gen_ai.response.id`, in either order.
     # If your evaluations carry only their call's span context, set `id: span` on the source.
+    # That is also the exact way to join them when a server repeats its response ids, as Ollama does.
     truth:
       from: {type: otlp}
       sampling: random  # which calls are evaluated does not depend on how they went

@@ -8,6 +8,7 @@ from typing import Any
 from fastapi import FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
 from sqlalchemy.exc import SQLAlchemyError
+from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
 
 from connectors.bodies import TooLarge, UnsupportedType
@@ -15,6 +16,7 @@ from monitor.acting.board import NotFound
 from monitor.acting.preconditions import Conflict
 from monitor.api.deps import RETRY, as_json, needs
 from monitor.api.guard import Guard
+from monitor.api.refusals import refusal
 from monitor.daemon.daemon import Daemon
 from monitor.daemon.intake import Busy, KeyReused
 from monitor.store.database import cause
@@ -56,12 +58,21 @@ def create_app(daemon: Daemon) -> FastAPI:
         return as_json(app.openapi())
 
     app.add_middleware(Guard, daemon=daemon, replies=app.state.replies)
-    for failure in (InputError, Busy, SQLAlchemyError, RequestValidationError, ClientDisconnect):
+    for failure in (
+        HTTPException,
+        InputError,
+        Busy,
+        SQLAlchemyError,
+        RequestValidationError,
+        ClientDisconnect,
+    ):
         app.add_exception_handler(failure, _refuse)
     return app
 
 
 async def _refuse(request: Request, error: Exception) -> Response:
+    if isinstance(error, HTTPException):
+        return refusal(request, error.status_code, error.detail, error.headers)
     if isinstance(error, Busy):
         return as_json({"detail": str(error)}, error.status, RETRY)
     if isinstance(error, SQLAlchemyError):

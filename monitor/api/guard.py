@@ -7,11 +7,13 @@ from urllib.parse import urlsplit
 
 from starlette.datastructures import Headers
 from starlette.exceptions import HTTPException
+from starlette.requests import Request
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from connectors.bodies import MAX_BODY
-from monitor.api.deps import RETRY, as_json, asks_a_switch
+from monitor.api.deps import RETRY, asks_a_switch
 from monitor.api.protocol import head_size
+from monitor.api.refusals import refusal
 from monitor.api.room import Claim, Room
 from monitor.config import Config
 from monitor.daemon.daemon import Daemon
@@ -49,8 +51,8 @@ class Guard:
             await send(message)
 
         headers = Headers(scope=scope)
-        if refusal := self._refusal(path, headers):
-            reply = as_json({"detail": refusal.detail}, refusal.status_code, dict(refusal.headers or {}))
+        if refused := self._refusal(path, headers):
+            reply = refusal(Request(scope), refused.status_code, refused.detail, refused.headers)
             return await reply(scope, receive, counted)
         is_post = path.startswith("/v1/") and path.endswith(_POSTS)
         claim = scope["state"]["claim"] = Claim(self._posts if is_post else self._commands)

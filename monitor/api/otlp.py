@@ -1,7 +1,6 @@
 """OTLP/HTTP: each request is offered to every `otlp` source and label feed."""
 
 import time
-from functools import partial
 
 from fastapi import APIRouter, Request, Response
 from sqlalchemy.exc import SQLAlchemyError
@@ -9,23 +8,24 @@ from starlette.exceptions import HTTPException
 
 from connectors.bodies import TooLarge, UnsupportedType
 from connectors.otlp import NEEDS_EXTRA, Otlp, Signal
+from connectors.otlp_calls import ResponseIds
 from connectors.otlp_records import events
 from connectors.source import Batch
 from monitor.api.deps import RETRY, authorize
+from monitor.api.refusals import JSON, PROTOBUF, media_type, refusal
 from monitor.api.room import read_batches
 from monitor.daemon.daemon import Daemon
 from monitor.daemon.intake import Busy, Post
 from monitor.engine.feeds import Feed
-from monitor.store import spans
 from monitor.store.database import cause
+from monitor.store.spans import StoredMarks
 from rules.errors import InputError
 
 router = APIRouter(tags=["ingest"])
 
-_JSON, _PROTOBUF = "application/json", "application/x-protobuf"
 _RETRIED = (429, 503)
 """An exporter drops its data on any other refusal of ours."""
-_DOCUMENTED = {"requestBody": {"content": {_JSON: {"schema": {"type": "object"}}, _PROTOBUF: {}}}}
+_DOCUMENTED = {"requestBody": {"content": {JSON: {"schema": {"type": "object"}}, PROTOBUF: {}}}}
 
 
 @router.post("/v1/traces", openapi_extra=_DOCUMENTED)
@@ -41,37 +41,12 @@ async def post_logs(request: Request) -> Response:
 
 
 async def _take(request: Request, signal: Signal) -> Response:
-    authorize(request, "ingest")
-    daemon: Daemon = request.app.state.daemon
-    if not (takers := _takers(daemon)):
-        raise HTTPException(404, "no source has `type: otlp`")
-    kind = request.headers.get("content-type", "").partition(";")[0].strip().lower()
-    if kind not in (_JSON, _PROTOBUF):
-        raise UnsupportedType(f"send {_PROTOBUF} or {_JSON}")
     try:
-        from connectors import otlp_wire
-    except ImportError:
-        raise HTTPException(503, NEEDS_EXTRA, RETRY) from None
-    encoding, json = request.headers.get("content-encoding", ""), kind == _JSON
-
-    def parse(body: bytes) -> list[Batch]:
-        records = otlp_wire.decode(body, signal, json, encoding)
-        return [
-            events(records, settings, time.time(), partial(spans.claim, daemon.database, f"{source} {feed}"))
-            for source, feed, settings in takers
-        ]
-
-    try:
-        batches, reasons = await read_batches(request, parse), list[str]()
-        # If a later source cannot take them, the exporter sends all again, and ids drop the repeats.
-        for (source, feed, settings), batch in zip(takers, batches, strict=True):
-            if len(batch.frame) or batch.rejected:
-                await daemon.take(Post(source, feed, settings, batch))
-            reasons += [f"{source}: {reason}" for reason in batch.reasons[:3]]
-        rejected = max(batch.rejected for batch in batches)
-        return Response(otlp_wire.reply(signal, rejected, "; ".join(reasons), json), media_type=kind)
+        return await _store(request, signal)
     except HTTPException as error:
-        status, words = 503 if error.status_code == 408 else error.status_code, error.detail
+        if error.status_code != 408:
+            raise
+        status, words = 503, error.detail
     except Busy as error:
         status, words = error.status, str(error)
     except SQLAlchemyError as error:
@@ -79,7 +54,48 @@ async def _take(request: Request, signal: Signal) -> Response:
     except InputError as error:
         status = 413 if isinstance(error, TooLarge) else 415 if isinstance(error, UnsupportedType) else 400
         words = str(error)
-    return Response(otlp_wire.refusal(words, json), status, RETRY if status in _RETRIED else None, kind)
+    return refusal(request, status, words, RETRY if status in _RETRIED else None)
+
+
+async def _store(request: Request, signal: Signal) -> Response:
+    authorize(request, "ingest")
+    daemon: Daemon = request.app.state.daemon
+    if not (takers := _takers(daemon)):
+        raise HTTPException(404, "no source has `type: otlp`")
+    if (kind := media_type(request)) not in (JSON, PROTOBUF):
+        raise UnsupportedType(f"send {PROTOBUF} or {JSON}")
+    try:
+        from connectors import otlp_wire
+    except ImportError:
+        raise HTTPException(503, NEEDS_EXTRA, RETRY) from None
+    encoding, json = request.headers.get("content-encoding", ""), kind == JSON
+    responses = {source: _response_ids(daemon, source) for source, _, _ in takers}
+
+    def parse(body: bytes) -> list[Batch]:
+        records, batches = otlp_wire.decode(body, signal, json, encoding), []
+        for source, feed, settings in takers:
+            claim = StoredMarks(daemon.database, f"span {source} {feed}").claim
+            batches.append(events(records, settings, time.time(), claim, responses[source], feed != "events"))
+        return batches
+
+    batches, reasons = await read_batches(request, parse), list[str]()
+    # If a later source cannot take them, the exporter sends all again, and ids drop the repeats.
+    for (source, feed, settings), batch in zip(takers, batches, strict=True):
+        if len(batch.frame) or batch.rejected:
+            await daemon.take(Post(source, feed, settings, batch))
+        reasons += [f"{source}: {reason}" for reason in batch.reasons[:3]]
+    rejected = max(batch.rejected for batch in batches)
+    return Response(otlp_wire.reply(signal, rejected, "; ".join(reasons), json), media_type=kind)
+
+
+def _response_ids(daemon: Daemon, source: str) -> ResponseIds | None:
+    """None for a source in which nothing is joined by a response id."""
+    settings = daemon.feeds[source]["events"]
+    if "call" not in settings.id or (isinstance(settings, Otlp) and not settings.joins_by_call):
+        return None
+    # While the join remembers a response id, a second span that took it would be dropped as a repeat.
+    remembered = max(settings.remember_ids, settings.truth.within if settings.truth else 0)
+    return ResponseIds(StoredMarks(daemon.database, f"response {source}", remembered))
 
 
 def _takers(daemon: Daemon) -> list[tuple[str, Feed, Otlp]]:

@@ -82,10 +82,11 @@ def test_a_parent_that_the_store_refused_still_counts_when_it_is_sent_again_afte
     assert counted([MIDDLE], [CALL], [MIDDLE], [CALL]) == [1, 0, 1, 0]
 
 
-def test_a_child_with_the_id_of_its_parent_is_left_to_be_merged_with_it():
-    about = USED | {"gen_ai.response.id": "r"}
-    assert counted([span(1, about)], [span(2, about, 1)]) == [1, 1]
-    assert counted([span(1, about)], [span(2, about, 1)], id="span") == [1, 0]
+def test_a_parent_and_its_child_with_one_response_id_are_one_call_and_two_siblings_are_two():
+    about, other = ({"gen_ai.usage.output_tokens": n, "gen_ai.response.id": "r"} for n in (25, 7))
+    parent, child, sibling = span(1, other), span(2, about, 1), span(3, about, 1)
+    assert counted([parent], [child]) == counted([child], [parent]) == [1, 0]
+    assert counted([child], [sibling]) == [1, 1]
 
 
 def within(*tags, inner):
@@ -127,12 +128,26 @@ def test_a_large_export_is_counted_and_then_read_unless_it_is_cut_short():
 def test_the_log_of_a_calls_details_is_the_same_event_as_its_span():
     about = {"gen_ai.usage.output_tokens": 25, "gen_ai.response.id": "r"}
     details = logs(evaluation(7, "", 0.0, about) | {"eventName": "gen_ai.client.inference.operation.details"})
-    assert [row[REF] for one in (details, traces(span(7, about))) for row in taken(one, fields=TOKENS)] == [
-        "r",
-        "r",
-    ]
-    # It comes first, and the span with its duration would be dropped as a repeat.
-    assert not taken(details, fields=TOKENS | {"duration_ms": "number"})
+    (logged,), (spanned,) = (taken(one, fields=TOKENS) for one in (details, traces(span(7, about))))
+    assert logged[REF] == spanned[REF]
+    # It comes first, and the span, which may hold more, would be dropped as a repeat.
+    for more in ({"duration_ms": "number"}, {"user": {"type": "text", "from": "user.id"}}):
+        assert not taken(details, fields=TOKENS | more)
+    assert taken(details, fields=TOKENS | {"service": {"type": "text", "from": "service.name"}})
+
+
+def test_details_logs_without_spans_are_calls_of_their_own():
+    log = evaluation(0, "", 0.0, USED | {"gen_ai.response.id": "r"})
+    log["eventName"] = "gen_ai.client.inference.operation.details"
+    assert len({row[REF] for row in taken(logs(log, log), fields=TOKENS)}) == 2
+
+
+def test_a_message_of_a_call_is_an_event_only_for_a_source_that_reads_its_body():
+    system = {"system": {"type": "text", "from": "gen_ai.system"}}
+    choice = evaluation(7, "", 0.0, {"gen_ai.system": "openai"}) | {"eventName": "gen_ai.choice"}
+    choice["body"] = {"stringValue": "Hello"}
+    assert not taken(logs(choice), fields=system)
+    assert len(taken(logs(choice), fields=system | {"body": "text"})) == 1
 
 
 def test_only_and_skip_choose_records_by_attribute():
