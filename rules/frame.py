@@ -63,7 +63,12 @@ def present(frame: Frame, column: str) -> Mask:
     """The rows in which a value is not missing. It may still be unreadable."""
     mask = written(frame, column)
     if frame[column].type == pa.float64():
-        mask = mask & (numbers(frame, column).view(np.uint64) != _WRITTEN_BITS)
+        mask = mask & ~is_written_nan(numbers(frame, column))
+    return mask
+
+
+def is_written_nan(values: Floats) -> Mask:
+    mask: Mask = values.view(np.uint64) == _WRITTEN_BITS
     return mask
 
 

@@ -25,6 +25,9 @@ Keys: TypeAlias = tuple[str | int, ...]
 
 _WORDS: dict[str, Any] = {"true": True, "false": False, "null": None, "~": None, "": None}
 _NUMBER = re.compile(r"-?[0-9]{1,18}(\.[0-9]{1,18})?")
+_LEADING_WORD = re.compile(r"[A-Za-z_-]{1,30}(?=[:=\s])")
+# A secret's key that lacks its space or its comma ends up inside another value, which a message may quote.
+_STRAY_SECRET = re.compile(r"(?i)((?:key|token|tokens|secret|password|url|authorization)[:=])[^\s'][^']*")
 _HINT = (
     "Indent with spaces, a block's keys all alike, and quote a whole value that has any of : { } [ ] , # "
     "or starts with > ! % * @ or a quote"
@@ -60,7 +63,7 @@ class Document:
             raise ConfigError("\n".join(f"{self.path}:{line}: {text}" for line, text in sorted(self._errors)))
 
     def _add(self, line: int, message: str) -> None:
-        self._errors.add((line, message.replace("\n", " ")))
+        self._errors.add((line, _STRAY_SECRET.sub(r"\1...", message).replace("\n", " ")))
         if len(self._errors) >= MAX_MISTAKES:
             self._errors.add((max(self._errors)[0] + 1, f"stopped looking after {MAX_MISTAKES} mistakes"))
             self.raise_errors()
@@ -127,24 +130,27 @@ class Document:
             while not isinstance(item := next(events), yaml.SequenceEndEvent):
                 value.append(self._build(item, events, (*keys, len(value))))
         elif isinstance(event, yaml.MappingStartEvent):
-            value = self._mapping(events, keys)
+            value = self._mapping(events, keys, bool(event.flow_style))
         if event.anchor and not isinstance(event, yaml.AliasEvent):
             self._anchors[event.anchor] = value, self._values - before, self._deepest - len(keys)
         self._deepest = max(self._deepest, deepest)
         return value
 
-    def _mapping(self, events: Iterator[Any], keys: Keys) -> dict[str, Any]:
+    def _mapping(self, events: Iterator[Any], keys: Keys, in_braces: bool) -> dict[str, Any]:
         own: dict[str, Any] = {}
         while not isinstance(key := next(events), yaml.MappingEndEvent):
             if not isinstance(key, yaml.ScalarEvent):
                 raise self._refuse(_line_of(key), "a key must be plain text; quote a value that holds { or }")
+            value = next(events)
+            if in_braces and _lacks_colon(key, value):
+                raise self._refuse(_line_of(key), _no_colon(key))
             inner = (*keys, key.value)
             self._values += len(key.value) // _CHARACTERS
             if key.value in own:
                 line = _line_of(key)
                 self._add(line, f"`{key.value}` is given twice, on lines {self._lines[inner]} and {line}")
             self._lines[inner] = _line_of(key)
-            own[key.value] = self._build(next(events), events, inner)
+            own[key.value] = self._build(value, events, inner)
         merged = own.pop("<<", [])
         for other in merged if isinstance(merged, list) else [merged]:
             if not isinstance(other, dict):
@@ -164,6 +170,25 @@ class Document:
                 if str(number) == text:
                     return number
         return self._fill(self, keys, text) if self._fill else text
+
+
+def _lacks_colon(key: Any, value: Any) -> bool:
+    """Whether this is an entry such as `{a:b}`, which YAML reads as the key `a:b` with no value."""
+    empty = isinstance(value, yaml.ScalarEvent) and not value.value and not value.style
+    return empty and (
+        value.start_mark.index - key.end_mark.index < 2 or bool(re.search(r"[:=\s]", key.value))
+    )
+
+
+def _no_colon(key: Any) -> str:
+    """It quotes only the entry's first word, since the rest may be a secret."""
+    word = _LEADING_WORD.match(key.value)
+    entry = (
+        f"the entry that starts with `{word[0]}`"
+        if word
+        else f"the entry at column {key.start_mark.column + 1}"
+    )
+    return f"{entry} has no value; write `key: value`, with a space after the colon"
 
 
 def _line_of(event: Any) -> int:

@@ -3,6 +3,7 @@
 import re
 import shlex
 from collections.abc import Iterator
+from datetime import UTC, datetime
 from itertools import islice
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -21,14 +22,17 @@ from connectors.lines import Place, require_text, whole_lines
 from connectors.times import day_month_formats, like_serials, times
 from monitor.drafting.writing import document, field, identifier, quoted, rounded_up
 from rules.errors import InputError
-from rules.frame import Floats
+from rules.frame import Floats, is_written_nan
+from rules.quantities import DAY
 
 MAX_COLUMNS = 200
 _ROWS = 20_000
 _DEPTH = 4
 _ID = re.compile(r"(.*[_. -])?(id|uuid|guid)|.*[a-z]Id")
 _PERSON = re.compile(r"user|customer|account|session|conversation|tenant|model|item|product", re.IGNORECASE)
-_TIME = re.compile(r"(?i)(.*[_. -])?(ts|time|timestamp|date|datetime|at)(_?(s|ms|us|ns|utc))?|@timestamp")
+_TIME = re.compile(
+    r"(?i)(.*[_. -])?(ts|time|timestamp|date|datetime|at|created|updated)(_?(s|ms|us|ns|utc))?|@timestamp"
+)
 _BAD = re.compile(r"harm|toxic|error|fail|fraud|flag|unsafe|bad|refus|abort|violat", re.IGNORECASE)
 _GOOD = re.compile(r"correct|success|passed|accura|helpful|^ok$", re.IGNORECASE)
 _COST = re.compile(r"latency|duration|loss|cost", re.IGNORECASE)
@@ -102,6 +106,7 @@ def _typed(name: str, column: pa.Array, commas: bool | None) -> Column:
         for kind, read in (("bool", cells.bools(column)), ("number", cells.numbers(column, None, commas))):
             unclear = read.unclear is not None
             values = (cells.numbers(column, ".") if unclear else read).values.drop_null().to_numpy()
+            values = values[~is_written_nan(values)]
             good = values[np.isfinite(values)]
             mostly = len(good) >= 0.9 * len(values) - 1 and len(good) * 2 > len(values)
             if mostly and not (
@@ -116,7 +121,10 @@ def _reads_as_time(column: Column, pattern: str | None = None) -> bool:
     for some in (column.cells[:20], column.cells):
         read = times(some, source)
         seconds = read.values.to_numpy(zero_copy_only=False)
-        good = seconds > (1e9 if column.kind != "text" and not pattern else 0)  # a small number is a duration
+        good = seconds > 0
+        if not pattern:  # a number is an epoch only between 2001 and now: others are durations or codes
+            numeric = ~np.isnan(cells.numbers(some, ".").values.to_numpy(zero_copy_only=False))
+            good &= ~numeric | ((seconds > 1e9) & (seconds < datetime.now(UTC).timestamp() + DAY))
         if (good if read.bad is None else good & ~read.bad).mean() < (1 if pattern else 0.9):
             return False
     return True
@@ -129,9 +137,16 @@ def _formats(column: Column) -> list[str]:
     return [f"time_format: {quoted(pattern)}" for pattern in _DATE_FORMATS if _reads_as_time(column, pattern)]
 
 
+def _all_digits(column: Column) -> bool:
+    text = cells.texts(column.cells).values.drop_null()
+    return bool(pc.all(pc.match_substring_regex(text, r"^[-+]?[0-9]+([.,][0-9]*)?$")).as_py())
+
+
 def _time(columns: list[Column]) -> tuple[Column | None, list[str]]:
     named = [column for column in columns if _TIME.fullmatch(column.name)]
-    for column in named + [column for column in columns if column.kind == "text"]:
+    # Digits alone may be a postcode or a phone number, so they need a name that speaks of time.
+    dated = [column for column in columns if column.kind == "text" and not _all_digits(column)]
+    for column in named + dated:
         key = f"time: {quoted(column.name)}"
         chosen = f"{key}  # add `timezone` if these times have no offset and are not in UTC"
         if _reads_as_time(column):
