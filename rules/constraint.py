@@ -221,7 +221,7 @@ class Bounded(Limited):
     min_span: Duration | None = None
     """The limit is on averages over at least this long, so a daily peak is no violation."""
     unit: str | None = None
-    """A field, such as the user, whose events in one hour count as one: their mean."""
+    """A field, such as the user. Each of its values may add about one worst event an hour to a proof."""
     traffic: Rate | None = None
     """How many events, or labels, one slice counts, if not all of its source's. For `plan` and `check`."""
 
@@ -249,12 +249,6 @@ class Bounded(Limited):
                 (self.kind,),
                 f"this `{self.kind}` has no method for labels drawn with unequal chances; "
                 "use a plain `mean` or `divergence`, or a source with `sampling: random`",
-            )
-        elif self.weighted(schema) and self.unit:
-            yield Problem(
-                ("unit",),
-                "a unit's mean cannot be told from a few labels drawn with unequal chances. Remove `unit`; "
-                "for an `automatic` kill, set `min_span` in its place, as in `min_span: 1h`",
             )
         for name in sorted(self.names()):
             if schema.metrics.get(name) == "gauge":

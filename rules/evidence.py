@@ -36,6 +36,13 @@ class Context:
     stale_after: float = math.inf
     """How long a series may be quiet before its last reading says nothing."""
 
+    @property
+    def correctable(self) -> float:
+        """How long an event or label may yet be taken back."""
+        schema = self.schema
+        repeats = schema.remember_ids if schema.on_repeat != "ignore" else 0.0
+        return max(schema.truth.within + self.lag if schema.truth else 0.0, repeats)
+
     def shown(self, time: float | None) -> float | None:
         """A time as users get it: none, where the input had none."""
         return time if self.timed else None
@@ -94,7 +101,7 @@ class Excess(NamedTuple):
     """How many events each row stands for, without its sign; None for one each. A label that was drawn with
     unequal chances gives its weight, at most 1."""
     at: tuple[Ints, Floats] | None = None
-    """Each entry's series and tick, where the entries are not the rows themselves, as under `unit`. `n` is
+    """Each entry's series and tick, where the entries are not the rows themselves, as with counters. `n` is
     then given, with its sign."""
     pairs: Pairs | None = None
     """If given, `limit` is an upper one on each pair, and `at` holds lines in place of series."""

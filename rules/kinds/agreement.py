@@ -52,9 +52,10 @@ class Agreement(Bounded):
 class AgreementEvidence(Average):
     """A pair scores 1 if the proxy orders it rightly, and a half for a tie."""
 
+    units_per_point = 2
+
     def __init__(self, constraint: Agreement, context: Context) -> None:
-        # `Pairs` applies the unit, so there are no means to revise and no flow to keep.
-        super().__init__(constraint.model_copy(update={"unit": None}), context, True, Scale())
+        super().__init__(constraint, context, True, Scale())
         self._of = constraint.agreement
         self._pairs = Pairs(context, averaged.is_rate(self._of.truth, context.schema), constraint.unit)
         self._counts = Columns(labels=0, pairs=0)
@@ -69,8 +70,8 @@ class AgreementEvidence(Average):
 
     def judge(self, now: float) -> list[Change]:
         if news := self._pairs.take(now):
-            points, labelled = news
-            self.record(points)
+            points, owners, labelled = news
+            self.record(points, owners)
             self._counts.reserve(np.append(labelled, points.line))
             self._counts["labels"][:] += np.bincount(labelled, minlength=len(self._counts))
             self._counts["pairs"][:] += np.bincount(points.line, points.n, len(self._counts))
@@ -121,5 +122,4 @@ class AgreementEvidence(Average):
         self._counts.clear(series)
 
     def holders(self) -> dict[str, object]:
-        holders = super().holders() | {"pairs": self._pairs, "counts": self._counts}
-        return holders | ({"speakers": self._pairs.speakers} if self._pairs.speakers else {})
+        return super().holders() | {"pairs": self._pairs, "counts": self._counts}

@@ -61,13 +61,13 @@ class Mean(Bounded):
 class MeanEvidence(Average):
     def __init__(self, constraint: Mean, context: Context) -> None:
         scale = constraint.scale(context.schema)
-        self._averager = Averager(constraint.mean, scale, constraint.unit, context)
+        self._averager = Averager(constraint.mean, scale, context)
         super().__init__(constraint, context, self._averager.binary, scale)
 
     def fold(self, rows: Rows) -> Folded:
         points, whose, x = self._averager.points(rows, rows.series)
-        points = self.record(points, whose)
-        return Folded(~np.isnan(x), self.offending(x), self.excess(points))
+        counted = self.record(points, whose)
+        return Folded(~np.isnan(x), self.offending(x), self.excess(counted))
 
     def drop(self, lines: Ints) -> None:
         super().drop(lines)

@@ -1,7 +1,7 @@
 """Evidence on one average for each series: the core of `mean`, and of the kinds that reduce to one."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,11 +11,13 @@ from rules.evidence import Change, Context, Excess, Proof, Reading
 from rules.frame import Floats, Ints, Mask
 from rules.stats import tally
 from rules.stats.arrays import log_sum, run_starts
+from rules.stats.clusters import ClusterMeans, log_evidence
 from rules.stats.sequential import Finding, Sequential
 from rules.stats.spans import Tapered
 from rules.stats.steps import Looks, Steps
 from rules.stats.tally import BEYOND, NULLS, SUM, N, Points
 from rules.stats.taper import SLACK, Taper
+from rules.stats.thinning import influence
 from rules.stats.timeline import Timeline
 
 
@@ -40,6 +42,8 @@ class Average(Sequential):
     """A subclass supplies `fold`, which turns rows into points and records them."""
 
     tapers = True
+    units_per_point = 1
+    """A pair is entered in the clusters of both its units. This undoes the halving of residuals."""
 
     def __init__(
         self,
@@ -60,15 +64,36 @@ class Average(Sequential):
         beyond = [side * x > side * self.scale.shrink(end) for side, end in self.limit.sides.items()]
         return beyond[0] | beyond[-1]
 
-    def excess(self, points: Points) -> tuple[Excess, ...]:
+    def excess(self, counted: dict[int, Points]) -> tuple[Excess, ...]:
         return tuple(
-            Excess(side, float(self.scale.inside(end)), points.x, points.n, (points.line, points.tick))
-            for side, end in self.limit.sides.items()
+            Excess(
+                side,
+                float(self.scale.inside(self.limit.sides[side])),
+                points.x,
+                points.n,
+                (points.line, points.tick),
+            )
+            for side, points in counted.items()
         )
 
     def view(self, sums: Floats, side: int, recovery: bool) -> Floats:
         """The tallies that test one side of the limit, from the ledger's sums."""
         return tally.at_worst(sums, side) if recovery else sums
+
+    def part(self, side: int) -> str:
+        """The part of the ledger that tests one side of the limit."""
+        return ""
+
+    def influence(self, points: Points, side: int) -> Floats:
+        return influence(points.x, side, float(self.scale.inside(self.limit.sides[side])), self.binary)
+
+    def across_units(self, series: int, side: int, means: Callable[[Ints, str], ClusterMeans]) -> float:
+        mean, residual, share = means(np.array([series]), self.part(side))
+        return log_evidence(
+            side * (mean - self.scale.inside(self.limit.sides[side])),
+            side * residual * self.units_per_point,
+            share,
+        )
 
     def judge(self, now: float) -> list[Change]:
         changes, self._tapered = super().judge(now), {}

@@ -69,6 +69,11 @@ def is_rate(of: Expression | Counted, schema: Schema) -> bool:
     return of.type(schema.all_fields) == "bool" if isinstance(of, Expression) else of.count is not None
 
 
+def is_binary(of: Expression | Counted, schema: Schema) -> bool:
+    """Folding a sum as a count is conservative: log(1 + kx) is never below x log(1 + k)."""
+    return isinstance(of, Counted) or is_rate(of, schema)
+
+
 def scale_of(of: Expression | Counted, declared: Range | None, schema: Schema) -> Scale | None:
     """The range of the value: that of a rate, the constraint's own, or that of a lone field."""
     if is_rate(of, schema):
@@ -124,19 +129,18 @@ class Plain(Average):
 
     def fold(self, rows: Rows) -> Folded:
         x = self._value(rows)
-        points = self.record(as_points(rows, rows.series, x), rows)
-        return Folded(~np.isnan(x), self.offending(x), self.excess(points))
+        counted = self.record(as_points(rows, rows.series, x), rows)
+        return Folded(~np.isnan(x), self.offending(x), self.excess(counted))
 
 
 class Averager:
     """Turns rows into points, with the state that counters need."""
 
-    def __init__(self, of: Expression | Counted, scale: Scale, unit: str | None, context: Context) -> None:
+    def __init__(self, of: Expression | Counted, scale: Scale, context: Context) -> None:
         self._of, self._scale = of, scale
         self._counters = isinstance(of, Counted) and bool(of.total.names & context.schema.metrics.keys())
         self._carried = Columns(excess=0)
-        # Folding a sum as a count is conservative: log(1 + kx) is never below x log(1 + k).
-        self.binary = not unit and (isinstance(of, Counted) or is_rate(of, context.schema))
+        self.binary = is_binary(of, context.schema)
 
     def points(self, rows: Rows, line: Ints) -> tuple[Points, Rows | None, Floats]:
         """The points, the rows if each point is a row's, and each row's scaled value: NaN if it has none."""

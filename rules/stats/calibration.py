@@ -14,6 +14,7 @@ from rules.state import Parts, check_names, pack, unpack
 from rules.stats import tally
 from rules.stats.average import Scale
 from rules.stats.averaged import as_points
+from rules.stats.clusters import ClusterMeans
 from rules.stats.compared import Compared
 from rules.stats.contrast import Contrast, mean, reaches
 from rules.stats.sequential import Finding
@@ -136,6 +137,12 @@ class AgainstReference(Compared):
     def fixed(self, lines: Ints, tallies: Floats) -> Floats:
         return np.where((lines == REFERENCE)[..., None], self._reference.sums, tallies)
 
+    def clustered(self, lines: Ints, means: Callable[[Ints, str], ClusterMeans]) -> ClusterMeans:
+        """The reference's units are not kept. The test of all events weighs its error."""
+        found = means(lines, "")
+        found.mean[1], found.residual[1], found.share[1] = mean(self._reference.sums), 0, found.share[0]
+        return found
+
     def accuse(self, series: int, seats: list[int], tallies: Floats) -> dict[str, Any]:
         return {}
 
@@ -148,13 +155,19 @@ class AgainstReference(Compared):
 
     def fold(self, rows: Rows) -> Folded:
         x = self._value(rows)
-        points = self.record(as_points(rows, rows.series, x), rows)
+        counted = self.record(points := as_points(rows, rows.series, x), rows)
         if len((some := points.where(points.line == REFERENCE)).line):
             self._reference.add(tally.tally(some, np.zeros_like(some.line), 1, False)[0])
         later = points.where(points.line >= 0)
         scale, shifted = self.contrast.scale, later.x - mean(self._reference.sums) + 0.5
         excess = tuple(
-            Excess(side, float(scale.inside(end)), shifted, later.n, (later.line, later.tick))
+            Excess(
+                side,
+                float(scale.inside(end)),
+                shifted,
+                counted[side].n[points.line >= 0],
+                (later.line, later.tick),
+            )
             for side, end in self.limit.sides.items()
         )
         return Folded(~np.isnan(x), np.abs(scale.grow(x)) > self.limit.sides[1], excess)

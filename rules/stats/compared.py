@@ -2,7 +2,7 @@
 
 import math
 from abc import abstractmethod
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,10 +13,12 @@ from rules.frame import Floats, Ints, Mask
 from rules.stats import tally
 from rules.stats.arrays import log_sum, run_starts
 from rules.stats.average import gains
+from rules.stats.clusters import ClusterMeans, log_evidence
 from rules.stats.contrast import Contrast, best_bet, mean, reaches
 from rules.stats.sequential import Finding, Sequential
 from rules.stats.steps import Looks, Steps
-from rules.stats.tally import N
+from rules.stats.tally import N, Points
+from rules.stats.thinning import influence
 from rules.stats.timeline import Timeline
 
 NO_LINE = -1
@@ -87,6 +89,38 @@ class Compared(Sequential):
     def distance(self, figure: Floats, side: int) -> Floats:
         """How far the top may lie above the bottom, under one side's limit."""
         return side * self.contrast.from_figure(figure)
+
+    def influence(self, points: Points, side: int) -> Floats:
+        """No one mean is the limit, so a value is measured from the far end of the range.
+
+        Among groups, any may be the top or the bottom, so every usable value may be a worst one.
+        """
+        if not self.signed:
+            return np.where(np.isnan(points.x), 0.0, 1.0)
+        up, down = (influence(points.x, way, float(way < 0), self.binary) for way in (1, -1))
+        return np.where((self.owners(points.line) >= 0) == (side > 0), up, down)
+
+    def across_units(self, series: int, side: int, means: Callable[[Ints, str], ClusterMeans]) -> float:
+        (lines,) = self.members(np.array([series]))
+        if self.signed:
+            tops, bottoms = np.array([[0], [1]])[::side]
+        else:
+            tops, bottoms = np.nonzero((lines != NO_LINE)[:, None] & (lines != NO_LINE))
+        found = self.clustered(lines, means)
+        slope, offset = self.contrast.line(self.distance(np.array(self.limit.sides[side]), side))
+        excess = found.mean[tops] - slope * found.mean[bottoms] - offset
+        cost = self.pair_cost(np.maximum(tops, bottoms), np.full(len(tops), (lines != NO_LINE).sum()))
+        best = -math.inf
+        # Only the pairs that lie furthest apart are tested. Leaving pairs out is cautious.
+        for pair in np.argsort(-np.nan_to_num(excess, nan=-1).max(axis=1))[: _SUSPECTS**2].tolist():
+            top, bottom = found.at(tops[pair]), found.at(bottoms[pair])
+            residual, share = top.residual - slope * bottom.residual, (top.share + bottom.share) / 2
+            best = max(best, log_evidence(excess[pair], residual, share) - math.log(cost[pair]))
+        return best
+
+    def clustered(self, lines: Ints, means: Callable[[Ints, str], ClusterMeans]) -> ClusterMeans:
+        """A chance to add evidence that has no time, as in `fixed`."""
+        return means(lines, "")
 
     def newest(self, timeline: Timeline, steps: Steps) -> Floats:
         newest = np.empty(len(steps.series))

@@ -55,7 +55,7 @@ def group_name(key: tuple[str, ...]) -> str:
 
 class _Gaps(Compared):
     def __init__(self, constraint: Bounded, context: Context, grouping: Grouping, signed: bool) -> None:
-        self.averager = Averager(grouping.of, grouping.contrast.scale, constraint.unit, context)
+        self.averager = Averager(grouping.of, grouping.contrast.scale, context)
         super().__init__(constraint, context, self.averager.binary, grouping.contrast, signed)
         self.grouping = grouping
         self.groups = Groups(grouping.most, constraint.max_slices)
@@ -90,9 +90,9 @@ class _Gaps(Compared):
         if not placed.any():
             return Folded(usable=placed, offending=placed)
         points, whose, x = self.averager.points(some_rows(rows, placed), line[placed])
-        points = self.record(points, whose)
+        counted = self.record(points, whose)
         usable[placed] = ~np.isnan(x)
-        excess = tuple(self._excess(points, side, end) for side, end in self.limit.sides.items())
+        excess = tuple(self._excess(counted[side], side, end) for side, end in self.limit.sides.items())
         return Folded(usable, np.zeros(len(line), bool), excess)
 
     def _excess(self, points: Points, side: int, end: float) -> Excess:

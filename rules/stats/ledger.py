@@ -90,6 +90,13 @@ class Ledger:
         """The moments of the cells that `kept` gives."""
         return self._columns(lines, slice(self._width, None)).sums
 
+    def less(self, other: "Ledger", lines: Ints) -> "Ledger":
+        """These lines' settled cells with another ledger's taken away, for `kept` and `moments` only."""
+        own, theirs = (ledger._columns(lines, slice(None)) for ledger in (self, other))
+        difference = Ledger(self.spans, self._width)
+        difference._kept = Cells.join([own, theirs._replace(sums=-theirs.sums)])
+        return difference
+
     def newest(self, lines: Ints) -> Floats:
         """Each line's newest settled bucket; minus infinity if it has none."""
         last = np.searchsorted(self._kept.line, lines, side="right") - 1

@@ -7,18 +7,19 @@ from numpy.typing import NDArray
 
 from rules.evidence import Context, Rows
 from rules.frame import ID, Floats, Ints, Mask
+from rules.hashing import mixed
 from rules.quantities import HOUR
 from rules.state import Parts, pack, unpack_rows
 from rules.stats.arrays import run_ends, run_first, run_starts
-from rules.stats.speakers import Speakers
 from rules.stats.tally import Points
+from rules.stats.thinning import Owners
 
 _LANES = 16  # so that neighbours in a stream, which are often alike, are seldom paired
 _PLACE = [("line", "i8"), ("time", "f8"), ("tick", "f8"), ("beyond", "?")]
 # A key tells one version of one label from all others, and is 0 once that has been taken back.
 _HASHES = [("key", "u8"), ("luck", "u8"), ("unit", "u8")]
 _LABEL = np.dtype([*_PLACE, *_HASHES, ("proxy", "f8"), ("truth", "f8"), ("sign", "f8")])
-_PAIR = np.dtype([*_PLACE, ("keys", "u8", 2), ("score", "f8")])
+_PAIR = np.dtype([*_PLACE, ("keys", "u8", 2), ("score", "f8"), ("units", "u8", 2)])
 
 
 class Pairs:
@@ -29,14 +30,8 @@ class Pairs:
     """
 
     def __init__(self, context: Context, opposites: bool, unit: str | None) -> None:
-        schema = context.schema
         self._opposites, self._lanes = opposites, _LANES if context.timed else 1
-        # How long a label may yet be taken back.
-        self._remembered = max(
-            schema.truth.within + context.lag if schema.truth else 0,
-            schema.remember_ids if schema.on_repeat != "ignore" else 0,
-        )
-        self.speakers = Speakers(unit, self._remembered) if unit else None
+        self._remembered, self._unit = context.correctable, unit
         self._new: list[NDArray[Any]] = []
         self._waiting = np.empty(0, _LABEL)
         self._hours: dict[int, NDArray[Any]] = {}
@@ -49,13 +44,13 @@ class Pairs:
             labels[name] = column
         if ID in rows.frame.column_names:
             labels["luck"] = rows.frame[ID].to_numpy()
-        if self.speakers:
-            labels["unit"] = self.speakers.units(rows)
+        if self._unit:
+            labels["unit"] = Owners.of(rows, self._unit).units[:, 0]
         if len(labels):
             self._new.append(labels)
 
-    def take(self, now: float) -> tuple[Points, Ints] | None:
-        """The pairs made and unmade since the last call, and the series of each label that was added."""
+    def take(self, now: float) -> tuple[Points, Owners, Ints] | None:
+        """The pairs made and unmade since the last call, whose they are, and each added label's series."""
         if not self._new:
             return None
         new, self._new = np.concatenate(self._new), []
@@ -69,8 +64,6 @@ class Pairs:
             )
         new["key"] = _hash(new["luck"], new["line"], new["proxy"], new["truth"]) | np.uint64(1)
         lines = new["line"][new["sign"] > 0]
-        if self.speakers:
-            new = new[self.speakers.speak(new, now)]
         made = self._pair(new[new["sign"] > 0])
         counted = made[made["keys"].all(axis=1)]
         if self._remembered:
@@ -81,8 +74,11 @@ class Pairs:
             self._changed.add(hour)
         self._changed.add(None)
         pairs, sign = np.concatenate([counted, unmade]), np.repeat([1.0, -1.0], [len(counted), len(unmade)])
+        order = np.flatnonzero(~np.isnan(pairs["score"]))
+        order = order[np.argsort(pairs["tick"][order], kind="stable")]
+        pairs, sign = pairs.take(order), sign[order]
         points = Points(pairs["line"], pairs["time"], pairs["tick"], sign, pairs["score"], pairs["beyond"])
-        return points.where(~np.isnan(points.x)), lines
+        return points, Owners(pairs["units"], pairs["keys"].sum(axis=1)), lines
 
     def _pair(self, added: NDArray[Any]) -> NDArray[Any]:
         self._waiting["tick"] = -np.inf
@@ -102,6 +98,9 @@ class Pairs:
         pairs = np.zeros(len(a), _PAIR)
         pairs["line"], pairs["time"], pairs["tick"] = a["line"], np.minimum(a["time"], b["time"]), b["tick"]
         pairs["beyond"], pairs["keys"] = a["beyond"] | b["beyond"], np.column_stack([a["key"], b["key"]])
+        # A pair has no unit unless both of its labels have one.
+        units = np.column_stack([a["unit"], b["unit"]])
+        pairs["units"] = units * units.all(axis=1, keepdims=True)
         rightly = np.where(
             a["proxy"] == b["proxy"], 0.5, (a["proxy"] > b["proxy"]) == (a["truth"] > b["truth"])
         )
@@ -133,10 +132,12 @@ class Pairs:
             return when
 
         for hour, pairs in sorted(self._hours.items()):
-            whole, when = pairs["keys"].all(axis=1), gone(pairs["keys"]).min(axis=1)
+            keys_before = pairs["keys"].copy()
+            whole, when = keys_before.all(axis=1), gone(pairs["keys"]).min(axis=1)
             if (hit := when < np.inf).any():
                 self._changed.add(hour)
                 unmade.append(pairs[hit & whole])
+                unmade[-1]["keys"] = keys_before[hit & whole]
                 unmade[-1]["tick"] = np.maximum(unmade[-1]["tick"], when[hit & whole])
         gone(self._waiting["key"])
         return np.concatenate(unmade)
@@ -166,9 +167,7 @@ class Pairs:
 
 
 def _hash(*columns: NDArray[Any]) -> NDArray[np.uint64]:
-    import pandas as pd
-
-    mixed = np.zeros(len(columns[0]), np.uint64)
+    hashes = np.zeros(len(columns[0]), np.uint64)
     for column in columns:
-        mixed = pd.util.hash_array(mixed ^ np.ascontiguousarray(column).view(np.uint64))
-    return mixed
+        hashes = mixed(hashes ^ np.ascontiguousarray(column).view(np.uint64))
+    return hashes

@@ -58,7 +58,9 @@ class Parting(Evidence):
             else average(constraint, context, False, signed, difference)
         )
         # It is read and never judged.
-        self._size = average(constraint, context, False, Scale(0, width), size)
+        self._size = average(
+            constraint.model_copy(update={"unit": None}), context, False, Scale(0, width), size
+        )
         self._moments = Ledger(self._proof.spans, patterns.WIDTH)
         self._reference = Frozen(patterns.WIDTH)
         version = context.schema.version

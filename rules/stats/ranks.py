@@ -45,6 +45,9 @@ class Ranks(Average):
         first = COUNTS * self._tallies.index((side, recovery and bool(self._histogram)))
         return super().view(sums[..., first : first + COUNTS], side, recovery)
 
+    def part(self, side: int) -> str:
+        return str(side)
+
     def fold(self, rows: Rows) -> Folded:
         high = low = rows.values(self._of)
         size, wild = None, rows.beyond | np.isinf(high)
@@ -57,7 +60,7 @@ class Ranks(Average):
             beyond = self._beyond(low, high, side, doubtful)
             x = np.where(usable, beyond == (side > 0), np.nan)
             points = Points(rows.series, rows.time, rows.tick, n, x, wild & usable)
-            points = self.record(points, rows, name)
+            points = self.record(points, rows, name)[side]
             if not doubtful:
                 part[beyond] = INSIDE + side
                 excess.append(Excess(side, 1 - self._q, points.x, points.n, (points.line, points.tick)))

@@ -4,7 +4,7 @@ from abc import abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
-from typing import ClassVar, NamedTuple
+from typing import ClassVar, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -14,15 +14,17 @@ from rules.evidence import Change, Context, Evidence, Proof, Rows
 from rules.frame import Floats, Ints, Mask
 from rules.state import Columns, Parts, dump_all, load_all, prefixed
 from rules.stats.arrays import log_sum, run_starts
-from rules.stats.books import Book
+from rules.stats.clusters import ClusterMeans
 from rules.stats.ledger import Cells, Ledger
 from rules.stats.spans import Sample, Spans, Tapered
 from rules.stats.steps import AT_ONCE, Firsts, Looks, Steps, first_hits
-from rules.stats.tally import Points, width
+from rules.stats.tally import Points, tally, width
+from rules.stats.thinning import Owners
 from rules.stats.timeline import Past, Timeline
 from rules.stats.units import Units
 
-_MARGIN = 20.0  # the most log wealth that a flow may be asked for, which about doubles that of a proof
+Sums: TypeAlias = Callable[[Points, Mask | slice, Ints, int], Floats]
+"""The sums of some cells. It gets the chosen points, which those are, each one's cell, and how many cells."""
 
 
 class Finding(NamedTuple):
@@ -59,15 +61,11 @@ class Sequential(Evidence):
         # A tapered span has no one length to hold to `min_span`.
         spans = Tapered if self.tapers and not self.min_span else Spans
         self.spans = spans(context.window, budget, sides) if context.timed else Sample(budget, sides)
-
-        def book(flow: bool) -> Book:
-            ledger = Ledger(self.spans, columns or width(binary) * len(parts), moments=self.tapers)
-            units = partial(Units, constraint.unit, context, self.spans, flow) if constraint.unit else None
-            return Book(ledger, binary, parts, units)
-
-        # The first gives every figure. Under `unit`, its flow must bear out each change.
-        self._books = [book(False), book(True)] if constraint.unit and context.timed else [book(False)]
-        self.ledger = self._books[0].ledger
+        self._budget, self._unit, self._part_names = budget, constraint.unit, parts
+        ledger = partial(Ledger, self.spans, columns or width(binary) * len(parts), moments=self.tapers)
+        self.ledger = ledger()
+        """All events. Every figure, `holds` and recovery rest on it."""
+        self.units = Units(constraint, context, ledger, parts) if constraint.unit else None
         self.state = Columns(
             first=np.inf,  # the bucket of the series' first event
             floor=-np.inf,  # evidence before this is gone
@@ -98,12 +96,40 @@ class Sequential(Evidence):
         With `missing`, each missing value also counts, at the end of the range that speaks for the model.
         """
 
+    @abstractmethod
+    def influence(self, points: Points, side: int) -> Floats:
+        """The most that one event of each point adds to a proof on this side, as a share of a worst event."""
+
+    @abstractmethod
+    def across_units(self, series: int, side: int, means: Callable[[Ints, str], ClusterMeans]) -> float:
+        """The log evidence against the limit when units are the independent things.
+
+        `means` gives the clustered means of some lines, in one part of the ledger.
+        """
+
+    def tested(self, looks: Looks, side: int) -> Looks:
+        """The same looks at the events that must prove a violation: the thinned ones, under `unit`."""
+        if self.units and side in self.units.thinned:
+            return looks._replace(timeline=self.units.timeline(side))
+        return looks
+
     def doubts(self, looks: Looks, side: int, limit: Floats) -> dict[Doubt, Mask]:
         """For each reason, the looks whose proof it applies to. Every look's sum has passed 1.
 
         A subclass adds its own reasons. While an incident has no clean proof, this is asked again at each
         step at which the sum passes, and the first clean proof is reported.
         """
+        if not self.units:
+            return self._doubts_of_values(looks, side, limit)
+        tested, lasting = self.tested(looks, side), ~self._proved(side, limit, looks)
+        own, thinned = (self._doubts_of_values(some, side, limit) for some in (looks, tested))
+        doubts = {doubt: own[doubt] | (thinned[doubt] & ~lasting) for doubt in own}
+        if side in self.units.thinned:
+            tested = looks._replace(timeline=self.units.timeline(side, anonymous=False))
+        unnamed = log_sum(self.against(tested, side, limit)) < 0
+        return doubts | {Doubt.FEW_UNITS: lasting, Doubt.MISSING_UNITS: unnamed & ~lasting}
+
+    def _doubts_of_values(self, looks: Looks, side: int, limit: Floats) -> dict[Doubt, Mask]:
         out_of_range = self.cautious(looks, side, limit, missing=False) < 0
         missing = self.cautious(looks, side, limit, missing=True) < 0
         return {Doubt.OUT_OF_RANGE: out_of_range, Doubt.MISSING_VALUES: missing & ~out_of_range}
@@ -140,18 +166,45 @@ class Sequential(Evidence):
 
     def holders(self) -> dict[str, object]:
         """Everything with a `dump` and a `load`, by name."""
-        holders = {"state": self.state} | self._books[0].holders()
-        for flow in self._books[1:]:
-            holders |= prefixed("flow", flow.holders())
-        return holders
+        holders: dict[str, object] = {"state": self.state, "ledger": self.ledger}
+        return holders | (prefixed("units", self.units.holders()) if self.units else {})
 
-    def record(self, points: Points, rows: Rows | None = None, part: str = "") -> Points:
-        """Add points to one part of the ledger, except those from before their series' floor.
+    def record(self, points: Points, whose: Rows | Owners | None = None, part: str = "") -> dict[int, Points]:
+        """Add points to one part of the ledger. A cell holds one tally for each part, side by side."""
+        before, each = self._part_names.index(part), width(self.binary)
+        around = (0, 0), (each * before, each * (len(self._part_names) - 1 - before))
 
-        With `rows`, each point is a row's, and `unit` applies. Returns the points as they then count.
+        def sums(kept: Points, _: Mask | slice, cell: Ints, cells: int) -> Floats:
+            own = tally(kept, cell, cells, self.binary)
+            return np.pad(own, around) if len(self._part_names) > 1 else own
+
+        return self.enter(points, whose, sums, part)
+
+    def enter(
+        self,
+        points: Points,
+        whose: Rows | Owners | None,
+        sums: Sums,
+        part: str = "",
+        weight: Floats | float = 1,
+    ) -> dict[int, Points]:
+        """Add points, except those from before their series' floor. Returns them as each side tests them.
+
+        `whose` tells each point's unit: its row does. `weight` is how many events a sampled label stands for.
         """
-        counted, *_ = [book.record(points, rows, part, self.live) for book in self._books]
-        return counted
+
+        def enter(ledger: Ledger, points: Points, chosen: Mask | None) -> None:
+            some = slice(None) if chosen is None or chosen.all() else chosen
+            kept = Points._make(column[some] for column in points)
+            ledger.enter(kept, partial(sums, kept, some))
+
+        enter(self.ledger, points, live := self.live(points))
+        if self.units and self._unit:
+            owners = Owners.of(whose, self._unit) if isinstance(whose, Rows) else whose
+            owners = owners or Owners.nobody(len(points.line))
+            live = np.ones(len(points.line), bool) if live is None else live
+            return self.units.add(points, owners, part, live, self.influence, enter, weight)
+        return dict.fromkeys(self.limit.sides, points)
 
     def live(self, points: Points) -> Mask | None:
         """The points that are not from before their series' floor; None if that is all of them."""
@@ -177,17 +230,17 @@ class Sequential(Evidence):
         return np.where(first < np.inf, np.maximum(start, first), start)
 
     def judge(self, now: float) -> list[Change]:
-        news = self._take_new(now)
-        changes = self._changes(news) if len(news) == len(self._books) else []
-        for ledger, new in news.items():
-            ledger.settle(new, self.floors)
+        if (new := self.ledger.take_new(now)) is None:
+            return []
+        if self.units:
+            self.units.take_new(now)
+        changes = self._changes(new)
+        self.ledger.settle(new, self.floors)
+        if self.units:
+            self.units.settle(now, self.floors)
         return changes
 
-    def _take_new(self, now: float) -> dict[Ledger, Cells]:
-        return {book.ledger: new for book in self._books if (new := book.ledger.take_new(now)) is not None}
-
-    def _changes(self, news: dict[Ledger, Cells]) -> list[Change]:
-        new = news[self.ledger]
+    def _changes(self, new: Cells) -> list[Change]:
         owner = self.owners(new.line)
         owned = np.flatnonzero(owner >= 0)
         self._firsts = Firsts(
@@ -198,10 +251,12 @@ class Sequential(Evidence):
         steps = steps.where(np.lexsort((steps.tick, steps.series)))
         steps = steps.where(run_starts(*steps))
         lines = self.lines(steps.series[run_starts(steps.series)])
-        timelines = [Timeline(ledger.kept(lines), cells, ledger) for ledger, cells in news.items()]
+        timeline = Timeline(self.ledger.kept(lines), new, self.ledger)
+        if self.units:
+            self.units.prepare(steps, lines)
         changes: list[Change] = []
         # Each round finds every series' next change; only those that had one go round again.
-        while len(steps.series) and (found := self._next_changes(timelines, steps)):
+        while len(steps.series) and (found := self._next_changes(timeline, steps)):
             changes += found
             done = np.full(len(self.state), np.inf)
             done[[change.series for change in found]] = [change.at for change in found]
@@ -209,9 +264,9 @@ class Sequential(Evidence):
         return changes
 
     def settle(self, now: float) -> None:
-        """In place of `judge`, for figures that are only read."""
-        for ledger, new in self._take_new(now).items():
-            ledger.settle(new, self.floors)
+        """In place of `judge`, for figures that are only read, and so have no `unit`."""
+        if (new := self.ledger.take_new(now)) is not None:
+            self.ledger.settle(new, self.floors)
 
     def rearm(self, series: int, now: float) -> None:
         self.forget(np.array([series]))
@@ -221,11 +276,14 @@ class Sequential(Evidence):
         lines = self.lines(series)
         self.drop(lines[self.owners(lines) >= 0])
         self.state.clear(series)
+        if self.units:
+            self.units.forget(series)
 
     def drop(self, lines: Ints) -> None:
         """These lines are gone, and their numbers may be used again."""
-        for book in self._books:
-            book.drop(lines)
+        self.ledger.drop(lines)
+        if self.units:
+            self.units.drop(lines)
 
     def dump(self) -> Parts:
         return dump_all(**self.holders())
@@ -251,8 +309,8 @@ class Sequential(Evidence):
         log_share = self.spans.log_shares(starts) - np.log(self.context.seat_cost(steps.series))[:, None]
         return Looks(timeline, *steps, starts, np.where(usable, log_share, -np.inf))
 
-    def _next_changes(self, timelines: list[Timeline], steps: Steps) -> list[Change]:
-        """Find the first change of each series, and apply it. There is a timeline for each book."""
+    def _next_changes(self, timeline: Timeline, steps: Steps) -> list[Change]:
+        """Find the first change of each series, and apply it."""
         side_of = self.state["side"][steps.series]
         floor = self.spans.bucket(self.state["floor"])
         since_open, since_told = (self.state[name] + self.spans.finest for name in ("opened", "told"))
@@ -264,35 +322,39 @@ class Sequential(Evidence):
             side: int,
             limit: Floats,
             since: Floats,
-            recovery: bool = False,
+            test: Callable[[int, Floats, Looks], Mask],
             past: bool = False,
-            clean: bool = False,
         ) -> None:
             some = steps.where(mine & (steps.tick < first[steps.series]))
             if not len(some.series):
                 return
-            # A flow's cells come in the order of their time, which is far cheaper, so it is asked first.
-            some = some.where(self.possible(timelines[-1], some, side, limit, since, recovery))
-            weigh = self._recovery if recovery else self._violation
-            seen = [Past(timeline, self.spans) if past else timeline for timeline in timelines]
-            test = partial(self._passes, seen, since, partial(weigh, side, limit))
-            hits = first_hits(some, partial(self._clean, test, seen[0], since, side) if clean else test)
+            recovery = test == self._recovered
+            # Under `unit` the thinned events rule out far more steps than all events do.
+            thinned = self.units and side in self.units.thinned and test in (self._proved, self._clean)
+            screen = self.units.timeline(side) if self.units and thinned else timeline
+            some = some.where(self.possible(screen, some, side, limit, since, recovery))
+            seen = Past(timeline, self.spans) if past else timeline
+            hits = first_hits(some, lambda at: test(side, limit[at.series], self._looks(seen, at, since)))
             first[hits.series] = hits.tick
             apply = self._close if recovery else self._report
-            found.append((hits, lambda won: apply(self._looks(seen[0], won, since), side, limit)))
+            found.append((hits, lambda won: apply(self._looks(seen, won, since), side, limit)))
 
         for side in self.limit.sides:
-            search(side_of == 0, side, self._end(side), floor)
+            search(side_of == 0, side, self._end(side), floor, self._proved)
+        if self.units:
+            hourly = (side_of == 0) & self.units.hourly(steps)
+            for side in self.limit.sides:
+                search(hourly, side, self._end(side), floor, self._lasts_across_units)
         for side in (1, -1):
-            search(side_of == side, side, self._end(side), since_open, recovery=True)
+            search(side_of == side, side, self._end(side), since_open, self._recovered)
             # History that came after newer events may itself show that the violation in it has ended.
             history = (side_of == side) & (steps.tick < self.state["opened"][steps.series])
-            search(history, side, self._end(side), self.state["opened_tick"], recovery=True, past=True)
+            search(history, side, self._end(side), self.state["opened_tick"], self._recovered, past=True)
             worst = side * np.maximum(side * self.state["estimate"], side * self._end(side))
-            search(side_of == side, side, worst, since_told)
+            search(side_of == side, side, worst, since_told, self._proved)
         doubted = self.state["doubted"][steps.series] > 0
         for side in self.limit.sides:
-            search((side_of == side) & doubted, side, self._end(side), floor, clean=True)
+            search((side_of == side) & doubted, side, self._end(side), floor, self._clean)
         changes = []
         for hits, apply in found:
             won = np.flatnonzero(hits.tick == first[hits.series])
@@ -300,26 +362,44 @@ class Sequential(Evidence):
                 changes += apply(hits.where(won[start : start + AT_ONCE]))
         return changes
 
-    def _passes(
-        self, timelines: list[Timeline], since: Floats, weigh: Callable[[Looks], Floats], steps: Steps
-    ) -> Mask:
-        """A flow that is poorer than the hours shows that their newest means mislead. Its own short spans
-        then vary more than a fair game's, so it must pass by as much as it is poorer."""
-        last = weigh(self._looks(timelines[-1], steps, since))
-        passed = last >= 0
-        if len(timelines) > 1 and passed.any():
-            flow, hours = last[passed], weigh(self._looks(timelines[0], steps.where(passed), since))
-            passed[passed] = (hours >= 0) & (flow >= np.minimum(hours - flow, _MARGIN))
+    def _proved(self, side: int, limit: Floats, looks: Looks) -> Mask:
+        """The looks at which a violation is proved. `limit` has an entry for each look.
+
+        The log e-value of the tested events must pass. Under `unit`, so must that of all events.
+        """
+        passed = self._violation(side, limit, self.tested(looks, side)) >= 0
+        if self.units and passed.any():
+            passed &= self._violation(side, limit, looks) >= 0
         return passed
 
-    def _clean(
-        self, proved: Callable[[Steps], Mask], timeline: Timeline, since: Floats, side: int, steps: Steps
-    ) -> Mask:
-        """The steps at which a violation is proved, and no doubt applies."""
-        passed = proved(steps)
+    def _lasts_across_units(self, side: int, limit: Floats, looks: Looks) -> Mask:
+        """The second route to an incident under `unit`, for harm that thinning hides. It is never clean.
+
+        All events prove the violation, and so does the test of `clusters` over a day or more.
+        """
+        assert self.units
+        passed = self._violation(side, limit, looks) >= 0
+        clusters, first = self.units.clusters, self._firsts.at(looks.series, looks.tick)
+        test = clusters[self._part_names[0]]
+        threshold = test.threshold(self._budget, len(self.limit.sides))
+        needed = threshold + np.log(self.context.seat_cost(looks.series))
+        for look in np.flatnonzero(passed).tolist():
+            series, tick = int(looks.series[look]), float(looks.tick[look])
+            starts = test.starts(
+                tick - self.context.lag, first[look], self.state["floor"][series], self.min_span
+            )
+
+            def means(lines: Ints, part: str, tick: float = tick, starts: Floats = starts) -> ClusterMeans:
+                return clusters[part].means(lines, tick, starts)
+
+            passed[look] = len(starts) > 0 and self.across_units(series, side, means) >= needed[look]
+        return passed
+
+    def _clean(self, side: int, limit: Floats, looks: Looks) -> Mask:
+        """The looks at which a violation is proved, and no doubt applies."""
+        passed = self._proved(side, limit, looks)
         if passed.any():
-            doubts = self._doubts(self._looks(timeline, steps.where(passed), since), side)
-            passed[passed] = ~np.any(list(doubts.values()), axis=0)
+            passed[passed] = ~np.any(list(self._doubts(looks.where(passed), side).values()), axis=0)
         return passed
 
     def _doubts(self, looks: Looks, side: int) -> dict[Doubt, Mask]:
@@ -327,18 +407,18 @@ class Sequential(Evidence):
 
     def _violation(self, side: int, limit: Floats, looks: Looks) -> Floats:
         """The log of the sum that proves a violation."""
-        return log_sum(self.against(looks, side, limit[looks.series]))
+        return log_sum(self.against(looks, side, limit))
 
-    def _recovery(self, side: int, limit: Floats, looks: Looks) -> Floats:
-        """The same for recovery. It is void if anything since its heaviest span proves a relapse."""
-        weights = self.within(looks, side, limit[looks.series])
+    def _recovered(self, side: int, limit: Floats, looks: Looks) -> Mask:
+        """The looks that prove recovery. It is void if anything since its heaviest span proves a relapse."""
+        weights = self.within(looks, side, limit)
         wealth = log_sum(weights)
         if (passed := wealth >= 0).any():
             newer = looks.starts >= _pick(looks.starts, weights.argmax(axis=1))[:, None]
             log_share = np.where(newer & passed[:, None], looks.log_share, -np.inf)
             since = looks._replace(timeline=looks.timeline.whole, log_share=log_share)
             wealth[self._violation(side, limit, since) >= 0] = -np.inf
-        return wealth
+        return wealth >= 0
 
     def _report(self, looks: Looks, side: int, limit: Floats) -> list[Change]:
         series = looks.series

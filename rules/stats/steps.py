@@ -31,6 +31,11 @@ class Looks(NamedTuple):
     starts: Floats
     log_share: Floats
 
+    def where(self, chosen: Mask | Ints) -> "Looks":
+        return Looks(
+            self.timeline, self.series[chosen], self.tick[chosen], self.starts[chosen], self.log_share[chosen]
+        )
+
 
 class Firsts:
     """The bucket of each series' first event, as it was known at each tick: a late label can move it back."""

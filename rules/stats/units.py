@@ -1,117 +1,131 @@
-"""`unit`: all of one unit's events in an hour count as one event, whose value is their mean."""
+"""`unit`: the state that limits what one unit adds to a proof. Figures and `holds` never use it."""
+
+from collections.abc import Callable, Sequence
+from typing import TypeAlias
 
 import numpy as np
-from numpy.typing import NDArray
 
-from rules.evidence import Context, Rows
-from rules.frame import Floats, Ints, text
+from rules.constraint import Bounded
+from rules.evidence import Context
+from rules.frame import Floats, Ints, Mask
 from rules.quantities import HOUR
-from rules.saving import Parts, pack, unpack
-from rules.stats.arrays import run_ends, run_first, run_starts, run_sums, running_sum
-from rules.stats.spans import Spans
+from rules.state import UNUSED, Columns, prefixed
+from rules.stats.arrays import run_ends, run_starts
+from rules.stats.clusters import Clusters
+from rules.stats.ledger import Cells, Ledger
+from rules.stats.steps import Steps
 from rules.stats.tally import Points
+from rules.stats.thinning import Owners, Thinning
+from rules.stats.timeline import Timeline
 
-_ROW = np.dtype([("key", "u8"), ("line", "i8"), ("time", "f8"), ("tick", "f8"), ("n", "f8"), ("sum", "f8")])
-_REMEMBERED = 3 * HOUR  # after a unit's hour last changed, and longer where labels can come later
+Enter: TypeAlias = Callable[[Ledger, Points, Mask], None]
+"""Adds the chosen points to a ledger."""
+
+_SIDES = {1: "high", -1: "low"}
 
 
 class Units:
-    """Each unit's running mean for each hour. A change takes the old mean back and adds the new one.
+    """For each side of the limit, a ledger of the events that remain after thinning.
 
-    Hours are the clock's, and a mean is dated by its first event. A short span is then no fair sample of the
-    hours: it holds first tries without their retries, and just after the hour it holds every regular at once.
-
-    The `flow` has neither fault. Each unit's hours begin at a minute of its own, and each change is dated by
-    the event that makes it, so in steady traffic every span gets its due part of all the finished hours.
-
-    Only a hash of the unit is kept. Events without a unit, and unusable values, count one by one.
+    An event that is left out is entered with a count of zero, so these ledgers have the main one's buckets,
+    and a look at one is a look at the others. Events with no unit count one by one, and are also kept apart.
     """
 
-    def __init__(self, field: str, context: Context, spans: Spans, flow: bool) -> None:
-        self._field, self._spans, self._flow = field, spans, flow
-        truth = context.schema.truth
-        self._remembered = _REMEMBERED + (truth.within if truth else 0)
-        self._rows = np.empty(0, _ROW)
-        self._changed: set[int] = set()
+    def __init__(
+        self, constraint: Bounded, context: Context, ledger: Callable[[], Ledger], parts: Sequence[str]
+    ) -> None:
+        sides, self._lag = constraint.limit.sides, context.lag
+        self.thinned = {side: ledger() for side in sides}
+        self._anonymous = ledger()
+        self._thinning = {side: {part: Thinning(context.correctable) for part in parts} for side in sides}
+        self.clusters = {part: Clusters(context.window, context.timed) for part in parts}
+        self._looked = Columns(hour=np.nan)  # the hour of each series' last step
+        self._new: dict[Ledger, Cells] = {}
+        self._timelines: dict[tuple[int, bool], Timeline] = {}
+        self._lines, self._hourly = np.empty(0, np.int64), np.empty(0, complex)
 
-    def merge(self, rows: Rows, points: Points) -> Points:
-        """Turn one point for each of the rows into revisions of their units' means."""
-        import pandas as pd
+    def add(
+        self,
+        points: Points,
+        owners: Owners,
+        part: str,
+        live: Mask,
+        influence: Callable[[Points, int], Floats],
+        enter: Enter,
+        weight: Floats | float,
+    ) -> dict[int, Points]:
+        """Returns the points as they count on each side. `weight` is how many events a label stands for."""
+        counted = {}
+        for side, ledger in self.thinned.items():
+            weights = self._thinning[side][part].weights(points, owners, influence(points, side))
+            counted[side] = points._replace(n=points.n * weights)
+            enter(ledger, counted[side], live)
+        enter(self._anonymous, points, live & (owners.units[:, 0] == 0))
+        self.clusters[part].add(points._replace(n=points.n * weight), owners, live)
+        return counted
 
-        codes, names = text(rows.frame, self._field)
-        grouped = np.array([name != "" for name in names], bool)[codes] & ~np.isnan(points.x)
-        if not grouped.any():
-            return points
-        alone, points = points.where(~grouped), points.where(grouped)
-        key = pd.util.hash_array(np.array(names, object), categorize=False)[codes[grouped]]
-        hour = _hour(points.time + key % int(HOUR) if self._flow else points.time)
-        # Out-of-range values are kept apart, so that a proof can be checked without them.
-        for part in (points.line * 2 + points.beyond, hour):
-            key = pd.util.hash_array(key ^ part.astype(np.uint64))
-        order = np.lexsort((points.tick, key))
-        revisions = self._revise(key[order], points.where(order))
-        return Points._make(np.concatenate(columns) for columns in zip(alone, *revisions, strict=True))
+    def take_new(self, now: float) -> None:
+        ledgers = (*self.thinned.values(), self._anonymous)
+        self._new = {ledger: new for ledger in ledgers if (new := ledger.take_new(now)) is not None}
+        for clusters in self.clusters.values():
+            clusters.take_new(now)
 
-    def _revise(self, key: NDArray[np.uint64], points: Points) -> list[Points]:
-        steps = run_starts(key, points.tick, self._spans.bucket(points.time))
-        added = run_sums(np.column_stack([points.n, points.n * points.x]), steps)
-        key, points = key[steps], points.where(steps)
-        firsts = run_starts(key)
-        time = points.time[run_first(firsts)]
-        at = np.searchsorted(self._rows["key"], key)
-        known = at < len(self._rows)
-        known[known] = self._rows["key"][at[known]] == key[known]
-        old = self._rows[at[known]]
-        time[known] = old["time"]
-        after = running_sum(added, firsts)
-        after[known] += np.column_stack([old["n"], old["sum"]])
-        before = after - added
+    def prepare(self, steps: Steps, lines: Ints) -> None:
+        """Get ready to judge these steps, which read these lines."""
+        self._lines = lines
+        self._looked.reserve(steps.series)
+        hour, firsts = steps.tick // HOUR, run_starts(steps.series)
+        before = np.where(firsts, self._looked["hour"][steps.series], np.roll(hour, 1))
+        self._hourly = (steps.series + 1j * steps.tick)[hour != before]
+        self._looked["hour"][steps.series[firsts]] = hour[run_ends(firsts)]
 
-        new = np.rec.fromarrays([key, points.line, time, points.tick, *after.T], dtype=_ROW)
-        lasts = run_ends(firsts)
-        self._rows[at[lasts & known]] = new[lasts & known]
-        self._rows = np.insert(self._rows, at[lasts & ~known], new[lasts & ~known])
-        self._touch(time)
-        self._drop(self._rows["tick"] < points.tick.max() - self._remembered)
-        return _revisions(points, points.time if self._flow else time, before, after)
+    def hourly(self, steps: Steps) -> Mask:
+        """The steps that are their series' first in an hour."""
+        return np.isin(steps.series + 1j * steps.tick, self._hourly)
 
-    def forget(self, lines: Ints) -> None:
-        self._drop(np.isin(self._rows["line"], lines))
+    def timeline(self, side: int, anonymous: bool = True) -> Timeline:
+        """The thinned events, with or without those that have no unit."""
+        if (side, anonymous) not in self._timelines:
+            ledger = self.thinned[side]
+            new = self._new[ledger]
+            if not anonymous:
+                ledger = ledger.less(self._anonymous, self._lines)
+                if (theirs := self._new.get(self._anonymous)) is not None:
+                    new = Cells.join([new, theirs._replace(sums=-theirs.sums)])
+            self._timelines[side, anonymous] = Timeline(ledger.kept(self._lines), new, ledger)
+        return self._timelines[side, anonymous]
 
-    def dump(self) -> Parts:
-        if not self._changed:
-            return {}
-        hours = _hour(self._rows["time"])
-        pages = {str(hour): self._rows[hours == hour] for hour in self._changed}
-        self._changed.clear()
-        return {name: pack(rows=rows) if len(rows) else None for name, rows in pages.items()}
+    def settle(self, now: float, floors: Callable[[Ints], Floats]) -> None:
+        for ledger, new in self._new.items():
+            ledger.settle(new, floors)
+        self._new, self._timelines = {}, {}
+        for clusters in self.clusters.values():
+            clusters.settle(now - self._lag)
+        for thinning in self._thinnings():
+            thinning.settle(now)
 
-    def load(self, parts: dict[str, bytes]) -> None:
-        rows = np.concatenate([self._rows, *(unpack(blob)["rows"] for blob in parts.values())])
-        self._rows = rows[np.argsort(rows["key"])]
+    def drop(self, lines: Ints) -> None:
+        holders: list[Ledger | Clusters | Thinning] = [*self.thinned.values(), self._anonymous]
+        holders += self.clusters.values()
+        holders += self._thinnings()
+        for holder in holders:
+            holder.drop(lines)
 
-    def _drop(self, gone: NDArray[np.bool_]) -> None:
-        if gone.any():
-            self._touch(self._rows["time"][gone])
-            self._rows = self._rows[~gone]
+    def forget(self, series: Ints) -> None:
+        self._looked.clear(series)
 
-    def _touch(self, times: Floats) -> None:
-        self._changed.update(np.unique(_hour(times)).tolist())
+    def holders(self) -> dict[str, object]:
+        holders: dict[str, object] = {"anonymous": self._anonymous, "looked": self._looked}
+        for index, clusters in enumerate(self.clusters.values()):
+            holders |= prefixed(f"clusters/{index}", clusters.holders())
+        for side, name in _SIDES.items():
+            if side not in self.thinned:
+                holders[name] = UNUSED  # an edit may have removed this side of the limit
+                continue
+            holders[f"{name}/ledger"] = self.thinned[side]
+            for index, thinning in enumerate(self._thinning[side].values()):
+                holders[f"{name}/thinning/{index}"] = thinning
+        return holders
 
-
-def _revisions(events: Points, time: Floats, before: Floats, after: Floats) -> list[Points]:
-    """Take back the means `before` and add those `after`, which are each a count and a sum, at `time`."""
-    old, new = (
-        np.where(n > 1e-9, np.clip(x / np.maximum(n, 1e-9), 0, 1), -1) for n, x in (before.T, after.T)
-    )
-
-    def points(x: Floats, n: float) -> Points:
-        return events._replace(time=time, n=np.full(len(x), n), x=x).where((old != new) & (x >= 0))
-
-    # Most events leave their mean as it was. Each still marks its own time, at which its series is judged.
-    nothing = np.zeros(len(time))
-    return [points(old, -1.0), points(new, 1.0), events._replace(n=nothing, x=nothing).where(old >= 0)]
-
-
-def _hour(time: Floats) -> Ints:
-    return np.floor(time / HOUR).astype(np.int64)
+    def _thinnings(self) -> list[Thinning]:
+        return [thinning for parts in self._thinning.values() for thinning in parts.values()]

@@ -92,11 +92,13 @@ class Weighted(Average):
         x, floor = self._value(rows), rounded_down(numbers(rows.frame, FLOOR))
         points, weight = as_points(rows, rows.series, x), np.minimum(floor / numbers(rows.frame, CHANCE), 1)
         self._floors.note(*(column[rows.sign > 0] for column in (rows.time, rows.tick, floor)))
-        folded = Folded(~np.isnan(x), self.offending(x), self.excess(points._replace(n=points.n * weight)))
-        if (live := self.live(points)) is not None:
-            points, weight, floor = points.where(live), weight[live], floor[live]
-        self.ledger.enter(points, lambda cell, cells: self._sums(points, weight, floor, cell, cells))
-        return folded
+
+        def sums(kept: Points, chosen: Mask | slice, cell: Ints, cells: int) -> Floats:
+            return self._sums(kept, weight[chosen], floor[chosen], cell, cells)
+
+        counted = self.enter(points, rows, sums, weight=weight / floor)
+        weighed = {side: some._replace(n=some.n * weight) for side, some in counted.items()}
+        return Folded(~np.isnan(x), self.offending(x), self.excess(weighed))
 
     def _sums(self, points: Points, weight: Floats, floor: Floats, cell: Ints, cells: int) -> Floats:
         x, null, nodes = np.nan_to_num(points.x), np.isnan(points.x), len(self._nodes)

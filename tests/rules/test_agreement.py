@@ -67,7 +67,10 @@ def test_one_users_retries_open_nothing_with_unit_in_any_batches():
     whole, cut = (play(TIMED, rules, events, size=n) for n in (10_000, 300))
     assert {incident.name for incident in whole.incidents()} == {"c0"}
     assert whole.status()[1] == cut.status()[1]
-    assert (whole.status()[1].verdict, whole.status()[1].estimate) == ("holds", pytest.approx(0.9, abs=0.04))
+    assert (whole.status()[1].verdict, whole.status()[1].estimate) == (
+        "undecided",
+        whole.status()[0].estimate,
+    )
 
 
 def test_labels_of_one_class_say_that_nothing_can_be_ranked():
@@ -120,14 +123,14 @@ def test_false_alarms_and_wrong_holds_stay_within_the_budget_at_the_limit(positi
     assert alarms <= 5 and holds <= 5
 
 
-def test_a_units_hour_is_still_spoken_for_after_a_restart():
+def test_a_unit_is_still_left_out_after_a_restart():
     rng, rule, store = np.random.default_rng(0), agreement(0.7, unit="region"), {}
-    for now in (START + 600, START + 1200):
-        columns = ranked(rng, np.full(400, 0.9)) | {"region": np.arange(400).astype(str)}
+    for now in START + 15 * np.arange(1, 40):
+        columns = ranked(rng, np.full(40, 0.01)) | {"region": ["one"] * 40}
         live = lane(TIMED, rule, live=True)
         live.load(store, now)
-        frame = stamped(ready(np.full(400, now - 1), **columns).frame, "events", now)
+        frame = stamped(ready(np.full(40, now - 1), **columns).frame, "events", now)
         live.take([Delivery("events", frame, now)])
         live.tick(now)
         store |= live.dump()
-        assert 80 < live.status(now)[0].n < 140
+    assert live.status(now)[0].verdict == "undecided" and live.status(now)[0].upper < 0.2

@@ -219,8 +219,7 @@ def test_one_users_500_retries_are_no_incident_under_unit():
     source = TIMED | {"fields": {"bad": "bool", "user": "text"}}
     assert play(source, HARM, rows).incidents()
     played = play(source, HARM | {"unit": "user"}, rows, size=5000)
-    hours = {(user, time // HOUR) for user, time in zip(users, rows.frame["@time"].to_pylist(), strict=True)}
-    assert (played.incidents(), only(played).verdict, only(played).n) == ([], "holds", len(hours))
+    assert (played.incidents(), only(played).verdict, only(played).n) == ([], "undecided", len(users))
 
 
 def test_100000_slice_values_give_max_slices_series_and_an_overflow_that_never_holds():

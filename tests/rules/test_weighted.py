@@ -165,15 +165,12 @@ def test_a_spans_floor_is_the_lowest_since_its_start(labels):
         {"agreement": {"proxy": "judge", "truth": "harm"}, "at_least": 0.7},
         {"divergence": {"proxy": "judge", "truth": "harm", "calibrate": 500}, "at_most": 0.1},
         {"mean": {"count": "harm", "total": "1"}, "at_most": 0.1},
-        HARM | {"unit": "user"},
     ],
 )
 def test_what_has_no_method_for_weights_is_refused(keys):
     assert any("unequal chances" in problem.message for problem in declared(keys).problems(SCHEMA))
 
 
-def test_the_refusal_of_unit_names_the_way_out_and_that_way_allows_an_automatic_kill():
-    (problem,) = declared(HARM | {"unit": "user"}).problems(SCHEMA)
-    assert "Remove `unit`" in problem.message and "`min_span: 1h`" in problem.message
-    mended = declared(HARM | {"min_span": "1h"})
+def test_unit_allows_an_automatic_kill_with_weighted_labels():
+    mended = declared(HARM | {"unit": "user"})
     assert not list(mended.problems(SCHEMA)) and mended.why_no_automatic_kill() is None

@@ -8,13 +8,14 @@ import pyarrow as pa
 
 from monitor.engine.join.answers import Outcomes, outcomes
 from monitor.engine.join.auditor import Auditor, eligible, unchosen, with_chances
-from monitor.engine.join.columns import ARRIVAL, DUE, FIRST, KEY, Keys, keys, mixed
+from monitor.engine.join.columns import ARRIVAL, DUE, FIRST, KEY, Keys, keys
 from monitor.engine.join.history import LEASED
 from monitor.engine.join.log import Log
 from monitor.engine.join.progress import Front, Progress
 from monitor.engine.join.seen import Seen
 from monitor.engine.join.truths import Truths
 from rules.frame import CHANCE, ID, REF, Floats, Frame, Mask, numbers, where
+from rules.hashing import mixed
 from rules.quantities import DAY
 from rules.schema import Schema
 

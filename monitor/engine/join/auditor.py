@@ -6,10 +6,11 @@ from collections.abc import Iterator
 import numpy as np
 from numpy.typing import NDArray
 
-from monitor.engine.join.columns import ARRIVAL, FIRST, Keys, keys, mixed
+from monitor.engine.join.columns import ARRIVAL, FIRST, Keys, keys
 from monitor.engine.join.history import LABELLED, LEASED, WANTED
 from rules.audits import Guide, Pace, learn
 from rules.frame import CHANCE, FLOOR, ID, KNOWN, Floats, Frame, Mask, numbers, with_columns
+from rules.hashing import mixed
 from rules.quantities import DAY, HOUR
 from rules.schema import Truth
 from rules.state import Parts, check_names, pack, unpack

@@ -9,6 +9,7 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from rules.frame import ID, KNOWN, REF, STEP, TIME, Floats, Frame, Ints, Mask
+from rules.hashing import mixed
 from rules.schema import Field, Schema
 from rules.stats.arrays import run_first, run_starts
 
@@ -65,14 +66,6 @@ def stacked(frames: Iterable[Frame], schema: pa.Schema) -> Frame:
 def keys(frame: Frame, column: str) -> Keys:
     values: Keys = frame[column].to_numpy()
     return values
-
-
-def mixed(values: Keys, salt: int) -> Keys:
-    """Hashes that are unrelated to these, and to those of another salt (SplitMix64's last step)."""
-    values = values + np.uint64(salt * 0x9E3779B97F4A7C15 % 2**64)
-    values = (values ^ (values >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
-    values = (values ^ (values >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
-    return values ^ (values >> np.uint64(31))
 
 
 def event_keys(ids: Keys, born: Floats) -> Keys:

@@ -1,0 +1,12 @@
+"""Mixing of 64-bit hashes. Saved state holds its results, so it must never change."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+
+def mixed(values: NDArray[np.uint64], salt: int = 0) -> NDArray[np.uint64]:
+    """Hashes that are unrelated to these, and to those of another salt (SplitMix64's last step)."""
+    values = values + np.uint64(salt * 0x9E3779B97F4A7C15 % 2**64)
+    values = (values ^ (values >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
+    values = (values ^ (values >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
+    return values ^ (values >> np.uint64(31))
