@@ -299,7 +299,7 @@ class Planner:
 
     def _ending(self, kill: str) -> str:
         entry = self._last(kill, tuple(_ENDINGS))
-        return who_did(entry, f"{_ENDINGS[entry.action]} the kill that you saw", self.now) if entry else ""
+        return who_did(entry, f"{_ENDINGS[entry.action]} the earlier kill", self.now) if entry else ""
 
     def _refusal(self, text: str, same_act: Entry | None) -> Conflict:
         return AlreadyDone(text) if same_act and self.is_authors(same_act) else Conflict(text)

@@ -113,11 +113,11 @@ def test_a_stale_release_does_not_lift_a_new_kill_and_says_who_released_the_old_
     refused = bobs.submit("bob")
     said = text(refused)
     assert refused.status_code == 409 and not Form(s.b.http, refused).hidden
-    assert "ada released the kill that you saw at 20" in said and "(patched)" in said
+    assert "ada released the earlier kill at 20" in said and "(patched)" in said
     assert "A new kill is engaged" in said and "lee engaged it at" in said and "`" not in said
     assert "A new kill" in text(adas.submit("ada", "patched"))
     reply = s.api("release", "bob", s.b, expect={"kill": old})
-    assert reply.status_code == 409 and "ada released the kill" in reply.json()["detail"]
+    assert reply.status_code == 409 and "ada released the earlier kill" in reply.json()["detail"]
     assert not s.serves() and s.open()
     assert s.log() == [("approved", "kim"), ("released", "ada"), ("approved", "lee")]
 
@@ -249,7 +249,7 @@ def test_a_button_on_an_old_page_opens_no_form_for_a_new_kill(one):
     one.api("decline", "ada")
     one.harm()
     form = Form(one.a.http, one.a.http.get(address))
-    assert not form.hidden and "ada declined the kill that you saw" in form.text
+    assert not form.hidden and "ada declined the earlier kill" in form.text
     assert "A new kill waits for approval" in form.text
 
 
