@@ -4,11 +4,12 @@ import os
 import re
 import socket
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any, NamedTuple, Self
 
 from pydantic import AfterValidator
 
 from alerting.kubernetes import Kubernetes, valid_name
+from alerting.notice import digest
 from alerting.receiver import Attempt, Failure
 from alerting.template import fill, placeholders
 from alerting.wire import Reply
@@ -24,8 +25,17 @@ def _deployment(name: str) -> str:
     return name
 
 
+class _Stopped(NamedTuple):
+    """A Deployment that a kill has scaled to zero, and the count to restore."""
+
+    namespace: str
+    deployment: str
+    replicas: int
+
+
 class KubernetesScale(Kubernetes):
     jobs = frozenset({"enforce"})
+    check_kill_every = 10.0
 
     deployment: Annotated[str, AfterValidator(_deployment)]
     """Its name, with a placeholder for each field of the switch's slice, as in `chat-{{ slice.model }}`."""
@@ -34,21 +44,49 @@ class KubernetesScale(Kubernetes):
     def fields(self) -> set[str]:
         return {field for _, field in placeholders(self.deployment)}
 
+    @property
+    def target(self) -> str:
+        return digest(self.url and self.url.get_secret_value(), self.namespace, self.deployment)
+
     def send(self, attempt: Attempt) -> None:
-        folder, memo = attempt.folder, attempt.memo
+        stopped = _recall(attempt.memo, self.namespace)
         if attempt.notice.event == "engaged":
-            name = fill(self.deployment, {"slice": attempt.notice.slice}) or ""
-            _refuse_our_own(name)
+            self._hold_at_zero(attempt, stopped)
+            return
+        # The newest comes first. There are several if the receiver was edited while the kill stood.
+        while stopped:
+            one = stopped.pop()
+            self._in(one.namespace)._restore(attempt.folder, one)
+            attempt.remember(_memo(stopped))
+
+    def _hold_at_zero(self, attempt: Attempt, stopped: list[_Stopped]) -> None:
+        """This runs again and again while the kill stands, since others may scale the Deployment up."""
+        if not attempt.by_has_changed:
+            namespace, name = self.namespace, fill(self.deployment, {"slice": attempt.notice.slice}) or ""
+        elif stopped:
+            namespace, name, _ = stopped[-1]
+        else:
+            raise Failure("the switch's `by` has changed since this kill; engage its new slice", final=True)
+        _refuse_our_own(name)
+        api, ours = self._in(namespace), any(one[:2] == (namespace, name) for one in stopped)
+        # Deleting a Deployment that was stopped is the usual way to retire it.
+        scale = api.call(attempt.folder, "GET", "apps", _path(name), also={"NotFound"} if ours else ())
+        if scale.status != 404 and (replicas := _count(scale)):
             # The count is on disk before it is lost, so a crash or a retry cannot make it zero.
-            if replicas := self._replicas(folder, name):
-                attempt.remember({"deployment": name, "replicas": replicas})
-                self._scale(folder, name, 0)
-        elif memo:
-            # Whoever deleted it or scaled it up in the meantime knew better.
-            reply = self.call(folder, "GET", "apps", _path(memo["deployment"]), also={"NotFound"})
-            if reply.status != 404 and not _count(reply):
-                self._scale(folder, memo["deployment"], memo["replicas"])
-            attempt.remember({})
+            if not ours:
+                attempt.remember(_memo([*stopped, _Stopped(namespace, name, replicas)]))
+            api._scale(attempt.folder, name, 0, scale)
+        elif not ours:
+            raise _already_zero(name)
+
+    def _restore(self, folder: Path, one: _Stopped) -> None:
+        """Whoever deleted it or scaled it up since the release knew better."""
+        scale = self.call(folder, "GET", "apps", _path(one.deployment), also={"NotFound"})
+        if scale.status != 404 and not _count(scale):
+            self._scale(folder, one.deployment, one.replicas, scale)
+
+    def _in(self, namespace: str) -> Self:
+        return self.model_copy(update={"namespace": namespace})
 
     def probe(self, folder: Path) -> str:
         if self.fields:
@@ -59,14 +97,37 @@ class KubernetesScale(Kubernetes):
                 "the API server accepts the token; the Deployment depends on the slice, and was not checked"
             )
         _refuse_our_own(self.deployment)
-        self._scale(folder, self.deployment, 0, "?dryRun=All")
-        return f"may scale {self.deployment} from {self._replicas(folder, self.deployment)} (a dry run)"
+        name = self.deployment
+        self.call(folder, "PATCH", "apps", _path(name) + "?dryRun=All", {"spec": {"replicas": 0}})
+        if not (replicas := _count(self.call(folder, "GET", "apps", _path(name)))):
+            raise _already_zero(name)
+        return f"may scale {name} from {replicas} (a dry run)"
 
-    def _replicas(self, folder: Path, name: str) -> int:
-        return _count(self.call(folder, "GET", "apps", _path(name)))
+    def _scale(self, folder: Path, name: str, replicas: int, seen: Reply) -> None:
+        """The API server refuses this if the Deployment has changed since it was `seen`."""
+        version = seen.json().get("metadata", {}).get("resourceVersion")
+        condition = {"metadata": {"resourceVersion": version}} if version else {}
+        self.call(folder, "PATCH", "apps", _path(name), condition | {"spec": {"replicas": replicas}})
 
-    def _scale(self, folder: Path, name: str, replicas: int, query: str = "") -> None:
-        self.call(folder, "PATCH", "apps", _path(name) + query, {"spec": {"replicas": replicas}})
+
+def _already_zero(name: str) -> Failure:
+    return Failure(
+        f"the Deployment {name} is already at zero replicas, so scaling it stops nothing; if another one "
+        "serves the model, as under Flagger or Argo's `workloadRef`, name that one or enforce at a gateway",
+        final=True,
+    )
+
+
+def _memo(stopped: list[_Stopped]) -> dict[str, Any]:
+    """The newest Deployment, with the memo of those before it under `earlier`."""
+    return stopped[-1]._asdict() | {"earlier": _memo(stopped[:-1])} if stopped else {}
+
+
+def _recall(memo: dict[str, Any], namespace: str) -> list[_Stopped]:
+    if not memo:
+        return []
+    newest = _Stopped(memo.get("namespace", namespace), memo["deployment"], memo["replicas"])
+    return [*_recall(memo.get("earlier", {}), namespace), newest]
 
 
 def _count(scale: Reply) -> int:

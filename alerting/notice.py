@@ -10,6 +10,8 @@ from rules.quantities import show_time
 
 Event = Literal["opened", "updated", "reminder", "closed", "retrain", "engaged", "released"]
 Severity = Literal["critical", "error", "warning", "info"]
+SEVERITIES: tuple[Severity, ...] = ("info", "warning", "error", "critical")
+"""From the least severe to the most."""
 
 
 @dataclass(frozen=True)

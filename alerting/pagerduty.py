@@ -4,6 +4,7 @@ from typing import Any
 
 from pydantic import SecretStr
 
+from alerting.notice import Severity
 from alerting.receiver import Attempt, Header, Notifier, Url
 from alerting.wire import request
 from rules.quantities import show_time
@@ -16,6 +17,8 @@ class PagerDuty(Notifier):
     routing_key: Header
     """The integration key of a service."""
     url: Url = SecretStr("https://events.pagerduty.com/v2/enqueue")
+    min_severity: Severity = "warning"
+    """PagerDuty may wake someone even for `info`, unless the service sets urgency by severity."""
 
     def send(self, attempt: Attempt) -> None:
         notice = attempt.notice

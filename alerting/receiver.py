@@ -10,7 +10,7 @@ from urllib.parse import urlsplit
 
 from pydantic import AfterValidator, SecretStr
 
-from alerting.notice import Notice
+from alerting.notice import SEVERITIES, Notice, Severity
 from rules.quantities import DAY, HOUR, MINUTE, Duration
 from rules.settings import Settings, unresolved
 from rules.text import one_line
@@ -61,18 +61,27 @@ class Attempt:
     """What the channel last asked to remember about this matter."""
     remember: Callable[[dict[str, Any]], None] = lambda memo: None
     """Replaces the memo, durably, before it returns."""
+    by_has_changed: bool = False
+    """The switch's `by` was edited after this kill, so the settings may now name more than it stopped."""
 
 
 class Receiver(Settings):
     """A channel formats, sends and interprets. Order, retries and records are the outbox's work."""
 
     jobs: ClassVar[frozenset[Job]]
+    # For an enforcer that can see whether a kill still holds: the seconds between checks.
+    check_kill_every: ClassVar[float | None] = None
 
     type: str
     timeout: Duration = 15.0
     """How long one request may take."""
     give_up_after: Duration = DAY
-    """How long a notice is retried."""
+    """How long a notice is retried. An enforcer's kill or release is never given up."""
+
+    @property
+    def target(self) -> str:
+        """A digest of what it enforces on. When an edit changes this, the standing kills are sent again."""
+        return ""
 
     @abstractmethod
     def send(self, attempt: Attempt) -> None:
@@ -80,7 +89,7 @@ class Receiver(Settings):
 
     def again_in(self, notice: Notice, age: float) -> float | None:
         """When to repeat a delivered notice, for a service that forgets."""
-        return None
+        return self.check_kill_every if notice.event == "engaged" else None
 
     def probe(self, folder: Path) -> str:
         """Check as much of retraining or enforcing as can be checked without doing it."""
@@ -98,6 +107,11 @@ class Notifier(Receiver):
     """The least time between two notices that an incident has grown worse or wider."""
     remind_every: Duration | None = None
     """How often to say that an incident is still open."""
+    min_severity: Severity = "info"
+    """It is told of nothing less severe, except the end of something that it was told of."""
+
+    def wants(self, severity: Severity) -> bool:
+        return SEVERITIES.index(severity) >= SEVERITIES.index(self.min_severity)
 
 
 class Retrainer(Receiver):

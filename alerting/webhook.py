@@ -8,7 +8,7 @@ import orjson
 import pydantic
 from pydantic import AfterValidator, SecretStr
 
-from alerting.notice import Notice
+from alerting.notice import Notice, digest
 from alerting.receiver import Attempt, Failure, Header, Notifier, Retrainer, Url
 from alerting.template import checked, fill
 from alerting.wire import request, revealed
@@ -46,6 +46,10 @@ class Webhook(Notifier, Retrainer):
     """The JSON to send, with placeholders such as `{{ key }}`. Default: the whole notice."""
     already_done: tuple[int, ...] | None = None
     """The statuses by which it says that it has this request already. Default: 409, but not for a switch."""
+
+    @property
+    def target(self) -> str:
+        return digest(self.url.get_secret_value(), repr(self.body))
 
     def send(self, attempt: Attempt) -> None:
         notice, moment = attempt.notice, datetime.fromtimestamp(int(attempt.now), UTC)

@@ -8,14 +8,14 @@ from collections import Counter
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
-import sqlalchemy as sa
 from sqlalchemy.exc import SQLAlchemyError
 
 from alerting.receiver import Attempt, Failure, Receiver, explain
 from monitor.acting import health
+from monitor.acting.enforcement import by_has_changed
 from monitor.acting.records import deciding
-from monitor.acting.state import OWN, Memory
-from monitor.store import cases, outbox
+from monitor.acting.state import OWN
+from monitor.store import cases, outbox, switches
 from monitor.store.database import Database, cause
 from rules.quantities import MINUTE
 
@@ -25,6 +25,8 @@ if TYPE_CHECKING:
 log = logging.getLogger(__name__)
 
 LONGEST_PAUSE = MINUTE
+LONGEST_KILL_PAUSE = 15.0
+"""The most seconds between two attempts at a kill or a release, unless the enforcer asks for more."""
 ALARM_AFTER = 5 * MINUTE
 """The others are told of a receiver that has taken nothing for this long."""
 
@@ -64,20 +66,25 @@ class Courier:
         if self._thread:
             self._thread.join(max(0.0, deadline - time.monotonic()))
 
+    @property
+    def _declared(self) -> bool:
+        return self._name in self._config.receivers
+
     def _may_send(self) -> bool:
         return not self._stopping and time.monotonic() >= self._not_before
 
     def _run(self) -> None:
         try:
             while self._may_send():
+                receiver = self._receiver
                 with self._database.write() as connection:
                     row = outbox.claim(
-                        connection, self._replica, self._name, self._name not in self._config.receivers
+                        connection, self._replica, self._name, not self._declared, receiver.target
                     )
                 if row is None:
                     return
                 self.carrying = row
-                self._settle(row, self._send(row))
+                self._settle(row, self._send(receiver, row))
                 self.carrying = None
                 self._changed()
         except SQLAlchemyError as error:
@@ -85,17 +92,22 @@ class Courier:
         finally:
             self.carrying = None
 
-    def _send(self, row: outbox.Claimed) -> Failure | None:
+    def _send(self, receiver: Receiver, row: outbox.Claimed) -> Failure | None:
         def remember(memo: dict[str, Any]) -> None:
             with self._database.write() as connection:
                 if not outbox.remember(connection, row, memo):
                     raise Failure("another replica has taken this notice over")
 
-        receiver = self._receiver
+        config, notice = self._config, row.notice
+        outdated = row.enforces and by_has_changed(config, notice.name, notice.slice)
         try:
-            receiver.send(Attempt(row.notice, time.time(), self._config.folder, row.memo, remember))
+            receiver.send(Attempt(notice, time.time(), config.folder, row.memo, remember, outdated))
         except Failure as failure:
-            return Failure(explain(failure, receiver), final=failure.final, wait=failure.wait)
+            wait = failure.wait
+            # A pause holds up all of a receiver's rows, and no reply may put a kill off for long.
+            if wait and (row.enforces or any(self._name in one.enforce for one in config.switches.values())):
+                wait = min(wait, LONGEST_PAUSE)
+            return Failure(explain(failure, receiver), final=failure.final, wait=wait)
         except SQLAlchemyError:
             raise
         except Exception as error:  # A reply that no channel foresaw must not end delivery.
@@ -112,11 +124,14 @@ class Courier:
 
     def _outcome(self, row: outbox.Claimed, failure: Failure | None) -> tuple[str, float | None]:
         """The row's next state, and in how many seconds it is due again."""
+        backoff = 2.0 ** min(row.attempts, 10)
+        if failure is not None and row.enforces and self._declared:
+            return "pending", failure.wait or min(backoff, LONGEST_KILL_PAUSE)
         if failure is None or row.repeat:
             return "sent", self._receiver.again_in(row.notice, row.age)
         if failure.final or row.age >= self._receiver.give_up_after:
             return "failed", None
-        return "pending", failure.wait or min(2.0 ** min(row.attempts, 10), LONGEST_PAUSE)
+        return "pending", failure.wait or min(backoff, LONGEST_PAUSE)
 
     def _note_success(self, row: outbox.Claimed, again_in: float | None) -> None:
         self._failing_since = math.inf
@@ -124,10 +139,13 @@ class Courier:
             log.info("told %s: %s", self._name, row.notice.title)
         with self._database.write() as connection:
             # The shared lock comes before the row's, as it does in a tick.
+            if row.enforces:
+                switches.lock(connection)
             if any(case.name == self._name for case in cases.parse(cases.stored(connection, OWN)).values()):
+                switches.lock(connection)
+                outbox.settle(connection, row, "sent", None, again_in)
                 with deciding(connection, OWN, now := time.time()) as (memory, effects):
-                    outbox.settle(connection, row, "sent", None, again_in)
-                    if not self._owes_a_kill(connection, memory):
+                    if not health.refused(memory, self._name):
                         health.mended(self._config, memory, effects, self._name, now)
             else:
                 outbox.settle(connection, row, "sent", None, again_in)
@@ -142,16 +160,15 @@ class Courier:
         log.log(level, "receiver %s did not take %s: %s; %s", self._name, row.notice.key, failure, then)
         # No attempt is made during the pause, so the alarm cannot wait for one.
         silent_for = min(row.age, time.monotonic() - self._failing_since) + pause
+        alarm = state == "failed" or silent_for >= ALARM_AFTER
+        if row.enforces and self._declared:
+            # People must hear at once of a switch that does not work, but not of one passing error.
+            alarm = alarm or failure.final or pause > LONGEST_KILL_PAUSE or row.failing
         with self._database.write() as connection:
-            if state == "failed" or silent_for >= ALARM_AFTER:
-                with deciding(connection, OWN, now := time.time()) as (memory, effects):
-                    health.failing(self._config, memory, effects, self._name, str(failure), now)
+            if alarm or row.enforces:
+                switches.lock(connection)
             outbox.settle(connection, row, state, str(failure), again_in)
-
-    def _owes_a_kill(self, connection: sa.Connection, memory: Memory) -> bool:
-        """Whether it refuses to stop some slice, which its taking another notice does not mend."""
-        keys = [latch.key for latch in memory.latches.values() if self._name in latch.enforced]
-        return any(
-            row["receiver"] == self._name and row["state"] in ("pending", "failed") and row["error"]
-            for row in outbox.about(connection, keys)
-        )
+            if alarm:
+                with deciding(connection, OWN, now := time.time()) as (memory, effects):
+                    if state == "failed" or not row.enforces or health.refused(memory, self._name):
+                        health.failing(self._config, memory, effects, self._name, str(failure), now)

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 
 from alerting.notice import Event, digest
 from alerting.receiver import Notifier
+from monitor.acting import enforcement
 from monitor.acting.state import GUARDBAND, Effects, Entry, Latch, Letter, Memory, place
 from monitor.acting.wording import about_switch
 from monitor.config.acting import killers, switch_fields
@@ -88,7 +89,10 @@ class Latching:
 
     def _tell(self, latch: Latch, event: Event, who: str, reason: str) -> None:
         """People hear of guardband's own kill with its incident, and of each other's acts from here."""
-        enforcers = self._enforcers(latch)
+        # A receiver that has left `enforce` hears only of the release.
+        enforcers = (
+            self._enforcers(latch) if event == "released" else enforcement.enforcers(self.config, latch)
+        )
         # One that has left the file is sent nothing but endings, which anything else would hold up.
         receivers = [name for name in enforcers if event == "released" or name in self.config.receivers]
         if who != GUARDBAND:
@@ -99,7 +103,10 @@ class Latching:
                 if isinstance(receiver := self.config.receivers[name], Notifier) and not receiver.alerts
             ]
         notice = about_switch(latch, event, who, reason, self.now)
+        for_people = enforcement.with_enforcement(
+            notice, self.config, [latch] if event == "engaged" else [], {}
+        )
         for name in dict.fromkeys(receivers):
             # A release must not overtake the same slice's next engagement, so enforcers have one thread.
-            thread = latch.place if name in enforcers else latch.key
-            self.effects.letters.append(Letter(name, thread, notice))
+            thread, told = (latch.place, notice) if name in enforcers else (latch.key, for_people)
+            self.effects.letters.append(Letter(name, thread, told))

@@ -6,7 +6,9 @@ from typing import TYPE_CHECKING
 
 from alerting.notice import Event, Notice, digest
 from alerting.receiver import Notifier
+from monitor.acting.enforcement import with_enforcement
 from monitor.acting.remedies import noted
+from monitor.acting.severity import notified, trouble_severity, wanting
 from monitor.acting.state import Case, Effects, Letter, Memory, within
 from monitor.acting.wording import about_incidents, about_trouble, still_engaged
 from rules.quantities import HOUR, MINUTE
@@ -61,7 +63,7 @@ class Paging:
                 case.told[name] = self.now
                 case.behind = [other for other in case.behind if other != name]
         heard = {one.key for one in audible}
-        names = rule.notify if (rule := self.config.constraint(case.name)) else ()
+        names = notified(self.config, case.name)
         for one in ripe:
             if untold := [name for name in names if f"notify:{name}" not in one.actions]:
                 verb = "notify" if one.key in heard else "silenced"
@@ -75,7 +77,9 @@ class Paging:
             if last:
                 latches = [one for one in self.memory.latches.values() if within(last.slice, one.slice)]
                 ours = [one for one in latches if one.engaged and f"kill:{one.switch}" in last.actions]
-                notice = still_engaged(notice, ours)
+                notice = with_enforcement(
+                    still_engaged(notice, ours), self.config, ours, self.memory.deliveries
+                )
             self.effects.letters += [Letter(name, case.key, notice) for name in case.told]
 
     def _group(self, name: str, new: list[Incident]) -> Case | None:
@@ -96,14 +100,13 @@ class Paging:
 
     def _receivers(self, case: Case) -> list[str]:
         if case.trouble is None:
-            names = [case.name]
-        else:
-            every = case.trouble.constraints or [
-                rule.name for rule in self.config.constraints if rule.source == case.trouble.source
-            ]
-            names = [name for name in every if not self._silenced(name, {})]
-        rules = filter(None, map(self.config.constraint, names))
-        return list(dict.fromkeys(name for rule in rules for name in rule.notify))
+            return notified(self.config, case.name)
+        every = case.trouble.constraints or [
+            rule.name for rule in self.config.constraints if rule.source == case.trouble.source
+        ]
+        rules = filter(None, (self.config.constraint(name) for name in every if not self._silenced(name, {})))
+        names = (name for rule in rules for name in rule.notify)
+        return wanting(self.config, names, trouble_severity(self.config, case.trouble))
 
     def _due(self, case: Case, name: str, urgent: bool) -> Event | None:
         receiver = self.config.receivers[name]
@@ -120,7 +123,10 @@ class Paging:
         case.notices += 1
         if case.trouble:
             return about_trouble(self.config, case.trouble, case.notices, event, self.now)
-        return about_incidents(self.config, case.key, case.notices, event, incidents, self.now, case.total)
+        notice = about_incidents(self.config, case.key, case.notices, event, incidents, self.now, case.total)
+        keys = {one.key for one in incidents if one.open}
+        kills = [one for one in self.memory.latches.values() if not keys.isdisjoint(one.incidents)]
+        return with_enforcement(notice, self.config, kills, self.memory.deliveries)
 
     def _silenced(self, constraint: str, slice: dict[str, str]) -> bool:
         return any(silence.covers(constraint, slice, self.now) for silence in self.memory.silences)

@@ -6,7 +6,7 @@ from contextlib import contextmanager
 import sqlalchemy as sa
 
 from monitor.acting.state import Effects, Memory
-from monitor.store import cases, incidents, journal, outbox, silences, switches
+from monitor.store import cases, enforcement, incidents, journal, outbox, silences, switches
 
 
 @contextmanager
@@ -34,5 +34,6 @@ def recalled(connection: sa.Connection, now: float) -> Memory:
 
 
 def _memory(connection: sa.Connection, texts: dict[str, str], now: float) -> Memory:
-    shared = switches.load(connection), switches.retrained(connection), silences.active(connection, now)
-    return Memory(cases.parse(texts), *shared)
+    latches = switches.load(connection)
+    shared = latches, switches.retrained(connection), silences.active(connection, now)
+    return Memory(cases.parse(texts), *shared, deliveries=enforcement.load(connection, latches.values()))

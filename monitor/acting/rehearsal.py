@@ -7,6 +7,7 @@ from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from monitor.acting.remedies import Remedies, noted, waiting, worsened
+from monitor.acting.severity import notified
 from monitor.acting.state import Effects, Memory
 from rules.verdicts import Incident, Transition, Trouble
 
@@ -65,8 +66,8 @@ class _Rehearsal:
         lasting = {key: newest[key] for key in sorted(concerned) if self._shown[key].open}
         newest |= remedies.act(lasting, keys["opened"], keys["worse"])
         for key in lasting:
-            rule = self._config.constraint(newest[key].name)
-            newest[key] = noted(newest[key], *(f"notify:{name}" for name in (rule.notify if rule else ())))
+            told = notified(self._config, newest[key].name)
+            newest[key] = noted(newest[key], *(f"notify:{name}" for name in told))
             if name := waiting(newest[key]):
                 self._waiting.setdefault((name, source), set()).add(key)
 

@@ -10,13 +10,14 @@ import sqlalchemy as sa
 from prometheus_client.core import Metric
 from sqlalchemy.exc import SQLAlchemyError
 
-from monitor.acting import health, view
+from monitor.acting import enforcement, health, view
 from monitor.acting.board import Board
 from monitor.acting.courier import Courier
 from monitor.acting.heartbeat import beat
 from monitor.acting.latching import Latching, untold
 from monitor.acting.policy import News, decide
 from monitor.acting.proxies import with_proxies
+from monitor.acting.reconciling import reconcile, stalled
 from monitor.acting.records import deciding
 from monitor.acting.state import OWN, Effects
 from monitor.store import cases, journal, outbox, silences, state
@@ -43,6 +44,7 @@ class Acting:
         self._wake, self._stopping = threading.Event(), threading.Event()
         self._threads: list[threading.Thread] = []
         self._enlisted = False
+        self._reconciled: Config | None = None
         self.reload(config)
 
     def start(self) -> None:
@@ -50,6 +52,7 @@ class Acting:
         _despite_the_store(self._read)
         _despite_the_store(self._recover, quietly=True)
         _despite_the_store(self._tell_new_enforcers, quietly=True)
+        _despite_the_store(self._reconcile, quietly=True)
         for loop in (self._dispatch, self._keep_house, self._beat):
             self._threads.append(threading.Thread(target=loop, name=loop.__name__, daemon=True))
             self._threads[-1].start()
@@ -111,6 +114,15 @@ class Acting:
         """None until the switches have been read once."""
         return self._view.board if self._view else None
 
+    def switches(self) -> list[dict[str, Any]]:
+        return self._view.switches() if self._view else []
+
+    def enforcement(self, kill: str) -> dict[str, Any]:
+        """How far the kill with this id is enforced, in the keys that `switches` adds to its slice."""
+        seen = self._view
+        latch = seen and next((one for one in seen.board.latches if one.key == kill), None)
+        return enforcement.as_json(seen.config, latch, seen.deliveries) if seen and latch else {}
+
     def status(self) -> dict[str, Any]:
         return self._view.status() if self._view else {}
 
@@ -162,6 +174,7 @@ class Acting:
         while not self._stopping.wait(outbox.CLAIM / 4):
             _despite_the_store(self._renew_claims, quietly=True)
             _despite_the_store(self._tell_new_enforcers, quietly=True)
+            _despite_the_store(self._reconcile, quietly=True)
             if self._view and (
                 time.monotonic() - pruned > HOUR or self._view.failing - {*self._config.receivers}
             ):
@@ -193,6 +206,15 @@ class Acting:
                     log.warning("not enforced by all its receivers; to do so, engage it again", extra=about)
         self._enlisted = True
         self.follow(effects)
+
+    def _reconcile(self) -> None:
+        config, seen = self._config, self._view
+        new_file = config is not self._reconciled
+        if seen and (new_file or stalled(config, seen.board.latches, seen.deliveries)):
+            with self._database.write() as connection:
+                reconcile(connection, config, new_file)
+            self._reconciled = config
+            self._wake.set()
 
     def _prune(self) -> None:
         config, now = self._config, time.time()

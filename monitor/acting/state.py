@@ -1,10 +1,13 @@
 """What decisions remember, and what they ask to be done."""
 
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from alerting.notice import Notice, digest
 from rules.verdicts import Incident, Trouble, json_time
+
+if TYPE_CHECKING:
+    from monitor.acting.enforcement import Deliveries
 
 GUARDBAND = "guardband"
 """Who acted, when no person did."""
@@ -123,6 +126,8 @@ class Memory:
     retrained: dict[str, float] = field(default_factory=dict)
     """When each receiver was last asked to retrain."""
     silences: list[Silence] = field(default_factory=list)
+    deliveries: "Deliveries" = field(default_factory=dict)
+    """What had become of the kills and releases for enforcers when this was loaded. It is never saved."""
 
 
 class Letter(NamedTuple):

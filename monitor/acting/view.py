@@ -7,10 +7,12 @@ from typing import TYPE_CHECKING, Any
 import sqlalchemy as sa
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 
+from monitor.acting import enforcement
 from monitor.acting.board import Board
 from monitor.acting.state import OWN, Silence
 from monitor.store import cases, outbox, silences, switches
 from monitor.store.database import clock
+from monitor.store.enforcement import load as load_deliveries
 from rules.verdicts import json_time
 
 if TYPE_CHECKING:
@@ -25,13 +27,29 @@ class View:
     silences: list[Silence]
     failing: set[str]
     receivers: dict[str, dict[str, Any]]
+    config: "Config"
+    deliveries: enforcement.Deliveries
 
     def under(self, config: "Config") -> "View":
-        return replace(self, board=Board(config, self.board.latches))
+        return replace(self, board=Board(config, self.board.latches), config=config)
+
+    def switches(self) -> list[dict[str, Any]]:
+        """Every switch, with how far its enforcers have carried out its kills and releases."""
+        found: dict[str, dict[str, Any]] = {
+            switch["name"]: switch | {"slices": [], "releasing": []} for switch in self.board.as_json()
+        }
+        for latch in self.board.latches:
+            progress = enforcement.as_json(self.config, latch, self.deliveries)
+            found[latch.switch]["slices"].append(latch.as_json() | progress)
+        for one in enforcement.unconfirmed_releases(self.config, self.deliveries):
+            removed = {"name": one.switch, "mode": None, "by": list(one.slice), "slices": [], "releasing": []}
+            waiting = {"slice": one.slice, "receiver": one.receiver, "error": one.error}
+            found.setdefault(one.switch, removed)["releasing"].append(waiting)
+        return list(found.values())
 
     def status(self) -> dict[str, Any]:
         return {
-            "switches": self.board.as_json(),
+            "switches": self.switches(),
             "silences": [silence.as_json() for silence in self.silences],
             "receivers": {
                 name: state | {"waiting_since": json_time(state["waiting_since"])}
@@ -44,11 +62,12 @@ def read(connection: sa.Connection, config: "Config", last: View | None) -> View
     """Cheap while nothing has changed since the `last`, since every replica does this every second."""
     now, revision = clock(connection), switches.revision(connection)
     if last and last.revision == revision:
-        board, failing = last.board, last.failing
+        board, failing, deliveries = last.board, last.failing, last.deliveries
         active = [silence for silence in last.silences if silence.until > now]
     else:
         board, active = Board(config, switches.load(connection).values()), silences.active(connection, now)
         failing = {case.name for case in cases.parse(cases.stored(connection, OWN)).values()}
+        deliveries = load_deliveries(connection, board.latches)
     quiet: dict[str, Any] = {"pending": 0, "failed": 0, "waiting_since": None, "error": None}
     receivers = {name: dict(quiet) for name in config.receivers}
     for name, state, count, oldest, error in outbox.counts(connection):
@@ -58,7 +77,7 @@ def read(connection: sa.Connection, config: "Config", last: View | None) -> View
             receiver["waiting_since"] = oldest
     for name, receiver in receivers.items():
         receiver["failing"] = name in failing
-    return View(now, revision, board, active, failing, receivers)
+    return View(now, revision, board, active, failing, receivers, config, deliveries)
 
 
 def families(view: View, attempts: Mapping[str, Mapping[str, int]]) -> Iterator[Metric]:
@@ -76,7 +95,12 @@ def families(view: View, attempts: Mapping[str, Mapping[str, int]]) -> Iterator[
         return {name: float(state[key]) for name, state in view.receivers.items()}
 
     waited = {name: view.at - (state["waiting_since"] or view.at) for name, state in view.receivers.items()}
-    yield gauge("switch_engaged", "Slices that a switch has stopped.", "switch", latches(True))
+    yield gauge("switch_engaged", "Slices for which a switch is engaged.", "switch", latches(True))
+    listed = view.switches()
+    behind = {one["name"]: sum(slice["enforced"] is False for slice in one["slices"]) for one in listed}
+    yield gauge("switch_not_enforced", "Engaged slices that an enforcer has not confirmed.", "switch", behind)
+    releasing = {one["name"]: len(one["releasing"]) for one in listed}
+    yield gauge("switch_releasing", "Releases that an enforcer has not confirmed.", "switch", releasing)
     yield gauge("switch_awaiting_approval", "Slices whose kill waits for a person.", "switch", latches(False))
     yield gauge("receiver_failing", "1 while notices do not get through.", "receiver", each("failing"))
     yield gauge("outbox_pending", "Notices that wait to be delivered.", "receiver", each("pending"))

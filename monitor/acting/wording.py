@@ -7,7 +7,8 @@ from typing import TYPE_CHECKING, Any
 
 import orjson
 
-from alerting.notice import Event, Notice, Severity, digest
+from alerting.notice import Event, Notice, digest
+from monitor.acting.severity import incident_severity, trouble_severity
 from monitor.acting.state import OWN, Latch
 from monitor.config.acting import stopped_by
 from monitor.phrases import is_link, show_bounds
@@ -74,7 +75,7 @@ def about_incidents(
         subject="incident",
         event=event,
         at=now,
-        severity="critical" if worst.hard else "warning",
+        severity=incident_severity(worst.hard),
         name=worst.name,
         title=_LEADS.get(event, "") + title,
         facts=facts,
@@ -92,8 +93,6 @@ def still_engaged(notice: Notice, latches: Sequence[Latch]) -> Notice:
 
 
 def about_trouble(config: "Config", trouble: Trouble, number: int, event: Event, now: float) -> Notice:
-    rules = [rule for name in trouble.constraints if (rule := config.constraint(name))]
-    severity: Severity = "error" if any(rule.hard for rule in rules) else "warning"
     facts = {"Affects": ", ".join(trouble.constraints)} if trouble.constraints else {}
     facts["Since"] = show_time(trouble.at)
     if event != "closed" and trouble.source != OWN:
@@ -104,7 +103,7 @@ def about_trouble(config: "Config", trouble: Trouble, number: int, event: Event,
         subject="trouble",
         event=event,
         at=now,
-        severity="info" if trouble.cause == "drift" else severity,
+        severity=trouble_severity(config, trouble),
         name=f"guardband_{trouble.cause}",
         title=_LEADS.get(event, "") + trouble.message,
         facts=facts,

@@ -72,7 +72,12 @@ def _switch_route(act: Literal["engage", "approve", "decline", "release"], descr
             QueryParams([*dict.fromkeys([*request.query_params.multi_items(), *body.slice.items()])])
         )
         call = methodcaller(act, name, slice)
-        return body.run(daemon, call, call)
+
+        def do(operator: Operator) -> dict[str, Any]:
+            done: dict[str, Any] = call(operator)
+            return done | daemon.acting.enforcement(done["id"]) if done["state"] == "engaged" else done
+
+        return body.run(daemon, call, do)
 
     router.post(f"/v1/switches/{{name}}/{act}", name=act, description=description, dependencies=_ADMIN)(work)
 

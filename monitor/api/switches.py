@@ -38,8 +38,9 @@ for path, methods in ((_ALLOW, _OTHER_METHODS), (_ALLOW + "/{path:path}", ["GET"
 
 @router.get("/v1/switches")
 async def switches(request: Request) -> Response:
-    """Every switch, with its slices that are engaged or wait for approval."""
-    return as_json({"switches": board_of(request).as_json()})
+    """Every switch, with its slices that are engaged or wait for approval, and how far each is enforced."""
+    board_of(request)
+    return as_json({"switches": request.app.state.daemon.acting.switches()})
 
 
 @router.post("/ofrep/v1/evaluate/flags/{key}")

@@ -48,6 +48,8 @@ def _command(act: str, description: str, model: str, why: str) -> None:
         where = f" for {shown(done['slice'])}" if done["slice"] else ""
         resolved = f" Incidents resolved: {len(done['resolved'])}." if done.get("resolved") else ""
         said = f"Switch {which} is {done['state']}{where}.{resolved}"
+        if done.get("enforced") is False:
+            said += " It is not yet enforced; `guardband switch list` shows when it is."
         if act == "decline":
             said = f"The kill on {which}{where} is declined.{resolved}"
         answer(done, json, " ".join([said, *side_effects(done)]))
@@ -68,7 +70,7 @@ _command(
 def list_switches(
     file: File = DEFAULT_FILE, url: Url = None, token: Token = None, json: Json = False
 ) -> None:
-    """Show every switch, and what is engaged or waits for approval.
+    """Show every switch, and what is engaged or waits for approval, and whether it is enforced.
 
     Example: guardband switch list
     """

@@ -85,13 +85,24 @@ def print_incidents_csv(incidents: list[Record]) -> None:
 
 
 def print_switches(switches: list[Record]) -> None:
-    serving = {"slice": {}, "state": "serving"}
+    def slices(switch: Record) -> list[Record]:
+        held = [row | {"state": row["summary"]} if row.get("enforcers") else row for row in switch["slices"]]
+        freed = {show_slice(row["slice"]): row["slice"] for row in switch.get("releasing", ())}
+        rows = held + [{"slice": slice, "state": "released, not yet restored"} for slice in freed.values()]
+        return rows or [{"slice": {}, "state": "serving"}]
+
     rows = (
         (one["name"], one["mode"] or "removed", *_cells(row, "state", "id", "since", "who", "reason"))
         for one in switches
-        for row in one["slices"] or [serving]
+        for row in slices(one)
     )
     print_table(("Switch", "Mode", "Slice", "State", "Kill", "Since", "Who", "Reason"), rows)
+    for one in switches:
+        attempts = [row | enforcer for row in one["slices"] for enforcer in row.get("enforcers", ())]
+        for row in (*attempts, *one.get("releasing", ())):
+            if row["error"]:
+                what = f"{one['name']} {show_slice(row['slice'])}".rstrip()
+                say(f"{what}: {row['receiver']} has not confirmed: {row['error']}", colour="red")
 
 
 def print_silences(silences: list[Record]) -> None:

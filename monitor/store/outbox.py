@@ -1,7 +1,11 @@
-"""Notices on their way out. Any replica may claim any row, and each thread's rows go in order."""
+"""Notices on their way out. Any replica may claim any row, and each thread's rows go in order.
+
+An enforcer has one thread for each slice of a switch, whose newest row is the desired state. Such rows are
+added and settled under the lock of `switches`.
+"""
 
 import secrets
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import sqlalchemy as sa
@@ -34,12 +38,16 @@ outbox = sa.Table(
     sa.Column("attempts", sa.Integer, nullable=False, default=0),
     sa.Column("error", sa.Text),
     sa.Column("memo", sa.JSON(none_as_null=True)),
+    # For an enforcer's row: the receiver's `target` at the last attempt.
+    sa.Column("target", sa.Text),
     sa.Index(None, "receiver", "thread", "id"),
     sa.Index(None, "state", "receiver"),
 )
 _other = outbox.alias("other")
 _same_thread = (_other.c.receiver == outbox.c.receiver) & (_other.c.thread == outbox.c.thread)
-_is_newest = ~sa.exists().where(_same_thread, _other.c.id > outbox.c.id)
+IS_NEWEST = ~sa.exists().where(_same_thread, _other.c.id > outbox.c.id)
+ENFORCES = outbox.c.event.in_(["engaged", "released"]) & (outbox.c.thread != outbox.c.key)
+"""People are told of a switch too, but in a thread that is named by the notice's key."""
 _its_turn = ~sa.exists().where(_same_thread, _other.c.id < outbox.c.id, _other.c.due.is_not(None))
 _counts = (
     sa.select(
@@ -65,6 +73,11 @@ class Claimed:
     attempts: int
     age: float
     memo: dict[str, Any]
+    thread: str
+    enforces: bool
+    """Whether it is a kill or a release for an enforcer."""
+    failing: bool
+    """Whether its last attempt failed too."""
 
 
 def add(connection: sa.Connection, letters: list[Letter]) -> None:
@@ -87,19 +100,27 @@ def add(connection: sa.Connection, letters: list[Letter]) -> None:
         connection.execute(
             outbox.insert(), row | {"notice": vars(notice), "state": "pending", "queued": now, "due": now}
         )
-        if notice.event == "released":
-            _drop_released(connection, receiver)
+        if notice.event in ("engaged", "released"):
+            _drop_overtaken(connection, receiver, thread, now)
 
 
-def _drop_released(connection: sa.Connection, receiver: str) -> None:
-    """An engagement that has been failing must not stop the model after a person let it go."""
-    released = sa.exists().where(_same_thread, _other.c.id > outbox.c.id, _other.c.event == "released")
-    failing = sa.exists().where(_same_thread, _other.c.state == "pending", _other.c.attempts > 0)
+def _drop_overtaken(connection: sa.Connection, receiver: str, thread: str, now: float) -> None:
+    """Drop the kills and releases that a newer one has made stale, so that they neither act nor delay it.
+
+    A kill that has only just been made and has not failed still goes out before its release. People hear of
+    a switch in threads that never put a kill after a release.
+    """
+    failed = sa.exists().where(_same_thread, _other.c.key == outbox.c.key, _other.c.error.is_not(None))
+    late = ENFORCES & ((outbox.c.attempts > 0) | (outbox.c.queued < now - CLAIM))
     waiting = outbox.update().where(
-        outbox.c.state == "pending", outbox.c.receiver == receiver, outbox.c.event == "engaged"
+        outbox.c.receiver == receiver,
+        outbox.c.thread == thread,
+        outbox.c.state == "pending",
+        outbox.c.claim.is_(None),
+        ~IS_NEWEST,
     )
-    dropped = waiting.where(outbox.c.claim.is_(None), released, failing)
-    connection.execute(dropped.values(state="superseded", due=None))
+    stale = waiting.where((outbox.c.event == "released") | failed | late)
+    connection.execute(stale.values(state="superseded", due=None))
 
 
 def ready(connection: sa.Connection) -> set[str]:
@@ -107,23 +128,58 @@ def ready(connection: sa.Connection) -> set[str]:
     return set(connection.scalars(_ready, {"now": clock(connection)}))
 
 
-def claim(connection: sa.Connection, replica: str, receiver: str, only_endings: bool) -> Claimed | None:
+def claim(
+    connection: sa.Connection, replica: str, receiver: str, only_endings: bool, target: str | None = None
+) -> Claimed | None:
     """The receiver's next row: new notices before retries, and those before repeats."""
     now = clock(connection)
-    query = outbox.select().where(outbox.c.receiver == receiver, outbox.c.due <= now, _its_turn)
+    query = sa.select(outbox, ENFORCES.label("enforces"), IS_NEWEST.label("newest"))
+    query = query.where(outbox.c.receiver == receiver, outbox.c.due <= now, _its_turn)
     if only_endings:
-        query = query.where(outbox.c.event.in_(["closed", "released"]))
+        # A kill that its release has overtaken is taken too, but only to be dropped.
+        query = query.where(outbox.c.event.in_(["closed", "released"]) | (ENFORCES & ~IS_NEWEST))
     query = query.order_by(outbox.c.state, outbox.c.attempts > 0, outbox.c.due, outbox.c.id).limit(1)
-    if (row := connection.execute(query.with_for_update(skip_locked=True, of=outbox)).first()) is None:
+    while row := connection.execute(query.with_for_update(skip_locked=True, of=outbox)).first():
+        update = outbox.update().where(outbox.c.id == row.id)
+        # An overtaken kill whose sender went silent may yet arrive. Sending it first makes that a repeat.
+        needed = row.state == "pending" and (row.claim is not None or row.queued >= now - CLAIM)
+        if not row.enforces or row.newest or (row.event == "engaged" and needed and not only_endings):
+            break
+        connection.execute(
+            update.values(state="sent" if row.state == "sent" else "superseded", due=None, claim=None)
+        )
+    else:
         return None
-    token = f"{replica}/{secrets.token_hex(12)}"
-    connection.execute(outbox.update().where(outbox.c.id == row.id).values(claim=token, due=now + CLAIM))
-    memos = sa.select(outbox.c.memo).where(
-        outbox.c.receiver == receiver, outbox.c.thread == row.thread, outbox.c.memo.is_not(None)
+    token, notice = f"{replica}/{secrets.token_hex(12)}", Notice(**row.notice)
+    connection.execute(update.values(claim=token, due=now + CLAIM, target=target if row.enforces else None))
+    memo = _memo(connection, row.thread, outbox.c.receiver == receiver)
+    if row.enforces:
+        notice = replace(notice, data=notice.data | {"sequence": int(row.queued * 1e6)})
+        if not memo and target:
+            # A receiver that was renamed takes over what it remembered under its old name.
+            same_kill = outbox.c.key == row.key
+            memo = _memo(connection, row.thread, same_kill & (outbox.c.target == target))
+            connection.execute(update.values(memo=memo))
+    repeat, age = row.state == "sent", now - row.queued
+    return Claimed(
+        row.id,
+        receiver,
+        token,
+        notice,
+        repeat,
+        row.attempts,
+        age,
+        memo or {},
+        row.thread,
+        bool(row.enforces),
+        row.error is not None,
     )
-    memo = connection.scalar(memos.order_by(outbox.c.id.desc()).limit(1))
-    notice, repeat = Notice(**row.notice), row.state == "sent"
-    return Claimed(row.id, receiver, token, notice, repeat, row.attempts, now - row.queued, memo or {})
+
+
+def _memo(connection: sa.Connection, thread: str, among: sa.ColumnElement[bool]) -> dict[str, Any] | None:
+    memos = sa.select(outbox.c.memo).where(among, outbox.c.thread == thread, outbox.c.memo.is_not(None))
+    memo: dict[str, Any] | None = connection.scalar(memos.order_by(outbox.c.id.desc()).limit(1))
+    return memo
 
 
 def recover(connection: sa.Connection, replica: str) -> None:
@@ -147,21 +203,37 @@ def settle(
 ) -> None:
     """Record an attempt, unless another replica has taken the row over."""
     if state != "pending" and not connection.scalar(
-        sa.select(_is_newest).select_from(outbox).where(outbox.c.id == row.id)
+        sa.select(IS_NEWEST).select_from(outbox).where(outbox.c.id == row.id)
     ):
         state, again_in = "superseded" if state == "failed" else state, None
     due = None if again_in is None else clock(connection) + again_in
     attempts = row.attempts + (not row.repeat)
-    connection.execute(_ours(row).values(state=state, error=error, due=due, claim=None, attempts=attempts))
-    if state == "pending" and row.notice.event == "engaged":
-        _drop_released(connection, row.receiver)
+    settled = _ours(row).values(state=state, error=error, due=due, claim=None, attempts=attempts)
+    if not connection.execute(settled).rowcount and row.enforces:
+        _repeat_newer(connection, row)
+    if state == "pending" and row.notice.event in ("engaged", "released"):
+        _drop_overtaken(connection, row.receiver, row.thread, clock(connection))
+
+
+def _repeat_newer(connection: sa.Connection, late: Claimed) -> None:
+    """A request that outlasted its claim may have arrived after a newer one, so that is sent again."""
+    newer = outbox.update().where(
+        outbox.c.receiver == late.receiver, outbox.c.thread == late.thread, outbox.c.id > late.id, IS_NEWEST
+    )
+    connection.execute(newer.values(state="pending", due=clock(connection), claim=None))
 
 
 def resend(connection: sa.Connection, receivers: list[str]) -> int:
-    """Queue failed rows again. Only the newest of a thread, so that none can undo a later notice."""
+    """Queue failed rows again. Only the newest of a thread, so that none can undo a later notice.
+
+    Kills and releases that wait for their next attempt get it now.
+    """
     now = clock(connection)
-    update = outbox.update().where(outbox.c.state == "failed", _is_newest, outbox.c.receiver.in_(receivers))
-    return connection.execute(update.values(state="pending", due=now, queued=now, attempts=0)).rowcount
+    waiting = outbox.update().where(ENFORCES, outbox.c.state == "pending", outbox.c.claim.is_(None))
+    hastened = connection.execute(waiting.where(outbox.c.receiver.in_(receivers)).values(due=now)).rowcount
+    update = outbox.update().where(outbox.c.state == "failed", IS_NEWEST, outbox.c.receiver.in_(receivers))
+    queued = connection.execute(update.values(state="pending", due=now, queued=now, attempts=0)).rowcount
+    return hastened + queued
 
 
 def counts(connection: sa.Connection) -> list[tuple[str, str, int, float, str | None]]:
@@ -182,13 +254,13 @@ def about(connection: sa.Connection, keys: list[str]) -> list[dict[str, Any]]:
 def abandon(connection: sa.Connection, known: list[str], before: float) -> None:
     """Give up on the rows of receivers that the file no longer has."""
     orphans = outbox.update().where(outbox.c.receiver.not_in(known), outbox.c.due < before)
-    gone = {"state": "failed", "error": "the receiver is no longer declared", "due": None}
+    gone = {"state": "failed", "error": "the receiver is no longer declared", "due": None, "claim": None}
     connection.execute(orphans.where(outbox.c.state == "pending").values(gone))
     connection.execute(orphans.values(due=None))
 
 
 def prune(connection: sa.Connection, before: float) -> None:
-    """A memo stays for as long as its thread has not ended: it may hold a Deployment's old count."""
+    """Until its thread has ended, a kill stays, and so does a memo: it may hold a Deployment's old count."""
     ended = sa.exists().where(
         _same_thread,
         _other.c.id >= outbox.c.id,
@@ -196,7 +268,7 @@ def prune(connection: sa.Connection, before: float) -> None:
         _other.c.event.in_(["closed", "released"]),
     )
     old = outbox.delete().where(outbox.c.queued < before, outbox.c.due.is_(None))
-    connection.execute(old.where(outbox.c.memo.is_(None) | ended))
+    connection.execute(old.where((outbox.c.memo.is_(None) & ~ENFORCES) | ended))
 
 
 def _ours(row: Claimed) -> sa.Update:

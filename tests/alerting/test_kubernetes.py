@@ -7,7 +7,8 @@ from dataclasses import replace
 import pytest
 import yaml
 
-from alerting.receiver import Failure
+from alerting.kubernetes_scale import KubernetesScale
+from alerting.receiver import Attempt, Failure
 from monitor.acting.probe import send_test
 from tests.support.acting import configured, events, incident, notice, rules, send
 from tests.support.certificates import certificate, server_context
@@ -155,3 +156,85 @@ def test_our_own_deployment_and_a_name_that_is_none_are_never_scaled(tmp_path, m
         keys = {"type": "kubernetes_scale", "url": server.url, "namespace": "ml"}
         send(keys | {"deployment": "chat-{{ slice.model }}"}, engaged)
     assert caught.value.final and not server.requests
+
+
+def test_a_deployment_is_held_at_zero_through_edits_and_one_that_was_at_zero_is_a_failure(
+    tmp_path, monkeypatch
+):
+    monkeypatch.setattr(KubernetesScale, "check_kill_every", 0.1)
+    monkeypatch.setattr("monitor.acting.courier.LONGEST_KILL_PAUSE", 0.1)
+    with kubernetes(tmp_path) as cluster:
+
+        def replicas():
+            items = cluster.http.get(DEPLOYMENTS).json()["items"]
+            return {item["metadata"]["name"]: item["spec"]["replicas"] for item in items}
+
+        def scale_by_hand(name, count):
+            merge = {"Content-Type": "application/merge-patch+json"}
+            body = json.dumps({"spec": {"replicas": count}})
+            cluster.http.patch(f"{DEPLOYMENTS}/{name}/scale", content=body, headers=merge).raise_for_status()
+
+        def file(deployment, name="edge", **switch):
+            scale = {"type": "kubernetes_scale", "deployment": deployment} | access
+            return rules({name: scale}, switch={"enforce": [name]} | switch)
+
+        def kill(model):
+            slices = d.get("/v1/switches")["switches"][0]["slices"]
+            return next(one for one in slices if one["slice"] == {"model": model})
+
+        def act(act, model):
+            body = {"slice": {"model": model}, "name": "ada", "reason": "a drill"}
+            d.http.post(f"/v1/switches/serving/{act}", json=body).raise_for_status()
+
+        # As under Flagger, chat-v1 rests at zero while chat-v1-primary serves.
+        before = {"chat-v1": 0, "chat-v1-primary": 2, "chat-v2": 3, "chat-v2-primary": 4, "chat-v3": 1}
+        for name, count in before.items():
+            cluster.create(DEPLOYMENTS, deployment(name, count))
+        access = cluster.account("guardband", RIGHTS)
+        eventually(lambda: next(send_test(configured(tmp_path, file("chat-v2", by=[]))))[1])
+        ((_, ok, why),) = send_test(configured(tmp_path, file("chat-v1", by=[])))
+        assert not ok and "already at zero" in why
+
+        with daemon(tmp_path / "daemon", file("chat-{{ slice.model }}"), in_process=True) as d:
+            for model in ("v1", "v2", "v3"):
+                act("engage", model)
+            eventually(lambda: "already at zero" in str(kill("v1")["enforcers"]) and kill("v3")["enforced"])
+            assert kill("v1")["enforced"] is False and kill("v2")["enforced"]
+
+            # An autoscaler undoes the kill of v2, and somebody retires v3.
+            scale_by_hand("chat-v2", 1)
+            assert cluster.http.delete(f"{DEPLOYMENTS}/chat-v3").is_success
+            del before["chat-v3"]
+            eventually(lambda: replicas()["chat-v2"] == 0)
+            send_again = d.http.post(
+                "/v1/switches/serving/engage?model=v3", json={"name": "a", "reason": "b"}
+            )
+            eventually(lambda: send_again.is_success and kill("v3")["enforced"])
+            act("release", "v3")
+
+            d.reload(file("chat-{{ slice.model }}-primary"))
+            eventually(
+                lambda: not any(replicas().values()) and kill("v1")["enforced"] and kill("v2")["enforced"]
+            )
+            d.reload(file("chat-{{ slice.model }}-primary", name="pods"))
+            eventually(lambda: kill("v1")["enforced"] and kill("v2")["enforced"])
+
+            # Under the new `by`, the receiver names a Deployment that these kills must not stop.
+            cluster.create(DEPLOYMENTS, deployment("all", 5))
+            d.stop()
+            d.write(file("all", name="pods", by=[]))
+            d.start()
+            scale_by_hand("chat-v2-primary", 1)
+            eventually(lambda: replicas()["chat-v2-primary"] == 0)
+            for model in ("v1", "v2"):
+                act("release", model)
+            eventually(lambda: replicas() == before | {"all": 5})
+
+        # A request that was prepared before somebody else's change is refused, and is tried again.
+        def meanwhile(memo):
+            scale_by_hand("all", 6)
+
+        receiver = KubernetesScale.model_validate({"type": "kubernetes_scale", "deployment": "all"} | access)
+        with pytest.raises(Failure, match="409") as caught:
+            receiver.send(Attempt(notice(tmp_path, event="engaged"), 0.0, remember=meanwhile))
+        assert not caught.value.final and replicas()["all"] == 6

@@ -137,11 +137,16 @@ def test_a_long_pause_is_told_at_once_and_does_not_bind_the_receivers_new_addres
         ("engaged try fail released", ["released"]),
         ("engaged try released fail", ["released"]),
         ("engaged try fail engaged released", ["released"]),
-        ("engaged try engaged released engaged fail", ["released", "engaged"]),
+        ("engaged try engaged released engaged fail", ["engaged"]),
+        ("released try fail engaged", ["engaged"]),
+        ("released try engaged fail", ["engaged"]),
+        ("released engaged", ["engaged"]),
         ("engaged released", ["engaged", "released"]),
     ],
 )
-def test_an_engagement_that_is_failing_is_dropped_on_release(tmp_path, store, story, delivered):
+def test_a_failing_kill_and_any_release_are_dropped_once_a_newer_one_is_made(
+    tmp_path, store, story, delivered
+):
     with replica(tmp_path, rules(store=store), start=False) as acting, acting.database.write() as connection:
         for step in story.split():
             if step == "try":
@@ -171,16 +176,18 @@ def test_a_kill_that_is_not_enforced_is_told_as_such_and_logged_once(tmp_path, c
 
 def test_a_kill_that_gets_through_does_not_end_the_alarm_about_one_that_did_not(tmp_path, store):
     with pagerduty() as pager, webhook() as edge:
-        edge.answers = [404]
+        answer = edge.answer
+        edge.answer = lambda request: (404, "no", {}) if b"v2" in request.body else answer(request)
         with replica(
             tmp_path, rules({"oncall": pager.receiver, "edge": edge.receiver}, store=store)
         ) as acting:
             acting.tick(opened(incident()))
             eventually(lambda: acting.receiver("edge")["failing"])
             acting.tick(opened(incident("a2", model="v3")))
-            eventually(lambda: edge.accepted and not acting.receiver("edge")["pending"])
+            eventually(lambda: edge.accepted and acting.receiver("edge")["pending"] == 1)
             acting.follow(Effects())
             assert acting.receiver("edge")["failing"]
+            edge.answer = answer
             with acting.database.write() as connection:
                 outbox.resend(connection, ["edge"])
             eventually(lambda: len(pager.resolves) == 1 and not acting.receiver("edge")["failing"])

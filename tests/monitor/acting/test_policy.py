@@ -115,9 +115,10 @@ def test_a_clean_proof_after_a_doubtful_one_kills_and_says_so_at_once(story):
 )
 def test_trouble_notifies_and_never_kills_or_retrains(story, cause, severity):
     s = story()
-    assert s.tick(trouble(cause)) == ["oncall opened", "team opened"]
-    assert s.tick(trouble(cause, "closed")) == ["oncall closed", "team closed"]
-    assert s.told("oncall")[0].severity == severity and not s.latches
+    told = ["team"] if severity == "info" else ["oncall", "team"]
+    assert s.tick(trouble(cause)) == [f"{name} opened" for name in told]
+    assert s.tick(trouble(cause, "closed")) == [f"{name} closed" for name in told]
+    assert s.told("team")[0].severity == severity and not s.latches
 
 
 def test_incidents_that_outlast_a_cooldown_share_the_next_request_and_each_asks_once(story):

@@ -1,0 +1,64 @@
+"""The outbox rows that carry a switch's desired state to its enforcers."""
+
+from collections.abc import Iterable
+
+import sqlalchemy as sa
+
+from monitor.acting.enforcement import Deliveries, Delivery
+from monitor.acting.state import Latch
+from monitor.store.database import clock
+from monitor.store.outbox import ENFORCES, IS_NEWEST, outbox
+
+_current = outbox.select().where(ENFORCES, IS_NEWEST)
+# Two queries, so that each has an index to use however long the outbox's history is.
+_of_kills = _current.where(outbox.c.key.in_(sa.bindparam("keys", expanding=True)))
+_of_releases = _current.where(outbox.c.state.in_(["pending", "failed"]), outbox.c.event == "released")
+_CHUNK = 5000
+
+
+def load(connection: sa.Connection, latches: Iterable[Latch]) -> Deliveries:
+    """The deliveries of these kills, and of every release that is not confirmed."""
+    keys = [latch.key for latch in latches if latch.enforced]
+    rows = list(connection.execute(_of_releases))
+    for start in range(0, len(keys), _CHUNK):
+        rows += connection.execute(_of_kills, {"keys": keys[start : start + _CHUNK]})
+    return {
+        (row.thread, row.receiver): Delivery(
+            id=row.id,
+            receiver=row.receiver,
+            place=row.thread,
+            key=row.key,
+            event=row.event,
+            switch=row.notice["name"],
+            slice=row.notice["slice"],
+            state=row.state,
+            error=row.error,
+            scheduled=row.due is not None,
+            target=row.target,
+        )
+        for row in rows
+    }
+
+
+def send_again(connection: sa.Connection, delivery: Delivery) -> None:
+    """It counts as unconfirmed until the receiver has taken it. An attempt that is under way is void."""
+    connection.execute(_row(delivery).values(state="pending", due=clock(connection), claim=None))
+
+
+def make_due(connection: sa.Connection, delivery: Delivery) -> None:
+    """Try it, or check it, now, unless an attempt is under way."""
+    connection.execute(_row(delivery).where(outbox.c.claim.is_(None)).values(due=clock(connection)))
+
+
+def suspend(connection: sa.Connection, delivery: Delivery) -> None:
+    """Stop trying and checking, until `send_again` or `make_due`."""
+    state = "sent" if delivery.confirmed else "superseded"
+    connection.execute(_row(delivery).values(state=state, due=None, claim=None))
+
+
+def set_target(connection: sa.Connection, delivery: Delivery, target: str) -> None:
+    connection.execute(_row(delivery).where(outbox.c.target.is_(None)).values(target=target))
+
+
+def _row(delivery: Delivery) -> sa.Update:
+    return outbox.update().where(outbox.c.id == delivery.id)

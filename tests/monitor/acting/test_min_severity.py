@@ -1,0 +1,65 @@
+"""A receiver hears of nothing below its `min_severity`, except the end of what it has heard of."""
+
+from dataclasses import replace
+
+import pytest
+
+from monitor.acting import health
+from monitor.acting.policy import decide
+from monitor.acting.rehearsal import rehearse
+from monitor.acting.state import Effects, Memory
+from monitor.config import ConfigError
+from rules.verdicts import Trouble
+from tests.support.acting import NOW, QUIET, closed, configured, incident, opened, rules
+
+DRIFT = Trouble("opened", "d1", "drift", "chat", ("harm",), "The multiplier drifts.", NOW)
+SOFT = {"hard": False, "kill": None}
+
+
+def config(folder, oncall=None, **keys):
+    pager = QUIET["oncall"] | ({"min_severity": oncall} if oncall else {})
+    return configured(folder, rules({"team": QUIET["team"], "oncall": pager}, **keys))
+
+
+def heard(config, memory, *news):
+    effects = Effects()
+    decide(config, memory, effects, list(news), NOW, False)
+    return [(letter.receiver, letter.notice.event) for letter in effects.letters]
+
+
+def test_pagerduty_hears_of_a_drift_only_if_it_asks_to(tmp_path):
+    default, memory = config(tmp_path), Memory()
+    assert heard(default, memory, DRIFT) == [("team", "opened")]
+    assert heard(default, memory, replace(DRIFT, event="closed")) == [("team", "closed")]
+    assert ("oncall", "opened") in heard(config(tmp_path, "info"), Memory(), DRIFT)
+
+
+def test_an_alert_that_was_opened_is_resolved_after_the_threshold_was_raised(tmp_path):
+    memory = Memory()
+    heard(config(tmp_path, "info"), memory, DRIFT)
+    assert ("oncall", "closed") in heard(config(tmp_path, "critical"), memory, replace(DRIFT, event="closed"))
+
+
+@pytest.mark.parametrize(
+    ("least", "hard", "paged"),
+    [(None, False, True), ("error", False, False), ("error", True, True), ("critical", True, True)],
+)
+def test_an_incident_pages_by_its_severity_and_a_replay_agrees(tmp_path, least, hard, paged):
+    file, memory = config(tmp_path, least, constraint={} if hard else SOFT), Memory()
+    one = incident(hard=hard)
+    assert (("oncall", "opened") in heard(file, memory, opened(one))) == paged
+    (live,), (replayed,) = memory.cases[one.key].incidents.values(), rehearse(file, [opened(one)])
+    assert live.actions == replayed.actions and ("notify:oncall" in live.actions) == paged
+    assert (("oncall", "closed") in heard(file, memory, closed(one))) == paged
+
+
+def test_an_alarm_about_another_receiver_is_filtered_too(tmp_path):
+    for least, told in (("warning", ["oncall"]), ("error", [])):
+        effects = Effects()
+        health.failing(config(tmp_path, least), Memory(), effects, "team", "HTTP 410", NOW)
+        assert [letter.receiver for letter in effects.letters] == told
+
+
+def test_an_unknown_severity_is_refused(tmp_path):
+    with pytest.raises(ConfigError, match="critical"):
+        config(tmp_path, "high")
