@@ -257,6 +257,20 @@ tests:
               summary: Replica b answers from old switches, and may allow what was killed.
       - {alertname: GuardbandSwitchesStale, eval_time: 19m, exp_alerts: []}
 
+  - name: a kill that stays unenforced is raised, and one that takes a moment is not
+    interval: 1m
+    input_series:
+      - series: guardband_switch_not_enforced{job="guardband", instance="a", switch="chat-serving"}
+        values: 0 1 0 0 1x5
+    alert_rule_test:
+      - {alertname: GuardbandKillNotEnforced, eval_time: 3m, exp_alerts: []}
+      - alertname: GuardbandKillNotEnforced
+        eval_time: 7m
+        exp_alerts:
+          - exp_labels: {severity: critical, job: guardband, switch: chat-serving}
+            exp_annotations:
+              summary: Switch chat-serving is engaged but not enforced, so a killed model may still serve.
+
   - name: a kill that nobody answers is raised again
     interval: 1m
     input_series:

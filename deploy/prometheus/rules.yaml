@@ -127,6 +127,13 @@ groups:
         annotations:
           summary: Replica {{ $labels.instance }} answers from old switches, and may allow what was killed.
 
+      - alert: GuardbandKillNotEnforced
+        expr: max by (namespace, job, switch) (guardband_switch_not_enforced) > 0
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: Switch {{ $labels.switch }} is engaged but not enforced, so a killed model may still serve.
+
       - alert: GuardbandKillAwaitsApproval
         expr: max by (namespace, job, switch) (guardband_switch_awaiting_approval) > 0
         for: 30m
