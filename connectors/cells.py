@@ -41,6 +41,10 @@ class Unclear(Unreadable):
     """The fault lies in how the input was saved or declared, so other cells are likely to share it."""
 
 
+class Implausible(Unreadable):
+    """The cell was read, but its value cannot be true."""
+
+
 class Read(NamedTuple):
     """A column's values, and which of its cells could not be read."""
 

@@ -1,6 +1,7 @@
 """A whole file as typed batches, for `replay`."""
 
 import os
+import time
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
@@ -22,8 +23,9 @@ CHUNK = 8 * 2**20
 
 
 def read_file(path: Path, source: Source, progress: Callable[[float], None] | None = None) -> Iterator[Batch]:
-    """Batches in the file's order. The next one is read in a thread while the caller works on this one.
+    """Batches in the file's order, without rows from the future.
 
+    The next one is read in a thread while the caller works on this one.
     `details["missing_columns"]` lists the declared columns that no row so far has had.
     """
     batches = _batches(path, source)
@@ -47,9 +49,9 @@ def _batches(path: Path, source: Source) -> Iterator[tuple[Batch, float]]:
             raw = piece.cells()
             seen |= raw.columns.keys()
             names = names or raw.names
-            batch = typed_cells(raw, source, None)
+            batch = typed_cells(raw, source, time.time(), whole_file=True)
             if "unclear" in batch.details and (settled := _with_its_dates(path, source)):
-                batch = typed_cells(raw, source := settled, None)
+                batch = typed_cells(raw, source := settled, time.time(), whole_file=True)
             if "unclear" in batch.details:
                 raise InputError(batch.details["unclear"])
             if not begun and len(batch.frame):

@@ -9,8 +9,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from connectors import cells, ids
-from connectors.cells import Read, Unreadable, shown
+from connectors.cells import Implausible, Read, Unreadable
 from connectors.columns import Raw, from_records, from_table
+from connectors.quoting import described
 from connectors.source import Batch, Source
 from connectors.times import SERIAL, like_serials, times
 from rules.frame import ID, LABEL_TIME, REF, STEP, TIME, Mask, with_columns
@@ -22,7 +23,7 @@ MAX_AHEAD = 5 * MINUTE
 
 
 def typed(raw: pa.Table, source: Source, *, now: float | None = None, first_row: int = 1) -> Batch:
-    """Type a table. With `now`, as in the daemon, a row whose time cannot be true is rejected."""
+    """Type a table. With `now`, a row whose time cannot be true is rejected."""
     return typed_cells(from_table(raw, source, first_row), source, now)
 
 
@@ -82,7 +83,7 @@ class _Account:
             return row, f"{self.raw.unit} {row}: `{column}` is missing"
         cell = cells.plain(self.raw.columns[column][at : at + 1])
         value = (cell.cast(pa.string()) if pa.types.is_temporal(cell.type) else cell)[0].as_py()
-        return row, f"{self.raw.unit} {row}: `{column}`: {shown(value)} {why(at)}"
+        return row, f"{self.raw.unit} {row}: `{column}`: {described(value, why(at))} {why(at)}"
 
     def reasons(self) -> tuple[str, ...]:
         room = MAX_REASONS - min(len(self.remarks), MAX_REASONS // 2)
@@ -91,7 +92,8 @@ class _Account:
         )
 
 
-def typed_cells(raw: Raw, source: Source, now: float | None) -> Batch:
+def typed_cells(raw: Raw, source: Source, now: float | None, *, whole_file: bool = False) -> Batch:
+    """In a `whole_file`, times may count seconds from 0, and so pass through a spreadsheet's serial dates."""
     account, number, string = _Account(raw), pa.float64(), pa.string()
 
     def numbers(column: pa.Array) -> Read:
@@ -108,7 +110,8 @@ def typed_cells(raw: Raw, source: Source, now: float | None) -> Batch:
         if now is not None:
             seconds = columns[TIME].to_numpy(zero_copy_only=False)
             account.reject(source.time, seconds > now + MAX_AHEAD, lambda at: _too_early(seconds[at] - now))
-            account.reject(source.time, like_serials(seconds, source), lambda at: Unreadable(SERIAL))
+            if not whole_file:
+                account.reject(source.time, like_serials(seconds, source), lambda at: Implausible(SERIAL))
     if source.step:
         columns[STEP] = account.key(source.step, numbers, number)
         endless = ~np.isfinite(columns[STEP].to_numpy(zero_copy_only=False))
@@ -118,7 +121,7 @@ def typed_cells(raw: Raw, source: Source, now: float | None) -> Batch:
         read, kind = (_versions, string) if name == source.version else readers[field.type]
         columns[name] = account.field(name, field.from_ or name, read, kind)
     if source.truth and (column := source.truth.time) and column in raw.columns:
-        labelled = account.field(column, column, lambda c: _blanked(moments(c)), number)
+        labelled = account.field(column, column, lambda c: _blanked(_not_ahead(moments(c), now)), number)
         columns[LABEL_TIME] = labelled.fill_null(np.nan)
 
     rejected = len(raw.broken)
@@ -160,7 +163,18 @@ def _versions(column: pa.Array) -> Read:
 
 
 def _too_early(ahead: float) -> Unreadable:
-    return Unreadable(f"lies {show_duration(ahead)} in the future; check the sender's clock, and `timezone`")
+    return Implausible(f"lies {show_duration(ahead)} in the future; check the sender's clock, and `timezone`")
+
+
+def _not_ahead(read: Read, now: float | None) -> Read:
+    """The same times, where those in the future cannot be read."""
+    seconds = read.values.to_numpy(zero_copy_only=False)
+    if now is None or not (ahead := seconds > now + MAX_AHEAD).any():
+        return read
+    return read._replace(
+        bad=ahead if read.bad is None else read.bad | ahead,
+        why=lambda at: _too_early(seconds[at] - now) if ahead[at] else read.why(at),
+    )
 
 
 def _blanked(read: Read) -> Read:

@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from monitor.cli.common import COLOURS, DEFAULT_FILE, File, Json, print_json, say, slice_from
+from monitor.cli.common import COLOURS, DEFAULT_FILE, File, Json, print_json, say, say_prose, slice_from
 from monitor.cli.inputs import Inputs, Labels
 
 EXIT_CODES = {"holds": 0, "violated": 1}
@@ -37,7 +37,7 @@ def gate(
     from rules.errors import InputError
     from rules.quantities import parse_duration
 
-    chosen = slice_from(slice)
+    chosen, period = slice_from(slice), ""
     if not inputs:
         url = url or os.environ.get("GUARDBAND_URL")
     if bool(url) == bool(inputs) or (wait and not url) or (labels and url):
@@ -53,15 +53,19 @@ def gate(
     else:
         from monitor.cli.replay import replay_files
         from monitor.engine import gate as judging
+        from monitor.period import period_note
 
         outcome = replay_files(file, inputs, labels)
         result = judging.gate(outcome.config, outcome.statuses, chosen) | {"sources": outcome.sources}
+        period = period_note(outcome)
     if json:
         print_json(result)
     else:
         if result["constraints"]:
             print_series(result["constraints"])
             say()
+        if period:
+            say_prose(period)
         print_sources(result.get("sources", {}))
         say(f"{result['verdict']}: {result['summary']}", colour=COLOURS[result["verdict"]])
     raise typer.Exit(EXIT_CODES.get(result["verdict"], 3))

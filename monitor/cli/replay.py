@@ -30,9 +30,10 @@ def replay(
         print_json(outcome.as_json())
         return
     from monitor.cli.tables import print_summary
+    from monitor.period import period_note
     from rules.quantities import show_time
 
-    print_summary(outcome.as_json(), everything)
+    print_summary(outcome.as_json(), everything, period_note(outcome))
     # A warning speaks of the present, which in a replay may be long past.
     for message, at in {trouble.message: trouble.at for trouble in outcome.troubles}.items():
         say_prose(f"By {show_time(at)}: {message}" if at else message, colour="yellow")

@@ -14,11 +14,13 @@ from rules.verdicts import WORST_FIRST, show_slice
 MAX_ROWS = 60
 
 
-def print_summary(summary: Record, everything: bool = False) -> None:
+def print_summary(summary: Record, everything: bool = False, period: str = "") -> None:
     """Trouble comes first, since it says how far the rest can be trusted."""
     for about, message in troubles(summary):
         say_prose(f"{about}: {message}", colour="red")
     print_series(summary["constraints"], everything)
+    for line in ("", period) if period else ():
+        say_prose(line)
     if summary["incidents"]:
         say()
         print_incidents(summary["incidents"], everything)

@@ -12,10 +12,10 @@ from monitor.acting.rehearsal import rehearse
 from monitor.config import Config
 from monitor.engine.feeds import Feed
 from monitor.engine.lane import Lane
-from monitor.engine.replay import Input, Observer, Played, replay
+from monitor.engine.replay import Input, Observer, Period, Played, replay
 from monitor.engine.summary import linked, summary
 from rules.errors import InputError
-from rules.verdicts import Incident, Status, Trouble
+from rules.verdicts import Incident, Status, Trouble, json_time
 
 Inputs = dict[str, dict[Feed, Input]]
 
@@ -33,6 +33,10 @@ class Outcome:
         return {name: played.counts() for name, played in self.played.items()}
 
     @property
+    def period(self) -> Period | None:
+        return Period.covering(played.period for played in self.played.values())
+
+    @property
     def troubles(self) -> list[Trouble]:
         """What needs a reader's eye. A quiet stretch in the past does not, and the verdicts show the rest."""
         news = (news for played in self.played.values() for news in played.news)
@@ -43,7 +47,8 @@ class Outcome:
         ]
 
     def as_json(self) -> dict[str, Any]:
-        return summary(self.config, self.statuses, self.incidents, self.sources)
+        period = self.period and {"from": json_time(self.period.first), "to": json_time(self.period.last)}
+        return summary(self.config, self.statuses, self.incidents, self.sources) | {"period": period}
 
 
 def play(

@@ -3,14 +3,14 @@
 import math
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
 from connectors.source import Batch
 from monitor.engine.feeds import Delivery, Feed, in_order, stamped
 from monitor.engine.lane import Lane, News
-from rules.frame import KNOWN, Frame, numbers
+from rules.frame import KNOWN, TIME, Frame, numbers
 from rules.verdicts import Incident, Status, Transition
 from rules.watch import next_tick
 
@@ -29,6 +29,18 @@ class Observer(Protocol):
     def ticked(self, lane: Lane, now: float) -> None: ...
 
 
+class Period(NamedTuple):
+    """The times of the first and the last event."""
+
+    first: float
+    last: float
+
+    @staticmethod
+    def covering(periods: "Iterable[Period | None]") -> "Period | None":
+        known = [period for period in periods if period]
+        return Period(min(p.first for p in known), max(p.last for p in known)) if known else None
+
+
 @dataclass
 class Played:
     """One source, played to its end."""
@@ -40,6 +52,8 @@ class Played:
     news: News = field(default_factory=list)
     notes: dict[str, Any] = field(default_factory=dict)
     """What the readers found wrong: `unreadable`, `reasons` and their details."""
+    period: Period | None = None
+    """None if the events have no times, or there are none."""
 
     def status(self) -> list[Status]:
         return self.lane.status(self.end, self.ended)
@@ -81,6 +95,7 @@ def replay(
         except _Disorder as disorder:
             unsorted.add(disorder.feed)
         else:
+            played.period = Period.covering(feed.period for feed in feeds)
             return played
 
 
@@ -93,6 +108,7 @@ class _Stream:
         self._rejected = 0
         self.reached = -math.inf
         self.done = False
+        self.period: Period | None = None
         self._frames = self._sorted(read()) if sort else map(self._frame, read())
 
     def read(self, played_until: float) -> None:
@@ -108,7 +124,7 @@ class _Stream:
 
     @property
     def earliest(self) -> float:
-        """When the first row that waits was known."""
+        """When the first row that waits was known. Labels with no time are known from minus infinity."""
         return float(numbers(self._waiting, KNOWN)[0]) if self._waiting else math.inf
 
     def before(self, time: float) -> list[Delivery]:
@@ -131,6 +147,9 @@ class _Stream:
             unreadable[name] = unreadable.get(name, 0) + count
         if batch.reasons:
             self._notes["reasons"] = [*self._notes.get("reasons", ()), *batch.reasons][:MAX_REASONS]
+        if self.feed == "events" and len(batch.frame) and TIME in batch.frame.column_names:
+            times = numbers(batch.frame, TIME)
+            self.period = Period.covering([self.period, Period(float(times.min()), float(times.max()))])
         return stamped(batch.frame, self.feed, None)
 
     def _sorted(self, batches: Iterable[Batch]) -> Iterator[Frame]:
@@ -158,7 +177,7 @@ def _play(
     def lead_up(end: float) -> None:
         """Play ticks on the way to `end`, so that an observer sees more than the end of a long stretch."""
         nonlocal first
-        first = min([first, *(feed.earliest for feed in feeds)])
+        first = min([first, *(feed.earliest for feed in feeds if feed.earliest > -math.inf)])
         if first < end:
             step = every * math.ceil((end - first) / PIECES / every)
             for index in range(math.floor(max(first, judged) / step) + 1, math.ceil(end / step)):

@@ -8,6 +8,7 @@ from monitor.engine.outcome import Outcome
 from monitor.pages.notes import Record
 from monitor.pages.rendering import render, static
 from monitor.pages.scene import Scene
+from monitor.period import incidents_in_period, scope_of_figures
 from rules.verdicts import Incident, json_time
 
 MAX_SERIES = 100  # of each constraint
@@ -49,4 +50,6 @@ def replayed(outcome: Outcome, history: Recording) -> Scene:
         incidents,
         timeline=lambda key: [],
         steps=history.steps,
+        period=incidents_in_period(outcome),
+        scope=scope_of_figures(outcome),
     )

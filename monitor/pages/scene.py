@@ -60,6 +60,10 @@ class Scene:
     timeline: Callable[[str], list[Record]]
     steps: Mapping[str, Steps] = field(default_factory=dict)
     """The readings of those constraints that are charted by step, for want of time."""
+    period: str = ""
+    """After a replay of timed input: its period and the incidents in it, as a headline."""
+    scope: str = ""
+    """With `period`: what the verdicts and figures cover."""
 
     @cached_property
     def series(self) -> dict[str, list[Status]]:

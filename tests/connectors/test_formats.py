@@ -137,7 +137,7 @@ def test_a_trainer_state_is_read_as_its_log(saved, indent):
             HEADER + FIRST.replace(",x", ',5"') + '9,soon,1,1,a,"b\nc"\n' + SECOND.replace(",y", ',"y\nz"'),
             "line 3: `ts`",
         ),
-        ("title\n" + CSV + "9,soon,1,1,a,b\n", "line 5: `ts`: 'soon' is no time"),
+        ("title\n" + CSV + "9,soon,1,1,a,b\n", "line 5: `ts`: text of 4 characters is no time"),
         ('{"id": 9, "ts\n' + JSONL, "line 1: it is not valid JSON"),
         ("starting up\n" + JSONL, "line 1: it is not valid JSON"),
         (JSONL + "\n[1]\n", "line 4: it is no JSON object"),

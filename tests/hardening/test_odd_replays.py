@@ -21,7 +21,7 @@ def values(*numbers):
     return USUAL.assign(**dict.fromkeys(("load", "lam", "score"), np.resize(numbers, len(USUAL))))
 
 
-APART = times("1970-01-01T00:00:00Z", "2026-01-01T00:00:00Z", "2199-12-31T23:59:59Z")
+APART = times("1970-01-01T00:00:00Z", "1999-12-31T23:59:59Z", "2026-01-01T00:00:00Z")
 CASES = {
     "no rows": (USUAL[:0], {}, "15s"),
     "one row": (USUAL[:1], {}, "15s"),
