@@ -85,7 +85,7 @@ def _answer(config: Config, rule: Bounded, question: Question) -> dict[str, Any]
     delays = np.sort(planner.to_catch(healthy, regression, pace))
     assumes = {
         model.assumes: model.assumes,
-        f"one event for each {rule.unit} and hour": rule.unit,
+        f"few bad events from each {rule.unit} in an hour": rule.unit,
         "labels drawn evenly; a good proxy needs fewer": rule.weighted(source),
         "labels that come at once; add their delay": truth and not lag,
     }

@@ -96,7 +96,7 @@ def assumptions(config: Config, rule: Constraint) -> Iterator[str]:
         yield "The figures are taken as they were reported, with no confidence bounds."
     else:
         yield (
-            f"Each {rule.unit}'s events in an hour count as one, and these are independent given their means."
+            f"Each {rule.unit} adds about one worst event an hour to a proof, independently of the others."
             if rule.unit
             else "Events are independent given their means, which may drift. Retries and bursts are not."
         )
