@@ -4,7 +4,7 @@ import hashlib
 import json
 from abc import abstractmethod
 from collections.abc import Callable, Iterator
-from typing import Any, ClassVar, NamedTuple, Self
+from typing import Any, ClassVar, Literal, NamedTuple, Self
 
 import pydantic
 
@@ -220,6 +220,8 @@ class Bounded(Limited):
     """Covers all slices and both sides together."""
     min_span: Duration | None = None
     """The limit is on averages over at least this long, so a daily peak is no violation."""
+    bursts: Literal["tolerate", "violate"] = "tolerate"
+    """Whether a violation must go beyond the bursts that the series shows when it is healthy."""
     unit: str | None = None
     """A field, such as the user. Each of its values may add about one worst event an hour to a proof."""
     traffic: Rate | None = None

@@ -148,6 +148,8 @@ class Change:
     """Why the proof is not clean. With any, a kill waits for approval."""
     details: dict[str, Any] = field(default_factory=dict)
     """Plain JSON. `summary`, if there, is one sentence for people, shown in every output."""
+    why: str = "recovered"
+    """Why it closed."""
 
 
 @dataclass(frozen=True)
@@ -166,6 +168,26 @@ class Reading:
     """Plain JSON. `summary` is as in a change; `needs` is how many more events would settle it."""
 
 
+class Burst(NamedTuple):
+    """A burst that is twice as large as any in the series' healthy past, and still within its allowance."""
+
+    series: int
+    at: float
+    """The tick."""
+    n: int
+    estimate: float
+    """The figure over those `n` events, in the constraint's own unit."""
+
+
+class Tolerated(NamedTuple):
+    """A span that would prove a violation among independent events, and is within the burst allowance."""
+
+    n: int
+    excess: float
+    allowance: float
+    """Like `excess`, in events beyond those that the limit allows."""
+
+
 class Evidence(ABC):
     """Everything that one constraint has seen."""
 
@@ -182,6 +204,18 @@ class Evidence(ABC):
     def shared(self, frame: Frame) -> Mask | None:
         """The rows that form no series of their own, such as those of a control group."""
         return None
+
+    def unusual_bursts(self) -> list[Burst]:
+        """Those that the last `judge` found: at most one for each series and day."""
+        return []
+
+    def tolerated(self, series: Ints) -> list[Tolerated | None]:
+        """For each series, the burst that keeps it from being violated, if there is one."""
+        return [None] * len(series)
+
+    def bursty(self, series: Ints, ticks: Floats) -> Mask:
+        """Which series had a burst allowance at these ticks of the last `judge`."""
+        return np.zeros(len(series), bool)
 
     @abstractmethod
     def fold(self, rows: Rows) -> Folded:

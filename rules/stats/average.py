@@ -55,7 +55,7 @@ class Average(Sequential):
         parts: Sequence[str] = ("",),
     ) -> None:
         super().__init__(constraint, context, binary, columns, parts)
-        self.scale = scale
+        self.scale = self.extent = scale
         self._parts = tally.LOG_FAVOURED if context.timed else tally.LOG_PARTS
         self._tapered: dict[Timeline, Taper] = {}
 
@@ -80,9 +80,12 @@ class Average(Sequential):
         """The tallies that test one side of the limit, from the ledger's sums."""
         return tally.at_worst(sums, side) if recovery else sums
 
-    def part(self, side: int) -> str:
-        """The part of the ledger that tests one side of the limit."""
-        return ""
+    def moments(self, sums: Floats, side: int) -> Floats:
+        return super().moments(self.view(sums, side, False), side)
+
+    def overshoot(self, low: Floats, high: Floats, side: int, limit: Floats) -> Floats:
+        beyond: Floats = side * ((low if side > 0 else high)[..., 0] - self.scale.inside(limit))
+        return beyond
 
     def influence(self, points: Points, side: int) -> Floats:
         return influence(points.x, side, float(self.scale.inside(self.limit.sides[side])), self.binary)

@@ -50,6 +50,8 @@ class Compared(Sequential):
     ) -> None:
         super().__init__(constraint, context, binary)
         self.contrast, self.signed = contrast, signed
+        widest = contrast.scale.high - contrast.scale.low
+        self.extent = (0, math.inf) if contrast.ratio else (-widest, widest)
 
     @abstractmethod
     def members(self, series: Ints) -> Ints:
@@ -89,6 +91,25 @@ class Compared(Sequential):
     def distance(self, figure: Floats, side: int) -> Floats:
         """How far the top may lie above the bottom, under one side's limit."""
         return side * self.contrast.from_figure(figure)
+
+    def compared(self, series: Ints, side: int, recovery: bool) -> Iterator[tuple[Ints, Ints]]:
+        """A recovery is about the accused pair alone."""
+        for part, lines in self.blocks(series):
+            if recovery and not self.signed:
+                lines = np.take_along_axis(lines, self.accused(series[part], side), axis=1)
+            yield part, lines
+
+    def overshoot(self, low: Floats, high: Floats, side: int, limit: Floats) -> Floats:
+        if self.signed:
+            top, bottom = low[..., int(side < 0)], high[..., int(side > 0)]
+        else:
+            top, bottom = np.fmax.reduce(low, axis=-1), np.fmin.reduce(high, axis=-1)
+        slope, offset = self.contrast.line(self.distance(limit, side))
+        beyond: Floats = top - slope * bottom - offset
+        return beyond
+
+    def timeless_counts(self, lines: Ints) -> Floats:
+        return self.fixed(lines, np.zeros((*lines.shape, tally.width(self.binary))))[..., [N, tally.SUM]]
 
     def influence(self, points: Points, side: int) -> Floats:
         """No one mean is the limit, so a value is measured from the far end of the range.

@@ -255,13 +255,13 @@ class AgainstControl(_Gaps):
 
     def earliest(self, timeline: Timeline, steps: Steps, oldest: Floats) -> Floats:
         newest = timeline.newest(self.members(steps.series), steps.tick[:, None])
-        return np.maximum(oldest, self._together(self._firsts.at(*steps), newest))
+        return np.maximum(oldest, self._together(self.firsts.at(*steps), newest))
 
-    def window(self, series: Ints, now: float) -> tuple[Floats, Floats]:
-        start, _ = super().window(series, now)
+    def window_start(self, series: Ints, now: float) -> Floats:
         newest = self.ledger.newest(self.members(series))
-        start = np.maximum(start, self._together(self.state["first"][series], newest))
-        return start, self.spans.log_share(start) - np.log(self.context.seat_cost(series))
+        return np.maximum(
+            super().window_start(series, now), self._together(self.state["first"][series], newest)
+        )
 
     def since(self, series: Ints, start: Floats, tick: Floats | None = None) -> Floats:
         """The control's events count from the start, also where the group's begin later."""

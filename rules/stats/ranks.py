@@ -39,7 +39,7 @@ class Ranks(Average):
         super().__init__(constraint, context, True, Scale(), parts=self._names)
         self.limit = Limit(*(None if end is None else 1 - q for end in constraint.limit))
         self._values = Values(self.spans, 1 + len(doubts))
-        self._now = math.inf
+        self._now, self.extent = math.inf, (-math.inf, math.inf)
 
     def view(self, sums: Floats, side: int, recovery: bool) -> Floats:
         first = COUNTS * self._tallies.index((side, recovery and bool(self._histogram)))

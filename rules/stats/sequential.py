@@ -1,26 +1,26 @@
-"""When an incident opens, worsens and closes, for any kind that can weigh evidence over spans."""
+"""The base of every kind with bounds: its state, and what it must provide for the search for changes."""
 
+import math
 from abc import abstractmethod
-from collections.abc import Callable, Sequence
-from dataclasses import replace
-from functools import partial
+from collections.abc import Callable, Iterator, Sequence
+from functools import cached_property, partial
 from typing import ClassVar, NamedTuple, TypeAlias
 
 import numpy as np
 
 from rules.constraint import Bounded
-from rules.doubts import Doubt
-from rules.evidence import Change, Context, Evidence, Proof, Rows
+from rules.evidence import Burst, Change, Context, Evidence, Proof, Rows, Tolerated
 from rules.frame import Floats, Ints, Mask
 from rules.state import Columns, Parts, dump_all, load_all, prefixed
-from rules.stats.arrays import log_sum, run_starts
+from rules.stats.bursts.allowance import Allowance
 from rules.stats.clusters import ClusterMeans
 from rules.stats.ledger import Cells, Ledger
+from rules.stats.search import Search
 from rules.stats.spans import Sample, Spans, Tapered
-from rules.stats.steps import AT_ONCE, Firsts, Looks, Steps, first_hits
-from rules.stats.tally import Points, tally, width
+from rules.stats.steps import Firsts, Looks, Steps
+from rules.stats.tally import Points, moments, tally, width
 from rules.stats.thinning import Owners
-from rules.stats.timeline import Past, Timeline
+from rules.stats.timeline import Timeline
 from rules.stats.units import Units
 
 Sums: TypeAlias = Callable[[Points, Mask | slice, Ints, int], Floats]
@@ -44,6 +44,8 @@ class Sequential(Evidence):
     """
 
     tapers: ClassVar[bool] = False
+    extent = (-math.inf, math.inf)
+    """The lowest and highest figure that is possible."""
 
     def __init__(
         self,
@@ -53,7 +55,7 @@ class Sequential(Evidence):
         columns: int = 0,
         parts: Sequence[str] = ("",),
     ) -> None:
-        self.context = context
+        self.constraint, self.context = constraint, context
         self.limit = constraint.limit
         self.binary = binary
         self.min_span = (constraint.min_span or 0) * context.timed
@@ -61,7 +63,7 @@ class Sequential(Evidence):
         # A tapered span has no one length to hold to `min_span`.
         spans = Tapered if self.tapers and not self.min_span else Spans
         self.spans = spans(context.window, budget, sides) if context.timed else Sample(budget, sides)
-        self._budget, self._unit, self._part_names = budget, constraint.unit, parts
+        self._part_names = parts
         ledger = partial(Ledger, self.spans, columns or width(binary) * len(parts), moments=self.tapers)
         self.ledger = ledger()
         """All events. Every figure, `holds` and recovery rest on it."""
@@ -76,6 +78,13 @@ class Sequential(Evidence):
             estimate=np.nan,  # and the estimate then
             doubted=0,  # whether the open incident has yet to get a clean proof
         )
+
+    @cached_property
+    def allowance(self) -> Allowance:
+        """Made on first use, since a subclass may first put its limit in another unit."""
+        thinned = self.units.thinned if self.units else {}
+        parts = {side: self.part(side) for side in self.limit.sides}
+        return Allowance(self, self.constraint, self.limit.sides, parts, thinned.keys())
 
     @abstractmethod
     def against(self, looks: Looks, side: int, limit: Floats) -> Floats:
@@ -107,32 +116,32 @@ class Sequential(Evidence):
         `means` gives the clustered means of some lines, in one part of the ledger.
         """
 
-    def tested(self, looks: Looks, side: int) -> Looks:
-        """The same looks at the events that must prove a violation: the thinned ones, under `unit`."""
-        if self.units and side in self.units.thinned:
-            return looks._replace(timeline=self.units.timeline(side))
-        return looks
+    @abstractmethod
+    def overshoot(self, low: Floats, high: Floats, side: int, limit: Floats) -> Floats:
+        """How far beyond the limit a series lies at least, if each line's scaled mean is in this range.
 
-    def doubts(self, looks: Looks, side: int, limit: Floats) -> dict[Doubt, Mask]:
-        """For each reason, the looks whose proof it applies to. Every look's sum has passed 1.
-
-        A subclass adds its own reasons. While an incident has no clean proof, this is asked again at each
-        step at which the sum passes, and the first clean proof is reported.
+        The last axis holds the lines that `compared` gives. A line with no events has NaN.
         """
-        if not self.units:
-            return self._doubts_of_values(looks, side, limit)
-        tested, lasting = self.tested(looks, side), ~self._proved(side, limit, looks)
-        own, thinned = (self._doubts_of_values(some, side, limit) for some in (looks, tested))
-        doubts = {doubt: own[doubt] | (thinned[doubt] & ~lasting) for doubt in own}
-        if side in self.units.thinned:
-            tested = looks._replace(timeline=self.units.timeline(side, anonymous=False))
-        unnamed = log_sum(self.against(tested, side, limit)) < 0
-        return doubts | {Doubt.FEW_UNITS: lasting, Doubt.MISSING_UNITS: unnamed & ~lasting}
 
-    def _doubts_of_values(self, looks: Looks, side: int, limit: Floats) -> dict[Doubt, Mask]:
-        out_of_range = self.cautious(looks, side, limit, missing=False) < 0
-        missing = self.cautious(looks, side, limit, missing=True) < 0
-        return {Doubt.OUT_OF_RANGE: out_of_range, Doubt.MISSING_VALUES: missing & ~out_of_range}
+    def compared(self, series: Ints, side: int, recovery: bool) -> Iterator[tuple[Ints, Ints]]:
+        """Indexes into `series`, in blocks, with the lines whose means decide each one's verdict."""
+        yield np.arange(len(series)), series[:, None]
+
+    def moments(self, sums: Floats, side: int) -> Floats:
+        """From the ledger's sums: the events, and the sum of their scaled values and then of their squares.
+
+        Values of 0 or 1 leave out the squares. Weighted events multiply each square by the squared weight,
+        and add the sums of the squared weights, alone and times the values.
+        """
+        return moments(sums)
+
+    def timeless_counts(self, lines: Ints) -> Floats:
+        """For each line, the events that have no time and so lie in every span, and their values' sum."""
+        return np.zeros((*lines.shape, 2))
+
+    def part(self, side: int) -> str:
+        """The part of the ledger that tests one side of the limit."""
+        return ""
 
     def possible(
         self, timeline: Timeline, steps: Steps, side: int, limit: Floats, since: Floats, recovery: bool
@@ -151,6 +160,12 @@ class Sequential(Evidence):
         """All the lines that these series read."""
         return series
 
+    def own_lines(self, series: Ints) -> Ints:
+        """Those of their lines that no other series shares."""
+        lines = self.lines(series)
+        own: Ints = lines[self.owners(lines) >= 0]
+        return own
+
     def newest(self, timeline: Timeline, steps: Steps) -> Floats:
         """The newest bucket in any line of each step's series."""
         return timeline.newest(*steps)
@@ -167,6 +182,7 @@ class Sequential(Evidence):
     def holders(self) -> dict[str, object]:
         """Everything with a `dump` and a `load`, by name."""
         holders: dict[str, object] = {"state": self.state, "ledger": self.ledger}
+        holders |= prefixed("bursts", self.allowance.components())
         return holders | (prefixed("units", self.units.holders()) if self.units else {})
 
     def record(self, points: Points, whose: Rows | Owners | None = None, part: str = "") -> dict[int, Points]:
@@ -199,8 +215,8 @@ class Sequential(Evidence):
             ledger.enter(kept, partial(sums, kept, some))
 
         enter(self.ledger, points, live := self.live(points))
-        if self.units and self._unit:
-            owners = Owners.of(whose, self._unit) if isinstance(whose, Rows) else whose
+        if self.units and (unit := self.constraint.unit):
+            owners = Owners.of(whose, unit) if isinstance(whose, Rows) else whose
             owners = owners or Owners.nobody(len(points.line))
             live = np.ones(len(points.line), bool) if live is None else live
             return self.units.add(points, owners, part, live, self.influence, enter, weight)
@@ -215,10 +231,22 @@ class Sequential(Evidence):
         return None
 
     def window(self, series: Ints, now: float) -> tuple[Floats, Floats]:
-        """Where each series' window starts, and that span's log share."""
+        """Where each series' window starts, and the log share that gives that span's bounds.
+
+        Where events vary d times as much as independent ones would, the bounds need d times the evidence.
+        """
         self.state.reserve(series)
-        start = np.maximum(self.spans.oldest(now - self.context.lag), self.state["floor"][series])
-        return start, self.alone(series, start)
+        start = self.window_start(series, now)
+
+        def sums(some: Ints, lines: Ints) -> Floats:
+            totals = self.ledger.totals(lines.ravel(), start[some].repeat(lines.shape[1]))
+            return totals.reshape(*lines.shape, -1)
+
+        dispersion = self.allowance.dispersion(Steps(series, np.full(len(series), now)), sums)
+        return start, self.alone(series, start) * dispersion
+
+    def window_start(self, series: Ints, now: float) -> Floats:
+        return np.maximum(self.spans.oldest(now - self.context.lag), self.state["floor"][series])
 
     def alone(self, series: Ints, start: Floats) -> Floats:
         """The log share of one span for each series, for bounds of its own."""
@@ -226,42 +254,39 @@ class Sequential(Evidence):
 
     def since(self, series: Ints, start: Floats, tick: Floats | None = None) -> Floats:
         """A span's start as people should hear it: not before the series began."""
-        first = self.state["first"][series] if tick is None else self._firsts.at(series, tick)
+        first = self.state["first"][series] if tick is None else self.firsts.at(series, tick)
         return np.where(first < np.inf, np.maximum(start, first), start)
 
     def judge(self, now: float) -> list[Change]:
+        self.allowance.notices.clear()
         if (new := self.ledger.take_new(now)) is None:
             return []
-        if self.units:
-            self.units.take_new(now)
-        changes = self._changes(new)
+        thinned = self.units.take_new(now) if self.units else {}
+        if self.context.timed:
+            self.allowance.learn(new, thinned)
+        self._note_firsts(new)
+        changes = Search(self, new).changes()
         self.ledger.settle(new, self.floors)
         if self.units:
             self.units.settle(now, self.floors)
         return changes
 
-    def _changes(self, new: Cells) -> list[Change]:
+    def _note_firsts(self, new: Cells) -> None:
         owner = self.owners(new.line)
         owned = np.flatnonzero(owner >= 0)
-        self._firsts = Firsts(
+        self.firsts = Firsts(
             self.state["first"].copy(), Steps(owner, new.tick).where(owned), new.bucket[owned]
         )
         np.minimum.at(self.state["first"], owner[owned], new.bucket[owned])
-        steps = self.steps(new)
-        steps = steps.where(np.lexsort((steps.tick, steps.series)))
-        steps = steps.where(run_starts(*steps))
-        lines = self.lines(steps.series[run_starts(steps.series)])
-        timeline = Timeline(self.ledger.kept(lines), new, self.ledger)
-        if self.units:
-            self.units.prepare(steps, lines)
-        changes: list[Change] = []
-        # Each round finds every series' next change; only those that had one go round again.
-        while len(steps.series) and (found := self._next_changes(timeline, steps)):
-            changes += found
-            done = np.full(len(self.state), np.inf)
-            done[[change.series for change in found]] = [change.at for change in found]
-            steps = steps.where(steps.tick > done[steps.series])
-        return changes
+
+    def unusual_bursts(self) -> list[Burst]:
+        return self.allowance.notices
+
+    def tolerated(self, series: Ints) -> list[Tolerated | None]:
+        return self.allowance.tolerated(series)
+
+    def bursty(self, series: Ints, ticks: Floats) -> Mask:
+        return self.allowance.bursty(Steps(series, ticks))
 
     def settle(self, now: float) -> None:
         """In place of `judge`, for figures that are only read, and so have no `unit`."""
@@ -273,15 +298,16 @@ class Sequential(Evidence):
         self.state["floor"][series] = now
 
     def forget(self, series: Ints) -> None:
-        lines = self.lines(series)
-        self.drop(lines[self.owners(lines) >= 0])
+        self.drop(self.own_lines(series))
         self.state.clear(series)
+        self.allowance.forget(series)
         if self.units:
             self.units.forget(series)
 
     def drop(self, lines: Ints) -> None:
         """These lines are gone, and their numbers may be used again."""
         self.ledger.drop(lines)
+        self.allowance.retire(lines)
         if self.units:
             self.units.drop(lines)
 
@@ -294,178 +320,3 @@ class Sequential(Evidence):
     def floors(self, lines: Ints) -> Floats:
         floors: Floats = np.append(self.state["floor"], -np.inf)[self.owners(lines)]
         return floors
-
-    def _end(self, side: int) -> Floats:
-        """One end of the limit, for every series. An edit may have removed that of an open incident."""
-        return np.full(len(self.state), self.limit.sides.get(side, side * np.inf))
-
-    def _looks(self, timeline: Timeline, steps: Steps, since: Floats) -> Looks:
-        newest = self.newest(timeline, steps)
-        starts = self.spans.starts(newest)
-        oldest = self.spans.oldest(np.maximum(newest, steps.tick - self.context.lag))
-        usable = starts >= np.maximum(self.earliest(timeline, steps, oldest), since[steps.series])[:, None]
-        if self.min_span:
-            usable &= newest[:, None] - np.maximum(starts, self._firsts.at(*steps)[:, None]) >= self.min_span
-        log_share = self.spans.log_shares(starts) - np.log(self.context.seat_cost(steps.series))[:, None]
-        return Looks(timeline, *steps, starts, np.where(usable, log_share, -np.inf))
-
-    def _next_changes(self, timeline: Timeline, steps: Steps) -> list[Change]:
-        """Find the first change of each series, and apply it."""
-        side_of = self.state["side"][steps.series]
-        floor = self.spans.bucket(self.state["floor"])
-        since_open, since_told = (self.state[name] + self.spans.finest for name in ("opened", "told"))
-        first = np.full(len(self.state), np.inf)
-        found: list[tuple[Steps, Callable[[Steps], list[Change]]]] = []
-
-        def search(
-            mine: Mask,
-            side: int,
-            limit: Floats,
-            since: Floats,
-            test: Callable[[int, Floats, Looks], Mask],
-            past: bool = False,
-        ) -> None:
-            some = steps.where(mine & (steps.tick < first[steps.series]))
-            if not len(some.series):
-                return
-            recovery = test == self._recovered
-            # Under `unit` the thinned events rule out far more steps than all events do.
-            thinned = self.units and side in self.units.thinned and test in (self._proved, self._clean)
-            screen = self.units.timeline(side) if self.units and thinned else timeline
-            some = some.where(self.possible(screen, some, side, limit, since, recovery))
-            seen = Past(timeline, self.spans) if past else timeline
-            hits = first_hits(some, lambda at: test(side, limit[at.series], self._looks(seen, at, since)))
-            first[hits.series] = hits.tick
-            apply = self._close if recovery else self._report
-            found.append((hits, lambda won: apply(self._looks(seen, won, since), side, limit)))
-
-        for side in self.limit.sides:
-            search(side_of == 0, side, self._end(side), floor, self._proved)
-        if self.units:
-            hourly = (side_of == 0) & self.units.hourly(steps)
-            for side in self.limit.sides:
-                search(hourly, side, self._end(side), floor, self._lasts_across_units)
-        for side in (1, -1):
-            search(side_of == side, side, self._end(side), since_open, self._recovered)
-            # History that came after newer events may itself show that the violation in it has ended.
-            history = (side_of == side) & (steps.tick < self.state["opened"][steps.series])
-            search(history, side, self._end(side), self.state["opened_tick"], self._recovered, past=True)
-            worst = side * np.maximum(side * self.state["estimate"], side * self._end(side))
-            search(side_of == side, side, worst, since_told, self._proved)
-        doubted = self.state["doubted"][steps.series] > 0
-        for side in self.limit.sides:
-            search((side_of == side) & doubted, side, self._end(side), floor, self._clean)
-        changes = []
-        for hits, apply in found:
-            won = np.flatnonzero(hits.tick == first[hits.series])
-            for start in range(0, len(won), AT_ONCE):
-                changes += apply(hits.where(won[start : start + AT_ONCE]))
-        return changes
-
-    def _proved(self, side: int, limit: Floats, looks: Looks) -> Mask:
-        """The looks at which a violation is proved. `limit` has an entry for each look.
-
-        The log e-value of the tested events must pass. Under `unit`, so must that of all events.
-        """
-        passed = self._violation(side, limit, self.tested(looks, side)) >= 0
-        if self.units and passed.any():
-            passed &= self._violation(side, limit, looks) >= 0
-        return passed
-
-    def _lasts_across_units(self, side: int, limit: Floats, looks: Looks) -> Mask:
-        """The second route to an incident under `unit`, for harm that thinning hides. It is never clean.
-
-        All events prove the violation, and so does the test of `clusters` over a day or more.
-        """
-        assert self.units
-        passed = self._violation(side, limit, looks) >= 0
-        clusters, first = self.units.clusters, self._firsts.at(looks.series, looks.tick)
-        test = clusters[self._part_names[0]]
-        threshold = test.threshold(self._budget, len(self.limit.sides))
-        needed = threshold + np.log(self.context.seat_cost(looks.series))
-        for look in np.flatnonzero(passed).tolist():
-            series, tick = int(looks.series[look]), float(looks.tick[look])
-            starts = test.starts(
-                tick - self.context.lag, first[look], self.state["floor"][series], self.min_span
-            )
-
-            def means(lines: Ints, part: str, tick: float = tick, starts: Floats = starts) -> ClusterMeans:
-                return clusters[part].means(lines, tick, starts)
-
-            passed[look] = len(starts) > 0 and self.across_units(series, side, means) >= needed[look]
-        return passed
-
-    def _clean(self, side: int, limit: Floats, looks: Looks) -> Mask:
-        """The looks at which a violation is proved, and no doubt applies."""
-        passed = self._proved(side, limit, looks)
-        if passed.any():
-            passed[passed] = ~np.any(list(self._doubts(looks.where(passed), side).values()), axis=0)
-        return passed
-
-    def _doubts(self, looks: Looks, side: int) -> dict[Doubt, Mask]:
-        return self.doubts(looks, side, self._end(side)[looks.series])
-
-    def _violation(self, side: int, limit: Floats, looks: Looks) -> Floats:
-        """The log of the sum that proves a violation."""
-        return log_sum(self.against(looks, side, limit))
-
-    def _recovered(self, side: int, limit: Floats, looks: Looks) -> Mask:
-        """The looks that prove recovery. It is void if anything since its heaviest span proves a relapse."""
-        weights = self.within(looks, side, limit)
-        wealth = log_sum(weights)
-        if (passed := wealth >= 0).any():
-            newer = looks.starts >= _pick(looks.starts, weights.argmax(axis=1))[:, None]
-            log_share = np.where(newer & passed[:, None], looks.log_share, -np.inf)
-            since = looks._replace(timeline=looks.timeline.whole, log_share=log_share)
-            wealth[self._violation(side, limit, since) >= 0] = -np.inf
-        return wealth >= 0
-
-    def _report(self, looks: Looks, side: int, limit: Floats) -> list[Change]:
-        series = looks.series
-        heaviest = self.against(looks, side, limit[series]).argmax(axis=1)
-        findings = self.prove(looks, side, limit[series], heaviest)
-        since = self.since(
-            series, np.maximum(_pick(looks.starts, heaviest), self.state["floor"][series]), looks.tick
-        )
-        opening = self.state["side"][series] == 0
-        newest = self.newest(looks.timeline, Steps(series, looks.tick))
-        # One clean proof is enough, so a later one cannot bring doubts back.
-        unsettled = opening | (self.state["doubted"][series] > 0)
-        reasons = {doubt: applies & unsettled for doubt, applies in self._doubts(looks, side).items()}
-        doubts = [frozenset(d for d in reasons if reasons[d][look]) for look in range(len(series))]
-        self.state["doubted"][series] = list(map(bool, doubts))
-        self.state["side"][series] = side
-        self.state["opened"][series[opening]] = newest[opening]
-        self.state["opened_tick"][series[opening]] = looks.tick[opening]
-        self.state["told"][series] = newest
-        self.state["estimate"][series] = [f.proof.estimate if f.level is None else f.level for f in findings]
-        return [
-            Change(
-                one,
-                "opened" if new else "worse",
-                at,
-                proof.estimate,
-                replace(proof, since=start),
-                None,
-                doubted,
-                details,
-            )
-            for one, new, at, start, doubted, (proof, details, _) in zip(
-                series.tolist(), opening, looks.tick.tolist(), since.tolist(), doubts, findings, strict=True
-            )
-        ]
-
-    def _close(self, looks: Looks, side: int, limit: Floats) -> list[Change]:
-        # Older spans go, so that neither old evidence nor its late labels can open it again.
-        heaviest = self.within(looks, side, limit[looks.series]).argmax(axis=1)
-        self.state["floor"][looks.series] = _pick(looks.starts, heaviest)
-        self.state["side"][looks.series] = 0
-        return [
-            Change(one, "closed", at)
-            for one, at in zip(looks.series.tolist(), looks.tick.tolist(), strict=True)
-        ]
-
-
-def _pick(table: Floats, column: Ints) -> Floats:
-    picked: Floats = table[np.arange(len(table)), column]
-    return picked

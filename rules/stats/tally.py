@@ -77,6 +77,22 @@ def logs(tallies: Floats, side: int) -> Floats:
     return tallies[..., SUM, None] * ODDS[side] if tallies.shape[-1] == COUNTS else tallies[..., _LOGS[side]]
 
 
+def moments(tallies: Floats) -> Floats:
+    """The count and the sum, and then the sum of squares unless the values are 0 or 1.
+
+    kx - log(1 + kx) is about (kx)^2 / 2 - (kx)^3 / 3, and the smallest bets of both sides cancel the cubes.
+    """
+    if tallies.shape[-1] == COUNTS:
+        return tallies[..., [N, SUM]]
+    up, down = STAKES[1][0], STAKES[-1][0]
+    rest_up, rest_down = (
+        (STAKES[side][0] * tallies[..., SUM] - logs(tallies, side)[..., 0]) / STAKES[side][0] ** 2
+        for side in (1, -1)
+    )
+    squares = 2 * (up * rest_down - down * rest_up) / (up - down)
+    return np.stack([tallies[..., N], tallies[..., SUM], squares], axis=-1)
+
+
 def _plus(tallies: Floats, n: Floats, ones: Floats) -> Floats:
     changed = tallies.copy()
     changed[..., N] += n

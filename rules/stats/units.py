@@ -64,11 +64,13 @@ class Units:
         self.clusters[part].add(points._replace(n=points.n * weight), owners, live)
         return counted
 
-    def take_new(self, now: float) -> None:
+    def take_new(self, now: float) -> dict[int, Cells]:
+        """Returns each side's new thinned cells."""
         ledgers = (*self.thinned.values(), self._anonymous)
         self._new = {ledger: new for ledger in ledgers if (new := ledger.take_new(now)) is not None}
         for clusters in self.clusters.values():
             clusters.take_new(now)
+        return {side: self._new[ledger] for side, ledger in self.thinned.items()}
 
     def prepare(self, steps: Steps, lines: Ints) -> None:
         """Get ready to judge these steps, which read these lines."""

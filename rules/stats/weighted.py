@@ -112,6 +112,17 @@ class Weighted(Average):
         grid = mass.reshape(cells, -1, len(_WEIGHTS))[..., 1:].reshape(cells, -1)
         return np.column_stack([tally.tally(points, cell, cells, True), grid])
 
+    def moments(self, sums: Floats, side: int) -> Floats:
+        """A label drawn with chance p stands for 1 / p events."""
+        x = self._x()
+        w, x = np.where(np.isnan(x), 0, np.resize(_WEIGHTS[1:], len(x))), np.nan_to_num(x)
+        mass = sums[..., COUNTS:]
+        # The grid holds each label divided by its floor, and the squared weights need that factor twice.
+        labels = sums[..., N] + sums[..., NULLS]
+        inverse_floor = np.abs(mass.sum(axis=-1)) / np.maximum(np.abs(labels), 1)
+        squared = mass @ np.column_stack([w**2 * x**2, w**2, w**2 * x]) * inverse_floor[..., None]
+        return np.concatenate([mass @ np.column_stack([w, w * x]), squared], axis=-1)
+
     def _x(self, below: float = 0, above: float = 1, unusable: float = np.nan) -> Floats:
         return np.repeat([*self._nodes, below, above, unusable], len(_WEIGHTS) - 1)
 

@@ -1,0 +1,12 @@
+"""The burst allowance: a violation must go well beyond the bursts that a series shows when it is healthy.
+
+The e-process tests whether the limit is kept over every span of time, which real traffic breaks whenever one
+conversation goes wrong or an evening is worse than a morning. The allowance is a second condition, so it only
+removes alarms. It is a heuristic, and `benchmarks/bursts.py` measures how well it works.
+
+    summaries   each day's events, reduced to a few numbers
+    history     those summaries over time, less the days of incidents
+    profile     the allowance that follows from the healthy days
+    gate        the test of a series' spans against its allowance
+    allowance   a constraint's gates together
+"""
