@@ -52,7 +52,14 @@ _SAMPLING = {
 _PLACED = {"summary", "incident", "stale", "needs", "groups", "pair", "terms", "side"}
 _PLACED |= {"first_at", "runs_out_at", "runs_out_in", HIDDEN, HIDES}
 # Those that are in the unit of the estimate.
-_LIKE_ESTIMATE = {"proxy", "truth", "excess", "mean_absolute_difference", "smallest_provable"}
+_LIKE_ESTIMATE = {
+    "answered_estimate",
+    "proxy",
+    "truth",
+    "excess",
+    "mean_absolute_difference",
+    "smallest_provable",
+}
 
 
 def action(text: str) -> str:

@@ -114,7 +114,10 @@ class Parting(Evidence):
         if proved := [index for index, change in enumerate(changes) if change.proof]:
             told = self._explain([changes[index] for index in proved], new)
             for index, details in zip(proved, told, strict=True):
-                changes[index] = replace(changes[index], details=details)
+                own = changes[index].details
+                summary = " ".join(filter(None, (details.get("summary"), own.get("summary"))))
+                merged = own | details | ({"summary": summary} if summary else {})
+                changes[index] = replace(changes[index], details=merged)
         self._moments.settle(new, lambda lines: np.full(len(lines), -np.inf))
         self._size.state.reserve(len(self._proof.state) - 1)
         self._size.state["floor"][: len(self._proof.state)] = self._proof.state["floor"]

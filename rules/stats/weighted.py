@@ -15,6 +15,7 @@ import numpy as np
 from rules.constraint import Bounded
 from rules.evidence import Change, Context, Folded, Proof, Reading, Rows
 from rules.frame import CHANCE, FLOOR, Floats, Ints, Mask, numbers
+from rules.quantities import show_number
 from rules.stats import tally
 from rules.stats.arrays import log_sum, run_starts
 from rules.stats.average import Average, Scale
@@ -175,16 +176,34 @@ class Weighted(Average):
         findings, mean = [], self.scale.inside(limit)
         span = np.arange(len(heaviest))[:, None], heaviest[:, None]
         alone = looks._replace(starts=looks.starts[span], log_share=looks.log_share[span])
-        n = looks.timeline.sums(alone.series, alone.tick, alone.starts)[:, 0, N]
+        counts = looks.timeline.sums(alone.series, alone.tick, alone.starts)[:, 0, [N, NULLS]]
+        counts = np.rint(counts * [1, self._audited]).astype(np.int64)
         for part in _parts(len(mean)):
             estimate = self._labels(alone, part, self._best(side)).estimate()[:, 0]
             far = self._labels(alone, part, self._best(-side)).furthest_rejected(alone.log_share[part], -side)
             near = self._labels(looks, part, self._best(side)).furthest_rejected(looks.log_share[part], side)
             near = side * np.minimum(np.maximum(side * near, side * mean[part]), side * estimate)
             figures = self.scale.grow(np.array([estimate, np.minimum(near, far), np.maximum(near, far)]))
-            for count, row in zip(n[part].tolist(), figures.T.tolist(), strict=True):
-                findings.append(Finding(Proof(None, round(count), *row), {}))
+            answers = self.scale.grow(self._labels(alone, part, self._x()).estimate()[:, 0])
+            columns = counts[part].tolist(), answers.tolist(), figures.T.tolist()
+            for (answered, unanswered), figure, row in zip(*columns, strict=True):
+                details = self._unanswered(answered, figure, unanswered) if unanswered else {}
+                findings.append(Finding(Proof(None, answered + unanswered, *row), details))
         return findings
+
+    def _unanswered(self, answered: int, figure: float, unanswered: int) -> dict[str, object]:
+        """A proof's figures count audits with no answer at their best, so it must say how many those are."""
+        shown = show_number(figure, self.constraint.in_percent(self.context.schema))
+        summary = (
+            f"Of these {answered + unanswered:,} audits, {answered:,} are answered, at {shown}. "
+            f"The other {unanswered:,} are unanswered or unusable, and count at their best."
+        )
+        return {
+            "answered": answered,
+            "answered_estimate": figure,
+            "unanswered": unanswered,
+            "summary": summary,
+        }
 
     def cautious(self, looks: Looks, side: int, limit: Floats, missing: bool) -> Floats:
         x = self._x(np.nan, np.nan, float(side < 0)) if missing else self._best(side, np.nan, np.nan)

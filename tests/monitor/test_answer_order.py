@@ -9,6 +9,7 @@ from monitor.engine.feeds import Delivery, in_order, stamped
 from rules.frame import ID, REF, TIME
 from rules.quantities import DAY, HOUR
 from rules.verdicts import Transition
+from tests.support.acting import notice
 from tests.support.audits import rows, source
 from tests.support.engine import START, lane, play
 
@@ -59,6 +60,23 @@ def test_the_harmful_answers_alone_prove_a_true_violation_and_do_not_overstate_i
     harm, harmless = (incident.proof for incident in Review(0.15).answer(leased, bad=[1]))
     assert 0.05 < harm.lower < 0.15 < harm.upper
     assert (harm.estimate, harmless.estimate) == pytest.approx((0.15, 0.85), abs=0.03)
+
+
+def test_an_incident_with_unanswered_audits_has_figures_that_add_up_and_names_them(tmp_path):
+    review = Review(0.04)
+    rules = [{"mean": "bad", "at_most": "1%"}, {"mean": "not bad", "at_least": "99%"}]
+    review.lane = lane(source(10**6, guided=False), *rules, live=True)
+    review.post("events", events_and_labels(0.04)[0])
+    answered = [audit["id"] for audit in review.lane.joiner.lease(200, review.now)][:80]
+    labels = review.labels.filter(np.isin(review.labels[REF], answered)).drop_columns(["bad"])
+    harm, harmless = review.post("labels", labels.append_column("bad", [1.0 * (np.arange(80) < 18)]))
+    assert (harm.proof.n, harm.proof.estimate) == (200, pytest.approx(18 / 200))
+    assert (harmless.proof.n, harmless.proof.estimate) == (200, pytest.approx(182 / 200))
+    figures = [harm.details[name] for name in ("answered", "answered_estimate", "unanswered")]
+    assert figures == [80, pytest.approx(18 / 80), 120]
+    told = notice(tmp_path, harm)
+    for words in ("is 9%", "on 200 events", "80 are answered, at 22.5%", "120 are unanswered"):
+        assert words in told.title + told.text
 
 
 def test_audits_that_nobody_has_leased_yet_hide_no_violation():
