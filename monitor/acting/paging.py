@@ -123,9 +123,11 @@ class Paging:
         case.notices += 1
         if case.trouble:
             return about_trouble(self.config, case.trouble, case.notices, event, self.now)
-        notice = about_incidents(self.config, case.key, case.notices, event, incidents, self.now, case.total)
         keys = {one.key for one in incidents if one.open}
         kills = [one for one in self.memory.latches.values() if not keys.isdisjoint(one.incidents)]
+        notice = about_incidents(
+            self.config, case.key, case.notices, event, incidents, self.now, case.total, kills
+        )
         return with_enforcement(notice, self.config, kills, self.memory.deliveries)
 
     def _silenced(self, constraint: str, slice: dict[str, str]) -> bool:

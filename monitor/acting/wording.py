@@ -50,8 +50,12 @@ def about_incidents(
     incidents: Sequence[Incident],
     now: float,
     total: int,
+    kills: Sequence[Latch] = (),
 ) -> Notice:
-    """One incident, or a summary of many that leads with the worst. `total` counts closed ones too."""
+    """One incident, or a summary of many that leads with the worst. `total` counts closed ones too.
+
+    `kills` are those that the incidents ask for.
+    """
     incidents = sorted(incidents, key=lambda one: -one.limit.excess(one.estimate or 0))
     worst, many = incidents[0], (total if event == "closed" else len(incidents))
     shared = {k: v for k, v in worst.slice.items() if all(one.slice.get(k) == v for one in incidents)}
@@ -64,7 +68,7 @@ def about_incidents(
         title, facts = f"{worst.name}{where}: {worst.closed_why}", _ending(worst, now)
     else:
         title, facts = f"{worst.name} is violated{where}: {_figure(worst)}", _evidence(incidents)
-        facts = _done(config, incidents) | facts
+        facts = _done(config, incidents, kills) | facts
         verbs = {action.partition(":")[0] for one in incidents for action in one.actions}
         title = one_line(title, MAX_TITLE - 100)  # with room for the lead and the flags
         title += "".join(flag for verb, flag in _FLAGS.items() if verb in verbs)
@@ -183,7 +187,7 @@ def _ending(incident: Incident, now: float) -> dict[str, str]:
     return {"Open for": show_duration(lasted), "Incident": incident.key}
 
 
-def _done(config: "Config", incidents: Sequence[Incident]) -> dict[str, str]:
+def _done(config: "Config", incidents: Sequence[Incident], kills: Sequence[Latch]) -> dict[str, str]:
     """What was done, the gravest first. A switch may stop more than the slice, so it says what it stops."""
     said: dict[tuple[str, str], None] = {}
     command = ""
@@ -194,6 +198,11 @@ def _done(config: "Config", incidents: Sequence[Incident]) -> dict[str, str]:
             said[verb, name + for_slice(slice)] = None
             if verb == "approval_requested" and not command:
                 options = "".join(f" --slice {shlex.quote(f'{key}={value}')}" for key, value in slice.items())
+                # Someone may read this notice when the kill has been declined, and another is waiting.
+                options += next(
+                    (f" --kill {kill.key}" for kill in kills if (kill.switch, kill.slice) == (name, slice)),
+                    "",
+                )
                 command = f"guardband switch approve {name}{options} --name YOU --reason WHY"
     done = [words.format(what) for verb, words in _DONE.items() for did, what in said if did == verb]
     return {"Done": "; ".join(done) or "nothing but this notice", "To approve": command}

@@ -152,6 +152,8 @@ def test_a_request_for_approval_gives_the_command_with_the_slice_as_one_word(sto
     s.tick(opened(incident(model="v2; reboot '$(x)'")))
     words = shlex.split(s.told("oncall")[0].facts["To approve"])
     assert words[:6] == ["guardband", "switch", "approve", "serving", "--slice", "model=v2; reboot '$(x)'"]
+    (kill,) = s.memory.latches.values()
+    assert words[6:8] == ["--kill", kill.key]
 
 
 def test_a_backlog_records_what_has_ended_and_acts_on_what_is_still_open(story):
