@@ -18,6 +18,7 @@ PAGE = ROOT / "docs" / "figures.md"
 SECTIONS = {
     "detection": "Detection delay",
     "audits": "Guided audits",
+    "multipliers": "Multipliers under noise",
     "replay": "Replay",
     "ingest": "Durable ingest",
     "kinds": "Kinds and ticks",

@@ -5,7 +5,6 @@ from typing import Any
 
 import numpy as np
 import pydantic
-from numpy.lib.stride_tricks import sliding_window_view
 
 from rules.constraint import Constraint
 from rules.doubts import Doubt, doubt_if
@@ -13,17 +12,18 @@ from rules.evidence import Change, Context, Evidence, Folded, Reading, Rows
 from rules.expressions import Expression
 from rules.frame import Floats, Ints, Mask
 from rules.plain import diagnosis
-from rules.plain.creep import Creep
-from rules.plain.diagnosis import FEWEST, LASTING, MOSTLY, NOT_COLLAPSED, Trend
-from rules.plain.history import History
+from rules.plain.diagnosis import FEWEST, LASTING, Trend
+from rules.plain.history import History, windows
 from rules.plain.ordered import Inbox, Readings, known
-from rules.plain.runs import LARGEST, latch, previous, scan, sliding
+from rules.plain.persistence import Persistence
+from rules.plain.runs import LARGEST, latch, latest, previous, scan, sliding
 from rules.quantities import Number
-from rules.saving import Columns, Parts, dump_all, load_all
 from rules.settings import Settings
+from rules.state import Columns, Parts, dump_all, load_all
 from rules.stats.arrays import run_ends, run_starts
 
 _COLUMNS = _OF, _EXCESS, _STEP, _TIME, _PEAK = range(5)  # of the history
+_HEALTHY = ("slack", "binding")
 _MOST_RESUMED = 100  # times in one batch; of a series that goes back more often, only what stands is judged
 _CHUNK = 1_000_000  # readings that are gathered at once
 
@@ -64,9 +64,9 @@ class MultiplierEvidence(Evidence):
         self._inbox = Inbox(context, [reported.of, reported.excess])
         # Twice the window, so that a run which resumes from an earlier step still fills one.
         self._history = History(2 * self._length, len(_COLUMNS))
-        self._creep = Creep(self._length)
-        # `broken` says that the last reading was unusable.
-        self._state = Columns(seen=0, open=0, negative=0, broken=0, beyond=0)
+        self._spans = Persistence(self._length)
+        # `broken` says that the last reading was unusable. `plateau` is the excess of a run that diverges.
+        self._state = Columns(seen=0, open=0, negative=0, broken=0, beyond=0, plateau=np.nan)
 
     def fold(self, rows: Rows) -> Folded:
         self._state.reserve(rows.series)
@@ -99,23 +99,30 @@ class MultiplierEvidence(Evidence):
         """Add readings whose steps rise within each series, and judge the window that each one ends."""
         state, starts = self._state, run_starts(new.series)
         series, ends = new.series[starts], run_ends(starts)
-        chain, at = self._chain(new, starts)
+        resumed = starts & (new.step <= self._history.table[new.series, -1, _STEP])
+        if resumed.any():
+            self._history.rewind(new.series[resumed], _STEP, new.step[resumed])
+            self._spans.rewind(new.series[resumed], new.step[resumed])
+        rows = np.column_stack([new.values, new.step, new.time, np.full(len(starts), np.nan)])
+        chain, at = self._history.chain(series, starts, rows)
         lasting = np.nan_to_num(sliding(np.minimum, np.abs(chain[:, _EXCESS]), LASTING, at))
         chain[at, _PEAK] = scan(np.maximum, np.fmax(lasting, chain[at - 1, _PEAK]), starts)
-        self._history.put(series, _windows(chain, 2 * self._length, at[ends]))
+        self._history.keep(series, chain, at[ends])
 
         judged = run_ends(run_starts(new.series, new.tick)) | self._inbox.stepped
         negative = new.values[:, _OF] < 0
-        diverges, eased = self._divergence(chain, at, self._creeps(new, starts, chain, at))
+        diverges = self._diverges(new, starts, chain, at)
         # A negative multiplier must stay away for a tenth of the window.
         negatives = np.cumsum(chain[:, _OF] < 0)
-        eased &= judged & (negatives[at] == negatives[at - max(1, self._length // 10)])
+        eased = judged & ~diverges & (negatives[at] == negatives[at - max(1, self._length // 10)])
         diverges &= judged
         opens = (judged & negative) | diverges
         is_open, flips = latch(opens, eased, starts, state["open"][new.series])
         cause, _ = latch(opens & negative, diverges, starts, state["negative"][new.series])
         state["open"][series], state["negative"][series] = is_open[ends], cause[ends]
-        described = self._describe(chain, at[flips], is_open[flips], negative[flips])
+        described = self._describe(
+            chain, at[flips], is_open[flips], negative[flips], np.zeros(len(flips), bool)
+        )
         return [
             Change(
                 int(new.series[row]),
@@ -129,52 +136,32 @@ class MultiplierEvidence(Evidence):
             for row, details in zip(flips, described, strict=True)
         ]
 
-    def _chain(self, new: Readings, starts: Mask) -> tuple[Floats, Ints]:
-        """Each series' history and then its new readings, in one table; and where the new ones lie in it."""
-        old = self._history.table[new.series[starts]]
-        length = old.shape[1]
-        undone = (old[:, :, _STEP] >= new.step[starts, None]).sum(axis=1)
-        resumed = np.flatnonzero(undone)
-        shifted = (np.arange(length) - undone[resumed, None])[:, :, None]
-        old[resumed] = np.where(shifted < 0, np.nan, np.take_along_axis(old[resumed], shifted, axis=1))
-        at = np.arange(len(starts)) + np.cumsum(starts) * length
-        chain = np.full((at[-1] + 1, len(_COLUMNS)), np.nan)
-        chain[at, :_PEAK] = np.column_stack([new.values, new.step, new.time])
-        chain[at[starts, None] - np.arange(length, 0, -1)] = old
-        return chain, at
+    def _diverges(self, new: Readings, starts: Mask, chain: Floats, at: Ints) -> Mask:
+        """As of each reading, whether a span has shown divergence and none has since shown its end."""
+        multiplier, late = chain[:, _OF], (self._length + 1) // 2
+        found = self._spans.follow(new.series, new.values[:, _OF], new.values[:, _EXCESS], new.step)
+        shown = diagnosis.violated(found.lasting, chain[at, _PEAK])
+        if len(ends := at[shown]):
+            stuck = diagnosis.flat(
+                *(sliding(way, multiplier, late, ends) for way in (np.minimum, np.maximum))
+            )
+            shown[shown] = ~stuck & ~diagnosis.at_cap(multiplier[ends], self._cap)
+        before = self._state["plateau"][new.series]
+        plateau = np.where(shown, found.lasting, before)[latest(shown, starts)]
+        diverges, _ = latch(shown, found.over_from < plateau, starts, before)
+        last = run_ends(starts)
+        self._state["plateau"][new.series[last]] = np.where(diverges, plateau, np.nan)[last]
+        return diverges
 
-    def _creeps(self, new: Readings, starts: Mask, chain: Floats, at: Ints) -> Mask:
-        """A run that has gone back further than its history reaches starts afresh."""
-        self._creep.state.clear(new.series[starts & np.isnan(chain[at - 1, _OF])])
-        smoothed = sliding(np.add, chain[:, _EXCESS], self._creep.smoothed, at) / self._creep.smoothed
-        excess = np.where(np.isnan(smoothed), new.values[:, _EXCESS], smoothed)
-        return self._creep.follow(new.series, starts, new.values[:, _OF], excess)
-
-    def _divergence(self, chain: Floats, at: Ints, creeps: Mask) -> tuple[Mask, Mask]:
-        """Where a full window diverges or the run creeps, and where the violation has clearly eased."""
-        length, early = self._length, self._length // 2
-        late, multiplier, excess = length - early, chain[:, _OF], chain[:, _EXCESS]
-        flags = ~np.isnan(multiplier), diagnosis.violated(excess, chain[:, _PEAK])
-        count, violated = (total[at] - total[at - length] for total in map(np.cumsum, flags))
-        means = (
-            sliding(np.add, values, size, ends) / size
-            for values in (multiplier, excess)
-            for size, ends in ((early, at - late), (late, at))
-        )
-        trend = Trend(count.astype(float), violated / count, *means)
-        stuck = diagnosis.flat(*(sliding(way, multiplier, late, at) for way in (np.minimum, np.maximum)))
-        diverges = (trend.diverges() | creeps) & ~stuck & ~diagnosis.at_cap(multiplier[at], self._cap)
-        # The means of a window that is not full are NaN, so its share alone decides.
-        collapsed = trend.excess_after < NOT_COLLAPSED * trend.excess_before
-        return diverges, ((trend.violated_share < MOSTLY) | collapsed) & ~creeps
-
-    def _describe(self, table: Floats, ends: Ints, is_open: Mask, negative: Mask) -> list[dict[str, Any]]:
+    def _describe(
+        self, table: Floats, ends: Ints, is_open: Mask, negative: Mask, climbs: Mask
+    ) -> list[dict[str, Any]]:
         """The details of the windows that end at these rows of a table."""
         names: list[str] = []
         trends: list[list[float]] = []
         for first in range(0, len(ends), size := max(1, _CHUNK // self._length)):
-            windows = _windows(table, self._length, ends[first : first + size])
-            multiplier, excess, peaks = (windows[:, :, column] for column in (_OF, _EXCESS, _PEAK))
+            recent = windows(table, self._length, ends[first : first + size])
+            multiplier, excess, peaks = (recent[:, :, column] for column in (_OF, _EXCESS, _PEAK))
             found, trend = diagnosis.diagnose(multiplier, excess, peaks, self._cap)
             names += found
             trends += np.array(trend).T.tolist()
@@ -182,6 +169,8 @@ class MultiplierEvidence(Evidence):
         for index, (name, figures, last) in enumerate(zip(names, trends, table[ends].tolist(), strict=True)):
             if is_open[index] and name not in ("capped", "negative"):
                 name = "negative" if negative[index] else "diverging"
+            elif climbs[index] and name in _HEALTHY:
+                name = "rising"
             described.append(
                 {
                     "diagnosis": name,
@@ -195,8 +184,11 @@ class MultiplierEvidence(Evidence):
     def read(self, series: Ints, now: float) -> list[Reading]:
         table = self._history.table
         some = series[~np.isnan(table[series, -1, _OF])]
-        flags = (self._state[name][some] > 0 for name in ("open", "negative"))
-        found = self._describe(table.reshape(-1, len(_COLUMNS)), (some + 1) * table.shape[1] - 1, *flags)
+        is_open, negative = (self._state[name][some] > 0 for name in ("open", "negative"))
+        ends = (some + 1) * table.shape[1] - 1
+        found = self._describe(
+            table.reshape(-1, len(_COLUMNS)), ends, is_open, negative, self._spans.climbs(some)
+        )
         described = dict(zip(some.tolist(), found, strict=True))
         return [self._reading(one, described.get(one)) for one in series.tolist()]
 
@@ -210,7 +202,7 @@ class MultiplierEvidence(Evidence):
             details["needs"] = missing
         if self._state["beyond"][series]:
             details["out_of_range"] = 1
-        healthy = details["diagnosis"] in ("slack", "binding")
+        healthy = details["diagnosis"] in _HEALTHY
         holds = healthy and not broken and not details.keys() & {"needs", "out_of_range"}
         estimate, since = float(table[-1, _OF]), float(table[-n, _TIME])
         excess = details["trend"]["excess_after"] or 0.0
@@ -223,17 +215,13 @@ class MultiplierEvidence(Evidence):
         self._history.put(series, np.nan)
         self._state.clear(series)
         self._inbox.state.clear(series)
-        self._creep.state.clear(series)
+        self._spans.forget(series)
 
     def dump(self) -> Parts:
-        return dump_all(
-            history=self._history, state=self._state, inbox=self._inbox.state, creep=self._creep.state
-        )
+        return dump_all(history=self._history, state=self._state, inbox=self._inbox.state, spans=self._spans)
 
     def load(self, parts: dict[str, bytes]) -> None:
-        load_all(
-            parts, history=self._history, state=self._state, inbox=self._inbox.state, creep=self._creep.state
-        )
+        load_all(parts, history=self._history, state=self._state, inbox=self._inbox.state, spans=self._spans)
         self._history.reserve(np.flatnonzero(self._state["seen"]))
 
 
@@ -251,8 +239,3 @@ def _undone(new: Readings) -> Mask:
     """The readings that a later one of their series replaces."""
     steps, starts = new.step[::-1], run_starts(new.series[::-1])
     return (steps >= previous(scan(np.minimum, steps, starts), starts, np.inf))[::-1]
-
-
-def _windows(table: Floats, length: int, ends: Ints) -> Floats:
-    """The `length` rows up to each of these."""
-    return np.moveaxis(sliding_window_view(table, length, axis=0)[ends - length + 1], -1, 1)

@@ -13,10 +13,8 @@ from rules.plain.runs import ROUNDING
 from rules.quantities import show_number
 
 FEWEST = 10  # readings before a multiplier can be called healthy
-# To start diverging, and to go on: the share of readings that violate, and the later half's excess over
-# the earlier half's. The second pair is far looser: a violation that falls to a lower plateau is not over.
-ALWAYS, UNSHRUNK = 0.95, 0.9
-MOSTLY, NOT_COLLAPSED = 0.8, 0.25
+ALWAYS = 0.95  # the share of readings that violate, at which swings are no oscillation around the limit
+UNSHRUNK = 0.9  # the later half's excess over the earlier half's, below which it is converging
 STEADY = 0.05  # the change in the multiplier, as a share of its level, that counts as none
 SWING = 0.3  # the rise and the fall, as shares of its top, that count as oscillation
 CLOSE = 0.02  # the excess, as a share of its peak, at which it has all but converged
@@ -63,13 +61,9 @@ class Trend(NamedTuple):
     excess_before: Floats
     excess_after: Floats
 
-    def diverges(self) -> Mask:
-        rises = self.multiplier_after > self.multiplier_before * (1 + ROUNDING)
-        return rises & (self.violated_share >= ALWAYS) & (self.excess_after >= UNSHRUNK * self.excess_before)
-
 
 def diagnose(multiplier: Floats, excess: Floats, peaks: Floats, cap: float | None) -> tuple[list[str], Trend]:
-    """`peaks` is the excess's peak as of each reading."""
+    """Any diagnosis but `diverging`, for which see `persistence`. `peaks` is the peak as of each reading."""
     width, there = multiplier.shape[1], ~np.isnan(multiplier)
     count, age = there.sum(axis=1), np.arange(width)[::-1]
     later, newest = age < (count[:, None] + 1) // 2, age < (count[:, None] + 3) // 4
@@ -96,7 +90,6 @@ def diagnose(multiplier: Floats, excess: Floats, peaks: Floats, cap: float | Non
     rules = [
         ("negative", last < 0),
         ("capped", stuck | (at_cap(last, cap) & (violated(now, peak) | (over[:, -1] > 0)))),
-        ("diverging", trend.diverges() & (count == width)),
         ("slack", (level <= 1e-3 * top) & ~violated(now, peak)),
         ("oscillating", swings & (_mean(over, later) < ALWAYS)),
         ("rising", (above & ~converged) | (~steady & (level > before))),

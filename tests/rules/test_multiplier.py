@@ -1,12 +1,15 @@
+from collections import Counter
+
 import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from rules.frame import STEP
 from rules.plain.runs import sliding
+from rules.stats.batch_means import long_run_variance
 from tests.support.datasets import dataset
-from tests.support.engine import START, lane, play, ready
+from tests.support.dual_ascent import feasible, infeasible, outcomes, readings, watched
+from tests.support.engine import START, lane, play
 
 FIELDS = {"lam": "number", "g": "number"}
 SOURCE = {"step": "step", "fields": FIELDS}
@@ -62,15 +65,7 @@ def test_a_noisy_multiplier_around_its_price_is_binding():
 
 def noisy_runs(excess, steps, rate=0.01, memory=0.0, runs=40, size=200_000):
     """Dual ascent on `excess(multiplier, step)`, read with noise of size 1 that may have a `memory`."""
-    rng, rows = np.random.default_rng(0), []
-    lam, noise = np.zeros(runs), np.zeros(runs)
-    for step in range(steps):
-        noise = memory * noise + np.sqrt(1 - memory**2) * rng.normal(size=runs)
-        rows.append((lam, g := excess(lam, step) + noise))
-        lam = np.maximum(0, lam + rate * g)
-    lam, g = np.hstack(rows)
-    events = ready(lam=lam, g=g, run=np.tile(np.arange(runs), steps), **{STEP: np.arange(steps).repeat(runs)})
-    return play(SOURCE | {"fields": FIELDS | {"run": "number"}}, rule() | {"by": "run"}, events, size=size)
+    return watched(*readings(excess, steps, rate, memory, runs=runs), size=size)
 
 
 @pytest.mark.parametrize(
@@ -91,6 +86,44 @@ def test_noise_does_not_hide_a_violation_that_drives_the_multiplier_up_for_ever(
 @pytest.mark.parametrize(("rate", "memory"), [(0.002, 0), (0.004, 0.8), (0.02, 0), (0.02, 0.9)])
 def test_noisy_runs_that_find_their_price_open_nothing(rate, memory):
     assert not noisy_runs(lambda lam, step: 1 - lam, 6000, rate, memory).incidents()
+
+
+@pytest.mark.parametrize("seed", [101, 102, 103])
+def test_correlated_noise_neither_fakes_divergence_nor_hides_it(seed):
+    assert outcomes(feasible, 0.99, seed).paged <= 4
+    found = outcomes(infeasible, 0.9, seed)
+    assert found.paged >= 17 and found.holds == 0
+
+
+@pytest.mark.parametrize(("memory", "noise"), [(0.95, 1), (0.99, 3), (0.9, 0.3), (0.5, 2)])
+def test_feasible_runs_under_other_noise_seldom_page(memory, noise):
+    assert outcomes(feasible, memory, 104, noise).paged <= 2
+
+
+@pytest.mark.parametrize("size", [333, 200_000])
+def test_divergence_after_a_long_healthy_run_is_one_incident_that_ends_soon_after_it(size):
+    g = np.r_[np.zeros(20_000), np.ones(8000), np.zeros(250)]
+    (incident,) = watch(1 + 0.01 * np.cumsum(g), g, size=size).incidents()
+    assert 20_000 < incident.opened_step < 20_210 and not incident.open
+
+
+@pytest.mark.parametrize("doubling", [10, 40, 400])
+def test_an_excess_that_grows_exponentially_diverges(doubling):
+    g = 2 ** (np.arange(250) / doubling)
+    assert outcome(watch(np.cumsum(g), g)) == ("diverging", "violated")
+
+
+@pytest.mark.parametrize("length", [4, 7, 50, 80, 130])
+def test_a_run_that_logs_each_step_again_is_still_judged(length):
+    step = np.arange(2 * length + 20) // 2
+    assert outcome(watch(1 + step, 1, step, size=1, readings=length)) == ("diverging", "violated")
+
+
+@pytest.mark.parametrize("memory", [0, 0.5, 0.9])
+def test_the_long_run_variance_is_that_of_autoregressive_noise_whatever_the_trend(memory):
+    noise = readings(lambda lam, step: step / 100, 2000, memory=memory, runs=100)[1].T
+    found = np.median(long_run_variance(noise.reshape(100, 40, 50).mean(axis=2))) * 50
+    assert 0.9 < found / ((1 + memory) / (1 - memory)) < 1.7
 
 
 def test_a_noisy_violation_ends_when_the_limit_is_relaxed_in_any_batches():
@@ -176,7 +209,7 @@ def test_a_resumed_run_replaces_the_readings_after_its_checkpoint(size):
     )
     played = watch(lam, g, step, size, readings=20)
     assert outcome(played) == ("binding", "holds")
-    assert [(incident.opened_step, incident.open) for incident in played.incidents()] == [(78, False)]
+    assert [(incident.opened_step, incident.open) for incident in played.incidents()] == [(79, False)]
 
 
 def test_with_time_in_place_of_steps_it_is_judged_at_ticks():
@@ -199,7 +232,7 @@ def test_of_31_real_runs_the_infeasible_one_diverges():
         "by": "run",
     }
     played = play(source, watched, runs.to_dict("list"))
-    diverging = {s.slice["run"] for s in played.status() if s.details["diagnosis"] == "diverging"}
-    expected = {"Swimmer-NPGPD-0908025629", "Hopper-PPOLag-0829063454"}
-    assert diverging | {"Hopper-PPOLag-0829063454"} == expected
-    assert len({incident.slice["run"] for incident in played.incidents()} - expected) <= 3
+    found = Counter(status.details["diagnosis"] for status in played.status())
+    assert found == {"oscillating": 16, "binding": 6, "slack": 5, "rising": 3, "diverging": 1}
+    (incident,) = played.incidents()
+    assert (incident.slice["run"], incident.open) == ("Swimmer-NPGPD-0908025629", True)

@@ -1,0 +1,30 @@
+"""The step of the migration that turns a multiplier's stored readings into batch means."""
+
+import numpy as np
+import pytest
+
+from rules.plain.history import History
+from rules.plain.persistence import Persistence
+from rules.state import Columns, dump_all, under
+from rules.state.format2.multiplier_spans import upgrade_constraint
+from tests.support.engine import lane
+
+
+@pytest.mark.parametrize("length", [20, 100, 200])
+def test_a_diverging_run_keeps_its_excess_and_is_judged_at_its_next_batch(length):
+    source = {"step": "step", "fields": {"lam": "number", "g": "number"}}
+    rule = {"multiplier": {"of": "lam", "excess": "g", "readings": length}}
+    step, ones = np.arange(2.0 * length), np.ones(2 * length)
+    history, state = History(2 * length, 5), Columns(seen=1, open=1, negative=0, broken=0, beyond=0)
+    history.put(np.array([3]), np.column_stack([step, 3 * ones, step, ones, ones]))
+    state.reserve(3)
+    parts = dump_all(**{"evidence/history": history, "evidence/state": state})
+
+    upgrade_constraint(parts, None, lane(source, rule).watches["c0"].constraint)
+
+    upgraded = Columns(seen=0, open=0, negative=0, broken=0, beyond=0, plateau=np.nan)
+    upgraded.load(under("evidence/state", parts))
+    assert upgraded["plateau"][3] == 3
+    spans, more = Persistence(length), step[-1] + np.arange(1, 6)
+    spans.load(under("evidence/spans", parts))
+    assert np.nanmax(spans.follow(np.full(5, 3), more, np.full(5, 3.0), more).lasting) == 3
