@@ -231,6 +231,11 @@ class Bounded(Limited):
     def seat_hold(self) -> float:
         return self.false_alarm.period
 
+    @property
+    def needs_history(self) -> bool:
+        """Whether a proof may be an ordinary burst until the allowance has been learnt."""
+        return self.bursts == "tolerate" and not self.unit and (self.min_span or 0) < DAY
+
     def takes_weights(self) -> bool:
         """Whether it has a method for labels that were drawn with unequal chances."""
         return False
@@ -259,8 +264,3 @@ class Bounded(Limited):
                     f"{name!r} is a gauge: a reading, not independent events, so it has no bounds. "
                     "Use `value` with `for`, or count the events with counters",
                 )
-
-    def why_no_automatic_kill(self) -> str | None:
-        if self.unit or self.min_span:
-            return None
-        return "a few retries of one bad request can prove a violation; set `unit` or `min_span`"

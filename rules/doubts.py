@@ -26,7 +26,7 @@ _MESSAGES = {
     Doubt.MISSING_VALUES: "some values are missing, and the proof fails if they are counted at their best",
     Doubt.MISSING_UNITS: "the proof rests on events with no `unit`, which may all come from one",
     Doubt.FEW_UNITS: "the excess lies in repeated events of some units, and is not proved without them",
-    Doubt.COLD_START: "too little history has been seen to know how much this figure usually varies",
+    Doubt.COLD_START: "fewer than seven healthy days have been seen, so this may be an ordinary burst",
     Doubt.EDIT: "the proof rests on events from before the configuration was edited",
 }
 

@@ -8,7 +8,7 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -168,15 +168,30 @@ class Reading:
     """Plain JSON. `summary` is as in a change; `needs` is how many more events would settle it."""
 
 
-class Burst(NamedTuple):
-    """A burst that is twice as large as any in the series' healthy past, and still within its allowance."""
+EarlyCause: TypeAlias = Literal["drift", "burst"]
+"""An online multiplier has left its usual level, or a burst is twice as large as any in the healthy past."""
+
+
+class Climb(NamedTuple):
+    """A series' online multiplier leaving its usual level at a tick."""
 
     series: int
+    side: int
     at: float
-    """The tick."""
+    began: float
+    """The tick at which the multiplier was last 0."""
+
+
+class Excursion(NamedTuple):
+    """Recent events that lie unusually far beyond the limit, though they prove no violation."""
+
+    cause: EarlyCause
+    series: int
+    side: int
+    at: float
     n: int
-    estimate: float
-    """The figure over those `n` events, in the constraint's own unit."""
+    figure: str
+    """Over those `n` events, as people read it."""
 
 
 class Tolerated(NamedTuple):
@@ -205,16 +220,19 @@ class Evidence(ABC):
         """The rows that form no series of their own, such as those of a control group."""
         return None
 
-    def unusual_bursts(self) -> list[Burst]:
-        """Those that the last `judge` found: at most one for each series and day."""
+    def measure_climbs(self, climbs: list[Climb]) -> None:  # noqa: B027
+        """Have the next `judge`, which covers their ticks, give these climbs' figures."""
+
+    def excursions(self) -> list[Excursion]:
+        """Those of the last `judge`: the climbs of series that are not bursty, and the unusual bursts."""
         return []
 
     def tolerated(self, series: Ints) -> list[Tolerated | None]:
         """For each series, the burst that keeps it from being violated, if there is one."""
         return [None] * len(series)
 
-    def bursty(self, series: Ints, ticks: Floats) -> Mask:
-        """Which series had a burst allowance at these ticks of the last `judge`."""
+    def bursty(self, series: Ints, now: float) -> Mask:
+        """Which of these series have a burst allowance."""
         return np.zeros(len(series), bool)
 
     @abstractmethod

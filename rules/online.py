@@ -35,6 +35,8 @@ class Turn(NamedTuple):
     series: int
     side: int
     drifting: bool
+    began: float
+    """The tick at which it was last 0."""
 
 
 class _Walk:
@@ -94,13 +96,14 @@ class _Walk:
         if leaves.any() or state["drifting"][series].any():
             drifting, flips = latch(leaves, calm, starts, state["drifting"][steps.series])
 
+        turns = zip(steps.tick[flips], steps.series[flips], drifting[flips], when_calm(flips)[2], strict=True)
         for name, column in zip(fields, when_calm(last), strict=True):
             state[name][series] = column
         for name, walk in (("value", value), ("height", height), ("n", n), ("hits", hits)):
             state[name][series] = walk[last]
         state["drifting"][series] = drifting[last]
         self.trace.append((steps, value, drifting))
-        return [Turn(float(steps.tick[r]), int(steps.series[r]), self.side, bool(drifting[r])) for r in flips]
+        return [Turn(float(at), int(one), self.side, bool(up), float(since)) for at, one, up, since in turns]
 
     def each(self, series: Ints, tick: float) -> Floats:
         """The same as `at`, in a column for each series."""
@@ -171,12 +174,17 @@ class Online:
             turns += self._walk(side).go(steps, limit, sides)
         return turns
 
-    def details(self, series: Ints, tick: float = np.inf) -> list[dict[str, Any]]:
-        """What statuses or an incident show: the highest of each series' multipliers."""
+    def details(
+        self, series: Ints, tick: float = np.inf, bursty: Mask | bool = False
+    ) -> list[dict[str, Any]]:
+        """What statuses or an incident show: the highest of each series' multipliers.
+
+        The usual level is that of independent events, so a `bursty` series is never called drifting.
+        """
         if not (walks := sorted(self._walks.values(), key=lambda walk: -walk.side)):
             return [{}] * len(series)
         found = np.array([walk.each(series, tick) for walk in walks])
-        values, drifting = found[:, 0].round(9), found[:, 1].any(axis=0)
+        values, drifting = found[:, 0].round(9), found[:, 1].any(axis=0) & ~np.asarray(bursty)
         columns = values.max(axis=0).tolist(), np.asarray(drifting).tolist(), values.argmax(axis=0).tolist()
         return [
             {"online_multiplier": {"value": value, "drifting": drifts, "side": _NAMES[walks[highest].side]}}

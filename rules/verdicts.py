@@ -105,7 +105,7 @@ class Incident:
             "closed_at": json_time(self.closed_at),
             "proof": self.proof and asdict(self.proof) | {"since": json_time(self.proof.since)},
             "doubts": [{"reason": doubt.value, "message": doubt.message} for doubt in in_order(self.doubts)],
-            "tainted": bool(self.doubts),
+            "tainted": Doubt.OUT_OF_RANGE in self.doubts,
             "examples": list(self.examples),
             "actions": list(self.actions),
         }

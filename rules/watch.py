@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 from rules.constraint import Bounded, Constraint
-from rules.drift import Drift
-from rules.evidence import Change, Context, Reading, Rows
+from rules.early_warnings import EarlyWarnings
+from rules.evidence import Change, Climb, Context, Reading, Rows, Tolerated
 from rules.examples import Examples
 from rules.frame import (
     KNOWN,
@@ -31,7 +31,7 @@ from rules.saving import Columns, Parts, dump_all, load_all
 from rules.schema import Schema
 from rules.slices import Slices
 from rules.sweeps import Sweeps
-from rules.verdicts import Incident, Status, Transition, Verdict, show_slice
+from rules.verdicts import Incident, Status, Transition, Verdict
 
 
 def next_tick(time: Floats | float, every: float) -> Floats:
@@ -62,7 +62,7 @@ class Watch:
         self._group_sweeps = Sweeps(self.context.window + lag + constraint.seat_hold, every)
         self._reached = -np.inf  # by rows and ticks; a sweep before this is over
         # What sweeps in the middle of a replay's batch have found, which the next `judge` tells.
-        self._untold: tuple[list[Transition], list[tuple[float, str | None]]] = [], []
+        self._untold: list[Transition] = []
         self._awaited = sorted(
             names.union(constraint.by) & (schema.truth_fields.keys() | schema.metrics.keys())
         )
@@ -70,9 +70,7 @@ class Watch:
         self._limit, self._percent = constraint.limit, constraint.in_percent(schema)
         min_span = constraint.min_span if isinstance(constraint, Bounded) else None
         self._online = Online(self.context, list(constraint.limit.sides), min_span or 0.0)
-        self.drift = Drift()
-        self.drift_news: list[tuple[float, str | None]] = []
-        """When in the last `judge` a drift warning began, with its message, or ended, with None."""
+        self.warnings = EarlyWarnings(constraint, self._percent, self.slices.values)
         self.listener: Callable[[Rows], None] | None = None
         """Told of all rows that are folded."""
         self._examples = Examples()
@@ -143,16 +141,17 @@ class Watch:
 
     def judge(self, now: float) -> list[Transition]:
         self._judge(now)
-        (transitions, self.drift_news), self._untold = self._untold, ([], [])
+        transitions, self._untold = self._untold, []
         return transitions
 
     def _judge(self, now: float) -> None:
-        self._reached, (transitions, drift_news) = now, self._untold
+        self._reached, transitions = now, self._untold
         if np.isnan(self._feed["heard"][0]):
             self._hear(now)
+        turns = self._online.judge(now)
+        self.evidence.measure_climbs([Climb(t.series, t.side, t.at, t.began) for t in turns if t.drifting])
         changes = self.evidence.judge(now)
-        notices = self.drift.follow(self._online.judge(now), changes, len(self._incidents), now)
-        drift_news += [(at, None if series is None else self._drifts(series)) for at, series in notices]
+        self.warnings.follow(turns, self.evidence.excursions(), changes, len(self._incidents), now)
         transitions += [self._apply(change, now) for change in changes]
         self._examples.settle()
         if len(gone := self._ended(self._sweeps.due(self.slices.times["seen"]) <= now)):
@@ -162,7 +161,7 @@ class Watch:
             self._examples.kept.remove(gone.tolist())
             self._incidents.forget(gone)
         self.evidence.forget_groups(self._group_sweeps.due(self.evidence.groups_seen()) <= now)
-        self.drift.keep(self._online.drifts, now)
+        self.warnings.by_cause["drift"].keep(self._online.drifts, now)
 
     def silent(self, now: float) -> bool:
         """Whether the whole feed has brought nothing usable for too long."""
@@ -199,7 +198,8 @@ class Watch:
             return [Status(rule.name, {}, "no_data", rule.limit, details=details, percent=self._percent)]
         until = self.slices.times["seen"][series] if ended else now
         stale = until - self.slices.times["heard"][series] > self.stale_after
-        readings, online = self.evidence.read(series, now), self._online.details(series)
+        readings = map(_in_burst, self.evidence.read(series, now), self.evidence.tolerated(series))
+        online = self._online.details(series, bursty=self.evidence.bursty(series, now))
         rows = zip(series.tolist(), readings, online, stale.tolist(), strict=True)
         return sorted((self._status(*row, now) for row in rows), key=lambda status: [*status.slice.values()])
 
@@ -213,7 +213,7 @@ class Watch:
         return {
             "evidence": self.evidence,
             "online": self._online,
-            "drift": self.drift,
+            **self.warnings.by_cause,
             "slices": self.slices,
             "examples": self._examples.kept,
             "feed": self._feed,
@@ -244,16 +244,9 @@ class Watch:
         """Silence never ends a series whose incident is open."""
         return self._incidents.without(np.flatnonzero(quiet))
 
-    def _drifts(self, series: int) -> str:
-        where = f" for {show_slice(values)}" if (values := self.slices.values(series)) else ""
-        return (
-            f"The online multiplier of {self.constraint.name} has left its usual level{where}: recent events "
-            "run beyond the limit. This is an early warning, and no proof of a violation."
-        )
-
     def _apply(self, change: Change, now: float) -> Transition:
         if change.event == "closed":
-            return self._incidents.close(change.series, change.at, "recovered")
+            return self._incidents.close(change.series, change.at, change.why)
         since = change.proof.since if change.proof and change.proof.since is not None else -np.inf
         examples = self._examples.of(change.series, change.at if change.at < now else np.inf, since)
         details = change.details | self._online.details(np.array([change.series]), change.at)[0]
@@ -284,6 +277,7 @@ class Watch:
             details["stale"] = True
         if verdict != "undecided":
             details.pop("needs", None)
+            details.pop("burst", None)
         if not rule.hard and (reading.estimate is not None or reading.excess is not None):
             excess = self._limit.excess(reading.estimate or 0) if reading.excess is None else reading.excess
             details["penalty"] = rule.weight * max(0.0, excess)
@@ -291,3 +285,16 @@ class Watch:
         return Status(
             rule.name, self.slices.values(series), verdict, self._limit, *figures, details, self._percent
         )
+
+
+def _in_burst(reading: Reading, burst: Tolerated | None) -> Reading:
+    """A series that only its allowance keeps from being violated does not hold, and says why."""
+    if burst is None:
+        return reading
+    excess, allowance = round(burst.excess), round(burst.allowance)
+    summary = (
+        f"A burst: the last {burst.n:,} events hold {excess:,} more bad ones than the limit allows. This "
+        f"series has bursts when it is healthy too, so a violation needs more than {allowance:,}."
+    )
+    details = {"burst": {"n": burst.n, "excess": excess, "allowance": allowance}, "summary": summary}
+    return replace(reading, holds=False, details=reading.details | details | {"needs": None})

@@ -71,7 +71,7 @@ groups:
           summary: The {{ $labels.feed }} of source {{ $labels.source }} cannot be read.
 
       - alert: GuardbandCannotSee
-        expr: max by (namespace, job, source, cause) (guardband_trouble{cause!~"drift|fault"}) == 1
+        expr: max by (namespace, job, source, cause) (guardband_trouble{cause!~"burst|drift|fault"}) == 1
         for: 5m
         labels: {severity: warning}
         annotations:

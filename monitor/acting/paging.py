@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, get_args
 
 from alerting.notice import Event, Notice, digest
 from alerting.receiver import Notifier
@@ -11,6 +11,7 @@ from monitor.acting.remedies import noted
 from monitor.acting.severity import notified, trouble_severity, wanting
 from monitor.acting.state import Case, Effects, Letter, Memory, within
 from monitor.acting.wording import about_incidents, about_trouble, still_engaged
+from rules.evidence import EarlyCause
 from rules.quantities import HOUR, MINUTE
 from rules.verdicts import Incident
 
@@ -116,7 +117,7 @@ class Paging:
         quiet = self.now - case.told[name]
         if urgent or (name in case.behind and quiet >= receiver.update_every):
             return "updated"
-        lasting = not (case.trouble and case.trouble.cause == "drift")
+        lasting = not (case.trouble and case.trouble.cause in get_args(EarlyCause))
         return "reminder" if lasting and receiver.remind_every and quiet >= receiver.remind_every else None
 
     def _notice(self, case: Case, event: Event, incidents: list[Incident]) -> Notice:

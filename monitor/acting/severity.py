@@ -18,8 +18,10 @@ def incident_severity(hard: bool) -> Severity:
 def trouble_severity(config: "Config", trouble: Trouble) -> Severity:
     if trouble.cause == "drift":
         return "info"
-    rules = filter(None, map(config.constraint, trouble.constraints))
-    return "error" if any(rule.hard for rule in rules) else "warning"
+    hard = any(rule.hard for rule in filter(None, map(config.constraint, trouble.constraints)))
+    if trouble.cause == "burst":
+        return "warning" if hard else "info"
+    return "error" if hard else "warning"
 
 
 def wanting(config: "Config", names: Iterable[str], severity: Severity) -> list[str]:

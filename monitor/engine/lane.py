@@ -61,7 +61,7 @@ class Lane:
         before = math.nextafter(now, -math.inf) if self.timed and not self._live else now
         self._fold([self.joiner.advance(before)], now)
         transitions = [transition for watch in self.watches.values() for transition in watch.judge(now)]
-        news: News = [*transitions, *self._drift_news()]
+        news: News = [*transitions, *self._early_warnings()]
         news.sort(key=lambda one: one.at or 0)
         return [*news, *self._trouble_news(now)]
 
@@ -140,20 +140,22 @@ class Lane:
                 for watch in watches:
                     watch.fold(_since(frame, watch.added), received if self._live else None)
 
-    def _drift_news(self) -> Iterator[Trouble]:
-        """Unlike other trouble, drift is known to the tick in a replay too."""
+    def _early_warnings(self) -> Iterator[Trouble]:
+        """Unlike other trouble, these are known to the tick in a replay too."""
         for name, watch in self.watches.items():
-            for at, message in watch.drift_news:
-                if f"drift/{name}" in self._troubles:
-                    yield self._close_trouble(f"drift/{name}", at)
+            for cause, at, message in watch.warnings.take_news():
+                if f"{cause}/{name}" in self._troubles:
+                    yield self._close_trouble(f"{cause}/{name}", at)
                 if message:
-                    yield self._open_trouble(f"drift/{name}", [name], message, at)
+                    yield self._open_trouble(f"{cause}/{name}", [name], message, at)
 
     def _trouble_news(self, now: float) -> list[Trouble]:
-        """Open and close spells of trouble, so that the open ones are drift and those that `_wrong` sees."""
+        """Open and close troubles, so that the open ones are early warnings and those of `_wrong`."""
         wrong = self._wrong(now)
-        drifting = {f"drift/{name}" for name, watch in self.watches.items() if watch.drift.warning}
-        over, begun = self._troubles.keys() - wrong.keys() - drifting, wrong.keys() - self._troubles.keys()
+        warned = {
+            f"{cause}/{name}" for name, watch in self.watches.items() for cause in watch.warnings.open()
+        }
+        over, begun = self._troubles.keys() - wrong.keys() - warned, wrong.keys() - self._troubles.keys()
         return [
             *(self._close_trouble(name, now) for name in sorted(over)),
             *(self._open_trouble(name, *wrong[name], now) for name in sorted(begun)),

@@ -105,13 +105,15 @@ def assumptions(config: Config, rule: Constraint) -> Iterator[str]:
         yield (
             f"Each {rule.unit} adds about one worst event an hour to a proof, independently of the others."
             if rule.unit
-            else "Events are independent given their means, which may drift. Retries and bursts are not."
+            else "The proof takes events to be independent given their means, which may drift."
         )
         yield (
-            f"The limit is on averages over at least {show_duration(rule.min_span)}."
-            if rule.min_span
-            else "The limit applies to every span of time, so a short peak beyond it is a violation."
+            "A violation must also go well beyond the bursts that a series has shown on its healthy days."
+            if rule.bursts == "tolerate"
+            else "Any burst beyond the limit is a violation, however usual it is."
         )
+        if rule.min_span:
+            yield f"The limit is on averages over at least {show_duration(rule.min_span)}."
     if source.truth and rule.needs_truth(source):
         sampling = source.truth.sampling
         yield f"Sampling is {sampling}: {_SAMPLING[sampling].format(show_duration(source.truth.within))}."

@@ -9,6 +9,7 @@ import numpy as np
 from rules.constraint import Bounded
 from rules.evidence import Change, Context, Excess, Proof, Reading
 from rules.frame import Floats, Ints, Mask
+from rules.quantities import show_number
 from rules.stats import tally
 from rules.stats.arrays import log_sum, run_starts
 from rules.stats.clusters import ClusterMeans, log_evidence
@@ -86,6 +87,9 @@ class Average(Sequential):
     def overshoot(self, low: Floats, high: Floats, side: int, limit: Floats) -> Floats:
         beyond: Floats = side * ((low if side > 0 else high)[..., 0] - self.scale.inside(limit))
         return beyond
+
+    def show_figure(self, means: Floats, side: int) -> str:
+        return show_number(float(self.scale.grow(means[0])), self.constraint.in_percent(self.context.schema))
 
     def influence(self, points: Points, side: int) -> Floats:
         return influence(points.x, side, float(self.scale.inside(self.limit.sides[side])), self.binary)

@@ -10,6 +10,7 @@ import numpy as np
 from rules.constraint import Bounded
 from rules.evidence import Context, Proof
 from rules.frame import Floats, Ints, Mask
+from rules.quantities import show_number
 from rules.stats import tally
 from rules.stats.arrays import log_sum, run_starts
 from rules.stats.average import gains
@@ -107,6 +108,11 @@ class Compared(Sequential):
         slope, offset = self.contrast.line(self.distance(limit, side))
         beyond: Floats = top - slope * bottom - offset
         return beyond
+
+    def show_figure(self, means: Floats, side: int) -> str:
+        pair = means[:2] if self.signed else np.array([np.nanmax(means), np.nanmin(means)])[::side]
+        figure = self.contrast.figure(self.contrast.distance(pair[0], pair[1]))
+        return show_number(float(figure), self.constraint.in_percent(self.context.schema))
 
     def timeless_counts(self, lines: Ints) -> Floats:
         return self.fixed(lines, np.zeros((*lines.shape, tally.width(self.binary))))[..., [N, tally.SUM]]

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from rules.constraint import Bounded
-from rules.evidence import Burst, Change, Context, Evidence, Folded, Reading, Rows, Tolerated
+from rules.evidence import Change, Climb, Context, Evidence, Excursion, Folded, Reading, Rows, Tolerated
 from rules.expressions import Expression
 from rules.frame import CHANCE, Floats, Ints, Mask, numbers, with_columns
 from rules.quantities import show_number
@@ -230,14 +230,17 @@ class Parting(Evidence):
         details["excess"] = excess = self._proof.limit.excess(found.estimate)
         return replace(found, excess=excess, details=details)
 
-    def unusual_bursts(self) -> list[Burst]:
-        return self._proof.unusual_bursts()
+    def measure_climbs(self, climbs: list[Climb]) -> None:
+        self._proof.measure_climbs(climbs)
+
+    def excursions(self) -> list[Excursion]:
+        return self._proof.excursions()
 
     def tolerated(self, series: Ints) -> list[Tolerated | None]:
         return self._proof.tolerated(series)
 
-    def bursty(self, series: Ints, ticks: Floats) -> Mask:
-        return self._proof.bursty(series, ticks)
+    def bursty(self, series: Ints, now: float) -> Mask:
+        return self._proof.bursty(series, now)
 
     def rearm(self, series: int, now: float) -> None:
         self._proof.rearm(series, now)

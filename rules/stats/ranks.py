@@ -68,6 +68,10 @@ class Ranks(Average):
         self._values.add(*(columns if usable.all() else (column[usable] for column in columns)))
         return Folded(usable & (n != 0), part != INSIDE, tuple(excess))
 
+    def show_figure(self, means: Floats, side: int) -> str:
+        share = float(means[0] if side > 0 else 1 - means[0])
+        return f"{show_number(share, True)} of values beyond it"
+
     def _beyond(self, low: Floats, high: Floats, side: int, doubtful: bool) -> Mask:
         """A bucket holds its upper edge and not its lower."""
         end = self._ends[side]

@@ -2,12 +2,13 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import replace
+from functools import partial
 from typing import TYPE_CHECKING, Literal, NamedTuple, TypeAlias
 
 import numpy as np
 
 from rules.doubts import Doubt
-from rules.evidence import Burst, Change, Proof
+from rules.evidence import Change, Climb, EarlyCause, Excursion, Proof
 from rules.frame import Floats, Ints, Mask
 from rules.quantities import DAY
 from rules.stats.arrays import log_sum, run_ends, run_starts
@@ -47,6 +48,7 @@ class Search:
         if self._units:
             self._units.prepare(self._steps, lines)
         self._unusual: dict[int, list[Steps]] = {}
+        self._bursts: list[Excursion] = []
 
     def changes(self) -> list[Change]:
         steps, changes = self._steps, []
@@ -56,6 +58,42 @@ class Search:
             steps = steps.where(steps.tick > done[steps.series])
         self._note_tolerated(self._steps.where(run_ends(run_starts(self._steps.series))))
         return changes
+
+    def excursions(self, climbs: list[Climb]) -> list[Excursion]:
+        """The unusual bursts that `changes` came across, and the climbs of the series that are not bursty.
+
+        A bursty series' multiplier climbs at every ordinary burst, so that is no news.
+        """
+        found = list(self._bursts)
+        for side in {climb.side for climb in climbs}:
+            series, _, at, began = map(np.array, zip(*(c for c in climbs if c.side == side), strict=True))
+            steady = ~self._allowance.bursty(steps := Steps(series, at))
+            steps, began = steps.where(steady), np.maximum(began[steady], 0)
+            newest = self._evidence.newest(self._timeline, steps)
+            # The buckets of a daemon have merged by then, so a replay's span starts at the same edge.
+            start = self._evidence.spans.merged(np.clip(began - (steps.tick - newest), 0, newest), newest)
+            found += self._measured("drift", steps, side, start)
+        return found
+
+    def _measured(self, cause: EarlyCause, steps: Steps, side: int, start: Floats) -> Iterator[Excursion]:
+        evidence = self._evidence
+        for some, lines in evidence.compared(steps.series, side, False) if len(start) else ():
+            counts = evidence.moments(self._line_sums(steps, start, some, lines), side)[..., :2]
+            n, hits = np.moveaxis(counts + evidence.timeless_counts(lines), -1, 0)
+            means = np.where(n > 0, hits / np.maximum(n, 1e-9), np.nan)
+            for index, step in enumerate(some.tolist()):
+                if (n[index] > 0).sum() >= min(lines.shape[1], 2):
+                    series, at = int(steps.series[step]), float(steps.tick[step])
+                    events, figure = (
+                        round(counts[index, :, 0].sum()),
+                        evidence.show_figure(means[index], side),
+                    )
+                    yield Excursion(cause, series, side, at, events, figure)
+
+    def _line_sums(self, steps: Steps, start: Floats, some: Ints, lines: Ints) -> Floats:
+        """For some of the steps, each of their lines' sums from the step's `start` on."""
+        ticks, starts = (column[some].repeat(lines.shape[1]) for column in (steps.tick, start))
+        return self._timeline.sums(lines.ravel(), ticks, starts[:, None]).reshape(*lines.shape, -1)
 
     def _next_changes(self, steps: Steps) -> tuple[list[Change], Floats]:
         """Each series' first change, and for each series the tick up to which it has now been judged."""
@@ -128,7 +166,10 @@ class Search:
         # Under `unit` the thinned events rule out far more steps than all events do.
         of_all_events = recovery or test == self._lasts_across_units
         timeline = self._timeline if of_all_events else self._tested_timeline(side)
-        return self._evidence.possible(timeline, steps, side, limit, since, recovery)
+        possible = self._evidence.possible(timeline, steps, side, limit, since, recovery)
+        if test == self._clean and self._evidence.constraint.needs_history:
+            possible &= ~self._allowance.cold(side, steps.tick)
+        return possible
 
     def _opens(self, side: int, limit: Floats, looks: Looks) -> Mask:
         """As `_proved`. It also notes the bursts that are unusual, though within the allowance."""
@@ -214,6 +255,8 @@ class Search:
         """For each reason, the looks whose proof it applies to."""
         limit = self._end(side)[looks.series]
         doubts = self._doubts_of_values(looks, side, limit)
+        if self._evidence.constraint.needs_history:
+            doubts[Doubt.COLD_START] = self._allowance.cold(side, looks.tick)
         if not self._units:
             return doubts
         tested, lasting = self._tested(looks, side), ~self._proved(side, limit, looks)
@@ -236,9 +279,10 @@ class Search:
         findings = evidence.prove(looks, side, limit[series], heaviest)
         start = _pick(looks.starts, heaviest)
         since = evidence.since(series, np.maximum(start, state["floor"][series]), looks.tick).tolist()
-        dispersion = self._dispersion(looks, start).tolist()
+        steps = Steps(series, looks.tick)
+        dispersion = self._allowance.dispersion(steps, partial(self._line_sums, steps, start)).tolist()
         opening = state["side"][series] == 0
-        newest = evidence.newest(looks.timeline, Steps(series, looks.tick))
+        newest = evidence.newest(looks.timeline, steps)
         # One clean proof is enough, so a later one cannot bring doubts back.
         unsettled = opening | (state["doubted"][series] > 0)
         reasons = {doubt: applies & unsettled for doubt, applies in self._doubts(looks, side).items()}
@@ -249,7 +293,7 @@ class Search:
         state["opened_tick"][series[opening]] = looks.tick[opening]
         state["told"][series] = newest
         state["estimate"][series] = [f.proof.estimate if f.level is None else f.level for f in findings]
-        self._note_opened(Steps(series, looks.tick).where(opening), np.array(since)[opening])
+        self._note_opened(steps.where(opening), np.array(since)[opening])
         changes = []
         for look, (proof, details, _) in enumerate(findings):
             proof = replace(self._widened(proof, side, dispersion[look]), since=since[look])
@@ -259,16 +303,6 @@ class Search:
                 Change(int(series[look]), event, at, proof.estimate, proof, None, doubts[look], details)
             )
         return changes
-
-    def _dispersion(self, looks: Looks, start: Floats) -> Floats:
-        def sums(some: Ints, lines: Ints) -> Floats:
-            seats = lines.shape[1]
-            spans = looks.timeline.sums(
-                lines.ravel(), looks.tick[some].repeat(seats), start[some].repeat(seats)[:, None]
-            )
-            return spans.reshape(*lines.shape, -1)
-
-        return self._allowance.dispersion(Steps(looks.series, looks.tick), sums)
 
     def _widened(self, proof: Proof, side: int, dispersion: float) -> Proof:
         """A proof's bounds grow with the root of the dispersion, but not back across the limit."""
@@ -317,11 +351,9 @@ class Search:
             steps = Steps(*(np.concatenate(columns) for columns in zip(*found, strict=True)))
             steps = steps.where((steps.tick < first[steps.series]) & (steps.tick <= horizon))
             for looks in self._in_blocks(self._allowance.unnoticed(steps)):
-                limit = self._end(side)[looks.series]
-                heaviest = self._evidence.against(looks, side, limit).argmax(axis=1)
-                proofs = (finding.proof for finding in self._evidence.prove(looks, side, limit, heaviest))
-                for series, at, proof in zip(looks.series.tolist(), looks.tick.tolist(), proofs, strict=True):
-                    self._allowance.notices.append(Burst(series, at, proof.n, proof.estimate))
+                weights = self._evidence.against(looks, side, self._end(side)[looks.series])
+                start = _pick(looks.starts, weights.argmax(axis=1))
+                self._bursts += self._measured("burst", Steps(looks.series, looks.tick), side, start)
 
     def _note_tolerated(self, last: Steps) -> None:
         """Note the series that only their allowance keeps from being violated at their last step."""

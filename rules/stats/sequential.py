@@ -9,7 +9,7 @@ from typing import ClassVar, NamedTuple, TypeAlias
 import numpy as np
 
 from rules.constraint import Bounded
-from rules.evidence import Burst, Change, Context, Evidence, Proof, Rows, Tolerated
+from rules.evidence import Change, Climb, Context, Evidence, Excursion, Proof, Rows, Tolerated
 from rules.frame import Floats, Ints, Mask
 from rules.state import Columns, Parts, dump_all, load_all, prefixed
 from rules.stats.bursts.allowance import Allowance
@@ -68,6 +68,8 @@ class Sequential(Evidence):
         self.ledger = ledger()
         """All events. Every figure, `holds` and recovery rest on it."""
         self.units = Units(constraint, context, ledger, parts) if constraint.unit else None
+        self._climbs: list[Climb] = []
+        self._excursions: list[Excursion] = []
         self.state = Columns(
             first=np.inf,  # the bucket of the series' first event
             floor=-np.inf,  # evidence before this is gone
@@ -122,6 +124,10 @@ class Sequential(Evidence):
 
         The last axis holds the lines that `compared` gives. A line with no events has NaN.
         """
+
+    @abstractmethod
+    def show_figure(self, means: Floats, side: int) -> str:
+        """One series' figure for people, from the scaled means of the lines that `compared` gives."""
 
     def compared(self, series: Ints, side: int, recovery: bool) -> Iterator[tuple[Ints, Ints]]:
         """Indexes into `series`, in blocks, with the lines whose means decide each one's verdict."""
@@ -258,14 +264,16 @@ class Sequential(Evidence):
         return np.where(first < np.inf, np.maximum(start, first), start)
 
     def judge(self, now: float) -> list[Change]:
-        self.allowance.notices.clear()
+        climbs, self._climbs, self._excursions = self._climbs, [], []
         if (new := self.ledger.take_new(now)) is None:
             return []
         thinned = self.units.take_new(now) if self.units else {}
         if self.context.timed:
             self.allowance.learn(new, thinned)
         self._note_firsts(new)
-        changes = Search(self, new).changes()
+        search = Search(self, new)
+        changes = search.changes()
+        self._excursions = search.excursions(climbs)
         self.ledger.settle(new, self.floors)
         if self.units:
             self.units.settle(now, self.floors)
@@ -279,14 +287,17 @@ class Sequential(Evidence):
         )
         np.minimum.at(self.state["first"], owner[owned], new.bucket[owned])
 
-    def unusual_bursts(self) -> list[Burst]:
-        return self.allowance.notices
+    def measure_climbs(self, climbs: list[Climb]) -> None:
+        self._climbs = climbs
+
+    def excursions(self) -> list[Excursion]:
+        return self._excursions
 
     def tolerated(self, series: Ints) -> list[Tolerated | None]:
         return self.allowance.tolerated(series)
 
-    def bursty(self, series: Ints, ticks: Floats) -> Mask:
-        return self.allowance.bursty(Steps(series, ticks))
+    def bursty(self, series: Ints, now: float) -> Mask:
+        return self.allowance.bursty(Steps(series, np.full(len(series), now)))
 
     def settle(self, now: float) -> None:
         """In place of `judge`, for figures that are only read, and so have no `unit`."""

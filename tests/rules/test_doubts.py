@@ -36,7 +36,7 @@ def with_control(columns):
 def doubts(kind, *phases, size=200_000):
     """The doubts of each proof, in order."""
     rows = with_control(events(*phases)) if kind == "gap" else events(*phases)
-    return told(play(SOURCE, BOUNDED[kind], rows, size=size))
+    return told(play(SOURCE, BOUNDED[kind] | {"bursts": "violate"}, rows, size=size))
 
 
 def told(played):

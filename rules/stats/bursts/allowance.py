@@ -5,7 +5,7 @@ from collections.abc import Callable, Collection
 import numpy as np
 
 from rules.constraint import Bounded
-from rules.evidence import Burst, Tolerated
+from rules.evidence import Tolerated
 from rules.frame import Floats, Ints, Mask
 from rules.state import UNUSED, Columns
 from rules.stats.bursts.gate import BurstGate, Measured
@@ -38,7 +38,6 @@ class Allowance:
         }
         self._parts, self._thinned = parts, {side: gate(side) for side in thinned}
         self._state = Columns(n=0, excess=0, allowance=0, noticed_day=-np.inf)
-        self.notices: list[Burst] = []
 
     def of_all_events(self, side: int) -> BurstGate:
         """An edit may have removed the side of an open incident, which then takes any gate."""

@@ -11,7 +11,7 @@ from rules.frame import Floats, Ints, Mask
 from rules.quantities import DAY
 from rules.stats.bursts.history import History, Learnt
 from rules.stats.bursts.profile import NOTICE, RECOVERY, VIOLATION, Profile, Tolerance, proof_excess
-from rules.stats.bursts.summaries import BEYOND, PROVED_BEYOND, Summaries, day_of, event_size, line_day
+from rules.stats.bursts.summaries import BEYOND, FAR_BEYOND, Summaries, day_of, event_size, line_day
 from rules.stats.ledger import Cells
 from rules.stats.steps import Looks, Steps
 from rules.stats.timeline import Timeline
@@ -223,16 +223,30 @@ class BurstGate:
                 wanted = line_day(lines, rows["day"][owned[sample[part]], None])
                 index = np.searchsorted(keys, wanted)
                 days = padded[np.where(np.append(keys, 0)[index] == wanted, index, -1)]
-                timeless, n = self._kind.timeless_counts(lines), np.maximum(days["n"], 1e-9)
-                mean, variance = (
-                    _mean(days["n"] + timeless[..., 0], days["hits"] + timeless[..., 1]),
-                    days["variance"] / n,
-                )
-                proof = proof_excess(n, variance, event_size(days["hits"] / n, variance)) / n
-                for level, margin in ((BEYOND, 0.0), (PROVED_BEYOND, proof)):
-                    beyond = self._kind.overshoot(mean - margin, mean + margin, side, np.array(end)) > 0
-                    levels[part] = np.maximum(levels[part], level * beyond)
+                levels[part] = np.maximum(levels[part], self._levels(days, lines, side, np.array(end)))
         rows["level"][owned] = levels[series_day]
+
+    def _levels(self, days: Summaries, lines: Ints, side: int, limit: Floats) -> Ints:
+        """Far beyond the limit means, for a rate, clearly over twice it, for six hours or the whole day."""
+        timeless, n = self._kind.timeless_counts(lines), np.maximum(days["n"], 1e-9)
+        mean = _mean(days["n"] + timeless[..., 0], days["hits"] + timeless[..., 1])
+        variance, six_hours = days["variance"] / n, np.maximum(days["squared_sizes"][..., -1] / n, 1e-9)
+        size = event_size(days["hits"] / n, variance)
+
+        def far_beyond(low: Floats, high: Floats, events: Floats) -> Mask:
+            chance = proof_excess(events, variance, size) / events
+            rise, fall = (np.maximum(_far(ends, variance), chance) for ends in (low, high))
+            return self._kind.overshoot(low - rise, high + fall, side, limit) > 0
+
+        up, down = (days["burst"][..., direction, -1] / six_hours for direction in (0, 1))
+        far = far_beyond(mean, mean, n) | far_beyond(mean + up, mean - down, six_hours)
+        return np.where(far, FAR_BEYOND, BEYOND * (self._kind.overshoot(mean, mean, side, limit) > 0))
+
+
+def _far(mean: Floats, variance: Floats) -> Floats:
+    """Half of a rate, or a quarter of one event's standard deviation if that is less."""
+    far: Floats = np.minimum(np.minimum(mean, 1 - mean) / 2, np.sqrt(variance) / 4)
+    return far
 
 
 def _mean(n: Floats, hits: Floats) -> Floats:

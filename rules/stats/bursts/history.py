@@ -17,7 +17,7 @@ from rules.stats.bursts.blocks import OpenBlocks
 from rules.stats.bursts.profile import DAYS, Profile, learn
 from rules.stats.bursts.summaries import (
     BLOCK,
-    PROVED_BEYOND,
+    FAR_BEYOND,
     SUMMARY,
     WITHIN,
     Summaries,
@@ -195,11 +195,11 @@ class History:
         """The summaries that an incident covers, by what was known on this day.
 
         An incident that opened during the cold start may be one of the very bursts that must be learnt. It
-        covers only the days that prove a violation as a whole.
+        covers only the days that were far beyond the limit.
         """
         incidents = self._incidents.rows[self._incidents.rows["known"] <= day]
         keys, covered = line_day(rows["line"], rows["day"]), np.zeros(len(rows), bool)
-        for cold, chosen in ((False, True), (True, rows["level"] == PROVED_BEYOND)):
+        for cold, chosen in ((False, True), (True, rows["level"] == FAR_BEYOND)):
             some = incidents[incidents["cold"] == cold]
             begun = np.searchsorted(np.sort(line_day(some["line"], some["first"])), keys, side="right")
             ended = np.searchsorted(np.sort(line_day(some["line"], some["last"])), keys, side="left")

@@ -21,7 +21,7 @@ _BLOCKS_PER_DAY = round(DAY / BLOCK)
 _SCALES = (len(WIDTHS),)
 
 # The values of `level`: how a day's mean compares with the limit.
-WITHIN, BEYOND, PROVED_BEYOND = range(3)
+WITHIN, BEYOND, FAR_BEYOND = range(3)
 
 SUMMARY = np.dtype(
     [

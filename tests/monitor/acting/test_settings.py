@@ -18,7 +18,6 @@ MISTAKES = {
     "cannot enforce": rules(switch={"enforce": "team"}),
     "also retrains": rules(constraint={"notify": "nightly"}),
     "'nightly' also retrains": rules(switch={"enforce": "nightly"}),
-    "set `unit` or `min_span`": rules(constraint={"unit": None}),
     "not sliced by it": rules(switch={"by": "user"}),
     "may serve another": rules(scaling("chat")),
     "unknown slice field 'region'": rules(scaling("chat-{{ slice.model }}-{{ slice.region }}")),
