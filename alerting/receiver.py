@@ -18,8 +18,14 @@ from rules.text import one_line
 Job = Literal["notify", "retrain", "enforce"]
 
 
+def _refuse_placeholders(text: str) -> None:
+    if re.search(r"\{\{ *[a-z]+(\.\w+)? *\}\}", text):
+        raise ValueError("a placeholder is not filled in here; a webhook's `body` can have one")
+
+
 def _url(url: SecretStr) -> SecretStr:
     text = url.get_secret_value()
+    _refuse_placeholders(text)
     try:
         parts = urlsplit(text)
         sound = parts.scheme in ("http", "https") and bool(parts.hostname) and parts.port != 0
@@ -32,6 +38,7 @@ def _url(url: SecretStr) -> SecretStr:
 
 def _header(value: SecretStr) -> SecretStr:
     text = value.get_secret_value().strip()
+    _refuse_placeholders(text)
     if not unresolved(text) and not re.fullmatch(r"[ -~]+", text):
         raise ValueError("this goes into an HTTP header, so it must be one line of ASCII, and not empty")
     return SecretStr(text)

@@ -53,7 +53,12 @@ def fill(template: Any, values: dict[str, Any]) -> Any:
         return template
     if whole := _PLACEHOLDER.fullmatch(template):
         return _value(whole[1], values)
-    return _PLACEHOLDER.sub(lambda match: _text(_value(match[1], values)), template)
+    return fill_text(template, values)
+
+
+def fill_text(template: str, values: dict[str, Any], encode: Callable[[str], str] = str) -> str:
+    """Each value is written as text, and passed through `encode`."""
+    return _PLACEHOLDER.sub(lambda match: encode(_text(_value(match[1], values))), template)
 
 
 def _parse(text: str) -> tuple[str, str, str]:

@@ -12,6 +12,7 @@ from monitor.acting.severity import incident_severity, trouble_severity
 from monitor.acting.state import OWN, Latch
 from monitor.config.acting import stopped_by
 from monitor.phrases import is_link, show_bounds
+from monitor.runbooks import runbook_for
 from rules.doubts import show_doubts
 from rules.proxies import HIDDEN
 from rules.quantities import show_duration, show_number, show_time
@@ -59,7 +60,7 @@ def about_incidents(
     incidents = sorted(incidents, key=lambda one: -one.limit.excess(one.estimate or 0))
     worst, many = incidents[0], (total if event == "closed" else len(incidents))
     shared = {k: v for k, v in worst.slice.items() if all(one.slice.get(k) == v for one in incidents)}
-    runbook = rule.runbook if (rule := config.constraint(worst.name)) else None
+    runbook = runbook_for(config.constraint(worst.name), worst.slice, now, worst)
     links = {"Runbook": runbook} if runbook and is_link(runbook) else {}
     if config.external_url:
         links["Incident"] = f"{config.external_url}/incidents/{worst.key}"

@@ -9,6 +9,7 @@ from alerting import RECEIVERS
 from alerting.kubernetes_scale import KubernetesScale
 from alerting.receiver import Job, Url
 from monitor.config.document import Keys
+from monitor.runbooks import runbook_problems
 from rules.constraint import Constraint
 from rules.quantities import MINUTE, Duration
 from rules.settings import Name, Names, Problem, Settings, unknown
@@ -64,6 +65,8 @@ def problems(config: "Config") -> Iterator[Problem]:
         path = ("constraints", index)
         for position, name in enumerate(rule.notify):
             yield from _receiver_problems(config, (*path, "notify", position), name, "notify", retrainers)
+        if source := config.sources.get(rule.source):
+            yield from (Problem((*path, "runbook"), text) for text in runbook_problems(rule, source))
         if rule.retrain:
             yield from _receiver_problems(config, (*path, "retrain"), rule.retrain, "retrain", retrainers)
         if rule.kill:

@@ -14,6 +14,7 @@ from markupsafe import Markup, escape
 from monitor import phrases
 from monitor.config.serving import Serving
 from monitor.pages import charts, glyphs, notes, plots, scene, words
+from monitor.runbooks import runbook_for
 from rules.constraint import Bounded
 from rules.quantities import show_duration, show_number
 from rules.stats.averaged import is_rate
@@ -84,6 +85,7 @@ def _environment() -> jinja2.Environment:
         "words": words,
         "notes": notes,
         "phrases": phrases,
+        "runbook_for": runbook_for,
         "draw": charts.draw,
         "plots": plots.plots,
         "partner": plots.partner,
