@@ -7,6 +7,7 @@ from typing import Any, Literal
 import orjson
 
 from rules.quantities import show_time
+from rules.state.records import RecordFormat
 
 Event = Literal["opened", "updated", "reminder", "closed", "retrain", "engaged", "released"]
 Severity = Literal["critical", "error", "warning", "info"]
@@ -51,6 +52,26 @@ class Notice:
             "text": self.text,
             "slice": self.slice,
         } | self.data
+
+
+NOTICE = RecordFormat(
+    "notice",
+    Notice,
+    {
+        "id": "id",
+        "key": "key",
+        "subject": "subject",
+        "event": "event",
+        "at": "at",
+        "severity": "severity",
+        "name": "name",
+        "title": "title",
+        "facts": "facts",
+        "links": "links",
+        "slice": "slice",
+        "data": "data",
+    },
+)
 
 
 def digest(*parts: Any) -> str:

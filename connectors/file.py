@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 import pydantic
 
@@ -11,6 +11,8 @@ from rules.settings import Problem
 
 
 class File(Pulled):
+    cursor_keys = ("since", "files")
+
     type: Literal["file"]
     path: str = pydantic.Field(min_length=1)
     """A path or a glob, from this file's folder: CSV, JSON Lines, JSON or Parquet, with or without gzip."""
@@ -22,6 +24,9 @@ class File(Pulled):
         yield from super().problems()
         if self.start not in (None, "beginning", "end") and not self.time:
             yield Problem(("start",), "without `time`, a file can start only at its `beginning` or its `end`")
+
+    def rewind_cursor(self, cursor: dict[str, Any], now: float) -> dict[str, Any]:
+        return cursor | {"since": cursor["since"] and min(cursor["since"], now)}
 
     def reader(self, folder: Path) -> Reader:
         from connectors.following import Follower

@@ -25,6 +25,8 @@ def _spelt(value: Any) -> Any:
 
 
 class Kafka(Pulled):
+    cursor_keys = ("topic", "offsets", "last")
+
     type: Literal["kafka"]
     brokers: Names = pydantic.Field(min_length=1)
     """One `host:port`, or a list."""

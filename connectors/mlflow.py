@@ -22,6 +22,8 @@ _OWN = ("step", "timestamp", "run_id", "run_name")
 
 
 class Mlflow(Endpoint):
+    cursor_keys = ("since", "runs")
+
     host_advice: ClassVar[str] = (
         "add {host} to `--allowed-hosts` of `mlflow server`, or to its MLFLOW_SERVER_ALLOWED_HOSTS"
     )
@@ -52,6 +54,9 @@ class Mlflow(Endpoint):
             yield Problem(
                 ("fields",), "declare the metrics to read, as in `lam: {type: number, from: dual/lam}`"
             )
+
+    def rewind_cursor(self, cursor: dict[str, Any], now: float) -> dict[str, Any]:
+        return cursor | {"since": min(cursor["since"], now * 1000)}
 
     def reader(self, folder: Path) -> Reader:
         return MlflowReader(self, folder)

@@ -12,7 +12,7 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
-from connectors.readings import Readings
+from connectors.readings import CURSOR_KEYS, Readings, rewound
 from connectors.selectors import Matcher, Selector
 from connectors.series import Metrics, Samples, Series, check_series
 from connectors.source import Batch, Reader, SourceError, TooMuch
@@ -43,9 +43,14 @@ class _Found(NamedTuple):
 
 
 class Prometheus(Metrics):
+    cursor_keys = (*CURSOR_KEYS, "through")
+
     type: Literal["prometheus"]
     overlap: Duration = 2 * MINUTE
     """How much is read again, for samples that are stored late. Keep it above the scrape interval."""
+
+    def rewind_cursor(self, cursor: dict[str, Any], now: float) -> dict[str, Any]:
+        return rewound(cursor, now) | {"through": min(cursor["through"], now)}
 
     def reader(self, folder: Path) -> Reader:
         return PrometheusReader(self, folder)

@@ -21,6 +21,17 @@ Rows = dict[str, Any]
 _GROUP = "_group"
 
 
+CURSOR_KEYS = ("since", "matched", "resets", "series", "last")
+
+
+def rewound(cursor: dict[str, Any], now: float) -> dict[str, Any]:
+    """The cursor, in which samples and selectors from after `now` date from just before it."""
+    memory, latest = increments.unpacked(cursor["last"], cursor["series"]), now - 1e-3
+    memory["time"] = np.minimum(memory["time"], latest)
+    since = {mark: min(time, latest) for mark, time in cursor["since"].items()}
+    return cursor | {"since": since, "last": increments.packed(memory)}
+
+
 class Readings:
     """All that is remembered of a source's series. A selector that the cursor lacks counts from `since`."""
 

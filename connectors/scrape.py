@@ -12,7 +12,7 @@ from urllib.parse import urlsplit
 import numpy as np
 
 from connectors.exposition import Exposition
-from connectors.readings import Readings
+from connectors.readings import CURSOR_KEYS, Readings, rewound
 from connectors.series import Metrics, Samples, Series, check_series
 from connectors.source import Batch, Reader
 from rules.settings import Problem
@@ -24,6 +24,8 @@ _EPOCH_FROM = 1e9
 
 
 class Scrape(Metrics):
+    cursor_keys = CURSOR_KEYS
+
     type: Literal["scrape"]
 
     def read_by_each_replica(self) -> bool:
@@ -39,6 +41,9 @@ class Scrape(Metrics):
         yield from super().problems()
         if self.start not in (None, "beginning", "end"):
             yield Problem(("start",), "a /metrics page has no history; remove `start`, or use `prometheus`")
+
+    def rewind_cursor(self, cursor: dict[str, Any], now: float) -> dict[str, Any]:
+        return rewound(cursor, now)
 
     def reader(self, folder: Path) -> Reader:
         return ScrapeReader(self, folder)

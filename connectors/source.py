@@ -7,7 +7,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import datetime
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, ClassVar
 from zoneinfo import ZoneInfo
 
 from pydantic import BeforeValidator
@@ -15,6 +15,8 @@ from pydantic import BeforeValidator
 from rules.frame import Frame
 from rules.quantities import Duration, parse_duration
 from rules.schema import Schema
+from rules.state import check_names
+from rules.state.errors import reading
 
 
 @dataclass(frozen=True)
@@ -108,6 +110,10 @@ def _start_time(start: str, now: float, timezone: str) -> float:
 class Pulled(Source):
     """A source that guardband reads for itself."""
 
+    cursor_keys: ClassVar[tuple[str, ...]]
+    """The keys that every cursor of this connector has."""
+    optional_cursor_keys: ClassVar[tuple[str, ...]] = ()
+
     every: Duration = 15.0
     """How often it is read."""
     start: Annotated[str, BeforeValidator(_start)] | None = None
@@ -133,6 +139,16 @@ class Pulled(Source):
     def read_by_each_replica(self) -> bool | None:
         """None where only the user can know, which is an error under a shared store."""
         return bool(self.per_replica)
+
+    @classmethod
+    def check_cursor(cls, cursor: Any) -> None:
+        """Raise `StateError` for a stored cursor that would be misread, and so skip or repeat events."""
+        with reading("cursor"):
+            check_names("key", cursor, cls.cursor_keys, cls.optional_cursor_keys)
+
+    def rewind_cursor(self, cursor: dict[str, Any], now: float) -> dict[str, Any]:
+        """A cursor that was stored while the clock was ahead, with none of that clock's times after `now`."""
+        return cursor
 
     @abstractmethod
     def reader(self, folder: Path) -> Reader:

@@ -20,6 +20,9 @@ def _overlap(text: Any) -> Overlap:
 
 
 class Sql(Pulled):
+    cursor_keys = ("column", "seen")
+    optional_cursor_keys = ("floor", "type")
+
     type: Literal["sql"]
     url: SecretStr
     """A SQLAlchemy URL, such as `postgresql://user:password@host/db`."""

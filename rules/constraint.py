@@ -1,7 +1,5 @@
 """The keys that every kind of constraint shares, and what a kind must provide."""
 
-import hashlib
-import json
 from abc import abstractmethod
 from collections.abc import Callable, Iterator
 from typing import Any, ClassVar, Literal, NamedTuple, Self
@@ -13,6 +11,7 @@ from rules.expressions import Expression
 from rules.quantities import DAY, Budget, Duration, FalseAlarm, Number, Rate, show_number
 from rules.schema import Schema, field_problems
 from rules.settings import Name, Names, Problem, Settings
+from rules.state.identity import identity
 
 
 class Limit(NamedTuple):
@@ -116,19 +115,9 @@ class Constraint(Settings):
 
     def identity(self, schema: Schema) -> str:
         """A digest of what is measured. Evidence lasts as long as this stays the same."""
-        fields = schema.all_fields
-        measured: dict[str, Any] = {
-            "keys": self.model_dump(
-                include={self.kind, *self.measures}, exclude_defaults=True, warnings=False
-            ),
-            "fields": {name: fields[name].model_dump(exclude_defaults=True) for name in self.names()},
-            "slices": self.slice_fields(schema),
-        }
-        if schema.truth and self.needs_truth(schema):
-            measured["truth"] = schema.truth.model_dump(
-                include={"sampling", "where", "otherwise", "probability"}, exclude_defaults=True
-            )
-        return hashlib.sha256(json.dumps(measured, sort_keys=True).encode()).hexdigest()[:16]
+        fields = {name: schema.all_fields[name] for name in self.names()}
+        truth = schema.truth if self.needs_truth(schema) else None
+        return identity(self, (self.kind, *self.measures), fields, self.slice_fields(schema), truth)
 
     def problems(self, schema: Schema) -> Iterator[Problem]:
         """The mistakes that show only beside the source. A kind extends this."""

@@ -6,6 +6,7 @@ both groups alike cancels. With a and b events it varies no more than the mean o
 and it counts as that many.
 """
 
+import re
 from collections import defaultdict
 from collections.abc import Iterator
 
@@ -13,7 +14,7 @@ import numpy as np
 
 from rules.evidence import Pairs
 from rules.frame import Floats, Ints
-from rules.saving import Columns, Parts, dump_all, load_all
+from rules.state import Columns, Parts, dump_all, load_all
 from rules.stats.arrays import run_ends, run_starts, running_sum
 from rules.ticks import Ticks
 
@@ -99,5 +100,5 @@ class Rounds:
         return dump_all(totals=self._totals, **self._marks)
 
     def load(self, parts: dict[str, bytes]) -> None:
-        names = {name.partition("/")[0] for name in parts} - {"totals"}
+        names = {name.partition("/")[0] for name in parts if re.match(r"\d+-\d+/", name)}
         load_all(parts, totals=self._totals, **{name: self._marks[name] for name in names})

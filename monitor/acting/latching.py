@@ -58,18 +58,12 @@ class Latching:
 
     def catch_up(self) -> None:
         """Tell the receivers that were added to `enforce` of what is engaged already."""
-        for latch, names in self.enlist():
-            self._log(latch, "engaged", GUARDBAND, f"{', '.join(names)} now enforces it too")
-            notice = about_switch(latch, "engaged", latch.who, latch.reason, self.now)
-            self.effects.letters.extend(Letter(name, latch.place, notice) for name in names)
-
-    def enlist(self) -> list[tuple[Latch, list[str]]]:
-        """Count those receivers among each slice's enforcers, without a word to them. Says who they are."""
-        return [
-            (self.keep(replace(latch, enforced=self._enforcers(latch))), names)
-            for latch in list(self.memory.latches.values())
-            if (names := untold(self.config, latch))
-        ]
+        for found in list(self.memory.latches.values()):
+            if names := untold(self.config, found):
+                latch = self.keep(replace(found, enforced=self._enforcers(found)))
+                self._log(latch, "engaged", GUARDBAND, f"{', '.join(names)} now enforces it too")
+                notice = about_switch(latch, "engaged", latch.who, latch.reason, self.now)
+                self.effects.letters.extend(Letter(name, latch.place, notice) for name in names)
 
     def keep(self, latch: Latch) -> Latch:
         self.memory.latches[latch.place] = latch

@@ -20,7 +20,7 @@ from monitor.acting.proxies import with_proxies
 from monitor.acting.reconciling import reconcile, stalled
 from monitor.acting.records import deciding
 from monitor.acting.state import OWN, Effects
-from monitor.store import cases, journal, outbox, silences, state
+from monitor.store import cases, journal, outbox, silences
 from monitor.store.database import Database, cause
 from rules.quantities import HOUR
 
@@ -31,7 +31,6 @@ log = logging.getLogger(__name__)
 
 POLL = 1.0
 """Seconds between looks at the store, and so the most by which replicas differ on a switch."""
-_ENLISTED = "enlisted"  # marks a store in which an enforcer that has not heard of a slice must be a new one
 
 
 class Acting:
@@ -43,7 +42,6 @@ class Acting:
         self._couriers: dict[str, Courier] = {}
         self._wake, self._stopping = threading.Event(), threading.Event()
         self._threads: list[threading.Thread] = []
-        self._enlisted = False
         self._reconciled: Config | None = None
         self.reload(config)
 
@@ -192,19 +190,10 @@ class Acting:
 
     def _tell_new_enforcers(self) -> None:
         config, board, now = self._config, self.board, time.time()
-        if not board or (self._enlisted and not any(untold(config, latch) for latch in board.latches)):
+        if not board or not any(untold(config, latch) for latch in board.latches):
             return
         with self._database.write() as connection, deciding(connection, OWN, now) as (memory, effects):
-            latching = Latching(config, memory, effects, now)
-            if _ENLISTED in state.load(connection, OWN, join=False):
-                latching.catch_up()
-            else:
-                # Nobody knows how long these have stood in the file, and an upgrade must stop nothing.
-                state.save(connection, OWN, {_ENLISTED: b""})
-                for latch, names in latching.enlist():
-                    about = {"switch": latch.switch, "slice": latch.slice, "receivers": names}
-                    log.warning("not enforced by all its receivers; to do so, engage it again", extra=about)
-        self._enlisted = True
+            Latching(config, memory, effects, now).catch_up()
         self.follow(effects)
 
     def _reconcile(self) -> None:

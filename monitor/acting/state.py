@@ -4,7 +4,8 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from alerting.notice import Notice, digest
-from rules.verdicts import Incident, Trouble, json_time
+from rules.state.records import RecordFormat, Stored, as_tuple
+from rules.verdicts import INCIDENT, TROUBLE, Incident, Trouble, json_time
 
 if TYPE_CHECKING:
     from monitor.acting.enforcement import Deliveries
@@ -41,19 +42,37 @@ class Case:
     notices: int = 0
 
     def as_record(self) -> dict[str, Any]:
-        return vars(self) | {
-            "incidents": [incident.as_record() for incident in self.incidents.values()],
-            "trouble": self.trouble and vars(self.trouble),
-        }
+        return CASE.encode(self)
 
-    @classmethod
-    def from_record(cls, record: dict[str, Any]) -> "Case":
-        typed: dict[str, Any] = {
-            "incidents": {one["key"]: Incident.from_record(one) for one in record["incidents"]}
-        }
-        if trouble := record["trouble"]:
-            typed["trouble"] = Trouble(**trouble | {"constraints": tuple(trouble["constraints"])})
-        return cls(**record | typed)
+    @staticmethod
+    def from_record(record: dict[str, Any]) -> "Case":
+        return CASE.decode(record)
+
+
+CASE = RecordFormat(
+    "case",
+    Case,
+    {
+        "key": "key",
+        "source": "source",
+        "name": "name",
+        "incidents": Stored(
+            "incidents",
+            lambda by_key: list(map(INCIDENT.encode, by_key.values())),
+            lambda records: {one.key: one for one in map(INCIDENT.decode, records)},
+        ),
+        "trouble": TROUBLE.nested("trouble"),
+        "held": "held",
+        "worse": "worse",
+        "grouped": "grouped",
+        "total": "total",
+        "began": "began",
+        "grew": "grew",
+        "told": "told",
+        "behind": "behind",
+        "notices": "notices",
+    },
+)
 
 
 @dataclass(frozen=True)
@@ -90,6 +109,23 @@ class Latch:
         }
 
 
+LATCH = RecordFormat(
+    "latch",
+    Latch,
+    {
+        "key": "key",
+        "switch": "switch",
+        "slice": "slice",
+        "engaged": "engaged",
+        "since": "since",
+        "who": "who",
+        "reason": "reason",
+        "incidents": as_tuple("incidents"),
+        "enforced": as_tuple("enforced"),
+    },
+)
+
+
 def place(switch: str, slice: dict[str, str]) -> str:
     return digest(switch, slice)
 
@@ -110,6 +146,20 @@ class Silence:
 
     def as_json(self) -> dict[str, Any]:
         return vars(self) | {"until": json_time(self.until)}
+
+
+SILENCE = RecordFormat(
+    "silence",
+    Silence,
+    {
+        "id": "id",
+        "constraint": "constraint",
+        "slice": "slice",
+        "until": "until",
+        "who": "who",
+        "reason": "reason",
+    },
+)
 
 
 def within(slice: dict[str, str], wider: dict[str, str]) -> bool:

@@ -64,7 +64,7 @@ class Puller:
         # A backlog that a pause, a failure or a restart interrupted goes on.
         unfinished = row.behind_until is None and (row.behind_from or 0) > started - cursors.MAX_HOLD
         version, behind_from = row.version, row.behind_from if unfinished else None
-        for batch in self._reader.read(row.cursor and json.loads(row.cursor), started):
+        for batch in self._reader.read(self._cursor(row, started), started):
             behind_from = self._store(self._signed(batch), version, behind_from)
             version += 1
             if self.worker.stopping or intake.full(self._place.source):
@@ -75,6 +75,13 @@ class Puller:
         if self._failures:
             log.info("the source answers again", extra=self._about())
         self._failures, self._caught_up = 0, True
+
+    def _cursor(self, row: Any, now: float) -> Any:
+        if row.cursor is None:
+            return None
+        self.settings.check_cursor(cursor := json.loads(row.cursor))
+        ahead = (row.read_at or now) - now > self._services.config.lease
+        return self.settings.rewind_cursor(cursor, now) if ahead else cursor
 
     def _signed(self, batch: Batch) -> Batch:
         """Where each replica reads its own copy, its name fills the gaps in a text field `replica`."""

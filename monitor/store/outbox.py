@@ -10,7 +10,7 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from alerting.notice import Notice
+from alerting.notice import NOTICE, Notice
 from monitor.acting.state import Letter
 from monitor.store.database import clock
 from monitor.store.schema import Serial, metadata
@@ -98,7 +98,8 @@ def add(connection: sa.Connection, letters: list[Letter]) -> None:
             "at": notice.at,
         }
         connection.execute(
-            outbox.insert(), row | {"notice": vars(notice), "state": "pending", "queued": now, "due": now}
+            outbox.insert(),
+            row | {"notice": NOTICE.encode(notice), "state": "pending", "queued": now, "due": now},
         )
         if notice.event in ("engaged", "released"):
             _drop_overtaken(connection, receiver, thread, now)
@@ -150,7 +151,7 @@ def claim(
         )
     else:
         return None
-    token, notice = f"{replica}/{secrets.token_hex(12)}", Notice(**row.notice)
+    token, notice = f"{replica}/{secrets.token_hex(12)}", NOTICE.decode(row.notice)
     connection.execute(update.values(claim=token, due=now + CLAIM, target=target if row.enforces else None))
     memo = _memo(connection, row.thread, outbox.c.receiver == receiver)
     if row.enforces:

@@ -2,7 +2,7 @@
 
 import sqlalchemy as sa
 
-from monitor.acting.state import Silence
+from monitor.acting.state import SILENCE, Silence
 from monitor.store.schema import metadata
 
 silences = sa.Table(
@@ -16,11 +16,13 @@ silences = sa.Table(
 
 def active(connection: sa.Connection, now: float) -> list[Silence]:
     query = sa.select(silences.c.record).where(silences.c.until > now).order_by(silences.c.until)
-    return [Silence(**record) for record in connection.scalars(query)]
+    return [SILENCE.decode(record) for record in connection.scalars(query)]
 
 
 def add(connection: sa.Connection, silence: Silence) -> None:
-    connection.execute(silences.insert().values(id=silence.id, until=silence.until, record=vars(silence)))
+    connection.execute(
+        silences.insert().values(id=silence.id, until=silence.until, record=SILENCE.encode(silence))
+    )
 
 
 def remove(connection: sa.Connection, id: str) -> None:

@@ -2,7 +2,7 @@
 
 import sqlalchemy as sa
 
-from monitor.acting.state import Latch
+from monitor.acting.state import LATCH, Latch
 from monitor.store.database import insert, upsert
 from monitor.store.schema import metadata
 
@@ -40,15 +40,12 @@ def revision(connection: sa.Connection) -> int:
 
 
 def load(connection: sa.Connection) -> dict[str, Latch]:
-    return {
-        place: Latch(**record | {name: tuple(record[name]) for name in ("incidents", "enforced")})
-        for place, record in connection.execute(latches.select())
-    }
+    return {place: LATCH.decode(record) for place, record in connection.execute(latches.select())}
 
 
 def save(connection: sa.Connection, before: dict[str, Latch], after: dict[str, Latch]) -> None:
     changed = (latch for place, latch in after.items() if latch != before.get(place))
-    upsert(connection, latches, [{"place": latch.place, "record": vars(latch)} for latch in changed])
+    upsert(connection, latches, [{"place": latch.place, "record": LATCH.encode(latch)} for latch in changed])
     for place in before.keys() - after.keys():
         connection.execute(latches.delete().where(latches.c.place == place))
 

@@ -33,6 +33,7 @@ class Pull:
 
     def store(self, batch):
         self.cursor = json.loads(json.dumps(batch.cursor, allow_nan=False))
+        self.settings.check_cursor(self.cursor)
         self.batches.append(batch)
         self.rows += batch.frame.to_pylist()
 

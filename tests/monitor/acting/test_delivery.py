@@ -202,9 +202,8 @@ def test_an_enforcer_that_is_added_hears_once_of_what_is_engaged_already(tmp_pat
     assert [(body["type"], body["slice"]) for body in edge.bodies] == [("switch.engaged", {"model": "v2"})]
 
 
-@pytest.mark.parametrize(("ran_before", "told"), [(True, ["engaged", "released"]), (False, ["released"])])
-def test_a_restart_calls_an_added_enforcer_and_an_upgrade_does_not(tmp_path, store, ran_before, told):
-    with replica(tmp_path, rules({}, store=store), start=ran_before) as acting:
+def test_a_restart_calls_an_added_enforcer(tmp_path, store):
+    with replica(tmp_path, rules({}, store=store)) as acting:
         acting.tick(opened(incident()))
     with webhook() as edge:
         file = rules({"edge": edge.receiver}, store=store)
@@ -214,7 +213,7 @@ def test_a_restart_calls_an_added_enforcer_and_an_upgrade_does_not(tmp_path, sto
                 latching = Latching(configured(tmp_path, file), memory, effects, NOW)
                 latching.release(*memory.latches.values(), "ada", "patched")
             eventually(lambda: edge.bodies and edge.bodies[-1]["type"] == "switch.released")
-    assert [body["type"].removeprefix("switch.") for body in edge.bodies] == told
+    assert [body["type"].removeprefix("switch.") for body in edge.bodies] == ["engaged", "released"]
 
 
 def test_a_receiver_that_left_the_file_with_its_constraint_still_hears_the_resolve(tmp_path):

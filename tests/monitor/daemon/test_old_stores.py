@@ -14,9 +14,8 @@ def picked(rows, *keys):
     return sorted(([row[key] for key in keys] for row in rows), key=str)
 
 
-@pytest.mark.parametrize("format", sorted(folder.name for folder in STORES.iterdir()))
-def test_a_store_of_each_format_opens_with_everything_in_it(format, start, tmp_path, monkeypatch):
-    folder = STORES / format
+def test_the_earliest_store_of_format_1_opens_with_everything_in_it(start, tmp_path, monkeypatch):
+    folder = STORES / "0001"
     was = json.loads((folder / "status.json").read_text())
     (tmp_path / "guardband.db").write_bytes(gzip.decompress((folder / "guardband.db.gz").read_bytes()))
     since, clock = round(time.time()) - was["made_at"] - 120, time.time

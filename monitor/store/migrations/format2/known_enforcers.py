@@ -1,0 +1,36 @@
+"""An upgrade must stop no model, so it counts the file's enforcers as having been told of what is engaged.
+
+The earliest stores of format 1 never called an enforcer that was added after a slice was engaged. Later ones
+did, and say so with the part `enlisted`. Every store of format 2 does.
+"""
+
+import logging
+from typing import TYPE_CHECKING
+
+import sqlalchemy as sa
+
+from monitor.config.acting import switch_fields
+
+if TYPE_CHECKING:
+    from monitor.config import Config
+
+log = logging.getLogger(__name__)
+
+_parts = sa.table("parts", sa.column("source"), sa.column("name"))
+_latches = sa.table("latches", sa.column("place"), sa.column("record", sa.JSON))
+
+
+def upgrade_rows(connection: sa.Connection, config: "Config") -> None:
+    if connection.execute(_parts.delete().where(_parts.c.source == "", _parts.c.name == "enlisted")).rowcount:
+        return
+    for place, latch in connection.execute(_latches.select()).all():
+        switch = config.switches.get(latch["switch"])
+        if not (
+            switch and latch["engaged"] and latch["slice"].keys() == {*switch_fields(config, latch["switch"])}
+        ):
+            continue
+        if names := [name for name in dict.fromkeys(switch.enforce) if name not in latch["enforced"]]:
+            record = latch | {"enforced": [*latch["enforced"], *names]}
+            connection.execute(_latches.update().where(_latches.c.place == place).values(record=record))
+            about = {"switch": latch["switch"], "slice": latch["slice"], "receivers": names}
+            log.warning("not enforced by all its receivers; to do so, engage it again", extra=about)
