@@ -218,9 +218,11 @@ def single(cell: str) -> str:
     return cell
 
 
-def texts(cells: pa.Array, spelling: Spelling = "text") -> Read:
-    """Each cell as `spell` gives it, or null if it is missing."""
+def texts(cells: pa.Array, spelling: Spelling = "text", commas: bool = False) -> Read:
+    """Each cell as `spell` gives it, or null if it is missing. With decimal `commas`, `1,0` is `1.0`."""
     cells = plain(cells)
+    if commas and cells.type == pa.string():
+        cells = pc.replace_substring_regex(cells, r"^\s*(-?(?:0|[1-9][0-9]*)),0{1,2}\s*$", r"\1.0")
     if cells.type == pa.float32():  # so that a stored 0.1 is not read as 0.10000000149011612
         cells = cells.cast(pa.string()).cast(pa.float64())
     if (spelt := tidy(cells)) and (spelling == "version" or not _may_hold_floats(spelt)):

@@ -99,6 +99,10 @@ def typed_cells(raw: Raw, source: Source, now: float | None, *, whole_file: bool
     def numbers(column: pa.Array) -> Read:
         return cells.numbers(column, source.decimal, raw.commas)
 
+    def texts(column: pa.Array) -> Read:
+        commas = source.decimal == "," if source.decimal else raw.commas is not False
+        return cells.texts(column, commas=commas)
+
     def moments(column: pa.Array) -> Read:
         return times(column, source, raw.commas)
 
@@ -116,7 +120,7 @@ def typed_cells(raw: Raw, source: Source, now: float | None, *, whole_file: bool
         columns[STEP] = account.key(source.step, numbers, number)
         endless = ~np.isfinite(columns[STEP].to_numpy(zero_copy_only=False))
         account.reject(source.step, endless, lambda at: Unreadable("is not finite"))
-    readers = {"number": (numbers, number), "bool": (cells.bools, number), "text": (cells.texts, string)}
+    readers = {"number": (numbers, number), "bool": (cells.bools, number), "text": (texts, string)}
     for name, field in source.all_fields.items():
         read, kind = (_versions, string) if name == source.version else readers[field.type]
         columns[name] = account.field(name, field.from_ or name, read, kind)

@@ -38,6 +38,8 @@ BOOLS = dict.fromkeys(["true", "t", "yes", "y", "on"], 1.0) | dict.fromkeys(
 
 _SPACES = "\u00a0\u1680\u202f\u205f\u3000" + "".join(map(chr, range(0x2000, 0x200B)))
 _INVISIBLE = "\u00ad\u200b\u200e\u200f\u2060\ufeff"
+# White space, and the NULs with which fixed-width exports fill a cell.
+_PADDING = " \t\n\v\f\r\x1c\x1d\x1e\x1f\x85\u2028\u2029\0"
 _TYPESET = str.maketrans(dict.fromkeys(_SPACES, " ") | dict.fromkeys(_INVISIBLE, ""))
 # A whole number with decimals, or an exponent as programs write one. `1e5` may as well be part of a hash.
 _FLOAT = re.compile(r"-?(?:(?:0|[1-9][0-9]*)\.0+|[1-9](?:\.[0-9]+)?[eE][-+][0-9]{1,2})")
@@ -50,7 +52,8 @@ def spell(value: object, spelling: Spelling) -> str:
     Raises `InputError` for a value that a number or bool field cannot hold.
     """
     text = "" if value is None else str(value).lower() if isinstance(value, bool) else str(value)
-    text = text.strip() if text.isascii() else unicodedata.normalize("NFC", text.translate(_TYPESET)).strip()
+    text = text if text.isascii() else unicodedata.normalize("NFC", text.translate(_TYPESET))
+    text = text.strip(_PADDING)
     if text in MISSING_TEXT:
         return ""
     if spelling == "version" or text == OVERFLOW:

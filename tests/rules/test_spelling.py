@@ -33,7 +33,7 @@ ACCURACY = {"mean": "pred == y", "at_least": 0.9}
         ("text", ["North Side", "North\u00a0Side", "\ufeffNorth\u202fSide\u200b"], "North Side"),
         ("text", ["é", "e\u0301"], "é"),
         ("text", [None, "", " ", math.nan, "NaN", "None", "NULL", "<NA>", "#N/A", "\\N"], ""),
-        ("version", ["v7", "v7\n", " v7", "v7\u00a0"], "v7"),
+        ("version", ["v7", "v7\n", " v7", "v7\u00a0", "v7\0\0"], "v7"),
         ("version", [1.0, "1.0"], "1.0"),
         ("bool", [True, "TRUE", "yes", 1, "1.0"], "true"),
         ("number", [5, 5.0, "5.00", "5e0", " 5"], "5"),
@@ -57,7 +57,7 @@ def test_a_value_that_its_field_cannot_hold_is_refused(spelling, cause):
         spell("maybe", spelling)
 
 
-PIECES = [*"0115.-+eE x\n\u00a0\u200b\u0301", "True", "FALSE", ".0", "e+05", *sorted(MISSING_TEXT)]
+PIECES = [*"0115.-+eE x\n\0\u00a0\u200b\u0301", "True", "FALSE", ".0", "e+05", *sorted(MISSING_TEXT)]
 TEXTS = st.lists(st.sampled_from(PIECES), max_size=4).map("".join)
 
 
@@ -72,13 +72,16 @@ def test_a_column_is_spelt_as_its_cells_are_and_spelling_twice_changes_nothing(c
     assert len(long) <= MAX_VALUE and slice_value(long, spelling) == long
 
 
-@pytest.mark.parametrize("kind", [pa.float64(), pa.float32(), pa.decimal128(5, 2), "csv", "jsonl"])
+@pytest.mark.parametrize("kind", [pa.float64(), pa.float32(), pa.decimal128(5, 2), "csv", "commas", "jsonl"])
 def test_whole_numbers_in_a_column_with_a_gap_match_integers(tmp_path, kind):
     pred, y = [0, 1, 2] * 100, [0.0, 1.0, 2.0] * 70 + [None] * 90
     path = tmp_path / "events"
     if kind == "csv":
         rows = (f"{a},{'' if b is None else b}\n" for a, b in zip(pred, y, strict=True))
         path.write_text("pred,y\n" + "".join(rows))
+    elif kind == "commas":
+        rows = (f"{a};{'' if b is None else b}\n" for a, b in zip(pred, y, strict=True))
+        path.write_text("pred;y\n" + "".join(rows).replace(".", ","))
     elif kind == "jsonl":
         rows = ({"pred": a, "y": math.nan if b is None else b} for a, b in zip(pred, y, strict=True))
         path.write_text("\n".join(map(json.dumps, rows)))

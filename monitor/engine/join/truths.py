@@ -134,7 +134,11 @@ class Truths:
         """Each version with its KEY, and whether it can have an outcome."""
         if versions is None or not len(versions):
             return self._no_versions
-        wanted = self._truth.where.evaluate(versions) != 0 if self._truth.where else np.ones(len(versions))
+        wanted = (
+            self._truth.where.evaluate(versions, self._source.version) != 0
+            if self._truth.where
+            else np.ones(len(versions))
+        )
         key = event_keys(keys(versions, ID), numbers(versions, BORN))
         return with_columns(versions, {KEY: key, WANTED: 1.0 * wanted})
 

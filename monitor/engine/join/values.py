@@ -9,6 +9,7 @@ import pyarrow.compute as pc
 from monitor.engine.join.history import LABELLED
 from rules.frame import CHANCE, FLOOR, Frame, Mask, numbers, present, with_columns
 from rules.schema import Truth
+from rules.spelling import spell
 
 
 def values_of(truth: Truth) -> list[str]:
@@ -25,7 +26,7 @@ def completed(rows: Frame, truth: Truth) -> Frame:
     unusable = blank
     if truth.sampling == "outcome":
         for name, value in truth.otherwise.items():
-            filler = pa.scalar(value if isinstance(value, str) else float(value))
+            filler = pa.scalar((spell(value, "text") or value) if isinstance(value, str) else float(value))
             columns[name] = pc.if_else(present(rows, name) | (blank & labelled), rows[name], filler)
     elif truth.sampling == "weighted":
         assert truth.probability is not None
