@@ -148,11 +148,9 @@ def _repeats(spans: list[Record], source: Otlp, claim: Claim) -> set[str]:
                 if span.parent:
                     above[mark] = digest(span.parent, signature)
     wrappers = marked.keys() & above.values()
-    ids = {
-        mark: digest(*map(own.get, source.id or ["span"]))
-        for mark, own in marked.items()
-        if mark not in wrappers
-    }
+    columns = source.id or ["span"]
+    owners = {span.own["span"]: digest(*map(span.own.get, columns)) for span in spans}
+    ids = {mark: owners[own["span"]] for mark, own in marked.items() if mark not in wrappers}
     below = dict[bytes, bytes]()  # for each ancestor's mark, the first of the innermost spans under it
     for inner in ids:
         mark = inner

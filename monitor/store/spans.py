@@ -5,10 +5,13 @@ from dataclasses import dataclass
 
 import sqlalchemy as sa
 
-from monitor.store.database import Database, insert
-from monitor.store.receipts import receipts, row
+from monitor.store.database import Database
+from monitor.store.receipts import receipts
 
 _STEP = 5_000  # keys in one query
+_INSERT = (
+    "INSERT INTO receipts (key, fingerprint, received, reply) VALUES (?, ?, ?, '{}') ON CONFLICT DO NOTHING"
+)
 
 
 @dataclass(frozen=True)
@@ -23,11 +26,13 @@ class StoredMarks:
         if not marks:
             return set()
         prefix, received = self._prefix, time.time() + self.keep_longer
-        rows = [row(prefix + mark, marks[mark], received, {}) for mark in sorted(marks)]
+        rows = [(prefix + mark, marks[mark], received) for mark in sorted(marks)]
         with self.database.write() as connection:
-            add = insert(connection, receipts).on_conflict_do_nothing().returning(receipts.c.key)
-            added = set(connection.execute(add, rows).scalars())
-        held = self.owners([mark for mark in marks if prefix + mark not in added])
+            # SQLAlchemy's handling of each row's parameters would cost more than the insert itself.
+            slot = "?" if connection.dialect.paramstyle == "qmark" else "%s"
+            if connection.exec_driver_sql(_INSERT.replace("?", slot), rows).rowcount == len(rows):
+                return set()
+        held = self.owners(list(marks))
         return {mark for mark, owner in held.items() if owner != marks[mark]}
 
     def owners(self, marks: list[bytes]) -> dict[bytes, bytes]:

@@ -14,6 +14,7 @@ from google.rpc.status_pb2 import Status
 from monitor.api.refusals import _status
 from tests.support.daemon import daemon
 from tests.support.otlp import evaluation, logs, span, traces
+from tests.support.postgres import postgres
 from tests.support.programs import ROOT, eventually
 
 EXAMPLE = (ROOT / "examples/otlp/guardband.yaml").read_text()
@@ -85,6 +86,16 @@ def test_where_a_response_id_repeats_an_evaluation_finds_its_call_by_the_span(tm
         assert "several calls have its" in send(d, logs(no_span))["partialSuccess"]["errorMessage"]
         eventually(lambda: figures(d, "relevance", "v3") == (1, 1))
         assert [figures(d, "relevance", model) for model in ("v1", "v2")] == [(1, 0.25), (1, 0.5)]
+
+
+def test_replicas_on_postgresql_agree_on_which_span_has_a_response_id(tmp_path):
+    spans = [span(n, call("same"), at=time.time()) for n in (1, 2, 3)]
+    with postgres() as server:
+        keys = config(joined=True) | {"store": server.database()}
+        for name, some in (("a", spans[:2]), ("b", spans[::-1])):
+            with in_process(tmp_path / name, keys) as d:
+                send(d, traces(*some))
+                assert figures(d, "token-budget") == (len(some), 10 * len(some))
 
 
 def test_a_posted_label_finds_its_call_by_the_response_id(tmp_path):
