@@ -8,13 +8,11 @@ from rules.constraint import Limit
 from rules.doubts import CLEAN, Doubt, Doubts, in_order
 from rules.evidence import Proof
 from rules.quantities import show_time
+from rules.spelling import OVERFLOW as OVERFLOW
 from rules.state.records import RecordFormat, Stored, as_tuple
 
 Verdict = Literal["violated", "no_data", "undecided", "holds"]
 WORST_FIRST: tuple[Verdict, ...] = ("violated", "no_data", "undecided", "holds")
-
-# Every field of the slice that takes what `max_slices` has no room for has this value.
-OVERFLOW = "(overflow)"
 
 
 def show_slice(values: dict[str, str]) -> str:

@@ -10,6 +10,7 @@ from rules.constraint import Bounded
 from rules.evidence import Change, Context, Excess, Proof, Reading
 from rules.frame import Floats, Ints, Mask
 from rules.quantities import show_number
+from rules.ranges import out_of_range_cause
 from rules.stats import tally
 from rules.stats.arrays import log_sum, run_starts
 from rules.stats.clusters import ClusterMeans, log_evidence
@@ -57,6 +58,7 @@ class Average(Sequential):
     ) -> None:
         super().__init__(constraint, context, binary, columns, parts)
         self.scale = self.extent = scale
+        self._range_cause = out_of_range_cause(constraint, context.schema, *scale)
         self._parts = tally.LOG_FAVOURED if context.timed else tally.LOG_PARTS
         self._tapered: dict[Timeline, Taper] = {}
 
@@ -199,7 +201,7 @@ class Average(Sequential):
     def reading(
         self, counts: list[float], holds: bool, figures: list[float], since: float, needs: float
     ) -> Reading:
-        details = unusable_details(counts, self.scale)
+        details = unusable_details(counts, self._range_cause)
         if counts[N] < 0.5:
             return Reading(0, False, since=since, details=details)
         if not holds:
@@ -208,7 +210,7 @@ class Average(Sequential):
         return Reading(round(counts[N]), holds, estimate, lower, upper, since, details=details)
 
 
-def unusable_details(counts: list[float], scale: Scale) -> dict[str, Any]:
+def unusable_details(counts: list[float], range_cause: str) -> dict[str, Any]:
     """What a tally's first columns say of values that could not be counted as they were."""
     details: dict[str, Any] = {}
     if nulls := round(counts[NULLS]):
@@ -216,10 +218,7 @@ def unusable_details(counts: list[float], scale: Scale) -> dict[str, Any]:
         details["summary"] = f"{nulls:,} missing or unreadable values count at their worst for `holds`."
     if beyond := round(counts[BEYOND]):
         details["out_of_range"] = beyond
-        details["summary"] = (
-            f"{beyond:,} values lie outside the declared range [{scale.low:g}, {scale.high:g}] or their "
-            "field's, so this cannot hold."
-        )
+        details["summary"] = f"{beyond:,} {range_cause}, so this cannot hold."
     return details
 
 

@@ -11,6 +11,7 @@ from rules.constraint import Bounded
 from rules.evidence import Context, Proof
 from rules.frame import Floats, Ints, Mask
 from rules.quantities import show_number
+from rules.ranges import out_of_range_cause
 from rules.stats import tally
 from rules.stats.arrays import log_sum, run_starts
 from rules.stats.average import gains
@@ -51,6 +52,7 @@ class Compared(Sequential):
     ) -> None:
         super().__init__(constraint, context, binary)
         self.contrast, self.signed = contrast, signed
+        self.range_cause = out_of_range_cause(constraint, context.schema, *contrast.scale)
         widest = contrast.scale.high - contrast.scale.low
         self.extent = (0, math.inf) if contrast.ratio else (-widest, widest)
 

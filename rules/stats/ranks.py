@@ -50,16 +50,15 @@ class Ranks(Average):
 
     def fold(self, rows: Rows) -> Folded:
         high = low = rows.values(self._of)
-        size, wild = None, rows.beyond | np.isinf(high)
+        size = None
         if self._histogram:
             low, size = (numbers(rows.frame, column(self._histogram)) for column in (low_edge, bucket_count))
-            wild = rows.beyond
         usable, n = ~np.isnan(high), rows.sign if size is None else rows.sign * size
         part, excess = np.full(len(n), INSIDE), []
         for name, (side, doubtful) in zip(self._names, self._tallies, strict=True):
             beyond = self._beyond(low, high, side, doubtful)
             x = np.where(usable, beyond == (side > 0), np.nan)
-            points = Points(rows.series, rows.time, rows.tick, n, x, wild & usable)
+            points = Points(rows.series, rows.time, rows.tick, n, x, rows.beyond & usable)
             points = self.record(points, rows, name)[side]
             if not doubtful:
                 part[beyond] = INSIDE + side
@@ -221,9 +220,7 @@ class Ranks(Average):
             sentences.append(f"{nulls:,} missing or unreadable values count at their worst for `holds`.")
         if wild := round(counts[BEYOND]):
             details["out_of_range"] = wild
-            sentences.append(
-                f"{wild:,} values are infinite or outside their field's range, so this cannot hold."
-            )
+            sentences.append(f"{wild:,} values lie outside their field's range, so this cannot hold.")
         if sentences:
             details["summary"] = " ".join(sentences)
         estimate, lower, upper = _plain(figures)

@@ -94,7 +94,7 @@ def _block(
     columns = (counts, holds, np.where(comparable, figures, np.nan).T, since, growth)
     groups = (lines, np.rint(tallies[..., N]).astype(int), contrast.scale.grow(means))
     for row in zip(*(column.tolist() for column in (*columns, *groups)), strict=True):
-        yield Spread(_reading(contrast, *row[:5]), *row[5:])
+        yield Spread(_reading(evidence.range_cause, *row[:5]), *row[5:])
 
 
 def _all_pairs(contrast: Contrast, lows: Floats, highs: Floats) -> Floats:
@@ -102,9 +102,9 @@ def _all_pairs(contrast: Contrast, lows: Floats, highs: Floats) -> Floats:
 
 
 def _reading(
-    contrast: Contrast, counts: list[float], holds: bool, figures: list[float], since: float, growth: float
+    range_cause: str, counts: list[float], holds: bool, figures: list[float], since: float, growth: float
 ) -> Reading:
-    details = unusable_details(counts, contrast.scale)
+    details = unusable_details(counts, range_cause)
     if not holds:
         details["needs"] = max(1, math.ceil((growth - 1) * counts[N])) if growth < math.inf else None
     estimate, lower, upper = (figure if math.isfinite(figure) else None for figure in figures)

@@ -114,12 +114,18 @@ def test_both_sides_can_be_limited():
     assert verdicts == ["violated", "holds", "violated"]
 
 
-def test_missing_values_count_at_their_worst_and_infinite_ones_taint():
+def test_missing_values_count_at_their_worst():
     status = only(quantile(at_most=10), np.where(np.arange(9000) % 20, 1.0, np.nan))
     assert (status.verdict, status.estimate, status.details["unusable"]) == ("undecided", 1, 450)
-    assert only(quantile(at_most=10), np.append(np.ones(9000), np.inf)).verdict == "undecided"
+
+
+def test_an_infinite_value_is_one_large_value():
+    values = np.linspace(1, 5, 299)
+    large, infinite = (only(quantile(0.9, at_most=10), np.append(values, last)) for last in (1e9, np.inf))
+    assert infinite.as_json() == large.as_json() and infinite.verdict == "holds"
+    assert only(quantile(0.1, at_least=0), np.append(values, -np.inf)).verdict == "holds"
     (incident,) = play(SAMPLE, quantile(at_most=10), ready(ms=np.repeat([1, np.inf], 100))).incidents()
-    assert incident.as_json()["tainted"]
+    assert "out_of_range" not in incident.as_json()["doubts"]
 
 
 def test_with_unit_retries_count_once_and_a_users_slow_requests_are_not_averaged_away():
