@@ -1,16 +1,31 @@
 PYTHON ?= python3
 VENV ?= .venv
 DEMO_VENV ?= .venv-demo
+FLOORS_VENV ?= .venv-floors
 FUZZ_SECONDS ?= 60
 BIN := $(VENV)/bin
+FLOORS_TESTS := tests/alerting/test_channels.py tests/e2e/test_demo.py tests/monitor/test_commands.py \
+	$(addprefix tests/connectors/test_,contract.py formats.py otlp.py otlp_calls.py) \
+	$(addprefix tests/monitor/,daemon/test_metrics.py daemon/test_old_stores.py pages/test_pages.py)
 
-.PHONY: demo test lint format fuzz benchmarks constraints
+.PHONY: demo test floors lint format fuzz benchmarks constraints
 
 demo: $(DEMO_VENV)/.installed
 	$(DEMO_VENV)/bin/guardband demo
 
 test: lint
 	$(BIN)/pytest -n 2 --dist worksteal
+
+# The lowest version of each dependency that pyproject.toml allows, under tests that between them use them all.
+floors: $(VENV)/.installed
+	$(BIN)/python -m uv venv --quiet --clear --python $(BIN)/python $(FLOORS_VENV)
+	$(BIN)/python -m uv pip install --quiet --python $(FLOORS_VENV) --resolution lowest-direct \
+		--only-binary :all: --requirements pyproject.toml --extra postgres --extra kafka --extra otlp
+	$(BIN)/python -m uv pip install --quiet --python $(FLOORS_VENV) --no-deps --editable .
+	$(BIN)/python -m uv pip install --quiet --python $(FLOORS_VENV) --constraints constraints.txt \
+		hypothesis jsonschema pytest pytest-timeout pytest-xdist
+	$(BIN)/python -m uv pip install --quiet --python $(FLOORS_VENV) googleapis-common-protos
+	$(FLOORS_VENV)/bin/pytest -n 2 --dist worksteal -k 'not openai' $(FLOORS_TESTS)
 
 lint: $(VENV)/.installed
 	$(BIN)/ruff check .
