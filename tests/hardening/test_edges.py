@@ -102,9 +102,9 @@ def test_rows_of_json(run):
         return f'{{"id": "{id}", "ts": {json.dumps(ts)}, "bad": 0, "x": {more}}}'
 
     taken = [row("a" * 1024), row("b", more=nested(199)), padded(row("c"), 16 * MIB - 1)]
-    taken += [row("d", "1970-01-01T00:00:01Z"), row("e", "2199-12-31T23:59:59Z")]
+    taken += [row("d", "1970-01-01T00:00:01Z"), row("e", time.time())]
     past = [row("f" * 1025), row("g", more=nested(201)), padded(row("h"), 16 * MIB + 1)]
-    past += [row("i", "1969-12-31T23:59:59Z"), row("j", "2200-01-01T00:00:01Z")]
+    past += [row("i", "1969-12-31T23:59:59Z"), row("j", time.time() + 3600)]
     files = {"e.jsonl": "\n".join([*taken, *past, ""])}
     counts = run("replay", "--input=e.jsonl", file=rules({"time": "ts"}), files=files)["sources"]["chat"]
     assert (counts["accepted"], counts["rejected"]) == (5, 5), counts
