@@ -146,6 +146,10 @@ class Constraint(Settings):
         fields = schema.all_fields
         return not any(any(e.problems(path, fields, "number", "bool")) for path, e in self.expressions())
 
+    def can_pool(self) -> bool:
+        """Whether a violation in several slices pooled together shows that one of them has a violation."""
+        return False
+
     def why_no_automatic_kill(self) -> str | None:
         """Why a switch may not act on this constraint without a person, if it may not."""
         return None

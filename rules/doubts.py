@@ -14,6 +14,7 @@ class Doubt(Enum):
     FEW_UNITS = "few_units"
     COLD_START = "cold_start"
     EDIT = "edit"
+    ARMED = "armed"
 
     @property
     def message(self) -> str:
@@ -28,6 +29,7 @@ _MESSAGES = {
     Doubt.FEW_UNITS: "the excess lies in repeated events of some units, and is not proved without them",
     Doubt.COLD_START: "fewer than seven healthy days have been seen, so this may be an ordinary burst",
     Doubt.EDIT: "the proof rests on events from before the configuration was edited",
+    Doubt.ARMED: "the proof is older than an edit of the switch, and newer events have not repeated it yet",
 }
 
 Doubts: TypeAlias = frozenset[Doubt]

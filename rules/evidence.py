@@ -8,7 +8,7 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Any, Literal, NamedTuple, TypeAlias
+from typing import Any, ClassVar, Literal, NamedTuple, Self, TypeAlias
 
 import numpy as np
 
@@ -208,6 +208,21 @@ class Evidence(ABC):
 
     grouped_by: tuple[str, ...] = ()
     """The fields that name the groups within a series, if it has any."""
+
+    cumulative: ClassVar[bool] = False
+    """Whether its figure is a sum, so that any offending row adds to a violation."""
+
+    @property
+    def looks_back(self) -> float:
+        """How much older than a change the rows behind it can be, where it has no `Proof` to say so."""
+        return math.inf
+
+    def share_reference(self, other: Self) -> None:  # noqa: B027
+        """Use the reference that other evidence of this constraint has learnt, if the kind has one."""
+
+    def withdraw(self, series: int) -> None:
+        """This series' incident was closed because of an edit. Keep the evidence that can open another."""
+        self.forget(np.array([series]))
 
     def groups_seen(self) -> Floats:
         """When each group's last row became known, to within a tick."""

@@ -24,6 +24,12 @@ STEP = "@step"  # only where the source has a `step`
 LABEL_TIME = "@label_time"  # `truth.time`, where an event holds its truth in its own row; NaN if absent
 KNOWN = "@known"  # when a row became known, on the clock of the events
 SIGN = "@sign"  # -1 takes an earlier row back, +1 adds one; all +1 if the column is missing
+ENTERED = "@entered"
+"""In output that may be taken back: a time before which the event had no row in that output.
+
+It is the same in all rows of an event. A constraint that began when the joiner's clock stood at or after it
+must leave them all out, or it would take back what it never counted.
+"""
 CHANCE = "@chance"  # under `weighted` and `audit`, the chance that the event had of being labelled
 FLOOR = "@floor"  # beside CHANCE, the smallest chance that any event could have had at that moment
 

@@ -81,10 +81,6 @@ class Slices:
     def all(self) -> Ints:
         return np.flatnonzero(~np.isnan(self.times["seen"]))
 
-    @property
-    def overflow(self) -> int | None:
-        return next(iter(self.overflows), None)
-
     def crowded(self, more: int = 0) -> bool:
         """Whether over half of the seats are taken, or would be with so many more slices."""
         return bool(self._fields) and 2 * (len(self._series) + more) > self._most

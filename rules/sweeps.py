@@ -30,3 +30,19 @@ class Sweeps:
         returns = np.append((codes[1:] == codes[:-1]) & (known[order][1:] < due[:-1]), False)
         sweeps = np.append(due[~returns], self.due(seen))
         return np.unique(sweeps[sweeps <= known[-1]])
+
+    def around_arrivals(self, known: Floats, codes: Ints, earlier: float) -> Floats:
+        """The sweeps up to the last of these rows that fall just before or after a slice may take a seat.
+
+        One may also have done so at the time `earlier`, which is before these rows.
+        """
+        order = np.argsort(codes, kind="stable")
+        codes, times = codes[order], known[order]
+        seated = np.append(False, (codes[1:] == codes[:-1]) & (times[1:] < self.due(times[:-1])))
+        before = np.floor(np.append(times[~seated], earlier) / self._apart)
+        sweeps = np.append(before, before + 1) * self._apart
+        return np.unique(sweeps[sweeps <= known[-1]])
+
+    def after(self, now: float) -> float:
+        """The first sweep after this time."""
+        return (math.floor(now / self._apart) + 1) * self._apart

@@ -8,6 +8,7 @@ import numpy as np
 
 from rules.constraint import Bounded, Constraint
 from rules.early_warnings import EarlyWarnings
+from rules.edit_review import EditReview
 from rules.evidence import Change, Climb, Context, Reading, Rows, Tolerated
 from rules.examples import Examples
 from rules.frame import (
@@ -31,6 +32,7 @@ from rules.saving import Columns, Parts, dump_all, load_all
 from rules.schema import Schema
 from rules.slices import Slices
 from rules.sweeps import Sweeps
+from rules.terms import Arming
 from rules.verdicts import Incident, Status, Transition, Verdict
 
 
@@ -48,7 +50,10 @@ class Watch:
         truth = schema.truth if self.needs_truth else None
         fields, names = schema.all_fields, constraint.names()
         self.slices = Slices(
-            {name: fields[name] for name in constraint.slice_fields(schema)}, constraint.max_slices, timed
+            {name: fields[name] for name in constraint.slice_fields(schema)},
+            constraint.max_slices,
+            timed,
+            bool(schema.version),
         )
         lag = truth.within if truth and truth.sampling == "outcome" and timed else 0.0
         quiet = schema.stale_after or max(HOUR, 3 * every, 3 * schema.read_every)
@@ -59,6 +64,8 @@ class Watch:
         self.evidence = constraint.evidence(self.context)
         self.retire_after = schema.retire_after or max(self.context.window, self.stale_after)
         self._sweeps = Sweeps(max(self.retire_after + constraint.seat_hold, self.context.window), every)
+        self._early_sweeps = Sweeps(self.retire_after, every)  # free the seats of retired slices, if crowded
+        self._next_sweep = -np.inf  # of those
         self._group_sweeps = Sweeps(self.context.window + lag + constraint.seat_hold, every)
         self._reached = -np.inf  # by rows and ticks; a sweep before this is over
         # What sweeps in the middle of a replay's batch have found, which the next `judge` tells.
@@ -75,6 +82,7 @@ class Watch:
         """Told of all rows that are folded."""
         self._examples = Examples()
         self._incidents = Incidents(constraint, self.context)
+        self._edits = EditReview(constraint, self.context, self.evidence, self._incidents)
         # When anything last arrived that it could use or that `where` left out, or else its first tick; and
         # the join's clock when it was added to a source that was already running.
         self._feed = Columns(heard=np.nan, added=-np.inf)
@@ -120,7 +128,14 @@ class Watch:
         for sweeps, names, seen in kept if self.context.timed else ():
             if sweeps.due(np.fmin.reduce(seen, initial=known[0])) <= known[-1]:
                 found.update(sweeps.among(known, combinations(frame, names)[0], seen).tolist())
-        return sorted(sweep for sweep in found if sweep > self._reached)
+        early, seen = self._early_sweeps, self.slices.times["seen"]
+        if fields and self.context.timed and early.due(np.fmin.reduce(seen, initial=known[0])) <= known[-1]:
+            codes, keys = combinations(frame, fields)
+            if self.slices.crowded(len(keys)):
+                found.update(
+                    early.among(known, codes, seen), early.around_arrivals(known, codes, self._reached)
+                )
+        return sorted(float(sweep) for sweep in found if sweep > self._reached)
 
     def _fold(self, frame: Frame, unsure: Mask, received: float | None) -> None:
         if not len(frame):
@@ -132,6 +147,7 @@ class Watch:
         if self.context.timed:
             self._online.fold(rows, excess)
         self._examples.note(rows, offending)
+        self._edits.fold(rows, offending)
         arrival = numbers(frame, KNOWN) if received is None else np.full(len(frame), received)
         own, usable = rows.series >= 0, usable & (rows.sign > 0)
         np.fmax.at(self.slices.times["seen"], rows.series[own], arrival[own])
@@ -152,24 +168,50 @@ class Watch:
         self.evidence.measure_climbs([Climb(t.series, t.side, t.at, t.began) for t in turns if t.drifting])
         changes = self.evidence.judge(now)
         self.warnings.follow(turns, self.evidence.excursions(), changes, len(self._incidents), now)
-        transitions += [self._apply(change, now) for change in changes]
+        proofs = self._edits.judge(now)
+        transitions += [self._apply(self._edits.review(change), now) for change in changes]
+        transitions += [self._apply(change, now) for change in self._edits.settled(proofs, now)]
         self._examples.settle()
-        if len(gone := self._ended(self._sweeps.due(self.slices.times["seen"]) <= now)):
-            self.evidence.forget(gone)
-            self._online.forget(gone)
-            self.slices.release(gone)
-            self._examples.kept.remove(gone.tolist())
-            self._incidents.forget(gone)
+        self._sweep(now)
         self.evidence.forget_groups(self._group_sweeps.due(self.evidence.groups_seen()) <= now)
         self.warnings.by_cause["drift"].keep(self._online.drifts, now)
+
+    def _sweep(self, now: float) -> None:
+        """Forget the series that have been quiet for long enough: all retired ones, if seats are scarce."""
+        following, self._next_sweep = self._next_sweep, self._early_sweeps.after(now)
+        if following <= now and self.slices.crowded():
+            due = np.maximum(self._early_sweeps.due(self.slices.times["seen"]), following)
+            # A replay may pass several sweeps at once, and each may have made enough room.
+            for sweep in np.unique(due[due <= now]).tolist():
+                if self.slices.crowded():
+                    self._forget(self._ended(due == sweep), now)
+        self._forget(self._ended(self._sweeps.due(self.slices.times["seen"]) <= now), now)
+
+    def _forget(self, gone: Ints, now: float) -> None:
+        if not len(gone):
+            return
+        seen = self.slices.times["seen"]
+        self.evidence.forget(gone)
+        if self.constraint.seat_hold:
+            # A seat's budget covers each span's start once, so its next slice's spans must start later.
+            for series in gone[seen[gone] > now - self.context.window].tolist():
+                self.evidence.rearm(series, float(seen[series]) - self.context.lag)
+        self._edits.forget(gone)
+        self._online.forget(gone)
+        self.slices.release(gone)
+        self._examples.kept.remove(gone.tolist())
+        self._incidents.forget(gone)
 
     def silent(self, now: float) -> bool:
         """Whether the whole feed has brought nothing usable for too long."""
         return bool(now - self._feed["heard"][0] > self.stale_after)
 
     def overflowing(self, now: float) -> bool:
-        overflow = self.slices.overflow
-        return overflow is not None and bool(now - self.slices.times["seen"][overflow] <= self.retire_after)
+        return any(now - self.slices.times["seen"][one] <= self.retire_after for one in self.slices.overflows)
+
+    def follow_edits(self, arming: Arming | None, now: float) -> list[Transition]:
+        """After a load: what the edits since the state was saved do to the open incidents."""
+        return self._edits.follow(arming, self.slices.all(), now) + self._incidents.reopen_renamed(now)
 
     def incidents(self) -> list[Incident]:
         return self._incidents.all()
@@ -179,6 +221,7 @@ class Watch:
         if (series := self._incidents.find(key)) is None:
             return None
         self.evidence.rearm(series, now)
+        self._edits.stop_collecting(np.array([series]))
         self._online.forget(np.array([series]))
         self._examples.kept.remove([series])
         self.slices.times["resolved"][series] = now
@@ -210,14 +253,16 @@ class Watch:
         load_all(parts, **self._holders())
 
     def _holders(self) -> dict[str, object]:
-        return {
+        holders: dict[str, object] = {
             "evidence": self.evidence,
+            "edits": self._edits,
             "online": self._online,
             **self.warnings.by_cause,
             "slices": self.slices,
             "examples": self._examples.kept,
             "feed": self._feed,
-        } | self._incidents.holders()
+        }
+        return holders | self._incidents.holders()
 
     def _rows(self, frame: Frame, unsure: Mask) -> Rows:
         shared = self.evidence.shared(frame)
@@ -270,7 +315,7 @@ class Watch:
         elif not reading.n and now - self.slices.times["resolved"][series] > self.context.window:
             verdict = "no_data"
             details.setdefault("summary", "No usable event lies within the window.")
-        elif series == self.slices.overflow:
+        elif series in self.slices.overflows:
             verdict = "undecided"
             details["summary"] = f"Every slice past the first {rule.max_slices:,}; raise `max_slices`."
         if stale:

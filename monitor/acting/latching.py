@@ -6,9 +6,11 @@ from typing import TYPE_CHECKING
 from alerting.notice import Event, digest
 from alerting.receiver import Notifier
 from monitor.acting import enforcement
-from monitor.acting.state import GUARDBAND, Effects, Entry, Latch, Letter, Memory, place
+from monitor.acting.state import GUARDBAND, Effects, Entry, Latch, Letter, Memory, place, within
+from monitor.acting.switch_history import current_name, updated
 from monitor.acting.wording import about_switch
 from monitor.config.acting import killers, switch_fields
+from monitor.config.outline import outline_switches
 
 if TYPE_CHECKING:
     from monitor.config import Config
@@ -22,6 +24,21 @@ def untold(config: "Config", latch: Latch) -> list[str]:
     return [name for name in dict.fromkeys(switch.enforce) if name not in latch.enforced]
 
 
+def engaged_under_any_name(config: "Config", memory: Memory, switch: str) -> list[Latch]:
+    """A kill keeps the name that its switch had, since its enforcers know it by that."""
+    engaged = [latch for latch in memory.latches.values() if latch.engaged]
+    history = {}
+    if not config.switches.keys() >= {switch, *(latch.switch for latch in engaged)}:
+        history = updated(memory.switch_history, outline_switches(config))
+    return [one for one in engaged if current_name(history, one.switch) == current_name(history, switch)]
+
+
+def find_latch(config: "Config", memory: Memory, switch: str, slice: dict[str, str]) -> Latch | None:
+    if latch := memory.latches.get(place(switch, slice)):
+        return latch
+    return next((one for one in engaged_under_any_name(config, memory, switch) if one.slice == slice), None)
+
+
 @dataclass(frozen=True)
 class Latching:
     config: "Config"
@@ -30,7 +47,12 @@ class Latching:
     now: float
 
     def find(self, switch: str, slice: dict[str, str]) -> Latch | None:
-        return self.memory.latches.get(place(switch, slice))
+        return find_latch(self.config, self.memory, switch, slice)
+
+    def stopping(self, switch: str, slice: dict[str, str]) -> Latch | None:
+        """A kill that covers this slice. It may be older than an edit of the switch's name or `by`."""
+        engaged = engaged_under_any_name(self.config, self.memory, switch)
+        return next((latch for latch in engaged if within(slice, latch.slice)), None)
 
     def request(self, switch: str, slice: dict[str, str], reason: str) -> Latch:
         latch = self.keep(self._new(switch, slice, GUARDBAND, reason))

@@ -12,6 +12,7 @@ import sqlalchemy as sa
 
 from alerting.notice import digest
 from monitor.acting.board import NotFound
+from monitor.acting.latching import find_latch
 from monitor.acting.preconditions import AlreadyDone, Author, Conflict, Seen, moment, state_of, who_did
 from monitor.acting.resolving import Queued, being_resolved, resolved_by
 from monitor.acting.state import Entry, Latch, Memory, Silence, place, within
@@ -85,7 +86,7 @@ class Planner:
 
     def engage(self, switch: str, slice: dict[str, str]) -> Plan:
         slice = self._whole(switch, slice)
-        latch = self.memory.latches.get(place(switch, slice))
+        latch = find_latch(self.config, self.memory, switch, slice)
         if not self._as_seen(switch, slice, latch):
             raise self._changed(switch, slice, latch, _ENGAGINGS)
         return self._plan(slice, latch=latch)
@@ -332,7 +333,7 @@ class Planner:
     def _find(self, switch: str, slice: dict[str, str]) -> tuple[dict[str, str], Latch | None]:
         """A latch can be found even if its switch has left the file, or has another `by`."""
         kept = self._spelt(switch, slice)
-        if latch := self.memory.latches.get(place(switch, kept)):
+        if latch := find_latch(self.config, self.memory, switch, kept):
             return kept, latch
         if journal.last_of_slice(self.connection, switch, kept, tuple(_ENDINGS)):
             return kept, None

@@ -14,6 +14,8 @@ from monitor.acting import health
 from monitor.acting.enforcement import Deliveries, Delivery, by_has_changed, enforcers, unconfirmed_releases
 from monitor.acting.records import deciding
 from monitor.acting.state import OWN, Latch
+from monitor.acting.switch_history import updated
+from monitor.config.outline import outline_switches
 from monitor.store import enforcement, outbox
 
 if TYPE_CHECKING:
@@ -40,6 +42,7 @@ def reconcile(connection: sa.Connection, config: "Config", new_file: bool) -> No
             (enforcement.make_due if one.confirmed else enforcement.send_again)(connection, one)
         if not new_file:
             return
+        memory.switch_history = updated(memory.switch_history, outline_switches(config))
         wanted = {one.id for one in _wanted(config, latches, deliveries)}
         for one in deliveries.values():
             if one.id in wanted:

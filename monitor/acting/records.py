@@ -6,7 +6,7 @@ from contextlib import contextmanager
 import sqlalchemy as sa
 
 from monitor.acting.state import Effects, Memory
-from monitor.store import cases, enforcement, incidents, journal, outbox, silences, switches
+from monitor.store import cases, enforcement, incidents, journal, outbox, silences, switch_history, switches
 
 
 @contextmanager
@@ -19,8 +19,10 @@ def deciding(connection: sa.Connection, source: str | None, now: float) -> Itera
     texts = cases.stored(connection, source)
     memory, effects = _memory(connection, texts, now), Effects()
     latches, retrained = dict(memory.latches), dict(memory.retrained)
+    history = memory.switch_history
     yield memory, effects
     cases.save(connection, texts, memory.cases)
+    switch_history.save(connection, history, memory.switch_history)
     switches.save(connection, latches, memory.latches)
     switches.save_retrained(connection, dict(memory.retrained.items() - retrained.items()))
     incidents.save(connection, effects.amended)
@@ -36,4 +38,9 @@ def recalled(connection: sa.Connection, now: float) -> Memory:
 def _memory(connection: sa.Connection, texts: dict[str, str], now: float) -> Memory:
     latches = switches.load(connection)
     shared = latches, switches.retrained(connection), silences.active(connection, now)
-    return Memory(cases.parse(texts), *shared, deliveries=enforcement.load(connection, latches.values()))
+    return Memory(
+        cases.parse(texts),
+        *shared,
+        switch_history=switch_history.load(connection),
+        deliveries=enforcement.load(connection, latches.values()),
+    )

@@ -37,7 +37,10 @@ class _Rehearsal:
         self._waiting: dict[tuple[str, str], set[str]] = {}
 
     def incidents(self) -> list[Incident]:
-        return [replace(one, actions=self._newest[key].actions) for key, one in self._shown.items()]
+        return [
+            replace(one, actions=self._newest[key].actions, doubts=self._newest[key].doubts)
+            for key, one in self._shown.items()
+        ]
 
     def wait(self, until: float) -> None:
         """Play the ticks at which nothing happens but the end of a cooldown."""

@@ -8,10 +8,11 @@ from typing import TYPE_CHECKING
 from alerting.notice import digest
 from alerting.receiver import Retrainer
 from monitor.acting.latching import Latching
-from monitor.acting.state import GUARDBAND, Effects, Entry, Letter, Memory
+from monitor.acting.state import GUARDBAND, Effects, Entry, Latch, Letter, Memory
 from monitor.acting.wording import about_incidents
 from monitor.config.acting import stopped_by
-from rules.doubts import CLEAN, show_doubts
+from rules.constraint import Constraint
+from rules.doubts import show_doubts
 from rules.quantities import show_time
 from rules.verdicts import OVERFLOW, Incident
 
@@ -50,6 +51,10 @@ class Remedies:
     def _kill_all(self, incidents: Sequence[Incident]) -> dict[str, Incident]:
         backing: dict[str, list[str]] = {}
         done = {incident.key: self._kill(incident, backing) for incident in incidents}
+        # After an edit of its constraint or switch, an incident may no longer ask for what it asked before.
+        for latch in [latch for latch in self._memory.latches.values() if not latch.engaged]:
+            left = (done.keys() & latch.incidents) - set(backing.get(latch.place, ()))
+            self._leave(latch, left, "an edit has changed what its incidents ask for", latch.place in backing)
         for place, keys in backing.items():
             latch = self._memory.latches[place]
             self._latching.keep(replace(latch, incidents=tuple(dict.fromkeys((*latch.incidents, *keys)))))
@@ -58,24 +63,35 @@ class Remedies:
 
     def closed(self, keys: set[str]) -> None:
         """A request for approval lapses with its last incident. An engaged switch stays."""
-        for latch in [latch for latch in self._memory.latches.values() if keys.intersection(latch.incidents)]:
-            left = tuple(key for key in latch.incidents if key not in keys)
-            if left or latch.engaged:
-                self._latching.keep(replace(latch, incidents=left))
-            else:
-                self._latching.release(latch, GUARDBAND, "its incidents have closed")
+        for latch in list(self._memory.latches.values()):
+            self._leave(latch, keys, "its incidents have closed", latch.engaged)
+
+    def _leave(self, latch: Latch, keys: set[str], why: str, stays: bool) -> None:
+        """Take these incidents off a latch. Unless it `stays`, it ends with its last one."""
+        if keys.isdisjoint(latch.incidents):
+            return
+        left = tuple(key for key in latch.incidents if key not in keys)
+        if left or stays:
+            self._latching.keep(replace(latch, incidents=left))
+        else:
+            self._latching.release(latch, GUARDBAND, why)
 
     def _kill(self, incident: Incident, backing: dict[str, list[str]]) -> Incident:
         rule = self._config.constraint(incident.name)
+        wanted = f"approval_requested:{rule and rule.kill}"
+        actions = (
+            one for one in incident.actions if one == wanted or not one.startswith("approval_requested:")
+        )
+        incident = replace(incident, actions=tuple(actions))
         if not rule or not rule.kill or f"kill:{rule.kill}" in incident.actions:
             return incident
         name, mode = rule.kill, self._config.switches[rule.kill].mode
         slice = stopped_by(self._config, name, incident.slice)
-        if slice and _overflows(incident):
+        if OVERFLOW in slice.values():
             return noted(incident, f"withheld:{name}")
         reason = f"{incident.name} is violated (incident {incident.key})"
-        doubt = reason_to_ask(incident, slice, self._config.sources[rule.source].version)
-        latch = self._latching.find(name, slice)
+        doubt = reason_to_ask(rule, incident, slice, self._config.sources[rule.source].version)
+        latch = self._latching.stopping(name, slice) or self._latching.find(name, slice)
         if not (latch and latch.engaged):
             if mode == "dry_run":
                 if f"dry_run:{name}" not in incident.actions:
@@ -136,17 +152,17 @@ def waiting(incident: Incident) -> str | None:
 
 
 def worsened(known: Incident, newer: Incident) -> Incident:
-    """One clean proof is enough for a kill, whichever came first."""
-    return replace(newer, actions=known.actions, doubts=newer.doubts if known.doubts else CLEAN)
+    """The newer proof, with what was done about the earlier ones."""
+    return replace(newer, actions=known.actions)
 
 
 def _overflows(incident: Incident) -> bool:
     return set(incident.slice.values()) == {OVERFLOW}
 
 
-def reason_to_ask(incident: Incident, slice: dict[str, str], version: str | None) -> str:
+def reason_to_ask(rule: Constraint, incident: Incident, slice: dict[str, str], version: str | None) -> str:
     """Why a kill of this slice needs approval even on `automatic`. Empty if the proof is clean."""
-    if _overflows(incident):
+    if _overflows(incident) or (OVERFLOW in incident.slice.values() and not rule.can_pool()):
         return "the proof is in the overflow, which mixes many slices"
     if "" in slice.values() or (version and incident.slice.get(version) == ""):
         return "its events do not say which version or slice they are of"

@@ -77,6 +77,7 @@ class Acting:
         with self._reading:
             self._config = config
             self._view = self._view and self._view.under(config)
+        _despite_the_store(self._reconcile, quietly=True)
         self._wake.set()
 
     def respond(

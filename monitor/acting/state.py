@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from alerting.notice import Notice, digest
+from monitor.acting.switch_history import SwitchHistory
 from rules.state.records import RecordFormat, Stored, as_tuple
 from rules.verdicts import INCIDENT, TROUBLE, Incident, Trouble, json_time
 
@@ -176,6 +177,7 @@ class Memory:
     retrained: dict[str, float] = field(default_factory=dict)
     """When each receiver was last asked to retrain."""
     silences: list[Silence] = field(default_factory=list)
+    switch_history: SwitchHistory = field(default_factory=dict)
     deliveries: "Deliveries" = field(default_factory=dict)
     """What had become of the kills and releases for enforcers when this was loaded. It is never saved."""
 

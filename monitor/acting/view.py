@@ -10,7 +10,7 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metri
 from monitor.acting import enforcement
 from monitor.acting.board import Board
 from monitor.acting.state import OWN, Silence
-from monitor.store import cases, outbox, silences, switches
+from monitor.store import cases, outbox, silences, switch_history, switches
 from monitor.store.database import clock
 from monitor.store.enforcement import load as load_deliveries
 from rules.verdicts import json_time
@@ -31,7 +31,7 @@ class View:
     deliveries: enforcement.Deliveries
 
     def under(self, config: "Config") -> "View":
-        return replace(self, board=Board(config, self.board.latches), config=config)
+        return replace(self, board=Board(config, self.board.latches, self.board.history), config=config)
 
     def switches(self) -> list[dict[str, Any]]:
         """Every switch, with how far its enforcers have carried out its kills and releases."""
@@ -65,7 +65,8 @@ def read(connection: sa.Connection, config: "Config", last: View | None) -> View
         board, failing, deliveries = last.board, last.failing, last.deliveries
         active = [silence for silence in last.silences if silence.until > now]
     else:
-        board, active = Board(config, switches.load(connection).values()), silences.active(connection, now)
+        board = Board(config, switches.load(connection).values(), switch_history.load(connection))
+        active = silences.active(connection, now)
         failing = {case.name for case in cases.parse(cases.stored(connection, OWN)).values()}
         deliveries = load_deliveries(connection, board.latches)
     quiet: dict[str, Any] = {"pending": 0, "failed": 0, "waiting_since": None, "error": None}

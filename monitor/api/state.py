@@ -5,6 +5,7 @@ from typing import Annotated, Literal
 from fastapi import APIRouter, HTTPException, Query, Response
 
 from monitor.api.deps import TheDaemon, as_json, needs
+from monitor.config.outline import Outline
 from rules.settings import Name
 
 router = APIRouter(dependencies=[needs("read")], tags=["state"])
@@ -15,6 +16,12 @@ probes = APIRouter(tags=["probes"])
 def status(daemon: TheDaemon) -> Response:
     """Every series' verdict, open and recent incidents, and each source's counts."""
     return as_json(daemon.summary())
+
+
+@router.get("/v1/outline")
+def outline(daemon: TheDaemon) -> Response:
+    """The running constraints and switches, as far as `guardband check` compares them with a file's."""
+    return as_json(Outline.of(daemon.config).model_dump(mode="json"))
 
 
 @router.get("/v1/incidents")

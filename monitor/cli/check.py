@@ -1,16 +1,19 @@
 """`guardband check` and `guardband schema`."""
 
 from collections.abc import Iterator
-from contextlib import closing
+from contextlib import closing, suppress
 from importlib import import_module
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from monitor.cli.client import Client, Token, Unreachable, Url
 from monitor.cli.common import DEFAULT_FILE, File, Json, print_json, say
+from rules.errors import InputError
 
 if TYPE_CHECKING:
     from monitor.config import Config
+    from monitor.reload_preview import Effect
 
 
 def check(
@@ -19,9 +22,13 @@ def check(
     send_test: Annotated[
         bool, typer.Option("--send-test", help="Send a test notice to each receiver.")
     ] = False,
+    url: Url = None,
+    token: Token = None,
     json: Json = False,
 ) -> None:
     """Find every mistake in the rules. Exits 2 for a bad file, and 1 if a probe or a test notice fails.
+
+    If the daemon is running, it also says what a reload would do to open incidents, evidence and switches.
 
     Example: guardband check rules.yaml --connect
     """
@@ -40,19 +47,55 @@ def check(
         from monitor.acting.probe import send_test as send
 
         probes += [(f"receiver {name}", ok, message) for name, ok, message in send(config)]
+    effects = _preview(config, url, token, doubts) if url or connect or _has_run(config) else None
     sound = all(ok for _, ok, _ in probes)
     if json:
         results = [{"name": name, "ok": ok, "message": message} for name, ok, message in probes]
-        print_json({"ok": sound, "warnings": doubts, "probes": results})
+        reload = None if effects is None else [effect._asdict() for effect in effects]
+        print_json({"ok": sound, "warnings": doubts, "probes": results, "reload": reload})
     else:
         for doubt in doubts:
             say(f"warning: {doubt}", colour="yellow")
         for name, ok, message in probes:
             say(f"{'ok' if ok else 'FAILED'}: {name}: {message}", colour=None if ok else "red")
+        for effect in effects or ():
+            say(f"on reload: {effect.message}.", colour="yellow")
+        if effects == []:
+            say("A reload would leave the running daemon's evidence, incidents and switches as they are.")
         counts = {"source": config.sources, "constraint": config.constraints, "receiver": config.receivers}
         listed = ", ".join(f"{len(some)} {what}{'s' * (len(some) != 1)}" for what, some in counts.items())
         say(f"{file} is valid: {listed}.", colour="green")
     raise typer.Exit(0 if sound else 1)
+
+
+def _has_run(config: "Config") -> bool:
+    """Whether a daemon may be running on this file's store."""
+    from monitor.store.database import Database
+
+    if config.shared_store:
+        return True
+    with suppress(InputError), Database.of(config) as database:
+        return bool(database.file and database.file.exists())
+    return False
+
+
+def _preview(
+    config: "Config", url: str | None, token: str | None, warnings: list[str]
+) -> "list[Effect] | None":
+    """None if no daemon answers, which is an error only if its `url` was given."""
+    from monitor.config.outline import Outline
+    from monitor.reload_preview import preview
+
+    try:
+        client = Client(config.path, url, token)
+        running = client.request("GET", "/v1/outline", timeout=60 if url else 5)
+        return preview(Outline.model_validate(running), Outline.of(config), client.get("/v1/status"))
+    except InputError as error:
+        if url:
+            raise
+        if not isinstance(error, Unreachable):
+            warnings.append(f"cannot tell what a reload would do: {error}")
+        return None
 
 
 def _probes(config: "Config") -> Iterator[tuple[str, bool, str]]:
@@ -60,7 +103,6 @@ def _probes(config: "Config") -> Iterator[tuple[str, bool, str]]:
     from connectors.otlp import NEEDS_EXTRA, Otlp
     from connectors.source import Pulled, SourceError
     from monitor.store import probe
-    from rules.errors import InputError
 
     feeds = {f"source {name}": source for name, source in config.sources.items()}
     feeds |= {f"labels of {name}": source.labels() for name, source in config.sources.items() if source.truth}

@@ -73,6 +73,13 @@ def print_incidents(incidents: list[Record], everything: bool = False, keys: boo
     first = 0 if keys else 1
     print_table(headers[first:], (row[first:] for row in rows))
     _print_rest(len(incidents) - len(shown), "incidents")
+    doubted: dict[str, list[str]] = {}
+    for one in shown:
+        for doubt in one.get("doubts", ()):
+            doubted.setdefault(doubt["message"], []).append(_title(one))
+    for message, titles in doubted.items():
+        others = f" and {len(titles) - 1:,} more" if len(titles) > 1 else ""
+        say_prose(f"Caution, for {titles[0]}{others}: {message}.", colour="yellow")
 
 
 def print_incidents_csv(incidents: list[Record]) -> None:

@@ -14,6 +14,7 @@ import sqlalchemy as sa
 
 from connectors.source import Pulled
 from monitor.config import Config
+from monitor.config.outline import armings
 from monitor.daemon import batches, faults
 from monitor.daemon.commands import COMMANDS
 from monitor.daemon.posted import Posted
@@ -86,7 +87,9 @@ class Evaluator:
     def _follow_file(self) -> None:
         old, new = self._config, self._services.config
         if new is not old and self.source in new.sources:
-            before, after = ([c.evaluate_every, c.sources[self.source], c.constraints] for c in (old, new))
+            before, after = (
+                [c.evaluate_every, c.sources[self.source], c.constraints, armings(c)] for c in (old, new)
+            )
             self._config, self._feeds = new, batches.feeds_of(new.sources[self.source])
             self._lane, self._retry_set_aside = self._lane if before == after else None, True
             self.worker.reschedule(new.evaluate_every)
@@ -139,8 +142,9 @@ class Evaluator:
         self._revision, self._ticked = head.revision, head.ticked or 0.0
         self._accounts = head.report.get("accounts", {})
         closed = lane.load(parts, max(now, self._ticked))
+        edited = lane.follow_edits(armings(self._config), max(now, self._ticked))
         self._lane = lane
-        return [*closed]
+        return [*closed, *edited]
 
     def _round(
         self, taken: list[Waiting], now: float, news: News, behind: bool, blamed: int | None = None

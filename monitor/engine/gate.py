@@ -40,7 +40,9 @@ def gate(
     concerned += [
         replace(status, verdict="undecided")
         for status in series
-        if set(status.slice.values()) == {OVERFLOW}
+        if OVERFLOW in status.slice.values()
+        and any(status.slice.get(key, value) != value for key, value in slice.items())
+        and all(status.slice.get(key, value) in (value, OVERFLOW) for key, value in slice.items())
         and status.name in judged
         and 0 < len(status.slice.keys() & slice.keys()) < len(status.slice)
     ]

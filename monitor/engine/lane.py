@@ -1,21 +1,23 @@
 """One source with all of its constraints: the unit that is leased, saved and replayed."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
 from connectors.source import Source
 from monitor.engine.feeds import Delivery, Joined, in_order
-from monitor.engine.join import ENTERED, Joiner
+from monitor.engine.join import Joiner
 from rules.constraint import Constraint
-from rules.frame import Frame, numbers
+from rules.frame import ENTERED, Frame, numbers
 from rules.incidents import abandoned
 from rules.kinds.divergence import oriented
 from rules.quantities import show_duration
+from rules.renames import renamed
 from rules.state import UNUSED, Parts, check_names, load_all, pack_json, prefixed, under, unpack_json
 from rules.state.checkpoint import Checkpoint
 from rules.state.errors import reading
+from rules.terms import Arming
 from rules.verdicts import TROUBLE, Incident, Status, Transition, Trouble, trouble_key
 from rules.watch import Watch
 
@@ -41,7 +43,7 @@ class Lane:
         self._troubles: dict[str, Trouble] = {}
         self._checkpoint = Checkpoint()
         self._saved = b""
-        self._deleted: Parts = {}
+        self._unwritten: Parts = {}
 
     def take(self, deliveries: Sequence[Delivery]) -> None:
         """Join and fold. Many small deliveries in one call cost little more than one large one."""
@@ -93,7 +95,7 @@ class Lane:
 
     def dump(self) -> Parts:
         """The parts of the state that changed since the last call. Call it only after a `tick`."""
-        parts, self._deleted = self._deleted | prefixed("join", self.joiner.dump()), {}
+        parts, self._unwritten = self._unwritten | prefixed("join", self.joiner.dump()), {}
         for watch in self.watches.values():
             parts |= prefixed(_prefix(watch), watch.dump())
         troubles = {name: TROUBLE.encode(trouble) for name, trouble in self._troubles.items()}
@@ -108,7 +110,9 @@ class Lane:
         Raises `StateError` if the parts are not exactly those that were saved.
         """
         watches = {_prefix(watch): watch for watch in self.watches.values()}
+        moved = _moved(parts, watches)
         constraints = {prefix: watch.constraint for prefix, watch in watches.items()}
+        constraints |= {old: constraints[new] for old, new in moved.items()}
         parts = self._checkpoint.open(parts, self.source, constraints, without=None if join else "join")
         if "lane" in parts:
             self._saved = parts.pop("lane")
@@ -117,7 +121,11 @@ class Lane:
                 check_names("count", own["counts"], self._counts)
                 self._counts = own["counts"]
                 self._troubles = {name: TROUBLE.decode(record) for name, record in own["troubles"].items()}
-        saved = {"/".join(name.split("/")[:3]) for name in parts if name.startswith("watch/")}
+        for old, new in moved.items():
+            own = {name: parts.pop(f"{old}/{name}") for name in under(old, parts)}
+            parts |= prefixed(new, own)
+            self._unwritten |= prefixed(old, dict.fromkeys(own)) | prefixed(new, own)
+        saved = _saved_prefixes(parts)
         gone = saved - watches.keys()
         load_all(parts, join=self.joiner, **watches, **dict.fromkeys(gone, UNUSED))
         for prefix in watches.keys() - saved:
@@ -126,8 +134,12 @@ class Lane:
         for prefix in sorted(gone):
             why = "now measures something else" if prefix.split("/")[1] in self.watches else "was removed"
             closed += abandoned(under(prefix, parts), now, f"the constraint {why}")
-            self._deleted |= prefixed(prefix, dict.fromkeys(under(prefix, parts)))
+            self._unwritten |= prefixed(prefix, dict.fromkeys(under(prefix, parts)))
         return closed
+
+    def follow_edits(self, armings: Mapping[str, Arming | None], now: float) -> list[Transition]:
+        """Call it after `load`, with each constraint's switch. Tells what edits do to the open incidents."""
+        return [one for name, watch in self.watches.items() for one in watch.follow_edits(armings[name], now)]
 
     def _fold(self, joined: list[Joined], received: float) -> None:
         for needs_truth, frames in (
@@ -200,6 +212,17 @@ def _since(frame: Frame, added: float) -> Frame:
     if added == -math.inf or ENTERED not in frame.column_names:
         return frame
     return frame.filter(~(numbers(frame, ENTERED) <= added))
+
+
+def _saved_prefixes(parts: Mapping[str, bytes]) -> set[str]:
+    return {"/".join(name.split("/")[:3]) for name in parts if name.startswith("watch/")}
+
+
+def _moved(parts: Mapping[str, bytes], watches: Mapping[str, Watch]) -> dict[str, str]:
+    """The new prefix for the saved parts of each constraint that was renamed."""
+    saved = dict(prefix.split("/")[1:] for prefix in _saved_prefixes(parts))
+    names = renamed(saved, {watch.constraint.name: watch.identity for watch in watches.values()})
+    return {f"watch/{old}/{saved[old]}": f"watch/{new}/{saved[old]}" for old, new in names.items()}
 
 
 def _prefix(watch: Watch) -> str:

@@ -45,6 +45,9 @@ class Divergence(Bounded):
         yield ("divergence", "proxy"), self.divergence.proxy
         yield ("divergence", "truth"), self.divergence.truth
 
+    def can_pool(self) -> bool:
+        return not self.divergence.calibrate
+
     def measure(self) -> str:
         return f"divergence of {self.divergence.proxy} from {self.divergence.truth}"
 

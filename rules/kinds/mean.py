@@ -28,6 +28,9 @@ class Mean(Bounded):
     def expressions(self) -> Iterator[tuple[Path, Expression]]:
         return averaged.expressions_of(self.mean, ("mean",))
 
+    def can_pool(self) -> bool:
+        return True
+
     def measure(self) -> str:
         return f"mean of {self.mean}"
 

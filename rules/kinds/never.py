@@ -37,6 +37,9 @@ class Never(Constraint):
     def expressions(self) -> Iterator[tuple[tuple[str | int, ...], Expression]]:
         yield ("never",), self.never
 
+    def can_pool(self) -> bool:
+        return True
+
     def measure(self) -> str:
         return f"events with {self.never}"
 

@@ -31,6 +31,9 @@ class Quantile(Bounded):
     def expressions(self) -> Iterator[tuple[Path, Expression]]:
         yield ("quantile", "of"), self.quantile.of
 
+    def can_pool(self) -> bool:
+        return True
+
     def measure(self) -> str:
         return f"{percentile(self.quantile.q)} of {self.quantile.of}"
 

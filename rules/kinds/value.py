@@ -28,6 +28,9 @@ class Value(Limited):
     def expressions(self) -> Iterator[tuple[tuple[str | int, ...], Expression]]:
         yield ("value",), self.value
 
+    def can_pool(self) -> bool:
+        return not self.for_
+
     def measure(self) -> str:
         return f"value of {self.value}"
 

@@ -40,7 +40,7 @@ class Latest(Evidence):
 
     @property
     def looks_back(self) -> float:
-        return self._hold + self._context.every if self._hold else 0.0
+        return self._hold + self._context.every
 
     @abstractmethod
     def standing(self, values: Floats) -> Floats:

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
@@ -142,6 +142,9 @@ class AgainstReference(Compared):
         found = means(lines, "")
         found.mean[1], found.residual[1], found.share[1] = mean(self._reference.sums), 0, found.share[0]
         return found
+
+    def share_reference(self, other: Self) -> None:
+        self._reference = other._reference
 
     def accuse(self, series: int, seats: list[int], tallies: Floats) -> dict[str, Any]:
         return {}

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
@@ -241,6 +241,14 @@ class Parting(Evidence):
 
     def bursty(self, series: Ints, now: float) -> Mask:
         return self._proof.bursty(series, now)
+
+    def share_reference(self, other: Self) -> None:
+        if other._calibration and other._calibration.seen == other._calibration.labels:
+            self._calibration, self._reference = other._calibration, other._reference
+            self._proof.share_reference(other._proof)
+
+    def withdraw(self, series: int) -> None:
+        self._proof.withdraw(series)
 
     def rearm(self, series: int, now: float) -> None:
         self._proof.rearm(series, now)

@@ -304,6 +304,9 @@ class Sequential(Evidence):
         if (new := self.ledger.take_new(now)) is not None:
             self.ledger.settle(new, self.floors)
 
+    def withdraw(self, series: int) -> None:
+        self.state["side"][series] = 0
+
     def rearm(self, series: int, now: float) -> None:
         self.forget(np.array([series]))
         self.state["floor"][series] = now

@@ -23,13 +23,6 @@ DUE = "@due"  # when a row stops waiting
 UNTIL = "@until"  # when a row may be forgotten
 IN_ROW = "@in_row"  # 1 for a label that came in its event's own row
 
-ENTERED = "@entered"
-"""In output that may be taken back: an ARRIVAL before which the event had no row in that output.
-
-It is the same in all rows of an event. A constraint that began when the joiner's clock stood at or after it
-must leave them all out, or it would take back what it never counted.
-"""
-
 
 def layout(fields: Mapping[str, Field], *own: str) -> pa.Schema:
     kinds = {ID: pa.uint64(), KEY: pa.uint64(), REF: pa.string()}

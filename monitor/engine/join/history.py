@@ -9,7 +9,6 @@ import pyarrow as pa
 from monitor.engine.join.columns import (
     ARRIVAL,
     BORN,
-    ENTERED,
     IN_ROW,
     KEY,
     UNTIL,
@@ -20,7 +19,7 @@ from monitor.engine.join.columns import (
     keys,
     latest,
 )
-from rules.frame import KNOWN, SIGN, TIME, Floats, Frame, Ints, Mask, numbers, present, with_columns
+from rules.frame import ENTERED, KNOWN, SIGN, TIME, Floats, Frame, Ints, Mask, numbers, present, with_columns
 from rules.plain.runs import previous
 from rules.schema import Truth
 from rules.stats.arrays import run_ends, run_starts, running_max, running_sum

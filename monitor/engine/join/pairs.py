@@ -10,7 +10,6 @@ from monitor.engine.join.columns import (
     ARRIVAL,
     BORN,
     DUE,
-    ENTERED,
     FIRST,
     KEY,
     UNTIL,
@@ -25,7 +24,7 @@ from monitor.engine.join.columns import (
 from monitor.engine.join.history import CLOSES, LEASED, WANTED, Facts, History, Reached
 from monitor.engine.join.log import Log
 from monitor.engine.join.progress import Front, Progress
-from rules.frame import CHANCE, FLOOR, KNOWN, TIME, Floats, Frame, Mask, numbers, where, with_columns
+from rules.frame import CHANCE, ENTERED, FLOOR, KNOWN, TIME, Floats, Frame, Mask, numbers, where, with_columns
 from rules.schema import Schema
 from rules.stats.arrays import run_first
 

@@ -10,7 +10,6 @@ from monitor.engine.feeds import sorted_by
 from monitor.engine.join.columns import (
     ARRIVAL,
     BORN,
-    ENTERED,
     FIRST,
     IN_ROW,
     KEY,
@@ -30,6 +29,7 @@ from monitor.engine.join.seen import Seen
 from monitor.engine.join.values import completed, values_of, wrong_chance
 from rules.frame import (
     CHANCE,
+    ENTERED,
     FLOOR,
     ID,
     KNOWN,

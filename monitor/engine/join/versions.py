@@ -6,7 +6,6 @@ from monitor.engine.join.columns import (
     ARRIVAL,
     BORN,
     DUE,
-    ENTERED,
     FIRST,
     KEY,
     cells,
@@ -22,6 +21,7 @@ from monitor.engine.join.columns import (
 )
 from monitor.engine.join.log import Log
 from rules.frame import (
+    ENTERED,
     ID,
     KNOWN,
     LABEL_TIME,

@@ -1,0 +1,65 @@
+"""The names and `by` fields that switches have had, so that kills and gateways outlast an edit of either."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import TypeAlias
+
+from monitor.config.outline import SwitchOutline
+from rules.state.records import RecordFormat, Stored, as_tuple
+
+
+@dataclass(frozen=True)
+class KnownSwitch:
+    shapes: tuple[tuple[str, ...], ...] = ()
+    """Each `by` that it has had, the latest last."""
+    constraints: tuple[str, ...] = ()
+    """Those that named it under `kill`, when any last did."""
+    in_file: bool = True
+    renamed_to: str | None = None
+
+
+KNOWN_SWITCH = RecordFormat(
+    "switch",
+    KnownSwitch,
+    {
+        "by": Stored("shapes", list, lambda shapes: tuple(map(tuple, shapes))),
+        "constraints": as_tuple("constraints"),
+        "in_file": "in_file",
+        "renamed_to": "renamed_to",
+    },
+)
+
+SwitchHistory: TypeAlias = dict[str, KnownSwitch]
+
+
+def updated(history: SwitchHistory, switches: Mapping[str, SwitchOutline]) -> SwitchHistory:
+    """The history once these are the file's switches. Applying the same ones again changes nothing."""
+    added = [name for name in switches if name not in history or not history[name].in_file]
+    result = {}
+    for name, known in history.items():
+        if name not in switches:
+            successor = known.renamed_to or _successor(known, switches, added)
+            result[name] = replace(known, in_file=False, renamed_to=successor)
+    for name, switch in switches.items():
+        own = history.get(name, KnownSwitch())
+        former = [history[old] for old, known in result.items() if known.renamed_to == name]
+        shapes = dict.fromkeys(by for known in (*former, own) for by in known.shapes if by != switch.by)
+        result[name] = KnownSwitch((*shapes, switch.by), switch.constraints or own.constraints)
+    return result
+
+
+def current_name(history: SwitchHistory, name: str) -> str:
+    """The name that a switch has now. One that was removed keeps its last."""
+    for _ in history:
+        if name not in history or (successor := history[name].renamed_to) is None:
+            break
+        name = successor
+    return name
+
+
+def _successor(gone: KnownSwitch, switches: Mapping[str, SwitchOutline], added: list[str]) -> str | None:
+    """The switch that took over its constraints, or else one that was added in the edit that removed it."""
+    heirs = [name for name, switch in switches.items() if set(switch.constraints) & set(gone.constraints)]
+    if not heirs and gone.in_file:
+        heirs = [name for name in added if switches[name].by == gone.shapes[-1]]
+    return next(iter(sorted(heirs, key=lambda name: name not in added)), None)

@@ -1,0 +1,69 @@
+"""The parts of a configuration that decide what a reload does. They hold no secrets."""
+
+from typing import TYPE_CHECKING, Self
+
+import pydantic
+
+from monitor.config.acting import killers, switch_fields
+from rules.constraint import Constraint
+from rules.terms import Arming, Mode, Terms
+
+if TYPE_CHECKING:
+    from monitor.config.model import Config
+
+
+class ConstraintOutline(pydantic.BaseModel):
+    source: str
+    identity: str
+    """A digest of what it measures."""
+    terms: Terms
+    arming: Arming | None
+
+
+class SwitchOutline(pydantic.BaseModel):
+    mode: Mode
+    by: tuple[str, ...]
+    enforce: tuple[str, ...]
+    constraints: tuple[str, ...]
+    """Those that name it under `kill`."""
+
+
+class Outline(pydantic.BaseModel):
+    constraints: dict[str, ConstraintOutline]
+    switches: dict[str, SwitchOutline]
+
+    @classmethod
+    def of(cls, config: "Config") -> Self:
+        constraints = {
+            rule.name: ConstraintOutline(
+                source=rule.source,
+                identity=rule.identity(config.sources[rule.source]),
+                terms=Terms.of(rule, rule.reach(config.sources[rule.source])),
+                arming=arming(config, rule),
+            )
+            for rule in config.constraints
+        }
+        return cls(constraints=constraints, switches=outline_switches(config))
+
+
+def outline_switches(config: "Config") -> dict[str, SwitchOutline]:
+    return {
+        name: SwitchOutline(
+            mode=switch.mode,
+            by=switch_fields(config, name),
+            enforce=switch.enforce,
+            constraints=tuple(rule.name for rule in killers(config, name)),
+        )
+        for name, switch in config.switches.items()
+    }
+
+
+def arming(config: "Config", rule: Constraint) -> Arming | None:
+    if not rule.kill:
+        return None
+    return Arming(rule.kill, config.switches[rule.kill].mode, switch_fields(config, rule.kill))
+
+
+def armings(config: "Config") -> dict[str, Arming | None]:
+    """By the name of each constraint."""
+    return {rule.name: arming(config, rule) for rule in config.constraints}

@@ -1,0 +1,123 @@
+"""What reloading a running daemon with another file would do to its evidence, incidents and switches."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from typing import Any, Literal, NamedTuple
+
+from monitor.acting.switch_history import updated
+from monitor.config.outline import ConstraintOutline, Outline, SwitchOutline
+from rules.doubts import Doubt
+from rules.evidence import Change, Proof
+from rules.renames import renamed
+from rules.verdicts import show_slice
+
+Record = dict[str, Any]
+LISTED = 5  # incidents or slices that one sentence names
+
+
+class Effect(NamedTuple):
+    on: Literal["evidence", "incidents", "switch"]
+    name: str
+    """The constraint or the switch."""
+    message: str
+
+
+def preview(running: Outline, edited: Outline, status: Record) -> list[Effect]:
+    """`status` is the daemon's answer to GET /v1/status."""
+    incidents: dict[str, list[Record]] = defaultdict(list)
+    for incident in status["incidents"]:
+        if incident["closed_why"] is None:
+            incidents[incident["name"]].append(incident)
+    measured = ({n: (c.source, c.identity) for n, c in o.constraints.items()} for o in (running, edited))
+    new_names = renamed(*measured)
+    effects = [
+        effect
+        for name, old in running.constraints.items()
+        for effect in _on_constraint(name, old, new_names.get(name, name), edited, incidents[name])
+    ]
+    history = updated(updated({}, running.switches), edited.switches)
+    slices = {switch["name"]: switch["slices"] for switch in status.get("switches", [])}
+    for name, switch in running.switches.items():
+        engaged = [one["slice"] for one in slices.get(name, []) if one["state"] != "awaiting_approval"]
+        messages = _on_switch(name, switch, history[name].renamed_to or name, edited, engaged)
+        effects += [Effect("switch", name, message) for message in messages]
+    return effects
+
+
+def _on_constraint(
+    name: str, old: ConstraintOutline, new_name: str, edited: Outline, incidents: list[Record]
+) -> Iterator[Effect]:
+    new = edited.constraints.get(new_name)
+    if new is None or (new.source, new.identity) != (old.source, old.identity):
+        why = "is removed" if new is None else "measures something else"
+        yield Effect("evidence", name, f"{name} {why}, so its evidence is discarded")
+        yield from _on_incidents(name, incidents, "would close", closing=True)
+        return
+    if new_name != name:
+        yield Effect("evidence", name, f"{name} is renamed to {new_name}, and keeps its evidence")
+        yield from _on_incidents(name, incidents, f"would close, and open again under {new_name}")
+    if new.terms != old.terms:
+        limit = new.terms.limit
+        what = "its new settings" if limit == old.terms.limit else f"its new limit ({limit.show()})"
+        asks = "; a proof that only this edit makes from it waits for approval" if new.arming else ""
+        yield Effect("evidence", name, f"{name} keeps its evidence, which is judged by {what}{asks}")
+        lapsing = [one for one in incidents if _lapses(one, old, new)]
+        incidents = [one for one in incidents if one not in lapsing]
+        yield from _on_incidents(name, lapsing, "came from an earlier edit, and would close", closing=True)
+        yield from _on_incidents(name, incidents, "would stay open until a recovery is shown")
+    if new.arming != old.arming:
+        if new.arming is None or new.arming.mode == "dry_run":
+            outcome = "would no longer ask for a kill"
+        else:
+            outcome = f"would ask for approval of switch {new.arming.switch}, unless it is engaged already"
+            outcome += ", and engage it if new events prove the violation" * (new.arming.mode == "automatic")
+        yield from _on_incidents(name, incidents, outcome)
+
+
+def _on_incidents(
+    name: str, incidents: list[Record], outcome: str, closing: bool = False
+) -> Iterator[Effect]:
+    if not incidents:
+        return
+    listed = _some([f"{one['key']} ({show_slice(one['slice']) or 'all events'})" for one in incidents])
+    message = f"{name}: the open incident{'s' * (len(incidents) > 1)} {listed} {outcome}"
+    verbs = {action.partition(":")[0] for one in incidents for action in one["actions"]}
+    if closing and "approval_requested" in verbs:
+        message += "; the kill that waits for approval lapses, unless another incident asks for it"
+    if closing and "kill" in verbs:
+        message += "; what is engaged stays engaged"
+    yield Effect("incidents", name, message)
+
+
+def _lapses(incident: Record, old: ConstraintOutline, new: ConstraintOutline) -> bool:
+    proof = incident["proof"] and Proof(**incident["proof"] | {"since": None})
+    edited = any(doubt["reason"] == Doubt.EDIT.value for doubt in incident["doubts"])
+    return edited and not new.terms.accepts(Change(0, "worse", 0.0, incident["estimate"], proof), old.terms)
+
+
+def _on_switch(
+    name: str, old: SwitchOutline, new_name: str, edited: Outline, engaged: list[dict[str, str]]
+) -> Iterator[str]:
+    stopped = _some([show_slice(slice) or "everything" for slice in engaged])
+    stays = f"; it stays engaged for {stopped}" if engaged else ""
+    if (new := edited.switches.get(new_name)) is None:
+        yield f"switch {name} is removed{stays}; once nothing is engaged, a gateway that asks it gets 404"
+        return
+    if new_name != name:
+        yield f"switch {name} becomes {new_name}, and answers under both names{stays}"
+    if new.mode != old.mode:
+        yield f"switch {new_name} goes from `{old.mode}` to `{new.mode}`{stays}"
+    if new.by != old.by:
+        yield (
+            f"switch {new_name} goes from `by: [{', '.join(old.by)}]` to `by: [{', '.join(new.by)}]`{stays}; "
+            "a gateway that sends the old fields is refused whatever may be engaged, and allowed the rest"
+        )
+    if engaged and (added := [receiver for receiver in new.enforce if receiver not in old.enforce]):
+        yield f"switch {new_name} is engaged for {stopped}, which {', '.join(added)} would now enforce"
+    if engaged and (removed := [receiver for receiver in old.enforce if receiver not in new.enforce]):
+        yield f"switch {new_name} is engaged for {stopped}, and {', '.join(removed)} leaves `enforce`"
+
+
+def _some(items: list[str]) -> str:
+    more = f" and {len(items) - LISTED:,} more" if len(items) > LISTED else ""
+    return " and ".join(items[:LISTED]) + more
