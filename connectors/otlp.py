@@ -8,6 +8,7 @@ from pydantic import BeforeValidator, model_validator
 from connectors.columns import field_columns
 from connectors.source import Source
 from rules.settings import Names, Problem
+from rules.spelling import spell
 
 NEEDS_EXTRA = "OTLP needs an extra: pip install 'guardband[otlp]'"
 Signal = Literal["traces", "logs"]
@@ -17,7 +18,7 @@ EVALUATION = "evaluation."
 
 def _spelt(values: Any) -> Any:
     listed = values if isinstance(values, list | tuple) else [values]
-    return [str(value).lower() if isinstance(value, bool) else value for value in listed]
+    return [spell(value, "text") if isinstance(value, str | int | float) else value for value in listed]
 
 
 Attributes = dict[str, Annotated[tuple[str, ...], BeforeValidator(_spelt, json_schema_input_type=Names)]]

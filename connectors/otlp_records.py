@@ -9,6 +9,7 @@ from connectors.otlp import EVALUATION, Otlp
 from connectors.otlp_calls import RESPONSE_ID, ResponseIds, digest
 from connectors.source import Batch
 from connectors.typed import typed_records
+from rules.spelling import spell
 
 _SCORES = {
     "value": "gen_ai.evaluation.score.value",
@@ -169,7 +170,7 @@ def _repeats(spans: list[Record], source: Otlp, claim: Claim) -> set[str]:
 def _chosen(record: Record, source: Otlp) -> bool:
     def has(key: str, values: tuple[str, ...]) -> bool | None:
         value = record.own.get(key, record.resource.get(key))
-        return None if value is None else as_text(value) in values
+        return None if value is None else spell(as_text(value), "text") in values
 
     lacking = record.kind == "evaluation"  # it has few of its call's attributes, and is not dropped for that
     return not any(has(*rule) for rule in source.skip.items()) and all(

@@ -156,6 +156,8 @@ def test_only_and_skip_choose_records_by_attribute():
     assert len(taken(request, fields=TOKENS, only={"service.name": ["shop", "bank"]})) == 2
     assert not taken(request, fields=TOKENS, only={"service.name": "bank"})
     assert not taken(request, fields=TOKENS, only={"absent": "x"})
+    assert [row["tokens"] for row in taken(request, fields=TOKENS, skip={"test": "True"})] == [1]
+    assert len(taken(request, fields=TOKENS, only={"gen_ai.usage.output_tokens": 2.0})) == 1
 
 
 @pytest.mark.parametrize(
