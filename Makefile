@@ -25,7 +25,7 @@ floors: $(VENV)/.installed
 	$(BIN)/python -m uv pip install --quiet --python $(FLOORS_VENV) --constraints constraints.txt \
 		hypothesis jsonschema pytest pytest-timeout pytest-xdist
 	$(BIN)/python -m uv pip install --quiet --python $(FLOORS_VENV) googleapis-common-protos
-	$(FLOORS_VENV)/bin/pytest -n 2 --dist worksteal -k 'not openai' $(FLOORS_TESTS)
+	$(FLOORS_VENV)/bin/pytest -n 2 --dist worksteal -k 'not openai and not mlflow' $(FLOORS_TESTS)
 
 lint: $(VENV)/.installed
 	$(BIN)/ruff check .
