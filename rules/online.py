@@ -7,6 +7,7 @@ there is nothing to tune.
 """
 
 import math
+import re
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -207,9 +208,11 @@ class Online:
         unused = {f"rounds {name}": UNUSED for name in _NAMES.values()}  # of a limit that was removed
         for name in {name.partition("/")[0] for name in parts}:
             for side, start in _NAMES.items():
-                if name.startswith(start) and side in self._sides:
+                if not re.fullmatch(rf"{start}( [\d-]+)?", name):
+                    continue
+                if side in self._sides:
                     self._walk(side, name.removeprefix(start))
-                elif name.startswith(start):
+                else:
                     unused[name] = UNUSED
         load_all(parts, **unused | self._holders())
 

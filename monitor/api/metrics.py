@@ -45,7 +45,9 @@ class Totals(Collector):
         yield from _sources(view, daemon.sources(view))
         store_up = not (view.store_error or daemon.intake.failure)
         yield _gauge("build_info", "The version that is running.", [({"version": _VERSION}, 1)])
-        yield _gauge("store_up", "Whether the store can be read, and took the last post.", [({}, store_up)])
+        yield _gauge(
+            "store_up", "Whether the store can be read and written, and took the last post.", [({}, store_up)]
+        )
         yield _gauge("store_size_bytes", "The store's size on disk.", [({}, view.store_size)])
         yield _gauge("replicas", "Replicas whose heartbeat is current.", [({}, len(view.replicas))])
         yield _gauge(

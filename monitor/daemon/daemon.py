@@ -11,9 +11,11 @@ from monitor.config import Config
 from monitor.config.owner_token import OwnerToken
 from monitor.daemon import commands
 from monitor.daemon.duties import Duties
+from monitor.daemon.file_alert import FileAlert
 from monitor.daemon.intake import Post, Reply
 from monitor.daemon.reloading import Reloader
 from monitor.daemon.services import Services
+from monitor.daemon.store_alert import StoreAlert
 from monitor.daemon.views import View, Views, source_entry
 from monitor.daemon.workers import Worker, end
 from monitor.engine.summary import linked, summary
@@ -37,10 +39,16 @@ class Daemon(Services):
         self.ready = False
         self.owner_token = OwnerToken()
         self._listed: list[Incident] = []  # what the status goes on showing while the store is down
-        self.reloader = Reloader(self, self.reload)
+        file_alert = FileAlert(self, lambda: self.reloader.error)
+        self.reloader: Reloader = Reloader(self, self.reload, tried=file_alert.worker.wake)
         self._duties = Duties(self)
         self._views = Views(self, lambda source: self._duties.evaluators.get(source))
-        self._workers = [self.reloader.worker, Worker("care", self._prune, self.schedule, MINUTE)]
+        self._workers = [
+            self.reloader.worker,
+            file_alert.worker,
+            StoreAlert(self).worker,
+            Worker("care", self._prune, self.schedule, MINUTE),
+        ]
 
     def open(self) -> None:
         """Reach the store and bring it up to date. A failure is an `InputError`."""
@@ -103,7 +111,7 @@ class Daemon(Services):
     def summary(self) -> dict[str, Any]:
         """What /v1/status serves."""
         view = self.view()
-        if not view.store_error:
+        if not view.read_error:
             listed = self.incidents(open=True) + self.incidents(open=False, limit=RECENT_INCIDENTS)
             self._listed = sorted(
                 {one.key: one for one in listed}.values(), key=lambda one: one.opened_at or 0

@@ -15,13 +15,14 @@ import sqlalchemy as sa
 from connectors.source import Pulled
 from monitor.config import Config
 from monitor.config.outline import armings
-from monitor.daemon import batches, faults
+from monitor.daemon import batches, clock, faults
 from monitor.daemon.commands import COMMANDS
 from monitor.daemon.posted import Posted
 from monitor.daemon.services import Services, new_lane
 from monitor.daemon.workers import Worker
 from monitor.engine.feeds import Delivery
 from monitor.engine.lane import Lane, News
+from monitor.engine.rewind import Rewind
 from monitor.store import commands, cursors, history, inbox, state
 from monitor.store.database import OUTAGES
 from monitor.store.inbox import Waiting
@@ -71,6 +72,7 @@ class Evaluator:
             try:
                 self._progressed = time.monotonic()
                 self._follow_file()
+                self._follow_clock()
                 self._catch_up()
                 self._obey()
             except state.Fenced:
@@ -98,6 +100,27 @@ class Evaluator:
                 state.fence(connection, self.source, self.epoch)
                 inbox.try_again(connection, self.source)
             self._retry_set_aside = False
+
+    def _follow_clock(self) -> None:
+        """If the clock has been set back, judge what arrived before that, and then rewind the source."""
+        config, database, now = self._config, self._services.database, time.time()
+        if self._lane and self._ticked - now <= clock.tolerance(config):
+            return
+        with database.read() as connection:
+            head = state.head(connection, self.source)
+            if not (head and head.ticked and clock.was_ahead(connection, config, head.ticked, now)):
+                return
+            waiting = inbox.waiting(connection, self.source, math.inf, 2**31 - 1)
+        early = [row for row in waiting if row.received > now + clock.tolerance(config)]
+        was = max([head.ticked, *(float(next_tick(row.received, config.evaluate_every)) for row in early)])
+        self._round(early, was, [] if self._lane else self._load(was), behind=False)
+        self._lane, self._posted = None, Posted()
+        tick = math.floor(now / config.evaluate_every) * config.evaluate_every
+        with database.write() as connection:
+            state.fence(connection, self.source, self.epoch, revision=self._revision + 1, ticked=tick)
+            clock.rewind_source(connection, self.source, Rewind(was, tick))
+        self._ticked = tick
+        log.warning("the clock was set back", extra={"source": self.source, "seconds": round(was - now)})
 
     def _catch_up(self) -> None:
         every, behind = self._config.evaluate_every, False

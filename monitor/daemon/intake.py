@@ -81,7 +81,7 @@ class Intake:
     @property
     def failure(self) -> str | None:
         """Why posts are not being stored, if they are not."""
-        return _HUNG if self._hung() else self._failure
+        return _HUNG if self.hung() else self._failure
 
     def start(self) -> None:
         pa.array([0.0])  # Arrow imports pandas at its first use, which no post should wait for
@@ -93,7 +93,7 @@ class Intake:
             self._thread.join(timeout)
 
     async def take(self, post: Post) -> Reply:
-        if self._hung():
+        if self.hung():
             raise Unavailable(_HUNG)
         self._loop = asyncio.get_running_loop()
         self._queue.put(post)
@@ -116,7 +116,8 @@ class Intake:
         for row in rows:
             self._backlog[row["source"]] += row["size"]
 
-    def _hung(self) -> bool:
+    def hung(self) -> bool:
+        """Whether a commit of posts has taken so long that further ones are refused."""
         return 0 < self._began < time.monotonic() - 2 * PATIENCE
 
     def _run(self) -> None:

@@ -16,8 +16,11 @@ _FIXED = ("store", "listen", "tls")
 
 
 class Reloader:
-    def __init__(self, services: Services, apply: Callable[[Config], None]) -> None:
-        self._services, self._apply = services, apply
+    def __init__(
+        self, services: Services, apply: Callable[[Config], None], tried: Callable[[], None]
+    ) -> None:
+        """`tried` is called after each attempt, whether or not it worked."""
+        self._services, self._apply, self._after_trying = services, apply, tried
         self._tried = self._seen = _content(services.config.path)
         self._forced = False
         self.error: str | None = None
@@ -41,7 +44,10 @@ class Reloader:
         before, self._seen = self._seen, _content(self._services.config.path)
         if self._forced or before == self._seen != self._tried:
             self._forced, self._tried = False, self._seen
-            self._reload()
+            try:
+                self._reload()
+            finally:
+                self._after_trying()
 
     def _reload(self) -> None:
         old = self._services.config

@@ -12,6 +12,7 @@ from sqlalchemy.exc import SQLAlchemyError
 
 from connectors.source import Pulled
 from monitor.config import Config
+from monitor.daemon import clock
 from monitor.daemon.evaluator import Evaluator
 from monitor.daemon.services import Services, new_lane
 from monitor.engine.lane import Lane
@@ -45,7 +46,13 @@ class View:
     sources: dict[str, Seen]
     replicas: list[str] = field(default_factory=list)
     store_size: int | None = None
-    store_error: str | None = None
+    read_error: str | None = None
+    write_error: str | None = None
+
+    @property
+    def store_error(self) -> str | None:
+        """Why nothing is being judged, if the store is the cause."""
+        return self.read_error or self.write_error
 
     @property
     def statuses(self) -> list[Status]:
@@ -63,13 +70,15 @@ class Views:
     def current(self) -> View:
         """Bounds are computed only here, once for each commit. Without a store, it is the last seen."""
         # Behind a read that is likely to fail, nobody waits for long.
-        if self._reading.acquire(timeout=0.5 if self._last.store_error else PATIENCE):
+        if self._reading.acquire(timeout=0.5 if self._last.read_error else PATIENCE):
             try:
                 view = self._last = self._renewed(self._last)
             finally:
                 self._reading.release()
         else:
-            view = replace(self._last, store_error=self._last.store_error or "it is not answering")
+            view = replace(self._last, read_error=self._last.read_error or "it is not answering")
+        hung = "it is not answering" if self._services.intake.hung() else None
+        view = replace(view, write_error=self._services.database.health.failure or hung)
         sources = {
             name: view.sources.get(name) or Seen(_blind(view.config, name)) for name in view.config.sources
         }
@@ -84,7 +93,7 @@ class Views:
             with self._services.database.read() as connection:
                 return self._read(connection, last)
         except SQLAlchemyError as error:
-            return replace(last, store_error=cause(error))
+            return replace(last, read_error=cause(error))
 
     def _read(self, connection: sa.Connection, last: View) -> View:
         config, sources = last.config, {}
@@ -178,7 +187,7 @@ def _blind(config: Config, source: str) -> list[Status]:
 
 def _error(view: View, seen: Seen) -> str | None:
     if view.store_error:
-        return f"The store cannot be read: {view.store_error}"
+        return f"The store cannot be {'read' if view.read_error else 'written'}: {view.store_error}"
     if fault := seen.report.get("faults", {}).get("fault"):
         return str(fault["message"])
     if seen.ticked is None:
@@ -186,10 +195,8 @@ def _error(view: View, seen: Seen) -> str | None:
     every, late = view.config.evaluate_every, time.time() - seen.ticked
     if late > every + max(every, 2 * view.config.lease):
         return f"It has not been judged for {show_duration(late)}."
-    if late < -2 * view.config.lease:
-        return (
-            f"Its last tick lies {show_duration(-late)} ahead of this clock, and the next must wait for it."
-        )
+    if late < -clock.tolerance(view.config):
+        return f"Its last tick lies {show_duration(-late)} ahead of this clock, so one of the two is wrong."
     return seen.error
 
 

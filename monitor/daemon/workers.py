@@ -40,7 +40,7 @@ class Worker:
         early: float = 0.0,
         last: Callable[[], None] | None = None,
     ) -> None:
-        self._job, self._last = job, last
+        self._job, self._last, self._every, self._early = job, last, every, early
         self._woken, self._stopping = threading.Event(), threading.Event()
         self._failure: str | None = None
         self._timer = schedule.add_job(self.wake, "interval", **_interval(every, early))
@@ -58,7 +58,9 @@ class Worker:
         self._woken.set()
 
     def reschedule(self, every: float) -> None:
-        self._timer.reschedule("interval", **_interval(every))
+        self._every = every
+        with suppress(JobLookupError):  # it has been stopped
+            self._timer.reschedule("interval", **_interval(every, self._early))
 
     def stop(self) -> None:
         """Ask it to end after the job in hand."""
@@ -73,7 +75,10 @@ class Worker:
             self._thread.join(max(timeout, 0))
 
     def _run(self) -> None:
-        while self._woken.wait():
+        while True:
+            # The timer goes by the wall clock, and falls silent when that is set back. This wait does not.
+            if not self._woken.wait(min(2 * self._every + 1, threading.TIMEOUT_MAX)):
+                self.reschedule(self._every)
             self._woken.clear()
             if self.stopping:
                 break

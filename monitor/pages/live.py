@@ -37,7 +37,7 @@ def scene_of(daemon: Daemon) -> Scene:
     own = {"file_error": daemon.reloader.error, "store_error": view.store_error or daemon.intake.failure}
     state = {"sources": daemon.sources(view), "daemon": own} | daemon.acting.status()
     known = view.config, linked(view.config, view.statuses), state, time.time()
-    if view.store_error:
+    if view.read_error:
         return Scene(*known, Recording(), lambda key: None, lambda name, most: [], lambda key: [])
 
     def incidents(name: str | None, most: int) -> list[Incident]:

@@ -14,6 +14,7 @@ import sqlalchemy as sa
 from sqlalchemy.dialects import postgresql, sqlite
 from sqlalchemy.exc import DBAPIError, SQLAlchemyError
 
+from monitor.store.write_health import WriteHealth
 from rules.errors import InputError
 from rules.settings import unresolved
 
@@ -40,6 +41,7 @@ class Database:
         self.shared = self._url.get_backend_name() == "postgresql"
         """Whether other replicas may be using it."""
         self.file = None if self.shared else folder.absolute() / (self._url.database or "")
+        self.health = WriteHealth()
         self._turn = threading.Lock()
         self._claim: int | None = None
         self.engine = self._postgresql(replica) if self.shared else self._sqlite()
@@ -62,6 +64,16 @@ class Database:
     @contextmanager
     def write(self) -> Iterator[sa.Connection]:
         """A transaction that is on disk when the block ends. Do not nest it, or wait on a network in it."""
+        try:
+            with self._transaction() as connection:
+                yield connection
+        except SQLAlchemyError as error:
+            self.health.failed(error, cause(error))
+            raise
+        self.health.succeeded()
+
+    @contextmanager
+    def _transaction(self) -> Iterator[sa.Connection]:
         if self.shared:
             with self.engine.begin() as connection:
                 connection.exec_driver_sql(f"SET LOCAL lock_timeout = '{PATIENCE}s'")

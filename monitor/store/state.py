@@ -6,7 +6,7 @@ import sqlalchemy as sa
 
 from monitor.store.database import upsert
 from monitor.store.schema import metadata
-from rules.saving import Parts
+from rules.state import Parts
 
 sources = sa.Table(
     "sources",

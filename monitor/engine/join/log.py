@@ -116,7 +116,7 @@ class Log:
         names = segments.keys() | ({f"start/{self._start}"} if segments else set())
         parts: Parts = dict.fromkeys(self._saved - names)
         for name in names - self._saved:
-            parts[name] = _written(segments[name].frame) if name in segments else b"-"
+            parts[name] = write_segment(segments[name].frame) if name in segments else b"-"
         self._saved = names
         return parts
 
@@ -125,7 +125,7 @@ class Log:
             if name.startswith("start/"):
                 self._start = int(name.removeprefix("start/"))
             else:
-                frame = pa.ipc.open_stream(blob).read_all()
+                frame = read_segment(blob)
                 check_names("column", _fixed(frame.schema), _fixed(self.schema))
                 frame = conform(frame, self.schema)
                 self._segments.append(_Segment(int(name.partition("-")[0]), frame))
@@ -159,7 +159,11 @@ def _fixed(schema: pa.Schema) -> list[str]:
     return [name for name in schema.names if name.startswith("@") and name != STEP]
 
 
-def _written(frame: Frame) -> bytes:
+def read_segment(blob: bytes) -> Frame:
+    return pa.ipc.open_stream(blob).read_all()
+
+
+def write_segment(frame: Frame) -> bytes:
     sink = pa.BufferOutputStream()
     options = pa.ipc.IpcWriteOptions(compression="lz4", use_threads=False)
     with pa.ipc.new_stream(sink, frame.schema, options=options) as writer:

@@ -6,7 +6,6 @@ import sqlalchemy as sa
 
 from monitor.daemon import duties, evaluator
 from monitor.engine.lane import Lane
-from monitor.store.state import sources
 from tests.support.engine import play
 from tests.support.harm import events, rules
 from tests.support.programs import eventually
@@ -261,13 +260,14 @@ def test_batches_that_wait_when_a_step_is_added_are_judged_with_none(start, sour
     assert [d.series(name)["estimate"] for name in ("harm", "total", "value")] == [0.6, 6.75, 0.25]
 
 
-def test_a_clock_that_jumped_back_does_not_look_like_health(start):
+def test_a_clock_that_has_not_been_set_is_waited_for_and_does_not_look_like_health(start, monkeypatch):
     d = start(rules())
     d.post("chat", events(1000))
     eventually(lambda: d.series("harm")["verdict"] == "holds")
     d.stop()
-    with d.inside.database.write() as connection:
-        connection.execute(sources.update().values(ticked=time.time() + 3600))
+    monkeypatch.setattr(time, "time", time.monotonic)  # early in 1970
     d.start()
     assert d.series("harm")["verdict"] == "no_data"
     assert "ahead of this clock" in d.status()["sources"]["chat"]["error"]
+    monkeypatch.undo()
+    eventually(lambda: (d.series("harm")["verdict"], d.series("harm")["n"]) == ("holds", 1000))

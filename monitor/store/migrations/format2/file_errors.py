@@ -1,0 +1,13 @@
+"""A table of the replicas that could not load their edited file."""
+
+import sqlalchemy as sa
+from alembic import op
+
+
+def upgrade_tables() -> None:
+    op.create_table(
+        "file_errors",
+        sa.Column("replica", sa.Text(), nullable=False),
+        sa.Column("error", sa.Text(), nullable=False),
+        sa.PrimaryKeyConstraint("replica", name="pk_file_errors"),
+    )

@@ -1,0 +1,61 @@
+"""Whether the store takes writes. Reads go on working while it is locked or its disk is full."""
+
+import threading
+import time
+from typing import NamedTuple
+
+from sqlalchemy import exc
+
+_REMEMBERED = 10.0
+"""Seconds for which a failure outlasts the successes of other writers."""
+
+
+class _Failure(NamedTuple):
+    cause: str
+    at: float
+    transient: bool
+    """Whether any successful write shows that it is over."""
+
+
+class WriteHealth:
+    """A small write may fit on a full disk, so that failure lasts until the same thread succeeds."""
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._failures: dict[str, _Failure] = {}
+
+    @property
+    def failure(self) -> str | None:
+        """The cause of the newest failure that is not known to be over."""
+        with self._lock:
+            return max(self._failures.values(), key=lambda one: one.at).cause if self._failures else None
+
+    @property
+    def failed_at(self) -> float | None:
+        """When that was, by `time.monotonic`."""
+        with self._lock:
+            return max((one.at for one in self._failures.values()), default=None)
+
+    def failed(self, error: exc.SQLAlchemyError, cause: str) -> None:
+        if isinstance(
+            error, exc.OperationalError | exc.InterfaceError | exc.InternalError | exc.TimeoutError
+        ):
+            with self._lock:
+                failure = _Failure(cause, time.monotonic(), not _out_of_space(error))
+                self._failures[threading.current_thread().name] = failure
+
+    def succeeded(self) -> None:
+        if self._failures:
+            own, recent = threading.current_thread().name, time.monotonic() - _REMEMBERED
+            with self._lock:
+                self._failures = {
+                    writer: one
+                    for writer, one in self._failures.items()
+                    if writer != own and not one.transient and one.at > recent
+                }
+
+
+def _out_of_space(error: exc.SQLAlchemyError) -> bool:
+    driver = getattr(error, "orig", None)
+    sqlite, postgresql = getattr(driver, "sqlite_errorname", ""), getattr(driver, "sqlstate", None)
+    return sqlite.startswith(("SQLITE_FULL", "SQLITE_IOERR")) or postgresql == "53100"
