@@ -6,6 +6,7 @@ second, empty copy of the evidence is given only the rows that arrive afterwards
 """
 
 from dataclasses import replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -16,7 +17,7 @@ from rules.evidence import Change, Context, Evidence, Rows
 from rules.frame import ENTERED, Ints, Mask, numbers
 from rules.incidents import Incidents
 from rules.quantities import MINUTE
-from rules.state import Columns, Parts, dump_all, load_all, pack_json, unpack_json
+from rules.state import UNUSED, Columns, Parts, dump_all, load_all, pack_json, under, unpack_json
 from rules.stats.averaged import some_rows
 from rules.terms import Arming, Terms
 from rules.verdicts import Transition
@@ -35,13 +36,13 @@ class EditLog:
         """Each with the time at which it was replaced."""
         self.edited_at: float | None = None
         """The time of the last edit, for as long as the new evidence of every series is collected."""
-        self._saved = self._packed()
+        self._saved = self._values()
 
     def dump(self) -> Parts:
-        if self.terms is None or (packed := self._packed()) == self._saved:
+        if (values := self._values()) == self._saved:
             return {}
-        self._saved = packed
-        return {"all": packed}
+        self._saved = values
+        return {"all": self._packed()}
 
     def load(self, parts: dict[str, bytes]) -> None:
         if parts:
@@ -50,7 +51,10 @@ class EditLog:
             self.earlier = [(one["until"], _terms(one)) for one in saved["earlier"]]
             if arming := saved["arming"]:
                 self.arming = Arming(arming["switch"], arming["mode"], tuple(arming["by"]))
-            self._saved = self._packed()
+            self._saved = self._values()
+
+    def _values(self) -> tuple[object, ...]:
+        return self.terms, self.arming, tuple(self.earlier), self.edited_at
 
     def _packed(self) -> bytes:
         return pack_json(
@@ -67,13 +71,18 @@ class EditReview:
     def __init__(self, rule: Constraint, context: Context, evidence: Evidence, incidents: Incidents) -> None:
         self._context, self._evidence, self._incidents = context, evidence, incidents
         self._terms, self._log = Terms.of(rule, context.window), EditLog()
-        self._new_evidence = rule.evidence(context)
+        self._rule = rule
         self._state = Columns(
             predates=0,  # whether the series has evidence from before an edit
             collected_since=np.nan,  # when its new evidence starts, while that is collected
             proved=0,  # whether the new evidence alone has a clean proof
         )
         self._offended: set[int] = set()
+
+    @cached_property
+    def _new_evidence(self) -> Evidence:
+        """Made at its first use, since most constraints never need it."""
+        return self._rule.evidence(self._context)
 
     def follow(self, arming: Arming | None, series: Ints, now: float) -> list[Transition]:
         """Compare the settings with those last run, and tell what that does to the open incidents."""
@@ -179,10 +188,14 @@ class EditReview:
             self._state.clear(series)
 
     def dump(self) -> Parts:
-        return dump_all(log=self._log, state=self._state, new_evidence=self._new_evidence)
+        # The state has no rows until the first edit.
+        return dump_all(
+            log=self._log, state=self._state, new_evidence=self._new_evidence if len(self._state) else UNUSED
+        )
 
     def load(self, parts: dict[str, bytes]) -> None:
-        load_all(parts, log=self._log, state=self._state, new_evidence=self._new_evidence)
+        used = under("new_evidence", parts)
+        load_all(parts, log=self._log, state=self._state, new_evidence=self._new_evidence if used else UNUSED)
         if self._active():
             self._new_evidence.share_reference(self._evidence)
 

@@ -72,7 +72,7 @@ def test_a_mistyped_limit_asks_for_approval_and_the_request_lapses_when_it_is_un
         (asked,) = eventually(lambda: kills(d))
         assert asked["state"] == "awaiting_approval" and Doubt.EDIT.message in asked["reason"]
         (incident,) = d.status()["incidents"]
-        assert "edit" in [doubt["reason"] for doubt in incident["doubts"]] and incident["tainted"]
+        assert "edit" in [doubt["reason"] for doubt in incident["doubts"]]
         assert Doubt.EDIT.message in d.http.get(f"/incidents/{incident['key']}").text
         apply(d, file())
         eventually(lambda: not kills(d))

@@ -4,6 +4,8 @@ import numpy as np
 import pytest
 
 from rules.doubts import Doubt
+from rules.state import Columns, Records, dump_all, under
+from rules.state.format2.doubts import upgrade_constraint
 from rules.verdicts import Transition
 from tests.support.engine import START, play
 
@@ -97,3 +99,14 @@ def test_a_kind_without_bounds_reports_its_first_clean_proof_once(rule, values, 
 
 def test_a_missing_amount_casts_no_doubt_on_an_overspent_budget_without_refunds():
     assert told(play(SOURCE, {"total": "x", "at_most": 1.5}, readings(1, "?", 1))) == [set()]
+
+
+def test_an_incident_that_was_tainted_before_the_upgrade_still_needs_a_clean_proof():
+    old, incidents = Columns(told=0), Records()
+    old.reserve(1500)
+    incidents[3], incidents[1500] = {"tainted": False}, {"tainted": True}
+    parts = dump_all(**{"evidence/state": old, "incidents": incidents})
+    upgrade_constraint(parts, None, None)
+    upgraded = Columns(told=0, doubted=0)
+    upgraded.load(under("evidence/state", parts))
+    assert np.flatnonzero(upgraded["doubted"]).tolist() == [1500]
