@@ -85,7 +85,7 @@ class Rewind(NamedTuple):
             for column in array.dtype.names:
                 array[column] = self._array(part, column, array[column])
         elif name in _DAYS:
-            return np.minimum(array, int(self.now // DAY))
+            array = np.minimum(array, int(self.now // DAY))
         elif name in _SECONDS and array.dtype == float:
             return self.times(array)
         elif part.endswith("/floors/all"):  # rows of ticks, times and floors

@@ -24,4 +24,5 @@ def note(connection: sa.Connection, replica: str, error: str | None) -> str | No
     if error:
         text = error.replace("\0", "").encode(errors="replace").decode()
         connection.execute(file_errors.insert().values(replica=replica, error=text))
-    return connection.scalar(sa.select(file_errors.c.error).order_by(file_errors.c.replica).limit(1))
+    first: str | None = connection.scalar(sa.select(file_errors.c.error).order_by("replica").limit(1))
+    return first
