@@ -34,6 +34,8 @@ class Batch:
     """Plain JSON: where to read on from, once this batch is stored."""
     details: dict[str, Any] = field(default_factory=dict)
     """Plain JSON for the source's status, such as selectors that never matched. The newest is shown."""
+    rejected_versions: dict[str, int] = field(default_factory=dict)
+    """How many of the rejected rows named each version, for the most frequent versions."""
 
 
 class SourceError(Exception):

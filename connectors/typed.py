@@ -16,8 +16,10 @@ from connectors.source import Batch, Source
 from connectors.times import SERIAL, like_serials, times
 from rules.frame import ID, LABEL_TIME, REF, STEP, TIME, Mask, with_columns
 from rules.quantities import MINUTE, show_duration
+from rules.spelling import slice_value
 
 MAX_REASONS = 10
+MAX_VERSIONS = 20
 MAX_AHEAD = 5 * MINUTE
 """How far a sender's clock may run ahead of the daemon's."""
 
@@ -128,9 +130,11 @@ def typed_cells(raw: Raw, source: Source, now: float | None, *, whole_file: bool
         labelled = account.field(column, column, lambda c: _blanked(_not_ahead(moments(c), now)), number)
         columns[LABEL_TIME] = labelled.fill_null(np.nan)
 
-    rejected = len(raw.broken)
+    rejected, versions = len(raw.broken), {}
     if account.dropped is not None:
         rejected += int(account.dropped.sum())
+        if source.version in columns:
+            versions = _most_frequent(columns[source.version].filter(account.dropped))
         kept = pa.array(~account.dropped)
         columns = {name: column.filter(kept) for name, column in columns.items()}
     if source.id:
@@ -139,7 +143,20 @@ def typed_cells(raw: Raw, source: Source, now: float | None, *, whole_file: bool
         frame = pa.Table.from_arrays(list(columns.values()), list(columns))
     else:  # events with no fields still count
         frame = pa.table({"": pa.nulls(len(raw.rows))}).select([])
-    return Batch(frame, rejected, account.unreadable, account.reasons(), details=account.details)
+    return Batch(
+        frame,
+        rejected,
+        account.unreadable,
+        account.reasons(),
+        details=account.details,
+        rejected_versions=versions,
+    )
+
+
+def _most_frequent(versions: pa.Array) -> dict[str, int]:
+    counts = versions.drop_null().value_counts()
+    order = np.argsort(-counts.field("counts").to_numpy(), kind="stable")[:MAX_VERSIONS]
+    return {slice_value(one["values"], "version"): one["counts"] for one in counts.take(order).to_pylist()}
 
 
 def merged(batches: list[Batch]) -> Batch:
@@ -159,6 +176,9 @@ def merged(batches: list[Batch]) -> Batch:
         tuple(reason for batch in batches for reason in batch.reasons)[:MAX_REASONS],
         batches[-1].cursor,
         {key: value for batch in batches for key, value in batch.details.items()},
+        rejected_versions=dict(
+            sum((Counter(b.rejected_versions) for b in batches if b.rejected), Counter[str]())
+        ),
     )
 
 

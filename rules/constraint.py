@@ -6,12 +6,16 @@ from typing import Any, ClassVar, Literal, NamedTuple, Self
 
 import pydantic
 
-from rules.evidence import Context, Evidence
+from rules.evidence import Context, Evidence, Reading
 from rules.expressions import Expression
+from rules.frame import Frame, Mask
 from rules.quantities import DAY, Budget, Duration, FalseAlarm, Number, Rate, show_number
 from rules.schema import Schema, field_problems
 from rules.settings import Name, Names, Problem, Settings
 from rules.state.identity import identity
+
+EXACT_TOLERANCE = 0.001
+"""The share of rows that may go unjudged where any one of them could be a violation."""
 
 
 class Limit(NamedTuple):
@@ -32,6 +36,20 @@ class Limit(NamedTuple):
             return 0.0 if high is None else value - high
         return low - value if high is None else max(value - high, low - value)
 
+    def headroom(self, estimate: float | None, lowest: float, highest: float) -> float:
+        """The share of values at the worst end of their range that takes `estimate` to the limit."""
+        if estimate is None:
+            estimate = (
+                lowest if self.low is None else highest if self.high is None else (self.low + self.high) / 2
+            )
+        worst = {1: highest, -1: lowest}
+        rooms = [
+            side * (end - estimate) / max(side * (worst[side] - estimate), 1e-300)
+            for side, end in self.sides.items()
+            if side * (worst[side] - end) > 0
+        ]
+        return max(0.0, min(rooms, default=1.0))
+
     def show(self, percent: bool = False) -> str:
         low, high = show_number(self.low, percent), show_number(self.high, percent)
         if self.low is None:
@@ -45,6 +63,9 @@ class Constraint(Settings):
     kind: ClassVar[str]
     # The keys whose editing changes what is measured, beside the kind's own, and so starts evidence afresh.
     measures: ClassVar[tuple[str, ...]] = ("where", "by")
+
+    # Whether it goes by its latest readings, so that a row without a value is simply no reading.
+    sparse: ClassVar[bool] = False
 
     name: Name
     source: str
@@ -95,6 +116,21 @@ class Constraint(Settings):
     def in_percent(self, schema: Schema) -> bool:
         """Whether people read its figures as percentages."""
         return self.is_rate(schema)
+
+    def unusable_tolerance(self, schema: Schema, reading: Reading | None) -> float:
+        """The largest share of unjudged rows that cannot hide a violation in a series with this reading.
+
+        With no reading, or no estimate, it is that of the best series possible.
+        """
+        return 0.5 if self.sparse else EXACT_TOLERANCE
+
+    def empty_rows(self, frame: Frame, schema: Schema) -> Mask | None:
+        """The rows that stand for no event, such as a counter that did not move, if there can be any."""
+        return None
+
+    def is_baseline(self, values: dict[str, str], schema: Schema) -> bool:
+        """Whether this slice is what the others are compared with, and so has no series of its own."""
+        return False
 
     def names(self) -> frozenset[str]:
         """The fields whose values it needs."""

@@ -12,6 +12,7 @@ from typing import Any, ClassVar, Literal, NamedTuple, Self, TypeAlias
 
 import numpy as np
 
+from rules.coverage.causes import Obstacle
 from rules.doubts import CLEAN, Doubts
 from rules.expressions import Expression
 from rules.frame import Floats, Frame, Ints, Mask
@@ -166,6 +167,8 @@ class Reading:
     """How far beyond the limit it is, if that is not the estimate's distance from the limit."""
     details: dict[str, Any] = field(default_factory=dict)
     """Plain JSON. `summary` is as in a change; `needs` is how many more events would settle it."""
+    obstacle: Obstacle | None = None
+    """What keeps its groups from being compared, if anything does."""
 
 
 EarlyCause: TypeAlias = Literal["drift", "burst"]

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from rules.constraint import Bounded, Constraint
+from rules.coverage.coverage import Coverage
 from rules.early_warnings import EarlyWarnings
 from rules.edit_review import EditReview
 from rules.evidence import Change, Climb, Context, Reading, Rows, Tolerated
@@ -80,6 +81,7 @@ class Watch:
         self.warnings = EarlyWarnings(constraint, self._percent, self.slices.values)
         self.listener: Callable[[Rows], None] | None = None
         """Told of all rows that are folded."""
+        self.coverage = Coverage(constraint, self.context, self.evidence, self.slices)
         self._examples = Examples()
         self._incidents = Incidents(constraint, self.context)
         self._edits = EditReview(constraint, self.context, self.evidence, self._incidents)
@@ -100,6 +102,8 @@ class Watch:
         """Take in joined rows. Without `received`, each arrived when it became known."""
         for name in self._awaited:
             frame = where(frame, present(frame, name))
+        if self.coverage.labels:
+            self.coverage.labels.note_labels(frame, received)
         unsure = np.zeros(len(frame), bool)
         for name in self._awaited:
             if frame[name].type == "string":
@@ -109,6 +113,9 @@ class Watch:
             passes = np.where(unsure, np.nan, self.constraint.where.evaluate(frame))
             if not (kept := passes != 0).all():
                 self._hear(numbers(frame, KNOWN)[~kept].max() if received is None else received)
+                self.coverage.account.leave_out(frame, ~kept, received)
+            if self.coverage.excluded and len(frame):
+                self.coverage.excluded.note(frame, kept, received)
             frame, unsure = where(frame, kept), np.isnan(passes[kept])
         done = 0
         for sweep in self._sweeps_among(frame) if received is None and len(frame) else ():
@@ -149,7 +156,7 @@ class Watch:
         self._examples.note(rows, offending)
         self._edits.fold(rows, offending)
         arrival = numbers(frame, KNOWN) if received is None else np.full(len(frame), received)
-        own, usable = rows.series >= 0, usable & (rows.sign > 0)
+        own, usable = rows.series >= 0, self.coverage.record(rows, usable, received) & (rows.sign > 0)
         np.fmax.at(self.slices.times["seen"], rows.series[own], arrival[own])
         np.maximum.at(self.slices.times["heard"], rows.series[own & usable], arrival[own & usable])
         if usable.any():
@@ -198,9 +205,14 @@ class Watch:
                 self.evidence.rearm(series, float(seen[series]) - self.context.lag)
         self._edits.forget(gone)
         self._online.forget(gone)
+        self.coverage.forget(gone)
         self.slices.release(gone)
         self._examples.kept.remove(gone.tolist())
         self._incidents.forget(gone)
+
+    def review(self, now: float, ended: bool = False) -> None:
+        """Look for blind spots, after `judge`."""
+        self.coverage.review(now, self._incidents.without, self.silent(now), ended)
 
     def silent(self, now: float) -> bool:
         """Whether the whole feed has brought nothing usable for too long."""
@@ -233,6 +245,8 @@ class Watch:
             self.slices.all(), self._ended(now - self.slices.times["seen"] > self.retire_after)
         )
         if not len(series):
+            if blind := self.coverage.mark({}, {}, now, ended):
+                return blind
             waiting = "labelled events" if self.needs_truth else "events"
             matched = " have matched `where`" if self.constraint.where else ""
             when = f"in the last {show_duration(self.retire_after)}" if len(self.slices.all()) else "yet"
@@ -241,10 +255,12 @@ class Watch:
             return [Status(rule.name, {}, "no_data", rule.limit, details=details, percent=self._percent)]
         until = self.slices.times["seen"][series] if ended else now
         stale = until - self.slices.times["heard"][series] > self.stale_after
-        readings = map(_in_burst, self.evidence.read(series, now), self.evidence.tolerated(series))
+        readings = list(map(_in_burst, self.evidence.read(series, now), self.evidence.tolerated(series)))
         online = self._online.details(series, bursty=self.evidence.bursty(series, now))
         rows = zip(series.tolist(), readings, online, stale.tolist(), strict=True)
-        return sorted((self._status(*row, now) for row in rows), key=lambda status: [*status.slice.values()])
+        statuses = {row[0]: self._status(*row, now) for row in rows}
+        marked = self.coverage.mark(statuses, dict(zip(statuses, readings, strict=True)), now, ended)
+        return sorted(marked, key=lambda status: [*status.slice.values()])
 
     def dump(self) -> Parts:
         return dump_all(**self._holders())
@@ -261,6 +277,7 @@ class Watch:
             "slices": self.slices,
             "examples": self._examples.kept,
             "feed": self._feed,
+            "coverage": self.coverage,
         }
         return holders | self._incidents.holders()
 

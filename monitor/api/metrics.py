@@ -98,6 +98,14 @@ def _sources(view: View, entries: dict[str, Any]) -> Iterator[Metric]:
         if isinstance(count, int)
     )
     yield _gauge("labels", "Labels by what became of them, and events that wait for one.", labels)
+    rows = (
+        ({"constraint": name, "period": period, "outcome": outcome}, count)
+        for entry in entries.values()
+        for name, periods in entry["accounts"].items()
+        for period, counts in periods.items()
+        for outcome, count in counts.items()
+    )
+    yield _gauge("constraint_rows", "A constraint's rows by what became of them.", rows)
     troubles = ((k | {"cause": c}, 1) for k, entry in told for c in {t["cause"] for t in entry["troubles"]})
     yield _gauge("trouble", "1 for each reason why guardband cannot see.", troubles)
 

@@ -4,7 +4,7 @@ import csv
 import sys
 
 from monitor.cli.common import print_table, say, say_prose
-from monitor.pages.notes import Record, doubts, note, troubles
+from monitor.pages.notes import Record, account, doubts, not_judged, note, troubles
 from monitor.phrases import show_bounds
 from monitor.sheet import as_cell
 from rules.constraint import Limit
@@ -57,6 +57,7 @@ def print_series(series: list[Record], everything: bool = False) -> None:
     print_table(headers, rows, right=("Estimate", "Events"))
     _print_rest(len(ranked) - len(shown), "series")
     notes = [f"{_title(one)}: {text}" for one in shown if (text := note(one["details"]))]
+    notes += dict.fromkeys(f"{one['name']}: {text}" for one in ranked if (text := not_judged(one["details"])))
     for line in ["", *notes] if notes else ():
         say_prose(line)
 
@@ -145,6 +146,9 @@ def _print_source(name: str, counts: Record) -> None:
     if unreadable := counts.get("unreadable"):
         line += "; unreadable values: " + ", ".join(f"{n:,} of {field}" for field, n in unreadable.items())
     say_prose(line)
+    for constraint, periods in counts.get("accounts", {}).items():
+        if sum(periods["window"].values()) > periods["window"]["counted"]:
+            say_prose(f"{constraint}, rows in its window: {account(periods['window'])}")
     for cause in doubts(counts):
         say(f"  {cause}", colour="yellow")
 

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator
 
+from monitor.config.capacity import overrun
 from monitor.config.model import Config
 from rules.constraint import Bounded
 from rules.planning.plans import Planner, stated_traffic
@@ -17,6 +18,9 @@ def warnings(config: Config) -> Iterator[Problem]:
             yield Problem(("constraints", index), f"{rule.name} notifies nobody; give it `notify`")
         if isinstance(rule, Bounded) and (doubt := _never_decided(config, rule)):
             yield Problem(("constraints", index), doubt)
+    for name, source in config.sources.items():
+        if doubt := overrun(name, source):
+            yield Problem(("sources", name), doubt)
     for name in sorted(config.sources.keys() - {rule.source for rule in config.constraints}):
         yield Problem(("sources", name), f"no constraint reads source {name}")
 

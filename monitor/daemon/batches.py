@@ -36,6 +36,8 @@ def inbox_row(
         "unreadable": whole.unreadable,
         "reasons": whole.reasons,
     }
+    if whole.rejected_versions:
+        account["rejected_versions"] = whole.rejected_versions
     return inbox.row(source, feed, received, whole.frame, account)
 
 
@@ -46,7 +48,8 @@ def delivery(row: Any, feeds: dict[Feed, Source]) -> Delivery | None:
     frame, shape = stamped(inbox.frame_of(row.body), row.feed, row.received), row.account["shape"]
     if shape != _shape(settings):
         frame = _reshaped(frame, shape, settings)
-    return Delivery(row.feed, frame, row.received, row.account["rejected"])
+    versions, reasons = row.account.get("rejected_versions", {}), tuple(row.account["reasons"])
+    return Delivery(row.feed, frame, row.received, row.account["rejected"], versions, reasons)
 
 
 def accounted(accounts: dict[str, Any], row: Any) -> dict[str, Any]:

@@ -199,6 +199,7 @@ class Evaluator:
             history.record(connection, samples)
             report = {
                 "counts": lane.counts(),
+                "rows": lane.accounts(now),
                 "accounts": accounts,
                 "troubles": [TROUBLE.encode(trouble) for trouble in lane.troubles()],
                 "faults": spells,

@@ -153,6 +153,7 @@ def source_entry(seen: Seen, feeds: dict[Any, Any]) -> dict[str, Any]:
     spells = map(TROUBLE.decode, [*report.get("troubles", []), *report.get("faults", {}).values()])
     return entry | {
         "error": next(filter(None, errors), None),
+        "accounts": report.get("rows", {}),
         "waiting": seen.backlog.events,
         "catching_up": report.get("catching_up", False),
         "judged_at": json_time(seen.ticked),

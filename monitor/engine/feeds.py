@@ -1,6 +1,6 @@
 """What goes into the engine, and what the join hands on to the constraints."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
 import numpy as np
@@ -24,6 +24,9 @@ class Delivery:
     received: float
     """When it arrived; in a replay, the KNOWN of its last row. An empty delivery shows that a feed lives."""
     rejected: int = 0
+    rejected_versions: dict[str, int] = field(default_factory=dict)
+    reasons: tuple[str, ...] = ()
+    """These two are as in a `Batch`."""
 
 
 class Joined(NamedTuple):

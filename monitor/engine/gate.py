@@ -8,6 +8,7 @@ from monitor.acting.state import Latch, within
 from monitor.acting.wording import for_slice
 from monitor.config import Config
 from monitor.config.spellings import rule_spellings
+from rules.constraint import Constraint
 from rules.errors import InputError
 from rules.settings import unknown
 from rules.spelling import spell_slice
@@ -46,7 +47,7 @@ def gate(
         and status.name in judged
         and 0 < len(status.slice.keys() & slice.keys()) < len(status.slice)
     ]
-    concerned += [Status(name, slice, "no_data", hard[name].limit) for name in hard.keys() - judged]
+    concerned += [_without_series(config, hard[name], slice) for name in hard.keys() - judged]
     concerned.sort(key=lambda status: (WORST_FIRST.index(status.verdict), status.name))
     verdict, summary = _worst(concerned, slice)
     parts = [slice, *(slice | status.slice for status in concerned)]
@@ -57,9 +58,19 @@ def gate(
     return {"verdict": verdict, "summary": summary, "constraints": listed}
 
 
+def _without_series(config: Config, rule: Constraint, slice: dict[str, str]) -> Status:
+    if rule.is_baseline(slice, config.sources[rule.source]):
+        details = {"summary": "This is the baseline, which cannot differ from itself."}
+        return Status(rule.name, slice, "holds", rule.limit, details=details)
+    return Status(rule.name, slice, "no_data", rule.limit)
+
+
 def _worst(concerned: list[Status], slice: dict[str, str]) -> tuple[str, str]:
     if not concerned:
         return "no_data", "No constraint is `hard`, so nothing gates."
     if (worst := concerned[0]).verdict == "holds":
-        return "holds", f"Every hard constraint holds{for_slice(slice)}."
-    return worst.verdict, f"{worst.name} {_STATES[worst.verdict]}{for_slice(worst.slice)}."
+        unjudged = {one.name: names for one in concerned if (names := one.details.get("not_judged"))}
+        gaps = "".join(f" Not judged by {name}: {'; '.join(names)}." for name, names in unjudged.items())
+        return "holds", f"Every hard constraint holds{for_slice(slice)}.{gaps}"
+    why = f" {blind['message']}" if (blind := worst.details.get("blind")) else ""
+    return worst.verdict, f"{worst.name} {_STATES[worst.verdict]}{for_slice(worst.slice)}.{why}"

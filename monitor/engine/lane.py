@@ -6,8 +6,10 @@ from dataclasses import replace
 from typing import Any
 
 from connectors.source import Source
+from monitor.engine import blindness
 from monitor.engine.feeds import Delivery, Joined, in_order
 from monitor.engine.join import Joiner
+from monitor.engine.receipts import receipt
 from rules.constraint import Constraint
 from rules.frame import ENTERED, Frame, numbers
 from rules.incidents import abandoned
@@ -53,6 +55,7 @@ class Lane:
                 frame = in_order([delivery.frame for delivery in some])
                 self._counts[rejected] += sum(delivery.rejected for delivery in some)
                 self._counts["events"] += len(frame) * (feed == "events")
+                self._receive(some)
                 joined.append(self.joiner.take(Delivery(some[0].feed, frame, max(d.received for d in some))))
         if joined:
             self._fold(joined, max(delivery.received for delivery in deliveries))
@@ -65,7 +68,19 @@ class Lane:
         transitions = [transition for watch in self.watches.values() for transition in watch.judge(now)]
         news: News = [*transitions, *self._early_warnings()]
         news.sort(key=lambda one: one.at or 0)
+        for watch in self.watches.values() if self._live else ():
+            watch.review(now)
         return [*news, *self._trouble_news(now)]
+
+    def conclude(self, now: float) -> list[Trouble]:
+        """The blind spots of a replay that has had its last tick. They do not depend on how it was cut."""
+        for watch in self.watches.values():
+            watch.review(now, ended=True)
+        return [self._open_trouble(name, *notice, now) for name, notice in self._blind().items()]
+
+    def accounts(self, now: float) -> dict[str, Any]:
+        """What became of each constraint's rows."""
+        return {name: watch.coverage.summary(now) for name, watch in self.watches.items()}
 
     def resolve(self, key: str, now: float, why: str) -> Transition | None:
         """Close the open incident with this key, if there is one. Call it only after a `tick`."""
@@ -141,6 +156,13 @@ class Lane:
         """Call it after `load`, with each constraint's switch. Tells what edits do to the open incidents."""
         return [one for name, watch in self.watches.items() for one in watch.follow_edits(armings[name], now)]
 
+    def _receive(self, deliveries: list[Delivery]) -> None:
+        found = receipt(deliveries, self._live)
+        received = max(delivery.received for delivery in deliveries) if self._live else None
+        for watch in self.watches.values():
+            if found.feed == "events" or watch.needs_truth:
+                watch.coverage.account.receive(found, received)
+
     def _fold(self, joined: list[Joined], received: float) -> None:
         for needs_truth, frames in (
             (False, [j.events for j in joined]),
@@ -151,6 +173,9 @@ class Lane:
                 frame = in_order(frames)
                 for watch in watches:
                     watch.fold(_since(frame, watch.added), received if self._live else None)
+        for sampled in filter(None, (watch.coverage.labels for watch in self.watches.values())):
+            for events in filter(None, (one.events for one in joined)):
+                sampled.note_events(events, received if self._live else None)
 
     def _early_warnings(self) -> Iterator[Trouble]:
         """Unlike other trouble, these are known to the tick in a replay too."""
@@ -182,8 +207,13 @@ class Lane:
     def _close_trouble(self, name: str, at: float) -> Trouble:
         return replace(self._troubles.pop(name), event="closed", at=at)
 
+    def _blind(self) -> blindness.Notices:
+        coverages = {name: watch.coverage for name, watch in self.watches.items()}
+        return blindness.notices(coverages, self._troubles)
+
     def _wrong(self, now: float) -> dict[str, tuple[list[str], str]]:
         wrong = {cause: (list(self.watches), text) for cause, text in self.joiner.troubles(now).items()}
+        wrong |= self._blind()
         for feed, needs_truth in (("events", False), ("labels", True)):
             watches = {
                 name: watch for name, watch in self.watches.items() if watch.needs_truth == needs_truth
@@ -192,6 +222,8 @@ class Lane:
             # One notice for a dead feed; one for each constraint that is blind while the feed lives.
             for names in [silent] if len(silent) == len(watches) > 0 else [[name] for name in silent]:
                 whole = len(names) == len(watches)
+                if all(watches[name].coverage.alarm.raised for name in names):
+                    continue  # their receivers have been told why
                 wrong[f"no_data/{feed}" if whole else f"no_data/{feed}/{names[0]}"] = (
                     names,
                     f"Source {self.name} has brought no usable {feed}{'' if whole else f' for {names[0]}'} "

@@ -30,7 +30,10 @@ class Outcome:
 
     @property
     def sources(self) -> dict[str, Any]:
-        return {name: played.counts() for name, played in self.played.items()}
+        return {
+            name: played.counts() | {"accounts": played.lane.accounts(played.end)}
+            for name, played in self.played.items()
+        }
 
     @property
     def period(self) -> Period | None:

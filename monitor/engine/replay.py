@@ -1,6 +1,7 @@
 """The engine over history, in event time, with no store and nothing sent."""
 
 import math
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, Protocol
@@ -96,6 +97,7 @@ def replay(
             unsorted.add(disorder.feed)
         else:
             played.period = Period.covering(feed.period for feed in feeds)
+            played.news += played.lane.conclude(played.end)
             return played
 
 
@@ -106,6 +108,7 @@ class _Stream:
         self.feed, self._notes = feed, notes
         self._waiting: Frame | None = None
         self._rejected = 0
+        self._rejected_versions: Counter[str] = Counter()
         self.reached = -math.inf
         self.done = False
         self.period: Period | None = None
@@ -137,10 +140,12 @@ class _Stream:
             return []
         due, self._waiting = self._waiting.slice(0, cut), self._waiting.slice(cut)
         rejected, self._rejected = self._rejected, 0
-        return [Delivery(self.feed, due, float(known[cut - 1]) if cut else -math.inf, rejected)]
+        versions, self._rejected_versions = self._rejected_versions, Counter()
+        return [Delivery(self.feed, due, float(known[cut - 1]) if cut else -math.inf, rejected, versions)]
 
     def _frame(self, batch: Batch) -> Frame:
         self._rejected += batch.rejected
+        self._rejected_versions.update(batch.rejected_versions)
         self._notes.update(batch.details)
         for name, count in batch.unreadable.items():
             unreadable = self._notes.setdefault("unreadable", {})

@@ -19,6 +19,18 @@ def note(details: Record) -> str:
     return " ".join(filter(None, notes))
 
 
+def not_judged(details: Record) -> str:
+    """The groups or slices that have events, of which none counts."""
+    names = details.get("not_judged")
+    return f"Not judged, since `where` leaves out all of their events: {'; '.join(names)}." if names else ""
+
+
+def account(counts: dict[str, int]) -> str:
+    """What became of a constraint's rows, as in `900 counted, 100 unscored`."""
+    shown = {outcome: count for outcome, count in counts.items() if count or outcome == "counted"}
+    return ", ".join(f"{count:,} {outcome.replace('_', ' ')}" for outcome, count in shown.items())
+
+
 def doubts(source: Record) -> Iterator[str]:
     """Why rows were refused, and what a source's readers could not find."""
     yield from source.get("reasons", ())

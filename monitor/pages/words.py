@@ -50,6 +50,7 @@ _SAMPLING = {
 
 # Details that the pages show in a place of their own.
 _PLACED = {"summary", "incident", "stale", "needs", "groups", "pair", "terms", "side"}
+_PLACED |= {"blind", "not_judged"}
 _PLACED |= {"first_at", "runs_out_at", "runs_out_in", HIDDEN, HIDES}
 # Those that are in the unit of the estimate.
 _LIKE_ESTIMATE = {

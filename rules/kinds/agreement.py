@@ -41,6 +41,10 @@ class Agreement(Bounded):
     def measure(self) -> str:
         return f"agreement of {self.agreement.proxy} with {self.agreement.truth}"
 
+    def unusable_tolerance(self, schema: Schema, reading: Reading | None) -> float:
+        """Each unusable label spoils a pair, which has two."""
+        return self.limit.headroom(reading.estimate if reading else None, 0, 1) / 2
+
     def problems(self, schema: Schema) -> Iterator[Problem]:
         yield from super().problems(schema)
         yield from self.limit_problems(0, 1)

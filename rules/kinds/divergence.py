@@ -7,7 +7,7 @@ from typing import Literal
 import pydantic
 
 from rules.constraint import Bounded, Constraint, Limit
-from rules.evidence import Context, Evidence
+from rules.evidence import Context, Evidence, Reading
 from rules.expressions import Expression
 from rules.kinds.mean import Mean
 from rules.schema import Range, Schema
@@ -64,6 +64,12 @@ class Divergence(Bounded):
             averaged.scale_of(of.proxy, of.proxy_range, schema),
             averaged.scale_of(of.truth, of.truth_range, schema),
         )
+
+    def unusable_tolerance(self, schema: Schema, reading: Reading | None) -> float:
+        truth = self.scales(schema)[1]
+        assert truth is not None
+        width = truth.high - truth.low
+        return self.limit.headroom(reading.estimate if reading else None, -width, width)
 
     def problems(self, schema: Schema) -> Iterator[Problem]:
         for key in ("at_least", "equals", "tolerance"):

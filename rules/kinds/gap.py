@@ -9,8 +9,9 @@ from pydantic import BeforeValidator
 
 from rules.constraint import Bounded
 from rules.errors import InputError
-from rules.evidence import Context, Evidence
+from rules.evidence import Context, Evidence, Reading
 from rules.expressions import Expression
+from rules.frame import Frame, Mask
 from rules.schema import Range, Schema, field_problems
 from rules.settings import Names, Problem, Settings
 from rules.spelling import slice_value, spellings_of
@@ -19,6 +20,7 @@ from rules.stats.average import Scale
 from rules.stats.averaged import Averaged, Path
 from rules.stats.contrast import Contrast
 from rules.stats.gaps import AgainstControl, AmongGroups, Grouping, group_name
+from rules.stats.obstacles import group_tolerance
 
 _MOST_LINES = 2_000_000  # series times groups
 
@@ -74,6 +76,22 @@ class Gap(Bounded):
 
     def scale(self, schema: Schema) -> Scale:
         return averaged.scale_of(self.gap.of, self.range, schema) or Scale()
+
+    def unusable_tolerance(self, schema: Schema, reading: Reading | None) -> float:
+        contrast = Contrast(self.scale(schema), self.gap.as_ == "ratio")
+        return group_tolerance(self.limit, contrast, reading)
+
+    def empty_rows(self, frame: Frame, schema: Schema) -> Mask | None:
+        return averaged.empty_rows(self.gap.of, frame)
+
+    def is_baseline(self, values: dict[str, str], schema: Schema) -> bool:
+        if not self.gap.baseline or not values.keys() >= set(self.gap.across):
+            return False
+        try:
+            group = self.group_name(tuple(values[name] for name in self.gap.across), schema)
+        except ValueError:
+            return False
+        return group == self.group_name(self.gap.baseline, schema)
 
     def slice_fields(self, schema: Schema) -> tuple[str, ...]:
         others = tuple(name for name in super().slice_fields(schema) if name not in self.gap.across)

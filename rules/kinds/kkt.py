@@ -55,6 +55,7 @@ class Checkpoint(Settings):
 
 class Kkt(Constraint):
     kind = "kkt"
+    sparse = True
 
     kkt: Checkpoint
     tolerance: Number = pydantic.Field(1e-6, ge=0)

@@ -5,9 +5,9 @@ from collections.abc import Iterator
 import numpy as np
 
 from rules.constraint import Bounded
-from rules.evidence import Context, Evidence, Folded, Rows
+from rules.evidence import Context, Evidence, Folded, Reading, Rows
 from rules.expressions import Expression
-from rules.frame import Ints
+from rules.frame import Frame, Ints, Mask
 from rules.schema import Range, Schema
 from rules.settings import Problem
 from rules.stats import averaged
@@ -42,6 +42,12 @@ class Mean(Bounded):
 
     def scale(self, schema: Schema) -> Scale:
         return averaged.scale_of(self.mean, self.range, schema) or Scale()
+
+    def unusable_tolerance(self, schema: Schema, reading: Reading | None) -> float:
+        return self.limit.headroom(reading.estimate if reading else None, *self.scale(schema))
+
+    def empty_rows(self, frame: Frame, schema: Schema) -> Mask | None:
+        return averaged.empty_rows(self.mean, frame)
 
     def problems(self, schema: Schema) -> Iterator[Problem]:
         yield from super().problems(schema)

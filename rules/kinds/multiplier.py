@@ -41,6 +41,7 @@ class Reported(Settings):
 
 class Multiplier(Constraint):
     kind = "multiplier"
+    sparse = True
 
     multiplier: Reported
 

@@ -4,9 +4,10 @@ from collections.abc import Iterator
 
 import pydantic
 
-from rules.constraint import Bounded
-from rules.evidence import Context, Evidence
+from rules.constraint import Bounded, Limit
+from rules.evidence import Context, Evidence, Reading
 from rules.expressions import Expression
+from rules.frame import Frame, Mask, bucket_count, numbers
 from rules.quantities import Number
 from rules.schema import Schema
 from rules.settings import Problem, Settings
@@ -40,6 +41,15 @@ class Quantile(Bounded):
     def misread_histograms(self, schema: Schema) -> set[str]:
         elsewhere = {*self.by, *(self.where.names if self.where else ())}
         return super().misread_histograms(schema) - ({self.quantile.of.field} - elsewhere)
+
+    def unusable_tolerance(self, schema: Schema, reading: Reading | None) -> float:
+        q = self.quantile.q
+        allowed = min(1 - q if side > 0 else q for side in self.limit.sides)
+        return Limit(None, allowed).headroom(reading.details.get("share_beyond") if reading else None, 0, 1)
+
+    def empty_rows(self, frame: Frame, schema: Schema) -> Mask | None:
+        field = self.quantile.of.field or ""
+        return numbers(frame, bucket_count(field)) == 0 if schema.metrics.get(field) == "histogram" else None
 
     def problems(self, schema: Schema) -> Iterator[Problem]:
         yield from super().problems(schema)

@@ -19,6 +19,7 @@ from rules.settings import Problem
 
 class Value(Limited):
     kind = "value"
+    sparse = True
 
     value: Expression
     """The reading. A row that lacks one of its fields is no reading."""

@@ -10,7 +10,7 @@ from pydantic import Discriminator, Tag, model_validator
 from rules.constraint import Bounded
 from rules.evidence import Context, Folded, Rows
 from rules.expressions import Expression
-from rules.frame import Floats, Ints, Mask
+from rules.frame import Floats, Frame, Ints, Mask
 from rules.saving import Columns
 from rules.schema import Range, Schema
 from rules.settings import Problem, Settings
@@ -72,6 +72,10 @@ def is_rate(of: Expression | Counted, schema: Schema) -> bool:
 def is_binary(of: Expression | Counted, schema: Schema) -> bool:
     """Folding a sum as a count is conservative: log(1 + kx) is never below x log(1 + k)."""
     return isinstance(of, Counted) or is_rate(of, schema)
+
+
+def empty_rows(of: Expression | Counted, frame: Frame) -> Mask | None:
+    return None if isinstance(of, Expression) else np.equal(of.total.evaluate(frame), 0)
 
 
 def scale_of(of: Expression | Counted, declared: Range | None, schema: Schema) -> Scale | None:

@@ -9,6 +9,7 @@ import numpy as np
 import orjson
 
 from rules.constraint import Bounded
+from rules.coverage.causes import Obstacle
 from rules.evidence import Context, Excess, Folded, Pairs, Reading, Rows
 from rules.expressions import Expression
 from rules.frame import Floats, Frame, Ints, Mask
@@ -16,7 +17,7 @@ from rules.quantities import show_number
 from rules.saving import Columns
 from rules.schema import Field
 from rules.slices import slice_keys
-from rules.stats import averaged
+from rules.stats import averaged, obstacles
 from rules.stats.arrays import run_first, run_starts
 from rules.stats.averaged import Averager, Counted, some_rows
 from rules.stats.compared import NO_LINE, Compared
@@ -130,6 +131,18 @@ class _Gaps(Compared):
             if name is not None
         }
 
+    def obstructed(self, reading: Reading, spread: Spread, obstacle: Obstacle | None) -> Reading:
+        """The reading with this obstacle, or else with that of a group that has too many unusable values."""
+        if obstacle is None and any(spread.unusable):
+            rows = zip(spread.lines, spread.n, spread.unusable, strict=True)
+            counts = {self.name_of(line): (n, unusable) for line, n, unusable in rows if unusable}
+            tolerance = obstacles.group_tolerance(self.limit, self.contrast, reading)
+            obstacle = obstacles.unusable_group(counts, tolerance, str(self.grouping.of))
+        return replace(reading, obstacle=obstacle) if obstacle else reading
+
+    def name_of(self, line: int) -> str:
+        return str(self.groups.names[line])
+
     def contrasted(self, groups: dict[str, Any], first: str, second: str) -> str:
         """With the counts, since the furthest group is often one of a few events."""
         a, b = (
@@ -188,18 +201,20 @@ class AmongGroups(_Gaps):
         ]
         groups = self.listed(names, spread.n, spread.means)
         ranked = sorted(groups, key=lambda name: groups[name]["estimate"])
-        blocked = None
+        blocked = obstacle = None
         if missing := [name for name in self.grouping.chosen if name not in groups]:
             groups |= self.listed(missing, [0] * len(missing), [0] * len(missing))
             blocked = f"No usable events for {_shown(missing)}, so the gap cannot hold."
+            obstacle = obstacles.missing_groups(_shown(missing))
         elif OVERFLOW in groups:
             blocked = f"Groups past the first {self.grouping.most} are pooled, so the gap cannot hold."
         elif len(groups) == 1:
             blocked = f"Only {_shown(ranked)} has usable events, so there is nothing to compare."
+            obstacle = None if ranked[0].strip("|") else obstacles.no_groups(", ".join(self.grouped_by))
         sentences = [self.contrasted(groups, ranked[-1], ranked[0])] if len(ranked) > 1 else []
         if not (sentences := sentences + ([blocked] if blocked else [])):
             return spread.told(groups=groups)
-        reading = spread.told(groups=groups, summary=" ".join(sentences))
+        reading = self.obstructed(spread.told(groups=groups, summary=" ".join(sentences)), spread, obstacle)
         if not blocked:
             return reading
         # The groups that are not seen apart could lie anywhere.
@@ -294,11 +309,19 @@ class AgainstControl(_Gaps):
 
     def read(self, series: Ints, now: float) -> list[Reading]:
         return [
-            spread.told(**self._details(spread.lines, spread.n, spread.means))
-            if spread.n[0]
-            else replace(spread.reading, n=0)
+            self._reading(spread) if spread.n[0] else replace(spread.reading, n=0)
             for spread in spreads(self, series, now)
         ]
+
+    def _reading(self, spread: Spread) -> Reading:
+        missing = not spread.n[1] and spread.lines[1] != self.groups.pool(SHARED)
+        obstacle = obstacles.missing_baseline(_shown([self._control])) if missing else None
+        return self.obstructed(
+            spread.told(**self._details(spread.lines, spread.n, spread.means)), spread, obstacle
+        )
+
+    def name_of(self, line: int) -> str:
+        return self._control if self.groups.lines["owner"][line] == SHARED else super().name_of(line)
 
     def _details(self, lines: list[int], n: Sequence[float], means: Sequence[float]) -> dict[str, Any]:
         names = [self.groups.names[lines[0]], self._control]

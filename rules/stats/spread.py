@@ -23,6 +23,7 @@ class Spread(NamedTuple):
     lines: list[int]
     n: list[int]
     means: list[float]
+    unusable: list[int]
 
     def told(self, **details: object) -> Reading:
         """The reading with more details. A warning about unusable values stays the last word."""
@@ -92,7 +93,8 @@ def _block(
     growth = np.minimum(np.where(sound & comparable, to_hold, np.inf), to_violate)
     counts = tallies[..., : tally.COUNTS].sum(axis=1)
     columns = (counts, holds, np.where(comparable, figures, np.nan).T, since, growth)
-    groups = (lines, np.rint(tallies[..., N]).astype(int), contrast.scale.grow(means))
+    n, unusable = (np.rint(tallies[..., column]).astype(int) for column in (N, NULLS))
+    groups = (lines, n, contrast.scale.grow(means), unusable)
     for row in zip(*(column.tolist() for column in (*columns, *groups)), strict=True):
         yield Spread(_reading(evidence.range_cause, *row[:5]), *row[5:])
 

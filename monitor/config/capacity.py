@@ -1,0 +1,33 @@
+"""Whether a source's stated traffic fits into what it may keep."""
+
+import math
+
+from rules.quantities import show_duration
+from rules.schema import Schema
+
+
+def overrun(name: str, source: Schema) -> str | None:
+    """What will be lost once `max_ids` is reached, if the stated traffic reaches it."""
+    truth = source.truth
+    traffic = source.traffic or (truth.traffic if truth else None)  # every label has an event
+    if not (source.id and traffic):
+        return None
+    wait, room = truth.within if truth else 0.0, source.max_ids / traffic
+    if room >= (kept := max(source.remember_ids, wait)):
+        return None
+    keys = " and ".join(
+        f"`{key}`"
+        for key, time in (("truth.within", wait), ("remember_ids", source.remember_ids))
+        if time > room
+    )
+    if not truth or wait <= room:
+        loss = "A repeat that comes later will count twice"
+    elif truth.sampling == "outcome":
+        loss = "Every event will be forgotten before its wait ends, so none will ever count"
+    else:
+        loss = "A label that comes later will find no event, and be lost"
+    return (
+        f"source {name} will not fit: at the stated traffic it must keep {math.ceil(traffic * kept):,} ids "
+        f"for {show_duration(kept)}, and its `max_ids` of {source.max_ids:,} lasts {show_duration(room)}. "
+        f"{loss}. Raise `max_ids`, or shorten {keys}"
+    )

@@ -1,0 +1,34 @@
+"""What a source lost before its constraints could see it, for their accounts."""
+
+from collections import Counter
+from collections.abc import Sequence
+
+import numpy as np
+
+from monitor.engine.feeds import Delivery
+from rules.coverage.account import UNSET_BEFORE, Receipt
+from rules.coverage.causes import Cause, Outcome
+from rules.frame import TIME, numbers
+
+_REJECTED_LABELS = (
+    "their labels were rejected for a bad id or time, or are no records. Fix the labels' ids and "
+    "`truth.time`, or the source's `time_format` and `timezone`"
+)
+
+
+def receipt(deliveries: Sequence[Delivery], live: bool) -> Receipt:
+    """Of some deliveries of one feed."""
+    feed = deliveries[0].feed
+    rejected = [delivery for delivery in deliveries if delivery.rejected]
+    versions: Counter[str] = Counter()
+    for delivery in rejected:
+        versions.update(delivery.rejected_versions)
+    advice = _REJECTED_LABELS if feed == "labels" else Cause(Outcome.REJECTED).advice()
+    if example := next((one.reasons[0] for one in reversed(rejected) if one.reasons), None):
+        advice += f" ({example})"
+    # The daemon finds a time that was never set by comparing it with the row's arrival. A replay cannot.
+    unset = 0
+    if not live and feed == "events":
+        unset = sum(int(np.count_nonzero(numbers(one.frame, TIME) < UNSET_BEFORE)) for one in deliveries)
+    accepted = sum(len(delivery.frame) for delivery in deliveries)
+    return Receipt(feed, accepted, sum(one.rejected for one in rejected), versions, advice, unset)
