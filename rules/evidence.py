@@ -8,16 +8,27 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Any, ClassVar, Literal, NamedTuple, Self, TypeAlias
+from typing import Any, ClassVar, Literal, NamedTuple, Protocol, Self, TypeAlias
 
 import numpy as np
+from numpy.typing import NDArray
 
 from rules.coverage.causes import Obstacle
 from rules.doubts import CLEAN, Doubts
 from rules.expressions import Expression
-from rules.frame import Floats, Frame, Ints, Mask
+from rules.frame import ID, Floats, Frame, Ints, Mask
 from rules.saving import Parts
 from rules.schema import Schema
+
+
+class Maturity(Protocol):
+    """Whether the newest labels may count in a proof. `rules.label_delays` decides."""
+
+    revisit: bool
+    """Whether every series must be judged now, since its older labels may have come to count."""
+
+    def wait(self, tick: Floats) -> Floats: ...
+    def withhold(self) -> None: ...
 
 
 @dataclass(frozen=True)
@@ -36,6 +47,8 @@ class Context:
     """What each series' share of the false-alarm budget is divided by."""
     stale_after: float = math.inf
     """How long a series may be quiet before its last reading says nothing."""
+    maturity: Maturity | None = None
+    """Only for labels under `sampling: random` or `weighted`."""
 
     @property
     def correctable(self) -> float:
@@ -65,6 +78,12 @@ class Rows:
     """Where `where` could not be evaluated. Such a row is unusable."""
     beyond: Mask
     """Where a field that the constraint reads lies outside its declared range."""
+
+    def event_keys(self) -> NDArray[np.uint64]:
+        """What a correction has in common with the row that it corrects: its id, or else its time."""
+        has_id = ID in self.frame.column_names
+        keys = self.frame[ID].to_numpy() if has_id else np.ascontiguousarray(self.time)
+        return np.asarray(keys).view(np.uint64)
 
     def values(self, expression: Expression) -> Floats:
         """The expression for each row, NaN where the row is unusable."""

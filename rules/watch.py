@@ -27,11 +27,12 @@ from rules.frame import (
     where,
 )
 from rules.incidents import Incidents
+from rules.label_delays import LabelDelays
 from rules.online import Online
 from rules.quantities import HOUR, show_duration
-from rules.saving import Columns, Parts, dump_all, load_all
 from rules.schema import Schema
 from rules.slices import Slices
+from rules.state import UNUSED, Columns, Parts, dump_all, load_all
 from rules.sweeps import Sweeps
 from rules.terms import Arming
 from rules.verdicts import Incident, Status, Transition, Verdict
@@ -59,8 +60,16 @@ class Watch:
         lag = truth.within if truth and truth.sampling == "outcome" and timed else 0.0
         quiet = schema.stale_after or max(HOUR, 3 * every, 3 * schema.read_every)
         self.stale_after = quiet + (truth.within if truth else 0)
+        self.label_delays = LabelDelays.of(constraint, schema, every, timed)
         self.context = Context(
-            schema, constraint.reach(schema), every, timed, lag, self.slices.cost, self.stale_after
+            schema,
+            constraint.reach(schema),
+            every,
+            timed,
+            lag,
+            self.slices.cost,
+            self.stale_after,
+            self.label_delays,
         )
         self.evidence = constraint.evidence(self.context)
         self.retire_after = schema.retire_after or max(self.context.window, self.stale_after)
@@ -102,6 +111,8 @@ class Watch:
         """Take in joined rows. Without `received`, each arrived when it became known."""
         for name in self._awaited:
             frame = where(frame, present(frame, name))
+        if self.label_delays:
+            self.label_delays.count(frame, labelled=True)
         if self.coverage.labels:
             self.coverage.labels.note_labels(frame, received)
         unsure = np.zeros(len(frame), bool)
@@ -153,6 +164,8 @@ class Watch:
         usable, offending, excess = self.evidence.fold(rows)
         if self.context.timed:
             self._online.fold(rows, excess)
+        if self.label_delays:
+            self.label_delays.fold(rows, offending)
         self._examples.note(rows, offending)
         self._edits.fold(rows, offending)
         arrival = numbers(frame, KNOWN) if received is None else np.full(len(frame), received)
@@ -173,6 +186,8 @@ class Watch:
             self._hear(now)
         turns = self._online.judge(now)
         self.evidence.measure_climbs([Climb(t.series, t.side, t.at, t.began) for t in turns if t.drifting])
+        if self.label_delays:
+            self.label_delays.judge(now)
         changes = self.evidence.judge(now)
         self.warnings.follow(turns, self.evidence.excursions(), changes, len(self._incidents), now)
         proofs = self._edits.judge(now)
@@ -205,6 +220,8 @@ class Watch:
                 self.evidence.rearm(series, float(seen[series]) - self.context.lag)
         self._edits.forget(gone)
         self._online.forget(gone)
+        if self.label_delays:
+            self.label_delays.forget(gone)
         self.coverage.forget(gone)
         self.slices.release(gone)
         self._examples.kept.remove(gone.tolist())
@@ -277,6 +294,7 @@ class Watch:
             "slices": self.slices,
             "examples": self._examples.kept,
             "feed": self._feed,
+            "label_delays": self.label_delays or UNUSED,
             "coverage": self.coverage,
         }
         return holders | self._incidents.holders()
@@ -316,6 +334,16 @@ class Watch:
             replace(change, details=details), self.slices.values(change.series), examples
         )
 
+    def _beyond_for_few_units(self, reading: Reading) -> bool:
+        """Whether the window's bounds lie beyond the limit. With no incident, `unit` is then the cause."""
+        if not (isinstance(self.constraint, Bounded) and self.constraint.unit):
+            return False
+        nearest = {1: reading.lower, -1: reading.upper}
+        return any(
+            (bound := nearest[side]) is not None and side * (bound - end) > 0
+            for side, end in self._limit.sides.items()
+        )
+
     def _status(
         self, series: int, reading: Reading, online: dict[str, Any], stale: bool, now: float
     ) -> Status:
@@ -335,6 +363,17 @@ class Watch:
         elif series in self.slices.overflows:
             verdict = "undecided"
             details["summary"] = f"Every slice past the first {rule.max_slices:,}; raise `max_slices`."
+        elif (delays := self.label_delays) and delays.message and (delays.dependent or not reading.holds):
+            verdict, details["summary"] = "undecided", delays.message
+            details["needs"] = None
+        elif self._beyond_for_few_units(reading) and not details.get("burst"):
+            details["summary"] = (
+                "Over all events this is beyond the limit. But the excess lies in repeated events of some "
+                "units, and in too few units to prove a violation."
+            )
+            details["needs"] = None
+        if verdict == "violated" and self.label_delays and self.label_delays.dependent:
+            details["summary"] = self.label_delays.message
         if stale:
             details["stale"] = True
         if verdict != "undecided":

@@ -164,6 +164,9 @@ class Lane:
                 watch.coverage.account.receive(found, received)
 
     def _fold(self, joined: list[Joined], received: float) -> None:
+        for delays in filter(None, (watch.label_delays for watch in self.watches.values())):
+            for events in (j.events for j in joined if j.events is not None):
+                delays.count(events, labelled=False)
         for needs_truth, frames in (
             (False, [j.events for j in joined]),
             (True, [j.labelled for j in joined]),
@@ -230,6 +233,12 @@ class Lane:
                     f"in {show_duration(watches[names[0]].stale_after)}, so nothing is being checked.",
                 )
         for name, watch in self.watches.items():
+            if watch.label_delays and (message := watch.label_delays.message):
+                # A wait that turns into a finding is a new alert, so that its message is sent.
+                wrong[f"label_delay/{name}/{'found' if watch.label_delays.dependent else 'waiting'}"] = (
+                    [name],
+                    message,
+                )
             if watch.overflowing(now):
                 wrong[f"overflow/{name}"] = (
                     [name],

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from rules.frame import Floats, Ints
-from rules.state import Parts, pack, unpack_rows
+from rules.state import Parts, pack, pack_json, unpack_json, unpack_rows
 from rules.stats.arrays import run_starts, run_sums
 
 Keys: TypeAlias = NDArray[np.uint64]
@@ -71,6 +71,32 @@ class KeyedSums:
         if len(rows):
             self.pages[page] = rows
             self._changed.add(page)
+
+
+class Expiry:
+    """When each page was last changed. Add a page to `used` when it changes."""
+
+    def __init__(self) -> None:
+        self.used: set[int] = set()
+        self._last: dict[int, float] = {}
+        self._changed = False
+
+    def due(self, now: float, after: float) -> list[int]:
+        self._last |= dict.fromkeys(self.used, now)
+        due = [page for page, last in self._last.items() if last < now - after]
+        for page in due:
+            del self._last[page]
+        self._changed |= bool(self.used or due)
+        self.used.clear()
+        return due
+
+    def dump(self) -> Parts:
+        changed, self._changed = self._changed, False
+        return {"all": pack_json(hours=sorted(self._last.items()))} if changed else {}
+
+    def load(self, parts: dict[str, bytes]) -> None:
+        if parts:
+            self._last = dict(unpack_json(parts["all"], "hours")["hours"])
 
 
 def _by_page(page: Ints) -> Iterator[tuple[int, Ints]]:

@@ -60,7 +60,7 @@ class Ledger:
     _kept: Cells
 
     def __init__(self, spans: Spans, width: int, moments: bool = False) -> None:
-        self.spans, self._width = spans, width
+        self.spans, self.width = spans, width
         self._keep(np.empty(0, np.int64), np.empty(0), np.empty((0, width * (1 + moments))))
         self._new: list[Cells] = []
         self._changed: set[int] = set()
@@ -84,16 +84,16 @@ class Ledger:
 
     def kept(self, lines: Ints) -> Cells:
         """The settled cells of these lines."""
-        return self._columns(lines, slice(self._width))
+        return self._columns(lines, slice(self.width))
 
     def moments(self, lines: Ints) -> Floats:
         """The moments of the cells that `kept` gives."""
-        return self._columns(lines, slice(self._width, None)).sums
+        return self._columns(lines, slice(self.width, None)).sums
 
     def less(self, other: "Ledger", lines: Ints) -> "Ledger":
         """These lines' settled cells with another ledger's taken away, for `kept` and `moments` only."""
         own, theirs = (ledger._columns(lines, slice(None)) for ledger in (self, other))
-        difference = Ledger(self.spans, self._width)
+        difference = Ledger(self.spans, self.width)
         difference._kept = Cells.join([own, theirs._replace(sums=-theirs.sums)])
         return difference
 
@@ -108,15 +108,15 @@ class Ledger:
         keys = line_time(self._kept.line, self._kept.bucket)
         first = np.searchsorted(keys, line_time(lines, self.spans.bucket(since)))
         last = np.searchsorted(self._kept.line, lines, side="right")
-        totals = np.zeros((len(lines), self._width))
+        totals = np.zeros((len(lines), self.width))
         for offset in range(int((last - first).max(initial=0))):
             going = np.flatnonzero(first + offset < last)
-            totals[going] += self._kept.sums[first[going] + offset, : self._width]
+            totals[going] += self._kept.sums[first[going] + offset, : self.width]
         return totals
 
     def settle(self, new: Cells, floor: Callable[[Ints], Floats]) -> None:
         """Keep the new cells. In their lines, merge old buckets and drop those before the line's floor."""
-        moments = self._kept.sums.shape[1] - self._width
+        moments = self._kept.sums.shape[1] - self.width
         line, bucket, _, sums = Cells.join(
             [self._kept, new._replace(sums=np.pad(new.sums, ((0, 0), (0, moments))))]
         )

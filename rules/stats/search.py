@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import replace
-from functools import partial
+from functools import cached_property, partial
 from typing import TYPE_CHECKING, Literal, NamedTuple, TypeAlias
 
 import numpy as np
@@ -15,6 +15,8 @@ from rules.stats.arrays import log_sum, run_ends, run_starts
 from rules.stats.bursts.summaries import day_of
 from rules.stats.clusters import ClusterMeans
 from rules.stats.ledger import Cells
+from rules.stats.matured import Matured
+from rules.stats.spans import Spans
 from rules.stats.steps import AT_ONCE, Looks, Steps, first_hits
 from rules.stats.timeline import Past, Timeline
 
@@ -127,12 +129,28 @@ class Search:
             some = steps.where(mine & (steps.tick < first[steps.series]))
             if not len(some.series):
                 return
-            some = some.where(self._possible(some, side, limit, since, test))
+            maturity = evidence.context.maturity
+            waiting = maturity.wait(some.tick) > 0 if maturity else np.zeros(len(some.tick), bool)
+            possible = self._possible(some, side, limit, since, test)
             seen = Past(self._timeline, evidence.spans) if past else self._timeline
-            hits = first_hits(some, lambda at: test(side, limit[at.series], self._looks(seen, at, since)))
-            first[hits.series] = hits.tick
-            apply = closings.get(test, self._report)
-            yield _Hits(hits, lambda won: apply(self._looks(seen, won, since), side, limit))
+
+            def hits_in(seen: Timeline, chosen: Mask, test: Test = test) -> Steps:
+                among = some.where(chosen & (some.tick < first[some.series]))
+                return first_hits(
+                    among, lambda at: test(side, limit[at.series], self._looks(seen, at, since))
+                )
+
+            def found(seen: Timeline, chosen: Mask) -> _Hits:
+                hits = hits_in(seen, chosen)
+                first[hits.series] = hits.tick
+                apply = closings.get(test, self._report)
+                return _Hits(hits, lambda won: apply(self._looks(seen, won, since), side, limit))
+
+            yield found(seen, possible & ~waiting)
+            if maturity and waiting.any() and not past:
+                yield found(self._matured, waiting)
+                if test == self._opens and len(hits_in(seen, possible & waiting, self._proved).series):
+                    maturity.withhold()
 
         for side in sides:
             yield from search(side_of == 0, side, self._end(side), floor, self._opens)
@@ -157,6 +175,12 @@ class Search:
                 yield from search(
                     open_ & self._opened_cold(steps, side), side, self._end(side), floor, self._usual
                 )
+
+    @cached_property
+    def _matured(self) -> Timeline:
+        """What is tested in place of all labels, while their delay may depend on what they say."""
+        assert self._evidence.context.maturity
+        return Matured(self._timeline, self._evidence.spans, self._evidence.context.maturity.wait)
 
     def _possible(self, steps: Steps, side: int, limit: Floats, since: Floats, test: Test) -> Mask:
         """The steps that are worth testing, by a cheaper test that every one which passes also passes."""
@@ -235,7 +259,7 @@ class Search:
         log_share = np.where(newer & passed[:, None], looks.log_share, -np.inf)
         since = looks._replace(timeline=looks.timeline.whole, log_share=log_share)
         passed &= self._log_e_value(side, limit, since) < 0
-        if looks.timeline is self._timeline and side in self._evidence.limit.sides:
+        if not isinstance(looks.timeline, Past) and side in self._evidence.limit.sides:
             passed[passed] = self._allowance.of_all_events(side).recovers(
                 looks.where(passed), side, limit[passed]
             )
@@ -263,7 +287,7 @@ class Search:
         for doubt, applies in self._doubts_of_values(tested, side, limit).items():
             doubts[doubt] |= applies & ~lasting
         if side in self._units.thinned:
-            tested = looks._replace(timeline=self._units.timeline(side, anonymous=False))
+            tested = looks._replace(timeline=looks.timeline.over(self._units.timeline(side, anonymous=False)))
         unnamed = self._log_e_value(side, limit, tested) < 0
         return doubts | {Doubt.FEW_UNITS: lasting, Doubt.MISSING_UNITS: unnamed & ~lasting}
 
@@ -382,12 +406,16 @@ class Search:
         if evidence.min_span:
             length = newest[:, None] - np.maximum(starts, evidence.firsts.at(*steps)[:, None])
             usable &= length >= evidence.min_span
-        log_share = spans.log_shares(starts) - np.log(evidence.context.seat_cost(steps.series))[:, None]
+        # Matured spans are not tapered, so they get the shares of spans that are not.
+        shares = (
+            Spans.log_shares(spans, starts) if isinstance(timeline, Matured) else spans.log_shares(starts)
+        )
+        log_share = shares - np.log(evidence.context.seat_cost(steps.series))[:, None]
         return Looks(timeline, *steps, starts, np.where(usable, log_share, -np.inf))
 
     def _tested(self, looks: Looks, side: int) -> Looks:
         """The same looks at the events that must prove a violation: the thinned ones, under `unit`."""
-        return looks._replace(timeline=self._tested_timeline(side))
+        return looks._replace(timeline=looks.timeline.over(self._tested_timeline(side)))
 
     def _tested_timeline(self, side: int) -> Timeline:
         return self._units.timeline(side) if self._units and side in self._units.thinned else self._timeline

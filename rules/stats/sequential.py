@@ -265,6 +265,8 @@ class Sequential(Evidence):
 
     def judge(self, now: float) -> list[Change]:
         climbs, self._climbs, self._excursions = self._climbs, [], []
+        if self.context.maturity and self.context.maturity.revisit:
+            self._revisit(now)
         if (new := self.ledger.take_new(now)) is None:
             return []
         thinned = self.units.take_new(now) if self.units else {}
@@ -278,6 +280,16 @@ class Sequential(Evidence):
         if self.units:
             self.units.settle(now, self.floors)
         return changes
+
+    def _revisit(self, now: float) -> None:
+        """Have every series judged at this tick, by adding an empty cell to each of its lines."""
+        lines = self.lines(np.flatnonzero(self.state["first"] < np.inf))
+        newest = self.ledger.newest(lines)
+        zeros = np.zeros(len(lines))
+        points = Points(lines, newest, zeros + now, zeros, zeros, zeros > 0).where(newest > -np.inf)
+        self.enter(
+            points, None, lambda *chosen: np.zeros((chosen[-1], self.ledger.width)), self._part_names[0]
+        )
 
     def _note_firsts(self, new: Cells) -> None:
         owner = self.owners(new.line)

@@ -10,12 +10,12 @@ import numpy as np
 from xxhash import xxh3_64_intdigest
 
 from rules.evidence import Rows
-from rules.frame import ID, Floats, Ints, Mask, text
+from rules.frame import Floats, Ints, Mask, text
 from rules.hashing import mixed
 from rules.quantities import HOUR
-from rules.state import Parts, dump_all, load_all, pack_json, unpack_json
+from rules.state import Parts, dump_all, load_all
 from rules.stats.arrays import run_starts, running_sum
-from rules.stats.keyed_sums import KeyedSums, Keys
+from rules.stats.keyed_sums import Expiry, KeyedSums, Keys
 from rules.stats.tally import STAKES, Points
 
 _GRACE = 3 * HOUR  # for events that come late
@@ -36,9 +36,7 @@ class Owners(NamedTuple):
     def of(rows: Rows, field: str) -> "Owners":
         codes, names = text(rows.frame, field)
         hashes = [xxh3_64_intdigest(name.encode()) if name else 0 for name in names]
-        has_id = ID in rows.frame.column_names
-        event = rows.frame[ID].to_numpy() if has_id else np.ascontiguousarray(rows.time).view(np.uint64)
-        return Owners(np.array(hashes, np.uint64)[codes, None], event)
+        return Owners(np.array(hashes, np.uint64)[codes, None], rows.event_keys())
 
     @staticmethod
     def nobody(count: int) -> "Owners":
@@ -68,7 +66,7 @@ class Thinning:
     def __init__(self, correctable: float) -> None:
         self._correctable = correctable
         self._added, self._events = KeyedSums(1), KeyedSums(1)
-        self._expiry = _Expiry()
+        self._expiry = Expiry()
 
     def weights(self, points: Points, owners: Owners, cost: Floats) -> Floats:
         """The part of each point that counts. `cost` is the `influence` of one of its events.
@@ -174,29 +172,3 @@ def _with_corrections(
         counts.append(counted)
         moved.append(known[event] - fate)
     return counts, moved
-
-
-class _Expiry:
-    """When each hour was last changed."""
-
-    def __init__(self) -> None:
-        self.used: set[int] = set()
-        self._last: dict[int, float] = {}
-        self._changed = False
-
-    def due(self, now: float, after: float) -> list[int]:
-        self._last |= dict.fromkeys(self.used, now)
-        due = [hour for hour, last in self._last.items() if last < now - after]
-        for hour in due:
-            del self._last[hour]
-        self._changed |= bool(self.used or due)
-        self.used.clear()
-        return due
-
-    def dump(self) -> Parts:
-        changed, self._changed = self._changed, False
-        return {"all": pack_json(hours=sorted(self._last.items()))} if changed else {}
-
-    def load(self, parts: dict[str, bytes]) -> None:
-        if parts:
-            self._last = dict(unpack_json(parts["all"], "hours")["hours"])

@@ -46,6 +46,10 @@ class Timeline:
         """The timeline whose spans reach the newest event."""
         return self
 
+    def over(self, other: "Timeline") -> "Timeline":
+        """The other timeline's cells, in spans that end where this one's do."""
+        return other
+
     @cached_property
     def _totals(self) -> Floats:
         return _running(self.cells.sums)

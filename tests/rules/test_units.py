@@ -1,11 +1,14 @@
 """`unit` limits what one unit adds to a proof, and changes no figure."""
 
+from dataclasses import replace
+
 import numpy as np
 import pyarrow as pa
 import pytest
 from scipy.stats import binom
 
 from rules.doubts import Doubt
+from rules.frame import with_columns
 from rules.quantities import DAY, HOUR, MINUTE
 from rules.slices import Slices
 from rules.stats import tally
@@ -225,3 +228,46 @@ def test_corrections_leave_each_unit_one_bad_event_however_the_rows_are_cut():
         assert set(counted) <= {0, 1}
         assert all(bad[one] == counted[one] * value for one, value in now.items())
         assert np.bincount(np.arange(len(bad)) % 4, bad).max() <= 1
+
+
+def test_harm_to_the_ranking_in_long_conversations_opens_an_incident_that_asks():
+    rng = np.random.default_rng(0)
+    time, _, user = long_and_harmful(rng, 3, per_minute=10)
+    truth, long = rng.random(len(user)) < 0.5, np.bincount(user)[user] > 1
+    events = stream(time, truth, user)
+    wrong = (long & (rng.random(len(user)) < 0.5))[np.argsort(time, kind="stable")]
+    proxy = (events.frame["bad"].to_numpy() != wrong) + rng.normal(0, 0.01, len(user))
+    events = replace(events, frame=with_columns(events.frame, {"noisy": proxy}))
+    rule = {"agreement": {"proxy": "noisy", "truth": "bad"}, "at_least": 0.9, "unit": "user"}
+    assert play(SOURCE, rule, events, every=300).incidents()[0].doubts == {Doubt.FEW_UNITS}
+
+
+@pytest.mark.parametrize("size", [200_000, 700])
+@pytest.mark.parametrize("weighted", [False, True])
+@pytest.mark.parametrize("offenders", [1, 200])
+def test_late_and_corrected_labels_are_limited_by_unit_too(offenders, weighted, size):
+    """Every label is good at first. Hours later, 200 are corrected to bad."""
+    ids, truth = np.arange(3000), {"fields": {"bad": "bool"}, "sampling": "random", "time": "at"}
+    if weighted:
+        truth |= {"sampling": "weighted", "probability": "chance", "min_probability": 0.5}
+    source = {"id": "id", "time": "t", "fields": {"user": "text", "chance": "number"}, "truth": truth}
+    user = np.where(ids >= 2800, -1 - ids % offenders, ids).astype(str)
+    events = {"id": ids, "t": START + ids, "user": user, "chance": np.where(ids % 2, 0.5, 1)}
+    which, corrects = np.r_[ids, ids[2800:]], np.arange(3200) >= 3000
+    labels = {"id": which, "at": START + which + np.where(corrects, 9 * HOUR, HOUR), "bad": corrects}
+    played = play(source, [RULE, RULE | {"unit": None}], events, labels, every=60, size=size)
+    assert {one.name for one in played.incidents()} == ({"c1"} if offenders == 1 else {"c0", "c1"})
+    by_user, plain = played.status()
+    assert (by_user.n, by_user.estimate) == (plain.n, plain.estimate)
+    assert ("repeated events of some units" in by_user.details.get("summary", "")) == (offenders == 1)
+
+
+def test_a_counted_row_adds_one_bad_event_at_most():
+    source = {"time": "t", "fields": {"hits": "number", "total": "number", "user": "text"}}
+    rule = {"mean": {"count": "hits", "total": "total"}, "at_most": "2%", "unit": "user"}
+
+    def incidents(users):
+        rows = ready(START + np.arange(40.0), hits=np.full(40, 500), total=np.full(40, 600), user=users)
+        return play(source, rule, rows).incidents()
+
+    assert not incidents(["one"] * 40) and incidents(list(map(str, range(40))))

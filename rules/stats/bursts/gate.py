@@ -149,7 +149,7 @@ class BurstGate:
     def _counts_of(self, timeline: Timeline) -> Timeline:
         if timeline not in self._counts:
             kept, new = (c._replace(sums=self._moments(c.sums)[:, :2]) for c in (timeline.kept, timeline.new))
-            self._counts[timeline] = Timeline(kept, new)
+            self._counts[timeline] = timeline.over(Timeline(kept, new))
         return self._counts[timeline]
 
     def _pass(self, spans: _Spans, side: int, tolerances: Sequence[Tolerance]) -> list[Mask]:
