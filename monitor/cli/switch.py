@@ -60,7 +60,7 @@ def _command(act: str, description: str, model: str, why: str) -> None:
 
 _command("engage", "Stop a slice, whatever the switch's mode.", "v3", "it leaks prompts")
 _command("approve", "Grant the kill that a proof has asked for.", "v2", "the examples are real")
-_command("decline", "Refuse the kill that a proof has asked for, and resolve its incidents.", "v2", "a test")
+_command("decline", "Refuse the kill that a proof has asked for, and resolve its incidents.", "v4", "a test")
 _command(
     "release", "Let a slice serve again, or decline its kill, and resolve its incidents.", "v2", "patched"
 )

@@ -159,7 +159,7 @@ def examples_in_the_help(reader, _):
     history(reader)
     reader.rules(f"{CHAT}evaluate_every: 200ms")
     reader.pick("guardband run")
-    for rows in (chats("v2"), chats("v3")):
+    for rows in (chats("v2"), chats("v3"), chats("v4")):
         httpx.post(f"{reader.url}/v1/sources/chat/events", json=rows, trust_env=False).raise_for_status()
     (reader.placeholders[KEY],) = (
         i["key"] for i in reader.judged()["incidents"] if "v3" in i["slice"].values()
