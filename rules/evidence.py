@@ -78,6 +78,8 @@ class Rows:
     """Where `where` could not be evaluated. Such a row is unusable."""
     beyond: Mask
     """Where a field that the constraint reads lies outside its declared range."""
+    version: str | None = None
+    """The source's version field, whose values keep their spelling."""
 
     def event_keys(self) -> NDArray[np.uint64]:
         """What a correction has in common with the row that it corrects: its id, or else its time."""
@@ -87,7 +89,7 @@ class Rows:
 
     def values(self, expression: Expression) -> Floats:
         """The expression for each row, NaN where the row is unusable."""
-        values = expression.evaluate(self.frame)
+        values = expression.evaluate(self.frame, self.version)
         return np.where(self.unsure, np.nan, values) if self.unsure.any() else values
 
 

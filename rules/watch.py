@@ -121,7 +121,8 @@ class Watch:
                 codes, values = text(frame, name)
                 unsure |= np.array([not value for value in values], bool)[codes]
         if self.constraint.where:
-            passes = np.where(unsure, np.nan, self.constraint.where.evaluate(frame))
+            passes = self.constraint.where.evaluate(frame, self.context.schema.version)
+            passes = np.where(unsure, np.nan, passes)
             if not (kept := passes != 0).all():
                 self._hear(numbers(frame, KNOWN)[~kept].max() if received is None else received)
                 self.coverage.account.leave_out(frame, ~kept, received)
@@ -315,7 +316,9 @@ class Watch:
             else np.zeros(len(frame))
         )
         sign = numbers(frame, SIGN) if SIGN in frame.column_names else np.ones(len(frame))
-        return Rows(frame, series, numbers(frame, TIME), tick, sign, unsure, beyond)
+        return Rows(
+            frame, series, numbers(frame, TIME), tick, sign, unsure, beyond, self.context.schema.version
+        )
 
     def _hear(self, arrival: float) -> None:
         self._feed["heard"][0] = np.fmax(self._feed["heard"][0], arrival)

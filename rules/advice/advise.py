@@ -54,7 +54,7 @@ def advise(
     used = sorted({needs_truth, *(rule.needs_truth(schema) for rule in rules)})
     frames = [_scored(labelled if truth else events, question.score, truth) for truth in used]
     per = {question.per: schema.event_fields[question.per]} if question.per else {}
-    ladder = Ladder(frames, question.score, question.decision, per)
+    ladder = Ladder(frames, question.score, question.decision, per, schema.version)
     samples, sums = dict(zip(used, ladder.samples, strict=True)), Sums(ladder)
     try:
         cost = averages(sums, samples[needs_truth], schema, question.minimize)

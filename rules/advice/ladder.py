@@ -26,18 +26,23 @@ class Sample(NamedTuple):
     """The rows, sorted by rung."""
     rung: Ints
     """In that order, the first rung of its group at which each row's decision is true."""
+    version: str | None
 
     def either_way(self, expression: Expression) -> Floats:
         """Two rows of values: with the decision false, and with it true."""
         ways = (0.0, 1.0) if self.decision in expression.names else (0.0,)
         frames = (with_columns(self.frame, {self.decision: np.full(len(self.frame), way)}) for way in ways)
-        return np.broadcast_to([expression.evaluate(frame) for frame in frames], (2, len(self.frame)))
+        return np.broadcast_to(
+            [expression.evaluate(frame, self.version) for frame in frames], (2, len(self.frame))
+        )
 
 
 class Ladder:
     """A rung is one group's threshold. Each group's run from one above all its scores down to its lowest."""
 
-    def __init__(self, frames: list[Frame], score: str, decision: str, per: dict[str, Field]) -> None:
+    def __init__(
+        self, frames: list[Frame], score: str, decision: str, per: dict[str, Field], version: str | None
+    ) -> None:
         keyed = [slice_keys(frame, per) for frame in frames]
         keys = pd.Index(sorted({"".join(key) for _, some in keyed for key in some}))
         if len(keys) > MAX_GROUPS:
@@ -59,7 +64,9 @@ class Ladder:
         self.samples, first = [], 0
         for frame in frames:
             own = (order >= first) & (order < first + len(frame))
-            self.samples.append(Sample(frame, decision, _weights(frame), order[own] - first, rung[own]))
+            self.samples.append(
+                Sample(frame, decision, _weights(frame), order[own] - first, rung[own], version)
+            )
             first += len(frame)
 
     def group_of(self, rungs: Ints) -> Ints:

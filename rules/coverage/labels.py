@@ -55,7 +55,7 @@ class LabelCoverage:
         if SIGN in frame.column_names:
             frame = where(frame, numbers(frame, SIGN) > 0)
         for test in self._filters:
-            frame = where(frame, test.evaluate(frame) != 0)
+            frame = where(frame, test.evaluate(frame, self._context.schema.version) != 0)
         series = self._slices.assign(frame)
         arrival = numbers(frame, KNOWN) if received is None else np.full(len(frame), received)
         self._state.reserve(series)

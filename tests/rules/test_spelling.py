@@ -151,6 +151,13 @@ def test_a_version_keeps_its_spelling():
     rows = [{"model": model, "bad": False} for model in ("1.0", "1", " 1.0\n", "1.10", "1.1")]
     statuses = play(source, {"mean": "bad", "at_most": 0.5}, rows).status()
     assert {one.slice["model"]: one.n for one in statuses} == {"1": 1, "1.0": 2, "1.1": 1, "1.10": 1}
+    for literal, n in (("1.0", 2), ("1", 1)):
+        (status,) = play(
+            source, {"mean": "bad", "at_most": 0.5, "where": f"model == '{literal}'"}, rows
+        ).status()
+        assert (status.slice, status.n) == ({"model": literal}, n)
+    statuses = play(source, {"mean": "model in ['1.0']", "at_most": 0.5}, rows).status()
+    assert [one.slice["model"] for one in statuses if one.estimate] == ["1.0"]
 
 
 def test_every_route_finds_a_slice_in_the_spelling_of_its_events(tmp_path):
