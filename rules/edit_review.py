@@ -57,9 +57,10 @@ class EditLog:
         return self.terms, self.arming, tuple(self.earlier), self.edited_at
 
     def _packed(self) -> bytes:
+        arming = self.arming
         return pack_json(
             terms=self.terms and _record(self.terms),
-            arming=self.arming and self.arming._asdict(),
+            arming=arming and {"switch": arming.switch, "mode": arming.mode, "by": arming.by},
             earlier=[_record(terms) | {"until": until} for until, terms in self.earlier],
             edited_at=self.edited_at,
         )

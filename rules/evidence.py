@@ -17,8 +17,8 @@ from rules.coverage.causes import Obstacle
 from rules.doubts import CLEAN, Doubts
 from rules.expressions import Expression
 from rules.frame import ID, Floats, Frame, Ints, Mask
-from rules.saving import Parts
 from rules.schema import Schema
+from rules.state import Parts
 
 
 class Maturity(Protocol):

@@ -6,7 +6,7 @@ import numpy as np
 
 from rules.evidence import Rows
 from rules.frame import REF, Floats, Ints, Mask
-from rules.saving import Records
+from rules.state import Records
 from rules.stats.arrays import run_first, run_starts
 
 SHOWN = 5

@@ -14,7 +14,7 @@ _NOT_JUDGED = {
 }
 _LIMIT_KEYS = {"at_most", "at_least", "equals", "tolerance"}
 # Raising one of these can only make a proof harder.
-_CAUTIOUS = ("min_span", "for_", "time_between_false_alarms")
+_CAUTIOUS = ("min_span", "for", "time_between_false_alarms")
 
 
 class Arming(NamedTuple):
@@ -35,7 +35,9 @@ class Terms(NamedTuple):
     @classmethod
     def of(cls, rule: Constraint, window: float) -> "Terms":
         left_out = {rule.kind, *rule.measures, *_NOT_JUDGED, *_LIMIT_KEYS, "false_alarm"}
-        settings = rule.model_dump(mode="json", exclude=left_out, exclude_defaults=True, warnings=False)
+        settings = rule.model_dump(
+            mode="json", by_alias=True, exclude=left_out, exclude_defaults=True, warnings=False
+        )
         settings["window"] = window
         if isinstance(rule, Bounded):
             settings["time_between_false_alarms"] = rule.false_alarm.period / rule.false_alarm.chance

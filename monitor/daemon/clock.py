@@ -13,6 +13,7 @@ from monitor.store.database import clock
 from monitor.store.history import history
 from monitor.store.outbox import outbox
 from rules.quantities import MINUTE
+from rules.schema import Schema
 
 EARLIEST = 1_735_689_600
 """The start of 2025. An earlier clock has not been set yet, and rewinding to it would lose all evidence."""
@@ -28,10 +29,10 @@ def was_ahead(connection: sa.Connection, config: Config, ticked: float, now: flo
     return now > EARLIEST and ticked - max(now, clock(connection)) > tolerance(config)
 
 
-def rewind_source(connection: sa.Connection, source: str, rewind: Rewind) -> None:
+def rewind_source(connection: sa.Connection, source: str, schema: Schema, rewind: Rewind) -> None:
     """Bring all that is stored of a source, and whatever waits to be sent, back to the present."""
     now = rewind.now
-    state.save(connection, source, {**rewind.parts(state.load(connection, source, join=True))})
+    state.save(connection, source, rewind.parts(state.load(connection, source, join=True), schema))
     with deciding(connection, source, now) as (memory, _):
         memory.retrained = {name: min(at, now) for name, at in memory.retrained.items()}
         for case in memory.cases.values():

@@ -118,7 +118,7 @@ class Evaluator:
         tick = math.floor(now / config.evaluate_every) * config.evaluate_every
         with database.write() as connection:
             state.fence(connection, self.source, self.epoch, revision=self._revision + 1, ticked=tick)
-            clock.rewind_source(connection, self.source, Rewind(was, tick))
+            clock.rewind_source(connection, self.source, config.sources[self.source], Rewind(was, tick))
         self._ticked = tick
         log.warning("the clock was set back", extra={"source": self.source, "seconds": round(was - now)})
 

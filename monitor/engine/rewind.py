@@ -5,6 +5,7 @@ name here, and a test looks for times that were missed.
 """
 
 import json
+import re
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
@@ -17,8 +18,10 @@ from monitor.engine.join.history import CLOSES, LEASED
 from monitor.engine.join.log import read_segment, write_segment
 from rules.frame import ENTERED, ID, KNOWN, LABEL_TIME, TIME, Floats, Frame, numbers, with_columns
 from rules.quantities import DAY, HOUR
-from rules.state import pack
+from rules.schema import Schema
+from rules.state import Parts, pack
 from rules.state.blobs import unpack_unchecked
+from rules.state.checkpoint import Checkpoint
 
 # Where one of these names holds a count, no harm is done: only values beyond the present time are changed.
 _SECONDS = {
@@ -36,6 +39,7 @@ _SECONDS = {
         "heard",
     ),
     *("last", "newest", "now", "opened", "opened_at", "opened_tick", "passed", "reach", "resolved", "seen"),
+    *("collected_since", "edited_at", "labelled", "origin", "until"),
     *("since", "start", "tick", "time", "told", "wrong_at"),
 }
 _DAYS = {"day", "noticed_day", "today"}
@@ -61,11 +65,18 @@ class Rewind(NamedTuple):
     def time(self, time: float) -> float:
         return float(self.times(np.float64(time)))
 
-    def parts(self, parts: Mapping[str, bytes]) -> dict[str, bytes]:
-        """The parts that change. None is added or removed."""
+    def parts(self, stored: Mapping[str, bytes], schema: Schema) -> Parts:
+        """What must be written, or deleted, of one source's parts. These have the current format."""
+        checkpoint = Checkpoint()
+        parts = checkpoint.open(stored, schema, {})
         new_keys = _NewKeys(self, parts)
-        rewound = {name: self._part(name, blob, new_keys) for name, blob in parts.items()}
-        return {name: blob for name, blob in rewound.items() if blob != parts[name]}
+        rewound = {self._name(name): self._part(name, blob, new_keys) for name, blob in parts.items()}
+        changed: Parts = {name: blob for name, blob in rewound.items() if blob != parts.get(name)}
+        return checkpoint.seal(changed | dict.fromkeys(parts.keys() - rewound.keys()))
+
+    def _name(self, name: str) -> str:
+        """A part that counts the rows of a period is named after its start."""
+        return re.sub(r"(?<=/)\d+\.\d+$", lambda start: repr(self.time(float(start[0]))), name)
 
     def _part(self, name: str, blob: bytes, new_keys: "_NewKeys") -> bytes:
         if blob.startswith(b"PK\x03\x04"):

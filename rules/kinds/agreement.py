@@ -12,9 +12,9 @@ from rules.evidence import Change, Context, Evidence, Folded, Reading, Rows
 from rules.expressions import Expression
 from rules.frame import Floats, Ints
 from rules.quantities import show_number
-from rules.saving import Columns
 from rules.schema import Schema
 from rules.settings import Problem, Settings
+from rules.state import Columns
 from rules.stats import averaged
 from rules.stats.average import Average, Scale
 from rules.stats.averaged import Path, as_points, some_rows

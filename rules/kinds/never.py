@@ -13,7 +13,7 @@ from rules.frame import ID, Floats, Ints
 from rules.plain.ordered import known, steps_of
 from rules.plain.window import SUMS, Window, doubts
 from rules.quantities import show_time
-from rules.saving import Columns, Parts, Records, dump_all, load_all
+from rules.state import Columns, Parts, Records, dump_all, load_all
 from rules.stats.arrays import run_starts, run_sums
 
 _GRAINS = 100  # only the counts in the status depend on it

@@ -16,9 +16,9 @@ from rules.plain.ordered import known, steps_of
 from rules.plain.runs import LARGEST, beyond, first_tick, latch, scan
 from rules.plain.window import SUMS, Moves, Window, doubts
 from rules.quantities import HOUR, LONGEST, show_duration, show_number, show_time
-from rules.saving import Columns, Parts, dump_all, load_all
 from rules.schema import Schema
 from rules.settings import Problem
+from rules.state import Columns, Parts, dump_all, load_all
 from rules.stats.arrays import run_ends, run_starts, run_sums
 
 MARGIN = 0.05  # how far inside its limit a total must be for its incident to close

@@ -14,7 +14,7 @@ from rules.plain.doubted import Doubted
 from rules.plain.ordered import Inbox, Readings, known
 from rules.plain.runs import first_tick, latch, latest, previous
 from rules.quantities import show_duration, show_time
-from rules.saving import Columns, Parts, dump_all, load_all
+from rules.state import Columns, Parts, dump_all, load_all
 from rules.stats.arrays import run_ends, run_starts
 
 BAD, UNSURE, GOOD = 1.0, 0.0, -1.0

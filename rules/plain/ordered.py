@@ -10,7 +10,7 @@ from rules.evidence import Context, Rows
 from rules.expressions import Expression
 from rules.frame import STEP, Floats, Ints, Mask, numbers, written
 from rules.plain.runs import previous, scan
-from rules.saving import Columns
+from rules.state import Columns
 from rules.stats.arrays import run_ends, run_starts, run_sums
 
 

@@ -11,9 +11,9 @@ from rules.constraint import Bounded
 from rules.evidence import Context, Folded, Rows
 from rules.expressions import Expression
 from rules.frame import Floats, Frame, Ints, Mask
-from rules.saving import Columns
 from rules.schema import Range, Schema
 from rules.settings import Problem, Settings
+from rules.state import Columns
 from rules.stats.arrays import reflected_sum, run_ends, run_starts, run_sums
 from rules.stats.average import Average, Scale
 from rules.stats.tally import Points

@@ -14,9 +14,9 @@ from rules.evidence import Context, Excess, Folded, Pairs, Reading, Rows
 from rules.expressions import Expression
 from rules.frame import Floats, Frame, Ints, Mask
 from rules.quantities import show_number
-from rules.saving import Columns
 from rules.schema import Field
 from rules.slices import slice_keys
+from rules.state import Columns
 from rules.stats import averaged, obstacles
 from rules.stats.arrays import run_first, run_starts
 from rules.stats.averaged import Averager, Counted, some_rows

@@ -6,7 +6,7 @@ import numpy as np
 import pyarrow as pa
 
 from rules.frame import Floats, Ints
-from rules.saving import Columns, Parts, Records, dump_all, load_all
+from rules.state import Columns, Parts, Records, dump_all, load_all
 from rules.stats.compared import NO_LINE
 from rules.verdicts import OVERFLOW
 

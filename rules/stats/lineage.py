@@ -6,7 +6,7 @@ import numpy as np
 
 from rules.evidence import Rows
 from rules.frame import Floats, Ints
-from rules.saving import Columns, Records
+from rules.state import Columns, Records
 from rules.stats.patterns import FEWEST, Stretch
 
 _NEAREST = 8  # versions on each side, in the order of their starts

@@ -145,6 +145,9 @@ def test_every_kind_and_every_join_goes_on_and_keeps_no_time_of_the_wrong_clock(
             parts = [
                 item for name in file["sources"] for item in state.load(connection, name, join=True).items()
             ]
+        periods = [float(name.rpartition("/")[2]) for name, _ in parts if "/recent/" in name]
+        # An unanswered audit counts in the period in which it falls due.
+        assert periods and not [start for start in periods if 0 < start - time.time() < 2 * DAY]
         left = [found for name, blob in parts for found in future_times(name, blob, time.time())]
         assert [
             one
