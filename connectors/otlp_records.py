@@ -1,10 +1,12 @@
 """Which of a request's records are a source's events."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any, Literal, NamedTuple
 
 from connectors.cells import as_text
 from connectors.columns import Broken, field_columns, folded, roots, wanted
+from connectors.ignored import Ignored, shortlist
 from connectors.otlp import EVALUATION, Otlp
 from connectors.otlp_calls import RESPONSE_ID, ResponseIds, digest
 from connectors.source import Batch
@@ -27,6 +29,11 @@ _GENERAL = {*_OF_SPANS, "error.type", "server.address", "server.port"}
 _GENAI = "gen_ai."
 _IN_DETAILS = (_GENAI, "openai.", "error.", "server.")
 """The prefixes of the attributes that instrumentation gives to both a call's span and its details log."""
+_DERIVED = {*_OF_SPANS, "time", "span", "trace_id", "call"}
+_MODEL_NAMES = ("gen_ai.request.model", "gen_ai.response.model", "llm.model_name")
+_INFERENCE = (None, "chat", "text_completion", "generate_content")
+"""The values of `gen_ai.operation.name` in a call that generates an answer."""
+_NOT_OF_CALLS = ("gen_ai.tool.", "gen_ai.agent.", "gen_ai.embeddings.", "gen_ai.data_source.")
 _CHILD = b""
 _AMBIGUOUS = Broken(f"several calls have its `{RESPONSE_ID}`; send it with the span context of its call")
 
@@ -57,7 +64,10 @@ def events(
     `responses` is for a source that joins by response id, and `labels` says that this is its label feed.
     """
     reads = _Reads(source)
-    taken = [record for record in records if reads.matches(record) and _chosen(record, source)]
+    taken, unmatched = list[Record](), list[Record]()
+    for record in records:
+        if reads.looks_at(record) and _chosen(record, source):
+            (taken if reads.matches(record) else unmatched).append(record)
     repeats = _repeats([record for record in taken if record.kind == "span"], source, claim)
     # Copies, since `call` differs from source to source.
     kept = [
@@ -73,7 +83,7 @@ def events(
         _AMBIGUOUS if responses and own.get(RESPONSE_ID) and not own["call"] else reads.row(record, own)
         for record, own in kept
     ]
-    return typed_records(rows, source, now=now)
+    return replace(typed_records(rows, source, now=now), ignored=reads.ignored(unmatched))
 
 
 class _Reads:
@@ -95,6 +105,23 @@ class _Reads:
             for column in (*self._columns, *source.skip)
             if not column.startswith((*_IN_DETAILS, EVALUATION))
         ]
+        evaluations = {column for column in self._columns if column.startswith(EVALUATION)}
+        self._reads_evaluations, self._reads_others = bool(evaluations), bool(self._columns - evaluations)
+        self._expects_calls = any(
+            column.startswith((_GENAI, "llm.")) and not column.startswith(_NOT_OF_CALLS)
+            for column in self._columns
+        )
+
+    def looks_at(self, record: Record) -> bool:
+        """Spans are not meant for a feed of evaluations, nor the reverse, so neither counts as ignored."""
+        return self._reads_evaluations if record.kind == "evaluation" else self._reads_others
+
+    def ignored(self, records: list[Record]) -> Ignored:
+        calls = [record for record in records if _is_answered_call(record)] if self._expects_calls else []
+        names = set[str]()
+        for record in calls or records:
+            names.update(_scores(record.own) if record.kind == "evaluation" else record.own)
+        return Ignored(len(records), len(calls), shortlist(names - _DERIVED))
 
     def matches(self, record: Record) -> bool:
         own = record.own
@@ -123,6 +150,17 @@ class _Reads:
             shared = {key: value for key, value in record.resource.items() if folded(key) in self._loose}
             self._resources[id(record.resource)] = shared
         return shared | own
+
+
+def _is_answered_call(record: Record) -> bool:
+    """A call that failed has no tokens or response, so it may rightly lack every declared field."""
+    own = record.own
+    return (
+        record.kind == "span"
+        and any(name in own for name in _MODEL_NAMES)
+        and own.get("gen_ai.operation.name") in _INFERENCE
+        and not (own["failed"] or "error.type" in own)
+    )
 
 
 def _is_genai(own: dict[str, Any]) -> bool:

@@ -12,6 +12,7 @@ from zoneinfo import ZoneInfo
 
 from pydantic import BeforeValidator
 
+from connectors.ignored import NONE_IGNORED, Ignored
 from rules.frame import Frame
 from rules.quantities import Duration, parse_duration
 from rules.schema import Schema
@@ -36,6 +37,7 @@ class Batch:
     """Plain JSON for the source's status, such as selectors that never matched. The newest is shown."""
     rejected_versions: dict[str, int] = field(default_factory=dict)
     """How many of the rejected rows named each version, for the most frequent versions."""
+    ignored: Ignored = NONE_IGNORED
 
 
 class SourceError(Exception):

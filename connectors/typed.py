@@ -11,6 +11,7 @@ import pyarrow.compute as pc
 from connectors import cells, ids
 from connectors.cells import Implausible, Read, Unreadable
 from connectors.columns import Raw, from_records, from_table
+from connectors.ignored import NONE_IGNORED
 from connectors.quoting import described
 from connectors.source import Batch, Source
 from connectors.times import SERIAL, like_serials, times
@@ -176,6 +177,7 @@ def merged(batches: list[Batch]) -> Batch:
         tuple(reason for batch in batches for reason in batch.reasons)[:MAX_REASONS],
         batches[-1].cursor,
         {key: value for batch in batches for key, value in batch.details.items()},
+        ignored=sum((b.ignored for b in batches if b.ignored.count), NONE_IGNORED),
         rejected_versions=dict(
             sum((Counter(b.rejected_versions) for b in batches if b.rejected), Counter[str]())
         ),

@@ -113,6 +113,8 @@ def _sources(view: View, entries: dict[str, Any]) -> Iterator[Metric]:
     feeds += [(k | {"feed": "labels"}, entry["label_feed"]) for k, entry in told if "label_feed" in entry]
     unreadable = ((k | {"field": f}, n) for k, part in feeds for f, n in part.get("unreadable", {}).items())
     yield _counter("unreadable_values", "Values that could not be read as their field's type.", unreadable)
+    ignored = ((k, part["ignored"]) for k, part in feeds if "ignored" in part)
+    yield _counter("ignored_records", "OTLP records that held no declared field.", ignored)
     readers = [(k | {"replica": r["replica"] or ""}, r) for k, part in feeds for r in part.get("readers", ())]
     yield _gauge(
         "reader_up", "Whether a pulled feed's last read worked.", ((k, not r["error"]) for k, r in readers)

@@ -81,7 +81,7 @@ async def _store(request: Request, signal: Signal) -> Response:
     batches, reasons = await read_batches(request, parse), list[str]()
     # If a later source cannot take them, the exporter sends all again, and ids drop the repeats.
     for (source, feed, settings), batch in zip(takers, batches, strict=True):
-        if len(batch.frame) or batch.rejected:
+        if len(batch.frame) or batch.rejected or batch.ignored.count:
             await daemon.take(Post(source, feed, settings, batch))
         reasons += [f"{source}: {reason}" for reason in batch.reasons[:3]]
     rejected = max(batch.rejected for batch in batches)

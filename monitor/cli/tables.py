@@ -143,6 +143,9 @@ def _print_source(name: str, counts: Record) -> None:
         always = ("joined", "waiting", "expired")
         told = (f"{n:,} {key.replace('_', ' ')}" for key, n in labels.items() if n or key in always)
         line += "; labels " + ", ".join(told)
+    if ignored := counts.get("ignored"):
+        names = ", ".join(counts["ignored_attributes"]) or "no attributes"
+        line += f"; {ignored:,} ignored for lack of a declared field (they had {names})"
     if unreadable := counts.get("unreadable"):
         line += "; unreadable values: " + ", ".join(f"{n:,} of {field}" for field, n in unreadable.items())
     say_prose(line)

@@ -9,6 +9,7 @@ import numpy as np
 import pyarrow as pa
 
 from connectors import cells, ids
+from connectors.ignored import Ignored
 from connectors.source import Batch, Source
 from connectors.typed import MAX_REASONS, merged
 from monitor.engine.feeds import Delivery, Feed, stamped
@@ -38,6 +39,8 @@ def inbox_row(
     }
     if whole.rejected_versions:
         account["rejected_versions"] = whole.rejected_versions
+    if whole.ignored.count:
+        account["ignored"] = whole.ignored.as_json()
     return inbox.row(source, feed, received, whole.frame, account)
 
 
@@ -49,19 +52,22 @@ def delivery(row: Any, feeds: dict[Feed, Source]) -> Delivery | None:
     if shape != _shape(settings):
         frame = _reshaped(frame, shape, settings)
     versions, reasons = row.account.get("rejected_versions", {}), tuple(row.account["reasons"])
-    return Delivery(row.feed, frame, row.received, row.account["rejected"], versions, reasons)
+    ignored = Ignored.from_json(row.account.get("ignored"))
+    return Delivery(row.feed, frame, row.received, row.account["rejected"], versions, reasons, ignored)
 
 
 def accounted(accounts: dict[str, Any], row: Any) -> dict[str, Any]:
     """Each feed's running account of bad input, with one more row of the inbox."""
     new, old = row.account, accounts.get(row.feed, {"repeated": 0, "unreadable": {}, "reasons": []})
-    if not (new["repeated"] or new["unreadable"] or new["reasons"]):
+    if not (new["repeated"] or new["unreadable"] or new["reasons"] or "ignored" in new):
         return accounts
     account = {
         "repeated": old["repeated"] + new["repeated"],
         "unreadable": dict(Counter(old["unreadable"]) + Counter(new["unreadable"])),
         "reasons": list(dict.fromkeys([*new["reasons"], *old["reasons"]]))[:MAX_REASONS],
     }
+    if (ignored := Ignored.from_json(old.get("ignored")) + Ignored.from_json(new.get("ignored"))).count:
+        account["ignored"] = ignored.as_json()
     return accounts | {row.feed: account}
 
 

@@ -10,6 +10,8 @@ from typing import Any
 import sqlalchemy as sa
 from sqlalchemy.exc import SQLAlchemyError
 
+from connectors.ignored import Ignored
+from connectors.otlp import Otlp
 from connectors.source import Pulled
 from monitor.config import Config
 from monitor.daemon import clock
@@ -147,6 +149,9 @@ def source_entry(seen: Seen, feeds: dict[Any, Any]) -> dict[str, Any]:
         if feed == "events":
             part["duplicates"] += account.get("repeated", 0)
         part |= {"unreadable": account.get("unreadable", {}), "reasons": account.get("reasons", [])}
+        if isinstance(settings, Otlp):
+            ignored = Ignored.from_json(account.get("ignored"))
+            part |= {"ignored": ignored.count, "ignored_attributes": list(ignored.attributes)}
         if isinstance(settings, Pulled):
             part["readers"] = [_reader(row, settings) for row in seen.readers if row.feed == feed]
             errors += [f"Cannot read its {feed}: {r['error']}" for r in part["readers"] if r["error"]]

@@ -6,6 +6,7 @@ from typing import Literal, NamedTuple
 import numpy as np
 import pyarrow as pa
 
+from connectors.ignored import NONE_IGNORED, Ignored
 from rules.frame import KNOWN, TIME, Frame, numbers, with_columns
 
 Feed = Literal["events", "labels"]
@@ -26,7 +27,8 @@ class Delivery:
     rejected: int = 0
     rejected_versions: dict[str, int] = field(default_factory=dict)
     reasons: tuple[str, ...] = ()
-    """These two are as in a `Batch`."""
+    ignored: Ignored = NONE_IGNORED
+    """These three are as in a `Batch`."""
 
 
 class Joined(NamedTuple):

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from connectors.ignored import NONE_IGNORED
 from monitor.engine.feeds import Delivery
 from rules.coverage.account import UNSET_BEFORE, Receipt
 from rules.coverage.causes import Cause, Outcome
@@ -26,9 +27,14 @@ def receipt(deliveries: Sequence[Delivery], live: bool) -> Receipt:
     advice = _REJECTED_LABELS if feed == "labels" else Cause(Outcome.REJECTED).advice()
     if example := next((one.reasons[0] for one in reversed(rejected) if one.reasons), None):
         advice += f" ({example})"
+    # Most ignored records are other traffic, but a model call that no field matches may hide a violation.
+    lost = sum(one.rejected for one in rejected)
+    ignored = sum((one.ignored for one in deliveries if one.ignored.calls), NONE_IGNORED)
+    if ignored.calls > lost:
+        advice = ignored.advice()
     # The daemon finds a time that was never set by comparing it with the row's arrival. A replay cannot.
     unset = 0
     if not live and feed == "events":
         unset = sum(int(np.count_nonzero(numbers(one.frame, TIME) < UNSET_BEFORE)) for one in deliveries)
     accepted = sum(len(delivery.frame) for delivery in deliveries)
-    return Receipt(feed, accepted, sum(one.rejected for one in rejected), versions, advice, unset)
+    return Receipt(feed, accepted, lost + ignored.calls, versions, advice, unset)

@@ -121,6 +121,30 @@ def test_the_openai_instrumentation_gives_the_same_figures_with_its_events_on_an
         assert figures(d, "token-budget") == (80, 800)
 
 
+def test_spans_that_match_no_field_are_counted_and_model_calls_among_them_end_holds(tmp_path):
+    now = time.time()
+    with in_process(tmp_path, config(joined=True)) as d:
+        send(d, traces(*(span(n, call(f"r{n}"), at=now) for n in range(1, 2001))))
+        send(d, traces(*(span(n, {"http.route": "/private"}, at=now) for n in range(3000, 3100))))
+        send(d, logs(evaluation(1, "relevance", 0.5, at=now)))
+        eventually(lambda: d.status()["sources"]["calls"]["label_feed"]["ignored"] == 1)
+        source = d.judged()["sources"]["calls"]
+        assert (source["accepted"], source["rejected"], source["ignored"]) == (2000, 0, 100)
+        assert source["ignored_attributes"] == ["http.route"]
+        assert "evaluation.relevance.value" in source["label_feed"]["ignored_attributes"]
+        assert d.series("error-rate")["verdict"] == "holds"
+
+        send(d, traces(*(span(n, {"llm.model_name": "v1"}, at=now) for n in range(4000, 5000))))
+        eventually(lambda: d.status()["sources"]["calls"]["ignored"] == 1100)
+        assert d.status()["sources"]["calls"]["ignored_attributes"] == ["llm.model_name", "http.route"]
+        eventually(lambda: d.series("error-rate")["verdict"] != "holds")
+        assert "llm.model_name" in str(d.series("error-rate"))
+        assert 'ignored_records_total{feed="events",source="calls"} 1100' in d.http.get("/metrics").text
+        overview = d.http.get("/").text
+        assert "llm.model_name, http.route" in overview and "/private" not in overview
+        assert "1,100 ignored" in d.cli("status").stdout
+
+
 def test_every_refusal_is_a_status_in_the_requests_encoding(tmp_path):
     def refused(status, cause, path="/v1/traces", method="POST", **headers):
         binary = d.http.request(method, path, headers=BINARY | headers)
