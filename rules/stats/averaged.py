@@ -113,7 +113,9 @@ def as_points(rows: Rows, line: Ints, x: Floats, n: Floats | None = None) -> Poi
 def some_rows(rows: Rows, chosen: Mask) -> Rows:
     if chosen.all():
         return rows
-    columns = {name: column[chosen] for name, column in vars(rows).items() if isinstance(column, np.ndarray)}
+    columns: dict[str, Any] = {
+        name: column[chosen] for name, column in vars(rows).items() if isinstance(column, np.ndarray)
+    }
     return replace(rows, frame=rows.frame.filter(chosen), **columns)
 
 
