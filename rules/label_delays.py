@@ -17,7 +17,7 @@ from rules.hashing import mixed
 from rules.quantities import DAY, HOUR, MINUTE, show_duration
 from rules.schema import Schema, Truth
 from rules.state import Columns, Parts, dump_all, load_all
-from rules.stats.arrays import run_starts, running_sum
+from rules.stats.arrays import run_starts, run_sums, running_sum
 from rules.stats.keyed_sums import Expiry, KeyedSums
 
 _PAGE = 3 * HOUR
@@ -85,8 +85,11 @@ class LabelDelays:
             sign = numbers(frame, SIGN) if SIGN in frame.column_names else np.ones(len(frame))
             if self._truth.where and not labelled:
                 sign = sign * (self._truth.where.evaluate(frame) != 0)
-            tick = (numbers(frame, KNOWN) // self._every + 1) * self._every
-            self._add(tick, tick, {"answered" if labelled else "events": sign})
+            tick = (np.floor(numbers(frame, KNOWN) / self._every) + 1) * self._every
+            firsts = run_starts(tick)
+            self._add(
+                tick[firsts], tick[firsts], {"answered" if labelled else "events": run_sums(sign, firsts)}
+            )
 
     def fold(self, rows: Rows, offending: Mask) -> None:
         known, value = numbers(rows.frame, KNOWN), rows.values(self._value)
@@ -106,7 +109,7 @@ class LabelDelays:
         terms = np.column_stack([ones, x, u, x * u, x * x])
         for index in range(len(_STRATA)):
             self._score(index, rows.series[used], time, tick, terms)
-        self._expiry.used.update(np.unique(time // _PAGE).astype(np.int64).tolist())
+        self._expiry.used.update(np.unique(np.floor(time / _PAGE)).astype(np.int64).tolist())
 
     def judge(self, now: float) -> None:
         """Work out the finding at each tick that has news. Call it before the evidence is judged."""
@@ -115,7 +118,9 @@ class LabelDelays:
             self._add(np.array([now]), np.array([now]), {})  # time alone can end a wait
         new, self._new, self._labels, self.revisit = self._new, [], 0, False
         self._ticks, self._waits = np.empty(0), state["wait"][:1].copy()
-        if not new:
+        if not new or state["began"][0] == np.inf:  # at rest there are only counts, and nothing to find
+            for name, changes in (item for some in new for item in some.totals.items()):
+                state[name][0] += changes.sum()
             return
         self._ticks = np.unique(np.minimum(np.concatenate([some.tick for some in new]), now))
         totals = self._running_totals(new, now)
@@ -204,16 +209,20 @@ class LabelDelays:
     def _score(self, index: int, series: Ints, time: Floats, tick: Floats, terms: Floats) -> None:
         """Note by how much each label changes its stratum's covariance."""
         (width, most), strata = _STRATA[index], self._strata[index]
-        block = (time // width).astype(np.int64)
+        block = np.floor(time / width).astype(np.int64)
         key = (block << 24) + series + 1
         order = np.argsort(key, kind="stable")
-        key, page, terms = key[order].astype(np.uint64), (time[order] // _PAGE).astype(np.int64), terms[order]
-        after = strata.get(page, key) + running_sum(terms, run_starts(key))
-        strata.add(page, key, series[order], terms)
+        key, block, terms = key[order].astype(np.uint64), block[order], terms.take(order, axis=0)
+        firsts = run_starts(key)
+        key, page = key[firsts], block[firsts] // round(_PAGE / width)
+        after = strata.get(page, key).take(np.cumsum(firsts) - 1, axis=0) + running_sum(terms, firsts)
+        strata.add(page, key, series[order[firsts]], run_sums(terms, firsts))
         (old, was_mixed), (new, is_mixed) = _covariance(after - terms, most), _covariance(after, most)
+        some = np.flatnonzero((new != old) | (is_mixed != was_mixed))
+        old, new, mixed_now = old[some], new[some], 1.0 * is_mixed[some] - was_mixed[some]
         changes = {"sum": new - old, "size": np.abs(new) - np.abs(old), "squares": new**2 - old**2}
-        totals = {f"{name}{index}": change for name, change in changes.items()}
-        self._add(tick[order], time[order] // width * width, totals | {"mixed": 1.0 * is_mixed - was_mixed})
+        totals = {f"{name}{index}": change for name, change in changes.items()} | {"mixed": mixed_now}
+        self._add(tick[order[some]], block[some].astype(float) * width, totals)
 
     def _running_totals(self, new: list[_Additions], now: float) -> dict[str, Floats]:
         """Each total at each new tick. Weights grow with time, which is how older labels are forgotten."""
