@@ -68,7 +68,7 @@ def test_formats_order_and_repeats_do_not_change_a_replay(folder):
 
 
 def test_a_slice_value_cannot_drive_the_terminal(folder):
-    (folder / "odd.jsonl").write_text(json.dumps({"id": 1, "ts": 1.8e9, "model": "[red]\n\x1b[2J", "bad": 0}))
+    (folder / "odd.jsonl").write_text(json.dumps({"id": 1, "ts": 1.7e9, "model": "[red]\n\x1b[2J", "bad": 0}))
     with terminal("replay", "--input", "odd.jsonl", cwd=folder, columns=200) as read:
         shown = read("accepted")
     assert "model=[red]\\n\\x1b[2J" in shown
