@@ -16,8 +16,10 @@ from monitor.acting.latching import find_latch
 from monitor.acting.preconditions import AlreadyDone, Author, Conflict, Seen, moment, state_of, who_did
 from monitor.acting.resolving import Queued, being_resolved, resolved_by
 from monitor.acting.state import Entry, Latch, Memory, Silence, place, within
+from monitor.acting.switch_history import current_name, updated
 from monitor.acting.wording import for_slice
 from monitor.config.acting import stopped_by, switch_fields
+from monitor.config.outline import outline_switches
 from monitor.config.spellings import rule_spellings, switch_spellings
 from monitor.store import incidents, journal
 from rules.errors import InputError
@@ -168,7 +170,8 @@ class Planner:
 
     def behind(self, latch: Latch) -> list[Incident]:
         """The open incidents that asked for a kill, or would have."""
-        names = {rule.name for rule in self.config.constraints if rule.kill == latch.switch}
+        switches = self._names_of(latch.switch)
+        names = {rule.name for rule in self.config.constraints if rule.kill in switches}
         asked = set(latch.incidents)
         return [
             one
@@ -215,7 +218,7 @@ class Planner:
         """What is left of a release whose incidents are still open, since their source did not answer."""
         if switch not in self.config.switches:
             return None
-        last = journal.last_of_slice(self.connection, switch, slice, tuple(_ENDINGS))
+        last = self._last_ending(switch, slice)
         if last and self.is_authors(last):
             mine = {one for one in self._closing.values() if self._mine(one.why)}
             if mine:
@@ -264,7 +267,7 @@ class Planner:
         if latch or seen.log_id is None:
             return True
         # The slice serves, as it did. But a kill may have come and gone since.
-        return not journal.last_of_slice(self.connection, switch, slice, tuple(_ENDINGS), seen.log_id)
+        return not self._last_ending(switch, slice, seen.log_id)
 
     def _changed(
         self, switch: str, slice: dict[str, str], latch: Latch | None, wanted: tuple[str, ...] = ()
@@ -275,7 +278,7 @@ class Planner:
         """
         kill, where = self.seen.kill, f"{switch}{for_slice(slice)}"
         if latch is None:
-            last = journal.last_of_slice(self.connection, switch, slice, tuple(_ENDINGS))
+            last = self._last_ending(switch, slice)
             story = self._ending(kill) if kill else ""
             if last and last.key != kill:
                 which = "a later kill" if story else "the last kill"
@@ -327,6 +330,15 @@ class Planner:
     def _last(self, key: str, actions: tuple[str, ...], after: int = 0) -> Entry | None:
         return journal.last_of_key(self.connection, key, actions, after)
 
+    def _last_ending(self, switch: str, slice: dict[str, str], after: int = 0) -> Entry | None:
+        return journal.last_of_slice(self.connection, self._names_of(switch), slice, tuple(_ENDINGS), after)
+
+    def _names_of(self, switch: str) -> set[str]:
+        """Every name that a switch has had. The log files a kill under the name that it began with."""
+        history = updated(self.memory.switch_history, outline_switches(self.config))
+        current = current_name(history, switch)
+        return {switch, *(name for name in history if current_name(history, name) == current)}
+
     def _mine(self, why: str | None) -> bool:
         return self.author is not None and why == resolved_by(self.author)
 
@@ -335,7 +347,7 @@ class Planner:
         kept = self._spelt(switch, slice)
         if latch := find_latch(self.config, self.memory, switch, kept):
             return kept, latch
-        if journal.last_of_slice(self.connection, switch, kept, tuple(_ENDINGS)):
+        if self._last_ending(switch, kept):
             return kept, None
         known = any(latch.switch == switch for latch in self.memory.latches.values())
         return (kept if known and switch not in self.config.switches else self._whole(switch, slice)), None

@@ -63,10 +63,14 @@ def last_of_key(connection: sa.Connection, key: str, actions: Sequence[str], aft
 
 
 def last_of_slice(
-    connection: sa.Connection, switch: str, slice: dict[str, str], actions: Sequence[str], after: int = 0
+    connection: sa.Connection,
+    switches: Iterable[str],
+    slice: dict[str, str],
+    actions: Sequence[str],
+    after: int = 0,
 ) -> Entry | None:
-    """The same for one slice of a switch. The databases cannot compare JSON alike, so this does."""
-    rows = connection.execute(_last(actions, after).where(journal.c.switch == switch)).all()
+    """The same for one slice of these switches. The databases compare JSON differently, so Python does it."""
+    rows = connection.execute(_last(actions, after).where(journal.c.switch.in_(switches))).all()
     return next((Entry._make(row) for row in rows if row.slice == slice), None)
 
 

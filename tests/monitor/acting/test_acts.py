@@ -288,3 +288,16 @@ def test_the_incidents_of_a_release_close_even_if_its_replica_does_not_wait_for_
     assert one.api("release", "ada").status_code == 503 and one.serves()
     eventually(lambda: not one.open())
     one.harm()
+
+
+def test_after_a_rename_the_loser_is_still_told_who_released_the_kill(tmp_path):
+    with daemon(tmp_path, file(), in_process=True, token=TOKEN) as d:
+        s = Scene(d, d)
+        s.api("engage", "kim")
+        renamed = file(constraint={"kill": "gateway"}) | {"switches": {"gateway": {"mode": "approval"}}}
+        d.reload(renamed)
+        body = {"reason": "patched", "slice": {"model": s.model}}
+        ada, bob = (
+            d.http.post("/v1/switches/gateway/release", json=body | {"name": n}) for n in ("ada", "bob")
+        )
+        assert (ada.status_code, bob.status_code) == (200, 409) and "ada released the last kill" in bob.text
