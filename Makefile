@@ -44,6 +44,7 @@ fuzz: $(VENV)/.installed
 		$(BIN)/python -m tests.hardening.fuzz $$parser -max_total_time=$(FUZZ_SECONDS) || exit 1; \
 	done
 	GUARDBAND_API_EXAMPLES=100 $(BIN)/pytest --timeout=0 tests/hardening/test_api.py
+	GUARDBAND_SWITCH_RUNS=200 $(BIN)/pytest --timeout=0 tests/monitor/acting/test_switch_properties.py
 
 benchmarks: $(VENV)/.installed
 	$(BIN)/python -m benchmarks

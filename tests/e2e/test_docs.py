@@ -21,7 +21,7 @@ FIELDS = {"approved": "bool", "judge": "number", "review_chance": "number"}
 SOURCE = {"type": "http", "id": "id", "fields": FIELDS}
 CONSTRAINT = {"name": "approvals", "source": "chat", "mean": "approved", "at_most": 0.5}
 # Blocks that the page's scene runs.
-SNIPPETS = {"docs/switches.md": ["python"], "docs/dashboard.md": ["nginx"]}
+SNIPPETS = {"docs/enforcement.md": ["python"], "docs/dashboard.md": ["nginx"]}
 
 
 @every_page

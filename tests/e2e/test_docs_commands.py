@@ -220,7 +220,7 @@ def alerting(reader, place):
 @scene("docs/switches.md")
 def switches(reader, place):
     def may_serve():
-        (snippet,) = blocks(place, "python")
+        (snippet,) = blocks("docs/enforcement.md", "python")
         script = f"url, token, may_serve = {reader.url!r}, 'any', None\n{snippet}print(may_serve)"
         return subprocess.check_output([sys.executable, "-c", script], env=reader.env, text=True).strip()
 
