@@ -13,6 +13,7 @@ from rules.planning.plans import Planner, stated_traffic
 from rules.planning.standins import StandIn, TwoGroups, stand_in
 from rules.quantities import MINUTE, show_duration, show_number
 from rules.settings import unknown
+from rules.short_window import cure
 
 MOST_EVENTS = 1e15  # in a window; more cannot be simulated
 USUAL_TRAFFIC = 20 / MINUTE  # where none is stated; the count of events hardly depends on it
@@ -73,6 +74,7 @@ def _answer(config: Config, rule: Bounded, question: Question) -> dict[str, Any]
         raise InputError(f"{rule.name}: a plan covers at most {MOST_EVENTS:g} events in a window")
     to_hold = planner.to_hold(healthy)
     pace = stated or max(USUAL_TRAFFIC, 4 * to_hold / planner.window if to_hold < math.inf else 0)
+    reach = planner.reach(pace)
     lag = truth.within if truth and truth.sampling == "outcome" else 0.0
 
     def cost(seconds: float) -> dict[str, float | None] | None:
@@ -95,12 +97,13 @@ def _answer(config: Config, rule: Bounded, question: Question) -> dict[str, Any]
         "limit": model.limit.show(model.percent),
         "percent": model.percent,
         "per_second": stated,
-        "window": planner.window,
+        "window": reach,
+        "cure": cure(to_hold, pace) if rule.window and pace * reach < to_hold < math.inf else None,
         "regression": regression,
         "healthy": healthy,
         "catch": cost(float(delays[len(delays) // 2])),
         "catch_nine_in_ten": cost(float(delays[len(delays) * 9 // 10])),
-        "holds": cost(to_hold / pace if to_hold <= pace * planner.window else math.inf),
+        "holds": cost(to_hold / pace if to_hold <= pace * reach else math.inf),
         "assumes": [text for text, applies in assumes.items() if applies],
     }
 
@@ -120,6 +123,8 @@ def in_words(plan: dict[str, Any]) -> str:
     }
     lines = [f"{plan['name']}: {plan['figure']}, {plan['limit']}"]
     lines += [f"  {label:{max(map(len, rows))}}  {text}" for label, text in rows.items()]
+    if plan["cure"]:
+        lines.append(f"  This window can never hold enough events. {plan['cure']}")
     if plan["assumes"]:
         lines.append(f"  Assumes {'; '.join(plan['assumes'])}.")
     if not plan["per_second"]:

@@ -74,7 +74,8 @@ class Constraint(Settings):
     by: Names = ()
     """Fields that split the events into slices, each with its own verdict and incident."""
     window: Duration | None = pydantic.Field(None, ge=1)
-    """How far back evidence reaches. Default: 7d, plus the truth's delay."""
+    """How far back evidence reaches. Default: 7d, plus the truth's delay; with bounds, up to a year while a
+    series has little traffic."""
     max_slices: int = pydantic.Field(1000, gt=0, le=100_000)
     """Further slices share one overflow series, which notifies and never holds."""
     hard: bool = False
@@ -148,6 +149,10 @@ class Constraint(Settings):
         return self.window or 7 * DAY + (
             schema.truth.within if schema.truth and self.needs_truth(schema) else 0
         )
+
+    def longest_reach(self, schema: Schema) -> float:
+        """How far back a series with little traffic may look."""
+        return self.reach(schema)
 
     def identity(self, schema: Schema) -> str:
         """A digest of what is measured. Evidence lasts as long as this stays the same."""
@@ -264,6 +269,9 @@ class Bounded(Limited):
     def needs_history(self) -> bool:
         """Whether a proof may be an ordinary burst until the allowance has been learnt."""
         return self.bursts == "tolerate" and not self.unit and (self.min_span or 0) < DAY
+
+    def longest_reach(self, schema: Schema) -> float:
+        return self.window or max(365 * DAY, self.reach(schema))
 
     def takes_weights(self) -> bool:
         """Whether it has a method for labels that were drawn with unequal chances."""

@@ -49,6 +49,8 @@ class Context:
     """How long a series may be quiet before its last reading says nothing."""
     maturity: Maturity | None = None
     """Only for labels under `sampling: random` or `weighted`."""
+    longest: float = 0.0
+    """How far back a series with little traffic may look, if that is further than the window."""
 
     @property
     def correctable(self) -> float:

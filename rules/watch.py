@@ -31,6 +31,7 @@ from rules.label_delays import LabelDelays
 from rules.online import Online
 from rules.quantities import HOUR, show_duration
 from rules.schema import Schema
+from rules.short_window import explained
 from rules.slices import Slices
 from rules.state import UNUSED, Columns, Parts, dump_all, load_all
 from rules.sweeps import Sweeps
@@ -70,6 +71,7 @@ class Watch:
             self.slices.cost,
             self.stale_after,
             self.label_delays,
+            constraint.longest_reach(schema),
         )
         self.evidence = constraint.evidence(self.context)
         self.retire_after = schema.retire_after or max(self.context.window, self.stale_after)
@@ -217,7 +219,8 @@ class Watch:
         self.evidence.forget(gone)
         if self.constraint.seat_hold:
             # A seat's budget covers each span's start once, so its next slice's spans must start later.
-            for series in gone[seen[gone] > now - self.context.window].tolist():
+            recent = seen[gone] > now - max(self.context.window, self.constraint.seat_hold)
+            for series in gone[recent].tolist():
                 self.evidence.rearm(series, float(seen[series]) - self.context.lag)
         self._edits.forget(gone)
         self._online.forget(gone)
@@ -274,6 +277,7 @@ class Watch:
         until = self.slices.times["seen"][series] if ended else now
         stale = until - self.slices.times["heard"][series] > self.stale_after
         readings = list(map(_in_burst, self.evidence.read(series, now), self.evidence.tolerated(series)))
+        readings = [explained(reading, self.constraint, self.context, now) for reading in readings]
         online = self._online.details(series, bursty=self.evidence.bursty(series, now))
         rows = zip(series.tolist(), readings, online, stale.tolist(), strict=True)
         statuses = {row[0]: self._status(*row, now) for row in rows}

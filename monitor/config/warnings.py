@@ -32,10 +32,10 @@ def _never_decided(config: Config, rule: Bounded) -> str | None:
     needed, traffic = planner.to_settle(planner.model.best), stated_traffic(rule, source)
     if needed == math.inf:
         return f"{rule.name} can never be proved to hold, since its limit leaves no room; see `never`"
-    if traffic and needed > traffic * planner.window:
+    if traffic and needed > traffic * (reach := planner.reach(traffic)):
         return (
             f"{rule.name} can never be decided in its favour: that takes {needed:,.0f} events or more, "
-            f"and its window of {show_duration(planner.window)} holds {traffic * planner.window:,.0f} at "
+            f"and its window of {show_duration(reach)} holds {traffic * reach:,.0f} at "
             "the stated traffic. Raise `window` or the limit; `guardband plan` says more"
         )
     return None

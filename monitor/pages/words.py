@@ -77,7 +77,7 @@ def terms(config: Config, rule: Constraint, timed: bool = True) -> dict[str, str
         "Source": rule.source,
         "Where": str(rule.where or ""),
         "Slices by": ", ".join(rule.slice_fields(source)),
-        "Window": show_duration(rule.reach(source)) if timed else "all of the input",
+        "Window": _window(rule, source) if timed else "all of the input",
         "Severity": "hard" if rule.hard else f"soft, with weight {rule.weight:g}",
     }
     if isinstance(rule, Bounded):
@@ -167,3 +167,9 @@ def particulars(details: Record, percent: bool = False, lead: str = "") -> Itera
             yield term, show_number(value, in_percent)
         else:
             yield term, ", ".join(map(str, value)) if isinstance(value, list) else str(value)
+
+
+def _window(rule: Constraint, source: Schema) -> str:
+    usual, longest = rule.reach(source), rule.longest_reach(source)
+    further = f", or up to {show_duration(longest)} with little traffic" if longest > usual else ""
+    return show_duration(usual) + further

@@ -12,6 +12,7 @@ from rules.planning.standins import Draw, StandIn, Traffic
 from rules.quantities import DAY
 from rules.schema import Schema
 from rules.slices import seat_cost
+from rules.stats.spans import ENOUGH
 from rules.watch import next_tick
 
 RUNS = 101
@@ -38,6 +39,11 @@ class Planner:
     @property
     def window(self) -> float:
         return self.model.rule.reach(self.schema)
+
+    def reach(self, per_second: float) -> float:
+        """How far back a series with this traffic looks."""
+        longest = self.model.rule.longest_reach(self.schema)
+        return max(self.window, min(longest, ENOUGH / (per_second * self.model.counted) // DAY * DAY))
 
     def to_settle(self, value: float) -> float:
         """The events in the window that give a verdict if they average exactly this value."""
@@ -67,13 +73,10 @@ class Planner:
         A whole window of healthy traffic comes first, since a long good past is what hides a regression.
         """
         rng, rule = np.random.default_rng(0), self.model.rule
-        horizon = min(
-            max(3 * self.to_settle(regressed) / per_second, 2 * (rule.min_span or 0)), 4 * self.window
-        )
+        reach = self.reach(per_second)
+        horizon = min(max(3 * self.to_settle(regressed) / per_second, 2 * (rule.min_span or 0)), 4 * reach)
         step = horizon / _STEPS
-        offsets = np.append(
-            -np.geomspace(max(self.window, step), step, _STEPS // 2), np.arange(_STEPS + 1) * step
-        )
+        offsets = np.append(-np.geomspace(max(reach, step), step, _STEPS // 2), np.arange(_STEPS + 1) * step)
         counts = np.diff(np.floor(offsets * per_second * self.model.counted))
         onset = _START + rng.uniform(0, self.window, RUNS)
         time = (onset[:, None] + offsets[1:] - step / 2).ravel()
@@ -94,7 +97,15 @@ class Planner:
         def same_for_all(series: Ints) -> Floats:
             return cost.repeat(len(series))
 
-        return Context(self.schema, self.window, self.every, True, 0.0, same_for_all)
+        return Context(
+            self.schema,
+            self.window,
+            self.every,
+            True,
+            0.0,
+            same_for_all,
+            longest=rule.longest_reach(self.schema),
+        )
 
 
 def _at_random() -> Draw:

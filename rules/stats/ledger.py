@@ -12,8 +12,8 @@ import numpy as np
 from rules.frame import Floats, Ints, Mask
 from rules.state import PAGE, Parts, pack, unpack
 from rules.stats.arrays import run_starts, run_sums
-from rules.stats.spans import Spans
-from rules.stats.tally import Points
+from rules.stats.spans import ENOUGH, Spans
+from rules.stats.tally import Points, events
 
 
 class Cells(NamedTuple):
@@ -55,12 +55,17 @@ def group(line: Ints, bucket: Floats, tick: Floats) -> tuple[Ints, Ints]:
 
 
 class Ledger:
-    """With `moments`, a merged bucket also keeps its sums weighted by their seconds since its start."""
+    """With `moments`, a merged bucket also keeps its sums weighted by their seconds since its start.
+
+    A ledger with a `leader` keeps each line as far back as that one does, and is settled after it.
+    """
 
     _kept: Cells
 
-    def __init__(self, spans: Spans, width: int, moments: bool = False) -> None:
-        self.spans, self.width = spans, width
+    def __init__(
+        self, spans: Spans, width: int, moments: bool = False, leader: "Ledger | None" = None
+    ) -> None:
+        self.spans, self.width, self._leader = spans, width, leader
         self._keep(np.empty(0, np.int64), np.empty(0), np.empty((0, width * (1 + moments))))
         self._new: list[Cells] = []
         self._changed: set[int] = set()
@@ -103,6 +108,28 @@ class Ledger:
         line, bucket = np.append(self._kept.line, -1), np.append(self._kept.bucket, -np.inf)
         return np.where(line[last] == lines, bucket[last], -np.inf)
 
+    def first(self, lines: Ints) -> Floats:
+        """Each line's oldest settled bucket; infinity if it has none."""
+        first = np.searchsorted(self._kept.line, lines)
+        line, bucket = np.append(self._kept.line, -1), np.append(self._kept.bucket, np.inf)
+        return np.where(line[first] == lines, bucket[first], np.inf)
+
+    def too_full(self, lines: Ints) -> Floats:
+        """Each line's newest bucket from which on it has more than `ENOUGH` events, or minus infinity."""
+        line, bucket, _, sums = self._kept
+        before = np.append(0, np.cumsum(events(sums)))
+        first, end = (np.searchsorted(line, lines, side) for side in ("left", "right"))
+        # Corrections can make a count negative, so the running total may dip.
+        cell = np.minimum(np.searchsorted(np.maximum.accumulate(before), before[end] - ENOUGH), end) - 1
+        return np.where(cell >= first, np.append(bucket, -np.inf)[cell], -np.inf)
+
+    def needed_from(self, lines: Ints) -> Floats:
+        """The oldest bucket that each line must keep: its window, and what shows how far it may look back."""
+        newest = self.newest(lines)
+        if not self.spans.extends:
+            return self.spans.oldest(newest)
+        return np.clip(self.too_full(lines), self.spans.furthest(newest), self.spans.oldest(newest))
+
     def totals(self, lines: Ints, since: Floats) -> Floats:
         """Each line's settled sums from the bucket that holds `since` on."""
         keys = line_time(self._kept.line, self._kept.bucket)
@@ -124,7 +151,7 @@ class Ledger:
         own, was = line[touched], bucket[touched]
         newest = np.full(int(own.max()) + 1, -np.inf)
         np.maximum.at(newest, own, was)
-        lowest = np.maximum(self.spans.bucket(floor(own)), self.spans.oldest(newest[own]))
+        lowest = np.maximum(self.spans.bucket(floor(own)), self.spans.furthest(newest[own]))
         bucket[touched] = merged = np.maximum(self.spans.merged(was, newest[own]), lowest)
         if moments:
             moved = touched[was > merged]
@@ -137,7 +164,15 @@ class Ledger:
         first, into = order[starts], np.cumsum(starts)[~starts] - 1
         self._keep(line[first], bucket[first], sums[first])
         self._kept.sums[into[run_starts(into)]] += run_sums(sums[order[~starts]], run_starts(into))
+        if self.spans.extends:
+            self._trim(np.flatnonzero(newest > -np.inf))
         self._touch(new.line)
+
+    def _trim(self, lines: Ints) -> None:
+        needed = np.full(max(lines[-1], self._kept.line.max(initial=0)) + 1, -np.inf)
+        needed[lines] = (self._leader or self).needed_from(lines)
+        if (old := self._kept.bucket < needed[self._kept.line]).any():
+            self._kept = self._kept.where(~old)
 
     def drop(self, lines: Ints) -> None:
         self._kept = self._kept.where(~np.isin(self._kept.line, lines))

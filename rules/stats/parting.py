@@ -61,7 +61,7 @@ class Parting(Evidence):
         self._size = average(
             constraint.model_copy(update={"unit": None}), context, False, Scale(0, width), size
         )
-        self._moments = Ledger(self._proof.spans, patterns.WIDTH)
+        self._moments = Ledger(self._proof.spans, patterns.WIDTH, leader=self._proof.ledger)
         self._reference = Frozen(patterns.WIDTH)
         version = context.schema.version
         self._lineage = Lineage(version, constraint.by) if version and not calibrate else None

@@ -81,7 +81,8 @@ class Ranks(Average):
     def judge(self, now: float) -> list[Change]:
         self._now = now
         changes = super().judge(now)
-        self._values.settle(self.state["floor"], self.state["side"] != 0)
+        needed = self.ledger.needed_from(np.arange(len(self.state)))
+        self._values.settle(np.maximum(self.state["floor"], needed), self.state["side"] != 0)
         return changes
 
     def forget(self, series: Ints) -> None:

@@ -16,6 +16,7 @@ from rules.stats.bursts.summaries import day_of
 from rules.stats.clusters import ClusterMeans
 from rules.stats.ledger import Cells
 from rules.stats.matured import Matured
+from rules.stats.reach import oldest_tested
 from rules.stats.spans import Spans
 from rules.stats.steps import AT_ONCE, Looks, Steps, first_hits
 from rules.stats.timeline import Past, Timeline
@@ -398,13 +399,14 @@ class Search:
     def _looks(self, timeline: Timeline, steps: Steps, since: Floats) -> Looks:
         evidence, spans = self._evidence, self._evidence.spans
         newest = evidence.newest(timeline, steps)
-        starts = spans.starts(newest)
-        oldest = spans.oldest(np.maximum(newest, steps.tick - evidence.context.lag))
+        clock, first = np.maximum(newest, steps.tick - evidence.context.lag), evidence.firsts.at(*steps)
+        oldest = oldest_tested(spans, self._timeline, evidence.lines_by_series, steps, clock, newest, first)
+        starts = spans.starts(newest, extended=bool((oldest < spans.oldest(clock)).any()))
         usable = (
             starts >= np.maximum(evidence.earliest(timeline, steps, oldest), since[steps.series])[:, None]
         )
         if evidence.min_span:
-            length = newest[:, None] - np.maximum(starts, evidence.firsts.at(*steps)[:, None])
+            length = newest[:, None] - np.maximum(starts, first[:, None])
             usable &= length >= evidence.min_span
         # Matured spans are not tapered, so they get the shares of spans that are not.
         shares = (

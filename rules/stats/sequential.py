@@ -15,6 +15,7 @@ from rules.state import Columns, Parts, dump_all, load_all, prefixed
 from rules.stats.bursts.allowance import Allowance
 from rules.stats.clusters import ClusterMeans
 from rules.stats.ledger import Cells, Ledger
+from rules.stats.reach import oldest_reported
 from rules.stats.search import Search
 from rules.stats.spans import Sample, Spans, Tapered
 from rules.stats.steps import Firsts, Looks, Steps
@@ -62,12 +63,18 @@ class Sequential(Evidence):
         budget, sides = constraint.false_alarm, len(self.limit.sides)
         # A tapered span has no one length to hold to `min_span`.
         spans = Tapered if self.tapers and not self.min_span else Spans
-        self.spans = spans(context.window, budget, sides) if context.timed else Sample(budget, sides)
+        self.spans = (
+            spans(context.window, budget, sides, context.longest) if context.timed else Sample(budget, sides)
+        )
         self._part_names = parts
         ledger = partial(Ledger, self.spans, columns or width(binary) * len(parts), moments=self.tapers)
         self.ledger = ledger()
         """All events. Every figure, `holds` and recovery rest on it."""
-        self.units = Units(constraint, context, ledger, parts) if constraint.unit else None
+        self.units = (
+            Units(constraint, context, partial(ledger, leader=self.ledger), parts)
+            if constraint.unit
+            else None
+        )
         self._climbs: list[Climb] = []
         self._excursions: list[Excursion] = []
         self.state = Columns(
@@ -252,7 +259,12 @@ class Sequential(Evidence):
         return start, self.alone(series, start) * dispersion
 
     def window_start(self, series: Ints, now: float) -> Floats:
-        return np.maximum(self.spans.oldest(now - self.context.lag), self.state["floor"][series])
+        oldest = oldest_reported(self.ledger, self.lines_by_series, series, now - self.context.lag)
+        return np.maximum(oldest, self.state["floor"][series])
+
+    def lines_by_series(self, series: Ints) -> Iterator[tuple[Ints, Ints]]:
+        """As `compared`, with all the lines that each series reads."""
+        return self.compared(series, next(iter(self.limit.sides)), False)
 
     def alone(self, series: Ints, start: Floats) -> Floats:
         """The log share of one span for each series, for bounds of its own."""

@@ -77,6 +77,12 @@ def logs(tallies: Floats, side: int) -> Floats:
     return tallies[..., SUM, None] * ODDS[side] if tallies.shape[-1] == COUNTS else tallies[..., _LOGS[side]]
 
 
+def events(tallies: Floats) -> Floats:
+    """How many events each tally holds, with or without a usable value."""
+    count: Floats = tallies[..., N] + tallies[..., NULLS]
+    return count
+
+
 def moments(tallies: Floats) -> Floats:
     """The count and the sum, and then the sum of squares unless the values are 0 or 1.
 

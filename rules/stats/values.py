@@ -138,9 +138,10 @@ class Values:
         spans, series = self._spans, bins.series
         newest = np.full(len(floor), -(2.0**36))
         np.maximum.at(newest, series, bins.bucket)
-        lowest = np.maximum(spans.bucket(floor), spans.oldest(newest))[series]
+        lowest = np.maximum(spans.bucket(floor), spans.furthest(newest))[series]
         coarse = (bins.key >> _BIN_BITS & 3 == INSIDE) & ~open_[series]
-        bucket = spans.merged(bins.bucket, np.where(coarse, 2.0**40, newest[series]))
+        bucket = spans.merged(bins.bucket, newest[series])
+        bucket = np.where(coarse, spans.coarse(bucket), bucket)
         bins = bins._replace(bucket=np.maximum(bucket, lowest)).where(bins.bucket >= lowest)
         buckets = np.unique(bins.bucket)
         both = bins.key * len(buckets) + np.searchsorted(buckets, bins.bucket)

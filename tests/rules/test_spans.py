@@ -109,10 +109,11 @@ def test_a_tapered_span_is_the_average_over_its_starts_after_merging_and_with_la
 
 
 @pytest.mark.parametrize("window", [60, DAY, 7 * DAY, 400 * DAY])
-def test_all_the_starts_that_a_period_can_test_share_no_more_than_the_budget(window):
-    spans, begin = Tapered(window, BUDGET, 1), 1.7e9
-    starts = spans.starts(spans.bucket(np.array([begin])))
-    shares = np.exp(spans.log_shares(starts))[starts >= spans.oldest(begin)]
+@pytest.mark.parametrize("longest", [0, 365 * DAY])
+def test_all_the_starts_that_a_period_can_test_share_no_more_than_the_budget(window, longest):
+    spans, begin = Tapered(window, BUDGET, 1, longest), 1.7e9
+    starts = spans.starts(spans.bucket(np.array([begin])), extended=True)
+    shares = np.exp(spans.log_shares(starts))[starts >= spans.furthest(begin)]
     later = shares[0] * np.ceil(BUDGET.period / spans.finest)
     assert 0.7 * BUDGET.chance < shares.sum() + later <= BUDGET.chance
     assert np.log(shares.sum()) <= spans.log_total
