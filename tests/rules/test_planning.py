@@ -137,9 +137,10 @@ def test_labels_are_told_apart_from_events(tmp_path):
     ("rule", "doubt"),
     [
         ({"mean": "bad", "at_most": "0.001%"}, "can never be decided"),
-        ({"mean": "bad", "at_most": "1%", "traffic": "10/d"}, "can never be decided"),
-        ({"quantile": {"of": "ms", "q": 0.999}, "at_most": 9, "traffic": "100/d"}, "can never be decided"),
-        ({"gap": {"of": "bad", "across": "g"}, "at_most": "1%", "traffic": "10/d"}, "can never be decided"),
+        ({"mean": "bad", "at_most": "1%", "traffic": "10/d", "window": "7d"}, "can never be decided"),
+        ({"mean": "bad", "at_most": "1%", "traffic": "10/d"}, None),
+        ({"quantile": {"of": "ms", "q": 0.999}, "at_most": 9, "traffic": "10/d"}, "can never be decided"),
+        ({"gap": {"of": "bad", "across": "g"}, "at_most": "1%", "traffic": "1/d"}, "can never be decided"),
         ({"mean": "bad", "at_most": 0}, "leaves no room"),
         ({"mean": "bad", "at_most": "1%"}, None),
         ({"mean": "x", "equals": 0.5, "tolerance": 0.01}, None),
@@ -152,6 +153,18 @@ def test_labels_are_told_apart_from_events(tmp_path):
 def test_check_warns_of_what_can_never_be_decided(tmp_path, rule, doubt):
     _, *doubts = warnings(config(tmp_path, rule))
     assert [doubt in message for _, message in doubts] == [True] * bool(doubt)
+
+
+def test_a_plan_knows_the_reach_of_a_slow_series_and_the_cure_for_a_short_window(tmp_path):
+    rule = {"mean": "bad", "at_most": "7%", "traffic": "160/d"}
+    question = Question(None, 1, healthy=0.056, regression=0.084)
+    (plan,) = answers(config(tmp_path, rule), question)
+    assert plan["window"] == pytest.approx(125 * DAY, abs=DAY)
+    assert 20 * DAY < plan["catch"]["seconds"] < 90 * DAY
+    assert plan["holds"]
+    (plan,) = answers(config(tmp_path, rule | {"window": "7d"}), question)
+    assert (plan["catch"], plan["holds"]) == (None, None)
+    assert "Raise `window` to" in plan["cure"]
 
 
 def test_the_command_answers_in_words_and_refuses_a_regression_that_is_none(tmp_path):
