@@ -25,6 +25,7 @@ from rules.stats.tally import Points
 # How many of so many events are hits at a chance: a random draw, or the expected number.
 Draw = Callable[[Floats, Floats], Floats]
 
+_INDEPENDENT = {"bursts": "violate"}  # simulated events have no bursts to learn
 _WIDEST = "values as spread out as their range allows (see --sd)"
 
 
@@ -105,7 +106,9 @@ class OneMean(StandIn):
 
     def evidence(self, context: Context, traffic: Traffic, draw: Draw) -> Evidence:
         keys = {"at_least": self.limit.low, "at_most": self.limit.high, "equals": None, "unit": None}
-        evidence = _Recorded(self.rule.model_copy(update=keys), context, self.sd is None, self.scale)
+        evidence = _Recorded(
+            self.rule.model_copy(update=keys | _INDEPENDENT), context, self.sd is None, self.scale
+        )
         for n, x in _two_values(traffic.n, traffic.value, self.scale, self.sd, draw):
             evidence.record(Points(traffic.run, traffic.time, traffic.tick, n, x, np.zeros(len(n), bool)))
         return evidence
@@ -150,7 +153,7 @@ class TwoGroups(StandIn):
         keys = {"name": "plan", "source": "plan", "by": "run", "max_slices": 10_000, "range": self.values}
         rule = Gap.model_validate(keys | {"gap": {"of": of, "across": "g", "as": gap.as_, **groups}})
         same = ("at_least", "at_most", "equals", "tolerance", "false_alarm", "min_span")
-        rule = rule.model_copy(update={key: getattr(self.rule, key) for key in same})
+        rule = rule.model_copy(update={key: getattr(self.rule, key) for key in same} | _INDEPENDENT)
         fields = {"x": "number", "g": "text", "run": "text"}
         evidence = rule.evidence(replace(context, schema=Schema.model_validate({"fields": fields})))
         half, nowhere = np.floor(traffic.n / 2), np.zeros(len(traffic.n), bool)

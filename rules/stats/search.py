@@ -105,7 +105,8 @@ class Search:
         found = list(self._searches(steps, first))
         # An incident alters what its siblings learn from the next day on, so they are searched again then.
         horizon = np.inf
-        if first.min() < np.inf and steps.series[0] != steps.series[-1]:
+        learning = self._evidence.constraint.bursts == "tolerate"
+        if learning and first.min() < np.inf and steps.series[0] != steps.series[-1]:
             horizon = float(day_of(first.min()) + 1) * DAY
         done = np.minimum(first, horizon)
         self._notice(first, horizon)
