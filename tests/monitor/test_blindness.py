@@ -94,7 +94,7 @@ def healthy(*rules, **keys):
     return live
 
 
-@pytest.mark.parametrize("time", [0, START - 30 * DAY])
+@pytest.mark.parametrize("time", [0, START - 400 * DAY])
 @pytest.mark.parametrize("rule", [USUAL, {"total": "x", "at_most": 1e9}])
 def test_events_outside_the_window_keep_nothing_fresh(rule, time):
     live = healthy(rule)
@@ -106,6 +106,13 @@ def test_events_outside_the_window_keep_nothing_fresh(rule, time):
     live.run(2 * HOUR, lambda: rows(200, ts=time))
     assert (live.told, live.status().verdict) == ([("opened", "outside_window")], "no_data")
     assert live.account() == {"counted": 5000, "outside_window": 7200}
+
+
+@pytest.mark.parametrize(("keys", "verdict"), [({}, "violated"), ({"window": "7d"}, "undecided")])
+def test_old_events_count_where_a_slow_series_reaches_them(keys, verdict):
+    live = healthy(USUAL | keys)
+    live.run(HOUR / 2, lambda: rows(200, ts=START - 30 * DAY, harmful=lambda i: i % 2))
+    assert live.status().verdict == verdict
 
 
 def test_a_steady_part_with_old_times_is_no_backfill():
