@@ -62,6 +62,9 @@ class EarlyWarnings:
     def open(self) -> list[EarlyCause]:
         return [cause for cause, drift in self.by_cause.items() if drift.warning]
 
+    def components(self) -> dict[str, object]:
+        return {str(cause): drift for cause, drift in self.by_cause.items()}
+
     def _message(self, found: Excursion) -> str:
         where = f" for {show_slice(values)}" if (values := self._slice_of(found.series)) else ""
         return (

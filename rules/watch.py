@@ -295,7 +295,7 @@ class Watch:
             "evidence": self.evidence,
             "edits": self._edits,
             "online": self._online,
-            **self.warnings.by_cause,
+            **self.warnings.components(),
             "slices": self.slices,
             "examples": self._examples.kept,
             "feed": self._feed,

@@ -9,16 +9,12 @@ import numpy as np
 
 from rules.frame import Floats, Ints, Mask
 from rules.quantities import DAY
-from rules.stats.bursts.history import History, Learnt
+from rules.stats.bursts.history import LASTING, History, Learnt
 from rules.stats.bursts.profile import NOTICE, RECOVERY, VIOLATION, Profile, Tolerance, proof_excess
 from rules.stats.bursts.summaries import BEYOND, FAR_BEYOND, Summaries, day_of, event_size, line_day
 from rules.stats.ledger import Cells
 from rules.stats.steps import Looks, Steps
 from rules.stats.timeline import Timeline
-
-# To count towards a lasting violation, a day must pass the limit by this many of `Profile.daily_change`,
-# and by this many standard errors.
-_USUAL_CHANGES, _STANDARD_ERRORS = 1.25, 2
 
 
 class Measured(Protocol):
@@ -207,10 +203,13 @@ class BurstGate:
         mean = _mean(n + timeless[..., 0], days["hits"] * (n > 0) + timeless[..., 1])
         change = np.maximum(own.daily_change, borrows * spans.learnt.pooled.daily_change)
         error = np.sqrt(days["variance"]) / np.maximum(n, 1e-9) * (n > 0)
-        margin = np.maximum(_USUAL_CHANGES * change, _STANDARD_ERRORS * error) / np.sqrt(min(n.shape[-1], 2))
-        return np.asarray(
-            (self._kind.overshoot(mean - margin, mean + margin, side, spans.limit) > 0).all(axis=0)
-        )
+        deviation = np.maximum(change, error) / np.sqrt(min(n.shape[-1], 2))
+        lasts = np.zeros(len(spans.looks), bool)
+        for count, deviations in LASTING.items():
+            margin = deviations * deviation[:count]
+            overshoot = self._kind.overshoot(mean[:count] - margin, mean[:count] + margin, side, spans.limit)
+            lasts |= (overshoot > 0).all(axis=0)
+        return lasts
 
     def _grade(self, rows: Summaries) -> None:
         """Set the `level` of new summaries by how their series' whole day compares with the limit."""

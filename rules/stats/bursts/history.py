@@ -31,9 +31,10 @@ from rules.stats.ledger import Cells
 
 WARM_DAYS = 7
 """A constraint is in its cold start until it has learnt from this many days."""
-LASTING_DAYS = 3
-"""This many days in a row beyond the limit are no burst."""
+LASTING = {3: 2.0, 6: 0.5}
+"""So many days in a row, each beyond the limit by so many standard deviations of a day, are no burst."""
 
+_RECENT_DAYS = max(LASTING)
 _WARM_EVENTS = 100
 _KEPT_DAYS = DAYS + 8  # an incident's proof can reach a week back, and those days are then not learnt from
 # A line with fewer unusual events than the first cannot be called steady, and one with fewer than the second
@@ -69,9 +70,9 @@ class Learnt(NamedTuple):
         return own, self.pooled.bursty & ((own.days < WARM_DAYS) | (own.unusual_events < needed))
 
     def recent_days(self, lines: Ints) -> Summaries:
-        """Each line's last `LASTING_DAYS`, along a new first axis. A day that it lacks has no events."""
+        """Each line's newest days first, along a new first axis. A day that it lacks has no events."""
         rows = np.append(self.recent, np.zeros(1, SUMMARY))
-        age = np.arange(LASTING_DAYS).reshape(-1, *[1] * lines.ndim)
+        age = np.arange(_RECENT_DAYS).reshape(-1, *[1] * lines.ndim)
         index = np.searchsorted(self.recent["line"], lines, side="right") - 1 - age
         found: Summaries = rows[
             np.where((index >= 0) & (rows["line"][np.maximum(index, 0)] == lines), index, -1)
@@ -188,7 +189,7 @@ class History:
         healthy = healthy[~_in_ongoing_excess(healthy)]
         pooled = combine(healthy, healthy["day"]).copy()
         pooled["line"] = 0
-        recent = rows[_age(rows) < LASTING_DAYS]
+        recent = rows[_age(rows) < _RECENT_DAYS]
         return Learnt(*learn(healthy), learn(pooled)[1].take(np.array(0)), bool(warm), recent)
 
     def _in_incident(self, rows: Summaries, day: int) -> Mask:
@@ -213,7 +214,7 @@ class History:
         self._untidy, today, before = False, self.today, self._days.rows
         rows = combine(before, before["line"], before["day"], np.maximum(before["known"], today))
         in_incident = self._in_incident(rows, today)
-        kept = _age(rows) <= LASTING_DAYS
+        kept = _age(rows) <= _RECENT_DAYS
         kept[~in_incident] |= _age(rows[~in_incident]) < _KEPT_DAYS
         self._days.replace(rows[kept], rows["line"][~kept])
         incidents = self._incidents.rows

@@ -30,11 +30,11 @@ class Tolerance(NamedTuple):
     chance: float
     """The excess that a proof needs among independent events."""
     daily: float
-    """The standard deviation of a day's mean."""
+    """The standard deviation of a day's mean, beyond chance. It counts from the usual mean, not the limit."""
 
 
-VIOLATION = Tolerance(typical=2, worst=8, largest=0, chance=1, daily=5)
-NOTICE = Tolerance(typical=2, worst=0, largest=2, chance=1.2, daily=3)
+VIOLATION = Tolerance(typical=2, worst=8, largest=0, chance=1, daily=4)
+NOTICE = Tolerance(typical=2, worst=0, largest=2, chance=1.2, daily=2)
 """Twice the largest burst. Chance alone gives about 0.6 of what a proof needs, and that is doubled too."""
 RECOVERY = Tolerance(typical=1.5, worst=1.5, largest=0, chance=0, daily=0)
 """A recovery must go beyond the usual lulls, or every night would end an incident."""
@@ -90,9 +90,9 @@ class Profile(NamedTuple):
 
         # A day that is worse as a whole is worse in each of its parts, and different days are independent.
         day_size, day_dispersion = self.sizes[..., -1], self.dispersion[..., -1]
-        spread = np.sqrt(n * self.variance * (1 + (day_dispersion - 1) * np.minimum(n / day_size, 1)))
+        spread = np.sqrt(n * self.variance * (day_dispersion - 1) * np.minimum(n / day_size, 1))
         between_days = tolerance.daily * spread / np.sqrt(lines) - slack * n
-        allowance: Floats = np.maximum(within_a_day + tolerance.chance * chance, between_days)
+        allowance: Floats = np.maximum(within_a_day, between_days) + tolerance.chance * chance
         return allowance
 
     def _needed_for_proof(self, n: Floats, limit: Floats) -> Floats:
