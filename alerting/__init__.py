@@ -1,7 +1,7 @@
 """A notice into a request for one outside service, and what its reply means. The channels, by name."""
 
 from alerting.receiver import Receiver
-from rules.settings import Family
+from rules.spec.settings import Family
 
 RECEIVERS: Family[Receiver] = Family(
     slack="alerting.slack:Slack",

@@ -8,7 +8,7 @@ import pydantic
 from alerting.notice import Notice
 from alerting.receiver import Attempt, Failure, Header, Notifier, Url
 from alerting.wire import request, revealed
-from rules.quantities import HOUR, MINUTE, Duration, show_time
+from rules.core.quantities import HOUR, MINUTE, Duration, show_time
 
 Label = Annotated[str, pydantic.StringConstraints(pattern=r"^[a-zA-Z_][a-zA-Z0-9_]*$")]
 

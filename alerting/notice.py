@@ -6,7 +6,7 @@ from typing import Any, Literal
 
 import orjson
 
-from rules.quantities import show_time
+from rules.core.quantities import show_time
 from rules.state.records import RecordFormat
 
 Event = Literal["opened", "updated", "reminder", "closed", "retrain", "engaged", "released"]

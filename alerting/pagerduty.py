@@ -7,8 +7,8 @@ from pydantic import SecretStr
 from alerting.notice import Severity
 from alerting.receiver import Attempt, Header, Notifier, Url
 from alerting.wire import request
-from rules.quantities import show_time
-from rules.text import cut
+from rules.core.quantities import show_time
+from rules.core.text import cut
 
 
 class PagerDuty(Notifier):

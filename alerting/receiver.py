@@ -11,9 +11,9 @@ from urllib.parse import urlsplit
 from pydantic import AfterValidator, SecretStr
 
 from alerting.notice import SEVERITIES, Notice, Severity
-from rules.quantities import DAY, HOUR, MINUTE, Duration
-from rules.settings import Settings, unresolved
-from rules.text import one_line
+from rules.core.quantities import DAY, HOUR, MINUTE, Duration
+from rules.core.text import one_line
+from rules.spec.settings import Settings, unresolved
 
 Job = Literal["notify", "retrain", "enforce"]
 

@@ -8,8 +8,8 @@ from pydantic import SecretStr, model_validator
 from alerting.notice import Notice
 from alerting.receiver import Attempt, Failure, Header, Notifier, Url
 from alerting.wire import request
-from rules.quantities import HOUR, Duration
-from rules.text import cut
+from rules.core.quantities import HOUR, Duration
+from rules.core.text import cut
 
 # Slack answers these with a 200: it is throttling, has failed, or is moving the workspace.
 _PASSING = {"rate_limited", "ratelimited", "service_unavailable", "internal_error", "fatal_error"}

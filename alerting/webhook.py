@@ -12,7 +12,7 @@ from alerting.notice import Notice, digest
 from alerting.receiver import Attempt, Failure, Header, Notifier, Retrainer, Url
 from alerting.template import checked, fill
 from alerting.wire import request, revealed
-from rules.settings import Settings, unresolved
+from rules.spec.settings import Settings, unresolved
 
 
 def _signing_key(secret: SecretStr) -> SecretStr:

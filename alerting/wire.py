@@ -14,7 +14,7 @@ import orjson
 from pydantic import SecretStr
 
 from alerting.receiver import Failure
-from rules.quantities import DAY, HOUR, MINUTE
+from rules.core.quantities import DAY, HOUR, MINUTE
 
 MAX_REPLY = 1 << 20
 

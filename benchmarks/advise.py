@@ -1,7 +1,7 @@
 """`advise` on a million rows with continuous scores, against reading them; and the drift warning.
 
 The rows have two groups, and are held to a gap in false positive rates and to a recall. Reading is timed in
-this process with `connectors.files.read_file`, and as a command with a fresh interpreter that does no more
+this process with `connectors.decode.whole_file.read_file`, and as a command with a fresh interpreter that does no more
 than that. `advise` is timed both ways too, reading included. Each time is the least CPU time of three runs.
 
 The drift warning is simulated through the engine: a limit of 2%, 20 events a minute, a week at 1.5% and then
@@ -21,11 +21,11 @@ import numpy as np
 import pandas as pd
 
 from benchmarks.figures import Figure, main
-from connectors.files import read_file
+from connectors.decode.whole_file import read_file
 from monitor.cli.advise import advise
 from monitor.config import load
-from rules.quantities import DAY
-from rules.verdicts import Trouble
+from rules.core.quantities import DAY
+from rules.model.verdicts import Trouble
 from tests.support.engine import START, play, ready, traffic
 
 RULES = """

@@ -25,8 +25,8 @@ from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTrace
 from prometheus_client.parser import text_string_to_metric_families
 
 from benchmarks.figures import Figure, main
-from connectors import otlp_wire
-from connectors.otlp_records import events
+from connectors.otlp import wire
+from connectors.otlp.records import events
 from tests.support import otlp
 from tests.support.kafka import Cluster
 from tests.support.pages import page
@@ -171,7 +171,7 @@ def spans(count: int, large: bool, folder: Path) -> Iterator[Figure]:
     for name, body in (("protobuf", binary), ("JSON", orjson.dumps(request))):
 
         def take(body: bytes = body) -> None:
-            records = otlp_wire.decode(body, "traces", body is not binary)
+            records = wire.decode(body, "traces", body is not binary)
             assert len(events(records, settings, time.time(), lambda *_: set()).frame) == count
 
         yield rate(f"`otlp` in {name}, {count:,} spans", count, *best(take))

@@ -19,7 +19,7 @@ import yaml
 
 from benchmarks.figures import Figure, growth, main
 from benchmarks.processes import GUARDBAND, once
-from monitor.engine.feeds import Delivery, stamped
+from monitor.model.feeds import Delivery, stamped
 from tests.support.engine import START, lane, ready
 
 TYPES = {"text": ("model", "group", "user"), "bool": ("bad", "label"), "number": ("load", "lam")}

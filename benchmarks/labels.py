@@ -12,8 +12,8 @@ import numpy as np
 import pyarrow as pa
 
 from benchmarks.figures import Figure, main
-from connectors.typed import typed
-from monitor.engine.feeds import Delivery, stamped
+from connectors.decode.typed_frames import typed
+from monitor.model.feeds import Delivery, stamped
 from tests.support.engine import START, lane
 
 SOURCE = {

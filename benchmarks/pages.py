@@ -29,7 +29,7 @@ from benchmarks.usage import cpu_seconds
 from monitor.engine.history import POINT, Sample
 from monitor.store import history
 from monitor.store.database import Database
-from rules.quantities import DAY
+from rules.core.quantities import DAY
 from tests.support.daemon import daemon
 from tests.support.programs import eventually
 

@@ -10,7 +10,7 @@ from datetime import datetime, timedelta
 from pathlib import Path
 
 from benchmarks.figures import Figure, main
-from connectors.files import read_file
+from connectors.decode.whole_file import read_file
 from connectors.http import Http
 
 HEADER = "id,ts,score,cost,bad,city,note"

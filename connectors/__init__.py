@@ -1,15 +1,15 @@
 """Outside data into typed frames, with a cursor. The types of source, by name."""
 
 from connectors.source import Source
-from rules.settings import Family
+from rules.spec.settings import Family
 
 SOURCES: Family[Source] = Family(
     http="connectors.http:Http",
-    file="connectors.file:File",
-    prometheus="connectors.prometheus:Prometheus",
-    scrape="connectors.scrape:Scrape",
-    sql="connectors.sql:Sql",
-    kafka="connectors.kafka:Kafka",
-    otlp="connectors.otlp:Otlp",
+    file="connectors.file.settings:File",
+    prometheus="connectors.prometheus.query_api:Prometheus",
+    scrape="connectors.prometheus.scrape:Scrape",
+    sql="connectors.sql.settings:Sql",
+    kafka="connectors.kafka.settings:Kafka",
+    otlp="connectors.otlp.settings:Otlp",
     mlflow="connectors.mlflow:Mlflow",
 )

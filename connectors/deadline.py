@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from connectors.source import Batch, Pulled, Reader, SourceError
-from rules.quantities import HOUR, show_duration
+from rules.core.quantities import HOUR, show_duration
 
 GRACE = 10.0
 """Besides the timeouts of its requests, the seconds that a reader has for its own work on a batch."""

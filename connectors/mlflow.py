@@ -8,12 +8,12 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, ClassVar, Literal, NamedTuple
 
-from connectors.columns import Broken, field_columns
-from connectors.endpoint import Endpoint
+from connectors.decode.columns import Broken, field_columns
+from connectors.decode.typed_frames import typed_records
+from connectors.endpoint.settings import Endpoint
 from connectors.source import Batch, Reader, SourceError
-from connectors.typed import typed_records
-from rules.quantities import MINUTE, Duration
-from rules.settings import Names, Problem
+from rules.core.quantities import MINUTE, Duration
+from rules.spec.settings import Names, Problem
 
 PAGE = 5000
 MAX_RUNS = 1000

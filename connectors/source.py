@@ -12,10 +12,10 @@ from zoneinfo import ZoneInfo
 
 from pydantic import BeforeValidator
 
-from connectors.ignored import NONE_IGNORED, Ignored
-from rules.frame import Frame
-from rules.quantities import Duration, parse_duration
-from rules.schema import Schema
+from connectors.ignored_records import NONE_IGNORED, Ignored
+from rules.core.frame import Frame
+from rules.core.quantities import Duration, parse_duration
+from rules.spec.schema import Schema
 from rules.state import check_names
 from rules.state.errors import reading
 

@@ -7,13 +7,13 @@ from typing import Any
 import numpy as np
 
 from monitor.config import Config
-from rules.constraint import Bounded
-from rules.errors import InputError
-from rules.planning.plans import Planner, stated_traffic
-from rules.planning.standins import StandIn, TwoGroups, stand_in
-from rules.quantities import MINUTE, show_duration, show_number
-from rules.settings import unknown
-from rules.short_window import cure
+from rules.analysis.planning.planner import Planner, stated_traffic
+from rules.analysis.planning.traffic_models import StandIn, TwoGroups, stand_in
+from rules.core.errors import InputError
+from rules.core.quantities import MINUTE, show_duration, show_number
+from rules.evaluation.short_window import cure
+from rules.model.constraint import Bounded
+from rules.spec.settings import unknown
 
 MOST_EVENTS = 1e15  # in a window; more cannot be simulated
 USUAL_TRAFFIC = 20 / MINUTE  # where none is stated; the count of events hardly depends on it

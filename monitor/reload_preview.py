@@ -4,12 +4,12 @@ from collections import defaultdict
 from collections.abc import Iterator
 from typing import Any, Literal, NamedTuple
 
-from monitor.acting.switch_history import updated
 from monitor.config.outline import ConstraintOutline, Outline, SwitchOutline
-from rules.doubts import Doubt
-from rules.evidence import Change, Proof
-from rules.renames import renamed
-from rules.verdicts import show_slice
+from monitor.policy.switch_history import updated
+from rules.evaluation.edits.renames import renamed
+from rules.model.doubts import Doubt
+from rules.model.evidence import Change, Proof
+from rules.model.verdicts import show_slice
 
 Record = dict[str, Any]
 LISTED = 5  # incidents or slices that one sentence names

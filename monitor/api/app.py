@@ -11,16 +11,16 @@ from sqlalchemy.exc import SQLAlchemyError
 from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
 
-from connectors.bodies import TooLarge, UnsupportedType
-from monitor.acting.board import NotFound
-from monitor.acting.preconditions import Conflict
-from monitor.api.deps import RETRY, as_json, needs
+from connectors.decode.http_body import TooLarge, UnsupportedType
+from monitor.api.dependencies import RETRY, as_json, needs
 from monitor.api.guard import Guard
 from monitor.api.refusals import refusal
+from monitor.daemon.acting.switch_cache import NotFound
 from monitor.daemon.daemon import Daemon
-from monitor.daemon.intake import Busy, KeyReused
+from monitor.daemon.ingest.intake import Busy, KeyReused
+from monitor.policy.preconditions import Conflict
 from monitor.store.database import cause
-from rules.errors import InputError
+from rules.core.errors import InputError
 
 # Each router's module and name. They are tried in this order, so the busiest come first.
 ROUTERS = [
@@ -34,10 +34,10 @@ ROUTERS = [
     "monitor.api.operate:router",
     "monitor.api.metrics:router",
     "monitor.api.history:router",
-    "monitor.pages.routes:router",
-    "monitor.pages.routes:files",
-    "monitor.pages.acts:router",
-    "monitor.pages.session:router",
+    "monitor.web.routes:router",
+    "monitor.web.routes:files",
+    "monitor.web.action_forms:router",
+    "monitor.web.session:router",
 ]
 
 _STATUS: dict[type, int] = {TooLarge: 413, UnsupportedType: 415, KeyReused: 422, NotFound: 404, Conflict: 409}

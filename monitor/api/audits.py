@@ -10,18 +10,18 @@ import pydantic
 from fastapi import APIRouter, HTTPException, Query, Request, Response
 from fastapi.concurrency import run_in_threadpool
 
-from connectors import cells, ids
-from connectors.bodies import read_body
+from connectors.decode import cells, ids
+from connectors.decode.http_body import read_body
 from connectors.source import Batch, Source
-from monitor import sheet
-from monitor.api.deps import TheDaemon, as_json, feeds_named, needs
-from monitor.api.room import read_batches
+from monitor.api.dependencies import TheDaemon, as_json, feeds_named, needs
+from monitor.api.memory_budget import read_batches
 from monitor.daemon.daemon import Daemon
-from monitor.daemon.intake import Post, Unavailable
-from rules.errors import InputError
-from rules.frame import ID, REF, present, with_columns
-from rules.quantities import show_time
-from rules.schema import Truth
+from monitor.daemon.ingest.intake import Post, Unavailable
+from monitor.presentation import audit_sheet as sheet
+from rules.core.errors import InputError
+from rules.core.frame import ID, REF, present, with_columns
+from rules.core.quantities import show_time
+from rules.spec.schema import Truth
 
 router = APIRouter(tags=["audits"], dependencies=[needs("ingest")])
 

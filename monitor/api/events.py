@@ -8,16 +8,16 @@ from typing import Any
 
 from fastapi import APIRouter, HTTPException, Request, Response
 
-from connectors.bodies import read_body
-from connectors.formats import GZIP
-from connectors.json_rows import parsed, records_of
+from connectors.decode.formats import GZIP
+from connectors.decode.http_body import read_body
+from connectors.decode.json_rows import parsed, records_of
 from connectors.source import Batch, Pulled, Source
-from monitor.api.deps import Bare, as_json, authorize, feeds_named
-from monitor.api.room import read_batches
+from monitor.api.dependencies import Bare, as_json, authorize, feeds_named
+from monitor.api.memory_budget import read_batches
 from monitor.daemon.daemon import Daemon
-from monitor.daemon.intake import Key, Post, reply_to
-from monitor.engine.feeds import Feed
-from rules.errors import InputError
+from monitor.daemon.ingest.intake import Key, Post, reply_to
+from monitor.model.feeds import Feed
+from rules.core.errors import InputError
 
 router = APIRouter(tags=["ingest"], route_class=Bare)
 

@@ -4,7 +4,7 @@ from typing import Any
 
 from fastapi import APIRouter, HTTPException, Request, Response
 
-from monitor.api.deps import RETRY, TheDaemon, as_json, needs
+from monitor.api.dependencies import RETRY, TheDaemon, as_json, needs
 from monitor.api.switches import board_of, slice_of
 from monitor.daemon.daemon import Daemon
 from monitor.engine.gate import gate

@@ -10,11 +10,11 @@ from starlette.exceptions import HTTPException
 from starlette.requests import Request
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from connectors.bodies import MAX_BODY
-from monitor.api.deps import RETRY, asks_a_switch
-from monitor.api.protocol import head_size
+from connectors.decode.http_body import MAX_BODY
+from monitor.api.connection_limit import head_size
+from monitor.api.dependencies import RETRY, asks_a_switch
+from monitor.api.memory_budget import Claim, Room
 from monitor.api.refusals import refusal
-from monitor.api.room import Claim, Room
 from monitor.config import Config
 from monitor.daemon.daemon import Daemon
 

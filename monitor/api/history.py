@@ -6,17 +6,17 @@ from typing import Annotated
 
 from fastapi import APIRouter, Query, Response
 
-from monitor.acting.board import NotFound
-from monitor.api.deps import TheDaemon, as_json, needs
+from monitor.api.dependencies import TheDaemon, as_json, needs
 from monitor.config import Config
 from monitor.config.spellings import rule_spellings
+from monitor.daemon.acting.switch_cache import NotFound
 from monitor.engine.history import series_id, trace
 from monitor.store.history import Stored
-from rules.constraint import Constraint
-from rules.errors import InputError
-from rules.quantities import Duration
-from rules.settings import unknown
-from rules.spelling import spell_slice
+from rules.core.errors import InputError
+from rules.core.quantities import Duration
+from rules.model.constraint import Constraint
+from rules.spec.settings import unknown
+from rules.spec.spelling import spell_slice
 
 router = APIRouter(dependencies=[needs("read")], tags=["state"])
 

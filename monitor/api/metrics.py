@@ -9,12 +9,12 @@ from fastapi import APIRouter, Request, Response
 from prometheus_client import CollectorRegistry, Metric, ProcessCollector, generate_latest
 from prometheus_client.registry import Collector
 
-from monitor.api.deps import TheDaemon, needs
+from monitor.api.dependencies import TheDaemon, needs
 from monitor.api.series_metrics import series_text
 from monitor.daemon.daemon import Daemon
-from monitor.daemon.views import View
+from monitor.daemon.source_status import View
 from monitor.engine.summary import linked
-from rules.verdicts import WORST_FIRST, Status
+from rules.model.verdicts import WORST_FIRST, Status
 
 router = APIRouter(dependencies=[needs("read")], tags=["state"])
 

@@ -8,14 +8,14 @@ import pydantic
 from fastapi import APIRouter, HTTPException, Query, Request, Response
 from starlette.datastructures import QueryParams
 
-from monitor.acting.operator import Operator, preview
-from monitor.acting.plans import Plan, Planner
-from monitor.acting.preconditions import Seen, SwitchState
-from monitor.api.deps import TheDaemon, as_json, needs
+from monitor.api.dependencies import TheDaemon, as_json, needs
 from monitor.api.switches import slice_of
+from monitor.daemon.acting.operator import Operator, preview
 from monitor.daemon.daemon import Daemon
-from rules.quantities import Duration
-from rules.settings import Name
+from monitor.policy.operator_plans import Plan, Planner
+from monitor.policy.preconditions import Seen, SwitchState
+from rules.core.quantities import Duration
+from rules.spec.settings import Name
 
 router = APIRouter(tags=["operating"])
 _READ, _ADMIN = [needs("read")], [needs("admin")]

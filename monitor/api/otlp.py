@@ -6,20 +6,20 @@ from fastapi import APIRouter, Request, Response
 from sqlalchemy.exc import SQLAlchemyError
 from starlette.exceptions import HTTPException
 
-from connectors.bodies import TooLarge, UnsupportedType
-from connectors.otlp import NEEDS_EXTRA, Otlp, Signal
-from connectors.otlp_calls import ResponseIds
-from connectors.otlp_records import events
+from connectors.decode.http_body import TooLarge, UnsupportedType
+from connectors.otlp.calls import ResponseIds
+from connectors.otlp.records import events
+from connectors.otlp.settings import NEEDS_EXTRA, Otlp, Signal
 from connectors.source import Batch
-from monitor.api.deps import RETRY, authorize
+from monitor.api.dependencies import RETRY, authorize
+from monitor.api.memory_budget import read_batches
 from monitor.api.refusals import JSON, PROTOBUF, media_type, refusal
-from monitor.api.room import read_batches
 from monitor.daemon.daemon import Daemon
-from monitor.daemon.intake import Busy, Post
-from monitor.engine.feeds import Feed
+from monitor.daemon.ingest.intake import Busy, Post
+from monitor.model.feeds import Feed
 from monitor.store.database import cause
-from monitor.store.spans import StoredMarks
-from rules.errors import InputError
+from monitor.store.otlp_marks import StoredMarks
+from rules.core.errors import InputError
 
 router = APIRouter(tags=["ingest"])
 
@@ -65,14 +65,14 @@ async def _store(request: Request, signal: Signal) -> Response:
     if (kind := media_type(request)) not in (JSON, PROTOBUF):
         raise UnsupportedType(f"send {PROTOBUF} or {JSON}")
     try:
-        from connectors import otlp_wire
+        from connectors.otlp import wire
     except ImportError:
         raise HTTPException(503, NEEDS_EXTRA, RETRY) from None
     encoding, json = request.headers.get("content-encoding", ""), kind == JSON
     responses = {source: _response_ids(daemon, source) for source, _, _ in takers}
 
     def parse(body: bytes) -> list[Batch]:
-        records, batches = otlp_wire.decode(body, signal, json, encoding), []
+        records, batches = wire.decode(body, signal, json, encoding), []
         for source, feed, settings in takers:
             claim = StoredMarks(daemon.database, f"span {source} {feed}").claim
             batches.append(events(records, settings, time.time(), claim, responses[source], feed != "events"))
@@ -85,7 +85,7 @@ async def _store(request: Request, signal: Signal) -> Response:
             await daemon.take(Post(source, feed, settings, batch))
         reasons += [f"{source}: {reason}" for reason in batch.reasons[:3]]
     rejected = max(batch.rejected for batch in batches)
-    return Response(otlp_wire.reply(signal, rejected, "; ".join(reasons), json), media_type=kind)
+    return Response(wire.reply(signal, rejected, "; ".join(reasons), json), media_type=kind)
 
 
 def _response_ids(daemon: Daemon, source: str) -> ResponseIds | None:

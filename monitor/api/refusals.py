@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 from fastapi import Request, Response
 
-from monitor.api.deps import as_json
+from monitor.api.dependencies import as_json
 
 JSON, PROTOBUF = "application/json", "application/x-protobuf"
 _OTLP_PATHS = ("/v1/traces", "/v1/logs", "/v1/metrics")

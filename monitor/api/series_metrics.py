@@ -10,7 +10,7 @@ from collections.abc import Iterable
 
 from prometheus_client.utils import floatToGoString
 
-from rules.verdicts import Status, show_slice
+from rules.model.verdicts import Status, show_slice
 
 MAX_LABEL = 200
 _TAKEN = {"constraint", "slice", "verdict", "side", "job", "instance", "le", "quantile"}

@@ -15,12 +15,12 @@ from typing import Any, Self
 import uvicorn
 
 from monitor.api.app import create_app
-from monitor.api.protocol import Lobby, Protocol, allow_files
+from monitor.api.connection_limit import Lobby, Protocol, allow_files
 from monitor.config import Config
 from monitor.daemon.daemon import Daemon
 from monitor.daemon.workers import Worker
-from rules.errors import InputError
-from rules.quantities import MINUTE
+from rules.core.errors import InputError
+from rules.core.quantities import MINUTE
 
 log = logging.getLogger(__name__)
 

@@ -4,9 +4,9 @@ from typing import Annotated, Literal
 
 from fastapi import APIRouter, HTTPException, Query, Response
 
-from monitor.api.deps import TheDaemon, as_json, needs
+from monitor.api.dependencies import TheDaemon, as_json, needs
 from monitor.config.outline import Outline
-from rules.settings import Name
+from rules.spec.settings import Name
 
 router = APIRouter(dependencies=[needs("read")], tags=["state"])
 probes = APIRouter(tags=["probes"])

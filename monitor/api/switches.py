@@ -7,9 +7,9 @@ from fastapi import APIRouter, HTTPException, Request, Response
 from starlette.datastructures import QueryParams
 
 from alerting.notice import digest
-from monitor.acting.board import Board, NotFound
-from monitor.api.deps import RETRY, Bare, as_json, authorize, needs
-from rules.errors import InputError
+from monitor.api.dependencies import RETRY, Bare, as_json, authorize, needs
+from monitor.daemon.acting.switch_cache import Board, NotFound
+from rules.core.errors import InputError
 
 router = APIRouter(dependencies=[needs("read")], tags=["switches"])
 

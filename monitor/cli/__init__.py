@@ -94,7 +94,7 @@ def main() -> None:
         app(prog_name="guardband")
     except Exception as error:
         from monitor.cli.common import plain
-        from rules.errors import InputError
+        from rules.core.errors import InputError
 
         if not isinstance(error, InputError):
             raise

@@ -33,11 +33,11 @@ def advise(
     """
     from monitor.cli.tables import print_sources
     from monitor.config import load
-    from monitor.engine.gathering import gather
-    from monitor.engine.outcome import from_files
-    from rules.advice.advise import Question, advise
-    from rules.errors import InputError
-    from rules.expressions import Expression
+    from monitor.engine.joined_tables import gather
+    from monitor.engine.replay_all import from_files
+    from rules.analysis.advice.advise import Question, advise
+    from rules.core.errors import InputError
+    from rules.spec.expressions import Expression
 
     config = load(file, secrets=False)
     files, truth = files_by_source(config, inputs, "--input"), files_by_source(config, labels, "--labels")
@@ -108,7 +108,7 @@ def _print_verdict(advice: dict[str, Any], solved: bool) -> None:
 
 
 def _print_choices(advice: dict[str, Any], minimize: str) -> None:
-    from rules.quantities import show_number
+    from rules.core.quantities import show_number
 
     known = {"BEST MIXTURE": advice, "BEST SINGLE": advice["best_single"], "TODAY": advice["today"]}
     choices = {title: one for title, one in known.items() if one and one["objective"] is not None}
@@ -123,7 +123,7 @@ def _print_choices(advice: dict[str, Any], minimize: str) -> None:
 
 
 def _print_thresholds(advice: dict[str, Any]) -> None:
-    from rules.quantities import show_number
+    from rules.core.quantities import show_number
 
     best = advice["best_single"]["thresholds"] if advice["best_single"] else ()
     single = {one["group"]: f"{one['threshold']:.8g}" for one in best}
@@ -140,7 +140,7 @@ def _print_thresholds(advice: dict[str, Any]) -> None:
 
 
 def _limit(ends: dict[str, float | None], percent: bool) -> str:
-    from rules.constraint import Limit
+    from rules.model.constraint import Limit
 
     return Limit(ends["at_least"], ends["at_most"]).show(percent)
 
@@ -163,7 +163,7 @@ def _prices(advice: dict[str, Any]) -> Iterator[str]:
 
 
 def _conflict(advice: dict[str, Any]) -> Iterator[str]:
-    from rules.quantities import show_number
+    from rules.core.quantities import show_number
 
     names = advice["conflicts"]
     together = " together" if len(names) > 1 else ""

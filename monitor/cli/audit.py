@@ -8,7 +8,7 @@ import typer
 
 from monitor.cli.client import Client, Token, Url
 from monitor.cli.common import DEFAULT_FILE, File, Json, answer, say
-from rules.errors import InputError
+from rules.core.errors import InputError
 
 audit = typer.Typer(
     help="Take a daemon's audit queue to a spreadsheet, and back.\n\nExample: guardband audit export",
@@ -39,7 +39,7 @@ def export(
 
     Example: guardband audit export --count 50 --out monday.csv
     """
-    from monitor import sheet
+    from monitor.presentation import audit_sheet as sheet
 
     route, client = _route(file, source), Client(file, url, token, "ingest")
     try:

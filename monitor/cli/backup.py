@@ -17,7 +17,7 @@ def backup(
     Example: guardband backup --to monday.db
     """
     from monitor.config import load
-    from monitor.store import copying
+    from monitor.store import backup as copying
     from monitor.store.database import Database
 
     with Database.of(load(file, secrets=False)) as database:
@@ -34,7 +34,7 @@ def move(
     Example: guardband move --from guardband.db
     """
     from monitor.config import load
-    from monitor.store import copying
+    from monitor.store import backup as copying
     from monitor.store.database import Database
 
     config = load(file, secrets=False)

@@ -9,7 +9,7 @@ import typer
 
 from monitor.cli.client import Client, Token, Unreachable, Url
 from monitor.cli.common import DEFAULT_FILE, File, Json, print_json, say
-from rules.errors import InputError
+from rules.core.errors import InputError
 
 if TYPE_CHECKING:
     from monitor.config import Config
@@ -44,7 +44,7 @@ def check(
     ]
     probes = list(_probes(config)) if connect else []
     if send_test:
-        from monitor.acting.probe import send_test as send
+        from monitor.daemon.delivery.send_test import send_test as send
 
         probes += [(f"receiver {name}", ok, message) for name, ok, message in send(config)]
     effects = _preview(config, url, token, doubts) if url or connect or _has_run(config) else None
@@ -100,7 +100,7 @@ def _preview(
 
 def _probes(config: "Config") -> Iterator[tuple[str, bool, str]]:
     from connectors.deadline import Watched
-    from connectors.otlp import NEEDS_EXTRA, Otlp
+    from connectors.otlp.settings import NEEDS_EXTRA, Otlp
     from connectors.source import Pulled, SourceError
     from monitor.store import probe
 
@@ -115,7 +115,7 @@ def _probes(config: "Config") -> Iterator[tuple[str, bool, str]]:
                 yield name, False, str(error)
         elif isinstance(feed, Otlp):
             try:
-                import_module("connectors.otlp_wire")
+                import_module("connectors.otlp.wire")
                 yield name, True, "the otlp extra is installed"
             except ImportError:
                 yield name, False, NEEDS_EXTRA

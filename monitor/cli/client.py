@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from monitor.cli.common import DEFAULT_FILE
-from rules.errors import InputError
+from rules.core.errors import InputError
 
 if TYPE_CHECKING:
     import ssl
@@ -39,7 +39,7 @@ class Client:
     def __init__(self, file: Path, url: str | None, token: str | None, scope: "Scope" = "read") -> None:
         import httpx
 
-        from rules.settings import unresolved
+        from rules.spec.settings import unresolved
 
         local, pinned = url is None, None
         if url is None:
@@ -109,7 +109,7 @@ class Client:
 def _generated_token(file: Path, url: str) -> str | None:
     """The token that the file's daemon generated, if `url` is that daemon's address."""
     from monitor.config.owner_token import read_token, token_path
-    from rules.settings import unresolved
+    from rules.spec.settings import unresolved
 
     with suppress(InputError):
         serving = _serving(file)

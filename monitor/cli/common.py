@@ -9,7 +9,7 @@ from typing import Annotated, Any
 
 import typer
 
-from rules.text import plain as plain
+from rules.core.text import plain as plain
 
 DEFAULT_FILE = Path("guardband.yaml")
 

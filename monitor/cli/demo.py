@@ -16,7 +16,7 @@ def demo(
 
     Example: guardband demo --serve
     """
-    from monitor.demo.story import staged
+    from monitor.demo.scenario import staged
 
     logging.getLogger("monitor").setLevel(logging.ERROR)
     signal.signal(signal.SIGTERM, signal.default_int_handler)

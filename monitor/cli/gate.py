@@ -34,8 +34,8 @@ def gate(
     Example: guardband gate --url http://127.0.0.1:9788 --slice model=v2 --wait 30m
     """
     from monitor.cli.tables import print_series, print_sources
-    from rules.errors import InputError
-    from rules.quantities import parse_duration
+    from rules.core.errors import InputError
+    from rules.core.quantities import parse_duration
 
     chosen, period = slice_from(slice), ""
     if not inputs:
@@ -53,7 +53,7 @@ def gate(
     else:
         from monitor.cli.replay import replay_files
         from monitor.engine import gate as judging
-        from monitor.period import period_note
+        from monitor.presentation.replay_period import period_note
 
         outcome = replay_files(file, inputs, labels)
         result = judging.gate(outcome.config, outcome.statuses, chosen) | {"sources": outcome.sources}

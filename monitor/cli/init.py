@@ -22,8 +22,8 @@ def init(
 
     Example: guardband init events.csv --output rules.yaml
     """
-    from monitor.drafting import draft
-    from rules.errors import InputError
+    from monitor.scaffolding import draft
+    from rules.core.errors import InputError
 
     target = output or DEFAULT_FILE
     text = draft(sample, target.parent).encode()

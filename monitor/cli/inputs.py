@@ -24,8 +24,8 @@ _LONG = 50 << 20  # bytes of input that earn a progress bar
 
 def files_by_source(config: "Config", given: list[str] | None, option: str) -> dict[str, list[Path]]:
     """Each source's files. `SOURCE=` may be left out when the rules have only one source."""
-    from rules.errors import InputError
-    from rules.settings import unknown
+    from rules.core.errors import InputError
+    from rules.spec.settings import unknown
 
     files: dict[str, list[Path]] = {}
     for text in given or ():

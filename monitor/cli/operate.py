@@ -37,7 +37,7 @@ def file_and(words: list[str]) -> tuple[Path, str]:
 
 
 def shown(slice: dict[str, str] | None) -> str:
-    from rules.verdicts import show_slice
+    from rules.model.verdicts import show_slice
 
     return show_slice(slice or {}) or "-"
 

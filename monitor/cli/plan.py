@@ -30,8 +30,8 @@ def plan(
     """
     from monitor.config import load
     from monitor.planning import Question, answers, in_words
-    from rules.errors import InputError
-    from rules.quantities import parse_number, parse_rate
+    from rules.core.errors import InputError
+    from rules.core.quantities import parse_number, parse_rate
 
     def read(parse: Callable[[str], float], **given: str | None) -> dict[str, float]:
         values: dict[str, float] = {}

@@ -9,8 +9,8 @@ from monitor.cli.common import DEFAULT_FILE, All, File, Json, print_json, say_pr
 from monitor.cli.inputs import Inputs, Labels, files_by_source, progress_bar
 
 if TYPE_CHECKING:
-    from monitor.engine.outcome import Outcome
     from monitor.engine.replay import Observer
+    from monitor.engine.replay_all import Outcome
 
 
 def replay(
@@ -30,8 +30,8 @@ def replay(
         print_json(outcome.as_json())
         return
     from monitor.cli.tables import print_summary
-    from monitor.period import period_note
-    from rules.quantities import show_time
+    from monitor.presentation.replay_period import period_note
+    from rules.core.quantities import show_time
 
     print_summary(outcome.as_json(), everything, period_note(outcome))
     # A warning speaks of the present, which in a replay may be long past.
@@ -42,7 +42,7 @@ def replay(
 def _reported(file: Path, inputs: list[str] | None, labels: list[str] | None, out: Path) -> "Outcome":
     from monitor.cli.report import check_target, save
     from monitor.engine.history import Recording
-    from monitor.pages.report import replayed, report
+    from monitor.web.report import replayed, report
 
     check_target(out)
     outcome = replay_files(file, inputs, labels, history := Recording())
@@ -55,8 +55,8 @@ def replay_files(
     file: Path, inputs: list[str] | None, labels: list[str] | None, observer: "Observer | None" = None
 ) -> "Outcome":
     from monitor.config import load
-    from monitor.engine.outcome import from_files, play
-    from rules.errors import InputError
+    from monitor.engine.replay_all import from_files, play
+    from rules.core.errors import InputError
 
     config = load(file, secrets=False)
     if not inputs:

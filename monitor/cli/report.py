@@ -8,7 +8,7 @@ import typer
 
 from monitor.cli.client import Client, Token, Url
 from monitor.cli.common import DEFAULT_FILE, File, say
-from rules.errors import InputError
+from rules.core.errors import InputError
 
 
 def report(

@@ -75,7 +75,7 @@ def run(
 
 
 def _start(server: "Server", wait_for_store: bool) -> None:
-    from rules.errors import InputError
+    from rules.core.errors import InputError
 
     try:
         server.daemon.open()

@@ -4,12 +4,12 @@ import csv
 import sys
 
 from monitor.cli.common import print_table, say, say_prose
-from monitor.pages.notes import Record, account, doubts, not_judged, note, troubles
-from monitor.phrases import show_bounds
-from monitor.sheet import as_cell
-from rules.constraint import Limit
-from rules.quantities import show_number
-from rules.verdicts import WORST_FIRST, show_slice
+from monitor.presentation.audit_sheet import as_cell
+from monitor.presentation.phrases import show_bounds
+from monitor.presentation.status_notes import Record, account, doubts, not_judged, note, troubles
+from rules.core.quantities import show_number
+from rules.model.constraint import Limit
+from rules.model.verdicts import WORST_FIRST, show_slice
 
 MAX_ROWS = 60
 

@@ -9,10 +9,10 @@ from alerting import RECEIVERS
 from alerting.kubernetes_scale import KubernetesScale
 from alerting.receiver import Job, Url
 from monitor.config.document import Keys
-from monitor.runbooks import runbook_problems
-from rules.constraint import Constraint
-from rules.quantities import MINUTE, Duration
-from rules.settings import Name, Names, Problem, Settings, unknown
+from monitor.presentation.runbooks import runbook_problems
+from rules.core.quantities import MINUTE, Duration
+from rules.model.constraint import Constraint
+from rules.spec.settings import Name, Names, Problem, Settings, unknown
 
 if TYPE_CHECKING:
     from monitor.config.model import Config

@@ -2,8 +2,8 @@
 
 import math
 
-from rules.quantities import show_duration
-from rules.schema import Schema
+from rules.core.quantities import show_duration
+from rules.spec.schema import Schema
 
 
 def overrun(name: str, source: Schema) -> str | None:

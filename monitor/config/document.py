@@ -12,8 +12,8 @@ from typing import Any, TypeAlias
 
 import yaml
 
-from rules.errors import InputError
-from rules.settings import Problem
+from rules.core.errors import InputError
+from rules.spec.settings import Problem
 
 MAX_BYTES = 4 << 20
 MAX_DEPTH = 40

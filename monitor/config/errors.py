@@ -8,7 +8,7 @@ from pydantic import BaseModel, ValidationError
 from pydantic_core import ErrorDetails
 
 from monitor.config.document import MAX_MISTAKES, Keys
-from rules.settings import Problem, nearest, unknown
+from rules.spec.settings import Problem, nearest, unknown
 
 M = TypeVar("M", bound=BaseModel)
 

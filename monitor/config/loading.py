@@ -15,9 +15,9 @@ from monitor.config.document import ConfigError, Document, Keys
 from monitor.config.errors import M, spoilt_keys, validate
 from monitor.config.model import Config
 from monitor.config.secrets import Secrets
-from rules.constraint import Constraint
 from rules.kinds import KINDS
-from rules.settings import Family, Problem, S, nearest, unknown
+from rules.model.constraint import Constraint
+from rules.spec.settings import Family, Problem, S, nearest, unknown
 
 # What is declared under a key, and so is unknown while that key holds a mistake.
 _DECLARES = {"sources": "source", "receivers": "receiver", "switches": "switch"} | dict.fromkeys(

@@ -8,9 +8,9 @@ from alerting.receiver import Receiver
 from connectors.source import Source
 from monitor.config.acting import Acting
 from monitor.config.serving import Serving
-from rules.constraint import Constraint
-from rules.quantities import Duration
-from rules.settings import Name
+from rules.core.quantities import Duration
+from rules.model.constraint import Constraint
+from rules.spec.settings import Name
 
 
 class Config(Serving, Acting):

@@ -5,8 +5,8 @@ from typing import TYPE_CHECKING, Self
 import pydantic
 
 from monitor.config.acting import killers, switch_fields
-from rules.constraint import Constraint
-from rules.terms import Arming, Mode, Terms
+from rules.evaluation.edits.editable_settings import Arming, Mode, Terms
+from rules.model.constraint import Constraint
 
 if TYPE_CHECKING:
     from monitor.config.model import Config

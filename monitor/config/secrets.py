@@ -4,7 +4,7 @@ import os
 import re
 
 from monitor.config.document import Document, Keys
-from rules.settings import Problem
+from rules.spec.settings import Problem
 
 _REFERENCE = re.compile(r"\$(\$)\{|\$\{(?:file:([^}]+)|([A-Za-z_][A-Za-z0-9_]*))\}|\$\{")
 _MALFORMED = "write a secret as ${VAR}, with letters, digits and _, or as ${file:PATH}; $${ is a plain ${"

@@ -9,8 +9,8 @@ import pydantic
 from pydantic import AfterValidator, SecretStr
 
 from connectors.source import Pulled
-from rules.quantities import DAY, Duration
-from rules.settings import Problem, Settings, unresolved
+from rules.core.quantities import DAY, Duration
+from rules.spec.settings import Problem, Settings, unresolved
 
 if TYPE_CHECKING:
     from monitor.config.model import Config

@@ -4,8 +4,8 @@ from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
 from monitor.config.acting import killers
-from rules.constraint import Constraint
-from rules.spelling import Spelling, spellings_of
+from rules.model.constraint import Constraint
+from rules.spec.spelling import Spelling, spellings_of
 
 if TYPE_CHECKING:
     from monitor.config.model import Config

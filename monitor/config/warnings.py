@@ -5,11 +5,11 @@ from collections.abc import Iterator
 
 from monitor.config.capacity import overrun
 from monitor.config.model import Config
-from rules.constraint import Bounded
-from rules.planning.plans import Planner, stated_traffic
-from rules.planning.standins import stand_in
-from rules.quantities import show_duration
-from rules.settings import Problem
+from rules.analysis.planning.planner import Planner, stated_traffic
+from rules.analysis.planning.traffic_models import stand_in
+from rules.core.quantities import show_duration
+from rules.model.constraint import Bounded
+from rules.spec.settings import Problem
 
 
 def warnings(config: Config) -> Iterator[Problem]:

@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from monitor.acting.resolving import resolve_all
-from monitor.daemon.intake import Unavailable
-from monitor.engine.lane import Lane, News
+from monitor.daemon.acting.resolve_incidents import resolve_all
+from monitor.daemon.ingest.intake import Unavailable
+from monitor.engine.source_pipeline import Lane, News
 from monitor.store import commands
 from monitor.store.database import Database
 

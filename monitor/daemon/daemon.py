@@ -10,20 +10,21 @@ from sqlalchemy.exc import SQLAlchemyError
 from monitor.config import Config
 from monitor.config.owner_token import OwnerToken
 from monitor.daemon import commands
-from monitor.daemon.duties import Duties
-from monitor.daemon.file_alert import FileAlert
-from monitor.daemon.intake import Post, Reply
+from monitor.daemon.health.file_alert import FileAlert
+from monitor.daemon.health.store_alert import StoreAlert
+from monitor.daemon.ingest.intake import Post, Reply
 from monitor.daemon.reloading import Reloader
 from monitor.daemon.services import Services
-from monitor.daemon.store_alert import StoreAlert
-from monitor.daemon.views import View, Views, source_entry
+from monitor.daemon.source_status import View, Views, source_entry
+from monitor.daemon.supervisor import Duties
 from monitor.daemon.workers import Worker, end
 from monitor.engine.summary import linked, summary
-from monitor.store import care, incidents, leases
+from monitor.store import incidents, leases
+from monitor.store import retention as care
 from monitor.store.database import explained
 from monitor.store.migrate import migrate
-from rules.quantities import MINUTE
-from rules.verdicts import Incident, Status
+from rules.core.quantities import MINUTE
+from rules.model.verdicts import Incident, Status
 
 RECENT_INCIDENTS = 100
 """How many closed incidents the status lists, besides all that are open."""

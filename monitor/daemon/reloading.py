@@ -8,7 +8,7 @@ from pathlib import Path
 from monitor.config import Config, load
 from monitor.daemon.services import Services
 from monitor.daemon.workers import Worker
-from rules.errors import InputError
+from rules.core.errors import InputError
 
 log = logging.getLogger(__name__)
 

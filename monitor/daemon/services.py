@@ -6,15 +6,15 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from monitor.acting.service import Acting
 from monitor.config import Config
-from monitor.daemon.batches import feeds_of
-from monitor.daemon.intake import Intake
+from monitor.daemon.acting.service import Acting
+from monitor.daemon.ingest.batches import feeds_of
+from monitor.daemon.ingest.intake import Intake
 from monitor.daemon.workers import new_schedule
-from monitor.engine.lane import Lane, News
+from monitor.engine.source_pipeline import Lane, News
 from monitor.store import incidents
 from monitor.store.database import Database
-from rules.verdicts import Transition, Trouble
+from rules.model.verdicts import Transition, Trouble
 
 log = logging.getLogger(__name__)
 

@@ -3,9 +3,9 @@
 from collections import defaultdict
 from collections.abc import Mapping
 
-from rules.coverage.causes import Cause
-from rules.coverage.coverage import Coverage
-from rules.verdicts import Trouble, show_slice
+from rules.evaluation.coverage.coverage import Coverage
+from rules.model.blind_spots import Cause
+from rules.model.verdicts import Trouble, show_slice
 
 _MARK = "/blind/"
 _MAX_NAMED = 3

@@ -4,15 +4,15 @@ from collections.abc import Iterable
 from dataclasses import replace
 from typing import Any
 
-from monitor.acting.state import Latch, within
-from monitor.acting.wording import for_slice
 from monitor.config import Config
 from monitor.config.spellings import rule_spellings
-from rules.constraint import Constraint
-from rules.errors import InputError
-from rules.settings import unknown
-from rules.spelling import spell_slice
-from rules.verdicts import OVERFLOW, WORST_FIRST, Status
+from monitor.model.acting_state import Latch, within
+from monitor.presentation.notices import for_slice
+from rules.core.errors import InputError
+from rules.model.constraint import Constraint
+from rules.model.verdicts import OVERFLOW, WORST_FIRST, Status
+from rules.spec.settings import unknown
+from rules.spec.spelling import spell_slice
 
 MAX_LISTED = 100
 

@@ -10,11 +10,11 @@ import orjson
 import xxhash
 from numpy.typing import NDArray
 
-from monitor.engine.lane import Lane
-from monitor.engine.steps import KINDS, Steps
-from rules.frame import Floats
-from rules.verdicts import WORST_FIRST, Status, json_time
-from rules.watch import Watch
+from monitor.engine.source_pipeline import Lane
+from monitor.engine.step_history import KINDS, Steps
+from rules.core.frame import Floats
+from rules.evaluation.evaluator import Watch
+from rules.model.verdicts import WORST_FIRST, Status, json_time
 
 FIGURES = ("estimate", "lower", "upper", "multiplier", "proxy", "truth")
 POINT = np.dtype([("id", "<i8"), ("verdict", "i1"), ("n", "<f4"), *((name, "<f4") for name in FIGURES)])

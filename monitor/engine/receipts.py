@@ -5,11 +5,11 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from connectors.ignored import NONE_IGNORED
-from monitor.engine.feeds import Delivery
-from rules.coverage.account import UNSET_BEFORE, Receipt
-from rules.coverage.causes import Cause, Outcome
-from rules.frame import TIME, numbers
+from connectors.ignored_records import NONE_IGNORED
+from monitor.model.feeds import Delivery
+from rules.core.frame import TIME, numbers
+from rules.evaluation.coverage.account import UNSET_BEFORE, Receipt
+from rules.model.blind_spots import Cause, Outcome
 
 _REJECTED_LABELS = (
     "their labels were rejected for a bad id or time, or are no records. Fix the labels' ids and "

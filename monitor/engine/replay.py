@@ -9,11 +9,11 @@ from typing import Any, NamedTuple, Protocol
 import numpy as np
 
 from connectors.source import Batch
-from monitor.engine.feeds import Delivery, Feed, in_order, stamped
-from monitor.engine.lane import Lane, News
-from rules.frame import KNOWN, TIME, Frame, numbers
-from rules.verdicts import Incident, Status, Transition
-from rules.watch import next_tick
+from monitor.engine.source_pipeline import Lane, News
+from monitor.model.feeds import Delivery, Feed, in_order, stamped
+from rules.core.frame import KNOWN, TIME, Frame, numbers
+from rules.evaluation.evaluator import next_tick
+from rules.model.verdicts import Incident, Status, Transition
 
 # Reads a feed from its start. It is called again if the rows turn out not to be in the order of time.
 Input = Callable[[], Iterable[Batch]]

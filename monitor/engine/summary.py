@@ -4,8 +4,8 @@ from collections.abc import Iterable
 from typing import Any
 
 from monitor.config import Config
-from rules.proxies import flag_hidden
-from rules.verdicts import Incident, Status
+from rules.evaluation.proxy_link import flag_hidden
+from rules.model.verdicts import Incident, Status
 
 
 def linked(config: Config, statuses: Iterable[Status]) -> list[Status]:

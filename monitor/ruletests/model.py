@@ -7,9 +7,9 @@ import pydantic
 from pydantic import BeforeValidator, Discriminator, Tag, model_validator
 
 from monitor.config import Config
-from rules.quantities import Duration, Number, parse_duration
-from rules.settings import Problem, Settings, unknown
-from rules.verdicts import Verdict
+from rules.core.quantities import Duration, Number, parse_duration
+from rules.model.verdicts import Verdict
+from rules.spec.settings import Problem, Settings, unknown
 
 MAX_EVENTS = 10_000_000
 

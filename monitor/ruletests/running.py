@@ -11,11 +11,11 @@ from monitor.config import Config, load
 from monitor.config.document import Document
 from monitor.config.errors import validate
 from monitor.config.spellings import rule_spellings
-from monitor.engine.outcome import Inputs, Outcome, play
+from monitor.engine.replay_all import Inputs, Outcome, play
 from monitor.ruletests.model import Case, Expectation, Suite
 from monitor.ruletests.traffic import START, batches
-from rules.spelling import spell_slice
-from rules.verdicts import Status, show_slice
+from rules.model.verdicts import Status, show_slice
+from rules.spec.spelling import spell_slice
 
 
 @dataclass(frozen=True)

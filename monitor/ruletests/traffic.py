@@ -5,13 +5,13 @@ from dataclasses import replace
 import numpy as np
 import pyarrow as pa
 
+from connectors.decode.typed_frames import typed
 from connectors.http import Http
 from connectors.source import Batch, Source
-from connectors.typed import typed
 from monitor.config import Config
-from monitor.engine.feeds import Feed
+from monitor.model.feeds import Feed
 from monitor.ruletests.model import Events, Pattern, Scalar, spelt
-from rules.frame import (
+from rules.core.frame import (
     STEP,
     TIME,
     Floats,
@@ -23,7 +23,7 @@ from rules.frame import (
     present,
     with_columns,
 )
-from rules.schema import Field
+from rules.spec.schema import Field
 
 START = 1_767_225_600.0  # 2026-01-01T00:00:00Z
 _PIECE = 200_000  # rows

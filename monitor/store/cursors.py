@@ -5,10 +5,10 @@ from typing import Any, NamedTuple
 
 import sqlalchemy as sa
 
+from monitor.store.checkpoints import Fenced
 from monitor.store.database import insert
 from monitor.store.schema import metadata
-from monitor.store.state import Fenced
-from rules.quantities import MINUTE
+from rules.core.quantities import MINUTE
 
 MAX_HOLD = 15 * MINUTE
 """A source that is still behind after this long may never catch up, so its pages are held no longer."""

@@ -15,8 +15,8 @@ from sqlalchemy.dialects import postgresql, sqlite
 from sqlalchemy.exc import DBAPIError, SQLAlchemyError
 
 from monitor.store.write_health import WriteHealth
-from rules.errors import InputError
-from rules.settings import unresolved
+from rules.core.errors import InputError
+from rules.spec.settings import unresolved
 
 if TYPE_CHECKING:
     from monitor.config.model import Config

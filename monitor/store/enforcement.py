@@ -4,8 +4,8 @@ from collections.abc import Iterable
 
 import sqlalchemy as sa
 
-from monitor.acting.enforcement import Deliveries, Delivery
-from monitor.acting.state import Latch
+from monitor.model.acting_state import Latch
+from monitor.policy.enforcement import Deliveries, Delivery
 from monitor.store.database import clock
 from monitor.store.outbox import ENFORCES, IS_NEWEST, outbox
 

@@ -10,10 +10,10 @@ import numpy as np
 import sqlalchemy as sa
 
 from monitor.engine.history import POINT, Sample, sample
-from monitor.engine.lane import Lane
+from monitor.engine.source_pipeline import Lane
 from monitor.store.database import Database
 from monitor.store.schema import metadata
-from rules.frame import Floats, Mask
+from rules.core.frame import Floats, Mask
 
 BLOCK = 200  # series in a row
 DETAIL = 32

@@ -11,7 +11,7 @@ import pyarrow as pa
 import sqlalchemy as sa
 
 from monitor.store.schema import Serial, metadata
-from rules.frame import Frame
+from rules.core.frame import Frame
 
 inbox = sa.Table(
     "inbox",

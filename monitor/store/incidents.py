@@ -7,7 +7,7 @@ import sqlalchemy as sa
 
 from monitor.store.database import upsert
 from monitor.store.schema import metadata
-from rules.verdicts import Incident, Transition
+from rules.model.verdicts import Incident, Transition
 
 incidents = sa.Table(
     "incidents",

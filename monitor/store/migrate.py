@@ -11,7 +11,7 @@ from alembic.runtime.migration import MigrationContext
 from alembic.script import ScriptDirectory
 
 from monitor.store.database import Database
-from rules.errors import InputError
+from rules.core.errors import InputError
 
 if TYPE_CHECKING:
     from monitor.config import Config

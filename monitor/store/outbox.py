@@ -11,10 +11,10 @@ from typing import Any
 import sqlalchemy as sa
 
 from alerting.notice import NOTICE, Notice
-from monitor.acting.state import Letter
+from monitor.model.acting_state import Letter
 from monitor.store.database import clock
 from monitor.store.schema import Serial, metadata
-from rules.quantities import show_time
+from rules.core.quantities import show_time
 
 CLAIM = 10.0
 """Seconds after which another replica may take a row whose claim is not renewed."""

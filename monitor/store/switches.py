@@ -2,7 +2,7 @@
 
 import sqlalchemy as sa
 
-from monitor.acting.state import LATCH, Latch
+from monitor.model.acting_state import LATCH, Latch
 from monitor.store.database import insert, upsert
 from monitor.store.schema import metadata
 

@@ -1,17 +1,17 @@
 """The kinds of constraint, by the key that declares each."""
 
-from rules.constraint import Constraint
-from rules.settings import Family
+from rules.model.constraint import Constraint
+from rules.spec.settings import Family
 
 KINDS: Family[Constraint] = Family(
     mean="rules.kinds.mean:Mean",
-    quantile="rules.kinds.quantile:Quantile",
-    gap="rules.kinds.gap:Gap",
-    divergence="rules.kinds.divergence:Divergence",
-    agreement="rules.kinds.agreement:Agreement",
+    quantile="rules.kinds.quantile.constraint:Quantile",
+    gap="rules.kinds.gap.constraint:Gap",
+    divergence="rules.kinds.divergence.constraint:Divergence",
+    agreement="rules.kinds.agreement.constraint:Agreement",
     never="rules.kinds.never:Never",
-    total="rules.kinds.total:Total",
+    total="rules.kinds.total.constraint:Total",
     value="rules.kinds.value:Value",
-    multiplier="rules.kinds.multiplier:Multiplier",
+    multiplier="rules.kinds.multiplier.constraint:Multiplier",
     kkt="rules.kinds.kkt:Kkt",
 )

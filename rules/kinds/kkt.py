@@ -7,16 +7,16 @@ from typing import Any
 import numpy as np
 import pydantic
 
-from rules.constraint import Constraint, Limit
-from rules.evidence import Context, Evidence, Reading
-from rules.expressions import Expression
-from rules.frame import Floats
-from rules.plain.latest import BAD, GOOD, UNSURE, Latest
-from rules.plain.ordered import known
-from rules.plain.runs import ROUNDING
-from rules.quantities import Number, show_number
-from rules.schema import Schema
-from rules.settings import Problem, Settings
+from rules.core.frame import Floats
+from rules.core.quantities import Number, show_number
+from rules.deterministic.latest_reading import BAD, GOOD, UNSURE, Latest
+from rules.deterministic.ordered_readings import known
+from rules.deterministic.runs import ROUNDING
+from rules.model.constraint import Constraint, Limit
+from rules.model.evidence import Context, Evidence, Reading
+from rules.spec.expressions import Expression
+from rules.spec.schema import Schema
+from rules.spec.settings import Problem, Settings
 
 _MEANING = {
     "feasibility": "a constraint is broken, so this is no solution",

@@ -4,16 +4,16 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from rules.constraint import Bounded
-from rules.evidence import Context, Evidence, Folded, Reading, Rows
-from rules.expressions import Expression
-from rules.frame import Frame, Ints, Mask
-from rules.schema import Range, Schema
-from rules.settings import Problem
-from rules.stats import averaged
-from rules.stats.average import Average, Scale
-from rules.stats.averaged import Averaged, Averager, Path
-from rules.stats.weighted import Weighted
+from rules.core.frame import Frame, Ints, Mask
+from rules.model.constraint import Bounded
+from rules.model.evidence import Context, Evidence, Folded, Reading, Rows
+from rules.sequential import mean_inputs
+from rules.sequential.mean_inputs import Averaged, Averager, Path
+from rules.sequential.mean_test import Average, Scale
+from rules.sequential.weighted_mean_test import Weighted
+from rules.spec.expressions import Expression
+from rules.spec.schema import Range, Schema
+from rules.spec.settings import Problem
 
 
 class Mean(Bounded):
@@ -26,7 +26,7 @@ class Mean(Bounded):
     """The lowest and highest value, if it is no rate and its field declares none."""
 
     def expressions(self) -> Iterator[tuple[Path, Expression]]:
-        return averaged.expressions_of(self.mean, ("mean",))
+        return mean_inputs.expressions_of(self.mean, ("mean",))
 
     def can_pool(self) -> bool:
         return True
@@ -35,25 +35,25 @@ class Mean(Bounded):
         return f"mean of {self.mean}"
 
     def is_rate(self, schema: Schema) -> bool:
-        return averaged.is_rate(self.mean, schema)
+        return mean_inputs.is_rate(self.mean, schema)
 
     def takes_weights(self) -> bool:
         return isinstance(self.mean, Expression)
 
     def scale(self, schema: Schema) -> Scale:
-        return averaged.scale_of(self.mean, self.range, schema) or Scale()
+        return mean_inputs.scale_of(self.mean, self.range, schema) or Scale()
 
     def unusable_tolerance(self, schema: Schema, reading: Reading | None) -> float:
         return self.limit.headroom(reading.estimate if reading else None, *self.scale(schema))
 
     def empty_rows(self, frame: Frame, schema: Schema) -> Mask | None:
-        return averaged.empty_rows(self.mean, frame)
+        return mean_inputs.empty_rows(self.mean, frame)
 
     def problems(self, schema: Schema) -> Iterator[Problem]:
         yield from super().problems(schema)
         if not self.well_typed(schema):
             return
-        if unranged := list(averaged.range_problems(self.mean, self.range, schema, ("mean",))):
+        if unranged := list(mean_inputs.range_problems(self.mean, self.range, schema, ("mean",))):
             yield from unranged
         else:
             yield from self.limit_problems(*self.scale(schema))

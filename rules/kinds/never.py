@@ -5,16 +5,16 @@ from typing import Any
 
 import numpy as np
 
-from rules.constraint import Constraint
-from rules.doubts import Doubt, doubt_if
-from rules.evidence import Change, Context, Evidence, Folded, Reading, Rows
-from rules.expressions import Expression
-from rules.frame import ID, Floats, Ints
-from rules.plain.ordered import known, steps_of
-from rules.plain.window import SUMS, Window, doubts
-from rules.quantities import show_time
+from rules.core.frame import ID, Floats, Ints
+from rules.core.quantities import show_time
+from rules.core.sorted_runs import run_starts, run_sums
+from rules.deterministic.ordered_readings import known, steps_of
+from rules.deterministic.sliding_window import SUMS, Window, doubts
+from rules.model.constraint import Constraint
+from rules.model.doubts import Doubt, doubt_if
+from rules.model.evidence import Change, Context, Evidence, Folded, Reading, Rows
+from rules.spec.expressions import Expression
 from rules.state import Columns, Parts, Records, dump_all, load_all
-from rules.stats.arrays import run_starts, run_sums
 
 _GRAINS = 100  # only the counts in the status depend on it
 _HIT = np.dtype(

@@ -5,16 +5,16 @@ from collections.abc import Iterator
 import numpy as np
 import pydantic
 
-from rules.constraint import Limited
-from rules.evidence import Context, Evidence, Reading
-from rules.expressions import Expression
-from rules.frame import Floats
-from rules.plain.latest import BAD, GOOD, Latest
-from rules.plain.ordered import known
-from rules.plain.runs import beyond
-from rules.quantities import Duration, show_number
-from rules.schema import Schema
-from rules.settings import Problem
+from rules.core.frame import Floats
+from rules.core.quantities import Duration, show_number
+from rules.deterministic.latest_reading import BAD, GOOD, Latest
+from rules.deterministic.ordered_readings import known
+from rules.deterministic.runs import beyond
+from rules.model.constraint import Limited
+from rules.model.evidence import Context, Evidence, Reading
+from rules.spec.expressions import Expression
+from rules.spec.schema import Schema
+from rules.spec.settings import Problem
 
 
 class Value(Limited):

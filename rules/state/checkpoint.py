@@ -10,8 +10,8 @@ from rules.state.migration import FORMAT, upgrade_parts
 from rules.state.parts import Parts
 
 if TYPE_CHECKING:
-    from rules.constraint import Constraint
-    from rules.schema import Schema
+    from rules.model.constraint import Constraint
+    from rules.spec.schema import Schema
 
 ROOT = "manifest"
 """Lists the other manifests. Each of those lists one group of parts, so that a new part rewrites little."""

@@ -7,7 +7,7 @@ import numpy as np
 import orjson
 from numpy.typing import NDArray
 
-from rules.frame import Ints
+from rules.core.frame import Ints
 from rules.state.blobs import pack, unpack_rows
 from rules.state.errors import reading
 from rules.state.parts import Parts

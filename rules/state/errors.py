@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 
-from rules.errors import InputError
+from rules.core.errors import InputError
 
 _SHOWN = 5
 

@@ -8,9 +8,9 @@ import json
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Any
 
-from rules.expressions import Expression
-from rules.schema import Field, Truth
-from rules.settings import Settings
+from rules.spec.expressions import Expression
+from rules.spec.schema import Field, Truth
+from rules.spec.settings import Settings
 
 _FIELD_KEYS = ("type", "range", "from")
 _TRUTH_KEYS = ("sampling", "where", "otherwise", "probability")

@@ -11,8 +11,8 @@ from rules.state.errors import StateError, reading
 from rules.state.parts import prefixed, under
 
 if TYPE_CHECKING:
-    from rules.constraint import Constraint
-    from rules.schema import Schema
+    from rules.model.constraint import Constraint
+    from rules.spec.schema import Schema
 
 FORMAT = 2
 """What this version writes. Format 1 had no version marks."""

@@ -1,1 +1,1 @@
-"""The sequential statistics behind every kind that has confidence bounds."""
+"""Statistics on arrays: e-processes, confidence sequences and the sums that they are computed from."""

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from rules.frame import Floats
+from rules.core.frame import Floats
 
 _FEWEST_PAIRS = 8
 _WALK = 2.5

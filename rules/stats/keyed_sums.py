@@ -6,9 +6,9 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from rules.frame import Floats, Ints
+from rules.core.frame import Floats, Ints
+from rules.core.sorted_runs import run_starts, run_sums
 from rules.state import Parts, pack, pack_json, unpack_json, unpack_rows
-from rules.stats.arrays import run_starts, run_sums
 
 Keys: TypeAlias = NDArray[np.uint64]
 

@@ -15,7 +15,7 @@ from hypothesis import strategies as st
 from alerting import RECEIVERS
 from alerting.receiver import Failure, explain
 from alerting.template import checked, fill
-from rules.text import one_line
+from rules.core.text import one_line
 from tests.support.acting import incident, notice, send
 from tests.support.receivers import HANG, pagerduty, slack, webhook
 

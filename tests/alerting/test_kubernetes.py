@@ -9,7 +9,7 @@ import yaml
 
 from alerting.kubernetes_scale import KubernetesScale
 from alerting.receiver import Attempt, Failure
-from monitor.acting.probe import send_test
+from monitor.daemon.delivery.send_test import send_test
 from tests.support.acting import configured, events, incident, notice, rules, send
 from tests.support.certificates import certificate, server_context
 from tests.support.daemon import daemon
@@ -162,7 +162,7 @@ def test_a_deployment_is_held_at_zero_through_edits_and_one_that_was_at_zero_is_
     tmp_path, monkeypatch
 ):
     monkeypatch.setattr(KubernetesScale, "check_kill_every", 0.1)
-    monkeypatch.setattr("monitor.acting.courier.LONGEST_KILL_PAUSE", 0.1)
+    monkeypatch.setattr("monitor.daemon.delivery.worker.LONGEST_KILL_PAUSE", 0.1)
     with kubernetes(tmp_path) as cluster:
 
         def replicas():

@@ -12,7 +12,7 @@ import pytest
 
 from connectors import SOURCES
 from connectors.source import Pulled, SourceError
-from rules.frame import ID, REF
+from rules.core.frame import ID, REF
 from tests.support.kafka import Cluster
 from tests.support.pages import page
 from tests.support.series import Database

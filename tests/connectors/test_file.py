@@ -11,8 +11,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from connectors import following
-from connectors.file import File
+from connectors.file import reader as following
+from connectors.file.settings import File
 from connectors.source import SourceError
 
 

@@ -15,15 +15,17 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from connectors import bodies, files, json_rows, lines
-from connectors.bodies import MAX_BODY, TooLarge, UnsupportedType, read_body
-from connectors.files import read_file
-from connectors.formats import Input
+from connectors.decode import chunks as lines
+from connectors.decode import http_body, json_rows
+from connectors.decode import whole_file as files
+from connectors.decode.chunks import Place
+from connectors.decode.formats import Input
+from connectors.decode.http_body import MAX_BODY, TooLarge, UnsupportedType, read_body
+from connectors.decode.typed_frames import merged, typed_cells, typed_records
+from connectors.decode.whole_file import read_file
 from connectors.http import Http
-from connectors.lines import Place
-from connectors.typed import merged, typed_cells, typed_records
-from rules.errors import InputError
-from rules.frame import REF, STEP, TIME
+from rules.core.errors import InputError
+from rules.core.frame import REF, STEP, TIME
 from tests.support.datasets import dataset
 
 SOURCE = Http.model_validate(
@@ -363,10 +365,10 @@ def test_a_body_past_a_limit_is_refused():
     for body in (
         b" " * (MAX_BODY + 1),
         gzip.compress(bytes(MAX_BODY), 1) * 100,
-        b"[" + b"{}," * bodies.MAX_PARTS + b"{}]",
-        b"[" + b"1," * bodies.MAX_EVENTS + b"1]",
-        b"{}\n" * (bodies.MAX_EVENTS + 1),
-        b"{}\r" * (bodies.MAX_EVENTS + 1) + b"\n",
+        b"[" + b"{}," * http_body.MAX_PARTS + b"{}]",
+        b"[" + b"1," * http_body.MAX_EVENTS + b"1]",
+        b"{}\n" * (http_body.MAX_EVENTS + 1),
+        b"{}\r" * (http_body.MAX_EVENTS + 1) + b"\n",
     ):
         with pytest.raises(TooLarge, match="send smaller batches"):
             post(body)

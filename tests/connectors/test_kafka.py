@@ -6,7 +6,7 @@ import confluent_kafka
 import pytest
 
 from connectors.source import SourceError
-from rules.frame import REF
+from rules.core.frame import REF
 from tests.support.kafka import Cluster
 from tests.support.programs import eventually
 from tests.support.sources import Pull, problems, source

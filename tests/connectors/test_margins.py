@@ -5,12 +5,13 @@ import io
 import numpy as np
 import pytest
 
-from connectors import files, formats
-from connectors.bodies import read_body
-from connectors.formats import Input
+from connectors.decode import formats
+from connectors.decode import whole_file as files
+from connectors.decode.chunks import Place
+from connectors.decode.formats import Input
+from connectors.decode.http_body import read_body
+from connectors.decode.typed_frames import merged
 from connectors.http import Http
-from connectors.lines import Place
-from connectors.typed import merged
 
 SOURCE = Http.model_validate({"type": "http", "fields": {"name": "text", "x": "number"}})
 FEW = "name,bad,x\na,true,1.5\nb,false,2\na,false,4\n"

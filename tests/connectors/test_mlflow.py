@@ -5,7 +5,7 @@ import pytest
 
 from connectors import mlflow as connector
 from connectors.source import SourceError
-from rules.frame import STEP
+from rules.core.frame import STEP
 from tests.support.sources import Pull, problems, source
 
 FIELDS = {"lam": {"type": "number", "from": "dual/lam"}, "cost": "number"}

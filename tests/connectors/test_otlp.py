@@ -7,12 +7,12 @@ from hypothesis import strategies as st
 from opentelemetry.proto.collector.logs.v1.logs_service_pb2 import ExportLogsServiceRequest
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 
-from connectors.bodies import TooLarge
-from connectors.otlp_json import arguments
-from connectors.otlp_records import events
-from connectors.otlp_wire import decode
-from rules.errors import InputError
-from rules.frame import REF, TIME
+from connectors.decode.http_body import TooLarge
+from connectors.otlp.json_encoding import arguments
+from connectors.otlp.records import events
+from connectors.otlp.wire import decode
+from rules.core.errors import InputError
+from rules.core.frame import REF, TIME
 from tests.support.otlp import AT, evaluation, logs, span, traces
 from tests.support.sources import problems, source
 

@@ -7,7 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from connectors.source import SourceError
-from rules.frame import TIME
+from rules.core.frame import TIME
 from tests.support.pages import page
 from tests.support.prometheus import prometheus
 from tests.support.series import Database
@@ -235,7 +235,7 @@ def test_names_may_hold_dots_as_in_prometheus_3(server, database):
 
 
 def test_many_series_are_caught_up_with_in_short_pages(server, database, monkeypatch):
-    monkeypatch.setattr("connectors.prometheus.MANY_SERIES", 1)
+    monkeypatch.setattr("connectors.prometheus.query_api.MANY_SERIES", 1)
     for at in range(60):
         database.add("n", T + 15 * at, at)
     with pulled(server, counters={"n": "n"}) as pull:

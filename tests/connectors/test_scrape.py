@@ -7,7 +7,7 @@ import pytest
 from prometheus_client.exposition import choose_encoder
 
 from connectors.source import SourceError
-from rules.frame import TIME
+from rules.core.frame import TIME
 from tests.support.certificates import server_context
 from tests.support.pages import page
 from tests.support.sources import Pull, problems, source

@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from connectors.selectors import Matcher, Selector, parse_selector
+from connectors.prometheus.selectors import Matcher, Selector, parse_selector
 
 
 @pytest.mark.parametrize(

@@ -7,9 +7,9 @@ import sqlalchemy as sa
 from hypothesis import given
 from hypothesis import strategies as st
 
-from connectors import sql_reader
 from connectors.source import SourceError
-from rules.frame import TIME
+from connectors.sql import reader as sql_reader
+from rules.core.frame import TIME
 from tests.support.mariadb import mariadb
 from tests.support.postgres import postgres
 from tests.support.sources import Pull, source

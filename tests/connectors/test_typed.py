@@ -10,11 +10,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 from pydantic import ValidationError
 
-from connectors.file import File
+from connectors.decode.typed_frames import merged, typed, typed_records
+from connectors.file.settings import File
 from connectors.http import Http
-from connectors.typed import merged, typed, typed_records
-from rules.errors import InputError
-from rules.frame import ID, LABEL_TIME, REF, STEP, TIME
+from rules.core.errors import InputError
+from rules.core.frame import ID, LABEL_TIME, REF, STEP, TIME
 
 NOON = datetime(2026, 3, 1, 12, tzinfo=UTC).timestamp()
 
@@ -203,12 +203,12 @@ def test_a_long_column_with_a_time_format_is_read_like_a_short_one(monkeypatch, 
         "1.3.2026 9:05:00",
     ]
     short = times(spelt, time_format=pattern, timezone="Europe/Berlin")
-    monkeypatch.setattr("connectors.times.MANY", 1)
+    monkeypatch.setattr("connectors.decode.times.MANY", 1)
     assert times(spelt, time_format=pattern, timezone="Europe/Berlin") == short and len(short.frame) > 20
 
 
 def test_only_so_many_different_days_are_worked_out_without_a_time_format(monkeypatch):
-    monkeypatch.setattr("connectors.dates.MAX_DAYS", 2)
+    monkeypatch.setattr("connectors.decode.dates.MAX_DAYS", 2)
     batch = times([f"{day} Mar 2026 12:{minute:02}" for day in (1, 2, 3) for minute in range(60)])
     assert batch.frame[TIME].to_pylist() == [NOON + d * 86400 + m * 60 for d in (0, 1) for m in range(60)]
     assert "set `time_format`" in batch.details["unclear"]

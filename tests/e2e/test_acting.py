@@ -14,7 +14,7 @@ from openfeature.exception import FlagNotFoundError, InvalidContextError
 
 from monitor.cli.remote_gate import wait_for_gate
 from monitor.daemon.commands import COMMANDS
-from rules.quantities import DAY, HOUR
+from rules.core.quantities import DAY, HOUR
 from tests.support.acting import events, rules
 from tests.support.daemon import daemon
 from tests.support.datasets import dataset

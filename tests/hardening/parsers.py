@@ -6,12 +6,12 @@ from pathlib import Path
 
 import pyarrow as pa
 
-from connectors.selectors import parse_selector
+from connectors.prometheus.selectors import parse_selector
 from monitor.config import ConfigError, load
 from monitor.config.warnings import warnings
-from rules import quantities
-from rules.expressions import Expression
-from rules.schema import Field
+from rules.core import quantities
+from rules.spec.expressions import Expression
+from rules.spec.schema import Field
 from tests.support.programs import ROOT
 
 FIELDS = {"x": Field(type="number"), "b": Field(type="bool"), "t": Field(type="text")}

@@ -4,7 +4,7 @@ import time
 
 import pytest
 
-from rules.quantities import DAY, show_time
+from rules.core.quantities import DAY, show_time
 from tests.support.daemon import daemon
 from tests.support.programs import eventually
 from tests.support.receivers import pagerduty, slack

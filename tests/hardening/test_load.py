@@ -12,7 +12,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from benchmarks.usage import memory_mib
-from monitor.api import guard, protocol, server
+from monitor.api import connection_limit, guard, server
 from tests.hardening.caps import MIB, cap, needs_prlimit
 from tests.support.daemon import daemon
 from tests.support.harm import events, rules
@@ -28,7 +28,7 @@ GZIPPED = {"Content-Type": "application/json", "Content-Encoding": "gzip"}
 @pytest.fixture
 def connect():
     """Opens connections to a daemon, each of which has sent some bytes, and closes them after the test."""
-    protocol.allow_files()
+    connection_limit.allow_files()
     with contextlib.ExitStack() as stack:
 
         def connected(d, sent=b""):

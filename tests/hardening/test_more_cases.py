@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from monitor.config import load
-from rules.errors import InputError
+from rules.core.errors import InputError
 from tests.support.acting import incident, opened, replica, rules
 from tests.support.daemon import daemon
 from tests.support.engine import START, play, ready

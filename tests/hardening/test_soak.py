@@ -9,12 +9,13 @@ import pyarrow as pa
 import yaml
 
 from monitor.daemon.services import Services, new_lane
-from monitor.engine.feeds import Delivery, stamped
-from monitor.store import care, history, journal, state
+from monitor.model.feeds import Delivery, stamped
+from monitor.store import audit_log, checkpoints, history
+from monitor.store import retention as care
 from monitor.store.migrate import migrate
+from rules.core.quantities import DAY
 from rules.kinds import KINDS
-from rules.quantities import DAY
-from rules.verdicts import Transition
+from rules.model.verdicts import Transition
 from tests.support.acting import configured
 from tests.support.engine import START, batch
 
@@ -99,7 +100,7 @@ def judge(services, lane, deliveries, now):
     news += [lane.resolve(one.key, now, "seen") for one in lane.incidents() if one.opened_at < now - 4 * DAY]
     samples = history.due(services.database, lane, now)
     with services.database.write() as connection:
-        state.save(connection, lane.name, lane.dump())
+        checkpoints.save(connection, lane.name, lane.dump())
         services.announce(connection, lane.name, news, now, False)
         history.record(connection, samples)
     return [one.incident.name for one in news if isinstance(one, Transition) and one.event == "opened"]
@@ -127,9 +128,9 @@ def test_memory_and_the_store_level_off_over_90_days(tmp_path, monkeypatch):
         if tick % TICKS == 0:
             care.prune(services.database, config.retention, now)
             with services.database.write() as connection:
-                journal.prune(connection, now - config.retention.incidents)
+                audit_log.prune(connection, now - config.retention.incidents)
             with services.database.read() as connection:
-                parts = {name: state.load(connection, name, join=True) for name in lanes}
+                parts = {name: checkpoints.load(connection, name, join=True) for name in lanes}
                 found = {"store": care.size(connection), "arrow": pa.total_allocated_bytes()}
             for name, lane in lanes.items():
                 found[f"{name} parts"] = len(parts[name])

@@ -5,10 +5,10 @@ import pyarrow as pa
 import pytest
 
 from connectors.source import Batch
-from monitor.engine.feeds import Delivery, in_order, stamped
-from rules.frame import ID, REF, TIME
-from rules.quantities import DAY, HOUR
-from rules.verdicts import Transition
+from monitor.model.feeds import Delivery, in_order, stamped
+from rules.core.frame import ID, REF, TIME
+from rules.core.quantities import DAY, HOUR
+from rules.model.verdicts import Transition
 from tests.support.acting import notice
 from tests.support.audits import rows, source
 from tests.support.engine import START, lane, play

@@ -7,7 +7,7 @@ import pyarrow as pa
 import pytest
 
 from connectors.source import Batch
-from rules.quantities import HOUR
+from rules.core.quantities import HOUR
 from tests.support.audits import binormal, day_and_night, labels_to_prove, rows, scores, source, whole_budgets
 from tests.support.engine import START, play
 

@@ -5,8 +5,8 @@ import pyarrow as pa
 import pytest
 
 from connectors.source import Batch
-from rules.frame import CHANCE, FLOOR, ID, KNOWN, REF, TIME
-from rules.quantities import DAY, HOUR
+from rules.core.frame import CHANCE, FLOOR, ID, KNOWN, REF, TIME
+from rules.core.quantities import DAY, HOUR
 from tests.support.audits import day_and_night, rows, scores, source
 from tests.support.engine import START
 from tests.support.joins import Feeder

@@ -5,9 +5,9 @@ import itertools
 import numpy as np
 import pytest
 
-from connectors.typed import typed_records
-from monitor.engine.feeds import Delivery, stamped
-from rules.verdicts import Trouble
+from connectors.decode.typed_frames import typed_records
+from monitor.model.feeds import Delivery, stamped
+from rules.model.verdicts import Trouble
 from tests.support.engine import START, lane, play
 
 HOUR, DAY, STEP = 3600, 86400, 300

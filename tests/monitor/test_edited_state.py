@@ -6,14 +6,14 @@ import numpy as np
 import pytest
 import yaml
 
-from connectors.typed import typed_records
+from connectors.decode.typed_frames import typed_records
 from monitor.config import load
 from monitor.daemon.services import new_lane
-from monitor.engine.feeds import Delivery, stamped
-from rules.errors import InputError
-from rules.quantities import DAY
+from monitor.model.feeds import Delivery, stamped
+from rules.core.errors import InputError
+from rules.core.quantities import DAY
+from rules.model.verdicts import TROUBLE, Trouble
 from rules.state import StateError, pack, pack_json, unpack, unpack_json, unpack_rows
-from rules.verdicts import TROUBLE, Trouble
 from tests.support import every_kind
 
 END = 1_800_000_000.0

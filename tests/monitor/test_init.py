@@ -12,11 +12,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from connectors.files import read_file
-from connectors.typed import merged
+from connectors.decode.typed_frames import merged
+from connectors.decode.whole_file import read_file
 from monitor.config import load
-from monitor.drafting import draft
-from rules.errors import InputError
+from monitor.scaffolding import draft
+from rules.core.errors import InputError
 from tests.support.datasets import dataset
 
 RECORDS = [

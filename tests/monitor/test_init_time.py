@@ -3,7 +3,7 @@
 import pytest
 import yaml
 
-from monitor.drafting import draft
+from monitor.scaffolding import draft
 
 ISO = ("2026-03-01T12:00:00Z", "2026-03-02T12:00:00Z")
 EPOCHS = ("1772366400", "1772366460")

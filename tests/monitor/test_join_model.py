@@ -10,7 +10,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from rules.frame import KNOWN, REF, SIGN, TIME
+from rules.core.frame import KNOWN, REF, SIGN, TIME
 from tests.support.engine import START
 from tests.support.joins import Feeder
 

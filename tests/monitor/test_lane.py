@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from monitor.engine.feeds import Delivery, stamped
+from monitor.model.feeds import Delivery, stamped
 from tests.support.engine import START, batch, lane, play
 
 TRUTH = {"fields": {"bad": "bool", "tag": "text"}, "sampling": "random", "time": "at"}

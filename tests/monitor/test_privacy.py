@@ -2,8 +2,8 @@
 
 import pytest
 
+from connectors.decode.typed_frames import typed_records
 from connectors.http import Http
-from connectors.typed import typed_records
 from monitor.config import ConfigError, load
 from tests.support.daemon import daemon
 

@@ -6,9 +6,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from monitor.engine.join.log import Log
-from rules.frame import KNOWN, TIME
-from rules.quantities import DAY, HOUR
+from monitor.engine.join.append_log import Log
+from rules.core.frame import KNOWN, TIME
+from rules.core.quantities import DAY, HOUR
 from tests.support.engine import START, play
 from tests.support.joins import Feeder
 

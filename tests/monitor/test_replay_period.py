@@ -8,7 +8,7 @@ import yaml
 from typer.testing import CliRunner
 
 from monitor.cli import build
-from rules.quantities import DAY, show_time
+from rules.core.quantities import DAY, show_time
 
 START = 1_767_225_600
 TRUTH = {"fields": {"wrong": "bool"}, "sampling": "random"}

@@ -2,8 +2,8 @@
 
 import pytest
 
-from monitor.acting.wording import about_incidents
 from monitor.config import ConfigError
+from monitor.presentation.notices import about_incidents
 from tests.support.acting import NOW, UNUSED, configured, events, incident, rules
 from tests.support.daemon import daemon
 

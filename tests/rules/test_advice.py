@@ -5,10 +5,10 @@ import pyarrow as pa
 import pytest
 from scipy.optimize import linprog
 
-from rules.advice.advise import Question, advise
-from rules.errors import InputError
-from rules.expressions import Expression
-from rules.frame import CHANCE, SIGN
+from rules.analysis.advice.advise import Question, advise
+from rules.core.errors import InputError
+from rules.core.frame import CHANCE, SIGN
+from rules.spec.expressions import Expression
 from tests.support.engine import lane, ready
 
 SOURCE = {"fields": {"score": "number", "flag": "bool", "bad": "bool", "group": "text"}}

@@ -3,7 +3,7 @@ import pyarrow.csv
 import pytest
 from scipy.stats import norm
 
-from monitor.engine.feeds import Delivery, stamped
+from monitor.model.feeds import Delivery, stamped
 from tests.support.datasets import dataset
 from tests.support.engine import START, lane, play, ready
 

@@ -3,9 +3,9 @@
 import numpy as np
 import pytest
 
-from monitor.engine.feeds import Delivery, stamped
-from rules.quantities import DAY, HOUR, MINUTE
-from rules.verdicts import Transition
+from monitor.model.feeds import Delivery, stamped
+from rules.core.quantities import DAY, HOUR, MINUTE
+from rules.model.verdicts import Transition
 from tests.support.engine import START, lane, ready, traffic
 
 SOURCE = {

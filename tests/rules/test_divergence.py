@@ -5,11 +5,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy.optimize import isotonic_regression
 
-from monitor.engine.feeds import Delivery, stamped
+from monitor.model.feeds import Delivery, stamped
+from rules.evaluation.proxy_link import flag_hidden
 from rules.kinds import KINDS
-from rules.kinds.divergence import oriented
-from rules.proxies import flag_hidden
-from rules.stats.calibration import isotonic
+from rules.kinds.divergence.calibration import isotonic
+from rules.kinds.divergence.constraint import oriented
 from tests.support.datasets import dataset
 from tests.support.engine import START, lane, play, ready
 

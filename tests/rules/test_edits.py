@@ -3,11 +3,11 @@
 import numpy as np
 import pytest
 
-from monitor.engine.feeds import Delivery, stamped
-from rules.doubts import Doubt
-from rules.edit_review import EDIT_DOUBTS, LAPSED
-from rules.terms import Arming
-from rules.verdicts import Transition
+from monitor.model.feeds import Delivery, stamped
+from rules.evaluation.edits.editable_settings import Arming
+from rules.evaluation.edits.review import EDIT_DOUBTS, LAPSED
+from rules.model.doubts import Doubt
+from rules.model.verdicts import Transition
 from tests.support.engine import START, batch, lane
 
 FIELDS = {"x": "bool", "y": "number", "score": "bool", "g": "text", "v": "text"}

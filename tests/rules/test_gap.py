@@ -6,13 +6,13 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from connectors.source import Batch
-from monitor.engine.feeds import Delivery, stamped
+from monitor.model.feeds import Delivery, stamped
+from rules.core.sorted_runs import log_sum
 from rules.kinds import KINDS
-from rules.stats import tally
-from rules.stats.arrays import log_sum
-from rules.stats.average import Scale
-from rules.stats.compared import Compared
-from rules.stats.contrast import Contrast
+from rules.sequential.group_test import Compared
+from rules.sequential.mean_test import Scale
+from rules.stats import sufficient_statistics
+from rules.stats.two_sample import Contrast
 from tests.support.datasets import dataset
 from tests.support.engine import START, lane, play, ready
 
@@ -264,7 +264,9 @@ def test_the_solver_never_overstates_the_least_wealth_and_comes_close(n_a, n_b, 
     (found,) = contrast.wealth(top, bottom, np.array([distance]), np.array([-np.inf]))
 
     def wealth(tallies, side, means):
-        bets = log_sum(tally.log_wealth(tallies, side, means) + tally.LOG_PARTS)
+        bets = log_sum(
+            sufficient_statistics.log_wealth(tallies, side, means) + sufficient_statistics.LOG_PARTS
+        )
         return np.logaddexp(np.log(0.15), np.log(0.85) + bets)
 
     low, high = (0, min(1, np.exp(-distance))) if ratio else (max(0, -distance), min(1, 1 - distance))

@@ -5,9 +5,9 @@ import pytest
 import yaml
 
 from connectors import SOURCES
-from rules.expressions import Expression
 from rules.kinds import KINDS
-from rules.settings import Settings
+from rules.spec.expressions import Expression
+from rules.spec.settings import Settings
 from rules.state.identity import identity
 
 FIELDS = (

@@ -5,10 +5,10 @@ import json
 import numpy as np
 import pytest
 
-from monitor.engine.feeds import Delivery, stamped
-from rules.frame import TIME, numbers
+from monitor.model.feeds import Delivery, stamped
+from rules.core.frame import TIME, numbers
 from rules.kinds import KINDS
-from rules.verdicts import Transition
+from rules.model.verdicts import Transition
 from tests.support.engine import START, batch, lane, play
 
 EVERY = 60.0

@@ -3,9 +3,9 @@
 import numpy as np
 import pytest
 
-from rules.label_delays import LabelDelays
-from rules.quantities import DAY, HOUR, MINUTE
-from rules.verdicts import Trouble
+from rules.core.quantities import DAY, HOUR, MINUTE
+from rules.evaluation.label_delays import LabelDelays
+from rules.model.verdicts import Trouble
 from tests.support.engine import START, play
 
 FIELDS = {"chance": "number", "user": "text"}

@@ -5,9 +5,9 @@ import math
 import numpy as np
 import pytest
 
-from rules.quantities import DAY, HOUR
-from rules.stats.average import Average
-from rules.verdicts import OVERFLOW, Transition, Trouble
+from rules.core.quantities import DAY, HOUR
+from rules.model.verdicts import OVERFLOW, Transition, Trouble
+from rules.sequential.mean_test import Average
 from tests.support.engine import START, play, ready, traffic
 
 SAMPLE = {"fields": {"bad": "bool", "x": {"type": "number", "range": [0, 1]}, "g": "text"}}

@@ -3,8 +3,8 @@
 import numpy as np
 import pytest
 
-from rules.plain.history import History
-from rules.plain.persistence import Persistence
+from rules.kinds.multiplier.persistence import Persistence
+from rules.kinds.multiplier.recent_readings import History
 from rules.state import Columns, dump_all, under
 from rules.state.format2.multiplier_spans import upgrade_constraint
 from tests.support.engine import lane

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from rules.quantities import DAY
+from rules.core.quantities import DAY
 from tests.support.engine import START, play, ready
 
 SOURCE = {"time": "t", "fields": {"token": "bool"}}

@@ -2,10 +2,10 @@ import numpy as np
 import pyarrow as pa
 import pytest
 
-from monitor.engine.feeds import Delivery, stamped
-from rules.online import STEP
-from rules.quantities import DAY, HOUR
-from rules.verdicts import Trouble
+from monitor.model.feeds import Delivery, stamped
+from rules.core.quantities import DAY, HOUR
+from rules.evaluation.early_warning.online_multiplier import STEP
+from rules.model.verdicts import Trouble
 from tests.support.engine import START, lane, play, ready, traffic
 
 SOURCE = {"time": "t", "fields": {"bad": "bool", "region": "text"}}

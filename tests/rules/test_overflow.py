@@ -3,9 +3,9 @@
 import numpy as np
 import pytest
 
-from rules.quantities import DAY
-from rules.slices import MOST_OVERFLOWS, seat_cost
-from rules.verdicts import OVERFLOW
+from rules.core.quantities import DAY
+from rules.model.slices import MOST_OVERFLOWS, seat_cost
+from rules.model.verdicts import OVERFLOW
 from tests.support.engine import START, play
 
 SOURCE = {"time": "t", "version": "model", "fields": {"model": "text", "tenant": "text", "bad": "bool"}}

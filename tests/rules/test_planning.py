@@ -8,8 +8,8 @@ from scipy.stats import norm
 from monitor.config import load
 from monitor.config.warnings import warnings
 from monitor.planning import Question, answers
-from rules.errors import InputError
-from rules.quantities import DAY
+from rules.core.errors import InputError
+from rules.core.quantities import DAY
 from tests.support.cli import guardband
 from tests.support.engine import START, play, ready
 

@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 from scipy.stats import binom
 
-from monitor.engine.feeds import Delivery, stamped
-from rules.quantities import DAY, HOUR, MINUTE
+from monitor.model.feeds import Delivery, stamped
+from rules.core.quantities import DAY, HOUR, MINUTE
 from tests.support.engine import START, lane, play, ready, traffic
 
 FIELDS = {"x": {"type": "number", "range": [0, 1]}, "bad": "bool", "k": "number", "n": "number", "g": "text"}

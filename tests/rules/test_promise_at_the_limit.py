@@ -8,8 +8,8 @@ import pyarrow as pa
 import pytest
 from scipy.stats import binom
 
-from rules.quantities import MINUTE
-from rules.slices import Slices
+from rules.core.quantities import MINUTE
+from rules.model.slices import Slices
 from tests.support.engine import START, play, ready
 
 RUNS, BUDGET = 200, 0.05

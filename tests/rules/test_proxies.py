@@ -3,10 +3,10 @@ from copy import deepcopy
 import pyarrow.csv
 import pytest
 
-from rules.constraint import Limit
+from rules.evaluation.proxy_link import flag_hidden
 from rules.kinds import KINDS
-from rules.proxies import flag_hidden
-from rules.verdicts import Status
+from rules.model.constraint import Limit
+from rules.model.verdicts import Status
 from tests.support.datasets import dataset
 from tests.support.engine import play
 

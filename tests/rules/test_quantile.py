@@ -5,9 +5,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from connectors import SOURCES
-from monitor.engine.feeds import Delivery, stamped
-from monitor.engine.lane import Lane
-from rules.frame import bucket_count, low_edge
+from monitor.engine.source_pipeline import Lane
+from monitor.model.feeds import Delivery, stamped
+from rules.core.frame import bucket_count, low_edge
 from rules.kinds import KINDS
 from tests.support.datasets import dataset
 from tests.support.engine import START, play, ready

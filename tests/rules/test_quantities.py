@@ -2,7 +2,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from rules.quantities import (
+from rules.core.quantities import (
     parse_budget,
     parse_duration,
     parse_number,

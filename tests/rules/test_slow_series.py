@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 from scipy.stats import binom
 
-from rules.quantities import DAY, HOUR
-from rules.stats.spans import ENOUGH
+from rules.core.quantities import DAY, HOUR
+from rules.stats.alpha_allocation import ENOUGH
 from tests.support.engine import START, play, ready
 
 FIELDS = {"ok": "bool", "k": "number", "n": "number", "g": "text", "x": {"type": "number", "range": [0, 1]}}

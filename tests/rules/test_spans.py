@@ -5,13 +5,13 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from rules.quantities import DAY, Budget
-from rules.stats import tally
-from rules.stats.arrays import reflected_sum, run_starts
-from rules.stats.ledger import Cells, Ledger
-from rules.stats.spans import Spans, Tapered
-from rules.stats.taper import Taper
-from rules.stats.timeline import Timeline
+from rules.core.quantities import DAY, Budget
+from rules.core.sorted_runs import reflected_sum, run_starts
+from rules.stats import sufficient_statistics
+from rules.stats.alpha_allocation import Spans, Tapered
+from rules.stats.span_sums import Timeline
+from rules.stats.start_time_mixture import Taper
+from rules.stats.time_buckets import Cells, Ledger
 
 BUDGET = Budget(0.01, 30 * DAY)
 SEEDS = st.integers(0, 2**32)
@@ -20,15 +20,17 @@ SEEDS = st.integers(0, 2**32)
 def tally_of(values, binary):
     n = len(values)
     zeros = np.zeros(n)
-    points = tally.Points(zeros.astype(int), zeros, zeros, np.ones(n), np.asarray(values, float), zeros > 0)
-    return tally.tally(points, points.line, 1, binary)
+    points = sufficient_statistics.Points(
+        zeros.astype(int), zeros, zeros, np.ones(n), np.asarray(values, float), zeros > 0
+    )
+    return sufficient_statistics.tally(points, points.line, 1, binary)
 
 
 @pytest.mark.parametrize("binary", [True, False])
 def test_140_ones_in_2000_give_the_worked_bound(binary):
     counted = tally_of([1] * 140 + [0] * 1860, binary)
-    share = np.array([-20 + np.log(tally.BETS)])
-    assert [tally.bound(counted, share, side)[0] for side in (-1, 1)] == pytest.approx(
+    share = np.array([-20 + np.log(sufficient_statistics.BETS)])
+    assert [sufficient_statistics.bound(counted, share, side)[0] for side in (-1, 1)] == pytest.approx(
         [0.039305, 0.112477], abs=5e-7
     )
 
@@ -36,7 +38,12 @@ def test_140_ones_in_2000_give_the_worked_bound(binary):
 def test_a_steady_value_gets_tighter_bounds_than_a_coin_with_its_mean():
     share = np.array([-10.0])
     steady, coin = tally_of([0.5] * 1000, False), tally_of([0, 1] * 500, False)
-    assert 0.5 < tally.bound(steady, share, 1)[0] < 0.52 < tally.bound(coin, share, 1)[0]
+    assert (
+        0.5
+        < sufficient_statistics.bound(steady, share, 1)[0]
+        < 0.52
+        < sufficient_statistics.bound(coin, share, 1)[0]
+    )
 
 
 @given(st.floats(1, 3000 * DAY), st.floats(0, 2e9))

@@ -10,10 +10,10 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from connectors import cells
-from connectors.files import read_file
-from rules.errors import InputError
-from rules.spelling import MAX_VALUE, MISSING_TEXT, slice_value, spell
+from connectors.decode import cells
+from connectors.decode.whole_file import read_file
+from rules.core.errors import InputError
+from rules.spec.spelling import MAX_VALUE, MISSING_TEXT, slice_value, spell
 from tests.support.acting import events, rules
 from tests.support.daemon import daemon
 from tests.support.engine import lane, play

@@ -3,8 +3,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from monitor.engine.feeds import Delivery, stamped
-from rules.quantities import DAY, HOUR
+from monitor.model.feeds import Delivery, stamped
+from rules.core.quantities import DAY, HOUR
 from tests.support.engine import START, lane, play, ready
 
 SOURCE = {"time": "t", "fields": {"kwh": "number"}, "retire_after": "1y"}

@@ -7,13 +7,13 @@ import pyarrow as pa
 import pytest
 from scipy.stats import binom
 
-from rules.doubts import Doubt
-from rules.frame import with_columns
-from rules.quantities import DAY, HOUR, MINUTE
-from rules.slices import Slices
-from rules.stats import tally
-from rules.stats.tally import Points
-from rules.stats.thinning import Owners, Thinning, influence
+from rules.core.frame import with_columns
+from rules.core.quantities import DAY, HOUR, MINUTE
+from rules.model.doubts import Doubt
+from rules.model.slices import Slices
+from rules.sequential.units.thinning import Owners, Thinning, influence
+from rules.stats import sufficient_statistics
+from rules.stats.sufficient_statistics import Points
 from tests.support.engine import START, play, ready
 
 FIELDS = {"bad": "bool", "user": "text", "run": "text", "arm": "text", "ok": "bool"}
@@ -201,7 +201,7 @@ def test_a_unit_adds_less_than_two_worst_events_to_every_e_value_in_an_hour(side
         points = Points(np.zeros(count, int), *np.zeros((2, count)), np.ones(count), x, np.zeros(count, bool))
         owners = Owners(np.ones((count, 1), np.uint64), np.arange(count, dtype=np.uint64))
         counted = Thinning(0).weights(points, owners, influence(x, side, mean, False))
-        stakes = tally.STAKES[side][:, None]
+        stakes = sufficient_statistics.STAKES[side][:, None]
         gains = np.log1p(stakes * np.r_[x, side > 0]) - np.log1p(stakes * mean)
         assert (gains[:, :-1] @ counted < 2 * gains[:, -1]).all()
 

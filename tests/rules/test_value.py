@@ -3,8 +3,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from monitor.engine.feeds import Delivery, stamped
-from rules.verdicts import Transition
+from monitor.model.feeds import Delivery, stamped
+from rules.model.verdicts import Transition
 from tests.support.engine import START, lane, play, ready
 
 SOURCE = {"time": "t", "fields": {"x": "number"}}

@@ -3,11 +3,11 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from rules.frame import CHANCE, FLOOR, KNOWN, SIGN
+from rules.core.frame import CHANCE, FLOOR, KNOWN, SIGN
+from rules.evaluation.evaluator import Watch
 from rules.kinds import KINDS
-from rules.stats.floors import Floors
-from rules.stats.weighted import Weighted
-from rules.watch import Watch
+from rules.sequential.weighted_mean_test import Weighted
+from rules.stats.inclusion_probability import Floors
 from tests.support.audits import whole_budgets
 from tests.support.engine import START, lane, play, ready
 

@@ -8,14 +8,14 @@ import yaml
 
 from alerting import RECEIVERS
 from alerting.receiver import Attempt
-from monitor.acting.service import Acting
-from monitor.acting.wording import about_incidents
 from monitor.config import load
+from monitor.daemon.acting.service import Acting
+from monitor.presentation.notices import about_incidents
 from monitor.store.database import Database
 from monitor.store.migrate import migrate
-from rules.constraint import Limit
-from rules.evidence import Proof
-from rules.verdicts import Incident, Transition
+from rules.model.constraint import Limit
+from rules.model.evidence import Proof
+from rules.model.verdicts import Incident, Transition
 
 NOW = 1_767_225_600.0
 # For rules that are only read. Nothing is ever sent to these.

@@ -7,12 +7,12 @@ import numpy as np
 import pyarrow as pa
 
 from connectors.source import Batch
-from monitor.engine.feeds import Delivery, stamped
 from monitor.engine.join.columns import mixed
-from rules.frame import ID, REF, TIME
-from rules.quantities import DAY, HOUR
-from rules.slices import Slices
-from rules.verdicts import Transition
+from monitor.model.feeds import Delivery, stamped
+from rules.core.frame import ID, REF, TIME
+from rules.core.quantities import DAY, HOUR
+from rules.model.slices import Slices
+from rules.model.verdicts import Transition
 from tests.support.engine import START, lane
 
 

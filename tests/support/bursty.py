@@ -3,7 +3,7 @@
 import numpy as np
 from scipy.signal import lfilter
 
-from rules.quantities import DAY, MINUTE
+from rules.core.quantities import DAY, MINUTE
 from tests.support.engine import START, play, ready
 
 MINUTES_A_DAY = round(DAY / MINUTE)

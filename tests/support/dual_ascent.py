@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from rules.frame import STEP
+from rules.core.frame import STEP
 from tests.support.engine import play, ready
 
 SOURCE = {"step": "step", "fields": {"lam": "number", "g": "number", "run": "number"}}

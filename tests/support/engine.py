@@ -4,11 +4,11 @@ import numpy as np
 import pyarrow as pa
 
 from connectors import SOURCES
+from connectors.decode.typed_frames import typed, typed_records
 from connectors.source import Batch
-from connectors.typed import typed, typed_records
-from monitor.engine.lane import Lane
 from monitor.engine.replay import replay
-from rules.frame import TIME
+from monitor.engine.source_pipeline import Lane
+from rules.core.frame import TIME
 from rules.kinds import KINDS
 
 START = 1_767_225_600.0  # 2026-01-01

@@ -3,9 +3,9 @@
 from collections import Counter
 
 from connectors.source import Batch
-from monitor.engine.feeds import Delivery, in_order, stamped
 from monitor.engine.join import Joiner
-from rules.frame import REF, SIGN
+from monitor.model.feeds import Delivery, in_order, stamped
+from rules.core.frame import REF, SIGN
 from tests.support.engine import START, batch, lane
 
 

@@ -3,7 +3,7 @@
 import json
 import re
 
-from connectors.selectors import parse_selector
+from connectors.prometheus.selectors import parse_selector
 
 
 class Database:

@@ -15,9 +15,9 @@ import sqlalchemy as sa
 import yaml
 from starlette.testclient import TestClient
 
-from monitor.acting.service import Acting
 from monitor.api.app import create_app
 from monitor.config import load
+from monitor.daemon.acting.service import Acting
 from monitor.daemon.daemon import Daemon
 from monitor.daemon.workers import Worker
 from tests.support.acting import NOW

@@ -5,8 +5,8 @@ from typing import NamedTuple
 import numpy as np
 
 from monitor.engine.join.columns import UNTIL, Keys, event_keys
-from monitor.engine.join.pairs import Pairs
-from rules.frame import Floats
+from monitor.engine.join.waiting_events import Pairs
+from rules.core.frame import Floats
 
 
 class Outcomes(NamedTuple):

@@ -7,17 +7,17 @@ import numpy as np
 import pyarrow as pa
 
 from monitor.engine.join.answers import Outcomes, outcomes
+from monitor.engine.join.append_log import Log
 from monitor.engine.join.auditor import Auditor, eligible, unchosen, with_chances
 from monitor.engine.join.columns import ARRIVAL, DUE, FIRST, KEY, Keys, keys
-from monitor.engine.join.history import LEASED
-from monitor.engine.join.log import Log
-from monitor.engine.join.progress import Front, Progress
-from monitor.engine.join.seen import Seen
-from monitor.engine.join.truths import Truths
-from rules.frame import CHANCE, ID, REF, Floats, Frame, Mask, numbers, where
-from rules.hashing import mixed
-from rules.quantities import DAY
-from rules.schema import Schema
+from monitor.engine.join.event_timelines import LEASED
+from monitor.engine.join.known_ids import Seen
+from monitor.engine.join.label_join import Truths
+from monitor.engine.join.watermark import Front, Progress
+from rules.core.frame import CHANCE, ID, REF, Floats, Frame, Mask, numbers, where
+from rules.core.hashing import mixed
+from rules.core.quantities import DAY
+from rules.spec.schema import Schema
 
 ROUNDS = 16
 """A sample with no time is audited in this many parts, each guided by the answers to those before it."""

@@ -7,14 +7,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from monitor.engine.join.columns import ARRIVAL, FIRST, Keys, keys
-from monitor.engine.join.history import LABELLED, LEASED, WANTED
-from rules.audits import Guide, Pace, learn
-from rules.frame import CHANCE, FLOOR, ID, KNOWN, Floats, Frame, Mask, numbers, with_columns
-from rules.hashing import mixed
-from rules.quantities import DAY, HOUR
-from rules.schema import Truth
+from monitor.engine.join.event_timelines import LABELLED, LEASED, WANTED
+from rules.core.frame import CHANCE, FLOOR, ID, KNOWN, Floats, Frame, Mask, numbers, with_columns
+from rules.core.hashing import mixed
+from rules.core.quantities import DAY, HOUR
+from rules.core.sorted_runs import run_starts
+from rules.spec.schema import Truth
 from rules.state import Parts, check_names, pack, unpack
-from rules.stats.arrays import run_starts
+from rules.stats.audit_sampling import Guide, Pace, learn
 
 RECENT = 4096
 """How many of the last events stand for the proxy's distribution."""

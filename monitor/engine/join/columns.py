@@ -8,10 +8,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from rules.frame import ID, KNOWN, REF, STEP, TIME, Floats, Frame, Ints, Mask
-from rules.hashing import mixed
-from rules.schema import Field, Schema
-from rules.stats.arrays import run_first, run_starts
+from rules.core.frame import ID, KNOWN, REF, STEP, TIME, Floats, Frame, Ints, Mask
+from rules.core.hashing import mixed
+from rules.core.sorted_runs import run_first, run_starts
+from rules.spec.schema import Field, Schema
 
 Keys: TypeAlias = NDArray[np.uint64]
 

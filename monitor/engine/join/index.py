@@ -3,7 +3,7 @@
 import numpy as np
 
 from monitor.engine.join.columns import Keys, grouped
-from rules.frame import Ints
+from rules.core.frame import Ints
 
 RATIO = 6
 """Each run is this many times as long as the next, so twenty million rows are in a handful."""

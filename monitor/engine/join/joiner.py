@@ -6,15 +6,15 @@ from typing import Any
 import numpy as np
 
 from connectors.source import Source
-from monitor.engine.feeds import Delivery, Joined, in_order, sorted_by
 from monitor.engine.join.answers import Outcomes
 from monitor.engine.join.audited import Audited
 from monitor.engine.join.columns import ARRIVAL, BORN, FIRST, Keys, event_columns
-from monitor.engine.join.seen import Seen
-from monitor.engine.join.truths import Truths
-from monitor.engine.join.versions import Versions
-from rules.frame import ENTERED, KNOWN, SIGN, Frame, numbers, where, with_columns
-from rules.quantities import DAY, LONGEST
+from monitor.engine.join.known_ids import Seen
+from monitor.engine.join.label_join import Truths
+from monitor.engine.join.repeated_events import Versions
+from monitor.model.feeds import Delivery, Joined, in_order, sorted_by
+from rules.core.frame import ENTERED, KNOWN, SIGN, Frame, numbers, where, with_columns
+from rules.core.quantities import DAY, LONGEST
 from rules.state import UNUSED, Parts, dump_all, load_all, pack_json, unpack_json
 
 SPARE_IDS = 100_000

@@ -3,8 +3,8 @@
 import json
 from typing import Any
 
-from rules.constraint import Constraint
-from rules.schema import Schema
+from rules.model.constraint import Constraint
+from rules.spec.schema import Schema
 from rules.state.components import NARROW_PAGE
 from rules.state.edits import add_column, edit_arrays, matching
 

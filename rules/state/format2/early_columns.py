@@ -2,8 +2,8 @@
 
 import math
 
-from rules.constraint import Constraint
-from rules.schema import Schema
+from rules.model.constraint import Constraint
+from rules.spec.schema import Schema
 from rules.state.edits import add_column
 
 ORDER = -1  # other steps may rely on the column

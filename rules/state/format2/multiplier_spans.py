@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from rules.constraint import Constraint
-from rules.kinds.multiplier import Multiplier
-from rules.schema import Schema
+from rules.kinds.multiplier.constraint import Multiplier
+from rules.model.constraint import Constraint
+from rules.spec.schema import Schema
 from rules.state.blobs import pack, unpack_unchecked
 from rules.state.edits import add_column, drop_parts, matching
 

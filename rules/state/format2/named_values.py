@@ -3,8 +3,8 @@
 import json
 from collections.abc import Mapping
 
-from rules.constraint import Constraint
-from rules.schema import Schema
+from rules.model.constraint import Constraint
+from rules.spec.schema import Schema
 from rules.state.blobs import pack_json
 from rules.state.edits import matching
 

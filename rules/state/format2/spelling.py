@@ -12,13 +12,13 @@ from typing import Any, TypeVar
 import orjson
 import pyarrow as pa
 
-from rules.constraint import Constraint
-from rules.frame import text
-from rules.kinds.gap import Gap
-from rules.schema import Schema
-from rules.spelling import Spelling, spell, spell_slice, spellings_of
+from rules.core.frame import text
+from rules.kinds.gap.constraint import Gap
+from rules.kinds.gap.evidence import group_name
+from rules.model.constraint import Constraint
+from rules.spec.schema import Schema
+from rules.spec.spelling import Spelling, spell, spell_slice, spellings_of
 from rules.state.edits import edit_arrays, matching
-from rules.stats.gaps import group_name
 
 _ARROW_STREAM = b"\xff\xff\xff\xff"
 _GROUP_VALUE = re.compile(r"(?:^|\|)((?:\\.|[^|\\])*)", re.DOTALL)

@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from rules.constraint import Bounded, Constraint
-from rules.schema import Schema
+from rules.model.constraint import Bounded, Constraint
+from rules.spec.schema import Schema
 from rules.state.edits import drop_parts, edit_arrays, matching
 
 _COUNTS, _WIDTH = 5, 37  # the columns of a rate's sums, and of a number's
@@ -34,9 +34,9 @@ def upgrade_constraint(parts: dict[str, bytes], schema: Schema, constraint: Cons
 
 def _counts_suffice(schema: Schema, constraint: Constraint) -> bool:
     """A rate's hourly means were stored as numbers. Its single events need only the counts."""
-    from rules.kinds.gap import Gap
+    from rules.kinds.gap.constraint import Gap
     from rules.kinds.mean import Mean
-    from rules.stats.averaged import is_binary
+    from rules.sequential.mean_inputs import is_binary
 
     if isinstance(constraint, Mean):
         return is_binary(constraint.mean, schema)

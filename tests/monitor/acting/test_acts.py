@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from monitor.daemon.intake import Unavailable
+from monitor.daemon.ingest.intake import Unavailable
 from tests.support.acting import events, rules
 from tests.support.cli import guardband
 from tests.support.daemon import daemon

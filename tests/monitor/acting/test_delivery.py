@@ -6,11 +6,11 @@ import time
 import pytest
 import sqlalchemy as sa
 
-from monitor.acting import courier
-from monitor.acting.heartbeat import beat
-from monitor.acting.latching import Latching
-from monitor.acting.records import deciding
-from monitor.acting.state import Effects, Letter
+from monitor.daemon.acting.stored_state import deciding
+from monitor.daemon.delivery import worker as courier
+from monitor.daemon.delivery.heartbeat import beat
+from monitor.model.acting_state import Effects, Letter
+from monitor.policy.switch_transitions import Latching
 from monitor.store import outbox
 from tests.support.acting import NOW, closed, configured, incident, notice, opened, replica, rules
 from tests.support.postgres import postgres

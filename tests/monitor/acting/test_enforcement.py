@@ -6,10 +6,10 @@ import time
 
 import pytest
 
-from monitor.acting import courier
-from monitor.acting.latching import Latching
-from monitor.acting.records import deciding
-from monitor.acting.state import Effects
+from monitor.daemon.acting.stored_state import deciding
+from monitor.daemon.delivery import worker as courier
+from monitor.model.acting_state import Effects
+from monitor.policy.switch_transitions import Latching
 from monitor.store import outbox, switches
 from tests.support.acting import closed, configured, events, incident, opened, replica, rules
 from tests.support.daemon import daemon
@@ -34,7 +34,7 @@ def store(request):
 @pytest.fixture(autouse=True)
 def short_pauses(monkeypatch):
     monkeypatch.setattr(courier, "LONGEST_KILL_PAUSE", 0.01)
-    monkeypatch.setattr("monitor.acting.service.POLL", 0.05)
+    monkeypatch.setattr("monitor.daemon.acting.service.POLL", 0.05)
 
 
 def work(acting, act, slice=V2):

@@ -2,11 +2,11 @@
 
 import pytest
 
-from monitor.acting.state import Latch
 from monitor.engine.gate import gate
-from rules.constraint import Limit
-from rules.errors import InputError
-from rules.verdicts import OVERFLOW, Status
+from monitor.model.acting_state import Latch
+from rules.core.errors import InputError
+from rules.model.constraint import Limit
+from rules.model.verdicts import OVERFLOW, Status
 from tests.support.acting import NOW, configured, rules
 
 

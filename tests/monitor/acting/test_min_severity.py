@@ -4,12 +4,12 @@ from dataclasses import replace
 
 import pytest
 
-from monitor.acting import health
-from monitor.acting.policy import decide
-from monitor.acting.rehearsal import rehearse
-from monitor.acting.state import Effects, Memory
 from monitor.config import ConfigError
-from rules.verdicts import Trouble
+from monitor.model.acting_state import Effects, Memory
+from monitor.policy import receiver_health
+from monitor.policy.decide import decide
+from monitor.policy.dry_run import rehearse
+from rules.model.verdicts import Trouble
 from tests.support.acting import NOW, QUIET, closed, configured, incident, opened, rules
 
 DRIFT = Trouble("opened", "d1", "drift", "chat", ("harm",), "The multiplier drifts.", NOW)
@@ -56,7 +56,7 @@ def test_an_incident_pages_by_its_severity_and_a_replay_agrees(tmp_path, least, 
 def test_an_alarm_about_another_receiver_is_filtered_too(tmp_path):
     for least, told in (("warning", ["oncall"]), ("error", [])):
         effects = Effects()
-        health.failing(config(tmp_path, least), Memory(), effects, "team", "HTTP 410", NOW)
+        receiver_health.failing(config(tmp_path, least), Memory(), effects, "team", "HTTP 410", NOW)
         assert [letter.receiver for letter in effects.letters] == told
 
 

@@ -9,13 +9,13 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from monitor.acting.latching import Latching
-from monitor.acting.policy import decide
-from monitor.acting.rehearsal import rehearse
-from monitor.acting.state import Case, Effects, Memory, Silence
-from rules.doubts import Doubt, doubt_if
-from rules.quantities import DAY, HOUR, MINUTE
-from rules.verdicts import OVERFLOW, Transition, Trouble
+from monitor.model.acting_state import Case, Effects, Memory, Silence
+from monitor.policy.decide import decide
+from monitor.policy.dry_run import rehearse
+from monitor.policy.switch_transitions import Latching
+from rules.core.quantities import DAY, HOUR, MINUTE
+from rules.model.doubts import Doubt, doubt_if
+from rules.model.verdicts import OVERFLOW, Transition, Trouble
 from tests.support.acting import NOW, QUIET, closed, configured, incident, opened, rules
 from tests.support.engine import play, ready, traffic
 

@@ -1,7 +1,7 @@
 import pytest
 
-from monitor.acting.probe import send_test
 from monitor.config import ConfigError
+from monitor.daemon.delivery.send_test import send_test
 from tests.support.acting import QUIET, UNUSED, configured, rules
 from tests.support.receivers import pagerduty, slack, webhook
 

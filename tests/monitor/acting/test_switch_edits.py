@@ -4,12 +4,12 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from monitor.acting.rehearsal import rehearse
-from monitor.acting.switch_history import current_name, updated
 from monitor.config.outline import SwitchOutline
 from monitor.engine.gate import gate
-from rules.constraint import Limit
-from rules.verdicts import OVERFLOW, Status
+from monitor.policy.dry_run import rehearse
+from monitor.policy.switch_history import current_name, updated
+from rules.model.constraint import Limit
+from rules.model.verdicts import OVERFLOW, Status
 from tests.support.acting import configured, incident, opened, rules
 
 

@@ -31,8 +31,8 @@ from hypothesis.stateful import (
     run_state_machine_as_test,
 )
 
-from monitor.acting.preconditions import Seen
-from rules.quantities import DAY, MINUTE
+from monitor.policy.preconditions import Seen
+from rules.core.quantities import DAY, MINUTE
 from tests.support import acting
 from tests.support.forms import Form, open_form, text
 from tests.support.receivers import LOST, Webhook, serving
@@ -459,11 +459,15 @@ def test_the_five_statements_hold(explore):
 
 
 FAULTS = {
-    "a doubtful proof kills": (1, "monitor.acting.remedies.reason_to_ask", lambda *_: ""),
-    "any reply confirms a kill": (2, "monitor.acting.enforcement.Delivery.confirmed", True),
-    "allow compares raw text": (3, "monitor.acting.board.spell_slice", lambda values, *_, **__: dict(values)),
+    "a doubtful proof kills": (1, "monitor.policy.actions.reason_to_ask", lambda *_: ""),
+    "any reply confirms a kill": (2, "monitor.policy.enforcement.Delivery.confirmed", True),
+    "allow compares raw text": (
+        3,
+        "monitor.daemon.acting.switch_cache.spell_slice",
+        lambda values, *_, **__: dict(values),
+    ),
     "a form's preconditions are ignored": (4, "monitor.api.operate.Expect.seen", lambda _: Seen()),
-    "acts need no token": (5, "monitor.api.deps.demands_token", lambda *_: False),
+    "acts need no token": (5, "monitor.api.dependencies.demands_token", lambda *_: False),
 }
 
 

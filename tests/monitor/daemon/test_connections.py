@@ -6,7 +6,7 @@ from tests.support.harm import rules
 def test_a_client_that_always_has_requests_under_way_is_not_charged_for_those_that_were_answered(
     start, monkeypatch
 ):
-    monkeypatch.setattr("monitor.api.protocol.MAX_HEADS", 100_000)
+    monkeypatch.setattr("monitor.api.connection_limit.MAX_HEADS", 100_000)
     d = start(rules())
     request, ahead = b"GET /v1/status HTTP/1.1\r\nHost: localhost\r\n\r\n", 10
     with (

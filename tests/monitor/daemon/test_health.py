@@ -5,10 +5,11 @@ import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 
-from connectors import following
-from monitor.daemon import intake, reloading
+from connectors.file import reader
+from monitor.daemon import reloading
+from monitor.daemon.ingest import intake
 from monitor.store import cursors
-from rules.quantities import DAY, HOUR
+from rules.core.quantities import DAY, HOUR
 from tests.support.harm import events, rules
 from tests.support.programs import eventually
 
@@ -23,13 +24,13 @@ def test_a_reload_that_fails_in_an_unforeseen_way_shows_that_the_old_rules_run(s
 
 
 def test_a_backlog_that_outlasts_the_hold_on_pages_still_does_not_hold(start, tmp_path, monkeypatch):
-    rest, read = threading.Event(), following.Follower.read
+    rest, read = threading.Event(), reader.Follower.read
 
     def slowly(self, cursor, now):
         yield from read(self, cursor, now)
         rest.wait(60)
 
-    monkeypatch.setattr(following.Follower, "read", slowly)
+    monkeypatch.setattr(reader.Follower, "read", slowly)
     (tmp_path / "e.jsonl").write_text(
         "".join(f"{json.dumps(e)}\n" for e in events(2000, ts=time.time() - DAY))
     )

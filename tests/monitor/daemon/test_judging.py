@@ -4,8 +4,9 @@ import time
 import pytest
 import sqlalchemy as sa
 
-from monitor.daemon import duties, evaluator
-from monitor.engine.lane import Lane
+from monitor.daemon import source_worker as evaluator
+from monitor.daemon import supervisor as duties
+from monitor.engine.source_pipeline import Lane
 from tests.support.engine import play
 from tests.support.harm import events, rules
 from tests.support.programs import eventually

@@ -12,10 +12,10 @@ import pytest
 import yaml
 
 from monitor.daemon.workers import Worker, new_schedule
-from monitor.engine.join.log import read_segment
-from monitor.engine.rewind import Rewind
-from monitor.store import database, state
-from rules.quantities import DAY, HOUR
+from monitor.engine.clock_rewind import Rewind
+from monitor.engine.join.append_log import read_segment
+from monitor.store import checkpoints, database
+from rules.core.quantities import DAY, HOUR
 from rules.state.blobs import unpack_unchecked
 from tests.support import every_kind
 from tests.support.daemon import daemon
@@ -46,7 +46,7 @@ def ahead(monkeypatch):
 def judged_since(d, moment):
     def done():
         with d.inside.database.read() as connection:
-            ticked = [row.ticked for row in connection.execute(state.sources.select())]
+            ticked = [row.ticked for row in connection.execute(checkpoints.sources.select())]
         return ticked and all(one and moment <= one <= time.time() + 1 for one in ticked)
 
     eventually(done)
@@ -143,7 +143,9 @@ def test_every_kind_and_every_join_goes_on_and_keeps_no_time_of_the_wrong_clock(
         assert figures[0] == figures[1]
         with d.inside.database.read() as connection:
             parts = [
-                item for name in file["sources"] for item in state.load(connection, name, join=True).items()
+                item
+                for name in file["sources"]
+                for item in checkpoints.load(connection, name, join=True).items()
             ]
         periods = [float(name.rpartition("/")[2]) for name, _ in parts if "/recent/" in name]
         # An unanswered audit counts in the period in which it falls due.

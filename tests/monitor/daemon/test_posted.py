@@ -4,13 +4,13 @@ import numpy as np
 import pyarrow as pa
 import pytest
 
-from monitor.daemon import posted
-from monitor.engine.feeds import Delivery, stamped
-from monitor.engine.lane import Lane
+from monitor.daemon.ingest import backfill_detection as posted
+from monitor.engine.source_pipeline import Lane
+from monitor.model.feeds import Delivery, stamped
 from monitor.store import cursors
-from rules.frame import TIME
-from rules.quantities import DAY, HOUR
-from rules.verdicts import Transition
+from rules.core.frame import TIME
+from rules.core.quantities import DAY, HOUR
+from rules.model.verdicts import Transition
 from tests.support.acting import incident
 from tests.support.harm import events, rules
 from tests.support.programs import eventually

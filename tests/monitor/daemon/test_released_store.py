@@ -18,10 +18,11 @@ from alembic import command
 from alembic.config import Config
 
 from monitor.config import load
-from monitor.engine.lane import Lane
-from monitor.store import cursors, migrate, state
+from monitor.engine.source_pipeline import Lane
+from monitor.store import checkpoints as state
+from monitor.store import cursors, migrate
 from monitor.store.database import Database
-from rules.settings import Settings
+from rules.spec.settings import Settings
 from rules.state import StateError
 from tests.support import released_store
 from tests.support.programs import ROOT, eventually

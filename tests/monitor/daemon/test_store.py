@@ -10,13 +10,13 @@ from alembic.runtime.migration import MigrationContext
 
 from monitor.config import load
 from monitor.config.serving import Retention
-from monitor.store import care, cursors, inbox, leases, probe, receipts, state
+from monitor.store import checkpoints, cursors, inbox, leases, probe, receipts, retention
 from monitor.store.database import Database
 from monitor.store.incidents import incidents
 from monitor.store.migrate import VERSION_TABLE, migrate, newest, version
 from monitor.store.schema import all_tables
-from rules.errors import InputError
-from rules.quantities import DAY
+from rules.core.errors import InputError
+from rules.core.quantities import DAY
 from tests.support.daemon import Daemon
 from tests.support.harm import events, rules
 from tests.support.programs import eventually
@@ -93,8 +93,8 @@ def test_a_lease_is_kept_until_its_holder_leaves_and_then_fences_it_off(database
     with database.write() as connection:
         leases.leave(connection, "a")
     assert renew(database, "b", ["chat"]).held["chat"] > first["chat"]
-    with pytest.raises(state.Fenced), database.write() as connection:
-        state.fence(connection, "chat", first["chat"])
+    with pytest.raises(checkpoints.Fenced), database.write() as connection:
+        checkpoints.fence(connection, "chat", first["chat"])
     assert renew(database, "a", ["chat"], first).held == {}
 
 
@@ -124,10 +124,10 @@ def test_a_replica_that_froze_inside_its_commit_loses_its_locks_and_its_lease(po
         migrate(other)
         epoch = renew(frozen, "a", ["chat"], lease=1).held["chat"]
         with pytest.raises(sa.exc.OperationalError), frozen.write() as connection:
-            state.fence(connection, "chat", epoch, revision=7)
+            checkpoints.fence(connection, "chat", epoch, revision=7)
             eventually(lambda: renew(other, "b", ["chat"], lease=1).held)
         with other.read() as connection:
-            assert state.head(connection, "chat").revision == 0
+            assert checkpoints.head(connection, "chat").revision == 0
 
 
 def test_of_two_readers_at_one_cursor_only_the_first_is_stored(database):
@@ -135,7 +135,7 @@ def test_of_two_readers_at_one_cursor_only_the_first_is_stored(database):
     with database.write() as connection:
         at = cursors.begin(connection, place, "file", 0.0).version
         cursors.advance(connection, place, at, cursor="1")
-        with pytest.raises(state.Fenced):
+        with pytest.raises(checkpoints.Fenced):
             cursors.advance(connection, place, at, cursor="2")
         assert cursors.begin(connection, place._replace(replica="a"), "file", 0.0).cursor == "1"
         assert cursors.begin(connection, place._replace(replica="b"), "file", 0.0).cursor is None
@@ -159,7 +159,7 @@ def test_retention_deletes_only_what_is_old_and_finished(database):
         inbox.append(
             connection, [batch(old), batch(old) | {"set_aside": True}, batch(old) | {"source": "gone"}]
         )
-    care.prune(database, Retention(), now)
+    retention.prune(database, Retention(), now)
     with database.read() as connection:
         assert set(connection.scalars(sa.select(incidents.c.key))) == {"open", "recent"}
         assert len(inbox.waiting(connection, "chat", now, 10)) == 1
@@ -172,11 +172,11 @@ def test_a_sqlite_file_gives_back_the_room_that_a_backlog_took(tmp_path):
         with database.write() as connection:
             inbox.append(connection, [batch(rows=1_000_000)])
             connection.execute(inbox.inbox.delete())
-            before = care.size(connection)
+            before = retention.size(connection)
         for _ in range(4):
-            care.prune(database, Retention(), time.time())
+            retention.prune(database, Retention(), time.time())
         with database.read() as connection:
-            assert care.size(connection) < before / 4
+            assert retention.size(connection) < before / 4
 
 
 def test_only_its_owner_can_read_a_new_sqlite_store(tmp_path):

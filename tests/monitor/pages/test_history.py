@@ -8,17 +8,17 @@ from hypothesis import strategies as st
 
 from connectors.source import Batch
 from monitor.config.serving import Retention
-from monitor.engine.feeds import Delivery, stamped
 from monitor.engine.history import ABSENT, POINT, Recording, Sample, series_id, trace
 from monitor.engine.replay import PIECES, replay
-from monitor.pages.charts import draw
-from monitor.pages.glyphs import fitted, runs
-from monitor.pages.plots import Line, Plot
-from monitor.store import care, history
+from monitor.model.feeds import Delivery, stamped
+from monitor.store import history, retention
 from monitor.store.database import Database
 from monitor.store.migrate import migrate
-from rules.constraint import Limit
-from rules.quantities import DAY, HOUR
+from monitor.web.charts import draw
+from monitor.web.plots import Line, Plot
+from monitor.web.small_charts import fitted, runs
+from rules.core.quantities import DAY, HOUR
+from rules.model.constraint import Limit
 from tests.support import engine
 from tests.support.postgres import postgres
 
@@ -62,7 +62,7 @@ def test_the_store_gives_back_any_series_and_marks_where_it_was_absent_and_prune
         np.testing.assert_equal(found.figure("estimate"), [index, np.nan if index % 2 else index, index])
         assert (found.points["verdict"][1] == ABSENT) == index % 2
         assert found.versions == {"a": 10, "b": 20}
-    care.prune(database, Retention(), 25 + Retention().incidents)
+    retention.prune(database, Retention(), 25 + Retention().incidents)
     assert [one.at for one in history.Stored(database).samples("c", 0, 0, np.inf)] == [30]
 
 

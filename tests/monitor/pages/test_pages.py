@@ -11,7 +11,7 @@ import httpx
 import pandas as pd
 import pytest
 
-from monitor.pages.rendering import render
+from monitor.web.rendering import render
 from tests.support import every_kind
 from tests.support.cli import guardband
 from tests.support.daemon import daemon

@@ -1,4 +1,4 @@
-"""Gives stored kills, silences, incidents, history and waiting batches the spelling of `rules.spelling`.
+"""Gives stored kills, silences, incidents, history and waiting batches the spelling of `rules.spec.spelling`.
 
 The series' own state is respelt by the step of the same name in `rules.state.format2`.
 """
@@ -9,12 +9,12 @@ import numpy as np
 import orjson
 import sqlalchemy as sa
 
-from monitor.acting.state import place
 from monitor.config import Config
 from monitor.config.spellings import rule_spellings, switch_spellings
 from monitor.engine.history import series_id
-from rules.constraint import Constraint
-from rules.spelling import spell_slice, spellings_of
+from monitor.model.acting_state import place
+from rules.model.constraint import Constraint
+from rules.spec.spelling import spell_slice, spellings_of
 from rules.state import under
 from rules.state.format2.spelling import changed_keys, respelt_frame
 

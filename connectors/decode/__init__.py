@@ -1,0 +1,1 @@
+"""Turns CSV, JSON, Parquet and other input into typed frames."""

@@ -1,0 +1,109 @@
+"""Cutting a stream of text into chunks of whole rows, in flat memory, from any row on."""
+
+import re
+from collections.abc import Callable, Iterator
+from functools import partial
+from typing import IO, Literal, NamedTuple, Protocol
+
+import numpy as np
+
+from connectors.decode.cells import NOT_UTF8
+from connectors.decode.columns import Raw
+from rules.core.errors import InputError
+
+Writer = Literal["busy", "quiet", "done"]
+MAX_LINE = 16 * 2**20
+_MAX_SKIPS = 10
+_LINE_END = re.compile(rb"\r\n?|\n")
+
+
+class Unfinished(InputError):
+    """The input stops short, as it would while it is being written."""
+
+
+class Layout(Protocol):
+    """A format with a row on each line."""
+
+    def complete(self, data: bytes) -> int:
+        """How many of these bytes are whole rows."""
+
+    def finished(self, line: bytes, quiet: bool) -> bool:
+        """Whether a last line with no end can be taken as whole."""
+
+    def cells(self, data: bytes, first_line: int, lines: int) -> Raw: ...
+
+
+class Place(NamedTuple):
+    """How much of the input has been read. In a format without lines, both count rows."""
+
+    offset: int = 0
+    lines: int = 0
+
+
+class Piece(NamedTuple):
+    """Some rows, which are parsed only if they are wanted, and the place after them."""
+
+    cells: Callable[[], Raw]
+    end: Place
+    tail: bytes = b""
+    """The last bytes before `end`."""
+
+
+def require_text(data: bytes) -> None:
+    try:
+        data.decode()
+    except UnicodeDecodeError as error:
+        raise InputError(f"line {count_lines(data[: error.end])} {NOT_UTF8}") from None
+
+
+def whole_lines(data: bytes) -> int:
+    return data.rfind(b"\n") + 1 or data.rfind(b"\r") + 1
+
+
+def count_lines(data: bytes) -> int:
+    ends = int(np.count_nonzero(np.frombuffer(data, np.uint8) == ord("\n"))) or data.count(b"\r")
+    return ends + (data[-1:] not in b"\r\n")
+
+
+def pieces(
+    data: bytes, stream: IO[bytes], layout: Layout, at: Place, size: int, writer: Writer
+) -> Iterator[Piece]:
+    """The rows in `data` and the rest of `stream`. Unless the writer is done, a half-written row is left."""
+    ended, skips = False, 0
+    while data or not ended:
+        if len(data) < size and not ended:
+            more = stream.read(size - len(data))
+            data, ended = data + more, not more
+            continue
+        cut = layout.complete(data)
+        if ended and 0 < len(data) - cut <= MAX_LINE and (writer == "done" or not cut):
+            if writer != "done" and not layout.finished(data, writer == "quiet"):
+                return
+            cut = min(layout.complete(data + b"\n"), len(data))
+        if cut:
+            lines = count_lines(chunk := data[:cut])
+            cells = partial(layout.cells, chunk, at.lines + 1, lines)
+            at, data = Place(at.offset + cut, at.lines + lines - (chunk[-1:] not in b"\r\n")), data[cut:]
+        elif len(data) <= MAX_LINE and not ended:
+            more = stream.read(min(len(data), MAX_LINE + 1 - len(data)))
+            data, ended = data + more, not more
+            continue
+        else:
+            long = len(data) > MAX_LINE and not _LINE_END.search(data)
+            cause = (
+                f"it is longer than {MAX_LINE >> 20} MiB" if long else "it opens a quote that is never closed"
+            )
+            if (skips := skips + (not long)) > _MAX_SKIPS:  # each costs a search to the end of the chunk
+                raise InputError(f"line {at.lines + 1}: {cause}, and so do many lines before it")
+            skipped, data = _skip_line(data, stream)
+            at = Place(at.offset + skipped, at.lines + 1)
+            cells = partial(Raw, {}, (), [(at.lines, cause)], unit="line")
+        yield Piece(cells, at, chunk[-1024:] if cut else b"")
+
+
+def _skip_line(data: bytes, stream: IO[bytes]) -> tuple[int, bytes]:
+    """The length of the first line, however long, and what was read beyond it."""
+    skipped = 0
+    while data and not (end := _LINE_END.search(data)):
+        skipped, data = skipped + len(data), stream.read(2**20)
+    return (skipped + end.end(), data[end.end() :]) if data and end else (skipped, b"")

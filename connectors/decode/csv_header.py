@@ -1,0 +1,80 @@
+"""Finding the header of a CSV file, and what separates its cells.
+
+`csv.Sniffer` gives up on the lines that exports put above a table, so each line is tried with each delimiter.
+"""
+
+import csv
+import io
+import re
+from collections import Counter
+from collections.abc import Iterator
+from itertools import islice
+from typing import Any, NamedTuple
+
+from connectors.decode.chunks import MAX_LINE
+from connectors.decode.columns import folded, wanted
+from rules.spec.schema import Schema
+
+MAX_TITLE = 100
+"""The header must be among this many first lines."""
+DELIMITERS = ";,\t|"  # a lone column takes the first, which leaves its decimal commas whole
+_HEADER_LINES = 4  # a spreadsheet's heading may wrap
+_LINE = re.compile(rb"[^\r\n]*+(?:\r\n?|\n)|[^\r\n]++")
+
+csv.field_size_limit(2 * MAX_LINE)
+
+
+class Header(NamedTuple):
+    names: list[str]
+    delimiter: str
+    end: int
+    """How many bytes, and below how many lines, lie before the first row."""
+    lines: int
+
+
+def reader(data: bytes, delimiter: str) -> Any:
+    """Bytes that are not UTF-8 pass through, since they do no harm in a column that is not read."""
+    lines = io.TextIOWrapper(io.BytesIO(data), "utf-8-sig", "surrogateescape", newline="")
+    return csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
+
+
+def _first_rows(head: bytes) -> Iterator[Header]:
+    """Each of the first lines as a header, cut at each delimiter that it holds."""
+    lines = [line[0] for line in islice(_LINE.finditer(head), MAX_TITLE)]
+    for at, line in enumerate(lines):
+        for delimiter in DELIMITERS if line.strip() else ():
+            if delimiter.encode() in line or delimiter == DELIMITERS[0] or b'"' in line:
+                rows = reader(b"".join(lines[at : at + _HEADER_LINES]), delimiter)
+                names, taken = [name.strip() for name in next(rows, ())], at + rows.line_num
+                if any(names):
+                    yield Header(names, delimiter, sum(map(len, lines[:taken])), taken)
+
+
+def find_header(head: bytes, source: Schema) -> Header | None:
+    """The first of the lines that name the most declared columns; among those, the widest."""
+    names = {folded(name.rpartition("#")[0] or name) for name in wanted(source)}
+    enough = max(len(names) - len(source.truth_fields) - bool(source.truth and source.truth.time), 2)
+    best, most = None, (0, 0)
+    for header in _first_rows(head):
+        named = len(names.intersection(map(folded, header.names)))
+        if (named, len(header.names)) > most:
+            best, most = header, (named, len(header.names))
+        if named >= enough:
+            break
+    return best
+
+
+def guess_names(head: bytes) -> list[str]:
+    """With nothing declared, the header is the first full row of the width that most rows have."""
+    best: list[str] = []
+    most = (False, 0, 0)
+    for delimiter in DELIMITERS:
+        first = islice(reader(head, delimiter), MAX_TITLE)
+        rows = [[cell.strip() for cell in row] for row in first if "".join(row).strip()]
+        for width, count in Counter(map(len, rows)).most_common(1):
+            full = [row for row in rows if len(row) == width]
+            filled = max(sum(map(bool, row)) for row in full)
+            header = next(row for row in full if sum(map(bool, row)) > filled / 2)
+            if not re.fullmatch("[-+0-9.,]+", "".join(header)) and (width > 1, count, width) > most:
+                best, most = header, (width > 1, count, width)
+    return best

@@ -1,0 +1,157 @@
+"""The rows below a CSV header. Arrow reads a regular stretch, and the `csv` module any other."""
+
+import re
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from operator import itemgetter
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.csv
+
+from connectors.decode import numerals
+from connectors.decode.chunks import require_text, whole_lines
+from connectors.decode.columns import Raw, number_columns, only_one, places, require_columns, wanted, whole
+from connectors.decode.csv_header import Header, reader
+from connectors.decode.json_rows import BOM
+from connectors.decode.margins import Margins
+from rules.core.errors import InputError
+from rules.spec.schema import Schema
+
+MAX_COLUMNS = 20_000
+_SAMPLE = 2**16
+
+
+class Delimited:
+    def __init__(self, header: Header, head: bytes, source: Schema) -> None:
+        if len(header.names) > MAX_COLUMNS:
+            raise InputError(f"line {header.lines} has more than {MAX_COLUMNS:,} columns")
+        self._places = {name: found for name in wanted(source) if (found := places(name, header.names))}
+        if not self._places:
+            require_text(head[: header.end])
+        require_columns(self._places, header.names, source, guessed=True)
+        self._header, self._source = header, source
+        self._needed = sorted({at for found in self._places.values() for at in found}) or [0]
+        self._header_line = head[: header.end].splitlines()[-1].removeprefix(BOM)
+        sample = head[header.end : header.end + _SAMPLE]
+        self._sample = sample[: whole_lines(sample) or None]
+        self._commas = self._writes_commas()
+        timed = source.time or source.step  # then a row that is no event is rejected for having no time
+        texts = [field.from_ or name for name, field in source.all_fields.items() if field.type == "text"]
+        mark = source.decimal or ("," if self._commas else ".")
+        text_places = {at for name in texts for at in self._places.get(name, ())}
+        self._margins = None if timed else Margins(header, head, mark, text_places)
+        quoted = rf'(?<=[^{header.delimiter}\r\n])(?<![{header.delimiter}] )"|"(?:[^"]++|"")*+"'
+        self._records = re.compile(rf'(?:(?:[^"\r\n]++|{quoted})*+(?:\r\n?|\n))*+'.encode())
+
+    def _writes_commas(self) -> bool | None:
+        """What the first declared numbers show. Semicolons come from lands where 3.878 may be thousands."""
+        delimiter, width = self._header.delimiter, len(self._header.names)
+        semicolons = delimiter == ";" and width > 1
+        commas = b"," in self._sample and (delimiter != "," or b'"' in self._sample)
+        if self._source.decimal or not (semicolons or commas):
+            return False
+        numeric = [at for name in number_columns(self._source) for at in self._places.get(name, ())]
+        cells = {row[at] for row in reader(self._sample, delimiter) if len(row) == width for at in numeric}
+        marks = set(map(numerals.proven_mark, cells)) - {None}
+        return None if semicolons and not marks else marks == {","}
+
+    def complete(self, data: bytes) -> int:
+        """How many bytes are whole rows. A line may end inside quotes."""
+        match = self._records.match(data) if b'"' in data else None
+        return match.end() if match else whole_lines(data)
+
+    def finished(self, line: bytes, quiet: bool) -> bool:
+        """Any cell may be cut short, so a row also has to have been left alone for a while."""
+        return quiet and len(next(reader(line, self._header.delimiter), ())) >= len(self._header.names)
+
+    def cells(self, data: bytes, first_line: int, lines: int) -> Raw:
+        raw = self._regular(data, first_line, lines) or self._irregular(data, first_line)
+        if raw.rows and self._margins:
+            raw = self._margins.removed(raw, data, first_line, lines)
+        return replace(raw, commas=self._commas, unit="line")
+
+    def _picked(self, column: Callable[[int], pa.Array]) -> dict[str, pa.Array]:
+        return {name: only_one(name, [column(at) for at in found]) for name, found in self._places.items()}
+
+    def _regular(self, data: bytes, first_line: int, lines: int) -> Raw | None:
+        """Arrow's reading, if every row has all its cells, and none is empty or a repeat of the header."""
+        space = f"{self._header.delimiter} ".encode()
+        if (b'"' in data and space + b'"' in data) or self._header_line in data:
+            return None
+        needed = [str(at) for at in self._needed]
+        try:
+            table = pyarrow.csv.read_csv(
+                pa.BufferReader(data),
+                pyarrow.csv.ReadOptions(
+                    column_names=[str(at) for at in range(len(self._header.names))],
+                    use_threads=False,
+                    block_size=len(data) + 1,
+                ),
+                pyarrow.csv.ParseOptions(delimiter=self._header.delimiter),
+                pyarrow.csv.ConvertOptions(
+                    include_columns=needed,
+                    column_types=dict.fromkeys(needed, pa.string()),
+                    null_values=["", " "],
+                    strings_can_be_null=True,
+                ),
+            )
+        except pa.ArrowInvalid:
+            return None
+        numbers: Sequence[int] = range(first_line, first_line + lines)
+        if len(table) != lines:
+            numbers = _starts(data, first_line, self._header.delimiter)
+        if len(table) != len(numbers) or _has_empty_row(table):
+            return None
+        columns = self._picked(lambda at: whole(table[str(at)]))
+        if space in self._sample:  # cells are read far faster without it
+            columns = {name: pc.ascii_trim_whitespace(column) for name, column in columns.items()}
+        return Raw(columns, numbers)
+
+    def _irregular(self, data: bytes, first_line: int) -> Raw:
+        names, rows = self._header.names, reader(data, self._header.delimiter)
+        named = max(at for at, name in enumerate(names, 1) if name or at == 1)
+        pick = itemgetter(*self._needed, 0)  # with one place, it would give no tuple
+        kept, numbers, broken, line = [], [], [], first_line
+        for row in rows:
+            first = row[0].removeprefix("\ufeff").strip() if row else ""
+            empty = not first and not "".join(row).strip()
+            if empty or (first == names[0] and [first, *map(str.strip, row[1:])] == names):
+                pass
+            elif len(row) == len(names) or (len(row) >= named and not "".join(row[named:]).strip()):
+                kept.append(pick(row))
+                numbers.append(line)
+            else:
+                broken.append((line, _ragged(len(row), len(names), first_line + rows.line_num - line)))
+            line = first_line + rows.line_num
+        columns = {at: _column([row[n] or None for row in kept]) for n, at in enumerate(self._needed)}
+        return Raw(self._picked(columns.__getitem__), numbers, broken)
+
+
+def _ragged(found: int, expected: int, lines: int) -> str:
+    quoted = f"; a quote makes it span {lines:,} lines" if lines > 1 else ""
+    return f"it has {found} cell{'s' * (found != 1)}, and the header has {expected}{quoted}"
+
+
+def _starts(data: bytes, first_line: int, delimiter: str) -> list[int]:
+    """The lines that begin a row, which Arrow does not tell. There are none if a quote is only a letter."""
+    letters = np.frombuffer(data, np.uint8)
+    quotes = np.flatnonzero(letters == ord('"'))
+    opening = quotes[::2]
+    if not np.isin(letters[opening[opening > 0] - 1], list(f'{delimiter}\n"'.encode())).all():
+        return []
+    starts = np.append(0, np.flatnonzero(letters[:-1] == ord("\n")) + 1)
+    quoted, empty = np.searchsorted(quotes, starts) % 2 == 1, np.isin(letters[starts], list(b"\r\n"))
+    return list((np.flatnonzero(~quoted & ~empty) + first_line).tolist())
+
+
+def _has_empty_row(table: pa.Table) -> bool:
+    if not all(column.null_count for column in table.columns):
+        return False
+    return bool(np.all([column.is_null().to_numpy() for column in table.columns], axis=0).any())
+
+
+def _column(values: list[str | None]) -> pa.Array:
+    """As the bytes that the file holds. They are decoded where they are typed."""
+    return pa.array([value and value.encode(errors="surrogateescape") for value in values], pa.binary())

@@ -1,0 +1,102 @@
+"""The body of an HTTP request as a typed batch."""
+
+import gzip
+import io
+import zlib
+
+from connectors.decode import json_rows
+from connectors.decode.cells import shown
+from connectors.decode.chunks import Place, count_lines, pieces
+from connectors.decode.columns import Broken, Raw, from_records
+from connectors.decode.csv_header import find_header
+from connectors.decode.csv_rows import Delimited
+from connectors.decode.formats import GZIP, HEAD, format_of
+from connectors.decode.typed_frames import merged, typed_cells
+from connectors.source import Batch, Source
+from rules.core.errors import InputError
+
+MAX_BODY = 16 * 2**20
+"""In bytes, both before and after gzip."""
+MAX_EVENTS = 250_000
+MAX_PARTS = 2_000_000
+"""Objects and arrays in one body: each costs thirty times more in memory than on the wire."""
+
+_CSV = {"text/csv", "application/csv", "text/tab-separated-values"}
+_UNNAMED = {"", "application/octet-stream", "application/gzip"}
+_JSON = ("json", "jsonl", "jsonlines", "json-lines")
+
+
+class TooLarge(InputError):
+    """413."""
+
+
+class UnsupportedType(InputError):
+    """415."""
+
+
+def read_body(body: bytes, content_type: str, content_encoding: str, source: Source, *, now: float) -> Batch:
+    """Forms and plain text are refused: they are what any web page may post without asking."""
+    kind = content_type.partition(";")[0].strip().lower()
+    if not (kind.endswith(_JSON) or kind in _CSV or kind in _UNNAMED):
+        raise UnsupportedType(
+            f"cannot read the Content-Type {shown(kind)}; "
+            "send application/json, application/x-ndjson or text/csv"
+        )
+    body = unpacked(body, content_encoding).removeprefix(json_rows.BOM)
+    if kind not in _CSV and not isinstance(value := json_rows.parsed(body), Broken):
+        records = json_rows.records_of(value)
+        check_count(len(records))
+        return typed_cells(from_records(records, source, range(1, len(records) + 1)), source, now)
+    if not body.strip():
+        return typed_cells(Raw({}, ()), source, now)
+    check_count(max(lines := count_lines(body), body.count(b"\r")))
+    try:
+        found = format_of(body[:HEAD], kind in _CSV)
+    except InputError as error:
+        raise InputError(f"the body cannot be read: {error}") from None
+    if found == "parquet":
+        raise UnsupportedType("Parquet cannot be posted; read it with a `file` source")
+    if found == "csv" and not kind.endswith(_JSON):
+        return _csv(body, source, now)
+    if found != "json":
+        raw = json_rows.JsonLines(source).cells(body, 1, lines)
+        if raw.rows:
+            return typed_cells(raw, source, now)
+    raise InputError(f"the body cannot be read: {value.cause}")
+
+
+def _csv(body: bytes, source: Source, now: float) -> Batch:
+    head = body[:HEAD]
+    if not (header := find_header(head, source)):
+        raise InputError("the body has no header")
+    layout, rows = Delimited(header, head, source), body[header.end :]
+    parts = pieces(rows, io.BytesIO(), layout, Place(header.end, header.lines), MAX_BODY + 1, "done")
+    raws = [piece.cells() for piece in parts] or [Raw({}, ())]
+    return merged([typed_cells(raw, source, now) for raw in raws])
+
+
+def unpacked(body: bytes, encoding: str) -> bytes:
+    """A body after gzip, if it is within the limits of size."""
+    encoding = encoding.strip().lower()
+    if encoding not in ("", "identity", "gzip", "x-gzip"):
+        raise UnsupportedType(f"cannot read the Content-Encoding {shown(encoding)}; send gzip, or none")
+    if len(body) <= MAX_BODY and (encoding.endswith("gzip") or body.startswith(GZIP)):
+        try:
+            body = gzip.GzipFile(fileobj=io.BytesIO(body)).read(MAX_BODY + 1)
+        except (OSError, EOFError, zlib.error):
+            raise InputError("the body is not valid gzip, or is cut short") from None
+    if len(body) > MAX_BODY:
+        raise TooLarge(f"a body may hold {MAX_BODY >> 20} MiB, also after gzip; send smaller batches")
+    if len(body) > MAX_PARTS:
+        check_parts(body.count(b"{") + body.count(b"["))
+    return body
+
+
+def check_parts(parts: int) -> None:
+    if parts > MAX_PARTS:
+        raise TooLarge(f"a body may hold {MAX_PARTS:,} objects and arrays; send smaller batches")
+
+
+def check_count(events: int) -> None:
+    if events > MAX_EVENTS:
+        raise TooLarge(f"a body may hold {MAX_EVENTS:,} events or lines; send smaller batches")

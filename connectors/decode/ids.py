@@ -1,0 +1,65 @@
+"""Ids as text and as hashes. Stores hold the hashes, so what is hashed, and how, must never change."""
+
+import re
+import unicodedata
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from xxhash import xxh3_64_intdigest
+
+from connectors.decode import cells
+from connectors.decode.cells import Read, Unreadable
+from rules.spec.spelling import MISSING_TEXT
+
+MAX_ID = 1024
+"""In bytes, for each part of an id."""
+
+_WHOLE = re.compile(r"(0|-?[1-9][0-9]*)\.0")
+_ROUNDED = re.compile(r"-?[0-9](\.[0-9]+)?[eE]\+[0-9]+")
+
+
+def _part(text: str) -> str | None:
+    """17.0 is the id 17: a column of whole numbers becomes floats as soon as it has a gap."""
+    if len(text.encode()) > MAX_ID:
+        raise Unreadable(f"is longer than the {MAX_ID:,} bytes that an id may have")
+    whole = _WHOLE.fullmatch(text)
+    if _ROUNDED.fullmatch(text) or (whole and abs(int(whole[1])) >= 2**53):
+        raise Unreadable("has been rounded to a floating-point number; write long ids as text")
+    if not text or text in MISSING_TEXT:
+        return None
+    return whole[1] if whole else unicodedata.normalize("NFC", cells.single(text))
+
+
+def part(column: pa.Array) -> Read:
+    """One column of an id, as text."""
+    column = cells.plain(column)
+    if pa.types.is_integer(column.type):
+        return Read(column.cast(pa.string()))
+    if _ordinary(column):
+        return Read(column)
+    return cells.one_by_one(column, _part, pa.string())
+
+
+def _ordinary(column: pa.Array) -> bool:
+    """Whether every cell is sure to be its own id."""
+    spelt = cells.tidy(column)
+    return spelt is not None and not (
+        (spelt.lengths > MAX_ID).any()
+        or (spelt.letters[spelt.ends - np.minimum(spelt.lengths, 2)] == ord(".")).any()
+        or (spelt.letters == ord("+")).any()
+    )
+
+
+def joined(parts: list[pa.Array]) -> pa.Array:
+    """A compound id. Bars inside its parts are escaped, so that different parts never give the same text."""
+    if len(parts) == 1:
+        return parts[0]
+    escaped = [pc.replace_substring(pc.replace_substring(p, "\\", "\\\\"), "|", "\\|") for p in parts]
+    return pc.binary_join_element_wise(*escaped, "|")
+
+
+def hashed(refs: pa.Array) -> pa.Array:
+    """XXH3 of each id's UTF-8."""
+    spelt = refs.view(pa.binary()).to_numpy(zero_copy_only=False)
+    return pa.array(np.fromiter(map(xxh3_64_intdigest, spelt), np.uint64, len(spelt)))

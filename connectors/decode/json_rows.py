@@ -1,0 +1,98 @@
+"""Records from JSON Lines, and from JSON that is spread over many lines."""
+
+import codecs
+import json
+import re
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import IO, Any
+
+from pydantic_core import from_json
+
+from connectors.decode.cells import NOT_UTF8
+from connectors.decode.chunks import Unfinished, whole_lines
+from connectors.decode.columns import Broken, Raw, from_records
+from rules.core.errors import InputError
+from rules.spec.schema import Schema
+
+MAX_VALUE = 64 * 2**20
+"""The most that one item of an array, or a whole `trainer_state.json`, may hold."""
+
+BOM = codecs.BOM_UTF8
+DOCUMENT = re.compile(
+    rb'\s*(?:\[\s*[{\]]|\[\s*[\r\n]|\{\s*[\r\n]|\{[^\n]*,\r?\n\s*"|\{[^\n]*?"log_history": ?\[)'
+)
+"""The start of JSON that cannot be read line by line."""
+_BETWEEN = re.compile(r"[\s,]*")
+
+
+def parsed(text: bytes) -> Any:
+    """One JSON value, or `Broken`. This parser keeps long integers exact, and knows NaN and Infinity."""
+    try:
+        return from_json(text.removeprefix(BOM))
+    except ValueError as error:
+        if "unicode code point" in str(error):
+            return Broken(f"it {NOT_UTF8}")
+        if "recursion limit" in str(error):
+            return Broken("it is nested more than 200 deep")
+        return Broken(f"it is not valid JSON: {str(error).replace('line 1 column', 'column')}")
+
+
+class JsonLines:
+    def __init__(self, source: Schema) -> None:
+        self._source = source
+
+    def complete(self, data: bytes) -> int:
+        return whole_lines(data)
+
+    def finished(self, line: bytes, quiet: bool) -> bool:
+        return isinstance(parsed(line), dict)
+
+    def cells(self, data: bytes, first_line: int, lines: int) -> Raw:
+        texts = data.splitlines()
+        try:
+            records, numbers = list(map(from_json, texts)), range(first_line, first_line + len(texts))
+            raw = from_records(records, self._source, numbers)
+        except ValueError:
+            filled = {n: text for n, text in enumerate(texts, first_line) if text.removeprefix(BOM).strip()}
+            raw = from_records(
+                [parsed(text.rstrip(b", ")) for text in filled.values()], self._source, list(filled)
+            )
+        return replace(raw, unit="line")
+
+
+def records_of(value: Any) -> list[Any]:
+    """The events in one JSON value: itself, an array's items, or a Hugging Face trainer's log."""
+    if isinstance(value, dict) and isinstance(value.get("log_history"), list):
+        value = value["log_history"]
+    return value if isinstance(value, list) else [value]
+
+
+def document(head: bytes, stream: IO[bytes]) -> Iterator[Any]:
+    """The records of an array, or of objects that follow each other, without holding them all."""
+    decode = codecs.getincrementaldecoder("utf-8-sig")("surrogateescape").decode
+    scan, text, at, lines = json.JSONDecoder().raw_decode, decode(head), 0, 0
+    in_array = False
+    while True:
+        at = _BETWEEN.match(text, at).end()  # type: ignore[union-attr]
+        if text[at : at + 1] == ("]" if in_array else "["):
+            in_array, at = not in_array, at + 1
+            continue
+        try:
+            value, at = scan(text, at)
+        except json.JSONDecodeError as error:
+            if (held := len(text[at:].encode(errors="surrogateescape"))) >= MAX_VALUE:
+                cause = f"a value is broken, or larger than {MAX_VALUE >> 20} MiB"
+            elif more := stream.read(min(max(2**20, held), MAX_VALUE - held)):
+                text, at, lines = text[at:] + decode(more), 0, lines + text.count("\n", 0, at)
+                continue
+            elif at == len(text) and not in_array:
+                return
+            else:
+                cause = "it ends too soon" if error.pos >= len(text) else error.msg
+            raise Unfinished(f"line {lines + error.lineno} is not valid JSON: {cause}") from None
+        except (RecursionError, ValueError):
+            raise InputError(
+                "the JSON is nested too deeply, or holds a number of over 4,300 digits"
+            ) from None
+        yield from [value] if in_array else records_of(value)

@@ -1,0 +1,207 @@
+"""Raw cells into a typed frame, with an account of what was wrong. Every connector ends here."""
+
+from collections import Counter
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from connectors.decode import cells, ids
+from connectors.decode.cells import Implausible, Read, Unreadable
+from connectors.decode.columns import Raw, from_records, from_table
+from connectors.decode.quoting import described
+from connectors.decode.times import SERIAL, like_serials, times
+from connectors.ignored_records import NONE_IGNORED
+from connectors.source import Batch, Source
+from rules.core.frame import ID, LABEL_TIME, REF, STEP, TIME, Mask, with_columns
+from rules.core.quantities import MINUTE, show_duration
+from rules.spec.spelling import slice_value
+
+MAX_REASONS = 10
+MAX_VERSIONS = 20
+MAX_AHEAD = 5 * MINUTE
+"""How far a sender's clock may run ahead of the daemon's."""
+
+
+def typed(raw: pa.Table, source: Source, *, now: float | None = None, first_row: int = 1) -> Batch:
+    """Type a table. With `now`, a row whose time cannot be true is rejected."""
+    return typed_cells(from_table(raw, source, first_row), source, now)
+
+
+def typed_records(
+    records: list[Any], source: Source, *, now: float | None = None, first_row: int = 1
+) -> Batch:
+    """Type dicts, which may be nested. Anything else in the list is rejected."""
+    return typed_cells(from_records(records, source, range(first_row, first_row + len(records))), source, now)
+
+
+class _Account:
+    """What went wrong in one batch. A rejected row counts once, for its first fault."""
+
+    def __init__(self, raw: Raw) -> None:
+        self.raw = raw
+        self.dropped: Mask | None = None
+        self.rejections = [(row, f"{raw.unit} {row}: {cause}") for row, cause in raw.broken[:MAX_REASONS]]
+        self.remarks = [(row, f"{raw.unit} {row}: {cause}") for row, cause in raw.doubtful]
+        self.unreadable: dict[str, int] = {}
+        self.details: dict[str, Any] = {}
+
+    def key(self, column: str, read: Callable[[pa.Array], Read], kind: pa.DataType) -> pa.Array:
+        """Read a column that every row needs."""
+        found = self.read(column, read, kind)
+        if found.bad is not None:
+            self.reject(column, found.bad, found.why)
+        if found.values.null_count:
+            self.reject(column, found.values.is_null().to_numpy(zero_copy_only=False), None)
+        return found.values
+
+    def field(self, name: str, column: str, read: Callable[[pa.Array], Read], kind: pa.DataType) -> pa.Array:
+        found = self.read(column, read, kind)
+        if found.bad is not None and len(rows := self._kept(found.bad)):
+            self.unreadable[name] = len(rows)
+            self.remarks += [self._reason(column, at, found.why) for at in rows[:3]]
+        return found.values
+
+    def read(self, column: str, read: Callable[[pa.Array], Read], kind: pa.DataType) -> Read:
+        if column not in self.raw.columns:
+            return Read(pa.nulls(len(self.raw.rows), kind))
+        found = read(self.raw.columns[column])
+        if found.unclear is not None:
+            self.details.setdefault("unclear", self._reason(column, found.unclear, found.why)[1])
+        return found
+
+    def reject(self, column: str, bad: Mask, why: Callable[[int], Unreadable] | None) -> None:
+        if len(rows := self._kept(bad)):
+            self.rejections += [self._reason(column, at, why) for at in rows[:MAX_REASONS]]
+            self.dropped = bad if self.dropped is None else self.dropped | bad
+
+    def _kept(self, bad: Mask) -> Any:
+        return np.flatnonzero(bad if self.dropped is None else bad & ~self.dropped)
+
+    def _reason(self, column: str, at: int, why: Callable[[int], Unreadable] | None) -> tuple[int, str]:
+        row = self.raw.rows[at]
+        if why is None:
+            return row, f"{self.raw.unit} {row}: `{column}` is missing"
+        cell = cells.plain(self.raw.columns[column][at : at + 1])
+        value = (cell.cast(pa.string()) if pa.types.is_temporal(cell.type) else cell)[0].as_py()
+        return row, f"{self.raw.unit} {row}: `{column}`: {described(value, why(at))} {why(at)}"
+
+    def reasons(self) -> tuple[str, ...]:
+        room = MAX_REASONS - min(len(self.remarks), MAX_REASONS // 2)
+        return tuple(
+            text for _, text in (sorted(self.rejections)[:room] + sorted(self.remarks))[:MAX_REASONS]
+        )
+
+
+def typed_cells(raw: Raw, source: Source, now: float | None, *, whole_file: bool = False) -> Batch:
+    """In a `whole_file`, times may count seconds from 0, and so pass through a spreadsheet's serial dates."""
+    account, number, string = _Account(raw), pa.float64(), pa.string()
+
+    def numbers(column: pa.Array) -> Read:
+        return cells.numbers(column, source.decimal, raw.commas)
+
+    def texts(column: pa.Array) -> Read:
+        commas = source.decimal == "," if source.decimal else raw.commas is not False
+        return cells.texts(column, commas=commas)
+
+    def moments(column: pa.Array) -> Read:
+        return times(column, source, raw.commas)
+
+    columns = {}
+    if source.id:
+        columns[REF] = ids.joined([account.key(column, ids.part, string) for column in source.id])
+    if source.time:
+        columns[TIME] = account.key(source.time, moments, number)
+        if now is not None:
+            seconds = columns[TIME].to_numpy(zero_copy_only=False)
+            account.reject(source.time, seconds > now + MAX_AHEAD, lambda at: _too_early(seconds[at] - now))
+            if not whole_file:
+                account.reject(source.time, like_serials(seconds, source), lambda at: Implausible(SERIAL))
+    if source.step:
+        columns[STEP] = account.key(source.step, numbers, number)
+        endless = ~np.isfinite(columns[STEP].to_numpy(zero_copy_only=False))
+        account.reject(source.step, endless, lambda at: Unreadable("is not finite"))
+    readers = {"number": (numbers, number), "bool": (cells.bools, number), "text": (texts, string)}
+    for name, field in source.all_fields.items():
+        read, kind = (_versions, string) if name == source.version else readers[field.type]
+        columns[name] = account.field(name, field.from_ or name, read, kind)
+    if source.truth and (column := source.truth.time) and column in raw.columns:
+        labelled = account.field(column, column, lambda c: _blanked(_not_ahead(moments(c), now)), number)
+        columns[LABEL_TIME] = labelled.fill_null(np.nan)
+
+    rejected, versions = len(raw.broken), {}
+    if account.dropped is not None:
+        rejected += int(account.dropped.sum())
+        if source.version in columns:
+            versions = _most_frequent(columns[source.version].filter(account.dropped))
+        kept = pa.array(~account.dropped)
+        columns = {name: column.filter(kept) for name, column in columns.items()}
+    if source.id:
+        columns[ID] = ids.hashed(columns[REF])
+    if columns:
+        frame = pa.Table.from_arrays(list(columns.values()), list(columns))
+    else:  # events with no fields still count
+        frame = pa.table({"": pa.nulls(len(raw.rows))}).select([])
+    return Batch(
+        frame,
+        rejected,
+        account.unreadable,
+        account.reasons(),
+        details=account.details,
+        rejected_versions=versions,
+    )
+
+
+def _most_frequent(versions: pa.Array) -> dict[str, int]:
+    counts = versions.drop_null().value_counts()
+    order = np.argsort(-counts.field("counts").to_numpy(), kind="stable")[:MAX_VERSIONS]
+    return {slice_value(one["values"], "version"): one["counts"] for one in counts.take(order).to_pylist()}
+
+
+def merged(batches: list[Batch]) -> Batch:
+    """Several batches of one source as one, with the last one's cursor."""
+    if len(batches) == 1:
+        return batches[0]
+    unreadable: Counter[str] = Counter()
+    for batch in batches:
+        unreadable.update(batch.unreadable)
+    frame = pa.concat_tables([batch.frame for batch in batches], promote_options="default")
+    if LABEL_TIME in frame.column_names:
+        frame = with_columns(frame, {LABEL_TIME: frame[LABEL_TIME].fill_null(np.nan)})
+    return Batch(
+        frame.combine_chunks(),
+        sum(batch.rejected for batch in batches),
+        dict(unreadable),
+        tuple(reason for batch in batches for reason in batch.reasons)[:MAX_REASONS],
+        batches[-1].cursor,
+        {key: value for batch in batches for key, value in batch.details.items()},
+        ignored=sum((b.ignored for b in batches if b.ignored.count), NONE_IGNORED),
+        rejected_versions=dict(
+            sum((Counter(b.rejected_versions) for b in batches if b.rejected), Counter[str]())
+        ),
+    )
+
+
+def _versions(column: pa.Array) -> Read:
+    return cells.texts(column, "version")
+
+
+def _too_early(ahead: float) -> Unreadable:
+    return Implausible(f"lies {show_duration(ahead)} in the future; check the sender's clock, and `timezone`")
+
+
+def _not_ahead(read: Read, now: float | None) -> Read:
+    """The same times, where those in the future cannot be read."""
+    seconds = read.values.to_numpy(zero_copy_only=False)
+    if now is None or not (ahead := seconds > now + MAX_AHEAD).any():
+        return read
+    return read._replace(
+        bad=ahead if read.bad is None else read.bad | ahead,
+        why=lambda at: _too_early(seconds[at] - now) if ahead[at] else read.why(at),
+    )
+
+
+def _blanked(read: Read) -> Read:
+    return read if read.bad is None else read._replace(values=pc.if_else(read.bad, None, read.values))

@@ -1,0 +1,1 @@
+"""What the sources that are read over HTTP share."""

@@ -1,0 +1,1 @@
+"""The `file` source: files that are followed as they grow and rotate."""

@@ -1,0 +1,189 @@
+"""Reads a Kafka topic from the offsets in the stored cursor, and commits them once they are stored.
+
+By default one reader takes every partition, with no rebalancing, and the cursor alone says where it stands:
+so a crash between the two commits doubles nothing. Under `per_replica` the group deals out the partitions,
+and one that moves resumes from the group's offset.
+
+An offset means nothing once its log is truncated or its topic recreated. So a reader that starts fetches the
+last message that was read again, and goes on by its time if it is not the same.
+"""
+
+import math
+import time
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+from connectors.decode.columns import Broken
+from connectors.decode.typed_frames import typed_records
+from connectors.kafka.framing import record_of
+from connectors.kafka.settings import Kafka
+from connectors.kafka.topic import EARLIEST, LATEST, Offsets, Topic
+from connectors.source import Batch, Reader
+
+BATCH = 10_000
+BATCH_BYTES = 32 << 20
+_POLL = 0.05
+
+
+class _Gap(NamedTuple):
+    partition: int
+    first: int
+    end: int
+
+
+class KafkaReader(Reader):
+    def __init__(self, source: Kafka) -> None:
+        self.source, self._topic = source, Topic(source)
+        self._at: Offsets = {}  # the next to read
+        self._last: dict[int, tuple[int, int]] = {}  # the offset and time of the last message read
+        self._committed: Offsets = {}
+        self._details: dict[str, Any] = {}
+
+    def read(self, cursor: Any, now: float) -> Iterator[Batch]:
+        saved = cursor if cursor and cursor["topic"] == self.source.topic else {"offsets": {}}
+        stored = {int(partition): at for partition, at in saved["offsets"].items()}
+        # They differ if the last batch was not stored, or another replica has read on.
+        if stored != self._at or not self._topic.is_open:
+            self.close()
+            self._last = {int(p): (offset, stamp) for p, (offset, stamp) in saved.get("last", {}).items()}
+        with self._topic.connected():
+            ends = self._topic.offsets(self._topic.partitions(), LATEST)
+            (self._join if self.source.per_replica else self._take_up)(stored, ends, now)
+            while True:
+                batch = typed_records(self._consume(ends), self.source, now=max(now, time.time()))
+                lag = self._lag(ends)
+                yield replace(
+                    batch, cursor=self._cursor(), details=batch.details | self._details | {"lag": lag}
+                )
+                self._commit({p: self._at[p] for p in self._topic.assigned()})
+                if not lag:
+                    return
+
+    def probe(self) -> str:
+        with self._topic.connected():
+            partitions = self._topic.partitions()
+            low, high = (sum(self._topic.offsets(partitions, edge).values()) for edge in (EARLIEST, LATEST))
+        return f"{len(partitions)} partitions, {high - low:,} messages"
+
+    def close(self) -> None:
+        self._topic.close()
+        self._at = {}
+
+    def _cursor(self) -> dict[str, Any]:
+        return {
+            "topic": self.source.topic,
+            "offsets": {str(partition): at for partition, at in self._at.items()},
+            "last": {str(partition): list(last) for partition, last in self._last.items()},
+        }
+
+    def _take_up(self, stored: Offsets, ends: Offsets, now: float) -> None:
+        """Start to read the partitions that are not being read yet."""
+        if new := [*ends.keys() - self._topic.assigned()]:
+            if not stored:
+                adopts = self.source.group and not self.source.start
+                stored = (self._topic.committed(new) if adopts else {}) or self._start(ends, now)
+            self._at = self._topic.offsets(new, EARLIEST) | stored
+            self._topic.assign({partition: self._resume_at(partition) for partition in new})
+
+    def _join(self, stored: Offsets, ends: Offsets, now: float) -> None:
+        if not self._at:
+            if not (committed := self._topic.committed([*ends])):
+                self._commit(committed := self._start(ends, now))
+            self._at = self._topic.offsets([*ends], EARLIEST) | committed | stored
+            self._topic.subscribe(self._dealt)
+
+    def _dealt(self, partitions: list[int]) -> Offsets:
+        """Our own offset is ahead of the group's only after a crash between the two commits."""
+        committed = self._topic.committed(partitions)
+        for partition in partitions:
+            if committed.get(partition, 0) > self._at.setdefault(partition, 0):
+                self._at[partition] = committed[partition]
+                self._last.pop(partition, None)
+        return {partition: self._resume_at(partition) for partition in partitions}
+
+    def _resume_at(self, partition: int) -> int:
+        return self._last[partition][0] if partition in self._last else self._at[partition]
+
+    def _start(self, ends: Offsets, now: float) -> Offsets:
+        if self.source.starts_at_end:
+            return ends
+        start = self.source.start_time(now)
+        return self._from(
+            EARLIEST if start is None or start == -math.inf else max(int(start * 1000), 0), ends
+        )
+
+    def _from(self, moment: int, ends: Offsets) -> Offsets:
+        return {p: at if at >= 0 else ends[p] for p, at in self._topic.offsets([*ends], moment).items()}
+
+    def _lag(self, ends: Offsets) -> int:
+        return sum(max(ends.get(p, 0) - self._at[p], 0) for p in self._topic.assigned())
+
+    def _consume(self, ends: Offsets) -> list[Any]:
+        """The next records. A message that holds none is passed over, and counts as rejected."""
+        records: list[Any] = []
+        gaps: list[_Gap] = []
+        size, before, deadline = 0, dict(self._at), time.monotonic() + self.source.timeout
+        while len(records) < BATCH and size < BATCH_BYTES:
+            messages = self._topic.messages(_POLL if self._at == before else 0)
+            for message in self._unread(messages, ends, gaps):
+                if (value := message.value()) is not None:  # a tombstone is no event
+                    size += len(value)
+                    records.append(record_of(value))
+                    if isinstance(records[-1], Broken):
+                        place = f"offset {message.offset()} of partition {message.partition()}"
+                        records[-1] = Broken(f"the message at {place} {records[-1].cause}")
+            moved = self._at != before
+            if not self._lag(ends) or (moved and not messages):
+                break
+            if not moved and time.monotonic() > deadline:
+                raise self._topic.failure("Kafka holds messages but sent none within `timeout`")
+        self._count_deleted(gaps)
+        return records
+
+    def _unread(self, messages: list[Any], ends: Offsets, gaps: list[_Gap]) -> list[Any]:
+        """Move past these messages, and add to `gaps` the offsets that they skip."""
+        unread, moved_elsewhere = [], set[int]()
+        for message in messages:
+            partition, offset = message.partition(), message.offset()
+            if partition in moved_elsewhere:
+                continue
+            # One with an error marks the partition's end, which may lie past a transaction's closing marker.
+            this = None if message.error() else (offset, message.timestamp()[1])
+            if offset < self._at[partition]:
+                if not this or this != self._last.get(partition):
+                    self._find_place(partition, ends)
+                    moved_elsewhere.add(partition)
+                continue
+            if offset > self._at[partition]:
+                gaps.append(_Gap(partition, self._at[partition], offset))
+            self._at[partition] = offset + 1 if this else offset
+            if this:
+                self._last[partition] = this
+                unread.append(message)
+        return unread
+
+    def _find_place(self, partition: int, ends: Offsets) -> None:
+        """The partition's log is not the one that was read, so go on from a time."""
+        last = self._last.pop(partition, None)
+        ends |= self._topic.offsets([partition], LATEST)
+        # Unread messages may share the last one's millisecond, and ids drop those that were read.
+        moment = max(last[1] + (0 if self.source.id else 1), 0) if last else EARLIEST
+        self._at |= self._from(moment, {partition: ends[partition]})
+        self._topic.seek(partition, self._at[partition])
+        self._details["log_replaced"] = self._details.get("log_replaced", 0) + 1
+
+    def _count_deleted(self, gaps: list[_Gap]) -> None:
+        """Gaps within the log come of compaction and transactions. One before its start was retention."""
+        earliest = self._topic.offsets([*{gap.partition for gap in gaps}], EARLIEST) if gaps else {}
+        if lost := sum(max(min(end, earliest[partition]) - first, 0) for partition, first, end in gaps):
+            self._details["deleted_before_read"] = self._details.get("deleted_before_read", 0) + lost
+
+    def _commit(self, offsets: Offsets) -> None:
+        """A refused commit loses nothing, since the cursor is stored; it only misleads lag monitors."""
+        if changed := dict(offsets.items() - self._committed.items()):
+            if refusal := self._topic.commit(changed):
+                self._details["commit_failed"] = refusal
+            else:
+                self._committed |= changed
+                self._details.pop("commit_failed", None)

@@ -1,0 +1,55 @@
+"""JSON messages from a Kafka topic."""
+
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+import pydantic
+from pydantic import BeforeValidator, SecretStr
+
+from connectors.source import Pulled, Reader
+from rules.core.quantities import Duration
+from rules.spec.settings import Names, Problem
+
+OURS = {
+    "enable.auto.commit": "false",
+    "enable.auto.offset.store": "false",
+    "enable.partition.eof": "true",
+    "auto.offset.reset": "earliest",
+}
+"""Properties on which nothing being lost or doubled rests."""
+
+
+def _spelt(value: Any) -> Any:
+    return str(value).lower() if isinstance(value, bool | int | float) else value
+
+
+class Kafka(Pulled):
+    cursor_keys = ("topic", "offsets", "last")
+
+    type: Literal["kafka"]
+    brokers: Names = pydantic.Field(min_length=1)
+    """One `host:port`, or a list."""
+    topic: str = pydantic.Field(pattern=r"^[A-Za-z0-9._-]{1,249}$")
+    group: str | None = None
+    """The consumer group that offsets are committed to. Default: `guardband`."""
+    options: dict[str, Annotated[SecretStr, BeforeValidator(_spelt)]] = {}
+    """librdkafka properties, such as `security.protocol` and `sasl.password`."""
+    every: Duration = 1.0
+    """How often it is read."""
+
+    def problems(self) -> Iterator[Problem]:
+        yield from super().problems()
+        for name in self.options.keys() & {*OURS, "group.id", "bootstrap.servers"}:
+            yield Problem(("options", name), f"guardband sets `{name}` itself")
+        if self.per_replica and not (self.id and self.group):
+            yield Problem(
+                ("per_replica",),
+                "replicas share a topic through a `group` of this source's own, and need `id` to drop "
+                "what a rebalance repeats; give both",
+            )
+
+    def reader(self, folder: Path) -> Reader:
+        from connectors.kafka.reader import KafkaReader
+
+        return KafkaReader(self)

@@ -1,0 +1,135 @@
+"""One consumer's connection to a Kafka topic, in plain offsets. Its failures hold no secret."""
+
+import logging
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from connectors.kafka.settings import OURS, Kafka
+from connectors.source import SourceError
+
+EARLIEST, LATEST = -2, -1
+
+Offsets = dict[int, int]
+"""An offset for each partition."""
+
+_DEFAULTS = {"client.id": "guardband", "fetch.queue.backoff.ms": 10, "fetch.wait.max.ms": 100}
+_REBALANCING = ("partition.assignment.strategy", "group.protocol")
+
+
+class Topic:
+    """All but `close` must be called within `connected`."""
+
+    def __init__(self, source: Kafka) -> None:
+        self._source = source
+        self._options = {name: value.get_secret_value() for name, value in source.options.items()}
+        self._consumer: Any = None
+        self._kafka: Any = None
+        self._trouble = ""
+
+    @property
+    def is_open(self) -> bool:
+        return self._consumer is not None
+
+    @contextmanager
+    def connected(self) -> Iterator[None]:
+        try:
+            import confluent_kafka
+        except ImportError:
+            raise SourceError("a kafka source needs an extra: pip install 'guardband[kafka]'") from None
+        self._kafka, self._trouble = confluent_kafka, ""
+        try:
+            if not self.is_open:
+                self._consumer = confluent_kafka.Consumer(self._properties())
+            yield
+        except confluent_kafka.KafkaException as error:
+            if self.is_open:
+                self._consumer.poll(0)  # runs the callback that tells a broker's refusal
+            self.close()
+            raise self.failure(error.args[0].str()) from None
+
+    def close(self) -> None:
+        consumer, self._consumer = self._consumer, None
+        if consumer is not None:
+            consumer.close()
+
+    def failure(self, cause: str) -> SourceError:
+        cause += self._trouble
+        for name, secret in self._options.items():
+            if secret and any(word in name for word in ("password", "secret", "key", "config")):
+                cause = cause.replace(secret, "***")
+        return SourceError(f"cannot read the topic {self._source.topic}: {cause[:400]}")
+
+    def partitions(self) -> list[int]:
+        name = self._source.topic
+        topic = self._consumer.list_topics(name, self._source.timeout).topics[name]
+        if topic.error:
+            raise self._kafka.KafkaException(topic.error)
+        return list(topic.partitions)
+
+    def offsets(self, partitions: list[int], moment: int) -> Offsets:
+        """At `EARLIEST`, at `LATEST`, or from a time in milliseconds on: below 0 where nothing is so late."""
+        asked = self._listed(dict.fromkeys(partitions, moment))
+        return self._mapped(self._consumer.offsets_for_times(asked, self._source.timeout))
+
+    def committed(self, partitions: list[int]) -> Offsets:
+        asked = self._listed(dict.fromkeys(partitions, 0))
+        found = self._consumer.committed(asked, self._source.timeout) if asked else []
+        return {partition: at for partition, at in self._mapped(found).items() if at >= 0}
+
+    def commit(self, offsets: Offsets) -> str | None:
+        """Why it was refused, if it was."""
+        try:
+            self._mapped(self._consumer.commit(offsets=self._listed(offsets), asynchronous=False))
+        except self._kafka.KafkaException as error:
+            return str(error.args[0].str())
+        return None
+
+    def assign(self, offsets: Offsets) -> None:
+        self._consumer.incremental_assign(self._listed(offsets))
+
+    def subscribe(self, starts: Callable[[list[int]], Offsets]) -> None:
+        """Join the group. `starts` says where to read the partitions that it deals us."""
+        strategy, protocol = (self._options.get(key, "") for key in _REBALANCING)
+        gradual = "cooperative" in strategy or protocol.lower() == "consumer"
+
+        def dealt(consumer: Any, partitions: list[Any]) -> None:
+            listed = self._listed(starts([found.partition for found in partitions]))
+            (consumer.incremental_assign if gradual else consumer.assign)(listed)
+
+        self._consumer.subscribe([self._source.topic], on_assign=dealt)
+
+    def assigned(self) -> list[int]:
+        return [found.partition for found in self._consumer.assignment()]
+
+    def seek(self, partition: int, offset: int) -> None:
+        self._consumer.seek(*self._listed({partition: offset}))
+
+    def messages(self, wait: float) -> list[Any]:
+        """The next ones. One with an `error()` only marks the end of its partition."""
+        messages: list[Any] = self._consumer.consume(1000, wait)
+        for message in messages:
+            if (error := message.error()) and error.code() != self._kafka.KafkaError._PARTITION_EOF:
+                raise self._kafka.KafkaException(error)
+        return messages
+
+    def _listed(self, offsets: Offsets) -> list[Any]:
+        return [self._kafka.TopicPartition(self._source.topic, *item) for item in offsets.items()]
+
+    def _mapped(self, listed: list[Any]) -> Offsets:
+        for found in listed:
+            if found.error:
+                raise self._kafka.KafkaException(found.error)
+        return {found.partition: found.offset for found in listed}
+
+    def _properties(self) -> dict[str, Any]:
+        silent = logging.Logger("librdkafka")
+        silent.addHandler(logging.NullHandler())
+        brokers, group = ",".join(self._source.brokers), self._source.group or "guardband"
+        ours = {"bootstrap.servers": brokers, "group.id": group, "error_cb": self._note, "logger": silent}
+        return _DEFAULTS | self._options | OURS | ours
+
+    def _note(self, error: Any) -> None:
+        """A broker's refusal comes by callback, while the call that needed the broker only times out."""
+        if error.code() != self._kafka.KafkaError._ALL_BROKERS_DOWN:
+            self._trouble = f"; {error.str()}"

@@ -1,0 +1,1 @@
+"""The `otlp` source: OpenTelemetry spans and logs."""

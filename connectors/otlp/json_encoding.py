@@ -1,0 +1,57 @@
+"""OTLP's JSON as the arguments of a protobuf message, since `json_format.ParseDict` is many times slower."""
+
+import base64
+from collections.abc import Callable
+from functools import cache, partial
+from typing import Any
+
+from connectors.decode.http_body import check_count
+from connectors.otlp.message_count import DEEPEST, RECORDS
+
+
+def arguments(value: Any, descriptor: Any, depth: int = 0) -> Any:
+    """Unknown fields are left out, as OTLP asks."""
+    if isinstance(value, list) and 0 < depth <= DEEPEST:
+        if descriptor.name in RECORDS:
+            check_count(len(value))
+        return [arguments(item, descriptor, depth + 1) for item in value]
+    if not isinstance(value, dict) or depth > DEEPEST:
+        raise ValueError(f"a {descriptor.name} is no object, or is nested too deeply")
+    fields, found = _fields(descriptor), {}
+    for key, item in value.items():
+        if key in fields and item is not None:
+            name, inner, read = fields[key]
+            found[name] = arguments(item, inner, depth + 1) if inner else read(item) if read else item
+    return found
+
+
+@cache
+def _fields(descriptor: Any) -> dict[str, tuple[str, Any, Callable[[Any], Any] | None]]:
+    return {
+        key: (field.name, field.message_type, _reader(field))
+        for field in descriptor.fields
+        for key in (field.name, field.json_name)
+    }
+
+
+def _reader(field: Any) -> Callable[[Any], Any] | None:
+    if field.enum_type:
+        return partial(_enum, {value.name: value.number for value in field.enum_type.values})
+    others = {field.TYPE_STRING: None, field.TYPE_BOOL: None, field.TYPE_DOUBLE: float}
+    return (others | {field.TYPE_BYTES: _bytes}).get(field.type, _whole)
+
+
+def _enum(numbers: dict[str, int], value: Any) -> int:
+    return numbers.get(value, 0) if isinstance(value, str) and not value.isdigit() else _whole(value)
+
+
+def _bytes(text: Any) -> bytes:
+    return base64.urlsafe_b64decode(text + "==")
+
+
+def _whole(value: Any) -> int:
+    if isinstance(value, int) or (isinstance(value, str) and value.lstrip("-").isdigit()):
+        return int(value)
+    if not float(value).is_integer():
+        raise ValueError(f"{value} is no whole number")
+    return int(float(value))

@@ -1,0 +1,70 @@
+"""OpenTelemetry spans and logs that are posted to `/v1/traces` and `/v1/logs`."""
+
+from collections.abc import Iterator
+from typing import Annotated, Any, Literal
+
+from pydantic import BeforeValidator, model_validator
+
+from connectors.decode.columns import field_columns
+from connectors.source import Source
+from rules.spec.settings import Names, Problem
+from rules.spec.spelling import spell
+
+NEEDS_EXTRA = "OTLP needs an extra: pip install 'guardband[otlp]'"
+Signal = Literal["traces", "logs"]
+EVALUATION = "evaluation."
+"""What an evaluation result's columns start with: `evaluation.NAME.value`, `.label` and `.error`."""
+
+
+def _spelt(values: Any) -> Any:
+    listed = values if isinstance(values, list | tuple) else [values]
+    return [spell(value, "text") if isinstance(value, str | int | float) else value for value in listed]
+
+
+Attributes = dict[str, Annotated[tuple[str, ...], BeforeValidator(_spelt, json_schema_input_type=Names)]]
+
+
+class Otlp(Source):
+    type: Literal["otlp"]
+    id: Names = ("call",)
+    """What identifies an event. `call` is its span, which a label may name by `gen_ai.response.id`."""
+    time: str | None = "time"
+    """Default: when the span ended, or the log record's time."""
+    only: Attributes = {}
+    """Take only records whose attributes have one of these values, such as `service.name: chat`."""
+    skip: Attributes = {}
+    """Leave out records whose attributes have one of these values."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _merging(cls, keys: Any) -> Any:
+        """An evaluation and its span are parts of one event, which may come in either order."""
+        if isinstance(keys, dict) and isinstance(fields := keys.get("fields"), dict):
+            columns = [field.get("from") for field in fields.values() if isinstance(field, dict)]
+            joins = "complete_within" in keys or any(str(c).startswith(EVALUATION) for c in columns)
+            if joins and keys.get("on_repeat", "merge") == "merge":
+                return {"on_repeat": "merge", "complete_within": "2m"} | keys
+        return keys
+
+    @property
+    def joins_by_call(self) -> bool:
+        """Whether labels or evaluations must find their call, which they may name by its response id."""
+        evaluated = any(column.startswith(EVALUATION) for column in field_columns(self).values())
+        return "call" in self.id and (evaluated or self.truth is not None)
+
+    def problems(self) -> Iterator[Problem]:
+        yield from super().problems()
+        for name, column in field_columns(self).items():
+            if column.startswith("gen_ai.evaluation."):
+                yield Problem(
+                    ("fields", name) if name in self.fields else ("truth", "fields", name),
+                    "a response can have several evaluations; name one, as in "
+                    "`from: evaluation.Relevance.value` (or `.label`, or `.error`)",
+                )
+            elif (
+                column.startswith(EVALUATION)
+                and self.truth
+                and name in self.truth.fields
+                and not self.truth.from_
+            ):
+                yield Problem(("truth",), "to take evaluations as labels, add `from: {type: otlp}`")

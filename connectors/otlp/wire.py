@@ -1,0 +1,123 @@
+"""OTLP's messages, in protobuf and JSON: export requests as flat records, and the replies."""
+
+import base64
+import itertools
+import uuid
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import orjson
+from google.protobuf import json_format
+from google.protobuf.message import DecodeError
+from opentelemetry.proto.collector.logs.v1 import logs_service_pb2 as logs
+from opentelemetry.proto.collector.trace.v1 import trace_service_pb2 as traces
+from xxhash import xxh3_128_digest, xxh3_128_hexdigest
+
+from connectors.decode.http_body import MAX_EVENTS, check_count, unpacked
+from connectors.otlp.calls import RESPONSE_ID
+from connectors.otlp.json_encoding import arguments
+from connectors.otlp.message_count import check_size
+from connectors.otlp.records import Record
+from connectors.otlp.settings import Signal
+from rules.core.errors import InputError
+
+_RESULT = "gen_ai.evaluation.result"
+_DETAILS = "gen_ai.client.inference.operation.details"
+_STATUS_ERROR = 2
+
+
+def decode(body: bytes, signal: Signal, json: bool, encoding: str = "") -> list[Record]:
+    body = unpacked(body, encoding)
+    kind = traces.ExportTraceServiceRequest if signal == "traces" else logs.ExportLogsServiceRequest
+    try:
+        if json:
+            request = kind(**arguments(orjson.loads(body or b"{}"), kind.DESCRIPTOR))
+        else:
+            check_size(body, kind.DESCRIPTOR)
+            request = kind.FromString(body)
+    except (DecodeError, IndexError, ValueError, TypeError) as error:
+        raise InputError(f"the body is no OTLP request for {signal}: {str(error)[:200]!a}") from None
+    # OTLP writes ids in hex, which the parser has taken for base64: encoding them gives the hex back.
+    spell = (lambda raw: base64.b64encode(raw).decode().lower()) if json else bytes.hex
+    found = (_spans if signal == "traces" else _logs)(request, spell)
+    check_count(len(records := list(itertools.islice(found, MAX_EVENTS + 1))))
+    return records
+
+
+def reply(signal: Signal, rejected: int, reasons: str, json: bool) -> bytes:
+    """Success, which is partial if records were rejected or there is a warning."""
+    count = "rejected_spans" if signal == "traces" else "rejected_log_records"
+    kind: Any = traces.ExportTraceServiceResponse if signal == "traces" else logs.ExportLogsServiceResponse
+    return _encoded(
+        kind(partial_success={count: rejected, "error_message": reasons} if reasons else None), json
+    )
+
+
+def _encoded(message: Any, json: bool) -> bytes:
+    return orjson.dumps(json_format.MessageToDict(message)) if json else bytes(message.SerializeToString())
+
+
+def _spans(request: Any, spell: Callable[[bytes], str]) -> Iterator[Record]:
+    for sender in request.resource_spans:
+        resource = _attributes(sender.resource.attributes)
+        for span in (span for scope in sender.scope_spans for span in scope.spans):
+            own, trace = _attributes(span.attributes), spell(span.trace_id)
+            start, end = span.start_time_unix_nano, span.end_time_unix_nano
+            shared = _identity(trace, spell(span.span_id))
+            derived = {
+                "name": span.name,
+                "time": end / 1e9 or None,
+                "duration_ms": (end - start) / 1e6 if start and end else None,
+                "failed": span.status.code == _STATUS_ERROR,
+            }
+            parent = f"{trace}-{spell(span.parent_span_id)}" if span.parent_span_id else None
+            yield Record("span", own | shared | derived, resource, parent)
+            for event in span.events:
+                if event.name == _RESULT:
+                    response = {RESPONSE_ID: own[RESPONSE_ID]} if own.get(RESPONSE_ID) else {}
+                    result = _attributes(event.attributes) | response | shared | derived
+                    yield Record("evaluation", result, resource)
+
+
+def _logs(request: Any, spell: Callable[[bytes], str]) -> Iterator[Record]:
+    for sender in request.resource_logs:
+        resource = _attributes(sender.resource.attributes)
+        origin = xxh3_128_digest(sender.resource.SerializeToString(deterministic=True))
+        for place, log in enumerate(log for scope in sender.scope_logs for log in scope.log_records):
+            own, moment = _attributes(log.attributes), log.time_unix_nano or log.observed_time_unix_nano
+            name = log.event_name or own.get("event.name")
+            own |= _identity(spell(log.trace_id), spell(log.span_id))
+            own |= {"event": name} if name else {}
+            own |= {"body": _value(log.body)} if log.HasField("body") else {}
+            own["time"] = moment / 1e9 or None
+            if name == _RESULT:
+                yield Record("evaluation", own, resource)
+                continue
+            if name == _DETAILS and own["span"]:
+                yield Record("details", own, resource)
+                continue
+            # Logs of one span are events of their own, yet one that is sent again must keep its id.
+            content = b"%b %d %b" % (origin, place, log.SerializeToString(deterministic=True))
+            own["call"] = xxh3_128_hexdigest(content) if moment else uuid.uuid4().hex
+            yield Record("details" if name == _DETAILS else "log", own, resource)
+
+
+def _identity(trace: str, span: str) -> dict[str, Any]:
+    both = f"{trace}-{span}" if span.strip("0") else None
+    return {"trace_id": trace or None, "span": both, "call": both}
+
+
+def _attributes(pairs: Any) -> dict[str, Any]:
+    return {pair.key: _value(pair.value) for pair in pairs}
+
+
+def _value(value: Any) -> Any:
+    match value.WhichOneof("value"):
+        case None | "bytes_value":
+            return None
+        case "array_value":
+            return [_value(item) for item in value.array_value.values]
+        case "kvlist_value":
+            return _attributes(value.kvlist_value.values)
+        case kind:
+            return getattr(value, kind)

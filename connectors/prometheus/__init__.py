@@ -1,0 +1,1 @@
+"""The `prometheus` and `scrape` sources."""

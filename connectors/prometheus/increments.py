@@ -1,0 +1,156 @@
+"""What is new in a page of samples, given the last sample of each series.
+
+Only stored samples are compared: nothing is extrapolated, so every increment is a whole count.
+"""
+
+import base64
+import hashlib
+from contextlib import suppress
+from typing import NamedTuple
+
+import numpy as np
+import orjson
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from connectors.prometheus.selectors import NUMERIC_LABELS
+from connectors.prometheus.series import Samples
+from rules.core.frame import Floats, Ints, Mask
+
+Keys = NDArray[np.uint64]
+Memory = NDArray[np.void]
+"""The last sample of each series, in the order of its key."""
+
+SKEW = 10.0
+"""A sample bears the time when its scrape began, and a scrape may take this long by default."""
+DIP = 7 / 8
+"""Within `SKEW`, a counter that keeps this share of its value was only read out of order."""
+REPLICAS = 5
+"""A dip has a sample from each replica that is behind."""
+
+_LAST = np.dtype([("key", "<u8"), ("time", "<f8"), ("value", "<f8"), ("created", "<f8")])
+
+
+def packed(memory: Memory) -> str:
+    """Text for a cursor: about 15 bytes for each series, since times and small counts compress well."""
+    planes = memory.view(np.uint8).reshape(-1, _LAST.itemsize).T.tobytes()
+    return base64.b64encode(pa.compress(planes, "zstd", asbytes=True)).decode()
+
+
+def unpacked(text: str, count: int) -> Memory:
+    if not count:
+        return np.empty(0, _LAST)
+    planes = pa.decompress(base64.b64decode(text), count * _LAST.itemsize, "zstd", asbytes=True)
+    return np.frombuffer(planes, np.uint8).reshape(_LAST.itemsize, count).T.copy().view(_LAST).ravel()
+
+
+def digest(content: bytes) -> bytes:
+    return hashlib.blake2b(content, digest_size=8).digest()
+
+
+def identity(labels: dict[str, str]) -> bytes:
+    """A series' labels, the same however they are spelt."""
+    if "" in labels.values():
+        labels = {name: value for name, value in labels.items() if value}
+    for name in NUMERIC_LABELS:
+        if name in labels:
+            with suppress(ValueError):
+                labels = labels | {name: repr(float(labels[name]))}
+    return orjson.dumps(labels, option=orjson.OPT_SORT_KEYS)
+
+
+def recalled(memory: Memory, keys: Keys) -> Memory:
+    """The last sample of each key. One that was never seen stood at 0, infinitely long ago."""
+    last = np.zeros(len(keys), _LAST)
+    last["time"] = -np.inf
+    if len(memory):
+        found = memory[np.minimum(np.searchsorted(memory["key"], keys), len(memory) - 1)]
+        last = np.where(found["key"] == keys, found, last)
+    return last
+
+
+def firsts(*columns: NDArray[np.generic]) -> Mask:
+    """Where a run of equal rows begins."""
+    begins = np.ones(len(columns[0]), bool)
+    begins[1:] = np.any([column[1:] != column[:-1] for column in columns], axis=0)
+    return begins
+
+
+class Steps(NamedTuple):
+    """Samples that were not seen before, each beside the one before it."""
+
+    owner: Ints
+    time: Floats
+    value: Floats
+    time_before: Floats
+    value_before: Floats
+    reset: Mask
+
+    def where(self, chosen: Mask | Ints) -> "Steps":
+        return Steps._make(column[chosen] for column in self)
+
+    def rise(self, reset: Mask) -> Floats:
+        return np.where(reset, self.value, self.value - self.value_before)
+
+
+def advance(memory: Memory, samples: Samples, keys: Keys, usable: Mask, merged: Mask) -> tuple[Steps, Memory]:
+    """The steps that the usable samples take, and the memory after them. Pages may overlap at will.
+
+    `merged` marks the counters whose samples may come from several replicas of Prometheus. A dip between two
+    of them is levelled, since as a restart it would bring in the counter's whole life again.
+    """
+    last = recalled(memory, keys)
+    new = np.flatnonzero(usable & (samples.time > last["time"][samples.owner]))
+    new = new[np.lexsort((samples.time[new], keys[samples.owner[new]]))]
+    new = new[firsts(keys[samples.owner[new]], samples.time[new])]
+    owner, after = samples.owner[new], np.empty(len(new), _LAST)
+    after["key"], after["time"], after["value"] = keys[owner], samples.time[new], samples.value[new]
+    after["created"] = np.array([series.created for series in samples.series])[owner]
+    begins = firsts(after["key"])
+    for _ in range(REPLICAS):  # each round levels one more sample of a dip
+        before = np.where(begins, last[owner], np.roll(after, 1))
+        fell = (DIP * before["value"] <= after["value"]) & (after["value"] < before["value"])
+        if not (dips := fell & merged[owner] & (after["time"] - before["time"] < SKEW)).any():
+            break
+        after["value"][dips] = before["value"][dips]
+    else:
+        before = np.where(begins, last[owner], np.roll(after, 1))
+    reborn = (after["created"] > before["created"]) & (before["created"] > 0)
+    reset = (after["value"] < before["value"]) | reborn
+    both = np.concatenate([after[np.roll(begins, -1)], memory])
+    steps = Steps(owner, after["time"], after["value"], before["time"], before["value"], reset)
+    return steps, both[np.unique(both["key"], return_index=True)[1]]
+
+
+class Buckets(NamedTuple):
+    owner: Ints
+    time: Floats
+    low: Floats
+    high: Floats
+    observations: Floats
+    resets: int
+
+
+def buckets(steps: Steps, histogram: Ints, edge: Floats) -> Buckets:
+    """New observations by bucket. `histogram` and `edge` say for each series what it is a bucket of.
+
+    A histogram restarts as a whole, even if some buckets have already passed their old counts. An edge that
+    its last reading lacked is left out once, which only makes that step's buckets wider.
+    """
+    steps = steps.where(np.lexsort((edge[steps.owner], steps.time, histogram[steps.owner])))
+    begins = firsts(histogram[steps.owner], steps.time)
+    reading, starts = np.cumsum(begins) - 1, np.flatnonzero(begins)
+    comparable = steps.time_before == np.maximum.reduceat(steps.time_before, starts)[reading]
+    restarted = np.logical_or.reduceat(steps.reset & comparable, starts)
+    kept = comparable | restarted[reading]
+    steps, reading = steps.where(kept), reading[kept]
+    begins, rise = firsts(reading), steps.rise(restarted[reading])
+    # A page written while requests finish may not rise from edge to edge; its last bucket has the total.
+    # Complex numbers are ordered by their real part first, so this running maximum restarts at each reading.
+    below = np.minimum(np.maximum.accumulate(reading + 1j * rise).imag, rise[np.roll(begins, -1)][reading])
+    count = below - np.where(begins, 0, np.roll(below, 1))
+    high = edge[steps.owner]
+    low, some = np.where(begins, -np.inf, np.roll(high, 1)), count > 0
+    return Buckets(
+        steps.owner[some], steps.time[some], low[some], high[some], count[some], int(restarted.sum())
+    )

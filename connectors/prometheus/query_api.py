@@ -1,0 +1,198 @@
+"""Raw samples from the query API of Prometheus, or of Thanos, Mimir and the like."""
+
+import math
+import re
+from collections import defaultdict
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from typing import Any, Literal, NamedTuple
+
+import numpy as np
+
+from connectors.prometheus.sample_frames import CURSOR_KEYS, Readings, rewound
+from connectors.prometheus.selectors import Matcher, Selector
+from connectors.prometheus.series import Metrics, Samples, Series, check_series
+from connectors.source import Batch, Reader, SourceError, TooMuch
+from rules.core.frame import Floats, Ints, Mask
+from rules.core.quantities import DAY, HOUR, MINUTE, Duration
+
+PAGE_SAMPLES = 200_000
+MAX_SAMPLES = 4_000_000
+"""In one page, over all selectors."""
+FIRST_PAGE, LONGEST_PAGE = 15 * MINUTE, 6 * HOUR
+MANY_SERIES = 5000
+"""With more, a whole first page after a pause would often be too large, and be asked for in vain."""
+BASELINE = 10 * MINUTE
+"""How far before the start a series' last value is looked for."""
+LAG = HOUR
+"""How far behind our clock a feed may run, as remote writes do while they catch up."""
+YOUNG = 10 * MINUTE
+"""A process older than this at its first scrape was serving before Prometheus looked."""
+OLDEST, SEARCH = 3600 * DAY, 30 * DAY
+"""Where the beginning is looked for, and in what steps. Cortex and its kin refuse a much longer range."""
+_FOREIGN = "the reply is not that of Prometheus; `url` is the part before /api/v1"
+
+
+class _Found(NamedTuple):
+    labels: dict[str, str]
+    times: Floats
+    values: Floats
+
+
+class Prometheus(Metrics):
+    cursor_keys = (*CURSOR_KEYS, "through")
+
+    type: Literal["prometheus"]
+    overlap: Duration = 2 * MINUTE
+    """How much is read again, for samples that are stored late. Keep it above the scrape interval."""
+
+    def rewind_cursor(self, cursor: dict[str, Any], now: float) -> dict[str, Any]:
+        return rewound(cursor, now) | {"through": min(cursor["through"], now)}
+
+    def reader(self, folder: Path) -> Reader:
+        return PrometheusReader(self, folder)
+
+
+class PrometheusReader(Reader):
+    """Pages overlap, and a sample is new if it is later than the last of its series. So it does not matter
+    whether a range includes its left edge, as in Prometheus 2, or not, as in 3."""
+
+    def __init__(self, source: Prometheus, folder: Path) -> None:
+        self.source, self.client = source, source.client(folder)
+
+    def read(self, cursor: Any, now: float) -> Iterator[Batch]:
+        through = cursor["through"] if cursor else self._start(now)
+        readings = Readings(self.source, cursor, through, self.source.overlap)
+        newest = readings.memory["time"].max(initial=through - LAG if cursor else through)
+        begin = min(through, now, float(newest)) - (BASELINE if readings.added else 0)
+        span = FIRST_PAGE if len(readings.memory) < MANY_SERIES else self.source.overlap
+        while True:
+            end = min(begin + span, now)
+            window = (begin - self.source.overlap, end)
+            try:
+                samples = self._samples(*window)
+            except TooMuch:
+                if end - begin <= self.source.overlap / 8:
+                    raise
+                span = (end - begin) / 4
+                continue
+            batch = readings.take(samples, partial(self._older, samples, window, not len(readings.memory)))
+            through = max(through, end)
+            yield replace(batch, cursor=readings.cursor() | {"through": through})
+            if end >= now:
+                return
+            growth = min(PAGE_SAMPLES / (len(samples.time) + 1), 4)
+            begin, span = end, min(max(span * growth, min(span, self.source.overlap)), LONGEST_PAGE)
+
+    def probe(self) -> str:
+        found = {name: self._query(f"count({selector})") for name, selector in self.source.selectors.items()}
+        with _understood():
+            counts = {name: int(result[0]["value"][1]) if result else 0 for name, result in found.items()}
+        return self.source.matches(counts)
+
+    def close(self) -> None:
+        self.client.close()
+
+    def _start(self, now: float) -> float:
+        start = self.source.start_time(now)
+        if start is None or start > -math.inf:
+            return now if start is None else start
+        nothing = now - OLDEST
+        while nothing < now and not self._has_series(nothing, nothing + SEARCH):
+            nothing += SEARCH
+        something = min(nothing + SEARCH, now)
+        while something - nothing > HOUR:
+            middle = (nothing + something) // 2
+            nothing, something = (
+                (nothing, middle) if self._has_series(nothing, middle) else (middle, something)
+            )
+        return min(nothing, now)
+
+    def _has_series(self, begin: float, end: float) -> bool:
+        """By metrics' names, since VictoriaMetrics lists a label even where there is no series."""
+        match = [*map(str, self.source.selectors.values())]
+        asked = {"match[]": match, "start": f"{begin:.3f}", "end": f"{end:.3f}"}
+        return bool(self._ask("GET", "label/__name__/values", params=asked))
+
+    def _older(
+        self, samples: Samples, window: tuple[float, float], opening: bool, owner: Ints, time: Floats
+    ) -> Mask:
+        """Which of these series, first seen at these times, hold counts from before anyone looked.
+
+        A series that its target lacked a scrape earlier is new. So is one of a new target, unless the process
+        is old (it was relabelled, or only now discovered), or its samples are the first that we ever find.
+        """
+        instances = {samples.series[at].labels.get("instance", "") for at in owner}
+        among = (Matcher("instance", "=~", "|".join(map(re.escape, sorted(instances)))),)
+        targets = defaultdict(list)
+        for name in ("up", "process_start_time_seconds"):
+            for labels, times, values in self._range(Selector(name, among), *window):
+                targets[labels.get("instance")].append((name, labels, times, values))
+        dawn = samples.time.min() + self.source.overlap if opening else -math.inf
+
+        def older(series: Series, seen: float) -> bool:
+            old = seen <= dawn
+            for name, labels, times, values in targets.get(series.labels.get("instance"), ()):
+                if labels.items() <= series.labels.items():
+                    if name == "up" and seen in times and values[times < seen].any():
+                        return False
+                    old |= name != "up" and bool((values[times == seen] < seen - YOUNG).any())
+            return old
+
+        return np.array([older(samples.series[at], seen) for at, seen in zip(owner, time, strict=True)], bool)
+
+    def _samples(self, begin: float, end: float) -> Samples:
+        series, times, values = [], [np.empty(0)], [np.empty(0)]
+        for field, selector in self.source.selectors.items():
+            for labels, time, value in self._range(selector, begin, end):
+                series.append(Series(field, labels))
+                times.append(time)
+                values.append(value)
+            check_series(len(series))
+            if sum(map(len, times)) > MAX_SAMPLES:
+                raise TooMuch(f"over {MAX_SAMPLES:,} samples lie within `overlap`; narrow the selectors")
+        owner = np.repeat(np.arange(len(series)), list(map(len, times[1:])))
+        return Samples(series, owner, np.concatenate(times), np.concatenate(values), merged=True)
+
+    def _range(self, selector: Selector, begin: float, end: float) -> list[_Found]:
+        span = math.ceil((end - begin) * 1000)
+        result = self._query(f"{selector}[{span}ms]", time=f"{end:.3f}")
+        if not all(isinstance(found, _Found | dict) for found in result):
+            raise SourceError(_FOREIGN)
+        return [found for found in result if isinstance(found, _Found)]  # the rest are native histograms
+
+    def _query(self, query: str, **more: str) -> Any:
+        form = {"query": query, "timeout": f"{self.source.timeout:.3f}", **more}
+        data = self._ask("POST", "query", data=form)
+        with _understood():
+            return list(data["result"] or ())
+
+    def _ask(self, method: str, path: str, **request: Any) -> Any:
+        reply = self.client.json(method, f"/api/v1/{path}", _compact, **request)
+        if not isinstance(reply, dict) or reply.get("status") != "success":
+            raise SourceError(_FOREIGN)
+        # A series that is missing now would later pass for a new one.
+        if doubt := reply.get("warnings") or (reply.get("isPartial") and "isPartial"):
+            raise SourceError(f"the reply may be incomplete: {self.client.quoted(str(doubt))}")
+        return reply.get("data")
+
+
+def _compact(found: dict[str, Any]) -> Any:
+    """A series' samples as arrays, which are a tenth the size of their lists."""
+    if not isinstance(found.get("values"), list) or not found["values"]:
+        return found
+    with _understood():
+        found["metric"].pop("__name__", None)
+        times, values = zip(*found["values"], strict=True)
+        return _Found(found["metric"], np.array(times, float), np.array(list(map(float, values))))
+
+
+@contextmanager
+def _understood() -> Iterator[None]:
+    try:
+        yield
+    except (AttributeError, LookupError, TypeError, ValueError):
+        raise SourceError(_FOREIGN) from None

@@ -1,0 +1,97 @@
+"""What `prometheus` and `scrape` share: fields that are read from metrics, and their raw samples."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+from connectors.endpoint.settings import Endpoint
+from connectors.prometheus.selectors import Selector, SeriesSelector
+from connectors.source import SourceError
+from rules.core.frame import Floats, Ints
+from rules.spec.schema import Field, FieldName, Metric
+from rules.spec.settings import Problem
+
+MAX_SERIES = 200_000
+NUMBER = Field.model_validate({"type": "number"})
+
+
+class Series(NamedTuple):
+    field: str
+    labels: dict[str, str]
+    created: float = 0.0
+    """When it began to count, where the server says so."""
+
+
+def check_series(count: int) -> None:
+    if count > MAX_SERIES:
+        raise SourceError(f"the selectors matched over {MAX_SERIES:,} series in a day; narrow them")
+
+
+@dataclass(frozen=True)
+class Samples:
+    series: list[Series]
+    owner: Ints
+    """Each sample's place in `series`."""
+    time: Floats
+    value: Floats
+    merged: bool = False
+    """Whether they may come from several scrapers, as when Thanos merges a pair of replicas."""
+
+
+class Metrics(Endpoint):
+    counters: dict[FieldName, SeriesSelector] = {}
+    """Field name to series selector. The field holds the counter's increments."""
+    gauges: dict[FieldName, SeriesSelector] = {}
+    """Field name to series selector. The field holds the gauge's readings."""
+    histograms: dict[FieldName, SeriesSelector] = {}
+    """Field name to series selector, with or without `_bucket`. The field holds the new observations."""
+
+    @property
+    def _declared(self) -> dict[Metric, dict[str, Selector]]:
+        return {"counter": self.counters, "gauge": self.gauges, "histogram": self.histograms}
+
+    @property
+    def metrics(self) -> dict[str, Metric]:
+        return {name: metric for metric, selectors in self._declared.items() for name in selectors}
+
+    @property
+    def selectors(self) -> dict[str, Selector]:
+        """The series that each field is read from."""
+        buckets = {
+            name: replace(selector, name=selector.name.removesuffix("_bucket") + "_bucket")
+            for name, selector in self.histograms.items()
+        }
+        return self.counters | self.gauges | buckets
+
+    @property
+    def event_fields(self) -> dict[str, Field]:
+        return dict.fromkeys(self.metrics, NUMBER) | self.fields
+
+    @property
+    def timed(self) -> bool:
+        return True
+
+    def problems(self) -> Iterator[Problem]:
+        yield from super().problems()
+        if not self.metrics:
+            yield Problem((), "nothing would be read; give `counters`, `gauges` or `histograms`")
+        for key in ("time", "step"):
+            if getattr(self, key):
+                yield Problem((key,), f"samples carry their own time; remove `{key}`")
+        for metric, selectors in self._declared.items():
+            for name in selectors:
+                field = self.event_fields[name]
+                if metric != self.metrics[name]:
+                    yield Problem((f"{metric}s", name), f"{name!r} is also a {self.metrics[name]}; keep one")
+                if field.from_ or field.type not in ("number", "bool" if metric == "gauge" else "number"):
+                    yield Problem(("fields", name), f"{name!r} is a {metric}: a number, with no `from`")
+        for name, selector in self.histograms.items():
+            if any(matcher.label == "le" for matcher in selector.matchers):
+                yield Problem(("histograms", name), "a histogram needs all its buckets; remove `le`")
+
+    def matches(self, counts: dict[str, int]) -> str:
+        """A probe's result, from the number of series that each field matched."""
+        return ", ".join(
+            f"{name}: {count:,} series" if count else f"{name}: nothing matches {self.selectors[name]}"
+            for name, count in counts.items()
+        )

@@ -1,0 +1,170 @@
+"""Runs a SQL source's query from its cursor, in chunks."""
+
+import math
+import re
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import closing, suppress
+from dataclasses import replace
+from datetime import datetime
+from operator import itemgetter
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+import sqlalchemy as sa
+
+from connectors.decode.columns import field_columns, key_columns, places, roots, wanted
+from connectors.decode.typed_frames import typed, typed_records
+from connectors.source import Batch, Reader, SourceError
+from connectors.sql.cursor import Position, as_cursor, floor_below
+from connectors.sql.database import Database
+from connectors.sql.settings import Sql
+from rules.spec.settings import unknown
+
+CHUNK = 20_000
+CHUNK_BYTES = 32 << 20
+_LOWEST = (-(2**31) + 1, datetime(1900, 1, 1), "")
+
+
+class SqlReader(Reader):
+    def __init__(self, source: Sql, folder: Path) -> None:
+        self.source, self._database = source, Database(source, folder)
+        self._query = _statement(source.query)
+
+    def read(self, cursor: Any, now: float) -> Iterator[Batch]:
+        source = self.source
+        if cursor and cursor["column"] != source.cursor:
+            cursor = None
+        position, first_row = Position(cursor), 1
+        at_end = not cursor and source.starts_at_end
+        with self._database.connected() as connection:
+            if not cursor:
+                position.floor = self._start(connection, at_end, now)
+            result = self._select(connection, position.floor, lambda q, c: q.order_by(c), stream=True)
+            names = list(result.keys())
+            column = self._checked(names)
+            for rows, more in self._chunks(result):
+                if rows:
+                    floor = floor_below(rows[-1][column], source.overlap, now, source.timezone)
+                    rows = position.advance(rows, column, floor)
+                if not more:
+                    position.caught_up()
+                elif at_end or not rows:
+                    continue
+                batch = self._typed(names, [] if at_end else rows, now, first_row)
+                yield replace(batch, cursor=position.saved() | {"column": source.cursor})
+                first_row += len(rows)
+
+    def probe(self) -> str:
+        with self._database.connected() as connection:
+            result = self._select(connection, None, lambda q, c: q.order_by(c.desc()).limit(1))
+            column, row = self._checked(list(result.keys())), result.first()
+        if row is None:
+            return "the query runs, and has no rows yet"
+        floor_below(row[column], self.source.overlap, time.time(), self.source.timezone)
+        return f"the newest row has {self.source.cursor} = {row[column]}"
+
+    def close(self) -> None:
+        self._database.close()
+
+    def _chunks(self, result: Any) -> Iterator[tuple[Sequence[Any], bool]]:
+        """Rows, and whether more may follow. Fetches start small, since rows may hold whole prompts."""
+        with closing(result):
+            rows = list(result.fetchmany(1))  # SQLAlchemy holds this one
+            width, step, size = _width(rows) if rows else 1.0, 1, 0.0
+            while True:
+                step = max(min(8 * step, CHUNK - len(rows), int(CHUNK_BYTES / 4 / width)), 1)
+                fetched = self._fetch(result, step)
+                rows += fetched
+                if len(fetched) < step:
+                    break
+                width = _width(fetched)
+                if (size := size + width * step) >= CHUNK_BYTES or len(rows) >= CHUNK:
+                    yield rows, True
+                    rows, size = [], 0.0
+            yield rows, False
+
+    def _fetch(self, result: Any, count: int) -> Sequence[Any]:
+        """The driver's own tuples, which cost half as much as SQLAlchemy's rows."""
+        self._database.restart_clock()
+        try:
+            return result.cursor.fetchmany(count) if result.cursor else ()
+        except result.dialect.loaded_dbapi.Error as error:
+            raise sa.exc.DBAPIError(None, None, error) from None
+
+    def _start(self, connection: sa.Connection, at_end: bool, now: float) -> Any:
+        source, start = self.source, self.source.start_time(now)
+        if not at_end and start in (None, -math.inf):
+            return None
+        newest = self._select(
+            connection, None, lambda q, c: q.with_only_columns(c).order_by(c.desc()).limit(1)
+        )
+        if (value := newest.scalar()) is None:
+            return None
+        if at_end or start is None:
+            return floor_below(value, source.overlap, now, source.timezone)
+        if (floor := as_cursor(start, value, source.timezone)) is None:
+            raise SourceError("`cursor` holds no times, so `start` can only be `beginning` or `end`")
+        return floor
+
+    def _select(self, connection: sa.Connection, floor: Any, shape: Any, stream: bool = False) -> Any:
+        """The query's rows from `floor` on. Values are only ever bound, never written into the SQL."""
+        column: sa.ColumnClause[Any] = sa.column(self.source.cursor)
+        known = column.is_not(None) if floor is None else column >= sa.literal(floor)
+        rows = shape(self._everything().where(known), column)
+        if floor is None and "cursor" in self._query.compile().params:
+            floor = self._lowest(connection)
+        options = {"stream_results": stream, "max_row_buffer": 1}
+        return connection.execute(rows, {"cursor": floor}, execution_options=options)
+
+    def _lowest(self, connection: sa.Connection) -> Any:
+        """A value for the query's own `:cursor` before there is one, of a type that the database takes."""
+        *tried, last = _LOWEST
+        for lowest in tried:
+            with suppress(sa.exc.ProgrammingError, sa.exc.DataError), connection.begin_nested():
+                connection.execute(self._everything().limit(0), {"cursor": lowest}).close()
+                return lowest
+        return last
+
+    def _everything(self) -> Any:
+        return sa.select(sa.text("*")).select_from(self._query.columns().subquery("q"))
+
+    def _checked(self, names: list[str]) -> int:
+        """The cursor's place among the columns. A declared one that they lack would be absent for ever."""
+        source, columns = self.source, field_columns(self.source)
+        fields = [columns[name] for name in source.fields if not (name == "replica" and source.per_replica)]
+        for name in (source.cursor, *key_columns(source), *fields):
+            if not _holding(name, names):
+                raise SourceError(f"the query's result has an {unknown('column', name, names)}")
+        return _holding(source.cursor, names)[0]
+
+    def _typed(self, names: list[str], rows: Sequence[Any], now: float, first_row: int) -> Batch:
+        read = sorted({at for name in wanted(self.source) for at in _holding(name, names)})
+        try:
+            table = pa.table(
+                [pa.array(list(map(itemgetter(at), rows))) for at in read], [names[at] for at in read]
+            )
+            if read:
+                return typed(table, self.source, now=now, first_row=first_row)
+        except (pa.ArrowException, OverflowError, TypeError, ValueError):
+            pass  # SQLite lets one column hold several types, and JSON columns differ from row to row
+        records = [{names[at]: row[at] for at in read} for row in rows]
+        return typed_records(records, self.source, now=now, first_row=first_row)
+
+
+def _statement(query: str) -> sa.TextClause:
+    """SQLAlchemy would take `"a":1` for a parameter, and not `:cursor::date`."""
+    query = re.sub(r"(?<![:\w\\]):(?!cursor\b)(?=\w)", r"\\:", query.strip().rstrip(";"))
+    return sa.text(re.sub(r"(?<![:\w\\]):cursor(?=::)", "(:cursor)", query) + "\n")
+
+
+def _width(rows: Sequence[Any]) -> float:
+    """About how many bytes one of these rows holds."""
+    some = rows[:: len(rows) // 8 + 1]
+    return sum(len(str(cell)) for row in some for cell in row) / len(some) + 1
+
+
+def _holding(path: str, names: list[str]) -> list[int]:
+    """The columns that have this name, or that a dotted path starts in."""
+    return [at for start in roots(path) for at in places(start, names)]

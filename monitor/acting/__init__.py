@@ -1,1 +1,0 @@
-"""What is done about news: decided by pure functions, recorded with the tick, delivered from an outbox."""

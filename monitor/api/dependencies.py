@@ -1,0 +1,121 @@
+"""What every router is given: the daemon, and the check of a caller's token."""
+
+import base64
+import hashlib
+import hmac
+from typing import Annotated, Any
+
+import orjson
+from fastapi import Depends, HTTPException, Request, Response
+from fastapi.routing import APIRoute
+from starlette.datastructures import Headers
+
+from connectors.source import Source
+from monitor.config.serving import Scope, Token
+from monitor.daemon.daemon import Daemon
+from monitor.model.feeds import Feed
+from rules.spec.settings import unknown
+
+RETRY = {"Retry-After": "1"}
+
+
+class Bare(APIRoute):
+    """Hands the request straight to its function: resolving parameters costs more than storing an event."""
+
+    def get_route_handler(self) -> Any:
+        return self.endpoint
+
+
+async def the_daemon(request: Request) -> Daemon:
+    daemon: Daemon = request.app.state.daemon
+    return daemon
+
+
+TheDaemon = Annotated[Daemon, Depends(the_daemon)]
+
+
+def needs(scope: Scope) -> Any:
+    """For a route's or a router's `dependencies=[needs("read")]`."""
+
+    async def check(request: Request) -> None:
+        authorize(request, scope)
+
+    return Depends(check)
+
+
+def authorize(request: Request, scope: Scope) -> None:
+    """401 for a missing or wrong token, and 403 for a lack of scope, except where 403 would mean killed."""
+    daemon: Daemon = request.app.state.daemon
+    if not demands_token(daemon, scope):
+        return
+    entry = token_entry(daemon, _token(request.headers))
+    if entry and entry.allows(scope):
+        return
+    detail = f"this needs a token with the scope `{scope}`"
+    if not daemon.config.tokens:
+        detail = (
+            "acts need the token that the daemon keeps in a `.token` file beside its store or rules; "
+            "to act as another user or on several replicas, add `tokens` to the file"
+        )
+    if entry and not asks_a_switch(request.scope["path"]):
+        raise HTTPException(403, detail)
+    # A browser prompts for Basic, and takes the token as the password.
+    scheme = "Basic" if "text/html" in request.headers.get("accept", "") else "Bearer"
+    raise HTTPException(401, detail, {"WWW-Authenticate": f'{scheme} realm="guardband"'})
+
+
+def demands_token(daemon: Daemon, scope: Scope) -> bool:
+    """Without `tokens` only acts do. Raises a 403 if the daemon could not generate a token for them."""
+    if daemon.config.tokens:
+        return True
+    if scope == "admin" and (error := daemon.owner_token.error):
+        raise HTTPException(403, error)
+    return scope == "admin"
+
+
+def accepted_tokens(daemon: Daemon) -> tuple[Token, ...]:
+    generated = daemon.owner_token.entry
+    return daemon.config.tokens or ((generated,) if generated else ())
+
+
+def token_entry(daemon: Daemon, token: str) -> Token | None:
+    shown = _digest(token)
+    matches = [
+        entry
+        for entry in accepted_tokens(daemon)
+        if hmac.compare_digest(shown, _digest(entry.token.get_secret_value()))
+    ]
+    return matches[0] if matches else None
+
+
+def asks_a_switch(path: str) -> bool:
+    return path.startswith("/v1/switches/") and path.split("/")[4:5] == ["allow"]
+
+
+def feeds_named(daemon: Daemon, source: str) -> dict[Feed, Source]:
+    if (feeds := daemon.feeds.get(source)) is None:
+        raise HTTPException(404, unknown("source", source[:100], daemon.feeds))
+    return feeds
+
+
+def as_json(content: Any, status: int = 200, headers: dict[str, str] | None = None) -> Response:
+    """A reply in which NaN and infinity are null, and NumPy's numbers are numbers."""
+    body = orjson.dumps(content, option=orjson.OPT_SERIALIZE_NUMPY)
+    return Response(body, status, headers, "application/json")
+
+
+def _token(headers: Headers) -> str:
+    if key := headers.get("x-api-key"):
+        return key
+    scheme, _, credentials = headers.get("authorization", "").partition(" ")
+    if scheme.lower() == "basic":
+        try:
+            return base64.b64decode(credentials).decode().partition(":")[2]
+        except ValueError:
+            return ""
+    return credentials.strip() if scheme.lower() == "bearer" else ""
+
+
+def _digest(token: str) -> bytes:
+    """Digests have one length, so comparing them tells nothing of a token's."""
+    return hashlib.sha256(token.encode()).digest()

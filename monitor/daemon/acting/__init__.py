@@ -1,0 +1,1 @@
+"""Carries out the policy's decisions and people's acts against the store."""

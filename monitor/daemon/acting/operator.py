@@ -1,0 +1,177 @@
+"""What people do to a running daemon. Each act has a name and a reason, and goes into the audit log."""
+
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
+
+from monitor.daemon.acting import resolve_incidents
+from monitor.daemon.acting.resolve_incidents import Queued, resolved_by
+from monitor.daemon.acting.stored_state import deciding, recalled
+from monitor.daemon.ingest.intake import Unavailable
+from monitor.model.acting_state import GUARDBAND, Entry, Silence
+from monitor.policy.actions import noted
+from monitor.policy.operator_plans import Plan, Planner, resend_key
+from monitor.policy.preconditions import Author, Seen
+from monitor.policy.switch_transitions import Latching
+from monitor.store import outbox, silences
+from rules.core.errors import InputError
+from rules.core.quantities import DAY, MINUTE, show_duration, show_time
+from rules.core.text import one_line
+
+if TYPE_CHECKING:
+    from monitor.daemon.daemon import Daemon
+
+LONGEST_SILENCE = 90 * DAY
+REPEAT_WITHIN = MINUTE
+"""The same person engaging or silencing the same thing for the same reason this soon has submitted twice."""
+
+
+def preview(daemon: "Daemon", plan: Callable[[Planner], Plan], seen: Seen) -> Plan:
+    """What an act would do now, from one snapshot of the store."""
+    now = time.time()
+    with daemon.database.read() as connection:
+        return plan(Planner(connection, daemon.config, recalled(connection, now), now, seen))
+
+
+class Operator:
+    """Methods wait for the store, and return JSON. A refusal is an `InputError`, and changes nothing.
+
+    Each act checks what its author has `seen` in the transaction that carries it out.
+    """
+
+    def __init__(self, daemon: "Daemon", who: str, reason: str, seen: Seen) -> None:
+        self._daemon, self._config, self._seen = daemon, daemon.config, seen
+        self._author = Author(one_line(who.strip(), 200), one_line(reason.strip(), 2000))
+        if not all(self._author) or self._author.who.lower() == GUARDBAND:
+            raise InputError("give your own `name`, and a `reason`; both go into the audit log")
+
+    def engage(self, switch: str, slice: dict[str, str]) -> dict[str, Any]:
+        """Stop a slice, whatever the switch's mode."""
+        with self._deciding() as (planner, latching):
+            plan = planner.engage(switch, slice)
+            last = plan.latch and planner.last_engaging(plan.latch)
+            if plan.latch and last and planner.is_authors(last) and planner.now - last.at < REPEAT_WITHIN:
+                return plan.latch.as_json()
+            return self._engage(planner, latching, switch, plan.slice)
+
+    def approve(self, switch: str, slice: dict[str, str]) -> dict[str, Any]:
+        """Grant a kill that a proof has asked for."""
+        with self._deciding() as (planner, latching):
+            return self._engage(planner, latching, switch, planner.approve(switch, slice).slice)
+
+    def decline(self, switch: str, slice: dict[str, str]) -> dict[str, Any]:
+        """Refuse a kill that a proof has asked for, and resolve its incidents so that they can ask anew."""
+        return self._end(switch, lambda planner: planner.decline(switch, slice)) | {"state": "declined"}
+
+    def release(self, switch: str, slice: dict[str, str]) -> dict[str, Any]:
+        """Let a slice serve again, or decline its kill, and resolve its incidents."""
+        return self._end(switch, lambda planner: planner.release(switch, slice)) | {"state": "released"}
+
+    def resolve(self, key: str) -> dict[str, Any]:
+        """Close an incident and start its series afresh. A switch that it engaged stays so."""
+        with self._deciding() as (planner, latching):
+            plan = planner.resolve(key)
+            if plan.resolves:
+                self._log(latching, key, "resolved", plan.slice)
+            queued = self._resolve(planner, latching, plan)
+        self._wait(queued, "the incident is resolved, and closes once its source is judged again")
+        closed = self._daemon.incident(key)
+        return (closed.as_json() if closed else {}) | plan.side_effects()
+
+    def silence(self, constraint: str | None, slice: dict[str, str], seconds: float) -> dict[str, Any]:
+        """Mute one constraint, or all, in the slices that have these values."""
+        if seconds > LONGEST_SILENCE:
+            raise InputError(f"a silence lasts at most {show_duration(LONGEST_SILENCE)}")
+        with self._deciding() as (planner, latching):
+            plan, until = planner.silence(constraint, slice), planner.now + seconds
+            if plan.silence and until < plan.silence.until + min(REPEAT_WITHIN, seconds):
+                return plan.silence.as_json()
+            id = plan.silence.id if plan.silence else planner.silence_id(constraint, plan.slice)
+            silence = Silence(id, constraint, plan.slice, until, *self._author)
+            silences.remove(planner.connection, id)
+            silences.add(planner.connection, silence)
+            self._log(latching, id, "silenced", plan.slice, f"{constraint or 'all'} until {show_time(until)}")
+            latching.effects.links.update(
+                (one.key, id)
+                for one in planner.open_incidents
+                if silence.covers(one.name, one.slice, planner.now)
+            )
+        return silence.as_json()
+
+    def unsilence(self, id: str) -> dict[str, Any]:
+        with self._deciding() as (planner, latching):
+            plan = planner.unsilence(id)
+            assert plan.silence
+            silences.remove(planner.connection, id)
+            self._log(latching, id, "unsilenced", plan.slice, plan.silence.constraint or "all")
+        return plan.silence.as_json() | plan.side_effects()
+
+    def resend(self, receiver: str | None) -> int:
+        """Queue the notices that were given up, of one receiver or of all. Returns how many."""
+        with self._deciding() as (planner, latching):
+            planner.resend(receiver)
+            count = outbox.resend(
+                planner.connection, [receiver] if receiver else list(self._config.receivers)
+            )
+            if count:
+                what = f"{count} to {receiver or 'all receivers'}"
+                self._log(latching, resend_key(receiver), "resent", None, what)
+        return count
+
+    @contextmanager
+    def _deciding(self) -> Iterator[tuple[Planner, Latching]]:
+        now = time.time()
+        with (
+            self._daemon.database.write() as connection,
+            deciding(connection, None, now) as (memory, effects),
+        ):
+            planner = Planner(connection, self._config, memory, now, self._seen, self._author)
+            yield planner, Latching(self._config, memory, effects, now)
+        self._daemon.acting.follow(effects)
+
+    def _engage(
+        self, planner: Planner, latching: Latching, switch: str, slice: dict[str, str]
+    ) -> dict[str, Any]:
+        latch = latching.engage(switch, slice, *self._author)
+        answered = {one.key: noted(one, f"kill:{switch}") for one in planner.behind(latch)}
+        for case in latching.memory.cases.values():
+            case.incidents |= {key: answered[key] for key in case.incidents if key in answered}
+        latching.effects.links.update((key, latch.key) for key in answered)
+        latching.effects.amended += answered.values()
+        return latching.keep(replace(latch, incidents=tuple(answered))).as_json()
+
+    def _end(self, switch: str, make_plan: Callable[[Planner], Plan]) -> dict[str, Any]:
+        """The switch changes at once, since that must work even while the source cannot be evaluated."""
+        with self._deciding() as (planner, latching):
+            plan = make_plan(planner)
+            if plan.latch:
+                latching.release(plan.latch, *self._author)
+            queued = self._resolve(planner, latching, plan)
+        resolved = self._wait(
+            queued, "the kill has ended, and its incidents close once their source is judged again"
+        )
+        done = {"id": plan.seen.kill, "switch": switch, "slice": plan.slice, "resolved": resolved}
+        return done | plan.side_effects()
+
+    def _resolve(self, planner: Planner, latching: Latching, plan: Plan) -> list[Queued]:
+        """A request lapses here and not when its incidents close, so that nobody can approve it between."""
+        for latch in plan.withdraws:
+            latching.release(latch, GUARDBAND, f"its last incident was {resolved_by(self._author)}")
+        why = resolved_by(self._author)
+        return [*plan.awaits, *resolve_incidents.queue(planner.connection, plan.resolves, why, planner.now)]
+
+    def _wait(self, queued: Sequence[Queued], done_so_far: str) -> list[str]:
+        """Returns the keys of the incidents that were still open."""
+        try:
+            return [key for one in queued for key in self._daemon.result(one.source, one.key)]
+        except Unavailable as error:
+            raise Unavailable(f"{done_so_far}: {error}") from None
+
+    def _log(
+        self, latching: Latching, key: str, action: str, slice: dict[str, str] | None, what: str = ""
+    ) -> None:
+        who, reason = self._author
+        reason = f"{reason} ({what})" if what else reason
+        latching.effects.entries.append(Entry(latching.now, key, action, who, reason, None, slice))

@@ -1,0 +1,53 @@
+"""The lane's part of a resolve or a release, run by whichever replica holds the source.
+
+The act queues it in its own transaction, so it happens even if the replica that took the act dies.
+"""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import sqlalchemy as sa
+
+from monitor.engine.source_pipeline import Lane, News
+from monitor.policy.preconditions import Author
+from monitor.store import commands
+from rules.model.verdicts import Incident
+
+
+class Queued(NamedTuple):
+    """A command that closes incidents."""
+
+    source: str
+    key: str
+    why: str
+    at: float
+
+
+def resolved_by(author: Author) -> str:
+    return f"resolved by {author.who}: {author.reason}"
+
+
+def queue(connection: sa.Connection, incidents: Sequence[Incident], why: str, now: float) -> list[Queued]:
+    """One command for each source."""
+    queued = []
+    for source in dict.fromkeys(one.source for one in incidents):
+        arguments = {"keys": [one.key for one in incidents if one.source == source], "why": why}
+        key = commands.ask(connection, source, commands.RESOLVE, arguments, now)
+        queued.append(Queued(source, key, why, now))
+    return queued
+
+
+def being_resolved(connection: sa.Connection) -> dict[str, Queued]:
+    """The commands that have not run yet, by the keys of their incidents."""
+    return {
+        key: Queued(row.source, row.key, row.arguments["why"], row.asked_at)
+        for row in commands.pending(connection)
+        if row.name == commands.RESOLVE
+        for key in row.arguments["keys"]
+    }
+
+
+def resolve_all(lane: Lane, now: float, keys: list[str], why: str) -> tuple[list[str], News]:
+    """The keys of the incidents that were still open, and their ends."""
+    ends = [end for key in keys if (end := lane.resolve(key, now, why))]
+    return [end.incident.key for end in ends], [*ends]

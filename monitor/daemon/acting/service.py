@@ -1,0 +1,243 @@
+"""The daemon's side of acting: each tick's response, the switches in memory, and the threads that deliver."""
+
+import logging
+import threading
+import time
+from collections.abc import Callable, Iterator
+from typing import TYPE_CHECKING, Any
+
+import sqlalchemy as sa
+from prometheus_client.core import Metric
+from sqlalchemy.exc import SQLAlchemyError
+
+from monitor.daemon.acting import status_cache
+from monitor.daemon.acting.proxy_status import with_proxies
+from monitor.daemon.acting.stored_state import deciding
+from monitor.daemon.acting.switch_cache import Board
+from monitor.daemon.delivery.heartbeat import beat
+from monitor.daemon.delivery.reconcile import reconcile, stalled
+from monitor.daemon.delivery.worker import Courier
+from monitor.model.acting_state import OWN, Effects
+from monitor.policy import enforcement, receiver_health
+from monitor.policy.decide import News, decide
+from monitor.policy.switch_transitions import Latching, untold
+from monitor.store import alert_groups, audit_log, outbox, silences
+from monitor.store.database import Database, cause
+from rules.core.quantities import HOUR
+
+if TYPE_CHECKING:
+    from monitor.config import Config
+
+log = logging.getLogger(__name__)
+
+POLL = 1.0
+"""Seconds between looks at the store, and so the most by which replicas differ on a switch."""
+
+
+class Acting:
+    def __init__(self, database: Database, config: "Config", replica: str) -> None:
+        self._database, self._config, self._replica = database, config, replica
+        self._view: status_cache.View | None = None
+        self._reading = threading.Lock()
+        self._decided = threading.local()
+        self._couriers: dict[str, Courier] = {}
+        self._wake, self._stopping = threading.Event(), threading.Event()
+        self._threads: list[threading.Thread] = []
+        self._reconciled: Config | None = None
+        self.reload(config)
+
+    def start(self) -> None:
+        """The switches are loaded when this returns, unless the store is down."""
+        _despite_the_store(self._read)
+        _despite_the_store(self._recover, quietly=True)
+        _despite_the_store(self._tell_new_enforcers, quietly=True)
+        _despite_the_store(self._reconcile, quietly=True)
+        for loop in (self._dispatch, self._keep_house, self._beat):
+            self._threads.append(threading.Thread(target=loop, name=loop.__name__, daemon=True))
+            self._threads[-1].start()
+
+    def stop(self) -> None:
+        """Requests under way get a second. One that takes longer is sent again later, under the same key."""
+        self._stopping.set()
+        self._wake.set()
+        deadline = time.monotonic() + 1
+        for courier in self._couriers.values():
+            courier.stop()
+        for courier in self._couriers.values():
+            courier.wait(deadline)
+        for thread in self._threads:
+            thread.join(max(0.0, deadline - time.monotonic()))
+
+    def reload(self, config: "Config") -> None:
+        for courier in self._couriers.values():
+            courier.reload(config)
+        new = config.receivers.keys() - self._couriers.keys()
+        self._couriers = self._couriers | {
+            n: Courier(self._database, config, self._replica, n, self._wake.set) for n in new
+        }
+        with self._reading:
+            self._config = config
+            self._view = self._view and self._view.under(config)
+        _despite_the_store(self._reconcile, quietly=True)
+        self._wake.set()
+
+    def respond(
+        self, connection: sa.Connection, source: str, news: News, now: float, catching_up: bool
+    ) -> News:
+        """Decide and record, in the tick's own transaction. Returns the news, with what was done."""
+        config, self._decided.effects = self._config, None
+        alert_groups.note_evaluated(connection, source)
+        if not news and not alert_groups.any_open(connection, source):
+            return news
+        news = with_proxies(connection, config, news, now)
+        with deciding(connection, source, now) as (memory, effects):
+            news = decide(config, memory, effects, news, now, catching_up)
+        self._decided.effects = effects if news or effects.letters or effects.entries else None
+        return news
+
+    def committed(self) -> None:
+        """By the time this returns, this replica answers for a kill that the tick made."""
+        if effects := vars(self._decided).pop("effects", None):
+            self.follow(effects)
+
+    def follow(self, effects: Effects) -> None:
+        """Once these are committed: log what became of switches, read them anew, and deliver."""
+        for entry in effects.entries:
+            if entry.switch:
+                about = {"switch": entry.switch, "slice": entry.slice, "who": entry.who, "why": entry.reason}
+                log.warning("switch %s", entry.action, extra=about)
+        _despite_the_store(self._read)
+        self._wake.set()
+
+    @property
+    def board(self) -> Board | None:
+        """None until the switches have been read once."""
+        return self._view.board if self._view else None
+
+    def switches(self) -> list[dict[str, Any]]:
+        return self._view.switches() if self._view else []
+
+    def enforcement(self, kill: str) -> dict[str, Any]:
+        """How far the kill with this id is enforced, in the keys that `switches` adds to its slice."""
+        seen = self._view
+        latch = seen and next((one for one in seen.board.latches if one.key == kill), None)
+        return enforcement.as_json(seen.config, latch, seen.deliveries) if seen and latch else {}
+
+    def status(self) -> dict[str, Any]:
+        return self._view.status() if self._view else {}
+
+    def collect(self) -> Iterator[Metric]:
+        if self._view:
+            yield from status_cache.families(
+                self._view, {name: c.attempts for name, c in self._couriers.items()}
+            )
+
+    def timeline(self, key: str) -> list[dict[str, Any]]:
+        """What was done and sent about an incident, oldest first.
+
+        An entry of `kind` action has `action`, `who`, `reason`, `switch` and `slice`; one of `kind` notice
+        has `receiver`, `event`, `summary`, `state`, `attempts` and `error`. Both have `at`.
+        """
+        with self._database.read() as connection:
+            keys = audit_log.keys_of(connection, key)
+            entries = [entry | {"kind": "action"} for entry in audit_log.about(connection, keys)]
+            entries += [entry | {"kind": "notice"} for entry in outbox.about(connection, keys)]
+        return sorted(entries, key=lambda entry: entry["at"])
+
+    def log(
+        self, switch: str | None = None, before: int | None = None, limit: int = 100
+    ) -> list[dict[str, Any]]:
+        """The audit log, newest first. `before` is an entry's `id`."""
+        with self._database.read() as connection:
+            return audit_log.newest(connection, switch, before, limit)
+
+    def _read(self) -> set[str]:
+        """Returns the receivers with something to send. The lock keeps an old view from replacing a newer."""
+        with self._reading, self._database.read() as connection:
+            self._view = status_cache.read(connection, self._config, self._view)
+            return outbox.ready(connection)
+
+    def _dispatch(self) -> None:
+        def look() -> None:
+            for name in self._read() & self._couriers.keys():
+                self._couriers[name].wake()
+
+        healthy = True
+        while not self._stopping.is_set():
+            self._wake.clear()
+            healthy = _despite_the_store(look, quietly=not healthy)
+            # A burst of deliveries, each of which wakes this, is read in a few looks.
+            self._stopping.wait(POLL / 20)
+            self._wake.wait(POLL * 19 / 20)
+
+    def _keep_house(self) -> None:
+        """Apart from `_dispatch`, since writing may wait for a lock and reading the switches must not."""
+        pruned = -HOUR
+        while not self._stopping.wait(outbox.CLAIM / 4):
+            _despite_the_store(self._renew_claims, quietly=True)
+            _despite_the_store(self._tell_new_enforcers, quietly=True)
+            _despite_the_store(self._reconcile, quietly=True)
+            if self._view and (
+                time.monotonic() - pruned > HOUR or self._view.failing - {*self._config.receivers}
+            ):
+                pruned = time.monotonic()
+                _despite_the_store(self._prune, quietly=True)
+
+    def _recover(self) -> None:
+        with self._database.write() as connection:
+            outbox.recover(connection, self._replica)
+
+    def _renew_claims(self) -> None:
+        if rows := [row for courier in self._couriers.values() if (row := courier.carrying)]:
+            with self._database.write() as connection:
+                outbox.renew(connection, rows)
+
+    def _tell_new_enforcers(self) -> None:
+        config, board, now = self._config, self.board, time.time()
+        if not board or not any(untold(config, latch) for latch in board.latches):
+            return
+        with self._database.write() as connection, deciding(connection, OWN, now) as (memory, effects):
+            Latching(config, memory, effects, now).catch_up()
+        self.follow(effects)
+
+    def _reconcile(self) -> None:
+        config, seen = self._config, self._view
+        new_file = config is not self._reconciled
+        if seen and (new_file or stalled(config, seen.board.latches, seen.deliveries)):
+            with self._database.write() as connection:
+                reconcile(connection, config, new_file)
+            self._reconciled = config
+            self._wake.set()
+
+    def _prune(self) -> None:
+        config, now = self._config, time.time()
+        with self._database.write() as connection:
+            with deciding(connection, OWN, now) as (memory, effects):
+                for name in {case.name for case in memory.cases.values()} - config.receivers.keys():
+                    receiver_health.mended(config, memory, effects, name, now)
+            outbox.abandon(connection, list(config.receivers), now - HOUR)
+            outbox.prune(connection, now - config.retention.incidents)
+            audit_log.prune(connection, now - config.retention.incidents)
+            silences.prune(connection, now)
+
+    def _beat(self) -> None:
+        pause = 0.0
+        while not self._stopping.wait(pause):
+            config, pause = self._config, 5.0
+            if config.heartbeat:
+                every = config.heartbeat.every
+                pause = every if beat(self._database, config) else min(every, pause)
+
+
+def _despite_the_store(work: Callable[[], object], quietly: bool = False) -> bool:
+    """Whether it worked. Whatever fails, the loop that called goes on."""
+    try:
+        work()
+    except SQLAlchemyError as error:
+        if not quietly:
+            log.warning("the switches are answered from memory while the store fails: %s", cause(error))
+        return False
+    except Exception:
+        log.exception("acting failed, and will try again")
+        return False
+    return True

@@ -1,0 +1,122 @@
+"""What the store last said of switches, silences and receivers: for the status and the metrics."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any
+
+import sqlalchemy as sa
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
+
+from monitor.daemon.acting.switch_cache import Board
+from monitor.model.acting_state import OWN, Silence
+from monitor.policy import enforcement
+from monitor.store import alert_groups, outbox, silences, switch_history, switches
+from monitor.store.database import clock
+from monitor.store.enforcement import load as load_deliveries
+from rules.model.verdicts import json_time
+
+if TYPE_CHECKING:
+    from monitor.config import Config
+
+
+@dataclass(frozen=True)
+class View:
+    at: float
+    revision: int
+    board: Board
+    silences: list[Silence]
+    failing: set[str]
+    receivers: dict[str, dict[str, Any]]
+    config: "Config"
+    deliveries: enforcement.Deliveries
+
+    def under(self, config: "Config") -> "View":
+        return replace(self, board=Board(config, self.board.latches, self.board.history), config=config)
+
+    def switches(self) -> list[dict[str, Any]]:
+        """Every switch, with how far its enforcers have carried out its kills and releases."""
+        found: dict[str, dict[str, Any]] = {
+            switch["name"]: switch | {"slices": [], "releasing": []} for switch in self.board.as_json()
+        }
+        for latch in self.board.latches:
+            progress = enforcement.as_json(self.config, latch, self.deliveries)
+            found[latch.switch]["slices"].append(latch.as_json() | progress)
+        for one in enforcement.unconfirmed_releases(self.config, self.deliveries):
+            removed = {"name": one.switch, "mode": None, "by": list(one.slice), "slices": [], "releasing": []}
+            waiting = {"slice": one.slice, "receiver": one.receiver, "error": one.error}
+            found.setdefault(one.switch, removed)["releasing"].append(waiting)
+        return list(found.values())
+
+    def status(self) -> dict[str, Any]:
+        return {
+            "switches": self.switches(),
+            "silences": [silence.as_json() for silence in self.silences],
+            "receivers": {
+                name: state | {"waiting_since": json_time(state["waiting_since"])}
+                for name, state in self.receivers.items()
+            },
+        }
+
+
+def read(connection: sa.Connection, config: "Config", last: View | None) -> View:
+    """Cheap while nothing has changed since the `last`, since every replica does this every second."""
+    now, revision = clock(connection), switches.revision(connection)
+    if last and last.revision == revision:
+        board, failing, deliveries = last.board, last.failing, last.deliveries
+        active = [silence for silence in last.silences if silence.until > now]
+    else:
+        board = Board(config, switches.load(connection).values(), switch_history.load(connection))
+        active = silences.active(connection, now)
+        failing = {case.name for case in alert_groups.parse(alert_groups.stored(connection, OWN)).values()}
+        deliveries = load_deliveries(connection, board.latches)
+    quiet: dict[str, Any] = {"pending": 0, "failed": 0, "waiting_since": None, "error": None}
+    receivers = {name: dict(quiet) for name in config.receivers}
+    for name, state, count, oldest, error in outbox.counts(connection):
+        receiver = receivers.setdefault(name, dict(quiet))
+        receiver |= {state: count, "error": error or receiver["error"]}
+        if state == "pending":
+            receiver["waiting_since"] = oldest
+    for name, receiver in receivers.items():
+        receiver["failing"] = name in failing
+    return View(now, revision, board, active, failing, receivers, config, deliveries)
+
+
+def families(view: View, attempts: Mapping[str, Mapping[str, int]]) -> Iterator[Metric]:
+    def gauge(name: str, text: str, label: str, values: Mapping[str, float]) -> Metric:
+        family = GaugeMetricFamily(f"guardband_{name}", text, labels=[label])
+        for key, value in values.items():
+            family.add_metric([key], value)
+        return family
+
+    def latches(engaged: bool) -> dict[str, int]:
+        some = [latch.switch for latch in view.board.latches if latch.engaged == engaged]
+        return {name: some.count(name) for name in view.board.fields}
+
+    def each(key: str) -> dict[str, float]:
+        return {name: float(state[key]) for name, state in view.receivers.items()}
+
+    waited = {name: view.at - (state["waiting_since"] or view.at) for name, state in view.receivers.items()}
+    yield gauge("switch_engaged", "Slices for which a switch is engaged.", "switch", latches(True))
+    listed = view.switches()
+    behind = {one["name"]: sum(slice["enforced"] is False for slice in one["slices"]) for one in listed}
+    yield gauge("switch_not_enforced", "Engaged slices that an enforcer has not confirmed.", "switch", behind)
+    releasing = {one["name"]: len(one["releasing"]) for one in listed}
+    yield gauge("switch_releasing", "Releases that an enforcer has not confirmed.", "switch", releasing)
+    yield gauge("switch_awaiting_approval", "Slices whose kill waits for a person.", "switch", latches(False))
+    yield gauge("receiver_failing", "1 while notices do not get through.", "receiver", each("failing"))
+    yield gauge("outbox_pending", "Notices that wait to be delivered.", "receiver", each("pending"))
+    yield gauge("outbox_failed", "Notices that were given up, and can be resent.", "receiver", each("failed"))
+    yield gauge("outbox_oldest_seconds", "How long the oldest notice has waited.", "receiver", waited)
+    yield GaugeMetricFamily("guardband_silences", "Silences in force.", len(view.silences))
+    yield GaugeMetricFamily(
+        "guardband_switches_read_timestamp_seconds", "When this replica last read the switches.", view.at
+    )
+    tries = CounterMetricFamily(
+        "guardband_deliveries",
+        "Attempts of this replica to deliver a notice.",
+        labels=["receiver", "outcome"],
+    )
+    for name, counts in attempts.items():
+        for outcome in ("sent", "retried", "failed"):
+            tries.add_metric([name, outcome], counts.get(outcome, 0))
+    yield tries

@@ -1,0 +1,57 @@
+"""Recovery from a clock that was ahead: without it, judging and delivery would wait for the time to come."""
+
+from dataclasses import replace
+
+import sqlalchemy as sa
+
+from monitor.config import Config
+from monitor.daemon.acting.stored_state import deciding
+from monitor.engine.clock_rewind import Rewind
+from monitor.store import checkpoints, incidents
+from monitor.store.cursors import cursors
+from monitor.store.database import clock
+from monitor.store.history import history
+from monitor.store.outbox import outbox
+from rules.core.quantities import MINUTE
+from rules.spec.schema import Schema
+
+EARLIEST = 1_735_689_600
+"""The start of 2025. An earlier clock has not been set yet, and rewinding to it would lose all evidence."""
+
+
+def tolerance(config: Config) -> float:
+    """A clock that went back by no more than this is waited for."""
+    return min(2 * config.lease, MINUTE)
+
+
+def was_ahead(connection: sa.Connection, config: Config, ticked: float, now: float) -> bool:
+    """Whether the last tick was made by a wrong clock. In a fleet, the database's clock must agree."""
+    return now > EARLIEST and ticked - max(now, clock(connection)) > tolerance(config)
+
+
+def rewind_source(connection: sa.Connection, source: str, schema: Schema, rewind: Rewind) -> None:
+    """Bring all that is stored of a source, and whatever waits to be sent, back to the present."""
+    now = rewind.now
+    checkpoints.save(
+        connection, source, rewind.parts(checkpoints.load(connection, source, join=True), schema)
+    )
+    with deciding(connection, source, now) as (memory, _):
+        memory.retrained = {name: min(at, now) for name, at in memory.retrained.items()}
+        for case in memory.cases.values():
+            case.told = {name: min(at, now) for name, at in case.told.items()}
+            case.began, case.grew = min(case.began, now), min(case.grew, now)
+    incidents.save(
+        connection,
+        (
+            replace(
+                one,
+                opened_at=rewind.time(one.opened_at),
+                closed_at=one.closed_at and rewind.time(one.closed_at),
+            )
+            for one in incidents.newest(connection, since=now)
+            if one.source == source and one.opened_at
+        ),
+    )
+    connection.execute(history.delete().where(history.c.at > now + MINUTE))
+    for column in (outbox.c.due, outbox.c.queued, cursors.c.behind_from, cursors.c.behind_until):
+        connection.execute(column.table.update().where(column > now + MINUTE).values({column.name: now}))

@@ -1,0 +1,1 @@
+"""Sends the messages in the outbox to their receivers."""

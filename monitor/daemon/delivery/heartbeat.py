@@ -1,0 +1,32 @@
+"""Calls to a dead man's switch, which pages when they stop."""
+
+import logging
+from typing import TYPE_CHECKING
+
+from sqlalchemy.exc import SQLAlchemyError
+
+from alerting.receiver import explain
+from alerting.wire import request
+from monitor.store import alert_groups
+from monitor.store.database import Database
+
+if TYPE_CHECKING:
+    from monitor.config import Config
+
+log = logging.getLogger(__name__)
+
+
+def beat(database: Database, config: "Config") -> bool:
+    """Call, if every source has been evaluated within three ticks on some replica. Says whether it did."""
+    assert config.heartbeat is not None
+    try:
+        with database.read() as connection:
+            if alert_groups.longest_unevaluated(connection, config.sources) > 3 * config.evaluate_every:
+                return False
+        request(config.heartbeat.url, timeout=10)
+    except SQLAlchemyError:
+        return False
+    except Exception as error:  # Whatever it is, the next beat must be tried.
+        log.warning("the heartbeat was not taken: %s", explain(error, config.heartbeat))
+        return False
+    return True

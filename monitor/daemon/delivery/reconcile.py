@@ -1,0 +1,80 @@
+"""Brings the outbox in line with the switches and the file, after a start, a reload or an upgrade.
+
+The outbox retries a kill or a release by itself. This covers what changes around it: a receiver that points
+somewhere else, leaves `enforce` or comes back, and rows that were given up while it was not declared.
+"""
+
+import time
+from collections.abc import Iterable
+from typing import TYPE_CHECKING
+
+import sqlalchemy as sa
+
+from monitor.config.outline import outline_switches
+from monitor.daemon.acting.stored_state import deciding
+from monitor.model.acting_state import OWN, Latch
+from monitor.policy import receiver_health
+from monitor.policy.enforcement import Deliveries, Delivery, by_has_changed, enforcers, unconfirmed_releases
+from monitor.policy.switch_history import updated
+from monitor.store import enforcement, outbox
+
+if TYPE_CHECKING:
+    from monitor.config import Config
+
+
+def stalled(config: "Config", latches: Iterable[Latch], deliveries: Deliveries) -> list[Delivery]:
+    """The deliveries that are wanted, and that nothing will try or check again."""
+    return [
+        one
+        for one in _wanted(config, latches, deliveries)
+        if not one.scheduled and (not one.confirmed or config.receivers[one.receiver].check_kill_every)
+    ]
+
+
+def reconcile(connection: sa.Connection, config: "Config", new_file: bool) -> None:
+    """Only a `new_file` stops or redirects a delivery.
+
+    Replicas reload at different times, and would otherwise keep undoing each other's work.
+    """
+    with deciding(connection, OWN, now := time.time()) as (memory, effects):
+        latches, deliveries = memory.latches.values(), memory.deliveries
+        for one in stalled(config, latches, deliveries):
+            (enforcement.make_due if one.confirmed else enforcement.send_again)(connection, one)
+        if not new_file:
+            return
+        memory.switch_history = updated(memory.switch_history, outline_switches(config))
+        wanted = {one.id for one in _wanted(config, latches, deliveries)}
+        for one in deliveries.values():
+            if one.id in wanted:
+                _follow_receiver(connection, config, one)
+            elif one.event == "engaged":
+                enforcement.suspend(connection, one)
+        dropped = {one.receiver for one in deliveries.values() if one.id not in wanted}
+        for name in dropped - {receiver for receiver, *_ in outbox.counts(connection)}:
+            receiver_health.mended(config, memory, effects, name, now)
+
+
+def _follow_receiver(connection: sa.Connection, config: "Config", delivery: Delivery) -> None:
+    """An edit may have fixed a failing receiver, or pointed it at something new."""
+    target = config.receivers[delivery.receiver].target
+    if delivery.target is None:
+        enforcement.set_target(connection, delivery, target)
+    moved = delivery.target not in (None, target) and not by_has_changed(
+        config, delivery.switch, delivery.slice
+    )
+    if moved:
+        enforcement.send_again(connection, delivery)
+    elif not delivery.confirmed:
+        enforcement.make_due(connection, delivery)
+
+
+def _wanted(config: "Config", latches: Iterable[Latch], deliveries: Deliveries) -> list[Delivery]:
+    kills = [
+        delivery
+        for latch in latches
+        for name in enforcers(config, latch)
+        if name in config.receivers
+        and (delivery := deliveries.get((latch.place, name)))
+        and delivery.key == latch.key
+    ]
+    return kills + unconfirmed_releases(config, deliveries)

@@ -1,0 +1,35 @@
+"""`check --send-test`: a page through the real route, and a look at the receivers that must not be tried."""
+
+import secrets
+import time
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
+
+from alerting.receiver import Attempt, Notifier, Receiver, explain
+from monitor.presentation.notices import about_test
+
+if TYPE_CHECKING:
+    from monitor.config import Config
+
+
+def send_test(config: "Config") -> Iterator[tuple[str, bool, str]]:
+    """Each receiver's name, whether it is well, and a few words. Nothing is retrained, scaled or enforced."""
+    notified = {name for rule in config.constraints for name in rule.notify}
+    enforcing = {name for switch in config.switches.values() for name in switch.enforce}
+    for name, receiver in config.receivers.items():
+        try:
+            # A webhook that no constraint notifies may be a retraining hook that is not wired up yet.
+            if receiver.jobs == {"notify"} or name in notified - enforcing:
+                yield name, True, _page(config, receiver)
+            else:
+                yield name, True, receiver.probe(config.folder)
+        except Exception as error:
+            yield name, False, explain(error, receiver)
+
+
+def _page(config: "Config", receiver: Receiver) -> str:
+    """An alert is left open, since one that is resolved at once may reach no phone."""
+    now = time.time()
+    receiver.send(Attempt(about_test(secrets.token_hex(12), now), now, config.folder))
+    opens = isinstance(receiver, Notifier) and receiver.alerts
+    return "took a test alert; resolve it there once it has reached you" if opens else "took a test notice"

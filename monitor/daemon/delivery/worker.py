@@ -1,0 +1,177 @@
+"""Delivery from the outbox. Each receiver has a thread of its own, so one that hangs delays no other."""
+
+import logging
+import math
+import threading
+import time
+from collections import Counter
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+from sqlalchemy.exc import SQLAlchemyError
+
+from alerting.receiver import Attempt, Failure, Receiver, explain
+from monitor.daemon.acting.stored_state import deciding
+from monitor.model.acting_state import OWN
+from monitor.policy import receiver_health
+from monitor.policy.enforcement import by_has_changed
+from monitor.store import alert_groups, outbox, switches
+from monitor.store.database import Database, cause
+from rules.core.quantities import MINUTE
+
+if TYPE_CHECKING:
+    from monitor.config import Config
+
+log = logging.getLogger(__name__)
+
+LONGEST_PAUSE = MINUTE
+LONGEST_KILL_PAUSE = 15.0
+"""The most seconds between two attempts at a kill or a release, unless the enforcer asks for more."""
+ALARM_AFTER = 5 * MINUTE
+"""The others are told of a receiver that has taken nothing for this long."""
+
+
+class Courier:
+    """Its thread lives only while there is something to send."""
+
+    def __init__(
+        self, database: Database, config: "Config", replica: str, name: str, changed: Callable[[], None]
+    ) -> None:
+        self._database, self._name, self._changed = database, name, changed
+        self._config, self._replica = config, replica
+        self._receiver: Receiver = config.receivers[name]
+        self._thread: threading.Thread | None = None
+        self._stopping = False
+        self._not_before = 0.0
+        self._failing_since = math.inf
+        self.carrying: outbox.Claimed | None = None
+        self.attempts: Counter[str] = Counter()
+
+    def reload(self, config: "Config") -> None:
+        """A receiver that is gone from the file still hears the end of what it was told."""
+        receiver = config.receivers.get(self._name, self._receiver)
+        if receiver != self._receiver:
+            self._not_before = 0.0  # It may be another service now, which asked for no pause.
+        self._config, self._receiver = config, receiver
+
+    def wake(self) -> None:
+        if not (self._thread and self._thread.is_alive()) and self._may_send():
+            self._thread = threading.Thread(target=self._run, name=f"courier {self._name}", daemon=True)
+            self._thread.start()
+
+    def stop(self) -> None:
+        self._stopping = True
+
+    def wait(self, deadline: float) -> None:
+        if self._thread:
+            self._thread.join(max(0.0, deadline - time.monotonic()))
+
+    @property
+    def _declared(self) -> bool:
+        return self._name in self._config.receivers
+
+    def _may_send(self) -> bool:
+        return not self._stopping and time.monotonic() >= self._not_before
+
+    def _run(self) -> None:
+        try:
+            while self._may_send():
+                receiver = self._receiver
+                with self._database.write() as connection:
+                    row = outbox.claim(
+                        connection, self._replica, self._name, not self._declared, receiver.target
+                    )
+                if row is None:
+                    return
+                self.carrying = row
+                self._settle(row, self._send(receiver, row))
+                self.carrying = None
+                self._changed()
+        except SQLAlchemyError as error:
+            log.warning("cannot deliver to %s while the store fails: %s", self._name, cause(error))
+        finally:
+            self.carrying = None
+
+    def _send(self, receiver: Receiver, row: outbox.Claimed) -> Failure | None:
+        def remember(memo: dict[str, Any]) -> None:
+            with self._database.write() as connection:
+                if not outbox.remember(connection, row, memo):
+                    raise Failure("another replica has taken this notice over")
+
+        config, notice = self._config, row.notice
+        outdated = row.enforces and by_has_changed(config, notice.name, notice.slice)
+        try:
+            receiver.send(Attempt(notice, time.time(), config.folder, row.memo, remember, outdated))
+        except Failure as failure:
+            wait = failure.wait
+            # A pause holds up all of a receiver's rows, and no reply may put a kill off for long.
+            if wait and (row.enforces or any(self._name in one.enforce for one in config.switches.values())):
+                wait = min(wait, LONGEST_PAUSE)
+            return Failure(explain(failure, receiver), final=failure.final, wait=wait)
+        except SQLAlchemyError:
+            raise
+        except Exception as error:  # A reply that no channel foresaw must not end delivery.
+            return Failure(explain(error, receiver))
+        return None
+
+    def _settle(self, row: outbox.Claimed, failure: Failure | None) -> None:
+        state, again_in = self._outcome(row, failure)
+        self.attempts["sent" if failure is None else "failed" if state == "failed" else "retried"] += 1
+        if failure is None:
+            self._note_success(row, again_in)
+        else:
+            self._note_failure(row, failure, state, again_in)
+
+    def _outcome(self, row: outbox.Claimed, failure: Failure | None) -> tuple[str, float | None]:
+        """The row's next state, and in how many seconds it is due again."""
+        backoff = 2.0 ** min(row.attempts, 10)
+        if failure is not None and row.enforces and self._declared:
+            return "pending", failure.wait or min(backoff, LONGEST_KILL_PAUSE)
+        if failure is None or row.repeat:
+            return "sent", self._receiver.again_in(row.notice, row.age)
+        if failure.final or row.age >= self._receiver.give_up_after:
+            return "failed", None
+        return "pending", failure.wait or min(backoff, LONGEST_PAUSE)
+
+    def _note_success(self, row: outbox.Claimed, again_in: float | None) -> None:
+        self._failing_since = math.inf
+        if not row.repeat:
+            log.info("told %s: %s", self._name, row.notice.title)
+        with self._database.write() as connection:
+            # The shared lock comes before the row's, as it does in a tick.
+            if row.enforces:
+                switches.lock(connection)
+            if any(
+                case.name == self._name
+                for case in alert_groups.parse(alert_groups.stored(connection, OWN)).values()
+            ):
+                switches.lock(connection)
+                outbox.settle(connection, row, "sent", None, again_in)
+                with deciding(connection, OWN, now := time.time()) as (memory, effects):
+                    if not receiver_health.refused(memory, self._name):
+                        receiver_health.mended(self._config, memory, effects, self._name, now)
+            else:
+                outbox.settle(connection, row, "sent", None, again_in)
+
+    def _note_failure(
+        self, row: outbox.Claimed, failure: Failure, state: str, again_in: float | None
+    ) -> None:
+        pause = failure.wait or 0
+        self._failing_since = min(self._failing_since, time.monotonic())
+        self._not_before = time.monotonic() + pause
+        level, then = (logging.ERROR, "giving up") if state == "failed" else (logging.WARNING, "will retry")
+        log.log(level, "receiver %s did not take %s: %s; %s", self._name, row.notice.key, failure, then)
+        # No attempt is made during the pause, so the alarm cannot wait for one.
+        silent_for = min(row.age, time.monotonic() - self._failing_since) + pause
+        alarm = state == "failed" or silent_for >= ALARM_AFTER
+        if row.enforces and self._declared:
+            # People must hear at once of a switch that does not work, but not of one passing error.
+            alarm = alarm or failure.final or pause > LONGEST_KILL_PAUSE or row.failing
+        with self._database.write() as connection:
+            if alarm or row.enforces:
+                switches.lock(connection)
+            outbox.settle(connection, row, state, str(failure), again_in)
+            if alarm:
+                with deciding(connection, OWN, now := time.time()) as (memory, effects):
+                    if state == "failed" or not row.enforces or receiver_health.refused(memory, self._name):
+                        receiver_health.failing(self._config, memory, effects, self._name, str(failure), now)

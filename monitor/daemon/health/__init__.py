@@ -1,0 +1,1 @@
+"""Alerts about guardband's own faults."""

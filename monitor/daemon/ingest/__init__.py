@@ -1,0 +1,1 @@
+"""Takes posted and pulled batches into the inbox."""

@@ -1,0 +1,103 @@
+"""Batches on their way into the inbox and out of it, where the file may have changed in between."""
+
+import uuid
+from collections import Counter
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from connectors.decode import cells, ids
+from connectors.decode.typed_frames import MAX_REASONS, merged
+from connectors.ignored_records import Ignored
+from connectors.source import Batch, Source
+from monitor.model.feeds import Delivery, Feed, stamped
+from monitor.store import inbox
+from rules.core.frame import ID, REF, STEP, Frame
+
+
+def feeds_of(source: Source) -> dict[Feed, Source]:
+    return {"events": source, "labels": source.labels()} if source.truth else {"events": source}
+
+
+def inbox_row(
+    source: str, feed: Feed, settings: Source, batches: list[Batch], received: float, repeated: int = 0
+) -> dict[str, Any]:
+    """Batches of one feed as one row. `repeated` counts the events of posts that were dropped as repeats."""
+    # Arrow loses count of rows that have no columns.
+    whole = merged(
+        [b if b.frame.num_columns else replace(b, frame=stamped(b.frame, feed, received)) for b in batches]
+        or [Batch(pa.table({}))]
+    )
+    account = {
+        "shape": _shape(settings) if batches else {},
+        "rejected": whole.rejected,
+        "repeated": repeated,
+        "unreadable": whole.unreadable,
+        "reasons": whole.reasons,
+    }
+    if whole.rejected_versions:
+        account["rejected_versions"] = whole.rejected_versions
+    if whole.ignored.count:
+        account["ignored"] = whole.ignored.as_json()
+    return inbox.row(source, feed, received, whole.frame, account)
+
+
+def delivery(row: Any, feeds: dict[Feed, Source]) -> Delivery | None:
+    """None for labels of a source that no longer has truth."""
+    if (settings := feeds.get(row.feed)) is None:
+        return None
+    frame, shape = stamped(inbox.frame_of(row.body), row.feed, row.received), row.account["shape"]
+    if shape != _shape(settings):
+        frame = _reshaped(frame, shape, settings)
+    versions, reasons = row.account.get("rejected_versions", {}), tuple(row.account["reasons"])
+    ignored = Ignored.from_json(row.account.get("ignored"))
+    return Delivery(row.feed, frame, row.received, row.account["rejected"], versions, reasons, ignored)
+
+
+def accounted(accounts: dict[str, Any], row: Any) -> dict[str, Any]:
+    """Each feed's running account of bad input, with one more row of the inbox."""
+    new, old = row.account, accounts.get(row.feed, {"repeated": 0, "unreadable": {}, "reasons": []})
+    if not (new["repeated"] or new["unreadable"] or new["reasons"] or "ignored" in new):
+        return accounts
+    account = {
+        "repeated": old["repeated"] + new["repeated"],
+        "unreadable": dict(Counter(old["unreadable"]) + Counter(new["unreadable"])),
+        "reasons": list(dict.fromkeys([*new["reasons"], *old["reasons"]]))[:MAX_REASONS],
+    }
+    if (ignored := Ignored.from_json(old.get("ignored")) + Ignored.from_json(new.get("ignored"))).count:
+        account["ignored"] = ignored.as_json()
+    return accounts | {row.feed: account}
+
+
+def _shape(settings: Source) -> dict[str, str]:
+    shape: dict[str, str] = {name: field.type for name, field in settings.all_fields.items()}
+    return shape | ({ID: "id"} if settings.id else {}) | ({STEP: "number"} if settings.step else {})
+
+
+def _reshaped(frame: Frame, was: dict[str, str], settings: Source) -> Frame:
+    """A frame that was typed under other fields, as if its values had been posted under today's."""
+    shape = _shape(settings)
+    gone = was.keys() - shape.keys() | (set() if settings.id else {REF})
+    columns = {
+        name: frame[name] for name in frame.column_names if (name.partition("@")[0] or name) not in gone
+    }
+    for name, kind in shape.items():
+        if name == ID and ID not in was:
+            unique = uuid.uuid4().hex
+            columns[REF] = pa.array([f"{unique}-{row}" for row in range(len(frame))], pa.string())
+            columns[ID] = ids.hashed(columns[REF])
+        elif name == STEP and STEP not in was:  # like readings that were judged before the change
+            columns[STEP] = pa.array(np.full(len(frame), np.nan))
+        elif name not in was:
+            columns[name] = pa.nulls(len(frame), pa.string() if kind == "text" else pa.float64())
+        elif kind != was[name]:
+            columns[name] = _retyped(frame[name].combine_chunks(), kind, settings)
+    return pa.table(columns)
+
+
+def _retyped(column: pa.Array, kind: str, settings: Source) -> pa.Array:
+    if kind == "number":
+        return cells.numbers(column, settings.decimal, False).values
+    return (cells.bools(column) if kind == "bool" else cells.texts(column.cast(pa.string()))).values

@@ -1,0 +1,220 @@
+"""What any replica says of any source: only what is committed, and never `holds` unless it is current."""
+
+import logging
+import threading
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import sqlalchemy as sa
+from sqlalchemy.exc import SQLAlchemyError
+
+from connectors.ignored_records import Ignored
+from connectors.otlp.settings import Otlp
+from connectors.source import Pulled
+from monitor.config import Config
+from monitor.daemon import clock_recovery as clock
+from monitor.daemon.services import Services, new_lane
+from monitor.daemon.source_worker import Evaluator
+from monitor.engine.source_pipeline import Lane
+from monitor.store import checkpoints, cursors, inbox, leases, retention
+from monitor.store.database import PATIENCE, cause
+from rules.core.quantities import show_duration
+from rules.model.verdicts import TROUBLE, Status, json_time
+from rules.state import safe_cause
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Seen:
+    """One source, as of its last commit."""
+
+    statuses: list[Status]
+    holder: str | None = None
+    revision: int = -1
+    ticked: float | None = None
+    report: dict[str, Any] = field(default_factory=dict)
+    backlog: inbox.Backlog = field(default_factory=inbox.Backlog)
+    readers: list[Any] = field(default_factory=list)
+    error: str | None = None
+    """Why it is not being judged."""
+
+
+@dataclass(frozen=True)
+class View:
+    config: Config
+    sources: dict[str, Seen]
+    replicas: list[str] = field(default_factory=list)
+    store_size: int | None = None
+    read_error: str | None = None
+    write_error: str | None = None
+
+    @property
+    def store_error(self) -> str | None:
+        """Why nothing is being judged, if the store is the cause."""
+        return self.read_error or self.write_error
+
+    @property
+    def statuses(self) -> list[Status]:
+        """Copies, for the caller to keep or change."""
+        return [_honest(status, seen) for seen in self.sources.values() for status in seen.statuses]
+
+
+class Views:
+    def __init__(self, services: Services, evaluator: Callable[[str], Evaluator | None]) -> None:
+        self._services, self._evaluator = services, evaluator
+        self._reading = threading.Lock()
+        self._last = View(services.config, {})
+        self._copies: dict[str, tuple[int, Lane]] = {}
+
+    def current(self) -> View:
+        """Bounds are computed only here, once for each commit. Without a store, it is the last seen."""
+        # Behind a read that is likely to fail, nobody waits for long.
+        if self._reading.acquire(timeout=0.5 if self._last.read_error else PATIENCE):
+            try:
+                view = self._last = self._renewed(self._last)
+            finally:
+                self._reading.release()
+        else:
+            view = replace(self._last, read_error=self._last.read_error or "it is not answering")
+        hung = "it is not answering" if self._services.intake.hung() else None
+        view = replace(view, write_error=self._services.database.health.failure or hung)
+        sources = {
+            name: view.sources.get(name) or Seen(_blind(view.config, name)) for name in view.config.sources
+        }
+        return replace(
+            view, sources={name: replace(seen, error=_error(view, seen)) for name, seen in sources.items()}
+        )
+
+    def _renewed(self, last: View) -> View:
+        if last.config is not (config := self._services.config):
+            last, self._copies = View(config, {}), {}
+        try:
+            with self._services.database.read() as connection:
+                return self._read(connection, last)
+        except SQLAlchemyError as error:
+            return replace(last, read_error=cause(error))
+
+    def _read(self, connection: sa.Connection, last: View) -> View:
+        config, sources = last.config, {}
+        backlogs, readers = inbox.backlogs(connection), cursors.health(connection)
+        replicas = leases.alive(connection)
+        for head in connection.execute(checkpoints.sources.select()).all():
+            if head.name not in config.sources:
+                continue
+            seen = last.sources.get(head.name)
+            if seen is None or (seen.revision, seen.ticked) != (head.revision, head.ticked):
+                seen = self._judge(connection, config, head)
+            sources[head.name] = replace(
+                seen,
+                holder=head.holder,
+                revision=head.revision,
+                ticked=head.ticked,
+                report=head.report,
+                backlog=backlogs.get(head.name, inbox.Backlog()),
+                readers=[r for r in readers if r.source == head.name and r.replica in ("", *replicas)],
+            )
+        return View(config, sources, replicas, retention.size(connection))
+
+    def _judge(self, connection: sa.Connection, config: Config, head: Any) -> Seen:
+        now, evaluator = head.ticked or time.time(), self._evaluator(head.name)
+        try:
+            if evaluator and (statuses := evaluator.statuses(config, head.revision, now)):
+                self._copies.pop(head.name, None)
+                return Seen(statuses)
+            if self._copies.get(head.name, (None,))[0] != head.revision:
+                lane = new_lane(config, head.name)
+                lane.load(checkpoints.load(connection, head.name, join=False), now, join=False)
+                self._copies[head.name] = head.revision, lane
+            return Seen(self._copies[head.name][1].status(now))
+        except SQLAlchemyError:
+            raise
+        except Exception as error:
+            log.exception("cannot read the evidence", extra={"source": head.name})
+            return Seen(
+                _blind(config, head.name), error=f"Its evidence cannot be read ({safe_cause(error)})."
+            )
+
+
+def source_entry(seen: Seen, feeds: dict[Any, Any]) -> dict[str, Any]:
+    """A source's entry in the status."""
+    report = seen.report
+    entry: dict[str, Any] = {"accepted": 0, "duplicates": 0, "rejected": 0} | report.get("counts", {})
+    errors = [seen.error]
+    for feed, settings in feeds.items():
+        part = entry if feed == "events" else entry.setdefault("label_feed", {})
+        account = report.get("accounts", {}).get(feed, {})
+        if feed == "events":
+            part["duplicates"] += account.get("repeated", 0)
+        part |= {"unreadable": account.get("unreadable", {}), "reasons": account.get("reasons", [])}
+        if isinstance(settings, Otlp):
+            ignored = Ignored.from_json(account.get("ignored"))
+            part |= {"ignored": ignored.count, "ignored_attributes": list(ignored.attributes)}
+        if isinstance(settings, Pulled):
+            part["readers"] = [_reader(row, settings) for row in seen.readers if row.feed == feed]
+            errors += [f"Cannot read its {feed}: {r['error']}" for r in part["readers"] if r["error"]]
+    spells = map(TROUBLE.decode, [*report.get("troubles", []), *report.get("faults", {}).values()])
+    return entry | {
+        "error": next(filter(None, errors), None),
+        "accounts": report.get("rows", {}),
+        "waiting": seen.backlog.events,
+        "catching_up": report.get("catching_up", False),
+        "judged_at": json_time(seen.ticked),
+        "judged_by": seen.holder,
+        "troubles": [{"cause": s.cause, "message": s.message, "since": json_time(s.at)} for s in spells],
+    }
+
+
+def _reader_error(row: Any, settings: Pulled) -> str | None:
+    quiet = time.time() - row.tried_at
+    if not row.error and quiet > 2 * (settings.every + settings.timeout):
+        return f"no read has finished for {show_duration(quiet)}"
+    error: str | None = row.error
+    return error
+
+
+def _reader(row: Any, settings: Pulled) -> dict[str, Any]:
+    return {
+        "replica": row.replica or None,
+        "read_at": json_time(row.read_at),
+        "failures": row.failures,
+        "error": _reader_error(row, settings),
+        "details": row.details,
+    }
+
+
+def _blind(config: Config, source: str) -> list[Status]:
+    return [
+        Status(rule.name, {}, "no_data", rule.limit) for rule in config.constraints if rule.source == source
+    ]
+
+
+def _error(view: View, seen: Seen) -> str | None:
+    if view.store_error:
+        return f"The store cannot be {'read' if view.read_error else 'written'}: {view.store_error}"
+    if fault := seen.report.get("faults", {}).get("fault"):
+        return str(fault["message"])
+    if seen.ticked is None:
+        return "It has not been judged yet."
+    every, late = view.config.evaluate_every, time.time() - seen.ticked
+    if late > every + max(every, 2 * view.config.lease):
+        return f"It has not been judged for {show_duration(late)}."
+    if late < -clock.tolerance(view.config):
+        return f"Its last tick lies {show_duration(-late)} ahead of this clock, so one of the two is wrong."
+    return seen.error
+
+
+def _honest(status: Status, seen: Seen) -> Status:
+    verdict, details = status.verdict, dict(status.details)
+    if seen.error:
+        details["stale"] = True
+        if verdict != "violated":
+            verdict, details["summary"] = "no_data", seen.error
+    elif verdict == "holds" and seen.report.get("unread"):
+        verdict, details["summary"] = "undecided", "The source is still catching up on its backlog."
+    elif verdict == "holds" and (aside := seen.report.get("faults", {}).get("set_aside")):
+        verdict, details["summary"] = "undecided", aside["message"]
+    figures = status.estimate, status.lower, status.upper, status.n, status.since  # `replace` is far slower
+    return Status(status.name, status.slice, verdict, status.limit, *figures, details, status.percent)

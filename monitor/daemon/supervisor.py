@@ -1,0 +1,130 @@
+"""Keeps an evaluator running for each source that this replica holds, and a reader for each feed it pulls."""
+
+import logging
+import time
+from contextlib import suppress
+
+from connectors.http import Http
+from connectors.source import Pulled
+from monitor.daemon.health import source_faults as faults
+from monitor.daemon.ingest.puller import Puller
+from monitor.daemon.services import Services
+from monitor.daemon.source_worker import Evaluator
+from monitor.daemon.workers import Worker, end
+from monitor.engine.source_pipeline import Lane, News
+from monitor.model.feeds import Feed
+from monitor.store import checkpoints, commands, leases, retention
+from rules.core.quantities import show_duration
+from rules.model.verdicts import TROUBLE
+
+log = logging.getLogger(__name__)
+
+STALL = 8
+"""Leases without progress after which judging counts as hung: far longer than any honest step takes."""
+
+
+class Duties:
+    def __init__(self, services: Services) -> None:
+        self._services = services
+        self.evaluators: dict[str, Evaluator] = {}
+        self._pullers: dict[tuple[str, Feed], Puller] = {}
+        self._leases = Worker("leases", self._renew, services.schedule, self._pace())
+        # The watchdog may wait for a lock that a hung evaluator holds, and the heartbeat must not.
+        self._workers = [
+            self._leases,
+            Worker("watchdog", self._watch, services.schedule, services.config.lease),
+        ]
+        if services.database.shared:
+            self._workers.append(Worker("commands", self._look_for_commands, services.schedule, 0.5))
+
+    def start(self) -> None:
+        for worker in self._workers:
+            worker.start()
+
+    def reload(self) -> None:
+        self._leases.reschedule(self._pace())
+        self._leases.wake()
+        for evaluator in self.evaluators.values():
+            evaluator.worker.wake()
+
+    def wake(self, source: str) -> None:
+        if evaluator := self.evaluators.get(source):
+            evaluator.worker.wake()
+
+    def stop(self, deadline: float) -> None:
+        end(self._workers, deadline)  # first, so that they start no more of the others
+        end(
+            [e.worker for e in self.evaluators.values()] + [p.worker for p in self._pullers.values()],
+            deadline,
+        )
+
+    def _pace(self) -> float:
+        return self._services.config.lease / (5 if self._services.database.shared else 1)
+
+    def _renew(self) -> None:
+        services, config = self._services, self._services.config
+        held = {name: e.epoch for name, e in self.evaluators.items() if not e.worker.stopping}
+        with services.database.write() as connection:
+            share = leases.renew(connection, services.replica, config.sources, held, config.lease)
+        evaluators = {name: e for name, e in self.evaluators.items() if share.held.get(name) == e.epoch}
+        for name in self.evaluators.keys() - evaluators.keys():
+            self.evaluators[name].worker.stop()
+            log.info("no longer judging", extra={"source": name})
+        for name in (share.held.keys() - evaluators.keys()) & services.feeds.keys():
+            evaluators[name] = Evaluator(services, name, share.held[name])
+            evaluators[name].worker.start()
+            log.info("judging", extra={"source": name, "epoch": share.held[name]})
+        self.evaluators = evaluators
+        self._assign_readers()
+        for name in share.removed:
+            self._remove(name)
+
+    def _watch(self) -> None:
+        """A thread cannot be ended, and its replica's heartbeat goes on. So tell, and let another judge."""
+        services = self._services
+        for name, evaluator in self.evaluators.items():
+            if (stalled := evaluator.stalled()) > STALL * services.config.lease:
+                with suppress(checkpoints.Fenced):
+                    evaluator.report_fault(f"no progress for {show_duration(round(stalled))}")
+                with services.database.write() as connection:
+                    leases.hand_over(connection, services.replica, name)
+
+    def _assign_readers(self) -> None:
+        wanted = {
+            (name, feed): settings
+            for name, feeds in self._services.feeds.items()
+            for feed, settings in feeds.items()
+            if isinstance(settings, Pulled) and (name in self.evaluators or settings.read_by_each_replica())
+        }
+        for key in [key for key, puller in self._pullers.items() if wanted.get(key) != puller.settings]:
+            self._pullers.pop(key).worker.stop()
+        for key in wanted.keys() - self._pullers.keys():
+            self._pullers[key] = Puller(self._services, *key, wanted[key])
+            self._pullers[key].worker.start()
+
+    def _remove(self, source: str) -> None:
+        """Close what is open of a source that left the file, and delete its evidence."""
+        services, now = self._services, time.time()
+        lane = Lane(
+            source, Http.model_validate({"type": "http"}), [], services.config.evaluate_every, live=True
+        )
+        with services.database.write() as connection:
+            head, parts = (
+                checkpoints.head(connection, source),
+                checkpoints.load(connection, source, join=False),
+            )
+            if not retention.forget(connection, source):
+                return
+            news: News = [*lane.load(parts, now, join=False)]
+            spells = [*map(TROUBLE.encode, lane.troubles()), *head.report.get("faults", {}).values()]
+            news = services.announce(
+                connection, source, news + [faults.ended(s, now) for s in spells], now, False
+            )
+        services.announced(news)
+        log.info("a source was removed, with its evidence", extra={"source": source})
+
+    def _look_for_commands(self) -> None:
+        if self.evaluators:
+            with self._services.database.read() as connection:
+                for command in commands.pending(connection):
+                    self.wake(command.source)

@@ -1,0 +1,140 @@
+"""Rewrites a source's saved state after the clock has been set back, so that nothing lies in the future.
+
+It works on stored names, so components need no code for it. A new column that holds a time needs only its
+name here, and a test looks for times that were missed.
+"""
+
+import json
+import re
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from monitor.engine.join.append_log import read_segment, write_segment
+from monitor.engine.join.columns import ARRIVAL, BORN, DUE, KEY, UNTIL, event_keys, keys
+from monitor.engine.join.event_timelines import CLOSES, LEASED
+from rules.core.frame import ENTERED, ID, KNOWN, LABEL_TIME, TIME, Floats, Frame, numbers, with_columns
+from rules.core.quantities import DAY, HOUR
+from rules.spec.schema import Schema
+from rules.state import Parts, pack
+from rules.state.blobs import unpack_unchecked
+from rules.state.checkpoint import Checkpoint
+
+# Where one of these names holds a count, no harm is done: only values beyond the present time are changed.
+_SECONDS = {
+    *(
+        "added",
+        "at",
+        "began",
+        "bucket",
+        "clock",
+        "crowded_at",
+        "ends",
+        "first",
+        "floor",
+        "forgotten",
+        "heard",
+    ),
+    *("last", "newest", "now", "opened", "opened_at", "opened_tick", "passed", "reach", "resolved", "seen"),
+    *("collected_since", "edited_at", "labelled", "origin", "until"),
+    *("since", "start", "tick", "time", "told", "wrong_at"),
+}
+_DAYS = {"day", "noticed_day", "today"}
+_JOIN_SECONDS = {ARRIVAL, BORN, CLOSES, DUE, ENTERED, KNOWN, LABEL_TIME, LEASED, TIME, UNTIL}
+
+
+class Rewind(NamedTuple):
+    """The clock showed `was`, and now shows the earlier time `now`."""
+
+    was: float
+    now: float
+
+    def times(self, times: Any) -> Floats:
+        """What happened between the two times moves into the last second, and keeps its order.
+
+        Deadlines beyond `was` stay as far away as they were.
+        """
+        start = self.now - 1
+        between = start + (times - start) / (self.was - start)
+        moved: Floats = np.where(times > self.was, times - (self.was - self.now), np.minimum(times, between))
+        return np.where(times > start, moved, times)
+
+    def time(self, time: float) -> float:
+        return float(self.times(np.float64(time)))
+
+    def parts(self, stored: Mapping[str, bytes], schema: Schema) -> Parts:
+        """What must be written, or deleted, of one source's parts. These have the current format."""
+        checkpoint = Checkpoint()
+        parts = checkpoint.open(stored, schema, {})
+        new_keys = _NewKeys(self, parts)
+        rewound = {self._name(name): self._part(name, blob, new_keys) for name, blob in parts.items()}
+        changed: Parts = {name: blob for name, blob in rewound.items() if blob != parts.get(name)}
+        return checkpoint.seal(changed | dict.fromkeys(parts.keys() - rewound.keys()))
+
+    def _name(self, name: str) -> str:
+        """A part that counts the rows of a period is named after its start."""
+        return re.sub(r"(?<=/)\d+\.\d+$", lambda start: repr(self.time(float(start[0]))), name)
+
+    def _part(self, name: str, blob: bytes, new_keys: "_NewKeys") -> bytes:
+        if blob.startswith(b"PK\x03\x04"):
+            return pack(**{key: self._array(name, key, one) for key, one in unpack_unchecked(blob).items()})
+        if _is_segment(name, blob):
+            frame = read_segment(blob)
+            times = {c: self.times(numbers(frame, c)) for c in _JOIN_SECONDS.intersection(frame.column_names)}
+            return write_segment(new_keys.applied(with_columns(frame, times)))
+        try:
+            value = json.loads(blob)
+        except ValueError:  # raw readings, which are kept by position and not by time
+            return blob
+        return blob if (rewound := self._json("", value)) == value else json.dumps(rewound).encode()
+
+    def _array(self, part: str, name: str, array: NDArray[Any]) -> NDArray[Any]:
+        if array.dtype.names:
+            for column in array.dtype.names:
+                array[column] = self._array(part, column, array[column])
+        elif name in _DAYS:
+            array = np.minimum(array, int(self.now // DAY))
+        elif name in _SECONDS and array.dtype == float:
+            return self.times(array)
+        elif part.endswith("/floors/all"):  # rows of ticks, times and floors
+            array[:2] = self.times(array[:2])
+        elif part.endswith("/auditor/pace") and name == "marks":  # times, but for an hour and a count
+            array = self.times(array)
+            array[2] = min(array[2], self.now // HOUR)
+        return array
+
+    def _json(self, key: str, value: Any) -> Any:
+        if isinstance(value, dict):
+            return {name: self._json(name, item) for name, item in value.items()}
+        if isinstance(value, list):
+            return [self._json(key, item) for item in value]
+        return self.time(value) if key in _SECONDS and isinstance(value, float) else value
+
+
+class _NewKeys:
+    """An event's key in the join is a hash of its id and its first arrival, so it changes with the latter."""
+
+    def __init__(self, rewind: Rewind, parts: Mapping[str, bytes]) -> None:
+        old, new = [np.empty(0, np.uint64)], [np.empty(0, np.uint64)]
+        for name, blob in parts.items():
+            if name.startswith("join/seen/") and _is_segment(name, blob):
+                seen = read_segment(blob)
+                ids, born = keys(seen, ID), numbers(seen, BORN)
+                old.append(event_keys(ids, born))
+                new.append(event_keys(ids, rewind.times(born)))
+        order = np.argsort(np.concatenate(old))
+        self._old, self._new = np.concatenate(old)[order], np.concatenate(new)[order]
+
+    def applied(self, frame: Frame) -> Frame:
+        if KEY not in frame.column_names or frame[KEY].null_count or not len(self._old):
+            return frame
+        found = keys(frame, KEY)
+        at = np.minimum(np.searchsorted(self._old, found), len(self._old) - 1)
+        return with_columns(frame, {KEY: pa.array(np.where(self._old[at] == found, self._new[at], found))})
+
+
+def _is_segment(name: str, blob: bytes) -> bool:
+    return name.startswith("join/") and blob.startswith(b"\xff\xff\xff\xff")

@@ -1,0 +1,52 @@
+"""What a joined row says where a label is missing or cannot be trusted."""
+
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from monitor.engine.join.event_timelines import LABELLED
+from rules.core.frame import CHANCE, FLOOR, Frame, Mask, numbers, present, with_columns
+from rules.spec.schema import Truth
+from rules.spec.spelling import spell
+
+
+def values_of(truth: Truth) -> list[str]:
+    """The fields that make a label. Its chance alone does not."""
+    return [name for name in truth.fields if name != truth.probability] or list(truth.fields)
+
+
+def completed(rows: Frame, truth: Truth) -> Frame:
+    """Fill in `otherwise` and the chances, and make the truth unusable where it must not look like health."""
+    values = values_of(truth)
+    labelled = numbers(rows, LABELLED) > 0
+    blank = ~np.any([present(rows, name) for name in values], axis=0)
+    columns: dict[str, Any] = {name: rows[name] for name in values}
+    unusable = blank
+    if truth.sampling == "outcome":
+        for name, value in truth.otherwise.items():
+            filler = pa.scalar((spell(value, "text") or value) if isinstance(value, str) else float(value))
+            columns[name] = pc.if_else(present(rows, name) | (blank & labelled), rows[name], filler)
+    elif truth.sampling == "weighted":
+        assert truth.probability is not None
+        assert truth.min_probability is not None
+        wrong = wrong_chance(rows, truth)
+        unusable = blank | wrong
+        chance = np.clip(numbers(rows, truth.probability), truth.min_probability, 1)
+        columns[CHANCE] = np.where(wrong, truth.min_probability, chance)
+        columns[FLOOR] = np.full(len(rows), truth.min_probability)
+    for name in values:
+        lost = unusable & labelled if name in truth.otherwise else unusable
+        if lost.any():
+            spoilt = "" if truth.fields[name].type == "text" else np.nan
+            columns[name] = pc.if_else(lost, spoilt, columns[name])
+    return with_columns(rows, columns)
+
+
+def wrong_chance(rows: Frame, truth: Truth) -> Mask:
+    assert truth.probability is not None
+    assert truth.min_probability is not None
+    chance = numbers(rows, truth.probability)
+    # A chance that was worked out, or stored in 32 bits, may fall a hair short of the declared one.
+    return ~((chance >= truth.min_probability * (1 - 1e-6)) & (chance <= 1 + 1e-6))

@@ -1,0 +1,33 @@
+"""A source's history as whole tables, joined exactly as a replay joins it."""
+
+import pyarrow as pa
+
+from connectors.source import Source
+from monitor.engine.replay import Input, Played, replay
+from monitor.engine.source_pipeline import Lane
+from monitor.model.feeds import Feed, Joined
+from rules.core.frame import Frame
+
+
+class _Gatherer(Lane):
+    """A lane that keeps its joined rows, and judges none."""
+
+    def __init__(self, name: str, source: Source, every: float) -> None:
+        super().__init__(name, source, [], every, live=False)
+        self.joined: list[Joined] = []
+
+    def _fold(self, joined: list[Joined], received: float) -> None:
+        self.joined += joined
+
+
+def gather(name: str, source: Source, inputs: dict[Feed, Input], every: float) -> tuple[Frame, Frame, Played]:
+    """The signed rows of all events, and of the labelled ones."""
+    played = replay(lambda: _Gatherer(name, source, every), inputs, every)
+    assert isinstance(played.lane, _Gatherer)
+    joined = played.lane.joined
+    return _whole([one.events for one in joined]), _whole([one.labelled for one in joined]), played
+
+
+def _whole(frames: list[Frame | None]) -> Frame:
+    some = [frame for frame in frames if frame is not None]
+    return pa.concat_tables(some, promote_options="default") if some else pa.table({})

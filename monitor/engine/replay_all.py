@@ -1,0 +1,99 @@
+"""Replaying all the sources of a file, and what came of it."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from connectors.decode.whole_file import read_file
+from connectors.source import Batch, Source
+from monitor.config import Config
+from monitor.engine.replay import Input, Observer, Period, Played, replay
+from monitor.engine.source_pipeline import Lane
+from monitor.engine.summary import linked, summary
+from monitor.model.feeds import Feed
+from monitor.policy.dry_run import rehearse
+from rules.core.errors import InputError
+from rules.model.verdicts import Incident, Status, Trouble, json_time
+
+Inputs = dict[str, dict[Feed, Input]]
+
+
+@dataclass(frozen=True)
+class Outcome:
+    config: Config
+    played: dict[str, Played]
+    statuses: list[Status]
+    incidents: list[Incident]
+    """In the order in which they opened, with the actions that a daemon would have taken."""
+
+    @property
+    def sources(self) -> dict[str, Any]:
+        return {
+            name: played.counts() | {"accounts": played.lane.accounts(played.end)}
+            for name, played in self.played.items()
+        }
+
+    @property
+    def period(self) -> Period | None:
+        return Period.covering(played.period for played in self.played.values())
+
+    @property
+    def troubles(self) -> list[Trouble]:
+        """What needs a reader's eye. A quiet stretch in the past does not, and the verdicts show the rest."""
+        news = (news for played in self.played.values() for news in played.news)
+        return [
+            one
+            for one in news
+            if isinstance(one, Trouble) and one.event == "opened" and one.cause != "no_data"
+        ]
+
+    def as_json(self) -> dict[str, Any]:
+        period = self.period and {"from": json_time(self.period.first), "to": json_time(self.period.last)}
+        return summary(self.config, self.statuses, self.incidents, self.sources) | {"period": period}
+
+
+def play(
+    config: Config, inputs: Inputs, until: float | None = None, observer: Observer | None = None
+) -> Outcome:
+    """Replay every source; one with no input is `no_data`. With `until`, quiet before it is staleness."""
+    played = {}
+    for name, source in config.sources.items():
+        new_lane = partial(Lane, name, source, config.constraints, config.evaluate_every, live=False)
+        played[name] = replay(new_lane, inputs.get(name, {}), config.evaluate_every, until, observer)
+    statuses = [status for one in played.values() for status in one.status()]
+    news = sorted((news for one in played.values() for news in one.news), key=lambda news: news.at or 0)
+    return Outcome(
+        config,
+        played,
+        linked(config, statuses),
+        rehearse(config, news, max(one.end for one in played.values())),
+    )
+
+
+def from_files(
+    config: Config,
+    events: dict[str, list[Path]],
+    labels: dict[str, list[Path]],
+    progress: Callable[[Path, float], None] | None = None,
+) -> Inputs:
+    def read(paths: list[Path], source: Source, needed: set[str]) -> Iterator[Batch]:
+        for path in paths:
+            for batch in read_file(path, source, progress and partial(progress, path)):
+                if missing := sorted(needed.intersection(batch.details.get("missing_columns", ()))):
+                    raise InputError(
+                        f"{path} has no column for {', '.join(missing)}, which a constraint needs; "
+                        "a field's `from` names its column"
+                    )
+                yield batch
+
+    inputs: Inputs = {name: {} for name in config.sources}
+    for name, paths in events.items():
+        source = config.sources[name]
+        rules = [rule for rule in config.constraints if rule.source == name and source.on_repeat != "merge"]
+        needed = {field for rule in rules for field in (*rule.names(), *rule.slice_fields(source))}
+        inputs[name]["events"] = partial(read, paths, source, needed)
+    for name, paths in labels.items():
+        inputs[name]["labels"] = partial(read, paths, config.sources[name].labels(), set())
+    return inputs

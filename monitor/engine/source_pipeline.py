@@ -1,0 +1,270 @@
+"""One source with all of its constraints: the unit that is leased, saved and replayed."""
+
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+from connectors.source import Source
+from monitor.engine import blindness
+from monitor.engine.join import Joiner
+from monitor.engine.receipts import receipt
+from monitor.model.feeds import Delivery, Joined, in_order
+from rules.core.frame import ENTERED, Frame, numbers
+from rules.core.quantities import show_duration
+from rules.evaluation.edits.editable_settings import Arming
+from rules.evaluation.edits.renames import renamed
+from rules.evaluation.evaluator import Watch
+from rules.evaluation.incidents import abandoned
+from rules.kinds.divergence.constraint import oriented
+from rules.model.constraint import Constraint
+from rules.model.verdicts import TROUBLE, Incident, Status, Transition, Trouble, trouble_key
+from rules.state import UNUSED, Parts, check_names, load_all, pack_json, prefixed, under, unpack_json
+from rules.state.checkpoint import Checkpoint
+from rules.state.errors import reading
+
+News = list[Transition | Trouble]
+
+
+class Lane:
+    """Deliveries go in through `take`; `tick` judges them. Time is an argument, and nothing is sent.
+
+    A `live` lane is the daemon's: rows without a time are stamped on arrival, and quiet is measured by
+    arrivals. Otherwise the rows' own times are the only clock.
+    """
+
+    def __init__(
+        self, name: str, source: Source, constraints: Sequence[Constraint], every: float, live: bool
+    ) -> None:
+        self.name, self.source, self._live = name, source, live
+        self.timed = live or source.timed
+        self.joiner = Joiner(source, live)
+        own = oriented([rule for rule in constraints if rule.source == name])
+        self.watches = {c.name: Watch(c, source, every, self.timed) for c in own}
+        self._counts = {"events": 0, "rejected": 0, "rejected_labels": 0}
+        self._troubles: dict[str, Trouble] = {}
+        self._checkpoint = Checkpoint()
+        self._saved = b""
+        self._unwritten: Parts = {}
+
+    def take(self, deliveries: Sequence[Delivery]) -> None:
+        """Join and fold. Many small deliveries in one call cost little more than one large one."""
+        joined = []
+        for feed, rejected in (("events", "rejected"), ("labels", "rejected_labels")):
+            if some := [delivery for delivery in deliveries if delivery.feed == feed]:
+                frame = in_order([delivery.frame for delivery in some])
+                self._counts[rejected] += sum(delivery.rejected for delivery in some)
+                self._counts["events"] += len(frame) * (feed == "events")
+                self._receive(some)
+                joined.append(self.joiner.take(Delivery(some[0].feed, frame, max(d.received for d in some))))
+        if joined:
+            self._fold(joined, max(delivery.received for delivery in deliveries))
+
+    def tick(self, now: float) -> News:
+        """Judge all that was taken, at every tick that it covers, and let time pass until `now`."""
+        # In a replay, what becomes known on a tick belongs to the next, whether or not a batch ends there.
+        before = math.nextafter(now, -math.inf) if self.timed and not self._live else now
+        self._fold([self.joiner.advance(before)], now)
+        transitions = [transition for watch in self.watches.values() for transition in watch.judge(now)]
+        news: News = [*transitions, *self._early_warnings()]
+        news.sort(key=lambda one: one.at or 0)
+        for watch in self.watches.values() if self._live else ():
+            watch.review(now)
+        return [*news, *self._trouble_news(now)]
+
+    def conclude(self, now: float) -> list[Trouble]:
+        """The blind spots of a replay that has had its last tick. They do not depend on how it was cut."""
+        for watch in self.watches.values():
+            watch.review(now, ended=True)
+        return [self._open_trouble(name, *notice, now) for name, notice in self._blind().items()]
+
+    def accounts(self, now: float) -> dict[str, Any]:
+        """What became of each constraint's rows."""
+        return {name: watch.coverage.summary(now) for name, watch in self.watches.items()}
+
+    def resolve(self, key: str, now: float, why: str) -> Transition | None:
+        """Close the open incident with this key, if there is one. Call it only after a `tick`."""
+        return next(filter(None, (watch.resolve(key, now, why) for watch in self.watches.values())), None)
+
+    def status(self, now: float, ended: bool = False) -> list[Status]:
+        return [status for watch in self.watches.values() for status in watch.status(now, ended)]
+
+    def incidents(self) -> list[Incident]:
+        """Those that are open."""
+        return [incident for watch in self.watches.values() for incident in watch.incidents()]
+
+    def troubles(self) -> list[Trouble]:
+        """Those that are open."""
+        return list(self._troubles.values())
+
+    def counts(self) -> dict[str, Any]:
+        """The source's entry in the status."""
+        joined = self.joiner.counts()
+        counts = {
+            "accepted": self._counts["events"] - joined["duplicates"],
+            "rejected": self._counts["rejected"],
+        }
+        if "labels" in joined:
+            joined["labels"] = joined["labels"] | {"rejected": self._counts["rejected_labels"]}
+        return counts | joined
+
+    def dump(self) -> Parts:
+        """The parts of the state that changed since the last call. Call it only after a `tick`."""
+        parts, self._unwritten = self._unwritten | prefixed("join", self.joiner.dump()), {}
+        for watch in self.watches.values():
+            parts |= prefixed(_prefix(watch), watch.dump())
+        troubles = {name: TROUBLE.encode(trouble) for name, trouble in self._troubles.items()}
+        if (own := pack_json(counts=self._counts, troubles=troubles)) != self._saved:
+            parts["lane"] = self._saved = own
+        return self._checkpoint.seal(parts)
+
+    def load(self, parts: dict[str, bytes], now: float, join: bool = True) -> list[Transition]:
+        """Resume a fresh lane. The incidents of constraints that are gone or measure anew are closed.
+
+        With `join=False` the join's parts were not read, and the lane can only be asked about its state.
+        Raises `StateError` if the parts are not exactly those that were saved.
+        """
+        watches = {_prefix(watch): watch for watch in self.watches.values()}
+        moved = _moved(parts, watches)
+        constraints = {prefix: watch.constraint for prefix, watch in watches.items()}
+        constraints |= {old: constraints[new] for old, new in moved.items()}
+        parts = self._checkpoint.open(parts, self.source, constraints, without=None if join else "join")
+        if "lane" in parts:
+            self._saved = parts.pop("lane")
+            with reading("lane"):
+                own = unpack_json(self._saved, "counts", "troubles")
+                check_names("count", own["counts"], self._counts)
+                self._counts = own["counts"]
+                self._troubles = {name: TROUBLE.decode(record) for name, record in own["troubles"].items()}
+        for old, new in moved.items():
+            own = {name: parts.pop(f"{old}/{name}") for name in under(old, parts)}
+            parts |= prefixed(new, own)
+            self._unwritten |= prefixed(old, dict.fromkeys(own)) | prefixed(new, own)
+        saved = _saved_prefixes(parts)
+        gone = saved - watches.keys()
+        load_all(parts, join=self.joiner, **watches, **dict.fromkeys(gone, UNUSED))
+        for prefix in watches.keys() - saved:
+            watches[prefix].added = self.joiner.clock
+        closed = []
+        for prefix in sorted(gone):
+            why = "now measures something else" if prefix.split("/")[1] in self.watches else "was removed"
+            closed += abandoned(under(prefix, parts), now, f"the constraint {why}")
+            self._unwritten |= prefixed(prefix, dict.fromkeys(under(prefix, parts)))
+        return closed
+
+    def follow_edits(self, armings: Mapping[str, Arming | None], now: float) -> list[Transition]:
+        """Call it after `load`, with each constraint's switch. Tells what edits do to the open incidents."""
+        return [one for name, watch in self.watches.items() for one in watch.follow_edits(armings[name], now)]
+
+    def _receive(self, deliveries: list[Delivery]) -> None:
+        found = receipt(deliveries, self._live)
+        received = max(delivery.received for delivery in deliveries) if self._live else None
+        for watch in self.watches.values():
+            if found.feed == "events" or watch.needs_truth:
+                watch.coverage.account.receive(found, received)
+
+    def _fold(self, joined: list[Joined], received: float) -> None:
+        for delays in filter(None, (watch.label_delays for watch in self.watches.values())):
+            for events in (j.events for j in joined if j.events is not None):
+                delays.count(events, labelled=False)
+        for needs_truth, frames in (
+            (False, [j.events for j in joined]),
+            (True, [j.labelled for j in joined]),
+        ):
+            watches = [watch for watch in self.watches.values() if watch.needs_truth == needs_truth]
+            if watches and (frames := [frame for frame in frames if frame is not None and len(frame)]):
+                frame = in_order(frames)
+                for watch in watches:
+                    watch.fold(_since(frame, watch.added), received if self._live else None)
+        for sampled in filter(None, (watch.coverage.labels for watch in self.watches.values())):
+            for events in filter(None, (one.events for one in joined)):
+                sampled.note_events(events, received if self._live else None)
+
+    def _early_warnings(self) -> Iterator[Trouble]:
+        """Unlike other trouble, these are known to the tick in a replay too."""
+        for name, watch in self.watches.items():
+            for cause, at, message in watch.warnings.take_news():
+                if f"{cause}/{name}" in self._troubles:
+                    yield self._close_trouble(f"{cause}/{name}", at)
+                if message:
+                    yield self._open_trouble(f"{cause}/{name}", [name], message, at)
+
+    def _trouble_news(self, now: float) -> list[Trouble]:
+        """Open and close troubles, so that the open ones are early warnings and those of `_wrong`."""
+        wrong = self._wrong(now)
+        warned = {
+            f"{cause}/{name}" for name, watch in self.watches.items() for cause in watch.warnings.open()
+        }
+        over, begun = self._troubles.keys() - wrong.keys() - warned, wrong.keys() - self._troubles.keys()
+        return [
+            *(self._close_trouble(name, now) for name in sorted(over)),
+            *(self._open_trouble(name, *wrong[name], now) for name in sorted(begun)),
+        ]
+
+    def _open_trouble(self, name: str, constraints: list[str], message: str, at: float) -> Trouble:
+        key = trouble_key(self.name, name, at)
+        opened = Trouble("opened", key, name.partition("/")[0], self.name, tuple(constraints), message, at)
+        self._troubles[name] = opened
+        return opened
+
+    def _close_trouble(self, name: str, at: float) -> Trouble:
+        return replace(self._troubles.pop(name), event="closed", at=at)
+
+    def _blind(self) -> blindness.Notices:
+        coverages = {name: watch.coverage for name, watch in self.watches.items()}
+        return blindness.notices(coverages, self._troubles)
+
+    def _wrong(self, now: float) -> dict[str, tuple[list[str], str]]:
+        wrong = {cause: (list(self.watches), text) for cause, text in self.joiner.troubles(now).items()}
+        wrong |= self._blind()
+        for feed, needs_truth in (("events", False), ("labels", True)):
+            watches = {
+                name: watch for name, watch in self.watches.items() if watch.needs_truth == needs_truth
+            }
+            silent = [name for name, watch in watches.items() if watch.silent(now)]
+            # One notice for a dead feed; one for each constraint that is blind while the feed lives.
+            for names in [silent] if len(silent) == len(watches) > 0 else [[name] for name in silent]:
+                whole = len(names) == len(watches)
+                if all(watches[name].coverage.alarm.raised for name in names):
+                    continue  # their receivers have been told why
+                wrong[f"no_data/{feed}" if whole else f"no_data/{feed}/{names[0]}"] = (
+                    names,
+                    f"Source {self.name} has brought no usable {feed}{'' if whole else f' for {names[0]}'} "
+                    f"in {show_duration(watches[names[0]].stale_after)}, so nothing is being checked.",
+                )
+        for name, watch in self.watches.items():
+            if watch.label_delays and (message := watch.label_delays.message):
+                # A wait that turns into a finding is a new alert, so that its message is sent.
+                wrong[f"label_delay/{name}/{'found' if watch.label_delays.dependent else 'waiting'}"] = (
+                    [name],
+                    message,
+                )
+            if watch.overflowing(now):
+                wrong[f"overflow/{name}"] = (
+                    [name],
+                    f"{name} has more than {watch.constraint.max_slices:,} slices. The rest share one "
+                    "series, which can hide a violation; raise `max_slices` or slice by fewer values.",
+                )
+        return wrong
+
+
+def _since(frame: Frame, added: float) -> Frame:
+    """A constraint that was added later must not be asked to take back a row that it never counted."""
+    if added == -math.inf or ENTERED not in frame.column_names:
+        return frame
+    return frame.filter(~(numbers(frame, ENTERED) <= added))
+
+
+def _saved_prefixes(parts: Mapping[str, bytes]) -> set[str]:
+    return {"/".join(name.split("/")[:3]) for name in parts if name.startswith("watch/")}
+
+
+def _moved(parts: Mapping[str, bytes], watches: Mapping[str, Watch]) -> dict[str, str]:
+    """The new prefix for the saved parts of each constraint that was renamed."""
+    saved = dict(prefix.split("/")[1:] for prefix in _saved_prefixes(parts))
+    names = renamed(saved, {watch.constraint.name: watch.identity for watch in watches.values()})
+    return {f"watch/{old}/{saved[old]}": f"watch/{new}/{saved[old]}" for old, new in names.items()}
+
+
+def _prefix(watch: Watch) -> str:
+    return f"watch/{watch.constraint.name}/{watch.identity}"

@@ -1,0 +1,1 @@
+"""The records that the layers of the daemon share."""

@@ -1,0 +1,1 @@
+"""Pure decisions about notices, retraining and kills. Nothing here does I/O."""

@@ -1,0 +1,104 @@
+"""What to do about one tick's news. It does no I/O: it changes the memory and effects that it is given."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import TYPE_CHECKING
+
+from monitor.model.acting_state import Case, Effects, Memory
+from monitor.policy.actions import Remedies, worsened
+from monitor.policy.notifications import Paging
+from rules.model.verdicts import Incident, Transition, Trouble
+
+if TYPE_CHECKING:
+    from monitor.config import Config
+
+News = list[Transition | Trouble]
+
+
+def decide(
+    config: "Config", memory: Memory, effects: Effects, news: News, now: float, catching_up: bool
+) -> News:
+    """The news, with `actions` as they were done."""
+    tick = _Tick(config, memory, effects, now)
+    before = {key: incident.actions for key, incident in tick.open().items()}
+    tick.take_troubles([item for item in news if isinstance(item, Trouble)])
+    tick.take_transitions([item for item in news if isinstance(item, Transition)])
+    if not catching_up:
+        tick.act()
+    tick.tell()
+    still_open = tick.open()
+    actions = tick.ended | {key: incident.actions for key, incident in still_open.items()}
+    effects.amended += [one for key, one in still_open.items() if before.get(key, one.actions) != one.actions]
+    return [
+        item
+        if isinstance(item, Trouble)
+        else replace(item, incident=replace(item.incident, actions=actions.get(item.incident.key, ())))
+        for item in news
+    ]
+
+
+class _Tick:
+    def __init__(self, config: "Config", memory: Memory, effects: Effects, now: float) -> None:
+        self._effects = effects
+        self.ended: dict[str, tuple[str, ...]] = {}
+        self._cases = memory.cases
+        self._paging = Paging(config, memory, effects, now)
+        self._remedies = Remedies(config, memory, effects, now)
+        self._urgent: set[str] = set()
+
+    def open(self) -> dict[str, Incident]:
+        return {key: one for case in self._cases.values() for key, one in case.incidents.items()}
+
+    def take_troubles(self, troubles: Sequence[Trouble]) -> None:
+        for trouble in troubles:
+            if trouble.event == "opened":
+                # A backlog can explain other trouble, but not a fault of our own.
+                held = [] if trouble.cause == "fault" else [trouble.key]
+                case = Case(trouble.key, trouble.source, "", trouble=trouble, held=held)
+                self._cases.setdefault(trouble.key, case)
+            elif trouble.key in self._cases:
+                self._paging.close(self._cases[trouble.key])
+
+    def take_transitions(self, transitions: Sequence[Transition]) -> None:
+        """An incident that both opened and closed here is history, and gets no case."""
+        homes = self._homes()
+        closed = {one.incident.key: one.incident for one in transitions if one.event == "closed"}
+        for key, incident in closed.items():
+            if case := homes.get(key):
+                self.ended[key] = case.incidents.pop(key).actions
+                if not case.incidents:
+                    self._paging.close(case, replace(incident, actions=self.ended[key]))
+        for case in self._cases.values():
+            case.held = [key for key in case.held if key not in closed]
+        self._remedies.closed(set(closed))
+        lasting = [one for one in transitions if one.incident.key not in closed]
+        new = (one.incident for one in lasting if one.event == "opened" and one.incident.key not in homes)
+        self._paging.admit(replace(incident, actions=()) for incident in new)
+        homes = self._homes()
+        for one in lasting:
+            if one.event == "worse" and (case := homes.get(one.incident.key)):
+                key, case.behind = one.incident.key, list(case.told)
+                case.incidents[key] = worsened(case.incidents[key], one.incident)
+                case.worse = sorted({*case.worse, key})
+
+    def act(self) -> None:
+        homes, logged = self._homes(), len(self._effects.entries)
+        held = {key for case in self._cases.values() for key in case.held}
+        worse = {key for case in self._cases.values() for key in case.worse}
+        for case in self._cases.values():
+            case.held, case.worse = [], []
+        done = self._remedies.act(self.open(), held, worse)
+        # People must hear at once that a switch was engaged or waits for them, also of a case that they know.
+        loud = {
+            e.key for e in self._effects.entries[logged:] if e.action in ("engaged", "approval_requested")
+        }
+        self._urgent = {homes[key].key for key, linked in self._effects.links if linked in loud}
+        for key, incident in done.items():
+            homes[key].incidents[key] = incident
+
+    def tell(self) -> None:
+        for case in self._cases.values():
+            self._paging.tell(case, case.key in self._urgent)
+
+    def _homes(self) -> dict[str, Case]:
+        return {key: case for case in self._cases.values() for key in case.incidents}

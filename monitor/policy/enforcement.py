@@ -1,0 +1,142 @@
+"""Whether the receivers under a switch's `enforce` have carried out its state.
+
+A switch's state is the desired state. An engaged slice is *enforced* once each of its enforcers has confirmed
+the kill, and for as long as none reports otherwise.
+"""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any, Literal
+
+from alerting.notice import Notice
+from monitor.config.acting import switch_fields
+from monitor.presentation.notices import MAX_FACT, for_slice
+from rules.core.text import one_line
+
+if TYPE_CHECKING:
+    from monitor.config import Config
+    from monitor.model.acting_state import Latch
+
+NOT_ENFORCED = "engaged, not yet enforced"
+
+
+@dataclass(frozen=True)
+class Delivery:
+    """The newest kill or release for one slice and one enforcer: a row of the outbox."""
+
+    id: int
+    receiver: str
+    place: str
+    key: str
+    """The key of the kill that it starts or ends."""
+    event: Literal["engaged", "released"]
+    switch: str
+    slice: dict[str, str]
+    state: str
+    error: str | None
+    scheduled: bool
+    """Whether it will be tried, or checked, again."""
+    target: str | None
+    """The receiver's `target` at the last attempt."""
+
+    @property
+    def confirmed(self) -> bool:
+        return self.state == "sent"
+
+
+Deliveries = Mapping[tuple[str, str], Delivery]
+"""By place and receiver."""
+
+
+@dataclass(frozen=True)
+class Enforcer:
+    """How far one receiver is with one kill."""
+
+    receiver: str
+    enforced: bool
+    error: str | None = None
+
+
+def enforcers(config: "Config", latch: "Latch") -> tuple[str, ...]:
+    """The receivers that must enforce a kill. A switch that has left the file keeps those that it had."""
+    if not latch.engaged:
+        return ()
+    switch = config.switches.get(latch.switch)
+    return tuple(dict.fromkeys(switch.enforce)) if switch else latch.enforced
+
+
+def by_has_changed(config: "Config", switch: str, slice: Mapping[str, str]) -> bool:
+    """Whether a kill is older than an edit of `by`, so that today's receivers might stop too much."""
+    return switch in config.switches and slice.keys() != set(switch_fields(config, switch))
+
+
+def progress(
+    config: "Config", latch: "Latch", deliveries: Deliveries, settled: bool = True
+) -> list[Enforcer]:
+    """Within a transaction things are not `settled`: a kill that it has made has no deliveries yet."""
+    found = []
+    for name in enforcers(config, latch):
+        delivery = deliveries.get((latch.place, name))
+        if delivery and delivery.key == latch.key:
+            found.append(Enforcer(name, delivery.confirmed, None if delivery.confirmed else delivery.error))
+        elif by_has_changed(config, latch.switch, latch.slice):
+            found.append(
+                Enforcer(name, False, "it is not called for a kill that is older than the switch's `by`")
+            )
+        else:
+            unheard = "it has not been called; engage the slice again to call it"
+            found.append(Enforcer(name, False, unheard if settled and name in latch.enforced else None))
+    return found
+
+
+def as_json(config: "Config", latch: "Latch", deliveries: Deliveries) -> dict[str, Any]:
+    """The keys that the API adds to a slice of a switch. `enforced` is null if nothing is to enforce it."""
+    found = progress(config, latch, deliveries)
+    enforced = all(one.enforced for one in found) if found else None
+    summary = {True: "engaged and enforced", False: NOT_ENFORCED, None: "engaged"}[enforced]
+    return {
+        "enforced": enforced,
+        "enforcers": [vars(one) for one in found],
+        "summary": summary if latch.engaged else "awaiting approval",
+    }
+
+
+def unconfirmed_releases(config: "Config", deliveries: Deliveries) -> list[Delivery]:
+    """The slices that are released, but that an enforcer may still hold."""
+    return [
+        one
+        for one in deliveries.values()
+        if one.event == "released" and not one.confirmed and one.receiver in config.receivers
+    ]
+
+
+def with_enforcement(
+    notice: Notice, config: "Config", latches: Iterable["Latch"], deliveries: Deliveries
+) -> Notice:
+    """A notice that says how far these kills are enforced, those that are not coming first."""
+    waiting, done = [], []
+    for latch in latches:
+        found, what = (
+            progress(config, latch, deliveries, settled=False),
+            f"switch {latch.switch}{for_slice(latch.slice)}",
+        )
+        if behind := [one for one in found if not one.enforced]:
+            waiting.append(f"{what} is {NOT_ENFORCED} by {_names(behind)}")
+        elif found:
+            done.append(f"{what} is enforced by {_names(found)}")
+    if not waiting and not done:
+        return notice
+    fact = {"Enforcement": one_line("; ".join(waiting + done), MAX_FACT)}
+    leading = {label: text for label, text in notice.facts.items() if label in ("Done", "Note")}
+    return replace(
+        notice,
+        title=notice.title + (" [not yet enforced]" if waiting and notice.event != "closed" else ""),
+        facts=leading | fact | notice.facts,
+        data=notice.data | {"enforced": not waiting},
+    )
+
+
+def _names(some: Sequence[Enforcer]) -> str:
+    return ", ".join(
+        f"{one.receiver} ({one_line(one.error, 100)})" if one.error else one.receiver for one in some
+    )

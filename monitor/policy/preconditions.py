@@ -1,0 +1,53 @@
+"""What a person saw before acting, and the refusal that they get if it has changed."""
+
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from typing import Literal, NamedTuple
+
+from monitor.model.acting_state import Entry, Latch
+from rules.core.errors import InputError
+from rules.core.quantities import show_duration
+
+SwitchState = Literal["serving", "awaiting_approval", "engaged"]
+
+
+class Conflict(InputError):
+    """The thing is there, but not in the state that the act needs."""
+
+
+class AlreadyDone(Conflict):
+    """The same person has done the same for the same reason, and its result still stands."""
+
+
+class Author(NamedTuple):
+    who: str
+    reason: str
+
+
+@dataclass(frozen=True)
+class Seen:
+    """The preconditions of an act. One that is None is not checked."""
+
+    kill: str | None = None
+    """The id of the kill, which is the same from its request to its release."""
+    state: SwitchState | None = None
+    incidents: tuple[str, ...] | None = None
+    """The keys of the incidents that the act may resolve."""
+    withdraws: tuple[str, ...] | None = None
+    """The ids of the requests for approval that may lapse because of it."""
+    log_id: int | None = None
+    """The id of the newest entry of the audit log."""
+
+
+def state_of(latch: Latch | None) -> SwitchState:
+    return "serving" if latch is None else "engaged" if latch.engaged else "awaiting_approval"
+
+
+def who_did(entry: Entry, what: str, now: float) -> str:
+    """As in `ada released it at 2026-01-01 09:30:00 UTC, 2m ago (patched).`"""
+    ago = show_duration(max(now - entry.at, 1))
+    return f"{entry.who} {what} at {moment(entry.at)}, {ago} ago ({entry.reason})."
+
+
+def moment(time: float) -> str:
+    return datetime.fromtimestamp(time, UTC).strftime("%Y-%m-%d %H:%M:%S UTC")

@@ -1,0 +1,39 @@
+"""How severe a notice is, and which receivers want to hear of it."""
+
+from collections.abc import Iterable
+from typing import TYPE_CHECKING
+
+from alerting.notice import Severity
+from alerting.receiver import Notifier
+from rules.model.verdicts import Trouble
+
+if TYPE_CHECKING:
+    from monitor.config import Config
+
+
+def incident_severity(hard: bool) -> Severity:
+    return "critical" if hard else "warning"
+
+
+def trouble_severity(config: "Config", trouble: Trouble) -> Severity:
+    if trouble.cause == "drift":
+        return "info"
+    hard = any(rule.hard for rule in filter(None, map(config.constraint, trouble.constraints)))
+    if trouble.cause == "burst":
+        return "warning" if hard else "info"
+    return "error" if hard else "warning"
+
+
+def wanting(config: "Config", names: Iterable[str], severity: Severity) -> list[str]:
+    """Those of these receivers whose `min_severity` admits this, each once."""
+    return [
+        name
+        for name in dict.fromkeys(names)
+        if isinstance(receiver := config.receivers[name], Notifier) and receiver.wants(severity)
+    ]
+
+
+def notified(config: "Config", constraint: str) -> list[str]:
+    """The receivers that hear of a constraint's incidents."""
+    rule = config.constraint(constraint)
+    return wanting(config, rule.notify, incident_severity(rule.hard)) if rule else []

@@ -1,0 +1,1 @@
+"""The wording that notices, pages and the command line use."""

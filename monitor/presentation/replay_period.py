@@ -1,0 +1,31 @@
+"""What a replay covered, in words. Its verdicts and figures are only those at the end."""
+
+from monitor.engine.replay_all import Outcome
+from rules.core.quantities import show_duration, show_time
+
+
+def period_note(outcome: Outcome) -> str:
+    """Goes below a table of verdicts. Empty if the input has no times."""
+    return f"{incidents_in_period(outcome)}. {scope_of_figures(outcome)}".rstrip() if outcome.period else ""
+
+
+def incidents_in_period(outcome: Outcome) -> str:
+    """As in `2 incidents from A to B, 1 still open`. Empty if the input has no times."""
+    if outcome.period is None:
+        return ""
+    count, still_open = len(outcome.incidents), sum(incident.open for incident in outcome.incidents)
+    found = f"{count:,} incident{'s' * (count != 1)}" if count else "No incidents"
+    state = f", {still_open:,} still open" if still_open else ", now closed" if count else ""
+    return f"{found} from {show_time(outcome.period.first)} to {show_time(outcome.period.last)}{state}"
+
+
+def scope_of_figures(outcome: Outcome) -> str:
+    """Empty unless some constraint's window is shorter than the period."""
+    if (period := outcome.period) is None:
+        return ""
+    config = outcome.config
+    windows = sorted({rule.reach(config.sources[rule.source]) for rule in config.constraints})
+    if not windows or period.last - period.first <= windows[0]:
+        return ""
+    lengths = " to ".join(dict.fromkeys(map(show_duration, (windows[0], windows[-1]))))
+    return f"Verdicts and figures cover only the last window of that period ({lengths})."

@@ -1,0 +1,239 @@
+"""A draft from a sample of events. Each guess is tried with the readers that will later read the data."""
+
+import re
+import shlex
+from collections.abc import Iterator
+from datetime import UTC, datetime
+from itertools import islice
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from connectors.decode import cells, ids
+from connectors.decode.chunks import Place, require_text, whole_lines
+from connectors.decode.columns import Raw, folded, places
+from connectors.decode.csv_header import guess_names
+from connectors.decode.formats import Input
+from connectors.decode.json_rows import parsed
+from connectors.decode.times import day_month_formats, like_serials, times
+from connectors.http import Http
+from monitor.scaffolding.writing import document, field, identifier, quoted, rounded_up
+from rules.core.errors import InputError
+from rules.core.frame import Floats, is_written_nan
+from rules.core.quantities import DAY
+
+MAX_COLUMNS = 200
+_ROWS = 20_000
+_DEPTH = 4
+_ID = re.compile(r"(.*[_. -])?(id|uuid|guid)|.*[a-z]Id")
+_PERSON = re.compile(r"user|customer|account|session|conversation|tenant|model|item|product", re.IGNORECASE)
+_TIME = re.compile(
+    r"(?i)(.*[_. -])?(ts|time|timestamp|date|datetime|at|created|updated)(_?(s|ms|us|ns|utc))?|@timestamp"
+)
+_BAD = re.compile(r"harm|toxic|error|fail|fraud|flag|unsafe|bad|refus|abort|violat", re.IGNORECASE)
+_GOOD = re.compile(r"correct|success|passed|accura|helpful|^ok$", re.IGNORECASE)
+_COST = re.compile(r"latency|duration|loss|cost", re.IGNORECASE)
+_VERSIONS = tuple(map(folded, ("model_version", "version", "model", "model_name")))
+_STEPS = ("step", "global_step", "epoch")
+_DATED = r"^\d\d?[-/.]|^\d{6}"
+_DATE_FORMATS = [*day_month_formats("%Y"), *day_month_formats("%y"), "%Y%m%d"]
+
+
+class Column(NamedTuple):
+    name: str
+    kind: str
+    cells: pa.Array
+    values: Floats
+    """The finite values of a number or a bool."""
+    distinct: int
+    unclear: bool
+
+    @property
+    def is_fraction(self) -> bool:
+        return self.kind == "number" and bool(((self.values >= 0) & (self.values <= 1)).all())
+
+
+def _source(**keys: Any) -> Http:
+    return Http.model_validate({"type": "http", **keys})
+
+
+def sampled(file: Input) -> Raw:
+    """The first rows, with every column."""
+    names = list(dict.fromkeys(filter(None, _names(file))))[:MAX_COLUMNS]
+    fields = {f"f{at}": {"type": "number", "from": name} for at, name in enumerate(names)}
+    source = _source(fields=fields)
+    with file.again() as again:
+        for piece in again.pieces(source, Place(), 4 * 2**20) if names else ():
+            if (raw := piece.cells()).rows:
+                return raw
+    raise InputError("it holds no events: a header with rows below it, or JSON objects")
+
+
+def _names(file: Input) -> Iterator[str]:
+    if file.format == "csv":
+        require_text(file.head[: whole_lines(file.head)])
+        header = guess_names(file.head)
+        for at, name in enumerate(header[:MAX_COLUMNS]):
+            same = places(name, header)
+            yield name if len(same) == 1 or not name else f"{name}#{same.index(at) + 1}"
+        return
+    if file.format == "parquet":
+        records: list[Any] = next((batch.to_pylist() for batch in file.parquet.iter_batches(1000)), [])
+    elif file.format == "json":
+        records = list(islice(file.rows(_source()), 1000))
+    else:
+        records = list(map(parsed, file.head.splitlines()[:1000]))
+    for record in records:
+        yield from _paths(record, "")
+
+
+def _paths(record: Any, prefix: str) -> Iterator[str]:
+    for key, value in record.items() if isinstance(record, dict) else ():
+        if isinstance(value, dict) and prefix.count(".") < _DEPTH:
+            yield from _paths(value, f"{prefix}{key}.")
+        elif not isinstance(value, dict | list | None):
+            yield f"{prefix}{key}"
+
+
+def _typed(name: str, column: pa.Array, commas: bool | None) -> Column:
+    """A few bad cells do not make a column text; a leading zero does. A column with a 2 is no bool."""
+    text = cells.texts(column).values.drop_null()
+    distinct = len(text.unique())
+    if not pc.any(pc.match_substring_regex(text, r"^0[0-9]")).as_py():
+        for kind, read in (("bool", cells.bools(column)), ("number", cells.numbers(column, None, commas))):
+            unclear = read.unclear is not None
+            values = (cells.numbers(column, ".") if unclear else read).values.drop_null().to_numpy()
+            values = values[~is_written_nan(values)]
+            good = values[np.isfinite(values)]
+            mostly = len(good) >= 0.9 * len(values) - 1 and len(good) * 2 > len(values)
+            if mostly and not (
+                kind == "bool" and pc.any(pc.greater(cells.numbers(column).values, 1)).as_py()
+            ):
+                return Column(name, kind, column, good, distinct, unclear)
+    return Column(name, "text", column, np.empty(0), distinct, False)
+
+
+def _reads_as_time(column: Column, pattern: str | None = None) -> bool:
+    source = _source(time_format=pattern)
+    for some in (column.cells[:20], column.cells):
+        read = times(some, source)
+        seconds = read.values.to_numpy(zero_copy_only=False)
+        good = seconds > 0
+        if not pattern:  # a number is an epoch only between 2001 and now: others are durations or codes
+            numeric = ~np.isnan(cells.numbers(some, ".").values.to_numpy(zero_copy_only=False))
+            good &= ~numeric | ((seconds > 1e9) & (seconds < datetime.now(UTC).timestamp() + DAY))
+        if (good if read.bad is None else good & ~read.bad).mean() < (1 if pattern else 0.9):
+            return False
+    return True
+
+
+def _formats(column: Column) -> list[str]:
+    """The lines for each pattern that reads the whole column."""
+    if not pc.all(pc.match_substring_regex(cells.texts(column.cells[:20]).values, _DATED)).as_py():
+        return []
+    return [f"time_format: {quoted(pattern)}" for pattern in _DATE_FORMATS if _reads_as_time(column, pattern)]
+
+
+def _all_digits(column: Column) -> bool:
+    text = cells.texts(column.cells).values.drop_null()
+    return bool(pc.all(pc.match_substring_regex(text, r"^[-+]?[0-9]+([.,][0-9]*)?$")).as_py())
+
+
+def _time(columns: list[Column]) -> tuple[Column | None, list[str]]:
+    named = [column for column in columns if _TIME.fullmatch(column.name)]
+    # Digits alone may be a postcode or a phone number, so they need a name that speaks of time.
+    dated = [column for column in columns if column.kind == "text" and not _all_digits(column)]
+    for column in named + dated:
+        key = f"time: {quoted(column.name)}"
+        chosen = f"{key}  # add `timezone` if these times have no offset and are not in UTC"
+        if _reads_as_time(column):
+            return column, [chosen]
+        formats = _formats(column)
+        if len(formats) == 1:
+            return column, [chosen, *formats]
+        if formats:
+            doubt = "The sample does not show whether the day or the month comes first. Choose:"
+            return column, [f"# {line}" for line in (doubt, key, *formats[:2])]
+        if len(column.values) and like_serials(column.values, _source()).all():
+            return column, [
+                "# These may be a spreadsheet's serial dates. Save them as dates, and add:",
+                f"# {key}",
+            ]
+    return None, ["# time: COLUMN  # without one, an event's time is its arrival"]
+
+
+def _is_id(column: Column) -> bool:
+    named = _ID.fullmatch(column.name) or _ID.fullmatch(column.name.lower())
+    if not named or _PERSON.search(column.name):
+        return False
+    read = ids.part(column.cells)
+    return not read.values.null_count and len(read.values.unique()) == len(column.cells)
+
+
+def draft(raw: Raw, path: Path, folder: Path) -> str:
+    columns = [_typed(name, column[:_ROWS], raw.commas) for name, column in raw.columns.items()]
+    path, folder = path.absolute(), folder.absolute()
+    place = str(path.relative_to(folder) if path.is_relative_to(folder) else path)
+    name = identifier(path.name.partition(".")[0] or "events")
+    lines = ["type: file  # or `http`, with no `path`, to have events posted", f"path: {quoted(place)}"]
+
+    event_id = next(filter(_is_id, columns), None)
+    lines += [f"id: {quoted(event_id.name)}  # a repeated id counts once"] if event_id else []
+    step = next(
+        (c for n in _STEPS for c in columns if c.name.lower() == n and len(c.values) == len(c.cells)), None
+    )
+    time, time_lines = _time([c for c in columns if c is not event_id])
+    if step and not time:
+        time, time_lines = step, [f"step: {quoted(step.name)}  # orders a trainer's readings"]
+    lines += time_lines
+    if any(column.unclear for column in columns):
+        lines += [
+            '# Numbers such as 1,234 can be read two ways. Choose the decimal mark, "." or ",":',
+            '# decimal: "."',
+        ]
+
+    fields: dict[str, Column] = {}
+    for column in [c for c in columns if c is not event_id and c is not time] or columns[:1]:
+        label = _ID.fullmatch(column.name.lower()) or folded(column.name) in _VERSIONS
+        fields[identifier(column.name, fields)] = column._replace(kind="text") if label else column
+    version = next((key for known in _VERSIONS for key in fields if folded(key) == known), None)
+    if version and fields[version].kind == "text":
+        lines.append(f"version: {version}  # each version has its own evidence and incidents")
+    lines.append("fields:  # what is not listed is never read or stored: remove what you do not need")
+    for key, column in fields.items():
+        lines.append(field(key, column.name, column.kind, ", range: [0, 1]" if column.is_fraction else ""))
+
+    argument = shlex.quote(f"{name}={place}") if place.isprintable() else f"{name}=FILE"
+    advice = f"\n# To judge the sample: guardband replay --input {argument}"
+    return document(name, lines, _constraints(fields, version, stepped=time is step is not None), advice)
+
+
+def _constraints(fields: dict[str, Column], version: str | None, stepped: bool) -> list[list[str]]:
+    bools = [key for key, column in fields.items() if column.kind == "bool"]
+    numbers = [key for key, column in fields.items() if column.kind == "number"]
+    slices = [
+        key for key, c in fields.items() if c.kind == "text" and 1 < c.distinct <= 20 and key != version
+    ]
+    by = [f"# by: [{slices[0]}]  # one verdict for each value"] if slices else []
+    found = []
+    if bools and not stepped:
+        key = min(bools, key=lambda key: not (_BAD.search(key) or _GOOD.search(key)))
+        rate = float(fields[key].values.mean())
+        good = bool(_GOOD.search(key)) and not _BAD.search(key)
+        room = min(float(rounded_up(max(125 * (1 - rate if good else rate), 1))), 99)
+        limit = f"at_least: {100 - room:g}%" if good else f"at_most: {room:g}%"
+        found.append([f"{key}_rate", f"mean: {key}", f"{limit}  # the sample has {rate:.1%}", *by])
+    if numbers:
+        key = min(numbers, key=lambda key: (not _COST.search(key), not (fields[key].values % 1).any()))
+        high = float(np.quantile(fields[key].values, 0.95, method="nearest"))
+        above = min(max(high + abs(high) / 4, -1e99), 0.99 if fields[key].is_fraction else 1e99)
+        most = rounded_up(above if abs(above) > 1e-99 else 0.01)
+        limit = f"at_most: {most}  # the sample's 95th percentile is {high:.4g}"
+        kind = f"value: {key}" if stepped else f"quantile: {{of: {key}, q: 0.95}}"
+        found.append([f"{key}_cap" if stepped else f"{key}_p95", kind, limit, *by])
+    key = next(iter(fields))
+    test = f"{key} == 'forbidden'" if fields[key].kind == "text" else key
+    return found or [[f"{key}_forbidden", f'never: "{test}"  # one such event is a violation']]

@@ -1,0 +1,63 @@
+"""The open matters of each source, with who has heard of them, and when each source was last evaluated."""
+
+from collections.abc import Iterable
+
+import orjson
+import sqlalchemy as sa
+
+from monitor.model.acting_state import Case
+from monitor.store.database import clock, upsert
+from monitor.store.schema import metadata
+
+cases = sa.Table(
+    "cases",
+    metadata,
+    sa.Column("key", sa.Text, primary_key=True),
+    sa.Column("source", sa.Text, nullable=False, index=True),
+    sa.Column("record", sa.Text, nullable=False),
+)
+evaluations = sa.Table(
+    "evaluations",
+    metadata,
+    sa.Column("source", sa.Text, primary_key=True),
+    sa.Column("at", sa.Double, nullable=False),
+)
+
+
+def stored(connection: sa.Connection, source: str | None) -> dict[str, str]:
+    """One source's cases, or all, as text: `save` writes only those whose text has changed."""
+    query = cases.select() if source is None else cases.select().where(cases.c.source == source)
+    return {row.key: row.record for row in connection.execute(query.order_by(cases.c.key))}
+
+
+def parse(texts: dict[str, str]) -> dict[str, Case]:
+    return {key: Case.from_record(orjson.loads(text)) for key, text in texts.items()}
+
+
+def save(connection: sa.Connection, before: dict[str, str], after: dict[str, Case]) -> None:
+    texts = {
+        key: orjson.dumps(case.as_record(), option=orjson.OPT_SERIALIZE_NUMPY).decode()
+        for key, case in after.items()
+    }
+    changed = (key for key, text in texts.items() if text != before.get(key))
+    upsert(
+        connection,
+        cases,
+        [{"key": key, "source": after[key].source, "record": texts[key]} for key in changed],
+    )
+    for key in before.keys() - after.keys():
+        connection.execute(cases.delete().where(cases.c.key == key))
+
+
+def any_open(connection: sa.Connection, source: str) -> bool:
+    return connection.scalar(sa.select(cases.c.key).where(cases.c.source == source).limit(1)) is not None
+
+
+def note_evaluated(connection: sa.Connection, source: str) -> None:
+    upsert(connection, evaluations, [{"source": source, "at": clock(connection)}])
+
+
+def longest_unevaluated(connection: sa.Connection, sources: Iterable[str]) -> float:
+    """In seconds, on whichever replica."""
+    times: dict[str, float] = {row.source: row.at for row in connection.execute(evaluations.select())}
+    return clock(connection) - min(times.get(source, 0.0) for source in sources)

@@ -1,0 +1,128 @@
+"""The forms by which a person acts. Each lists what will happen, and asks for a name and a reason.
+
+A form carries what it showed, and the act is refused if that has changed by the time it is submitted.
+"""
+
+from dataclasses import dataclass, replace
+from typing import Annotated, Literal
+
+import orjson
+import pydantic
+from fastapi import APIRouter, Depends, Request, Response
+
+from monitor.api.dependencies import TheDaemon
+from monitor.api.history import Pairs, slice_from
+from monitor.api.operate import Expect, Key
+from monitor.daemon.acting.operator import Operator, preview
+from monitor.daemon.daemon import Daemon
+from monitor.daemon.ingest.intake import Busy
+from monitor.policy.actions import waiting
+from monitor.policy.operator_plans import Plan, Planner
+from monitor.policy.preconditions import AlreadyDone, Conflict, Seen
+from monitor.web.live import PageRoute, go, page
+from monitor.web.session import Form, signed_in
+from rules.core.errors import InputError
+from rules.core.quantities import parse_duration
+
+router = APIRouter(route_class=PageRoute, dependencies=[signed_in("admin")], include_in_schema=False)
+
+Act = Literal["approve", "decline", "engage", "release", "resolve", "silence", "unsilence", "resend"]
+
+
+@dataclass(frozen=True)
+class Asked:
+    """What the form's address says. It names the kill, so that a reload cannot turn to another."""
+
+    act: Act
+    target: str
+    slice: dict[str, str]
+    kill: str | None
+    back: str
+
+    @property
+    def seen(self) -> Seen:
+        """On these pages, Release never declines."""
+        return Seen(self.kill, "engaged" if self.act == "release" else None)
+
+    def plan(self, planner: Planner) -> Plan:
+        by_name = self.act in ("resolve", "unsilence", "resend")
+        plan: Plan = getattr(planner, self.act)(self.target, *([] if by_name else [self.slice]))
+        return plan
+
+    def do(self, operator: Operator, form: dict[str, str]) -> None:
+        match self.act:
+            case "silence":
+                operator.silence(self.target, self.slice, parse_duration(form.get("duration", "")))
+            case "resolve" | "unsilence" | "resend":
+                getattr(operator, self.act)(self.target)
+            case _:
+                getattr(operator, self.act)(self.target, self.slice)
+
+
+def _asked(act: Act, target: str, slice: Pairs, kill: Key | None = None, back: str = "") -> Asked:
+    return Asked(act, target, slice_from(slice), kill, back)
+
+
+TheAct = Annotated[Asked, Depends(_asked)]
+
+
+@router.get("/act/{act}")
+def ask(request: Request, daemon: TheDaemon, asked: TheAct) -> Response:
+    return _form(request, daemon, asked, {})
+
+
+@router.post("/act/{act}")
+def do(request: Request, daemon: TheDaemon, asked: TheAct, form: Form) -> Response:
+    try:
+        seen = Expect.model_validate_json(form["seen"]).seen() if "seen" in form else asked.seen
+    except pydantic.ValidationError:
+        raise InputError("this form was damaged on its way; open it again") from None
+    try:
+        asked.do(Operator(daemon, form.get("name", ""), form.get("reason", ""), seen), form)
+    except AlreadyDone:
+        pass  # As after a double click, when the browser shows only the second reply.
+    except Conflict as error:
+        return _form(request, daemon, asked, form, 409, f"Nothing was done. {error}", seen.kill)
+    except (InputError, ValueError, Busy) as error:
+        status = error.status if isinstance(error, Busy) else 400
+        return _form(request, daemon, asked, form, status, str(error), seen.kill, keep=seen)
+    return go(request, asked.back)
+
+
+def _form(
+    request: Request,
+    daemon: Daemon,
+    asked: Asked,
+    form: dict[str, str],
+    status: int = 200,
+    error: str | None = None,
+    kill: str | None = None,
+    keep: Seen | None = None,
+) -> Response:
+    """The form as things stand now, or only the reason if the act is no longer possible.
+
+    A form that ends a kill stays with the `kill` that it was first opened on. After a mistake in typing, the
+    form will `keep` its preconditions, since nobody reads a page again for that.
+    """
+    ends_a_kill = asked.act in ("approve", "decline", "release")
+    wanted = replace(asked.seen, kill=kill) if kill and ends_a_kill else asked.seen
+    plan = None
+    try:
+        plan = preview(daemon, asked.plan, wanted)
+    except InputError as refusal:
+        if error is None and not isinstance(refusal, Conflict):
+            raise
+        status, error = (status, error) if error else (409, str(refusal))
+    return page(
+        request,
+        "act.html",
+        status,
+        **vars(asked),
+        incident=daemon.incident(asked.target) if asked.act == "resolve" else None,
+        switch=daemon.config.switches.get(asked.target),
+        plan=plan,
+        retraining=sorted({name for one in (plan.resolves if plan else ()) if (name := waiting(one))}),
+        seen=plan and orjson.dumps(keep or plan.seen).decode(),
+        form=form,
+        error=error,
+    )

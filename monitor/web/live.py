@@ -1,0 +1,92 @@
+"""A running daemon as a scene, and the replies that every page has in common."""
+
+import time
+from collections.abc import Callable, Coroutine
+from functools import cache
+from typing import Any
+
+from fastapi import HTTPException, Request, Response
+from fastapi.exceptions import RequestValidationError
+from fastapi.responses import HTMLResponse, RedirectResponse
+from fastapi.routing import APIRoute
+from sqlalchemy.exc import SQLAlchemyError
+
+from monitor.daemon.acting.switch_cache import NotFound
+from monitor.daemon.daemon import Daemon
+from monitor.engine.history import Recording
+from monitor.engine.summary import linked
+from monitor.store.database import cause
+from monitor.store.history import Stored
+from monitor.web.rendering import query, render
+from monitor.web.view_model import Scene
+from rules.core.errors import InputError
+from rules.model.verdicts import Incident
+
+HEADERS = {
+    "Content-Security-Policy": "default-src 'none'; style-src 'self'; script-src 'self'; img-src 'self'; "
+    "connect-src 'self'; form-action 'self'; base-uri 'none'; frame-ancestors 'none'",
+    # Under `no-referrer`, a browser would hide the Origin that forms are checked by.
+    "Referrer-Policy": "same-origin",
+    "Cache-Control": "no-store",
+}
+
+
+def scene_of(daemon: Daemon) -> Scene:
+    """Without its store, a daemon still shows what it last knew, and why that cannot be trusted."""
+    view = daemon.view()
+    own = {"file_error": daemon.reloader.error, "store_error": view.store_error or daemon.intake.failure}
+    state = {"sources": daemon.sources(view), "daemon": own} | daemon.acting.status()
+    known = view.config, linked(view.config, view.statuses), state, time.time()
+    if view.read_error:
+        return Scene(*known, Recording(), lambda key: None, lambda name, most: [], lambda key: [])
+
+    def incidents(name: str | None, most: int) -> list[Incident]:
+        found = daemon.incidents(open=True, name=name, limit=most)
+        return found + daemon.incidents(open=False, name=name, limit=most - len(found))
+
+    return Scene(*known, Stored(daemon.database), cache(daemon.incident), incidents, daemon.acting.timeline)
+
+
+def root(request: Request) -> str:
+    """Every link is relative, so that the pages work behind any path prefix."""
+    return "../" * (request.url.path.count("/") - 1) or "./"
+
+
+def here(request: Request) -> str:
+    """This page's address, from the root."""
+    return request.url.path[1:] + (f"?{request.url.query}" if request.url.query else "")
+
+
+def go(request: Request, address: str) -> Response:
+    """Whatever the address is, the root before it keeps the browser on this site."""
+    return RedirectResponse(root(request) + address, 303, HEADERS)
+
+
+def page(request: Request, template: str, status: int = 200, **context: Any) -> Response:
+    signed_in = getattr(request.state, "signed_in", False)
+    html = render(template, root=root(request), here=here(request), signed_in=signed_in, **context)
+    return HTMLResponse(html, status, HEADERS)
+
+
+class PageRoute(APIRoute):
+    """Its failures are pages too, since a person reads them."""
+
+    def get_route_handler(self) -> Callable[[Request], Coroutine[Any, Any, Response]]:
+        handler = super().get_route_handler()
+
+        async def handle(request: Request) -> Response:
+            try:
+                return await handler(request)
+            except HTTPException as error:
+                if error.status_code == 401:
+                    return go(request, "sign-in" + query(back=here(request)))
+                status, message = error.status_code, str(error.detail)
+            except RequestValidationError as error:
+                status, message = 400, "; ".join(f"{e['loc'][-1]}: {e['msg']}" for e in error.errors())
+            except InputError as error:
+                status, message = 404 if isinstance(error, NotFound) else 400, str(error)
+            except SQLAlchemyError as error:
+                status, message = 503, f"the store failed: {cause(error)}"
+            return page(request, "refused.html", status, code=status, message=message)
+
+        return handle

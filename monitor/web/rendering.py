@@ -1,0 +1,101 @@
+"""Templates into HTML. Every value is escaped, and its control characters are spelt out."""
+
+import re
+from datetime import UTC, datetime
+from functools import cache
+from importlib.metadata import version
+from importlib.resources import files
+from typing import Any
+from urllib.parse import urlencode
+
+import jinja2
+from markupsafe import Markup, escape
+
+from monitor.config.serving import Serving
+from monitor.presentation import phrases
+from monitor.presentation import rule_descriptions as words
+from monitor.presentation import status_notes as notes
+from monitor.presentation.runbooks import runbook_for
+from monitor.web import charts, plots, small_charts, view_model
+from rules.core.quantities import show_duration, show_number
+from rules.core.text import plain
+from rules.model.constraint import Bounded
+from rules.model.verdicts import WORST_FIRST, show_slice
+from rules.sequential.mean_inputs import is_rate
+
+# Only guardband's own words, so that backticks in users' text stay as they are.
+_QUOTED = re.compile(f"`({'|'.join([*WORST_FIRST, *Bounded.model_fields, *Serving.model_fields])})`")
+
+
+def render(template: str, **context: Any) -> str:
+    return _environment().get_template(template).render(context)
+
+
+@cache
+def static(name: str) -> str:
+    return files(__package__).joinpath("static", name).read_text(encoding="utf-8")
+
+
+def query(slice: dict[str, str] | None = None, **rest: object) -> str:
+    """As in `?slice=model=v2&last=1h`, leaving out what is empty."""
+    pairs = [("slice", f"{field}={value}") for field, value in (slice or {}).items()]
+    pairs += [(name, str(value)) for name, value in rest.items() if value]
+    return f"?{urlencode(pairs)}" if pairs else ""
+
+
+def _seconds(time: float | str) -> float:
+    return datetime.fromisoformat(time).timestamp() if isinstance(time, str) else time
+
+
+def _moment(time: float | str, form: str = "%Y-%m-%d %H:%M:%S UTC") -> str:
+    return datetime.fromtimestamp(_seconds(time), UTC).strftime(form)
+
+
+def _count(number: float, noun: str = "", plural: str = "") -> str:
+    return f"{number:,.0f} {noun if number == 1 or not noun else plural or noun + 's'}".rstrip()
+
+
+def _prose(text: str) -> Markup:
+    return Markup(_QUOTED.sub(r"<code>\1</code>", str(escape(plain(text)))))
+
+
+@cache
+def _environment() -> jinja2.Environment:
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader(__package__),
+        autoescape=True,
+        auto_reload=False,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        finalize=lambda value: plain(value) if type(value) is str else value,
+    )
+    environment.filters |= {
+        "number": show_number,
+        "duration": lambda seconds: show_duration(max(seconds, 1)),
+        "slice_text": show_slice,
+        "seconds": _seconds,
+        "moment": _moment,
+        "counted": _count,
+        "prose": _prose,
+        "applied": lambda value, function: function(value),
+    }
+    environment.globals |= {
+        "version": version("guardband"),
+        "static": lambda name: Markup(static(name)),
+        "query": query,
+        "words": words,
+        "notes": notes,
+        "phrases": phrases,
+        "runbook_for": runbook_for,
+        "draw": charts.draw,
+        "plots": plots.plots,
+        "partner": plots.partner,
+        "scale_for": small_charts.scale_for,
+        "sparkline": small_charts.sparkline,
+        "tally": view_model.tally,
+        "of_window": view_model.of_window,
+        "of_incident": view_model.of_incident,
+        "is_rate": is_rate,
+    }
+    return environment

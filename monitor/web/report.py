@@ -1,0 +1,55 @@
+"""Everything as one file, which fetches nothing and runs no script."""
+
+import base64
+import hashlib
+
+from monitor.engine.history import Recording
+from monitor.engine.replay_all import Outcome
+from monitor.presentation.replay_period import incidents_in_period, scope_of_figures
+from monitor.presentation.status_notes import Record
+from monitor.web.rendering import render, static
+from monitor.web.view_model import Scene
+from rules.model.verdicts import Incident, json_time
+
+MAX_SERIES = 100  # of each constraint
+MAX_INCIDENTS = 1_000
+MAX_TOLD = 25  # incidents with their proof and timeline
+
+
+def report(scene: Scene, origin: str, log: list[Record] | None = None) -> str:
+    """`origin` says where the events came from. Only a daemon has an audit `log`."""
+    digest = base64.b64encode(hashlib.sha256(static("style.css").encode()).digest()).decode()
+    return render(
+        "report.html",
+        scene=scene,
+        origin=origin,
+        log=log,
+        root=None,
+        policy=f"default-src 'none'; style-src 'sha256-{digest}'",
+        most={"series": MAX_SERIES, "incidents": MAX_INCIDENTS, "told": MAX_TOLD},
+    )
+
+
+def replayed(outcome: Outcome, history: Recording) -> Scene:
+    ordered = sorted(outcome.incidents, key=lambda one: (not one.open, -(one.opened_at or 0)))
+    sources = {name: counts | {"troubles": []} for name, counts in outcome.sources.items()}
+    for trouble in outcome.troubles:
+        message = f"{json_time(trouble.at)}: {trouble.message}"
+        sources[trouble.source]["troubles"].append({"cause": trouble.cause, "message": message})
+
+    def incidents(name: str | None, most: int) -> list[Incident]:
+        return [one for one in ordered if name in (None, one.name)][:most]
+
+    return Scene(
+        outcome.config,
+        outcome.statuses,
+        {"sources": sources},
+        max(played.end for played in outcome.played.values()) or None,
+        history,
+        {one.key: one for one in ordered}.get,
+        incidents,
+        timeline=lambda key: [],
+        steps=history.steps,
+        period=incidents_in_period(outcome),
+        scope=scope_of_figures(outcome),
+    )

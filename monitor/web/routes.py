@@ -1,0 +1,136 @@
+"""The pages that show: the overview, a constraint, incidents and the report."""
+
+import math
+from typing import Annotated, Any, Literal
+
+from fastapi import APIRouter, Query, Request, Response
+
+from monitor.api.dependencies import TheDaemon, as_json, needs
+from monitor.api.history import Pairs, rule_named, series_from
+from monitor.config import Config
+from monitor.config.acting import stopped_by
+from monitor.daemon.acting.switch_cache import NotFound
+from monitor.daemon.daemon import Daemon
+from monitor.model.acting_state import within
+from monitor.web.live import HEADERS, PageRoute, page, scene_of
+from monitor.web.rendering import static
+from monitor.web.report import MAX_INCIDENTS, report
+from monitor.web.session import signed_in
+from monitor.web.view_model import Scene
+from rules.core.quantities import HOUR, parse_duration
+from rules.model.verdicts import OVERFLOW, Incident, show_slice
+
+router = APIRouter(route_class=PageRoute, dependencies=[signed_in("read")], include_in_schema=False)
+files = APIRouter(tags=["state"])
+
+ROWS = 50
+_TYPES = {"style.css": "text/css", "refresh.js": "text/javascript", "icon.svg": "image/svg+xml"}
+
+Number = Annotated[int, Query(alias="page", ge=1, le=10**6)]
+
+
+def _showing(request: Request, template: str, scene: Scene, **context: Any) -> Response:
+    """The more series, the rarer the refresh: each one may have to compute all their bounds."""
+    refresh = max(2, min(scene.config.evaluate_every, 10), len(scene.statuses) / 500)
+    return page(request, template, scene=scene, refresh=math.ceil(refresh), **context)
+
+
+@router.get("/")
+def overview(request: Request, daemon: TheDaemon) -> Response:
+    address = daemon.config.external_url or str(request.base_url).rstrip("/")
+    return _showing(request, "overview.html", scene_of(daemon), address=address)
+
+
+@router.get("/constraints/{name}")
+def constraint(
+    request: Request,
+    daemon: TheDaemon,
+    name: str,
+    slice: Pairs,
+    last: Literal["1h", "1d", "7d", "30d", "all"] = "7d",
+    search: str = "",
+    number: Number = 1,
+) -> Response:
+    scene = scene_of(daemon)
+    rule, series = rule_named(scene.config, name), scene.series[name]
+    named = series_from(scene.config, rule, slice)
+    chosen = named or series[0].slice
+    found = series
+    for word in search.lower().split()[:10]:
+        found = [one for one in found if word in f"{show_slice(one.slice).lower()} {one.verdict}"]
+    pages = max(1, math.ceil(len(found) / ROWS))
+    number = min(number, pages)
+    return _showing(
+        request,
+        "constraint.html",
+        scene,
+        rule=rule,
+        slice=chosen,
+        asked={"slice": named, "last": last, "search": search},
+        since=0 if last == "all" else (scene.now or 0) - parse_duration(last),
+        found=len(found),
+        rows=found[(number - 1) * ROWS : number * ROWS],
+        number=number,
+        pages=pages,
+    )
+
+
+@router.get("/incidents")
+def incidents(request: Request, daemon: TheDaemon, only_open: bool = False, number: Number = 1) -> Response:
+    found = daemon.incidents(open=only_open or None, limit=ROWS + 1, offset=(number - 1) * ROWS)
+    context = {"rows": found[:ROWS], "more": len(found) > ROWS, "number": number, "only_open": only_open}
+    return _showing(request, "incidents.html", scene_of(daemon), **context)
+
+
+@router.get("/incidents/{key}")
+def incident(request: Request, daemon: TheDaemon, key: str) -> Response:
+    if not (one := daemon.incident(key)):
+        raise NotFound("no incident has this key; closed ones last as long as `retention` says")
+    scene = scene_of(daemon)
+    rule = scene.config.constraint(one.name)
+    asked = {action.partition(":")[2] for action in one.actions if action.startswith("kill:")}
+    switches = asked | {rule.kill} if rule else asked
+    latches = [
+        latch
+        for latch in scene.latches
+        if key in latch["incidents"] or (latch["switch"] in switches and within(one.slice, latch["slice"]))
+    ]
+    # The chart runs from well before the proof began to as long after the incident closed.
+    began = (one.proof and one.proof.since) or one.opened_at or 0
+    margin = max(HOUR, (one.closed_at or scene.now or 0) - began)
+    span = began - 2 * margin, (one.closed_at or math.inf) + margin
+    context = {"rule": rule, "latches": latches, "span": span, "stoppable": _stoppable(scene.config, one)}
+    return _showing(request, "incident.html", scene, incident=one, **context)
+
+
+def _stoppable(config: Config, incident: Incident) -> dict[str, str] | None:
+    """The slice of its constraint's switch that would stop what an incident is about."""
+    rule = config.constraint(incident.name)
+    if not rule or not rule.kill:
+        return None
+    slice = stopped_by(config, rule.kill, incident.slice)
+    return None if OVERFLOW in slice.values() else slice
+
+
+@router.get("/report")
+def download(daemon: TheDaemon) -> Response:
+    saved = {"Content-Disposition": 'attachment; filename="guardband-report.html"'}
+    return Response(_report(daemon), headers=HEADERS | saved, media_type="text/html")
+
+
+@files.get("/v1/report", dependencies=[needs("read")])
+def report_for_programs(daemon: TheDaemon) -> Response:
+    """The report, a self-contained page, under `html`."""
+    return as_json({"html": _report(daemon)})
+
+
+@files.get("/static/{name}", include_in_schema=False)
+def static_file(name: str) -> Response:
+    if name not in _TYPES:
+        raise NotFound("there is no such file")
+    return Response(static(name), headers={"Cache-Control": "max-age=3600"}, media_type=_TYPES[name])
+
+
+def _report(daemon: Daemon) -> str:
+    origin = f"the daemon at {daemon.config.external_url or daemon.config.listen}"
+    return report(scene_of(daemon), origin, daemon.acting.log(limit=MAX_INCIDENTS))

@@ -1,0 +1,1 @@
+"""Questions that are answered offline: `plan` and `advise`."""

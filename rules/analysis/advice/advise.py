@@ -1,0 +1,186 @@
+"""From events and constraints to the advice, as plain JSON."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from rules.analysis.advice.conflicts import move, smallest_conflict
+from rules.analysis.advice.linear_limits import Linearised, Unfit, averages, check_size, linearise
+from rules.analysis.advice.linear_program import TOLERANCE, Program
+from rules.analysis.advice.threshold_grid import Ladder, Sums, signs
+from rules.core.errors import InputError
+from rules.core.frame import Floats, Frame, Ints, numbers
+from rules.deterministic.ordered_readings import known
+from rules.model.constraint import Constraint
+from rules.spec.expressions import Expression
+from rules.spec.schema import Schema, field_problems
+
+IN_SAMPLE = (
+    "These figures are in-sample: the thresholds were fitted to these events, and will do somewhat worse on "
+    "new ones. Leave room inside each limit. No limit has been changed."
+)
+
+
+@dataclass(frozen=True)
+class Question:
+    """What if `decision` were `score >= threshold`, with a threshold for each value of `per`?"""
+
+    score: str
+    decision: str
+    minimize: Expression
+    per: str | None = None
+
+    def check(self, schema: Schema) -> None:
+        fields = schema.event_fields
+        problems = [
+            *field_problems(("--score",), self.score, fields, "number"),
+            *field_problems(("--decision",), self.decision, fields, "bool"),
+            *self.minimize.problems(("--minimize",), schema.all_fields, "number", "bool"),
+            *(field_problems(("--per",), self.per, fields) if self.per else ()),
+        ]
+        if problems:
+            raise InputError("\n".join(f"{path[0]}: {message}" for path, message in problems))
+        if self.per == self.decision:
+            raise InputError("--per: the groups cannot be the decision, which is being chosen")
+
+
+def advise(
+    question: Question, schema: Schema, rules: Sequence[Constraint], events: Frame, labelled: Frame
+) -> dict[str, Any]:
+    """As in a replay, what needs ground truth is worked out on `labelled`, and the rest on `events`."""
+    needs_truth = bool(question.minimize.names & schema.truth_fields.keys())
+    used = sorted({needs_truth, *(rule.needs_truth(schema) for rule in rules)})
+    frames = [_scored(labelled if truth else events, question.score, truth) for truth in used]
+    per = {question.per: schema.event_fields[question.per]} if question.per else {}
+    ladder = Ladder(frames, question.score, question.decision, per, schema.version)
+    samples, sums = dict(zip(used, ladder.samples, strict=True)), Sums(ladder)
+    try:
+        cost = averages(sums, samples[needs_truth], schema, question.minimize)
+    except Unfit:
+        raise InputError(f"--minimize: no event has a usable value of `{question.minimize}`") from None
+    limits, skipped = [], {}
+    for rule in rules:
+        try:
+            limits.append(linearise(rule, sums, samples[rule.needs_truth(schema)], schema))
+        except Unfit as why:
+            skipped[rule.name] = str(why)
+        check_size(sum(len(limit.rows) for limit in limits))
+    program = Program(sums, {cost.tops[0]: 1 / cost.sizes[0]}, limits)
+
+    count = int(signs(samples[needs_truth].frame).sum())
+    unscored = int(signs(labelled if needs_truth else events).sum()) - count
+    unusable = {question.score: unscored, "value for the objective": cost.unusable}
+    unusable |= {f"value for {limit.name}": limit.unusable for limit in limits}
+    notes = [f"{n:,} rows have no usable {what}, and were left out." for what, n in unusable.items() if n]
+    if True in used and schema.truth and schema.truth.where:
+        notes.append(
+            f"Only events with `{schema.truth.where}` have ground truth, and nothing is known of the rest."
+        )
+    answer = _Answer(program, ladder, limits)
+    today = None if np.isnan(sums.today).any() else answer.outcome(sums.today)
+    advice = answer.solved()
+    moved = {
+        rule.name for rule in rules if question.decision in rule.names().union(rule.slice_fields(schema))
+    }
+    # With a constraint left out that the thresholds move, "no" is still proved, but "yes" is not.
+    unchecked = [name for name in skipped if name in moved]
+    for choice in (advice, advice["best_single"], today):
+        if unchecked and choice and choice["feasible"]:
+            choice["feasible"] = None
+    unmoved = [] if question.decision in question.minimize.names else ["The objective"]
+    unmoved += [rule.name for rule in rules if rule.name not in moved]
+    notes += [f"{name} does not read `{question.decision}`, so no threshold changes it." for name in unmoved]
+    notes += [
+        f"{name} is met only because these thresholds leave it no event to count."
+        for name, value in advice["values"].items()
+        if value is None
+    ]
+    return advice | {
+        "today": today,
+        "n": count,
+        "skipped": skipped,
+        "unchecked": unchecked,
+        "notes": [*notes, IN_SAMPLE],
+    }
+
+
+def _scored(frame: Frame, score: str, labelled: bool) -> Frame:
+    usable = np.isfinite(numbers(frame, score)) if len(frame) else np.zeros(0, bool)
+    if not usable.any():
+        hint = "; ground truth goes in the events' own rows, or in --labels" if labelled else ""
+        raise InputError(f"no {'labelled ' if labelled else ''}event has a usable {score}{hint}")
+    return frame if usable.all() else frame.filter(usable)
+
+
+class _Answer:
+    def __init__(self, program: Program, ladder: Ladder, limits: list[Linearised]) -> None:
+        self._program, self._ladder, self._limits = program, ladder, limits
+
+    def solved(self) -> dict[str, Any]:
+        described = {
+            limit.name: {"measure": limit.measure, "percent": limit.percent, "limit": _ends(limit, 0)}
+            for limit in self._limits
+        }
+        answer: dict[str, Any] = {"feasible": False, "objective": None, "thresholds": [], "shadow_prices": {}}
+        answer |= {"conflicts": [], "moves": {}, "values": {}, "room": None, "best_single": None}
+        feasible = self._program.feasible(np.ones(len(self._program.end), bool))
+        return answer | (self._best() if feasible else self._conflict()) | {"constraints": described}
+
+    def outcome(self, sums: Floats) -> dict[str, Any]:
+        """The objective, and each constraint's figure in its worst slice."""
+        program, excesses, values = self._program, self._program.excesses(sums), {}
+        for owner, limit in enumerate(self._limits):
+            worst = np.where(program.owner == owner, excesses, np.nan)
+            row = np.flatnonzero(worst == np.nanmax(worst))[0]
+            values[limit.name] = known(program.side[row] * (excesses[row] + program.end[row]))
+        met = excesses <= 1e-7 * np.maximum(np.abs(program.end), 1)
+        return {"feasible": bool(met.all()), "objective": float(program.objective @ sums), "values": values}
+
+    def _thresholds(self, rungs: Ints, weights: Floats) -> list[dict[str, Any]]:
+        ladder = self._ladder
+        rows = zip(rungs.tolist(), ladder.group_of(rungs).tolist(), weights.tolist(), strict=True)
+        return [
+            {"group": ladder.groups[group], "threshold": float(ladder.thresholds[rung]), "weight": weight}
+            for rung, group, weight in sorted(rows, key=lambda row: (row[1], -row[0]))
+        ]
+
+    def _best(self) -> dict[str, Any]:
+        program = self._program
+        best = program.best()
+        prices = np.bincount(program.owner, best.duals * program.bottoms(best.sums), len(self._limits))
+        answer = self.outcome(best.sums) | {
+            "feasible": True,
+            "thresholds": self._thresholds(best.rungs, best.weights),
+            "shadow_prices": {
+                limit.name: max(0.0, price)
+                for limit, price in zip(self._limits, prices.tolist(), strict=True)
+            },
+        }
+        if single := program.best_single(best):
+            rungs, sums, proved = single
+            thresholds = self._thresholds(rungs, np.ones(len(rungs)))
+            answer["best_single"] = self.outcome(sums) | {"thresholds": thresholds, "proved_best": proved}
+        if self._limits:
+            unit = np.where(program.end == 0, 1, np.abs(program.end))
+            room = -program.stretch(np.ones(len(unit), bool), unit)
+            answer["room"] = room if room > TOLERANCE else 0.0
+        return answer
+
+    def _conflict(self) -> dict[str, Any]:
+        conflict, smallest = smallest_conflict(self._program, len(self._limits))
+        moves = {}
+        for owner in conflict:
+            by, enough = move(self._program, owner, conflict)
+            moves[self._limits[owner].name] = {
+                "by": by,
+                "to": _ends(self._limits[owner], by),
+                "enough": enough,
+            }
+        return {"conflicts": list(moves), "moves": moves, "proved_smallest": smallest}
+
+
+def _ends(limit: Linearised, loosened: float) -> dict[str, float | None]:
+    ends = {row.side: row.end + row.side * loosened for row in limit.rows}
+    return {"at_least": ends.get(-1), "at_most": ends.get(1)}

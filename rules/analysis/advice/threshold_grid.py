@@ -1,0 +1,128 @@
+"""Every threshold worth trying, and what each one does to sums over the events."""
+
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+from scipy import sparse
+
+from rules.core.errors import InputError
+from rules.core.frame import CHANCE, SIGN, Floats, Frame, Ints, numbers, with_columns
+from rules.core.sorted_runs import run_starts
+from rules.model.slices import slice_keys
+from rules.spec.expressions import Expression
+from rules.spec.schema import Field
+
+MAX_GROUPS = 200
+
+
+class Sample(NamedTuple):
+    """Events that have a score."""
+
+    frame: Frame
+    decision: str
+    weight: Floats
+    order: Ints
+    """The rows, sorted by rung."""
+    rung: Ints
+    """In that order, the first rung of its group at which each row's decision is true."""
+    version: str | None
+
+    def either_way(self, expression: Expression) -> Floats:
+        """Two rows of values: with the decision false, and with it true."""
+        ways = (0.0, 1.0) if self.decision in expression.names else (0.0,)
+        frames = (with_columns(self.frame, {self.decision: np.full(len(self.frame), way)}) for way in ways)
+        return np.broadcast_to(
+            [expression.evaluate(frame, self.version) for frame in frames], (2, len(self.frame))
+        )
+
+
+class Ladder:
+    """A rung is one group's threshold. Each group's run from one above all its scores down to its lowest."""
+
+    def __init__(
+        self, frames: list[Frame], score: str, decision: str, per: dict[str, Field], version: str | None
+    ) -> None:
+        keyed = [slice_keys(frame, per) for frame in frames]
+        keys = pd.Index(sorted({"".join(key) for _, some in keyed for key in some}))
+        if len(keys) > MAX_GROUPS:
+            raise InputError(f"--per gives {len(keys):,} groups, and advise takes at most {MAX_GROUPS}")
+        self.groups: list[str | None] = list(keys) if per else [None]
+        seats = [keys.get_indexer(pd.Index(["".join(key) for key in some]))[codes] for codes, some in keyed]
+        group = np.concatenate(seats).astype(np.int16)
+        scores = np.concatenate([numbers(frame, score) for frame in frames])
+        order = np.argsort(-scores)
+        order = order[np.argsort(group[order], kind="stable")]
+        group, scores = group[order], scores[order]
+        distinct = run_starts(group, scores)
+        rung: Ints = np.cumsum(distinct, dtype=np.int64) + group.astype(np.int64)
+        tops = run_starts(group)
+        self.starts: Ints = np.append(rung[tops] - 1, rung[-1] + 1)
+        self.thresholds = np.empty(self.starts[-1])
+        self.thresholds[rung] = scores
+        self.thresholds[self.starts[:-1]] = np.maximum(scores[tops] + 1, np.nextafter(scores[tops], np.inf))
+        self.samples, first = [], 0
+        for frame in frames:
+            own = (order >= first) & (order < first + len(frame))
+            self.samples.append(
+                Sample(frame, decision, _weights(frame), order[own] - first, rung[own], version)
+            )
+            first += len(frame)
+
+    def group_of(self, rungs: Ints) -> Ints:
+        return np.searchsorted(self.starts, rungs, side="right") - 1
+
+
+def signs(frame: Frame) -> Floats:
+    return numbers(frame, SIGN) if SIGN in frame.column_names else np.ones(len(frame))
+
+
+def _weights(frame: Frame) -> Floats:
+    if CHANCE not in frame.column_names:
+        return signs(frame)
+    chance = numbers(frame, CHANCE)
+    return signs(frame) / np.where(chance > 0, chance, np.inf)
+
+
+class Sums:
+    """Sums over events, each a linear function of a mixture of thresholds. The first is the constant 1."""
+
+    def __init__(self, ladder: Ladder) -> None:
+        self.ladder = ladder
+        self.base, self.today = np.ones(1), np.ones(1)
+        """Each sum with every decision false, and with the decisions as recorded: NaN if some are not."""
+        self._steps = [sparse.csr_array((1, len(ladder.thresholds)))]
+
+    def add(self, sample: Sample, cell: Ints, cells: int, values: Floats) -> Ints:
+        """Add a sum for each cell, of values that are given either way. Returns their places."""
+        off, change = values[0] * sample.weight, (values[1] - values[0]) * sample.weight
+        moved = change[sample.order] != 0
+        rows = sample.order[moved]
+        shape = cells, len(self.ladder.thresholds)
+        self._steps.append(sparse.csr_array((change[rows], (cell[rows], sample.rung[moved])), shape=shape))
+        base = np.bincount(cell, off, cells)
+        recorded = np.where(change != 0, change * numbers(sample.frame, sample.decision), 0)
+        self.today = np.append(self.today, base + np.bincount(cell, recorded, cells))
+        self.base = np.append(self.base, base)
+        return np.arange(len(self.base) - cells, len(self.base))
+
+    def seal(self) -> None:
+        """No more sums will be added."""
+        self._matrix = sparse.vstack(self._steps, format="csr")
+        self._offsets = np.arange(len(self.base)) * len(self.ladder.thresholds)
+        self._keys = self._offsets.repeat(np.diff(self._matrix.indptr)) + self._matrix.indices
+        self._running = np.append(0, np.cumsum(self._matrix.data, dtype=np.longdouble))
+
+    def changes(self, rungs: Ints) -> Floats:
+        """A column for each rung: what taking it adds to each sum."""
+        tops = self.ladder.starts[self.ladder.group_of(rungs)]
+        last, first = (
+            np.searchsorted(self._keys, self._offsets[:, None] + r, "right") for r in (rungs, tops)
+        )
+        changes: Floats = (self._running[last] - self._running[first]).astype(float)
+        return changes
+
+    def costs(self, prices: Floats) -> list[Floats]:
+        """For each group, what each of its rungs adds to the sums at these prices."""
+        priced = np.asarray(prices @ self._matrix)
+        return [np.cumsum(steps) for steps in np.split(priced, self.ladder.starts[1:-1])]

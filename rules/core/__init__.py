@@ -1,0 +1,1 @@
+"""Small building blocks that every other part uses: frames, quantities, text and array operations."""

@@ -1,0 +1,166 @@
+"""Evidence that rests on each series' latest reading: the core of `value` and `kkt`."""
+
+from abc import abstractmethod
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from rules.core.frame import Floats, Ints
+from rules.core.quantities import show_duration, show_time
+from rules.core.sorted_runs import run_ends, run_starts
+from rules.deterministic.clean_proof import Doubted
+from rules.deterministic.ordered_readings import Inbox, Readings, known
+from rules.deterministic.runs import first_tick, latch, latest, previous
+from rules.model.doubts import Doubt, doubt_if
+from rules.model.evidence import Change, Context, Evidence, Folded, Reading, Rows
+from rules.spec.expressions import Expression
+from rules.state import Columns, Parts, dump_all, load_all
+
+BAD, UNSURE, GOOD = 1.0, 0.0, -1.0
+
+
+class Latest(Evidence):
+    """An incident opens once readings have been bad for `hold` seconds, and closes once good for as long.
+
+    An unusable reading leaves a bad one standing, and ends a spell of good ones.
+    """
+
+    def __init__(
+        self, context: Context, hold: float, needed: Sequence[Expression], more: Sequence[Expression] = ()
+    ) -> None:
+        self._context, self._hold = context, hold if context.timed else 0.0
+        self._inbox = Inbox(context, needed, more)
+        self._values = [f"value{index}" for index in range(len(needed) + len(more))]
+        # The last usable reading; `broken` if an unusable one followed, `muted` if a person resolved it.
+        blank = dict.fromkeys(["tick", "time", "step", "began", *self._values], np.nan)
+        self._state = Columns(open=0, standing=UNSURE, beyond=0, broken=0, muted=0, **blank)
+        self._doubted = Doubted()
+        self._resumed = False
+
+    @property
+    def looks_back(self) -> float:
+        return self._hold + self._context.every
+
+    @abstractmethod
+    def standing(self, values: Floats) -> Floats:
+        """BAD, GOOD or UNSURE for each row of values; NaN for one that is unusable."""
+
+    @abstractmethod
+    def describe(self, values: Floats) -> list[Reading]:
+        """The estimate and the details of each row of usable values."""
+
+    def fold(self, rows: Rows) -> Folded:
+        self._state.reserve(rows.series)
+        standing = self.standing(self._inbox.add(rows))
+        return Folded(~np.isnan(standing), standing == BAD)
+
+    def judge(self, now: float) -> list[Change]:
+        state, new = self._state, self._inbox.take(now)
+        waiting = state["standing"] == np.where(state["open"] > 0, GOOD, BAD)
+        waiting |= self._resumed & ~np.isnan(state["time"])
+        self._resumed = False
+        if not waiting.any() and not len(new.series):
+            return []
+        waiting[new.series] = True
+        # Each series' run of rows begins with the reading that it had before.
+        rows = Readings.join([self._kept(np.flatnonzero(waiting)), new])
+        rows = rows.where(np.argsort(rows.series, kind="stable"))
+        series, starts = rows.series, run_starts(rows.series)
+        ends, standing = run_ends(starts), self.standing(rows.values)
+        broken = np.where(starts, state["broken"][series] > 0, np.isnan(standing))
+        self._inbox.skip(series[broken & ~starts])
+        source = latest(~broken, starts)
+        rows, standing = rows.where(source)._replace(tick=rows.tick), np.nan_to_num(standing[source])
+        muted = starts[source] & (state["muted"][series] > 0)
+        standing[muted | ((standing == GOOD) & (broken | rows.beyond))] = UNSURE
+
+        following = np.where(ends, np.inf, np.roll(rows.tick, -1))
+        edited = starts & (standing != state["standing"][series])
+        tick = np.where(edited, np.minimum(following, now), rows.tick)
+        silence = rows.time - np.roll(rows.time, 1) > self._context.stale_after
+        spell = latest((standing != previous(standing, starts, np.nan)) | silence, starts)
+        began = np.where(starts & ~edited, state["began"][series], np.minimum(rows.time, tick))[spell]
+        # A reading is judged from its own tick until the next reading's, unless it goes stale first.
+        at = np.maximum(tick, first_tick(began + self._hold, self._context.every)) if self._hold else tick
+        due = (at < following) & (at <= now) & ((at == tick) | (at - rows.time <= self._context.stale_after))
+        due |= self._inbox.stepped & (at == tick) & ~starts
+        is_open, flips = latch(
+            due & (standing == BAD), due & (standing == GOOD), starts, state["open"][series]
+        )
+
+        columns = {"open": is_open, "standing": standing, "broken": broken, "muted": muted, "began": began}
+        columns |= {"tick": tick, "time": rows.time, "step": rows.step, "beyond": rows.beyond}
+        for name, column in (columns | dict(zip(self._values, rows.values.T, strict=True))).items():
+            state[name][series[ends]] = column[ends]
+        np.maximum.at(self._inbox.state["clock"], series[flips], at[flips])
+        cleared = self._doubted.cleared(
+            series, is_open, flips, due & (standing == BAD) & ~rows.beyond & ~broken
+        )
+        told = np.union1d(flips, cleared)
+        events = np.where(np.isin(told, cleared), "worse", np.where(is_open[told], "opened", "closed"))
+        return [
+            Change(
+                int(series[row]),
+                event,
+                float(at[row]),
+                reading.estimate,
+                step=known(rows.step[row]),
+                doubts=doubt_if(Doubt.OUT_OF_RANGE, rows.beyond[row])
+                | doubt_if(Doubt.MISSING_VALUES, broken[row]),
+                details=reading.details,
+            )
+            for row, event, reading in zip(
+                told, events.tolist(), self.describe(rows.values[told]), strict=True
+            )
+        ]
+
+    def _kept(self, series: Ints) -> Readings:
+        tick, time, step, beyond = (self._state[name][series] for name in ("tick", "time", "step", "beyond"))
+        values = np.column_stack([self._state[name][series] for name in self._values])
+        return Readings(series, tick, time, step, beyond > 0, values)
+
+    def read(self, series: Ints, now: float) -> list[Reading]:
+        kept = self._kept(series)
+        usable = ~np.isnan(self.standing(kept.values))
+        described = iter(self.describe(kept.values[usable]))
+        return [
+            self._reading(one, next(described) if some else Reading(0, False))
+            for one, some in zip(series.tolist(), usable.tolist(), strict=True)
+        ]
+
+    def _reading(self, series: int, reading: Reading) -> Reading:
+        state, details = self._state, dict(reading.details)
+        standing, is_open = state["standing"][series], state["open"][series] > 0
+        if reading.n and (step := known(state["step"][series])) is not None:
+            details["step"] = step
+        if standing == (GOOD if is_open else BAD) and self._hold:
+            details["summary"] = (
+                f"{'Within' if is_open else 'Beyond'} its limit since {show_time(state['began'][series])}; "
+                f"the incident {'closes' if is_open else 'opens'} after {show_duration(self._hold)} of that."
+            )
+        if state["beyond"][series] and reading.n:
+            details["out_of_range"] = 1
+            details["summary"] = "The latest reading lies outside its field's range, so this cannot hold."
+        details |= self._inbox.details(series, bool(state["broken"][series]))
+        since = known(state["time"][series]) if reading.n else None
+        return replace(reading, holds=bool(standing == GOOD), since=since, details=details)
+
+    def rearm(self, series: int, now: float) -> None:
+        for name, value in (("open", 0), ("muted", 1), ("standing", UNSURE)):
+            self._state[name][series] = value
+        self._inbox.state["clock"][series] = now
+
+    def withdraw(self, series: int) -> None:
+        self._state["open"][series] = 0
+
+    def forget(self, series: Ints) -> None:
+        self._state.clear(series)
+        self._inbox.state.clear(series)
+
+    def dump(self) -> Parts:
+        return dump_all(state=self._state, inbox=self._inbox.state, doubted=self._doubted.state)
+
+    def load(self, parts: dict[str, bytes]) -> None:
+        load_all(parts, state=self._state, inbox=self._inbox.state, doubted=self._doubted.state)
+        self._resumed = True

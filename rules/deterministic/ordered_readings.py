@@ -1,0 +1,115 @@
+"""Readings of gauges and trainers, put in the order in which to judge them."""
+
+import math
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from rules.core.frame import STEP, Floats, Ints, Mask, numbers, written
+from rules.core.sorted_runs import run_ends, run_starts, run_sums
+from rules.deterministic.runs import previous, scan
+from rules.model.evidence import Context, Rows
+from rules.spec.expressions import Expression
+from rules.state import Columns
+
+
+def known(value: float) -> float | None:
+    return float(value) if math.isfinite(value) else None
+
+
+def steps_of(rows: Rows) -> Floats:
+    return numbers(rows.frame, STEP) if STEP in rows.frame.column_names else np.full(len(rows.time), np.nan)
+
+
+class Readings(NamedTuple):
+    series: Ints
+    tick: Floats
+    time: Floats
+    step: Floats
+    beyond: Mask
+    """Some field lies outside its declared range."""
+    values: Floats
+    """A column for each expression."""
+
+    def where(self, chosen: Any) -> "Readings":
+        return Readings._make(column[chosen] for column in self)
+
+    @staticmethod
+    def join(parts: Sequence["Readings"]) -> "Readings":
+        return Readings._make(np.concatenate(columns) for columns in zip(*parts, strict=True))
+
+
+class Inbox:
+    """Collects readings until they are judged. A row that lacks one of the `needed` values is no reading."""
+
+    def __init__(
+        self, context: Context, needed: Sequence[Expression], more: Sequence[Expression] = ()
+    ) -> None:
+        self._needed, self._expressions = needed, (*needed, *more)
+        self.stepped = context.schema.step is not None
+        self.state = Columns(unusable=0, newest=-np.inf, clock=-np.inf)
+        self._new: list[Readings] = []
+
+    def add(self, rows: Rows) -> Floats:
+        """Each row's values."""
+        values = np.column_stack([rows.values(expression) for expression in self._expressions])
+        reading = rows.sign > 0  # a restated reading follows the row that takes the old one back
+        for expression, column in zip(self._needed, values.T, strict=False):
+            for name in expression.names:
+                reading &= written(rows.frame, name) | ~np.isnan(column)
+        readings = Readings(rows.series, rows.tick, rows.time, steps_of(rows), rows.beyond, values)
+        self._new.append(readings.where(reading))
+        self.state.reserve(rows.series)
+        return values
+
+    def take(self, now: float) -> Readings:
+        """What was added, by series and in the order in which to judge it."""
+        none = np.empty(0)
+        values = np.empty((0, len(self._expressions)))
+        empty = Readings(none.astype(np.int64), none, none, none, none.astype(bool), values)
+        if not self._new:
+            return empty
+        new, self._new = Readings.join(self._new), []
+        new = new._replace(tick=np.minimum(np.maximum(new.tick, self.state["clock"][new.series]), now))
+        if self.stepped:
+            new = _unshuffled(new.where(np.lexsort((new.tick, new.series))))
+        else:
+            new = new.where(np.lexsort((new.time, new.tick, new.series)))
+            newest = np.maximum(
+                scan(np.maximum, new.time, run_starts(new.series)), self.state["newest"][new.series]
+            )
+            new = new.where(new.time >= newest)
+        ends = run_ends(run_starts(new.series))
+        self.state["clock"][new.series[ends]] = new.tick[ends]
+        # A clock that ran ahead once must not silence the readings after it.
+        self.state["newest"][new.series[ends]] = np.minimum(new.time[ends], new.tick[ends])
+        return new
+
+    def skip(self, series: Ints) -> None:
+        """Count an unusable reading for each of these."""
+        np.add.at(self.state["unusable"], series, 1)
+
+    def details(self, series: int, broken: bool) -> dict[str, Any]:
+        """What to add to a status about unusable readings; `broken` if the latest was one."""
+        count = int(self.state["unusable"][series])
+        details: dict[str, Any] = {"unusable": count} if count else {}
+        if broken:
+            details["summary"] = (
+                "The latest reading is unusable (NaN, infinite or unreadable), so this cannot hold."
+            )
+        return details
+
+
+def _unshuffled(new: Readings) -> Readings:
+    """A step that goes back is a resumed run. But where one tick's steps are all different and keep going
+    back, they are an export in no order, and are sorted."""
+    starts = run_starts(new.series, new.tick)
+    group = np.cumsum(starts) - 1
+    falls = run_sums((new.step < previous(new.step, starts, -np.inf)).astype(float), starts)
+    shuffled = (falls >= 2) & (falls > np.bincount(group) / 4)
+    if not shuffled.any():
+        return new
+    by_step = np.lexsort((new.step, group))
+    shuffled[group[~run_starts(group, new.step[by_step])]] = False
+    return new.where(np.where(shuffled[group], by_step, np.arange(len(group))))

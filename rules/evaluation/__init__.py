@@ -1,0 +1,1 @@
+"""Runs one constraint: filters and slices its events, and keeps its incidents and verdicts."""

@@ -1,0 +1,173 @@
+"""What became of every row that was meant for one constraint."""
+
+from collections import Counter
+from collections.abc import Iterator, Mapping
+from typing import NamedTuple
+
+import numpy as np
+
+from rules.core.frame import ENTERED, KNOWN, SIGN, Floats, Frame, Ints, Mask, numbers, present
+from rules.core.quantities import DAY
+from rules.evaluation.coverage.buckets import Buckets, Counts
+from rules.model.blind_spots import COUNTED, LEFT_OUT, TOO_OLD, Cause, Outcome
+from rules.model.constraint import Constraint
+from rules.model.evidence import Context, Rows
+from rules.state import Records
+
+UNSET_BEFORE = 365 * DAY
+"""A time in the first year of the Unix epoch was never set, or counts from a machine's boot."""
+MAX_VERSIONS = 20
+"""Rejected rows are told apart by this many versions in a bucket. The rest have an unknown one."""
+
+
+class Receipt(NamedTuple):
+    """What a source made of some rows of one feed, before any constraint saw them."""
+
+    feed: str
+    accepted: int
+    rejected: int
+    rejected_versions: Mapping[str, int]
+    """How many of the rejected rows named each version."""
+    advice: str = ""
+    """What is wrong with the rejected rows and the cure, if more is known than `Cause.advice` says."""
+    unset_times: int = 0
+    """In a replay: how many of the accepted rows have a time before UNSET_BEFORE."""
+
+
+class Account:
+    """Rows are counted by their arrival, both over `stale_after` and over the window."""
+
+    def __init__(self, constraint: Constraint, context: Context) -> None:
+        self._constraint, self._context, schema = constraint, context, context.schema
+        self.recent = Buckets(context.stale_after, 12)
+        self.window = Buckets(max(context.window, context.stale_after), 8)
+        self.undated = Counts()
+        """A replay's rejected rows. They have no place in time, so they count against the whole input."""
+        self.advice = Records()
+        """Under 0, that of the newest receipt with rejected rows."""
+        self.suspicious = False
+        """Set whenever a row could not be judged."""
+        fields = schema.all_fields
+        # A field of text is often absent for no fault, so it is blamed last.
+        self._names = sorted(constraint.names(), key=lambda name: (fields[name].type == "text", name))
+        self._grace = self._grace_period() if context.timed else 0.0
+
+    def _grace_period(self) -> float:
+        """How long a row's value may still be on its way: an audit's answer, or an event's restatement."""
+        schema = self._context.schema
+        if schema.truth and schema.truth.sampling == "audit" and self._constraint.needs_truth(schema):
+            return schema.truth.within + self.recent.width  # a bucket counts from its start
+        return self._context.stale_after / 2 if schema.on_repeat == "replace" else 0.0
+
+    def receive(self, receipt: Receipt, received: float | None) -> None:
+        buckets = [self.undated] if received is None else [self.recent.at(received), self.window.at(received)]
+        for bucket in buckets:
+            bucket.delivered[receipt.feed] += receipt.accepted
+            unknown = receipt.rejected
+            for version, count in receipt.rejected_versions.items():
+                if (receipt.feed, version) in bucket.rejected or len(bucket.rejected) < MAX_VERSIONS:
+                    bucket.rejected[receipt.feed, version] += count
+                    unknown -= count
+            if unknown:
+                bucket.rejected[receipt.feed, ""] += unknown
+        if receipt.unset_times:
+            self.undated.shared[self.unset_time] += receipt.unset_times
+        if receipt.rejected:
+            self.advice[0], self.suspicious = receipt.advice, True
+        if received is not None:
+            self.recent.expire(received)
+            self.window.expire(received)
+
+    @property
+    def unset_time(self) -> Cause:
+        return Cause(Outcome.OUTSIDE_WINDOW, self._context.schema.time or "time")
+
+    def leave_out(self, frame: Frame, left_out: Mask, received: float | None) -> None:
+        """Count the rows that `where` excludes."""
+        sign = numbers(frame, SIGN)[left_out] if SIGN in frame.column_names else None
+        arrival = numbers(frame, KNOWN)[left_out] if received is None else received
+        self._add(LEFT_OUT, np.full(int(left_out.sum()), -1), sign, arrival)
+
+    def record(self, rows: Rows, usable: Mask, received: float | None) -> Mask:
+        """Count rows that were folded, and return those that keep their series fresh."""
+        context, arrival = self._context, numbers(rows.frame, KNOWN) if received is None else received
+        sign = rows.sign if SIGN in rows.frame.column_names else None
+        too_old = rows.time < arrival - context.lag - context.window if received is not None else None
+        fresh = usable if too_old is None else usable & ~too_old
+        if fresh.all() and not rows.beyond.any():
+            self._add(COUNTED, rows.series, sign, arrival)
+            return fresh
+        last = float(np.max(arrival))
+        for cause, chosen in self._causes(rows, usable, too_old):
+            when = arrival[chosen] if isinstance(arrival, np.ndarray) else arrival
+            if self._grace and cause.outcome in (Outcome.UNSCORED, Outcome.UNREADABLE):
+                # A row that takes this one back has the same ENTERED, so they cancel before they are due.
+                entered = numbers(rows.frame, ENTERED)
+                chosen = chosen[np.argsort(entered[chosen], kind="stable")]
+                when = entered[chosen] + self._grace
+            self._add(cause, rows.series[chosen], rows.sign[chosen], when, last)
+            self.suspicious |= cause not in (COUNTED, LEFT_OUT)
+        return fresh
+
+    def _causes(self, rows: Rows, usable: Mask, too_old: Mask | None) -> Iterator[tuple[Cause, Ints]]:
+        """Each row under the first cause that applies to it."""
+        remaining = np.ones(len(usable), bool)
+        for cause, applies in self._tests(rows, usable, too_old):
+            if len(chosen := np.flatnonzero(remaining & applies)):
+                remaining[chosen] = False
+                yield cause, chosen
+            if not remaining.any():
+                return
+
+    def _tests(self, rows: Rows, usable: Mask, too_old: Mask | None) -> Iterator[tuple[Cause, Mask]]:
+        frame, fields = rows.frame, self._context.schema.all_fields
+        if too_old is not None:
+            yield self.unset_time, too_old & (rows.time < UNSET_BEFORE)
+            yield TOO_OLD, too_old
+        yield COUNTED, usable & ~rows.beyond
+        for name in self._names:
+            if ends := fields[name].range:
+                values = numbers(frame, name)
+                yield Cause(Outcome.OUT_OF_RANGE, name), usable & ((values < ends[0]) | (values > ends[1]))
+        if (empty := self._constraint.empty_rows(frame, self._context.schema)) is not None:
+            yield LEFT_OUT, empty & ~rows.unsure
+        for name in self._names:
+            if fields[name].type != "text":
+                yield Cause(Outcome.UNREADABLE, name), present(frame, name) & np.isnan(numbers(frame, name))
+        for name in self._names:
+            yield Cause(Outcome.UNSCORED, name), ~present(frame, name)
+        yield LEFT_OUT, rows.series < 0  # in none of the groups that are compared
+        yield Cause(Outcome.UNREADABLE), np.ones(len(usable), bool)
+
+    def _add(
+        self, cause: Cause, series: Ints, sign: Floats | None, when: Floats | float, now: float | None = None
+    ) -> None:
+        if now is None:
+            now = float(when[-1]) if isinstance(when, np.ndarray) else when
+        for buckets in (self.recent, self.window):
+            buckets.add(cause, series, sign, when, now)
+
+    def total(self, buckets: Buckets, now: float, newer_than: float = np.inf) -> Counts:
+        counts = buckets.total(now, newer_than)
+        counts.merge(self.undated)
+        if now < 2 * UNSET_BEFORE:  # the whole input counts its time from 0
+            del counts.shared[self.unset_time]
+        return counts
+
+    def forget(self, series: Ints) -> None:
+        self.recent.forget(series)
+        self.window.forget(series)
+
+
+def by_outcome(counts: Counts, moved: Mapping[Outcome, Ints]) -> dict[str, int]:
+    """The counts as users see them. The usable rows of the `moved` series have the outcome given for them."""
+    totals: Counter[Outcome] = Counter({Outcome.REJECTED: counts.rejected.total()})
+    for cause, count in counts.shared.items():
+        totals[cause.outcome] += max(count, 0)
+    for cause, row in counts.by_series.items():
+        row = np.maximum(row, 0)
+        for outcome, series in moved.items() if cause == COUNTED else ():
+            totals[outcome] += int(row[known := series[series < len(row)]].sum())
+            row[known] = 0
+        totals[cause.outcome] += int(row.sum())
+    return {outcome.value: totals[outcome] for outcome in Outcome}

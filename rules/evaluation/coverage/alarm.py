@@ -1,0 +1,47 @@
+"""When a constraint's blindness is told, and when it is over."""
+
+import numpy as np
+
+from rules.model.blind_spots import BlindSpot
+from rules.state import Columns
+
+_ROWS_TO_TRUST = 20
+_LONGEST_HOLD = 5  # times `stale_after`
+
+
+class Alarm:
+    """It is raised at once on clear evidence, and otherwise after half of `stale_after`.
+
+    It ends after half of `stale_after` without a blind spot. Where unusable rows were rare, a pause in them
+    says less, so it waits longer.
+    """
+
+    def __init__(self, stale_after: float) -> None:
+        self._stale_after = stale_after
+        self.state = Columns(raised=0, since=np.nan, last=np.nan, most_rows=0)
+        self.state.reserve(0)
+
+    @property
+    def raised(self) -> bool:
+        return bool(self.state["raised"][0])
+
+    @property
+    def pending(self) -> bool:
+        return not self.raised and not np.isnan(self.state["since"][0])
+
+    def follow(self, spots: list[BlindSpot], now: float, final: bool) -> None:
+        """With `final` no more rows are expected, as from a silent feed, so there is nothing to wait for."""
+        state = self.state
+        if spots:
+            state["since"][0], state["last"][0] = np.fmin(state["since"][0], now), now
+            state["most_rows"][0] = max(state["most_rows"][0], *(spot.rows for spot in spots))
+            if (
+                final
+                or any(spot.certain for spot in spots)
+                or now - state["since"][0] >= self._stale_after / 2
+            ):
+                state["raised"][0] = 1
+            return
+        hold = np.clip(_ROWS_TO_TRUST / max(state["most_rows"][0], 1), 0.5, _LONGEST_HOLD)
+        if not self.raised or final or abs(now - state["last"][0]) >= hold * self._stale_after:
+            state.clear(0)

@@ -1,0 +1,276 @@
+"""One constraint's blind spots: found from its account, shown in its verdicts, and told once."""
+
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+
+from rules.core.frame import Floats, Ints, Mask, present
+from rules.evaluation.coverage.account import Account, by_outcome
+from rules.evaluation.coverage.alarm import Alarm
+from rules.evaluation.coverage.buckets import Counts
+from rules.evaluation.coverage.excluded import Excluded
+from rules.evaluation.coverage.labels import LabelCoverage
+from rules.evaluation.coverage.shares import REJECTED, Layout, Shares, shares
+from rules.model.blind_spots import COUNTED, LEFT_OUT, TOO_OLD, BlindSpot, Cause, Outcome
+from rules.model.constraint import Bounded, Constraint
+from rules.model.evidence import Context, Evidence, Reading, Rows
+from rules.model.materiality import FEWEST_ROWS, floor, material
+from rules.model.slices import Slices
+from rules.model.verdicts import Status
+from rules.state import UNUSED, Columns, Parts, dump_all, load_all
+
+CERTAIN_ROWS = 10
+"""Fewer unusable rows than this may be a fluke at the start of healthy traffic."""
+_PROMPT_SERIES = 100  # with more, blind spots are looked for once a bucket and not at every tick
+_POOLED = -1
+
+
+class Coverage:
+    def __init__(self, constraint: Constraint, context: Context, evidence: Evidence, slices: Slices) -> None:
+        self._constraint, self._context, self._evidence, self._slices = constraint, context, evidence, slices
+        schema, fields = context.schema, constraint.slice_fields(context.schema)
+        self._version = schema.version if schema.version in fields else None
+        self._exact = not isinstance(constraint, Bounded) and not constraint.sparse
+        self._best = constraint.unusable_tolerance(schema, None)
+        self.account = Account(constraint, context)
+        self.alarm = Alarm(context.stale_after)
+        self.spots: list[BlindSpot] = []
+        """Those of the last review, the largest first."""
+        sampled = constraint.needs_truth(schema) and schema.truth and schema.truth.sampling != "outcome"
+        split = [name for name in dict.fromkeys(fields + evidence.grouped_by) if name in schema.event_fields]
+        self.labels = LabelCoverage(constraint, context, split) if sampled and split else None
+        excludes = Excluded.applies(constraint, evidence.grouped_by)
+        self.excluded = Excluded(constraint, context, evidence.grouped_by) if excludes else None
+        self._series = Columns(no_version=0, no_baseline=0)
+        self._reviewed = np.nan
+
+    def record(self, rows: Rows, usable: Mask, received: float | None) -> Mask:
+        """Count rows that were folded, and return those that keep their series fresh."""
+        if self._version and rows.frame[self._version].null_count:
+            series = np.unique(rows.series[~present(rows.frame, self._version) & (rows.series >= 0)])
+            self._series.reserve(series)
+            self._series["no_version"][series], self.account.suspicious = 1, True
+        return self.account.record(rows, usable, received)
+
+    def review(self, now: float, unproved: Callable[[Ints], Ints], silent: bool, ended: bool) -> None:
+        """Raise or end the alarm. It costs next to nothing while every row is judged.
+
+        `unproved` picks the series with no open incident. In the others, the violation is not hidden.
+        """
+        account, alarm = self.account, self.alarm
+        prompt = account.suspicious and not alarm.raised and len(self._slices.times) <= 2 * _PROMPT_SERIES
+        if (bucket := account.recent.start(now)) == self._reviewed and not prompt:
+            return
+        self._reviewed, account.suspicious = bucket, False
+        found, others = self._find(now, ended, None, for_notice=True)
+        self._series["no_baseline"][:] = 0
+        if orphans := [one for one, spot in found.items() if spot.cause.outcome == Outcome.NO_BASELINE]:
+            self._series.reserve(np.array(orphans))
+            self._series["no_baseline"][orphans] = 1
+        pooled = found.pop(_POOLED, None)
+        series = np.array(list(found), np.int64)
+        spots = [found[one] for one in (series if alarm.raised else unproved(series)).tolist()] + others
+        if pooled and not found and not spots:
+            spots = [pooled]
+        self.spots = sorted(spots, key=lambda spot: (-spot.rows, not all(spot.slice.values())))
+        alarm.follow(self.spots, now, silent or ended)
+
+    def mark(
+        self, statuses: dict[int, Status], readings: dict[int, Reading], now: float, ended: bool
+    ) -> list[Status]:
+        """Keep each series with a blind spot from holding, and add the blind slices that have no series."""
+        found, others = self._find(now, ended, readings, for_notice=False)
+        for one in found.keys() & statuses.keys():
+            _blinded(statuses[one], found[one])
+        rule, missing = self._constraint, []
+        for spot in others:
+            own = [s for s in statuses.values() if all(s.slice.get(k, v) == v for k, v in spot.slice.items())]
+            if not own:
+                missing += (own := [Status(rule.name, spot.slice, "no_data", rule.limit)])
+            for status in own:
+                _blinded(status, spot)
+        marked = [*statuses.values(), *missing]
+        if self.excluded:
+            self.excluded.name(marked, now)
+        return marked
+
+    def summary(self, now: float) -> dict[str, Any]:
+        """How many rows had each outcome, within `stale_after` and within the window."""
+        account = self.account
+        moved = {o: np.flatnonzero(self._series[o.value]) for o in (Outcome.NO_VERSION, Outcome.NO_BASELINE)}
+        periods = {"recent": account.recent, "window": account.window}
+        return {name: by_outcome(account.total(buckets, now), moved) for name, buckets in periods.items()}
+
+    def _find(
+        self, now: float, ended: bool, readings: dict[int, Reading] | None, for_notice: bool
+    ) -> tuple[dict[int, BlindSpot], list[BlindSpot]]:
+        """The blind spots of the series, and those of slices that may have no series."""
+        account = self.account
+        # A replay is one sample of traffic, so all of its last window is live.
+        recent, window = account.total(account.recent, now), account.total(account.window, now)
+        others = list(self.labels.blind_spots(now)) if self.labels else []
+        if not (self._evidence.grouped_by or self._any_unusable(window if ended else recent)):
+            return {}, others
+        layout = Layout(self._slices, self._version)
+        found: dict[int, BlindSpot] = {}
+        readings = {} if readings is None else readings
+        lasting = shares(
+            window, layout, account.unset_time, self._excused(window, layout.size, now, for_notice)
+        )
+        current = shares(
+            recent, layout, account.unset_time, self._excused(recent, layout.size, now, for_notice)
+        )
+        for sample in (lasting, current) if ended else (current,):
+            candidates = np.append(self._live(layout, now, for_notice and not ended), True)
+            found |= self._obstacles(sample, lasting, readings, now)
+            found |= self._material(sample, lasting, layout, candidates, readings, now, for_notice)
+        return found, others + list(self._wholly_rejected(recent, lasting if ended else current, layout))
+
+    def _any_unusable(self, counts: Counts) -> bool:
+        causes = counts.by_series.keys() | {cause for cause, count in counts.shared.items() if count}
+        unversioned = self._series["no_version"].any()
+        return bool(counts.rejected or causes - {COUNTED, LEFT_OUT} or unversioned)
+
+    def _live(self, layout: Layout, now: float, for_notice: bool) -> Mask:
+        """The series that may raise the alarm. An ended one's last few rows would look material."""
+        if not for_notice or self.alarm.raised or self.alarm.pending:
+            return np.ones(layout.size, bool)
+        newest = self.account.recent.total(now, newer_than=self._context.stale_after / 4)
+        rows = sum((newest.of(cause, layout.size) for cause in newest.by_series), np.zeros(layout.size))
+        return (rows > 0) | bool(newest.rejected)
+
+    def _excused(self, counts: Counts, size: int, now: float, for_notice: bool) -> dict[Cause, Floats]:
+        """The rows that are no fault unless they keep coming: a backfill, and missing readings."""
+        buckets, stale_after, excused = self.account.recent, self._context.stale_after, {}
+        sparse = [c for c in counts.by_series if self._constraint.sparse and c.outcome == Outcome.UNSCORED]
+        if TOO_OLD not in counts.by_series and not sparse:
+            return {}
+        newest = buckets.total(now, newer_than=stale_after / 4)
+        if TOO_OLD in counts.by_series:
+            oldest = buckets.total(now, older_than=3 * stale_after / 4)
+            steady = 4 * np.minimum(newest.of(TOO_OLD, size), oldest.of(TOO_OLD, size))
+            excused[TOO_OLD] = np.maximum(counts.of(TOO_OLD, size) - steady, 0)
+            if not for_notice:  # until a live row follows them, nothing shows that they were a backfill
+                times = self._slices.times
+                excused[TOO_OLD][times["seen"][:size] > times["heard"][:size]] = 0
+        oldest, unread = buckets.total(now, older_than=stale_after), buckets.total(now).of(COUNTED, size) == 0
+        for cause in sparse:
+            steady_gap = (
+                unread & ((oldest.of(cause, size) > 0) | self.alarm.raised) & (newest.of(cause, size) > 0)
+            )
+            excused[cause] = np.where(steady_gap, 0, counts.of(cause, size))
+        return excused
+
+    def _read(self, series: Ints, readings: dict[int, Reading], now: float) -> list[Reading]:
+        if unread := [one for one in series.tolist() if one not in readings]:
+            readings.update(zip(unread, self._evidence.read(np.array(unread), now), strict=True))
+        return [readings[one] for one in series.tolist()]
+
+    def _material(
+        self,
+        sample: Shares,
+        lasting: Shares,
+        layout: Layout,
+        candidates: Mask,
+        readings: dict[int, Reading],
+        now: float,
+        for_notice: bool,
+    ) -> dict[int, BlindSpot]:
+        # An alarm that is raised ends only well below the share that raised it.
+        scale = 0.5 if for_notice and self.alarm.raised else 1.0
+        unusable, tolerance = sample.all_unusable, np.full(len(sample.total), self._best)
+
+        def test(tolerated: Floats | float) -> Mask:
+            return candidates & material(
+                unusable, sample.total, lasting.lasting_share, scale * tolerated, self._exact
+            )
+
+        if isinstance(self._constraint, Bounded):
+            least = floor(self._best)
+            suspects = np.setdiff1d(np.flatnonzero(test(least)[:-1]), layout.unversioned)
+            tolerance[suspects] = [
+                max(least, self._constraint.unusable_tolerance(self._context.schema, reading))
+                for reading in self._read(suspects, readings, now)
+            ]
+        blind = test(tolerance)
+        if self._exact and not blind[_POOLED]:
+            blind &= unusable >= FEWEST_ROWS  # a stray row must lie in some slice, however small
+        found = {}
+        for one in np.flatnonzero(blind).tolist():
+            pooled, rows = one == layout.size, float(unusable[one])
+            found[_POOLED if pooled else one] = self._spot(
+                sample.main_cause(one), rows, sample.total[one], {} if pooled else self._slices.values(one)
+            )
+        return found
+
+    def _obstacles(
+        self, sample: Shares, lasting: Shares, readings: dict[int, Reading], now: float
+    ) -> dict[int, BlindSpot]:
+        """What keeps a kind from comparing its groups. At first a group may only be slow to appear."""
+        if not self._evidence.grouped_by:
+            return {}
+        still_coming = (sample.all_unusable > 0) | sample.unusable_shared
+        series = np.flatnonzero(((sample.rows > 0) & (lasting.rows >= CERTAIN_ROWS))[:-1])
+        return {
+            one: BlindSpot(
+                o.cause, o.share, float(sample.rows[one]), o.advice, self._slices.values(one), False, o.group
+            )
+            for one, reading in zip(series.tolist(), self._read(series, readings, now), strict=True)
+            # A group's unusable values are counted over the window, and matter while more come.
+            if (o := reading.obstacle) and (not o.group or still_coming[one])
+        }
+
+    def _wholly_rejected(self, counts: Counts, sample: Shares, layout: Layout) -> Iterator[BlindSpot]:
+        """Rejected rows of a version, or of a feed, that has no other rows to weigh them against."""
+        rule, schema = self._constraint, self._context.schema
+        sees_all = not (rule.where or rule.needs_truth(schema) or self._evidence.grouped_by or schema.metrics)
+        for (feed, version), count in counts.rejected.items():
+            accepted, series = counts.delivered[feed], layout.by_version.get(version)
+            if count < FEWEST_ROWS:
+                continue
+            if not (version and self._version):
+                if not accepted:
+                    yield self._spot(REJECTED, count, count, {})
+            elif series is None or not sample.rows[series].any():
+                if sees_all:
+                    yield self._spot(REJECTED, count, count, {self._version: version})
+                elif count > self._best * (count + accepted):
+                    yield self._spot(REJECTED, count, count + accepted, {self._version: version})
+
+    def _spot(self, cause: Cause, rows: float, total: float, values: dict[str, str]) -> BlindSpot:
+        advice = (cause == REJECTED and self.account.advice.get(0)) or cause.advice()
+        return BlindSpot(cause, float(rows / total), rows, advice, values, rows >= CERTAIN_ROWS)
+
+    def forget(self, series: Ints) -> None:
+        self.account.forget(series)
+        self._series.clear(series)
+
+    def dump(self) -> Parts:
+        return dump_all(**self._holders())
+
+    def load(self, parts: dict[str, bytes]) -> None:
+        load_all(parts, **self._holders())
+
+    def _holders(self) -> dict[str, object]:
+        return {
+            "recent": self.account.recent,
+            "window": self.account.window,
+            "advice": self.account.advice,
+            "alarm": self.alarm.state,
+            "series": self._series,
+            "labels": self.labels or UNUSED,
+            "excluded": self.excluded or UNUSED,
+        }
+
+
+def _blinded(status: Status, spot: BlindSpot) -> None:
+    details = status.details
+    if "blind" in details:
+        return
+    if status.verdict == "holds":
+        status.verdict = "undecided"
+    details["blind"] = spot.as_json()
+    details["summary"] = f"{details.get('summary', '')} {spot.sentence()}".lstrip()
+    if details.get("needs"):
+        del details["needs"]

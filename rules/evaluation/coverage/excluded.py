@@ -1,0 +1,68 @@
+"""Slices and groups that have events, of which `where` leaves none to judge."""
+
+import math
+from collections import defaultdict
+from collections.abc import Sequence
+
+import numpy as np
+
+from rules.core.frame import KNOWN, Frame, Mask, numbers
+from rules.model.constraint import Constraint
+from rules.model.evidence import Context
+from rules.model.slices import Slices
+from rules.model.verdicts import OVERFLOW, Status, show_slice
+from rules.state import Parts
+
+MAX_TRACKED = 10_000
+MAX_NAMED = 10
+
+
+class Excluded:
+    """A group with no positives has no recall. That hides no violation, but readers must not assume it."""
+
+    def __init__(self, constraint: Constraint, context: Context, grouped_by: Sequence[str]) -> None:
+        schema, self._window = context.schema, context.window
+        self._fields = tuple(dict.fromkeys([*constraint.slice_fields(schema), *grouped_by]))
+        self._version = schema.version if schema.version not in grouped_by else None
+        self._slices = Slices({name: schema.all_fields[name] for name in self._fields}, MAX_TRACKED, True)
+        self._step = context.window / 8
+
+    @staticmethod
+    def applies(constraint: Constraint, grouped_by: Sequence[str]) -> bool:
+        """Not where `where` itself chooses among the slices or groups."""
+        split = {*constraint.by, *grouped_by}
+        return bool(constraint.where and split and not constraint.where.names & split)
+
+    def note(self, frame: Frame, kept: Mask, received: float | None) -> None:
+        """`seen` is when a key last had a row, and `heard` when one passed; rounded, to save writes."""
+        series, times = self._slices.assign(frame), self._slices.times
+        arrival = numbers(frame, KNOWN) if received is None else np.full(len(frame), received)
+        rounded = np.floor(arrival / self._step) * self._step
+        for name, some in (("seen", slice(None)), ("heard", kept)):
+            latest = times[name].copy()
+            np.fmax.at(latest, series[some], rounded[some])
+            times[name][:] = latest
+        self._slices.release(np.flatnonzero(times["seen"] < self._oldest(arrival[-1])))
+
+    def _oldest(self, now: float) -> float:
+        return math.floor((now - self._window) / self._step) * self._step
+
+    def name(self, statuses: list[Status], now: float) -> None:
+        """Add `not_judged` to the series that such a group belongs to, or that stand beside such a slice."""
+        times, oldest = self._slices.times, self._oldest(now)
+        by_version: dict[str | None, list[str]] = defaultdict(list)
+        for one in np.flatnonzero((times["seen"] >= oldest) & (times["heard"] < oldest)).tolist():
+            if OVERFLOW not in (values := self._slices.values(one)).values():
+                by_version[values.get(self._version or "")].append(show_slice(values))
+        for version, names in by_version.items():
+            more = [f"and {len(names) - MAX_NAMED:,} more"] if len(names) > MAX_NAMED else []
+            listed = sorted(names)[:MAX_NAMED] + more
+            for status in statuses:
+                if status.slice.get(self._version or "", version) == version:
+                    status.details.setdefault("not_judged", []).extend(listed)
+
+    def dump(self) -> Parts:
+        return self._slices.dump()
+
+    def load(self, parts: dict[str, bytes]) -> None:
+        self._slices.load(parts)

@@ -1,0 +1,106 @@
+"""From an account to each series' rows: how many were judged, and how many were not, by cause."""
+
+from collections import defaultdict
+from dataclasses import dataclass
+
+import numpy as np
+
+from rules.core.frame import Floats, Ints
+from rules.evaluation.coverage.buckets import Counts
+from rules.model.blind_spots import COUNTED, LEFT_OUT, Cause, Outcome
+from rules.model.materiality import FEWEST_ROWS
+from rules.model.slices import Slices
+
+REJECTED = Cause(Outcome.REJECTED)
+
+
+class Layout:
+    """Each series' version, and its family: the series that differ from it only in their version."""
+
+    def __init__(self, slices: Slices, version: str | None) -> None:
+        self.series, self.version = slices.all(), version
+        self.size = int(self.series.max(initial=-1)) + 1
+        self.family = np.zeros(self.size, np.int64)
+        versions: dict[str, list[int]] = defaultdict(list)
+        families: dict[tuple[str, ...], int] = {}
+        for one in self.series.tolist() if version else ():
+            values = slices.values(one)
+            versions[values.pop(version or "")].append(one)
+            self.family[one] = families.setdefault(tuple(values.values()), len(families))
+        self.by_version: dict[str, Ints] = {name: np.array(some) for name, some in versions.items()}
+        self.unversioned: Ints = self.by_version.pop("", np.empty(0, np.int64))
+
+
+@dataclass
+class Shares:
+    """Arrays by series. The last entry is that of all the series together."""
+
+    rows: Floats
+    """The series' own rows, of every outcome but `left_out`."""
+    total: Floats
+    """Those, and the ones that are laid to its charge."""
+    unusable: dict[Cause, Floats]
+    unusable_shared: bool
+    """Whether a row that several series share, such as a baseline's, was unusable."""
+
+    @property
+    def all_unusable(self) -> Floats:
+        return sum(self.unusable.values(), np.zeros(len(self.total)))
+
+    @property
+    def lasting_share(self) -> Floats:
+        unusable = self.all_unusable
+        return np.where(unusable >= FEWEST_ROWS, unusable / np.maximum(self.total, 1e-300), 0)
+
+    def main_cause(self, series: int) -> Cause:
+        return max(sorted(self.unusable), key=lambda cause: self.unusable[cause][series])
+
+
+def shares(counts: Counts, layout: Layout, unset_time: Cause, ignored: dict[Cause, Floats]) -> Shares:
+    """`ignored` are rows that do not count against their series, such as those of one backfill."""
+    size = layout.size
+    unusable = {
+        cause: np.maximum(counts.of(cause, size) - ignored.get(cause, 0), 0)
+        for cause in counts.by_series.keys() - {COUNTED, LEFT_OUT}
+    }
+    rows = sum(unusable.values(), counts.of(COUNTED, size))
+    # A row that the source lost is charged in proportion: to its version if that is known, or else to all.
+    lost = {REJECTED: rows * _rejected_per_row(counts, layout, rows)}
+    if unset := counts.shared[unset_time] if counts.delivered else 0:
+        lost[unset_time] = rows * unset / max(counts.delivered["events"] - unset, 1)
+    total = sum(lost.values(), rows)
+    for cause, count in lost.items():
+        unusable[cause] = unusable.get(cause, 0) + count
+    pooled = {cause: count.sum() for cause, count in unusable.items()}
+    pooled_total = total.sum()
+    if len(unnamed := layout.unversioned):
+        # A row with no version may be any version's, so it is charged in full to each that has traffic.
+        cause, stray = Cause(Outcome.NO_VERSION, layout.version or ""), np.zeros(size)
+        stray[layout.family[unnamed]] = rows[unnamed]
+        unusable[cause] = np.where(rows > 0, stray[layout.family], 0)
+        pooled[cause] = counts.of(COUNTED, size)[unnamed].sum()
+        for other in unusable.keys() - {cause}:
+            unusable[other][unnamed] = 0
+        total = total + unusable[cause]
+        total[unnamed] = np.bincount(layout.family, rows)[layout.family[unnamed]]
+    return Shares(
+        np.append(rows, rows.sum()),
+        np.append(total, pooled_total),
+        {cause: np.append(count, pooled[cause]) for cause, count in unusable.items()},
+        any(count > 0 for cause, count in counts.shared.items() if cause not in (COUNTED, LEFT_OUT)),
+    )
+
+
+def _rejected_per_row(counts: Counts, layout: Layout, rows: Floats) -> Floats:
+    """How many rejected rows each series has for each of its own."""
+    ratio, seen = np.zeros(layout.size), rows.sum()
+    for (feed, version), count in counts.rejected.items():
+        accepted = counts.delivered[feed]
+        if feed == "labels":  # where only bad news is sent, most rows never had a label
+            accepted = max(accepted, int(seen) + counts.shared[LEFT_OUT])
+        series = layout.by_version.get(version)
+        if not (version and layout.version):
+            ratio += count / max(accepted, 1)
+        elif series is not None and (own := rows[series].sum()):
+            ratio[series] += count / max(accepted * own / seen, 1)
+    return ratio

@@ -1,0 +1,1 @@
+"""Online multipliers, and the warnings that come before a proof."""

@@ -1,0 +1,79 @@
+"""One drift warning for a constraint, however many of its multipliers drift and however often."""
+
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+from rules.core.quantities import DAY
+from rules.evaluation.early_warning.online_multiplier import Turn
+from rules.model.evidence import Change
+from rules.state import Parts, check_names, pack_json, unpack_json
+
+CALM = DAY  # how long all multipliers must have been back before the warning ends; a daily peak is one spell
+
+
+class Notice(NamedTuple):
+    """The start of a warning, with the series that caused it; or its end, with None."""
+
+    at: float
+    series: int | None
+
+
+class Drift:
+    """A warning starts only while no incident is open, and an incident ends it: that is the bigger news."""
+
+    def __init__(self) -> None:
+        self.warning = False
+        self._drifting: set[tuple[int, int]] = set()
+        self._ends: float | None = None
+        self._saved = self._state()
+
+    def follow(
+        self, turns: Sequence[Turn], changes: Sequence[Change], incidents: int, now: float
+    ) -> list[Notice]:
+        """`incidents` is how many were open before the changes."""
+        notices: list[Notice] = []
+        events: list[Change | Turn] = [*changes, *turns] if turns or self.warning else []
+        for event in sorted(events, key=lambda event: (event.at, isinstance(event, Turn), event.series)):
+            notices += self._end(event.at)
+            if isinstance(event, Change):
+                incidents += {"opened": 1, "worse": 0, "closed": -1}[event.event]
+                if incidents and self.warning:
+                    self._ends = float(event.at)
+            elif event.drifting and not incidents:
+                notices += [] if self.warning else [Notice(event.at, event.series)]
+                self.warning, self._ends = True, None
+                self._drifting.add((event.series, event.side))
+            elif (event.series, event.side) in self._drifting:
+                self._calm({(event.series, event.side)}, event.at)
+        return notices + self._end(now)
+
+    def keep(self, drifts: Callable[[int, int], bool], now: float) -> None:
+        """Stop waiting for series that were forgotten, and for sides that are no longer limited."""
+        if gone := {key for key in self._drifting if not drifts(*key)}:
+            self._calm(gone, now)
+
+    def _calm(self, keys: set[tuple[int, int]], at: float) -> None:
+        self._drifting -= keys
+        if not self._drifting:
+            self._ends = float(at) + CALM
+
+    def _end(self, now: float) -> list[Notice]:
+        if self._ends is None or self._ends > now:
+            return []
+        notice = Notice(self._ends, None)
+        self.warning, self._drifting, self._ends = False, set(), None
+        return [notice]
+
+    def _state(self) -> bytes:
+        return pack_json(warning=self.warning, drifting=sorted(self._drifting), ends=self._ends)
+
+    def dump(self) -> Parts:
+        before, self._saved = self._saved, self._state()
+        return {} if before == self._saved else {"state": self._saved}
+
+    def load(self, parts: dict[str, bytes]) -> None:
+        check_names("part", parts, (), ["state"])
+        self._saved = parts.get("state", self._saved)
+        saved = unpack_json(self._saved, "warning", "drifting", "ends")
+        self.warning, self._ends = saved["warning"], saved["ends"]
+        self._drifting = {(series, side) for series, side in saved["drifting"]}

@@ -1,0 +1,226 @@
+"""Online multipliers: the dual step of a Lagrangian method, kept for each series of a deployed constraint.
+
+`value <- max(0, value + rate * excess)` at each tick. The same walk, counted in events, is a CUSUM at the
+limit. While the mean is p and within the limit m, it climbs to a height h about once in `exp(theta h)` tries,
+where theta solves `E exp(theta (x - m)) = 1`. So its usual level follows from the series' own past, and
+there is nothing to tune.
+"""
+
+import math
+import re
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from rules.core.frame import Floats, Ints, Mask
+from rules.core.quantities import DAY
+from rules.core.sorted_runs import reflected_sum, run_ends, run_starts, running_sum
+from rules.deterministic.runs import latch, latest
+from rules.evaluation.early_warning.pair_rounds import LIMIT, Rounds
+from rules.evaluation.early_warning.tick_counts import Ticks
+from rules.model.evidence import Context, Excess, Rows
+from rules.state import UNUSED, Columns, Parts, dump_all, load_all
+
+STEP = 0.02  # what one more offending event than the limit allows adds to the value
+MOST_GAIN = 0.5  # a tick adds at most this times its relative excess, or heavy traffic would make it swing
+HALF_LIFE = 7 * DAY  # of the past that gives the usual level
+FALSE_WARNINGS = 0.01  # the chance in about a month, over all of a constraint's slices
+_EDGE = 1e-9
+_NAMES = {1: "at_most", -1: "at_least"}
+
+
+class Turn(NamedTuple):
+    """A series' multiplier leaving its usual level, or coming back to 0."""
+
+    at: float
+    series: int
+    side: int
+    drifting: bool
+    began: float
+    """The tick at which it was last 0."""
+
+
+class _Walk:
+    """One limit on one mean, mirrored if need be so that it is an upper one."""
+
+    def __init__(self, side: int, context: Context, min_span: float) -> None:
+        self.side, self._context, self._min_span = side, context, min_span
+        # `n` and `hits` are the fading past, and `usual_*` the same when `height` was last 0, at `began`.
+        counts = dict.fromkeys(("value", "height", "drifting", "n", "hits", "usual_n", "usual_hits"), 0)
+        self.state = Columns(era=-np.inf, began=-np.inf, **counts)
+        self.trace: list[tuple[Ticks, Floats, Mask]] = []
+
+    def go(self, steps: Ticks, limit: float, walks: int) -> list[Turn]:
+        """`walks` is how many share a series' chance of a false warning."""
+        self.state.reserve(steps.series)
+        limit, era = min(max(limit, _EDGE), 1 - _EDGE), np.floor(steps.tick / HALF_LIFE)
+        eras = np.unique(era[run_starts(era)]).tolist()
+        return [turn for one in eras for turn in self._walk(steps.where(era == one), one, limit, walks)]
+
+    def _walk(self, steps: Ticks, era: float, limit: float, walks: int) -> list[Turn]:
+        state, starts = self.state, run_starts(steps.series)
+        first, last = np.flatnonzero(starts), np.flatnonzero(run_ends(starts))
+        series = steps.series[first]
+
+        def carried(name: str, moves: Floats) -> Floats:
+            moves = moves.copy()
+            moves[first] += state[name][series]
+            return moves
+
+        for name in ("n", "hits"):
+            state[name][series] *= 0.5 ** np.maximum(era - state["era"][series], 0)
+        state["era"][series] = np.maximum(state["era"][series], era)
+        over = steps.hits - limit * steps.n
+        height = reflected_sum(carried("height", over), starts)
+        rate = np.minimum(STEP, MOST_GAIN / np.maximum(np.abs(steps.n) * min(limit, 1 - limit), 1))
+        value = reflected_sum(carried("value", rate * over), starts)
+        n, hits = (running_sum(carried(name, getattr(steps, name)), starts) for name in ("n", "hits"))
+
+        calm = height < 1e-6
+        base = latest(calm, starts)
+        fields = {"usual_n": n, "usual_hits": hits, "began": steps.tick}
+
+        def when_calm(rows: Ints) -> list[Floats]:
+            at = base[rows]
+            return [np.where(calm[at], fields[name][at], state[name][steps.series[at]]) for name in fields]
+
+        high = np.flatnonzero(height > 1)
+        climbs = run_starts(base[high])
+        usual_n, usual_hits, began = when_calm(high[climbs])
+        tries = walks * self._context.seat_cost(steps.series[high[climbs]]) / FALSE_WARNINGS
+        ceiling, climb = _ceiling(usual_n, usual_hits, limit, tries), np.cumsum(climbs) - 1
+        leaves = np.zeros(len(height), bool)
+        leaves[high] = height[high] > ceiling[climb]
+        if self._min_span:
+            leaves[high] &= steps.tick[high] - began[climb] >= self._min_span
+        drifting, flips = leaves, np.empty(0, np.int64)
+        if leaves.any() or state["drifting"][series].any():
+            drifting, flips = latch(leaves, calm, starts, state["drifting"][steps.series])
+
+        turns = zip(steps.tick[flips], steps.series[flips], drifting[flips], when_calm(flips)[2], strict=True)
+        for name, column in zip(fields, when_calm(last), strict=True):
+            state[name][series] = column
+        for name, walk in (("value", value), ("height", height), ("n", n), ("hits", hits)):
+            state[name][series] = walk[last]
+        state["drifting"][series] = drifting[last]
+        self.trace.append((steps, value, drifting))
+        return [Turn(float(at), int(one), self.side, bool(up), float(since)) for at, one, up, since in turns]
+
+    def each(self, series: Ints, tick: float) -> Floats:
+        """The same as `at`, in a column for each series."""
+        if tick == np.inf and series.max() < len(self.state):
+            return np.array([self.state["value"][series], self.state["drifting"][series]])
+        return np.array([self.at(one, tick) for one in series.tolist()]).T
+
+    def at(self, series: int, tick: float) -> tuple[float, bool]:
+        """The value at a tick of the last `judge`, and whether it was drifting."""
+        for steps, value, drifting in reversed(self.trace) if tick < np.inf else ():
+            first, last = np.searchsorted(steps.series, [series, series + 1])
+            if count := np.searchsorted(steps.tick[first:last], tick, side="right"):
+                return float(value[first + count - 1]), bool(drifting[first + count - 1])
+        if series >= len(self.state):
+            return 0.0, False
+        return float(self.state["value"][series]), bool(self.state["drifting"][series])
+
+
+def _ceiling(n: Floats, hits: Floats, limit: float, tries: Floats) -> Floats:
+    """The height that a series with this past rarely reaches; infinite unless that past is clearly healthy.
+
+    No values in [0, 1] spread more than a rate does, so a rate's theta is safe for all.
+    """
+    with np.errstate(all="ignore"):
+        mean = (hits + 2) / (n + 4)
+        mean += 2 * np.sqrt(mean * (1 - mean) / (n + 4))
+        theta = 2 * np.log(limit / (1 - limit) * (1 - mean) / mean)
+        for _ in range(4):  # Newton's method
+            grown = mean * np.exp(theta)
+            theta -= (np.log(1 - mean + grown) - limit * theta) / (grown / (1 - mean + grown) - limit)
+        # The fading past is a week or two of traffic, so four times as much covers a month.
+        climbs = np.maximum(4 * n * theta * (limit - mean), 1)
+        return np.where((mean < limit) & (theta > 0), np.log(climbs * tries) / theta, np.inf)
+
+
+class Online:
+    """The multipliers of one constraint's series: one for each side, or for each side and pair of groups."""
+
+    def __init__(self, context: Context, sides: list[int], min_span: float) -> None:
+        self._context, self._sides, self._min_span = context, sides, min_span
+        self._walks: dict[str, _Walk] = {}
+        self._rounds = {side: Rounds() for side in sides}
+        self._new: dict[int, tuple[Excess, list[Ticks]]] = {}
+
+    def fold(self, rows: Rows, excesses: tuple[Excess, ...]) -> None:
+        for excess in excesses:
+            series, tick = excess.at or (rows.series, rows.tick)
+            n = rows.sign if excess.n is None else excess.n if excess.at else excess.n * rows.sign
+            steps = Ticks(series, tick, n, n * np.clip(excess.x, 0, 1))
+            if not (usable := np.isfinite(steps.hits) & (series >= 0)).all():
+                steps = steps.where(usable)
+            if len(steps.series):
+                self._new.setdefault(excess.side, (excess, []))[1].append(steps.summed())
+
+    def judge(self, now: float) -> list[Turn]:
+        for walk in self._walks.values():
+            walk.trace.clear()
+        new, self._new, turns, sides = self._new, {}, [], len(self._sides)
+        for side, (excess, parts) in new.items():
+            steps, limit = Ticks.due(parts, now), float(excess.limit)
+            if pairs := excess.pairs:
+                walks = sides * math.comb(pairs.seats, 2) * len(pairs.tops)
+                for pair, rounds in self._rounds[side].play(steps, pairs, limit):
+                    turns += self._walk(side, f" {pair}").go(rounds, LIMIT, walks)
+                continue
+            if side < 0:
+                steps, limit = steps._replace(hits=steps.n - steps.hits), 1 - limit
+            turns += self._walk(side).go(steps, limit, sides)
+        return turns
+
+    def details(
+        self, series: Ints, tick: float = np.inf, bursty: Mask | bool = False
+    ) -> list[dict[str, Any]]:
+        """What statuses or an incident show: the highest of each series' multipliers.
+
+        The usual level is that of independent events, so a `bursty` series is never called drifting.
+        """
+        if not (walks := sorted(self._walks.values(), key=lambda walk: -walk.side)):
+            return [{}] * len(series)
+        found = np.array([walk.each(series, tick) for walk in walks])
+        values, drifting = found[:, 0].round(9), found[:, 1].any(axis=0) & ~np.asarray(bursty)
+        columns = values.max(axis=0).tolist(), np.asarray(drifting).tolist(), values.argmax(axis=0).tolist()
+        return [
+            {"online_multiplier": {"value": value, "drifting": drifts, "side": _NAMES[walks[highest].side]}}
+            for value, drifts, highest in zip(*columns, strict=True)
+        ]
+
+    def drifts(self, series: int, side: int) -> bool:
+        return any(walk.at(series, np.inf)[1] for walk in self._walks.values() if walk.side == side)
+
+    def forget(self, series: Ints) -> None:
+        for walk in self._walks.values():
+            walk.state.clear(series)
+        for rounds in self._rounds.values():
+            rounds.forget(series)
+
+    def dump(self) -> Parts:
+        return dump_all(**self._holders())
+
+    def load(self, parts: dict[str, bytes]) -> None:
+        unused = {f"rounds {name}": UNUSED for name in _NAMES.values()}  # of a limit that was removed
+        for name in {name.partition("/")[0] for name in parts}:
+            for side, start in _NAMES.items():
+                if not re.fullmatch(rf"{start}( [\d-]+)?", name):
+                    continue
+                if side in self._sides:
+                    self._walk(side, name.removeprefix(start))
+                else:
+                    unused[name] = UNUSED
+        load_all(parts, **unused | self._holders())
+
+    def _walk(self, side: int, pair: str = "") -> _Walk:
+        if (name := _NAMES[side] + pair) not in self._walks:
+            self._walks[name] = _Walk(side, self._context, self._min_span)
+        return self._walks[name]
+
+    def _holders(self) -> dict[str, object]:
+        rounds = {f"rounds {_NAMES[side]}": one for side, one in self._rounds.items()}
+        return {**rounds, **{name: walk.state for name, walk in self._walks.items()}}

@@ -1,0 +1,1 @@
+"""What an edit of the configuration does to existing evidence and incidents."""

@@ -1,0 +1,125 @@
+"""One constraint's open incidents, by series."""
+
+import hashlib
+from dataclasses import replace
+
+import numpy as np
+import orjson
+
+from rules.core.frame import Ints
+from rules.model.constraint import Constraint
+from rules.model.doubts import Doubts
+from rules.model.evidence import Change, Context
+from rules.model.verdicts import Incident, Transition
+from rules.state import Columns, Records, under
+
+
+class Incidents:
+    def __init__(self, constraint: Constraint, context: Context) -> None:
+        self._rule, self._context = constraint, context
+        self._identity = constraint.identity(context.schema)
+        self._open, self._counts = Records(), Columns(incidents=0)
+
+    def __len__(self) -> int:
+        return len(self._open)
+
+    def all(self) -> list[Incident]:
+        return [Incident.from_record(record) for record in self._open.values()]
+
+    def of(self, series: int) -> Incident:
+        return Incident.from_record(self._open[series])
+
+    def by_series(self) -> dict[int, Incident]:
+        return {series: self.of(series) for series in self._open}
+
+    def with_any(self, doubts: Doubts) -> Ints:
+        """The series whose incident has one of these doubts."""
+        names = {doubt.value for doubt in doubts}
+        return np.array([s for s, record in self._open.items() if names & set(record["doubts"])], np.int64)
+
+    def key(self, series: int) -> str | None:
+        return self._open[series]["key"] if series in self._open else None
+
+    def find(self, key: str) -> int | None:
+        return next((series for series in self._open if self.key(series) == key), None)
+
+    def without(self, series: Ints) -> Ints:
+        """Those of these series that have none."""
+        return np.setdiff1d(series, np.fromiter(self._open, np.int64)) if len(series) else series
+
+    def prove(self, change: Change, slice: dict[str, str], examples: tuple[str, ...]) -> Transition:
+        """Open an incident, or tell of a worse proof. It keeps its first proof and its latest doubts."""
+        opened, proof = change.event == "opened", change.proof
+        incident = replace(
+            self._new(change, slice) if opened else self.of(change.series),
+            estimate=change.estimate,
+            proof=proof and replace(proof, since=self._context.shown(proof.since)),
+            doubts=change.doubts,
+            examples=examples,
+            details=change.details,
+        )
+        if opened:
+            self._open[change.series] = incident.as_record()
+        else:
+            self.amend(change.series, change.doubts, change.at)
+        return Transition(change.event, incident, self._context.shown(change.at))
+
+    def amend(self, series: int, doubts: Doubts, at: float) -> Transition:
+        """Replace an open incident's doubts, and have its kill considered again."""
+        incident = replace(self.of(series), doubts=doubts)
+        self._open[series] = incident.as_record()
+        return Transition("worse", incident, self._context.shown(at))
+
+    def reopen_renamed(self, now: float) -> list[Transition]:
+        """Close each incident that bears its constraint's former name, and open it under the present one."""
+        news = []
+        for series, old in self.by_series().items():
+            if old.name != self._rule.name:
+                change = Change(
+                    series, "opened", now, old.estimate, old.proof, old.opened_step, old.doubts, old.details
+                )
+                news.append(self.close(series, now, f"the constraint was renamed to {self._rule.name}"))
+                news.append(self.prove(change, old.slice, old.examples))
+        return news
+
+    def close(self, series: int, at: float, why: str) -> Transition:
+        record = self._open[series]
+        self._open.remove([series])
+        return _closed(record, self._context.shown(at), why)
+
+    def forget(self, series: Ints) -> None:
+        self._counts.clear(series)
+
+    def holders(self) -> dict[str, object]:
+        return {"incidents": self._open, "counts": self._counts}
+
+    def _new(self, change: Change, slice: dict[str, str]) -> Incident:
+        rule = self._rule
+        self._counts.reserve(change.series)
+        self._counts["incidents"][change.series] += 1
+        unique = [rule.name, self._identity, slice, change.at, int(self._counts["incidents"][change.series])]
+        asked = [("notify", name) for name in rule.notify] + [("retrain", rule.retrain), ("kill", rule.kill)]
+        return Incident(
+            key=hashlib.sha256(orjson.dumps(unique)).hexdigest()[:24],
+            name=rule.name,
+            source=rule.source,
+            slice=slice,
+            hard=rule.hard,
+            measure=rule.measure(),
+            limit=rule.limit,
+            percent=rule.in_percent(self._context.schema),
+            opened_at=self._context.shown(change.at),
+            opened_step=change.step,
+            actions=tuple(f"{action}:{name}" for action, name in asked if name),
+        )
+
+
+def abandoned(parts: dict[str, bytes], now: float, why: str) -> list[Transition]:
+    """Close the incidents in the saved state of a watch that no longer exists."""
+    records = Records()
+    records.load(under("incidents", parts))
+    return [_closed(record, now, why) for record in records.values()]
+
+
+def _closed(record: dict[str, object], at: float | None, why: str) -> Transition:
+    return Transition("closed", replace(Incident.from_record(record), closed_at=at, closed_why=why), at)

@@ -1,0 +1,67 @@
+"""The `proxy: CONSTRAINT` link: a violated truth behind a stand-in that still looks healthy."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+
+from rules.core.quantities import show_number
+from rules.model.constraint import Constraint
+from rules.model.verdicts import Status
+
+HIDDEN, HIDES = "hidden_by_proxy", "hides"
+
+
+def flag_hidden(constraints: Sequence[Constraint], statuses: list[Status]) -> None:
+    """Flag each violated series whose proxy holds, and that proxy. Flags of an earlier call are replaced."""
+    links = {constraint.name: constraint.proxy for constraint in constraints if constraint.proxy}
+    if not links:
+        return
+    named: dict[str, list[Status]] = defaultdict(list)
+    for status in statuses:
+        _unflag(status)
+        named[status.name].append(status)
+    for name, proxy_name in links.items():
+        violated = [status for status in named[name] if status.verdict == "violated"]
+        for truths, proxies in _matches(violated, named[proxy_name]):
+            holding = [proxy for proxy in proxies if proxy.verdict == "holds"]
+            if holding and not any(proxy.verdict == "violated" for proxy in proxies):
+                for truth in truths:
+                    _flag(truth, HIDDEN, proxy_name, _sentence(truth, holding[0]))
+                for proxy in holding:
+                    _flag(proxy, HIDES, name, _sentence(truths[0], proxy))
+
+
+def _matches(truths: list[Status], proxies: list[Status]) -> Iterator[tuple[list[Status], list[Status]]]:
+    """Series match when they agree on every field that both are sliced by."""
+    if not truths or not proxies:
+        return
+    shared = [field for field in truths[0].slice if field in proxies[0].slice]
+    matches: dict[tuple[str | None, ...], tuple[list[Status], list[Status]]] = defaultdict(lambda: ([], []))
+    for side, statuses in enumerate((truths, proxies)):
+        for status in statuses:
+            matches[tuple(status.slice.get(field) for field in shared)][side].append(status)
+    yield from (match for match in matches.values() if match[0])
+
+
+def _sentence(truth: Status, proxy: Status) -> str:
+    return (
+        f"The proxy hides a violation: {proxy.name} holds{_figure(proxy)} "
+        f"while {truth.name} is violated{_figure(truth)}."
+    )
+
+
+def _figure(status: Status) -> str:
+    limit = status.limit.show(status.percent)
+    figure = "" if status.estimate is None else f" at {show_number(status.estimate, status.percent)}"
+    return f"{figure} ({limit})" if limit else figure
+
+
+def _flag(status: Status, key: str, other: str, sentence: str) -> None:
+    if key not in status.details:
+        status.details[key] = other
+        status.details["summary"] = f"{sentence} {status.details.get('summary', '')}".rstrip()
+
+
+def _unflag(status: Status) -> None:
+    for key in (HIDDEN, HIDES):
+        if status.details.pop(key, None) and (own := status.details.pop("summary", "").partition(". ")[2]):
+            status.details["summary"] = own

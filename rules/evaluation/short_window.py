@@ -1,0 +1,36 @@
+"""Telling that a `window` which was set holds too few events for a verdict."""
+
+import math
+from dataclasses import replace
+
+from rules.core.quantities import DAY, HOUR, show_duration
+from rules.model.constraint import Bounded, Constraint
+from rules.model.evidence import Context, Reading
+
+
+def cure(events: float, per_second: float) -> str:
+    """How to get a window that holds so many events. Figures may rest on only three quarters of it."""
+    seconds = events / per_second / 0.75
+    unit = DAY if seconds > DAY else HOUR
+    return (
+        f"Raise `window` to {show_duration(math.ceil(seconds / unit) * unit)}, or remove it, so that a "
+        "series with little traffic looks back further."
+    )
+
+
+def explained(reading: Reading, rule: Constraint, context: Context, now: float) -> Reading:
+    """The reading, with a summary if the events that it needs will never fit in the window."""
+    needs = reading.details.get("needs")
+    if not (needs and reading.n and isinstance(rule, Bounded) and rule.window and context.timed):
+        return reading
+    if reading.since is None or (covered := now - reading.since) < rule.window / 2:
+        return reading  # too early to know its traffic
+    per_second, wanted = reading.n / covered, reading.n + needs
+    if wanted <= (room := per_second * (rule.window + context.lag)):
+        return reading
+    sentence = (
+        f"At this traffic and this figure, a window of {show_duration(rule.window)} can never decide: it "
+        f"holds about {room:,.0f} events, and a verdict takes {wanted:,}. {cure(wanted, per_second)}"
+    )
+    summary = " ".join(filter(None, (reading.details.get("summary"), sentence)))
+    return replace(reading, details=reading.details | {"summary": summary})

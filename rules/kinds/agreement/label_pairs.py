@@ -1,0 +1,173 @@
+"""Pairs of labels for `agreement`. Each label is used once, so the pairs are independent."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from rules.core.frame import ID, Floats, Ints, Mask
+from rules.core.hashing import mixed
+from rules.core.quantities import HOUR
+from rules.core.sorted_runs import run_ends, run_first, run_starts
+from rules.model.evidence import Context, Rows
+from rules.sequential.units.thinning import Owners
+from rules.state import Parts, pack, unpack_rows
+from rules.stats.sufficient_statistics import Points
+
+_LANES = 16  # so that neighbours in a stream, which are often alike, are seldom paired
+_PLACE = [("line", "i8"), ("time", "f8"), ("tick", "f8"), ("beyond", "?")]
+# A key tells one version of one label from all others, and is 0 once that has been taken back.
+_HASHES = [("key", "u8"), ("luck", "u8"), ("unit", "u8")]
+_LABEL = np.dtype([*_PLACE, *_HASHES, ("proxy", "f8"), ("truth", "f8"), ("sign", "f8")])
+_PAIR = np.dtype([*_PLACE, ("keys", "u8", 2), ("score", "f8"), ("units", "u8", 2)])
+
+
+class Pairs:
+    """Within a tick, labels are put in the order of a hash, so a file's own order means nothing.
+
+    Each label then pairs with the one before it in its lane, if that is free. A bool truth waits for its
+    opposite, which cannot favour any proxy; other truths do not, and a pair of equals is spent for nothing.
+    """
+
+    def __init__(self, context: Context, opposites: bool, unit: str | None) -> None:
+        self._opposites, self._lanes = opposites, _LANES if context.timed else 1
+        self._remembered, self._unit = context.correctable, unit
+        self._new: list[NDArray[Any]] = []
+        self._waiting = np.empty(0, _LABEL)
+        self._hours: dict[int, NDArray[Any]] = {}
+        self._changed: set[int | None] = set()
+
+    def add(self, rows: Rows, proxy: Floats, truth: Floats, beyond: Mask) -> None:
+        labels = np.zeros(len(proxy), _LABEL)
+        columns = {"line": rows.series, "time": rows.time, "tick": rows.tick, "sign": rows.sign}
+        for name, column in (columns | {"proxy": proxy, "truth": truth, "beyond": beyond}).items():
+            labels[name] = column
+        if ID in rows.frame.column_names:
+            labels["luck"] = rows.frame[ID].to_numpy()
+        if self._unit:
+            labels["unit"] = Owners.of(rows, self._unit).units[:, 0]
+        if len(labels):
+            self._new.append(labels)
+
+    def take(self, now: float) -> tuple[Points, Owners, Ints] | None:
+        """The pairs made and unmade since the last call, whose they are, and each added label's series."""
+        if not self._new:
+            return None
+        new, self._new = np.concatenate(self._new), []
+        new["tick"] = np.minimum(new["tick"], now)
+        if not new["luck"].any():
+            # With no id, labels that are alike are told apart by counting them.
+            alike = _hash(new["time"], new["proxy"], new["truth"], new["line"])
+            order = np.argsort(alike)
+            new["luck"][order] = _hash(
+                alike[order], np.arange(len(new)) - run_first(run_starts(alike[order]))
+            )
+        new["key"] = _hash(new["luck"], new["line"], new["proxy"], new["truth"]) | np.uint64(1)
+        lines = new["line"][new["sign"] > 0]
+        made = self._pair(new[new["sign"] > 0])
+        counted = made[made["keys"].all(axis=1)]
+        if self._remembered:
+            self._remember(made)
+        unmade = self._take_back(new[new["sign"] < 0])
+        for hour in [hour for hour in self._hours if (hour + 2) * HOUR < now - self._remembered]:
+            del self._hours[hour]
+            self._changed.add(hour)
+        self._changed.add(None)
+        pairs, sign = np.concatenate([counted, unmade]), np.repeat([1.0, -1.0], [len(counted), len(unmade)])
+        order = np.flatnonzero(~np.isnan(pairs["score"]))
+        order = order[np.argsort(pairs["tick"][order], kind="stable")]
+        pairs, sign = pairs.take(order), sign[order]
+        points = Points(pairs["line"], pairs["time"], pairs["tick"], sign, pairs["score"], pairs["beyond"])
+        return points, Owners(pairs["units"], pairs["keys"].sum(axis=1)), lines
+
+    def _pair(self, added: NDArray[Any]) -> NDArray[Any]:
+        self._waiting["tick"] = -np.inf
+        labels = np.concatenate([self._waiting, added])
+        lane = labels["line"] * self._lanes + (labels["luck"] % self._lanes).astype(np.int64)
+        order = np.argsort(labels["luck"], kind="stable")
+        order = order[np.lexsort((labels["tick"][order], lane[order]))]
+        firsts, truth = run_starts(lane[order]), labels["truth"][order]
+        may = ~firsts & (truth != np.roll(truth, 1)) if self._opposites else ~firsts
+        second = (np.arange(len(may)) - run_first(~may)) % 2 == 1
+        self._waiting = labels.take(order[run_ends(firsts) & ~second])
+        # A label that is passed over is kept as half a pair, or taking it back could hit a later copy.
+        passed = ~firsts & ~second & ~np.roll(second, 1) & bool(self._remembered)
+        ends = np.flatnonzero(second | passed)
+        a, b = (labels.take(order[ends - back]) for back in (1, 0))
+        b["key"][passed[ends]] = 0
+        pairs = np.zeros(len(a), _PAIR)
+        pairs["line"], pairs["time"], pairs["tick"] = a["line"], np.minimum(a["time"], b["time"]), b["tick"]
+        pairs["beyond"], pairs["keys"] = a["beyond"] | b["beyond"], np.column_stack([a["key"], b["key"]])
+        # A pair has no unit unless both of its labels have one.
+        units = np.column_stack([a["unit"], b["unit"]])
+        pairs["units"] = units * units.all(axis=1, keepdims=True)
+        rightly = np.where(
+            a["proxy"] == b["proxy"], 0.5, (a["proxy"] > b["proxy"]) == (a["truth"] > b["truth"])
+        )
+        pairs["score"] = np.where(a["truth"] == b["truth"], np.nan, rightly)
+        return pairs.take(np.argsort(pairs["tick"], kind="stable"))
+
+    def _remember(self, pairs: NDArray[Any]) -> None:
+        hours = (pairs["tick"] // HOUR).astype(np.int64)
+        firsts = np.flatnonzero(run_starts(hours))
+        for hour, part in zip(hours[firsts].tolist(), np.split(pairs, firsts[1:]), strict=False):
+            self._hours[hour] = np.concatenate([self._hours.get(hour, pairs[:0]), part])
+            self._changed.add(hour)
+
+    def _take_back(self, labels: NDArray[Any]) -> NDArray[Any]:
+        """Unmake the pairs of these labels. Their partners stay spent."""
+        if not len(labels):
+            return np.empty(0, _PAIR)
+        ticks: dict[int, list[float]] = {}
+        for key, tick in zip(labels["key"].tolist(), labels["tick"].tolist(), strict=True):
+            ticks.setdefault(key, []).append(tick)
+        keys, unmade = np.unique(labels["key"]), [np.empty(0, _PAIR)]
+
+        def gone(held: NDArray[Any]) -> Floats:
+            """When each of these keys is taken back. The oldest copy of a key goes first."""
+            when = np.full(held.shape, np.inf)
+            for at in map(tuple, np.argwhere(keys[np.searchsorted(keys[:-1], held)] == held)):
+                if due := ticks[int(held[at])]:
+                    when[at], held[at] = due.pop(0), 0
+            return when
+
+        for hour, pairs in sorted(self._hours.items()):
+            keys_before = pairs["keys"].copy()
+            whole, when = keys_before.all(axis=1), gone(pairs["keys"]).min(axis=1)
+            if (hit := when < np.inf).any():
+                self._changed.add(hour)
+                unmade.append(pairs[hit & whole])
+                unmade[-1]["keys"] = keys_before[hit & whole]
+                unmade[-1]["tick"] = np.maximum(unmade[-1]["tick"], when[hit & whole])
+        gone(self._waiting["key"])
+        return np.concatenate(unmade)
+
+    def forget(self, series: Ints) -> None:
+        self._waiting = self._waiting[~np.isin(self._waiting["line"], series)]
+        self._changed.add(None)
+        for hour, pairs in self._hours.items():
+            if (gone := np.isin(pairs["line"], series)).any():
+                self._hours[hour] = pairs[~gone]
+                self._changed.add(hour)
+
+    def dump(self) -> Parts:
+        pages = {page: self._waiting if page is None else self._hours.get(page) for page in self._changed}
+        self._changed.clear()
+        return {
+            "waiting" if page is None else str(page): None if rows is None else pack(rows=rows)
+            for page, rows in pages.items()
+        }
+
+    def load(self, parts: dict[str, bytes]) -> None:
+        pages = {
+            name: unpack_rows(blob, _LABEL if name == "waiting" else _PAIR) for name, blob in parts.items()
+        }
+        self._waiting = pages.pop("waiting", self._waiting)
+        self._hours = {int(hour): rows for hour, rows in pages.items()}
+
+
+def _hash(*columns: NDArray[Any]) -> NDArray[np.uint64]:
+    hashes = np.zeros(len(columns[0]), np.uint64)
+    for column in columns:
+        hashes = mixed(hashes ^ np.ascontiguousarray(column).view(np.uint64))
+    return hashes

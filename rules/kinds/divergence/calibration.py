@@ -1,0 +1,205 @@
+"""`calibrate`: a map from proxy to truth that is learnt once, and the evidence that it no longer fits."""
+
+import math
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+
+from rules.core.frame import ID, Floats, Ints, Mask
+from rules.model.constraint import Bounded
+from rules.model.evidence import Context, Excess, Folded, Reading, Rows
+from rules.sequential.base import Finding
+from rules.sequential.group_readings import spreads
+from rules.sequential.group_test import Compared
+from rules.sequential.mean_inputs import as_points
+from rules.sequential.mean_test import Scale
+from rules.sequential.units.cluster_test import ClusterMeans
+from rules.state import Parts, check_names, pack, unpack
+from rules.stats import sufficient_statistics
+from rules.stats.evaluation_points import Looks
+from rules.stats.sufficient_statistics import N, Points
+from rules.stats.two_sample import Contrast, mean, reaches
+
+REFERENCE = -2  # the line of the labels that measure the map's own error
+
+
+def isotonic(proxy: Floats, truth: Floats) -> Floats:
+    """The knots of the monotone map that fits best, rising or falling: their proxies, then their truths."""
+    levels, index, counts = np.unique(proxy, return_inverse=True, return_counts=True)
+    rank = np.cumsum(counts)[index] - counts[index] / 2
+    way = 1 if (rank - rank.mean()) @ truth >= 0 else -1
+    blocks: list[tuple[float, float, float]] = []
+    for n, x, y in zip(counts, levels * counts, np.bincount(index, way * truth), strict=True):
+        while blocks and blocks[-1][2] / blocks[-1][0] > y / n:
+            n, x, y = (a + b for a, b in zip(blocks.pop(), (n, x, y), strict=True))
+        blocks.append((n, x, y))
+    sizes, proxies, truths = np.array(blocks).T
+    return np.array([proxies / sizes, way * truths / sizes])
+
+
+class Roles(NamedTuple):
+    reference: Mask
+    later: Mask
+
+
+class Calibration:
+    """A fifth of the first labels fit the map, and the rest are its reference. Then both are frozen."""
+
+    def __init__(self, labels: int) -> None:
+        self.labels, self._fitting = labels, labels // 5
+        self._kept = {
+            "seen": np.zeros(1),
+            "ids": np.empty(0, np.uint64),
+            "fit": np.empty((2, 0)),
+            "knots": np.zeros((2, 1)),
+        }
+        self._changed = False
+
+    @property
+    def seen(self) -> int:
+        return int(self._kept["seen"][0])
+
+    def map(self, proxy: Floats) -> Floats:
+        return np.where(np.isnan(proxy), np.nan, np.interp(proxy, *self._kept["knots"]))
+
+    def sort(self, rows: Rows, proxy: Floats, truth: Floats) -> Roles:
+        """Learn from the rows that are needed. A label that was used is known by its id, so that its
+        correction never counts as a later label."""
+        usable, kept = ~np.isnan(proxy) & ~np.isnan(truth), self._kept
+        ids = rows.frame[ID].to_numpy() if ID in rows.frame.column_names else None
+        if self.seen == self.labels:
+            used = np.isin(ids, kept["ids"]) & usable if ids is not None else np.zeros(len(usable), bool)
+            return Roles(np.zeros(len(usable), bool), ~used)
+        fresh = usable & (rows.sign > 0)
+        if ids is not None:
+            candidates = np.flatnonzero(fresh & ~np.isin(ids, kept["ids"]))
+            fresh = np.zeros(len(ids), bool)
+            fresh[candidates[np.unique(ids[candidates], return_index=True)[1]]] = True
+        before = self.seen + np.cumsum(fresh) - fresh
+        fitting, learning = before < self._fitting, before < self.labels
+        used = learning
+        new = np.array([proxy, truth])[:, fresh & fitting & ~rows.beyond]
+        kept["fit"] = np.concatenate([kept["fit"], new], axis=1)
+        kept["seen"][0], self._changed = min(self.seen + fresh.sum(), self.labels), True
+        if self.seen >= self._fitting and kept["fit"].size:
+            kept["knots"], kept["fit"] = isotonic(*kept["fit"]), np.empty((2, 0))
+        if ids is not None:
+            kept["ids"] = np.append(kept["ids"], ids[fresh & learning])
+            fitting, used = np.isin(ids, kept["ids"][: self._fitting]), np.isin(ids, kept["ids"])
+        return Roles(usable & used & learning & ~fitting & ~rows.beyond, ~(usable & used))
+
+    def dump(self) -> Parts:
+        changed, self._changed = self._changed, False
+        return {"all": pack(**self._kept)} if changed else {}
+
+    def load(self, parts: dict[str, bytes]) -> None:
+        check_names("part", parts, (), ["all"])
+        if parts:
+            self._kept = unpack(parts["all"], "seen", "ids", "fit", "knots")
+
+
+class Frozen:
+    """Sums over the reference's labels."""
+
+    def __init__(self, width: int) -> None:
+        self.sums, self._changed = np.zeros(width), False
+
+    def add(self, sums: Floats) -> None:
+        self.sums, self._changed = self.sums + sums, True
+
+    def dump(self) -> Parts:
+        changed, self._changed = self._changed, False
+        return {"all": pack(sums=self.sums)} if changed else {}
+
+    def load(self, parts: dict[str, bytes]) -> None:
+        check_names("part", parts, (), ["all"])
+        if parts:
+            self.sums = unpack(parts["all"], "sums")["sums"]
+
+
+class AgainstReference(Compared):
+    """Later residuals against the reference's, since the map's own error is as large as a typical limit.
+
+    `value` gives each row's scaled residual, and the reference's rows have the series REFERENCE.
+    """
+
+    def __init__(
+        self, constraint: Bounded, context: Context, scale: Scale, value: Callable[[Rows], Floats]
+    ) -> None:
+        super().__init__(constraint, context, False, Contrast(scale, ratio=False), signed=True)
+        self._value, self._reference = value, Frozen(sufficient_statistics.width(False))
+
+    def members(self, series: Ints) -> Ints:
+        return np.column_stack([series, np.full(len(series), REFERENCE)])
+
+    def fixed(self, lines: Ints, tallies: Floats) -> Floats:
+        return np.where((lines == REFERENCE)[..., None], self._reference.sums, tallies)
+
+    def clustered(self, lines: Ints, means: Callable[[Ints, str], ClusterMeans]) -> ClusterMeans:
+        """The reference's units are not kept. The test of all events weighs its error."""
+        found = means(lines, "")
+        found.mean[1], found.residual[1], found.share[1] = mean(self._reference.sums), 0, found.share[0]
+        return found
+
+    def share_reference(self, other: Self) -> None:
+        self._reference = other._reference
+
+    def accuse(self, series: int, seats: list[int], tallies: Floats) -> dict[str, Any]:
+        return {}
+
+    def live(self, points: Points) -> Mask:
+        """The reference has no time, and is kept apart from the ledger."""
+        live: Mask = points.line != REFERENCE
+        if (recent := super().live(points.where(live))) is not None:
+            live[live] = recent
+        return live
+
+    def fold(self, rows: Rows) -> Folded:
+        x = self._value(rows)
+        counted = self.record(points := as_points(rows, rows.series, x), rows)
+        if len((some := points.where(points.line == REFERENCE)).line):
+            self._reference.add(sufficient_statistics.tally(some, np.zeros_like(some.line), 1, False)[0])
+        later = points.where(points.line >= 0)
+        scale, shifted = self.contrast.scale, later.x - mean(self._reference.sums) + 0.5
+        excess = tuple(
+            Excess(
+                side,
+                float(scale.inside(end)),
+                shifted,
+                counted[side].n[points.line >= 0],
+                (later.line, later.tick),
+            )
+            for side, end in self.limit.sides.items()
+        )
+        return Folded(~np.isnan(x), np.abs(scale.grow(x)) > self.limit.sides[1], excess)
+
+    def prove(self, looks: Looks, side: int, limit: Floats, heaviest: Ints) -> list[Finding]:
+        theirs = round(self._reference.sums[N])
+        findings = super().prove(looks, side, limit, heaviest)
+        return [found._replace(proof=replace(found.proof, n=found.proof.n - theirs)) for found in findings]
+
+    def read(self, series: Ints, now: float) -> list[Reading]:
+        reference, log_share = self._reference.sums, self.window(series, now)[1]
+        # However many later labels come, the reference leaves this much doubt.
+        doubts = [side * (reaches(reference, log_share, side)[:, -1] - mean(reference)) for side in (1, -1)]
+        doubt = self.contrast.figure(np.maximum(*doubts)).tolist()
+        found = zip(spreads(self, series, now), doubt, strict=True)
+        return [self._reading(replace(spread.reading, n=spread.n[0]), left) for spread, left in found]
+
+    def _reading(self, reading: Reading, doubt: float) -> Reading:
+        limit, details = self.limit.sides[1], dict(reading.details)
+        details["smallest_provable"] = limit + doubt
+        if not reading.holds and None not in (figures := (reading.estimate, reading.lower, reading.upper)):
+            estimate, lower, upper = np.array(figures, float).tolist()
+            room = (limit - abs(estimate)) ** 2 - doubt**2
+            own = max(((upper - lower) / 2) ** 2 - doubt**2, 0)
+            if room <= 0 or details["needs"] is None:
+                details["needs"] = None
+            else:
+                details["needs"] = max(1, math.ceil(reading.n * (own / room - 1)))
+        return replace(reading, details=details)
+
+    def holders(self) -> dict[str, object]:
+        return super().holders() | {"reference": self._reference}

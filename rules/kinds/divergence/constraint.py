@@ -1,0 +1,123 @@
+"""`divergence`: how far a cheap proxy is, on average, from the truth that it stands for."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from typing import Literal
+
+import pydantic
+
+from rules.kinds.divergence.diagnosis import Words
+from rules.kinds.divergence.evidence import Parting, Sides
+from rules.kinds.mean import Mean
+from rules.model.constraint import Bounded, Constraint, Limit
+from rules.model.evidence import Context, Evidence, Reading
+from rules.sequential import mean_inputs
+from rules.sequential.mean_inputs import Path
+from rules.sequential.mean_test import Scale
+from rules.spec.expressions import Expression
+from rules.spec.schema import Range, Schema
+from rules.spec.settings import Problem, Settings
+
+
+class DivergenceOf(Settings):
+    proxy: Expression
+    truth: Expression
+    calibrate: int | None = pydantic.Field(None, ge=100, le=1_000_000)
+    """First learn the map from proxy to truth from this many labels, then freeze it."""
+    proxy_range: Range | None = None
+    """The proxy's lowest and highest value, if it is no bool and its field declares none."""
+    truth_range: Range | None = None
+    """The same for the truth."""
+
+
+class Divergence(Bounded):
+    kind = "divergence"
+
+    divergence: DivergenceOf
+    better: Literal["higher", "lower"] | None = None
+    """Which way the truth is good. It only words the diagnosis. Default: as a `mean` of it is limited."""
+
+    @property
+    def limit(self) -> Limit:
+        return Limit(None, None) if self.at_most is None else Limit(-self.at_most, self.at_most)
+
+    def expressions(self) -> Iterator[tuple[Path, Expression]]:
+        yield ("divergence", "proxy"), self.divergence.proxy
+        yield ("divergence", "truth"), self.divergence.truth
+
+    def can_pool(self) -> bool:
+        return not self.divergence.calibrate
+
+    def measure(self) -> str:
+        return f"divergence of {self.divergence.proxy} from {self.divergence.truth}"
+
+    def is_rate(self, schema: Schema) -> bool:
+        return mean_inputs.is_rate(self.divergence.truth, schema)
+
+    def takes_weights(self) -> bool:
+        return not self.divergence.calibrate
+
+    def scales(self, schema: Schema) -> tuple[Scale | None, Scale | None]:
+        """The proxy's and the truth's."""
+        of = self.divergence
+        return (
+            mean_inputs.scale_of(of.proxy, of.proxy_range, schema),
+            mean_inputs.scale_of(of.truth, of.truth_range, schema),
+        )
+
+    def unusable_tolerance(self, schema: Schema, reading: Reading | None) -> float:
+        truth = self.scales(schema)[1]
+        assert truth is not None
+        width = truth.high - truth.low
+        return self.limit.headroom(reading.estimate if reading else None, -width, width)
+
+    def problems(self, schema: Schema) -> Iterator[Problem]:
+        for key in ("at_least", "equals", "tolerance"):
+            if getattr(self, key) is not None:
+                yield Problem(
+                    (key,), "a divergence takes only `at_most`, which bounds its size on both sides"
+                )
+                return
+        if self.at_most is not None and self.at_most < 0:
+            yield Problem(
+                ("at_most",), "`at_most` bounds the size of the difference, so it cannot be negative"
+            )
+            return
+        yield from super().problems(schema)
+        if not self.well_typed(schema):
+            return
+        proxy, truth = self.scales(schema)
+        if not proxy and not self.divergence.calibrate:
+            message = (
+                "the proxy needs a `range` on its field, `proxy_range`, or `calibrate` to learn its scale"
+            )
+            yield Problem(("divergence", "proxy"), message)
+        if truth:
+            yield from self.limit_problems(0, truth.high - truth.low)
+        else:
+            yield Problem(("divergence", "truth"), "the truth needs a `range` on its field, or `truth_range`")
+
+    def evidence(self, context: Context) -> Evidence:
+        of, (proxy, truth) = self.divergence, self.scales(context.schema)
+        assert truth is not None
+        mapped = "calibrated " if of.calibrate else "scaled " if proxy != truth else ""
+        better = {"higher": 1, "lower": -1, None: 0}[self.better]
+        words = Words(f"{mapped}{of.proxy}", str(of.truth), self.in_percent(context.schema), better)
+        return Parting(self, context, Sides(of.proxy, of.truth, proxy, truth), words, of.calibrate)
+
+
+def oriented(constraints: Sequence[Constraint]) -> list[Constraint]:
+    """Fill in each divergence's `better`, where the mean of its truth is limited on one side only."""
+    sides: dict[tuple[str, str], set[int]] = defaultdict(set)
+    for rule in constraints:
+        if isinstance(rule, Mean):
+            sides[rule.source, str(rule.mean)].update(rule.limit.sides)
+
+    def told(rule: Constraint) -> Constraint:
+        if not isinstance(rule, Divergence) or rule.better:
+            return rule
+        limited = sides[rule.source, str(rule.divergence.truth)]
+        better = "lower" if limited == {1} else "higher" if limited == {-1} else None
+        return rule.model_copy(update={"better": better})
+
+    return [told(rule) for rule in constraints]

@@ -1,0 +1,278 @@
+"""The evidence of `divergence`: the proof of a difference, and beside it what is needed to explain one."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+
+from rules.core.frame import CHANCE, Floats, Ints, Mask, numbers, with_columns
+from rules.core.quantities import show_number
+from rules.core.sorted_runs import run_ends, run_starts, running_sum
+from rules.kinds.divergence import diagnosis
+from rules.kinds.divergence.baseline_version import Lineage, standard
+from rules.kinds.divergence.calibration import REFERENCE, AgainstReference, Calibration, Frozen
+from rules.kinds.divergence.diagnosis import TURNED, Comparison, Stretch, Words
+from rules.model.constraint import Bounded
+from rules.model.evidence import Change, Climb, Context, Evidence, Excursion, Folded, Reading, Rows, Tolerated
+from rules.sequential.base import Sequential
+from rules.sequential.mean_inputs import Plain, some_rows
+from rules.sequential.mean_test import Scale
+from rules.sequential.weighted_mean_test import Weighted
+from rules.spec.expressions import Expression
+from rules.state import UNUSED, Parts, dump_all, load_all
+from rules.stats.span_sums import Timeline
+from rules.stats.sufficient_statistics import Points
+from rules.stats.time_buckets import Cells, Ledger
+
+_DIFFERENCE = "@difference"
+
+
+class Sides(NamedTuple):
+    proxy: Expression
+    truth: Expression
+    proxy_scale: Scale | None
+    """Only a proxy that is calibrated may have none."""
+    truth_scale: Scale
+
+
+class Parting(Evidence):
+    def __init__(
+        self, constraint: Bounded, context: Context, sides: Sides, words: Words, calibrate: int | None
+    ) -> None:
+        self._sides, self._words, self._context = sides, words, context
+        self._weighted = constraint.weighted(context.schema)
+        self._calibration = Calibration(calibrate) if calibrate else None
+        width = sides.truth_scale.high - sides.truth_scale.low
+        signed, average = Scale(-width, width), Weighted if self._weighted else Plain
+
+        def difference(rows: Rows) -> Floats:
+            return signed.shrink(numbers(rows.frame, _DIFFERENCE))
+
+        def size(rows: Rows) -> Floats:
+            return np.abs(numbers(rows.frame, _DIFFERENCE)) / width
+
+        self._proof: Sequential = (
+            AgainstReference(constraint, context, signed, difference)
+            if calibrate
+            else average(constraint, context, False, signed, difference)
+        )
+        # It is read and never judged.
+        self._size = average(
+            constraint.model_copy(update={"unit": None}), context, False, Scale(0, width), size
+        )
+        self._moments = Ledger(self._proof.spans, diagnosis.WIDTH, leader=self._proof.ledger)
+        self._reference = Frozen(diagnosis.WIDTH)
+        version = context.schema.version
+        self._lineage = Lineage(version, constraint.by) if version and not calibrate else None
+
+    def fold(self, rows: Rows) -> Folded:
+        proxy_scale, truth_scale = self._sides.proxy_scale, self._sides.truth_scale
+        raw, truth = rows.values(self._sides.proxy), rows.values(self._sides.truth)
+        beyond = rows.beyond | (np.abs(raw) > 1e100)
+        for values, scale in ((raw, proxy_scale), (truth, truth_scale)):
+            if scale:
+                beyond |= (values < scale.low) | (values > scale.high)
+        rows, truth = replace(rows, beyond=beyond), np.clip(truth, *truth_scale)
+        later, reference = np.ones(len(raw), bool), np.zeros(len(raw), bool)
+        if self._calibration:
+            reference, later = self._calibration.sort(rows, raw, truth)
+            proxy = self._calibration.map(raw)
+        else:
+            assert proxy_scale is not None
+            proxy = truth_scale.grow(proxy_scale.inside(raw))
+        usable = ~np.isnan(proxy - truth)
+        self._describe(rows, usable & ~beyond, later, reference, [proxy, truth, raw])
+        rows = replace(rows, frame=with_columns(rows.frame, {_DIFFERENCE: proxy - truth}))
+        self._size.fold(some_rows(rows, later))
+        counted = later | reference
+        rows = replace(rows, series=np.where(reference, REFERENCE, rows.series))
+        folded, offending = self._proof.fold(some_rows(rows, counted)), np.zeros(len(raw), bool)
+        offending[counted] = folded.offending
+        return Folded(usable, offending & later, folded.excess)
+
+    def _describe(self, rows: Rows, sound: Mask, later: Mask, reference: Mask, values: list[Floats]) -> None:
+        weight = 1 / numbers(rows.frame, CHANCE) if self._weighted else np.ones(len(sound))
+        columns = diagnosis.moments(rows.sign * sound, weight, *(np.where(sound, v, 0) for v in values))
+        if reference.any():
+            self._reference.add(np.array([column[reference].sum() for column in columns]))
+        points = Points(rows.series, rows.time, rows.tick, rows.sign, values[0], rows.beyond)
+        if not later.all():
+            points, columns = points.where(later), [column[later] for column in columns]
+
+        def sums(cell: Ints, cells: int) -> Floats:
+            return np.column_stack([np.bincount(cell, column, cells) for column in columns])
+
+        self._moments.enter(points, sums)
+        if self._lineage:
+            self._lineage.note(rows)
+
+    def judge(self, now: float) -> list[Change]:
+        changes = self._proof.judge(now)
+        if (new := self._moments.take_new(now)) is None:
+            return changes
+        if proved := [index for index, change in enumerate(changes) if change.proof]:
+            told = self._explain([changes[index] for index in proved], new)
+            for index, details in zip(proved, told, strict=True):
+                own = changes[index].details
+                summary = " ".join(filter(None, (details.get("summary"), own.get("summary"))))
+                merged = own | details | ({"summary": summary} if summary else {})
+                changes[index] = replace(changes[index], details=merged)
+        self._moments.settle(new, lambda lines: np.full(len(lines), -np.inf))
+        self._size.state.reserve(len(self._proof.state) - 1)
+        self._size.state["floor"][: len(self._proof.state)] = self._proof.state["floor"]
+        self._size.settle(now)
+        return changes
+
+    def _explain(self, changes: list[Change], new: Cells) -> list[dict[str, Any]]:
+        """Compare each proof's span with what came before it."""
+        spans, series = self._proof.spans, np.array([change.series for change in changes])
+        tick = np.array([change.at for change in changes])
+        since = spans.bucket(np.array([change.proof.since for change in changes if change.proof]))
+        relatives = self._relatives(series)
+        timeline = Timeline(self._moments.kept(relatives.ravel()), new)
+        newest = np.maximum(timeline.newest(series, tick), since)
+        start = spans.merged(since, newest)
+        oldest = np.minimum(spans.oldest(np.maximum(newest, tick - self._context.lag)), start)
+        whole, span = timeline.sums(series, tick, np.column_stack([oldest, start])).transpose(1, 0, 2)
+
+        def last_window(lines: Ints) -> Floats:
+            first = spans.oldest(np.maximum(timeline.newest(lines, tick), 0))
+            return timeline.sums(lines, tick, first[:, None])[:, 0]
+
+        compared = self._compared(whole - span, span, relatives, last_window, tick)
+        return [self._details(one.after, one, True) for one in compared]
+
+    def _relatives(self, series: Ints) -> Ints:
+        began = self._proof.state["first"]
+        return self._lineage.relatives(series, began) if self._lineage else series[:, None]
+
+    def _compared(
+        self, before: Floats, after: Floats, relatives: Ints, sums: Callable[[Ints], Floats], now: Floats
+    ) -> list[Comparison]:
+        """A series that shows no turn of its own is compared with an older version, whose `sums` may come
+        from the very same hours."""
+        others: list[str | None] = [None] * len(after)
+        if self._calibration:
+            before = np.broadcast_to(self._reference.sums, after.shape)
+        elif self._lineage:
+            theirs, row = np.stack([sums(lines) for lines in relatives.T], axis=1), np.arange(len(after))
+            column = standard(theirs, self._proof.state["first"][relatives], now)
+            column[diagnosis.turn(Stretch.of(before), Stretch.of(after)) > TURNED] = 0
+            before = np.where(column[:, None] > 0, theirs[row, column], before)
+            chosen = zip(column.tolist(), relatives[row, column].tolist(), strict=True)
+            others = [self._lineage.name(other) if found else None for found, other in chosen]
+        return list(map(Comparison, Stretch.of(before).each(), Stretch.of(after).each(), others))
+
+    def _details(self, whole: Stretch, compared: Comparison, apart: bool) -> dict[str, Any]:
+        if not whole.n:
+            return {}
+        details = {"proxy": whole.proxy, "truth": whole.truth} | self._words.describe(compared, apart)
+        mapped = self._calibration or self._sides.proxy_scale != self._sides.truth_scale
+        return details | ({"proxy_unmapped": whole.raw} if mapped else {})
+
+    def read(self, series: Ints, now: float) -> list[Reading]:
+        if self._calibration and (seen := self._calibration.seen) < (wanted := self._calibration.labels):
+            details = {
+                "summary": f"Calibrating: {seen:,} of {wanted:,} labels so far.",
+                "needs": wanted - seen,
+            }
+            return [Reading(seen, False, details=details) for _ in series]
+        start = self._proof.window(series, now)[0]
+        whole = self._moments.totals(series, start)
+        own = self._before_the_turn(series, start, whole)
+
+        def last_window(lines: Ints) -> Floats:
+            first = self._proof.spans.oldest(np.maximum(self._moments.newest(lines), 0))
+            return self._moments.totals(lines, first)
+
+        clock = np.full(len(series), now)
+        compared = self._compared(own, whole - own, self._relatives(series), last_window, clock)
+        readings = self._proof.read(series, now), self._size.read(series, now)
+        proved = (self._proof.state["side"][series] != 0).tolist()
+        rows = zip(*readings, proved, Stretch.of(whole).each(), compared, strict=True)
+        return [self._reading(*row) for row in rows]
+
+    def _before_the_turn(self, lines: Ints, start: Floats, whole: Floats) -> Floats:
+        """Each line's sums up to the bucket after which it has changed most clearly, if it has."""
+        before, cells = np.zeros_like(whole), self._moments.kept(lines)
+        order = np.argsort(lines)
+        row = order[np.searchsorted(lines[order], cells.line)]
+        if (used := cells.bucket >= self._proof.spans.bucket(start)[row]).any():
+            row = row[used]
+            earlier = running_sum(cells.sums[used], run_starts(row))
+            moved = diagnosis.turn(Stretch.of(earlier), Stretch.of(whole[row] - earlier))
+            ranked = np.lexsort((moved.round(6), row))
+            best = ranked[run_ends(run_starts(row[ranked]))]
+            best = best[moved[best] > TURNED]
+            before[row[best]] = earlier[best]
+        return before
+
+    def _reading(
+        self, found: Reading, size: Reading, proved: bool, whole: Stretch, compared: Comparison
+    ) -> Reading:
+        if found.estimate is None or found.lower is None or found.upper is None:
+            summary = "Calibrated, and waiting for labels to compare."
+            return (
+                replace(found, details={"summary": summary} | found.details) if self._calibration else found
+            )
+        details = found.details | self._details(whole, compared, proved or found.lower > 0 or found.upper < 0)
+        sentences = [details.get("summary") if whole.n else None, found.details.get("summary")]
+        if self._calibration and not found.holds and details["needs"] is None:
+            least = show_number(details["smallest_provable"], self._words.percent)
+            sentences.append(f"With this `calibrate`, no shift under {least} can be proved.")
+        details["summary"] = " ".join(filter(None, sentences))
+        details["mean_absolute_difference"] = {
+            "estimate": size.estimate,
+            "lower": size.lower,
+            "upper": size.upper,
+        }
+        details["excess"] = excess = self._proof.limit.excess(found.estimate)
+        return replace(found, excess=excess, details=details)
+
+    def measure_climbs(self, climbs: list[Climb]) -> None:
+        self._proof.measure_climbs(climbs)
+
+    def excursions(self) -> list[Excursion]:
+        return self._proof.excursions()
+
+    def tolerated(self, series: Ints) -> list[Tolerated | None]:
+        return self._proof.tolerated(series)
+
+    def bursty(self, series: Ints, now: float) -> Mask:
+        return self._proof.bursty(series, now)
+
+    def share_reference(self, other: Self) -> None:
+        if other._calibration and other._calibration.seen == other._calibration.labels:
+            self._calibration, self._reference = other._calibration, other._reference
+            self._proof.share_reference(other._proof)
+
+    def withdraw(self, series: int) -> None:
+        self._proof.withdraw(series)
+
+    def rearm(self, series: int, now: float) -> None:
+        self._proof.rearm(series, now)
+        self._size.rearm(series, now)
+        self._moments.drop(np.array([series]))
+
+    def forget(self, series: Ints) -> None:
+        self._proof.forget(series)
+        self._size.forget(series)
+        self._moments.drop(series)
+        if self._lineage:
+            self._lineage.forget(series)
+
+    def dump(self) -> Parts:
+        return dump_all(**self._holders())
+
+    def load(self, parts: dict[str, bytes]) -> None:
+        load_all(parts, **self._holders())
+
+    def _holders(self) -> dict[str, object]:
+        holders = {"proof": self._proof, "size": self._size, "moments": self._moments}
+        if self._calibration:
+            return holders | {"map": self._calibration, "reference": self._reference}
+        # The source's `version` may be moved to `by`, which keeps the evidence.
+        return holders | (
+            self._lineage.holders() if self._lineage else {"families": UNUSED, "versions": UNUSED}
+        )

@@ -1,0 +1,163 @@
+"""`gap`: how far apart the means of groups lie, as a difference or a ratio, or each against a control."""
+
+import math
+from collections.abc import Iterator
+from typing import Annotated, Any, Literal
+
+import pydantic
+from pydantic import BeforeValidator
+
+from rules.core.errors import InputError
+from rules.core.frame import Frame, Mask
+from rules.kinds.gap.evidence import AgainstControl, AmongGroups, Grouping, group_name
+from rules.kinds.gap.obstacles import group_tolerance
+from rules.model.constraint import Bounded
+from rules.model.evidence import Context, Evidence, Reading
+from rules.sequential import mean_inputs
+from rules.sequential.mean_inputs import Averaged, Path
+from rules.sequential.mean_test import Scale
+from rules.spec.expressions import Expression
+from rules.spec.schema import Range, Schema, field_problems
+from rules.spec.settings import Names, Problem, Settings
+from rules.spec.spelling import slice_value, spellings_of
+from rules.stats.two_sample import Contrast
+
+_MOST_LINES = 2_000_000  # series times groups
+
+
+def _values(group: Any) -> Any:
+    values = group if isinstance(group, list | tuple) else [group]
+    return ["" if v is None else str(v).lower() if isinstance(v, bool) else v for v in values]
+
+
+# A value of `across`, or one for each of its fields.
+Group = Annotated[
+    tuple[str, ...],
+    BeforeValidator(_values, json_schema_input_type=str | float | bool | list[str | float | bool]),
+]
+
+
+class GapOf(Settings):
+    of: Averaged
+    """What is averaged in each group: anything that `mean` takes."""
+    across: Names = pydantic.Field(min_length=1)
+    """The field that names the group, or several for their intersections."""
+    groups: tuple[Group, ...] = pydantic.Field((), max_length=300)
+    """The only groups to compare. Each must have events for the constraint to hold."""
+    as_: Literal["difference", "ratio"] = pydantic.Field("difference", alias="as")
+    baseline: Group | None = None
+    """A control group. Each other group is then a slice, compared with it, and the figure has a sign."""
+
+
+class Gap(Bounded):
+    kind = "gap"
+    measures = (*Bounded.measures, "range")
+
+    gap: GapOf
+    range: Range | None = None
+    """The lowest and highest value, if it is no rate and its field declares none."""
+    max_groups: int = pydantic.Field(100, ge=2, le=300)
+    """Further groups of a series are pooled into one, and it then cannot hold."""
+
+    def expressions(self) -> Iterator[tuple[Path, Expression]]:
+        return mean_inputs.expressions_of(self.gap.of, ("gap", "of"))
+
+    def names(self) -> frozenset[str]:
+        return super().names().union(self.gap.across)
+
+    def measure(self) -> str:
+        what = f"{'ratio' if self.gap.as_ == 'ratio' else 'gap'} of {self.gap.of}"
+        if self.gap.baseline:
+            return f"{what} against {'|'.join(self.gap.baseline)}"
+        return f"{what} across {', '.join(self.gap.across)}"
+
+    def is_rate(self, schema: Schema) -> bool:
+        return self.gap.as_ == "difference" and mean_inputs.is_rate(self.gap.of, schema)
+
+    def scale(self, schema: Schema) -> Scale:
+        return mean_inputs.scale_of(self.gap.of, self.range, schema) or Scale()
+
+    def unusable_tolerance(self, schema: Schema, reading: Reading | None) -> float:
+        contrast = Contrast(self.scale(schema), self.gap.as_ == "ratio")
+        return group_tolerance(self.limit, contrast, reading)
+
+    def empty_rows(self, frame: Frame, schema: Schema) -> Mask | None:
+        return mean_inputs.empty_rows(self.gap.of, frame)
+
+    def is_baseline(self, values: dict[str, str], schema: Schema) -> bool:
+        if not self.gap.baseline or not values.keys() >= set(self.gap.across):
+            return False
+        try:
+            group = self.group_name(tuple(values[name] for name in self.gap.across), schema)
+        except ValueError:
+            return False
+        return group == self.group_name(self.gap.baseline, schema)
+
+    def slice_fields(self, schema: Schema) -> tuple[str, ...]:
+        others = tuple(name for name in super().slice_fields(schema) if name not in self.gap.across)
+        return others + self.gap.across if self.gap.baseline else others
+
+    def problems(self, schema: Schema) -> Iterator[Problem]:
+        yield from super().problems(schema)
+        yield from self._group_problems(schema)
+        if not self.well_typed(schema):
+            return
+        if unranged := list(mean_inputs.range_problems(self.gap.of, self.range, schema, ("gap", "of"))):
+            yield from unranged
+            return
+        low, high = self.scale(schema)
+        ratio, sides = self.gap.as_ == "ratio", set(self.limit.sides)
+        if ratio and low < 0:
+            yield Problem(("gap", "as"), "a ratio needs values that are never negative")
+        elif self.gap.baseline:
+            yield from self.limit_problems(*((0, math.inf) if ratio else (low - high, high - low)))
+        elif ratio and 1 in sides:
+            yield Problem((), "the ratio is the smallest mean over the largest, so give only `at_least`")
+        elif not ratio and -1 in sides:
+            yield Problem((), "the gap is the largest mean less the smallest, so give only `at_most`")
+        else:
+            yield from self.limit_problems(0, 1 if ratio else high - low)
+
+    def _group_problems(self, schema: Schema) -> Iterator[Problem]:
+        gap, known = self.gap, True
+        for index, name in enumerate(gap.across):
+            known &= name in schema.all_fields
+            yield from field_problems(("gap", "across", index), name, schema.all_fields)
+            if name in self.by or name in gap.across[:index]:
+                yield Problem(("gap", "across", index), f"{name!r} is named twice in `across` and `by`")
+        if not known:
+            return
+        listed: dict[Path, tuple[str, ...]] = {("groups", i): group for i, group in enumerate(gap.groups)}
+        names = set()
+        for path, group in (listed | ({("baseline",): gap.baseline} if gap.baseline else {})).items():
+            try:
+                names.add(self.group_name(group, schema))
+            except ValueError as error:
+                yield Problem(("gap", *path), str(error))
+                return
+        if gap.groups and len(names) < 2:
+            yield Problem(("gap", "groups"), "a gap needs at least two different groups")
+
+    def group_name(self, group: tuple[str, ...], schema: Schema) -> str:
+        """A declared group's name, spelt as that of its events will be."""
+        fields = {name: schema.all_fields[name] for name in self.gap.across}
+        values = tuple(group[0].split("|")) if len(group) == 1 < len(fields) else group
+        if len(values) != len(fields):
+            raise ValueError(f"a group needs one value for each of {', '.join(fields)}")
+        spellings, key = spellings_of([schema]), []
+        for (name, field), value in zip(fields.items(), values, strict=True):
+            try:
+                key.append(slice_value(value, spellings[name]))
+            except InputError:
+                raise ValueError(f"{name!r} is a {field.type}, and {value!r} is not") from None
+        return group_name(tuple(key))
+
+    def evidence(self, context: Context) -> Evidence:
+        gap, schema = self.gap, context.schema
+        chosen = tuple(dict.fromkeys(self.group_name(group, schema) for group in gap.groups))
+        most = len(chosen) or min(self.max_groups, _MOST_LINES // (self.max_slices + 1) - 1)
+        fields = {name: schema.all_fields[name] for name in gap.across}
+        grouping = Grouping(gap.of, Contrast(self.scale(schema), gap.as_ == "ratio"), fields, chosen, most)
+        if gap.baseline:
+            return AgainstControl(self, context, grouping, self.group_name(gap.baseline, schema))
+        return AmongGroups(self, context, grouping)

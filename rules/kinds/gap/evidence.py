@@ -1,0 +1,340 @@
+"""The evidence of `gap`: among all groups of a series, or of one group against a control."""
+
+from abc import abstractmethod
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import numpy as np
+import orjson
+
+from rules.core.frame import Floats, Frame, Ints, Mask
+from rules.core.quantities import show_number
+from rules.core.sorted_runs import run_first, run_starts
+from rules.kinds.gap import obstacles
+from rules.kinds.gap.groups import SHARED, Groups
+from rules.model.blind_spots import Obstacle
+from rules.model.constraint import Bounded
+from rules.model.evidence import Context, Excess, Folded, Pairs, Reading, Rows
+from rules.model.slices import slice_keys
+from rules.model.verdicts import OVERFLOW
+from rules.sequential import mean_inputs
+from rules.sequential.group_readings import Spread, spreads
+from rules.sequential.group_test import NO_LINE, Compared
+from rules.sequential.mean_inputs import Averager, Counted, some_rows
+from rules.spec.expressions import Expression
+from rules.spec.schema import Field
+from rules.state import Columns
+from rules.stats.evaluation_points import Steps
+from rules.stats.span_sums import Timeline
+from rules.stats.sufficient_statistics import N, Points
+from rules.stats.time_buckets import Cells
+from rules.stats.two_sample import Contrast, mean
+
+_PRICED = 6  # the online multiplier is that of the pairs among so many groups
+_FOLLOWERS = 8  # so many series are judged when only their control has news; the rest wait for their own
+
+
+class Grouping(NamedTuple):
+    of: Expression | Counted
+    contrast: Contrast
+    fields: dict[str, Field]
+    chosen: tuple[str, ...]
+    """The only groups that count, if any are named."""
+    most: int
+
+
+def group_names(frame: Frame, fields: dict[str, Field]) -> tuple[Ints, list[str]]:
+    """Each row's index into the names of the groups."""
+    codes, keys = slice_keys(frame, fields)
+    return codes, [group_name(key) for key in keys]
+
+
+def group_name(key: tuple[str, ...]) -> str:
+    """An intersection's values are joined by `|`."""
+    return key[0] if len(key) == 1 else "|".join(v.replace("\\", "\\\\").replace("|", "\\|") for v in key)
+
+
+class _Gaps(Compared):
+    def __init__(self, constraint: Bounded, context: Context, grouping: Grouping, signed: bool) -> None:
+        self.averager = Averager(grouping.of, grouping.contrast.scale, context)
+        super().__init__(constraint, context, self.averager.binary, grouping.contrast, signed)
+        self.grouping = grouping
+        self.groups = Groups(grouping.most, constraint.max_slices)
+        # The seats of the pair that an open incident is about, or the line of a series' control.
+        self.links = Columns(top=0, bottom=0, control=NO_LINE)
+        self._percent = mean_inputs.is_rate(grouping.of, context.schema) or (
+            constraint.in_percent(context.schema) and not grouping.contrast.ratio
+        )
+        self.grouped_by = tuple(grouping.fields)
+
+    @abstractmethod
+    def place(self, rows: Rows) -> Ints:
+        """The line of each row, or NO_LINE."""
+
+    @abstractmethod
+    def needed(self) -> Ints:
+        """The lines that must be kept, however quiet they are."""
+
+    def named(self, frame: Frame, names: Sequence[str]) -> Mask:
+        codes, found = group_names(frame, self.grouping.fields)
+        wanted = set(names)
+        return np.array([name in wanted for name in found], bool)[codes]
+
+    def owners(self, lines: Ints) -> Ints:
+        return self.groups.owners(lines)
+
+    def fold(self, rows: Rows) -> Folded:
+        self.links.reserve(rows.series)
+        self.state.reserve(rows.series)
+        line = self.place(rows)
+        placed, usable = line != NO_LINE, np.zeros(len(line), bool)
+        if not placed.any():
+            return Folded(usable=placed, offending=placed)
+        points, whose, x = self.averager.points(some_rows(rows, placed), line[placed])
+        counted = self.record(points, whose)
+        usable[placed] = ~np.isnan(x)
+        excess = tuple(self._excess(counted[side], side, end) for side, end in self.limit.sides.items())
+        return Folded(usable, np.zeros(len(line), bool), excess)
+
+    def _excess(self, points: Points, side: int, end: float) -> Excess:
+        slope, offset = map(float, self.contrast.line(self.distance(np.array(end), side)))
+        seats = 2 if self.signed else min(self.grouping.most, _PRICED)
+        pairs = Pairs(self.owners, self.members, seats, (int(side < 0),) if self.signed else (0, 1), slope)
+        return Excess(side, offset, points.x, points.n, (points.line, points.tick), pairs)
+
+    def groups_seen(self) -> Floats:
+        return self.groups.lines["seen"] - self.context.every / 2
+
+    def forget_groups(self, quiet: Mask) -> None:
+        if quiet.any() and len(lines := np.setdiff1d(np.flatnonzero(quiet), self.needed())):
+            self.drop(lines)
+
+    def forget(self, series: Ints) -> None:
+        super().forget(series)
+        self.links.clear(series)
+
+    def holders(self) -> dict[str, object]:
+        return super().holders() | self.averager.holders() | {"groups": self.groups, "links": self.links}
+
+    def drop(self, lines: Ints) -> None:
+        super().drop(lines)
+        self.averager.forget(lines)
+        self.groups.release(lines)
+
+    def listed(
+        self, names: Sequence[str | None], n: Sequence[float], means: Sequence[float]
+    ) -> dict[str, Any]:
+        """The form of `details.groups`."""
+        return {
+            name: {"n": round(count), "estimate": value if count > 0.5 else None}
+            for name, count, value in zip(names, n, means, strict=True)
+            if name is not None
+        }
+
+    def obstructed(self, reading: Reading, spread: Spread, obstacle: Obstacle | None) -> Reading:
+        """The reading with this obstacle, or else with that of a group that has too many unusable values."""
+        if obstacle is None and any(spread.unusable):
+            rows = zip(spread.lines, spread.n, spread.unusable, strict=True)
+            counts = {self.name_of(line): (n, unusable) for line, n, unusable in rows if unusable}
+            tolerance = obstacles.group_tolerance(self.limit, self.contrast, reading)
+            obstacle = obstacles.unusable_group(counts, tolerance, str(self.grouping.of))
+        return replace(reading, obstacle=obstacle) if obstacle else reading
+
+    def name_of(self, line: int) -> str:
+        return str(self.groups.names[line])
+
+    def contrasted(self, groups: dict[str, Any], first: str, second: str) -> str:
+        """With the counts, since the furthest group is often one of a few events."""
+        a, b = (
+            f"{show_number(groups[name]['estimate'], self._percent)} for {_shown([name])} "
+            f"(n = {groups[name]['n']:,})"
+            for name in (first, second)
+        )
+        return f"{self.grouping.of} is {a} and {b}."
+
+
+class AmongGroups(_Gaps):
+    def __init__(self, constraint: Bounded, context: Context, grouping: Grouping) -> None:
+        super().__init__(constraint, context, grouping, signed=False)
+
+    def shared(self, frame: Frame) -> Mask | None:
+        return ~self.named(frame, self.grouping.chosen) if self.grouping.chosen else None
+
+    def place(self, rows: Rows) -> Ints:
+        codes, names = group_names(rows.frame, self.grouping.fields)
+        line, own = np.full(len(codes), NO_LINE), rows.series >= 0
+        line[own] = self.groups.assign(rows.series[own], codes[own], names, rows.tick[own])
+        return line
+
+    def members(self, series: Ints) -> Ints:
+        return self.groups.members(series)
+
+    def needed(self) -> Ints:
+        return self.lines(np.flatnonzero(self.state["side"]))
+
+    def pair_cost(self, seats: Ints, groups: Ints) -> Floats:
+        """Where the number of groups is known, ordered pairs share alike. Otherwise seat s brings 2s new
+        pairs, which share 1 / (s (s + 1)); that sums to 1 however many groups come."""
+        if chosen := len(self.grouping.chosen):
+            return np.full(len(seats), chosen * (chosen - 1.0))
+        return np.maximum(2.0 * seats**2 * (seats + 1) if self.context.timed else groups * (groups - 1.0), 2)
+
+    def accused(self, series: Ints, side: int) -> Ints:
+        return np.column_stack([self.links["top"][series], self.links["bottom"][series]]).astype(np.int64)
+
+    def accuse(self, series: int, seats: list[int], tallies: Floats) -> dict[str, Any]:
+        self.links["top"][series], self.links["bottom"][series] = seats
+        lines = self.members(np.array([series]))[0].tolist()
+        seen = zip(lines, tallies[:, N] > 0.5, strict=False)
+        names = [self.groups.names[line] if there else None for line, there in seen]
+        means = self.contrast.scale.grow(mean(tallies))
+        groups = self.listed(names, tallies[:, N].tolist(), means.tolist())
+        pair = [self.groups.names[lines[seat]] for seat in seats]
+        return {"groups": groups, "pair": pair, "summary": self.contrasted(groups, *pair)}
+
+    def read(self, series: Ints, now: float) -> list[Reading]:
+        return [self._reading(spread) for spread in spreads(self, series, now)]
+
+    def _reading(self, spread: Spread) -> Reading:
+        names = [
+            self.groups.names[line] if n else None for line, n in zip(spread.lines, spread.n, strict=True)
+        ]
+        groups = self.listed(names, spread.n, spread.means)
+        ranked = sorted(groups, key=lambda name: groups[name]["estimate"])
+        blocked = obstacle = None
+        if missing := [name for name in self.grouping.chosen if name not in groups]:
+            groups |= self.listed(missing, [0] * len(missing), [0] * len(missing))
+            blocked = f"No usable events for {_shown(missing)}, so the gap cannot hold."
+            obstacle = obstacles.missing_groups(_shown(missing))
+        elif OVERFLOW in groups:
+            blocked = f"Groups past the first {self.grouping.most} are pooled, so the gap cannot hold."
+        elif len(groups) == 1:
+            blocked = f"Only {_shown(ranked)} has usable events, so there is nothing to compare."
+            obstacle = None if ranked[0].strip("|") else obstacles.no_groups(", ".join(self.grouped_by))
+        sentences = [self.contrasted(groups, ranked[-1], ranked[0])] if len(ranked) > 1 else []
+        if not (sentences := sentences + ([blocked] if blocked else [])):
+            return spread.told(groups=groups)
+        reading = self.obstructed(spread.told(groups=groups, summary=" ".join(sentences)), spread, obstacle)
+        if not blocked:
+            return reading
+        # The groups that are not seen apart could lie anywhere.
+        far: dict[str, Any] = {"lower" if self.contrast.ratio else "upper": None}
+        return replace(reading, holds=False, details=reading.details | {"needs": None}, **far)
+
+
+class AgainstControl(_Gaps):
+    """A series has one line of its own. Series that differ only in their group share a control's line."""
+
+    def __init__(self, constraint: Bounded, context: Context, grouping: Grouping, control: str) -> None:
+        super().__init__(constraint, context, grouping._replace(most=1), signed=True)
+        self._control = control
+        names = constraint.slice_fields(context.schema)
+        self._others = {
+            name: context.schema.all_fields[name] for name in names if name not in grouping.fields
+        }
+
+    def shared(self, frame: Frame) -> Mask | None:
+        control = self.named(frame, [self._control])
+        return control | ~self.named(frame, self.grouping.chosen) if self.grouping.chosen else control
+
+    def place(self, rows: Rows) -> Ints:
+        codes, names = group_names(rows.frame, self.grouping.fields)
+        own = rows.series >= 0
+        used = own | np.array([name == self._control for name in names], bool)[codes]
+        contexts, keys = slice_keys(rows.frame, self._others)
+        line = np.full(len(own), NO_LINE)
+        line[used] = self.groups.assign(
+            np.full(used.sum(), SHARED),
+            contexts[used],
+            [orjson.dumps(k).decode() for k in keys],
+            rows.tick[used],
+        )
+        control = self.links["control"]
+        new = np.flatnonzero(own)[control[rows.series[own]] == NO_LINE]
+        series, first = np.unique(rows.series[new], return_index=True)
+        control[series] = line[new[first]]
+        # The overflow series mixes slices, and only those that have its control can be compared with it.
+        stray = own & (line != np.append(control, NO_LINE)[rows.series])
+        self.groups.assign(series, codes[new[first]], names, rows.tick[new[first]])
+        line[own] = self.groups.members(rows.series[own])[:, 0]
+        # A pool of other slices' controls is no control.
+        line[stray | (line == self.groups.pool(SHARED))] = NO_LINE
+        return line
+
+    def members(self, series: Ints) -> Ints:
+        self.links.reserve(series)
+        return np.column_stack([self.groups.members(series)[:, 0], self.links["control"][series].astype(int)])
+
+    def needed(self) -> Ints:
+        return self.lines(np.flatnonzero(self.links["control"] != NO_LINE))
+
+    def earliest(self, timeline: Timeline, steps: Steps, oldest: Floats) -> Floats:
+        newest = timeline.newest(self.members(steps.series), steps.tick[:, None])
+        return np.maximum(oldest, self._together(self.firsts.at(*steps), newest))
+
+    def window_start(self, series: Ints, now: float) -> Floats:
+        newest = self.ledger.newest(self.members(series))
+        return np.maximum(
+            super().window_start(series, now), self._together(self.state["first"][series], newest)
+        )
+
+    def since(self, series: Ints, start: Floats, tick: Floats | None = None) -> Floats:
+        """The control's events count from the start, also where the group's begin later."""
+        return start
+
+    def _together(self, first: Floats, newest: Floats) -> Floats:
+        """Where a group that runs beside its control began. Held against the control's longer past, a canary
+        would be blamed for the time of day. A group that has replaced its control has only that past."""
+        start = np.full(len(first), -np.inf)
+        some = np.flatnonzero(np.isfinite(first) & np.isfinite(newest).all(axis=1))
+        some = some[newest[some, 1] >= (first[some] + newest[some, 0]) / 2]
+        start[some] = self.spans.merged(first[some], newest[some].max(axis=1))
+        return start
+
+    def steps(self, new: Cells) -> Steps:
+        series = np.flatnonzero(self.links["control"] != NO_LINE)
+        series = series[np.argsort(self.links["control"][series], kind="stable")]
+        control = self.links["control"][series].astype(np.int64)
+        rank = np.arange(len(series)) - run_first(run_starts(control))
+        steps = [super().steps(new)]
+        for place in range(min(_FOLLOWERS, rank.max(initial=-1) + 1)):
+            follower = np.full(len(self.groups.lines), -1)
+            follower[control[rank == place]] = series[rank == place]
+            steps.append(Steps(follower[new.line], new.tick).where(follower[new.line] >= 0))
+        return Steps(*(np.concatenate(columns) for columns in zip(*steps, strict=True)))
+
+    def accuse(self, series: int, seats: list[int], tallies: Floats) -> dict[str, Any]:
+        lines = self.members(np.array([series]))[0].tolist()
+        return self._details(lines, tallies[:, N].tolist(), self.contrast.scale.grow(mean(tallies)).tolist())
+
+    def read(self, series: Ints, now: float) -> list[Reading]:
+        return [
+            self._reading(spread) if spread.n[0] else replace(spread.reading, n=0)
+            for spread in spreads(self, series, now)
+        ]
+
+    def _reading(self, spread: Spread) -> Reading:
+        missing = not spread.n[1] and spread.lines[1] != self.groups.pool(SHARED)
+        obstacle = obstacles.missing_baseline(_shown([self._control])) if missing else None
+        return self.obstructed(
+            spread.told(**self._details(spread.lines, spread.n, spread.means)), spread, obstacle
+        )
+
+    def name_of(self, line: int) -> str:
+        return self._control if self.groups.lines["owner"][line] == SHARED else super().name_of(line)
+
+    def _details(self, lines: list[int], n: Sequence[float], means: Sequence[float]) -> dict[str, Any]:
+        names = [self.groups.names[lines[0]], self._control]
+        groups = self.listed(names, n, means)
+        if lines[1] == self.groups.pool(SHARED):
+            summary = "The baseline has more slices than are kept, so this one has none; raise `max_slices`."
+            return {"groups": groups, "summary": summary}
+        if n[1] < 0.5:
+            return {"groups": groups, "summary": f"The baseline, {_shown(names[1:])}, has no usable events."}
+        return {"groups": groups, "summary": self.contrasted(groups, *names)}
+
+
+def _shown(names: Sequence[str]) -> str:
+    more = f" and {len(names) - 5} more" if len(names) > 5 else ""
+    return ", ".join(name or "(unknown)" for name in names[:5]) + more

@@ -1,0 +1,242 @@
+"""`multiplier`: diagnoses the Lagrange multiplier that a trainer reports."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import pydantic
+
+from rules.core.frame import Floats, Ints, Mask
+from rules.core.quantities import Number
+from rules.core.sorted_runs import run_ends, run_starts
+from rules.deterministic.ordered_readings import Inbox, Readings, known
+from rules.deterministic.runs import LARGEST, latch, latest, previous, scan, sliding
+from rules.kinds.multiplier import diagnosis
+from rules.kinds.multiplier.diagnosis import FEWEST, LASTING, Trend
+from rules.kinds.multiplier.persistence import Persistence
+from rules.kinds.multiplier.recent_readings import History, windows
+from rules.model.constraint import Constraint
+from rules.model.doubts import Doubt, doubt_if
+from rules.model.evidence import Change, Context, Evidence, Folded, Reading, Rows
+from rules.spec.expressions import Expression
+from rules.spec.settings import Settings
+from rules.state import Columns, Parts, dump_all, load_all
+
+_COLUMNS = _OF, _EXCESS, _STEP, _TIME, _PEAK = range(5)  # of the history
+_HEALTHY = ("slack", "binding")
+_MOST_RESUMED = 100  # times in one batch; of a series that goes back more often, only what stands is judged
+_CHUNK = 1_000_000  # readings that are gathered at once
+
+
+class Reported(Settings):
+    of: Expression
+    """The multiplier."""
+    excess: Expression
+    """How far the trainer's constraint is exceeded, as in `cost - 25`; negative when it is met."""
+    readings: int = pydantic.Field(200, ge=4, le=10_000)
+    """How many readings a diagnosis covers. It must outlast the run's swings."""
+    cap: Number | None = pydantic.Field(None, gt=0)
+    """The highest value that the trainer lets the multiplier take."""
+
+
+class Multiplier(Constraint):
+    kind = "multiplier"
+    sparse = True
+
+    multiplier: Reported
+
+    def expressions(self) -> Iterator[tuple[tuple[str | int, ...], Expression]]:
+        yield ("multiplier", "of"), self.multiplier.of
+        yield ("multiplier", "excess"), self.multiplier.excess
+
+    def measure(self) -> str:
+        return f"multiplier {self.multiplier.of}"
+
+    def why_no_automatic_kill(self) -> str | None:
+        return "a multiplier's diagnosis is a heuristic and no proof; use `mode: approval`"
+
+    def evidence(self, context: Context) -> Evidence:
+        return MultiplierEvidence(self.multiplier, context)
+
+
+class MultiplierEvidence(Evidence):
+    def __init__(self, reported: Reported, context: Context) -> None:
+        self._length, self._cap = reported.readings, reported.cap
+        self._inbox = Inbox(context, [reported.of, reported.excess])
+        # Twice the window, so that a run which resumes from an earlier step still fills one.
+        self._history = History(2 * self._length, len(_COLUMNS))
+        self._spans = Persistence(self._length)
+        # `broken` says that the last reading was unusable. `plateau` is the excess of a run that diverges.
+        self._state = Columns(seen=0, open=0, negative=0, broken=0, beyond=0, plateau=np.nan)
+
+    def fold(self, rows: Rows) -> Folded:
+        self._state.reserve(rows.series)
+        self._state["seen"][rows.series] = 1
+        self._history.reserve(rows.series)
+        values = self._inbox.add(rows)
+        return Folded(_usable(values), (values[:, _OF] < 0) | (values[:, _EXCESS] > 0))
+
+    def judge(self, now: float) -> list[Change]:
+        new = self._inbox.take(now)
+        if not len(new.series):
+            return []
+        usable, ends = _usable(new.values), run_ends(run_starts(new.series))
+        self._state["broken"][new.series[ends]] = ~usable[ends]
+        self._state["beyond"][new.series[ends]] = new.beyond[ends]
+        self._inbox.skip(new.series[~usable])
+        new = new.where(usable)
+        new = new.where(~(np.roll(new.step, -1) == new.step) | run_ends(run_starts(new.series, new.tick)))
+        if not len(new.series):
+            return []
+        # Each round takes every series as far as its next resumption.
+        if (resumed := _resumptions(new)).max() > _MOST_RESUMED:
+            restless = np.isin(new.series, new.series[resumed > _MOST_RESUMED])
+            resumed = _resumptions(new := new.where(~(restless & _undone(new))))
+        order = np.argsort(resumed, kind="stable")
+        rounds = np.split(order, np.flatnonzero(run_starts(resumed[order]))[1:])
+        return [change for rows in rounds for change in self._extend(new.where(rows))]
+
+    def _extend(self, new: Readings) -> list[Change]:
+        """Add readings whose steps rise within each series, and judge the window that each one ends."""
+        state, starts = self._state, run_starts(new.series)
+        series, ends = new.series[starts], run_ends(starts)
+        resumed = starts & (new.step <= self._history.table[new.series, -1, _STEP])
+        if resumed.any():
+            self._history.rewind(new.series[resumed], _STEP, new.step[resumed])
+            self._spans.rewind(new.series[resumed], new.step[resumed])
+        rows = np.column_stack([new.values, new.step, new.time, np.full(len(starts), np.nan)])
+        chain, at = self._history.chain(series, starts, rows)
+        lasting = np.nan_to_num(sliding(np.minimum, np.abs(chain[:, _EXCESS]), LASTING, at))
+        chain[at, _PEAK] = scan(np.maximum, np.fmax(lasting, chain[at - 1, _PEAK]), starts)
+        self._history.keep(series, chain, at[ends])
+
+        judged = run_ends(run_starts(new.series, new.tick)) | self._inbox.stepped
+        negative = new.values[:, _OF] < 0
+        diverges = self._diverges(new, starts, chain, at)
+        # A negative multiplier must stay away for a tenth of the window.
+        negatives = np.cumsum(chain[:, _OF] < 0)
+        eased = judged & ~diverges & (negatives[at] == negatives[at - max(1, self._length // 10)])
+        diverges &= judged
+        opens = (judged & negative) | diverges
+        is_open, flips = latch(opens, eased, starts, state["open"][new.series])
+        cause, _ = latch(opens & negative, diverges, starts, state["negative"][new.series])
+        state["open"][series], state["negative"][series] = is_open[ends], cause[ends]
+        described = self._describe(
+            chain, at[flips], is_open[flips], negative[flips], np.zeros(len(flips), bool)
+        )
+        return [
+            Change(
+                int(new.series[row]),
+                "opened" if is_open[row] else "closed",
+                float(new.tick[row]),
+                float(new.values[row, _OF]),
+                step=known(new.step[row]),
+                doubts=doubt_if(Doubt.OUT_OF_RANGE, new.beyond[row]),
+                details=details,
+            )
+            for row, details in zip(flips, described, strict=True)
+        ]
+
+    def _diverges(self, new: Readings, starts: Mask, chain: Floats, at: Ints) -> Mask:
+        """As of each reading, whether a span has shown divergence and none has since shown its end."""
+        multiplier, late = chain[:, _OF], (self._length + 1) // 2
+        found = self._spans.follow(new.series, new.values[:, _OF], new.values[:, _EXCESS], new.step)
+        shown = diagnosis.violated(found.lasting, chain[at, _PEAK])
+        if len(ends := at[shown]):
+            stuck = diagnosis.flat(
+                *(sliding(way, multiplier, late, ends) for way in (np.minimum, np.maximum))
+            )
+            shown[shown] = ~stuck & ~diagnosis.at_cap(multiplier[ends], self._cap)
+        before = self._state["plateau"][new.series]
+        plateau = np.where(shown, found.lasting, before)[latest(shown, starts)]
+        diverges, _ = latch(shown, found.over_from < plateau, starts, before)
+        last = run_ends(starts)
+        self._state["plateau"][new.series[last]] = np.where(diverges, plateau, np.nan)[last]
+        return diverges
+
+    def _describe(
+        self, table: Floats, ends: Ints, is_open: Mask, negative: Mask, climbs: Mask
+    ) -> list[dict[str, Any]]:
+        """The details of the windows that end at these rows of a table."""
+        names: list[str] = []
+        trends: list[list[float]] = []
+        for first in range(0, len(ends), size := max(1, _CHUNK // self._length)):
+            recent = windows(table, self._length, ends[first : first + size])
+            multiplier, excess, peaks = (recent[:, :, column] for column in (_OF, _EXCESS, _PEAK))
+            found, trend = diagnosis.diagnose(multiplier, excess, peaks, self._cap)
+            names += found
+            trends += np.array(trend).T.tolist()
+        described = []
+        for index, (name, figures, last) in enumerate(zip(names, trends, table[ends].tolist(), strict=True)):
+            if is_open[index] and name not in ("capped", "negative"):
+                name = "negative" if negative[index] else "diverging"
+            elif climbs[index] and name in _HEALTHY:
+                name = "rising"
+            described.append(
+                {
+                    "diagnosis": name,
+                    "summary": diagnosis.summary(name, last[_OF], figures),
+                    "trend": dict(zip(Trend._fields, map(known, figures), strict=True)),
+                    "step": known(last[_STEP]),
+                }
+            )
+        return described
+
+    def read(self, series: Ints, now: float) -> list[Reading]:
+        table = self._history.table
+        some = series[~np.isnan(table[series, -1, _OF])]
+        is_open, negative = (self._state[name][some] > 0 for name in ("open", "negative"))
+        ends = (some + 1) * table.shape[1] - 1
+        found = self._describe(
+            table.reshape(-1, len(_COLUMNS)), ends, is_open, negative, self._spans.climbs(some)
+        )
+        described = dict(zip(some.tolist(), found, strict=True))
+        return [self._reading(one, described.get(one)) for one in series.tolist()]
+
+    def _reading(self, series: int, details: dict[str, Any] | None) -> Reading:
+        broken = bool(self._state["broken"][series])
+        unusable = self._inbox.details(series, broken)
+        if details is None:
+            return Reading(0, False, details=unusable)
+        n, table = int(details["trend"]["readings"]), self._history.table[series]
+        if (missing := min(FEWEST, self._length) - n) > 0:
+            details["needs"] = missing
+        if self._state["beyond"][series]:
+            details["out_of_range"] = 1
+        healthy = details["diagnosis"] in _HEALTHY
+        holds = healthy and not broken and not details.keys() & {"needs", "out_of_range"}
+        estimate, since = float(table[-1, _OF]), float(table[-n, _TIME])
+        excess = details["trend"]["excess_after"] or 0.0
+        return Reading(n, holds, estimate, since=since, excess=excess, details=details | unusable)
+
+    def rearm(self, series: int, now: float) -> None:
+        self.forget(np.array([series]))
+
+    def forget(self, series: Ints) -> None:
+        self._history.put(series, np.nan)
+        self._state.clear(series)
+        self._inbox.state.clear(series)
+        self._spans.forget(series)
+
+    def dump(self) -> Parts:
+        return dump_all(history=self._history, state=self._state, inbox=self._inbox.state, spans=self._spans)
+
+    def load(self, parts: dict[str, bytes]) -> None:
+        load_all(parts, history=self._history, state=self._state, inbox=self._inbox.state, spans=self._spans)
+        self._history.reserve(np.flatnonzero(self._state["seen"]))
+
+
+def _usable(values: Floats) -> Mask:
+    return (np.abs(values[:, _OF]) < LARGEST) & (np.abs(values[:, _EXCESS]) < LARGEST)
+
+
+def _resumptions(new: Readings) -> Floats:
+    """How often each reading's series has gone back so far."""
+    starts = run_starts(new.series)
+    return scan(np.add, (new.step <= previous(new.step, starts, np.nan)).astype(float), starts)
+
+
+def _undone(new: Readings) -> Mask:
+    """The readings that a later one of their series replaces."""
+    steps, starts = new.step[::-1], run_starts(new.series[::-1])
+    return (steps >= previous(scan(np.minimum, steps, starts), starts, np.inf))[::-1]

@@ -1,0 +1,69 @@
+"""`quantile`: a limit on a percentile, which is a limit on the rate of values beyond it."""
+
+from collections.abc import Iterator
+
+import pydantic
+
+from rules.core.frame import Frame, Mask, bucket_count, numbers
+from rules.core.quantities import Number
+from rules.kinds.quantile.evidence import Ranks, percentile
+from rules.model.constraint import Bounded, Limit
+from rules.model.evidence import Context, Evidence, Reading
+from rules.sequential.mean_inputs import Path
+from rules.spec.expressions import Expression
+from rules.spec.schema import Schema
+from rules.spec.settings import Problem, Settings
+
+
+class QuantileOf(Settings):
+    of: Expression
+    """A number, or a histogram's field."""
+    q: Number = pydantic.Field(gt=0, lt=1)
+    """Which quantile: 0.99 or 99% for the p99."""
+
+
+class Quantile(Bounded):
+    kind = "quantile"
+    # What is counted is the values beyond the limit, so another limit is another measurement.
+    measures = (*Bounded.measures, "at_most", "at_least", "equals", "tolerance")
+
+    quantile: QuantileOf
+
+    def expressions(self) -> Iterator[tuple[Path, Expression]]:
+        yield ("quantile", "of"), self.quantile.of
+
+    def can_pool(self) -> bool:
+        return True
+
+    def measure(self) -> str:
+        return f"{percentile(self.quantile.q)} of {self.quantile.of}"
+
+    def misread_histograms(self, schema: Schema) -> set[str]:
+        elsewhere = {*self.by, *(self.where.names if self.where else ())}
+        return super().misread_histograms(schema) - ({self.quantile.of.field} - elsewhere)
+
+    def unusable_tolerance(self, schema: Schema, reading: Reading | None) -> float:
+        q = self.quantile.q
+        allowed = min(1 - q if side > 0 else q for side in self.limit.sides)
+        return Limit(None, allowed).headroom(reading.details.get("share_beyond") if reading else None, 0, 1)
+
+    def empty_rows(self, frame: Frame, schema: Schema) -> Mask | None:
+        field = self.quantile.of.field or ""
+        return numbers(frame, bucket_count(field)) == 0 if schema.metrics.get(field) == "histogram" else None
+
+    def problems(self, schema: Schema) -> Iterator[Problem]:
+        yield from super().problems(schema)
+        if not self.well_typed(schema):
+            return
+        of = self.quantile.of
+        if of.type(schema.all_fields) == "bool":
+            yield Problem(("quantile", "of"), f"`{of}` is true or false; use `mean` for its rate")
+        elif of.field and (ends := schema.all_fields[of.field].range):
+            yield from self.limit_problems(*ends)
+        if counters := sorted(name for name in of.names if schema.metrics.get(name) == "counter"):
+            yield Problem(("quantile", "of"), f"{counters[0]!r} is a counter; a quantile needs a histogram")
+        if self.unit and schema.metrics.get(of.field or "") == "histogram":
+            yield Problem(("unit",), "a histogram does not say whose its values are; use `min_span`")
+
+    def evidence(self, context: Context) -> Evidence:
+        return Ranks(self, context, self.quantile.of, self.quantile.q)

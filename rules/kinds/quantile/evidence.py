@@ -1,0 +1,233 @@
+"""The evidence of `quantile`: rates at the limit decide, and ranks turn them into the value's own unit."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from rules.core.frame import Floats, Ints, Mask, bucket_count, low_edge, numbers
+from rules.core.quantities import show_number
+from rules.model.constraint import Bounded, Limit
+from rules.model.evidence import Change, Context, Excess, Folded, Proof, Reading, Rows
+from rules.sequential.base import Finding
+from rules.sequential.mean_test import Average, Scale
+from rules.spec.expressions import Expression
+from rules.stats import sufficient_statistics as tally
+from rules.stats.evaluation_points import Looks
+from rules.stats.log_histogram import ABOVE, BELOW, INSIDE, Found, Values
+from rules.stats.sufficient_statistics import BEYOND, COUNTS, NULLS, SUM, N, Points
+
+
+def percentile(q: float) -> str:
+    return f"p{q * 100:.10g}"
+
+
+class Ranks(Average):
+    """The q-quantile is at most L when the rate of values above L is at most 1 - q, and at least L when the
+    rate of values from L up is at least that. Each side has its own tally.
+
+    A histogram's bucket can hold the limit. Each side then has a second tally, and such a bucket counts as
+    inside for `violated` and as beyond for `holds`.
+    """
+
+    def __init__(self, constraint: Bounded, context: Context, of: Expression, q: float) -> None:
+        self._of, self._q, self._ends = of, q, constraint.limit.sides
+        self._histogram = of.field if context.schema.metrics.get(of.field or "") == "histogram" else None
+        doubts = (False, True) if self._histogram else (False,)
+        self._tallies = [(side, doubtful) for side in self._ends for doubtful in doubts]
+        self._names = [f"{side}{'?' * doubtful}" for side, doubtful in self._tallies]
+        super().__init__(constraint, context, True, Scale(), parts=self._names)
+        self.limit = Limit(*(None if end is None else 1 - q for end in constraint.limit))
+        self._values = Values(self.spans, 1 + len(doubts))
+        self._now, self.extent = math.inf, (-math.inf, math.inf)
+
+    def view(self, sums: Floats, side: int, recovery: bool) -> Floats:
+        first = COUNTS * self._tallies.index((side, recovery and bool(self._histogram)))
+        return super().view(sums[..., first : first + COUNTS], side, recovery)
+
+    def part(self, side: int) -> str:
+        return str(side)
+
+    def fold(self, rows: Rows) -> Folded:
+        high = low = rows.values(self._of)
+        size = None
+        if self._histogram:
+            low, size = (numbers(rows.frame, column(self._histogram)) for column in (low_edge, bucket_count))
+        usable, n = ~np.isnan(high), rows.sign if size is None else rows.sign * size
+        part, excess = np.full(len(n), INSIDE), []
+        for name, (side, doubtful) in zip(self._names, self._tallies, strict=True):
+            beyond = self._beyond(low, high, side, doubtful)
+            x = np.where(usable, beyond == (side > 0), np.nan)
+            points = Points(rows.series, rows.time, rows.tick, n, x, rows.beyond & usable)
+            points = self.record(points, rows, name)[side]
+            if not doubtful:
+                part[beyond] = INSIDE + side
+                excess.append(Excess(side, 1 - self._q, points.x, points.n, (points.line, points.tick)))
+        columns = (rows.series, rows.time, rows.tick, part, n, *((high, low) if self._histogram else (high,)))
+        self._values.add(*(columns if usable.all() else (column[usable] for column in columns)))
+        return Folded(usable & (n != 0), part != INSIDE, tuple(excess))
+
+    def show_figure(self, means: Floats, side: int) -> str:
+        share = float(means[0] if side > 0 else 1 - means[0])
+        return f"{show_number(share, True)} of values beyond it"
+
+    def _beyond(self, low: Floats, high: Floats, side: int, doubtful: bool) -> Mask:
+        """A bucket holds its upper edge and not its lower."""
+        end = self._ends[side]
+        if side < 0:
+            return (low if doubtful else high) < end
+        return low >= end if self._histogram and not doubtful else high > end
+
+    def judge(self, now: float) -> list[Change]:
+        self._now = now
+        changes = super().judge(now)
+        needed = self.ledger.needed_from(np.arange(len(self.state)))
+        self._values.settle(np.maximum(self.state["floor"], needed), self.state["side"] != 0)
+        return changes
+
+    def forget(self, series: Ints) -> None:
+        super().forget(series)
+        self._values.forget(series)
+
+    def holders(self) -> dict[str, object]:
+        return super().holders() | {"values": self._values}
+
+    def prove(self, looks: Looks, side: int, limit: Floats, heaviest: Ints) -> list[Finding]:
+        rates = super().prove(looks, side, limit, heaviest)
+        span = (np.arange(len(heaviest)), heaviest)
+        sums = looks.timeline.sums(looks.series, looks.tick, looks.starts[span][:, None])[:, 0]
+        n, masses = self._masses(sums)
+        until = np.where(looks.tick < self._now, looks.tick, np.inf)
+        values = self._values.distribution(looks.series, looks.starts[span], until, masses)
+        log_share = self.alone(looks.series, looks.starts[span])
+        found = {s: values.at(n - self._count(n, log_share, -s), s < 0) for s in (1, -1)}
+        # Where only several spans together reject the limit, they reject up to the first value beyond it.
+        if (short := found[-side].part != INSIDE + side).any():
+            oldest = np.where(looks.log_share > -np.inf, looks.starts, np.inf).min(axis=1)
+            every = self._values.distribution(looks.series, oldest, until, masses)
+            first = every.at(n - masses[:, ABOVE], True) if side > 0 else every.at(masses[:, BELOW])
+            found[-side] = Found._make(np.where(short, *two) for two in zip(first, found[-side], strict=True))
+        figures = self._figures(values.at(self._q * n), found)
+        findings = []
+        for (proof, *_), row in zip(rates, figures.T.tolist(), strict=True):
+            estimate, lower, upper = _plain(row)
+            share = proof.estimate if side > 0 else 1 - proof.estimate
+            details = {"share_beyond": share, "summary": self._sentence(side, share)}
+            estimate = self._ends[side] if estimate is None else estimate
+            findings.append(Finding(Proof(None, proof.n, estimate, lower, upper), details, proof.estimate))
+        return findings
+
+    def read(self, series: Ints, now: float) -> list[Reading]:
+        start, log_share = self.window(series, now)
+        sums = self.ledger.totals(series, start)
+        n, masses = self._masses(sums)
+        values = self._values.distribution(series, start, np.full(len(series), np.inf), masses)
+        nulls, sound = sums[:, NULLS], sums[:, BEYOND] < 0.5
+        found = {}
+        for side in (1, -1):
+            unknown = nulls * (side in self._ends)
+            above = self._count(n + unknown, log_share, -side) - unknown * (side > 0)
+            found[side] = values.at(n - above, side < 0)
+        middle = values.at(self._q * n)
+        figures = self._figures(middle, found)
+        holds, to_hold, to_violate = sound.copy(), np.zeros(len(n)), np.full(len(n), np.inf)
+        for side, end in self._ends.items():
+            kept = side * (figures[2 if side > 0 else 1] - end) <= 1e-13 * abs(end)
+            holds &= kept
+            cautious, plain = (self.view(sums, side, recovery) for recovery in (True, False))
+            needed = tally.events_to_reject(cautious, log_share, -side, 1 - self._q) - cautious[:, N]
+            to_hold = np.maximum(to_hold, np.where(kept, 0, needed))
+            to_violate = np.minimum(
+                to_violate, tally.events_to_reject(plain, log_share, side, 1 - self._q) - n
+            )
+        needs = np.minimum(np.where(sound, to_hold, np.inf), to_violate)
+        edges = np.array([middle.low, middle.high]).T
+        columns = (sums[:, :COUNTS], holds, figures.T, self.since(series, start), needs, masses, edges)
+        return [self._reading(*row) for row in zip(*(column.tolist() for column in columns), strict=True)]
+
+    def _masses(self, sums: Floats) -> tuple[Floats, Floats]:
+        """How many values there are, and how many of them lie below, inside and above the limit."""
+        n, masses = sums[:, N], np.zeros((len(sums), 3))
+        for side in self._ends:
+            ones = self.view(sums, side, False)[:, SUM]
+            masses[:, INSIDE + side] = ones if side > 0 else n - ones
+        masses[:, INSIDE] = n - masses.sum(axis=1)
+        return n, np.maximum(masses, 0)
+
+    def _count(self, n: Floats, log_share: Floats, side: int) -> Floats:
+        """The count among n at which the bets on one side just reject the rate 1 - q.
+
+        The sum's log is convex in the count, so Newton's steps stay on the side that rejects.
+        """
+        odds = tally.ODDS[side]
+        owed = (
+            n[:, None] * np.log1p(tally.STAKES[side] * (1 - self._q)) - log_share[:, None] - tally.LOG_PARTS
+        )
+        count: Floats = side * (side * owed / odds).min(axis=1)
+        for _ in range(4):
+            wealth = np.exp(count[:, None] * odds - owed)
+            total = wealth.sum(axis=1)
+            count -= np.log(total) * total / (wealth @ odds)
+        return count
+
+    def _figures(self, middle: Found, found: dict[int, Found]) -> Floats:
+        """Estimate, lower and upper. A bin that holds the limit was split there, so its edges stop at it."""
+        figures = np.array([middle.value, found[-1].low, found[1].high])
+        if not self._histogram:
+            low, high = self._ends.get(-1, -np.inf), self._ends.get(1, np.inf)
+            part = np.array([middle.part, found[-1].part, found[1].part])
+            figures = np.clip(
+                figures, np.array([-np.inf, low, high])[part], np.array([low, high, np.inf])[part]
+            )
+        return figures
+
+    def _sentence(self, side: int, share: float) -> str:
+        allowed = show_number(1 - self._q if side > 0 else self._q, True)
+        return (
+            f"{show_number(share, True)} of {self._of} lie {'above' if side > 0 else 'below'} "
+            f"{show_number(self._ends[side])}, where a {percentile(self._q)} allows {allowed}."
+        )
+
+    def _reading(
+        self,
+        counts: list[float],
+        holds: bool,
+        figures: list[float],
+        since: float,
+        needs: float,
+        masses: list[float],
+        edges: list[float],
+    ) -> Reading:
+        details: dict[str, Any] = {}
+        sentences, excess = [], None
+        if (n := round(counts[N])) > 0:
+            shares = {side: masses[INSIDE + side] / counts[N] for side in self._ends}
+            side = max(shares, key=lambda s: shares[s] - (1 - self._q if s > 0 else self._q))
+            details["share_beyond"] = shares[side]
+            if not holds:
+                details["needs"] = max(1, math.ceil(needs)) if needs < math.inf else None
+                sentences.append(self._sentence(side, shares[side]))
+            if self._histogram:
+                low, high = details["bucket"] = _plain(edges)
+                ends = (-math.inf if low is None else low, math.inf if high is None else high)
+                excess = max(max(s * (ends[s < 0] - end) for s, end in self._ends.items()), 0)
+                if not holds and any(ends[0] < end < ends[1] for end in self._ends.values()):
+                    sentences = [
+                        f"The {percentile(self._q)} and its limit both lie between the bucket edges "
+                        f"{ends[0]:g} and {ends[1]:g}; put the limit on an edge, or add an edge at the limit."
+                    ]
+        if nulls := round(counts[NULLS]):
+            details["unusable"] = nulls
+            sentences.append(f"{nulls:,} missing or unreadable values count at their worst for `holds`.")
+        if wild := round(counts[BEYOND]):
+            details["out_of_range"] = wild
+            sentences.append(f"{wild:,} values lie outside their field's range, so this cannot hold.")
+        if sentences:
+            details["summary"] = " ".join(sentences)
+        estimate, lower, upper = _plain(figures)
+        return Reading(max(n, 0), holds, estimate, lower, upper, since, excess, details)
+
+
+def _plain(figures: list[float]) -> list[Any]:
+    """Finite or None. A mean of equal values, such as a bucket's edges, is off in its last digits."""
+    return [float(f"{figure:.12g}") if math.isfinite(figure) else None for figure in figures]

@@ -1,0 +1,38 @@
+"""When a budget will run out, if spending keeps its recent pace and old spending leaves the window."""
+
+import numpy as np
+
+from rules.core.frame import Floats
+from rules.core.sorted_runs import run_ends, run_starts
+from rules.deterministic.runs import ROUNDING, scan
+from rules.deterministic.sliding_window import Cells
+
+
+def forecast(cells: Cells, size: int, budget: float, window: float, now: float) -> tuple[Floats, Floats]:
+    """For each of `size` series, the pace per second and the time it runs out; NaN where there is none.
+
+    The pace is that of the later half of the time which the series' rows cover.
+    """
+    pace, runs_out = np.full(size, np.nan), np.full(size, np.nan)
+    if not len(cells):
+        return pace, runs_out
+    order = np.lexsort((cells["last"], cells["series"]))
+    series, time, amount, n = (cells[name][order] for name in ("series", "last", "amount", "n"))
+    starts = run_starts(series)
+    first, newest = np.zeros(size), np.zeros(size)
+    first[series[starts]], newest[series[starts]] = time[starts], time[run_ends(starts)]
+    later = time > (first + newest)[series] / 2
+    middle = first.copy()
+    np.maximum.at(middle, series[~later], time[~later])
+    with np.errstate(all="ignore"):
+        pace = np.bincount(series, amount * later, size) / (newest - middle)
+        gap = (newest - middle) / np.bincount(series, n * later, size)
+        # Rows report at intervals; once the next is overdue, spending has paused.
+        begins = np.maximum(newest, now - 2 * gap)[series]
+        spent = np.bincount(series, amount, size)[series] - (scan(np.add, amount, starts) - amount)
+        reached = begins + (budget + ROUNDING * abs(budget) - spent) / pace[series]
+    # `reached` is when the budget is spent if this cell is the oldest that is still in the window.
+    in_time = np.flatnonzero((pace[series] > 0) & (reached < time + window - gap[series]))
+    in_time = in_time[run_starts(series[in_time])]
+    runs_out[series[in_time]] = np.maximum(np.round(reached[in_time]), now)
+    return pace, runs_out

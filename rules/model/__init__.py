@@ -1,0 +1,1 @@
+"""The types that kinds and the engine share: constraints, evidence, slices and verdicts."""

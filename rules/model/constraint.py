@@ -1,0 +1,303 @@
+"""The keys that every kind of constraint shares, and what a kind must provide."""
+
+from abc import abstractmethod
+from collections.abc import Callable, Iterator
+from typing import Any, ClassVar, Literal, NamedTuple, Self
+
+import pydantic
+
+from rules.core.frame import Frame, Mask
+from rules.core.quantities import DAY, Budget, Duration, FalseAlarm, Number, Rate, show_number
+from rules.model.evidence import Context, Evidence, Reading
+from rules.spec.expressions import Expression
+from rules.spec.schema import Schema, field_problems
+from rules.spec.settings import Name, Names, Problem, Settings
+from rules.state.identity import identity
+
+EXACT_TOLERANCE = 0.001
+"""The share of rows that may go unjudged where any one of them could be a violation."""
+
+
+class Limit(NamedTuple):
+    """The values that are allowed, ends included. None leaves an end open."""
+
+    low: float | None
+    high: float | None
+
+    @property
+    def sides(self) -> dict[int, float]:
+        """Each limited end: +1 for the high one, -1 for the low."""
+        return {side: end for side, end in ((1, self.high), (-1, self.low)) if end is not None}
+
+    def excess(self, value: float) -> float:
+        """How far a value lies beyond the limit; negative when it is inside."""
+        low, high = self
+        if low is None:
+            return 0.0 if high is None else value - high
+        return low - value if high is None else max(value - high, low - value)
+
+    def headroom(self, estimate: float | None, lowest: float, highest: float) -> float:
+        """The share of values at the worst end of their range that takes `estimate` to the limit."""
+        if estimate is None:
+            estimate = (
+                lowest if self.low is None else highest if self.high is None else (self.low + self.high) / 2
+            )
+        worst = {1: highest, -1: lowest}
+        rooms = [
+            side * (end - estimate) / max(side * (worst[side] - estimate), 1e-300)
+            for side, end in self.sides.items()
+            if side * (worst[side] - end) > 0
+        ]
+        return max(0.0, min(rooms, default=1.0))
+
+    def show(self, percent: bool = False) -> str:
+        low, high = show_number(self.low, percent), show_number(self.high, percent)
+        if self.low is None:
+            return "" if self.high is None else f"at most {high}"
+        return f"at least {low}" if self.high is None else f"between {low} and {high}"
+
+
+class Constraint(Settings):
+    """Something that must stay true. A kind adds the key that bears its name."""
+
+    kind: ClassVar[str]
+    # The keys whose editing changes what is measured, beside the kind's own, and so starts evidence afresh.
+    measures: ClassVar[tuple[str, ...]] = ("where", "by")
+
+    # Whether it goes by its latest readings, so that a row without a value is simply no reading.
+    sparse: ClassVar[bool] = False
+
+    name: Name
+    source: str
+    where: Expression | None = None
+    """Which events count."""
+    by: Names = ()
+    """Fields that split the events into slices, each with its own verdict and incident."""
+    window: Duration | None = pydantic.Field(None, ge=1)
+    """How far back evidence reaches. Default: 7d, plus the truth's delay; with bounds, up to a year while a
+    series has little traffic."""
+    max_slices: int = pydantic.Field(1000, gt=0, le=100_000)
+    """Further slices share one overflow series, which notifies and never holds."""
+    hard: bool = False
+    """Critical severity, and allows `kill`."""
+    weight: Number = pydantic.Field(1.0, ge=0)
+    """A soft constraint's penalty is its weight times its excess."""
+    proxy: str | None = None
+    """The constraint that is this one's cheap stand-in."""
+    notify: Names = ()
+    retrain: str | None = None
+    kill: str | None = None
+    runbook: str | None = None
+
+    @abstractmethod
+    def expressions(self) -> Iterator[tuple[tuple[str | int, ...], Expression]]:
+        """The kind's own expressions, each with its path in the file. All must give a number or a bool."""
+
+    @abstractmethod
+    def measure(self) -> str:
+        """What is measured, in a few words, as in `mean of harmful`."""
+
+    @abstractmethod
+    def evidence(self, context: Context) -> Evidence:
+        """Fresh evidence for all of this constraint's series."""
+
+    @property
+    def limit(self) -> Limit:
+        return Limit(None, None)
+
+    @property
+    def seat_hold(self) -> float:
+        """How long a retired slice keeps its seat."""
+        return 0.0
+
+    def is_rate(self, schema: Schema) -> bool:
+        """Whether it measures how often something is true."""
+        return False
+
+    def in_percent(self, schema: Schema) -> bool:
+        """Whether people read its figures as percentages."""
+        return self.is_rate(schema)
+
+    def unusable_tolerance(self, schema: Schema, reading: Reading | None) -> float:
+        """The largest share of unjudged rows that cannot hide a violation in a series with this reading.
+
+        With no reading, or no estimate, it is that of the best series possible.
+        """
+        return 0.5 if self.sparse else EXACT_TOLERANCE
+
+    def empty_rows(self, frame: Frame, schema: Schema) -> Mask | None:
+        """The rows that stand for no event, such as a counter that did not move, if there can be any."""
+        return None
+
+    def is_baseline(self, values: dict[str, str], schema: Schema) -> bool:
+        """Whether this slice is what the others are compared with, and so has no series of its own."""
+        return False
+
+    def names(self) -> frozenset[str]:
+        """The fields whose values it needs."""
+        used = [expression.names for _, expression in self.expressions()]
+        return frozenset(self.where.names if self.where else ()).union(*used)
+
+    def needs_truth(self, schema: Schema) -> bool:
+        return bool(self.names().union(self.by) & schema.truth_fields.keys())
+
+    def slice_fields(self, schema: Schema) -> tuple[str, ...]:
+        return tuple(dict.fromkeys((schema.version, *self.by) if schema.version else self.by))
+
+    def reach(self, schema: Schema) -> float:
+        """The window in seconds."""
+        return self.window or 7 * DAY + (
+            schema.truth.within if schema.truth and self.needs_truth(schema) else 0
+        )
+
+    def longest_reach(self, schema: Schema) -> float:
+        """How far back a series with little traffic may look."""
+        return self.reach(schema)
+
+    def identity(self, schema: Schema) -> str:
+        """A digest of what is measured. Evidence lasts as long as this stays the same."""
+        fields = {name: schema.all_fields[name] for name in self.names()}
+        truth = schema.truth if self.needs_truth(schema) else None
+        return identity(self, (self.kind, *self.measures), fields, self.slice_fields(schema), truth)
+
+    def problems(self, schema: Schema) -> Iterator[Problem]:
+        """The mistakes that show only beside the source. A kind extends this."""
+        fields = schema.all_fields
+        for path, expression in self.expressions():
+            yield from expression.problems(path, fields, "number", "bool")
+        if self.where:
+            yield from self.where.problems(("where",), fields, "bool")
+        for index, name in enumerate(self.by):
+            yield from field_problems(("by", index), name, fields)
+        for name in sorted(self.misread_histograms(schema)):
+            yield Problem(
+                (self.kind,),
+                f"{name!r} is a histogram, whose rows are buckets and not values; "
+                f"only `quantile: {{of: {name}, q: ...}}` can read it",
+            )
+        if self.kill and not self.hard:
+            yield Problem(("kill",), "only a constraint with `hard: true` may kill")
+
+    def misread_histograms(self, schema: Schema) -> set[str]:
+        """The histogram fields that it would take for plain values."""
+        return {name for name in self.names().union(self.by) if schema.metrics.get(name) == "histogram"}
+
+    def well_typed(self, schema: Schema) -> bool:
+        """Whether the kind's expressions are sound, so that checks which build on them can run."""
+        fields = schema.all_fields
+        return not any(any(e.problems(path, fields, "number", "bool")) for path, e in self.expressions())
+
+    def can_pool(self) -> bool:
+        """Whether a violation in several slices pooled together shows that one of them has a violation."""
+        return False
+
+    def why_no_automatic_kill(self) -> str | None:
+        """Why a switch may not act on this constraint without a person, if it may not."""
+        return None
+
+
+class Limited(Constraint):
+    """A constraint that holds a figure to a limit."""
+
+    at_most: Number | None = None
+    at_least: Number | None = None
+    equals: Number | None = None
+    tolerance: Number | None = pydantic.Field(None, ge=0)
+    """How far from `equals` the figure may lie."""
+    _written_in_percent: bool = False
+
+    @pydantic.model_validator(mode="wrap")
+    @classmethod
+    def _note_percent(cls, written: Any, build: Callable[[Any], Self]) -> Self:
+        rule = build(written)
+        if isinstance(written, dict):
+            ends = (written.get(key) for key in ("at_most", "at_least", "equals", "tolerance"))
+            rule._written_in_percent = any(isinstance(end, str) and "%" in end for end in ends)
+        return rule
+
+    def in_percent(self, schema: Schema) -> bool:
+        return self._written_in_percent or self.is_rate(schema)
+
+    @property
+    def limit(self) -> Limit:
+        if self.equals is None:
+            return Limit(self.at_least, self.at_most)
+        return Limit(self.equals - (self.tolerance or 0), self.equals + (self.tolerance or 0))
+
+    def limit_problems(self, low: float, high: float) -> Iterator[Problem]:
+        """Check the limit against the values that the figure can take."""
+        for key in ("at_most", "at_least", "equals"):
+            if (end := getattr(self, key)) is not None and not low <= end <= high:
+                hint = f"; did you mean {end:g}%?" if low <= end / 100 <= high <= 1 else ""
+                yield Problem((key,), f"{end:g} lies outside the possible range [{low:g}, {high:g}]{hint}")
+
+    def problems(self, schema: Schema) -> Iterator[Problem]:
+        yield from super().problems(schema)
+        low, high = self.limit
+        if low is None and high is None:
+            yield Problem((), "a limit is missing: give `at_most`, `at_least`, or `equals` with `tolerance`")
+        elif self.equals is not None and (self.at_most, self.at_least) != (None, None):
+            yield Problem(("equals",), "give either `equals` or `at_most` and `at_least`")
+        elif (self.equals is None) != (self.tolerance is None):
+            key = "tolerance" if self.equals is None else "equals"
+            yield Problem((key,), "`equals` and `tolerance` go together")
+        elif low is not None and high is not None and low > high:
+            yield Problem(("at_least",), "`at_least` is above `at_most`, so nothing can satisfy both")
+
+
+class Bounded(Limited):
+    """A constraint that is proved by confidence bounds, within a budget of false alarms."""
+
+    measures = (*Constraint.measures, "unit")
+
+    false_alarm: FalseAlarm = Budget(0.01, 30 * DAY)
+    """Covers all slices and both sides together."""
+    min_span: Duration | None = None
+    """The limit is on averages over at least this long, so a daily peak is no violation."""
+    bursts: Literal["tolerate", "violate"] = "tolerate"
+    """Whether a violation must go beyond the bursts that the series shows when it is healthy."""
+    unit: str | None = None
+    """A field, such as the user. Each of its values may add about one worst event an hour to a proof."""
+    traffic: Rate | None = None
+    """How many events, or labels, one slice counts, if not all of its source's. For `plan` and `check`."""
+
+    @property
+    def seat_hold(self) -> float:
+        return self.false_alarm.period
+
+    @property
+    def needs_history(self) -> bool:
+        """Whether a proof may be an ordinary burst until the allowance has been learnt."""
+        return self.bursts == "tolerate" and not self.unit and (self.min_span or 0) < DAY
+
+    def longest_reach(self, schema: Schema) -> float:
+        return self.window or max(365 * DAY, self.reach(schema))
+
+    def takes_weights(self) -> bool:
+        """Whether it has a method for labels that were drawn with unequal chances."""
+        return False
+
+    def weighted(self, schema: Schema) -> bool:
+        return bool(schema.truth and schema.truth.weighted and self.needs_truth(schema))
+
+    def problems(self, schema: Schema) -> Iterator[Problem]:
+        yield from super().problems(schema)
+        if self.unit:
+            yield from field_problems(("unit",), self.unit, schema.event_fields)
+        if self.min_span and self.min_span > 0.75 * self.reach(schema):
+            yield Problem(
+                ("min_span",), "`min_span` may be at most three quarters of `window`; raise `window`"
+            )
+        if self.weighted(schema) and not self.takes_weights():
+            yield Problem(
+                (self.kind,),
+                f"this `{self.kind}` has no method for labels drawn with unequal chances; "
+                "use a plain `mean` or `divergence`, or a source with `sampling: random`",
+            )
+        for name in sorted(self.names()):
+            if schema.metrics.get(name) == "gauge":
+                yield Problem(
+                    (self.kind,),
+                    f"{name!r} is a gauge: a reading, not independent events, so it has no bounds. "
+                    "Use `value` with `for`, or count the events with counters",
+                )

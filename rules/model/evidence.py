@@ -1,0 +1,309 @@
+"""The contract between a kind and the engine.
+
+The engine filters events, gives each slice a number and keeps incidents, staleness and examples. A kind's
+`Evidence` does the rest, for all series of one constraint at once.
+"""
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any, ClassVar, Literal, NamedTuple, Protocol, Self, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+from rules.core.frame import ID, Floats, Frame, Ints, Mask
+from rules.model.blind_spots import Obstacle
+from rules.model.doubts import CLEAN, Doubts
+from rules.spec.expressions import Expression
+from rules.spec.schema import Schema
+from rules.state import Parts
+
+
+class Maturity(Protocol):
+    """Whether the newest labels may count in a proof. `rules.evaluation.label_delays` decides."""
+
+    revisit: bool
+    """Whether every series must be judged now, since its older labels may have come to count."""
+
+    def wait(self, tick: Floats) -> Floats: ...
+    def withhold(self) -> None: ...
+
+
+@dataclass(frozen=True)
+class Context:
+    """What evidence may know of its surroundings."""
+
+    schema: Schema
+    window: float
+    every: float
+    """Seconds between ticks."""
+    timed: bool
+    """False when a replay's input has no time. All times and ticks are then 0, and it is judged once."""
+    lag: float
+    """How far the evidence's clock runs behind the ticks: `within`, under `sampling: outcome`."""
+    seat_cost: Callable[[Ints], Floats]
+    """What each series' share of the false-alarm budget is divided by."""
+    stale_after: float = math.inf
+    """How long a series may be quiet before its last reading says nothing."""
+    maturity: Maturity | None = None
+    """Only for labels under `sampling: random` or `weighted`."""
+    longest: float = 0.0
+    """How far back a series with little traffic may look, if that is further than the window."""
+
+    @property
+    def correctable(self) -> float:
+        """How long an event or label may yet be taken back."""
+        schema = self.schema
+        repeats = schema.remember_ids if schema.on_repeat != "ignore" else 0.0
+        return max(schema.truth.within + self.lag if schema.truth else 0.0, repeats)
+
+    def shown(self, time: float | None) -> float | None:
+        """A time as users get it: none, where the input had none."""
+        return time if self.timed else None
+
+
+@dataclass(frozen=True)
+class Rows:
+    """Events that passed `where`, in the order in which they became known."""
+
+    frame: Frame
+    series: Ints
+    """Small numbers from 0; -1 for the rows that `Evidence.shared` claimed."""
+    time: Floats
+    tick: Floats
+    """The tick at which each row is first judged."""
+    sign: Floats
+    """+1, or -1 for a row that takes an earlier one back."""
+    unsure: Mask
+    """Where `where` could not be evaluated. Such a row is unusable."""
+    beyond: Mask
+    """Where a field that the constraint reads lies outside its declared range."""
+    version: str | None = None
+    """The source's version field, whose values keep their spelling."""
+
+    def event_keys(self) -> NDArray[np.uint64]:
+        """What a correction has in common with the row that it corrects: its id, or else its time."""
+        has_id = ID in self.frame.column_names
+        keys = self.frame[ID].to_numpy() if has_id else np.ascontiguousarray(self.time)
+        return np.asarray(keys).view(np.uint64)
+
+    def values(self, expression: Expression) -> Floats:
+        """The expression for each row, NaN where the row is unusable."""
+        values = expression.evaluate(self.frame, self.version)
+        return np.where(self.unsure, np.nan, values) if self.unsure.any() else values
+
+
+class Pairs(NamedTuple):
+    """Groups that are limited two by two: the top's mean, less `slope` times the bottom's."""
+
+    owners: Callable[[Ints], Ints]
+    """The series of each line, which is one group; -1 for a control, which several share."""
+    members: Callable[[Ints], Ints]
+    """Each series' lines by seat; -1 for an empty one."""
+    seats: int
+    """Only so many of the first seats are paired."""
+    tops: tuple[int, ...]
+    """Which of two seats may be the top: 0 for the earlier, 1 for the later."""
+    slope: float
+
+
+class Excess(NamedTuple):
+    """One limited side of a constraint, stated as a limit on the mean of a value in [0, 1].
+
+    For a rate that value is the outcome. For a q-quantile of at most L it is `value > L`, limited to 1 - q.
+    """
+
+    side: int
+    """+1 if the mean may be at most `limit`, -1 if it must be at least that."""
+    limit: float
+    """On the same scale of [0, 1]."""
+    x: Floats
+    """For each row, the mean of its events' values; NaN where it has none. It is clipped to [0, 1]."""
+    n: Floats | None = None
+    """How many events each row stands for, without its sign; None for one each. A label that was drawn with
+    unequal chances gives its weight, at most 1."""
+    at: tuple[Ints, Floats] | None = None
+    """Each entry's series and tick, where the entries are not the rows themselves, as with counters. `n` is
+    then given, with its sign."""
+    pairs: Pairs | None = None
+    """If given, `limit` is an upper one on each pair, and `at` holds lines in place of series."""
+
+
+class Folded(NamedTuple):
+    """What a kind made of each row."""
+
+    usable: Mask
+    """Keeps the series from going stale."""
+    offending: Mask
+    """May be named in a page as an example."""
+    excess: tuple[Excess, ...] = ()
+    """Feeds the online multiplier: one for each limited side. A kind that leaves it empty has none."""
+
+
+@dataclass(frozen=True)
+class Proof:
+    """The span of events that proved a violation, in the constraint's own unit."""
+
+    since: float | None
+    n: int
+    estimate: float
+    lower: float | None
+    upper: float | None
+    """None where there is no bound, as above a p99 that was proved from few events."""
+
+
+@dataclass(frozen=True)
+class Change:
+    """A series entering or leaving violation, or getting a newer proof while in it.
+
+    A newer proof is `worse`: either the figure is proved worse, or a proof that had doubts is now clean.
+    """
+
+    series: int
+    event: Literal["opened", "worse", "closed"]
+    at: float
+    """The tick."""
+    estimate: float | None = None
+    proof: Proof | None = None
+    step: float | None = None
+    doubts: Doubts = CLEAN
+    """Why the proof is not clean. With any, a kill waits for approval."""
+    details: dict[str, Any] = field(default_factory=dict)
+    """Plain JSON. `summary`, if there, is one sentence for people, shown in every output."""
+    why: str = "recovered"
+    """Why it closed."""
+
+
+@dataclass(frozen=True)
+class Reading:
+    """A series' figures over its window, in the constraint's own unit. Every figure is finite or None."""
+
+    n: int
+    holds: bool
+    estimate: float | None = None
+    lower: float | None = None
+    upper: float | None = None
+    since: float | None = None
+    excess: float | None = None
+    """How far beyond the limit it is, if that is not the estimate's distance from the limit."""
+    details: dict[str, Any] = field(default_factory=dict)
+    """Plain JSON. `summary` is as in a change; `needs` is how many more events would settle it."""
+    obstacle: Obstacle | None = None
+    """What keeps its groups from being compared, if anything does."""
+
+
+EarlyCause: TypeAlias = Literal["drift", "burst"]
+"""An online multiplier has left its usual level, or a burst is twice as large as any in the healthy past."""
+
+
+class Climb(NamedTuple):
+    """A series' online multiplier leaving its usual level at a tick."""
+
+    series: int
+    side: int
+    at: float
+    began: float
+    """The tick at which the multiplier was last 0."""
+
+
+class Excursion(NamedTuple):
+    """Recent events that lie unusually far beyond the limit, though they prove no violation."""
+
+    cause: EarlyCause
+    series: int
+    side: int
+    at: float
+    n: int
+    figure: str
+    """Over those `n` events, as people read it."""
+
+
+class Tolerated(NamedTuple):
+    """A span that would prove a violation among independent events, and is within the burst allowance."""
+
+    n: int
+    excess: float
+    allowance: float
+    """Like `excess`, in events beyond those that the limit allows."""
+
+
+class Evidence(ABC):
+    """Everything that one constraint has seen."""
+
+    grouped_by: tuple[str, ...] = ()
+    """The fields that name the groups within a series, if it has any."""
+
+    cumulative: ClassVar[bool] = False
+    """Whether its figure is a sum, so that any offending row adds to a violation."""
+
+    @property
+    def looks_back(self) -> float:
+        """How much older than a change the rows behind it can be, where it has no `Proof` to say so."""
+        return math.inf
+
+    def share_reference(self, other: Self) -> None:  # noqa: B027
+        """Use the reference that other evidence of this constraint has learnt, if the kind has one."""
+
+    def withdraw(self, series: int) -> None:
+        """This series' incident was closed because of an edit. Keep the evidence that can open another."""
+        self.forget(np.array([series]))
+
+    def groups_seen(self) -> Floats:
+        """When each group's last row became known, to within a tick."""
+        return np.empty(0)
+
+    def forget_groups(self, quiet: Mask) -> None:  # noqa: B027
+        """Let go of these of `groups_seen`, unless they are still needed."""
+
+    def shared(self, frame: Frame) -> Mask | None:
+        """The rows that form no series of their own, such as those of a control group."""
+        return None
+
+    def measure_climbs(self, climbs: list[Climb]) -> None:  # noqa: B027
+        """Have the next `judge`, which covers their ticks, give these climbs' figures."""
+
+    def excursions(self) -> list[Excursion]:
+        """Those of the last `judge`: the climbs of series that are not bursty, and the unusual bursts."""
+        return []
+
+    def tolerated(self, series: Ints) -> list[Tolerated | None]:
+        """For each series, the burst that keeps it from being violated, if there is one."""
+        return [None] * len(series)
+
+    def bursty(self, series: Ints, now: float) -> Mask:
+        """Which of these series have a burst allowance."""
+        return np.zeros(len(series), bool)
+
+    @abstractmethod
+    def fold(self, rows: Rows) -> Folded:
+        """Take rows in. The result must not depend on how they were cut into calls."""
+
+    @abstractmethod
+    def judge(self, now: float) -> list[Change]:
+        """Judge all that was folded, at each tick that it covers, and then the passing of time up to `now`.
+
+        A row whose tick is after `now` is judged at `now`. For each series the changes come in order, and
+        `opened` and `closed` alternate. With nothing new, this must cost next to nothing.
+        """
+
+    @abstractmethod
+    def read(self, series: Ints, now: float) -> list[Reading]:
+        """The figures of these series. Called after `judge`, and changes nothing."""
+
+    @abstractmethod
+    def rearm(self, series: int, now: float) -> None:
+        """A person resolved this series' incident. What is already known must not open another."""
+
+    @abstractmethod
+    def forget(self, series: Ints) -> None:
+        """These series are gone, and their numbers may be used again."""
+
+    @abstractmethod
+    def dump(self) -> Parts:
+        """The parts of the state that changed since the last call or `load`. Called after `judge`."""
+
+    @abstractmethod
+    def load(self, parts: dict[str, bytes]) -> None:
+        """Resume, on fresh evidence, from the newest dump of every part. Limits may have been edited."""

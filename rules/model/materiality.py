@@ -1,0 +1,39 @@
+"""The one test of whether the rows that a constraint cannot judge could hide a violation."""
+
+import math
+
+import numpy as np
+
+from rules.core.frame import Floats, Mask
+from rules.model.constraint import EXACT_TOLERANCE
+
+FEWEST_ROWS = 3
+"""Fewer unusable rows than this say nothing about the share of a limit with bounds."""
+_LOG_SURPRISE = math.log(1000)
+
+
+def floor(best: float) -> float:
+    """The tolerance of a series that is at its limit, given that of a perfect one.
+
+    With no floor, a single row would be material wherever an estimate happens to lie near its limit.
+    """
+    return min(EXACT_TOLERANCE, best / 20)
+
+
+def material(
+    unusable: Floats, total: Floats, lasting_share: Floats, tolerance: Floats | float, exact: bool
+) -> Mask:
+    """Whether `unusable` of `total` recent rows are more than the tolerated share.
+
+    For an `exact` kind that is all. Otherwise a few rows may be above it by chance, so the excess must be
+    significant (by the Chernoff bound, at 1 in 1,000), or show in the window's `lasting_share` too.
+    """
+    share = unusable / np.maximum(total, 1e-300)
+    above: Mask = share > tolerance
+    if exact:
+        return above
+    share, limit = np.clip(share, 1e-300, 1 - 1e-12), np.clip(tolerance, 1e-12, 1 - 1e-12)
+    divergence = share * np.log(share / limit) + (1 - share) * np.log((1 - share) / (1 - limit))
+    significant = (total * divergence > _LOG_SURPRISE) & (unusable >= FEWEST_ROWS)
+    above &= significant | (lasting_share > tolerance)
+    return above

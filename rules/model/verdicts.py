@@ -1,0 +1,186 @@
+"""What the engine reports: each series' status, incidents, and its own trouble."""
+
+import hashlib
+from dataclasses import asdict, dataclass, field
+from typing import Any, Literal
+
+from rules.core.quantities import show_time
+from rules.model.constraint import Limit
+from rules.model.doubts import CLEAN, Doubt, Doubts, in_order
+from rules.model.evidence import Proof
+from rules.spec.spelling import OVERFLOW as OVERFLOW
+from rules.state.records import RecordFormat, Stored, as_tuple
+
+Verdict = Literal["violated", "no_data", "undecided", "holds"]
+WORST_FIRST: tuple[Verdict, ...] = ("violated", "no_data", "undecided", "holds")
+
+
+def show_slice(values: dict[str, str]) -> str:
+    """As in `model=v2, region=eu`. The values are users' text, and still need escaping."""
+    return ", ".join(f"{name}={value or '(unknown)'}" for name, value in values.items())
+
+
+def json_time(seconds: float | None) -> str | None:
+    return None if seconds is None else show_time(seconds)
+
+
+@dataclass(slots=True)
+class Status:
+    """One series, now."""
+
+    name: str
+    slice: dict[str, str]
+    verdict: Verdict
+    limit: Limit
+    estimate: float | None = None
+    lower: float | None = None
+    upper: float | None = None
+    n: int = 0
+    since: float | None = None
+    details: dict[str, Any] = field(default_factory=dict)
+    percent: bool = False
+    """Whether people read its figures as percentages."""
+
+    def as_json(self) -> dict[str, Any]:
+        return {
+            "name": self.name,
+            "slice": self.slice,
+            "verdict": self.verdict,
+            "estimate": self.estimate,
+            "lower": self.lower,
+            "upper": self.upper,
+            "n": self.n,
+            "since": json_time(self.since),
+            "limit": {"at_least": self.limit.low, "at_most": self.limit.high},
+            "percent": self.percent,
+            "details": self.details,
+        }
+
+
+@dataclass(frozen=True)
+class Incident:
+    """One violation of one series, from its proof to its end. It describes itself without the rules."""
+
+    key: str
+    """Hex digits that are the same whenever the same evidence is judged, after a crash too."""
+    name: str
+    source: str
+    slice: dict[str, str]
+    hard: bool
+    measure: str
+    limit: Limit
+    percent: bool
+    opened_at: float | None
+    opened_step: float | None = None
+    closed_at: float | None = None
+    closed_why: str | None = None
+    """Set once it is closed, also where there is no time."""
+    estimate: float | None = None
+    proof: Proof | None = None
+    doubts: Doubts = CLEAN
+    """Why no proof of it has been clean so far."""
+    examples: tuple[str, ...] = ()
+    actions: tuple[str, ...] = ()
+    details: dict[str, Any] = field(default_factory=dict)
+
+    @property
+    def open(self) -> bool:
+        return self.closed_why is None
+
+    def as_record(self) -> dict[str, Any]:
+        """The stored form, which loses nothing."""
+        return INCIDENT.encode(self)
+
+    @staticmethod
+    def from_record(record: dict[str, Any]) -> "Incident":
+        return INCIDENT.decode(record)
+
+    def as_json(self) -> dict[str, Any]:
+        """The form that users see."""
+        return vars(self) | {
+            "limit": {"at_least": self.limit.low, "at_most": self.limit.high},
+            "opened_at": json_time(self.opened_at),
+            "closed_at": json_time(self.closed_at),
+            "proof": self.proof and asdict(self.proof) | {"since": json_time(self.proof.since)},
+            "doubts": [{"reason": doubt.value, "message": doubt.message} for doubt in in_order(self.doubts)],
+            "tainted": Doubt.OUT_OF_RANGE in self.doubts,
+            "examples": list(self.examples),
+            "actions": list(self.actions),
+        }
+
+
+PROOF = RecordFormat(
+    "proof", Proof, {"since": "since", "n": "n", "estimate": "estimate", "lower": "lower", "upper": "upper"}
+)
+INCIDENT = RecordFormat(
+    "incident",
+    Incident,
+    {
+        "key": "key",
+        "name": "name",
+        "source": "source",
+        "slice": "slice",
+        "hard": "hard",
+        "measure": "measure",
+        "limit": Stored("limit", list, lambda ends: Limit(*ends)),
+        "percent": "percent",
+        "opened_at": "opened_at",
+        "opened_step": "opened_step",
+        "closed_at": "closed_at",
+        "closed_why": "closed_why",
+        "estimate": "estimate",
+        "proof": PROOF.nested("proof"),
+        "doubts": Stored(
+            "doubts",
+            lambda doubts: [doubt.value for doubt in in_order(doubts)],
+            lambda names: frozenset(map(Doubt, names)),
+        ),
+        "examples": as_tuple("examples"),
+        "actions": as_tuple("actions"),
+        "details": "details",
+    },
+)
+
+
+@dataclass(frozen=True)
+class Transition:
+    """Something that happened to an incident. On `worse`, the incident carries the newer proof."""
+
+    event: Literal["opened", "worse", "closed"]
+    incident: Incident
+    at: float | None
+
+
+@dataclass(frozen=True)
+class Trouble:
+    """A reason why guardband cannot see, starting or ending. It notifies, and never kills or retrains."""
+
+    event: Literal["opened", "closed"]
+    key: str
+    """The same for the start and the end of one spell."""
+    cause: str
+    """A short name, such as `no_data` or `overflow`."""
+    source: str
+    constraints: tuple[str, ...]
+    """Those that are affected. Their receivers are told."""
+    message: str
+    at: float
+
+
+TROUBLE = RecordFormat(
+    "trouble",
+    Trouble,
+    {
+        "event": "event",
+        "key": "key",
+        "cause": "cause",
+        "source": "source",
+        "constraints": as_tuple("constraints"),
+        "message": "message",
+        "at": "at",
+    },
+)
+
+
+def trouble_key(source: str, what: str, began: float) -> str:
+    return hashlib.sha256(f"{source}/{what}/{began}".encode()).hexdigest()[:24]

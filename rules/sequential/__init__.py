@@ -1,0 +1,1 @@
+"""The sequential tests on which every kind with confidence bounds is built."""

@@ -1,0 +1,114 @@
+"""One constraint's burst allowance: a gate for each stream of events that it tests."""
+
+from collections.abc import Callable, Collection
+
+import numpy as np
+
+from rules.core.frame import Floats, Ints, Mask
+from rules.model.constraint import Bounded
+from rules.model.evidence import Tolerated
+from rules.sequential.bursts.gate import BurstGate, Measured
+from rules.sequential.bursts.summaries import day_of
+from rules.state import UNUSED, Columns
+from rules.stats.evaluation_points import Steps
+from rules.stats.time_buckets import Cells
+
+_THINNED = {1: "thinned high", -1: "thinned low"}
+
+
+class Allowance:
+    """`parts` names the tally that tests each side. The `thinned` sides also have a ledger under `unit`.
+
+    It learns under `bursts: violate` too, so that the setting can be edited without a new cold start.
+    """
+
+    def __init__(
+        self,
+        kind: Measured,
+        constraint: Bounded,
+        ends: dict[int, float],
+        parts: dict[int, str],
+        thinned: Collection[int],
+    ) -> None:
+        def gate(*sides: int) -> BurstGate:
+            return BurstGate(kind, {side: ends[side] for side in sides}, constraint.bursts == "tolerate")
+
+        self._by_part = {
+            part: gate(*(side for side in parts if parts[side] == part)) for part in parts.values()
+        }
+        self._parts, self._thinned = parts, {side: gate(side) for side in thinned}
+        self._state = Columns(n=0, excess=0, allowance=0, noticed_day=-np.inf)
+
+    def of_all_events(self, side: int) -> BurstGate:
+        """An edit may have removed the side of an open incident, which then takes any gate."""
+        return self._by_part[self._parts.get(side, next(iter(self._by_part)))]
+
+    def of_tested_events(self, side: int) -> BurstGate:
+        return self._thinned.get(side) or self.of_all_events(side)
+
+    def learn(self, new: Cells, thinned: dict[int, Cells]) -> None:
+        for gate in self._by_part.values():
+            gate.learn(new)
+        for side, gate in self._thinned.items():
+            gate.learn(thinned[side])
+
+    def cold(self, side: int, ticks: Floats) -> Mask:
+        """The ticks at which too few days have been learnt from."""
+        days, index = np.unique(day_of(ticks), return_inverse=True)
+        history = self.of_tested_events(side).history
+        return np.array([not history.on(day).warm for day in days.tolist()], bool)[index]
+
+    def bursty(self, steps: Steps) -> Mask:
+        """The steps at which a violation of some side must go beyond an allowance."""
+        bursty: Mask = np.any([self.of_tested_events(side).bursty(steps) for side in self._parts], axis=0)
+        return bursty
+
+    def dispersion(self, steps: Steps, sums: Callable[[Ints, Ints], Floats]) -> Floats:
+        """How many times as much as independent events these sums vary. See `BurstGate.dispersion`."""
+        highest: Floats = np.max([gate.dispersion(steps, sums) for gate in self._by_part.values()], axis=0)
+        return highest
+
+    def open_incidents(self, lines: Ints, first_days: Ints, day: int) -> None:
+        for gate in self._gates():
+            gate.history.open_incidents(lines, first_days, day)
+
+    def close_incidents(self, lines: Ints, day: int) -> None:
+        for gate in self._gates():
+            gate.history.close_incidents(lines, day)
+
+    def tolerate(self, series: Ints, figures: Floats | float) -> None:
+        """Note what `BurstGate.in_events` gives for these series, or 0 where they are in no burst."""
+        self._state.reserve(series)
+        columns = np.broadcast_to(figures, (len(series), 3)).T
+        for name, column in zip(("n", "excess", "allowance"), columns, strict=True):
+            self._state[name][series] = column
+
+    def tolerated(self, series: Ints) -> list[Tolerated | None]:
+        self._state.reserve(series)
+        columns = (self._state[name][series].tolist() for name in ("n", "excess", "allowance"))
+        return [Tolerated(round(n), *rest) if n else None for n, *rest in zip(*columns, strict=True)]
+
+    def unnoticed(self, steps: Steps) -> Steps:
+        """Each series' first step in each day on which it has had no notice. They now count as noticed."""
+        self._state.reserve(steps.series)
+        days, noticed = day_of(steps.tick), self._state["noticed_day"]
+        firsts = np.unique(steps.series + 1j * days, return_index=True)[1]
+        firsts = firsts[days[firsts] > noticed[steps.series[firsts]]]
+        np.maximum.at(noticed, steps.series[firsts], days[firsts])
+        return steps.where(firsts)
+
+    def retire(self, lines: Ints) -> None:
+        for gate in self._gates() if len(lines) else ():
+            gate.history.retire(lines)
+
+    def forget(self, series: Ints) -> None:
+        self._state.clear(series)
+
+    def components(self) -> dict[str, object]:
+        gates = {f"all{part}": gate for part, gate in self._by_part.items()}
+        gates |= {_THINNED[side]: gate for side, gate in self._thinned.items()}
+        removed_sides = dict.fromkeys(_THINNED.values(), UNUSED)
+        return {"state": self._state, **removed_sides, **{name: gate.history for name, gate in gates.items()}}
+
+    def _gates(self) -> list[BurstGate]:
+        return [*self._by_part.values(), *self._thinned.values()]

@@ -1,0 +1,68 @@
+"""The five-minute sums of the events that arrived today, which wait to be summarised."""
+
+import numpy as np
+
+from rules.core.frame import Ints
+from rules.core.quantities import MINUTE
+from rules.sequential.bursts.summaries import merge_blocks
+from rules.state import Parts, pack, unpack
+from rules.stats.time_buckets import Cells
+
+_PAGE = 15 * MINUTE  # of arrivals in one saved part, so that a tick rewrites little
+
+
+class OpenBlocks:
+    """Cells whose bucket is a block. A saved one's tick is the end of its page."""
+
+    def __init__(self) -> None:
+        self._pages: dict[int, Cells] = {}
+        self._unsaved: list[Cells] = []
+        self._changed: set[int] = set()
+
+    def add(self, blocks: Cells) -> None:
+        if len(blocks.line):
+            self._unsaved.append(blocks)
+
+    def take_all(self) -> list[Cells]:
+        taken = [*self._pages.values(), *self._unsaved]
+        self._changed.update(self._pages)
+        self._pages, self._unsaved = {}, []
+        return taken
+
+    def take(self, lines: Ints) -> list[Cells]:
+        """Remove and return the blocks of these lines."""
+        self._fill_pages()
+        taken = []
+        for page, blocks in self._pages.items():
+            if (theirs := np.isin(blocks.line, lines)).any():
+                taken.append(blocks.where(theirs))
+                self._pages[page] = blocks.where(~theirs)
+                self._changed.add(page)
+        return taken
+
+    def dump(self) -> Parts:
+        self._fill_pages()
+        parts: Parts = {}
+        for page in self._changed:
+            blocks = self._pages.get(page)
+            parts[str(page)] = blocks and pack(line=blocks.line, start=blocks.bucket, sums=blocks.sums)
+        self._changed.clear()
+        return parts
+
+    def load(self, parts: dict[str, bytes]) -> None:
+        for page, blob in parts.items():
+            line, start, sums = map(
+                unpack(blob, "line", "start", "sums").__getitem__, ("line", "start", "sums")
+            )
+            self._pages[int(page)] = Cells(line, start, np.full(len(line), int(page) * _PAGE), sums)
+
+    def _fill_pages(self) -> None:
+        if not self._unsaved:
+            return
+        new, self._unsaved = Cells.join(self._unsaved), []
+        page_of = np.ceil(new.tick / _PAGE)
+        new = new._replace(tick=page_of * _PAGE)
+        for page in np.unique(page_of).astype(int).tolist():
+            saved = [self._pages[page]] if page in self._pages else []
+            self._pages[page] = merge_blocks(Cells.join([*saved, new.where(page_of == page)]))
+            self._changed.add(page)

@@ -1,0 +1,253 @@
+"""The test of a series' spans against its burst allowance, for any kind with bounds."""
+
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+from typing import NamedTuple, Protocol
+from weakref import WeakKeyDictionary
+
+import numpy as np
+
+from rules.core.frame import Floats, Ints, Mask
+from rules.core.quantities import DAY
+from rules.sequential.bursts.history import LASTING, History, Learnt
+from rules.sequential.bursts.profile import NOTICE, RECOVERY, VIOLATION, Profile, Tolerance, proof_excess
+from rules.sequential.bursts.summaries import BEYOND, FAR_BEYOND, Summaries, day_of, event_size, line_day
+from rules.stats.evaluation_points import Looks, Steps
+from rules.stats.span_sums import Timeline
+from rules.stats.time_buckets import Cells
+
+
+class Measured(Protocol):
+    """What the gate needs to know of a kind. `Sequential` describes each method."""
+
+    def moments(self, sums: Floats, side: int) -> Floats: ...
+    def compared(self, series: Ints, side: int, recovery: bool) -> Iterator[tuple[Ints, Ints]]: ...
+    def overshoot(self, low: Floats, high: Floats, side: int, limit: Floats) -> Floats: ...
+    def timeless_counts(self, lines: Ints) -> Floats: ...
+    def owners(self, lines: Ints) -> Ints: ...
+    def floors(self, lines: Ints) -> Floats: ...
+
+
+class _Spans(NamedTuple):
+    """Some looks of one day whose series have an allowance. `n` and `mean` are by look, span and seat."""
+
+    looks: Ints
+    lines: Ints
+    limit: Floats
+    learnt: Learnt
+    usable: Mask
+    n: Floats
+    mean: Floats
+
+
+class BurstGate:
+    """One stream of events, with the sides of the limit that it tests. `ends` has each side's limit."""
+
+    def __init__(self, kind: Measured, ends: dict[int, float], applies: bool) -> None:
+        self._kind, self._ends, self._applies = kind, ends, applies
+        self.history = History(self._grade)
+        self._counts: WeakKeyDictionary[Timeline, Timeline] = WeakKeyDictionary()
+
+    def learn(self, new: Cells) -> None:
+        self.history.add(new._replace(sums=self._moments(new.sums)))
+
+    def bursty(self, steps: Steps) -> Mask:
+        """The steps whose series has an allowance."""
+        bursty = np.zeros(len(steps.series), bool)
+        for looks, _, _ in self._with_allowance(steps, next(iter(self._ends))):
+            bursty[looks] = True
+        return bursty
+
+    def violates(self, looks: Looks, side: int, limit: Floats) -> tuple[Mask, Mask]:
+        """The looks that go beyond their allowance or have none, and those that hold an unusual burst."""
+        violates, unusual = np.ones(len(limit), bool), np.zeros(len(limit), bool)
+        for spans in self._spans(looks, side, limit):
+            violates[spans.looks], unusual[spans.looks] = self._pass(spans, side, (VIOLATION, NOTICE))
+            violates[spans.looks] |= self._lasts(spans, side)
+        return violates, unusual
+
+    def recovers(self, looks: Looks, side: int, limit: Floats) -> Mask:
+        """The looks that lie further inside the limit than a usual lull would, or have no allowance."""
+        recovers = np.ones(len(limit), bool)
+        for spans in self._spans(looks, side, limit, recovery=True):
+            down, up = self._margins(spans, slice(None), spans.n, -side, RECOVERY)[::-1]
+            overshoot = self._kind.overshoot(spans.mean + down, spans.mean - up, side, spans.limit[:, None])
+            recovers[spans.looks] = (spans.usable & (overshoot < 0)).any(axis=1)
+        return recovers
+
+    def explains(self, looks: Looks, side: int, limit: Floats) -> Mask:
+        """The looks whose longest span is within the limit, and which hold nothing but usual bursts."""
+        explains = np.zeros(len(limit), bool)
+        for spans in self._spans(looks, side, limit):
+            longest = spans.usable.shape[1] - 1 - spans.usable[:, ::-1].argmax(axis=1)
+            mean = spans.mean[np.arange(len(longest)), longest]
+            within = spans.usable.any(axis=1) & (self._kind.overshoot(mean, mean, side, spans.limit) < 0)
+            unusual = np.any(self._pass(spans, side, (VIOLATION, NOTICE)), axis=0) | self._lasts(spans, side)
+            explains[spans.looks] = within & ~unusual
+        return explains
+
+    def in_events(self, looks: Looks, side: int, limit: Floats) -> Floats:
+        """For the span of each look that comes nearest to its allowance: n, its excess and that allowance."""
+        found = np.zeros((len(limit), 3))
+        for spans in self._spans(looks, side, limit):
+            overshoot = partial(self._kind.overshoot, side=side, limit=spans.limit[:, None])
+            up, down = self._margins(spans, slice(None), spans.n, side, VIOLATION)
+            excess = overshoot(spans.mean, spans.mean)
+            allowance = excess - overshoot(spans.mean - up, spans.mean + down)
+            used = np.where(spans.usable & (allowance > 0), excess / np.maximum(allowance, 1e-12), -np.inf)
+            nearest = np.arange(len(used)), used.argmax(axis=1)
+            n = spans.n[nearest].sum(axis=-1)
+            per_line = n / np.maximum((spans.n[nearest] > 0).sum(axis=-1), 1)
+            found[spans.looks] = np.column_stack(
+                [n, excess[nearest] * per_line, allowance[nearest] * per_line]
+            )
+        return np.nan_to_num(found)
+
+    def dispersion(self, steps: Steps, counts: Callable[[Ints, Ints], Floats]) -> Floats:
+        """For each step, the highest dispersion of its lines. `counts` gives some steps' lines' sums."""
+        dispersion = np.ones(len(steps.series))
+        for looks, lines, learnt in self._with_allowance(steps, next(iter(self._ends))):
+            n, (own, borrows) = self._moments(counts(looks, lines))[..., 0], learnt.of(lines)
+            each = np.maximum(own.dispersion_of(n), np.where(borrows, learnt.pooled.dispersion_of(n), 1))
+            dispersion[looks] = np.where(n > 0, each, 1).max(axis=1)
+        return dispersion
+
+    def _moments(self, sums: Floats) -> Floats:
+        return self._kind.moments(sums, next(iter(self._ends)))
+
+    def _with_allowance(
+        self, steps: Steps, side: int, recovery: bool = False
+    ) -> Iterator[tuple[Ints, Ints, Learnt]]:
+        """Blocks of the steps that have an allowance: their indexes, lines, and what was known then."""
+        days = day_of(steps.tick)
+        for day in np.unique(days).tolist() if self._applies else ():
+            if not (learnt := self.history.on(day)).any_bursty:
+                continue
+            that_day = np.flatnonzero(days == day)
+            for part, lines in self._kind.compared(steps.series[that_day], side, recovery):
+                own, borrows = learnt.of(lines)
+                if (bursty := ((own.bursty | borrows) & (lines >= 0)).any(axis=1)).any():
+                    yield that_day[part[bursty]], lines[bursty], learnt
+
+    def _spans(self, looks: Looks, side: int, limit: Floats, recovery: bool = False) -> Iterator[_Spans]:
+        for some, lines, learnt in self._with_allowance(Steps(looks.series, looks.tick), side, recovery):
+            seats = lines.shape[1]
+            ticks, starts = looks.tick[some].repeat(seats), looks.starts[some].repeat(seats, axis=0)
+            sums = self._counts_of(looks.timeline).sums(lines.ravel(), ticks, starts)
+            sums = (
+                sums.reshape(*lines.shape, -1, 2).swapaxes(1, 2) + self._kind.timeless_counts(lines)[:, None]
+            )
+            usable = looks.log_share[some] > -np.inf
+            yield _Spans(
+                some, lines, limit[some], learnt, usable, sums[..., 0], _mean(sums[..., 0], sums[..., 1])
+            )
+
+    def _counts_of(self, timeline: Timeline) -> Timeline:
+        if timeline not in self._counts:
+            kept, new = (c._replace(sums=self._moments(c.sums)[:, :2]) for c in (timeline.kept, timeline.new))
+            self._counts[timeline] = timeline.over(Timeline(kept, new))
+        return self._counts[timeline]
+
+    def _pass(self, spans: _Spans, side: int, tolerances: Sequence[Tolerance]) -> list[Mask]:
+        """For each tolerance, the looks at which some span passes the limit by more than its allowance."""
+        overshoot = self._kind.overshoot(spans.mean, spans.mean, side, spans.limit[:, None])
+        # Every allowance includes what independent events need, so most spans are out of the question.
+        least = self._least_margin(spans)
+        look, span = np.nonzero(spans.usable & (overshoot * np.sqrt(spans.n.max(axis=-1)) > least[:, None]))
+        n, mean, passed = spans.n[look, span, None], spans.mean[look, span], []
+        for tolerance in tolerances:
+            up, down = (
+                margin[:, 0]
+                for margin in self._margins(spans, look, n.reshape(-1, 1, n.shape[-1]), side, tolerance)
+            )
+            beyond = self._kind.overshoot(mean - up, mean + down, side, spans.limit[look]) > 0
+            passed.append(np.bincount(look[beyond], minlength=len(spans.looks)) > 0)
+        return passed
+
+    def _least_margin(self, spans: _Spans) -> Floats:
+        """For each look, a floor under every span's margin times the root of its count."""
+        own, borrows = spans.learnt.of(spans.lines)
+        variance = np.maximum(own.variance, borrows * spans.learnt.pooled.variance)
+        least = np.where(spans.lines >= 0, variance, np.inf).min(axis=1)
+        return proof_excess(np.ones(1), least / 2, np.zeros(1))
+
+    def _margins(
+        self, spans: _Spans, look: Ints | slice, n: Floats, side: int, tolerance: Tolerance
+    ) -> tuple[Floats, Floats]:
+        """The allowances for a rise and for a fall, each divided by `n`, which is by look, span and seat."""
+        own, borrows = spans.learnt.of(spans.lines[look, None])
+        limit, count = spans.limit[look, None], min(spans.lines.shape[1], 2)
+
+        def allowance(profile: Profile, direction: int) -> Floats:
+            usual = np.broadcast_to(np.where(profile.days > 0, profile.mean, np.nan), borrows.shape)
+            slack = np.fmax(-self._kind.overshoot(usual, usual, side, limit), 0)[..., None] / count
+            return profile.allowance(
+                n, direction, tolerance, np.minimum(slack, 1) * bool(tolerance.chance), count
+            )
+
+        def margin(direction: int) -> Floats:
+            if count == 1 and direction != side:
+                return np.zeros_like(n)
+            events = allowance(own, direction)
+            if borrows.any():
+                events = np.maximum(events, borrows * allowance(spans.learnt.pooled, direction))
+            return events / np.maximum(n, 1e-9)
+
+        return margin(1), margin(-1)
+
+    def _lasts(self, spans: _Spans, side: int) -> Mask:
+        """The looks whose last few days were each beyond the limit, by more than days usually differ."""
+        days, (own, borrows) = spans.learnt.recent_days(spans.lines), spans.learnt.of(spans.lines)
+        timeless = self._kind.timeless_counts(spans.lines)
+        n = days["n"] * (days["day"] * DAY >= self._kind.floors(np.maximum(spans.lines, 0)))
+        mean = _mean(n + timeless[..., 0], days["hits"] * (n > 0) + timeless[..., 1])
+        change = np.maximum(own.daily_change, borrows * spans.learnt.pooled.daily_change)
+        error = np.sqrt(days["variance"]) / np.maximum(n, 1e-9) * (n > 0)
+        deviation = np.maximum(change, error) / np.sqrt(min(n.shape[-1], 2))
+        lasts = np.zeros(len(spans.looks), bool)
+        for count, deviations in LASTING.items():
+            margin = deviations * deviation[:count]
+            overshoot = self._kind.overshoot(mean[:count] - margin, mean[:count] + margin, side, spans.limit)
+            lasts |= (overshoot > 0).all(axis=0)
+        return lasts
+
+    def _grade(self, rows: Summaries) -> None:
+        """Set the `level` of new summaries by how their series' whole day compares with the limit."""
+        keys, owner = line_day(rows["line"], rows["day"]), self._kind.owners(rows["line"])
+        owned = np.flatnonzero(owner >= 0)
+        _, sample, series_day = np.unique(line_day(owner[owned], rows["day"][owned]), True, True)
+        levels, padded = np.zeros(len(sample), np.int8), np.append(rows, np.zeros(1, rows.dtype))
+        for side, end in self._ends.items():
+            for part, lines in self._kind.compared(owner[owned[sample]], side, False):
+                wanted = line_day(lines, rows["day"][owned[sample[part]], None])
+                index = np.searchsorted(keys, wanted)
+                days = padded[np.where(np.append(keys, 0)[index] == wanted, index, -1)]
+                levels[part] = np.maximum(levels[part], self._levels(days, lines, side, np.array(end)))
+        rows["level"][owned] = levels[series_day]
+
+    def _levels(self, days: Summaries, lines: Ints, side: int, limit: Floats) -> Ints:
+        """Far beyond the limit means, for a rate, clearly over twice it, for six hours or the whole day."""
+        timeless, n = self._kind.timeless_counts(lines), np.maximum(days["n"], 1e-9)
+        mean = _mean(days["n"] + timeless[..., 0], days["hits"] + timeless[..., 1])
+        variance, six_hours = days["variance"] / n, np.maximum(days["squared_sizes"][..., -1] / n, 1e-9)
+        size = event_size(days["hits"] / n, variance)
+
+        def far_beyond(low: Floats, high: Floats, events: Floats) -> Mask:
+            chance = proof_excess(events, variance, size) / events
+            rise, fall = (np.maximum(_far(ends, variance), chance) for ends in (low, high))
+            return self._kind.overshoot(low - rise, high + fall, side, limit) > 0
+
+        up, down = (days["burst"][..., direction, -1] / six_hours for direction in (0, 1))
+        far = far_beyond(mean, mean, n) | far_beyond(mean + up, mean - down, six_hours)
+        return np.where(far, FAR_BEYOND, BEYOND * (self._kind.overshoot(mean, mean, side, limit) > 0))
+
+
+def _far(mean: Floats, variance: Floats) -> Floats:
+    """Half of a rate, or a quarter of one event's standard deviation if that is less."""
+    far: Floats = np.minimum(np.minimum(mean, 1 - mean) / 2, np.sqrt(variance) / 4)
+    return far
+
+
+def _mean(n: Floats, hits: Floats) -> Floats:
+    """NaN where there are no events."""
+    return np.where(n > 1e-6, hits / np.maximum(n, 1e-6), np.nan)

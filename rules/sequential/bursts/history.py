@@ -1,0 +1,269 @@
+"""The past from which one constraint's lines learn their allowances.
+
+What is known on a day depends only on what had arrived before it began. A replay that judges many days in
+one call therefore uses the same allowances as a daemon would have.
+"""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from rules.core.frame import Ints, Mask
+from rules.core.quantities import DAY
+from rules.core.sorted_runs import run_first, run_starts
+from rules.sequential.bursts.blocks import OpenBlocks
+from rules.sequential.bursts.profile import DAYS, Profile, learn
+from rules.sequential.bursts.summaries import (
+    BLOCK,
+    FAR_BEYOND,
+    SUMMARY,
+    WITHIN,
+    Summaries,
+    combine,
+    day_of,
+    line_day,
+    merge_neighbours,
+    summarise,
+)
+from rules.state import PAGE, Columns, Parts, dump_all, load_all, pack, unpack_rows
+from rules.stats.time_buckets import Cells
+
+WARM_DAYS = 7
+"""A constraint is in its cold start until it has learnt from this many days."""
+LASTING = {3: 2.0, 6: 0.5}
+"""So many days in a row, each beyond the limit by so many standard deviations of a day, are no burst."""
+
+_RECENT_DAYS = max(LASTING)
+_WARM_EVENTS = 100
+_KEPT_DAYS = DAYS + 8  # an incident's proof can reach a week back, and those days are then not learnt from
+# A line with fewer unusual events than the first cannot be called steady, and one with fewer than the second
+# has seen too few of its bursts.
+_TO_SEEM_STEADY, _TO_KNOW_BURSTS = 100, 1000
+_RETIRED = -PAGE  # the line that holds the healthy days of all lines that are gone
+_OPEN = 2**30  # the last day of an incident that has not closed
+
+_INCIDENT = np.dtype([("line", "i8"), ("first", "i4"), ("last", "i4"), ("known", "i4"), ("cold", "?")])
+
+
+class Learnt(NamedTuple):
+    """What is known on one day."""
+
+    lines: Ints
+    profiles: Profile
+    """One for each of the lines, and an empty one for all others."""
+    pooled: Profile
+    """Of all lines together, the retired ones too."""
+    warm: bool
+    recent: Summaries
+    """Each line's newest days, healthy or not."""
+
+    @property
+    def any_bursty(self) -> bool:
+        return bool(self.pooled.bursty or self.profiles.bursty.any())
+
+    def of(self, lines: Ints) -> tuple[Profile, Mask]:
+        """These lines' own profiles, and which of them also borrow the pooled one."""
+        index = np.searchsorted(self.lines, lines)
+        own = self.profiles.take(np.where(np.append(self.lines, 0)[index] == lines, index, -1))
+        needed = np.where(own.bursty, _TO_KNOW_BURSTS, _TO_SEEM_STEADY)
+        return own, self.pooled.bursty & ((own.days < WARM_DAYS) | (own.unusual_events < needed))
+
+    def recent_days(self, lines: Ints) -> Summaries:
+        """Each line's newest days first, along a new first axis. A day that it lacks has no events."""
+        rows = np.append(self.recent, np.zeros(1, SUMMARY))
+        age = np.arange(_RECENT_DAYS).reshape(-1, *[1] * lines.ndim)
+        index = np.searchsorted(self.recent["line"], lines, side="right") - 1 - age
+        found: Summaries = rows[
+            np.where((index >= 0) & (rows["line"][np.maximum(index, 0)] == lines), index, -1)
+        ]
+        return found
+
+
+class History:
+    """`grade` sets the `level` of new summaries, which it gets sorted by line and day."""
+
+    def __init__(self, grade: Callable[[Summaries], None]) -> None:
+        self._grade = grade
+        self._blocks = OpenBlocks()
+        self._days, self._incidents = _Rows(SUMMARY), _Rows(_INCIDENT)
+        self._clock = Columns(today=-_OPEN)
+        self._clock.reserve(0)
+        self._learnt: dict[int, Learnt] = {}
+        self._untidy = False
+
+    @property
+    def today(self) -> int:
+        """The day of the newest tick that brought events."""
+        return int(self._clock["today"][0])
+
+    def add(self, cells: Cells) -> None:
+        """Take in new cells, whose columns are those of `Sequential.moments`."""
+        self._tidy()
+        days = day_of(cells.tick)
+        today = max(self.today, int(days.max()))
+        blocks = cells._replace(bucket=cells.bucket // BLOCK * BLOCK)
+        ended = self._blocks.take_all() if today > self.today else []
+        if (past := days < today).any():
+            ended.append(
+                merge_neighbours(blocks.where(past)._replace(tick=(days[past] + 1).astype(float) * DAY))
+            )
+            blocks = blocks.where(~past)
+        self._blocks.add(blocks)
+        self._clock["today"][0] = today
+        if ended:
+            self._summarise(ended)
+            self._learnt.clear()
+
+    def on(self, day: int) -> Learnt:
+        """What was known on a day of the last call to `add`, or is known today."""
+        day = min(day, self.today)
+        if day not in self._learnt:
+            self._learnt[day] = self._learn(day)
+        return self._learnt[day]
+
+    def open_incidents(self, lines: Ints, first_days: Ints, day: int) -> None:
+        """From the next day on, nothing is learnt from the days of these incidents, or of their proofs."""
+        rows = np.zeros(len(lines), _INCIDENT)
+        rows["line"], rows["first"], rows["last"] = lines, first_days, _OPEN
+        rows["known"], rows["cold"] = day + 1, not self.on(day).warm
+        self._incidents.replace(np.append(self._incidents.rows, rows), lines)
+        self._forget_after(day)
+
+    def close_incidents(self, lines: Ints, day: int) -> None:
+        rows = self._incidents.rows
+        rows["last"][np.isin(rows["line"], lines) & (rows["last"] == _OPEN)] = day
+        self._incidents.replace(rows, lines)
+        self._forget_after(day)
+
+    def lines_opened_cold(self) -> Ints:
+        """Those with an open incident that began during the cold start."""
+        rows = self._incidents.rows
+        lines: Ints = rows["line"][rows["cold"] & (rows["last"] == _OPEN)]
+        return lines
+
+    def retire(self, lines: Ints) -> None:
+        """These lines' numbers may be used again. Their healthy days stay, for others to borrow."""
+        if blocks := self._blocks.take(lines):
+            self._summarise(blocks)
+        rows, incidents = self._days.rows, self._incidents.rows
+        if (theirs := np.isin(rows["line"], lines)).any():
+            healthy = rows[theirs & ~self._in_incident(rows, _OPEN)]
+            healthy["line"] = _RETIRED
+            self._days.replace(np.append(rows[~theirs], healthy), np.append(lines, _RETIRED))
+            self._learnt.clear()
+            self._untidy = True
+        if (theirs := np.isin(incidents["line"], lines)).any():
+            self._incidents.replace(incidents[~theirs], lines)
+
+    def dump(self) -> Parts:
+        self._tidy()
+        return dump_all(**self._components())
+
+    def load(self, parts: dict[str, bytes]) -> None:
+        load_all(parts, **self._components())
+
+    def _components(self) -> dict[str, object]:
+        return {
+            "blocks": self._blocks,
+            "days": self._days,
+            "incidents": self._incidents,
+            "clock": self._clock,
+        }
+
+    def _summarise(self, blocks: list[Cells]) -> None:
+        new = summarise(Cells.join(blocks))
+        new = new[np.argsort(line_day(new["line"], new["day"]), kind="stable")]
+        self._grade(new)
+        self._days.replace(np.append(self._days.rows, new), new["line"])
+        self._untidy = True
+
+    def _forget_after(self, day: int) -> None:
+        self._learnt = {earlier: learnt for earlier, learnt in self._learnt.items() if earlier <= day}
+
+    def _learn(self, day: int) -> Learnt:
+        rows = self._days.rows[self._days.rows["known"] <= day]
+        rows = combine(rows, rows["line"], rows["day"])
+        healthy = rows[~self._in_incident(rows, day)]
+        warm = len(np.unique(healthy["day"])) >= WARM_DAYS and healthy["n"].sum() >= _WARM_EVENTS
+        healthy = healthy[~_in_ongoing_excess(healthy)]
+        pooled = combine(healthy, healthy["day"]).copy()
+        pooled["line"] = 0
+        recent = rows[_age(rows) < _RECENT_DAYS]
+        return Learnt(*learn(healthy), learn(pooled)[1].take(np.array(0)), bool(warm), recent)
+
+    def _in_incident(self, rows: Summaries, day: int) -> Mask:
+        """The summaries that an incident covers, by what was known on this day.
+
+        An incident that opened during the cold start may be one of the very bursts that must be learnt. It
+        covers only the days that were far beyond the limit.
+        """
+        incidents = self._incidents.rows[self._incidents.rows["known"] <= day]
+        keys, covered = line_day(rows["line"], rows["day"]), np.zeros(len(rows), bool)
+        for cold, chosen in ((False, True), (True, rows["level"] == FAR_BEYOND)):
+            some = incidents[incidents["cold"] == cold]
+            begun = np.searchsorted(np.sort(line_day(some["line"], some["first"])), keys, side="right")
+            ended = np.searchsorted(np.sort(line_day(some["line"], some["last"])), keys, side="left")
+            covered |= (begun > ended) & chosen
+        return covered
+
+    def _tidy(self) -> None:
+        """Merge the summaries of one line and day, and delete what can no longer be used."""
+        if not self._untidy:
+            return
+        self._untidy, today, before = False, self.today, self._days.rows
+        rows = combine(before, before["line"], before["day"], np.maximum(before["known"], today))
+        in_incident = self._in_incident(rows, today)
+        kept = _age(rows) <= _RECENT_DAYS
+        kept[~in_incident] |= _age(rows[~in_incident]) < _KEPT_DAYS
+        self._days.replace(rows[kept], rows["line"][~kept])
+        incidents = self._incidents.rows
+        if (old := incidents["last"] < today - _KEPT_DAYS).any():
+            old &= ~np.isin(incidents["line"], rows["line"][kept & in_incident])
+            self._incidents.replace(incidents[~old], incidents["line"][old])
+
+
+def _age(rows: Summaries) -> Ints:
+    """How many newer summaries each one's line has. The rows are sorted by line and day."""
+    return (np.arange(len(rows)) - run_first(run_starts(rows["line"][::-1])))[::-1]
+
+
+def _in_ongoing_excess(rows: Summaries) -> Mask:
+    """Each line's newest days while they are beyond the limit, and the day before them.
+
+    They may be the start of a regression, which must not teach the allowance to hide it.
+    """
+    newest_first = rows[::-1]
+    within = (newest_first["level"] == WITHIN) | (newest_first["line"] == _RETIRED)
+    first = run_first(run_starts(newest_first["line"]))
+    newer_within = np.cumsum(within) - within
+    ongoing: Mask = (newer_within == newer_within[first]) & ~within[first]
+    return ongoing[::-1]
+
+
+class _Rows:
+    """Rows that each belong to a line, saved in pages of many lines."""
+
+    def __init__(self, dtype: np.dtype[np.void]) -> None:
+        self.rows = np.empty(0, dtype)
+        self._changed: set[int] = set()
+
+    def replace(self, rows: Summaries, changed_lines: Ints) -> None:
+        self.rows = rows
+        self._changed.update(np.unique(changed_lines // PAGE).tolist())
+
+    def dump(self) -> Parts:
+        if not self._changed:
+            return {}
+        order = np.argsort(self.rows["line"], kind="stable")
+        page_of, parts = self.rows["line"][order] // PAGE, Parts()
+        for page in self._changed:
+            rows = self.rows[order[slice(*np.searchsorted(page_of, [page, page + 1]))]]
+            parts[str(page)] = pack(rows=rows) if len(rows) else None
+        self._changed.clear()
+        return parts
+
+    def load(self, parts: dict[str, bytes]) -> None:
+        self.rows = np.concatenate(
+            [self.rows, *(unpack_rows(blob, self.rows.dtype) for blob in parts.values())]
+        )

@@ -1,0 +1,179 @@
+"""What a line's healthy days say about its bursts, and the allowance that follows from that."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from rules.core.frame import Floats, Ints, Mask
+from rules.core.sorted_runs import run_first, run_starts
+from rules.sequential.bursts.summaries import Summaries, event_size
+
+DAYS = 28
+"""How many of a line's newest healthy days are learnt from."""
+
+_MOST_FROM_ONE_DAY = 3.0  # standard errors, so that no single day can show a line to be bursty
+_SIGNIFICANT = 3.0  # standard errors of the dispersion within days
+_SIGNIFICANT_BETWEEN_DAYS = 4.0  # this statistic is skewed, so it needs more
+_OUTLIER = 1.5  # the worst day counts for at most this many times the second worst
+_PROOF = 14.5  # about the log e-value that a proof needs under the default budget
+
+
+class Tolerance(NamedTuple):
+    """How an allowance is made from a profile. Each field multiplies one of its figures."""
+
+    typical: float
+    """The burst of the median day. One that comes every day, such as a daily peak, is predictable."""
+    worst: float
+    """How far the worst burst went beyond the typical one. A month can hold far more of that than a week."""
+    largest: float
+    """The same where the worst day is not treated as an outlier."""
+    chance: float
+    """The excess that a proof needs among independent events."""
+    daily: float
+    """The standard deviation of a day's mean, beyond chance. It counts from the usual mean, not the limit."""
+
+
+VIOLATION = Tolerance(typical=2, worst=8, largest=0, chance=1, daily=4)
+NOTICE = Tolerance(typical=2, worst=0, largest=2, chance=1.2, daily=2)
+"""Twice the largest burst. Chance alone gives about 0.6 of what a proof needs, and that is doubled too."""
+RECOVERY = Tolerance(typical=1.5, worst=1.5, largest=0, chance=0, daily=0)
+"""A recovery must go beyond the usual lulls, or every night would end an incident."""
+
+
+class Profile(NamedTuple):
+    """One entry for each line. Further axes are the direction (up, then down) and the time scale."""
+
+    days: Floats
+    events: Floats
+    bursty: Mask
+    """Whether it varies more than independent events would. If not, it has no allowance."""
+    mean: Floats
+    variance: Floats
+    """Of one event."""
+    sizes: Floats
+    """The usual number of events at each time scale, and then in a day."""
+    dispersion: Floats
+    """At each of those sizes, the variance of a sum over that of independent events: the design effect."""
+    daily_change: Floats
+    """The standard deviation of a day's mean, by a measure that a rare storm moves little."""
+    typical: Floats
+    worst: Floats
+    largest: Floats
+
+    def take(self, index: Ints) -> "Profile":
+        return Profile._make(column[index] for column in self)
+
+    @property
+    def unusual_events(self) -> Floats:
+        """For a rate, the count of its rarer outcome. A short past shows few of the bursts that can come."""
+        count: Floats = (
+            self.events * self.variance / np.maximum(event_size(self.mean, self.variance), 1e-12) ** 2
+        )
+        return count
+
+    def dispersion_of(self, n: Floats) -> Floats:
+        return _interpolate(n, self.sizes, self.dispersion)
+
+    def allowance(self, n: Floats, direction: int, tolerance: Tolerance, slack: Floats, lines: int) -> Floats:
+        """By how many events a span of `n` may pass the limit.
+
+        `slack` is how far the usual mean lies inside the limit. `lines` is 2 where two lines are compared,
+        whose chance errors then add up to less than their sum.
+        """
+        typical, worst, largest = (
+            bursts[..., int(direction < 0), :] for bursts in (self.typical, self.worst, self.largest)
+        )
+        by_scale = tolerance.typical * typical
+        by_scale += tolerance.worst * (worst - typical) + tolerance.largest * (largest - typical)
+        within_a_day = _interpolate(n, self.sizes[..., :-1], np.maximum.accumulate(by_scale, axis=-1))
+        chance = self._needed_for_proof(n, self.mean + direction * slack) / np.sqrt(lines)
+
+        # A day that is worse as a whole is worse in each of its parts, and different days are independent.
+        day_size, day_dispersion = self.sizes[..., -1], self.dispersion[..., -1]
+        spread = np.sqrt(n * self.variance * (day_dispersion - 1) * np.minimum(n / day_size, 1))
+        between_days = tolerance.daily * spread / np.sqrt(lines) - slack * n
+        allowance: Floats = np.maximum(within_a_day, between_days) + tolerance.chance * chance
+        return allowance
+
+    def _needed_for_proof(self, n: Floats, limit: Floats) -> Floats:
+        """Bernstein's bound, with the variance that the values would have at the limit."""
+        growth = limit * (1 - limit) / np.maximum(self.mean * (1 - self.mean), 1e-12)
+        return proof_excess(n, self.variance * np.maximum(growth, 1), event_size(self.mean, self.variance))
+
+
+def proof_excess(n: Floats, variance: Floats, size: Floats) -> Floats:
+    """About the excess over the limit at which `n` independent events prove a violation."""
+    excess: Floats = np.sqrt(2 * _PROOF * n * variance) + _PROOF * size / 3
+    return excess
+
+
+def learn(rows: Summaries) -> tuple[Ints, Profile]:
+    """The lines and their profiles, from summaries sorted by line and day. An empty profile comes last."""
+    newest_first = rows[::-1]
+    starts = run_starts(newest_first["line"])
+    age = np.arange(len(rows)) - run_first(starts)
+    lines = newest_first["line"][starts][::-1]
+    days = np.zeros((len(lines) + 1, min(max(int(age.max(initial=0)) + 1, 2), DAYS)), rows.dtype)
+    days[(len(lines) - np.cumsum(starts))[age < DAYS], age[age < DAYS]] = newest_first[age < DAYS]
+
+    count, events = (days["n"] > 0).sum(axis=1), days["n"].sum(axis=1)
+    divisor = np.maximum(events, 1e-12)
+    variance = days["variance"].sum(axis=1) / divisor
+    sizes = (
+        np.column_stack([days["squared_sizes"].sum(axis=1), (days["n"] ** 2).sum(axis=1)]) / divisor[:, None]
+    )
+    within, bursty = _dispersion_within_days(days, count)
+    between, days_differ, daily_change = _dispersion_between_days(days, variance)
+    any_bursts = bursty[:, -1] | days_differ
+    # A few days measure their own dispersion poorly. That of 20 minutes is a floor which a daily cycle,
+    # since it cancels over a day, raises little.
+    dispersion = np.column_stack([within, np.where(any_bursts, np.maximum(between, within[:, 1]), 1)])
+
+    ranked = -np.sort(-days["burst"].astype(float), axis=1) * bursty[:, None, None]
+    worst = np.minimum(ranked[:, 0], _OUTLIER * ranked[:, 1])
+    typical = np.minimum(ranked[np.arange(len(days)), count // 2], worst)
+    mean = days["hits"].sum(axis=1) / divisor
+    figures = mean, variance, np.maximum(sizes, 1e-9), dispersion, daily_change, typical, worst, ranked[:, 0]
+    return lines, Profile(count.astype(float), events, any_bursts, *figures)
+
+
+def _dispersion_within_days(days: Summaries, count: Ints) -> tuple[Floats, Mask]:
+    """For each line and time scale, the dispersion, and whether it or a finer one is significant."""
+    scores = np.minimum(
+        days["covariance"] / np.sqrt(np.maximum(days["covariance_noise"], 1e-12)), _MOST_FROM_ONE_DAY
+    )
+    combined = np.maximum(scores, -_MOST_FROM_ONE_DAY).sum(axis=1) / np.sqrt(np.maximum(count, 1))[:, None]
+    bursty = np.logical_or.accumulate(combined > _SIGNIFICANT, axis=1)
+    spread = np.sort(days["covariance"] + days["variance"][..., None], axis=1)
+    spread[:, -1] = np.minimum(spread[:, -1], _OUTLIER**2 * spread[:, -2])
+    expected = days["expected_spread"].sum(axis=1)
+    # Where all of a day's events share one interval, that time scale says nothing.
+    measured = bursty & (expected > 0.1 * days["variance"].sum(axis=1)[:, None])
+    return np.where(measured, np.maximum(spread.sum(axis=1) / np.maximum(expected, 1e-12), 1), 1), bursty
+
+
+def _dispersion_between_days(days: Summaries, variance: Floats) -> tuple[Floats, Mask, Floats]:
+    """From the differences of successive days (von Neumann, 1941), which a change of level disturbs little.
+
+    Returns the dispersion, whether it is significant, and `daily_change`.
+    """
+    n = np.maximum(days["n"], 1e-12)
+    paired = (days["n"][:, 1:] > 0) & (days["n"][:, :-1] > 0)
+    pairs = np.maximum(paired.sum(axis=1), 1)
+    change = np.diff(days["hits"] / n, axis=1) * paired
+    weight = paired / (1 / n[:, 1:] + 1 / n[:, :-1])
+    dispersion = (change**2 * weight).sum(axis=1) / np.maximum(pairs * variance, 1e-12)
+    significant = (pairs > 2) & (dispersion > 1 + _SIGNIFICANT_BETWEEN_DAYS * np.sqrt(3 / pairs))
+    # The mean absolute difference of two normal values is 2 / sqrt(pi) standard deviations.
+    mean_change = (np.abs(change) * weight).sum(axis=1) / np.maximum(weight.sum(axis=1), 1e-12)
+    return dispersion, significant, mean_change * np.sqrt(np.pi) / 2
+
+
+def _interpolate(n: Floats, sizes: Floats, values: Floats) -> Floats:
+    """Piecewise linear between the sizes along the last axis, and constant beyond them."""
+    result: Floats = values[..., 0] + np.zeros_like(n)
+    for scale in range(sizes.shape[-1] - 1):
+        low, high = sizes[..., scale], sizes[..., scale + 1]
+        reached = np.clip((n - low) / np.maximum(high - low, 1e-9), 0, 1)
+        result += (values[..., scale + 1] - values[..., scale]) * reached
+    return result

@@ -1,0 +1,169 @@
+"""Daily summaries: for each line and day, its totals, its dispersion and its largest bursts.
+
+A summary knows no limit, so a limit can be edited without losing what was learnt.
+"""
+
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+from rules.core.frame import Floats, Ints
+from rules.core.quantities import DAY, MINUTE
+from rules.core.sorted_runs import run_starts, run_sums
+from rules.stats.time_buckets import Cells
+
+BLOCK = 5 * MINUTE
+"""Events are summed in blocks this long until their day is summarised."""
+WIDTHS = (1, 4, 16, 72)
+"""The time scales at which bursts are measured, in blocks: 5, 20 and 80 minutes, and 6 hours."""
+_BLOCKS_PER_DAY = round(DAY / BLOCK)
+_SCALES = (len(WIDTHS),)
+
+# The values of `level`: how a day's mean compares with the limit.
+WITHIN, BEYOND, FAR_BEYOND = range(3)
+
+SUMMARY = np.dtype(
+    [
+        ("line", "i8"),
+        ("day", "i4"),  # of the events, counted from 1970 in UTC
+        ("known", "i4"),  # the first day on which the summary may be used
+        ("level", "i1"),
+        ("n", "f8"),
+        ("hits", "f8"),  # the sum of the values, which are scaled to [0, 1]
+        ("variance", "f8"),  # of that sum, if the events are independent
+        # For each time scale, sums over the day's intervals of that length:
+        ("squared_sizes", "f8", _SCALES),
+        ("covariance", "f8", _SCALES),  # of different events within one interval
+        ("covariance_noise", "f8", _SCALES),  # the variance of that, if the events are independent
+        ("expected_spread", "f8", _SCALES),  # the squared deviations that independent events would give
+        # The largest rise above the day's mean and the largest fall below it, in events, beyond chance.
+        ("burst", "f4", (2, *_SCALES)),
+    ]
+)
+Summaries: TypeAlias = NDArray[np.void]
+
+_SUMMED = ("n", "hits", "variance", "squared_sizes", "covariance", "covariance_noise", "expected_spread")
+_HIGHEST = ("known", "level", "burst")
+
+
+def day_of(tick: Floats) -> Ints:
+    """The day whose events a tick judges. The tick at midnight belongs to the day that it ends."""
+    return np.ceil(tick / DAY).astype(np.int64) - 1
+
+
+def line_day(line: Ints, day: Ints) -> Ints:
+    """One integer that sorts by line, then day."""
+    key: Ints = (line << 32) + day
+    return key
+
+
+def merge_blocks(blocks: Cells) -> Cells:
+    """One cell for each line, tick and block, in that order."""
+    blocks = merge_neighbours(blocks)
+    return merge_neighbours(blocks.where(np.lexsort((blocks.bucket, blocks.tick, blocks.line))))
+
+
+def merge_neighbours(blocks: Cells) -> Cells:
+    """Merge the cells of one line, tick and block that stand side by side, as most do."""
+    starts = run_starts(blocks.line, blocks.tick, blocks.bucket)
+    return Cells(
+        blocks.line[starts], blocks.bucket[starts], blocks.tick[starts], run_sums(blocks.sums, starts)
+    )
+
+
+def summarise(blocks: Cells) -> Summaries:
+    """One summary for each line, day of arrival and day of the events.
+
+    The columns of `blocks.sums` are those of `Sequential.moments`.
+    """
+    blocks = merge_blocks(blocks._replace(tick=day_of(blocks.tick).astype(float)))
+    blocks = blocks.where(blocks.sums[:, 0] > 1e-9)  # a block that only takes events back tells nothing
+    if not len(blocks.line):
+        return np.empty(0, SUMMARY)
+    day, block_of_day = np.divmod((blocks.bucket // BLOCK).astype(np.int64), _BLOCKS_PER_DAY)
+    firsts = run_starts(blocks.line, blocks.tick, day)
+    summary_of = np.cumsum(firsts) - 1
+    n, hits, squares, squared_weights, weighted_hits = _all_moments(blocks.sums)
+
+    rows = np.zeros(summary_of[-1] + 1, SUMMARY)
+    rows["line"], rows["day"], rows["known"] = blocks.line[firsts], day[firsts], blocks.tick[firsts] + 1
+    rows["n"], rows["hits"] = run_sums(n, firsts), run_sums(hits, firsts)
+    mean = (rows["hits"] / rows["n"])[summary_of]
+    deviation = hits - mean * n
+    variance = np.maximum(squares - 2 * mean * weighted_hits + mean**2 * squared_weights, 0)
+    rows["variance"] = run_sums(variance, firsts)
+
+    # Positions are spaced so that no interval reaches from one summary's blocks into the next's.
+    position = summary_of * 2 * _BLOCKS_PER_DAY + block_of_day
+    columns = np.column_stack([n, squared_weights, deviation, variance])
+    for scale, width in enumerate(WIDTHS):
+        intervals = run_starts(position // width)
+        _add_dispersion(rows, scale, summary_of[intervals], run_sums(columns, intervals))
+        sums = _sliding_sums(deviation, position, width)
+        chance = _largest_by_chance(rows, scale)
+        for direction, signed in enumerate((sums, -sums)):
+            largest = np.maximum.reduceat(signed, np.flatnonzero(firsts))
+            rows["burst"][:, direction, scale] = np.maximum(largest - chance, 0)
+    return rows
+
+
+def combine(rows: Summaries, *keys: NDArray[Any]) -> Summaries:
+    """One summary for each value of the keys, in their order."""
+    if not len(rows):
+        return rows
+    order = np.lexsort(keys[::-1])
+    rows, starts = rows[order], np.flatnonzero(run_starts(*(key[order] for key in keys)))
+    if len(starts) == len(rows):
+        return rows
+    combined = rows[starts]
+    for names, operation in ((_SUMMED, np.add), (_HIGHEST, np.maximum)):
+        for name in names:
+            combined[name] = operation.reduceat(rows[name], starts, axis=0)
+    return combined
+
+
+def event_size(mean: Floats, variance: Floats) -> Floats:
+    """How far one unusual value moves a sum: about 1 for a rate, and less for numbers that vary little."""
+    size: Floats = variance / np.maximum(np.minimum(mean, 1 - mean), 1e-12)
+    return size
+
+
+def _all_moments(sums: Floats) -> tuple[Floats, ...]:
+    """Fill in the columns that values of 0 or 1, and events of equal weight, leave out."""
+    n, hits, *rest = sums.T
+    return (n, hits, *rest, *(hits, n, hits)[len(rest) :])
+
+
+def _add_dispersion(rows: Summaries, scale: int, summary_of: Ints, intervals: Floats) -> None:
+    def total(values: Floats) -> Floats:
+        return np.bincount(summary_of, values, len(rows)).astype(float)
+
+    n, squared_weights, deviation, variance = intervals.T
+    usual_variance = (rows["variance"] / np.maximum(total(squared_weights), 1e-12))[
+        summary_of
+    ] * squared_weights
+    share_in_pairs = np.maximum(1 - squared_weights / n**2, 0)
+    rows["squared_sizes"][:, scale] = total(n**2)
+    rows["covariance"][:, scale] = total(deviation**2 - variance)
+    rows["covariance_noise"][:, scale] = total(2 * usual_variance**2 * share_in_pairs)
+    # Deviations are from the day's own mean, which takes up part of each interval's variance.
+    rows["expected_spread"][:, scale] = total(usual_variance * (1 - n / rows["n"][summary_of]))
+
+
+def _sliding_sums(values: Floats, position: Ints, width: int) -> Floats:
+    """For each block, the sum over the `width` positions that end with it."""
+    totals = np.append(0, np.cumsum(values))
+    sums: Floats = totals[1:] - totals[np.searchsorted(position, position - width + 1)]
+    return sums
+
+
+def _largest_by_chance(rows: Summaries, scale: int) -> Floats:
+    """About the largest deviation of an interval that a week of independent events would show."""
+    variance = rows["variance"] / rows["n"]
+    size = rows["squared_sizes"][:, scale] / rows["n"]
+    intervals = 7 * _BLOCKS_PER_DAY / WIDTHS[scale]
+    normal_maximum = np.sqrt(2 * np.log(intervals) * size * variance)
+    # The formula for the maximum of normal values overstates it by about a tenth at these counts.
+    largest: Floats = 0.9 * (normal_maximum + event_size(rows["hits"] / rows["n"], variance))
+    return largest

@@ -1,0 +1,196 @@
+"""What `mean` takes, and `gap` after it: an expression, or rows that are already counted."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from typing import Annotated, Any, TypeAlias
+
+import numpy as np
+from pydantic import Discriminator, Tag, model_validator
+
+from rules.core.frame import Floats, Frame, Ints, Mask
+from rules.core.sorted_runs import reflected_sum, run_ends, run_starts, run_sums
+from rules.model.constraint import Bounded
+from rules.model.evidence import Context, Folded, Rows
+from rules.sequential.mean_test import Average, Scale
+from rules.spec.expressions import Expression
+from rules.spec.schema import Range, Schema
+from rules.spec.settings import Problem, Settings
+from rules.state import Columns
+from rules.stats.sufficient_statistics import Points
+
+Path: TypeAlias = tuple[str | int, ...]
+
+
+class Counted(Settings):
+    """Rows that each stand for many events: counters, a GROUP BY, or sites that share no raw data."""
+
+    count: Expression | None = None
+    """How many of the row's events were hits."""
+    sum: Expression | None = None
+    """The sum of the row's values, which needs a `range`."""
+    total: Expression
+    """How many events the row stands for."""
+
+    @model_validator(mode="after")
+    def _has_one_numerator(self) -> "Counted":
+        if (self.count is None) == (self.sum is None):
+            raise ValueError("give either `count` or `sum`, with `total`")
+        return self
+
+    @property
+    def amount(self) -> Expression:
+        amount = self.count or self.sum
+        assert amount is not None
+        return amount
+
+    def __str__(self) -> str:
+        return f"{self.amount} / {self.total}"
+
+
+def _form(value: Any) -> str:
+    return "<counted>" if isinstance(value, dict | Counted) else "<expression>"
+
+
+# Tags in angle brackets are no keys of the file, and are left out of an error's path.
+Averaged = Annotated[
+    Annotated[Expression, Tag("<expression>")] | Annotated[Counted, Tag("<counted>")], Discriminator(_form)
+]
+
+
+def expressions_of(of: Expression | Counted, path: Path) -> Iterator[tuple[Path, Expression]]:
+    if isinstance(of, Expression):
+        yield path, of
+    else:
+        yield (*path, "count" if of.count else "sum"), of.amount
+        yield (*path, "total"), of.total
+
+
+def is_rate(of: Expression | Counted, schema: Schema) -> bool:
+    return of.type(schema.all_fields) == "bool" if isinstance(of, Expression) else of.count is not None
+
+
+def is_binary(of: Expression | Counted, schema: Schema) -> bool:
+    """Folding a sum as a count is conservative: log(1 + kx) is never below x log(1 + k)."""
+    return isinstance(of, Counted) or is_rate(of, schema)
+
+
+def empty_rows(of: Expression | Counted, frame: Frame) -> Mask | None:
+    return None if isinstance(of, Expression) else np.equal(of.total.evaluate(frame), 0)
+
+
+def scale_of(of: Expression | Counted, declared: Range | None, schema: Schema) -> Scale | None:
+    """The range of the value: that of a rate, the constraint's own, or that of a lone field."""
+    if is_rate(of, schema):
+        return Scale()
+    if not declared and isinstance(of, Expression) and of.field:
+        declared = schema.all_fields[of.field].range
+    return Scale(*declared) if declared else None
+
+
+def range_problems(
+    of: Expression | Counted, declared: Range | None, schema: Schema, path: Path
+) -> Iterator[Problem]:
+    """Call it only once the expressions are known to be sound."""
+    if scale_of(of, declared, schema) is None:
+        yield Problem(
+            path,
+            f"the mean of `{of}` needs `range: [lowest, highest]`, on the constraint or its field, since no "
+            "bound holds without one; a `quantile` needs none",
+        )
+    elif declared not in (None, (0, 1)) and is_rate(of, schema):
+        yield Problem(("range",), f"`{of}` is a rate, whose range is always [0, 1]")
+
+
+def as_points(rows: Rows, line: Ints, x: Floats, n: Floats | None = None) -> Points:
+    """One point for each row, from values on the scale of [0, 1] that may lie beyond it."""
+    inside = np.clip(x, 0, 1)
+    beyond = (x < 0) | (x > 1)
+    if rows.beyond.any():
+        beyond |= rows.beyond & ~np.isnan(x)
+    return Points(line, rows.time, rows.tick, rows.sign if n is None else rows.sign * n, inside, beyond)
+
+
+def some_rows(rows: Rows, chosen: Mask) -> Rows:
+    if chosen.all():
+        return rows
+    columns: dict[str, Any] = {
+        name: column[chosen] for name, column in vars(rows).items() if isinstance(column, np.ndarray)
+    }
+    return replace(rows, frame=rows.frame.filter(chosen), **columns)
+
+
+class Plain(Average):
+    """The average of a value that a kind works out itself. `value` gives each row's, scaled."""
+
+    def __init__(
+        self,
+        constraint: Bounded,
+        context: Context,
+        binary: bool,
+        scale: Scale,
+        value: Callable[[Rows], Floats],
+    ) -> None:
+        super().__init__(constraint, context, binary, scale)
+        self._value = value
+
+    def fold(self, rows: Rows) -> Folded:
+        x = self._value(rows)
+        counted = self.record(as_points(rows, rows.series, x), rows)
+        return Folded(~np.isnan(x), self.offending(x), self.excess(counted))
+
+
+class Averager:
+    """Turns rows into points, with the state that counters need."""
+
+    def __init__(self, of: Expression | Counted, scale: Scale, context: Context) -> None:
+        self._of, self._scale = of, scale
+        self._counters = isinstance(of, Counted) and bool(of.total.names & context.schema.metrics.keys())
+        self._carried = Columns(excess=0)
+        self.binary = is_binary(of, context.schema)
+
+    def points(self, rows: Rows, line: Ints) -> tuple[Points, Rows | None, Floats]:
+        """The points, the rows if each point is a row's, and each row's scaled value: NaN if it has none."""
+        if isinstance(self._of, Expression):
+            x = self._scale.shrink(rows.values(self._of))
+            points = as_points(rows, line, x)
+        else:
+            amount, total = rows.values(self._of.amount), rows.values(self._of.total)
+            sound = np.isfinite(total) & (total >= 0)
+            total = np.where(sound, total, 1)
+            count = np.where(sound, amount - total * self._scale.low, np.nan) / (
+                self._scale.high - self._scale.low
+            )
+            with np.errstate(all="ignore"):
+                x = count / total
+            if self._counters:
+                return self._carry(as_points(rows, line, x, total), count), None, x
+            # A row that stands for no events but has hits is out of range, and must show.
+            points = as_points(rows, line, x, np.where((total == 0) & (count != 0), 1, total))
+        return points, rows, x
+
+    def _carry(self, points: Points, count: Floats) -> Points:
+        """Counters are read at slightly different instants, so a count may run ahead of its total. It is
+        held to the total, and the excess is carried into the next increment."""
+        sound: Mask = np.isfinite(count)
+        unusable = points._replace(x=np.full(len(count), np.nan)).where(~sound)
+        order = np.flatnonzero(sound)[np.lexsort((points.time[sound], points.line[sound]))]
+        points = points.where(order)
+        moments = run_starts(points.line, points.time)
+        hits, total = run_sums(count[order], moments), run_sums(points.n, moments)
+        points = points.where(moments)
+        firsts = run_starts(points.line)
+        self._carried.reserve(points.line)
+        carried = self._carried["excess"]
+        hits[firsts] += carried[points.line[firsts]]
+        excess = reflected_sum(hits - total, firsts)
+        hits += np.where(firsts, 0, np.roll(excess, 1)) - excess
+        carried[points.line[firsts]] = excess[run_ends(firsts)]
+        x = np.clip(hits / np.maximum(total, 1e-300), 0, 1)
+        held = points._replace(n=total, x=x, beyond=hits < -1e-9).where(total > 0)
+        return Points._make(np.concatenate(columns) for columns in zip(held, unusable, strict=True))
+
+    def forget(self, lines: Ints) -> None:
+        self._carried.clear(lines)
+
+    def holders(self) -> dict[str, object]:
+        return {"carried": self._carried}

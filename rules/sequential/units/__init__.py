@@ -1,0 +1,1 @@
+"""`unit`: limits what one user or conversation can add to a proof."""

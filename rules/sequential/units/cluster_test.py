@@ -1,0 +1,131 @@
+"""A test over all events in which units, and not events, are the independent things.
+
+Each unit falls into one of 128 clusters by its hash, for good, so the state is bounded and clusters are
+independent however long a unit stays. The test is on their self-normalised excess,
+z = sum(e) / sqrt(sum(e^2)). Since z^2 is at most the number of clusters that hold an excess, a few units can
+never pass it.
+"""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from rules.core.frame import Floats, Ints, Mask
+from rules.core.quantities import DAY, HOUR, Budget
+from rules.sequential.units.thinning import Owners
+from rules.stats.keyed_sums import KeyedSums
+from rules.stats.sufficient_statistics import Points
+from rules.stats.time_buckets import Cells, group
+
+CLUSTERS = 128
+_BLOCK = 8 * HOUR  # the finest spacing of span starts; each further level doubles it
+_KEEP = 4  # starts of each level
+_YOUNGEST = 6 * HOUR  # the least age of a series that is tested
+
+
+class ClusterMeans(NamedTuple):
+    """The mean of some lines over some spans, and by cluster, along the last axis, what makes it up."""
+
+    mean: Floats
+    residual: Floats
+    """Each cluster's pull on the mean. These sum to zero."""
+    share: Floats
+    """Each cluster's part of the events."""
+
+    def at(self, chosen: Ints | int) -> "ClusterMeans":
+        return ClusterMeans._make(column[chosen] for column in self)
+
+
+def log_evidence(excess: Floats, residual: Floats, share: Floats) -> float:
+    """The highest z^2 / 2 among the positive excesses. Hoeffding's bound on the tail is exp(-z^2 / 2)."""
+    spread = ((residual + share * excess[..., None]) ** 2).sum(axis=-1)
+    ahead = excess > 0
+    return float((excess[ahead] ** 2 / np.maximum(2 * spread[ahead], 1e-300)).max(initial=0))
+
+
+class Clusters:
+    """Each cluster's count and sum, by line and by block of time. Older blocks merge."""
+
+    def __init__(self, window: float, timed: bool) -> None:
+        self._timed, self._reach = timed, max(window, 2 * DAY)
+        levels = math.ceil(math.log2(self._reach / (_KEEP * _BLOCK))) + 1 if timed else 1
+        self._spacings = _BLOCK * 2.0 ** np.arange(levels)
+        self._sums = KeyedSums(2)
+        self._new: list[Cells] = []
+        self._pending = Cells(np.empty(0, np.int64), np.empty(0), np.empty(0), np.empty((0, 2)))
+
+    def threshold(self, budget: Budget, sides: int) -> float:
+        """The log evidence that one test needs. The budget is split over hourly looks, spans and sides."""
+        tests = (budget.period / HOUR + 1) * (len(self._spacings) + 1) * _KEEP / 2 if self._timed else 1
+        return math.log(tests * sides / budget.chance)
+
+    def add(self, points: Points, owners: Owners, chosen: Mask) -> None:
+        point, column = np.nonzero((owners.units != 0) & (chosen & ~np.isnan(points.x))[:, None])
+        if len(point):
+            cluster = (owners.units[point, column] % np.uint64(CLUSTERS)).astype(np.int64)
+            line, time, tick, n, x, _ = points.where(point)
+            sums = np.column_stack([n, n * x])
+            self._new.append(Cells(line * CLUSTERS + cluster, time // _BLOCK * _BLOCK, tick, sums))
+
+    def take_new(self, now: float) -> None:
+        """Sum what was added by the hour in which it became known."""
+        if self._new:
+            key, block, tick, sums = Cells.join(self._new)
+            hour = np.minimum(tick, now) // HOUR
+            cell, row = group(key, block, hour)
+            sums = np.column_stack([np.bincount(cell, column) for column in sums.T])
+            self._new, self._pending = [], Cells(key[row], block[row], hour[row], sums)
+
+    def starts(self, clock: float, first: float, floor: float, min_span: float) -> Floats:
+        """The spans that may be tested: a day or more, or the whole life of a series that is younger."""
+        if not self._timed:
+            return np.zeros(1)
+        starts = self._live(clock)
+        length = clock - np.maximum(starts, first)
+        usable = (starts >= floor) & (starts <= clock - DAY) & (length >= max(_YOUNGEST, min_span))
+        return starts[usable & (length <= max(self._reach, min_span + _BLOCK))]
+
+    def means(self, lines: Ints, tick: float, starts: Floats) -> ClusterMeans:
+        """By line and span, over what was known before the hour of the tick."""
+        sums = np.zeros((len(lines), len(starts) + 1, CLUSTERS, 2))
+        for row in np.flatnonzero(lines >= 0).tolist():
+            ends = (lines[row] + np.arange(2)) * CLUSTERS
+            for block, page in self._sums.pages.items():
+                rows = page[slice(*np.searchsorted(page["key"], ends.astype(np.uint64)))]
+                sums[row, np.searchsorted(starts, block, side="right"), rows["key"] % CLUSTERS] += rows[
+                    "sums"
+                ]
+            new = self._pending.where(slice(*np.searchsorted(self._pending.line, ends)))
+            new = new.where(new.tick < tick // HOUR) if self._timed else new
+            span = np.searchsorted(starts, new.bucket, side="right")
+            np.add.at(sums[row], (span, new.line % CLUSTERS), new.sums)
+        n, total = np.moveaxis(np.cumsum(sums[:, :0:-1], axis=1), -1, 0)
+        events = n.sum(axis=-1, keepdims=True)
+        events = np.where(events > 1e-6, events, np.nan)
+        mean = total.sum(axis=-1, keepdims=True) / events
+        return ClusterMeans(mean[..., 0], (total - n * mean) / events, n / events)
+
+    def settle(self, clock: float) -> None:
+        """Keep the new sums, and merge each block into the newest live start at or before it."""
+        key, block, _, sums = self._pending
+        if not len(key):
+            return
+        self._pending = self._pending.where(slice(0))
+        self._sums.add(block.astype(np.int64), key.astype(np.uint64), key // CLUSTERS, sums)
+        starts = self._live(clock) if self._timed else np.zeros(1)
+        for page in sorted(self._sums.pages):
+            if page < starts[0]:
+                self._sums.discard(page)
+            elif page < starts[-1] and page not in starts:
+                self._sums.move(page, int(starts[starts < page][-1]))
+
+    def drop(self, lines: Ints) -> None:
+        self._sums.drop(lines)
+
+    def holders(self) -> dict[str, object]:
+        return {"sums": self._sums}
+
+    def _live(self, clock: float) -> Floats:
+        spacing = self._spacings[:, None]
+        return np.unique((np.floor(clock / spacing) - np.arange(_KEEP)) * spacing)

@@ -1,0 +1,174 @@
+"""Which of a unit's events count towards a proof.
+
+A unit is left out for the rest of its hour once it has added as much as one worst event. Whether an event
+counts then depends only on earlier events, so the e-process over the events that remain is still valid.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+from xxhash import xxh3_64_intdigest
+
+from rules.core.frame import Floats, Ints, Mask, text
+from rules.core.hashing import mixed
+from rules.core.quantities import HOUR
+from rules.core.sorted_runs import run_starts, running_sum
+from rules.model.evidence import Rows
+from rules.state import Parts, dump_all, load_all
+from rules.stats.keyed_sums import Expiry, KeyedSums, Keys
+from rules.stats.sufficient_statistics import STAKES, Points
+
+_GRACE = 3 * HOUR  # for events that come late
+_STEPS = 2.0**16  # costs are multiples of one such step, so their sums are exact in any order
+# What is remembered of an event that may be corrected. One that counts needs no entry.
+_LEFT_OUT, _TAKEN_BACK = 1, -1
+
+
+class Owners(NamedTuple):
+    """Whose each point is."""
+
+    units: Keys
+    """One row for each point, with the hash of its unit, or of both units of a pair; all 0 for none."""
+    event: Keys
+    """Tells the point from its unit's others. A correction has that of the point which it corrects."""
+
+    @staticmethod
+    def of(rows: Rows, field: str) -> "Owners":
+        codes, names = text(rows.frame, field)
+        hashes = [xxh3_64_intdigest(name.encode()) if name else 0 for name in names]
+        return Owners(np.array(hashes, np.uint64)[codes, None], rows.event_keys())
+
+    @staticmethod
+    def nobody(count: int) -> "Owners":
+        return Owners(np.zeros((count, 1), np.uint64), np.zeros(count, np.uint64))
+
+
+def influence(x: Floats, side: int, mean: float, binary: bool) -> Floats:
+    """The most that each value adds to any log e-value against `mean`, as a share of the worst value's.
+
+    The share is highest for the largest betting fraction, whose logarithm is the most concave.
+    """
+    if binary:
+        return x if side > 0 else 1 - x
+    stake = STAKES[side][-1]
+    base, worst = np.log1p(stake * mean), np.log1p(stake * (side > 0))
+    share: Floats = np.maximum(np.log1p(stake * x) - base, 0) / max(worst - base, 1e-12)
+    return share
+
+
+class Thinning:
+    """What each unit has added to one test in each hour. Only units that have added something are kept.
+
+    Each unit's hours begin at a second of its own, so that units do not all come back at once.
+    `correctable` is how long an event may yet be taken back.
+    """
+
+    def __init__(self, correctable: float) -> None:
+        self._correctable = correctable
+        self._added, self._events = KeyedSums(1), KeyedSums(1)
+        self._expiry = Expiry()
+
+    def weights(self, points: Points, owners: Owners, cost: Floats) -> Floats:
+        """The part of each point that counts. `cost` is the `influence` of one of its events.
+
+        It is 0 or 1, except that a row which stands for many events is cut down to one worst event.
+        """
+        cost = np.nan_to_num(cost) * np.abs(points.n)
+        named = owners.units != 0
+        named[:, 1:] &= owners.units[:, 1:] != owners.units[:, :1]
+        point, column = np.nonzero(named)
+        weights: Floats = 1 / np.maximum(cost * named.any(axis=1), 1)
+        unit, line, sign = owners.units[point, column], points.line[point], np.sign(points.n[point])
+        hour = np.floor((points.time[point] + (unit >> np.uint64(32)) % np.uint64(HOUR)) / HOUR)
+        entries = _Entries(
+            hour.astype(np.int64),
+            key := unit ^ mixed(line.astype(np.uint64)),
+            mixed(key) ^ owners.event[point],
+            line,
+            sign,
+            np.ceil(np.minimum(cost[point], 1) * _STEPS) / _STEPS,
+        )
+        order = np.lexsort((entries.key, entries.hour))
+        counts = self._count(_Entries._make(column[order] for column in entries))
+        weights[point[order[~counts]]] = 0
+        return weights
+
+    def _count(self, entries: "_Entries") -> Mask:
+        """The entries are sorted by hour and unit, and then in the order in which they became known."""
+        hour, key, event, line, sign, cost = entries
+        starts = run_starts(hour, key)
+        added, fate = self._added.get(hour, key)[:, 0], self._events.get(hour, event)[:, 0]
+        counts: Mask = added + running_sum(cost, starts) - cost < 1
+        moved = np.where(counts, 0.0, _LEFT_OUT)
+        if (corrected := (sign < 0) | (fate != 0)).any():
+            run = np.cumsum(starts)
+            some = np.flatnonzero(np.isin(run, run[corrected]))
+            columns = (starts, added, event, fate, sign, cost)
+            counts[some], moved[some] = _with_corrections(*(column[some].tolist() for column in columns))
+        adds = counts & (cost > 0)
+        self._added.add(hour[adds], key[adds], line[adds], (sign * cost)[adds, None])
+        self._expiry.used.update(hour[adds].tolist())
+        if self._correctable and (noted := moved != 0).any():
+            self._events.add(hour[noted], event[noted], line[noted], moved[noted, None])
+            self._expiry.used.update(hour[noted].tolist())
+        return counts
+
+    def settle(self, now: float) -> None:
+        """Forget the hours that nothing has changed for so long that no more can come."""
+        for hour in self._expiry.due(now, _GRACE + self._correctable):
+            self._added.discard(hour)
+            self._events.discard(hour)
+
+    def drop(self, lines: Ints) -> None:
+        self._added.drop(lines)
+        self._events.drop(lines)
+
+    def dump(self) -> Parts:
+        return dump_all(added=self._added, events=self._events, expiry=self._expiry)
+
+    def load(self, parts: dict[str, bytes]) -> None:
+        load_all(parts, added=self._added, events=self._events, expiry=self._expiry)
+
+
+class _Entries(NamedTuple):
+    """One for each point and each of its units."""
+
+    hour: Ints
+    key: Keys
+    event: Keys
+    line: Ints
+    sign: Floats
+    cost: Floats
+
+
+def _with_corrections(
+    starts: list[bool],
+    added: list[float],
+    events: list[int],
+    fates: list[float],
+    signs: list[float],
+    costs: list[float],
+) -> tuple[list[bool], list[float]]:
+    """Whether each entry counts, and the change in its event's fate, in hours that hold a correction.
+
+    Taking an event back undoes what it added. Its new value is then treated as a new event, but a harmless
+    one keeps its place: reviewers may correct the worst events first.
+    """
+    counts, moved, total = [], [], 0.0
+    known: dict[int, float] = {}
+    for start, stored, event, fate, sign, cost in zip(
+        starts, added, events, fates, signs, costs, strict=True
+    ):
+        if start:
+            total, known = stored, {}
+        fate = known.get(event, fate)
+        if sign < 0:
+            counted = fate != _LEFT_OUT
+            known[event] = _TAKEN_BACK if counted else _LEFT_OUT
+        else:
+            counted = total < 1 or (fate == _TAKEN_BACK and not cost)
+            known[event] = 0 if counted else _LEFT_OUT
+        total += counted * sign * cost
+        counts.append(counted)
+        moved.append(known[event] - fate)
+    return counts, moved

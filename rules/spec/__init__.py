@@ -1,0 +1,1 @@
+"""How a source and its expressions are declared in the YAML file."""

@@ -1,0 +1,300 @@
+"""A small Python-like language over a source's fields. It is parsed and walked, and never executed.
+
+Numbers and bools are float arrays in which NaN means unknown. An unknown spreads through arithmetic and
+comparisons; `and` and `or` give an answer wherever the known side settles it. Against a literal, absent text
+is ""; against another field it is unknown. Text is compared in the spelling that `spell` gives it.
+"""
+
+import ast
+import keyword
+import math
+import operator
+import re
+import unicodedata
+import warnings
+from collections.abc import Callable, Iterator, Mapping
+from functools import reduce
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from pydantic_core import core_schema
+
+from rules.core.frame import Floats, Frame, numbers, present, text
+from rules.spec.settings import Problem, unknown
+from rules.spec.spelling import Spelling, spell
+
+if TYPE_CHECKING:
+    from rules.spec.schema import Field
+
+MAX_LENGTH = 10_000
+MAX_DEPTH = 50
+
+_ARITHMETIC: dict[type, Callable[..., Any]] = {
+    ast.Add: np.add,
+    ast.Sub: np.subtract,
+    ast.Mult: np.multiply,
+    ast.Div: np.divide,
+    ast.FloorDiv: np.floor_divide,
+    ast.Mod: np.mod,
+    ast.Pow: np.power,
+}
+_COMPARISONS: dict[type, Callable[..., Any]] = {
+    ast.Eq: operator.eq,
+    ast.NotEq: operator.ne,
+    ast.Lt: operator.lt,
+    ast.LtE: operator.le,
+    ast.Gt: operator.gt,
+    ast.GtE: operator.ge,
+}
+_OF_ONE: dict[str, Callable[..., Any]] = {"abs": np.abs, "log": np.log}
+_OF_MANY: dict[str, Callable[..., Any]] = {"min": np.minimum, "max": np.maximum}
+_WORDS = {"true": True, "false": False, "null": None}
+
+# Python's other keywords, such as `lambda` and `class`, are good field names here. They wear a prefix while
+# Python's parser reads the text.
+_ESCAPE = "__field_"
+_FREE = sorted(set(keyword.kwlist) - {"and", "or", "not", "in", "is", "True", "False", "None"})
+_STRING_OR_KEYWORD = re.compile(rf"""("(?:\\.|[^"\\])*"?|'(?:\\.|[^'\\])*'?)|\b({"|".join(_FREE)})\b""")
+
+
+class Expression:
+    """A parsed expression. Creating one checks its grammar, and `problems` its names and types."""
+
+    def __init__(self, source: str) -> None:
+        self.source = source.strip()
+        self._tree = _parse(self.source)
+        functions = {id(node.func) for node in ast.walk(self._tree) if isinstance(node, ast.Call)}
+        self.names = frozenset(
+            node.id
+            for node in ast.walk(self._tree)
+            if isinstance(node, ast.Name) and id(node) not in functions
+        )
+
+    def __str__(self) -> str:
+        return self.source
+
+    def __repr__(self) -> str:
+        return f"Expression({self.source!r})"
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Expression) and self.normal == other.normal
+
+    def __hash__(self) -> int:
+        return hash(self.normal)
+
+    @property
+    def normal(self) -> str:
+        """The same text for any spacing, quoting or spare brackets."""
+        return ast.unparse(self._tree)
+
+    @property
+    def field(self) -> str | None:
+        """The field's name, if the expression is nothing else."""
+        return self._tree.id if isinstance(self._tree, ast.Name) else None
+
+    def type(self, fields: "Mapping[str, Field]") -> str:
+        return _type(self._tree, fields)
+
+    def problems(
+        self, path: tuple[str | int, ...], fields: "Mapping[str, Field]", *types: str
+    ) -> Iterator[Problem]:
+        """Unknown names, mismatched types, and a result that is not one of `types`."""
+        if missing := sorted(self.names - fields.keys()):
+            bare = {name for name in missing if re.search(rf"[=!]= *{re.escape(name)}\b", self.source)}
+            for name in missing:
+                hint = f" (text needs quotes, as in '{name}')" if name in bare else ""
+                yield Problem(path, unknown("field", name, fields) + hint)
+            return
+        try:
+            if (found := self.type(fields)) not in types:
+                yield Problem(path, f"`{self}` gives {found}, where {' or '.join(types)} is needed")
+        except ValueError as error:
+            yield Problem(path, str(error))
+
+    def evaluate(self, frame: Frame, version: str | None = None) -> Floats:
+        """Each row's value; NaN where it is unknown. Do not write to it.
+
+        `version` names the field in which a literal `'1.0'` does not match `1`.
+        """
+        with np.errstate(all="ignore"):
+            return np.broadcast_to(np.asarray(_value(self._tree, frame, version), float), len(frame))
+
+    @classmethod
+    def __get_pydantic_core_schema__(cls, *_: Any) -> core_schema.CoreSchema:
+        return core_schema.no_info_after_validator_function(
+            cls,
+            core_schema.str_schema(coerce_numbers_to_str=True),
+            serialization=core_schema.plain_serializer_function_ser_schema(lambda parsed: parsed.normal),
+        )
+
+
+def _parse(source: str) -> ast.expr:
+    if len(source) > MAX_LENGTH:
+        raise ValueError(f"an expression may have at most {MAX_LENGTH:,} characters")
+    escaped = _STRING_OR_KEYWORD.sub(lambda found: found[1] or _ESCAPE + found[2], source.replace("\n", " "))
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            tree = ast.parse(escaped, mode="eval").body
+    except (RecursionError, MemoryError):
+        raise ValueError(f"an expression may nest at most {MAX_DEPTH} levels deep") from None
+    except (SyntaxError, ValueError) as error:
+        cause = error.msg if isinstance(error, SyntaxError) else error
+        raise ValueError(
+            f"cannot read the expression {source[:80]!r}: {cause}. It may use comparisons (==, <=, in), "
+            "and, or, not, arithmetic, abs, min, max and log"
+        ) from None
+    tidied: ast.expr = _tidy(tree, 0)
+    return tidied
+
+
+def _tidy(node: Any, depth: int) -> Any:
+    """Restore escaped names, read `true`, `false` and `null`, and refuse deep nesting."""
+    if depth > MAX_DEPTH:
+        raise ValueError(f"an expression may nest at most {MAX_DEPTH} levels deep")
+    if isinstance(node, ast.Name):
+        name = unicodedata.normalize("NFC", node.id.removeprefix(_ESCAPE))
+        return ast.Constant(_WORDS[name]) if name in _WORDS else ast.Name(name)
+    if isinstance(node, ast.Constant) and isinstance(node.value, int) and node.value.bit_length() > 1000:
+        raise ValueError("a number in the expression is too large")
+    for key, child in ast.iter_fields(node):
+        if isinstance(child, list):
+            setattr(node, key, [_tidy(c, depth + 1) if isinstance(c, ast.AST) else c for c in child])
+        elif isinstance(child, ast.AST):
+            setattr(node, key, _tidy(child, depth + 1))
+    return node
+
+
+def _type(node: ast.expr, fields: "Mapping[str, Field]") -> str:
+    def need(allowed: tuple[str, ...], *operands: ast.expr) -> None:
+        for operand in operands:
+            if (found := _type(operand, fields)) not in allowed:
+                raise ValueError(f"`{ast.unparse(operand)}` is {found}, where {allowed[0]} is needed")
+
+    numeric = ("number", "bool")
+    match node:
+        case ast.Name(name):
+            return fields[name].type
+        case ast.Constant(bool()):
+            return "bool"
+        case ast.Constant(int() | float()):
+            return "number"
+        case ast.Constant(str()):
+            return "text"
+        case ast.BoolOp(_, operands):
+            need(("bool",), *operands)
+            return "bool"
+        case ast.UnaryOp(ast.Not(), operand):
+            need(("bool",), operand)
+            return "bool"
+        case ast.UnaryOp(ast.USub() | ast.UAdd(), operand):
+            need(numeric, operand)
+            return "number"
+        case ast.BinOp(left, op, right) if type(op) in _ARITHMETIC:
+            need(numeric, left, right)
+            return "number"
+        case ast.Call(ast.Name(name), arguments, []):
+            if name not in _OF_ONE | _OF_MANY:
+                raise ValueError(unknown("function", name, _OF_ONE | _OF_MANY))
+            if not arguments or (len(arguments) == 1) != (name in _OF_ONE):
+                raise ValueError(
+                    f"{name} takes " + ("one value" if name in _OF_ONE else "two values or more")
+                )
+            need(numeric, *arguments)
+            return "number"
+        case ast.Compare(ast.Name(), [ast.Is() | ast.IsNot()], [ast.Constant(None)]):
+            return "bool"
+        case ast.Compare(
+            left, [ast.In() | ast.NotIn()], [ast.List(items) | ast.Tuple(items) | ast.Set(items)]
+        ):
+            need(("text",) if _type(left, fields) == "text" else numeric, *items)
+            return "bool"
+        case ast.Compare(left, ops, others) if all(type(op) in _COMPARISONS for op in ops):
+            need(("text",) if _type(left, fields) == "text" else numeric, *others)
+            return "bool"
+        case ast.Compare(_, [ast.In() | ast.NotIn()]):
+            raise ValueError("`in` takes a list, as in `region in ['eu', 'us']`")
+        case ast.Constant(None):
+            raise ValueError("test for an absent value with `FIELD is null` or `FIELD is not null`")
+    raise ValueError(f"`{ast.unparse(node)[:80]}` is not part of the expression language")
+
+
+def _value(node: ast.expr, frame: Frame, version: str | None) -> Any:
+    def value(node: ast.expr) -> Any:
+        return _value(node, frame, version)
+
+    def compare(test: Callable[..., Any], left: ast.expr, right: ast.expr) -> Any:
+        if _is_text(left, frame):
+            return _compare_text(test, left, right, frame, version)
+        a, b = value(left), value(right)
+        return np.where(np.isnan(a) | np.isnan(b), math.nan, test(a, b))
+
+    match node:
+        case ast.Name(name):
+            return numbers(frame, name)
+        case ast.Constant(int(number) | float(number)):
+            return np.float64(number)
+        case ast.BoolOp(op, operands):
+            return _settle([value(operand) for operand in operands], float(isinstance(op, ast.Or)))
+        case ast.UnaryOp(op, operand):
+            found = value(operand)
+            return 1 - found if isinstance(op, ast.Not) else -found if isinstance(op, ast.USub) else found
+        case ast.BinOp(left, op, right):
+            return _ARITHMETIC[type(op)](value(left), value(right))
+        case ast.Call(ast.Name(name), arguments):
+            operands = [value(argument) for argument in arguments]
+            return _OF_ONE[name](*operands) if name in _OF_ONE else reduce(_OF_MANY[name], operands)
+        case ast.Compare(ast.Name(name), [ast.Is() | ast.IsNot() as test]):
+            return (present(frame, name) == isinstance(test, ast.IsNot)).astype(float)
+        case ast.Compare(
+            left, [ast.In() | ast.NotIn() as test], [ast.List(xs) | ast.Tuple(xs) | ast.Set(xs)]
+        ):
+            literals = [item.value for item in xs if isinstance(item, ast.Constant)]
+            if isinstance(left, ast.Name) and _is_text(left, frame) and len(literals) == len(xs):
+                found = _among_text(frame, left.id, literals, version)
+            else:
+                found = _settle([np.float64(0), *(compare(operator.eq, left, item) for item in xs)], 1.0)
+            return found if isinstance(test, ast.In) else 1 - found
+        case ast.Compare(left, ops, others):
+            links = zip(ops, (left, *others), others, strict=False)
+            return _settle([compare(_COMPARISONS[type(op)], a, b) for op, a, b in links], 0.0)
+    raise AssertionError(f"{ast.dump(node)} passed the type check")
+
+
+def _is_text(node: ast.expr, frame: Frame) -> bool:
+    if isinstance(node, ast.Name):
+        return bool(frame[node.id].type == "string")
+    return isinstance(node, ast.Constant) and isinstance(node.value, str)
+
+
+def _among_text(frame: Frame, name: str, literals: list[Any], version: str | None) -> Any:
+    """Whether a field is among the literals, in one pass over the rows however long the list is."""
+    spelling: Spelling = "version" if name == version else "text"
+    wanted = {spell(literal, spelling) for literal in literals}
+    codes, values = text(frame, name)
+    return np.array([spell(value, spelling) in wanted for value in values], float)[codes]
+
+
+def _compare_text(
+    test: Callable[..., Any], left: ast.expr, right: ast.expr, frame: Frame, version: str | None
+) -> Any:
+    fields = [side.id for side in (left, right) if isinstance(side, ast.Name)]
+    spelling: Spelling = "version" if fields == [version] else "text"
+
+    def side(node: Any) -> tuple[Any, Any]:
+        """Its distinct values, and each row's index into them."""
+        codes, values = text(frame, node.id) if isinstance(node, ast.Name) else (0, [node.value])
+        return np.array([spell(value, spelling) for value in values], object), codes
+
+    (a, a_codes), (b, b_codes) = side(left), side(right)
+    if len(fields) < 2:  # each distinct value is compared once
+        return test(a, b).astype(float)[a_codes + b_codes]
+    absent = (a == "")[a_codes] | (b == "")[b_codes]
+    return np.where(absent, math.nan, test(a[a_codes], b[b_codes]))
+
+
+def _settle(operands: list[Any], decisive: float) -> Any:
+    """Three-valued `or` (one 1 is decisive) or `and` (one 0 is)."""
+    if len(operands) == 1:
+        return operands[0]
+    settled = reduce(np.logical_or, (operand == decisive for operand in operands))
+    return np.where(settled, decisive, reduce(np.maximum, operands))

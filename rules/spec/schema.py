@@ -1,0 +1,232 @@
+"""What a source's events and labels look like, wherever they come from."""
+
+import re
+from collections.abc import Iterator
+from datetime import UTC, datetime
+from typing import Annotated, Any, Literal
+from zoneinfo import ZoneInfo
+
+import pydantic
+from pydantic import AfterValidator, BeforeValidator
+
+from rules.core.quantities import DAY, Duration, Number, Rate
+from rules.spec.expressions import Expression
+from rules.spec.settings import Names, Problem, Settings, unknown
+
+FieldType = Literal["number", "bool", "text"]
+Metric = Literal["counter", "gauge", "histogram"]
+EPOCH_UNITS = {"epoch_s": 1.0, "epoch_ms": 1e3, "epoch_us": 1e6, "epoch_ns": 1e9}
+
+
+def _ordered(ends: tuple[float, float]) -> tuple[float, float]:
+    if ends[0] >= ends[1]:
+        raise ValueError("a range is [lowest, highest], and the lowest must be smaller")
+    return ends
+
+
+def _identifier(name: str) -> str:
+    if not name.isidentifier():
+        raise ValueError(
+            f"{name!r} cannot be used in expressions; name the field with letters, digits and _, "
+            f"and give it `from: {name}`"
+        )
+    return name
+
+
+def _zone(name: str) -> str:
+    try:
+        ZoneInfo(name)
+    except (KeyError, ValueError, OSError):
+        raise ValueError(f"{name[:60]!r} is no time zone; write one such as UTC or Europe/Berlin") from None
+    return name
+
+
+def _time_format(pattern: str) -> str:
+    if pattern not in EPOCH_UNITS:
+        try:
+            year = datetime.strptime(datetime(2001, 2, 3, tzinfo=UTC).strftime(pattern), pattern).year
+        except (ValueError, re.error):
+            year = None
+        if year != 2001:
+            raise ValueError(
+                f"{pattern[:60]!r} is no time format; write a strptime pattern with a year, such as "
+                f'"%d-%m-%Y %H:%M", or one of {", ".join(EPOCH_UNITS)}'
+            )
+    return pattern
+
+
+Range = Annotated[tuple[Number, Number], AfterValidator(_ordered)]
+FieldName = Annotated[str, AfterValidator(_identifier)]
+
+
+class Field(Settings):
+    type: FieldType
+    range: Range | None = None
+    """The lowest and highest value of a number. A mean needs it."""
+    from_: str | None = pydantic.Field(None, alias="from")
+    """The column or dotted path to read, if it is not the field's name."""
+
+
+def _spelt_out(field: Any) -> Any:
+    return {"type": field} if isinstance(field, str) else field
+
+
+Fields = dict[
+    FieldName, Annotated[Field, BeforeValidator(_spelt_out, json_schema_input_type=FieldType | Field)]
+]
+
+_SAMPLING_KEYS = {
+    "otherwise": ("outcome", False),
+    "probability": ("weighted", True),
+    "min_probability": ("weighted", True),
+    "per_day": ("audit", True),
+    "guided_by": ("audit", False),
+    "lease": ("audit", False),
+}
+
+
+class Truth(Settings):
+    """Ground truth that arrives later and is joined to its event by id."""
+
+    fields: Fields = pydantic.Field(min_length=1)
+    sampling: Literal["random", "outcome", "weighted", "audit"]
+    """How events come to be labelled. There is no default: a wrong guess gives a confident wrong answer."""
+    within: Duration = 7 * DAY
+    """How long an event waits for its label."""
+    time: str | None = None
+    """A label's own time. It orders corrections, and is the label's arrival in a replay."""
+    where: Expression | None = None
+    """Which events can have an outcome at all."""
+    otherwise: dict[str, bool | float | str] = {}
+    """Under `outcome`: what an event counts as when no label came."""
+    probability: str | None = None
+    """Under `weighted`: the field that holds each event's chance of being labelled."""
+    min_probability: Number | None = pydantic.Field(None, gt=0, le=1)
+    """Under `weighted`: the smallest such chance."""
+    per_day: int | None = pydantic.Field(None, gt=0)
+    """Under `audit`: how many labels may be asked for in a day."""
+    guided_by: str | None = None
+    """Under `audit`: the proxy that steers the choice."""
+    lease: Duration = 3600.0
+    """Under `audit`: how long a labeller has before an id is served again."""
+    traffic: Rate | None = None
+    """How many labels to expect, as in 200/d. Only `plan` and `check` use it."""
+    from_: dict[str, Any] | None = pydantic.Field(None, alias="from")
+    """A connector that reads the labels: its `type` and its own keys."""
+
+    @property
+    def weighted(self) -> bool:
+        return self.sampling in ("weighted", "audit")
+
+    def problems(self, events: Fields) -> Iterator[Problem]:
+        for key, (sampling, required) in _SAMPLING_KEYS.items():
+            if sampling != self.sampling and key in self.model_fields_set:
+                yield Problem((key,), f"`{key}` belongs to `sampling: {sampling}`")
+            elif sampling == self.sampling and required and getattr(self, key) is None:
+                yield Problem(("sampling",), f"`sampling: {sampling}` needs `{key}`")
+        for name in self.fields.keys() & events.keys():
+            yield Problem(("fields", name), f"{name!r} is declared for both events and truth; keep one")
+        for name, value in self.otherwise.items():
+            if name not in self.fields:
+                yield Problem(("otherwise", name), unknown("truth field", name, self.fields))
+            elif isinstance(value, str) != (self.fields[name].type == "text"):
+                yield Problem(
+                    ("otherwise", name), f"{name!r} is a {self.fields[name].type}, and {value!r} is not"
+                )
+        if self.where:
+            yield from self.where.problems(("where",), events, "bool")
+        if self.probability:
+            yield from field_problems(("probability",), self.probability, events | self.fields, "number")
+        if self.guided_by:
+            yield from field_problems(("guided_by",), self.guided_by, events, "number", "bool")
+
+
+class Schema(Settings):
+    """The keys that every type of source shares."""
+
+    id: Names = ()
+    """The column, or columns, that identify an event. Repeats are dropped, and labels are joined by it."""
+    time: str | None = None
+    """The column that holds an event's time. Default: its arrival."""
+    time_format: Annotated[str, AfterValidator(_time_format)] | None = None
+    """A strptime pattern, or `epoch_s`, `epoch_ms`, `epoch_us` or `epoch_ns`, where times are ambiguous."""
+    timezone: Annotated[str, AfterValidator(_zone)] = "UTC"
+    """The zone of times that carry no offset."""
+    decimal: Literal[".", ","] | None = None
+    """The decimal mark, which settles numbers such as 1,234."""
+    step: str | None = None
+    """The column that orders a trainer's readings, in place of `time`."""
+    version: str | None = None
+    """The field that names the model's version. Each has its own evidence, incidents and switch."""
+    fields: Fields = {}
+    """What to read. Everything else is dropped, and never stored or logged."""
+    truth: Truth | None = None
+    on_repeat: Literal["ignore", "replace", "merge"] = "ignore"
+    """What a repeated id does."""
+    complete_within: Duration | None = None
+    """Under `merge`: how long the parts of an event may take to arrive."""
+    remember_ids: Duration = 7 * DAY
+    """How long an id is known, so that its repeat is noticed. Never shorter than `truth.within`."""
+    max_ids: int = pydantic.Field(20_000_000, gt=0)
+    """The most ids that are kept for repeats and labels. Past it the oldest go, with a notice."""
+    traffic: Rate | None = None
+    """How many events to expect, as in 20/m. Only `plan` and `check` use it."""
+    stale_after: Duration | None = None
+    """When a quiet series is `no_data`. Default: an hour, or three ticks or reads if longer."""
+    retire_after: Duration | None = None
+    """When a quiet version, slice or run is finished. Default: each constraint's window."""
+
+    @property
+    def event_fields(self) -> dict[str, Field]:
+        """The fields of an event. A connector adds those that its own keys declare."""
+        return self.fields
+
+    @property
+    def truth_fields(self) -> dict[str, Field]:
+        return self.truth.fields if self.truth else {}
+
+    @property
+    def all_fields(self) -> dict[str, Field]:
+        return self.event_fields | self.truth_fields
+
+    @property
+    def metrics(self) -> dict[str, Metric]:
+        """The fields that are read from metrics. In a row of another metric they are absent, not unusable."""
+        return {}
+
+    @property
+    def timed(self) -> bool:
+        """Whether the input says when each event happened."""
+        return self.time is not None
+
+    @property
+    def read_every(self) -> float:
+        """The seconds between reads, or 0 for a source that is pushed."""
+        return 0.0
+
+    def problems(self) -> Iterator[Problem]:
+        if self.version:
+            yield from field_problems(("version",), self.version, self.event_fields, "text")
+        for name, field in self.all_fields.items():
+            if field.range and field.type != "number":
+                block = ("fields", name) if name in self.fields else ("truth", "fields", name)
+                yield Problem((*block, "range"), "only a number has a range")
+        if self.on_repeat != "ignore" and not self.id:
+            yield Problem(("on_repeat",), "`on_repeat` needs `id`")
+        if (self.on_repeat == "merge") != (self.complete_within is not None):
+            yield Problem(("on_repeat",), "`on_repeat: merge` and `complete_within` go together")
+        if self.truth:
+            if not self.id:
+                yield Problem(("truth",), "`truth` needs `id`, by which a label finds its event")
+            for path, message in self.truth.problems(self.event_fields):
+                yield Problem(("truth", *path), message)
+
+
+def field_problems(
+    path: tuple[str | int, ...], name: str, fields: dict[str, Field], *types: FieldType
+) -> Iterator[Problem]:
+    """Check that a key names a declared field, of one of these types if any are given."""
+    if name not in fields:
+        yield Problem(path, unknown("field", name, fields))
+    elif types and fields[name].type not in types:
+        yield Problem(path, f"{name!r} must be declared as {' or '.join(types)}, not {fields[name].type}")
