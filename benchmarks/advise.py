@@ -1,7 +1,7 @@
 """`advise` on a million rows with continuous scores, against reading them; and the drift warning.
 
 The rows have two groups, and are held to a gap in false positive rates and to a recall. Reading is timed in
-this process with `connectors.decode.whole_file.read_file`, and as a command with a fresh interpreter that does no more
+this process with `read_file`, and as a command with a fresh interpreter that does no more
 than that. `advise` is timed both ways too, reading included. Each time is the least CPU time of three runs.
 
 The drift warning is simulated through the engine: a limit of 2%, 20 events a minute, a week at 1.5% and then
@@ -25,7 +25,7 @@ from connectors.decode.whole_file import read_file
 from monitor.cli.advise import advise
 from monitor.config import load
 from rules.core.quantities import DAY
-from rules.model.verdicts import Trouble
+from rules.model.verdicts import HealthAlert
 from tests.support.engine import START, play, ready, traffic
 
 RULES = """
@@ -97,7 +97,7 @@ def _drift(runs: int) -> list[Figure]:
         time, bad = traffic(rng, (7 * DAY, 0.015), (DAY, 0.03))
         news = play(source, rule, ready(time, bad=bad, n=np.ones(len(bad)))).news
         opened = [one.at for one in news if one.event == "opened"]
-        incident = next(one.at for one in news if not isinstance(one, Trouble))
+        incident = next(one.at for one in news if not isinstance(one, HealthAlert))
         delays.append((np.array([opened[0], incident]) - START - 7 * DAY) / 60)
         minutes = np.arange(30 * 1440)
         month = ready(START + 60 * minutes, bad=rng.binomial(20, 0.015, len(minutes)), n=minutes * 0 + 20)

@@ -20,7 +20,7 @@ import yaml
 from benchmarks.figures import Figure, growth, main
 from benchmarks.processes import GUARDBAND, once
 from monitor.model.feeds import Delivery, stamped
-from tests.support.engine import START, lane, ready
+from tests.support.engine import START, pipeline, ready
 
 TYPES = {"text": ("model", "group", "user"), "bool": ("bad", "label"), "number": ("load", "lam")}
 FIELDS = {name: kind for kind, names in TYPES.items() for name in names}
@@ -92,7 +92,7 @@ def replays(folder, size):
 def tick(keys, count):
     """The seconds of a tick in which every series changed, of its saving, and of one in which none did."""
     rng, slices = np.random.default_rng(1), np.arange(count).astype(str).repeat(5)
-    live = lane(
+    live = pipeline(
         {"time": "ts", "fields": FIELDS | {"s": "text"}}, keys | {"by": "s", "max_slices": count}, live=True
     )
 

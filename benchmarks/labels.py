@@ -14,7 +14,7 @@ import pyarrow as pa
 from benchmarks.figures import Figure, main
 from connectors.decode.typed_frames import typed
 from monitor.model.feeds import Delivery, stamped
-from tests.support.engine import START, lane
+from tests.support.engine import START, pipeline
 
 SOURCE = {
     "id": "id",
@@ -44,7 +44,7 @@ def feed(live, name, ids, now, rng):
 def measure(quick: bool) -> list[Figure]:
     rng, size = np.random.default_rng(0), 10_000 if quick else 100_000
     events, labels = 100 * size, 10 * size
-    live = lane(SOURCE, *RULES, live=True)
+    live = pipeline(SOURCE, *RULES, live=True)
     taking, saved, now = feed(live, "events", np.arange(events).reshape(-1, size), START, rng)
     joining, _, _ = feed(
         live, "labels", rng.choice(events, labels, replace=False).reshape(-1, size), now, rng

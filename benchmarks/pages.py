@@ -26,7 +26,7 @@ import numpy as np
 from benchmarks.figures import Figure, main
 from benchmarks.posting import RULES, numbered, post_all
 from benchmarks.usage import cpu_seconds
-from monitor.engine.history import POINT, Sample
+from monitor.engine.history import POINT, HistorySample
 from monitor.store import history
 from monitor.store.database import Database
 from rules.core.quantities import DAY
@@ -81,7 +81,7 @@ def age(database, series):
             points = np.frombuffer(b"".join(block for _, block in blocks), POINT).copy()
             for at in times[history.kept(times, now)]:
                 points["estimate"] += rng.normal(0, 0.001, len(points))
-                history.add(connection, name, Sample(at, points, []))
+                history.add(connection, name, HistorySample(at, points, []))
 
 
 def timed(d, path):

@@ -8,7 +8,7 @@ import numpy as np
 
 from monitor.config import Config
 from rules.analysis.planning.planner import Planner, stated_traffic
-from rules.analysis.planning.traffic_models import StandIn, TwoGroups, stand_in
+from rules.analysis.planning.traffic_models import TrafficModel, TwoGroups, stand_in
 from rules.core.errors import InputError
 from rules.core.quantities import MINUTE, show_duration, show_number
 from rules.evaluation.short_window import cure
@@ -20,7 +20,7 @@ USUAL_TRAFFIC = 20 / MINUTE  # where none is stated; the count of events hardly 
 
 
 @dataclass(frozen=True)
-class Question:
+class PlanQuestion:
     constraint: str | None
     slices: int
     regression: float | None = None
@@ -31,7 +31,7 @@ class Question:
     labels: float | None = None
 
 
-def answers(config: Config, question: Question) -> list[dict[str, Any]]:
+def answers(config: Config, question: PlanQuestion) -> list[dict[str, Any]]:
     rules = {rule.name: rule for rule in config.constraints if isinstance(rule, Bounded)}
     if not rules:
         raise InputError("no constraint has bounds; the other kinds are decided by a single reading")
@@ -44,7 +44,7 @@ def answers(config: Config, question: Question) -> list[dict[str, Any]]:
     return [_answer(config, rule, question) for rule in rules.values()]
 
 
-def _check(model: StandIn, option: str, value: float | None, breaks: bool) -> None:
+def _check(model: TrafficModel, option: str, value: float | None, breaks: bool) -> None:
     if value is None:
         return
     low, high = model.scale
@@ -57,7 +57,7 @@ def _check(model: StandIn, option: str, value: float | None, breaks: bool) -> No
         raise InputError(f"--{option} puts a group's mean outside its range; give another --base")
 
 
-def _answer(config: Config, rule: Bounded, question: Question) -> dict[str, Any]:
+def _answer(config: Config, rule: Bounded, question: PlanQuestion) -> dict[str, Any]:
     source = config.sources[rule.source]
     model = stand_in(rule, source, question.sd, question.base)
     _check(model, "regression", question.regression, breaks=True)

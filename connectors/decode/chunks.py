@@ -21,7 +21,7 @@ class Unfinished(InputError):
     """The input stops short, as it would while it is being written."""
 
 
-class Layout(Protocol):
+class FileLayout(Protocol):
     """A format with a row on each line."""
 
     def complete(self, data: bytes) -> int:
@@ -33,7 +33,7 @@ class Layout(Protocol):
     def cells(self, data: bytes, first_line: int, lines: int) -> Raw: ...
 
 
-class Place(NamedTuple):
+class FilePosition(NamedTuple):
     """How much of the input has been read. In a format without lines, both count rows."""
 
     offset: int = 0
@@ -44,7 +44,7 @@ class Piece(NamedTuple):
     """Some rows, which are parsed only if they are wanted, and the place after them."""
 
     cells: Callable[[], Raw]
-    end: Place
+    end: FilePosition
     tail: bytes = b""
     """The last bytes before `end`."""
 
@@ -66,7 +66,7 @@ def count_lines(data: bytes) -> int:
 
 
 def pieces(
-    data: bytes, stream: IO[bytes], layout: Layout, at: Place, size: int, writer: Writer
+    data: bytes, stream: IO[bytes], layout: FileLayout, at: FilePosition, size: int, writer: Writer
 ) -> Iterator[Piece]:
     """The rows in `data` and the rest of `stream`. Unless the writer is done, a half-written row is left."""
     ended, skips = False, 0
@@ -83,7 +83,10 @@ def pieces(
         if cut:
             lines = count_lines(chunk := data[:cut])
             cells = partial(layout.cells, chunk, at.lines + 1, lines)
-            at, data = Place(at.offset + cut, at.lines + lines - (chunk[-1:] not in b"\r\n")), data[cut:]
+            at, data = (
+                FilePosition(at.offset + cut, at.lines + lines - (chunk[-1:] not in b"\r\n")),
+                data[cut:],
+            )
         elif len(data) <= MAX_LINE and not ended:
             more = stream.read(min(len(data), MAX_LINE + 1 - len(data)))
             data, ended = data + more, not more
@@ -96,7 +99,7 @@ def pieces(
             if (skips := skips + (not long)) > _MAX_SKIPS:  # each costs a search to the end of the chunk
                 raise InputError(f"line {at.lines + 1}: {cause}, and so do many lines before it")
             skipped, data = _skip_line(data, stream)
-            at = Place(at.offset + skipped, at.lines + 1)
+            at = FilePosition(at.offset + skipped, at.lines + 1)
             cells = partial(Raw, {}, (), [(at.lines, cause)], unit="line")
         yield Piece(cells, at, chunk[-1024:] if cut else b"")
 

@@ -14,7 +14,7 @@ from typing import IO, TYPE_CHECKING, Any, Literal, cast
 import pyarrow as pa
 
 from connectors.decode import chunks, json_rows
-from connectors.decode.chunks import Piece, Place, Unfinished, Writer
+from connectors.decode.chunks import FilePosition, Piece, Unfinished, Writer
 from connectors.decode.columns import folded, from_records, from_table, require_columns, roots, wanted
 from connectors.decode.csv_header import find_header
 from connectors.decode.csv_rows import Delimited
@@ -96,7 +96,7 @@ class Input:
             for row in batch.to_pylist()
         )
 
-    def pieces(self, source: Schema, at: Place, size: int, writer: Writer = "done") -> Iterator[Piece]:
+    def pieces(self, source: Schema, at: FilePosition, size: int, writer: Writer = "done") -> Iterator[Piece]:
         """The rows after `at`; text is taken about `size` bytes at a time."""
         if self.format == "parquet":
             file = self.parquet
@@ -105,12 +105,12 @@ class Input:
             return _tables(file, source, at.offset)
         if self.format == "json":
             return _records(self.rows(source), source, at.offset)
-        layout: chunks.Layout = json_rows.JsonLines(source)
+        layout: chunks.FileLayout = json_rows.JsonLines(source)
         if self.format == "csv":
             head = self.head if writer == "done" else self.head[: chunks.whole_lines(self.head)]
             if not (header := find_header(head, source)):
                 return iter(())
-            layout, at = Delimited(header, head, source), max(at, Place(header.end, header.lines))
+            layout, at = Delimited(header, head, source), max(at, FilePosition(header.end, header.lines))
         if at.offset > len(self.head):
             self.stream.seek(at.offset)
         return chunks.pieces(self.head[at.offset :], self.stream, layout, at, size, writer)
@@ -127,14 +127,14 @@ def _tables(file: "ParquetFile", source: Schema, skip: int) -> Iterator[Piece]:
         start, done = done, done + len(batch)
         if done > skip:
             table = pa.Table.from_batches([batch[max(skip - start, 0) :]])
-            yield Piece(partial(from_table, table, source, done - len(table) + 1), Place(done, done))
+            yield Piece(partial(from_table, table, source, done - len(table) + 1), FilePosition(done, done))
 
 
 def _records(records: Iterator[Any], source: Schema, done: int) -> Iterator[Piece]:
     records = islice(records, done, None)
     while some := list(islice(records, _RECORDS)):
         rows, done = range(done + 1, done + len(some) + 1), done + len(some)
-        yield Piece(partial(from_records, some, source, rows), Place(done, done))
+        yield Piece(partial(from_records, some, source, rows), FilePosition(done, done))
 
 
 @contextmanager

@@ -6,7 +6,7 @@ import zlib
 
 from connectors.decode import json_rows
 from connectors.decode.cells import shown
-from connectors.decode.chunks import Place, count_lines, pieces
+from connectors.decode.chunks import FilePosition, count_lines, pieces
 from connectors.decode.columns import Broken, Raw, from_records
 from connectors.decode.csv_header import find_header
 from connectors.decode.csv_rows import Delimited
@@ -70,7 +70,7 @@ def _csv(body: bytes, source: Source, now: float) -> Batch:
     if not (header := find_header(head, source)):
         raise InputError("the body has no header")
     layout, rows = Delimited(header, head, source), body[header.end :]
-    parts = pieces(rows, io.BytesIO(), layout, Place(header.end, header.lines), MAX_BODY + 1, "done")
+    parts = pieces(rows, io.BytesIO(), layout, FilePosition(header.end, header.lines), MAX_BODY + 1, "done")
     raws = [piece.cells() for piece in parts] or [Raw({}, ())]
     return merged([typed_cells(raw, source, now) for raw in raws])
 

@@ -10,7 +10,7 @@ from pathlib import Path
 import pyarrow.compute as pc
 
 from connectors.decode import cells
-from connectors.decode.chunks import Piece, Place
+from connectors.decode.chunks import FilePosition, Piece
 from connectors.decode.columns import absent_columns, require_columns
 from connectors.decode.formats import Input, opened
 from connectors.decode.times import SERIAL, day_month_formats, like_serials, times
@@ -45,7 +45,7 @@ def _batches(path: Path, source: Source) -> Iterator[tuple[Batch, float]]:
         seen: set[str] = set()
         names: Sequence[str] = ()
         begun = False
-        for piece in file.pieces(source, Place(), CHUNK):
+        for piece in file.pieces(source, FilePosition(), CHUNK):
             raw = piece.cells()
             seen |= raw.columns.keys()
             names = names or raw.names
@@ -69,7 +69,7 @@ def _with_its_dates(path: Path, source: Source) -> Source | None:
         return None
     able = [source.model_copy(update={"time_format": pattern}) for pattern in day_month_formats("%Y")]
     with opened(path) as file:
-        for piece in file.pieces(source, Place(), CHUNK):
+        for piece in file.pieces(source, FilePosition(), CHUNK):
             if (column := piece.cells().columns.get(source.time)) is None:
                 continue
             # Every pattern reads ISO 8601, so those cells tell nothing.

@@ -29,7 +29,7 @@ _ABOUT_HOST = re.compile(
 _MARKUP = re.compile(r"<[^<>]*>")
 
 
-class Client:
+class EndpointClient:
     def __init__(self, source: Endpoint, folder: Path) -> None:
         self._source, self._folder = source, folder
         self._session: httpx.Client | None = None

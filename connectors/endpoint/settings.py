@@ -10,7 +10,7 @@ from connectors.source import Pulled
 from rules.spec.settings import Problem, Settings
 
 if TYPE_CHECKING:
-    from connectors.endpoint.client import Client
+    from connectors.endpoint.client import EndpointClient
 
 
 class BasicAuth(Settings):
@@ -37,7 +37,7 @@ class Endpoint(Pulled):
         if self.bearer_token and self.basic_auth:
             yield Problem(("basic_auth",), "give `bearer_token` or `basic_auth`, not both")
 
-    def client(self, folder: Path) -> "Client":
-        from connectors.endpoint.client import Client
+    def client(self, folder: Path) -> "EndpointClient":
+        from connectors.endpoint.client import EndpointClient
 
-        return Client(self, folder)
+        return EndpointClient(self, folder)

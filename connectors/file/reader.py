@@ -12,12 +12,12 @@ from typing import Any
 
 import pyarrow.compute as pc
 
-from connectors.decode.chunks import Place, Unfinished, Writer
+from connectors.decode.chunks import FilePosition, Unfinished, Writer
 from connectors.decode.columns import Raw, absent_columns, require_columns
 from connectors.decode.formats import opened
 from connectors.decode.typed_frames import merged, typed_cells
 from connectors.file import rotation
-from connectors.file.rotation import Known, Search, Statuses, version
+from connectors.file.rotation import Known, RotationSearch, Statuses, version
 from connectors.file.settings import File
 from connectors.source import Batch, Reader, SourceError
 from rules.core.errors import InputError
@@ -30,7 +30,7 @@ CHUNK = 2 * 2**20
 _BATCH_ROWS = 10_000
 
 
-class Follower(Reader):
+class FileReader(Reader):
     def __init__(self, source: File, folder: Path) -> None:
         self._source = source
         self._path = os.path.join(folder.absolute(), os.path.expanduser(source.path))
@@ -45,7 +45,7 @@ class Follower(Reader):
             if not (matches := self._matches()):
                 raise SourceError(f"no file matches {self._path}")
             with opened(newest := Path(list(matches)[-1])) as file:
-                for piece in islice(file.pieces(self._source, Place(), CHUNK, "busy"), 1):
+                for piece in islice(file.pieces(self._source, FilePosition(), CHUNK, "busy"), 1):
                     if (raw := piece.cells()).names:
                         require_columns(raw.columns, raw.names, self._source)
         except (InputError, OSError) as error:
@@ -75,7 +75,7 @@ class _Read:
         since = None if self._skip or start == -math.inf else start
         self._since = since if cursor is None else cursor["since"]
         before = {path: Known(*known) for path, known in cursor["files"].items()} if cursor else {}
-        search = Search(matches, source)
+        search = RotationSearch(matches, source)
         search.run(before)
         self.files, self._entries = search.files, search.entries
         self.failures: list[str] = []
@@ -126,7 +126,7 @@ class _Read:
             writer: Writer = "quiet" if settled else "busy"
             if file.zipped or not file.has_lines or (settled and path not in self._matches):
                 writer = "done"
-            for piece in file.pieces(source, Place(known.offset, known.lines), CHUNK, writer):
+            for piece in file.pieces(source, FilePosition(known.offset, known.lines), CHUNK, writer):
                 batch = None if self._skip else self._typed(piece.cells(), path)
                 self._entries[path] = known = rotation.after(known, piece, file, source)
                 if batch:

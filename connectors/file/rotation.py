@@ -107,7 +107,7 @@ class _Folder:
         return sorted(found, key=lambda name: (self.files[name].st_mtime_ns, name), reverse=True)
 
 
-class Search:
+class RotationSearch:
     """Matches the files that are there now with the entries of the last read."""
 
     def __init__(self, matches: Statuses, source: Schema) -> None:

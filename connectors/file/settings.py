@@ -29,6 +29,6 @@ class File(Pulled):
         return cursor | {"since": cursor["since"] and min(cursor["since"], now)}
 
     def reader(self, folder: Path) -> Reader:
-        from connectors.file.reader import Follower
+        from connectors.file.reader import FileReader
 
-        return Follower(self, folder)
+        return FileReader(self, folder)

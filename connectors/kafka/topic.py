@@ -25,7 +25,7 @@ class Topic:
         self._options = {name: value.get_secret_value() for name, value in source.options.items()}
         self._consumer: Any = None
         self._kafka: Any = None
-        self._trouble = ""
+        self._health_alert = ""
 
     @property
     def is_open(self) -> bool:
@@ -37,7 +37,7 @@ class Topic:
             import confluent_kafka
         except ImportError:
             raise SourceError("a kafka source needs an extra: pip install 'guardband[kafka]'") from None
-        self._kafka, self._trouble = confluent_kafka, ""
+        self._kafka, self._health_alert = confluent_kafka, ""
         try:
             if not self.is_open:
                 self._consumer = confluent_kafka.Consumer(self._properties())
@@ -54,7 +54,7 @@ class Topic:
             consumer.close()
 
     def failure(self, cause: str) -> SourceError:
-        cause += self._trouble
+        cause += self._health_alert
         for name, secret in self._options.items():
             if secret and any(word in name for word in ("password", "secret", "key", "config")):
                 cause = cause.replace(secret, "***")
@@ -132,4 +132,4 @@ class Topic:
     def _note(self, error: Any) -> None:
         """A broker's refusal comes by callback, while the call that needed the broker only times out."""
         if error.code() != self._kafka.KafkaError._ALL_BROKERS_DOWN:
-            self._trouble = f"; {error.str()}"
+            self._health_alert = f"; {error.str()}"

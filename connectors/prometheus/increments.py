@@ -76,7 +76,7 @@ def firsts(*columns: NDArray[np.generic]) -> Mask:
     return begins
 
 
-class Steps(NamedTuple):
+class CounterSteps(NamedTuple):
     """Samples that were not seen before, each beside the one before it."""
 
     owner: Ints
@@ -86,14 +86,16 @@ class Steps(NamedTuple):
     value_before: Floats
     reset: Mask
 
-    def where(self, chosen: Mask | Ints) -> "Steps":
-        return Steps._make(column[chosen] for column in self)
+    def where(self, chosen: Mask | Ints) -> "CounterSteps":
+        return CounterSteps._make(column[chosen] for column in self)
 
     def rise(self, reset: Mask) -> Floats:
         return np.where(reset, self.value, self.value - self.value_before)
 
 
-def advance(memory: Memory, samples: Samples, keys: Keys, usable: Mask, merged: Mask) -> tuple[Steps, Memory]:
+def advance(
+    memory: Memory, samples: Samples, keys: Keys, usable: Mask, merged: Mask
+) -> tuple[CounterSteps, Memory]:
     """The steps that the usable samples take, and the memory after them. Pages may overlap at will.
 
     `merged` marks the counters whose samples may come from several replicas of Prometheus. A dip between two
@@ -118,11 +120,11 @@ def advance(memory: Memory, samples: Samples, keys: Keys, usable: Mask, merged: 
     reborn = (after["created"] > before["created"]) & (before["created"] > 0)
     reset = (after["value"] < before["value"]) | reborn
     both = np.concatenate([after[np.roll(begins, -1)], memory])
-    steps = Steps(owner, after["time"], after["value"], before["time"], before["value"], reset)
+    steps = CounterSteps(owner, after["time"], after["value"], before["time"], before["value"], reset)
     return steps, both[np.unique(both["key"], return_index=True)[1]]
 
 
-class Buckets(NamedTuple):
+class HistogramBuckets(NamedTuple):
     owner: Ints
     time: Floats
     low: Floats
@@ -131,7 +133,7 @@ class Buckets(NamedTuple):
     resets: int
 
 
-def buckets(steps: Steps, histogram: Ints, edge: Floats) -> Buckets:
+def buckets(steps: CounterSteps, histogram: Ints, edge: Floats) -> HistogramBuckets:
     """New observations by bucket. `histogram` and `edge` say for each series what it is a bucket of.
 
     A histogram restarts as a whole, even if some buckets have already passed their old counts. An edge that
@@ -151,6 +153,6 @@ def buckets(steps: Steps, histogram: Ints, edge: Floats) -> Buckets:
     count = below - np.where(begins, 0, np.roll(below, 1))
     high = edge[steps.owner]
     low, some = np.where(begins, -np.inf, np.roll(high, 1)), count > 0
-    return Buckets(
+    return HistogramBuckets(
         steps.owner[some], steps.time[some], low[some], high[some], count[some], int(restarted.sum())
     )

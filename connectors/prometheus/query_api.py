@@ -12,7 +12,7 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
-from connectors.prometheus.sample_frames import CURSOR_KEYS, Readings, rewound
+from connectors.prometheus.sample_frames import CURSOR_KEYS, SampleFrames, rewound
 from connectors.prometheus.selectors import Matcher, Selector
 from connectors.prometheus.series import Metrics, Samples, Series, check_series
 from connectors.source import Batch, Reader, SourceError, TooMuch
@@ -65,7 +65,7 @@ class PrometheusReader(Reader):
 
     def read(self, cursor: Any, now: float) -> Iterator[Batch]:
         through = cursor["through"] if cursor else self._start(now)
-        readings = Readings(self.source, cursor, through, self.source.overlap)
+        readings = SampleFrames(self.source, cursor, through, self.source.overlap)
         newest = readings.memory["time"].max(initial=through - LAG if cursor else through)
         begin = min(through, now, float(newest)) - (BASELINE if readings.added else 0)
         span = FIRST_PAGE if len(readings.memory) < MANY_SERIES else self.source.overlap

@@ -8,7 +8,7 @@ import pyarrow as pa
 
 from connectors.decode.typed_frames import typed
 from connectors.prometheus import gauges, increments
-from connectors.prometheus.increments import Steps, digest, identity
+from connectors.prometheus.increments import CounterSteps, digest, identity
 from connectors.prometheus.series import NUMBER, Metrics, Samples, Series, check_series
 from connectors.source import Batch, Source
 from rules.core.frame import TIME, Floats, Ints, Mask, bucket_count, low_edge, with_columns
@@ -32,7 +32,7 @@ def rewound(cursor: dict[str, Any], now: float) -> dict[str, Any]:
     return cursor | {"since": since, "last": increments.packed(memory)}
 
 
-class Readings:
+class SampleFrames:
     """All that is remembered of a source's series. A selector that the cursor lacks counts from `since`."""
 
     def __init__(self, source: Metrics, cursor: Any, since: float, hold: float) -> None:
@@ -132,7 +132,7 @@ class _Page:
             tuple([series.labels.get(label) or None for label in self.read]) for series in samples.series
         )
 
-    def counters(self, steps: Steps) -> Rows:
+    def counters(self, steps: CounterSteps) -> Rows:
         group, rise = self.group[steps.owner], steps.rise(steps.reset)
         rows, place = _distinct(group, steps.time)
         return {_GROUP: group[rows], TIME: steps.time[rows]} | {
@@ -140,7 +140,7 @@ class _Page:
             for name in self.source.counters
         }
 
-    def gauges(self, steps: Steps, hold: float) -> Rows:
+    def gauges(self, steps: CounterSteps, hold: float) -> Rows:
         samples = self.samples
         # Complex numbers sort by group and then by time.
         rows = np.unique(self.group[steps.owner] + 1j * steps.time)
@@ -161,7 +161,7 @@ class _Page:
             found[name] = pa.array(bounded, mask=~some)
         return found
 
-    def histogram(self, name: str, steps: Steps) -> tuple[Rows, int]:
+    def histogram(self, name: str, steps: CounterSteps) -> tuple[Rows, int]:
         series = self.samples.series
         edge = np.array([_edge(one) if one.field == name else np.nan for one in series])
         family, _ = _numbered(

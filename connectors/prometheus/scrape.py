@@ -12,7 +12,7 @@ from urllib.parse import urlsplit
 import numpy as np
 
 from connectors.prometheus.exposition import Exposition
-from connectors.prometheus.sample_frames import CURSOR_KEYS, Readings, rewound
+from connectors.prometheus.sample_frames import CURSOR_KEYS, SampleFrames, rewound
 from connectors.prometheus.series import Metrics, Samples, Series, check_series
 from connectors.source import Batch, Reader
 from rules.spec.settings import Problem
@@ -54,7 +54,7 @@ class ScrapeReader(Reader):
         self.source, self.client = source, source.client(folder)
 
     def read(self, cursor: Any, now: float) -> Iterator[Batch]:
-        readings = Readings(self.source, cursor, now, self.source.every)
+        readings = SampleFrames(self.source, cursor, now, self.source.every)
         resets = readings.resets
         batch = readings.take(self._samples(now))
         if readings.resets > resets:  # the server restarted, so the series that it lacks will start from 0

@@ -13,7 +13,7 @@ from connectors.source import SourceError
 from connectors.sql.settings import Sql
 
 
-class Database:
+class SourceDatabase:
     def __init__(self, source: Sql, folder: Path) -> None:
         self._source, self._folder = source, folder
         self._engine: sa.Engine | None = None

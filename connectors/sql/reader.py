@@ -18,7 +18,7 @@ from connectors.decode.columns import field_columns, key_columns, places, roots,
 from connectors.decode.typed_frames import typed, typed_records
 from connectors.source import Batch, Reader, SourceError
 from connectors.sql.cursor import Position, as_cursor, floor_below
-from connectors.sql.database import Database
+from connectors.sql.database import SourceDatabase
 from connectors.sql.settings import Sql
 from rules.spec.settings import unknown
 
@@ -29,7 +29,7 @@ _LOWEST = (-(2**31) + 1, datetime(1900, 1, 1), "")
 
 class SqlReader(Reader):
     def __init__(self, source: Sql, folder: Path) -> None:
-        self.source, self._database = source, Database(source, folder)
+        self.source, self._database = source, SourceDatabase(source, folder)
         self._query = _statement(source.query)
 
     def read(self, cursor: Any, now: float) -> Iterator[Batch]:

@@ -38,7 +38,7 @@ def allow_files() -> int:
     return max(files - _OWN_FILES, files // 2)
 
 
-class Lobby:
+class ConnectionLimit:
     """The connections that wait for their client, the longest silent first.
 
     Past a limit the first are closed. Refusing new ones would let idle clients shut out `allow`.
@@ -66,7 +66,7 @@ class Lobby:
 
 
 class Protocol(HttpToolsProtocol):
-    def __init__(self, lobby: Lobby, **arguments: Any) -> None:
+    def __init__(self, lobby: ConnectionLimit, **arguments: Any) -> None:
         super().__init__(**arguments)
         self._lobby = lobby
         self._unparsed = 0  # bytes since the parser last handed anything on

@@ -5,7 +5,7 @@ from typing import Any
 from fastapi import APIRouter, HTTPException, Request, Response
 
 from monitor.api.dependencies import RETRY, TheDaemon, as_json, needs
-from monitor.api.switches import board_of, slice_of
+from monitor.api.switches import slice_of, switch_cache_of
 from monitor.daemon.daemon import Daemon
 from monitor.engine.gate import gate
 from monitor.engine.summary import linked
@@ -33,4 +33,4 @@ def _verdict(daemon: Daemon, request: Request) -> dict[str, Any]:
     if error := view.store_error:
         raise HTTPException(503, f"nothing is being judged while the store fails: {error}", RETRY)
     statuses = linked(view.config, view.statuses)
-    return gate(view.config, statuses, slice_of(request.query_params), board_of(request).latches)
+    return gate(view.config, statuses, slice_of(request.query_params), switch_cache_of(request).latches)

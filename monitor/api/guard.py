@@ -13,7 +13,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from connectors.decode.http_body import MAX_BODY
 from monitor.api.connection_limit import head_size
 from monitor.api.dependencies import RETRY, asks_a_switch
-from monitor.api.memory_budget import Claim, Room
+from monitor.api.memory_budget import Claim, MemoryBudget
 from monitor.api.refusals import refusal
 from monitor.config import Config
 from monitor.daemon.daemon import Daemon
@@ -34,11 +34,11 @@ _USUAL_COMMAND = 16 * 2**10
 class Guard:
     def __init__(self, app: ASGIApp, daemon: Daemon, replies: Counter[int]) -> None:
         self._app, self._daemon, self._replies = app, daemon, replies
-        self._posts = Room(
+        self._posts = MemoryBudget(
             lambda: daemon.config.limits.in_flight_mib * 2**20,
             "too much waits to be stored (`limits.in_flight_mib`)",
         )
-        self._commands = Room(lambda: MAX_COMMANDS, "too many large requests are under way")
+        self._commands = MemoryBudget(lambda: MAX_COMMANDS, "too many large requests are under way")
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if (path := scope["path"]) in _PROBES:

@@ -11,7 +11,7 @@ from monitor.config import Config
 from monitor.config.spellings import rule_spellings
 from monitor.daemon.acting.switch_cache import NotFound
 from monitor.engine.history import series_id, trace
-from monitor.store.history import Stored
+from monitor.store.history import StoredHistory
 from rules.core.errors import InputError
 from rules.core.quantities import Duration
 from rules.model.constraint import Constraint
@@ -34,7 +34,9 @@ def history(daemon: TheDaemon, constraint: str, slice: Pairs, last: Duration | N
         wanted = "&".join(f"slice={field}=VALUE" for field in fields) or "no `slice`"
         raise InputError(f"a series of {rule.name} takes {wanted}")
     id = series_id(rule.identity(source), values)
-    samples = Stored(daemon.database).samples(rule.name, id, time.time() - last if last else 0, math.inf)
+    samples = StoredHistory(daemon.database).samples(
+        rule.name, id, time.time() - last if last else 0, math.inf
+    )
     return as_json({"name": rule.name, "slice": values} | trace(samples, id).as_json())
 
 

@@ -18,7 +18,7 @@ _READERS = ThreadPoolExecutor(2, "read body")
 
 
 @dataclass
-class Room:
+class MemoryBudget:
     limit: Callable[[], int]
     refusal: str
     held: int = 0
@@ -28,7 +28,7 @@ class Room:
 class Claim:
     """One request's bytes in a room."""
 
-    room: Room
+    room: MemoryBudget
     size: int = 0
 
     def ask(self, size: int) -> None:

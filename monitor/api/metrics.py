@@ -12,7 +12,7 @@ from prometheus_client.registry import Collector
 from monitor.api.dependencies import TheDaemon, needs
 from monitor.api.series_metrics import series_text
 from monitor.daemon.daemon import Daemon
-from monitor.daemon.source_status import View
+from monitor.daemon.source_status import SourceStatus
 from monitor.engine.summary import linked
 from rules.model.verdicts import WORST_FIRST, Status
 
@@ -36,7 +36,9 @@ def metrics(request: Request, daemon: TheDaemon) -> Response:
 
 
 class Totals(Collector):
-    def __init__(self, daemon: Daemon, view: View, statuses: list[Status], replies: Counter[int]) -> None:
+    def __init__(
+        self, daemon: Daemon, view: SourceStatus, statuses: list[Status], replies: Counter[int]
+    ) -> None:
         self._daemon, self._view, self._statuses, self._replies = daemon, view, statuses, replies
 
     def collect(self) -> Iterator[Metric]:
@@ -58,7 +60,7 @@ class Totals(Collector):
         yield from daemon.acting.collect()
 
 
-def _verdicts(view: View, statuses: list[Status]) -> Iterator[Metric]:
+def _verdicts(view: SourceStatus, statuses: list[Status]) -> Iterator[Metric]:
     counts = Counter((status.name, status.verdict) for status in statuses)
     pairs = [(rule.name, verdict) for rule in view.config.constraints for verdict in WORST_FIRST]
     yield _gauge(
@@ -70,7 +72,7 @@ def _verdicts(view: View, statuses: list[Status]) -> Iterator[Metric]:
     yield _gauge("series_omitted", "Series past `limits.metric_series`.", [({}, omitted)])
 
 
-def _sources(view: View, entries: dict[str, Any]) -> Iterator[Metric]:
+def _sources(view: SourceStatus, entries: dict[str, Any]) -> Iterator[Metric]:
     seen = [({"source": name}, source) for name, source in view.sources.items()]
     yield _gauge(
         "source_judged", "Whether judging is on time and working.", ((k, not s.error) for k, s in seen)
@@ -106,8 +108,10 @@ def _sources(view: View, entries: dict[str, Any]) -> Iterator[Metric]:
         for outcome, count in counts.items()
     )
     yield _gauge("constraint_rows", "A constraint's rows by what became of them.", rows)
-    troubles = ((k | {"cause": c}, 1) for k, entry in told for c in {t["cause"] for t in entry["troubles"]})
-    yield _gauge("trouble", "1 for each reason why guardband cannot see.", troubles)
+    health_alerts = (
+        (k | {"cause": c}, 1) for k, entry in told for c in {t["cause"] for t in entry["troubles"]}
+    )
+    yield _gauge("trouble", "1 for each reason why guardband cannot see.", health_alerts)
 
     feeds = [(k | {"feed": "events"}, entry) for k, entry in told]
     feeds += [(k | {"feed": "labels"}, entry["label_feed"]) for k, entry in told if "label_feed" in entry]

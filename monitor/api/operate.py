@@ -12,8 +12,8 @@ from monitor.api.dependencies import TheDaemon, as_json, needs
 from monitor.api.switches import slice_of
 from monitor.daemon.acting.operator import Operator, preview
 from monitor.daemon.daemon import Daemon
-from monitor.policy.operator_plans import Plan, Planner
-from monitor.policy.preconditions import Seen, SwitchState
+from monitor.policy.operator_plans import ActPlanner, Plan
+from monitor.policy.preconditions import Precondition, SwitchState
 from rules.core.quantities import Duration
 from rules.spec.settings import Name
 
@@ -36,8 +36,8 @@ class Expect(pydantic.BaseModel, extra="forbid"):
     withdraws: tuple[Key, ...] | None = pydantic.Field(None, description="The waiting kills that may lapse.")
     log_id: int | None = pydantic.Field(None, ge=0, lt=2**63, description="The log's newest `id`.")
 
-    def seen(self) -> Seen:
-        return Seen(**dict(self))
+    def seen(self) -> Precondition:
+        return Precondition(**dict(self))
 
 
 class Act(pydantic.BaseModel, extra="forbid"):
@@ -47,7 +47,7 @@ class Act(pydantic.BaseModel, extra="forbid"):
     dry_run: bool = pydantic.Field(False, description="Only say what the act would do, with its `expect`.")
 
     def run(
-        self, daemon: Daemon, plan: Callable[[Planner], Plan], do: Callable[[Operator], dict[str, Any]]
+        self, daemon: Daemon, plan: Callable[[ActPlanner], Plan], do: Callable[[Operator], dict[str, Any]]
     ) -> Response:
         operator = Operator(daemon, self.name, self.reason, self.expect.seen())
         return as_json(preview(daemon, plan, self.expect.seen()).as_json() if self.dry_run else do(operator))

@@ -15,7 +15,7 @@ from typing import Any, Self
 import uvicorn
 
 from monitor.api.app import create_app
-from monitor.api.connection_limit import Lobby, Protocol, allow_files
+from monitor.api.connection_limit import ConnectionLimit, Protocol, allow_files
 from monitor.config import Config
 from monitor.daemon.daemon import Daemon
 from monitor.daemon.workers import Worker
@@ -62,7 +62,7 @@ class Server:
     def listen(self) -> None:
         """Answer the probes. All else is 503 until the daemon is started."""
         self.daemon.database.claim()
-        protocol: Any = partial(Protocol, Lobby(allow_files()))
+        protocol: Any = partial(Protocol, ConnectionLimit(allow_files()))
         options = uvicorn.Config(
             create_app(self.daemon),
             log_config=None,

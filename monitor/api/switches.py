@@ -8,7 +8,7 @@ from starlette.datastructures import QueryParams
 
 from alerting.notice import digest
 from monitor.api.dependencies import RETRY, Bare, as_json, authorize, needs
-from monitor.daemon.acting.switch_cache import Board, NotFound
+from monitor.daemon.acting.switch_cache import NotFound, SwitchCache
 from rules.core.errors import InputError
 
 router = APIRouter(dependencies=[needs("read")], tags=["switches"])
@@ -24,7 +24,7 @@ async def allow(request: Request) -> Response:
     authorize(request, "read")
     header = request.headers.get("guardband-slice")
     slice = slice_of(request.query_params if header is None else QueryParams(header))
-    allowed = board_of(request).allows(request.path_params["name"], slice)
+    allowed = switch_cache_of(request).allows(request.path_params["name"], slice)
     return as_json({"allow": allowed}, 200 if allowed else 403, {"Cache-Control": "no-store"})
 
 
@@ -39,7 +39,7 @@ for path, methods in ((_ALLOW, _OTHER_METHODS), (_ALLOW + "/{path:path}", ["GET"
 @router.get("/v1/switches")
 async def switches(request: Request) -> Response:
     """Every switch, with its slices that are engaged or wait for approval, and how far each is enforced."""
-    board_of(request)
+    switch_cache_of(request)
     return as_json({"switches": request.app.state.daemon.acting.switches()})
 
 
@@ -47,7 +47,7 @@ async def switches(request: Request) -> Response:
 async def evaluate_flag(request: Request, key: str) -> Response:
     """A switch as a boolean flag: true while the slice in the context may serve."""
     slice = await _context(request)
-    flag = _flag(board_of(request), key, slice) if slice is not None else {"key": key} | _UNREADABLE
+    flag = _flag(switch_cache_of(request), key, slice) if slice is not None else {"key": key} | _UNREADABLE
     return as_json(flag, {None: 200, "FLAG_NOT_FOUND": 404}.get(flag.get("errorCode"), 400))
 
 
@@ -56,8 +56,8 @@ async def evaluate_flags(request: Request) -> Response:
     """Every switch as a flag. Honours `If-None-Match`."""
     if (slice := await _context(request)) is None:
         return as_json(_UNREADABLE, 400)
-    board = board_of(request)
-    flags = [_flag(board, key, slice) for key in board.fields]
+    switch_cache = switch_cache_of(request)
+    flags = [_flag(switch_cache, key, slice) for key in switch_cache.fields]
     tag = {"ETag": f'"{digest(flags)}"'}
     if tag["ETag"] in request.headers.get("if-none-match", ""):
         return Response(status_code=304, headers=tag)
@@ -70,11 +70,11 @@ def slice_of(query: QueryParams) -> dict[str, str]:
     return dict(query)
 
 
-def board_of(request: Request) -> Board:
-    board: Board | None = request.app.state.daemon.acting.board
-    if board is None:
+def switch_cache_of(request: Request) -> SwitchCache:
+    switch_cache: SwitchCache | None = request.app.state.daemon.acting.switch_cache
+    if switch_cache is None:
         raise HTTPException(503, "the switches have not been read from the store yet", RETRY)
-    return board
+    return switch_cache
 
 
 _UNREADABLE = {"errorCode": "PARSE_ERROR", "errorDetails": 'the body must be JSON, as in {"context": {...}}'}
@@ -89,11 +89,11 @@ async def _context(request: Request) -> dict[str, object] | None:
         return None
 
 
-def _flag(board: Board, key: str, slice: dict[str, object]) -> dict[str, Any]:
+def _flag(switch_cache: SwitchCache, key: str, slice: dict[str, object]) -> dict[str, Any]:
     try:
-        allowed = board.allows(key, slice)
+        allowed = switch_cache.allows(key, slice)
     except InputError as error:
         code = "FLAG_NOT_FOUND" if isinstance(error, NotFound) else "INVALID_CONTEXT"
         return {"key": key, "errorCode": code, "errorDetails": str(error)}
-    reason = "TARGETING_MATCH" if board.fields[key] else "STATIC"
+    reason = "TARGETING_MATCH" if switch_cache.fields[key] else "STATIC"
     return {"key": key, "value": allowed, "variant": "allowed" if allowed else "killed", "reason": reason}

@@ -35,7 +35,7 @@ def advise(
     from monitor.config import load
     from monitor.engine.joined_tables import gather
     from monitor.engine.replay_all import from_files
-    from rules.analysis.advice.advise import Question, advise
+    from rules.analysis.advice.advise import AdviceQuestion, advise
     from rules.core.errors import InputError
     from rules.spec.expressions import Expression
 
@@ -48,7 +48,7 @@ def advise(
     (name,) = files
     source, rules = config.sources[name], [rule for rule in config.constraints if rule.source == name]
     try:
-        question = Question(score, decision, Expression(minimize), per)
+        question = AdviceQuestion(score, decision, Expression(minimize), per)
     except ValueError as error:
         raise InputError(f"--minimize: {error}") from None
     question.check(source)

@@ -6,7 +6,7 @@ from urllib.parse import quote
 
 import typer
 
-from monitor.cli.client import Client, Token, Url
+from monitor.cli.client import DaemonClient, Token, Url
 from monitor.cli.common import DEFAULT_FILE, File, Json, answer, say
 from rules.core.errors import InputError
 
@@ -41,7 +41,7 @@ def export(
     """
     from monitor.presentation import audit_sheet as sheet
 
-    route, client = _route(file, source), Client(file, url, token, "ingest")
+    route, client = _route(file, source), DaemonClient(file, url, token, "ingest")
     try:
         # Before the lease, so that none is wasted. The byte order mark tells Excel that this is UTF-8.
         with out.open("x", encoding="utf-8-sig", newline="") as sink:
@@ -90,7 +90,7 @@ def import_answers(
         body = sheet.read_bytes()
     except OSError as error:
         raise InputError(f"cannot read {sheet}: {error.strerror}") from None
-    route, client = f"{_route(file, source)}/sheet", Client(file, url, token, "ingest")
+    route, client = f"{_route(file, source)}/sheet", DaemonClient(file, url, token, "ingest")
     taken = client.request("POST", route, content=body, headers={"content-type": "text/csv"})
     answer(taken, json, _imported(taken))
     if taken["rejected"] and not json:

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from monitor.cli.client import Client, Token, Unreachable, Url
+from monitor.cli.client import DaemonClient, Token, Unreachable, Url
 from monitor.cli.common import DEFAULT_FILE, File, Json, print_json, say
 from rules.core.errors import InputError
 
@@ -87,7 +87,7 @@ def _preview(
     from monitor.reload_preview import preview
 
     try:
-        client = Client(config.path, url, token)
+        client = DaemonClient(config.path, url, token)
         running = client.request("GET", "/v1/outline", timeout=60 if url else 5)
         return preview(Outline.model_validate(running), Outline.of(config), client.get("/v1/status"))
     except InputError as error:

@@ -33,7 +33,7 @@ class Unreachable(InputError):
     """No answer, or one that says to try again."""
 
 
-class Client:
+class DaemonClient:
     """The file's tokens go to no daemon but the file's own. Failures are `InputError`."""
 
     def __init__(self, file: Path, url: str | None, token: str | None, scope: "Scope" = "read") -> None:

@@ -7,7 +7,7 @@ from urllib.parse import quote
 
 import typer
 
-from monitor.cli.client import Client, Token, Url
+from monitor.cli.client import DaemonClient, Token, Url
 from monitor.cli.common import DEFAULT_FILE, File, Json, answer, slice_from
 
 Who = Annotated[str, typer.Option("--name", envvar="GUARDBAND_NAME", help="Your name, for the audit log.")]
@@ -91,7 +91,7 @@ def resolve(
     Example: guardband resolve 3f2a9c1e5b7d8a604c1f2e3d --name ada --reason "the labels were wrong"
     """
     file, key = file_and(words)
-    client = Client(file, url, token, "admin")
+    client = DaemonClient(file, url, token, "admin")
     body = {"name": name, "reason": reason, "expect": {"kill": kill, "state": state}, "dry_run": dry_run}
     done = client.post(f"/v1/incidents/{quote(key, safe='')}/resolve", body)
     if dry_run:
@@ -121,7 +121,7 @@ def silence(
     file, constraint = file_and(words)
     what = {"constraint": None if constraint == "*" else constraint, "slice": slice_from(slice)}
     body = what | {"duration": duration, "name": name, "reason": reason}
-    made = Client(file, url, token, "admin").post("/v1/silences", body)
+    made = DaemonClient(file, url, token, "admin").post("/v1/silences", body)
     answer(made, json, f"Silenced until {made['until']}. To end it sooner: guardband unsilence {made['id']}")
 
 
@@ -130,7 +130,7 @@ def silences(file: File = DEFAULT_FILE, url: Url = None, token: Token = None, js
 
     Example: guardband silences
     """
-    found = Client(file, url, token).get("/v1/silences")
+    found = DaemonClient(file, url, token).get("/v1/silences")
     if json or not found["silences"]:
         answer(found, json, "Nothing is silenced.")
     else:
@@ -152,7 +152,7 @@ def unsilence(
     Example: guardband unsilence 9c1e5b7d8a60 --name ada --reason "the fix is out"
     """
     file, id = file_and(words)
-    client = Client(file, url, token, "admin")
+    client = DaemonClient(file, url, token, "admin")
     ended = client.post(f"/v1/silences/{quote(id, safe='')}/end", {"name": name, "reason": reason})
     answer(ended, json, " ".join(["Ended.", *side_effects(ended)]))
 
@@ -171,5 +171,5 @@ def resend(
     Example: guardband resend --receiver team --name ada --reason "the channel is back"
     """
     body = {"receiver": receiver, "name": name, "reason": reason}
-    result = Client(file, url, token, "admin").post("/v1/resend", body)
+    result = DaemonClient(file, url, token, "admin").post("/v1/resend", body)
     answer(result, json, f"Notices queued again: {result['queued']}.")

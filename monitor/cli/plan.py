@@ -29,7 +29,7 @@ def plan(
     Example: guardband plan --constraint harm --regression 6% --healthy 1.5% --traffic 20/m
     """
     from monitor.config import load
-    from monitor.planning import Question, answers, in_words
+    from monitor.planning import PlanQuestion, answers, in_words
     from rules.core.errors import InputError
     from rules.core.quantities import parse_number, parse_rate
 
@@ -43,7 +43,7 @@ def plan(
         return values
 
     values = read(parse_number, regression=regression, healthy=healthy, sd=sd, base=base)
-    question = Question(constraint, slices, **values, **read(parse_rate, traffic=traffic, labels=labels))
+    question = PlanQuestion(constraint, slices, **values, **read(parse_rate, traffic=traffic, labels=labels))
     plans = answers(load(file, secrets=False), question)
     if json:
         print_json({"plans": plans})

@@ -3,13 +3,13 @@
 import time
 from typing import Any
 
-from monitor.cli.client import Client, Unreachable
+from monitor.cli.client import DaemonClient, Unreachable
 from monitor.cli.common import DEFAULT_FILE, say
 
 
 def wait_for_gate(url: str, token: str | None, slice: dict[str, str], wait: float) -> dict[str, Any]:
     """Ask until it holds or is violated, or the time is up. A daemon that is away is waited for."""
-    client, deadline, pause, said = Client(DEFAULT_FILE, url, token), time.monotonic() + wait, 0.25, ""
+    client, deadline, pause, said = DaemonClient(DEFAULT_FILE, url, token), time.monotonic() + wait, 0.25, ""
     while True:
         last = time.monotonic() >= deadline
         try:

@@ -10,7 +10,7 @@ from monitor.cli.inputs import Inputs, Labels, files_by_source, progress_bar
 
 if TYPE_CHECKING:
     from monitor.engine.replay import Observer
-    from monitor.engine.replay_all import Outcome
+    from monitor.engine.replay_all import ReplayOutcome
 
 
 def replay(
@@ -35,11 +35,13 @@ def replay(
 
     print_summary(outcome.as_json(), everything, period_note(outcome))
     # A warning speaks of the present, which in a replay may be long past.
-    for message, at in {trouble.message: trouble.at for trouble in outcome.troubles}.items():
+    for message, at in {
+        health_alert.message: health_alert.at for health_alert in outcome.health_alerts
+    }.items():
         say_prose(f"By {show_time(at)}: {message}" if at else message, colour="yellow")
 
 
-def _reported(file: Path, inputs: list[str] | None, labels: list[str] | None, out: Path) -> "Outcome":
+def _reported(file: Path, inputs: list[str] | None, labels: list[str] | None, out: Path) -> "ReplayOutcome":
     from monitor.cli.report import check_target, save
     from monitor.engine.history import Recording
     from monitor.web.report import replayed, report
@@ -53,7 +55,7 @@ def _reported(file: Path, inputs: list[str] | None, labels: list[str] | None, ou
 
 def replay_files(
     file: Path, inputs: list[str] | None, labels: list[str] | None, observer: "Observer | None" = None
-) -> "Outcome":
+) -> "ReplayOutcome":
     from monitor.config import load
     from monitor.engine.replay_all import from_files, play
     from rules.core.errors import InputError

@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from monitor.cli.client import Client, Token, Url
+from monitor.cli.client import DaemonClient, Token, Url
 from monitor.cli.common import DEFAULT_FILE, File, say
 from rules.core.errors import InputError
 
@@ -22,7 +22,7 @@ def report(
     Example: guardband report --out march.html
     """
     check_target(out)
-    save(out, Client(file, url, token).get("/v1/report")["html"])
+    save(out, DaemonClient(file, url, token).get("/v1/report")["html"])
 
 
 def check_target(out: Path) -> None:

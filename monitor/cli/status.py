@@ -8,7 +8,7 @@ from typing import Annotated, Any
 
 import typer
 
-from monitor.cli.client import Client, Token, Unreachable, Url
+from monitor.cli.client import DaemonClient, Token, Unreachable, Url
 from monitor.cli.common import DEFAULT_FILE, All, File, Json, print_json, say
 
 _PAGE = 10_000  # the most incidents that the daemon gives at once
@@ -27,7 +27,7 @@ def status(
 
     Example: guardband status --watch
     """
-    client = Client(file, url, token)
+    client = DaemonClient(file, url, token)
     if not watch:
         _show(client.get("/v1/status"), everything, json)
         return
@@ -37,7 +37,7 @@ def status(
             time.sleep(every)
 
 
-def _look(client: Client, everything: bool, json: bool) -> None:
+def _look(client: DaemonClient, everything: bool, json: bool) -> None:
     """A daemon that is away replaces its old verdicts, and the watch goes on."""
     from monitor.cli.terminal import screen
 
@@ -83,7 +83,7 @@ def incidents(
         raise typer.BadParameter("choose one of --csv and --json")
     asked = {"state": "open" if only_open else "all"} | ({"constraint": constraint} if constraint else {})
     most = limit or (sys.maxsize if csv else 100)
-    found = list({one["key"]: one for one in _listed(Client(file, url, token), asked, most)}.values())
+    found = list({one["key"]: one for one in _listed(DaemonClient(file, url, token), asked, most)}.values())
     if json:
         print_json({"incidents": found})
         return
@@ -99,7 +99,7 @@ def incidents(
         say(f"These are the newest {most}; --limit shows more.", err=True)
 
 
-def _listed(client: Client, asked: dict[str, str], most: int) -> Iterator[dict[str, Any]]:
+def _listed(client: DaemonClient, asked: dict[str, str], most: int) -> Iterator[dict[str, Any]]:
     for offset in range(0, most, _PAGE):
         page = client.get("/v1/incidents", asked | {"offset": offset, "limit": min(_PAGE, most - offset)})
         yield from page["incidents"]

@@ -5,7 +5,7 @@ from urllib.parse import quote
 
 import typer
 
-from monitor.cli.client import Client, Token, Url
+from monitor.cli.client import DaemonClient, Token, Url
 from monitor.cli.common import DEFAULT_FILE, File, Json, answer, print_table, slice_from
 from monitor.cli.operate import (
     DryRun,
@@ -41,7 +41,9 @@ def _command(act: str, description: str, model: str, why: str) -> None:
         file, which = file_and(words)
         body: dict[str, object] = {"slice": slice_from(slice), "name": name, "reason": reason}
         body |= {"expect": {"kill": kill, "state": state}, "dry_run": dry_run}
-        done = Client(file, url, token, "admin").post(f"/v1/switches/{quote(which, safe='')}/{act}", body)
+        done = DaemonClient(file, url, token, "admin").post(
+            f"/v1/switches/{quote(which, safe='')}/{act}", body
+        )
         if dry_run:
             answer(done, json, planned(done))
             return
@@ -74,7 +76,7 @@ def list_switches(
 
     Example: guardband switch list
     """
-    found = Client(file, url, token).get("/v1/switches")
+    found = DaemonClient(file, url, token).get("/v1/switches")
     if json or not found["switches"]:
         answer(found, json, "No switch is declared.")
     else:
@@ -96,7 +98,9 @@ def log(
 
     Example: guardband switch log --switch chat-serving
     """
-    found = Client(file, url, token).get("/v1/log", {"limit": limit} | ({"switch": only} if only else {}))
+    found = DaemonClient(file, url, token).get(
+        "/v1/log", {"limit": limit} | ({"switch": only} if only else {})
+    )
     if json or not found["entries"]:
         answer(found, json, "The log is empty.")
         return

@@ -6,7 +6,7 @@ import sys
 from monitor.cli.common import print_table, say, say_prose
 from monitor.presentation.audit_sheet import as_cell
 from monitor.presentation.phrases import show_bounds
-from monitor.presentation.status_notes import Record, account, doubts, not_judged, note, troubles
+from monitor.presentation.status_notes import Record, account, doubts, health_alerts, not_judged, note
 from rules.core.quantities import show_number
 from rules.model.constraint import Limit
 from rules.model.verdicts import WORST_FIRST, show_slice
@@ -16,7 +16,7 @@ MAX_ROWS = 60
 
 def print_summary(summary: Record, everything: bool = False, period: str = "") -> None:
     """Trouble comes first, since it says how far the rest can be trusted."""
-    for about, message in troubles(summary):
+    for about, message in health_alerts(summary):
         say_prose(f"{about}: {message}", colour="red")
     print_series(summary["constraints"], everything)
     for line in ("", period) if period else ():

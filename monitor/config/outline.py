@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Self
 import pydantic
 
 from monitor.config.acting import killers, switch_fields
-from rules.evaluation.edits.editable_settings import Arming, Mode, Terms
+from rules.evaluation.edits.editable_settings import Arming, EditableSettings, Mode
 from rules.model.constraint import Constraint
 
 if TYPE_CHECKING:
@@ -16,7 +16,7 @@ class ConstraintOutline(pydantic.BaseModel):
     source: str
     identity: str
     """A digest of what it measures."""
-    terms: Terms
+    terms: EditableSettings
     arming: Arming | None
 
 
@@ -38,7 +38,7 @@ class Outline(pydantic.BaseModel):
             rule.name: ConstraintOutline(
                 source=rule.source,
                 identity=rule.identity(config.sources[rule.source]),
-                terms=Terms.of(rule, rule.reach(config.sources[rule.source])),
+                terms=EditableSettings.of(rule, rule.reach(config.sources[rule.source])),
                 arming=arming(config, rule),
             )
             for rule in config.constraints

@@ -8,19 +8,19 @@ import numpy as np
 
 from monitor.daemon.acting.resolve_incidents import resolve_all
 from monitor.daemon.ingest.intake import Unavailable
-from monitor.engine.source_pipeline import Lane, News
+from monitor.engine.source_pipeline import News, SourcePipeline
 from monitor.store import commands
 from monitor.store.database import Database
 
 PATIENCE = 30.0
 
 
-def _lease(lane: Lane, now: float, count: int) -> tuple[list[dict[str, Any]], News]:
-    return lane.joiner.lease(count, now), []
+def _lease(pipeline: SourcePipeline, now: float, count: int) -> tuple[list[dict[str, Any]], News]:
+    return pipeline.joiner.lease(count, now), []
 
 
-def _audit_outcomes(lane: Lane, now: float, ids: list[int]) -> tuple[dict[str, int], News]:
-    return lane.joiner.outcomes(np.array(ids, np.uint64), now)._asdict(), []
+def _audit_outcomes(pipeline: SourcePipeline, now: float, ids: list[int]) -> tuple[dict[str, int], News]:
+    return pipeline.joiner.outcomes(np.array(ids, np.uint64), now)._asdict(), []
 
 
 # Each takes a lane, the time and arguments in plain JSON, and gives a result in plain JSON and its news.

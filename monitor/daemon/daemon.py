@@ -15,8 +15,8 @@ from monitor.daemon.health.store_alert import StoreAlert
 from monitor.daemon.ingest.intake import Post, Reply
 from monitor.daemon.reloading import Reloader
 from monitor.daemon.services import Services
-from monitor.daemon.source_status import View, Views, source_entry
-from monitor.daemon.supervisor import Duties
+from monitor.daemon.source_status import SourceStatus, SourceStatuses, source_entry
+from monitor.daemon.supervisor import Supervisor
 from monitor.daemon.workers import Worker, end
 from monitor.engine.summary import linked, summary
 from monitor.store import incidents, leases
@@ -42,8 +42,8 @@ class Daemon(Services):
         self._listed: list[Incident] = []  # what the status goes on showing while the store is down
         file_alert = FileAlert(self, lambda: self.reloader.error)
         self.reloader: Reloader = Reloader(self, self.reload, tried=file_alert.worker.wake)
-        self._duties = Duties(self)
-        self._views = Views(self, lambda source: self._duties.evaluators.get(source))
+        self._supervisor = Supervisor(self)
+        self._views = SourceStatuses(self, lambda source: self._supervisor.source_workers.get(source))
         self._workers = [
             self.reloader.worker,
             file_alert.worker,
@@ -62,7 +62,7 @@ class Daemon(Services):
             self.acting.start()
         self.schedule.start()
         self.intake.start()
-        self._duties.start()
+        self._supervisor.start()
         for worker in self._workers:
             worker.start()
         self.ready = True
@@ -73,7 +73,7 @@ class Daemon(Services):
             self.ready, deadline = False, time.monotonic() + timeout
             end(self._workers, deadline)
             self.intake.stop(timeout)
-            self._duties.stop(deadline)
+            self._supervisor.stop(deadline)
             self.schedule.shutdown()
             self.acting.stop()
             with suppress(SQLAlchemyError), self.database.write() as connection:
@@ -84,13 +84,13 @@ class Daemon(Services):
         self.acting.reload(config)
         self.configure(config)
         self.owner_token.refresh(config, config.path)
-        self._duties.reload()
+        self._supervisor.reload()
 
     async def take(self, post: Post) -> Reply:
         """Return once the post is on disk. It raises `Busy` if the sender should try again."""
         return await self.intake.take(post)
 
-    def view(self) -> View:
+    def view(self) -> SourceStatus:
         return self._views.current()
 
     def statuses(self) -> list[Status]:
@@ -106,7 +106,7 @@ class Daemon(Services):
         with self.database.read() as connection:
             return incidents.find(connection, key)
 
-    def sources(self, view: View) -> dict[str, Any]:
+    def sources(self, view: SourceStatus) -> dict[str, Any]:
         return {name: source_entry(seen, self.feeds.get(name, {})) for name, seen in view.sources.items()}
 
     def summary(self) -> dict[str, Any]:
@@ -129,11 +129,11 @@ class Daemon(Services):
 
     def command(self, source: str, name: str, **arguments: Any) -> Any:
         """The result of one of `commands.COMMANDS`, run on the source's lane and committed."""
-        return commands.run(self.database, source, name, arguments, lambda: self._duties.wake(source))
+        return commands.run(self.database, source, name, arguments, lambda: self._supervisor.wake(source))
 
     def result(self, source: str, key: str) -> Any:
         """The same for a command that the caller has put into the store."""
-        return commands.result(self.database, source, key, lambda: self._duties.wake(source))
+        return commands.result(self.database, source, key, lambda: self._supervisor.wake(source))
 
     def _prune(self) -> None:
         care.prune(self.database, self.config.retention, time.time())

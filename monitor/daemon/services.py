@@ -7,14 +7,14 @@ from typing import Any
 import sqlalchemy as sa
 
 from monitor.config import Config
-from monitor.daemon.acting.service import Acting
+from monitor.daemon.acting.service import ActingService
 from monitor.daemon.ingest.batches import feeds_of
 from monitor.daemon.ingest.intake import Intake
 from monitor.daemon.workers import new_schedule
-from monitor.engine.source_pipeline import Lane, News
+from monitor.engine.source_pipeline import News, SourcePipeline
 from monitor.store import incidents
 from monitor.store.database import Database
-from rules.model.verdicts import Transition, Trouble
+from rules.model.verdicts import HealthAlert, Transition
 
 log = logging.getLogger(__name__)
 
@@ -25,7 +25,7 @@ class Services:
         self.database = Database.of(config, replica)
         self.schedule: Any = new_schedule()
         self.intake = Intake(self.database, lambda: self.config)
-        self.acting = Acting(self.database, config, replica)
+        self.acting = ActingService(self.database, config, replica)
         self.configure(config)
 
     def configure(self, config: Config) -> None:
@@ -46,7 +46,7 @@ class Services:
         self.acting.committed()
         for item in news:
             level = logging.INFO if item.event == "closed" else logging.WARNING
-            if isinstance(item, Trouble):
+            if isinstance(item, HealthAlert):
                 about: dict[str, Any] = {"source": item.source, "cause": item.cause, "detail": item.message}
                 log.log(level, f"trouble {item.event}", extra=about)
             else:
@@ -55,5 +55,7 @@ class Services:
                 log.log(level, f"incident {item.event}", extra=about | {"actions": incident.actions})
 
 
-def new_lane(config: Config, source: str) -> Lane:
-    return Lane(source, config.sources[source], config.constraints, config.evaluate_every, live=True)
+def new_pipeline(config: Config, source: str) -> SourcePipeline:
+    return SourcePipeline(
+        source, config.sources[source], config.constraints, config.evaluate_every, live=True
+    )

@@ -15,20 +15,20 @@ from connectors.otlp.settings import Otlp
 from connectors.source import Pulled
 from monitor.config import Config
 from monitor.daemon import clock_recovery as clock
-from monitor.daemon.services import Services, new_lane
-from monitor.daemon.source_worker import Evaluator
-from monitor.engine.source_pipeline import Lane
+from monitor.daemon.services import Services, new_pipeline
+from monitor.daemon.source_worker import SourceWorker
+from monitor.engine.source_pipeline import SourcePipeline
 from monitor.store import checkpoints, cursors, inbox, leases, retention
 from monitor.store.database import PATIENCE, cause
 from rules.core.quantities import show_duration
-from rules.model.verdicts import TROUBLE, Status, json_time
+from rules.model.verdicts import HEALTH_ALERT, Status, json_time
 from rules.state import safe_cause
 
 log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
-class Seen:
+class SourceSnapshot:
     """One source, as of its last commit."""
 
     statuses: list[Status]
@@ -43,9 +43,9 @@ class Seen:
 
 
 @dataclass(frozen=True)
-class View:
+class SourceStatus:
     config: Config
-    sources: dict[str, Seen]
+    sources: dict[str, SourceSnapshot]
     replicas: list[str] = field(default_factory=list)
     store_size: int | None = None
     read_error: str | None = None
@@ -62,14 +62,14 @@ class View:
         return [_honest(status, seen) for seen in self.sources.values() for status in seen.statuses]
 
 
-class Views:
-    def __init__(self, services: Services, evaluator: Callable[[str], Evaluator | None]) -> None:
-        self._services, self._evaluator = services, evaluator
+class SourceStatuses:
+    def __init__(self, services: Services, source_worker: Callable[[str], SourceWorker | None]) -> None:
+        self._services, self._evaluator = services, source_worker
         self._reading = threading.Lock()
-        self._last = View(services.config, {})
-        self._copies: dict[str, tuple[int, Lane]] = {}
+        self._last = SourceStatus(services.config, {})
+        self._copies: dict[str, tuple[int, SourcePipeline]] = {}
 
-    def current(self) -> View:
+    def current(self) -> SourceStatus:
         """Bounds are computed only here, once for each commit. Without a store, it is the last seen."""
         # Behind a read that is likely to fail, nobody waits for long.
         if self._reading.acquire(timeout=0.5 if self._last.read_error else PATIENCE):
@@ -82,22 +82,23 @@ class Views:
         hung = "it is not answering" if self._services.intake.hung() else None
         view = replace(view, write_error=self._services.database.health.failure or hung)
         sources = {
-            name: view.sources.get(name) or Seen(_blind(view.config, name)) for name in view.config.sources
+            name: view.sources.get(name) or SourceSnapshot(_blind(view.config, name))
+            for name in view.config.sources
         }
         return replace(
             view, sources={name: replace(seen, error=_error(view, seen)) for name, seen in sources.items()}
         )
 
-    def _renewed(self, last: View) -> View:
+    def _renewed(self, last: SourceStatus) -> SourceStatus:
         if last.config is not (config := self._services.config):
-            last, self._copies = View(config, {}), {}
+            last, self._copies = SourceStatus(config, {}), {}
         try:
             with self._services.database.read() as connection:
                 return self._read(connection, last)
         except SQLAlchemyError as error:
             return replace(last, read_error=cause(error))
 
-    def _read(self, connection: sa.Connection, last: View) -> View:
+    def _read(self, connection: sa.Connection, last: SourceStatus) -> SourceStatus:
         config, sources = last.config, {}
         backlogs, readers = inbox.backlogs(connection), cursors.health(connection)
         replicas = leases.alive(connection)
@@ -116,29 +117,29 @@ class Views:
                 backlog=backlogs.get(head.name, inbox.Backlog()),
                 readers=[r for r in readers if r.source == head.name and r.replica in ("", *replicas)],
             )
-        return View(config, sources, replicas, retention.size(connection))
+        return SourceStatus(config, sources, replicas, retention.size(connection))
 
-    def _judge(self, connection: sa.Connection, config: Config, head: Any) -> Seen:
-        now, evaluator = head.ticked or time.time(), self._evaluator(head.name)
+    def _judge(self, connection: sa.Connection, config: Config, head: Any) -> SourceSnapshot:
+        now, source_worker = head.ticked or time.time(), self._evaluator(head.name)
         try:
-            if evaluator and (statuses := evaluator.statuses(config, head.revision, now)):
+            if source_worker and (statuses := source_worker.statuses(config, head.revision, now)):
                 self._copies.pop(head.name, None)
-                return Seen(statuses)
+                return SourceSnapshot(statuses)
             if self._copies.get(head.name, (None,))[0] != head.revision:
-                lane = new_lane(config, head.name)
-                lane.load(checkpoints.load(connection, head.name, join=False), now, join=False)
-                self._copies[head.name] = head.revision, lane
-            return Seen(self._copies[head.name][1].status(now))
+                pipeline = new_pipeline(config, head.name)
+                pipeline.load(checkpoints.load(connection, head.name, join=False), now, join=False)
+                self._copies[head.name] = head.revision, pipeline
+            return SourceSnapshot(self._copies[head.name][1].status(now))
         except SQLAlchemyError:
             raise
         except Exception as error:
             log.exception("cannot read the evidence", extra={"source": head.name})
-            return Seen(
+            return SourceSnapshot(
                 _blind(config, head.name), error=f"Its evidence cannot be read ({safe_cause(error)})."
             )
 
 
-def source_entry(seen: Seen, feeds: dict[Any, Any]) -> dict[str, Any]:
+def source_entry(seen: SourceSnapshot, feeds: dict[Any, Any]) -> dict[str, Any]:
     """A source's entry in the status."""
     report = seen.report
     entry: dict[str, Any] = {"accepted": 0, "duplicates": 0, "rejected": 0} | report.get("counts", {})
@@ -155,7 +156,7 @@ def source_entry(seen: Seen, feeds: dict[Any, Any]) -> dict[str, Any]:
         if isinstance(settings, Pulled):
             part["readers"] = [_reader(row, settings) for row in seen.readers if row.feed == feed]
             errors += [f"Cannot read its {feed}: {r['error']}" for r in part["readers"] if r["error"]]
-    spells = map(TROUBLE.decode, [*report.get("troubles", []), *report.get("faults", {}).values()])
+    spells = map(HEALTH_ALERT.decode, [*report.get("troubles", []), *report.get("faults", {}).values()])
     return entry | {
         "error": next(filter(None, errors), None),
         "accounts": report.get("rows", {}),
@@ -191,7 +192,7 @@ def _blind(config: Config, source: str) -> list[Status]:
     ]
 
 
-def _error(view: View, seen: Seen) -> str | None:
+def _error(view: SourceStatus, seen: SourceSnapshot) -> str | None:
     if view.store_error:
         return f"The store cannot be {'read' if view.read_error else 'written'}: {view.store_error}"
     if fault := seen.report.get("faults", {}).get("fault"):
@@ -206,7 +207,7 @@ def _error(view: View, seen: Seen) -> str | None:
     return seen.error
 
 
-def _honest(status: Status, seen: Seen) -> Status:
+def _honest(status: Status, seen: SourceSnapshot) -> Status:
     verdict, details = status.verdict, dict(status.details)
     if seen.error:
         details["stale"] = True

@@ -19,17 +19,17 @@ from monitor.daemon import clock_recovery as clock
 from monitor.daemon.commands import COMMANDS
 from monitor.daemon.health import source_faults as faults
 from monitor.daemon.ingest import batches
-from monitor.daemon.ingest.backfill_detection import Posted
-from monitor.daemon.services import Services, new_lane
+from monitor.daemon.ingest.backfill_detection import BackfillDetector
+from monitor.daemon.services import Services, new_pipeline
 from monitor.daemon.workers import Worker
 from monitor.engine.clock_rewind import Rewind
-from monitor.engine.source_pipeline import Lane, News
+from monitor.engine.source_pipeline import News, SourcePipeline
 from monitor.model.feeds import Delivery
 from monitor.store import checkpoints, commands, cursors, history, inbox
 from monitor.store.database import OUTAGES
 from monitor.store.inbox import Waiting
 from rules.evaluation.evaluator import next_tick
-from rules.model.verdicts import TROUBLE, Status
+from rules.model.verdicts import HEALTH_ALERT, Status
 from rules.state import safe_cause
 
 log = logging.getLogger(__name__)
@@ -39,15 +39,15 @@ ROUND_BYTES = 256 * 2**20  # folded for one commit
 ROUND_ROWS = 20_000
 
 
-class Evaluator:
+class SourceWorker:
     def __init__(self, services: Services, source: str, epoch: int) -> None:
         self._services, self.source, self.epoch = services, source, epoch
         self._config, self._feeds = services.config, services.feeds[source]
         self._busy = threading.Lock()
-        self._lane: Lane | None = None
+        self._pipeline: SourcePipeline | None = None
         self._revision, self._ticked = 0, 0.0
         self._accounts: dict[str, Any] = {}
-        self._posted = Posted()
+        self._posted = BackfillDetector()
         self._progressed = math.inf
         self._most = ROUND_ROWS  # halved after a fault, until the batch that causes it stands alone
         self._behind_since: float | None = None
@@ -61,7 +61,7 @@ class Evaluator:
             return None
         try:
             same = self._revision == revision and self._config is config
-            return self._lane.status(now) if self._lane and same else None
+            return self._pipeline.status(now) if self._pipeline and same else None
         finally:
             self._busy.release()
 
@@ -78,10 +78,10 @@ class Evaluator:
                 self._catch_up()
                 self._obey()
             except checkpoints.Fenced:
-                self._lane = None
+                self._pipeline = None
                 self.worker.stop()
             except Exception as error:
-                self._lane = None
+                self._pipeline = None
                 if not isinstance(error, OUTAGES):
                     self.report_fault(safe_cause(error))
                 raise
@@ -95,7 +95,7 @@ class Evaluator:
                 [c.evaluate_every, c.sources[self.source], c.constraints, armings(c)] for c in (old, new)
             )
             self._config, self._feeds = new, batches.feeds_of(new.sources[self.source])
-            self._lane, self._retry_set_aside = self._lane if before == after else None, True
+            self._pipeline, self._retry_set_aside = self._pipeline if before == after else None, True
             self.worker.reschedule(new.evaluate_every)
         if self._retry_set_aside:
             with self._services.database.write() as connection:
@@ -106,7 +106,7 @@ class Evaluator:
     def _follow_clock(self) -> None:
         """If the clock has been set back, judge what arrived before that, and then rewind the source."""
         config, database, now = self._config, self._services.database, time.time()
-        if self._lane and self._ticked - now <= clock.tolerance(config):
+        if self._pipeline and self._ticked - now <= clock.tolerance(config):
             return
         with database.read() as connection:
             head = checkpoints.head(connection, self.source)
@@ -115,8 +115,8 @@ class Evaluator:
             waiting = inbox.waiting(connection, self.source, math.inf, 2**31 - 1)
         early = [row for row in waiting if row.received > now + clock.tolerance(config)]
         was = max([head.ticked, *(float(next_tick(row.received, config.evaluate_every)) for row in early)])
-        self._round(early, was, [] if self._lane else self._load(was), behind=False)
-        self._lane, self._posted = None, Posted()
+        self._round(early, was, [] if self._pipeline else self._load(was), behind=False)
+        self._pipeline, self._posted = None, BackfillDetector()
         tick = math.floor(now / config.evaluate_every) * config.evaluate_every
         with database.write() as connection:
             checkpoints.fence(connection, self.source, self.epoch, revision=self._revision + 1, ticked=tick)
@@ -129,14 +129,14 @@ class Evaluator:
         while not self.worker.stopping:
             # A timer may fire a hair early.
             tick = math.floor((time.time() + 1e-3) / every) * every
-            if self._lane and tick <= self._ticked and not behind:
+            if self._pipeline and tick <= self._ticked and not behind:
                 return
             with self._services.database.read() as connection:
                 waiting = inbox.waiting(connection, self.source, max(tick, self._ticked), ROUND_ROWS + 1)
             taken = next(_cut(waiting[: self._most], ROUND_BYTES), [])
             behind = len(taken) < len(waiting)
             now = min(tick, float(next_tick(taken[-1].received, every))) if behind else tick
-            news = [] if self._lane else self._load(now)
+            news = [] if self._pipeline else self._load(now)
             try:
                 self._round(taken, now, news, behind)
                 self._most = min(2 * self._most, ROUND_ROWS)
@@ -152,13 +152,13 @@ class Evaluator:
 
     def _isolate(self, taken: list[Waiting], now: float) -> None:
         """Halve a round that failed. A batch is blamed only if the same tick succeeds without it."""
-        self._lane, self._most = None, max(len(taken) // 2, 1)
+        self._pipeline, self._most = None, max(len(taken) // 2, 1)
         if len(taken) == 1:
             self._round([], now, self._load(now), behind=True, blamed=taken[0].id)
             log.exception("a batch was set aside", extra={"source": self.source, "batch": taken[0].id})
 
     def _load(self, now: float) -> News:
-        lane = new_lane(self._config, self.source)
+        pipeline = new_pipeline(self._config, self.source)
         with self._services.database.read() as connection:
             head = checkpoints.head(connection, self.source)
             if head is None or head.epoch != self.epoch:
@@ -166,28 +166,28 @@ class Evaluator:
             parts = checkpoints.load(connection, self.source, join=True)
         self._revision, self._ticked = head.revision, head.ticked or 0.0
         self._accounts = head.report.get("accounts", {})
-        closed = lane.load(parts, max(now, self._ticked))
-        edited = lane.follow_edits(armings(self._config), max(now, self._ticked))
-        self._lane = lane
+        closed = pipeline.load(parts, max(now, self._ticked))
+        edited = pipeline.follow_edits(armings(self._config), max(now, self._ticked))
+        self._pipeline = pipeline
         return [*closed, *edited]
 
     def _round(
         self, taken: list[Waiting], now: float, news: News, behind: bool, blamed: int | None = None
     ) -> None:
-        assert self._lane
-        services, lane, now = self._services, self._lane, max(now, self._ticked)
+        assert self._pipeline
+        services, pipeline, now = self._services, self._pipeline, max(now, self._ticked)
         started, accounts = time.perf_counter(), self._accounts
         for page in _cut(taken, PAGE_BYTES):
             if self.worker.stopping:  # the lease is being given up, and the batches stay for its next holder
                 raise checkpoints.Fenced
             with services.database.read() as connection:
                 rows = inbox.fetch(connection, [row.id for row in page])
-            self._take(lane, [found for row in rows if (found := batches.delivery(row, self._feeds))])
+            self._take(pipeline, [found for row in rows if (found := batches.delivery(row, self._feeds))])
             for row in rows:
                 accounts = batches.accounted(accounts, row)
-        news = [*news, *lane.tick(now)]
+        news = [*news, *pipeline.tick(now)]
         self._posted.hear(news, now)
-        changed, samples = lane.dump(), history.due(services.database, lane, now)
+        changed, samples = pipeline.dump(), history.due(services.database, pipeline, now)
         with services.database.write() as connection:
             before = self._fence(connection)
             inbox.remove(connection, [row.id for row in taken])
@@ -200,12 +200,12 @@ class Evaluator:
             news = services.announce(connection, self.source, [*news, *own], now, catching_up)
             history.record(connection, samples)
             report = {
-                "counts": lane.counts(),
-                "rows": lane.accounts(now),
+                "counts": pipeline.counts(),
+                "rows": pipeline.accounts(now),
                 "accounts": accounts,
-                "troubles": [TROUBLE.encode(trouble) for trouble in lane.troubles()],
+                "troubles": [HEALTH_ALERT.encode(health_alert) for health_alert in pipeline.health_alerts()],
                 "faults": spells,
-                "ids": lane.joiner.ids,
+                "ids": pipeline.joiner.ids,
                 "catching_up": catching_up,
                 "unread": unread,
                 "took": time.perf_counter() - started,
@@ -217,10 +217,10 @@ class Evaluator:
         self._revision, self._ticked, self._accounts = revision, now, accounts
         services.announced(news)
 
-    def _take(self, lane: Lane, deliveries: list[Delivery]) -> None:
-        lane.take(deliveries)
+    def _take(self, pipeline: SourcePipeline, deliveries: list[Delivery]) -> None:
+        pipeline.take(deliveries)
         self._progressed = time.monotonic()
-        if lane.source.time and not isinstance(lane.source, Pulled):
+        if pipeline.source.time and not isinstance(pipeline.source, Pulled):
             for delivery in deliveries:
                 self._posted.note(delivery, self._config.evaluate_every)
 
@@ -244,23 +244,23 @@ class Evaluator:
     def _obey(self) -> None:
         with self._services.database.read() as connection:
             asked = [command for command in commands.pending(connection) if command.source == self.source]
-        for command in asked if self._lane else ():
+        for command in asked if self._pipeline else ():
             try:
                 self._carry_out(command)
             except (*OUTAGES, checkpoints.Fenced):
                 raise
             except Exception as error:
                 log.exception("a command failed", extra={"source": self.source, "command": command.name})
-                self._lane = None
+                self._pipeline = None
                 with self._services.database.write() as connection:
                     commands.reply(connection, command.key, {"error": type(error).__name__})
                 self._catch_up()
 
     def _carry_out(self, command: Any) -> None:
-        assert self._lane
+        assert self._pipeline
         services, now = self._services, max(time.time(), self._ticked)
-        result, news = COMMANDS[command.name](self._lane, now, **command.arguments)
-        changed, counts = self._lane.dump(), self._lane.counts()
+        result, news = COMMANDS[command.name](self._pipeline, now, **command.arguments)
+        changed, counts = self._pipeline.dump(), self._pipeline.counts()
         with services.database.write() as connection:
             report = {**self._fence(connection), "counts": counts}
             checkpoints.fence(connection, self.source, self.epoch, revision=self._revision + 1, report=report)

@@ -9,13 +9,13 @@ from connectors.source import Pulled
 from monitor.daemon.health import source_faults as faults
 from monitor.daemon.ingest.puller import Puller
 from monitor.daemon.services import Services
-from monitor.daemon.source_worker import Evaluator
+from monitor.daemon.source_worker import SourceWorker
 from monitor.daemon.workers import Worker, end
-from monitor.engine.source_pipeline import Lane, News
+from monitor.engine.source_pipeline import News, SourcePipeline
 from monitor.model.feeds import Feed
 from monitor.store import checkpoints, commands, leases, retention
 from rules.core.quantities import show_duration
-from rules.model.verdicts import TROUBLE
+from rules.model.verdicts import HEALTH_ALERT
 
 log = logging.getLogger(__name__)
 
@@ -23,10 +23,10 @@ STALL = 8
 """Leases without progress after which judging counts as hung: far longer than any honest step takes."""
 
 
-class Duties:
+class Supervisor:
     def __init__(self, services: Services) -> None:
         self._services = services
-        self.evaluators: dict[str, Evaluator] = {}
+        self.source_workers: dict[str, SourceWorker] = {}
         self._pullers: dict[tuple[str, Feed], Puller] = {}
         self._leases = Worker("leases", self._renew, services.schedule, self._pace())
         # The watchdog may wait for a lock that a hung evaluator holds, and the heartbeat must not.
@@ -44,17 +44,17 @@ class Duties:
     def reload(self) -> None:
         self._leases.reschedule(self._pace())
         self._leases.wake()
-        for evaluator in self.evaluators.values():
-            evaluator.worker.wake()
+        for source_worker in self.source_workers.values():
+            source_worker.worker.wake()
 
     def wake(self, source: str) -> None:
-        if evaluator := self.evaluators.get(source):
-            evaluator.worker.wake()
+        if source_worker := self.source_workers.get(source):
+            source_worker.worker.wake()
 
     def stop(self, deadline: float) -> None:
         end(self._workers, deadline)  # first, so that they start no more of the others
         end(
-            [e.worker for e in self.evaluators.values()] + [p.worker for p in self._pullers.values()],
+            [e.worker for e in self.source_workers.values()] + [p.worker for p in self._pullers.values()],
             deadline,
         )
 
@@ -63,18 +63,20 @@ class Duties:
 
     def _renew(self) -> None:
         services, config = self._services, self._services.config
-        held = {name: e.epoch for name, e in self.evaluators.items() if not e.worker.stopping}
+        held = {name: e.epoch for name, e in self.source_workers.items() if not e.worker.stopping}
         with services.database.write() as connection:
             share = leases.renew(connection, services.replica, config.sources, held, config.lease)
-        evaluators = {name: e for name, e in self.evaluators.items() if share.held.get(name) == e.epoch}
-        for name in self.evaluators.keys() - evaluators.keys():
-            self.evaluators[name].worker.stop()
+        source_workers = {
+            name: e for name, e in self.source_workers.items() if share.held.get(name) == e.epoch
+        }
+        for name in self.source_workers.keys() - source_workers.keys():
+            self.source_workers[name].worker.stop()
             log.info("no longer judging", extra={"source": name})
-        for name in (share.held.keys() - evaluators.keys()) & services.feeds.keys():
-            evaluators[name] = Evaluator(services, name, share.held[name])
-            evaluators[name].worker.start()
+        for name in (share.held.keys() - source_workers.keys()) & services.feeds.keys():
+            source_workers[name] = SourceWorker(services, name, share.held[name])
+            source_workers[name].worker.start()
             log.info("judging", extra={"source": name, "epoch": share.held[name]})
-        self.evaluators = evaluators
+        self.source_workers = source_workers
         self._assign_readers()
         for name in share.removed:
             self._remove(name)
@@ -82,10 +84,10 @@ class Duties:
     def _watch(self) -> None:
         """A thread cannot be ended, and its replica's heartbeat goes on. So tell, and let another judge."""
         services = self._services
-        for name, evaluator in self.evaluators.items():
-            if (stalled := evaluator.stalled()) > STALL * services.config.lease:
+        for name, source_worker in self.source_workers.items():
+            if (stalled := source_worker.stalled()) > STALL * services.config.lease:
                 with suppress(checkpoints.Fenced):
-                    evaluator.report_fault(f"no progress for {show_duration(round(stalled))}")
+                    source_worker.report_fault(f"no progress for {show_duration(round(stalled))}")
                 with services.database.write() as connection:
                     leases.hand_over(connection, services.replica, name)
 
@@ -94,7 +96,8 @@ class Duties:
             (name, feed): settings
             for name, feeds in self._services.feeds.items()
             for feed, settings in feeds.items()
-            if isinstance(settings, Pulled) and (name in self.evaluators or settings.read_by_each_replica())
+            if isinstance(settings, Pulled)
+            and (name in self.source_workers or settings.read_by_each_replica())
         }
         for key in [key for key, puller in self._pullers.items() if wanted.get(key) != puller.settings]:
             self._pullers.pop(key).worker.stop()
@@ -105,7 +108,7 @@ class Duties:
     def _remove(self, source: str) -> None:
         """Close what is open of a source that left the file, and delete its evidence."""
         services, now = self._services, time.time()
-        lane = Lane(
+        pipeline = SourcePipeline(
             source, Http.model_validate({"type": "http"}), [], services.config.evaluate_every, live=True
         )
         with services.database.write() as connection:
@@ -115,8 +118,11 @@ class Duties:
             )
             if not retention.forget(connection, source):
                 return
-            news: News = [*lane.load(parts, now, join=False)]
-            spells = [*map(TROUBLE.encode, lane.troubles()), *head.report.get("faults", {}).values()]
+            news: News = [*pipeline.load(parts, now, join=False)]
+            spells = [
+                *map(HEALTH_ALERT.encode, pipeline.health_alerts()),
+                *head.report.get("faults", {}).values(),
+            ]
             news = services.announce(
                 connection, source, news + [faults.ended(s, now) for s in spells], now, False
             )
@@ -124,7 +130,7 @@ class Duties:
         log.info("a source was removed, with its evidence", extra={"source": source})
 
     def _look_for_commands(self) -> None:
-        if self.evaluators:
+        if self.source_workers:
             with self._services.database.read() as connection:
                 for command in commands.pending(connection):
                     self.wake(command.source)

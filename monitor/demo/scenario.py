@@ -26,7 +26,7 @@ OPERATOR = {"name": "the demo's operator"}
 
 
 @contextmanager
-def staged(port: int | None) -> Iterator["Story"]:
+def staged(port: int | None) -> Iterator["Scenario"]:
     if port is None:
         with socket.create_server(("127.0.0.1", 0)) as probe:
             port = probe.getsockname()[1]
@@ -38,10 +38,10 @@ def staged(port: int | None) -> Iterator["Story"]:
             Server(load(rules, secrets=True)) as server,
             httpx.Client(base_url=server.url, timeout=PATIENCE, trust_env=False) as http,
         ):
-            yield Story(server, http, received)
+            yield Scenario(server, http, received)
 
 
-class Story:
+class Scenario:
     def __init__(self, server: Server, http: httpx.Client, received: Received) -> None:
         self.url, self._server, self._http, self._received = server.url, server, http, received
         self._service = Service(http)

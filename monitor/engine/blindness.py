@@ -5,7 +5,7 @@ from collections.abc import Mapping
 
 from rules.evaluation.coverage.coverage import Coverage
 from rules.model.blind_spots import Cause
-from rules.model.verdicts import Trouble, show_slice
+from rules.model.verdicts import HealthAlert, show_slice
 
 _MARK = "/blind/"
 _MAX_NAMED = 3
@@ -14,13 +14,13 @@ Notices = dict[str, tuple[list[str], str]]
 """The constraints and the message of each notice, by a name that starts with its cause."""
 
 
-def notices(coverages: Mapping[str, Coverage], told: Mapping[str, Trouble]) -> Notices:
+def notices(coverages: Mapping[str, Coverage], told: Mapping[str, HealthAlert]) -> Notices:
     """A notice lasts while any of its constraints is blind. Those that go blind together share one."""
     blind = [name for name, coverage in coverages.items() if coverage.alarm.raised]
     lasting = {
-        key: (list(trouble.constraints), trouble.message)
-        for key, trouble in told.items()
-        if _MARK in key and any(name in blind for name in trouble.constraints)
+        key: (list(health_alert.constraints), health_alert.message)
+        for key, health_alert in told.items()
+        if _MARK in key and any(name in blind for name in health_alert.constraints)
     }
     covered = {name for names, _ in lasting.values() for name in names}
     new: dict[Cause, list[str]] = defaultdict(list)

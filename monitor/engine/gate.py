@@ -6,7 +6,7 @@ from typing import Any
 
 from monitor.config import Config
 from monitor.config.spellings import rule_spellings
-from monitor.model.acting_state import Latch, within
+from monitor.model.acting_state import Kill, within
 from monitor.presentation.notices import for_slice
 from rules.core.errors import InputError
 from rules.model.constraint import Constraint
@@ -20,7 +20,7 @@ _STATES = {"violated": "is violated", "undecided": "is undecided", "no_data": "h
 
 
 def gate(
-    config: Config, statuses: Iterable[Status], slice: dict[str, str], latches: Iterable[Latch] = ()
+    config: Config, statuses: Iterable[Status], slice: dict[str, str], latches: Iterable[Kill] = ()
 ) -> dict[str, Any]:
     """The worst verdict among the hard constraints' series that concern a slice, unless it is killed.
 

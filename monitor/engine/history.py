@@ -10,10 +10,10 @@ import orjson
 import xxhash
 from numpy.typing import NDArray
 
-from monitor.engine.source_pipeline import Lane
-from monitor.engine.step_history import KINDS, Steps
+from monitor.engine.source_pipeline import SourcePipeline
+from monitor.engine.step_history import KINDS, StepHistory
 from rules.core.frame import Floats
-from rules.evaluation.evaluator import Watch
+from rules.evaluation.evaluator import ConstraintEvaluator
 from rules.model.verdicts import WORST_FIRST, Status, json_time
 
 FIGURES = ("estimate", "lower", "upper", "multiplier", "proxy", "truth")
@@ -26,7 +26,7 @@ MAX_VERSIONS = 20
 Points = NDArray[np.void]
 
 
-class Sample(NamedTuple):
+class HistorySample(NamedTuple):
     """Series of one constraint at one tick, in the order of their ids."""
 
     at: float
@@ -59,7 +59,7 @@ class Trace:
 
 
 class History(Protocol):
-    def samples(self, name: str, id: int, since: float, until: float) -> Sequence[Sample]:
+    def samples(self, name: str, id: int, since: float, until: float) -> Sequence[HistorySample]:
         """A constraint's samples, the oldest first. They may leave out series other than this one."""
 
 
@@ -88,14 +88,14 @@ def points_of(identity: str, statuses: Sequence[Status]) -> Points:
     return points[np.argsort(points["id"])]
 
 
-def sample(watch: Watch, now: float) -> Sample:
-    statuses, field = watch.status(now), watch.context.schema.version
+def sample(evaluator: ConstraintEvaluator, now: float) -> HistorySample:
+    statuses, field = evaluator.status(now), evaluator.context.schema.version
     versions = {one.slice[field] for one in statuses if field and field in one.slice}
     named = sorted(versions) if len(versions) <= MAX_VERSIONS else []
-    return Sample(now, points_of(watch.identity, statuses), named)
+    return HistorySample(now, points_of(evaluator.identity, statuses), named)
 
 
-def trace(samples: Sequence[Sample], id: int) -> Trace:
+def trace(samples: Sequence[HistorySample], id: int) -> Trace:
     points = np.array([(id, ABSENT, 0, *[np.nan] * len(FIGURES))], POINT).repeat(len(samples))
     every = np.frombuffer(b"".join(one.points.tobytes() for one in samples), POINT)
     found = np.flatnonzero(every["id"] == id)
@@ -114,27 +114,27 @@ class Recording:
     """A constraint with more series than this is sampled at fewer ticks."""
 
     def __init__(self) -> None:
-        self.steps: dict[str, Steps] = {}
-        self._samples: dict[str, list[Sample]] = {}
+        self.steps: dict[str, StepHistory] = {}
+        self._samples: dict[str, list[HistorySample]] = {}
         self._skip: dict[str, int] = {}
 
-    def begin(self, lane: Lane) -> None:
-        for name, watch in lane.watches.items():
+    def begin(self, pipeline: SourcePipeline) -> None:
+        for name, evaluator in pipeline.evaluators.items():
             self._samples[name], self._skip[name] = [], 0
-            if lane.source.step and not lane.timed and watch.constraint.kind in KINDS:
-                watch.listener = self.steps[name] = Steps(watch)
+            if pipeline.source.step and not pipeline.timed and evaluator.constraint.kind in KINDS:
+                evaluator.listener = self.steps[name] = StepHistory(evaluator)
 
-    def ticked(self, lane: Lane, now: float) -> None:
-        for name, watch in lane.watches.items() if lane.timed else ():
+    def ticked(self, pipeline: SourcePipeline, now: float) -> None:
+        for name, evaluator in pipeline.evaluators.items() if pipeline.timed else ():
             if self._skip[name]:
                 self._skip[name] -= 1
                 continue
             kept = self._samples[name]
-            kept.append(sample(watch, now))
+            kept.append(sample(evaluator, now))
             self._skip[name] = len(kept[-1].points) // self.SERIES_A_TICK
             if len(kept) > self.MOST:
                 step = (now - kept[0].at) / (self.MOST // 2)
                 kept[1:] = {(one.at - kept[0].at) // step: one for one in kept[1:]}.values()
 
-    def samples(self, name: str, id: int, since: float, until: float) -> Sequence[Sample]:
+    def samples(self, name: str, id: int, since: float, until: float) -> Sequence[HistorySample]:
         return [one for one in self._samples.get(name, ()) if since <= one.at <= until]

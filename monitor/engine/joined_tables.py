@@ -3,13 +3,13 @@
 import pyarrow as pa
 
 from connectors.source import Source
-from monitor.engine.replay import Input, Played, replay
-from monitor.engine.source_pipeline import Lane
+from monitor.engine.replay import Input, ReplayResult, replay
+from monitor.engine.source_pipeline import SourcePipeline
 from monitor.model.feeds import Feed, Joined
 from rules.core.frame import Frame
 
 
-class _Gatherer(Lane):
+class _Gatherer(SourcePipeline):
     """A lane that keeps its joined rows, and judges none."""
 
     def __init__(self, name: str, source: Source, every: float) -> None:
@@ -20,11 +20,13 @@ class _Gatherer(Lane):
         self.joined += joined
 
 
-def gather(name: str, source: Source, inputs: dict[Feed, Input], every: float) -> tuple[Frame, Frame, Played]:
+def gather(
+    name: str, source: Source, inputs: dict[Feed, Input], every: float
+) -> tuple[Frame, Frame, ReplayResult]:
     """The signed rows of all events, and of the labelled ones."""
     played = replay(lambda: _Gatherer(name, source, every), inputs, every)
-    assert isinstance(played.lane, _Gatherer)
-    joined = played.lane.joined
+    assert isinstance(played.pipeline, _Gatherer)
+    joined = played.pipeline.joined
     return _whole([one.events for one in joined]), _whole([one.labelled for one in joined]), played
 
 

@@ -9,7 +9,7 @@ from connectors.ignored_records import NONE_IGNORED
 from monitor.model.feeds import Delivery
 from rules.core.frame import TIME, numbers
 from rules.evaluation.coverage.account import UNSET_BEFORE, Receipt
-from rules.model.blind_spots import Cause, Outcome
+from rules.model.blind_spots import Cause, RowOutcome
 
 _REJECTED_LABELS = (
     "their labels were rejected for a bad id or time, or are no records. Fix the labels' ids and "
@@ -24,7 +24,7 @@ def receipt(deliveries: Sequence[Delivery], live: bool) -> Receipt:
     versions: Counter[str] = Counter()
     for delivery in rejected:
         versions.update(delivery.rejected_versions)
-    advice = _REJECTED_LABELS if feed == "labels" else Cause(Outcome.REJECTED).advice()
+    advice = _REJECTED_LABELS if feed == "labels" else Cause(RowOutcome.REJECTED).advice()
     if example := next((one.reasons[0] for one in reversed(rejected) if one.reasons), None):
         advice += f" ({example})"
     # Most ignored records are other traffic, but a model call that no field matches may hide a violation.

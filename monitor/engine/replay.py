@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, Protocol
 import numpy as np
 
 from connectors.source import Batch
-from monitor.engine.source_pipeline import Lane, News
+from monitor.engine.source_pipeline import News, SourcePipeline
 from monitor.model.feeds import Delivery, Feed, in_order, stamped
 from rules.core.frame import KNOWN, TIME, Frame, numbers
 from rules.evaluation.evaluator import next_tick
@@ -24,10 +24,10 @@ PIECES = 60
 
 
 class Observer(Protocol):
-    def begin(self, lane: Lane) -> None:
+    def begin(self, pipeline: SourcePipeline) -> None:
         """A lane is about to be played. Its source may have been begun before, with input out of order."""
 
-    def ticked(self, lane: Lane, now: float) -> None: ...
+    def ticked(self, pipeline: SourcePipeline, now: float) -> None: ...
 
 
 class Period(NamedTuple):
@@ -43,10 +43,10 @@ class Period(NamedTuple):
 
 
 @dataclass
-class Played:
+class ReplayResult:
     """One source, played to its end."""
 
-    lane: Lane
+    pipeline: SourcePipeline
     ended: bool
     """Whether it stopped because its input did. That is not silence."""
     end: float = 0.0
@@ -57,7 +57,7 @@ class Played:
     """None if the events have no times, or there are none."""
 
     def status(self) -> list[Status]:
-        return self.lane.status(self.end, self.ended)
+        return self.pipeline.status(self.end, self.ended)
 
     def incidents(self) -> list[Incident]:
         """All that opened, each with its opening proof."""
@@ -65,7 +65,7 @@ class Played:
         return list({news.incident.key: news.incident for news in kept}.values())
 
     def counts(self) -> dict[str, Any]:
-        return self.lane.counts() | self.notes
+        return self.pipeline.counts() | self.notes
 
 
 class _Disorder(Exception):
@@ -76,12 +76,12 @@ class _Disorder(Exception):
 
 
 def replay(
-    new_lane: Callable[[], Lane],
+    new_pipeline: Callable[[], SourcePipeline],
     inputs: dict[Feed, Input],
     every: float,
     until: float | None = None,
     observer: Observer | None = None,
-) -> Played:
+) -> ReplayResult:
     """Play a source to the first tick after its last row, or to `until`, leaving out later rows.
 
     Feeds that are in the order of time stream through in flat memory. One that is not is read again, whole,
@@ -89,7 +89,7 @@ def replay(
     """
     unsorted: set[Feed] = set()
     while True:
-        played = Played(new_lane(), ended=until is None)
+        played = ReplayResult(new_pipeline(), ended=until is None)
         feeds = [_Stream(feed, read, feed in unsorted, played.notes) for feed, read in inputs.items()]
         try:
             _play(played, feeds, every, until, observer)
@@ -97,7 +97,7 @@ def replay(
             unsorted.add(disorder.feed)
         else:
             played.period = Period.covering(feed.period for feed in feeds)
-            played.news += played.lane.conclude(played.end)
+            played.news += played.pipeline.conclude(played.end)
             return played
 
 
@@ -163,21 +163,21 @@ class _Stream:
 
 
 def _play(
-    played: Played, feeds: list[_Stream], every: float, until: float | None, observer: Observer | None
+    played: ReplayResult, feeds: list[_Stream], every: float, until: float | None, observer: Observer | None
 ) -> None:
-    lane, judged, first = played.lane, -math.inf, math.inf
+    pipeline, judged, first = played.pipeline, -math.inf, math.inf
     stop = math.inf if until is None else until
     if observer:
-        observer.begin(lane)
+        observer.begin(pipeline)
 
     def take(before: float) -> None:
-        lane.take([delivery for feed in feeds for delivery in feed.before(before)])
+        pipeline.take([delivery for feed in feeds for delivery in feed.before(before)])
 
     def tick(now: float) -> None:
-        played.news += lane.tick(now)
+        played.news += pipeline.tick(now)
         played.end = now
         if observer:
-            observer.ticked(lane, now)
+            observer.ticked(pipeline, now)
 
     def lead_up(end: float) -> None:
         """Play ticks on the way to `end`, so that an observer sees more than the end of a long stretch."""
@@ -195,7 +195,7 @@ def _play(
         reached = min(stop, min((feed.reached for feed in feeds if not feed.done), default=-math.inf))
         if reached == -math.inf:
             continue
-        if lane.timed and (complete := float(next_tick(reached, every)) - every) > judged:
+        if pipeline.timed and (complete := float(next_tick(reached, every)) - every) > judged:
             if observer:
                 lead_up(complete)
             take(complete)
@@ -204,11 +204,11 @@ def _play(
             # One tick holds more than a batch. Folding now keeps memory flat.
             take(math.nextafter(reached, math.inf))
     last = max((feed.reached for feed in feeds), default=-math.inf)
-    if observer and lane.timed:
+    if observer and pipeline.timed:
         lead_up(min(stop, last))
     take(stop)
-    last = max(last, lane.joiner.ends())
-    if not lane.timed or (until is None and last == -math.inf):
+    last = max(last, pipeline.joiner.ends())
+    if not pipeline.timed or (until is None and last == -math.inf):
         tick(0.0)
     else:
         tick(float(next_tick(last, every)) if until is None else until)

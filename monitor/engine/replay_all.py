@@ -9,21 +9,21 @@ from typing import Any
 from connectors.decode.whole_file import read_file
 from connectors.source import Batch, Source
 from monitor.config import Config
-from monitor.engine.replay import Input, Observer, Period, Played, replay
-from monitor.engine.source_pipeline import Lane
+from monitor.engine.replay import Input, Observer, Period, ReplayResult, replay
+from monitor.engine.source_pipeline import SourcePipeline
 from monitor.engine.summary import linked, summary
 from monitor.model.feeds import Feed
 from monitor.policy.dry_run import rehearse
 from rules.core.errors import InputError
-from rules.model.verdicts import Incident, Status, Trouble, json_time
+from rules.model.verdicts import HealthAlert, Incident, Status, json_time
 
 Inputs = dict[str, dict[Feed, Input]]
 
 
 @dataclass(frozen=True)
-class Outcome:
+class ReplayOutcome:
     config: Config
-    played: dict[str, Played]
+    played: dict[str, ReplayResult]
     statuses: list[Status]
     incidents: list[Incident]
     """In the order in which they opened, with the actions that a daemon would have taken."""
@@ -31,7 +31,7 @@ class Outcome:
     @property
     def sources(self) -> dict[str, Any]:
         return {
-            name: played.counts() | {"accounts": played.lane.accounts(played.end)}
+            name: played.counts() | {"accounts": played.pipeline.accounts(played.end)}
             for name, played in self.played.items()
         }
 
@@ -40,13 +40,13 @@ class Outcome:
         return Period.covering(played.period for played in self.played.values())
 
     @property
-    def troubles(self) -> list[Trouble]:
+    def health_alerts(self) -> list[HealthAlert]:
         """What needs a reader's eye. A quiet stretch in the past does not, and the verdicts show the rest."""
         news = (news for played in self.played.values() for news in played.news)
         return [
             one
             for one in news
-            if isinstance(one, Trouble) and one.event == "opened" and one.cause != "no_data"
+            if isinstance(one, HealthAlert) and one.event == "opened" and one.cause != "no_data"
         ]
 
     def as_json(self) -> dict[str, Any]:
@@ -56,15 +56,17 @@ class Outcome:
 
 def play(
     config: Config, inputs: Inputs, until: float | None = None, observer: Observer | None = None
-) -> Outcome:
+) -> ReplayOutcome:
     """Replay every source; one with no input is `no_data`. With `until`, quiet before it is staleness."""
     played = {}
     for name, source in config.sources.items():
-        new_lane = partial(Lane, name, source, config.constraints, config.evaluate_every, live=False)
-        played[name] = replay(new_lane, inputs.get(name, {}), config.evaluate_every, until, observer)
+        new_pipeline = partial(
+            SourcePipeline, name, source, config.constraints, config.evaluate_every, live=False
+        )
+        played[name] = replay(new_pipeline, inputs.get(name, {}), config.evaluate_every, until, observer)
     statuses = [status for one in played.values() for status in one.status()]
     news = sorted((news for one in played.values() for news in one.news), key=lambda news: news.at or 0)
-    return Outcome(
+    return ReplayOutcome(
         config,
         played,
         linked(config, statuses),

@@ -14,19 +14,19 @@ from rules.core.frame import ENTERED, Frame, numbers
 from rules.core.quantities import show_duration
 from rules.evaluation.edits.editable_settings import Arming
 from rules.evaluation.edits.renames import renamed
-from rules.evaluation.evaluator import Watch
+from rules.evaluation.evaluator import ConstraintEvaluator
 from rules.evaluation.incidents import abandoned
 from rules.kinds.divergence.constraint import oriented
 from rules.model.constraint import Constraint
-from rules.model.verdicts import TROUBLE, Incident, Status, Transition, Trouble, trouble_key
+from rules.model.verdicts import HEALTH_ALERT, HealthAlert, Incident, Status, Transition, health_alert_key
 from rules.state import UNUSED, Parts, check_names, load_all, pack_json, prefixed, under, unpack_json
 from rules.state.checkpoint import Checkpoint
 from rules.state.errors import reading
 
-News = list[Transition | Trouble]
+News = list[Transition | HealthAlert]
 
 
-class Lane:
+class SourcePipeline:
     """Deliveries go in through `take`; `tick` judges them. Time is an argument, and nothing is sent.
 
     A `live` lane is the daemon's: rows without a time are stamped on arrival, and quiet is measured by
@@ -40,9 +40,9 @@ class Lane:
         self.timed = live or source.timed
         self.joiner = Joiner(source, live)
         own = oriented([rule for rule in constraints if rule.source == name])
-        self.watches = {c.name: Watch(c, source, every, self.timed) for c in own}
+        self.evaluators = {c.name: ConstraintEvaluator(c, source, every, self.timed) for c in own}
         self._counts = {"events": 0, "rejected": 0, "rejected_labels": 0}
-        self._troubles: dict[str, Trouble] = {}
+        self._health_alerts: dict[str, HealthAlert] = {}
         self._checkpoint = Checkpoint()
         self._saved = b""
         self._unwritten: Parts = {}
@@ -65,37 +65,41 @@ class Lane:
         # In a replay, what becomes known on a tick belongs to the next, whether or not a batch ends there.
         before = math.nextafter(now, -math.inf) if self.timed and not self._live else now
         self._fold([self.joiner.advance(before)], now)
-        transitions = [transition for watch in self.watches.values() for transition in watch.judge(now)]
+        transitions = [
+            transition for evaluator in self.evaluators.values() for transition in evaluator.judge(now)
+        ]
         news: News = [*transitions, *self._early_warnings()]
         news.sort(key=lambda one: one.at or 0)
-        for watch in self.watches.values() if self._live else ():
-            watch.review(now)
-        return [*news, *self._trouble_news(now)]
+        for evaluator in self.evaluators.values() if self._live else ():
+            evaluator.review(now)
+        return [*news, *self._health_alert_news(now)]
 
-    def conclude(self, now: float) -> list[Trouble]:
+    def conclude(self, now: float) -> list[HealthAlert]:
         """The blind spots of a replay that has had its last tick. They do not depend on how it was cut."""
-        for watch in self.watches.values():
-            watch.review(now, ended=True)
-        return [self._open_trouble(name, *notice, now) for name, notice in self._blind().items()]
+        for evaluator in self.evaluators.values():
+            evaluator.review(now, ended=True)
+        return [self._open_health_alert(name, *notice, now) for name, notice in self._blind().items()]
 
     def accounts(self, now: float) -> dict[str, Any]:
         """What became of each constraint's rows."""
-        return {name: watch.coverage.summary(now) for name, watch in self.watches.items()}
+        return {name: evaluator.coverage.summary(now) for name, evaluator in self.evaluators.items()}
 
     def resolve(self, key: str, now: float, why: str) -> Transition | None:
         """Close the open incident with this key, if there is one. Call it only after a `tick`."""
-        return next(filter(None, (watch.resolve(key, now, why) for watch in self.watches.values())), None)
+        return next(
+            filter(None, (evaluator.resolve(key, now, why) for evaluator in self.evaluators.values())), None
+        )
 
     def status(self, now: float, ended: bool = False) -> list[Status]:
-        return [status for watch in self.watches.values() for status in watch.status(now, ended)]
+        return [status for evaluator in self.evaluators.values() for status in evaluator.status(now, ended)]
 
     def incidents(self) -> list[Incident]:
         """Those that are open."""
-        return [incident for watch in self.watches.values() for incident in watch.incidents()]
+        return [incident for evaluator in self.evaluators.values() for incident in evaluator.incidents()]
 
-    def troubles(self) -> list[Trouble]:
+    def health_alerts(self) -> list[HealthAlert]:
         """Those that are open."""
-        return list(self._troubles.values())
+        return list(self._health_alerts.values())
 
     def counts(self) -> dict[str, Any]:
         """The source's entry in the status."""
@@ -111,10 +115,12 @@ class Lane:
     def dump(self) -> Parts:
         """The parts of the state that changed since the last call. Call it only after a `tick`."""
         parts, self._unwritten = self._unwritten | prefixed("join", self.joiner.dump()), {}
-        for watch in self.watches.values():
-            parts |= prefixed(_prefix(watch), watch.dump())
-        troubles = {name: TROUBLE.encode(trouble) for name, trouble in self._troubles.items()}
-        if (own := pack_json(counts=self._counts, troubles=troubles)) != self._saved:
+        for evaluator in self.evaluators.values():
+            parts |= prefixed(_prefix(evaluator), evaluator.dump())
+        health_alerts = {
+            name: HEALTH_ALERT.encode(health_alert) for name, health_alert in self._health_alerts.items()
+        }
+        if (own := pack_json(counts=self._counts, health_alerts=health_alerts)) != self._saved:
             parts["lane"] = self._saved = own
         return self._checkpoint.seal(parts)
 
@@ -124,9 +130,9 @@ class Lane:
         With `join=False` the join's parts were not read, and the lane can only be asked about its state.
         Raises `StateError` if the parts are not exactly those that were saved.
         """
-        watches = {_prefix(watch): watch for watch in self.watches.values()}
-        moved = _moved(parts, watches)
-        constraints = {prefix: watch.constraint for prefix, watch in watches.items()}
+        evaluators = {_prefix(evaluator): evaluator for evaluator in self.evaluators.values()}
+        moved = _moved(parts, evaluators)
+        constraints = {prefix: evaluator.constraint for prefix, evaluator in evaluators.items()}
         constraints |= {old: constraints[new] for old, new in moved.items()}
         parts = self._checkpoint.open(parts, self.source, constraints, without=None if join else "join")
         if "lane" in parts:
@@ -135,114 +141,133 @@ class Lane:
                 own = unpack_json(self._saved, "counts", "troubles")
                 check_names("count", own["counts"], self._counts)
                 self._counts = own["counts"]
-                self._troubles = {name: TROUBLE.decode(record) for name, record in own["troubles"].items()}
+                self._health_alerts = {
+                    name: HEALTH_ALERT.decode(record) for name, record in own["troubles"].items()
+                }
         for old, new in moved.items():
             own = {name: parts.pop(f"{old}/{name}") for name in under(old, parts)}
             parts |= prefixed(new, own)
             self._unwritten |= prefixed(old, dict.fromkeys(own)) | prefixed(new, own)
         saved = _saved_prefixes(parts)
-        gone = saved - watches.keys()
-        load_all(parts, join=self.joiner, **watches, **dict.fromkeys(gone, UNUSED))
-        for prefix in watches.keys() - saved:
-            watches[prefix].added = self.joiner.clock
+        gone = saved - evaluators.keys()
+        load_all(parts, join=self.joiner, **evaluators, **dict.fromkeys(gone, UNUSED))
+        for prefix in evaluators.keys() - saved:
+            evaluators[prefix].added = self.joiner.clock
         closed = []
         for prefix in sorted(gone):
-            why = "now measures something else" if prefix.split("/")[1] in self.watches else "was removed"
+            why = "now measures something else" if prefix.split("/")[1] in self.evaluators else "was removed"
             closed += abandoned(under(prefix, parts), now, f"the constraint {why}")
             self._unwritten |= prefixed(prefix, dict.fromkeys(under(prefix, parts)))
         return closed
 
     def follow_edits(self, armings: Mapping[str, Arming | None], now: float) -> list[Transition]:
         """Call it after `load`, with each constraint's switch. Tells what edits do to the open incidents."""
-        return [one for name, watch in self.watches.items() for one in watch.follow_edits(armings[name], now)]
+        return [
+            one
+            for name, evaluator in self.evaluators.items()
+            for one in evaluator.follow_edits(armings[name], now)
+        ]
 
     def _receive(self, deliveries: list[Delivery]) -> None:
         found = receipt(deliveries, self._live)
         received = max(delivery.received for delivery in deliveries) if self._live else None
-        for watch in self.watches.values():
-            if found.feed == "events" or watch.needs_truth:
-                watch.coverage.account.receive(found, received)
+        for evaluator in self.evaluators.values():
+            if found.feed == "events" or evaluator.needs_truth:
+                evaluator.coverage.account.receive(found, received)
 
     def _fold(self, joined: list[Joined], received: float) -> None:
-        for delays in filter(None, (watch.label_delays for watch in self.watches.values())):
+        for delays in filter(None, (evaluator.label_delays for evaluator in self.evaluators.values())):
             for events in (j.events for j in joined if j.events is not None):
                 delays.count(events, labelled=False)
         for needs_truth, frames in (
             (False, [j.events for j in joined]),
             (True, [j.labelled for j in joined]),
         ):
-            watches = [watch for watch in self.watches.values() if watch.needs_truth == needs_truth]
-            if watches and (frames := [frame for frame in frames if frame is not None and len(frame)]):
+            evaluators = [
+                evaluator for evaluator in self.evaluators.values() if evaluator.needs_truth == needs_truth
+            ]
+            if evaluators and (frames := [frame for frame in frames if frame is not None and len(frame)]):
                 frame = in_order(frames)
-                for watch in watches:
-                    watch.fold(_since(frame, watch.added), received if self._live else None)
-        for sampled in filter(None, (watch.coverage.labels for watch in self.watches.values())):
+                for evaluator in evaluators:
+                    evaluator.fold(_since(frame, evaluator.added), received if self._live else None)
+        for sampled in filter(None, (evaluator.coverage.labels for evaluator in self.evaluators.values())):
             for events in filter(None, (one.events for one in joined)):
                 sampled.note_events(events, received if self._live else None)
 
-    def _early_warnings(self) -> Iterator[Trouble]:
+    def _early_warnings(self) -> Iterator[HealthAlert]:
         """Unlike other trouble, these are known to the tick in a replay too."""
-        for name, watch in self.watches.items():
-            for cause, at, message in watch.warnings.take_news():
-                if f"{cause}/{name}" in self._troubles:
-                    yield self._close_trouble(f"{cause}/{name}", at)
+        for name, evaluator in self.evaluators.items():
+            for cause, at, message in evaluator.warnings.take_news():
+                if f"{cause}/{name}" in self._health_alerts:
+                    yield self._close_health_alert(f"{cause}/{name}", at)
                 if message:
-                    yield self._open_trouble(f"{cause}/{name}", [name], message, at)
+                    yield self._open_health_alert(f"{cause}/{name}", [name], message, at)
 
-    def _trouble_news(self, now: float) -> list[Trouble]:
+    def _health_alert_news(self, now: float) -> list[HealthAlert]:
         """Open and close troubles, so that the open ones are early warnings and those of `_wrong`."""
         wrong = self._wrong(now)
         warned = {
-            f"{cause}/{name}" for name, watch in self.watches.items() for cause in watch.warnings.open()
+            f"{cause}/{name}"
+            for name, evaluator in self.evaluators.items()
+            for cause in evaluator.warnings.open()
         }
-        over, begun = self._troubles.keys() - wrong.keys() - warned, wrong.keys() - self._troubles.keys()
+        over, begun = (
+            self._health_alerts.keys() - wrong.keys() - warned,
+            wrong.keys() - self._health_alerts.keys(),
+        )
         return [
-            *(self._close_trouble(name, now) for name in sorted(over)),
-            *(self._open_trouble(name, *wrong[name], now) for name in sorted(begun)),
+            *(self._close_health_alert(name, now) for name in sorted(over)),
+            *(self._open_health_alert(name, *wrong[name], now) for name in sorted(begun)),
         ]
 
-    def _open_trouble(self, name: str, constraints: list[str], message: str, at: float) -> Trouble:
-        key = trouble_key(self.name, name, at)
-        opened = Trouble("opened", key, name.partition("/")[0], self.name, tuple(constraints), message, at)
-        self._troubles[name] = opened
+    def _open_health_alert(self, name: str, constraints: list[str], message: str, at: float) -> HealthAlert:
+        key = health_alert_key(self.name, name, at)
+        opened = HealthAlert(
+            "opened", key, name.partition("/")[0], self.name, tuple(constraints), message, at
+        )
+        self._health_alerts[name] = opened
         return opened
 
-    def _close_trouble(self, name: str, at: float) -> Trouble:
-        return replace(self._troubles.pop(name), event="closed", at=at)
+    def _close_health_alert(self, name: str, at: float) -> HealthAlert:
+        return replace(self._health_alerts.pop(name), event="closed", at=at)
 
     def _blind(self) -> blindness.Notices:
-        coverages = {name: watch.coverage for name, watch in self.watches.items()}
-        return blindness.notices(coverages, self._troubles)
+        coverages = {name: evaluator.coverage for name, evaluator in self.evaluators.items()}
+        return blindness.notices(coverages, self._health_alerts)
 
     def _wrong(self, now: float) -> dict[str, tuple[list[str], str]]:
-        wrong = {cause: (list(self.watches), text) for cause, text in self.joiner.troubles(now).items()}
+        wrong = {
+            cause: (list(self.evaluators), text) for cause, text in self.joiner.health_alerts(now).items()
+        }
         wrong |= self._blind()
         for feed, needs_truth in (("events", False), ("labels", True)):
-            watches = {
-                name: watch for name, watch in self.watches.items() if watch.needs_truth == needs_truth
+            evaluators = {
+                name: evaluator
+                for name, evaluator in self.evaluators.items()
+                if evaluator.needs_truth == needs_truth
             }
-            silent = [name for name, watch in watches.items() if watch.silent(now)]
+            silent = [name for name, evaluator in evaluators.items() if evaluator.silent(now)]
             # One notice for a dead feed; one for each constraint that is blind while the feed lives.
-            for names in [silent] if len(silent) == len(watches) > 0 else [[name] for name in silent]:
-                whole = len(names) == len(watches)
-                if all(watches[name].coverage.alarm.raised for name in names):
+            for names in [silent] if len(silent) == len(evaluators) > 0 else [[name] for name in silent]:
+                whole = len(names) == len(evaluators)
+                if all(evaluators[name].coverage.alarm.raised for name in names):
                     continue  # their receivers have been told why
                 wrong[f"no_data/{feed}" if whole else f"no_data/{feed}/{names[0]}"] = (
                     names,
                     f"Source {self.name} has brought no usable {feed}{'' if whole else f' for {names[0]}'} "
-                    f"in {show_duration(watches[names[0]].stale_after)}, so nothing is being checked.",
+                    f"in {show_duration(evaluators[names[0]].stale_after)}, so nothing is being checked.",
                 )
-        for name, watch in self.watches.items():
-            if watch.label_delays and (message := watch.label_delays.message):
+        for name, evaluator in self.evaluators.items():
+            if evaluator.label_delays and (message := evaluator.label_delays.message):
                 # A wait that turns into a finding is a new alert, so that its message is sent.
-                wrong[f"label_delay/{name}/{'found' if watch.label_delays.dependent else 'waiting'}"] = (
+                wrong[f"label_delay/{name}/{'found' if evaluator.label_delays.dependent else 'waiting'}"] = (
                     [name],
                     message,
                 )
-            if watch.overflowing(now):
+            if evaluator.overflowing(now):
                 wrong[f"overflow/{name}"] = (
                     [name],
-                    f"{name} has more than {watch.constraint.max_slices:,} slices. The rest share one "
+                    f"{name} has more than {evaluator.constraint.max_slices:,} slices. The rest share one "
                     "series, which can hide a violation; raise `max_slices` or slice by fewer values.",
                 )
         return wrong
@@ -259,12 +284,14 @@ def _saved_prefixes(parts: Mapping[str, bytes]) -> set[str]:
     return {"/".join(name.split("/")[:3]) for name in parts if name.startswith("watch/")}
 
 
-def _moved(parts: Mapping[str, bytes], watches: Mapping[str, Watch]) -> dict[str, str]:
+def _moved(parts: Mapping[str, bytes], evaluators: Mapping[str, ConstraintEvaluator]) -> dict[str, str]:
     """The new prefix for the saved parts of each constraint that was renamed."""
     saved = dict(prefix.split("/")[1:] for prefix in _saved_prefixes(parts))
-    names = renamed(saved, {watch.constraint.name: watch.identity for watch in watches.values()})
+    names = renamed(
+        saved, {evaluator.constraint.name: evaluator.identity for evaluator in evaluators.values()}
+    )
     return {f"watch/{old}/{saved[old]}": f"watch/{new}/{saved[old]}" for old, new in names.items()}
 
 
-def _prefix(watch: Watch) -> str:
-    return f"watch/{watch.constraint.name}/{watch.identity}"
+def _prefix(evaluator: ConstraintEvaluator) -> str:
+    return f"watch/{evaluator.constraint.name}/{evaluator.identity}"

@@ -7,7 +7,7 @@ import numpy as np
 from rules.core.frame import Floats
 from rules.core.sorted_runs import run_ends, run_starts
 from rules.deterministic.ordered_readings import steps_of
-from rules.evaluation.evaluator import Watch
+from rules.evaluation.evaluator import ConstraintEvaluator
 from rules.model.evidence import Rows
 
 KINDS = ("value", "multiplier")
@@ -15,12 +15,12 @@ KINDS = ("value", "multiplier")
 MOST = 1_000  # points of one line
 
 
-class Steps:
+class StepHistory:
     """Listens to one watch while it is played, and is asked only afterwards."""
 
-    def __init__(self, watch: Watch) -> None:
-        self._slices = watch.slices
-        self._expressions = [expression for _, expression in watch.constraint.expressions()]
+    def __init__(self, evaluator: ConstraintEvaluator) -> None:
+        self._slices = evaluator.slices
+        self._expressions = [expression for _, expression in evaluator.constraint.expressions()]
         self._heard = [np.empty((0, 2 + len(self._expressions)))]
 
     def __call__(self, rows: Rows) -> None:

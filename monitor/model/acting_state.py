@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from alerting.notice import Notice, digest
 from monitor.policy.switch_history import SwitchHistory
-from rules.model.verdicts import INCIDENT, TROUBLE, Incident, Trouble, json_time
+from rules.model.verdicts import HEALTH_ALERT, INCIDENT, HealthAlert, Incident, json_time
 from rules.state.records import RecordFormat, Stored, as_tuple
 
 if TYPE_CHECKING:
@@ -18,7 +18,7 @@ OWN = ""
 
 
 @dataclass
-class Case:
+class AlertGroup:
     """What people hear of as one matter: an incident, many that failed together, or a spell of trouble."""
 
     key: str
@@ -27,7 +27,7 @@ class Case:
     """The constraint, or the receiver that is failing."""
     incidents: dict[str, Incident] = field(default_factory=dict)
     """Those still open, with their newest proof and what was done."""
-    trouble: Trouble | None = None
+    health_alert: HealthAlert | None = None
     held: list[str] = field(default_factory=list)
     """The incidents, or the trouble, that wait for their source to catch up."""
     worse: list[str] = field(default_factory=list)
@@ -46,13 +46,13 @@ class Case:
         return CASE.encode(self)
 
     @staticmethod
-    def from_record(record: dict[str, Any]) -> "Case":
+    def from_record(record: dict[str, Any]) -> "AlertGroup":
         return CASE.decode(record)
 
 
 CASE = RecordFormat(
     "case",
-    Case,
+    AlertGroup,
     {
         "key": "key",
         "source": "source",
@@ -62,7 +62,7 @@ CASE = RecordFormat(
             lambda by_key: list(map(INCIDENT.encode, by_key.values())),
             lambda records: {one.key: one for one in map(INCIDENT.decode, records)},
         ),
-        "trouble": TROUBLE.nested("trouble"),
+        "trouble": HEALTH_ALERT.nested("health_alert"),
         "held": "held",
         "worse": "worse",
         "grouped": "grouped",
@@ -77,7 +77,7 @@ CASE = RecordFormat(
 
 
 @dataclass(frozen=True)
-class Latch:
+class Kill:
     """One slice of one switch that is engaged, or that waits for a person's approval."""
 
     key: str
@@ -110,9 +110,9 @@ class Latch:
         }
 
 
-LATCH = RecordFormat(
+KILL = RecordFormat(
     "latch",
-    Latch,
+    Kill,
     {
         "key": "key",
         "switch": "switch",
@@ -168,11 +168,11 @@ def within(slice: dict[str, str], wider: dict[str, str]) -> bool:
 
 
 @dataclass
-class Memory:
+class ActingState:
     """The cases of one source or of all, and what all sources share."""
 
-    cases: dict[str, Case] = field(default_factory=dict)
-    latches: dict[str, Latch] = field(default_factory=dict)
+    cases: dict[str, AlertGroup] = field(default_factory=dict)
+    latches: dict[str, Kill] = field(default_factory=dict)
     """By place."""
     retrained: dict[str, float] = field(default_factory=dict)
     """When each receiver was last asked to retrain."""
@@ -182,14 +182,14 @@ class Memory:
     """What had become of the kills and releases for enforcers when this was loaded. It is never saved."""
 
 
-class Letter(NamedTuple):
+class OutboxMessage(NamedTuple):
     receiver: str
     thread: str
     """Letters with the same receiver and thread are delivered in order."""
     notice: Notice
 
 
-class Entry(NamedTuple):
+class AuditEntry(NamedTuple):
     """A line of the audit log."""
 
     at: float
@@ -203,8 +203,8 @@ class Entry(NamedTuple):
 
 @dataclass
 class Effects:
-    letters: list[Letter] = field(default_factory=list)
-    entries: list[Entry] = field(default_factory=list)
+    letters: list[OutboxMessage] = field(default_factory=list)
+    entries: list[AuditEntry] = field(default_factory=list)
     amended: list[Incident] = field(default_factory=list)
     """The incidents of earlier ticks whose actions have changed."""
     links: set[tuple[str, str]] = field(default_factory=set)

@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING
 from alerting.notice import digest
 from alerting.receiver import Retrainer
 from monitor.config.acting import stopped_by
-from monitor.model.acting_state import GUARDBAND, Effects, Entry, Latch, Letter, Memory
-from monitor.policy.switch_transitions import Latching
+from monitor.model.acting_state import GUARDBAND, ActingState, AuditEntry, Effects, Kill, OutboxMessage
+from monitor.policy.switch_transitions import SwitchTransitions
 from monitor.presentation.notices import about_incidents
 from rules.core.quantities import show_time
 from rules.model.constraint import Constraint
@@ -20,10 +20,10 @@ if TYPE_CHECKING:
     from monitor.config import Config
 
 
-class Remedies:
-    def __init__(self, config: "Config", memory: Memory, effects: Effects, now: float) -> None:
+class ActionPolicy:
+    def __init__(self, config: "Config", memory: ActingState, effects: Effects, now: float) -> None:
         self._config, self._memory, self._effects, self._now = config, memory, effects, now
-        self._latching = Latching(config, memory, effects, now)
+        self._transitions = SwitchTransitions(config, memory, effects, now)
 
     def act(self, incidents: dict[str, Incident], new: set[str], worse: set[str]) -> dict[str, Incident]:
         """Takes a source's open incidents, and returns those it acted on, with `actions` saying how.
@@ -57,7 +57,7 @@ class Remedies:
             self._leave(latch, left, "an edit has changed what its incidents ask for", latch.place in backing)
         for place, keys in backing.items():
             latch = self._memory.latches[place]
-            self._latching.keep(replace(latch, incidents=tuple(dict.fromkeys((*latch.incidents, *keys)))))
+            self._transitions.keep(replace(latch, incidents=tuple(dict.fromkeys((*latch.incidents, *keys)))))
             self._effects.links.update((key, latch.key) for key in keys)
         return done
 
@@ -66,15 +66,15 @@ class Remedies:
         for latch in list(self._memory.latches.values()):
             self._leave(latch, keys, "its incidents have closed", latch.engaged)
 
-    def _leave(self, latch: Latch, keys: set[str], why: str, stays: bool) -> None:
+    def _leave(self, latch: Kill, keys: set[str], why: str, stays: bool) -> None:
         """Take these incidents off a latch. Unless it `stays`, it ends with its last one."""
         if keys.isdisjoint(latch.incidents):
             return
         left = tuple(key for key in latch.incidents if key not in keys)
         if left or stays:
-            self._latching.keep(replace(latch, incidents=left))
+            self._transitions.keep(replace(latch, incidents=left))
         else:
-            self._latching.release(latch, GUARDBAND, why)
+            self._transitions.release(latch, GUARDBAND, why)
 
     def _kill(self, incident: Incident, backing: dict[str, list[str]]) -> Incident:
         rule = self._config.constraint(incident.name)
@@ -91,16 +91,16 @@ class Remedies:
             return noted(incident, f"withheld:{name}")
         reason = f"{incident.name} is violated (incident {incident.key})"
         doubt = reason_to_ask(rule, incident, slice, self._config.sources[rule.source].version)
-        latch = self._latching.stopping(name, slice) or self._latching.find(name, slice)
+        latch = self._transitions.stopping(name, slice) or self._transitions.find(name, slice)
         if not (latch and latch.engaged):
             if mode == "dry_run":
                 if f"dry_run:{name}" not in incident.actions:
                     self._log(incident, "dry_run", reason, name, slice)
                 return noted(incident, f"dry_run:{name}")
             if mode == "automatic" and not doubt:
-                latch = self._latching.engage(name, slice, GUARDBAND, reason)
+                latch = self._transitions.engage(name, slice, GUARDBAND, reason)
             else:
-                latch = latch or self._latching.request(
+                latch = latch or self._transitions.request(
                     name, slice, f"{reason}, but {doubt}" if doubt else reason
                 )
         assert latch is not None
@@ -117,7 +117,7 @@ class Remedies:
         incidents = [noted(incident, f"retrain:{name}") for incident in incidents]
         key = digest("retrain", name, min(incident.key for incident in incidents))
         notice = about_incidents(self._config, key, 0, "retrain", incidents, self._now, len(incidents))
-        self._effects.letters.append(Letter(name, key, replace(notice, id=key)))
+        self._effects.letters.append(OutboxMessage(name, key, replace(notice, id=key)))
         self._effects.links.update((incident.key, key) for incident in incidents)
         return incidents
 
@@ -129,7 +129,9 @@ class Remedies:
         switch: str | None = None,
         slice: dict[str, str] | None = None,
     ) -> None:
-        self._effects.entries.append(Entry(self._now, incident.key, action, GUARDBAND, reason, switch, slice))
+        self._effects.entries.append(
+            AuditEntry(self._now, incident.key, action, GUARDBAND, reason, switch, slice)
+        )
 
 
 def noted(incident: Incident, *actions: str) -> Incident:

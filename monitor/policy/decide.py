@@ -4,24 +4,24 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
-from monitor.model.acting_state import Case, Effects, Memory
-from monitor.policy.actions import Remedies, worsened
-from monitor.policy.notifications import Paging
-from rules.model.verdicts import Incident, Transition, Trouble
+from monitor.model.acting_state import ActingState, AlertGroup, Effects
+from monitor.policy.actions import ActionPolicy, worsened
+from monitor.policy.notifications import Notifications
+from rules.model.verdicts import HealthAlert, Incident, Transition
 
 if TYPE_CHECKING:
     from monitor.config import Config
 
-News = list[Transition | Trouble]
+News = list[Transition | HealthAlert]
 
 
 def decide(
-    config: "Config", memory: Memory, effects: Effects, news: News, now: float, catching_up: bool
+    config: "Config", memory: ActingState, effects: Effects, news: News, now: float, catching_up: bool
 ) -> News:
     """The news, with `actions` as they were done."""
     tick = _Tick(config, memory, effects, now)
     before = {key: incident.actions for key, incident in tick.open().items()}
-    tick.take_troubles([item for item in news if isinstance(item, Trouble)])
+    tick.take_health_alerts([item for item in news if isinstance(item, HealthAlert)])
     tick.take_transitions([item for item in news if isinstance(item, Transition)])
     if not catching_up:
         tick.act()
@@ -31,33 +31,35 @@ def decide(
     effects.amended += [one for key, one in still_open.items() if before.get(key, one.actions) != one.actions]
     return [
         item
-        if isinstance(item, Trouble)
+        if isinstance(item, HealthAlert)
         else replace(item, incident=replace(item.incident, actions=actions.get(item.incident.key, ())))
         for item in news
     ]
 
 
 class _Tick:
-    def __init__(self, config: "Config", memory: Memory, effects: Effects, now: float) -> None:
+    def __init__(self, config: "Config", memory: ActingState, effects: Effects, now: float) -> None:
         self._effects = effects
         self.ended: dict[str, tuple[str, ...]] = {}
         self._cases = memory.cases
-        self._paging = Paging(config, memory, effects, now)
-        self._remedies = Remedies(config, memory, effects, now)
+        self._paging = Notifications(config, memory, effects, now)
+        self._remedies = ActionPolicy(config, memory, effects, now)
         self._urgent: set[str] = set()
 
     def open(self) -> dict[str, Incident]:
         return {key: one for case in self._cases.values() for key, one in case.incidents.items()}
 
-    def take_troubles(self, troubles: Sequence[Trouble]) -> None:
-        for trouble in troubles:
-            if trouble.event == "opened":
+    def take_health_alerts(self, health_alerts: Sequence[HealthAlert]) -> None:
+        for health_alert in health_alerts:
+            if health_alert.event == "opened":
                 # A backlog can explain other trouble, but not a fault of our own.
-                held = [] if trouble.cause == "fault" else [trouble.key]
-                case = Case(trouble.key, trouble.source, "", trouble=trouble, held=held)
-                self._cases.setdefault(trouble.key, case)
-            elif trouble.key in self._cases:
-                self._paging.close(self._cases[trouble.key])
+                held = [] if health_alert.cause == "fault" else [health_alert.key]
+                case = AlertGroup(
+                    health_alert.key, health_alert.source, "", health_alert=health_alert, held=held
+                )
+                self._cases.setdefault(health_alert.key, case)
+            elif health_alert.key in self._cases:
+                self._paging.close(self._cases[health_alert.key])
 
     def take_transitions(self, transitions: Sequence[Transition]) -> None:
         """An incident that both opened and closed here is history, and gets no case."""
@@ -100,5 +102,5 @@ class _Tick:
         for case in self._cases.values():
             self._paging.tell(case, case.key in self._urgent)
 
-    def _homes(self) -> dict[str, Case]:
+    def _homes(self) -> dict[str, AlertGroup]:
         return {key: case for case in self._cases.values() for key in case.incidents}

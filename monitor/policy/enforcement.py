@@ -15,13 +15,13 @@ from rules.core.text import one_line
 
 if TYPE_CHECKING:
     from monitor.config import Config
-    from monitor.model.acting_state import Latch
+    from monitor.model.acting_state import Kill
 
 NOT_ENFORCED = "engaged, not yet enforced"
 
 
 @dataclass(frozen=True)
-class Delivery:
+class EnforcerDelivery:
     """The newest kill or release for one slice and one enforcer: a row of the outbox."""
 
     id: int
@@ -44,7 +44,7 @@ class Delivery:
         return self.state == "sent"
 
 
-Deliveries = Mapping[tuple[str, str], Delivery]
+Deliveries = Mapping[tuple[str, str], EnforcerDelivery]
 """By place and receiver."""
 
 
@@ -57,7 +57,7 @@ class Enforcer:
     error: str | None = None
 
 
-def enforcers(config: "Config", latch: "Latch") -> tuple[str, ...]:
+def enforcers(config: "Config", latch: "Kill") -> tuple[str, ...]:
     """The receivers that must enforce a kill. A switch that has left the file keeps those that it had."""
     if not latch.engaged:
         return ()
@@ -70,9 +70,7 @@ def by_has_changed(config: "Config", switch: str, slice: Mapping[str, str]) -> b
     return switch in config.switches and slice.keys() != set(switch_fields(config, switch))
 
 
-def progress(
-    config: "Config", latch: "Latch", deliveries: Deliveries, settled: bool = True
-) -> list[Enforcer]:
+def progress(config: "Config", latch: "Kill", deliveries: Deliveries, settled: bool = True) -> list[Enforcer]:
     """Within a transaction things are not `settled`: a kill that it has made has no deliveries yet."""
     found = []
     for name in enforcers(config, latch):
@@ -89,7 +87,7 @@ def progress(
     return found
 
 
-def as_json(config: "Config", latch: "Latch", deliveries: Deliveries) -> dict[str, Any]:
+def as_json(config: "Config", latch: "Kill", deliveries: Deliveries) -> dict[str, Any]:
     """The keys that the API adds to a slice of a switch. `enforced` is null if nothing is to enforce it."""
     found = progress(config, latch, deliveries)
     enforced = all(one.enforced for one in found) if found else None
@@ -101,7 +99,7 @@ def as_json(config: "Config", latch: "Latch", deliveries: Deliveries) -> dict[st
     }
 
 
-def unconfirmed_releases(config: "Config", deliveries: Deliveries) -> list[Delivery]:
+def unconfirmed_releases(config: "Config", deliveries: Deliveries) -> list[EnforcerDelivery]:
     """The slices that are released, but that an enforcer may still hold."""
     return [
         one
@@ -111,7 +109,7 @@ def unconfirmed_releases(config: "Config", deliveries: Deliveries) -> list[Deliv
 
 
 def with_enforcement(
-    notice: Notice, config: "Config", latches: Iterable["Latch"], deliveries: Deliveries
+    notice: Notice, config: "Config", latches: Iterable["Kill"], deliveries: Deliveries
 ) -> Notice:
     """A notice that says how far these kills are enforced, those that are not coming first."""
     waiting, done = [], []

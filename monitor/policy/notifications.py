@@ -6,11 +6,11 @@ from typing import TYPE_CHECKING, get_args
 
 from alerting.notice import Event, Notice, digest
 from alerting.receiver import Notifier
-from monitor.model.acting_state import Case, Effects, Letter, Memory, within
+from monitor.model.acting_state import ActingState, AlertGroup, Effects, OutboxMessage, within
 from monitor.policy.actions import noted
 from monitor.policy.enforcement import with_enforcement
-from monitor.policy.severity import notified, trouble_severity, wanting
-from monitor.presentation.notices import about_incidents, about_trouble, still_engaged
+from monitor.policy.severity import health_alert_severity, notified, wanting
+from monitor.presentation.notices import about_health_alert, about_incidents, still_engaged
 from rules.core.quantities import HOUR, MINUTE
 from rules.model.evidence import EarlyCause
 from rules.model.verdicts import Incident
@@ -27,9 +27,9 @@ GATHERING = HOUR
 
 
 @dataclass(frozen=True)
-class Paging:
+class Notifications:
     config: "Config"
-    memory: Memory
+    memory: ActingState
     effects: Effects
     now: float
 
@@ -41,14 +41,14 @@ class Paging:
         for name, some in by_name.items():
             group = self._group(name, some)
             for incident in some:
-                case = group or Case(incident.key, incident.source, name, began=self.now)
+                case = group or AlertGroup(incident.key, incident.source, name, began=self.now)
                 case.incidents[incident.key] = incident
                 case.held.append(incident.key)
                 case.total, case.grew = case.total + 1, self.now
                 self.memory.cases[case.key] = case
                 self.effects.links.add((incident.key, case.key))
 
-    def tell(self, case: Case, urgent: bool) -> None:
+    def tell(self, case: AlertGroup, urgent: bool) -> None:
         """Send what is due. A change that is `urgent` does not wait for `update_every`."""
         held = set(case.held)
         ripe = [one for key, one in case.incidents.items() if key not in held]
@@ -56,11 +56,11 @@ class Paging:
         if not all(any(action.startswith("notify:") for action in one.actions) for one in audible):
             case.behind = list(case.told)
         notices: dict[Event, Notice] = {}
-        receivers = self._receivers(case) if audible or (case.trouble and not held) else []
+        receivers = self._receivers(case) if audible or (case.health_alert and not held) else []
         for name in receivers:
             if event := self._due(case, name, urgent):
                 notices[event] = notices.get(event) or self._notice(case, event, audible)
-                self.effects.letters.append(Letter(name, case.key, notices[event]))
+                self.effects.letters.append(OutboxMessage(name, case.key, notices[event]))
                 case.told[name] = self.now
                 case.behind = [other for other in case.behind if other != name]
         heard = {one.key for one in audible}
@@ -70,7 +70,7 @@ class Paging:
                 verb = "notify" if one.key in heard else "silenced"
                 case.incidents[one.key] = noted(one, *(f"{verb}:{name}" for name in untold))
 
-    def close(self, case: Case, last: Incident | None = None) -> None:
+    def close(self, case: AlertGroup, last: Incident | None = None) -> None:
         """Whoever heard of it hears of its end, silenced or not."""
         del self.memory.cases[case.key]
         if case.told:
@@ -81,9 +81,9 @@ class Paging:
                 notice = with_enforcement(
                     still_engaged(notice, ours), self.config, ours, self.memory.deliveries
                 )
-            self.effects.letters += [Letter(name, case.key, notice) for name in case.told]
+            self.effects.letters += [OutboxMessage(name, case.key, notice) for name in case.told]
 
-    def _group(self, name: str, new: list[Incident]) -> Case | None:
+    def _group(self, name: str, new: list[Incident]) -> AlertGroup | None:
         """The case that a tick's incidents share, if they are many. Another version is another matter."""
         cases = self.memory.cases.values()
         recent = [case for case in cases if case.name == name and self.now - case.grew < BURST]
@@ -97,19 +97,21 @@ class Paging:
 
         young = (case for case in recent if case.grouped and self.now - case.began < GATHERING)
         known = next((case for case in young if versions(new) <= versions(case.incidents.values())), None)
-        return known or Case(digest("group", new[0].key), new[0].source, name, grouped=True, began=self.now)
+        return known or AlertGroup(
+            digest("group", new[0].key), new[0].source, name, grouped=True, began=self.now
+        )
 
-    def _receivers(self, case: Case) -> list[str]:
-        if case.trouble is None:
+    def _receivers(self, case: AlertGroup) -> list[str]:
+        if case.health_alert is None:
             return notified(self.config, case.name)
-        every = case.trouble.constraints or [
-            rule.name for rule in self.config.constraints if rule.source == case.trouble.source
+        every = case.health_alert.constraints or [
+            rule.name for rule in self.config.constraints if rule.source == case.health_alert.source
         ]
         rules = filter(None, (self.config.constraint(name) for name in every if not self._silenced(name, {})))
         names = (name for rule in rules for name in rule.notify)
-        return wanting(self.config, names, trouble_severity(self.config, case.trouble))
+        return wanting(self.config, names, health_alert_severity(self.config, case.health_alert))
 
-    def _due(self, case: Case, name: str, urgent: bool) -> Event | None:
+    def _due(self, case: AlertGroup, name: str, urgent: bool) -> Event | None:
         receiver = self.config.receivers[name]
         assert isinstance(receiver, Notifier)
         if name not in case.told:
@@ -117,13 +119,13 @@ class Paging:
         quiet = self.now - case.told[name]
         if urgent or (name in case.behind and quiet >= receiver.update_every):
             return "updated"
-        lasting = not (case.trouble and case.trouble.cause in get_args(EarlyCause))
+        lasting = not (case.health_alert and case.health_alert.cause in get_args(EarlyCause))
         return "reminder" if lasting and receiver.remind_every and quiet >= receiver.remind_every else None
 
-    def _notice(self, case: Case, event: Event, incidents: list[Incident]) -> Notice:
+    def _notice(self, case: AlertGroup, event: Event, incidents: list[Incident]) -> Notice:
         case.notices += 1
-        if case.trouble:
-            return about_trouble(self.config, case.trouble, case.notices, event, self.now)
+        if case.health_alert:
+            return about_health_alert(self.config, case.health_alert, case.notices, event, self.now)
         keys = {one.key for one in incidents if one.open}
         kills = [one for one in self.memory.latches.values() if not keys.isdisjoint(one.incidents)]
         notice = about_incidents(

@@ -16,8 +16,16 @@ from monitor.config.outline import outline_switches
 from monitor.config.spellings import rule_spellings, switch_spellings
 from monitor.daemon.acting.resolve_incidents import Queued, being_resolved, resolved_by
 from monitor.daemon.acting.switch_cache import NotFound
-from monitor.model.acting_state import Entry, Latch, Memory, Silence, place, within
-from monitor.policy.preconditions import AlreadyDone, Author, Conflict, Seen, moment, state_of, who_did
+from monitor.model.acting_state import ActingState, AuditEntry, Kill, Silence, place, within
+from monitor.policy.preconditions import (
+    AlreadyDone,
+    Author,
+    Conflict,
+    Precondition,
+    moment,
+    state_of,
+    who_did,
+)
 from monitor.policy.switch_history import current_name, updated
 from monitor.policy.switch_transitions import find_latch
 from monitor.presentation.notices import for_slice
@@ -38,12 +46,12 @@ _ENGAGINGS = ("engaged", "approved")
 class Plan:
     log_id: int
     slice: dict[str, str]
-    latch: Latch | None = None
+    latch: Kill | None = None
     """The kill that the act is about."""
     resolves: tuple[Incident, ...] = ()
-    withdraws: tuple[Latch, ...] = ()
+    withdraws: tuple[Kill, ...] = ()
     """Requests for approval that lapse, since the act resolves their last incidents."""
-    stays_engaged: tuple[Latch, ...] = ()
+    stays_engaged: tuple[Kill, ...] = ()
     """Kills that go on stopping some of the slice."""
     silence: Silence | None = None
     """The silence that the act is about."""
@@ -53,9 +61,9 @@ class Plan:
     """The commands that an earlier try of this act has queued, and that have not run yet."""
 
     @property
-    def seen(self) -> Seen:
+    def seen(self) -> Precondition:
         """The preconditions under which the act does just this."""
-        return Seen(
+        return Precondition(
             self.latch.key if self.latch else None,
             state_of(self.latch),
             tuple(one.key for one in self.resolves),
@@ -76,14 +84,14 @@ class Plan:
 
 
 @dataclass(frozen=True)
-class Planner:
+class ActPlanner:
     """`memory` holds the cases of all sources. With no `author`, no act counts as a repeat."""
 
     connection: sa.Connection
     config: "Config"
-    memory: Memory
+    memory: ActingState
     now: float
-    seen: Seen
+    seen: Precondition
     author: Author | None = None
 
     def engage(self, switch: str, slice: dict[str, str]) -> Plan:
@@ -168,7 +176,7 @@ class Planner:
             raise self._refusal(who_did(entry, "queued these notices again", self.now), entry)
         return self._plan({})
 
-    def behind(self, latch: Latch) -> list[Incident]:
+    def behind(self, latch: Kill) -> list[Incident]:
         """The open incidents that asked for a kill, or would have."""
         switches = self._names_of(latch.switch)
         names = {rule.name for rule in self.config.constraints if rule.kill in switches}
@@ -185,7 +193,7 @@ class Planner:
         every = (one for case in self.memory.cases.values() for one in case.incidents.values())
         return [one for one in every if one.key not in self._closing]
 
-    def is_authors(self, entry: Entry) -> bool:
+    def is_authors(self, entry: AuditEntry) -> bool:
         """The log adds particulars to some reasons, in brackets."""
         if self.author is None or entry.who != self.author.who:
             return False
@@ -193,7 +201,7 @@ class Planner:
             entry.switch is None and entry.reason.startswith(f"{self.author.reason} (")
         )
 
-    def last_engaging(self, latch: Latch) -> Entry | None:
+    def last_engaging(self, latch: Kill) -> AuditEntry | None:
         return self._last(latch.key, _ENGAGINGS)
 
     @cached_property
@@ -231,10 +239,12 @@ class Planner:
             and one.key not in backed
             and stopped_by(self.config, switch, one.slice) == slice
         ]
-        return self._resolving(slice, None, left, ended=None) if left and self.seen == Seen() else None
+        return (
+            self._resolving(slice, None, left, ended=None) if left and self.seen == Precondition() else None
+        )
 
     def _resolving(
-        self, slice: dict[str, str], latch: Latch | None, resolves: list[Incident], ended: Latch | None
+        self, slice: dict[str, str], latch: Kill | None, resolves: list[Incident], ended: Kill | None
     ) -> Plan:
         """An act may do less than the person saw, if an incident has closed since, but never more."""
         keys = {one.key for one in resolves}
@@ -260,7 +270,7 @@ class Planner:
             audit_log.last_id(self.connection), slice, latch, tuple(resolves), tuple(lapsing), tuple(staying)
         )
 
-    def _as_seen(self, switch: str, slice: dict[str, str], latch: Latch | None) -> bool:
+    def _as_seen(self, switch: str, slice: dict[str, str], latch: Kill | None) -> bool:
         seen = self.seen
         if seen.kill not in (None, latch and latch.key) or seen.state not in (None, state_of(latch)):
             return False
@@ -270,7 +280,7 @@ class Planner:
         return not self._last_ending(switch, slice, seen.log_id)
 
     def _changed(
-        self, switch: str, slice: dict[str, str], latch: Latch | None, wanted: tuple[str, ...] = ()
+        self, switch: str, slice: dict[str, str], latch: Kill | None, wanted: tuple[str, ...] = ()
     ) -> Conflict:
         """Say how the kill that the person meant has ended, and what stands now.
 
@@ -288,7 +298,7 @@ class Planner:
                 text, last if last and last.action in wanted and kill in (None, last.key) else None
             )
         new = kill not in (None, latch.key)
-        began = Entry(latch.since, latch.key, "", latch.who, latch.reason, switch, slice)
+        began = AuditEntry(latch.since, latch.key, "", latch.who, latch.reason, switch, slice)
         if not latch.engaged:
             text = f"{'A new' if new else 'A'} kill waits for approval on {where}, and stops nothing yet: "
             text += who_did(began, "asked for it", self.now)
@@ -305,7 +315,7 @@ class Planner:
         entry = self._last(kill, tuple(_ENDINGS))
         return who_did(entry, f"{_ENDINGS[entry.action]} the earlier kill", self.now) if entry else ""
 
-    def _refusal(self, text: str, same_act: Entry | None) -> Conflict:
+    def _refusal(self, text: str, same_act: AuditEntry | None) -> Conflict:
         return AlreadyDone(text) if same_act and self.is_authors(same_act) else Conflict(text)
 
     def _refuse_new(self, silences: list[Silence], repeatable: bool) -> None:
@@ -327,10 +337,10 @@ class Planner:
             and all(slice.get(field, value) == value for field, value in one.slice.items())
         ]
 
-    def _last(self, key: str, actions: tuple[str, ...], after: int = 0) -> Entry | None:
+    def _last(self, key: str, actions: tuple[str, ...], after: int = 0) -> AuditEntry | None:
         return audit_log.last_of_key(self.connection, key, actions, after)
 
-    def _last_ending(self, switch: str, slice: dict[str, str], after: int = 0) -> Entry | None:
+    def _last_ending(self, switch: str, slice: dict[str, str], after: int = 0) -> AuditEntry | None:
         return audit_log.last_of_slice(self.connection, self._names_of(switch), slice, tuple(_ENDINGS), after)
 
     def _names_of(self, switch: str) -> set[str]:
@@ -342,7 +352,7 @@ class Planner:
     def _mine(self, why: str | None) -> bool:
         return self.author is not None and why == resolved_by(self.author)
 
-    def _find(self, switch: str, slice: dict[str, str]) -> tuple[dict[str, str], Latch | None]:
+    def _find(self, switch: str, slice: dict[str, str]) -> tuple[dict[str, str], Kill | None]:
         """A latch can be found even if its switch has left the file, or has another `by`."""
         kept = self._spelt(switch, slice)
         if latch := find_latch(self.config, self.memory, switch, kept):

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import Literal, NamedTuple
 
-from monitor.model.acting_state import Entry, Latch
+from monitor.model.acting_state import AuditEntry, Kill
 from rules.core.errors import InputError
 from rules.core.quantities import show_duration
 
@@ -25,7 +25,7 @@ class Author(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Seen:
+class Precondition:
     """The preconditions of an act. One that is None is not checked."""
 
     kill: str | None = None
@@ -39,11 +39,11 @@ class Seen:
     """The id of the newest entry of the audit log."""
 
 
-def state_of(latch: Latch | None) -> SwitchState:
+def state_of(latch: Kill | None) -> SwitchState:
     return "serving" if latch is None else "engaged" if latch.engaged else "awaiting_approval"
 
 
-def who_did(entry: Entry, what: str, now: float) -> str:
+def who_did(entry: AuditEntry, what: str, now: float) -> str:
     """As in `ada released it at 2026-01-01 09:30:00 UTC, 2m ago (patched).`"""
     ago = show_duration(max(now - entry.at, 1))
     return f"{entry.who} {what} at {moment(entry.at)}, {ago} ago ({entry.reason})."

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 
 from alerting.notice import Severity
 from alerting.receiver import Notifier
-from rules.model.verdicts import Trouble
+from rules.model.verdicts import HealthAlert
 
 if TYPE_CHECKING:
     from monitor.config import Config
@@ -15,11 +15,11 @@ def incident_severity(hard: bool) -> Severity:
     return "critical" if hard else "warning"
 
 
-def trouble_severity(config: "Config", trouble: Trouble) -> Severity:
-    if trouble.cause == "drift":
+def health_alert_severity(config: "Config", health_alert: HealthAlert) -> Severity:
+    if health_alert.cause == "drift":
         return "info"
-    hard = any(rule.hard for rule in filter(None, map(config.constraint, trouble.constraints)))
-    if trouble.cause == "burst":
+    hard = any(rule.hard for rule in filter(None, map(config.constraint, health_alert.constraints)))
+    if health_alert.cause == "burst":
         return "warning" if hard else "info"
     return "error" if hard else "warning"
 

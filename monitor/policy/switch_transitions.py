@@ -7,7 +7,16 @@ from alerting.notice import Event, digest
 from alerting.receiver import Notifier
 from monitor.config.acting import killers, switch_fields
 from monitor.config.outline import outline_switches
-from monitor.model.acting_state import GUARDBAND, Effects, Entry, Latch, Letter, Memory, place, within
+from monitor.model.acting_state import (
+    GUARDBAND,
+    ActingState,
+    AuditEntry,
+    Effects,
+    Kill,
+    OutboxMessage,
+    place,
+    within,
+)
 from monitor.policy import enforcement
 from monitor.policy.switch_history import current_name, updated
 from monitor.presentation.notices import about_switch
@@ -16,7 +25,7 @@ if TYPE_CHECKING:
     from monitor.config import Config
 
 
-def untold(config: "Config", latch: Latch) -> list[str]:
+def untold(config: "Config", latch: Kill) -> list[str]:
     """The enforcers that have yet to hear of it. None if `by` has changed: they might stop too much."""
     switch = config.switches.get(latch.switch)
     if not (switch and latch.engaged and latch.slice.keys() == set(switch_fields(config, latch.switch))):
@@ -24,7 +33,7 @@ def untold(config: "Config", latch: Latch) -> list[str]:
     return [name for name in dict.fromkeys(switch.enforce) if name not in latch.enforced]
 
 
-def engaged_under_any_name(config: "Config", memory: Memory, switch: str) -> list[Latch]:
+def engaged_under_any_name(config: "Config", memory: ActingState, switch: str) -> list[Kill]:
     """A kill keeps the name that its switch had, since its enforcers know it by that."""
     engaged = [latch for latch in memory.latches.values() if latch.engaged]
     history = {}
@@ -33,33 +42,33 @@ def engaged_under_any_name(config: "Config", memory: Memory, switch: str) -> lis
     return [one for one in engaged if current_name(history, one.switch) == current_name(history, switch)]
 
 
-def find_latch(config: "Config", memory: Memory, switch: str, slice: dict[str, str]) -> Latch | None:
+def find_latch(config: "Config", memory: ActingState, switch: str, slice: dict[str, str]) -> Kill | None:
     if latch := memory.latches.get(place(switch, slice)):
         return latch
     return next((one for one in engaged_under_any_name(config, memory, switch) if one.slice == slice), None)
 
 
 @dataclass(frozen=True)
-class Latching:
+class SwitchTransitions:
     config: "Config"
-    memory: Memory
+    memory: ActingState
     effects: Effects
     now: float
 
-    def find(self, switch: str, slice: dict[str, str]) -> Latch | None:
+    def find(self, switch: str, slice: dict[str, str]) -> Kill | None:
         return find_latch(self.config, self.memory, switch, slice)
 
-    def stopping(self, switch: str, slice: dict[str, str]) -> Latch | None:
+    def stopping(self, switch: str, slice: dict[str, str]) -> Kill | None:
         """A kill that covers this slice. It may be older than an edit of the switch's name or `by`."""
         engaged = engaged_under_any_name(self.config, self.memory, switch)
         return next((latch for latch in engaged if within(slice, latch.slice)), None)
 
-    def request(self, switch: str, slice: dict[str, str], reason: str) -> Latch:
+    def request(self, switch: str, slice: dict[str, str], reason: str) -> Kill:
         latch = self.keep(self._new(switch, slice, GUARDBAND, reason))
         self._log(latch, "approval_requested", GUARDBAND, reason)
         return latch
 
-    def engage(self, switch: str, slice: dict[str, str], who: str, reason: str) -> Latch:
+    def engage(self, switch: str, slice: dict[str, str], who: str, reason: str) -> Kill:
         """On one that is engaged already, this enforces it again."""
         latch = found = self.find(switch, slice) or self._new(switch, slice, who, reason)
         approved = who != GUARDBAND and not found.engaged and found.place in self.memory.latches
@@ -70,7 +79,7 @@ class Latching:
         self._tell(latch, "engaged", who, reason)
         return latch
 
-    def release(self, latch: Latch, who: str, reason: str) -> None:
+    def release(self, latch: Kill, who: str, reason: str) -> None:
         """End an engagement, or a request for one."""
         del self.memory.latches[latch.place]
         ending = "withdrawn" if who == GUARDBAND else "declined"
@@ -85,25 +94,25 @@ class Latching:
                 latch = self.keep(replace(found, enforced=self._enforcers(found)))
                 self._log(latch, "engaged", GUARDBAND, f"{', '.join(names)} now enforces it too")
                 notice = about_switch(latch, "engaged", latch.who, latch.reason, self.now)
-                self.effects.letters.extend(Letter(name, latch.place, notice) for name in names)
+                self.effects.letters.extend(OutboxMessage(name, latch.place, notice) for name in names)
 
-    def keep(self, latch: Latch) -> Latch:
+    def keep(self, latch: Kill) -> Kill:
         self.memory.latches[latch.place] = latch
         return latch
 
-    def _new(self, switch: str, slice: dict[str, str], who: str, reason: str) -> Latch:
-        return Latch(digest(switch, slice, self.now), switch, slice, False, self.now, who, reason)
+    def _new(self, switch: str, slice: dict[str, str], who: str, reason: str) -> Kill:
+        return Kill(digest(switch, slice, self.now), switch, slice, False, self.now, who, reason)
 
-    def _enforcers(self, latch: Latch) -> tuple[str, ...]:
+    def _enforcers(self, latch: Kill) -> tuple[str, ...]:
         switch = self.config.switches.get(latch.switch)
         return tuple(dict.fromkeys((*latch.enforced, *(switch.enforce if switch else ()))))
 
-    def _log(self, latch: Latch, action: str, who: str, reason: str) -> None:
+    def _log(self, latch: Kill, action: str, who: str, reason: str) -> None:
         self.effects.entries.append(
-            Entry(self.now, latch.key, action, who, reason, latch.switch, latch.slice)
+            AuditEntry(self.now, latch.key, action, who, reason, latch.switch, latch.slice)
         )
 
-    def _tell(self, latch: Latch, event: Event, who: str, reason: str) -> None:
+    def _tell(self, latch: Kill, event: Event, who: str, reason: str) -> None:
         """People hear of guardband's own kill with its incident, and of each other's acts from here."""
         # A receiver that has left `enforce` hears only of the release.
         enforcers = (
@@ -125,4 +134,4 @@ class Latching:
         for name in dict.fromkeys(receivers):
             # A release must not overtake the same slice's next engagement, so enforcers have one thread.
             thread, told = (latch.place, notice) if name in enforcers else (latch.key, for_people)
-            self.effects.letters.append(Letter(name, thread, told))
+            self.effects.letters.append(OutboxMessage(name, thread, told))

@@ -9,15 +9,15 @@ import orjson
 
 from alerting.notice import Event, Notice, digest
 from monitor.config.acting import stopped_by
-from monitor.model.acting_state import OWN, Latch
-from monitor.policy.severity import incident_severity, trouble_severity
+from monitor.model.acting_state import OWN, Kill
+from monitor.policy.severity import health_alert_severity, incident_severity
 from monitor.presentation.phrases import is_link, show_bounds
 from monitor.presentation.runbooks import runbook_for
 from rules.core.quantities import show_duration, show_number, show_time
 from rules.core.text import one_line
 from rules.evaluation.proxy_link import HIDDEN
 from rules.model.doubts import show_doubts
-from rules.model.verdicts import Incident, Trouble, json_time, show_slice
+from rules.model.verdicts import HealthAlert, Incident, json_time, show_slice
 
 if TYPE_CHECKING:
     from monitor.config import Config
@@ -51,7 +51,7 @@ def about_incidents(
     incidents: Sequence[Incident],
     now: float,
     total: int,
-    kills: Sequence[Latch] = (),
+    kills: Sequence[Kill] = (),
 ) -> Notice:
     """One incident, or a summary of many that leads with the worst. `total` counts closed ones too.
 
@@ -91,33 +91,39 @@ def about_incidents(
     )
 
 
-def still_engaged(notice: Notice, latches: Sequence[Latch]) -> Notice:
+def still_engaged(notice: Notice, latches: Sequence[Kill]) -> Notice:
     """An incident's end must not pass for the end of its kill."""
     note = "; ".join(_DONE["kill"].format(latch.switch + for_slice(latch.slice)) for latch in latches)
     return replace(notice, facts={"Note": one_line(note, MAX_FACT)} | notice.facts) if note else notice
 
 
-def about_trouble(config: "Config", trouble: Trouble, number: int, event: Event, now: float) -> Notice:
-    facts = {"Affects": ", ".join(trouble.constraints)} if trouble.constraints else {}
-    facts["Since"] = show_time(trouble.at)
-    if event != "closed" and trouble.source != OWN:
+def about_health_alert(
+    config: "Config", health_alert: HealthAlert, number: int, event: Event, now: float
+) -> Notice:
+    facts = {"Affects": ", ".join(health_alert.constraints)} if health_alert.constraints else {}
+    facts["Since"] = show_time(health_alert.at)
+    if event != "closed" and health_alert.source != OWN:
         facts["Done"] = "nothing; this is no proof of a violation, so it never kills or retrains"
     return _notice(
-        id=digest(trouble.key, event, number),
-        key=trouble.key,
+        id=digest(health_alert.key, event, number),
+        key=health_alert.key,
         subject="trouble",
         event=event,
         at=now,
-        severity=trouble_severity(config, trouble),
-        name=f"guardband_{trouble.cause}",
-        title=_LEADS.get(event, "") + trouble.message,
+        severity=health_alert_severity(config, health_alert),
+        name=f"guardband_{health_alert.cause}",
+        title=_LEADS.get(event, "") + health_alert.message,
         facts=facts,
         links={"Status": config.external_url} if config.external_url else {},
-        data={"cause": trouble.cause, "source": trouble.source, "since": show_time(trouble.at)},
+        data={
+            "cause": health_alert.cause,
+            "source": health_alert.source,
+            "since": show_time(health_alert.at),
+        },
     )
 
 
-def about_switch(latch: Latch, event: Event, who: str, reason: str, now: float) -> Notice:
+def about_switch(latch: Kill, event: Event, who: str, reason: str, now: float) -> Notice:
     return _notice(
         id=digest(latch.key, event, now),
         key=latch.key,
@@ -188,7 +194,7 @@ def _ending(incident: Incident, now: float) -> dict[str, str]:
     return {"Open for": show_duration(lasted), "Incident": incident.key}
 
 
-def _done(config: "Config", incidents: Sequence[Incident], kills: Sequence[Latch]) -> dict[str, str]:
+def _done(config: "Config", incidents: Sequence[Incident], kills: Sequence[Kill]) -> dict[str, str]:
     """What was done, the gravest first. A switch may stop more than the slice, so it says what it stops."""
     said: dict[tuple[str, str], None] = {}
     command = ""

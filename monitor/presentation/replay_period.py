@@ -1,15 +1,15 @@
 """What a replay covered, in words. Its verdicts and figures are only those at the end."""
 
-from monitor.engine.replay_all import Outcome
+from monitor.engine.replay_all import ReplayOutcome
 from rules.core.quantities import show_duration, show_time
 
 
-def period_note(outcome: Outcome) -> str:
+def period_note(outcome: ReplayOutcome) -> str:
     """Goes below a table of verdicts. Empty if the input has no times."""
     return f"{incidents_in_period(outcome)}. {scope_of_figures(outcome)}".rstrip() if outcome.period else ""
 
 
-def incidents_in_period(outcome: Outcome) -> str:
+def incidents_in_period(outcome: ReplayOutcome) -> str:
     """As in `2 incidents from A to B, 1 still open`. Empty if the input has no times."""
     if outcome.period is None:
         return ""
@@ -19,7 +19,7 @@ def incidents_in_period(outcome: Outcome) -> str:
     return f"{found} from {show_time(outcome.period.first)} to {show_time(outcome.period.last)}{state}"
 
 
-def scope_of_figures(outcome: Outcome) -> str:
+def scope_of_figures(outcome: ReplayOutcome) -> str:
     """Empty unless some constraint's window is shorter than the period."""
     if (period := outcome.period) is None:
         return ""

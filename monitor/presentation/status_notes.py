@@ -46,7 +46,7 @@ def failing(receiver: Record) -> bool:
     return bool(receiver["failing"] or receiver["failed"] or (receiver["pending"] and receiver["error"]))
 
 
-def troubles(status: Record) -> Iterator[tuple[str, str]]:
+def health_alerts(status: Record) -> Iterator[tuple[str, str]]:
     """Whatever keeps guardband from seeing or from telling: what it is about, and what is wrong."""
     own = status.get("daemon", {})
     for key, about in (("store_error", "The store is failing"), ("file_error", "The file was not reloaded")):
@@ -54,7 +54,7 @@ def troubles(status: Record) -> Iterator[tuple[str, str]]:
     for name, source in status["sources"].items():
         # A feed that cannot be read is the source's `error` too.
         told = [one for one in source.get("troubles", ()) if not one["cause"].startswith("unread_")]
-        messages = [source.get("error"), *(trouble["message"] for trouble in told)]
+        messages = [source.get("error"), *(health_alert["message"] for health_alert in told)]
         if source.get("catching_up"):
             messages.append("It is catching up on a backlog, so nothing holds yet and pages wait.")
         yield from ((f"Source {name}", message) for message in dict.fromkeys(messages) if message)

@@ -11,7 +11,7 @@ from monitor.config import Config, load
 from monitor.config.document import Document
 from monitor.config.errors import validate
 from monitor.config.spellings import rule_spellings
-from monitor.engine.replay_all import Inputs, Outcome, play
+from monitor.engine.replay_all import Inputs, ReplayOutcome, play
 from monitor.ruletests.model import Case, Expectation, Suite
 from monitor.ruletests.traffic import START, batches
 from rules.model.verdicts import Status, show_slice
@@ -57,14 +57,14 @@ def _failures(config: Config, case: Case) -> Iterator[tuple[int, str]]:
     }
 
     @cache
-    def outcome(at: float | None) -> Outcome:
+    def outcome(at: float | None) -> ReplayOutcome:
         return play(config, inputs, None if at is None else START + at)
 
     for number, expected in enumerate(case.expect):
         yield from ((number, failure) for failure in _unmet(expected, outcome(expected.at)))
 
 
-def _unmet(expected: Expectation, outcome: Outcome) -> Iterator[str]:
+def _unmet(expected: Expectation, outcome: ReplayOutcome) -> Iterator[str]:
     rules = [rule for rule in outcome.config.constraints if rule.name == expected.constraint]
     wanted = spell_slice(expected.slice, rule_spellings(outcome.config, rules))
 

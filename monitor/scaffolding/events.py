@@ -13,7 +13,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from connectors.decode import cells, ids
-from connectors.decode.chunks import Place, require_text, whole_lines
+from connectors.decode.chunks import FilePosition, require_text, whole_lines
 from connectors.decode.columns import Raw, folded, places
 from connectors.decode.csv_header import guess_names
 from connectors.decode.formats import Input
@@ -66,7 +66,7 @@ def sampled(file: Input) -> Raw:
     fields = {f"f{at}": {"type": "number", "from": name} for at, name in enumerate(names)}
     source = _source(fields=fields)
     with file.again() as again:
-        for piece in again.pieces(source, Place(), 4 * 2**20) if names else ():
+        for piece in again.pieces(source, FilePosition(), 4 * 2**20) if names else ():
             if (raw := piece.cells()).rows:
                 return raw
     raise InputError("it holds no events: a header with rows below it, or JSON objects")

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 import orjson
 import sqlalchemy as sa
 
-from monitor.model.acting_state import Case
+from monitor.model.acting_state import AlertGroup
 from monitor.store.database import clock, upsert
 from monitor.store.schema import metadata
 
@@ -30,11 +30,11 @@ def stored(connection: sa.Connection, source: str | None) -> dict[str, str]:
     return {row.key: row.record for row in connection.execute(query.order_by(cases.c.key))}
 
 
-def parse(texts: dict[str, str]) -> dict[str, Case]:
-    return {key: Case.from_record(orjson.loads(text)) for key, text in texts.items()}
+def parse(texts: dict[str, str]) -> dict[str, AlertGroup]:
+    return {key: AlertGroup.from_record(orjson.loads(text)) for key, text in texts.items()}
 
 
-def save(connection: sa.Connection, before: dict[str, str], after: dict[str, Case]) -> None:
+def save(connection: sa.Connection, before: dict[str, str], after: dict[str, AlertGroup]) -> None:
     texts = {
         key: orjson.dumps(case.as_record(), option=orjson.OPT_SERIALIZE_NUMPY).decode()
         for key, case in after.items()

@@ -5,7 +5,7 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from monitor.model.acting_state import Entry
+from monitor.model.acting_state import AuditEntry
 from monitor.store.database import upsert
 from monitor.store.schema import Serial, metadata
 from rules.core.quantities import show_time
@@ -32,7 +32,7 @@ links = sa.Table(
 
 
 def add(
-    connection: sa.Connection, entries: list[Entry], linked: Iterable[tuple[str, str]], now: float
+    connection: sa.Connection, entries: list[AuditEntry], linked: Iterable[tuple[str, str]], now: float
 ) -> None:
     if entries:
         connection.execute(journal.insert(), [entry._asdict() for entry in entries])
@@ -56,10 +56,12 @@ def last_id(connection: sa.Connection) -> int:
     return connection.scalar(sa.select(sa.func.max(journal.c.id))) or 0
 
 
-def last_of_key(connection: sa.Connection, key: str, actions: Sequence[str], after: int = 0) -> Entry | None:
+def last_of_key(
+    connection: sa.Connection, key: str, actions: Sequence[str], after: int = 0
+) -> AuditEntry | None:
     """The newest entry with this key and one of these actions, among those with an id above `after`."""
     row = connection.execute(_last(actions, after).where(journal.c.key == key).limit(1)).first()
-    return None if row is None else Entry._make(row)
+    return None if row is None else AuditEntry._make(row)
 
 
 def last_of_slice(
@@ -68,10 +70,10 @@ def last_of_slice(
     slice: dict[str, str],
     actions: Sequence[str],
     after: int = 0,
-) -> Entry | None:
+) -> AuditEntry | None:
     """The same for one slice of these switches. The databases compare JSON differently, so Python does it."""
     rows = connection.execute(_last(actions, after).where(journal.c.switch.in_(switches))).all()
-    return next((Entry._make(row) for row in rows if row.slice == slice), None)
+    return next((AuditEntry._make(row) for row in rows if row.slice == slice), None)
 
 
 def keys_of(connection: sa.Connection, incident: str) -> list[str]:
@@ -90,7 +92,7 @@ def prune(connection: sa.Connection, before: float) -> None:
 
 
 def _last(actions: Sequence[str], after: int) -> sa.Select[Any]:
-    query = sa.select(*(journal.c[name] for name in Entry._fields)).order_by(journal.c.id.desc())
+    query = sa.select(*(journal.c[name] for name in AuditEntry._fields)).order_by(journal.c.id.desc())
     return query.where(journal.c.action.in_(actions), journal.c.id > after)
 
 

@@ -33,7 +33,7 @@ cursors = sa.Table(
 _HEALTH = sa.select(*(one for one in cursors.c if one.name != "cursor")).order_by(*cursors.primary_key)
 
 
-class Place(NamedTuple):
+class FeedKey(NamedTuple):
     source: str
     feed: str
     replica: str
@@ -43,7 +43,7 @@ class Place(NamedTuple):
         return sa.and_(*(cursors.c[name] == value for name, value in self._asdict().items()))
 
 
-def begin(connection: sa.Connection, place: Place, kind: str, now: float) -> Any:
+def begin(connection: sa.Connection, place: FeedKey, kind: str, now: float) -> Any:
     """The feed's row, started if it is new. One type of connector cannot read another's cursor."""
     connection.execute(cursors.delete().where(place.matches(), cursors.c.type != kind))
     if place.replica:  # a lone daemon's cursor, after the move to a fleet, goes to the first who asks
@@ -57,18 +57,18 @@ def begin(connection: sa.Connection, place: Place, kind: str, now: float) -> Any
     return connection.execute(cursors.select().where(place.matches())).one()
 
 
-def find(connection: sa.Connection, place: Place, kind: str) -> Any:
+def find(connection: sa.Connection, place: FeedKey, kind: str) -> Any:
     return connection.execute(cursors.select().where(place.matches(), cursors.c.type == kind)).first()
 
 
-def advance(connection: sa.Connection, place: Place, version: int, **values: Any) -> None:
+def advance(connection: sa.Connection, place: FeedKey, version: int, **values: Any) -> None:
     """Move on from `version`. Of two readers that read on from the same place, only one is stored."""
     unmoved = cursors.update().where(place.matches(), cursors.c.version == version)
     if not connection.execute(unmoved.values(version=version + 1, **values)).rowcount:
         raise Fenced
 
 
-def note(connection: sa.Connection, place: Place, **values: Any) -> None:
+def note(connection: sa.Connection, place: FeedKey, **values: Any) -> None:
     connection.execute(cursors.update().where(place.matches()).values(**values))
 
 

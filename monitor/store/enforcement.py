@@ -4,8 +4,8 @@ from collections.abc import Iterable
 
 import sqlalchemy as sa
 
-from monitor.model.acting_state import Latch
-from monitor.policy.enforcement import Deliveries, Delivery
+from monitor.model.acting_state import Kill
+from monitor.policy.enforcement import Deliveries, EnforcerDelivery
 from monitor.store.database import clock
 from monitor.store.outbox import ENFORCES, IS_NEWEST, outbox
 
@@ -16,14 +16,14 @@ _of_releases = _current.where(outbox.c.state.in_(["pending", "failed"]), outbox.
 _CHUNK = 5000
 
 
-def load(connection: sa.Connection, latches: Iterable[Latch]) -> Deliveries:
+def load(connection: sa.Connection, latches: Iterable[Kill]) -> Deliveries:
     """The deliveries of these kills, and of every release that is not confirmed."""
     keys = [latch.key for latch in latches if latch.enforced]
     rows = list(connection.execute(_of_releases))
     for start in range(0, len(keys), _CHUNK):
         rows += connection.execute(_of_kills, {"keys": keys[start : start + _CHUNK]})
     return {
-        (row.thread, row.receiver): Delivery(
+        (row.thread, row.receiver): EnforcerDelivery(
             id=row.id,
             receiver=row.receiver,
             place=row.thread,
@@ -40,25 +40,25 @@ def load(connection: sa.Connection, latches: Iterable[Latch]) -> Deliveries:
     }
 
 
-def send_again(connection: sa.Connection, delivery: Delivery) -> None:
+def send_again(connection: sa.Connection, delivery: EnforcerDelivery) -> None:
     """It counts as unconfirmed until the receiver has taken it. An attempt that is under way is void."""
     connection.execute(_row(delivery).values(state="pending", due=clock(connection), claim=None))
 
 
-def make_due(connection: sa.Connection, delivery: Delivery) -> None:
+def make_due(connection: sa.Connection, delivery: EnforcerDelivery) -> None:
     """Try it, or check it, now, unless an attempt is under way."""
     connection.execute(_row(delivery).where(outbox.c.claim.is_(None)).values(due=clock(connection)))
 
 
-def suspend(connection: sa.Connection, delivery: Delivery) -> None:
+def suspend(connection: sa.Connection, delivery: EnforcerDelivery) -> None:
     """Stop trying and checking, until `send_again` or `make_due`."""
     state = "sent" if delivery.confirmed else "superseded"
     connection.execute(_row(delivery).values(state=state, due=None, claim=None))
 
 
-def set_target(connection: sa.Connection, delivery: Delivery, target: str) -> None:
+def set_target(connection: sa.Connection, delivery: EnforcerDelivery, target: str) -> None:
     connection.execute(_row(delivery).where(outbox.c.target.is_(None)).values(target=target))
 
 
-def _row(delivery: Delivery) -> sa.Update:
+def _row(delivery: EnforcerDelivery) -> sa.Update:
     return outbox.update().where(outbox.c.id == delivery.id)

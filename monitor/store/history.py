@@ -9,8 +9,8 @@ from collections.abc import Sequence
 import numpy as np
 import sqlalchemy as sa
 
-from monitor.engine.history import POINT, Sample, sample
-from monitor.engine.source_pipeline import Lane
+from monitor.engine.history import POINT, HistorySample, sample
+from monitor.engine.source_pipeline import SourcePipeline
 from monitor.store.database import Database
 from monitor.store.schema import metadata
 from rules.core.frame import Floats, Mask
@@ -35,27 +35,31 @@ history = sa.Table(
 )
 
 
-def due(database: Database, lane: Lane, now: float) -> dict[str, Sample]:
+def due(database: Database, pipeline: SourcePipeline, now: float) -> dict[str, HistorySample]:
     """A tick's samples, taken before its commit so that no lock is held. Large constraints take turns."""
-    counts = {name: n + OVERHEAD for name, watch in lane.watches.items() if (n := len(watch.slices.all()))}
+    counts = {
+        name: n + OVERHEAD
+        for name, evaluator in pipeline.evaluators.items()
+        if (n := len(evaluator.slices.all()))
+    }
     pause, done, samples = max(SHORTEST, PAUSE * sum(counts.values())), 0, {}
     newest = sa.select(sa.func.max(history.c.at)).where(history.c.name == sa.bindparam("name"))
     with database.read() as connection:
         last = {name: connection.scalar(newest, {"name": name}) or 0.0 for name in counts}
     for name in sorted(last, key=last.__getitem__):
-        if now - last[name] >= pause and done * PAUSE < lane.watches[name].context.every:
-            samples[name] = sample(lane.watches[name], now)
+        if now - last[name] >= pause and done * PAUSE < pipeline.evaluators[name].context.every:
+            samples[name] = sample(pipeline.evaluators[name], now)
             done += counts[name]
     return samples
 
 
-def record(connection: sa.Connection, samples: dict[str, Sample]) -> None:
+def record(connection: sa.Connection, samples: dict[str, HistorySample]) -> None:
     for name, new in samples.items():
         add(connection, name, new)
         thin(connection, name, new.at)
 
 
-def add(connection: sa.Connection, name: str, new: Sample) -> None:
+def add(connection: sa.Connection, name: str, new: HistorySample) -> None:
     blocks = np.split(new.points, range(BLOCK, len(new.points), BLOCK))
     edges = [0, *(int(block["id"][0]) for block in blocks[1:]), 2**63]
     shared = {"name": name, "at": new.at, "versions": new.versions}
@@ -80,11 +84,11 @@ def kept(times: Floats, now: float) -> Mask:
     return np.append(True, times[1:] // step[1:] != times[:-1] // step[1:])
 
 
-class Stored:
+class StoredHistory:
     def __init__(self, database: Database) -> None:
         self._database = database
 
-    def samples(self, name: str, id: int, since: float, until: float) -> Sequence[Sample]:
+    def samples(self, name: str, id: int, since: float, until: float) -> Sequence[HistorySample]:
         query = (
             sa.select(history.c.at, history.c.points, history.c.versions)
             .where(history.c.name == name, history.c.at.between(since, until))
@@ -93,4 +97,4 @@ class Stored:
         )
         with self._database.read() as connection:
             rows = connection.execute(query).all()
-        return [Sample(at, np.frombuffer(points, POINT), versions) for at, points, versions in rows]
+        return [HistorySample(at, np.frombuffer(points, POINT), versions) for at, points, versions in rows]

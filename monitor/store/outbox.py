@@ -11,7 +11,7 @@ from typing import Any
 import sqlalchemy as sa
 
 from alerting.notice import NOTICE, Notice
-from monitor.model.acting_state import Letter
+from monitor.model.acting_state import OutboxMessage
 from monitor.store.database import clock
 from monitor.store.schema import Serial, metadata
 from rules.core.quantities import show_time
@@ -80,7 +80,7 @@ class Claimed:
     """Whether its last attempt failed too."""
 
 
-def add(connection: sa.Connection, letters: list[Letter]) -> None:
+def add(connection: sa.Connection, letters: list[OutboxMessage]) -> None:
     if not letters:
         return
     now = clock(connection)

@@ -2,7 +2,7 @@
 
 import sqlalchemy as sa
 
-from monitor.model.acting_state import LATCH, Latch
+from monitor.model.acting_state import KILL, Kill
 from monitor.store.database import insert, upsert
 from monitor.store.schema import metadata
 
@@ -39,13 +39,13 @@ def revision(connection: sa.Connection) -> int:
     return connection.scalar(sa.select(revisions.c.number)) or 0
 
 
-def load(connection: sa.Connection) -> dict[str, Latch]:
-    return {place: LATCH.decode(record) for place, record in connection.execute(latches.select())}
+def load(connection: sa.Connection) -> dict[str, Kill]:
+    return {place: KILL.decode(record) for place, record in connection.execute(latches.select())}
 
 
-def save(connection: sa.Connection, before: dict[str, Latch], after: dict[str, Latch]) -> None:
+def save(connection: sa.Connection, before: dict[str, Kill], after: dict[str, Kill]) -> None:
     changed = (latch for place, latch in after.items() if latch != before.get(place))
-    upsert(connection, latches, [{"place": latch.place, "record": LATCH.encode(latch)} for latch in changed])
+    upsert(connection, latches, [{"place": latch.place, "record": KILL.encode(latch)} for latch in changed])
     for place in before.keys() - after.keys():
         connection.execute(latches.delete().where(latches.c.place == place))
 

@@ -17,8 +17,8 @@ from monitor.daemon.acting.operator import Operator, preview
 from monitor.daemon.daemon import Daemon
 from monitor.daemon.ingest.intake import Busy
 from monitor.policy.actions import waiting
-from monitor.policy.operator_plans import Plan, Planner
-from monitor.policy.preconditions import AlreadyDone, Conflict, Seen
+from monitor.policy.operator_plans import ActPlanner, Plan
+from monitor.policy.preconditions import AlreadyDone, Conflict, Precondition
 from monitor.web.live import PageRoute, go, page
 from monitor.web.session import Form, signed_in
 from rules.core.errors import InputError
@@ -40,11 +40,11 @@ class Asked:
     back: str
 
     @property
-    def seen(self) -> Seen:
+    def seen(self) -> Precondition:
         """On these pages, Release never declines."""
-        return Seen(self.kill, "engaged" if self.act == "release" else None)
+        return Precondition(self.kill, "engaged" if self.act == "release" else None)
 
-    def plan(self, planner: Planner) -> Plan:
+    def plan(self, planner: ActPlanner) -> Plan:
         by_name = self.act in ("resolve", "unsilence", "resend")
         plan: Plan = getattr(planner, self.act)(self.target, *([] if by_name else [self.slice]))
         return plan
@@ -97,7 +97,7 @@ def _form(
     status: int = 200,
     error: str | None = None,
     kill: str | None = None,
-    keep: Seen | None = None,
+    keep: Precondition | None = None,
 ) -> Response:
     """The form as things stand now, or only the reason if the act is no longer possible.
 

@@ -9,7 +9,7 @@ from markupsafe import Markup
 
 from monitor.presentation.phrases import show_bounds
 from monitor.web.plots import Plot
-from monitor.web.small_charts import Scale, fitted, runs, seen
+from monitor.web.small_charts import AxisScale, fitted, runs, seen
 from rules.core.quantities import DAY, HOUR, MINUTE, show_number, show_time
 from rules.core.text import plain
 from rules.model.verdicts import WORST_FIRST
@@ -59,7 +59,7 @@ def draw(plot: Plot, width: int, height: int) -> Markup:
     return Markup(chart.render())
 
 
-def _scale(plot: Plot) -> Scale:
+def _scale(plot: Plot) -> AxisScale:
     proofs = [one.proof for one in plot.incidents if one.proof]
     core = [*(plot.limit.sides.values() or [0.0]), *(proof.estimate for proof in proofs)]
     for line in plot.lines:
@@ -70,7 +70,7 @@ def _scale(plot: Plot) -> Scale:
     return fitted(core, bounds)
 
 
-def _round_values(scale: Scale, most: int) -> list[float]:
+def _round_values(scale: AxisScale, most: int) -> list[float]:
     least = (scale.high - scale.low) / most
     step = next(
         s for factor in (1, 2, 5, 10) if (s := factor * 10.0 ** math.floor(math.log10(least))) >= least
@@ -85,7 +85,7 @@ def _label(value: float, percent: bool) -> str:
 
 
 def _step_labels(plot: Plot, most: int) -> list[dict[str, Any]]:
-    steps = _round_values(Scale(plot.since, plot.until), most) or [plot.since]
+    steps = _round_values(AxisScale(plot.since, plot.until), most) or [plot.since]
     return [{"value": step, "label": _label(step, False).strip()} for step in steps]
 
 
@@ -103,7 +103,7 @@ def _time_labels(plot: Plot, most: int) -> list[dict[str, Any]]:
 class _Finish:
     """Takes out pygal's inline style and script, and adds what it has no chart for."""
 
-    def __init__(self, chart: Any, plot: Plot, up: Scale) -> None:
+    def __init__(self, chart: Any, plot: Plot, up: AxisScale) -> None:
         self._node, self._view, self._plot, self._up = chart.svg.node, chart.view, plot, up
         self._area = chart.nodes["plot"]
         self._left, self._right = self._x(plot.since), self._x(plot.until)

@@ -16,9 +16,9 @@ from monitor.daemon.daemon import Daemon
 from monitor.engine.history import Recording
 from monitor.engine.summary import linked
 from monitor.store.database import cause
-from monitor.store.history import Stored
+from monitor.store.history import StoredHistory
 from monitor.web.rendering import query, render
-from monitor.web.view_model import Scene
+from monitor.web.view_model import ViewModel
 from rules.core.errors import InputError
 from rules.model.verdicts import Incident
 
@@ -31,20 +31,22 @@ HEADERS = {
 }
 
 
-def scene_of(daemon: Daemon) -> Scene:
+def scene_of(daemon: Daemon) -> ViewModel:
     """Without its store, a daemon still shows what it last knew, and why that cannot be trusted."""
     view = daemon.view()
     own = {"file_error": daemon.reloader.error, "store_error": view.store_error or daemon.intake.failure}
     state = {"sources": daemon.sources(view), "daemon": own} | daemon.acting.status()
     known = view.config, linked(view.config, view.statuses), state, time.time()
     if view.read_error:
-        return Scene(*known, Recording(), lambda key: None, lambda name, most: [], lambda key: [])
+        return ViewModel(*known, Recording(), lambda key: None, lambda name, most: [], lambda key: [])
 
     def incidents(name: str | None, most: int) -> list[Incident]:
         found = daemon.incidents(open=True, name=name, limit=most)
         return found + daemon.incidents(open=False, name=name, limit=most - len(found))
 
-    return Scene(*known, Stored(daemon.database), cache(daemon.incident), incidents, daemon.acting.timeline)
+    return ViewModel(
+        *known, StoredHistory(daemon.database), cache(daemon.incident), incidents, daemon.acting.timeline
+    )
 
 
 def root(request: Request) -> str:

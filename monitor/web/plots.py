@@ -7,7 +7,7 @@ import numpy as np
 
 from monitor.engine.history import Trace
 from monitor.web.small_charts import seen
-from monitor.web.view_model import Scene
+from monitor.web.view_model import ViewModel
 from rules.core.frame import Floats
 from rules.model.constraint import Bounded, Constraint, Limit
 from rules.model.verdicts import Incident, Status
@@ -41,7 +41,7 @@ class Plot:
 
 
 def plots(
-    scene: Scene, rule: Constraint, slice: dict[str, str], since: float, until: float = np.inf
+    scene: ViewModel, rule: Constraint, slice: dict[str, str], since: float, until: float = np.inf
 ) -> list[Plot]:
     """The estimate first, and then what explains it. Nothing until the series has some history."""
     if rule.name in scene.steps:
@@ -80,7 +80,7 @@ def plots(
     return [main, *_proxy_and_truth(scene, rule, slice, own, frame), *_multiplier(own, frame)]
 
 
-def _by_step(scene: Scene, rule: Constraint, slice: dict[str, str]) -> list[Plot]:
+def _by_step(scene: ViewModel, rule: Constraint, slice: dict[str, str]) -> list[Plot]:
     at, own, *excess = scene.steps[rule.name].of(slice)
     if len(at) < 2:
         return []
@@ -99,7 +99,7 @@ def _by_step(scene: Scene, rule: Constraint, slice: dict[str, str]) -> list[Plot
     return [plot(rule.kind.title(), own, rule.limit), *beyond]
 
 
-def partner(scene: Scene, rule: Constraint, slice: dict[str, str]) -> Status | None:
+def partner(scene: ViewModel, rule: Constraint, slice: dict[str, str]) -> Status | None:
     """The worst series at the other end of a `proxy` link that agrees with this slice."""
     name = rule.proxy or next((c.name for c in scene.config.constraints if c.proxy == rule.name), "")
     agreeing = (
@@ -111,7 +111,7 @@ def partner(scene: Scene, rule: Constraint, slice: dict[str, str]) -> Status | N
 
 
 def _proxy_and_truth(
-    scene: Scene, rule: Constraint, slice: dict[str, str], own: Trace, frame: Plot
+    scene: ViewModel, rule: Constraint, slice: dict[str, str], own: Trace, frame: Plot
 ) -> list[Plot]:
     frame = replace(frame, title="Proxy and truth")
     if np.isfinite(own.figure("truth")).any():

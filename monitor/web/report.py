@@ -4,11 +4,11 @@ import base64
 import hashlib
 
 from monitor.engine.history import Recording
-from monitor.engine.replay_all import Outcome
+from monitor.engine.replay_all import ReplayOutcome
 from monitor.presentation.replay_period import incidents_in_period, scope_of_figures
 from monitor.presentation.status_notes import Record
 from monitor.web.rendering import render, static
-from monitor.web.view_model import Scene
+from monitor.web.view_model import ViewModel
 from rules.model.verdicts import Incident, json_time
 
 MAX_SERIES = 100  # of each constraint
@@ -16,7 +16,7 @@ MAX_INCIDENTS = 1_000
 MAX_TOLD = 25  # incidents with their proof and timeline
 
 
-def report(scene: Scene, origin: str, log: list[Record] | None = None) -> str:
+def report(scene: ViewModel, origin: str, log: list[Record] | None = None) -> str:
     """`origin` says where the events came from. Only a daemon has an audit `log`."""
     digest = base64.b64encode(hashlib.sha256(static("style.css").encode()).digest()).decode()
     return render(
@@ -30,17 +30,17 @@ def report(scene: Scene, origin: str, log: list[Record] | None = None) -> str:
     )
 
 
-def replayed(outcome: Outcome, history: Recording) -> Scene:
+def replayed(outcome: ReplayOutcome, history: Recording) -> ViewModel:
     ordered = sorted(outcome.incidents, key=lambda one: (not one.open, -(one.opened_at or 0)))
     sources = {name: counts | {"troubles": []} for name, counts in outcome.sources.items()}
-    for trouble in outcome.troubles:
-        message = f"{json_time(trouble.at)}: {trouble.message}"
-        sources[trouble.source]["troubles"].append({"cause": trouble.cause, "message": message})
+    for health_alert in outcome.health_alerts:
+        message = f"{json_time(health_alert.at)}: {health_alert.message}"
+        sources[health_alert.source]["troubles"].append({"cause": health_alert.cause, "message": message})
 
     def incidents(name: str | None, most: int) -> list[Incident]:
         return [one for one in ordered if name in (None, one.name)][:most]
 
-    return Scene(
+    return ViewModel(
         outcome.config,
         outcome.statuses,
         {"sources": sources},

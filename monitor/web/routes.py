@@ -16,7 +16,7 @@ from monitor.web.live import HEADERS, PageRoute, page, scene_of
 from monitor.web.rendering import static
 from monitor.web.report import MAX_INCIDENTS, report
 from monitor.web.session import signed_in
-from monitor.web.view_model import Scene
+from monitor.web.view_model import ViewModel
 from rules.core.quantities import HOUR, parse_duration
 from rules.model.verdicts import OVERFLOW, Incident, show_slice
 
@@ -29,7 +29,7 @@ _TYPES = {"style.css": "text/css", "refresh.js": "text/javascript", "icon.svg": 
 Number = Annotated[int, Query(alias="page", ge=1, le=10**6)]
 
 
-def _showing(request: Request, template: str, scene: Scene, **context: Any) -> Response:
+def _showing(request: Request, template: str, scene: ViewModel, **context: Any) -> Response:
     """The more series, the rarer the refresh: each one may have to compute all their bounds."""
     refresh = max(2, min(scene.config.evaluate_every, 10), len(scene.statuses) / 500)
     return page(request, template, scene=scene, refresh=math.ceil(refresh), **context)

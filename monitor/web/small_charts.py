@@ -6,14 +6,14 @@ from typing import NamedTuple
 import numpy as np
 
 from monitor.engine.history import Trace
-from monitor.web.view_model import Figures, Scene
+from monitor.web.view_model import Figures, ViewModel
 from rules.core.frame import Floats, Ints
 from rules.core.quantities import show_duration
 from rules.model.constraint import Constraint
 from rules.model.verdicts import WORST_FIRST
 
 
-class Scale(NamedTuple):
+class AxisScale(NamedTuple):
     low: float
     high: float
 
@@ -21,17 +21,17 @@ class Scale(NamedTuple):
         return round(100 * min(max((value - self.low) / (self.high - self.low), 0), 1), 2)
 
 
-def fitted(core: Iterable[float | None], bounds: Iterable[float | None] = ()) -> Scale:
+def fitted(core: Iterable[float | None], bounds: Iterable[float | None] = ()) -> AxisScale:
     """Room for all of `core`, and for bounds unless they are so wide that they would crush it."""
     shown, wished = _finite(core) or [0.0], _finite(bounds)
     low, high = min(shown), max(shown)
     room = max(high - low, abs(high) / 2, abs(low) / 2) or 1.0
     low, high = max(min([low, *wished]), low - 2 * room), min(max([high, *wished]), high + 2 * room)
     pad = (high - low if high - low > room * 1e-3 else room) * 0.12
-    return Scale(max(low - pad, 0) if low >= 0 else low - pad, high + pad)
+    return AxisScale(max(low - pad, 0) if low >= 0 else low - pad, high + pad)
 
 
-def scale_for(all: list[Figures]) -> Scale:
+def scale_for(all: list[Figures]) -> AxisScale:
     """One scale for bars that are compared with each other."""
     core = [value for one in all for value in (one.estimate, *one.limit)]
     if any(one.limit.low is None for one in all):
@@ -59,7 +59,7 @@ class Sparkline(NamedTuple):
     about: str
 
 
-def sparkline(scene: Scene, rule: Constraint, slice: dict[str, str], since: float) -> Sparkline | None:
+def sparkline(scene: ViewModel, rule: Constraint, slice: dict[str, str], since: float) -> Sparkline | None:
     if steps := scene.steps.get(rule.name):
         at, values, *_ = steps.of(slice)
     else:
@@ -67,7 +67,7 @@ def sparkline(scene: Scene, rule: Constraint, slice: dict[str, str], since: floa
         at, values = trace.at, seen(trace)
     if (known := np.flatnonzero(np.isfinite(values))).size < 2:
         return None
-    across, up = Scale(at[known[0]], at[-1]), fitted([*values, *rule.limit])
+    across, up = AxisScale(at[known[0]], at[-1]), fitted([*values, *rule.limit])
     lines = [
         " ".join(f"{across.place(at[i])},{100 - up.place(values[i]):.1f}" for i in run)
         for run in runs(at, values, broken=not steps)

@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from monitor.config import Config
-from monitor.engine.history import History, Sample, Trace, points_of, series_id, trace
-from monitor.engine.step_history import Steps
+from monitor.engine.history import History, HistorySample, Trace, points_of, series_id, trace
+from monitor.engine.step_history import StepHistory
 from monitor.model.acting_state import within
 from monitor.presentation.status_notes import Record
 from rules.model.constraint import Constraint, Limit
@@ -46,7 +46,7 @@ def of_incident(one: Incident) -> Figures:
 
 
 @dataclass(frozen=True)
-class Scene:
+class ViewModel:
     config: Config
     statuses: list[Status]
     state: Record
@@ -58,7 +58,7 @@ class Scene:
     incidents: Callable[[str | None, int], list[Incident]]
     """At most so many, of one constraint or of all: the open ones and then the closed, the newest first."""
     timeline: Callable[[str], list[Record]]
-    steps: Mapping[str, Steps] = field(default_factory=dict)
+    steps: Mapping[str, StepHistory] = field(default_factory=dict)
     """The readings of those constraints that are charted by step, for want of time."""
     period: str = ""
     """After a replay of timed input: its period and the incidents in it, as a headline."""
@@ -102,7 +102,7 @@ class Scene:
         id = series_id(identity, slice)
         samples = [*self.history.samples(rule.name, id, since, until)]
         if samples and samples[-1].at < (self.now or 0) <= until and (one := self.find(rule.name, slice)):
-            samples.append(Sample(self.now or 0, points_of(identity, [one]), []))
+            samples.append(HistorySample(self.now or 0, points_of(identity, [one]), []))
         return trace(samples, id)
 
 

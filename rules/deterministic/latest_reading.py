@@ -20,7 +20,7 @@ from rules.state import Columns, Parts, dump_all, load_all
 BAD, UNSURE, GOOD = 1.0, 0.0, -1.0
 
 
-class Latest(Evidence):
+class LatestReading(Evidence):
     """An incident opens once readings have been bad for `hold` seconds, and closes once good for as long.
 
     An unusable reading leaves a bad one standing, and ends a spell of good ones.

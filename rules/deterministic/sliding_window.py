@@ -40,7 +40,7 @@ class Moves(NamedTuple):
     """Above 0 where a usable row arrived."""
 
 
-class Window:
+class SlidingWindow:
     def __init__(self, context: Context, grains: int) -> None:
         self._context = context
         self.grain = math.ceil(context.window / grains / context.every) * context.every

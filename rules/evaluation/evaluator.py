@@ -23,13 +23,13 @@ from rules.core.frame import (
 from rules.core.quantities import HOUR, show_duration
 from rules.evaluation.coverage.coverage import Coverage
 from rules.evaluation.early_warning.messages import EarlyWarnings
-from rules.evaluation.early_warning.online_multiplier import Online
+from rules.evaluation.early_warning.online_multiplier import OnlineMultipliers
 from rules.evaluation.edits.editable_settings import Arming
 from rules.evaluation.edits.review import EditReview
 from rules.evaluation.example_ids import Examples
 from rules.evaluation.incidents import Incidents
 from rules.evaluation.label_delays import LabelDelays
-from rules.evaluation.series_expiry import Sweeps
+from rules.evaluation.series_expiry import SeriesExpiry
 from rules.evaluation.short_window import explained
 from rules.model.constraint import Bounded, Constraint
 from rules.model.evidence import Change, Climb, Context, Reading, Rows, Tolerated
@@ -45,7 +45,7 @@ def next_tick(time: Floats | float, every: float) -> Floats:
     return tick
 
 
-class Watch:
+class ConstraintEvaluator:
     def __init__(self, constraint: Constraint, schema: Schema, every: float, timed: bool) -> None:
         self.constraint = constraint
         self.identity = constraint.identity(schema)
@@ -75,10 +75,12 @@ class Watch:
         )
         self.evidence = constraint.evidence(self.context)
         self.retire_after = schema.retire_after or max(self.context.window, self.stale_after)
-        self._sweeps = Sweeps(max(self.retire_after + constraint.seat_hold, self.context.window), every)
-        self._early_sweeps = Sweeps(self.retire_after, every)  # free the seats of retired slices, if crowded
+        self._sweeps = SeriesExpiry(max(self.retire_after + constraint.slot_hold, self.context.window), every)
+        self._early_sweeps = SeriesExpiry(
+            self.retire_after, every
+        )  # free the seats of retired slices, if crowded
         self._next_sweep = -np.inf  # of those
-        self._group_sweeps = Sweeps(self.context.window + lag + constraint.seat_hold, every)
+        self._group_sweeps = SeriesExpiry(self.context.window + lag + constraint.slot_hold, every)
         self._reached = -np.inf  # by rows and ticks; a sweep before this is over
         # What sweeps in the middle of a replay's batch have found, which the next `judge` tells.
         self._untold: list[Transition] = []
@@ -88,7 +90,7 @@ class Watch:
         self._ranges = {name: ends for name in names if (ends := fields[name].range)}
         self._limit, self._percent = constraint.limit, constraint.in_percent(schema)
         min_span = constraint.min_span if isinstance(constraint, Bounded) else None
-        self._online = Online(self.context, list(constraint.limit.sides), min_span or 0.0)
+        self._online = OnlineMultipliers(self.context, list(constraint.limit.sides), min_span or 0.0)
         self.warnings = EarlyWarnings(constraint, self._percent, self.slices.values)
         self.listener: Callable[[Rows], None] | None = None
         """Told of all rows that are folded."""
@@ -217,9 +219,9 @@ class Watch:
             return
         seen = self.slices.times["seen"]
         self.evidence.forget(gone)
-        if self.constraint.seat_hold:
+        if self.constraint.slot_hold:
             # A seat's budget covers each span's start once, so its next slice's spans must start later.
-            recent = seen[gone] > now - max(self.context.window, self.constraint.seat_hold)
+            recent = seen[gone] > now - max(self.context.window, self.constraint.slot_hold)
             for series in gone[recent].tolist():
                 self.evidence.rearm(series, float(seen[series]) - self.context.lag)
         self._edits.forget(gone)
@@ -285,13 +287,13 @@ class Watch:
         return sorted(marked, key=lambda status: [*status.slice.values()])
 
     def dump(self) -> Parts:
-        return dump_all(**self._holders())
+        return dump_all(**self._components())
 
     def load(self, parts: dict[str, bytes]) -> None:
-        load_all(parts, **self._holders())
+        load_all(parts, **self._components())
 
-    def _holders(self) -> dict[str, object]:
-        holders: dict[str, object] = {
+    def _components(self) -> dict[str, object]:
+        components: dict[str, object] = {
             "evidence": self.evidence,
             "edits": self._edits,
             "online": self._online,
@@ -302,7 +304,7 @@ class Watch:
             "label_delays": self.label_delays or UNUSED,
             "coverage": self.coverage,
         }
-        return holders | self._incidents.holders()
+        return components | self._incidents.components()
 
     def _rows(self, frame: Frame, unsure: Mask) -> Rows:
         shared = self.evidence.shared(frame)

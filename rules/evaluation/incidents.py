@@ -90,7 +90,7 @@ class Incidents:
     def forget(self, series: Ints) -> None:
         self._counts.clear(series)
 
-    def holders(self) -> dict[str, object]:
+    def components(self) -> dict[str, object]:
         return {"incidents": self._open, "counts": self._counts}
 
     def _new(self, change: Change, slice: dict[str, str]) -> Incident:

@@ -34,7 +34,7 @@ _SCORES = {f"{name}{k}": power for k in (0, 1) for name, power in (("sum", 1), (
 _POWERS = _COUNTS | _DELAYS | _SCORES
 
 
-class Finding(IntEnum):
+class DelayFinding(IntEnum):
     NONE = 0
     TOO_EARLY = 1
     """The first labels include bad ones, most events have none yet, and bad news may be coming first."""
@@ -61,7 +61,7 @@ class LabelDelays:
             **dict.fromkeys(_POWERS, 0),
             origin=0,
             began=np.inf,
-            finding=Finding.NONE,
+            finding=DelayFinding.NONE,
             wait=0,
             withheld=0,
             revisited=0,
@@ -134,7 +134,7 @@ class LabelDelays:
         if state["finding"][0] or finding.any():
             self.revisit = bool(now // HOUR != state["revisited"][0] or not finding[-1])
             state["revisited"][0] = now // HOUR
-        state["withheld"][0] *= (finding == Finding.TOO_EARLY).all()
+        state["withheld"][0] *= (finding == DelayFinding.TOO_EARLY).all()
         state["finding"][0], state["wait"][0] = finding[-1], waits[-1]
         for page in self._expiry.due(now, self._truth.within + _PAGE):
             for strata in self._strata:
@@ -146,11 +146,11 @@ class LabelDelays:
 
     def withhold(self) -> None:
         """A proof would have passed on all labels."""
-        self._state["withheld"][0] = self._state["finding"][0] == Finding.TOO_EARLY
+        self._state["withheld"][0] = self._state["finding"][0] == DelayFinding.TOO_EARLY
 
     @property
     def dependent(self) -> bool:
-        return bool(self._state["finding"][0] == Finding.DEPENDENT)
+        return bool(self._state["finding"][0] == DelayFinding.DEPENDENT)
 
     @property
     def message(self) -> str | None:
@@ -256,7 +256,7 @@ class LabelDelays:
         z = np.abs(z).max(axis=0)
         decided = np.maximum.accumulate(np.where((z >= _DETECTED) | (z < _CLEARED), np.arange(len(z)), -1))
         dependent = np.where(
-            decided < 0, self._state["finding"][0] == Finding.DEPENDENT, z[decided] >= _DETECTED
+            decided < 0, self._state["finding"][0] == DelayFinding.DEPENDENT, z[decided] >= _DETECTED
         )
         one_sided = (~scored | (np.abs(sums) >= _ONE_SIDED * sizes)).all(axis=0)
         unclear = (totals["mixed"] < 0.5) | (
@@ -265,7 +265,9 @@ class LabelDelays:
         early = (totals["offending_first"] > 0) & (2 * totals["answered"] < totals["events"])
         early &= self._ticks < self._state["began"][0] + self._truth.within
         return np.where(
-            dependent, Finding.DEPENDENT, np.where(early & unclear, Finding.TOO_EARLY, Finding.NONE)
+            dependent,
+            DelayFinding.DEPENDENT,
+            np.where(early & unclear, DelayFinding.TOO_EARLY, DelayFinding.NONE),
         )
 
 

@@ -8,7 +8,7 @@ from rules.core.frame import Floats, Ints
 from rules.core.quantities import DAY
 
 
-class Sweeps:
+class SeriesExpiry:
     """Each falls on a tick, and forgets what has been quiet for over `kept`.
 
     Two to eight fall within `kept`: a replay must stop for each, so a short one gets few.

@@ -9,7 +9,7 @@ import pydantic
 
 from rules.core.frame import Floats
 from rules.core.quantities import Number, show_number
-from rules.deterministic.latest_reading import BAD, GOOD, UNSURE, Latest
+from rules.deterministic.latest_reading import BAD, GOOD, UNSURE, LatestReading
 from rules.deterministic.ordered_readings import known
 from rules.deterministic.runs import ROUNDING
 from rules.model.constraint import Constraint, Limit
@@ -42,7 +42,7 @@ class Term(Settings):
         return self.name or str(self.excess)
 
 
-class Checkpoint(Settings):
+class KktSettings(Settings):
     objective: Expression
     """The value that is minimised."""
     inequalities: tuple[Term, ...] = pydantic.Field((), max_length=1000)
@@ -57,7 +57,7 @@ class Kkt(Constraint):
     kind = "kkt"
     sparse = True
 
-    kkt: Checkpoint
+    kkt: KktSettings
     tolerance: Number = pydantic.Field(1e-6, ge=0)
     """The largest residual with which a check passes."""
 
@@ -89,7 +89,7 @@ class Kkt(Constraint):
         return KktEvidence(self, context)
 
 
-class KktEvidence(Latest):
+class KktEvidence(LatestReading):
     """Its values are the objective, each term's multiplier and excess, the gradient's norm and the dual."""
 
     def __init__(self, constraint: Kkt, context: Context) -> None:

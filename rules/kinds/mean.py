@@ -8,9 +8,9 @@ from rules.core.frame import Frame, Ints, Mask
 from rules.model.constraint import Bounded
 from rules.model.evidence import Context, Evidence, Folded, Reading, Rows
 from rules.sequential import mean_inputs
-from rules.sequential.mean_inputs import Averaged, Averager, Path
-from rules.sequential.mean_test import Average, Scale
-from rules.sequential.weighted_mean_test import Weighted
+from rules.sequential.mean_inputs import Averaged, MeanInputs, Path
+from rules.sequential.mean_test import MeanTest, Scale
+from rules.sequential.weighted_mean_test import WeightedMeanTest
 from rules.spec.expressions import Expression
 from rules.spec.schema import Range, Schema
 from rules.spec.settings import Problem
@@ -64,13 +64,13 @@ class Mean(Bounded):
         of, scale = self.mean, self.scale(context.schema)
         assert isinstance(of, Expression)
         binary = self.is_rate(context.schema)
-        return Weighted(self, context, binary, scale, lambda rows: scale.shrink(rows.values(of)))
+        return WeightedMeanTest(self, context, binary, scale, lambda rows: scale.shrink(rows.values(of)))
 
 
-class MeanEvidence(Average):
+class MeanEvidence(MeanTest):
     def __init__(self, constraint: Mean, context: Context) -> None:
         scale = constraint.scale(context.schema)
-        self._averager = Averager(constraint.mean, scale, context)
+        self._averager = MeanInputs(constraint.mean, scale, context)
         super().__init__(constraint, context, self._averager.binary, scale)
 
     def fold(self, rows: Rows) -> Folded:
@@ -82,5 +82,5 @@ class MeanEvidence(Average):
         super().drop(lines)
         self._averager.forget(lines)
 
-    def holders(self) -> dict[str, object]:
-        return super().holders() | self._averager.holders()
+    def components(self) -> dict[str, object]:
+        return super().components() | self._averager.components()

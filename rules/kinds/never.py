@@ -9,7 +9,7 @@ from rules.core.frame import ID, Floats, Ints
 from rules.core.quantities import show_time
 from rules.core.sorted_runs import run_starts, run_sums
 from rules.deterministic.ordered_readings import known, steps_of
-from rules.deterministic.sliding_window import SUMS, Window, doubts
+from rules.deterministic.sliding_window import SUMS, SlidingWindow, doubts
 from rules.model.constraint import Constraint
 from rules.model.doubts import Doubt, doubt_if
 from rules.model.evidence import Change, Context, Evidence, Folded, Reading, Rows
@@ -51,7 +51,7 @@ class NeverEvidence(Evidence):
     def __init__(self, constraint: Never, context: Context) -> None:
         self._never, self._timed = constraint.never, context.timed
         self._counter = context.schema.metrics.get(self._never.field or "") == "counter"
-        self._window = Window(context, _GRAINS)
+        self._window = SlidingWindow(context, _GRAINS)
         self._open = Records()  # the details of each open incident
         self._doubted = Records()  # those of them that rest only on values that are out of range
         self._clock = Columns(resolved=-np.inf)

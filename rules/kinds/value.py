@@ -7,7 +7,7 @@ import pydantic
 
 from rules.core.frame import Floats
 from rules.core.quantities import Duration, show_number
-from rules.deterministic.latest_reading import BAD, GOOD, Latest
+from rules.deterministic.latest_reading import BAD, GOOD, LatestReading
 from rules.deterministic.ordered_readings import known
 from rules.deterministic.runs import beyond
 from rules.model.constraint import Limited
@@ -45,7 +45,7 @@ class Value(Limited):
         return ValueEvidence(self, context)
 
 
-class ValueEvidence(Latest):
+class ValueEvidence(LatestReading):
     def __init__(self, constraint: Value, context: Context) -> None:
         super().__init__(context, constraint.for_ or 0.0, [constraint.value])
         self._limit = constraint.limit

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from rules.core.quantities import show_number
 
 
-class Outcome(StrEnum):
+class RowOutcome(StrEnum):
     """What became of a row. The values are stored, and shown in the status, notices and metrics."""
 
     COUNTED = "counted"
@@ -22,7 +22,7 @@ class Outcome(StrEnum):
 
 
 class Cause(NamedTuple):
-    outcome: Outcome
+    outcome: RowOutcome
     field: str = ""
     """The field that is at fault, if one is."""
 
@@ -32,7 +32,7 @@ class Cause(NamedTuple):
     @classmethod
     def parse(cls, text: str) -> "Cause":
         outcome, _, name = text.partition(":")
-        return cls(Outcome(outcome), name)
+        return cls(RowOutcome(outcome), name)
 
     def advice(self) -> str:
         """What is wrong with such rows, and the cure."""
@@ -40,38 +40,38 @@ class Cause(NamedTuple):
         return with_field.format(self.field) if self.field else plain
 
 
-COUNTED = Cause(Outcome.COUNTED)
-LEFT_OUT = Cause(Outcome.LEFT_OUT)
-TOO_OLD = Cause(Outcome.OUTSIDE_WINDOW)
+COUNTED = Cause(RowOutcome.COUNTED)
+LEFT_OUT = Cause(RowOutcome.LEFT_OUT)
+TOO_OLD = Cause(RowOutcome.OUTSIDE_WINDOW)
 """A real time that is older than the window. Where the time was never set, the cause names its column."""
 
 _ADVICE = {
-    Outcome.REJECTED: (
+    RowOutcome.REJECTED: (
         "they were rejected for a bad id or time, or are no records. Fix the sender's ids and clock, or the "
         "source's `time_format` and `timezone`",
         "",
     ),
-    Outcome.OUTSIDE_WINDOW: (
+    RowOutcome.OUTSIDE_WINDOW: (
         "their time lies outside the window. Fix the sender's clock or the source's `time_format`, or raise "
         "`window`",
         "their `{}` is at or near 0 (the year 1970), outside the window. Have the sender set the time, or "
         "fix the source's `time_format`",
     ),
-    Outcome.UNREADABLE: (
+    RowOutcome.UNREADABLE: (
         "its expression gives no usable value for them, as in a division by zero. Fix the expression, or "
         "leave them out with `where`",
         "their `{}` is unreadable. Fix the sender, or the field's `type`",
     ),
-    Outcome.OUT_OF_RANGE: (
+    RowOutcome.OUT_OF_RANGE: (
         "a value lies outside its field's `range`. Fix the sender, or the `range`",
         "their `{}` lies outside its `range`. Fix the sender, or the `range`",
     ),
-    Outcome.UNSCORED: (
+    RowOutcome.UNSCORED: (
         "they get no labels, while other slices do. Have them labelled, or leave them out with `where`",
         "their `{}` is missing. Fix whatever should supply it, or the field's `from`; if only a sample is "
         "scored on purpose, declare that with `where`",
     ),
-    Outcome.NO_VERSION: (
+    RowOutcome.NO_VERSION: (
         "",
         "they have no version (`{}` is missing), so they count at their worst for every version. Send the "
         "version with every event, failed calls included",

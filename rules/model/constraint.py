@@ -106,7 +106,7 @@ class Constraint(Settings):
         return Limit(None, None)
 
     @property
-    def seat_hold(self) -> float:
+    def slot_hold(self) -> float:
         """How long a retired slice keeps its seat."""
         return 0.0
 
@@ -262,7 +262,7 @@ class Bounded(Limited):
     """How many events, or labels, one slice counts, if not all of its source's. For `plan` and `check`."""
 
     @property
-    def seat_hold(self) -> float:
+    def slot_hold(self) -> float:
         return self.false_alarm.period
 
     @property

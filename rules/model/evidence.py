@@ -43,7 +43,7 @@ class Context:
     """False when a replay's input has no time. All times and ticks are then 0, and it is judged once."""
     lag: float
     """How far the evidence's clock runs behind the ticks: `within`, under `sampling: outcome`."""
-    seat_cost: Callable[[Ints], Floats]
+    slot_cost: Callable[[Ints], Floats]
     """What each series' share of the false-alarm budget is divided by."""
     stale_after: float = math.inf
     """How long a series may be quiet before its last reading says nothing."""
@@ -95,7 +95,7 @@ class Rows:
         return np.where(self.unsure, np.nan, values) if self.unsure.any() else values
 
 
-class Pairs(NamedTuple):
+class GroupPairs(NamedTuple):
     """Groups that are limited two by two: the top's mean, less `slope` times the bottom's."""
 
     owners: Callable[[Ints], Ints]
@@ -127,7 +127,7 @@ class Excess(NamedTuple):
     at: tuple[Ints, Floats] | None = None
     """Each entry's series and tick, where the entries are not the rows themselves, as with counters. `n` is
     then given, with its sign."""
-    pairs: Pairs | None = None
+    pairs: GroupPairs | None = None
     """If given, `limit` is an upper one on each pair, and `at` holds lines in place of series."""
 
 

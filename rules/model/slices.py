@@ -30,7 +30,7 @@ def _cut(value: str) -> str:
     return value if len(value) <= MAX_VALUE else slice_value(value, "version")
 
 
-def seat_cost(series: Ints, most: int) -> Floats:
+def slot_cost(series: Ints, most: int) -> Floats:
     """Seat i gets a part of the budget in proportion to 1/i. With the overflow's, the parts sum to 1.
 
     The seats past the first `most`, which the overflow needs, share one part: a half, a sixth, a twelfth...
@@ -73,7 +73,7 @@ class Slices:
         """What a series' share is divided by. A sample is judged once, so all of its slices are known."""
         if not self._timed:
             return np.full(len(series), float(len(self._series)))
-        return seat_cost(series, self._most if self._fields else 0)
+        return slot_cost(series, self._most if self._fields else 0)
 
     def values(self, series: int) -> dict[str, str]:
         return dict(zip(self._fields, self._keys[series], strict=True))

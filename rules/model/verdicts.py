@@ -152,7 +152,7 @@ class Transition:
 
 
 @dataclass(frozen=True)
-class Trouble:
+class HealthAlert:
     """A reason why guardband cannot see, starting or ending. It notifies, and never kills or retrains."""
 
     event: Literal["opened", "closed"]
@@ -167,9 +167,9 @@ class Trouble:
     at: float
 
 
-TROUBLE = RecordFormat(
+HEALTH_ALERT = RecordFormat(
     "trouble",
-    Trouble,
+    HealthAlert,
     {
         "event": "event",
         "key": "key",
@@ -182,5 +182,5 @@ TROUBLE = RecordFormat(
 )
 
 
-def trouble_key(source: str, what: str, began: float) -> str:
+def health_alert_key(source: str, what: str, began: float) -> str:
     return hashlib.sha256(f"{source}/{what}/{began}".encode()).hexdigest()[:24]

@@ -12,17 +12,17 @@ from rules.core.frame import Floats, Ints, Mask
 from rules.model.constraint import Bounded
 from rules.model.evidence import Change, Climb, Context, Evidence, Excursion, Proof, Rows, Tolerated
 from rules.sequential.bursts.allowance import Allowance
-from rules.sequential.change_search import Search
+from rules.sequential.change_search import ChangeSearch
 from rules.sequential.units.cluster_test import ClusterMeans
 from rules.sequential.units.thinned_evidence import Units
 from rules.sequential.units.thinning import Owners
 from rules.state import Columns, Parts, dump_all, load_all, prefixed
-from rules.stats.alpha_allocation import Sample, Spans, Tapered
-from rules.stats.evaluation_points import Firsts, Looks, Steps
+from rules.stats.alpha_allocation import MixedStarts, SingleSpan, Spans
+from rules.stats.evaluation_points import Firsts, Looks, SeriesTicks
 from rules.stats.lookback import oldest_reported
-from rules.stats.span_sums import Timeline
+from rules.stats.span_sums import SpanSums
 from rules.stats.sufficient_statistics import Points, moments, tally, width
-from rules.stats.time_buckets import Cells, Ledger
+from rules.stats.time_buckets import Cells, TimeBuckets
 
 Sums: TypeAlias = Callable[[Points, Mask | slice, Ints, int], Floats]
 """The sums of some cells. It gets the chosen points, which those are, each one's cell, and how many cells."""
@@ -37,7 +37,7 @@ class Finding(NamedTuple):
     """The estimate in the unit of the limit that is tested, if the proof's is another."""
 
 
-class Sequential(Evidence):
+class SequentialTest(Evidence):
     """A series is violated once the sum of share times wealth over its spans passes 1.
 
     A subclass adds points with `record` and weighs spans. Limits are in the constraint's own unit, and side
@@ -62,16 +62,20 @@ class Sequential(Evidence):
         self.min_span = (constraint.min_span or 0) * context.timed
         budget, sides = constraint.false_alarm, len(self.limit.sides)
         # A tapered span has no one length to hold to `min_span`.
-        spans = Tapered if self.tapers and not self.min_span else Spans
+        spans = MixedStarts if self.tapers and not self.min_span else Spans
         self.spans = (
-            spans(context.window, budget, sides, context.longest) if context.timed else Sample(budget, sides)
+            spans(context.window, budget, sides, context.longest)
+            if context.timed
+            else SingleSpan(budget, sides)
         )
         self._part_names = parts
-        ledger = partial(Ledger, self.spans, columns or width(binary) * len(parts), moments=self.tapers)
-        self.ledger = ledger()
+        time_buckets = partial(
+            TimeBuckets, self.spans, columns or width(binary) * len(parts), moments=self.tapers
+        )
+        self.time_buckets = time_buckets()
         """All events. Every figure, `holds` and recovery rest on it."""
         self.units = (
-            Units(constraint, context, partial(ledger, leader=self.ledger), parts)
+            Units(constraint, context, partial(time_buckets, leader=self.time_buckets), parts)
             if constraint.unit
             else None
         )
@@ -157,7 +161,7 @@ class Sequential(Evidence):
         return ""
 
     def possible(
-        self, timeline: Timeline, steps: Steps, side: int, limit: Floats, since: Floats, recovery: bool
+        self, span_sums: SpanSums, steps: SeriesTicks, side: int, limit: Floats, since: Floats, recovery: bool
     ) -> Mask:
         """A cheap test that rules out steps at which no span from `since` on can bring the sum to 1.
 
@@ -179,24 +183,24 @@ class Sequential(Evidence):
         own: Ints = lines[self.owners(lines) >= 0]
         return own
 
-    def newest(self, timeline: Timeline, steps: Steps) -> Floats:
+    def newest(self, span_sums: SpanSums, steps: SeriesTicks) -> Floats:
         """The newest bucket in any line of each step's series."""
-        return timeline.newest(*steps)
+        return span_sums.newest(*steps)
 
-    def earliest(self, timeline: Timeline, steps: Steps, oldest: Floats) -> Floats:
+    def earliest(self, span_sums: SpanSums, steps: SeriesTicks, oldest: Floats) -> Floats:
         """The oldest start that may be tested at each step, given that of the window."""
         return oldest
 
-    def steps(self, new: Cells) -> Steps:
+    def steps(self, new: Cells) -> SeriesTicks:
         """When each series must be judged, in any order and with repeats."""
         owner = self.owners(new.line)
-        return Steps(owner, new.tick).where(owner >= 0)
+        return SeriesTicks(owner, new.tick).where(owner >= 0)
 
-    def holders(self) -> dict[str, object]:
+    def components(self) -> dict[str, object]:
         """Everything with a `dump` and a `load`, by name."""
-        holders: dict[str, object] = {"state": self.state, "ledger": self.ledger}
-        holders |= prefixed("bursts", self.allowance.components())
-        return holders | (prefixed("units", self.units.holders()) if self.units else {})
+        components: dict[str, object] = {"state": self.state, "ledger": self.time_buckets}
+        components |= prefixed("bursts", self.allowance.components())
+        return components | (prefixed("units", self.units.components()) if self.units else {})
 
     def record(self, points: Points, whose: Rows | Owners | None = None, part: str = "") -> dict[int, Points]:
         """Add points to one part of the ledger. A cell holds one tally for each part, side by side."""
@@ -222,12 +226,12 @@ class Sequential(Evidence):
         `whose` tells each point's unit: its row does. `weight` is how many events a sampled label stands for.
         """
 
-        def enter(ledger: Ledger, points: Points, chosen: Mask | None) -> None:
+        def enter(time_buckets: TimeBuckets, points: Points, chosen: Mask | None) -> None:
             some = slice(None) if chosen is None or chosen.all() else chosen
             kept = Points._make(column[some] for column in points)
-            ledger.enter(kept, partial(sums, kept, some))
+            time_buckets.enter(kept, partial(sums, kept, some))
 
-        enter(self.ledger, points, live := self.live(points))
+        enter(self.time_buckets, points, live := self.live(points))
         if self.units and (unit := self.constraint.unit):
             owners = Owners.of(whose, unit) if isinstance(whose, Rows) else whose
             owners = owners or Owners.nobody(len(points.line))
@@ -252,14 +256,14 @@ class Sequential(Evidence):
         start = self.window_start(series, now)
 
         def sums(some: Ints, lines: Ints) -> Floats:
-            totals = self.ledger.totals(lines.ravel(), start[some].repeat(lines.shape[1]))
+            totals = self.time_buckets.totals(lines.ravel(), start[some].repeat(lines.shape[1]))
             return totals.reshape(*lines.shape, -1)
 
-        dispersion = self.allowance.dispersion(Steps(series, np.full(len(series), now)), sums)
+        dispersion = self.allowance.dispersion(SeriesTicks(series, np.full(len(series), now)), sums)
         return start, self.alone(series, start) * dispersion
 
     def window_start(self, series: Ints, now: float) -> Floats:
-        oldest = oldest_reported(self.ledger, self.lines_by_series, series, now - self.context.lag)
+        oldest = oldest_reported(self.time_buckets, self.lines_by_series, series, now - self.context.lag)
         return np.maximum(oldest, self.state["floor"][series])
 
     def lines_by_series(self, series: Ints) -> Iterator[tuple[Ints, Ints]]:
@@ -268,7 +272,7 @@ class Sequential(Evidence):
 
     def alone(self, series: Ints, start: Floats) -> Floats:
         """The log share of one span for each series, for bounds of its own."""
-        return self.spans.log_share(start) - np.log(self.context.seat_cost(series))
+        return self.spans.log_share(start) - np.log(self.context.slot_cost(series))
 
     def since(self, series: Ints, start: Floats, tick: Floats | None = None) -> Floats:
         """A span's start as people should hear it: not before the series began."""
@@ -279,16 +283,16 @@ class Sequential(Evidence):
         climbs, self._climbs, self._excursions = self._climbs, [], []
         if self.context.maturity and self.context.maturity.revisit:
             self._revisit(now)
-        if (new := self.ledger.take_new(now)) is None:
+        if (new := self.time_buckets.take_new(now)) is None:
             return []
         thinned = self.units.take_new(now) if self.units else {}
         if self.context.timed:
             self.allowance.learn(new, thinned)
         self._note_firsts(new)
-        search = Search(self, new)
+        search = ChangeSearch(self, new)
         changes = search.changes()
         self._excursions = search.excursions(climbs)
-        self.ledger.settle(new, self.floors)
+        self.time_buckets.settle(new, self.floors)
         if self.units:
             self.units.settle(now, self.floors)
         return changes
@@ -296,18 +300,18 @@ class Sequential(Evidence):
     def _revisit(self, now: float) -> None:
         """Have every series judged at this tick, by adding an empty cell to each of its lines."""
         lines = self.lines(np.flatnonzero(self.state["first"] < np.inf))
-        newest = self.ledger.newest(lines)
+        newest = self.time_buckets.newest(lines)
         zeros = np.zeros(len(lines))
         points = Points(lines, newest, zeros + now, zeros, zeros, zeros > 0).where(newest > -np.inf)
         self.enter(
-            points, None, lambda *chosen: np.zeros((chosen[-1], self.ledger.width)), self._part_names[0]
+            points, None, lambda *chosen: np.zeros((chosen[-1], self.time_buckets.width)), self._part_names[0]
         )
 
     def _note_firsts(self, new: Cells) -> None:
         owner = self.owners(new.line)
         owned = np.flatnonzero(owner >= 0)
         self.firsts = Firsts(
-            self.state["first"].copy(), Steps(owner, new.tick).where(owned), new.bucket[owned]
+            self.state["first"].copy(), SeriesTicks(owner, new.tick).where(owned), new.bucket[owned]
         )
         np.minimum.at(self.state["first"], owner[owned], new.bucket[owned])
 
@@ -321,12 +325,12 @@ class Sequential(Evidence):
         return self.allowance.tolerated(series)
 
     def bursty(self, series: Ints, now: float) -> Mask:
-        return self.allowance.bursty(Steps(series, np.full(len(series), now)))
+        return self.allowance.bursty(SeriesTicks(series, np.full(len(series), now)))
 
     def settle(self, now: float) -> None:
         """In place of `judge`, for figures that are only read, and so have no `unit`."""
-        if (new := self.ledger.take_new(now)) is not None:
-            self.ledger.settle(new, self.floors)
+        if (new := self.time_buckets.take_new(now)) is not None:
+            self.time_buckets.settle(new, self.floors)
 
     def withdraw(self, series: int) -> None:
         self.state["side"][series] = 0
@@ -344,16 +348,16 @@ class Sequential(Evidence):
 
     def drop(self, lines: Ints) -> None:
         """These lines are gone, and their numbers may be used again."""
-        self.ledger.drop(lines)
+        self.time_buckets.drop(lines)
         self.allowance.retire(lines)
         if self.units:
             self.units.drop(lines)
 
     def dump(self) -> Parts:
-        return dump_all(**self.holders())
+        return dump_all(**self.components())
 
     def load(self, parts: dict[str, bytes]) -> None:
-        load_all(parts, **self.holders())
+        load_all(parts, **self.components())
 
     def floors(self, lines: Ints) -> Floats:
         floors: Floats = np.append(self.state["floor"], -np.inf)[self.owners(lines)]

@@ -15,14 +15,14 @@ from rules.model.evidence import Change, Climb, EarlyCause, Excursion, Proof
 from rules.sequential.bursts.summaries import day_of
 from rules.sequential.units.cluster_test import ClusterMeans
 from rules.stats.alpha_allocation import Spans
-from rules.stats.evaluation_points import AT_ONCE, Looks, Steps, first_hits
+from rules.stats.evaluation_points import AT_ONCE, Looks, SeriesTicks, first_hits
 from rules.stats.lookback import oldest_tested
 from rules.stats.matured_spans import Matured
-from rules.stats.span_sums import Past, Timeline
+from rules.stats.span_sums import PastSpanSums, SpanSums
 from rules.stats.time_buckets import Cells
 
 if TYPE_CHECKING:
-    from rules.sequential.base import Sequential
+    from rules.sequential.base import SequentialTest
 
 USUAL_BURST = "it is within the bursts that this series has since shown to be usual"
 
@@ -33,24 +33,24 @@ Test: TypeAlias = Callable[[int, Floats, Looks], Mask]
 class _Hits(NamedTuple):
     """Each series' first step that passed one test, and what to make of those that came first of all."""
 
-    steps: Steps
-    apply: Callable[[Steps], list[Change]]
+    steps: SeriesTicks
+    apply: Callable[[SeriesTicks], list[Change]]
 
 
-class Search:
+class ChangeSearch:
     """New cells may cover many ticks. Each round finds every series' next change, and applies it."""
 
-    def __init__(self, evidence: "Sequential", new: Cells) -> None:
+    def __init__(self, evidence: "SequentialTest", new: Cells) -> None:
         self._evidence, self._state = evidence, evidence.state
         self._units, self._allowance = evidence.units, evidence.allowance
         steps = evidence.steps(new)
         steps = steps.where(np.lexsort((steps.tick, steps.series)))
         self._steps = steps.where(run_starts(*steps))
         lines = evidence.lines(self._steps.series[run_starts(self._steps.series)])
-        self._timeline = Timeline(evidence.ledger.kept(lines), new, evidence.ledger)
+        self._span_sums = SpanSums(evidence.time_buckets.kept(lines), new, evidence.time_buckets)
         if self._units:
             self._units.prepare(self._steps, lines)
-        self._unusual: dict[int, list[Steps]] = {}
+        self._unusual: dict[int, list[SeriesTicks]] = {}
         self._bursts: list[Excursion] = []
 
     def changes(self) -> list[Change]:
@@ -70,15 +70,17 @@ class Search:
         found = list(self._bursts)
         for side in {climb.side for climb in climbs}:
             series, _, at, began = map(np.array, zip(*(c for c in climbs if c.side == side), strict=True))
-            steady = ~self._allowance.bursty(steps := Steps(series, at))
+            steady = ~self._allowance.bursty(steps := SeriesTicks(series, at))
             steps, began = steps.where(steady), np.maximum(began[steady], 0)
-            newest = self._evidence.newest(self._timeline, steps)
+            newest = self._evidence.newest(self._span_sums, steps)
             # The buckets of a daemon have merged by then, so a replay's span starts at the same edge.
             start = self._evidence.spans.merged(np.clip(began - (steps.tick - newest), 0, newest), newest)
             found += self._measured("drift", steps, side, start)
         return found
 
-    def _measured(self, cause: EarlyCause, steps: Steps, side: int, start: Floats) -> Iterator[Excursion]:
+    def _measured(
+        self, cause: EarlyCause, steps: SeriesTicks, side: int, start: Floats
+    ) -> Iterator[Excursion]:
         evidence = self._evidence
         for some, lines in evidence.compared(steps.series, side, False) if len(start) else ():
             counts = evidence.moments(self._line_sums(steps, start, some, lines), side)[..., :2]
@@ -93,12 +95,12 @@ class Search:
                     )
                     yield Excursion(cause, series, side, at, events, figure)
 
-    def _line_sums(self, steps: Steps, start: Floats, some: Ints, lines: Ints) -> Floats:
+    def _line_sums(self, steps: SeriesTicks, start: Floats, some: Ints, lines: Ints) -> Floats:
         """For some of the steps, each of their lines' sums from the step's `start` on."""
         ticks, starts = (column[some].repeat(lines.shape[1]) for column in (steps.tick, start))
-        return self._timeline.sums(lines.ravel(), ticks, starts[:, None]).reshape(*lines.shape, -1)
+        return self._span_sums.sums(lines.ravel(), ticks, starts[:, None]).reshape(*lines.shape, -1)
 
-    def _next_changes(self, steps: Steps) -> tuple[list[Change], Floats]:
+    def _next_changes(self, steps: SeriesTicks) -> tuple[list[Change], Floats]:
         """Each series' first change, and for each series the tick up to which it has now been judged."""
         first = np.full(len(self._state), np.inf)
         self._unusual = {side: [] for side in self._evidence.limit.sides}
@@ -117,7 +119,7 @@ class Search:
                 changes += apply(hits.where(won[start : start + AT_ONCE]))
         return changes, done
 
-    def _searches(self, steps: Steps, first: Floats) -> Iterator[_Hits]:
+    def _searches(self, steps: SeriesTicks, first: Floats) -> Iterator[_Hits]:
         """Run each test on the steps that it concerns. `first` follows each series' earliest hit so far."""
         evidence, state, sides = self._evidence, self._state, self._evidence.limit.sides
         side_of, floor = state["side"][steps.series], self._floor()
@@ -134,15 +136,15 @@ class Search:
             maturity = evidence.context.maturity
             waiting = maturity.wait(some.tick) > 0 if maturity else np.zeros(len(some.tick), bool)
             possible = self._possible(some, side, limit, since, test)
-            seen = Past(self._timeline, evidence.spans) if past else self._timeline
+            seen = PastSpanSums(self._span_sums, evidence.spans) if past else self._span_sums
 
-            def hits_in(seen: Timeline, chosen: Mask, test: Test = test) -> Steps:
+            def hits_in(seen: SpanSums, chosen: Mask, test: Test = test) -> SeriesTicks:
                 among = some.where(chosen & (some.tick < first[some.series]))
                 return first_hits(
                     among, lambda at: test(side, limit[at.series], self._looks(seen, at, since))
                 )
 
-            def found(seen: Timeline, chosen: Mask) -> _Hits:
+            def found(seen: SpanSums, chosen: Mask) -> _Hits:
                 hits = hits_in(seen, chosen)
                 first[hits.series] = hits.tick
                 apply = closings.get(test, self._report)
@@ -179,20 +181,20 @@ class Search:
                 )
 
     @cached_property
-    def _matured(self) -> Timeline:
+    def _matured(self) -> SpanSums:
         """What is tested in place of all labels, while their delay may depend on what they say."""
         assert self._evidence.context.maturity
-        return Matured(self._timeline, self._evidence.spans, self._evidence.context.maturity.wait)
+        return Matured(self._span_sums, self._evidence.spans, self._evidence.context.maturity.wait)
 
-    def _possible(self, steps: Steps, side: int, limit: Floats, since: Floats, test: Test) -> Mask:
+    def _possible(self, steps: SeriesTicks, side: int, limit: Floats, since: Floats, test: Test) -> Mask:
         """The steps that are worth testing, by a cheaper test that every one which passes also passes."""
         if test == self._usual:
             return self._allowance.of_tested_events(side).bursty(steps)
         recovery = test == self._recovered
         # Under `unit` the thinned events rule out far more steps than all events do.
         of_all_events = recovery or test == self._lasts_across_units
-        timeline = self._timeline if of_all_events else self._tested_timeline(side)
-        possible = self._evidence.possible(timeline, steps, side, limit, since, recovery)
+        span_sums = self._span_sums if of_all_events else self._tested_timeline(side)
+        possible = self._evidence.possible(span_sums, steps, side, limit, since, recovery)
         if test == self._clean and self._evidence.constraint.needs_history:
             possible &= ~self._allowance.cold(side, steps.tick)
         return possible
@@ -203,7 +205,7 @@ class Search:
             self._tested(looks, side), side, limit
         )
         proved = self._proved_if_independent(side, limit, looks, beyond | unusual)
-        self._unusual[side].append(Steps(looks.series, looks.tick).where(proved & ~beyond))
+        self._unusual[side].append(SeriesTicks(looks.series, looks.tick).where(proved & ~beyond))
         return proved & beyond
 
     def _proved(self, side: int, limit: Floats, looks: Looks) -> Mask:
@@ -231,7 +233,7 @@ class Search:
         clusters, first = self._units.clusters, evidence.firsts.at(looks.series, looks.tick)
         test = next(iter(clusters.values()))
         threshold = test.threshold(evidence.constraint.false_alarm, len(evidence.limit.sides))
-        needed = threshold + np.log(context.seat_cost(looks.series))
+        needed = threshold + np.log(context.slot_cost(looks.series))
         for look in np.flatnonzero(passed).tolist():
             series, tick = int(looks.series[look]), float(looks.tick[look])
             starts = test.starts(
@@ -259,9 +261,9 @@ class Search:
             return passed
         newer = looks.starts >= _pick(looks.starts, weights.argmax(axis=1))[:, None]
         log_share = np.where(newer & passed[:, None], looks.log_share, -np.inf)
-        since = looks._replace(timeline=looks.timeline.whole, log_share=log_share)
+        since = looks._replace(span_sums=looks.span_sums.whole, log_share=log_share)
         passed &= self._log_e_value(side, limit, since) < 0
-        if not isinstance(looks.timeline, Past) and side in self._evidence.limit.sides:
+        if not isinstance(looks.span_sums, PastSpanSums) and side in self._evidence.limit.sides:
             passed[passed] = self._allowance.of_all_events(side).recovers(
                 looks.where(passed), side, limit[passed]
             )
@@ -273,7 +275,7 @@ class Search:
         usual = gates[0].explains(self._tested(looks, side), side, limit)
         return usual & gates[1].explains(looks, side, limit) if self._units else usual
 
-    def _opened_cold(self, steps: Steps, side: int) -> Mask:
+    def _opened_cold(self, steps: SeriesTicks, side: int) -> Mask:
         lines = self._allowance.of_tested_events(side).history.lines_opened_cold()
         return np.isin(steps.series, self._evidence.owners(lines))
 
@@ -289,7 +291,9 @@ class Search:
         for doubt, applies in self._doubts_of_values(tested, side, limit).items():
             doubts[doubt] |= applies & ~lasting
         if side in self._units.thinned:
-            tested = looks._replace(timeline=looks.timeline.over(self._units.timeline(side, anonymous=False)))
+            tested = looks._replace(
+                span_sums=looks.span_sums.over(self._units.span_sums(side, anonymous=False))
+            )
         unnamed = self._log_e_value(side, limit, tested) < 0
         return doubts | {Doubt.FEW_UNITS: lasting, Doubt.MISSING_UNITS: unnamed & ~lasting}
 
@@ -305,10 +309,10 @@ class Search:
         findings = evidence.prove(looks, side, limit[series], heaviest)
         start = _pick(looks.starts, heaviest)
         since = evidence.since(series, np.maximum(start, state["floor"][series]), looks.tick).tolist()
-        steps = Steps(series, looks.tick)
+        steps = SeriesTicks(series, looks.tick)
         dispersion = self._allowance.dispersion(steps, partial(self._line_sums, steps, start)).tolist()
         opening = state["side"][series] == 0
-        newest = evidence.newest(looks.timeline, steps)
+        newest = evidence.newest(looks.span_sums, steps)
         # One clean proof is enough, so a later one cannot bring doubts back.
         unsettled = opening | (state["doubted"][series] > 0)
         reasons = {doubt: applies & unsettled for doubt, applies in self._doubts(looks, side).items()}
@@ -362,7 +366,7 @@ class Search:
         closings = zip(looks.series.tolist(), looks.tick.tolist(), strict=True)
         return [Change(series, "closed", at, why=why) for series, at in closings]
 
-    def _note_opened(self, steps: Steps, since: Floats) -> None:
+    def _note_opened(self, steps: SeriesTicks, since: Floats) -> None:
         first_day = np.zeros(len(self._state), np.int64)
         first_day[steps.series] = since // DAY
         for day in np.unique(days := day_of(steps.tick)).tolist():
@@ -374,14 +378,14 @@ class Search:
         for side, found in self._unusual.items():
             if not any(len(some.series) for some in found):
                 continue
-            steps = Steps(*(np.concatenate(columns) for columns in zip(*found, strict=True)))
+            steps = SeriesTicks(*(np.concatenate(columns) for columns in zip(*found, strict=True)))
             steps = steps.where((steps.tick < first[steps.series]) & (steps.tick <= horizon))
             for looks in self._in_blocks(self._allowance.unnoticed(steps)):
                 weights = self._evidence.against(looks, side, self._end(side)[looks.series])
                 start = _pick(looks.starts, weights.argmax(axis=1))
-                self._bursts += self._measured("burst", Steps(looks.series, looks.tick), side, start)
+                self._bursts += self._measured("burst", SeriesTicks(looks.series, looks.tick), side, start)
 
-    def _note_tolerated(self, last: Steps) -> None:
+    def _note_tolerated(self, last: SeriesTicks) -> None:
         """Note the series that only their allowance keeps from being violated at their last step."""
         self._allowance.tolerate(last.series, 0)
         last = last.where((self._state["side"][last.series] == 0) & self._allowance.bursty(last))
@@ -392,36 +396,36 @@ class Search:
                 gate, tested = self._allowance.of_tested_events(side), self._tested(looks.where(proved), side)
                 self._allowance.tolerate(tested.series, gate.in_events(tested, side, limit[proved]))
 
-    def _in_blocks(self, steps: Steps) -> Iterator[Looks]:
+    def _in_blocks(self, steps: SeriesTicks) -> Iterator[Looks]:
         for start in range(0, len(steps.series), AT_ONCE):
             block = np.arange(start, min(start + AT_ONCE, len(steps.series)))
-            yield self._looks(self._timeline, steps.where(block), self._floor())
+            yield self._looks(self._span_sums, steps.where(block), self._floor())
 
-    def _looks(self, timeline: Timeline, steps: Steps, since: Floats) -> Looks:
+    def _looks(self, span_sums: SpanSums, steps: SeriesTicks, since: Floats) -> Looks:
         evidence, spans = self._evidence, self._evidence.spans
-        newest = evidence.newest(timeline, steps)
+        newest = evidence.newest(span_sums, steps)
         clock, first = np.maximum(newest, steps.tick - evidence.context.lag), evidence.firsts.at(*steps)
-        oldest = oldest_tested(spans, self._timeline, evidence.lines_by_series, steps, clock, newest, first)
+        oldest = oldest_tested(spans, self._span_sums, evidence.lines_by_series, steps, clock, newest, first)
         starts = spans.starts(newest, extended=bool((oldest < spans.oldest(clock)).any()))
         usable = (
-            starts >= np.maximum(evidence.earliest(timeline, steps, oldest), since[steps.series])[:, None]
+            starts >= np.maximum(evidence.earliest(span_sums, steps, oldest), since[steps.series])[:, None]
         )
         if evidence.min_span:
             length = newest[:, None] - np.maximum(starts, first[:, None])
             usable &= length >= evidence.min_span
         # Matured spans are not tapered, so they get the shares of spans that are not.
         shares = (
-            Spans.log_shares(spans, starts) if isinstance(timeline, Matured) else spans.log_shares(starts)
+            Spans.log_shares(spans, starts) if isinstance(span_sums, Matured) else spans.log_shares(starts)
         )
-        log_share = shares - np.log(evidence.context.seat_cost(steps.series))[:, None]
-        return Looks(timeline, *steps, starts, np.where(usable, log_share, -np.inf))
+        log_share = shares - np.log(evidence.context.slot_cost(steps.series))[:, None]
+        return Looks(span_sums, *steps, starts, np.where(usable, log_share, -np.inf))
 
     def _tested(self, looks: Looks, side: int) -> Looks:
         """The same looks at the events that must prove a violation: the thinned ones, under `unit`."""
-        return looks._replace(timeline=looks.timeline.over(self._tested_timeline(side)))
+        return looks._replace(span_sums=looks.span_sums.over(self._tested_timeline(side)))
 
-    def _tested_timeline(self, side: int) -> Timeline:
-        return self._units.timeline(side) if self._units and side in self._units.thinned else self._timeline
+    def _tested_timeline(self, side: int) -> SpanSums:
+        return self._units.span_sums(side) if self._units and side in self._units.thinned else self._span_sums
 
     def _log_e_value(self, side: int, limit: Floats, looks: Looks) -> Floats:
         """Weighted by the spans' shares of the budget, so that 0 or more proves a violation."""

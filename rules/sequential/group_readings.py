@@ -9,7 +9,7 @@ import numpy as np
 
 from rules.core.frame import Floats, Ints
 from rules.model.evidence import Reading
-from rules.sequential.group_test import NO_LINE, Compared
+from rules.sequential.group_test import NO_LINE, GroupTest
 from rules.sequential.mean_test import unusable_details
 from rules.stats import sufficient_statistics
 from rules.stats.sufficient_statistics import BEYOND, NULLS, N
@@ -33,11 +33,11 @@ class Spread(NamedTuple):
         return replace(self.reading, details=details | own)
 
 
-def spreads(evidence: Compared, series: Ints, now: float) -> list[Spread]:
+def spreads(evidence: GroupTest, series: Ints, now: float) -> list[Spread]:
     found: dict[int, Spread] = {}
     start, log_share = evidence.window(series, now)
     for part, lines in evidence.blocks(series):
-        totals = evidence.ledger.totals(lines.ravel(), start[part].repeat(lines.shape[1]))
+        totals = evidence.time_buckets.totals(lines.ravel(), start[part].repeat(lines.shape[1]))
         tallies = evidence.fixed(lines, totals.reshape(*lines.shape, -1))
         since = evidence.since(series[part], start[part])
         found.update(
@@ -47,7 +47,7 @@ def spreads(evidence: Compared, series: Ints, now: float) -> list[Spread]:
 
 
 def _block(
-    evidence: Compared, lines: Ints, tallies: Floats, log_share: Floats, since: Floats
+    evidence: GroupTest, lines: Ints, tallies: Floats, log_share: Floats, since: Floats
 ) -> Iterator[Spread]:
     contrast, sides = evidence.contrast, evidence.limit.sides
     every, seats = np.arange(len(lines)), np.arange(lines.shape[1])

@@ -12,14 +12,14 @@ from rules.core.quantities import show_number
 from rules.core.sorted_runs import log_sum, run_starts
 from rules.model.constraint import Bounded
 from rules.model.evidence import Context, Proof
-from rules.sequential.base import Finding, Sequential
+from rules.sequential.base import Finding, SequentialTest
 from rules.sequential.mean_test import gains
 from rules.sequential.units.cluster_test import ClusterMeans, log_evidence
 from rules.sequential.units.thinning import influence
 from rules.sequential.unusable_values import out_of_range_cause
 from rules.stats import sufficient_statistics
-from rules.stats.evaluation_points import Looks, Steps
-from rules.stats.span_sums import Timeline
+from rules.stats.evaluation_points import Looks, SeriesTicks
+from rules.stats.span_sums import SpanSums
 from rules.stats.sufficient_statistics import N, Points
 from rules.stats.two_sample import Contrast, best_bet, mean, reaches
 
@@ -29,7 +29,7 @@ _NEGLIGIBLE = -9.0  # a term of the sum that is smaller than this, as a log, is 
 _AT_ONCE = 4096  # looks times groups
 
 
-class Terms(NamedTuple):
+class PairTerms(NamedTuple):
     """The pairs of groups that count in a sum: where each stands, its tallies and its log share."""
 
     look: Ints
@@ -40,7 +40,7 @@ class Terms(NamedTuple):
     log_share: Floats
 
 
-class Compared(Sequential):
+class GroupTest(SequentialTest):
     """A series reads several lines, its groups, by seat.
 
     If it is `signed`, it has two and its figure compares the first with the second. Otherwise the figure is
@@ -153,10 +153,10 @@ class Compared(Sequential):
         """A chance to add evidence that has no time, as in `fixed`."""
         return means(lines, "")
 
-    def newest(self, timeline: Timeline, steps: Steps) -> Floats:
+    def newest(self, span_sums: SpanSums, steps: SeriesTicks) -> Floats:
         newest = np.empty(len(steps.series))
         for part, lines in self.blocks(steps.series, 64 * _AT_ONCE):
-            newest[part] = timeline.newest(lines, steps.tick[part, None]).max(axis=1)
+            newest[part] = span_sums.newest(lines, steps.tick[part, None]).max(axis=1)
         return newest
 
     def against(self, looks: Looks, side: int, limit: Floats) -> Floats:
@@ -195,7 +195,9 @@ class Compared(Sequential):
             look, span = np.nonzero(
                 inside & (np.minimum(high[..., N], low[..., N]) > 0) & (log_share > -np.inf)
             )
-            terms = Terms(look, span, seats[look], low[look, span], high[look, span], log_share[look, span])
+            terms = PairTerms(
+                look, span, seats[look], low[look, span], high[look, span], log_share[look, span]
+            )
             found = _total(terms, self._weigh(terms, -distance[part]), log_share.shape)
             if not self.signed and found.max() > _NEGLIGIBLE:
                 others = self._terms(tallies, np.where(found > -np.inf, 0.0, -np.inf), side, distance[part])
@@ -205,7 +207,7 @@ class Compared(Sequential):
         return weights
 
     def possible(
-        self, timeline: Timeline, steps: Steps, side: int, limit: Floats, since: Floats, recovery: bool
+        self, span_sums: SpanSums, steps: SeriesTicks, side: int, limit: Floats, since: Floats, recovery: bool
     ) -> Mask:
         """The least wealth over all pairs of means is at most that at any one pair, and there no span of a
         group is richer than its CUSUM. The pair is chosen to keep both low."""
@@ -213,9 +215,9 @@ class Compared(Sequential):
         if len(steps.series) < 4 * len(series):
             return np.ones(len(steps.series), bool)
         possible = np.empty(len(steps.series), bool)
-        late = np.unique(timeline.late.line)
+        late = np.unique(span_sums.late.line)
         distance = self.distance(limit, side) * (-1 if recovery else 1)
-        enough = np.log(self.context.seat_cost(steps.series)) - self.spans.log_total - 0.01
+        enough = np.log(self.context.slot_cost(steps.series)) - self.spans.log_total - 0.01
         for part, lines in self.blocks(steps.series, 256 * _AT_ONCE):
             firsts = run_starts(steps.series[part])
             some, members, row = steps.series[part][firsts], lines[firsts], np.cumsum(firsts) - 1
@@ -225,11 +227,11 @@ class Compared(Sequential):
                 members = members[:, ::side]
             ends = (members[:, :1], members[:, 1:]) if recovery or self.signed else (members, members)
             starts = np.repeat(np.maximum(since[some], -(2.0**36)), members.shape[1])[:, None]
-            totals = timeline.sums(members.ravel(), np.full(members.size, np.inf), starts)
+            totals = span_sums.sums(members.ravel(), np.full(members.size, np.inf), starts)
             centre = _centre(self.fixed(members, totals.reshape(*members.shape, -1)))
             means = self.contrast.around(centre, distance[some])
             richest = sum(
-                self._richest(timeline, ours, bet, at, since[some], row, steps.tick[part], recovery)
+                self._richest(span_sums, ours, bet, at, since[some], row, steps.tick[part], recovery)
                 for ours, bet, at in zip(ends, (1, -1), means, strict=True)
             )
             possible[part] = (richest >= enough[part]) | np.isin(members, late)[row].any(axis=1)
@@ -237,7 +239,7 @@ class Compared(Sequential):
 
     def _richest(
         self,
-        timeline: Timeline,
+        span_sums: SpanSums,
         lines: Ints,
         side: int,
         at: Floats,
@@ -256,12 +258,12 @@ class Compared(Sequential):
         def view(sums: Floats) -> Floats:
             return sufficient_statistics.at_worst(sums, -side) if recovery else sums
 
-        by_cell = timeline.richest(
+        by_cell = span_sums.richest(
             lines[known], start, lambda line, sums: gains(view(sums), side, claim, line)
         )
-        last = timeline.position(lines[row], tick[:, None]) - 1
-        richest = np.where(timeline.cells.line[last] == lines[row], by_cell[last], 0)
-        timeless = view(self.fixed(lines, np.zeros((*lines.shape, timeline.cells.sums.shape[1]))))
+        last = span_sums.position(lines[row], tick[:, None]) - 1
+        richest = np.where(span_sums.cells.line[last] == lines[row], by_cell[last], 0)
+        timeless = view(self.fixed(lines, np.zeros((*lines.shape, span_sums.cells.sums.shape[1]))))
         richest += sufficient_statistics.log_wealth(timeless, side, at[:, None]).max(axis=-1, initial=0)[row]
         highest: Floats = richest.max(axis=1)
         return highest
@@ -275,7 +277,7 @@ class Compared(Sequential):
                 terms.span == heaviest[part][terms.look], self._weigh(terms, distance), -np.inf
             )
             order = np.lexsort((-weights, terms.look))
-            best = Terms._make(column[order[run_starts(terms.look[order])]] for column in terms)
+            best = PairTerms._make(column[order[run_starts(terms.look[order])]] for column in terms)
             spans = tallies[best.look, best.span]
             estimate = self.contrast.distance(mean(best.top), mean(best.bottom))
             near = self._furthest_rejected(terms, distance, estimate, tallies.shape[1])
@@ -307,11 +309,11 @@ class Compared(Sequential):
                     sufficient_statistics.cautious(bottom, -1, missing),
                 )
                 apart = self.contrast.distance(mean(top), mean(bottom)) > distance[terms.look]
-                terms = Terms._make(column[apart] for column in terms._replace(top=top, bottom=bottom))
+                terms = PairTerms._make(column[apart] for column in terms._replace(top=top, bottom=bottom))
             wealth[part] = log_sum(_total(terms, self._weigh(terms, distance), tallies.shape[:2]))
         return wealth
 
-    def _furthest_rejected(self, terms: Terms, rejected: Floats, kept: Floats, spans: int) -> Floats:
+    def _furthest_rejected(self, terms: PairTerms, rejected: Floats, kept: Floats, spans: int) -> Floats:
         for _ in range(12):
             middle = (rejected + kept) / 2
             passed = log_sum(_total(terms, self._weigh(terms, middle), (len(kept), spans))) >= 0
@@ -322,10 +324,10 @@ class Compared(Sequential):
         """By look, span and seat."""
         seats = lines.shape[1]
         tick, starts = looks.tick[part].repeat(seats), looks.starts[part].repeat(seats, axis=0)
-        sums = looks.timeline.sums(lines.ravel(), tick, starts)
+        sums = looks.span_sums.sums(lines.ravel(), tick, starts)
         return self.fixed(lines[:, None], sums.reshape(*lines.shape, *sums.shape[1:]).swapaxes(1, 2))
 
-    def _terms(self, tallies: Floats, log_share: Floats, side: int, distance: Floats) -> Terms:
+    def _terms(self, tallies: Floats, log_share: Floats, side: int, distance: Floats) -> PairTerms:
         """The pairs whose own means are further apart than is allowed. All others have lost money."""
         n, means = tallies[..., N], mean(tallies)
         seen = n > 1e-9
@@ -353,16 +355,16 @@ class Compared(Sequential):
         look, span = look[cell], span[cell]
         cost = self.pair_cost(seats.max(axis=1, initial=0), seen.sum(axis=-1)[look, span])
         pair = cells[cell, seats[:, 0]], cells[cell, seats[:, 1]]
-        return Terms(look, span, seats, *pair, log_share[look, span] - np.log(cost))
+        return PairTerms(look, span, seats, *pair, log_share[look, span] - np.log(cost))
 
-    def _weigh(self, terms: Terms, distance: Floats) -> Floats:
+    def _weigh(self, terms: PairTerms, distance: Floats) -> Floats:
         wealth = self.contrast.wealth(
             terms.top, terms.bottom, distance[terms.look], _NEGLIGIBLE - terms.log_share
         )
         return terms.log_share + wealth
 
 
-def _total(terms: Terms, weights: Floats, shape: tuple[int, ...]) -> Floats:
+def _total(terms: PairTerms, weights: Floats, shape: tuple[int, ...]) -> Floats:
     """The log of the sum of the terms in each look and span."""
     total = np.full(shape, -math.inf)
     counts = weights > -np.inf

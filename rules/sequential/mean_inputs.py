@@ -11,7 +11,7 @@ from rules.core.frame import Floats, Frame, Ints, Mask
 from rules.core.sorted_runs import reflected_sum, run_ends, run_starts, run_sums
 from rules.model.constraint import Bounded
 from rules.model.evidence import Context, Folded, Rows
-from rules.sequential.mean_test import Average, Scale
+from rules.sequential.mean_test import MeanTest, Scale
 from rules.spec.expressions import Expression
 from rules.spec.schema import Range, Schema
 from rules.spec.settings import Problem, Settings
@@ -119,7 +119,7 @@ def some_rows(rows: Rows, chosen: Mask) -> Rows:
     return replace(rows, frame=rows.frame.filter(chosen), **columns)
 
 
-class Plain(Average):
+class ComputedMeanTest(MeanTest):
     """The average of a value that a kind works out itself. `value` gives each row's, scaled."""
 
     def __init__(
@@ -139,7 +139,7 @@ class Plain(Average):
         return Folded(~np.isnan(x), self.offending(x), self.excess(counted))
 
 
-class Averager:
+class MeanInputs:
     """Turns rows into points, with the state that counters need."""
 
     def __init__(self, of: Expression | Counted, scale: Scale, context: Context) -> None:
@@ -192,5 +192,5 @@ class Averager:
     def forget(self, lines: Ints) -> None:
         self._carried.clear(lines)
 
-    def holders(self) -> dict[str, object]:
+    def components(self) -> dict[str, object]:
         return {"carried": self._carried}

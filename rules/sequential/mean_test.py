@@ -11,15 +11,15 @@ from rules.core.quantities import show_number
 from rules.core.sorted_runs import log_sum, run_starts
 from rules.model.constraint import Bounded
 from rules.model.evidence import Change, Context, Excess, Proof, Reading
-from rules.sequential.base import Finding, Sequential
+from rules.sequential.base import Finding, SequentialTest
 from rules.sequential.units.cluster_test import ClusterMeans, log_evidence
 from rules.sequential.units.thinning import influence
 from rules.sequential.unusable_values import out_of_range_cause
 from rules.stats import sufficient_statistics
-from rules.stats.alpha_allocation import Tapered
-from rules.stats.evaluation_points import Looks, Steps
-from rules.stats.span_sums import Timeline
-from rules.stats.start_time_mixture import SLACK, Taper
+from rules.stats.alpha_allocation import MixedStarts
+from rules.stats.evaluation_points import Looks, SeriesTicks
+from rules.stats.span_sums import SpanSums
+from rules.stats.start_time_mixture import SLACK, StartTimeMixture
 from rules.stats.sufficient_statistics import BEYOND, NULLS, SUM, N, Points
 
 
@@ -40,7 +40,7 @@ class Scale(NamedTuple):
         return self.low + x * (self.high - self.low)
 
 
-class Average(Sequential):
+class MeanTest(SequentialTest):
     """A subclass supplies `fold`, which turns rows into points and records them."""
 
     tapers = True
@@ -60,7 +60,7 @@ class Average(Sequential):
         self.scale = self.extent = scale
         self._range_cause = out_of_range_cause(constraint, context.schema, *scale)
         self._parts = sufficient_statistics.LOG_FAVOURED if context.timed else sufficient_statistics.LOG_PARTS
-        self._tapered: dict[Timeline, Taper] = {}
+        self._tapered: dict[SpanSums, StartTimeMixture] = {}
 
     def offending(self, x: Floats) -> Mask:
         """The scaled values that lie beyond the limit themselves."""
@@ -115,7 +115,7 @@ class Average(Sequential):
         return self._weights(looks, side, self.scale.inside(limit), True)
 
     def _weights(self, looks: Looks, side: int, mean: Floats, recovery: bool) -> Floats:
-        timeline, series, tick, starts, log_share = looks
+        span_sums, series, tick, starts, log_share = looks
         bet = -side if recovery else side
 
         def weigh(sums: Floats, log_share: Floats, mean: Floats) -> Floats:
@@ -124,12 +124,12 @@ class Average(Sequential):
             )
 
         if self.binary:
-            weights = weigh(timeline.sums(series, tick, starts), log_share, mean)
+            weights = weigh(span_sums.sums(series, tick, starts), log_share, mean)
         else:
-            counts = self.view(timeline.counts.sums(series, tick, starts), side, recovery)
+            counts = self.view(span_sums.counts.sums(series, tick, starts), side, recovery)
             look, span = np.nonzero(sufficient_statistics.ahead(counts, log_share, bet, mean))
             weights = np.full(starts.shape, -np.inf)
-            sums = timeline.sums(series[look], tick[look], starts[look, span, None])
+            sums = span_sums.sums(series[look], tick[look], starts[look, span, None])
             weights[look, span] = weigh(sums, log_share[look, span, None], mean[look])[:, 0]
         if len(near := np.flatnonzero(log_sum(weights) >= -SLACK)):
             tested = weigh(self._tested(looks, near), log_share[near], mean[near])
@@ -138,35 +138,35 @@ class Average(Sequential):
 
     def _tested(self, looks: Looks, some: Ints | slice) -> Floats:
         """The sums that the spans' shares were paid for."""
-        timeline = looks.timeline
-        if isinstance(self.spans, Tapered) and timeline.ledger and timeline not in self._tapered:
-            self._tapered[timeline] = Taper(self.spans, timeline.ledger, timeline)
-        summed = self._tapered.get(timeline, timeline)
+        span_sums = looks.span_sums
+        if isinstance(self.spans, MixedStarts) and span_sums.time_buckets and span_sums not in self._tapered:
+            self._tapered[span_sums] = StartTimeMixture(self.spans, span_sums.time_buckets, span_sums)
+        summed = self._tapered.get(span_sums, span_sums)
         return summed.sums(looks.series[some], looks.tick[some], looks.starts[some])
 
     def possible(
-        self, timeline: Timeline, steps: Steps, side: int, limit: Floats, since: Floats, recovery: bool
+        self, span_sums: SpanSums, steps: SeriesTicks, side: int, limit: Floats, since: Floats, recovery: bool
     ) -> Mask:
         """No span is richer than the best of all starts, which one pass finds for every tick (a CUSUM)."""
         series = steps.series[run_starts(steps.series)]
         if len(steps.series) < 4 * len(series):
             return np.ones(len(steps.series), bool)
         mean, direction = self.scale.inside(limit), -side if recovery else side
-        richest = timeline.richest(
+        richest = span_sums.richest(
             series,
             since,
             lambda line, sums: gains(self.view(sums, side, recovery), direction, mean, line),
             SLACK,
         )
-        enough = np.log(self.context.seat_cost(steps.series)) - self.spans.log_total - 0.01
-        late = np.isin(steps.series, timeline.late.line)
-        possible: Mask = late | (richest[timeline.position(*steps) - 1] >= enough)
+        enough = np.log(self.context.slot_cost(steps.series)) - self.spans.log_total - 0.01
+        late = np.isin(steps.series, span_sums.late.line)
+        possible: Mask = late | (richest[span_sums.position(*steps) - 1] >= enough)
         return possible
 
     def prove(self, looks: Looks, side: int, limit: Floats, heaviest: Ints) -> list[Finding]:
         tested, mean = self.view(self._tested(looks, slice(None)), side, False), self.scale.inside(limit)
         start = looks.starts[np.arange(len(heaviest)), heaviest]
-        span = self.view(looks.timeline.sums(looks.series, looks.tick, start[:, None])[:, 0], side, False)
+        span = self.view(looks.span_sums.sums(looks.series, looks.tick, start[:, None])[:, 0], side, False)
         n, estimate = span[:, N], span[:, SUM] / span[:, N]
         near = sufficient_statistics.furthest_rejected(tested, looks.log_share, side, mean, self._parts)
         near = side * np.minimum(side * near, side * estimate)
@@ -187,7 +187,7 @@ class Average(Sequential):
 
     def read(self, series: Ints, now: float) -> list[Reading]:
         start, log_share = self.window(series, now)
-        tallies = self.ledger.totals(series, start)
+        tallies = self.time_buckets.totals(series, start)
         n, ends = tallies[:, N], {side: self.scale.inside(end) for side, end in self.limit.sides.items()}
         cautious = {
             side: sufficient_statistics.at_worst(tallies, side) if side in ends else tallies

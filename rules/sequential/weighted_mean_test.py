@@ -19,11 +19,11 @@ from rules.model.constraint import Bounded
 from rules.model.evidence import Change, Context, Folded, Proof, Reading, Rows
 from rules.sequential.base import Finding
 from rules.sequential.mean_inputs import as_points
-from rules.sequential.mean_test import Average, Scale
+from rules.sequential.mean_test import MeanTest, Scale
 from rules.stats import sufficient_statistics
-from rules.stats.evaluation_points import Looks, Steps
-from rules.stats.inclusion_probability import Floors, rounded_down
-from rules.stats.span_sums import Timeline
+from rules.stats.evaluation_points import Looks, SeriesTicks
+from rules.stats.inclusion_probability import MinimumInclusion, rounded_down
+from rules.stats.span_sums import SpanSums
 from rules.stats.sufficient_statistics import BEYOND, COUNTS, NULLS, N, Points
 
 # The part of its wealth that each bet can lose on one label.
@@ -69,7 +69,7 @@ class Labels:
         return np.where(best > 1e-12, (-log_share - _LOG_PART) / np.maximum(best, 1e-12), np.inf)[:, 0]
 
 
-class Weighted(Average):
+class WeightedMeanTest(MeanTest):
     """`value` gives each row's scaled value."""
 
     tapers = False  # a span's lowest floor is no sum, so it cannot be tapered
@@ -82,7 +82,7 @@ class Weighted(Average):
         scale: Scale,
         value: Callable[[Rows], Floats],
     ) -> None:
-        self._value, self._floors = value, Floors()
+        self._value, self._floors = value, MinimumInclusion()
         self._audited = bool(context.schema.truth and context.schema.truth.sampling == "audit")
         self._nodes = _VALUES[[0, -1]] if binary else _VALUES
         # After the values come those below the range, those above it, and the unusable ones.
@@ -137,7 +137,7 @@ class Weighted(Average):
         return self._x(below, above, float(side < 0) if self._audited else np.nan)
 
     def _labels(self, looks: Looks, part: Ints, x: Floats) -> Labels:
-        sums = looks.timeline.sums(looks.series[part], looks.tick[part], looks.starts[part])
+        sums = looks.span_sums.sums(looks.series[part], looks.tick[part], looks.starts[part])
         return Labels(sums, x, self._floors.lowest(looks.starts[part], looks.tick[part, None]))
 
     def _weigh(self, looks: Looks, x: Floats, side: int, limit: Floats) -> Floats:
@@ -154,7 +154,7 @@ class Weighted(Average):
         return self._weigh(looks, self._worst(side), -side, limit)
 
     def possible(
-        self, timeline: Timeline, steps: Steps, side: int, limit: Floats, since: Floats, recovery: bool
+        self, span_sums: SpanSums, steps: SeriesTicks, side: int, limit: Floats, since: Floats, recovery: bool
     ) -> Mask:
         """As for plain values. No span's lowest floor is above the newest."""
         x, direction = (self._worst(side), -side) if recovery else (self._best(side), side)
@@ -166,17 +166,17 @@ class Weighted(Average):
             runs = zip(np.split(sums[:, COUNTS:], firsts[1:]), logs, strict=True)
             return np.concatenate([own.T @ run.T for run, own in runs], axis=1)
 
-        richest = timeline.richest(steps.series[run_starts(steps.series)], since, gains)
-        richest = richest[timeline.position(*steps) - 1] * self._floors.newest(steps.tick)
-        enough = np.log(self.context.seat_cost(steps.series)) - self.spans.log_total - 0.01
-        possible: Mask = np.isin(steps.series, timeline.late.line) | (richest >= enough)
+        richest = span_sums.richest(steps.series[run_starts(steps.series)], since, gains)
+        richest = richest[span_sums.position(*steps) - 1] * self._floors.newest(steps.tick)
+        enough = np.log(self.context.slot_cost(steps.series)) - self.spans.log_total - 0.01
+        possible: Mask = np.isin(steps.series, span_sums.late.line) | (richest >= enough)
         return possible
 
     def prove(self, looks: Looks, side: int, limit: Floats, heaviest: Ints) -> list[Finding]:
         findings, mean = [], self.scale.inside(limit)
         span = np.arange(len(heaviest))[:, None], heaviest[:, None]
         alone = looks._replace(starts=looks.starts[span], log_share=looks.log_share[span])
-        counts = looks.timeline.sums(alone.series, alone.tick, alone.starts)[:, 0, [N, NULLS]]
+        counts = looks.span_sums.sums(alone.series, alone.tick, alone.starts)[:, 0, [N, NULLS]]
         counts = np.rint(counts * [1, self._audited]).astype(np.int64)
         for part in _parts(len(mean)):
             estimate = self._labels(alone, part, self._best(side)).estimate()[:, 0]
@@ -222,7 +222,7 @@ class Weighted(Average):
 
     def _read(self, series: Ints, now: float) -> list[Reading]:
         start, log_share = self.window(series, now)
-        sums, share = self.ledger.totals(series, start), log_share[:, None]
+        sums, share = self.time_buckets.totals(series, start), log_share[:, None]
         floor = self._floors.lowest(self.spans.bucket(start)[:, None], np.array(np.inf))
         plain, ends = Labels(sums[:, None], self._x(), floor), self.limit.sides
         cautious = {
@@ -258,8 +258,8 @@ class Weighted(Average):
             )
         return reading
 
-    def holders(self) -> dict[str, object]:
-        return super().holders() | {"floors": self._floors}
+    def components(self) -> dict[str, object]:
+        return super().components() | {"floors": self._floors}
 
 
 def _logs(x: Floats, w: Floats, side: int, mean: Floats) -> Floats:

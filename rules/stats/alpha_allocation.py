@@ -20,7 +20,7 @@ EXTENDED_PART = 0.02  # of the budget goes to such spans
 class Spans:
     """The spans of one constraint. `newest` is always the bucket of a series' newest event.
 
-    With `longest` above the window, further levels reach that far for slow series: see `rules.stats.lookback`.
+    With `longest` above the window, further levels reach that far for slow series: see `lookback`.
     """
 
     def __init__(self, window: float, budget: Budget, sides: int, longest: float = 0) -> None:
@@ -104,7 +104,7 @@ class Spans:
         return np.minimum(zeros, len(self._spacings) - 1).astype(np.int64)
 
 
-class Tapered(Spans):
+class MixedStarts(Spans):
     """Every multiple of the finest spacing is a start, and all begin with the same share.
 
     A live start stands for those between it and the next, with all of their shares. Their average wealth is
@@ -139,7 +139,7 @@ class Tapered(Spans):
         return math.log(self._per_second * self._live)
 
 
-class Sample(Spans):
+class SingleSpan(Spans):
     """Events with no time are one span, which starts at 0 and is judged once."""
 
     def __init__(self, budget: Budget, sides: int) -> None:

@@ -7,25 +7,25 @@ import numpy as np
 
 from rules.core.frame import Floats, Ints, Mask
 from rules.core.sorted_runs import run_first, run_starts, running_max
-from rules.stats.span_sums import Timeline
+from rules.stats.span_sums import SpanSums
 
 AT_ONCE = 2048  # looks, which bounds the memory of one weighing
 
 
-class Steps(NamedTuple):
+class SeriesTicks(NamedTuple):
     """The ticks at which series have something new, by series and then tick."""
 
     series: Ints
     tick: Floats
 
-    def where(self, chosen: Mask | Ints) -> "Steps":
-        return Steps(self.series[chosen], self.tick[chosen])
+    def where(self, chosen: Mask | Ints) -> "SeriesTicks":
+        return SeriesTicks(self.series[chosen], self.tick[chosen])
 
 
 class Looks(NamedTuple):
     """Steps with their spans. A span that may not be used has a share of minus infinity."""
 
-    timeline: Timeline
+    span_sums: SpanSums
     series: Ints
     tick: Floats
     starts: Floats
@@ -33,14 +33,18 @@ class Looks(NamedTuple):
 
     def where(self, chosen: Mask | Ints) -> "Looks":
         return Looks(
-            self.timeline, self.series[chosen], self.tick[chosen], self.starts[chosen], self.log_share[chosen]
+            self.span_sums,
+            self.series[chosen],
+            self.tick[chosen],
+            self.starts[chosen],
+            self.log_share[chosen],
         )
 
 
 class Firsts:
     """The bucket of each series' first event, as it was known at each tick: a late label can move it back."""
 
-    def __init__(self, before: Floats, steps: Steps, bucket: Floats) -> None:
+    def __init__(self, before: Floats, steps: SeriesTicks, bucket: Floats) -> None:
         earlier = np.flatnonzero(bucket < before[steps.series])
         order = earlier[np.lexsort((steps.tick[earlier], steps.series[earlier]))]
         self._before, self._series = before, np.append(steps.series[order], -1)
@@ -52,7 +56,7 @@ class Firsts:
         return np.where(self._series[last] == series, self._first[last], self._before[series])
 
 
-def first_hits(steps: Steps, test: Callable[[Steps], Mask]) -> Steps:
+def first_hits(steps: SeriesTicks, test: Callable[[SeriesTicks], Mask]) -> SeriesTicks:
     """Each series' first step that passes. Blocks grow, so that little is weighed after a hit."""
     rank = np.arange(len(steps.series)) - run_first(run_starts(steps.series))
     waiting, hits, reach = np.arange(len(rank)), [np.empty(0, np.int64)], 16

@@ -15,7 +15,7 @@ def rounded_down(floor: Floats) -> Floats:
     return rounded
 
 
-class Floors:
+class MinimumInclusion:
     """For each tick, the newest event time so far and the lowest floor among that tick's labels.
 
     A span gets the lowest floor of the ticks since a label of its own time first came. Late labels of older

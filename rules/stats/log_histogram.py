@@ -79,7 +79,7 @@ class Distribution:
         return Found(part, *np.where(np.abs(figures) < HUGE / 2, figures, np.nan))
 
 
-class Values:
+class LogHistogram:
     """Bins by time, in a few runs of doubling size, so that a tick sorts and saves little more than its own.
 
     Only a proof looks at short spans, and only at values beyond the limit. The others are kept at the

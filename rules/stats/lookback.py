@@ -11,10 +11,10 @@ import numpy as np
 
 from rules.core.frame import Floats, Ints
 from rules.stats.alpha_allocation import ENOUGH, Spans
-from rules.stats.evaluation_points import Steps
-from rules.stats.span_sums import Timeline
+from rules.stats.evaluation_points import SeriesTicks
+from rules.stats.span_sums import SpanSums
 from rules.stats.sufficient_statistics import events
-from rules.stats.time_buckets import Ledger
+from rules.stats.time_buckets import TimeBuckets
 
 Blocks: TypeAlias = Callable[[Ints], Iterator[tuple[Ints, Ints]]]
 """Given some series: indexes into them, in blocks, with each one's lines."""
@@ -22,9 +22,9 @@ Blocks: TypeAlias = Callable[[Ints], Iterator[tuple[Ints, Ints]]]
 
 def oldest_tested(
     spans: Spans,
-    timeline: Timeline,
+    span_sums: SpanSums,
     blocks: Blocks,
-    steps: Steps,
+    steps: SeriesTicks,
     clock: Floats,
     newest: Floats,
     first: Floats,
@@ -34,34 +34,36 @@ def oldest_tested(
     older = np.flatnonzero(spans.extends & (first < oldest) & (newest >= oldest))
     for part, lines in blocks(steps.series[older]) if len(older) else ():
         some = older[part]
-        slow = _most_events(timeline, lines, steps.tick[some], oldest[some, None])[:, 0] <= ENOUGH
+        slow = _most_events(span_sums, lines, steps.tick[some], oldest[some, None])[:, 0] <= ENOUGH
         if slow.any():
             some, starts = some[slow], spans.starts(newest[some[slow]], extended=True)
-            counts = _most_events(timeline.counts, lines[slow], steps.tick[some], starts)
+            counts = _most_events(span_sums.counts, lines[slow], steps.tick[some], starts)
             usable = (counts <= ENOUGH) & (starts >= spans.furthest(clock[some])[:, None])
             oldest[some] = np.minimum(oldest[some], np.where(usable, starts, np.inf).min(axis=1))
     return oldest
 
 
-def oldest_reported(ledger: Ledger, blocks: Blocks, series: Ints, clock: float) -> Floats:
+def oldest_reported(time_buckets: TimeBuckets, blocks: Blocks, series: Ints, clock: float) -> Floats:
     """Where each series' figures start. The ledger must be settled."""
-    spans = ledger.spans
+    spans = time_buckets.spans
     oldest = np.full(len(series), spans.oldest(clock))
     for some, lines in blocks(series) if spans.extends and len(series) else ():
-        newest, first = ledger.newest(lines).max(axis=1), ledger.first(lines).min(axis=1)
+        newest, first = time_buckets.newest(lines).max(axis=1), time_buckets.first(lines).min(axis=1)
         if not (older := (first < oldest[some]) & (newest >= oldest[some])).any():
             continue
         some, now = some[older], np.maximum(newest[older], clock)
         starts = spans.starts(spans.bucket(now), extended=True)
         lowest = np.maximum(spans.merged(first[older], now), spans.furthest(clock))
-        usable = (starts >= lowest[:, None]) & (starts > ledger.too_full(lines[older]).max(axis=1)[:, None])
+        usable = (starts >= lowest[:, None]) & (
+            starts > time_buckets.too_full(lines[older]).max(axis=1)[:, None]
+        )
         oldest[some] = np.minimum(oldest[some], np.where(usable, starts, np.inf).min(axis=1))
     return oldest
 
 
-def _most_events(timeline: Timeline, lines: Ints, ticks: Floats, starts: Floats) -> Floats:
+def _most_events(span_sums: SpanSums, lines: Ints, ticks: Floats, starts: Floats) -> Floats:
     """For each row of lines and each of its starts, the events of the busiest line."""
     seats = lines.shape[1]
-    sums = timeline.sums(lines.ravel(), ticks.repeat(seats), starts.repeat(seats, axis=0))
+    sums = span_sums.sums(lines.ravel(), ticks.repeat(seats), starts.repeat(seats, axis=0))
     most: Floats = events(sums).reshape(*lines.shape, -1).max(axis=1)
     return most

@@ -7,18 +7,18 @@ import numpy as np
 
 from rules.core.frame import Floats, Ints
 from rules.stats.alpha_allocation import Spans
-from rules.stats.span_sums import Timeline
+from rules.stats.span_sums import SpanSums
 
 
-class Matured(Timeline):
+class Matured(SpanSums):
     """At each tick, spans hold only the events that are older than `wait` gives. They are not tapered."""
 
-    def __init__(self, timeline: Timeline, spans: Spans, wait: Callable[[Floats], Floats]) -> None:
-        super().__init__(timeline.kept, timeline.new)
+    def __init__(self, span_sums: SpanSums, spans: Spans, wait: Callable[[Floats], Floats]) -> None:
+        super().__init__(span_sums.kept, span_sums.new)
         self._spans, self._wait = spans, wait
-        self._others: dict[Timeline, Timeline] = {}
+        self._others: dict[SpanSums, SpanSums] = {}
 
-    def over(self, other: Timeline) -> Timeline:
+    def over(self, other: SpanSums) -> SpanSums:
         if other.new is self.new:
             return self
         if other not in self._others:
@@ -26,7 +26,7 @@ class Matured(Timeline):
         return self._others[other]
 
     @cached_property
-    def counts(self) -> Timeline:
+    def counts(self) -> SpanSums:
         return self.over(super().counts)
 
     def sums(self, lines: Ints, ticks: Floats, starts: Floats) -> Floats:

@@ -9,18 +9,18 @@ from rules.core.frame import Floats, Ints
 from rules.core.sorted_runs import reflected_sum, run_ends, run_starts, running_max
 from rules.stats.alpha_allocation import Spans
 from rules.stats.sufficient_statistics import COUNTS
-from rules.stats.time_buckets import Cells, Ledger, line_time
+from rules.stats.time_buckets import Cells, TimeBuckets, line_time
 
 
-class Timeline:
+class SpanSums:
     """Settled and new cells together, as they stood at each tick that the new ones cover.
 
     Most cells come in the order of their time, and the sum over a span is then the difference of two
     running totals. The others, such as late labels, are summed apart.
     """
 
-    def __init__(self, kept: Cells, new: Cells, ledger: Ledger | None = None) -> None:
-        self.kept, self.new, self.ledger = kept, new, ledger
+    def __init__(self, kept: Cells, new: Cells, time_buckets: TimeBuckets | None = None) -> None:
+        self.kept, self.new, self.time_buckets = kept, new, time_buckets
         self._ticks = np.unique(new.tick)
         cells = Cells.join([kept, new])
         arrival = self._arrival(cells.line, np.maximum(cells.tick, self._ticks[0]))
@@ -42,11 +42,11 @@ class Timeline:
         self._late_by_time = by_time
 
     @property
-    def whole(self) -> "Timeline":
+    def whole(self) -> "SpanSums":
         """The timeline whose spans reach the newest event."""
         return self
 
-    def over(self, other: "Timeline") -> "Timeline":
+    def over(self, other: "SpanSums") -> "SpanSums":
         """The other timeline's cells, in spans that end where this one's do."""
         return other
 
@@ -60,10 +60,10 @@ class Timeline:
         return _running(self.late.sums), _running(self.late.sums[self._late_by_time])
 
     @cached_property
-    def counts(self) -> "Timeline":
+    def counts(self) -> "SpanSums":
         """The same with only a tally's first columns, which are far cheaper to sum."""
         kept, new = (cells._replace(sums=cells.sums[:, :COUNTS]) for cells in (self.kept, self.new))
-        return Timeline(kept, new)
+        return SpanSums(kept, new)
 
     def position(self, lines: Ints, ticks: Floats) -> Ints:
         """How many of `cells` lie in earlier lines, or in this one and had arrived by the tick."""
@@ -144,23 +144,23 @@ class Timeline:
         return self._late_levels[level]
 
 
-class Past(Timeline):
+class PastSpanSums(SpanSums):
     """The same, with spans that end by their tick, for history that came after newer events.
 
     They leave out the merged bucket that holds the tick, since that may reach beyond it, and are not tapered.
     """
 
-    def __init__(self, whole: Timeline, spans: Spans) -> None:
+    def __init__(self, whole: SpanSums, spans: Spans) -> None:
         super().__init__(whole.kept, whole.new)
         self._whole, self._spans = whole, spans
 
     @property
-    def whole(self) -> Timeline:
+    def whole(self) -> SpanSums:
         return self._whole
 
     @cached_property
-    def counts(self) -> Timeline:
-        return Past(self.whole.counts, self._spans)
+    def counts(self) -> SpanSums:
+        return PastSpanSums(self.whole.counts, self._spans)
 
     def sums(self, lines: Ints, ticks: Floats, starts: Floats) -> Floats:
         ends = self._spans.merged(ticks, np.maximum(self.newest(lines, ticks), ticks))[:, None]

@@ -54,7 +54,7 @@ def group(line: Ints, bucket: Floats, tick: Floats) -> tuple[Ints, Ints]:
     return (np.cumsum(sample >= 0) - 1)[cell], sample[sample >= 0]
 
 
-class Ledger:
+class TimeBuckets:
     """With `moments`, a merged bucket also keeps its sums weighted by their seconds since its start.
 
     A ledger with a `leader` keeps each line as far back as that one does, and is settled after it.
@@ -63,7 +63,7 @@ class Ledger:
     _kept: Cells
 
     def __init__(
-        self, spans: Spans, width: int, moments: bool = False, leader: "Ledger | None" = None
+        self, spans: Spans, width: int, moments: bool = False, leader: "TimeBuckets | None" = None
     ) -> None:
         self.spans, self.width, self._leader = spans, width, leader
         self._keep(np.empty(0, np.int64), np.empty(0), np.empty((0, width * (1 + moments))))
@@ -95,10 +95,10 @@ class Ledger:
         """The moments of the cells that `kept` gives."""
         return self._columns(lines, slice(self.width, None)).sums
 
-    def less(self, other: "Ledger", lines: Ints) -> "Ledger":
+    def less(self, other: "TimeBuckets", lines: Ints) -> "TimeBuckets":
         """These lines' settled cells with another ledger's taken away, for `kept` and `moments` only."""
-        own, theirs = (ledger._columns(lines, slice(None)) for ledger in (self, other))
-        difference = Ledger(self.spans, self.width)
+        own, theirs = (time_buckets._columns(lines, slice(None)) for time_buckets in (self, other))
+        difference = TimeBuckets(self.spans, self.width)
         difference._kept = Cells.join([own, theirs._replace(sums=-theirs.sums)])
         return difference
 

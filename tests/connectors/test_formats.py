@@ -18,7 +18,7 @@ from hypothesis import strategies as st
 from connectors.decode import chunks as lines
 from connectors.decode import http_body, json_rows
 from connectors.decode import whole_file as files
-from connectors.decode.chunks import Place
+from connectors.decode.chunks import FilePosition
 from connectors.decode.formats import Input
 from connectors.decode.http_body import MAX_BODY, TooLarge, UnsupportedType, read_body
 from connectors.decode.typed_frames import merged, typed_cells, typed_records
@@ -316,7 +316,9 @@ def test_what_the_csv_module_writes_is_read_back_wherever_it_is_cut(rows, delimi
     file = Input(io.BufferedReader(io.BytesIO(text.getvalue().encode())), "x.csv")
     file.stream.seek(len(head := file.head[: len("a,other,b" + end)]))
     file.head = head
-    batches = [typed_cells(piece.cells(), source, None) for piece in file.pieces(source, Place(), size)]
+    batches = [
+        typed_cells(piece.cells(), source, None) for piece in file.pieces(source, FilePosition(), size)
+    ]
     expected = [{"a": a.strip() or None, "b": b.strip() or None} for a, _, b in rows]
     assert [row for batch in batches for row in batch.frame.to_pylist()] == expected
 

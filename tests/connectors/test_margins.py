@@ -7,7 +7,7 @@ import pytest
 
 from connectors.decode import formats
 from connectors.decode import whole_file as files
-from connectors.decode.chunks import Place
+from connectors.decode.chunks import FilePosition
 from connectors.decode.formats import Input
 from connectors.decode.http_body import read_body
 from connectors.decode.typed_frames import merged
@@ -147,7 +147,7 @@ def test_small_batches_of_counts_lose_no_event_to_a_sum_by_chance():
 def test_a_last_row_that_comes_by_itself_is_held_against_the_rows_that_were_read_before(content, rows):
     *before, _ = content.splitlines(keepends=True)
     file = Input(io.BufferedReader(io.BytesIO(content.encode())), "x.csv")
-    (piece,) = file.pieces(SOURCE, Place(len("".join(before)), len(before)), 100)
+    (piece,) = file.pieces(SOURCE, FilePosition(len("".join(before)), len(before)), 100)
     assert list(piece.cells().rows) == rows
 
 

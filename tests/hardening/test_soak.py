@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 import yaml
 
-from monitor.daemon.services import Services, new_lane
+from monitor.daemon.services import Services, new_pipeline
 from monitor.model.feeds import Delivery, stamped
 from monitor.store import audit_log, checkpoints, history
 from monitor.store import retention as care
@@ -87,21 +87,25 @@ def held(root):
     return total
 
 
-def judge(services, lane, deliveries, now):
+def judge(services, pipeline, deliveries, now):
     """One tick, as the daemon commits it. A person resolves what has been open for four days."""
-    feeds = services.feeds[lane.name]
-    lane.take(
+    feeds = services.feeds[pipeline.name]
+    pipeline.take(
         [
             Delivery(feed, stamped(batch(rows, feeds[feed]).frame, feed, now - 1), now - 1)
             for feed, rows in deliveries.items()
         ]
     )
-    news = lane.tick(now)
-    news += [lane.resolve(one.key, now, "seen") for one in lane.incidents() if one.opened_at < now - 4 * DAY]
-    samples = history.due(services.database, lane, now)
+    news = pipeline.tick(now)
+    news += [
+        pipeline.resolve(one.key, now, "seen")
+        for one in pipeline.incidents()
+        if one.opened_at < now - 4 * DAY
+    ]
+    samples = history.due(services.database, pipeline, now)
     with services.database.write() as connection:
-        checkpoints.save(connection, lane.name, lane.dump())
-        services.announce(connection, lane.name, news, now, False)
+        checkpoints.save(connection, pipeline.name, pipeline.dump())
+        services.announce(connection, pipeline.name, news, now, False)
         history.record(connection, samples)
     return [one.incident.name for one in news if isinstance(one, Transition) and one.event == "opened"]
 
@@ -114,35 +118,35 @@ def test_memory_and_the_store_level_off_over_90_days(tmp_path, monkeypatch):
     assert {rule.kind for rule in config.constraints} == set(KINDS)
     services = Services(config, "local")
     migrate(services.database)
-    lanes = {name: new_lane(config, name) for name in config.sources}
-    to_label, opened, sizes = {name: [] for name in lanes}, set(), {}
+    pipelines = {name: new_pipeline(config, name) for name in config.sources}
+    to_label, opened, sizes = {name: [] for name in pipelines}, set(), {}
     for tick in range(DAYS * TICKS):
         now = START + (tick + 1) * DAY / TICKS
         events = traffic(rng, tick, now)
-        for name, lane in lanes.items():
+        for name, pipeline in pipelines.items():
             ids = [*to_label[name], f"never-sent-{tick}"]
             labels = {"id": ids, "bad": rng.random(len(ids)) < 0.2}
-            opened.update(judge(services, lane, {"events": events, "labels": labels}, now))
-        leased = lanes["audited"].joiner.lease(100, now)
+            opened.update(judge(services, pipeline, {"events": events, "labels": labels}, now))
+        leased = pipelines["audited"].joiner.lease(100, now)
         to_label = {"chat": events["id"][::2], "audited": [one["id"] for one in leased[5:]]}
         if tick % TICKS == 0:
             care.prune(services.database, config.retention, now)
             with services.database.write() as connection:
                 audit_log.prune(connection, now - config.retention.incidents)
             with services.database.read() as connection:
-                parts = {name: checkpoints.load(connection, name, join=True) for name in lanes}
+                parts = {name: checkpoints.load(connection, name, join=True) for name in pipelines}
                 found = {"store": care.size(connection), "arrow": pa.total_allocated_bytes()}
-            for name, lane in lanes.items():
+            for name, pipeline in pipelines.items():
                 found[f"{name} parts"] = len(parts[name])
                 found[f"{name} saved"] = sum(map(len, parts[name].values()))
-                found[f"{name} join"] = held(lane.joiner)
-                found |= {f"watch {key}": held(watch) for key, watch in lane.watches.items()}
+                found[f"{name} join"] = held(pipeline.joiner)
+                found |= {f"watch {key}": held(evaluator) for key, evaluator in pipeline.evaluators.items()}
             for what, size in found.items():
                 sizes.setdefault(what, []).append(size)
     services.database.close()
 
     assert opened >= set("adfhijl")
-    assert all(lane.counts()["labels"]["joined"] > 5000 for lane in lanes.values())
+    assert all(pipeline.counts()["labels"]["joined"] > 5000 for pipeline in pipelines.values())
     # Whatever grows with time would be half as large again in the third month as in the second.
     months = {what: [int(max(month)) for month in np.array_split(some, 3)] for what, some in sizes.items()}
     assert not {what: peaks for what, peaks in months.items() if peaks[2] > 1.15 * peaks[1]}

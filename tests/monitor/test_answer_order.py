@@ -11,7 +11,7 @@ from rules.core.quantities import DAY, HOUR
 from rules.model.verdicts import Transition
 from tests.support.acting import notice
 from tests.support.audits import rows, source
-from tests.support.engine import START, lane, play
+from tests.support.engine import START, pipeline, play
 
 HARM = {"mean": "bad", "at_most": "5%"}
 EITHER_SIDE = [HARM, {"mean": "not bad", "at_least": "95%"}]
@@ -31,18 +31,18 @@ class Review:
 
     def __init__(self, rate):
         events, self.labels = events_and_labels(rate)
-        self.lane, self.now = lane(source(10**6, guided=False), *EITHER_SIDE, live=True), START + DAY
+        self.pipeline, self.now = pipeline(source(10**6, guided=False), *EITHER_SIDE, live=True), START + DAY
         self.post("events", events)
 
     def post(self, feed, frame):
         """The incidents that it opens."""
         self.now += 60
-        self.lane.take([Delivery(feed, in_order([stamped(frame, feed, self.now)]), self.now)])
-        return [news.incident for news in self.lane.tick(self.now) if isinstance(news, Transition)]
+        self.pipeline.take([Delivery(feed, in_order([stamped(frame, feed, self.now)]), self.now)])
+        return [news.incident for news in self.pipeline.tick(self.now) if isinstance(news, Transition)]
 
     def answer(self, count, bad):
         """Lease so many, or none at all, and give the answers that are among `bad`."""
-        leased = [audit["id"] for audit in self.lane.joiner.lease(count, self.now)] if count else None
+        leased = [audit["id"] for audit in self.pipeline.joiner.lease(count, self.now)] if count else None
         mine = np.isin(self.labels[REF], leased) if count else True
         return self.post("labels", self.labels.filter(mine & np.isin(self.labels["bad"], bad)))
 
@@ -51,7 +51,7 @@ class Review:
 def test_reviewers_who_answer_only_the_harmful_audits_open_no_incident(leased):
     review = Review(0.04)
     assert not review.answer(leased, bad=[1])
-    harm, _ = review.lane.status(review.now)
+    harm, _ = review.pipeline.status(review.now)
     assert harm.verdict == "undecided" and harm.lower < 0.04
 
 
@@ -65,9 +65,9 @@ def test_the_harmful_answers_alone_prove_a_true_violation_and_do_not_overstate_i
 def test_an_incident_with_unanswered_audits_has_figures_that_add_up_and_names_them(tmp_path):
     review = Review(0.04)
     rules = [{"mean": "bad", "at_most": "1%"}, {"mean": "not bad", "at_least": "99%"}]
-    review.lane = lane(source(10**6, guided=False), *rules, live=True)
+    review.pipeline = pipeline(source(10**6, guided=False), *rules, live=True)
     review.post("events", events_and_labels(0.04)[0])
-    answered = [audit["id"] for audit in review.lane.joiner.lease(200, review.now)][:80]
+    answered = [audit["id"] for audit in review.pipeline.joiner.lease(200, review.now)][:80]
     labels = review.labels.filter(np.isin(review.labels[REF], answered)).drop_columns(["bad"])
     harm, harmless = review.post("labels", labels.append_column("bad", [1.0 * (np.arange(80) < 18)]))
     assert (harm.proof.n, harm.proof.estimate) == (200, pytest.approx(18 / 200))

@@ -7,8 +7,8 @@ import pytest
 
 from connectors.decode.typed_frames import typed_records
 from monitor.model.feeds import Delivery, stamped
-from rules.model.verdicts import Trouble
-from tests.support.engine import START, lane, play
+from rules.model.verdicts import HealthAlert
+from tests.support.engine import START, pipeline, play
 
 HOUR, DAY, STEP = 3600, 86400, 300
 FIELDS = {"model": "text", "user": "text", "region": "text", "harmful": "bool", "y": "bool", "x": "number"}
@@ -50,21 +50,21 @@ class Live:
     """A daemon's lane on a simulated clock, which ticks every five minutes."""
 
     def __init__(self, *rules, source=SOURCE):
-        self._new = lambda: lane(source, *rules, live=True)
-        self.lane, self.now, self.notices, self._parts = self._new(), START, [], {}
+        self._new = lambda: pipeline(source, *rules, live=True)
+        self.pipeline, self.now, self.notices, self._parts = self._new(), START, [], {}
 
     def step(self, events=(), labels=None):
         self.now += STEP
         for feed, records in (("events", events), ("labels", labels)):
             if records:
-                settings = self.lane.source if feed == "events" else self.lane.source.labels()
+                settings = self.pipeline.source if feed == "events" else self.pipeline.source.labels()
                 at = self.now - 1
                 timed = [row if "ts" in row else row | {"ts": at + row.get("ahead", 0)} for row in records]
                 batch = typed_records(timed, settings, now=at)
                 lost = batch.rejected, batch.rejected_versions, batch.reasons
-                self.lane.take([Delivery(feed, stamped(batch.frame, feed, at), at, *lost)])
-        news = self.lane.tick(self.now)
-        self.notices += [one for one in news if isinstance(one, Trouble) and one.cause != "drift"]
+                self.pipeline.take([Delivery(feed, stamped(batch.frame, feed, at), at, *lost)])
+        news = self.pipeline.tick(self.now)
+        self.notices += [one for one in news if isinstance(one, HealthAlert) and one.cause != "drift"]
 
     def run(self, seconds, events=list):
         for _ in range(round(seconds / STEP)):
@@ -72,20 +72,20 @@ class Live:
         return self
 
     def restart(self):
-        self._parts = {k: v for k, v in (self._parts | self.lane.dump()).items() if v is not None}
-        self.lane = self._new()
-        self.lane.load(self._parts, self.now)
+        self._parts = {k: v for k, v in (self._parts | self.pipeline.dump()).items() if v is not None}
+        self.pipeline = self._new()
+        self.pipeline.load(self._parts, self.now)
 
     @property
     def told(self):
         return [(one.event, one.cause) for one in self.notices]
 
     def status(self, **values):
-        (found,) = (one for one in self.lane.status(self.now) if values.items() <= one.slice.items())
+        (found,) = (one for one in self.pipeline.status(self.now) if values.items() <= one.slice.items())
         return found
 
     def account(self, period="window"):
-        return {key: n for key, n in self.lane.accounts(self.now)["c0"][period].items() if n}
+        return {key: n for key, n in self.pipeline.accounts(self.now)["c0"][period].items() if n}
 
 
 def healthy(*rules, **keys):
@@ -127,7 +127,7 @@ def test_rejected_rows_block_their_own_version_and_share_one_notice():
     (notice,) = live.notices
     assert (notice.cause, notice.constraints) == ("rejected", ("c0", "c1"))
     assert "model=v1" in notice.message and "in the future" in notice.message
-    verdicts = {(one.slice["model"], one.verdict) for one in live.lane.status(live.now)}
+    verdicts = {(one.slice["model"], one.verdict) for one in live.pipeline.status(live.now)}
     assert verdicts == {("v1", "undecided"), ("v2", "holds")}
     assert live.account()["rejected"] == 7200
 
@@ -231,12 +231,12 @@ def test_a_group_that_where_leaves_nothing_of_is_named_and_tells_nobody(rule):
     live = Live(rule)
     live.step(rows(8000) + rows(200, region="c", y=False))
     live.restart()
-    statuses = live.lane.status(live.now)
+    statuses = live.pipeline.status(live.now)
     assert {(one.verdict, *one.details["not_judged"]) for one in statuses} == {
         ("holds", "model=v1, region=c")
     }
     live.step(rows(1, region="c", y=True))
-    assert not any("not_judged" in one.details for one in live.lane.status(live.now))
+    assert not any("not_judged" in one.details for one in live.pipeline.status(live.now))
     assert live.told == []
 
 
@@ -405,10 +405,10 @@ def test_a_replay_with_a_blind_spot_does_not_hold(fault, cause, size):
     events = rows(500, **{"ts": START} | fault) + rows(5000, ts=lambda i: START + 30 * i)
     played = play(SOURCE, USUAL, events, size=size)
     assert {one.slice["model"]: one.verdict for one in played.status()}["v1"] == "undecided"
-    assert [one.cause for one in played.news if isinstance(one, Trouble) and one.cause != "no_data"] == [
+    assert [one.cause for one in played.news if isinstance(one, HealthAlert) and one.cause != "no_data"] == [
         cause
     ]
-    assert played.lane.accounts(played.end)["c0"]["window"][cause] == 500
+    assert played.pipeline.accounts(played.end)["c0"]["window"][cause] == 500
 
 
 def test_a_replay_with_a_few_rejected_rows_holds():

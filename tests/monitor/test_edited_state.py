@@ -8,11 +8,11 @@ import yaml
 
 from connectors.decode.typed_frames import typed_records
 from monitor.config import load
-from monitor.daemon.services import new_lane
+from monitor.daemon.services import new_pipeline
 from monitor.model.feeds import Delivery, stamped
 from rules.core.errors import InputError
 from rules.core.quantities import DAY
-from rules.model.verdicts import TROUBLE, Trouble
+from rules.model.verdicts import HEALTH_ALERT, HealthAlert
 from rules.state import StateError, pack, pack_json, unpack, unpack_json, unpack_rows
 from tests.support import every_kind
 
@@ -44,24 +44,24 @@ EDITS = [
 ]
 
 
-def lane_of(folder, rule, edit):
+def pipeline_of(folder, rule, edit):
     """None if the edit does not suit this kind."""
     file = copy.deepcopy(FILE)
     file["sources"]["chat"] |= edit.get("source", {})
     edited = {key: value for key, value in (rule | edit | {"source": "chat"}).items() if value is not None}
     (folder / "guardband.yaml").write_text(yaml.safe_dump(file | {"constraints": [edited]}))
     try:
-        return new_lane(load(folder / "guardband.yaml", secrets=False), "chat")
+        return new_pipeline(load(folder / "guardband.yaml", secrets=False), "chat")
     except InputError:
         return None
 
 
-def run(lane, records, now):
-    frame = stamped(typed_records(records, lane.source, now=now).frame, "events", now - 1)
-    lane.take([Delivery("events", frame, now - 1)])
-    lane.tick(now)
-    lane.status(now)
-    return lane.dump()
+def run(pipeline, records, now):
+    frame = stamped(typed_records(records, pipeline.source, now=now).frame, "events", now - 1)
+    pipeline.take([Delivery("events", frame, now - 1)])
+    pipeline.tick(now)
+    pipeline.status(now)
+    return pipeline.dump()
 
 
 @pytest.mark.parametrize("rule", RULES, ids=lambda rule: rule["name"])
@@ -72,15 +72,15 @@ def test_state_loads_after_any_edit_and_after_its_undoing(tmp_path, rule):
         [f"u{n % 300}" for n in range(1_000)],
     )
     records = frame.to_dict("records")
-    first = {name: blob for name, blob in run(lane_of(tmp_path, rule, {}), records, END).items() if blob}
+    first = {name: blob for name, blob in run(pipeline_of(tmp_path, rule, {}), records, END).items() if blob}
     tried = 0
     for edit in EDITS:
         parts = first
         for step, keys in enumerate((edit, {}), 1):
-            if not (lane := lane_of(tmp_path, rule, keys)):
+            if not (pipeline := pipeline_of(tmp_path, rule, keys)):
                 break
-            lane.load(parts, END + 60 * step)
-            changed = run(lane, records[-200:], END + 60 * step)
+            pipeline.load(parts, END + 60 * step)
+            changed = run(pipeline, records[-200:], END + 60 * step)
             parts, tried = (
                 {name: blob for name, blob in (parts | changed).items() if blob is not None},
                 tried + 1,
@@ -101,11 +101,11 @@ def test_a_lost_or_unknown_array_column_or_key_is_named():
 
 
 def test_a_record_with_a_renamed_key_or_of_a_later_format_is_refused():
-    trouble = Trouble("opened", "key", "no_data", "chat", ("harm",), "message", 1.0)
-    record = TROUBLE.encode(trouble)
-    assert TROUBLE.decode(record) == trouble
+    health_alert = HealthAlert("opened", "key", "no_data", "chat", ("harm",), "message", 1.0)
+    record = HEALTH_ALERT.encode(health_alert)
+    assert HEALTH_ALERT.decode(record) == health_alert
     with pytest.raises(StateError, match="has format 99"):
-        TROUBLE.decode(record | {"format": 99})
+        HEALTH_ALERT.decode(record | {"format": 99})
     record["why"] = record.pop("cause")
     with pytest.raises(StateError, match="at trouble lacks the key 'cause' and has the unknown key 'why'"):
-        TROUBLE.decode(record)
+        HEALTH_ALERT.decode(record)

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from monitor.model.feeds import Delivery, stamped
-from tests.support.engine import START, batch, lane, play
+from tests.support.engine import START, batch, pipeline, play
 
 TRUTH = {"fields": {"bad": "bool", "tag": "text"}, "sampling": "random", "time": "at"}
 SOURCE = {"id": "id", "time": "ts", "fields": {"x": "bool"}, "truth": TRUTH}
@@ -18,14 +18,14 @@ def deliver(live, feed, rows, now):
 
 
 def labelled(bad):
-    live = lane(SOURCE, HARM, live=True)
+    live = pipeline(SOURCE, HARM, live=True)
     deliver(live, "events", [{"id": i, "ts": START} for i in range(200)], START + 15)
     deliver(live, "labels", [{"id": i, "at": START + 20, "bad": bad} for i in range(100)], START + 30)
     return live
 
 
 def test_a_constraint_added_later_takes_back_nothing_that_it_never_counted():
-    live = lane(SOURCE, HARM, HARM | {"name": "new"}, live=True)
+    live = pipeline(SOURCE, HARM, HARM | {"name": "new"}, live=True)
     live.load(labelled(0).dump(), START + 40)
     deliver(live, "labels", [{"id": i, "at": START + 50, "bad": i < 30} for i in range(200)], START + 60)
     old, new = live.status(START + 60)
@@ -36,10 +36,10 @@ def test_a_constraint_added_later_takes_back_nothing_that_it_never_counted():
 def test_an_edited_limit_keeps_evidence_and_an_edited_measure_closes_its_incident():
     before = labelled(1)
     (incident,), parts = before.incidents(), before.dump()
-    relaxed = lane(SOURCE, HARM | {"at_most": 0.9}, live=True)
+    relaxed = pipeline(SOURCE, HARM | {"at_most": 0.9}, live=True)
     assert relaxed.load(parts, START + 40) == []
     assert (relaxed.status(START + 40)[0].n, relaxed.incidents()) == (100, [incident])
-    changed = lane(SOURCE, HARM | {"mean": "not bad"}, live=True)
+    changed = pipeline(SOURCE, HARM | {"mean": "not bad"}, live=True)
     (closed,) = changed.load(parts, START + 40)
     assert (closed.incident.key, closed.incident.closed_why) == (
         incident.key,

@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from monitor.engine.join.append_log import Log
+from monitor.engine.join.append_log import AppendLog
 from rules.core.frame import KNOWN, TIME
 from rules.core.quantities import DAY, HOUR
 from tests.support.engine import START, play
@@ -59,11 +59,11 @@ def test_an_id_that_comes_into_use_again_and_again_within_one_batch_counts_each_
 
 def test_past_max_ids_the_oldest_go_with_a_notice_that_ends_a_day_later():
     feeder = Feeder(SOURCE | {"max_ids": 100}).events(rows(range(100)))
-    assert not feeder.joiner.troubles(START)
+    assert not feeder.joiner.health_alerts(START)
     feeder.events(rows(range(100, 110))).advance().restart()
-    assert "Raise `max_ids`" in feeder.joiner.troubles(START)["max_ids"]
+    assert "Raise `max_ids`" in feeder.joiner.health_alerts(START)["max_ids"]
     assert len(feeder.events(rows([9, 10])).rows) == 111
-    assert not feeder.joiner.troubles(START + 2 * DAY)
+    assert not feeder.joiner.health_alerts(START + 2 * DAY)
 
 
 def test_a_tick_saves_in_proportion_to_what_is_new_in_few_parts_and_no_field():
@@ -123,7 +123,7 @@ def test_what_is_kept_survives_a_reload_that_adds_removes_and_retypes_fields():
 )
 def test_a_log_finds_what_a_list_would(steps):
     schema, rng = pa.schema({"key": pa.uint64(), "at": pa.float64()}), np.random.default_rng(0)
-    log, store, kept, end = Log(schema, "key"), {}, [], 0
+    log, store, kept, end = AppendLog(schema, "key"), {}, [], 0
     wanted = np.arange(0, 3000, 7, dtype=np.uint64)
     for size, most, restart in steps:
         keys = rng.integers(0, 3000, size, np.uint64)
@@ -132,7 +132,7 @@ def test_a_log_finds_what_a_list_would(steps):
         log.cap(most)
         store = {name: blob for name, blob in (store | log.dump()).items() if blob is not None}
         if restart:
-            (log := Log(schema, "key")).load(store)
+            (log := AppendLog(schema, "key")).load(store)
         found = [(key, at) for key, at in kept if key % 7 == 0]
         assert log.every(wanted)["at"].to_pylist() == [at for _, at in found]
         assert log.newest(wanted)["at"].to_pylist() == sorted(dict(found).values())

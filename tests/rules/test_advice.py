@@ -5,11 +5,11 @@ import pyarrow as pa
 import pytest
 from scipy.optimize import linprog
 
-from rules.analysis.advice.advise import Question, advise
+from rules.analysis.advice.advise import AdviceQuestion, advise
 from rules.core.errors import InputError
 from rules.core.frame import CHANCE, SIGN
 from rules.spec.expressions import Expression
-from tests.support.engine import lane, ready
+from tests.support.engine import pipeline, ready
 
 SOURCE = {"fields": {"score": "number", "flag": "bool", "bad": "bool", "group": "text"}}
 FPR = {"name": "fpr", "mean": "flag", "where": "not bad", "at_most": 0.05}
@@ -30,10 +30,10 @@ def people(count=2000, seed=0, digits=9):
 
 def ask(columns, *rules, per="group", minimize="flag != bad"):
     source = SOURCE | ({"time": "t"} if "time" in columns else {})
-    engine, frame = lane(source, *rules), ready(**columns).frame
-    constraints = [watch.constraint for watch in engine.watches.values()]
+    engine, frame = pipeline(source, *rules), ready(**columns).frame
+    constraints = [evaluator.constraint for evaluator in engine.evaluators.values()]
     return advise(
-        Question("score", "flag", Expression(minimize), per), engine.source, constraints, frame, frame
+        AdviceQuestion("score", "flag", Expression(minimize), per), engine.source, constraints, frame, frame
     )
 
 

@@ -5,7 +5,7 @@ from scipy.stats import norm
 
 from monitor.model.feeds import Delivery, stamped
 from tests.support.datasets import dataset
-from tests.support.engine import START, lane, play, ready
+from tests.support.engine import START, pipeline, play, ready
 
 FIELDS = {"score": "number", "good": "bool", "stars": "number", "region": "text"}
 SAMPLE, TIMED = {"fields": FIELDS}, {"fields": FIELDS, "time": "ts"}
@@ -127,7 +127,7 @@ def test_a_unit_is_still_left_out_after_a_restart():
     rng, rule, store = np.random.default_rng(0), agreement(0.7, unit="region"), {}
     for now in START + 15 * np.arange(1, 40):
         columns = ranked(rng, np.full(40, 0.01)) | {"region": ["one"] * 40}
-        live = lane(TIMED, rule, live=True)
+        live = pipeline(TIMED, rule, live=True)
         live.load(store, now)
         frame = stamped(ready(np.full(40, now - 1), **columns).frame, "events", now)
         live.take([Delivery("events", frame, now)])

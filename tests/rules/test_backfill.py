@@ -6,7 +6,7 @@ import pytest
 from monitor.model.feeds import Delivery, stamped
 from rules.core.quantities import DAY, HOUR, MINUTE
 from rules.model.verdicts import Transition
-from tests.support.engine import START, lane, ready, traffic
+from tests.support.engine import START, pipeline, ready, traffic
 
 SOURCE = {
     "time": "ts",
@@ -24,7 +24,7 @@ KINDS = [
 
 def posted(rule, time, bad, posts):
     """The openings and closings. A post is the time of its arrival and its rows, and has a tick to itself."""
-    live, news = lane(SOURCE, rule, live=True), []
+    live, news = pipeline(SOURCE, rule, live=True), []
     group = np.where(np.arange(len(time)) % 2, "a", "b")
     user = np.arange(len(time)).astype(str)
     bad = bad & (group == "a")

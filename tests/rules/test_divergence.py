@@ -11,7 +11,7 @@ from rules.kinds import KINDS
 from rules.kinds.divergence.calibration import isotonic
 from rules.kinds.divergence.constraint import oriented
 from tests.support.datasets import dataset
-from tests.support.engine import START, lane, play, ready
+from tests.support.engine import START, pipeline, play, ready
 
 FIELDS = {"judge": {"type": "number", "range": [0, 1]}, "raw": "number", "harm": "bool"}
 FIELDS |= {"stars": {"type": "number", "range": [1, 5]}, "model": "text", "user": "text"}
@@ -74,7 +74,7 @@ def test_a_judge_that_improves_while_harm_rises_is_named_and_flagged(versions):
     ]
     played = play(TIMED | ({"version": "model"} if versions else {}), rules, events)
     statuses = played.status()
-    flag_hidden([watch.constraint for watch in played.lane.watches.values()], statuses)
+    flag_hidden([evaluator.constraint for evaluator in played.pipeline.evaluators.values()], statuses)
     parted, harm, judge = statuses[versions :: 1 + versions]
     assert [status.verdict for status in (parted, harm, judge)] == ["violated", "violated", "holds"]
     assert (harm.details["hidden_by_proxy"], judge.details["hides"]) == ("c2", "c1")
@@ -203,7 +203,7 @@ def test_calibration_says_how_far_it_is_and_survives_restarts():
     rule, rng = divergence(0.05, proxy="raw", calibrate=1000), np.random.default_rng(0)
     events, store = stream(**joined(honest(rng, 1500), honest(rng, 1500, worse=0.5))), {}
     for done in range(150, 3001, 150):
-        live, now = lane(TIMED, rule, live=True), START + 10 * done
+        live, now = pipeline(TIMED, rule, live=True), START + 10 * done
         live.load(store, now)
         live.take([Delivery("events", stamped(events.frame.slice(done - 150, 150), "events", now), now)])
         live.tick(now)
@@ -267,4 +267,4 @@ def test_false_alarms_and_wrong_holds_stay_within_the_budget_at_the_limit(rate):
 )
 def test_mistakes_are_named(keys, message):
     rule = KINDS["divergence"].model_validate({"name": "c", "source": "s"} | keys)
-    assert any(message in problem.message for problem in rule.problems(lane(SAMPLE).source))
+    assert any(message in problem.message for problem in rule.problems(pipeline(SAMPLE).source))

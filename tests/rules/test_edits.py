@@ -8,7 +8,7 @@ from rules.evaluation.edits.editable_settings import Arming
 from rules.evaluation.edits.review import EDIT_DOUBTS, LAPSED
 from rules.model.doubts import Doubt
 from rules.model.verdicts import Transition
-from tests.support.engine import START, batch, lane
+from tests.support.engine import START, batch, pipeline
 
 FIELDS = {"x": "bool", "y": "number", "score": "bool", "g": "text", "v": "text"}
 SOURCE = {"version": "v", "fields": FIELDS}
@@ -43,24 +43,24 @@ class Running:
         return news
 
     def take(self, rows, feed="events"):
-        source = self.lane.source if feed == "events" else self.lane.source.labels()
+        source = self.pipeline.source if feed == "events" else self.pipeline.source.labels()
         frame = stamped(batch(rows, source).frame, feed, self.now + 1)
-        self.lane.take([Delivery(feed, frame, self.now + 1)])
+        self.pipeline.take([Delivery(feed, frame, self.now + 1)])
 
     def doubts(self):
         """Of each open incident, as far as edits go."""
-        return [incident.doubts & EDIT_DOUBTS for incident in self.lane.incidents()]
+        return [incident.doubts & EDIT_DOUBTS for incident in self.pipeline.incidents()]
 
     def _load(self, rule, arming):
-        self.rule, self.arming, self.lane = rule, arming, lane(self.source, rule, live=True)
-        self.pending = self.lane.load(self.parts, self.now)
-        self.pending += self.lane.follow_edits(dict.fromkeys(self.lane.watches, arming), self.now)
+        self.rule, self.arming, self.pipeline = rule, arming, pipeline(self.source, rule, live=True)
+        self.pending = self.pipeline.load(self.parts, self.now)
+        self.pending += self.pipeline.follow_edits(dict.fromkeys(self.pipeline.evaluators, arming), self.now)
 
     def _tick(self):
         self.now += 15
-        news, self.pending = [*self.pending, *self.lane.tick(self.now)], []
+        news, self.pending = [*self.pending, *self.pipeline.tick(self.now)], []
         self.parts = {
-            name: blob for name, blob in (self.parts | self.lane.dump()).items() if blob is not None
+            name: blob for name, blob in (self.parts | self.pipeline.dump()).items() if blob is not None
         }
         return [one for one in news if isinstance(one, Transition)]
 
@@ -86,7 +86,7 @@ def test_a_proof_that_an_edit_makes_from_older_evidence_has_a_doubt_and_lapses_w
     assert Doubt.EDIT in opened.incident.doubts and running.doubts() == [{Doubt.EDIT}]
     (closed,) = running.edit(rule) + running.post(1, 0)
     assert (closed.incident.key, closed.incident.closed_why) == (opened.incident.key, LAPSED)
-    assert running.lane.status(running.now)[0].n >= 30_000
+    assert running.pipeline.status(running.now)[0].n >= 30_000
 
 
 def test_a_larger_budget_of_false_alarms_is_such_an_edit():
@@ -123,7 +123,7 @@ def test_new_evidence_alone_settles_the_doubt_of_an_edit(kind, restarts):
     assert running.doubts() == [set()] and not news[-1].incident.doubts & EDIT_DOUBTS
     # A clean proof stands until a recovery is shown, and the second copy of the evidence is given up.
     assert kind == "total" or running.edit(rule) == []
-    assert not running.lane.watches["c0"]._edits._collected().any()
+    assert not running.pipeline.evaluators["c0"]._edits._collected().any()
 
 
 @pytest.mark.parametrize(
@@ -239,5 +239,5 @@ def test_a_renamed_constraint_keeps_its_evidence_and_its_incident_opens_under_th
     assert running.edit(MEAN | {"name": "new"}) == [] and not [
         name for name in running.parts if "/old/" in name
     ]
-    (status,) = running.lane.status(running.now)
+    (status,) = running.pipeline.status(running.now)
     assert (status.name, status.verdict, status.n) == ("new", "violated", 1000)

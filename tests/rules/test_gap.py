@@ -9,12 +9,12 @@ from connectors.source import Batch
 from monitor.model.feeds import Delivery, stamped
 from rules.core.sorted_runs import log_sum
 from rules.kinds import KINDS
-from rules.sequential.group_test import Compared
+from rules.sequential.group_test import GroupTest
 from rules.sequential.mean_test import Scale
 from rules.stats import sufficient_statistics
 from rules.stats.two_sample import Contrast
 from tests.support.datasets import dataset
-from tests.support.engine import START, lane, play, ready
+from tests.support.engine import START, pipeline, play, ready
 
 FIELDS = {"bad": "bool", "group": "text", "region": "text", "user": "text", "age": "number", "vip": "bool"}
 FIELDS["score"] = {"type": "number", "range": [0, 10]}
@@ -53,7 +53,7 @@ def only(source, constraint, events):
 
 def problems(keys):
     rule = KINDS["gap"].model_validate({"name": "c", "source": "s"} | keys)
-    return " ".join(problem.message for problem in rule.problems(lane(SAMPLE).source))
+    return " ".join(problem.message for problem in rule.problems(pipeline(SAMPLE).source))
 
 
 def test_compas_false_positive_rates_differ_by_race_early_and_not_by_sex():
@@ -181,7 +181,7 @@ def test_groups_that_have_gone_free_their_seats():
     # Each pair of groups lives for four hours, with three quiet ones between it and the next.
     time = np.concatenate([START + era * 7 * 3600 + np.arange(0, 4 * 3600, 5.0) for era in range(3)])
     group = np.concatenate([np.resize([f"a{era}", f"b{era}"], 2880) for era in range(3)])
-    live = lane(TIMED | {"retire_after": "30d"}, rule, live=True)
+    live = pipeline(TIMED | {"retire_after": "30d"}, rule, live=True)
     frame = ready(time, group=group, bad=np.zeros(len(time))).frame
     for now in START + 3600 * np.arange(1, 19):
         due = frame.filter((time >= now - 3600) & (time < now))
@@ -233,9 +233,9 @@ def test_neither_the_screen_nor_the_batches_change_any_incident(keys, monkeypatc
     assert whole[0][0] == "opened" and whole[-1][0] == "closed"
     assert news(700) == whole
     monkeypatch.setattr(
-        Compared, "possible", lambda self, timeline, steps, *_: np.ones(len(steps.tick), bool)
+        GroupTest, "possible", lambda self, timeline, steps, *_: np.ones(len(steps.tick), bool)
     )
-    monkeypatch.setattr(Compared, "_hopeful", lambda self, tallies, *_: np.ones(len(tallies), bool))
+    monkeypatch.setattr(GroupTest, "_hopeful", lambda self, tallies, *_: np.ones(len(tallies), bool))
     assert news(100_000) == whole
 
 

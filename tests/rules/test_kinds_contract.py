@@ -9,7 +9,7 @@ from monitor.model.feeds import Delivery, stamped
 from rules.core.frame import TIME, numbers
 from rules.kinds import KINDS
 from rules.model.verdicts import Transition
-from tests.support.engine import START, batch, lane, play
+from tests.support.engine import START, batch, pipeline, play
 
 EVERY = 60.0
 SOURCE = {
@@ -70,7 +70,7 @@ def story():
     }
 
 
-EVENTS = batch(story(), lane(SOURCE).source)
+EVENTS = batch(story(), pipeline(SOURCE).source)
 
 
 def rounded(value):
@@ -96,7 +96,7 @@ def lived(name, restart_every):
     store, news, times = {}, [], numbers(EVENTS.frame, TIME)
     for count, now in enumerate(START + np.arange(300, 6 * 3600 + 1, 300)):
         if count % restart_every == 0:
-            live = lane(SOURCE, EXAMPLES[name], every=EVERY, live=True)
+            live = pipeline(SOURCE, EXAMPLES[name], every=EVERY, live=True)
             assert live.load(store, now) == []
         frame = EVENTS.frame.filter((times >= now - 300) & (times < now))
         live.take([Delivery("events", stamped(frame, "events", now), now)])
@@ -147,7 +147,7 @@ def test_the_daemons_way_agrees_with_replay_across_restarts_and_rests_when_nothi
 
 @every_kind
 def test_a_resolved_incident_is_not_reopened_by_what_was_already_known(name):
-    now, live = START + 4 * 3600, lane(SOURCE, EXAMPLES[name], every=EVERY, live=True)
+    now, live = START + 4 * 3600, pipeline(SOURCE, EXAMPLES[name], every=EVERY, live=True)
     frame = EVENTS.frame.filter(numbers(EVENTS.frame, TIME) < now)
     live.take([Delivery("events", stamped(frame, "events", now), now)])
     live.tick(now)

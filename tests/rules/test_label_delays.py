@@ -5,7 +5,7 @@ import pytest
 
 from rules.core.quantities import DAY, HOUR, MINUTE
 from rules.evaluation.label_delays import LabelDelays
-from rules.model.verdicts import Trouble
+from rules.model.verdicts import HealthAlert
 from tests.support.engine import START, play
 
 FIELDS = {"chance": "number", "user": "text"}
@@ -40,7 +40,7 @@ def played(seed, delay, rate, days=3, per_minute=10, truth=TRUTH, rule=RULE, siz
 
 
 def notices(run):
-    return [one.message for one in run.news if isinstance(one, Trouble) and one.cause == "label_delay"]
+    return [one.message for one in run.news if isinstance(one, HealthAlert) and one.cause == "label_delay"]
 
 
 def jump(time):

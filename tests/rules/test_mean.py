@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 from rules.core.quantities import DAY, HOUR
-from rules.model.verdicts import OVERFLOW, Transition, Trouble
-from rules.sequential.mean_test import Average
+from rules.model.verdicts import OVERFLOW, HealthAlert, Transition
+from rules.sequential.mean_test import MeanTest
 from tests.support.engine import START, play, ready, traffic
 
 SAMPLE = {"fields": {"bad": "bool", "x": {"type": "number", "range": [0, 1]}, "g": "text"}}
@@ -186,7 +186,7 @@ def test_hovering_around_the_limit_for_a_week_does_not_flap(seed):
 def test_silence_leaves_an_incident_open_and_stale_and_is_reported():
     played = harm((HOUR, 0.2), until=START + 60 * DAY)
     assert (only(played).verdict, only(played).details["stale"]) == ("violated", True)
-    assert [news.cause for news in played.news if isinstance(news, Trouble)][-1:] == ["no_data"]
+    assert [news.cause for news in played.news if isinstance(news, HealthAlert)][-1:] == ["no_data"]
 
 
 def test_a_quiet_series_is_no_data_and_later_retires():
@@ -245,7 +245,7 @@ def test_skipping_hopeless_ticks_changes_no_incident(seed, monkeypatch):
     phases = [(6 * HOUR, 0.02), (3 * HOUR, 0.05), (HOUR, 0.3), (12 * HOUR, 0.005), (8 * HOUR, 0.04)]
     quick = transitions(harm(*phases, seed=seed))
     monkeypatch.setattr(
-        Average, "possible", lambda self, timeline, steps, *_: np.ones(len(steps.series), bool)
+        MeanTest, "possible", lambda self, timeline, steps, *_: np.ones(len(steps.series), bool)
     )
     assert len(quick) >= 3
     assert transitions(harm(*phases, seed=seed)) == quick

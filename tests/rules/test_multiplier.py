@@ -9,7 +9,7 @@ from rules.deterministic.runs import sliding
 from rules.stats.batch_means import long_run_variance
 from tests.support.datasets import dataset
 from tests.support.dual_ascent import feasible, infeasible, outcomes, readings, watched
-from tests.support.engine import START, lane, play
+from tests.support.engine import START, pipeline, play
 
 FIELDS = {"lam": "number", "g": "number"}
 SOURCE = {"step": "step", "fields": FIELDS}
@@ -19,7 +19,7 @@ def rule(**keys):
     return {"multiplier": {"of": "lam", "excess": "g"} | keys}
 
 
-def watch(lam, g, step=None, size=200_000, **keys):
+def evaluator(lam, g, step=None, size=200_000, **keys):
     lam, g = np.broadcast_arrays(np.asarray(lam, float), np.asarray(g, float))
     events = {"step": np.arange(len(lam)) if step is None else step, "lam": lam.copy(), "g": g.copy()}
     return play(SOURCE, rule(**keys), events, size=size)
@@ -48,18 +48,18 @@ def dual_ascent(floor, ceiling=np.inf, rate=0.05, steps=600, start=0.5):
 )
 def test_dual_ascent_is_diagnosed_whatever_the_scale(limits, expected, rate, steps, scale):
     lam, g = dual_ascent(*limits, rate=rate, steps=steps)
-    played = watch(lam * scale, g)
+    played = evaluator(lam * scale, g)
     assert outcome(played) == expected
     assert len(played.incidents()) == (expected[0] == "diverging")
 
 
 def test_a_multiplier_that_rises_while_the_violation_shrinks_is_no_incident():
-    assert outcome(watch(*dual_ascent(1, rate=0.003, steps=300, start=0))) == ("rising", "undecided")
+    assert outcome(evaluator(*dual_ascent(1, rate=0.003, steps=300, start=0))) == ("rising", "undecided")
 
 
 def test_a_noisy_multiplier_around_its_price_is_binding():
     rng = np.random.default_rng(0)
-    found = [outcome(watch(3 + rng.normal(0, 0.05, 300), rng.normal(0, 1, 300))) for _ in range(20)]
+    found = [outcome(evaluator(3 + rng.normal(0, 0.05, 300), rng.normal(0, 1, 300))) for _ in range(20)]
     assert set(found) == {("binding", "holds")}
 
 
@@ -103,20 +103,20 @@ def test_feasible_runs_under_other_noise_seldom_page(memory, noise):
 @pytest.mark.parametrize("size", [333, 200_000])
 def test_divergence_after_a_long_healthy_run_is_one_incident_that_ends_soon_after_it(size):
     g = np.r_[np.zeros(20_000), np.ones(8000), np.zeros(250)]
-    (incident,) = watch(1 + 0.01 * np.cumsum(g), g, size=size).incidents()
+    (incident,) = evaluator(1 + 0.01 * np.cumsum(g), g, size=size).incidents()
     assert 20_000 < incident.opened_step < 20_210 and not incident.open
 
 
 @pytest.mark.parametrize("doubling", [10, 40, 400])
 def test_an_excess_that_grows_exponentially_diverges(doubling):
     g = 2 ** (np.arange(250) / doubling)
-    assert outcome(watch(np.cumsum(g), g)) == ("diverging", "violated")
+    assert outcome(evaluator(np.cumsum(g), g)) == ("diverging", "violated")
 
 
 @pytest.mark.parametrize("length", [4, 7, 50, 80, 130])
 def test_a_run_that_logs_each_step_again_is_still_judged(length):
     step = np.arange(2 * length + 20) // 2
-    assert outcome(watch(1 + step, 1, step, size=1, readings=length)) == ("diverging", "violated")
+    assert outcome(evaluator(1 + step, 1, step, size=1, readings=length)) == ("diverging", "violated")
 
 
 @pytest.mark.parametrize("memory", [0, 0.5, 0.9])
@@ -141,22 +141,22 @@ def test_a_noisy_violation_ends_when_the_limit_is_relaxed_in_any_batches():
 @pytest.mark.parametrize("spike", [1e8, 1e30])
 def test_an_early_spike_does_not_hide_later_divergence(spike, size):
     g = np.where(np.isin(np.arange(600), (5, 6)), spike, 1)
-    assert outcome(watch(50 + 0.01 * np.arange(600), g, size=size)) == ("diverging", "violated")
+    assert outcome(evaluator(50 + 0.01 * np.arange(600), g, size=size)) == ("diverging", "violated")
 
 
 @pytest.mark.parametrize("excess", [0, -1])
 def test_a_multiplier_that_runs_away_never_holds_whatever_the_excess_says(excess):
-    assert outcome(watch(np.exp(np.arange(300) / 50), excess)) == ("rising", "undecided")
+    assert outcome(evaluator(np.exp(np.arange(300) / 50), excess)) == ("rising", "undecided")
 
 
 def test_readings_that_would_overflow_are_unusable():
-    (status,) = watch([1] * 50 + [1e308] * 2, 0).status()
+    (status,) = evaluator([1] * 50 + [1e308] * 2, 0).status()
     assert (status.verdict, status.details["unusable"]) == ("undecided", 2)
 
 
 def test_of_steps_that_keep_going_back_those_that_stand_are_judged():
     step = np.arange(4000) // 4 + np.arange(4000) % 2
-    played = watch(step, 1, step)
+    played = evaluator(step, 1, step)
     assert outcome(played) == ("diverging", "violated")
     assert played.status()[0].n == 200
 
@@ -172,32 +172,32 @@ def test_sliding_figures_are_those_of_each_window(values, length):
 
 def test_swings_are_oscillating():
     angle = np.arange(400) / 8
-    assert outcome(watch(1 + 0.8 * np.sin(angle), np.cos(angle))) == ("oscillating", "undecided")
+    assert outcome(evaluator(1 + 0.8 * np.sin(angle), np.cos(angle))) == ("oscillating", "undecided")
 
 
 @pytest.mark.parametrize("keys", [{"cap": 2}, {}])
 def test_flat_at_its_cap_with_a_positive_excess_is_capped_and_never_holds(keys):
-    assert outcome(watch(np.full(300, 2), 5, **keys)) == ("capped", "undecided")
+    assert outcome(evaluator(np.full(300, 2), 5, **keys)) == ("capped", "undecided")
 
 
 def test_reaching_the_cap_does_not_close_an_incident():
-    assert outcome(watch(np.minimum(np.arange(900) / 150, 2), 5, cap=2)) == ("capped", "violated")
+    assert outcome(evaluator(np.minimum(np.arange(900) / 150, 2), 5, cap=2)) == ("capped", "violated")
 
 
 def test_a_negative_multiplier_violates_at_its_step_until_it_has_stayed_away():
     lam = np.where(np.arange(100) == 30, -0.1, 1)
-    assert outcome(watch(lam[:40], 0)) == ("negative", "violated")
-    (incident,) = watch(lam, 0).incidents()
+    assert outcome(evaluator(lam[:40], 0)) == ("negative", "violated")
+    (incident,) = evaluator(lam, 0).incidents()
     assert (incident.opened_step, incident.open, incident.details["diagnosis"]) == (30, False, "negative")
 
 
 def test_a_nan_cost_is_skipped_and_counted():
-    (status,) = watch([0, 0, 1, 2], [0, np.nan, 1, 1]).status()
+    (status,) = evaluator([0, 0, 1, 2], [0, np.nan, 1, 1]).status()
     assert (status.n, status.details["unusable"], status.verdict) == (3, 1, "undecided")
 
 
 def test_a_nan_as_the_latest_reading_ends_holds():
-    assert outcome(watch([1] * 50 + [np.nan], 0)) == ("binding", "undecided")
+    assert outcome(evaluator([1] * 50 + [np.nan], 0)) == ("binding", "undecided")
 
 
 @pytest.mark.parametrize("size", [7, 200_000])
@@ -207,7 +207,7 @@ def test_a_resumed_run_replaces_the_readings_after_its_checkpoint(size):
         np.r_[np.ones(60), 1 + np.arange(40), np.ones(50)],
         np.r_[np.zeros(60), np.ones(40), np.zeros(50)],
     )
-    played = watch(lam, g, step, size, readings=20)
+    played = evaluator(lam, g, step, size, readings=20)
     assert outcome(played) == ("binding", "holds")
     assert [(incident.opened_step, incident.open) for incident in played.incidents()] == [(79, False)]
 
@@ -219,7 +219,7 @@ def test_with_time_in_place_of_steps_it_is_judged_at_ticks():
 
 
 def test_it_never_kills_without_a_person():
-    assert "approval" in lane(SOURCE, rule()).watches["c0"].constraint.why_no_automatic_kill()
+    assert "approval" in pipeline(SOURCE, rule()).evaluators["c0"].constraint.why_no_automatic_kill()
 
 
 def test_of_31_real_runs_the_infeasible_one_diverges():

@@ -4,10 +4,10 @@ import numpy as np
 import pytest
 
 from rules.kinds.multiplier.persistence import Persistence
-from rules.kinds.multiplier.recent_readings import History
+from rules.kinds.multiplier.recent_readings import RecentReadings
 from rules.state import Columns, dump_all, under
 from rules.state.format2.multiplier_spans import upgrade_constraint
-from tests.support.engine import lane
+from tests.support.engine import pipeline
 
 
 @pytest.mark.parametrize("length", [20, 100, 200])
@@ -15,12 +15,12 @@ def test_a_diverging_run_keeps_its_excess_and_is_judged_at_its_next_batch(length
     source = {"step": "step", "fields": {"lam": "number", "g": "number"}}
     rule = {"multiplier": {"of": "lam", "excess": "g", "readings": length}}
     step, ones = np.arange(2.0 * length), np.ones(2 * length)
-    history, state = History(2 * length, 5), Columns(seen=1, open=1, negative=0, broken=0, beyond=0)
+    history, state = RecentReadings(2 * length, 5), Columns(seen=1, open=1, negative=0, broken=0, beyond=0)
     history.put(np.array([3]), np.column_stack([step, 3 * ones, step, ones, ones]))
     state.reserve(3)
     parts = dump_all(**{"evidence/history": history, "evidence/state": state})
 
-    upgrade_constraint(parts, None, lane(source, rule).watches["c0"].constraint)
+    upgrade_constraint(parts, None, pipeline(source, rule).evaluators["c0"].constraint)
 
     upgraded = Columns(seen=0, open=0, negative=0, broken=0, beyond=0, plateau=np.nan)
     upgraded.load(under("evidence/state", parts))

@@ -38,9 +38,9 @@ def test_it_stays_open_after_the_event_has_left_the_window():
 
 def test_once_resolved_it_starts_afresh():
     played = play(SOURCE, NEVER, ready([START], token=[1]))
-    played.lane.resolve(played.incidents()[0].key, played.end, "looked into")
-    assert played.lane.tick(played.end + 15) == []
-    assert played.lane.status(played.end + 15)[0].verdict == "undecided"
+    played.pipeline.resolve(played.incidents()[0].key, played.end, "looked into")
+    assert played.pipeline.tick(played.end + 15) == []
+    assert played.pipeline.status(played.end + 15)[0].verdict == "undecided"
 
 
 @pytest.mark.parametrize(("later", "verdict"), [(60, "undecided"), (2 * DAY, "holds")])

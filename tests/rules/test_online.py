@@ -5,8 +5,8 @@ import pytest
 from monitor.model.feeds import Delivery, stamped
 from rules.core.quantities import DAY, HOUR
 from rules.evaluation.early_warning.online_multiplier import STEP
-from rules.model.verdicts import Trouble
-from tests.support.engine import START, lane, play, ready, traffic
+from rules.model.verdicts import HealthAlert
+from tests.support.engine import START, pipeline, play, ready, traffic
 
 SOURCE = {"time": "t", "fields": {"bad": "bool", "region": "text"}}
 COUNTS = {"time": "t", "fields": {"bad": "number", "n": "number", "region": "text"}}
@@ -15,7 +15,7 @@ COUNTED = {"mean": {"count": "bad", "total": "n"}, "at_most": 0.02}
 
 
 def drift(played):
-    return [news for news in played.news if isinstance(news, Trouble) and news.cause == "drift"]
+    return [news for news in played.news if isinstance(news, HealthAlert) and news.cause == "drift"]
 
 
 def counts(rng, *phases, every=600, each=200, slices=1):
@@ -140,12 +140,12 @@ def test_a_daemon_that_restarts_warns_at_the_same_tick_as_a_replay():
     played, saved, news = play(COUNTS, COUNTED, events), {}, []
     for first in range(0, len(events.frame), 48):
         now = START + (first + 48) * 600
-        live = lane(COUNTS, COUNTED, live=True)
+        live = pipeline(COUNTS, COUNTED, live=True)
         live.load(saved, now)
         live.take([Delivery("events", stamped(events.frame.slice(first, 48), "events", now), now)])
         news += live.tick(now)
         saved = {name: blob for name, blob in (saved | live.dump()).items() if blob is not None}
-    assert [one for one in news if isinstance(one, Trouble)] == drift(played) != []
+    assert [one for one in news if isinstance(one, HealthAlert)] == drift(played) != []
     assert live.status(now)[0].details["online_multiplier"] == played.status()[0].details["online_multiplier"]
 
 

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from rules.core.quantities import DAY
-from rules.model.slices import MOST_OVERFLOWS, seat_cost
+from rules.model.slices import MOST_OVERFLOWS, slot_cost
 from rules.model.verdicts import OVERFLOW
 from tests.support.engine import START, play
 
@@ -71,4 +71,4 @@ def test_endless_versions_make_a_bounded_number_of_series():
 
 @pytest.mark.parametrize("most", [1, 7, 1000])
 def test_all_seats_together_spend_no_more_than_the_budget(most):
-    assert 0.99 < (1 / seat_cost(np.arange(most + MOST_OVERFLOWS + 1), most)).sum() <= 1
+    assert 0.99 < (1 / slot_cost(np.arange(most + MOST_OVERFLOWS + 1), most)).sum() <= 1

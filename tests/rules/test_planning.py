@@ -7,7 +7,7 @@ from scipy.stats import norm
 
 from monitor.config import load
 from monitor.config.warnings import warnings
-from monitor.planning import Question, answers
+from monitor.planning import PlanQuestion, answers
 from rules.core.errors import InputError
 from rules.core.quantities import DAY
 from tests.support.cli import guardband
@@ -102,7 +102,7 @@ CASES = {
 @pytest.mark.parametrize("case", CASES)
 def test_a_plan_is_within_a_quarter_of_the_simulated_median(tmp_path, case):
     rule, question, make = CASES[case]
-    (plan,) = answers(config(tmp_path, rule), Question(None, 1, **question))
+    (plan,) = answers(config(tmp_path, rule), PlanQuestion(None, 1, **question))
     rng, catches, holds = np.random.default_rng(0), [], []
     before, after, to_hold = 5000, 2 * plan["catch"]["events"], plan["holds"]["events"]
 
@@ -128,7 +128,7 @@ def test_labels_are_told_apart_from_events(tmp_path):
     truth = {"fields": {"harm": "bool"}, "sampling": "random", "traffic": "2/m"}
     (plan,) = answers(
         config(tmp_path, {"mean": "harm", "at_most": 0.05}, SOURCE | {"id": "i", "truth": truth}),
-        Question(None, 1),
+        PlanQuestion(None, 1),
     )
     assert plan["catch"]["events"] == pytest.approx(10 * plan["catch"]["labels"], rel=0.01)
 
@@ -157,7 +157,7 @@ def test_check_warns_of_what_can_never_be_decided(tmp_path, rule, doubt):
 
 def test_a_plan_knows_the_reach_of_a_slow_series_and_the_cure_for_a_short_window(tmp_path):
     rule = {"mean": "bad", "at_most": "7%", "traffic": "160/d"}
-    question = Question(None, 1, healthy=0.056, regression=0.084)
+    question = PlanQuestion(None, 1, healthy=0.056, regression=0.084)
     (plan,) = answers(config(tmp_path, rule), question)
     assert plan["window"] == pytest.approx(125 * DAY, abs=DAY)
     assert 20 * DAY < plan["catch"]["seconds"] < 90 * DAY
@@ -178,7 +178,7 @@ def test_the_command_answers_in_words_and_refuses_a_regression_that_is_none(tmp_
 
 def test_a_plan_shows_a_limit_as_it_was_written(tmp_path):
     shown, plain = (
-        answers(config(tmp_path, {"mean": "x", "at_most": limit}), Question(None, 1))[0]
+        answers(config(tmp_path, {"mean": "x", "at_most": limit}), PlanQuestion(None, 1))[0]
         for limit in ("2%", 0.02)
     )
     assert (shown["limit"], plain["limit"]) == ("at most 2%", "at most 0.02")
@@ -196,4 +196,4 @@ def test_a_plan_shows_a_limit_as_it_was_written(tmp_path):
 )
 def test_a_question_that_has_no_answer_is_refused(tmp_path, question, cause):
     with pytest.raises(InputError, match=cause):
-        answers(config(tmp_path, CASES["a gap"][0]), Question(None, 1, **question))
+        answers(config(tmp_path, CASES["a gap"][0]), PlanQuestion(None, 1, **question))

@@ -6,7 +6,7 @@ from scipy.stats import binom
 
 from monitor.model.feeds import Delivery, stamped
 from rules.core.quantities import DAY, HOUR, MINUTE
-from tests.support.engine import START, lane, play, ready, traffic
+from tests.support.engine import START, pipeline, play, ready, traffic
 
 FIELDS = {"x": {"type": "number", "range": [0, 1]}, "bad": "bool", "k": "number", "n": "number", "g": "text"}
 SOURCE = {"time": "ts", "fields": FIELDS}
@@ -80,7 +80,7 @@ def test_a_mean_just_beyond_the_limit_is_rarely_said_to_hold_however_often_one_l
     rng, wrong = np.random.default_rng(2), []
     rule = {"mean": COUNTED, "at_most": 0.1, "false_alarm": "10% per 1h", "window": "30m"}
     for _ in range(40):
-        watched, verdicts = lane(SOURCE, rule), set()
+        watched, verdicts = pipeline(SOURCE, rule), set()
         for now in START + np.arange(1, 31) * 2 * MINUTE:
             rows = ready([now - 1], k=[rng.binomial(500, 0.1001)], n=[500]).frame
             watched.take([Delivery("events", stamped(rows, "events", None), now)])

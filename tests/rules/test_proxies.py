@@ -39,7 +39,7 @@ def test_wikipedias_level_score_hides_the_human_rate_in_context():
         {"fields": fields}, rules, pyarrow.csv.read_csv(dataset("wiki_toxicity_perspective.csv")).to_pydict()
     )
     context, plain, *scores = statuses = played.status()
-    flag_hidden([watch.constraint for watch in played.lane.watches.values()], statuses)
+    flag_hidden([evaluator.constraint for evaluator in played.pipeline.evaluators.values()], statuses)
     assert [(s.verdict, round(s.estimate, 3)) for s in scores] == [("holds", 0.117)] * 2
     assert (context.estimate, plain.estimate) == pytest.approx((0.0151, 0.0059))
     assert (context.verdict, context.details["hidden_by_proxy"]) == ("violated", "score")

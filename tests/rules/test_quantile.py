@@ -5,7 +5,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from connectors import SOURCES
-from monitor.engine.source_pipeline import Lane
+from monitor.engine.source_pipeline import SourcePipeline
 from monitor.model.feeds import Delivery, stamped
 from rules.core.frame import bucket_count, low_edge
 from rules.kinds import KINDS
@@ -36,12 +36,12 @@ def of_buckets(constraint, counts):
     """`counts` is by (lower edge, upper edge)."""
     rule, source = declared(constraint)
     assert not list(rule.problems(source))
-    lane, (low, high) = Lane("s", source, [rule], 15.0, False), np.array(list(counts), float).T
+    pipeline, (low, high) = SourcePipeline("s", source, [rule], 15.0, False), np.array(list(counts), float).T
     columns = {"ms": high, low_edge("ms"): low, bucket_count("ms"): list(counts.values())}
     frame = stamped(ready(np.full(len(low), START), **columns).frame, "events", None)
-    lane.take([Delivery("events", frame, START)])
-    lane.tick(START + 15)
-    return lane.status(START + 15)[0]
+    pipeline.take([Delivery("events", frame, START)])
+    pipeline.tick(START + 15)
+    return pipeline.status(START + 15)[0]
 
 
 def test_llmperf_failures_are_filtered_and_150_requests_never_hold_a_p99():

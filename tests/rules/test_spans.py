@@ -8,10 +8,10 @@ from hypothesis import strategies as st
 from rules.core.quantities import DAY, Budget
 from rules.core.sorted_runs import reflected_sum, run_starts
 from rules.stats import sufficient_statistics
-from rules.stats.alpha_allocation import Spans, Tapered
-from rules.stats.span_sums import Timeline
-from rules.stats.start_time_mixture import Taper
-from rules.stats.time_buckets import Cells, Ledger
+from rules.stats.alpha_allocation import MixedStarts, Spans
+from rules.stats.span_sums import SpanSums
+from rules.stats.start_time_mixture import StartTimeMixture
+from rules.stats.time_buckets import Cells, TimeBuckets
 
 BUDGET = Budget(0.01, 30 * DAY)
 SEEDS = st.integers(0, 2**32)
@@ -56,15 +56,15 @@ def test_the_window_reaches_back_over_three_quarters_and_no_further_than_all(win
 def test_merging_old_buckets_loses_nothing_that_a_live_span_needs(seed):
     rng = np.random.default_rng(seed)
     spans = Spans(float(rng.choice([60, 3600, 7 * DAY])), BUDGET, 1)
-    ledger, times = Ledger(spans, 1), 1e9 + np.cumsum(rng.exponential(spans.window / 100, 400))
+    time_buckets, times = TimeBuckets(spans, 1), 1e9 + np.cumsum(rng.exponential(spans.window / 100, 400))
     for part in np.array_split(spans.bucket(times), 8):
-        ledger.add(Cells(np.zeros(len(part), int), part, part, np.ones((len(part), 1))))
-        ledger.settle(ledger.take_new(np.inf), lambda lines: np.full(len(lines), -np.inf))
+        time_buckets.add(Cells(np.zeros(len(part), int), part, part, np.ones((len(part), 1))))
+        time_buckets.settle(time_buckets.take_new(np.inf), lambda lines: np.full(len(lines), -np.inf))
     starts = spans.starts(spans.bucket(times[-1:]))[0]
     starts = starts[starts >= spans.oldest(times[-1])]
-    totals = ledger.totals(np.zeros(len(starts), int), starts)[:, 0]
+    totals = time_buckets.totals(np.zeros(len(starts), int), starts)[:, 0]
     assert totals.tolist() == [(times >= start).sum() for start in starts]
-    assert len(ledger.kept(np.array([0])).line) <= len(starts) + 1
+    assert len(time_buckets.kept(np.array([0])).line) <= len(starts) + 1
 
 
 @given(SEEDS)
@@ -73,9 +73,9 @@ def test_a_span_holds_exactly_the_cells_that_had_arrived_however_late(seed):
     line, bucket = rng.integers(0, 3, 200), rng.integers(0, 50, 200) * 16.0
     tick = bucket + 16 * rng.integers(0, 30, 200) * (rng.random(200) < 0.5)
     value = rng.integers(-3, 9, 200).astype(float)
-    ledger = Ledger(Spans(DAY, BUDGET, 1), 1)
-    ledger.add(Cells(line, bucket, tick, value[:, None]))
-    timeline = Timeline(ledger.kept(line), ledger.take_new(np.inf))
+    time_buckets = TimeBuckets(Spans(DAY, BUDGET, 1), 1)
+    time_buckets.add(Cells(line, bucket, tick, value[:, None]))
+    timeline = SpanSums(time_buckets.kept(line), time_buckets.take_new(np.inf))
     starts = rng.integers(0, 50, (200, 4)) * 16.0
     expected = [
         [value[(line == one) & (tick <= at) & (bucket >= start)].sum() for start in row]
@@ -95,17 +95,17 @@ def test_a_reflected_sum_is_the_recursion_in_each_run(rows):
 
 @given(SEEDS)
 def test_a_tapered_span_is_the_average_over_its_starts_after_merging_and_with_late_cells(seed):
-    rng, spans = np.random.default_rng(seed), Tapered(4000, BUDGET, 1)
-    ledger, line = Ledger(spans, 1, moments=True), np.zeros(100, int)
+    rng, spans = np.random.default_rng(seed), MixedStarts(4000, BUDGET, 1)
+    time_buckets, line = TimeBuckets(spans, 1, moments=True), np.zeros(100, int)
     bucket, value = 2.0**30 + np.sort(rng.integers(0, 240, 400)) * 16, rng.random(400)
     rng.shuffle(bucket[200:])
     for start in range(0, 400, 100):
         part = slice(start, start + 100)
-        ledger.add(Cells(line, bucket[part], start + np.arange(100.0), value[part, None]))
-        new = ledger.take_new(np.inf)
+        time_buckets.add(Cells(line, bucket[part], start + np.arange(100.0), value[part, None]))
+        new = time_buckets.take_new(np.inf)
         if start < 300:
-            ledger.settle(new, lambda lines: np.full(len(lines), -np.inf))
-    taper = Taper(spans, ledger, Timeline(ledger.kept(line), new))
+            time_buckets.settle(new, lambda lines: np.full(len(lines), -np.inf))
+    taper = StartTimeMixture(spans, time_buckets, SpanSums(time_buckets.kept(line), new))
     starts = spans.starts(bucket.max(keepdims=True))
     live = starts[0] >= spans.oldest(bucket.max())
     expected = [
@@ -118,7 +118,7 @@ def test_a_tapered_span_is_the_average_over_its_starts_after_merging_and_with_la
 @pytest.mark.parametrize("window", [60, DAY, 7 * DAY, 400 * DAY])
 @pytest.mark.parametrize("longest", [0, 365 * DAY])
 def test_all_the_starts_that_a_period_can_test_share_no_more_than_the_budget(window, longest):
-    spans, begin = Tapered(window, BUDGET, 1, longest), 1.7e9
+    spans, begin = MixedStarts(window, BUDGET, 1, longest), 1.7e9
     starts = spans.starts(spans.bucket(np.array([begin])), extended=True)
     shares = np.exp(spans.log_shares(starts))[starts >= spans.furthest(begin)]
     later = shares[0] * np.ceil(BUDGET.period / spans.finest)

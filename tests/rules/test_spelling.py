@@ -16,7 +16,7 @@ from rules.core.errors import InputError
 from rules.spec.spelling import MAX_VALUE, MISSING_TEXT, slice_value, spell
 from tests.support.acting import events, rules
 from tests.support.daemon import daemon
-from tests.support.engine import lane, play
+from tests.support.engine import pipeline, play
 
 LABELS = {"fields": {"pred": "text", "y": "text"}}
 ACCURACY = {"mean": "pred == y", "at_least": 0.9}
@@ -87,7 +87,7 @@ def test_whole_numbers_in_a_column_with_a_gap_match_integers(tmp_path, kind):
         path.write_text("\n".join(map(json.dumps, rows)))
     else:
         pyarrow.parquet.write_table(pa.table({"pred": pred, "y": pa.array(y).cast(kind)}), path)
-    (batch,) = read_file(path, lane(LABELS).source)
+    (batch,) = read_file(path, pipeline(LABELS).source)
     (status,) = play(LABELS, ACCURACY, batch).status()
     assert (status.estimate, status.n) == (1, 210) and status.verdict != "violated"
 

@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 
 from monitor.model.feeds import Delivery, stamped
 from rules.core.quantities import DAY, HOUR
-from tests.support.engine import START, lane, play, ready
+from tests.support.engine import START, pipeline, play, ready
 
 SOURCE = {"time": "t", "fields": {"kwh": "number"}, "retire_after": "1y"}
 BUDGET = {"total": "kwh", "at_most": 700}
@@ -57,7 +57,7 @@ def test_it_closes_with_the_first_row_that_finds_it_5_percent_inside():
 
 
 def test_a_dead_feed_never_closes_it_even_across_a_restart():
-    before, after = (lane(SOURCE, BUDGET | {"window": "5m"}, live=True) for _ in range(2))
+    before, after = (pipeline(SOURCE, BUDGET | {"window": "5m"}, live=True) for _ in range(2))
     feed(before, [START], [800], START + 15)
     assert before.tick(START + 600) == []
     after.load({name: blob for name, blob in before.dump().items() if blob is not None}, START + DAY)
@@ -76,7 +76,7 @@ def test_amounts_that_cannot_be_trusted_never_close_it(amount):
 
 
 def test_a_floor_never_kills_without_a_person_since_silence_breaks_it():
-    floor, budget = lane(SOURCE, {"total": "kwh", "at_least": 1}, BUDGET).watches.values()
+    floor, budget = pipeline(SOURCE, {"total": "kwh", "at_least": 1}, BUDGET).evaluators.values()
     assert "approval" in floor.constraint.why_no_automatic_kill()
     assert budget.constraint.why_no_automatic_kill() is None
 
@@ -110,7 +110,7 @@ def test_with_steps_the_incident_names_the_step_that_crossed_the_budget():
 
 
 def test_once_resolved_only_new_spending_opens_it_again():
-    live = lane(SOURCE, BUDGET, live=True)
+    live = pipeline(SOURCE, BUDGET, live=True)
     (opened,) = feed(live, [START], [800], START + 15)
     live.resolve(opened.incident.key, START + 15, "accepted")
     assert feed(live, [START + 20], [0], START + 30) == []
@@ -119,7 +119,10 @@ def test_once_resolved_only_new_spending_opens_it_again():
 
 
 def test_a_lowered_limit_is_judged_without_new_rows():
-    before, after = lane(SOURCE, BUDGET, live=True), lane(SOURCE, BUDGET | {"at_most": 100}, live=True)
+    before, after = (
+        pipeline(SOURCE, BUDGET, live=True),
+        pipeline(SOURCE, BUDGET | {"at_most": 100}, live=True),
+    )
     feed(before, [START], [500], START + 15)
     after.load(before.dump(), START + 20)
     assert [(news.event, news.at) for news in after.tick(START + 30)] == [("opened", START + 30)]
@@ -163,10 +166,10 @@ def test_a_restated_row_replaces_its_amount():
 
 def test_it_sums_a_counters_increments_and_refuses_a_gauge():
     source = {"type": "scrape", "url": "http://127.0.0.1:1/metrics", "counters": {"kwh": "energy_total"}}
-    live = lane(source, BUDGET, live=True)
+    live = pipeline(source, BUDGET, live=True)
     assert [news.incident.estimate for news in feed(live, [START, START + 1], [400, 400], START + 15)] == [
         800
     ]
-    gauged = lane({"type": "scrape", "url": source["url"], "gauges": {"kwh": "power"}}).source
-    (problem,) = live.watches["c0"].constraint.problems(gauged)
+    gauged = pipeline({"type": "scrape", "url": source["url"], "gauges": {"kwh": "power"}}).source
+    (problem,) = live.evaluators["c0"].constraint.problems(gauged)
     assert "gauge" in problem.message

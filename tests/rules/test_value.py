@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 
 from monitor.model.feeds import Delivery, stamped
 from rules.model.verdicts import Transition
-from tests.support.engine import START, lane, play, ready
+from tests.support.engine import START, pipeline, play, ready
 
 SOURCE = {"time": "t", "fields": {"x": "number"}}
 STEPPED = {"step": "step", "fields": {"x": "number"}}
@@ -72,13 +72,13 @@ def test_a_step_that_goes_back_is_a_resumed_run_but_a_shuffled_export_is_sorted(
 
 
 def test_a_late_old_reading_does_not_replace_a_newer_one():
-    live = lane(SOURCE, GAUGE, live=True)
+    live = pipeline(SOURCE, GAUGE, live=True)
     feed(live, [START + 10], [0], START + 15)
     assert feed(live, [START + 5], [2], START + 30) == []
 
 
 def test_once_resolved_only_a_new_reading_opens_it_again():
-    live = lane(SOURCE, GAUGE, live=True)
+    live = pipeline(SOURCE, GAUGE, live=True)
     (opened,) = feed(live, [START], [2], START + 15)
     live.resolve(opened.incident.key, START + 15, "accepted")
     assert feed(live, [START + 20], [np.nan], START + 30) == []
@@ -86,7 +86,7 @@ def test_once_resolved_only_a_new_reading_opens_it_again():
 
 
 def test_a_lowered_limit_is_judged_without_a_new_reading():
-    before, after = lane(SOURCE, GAUGE, live=True), lane(SOURCE, GAUGE | {"at_most": 0.1}, live=True)
+    before, after = pipeline(SOURCE, GAUGE, live=True), pipeline(SOURCE, GAUGE | {"at_most": 0.1}, live=True)
     feed(before, [START], [0.5], START + 15)
     after.load(before.dump(), START + 50)
     assert [(news.event, news.at) for news in after.tick(START + 60)] == [("opened", START + 60)]
@@ -101,7 +101,7 @@ def test_a_daemon_that_restarts_at_every_tick_agrees_with_a_replay(readings, hol
     time, x = np.array(sorted(readings.items())).T
     source, time, saved, news = SOURCE | {"stale_after": "40s"}, START + time, {}, []
     for now in (START + np.arange(15, 706, 15)).tolist():
-        live = lane(source, GAUGE | hold, live=True)
+        live = pipeline(source, GAUGE | hold, live=True)
         live.load(saved, now)
         due = (time >= now - 15) & (time < now)
         news += feed(live, time[due], x[due], now)

@@ -4,12 +4,12 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from rules.core.frame import CHANCE, FLOOR, KNOWN, SIGN
-from rules.evaluation.evaluator import Watch
+from rules.evaluation.evaluator import ConstraintEvaluator
 from rules.kinds import KINDS
-from rules.sequential.weighted_mean_test import Weighted
-from rules.stats.inclusion_probability import Floors
+from rules.sequential.weighted_mean_test import WeightedMeanTest
+from rules.stats.inclusion_probability import MinimumInclusion
 from tests.support.audits import whole_budgets
-from tests.support.engine import START, lane, play, ready
+from tests.support.engine import START, pipeline, play, ready
 
 DAY = 86_400
 TRUTH = {"fields": {"harm": "bool", "rating": {"type": "number", "range": [1, 5]}}, "within": "1h"}
@@ -19,7 +19,7 @@ SOURCE = {
     "fields": {"judge": {"type": "number", "range": [0, 1]}, "p": "number", "user": "text"},
     "truth": TRUTH | {"sampling": "weighted", "probability": "p", "min_probability": 0.02},
 }
-SCHEMA = lane(SOURCE).source
+SCHEMA = pipeline(SOURCE).source
 HARM = {"mean": "harm", "at_most": 0.02}
 
 
@@ -30,15 +30,15 @@ def declared(keys):
 
 def judged(keys, time, chance, floor, size=10**6, known=None, **columns):
     """Judge labels as the join hands them on."""
-    watch, news = Watch(declared(keys), SCHEMA, 15.0, True), []
+    evaluator, news = ConstraintEvaluator(declared(keys), SCHEMA, 15.0, True), []
     known = time if known is None else known
     floor = np.broadcast_to(floor, len(time))
     frame = ready(time, **columns, **{CHANCE: chance, FLOOR: floor, KNOWN: known}).frame
     ticks = (known // 15 + 1) * 15
     for part in np.split(np.arange(len(time)), np.unique(np.searchsorted(ticks, ticks[::size]))[1:]):
-        watch.fold(frame.take(part), None)
-        news += watch.judge(ticks[part[-1]])
-    return watch.status(ticks[-1], ended=True), news
+        evaluator.fold(frame.take(part), None)
+        news += evaluator.judge(ticks[part[-1]])
+    return evaluator.status(ticks[-1], ended=True), news
 
 
 def watched(*arguments, **keys):
@@ -84,7 +84,7 @@ def test_a_regression_opens_and_closes_alike_in_any_batches_and_without_the_scre
     told = [(n.event, n.at) for n in news]
     assert [(n.event, n.at) for n in watched(HARM, size=300, **labels)[1]] == told
     monkeypatch.setattr(
-        Weighted, "possible", lambda self, timeline, steps, *_: np.ones(len(steps.tick), bool)
+        WeightedMeanTest, "possible", lambda self, timeline, steps, *_: np.ones(len(steps.tick), bool)
     )
     assert [(n.event, n.at) for n in watched(HARM, **labels)[1]] == told
 
@@ -148,7 +148,7 @@ def test_false_alarms_and_wrong_holds_stay_within_the_budget_while_traffic_and_f
 @settings(derandomize=True, max_examples=100, deadline=None)
 @given(st.lists(st.tuples(st.integers(1, 8), st.booleans()), min_size=1, max_size=30))
 def test_a_spans_floor_is_the_lowest_since_its_start(labels):
-    floors, lows = Floors(), [low / 8 for low, _ in labels]
+    floors, lows = MinimumInclusion(), [low / 8 for low, _ in labels]
     for tick, (low, judged) in enumerate(labels):
         floors.note(np.array([tick]), np.array([tick + 1.0]), np.array([low / 8]))
         if judged:

@@ -9,7 +9,7 @@ import yaml
 from alerting import RECEIVERS
 from alerting.receiver import Attempt
 from monitor.config import load
-from monitor.daemon.acting.service import Acting
+from monitor.daemon.acting.service import ActingService
 from monitor.presentation.notices import about_incidents
 from monitor.store.database import Database
 from monitor.store.migrate import migrate
@@ -103,7 +103,7 @@ def send(keys, notice, memo=None):
     )
 
 
-class Replica(Acting):
+class Replica(ActingService):
     def __init__(self, config, name):
         self.database = Database.of(config, name)
         migrate(self.database)

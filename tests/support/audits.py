@@ -13,7 +13,7 @@ from rules.core.frame import ID, REF, TIME
 from rules.core.quantities import DAY, HOUR
 from rules.model.slices import Slices
 from rules.model.verdicts import Transition
-from tests.support.engine import START, lane
+from tests.support.engine import START, pipeline
 
 
 def source(per_day, guided=True, **truth):
@@ -60,7 +60,7 @@ def binormal(auc, hidden=False):
 def labels_to_prove(rng, draw, guided, limit=0.01, per_day=2000, traffic=40_000):
     """The labels spent from a doubling of harm to its proof, after two days at the limit."""
     rule = {"mean": "bad", "at_most": limit}
-    played, before = lane(source(per_day, guided), rule, every=HOUR), 0
+    played, before = pipeline(source(per_day, guided), rule, every=HOUR), 0
     for hour in [0, *range(48, 24 * 30, 2)]:
         hours = 2 if hour else 48
         size = traffic * hours // 24

@@ -7,14 +7,14 @@ from connectors import SOURCES
 from connectors.decode.typed_frames import typed, typed_records
 from connectors.source import Batch
 from monitor.engine.replay import replay
-from monitor.engine.source_pipeline import Lane
+from monitor.engine.source_pipeline import SourcePipeline
 from rules.core.frame import TIME
 from rules.kinds import KINDS
 
 START = 1_767_225_600.0  # 2026-01-01
 
 
-def lane(source, *constraints, every=15.0, live=False):
+def pipeline(source, *constraints, every=15.0, live=False):
     """A lane for source `s`, whose constraints are named c0, c1, ... unless they say otherwise."""
     settings = SOURCES[source.get("type", "http")].model_validate({"type": "http"} | source)
     rules = []
@@ -23,7 +23,7 @@ def lane(source, *constraints, every=15.0, live=False):
         rules.append(KINDS[kind].model_validate({"name": f"c{index}", "source": "s"} | keys))
         assert not list(rules[-1].problems(settings))
     assert not list(settings.problems())
-    return Lane("s", settings, rules, every, live)
+    return SourcePipeline("s", settings, rules, every, live)
 
 
 def batch(rows, source):
@@ -44,7 +44,7 @@ def ready(time=None, **columns):
 def play(source, constraints, events, labels=None, every=15.0, size=200_000, until=None):
     """Replay events, and labels, in batches of `size`."""
     constraints = [constraints] if isinstance(constraints, dict) else constraints
-    settings = lane(source).source
+    settings = pipeline(source).source
     feeds = {"events": batch(events, settings)}
     if labels is not None:
         feeds["labels"] = batch(labels, settings.labels())
@@ -57,7 +57,7 @@ def play(source, constraints, events, labels=None, every=15.0, size=200_000, unt
         ]
 
     inputs = {feed: cut(whole) for feed, whole in feeds.items()}
-    return replay(lambda: lane(source, *constraints, every=every), inputs, every, until)
+    return replay(lambda: pipeline(source, *constraints, every=every), inputs, every, until)
 
 
 def traffic(rng, *phases, per_minute=20, start=START):

@@ -6,14 +6,14 @@ from connectors.source import Batch
 from monitor.engine.join import Joiner
 from monitor.model.feeds import Delivery, in_order, stamped
 from rules.core.frame import REF, SIGN
-from tests.support.engine import START, batch, lane
+from tests.support.engine import START, batch, pipeline
 
 
 class Feeder:
     """`rows` and `labelled` collect all that came out. `now` is when a live delivery is received."""
 
     def __init__(self, source, live=True):
-        self.source, self.live, self.now = lane(source).source, live, START
+        self.source, self.live, self.now = pipeline(source).source, live, START
         self.joiner = Joiner(self.source, live)
         self.rows, self.labelled, self.store = [], [], {}
 
@@ -35,7 +35,7 @@ class Feeder:
 
     def restart(self, source=None):
         self.save()
-        self.source = lane(source).source if source else self.source
+        self.source = pipeline(source).source if source else self.source
         self.joiner = Joiner(self.source, self.live)
         self.joiner.load(self.store)
         return self

@@ -17,7 +17,7 @@ from starlette.testclient import TestClient
 
 from monitor.api.app import create_app
 from monitor.config import load
-from monitor.daemon.acting.service import Acting
+from monitor.daemon.acting.service import ActingService
 from monitor.daemon.daemon import Daemon
 from monitor.daemon.workers import Worker
 from tests.support.acting import NOW
@@ -83,12 +83,12 @@ class Stepped:
         daemon = self._current.daemon = Daemon(load(self.file, secrets=True))
         daemon.schedule.start = daemon.schedule.shutdown = lambda: None
         daemon.acting._dispatch = daemon.acting._keep_house = daemon.acting._beat = lambda: None
-        daemon._duties.wake = lambda source: self.judge()
+        daemon._supervisor.wake = lambda source: self.judge()
         sa.event.listen(daemon.database.engine, "connect", _without_fsync)
         daemon.database.write = self._mortal(daemon.database.write)
         daemon.open()
         daemon.start()
-        daemon._duties._renew()
+        daemon._supervisor._renew()
         self.http.headers["Authorization"] = f"Bearer {daemon.owner_token.path.read_text().strip()}"
 
     def kill(self):
@@ -124,18 +124,18 @@ class Stepped:
         self._jobs()
 
     def judge(self):
-        for evaluator in self.inside._duties.evaluators.values():
+        for evaluator in self.inside._supervisor.evaluators.values():
             evaluator._turn()
 
     def _jobs(self):
         daemon, acting = self.inside, self.inside.acting
-        daemon._duties._renew()
+        daemon._supervisor._renew()
         self.judge()
         with mock.patch.object(acting, "_stopping", OneRound()):
-            Acting._keep_house(acting)
+            ActingService._keep_house(acting)
         daemon._prune()
-        for name in sorted(acting._read() & acting._couriers.keys()):
-            acting._couriers[name]._run()
+        for name in sorted(acting._read() & acting._delivery_workers.keys()):
+            acting._delivery_workers[name]._run()
         acting._read()
 
     def _mortal(self, write):

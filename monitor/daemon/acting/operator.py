@@ -10,11 +10,11 @@ from monitor.daemon.acting import resolve_incidents
 from monitor.daemon.acting.resolve_incidents import Queued, resolved_by
 from monitor.daemon.acting.stored_state import deciding, recalled
 from monitor.daemon.ingest.intake import Unavailable
-from monitor.model.acting_state import GUARDBAND, Entry, Silence
+from monitor.model.acting_state import GUARDBAND, AuditEntry, Silence
 from monitor.policy.actions import noted
-from monitor.policy.operator_plans import Plan, Planner, resend_key
-from monitor.policy.preconditions import Author, Seen
-from monitor.policy.switch_transitions import Latching
+from monitor.policy.operator_plans import ActPlanner, Plan, resend_key
+from monitor.policy.preconditions import Author, Precondition
+from monitor.policy.switch_transitions import SwitchTransitions
 from monitor.store import outbox, silences
 from rules.core.errors import InputError
 from rules.core.quantities import DAY, MINUTE, show_duration, show_time
@@ -28,11 +28,11 @@ REPEAT_WITHIN = MINUTE
 """The same person engaging or silencing the same thing for the same reason this soon has submitted twice."""
 
 
-def preview(daemon: "Daemon", plan: Callable[[Planner], Plan], seen: Seen) -> Plan:
+def preview(daemon: "Daemon", plan: Callable[[ActPlanner], Plan], seen: Precondition) -> Plan:
     """What an act would do now, from one snapshot of the store."""
     now = time.time()
     with daemon.database.read() as connection:
-        return plan(Planner(connection, daemon.config, recalled(connection, now), now, seen))
+        return plan(ActPlanner(connection, daemon.config, recalled(connection, now), now, seen))
 
 
 class Operator:
@@ -41,7 +41,7 @@ class Operator:
     Each act checks what its author has `seen` in the transaction that carries it out.
     """
 
-    def __init__(self, daemon: "Daemon", who: str, reason: str, seen: Seen) -> None:
+    def __init__(self, daemon: "Daemon", who: str, reason: str, seen: Precondition) -> None:
         self._daemon, self._config, self._seen = daemon, daemon.config, seen
         self._author = Author(one_line(who.strip(), 200), one_line(reason.strip(), 2000))
         if not all(self._author) or self._author.who.lower() == GUARDBAND:
@@ -49,17 +49,17 @@ class Operator:
 
     def engage(self, switch: str, slice: dict[str, str]) -> dict[str, Any]:
         """Stop a slice, whatever the switch's mode."""
-        with self._deciding() as (planner, latching):
+        with self._deciding() as (planner, transitions):
             plan = planner.engage(switch, slice)
             last = plan.latch and planner.last_engaging(plan.latch)
             if plan.latch and last and planner.is_authors(last) and planner.now - last.at < REPEAT_WITHIN:
                 return plan.latch.as_json()
-            return self._engage(planner, latching, switch, plan.slice)
+            return self._engage(planner, transitions, switch, plan.slice)
 
     def approve(self, switch: str, slice: dict[str, str]) -> dict[str, Any]:
         """Grant a kill that a proof has asked for."""
-        with self._deciding() as (planner, latching):
-            return self._engage(planner, latching, switch, planner.approve(switch, slice).slice)
+        with self._deciding() as (planner, transitions):
+            return self._engage(planner, transitions, switch, planner.approve(switch, slice).slice)
 
     def decline(self, switch: str, slice: dict[str, str]) -> dict[str, Any]:
         """Refuse a kill that a proof has asked for, and resolve its incidents so that they can ask anew."""
@@ -71,11 +71,11 @@ class Operator:
 
     def resolve(self, key: str) -> dict[str, Any]:
         """Close an incident and start its series afresh. A switch that it engaged stays so."""
-        with self._deciding() as (planner, latching):
+        with self._deciding() as (planner, transitions):
             plan = planner.resolve(key)
             if plan.resolves:
-                self._log(latching, key, "resolved", plan.slice)
-            queued = self._resolve(planner, latching, plan)
+                self._log(transitions, key, "resolved", plan.slice)
+            queued = self._resolve(planner, transitions, plan)
         self._wait(queued, "the incident is resolved, and closes once its source is judged again")
         closed = self._daemon.incident(key)
         return (closed.as_json() if closed else {}) | plan.side_effects()
@@ -84,7 +84,7 @@ class Operator:
         """Mute one constraint, or all, in the slices that have these values."""
         if seconds > LONGEST_SILENCE:
             raise InputError(f"a silence lasts at most {show_duration(LONGEST_SILENCE)}")
-        with self._deciding() as (planner, latching):
+        with self._deciding() as (planner, transitions):
             plan, until = planner.silence(constraint, slice), planner.now + seconds
             if plan.silence and until < plan.silence.until + min(REPEAT_WITHIN, seconds):
                 return plan.silence.as_json()
@@ -92,8 +92,10 @@ class Operator:
             silence = Silence(id, constraint, plan.slice, until, *self._author)
             silences.remove(planner.connection, id)
             silences.add(planner.connection, silence)
-            self._log(latching, id, "silenced", plan.slice, f"{constraint or 'all'} until {show_time(until)}")
-            latching.effects.links.update(
+            self._log(
+                transitions, id, "silenced", plan.slice, f"{constraint or 'all'} until {show_time(until)}"
+            )
+            transitions.effects.links.update(
                 (one.key, id)
                 for one in planner.open_incidents
                 if silence.covers(one.name, one.slice, planner.now)
@@ -101,64 +103,64 @@ class Operator:
         return silence.as_json()
 
     def unsilence(self, id: str) -> dict[str, Any]:
-        with self._deciding() as (planner, latching):
+        with self._deciding() as (planner, transitions):
             plan = planner.unsilence(id)
             assert plan.silence
             silences.remove(planner.connection, id)
-            self._log(latching, id, "unsilenced", plan.slice, plan.silence.constraint or "all")
+            self._log(transitions, id, "unsilenced", plan.slice, plan.silence.constraint or "all")
         return plan.silence.as_json() | plan.side_effects()
 
     def resend(self, receiver: str | None) -> int:
         """Queue the notices that were given up, of one receiver or of all. Returns how many."""
-        with self._deciding() as (planner, latching):
+        with self._deciding() as (planner, transitions):
             planner.resend(receiver)
             count = outbox.resend(
                 planner.connection, [receiver] if receiver else list(self._config.receivers)
             )
             if count:
                 what = f"{count} to {receiver or 'all receivers'}"
-                self._log(latching, resend_key(receiver), "resent", None, what)
+                self._log(transitions, resend_key(receiver), "resent", None, what)
         return count
 
     @contextmanager
-    def _deciding(self) -> Iterator[tuple[Planner, Latching]]:
+    def _deciding(self) -> Iterator[tuple[ActPlanner, SwitchTransitions]]:
         now = time.time()
         with (
             self._daemon.database.write() as connection,
             deciding(connection, None, now) as (memory, effects),
         ):
-            planner = Planner(connection, self._config, memory, now, self._seen, self._author)
-            yield planner, Latching(self._config, memory, effects, now)
+            planner = ActPlanner(connection, self._config, memory, now, self._seen, self._author)
+            yield planner, SwitchTransitions(self._config, memory, effects, now)
         self._daemon.acting.follow(effects)
 
     def _engage(
-        self, planner: Planner, latching: Latching, switch: str, slice: dict[str, str]
+        self, planner: ActPlanner, transitions: SwitchTransitions, switch: str, slice: dict[str, str]
     ) -> dict[str, Any]:
-        latch = latching.engage(switch, slice, *self._author)
+        latch = transitions.engage(switch, slice, *self._author)
         answered = {one.key: noted(one, f"kill:{switch}") for one in planner.behind(latch)}
-        for case in latching.memory.cases.values():
+        for case in transitions.memory.cases.values():
             case.incidents |= {key: answered[key] for key in case.incidents if key in answered}
-        latching.effects.links.update((key, latch.key) for key in answered)
-        latching.effects.amended += answered.values()
-        return latching.keep(replace(latch, incidents=tuple(answered))).as_json()
+        transitions.effects.links.update((key, latch.key) for key in answered)
+        transitions.effects.amended += answered.values()
+        return transitions.keep(replace(latch, incidents=tuple(answered))).as_json()
 
-    def _end(self, switch: str, make_plan: Callable[[Planner], Plan]) -> dict[str, Any]:
+    def _end(self, switch: str, make_plan: Callable[[ActPlanner], Plan]) -> dict[str, Any]:
         """The switch changes at once, since that must work even while the source cannot be evaluated."""
-        with self._deciding() as (planner, latching):
+        with self._deciding() as (planner, transitions):
             plan = make_plan(planner)
             if plan.latch:
-                latching.release(plan.latch, *self._author)
-            queued = self._resolve(planner, latching, plan)
+                transitions.release(plan.latch, *self._author)
+            queued = self._resolve(planner, transitions, plan)
         resolved = self._wait(
             queued, "the kill has ended, and its incidents close once their source is judged again"
         )
         done = {"id": plan.seen.kill, "switch": switch, "slice": plan.slice, "resolved": resolved}
         return done | plan.side_effects()
 
-    def _resolve(self, planner: Planner, latching: Latching, plan: Plan) -> list[Queued]:
+    def _resolve(self, planner: ActPlanner, transitions: SwitchTransitions, plan: Plan) -> list[Queued]:
         """A request lapses here and not when its incidents close, so that nobody can approve it between."""
         for latch in plan.withdraws:
-            latching.release(latch, GUARDBAND, f"its last incident was {resolved_by(self._author)}")
+            transitions.release(latch, GUARDBAND, f"its last incident was {resolved_by(self._author)}")
         why = resolved_by(self._author)
         return [*plan.awaits, *resolve_incidents.queue(planner.connection, plan.resolves, why, planner.now)]
 
@@ -170,8 +172,13 @@ class Operator:
             raise Unavailable(f"{done_so_far}: {error}") from None
 
     def _log(
-        self, latching: Latching, key: str, action: str, slice: dict[str, str] | None, what: str = ""
+        self,
+        transitions: SwitchTransitions,
+        key: str,
+        action: str,
+        slice: dict[str, str] | None,
+        what: str = "",
     ) -> None:
         who, reason = self._author
         reason = f"{reason} ({what})" if what else reason
-        latching.effects.entries.append(Entry(latching.now, key, action, who, reason, None, slice))
+        transitions.effects.entries.append(AuditEntry(transitions.now, key, action, who, reason, None, slice))

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 import sqlalchemy as sa
 from sqlalchemy.exc import SQLAlchemyError
 
-from monitor.engine.source_pipeline import Lane, News
+from monitor.engine.source_pipeline import News, SourcePipeline
 from monitor.store import checkpoints
 from rules.evaluation.proxy_link import HIDDEN, flag_hidden
 from rules.model.verdicts import Status, Transition
@@ -41,9 +41,11 @@ def _stored(connection: sa.Connection, config: "Config", name: str, now: float) 
     rule = config.constraint(name)
     assert rule is not None
     try:
-        lane = Lane(rule.source, config.sources[rule.source], [rule], config.evaluate_every, live=True)
-        lane.load(checkpoints.load(connection, rule.source, join=False), now, join=False)
-        return lane.status(now)
+        pipeline = SourcePipeline(
+            rule.source, config.sources[rule.source], [rule], config.evaluate_every, live=True
+        )
+        pipeline.load(checkpoints.load(connection, rule.source, join=False), now, join=False)
+        return pipeline.status(now)
     except SQLAlchemyError:
         raise
     except Exception:  # A remark must not keep a page or a kill from going out.

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import sqlalchemy as sa
 
-from monitor.engine.source_pipeline import Lane, News
+from monitor.engine.source_pipeline import News, SourcePipeline
 from monitor.policy.preconditions import Author
 from monitor.store import commands
 from rules.model.verdicts import Incident
@@ -47,7 +47,7 @@ def being_resolved(connection: sa.Connection) -> dict[str, Queued]:
     }
 
 
-def resolve_all(lane: Lane, now: float, keys: list[str], why: str) -> tuple[list[str], News]:
+def resolve_all(pipeline: SourcePipeline, now: float, keys: list[str], why: str) -> tuple[list[str], News]:
     """The keys of the incidents that were still open, and their ends."""
-    ends = [end for key in keys if (end := lane.resolve(key, now, why))]
+    ends = [end for key in keys if (end := pipeline.resolve(key, now, why))]
     return [end.incident.key for end in ends], [*ends]

@@ -13,14 +13,14 @@ from sqlalchemy.exc import SQLAlchemyError
 from monitor.daemon.acting import status_cache
 from monitor.daemon.acting.proxy_status import with_proxies
 from monitor.daemon.acting.stored_state import deciding
-from monitor.daemon.acting.switch_cache import Board
+from monitor.daemon.acting.switch_cache import SwitchCache
 from monitor.daemon.delivery.heartbeat import beat
 from monitor.daemon.delivery.reconcile import reconcile, stalled
-from monitor.daemon.delivery.worker import Courier
+from monitor.daemon.delivery.worker import DeliveryWorker
 from monitor.model.acting_state import OWN, Effects
 from monitor.policy import enforcement, receiver_health
 from monitor.policy.decide import News, decide
-from monitor.policy.switch_transitions import Latching, untold
+from monitor.policy.switch_transitions import SwitchTransitions, untold
 from monitor.store import alert_groups, audit_log, outbox, silences
 from monitor.store.database import Database, cause
 from rules.core.quantities import HOUR
@@ -34,13 +34,13 @@ POLL = 1.0
 """Seconds between looks at the store, and so the most by which replicas differ on a switch."""
 
 
-class Acting:
+class ActingService:
     def __init__(self, database: Database, config: "Config", replica: str) -> None:
         self._database, self._config, self._replica = database, config, replica
-        self._view: status_cache.View | None = None
+        self._view: status_cache.StatusCache | None = None
         self._reading = threading.Lock()
         self._decided = threading.local()
-        self._couriers: dict[str, Courier] = {}
+        self._delivery_workers: dict[str, DeliveryWorker] = {}
         self._wake, self._stopping = threading.Event(), threading.Event()
         self._threads: list[threading.Thread] = []
         self._reconciled: Config | None = None
@@ -61,19 +61,19 @@ class Acting:
         self._stopping.set()
         self._wake.set()
         deadline = time.monotonic() + 1
-        for courier in self._couriers.values():
-            courier.stop()
-        for courier in self._couriers.values():
-            courier.wait(deadline)
+        for delivery_worker in self._delivery_workers.values():
+            delivery_worker.stop()
+        for delivery_worker in self._delivery_workers.values():
+            delivery_worker.wait(deadline)
         for thread in self._threads:
             thread.join(max(0.0, deadline - time.monotonic()))
 
     def reload(self, config: "Config") -> None:
-        for courier in self._couriers.values():
-            courier.reload(config)
-        new = config.receivers.keys() - self._couriers.keys()
-        self._couriers = self._couriers | {
-            n: Courier(self._database, config, self._replica, n, self._wake.set) for n in new
+        for delivery_worker in self._delivery_workers.values():
+            delivery_worker.reload(config)
+        new = config.receivers.keys() - self._delivery_workers.keys()
+        self._delivery_workers = self._delivery_workers | {
+            n: DeliveryWorker(self._database, config, self._replica, n, self._wake.set) for n in new
         }
         with self._reading:
             self._config = config
@@ -110,9 +110,9 @@ class Acting:
         self._wake.set()
 
     @property
-    def board(self) -> Board | None:
+    def switch_cache(self) -> SwitchCache | None:
         """None until the switches have been read once."""
-        return self._view.board if self._view else None
+        return self._view.switch_cache if self._view else None
 
     def switches(self) -> list[dict[str, Any]]:
         return self._view.switches() if self._view else []
@@ -120,7 +120,7 @@ class Acting:
     def enforcement(self, kill: str) -> dict[str, Any]:
         """How far the kill with this id is enforced, in the keys that `switches` adds to its slice."""
         seen = self._view
-        latch = seen and next((one for one in seen.board.latches if one.key == kill), None)
+        latch = seen and next((one for one in seen.switch_cache.latches if one.key == kill), None)
         return enforcement.as_json(seen.config, latch, seen.deliveries) if seen and latch else {}
 
     def status(self) -> dict[str, Any]:
@@ -129,7 +129,7 @@ class Acting:
     def collect(self) -> Iterator[Metric]:
         if self._view:
             yield from status_cache.families(
-                self._view, {name: c.attempts for name, c in self._couriers.items()}
+                self._view, {name: c.attempts for name, c in self._delivery_workers.items()}
             )
 
     def timeline(self, key: str) -> list[dict[str, Any]]:
@@ -159,8 +159,8 @@ class Acting:
 
     def _dispatch(self) -> None:
         def look() -> None:
-            for name in self._read() & self._couriers.keys():
-                self._couriers[name].wake()
+            for name in self._read() & self._delivery_workers.keys():
+                self._delivery_workers[name].wake()
 
         healthy = True
         while not self._stopping.is_set():
@@ -188,22 +188,24 @@ class Acting:
             outbox.recover(connection, self._replica)
 
     def _renew_claims(self) -> None:
-        if rows := [row for courier in self._couriers.values() if (row := courier.carrying)]:
+        if rows := [
+            row for delivery_worker in self._delivery_workers.values() if (row := delivery_worker.carrying)
+        ]:
             with self._database.write() as connection:
                 outbox.renew(connection, rows)
 
     def _tell_new_enforcers(self) -> None:
-        config, board, now = self._config, self.board, time.time()
-        if not board or not any(untold(config, latch) for latch in board.latches):
+        config, switch_cache, now = self._config, self.switch_cache, time.time()
+        if not switch_cache or not any(untold(config, latch) for latch in switch_cache.latches):
             return
         with self._database.write() as connection, deciding(connection, OWN, now) as (memory, effects):
-            Latching(config, memory, effects, now).catch_up()
+            SwitchTransitions(config, memory, effects, now).catch_up()
         self.follow(effects)
 
     def _reconcile(self) -> None:
         config, seen = self._config, self._view
         new_file = config is not self._reconciled
-        if seen and (new_file or stalled(config, seen.board.latches, seen.deliveries)):
+        if seen and (new_file or stalled(config, seen.switch_cache.latches, seen.deliveries)):
             with self._database.write() as connection:
                 reconcile(connection, config, new_file)
             self._reconciled = config

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 import sqlalchemy as sa
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 
-from monitor.daemon.acting.switch_cache import Board
+from monitor.daemon.acting.switch_cache import SwitchCache
 from monitor.model.acting_state import OWN, Silence
 from monitor.policy import enforcement
 from monitor.store import alert_groups, outbox, silences, switch_history, switches
@@ -20,25 +20,29 @@ if TYPE_CHECKING:
 
 
 @dataclass(frozen=True)
-class View:
+class StatusCache:
     at: float
     revision: int
-    board: Board
+    switch_cache: SwitchCache
     silences: list[Silence]
     failing: set[str]
     receivers: dict[str, dict[str, Any]]
     config: "Config"
     deliveries: enforcement.Deliveries
 
-    def under(self, config: "Config") -> "View":
-        return replace(self, board=Board(config, self.board.latches, self.board.history), config=config)
+    def under(self, config: "Config") -> "StatusCache":
+        return replace(
+            self,
+            switch_cache=SwitchCache(config, self.switch_cache.latches, self.switch_cache.history),
+            config=config,
+        )
 
     def switches(self) -> list[dict[str, Any]]:
         """Every switch, with how far its enforcers have carried out its kills and releases."""
         found: dict[str, dict[str, Any]] = {
-            switch["name"]: switch | {"slices": [], "releasing": []} for switch in self.board.as_json()
+            switch["name"]: switch | {"slices": [], "releasing": []} for switch in self.switch_cache.as_json()
         }
-        for latch in self.board.latches:
+        for latch in self.switch_cache.latches:
             progress = enforcement.as_json(self.config, latch, self.deliveries)
             found[latch.switch]["slices"].append(latch.as_json() | progress)
         for one in enforcement.unconfirmed_releases(self.config, self.deliveries):
@@ -58,17 +62,19 @@ class View:
         }
 
 
-def read(connection: sa.Connection, config: "Config", last: View | None) -> View:
+def read(connection: sa.Connection, config: "Config", last: StatusCache | None) -> StatusCache:
     """Cheap while nothing has changed since the `last`, since every replica does this every second."""
     now, revision = clock(connection), switches.revision(connection)
     if last and last.revision == revision:
-        board, failing, deliveries = last.board, last.failing, last.deliveries
+        switch_cache, failing, deliveries = last.switch_cache, last.failing, last.deliveries
         active = [silence for silence in last.silences if silence.until > now]
     else:
-        board = Board(config, switches.load(connection).values(), switch_history.load(connection))
+        switch_cache = SwitchCache(
+            config, switches.load(connection).values(), switch_history.load(connection)
+        )
         active = silences.active(connection, now)
         failing = {case.name for case in alert_groups.parse(alert_groups.stored(connection, OWN)).values()}
-        deliveries = load_deliveries(connection, board.latches)
+        deliveries = load_deliveries(connection, switch_cache.latches)
     quiet: dict[str, Any] = {"pending": 0, "failed": 0, "waiting_since": None, "error": None}
     receivers = {name: dict(quiet) for name in config.receivers}
     for name, state, count, oldest, error in outbox.counts(connection):
@@ -78,10 +84,10 @@ def read(connection: sa.Connection, config: "Config", last: View | None) -> View
             receiver["waiting_since"] = oldest
     for name, receiver in receivers.items():
         receiver["failing"] = name in failing
-    return View(now, revision, board, active, failing, receivers, config, deliveries)
+    return StatusCache(now, revision, switch_cache, active, failing, receivers, config, deliveries)
 
 
-def families(view: View, attempts: Mapping[str, Mapping[str, int]]) -> Iterator[Metric]:
+def families(view: StatusCache, attempts: Mapping[str, Mapping[str, int]]) -> Iterator[Metric]:
     def gauge(name: str, text: str, label: str, values: Mapping[str, float]) -> Metric:
         family = GaugeMetricFamily(f"guardband_{name}", text, labels=[label])
         for key, value in values.items():
@@ -89,8 +95,8 @@ def families(view: View, attempts: Mapping[str, Mapping[str, int]]) -> Iterator[
         return family
 
     def latches(engaged: bool) -> dict[str, int]:
-        some = [latch.switch for latch in view.board.latches if latch.engaged == engaged]
-        return {name: some.count(name) for name in view.board.fields}
+        some = [latch.switch for latch in view.switch_cache.latches if latch.engaged == engaged]
+        return {name: some.count(name) for name in view.switch_cache.fields}
 
     def each(key: str) -> dict[str, float]:
         return {name: float(state[key]) for name, state in view.receivers.items()}

@@ -5,13 +5,15 @@ from contextlib import contextmanager
 
 import sqlalchemy as sa
 
-from monitor.model.acting_state import Effects, Memory
+from monitor.model.acting_state import ActingState, Effects
 from monitor.store import alert_groups as cases
 from monitor.store import audit_log, enforcement, incidents, outbox, silences, switch_history, switches
 
 
 @contextmanager
-def deciding(connection: sa.Connection, source: str | None, now: float) -> Iterator[tuple[Memory, Effects]]:
+def deciding(
+    connection: sa.Connection, source: str | None, now: float
+) -> Iterator[tuple[ActingState, Effects]]:
     """Lend out the memory under the shared lock, and then write what changed along with the effects.
 
     It holds the cases of one source, or with None those of all.
@@ -31,15 +33,15 @@ def deciding(connection: sa.Connection, source: str | None, now: float) -> Itera
     audit_log.add(connection, effects.entries, effects.links, now)
 
 
-def recalled(connection: sa.Connection, now: float) -> Memory:
+def recalled(connection: sa.Connection, now: float) -> ActingState:
     """The memory of all sources, for reading only. It takes no lock."""
     return _memory(connection, cases.stored(connection, None), now)
 
 
-def _memory(connection: sa.Connection, texts: dict[str, str], now: float) -> Memory:
+def _memory(connection: sa.Connection, texts: dict[str, str], now: float) -> ActingState:
     latches = switches.load(connection)
     shared = latches, switches.retrained(connection), silences.active(connection, now)
-    return Memory(
+    return ActingState(
         cases.parse(texts),
         *shared,
         switch_history=switch_history.load(connection),

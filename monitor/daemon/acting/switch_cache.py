@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 from monitor.config.acting import switch_fields
 from monitor.config.outline import outline_switches
 from monitor.config.spellings import switch_spellings
-from monitor.model.acting_state import Latch
+from monitor.model.acting_state import Kill
 from monitor.policy.switch_history import SwitchHistory, current_name, updated
 from rules.core.errors import InputError
 from rules.spec.settings import unknown
@@ -20,14 +20,14 @@ class NotFound(InputError):
     """A name that nothing has."""
 
 
-class Board:
+class SwitchCache:
     """Never changes once made. A switch that is engaged is on it even if the file no longer has it.
 
     A switch that was renamed answers under each of its names, with the kills of all of them.
     """
 
     def __init__(
-        self, config: "Config", latches: Iterable[Latch], history: SwitchHistory | None = None
+        self, config: "Config", latches: Iterable[Kill], history: SwitchHistory | None = None
     ) -> None:
         self.history = updated(history or {}, outline_switches(config))
         self.latches = sorted(latches, key=lambda latch: (latch.switch, latch.since, latch.key))

@@ -12,9 +12,15 @@ import sqlalchemy as sa
 
 from monitor.config.outline import outline_switches
 from monitor.daemon.acting.stored_state import deciding
-from monitor.model.acting_state import OWN, Latch
+from monitor.model.acting_state import OWN, Kill
 from monitor.policy import receiver_health
-from monitor.policy.enforcement import Deliveries, Delivery, by_has_changed, enforcers, unconfirmed_releases
+from monitor.policy.enforcement import (
+    Deliveries,
+    EnforcerDelivery,
+    by_has_changed,
+    enforcers,
+    unconfirmed_releases,
+)
 from monitor.policy.switch_history import updated
 from monitor.store import enforcement, outbox
 
@@ -22,7 +28,7 @@ if TYPE_CHECKING:
     from monitor.config import Config
 
 
-def stalled(config: "Config", latches: Iterable[Latch], deliveries: Deliveries) -> list[Delivery]:
+def stalled(config: "Config", latches: Iterable[Kill], deliveries: Deliveries) -> list[EnforcerDelivery]:
     """The deliveries that are wanted, and that nothing will try or check again."""
     return [
         one
@@ -54,7 +60,7 @@ def reconcile(connection: sa.Connection, config: "Config", new_file: bool) -> No
             receiver_health.mended(config, memory, effects, name, now)
 
 
-def _follow_receiver(connection: sa.Connection, config: "Config", delivery: Delivery) -> None:
+def _follow_receiver(connection: sa.Connection, config: "Config", delivery: EnforcerDelivery) -> None:
     """An edit may have fixed a failing receiver, or pointed it at something new."""
     target = config.receivers[delivery.receiver].target
     if delivery.target is None:
@@ -68,7 +74,7 @@ def _follow_receiver(connection: sa.Connection, config: "Config", delivery: Deli
         enforcement.make_due(connection, delivery)
 
 
-def _wanted(config: "Config", latches: Iterable[Latch], deliveries: Deliveries) -> list[Delivery]:
+def _wanted(config: "Config", latches: Iterable[Kill], deliveries: Deliveries) -> list[EnforcerDelivery]:
     kills = [
         delivery
         for latch in latches

@@ -31,7 +31,7 @@ ALARM_AFTER = 5 * MINUTE
 """The others are told of a receiver that has taken nothing for this long."""
 
 
-class Courier:
+class DeliveryWorker:
     """Its thread lives only while there is something to send."""
 
     def __init__(

@@ -9,11 +9,11 @@ from alerting.notice import digest
 from monitor.daemon.acting.stored_state import deciding
 from monitor.daemon.services import Services
 from monitor.daemon.workers import Worker
-from monitor.model.acting_state import OWN, Case
-from monitor.policy.notifications import Paging
+from monitor.model.acting_state import OWN, AlertGroup
+from monitor.policy.notifications import Notifications
 from monitor.store import alert_groups, file_errors
 from rules.core.quantities import MINUTE
-from rules.model.verdicts import Trouble
+from rules.model.verdicts import HealthAlert
 
 _CASES = "@file"  # in place of a source, whose name cannot begin like this
 _SHOWN = 300  # characters of the error
@@ -44,9 +44,11 @@ class FileAlert:
                     "Correct the file, or a restart may fail; `guardband check` lists its mistakes."
                 )
                 names = tuple(rule.name for rule in config.constraints)
-                trouble = Trouble("opened", digest("file", now), "file", OWN, names, message, now)
-                memory.cases[trouble.key] = Case(trouble.key, _CASES, trouble.cause, trouble=trouble)
-            paging = Paging(config, memory, effects, now)
+                health_alert = HealthAlert("opened", digest("file", now), "file", OWN, names, message, now)
+                memory.cases[health_alert.key] = AlertGroup(
+                    health_alert.key, _CASES, health_alert.cause, health_alert=health_alert
+                )
+            paging = Notifications(config, memory, effects, now)
             for case in list(memory.cases.values()):
                 if error:
                     paging.tell(case, urgent=False)

@@ -12,7 +12,7 @@ from monitor.config import Config
 from monitor.daemon.services import Services
 from monitor.store import cursors, inbox, leases
 from rules.core.quantities import MINUTE
-from rules.model.verdicts import TROUBLE, Trouble, trouble_key
+from rules.model.verdicts import HEALTH_ALERT, HealthAlert, health_alert_key
 
 PATIENCE = 5 * MINUTE
 """How long a pulled feed may fail, beyond its usual pause, before its receivers hear of it."""
@@ -54,20 +54,20 @@ def _unread(connection: sa.Connection, source: str, feed: str, settings: Pulled,
 
 def follow(
     before: dict[str, Any], wrong: dict[str, str], config: Config, source: str, now: float
-) -> tuple[dict[str, Any], list[Trouble]]:
+) -> tuple[dict[str, Any], list[HealthAlert]]:
     """The spells that are open now, as plain JSON by cause, and the starts and ends that led there."""
     news = [ended(record, now) for cause, record in before.items() if cause not in wrong]
     spells = {}
     for cause, message in wrong.items():
         if cause not in before:
-            key = trouble_key(source, cause, now)
+            key = health_alert_key(source, cause, now)
             names = tuple(constraint.name for constraint in config.constraints if constraint.source == source)
-            news.append(Trouble("opened", key, cause, source, names, message, now))
-        spells[cause] = TROUBLE.encode(
-            replace(TROUBLE.decode(before[cause]), message=message) if cause in before else news[-1]
+            news.append(HealthAlert("opened", key, cause, source, names, message, now))
+        spells[cause] = HEALTH_ALERT.encode(
+            replace(HEALTH_ALERT.decode(before[cause]), message=message) if cause in before else news[-1]
         )
     return spells, news
 
 
-def ended(record: dict[str, Any], now: float) -> Trouble:
-    return replace(TROUBLE.decode(record), event="closed", at=now)
+def ended(record: dict[str, Any], now: float) -> HealthAlert:
+    return replace(HEALTH_ALERT.decode(record), event="closed", at=now)

@@ -16,10 +16,10 @@ from monitor.config import Config
 from monitor.daemon.services import Services
 from monitor.daemon.workers import Worker
 from monitor.model.acting_state import OWN
-from monitor.policy.severity import trouble_severity, wanting
-from monitor.presentation.notices import about_trouble
+from monitor.policy.severity import health_alert_severity, wanting
+from monitor.presentation.notices import about_health_alert
 from rules.core.quantities import MINUTE
-from rules.model.verdicts import Trouble
+from rules.model.verdicts import HealthAlert
 
 log = logging.getLogger(__name__)
 
@@ -30,7 +30,7 @@ class _Thread:
 
     name: str
     receiver: Receiver
-    trouble: Trouble
+    health_alert: HealthAlert
     over: threading.Event = field(default_factory=threading.Event)
     memo: dict[str, Any] = field(default_factory=dict)
 
@@ -69,10 +69,12 @@ class StoreAlert:
             "Free its disk, or restore the database; it then recovers by itself."
         )
         names = tuple(rule.name for rule in config.constraints)
-        trouble = Trouble("opened", digest("store", replica, since), "store", OWN, names, message, since)
+        health_alert = HealthAlert(
+            "opened", digest("store", replica, since), "store", OWN, names, message, since
+        )
         notified = (name for rule in config.constraints for name in rule.notify)
-        receivers = wanting(config, notified, trouble_severity(config, trouble))
-        self._told = [_Thread(name, config.receivers[name], trouble) for name in receivers]
+        receivers = wanting(config, notified, health_alert_severity(config, health_alert))
+        self._told = [_Thread(name, config.receivers[name], health_alert) for name in receivers]
         for thread in self._told:
             threading.Thread(
                 target=self._tell, args=[thread], name=f"alert {thread.name}", daemon=True
@@ -87,12 +89,14 @@ class StoreAlert:
             self._deliver(thread, "closed")
 
     def _again_in(self, thread: _Thread) -> float | None:
-        notice = about_trouble(self._services.config, thread.trouble, 0, "opened", thread.trouble.at)
-        return thread.receiver.again_in(notice, time.time() - thread.trouble.at)
+        notice = about_health_alert(
+            self._services.config, thread.health_alert, 0, "opened", thread.health_alert.at
+        )
+        return thread.receiver.again_in(notice, time.time() - thread.health_alert.at)
 
     def _deliver(self, thread: _Thread, event: Event) -> bool:
         config, receiver, began, pause = self._services.config, thread.receiver, time.monotonic(), 1.0
-        notice = about_trouble(config, thread.trouble, 0, event, time.time())
+        notice = about_health_alert(config, thread.health_alert, 0, event, time.time())
         while not self._stopping.is_set() and time.monotonic() - began < receiver.give_up_after:
             try:
                 attempt = Attempt(

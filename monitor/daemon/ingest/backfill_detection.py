@@ -23,7 +23,7 @@ class _Progress(NamedTuple):
     """The newest time in the history that had arrived by then."""
 
 
-class Posted:
+class BackfillDetector:
     """Nobody says that more is coming, so every doubt is settled in favour of paging."""
 
     def __init__(self) -> None:

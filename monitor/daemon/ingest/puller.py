@@ -30,7 +30,7 @@ class Puller:
     def __init__(self, services: Services, source: str, feed: Feed, settings: Pulled) -> None:
         self._services, self._feed, self.settings = services, feed, settings
         own = services.database.shared and settings.read_by_each_replica()
-        self._place = cursors.Place(source, feed, services.replica if own else "")
+        self._place = cursors.FeedKey(source, feed, services.replica if own else "")
         self._reader = Watched(settings, services.config.folder)
         self._failures, self._next_try = 0, 0.0
         self._caught_up = False

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from monitor.engine.join.columns import UNTIL, Keys, event_keys
-from monitor.engine.join.waiting_events import Pairs
+from monitor.engine.join.waiting_events import WaitingEvents
 from rules.core.frame import Floats
 
 
@@ -20,7 +20,7 @@ class Outcomes(NamedTuple):
     not_drawn: int = 0
 
 
-def outcomes(ids: Keys, born: Floats, pairs: Pairs, born_since: float) -> Outcomes:
+def outcomes(ids: Keys, born: Floats, pairs: WaitingEvents, born_since: float) -> Outcomes:
     """`born` is NaN for an id that is not known. Audits from before `born_since` have expired."""
     unknown, expired = np.isnan(born), born < born_since
     in_time = ~unknown & ~expired

@@ -35,7 +35,7 @@ class _Segment:
         return self.ends[column]
 
 
-class Log:
+class AppendLog:
     """A row is changed by adding it again. Without a `key` it can only be scanned."""
 
     def __init__(self, schema: pa.Schema, key: str | None) -> None:

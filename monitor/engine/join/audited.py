@@ -7,13 +7,13 @@ import numpy as np
 import pyarrow as pa
 
 from monitor.engine.join.answers import Outcomes, outcomes
-from monitor.engine.join.append_log import Log
+from monitor.engine.join.append_log import AppendLog
 from monitor.engine.join.auditor import Auditor, eligible, unchosen, with_chances
 from monitor.engine.join.columns import ARRIVAL, DUE, FIRST, KEY, Keys, keys
 from monitor.engine.join.event_timelines import LEASED
-from monitor.engine.join.known_ids import Seen
-from monitor.engine.join.label_join import Truths
-from monitor.engine.join.watermark import Front, Progress
+from monitor.engine.join.known_ids import KnownIds
+from monitor.engine.join.label_join import LabelJoin
+from monitor.engine.join.watermark import Progress, Watermark
 from rules.core.frame import CHANCE, ID, REF, Floats, Frame, Mask, numbers, where
 from rules.core.hashing import mixed
 from rules.core.quantities import DAY
@@ -23,15 +23,15 @@ ROUNDS = 16
 """A sample with no time is audited in this many parts, each guided by the answers to those before it."""
 
 
-class Audited(Truths):
-    def __init__(self, source: Schema, seen: Seen, live: bool) -> None:
+class Audited(LabelJoin):
+    def __init__(self, source: Schema, seen: KnownIds, live: bool) -> None:
         super().__init__(source, seen, live)
         self._auditor = Auditor(self._truth)
         # A lease is committed between ticks, so the rows that it gives wait here for the next.
-        self._owed = Log(self._shown, None)
+        self._owed = AppendLog(self._shown, None)
         # What a replay must see whole before it draws: a sample with no time, or else its first instant.
         self._held: list[tuple[Frame, Frame | None, float]] = []
-        self.holders |= {"auditor": self._auditor, "owed": self._owed}
+        self.components |= {"auditor": self._auditor, "owed": self._owed}
 
     def take(self, versions: Frame | None, posted: Frame | None, since: float, now: float) -> list[Frame]:
         self._held.append((self._prepared(versions), posted, since))
@@ -71,15 +71,15 @@ class Audited(Truths):
         self._tally["drawn"] += int(drawn.sum())
         return np.where(numbers(versions, FIRST) == 1, drawn, True)
 
-    def _answers(self, versions: Frame, labels: Frame) -> Front:
+    def _answers(self, versions: Frame, labels: Frame) -> Watermark:
         """An answer that no lease asked for may have been picked for what it says. So all audits that were
         drawn before it count from then on, as leased ones do."""
-        answers = Front.moved(self._reach, self._pairs.unasked(versions, labels))
+        answers = Watermark.moved(self._reach, self._pairs.unasked(versions, labels))
         self._reach = answers.level
         return answers
 
     def _standstill(self) -> Progress:
-        return super()._standstill()._replace(answers=Front(self._reach, self._reach))
+        return super()._standstill()._replace(answers=Watermark(self._reach, self._reach))
 
     def _finished(self, rows: Frame, now: float) -> Frame:
         self._auditor.hear(rows)

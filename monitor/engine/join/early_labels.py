@@ -6,20 +6,20 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from monitor.engine.join.append_log import Log
+from monitor.engine.join.append_log import AppendLog
 from monitor.engine.join.columns import ARRIVAL, BORN, FIRST, KEY, UNTIL, distinct, event_keys, keys, stacked
-from monitor.engine.join.known_ids import Seen
+from monitor.engine.join.known_ids import KnownIds
 from rules.core.frame import ID, Frame, Mask, numbers, where, with_columns
 
 
-class Early:
+class EarlyLabels:
     """A label waits `within` for its event. An event is there `hold` after its birth."""
 
     def __init__(
-        self, schema: pa.Schema, seen: Seen, within: float, hold: float, counts: Counter[str]
+        self, schema: pa.Schema, seen: KnownIds, within: float, hold: float, counts: Counter[str]
     ) -> None:
         self._seen, self._within, self._hold, self._counts = seen, within, hold, counts
-        self.log = Log(schema, ID)
+        self.log = AppendLog(schema, ID)
 
     def pair(self, labels: Frame, events: Frame, since: float, now: float) -> Frame:
         """The labels that have an event by now, with its KEY and BORN."""

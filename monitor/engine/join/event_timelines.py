@@ -63,7 +63,7 @@ class Reached(NamedTuple):
     before: Mask
 
 
-class History:
+class EventTimelines:
     """A step is a version of an event, one of its labels, the end of its wait, or its being overtaken.
 
     Steps lie in one run for each event, old ones first and then by arrival. The row that an event counts

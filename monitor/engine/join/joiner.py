@@ -9,9 +9,9 @@ from connectors.source import Source
 from monitor.engine.join.answers import Outcomes
 from monitor.engine.join.audited import Audited
 from monitor.engine.join.columns import ARRIVAL, BORN, FIRST, Keys, event_columns
-from monitor.engine.join.known_ids import Seen
-from monitor.engine.join.label_join import Truths
-from monitor.engine.join.repeated_events import Versions
+from monitor.engine.join.known_ids import KnownIds
+from monitor.engine.join.label_join import LabelJoin
+from monitor.engine.join.repeated_events import RepeatedEvents
 from monitor.model.feeds import Delivery, Joined, in_order, sorted_by
 from rules.core.frame import ENTERED, KNOWN, SIGN, Frame, numbers, where, with_columns
 from rules.core.quantities import DAY, LONGEST
@@ -29,10 +29,14 @@ class Joiner:
     def __init__(self, source: Source, live: bool) -> None:
         self._source, self._live, self._timed = source, live, live or source.timed
         truth = source.truth
-        self._seen = Seen(max(source.remember_ids, truth.within if truth else 0) if self._timed else math.inf)
-        self._versions = Versions(source) if source.on_repeat != "ignore" else None
+        self._seen = KnownIds(
+            max(source.remember_ids, truth.within if truth else 0) if self._timed else math.inf
+        )
+        self._versions = RepeatedEvents(source) if source.on_repeat != "ignore" else None
         self._truths = (
-            (Audited if self._sampling() == "audit" else Truths)(source, self._seen, live) if truth else None
+            (Audited if self._sampling() == "audit" else LabelJoin)(source, self._seen, live)
+            if truth
+            else None
         )
         self._now = self._crowded_at = -math.inf
         self._duplicates = 0
@@ -102,20 +106,20 @@ class Joiner:
         self._settle()
         return {"duplicates": self._duplicates} | ({"labels": self._truths.counts()} if self._truths else {})
 
-    def troubles(self, now: float) -> dict[str, str]:
+    def health_alerts(self, now: float) -> dict[str, str]:
         """What is wrong now, as a message for each cause."""
-        troubles = self._truths.troubles(now) if self._truths else {}
+        health_alerts = self._truths.health_alerts(now) if self._truths else {}
         if now - self._crowded_at <= DAY:
-            troubles["max_ids"] = (
+            health_alerts["max_ids"] = (
                 f"More than {self._source.max_ids:,} ids or labels had to be kept, so the oldest were "
                 "forgotten early: their repeats would count twice, and their labels not at all. Raise "
                 "`max_ids`, or shorten `remember_ids` and `truth.within`."
             )
-        return troubles
+        return health_alerts
 
     def dump(self) -> Parts:
         """The parts that changed since the last call. Call it only after `advance`."""
-        parts, self._deleted = self._deleted | dump_all(**self._holders()), {}
+        parts, self._deleted = self._deleted | dump_all(**self._components()), {}
         if self._source.id:
             truths = {self._sampling(): self._truths.state()} if self._truths else {}
             state = pack_json(
@@ -127,11 +131,11 @@ class Joiner:
 
     def load(self, parts: dict[str, bytes]) -> None:
         """Resume. What was kept under another `sampling`, or for a key that is gone, is deleted."""
-        holders = self._holders()
+        components = self._components()
         logs = {name: blob for name, blob in parts.items() if name != "state"}
-        current = {name.partition("/")[0] for name in holders}
-        load_all(logs, **holders, **dict.fromkeys(_OPTIONAL - current, UNUSED))
-        prefixes = tuple(f"{name}/" for name in holders)
+        current = {name.partition("/")[0] for name in components}
+        load_all(logs, **components, **dict.fromkeys(_OPTIONAL - current, UNUSED))
+        prefixes = tuple(f"{name}/" for name in components)
         self._deleted = {name: None for name in logs if not name.startswith(prefixes)}
         if "state" in parts:
             self._saved = parts["state"]
@@ -144,13 +148,13 @@ class Joiner:
     def _sampling(self) -> str:
         return self._source.truth.sampling if self._source.truth else ""
 
-    def _holders(self) -> dict[str, Any]:
-        holders: dict[str, Any] = {"seen": self._seen.log} if self._source.id else {}
+    def _components(self) -> dict[str, Any]:
+        components: dict[str, Any] = {"seen": self._seen.log} if self._source.id else {}
         if self._versions:
-            holders["versions"] = self._versions.log
+            components["versions"] = self._versions.log
         if self._truths:
-            holders |= {f"{self._sampling()}/{name}": log for name, log in self._truths.holders.items()}
-        return holders
+            components |= {f"{self._sampling()}/{name}": log for name, log in self._truths.components.items()}
+        return components
 
     def _met(self, frame: Frame) -> Frame:
         born, first = self._seen.meet(frame, numbers(frame, ARRIVAL))

@@ -2,18 +2,18 @@
 
 import numpy as np
 
-from monitor.engine.join.append_log import Log
+from monitor.engine.join.append_log import AppendLog
 from monitor.engine.join.columns import BORN, Keys, distinct, grouped, keys, latest, layout
 from rules.core.frame import ID, Floats, Frame, Mask, numbers, with_columns
 from rules.core.sorted_runs import run_starts
 
 
-class Seen:
+class KnownIds:
     """An id names one event for `remember` seconds from its first arrival, and a new one after that."""
 
     def __init__(self, remember: float) -> None:
         self.remember = remember
-        self.log = Log(layout({}, ID, BORN), ID)
+        self.log = AppendLog(layout({}, ID, BORN), ID)
 
     def meet(self, frame: Frame, arrival: Floats) -> tuple[Floats, Mask]:
         """For each row, when its event was born, and whether the row is the event's first."""

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from monitor.engine.join.append_log import Log
+from monitor.engine.join.append_log import AppendLog
 from monitor.engine.join.columns import (
     ARRIVAL,
     BORN,
@@ -20,12 +20,12 @@ from monitor.engine.join.columns import (
     layout,
     stacked,
 )
-from monitor.engine.join.early_labels import Early
+from monitor.engine.join.early_labels import EarlyLabels
 from monitor.engine.join.event_timelines import WANTED
-from monitor.engine.join.known_ids import Seen
+from monitor.engine.join.known_ids import KnownIds
 from monitor.engine.join.missing_labels import completed, values_of, wrong_chance
-from monitor.engine.join.waiting_events import Pairs
-from monitor.engine.join.watermark import Front, Progress
+from monitor.engine.join.waiting_events import WaitingEvents
+from monitor.engine.join.watermark import Progress, Watermark
 from monitor.model.feeds import sorted_by
 from rules.core.frame import (
     CHANCE,
@@ -50,8 +50,8 @@ from rules.state import check_names
 COUNTS = ("joined", "waiting", "expired", "early", "corrected", "duplicates", "ignored", "unlabelled")
 
 
-class Truths:
-    def __init__(self, source: Schema, seen: Seen, live: bool) -> None:
+class LabelJoin:
+    def __init__(self, source: Schema, seen: KnownIds, live: bool) -> None:
         assert source.truth is not None
         self._source, self._truth, self._live = source, source.truth, live
         self._timed = live or source.timed
@@ -64,14 +64,14 @@ class Truths:
         schema = layout(source.truth.fields, ID, TIME, KNOWN, ARRIVAL, IN_ROW, BORN, KEY, UNTIL)
         hold = source.complete_within or 0.0
         keep = self._within if source.on_repeat == "ignore" else seen.remember + hold
-        self._ahead = Log(schema, None)
-        self._early = Early(schema, seen, self._within, hold, self._tally)
-        self._pairs = Pairs(source, schema, self._within, keep, self._tally)
+        self._ahead = AppendLog(schema, None)
+        self._early = EarlyLabels(schema, seen, self._within, hold, self._tally)
+        self._pairs = WaitingEvents(source, schema, self._within, keep, self._tally)
         chances = (CHANCE, FLOOR) if source.truth.weighted else ()
         self._shown = layout(source.all_fields, *event_columns(source), SIGN, ENTERED, *chances)
         own = (*event_columns(source), ARRIVAL, BORN, FIRST, KEY, WANTED)
         self._no_versions = stacked([], layout(source.all_fields, *own))
-        self.holders: dict[str, Any] = {
+        self.components: dict[str, Any] = {
             "ahead": self._ahead,
             "early": self._early.log,
             "events": self._pairs.events,
@@ -103,7 +103,7 @@ class Truths:
         # Past `max_ids`, a label can be taken off a count twice.
         return {name: max(0, self._tally[name]) for name in names}
 
-    def troubles(self, now: float) -> dict[str, str]:
+    def health_alerts(self, now: float) -> dict[str, str]:
         truth = self._truth
         if now - self._wrong_at > truth.within:
             return {}
@@ -128,7 +128,7 @@ class Truths:
         self._forgotten, self._wrong_at = state["forgotten"], state["wrong_at"]
 
     def _standstill(self) -> Progress:
-        return Progress(Front(self._passed, self._passed), self._forgotten)
+        return Progress(Watermark(self._passed, self._passed), self._forgotten)
 
     def _prepared(self, versions: Frame | None) -> Frame:
         """Each version with its KEY, and whether it can have an outcome."""
@@ -152,20 +152,20 @@ class Truths:
         own = np.any([present(versions, name) for name in values_of(self._truth)], axis=0)
         self._tally["ignored"] += int((own & ~kept).sum())
         labels = self._labels(where(versions, own & kept), posted, since, now)
-        waits, forgotten = Front(self._passed, now), self._forgotten
+        waits, forgotten = Watermark(self._passed, now), self._forgotten
         self._passed = self._forgotten = now
         if self._truth.sampling == "outcome":
-            feed = Front.moved(self._reach, self._feed(labels, posted is not None, now))
-            waits = Front(waits.passed, min(now, feed.level), feed.steps)
+            feed = Watermark.moved(self._reach, self._feed(labels, posted is not None, now))
+            waits = Watermark(waits.passed, min(now, feed.level), feed.steps)
             self._reach, self._passed = feed.level, waits.level
             self._forgotten = waits.level - self._within  # a label may come after newer ones
         labels, versions = self._early.pair(labels, versions, since, now), where(versions, kept)
         rows = self._pairs.take(versions, labels, Progress(waits, forgotten, self._answers(versions, labels)))
         return [] if rows is None else [self._finished(rows, now)]
 
-    def _answers(self, versions: Frame, labels: Frame) -> Front:
+    def _answers(self, versions: Frame, labels: Frame) -> Watermark:
         """Only audits can be overtaken."""
-        return Front()
+        return Watermark()
 
     def _labels(self, own: Frame, posted: Frame | None, since: float, now: float) -> Frame:
         """The labels that arrive by `now`: those in the events' own rows, and the posted ones."""
@@ -187,7 +187,7 @@ class Truths:
         return sorted_by(stacked(frames, self._ahead.schema), ARRIVAL)
 
     def _feed(self, labels: Frame, delivered: bool, now: float) -> Floats:
-        """The steps of the label feed, as in `Front`."""
+        """The steps of the label feed, as in `Watermark`."""
         time, arrival, known = (numbers(labels, name) for name in (TIME, ARRIVAL, KNOWN))
         if self._live and not self._truth.time:
             return np.full((int(delivered or len(labels) > 0), 3), now)

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from monitor.engine.join.append_log import Log
+from monitor.engine.join.append_log import AppendLog
 from monitor.engine.join.columns import (
     ARRIVAL,
     BORN,
@@ -41,7 +41,7 @@ from rules.deterministic.runs import previous
 from rules.spec.schema import Schema
 
 
-class Versions:
+class RepeatedEvents:
     """Keeps each event's last version. A version counts from its DUE, and takes the one before it back."""
 
     def __init__(self, source: Schema) -> None:
@@ -49,7 +49,7 @@ class Versions:
         self._hold = source.complete_within or 0.0
         self._content = [*source.all_fields, LABEL_TIME, *([STEP] if source.step else [])]
         own = (*event_columns(source), LABEL_TIME, KEY, ARRIVAL, BORN, FIRST, DUE)
-        self.log = Log(layout(source.all_fields, *own), KEY)
+        self.log = AppendLog(layout(source.all_fields, *own), KEY)
 
     def take(self, frame: Frame | None, since: float, now: float) -> Frame | None:
         """Signed rows, for new rows and for those whose hold ended after `since`."""

@@ -6,7 +6,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from monitor.engine.join.append_log import Log
+from monitor.engine.join.append_log import AppendLog
 from monitor.engine.join.columns import (
     ARRIVAL,
     BORN,
@@ -22,8 +22,8 @@ from monitor.engine.join.columns import (
     layout,
     stacked,
 )
-from monitor.engine.join.event_timelines import CLOSES, LEASED, WANTED, Facts, History, Reached
-from monitor.engine.join.watermark import Front, Progress
+from monitor.engine.join.event_timelines import CLOSES, LEASED, WANTED, EventTimelines, Facts, Reached
+from monitor.engine.join.watermark import Progress, Watermark
 from rules.core.frame import (
     CHANCE,
     ENTERED,
@@ -41,7 +41,7 @@ from rules.core.sorted_runs import run_first
 from rules.spec.schema import Schema
 
 
-class Pairs:
+class WaitingEvents:
     """`within` is how long a label may take, and `keep` how long after its birth an event can change."""
 
     def __init__(
@@ -52,8 +52,8 @@ class Pairs:
         more = {"outcome": [ENTERED], "audit": [ENTERED, CHANCE, FLOOR, LEASED]}
         self._fixed = [DUE, CLOSES, *more.get(self._truth.sampling, [])]
         own = (*event_columns(source), KEY, ARRIVAL, UNTIL, WANTED, *self._fixed)
-        self.events = Log(layout(source.event_fields, *own), KEY)
-        self.labels = Log(labels, KEY)
+        self.events = AppendLog(layout(source.event_fields, *own), KEY)
+        self.labels = AppendLog(labels, KEY)
 
     def take(self, versions: Frame, labels: Frame, progress: Progress) -> Frame | None:
         """Signed rows for new versions of events, for labels that have a KEY, and for time's passing."""
@@ -87,7 +87,7 @@ class Pairs:
         return self._step(Facts(both, int(fresh.sum())), self.labels.empty, progress)
 
     def unasked(self, versions: Frame, labels: Frame) -> Floats:
-        """The steps of a `Front`, from those of these labels that answer an audit which nobody leased."""
+        """The steps of a `Watermark`, from those of these labels that answer an audit which nobody leased."""
         if not len(labels):
             return np.empty((0, 3))
         first = self._records(where(versions, numbers(versions, FIRST) == 1))
@@ -147,12 +147,12 @@ class Pairs:
         old = self.labels.every(distinct(keys(events.frame, KEY)[: events.old]))
         both = Facts(stacked([old, labels], old.schema), len(old))
         reached = _reached(events, DUE, progress.waits), _reached(events, ENTERED, progress.answers)
-        history = History(self._truth, events, both, *reached, self._counts)
+        history = EventTimelines(self._truth, events, both, *reached, self._counts)
         self.labels.add(history.admit(self._within))
         return history.rows()
 
 
-def _reached(events: Facts, column: str, front: Front) -> Reached:
+def _reached(events: Facts, column: str, front: Watermark) -> Reached:
     """Each event's first row here stands for it. A new one may be reached as it arrives."""
     key = keys(events.frame, KEY)
     time = numbers(events.frame, column) if front.level > -np.inf else np.full(len(key), np.inf)

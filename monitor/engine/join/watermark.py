@@ -10,7 +10,7 @@ from rules.core.frame import Floats
 
 
 @dataclass(frozen=True)
-class Front:
+class Watermark:
     """A time that moves on over the events: it is beyond those up to `passed`, and now reaches `level`.
 
     Each row of `steps` is how far the labels took it, and the ARRIVAL and KNOWN of the label that did.
@@ -21,11 +21,11 @@ class Front:
     steps: Floats = field(default_factory=lambda: np.array([[np.inf, -np.inf, -np.inf]]))
 
     @staticmethod
-    def moved(start: float, steps: Floats) -> "Front":
+    def moved(start: float, steps: Floats) -> "Watermark":
         """It never goes back, whatever the steps say."""
         steps = np.concatenate([[[start, -np.inf, -np.inf]], steps])
         steps[:, 0] = np.maximum.accumulate(steps[:, 0])
-        return Front(start, float(steps[-1, 0]), steps)
+        return Watermark(start, float(steps[-1, 0]), steps)
 
     def reaches(self, times: Floats) -> tuple[Floats, Floats]:
         """The ARRIVAL and KNOWN of the step that reaches each time."""
@@ -34,9 +34,9 @@ class Front:
 
 
 class Progress(NamedTuple):
-    waits: Front
+    waits: Watermark
     """Over DUE. Under `outcome` a wait ends only once the label feed has got as far."""
     forgotten: float
     """Rows with an UNTIL before this are gone."""
-    answers: Front = Front()
+    answers: Watermark = Watermark()
     """Under `audit`, over ENTERED: the newest audit that was answered without a lease has overtaken all."""

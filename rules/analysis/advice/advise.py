@@ -9,7 +9,7 @@ import numpy as np
 from rules.analysis.advice.conflicts import move, smallest_conflict
 from rules.analysis.advice.linear_limits import Linearised, Unfit, averages, check_size, linearise
 from rules.analysis.advice.linear_program import TOLERANCE, Program
-from rules.analysis.advice.threshold_grid import Ladder, Sums, signs
+from rules.analysis.advice.threshold_grid import Sums, ThresholdGrid, signs
 from rules.core.errors import InputError
 from rules.core.frame import Floats, Frame, Ints, numbers
 from rules.deterministic.ordered_readings import known
@@ -24,7 +24,7 @@ IN_SAMPLE = (
 
 
 @dataclass(frozen=True)
-class Question:
+class AdviceQuestion:
     """What if `decision` were `score >= threshold`, with a threshold for each value of `per`?"""
 
     score: str
@@ -47,14 +47,14 @@ class Question:
 
 
 def advise(
-    question: Question, schema: Schema, rules: Sequence[Constraint], events: Frame, labelled: Frame
+    question: AdviceQuestion, schema: Schema, rules: Sequence[Constraint], events: Frame, labelled: Frame
 ) -> dict[str, Any]:
     """As in a replay, what needs ground truth is worked out on `labelled`, and the rest on `events`."""
     needs_truth = bool(question.minimize.names & schema.truth_fields.keys())
     used = sorted({needs_truth, *(rule.needs_truth(schema) for rule in rules)})
     frames = [_scored(labelled if truth else events, question.score, truth) for truth in used]
     per = {question.per: schema.event_fields[question.per]} if question.per else {}
-    ladder = Ladder(frames, question.score, question.decision, per, schema.version)
+    ladder = ThresholdGrid(frames, question.score, question.decision, per, schema.version)
     samples, sums = dict(zip(used, ladder.samples, strict=True)), Sums(ladder)
     try:
         cost = averages(sums, samples[needs_truth], schema, question.minimize)
@@ -115,7 +115,7 @@ def _scored(frame: Frame, score: str, labelled: bool) -> Frame:
 
 
 class _Answer:
-    def __init__(self, program: Program, ladder: Ladder, limits: list[Linearised]) -> None:
+    def __init__(self, program: Program, ladder: ThresholdGrid, limits: list[Linearised]) -> None:
         self._program, self._ladder, self._limits = program, ladder, limits
 
     def solved(self) -> dict[str, Any]:

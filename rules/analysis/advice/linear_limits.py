@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from rules.analysis.advice.threshold_grid import Sample, Sums, signs
+from rules.analysis.advice.threshold_grid import ScoredEvents, Sums, signs
 from rules.core.errors import InputError
 from rules.core.frame import TIME, Ints, Mask, numbers, present
 from rules.kinds.gap.constraint import Gap
@@ -38,7 +38,7 @@ class Row(NamedTuple):
     end: float
 
 
-class Cells(NamedTuple):
+class SliceCells(NamedTuple):
     """The cells that have events, and for each the places of two sums whose ratio is its mean."""
 
     keys: list[tuple[str, ...]]
@@ -60,12 +60,12 @@ class Linearised(NamedTuple):
 
 def averages(
     sums: Sums,
-    sample: Sample,
+    sample: ScoredEvents,
     schema: Schema,
     of: Expression | Counted,
     where: Expression | None = None,
     by: tuple[str, ...] = (),
-) -> Cells:
+) -> SliceCells:
     """Add the sums behind the mean of a value in each cell. A row counts only if it is usable either way."""
     parts = [of] if isinstance(of, Expression) else [of.amount, of.total]
     top = sample.either_way(parts[0])
@@ -90,10 +90,10 @@ def averages(
     bottoms: Ints = sums.add(sample, cell, len(keys), bottom)[filled]
     kept = [key for key, index in keys.items() if sizes[index] > 1e-9]
     fixed, unusable = bool((bottom[0] == bottom[1]).all()), int(signs(sample.frame)[due & ~usable].sum())
-    return Cells(kept, tops.tolist(), bottoms.tolist(), sizes[filled].tolist(), fixed, unusable)
+    return SliceCells(kept, tops.tolist(), bottoms.tolist(), sizes[filled].tolist(), fixed, unusable)
 
 
-def _mean_rows(cells: Cells, limit: Limit) -> list[Row]:
+def _mean_rows(cells: SliceCells, limit: Limit) -> list[Row]:
     return [
         Row({top: 1 / size}, {bottom: 1 / size}, side, end)
         for top, bottom, size in zip(cells.tops, cells.bottoms, cells.sizes, strict=True)
@@ -101,12 +101,12 @@ def _mean_rows(cells: Cells, limit: Limit) -> list[Row]:
     ]
 
 
-def linearise(rule: Constraint, sums: Sums, sample: Sample, schema: Schema) -> Linearised:
+def linearise(rule: Constraint, sums: Sums, sample: ScoredEvents, schema: Schema) -> Linearised:
     by, measure, percent = rule.slice_fields(schema), rule.measure(), rule.in_percent(schema)
     if sample.decision in (*by, *(rule.gap.across if isinstance(rule, Gap) else ())):
         raise Unfit("its slices or groups depend on the decision")
 
-    def cells_of(of: Expression | Counted, *more: str) -> Cells:
+    def cells_of(of: Expression | Counted, *more: str) -> SliceCells:
         return averages(sums, sample, schema, of, rule.where, (*by, *more))
 
     if isinstance(rule, Mean):
@@ -137,7 +137,7 @@ def linearise(rule: Constraint, sums: Sums, sample: Sample, schema: Schema) -> L
     return Linearised(rule.name, measure, percent, rows, cells.unusable)
 
 
-def _gap_rows(rule: Gap, cells: Cells, schema: Schema) -> list[Row]:
+def _gap_rows(rule: Gap, cells: SliceCells, schema: Schema) -> list[Row]:
     """A cell's key ends with its group's values."""
     if not cells.fixed:
         raise Unfit("which events it counts depends on the decision, so the gap is not linear in a mixture")

@@ -16,7 +16,7 @@ from rules.spec.schema import Field
 MAX_GROUPS = 200
 
 
-class Sample(NamedTuple):
+class ScoredEvents(NamedTuple):
     """Events that have a score."""
 
     frame: Frame
@@ -37,7 +37,7 @@ class Sample(NamedTuple):
         )
 
 
-class Ladder:
+class ThresholdGrid:
     """A rung is one group's threshold. Each group's run from one above all its scores down to its lowest."""
 
     def __init__(
@@ -65,7 +65,7 @@ class Ladder:
         for frame in frames:
             own = (order >= first) & (order < first + len(frame))
             self.samples.append(
-                Sample(frame, decision, _weights(frame), order[own] - first, rung[own], version)
+                ScoredEvents(frame, decision, _weights(frame), order[own] - first, rung[own], version)
             )
             first += len(frame)
 
@@ -87,13 +87,13 @@ def _weights(frame: Frame) -> Floats:
 class Sums:
     """Sums over events, each a linear function of a mixture of thresholds. The first is the constant 1."""
 
-    def __init__(self, ladder: Ladder) -> None:
+    def __init__(self, ladder: ThresholdGrid) -> None:
         self.ladder = ladder
         self.base, self.today = np.ones(1), np.ones(1)
         """Each sum with every decision false, and with the decisions as recorded: NaN if some are not."""
         self._steps = [sparse.csr_array((1, len(ladder.thresholds)))]
 
-    def add(self, sample: Sample, cell: Ints, cells: int, values: Floats) -> Ints:
+    def add(self, sample: ScoredEvents, cell: Ints, cells: int, values: Floats) -> Ints:
         """Add a sum for each cell, of values that are given either way. Returns their places."""
         off, change = values[0] * sample.weight, (values[1] - values[0]) * sample.weight
         moved = change[sample.order] != 0

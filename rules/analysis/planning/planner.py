@@ -5,13 +5,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from rules.analysis.planning.traffic_models import Draw, StandIn, Traffic
+from rules.analysis.planning.traffic_models import Draw, Traffic, TrafficModel
 from rules.core.frame import Floats, Ints
 from rules.core.quantities import DAY
 from rules.evaluation.evaluator import next_tick
 from rules.model.constraint import Bounded
 from rules.model.evidence import Context
-from rules.model.slices import seat_cost
+from rules.model.slices import slot_cost
 from rules.spec.schema import Schema
 from rules.stats.alpha_allocation import ENOUGH
 
@@ -30,7 +30,7 @@ def stated_traffic(rule: Bounded, schema: Schema) -> float | None:
 
 @dataclass(frozen=True)
 class Planner:
-    model: StandIn
+    model: TrafficModel
     schema: Schema
     every: float
     seat: int = 1
@@ -92,7 +92,7 @@ class Planner:
 
     def _context(self) -> Context:
         rule = self.model.rule
-        cost = seat_cost(np.array([self.seat - 1]), rule.max_slices if rule.slice_fields(self.schema) else 0)
+        cost = slot_cost(np.array([self.seat - 1]), rule.max_slices if rule.slice_fields(self.schema) else 0)
 
         def same_for_all(series: Ints) -> Floats:
             return cost.repeat(len(series))

@@ -18,7 +18,7 @@ from rules.kinds.quantile.constraint import Quantile
 from rules.model.constraint import Bounded, Limit
 from rules.model.evidence import Context, Evidence, Folded, Rows
 from rules.sequential import mean_inputs
-from rules.sequential.mean_test import Average, Scale
+from rules.sequential.mean_test import MeanTest, Scale
 from rules.spec.schema import Schema
 from rules.stats.sufficient_statistics import Points
 
@@ -40,7 +40,7 @@ class Traffic(NamedTuple):
 
 
 @dataclass(frozen=True)
-class StandIn(ABC):
+class TrafficModel(ABC):
     rule: Bounded
     limit: Limit
     scale: Scale
@@ -59,7 +59,7 @@ class StandIn(ABC):
         """Evidence that has taken in the traffic, with a series for each run."""
 
     @abstractmethod
-    def at_its_easiest(self) -> "StandIn":
+    def at_its_easiest(self) -> "TrafficModel":
         """With the least spread that the file allows."""
 
     @property
@@ -79,7 +79,7 @@ class StandIn(ABC):
         return self.best + (worst - self.best) * x * odds / (1 - x + x * odds)
 
 
-class _Recorded(Average):
+class _Recorded(MeanTest):
     def fold(self, rows: Rows) -> Folded:
         raise TypeError("a plan records points, and has no rows")
 
@@ -97,11 +97,11 @@ def _two_values(
 
 
 @dataclass(frozen=True)
-class OneMean(StandIn):
+class OneMean(TrafficModel):
     rate: bool = False
     """Its values are 0 or 1, so its spread follows from its mean."""
 
-    def at_its_easiest(self) -> StandIn:
+    def at_its_easiest(self) -> TrafficModel:
         return self if self.rate else replace(self, sd=0.0)
 
     def evidence(self, context: Context, traffic: Traffic, draw: Draw) -> Evidence:
@@ -115,7 +115,7 @@ class OneMean(StandIn):
 
 
 @dataclass(frozen=True)
-class TwoGroups(StandIn):
+class TwoGroups(TrafficModel):
     rule: Gap
     _: KW_ONLY
     values: Scale
@@ -132,7 +132,7 @@ class TwoGroups(StandIn):
         """Equal groups, unless the limit asks for a lead."""
         return float(self.ratio) if self.limit.excess(self.ratio) < 0 else super().best
 
-    def at_its_easiest(self) -> StandIn:
+    def at_its_easiest(self) -> TrafficModel:
         return replace(self, base=self.values[self.ratio]) if self.best == self.ratio else self
 
     def other(self, figure: Floats) -> Floats:
@@ -175,7 +175,9 @@ def _within(option: str, value: float, low: float, high: float) -> float:
     return value
 
 
-def stand_in(rule: Bounded, schema: Schema, sd: float | None = None, base: float | None = None) -> StandIn:
+def stand_in(
+    rule: Bounded, schema: Schema, sd: float | None = None, base: float | None = None
+) -> TrafficModel:
     """`sd` is the spread of single values; `base` a gap's usual mean, or an agreement's positive share."""
     if sd is not None and sd <= 0:
         raise InputError("--sd must be above 0")
@@ -193,20 +195,20 @@ def stand_in(rule: Bounded, schema: Schema, sd: float | None = None, base: float
     raise TypeError(f"`plan` has no model of a {rule.kind}")
 
 
-def _mean(rule: Mean, schema: Schema, sd: float | None) -> StandIn:
+def _mean(rule: Mean, schema: Schema, sd: float | None) -> TrafficModel:
     model = OneMean(rule, rule.limit, rule.scale(schema), rule.measure(), rule.in_percent(schema))
     if rule.is_rate(schema):
         return replace(model, rate=True)
     return replace(model, sd=sd, assumes="" if sd else _WIDEST)
 
 
-def _quantile(rule: Quantile) -> StandIn:
+def _quantile(rule: Quantile) -> TrafficModel:
     share = 1 - rule.quantile.q if rule.limit.high is not None else rule.quantile.q
     figure = f"share of {rule.quantile.of} beyond the limit"
     return OneMean(rule, Limit(None, share), Scale(), figure, percent=True, rate=True)
 
 
-def _divergence(rule: Divergence, schema: Schema, sd: float | None) -> StandIn:
+def _divergence(rule: Divergence, schema: Schema, sd: float | None) -> TrafficModel:
     truth = rule.scales(schema)[1] or Scale()
     width = truth.high - truth.low
     sd = sd or 0.3 * width
@@ -217,7 +219,7 @@ def _divergence(rule: Divergence, schema: Schema, sd: float | None) -> StandIn:
     return OneMean(rule, rule.limit, figures, rule.measure(), rule.in_percent(schema), assumes, sd=sd)
 
 
-def _agreement(rule: Agreement, schema: Schema, base: float | None) -> StandIn:
+def _agreement(rule: Agreement, schema: Schema, base: float | None) -> TrafficModel:
     base = _within("base", 0.5 if base is None else base, 1e-6, 1 - 1e-6)
     if mean_inputs.is_rate(rule.agreement.truth, schema):
         # A label waits for its opposite, and is dropped when one like itself comes first.
@@ -228,7 +230,7 @@ def _agreement(rule: Agreement, schema: Schema, base: float | None) -> StandIn:
     return OneMean(rule, rule.limit, Scale(), rule.measure(), rule.in_percent(schema), assumes, counted=pairs)
 
 
-def _gap(rule: Gap, schema: Schema, sd: float | None, base: float | None) -> StandIn:
+def _gap(rule: Gap, schema: Schema, sd: float | None, base: float | None) -> TrafficModel:
     limit, scale, signed = rule.limit, rule.scale(schema), bool(rule.gap.baseline)
     width = scale.high - scale.low
     if rule.gap.as_ == "ratio":

@@ -8,8 +8,8 @@ import numpy as np
 
 from rules.core.frame import ENTERED, KNOWN, SIGN, Floats, Frame, Ints, Mask, numbers, present
 from rules.core.quantities import DAY
-from rules.evaluation.coverage.buckets import Buckets, Counts
-from rules.model.blind_spots import COUNTED, LEFT_OUT, TOO_OLD, Cause, Outcome
+from rules.evaluation.coverage.buckets import ArrivalBuckets, Counts
+from rules.model.blind_spots import COUNTED, LEFT_OUT, TOO_OLD, Cause, RowOutcome
 from rules.model.constraint import Constraint
 from rules.model.evidence import Context, Rows
 from rules.state import Records
@@ -39,8 +39,8 @@ class Account:
 
     def __init__(self, constraint: Constraint, context: Context) -> None:
         self._constraint, self._context, schema = constraint, context, context.schema
-        self.recent = Buckets(context.stale_after, 12)
-        self.window = Buckets(max(context.window, context.stale_after), 8)
+        self.recent = ArrivalBuckets(context.stale_after, 12)
+        self.window = ArrivalBuckets(max(context.window, context.stale_after), 8)
         self.undated = Counts()
         """A replay's rejected rows. They have no place in time, so they count against the whole input."""
         self.advice = Records()
@@ -80,7 +80,7 @@ class Account:
 
     @property
     def unset_time(self) -> Cause:
-        return Cause(Outcome.OUTSIDE_WINDOW, self._context.schema.time or "time")
+        return Cause(RowOutcome.OUTSIDE_WINDOW, self._context.schema.time or "time")
 
     def leave_out(self, frame: Frame, left_out: Mask, received: float | None) -> None:
         """Count the rows that `where` excludes."""
@@ -100,7 +100,7 @@ class Account:
         last = float(np.max(arrival))
         for cause, chosen in self._causes(rows, usable, too_old):
             when = arrival[chosen] if isinstance(arrival, np.ndarray) else arrival
-            if self._grace and cause.outcome in (Outcome.UNSCORED, Outcome.UNREADABLE):
+            if self._grace and cause.outcome in (RowOutcome.UNSCORED, RowOutcome.UNREADABLE):
                 # A row that takes this one back has the same ENTERED, so they cancel before they are due.
                 entered = numbers(rows.frame, ENTERED)
                 chosen = chosen[np.argsort(entered[chosen], kind="stable")]
@@ -128,16 +128,19 @@ class Account:
         for name in self._names:
             if ends := fields[name].range:
                 values = numbers(frame, name)
-                yield Cause(Outcome.OUT_OF_RANGE, name), usable & ((values < ends[0]) | (values > ends[1]))
+                yield Cause(RowOutcome.OUT_OF_RANGE, name), usable & ((values < ends[0]) | (values > ends[1]))
         if (empty := self._constraint.empty_rows(frame, self._context.schema)) is not None:
             yield LEFT_OUT, empty & ~rows.unsure
         for name in self._names:
             if fields[name].type != "text":
-                yield Cause(Outcome.UNREADABLE, name), present(frame, name) & np.isnan(numbers(frame, name))
+                yield (
+                    Cause(RowOutcome.UNREADABLE, name),
+                    present(frame, name) & np.isnan(numbers(frame, name)),
+                )
         for name in self._names:
-            yield Cause(Outcome.UNSCORED, name), ~present(frame, name)
+            yield Cause(RowOutcome.UNSCORED, name), ~present(frame, name)
         yield LEFT_OUT, rows.series < 0  # in none of the groups that are compared
-        yield Cause(Outcome.UNREADABLE), np.ones(len(usable), bool)
+        yield Cause(RowOutcome.UNREADABLE), np.ones(len(usable), bool)
 
     def _add(
         self, cause: Cause, series: Ints, sign: Floats | None, when: Floats | float, now: float | None = None
@@ -147,7 +150,7 @@ class Account:
         for buckets in (self.recent, self.window):
             buckets.add(cause, series, sign, when, now)
 
-    def total(self, buckets: Buckets, now: float, newer_than: float = np.inf) -> Counts:
+    def total(self, buckets: ArrivalBuckets, now: float, newer_than: float = np.inf) -> Counts:
         counts = buckets.total(now, newer_than)
         counts.merge(self.undated)
         if now < 2 * UNSET_BEFORE:  # the whole input counts its time from 0
@@ -159,9 +162,9 @@ class Account:
         self.window.forget(series)
 
 
-def by_outcome(counts: Counts, moved: Mapping[Outcome, Ints]) -> dict[str, int]:
+def by_outcome(counts: Counts, moved: Mapping[RowOutcome, Ints]) -> dict[str, int]:
     """The counts as users see them. The usable rows of the `moved` series have the outcome given for them."""
-    totals: Counter[Outcome] = Counter({Outcome.REJECTED: counts.rejected.total()})
+    totals: Counter[RowOutcome] = Counter({RowOutcome.REJECTED: counts.rejected.total()})
     for cause, count in counts.shared.items():
         totals[cause.outcome] += max(count, 0)
     for cause, row in counts.by_series.items():
@@ -170,4 +173,4 @@ def by_outcome(counts: Counts, moved: Mapping[Outcome, Ints]) -> dict[str, int]:
             totals[outcome] += int(row[known := series[series < len(row)]].sum())
             row[known] = 0
         totals[cause.outcome] += int(row.sum())
-    return {outcome.value: totals[outcome] for outcome in Outcome}
+    return {outcome.value: totals[outcome] for outcome in RowOutcome}

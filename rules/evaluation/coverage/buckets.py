@@ -42,7 +42,7 @@ class Counts:
         return counts
 
 
-class Buckets:
+class ArrivalBuckets:
     """A bucket counts for as long as any part of it lies within the last `period` seconds."""
 
     def __init__(self, period: float, buckets: int) -> None:

@@ -11,8 +11,8 @@ from rules.evaluation.coverage.alarm import Alarm
 from rules.evaluation.coverage.buckets import Counts
 from rules.evaluation.coverage.excluded import Excluded
 from rules.evaluation.coverage.labels import LabelCoverage
-from rules.evaluation.coverage.shares import REJECTED, Layout, Shares, shares
-from rules.model.blind_spots import COUNTED, LEFT_OUT, TOO_OLD, BlindSpot, Cause, Outcome
+from rules.evaluation.coverage.shares import REJECTED, SeriesLayout, Shares, shares
+from rules.model.blind_spots import COUNTED, LEFT_OUT, TOO_OLD, BlindSpot, Cause, RowOutcome
 from rules.model.constraint import Bounded, Constraint
 from rules.model.evidence import Context, Evidence, Reading, Rows
 from rules.model.materiality import FEWEST_ROWS, floor, material
@@ -65,7 +65,7 @@ class Coverage:
         self._reviewed, account.suspicious = bucket, False
         found, others = self._find(now, ended, None, for_notice=True)
         self._series["no_baseline"][:] = 0
-        if orphans := [one for one, spot in found.items() if spot.cause.outcome == Outcome.NO_BASELINE]:
+        if orphans := [one for one, spot in found.items() if spot.cause.outcome == RowOutcome.NO_BASELINE]:
             self._series.reserve(np.array(orphans))
             self._series["no_baseline"][orphans] = 1
         pooled = found.pop(_POOLED, None)
@@ -98,7 +98,9 @@ class Coverage:
     def summary(self, now: float) -> dict[str, Any]:
         """How many rows had each outcome, within `stale_after` and within the window."""
         account = self.account
-        moved = {o: np.flatnonzero(self._series[o.value]) for o in (Outcome.NO_VERSION, Outcome.NO_BASELINE)}
+        moved = {
+            o: np.flatnonzero(self._series[o.value]) for o in (RowOutcome.NO_VERSION, RowOutcome.NO_BASELINE)
+        }
         periods = {"recent": account.recent, "window": account.window}
         return {name: by_outcome(account.total(buckets, now), moved) for name, buckets in periods.items()}
 
@@ -112,7 +114,7 @@ class Coverage:
         others = list(self.labels.blind_spots(now)) if self.labels else []
         if not (self._evidence.grouped_by or self._any_unusable(window if ended else recent)):
             return {}, others
-        layout = Layout(self._slices, self._version)
+        layout = SeriesLayout(self._slices, self._version)
         found: dict[int, BlindSpot] = {}
         readings = {} if readings is None else readings
         lasting = shares(
@@ -132,7 +134,7 @@ class Coverage:
         unversioned = self._series["no_version"].any()
         return bool(counts.rejected or causes - {COUNTED, LEFT_OUT} or unversioned)
 
-    def _live(self, layout: Layout, now: float, for_notice: bool) -> Mask:
+    def _live(self, layout: SeriesLayout, now: float, for_notice: bool) -> Mask:
         """The series that may raise the alarm. An ended one's last few rows would look material."""
         if not for_notice or self.alarm.raised or self.alarm.pending:
             return np.ones(layout.size, bool)
@@ -143,7 +145,7 @@ class Coverage:
     def _excused(self, counts: Counts, size: int, now: float, for_notice: bool) -> dict[Cause, Floats]:
         """The rows that are no fault unless they keep coming: a backfill, and missing readings."""
         buckets, stale_after, excused = self.account.recent, self._context.stale_after, {}
-        sparse = [c for c in counts.by_series if self._constraint.sparse and c.outcome == Outcome.UNSCORED]
+        sparse = [c for c in counts.by_series if self._constraint.sparse and c.outcome == RowOutcome.UNSCORED]
         if TOO_OLD not in counts.by_series and not sparse:
             return {}
         newest = buckets.total(now, newer_than=stale_after / 4)
@@ -171,7 +173,7 @@ class Coverage:
         self,
         sample: Shares,
         lasting: Shares,
-        layout: Layout,
+        layout: SeriesLayout,
         candidates: Mask,
         readings: dict[int, Reading],
         now: float,
@@ -221,7 +223,7 @@ class Coverage:
             if (o := reading.obstacle) and (not o.group or still_coming[one])
         }
 
-    def _wholly_rejected(self, counts: Counts, sample: Shares, layout: Layout) -> Iterator[BlindSpot]:
+    def _wholly_rejected(self, counts: Counts, sample: Shares, layout: SeriesLayout) -> Iterator[BlindSpot]:
         """Rejected rows of a version, or of a feed, that has no other rows to weigh them against."""
         rule, schema = self._constraint, self._context.schema
         sees_all = not (rule.where or rule.needs_truth(schema) or self._evidence.grouped_by or schema.metrics)
@@ -247,12 +249,12 @@ class Coverage:
         self._series.clear(series)
 
     def dump(self) -> Parts:
-        return dump_all(**self._holders())
+        return dump_all(**self._components())
 
     def load(self, parts: dict[str, bytes]) -> None:
-        load_all(parts, **self._holders())
+        load_all(parts, **self._components())
 
-    def _holders(self) -> dict[str, object]:
+    def _components(self) -> dict[str, object]:
         return {
             "recent": self.account.recent,
             "window": self.account.window,

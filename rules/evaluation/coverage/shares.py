@@ -7,14 +7,14 @@ import numpy as np
 
 from rules.core.frame import Floats, Ints
 from rules.evaluation.coverage.buckets import Counts
-from rules.model.blind_spots import COUNTED, LEFT_OUT, Cause, Outcome
+from rules.model.blind_spots import COUNTED, LEFT_OUT, Cause, RowOutcome
 from rules.model.materiality import FEWEST_ROWS
 from rules.model.slices import Slices
 
-REJECTED = Cause(Outcome.REJECTED)
+REJECTED = Cause(RowOutcome.REJECTED)
 
 
-class Layout:
+class SeriesLayout:
     """Each series' version, and its family: the series that differ from it only in their version."""
 
     def __init__(self, slices: Slices, version: str | None) -> None:
@@ -56,7 +56,7 @@ class Shares:
         return max(sorted(self.unusable), key=lambda cause: self.unusable[cause][series])
 
 
-def shares(counts: Counts, layout: Layout, unset_time: Cause, ignored: dict[Cause, Floats]) -> Shares:
+def shares(counts: Counts, layout: SeriesLayout, unset_time: Cause, ignored: dict[Cause, Floats]) -> Shares:
     """`ignored` are rows that do not count against their series, such as those of one backfill."""
     size = layout.size
     unusable = {
@@ -75,7 +75,7 @@ def shares(counts: Counts, layout: Layout, unset_time: Cause, ignored: dict[Caus
     pooled_total = total.sum()
     if len(unnamed := layout.unversioned):
         # A row with no version may be any version's, so it is charged in full to each that has traffic.
-        cause, stray = Cause(Outcome.NO_VERSION, layout.version or ""), np.zeros(size)
+        cause, stray = Cause(RowOutcome.NO_VERSION, layout.version or ""), np.zeros(size)
         stray[layout.family[unnamed]] = rows[unnamed]
         unusable[cause] = np.where(rows > 0, stray[layout.family], 0)
         pooled[cause] = counts.of(COUNTED, size)[unnamed].sum()
@@ -91,7 +91,7 @@ def shares(counts: Counts, layout: Layout, unset_time: Cause, ignored: dict[Caus
     )
 
 
-def _rejected_per_row(counts: Counts, layout: Layout, rows: Floats) -> Floats:
+def _rejected_per_row(counts: Counts, layout: SeriesLayout, rows: Floats) -> Floats:
     """How many rejected rows each series has for each of its own."""
     ratio, seen = np.zeros(layout.size), rows.sum()
     for (feed, version), count in counts.rejected.items():

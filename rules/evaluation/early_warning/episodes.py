@@ -11,14 +11,14 @@ from rules.state import Parts, check_names, pack_json, unpack_json
 CALM = DAY  # how long all multipliers must have been back before the warning ends; a daily peak is one spell
 
 
-class Notice(NamedTuple):
+class EpisodeChange(NamedTuple):
     """The start of a warning, with the series that caused it; or its end, with None."""
 
     at: float
     series: int | None
 
 
-class Drift:
+class WarningEpisode:
     """A warning starts only while no incident is open, and an incident ends it: that is the bigger news."""
 
     def __init__(self) -> None:
@@ -29,9 +29,9 @@ class Drift:
 
     def follow(
         self, turns: Sequence[Turn], changes: Sequence[Change], incidents: int, now: float
-    ) -> list[Notice]:
+    ) -> list[EpisodeChange]:
         """`incidents` is how many were open before the changes."""
-        notices: list[Notice] = []
+        notices: list[EpisodeChange] = []
         events: list[Change | Turn] = [*changes, *turns] if turns or self.warning else []
         for event in sorted(events, key=lambda event: (event.at, isinstance(event, Turn), event.series)):
             notices += self._end(event.at)
@@ -40,7 +40,7 @@ class Drift:
                 if incidents and self.warning:
                     self._ends = float(event.at)
             elif event.drifting and not incidents:
-                notices += [] if self.warning else [Notice(event.at, event.series)]
+                notices += [] if self.warning else [EpisodeChange(event.at, event.series)]
                 self.warning, self._ends = True, None
                 self._drifting.add((event.series, event.side))
             elif (event.series, event.side) in self._drifting:
@@ -57,10 +57,10 @@ class Drift:
         if not self._drifting:
             self._ends = float(at) + CALM
 
-    def _end(self, now: float) -> list[Notice]:
+    def _end(self, now: float) -> list[EpisodeChange]:
         if self._ends is None or self._ends > now:
             return []
-        notice = Notice(self._ends, None)
+        notice = EpisodeChange(self._ends, None)
         self.warning, self._drifting, self._ends = False, set(), None
         return [notice]
 

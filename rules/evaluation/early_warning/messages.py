@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-from rules.evaluation.early_warning.episodes import Drift
+from rules.evaluation.early_warning.episodes import WarningEpisode
 from rules.evaluation.early_warning.online_multiplier import Turn
 from rules.model.constraint import Constraint
 from rules.model.evidence import Change, EarlyCause, Excursion
@@ -29,7 +29,7 @@ class EarlyWarnings:
         self, constraint: Constraint, percent: bool, slice_of: Callable[[int], dict[str, str]]
     ) -> None:
         self._rule, self._percent, self._slice_of = constraint, percent, slice_of
-        self.by_cause: dict[EarlyCause, Drift] = {cause: Drift() for cause in _WHY}
+        self.by_cause: dict[EarlyCause, WarningEpisode] = {cause: WarningEpisode() for cause in _WHY}
         self._news: list[WarningNews] = []
 
     def follow(

@@ -87,7 +87,7 @@ class _Walk:
         high = np.flatnonzero(height > 1)
         climbs = run_starts(base[high])
         usual_n, usual_hits, began = when_calm(high[climbs])
-        tries = walks * self._context.seat_cost(steps.series[high[climbs]]) / FALSE_WARNINGS
+        tries = walks * self._context.slot_cost(steps.series[high[climbs]]) / FALSE_WARNINGS
         ceiling, climb = _ceiling(usual_n, usual_hits, limit, tries), np.cumsum(climbs) - 1
         leaves = np.zeros(len(height), bool)
         leaves[high] = height[high] > ceiling[climb]
@@ -140,7 +140,7 @@ def _ceiling(n: Floats, hits: Floats, limit: float, tries: Floats) -> Floats:
         return np.where((mean < limit) & (theta > 0), np.log(climbs * tries) / theta, np.inf)
 
 
-class Online:
+class OnlineMultipliers:
     """The multipliers of one constraint's series: one for each side, or for each side and pair of groups."""
 
     def __init__(self, context: Context, sides: list[int], min_span: float) -> None:
@@ -202,7 +202,7 @@ class Online:
             rounds.forget(series)
 
     def dump(self) -> Parts:
-        return dump_all(**self._holders())
+        return dump_all(**self._components())
 
     def load(self, parts: dict[str, bytes]) -> None:
         unused = {f"rounds {name}": UNUSED for name in _NAMES.values()}  # of a limit that was removed
@@ -214,13 +214,13 @@ class Online:
                     self._walk(side, name.removeprefix(start))
                 else:
                     unused[name] = UNUSED
-        load_all(parts, **unused | self._holders())
+        load_all(parts, **unused | self._components())
 
     def _walk(self, side: int, pair: str = "") -> _Walk:
         if (name := _NAMES[side] + pair) not in self._walks:
             self._walks[name] = _Walk(side, self._context, self._min_span)
         return self._walks[name]
 
-    def _holders(self) -> dict[str, object]:
+    def _components(self) -> dict[str, object]:
         rounds = {f"rounds {_NAMES[side]}": one for side, one in self._rounds.items()}
         return {**rounds, **{name: walk.state for name, walk in self._walks.items()}}

@@ -15,7 +15,7 @@ import numpy as np
 from rules.core.frame import Floats, Ints
 from rules.core.sorted_runs import run_ends, run_starts, running_sum
 from rules.evaluation.early_warning.tick_counts import Ticks
-from rules.model.evidence import Pairs
+from rules.model.evidence import GroupPairs
 from rules.state import Columns, Parts, dump_all, load_all
 
 LIMIT = 0.5  # of the mean of the rounds
@@ -32,7 +32,7 @@ class Rounds:
             lambda: Columns(own=-1, other=-1, **dict.fromkeys(_MARKS, 0))
         )
 
-    def play(self, counts: Ticks, pairs: Pairs, limit: float) -> Iterator[tuple[str, Ticks]]:
+    def play(self, counts: Ticks, pairs: GroupPairs, limit: float) -> Iterator[tuple[str, Ticks]]:
         """From counts by line, the rounds of each ordered pair of seats by series, under the pair's name."""
         owner = pairs.owners(counts.series)
         series = np.unique(owner[owner >= 0])

@@ -25,7 +25,7 @@ class Arming(NamedTuple):
     by: tuple[str, ...]
 
 
-class Terms(NamedTuple):
+class EditableSettings(NamedTuple):
     """The settings by which evidence is judged."""
 
     limit: Limit
@@ -33,7 +33,7 @@ class Terms(NamedTuple):
     """The others, as plain JSON."""
 
     @classmethod
-    def of(cls, rule: Constraint, window: float) -> "Terms":
+    def of(cls, rule: Constraint, window: float) -> "EditableSettings":
         left_out = {rule.kind, *rule.measures, *_NOT_JUDGED, *_LIMIT_KEYS, "false_alarm"}
         settings = rule.model_dump(
             mode="json", by_alias=True, exclude=left_out, exclude_defaults=True, warnings=False
@@ -43,7 +43,7 @@ class Terms(NamedTuple):
             settings["time_between_false_alarms"] = rule.false_alarm.period / rule.false_alarm.chance
         return cls(rule.limit, settings)
 
-    def accepts(self, change: Change, proved_under: "Terms") -> bool:
+    def accepts(self, change: Change, proved_under: "EditableSettings") -> bool:
         """Whether a proof that was made under other terms is certain to stand under these too."""
         for key in self.settings.keys() | proved_under.settings.keys():
             ours, theirs = self.settings.get(key), proved_under.settings.get(key)

@@ -13,7 +13,7 @@ import numpy as np
 
 from rules.core.frame import ENTERED, Ints, Mask, numbers
 from rules.core.quantities import MINUTE
-from rules.evaluation.edits.editable_settings import Arming, Terms
+from rules.evaluation.edits.editable_settings import Arming, EditableSettings
 from rules.evaluation.incidents import Incidents
 from rules.model.constraint import Constraint, Limit
 from rules.model.doubts import CLEAN, Doubt, Doubts, doubt_if
@@ -30,9 +30,9 @@ class EditLog:
     """A constraint's settings as the daemon last ran them, and those that they replaced."""
 
     def __init__(self) -> None:
-        self.terms: Terms | None = None
+        self.terms: EditableSettings | None = None
         self.arming: Arming | None = None
-        self.earlier: list[tuple[float, Terms]] = []
+        self.earlier: list[tuple[float, EditableSettings]] = []
         """Each with the time at which it was replaced."""
         self.edited_at: float | None = None
         """The time of the last edit, for as long as the new evidence of every series is collected."""
@@ -71,7 +71,7 @@ class EditReview:
 
     def __init__(self, rule: Constraint, context: Context, evidence: Evidence, incidents: Incidents) -> None:
         self._context, self._evidence, self._incidents = context, evidence, incidents
-        self._terms, self._log = Terms.of(rule, context.window), EditLog()
+        self._terms, self._log = EditableSettings.of(rule, context.window), EditLog()
         self._rule = rule
         self._state = Columns(
             predates=0,  # whether the series has evidence from before an edit
@@ -229,9 +229,9 @@ class EditReview:
             self._state["collected_since"][series], self._state["proved"][series] = np.nan, 0
 
 
-def _record(terms: Terms) -> dict[str, Any]:
+def _record(terms: EditableSettings) -> dict[str, Any]:
     return {"at_least": terms.limit.low, "at_most": terms.limit.high, "settings": terms.settings}
 
 
-def _terms(record: dict[str, Any]) -> Terms:
-    return Terms(Limit(record["at_least"], record["at_most"]), record["settings"])
+def _terms(record: dict[str, Any]) -> EditableSettings:
+    return EditableSettings(Limit(record["at_least"], record["at_most"]), record["settings"])

@@ -9,13 +9,13 @@ import numpy as np
 
 from rules.core.frame import Floats, Ints
 from rules.core.quantities import show_number
-from rules.kinds.agreement.label_pairs import Pairs
+from rules.kinds.agreement.label_pairs import LabelPairs
 from rules.model.constraint import Bounded
 from rules.model.evidence import Change, Context, Evidence, Folded, Reading, Rows
 from rules.sequential import mean_inputs
 from rules.sequential.base import Finding
 from rules.sequential.mean_inputs import Path, as_points, some_rows
-from rules.sequential.mean_test import Average, Scale
+from rules.sequential.mean_test import MeanTest, Scale
 from rules.spec.expressions import Expression
 from rules.spec.schema import Schema
 from rules.spec.settings import Problem, Settings
@@ -53,7 +53,7 @@ class Agreement(Bounded):
         return AgreementEvidence(self, context)
 
 
-class AgreementEvidence(Average):
+class AgreementEvidence(MeanTest):
     """A pair scores 1 if the proxy orders it rightly, and a half for a tie."""
 
     units_per_point = 2
@@ -61,7 +61,9 @@ class AgreementEvidence(Average):
     def __init__(self, constraint: Agreement, context: Context) -> None:
         super().__init__(constraint, context, True, Scale())
         self._of = constraint.agreement
-        self._pairs = Pairs(context, mean_inputs.is_rate(self._of.truth, context.schema), constraint.unit)
+        self._pairs = LabelPairs(
+            context, mean_inputs.is_rate(self._of.truth, context.schema), constraint.unit
+        )
         self._counts = Columns(labels=0, pairs=0)
 
     def fold(self, rows: Rows) -> Folded:
@@ -125,5 +127,5 @@ class AgreementEvidence(Average):
         self._pairs.forget(series)
         self._counts.clear(series)
 
-    def holders(self) -> dict[str, object]:
-        return super().holders() | {"pairs": self._pairs, "counts": self._counts}
+    def components(self) -> dict[str, object]:
+        return super().components() | {"pairs": self._pairs, "counts": self._counts}

@@ -22,7 +22,7 @@ _LABEL = np.dtype([*_PLACE, *_HASHES, ("proxy", "f8"), ("truth", "f8"), ("sign",
 _PAIR = np.dtype([*_PLACE, ("keys", "u8", 2), ("score", "f8"), ("units", "u8", 2)])
 
 
-class Pairs:
+class LabelPairs:
     """Within a tick, labels are put in the order of a hash, so a file's own order means nothing.
 
     Each label then pairs with the one before it in its lane, if that is free. A bool truth waits for its

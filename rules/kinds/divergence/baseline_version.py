@@ -13,7 +13,7 @@ _NEAREST = 8  # versions on each side, in the order of their starts
 _HEAD_START = 0.1  # of the older one's life; two versions that began closer than this began together
 
 
-class Lineage:
+class BaselineVersions:
     """Series are relatives when they differ in nothing but the version."""
 
     def __init__(self, version: str, by: tuple[str, ...]) -> None:
@@ -48,7 +48,7 @@ class Lineage:
         self._families.clear(series)
         self._names.remove(series.tolist())
 
-    def holders(self) -> dict[str, object]:
+    def components(self) -> dict[str, object]:
         return {"families": self._families, "versions": self._names}
 
 

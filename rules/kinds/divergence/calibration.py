@@ -12,7 +12,7 @@ from rules.model.constraint import Bounded
 from rules.model.evidence import Context, Excess, Folded, Reading, Rows
 from rules.sequential.base import Finding
 from rules.sequential.group_readings import spreads
-from rules.sequential.group_test import Compared
+from rules.sequential.group_test import GroupTest
 from rules.sequential.mean_inputs import as_points
 from rules.sequential.mean_test import Scale
 from rules.sequential.units.cluster_test import ClusterMeans
@@ -119,7 +119,7 @@ class Frozen:
             self.sums = unpack(parts["all"], "sums")["sums"]
 
 
-class AgainstReference(Compared):
+class AgainstReference(GroupTest):
     """Later residuals against the reference's, since the map's own error is as large as a typical limit.
 
     `value` gives each row's scaled residual, and the reference's rows have the series REFERENCE.
@@ -201,5 +201,5 @@ class AgainstReference(Compared):
                 details["needs"] = max(1, math.ceil(reading.n * (own / room - 1)))
         return replace(reading, details=details)
 
-    def holders(self) -> dict[str, object]:
-        return super().holders() | {"reference": self._reference}
+    def components(self) -> dict[str, object]:
+        return super().components() | {"reference": self._reference}

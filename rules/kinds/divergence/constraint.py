@@ -7,7 +7,7 @@ from typing import Literal
 import pydantic
 
 from rules.kinds.divergence.diagnosis import Words
-from rules.kinds.divergence.evidence import Parting, Sides
+from rules.kinds.divergence.evidence import DivergenceEvidence, Sides
 from rules.kinds.mean import Mean
 from rules.model.constraint import Bounded, Constraint, Limit
 from rules.model.evidence import Context, Evidence, Reading
@@ -103,7 +103,7 @@ class Divergence(Bounded):
         mapped = "calibrated " if of.calibrate else "scaled " if proxy != truth else ""
         better = {"higher": 1, "lower": -1, None: 0}[self.better]
         words = Words(f"{mapped}{of.proxy}", str(of.truth), self.in_percent(context.schema), better)
-        return Parting(self, context, Sides(of.proxy, of.truth, proxy, truth), words, of.calibrate)
+        return DivergenceEvidence(self, context, Sides(of.proxy, of.truth, proxy, truth), words, of.calibrate)
 
 
 def oriented(constraints: Sequence[Constraint]) -> list[Constraint]:

@@ -10,20 +10,20 @@ from rules.core.frame import CHANCE, Floats, Ints, Mask, numbers, with_columns
 from rules.core.quantities import show_number
 from rules.core.sorted_runs import run_ends, run_starts, running_sum
 from rules.kinds.divergence import diagnosis
-from rules.kinds.divergence.baseline_version import Lineage, standard
+from rules.kinds.divergence.baseline_version import BaselineVersions, standard
 from rules.kinds.divergence.calibration import REFERENCE, AgainstReference, Calibration, Frozen
 from rules.kinds.divergence.diagnosis import TURNED, Comparison, Stretch, Words
 from rules.model.constraint import Bounded
 from rules.model.evidence import Change, Climb, Context, Evidence, Excursion, Folded, Reading, Rows, Tolerated
-from rules.sequential.base import Sequential
-from rules.sequential.mean_inputs import Plain, some_rows
+from rules.sequential.base import SequentialTest
+from rules.sequential.mean_inputs import ComputedMeanTest, some_rows
 from rules.sequential.mean_test import Scale
-from rules.sequential.weighted_mean_test import Weighted
+from rules.sequential.weighted_mean_test import WeightedMeanTest
 from rules.spec.expressions import Expression
 from rules.state import UNUSED, Parts, dump_all, load_all
-from rules.stats.span_sums import Timeline
+from rules.stats.span_sums import SpanSums
 from rules.stats.sufficient_statistics import Points
-from rules.stats.time_buckets import Cells, Ledger
+from rules.stats.time_buckets import Cells, TimeBuckets
 
 _DIFFERENCE = "@difference"
 
@@ -36,7 +36,7 @@ class Sides(NamedTuple):
     truth_scale: Scale
 
 
-class Parting(Evidence):
+class DivergenceEvidence(Evidence):
     def __init__(
         self, constraint: Bounded, context: Context, sides: Sides, words: Words, calibrate: int | None
     ) -> None:
@@ -44,7 +44,7 @@ class Parting(Evidence):
         self._weighted = constraint.weighted(context.schema)
         self._calibration = Calibration(calibrate) if calibrate else None
         width = sides.truth_scale.high - sides.truth_scale.low
-        signed, average = Scale(-width, width), Weighted if self._weighted else Plain
+        signed, average = Scale(-width, width), WeightedMeanTest if self._weighted else ComputedMeanTest
 
         def difference(rows: Rows) -> Floats:
             return signed.shrink(numbers(rows.frame, _DIFFERENCE))
@@ -52,7 +52,7 @@ class Parting(Evidence):
         def size(rows: Rows) -> Floats:
             return np.abs(numbers(rows.frame, _DIFFERENCE)) / width
 
-        self._proof: Sequential = (
+        self._proof: SequentialTest = (
             AgainstReference(constraint, context, signed, difference)
             if calibrate
             else average(constraint, context, False, signed, difference)
@@ -61,10 +61,10 @@ class Parting(Evidence):
         self._size = average(
             constraint.model_copy(update={"unit": None}), context, False, Scale(0, width), size
         )
-        self._moments = Ledger(self._proof.spans, diagnosis.WIDTH, leader=self._proof.ledger)
+        self._moments = TimeBuckets(self._proof.spans, diagnosis.WIDTH, leader=self._proof.time_buckets)
         self._reference = Frozen(diagnosis.WIDTH)
         version = context.schema.version
-        self._lineage = Lineage(version, constraint.by) if version and not calibrate else None
+        self._lineage = BaselineVersions(version, constraint.by) if version and not calibrate else None
 
     def fold(self, rows: Rows) -> Folded:
         proxy_scale, truth_scale = self._sides.proxy_scale, self._sides.truth_scale
@@ -130,15 +130,15 @@ class Parting(Evidence):
         tick = np.array([change.at for change in changes])
         since = spans.bucket(np.array([change.proof.since for change in changes if change.proof]))
         relatives = self._relatives(series)
-        timeline = Timeline(self._moments.kept(relatives.ravel()), new)
-        newest = np.maximum(timeline.newest(series, tick), since)
+        span_sums = SpanSums(self._moments.kept(relatives.ravel()), new)
+        newest = np.maximum(span_sums.newest(series, tick), since)
         start = spans.merged(since, newest)
         oldest = np.minimum(spans.oldest(np.maximum(newest, tick - self._context.lag)), start)
-        whole, span = timeline.sums(series, tick, np.column_stack([oldest, start])).transpose(1, 0, 2)
+        whole, span = span_sums.sums(series, tick, np.column_stack([oldest, start])).transpose(1, 0, 2)
 
         def last_window(lines: Ints) -> Floats:
-            first = spans.oldest(np.maximum(timeline.newest(lines, tick), 0))
-            return timeline.sums(lines, tick, first[:, None])[:, 0]
+            first = spans.oldest(np.maximum(span_sums.newest(lines, tick), 0))
+            return span_sums.sums(lines, tick, first[:, None])[:, 0]
 
         compared = self._compared(whole - span, span, relatives, last_window, tick)
         return [self._details(one.after, one, True) for one in compared]
@@ -263,16 +263,16 @@ class Parting(Evidence):
             self._lineage.forget(series)
 
     def dump(self) -> Parts:
-        return dump_all(**self._holders())
+        return dump_all(**self._components())
 
     def load(self, parts: dict[str, bytes]) -> None:
-        load_all(parts, **self._holders())
+        load_all(parts, **self._components())
 
-    def _holders(self) -> dict[str, object]:
-        holders = {"proof": self._proof, "size": self._size, "moments": self._moments}
+    def _components(self) -> dict[str, object]:
+        components = {"proof": self._proof, "size": self._size, "moments": self._moments}
         if self._calibration:
-            return holders | {"map": self._calibration, "reference": self._reference}
+            return components | {"map": self._calibration, "reference": self._reference}
         # The source's `version` may be moved to `by`, which keeps the evidence.
-        return holders | (
-            self._lineage.holders() if self._lineage else {"families": UNUSED, "versions": UNUSED}
+        return components | (
+            self._lineage.components() if self._lineage else {"families": UNUSED, "versions": UNUSED}
         )

@@ -15,18 +15,18 @@ from rules.kinds.gap import obstacles
 from rules.kinds.gap.groups import SHARED, Groups
 from rules.model.blind_spots import Obstacle
 from rules.model.constraint import Bounded
-from rules.model.evidence import Context, Excess, Folded, Pairs, Reading, Rows
+from rules.model.evidence import Context, Excess, Folded, GroupPairs, Reading, Rows
 from rules.model.slices import slice_keys
 from rules.model.verdicts import OVERFLOW
 from rules.sequential import mean_inputs
 from rules.sequential.group_readings import Spread, spreads
-from rules.sequential.group_test import NO_LINE, Compared
-from rules.sequential.mean_inputs import Averager, Counted, some_rows
+from rules.sequential.group_test import NO_LINE, GroupTest
+from rules.sequential.mean_inputs import Counted, MeanInputs, some_rows
 from rules.spec.expressions import Expression
 from rules.spec.schema import Field
 from rules.state import Columns
-from rules.stats.evaluation_points import Steps
-from rules.stats.span_sums import Timeline
+from rules.stats.evaluation_points import SeriesTicks
+from rules.stats.span_sums import SpanSums
 from rules.stats.sufficient_statistics import N, Points
 from rules.stats.time_buckets import Cells
 from rules.stats.two_sample import Contrast, mean
@@ -55,9 +55,9 @@ def group_name(key: tuple[str, ...]) -> str:
     return key[0] if len(key) == 1 else "|".join(v.replace("\\", "\\\\").replace("|", "\\|") for v in key)
 
 
-class _Gaps(Compared):
+class _Gaps(GroupTest):
     def __init__(self, constraint: Bounded, context: Context, grouping: Grouping, signed: bool) -> None:
-        self.averager = Averager(grouping.of, grouping.contrast.scale, context)
+        self.averager = MeanInputs(grouping.of, grouping.contrast.scale, context)
         super().__init__(constraint, context, self.averager.binary, grouping.contrast, signed)
         self.grouping = grouping
         self.groups = Groups(grouping.most, constraint.max_slices)
@@ -100,7 +100,9 @@ class _Gaps(Compared):
     def _excess(self, points: Points, side: int, end: float) -> Excess:
         slope, offset = map(float, self.contrast.line(self.distance(np.array(end), side)))
         seats = 2 if self.signed else min(self.grouping.most, _PRICED)
-        pairs = Pairs(self.owners, self.members, seats, (int(side < 0),) if self.signed else (0, 1), slope)
+        pairs = GroupPairs(
+            self.owners, self.members, seats, (int(side < 0),) if self.signed else (0, 1), slope
+        )
         return Excess(side, offset, points.x, points.n, (points.line, points.tick), pairs)
 
     def groups_seen(self) -> Floats:
@@ -114,8 +116,10 @@ class _Gaps(Compared):
         super().forget(series)
         self.links.clear(series)
 
-    def holders(self) -> dict[str, object]:
-        return super().holders() | self.averager.holders() | {"groups": self.groups, "links": self.links}
+    def components(self) -> dict[str, object]:
+        return (
+            super().components() | self.averager.components() | {"groups": self.groups, "links": self.links}
+        )
 
     def drop(self, lines: Ints) -> None:
         super().drop(lines)
@@ -269,12 +273,12 @@ class AgainstControl(_Gaps):
     def needed(self) -> Ints:
         return self.lines(np.flatnonzero(self.links["control"] != NO_LINE))
 
-    def earliest(self, timeline: Timeline, steps: Steps, oldest: Floats) -> Floats:
-        newest = timeline.newest(self.members(steps.series), steps.tick[:, None])
+    def earliest(self, span_sums: SpanSums, steps: SeriesTicks, oldest: Floats) -> Floats:
+        newest = span_sums.newest(self.members(steps.series), steps.tick[:, None])
         return np.maximum(oldest, self._together(self.firsts.at(*steps), newest))
 
     def window_start(self, series: Ints, now: float) -> Floats:
-        newest = self.ledger.newest(self.members(series))
+        newest = self.time_buckets.newest(self.members(series))
         return np.maximum(
             super().window_start(series, now), self._together(self.state["first"][series], newest)
         )
@@ -292,7 +296,7 @@ class AgainstControl(_Gaps):
         start[some] = self.spans.merged(first[some], newest[some].max(axis=1))
         return start
 
-    def steps(self, new: Cells) -> Steps:
+    def steps(self, new: Cells) -> SeriesTicks:
         series = np.flatnonzero(self.links["control"] != NO_LINE)
         series = series[np.argsort(self.links["control"][series], kind="stable")]
         control = self.links["control"][series].astype(np.int64)
@@ -301,8 +305,8 @@ class AgainstControl(_Gaps):
         for place in range(min(_FOLLOWERS, rank.max(initial=-1) + 1)):
             follower = np.full(len(self.groups.lines), -1)
             follower[control[rank == place]] = series[rank == place]
-            steps.append(Steps(follower[new.line], new.tick).where(follower[new.line] >= 0))
-        return Steps(*(np.concatenate(columns) for columns in zip(*steps, strict=True)))
+            steps.append(SeriesTicks(follower[new.line], new.tick).where(follower[new.line] >= 0))
+        return SeriesTicks(*(np.concatenate(columns) for columns in zip(*steps, strict=True)))
 
     def accuse(self, series: int, seats: list[int], tallies: Floats) -> dict[str, Any]:
         lines = self.members(np.array([series]))[0].tolist()

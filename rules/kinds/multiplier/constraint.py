@@ -14,7 +14,7 @@ from rules.deterministic.runs import LARGEST, latch, latest, previous, scan, sli
 from rules.kinds.multiplier import diagnosis
 from rules.kinds.multiplier.diagnosis import FEWEST, LASTING, Trend
 from rules.kinds.multiplier.persistence import Persistence
-from rules.kinds.multiplier.recent_readings import History, windows
+from rules.kinds.multiplier.recent_readings import RecentReadings, windows
 from rules.model.constraint import Constraint
 from rules.model.doubts import Doubt, doubt_if
 from rules.model.evidence import Change, Context, Evidence, Folded, Reading, Rows
@@ -64,7 +64,7 @@ class MultiplierEvidence(Evidence):
         self._length, self._cap = reported.readings, reported.cap
         self._inbox = Inbox(context, [reported.of, reported.excess])
         # Twice the window, so that a run which resumes from an earlier step still fills one.
-        self._history = History(2 * self._length, len(_COLUMNS))
+        self._history = RecentReadings(2 * self._length, len(_COLUMNS))
         self._spans = Persistence(self._length)
         # `broken` says that the last reading was unusable. `plateau` is the excess of a run that diverges.
         self._state = Columns(seen=0, open=0, negative=0, broken=0, beyond=0, plateau=np.nan)

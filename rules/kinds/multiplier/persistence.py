@@ -15,7 +15,7 @@ from rules.core.frame import Floats, Ints, Mask
 from rules.core.sorted_runs import run_ends, run_first, run_starts
 from rules.deterministic.runs import ROUNDING
 from rules.kinds.multiplier.diagnosis import STEADY
-from rules.kinds.multiplier.recent_readings import History
+from rules.kinds.multiplier.recent_readings import RecentReadings
 from rules.state import Columns, Parts, dump_all, load_all
 from rules.stats.batch_means import long_run_variance
 
@@ -94,7 +94,7 @@ class _Span:
 
     def __init__(self, size: int, batches: int, test: _Test) -> None:
         self._size, self._batches, self._test = size, batches, test
-        self.history = History(batches, len(_COLUMNS))
+        self.history = RecentReadings(batches, len(_COLUMNS))
         self.pending = Columns(rows=0, multiplier=0, excess=0, over_from=np.inf, shown=0, step=np.inf)
 
     def collect(self, series: Ints, rows: Floats) -> tuple[Ints, Floats]:
@@ -218,6 +218,6 @@ class Persistence:
     def load(self, parts: dict[str, bytes]) -> None:
         load_all(parts, **self._components())
 
-    def _components(self) -> dict[str, History | Columns]:
+    def _components(self) -> dict[str, RecentReadings | Columns]:
         histories = {f"batches{level}": span.history for level, span in enumerate(self._spans)}
         return histories | {f"pending{level}": span.pending for level, span in enumerate(self._spans)}

@@ -7,7 +7,7 @@ from rules.core.frame import Floats, Ints, Mask
 from rules.state import Parts
 
 
-class History:
+class RecentReadings:
     """`table[series]` holds a row for each reading, newest last, after rows of NaN if there are too few."""
 
     def __init__(self, length: int, width: int) -> None:

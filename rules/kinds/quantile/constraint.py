@@ -6,7 +6,7 @@ import pydantic
 
 from rules.core.frame import Frame, Mask, bucket_count, numbers
 from rules.core.quantities import Number
-from rules.kinds.quantile.evidence import Ranks, percentile
+from rules.kinds.quantile.evidence import QuantileEvidence, percentile
 from rules.model.constraint import Bounded, Limit
 from rules.model.evidence import Context, Evidence, Reading
 from rules.sequential.mean_inputs import Path
@@ -66,4 +66,4 @@ class Quantile(Bounded):
             yield Problem(("unit",), "a histogram does not say whose its values are; use `min_span`")
 
     def evidence(self, context: Context) -> Evidence:
-        return Ranks(self, context, self.quantile.of, self.quantile.q)
+        return QuantileEvidence(self, context, self.quantile.of, self.quantile.q)

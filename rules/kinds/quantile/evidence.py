@@ -10,11 +10,11 @@ from rules.core.quantities import show_number
 from rules.model.constraint import Bounded, Limit
 from rules.model.evidence import Change, Context, Excess, Folded, Proof, Reading, Rows
 from rules.sequential.base import Finding
-from rules.sequential.mean_test import Average, Scale
+from rules.sequential.mean_test import MeanTest, Scale
 from rules.spec.expressions import Expression
 from rules.stats import sufficient_statistics as tally
 from rules.stats.evaluation_points import Looks
-from rules.stats.log_histogram import ABOVE, BELOW, INSIDE, Found, Values
+from rules.stats.log_histogram import ABOVE, BELOW, INSIDE, Found, LogHistogram
 from rules.stats.sufficient_statistics import BEYOND, COUNTS, NULLS, SUM, N, Points
 
 
@@ -22,7 +22,7 @@ def percentile(q: float) -> str:
     return f"p{q * 100:.10g}"
 
 
-class Ranks(Average):
+class QuantileEvidence(MeanTest):
     """The q-quantile is at most L when the rate of values above L is at most 1 - q, and at least L when the
     rate of values from L up is at least that. Each side has its own tally.
 
@@ -38,7 +38,7 @@ class Ranks(Average):
         self._names = [f"{side}{'?' * doubtful}" for side, doubtful in self._tallies]
         super().__init__(constraint, context, True, Scale(), parts=self._names)
         self.limit = Limit(*(None if end is None else 1 - q for end in constraint.limit))
-        self._values = Values(self.spans, 1 + len(doubts))
+        self._values = LogHistogram(self.spans, 1 + len(doubts))
         self._now, self.extent = math.inf, (-math.inf, math.inf)
 
     def view(self, sums: Floats, side: int, recovery: bool) -> Floats:
@@ -81,7 +81,7 @@ class Ranks(Average):
     def judge(self, now: float) -> list[Change]:
         self._now = now
         changes = super().judge(now)
-        needed = self.ledger.needed_from(np.arange(len(self.state)))
+        needed = self.time_buckets.needed_from(np.arange(len(self.state)))
         self._values.settle(np.maximum(self.state["floor"], needed), self.state["side"] != 0)
         return changes
 
@@ -89,13 +89,13 @@ class Ranks(Average):
         super().forget(series)
         self._values.forget(series)
 
-    def holders(self) -> dict[str, object]:
-        return super().holders() | {"values": self._values}
+    def components(self) -> dict[str, object]:
+        return super().components() | {"values": self._values}
 
     def prove(self, looks: Looks, side: int, limit: Floats, heaviest: Ints) -> list[Finding]:
         rates = super().prove(looks, side, limit, heaviest)
         span = (np.arange(len(heaviest)), heaviest)
-        sums = looks.timeline.sums(looks.series, looks.tick, looks.starts[span][:, None])[:, 0]
+        sums = looks.span_sums.sums(looks.series, looks.tick, looks.starts[span][:, None])[:, 0]
         n, masses = self._masses(sums)
         until = np.where(looks.tick < self._now, looks.tick, np.inf)
         values = self._values.distribution(looks.series, looks.starts[span], until, masses)
@@ -119,7 +119,7 @@ class Ranks(Average):
 
     def read(self, series: Ints, now: float) -> list[Reading]:
         start, log_share = self.window(series, now)
-        sums = self.ledger.totals(series, start)
+        sums = self.time_buckets.totals(series, start)
         n, masses = self._masses(sums)
         values = self._values.distribution(series, start, np.full(len(series), np.inf), masses)
         nulls, sound = sums[:, NULLS], sums[:, BEYOND] < 0.5

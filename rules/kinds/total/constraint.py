@@ -11,7 +11,7 @@ from rules.core.sorted_runs import run_ends, run_starts, run_sums
 from rules.deterministic.clean_proof import Doubted
 from rules.deterministic.ordered_readings import known, steps_of
 from rules.deterministic.runs import LARGEST, beyond, first_tick, latch, scan
-from rules.deterministic.sliding_window import SUMS, Moves, Window, doubts
+from rules.deterministic.sliding_window import SUMS, Moves, SlidingWindow, doubts
 from rules.kinds.total.forecast import forecast
 from rules.model.constraint import Limited
 from rules.model.doubts import Doubt, doubt_if
@@ -62,7 +62,7 @@ class TotalEvidence(Evidence):
     def __init__(self, constraint: Total, context: Context) -> None:
         self._total, self._limit, self._context = constraint.total, constraint.limit, context
         series = constraint.max_slices if constraint.slice_fields(context.schema) else 1
-        self._window = Window(context, min(MOST_GRAINS, max(FEWEST_GRAINS, MOST_CELLS // series)))
+        self._window = SlidingWindow(context, min(MOST_GRAINS, max(FEWEST_GRAINS, MOST_CELLS // series)))
         # `muted` lasts from a person's resolving it until it moves further out, or comes back inside.
         self._state = Columns(open=0, muted=0, first=np.nan, clock=-np.inf)
         self._doubted = Doubted()

@@ -10,7 +10,7 @@ from rules.model.evidence import Tolerated
 from rules.sequential.bursts.gate import BurstGate, Measured
 from rules.sequential.bursts.summaries import day_of
 from rules.state import UNUSED, Columns
-from rules.stats.evaluation_points import Steps
+from rules.stats.evaluation_points import SeriesTicks
 from rules.stats.time_buckets import Cells
 
 _THINNED = {1: "thinned high", -1: "thinned low"}
@@ -58,12 +58,12 @@ class Allowance:
         history = self.of_tested_events(side).history
         return np.array([not history.on(day).warm for day in days.tolist()], bool)[index]
 
-    def bursty(self, steps: Steps) -> Mask:
+    def bursty(self, steps: SeriesTicks) -> Mask:
         """The steps at which a violation of some side must go beyond an allowance."""
         bursty: Mask = np.any([self.of_tested_events(side).bursty(steps) for side in self._parts], axis=0)
         return bursty
 
-    def dispersion(self, steps: Steps, sums: Callable[[Ints, Ints], Floats]) -> Floats:
+    def dispersion(self, steps: SeriesTicks, sums: Callable[[Ints, Ints], Floats]) -> Floats:
         """How many times as much as independent events these sums vary. See `BurstGate.dispersion`."""
         highest: Floats = np.max([gate.dispersion(steps, sums) for gate in self._by_part.values()], axis=0)
         return highest
@@ -88,7 +88,7 @@ class Allowance:
         columns = (self._state[name][series].tolist() for name in ("n", "excess", "allowance"))
         return [Tolerated(round(n), *rest) if n else None for n, *rest in zip(*columns, strict=True)]
 
-    def unnoticed(self, steps: Steps) -> Steps:
+    def unnoticed(self, steps: SeriesTicks) -> SeriesTicks:
         """Each series' first step in each day on which it has had no notice. They now count as noticed."""
         self._state.reserve(steps.series)
         days, noticed = day_of(steps.tick), self._state["noticed_day"]

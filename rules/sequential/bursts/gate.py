@@ -9,11 +9,11 @@ import numpy as np
 
 from rules.core.frame import Floats, Ints, Mask
 from rules.core.quantities import DAY
-from rules.sequential.bursts.history import LASTING, History, Learnt
+from rules.sequential.bursts.history import LASTING, BurstHistory, Learnt
 from rules.sequential.bursts.profile import NOTICE, RECOVERY, VIOLATION, Profile, Tolerance, proof_excess
 from rules.sequential.bursts.summaries import BEYOND, FAR_BEYOND, Summaries, day_of, event_size, line_day
-from rules.stats.evaluation_points import Looks, Steps
-from rules.stats.span_sums import Timeline
+from rules.stats.evaluation_points import Looks, SeriesTicks
+from rules.stats.span_sums import SpanSums
 from rules.stats.time_buckets import Cells
 
 
@@ -45,13 +45,13 @@ class BurstGate:
 
     def __init__(self, kind: Measured, ends: dict[int, float], applies: bool) -> None:
         self._kind, self._ends, self._applies = kind, ends, applies
-        self.history = History(self._grade)
-        self._counts: WeakKeyDictionary[Timeline, Timeline] = WeakKeyDictionary()
+        self.history = BurstHistory(self._grade)
+        self._counts: WeakKeyDictionary[SpanSums, SpanSums] = WeakKeyDictionary()
 
     def learn(self, new: Cells) -> None:
         self.history.add(new._replace(sums=self._moments(new.sums)))
 
-    def bursty(self, steps: Steps) -> Mask:
+    def bursty(self, steps: SeriesTicks) -> Mask:
         """The steps whose series has an allowance."""
         bursty = np.zeros(len(steps.series), bool)
         for looks, _, _ in self._with_allowance(steps, next(iter(self._ends))):
@@ -103,7 +103,7 @@ class BurstGate:
             )
         return np.nan_to_num(found)
 
-    def dispersion(self, steps: Steps, counts: Callable[[Ints, Ints], Floats]) -> Floats:
+    def dispersion(self, steps: SeriesTicks, counts: Callable[[Ints, Ints], Floats]) -> Floats:
         """For each step, the highest dispersion of its lines. `counts` gives some steps' lines' sums."""
         dispersion = np.ones(len(steps.series))
         for looks, lines, learnt in self._with_allowance(steps, next(iter(self._ends))):
@@ -116,7 +116,7 @@ class BurstGate:
         return self._kind.moments(sums, next(iter(self._ends)))
 
     def _with_allowance(
-        self, steps: Steps, side: int, recovery: bool = False
+        self, steps: SeriesTicks, side: int, recovery: bool = False
     ) -> Iterator[tuple[Ints, Ints, Learnt]]:
         """Blocks of the steps that have an allowance: their indexes, lines, and what was known then."""
         days = day_of(steps.tick)
@@ -130,10 +130,12 @@ class BurstGate:
                     yield that_day[part[bursty]], lines[bursty], learnt
 
     def _spans(self, looks: Looks, side: int, limit: Floats, recovery: bool = False) -> Iterator[_Spans]:
-        for some, lines, learnt in self._with_allowance(Steps(looks.series, looks.tick), side, recovery):
+        for some, lines, learnt in self._with_allowance(
+            SeriesTicks(looks.series, looks.tick), side, recovery
+        ):
             seats = lines.shape[1]
             ticks, starts = looks.tick[some].repeat(seats), looks.starts[some].repeat(seats, axis=0)
-            sums = self._counts_of(looks.timeline).sums(lines.ravel(), ticks, starts)
+            sums = self._counts_of(looks.span_sums).sums(lines.ravel(), ticks, starts)
             sums = (
                 sums.reshape(*lines.shape, -1, 2).swapaxes(1, 2) + self._kind.timeless_counts(lines)[:, None]
             )
@@ -142,11 +144,13 @@ class BurstGate:
                 some, lines, limit[some], learnt, usable, sums[..., 0], _mean(sums[..., 0], sums[..., 1])
             )
 
-    def _counts_of(self, timeline: Timeline) -> Timeline:
-        if timeline not in self._counts:
-            kept, new = (c._replace(sums=self._moments(c.sums)[:, :2]) for c in (timeline.kept, timeline.new))
-            self._counts[timeline] = timeline.over(Timeline(kept, new))
-        return self._counts[timeline]
+    def _counts_of(self, span_sums: SpanSums) -> SpanSums:
+        if span_sums not in self._counts:
+            kept, new = (
+                c._replace(sums=self._moments(c.sums)[:, :2]) for c in (span_sums.kept, span_sums.new)
+            )
+            self._counts[span_sums] = span_sums.over(SpanSums(kept, new))
+        return self._counts[span_sums]
 
     def _pass(self, spans: _Spans, side: int, tolerances: Sequence[Tolerance]) -> list[Mask]:
         """For each tolerance, the looks at which some span passes the limit by more than its allowance."""

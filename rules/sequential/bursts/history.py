@@ -80,7 +80,7 @@ class Learnt(NamedTuple):
         return found
 
 
-class History:
+class BurstHistory:
     """`grade` sets the `level` of new summaries, which it gets sorted by line and day."""
 
     def __init__(self, grade: Callable[[Summaries], None]) -> None:

@@ -123,7 +123,7 @@ class Clusters:
     def drop(self, lines: Ints) -> None:
         self._sums.drop(lines)
 
-    def holders(self) -> dict[str, object]:
+    def components(self) -> dict[str, object]:
         return {"sums": self._sums}
 
     def _live(self, clock: float) -> Floats:

@@ -7,10 +7,10 @@ import pytest
 import sqlalchemy as sa
 
 from monitor.daemon.acting.stored_state import deciding
-from monitor.daemon.delivery import worker as courier
+from monitor.daemon.delivery import worker as delivery_worker
 from monitor.daemon.delivery.heartbeat import beat
-from monitor.model.acting_state import Effects, Letter
-from monitor.policy.switch_transitions import Latching
+from monitor.model.acting_state import Effects, OutboxMessage
+from monitor.policy.switch_transitions import SwitchTransitions
 from monitor.store import outbox
 from tests.support.acting import NOW, closed, configured, incident, notice, opened, replica, rules
 from tests.support.postgres import postgres
@@ -108,7 +108,7 @@ def test_a_receiver_that_keeps_failing_is_given_up_in_time(tmp_path):
 
 
 def test_the_others_hear_of_a_receiver_that_has_taken_nothing_for_long(tmp_path, monkeypatch):
-    monkeypatch.setattr(courier, "ALARM_AFTER", 0.5)
+    monkeypatch.setattr(delivery_worker, "ALARM_AFTER", 0.5)
     with slack() as chat, pagerduty() as pager:
         pager.always = 503
         with replica(tmp_path, rules({"team": chat.webhook, "oncall": pager.receiver})) as acting:
@@ -154,7 +154,7 @@ def test_a_failing_kill_and_any_release_are_dropped_once_a_newer_one_is_made(
             elif step == "fail":
                 outbox.settle(connection, row, "pending", "HTTP 503", 0)
             else:
-                outbox.add(connection, [Letter("edge", "t", notice(tmp_path, event=step))])
+                outbox.add(connection, [OutboxMessage("edge", "t", notice(tmp_path, event=step))])
         events = []
         while row := outbox.claim(connection, "one", "edge", False):
             events.append(row.notice.event)
@@ -167,7 +167,7 @@ def test_a_kill_that_is_not_enforced_is_told_as_such_and_logged_once(tmp_path, c
         edge.always = 404
         with replica(tmp_path, rules({"oncall": pager.receiver, "edge": edge.receiver})) as acting:
             acting.tick(opened(incident()), catching_up=True)
-            assert acting.tick() == [] and not acting.board.allows("serving", {"model": "v2"})
+            assert acting.tick() == [] and not acting.switch_cache.allows("serving", {"model": "v2"})
             eventually(lambda: len(pager.pages) == 2)
     alarm = pager.triggers[1]["payload"]
     assert "switch serving may NOT BE ENFORCED" in alarm["summary"] and alarm["severity"] == "error"
@@ -198,7 +198,7 @@ def test_an_enforcer_that_is_added_hears_once_of_what_is_engaged_already(tmp_pat
         acting.tick(opened(incident()))
         acting.reload(configured(tmp_path, rules({"edge": edge.receiver})))
         eventually(lambda: edge.accepted and not acting.receiver("edge")["pending"])
-        assert [latch.enforced for latch in acting.board.latches] == [("edge",)]
+        assert [latch.enforced for latch in acting.switch_cache.latches] == [("edge",)]
     assert [(body["type"], body["slice"]) for body in edge.bodies] == [("switch.engaged", {"model": "v2"})]
 
 
@@ -208,10 +208,10 @@ def test_a_restart_calls_an_added_enforcer(tmp_path, store):
     with webhook() as edge:
         file = rules({"edge": edge.receiver}, store=store)
         with replica(tmp_path, file) as acting:
-            eventually(lambda: [latch.enforced for latch in acting.board.latches] == [("edge",)])
+            eventually(lambda: [latch.enforced for latch in acting.switch_cache.latches] == [("edge",)])
             with acting.database.write() as connection, deciding(connection, None, NOW) as (memory, effects):
-                latching = Latching(configured(tmp_path, file), memory, effects, NOW)
-                latching.release(*memory.latches.values(), "ada", "patched")
+                transitions = SwitchTransitions(configured(tmp_path, file), memory, effects, NOW)
+                transitions.release(*memory.latches.values(), "ada", "patched")
             eventually(lambda: edge.bodies and edge.bodies[-1]["type"] == "switch.released")
     assert [body["type"].removeprefix("switch.") for body in edge.bodies] == ["engaged", "released"]
 
@@ -225,23 +225,24 @@ def test_a_receiver_that_left_the_file_with_its_constraint_still_hears_the_resol
         )
         acting.tick(closed(incident()))
         eventually(lambda: not pager.open)
-        assert not acting.board.allows("serving", {"model": "v2"})
+        assert not acting.switch_cache.allows("serving", {"model": "v2"})
 
 
 def test_a_tick_that_is_rolled_back_has_done_nothing(tmp_path, store):
     with replica(tmp_path, rules(store=store), start=False) as acting:
-        assert acting.board is None
+        assert acting.switch_cache is None
         with pytest.raises(ZeroDivisionError), acting.database.write() as connection:
             acting.respond(connection, "chat", [opened(incident())], time.time(), False)
             raise ZeroDivisionError
         acting.follow(Effects())
-        assert acting.board.allows("serving", {"model": "v2"}) and not acting.timeline("a1")
+        assert acting.switch_cache.allows("serving", {"model": "v2"}) and not acting.timeline("a1")
 
 
 def test_a_dead_replicas_claim_passes_on_and_its_late_word_is_ignored(tmp_path, store, monkeypatch):
     with replica(tmp_path, rules(store=store), start=False) as acting, acting.database.write() as connection:
         outbox.add(
-            connection, [Letter("team", "t", notice(tmp_path, event=event)) for event in ("opened", "closed")]
+            connection,
+            [OutboxMessage("team", "t", notice(tmp_path, event=event)) for event in ("opened", "closed")],
         )
         first = outbox.claim(connection, "one", "team", False)
         assert outbox.claim(connection, "two", "team", False) is None
@@ -260,7 +261,7 @@ def test_pruning_keeps_a_deployments_count_until_it_is_released(tmp_path, store)
     with replica(tmp_path, rules(store=store), start=False) as acting, acting.database.write() as connection:
 
         def deliver_and_prune(event, memo):
-            outbox.add(connection, [Letter("edge", "t", notice(tmp_path, event=event))])
+            outbox.add(connection, [OutboxMessage("edge", "t", notice(tmp_path, event=event))])
             row = outbox.claim(connection, "one", "edge", False)
             outbox.remember(connection, row, memo)
             outbox.settle(connection, row, "sent", None, None)
@@ -300,7 +301,7 @@ def test_replicas_share_the_outbox_one_cooldown_and_the_switches_which_outlast_t
                     with pytest.raises(sa.exc.SQLAlchemyError):
                         acting.log()
                     acting.follow(Effects())
-                    assert [acting.board.allows("serving", {"model": m}) for m in ("v1", "v2")] == [
+                    assert [acting.switch_cache.allows("serving", {"model": m}) for m in ("v1", "v2")] == [
                         True,
                         False,
                     ]

@@ -7,9 +7,9 @@ import time
 import pytest
 
 from monitor.daemon.acting.stored_state import deciding
-from monitor.daemon.delivery import worker as courier
+from monitor.daemon.delivery import worker as delivery_worker
 from monitor.model.acting_state import Effects
-from monitor.policy.switch_transitions import Latching
+from monitor.policy.switch_transitions import SwitchTransitions
 from monitor.store import outbox, switches
 from tests.support.acting import closed, configured, events, incident, opened, replica, rules
 from tests.support.daemon import daemon
@@ -33,18 +33,18 @@ def store(request):
 
 @pytest.fixture(autouse=True)
 def short_pauses(monkeypatch):
-    monkeypatch.setattr(courier, "LONGEST_KILL_PAUSE", 0.01)
+    monkeypatch.setattr(delivery_worker, "LONGEST_KILL_PAUSE", 0.01)
     monkeypatch.setattr("monitor.daemon.acting.service.POLL", 0.05)
 
 
 def work(acting, act, slice=V2):
     now = time.time()
     with acting.database.write() as connection, deciding(connection, None, now) as (memory, effects):
-        latching = Latching(acting._config, memory, effects, now)
+        transitions = SwitchTransitions(acting._config, memory, effects, now)
         if act == "engage":
-            latching.engage("serving", slice, "ada", "a drill")
-        elif latch := latching.find("serving", slice):
-            latching.release(latch, "ada", "patched")
+            transitions.engage("serving", slice, "ada", "a drill")
+        elif latch := transitions.find("serving", slice):
+            transitions.release(latch, "ada", "patched")
     acting.follow(effects)
 
 
@@ -80,7 +80,7 @@ def test_a_kill_and_its_release_get_through_after_any_reply(tmp_path, reply):
 
 
 def test_no_reply_puts_a_kill_off_for_long(tmp_path, monkeypatch):
-    monkeypatch.setattr(courier, "LONGEST_PAUSE", 0.01)
+    monkeypatch.setattr(delivery_worker, "LONGEST_PAUSE", 0.01)
     with webhook() as edge, replica(tmp_path, rules({"edge": edge.receiver})) as acting:
         edge.answers = [(503, {"Retry-After": 3600})]
         acting.tick(opened(incident()))
@@ -225,6 +225,6 @@ def test_under_random_acts_and_replies_two_replicas_leave_the_enforcer_in_the_sw
             for model in models:
                 heard = [body for body in edge.bodies if body["slice"] == {"model": model}]
                 assert all(a["sequence"] <= b["sequence"] for a, b in itertools.pairwise(heard))
-                assert (heard[-1]["type"] == "switch.released") == one.board.allows(
+                assert (heard[-1]["type"] == "switch.released") == one.switch_cache.allows(
                     "serving", {"model": model}
                 )

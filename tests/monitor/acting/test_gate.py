@@ -3,7 +3,7 @@
 import pytest
 
 from monitor.engine.gate import gate
-from monitor.model.acting_state import Latch
+from monitor.model.acting_state import Kill
 from rules.core.errors import InputError
 from rules.model.constraint import Limit
 from rules.model.verdicts import OVERFLOW, Status
@@ -20,7 +20,7 @@ def series(model, region, verdict="holds"):
 
 
 def latch(engaged=True, **slice):
-    return Latch("k", "serving", slice, engaged, NOW, "ada", "why")
+    return Kill("k", "serving", slice, engaged, NOW, "ada", "why")
 
 
 @pytest.mark.parametrize(

@@ -5,14 +5,14 @@ from dataclasses import replace
 import pytest
 
 from monitor.config import ConfigError
-from monitor.model.acting_state import Effects, Memory
+from monitor.model.acting_state import ActingState, Effects
 from monitor.policy import receiver_health
 from monitor.policy.decide import decide
 from monitor.policy.dry_run import rehearse
-from rules.model.verdicts import Trouble
+from rules.model.verdicts import HealthAlert
 from tests.support.acting import NOW, QUIET, closed, configured, incident, opened, rules
 
-DRIFT = Trouble("opened", "d1", "drift", "chat", ("harm",), "The multiplier drifts.", NOW)
+DRIFT = HealthAlert("opened", "d1", "drift", "chat", ("harm",), "The multiplier drifts.", NOW)
 SOFT = {"hard": False, "kill": None}
 
 
@@ -28,14 +28,14 @@ def heard(config, memory, *news):
 
 
 def test_pagerduty_hears_of_a_drift_only_if_it_asks_to(tmp_path):
-    default, memory = config(tmp_path), Memory()
+    default, memory = config(tmp_path), ActingState()
     assert heard(default, memory, DRIFT) == [("team", "opened")]
     assert heard(default, memory, replace(DRIFT, event="closed")) == [("team", "closed")]
-    assert ("oncall", "opened") in heard(config(tmp_path, "info"), Memory(), DRIFT)
+    assert ("oncall", "opened") in heard(config(tmp_path, "info"), ActingState(), DRIFT)
 
 
 def test_an_alert_that_was_opened_is_resolved_after_the_threshold_was_raised(tmp_path):
-    memory = Memory()
+    memory = ActingState()
     heard(config(tmp_path, "info"), memory, DRIFT)
     assert ("oncall", "closed") in heard(config(tmp_path, "critical"), memory, replace(DRIFT, event="closed"))
 
@@ -45,7 +45,7 @@ def test_an_alert_that_was_opened_is_resolved_after_the_threshold_was_raised(tmp
     [(None, False, True), ("error", False, False), ("error", True, True), ("critical", True, True)],
 )
 def test_an_incident_pages_by_its_severity_and_a_replay_agrees(tmp_path, least, hard, paged):
-    file, memory = config(tmp_path, least, constraint={} if hard else SOFT), Memory()
+    file, memory = config(tmp_path, least, constraint={} if hard else SOFT), ActingState()
     one = incident(hard=hard)
     assert (("oncall", "opened") in heard(file, memory, opened(one))) == paged
     (live,), (replayed,) = memory.cases[one.key].incidents.values(), rehearse(file, [opened(one)])
@@ -56,7 +56,7 @@ def test_an_incident_pages_by_its_severity_and_a_replay_agrees(tmp_path, least, 
 def test_an_alarm_about_another_receiver_is_filtered_too(tmp_path):
     for least, told in (("warning", ["oncall"]), ("error", [])):
         effects = Effects()
-        receiver_health.failing(config(tmp_path, least), Memory(), effects, "team", "HTTP 410", NOW)
+        receiver_health.failing(config(tmp_path, least), ActingState(), effects, "team", "HTTP 410", NOW)
         assert [letter.receiver for letter in effects.letters] == told
 
 

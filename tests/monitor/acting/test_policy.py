@@ -9,13 +9,13 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from monitor.model.acting_state import Case, Effects, Memory, Silence
+from monitor.model.acting_state import ActingState, AlertGroup, Effects, Silence
 from monitor.policy.decide import decide
 from monitor.policy.dry_run import rehearse
-from monitor.policy.switch_transitions import Latching
+from monitor.policy.switch_transitions import SwitchTransitions
 from rules.core.quantities import DAY, HOUR, MINUTE
 from rules.model.doubts import Doubt, doubt_if
-from rules.model.verdicts import OVERFLOW, Transition, Trouble
+from rules.model.verdicts import OVERFLOW, HealthAlert, Transition
 from tests.support.acting import NOW, QUIET, closed, configured, incident, opened, rules
 from tests.support.engine import play, ready, traffic
 
@@ -27,7 +27,7 @@ class Story:
     """Cases pass through their stored form between ticks, as in the daemon."""
 
     def __init__(self, config):
-        self.config, self.memory, self.letters, self.log, self.actions = config, Memory(), [], [], {}
+        self.config, self.memory, self.letters, self.log, self.actions = config, ActingState(), [], [], {}
 
     def tick(self, *news, at=0.0, catching_up=False):
         """Returns who was told what."""
@@ -37,7 +37,7 @@ class Story:
                 self.actions[item.incident.key] = item.incident.actions
         self.actions |= {one.key: one.actions for one in effects.amended}
         stored = {key: orjson.dumps(case.as_record()) for key, case in self.memory.cases.items()}
-        self.memory.cases = {key: Case.from_record(orjson.loads(text)) for key, text in stored.items()}
+        self.memory.cases = {key: AlertGroup.from_record(orjson.loads(text)) for key, text in stored.items()}
         self.letters += effects.letters
         self.log += [entry.action for entry in effects.entries]
         return sorted(f"{letter.receiver} {letter.notice.event}" for letter in effects.letters)
@@ -55,8 +55,8 @@ def story(tmp_path):
     return lambda **keys: Story(configured(tmp_path, rules(**keys)))
 
 
-def trouble(cause, event="opened"):
-    return Trouble(event, "t1", cause, "chat", ("harm",), "Nothing has arrived.", NOW)
+def health_alert(cause, event="opened"):
+    return HealthAlert(event, "t1", cause, "chat", ("harm",), "Nothing has arrived.", NOW)
 
 
 def test_a_proof_pages_retrains_and_kills_its_version_once_and_recovery_releases_nothing(story):
@@ -116,8 +116,8 @@ def test_a_clean_proof_after_a_doubtful_one_kills_and_says_so_at_once(story):
 def test_trouble_notifies_and_never_kills_or_retrains(story, cause, severity):
     s = story()
     told = ["team"] if severity == "info" else ["oncall", "team"]
-    assert s.tick(trouble(cause)) == [f"{name} opened" for name in told]
-    assert s.tick(trouble(cause, "closed")) == [f"{name} closed" for name in told]
+    assert s.tick(health_alert(cause)) == [f"{name} opened" for name in told]
+    assert s.tick(health_alert(cause, "closed")) == [f"{name} closed" for name in told]
     assert s.told("team")[0].severity == severity and not s.latches
 
 
@@ -158,8 +158,8 @@ def test_a_request_for_approval_gives_the_command_with_the_slice_as_one_word(sto
 
 def test_a_backlog_records_what_has_ended_and_acts_on_what_is_still_open(story):
     s, past, present = story(), incident("a1", model="v1"), incident("a2")
-    assert s.tick(opened(past), trouble("no_data"), catching_up=True) == []
-    assert s.tick(closed(past), opened(present), trouble("no_data", "closed"), catching_up=True) == []
+    assert s.tick(opened(past), health_alert("no_data"), catching_up=True) == []
+    assert s.tick(closed(past), opened(present), health_alert("no_data", "closed"), catching_up=True) == []
     assert s.tick(opened(incident("a3", "v3")), closed(incident("a3", "v3")), at=15) == [
         "edge engaged",
         "nightly retrain",
@@ -265,15 +265,15 @@ def test_a_reload_tells_a_new_receiver_and_resolves_with_the_old(story, tmp_path
 def test_a_new_enforcer_hears_of_no_mere_request_and_of_no_slice_of_another_shape(story, tmp_path, mode, by):
     s, effects = story(receivers={}, mode=mode), Effects()
     s.tick(opened(incident()))
-    Latching(configured(tmp_path, rules(switch={"by": by})), s.memory, effects, NOW).catch_up()
+    SwitchTransitions(configured(tmp_path, rules(switch={"by": by})), s.memory, effects, NOW).catch_up()
     assert s.latches and not effects.letters
 
 
 def test_an_enforcer_that_left_the_file_hears_of_the_release_and_of_no_further_engagement(story, tmp_path):
     s, effects = story(), Effects()
     s.tick(opened(incident()))
-    latching = Latching(configured(tmp_path, rules({})), s.memory, effects, NOW)
-    latching.release(latching.engage("serving", {"model": "v2"}, "ada", "again"), "ada", "patched")
+    transitions = SwitchTransitions(configured(tmp_path, rules({})), s.memory, effects, NOW)
+    transitions.release(transitions.engage("serving", {"model": "v2"}, "ada", "again"), "ada", "patched")
     assert [(letter.receiver, letter.notice.event) for letter in effects.letters] == [("edge", "released")]
 
 

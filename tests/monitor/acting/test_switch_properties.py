@@ -31,7 +31,7 @@ from hypothesis.stateful import (
     run_state_machine_as_test,
 )
 
-from monitor.policy.preconditions import Seen
+from monitor.policy.preconditions import Precondition
 from rules.core.quantities import DAY, MINUTE
 from tests.support import acting
 from tests.support.forms import Form, open_form, text
@@ -460,13 +460,13 @@ def test_the_five_statements_hold(explore):
 
 FAULTS = {
     "a doubtful proof kills": (1, "monitor.policy.actions.reason_to_ask", lambda *_: ""),
-    "any reply confirms a kill": (2, "monitor.policy.enforcement.Delivery.confirmed", True),
+    "any reply confirms a kill": (2, "monitor.policy.enforcement.EnforcerDelivery.confirmed", True),
     "allow compares raw text": (
         3,
         "monitor.daemon.acting.switch_cache.spell_slice",
         lambda values, *_, **__: dict(values),
     ),
-    "a form's preconditions are ignored": (4, "monitor.api.operate.Expect.seen", lambda _: Seen()),
+    "a form's preconditions are ignored": (4, "monitor.api.operate.Expect.seen", lambda _: Precondition()),
     "acts need no token": (5, "monitor.api.dependencies.demands_token", lambda *_: False),
 }
 

@@ -24,13 +24,13 @@ def test_a_reload_that_fails_in_an_unforeseen_way_shows_that_the_old_rules_run(s
 
 
 def test_a_backlog_that_outlasts_the_hold_on_pages_still_does_not_hold(start, tmp_path, monkeypatch):
-    rest, read = threading.Event(), reader.Follower.read
+    rest, read = threading.Event(), reader.FileReader.read
 
     def slowly(self, cursor, now):
         yield from read(self, cursor, now)
         rest.wait(60)
 
-    monkeypatch.setattr(reader.Follower, "read", slowly)
+    monkeypatch.setattr(reader.FileReader, "read", slowly)
     (tmp_path / "e.jsonl").write_text(
         "".join(f"{json.dumps(e)}\n" for e in events(2000, ts=time.time() - DAY))
     )
@@ -39,7 +39,7 @@ def test_a_backlog_that_outlasts_the_hold_on_pages_still_does_not_hold(start, tm
     )
     eventually(lambda: d.series("harm")["n"] and d.status()["sources"]["chat"]["catching_up"])
     with d.inside.database.write() as connection:
-        cursors.note(connection, cursors.Place("chat", "events", ""), behind_from=time.time() - HOUR)
+        cursors.note(connection, cursors.FeedKey("chat", "events", ""), behind_from=time.time() - HOUR)
     eventually(lambda: not d.status()["sources"]["chat"]["catching_up"])
     verdict = d.series("harm")["verdict"]
     rest.set()

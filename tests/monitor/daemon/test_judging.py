@@ -5,8 +5,8 @@ import pytest
 import sqlalchemy as sa
 
 from monitor.daemon import source_worker as evaluator
-from monitor.daemon import supervisor as duties
-from monitor.engine.source_pipeline import Lane
+from monitor.daemon import supervisor as supervisor
+from monitor.engine.source_pipeline import SourcePipeline
 from tests.support.engine import play
 from tests.support.harm import events, rules
 from tests.support.programs import eventually
@@ -60,7 +60,11 @@ def test_a_stalled_evaluator_never_shows_as_holds_and_delays_no_post(start):
     d.post("chat", events(1000))
     eventually(lambda: d.series("harm")["verdict"] == "holds")
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(Lane, "take", lambda lane, some, take=Lane.take: go_on.wait(60) and take(lane, some))
+        patch.setattr(
+            SourcePipeline,
+            "take",
+            lambda pipeline, some, take=SourcePipeline.take: go_on.wait(60) and take(pipeline, some),
+        )
         d.post("chat", events(1))
         eventually(lambda: "not been judged for" in d.series("harm")["details"].get("summary", ""))
         assert d.series("harm")["verdict"] == "no_data"
@@ -71,9 +75,13 @@ def test_a_stalled_evaluator_never_shows_as_holds_and_delays_no_post(start):
 
 
 def test_a_hung_evaluator_pages_and_the_page_is_resolved_when_it_goes_on(start, pager, monkeypatch):
-    monkeypatch.setattr(duties, "STALL", 1)
+    monkeypatch.setattr(supervisor, "STALL", 1)
     d, go_on = start(paging(pager, lease="1s")), threading.Event()
-    monkeypatch.setattr(Lane, "take", lambda lane, some, take=Lane.take: go_on.wait(60) and take(lane, some))
+    monkeypatch.setattr(
+        SourcePipeline,
+        "take",
+        lambda pipeline, some, take=SourcePipeline.take: go_on.wait(60) and take(pipeline, some),
+    )
     d.post("chat", events(1000))
     assert "no progress" in str(eventually(lambda: pager.triggers))
     go_on.set()
@@ -82,15 +90,15 @@ def test_a_hung_evaluator_pages_and_the_page_is_resolved_when_it_goes_on(start, 
 
 
 def test_a_hung_evaluator_loses_its_source_and_writes_nothing_when_it_wakes(postgresql, start, monkeypatch):
-    def hang_once(lane, deliveries, take=Lane.take):
+    def hang_once(pipeline, deliveries, take=SourcePipeline.take):
         if not hung:
             hung.append(threading.current_thread())
             go_on.wait(60)
-        take(lane, deliveries)
+        take(pipeline, deliveries)
 
     config, hung, go_on = rules(store=postgresql.database(), lease="2s"), [], threading.Event()
-    monkeypatch.setattr(duties, "STALL", 1)
-    monkeypatch.setattr(Lane, "take", hang_once)
+    monkeypatch.setattr(supervisor, "STALL", 1)
+    monkeypatch.setattr(SourcePipeline, "take", hang_once)
     holder = start(config, "a")
     holder.judged()
     other = start(config, "b")
@@ -108,7 +116,7 @@ def test_a_failing_engine_is_told_and_blames_no_batch(start, pager):
     d.post("chat", events(1000))
     d.judged()
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(Lane, "tick", lambda lane, now: 1 / 0)
+        patch.setattr(SourcePipeline, "tick", lambda pipeline, now: 1 / 0)
         d.post("chat", events(5))
         (trigger,) = eventually(lambda: pager.triggers)
         assert "ZeroDivisionError" in str(trigger)
@@ -119,18 +127,18 @@ def test_a_failing_engine_is_told_and_blames_no_batch(start, pager):
 
 
 def test_a_batch_that_breaks_the_engine_is_set_aside_loudly_and_tried_again(store, start, pager):
-    def choke(lane, deliveries, take=Lane.take):
-        take(lane, deliveries)
+    def choke(pipeline, deliveries, take=SourcePipeline.take):
+        take(pipeline, deliveries)
         assert not any("poison" in one.frame["region"].to_pylist() for one in deliveries)
 
     d = start(paging(pager, store=store, **NEVER))
     for region in ("a", "b", "poison", "c", "d"):
         d.post("chat", events(200, region=region))
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(Lane, "take", choke)
+        patch.setattr(SourcePipeline, "take", choke)
         d.reload(paging(pager, store=store))
-        (trouble,) = d.judged()["sources"]["chat"]["troubles"]
-        assert trouble["cause"] == "set_aside"
+        (health_alert,) = d.judged()["sources"]["chat"]["troubles"]
+        assert health_alert["cause"] == "set_aside"
         eventually(lambda: (d.series("harm")["n"], d.series("harm")["verdict"]) == (800, "undecided"))
         eventually(lambda: pager.triggers)
     d.reload(paging(pager, store=store))

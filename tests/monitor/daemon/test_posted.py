@@ -5,7 +5,7 @@ import pyarrow as pa
 import pytest
 
 from monitor.daemon.ingest import backfill_detection as posted
-from monitor.engine.source_pipeline import Lane
+from monitor.engine.source_pipeline import SourcePipeline
 from monitor.model.feeds import Delivery, stamped
 from monitor.store import cursors
 from rules.core.frame import TIME
@@ -79,7 +79,7 @@ def test_a_fault_in_the_middle_of_a_backlog_holds_its_pages_no_longer_than_any_b
         d = start(rules({"time": "ts"}, {"notify": ["oncall"]}, receivers={"oncall": pager.receiver}))
         d.post("chat", events(100, bad=True, ts=time.time() - HOUR))
         assert d.judged()["sources"]["chat"]["catching_up"]
-        monkeypatch.setattr(Lane, "tick", lambda lane, now: 1 / 0)
+        monkeypatch.setattr(SourcePipeline, "tick", lambda pipeline, now: 1 / 0)
         eventually(lambda: d.status()["sources"]["chat"]["troubles"])
         monkeypatch.setattr(cursors, "MAX_HOLD", 0)
         eventually(lambda: len(pager.open) == 2)

@@ -18,7 +18,7 @@ from alembic import command
 from alembic.config import Config
 
 from monitor.config import load
-from monitor.engine.source_pipeline import Lane
+from monitor.engine.source_pipeline import SourcePipeline
 from monitor.store import checkpoints as state
 from monitor.store import cursors, migrate
 from monitor.store.database import Database
@@ -157,9 +157,9 @@ def released(tmp_path_factory):
 
 def loaded(config, source, parts, only=None):
     constraints = [rule for rule in config.constraints if only in (None, rule.name)]
-    lane = Lane(source, config.sources[source], constraints, config.evaluate_every, live=True)
-    assert lane.load(parts, WAS["made_at"]) == []
-    return lane
+    pipeline = SourcePipeline(source, config.sources[source], constraints, config.evaluate_every, live=True)
+    assert pipeline.load(parts, WAS["made_at"]) == []
+    return pipeline
 
 
 def contents(value, seen):
@@ -230,10 +230,12 @@ def test_once_migrated_any_lost_part_is_an_error_that_names_it(released):
     for source, old in sources.items():
         parts = migrated(config, source, old)
         assert migrated(config, source, parts).keys() == parts.keys()
-        lane = Lane(source, config.sources[source], config.constraints, config.evaluate_every, live=True)
+        pipeline = SourcePipeline(
+            source, config.sources[source], config.constraints, config.evaluate_every, live=True
+        )
         for lost in parts:
             with pytest.raises(StateError, match="lacks the part") as error:
-                lane.load({name: blob for name, blob in parts.items() if name != lost}, WAS["made_at"])
+                pipeline.load({name: blob for name, blob in parts.items() if name != lost}, WAS["made_at"])
             assert repr(lost) in str(error.value)
 
 

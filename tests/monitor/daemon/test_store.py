@@ -131,7 +131,7 @@ def test_a_replica_that_froze_inside_its_commit_loses_its_locks_and_its_lease(po
 
 
 def test_of_two_readers_at_one_cursor_only_the_first_is_stored(database):
-    place = cursors.Place("chat", "events", "")
+    place = cursors.FeedKey("chat", "events", "")
     with database.write() as connection:
         at = cursors.begin(connection, place, "file", 0.0).version
         cursors.advance(connection, place, at, cursor="1")

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from connectors.source import Batch
 from monitor.config.serving import Retention
-from monitor.engine.history import ABSENT, POINT, Recording, Sample, series_id, trace
+from monitor.engine.history import ABSENT, POINT, HistorySample, Recording, series_id, trace
 from monitor.engine.replay import PIECES, replay
 from monitor.model.feeds import Delivery, stamped
 from monitor.store import history, retention
@@ -55,27 +55,29 @@ def test_the_store_gives_back_any_series_and_marks_where_it_was_absent_and_prune
     points["estimate"] = np.arange(len(points))
     with database.write() as connection:
         for at, some, versions in ((10, points, ["a"]), (20, points[::2], ["a", "b"]), (30, points, ["b"])):
-            history.add(connection, "c", Sample(at, some, versions))
+            history.add(connection, "c", HistorySample(at, some, versions))
     for index in (0, 199, 200, 399, 400, 999):
         id = int(points["id"][index])
-        found = trace(history.Stored(database).samples("c", id, 0, np.inf), id)
+        found = trace(history.StoredHistory(database).samples("c", id, 0, np.inf), id)
         np.testing.assert_equal(found.figure("estimate"), [index, np.nan if index % 2 else index, index])
         assert (found.points["verdict"][1] == ABSENT) == index % 2
         assert found.versions == {"a": 10, "b": 20}
     retention.prune(database, Retention(), 25 + Retention().incidents)
-    assert [one.at for one in history.Stored(database).samples("c", 0, 0, np.inf)] == [30]
+    assert [one.at for one in history.StoredHistory(database).samples("c", 0, 0, np.inf)] == [30]
 
 
 def test_many_series_are_sampled_rarely_and_large_constraints_take_turns(tmp_path):
     source = {"fields": {"bad": "bool", "user": "text"}}
-    lane = engine.lane(source, *[RULE | {"by": ["user"]}] * 2, live=True)
+    pipeline = engine.pipeline(source, *[RULE | {"by": ["user"]}] * 2, live=True)
     rows = [{"bad": False, "user": str(n)} for n in range(1_000)]
-    lane.take([Delivery("events", stamped(engine.batch(rows, lane.source).frame, "events", 1e9), 1e9)])
+    pipeline.take(
+        [Delivery("events", stamped(engine.batch(rows, pipeline.source).frame, "events", 1e9), 1e9)]
+    )
     with Database("sqlite:///history.db", tmp_path) as database:
         migrate(database)
         for tick in range(1, 9):
-            lane.tick(now := 1e9 + 15 * tick)
-            samples = history.due(database, lane, now)
+            pipeline.tick(now := 1e9 + 15 * tick)
+            samples = history.due(database, pipeline, now)
             with database.write() as connection:
                 history.record(connection, samples)
         with database.read() as connection:
@@ -85,7 +87,7 @@ def test_many_series_are_sampled_rarely_and_large_constraints_take_turns(tmp_pat
 
 def test_a_series_has_another_id_once_its_constraint_measures_something_else():
     def id(**keys):
-        return series_id(engine.lane(SOURCE, RULE | keys).watches["c0"].identity, {})
+        return series_id(engine.pipeline(SOURCE, RULE | keys).evaluators["c0"].identity, {})
 
     assert id() == id(at_most=0.1) != id(mean="not bad")
 
@@ -98,11 +100,13 @@ def test_an_observed_replay_has_an_even_history_and_the_same_incidents(size, shu
     frame = engine.ready(times[order], bad=bad[order]).frame
     inputs = {"events": lambda: [Batch(frame.slice(at, size)) for at in range(0, len(frame), size)]}
     recording = Recording()
-    plain, seen = (replay(lambda: engine.lane(SOURCE, RULE), inputs, 15, None, o) for o in (None, recording))
+    plain, seen = (
+        replay(lambda: engine.pipeline(SOURCE, RULE), inputs, 15, None, o) for o in (None, recording)
+    )
 
     spans = [[(one.key, one.opened_at, one.closed_at) for one in each.incidents()] for each in (plain, seen)]
     assert spans[0] == spans[1] != []
-    id = series_id(seen.lane.watches["c0"].identity, {})
+    id = series_id(seen.pipeline.evaluators["c0"].identity, {})
     found = trace(recording.samples("c0", id, 0, np.inf), id)
     assert 0.9 * PIECES <= len(found.at) <= Recording.MOST
     assert np.diff([times[0], *found.at]).min() > 0 and np.diff([times[0], *found.at]).max() < HOUR / 3
@@ -114,8 +118,14 @@ def test_a_long_run_keeps_its_spike_and_the_later_reading_of_a_repeated_step():
     source = {"step": "step", "fields": {"kl": "number", "run": "text"}}
     rows = [{"run": "a", "step": n, "kl": 9.0 * (n in (1_234, 4_999))} for n in range(5_000)]
     rows += [{"run": "a", "step": 4_999, "kl": 1.0}, {"run": "b", "step": 0, "kl": 2.0}]
-    lane = partial(engine.lane, source, {"value": "kl", "at_most": 5, "by": ["run"]})
-    replay(lane, {"events": lambda: [engine.batch(rows, lane().source)]}, 15, None, recording := Recording())
+    pipeline = partial(engine.pipeline, source, {"value": "kl", "at_most": 5, "by": ["run"]})
+    replay(
+        pipeline,
+        {"events": lambda: [engine.batch(rows, pipeline().source)]},
+        15,
+        None,
+        recording := Recording(),
+    )
     steps, values = recording.steps["c0"].of({"run": "a"})
     assert len(steps) <= 1_000 and (np.diff(steps) > 0).all()
     assert {step: kl for step, kl in zip(steps, values, strict=True) if kl} == {1_234: 9, 4_999: 1}
