@@ -120,7 +120,7 @@ class SourcePipeline:
         health_alerts = {
             name: HEALTH_ALERT.encode(health_alert) for name, health_alert in self._health_alerts.items()
         }
-        if (own := pack_json(counts=self._counts, health_alerts=health_alerts)) != self._saved:
+        if (own := pack_json(counts=self._counts, troubles=health_alerts)) != self._saved:
             parts["lane"] = self._saved = own
         return self._checkpoint.seal(parts)
 

@@ -3,9 +3,8 @@
 import numpy as np
 import pytest
 
-from monitor.engine.join import ENTERED
 from monitor.engine.join.event_timelines import MAX_LABELS
-from rules.core.frame import CHANCE, FLOOR, KNOWN, REF, TIME
+from rules.core.frame import CHANCE, ENTERED, FLOOR, KNOWN, REF, TIME
 from rules.core.quantities import DAY, HOUR, MINUTE
 from tests.support.engine import START, play, traffic
 from tests.support.joins import Feeder
