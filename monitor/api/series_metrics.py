@@ -10,6 +10,7 @@ from collections.abc import Iterable
 
 from prometheus_client.utils import floatToGoString
 
+from rules.model.details import online_multiplier_of
 from rules.model.verdicts import Status, show_slice
 
 MAX_LABEL = 200
@@ -23,7 +24,7 @@ def series_text(statuses: list[Status]) -> str:
     limits = (
         (f'{k},side="{side}"', end) for k, s in listed for side, end in zip(sides, s.limit, strict=True)
     )
-    multipliers = ((k, s.details.get("online_multiplier", {}).get("value")) for k, s in listed)
+    multipliers = ((k, online_multiplier_of(s.details)) for k, s in listed)
     families = (
         _gauge("verdict", "1 for a series' verdict.", ((f'{k},verdict="{s.verdict}"', 1) for k, s in listed)),
         _gauge("estimate", "The estimate over the window.", ((k, s.estimate) for k, s in listed)),

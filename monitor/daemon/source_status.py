@@ -208,7 +208,7 @@ def _error(view: SourceStatus, seen: SourceSnapshot) -> str | None:
 
 
 def _honest(status: Status, seen: SourceSnapshot) -> Status:
-    verdict, details = status.verdict, dict(status.details)
+    verdict, details = status.verdict, status.details.copy()
     if seen.error:
         details["stale"] = True
         if verdict != "violated":

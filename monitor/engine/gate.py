@@ -10,6 +10,7 @@ from monitor.model.acting_state import Kill, within
 from monitor.presentation.notices import for_slice
 from rules.core.errors import InputError
 from rules.model.constraint import Constraint
+from rules.model.details import Details
 from rules.model.verdicts import OVERFLOW, WORST_FIRST, Status
 from rules.spec.settings import unknown
 from rules.spec.spelling import spell_slice
@@ -60,7 +61,7 @@ def gate(
 
 def _without_series(config: Config, rule: Constraint, slice: dict[str, str]) -> Status:
     if rule.is_baseline(slice, config.sources[rule.source]):
-        details = {"summary": "This is the baseline, which cannot differ from itself."}
+        details: Details = {"summary": "This is the baseline, which cannot differ from itself."}
         return Status(rule.name, slice, "holds", rule.limit, details=details)
     return Status(rule.name, slice, "no_data", rule.limit)
 

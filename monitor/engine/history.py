@@ -14,6 +14,7 @@ from monitor.engine.source_pipeline import SourcePipeline
 from monitor.engine.step_history import KINDS, StepHistory
 from rules.core.frame import Floats
 from rules.evaluation.evaluator import ConstraintEvaluator
+from rules.model.details import online_multiplier_of
 from rules.model.verdicts import WORST_FIRST, Status, json_time
 
 FIGURES = ("estimate", "lower", "upper", "multiplier", "proxy", "truth")
@@ -77,7 +78,7 @@ def points_of(identity: str, statuses: Sequence[Status]) -> Points:
             one.estimate,
             one.lower,
             one.upper,
-            one.details.get("online_multiplier", {}).get("value"),
+            online_multiplier_of(one.details),
             one.details.get("proxy"),
             one.details.get("truth"),
         )

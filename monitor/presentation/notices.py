@@ -16,6 +16,7 @@ from monitor.presentation.runbooks import runbook_for
 from rules.core.quantities import show_duration, show_number, show_time
 from rules.core.text import one_line
 from rules.evaluation.proxy_link import HIDDEN
+from rules.model.details import online_multiplier_of
 from rules.model.doubts import show_doubts
 from rules.model.verdicts import HealthAlert, Incident, json_time, show_slice
 
@@ -220,12 +221,12 @@ def _data(incidents: Sequence[Incident], now: float) -> dict[str, Any]:
     worst, listed, size = incidents[0].as_json(), [], 0
     for one in incidents:
         entry = {"key": one.key, "constraint": one.name, "slice": one.slice, "estimate": one.estimate}
-        listed.append(entry | {"multiplier": _multiplier(one)})
+        listed.append(entry | {"multiplier": online_multiplier_of(one.details)})
         if (size := size + _size(listed[-1])) > MAX_LISTING:
             break
     multipliers: dict[str, float] = {}
     for one in incidents:
-        if (multiplier := _multiplier(one)) is not None:
+        if (multiplier := online_multiplier_of(one.details)) is not None:
             multipliers[one.name] = max(multiplier, multipliers.get(one.name, 0.0))
     starts = [one.proof.since if one.proof else one.opened_at for one in incidents]
     copied = ("source", "estimate", "limit", "proof", "doubts", "examples", "actions")
@@ -237,11 +238,6 @@ def _data(incidents: Sequence[Incident], now: float) -> dict[str, Any]:
         "multipliers": multipliers,
         "incidents": listed,
     }
-
-
-def _multiplier(incident: Incident) -> float | None:
-    value: float | None = incident.details.get("online_multiplier", {}).get("value")
-    return value
 
 
 def _size(value: Any) -> int:

@@ -130,7 +130,7 @@ class LatestReading(Evidence):
         ]
 
     def _reading(self, series: int, reading: Reading) -> Reading:
-        state, details = self._state, dict(reading.details)
+        state, details = self._state, reading.details.copy()
         standing, is_open = state["standing"][series], state["open"][series] > 0
         if reading.n and (step := known(state["step"][series])) is not None:
             details["step"] = step

@@ -9,6 +9,7 @@ import numpy as np
 from rules.core.frame import STEP, Floats, Ints, Mask, numbers, written
 from rules.core.sorted_runs import run_ends, run_starts, run_sums
 from rules.deterministic.runs import previous, scan
+from rules.model.details import Details
 from rules.model.evidence import Context, Rows
 from rules.spec.expressions import Expression
 from rules.state import Columns
@@ -90,10 +91,10 @@ class Inbox:
         """Count an unusable reading for each of these."""
         np.add.at(self.state["unusable"], series, 1)
 
-    def details(self, series: int, broken: bool) -> dict[str, Any]:
+    def details(self, series: int, broken: bool) -> Details:
         """What to add to a status about unusable readings; `broken` if the latest was one."""
         count = int(self.state["unusable"][series])
-        details: dict[str, Any] = {"unusable": count} if count else {}
+        details: Details = {"unusable": count} if count else {}
         if broken:
             details["summary"] = (
                 "The latest reading is unusable (NaN, infinite or unreadable), so this cannot hold."

@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 
 from rules.core.frame import Floats, Ints
 from rules.core.sorted_runs import run_starts, run_sums
+from rules.model.details import Details
 from rules.model.evidence import Context, Rows
 from rules.state import Columns, Parts, pack, unpack_rows
 
@@ -183,9 +184,9 @@ def _moves(new: Cells, gone: Cells, left_at: Floats) -> Moves:
     return Moves(series[order][starts], tick[order][starts], *(run_sums(c[order], starts) for c in columns))
 
 
-def doubts(unusable: float, beyond: float) -> dict[str, Any]:
+def doubts(unusable: float, beyond: float) -> Details:
     """The details of a window whose values could not all be trusted. It holds only if there are none."""
-    details: dict[str, Any] = {}
+    details: Details = {}
     if unusable > 0.5:
         details["unusable"] = round(unusable)
         details["summary"] = f"{unusable:,.0f} values are missing or unreadable, so this cannot hold."

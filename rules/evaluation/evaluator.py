@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 
@@ -32,6 +31,7 @@ from rules.evaluation.label_delays import LabelDelays
 from rules.evaluation.series_expiry import SeriesExpiry
 from rules.evaluation.short_window import explained
 from rules.model.constraint import Bounded, Constraint
+from rules.model.details import Details
 from rules.model.evidence import Change, Climb, Context, Reading, Rows, Tolerated
 from rules.model.slices import Slices
 from rules.model.verdicts import Incident, Status, Transition, Verdict
@@ -273,7 +273,7 @@ class ConstraintEvaluator:
             waiting = "labelled events" if self.needs_truth else "events"
             matched = " have matched `where`" if self.constraint.where else ""
             when = f"in the last {show_duration(self.retire_after)}" if len(self.slices.all()) else "yet"
-            details = {"summary": f"No {waiting}{matched} {when}."}
+            details: Details = {"summary": f"No {waiting}{matched} {when}."}
             rule = self.constraint
             return [Status(rule.name, {}, "no_data", rule.limit, details=details, percent=self._percent)]
         until = self.slices.times["seen"][series] if ended else now
@@ -353,9 +353,7 @@ class ConstraintEvaluator:
             for side, end in self._limit.sides.items()
         )
 
-    def _status(
-        self, series: int, reading: Reading, online: dict[str, Any], stale: bool, now: float
-    ) -> Status:
+    def _status(self, series: int, reading: Reading, online: Details, stale: bool, now: float) -> Status:
         rule, details = self.constraint, reading.details | online
         verdict: Verdict = "holds" if reading.holds else "undecided"
         if key := self._incidents.key(series):
@@ -382,7 +380,7 @@ class ConstraintEvaluator:
             )
             details["needs"] = None
         if verdict == "violated" and self.label_delays and self.label_delays.dependent:
-            details["summary"] = self.label_delays.message
+            details["summary"] = self.label_delays.message or ""
         if stale:
             details["stale"] = True
         if verdict != "undecided":
@@ -406,5 +404,5 @@ def _in_burst(reading: Reading, burst: Tolerated | None) -> Reading:
         f"A burst: the last {burst.n:,} events hold {excess:,} more bad ones than the limit allows. This "
         f"series has bursts when it is healthy too, so a violation needs more than {allowance:,}."
     )
-    details = {"burst": {"n": burst.n, "excess": excess, "allowance": allowance}, "summary": summary}
+    details: Details = {"burst": {"n": burst.n, "excess": excess, "allowance": allowance}, "summary": summary}
     return replace(reading, holds=False, details=reading.details | details | {"needs": None})

@@ -2,12 +2,14 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from typing import Final, Literal
 
 from rules.core.quantities import show_number
 from rules.model.constraint import Constraint
 from rules.model.verdicts import Status
 
-HIDDEN, HIDES = "hidden_by_proxy", "hides"
+HIDDEN: Final = "hidden_by_proxy"
+HIDES: Final = "hides"
 
 
 def flag_hidden(constraints: Sequence[Constraint], statuses: list[Status]) -> None:
@@ -55,13 +57,14 @@ def _figure(status: Status) -> str:
     return f"{figure} ({limit})" if limit else figure
 
 
-def _flag(status: Status, key: str, other: str, sentence: str) -> None:
+def _flag(status: Status, key: Literal["hidden_by_proxy", "hides"], other: str, sentence: str) -> None:
     if key not in status.details:
         status.details[key] = other
         status.details["summary"] = f"{sentence} {status.details.get('summary', '')}".rstrip()
 
 
 def _unflag(status: Status) -> None:
-    for key in (HIDDEN, HIDES):
-        if status.details.pop(key, None) and (own := status.details.pop("summary", "").partition(". ")[2]):
-            status.details["summary"] = own
+    details = status.details
+    for flagged in (details.pop(HIDDEN, None), details.pop(HIDES, None)):
+        if flagged and (own := details.pop("summary", "").partition(". ")[2]):
+            details["summary"] = own

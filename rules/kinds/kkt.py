@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator
-from typing import Any
+from typing import TypedDict
 
 import numpy as np
 import pydantic
@@ -13,6 +13,7 @@ from rules.deterministic.latest_reading import BAD, GOOD, UNSURE, LatestReading
 from rules.deterministic.ordered_readings import known
 from rules.deterministic.runs import ROUNDING
 from rules.model.constraint import Constraint, Limit
+from rules.model.details import Details
 from rules.model.evidence import Context, Evidence, Reading
 from rules.spec.expressions import Expression
 from rules.spec.schema import Schema
@@ -28,6 +29,21 @@ _MEANING = {
 _IMPOSSIBLE = (
     "the dual value lies above a feasible objective, which is impossible; one of them is computed wrongly"
 )
+
+
+class TermDetails(TypedDict):
+    name: str
+    multiplier: float
+    excess: float
+
+
+class KktDetails(Details, total=False):
+    lagrangian: float | None
+    duality_gap: float | None
+    failed: list[str]
+    residuals: dict[str, float | None]
+    binding: list[str]
+    terms: list[TermDetails]
 
 
 class Term(Settings):
@@ -133,13 +149,13 @@ class KktEvidence(LatestReading):
 
     def _described(self, values: list[float], residuals: dict[str, float]) -> Reading:
         pairs = zip(self._terms, values[1 : self._needed : 2], values[2 : self._needed : 2], strict=True)
-        terms: list[dict[str, Any]] = [
+        terms: list[TermDetails] = [
             {"name": term.label, "multiplier": multiplier, "excess": excess}
             for term, multiplier, excess in pairs
         ]
         failed = [check for check, residual in residuals.items() if residual > self._tolerance]
         gap = values[0] - values[-1] if self._kkt.dual else math.nan
-        details: dict[str, Any] = {
+        details: KktDetails = {
             "lagrangian": known(values[0] + sum(term["multiplier"] * term["excess"] for term in terms)),
             "duality_gap": known(gap),
             "failed": failed,

@@ -11,6 +11,7 @@ from rules.core.sorted_runs import run_starts, run_sums
 from rules.deterministic.ordered_readings import known, steps_of
 from rules.deterministic.sliding_window import SUMS, SlidingWindow, doubts
 from rules.model.constraint import Constraint
+from rules.model.details import Details
 from rules.model.doubts import Doubt, doubt_if
 from rules.model.evidence import Change, Context, Evidence, Folded, Reading, Rows
 from rules.spec.expressions import Expression
@@ -26,6 +27,10 @@ _HIT = np.dtype(
         ("beyond", "?"),
     ]
 )
+
+
+class NeverDetails(Details, total=False):
+    first_at: str
 
 
 class Never(Constraint):
@@ -106,7 +111,7 @@ class NeverEvidence(Evidence):
 
     def _opened(self, hit: Any, count: float, beyond: bool) -> Change:
         series, step = int(hit["series"]), known(hit["step"])
-        details: dict[str, Any] = {"first_at": show_time(hit["time"])} if self._timed else {}
+        details: NeverDetails = {"first_at": show_time(hit["time"])} if self._timed else {}
         when = (
             f" at step {step:.15g}" if step is not None else f" at {details['first_at']}" if details else ""
         )

@@ -2,9 +2,10 @@
 
 from dataclasses import dataclass, field
 from enum import StrEnum
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from rules.core.quantities import show_number
+from rules.model.details import BlindSpotDetails
 
 
 class RowOutcome(StrEnum):
@@ -108,6 +109,6 @@ class BlindSpot:
         place += f" in group {self.group}" if self.group else ""
         return f"{subject} cannot judge {show_number(self.share, True)} of its rows{place}: {self.advice}."
 
-    def as_json(self) -> dict[str, Any]:
+    def as_json(self) -> BlindSpotDetails:
         cause, name = self.cause
         return {"cause": cause.value, "field": name or None, "share": self.share, "message": self.sentence()}

@@ -8,13 +8,14 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Any, ClassVar, Literal, NamedTuple, Protocol, Self, TypeAlias
+from typing import ClassVar, Literal, NamedTuple, Protocol, Self, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
 from rules.core.frame import ID, Floats, Frame, Ints, Mask
 from rules.model.blind_spots import Obstacle
+from rules.model.details import Details
 from rules.model.doubts import CLEAN, Doubts
 from rules.spec.expressions import Expression
 from rules.spec.schema import Schema
@@ -170,8 +171,7 @@ class Change:
     step: float | None = None
     doubts: Doubts = CLEAN
     """Why the proof is not clean. With any, a kill waits for approval."""
-    details: dict[str, Any] = field(default_factory=dict)
-    """Plain JSON. `summary`, if there, is one sentence for people, shown in every output."""
+    details: Details = field(default_factory=Details)
     why: str = "recovered"
     """Why it closed."""
 
@@ -188,8 +188,7 @@ class Reading:
     since: float | None = None
     excess: float | None = None
     """How far beyond the limit it is, if that is not the estimate's distance from the limit."""
-    details: dict[str, Any] = field(default_factory=dict)
-    """Plain JSON. `summary` is as in a change; `needs` is how many more events would settle it."""
+    details: Details = field(default_factory=Details)
     obstacle: Obstacle | None = None
     """What keeps its groups from being compared, if anything does."""
 

@@ -6,6 +6,7 @@ from typing import Any, Literal
 
 from rules.core.quantities import show_time
 from rules.model.constraint import Limit
+from rules.model.details import Details
 from rules.model.doubts import CLEAN, Doubt, Doubts, in_order
 from rules.model.evidence import Proof
 from rules.spec.spelling import OVERFLOW as OVERFLOW
@@ -37,7 +38,7 @@ class Status:
     upper: float | None = None
     n: int = 0
     since: float | None = None
-    details: dict[str, Any] = field(default_factory=dict)
+    details: Details = field(default_factory=Details)
     percent: bool = False
     """Whether people read its figures as percentages."""
 
@@ -81,7 +82,7 @@ class Incident:
     """Why no proof of it has been clean so far."""
     examples: tuple[str, ...] = ()
     actions: tuple[str, ...] = ()
-    details: dict[str, Any] = field(default_factory=dict)
+    details: Details = field(default_factory=Details)
 
     @property
     def open(self) -> bool:

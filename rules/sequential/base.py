@@ -10,6 +10,7 @@ import numpy as np
 
 from rules.core.frame import Floats, Ints, Mask
 from rules.model.constraint import Bounded
+from rules.model.details import Details
 from rules.model.evidence import Change, Climb, Context, Evidence, Excursion, Proof, Rows, Tolerated
 from rules.sequential.bursts.allowance import Allowance
 from rules.sequential.change_search import ChangeSearch
@@ -32,7 +33,7 @@ class Finding(NamedTuple):
     """What `prove` makes of one look."""
 
     proof: Proof
-    details: dict[str, object]
+    details: Details
     level: float | None = None
     """The estimate in the unit of the limit that is tested, if the proof's is another."""
 

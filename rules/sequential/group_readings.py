@@ -3,11 +3,12 @@
 import math
 from collections.abc import Iterator
 from dataclasses import replace
-from typing import NamedTuple
+from typing import NamedTuple, Unpack
 
 import numpy as np
 
 from rules.core.frame import Floats, Ints
+from rules.model.details import Details
 from rules.model.evidence import Reading
 from rules.sequential.group_test import NO_LINE, GroupTest
 from rules.sequential.mean_test import unusable_details
@@ -25,7 +26,7 @@ class Spread(NamedTuple):
     means: list[float]
     unusable: list[int]
 
-    def told(self, **details: object) -> Reading:
+    def told(self, **details: Unpack[Details]) -> Reading:
         """The reading with more details. A warning about unusable values stays the last word."""
         own = self.reading.details
         if "summary" in details and "summary" in own:

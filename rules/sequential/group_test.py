@@ -3,7 +3,7 @@
 import math
 from abc import abstractmethod
 from collections.abc import Callable, Iterator
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -11,6 +11,7 @@ from rules.core.frame import Floats, Ints, Mask
 from rules.core.quantities import show_number
 from rules.core.sorted_runs import log_sum, run_starts
 from rules.model.constraint import Bounded
+from rules.model.details import Details
 from rules.model.evidence import Context, Proof
 from rules.sequential.base import Finding, SequentialTest
 from rules.sequential.mean_test import gains
@@ -61,7 +62,7 @@ class GroupTest(SequentialTest):
         """Each series' lines by seat, filled up with NO_LINE."""
 
     @abstractmethod
-    def accuse(self, series: int, seats: list[int], tallies: Floats) -> dict[str, Any]:
+    def accuse(self, series: int, seats: list[int], tallies: Floats) -> Details:
         """The details of a proof about the groups in these two seats, with all groups' tallies."""
 
     def pair_cost(self, seats: Ints, groups: Ints) -> Floats:

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -10,6 +10,7 @@ from rules.core.frame import Floats, Ints, Mask
 from rules.core.quantities import show_number
 from rules.core.sorted_runs import log_sum, run_starts
 from rules.model.constraint import Bounded
+from rules.model.details import Details
 from rules.model.evidence import Change, Context, Excess, Proof, Reading
 from rules.sequential.base import Finding, SequentialTest
 from rules.sequential.units.cluster_test import ClusterMeans, log_evidence
@@ -230,9 +231,9 @@ class MeanTest(SequentialTest):
         return Reading(round(counts[N]), holds, estimate, lower, upper, since, details=details)
 
 
-def unusable_details(counts: list[float], range_cause: str) -> dict[str, Any]:
+def unusable_details(counts: list[float], range_cause: str) -> Details:
     """What a tally's first columns say of values that could not be counted as they were."""
-    details: dict[str, Any] = {}
+    details: Details = {}
     if nulls := round(counts[NULLS]):
         details["unusable"] = nulls
         details["summary"] = f"{nulls:,} missing or unreadable values count at their worst for `holds`."

@@ -16,6 +16,7 @@ from rules.core.frame import CHANCE, FLOOR, Floats, Ints, Mask, numbers
 from rules.core.quantities import show_number
 from rules.core.sorted_runs import log_sum, run_starts
 from rules.model.constraint import Bounded
+from rules.model.details import Details
 from rules.model.evidence import Change, Context, Folded, Proof, Reading, Rows
 from rules.sequential.base import Finding
 from rules.sequential.mean_inputs import as_points
@@ -191,7 +192,7 @@ class WeightedMeanTest(MeanTest):
                 findings.append(Finding(Proof(None, answered + unanswered, *row), details))
         return findings
 
-    def _unanswered(self, answered: int, figure: float, unanswered: int) -> dict[str, object]:
+    def _unanswered(self, answered: int, figure: float, unanswered: int) -> Details:
         """A proof's figures count audits with no answer at their best, so it must say how many those are."""
         shown = show_number(figure, self.constraint.in_percent(self.context.schema))
         summary = (

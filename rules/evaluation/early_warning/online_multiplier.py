@@ -8,7 +8,7 @@ there is nothing to tune.
 
 import math
 import re
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -18,6 +18,7 @@ from rules.core.sorted_runs import reflected_sum, run_ends, run_starts, running_
 from rules.deterministic.runs import latch, latest
 from rules.evaluation.early_warning.pair_rounds import LIMIT, Rounds
 from rules.evaluation.early_warning.tick_counts import Ticks
+from rules.model.details import Details
 from rules.model.evidence import Context, Excess, Rows
 from rules.state import UNUSED, Columns, Parts, dump_all, load_all
 
@@ -175,15 +176,13 @@ class OnlineMultipliers:
             turns += self._walk(side).go(steps, limit, sides)
         return turns
 
-    def details(
-        self, series: Ints, tick: float = np.inf, bursty: Mask | bool = False
-    ) -> list[dict[str, Any]]:
+    def details(self, series: Ints, tick: float = np.inf, bursty: Mask | bool = False) -> list[Details]:
         """What statuses or an incident show: the highest of each series' multipliers.
 
         The usual level is that of independent events, so a `bursty` series is never called drifting.
         """
         if not (walks := sorted(self._walks.values(), key=lambda walk: -walk.side)):
-            return [{}] * len(series)
+            return [Details()] * len(series)
         found = np.array([walk.each(series, tick) for walk in walks])
         values, drifting = found[:, 0].round(9), found[:, 1].any(axis=0) & ~np.asarray(bursty)
         columns = values.max(axis=0).tolist(), np.asarray(drifting).tolist(), values.argmax(axis=0).tolist()

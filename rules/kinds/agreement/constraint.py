@@ -3,7 +3,6 @@
 import math
 from collections.abc import Iterator
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 
@@ -11,6 +10,7 @@ from rules.core.frame import Floats, Ints
 from rules.core.quantities import show_number
 from rules.kinds.agreement.label_pairs import LabelPairs
 from rules.model.constraint import Bounded
+from rules.model.details import Details
 from rules.model.evidence import Change, Context, Evidence, Folded, Reading, Rows
 from rules.sequential import mean_inputs
 from rules.sequential.base import Finding
@@ -104,11 +104,11 @@ class AgreementEvidence(MeanTest):
             details["summary"] += f" {wild:,} pairs hold a value that is out of range, so this cannot hold."
         elif warning := reading.details.get("summary"):
             details["summary"] += f" {warning}"
-        if details.get("needs"):
-            details["needs"] = math.ceil(details["needs"] * labels_per_pair)
+        if needs := details.get("needs"):
+            details["needs"] = math.ceil(needs * labels_per_pair)
         return replace(reading, details=details)
 
-    def _words(self, estimate: float | None, proved: float) -> dict[str, Any]:
+    def _words(self, estimate: float | None, proved: float) -> Details:
         """`proved` is the estimate in the span that proved it too low, or NaN if none has."""
         if estimate is None:
             return {"summary": "No two labels with different truths have been paired in the window."}

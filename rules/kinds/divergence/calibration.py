@@ -3,12 +3,13 @@
 import math
 from collections.abc import Callable
 from dataclasses import replace
-from typing import Any, NamedTuple, Self
+from typing import NamedTuple, Self
 
 import numpy as np
 
 from rules.core.frame import ID, Floats, Ints, Mask
 from rules.model.constraint import Bounded
+from rules.model.details import Details
 from rules.model.evidence import Context, Excess, Folded, Reading, Rows
 from rules.sequential.base import Finding
 from rules.sequential.group_readings import spreads
@@ -23,6 +24,11 @@ from rules.stats.sufficient_statistics import N, Points
 from rules.stats.two_sample import Contrast, mean, reaches
 
 REFERENCE = -2  # the line of the labels that measure the map's own error
+
+
+class CalibrationDetails(Details, total=False):
+    smallest_provable: float
+    """The smallest shift that can be proved, given the uncertainty of the calibration."""
 
 
 def isotonic(proxy: Floats, truth: Floats) -> Floats:
@@ -146,7 +152,7 @@ class AgainstReference(GroupTest):
     def share_reference(self, other: Self) -> None:
         self._reference = other._reference
 
-    def accuse(self, series: int, seats: list[int], tallies: Floats) -> dict[str, Any]:
+    def accuse(self, series: int, seats: list[int], tallies: Floats) -> Details:
         return {}
 
     def live(self, points: Points) -> Mask:
@@ -189,8 +195,8 @@ class AgainstReference(GroupTest):
         return [self._reading(replace(spread.reading, n=spread.n[0]), left) for spread, left in found]
 
     def _reading(self, reading: Reading, doubt: float) -> Reading:
-        limit, details = self.limit.sides[1], dict(reading.details)
-        details["smallest_provable"] = limit + doubt
+        limit = self.limit.sides[1]
+        details: CalibrationDetails = {**reading.details, "smallest_provable": limit + doubt}
         if not reading.holds and None not in (figures := (reading.estimate, reading.lower, reading.upper)):
             estimate, lower, upper = np.array(figures, float).tolist()
             room = (limit - abs(estimate)) ** 2 - doubt**2

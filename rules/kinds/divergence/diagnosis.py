@@ -6,12 +6,18 @@ import numpy as np
 
 from rules.core.frame import Floats
 from rules.core.quantities import show_number
+from rules.model.details import Details
 
 WIDTH = 8
 FEWEST = 30  # labels on each side of a comparison
 _CLEAR = 3.0  # standard errors
 TURNED = 4.0  # the same, for a cut that was picked from many
 _HACKED = "proxy better, truth worse"
+
+
+class DiagnosisDetails(Details, total=False):
+    compared_with: str
+    """The model version that the series was compared with, if not its own past."""
 
 
 def moments(sign: Floats, weight: Floats, proxy: Floats, truth: Floats, raw: Floats) -> list[Floats]:
@@ -79,7 +85,7 @@ class Words(NamedTuple):
     better: int
     """+1 if a higher truth is better, -1 if a lower one is, and 0 if that was not said."""
 
-    def describe(self, compared: Comparison, apart: bool) -> dict[str, str]:
+    def describe(self, compared: Comparison, apart: bool) -> DiagnosisDetails:
         """The pattern's name, and a sentence. `apart` says whether the bounds show any difference."""
         before, after, version = compared
         was_p, is_p, was_t, is_t = (
@@ -97,8 +103,10 @@ class Words(NamedTuple):
             moves += f", and their correlation fell from {before.correlation:.2f} to {after.correlation:.2f}"
         elif name == _HACKED and not self.better:
             moves += f" (taking {'lower' if after.truth > before.truth else 'higher'} to be better)"
-        details = {"diagnosis": name, "summary": f"{name.capitalize()}: {moves}."}
-        return details | ({"compared_with": version} if version else {})
+        details: DiagnosisDetails = {"diagnosis": name, "summary": f"{name.capitalize()}: {moves}."}
+        if version:
+            details["compared_with"] = version
+        return details
 
     def _change(self, before: Stretch, after: Stretch) -> str | None:
         proxy = _z(before, after, after.proxy - before.proxy, "proxy_variance")

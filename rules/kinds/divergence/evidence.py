@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import replace
-from typing import Any, NamedTuple, Self
+from typing import NamedTuple, Self
 
 import numpy as np
 
@@ -11,9 +11,16 @@ from rules.core.quantities import show_number
 from rules.core.sorted_runs import run_ends, run_starts, running_sum
 from rules.kinds.divergence import diagnosis
 from rules.kinds.divergence.baseline_version import BaselineVersions, standard
-from rules.kinds.divergence.calibration import REFERENCE, AgainstReference, Calibration, Frozen
+from rules.kinds.divergence.calibration import (
+    REFERENCE,
+    AgainstReference,
+    Calibration,
+    CalibrationDetails,
+    Frozen,
+)
 from rules.kinds.divergence.diagnosis import TURNED, Comparison, Stretch, Words
 from rules.model.constraint import Bounded
+from rules.model.details import Details
 from rules.model.evidence import Change, Climb, Context, Evidence, Excursion, Folded, Reading, Rows, Tolerated
 from rules.sequential.base import SequentialTest
 from rules.sequential.mean_inputs import ComputedMeanTest, some_rows
@@ -26,6 +33,12 @@ from rules.stats.sufficient_statistics import Points
 from rules.stats.time_buckets import Cells, TimeBuckets
 
 _DIFFERENCE = "@difference"
+
+
+class DivergenceDetails(diagnosis.DiagnosisDetails, CalibrationDetails, total=False):
+    proxy_unmapped: float
+    """The proxy's mean before it is mapped onto the scale of the truth."""
+    mean_absolute_difference: dict[str, float | None]
 
 
 class Sides(NamedTuple):
@@ -116,7 +129,9 @@ class DivergenceEvidence(Evidence):
             for index, details in zip(proved, told, strict=True):
                 own = changes[index].details
                 summary = " ".join(filter(None, (details.get("summary"), own.get("summary"))))
-                merged = own | details | ({"summary": summary} if summary else {})
+                merged = own | details
+                if summary:
+                    merged["summary"] = summary
                 changes[index] = replace(changes[index], details=merged)
         self._moments.settle(new, lambda lines: np.full(len(lines), -np.inf))
         self._size.state.reserve(len(self._proof.state) - 1)
@@ -124,7 +139,7 @@ class DivergenceEvidence(Evidence):
         self._size.settle(now)
         return changes
 
-    def _explain(self, changes: list[Change], new: Cells) -> list[dict[str, Any]]:
+    def _explain(self, changes: list[Change], new: Cells) -> list[DivergenceDetails]:
         """Compare each proof's span with what came before it."""
         spans, series = self._proof.spans, np.array([change.series for change in changes])
         tick = np.array([change.at for change in changes])
@@ -164,16 +179,18 @@ class DivergenceEvidence(Evidence):
             others = [self._lineage.name(other) if found else None for found, other in chosen]
         return list(map(Comparison, Stretch.of(before).each(), Stretch.of(after).each(), others))
 
-    def _details(self, whole: Stretch, compared: Comparison, apart: bool) -> dict[str, Any]:
+    def _details(self, whole: Stretch, compared: Comparison, apart: bool) -> DivergenceDetails:
         if not whole.n:
             return {}
-        details = {"proxy": whole.proxy, "truth": whole.truth} | self._words.describe(compared, apart)
-        mapped = self._calibration or self._sides.proxy_scale != self._sides.truth_scale
-        return details | ({"proxy_unmapped": whole.raw} if mapped else {})
+        details: DivergenceDetails = {"proxy": whole.proxy, "truth": whole.truth}
+        details = {**details, **self._words.describe(compared, apart)}
+        if self._calibration or self._sides.proxy_scale != self._sides.truth_scale:
+            details["proxy_unmapped"] = whole.raw
+        return details
 
     def read(self, series: Ints, now: float) -> list[Reading]:
         if self._calibration and (seen := self._calibration.seen) < (wanted := self._calibration.labels):
-            details = {
+            details: Details = {
                 "summary": f"Calibrating: {seen:,} of {wanted:,} labels so far.",
                 "needs": wanted - seen,
             }
@@ -214,9 +231,12 @@ class DivergenceEvidence(Evidence):
         if found.estimate is None or found.lower is None or found.upper is None:
             summary = "Calibrated, and waiting for labels to compare."
             return (
-                replace(found, details={"summary": summary} | found.details) if self._calibration else found
+                replace(found, details=Details(summary=summary) | found.details)
+                if self._calibration
+                else found
             )
-        details = found.details | self._details(whole, compared, proved or found.lower > 0 or found.upper < 0)
+        apart = proved or found.lower > 0 or found.upper < 0
+        details: DivergenceDetails = {**found.details, **self._details(whole, compared, apart)}
         sentences = [details.get("summary") if whole.n else None, found.details.get("summary")]
         if self._calibration and not found.holds and details["needs"] is None:
             least = show_number(details["smallest_provable"], self._words.percent)

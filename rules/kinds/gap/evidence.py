@@ -15,6 +15,7 @@ from rules.kinds.gap import obstacles
 from rules.kinds.gap.groups import SHARED, Groups
 from rules.model.blind_spots import Obstacle
 from rules.model.constraint import Bounded
+from rules.model.details import Details, GroupDetails
 from rules.model.evidence import Context, Excess, Folded, GroupPairs, Reading, Rows
 from rules.model.slices import slice_keys
 from rules.model.verdicts import OVERFLOW
@@ -128,7 +129,7 @@ class _Gaps(GroupTest):
 
     def listed(
         self, names: Sequence[str | None], n: Sequence[float], means: Sequence[float]
-    ) -> dict[str, Any]:
+    ) -> dict[str, GroupDetails]:
         """The form of `details.groups`."""
         return {
             name: {"n": round(count), "estimate": value if count > 0.5 else None}
@@ -148,7 +149,7 @@ class _Gaps(GroupTest):
     def name_of(self, line: int) -> str:
         return str(self.groups.names[line])
 
-    def contrasted(self, groups: dict[str, Any], first: str, second: str) -> str:
+    def contrasted(self, groups: dict[str, GroupDetails], first: str, second: str) -> str:
         """With the counts, since the furthest group is often one of a few events."""
         a, b = (
             f"{show_number(groups[name]['estimate'], self._percent)} for {_shown([name])} "
@@ -187,7 +188,7 @@ class AmongGroups(_Gaps):
     def accused(self, series: Ints, side: int) -> Ints:
         return np.column_stack([self.links["top"][series], self.links["bottom"][series]]).astype(np.int64)
 
-    def accuse(self, series: int, seats: list[int], tallies: Floats) -> dict[str, Any]:
+    def accuse(self, series: int, seats: list[int], tallies: Floats) -> Details:
         self.links["top"][series], self.links["bottom"][series] = seats
         lines = self.members(np.array([series]))[0].tolist()
         seen = zip(lines, tallies[:, N] > 0.5, strict=False)
@@ -205,7 +206,7 @@ class AmongGroups(_Gaps):
             self.groups.names[line] if n else None for line, n in zip(spread.lines, spread.n, strict=True)
         ]
         groups = self.listed(names, spread.n, spread.means)
-        ranked = sorted(groups, key=lambda name: groups[name]["estimate"])
+        ranked = sorted(groups, key=lambda name: groups[name]["estimate"] or 0.0)
         blocked = obstacle = None
         if missing := [name for name in self.grouping.chosen if name not in groups]:
             groups |= self.listed(missing, [0] * len(missing), [0] * len(missing))
@@ -308,7 +309,7 @@ class AgainstControl(_Gaps):
             steps.append(SeriesTicks(follower[new.line], new.tick).where(follower[new.line] >= 0))
         return SeriesTicks(*(np.concatenate(columns) for columns in zip(*steps, strict=True)))
 
-    def accuse(self, series: int, seats: list[int], tallies: Floats) -> dict[str, Any]:
+    def accuse(self, series: int, seats: list[int], tallies: Floats) -> Details:
         lines = self.members(np.array([series]))[0].tolist()
         return self._details(lines, tallies[:, N].tolist(), self.contrast.scale.grow(mean(tallies)).tolist())
 
@@ -328,7 +329,7 @@ class AgainstControl(_Gaps):
     def name_of(self, line: int) -> str:
         return self._control if self.groups.lines["owner"][line] == SHARED else super().name_of(line)
 
-    def _details(self, lines: list[int], n: Sequence[float], means: Sequence[float]) -> dict[str, Any]:
+    def _details(self, lines: list[int], n: Sequence[float], means: Sequence[float]) -> Details:
         names = [self.groups.names[lines[0]], self._control]
         groups = self.listed(names, n, means)
         if lines[1] == self.groups.pool(SHARED):

@@ -1,7 +1,6 @@
 """`multiplier`: diagnoses the Lagrange multiplier that a trainer reports."""
 
 from collections.abc import Iterator
-from typing import Any
 
 import numpy as np
 import pydantic
@@ -16,6 +15,7 @@ from rules.kinds.multiplier.diagnosis import FEWEST, LASTING, Trend
 from rules.kinds.multiplier.persistence import Persistence
 from rules.kinds.multiplier.recent_readings import RecentReadings, windows
 from rules.model.constraint import Constraint
+from rules.model.details import Details
 from rules.model.doubts import Doubt, doubt_if
 from rules.model.evidence import Change, Context, Evidence, Folded, Reading, Rows
 from rules.spec.expressions import Expression
@@ -26,6 +26,11 @@ _COLUMNS = _OF, _EXCESS, _STEP, _TIME, _PEAK = range(5)  # of the history
 _HEALTHY = ("slack", "binding")
 _MOST_RESUMED = 100  # times in one batch; of a series that goes back more often, only what stands is judged
 _CHUNK = 1_000_000  # readings that are gathered at once
+
+
+class MultiplierDetails(Details, total=False):
+    trend: dict[str, float | None]
+    """The fields of `Trend`."""
 
 
 class Reported(Settings):
@@ -156,7 +161,7 @@ class MultiplierEvidence(Evidence):
 
     def _describe(
         self, table: Floats, ends: Ints, is_open: Mask, negative: Mask, climbs: Mask
-    ) -> list[dict[str, Any]]:
+    ) -> list[MultiplierDetails]:
         """The details of the windows that end at these rows of a table."""
         names: list[str] = []
         trends: list[list[float]] = []
@@ -166,7 +171,7 @@ class MultiplierEvidence(Evidence):
             found, trend = diagnosis.diagnose(multiplier, excess, peaks, self._cap)
             names += found
             trends += np.array(trend).T.tolist()
-        described = []
+        described: list[MultiplierDetails] = []
         for index, (name, figures, last) in enumerate(zip(names, trends, table[ends].tolist(), strict=True)):
             if is_open[index] and name not in ("capped", "negative"):
                 name = "negative" if negative[index] else "diverging"
@@ -193,12 +198,12 @@ class MultiplierEvidence(Evidence):
         described = dict(zip(some.tolist(), found, strict=True))
         return [self._reading(one, described.get(one)) for one in series.tolist()]
 
-    def _reading(self, series: int, details: dict[str, Any] | None) -> Reading:
+    def _reading(self, series: int, details: MultiplierDetails | None) -> Reading:
         broken = bool(self._state["broken"][series])
         unusable = self._inbox.details(series, broken)
         if details is None:
             return Reading(0, False, details=unusable)
-        n, table = int(details["trend"]["readings"]), self._history.table[series]
+        n, table = int(details["trend"]["readings"] or 0), self._history.table[series]
         if (missing := min(FEWEST, self._length) - n) > 0:
             details["needs"] = missing
         if self._state["beyond"][series]:
@@ -207,7 +212,8 @@ class MultiplierEvidence(Evidence):
         holds = healthy and not broken and not details.keys() & {"needs", "out_of_range"}
         estimate, since = float(table[-1, _OF]), float(table[-n, _TIME])
         excess = details["trend"]["excess_after"] or 0.0
-        return Reading(n, holds, estimate, since=since, excess=excess, details=details | unusable)
+        details = {**details, **unusable}
+        return Reading(n, holds, estimate, since=since, excess=excess, details=details)
 
     def rearm(self, series: int, now: float) -> None:
         self.forget(np.array([series]))

@@ -8,6 +8,7 @@ import numpy as np
 from rules.core.frame import Floats, Ints, Mask, bucket_count, low_edge, numbers
 from rules.core.quantities import show_number
 from rules.model.constraint import Bounded, Limit
+from rules.model.details import Details
 from rules.model.evidence import Change, Context, Excess, Folded, Proof, Reading, Rows
 from rules.sequential.base import Finding
 from rules.sequential.mean_test import MeanTest, Scale
@@ -16,6 +17,11 @@ from rules.stats import sufficient_statistics as tally
 from rules.stats.evaluation_points import Looks
 from rules.stats.log_histogram import ABOVE, BELOW, INSIDE, Found, LogHistogram
 from rules.stats.sufficient_statistics import BEYOND, COUNTS, NULLS, SUM, N, Points
+
+
+class QuantileDetails(Details, total=False):
+    bucket: list[float | None]
+    """The edges of the histogram bucket that holds the quantile."""
 
 
 def percentile(q: float) -> str:
@@ -112,7 +118,7 @@ class QuantileEvidence(MeanTest):
         for (proof, *_), row in zip(rates, figures.T.tolist(), strict=True):
             estimate, lower, upper = _plain(row)
             share = proof.estimate if side > 0 else 1 - proof.estimate
-            details = {"share_beyond": share, "summary": self._sentence(side, share)}
+            details: Details = {"share_beyond": share, "summary": self._sentence(side, share)}
             estimate = self._ends[side] if estimate is None else estimate
             findings.append(Finding(Proof(None, proof.n, estimate, lower, upper), details, proof.estimate))
         return findings
@@ -198,7 +204,7 @@ class QuantileEvidence(MeanTest):
         masses: list[float],
         edges: list[float],
     ) -> Reading:
-        details: dict[str, Any] = {}
+        details: QuantileDetails = {}
         sentences, excess = [], None
         if (n := round(counts[N])) > 0:
             shares = {side: masses[INSIDE + side] / counts[N] for side in self._ends}

@@ -1,7 +1,6 @@
 """`total`: a budget over the window, with the time at which it will run out."""
 
 from collections.abc import Iterator
-from typing import Any
 
 import numpy as np
 
@@ -14,6 +13,7 @@ from rules.deterministic.runs import LARGEST, beyond, first_tick, latch, scan
 from rules.deterministic.sliding_window import SUMS, Moves, SlidingWindow, doubts
 from rules.kinds.total.forecast import forecast
 from rules.model.constraint import Limited
+from rules.model.details import Details
 from rules.model.doubts import Doubt, doubt_if
 from rules.model.evidence import Change, Context, Evidence, Folded, Reading, Rows
 from rules.spec.expressions import Expression
@@ -24,6 +24,14 @@ from rules.state import Columns, Parts, dump_all, load_all
 MARGIN = 0.05  # how far inside its limit a total must be for its incident to close
 MOST_GRAINS, FEWEST_GRAINS, MOST_CELLS = 50_000, 100, 2_000_000
 _WAITING = f"The incident stays open until a new row finds the total {MARGIN:.0%} inside its limit."
+
+
+class TotalDetails(Details, total=False):
+    remaining: float
+    per_hour: float | None
+    runs_out_at: str | None
+    runs_out_in: float
+    """In seconds."""
 
 
 class Total(Limited):
@@ -208,10 +216,10 @@ class TotalEvidence(Evidence):
     def _reading(self, now: float, n: float, total: float, *figures: float) -> Reading:
         unusable, out_of_range, side, since, pace, runs_out, full_at, is_open = figures
         doubt = doubts(unusable, out_of_range)
-        waiting = {"summary": _WAITING} if is_open and not side else {}
+        waiting: Details = {"summary": _WAITING} if is_open and not side else {}
         if n < 0.5:
             return Reading(0, False, details=waiting | doubt)
-        details: dict[str, Any] = {}
+        details: TotalDetails = {}
         if self._limit.high is not None:
             left = max(0.0, self._limit.high - total)
             details = {"remaining": left, "per_hour": known(pace * HOUR), "runs_out_at": None}
@@ -228,7 +236,8 @@ class TotalEvidence(Evidence):
             details["summary"] = (
                 "Under its limit, but the first window is not over." if early else self._overrun(total)
             )
-        details |= waiting | doubt | ({"summary": details["summary"]} if side else {})
+        verdict_summary: Details = {"summary": details["summary"]} if side else {}
+        details = {**details, **waiting, **doubt, **verdict_summary}
         excess = self._limit.excess(total) if side and not early else 0.0
         return Reading(
             round(n), not (side or doubt), total, since=known(since), excess=excess, details=details
