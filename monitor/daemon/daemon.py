@@ -17,7 +17,7 @@ from monitor.daemon.reloading import Reloader
 from monitor.daemon.services import Services
 from monitor.daemon.source_status import SourceStatus, SourceStatuses, source_entry
 from monitor.daemon.supervisor import Supervisor
-from monitor.daemon.workers import Worker, end
+from monitor.daemon.workers import Worker, stop_all
 from monitor.engine.summary import linked, summary
 from monitor.store import incidents, leases
 from monitor.store import retention as care
@@ -71,7 +71,7 @@ class Daemon(Services):
         """Nothing depends on a clean stop: what was acknowledged waits in the inbox."""
         if self.ready:
             self.ready, deadline = False, time.monotonic() + timeout
-            end(self._workers, deadline)
+            stop_all(self._workers, deadline)
             self.intake.stop(timeout)
             self._supervisor.stop(deadline)
             self.schedule.shutdown()

@@ -25,7 +25,7 @@ class Services:
         self.database = Database.of(config, replica)
         self.schedule: Any = new_schedule()
         self.intake = Intake(self.database, lambda: self.config)
-        self.acting = ActingService(self.database, config, replica)
+        self.acting = ActingService(self.database, config, replica, self.schedule)
         self.configure(config)
 
     def configure(self, config: Config) -> None:

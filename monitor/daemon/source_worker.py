@@ -17,18 +17,19 @@ from monitor.config import Config
 from monitor.config.outline import armings
 from monitor.daemon import clock_recovery as clock
 from monitor.daemon.commands import COMMANDS
-from monitor.daemon.health import source_faults as faults
+from monitor.daemon.health.source_faults import find_faults, open_faults
 from monitor.daemon.ingest import batches
-from monitor.daemon.ingest.backfill_detection import BackfillDetector
+from monitor.daemon.ingest.backfill import BackfillDetector, PostedHistory
 from monitor.daemon.services import Services, new_pipeline
 from monitor.daemon.workers import Worker
 from monitor.engine.clock_rewind import Rewind
 from monitor.engine.source_pipeline import News, SourcePipeline
 from monitor.model.feeds import Delivery
-from monitor.store import checkpoints, commands, cursors, history, inbox
+from monitor.store import checkpoints, commands, history, inbox
 from monitor.store.database import OUTAGES
 from monitor.store.inbox import Waiting
 from rules.evaluation.evaluator import next_tick
+from rules.model.health_causes import HealthCause
 from rules.model.verdicts import HEALTH_ALERT, Status
 from rules.state import safe_cause
 
@@ -47,7 +48,7 @@ class SourceWorker:
         self._pipeline: SourcePipeline | None = None
         self._revision, self._ticked = 0, 0.0
         self._accounts: dict[str, Any] = {}
-        self._posted = BackfillDetector()
+        self._backfill = BackfillDetector(source)
         self._progressed = math.inf
         self._most = ROUND_ROWS  # halved after a fault, until the batch that causes it stands alone
         self._behind_since: float | None = None
@@ -116,7 +117,7 @@ class SourceWorker:
         early = [row for row in waiting if row.received > now + clock.tolerance(config)]
         was = max([head.ticked, *(float(next_tick(row.received, config.evaluate_every)) for row in early)])
         self._round(early, was, [] if self._pipeline else self._load(was), behind=False)
-        self._pipeline, self._posted = None, BackfillDetector()
+        self._pipeline, self._backfill.posted = None, PostedHistory()
         tick = math.floor(now / config.evaluate_every) * config.evaluate_every
         with database.write() as connection:
             checkpoints.fence(connection, self.source, self.epoch, revision=self._revision + 1, ticked=tick)
@@ -186,7 +187,7 @@ class SourceWorker:
             for row in rows:
                 accounts = batches.accounted(accounts, row)
         news = [*news, *pipeline.tick(now)]
-        self._posted.hear(news, now)
+        self._backfill.posted.note_proofs(news, now)
         changed, samples = pipeline.dump(), history.due(services.database, pipeline, now)
         with services.database.write() as connection:
             before = self._fence(connection)
@@ -194,9 +195,9 @@ class SourceWorker:
             if blamed is not None:
                 inbox.set_aside(connection, blamed)
             checkpoints.save(connection, self.source, changed)
-            wrong = faults.describe(connection, services, self.source, None, before.get("faults", {}))
-            spells, own = faults.follow(before.get("faults", {}), wrong, self._config, self.source, now)
-            catching_up, unread = self._backlog(connection, now, behind)
+            faults = open_faults(self.source, before)
+            own = faults.update(find_faults(connection, services, self.source, faults), now)
+            catching_up, unread = self._backfill.state(connection, now, self._config.evaluate_every, behind)
             news = services.announce(connection, self.source, [*news, *own], now, catching_up)
             history.record(connection, samples)
             report = {
@@ -204,7 +205,7 @@ class SourceWorker:
                 "rows": pipeline.accounts(now),
                 "accounts": accounts,
                 "troubles": [HEALTH_ALERT.encode(health_alert) for health_alert in pipeline.health_alerts()],
-                "faults": spells,
+                "faults": faults.as_json(),
                 "ids": pipeline.joiner.ids,
                 "catching_up": catching_up,
                 "unread": unread,
@@ -222,24 +223,13 @@ class SourceWorker:
         self._progressed = time.monotonic()
         if pipeline.source.time and not isinstance(pipeline.source, Pulled):
             for delivery in deliveries:
-                self._posted.note(delivery, self._config.evaluate_every)
+                self._backfill.posted.note_delivery(delivery, self._config.evaluate_every)
 
     def _fence(self, connection: sa.Connection) -> dict[str, Any]:
         """Lock the source's row, and give its report, to which another thread may have added a fault."""
         checkpoints.fence(connection, self.source, self.epoch)
         report: dict[str, Any] = checkpoints.head(connection, self.source).report
         return report
-
-    def _backlog(self, connection: sa.Connection, now: float, behind: bool) -> tuple[bool, bool]:
-        """Whether actions wait, and whether so much is unread that nothing may be said to hold."""
-        ages = [now - began for began in cursors.backlogs(connection, self.source, now)]
-        behind = behind or any(age < cursors.MAX_HOLD for age in ages)
-        held = self._holding(behind or self._posted.catching_up(now, self._config.evaluate_every))
-        return held, (held and behind) or any(age >= cursors.MAX_HOLD for age in ages)
-
-    def _holding(self, behind: bool) -> bool:
-        self._behind_since = (self._behind_since or time.time()) if behind else None
-        return self._behind_since is not None and time.time() - self._behind_since < cursors.MAX_HOLD
 
     def _obey(self) -> None:
         with self._services.database.read() as connection:
@@ -276,12 +266,14 @@ class SourceWorker:
         with services.database.write() as connection:
             report = self._fence(connection)
             held = report.get("catching_up", False)
-            catching_up = self._holding(held)  # with no tick to end it, a hold must still run out
-            if "fault" in report.get("faults", {}) and catching_up == held:
+            catching_up = self._backfill.actions_wait(
+                held
+            )  # with no tick to end it, a hold must still run out
+            faults = open_faults(self.source, report)
+            if HealthCause.EVALUATION_FAILED in faults.by_name and catching_up == held:
                 return
-            wrong = faults.describe(connection, services, self.source, error, report.get("faults", {}))
-            spells, own = faults.follow(report.get("faults", {}), wrong, self._config, self.source, now)
-            report |= {"faults": spells, "catching_up": catching_up}
+            own = faults.update(find_faults(connection, services, self.source, faults, error), now)
+            report |= {"faults": faults.as_json(), "catching_up": catching_up}
             checkpoints.fence(connection, self.source, self.epoch, report=report)
             news = services.announce(connection, self.source, [*own], now, catching_up)
         services.announced(news)

@@ -6,16 +6,15 @@ from contextlib import suppress
 
 from connectors.http import Http
 from connectors.source import Pulled
-from monitor.daemon.health import source_faults as faults
+from monitor.daemon.health.source_faults import open_faults
 from monitor.daemon.ingest.puller import Puller
 from monitor.daemon.services import Services
 from monitor.daemon.source_worker import SourceWorker
-from monitor.daemon.workers import Worker, end
+from monitor.daemon.workers import Worker, stop_all
 from monitor.engine.source_pipeline import News, SourcePipeline
 from monitor.model.feeds import Feed
 from monitor.store import checkpoints, commands, leases, retention
 from rules.core.quantities import show_duration
-from rules.model.verdicts import HEALTH_ALERT
 
 log = logging.getLogger(__name__)
 
@@ -52,8 +51,8 @@ class Supervisor:
             source_worker.worker.wake()
 
     def stop(self, deadline: float) -> None:
-        end(self._workers, deadline)  # first, so that they start no more of the others
-        end(
+        stop_all(self._workers, deadline)  # first, so that they start no more of the others
+        stop_all(
             [e.worker for e in self.source_workers.values()] + [p.worker for p in self._pullers.values()],
             deadline,
         )
@@ -119,13 +118,9 @@ class Supervisor:
             if not retention.forget(connection, source):
                 return
             news: News = [*pipeline.load(parts, now, join=False)]
-            spells = [
-                *map(HEALTH_ALERT.encode, pipeline.health_alerts()),
-                *head.report.get("faults", {}).values(),
-            ]
-            news = services.announce(
-                connection, source, news + [faults.ended(s, now) for s in spells], now, False
-            )
+            for alerts in (pipeline.alerts, open_faults(source, head.report)):
+                news += alerts.update([], now)
+            news = services.announce(connection, source, news, now, catching_up=False)
         services.announced(news)
         log.info("a source was removed, with its evidence", extra={"source": source})
 

@@ -1,4 +1,4 @@
-"""Threads that do one job whenever they are woken, and the schedule that wakes them."""
+"""Periodic work. Each job has a thread of its own, and one APScheduler schedule wakes them all."""
 
 import logging
 import threading
@@ -19,7 +19,7 @@ log = logging.getLogger(__name__)
 
 
 def new_schedule() -> Any:
-    """Its jobs only wake workers, so none can hang, overlap or use up a pool; a late one still runs, once."""
+    """Its jobs only wake workers, so they cannot hang or overlap. A late job still runs, but only once."""
     return BackgroundScheduler(
         timezone=UTC,
         executors={"default": DebugExecutor()},
@@ -28,7 +28,11 @@ def new_schedule() -> Any:
 
 
 class Worker:
-    """Runs a job at once, at each multiple of `every` since the epoch, and when woken. It never dies."""
+    """Runs a job on starting, at each multiple of `every` seconds since the epoch, and when woken.
+
+    An exception is logged and does not end the thread. `early` moves the timed runs forward by that many
+    seconds, and `last` runs once after the worker is stopped.
+    """
 
     def __init__(
         self,
@@ -57,13 +61,17 @@ class Worker:
     def wake(self) -> None:
         self._woken.set()
 
+    def pause(self, seconds: float) -> None:
+        """Sleep within a job. It returns early if the worker is stopped."""
+        self._stopping.wait(seconds)
+
     def reschedule(self, every: float) -> None:
         self._every = every
         with suppress(JobLookupError):  # it has been stopped
             self._timer.reschedule("interval", **_interval(every, self._early))
 
     def stop(self) -> None:
-        """Ask it to end after the job in hand."""
+        """Ask the thread to end once the current run has finished."""
         if not self.stopping:
             self._stopping.set()
             self.wake()
@@ -76,7 +84,8 @@ class Worker:
 
     def _run(self) -> None:
         while True:
-            # The timer goes by the wall clock, and falls silent when that is set back. This wait does not.
+            # The timer follows the wall clock, so it stops firing when that is set back. This timeout is
+            # monotonic, and restarts the timer.
             if not self._woken.wait(min(2 * self._every + 1, threading.TIMEOUT_MAX)):
                 self.reschedule(self._every)
             self._woken.clear()
@@ -87,7 +96,7 @@ class Worker:
             self._attempt(self._last)
 
     def _attempt(self, job: Callable[[], None]) -> None:
-        """A failure is logged when it begins or changes, not at every turn."""
+        """Run the job. A failure is logged when it begins or changes, not on every run."""
         failure, about = None, {"job": self._thread.name}
         try:
             job()
@@ -102,8 +111,8 @@ class Worker:
         self._failure = failure
 
 
-def end(workers: list[Worker], deadline: float) -> None:
-    """Stop them. One may hang on a source or the store, so the wait ends at a `time.monotonic` deadline."""
+def stop_all(workers: list[Worker], deadline: float) -> None:
+    """Stop the workers, and wait for them until a `time.monotonic` deadline, since one may hang."""
     for worker in workers:
         worker.stop()
     for worker in workers:

@@ -15,6 +15,7 @@ from monitor.engine.summary import linked, summary
 from monitor.model.feeds import Feed
 from monitor.policy.dry_run import rehearse
 from rules.core.errors import InputError
+from rules.model.health_causes import HealthCause
 from rules.model.verdicts import HealthAlert, Incident, Status, json_time
 
 Inputs = dict[str, dict[Feed, Input]]
@@ -46,7 +47,7 @@ class ReplayOutcome:
         return [
             one
             for one in news
-            if isinstance(one, HealthAlert) and one.event == "opened" and one.cause != "no_data"
+            if isinstance(one, HealthAlert) and one.event == "opened" and one.cause != HealthCause.NO_DATA
         ]
 
     def as_json(self) -> dict[str, Any]:

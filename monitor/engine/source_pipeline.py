@@ -2,23 +2,23 @@
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import replace
 from typing import Any
 
 from connectors.source import Source
-from monitor.engine import blindness
+from monitor.engine import health_checks
 from monitor.engine.join import Joiner
 from monitor.engine.receipts import receipt
 from monitor.model.feeds import Delivery, Joined, in_order
+from monitor.model.health_alerts import Finding, OpenAlerts, alert_name
 from rules.core.frame import ENTERED, Frame, numbers
-from rules.core.quantities import show_duration
 from rules.evaluation.edits.editable_settings import Arming
 from rules.evaluation.edits.renames import renamed
 from rules.evaluation.evaluator import ConstraintEvaluator
 from rules.evaluation.incidents import abandoned
 from rules.kinds.divergence.constraint import oriented
 from rules.model.constraint import Constraint
-from rules.model.verdicts import HEALTH_ALERT, HealthAlert, Incident, Status, Transition, health_alert_key
+from rules.model.health_causes import HealthCause
+from rules.model.verdicts import HealthAlert, Incident, Status, Transition
 from rules.state import UNUSED, Parts, check_names, load_all, pack_json, prefixed, under, unpack_json
 from rules.state.checkpoint import Checkpoint
 from rules.state.errors import reading
@@ -42,7 +42,7 @@ class SourcePipeline:
         own = oriented([rule for rule in constraints if rule.source == name])
         self.evaluators = {c.name: ConstraintEvaluator(c, source, every, self.timed) for c in own}
         self._counts = {"events": 0, "rejected": 0, "rejected_labels": 0}
-        self._health_alerts: dict[str, HealthAlert] = {}
+        self.alerts = OpenAlerts(name)
         self._checkpoint = Checkpoint()
         self._saved = b""
         self._unwritten: Parts = {}
@@ -72,13 +72,14 @@ class SourcePipeline:
         news.sort(key=lambda one: one.at or 0)
         for evaluator in self.evaluators.values() if self._live else ():
             evaluator.review(now)
-        return [*news, *self._health_alert_news(now)]
+        return [*news, *self._check_health(now)]
 
     def conclude(self, now: float) -> list[HealthAlert]:
         """The blind spots of a replay that has had its last tick. They do not depend on how it was cut."""
         for evaluator in self.evaluators.values():
             evaluator.review(now, ended=True)
-        return [self._open_health_alert(name, *notice, now) for name, notice in self._blind().items()]
+        _, findings = health_checks.blind_spots(self.evaluators, self.alerts)
+        return [self.alerts.open(finding, now) for finding in findings]
 
     def accounts(self, now: float) -> dict[str, Any]:
         """What became of each constraint's rows."""
@@ -99,7 +100,7 @@ class SourcePipeline:
 
     def health_alerts(self) -> list[HealthAlert]:
         """Those that are open."""
-        return list(self._health_alerts.values())
+        return list(self.alerts.by_name.values())
 
     def counts(self) -> dict[str, Any]:
         """The source's entry in the status."""
@@ -117,10 +118,7 @@ class SourcePipeline:
         parts, self._unwritten = self._unwritten | prefixed("join", self.joiner.dump()), {}
         for evaluator in self.evaluators.values():
             parts |= prefixed(_prefix(evaluator), evaluator.dump())
-        health_alerts = {
-            name: HEALTH_ALERT.encode(health_alert) for name, health_alert in self._health_alerts.items()
-        }
-        if (own := pack_json(counts=self._counts, troubles=health_alerts)) != self._saved:
+        if (own := pack_json(counts=self._counts, troubles=self.alerts.as_json())) != self._saved:
             parts["lane"] = self._saved = own
         return self._checkpoint.seal(parts)
 
@@ -141,9 +139,7 @@ class SourcePipeline:
                 own = unpack_json(self._saved, "counts", "troubles")
                 check_names("count", own["counts"], self._counts)
                 self._counts = own["counts"]
-                self._health_alerts = {
-                    name: HEALTH_ALERT.decode(record) for name, record in own["troubles"].items()
-                }
+                self.alerts = OpenAlerts.from_json(self.name, own["troubles"])
         for old, new in moved.items():
             own = {name: parts.pop(f"{old}/{name}") for name in under(old, parts)}
             parts |= prefixed(new, own)
@@ -195,82 +191,31 @@ class SourcePipeline:
                 sampled.note_events(events, received if self._live else None)
 
     def _early_warnings(self) -> Iterator[HealthAlert]:
-        """Unlike other trouble, these are known to the tick in a replay too."""
+        """Unlike other health alerts, these carry the tick at which they began or ended, even in a replay."""
         for name, evaluator in self.evaluators.items():
             for cause, at, message in evaluator.warnings.take_news():
-                if f"{cause}/{name}" in self._health_alerts:
-                    yield self._close_health_alert(f"{cause}/{name}", at)
+                warning = Finding(HealthCause(cause), (name,), message or "", subject=name)
+                if warning.name in self.alerts.by_name:
+                    yield self.alerts.close(warning.name, at)
                 if message:
-                    yield self._open_health_alert(f"{cause}/{name}", [name], message, at)
+                    yield self.alerts.open(warning, at)
 
-    def _health_alert_news(self, now: float) -> list[HealthAlert]:
-        """Open and close troubles, so that the open ones are early warnings and those of `_wrong`."""
-        wrong = self._wrong(now)
-        warned = {
-            f"{cause}/{name}"
-            for name, evaluator in self.evaluators.items()
+    def _check_health(self, now: float) -> list[HealthAlert]:
+        """Run the health checks, and return the alerts that opened or closed."""
+        evaluators = self.evaluators
+        lasting, findings = health_checks.blind_spots(evaluators, self.alerts)
+        findings += [
+            *(Finding(cause, tuple(evaluators), text) for cause, text in self.joiner.problems(now).items()),
+            *health_checks.silent_feeds(self.name, evaluators, now),
+            *health_checks.label_delays(evaluators),
+            *health_checks.overflows(evaluators, now),
+        ]
+        warnings = {
+            alert_name(HealthCause(cause), name)
+            for name, evaluator in evaluators.items()
             for cause in evaluator.warnings.open()
         }
-        over, begun = (
-            self._health_alerts.keys() - wrong.keys() - warned,
-            wrong.keys() - self._health_alerts.keys(),
-        )
-        return [
-            *(self._close_health_alert(name, now) for name in sorted(over)),
-            *(self._open_health_alert(name, *wrong[name], now) for name in sorted(begun)),
-        ]
-
-    def _open_health_alert(self, name: str, constraints: list[str], message: str, at: float) -> HealthAlert:
-        key = health_alert_key(self.name, name, at)
-        opened = HealthAlert(
-            "opened", key, name.partition("/")[0], self.name, tuple(constraints), message, at
-        )
-        self._health_alerts[name] = opened
-        return opened
-
-    def _close_health_alert(self, name: str, at: float) -> HealthAlert:
-        return replace(self._health_alerts.pop(name), event="closed", at=at)
-
-    def _blind(self) -> blindness.Notices:
-        coverages = {name: evaluator.coverage for name, evaluator in self.evaluators.items()}
-        return blindness.notices(coverages, self._health_alerts)
-
-    def _wrong(self, now: float) -> dict[str, tuple[list[str], str]]:
-        wrong = {
-            cause: (list(self.evaluators), text) for cause, text in self.joiner.health_alerts(now).items()
-        }
-        wrong |= self._blind()
-        for feed, needs_truth in (("events", False), ("labels", True)):
-            evaluators = {
-                name: evaluator
-                for name, evaluator in self.evaluators.items()
-                if evaluator.needs_truth == needs_truth
-            }
-            silent = [name for name, evaluator in evaluators.items() if evaluator.silent(now)]
-            # One notice for a dead feed; one for each constraint that is blind while the feed lives.
-            for names in [silent] if len(silent) == len(evaluators) > 0 else [[name] for name in silent]:
-                whole = len(names) == len(evaluators)
-                if all(evaluators[name].coverage.alarm.raised for name in names):
-                    continue  # their receivers have been told why
-                wrong[f"no_data/{feed}" if whole else f"no_data/{feed}/{names[0]}"] = (
-                    names,
-                    f"Source {self.name} has brought no usable {feed}{'' if whole else f' for {names[0]}'} "
-                    f"in {show_duration(evaluators[names[0]].stale_after)}, so nothing is being checked.",
-                )
-        for name, evaluator in self.evaluators.items():
-            if evaluator.label_delays and (message := evaluator.label_delays.message):
-                # A wait that turns into a finding is a new alert, so that its message is sent.
-                wrong[f"label_delay/{name}/{'found' if evaluator.label_delays.dependent else 'waiting'}"] = (
-                    [name],
-                    message,
-                )
-            if evaluator.overflowing(now):
-                wrong[f"overflow/{name}"] = (
-                    [name],
-                    f"{name} has more than {evaluator.constraint.max_slices:,} slices. The rest share one "
-                    "series, which can hide a violation; raise `max_slices` or slice by fewer values.",
-                )
-        return wrong
+        return self.alerts.update(findings, now, keep=lasting | warnings)
 
 
 def _since(frame: Frame, added: float) -> Frame:

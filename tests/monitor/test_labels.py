@@ -126,7 +126,7 @@ def test_events_that_can_have_no_outcome_neither_wait_nor_are_filled_in():
 def test_early_labels_and_waiting_events_are_bounded_by_max_ids_and_loudly():
     feeder = Feeder(source() | {"max_ids": 10}).labels([{"id": -i, "bad": 1} for i in range(1, 16)])
     assert feeder.counts().items() >= {"early": 10, "expired": 5}.items()
-    assert "max_ids" in feeder.joiner.health_alerts(START)
+    assert "max_ids" in feeder.joiner.problems(START)
     assert feeder.events(events(range(30))).counts().items() >= {"waiting": 10, "unlabelled": 20}.items()
 
 
@@ -198,8 +198,8 @@ def test_a_chance_that_cannot_be_true_is_loud_and_makes_its_label_unusable(on_la
     unusable = [(id, "nan", 0.1, 0.1) for id in "bcd"]
     assert feeder.standing("bad", CHANCE, FLOOR) == [("a", 0, 0.5, 0.1), *unusable]
     assert feeder.counts()["wrong_chance"] == 3
-    assert "`min_probability` (0.1)" in feeder.joiner.health_alerts(START)["wrong_chance"]
-    assert not feeder.joiner.health_alerts(START + 2 * DAY)
+    assert "`min_probability` (0.1)" in feeder.joiner.problems(START)["wrong_chance"]
+    assert not feeder.joiner.problems(START + 2 * DAY)
 
 
 @pytest.mark.parametrize("sampling", ["random", "outcome", "audit"])

@@ -59,11 +59,11 @@ def test_an_id_that_comes_into_use_again_and_again_within_one_batch_counts_each_
 
 def test_past_max_ids_the_oldest_go_with_a_notice_that_ends_a_day_later():
     feeder = Feeder(SOURCE | {"max_ids": 100}).events(rows(range(100)))
-    assert not feeder.joiner.health_alerts(START)
+    assert not feeder.joiner.problems(START)
     feeder.events(rows(range(100, 110))).advance().restart()
-    assert "Raise `max_ids`" in feeder.joiner.health_alerts(START)["max_ids"]
+    assert "Raise `max_ids`" in feeder.joiner.problems(START)["max_ids"]
     assert len(feeder.events(rows([9, 10])).rows) == 111
-    assert not feeder.joiner.health_alerts(START + 2 * DAY)
+    assert not feeder.joiner.problems(START + 2 * DAY)
 
 
 def test_a_tick_saves_in_proportion_to_what_is_new_in_few_parts_and_no_field():

@@ -10,6 +10,7 @@ from alerting import RECEIVERS
 from alerting.receiver import Attempt
 from monitor.config import load
 from monitor.daemon.acting.service import ActingService
+from monitor.daemon.workers import new_schedule
 from monitor.presentation.notices import about_incidents
 from monitor.store.database import Database
 from monitor.store.migrate import migrate
@@ -107,7 +108,9 @@ class Replica(ActingService):
     def __init__(self, config, name):
         self.database = Database.of(config, name)
         migrate(self.database)
-        super().__init__(self.database, config, name)
+        self.schedule = new_schedule()
+        self.schedule.start()
+        super().__init__(self.database, config, name, self.schedule)
 
     def tick(self, *news, catching_up=False):
         with self.database.write() as connection:
@@ -128,4 +131,5 @@ def replica(folder, file, name="one", start=True):
         yield made
     finally:
         made.stop()
+        made.schedule.shutdown()
         made.database.close()

@@ -17,7 +17,6 @@ from starlette.testclient import TestClient
 
 from monitor.api.app import create_app
 from monitor.config import load
-from monitor.daemon.acting.service import ActingService
 from monitor.daemon.daemon import Daemon
 from monitor.daemon.workers import Worker
 from tests.support.acting import NOW
@@ -38,16 +37,6 @@ class Clock:
 
     def skip(self, seconds):
         self.now, self._skipped = self.now + seconds, self._skipped + seconds
-
-
-class OneRound:
-    """In the place of a loop's stop event, it lets the loop's body run once."""
-
-    def __init__(self):
-        self._answers = iter([False, True])
-
-    def wait(self, _):
-        return next(self._answers)
 
 
 class Current:
@@ -82,7 +71,6 @@ class Stepped:
         self._commits_left = None
         daemon = self._current.daemon = Daemon(load(self.file, secrets=True))
         daemon.schedule.start = daemon.schedule.shutdown = lambda: None
-        daemon.acting._dispatch = daemon.acting._keep_house = daemon.acting._beat = lambda: None
         daemon._supervisor.wake = lambda source: self.judge()
         sa.event.listen(daemon.database.engine, "connect", _without_fsync)
         daemon.database.write = self._mortal(daemon.database.write)
@@ -124,15 +112,15 @@ class Stepped:
         self._jobs()
 
     def judge(self):
-        for evaluator in self.inside._supervisor.evaluators.values():
+        for evaluator in self.inside._supervisor.source_workers.values():
             evaluator._turn()
 
     def _jobs(self):
         daemon, acting = self.inside, self.inside.acting
         daemon._supervisor._renew()
         self.judge()
-        with mock.patch.object(acting, "_stopping", OneRound()):
-            ActingService._keep_house(acting)
+        for worker in acting._maintenance:
+            worker._attempt(worker._job)
         daemon._prune()
         for name in sorted(acting._read() & acting._delivery_workers.keys()):
             acting._delivery_workers[name]._run()

@@ -14,9 +14,10 @@ from monitor.daemon.acting import status_cache
 from monitor.daemon.acting.proxy_status import with_proxies
 from monitor.daemon.acting.stored_state import deciding
 from monitor.daemon.acting.switch_cache import SwitchCache
-from monitor.daemon.delivery.heartbeat import beat
+from monitor.daemon.delivery.heartbeat import HeartbeatSender
 from monitor.daemon.delivery.reconcile import reconcile, stalled
 from monitor.daemon.delivery.worker import DeliveryWorker
+from monitor.daemon.workers import Worker, stop_all
 from monitor.model.acting_state import OWN, Effects
 from monitor.policy import enforcement, receiver_health
 from monitor.policy.decide import News, decide
@@ -35,14 +36,23 @@ POLL = 1.0
 
 
 class ActingService:
-    def __init__(self, database: Database, config: "Config", replica: str) -> None:
+    def __init__(self, database: Database, config: "Config", replica: str, schedule: Any) -> None:
         self._database, self._config, self._replica = database, config, replica
         self._view: status_cache.StatusCache | None = None
         self._reading = threading.Lock()
         self._decided = threading.local()
         self._delivery_workers: dict[str, DeliveryWorker] = {}
-        self._wake, self._stopping = threading.Event(), threading.Event()
-        self._threads: list[threading.Thread] = []
+        self._dispatcher = Worker("dispatch", self._dispatch, schedule, POLL)
+        self._pruner = Worker("prune outbox", self._prune, schedule, HOUR)
+        # These write, and so may wait for a lock. The dispatcher reads the switches, and must not.
+        self._maintenance = [
+            Worker("outbox claims", self._renew_claims, schedule, outbox.CLAIM / 4),
+            Worker("new enforcers", self._tell_new_enforcers, schedule, outbox.CLAIM / 4),
+            Worker("reconcile", self._reconcile, schedule, outbox.CLAIM / 4),
+            self._pruner,
+        ]
+        heartbeat = HeartbeatSender(database, lambda: self._config, schedule)
+        self._workers = [self._dispatcher, *self._maintenance, heartbeat.worker]
         self._reconciled: Config | None = None
         self.reload(config)
 
@@ -52,34 +62,30 @@ class ActingService:
         _despite_the_store(self._recover, quietly=True)
         _despite_the_store(self._tell_new_enforcers, quietly=True)
         _despite_the_store(self._reconcile, quietly=True)
-        for loop in (self._dispatch, self._keep_house, self._beat):
-            self._threads.append(threading.Thread(target=loop, name=loop.__name__, daemon=True))
-            self._threads[-1].start()
+        for worker in self._workers:
+            worker.start()
 
     def stop(self) -> None:
         """Requests under way get a second. One that takes longer is sent again later, under the same key."""
-        self._stopping.set()
-        self._wake.set()
         deadline = time.monotonic() + 1
         for delivery_worker in self._delivery_workers.values():
             delivery_worker.stop()
+        stop_all(self._workers, deadline)
         for delivery_worker in self._delivery_workers.values():
             delivery_worker.wait(deadline)
-        for thread in self._threads:
-            thread.join(max(0.0, deadline - time.monotonic()))
 
     def reload(self, config: "Config") -> None:
         for delivery_worker in self._delivery_workers.values():
             delivery_worker.reload(config)
         new = config.receivers.keys() - self._delivery_workers.keys()
         self._delivery_workers = self._delivery_workers | {
-            n: DeliveryWorker(self._database, config, self._replica, n, self._wake.set) for n in new
+            n: DeliveryWorker(self._database, config, self._replica, n, self._dispatcher.wake) for n in new
         }
         with self._reading:
             self._config = config
             self._view = self._view and self._view.under(config)
         _despite_the_store(self._reconcile, quietly=True)
-        self._wake.set()
+        self._dispatcher.wake()
 
     def respond(
         self, connection: sa.Connection, source: str, news: News, now: float, catching_up: bool
@@ -107,7 +113,7 @@ class ActingService:
                 about = {"switch": entry.switch, "slice": entry.slice, "who": entry.who, "why": entry.reason}
                 log.warning("switch %s", entry.action, extra=about)
         _despite_the_store(self._read)
-        self._wake.set()
+        self._dispatcher.wake()
 
     @property
     def switch_cache(self) -> SwitchCache | None:
@@ -158,30 +164,11 @@ class ActingService:
             return outbox.ready(connection)
 
     def _dispatch(self) -> None:
-        def look() -> None:
-            for name in self._read() & self._delivery_workers.keys():
-                self._delivery_workers[name].wake()
-
-        healthy = True
-        while not self._stopping.is_set():
-            self._wake.clear()
-            healthy = _despite_the_store(look, quietly=not healthy)
-            # A burst of deliveries, each of which wakes this, is read in a few looks.
-            self._stopping.wait(POLL / 20)
-            self._wake.wait(POLL * 19 / 20)
-
-    def _keep_house(self) -> None:
-        """Apart from `_dispatch`, since writing may wait for a lock and reading the switches must not."""
-        pruned = -HOUR
-        while not self._stopping.wait(outbox.CLAIM / 4):
-            _despite_the_store(self._renew_claims, quietly=True)
-            _despite_the_store(self._tell_new_enforcers, quietly=True)
-            _despite_the_store(self._reconcile, quietly=True)
-            if self._view and (
-                time.monotonic() - pruned > HOUR or self._view.failing - {*self._config.receivers}
-            ):
-                pruned = time.monotonic()
-                _despite_the_store(self._prune, quietly=True)
+        """Refresh the switches in memory, and wake the delivery workers that have something to send."""
+        for name in self._read() & self._delivery_workers.keys():
+            self._delivery_workers[name].wake()
+        # Every delivery wakes the dispatcher. The pause makes a burst of them cost only a few reads.
+        self._dispatcher.pause(POLL / 20)
 
     def _recover(self) -> None:
         with self._database.write() as connection:
@@ -204,12 +191,14 @@ class ActingService:
 
     def _reconcile(self) -> None:
         config, seen = self._config, self._view
+        if seen and seen.failing - config.receivers.keys():
+            self._pruner.wake()  # It closes the alerts about receivers that were removed from the file.
         new_file = config is not self._reconciled
         if seen and (new_file or stalled(config, seen.switch_cache.latches, seen.deliveries)):
             with self._database.write() as connection:
                 reconcile(connection, config, new_file)
             self._reconciled = config
-            self._wake.set()
+            self._dispatcher.wake()
 
     def _prune(self) -> None:
         config, now = self._config, time.time()
@@ -222,24 +211,13 @@ class ActingService:
             audit_log.prune(connection, now - config.retention.incidents)
             silences.prune(connection, now)
 
-    def _beat(self) -> None:
-        pause = 0.0
-        while not self._stopping.wait(pause):
-            config, pause = self._config, 5.0
-            if config.heartbeat:
-                every = config.heartbeat.every
-                pause = every if beat(self._database, config) else min(every, pause)
 
-
-def _despite_the_store(work: Callable[[], object], quietly: bool = False) -> bool:
-    """Whether it worked. Whatever fails, the loop that called goes on."""
+def _despite_the_store(work: Callable[[], object], quietly: bool = False) -> None:
+    """Run work that a worker will repeat, so that a failure need not reach the caller."""
     try:
         work()
     except SQLAlchemyError as error:
         if not quietly:
             log.warning("the switches are answered from memory while the store fails: %s", cause(error))
-        return False
     except Exception:
         log.exception("acting failed, and will try again")
-        return False
-    return True

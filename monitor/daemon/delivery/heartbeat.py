@@ -1,12 +1,14 @@
 """Calls to a dead man's switch, which pages when they stop."""
 
 import logging
-from typing import TYPE_CHECKING
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
 
 from sqlalchemy.exc import SQLAlchemyError
 
 from alerting.receiver import explain
 from alerting.wire import request
+from monitor.daemon.workers import Worker
 from monitor.store import alert_groups
 from monitor.store.database import Database
 
@@ -14,6 +16,22 @@ if TYPE_CHECKING:
     from monitor.config import Config
 
 log = logging.getLogger(__name__)
+
+RETRY_EVERY = 5.0
+"""Seconds until the next check after a heartbeat was not sent, or while none is configured."""
+
+
+class HeartbeatSender:
+    def __init__(self, database: Database, config: Callable[[], "Config"], schedule: Any) -> None:
+        self._database, self._config = database, config
+        self.worker = Worker("heartbeat", self._send, schedule, RETRY_EVERY)
+
+    def _send(self) -> None:
+        config, interval = self._config(), RETRY_EVERY
+        if config.heartbeat:
+            every = config.heartbeat.every
+            interval = every if beat(self._database, config) else min(every, RETRY_EVERY)
+        self.worker.reschedule(interval)
 
 
 def beat(database: Database, config: "Config") -> bool:

@@ -1,56 +1,59 @@
-"""Tells receivers, once for the whole fleet, that the file on disk is not the one that is running."""
+"""The health alert, one for all replicas, that an edited configuration file could not be loaded."""
 
 import time
 from collections.abc import Callable
 
 import sqlalchemy as sa
 
-from alerting.notice import digest
 from monitor.daemon.acting.stored_state import deciding
 from monitor.daemon.services import Services
 from monitor.daemon.workers import Worker
 from monitor.model.acting_state import OWN, AlertGroup
+from monitor.model.health_alerts import Finding
 from monitor.policy.notifications import Notifications
 from monitor.store import alert_groups, file_errors
 from rules.core.quantities import MINUTE
-from rules.model.verdicts import HealthAlert
+from rules.model.health_causes import HealthCause
 
-_CASES = "@file"  # in place of a source, whose name cannot begin like this
-_SHOWN = 300  # characters of the error
+_GROUP_SOURCE = "@file"
+"""The alert group is stored under this in place of a source. No source's name can start with `@`."""
+_MAX_ERROR_LENGTH = 300
 
 
 class FileAlert:
-    """The alert is in the store, so it also ends when the file is corrected and the daemon restarted."""
+    """The alert is stored, so it also closes when the file is corrected and the daemon restarted."""
 
     def __init__(self, services: Services, error: Callable[[], str | None]) -> None:
         self._services, self._error = services, error
-        self.worker = Worker("file alert", self._look, services.schedule, MINUTE)
+        self.worker = Worker("file alert", self._check, services.schedule, MINUTE)
 
-    def _look(self) -> None:
+    def _check(self) -> None:
         services, error = self._services, self._error()
         with services.database.read() as connection:
-            if not (error or alert_groups.any_open(connection, _CASES) or file_errors.any_noted(connection)):
+            if not (
+                error or alert_groups.any_open(connection, _GROUP_SOURCE) or file_errors.any_noted(connection)
+            ):
                 return
         with services.database.write() as connection:
-            self._follow(connection, error and error.partition("\n")[0][:_SHOWN])
+            self._update(connection, error and error.partition("\n")[0][:_MAX_ERROR_LENGTH])
 
-    def _follow(self, connection: sa.Connection, own: str | None) -> None:
+    def _update(self, connection: sa.Connection, own_error: str | None) -> None:
         config, now = self._services.config, time.time()
-        with deciding(connection, _CASES, now) as (memory, effects):
-            error = file_errors.note(connection, self._services.replica, own)
+        with deciding(connection, _GROUP_SOURCE, now) as (memory, effects):
+            error = file_errors.note(connection, self._services.replica, own_error)
             if error and not memory.cases:
                 message = (
                     f"guardband did not load its edited file ({error}), and goes on with the old rules. "
                     "Correct the file, or a restart may fail; `guardband check` lists its mistakes."
                 )
                 names = tuple(rule.name for rule in config.constraints)
-                health_alert = HealthAlert("opened", digest("file", now), "file", OWN, names, message, now)
-                memory.cases[health_alert.key] = AlertGroup(
-                    health_alert.key, _CASES, health_alert.cause, health_alert=health_alert
+                alert = Finding(HealthCause.FILE, names, message).to_alert(OWN, now)
+                memory.cases[alert.key] = AlertGroup(
+                    alert.key, _GROUP_SOURCE, alert.cause, health_alert=alert
                 )
-            paging = Notifications(config, memory, effects, now)
-            for case in list(memory.cases.values()):
+            notifications = Notifications(config, memory, effects, now)
+            for group in list(memory.cases.values()):
                 if error:
-                    paging.tell(case, urgent=False)
+                    notifications.tell(group, urgent=False)
                 else:
-                    paging.close(case)
+                    notifications.close(group)

@@ -10,7 +10,7 @@ from sqlalchemy.exc import SQLAlchemyError
 
 from connectors.deadline import Watched
 from connectors.source import Batch, Pulled, SourceError
-from monitor.daemon.ingest.backfill_detection import OLD
+from monitor.daemon.ingest.backfill import is_history
 from monitor.daemon.ingest.batches import inbox_row
 from monitor.daemon.services import Services
 from monitor.daemon.workers import Worker
@@ -113,7 +113,7 @@ class Puller:
             return False
         if TIME not in batch.frame.column_names:
             return not self._caught_up
-        return bool(numbers(batch.frame, TIME).max() < now - max(OLD, 3 * self.settings.every))
+        return bool(is_history(numbers(batch.frame, TIME).max(), now, self.settings.every))
 
     def _failed(self, error: Exception) -> None:
         expected = isinstance(error, SourceError | InputError)

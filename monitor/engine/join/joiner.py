@@ -15,6 +15,7 @@ from monitor.engine.join.repeated_events import RepeatedEvents
 from monitor.model.feeds import Delivery, Joined, in_order, sorted_by
 from rules.core.frame import ENTERED, KNOWN, SIGN, Frame, numbers, where, with_columns
 from rules.core.quantities import DAY, LONGEST
+from rules.model.health_causes import HealthCause
 from rules.state import UNUSED, Parts, dump_all, load_all, pack_json, unpack_json
 
 SPARE_IDS = 100_000
@@ -106,16 +107,16 @@ class Joiner:
         self._settle()
         return {"duplicates": self._duplicates} | ({"labels": self._truths.counts()} if self._truths else {})
 
-    def health_alerts(self, now: float) -> dict[str, str]:
+    def problems(self, now: float) -> dict[HealthCause, str]:
         """What is wrong now, as a message for each cause."""
-        health_alerts = self._truths.health_alerts(now) if self._truths else {}
+        problems = self._truths.problems(now) if self._truths else {}
         if now - self._crowded_at <= DAY:
-            health_alerts["max_ids"] = (
+            problems[HealthCause.MAX_IDS] = (
                 f"More than {self._source.max_ids:,} ids or labels had to be kept, so the oldest were "
                 "forgotten early: their repeats would count twice, and their labels not at all. Raise "
                 "`max_ids`, or shorten `remember_ids` and `truth.within`."
             )
-        return health_alerts
+        return problems
 
     def dump(self) -> Parts:
         """The parts that changed since the last call. Call it only after `advance`."""

@@ -44,6 +44,7 @@ from rules.core.frame import (
     where,
     with_columns,
 )
+from rules.model.health_causes import HealthCause
 from rules.spec.schema import Schema
 from rules.state import check_names
 
@@ -103,12 +104,13 @@ class LabelJoin:
         # Past `max_ids`, a label can be taken off a count twice.
         return {name: max(0, self._tally[name]) for name in names}
 
-    def health_alerts(self, now: float) -> dict[str, str]:
+    def problems(self, now: float) -> dict[HealthCause, str]:
         truth = self._truth
         if now - self._wrong_at > truth.within:
             return {}
         return {
-            "wrong_chance": f"Some labels have a `{truth.probability}` that is missing, above 1 or below "
+            HealthCause.WRONG_PROBABILITY: f"Some labels have a `{truth.probability}` that is missing, "
+            "above 1 or below "
             f"`min_probability` ({truth.min_probability:g}). They count as unusable, which delays `holds`."
         }
 

@@ -4,7 +4,7 @@ import numpy as np
 import pyarrow as pa
 import pytest
 
-from monitor.daemon.ingest import backfill_detection as posted
+from monitor.daemon.ingest import backfill
 from monitor.engine.source_pipeline import SourcePipeline
 from monitor.model.feeds import Delivery, stamped
 from monitor.store import cursors
@@ -31,28 +31,28 @@ from tests.support.receivers import pagerduty
     ],
 )
 def test_pages_are_held_only_while_history_alone_arrives_faster_than_the_clock(ages, held):
-    sender, found = posted.Posted(), []
+    sender, found = backfill.PostedHistory(), []
     for now in (15, 30, 45, 60):
         for at in ages.keys() & range(now - 15, now):
             frame = stamped(pa.table({TIME: np.array([at - ages[at]], float)}), "events", at)
-            sender.note(Delivery("events", frame, at), 15)
+            sender.note_delivery(Delivery("events", frame, at), 15)
         found += [now] * sender.catching_up(now, 15)
     assert found == held
 
 
 def test_stragglers_among_live_events_hold_what_one_of_them_proved_for_one_tick_only():
-    sender, found = posted.Posted(), []
+    sender, found = backfill.PostedHistory(), []
     for now, age in [(15, DAY), (30, HOUR), (45, HOUR), (60, HOUR)]:
         frame = stamped(pa.table({TIME: np.array([now - 1 - age, now - 1], float)}), "events", now - 1)
-        sender.note(Delivery("events", frame, now - 1), 15)
-        sender.hear([Transition("opened", incident(), now - age)] * (now == 30), now)
+        sender.note_delivery(Delivery("events", frame, now - 1), 15)
+        sender.note_proofs([Transition("opened", incident(), now - age)] * (now == 30), now)
         found += [now] * sender.catching_up(now, 15)
     assert found == [30]
 
 
 @pytest.mark.parametrize("ended", [True, False])
 def test_a_violation_in_a_posted_backlog_is_recorded_and_acted_on_only_if_it_lasts(start, monkeypatch, ended):
-    monkeypatch.setattr(posted, "PAUSE", (60, 60))  # however slow the machine is
+    monkeypatch.setattr(backfill, "PAUSE", (60, 60))  # however slow the machine is
     day = time.time() - DAY
     with pagerduty() as pager:
         constraint = {"notify": ["oncall"], "hard": True, "kill": "serving", "unit": "region"}
@@ -64,7 +64,7 @@ def test_a_violation_in_a_posted_backlog_is_recorded_and_acted_on_only_if_it_las
             d.post("chat", [row | {"ts": stamp + 7 * n, "region": row["id"]} for n, row in enumerate(rows)])
             (incident,) = d.judged()["incidents"]
             assert incident["actions"] == []
-        monkeypatch.setattr(posted, "PAUSE", (0, 0))
+        monkeypatch.setattr(backfill, "PAUSE", (0, 0))
         eventually(lambda: not d.status()["sources"]["chat"]["catching_up"])
         (incident,) = d.status()["incidents"]
         assert (incident["closed_at"] is not None) == ended
@@ -74,7 +74,7 @@ def test_a_violation_in_a_posted_backlog_is_recorded_and_acted_on_only_if_it_las
 
 
 def test_a_fault_in_the_middle_of_a_backlog_holds_its_pages_no_longer_than_any_backlog(start, monkeypatch):
-    monkeypatch.setattr(posted, "PAUSE", (60, 60))
+    monkeypatch.setattr(backfill, "PAUSE", (60, 60))
     with pagerduty() as pager:
         d = start(rules({"time": "ts"}, {"notify": ["oncall"]}, receivers={"oncall": pager.receiver}))
         d.post("chat", events(100, bad=True, ts=time.time() - HOUR))
@@ -86,7 +86,7 @@ def test_a_fault_in_the_middle_of_a_backlog_holds_its_pages_no_longer_than_any_b
 
 
 def test_beside_live_traffic_what_history_proves_waits_and_what_is_proved_now_does_not(start, monkeypatch):
-    monkeypatch.setattr(posted, "PAUSE", (60, 60))
+    monkeypatch.setattr(backfill, "PAUSE", (60, 60))
     with pagerduty() as pager:
         constraint = {"notify": ["oncall"], "by": "region"}
         d = start(rules({"time": "ts"}, constraint, receivers={"oncall": pager.receiver}))

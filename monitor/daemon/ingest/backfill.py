@@ -1,0 +1,115 @@
+"""Decides whether a source is catching up on history. While it is, pages, retraining and kills wait.
+
+`is_history` is the test for a single event. A puller applies it to each batch and notes the result beside its
+cursor, since any replica may do the reading. `PostedHistory` applies it to posts. `BackfillDetector` combines
+both with the depth of the inbox, and limits how long actions wait.
+"""
+
+import math
+import time
+from typing import Any, NamedTuple
+
+import sqlalchemy as sa
+
+from monitor.engine.source_pipeline import News
+from monitor.model.feeds import Delivery
+from monitor.store import cursors
+from rules.core.frame import TIME, numbers
+from rules.core.quantities import MINUTE
+from rules.model.verdicts import Transition
+
+HISTORY_AGE = 5 * MINUTE
+PAUSE = 3.0, 30.0
+"""A sender who pauses for one tick has finished. The pause is at least and at most this many seconds."""
+MIN_SPEED = 2
+"""How many times faster than the clock a backfill's times must advance. A delayed stream only keeps pace."""
+
+
+def is_history(times: Any, arrived: float, read_every: float = 0.0) -> Any:
+    """Whether events with these times, one or an array, were already old when they arrived.
+
+    `read_every` is a pulled feed's interval. Its live events can be a few intervals old.
+    """
+    return times < arrived - max(HISTORY_AGE, 3 * read_every)
+
+
+class _Progress(NamedTuple):
+    arrived: float
+    newest: float
+    """The newest event time in the history that had arrived by then."""
+
+
+class PostedHistory:
+    """Distinguishes a sender who posts history from one who is live, delayed or finished.
+
+    Senders do not mark the end of a backfill. When unsure, treat traffic as live, so that pages are sent.
+    """
+
+    def __init__(self) -> None:
+        self._live_arrived = -math.inf
+        self._first = self._latest = _Progress(-math.inf, 0.0)
+        self._at_proof: _Progress | None = None
+
+    def note_delivery(self, delivery: Delivery, tick_length: float) -> None:
+        if delivery.feed != "events":
+            return
+        arrived, times = delivery.received, numbers(delivery.frame, TIME)
+        history = times[is_history(times, arrived)]  # One batch can hold both live and old posts.
+        if len(history) < len(times):
+            self._live_arrived = arrived
+        if len(history):
+            newest = float(history.max())
+            if arrived - self._latest.arrived > _pause(tick_length):
+                self._first = self._latest = _Progress(arrived, newest)
+                self._at_proof = None
+            self._latest = _Progress(arrived, max(self._latest.newest, newest))
+
+    def note_proofs(self, news: News, now: float) -> None:
+        """Beside live traffic, actions wait once history proves a violation, and until live events do."""
+        if proofs := [one.at or now for one in news if isinstance(one, Transition) and one.event != "closed"]:
+            self._at_proof = (self._at_proof or self._latest) if is_history(max(proofs), now) else None
+
+    def catching_up(self, now: float, tick_length: float) -> bool:
+        pause = _pause(tick_length)
+        if now - self._latest.arrived > pause or not self._outpaces_clock(self._first):
+            return False
+        only_history = now - self._live_arrived > pause
+        return only_history or (self._at_proof is not None and self._outpaces_clock(self._at_proof))
+
+    def _outpaces_clock(self, since: _Progress) -> bool:
+        return self._latest.newest - since.newest >= MIN_SPEED * (self._latest.arrived - since.arrived)
+
+
+def _pause(tick_length: float) -> float:
+    return min(max(tick_length, PAUSE[0]), PAUSE[1])
+
+
+class BackfillState(NamedTuple):
+    catching_up: bool
+    """Actions wait."""
+    unread: bool
+    """Events are known to be waiting, so no constraint may be reported to hold."""
+
+
+class BackfillDetector:
+    """The backfill state of one source, on the replica that evaluates it."""
+
+    def __init__(self, source: str) -> None:
+        self._source = source
+        self.posted = PostedHistory()
+        self._behind_since: float | None = None
+
+    def state(
+        self, connection: sa.Connection, now: float, tick_length: float, inbox_remains: bool
+    ) -> BackfillState:
+        """The state at a tick. `inbox_remains` says that the inbox held too much for one commit."""
+        ages = [now - began for began in cursors.backlogs(connection, self._source, now)]
+        known_backlog = inbox_remains or any(age < cursors.MAX_HOLD for age in ages)
+        overdue_backlog = any(age >= cursors.MAX_HOLD for age in ages)
+        catching_up = self.actions_wait(known_backlog or self.posted.catching_up(now, tick_length))
+        return BackfillState(catching_up, unread=(catching_up and known_backlog) or overdue_backlog)
+
+    def actions_wait(self, behind: bool) -> bool:
+        """Note whether the source is behind. Actions wait only for the first `MAX_HOLD` of that."""
+        self._behind_since = (self._behind_since or time.time()) if behind else None
+        return self._behind_since is not None and time.time() - self._behind_since < cursors.MAX_HOLD

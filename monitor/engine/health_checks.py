@@ -1,0 +1,98 @@
+"""The health checks on a source's constraints. Each reports what is wrong at present, as findings."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
+
+from monitor.model.health_alerts import Finding, OpenAlerts
+from rules.core.quantities import show_duration
+from rules.evaluation.coverage.coverage import Coverage
+from rules.evaluation.evaluator import ConstraintEvaluator
+from rules.model.blind_spots import Cause
+from rules.model.health_causes import BLIND_SPOTS, HealthCause
+from rules.model.verdicts import show_slice
+
+_MAX_NAMED = 3
+
+Evaluators = Mapping[str, ConstraintEvaluator]
+"""A source's evaluators, by the name of their constraint."""
+
+
+def silent_feeds(source: str, evaluators: Evaluators, now: float) -> Iterator[Finding]:
+    """One finding for a feed that is silent for all of its constraints, or else one for each silent one."""
+    for feed, needs_truth in (("events", False), ("labels", True)):
+        readers = [name for name, evaluator in evaluators.items() if evaluator.needs_truth == needs_truth]
+        silent = [name for name in readers if evaluators[name].silent(now)]
+        whole_feed = bool(silent) and silent == readers
+        for names in [silent] if whole_feed else [[name] for name in silent]:
+            if all(evaluators[name].coverage.alarm.raised for name in names):
+                continue  # A blind spot alert has already told their receivers why.
+            missing = feed if whole_feed else f"{feed} for {names[0]}"
+            duration = show_duration(evaluators[names[0]].stale_after)
+            yield Finding(
+                HealthCause.NO_DATA,
+                tuple(names),
+                f"Source {source} has brought no usable {missing} in {duration}, "
+                "so nothing is being checked.",
+                subject=feed if whole_feed else f"{feed}/{names[0]}",
+            )
+
+
+def overflows(evaluators: Evaluators, now: float) -> Iterator[Finding]:
+    for name, evaluator in evaluators.items():
+        if evaluator.overflowing(now):
+            message = (
+                f"{name} has more than {evaluator.constraint.max_slices:,} slices. The rest share one "
+                "series, which can hide a violation; raise `max_slices` or slice by fewer values."
+            )
+            yield Finding(HealthCause.OVERFLOW, (name,), message, subject=name)
+
+
+def label_delays(evaluators: Evaluators) -> Iterator[Finding]:
+    for name, evaluator in evaluators.items():
+        if (delays := evaluator.label_delays) and (message := delays.message):
+            # The stage is part of the subject, so that a confirmed dependence opens a new alert and is sent.
+            stage = "found" if delays.dependent else "waiting"
+            yield Finding(HealthCause.LABEL_DELAY, (name,), message, subject=f"{name}/{stage}")
+
+
+def blind_spots(evaluators: Evaluators, alerts: OpenAlerts) -> tuple[set[str], list[Finding]]:
+    """The names of the blind spot alerts that stay open, and findings for newly blind constraints.
+
+    An alert lasts while any of its constraints is blind. Constraints that go blind together share one.
+    """
+    blind = {name: one.coverage for name, one in evaluators.items() if one.coverage.alarm.raised}
+    lasting = {
+        name: alert
+        for name, alert in alerts.by_name.items()
+        if alert.cause in BLIND_SPOTS and blind.keys() & alert.constraints
+    }
+    reported = {name for alert in lasting.values() for name in alert.constraints}
+    by_cause: dict[Cause, list[str]] = defaultdict(list)
+    for name, coverage in blind.items():
+        if name not in reported and coverage.spots:
+            by_cause[coverage.spots[0].cause].append(name)
+    findings = [
+        Finding(
+            HealthCause(cause.outcome),
+            tuple(names),
+            _blind_spot_message(names, blind[names[0]]),
+            subject=f"blind/{names[0]}",
+        )
+        for cause, names in by_cause.items()
+    ]
+    return set(lasting), findings
+
+
+def _blind_spot_message(names: list[str], coverage: Coverage) -> str:
+    worst, *others = coverage.spots
+    sentences = [worst.sentence(names[0], f" for {show_slice(worst.slice)}" if worst.slice else "")]
+    if slices := [show_slice(spot.slice) for spot in others if spot.slice]:
+        sentences.append(f"It has blind spots for {_first_few(slices)} too.")
+    if len(names) > 1:
+        sentences.append(f"The same goes for {_first_few(names[1:])}.")
+    return " ".join([*sentences, "This could hide a violation, so it does not hold."])
+
+
+def _first_few(names: list[str]) -> str:
+    more = f" and {len(names) - _MAX_NAMED:,} more" if len(names) > _MAX_NAMED else ""
+    return "; ".join(names[:_MAX_NAMED]) + more
