@@ -2,7 +2,7 @@
 
 import re
 from abc import abstractmethod
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Annotated, Any, ClassVar, Literal
@@ -12,6 +12,7 @@ from pydantic import AfterValidator, SecretStr
 
 from alerting.notice import SEVERITIES, Notice, Severity
 from rules.core.quantities import DAY, HOUR, MINUTE, Duration
+from rules.core.redaction import redact, secrets_in, with_parts
 from rules.core.text import one_line
 from rules.spec.settings import Settings, unresolved
 
@@ -133,22 +134,4 @@ class Retrainer(Receiver):
 def explain(error: Exception, settings: Settings) -> str:
     """What went wrong, without the secrets of these settings, which a reply may echo."""
     message = str(error) if isinstance(error, Failure) else f"{type(error).__name__}: {error}"
-    pieces = {piece for secret in _secrets(settings) for piece in _private(secret) if len(piece) >= 6}
-    for piece in sorted(pieces, key=len, reverse=True):
-        message = message.replace(piece, "***")
-    return one_line(message, 400)
-
-
-def _secrets(value: Any) -> Iterator[str]:
-    if isinstance(value, SecretStr):
-        yield value.get_secret_value()
-    elif isinstance(value, Settings):
-        yield from _secrets(vars(value))
-    elif isinstance(value, dict | tuple | list):
-        for inner in value.values() if isinstance(value, dict) else value:
-            yield from _secrets(inner)
-
-
-def _private(secret: str) -> list[str]:
-    """A secret, and those of its parts that may be echoed alone."""
-    return [secret, *re.split(r"[/?&=:@\s]", secret)]
+    return one_line(redact(message, with_parts(secrets_in(settings))), 400)

@@ -15,6 +15,7 @@ from pydantic import SecretStr
 
 from alerting.receiver import Failure
 from rules.core.quantities import DAY, HOUR, MINUTE
+from rules.core.redaction import redact
 
 MAX_REPLY = 1 << 20
 
@@ -102,7 +103,7 @@ def request(
     # A token from a login or a file is in no settings, so `explain` could not hide its echo.
     token = response.request.headers.get("authorization", "").rpartition(" ")[2]
     if token and not response.is_success:
-        received = received.replace(token.encode(), b"***")
+        received = redact(received.decode(errors="replace"), [token]).encode()
     reply = Reply(response.status_code, response.headers, received)
     if not response.is_success and reply.status not in also:
         raise reply.failure()

@@ -30,8 +30,8 @@ class Raw:
     """Each row's number in the input, for messages."""
     broken: list[tuple[int, str]] = field(default_factory=list)
     """The number of each row that is no record, and why."""
-    doubtful: list[tuple[int, str]] = field(default_factory=list)
-    """The same for rows that are kept, although they may be no events."""
+    warnings: list[tuple[int, str]] = field(default_factory=list)
+    """The number of each row that is kept but may not be an event, and why."""
     commas: bool | None = False
     """Whether the input writes decimal commas; None if it may."""
     unit: str = "row"

@@ -11,16 +11,17 @@ import pyarrow.compute as pc
 import pyarrow.csv
 
 from connectors.decode import numerals
-from connectors.decode.chunks import require_text, whole_lines
+from connectors.decode.chunks import count_lines, require_text, whole_lines
 from connectors.decode.columns import Raw, number_columns, only_one, places, require_columns, wanted, whole
 from connectors.decode.csv_header import Header, reader
 from connectors.decode.json_rows import BOM
-from connectors.decode.margins import Margins
 from rules.core.errors import InputError
 from rules.spec.schema import Schema
 
 MAX_COLUMNS = 20_000
 _SAMPLE = 2**16
+_TOTAL_LABEL = re.compile(rb'[ ",;\t|]*(Grand [Tt]otal|GRAND TOTAL|Totals?|TOTALS?):?[ "]*([,;\t|\r\n]|\Z)')
+_TOTAL_WARNING = "it is labelled `Total`, and counts as an event; delete it if it is a row of totals"
 
 
 class Delimited:
@@ -37,11 +38,6 @@ class Delimited:
         sample = head[header.end : header.end + _SAMPLE]
         self._sample = sample[: whole_lines(sample) or None]
         self._commas = self._writes_commas()
-        timed = source.time or source.step  # then a row that is no event is rejected for having no time
-        texts = [field.from_ or name for name, field in source.all_fields.items() if field.type == "text"]
-        mark = source.decimal or ("," if self._commas else ".")
-        text_places = {at for name in texts for at in self._places.get(name, ())}
-        self._margins = None if timed else Margins(header, head, mark, text_places)
         quoted = rf'(?<=[^{header.delimiter}\r\n])(?<![{header.delimiter}] )"|"(?:[^"]++|"")*+"'
         self._records = re.compile(rf'(?:(?:[^"\r\n]++|{quoted})*+(?:\r\n?|\n))*+'.encode())
 
@@ -68,9 +64,22 @@ class Delimited:
 
     def cells(self, data: bytes, first_line: int, lines: int) -> Raw:
         raw = self._regular(data, first_line, lines) or self._irregular(data, first_line)
-        if raw.rows and self._margins:
-            raw = self._margins.removed(raw, data, first_line, lines)
+        if raw.rows and self._total_line(data, first_line + lines) == raw.rows[-1]:
+            raw = replace(raw, warnings=[(raw.rows[-1], _TOTAL_WARNING)])
         return replace(raw, commas=self._commas, unit="line")
+
+    def _total_line(self, data: bytes, next_line: int) -> int | None:
+        """The number of the last line with content, if it is labelled `Total`.
+
+        Such a row is reported and never dropped, since it may be an event.
+        """
+        if self._source.time or self._source.step:  # then a row of totals is rejected for having none
+            return None
+        end = len(data)
+        while end and data[end - 1] in b" \r\n,;\t|":
+            end -= 1
+        start = data.rfind(b"\n", 0, end) + 1 or data.rfind(b"\r", 0, end) + 1
+        return next_line - count_lines(data[start:]) if _TOTAL_LABEL.match(data, start) else None
 
     def _picked(self, column: Callable[[int], pa.Array]) -> dict[str, pa.Array]:
         return {name: only_one(name, [column(at) for at in found]) for name, found in self._places.items()}

@@ -44,7 +44,7 @@ class _Account:
         self.raw = raw
         self.dropped: Mask | None = None
         self.rejections = [(row, f"{raw.unit} {row}: {cause}") for row, cause in raw.broken[:MAX_REASONS]]
-        self.remarks = [(row, f"{raw.unit} {row}: {cause}") for row, cause in raw.doubtful]
+        self.remarks = [(row, f"{raw.unit} {row}: {cause}") for row, cause in raw.warnings]
         self.unreadable: dict[str, int] = {}
         self.details: dict[str, Any] = {}
 

@@ -15,6 +15,7 @@ import httpx
 from connectors.deadline import attempted
 from connectors.endpoint.settings import Endpoint
 from connectors.source import SourceError, TooMuch
+from rules.core.redaction import redact, secrets_in
 
 MAX_REPLY = 256 << 20
 """In bytes, also after gzip."""
@@ -136,16 +137,13 @@ class EndpointClient:
     def quoted(self, words: str) -> str:
         """The start of another program's message, without any secret that it may echo."""
         source, url = self._source, self._url("")
-        given = [source.bearer_token, source.basic_auth and source.basic_auth.password]
-        secrets = [secret.get_secret_value() for secret in (*given, *source.headers.values()) if secret]
+        secrets = list(secrets_in([source.bearer_token, source.basic_auth, source.headers]))
         if basic := source.basic_auth:
             secrets.append(_encoded(basic.username, basic.password.get_secret_value()))
         if url.password:
             secrets += [url.password, _encoded(url.username, url.password)]
         secrets += [secret.partition(" ")[2] for secret in secrets]  # a header's value without its scheme
-        for secret in sorted(filter(None, [*secrets, url.query.decode()]), key=len, reverse=True):
-            words = words.replace(secret, "***")
-        return " ".join(words.split())[:300]
+        return " ".join(redact(words, [*secrets, url.query.decode()]).split())[:300]
 
 
 def _encoded(username: str, password: str) -> str:

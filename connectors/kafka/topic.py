@@ -1,12 +1,14 @@
 """One consumer's connection to a Kafka topic, in plain offsets. Its failures hold no secret."""
 
 import logging
+import re
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
 from connectors.kafka.settings import OURS, Kafka
 from connectors.source import SourceError
+from rules.core.redaction import redact
 
 EARLIEST, LATEST = -2, -1
 
@@ -14,6 +16,7 @@ Offsets = dict[int, int]
 """An offset for each partition."""
 
 _DEFAULTS = {"client.id": "guardband", "fetch.queue.backoff.ms": 10, "fetch.wait.max.ms": 100}
+_SECRET_OPTION = re.compile("password|secret|key|config")
 _REBALANCING = ("partition.assignment.strategy", "group.protocol")
 
 
@@ -25,7 +28,7 @@ class Topic:
         self._options = {name: value.get_secret_value() for name, value in source.options.items()}
         self._consumer: Any = None
         self._kafka: Any = None
-        self._health_alert = ""
+        self._broker_error = ""
 
     @property
     def is_open(self) -> bool:
@@ -37,7 +40,7 @@ class Topic:
             import confluent_kafka
         except ImportError:
             raise SourceError("a kafka source needs an extra: pip install 'guardband[kafka]'") from None
-        self._kafka, self._health_alert = confluent_kafka, ""
+        self._kafka, self._broker_error = confluent_kafka, ""
         try:
             if not self.is_open:
                 self._consumer = confluent_kafka.Consumer(self._properties())
@@ -54,10 +57,8 @@ class Topic:
             consumer.close()
 
     def failure(self, cause: str) -> SourceError:
-        cause += self._health_alert
-        for name, secret in self._options.items():
-            if secret and any(word in name for word in ("password", "secret", "key", "config")):
-                cause = cause.replace(secret, "***")
+        secrets = [value for name, value in self._options.items() if _SECRET_OPTION.search(name)]
+        cause = redact(cause + self._broker_error, secrets)
         return SourceError(f"cannot read the topic {self._source.topic}: {cause[:400]}")
 
     def partitions(self) -> list[int]:
@@ -132,4 +133,4 @@ class Topic:
     def _note(self, error: Any) -> None:
         """A broker's refusal comes by callback, while the call that needed the broker only times out."""
         if error.code() != self._kafka.KafkaError._ALL_BROKERS_DOWN:
-            self._health_alert = f"; {error.str()}"
+            self._broker_error = f"; {error.str()}"

@@ -1,4 +1,8 @@
-"""OTLP's JSON as the arguments of a protobuf message, since `json_format.ParseDict` is many times slower."""
+"""Converts OTLP's JSON into the keyword arguments of a protobuf message.
+
+protobuf's own `json_format.ParseDict` takes three times the CPU for this step, which would more than double
+the cost of decoding an export.
+"""
 
 import base64
 from collections.abc import Callable
@@ -6,17 +10,19 @@ from functools import cache, partial
 from typing import Any
 
 from connectors.decode.http_body import check_count
-from connectors.otlp.message_count import DEEPEST, RECORDS
+
+_RECORD_TYPES = ("Span", "LogRecord")
+_MAX_DEPTH = 100  # as in protobuf itself
 
 
 def arguments(value: Any, descriptor: Any, depth: int = 0) -> Any:
-    """Unknown fields are left out, as OTLP asks."""
-    if isinstance(value, list) and 0 < depth <= DEEPEST:
-        if descriptor.name in RECORDS:
+    """The arguments for a message of this type. Unknown fields are left out, as OTLP requires."""
+    if isinstance(value, list) and 0 < depth <= _MAX_DEPTH:
+        if descriptor.name in _RECORD_TYPES:
             check_count(len(value))
         return [arguments(item, descriptor, depth + 1) for item in value]
-    if not isinstance(value, dict) or depth > DEEPEST:
-        raise ValueError(f"a {descriptor.name} is no object, or is nested too deeply")
+    if not isinstance(value, dict) or depth > _MAX_DEPTH:
+        raise ValueError(f"a {descriptor.name} is not an object, or is nested too deeply")
     fields, found = _fields(descriptor), {}
     for key, item in value.items():
         if key in fields and item is not None:
@@ -27,6 +33,7 @@ def arguments(value: Any, descriptor: Any, depth: int = 0) -> Any:
 
 @cache
 def _fields(descriptor: Any) -> dict[str, tuple[str, Any, Callable[[Any], Any] | None]]:
+    """For both spellings of each field: its name, its type if it is a message, and its converter if not."""
     return {
         key: (field.name, field.message_type, _reader(field))
         for field in descriptor.fields
@@ -38,20 +45,20 @@ def _reader(field: Any) -> Callable[[Any], Any] | None:
     if field.enum_type:
         return partial(_enum, {value.name: value.number for value in field.enum_type.values})
     others = {field.TYPE_STRING: None, field.TYPE_BOOL: None, field.TYPE_DOUBLE: float}
-    return (others | {field.TYPE_BYTES: _bytes}).get(field.type, _whole)
+    return (others | {field.TYPE_BYTES: _bytes}).get(field.type, _integer)
 
 
 def _enum(numbers: dict[str, int], value: Any) -> int:
-    return numbers.get(value, 0) if isinstance(value, str) and not value.isdigit() else _whole(value)
+    return numbers.get(value, 0) if isinstance(value, str) and not value.isdigit() else _integer(value)
 
 
 def _bytes(text: Any) -> bytes:
     return base64.urlsafe_b64decode(text + "==")
 
 
-def _whole(value: Any) -> int:
+def _integer(value: Any) -> int:
     if isinstance(value, int) or (isinstance(value, str) and value.lstrip("-").isdigit()):
         return int(value)
     if not float(value).is_integer():
-        raise ValueError(f"{value} is no whole number")
+        raise ValueError(f"{value} is not a whole number")
     return int(float(value))

@@ -6,6 +6,7 @@ import uuid
 from collections.abc import Callable, Iterator
 from typing import Any
 
+import numpy as np
 import orjson
 from google.protobuf import json_format
 from google.protobuf.message import DecodeError
@@ -13,10 +14,9 @@ from opentelemetry.proto.collector.logs.v1 import logs_service_pb2 as logs
 from opentelemetry.proto.collector.trace.v1 import trace_service_pb2 as traces
 from xxhash import xxh3_128_digest, xxh3_128_hexdigest
 
-from connectors.decode.http_body import MAX_EVENTS, check_count, unpacked
+from connectors.decode.http_body import MAX_EVENTS, MAX_PARTS, TooLarge, check_count, unpacked
 from connectors.otlp.calls import RESPONSE_ID
 from connectors.otlp.json_encoding import arguments
-from connectors.otlp.message_count import check_size
 from connectors.otlp.records import Record
 from connectors.otlp.settings import Signal
 from rules.core.errors import InputError
@@ -24,6 +24,7 @@ from rules.core.errors import InputError
 _RESULT = "gen_ai.evaluation.result"
 _DETAILS = "gen_ai.client.inference.operation.details"
 _STATUS_ERROR = 2
+_LENGTH_DELIMITED = 2
 
 
 def decode(body: bytes, signal: Signal, json: bool, encoding: str = "") -> list[Record]:
@@ -33,15 +34,26 @@ def decode(body: bytes, signal: Signal, json: bool, encoding: str = "") -> list[
         if json:
             request = kind(**arguments(orjson.loads(body or b"{}"), kind.DESCRIPTOR))
         else:
-            check_size(body, kind.DESCRIPTOR)
+            _check_message_count(body)
             request = kind.FromString(body)
-    except (DecodeError, IndexError, ValueError, TypeError) as error:
+    except (DecodeError, ValueError, TypeError) as error:
         raise InputError(f"the body is no OTLP request for {signal}: {str(error)[:200]!a}") from None
     # OTLP writes ids in hex, which the parser has taken for base64: encoding them gives the hex back.
-    spell = (lambda raw: base64.b64encode(raw).decode().lower()) if json else bytes.hex
-    found = (_spans if signal == "traces" else _logs)(request, spell)
+    id_text = (lambda raw: base64.b64encode(raw).decode().lower()) if json else bytes.hex
+    found = (_spans if signal == "traces" else _logs)(request, id_text)
     check_count(len(records := list(itertools.islice(found, MAX_EVENTS + 1))))
     return records
+
+
+def _check_message_count(body: bytes) -> None:
+    """Bound the memory that parsing takes: an empty span is 2 bytes on the wire and 200 in memory.
+
+    protobuf has no such limit. Every nested message starts with a byte of wire type 2, so the number of
+    those bytes is an upper bound. Real exports stay within it up to about 10 MiB.
+    """
+    wire_types = np.frombuffer(body, np.uint8) & 0b111
+    if np.count_nonzero(wire_types == _LENGTH_DELIMITED) > MAX_PARTS:
+        raise TooLarge(f"the body may hold more than {MAX_PARTS:,} protobuf messages; send smaller batches")
 
 
 def reply(signal: Signal, rejected: int, reasons: str, json: bool) -> bytes:
@@ -57,20 +69,20 @@ def _encoded(message: Any, json: bool) -> bytes:
     return orjson.dumps(json_format.MessageToDict(message)) if json else bytes(message.SerializeToString())
 
 
-def _spans(request: Any, spell: Callable[[bytes], str]) -> Iterator[Record]:
+def _spans(request: Any, id_text: Callable[[bytes], str]) -> Iterator[Record]:
     for sender in request.resource_spans:
         resource = _attributes(sender.resource.attributes)
         for span in (span for scope in sender.scope_spans for span in scope.spans):
-            own, trace = _attributes(span.attributes), spell(span.trace_id)
+            own, trace = _attributes(span.attributes), id_text(span.trace_id)
             start, end = span.start_time_unix_nano, span.end_time_unix_nano
-            shared = _identity(trace, spell(span.span_id))
+            shared = _identity(trace, id_text(span.span_id))
             derived = {
                 "name": span.name,
                 "time": end / 1e9 or None,
                 "duration_ms": (end - start) / 1e6 if start and end else None,
                 "failed": span.status.code == _STATUS_ERROR,
             }
-            parent = f"{trace}-{spell(span.parent_span_id)}" if span.parent_span_id else None
+            parent = f"{trace}-{id_text(span.parent_span_id)}" if span.parent_span_id else None
             yield Record("span", own | shared | derived, resource, parent)
             for event in span.events:
                 if event.name == _RESULT:
@@ -79,14 +91,14 @@ def _spans(request: Any, spell: Callable[[bytes], str]) -> Iterator[Record]:
                     yield Record("evaluation", result, resource)
 
 
-def _logs(request: Any, spell: Callable[[bytes], str]) -> Iterator[Record]:
+def _logs(request: Any, id_text: Callable[[bytes], str]) -> Iterator[Record]:
     for sender in request.resource_logs:
         resource = _attributes(sender.resource.attributes)
         origin = xxh3_128_digest(sender.resource.SerializeToString(deterministic=True))
         for place, log in enumerate(log for scope in sender.scope_logs for log in scope.log_records):
             own, moment = _attributes(log.attributes), log.time_unix_nano or log.observed_time_unix_nano
             name = log.event_name or own.get("event.name")
-            own |= _identity(spell(log.trace_id), spell(log.span_id))
+            own |= _identity(id_text(log.trace_id), id_text(log.span_id))
             own |= {"event": name} if name else {}
             own |= {"body": _value(log.body)} if log.HasField("body") else {}
             own["time"] = moment / 1e9 or None

@@ -9,16 +9,18 @@ from dataclasses import dataclass
 from json import dumps
 from typing import Annotated, Any, NamedTuple
 
+import promql_parser
 from pydantic import PlainSerializer, PlainValidator
 
 MAX_LENGTH = 10_000
 
-_STRING = r"""(?:"(?:[^"\\\n]|\\.)*"|'(?:[^'\\\n]|\\.)*'|`[^`]*`)"""
+_STRING = r""""(?:[^"\\\n]|\\.)*"|'(?:[^'\\\n]|\\.)*'|`[^`]*`"""
 _LABEL = "[a-zA-Z_][a-zA-Z0-9_]*"
 _NAME = "[a-zA-Z_:][a-zA-Z0-9_:]*"
-_SELECTOR = re.compile(rf"({_NAME})?\s*(?:\{{(.*)\}})?", re.DOTALL)
-_TERM = re.compile(rf"\s*({_LABEL}|{_STRING})\s*(?:(=~|!~|!=|=)\s*({_STRING})\s*)?(?:,|\Z)")
-_ESCAPES = {"\\": "\\", '"': '"', "'": "'", "n": "\n", "t": "\t", "r": "\r"}
+# A name and one pair of braces. Nothing else may reach promql-parser, which overflows the stack, and so ends
+# the process, on a deeply nested expression.
+_OUTLINE = re.compile(rf"""({_NAME})?\s*(\{{(?:{_STRING}|[\w\s=!~,])*\}})?""")
+_OPERATORS = {"MatchOp.Equal": "=", "MatchOp.NotEqual": "!=", "MatchOp.Re": "=~", "MatchOp.NotRe": "!~"}
 NUMERIC_LABELS = ("le", "quantile")
 """Prometheus 3 stores their `1` as `1.0`, so they are compared as numbers."""
 
@@ -61,40 +63,50 @@ class Selector:
 def parse_selector(text: Any) -> Selector:
     if isinstance(text, str) and len(text) > MAX_LENGTH:
         raise ValueError(f"a series selector may hold at most {MAX_LENGTH:,} characters")
-    whole = _SELECTOR.fullmatch(text.strip()) if isinstance(text, str) else None
-    mistake = ValueError(
-        f"{str(text)[:80]!r} is no series selector; write a metric and its labels, as in requests_total"
-        '{code=~"5.."}, with no rate() or sum(): guardband takes the increments and adds them itself'
-    )
-    if not whole:
-        raise mistake
-    names, matchers = [whole[1]] if whole[1] else [], []
-    terms, at = (whole[2] or "").strip(), 0
-    while at < len(terms):
-        if not (term := _TERM.match(terms, at)):
-            raise mistake
-        at, label = term.end(), _unquoted(term[1])
-        if term[2] is None and label == term[1]:
-            raise mistake
-        if term[2] is None or (label, term[2]) == ("__name__", "="):
-            names.append(_unquoted(term[3] or term[1]))
+    parsed = _parse_promql(text)
+    names, matchers = [parsed.name] if parsed.name else [], []
+    for term in parsed.matchers.matchers:
+        operator = _OPERATORS[str(term.op)]
+        if (term.name, operator) == ("__name__", "="):
+            names.append(term.value)
         else:
-            matchers.append(_matcher(label, term[2], _unquoted(term[3])))
+            matchers.append(_matcher(term.name, operator, term.value))
     if len(names) != 1 or not names[0] or any(matcher.label == "__name__" for matcher in matchers):
         raise ValueError(f"{text[:80]!r} must name exactly one metric")
     return Selector(names[0], tuple(matchers))
 
 
+def _parse_promql(text: Any) -> promql_parser.VectorSelector:
+    refusal = f"{str(text)[:80]!r} is not a series selector"
+    if isinstance(text, str) and _OUTLINE.fullmatch(text.strip()):
+        try:
+            parsed = promql_parser.parse(re.sub(_STRING, _without_backticks, text))
+        except ValueError as error:
+            advice = "; double the backslash" if "escape" in str(error) else ""
+            raise ValueError(f"{refusal}: {str(error)[:100]}{advice}") from None
+        if isinstance(parsed, promql_parser.VectorSelector) and not parsed.matchers.or_matchers:
+            return parsed
+    raise ValueError(
+        f'{refusal}; write a metric and its labels, as in requests_total{{code=~"5.."}}, '
+        "with no rate() or sum(): guardband takes the increments and adds them itself"
+    )
+
+
+def _without_backticks(string: re.Match[str]) -> str:
+    """promql-parser reads escapes in a raw string, as Prometheus does not, so it gets an ordinary string."""
+    return _quoted(string[0][1:-1]) if string[0].startswith("`") else string[0]
+
+
 def _matcher(label: str, operator: str, value: str) -> Matcher:
     if "~" in operator:
-        # Python would read such a class as a set of its letters, and quietly match other series.
+        # Scraped series are matched in Python, which would read a POSIX class as a set of its letters.
         if named := re.search(r"\[:\^?[a-z]+:\]", value):
             raise ValueError(f"{named[0]} is not supported; write the class as a range, such as 0-9")
         try:
             with warnings.catch_warnings(action="ignore", category=FutureWarning):
                 re.compile(value)
         except (re.error, RecursionError, OverflowError) as error:
-            raise ValueError(f"{value[:60]!r} is no regular expression: {error}") from None
+            raise ValueError(f"{value[:60]!r} is not a supported regular expression: {error}") from None
     elif label in NUMERIC_LABELS:
         with suppress(ValueError):
             if math.isfinite(float(value)):
@@ -110,17 +122,6 @@ def _spellings(value: str) -> set[str]:
     if abs(number) >= 1e6:  # Go gives it an exponent, and the fewest digits that are exact
         forms.add(next(form for digits in range(17) if float(form := f"{number:.{digits}e}") == number))
     return {form for form in forms if float(form) == number}
-
-
-def _unquoted(word: str) -> str:
-    def unescaped(escape: re.Match[str]) -> str:
-        if escape[1] not in _ESCAPES:
-            raise ValueError(f"{escape[0]} is no escape in a selector; double the backslash")
-        return _ESCAPES[escape[1]]
-
-    if word[0] == "`":
-        return word[1:-1]
-    return re.sub(r"\\(.)", unescaped, word[1:-1]) if word[0] in "\"'" else word
 
 
 def _quoted(text: str) -> str:

@@ -11,6 +11,7 @@ import sqlalchemy as sa
 
 from connectors.source import SourceError
 from connectors.sql.settings import Sql
+from rules.core.redaction import redact
 
 
 class SourceDatabase:
@@ -32,8 +33,7 @@ class SourceDatabase:
             raise SourceError(f"the database's driver is missing; pip install {package}") from None
         except sa.exc.SQLAlchemyError as error:
             cause = str(getattr(error, "orig", None) or error).strip().partition("\n")[0]
-            for secret in filter(None, (url.password, url.query.get("password"))):
-                cause = cause.replace(str(secret), "***")
+            cause = redact(cause, [url.password, *url.normalized_query.get("password", ())])
             cause = "the query ran past `timeout`" if cause == "interrupted" else cause[:300]
             raise SourceError(f"cannot read from the database: {cause}") from None
 

@@ -98,24 +98,27 @@ def within(*tags, inner):
 
 
 @pytest.mark.parametrize(
-    ("signal", "tags", "item", "cause"),
+    ("signal", "tags", "item"),
     [
-        ("traces", (0x0A, 0x12), b"\x12\x00", "250,000 events"),
-        ("logs", (0x0A, 0x12), b"\x92\x00\x00", "250,000 events"),
-        ("traces", (0x0A, 0x12, 0x12), b"\x6a\x00", "2,000,000 objects"),
+        ("traces", (0x0A, 0x12), b"\x12\x00"),
+        ("logs", (0x0A, 0x12), b"\x92\x00\x00"),
+        ("traces", (0x0A, 0x12, 0x12), b"\x6a\x00"),
     ],
     ids=["spans", "logs with padded tags", "links"],
 )
-def test_millions_of_empty_messages_are_refused_before_they_are_decoded(
-    monkeypatch, signal, tags, item, cause
-):
+def test_millions_of_empty_messages_are_refused_before_they_are_decoded(monkeypatch, signal, tags, item):
     for request in (ExportTraceServiceRequest, ExportLogsServiceRequest):
         monkeypatch.setattr(request, "FromString", None)
-    with pytest.raises(TooLarge, match=cause):
+    with pytest.raises(TooLarge, match="send smaller batches"):
         decode(within(*tags, inner=item * 5_000_000), signal, False)
 
 
-def test_a_large_export_is_counted_and_then_read_unless_it_is_cut_short():
+def test_too_many_records_are_refused():
+    with pytest.raises(TooLarge, match="250,000 events"):
+        decode(within(0x0A, 0x12, inner=b"\x12\x00" * 250_001), "traces", False)
+
+
+def test_a_large_export_is_read_unless_it_is_cut_short():
     about = USED | {"prompt": "\n\x12" * 200, "p": 0.5, "below": -1}
     request = traces(*(span(n + 1, about) | {"flags": 257} for n in range(1200)))
     body = json_format.ParseDict(request, ExportTraceServiceRequest()).SerializeToString()

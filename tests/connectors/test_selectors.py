@@ -31,18 +31,21 @@ def test_a_selector_picks_series_as_prometheus_does(text, selected, passed_over)
     ("text", "cause"),
     [
         ("rate(m[5m])", "no rate"),
-        ("m{code=500}", "no series selector"),
-        ("m{a}", "no series selector"),
-        ('m{a="1"} + n{a="2"}', "no series selector"),
+        ("m{code=500}", "not a series selector"),
+        ("m{a}", "not a series selector"),
+        ('m{a="1"} + n{a="2"}', "not a series selector"),
         ('{job="x"}', "exactly one metric"),
         ('{__name__=~"a|b"}', "exactly one metric"),
-        ('m{a=~"("}', "no regular expression"),
+        ('m{a=~"("}', "illegal regex"),
         (r'm{a=~"\d"}', "double the backslash"),
         ("m" * 20_000, "at most 10,000"),
-        (None, "no series selector"),
+        (None, "not a series selector"),
         ('m{a=~"[[:digit:]]+"}', "as a range"),
+        ('m{a="1" or b="2"}', "not a series selector"),
+        ("m offset 5m", "not a series selector"),
+        ("-" * 9999 + "m", "not a series selector"),
     ],
-    ids=range(11),
+    ids=range(14),
 )
 def test_what_is_no_selector_is_refused_with_the_cause(text, cause):
     with pytest.raises(ValueError, match=cause):
