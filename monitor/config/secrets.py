@@ -4,6 +4,7 @@ import os
 import re
 
 from monitor.config.document import Document, Keys
+from rules.core.redaction import MIN_DISTINCTIVE, redact
 from rules.spec.settings import Problem
 
 _REFERENCE = re.compile(r"\$(\$)\{|\$\{(?:file:([^}]+)|([A-Za-z_][A-Za-z0-9_]*))\}|\$\{")
@@ -48,12 +49,14 @@ class Secrets:
 
     def explain(self, keys: Keys, message: str) -> str:
         """A message about a value, without its secrets; or, if it lacks one, that cause instead."""
-        for place, filled in self._filled.items():
-            for secret, reference in filled.items():
-                # An alias takes a secret elsewhere. One that is very short would match the message's words.
-                if place == keys or len(secret) >= 6:
-                    message = message.replace(secret, reference).replace(secret[:60], reference)
-        return self.missing.get(keys, message)
+        references = {
+            quoted: reference
+            for place, filled in self._filled.items()
+            for secret, reference in filled.items()
+            if place == keys or len(secret) >= MIN_DISTINCTIVE  # a YAML alias can copy it to another place
+            for quoted in (secret, secret[:60])  # messages shorten long values
+        }
+        return self.missing.get(keys, redact(message, references))
 
 
 def _read(document: Document, name: str) -> str:

@@ -50,10 +50,13 @@ class _Additions(NamedTuple):
 class LabelDelays:
     """One constraint's test, over all of its series. It rests while events bring their own labels."""
 
-    def __init__(self, constraint: Bounded, truth: Truth, window: float, every: float) -> None:
+    def __init__(
+        self, constraint: Bounded, truth: Truth, version: str | None, window: float, every: float
+    ) -> None:
         expressions = [expression for _, expression in constraint.expressions()]
         self._value = next((e for e in expressions if e.names & truth.fields.keys()), expressions[0])
         self._name, self._truth, self._every = constraint.name, truth, every
+        self._version = version
         self._memory = max(truth.within, 7 * DAY)
         self._longest_wait = min(truth.within, window / 2)  # so that a window always holds matured events
         self._strata, self._expiry = [KeyedSums(5) for _ in _STRATA], Expiry()
@@ -76,7 +79,7 @@ class LabelDelays:
         """The test, if the constraint's bounds assume that a label's delay says nothing."""
         truth = schema.truth if timed and constraint.needs_truth(schema) else None
         if truth and truth.sampling in ("random", "weighted") and isinstance(constraint, Bounded):
-            return LabelDelays(constraint, truth, constraint.reach(schema), every)
+            return LabelDelays(constraint, truth, schema.version, constraint.reach(schema), every)
         return None
 
     def count(self, frame: Frame, labelled: bool) -> None:
@@ -84,7 +87,7 @@ class LabelDelays:
         if self._finding_may_be_early():
             sign = numbers(frame, SIGN) if SIGN in frame.column_names else np.ones(len(frame))
             if self._truth.where and not labelled:
-                sign = sign * (self._truth.where.evaluate(frame) != 0)
+                sign = sign * (self._truth.where.evaluate(frame, self._version) != 0)
             tick = (np.floor(numbers(frame, KNOWN) / self._every) + 1) * self._every
             firsts = run_starts(tick)
             self._add(

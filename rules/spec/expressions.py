@@ -271,7 +271,7 @@ def _among_text(frame: Frame, name: str, literals: list[Any], version: str | Non
     spelling: Spelling = "version" if name == version else "text"
     wanted = {spell(literal, spelling) for literal in literals}
     codes, values = text(frame, name)
-    return np.array([spell(value, spelling) in wanted for value in values], float)[codes]
+    return np.array([value in wanted for value in values], float)[codes]
 
 
 def _compare_text(
@@ -282,8 +282,13 @@ def _compare_text(
 
     def side(node: Any) -> tuple[Any, Any]:
         """Its distinct values, and each row's index into them."""
-        codes, values = text(frame, node.id) if isinstance(node, ast.Name) else (0, [node.value])
-        return np.array([spell(value, spelling) for value in values], object), codes
+        if not isinstance(node, ast.Name):
+            return np.array([spell(node.value, spelling)], object), 0
+        codes, values = text(frame, node.id)
+        # A frame already holds each field in its own spelling, so only a version can need another.
+        if node.id == version and spelling != "version":
+            values = [spell(value, spelling) for value in values]
+        return np.array(values, object), codes
 
     (a, a_codes), (b, b_codes) = side(left), side(right)
     if len(fields) < 2:  # each distinct value is compared once
