@@ -8,11 +8,11 @@ import numpy as np
 
 from monitor.config import Config
 from rules.analysis.planning.planner import Planner, stated_traffic
-from rules.analysis.planning.traffic_models import TrafficModel, TwoGroups, stand_in
 from rules.core.errors import InputError
 from rules.core.quantities import MINUTE, show_duration, show_number
 from rules.evaluation.short_window import cure
 from rules.model.constraint import Bounded
+from rules.model.traffic import TrafficModel
 from rules.spec.settings import unknown
 
 MOST_EVENTS = 1e15  # in a window; more cannot be simulated
@@ -53,13 +53,15 @@ def _check(model: TrafficModel, option: str, value: float | None, breaks: bool) 
             f"--{option} is a value of the {model.figure}, from {low:g} to {high:g}, "
             f"that {'breaks' if breaks else 'keeps'} the limit ({model.limit.show(model.percent)})"
         )
-    if isinstance(model, TwoGroups) and not model.has_room(value):
-        raise InputError(f"--{option} puts a group's mean outside its range; give another --base")
+    if reason := model.why_impossible(value):
+        raise InputError(f"--{option} {reason}")
 
 
 def _answer(config: Config, rule: Bounded, question: PlanQuestion) -> dict[str, Any]:
     source = config.sources[rule.source]
-    model = stand_in(rule, source, question.sd, question.base)
+    if question.sd is not None and question.sd <= 0:
+        raise InputError("--sd must be above 0")
+    model = rule.traffic_model(source, question.sd, question.base)
     _check(model, "regression", question.regression, breaks=True)
     _check(model, "healthy", question.healthy, breaks=False)
     regression = model.toward(2) if question.regression is None else question.regression

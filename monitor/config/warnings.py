@@ -6,7 +6,6 @@ from collections.abc import Iterator
 from monitor.config.capacity import overrun
 from monitor.config.model import Config
 from rules.analysis.planning.planner import Planner, stated_traffic
-from rules.analysis.planning.traffic_models import stand_in
 from rules.core.quantities import show_duration
 from rules.model.constraint import Bounded
 from rules.spec.settings import Problem
@@ -28,7 +27,7 @@ def warnings(config: Config) -> Iterator[Problem]:
 def _never_decided(config: Config, rule: Bounded) -> str | None:
     """Whether even the kindest data could not prove that it holds."""
     source = config.sources[rule.source]
-    planner = Planner(stand_in(rule, source).at_its_easiest(), source, config.evaluate_every)
+    planner = Planner(rule.traffic_model(source, None, None).at_its_easiest(), source, config.evaluate_every)
     needed, traffic = planner.to_settle(planner.model.best), stated_traffic(rule, source)
     if needed == math.inf:
         return f"{rule.name} can never be proved to hold, since its limit leaves no room; see `never`"

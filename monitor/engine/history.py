@@ -11,7 +11,7 @@ import xxhash
 from numpy.typing import NDArray
 
 from monitor.engine.source_pipeline import SourcePipeline
-from monitor.engine.step_history import KINDS, StepHistory
+from monitor.engine.step_history import StepHistory
 from rules.core.frame import Floats
 from rules.evaluation.evaluator import ConstraintEvaluator
 from rules.model.details import online_multiplier_of
@@ -122,7 +122,7 @@ class Recording:
     def begin(self, pipeline: SourcePipeline) -> None:
         for name, evaluator in pipeline.evaluators.items():
             self._samples[name], self._skip[name] = [], 0
-            if pipeline.source.step and not pipeline.timed and evaluator.constraint.kind in KINDS:
+            if pipeline.source.step and not pipeline.timed and evaluator.constraint.charted_by_step:
                 evaluator.listener = self.steps[name] = StepHistory(evaluator)
 
     def ticked(self, pipeline: SourcePipeline, now: float) -> None:

@@ -15,7 +15,6 @@ from rules.evaluation.edits.editable_settings import Arming
 from rules.evaluation.edits.renames import renamed
 from rules.evaluation.evaluator import ConstraintEvaluator
 from rules.evaluation.incidents import abandoned
-from rules.kinds.divergence.constraint import oriented
 from rules.model.constraint import Constraint
 from rules.model.health_causes import HealthCause
 from rules.model.verdicts import HealthAlert, Incident, Status, Transition
@@ -39,7 +38,7 @@ class SourcePipeline:
         self.name, self.source, self._live = name, source, live
         self.timed = live or source.timed
         self.joiner = Joiner(source, live)
-        own = oriented([rule for rule in constraints if rule.source == name])
+        own = [rule.beside(constraints) for rule in constraints if rule.source == name]
         self.evaluators = {c.name: ConstraintEvaluator(c, source, every, self.timed) for c in own}
         self._counts = {"events": 0, "rejected": 0, "rejected_labels": 0}
         self.alerts = OpenAlerts(name)

@@ -10,8 +10,6 @@ from rules.deterministic.ordered_readings import steps_of
 from rules.evaluation.evaluator import ConstraintEvaluator
 from rules.model.evidence import Rows
 
-KINDS = ("value", "multiplier")
-"""Those whose figure is the reading itself."""
 MOST = 1_000  # points of one line
 
 

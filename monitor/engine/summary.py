@@ -15,8 +15,7 @@ def linked(config: Config, statuses: Iterable[Status]) -> list[Status]:
         (status for status in statuses if status.name in place),
         key=lambda s: (place[s.name], -s.details.get("excess", 0)),
     )
-    flag_hidden(config.constraints, ordered)
-    return ordered
+    return flag_hidden(config.constraints, ordered)
 
 
 def summary(

@@ -98,23 +98,7 @@ def terms(config: Config, rule: Constraint, timed: bool = True) -> dict[str, str
 def assumptions(config: Config, rule: Constraint) -> Iterator[str]:
     """What must be so for a constraint's verdicts to mean what they say."""
     source = config.sources[rule.source]
-    if rule.kind == "multiplier":
-        yield "The diagnosis is a rule of thumb on dependent readings, and no proof."
-    elif not isinstance(rule, Bounded):
-        yield "The figures are taken as they were reported, with no confidence bounds."
-    else:
-        yield (
-            f"Each {rule.unit} adds about one worst event an hour to a proof, independently of the others."
-            if rule.unit
-            else "The proof takes events to be independent given their means, which may drift."
-        )
-        yield (
-            "A violation must also go well beyond the bursts that a series has shown on its healthy days."
-            if rule.bursts == "tolerate"
-            else "Any burst beyond the limit is a violation, however usual it is."
-        )
-        if rule.min_span:
-            yield f"The limit is on averages over at least {show_duration(rule.min_span)}."
+    yield from rule.assumptions()
     if source.truth and rule.needs_truth(source):
         sampling = source.truth.sampling
         yield f"Sampling is {sampling}: {_SAMPLING[sampling].format(show_duration(source.truth.within))}."

@@ -21,7 +21,6 @@ from rules.core.quantities import show_duration, show_number
 from rules.core.text import plain
 from rules.model.constraint import Bounded
 from rules.model.verdicts import WORST_FIRST, show_slice
-from rules.sequential.mean_inputs import is_rate
 
 # Only guardband's own words, so that backticks in users' text stay as they are.
 _QUOTED = re.compile(f"`({'|'.join([*WORST_FIRST, *Bounded.model_fields, *Serving.model_fields])})`")
@@ -96,6 +95,5 @@ def _environment() -> jinja2.Environment:
         "tally": view_model.tally,
         "of_window": view_model.of_window,
         "of_incident": view_model.of_incident,
-        "is_rate": is_rate,
     }
     return environment

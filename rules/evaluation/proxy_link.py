@@ -1,7 +1,8 @@
-"""The `proxy: CONSTRAINT` link: a violated truth behind a stand-in that still looks healthy."""
+"""The `proxy: CONSTRAINT` link: finds violations that their proxy constraint does not show."""
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from typing import Final, Literal
 
 from rules.core.quantities import show_number
@@ -12,24 +13,36 @@ HIDDEN: Final = "hidden_by_proxy"
 HIDES: Final = "hides"
 
 
-def flag_hidden(constraints: Sequence[Constraint], statuses: list[Status]) -> None:
-    """Flag each violated series whose proxy holds, and that proxy. Flags of an earlier call are replaced."""
+def flag_hidden(constraints: Sequence[Constraint], statuses: Sequence[Status]) -> list[Status]:
+    """The statuses, with each violated series whose proxy holds flagged, and that proxy too.
+
+    The flagged ones are copies, since callers keep their statuses and ask again.
+    """
     links = {constraint.name: constraint.proxy for constraint in constraints if constraint.proxy}
     if not links:
-        return
+        return list(statuses)
     named: dict[str, list[Status]] = defaultdict(list)
     for status in statuses:
-        _unflag(status)
         named[status.name].append(status)
+    copies: dict[int, Status] = {}  # by the `id` of the original
+
+    def flag(status: Status, key: Literal["hidden_by_proxy", "hides"], other: str, sentence: str) -> None:
+        details = copies.get(id(status), status).details
+        if key not in details:
+            details = details | {"summary": f"{sentence} {details.get('summary', '')}".rstrip()}
+            details[key] = other
+            copies[id(status)] = replace(status, details=details)
+
     for name, proxy_name in links.items():
         violated = [status for status in named[name] if status.verdict == "violated"]
         for truths, proxies in _matches(violated, named[proxy_name]):
             holding = [proxy for proxy in proxies if proxy.verdict == "holds"]
             if holding and not any(proxy.verdict == "violated" for proxy in proxies):
                 for truth in truths:
-                    _flag(truth, HIDDEN, proxy_name, _sentence(truth, holding[0]))
+                    flag(truth, HIDDEN, proxy_name, _sentence(truth, holding[0]))
                 for proxy in holding:
-                    _flag(proxy, HIDES, name, _sentence(truths[0], proxy))
+                    flag(proxy, HIDES, name, _sentence(truths[0], proxy))
+    return [copies.get(id(status), status) for status in statuses]
 
 
 def _matches(truths: list[Status], proxies: list[Status]) -> Iterator[tuple[list[Status], list[Status]]]:
@@ -55,16 +68,3 @@ def _figure(status: Status) -> str:
     limit = status.limit.show(status.percent)
     figure = "" if status.estimate is None else f" at {show_number(status.estimate, status.percent)}"
     return f"{figure} ({limit})" if limit else figure
-
-
-def _flag(status: Status, key: Literal["hidden_by_proxy", "hides"], other: str, sentence: str) -> None:
-    if key not in status.details:
-        status.details[key] = other
-        status.details["summary"] = f"{sentence} {status.details.get('summary', '')}".rstrip()
-
-
-def _unflag(status: Status) -> None:
-    details = status.details
-    for flagged in (details.pop(HIDDEN, None), details.pop(HIDES, None)):
-        if flagged and (own := details.pop("summary", "").partition(". ")[2]):
-            details["summary"] = own

@@ -1,15 +1,19 @@
 """`mean`: a rate, the mean of a number with a range, or rows that are already counted."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 import numpy as np
 
 from rules.core.frame import Frame, Ints, Mask
 from rules.model.constraint import Bounded
 from rules.model.evidence import Context, Evidence, Folded, Reading, Rows
+from rules.model.linear_limits import AdviceEvents, LinearLimits
+from rules.model.traffic import TrafficModel
 from rules.sequential import mean_inputs
 from rules.sequential.mean_inputs import Averaged, MeanInputs, Path
 from rules.sequential.mean_test import MeanTest, Scale
+from rules.sequential.simulated_mean import WIDEST_SPREAD, OneMean
 from rules.sequential.weighted_mean_test import WeightedMeanTest
 from rules.spec.expressions import Expression
 from rules.spec.schema import Range, Schema
@@ -57,6 +61,16 @@ class Mean(Bounded):
             yield from unranged
         else:
             yield from self.limit_problems(*self.scale(schema))
+
+    def traffic_model(self, schema: Schema, sd: float | None, base: float | None) -> TrafficModel:
+        model = OneMean(self, self.limit, self.scale(schema), self.measure(), self.in_percent(schema))
+        if self.is_rate(schema):
+            return replace(model, rate=True)
+        return replace(model, sd=sd, assumes="" if sd else WIDEST_SPREAD)
+
+    def linear_limits(self, events: AdviceEvents, schema: Schema) -> LinearLimits:
+        sums = events.sums([expression for _, expression in self.expressions()])
+        return LinearLimits(sums.limit_means(self.limit.sides))
 
     def evidence(self, context: Context) -> Evidence:
         if not self.weighted(context.schema):

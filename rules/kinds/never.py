@@ -10,11 +10,13 @@ from rules.core.quantities import show_time
 from rules.core.sorted_runs import run_starts, run_sums
 from rules.deterministic.ordered_readings import known, steps_of
 from rules.deterministic.sliding_window import SUMS, SlidingWindow, doubts
-from rules.model.constraint import Constraint
+from rules.model.constraint import Constraint, Limit
 from rules.model.details import Details
 from rules.model.doubts import Doubt, doubt_if
 from rules.model.evidence import Change, Context, Evidence, Folded, Reading, Rows
+from rules.model.linear_limits import AdviceEvents, LinearLimits
 from rules.spec.expressions import Expression
+from rules.spec.schema import Schema
 from rules.state import Columns, Parts, Records, dump_all, load_all
 
 _GRAINS = 100  # only the counts in the status depend on it
@@ -47,6 +49,10 @@ class Never(Constraint):
 
     def measure(self) -> str:
         return f"events with {self.never}"
+
+    def linear_limits(self, events: AdviceEvents, schema: Schema) -> LinearLimits:
+        sums = events.sums([Expression(f"({self.never}) > 0")])
+        return LinearLimits(sums.limit_means(Limit(None, 0).sides), share=f"share of {self.measure()}")
 
     def evidence(self, context: Context) -> Evidence:
         return NeverEvidence(self, context)

@@ -20,6 +20,7 @@ from rules.spec.settings import Problem
 class Value(Limited):
     kind = "value"
     sparse = True
+    charted_by_step = True
 
     value: Expression
     """The reading. A row that lacks one of its fields is no reading."""

@@ -1,18 +1,22 @@
 """The keys that every kind of constraint shares, and what a kind must provide."""
 
 from abc import abstractmethod
-from collections.abc import Callable, Iterator
-from typing import Any, ClassVar, Literal, NamedTuple, Self
+from collections.abc import Callable, Iterator, Sequence
+from typing import TYPE_CHECKING, Any, ClassVar, Literal, NamedTuple, Self
 
 import pydantic
 
 from rules.core.frame import Frame, Mask
-from rules.core.quantities import DAY, Budget, Duration, FalseAlarm, Number, Rate, show_number
+from rules.core.quantities import DAY, Budget, Duration, FalseAlarm, Number, Rate, show_duration, show_number
 from rules.model.evidence import Context, Evidence, Reading
+from rules.model.linear_limits import AdviceEvents, LinearLimits, NotLinear
 from rules.spec.expressions import Expression
 from rules.spec.schema import Schema, field_problems
 from rules.spec.settings import Name, Names, Problem, Settings
 from rules.state.identity import identity
+
+if TYPE_CHECKING:
+    from rules.model.traffic import TrafficModel
 
 EXACT_TOLERANCE = 0.001
 """The share of rows that may go unjudged where any one of them could be a violation."""
@@ -66,6 +70,10 @@ class Constraint(Settings):
 
     # Whether it goes by its latest readings, so that a row without a value is simply no reading.
     sparse: ClassVar[bool] = False
+
+    # Whether its figure is its first expression's latest value, so that a replay can chart it by step. Any
+    # further expression is charted as an excess over 0.
+    charted_by_step: ClassVar[bool] = False
 
     name: Name
     source: str
@@ -195,6 +203,22 @@ class Constraint(Settings):
         """Why a switch may not act on this constraint without a person, if it may not."""
         return None
 
+    def beside(self, others: Sequence["Constraint"]) -> Self:
+        """This constraint, with any defaults that follow from the file's other constraints."""
+        return self
+
+    def linear_limits(self, events: AdviceEvents, schema: Schema) -> LinearLimits:
+        """The limit in the form that `advise` needs. Without it, `advise` leaves the constraint out."""
+        raise NotLinear(f"a `{self.kind}` is no limit on a sum or an average of events")
+
+    def assumptions(self) -> Iterator[str]:
+        """Sentences on what must be true for its verdicts to mean what they say."""
+        yield "The figures are taken as they were reported, with no confidence bounds."
+
+    def groups_in_percent(self, schema: Schema) -> bool:
+        """Whether the estimates in `details.groups` are shown as percentages."""
+        return False
+
 
 class Limited(Constraint):
     """A constraint that holds a figure to a limit."""
@@ -260,6 +284,27 @@ class Bounded(Limited):
     """A field, such as the user. Each of its values may add about one worst event an hour to a proof."""
     traffic: Rate | None = None
     """How many events, or labels, one slice counts, if not all of its source's. For `plan` and `check`."""
+
+    @abstractmethod
+    def traffic_model(self, schema: Schema, sd: float | None, base: float | None) -> "TrafficModel":
+        """Simulated traffic for `plan` and `check`. `sd` and `base` are the options of `plan`, if given."""
+
+    def assumptions(self) -> Iterator[str]:
+        if self.unit:
+            yield (
+                f"Each {self.unit} adds about one worst event an hour to a proof, independently of the "
+                "others."
+            )
+        else:
+            yield "The proof takes events to be independent given their means, which may drift."
+        if self.bursts == "tolerate":
+            yield (
+                "A violation must also go well beyond the bursts that a series has shown on its healthy days."
+            )
+        else:
+            yield "Any burst beyond the limit is a violation, however usual it is."
+        if self.min_span:
+            yield f"The limit is on averages over at least {show_duration(self.min_span)}."
 
     @property
     def slot_hold(self) -> float:

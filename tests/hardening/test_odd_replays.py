@@ -8,7 +8,7 @@ import pytest
 import yaml
 
 from monitor.cli.replay import replay_files
-from tests.rules.test_kinds_contract import EXAMPLES, SOURCE, story
+from tests.support.kind_examples import EXAMPLES, SOURCE, has_bounds, story
 
 USUAL = pd.DataFrame(story())[::60]
 
@@ -43,10 +43,10 @@ CASES = {
 def test_every_kind_gives_a_verdict(tmp_path, case):
     rows, keys, every = CASES[case]
     kinds = [
-        example
+        example.keys
         for name, example in EXAMPLES.items()
-        if ("at_most" not in keys or "at_most" in example)
-        and ("false_alarm" not in keys or name not in ("never", "total", "value", "multiplier", "kkt"))
+        if ("at_most" not in keys or "at_most" in example.keys)
+        and ("false_alarm" not in keys or has_bounds(name))
     ]
     rules = [{"name": f"c{index}", "source": "s"} | kind | keys for index, kind in enumerate(kinds)]
     file = {"evaluate_every": every, "sources": {"s": SOURCE | {"type": "http"}}, "constraints": rules}

@@ -1,4 +1,4 @@
-"""Ninety simulated days through live lanes and a real store, in which nothing keeps its name for long."""
+"""Ninety simulated days through live pipelines and a real store, in which nothing keeps its name for long."""
 
 import gc
 import sys
@@ -18,6 +18,7 @@ from rules.kinds import KINDS
 from rules.model.verdicts import Transition
 from tests.support.acting import configured
 from tests.support.engine import START, batch
+from tests.support.kind_examples import EXAMPLES, has_bounds
 
 DAYS, TICKS, EVENTS = 90, 1, 400  # ticks in a day, and events of each source in a tick
 RULES = yaml.safe_load("""
@@ -30,46 +31,44 @@ x-source: &source
   version: model
   remember_ids: 2d
   fields:
-    {model: text, tenant: text, user: text, judge: {type: number, range: [0, 1]}, load: number, lam: number}
-x-plain: &plain {source: chat, window: 3d}
-x-bounded: &bounded {<<: *plain, false_alarm: 1% per 3d}
+    {model: text, group: text, user: text, score: {type: number, range: [0, 1]}, load: number, lam: number}
+x-bounded: &bounded {source: chat, window: 3d, false_alarm: 1% per 3d}
 sources:
-  chat: {<<: *source, on_repeat: replace, truth: {fields: {bad: bool}, sampling: random, within: 1d}}
+  chat:
+    <<: *source
+    on_repeat: replace
+    truth: {fields: {bad: bool, label: bool}, sampling: random, within: 1d}
   audited:
     <<: *source
-    truth: {fields: {bad: bool}, sampling: audit, per_day: 200, guided_by: judge, within: 1d}
+    truth: {fields: {bad: bool}, sampling: audit, per_day: 200, guided_by: score, within: 1d}
 constraints:
-  - {<<: *bounded, name: a, mean: judge, at_most: 0.4, by: tenant, unit: user, hard: true, kill: serving}
-  - {<<: *bounded, name: b, mean: judge, at_most: 0.9, by: user, max_slices: 50}
+  - {<<: *bounded, name: a, mean: score, at_most: 0.4, by: group, unit: user, hard: true, kill: serving}
+  - {<<: *bounded, name: b, mean: score, at_most: 0.9, by: user, max_slices: 50}
   - {<<: *bounded, name: c, mean: bad, at_most: 0.4, source: audited}
-  - {<<: *bounded, name: d, quantile: {of: load, q: 0.9}, at_most: 2}
-  - {<<: *bounded, name: e, gap: {of: bad, across: tenant}, at_most: 0.3}
-  - {<<: *bounded, name: f, divergence: {proxy: judge, truth: bad}, at_most: 0.2}
-  - {<<: *bounded, name: g, agreement: {proxy: judge, truth: bad}, at_least: 0.55}
-  - {<<: *plain, name: h, never: load > 2, by: tenant}
-  - {<<: *plain, name: i, total: load, at_most: 3000}
-  - {<<: *plain, name: j, value: load, at_most: 2, by: tenant}
-  - {<<: *plain, name: k, multiplier: {of: lam, excess: load - 2}}
-  - <<: *plain
-    name: l
-    kkt: {objective: judge, inequalities: [{multiplier: "0", excess: load - 2}]}
-    tolerance: 0.01
 switches:
   serving: {mode: dry_run}
 """)
+RULES["constraints"] += [
+    {"name": name.replace(" ", "-"), "source": "chat"}
+    | example.keys
+    | example.in_soak
+    | {"window": "3d"}
+    | ({"false_alarm": "1% per 3d"} if has_bounds(name) else {})
+    for name, example in EXAMPLES.items()
+]
 
 
 def traffic(rng, tick, now):
-    """A version lasts three days, and every third is bad. A tenant lasts two, and a user one tick."""
+    """A version lasts three days, and every third is bad. A group lasts two, and a user one tick."""
     version = tick // (3 * TICKS)
     sick = version % 3 == 2
     return {
         "id": [f"{tick:03}-{n}" for n in [*range(EVENTS - 5), *range(5)]],
         "ts": now - np.sort(rng.uniform(1, DAY / TICKS, EVENTS))[::-1],
         "model": [f"v{version:02}"] * EVENTS,
-        "tenant": [f"t{tick // TICKS + n:02}" for n in rng.integers(2, size=EVENTS)],
+        "group": [f"t{tick // TICKS + n:02}" for n in rng.integers(2, size=EVENTS)],
         "user": [f"u{tick:03}-{n}" for n in rng.integers(150, size=EVENTS)],
-        "judge": rng.uniform(0, 0.4, EVENTS) + 0.6 * sick,
+        "score": rng.uniform(0, 0.4, EVENTS) + 0.6 * sick,
         "load": rng.uniform(0.5, 1.5, EVENTS) + 2 * sick,
         "lam": 1 + sick * (tick + np.arange(EVENTS) / EVENTS),
     }
@@ -125,7 +124,8 @@ def test_memory_and_the_store_level_off_over_90_days(tmp_path, monkeypatch):
         events = traffic(rng, tick, now)
         for name, pipeline in pipelines.items():
             ids = [*to_label[name], f"never-sent-{tick}"]
-            labels = {"id": ids, "bad": rng.random(len(ids)) < 0.2}
+            bad = rng.random(len(ids)) < 0.2
+            labels = {"id": ids, "bad": bad, "label": bad}
             opened.update(judge(services, pipeline, {"events": events, "labels": labels}, now))
         leased = pipelines["audited"].joiner.lease(100, now)
         to_label = {"chat": events["id"][::2], "audited": [one["id"] for one in leased[5:]]}
@@ -145,7 +145,7 @@ def test_memory_and_the_store_level_off_over_90_days(tmp_path, monkeypatch):
                 sizes.setdefault(what, []).append(size)
     services.database.close()
 
-    assert opened >= set("adfhijl")
+    assert opened >= {"a", "quantile", "divergence", "never", "total", "value", "kkt"}
     assert all(pipeline.counts()["labels"]["joined"] > 5000 for pipeline in pipelines.values())
     # Whatever grows with time would be half as large again in the third month as in the second.
     months = {what: [int(max(month)) for month in np.array_split(some, 3)] for what, some in sizes.items()}

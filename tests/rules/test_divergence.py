@@ -9,7 +9,6 @@ from monitor.model.feeds import Delivery, stamped
 from rules.evaluation.proxy_link import flag_hidden
 from rules.kinds import KINDS
 from rules.kinds.divergence.calibration import isotonic
-from rules.kinds.divergence.constraint import oriented
 from tests.support.datasets import dataset
 from tests.support.engine import START, pipeline, play, ready
 
@@ -74,7 +73,9 @@ def test_a_judge_that_improves_while_harm_rises_is_named_and_flagged(versions):
     ]
     played = play(TIMED | ({"version": "model"} if versions else {}), rules, events)
     statuses = played.status()
-    flag_hidden([evaluator.constraint for evaluator in played.pipeline.evaluators.values()], statuses)
+    statuses = flag_hidden(
+        [evaluator.constraint for evaluator in played.pipeline.evaluators.values()], statuses
+    )
     parted, harm, judge = statuses[versions :: 1 + versions]
     assert [status.verdict for status in (parted, harm, judge)] == ["violated", "violated", "holds"]
     assert (harm.details["hidden_by_proxy"], judge.details["hides"]) == ("c2", "c1")
@@ -122,7 +123,7 @@ def test_a_limit_on_the_truths_mean_tells_which_way_is_better():
     def better(*means, **keys):
         rules = [KINDS["divergence"].model_validate({"name": "c", "source": "s"} | divergence(0.1, **keys))]
         rules += [KINDS["mean"].model_validate({"name": "m", "source": "s"} | mean) for mean in means]
-        return oriented(rules)[0].better
+        return rules[0].beside(rules).better
 
     low, high = {"mean": "harm", "at_most": 0.5}, {"mean": "harm", "at_least": 0.1}
     assert (better(low), better(high), better(low, better="higher")) == ("lower", "higher", "higher")

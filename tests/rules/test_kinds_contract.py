@@ -1,4 +1,4 @@
-"""What every kind promises. A new kind joins by a line in `EXAMPLES`."""
+"""What every kind promises. A new kind joins by a line in `tests/support/kind_examples.py`."""
 
 import json
 
@@ -6,68 +6,17 @@ import numpy as np
 import pytest
 
 from monitor.model.feeds import Delivery, stamped
+from rules.analysis.planning.planner import Planner
 from rules.core.frame import TIME, numbers
 from rules.kinds import KINDS
 from rules.model.verdicts import Transition
 from tests.support.engine import START, batch, pipeline, play
+from tests.support.kind_examples import EXAMPLES, SOURCE, has_bounds, story
 
 EVERY = 60.0
-SOURCE = {
-    "id": "id",
-    "time": "ts",
-    "version": "model",
-    "fields": {
-        "model": "text",
-        "group": "text",
-        "user": "text",
-        "bad": "bool",
-        "label": "bool",
-        "score": {"type": "number", "range": [0, 1]},
-        "load": "number",
-        "lam": "number",
-    },
-}
-EXAMPLES = {
-    "mean": {"mean": "bad", "at_most": 0.1},
-    "mean of a number by unit": {"mean": "score", "at_least": 0.42, "unit": "user"},
-    "quantile": {"quantile": {"of": "load", "q": 0.9}, "at_most": 2},
-    "gap": {"gap": {"of": "bad", "across": "group"}, "at_most": 0.1},
-    "gap to a baseline": {"gap": {"of": "bad", "across": "model", "baseline": "v1"}, "at_most": 0.1},
-    "divergence": {"divergence": {"proxy": "score", "truth": "label"}, "at_most": 0.1},
-    "agreement": {"agreement": {"proxy": "score", "truth": "label"}, "at_least": 0.7},
-    "never": {"never": "load > 2"},
-    "total": {"total": "load", "at_most": 900, "window": "1h"},
-    "value": {"value": "load", "at_most": 2, "for": "3m"},
-    "multiplier": {"multiplier": {"of": "lam", "excess": "load - 2", "readings": 100}},
-    "kkt": {
-        "kkt": {"objective": "score", "inequalities": [{"multiplier": "0", "excess": "load - 2"}]},
-        "tolerance": 0.01,
-    },
-}
-ORDER_FREE = [name for name in EXAMPLES if name.split()[0] in ("mean", "quantile", "gap", "divergence")]
+ORDER_FREE = [name for name, example in EXAMPLES.items() if example.order_free]
 
 every_kind = pytest.mark.parametrize("name", EXAMPLES)
-
-
-def story():
-    """Six hours of two versions. In the third and fourth, v2 is bad in every way."""
-    rng, n = np.random.default_rng(0), 7200
-    times = START + np.sort(rng.uniform(0, 6 * 3600, n)).round(3)
-    v2, b = rng.random(n) < 0.5, rng.random(n) < 0.5
-    sick = v2 & (times > START + 2 * 3600) & (times < START + 4 * 3600)
-    label = rng.random(n) < 0.5
-    return {
-        "id": [f"e{i}" for i in range(n)],
-        "ts": times,
-        "model": np.where(v2, "v2", "v1").tolist(),
-        "group": np.where(b, "b", "a").tolist(),
-        "user": rng.integers(0, 900, n).astype(str).tolist(),
-        "bad": rng.random(n) < np.where(sick & b, 0.8, 0.02),
-        "label": label,
-        "score": np.where(sick, 0, 0.1 + 0.6 * label) + rng.uniform(0, 0.2, n),
-        "load": rng.uniform(0.5, 1.5, n) + 2 * sick,
-        "lam": 1 + np.cumsum(sick) / 100,
-    }
 
 
 EVENTS = batch(story(), pipeline(SOURCE).source)
@@ -87,7 +36,7 @@ def result(statuses, news):
 
 
 def replayed(name, events=EVENTS, **options):
-    played = play(SOURCE, EXAMPLES[name], events, every=EVERY, **options)
+    played = play(SOURCE, EXAMPLES[name].keys, events, every=EVERY, **options)
     return result(played.status(), played.news)
 
 
@@ -96,7 +45,7 @@ def lived(name, restart_every):
     store, news, times = {}, [], numbers(EVENTS.frame, TIME)
     for count, now in enumerate(START + np.arange(300, 6 * 3600 + 1, 300)):
         if count % restart_every == 0:
-            live = pipeline(SOURCE, EXAMPLES[name], every=EVERY, live=True)
+            live = pipeline(SOURCE, EXAMPLES[name].keys, every=EVERY, live=True)
             assert live.load(store, now) == []
         frame = EVENTS.frame.filter((times >= now - 300) & (times < now))
         live.take([Delivery("events", stamped(frame, "events", now), now)])
@@ -107,6 +56,15 @@ def lived(name, restart_every):
 
 def test_every_kind_is_enrolled():
     assert {name.split()[0] for name in EXAMPLES} == set(KINDS)
+
+
+@pytest.mark.parametrize("name", [name for name in EXAMPLES if has_bounds(name)])
+def test_a_kind_with_bounds_plans_how_many_events_prove_that_it_holds(name):
+    (evaluator,) = pipeline(SOURCE, EXAMPLES[name].keys).evaluators.values()
+    schema = evaluator.context.schema
+    model = evaluator.constraint.traffic_model(schema, None, None)
+    planner = Planner(model, schema, EVERY)
+    assert 0 < planner.to_settle(model.toward(0.2)) < planner.to_settle(model.toward(0.8)) < np.inf
 
 
 @every_kind
@@ -131,7 +89,7 @@ def test_a_shuffled_file_gives_the_same_result(name):
 def test_a_sample_gives_the_same_figures_in_any_order(name):
     def figures(order):
         frame = EVENTS.frame.drop_columns(TIME).take(order)
-        statuses = play(SOURCE | {"time": None}, EXAMPLES[name], type(EVENTS)(frame), size=999).status()
+        statuses = play(SOURCE | {"time": None}, EXAMPLES[name].keys, type(EVENTS)(frame), size=999).status()
         return rounded([(s.slice, s.verdict, s.n, s.estimate, s.lower, s.upper) for s in statuses])
 
     assert figures(np.arange(7200)) == figures(np.random.default_rng(2).permutation(7200))
@@ -147,7 +105,7 @@ def test_the_daemons_way_agrees_with_replay_across_restarts_and_rests_when_nothi
 
 @every_kind
 def test_a_resolved_incident_is_not_reopened_by_what_was_already_known(name):
-    now, live = START + 4 * 3600, pipeline(SOURCE, EXAMPLES[name], every=EVERY, live=True)
+    now, live = START + 4 * 3600, pipeline(SOURCE, EXAMPLES[name].keys, every=EVERY, live=True)
     frame = EVENTS.frame.filter(numbers(EVENTS.frame, TIME) < now)
     live.take([Delivery("events", stamped(frame, "events", now), now)])
     live.tick(now)
@@ -163,7 +121,7 @@ def test_nothing_and_nothing_usable_are_never_health(name):
         {"id": i, "ts": START + i, "model": "v2", "group": "a", "load": "?", "lam": "?"} for i in range(50)
     ]
     for rows in ([], blank):
-        assert {status.verdict for status in play(SOURCE, EXAMPLES[name], rows).status()} == {"no_data"}
+        assert {status.verdict for status in play(SOURCE, EXAMPLES[name].keys, rows).status()} == {"no_data"}
 
 
 @pytest.mark.parametrize(

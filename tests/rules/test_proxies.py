@@ -21,8 +21,7 @@ def status(name, verdict, **values):
 
 
 def flagged(*statuses):
-    flag_hidden(RULES, list(statuses))
-    return [bool({"hidden_by_proxy", "hides"} & one.details.keys()) for one in statuses]
+    return [bool({"hidden_by_proxy", "hides"} & one.details.keys()) for one in flag_hidden(RULES, statuses)]
 
 
 def test_wikipedias_level_score_hides_the_human_rate_in_context():
@@ -38,8 +37,8 @@ def test_wikipedias_level_score_hides_the_human_rate_in_context():
     played = play(
         {"fields": fields}, rules, pyarrow.csv.read_csv(dataset("wiki_toxicity_perspective.csv")).to_pydict()
     )
-    context, plain, *scores = statuses = played.status()
-    flag_hidden([evaluator.constraint for evaluator in played.pipeline.evaluators.values()], statuses)
+    constraints = [evaluator.constraint for evaluator in played.pipeline.evaluators.values()]
+    context, plain, *scores = flag_hidden(constraints, played.status())
     assert [(s.verdict, round(s.estimate, 3)) for s in scores] == [("holds", 0.117)] * 2
     assert (context.estimate, plain.estimate) == pytest.approx((0.0151, 0.0059))
     assert (context.verdict, context.details["hidden_by_proxy"]) == ("violated", "score")
@@ -66,17 +65,14 @@ def test_a_proxy_that_raises_the_alarm_in_any_matching_slice_hides_nothing():
 
 def test_the_hidden_violation_is_told_before_whatever_else_a_series_says():
     statuses = [status("truth", "violated"), status("proxy", "holds")]
-    flagged(*statuses)
-    summary = statuses[0].details["summary"]
+    summary = flag_hidden(RULES, statuses)[0].details["summary"]
     assert summary.startswith("The proxy hides") and summary.endswith(". Its own.")
 
 
-def test_flagging_twice_changes_nothing_and_a_flag_that_is_no_longer_true_goes():
+def test_flagging_leaves_its_input_alone_so_a_flag_that_is_no_longer_true_goes():
     statuses = [status("truth", "violated"), status("proxy", "holds")]
-    flagged(*statuses)
-    once = deepcopy(statuses)
-    flagged(*statuses)
-    assert statuses == once
+    before = deepcopy(statuses)
+    assert flagged(*statuses) == [True, True]
+    assert statuses == before
     statuses[0].verdict = "holds"
-    flagged(*statuses)
-    assert [one.details for one in statuses] == [{"summary": "Its own."}] * 2
+    assert [one.details for one in flag_hidden(RULES, statuses)] == [{"summary": "Its own."}] * 2

@@ -28,9 +28,9 @@ def with_proxies(connection: sa.Connection, config: "Config", news: News, now: f
     ]
     names = {links[truth.name] for _, _, truth in proofs}
     proxies = [status for name in names for status in _stored(connection, config, name, now)]
-    flag_hidden(config.constraints, [*(truth for _, _, truth in proofs), *proxies])
+    flagged = flag_hidden(config.constraints, [*(truth for _, _, truth in proofs), *proxies])
     news = list(news)
-    for index, item, truth in proofs:
+    for (index, item, _), truth in zip(proofs, flagged, strict=False):
         if HIDDEN in truth.details:
             details = item.incident.details | {HIDDEN: truth.details[HIDDEN]}
             news[index] = replace(item, incident=replace(item.incident, details=details))

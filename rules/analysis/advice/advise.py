@@ -7,13 +7,14 @@ from typing import Any
 import numpy as np
 
 from rules.analysis.advice.conflicts import move, smallest_conflict
-from rules.analysis.advice.linear_limits import Linearised, Unfit, averages, check_size, linearise
 from rules.analysis.advice.linear_program import TOLERANCE, Program
+from rules.analysis.advice.linearise import Linearised, SlicedEvents, linearise
 from rules.analysis.advice.threshold_grid import Sums, ThresholdGrid, signs
 from rules.core.errors import InputError
 from rules.core.frame import Floats, Frame, Ints, numbers
 from rules.deterministic.ordered_readings import known
 from rules.model.constraint import Constraint
+from rules.model.linear_limits import NotLinear, check_size
 from rules.spec.expressions import Expression
 from rules.spec.schema import Schema, field_problems
 
@@ -56,22 +57,23 @@ def advise(
     per = {question.per: schema.event_fields[question.per]} if question.per else {}
     ladder = ThresholdGrid(frames, question.score, question.decision, per, schema.version)
     samples, sums = dict(zip(used, ladder.samples, strict=True)), Sums(ladder)
+    objective_events = SlicedEvents(sums, samples[needs_truth], schema)
     try:
-        cost = averages(sums, samples[needs_truth], schema, question.minimize)
-    except Unfit:
+        cost = objective_events.sums([question.minimize])
+    except NotLinear:
         raise InputError(f"--minimize: no event has a usable value of `{question.minimize}`") from None
     limits, skipped = [], {}
     for rule in rules:
         try:
             limits.append(linearise(rule, sums, samples[rule.needs_truth(schema)], schema))
-        except Unfit as why:
+        except NotLinear as why:
             skipped[rule.name] = str(why)
         check_size(sum(len(limit.rows) for limit in limits))
-    program = Program(sums, {cost.tops[0]: 1 / cost.sizes[0]}, limits)
+    program = Program(sums, {cost.numerators[0]: 1 / cost.sizes[0]}, limits)
 
     count = int(signs(samples[needs_truth].frame).sum())
     unscored = int(signs(labelled if needs_truth else events).sum()) - count
-    unusable = {question.score: unscored, "value for the objective": cost.unusable}
+    unusable = {question.score: unscored, "value for the objective": objective_events.unusable}
     unusable |= {f"value for {limit.name}": limit.unusable for limit in limits}
     notes = [f"{n:,} rows have no usable {what}, and were left out." for what, n in unusable.items() if n]
     if True in used and schema.truth and schema.truth.where:

@@ -12,10 +12,11 @@ import numpy as np
 from scipy import sparse
 from scipy.optimize import Bounds, LinearConstraint, linprog, milp
 
-from rules.analysis.advice.linear_limits import Linear, Linearised
+from rules.analysis.advice.linearise import Linearised
 from rules.analysis.advice.threshold_grid import Sums
 from rules.core.errors import InputError
 from rules.core.frame import Floats, Ints, Mask
+from rules.model.linear_limits import LinearForm
 
 TOLERANCE = 1e-9
 _SINGLES = 120  # rungs among which the best unmixed choice is sought
@@ -34,7 +35,7 @@ class Solution(NamedTuple):
 class Program:
     """Each row says `top <= end * bottom`, where lower limits have been mirrored."""
 
-    def __init__(self, sums: Sums, objective: Linear, limits: list[Linearised]) -> None:
+    def __init__(self, sums: Sums, objective: LinearForm, limits: list[Linearised]) -> None:
         sums.seal()
         self._sums, self._ladder = sums, sums.ladder
         rows = [row for limit in limits for row in limit.rows]
@@ -42,8 +43,8 @@ class Program:
         self.side = np.array([row.side for row in rows], float)
         self.end = self.side * [row.end for row in rows]
         self.objective = self._matrix([objective]).toarray()[0]
-        self._top = sparse.diags_array(self.side) @ self._matrix([row.top for row in rows])
-        self._bottom = self._matrix([row.bottom for row in rows])
+        self._top = sparse.diags_array(self.side) @ self._matrix([row.numerator for row in rows])
+        self._bottom = self._matrix([row.denominator for row in rows])
         starts = self._ladder.starts
         spread = np.linspace(starts[:-1], starts[1:] - 1, max(2, 100 // len(starts)))
         self._pool = np.unique(spread.round().astype(np.int64))
@@ -53,7 +54,7 @@ class Program:
         self._size = np.maximum(np.abs(self._top @ self._columns).max(axis=1), np.abs(self.end))
         self._size[self._size == 0] = 1
 
-    def _matrix(self, linears: list[Linear]) -> sparse.csr_array:
+    def _matrix(self, linears: list[LinearForm]) -> sparse.csr_array:
         matrix = sparse.lil_array((len(linears), len(self._sums.base)))
         for row, linear in enumerate(linears):
             for place, factor in linear.items():

@@ -5,13 +5,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from rules.analysis.planning.traffic_models import Draw, Traffic, TrafficModel
 from rules.core.frame import Floats, Ints
 from rules.core.quantities import DAY
 from rules.evaluation.evaluator import next_tick
 from rules.model.constraint import Bounded
 from rules.model.evidence import Context
 from rules.model.slices import slot_cost
+from rules.model.traffic import Draw, Traffic, TrafficModel
 from rules.spec.schema import Schema
 from rules.stats.alpha_allocation import ENOUGH
 

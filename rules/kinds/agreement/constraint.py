@@ -12,10 +12,12 @@ from rules.kinds.agreement.label_pairs import LabelPairs
 from rules.model.constraint import Bounded
 from rules.model.details import Details
 from rules.model.evidence import Change, Context, Evidence, Folded, Reading, Rows
+from rules.model.traffic import TrafficModel, checked_base
 from rules.sequential import mean_inputs
 from rules.sequential.base import Finding
 from rules.sequential.mean_inputs import Path, as_points, some_rows
 from rules.sequential.mean_test import MeanTest, Scale
+from rules.sequential.simulated_mean import OneMean
 from rules.spec.expressions import Expression
 from rules.spec.schema import Schema
 from rules.spec.settings import Problem, Settings
@@ -48,6 +50,17 @@ class Agreement(Bounded):
     def problems(self, schema: Schema) -> Iterator[Problem]:
         yield from super().problems(schema)
         yield from self.limit_problems(0, 1)
+
+    def traffic_model(self, schema: Schema, sd: float | None, base: float | None) -> TrafficModel:
+        positives = checked_base(0.5 if base is None else base, 1e-6, 1 - 1e-6)
+        if mean_inputs.is_rate(self.agreement.truth, schema):
+            # A label waits for its opposite, and is dropped if another like itself comes first.
+            unlike = positives * (1 - positives)
+            assumes, pairs_per_label = f"{positives:.0%} positives (see --base)", unlike / (1 - unlike)
+        else:
+            assumes, pairs_per_label = "truths that seldom tie", 0.5
+        percent = self.in_percent(schema)
+        return OneMean(self, self.limit, Scale(), self.measure(), percent, assumes, counted=pairs_per_label)
 
     def evidence(self, context: Context) -> Evidence:
         return AgreementEvidence(self, context)

@@ -1,8 +1,7 @@
 """`divergence`: how far a cheap proxy is, on average, from the truth that it stands for."""
 
-from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from typing import Literal
+from typing import Literal, Self
 
 import pydantic
 
@@ -11,9 +10,11 @@ from rules.kinds.divergence.evidence import DivergenceEvidence, Sides
 from rules.kinds.mean import Mean
 from rules.model.constraint import Bounded, Constraint, Limit
 from rules.model.evidence import Context, Evidence, Reading
+from rules.model.traffic import TrafficModel
 from rules.sequential import mean_inputs
 from rules.sequential.mean_inputs import Path
 from rules.sequential.mean_test import Scale
+from rules.sequential.simulated_mean import OneMean
 from rules.spec.expressions import Expression
 from rules.spec.schema import Range, Schema
 from rules.spec.settings import Problem, Settings
@@ -97,6 +98,25 @@ class Divergence(Bounded):
         else:
             yield Problem(("divergence", "truth"), "the truth needs a `range` on its field, or `truth_range`")
 
+    def beside(self, others: Sequence[Constraint]) -> Self:
+        """Fill in `better`, if the mean of the truth is limited on one side only."""
+        truth = str(self.divergence.truth)
+        means = [rule for rule in others if isinstance(rule, Mean) and str(rule.mean) == truth]
+        sides = {side for rule in means if rule.source == self.source for side in rule.limit.sides}
+        if self.better or len(sides) != 1:
+            return self
+        return self.model_copy(update={"better": "lower" if sides == {1} else "higher"})
+
+    def traffic_model(self, schema: Schema, sd: float | None, base: float | None) -> TrafficModel:
+        truth = self.scales(schema)[1] or Scale()
+        width = truth.high - truth.low
+        sd = sd or 0.3 * width
+        assumes = f"differences with a standard deviation of {sd:g} (see --sd)"
+        if self.divergence.calibrate:
+            assumes += ", and a calibration without error"
+        differences = Scale(-width, width)
+        return OneMean(self, self.limit, differences, self.measure(), self.in_percent(schema), assumes, sd=sd)
+
     def evidence(self, context: Context) -> Evidence:
         of, (proxy, truth) = self.divergence, self.scales(context.schema)
         assert truth is not None
@@ -104,20 +124,3 @@ class Divergence(Bounded):
         better = {"higher": 1, "lower": -1, None: 0}[self.better]
         words = Words(f"{mapped}{of.proxy}", str(of.truth), self.in_percent(context.schema), better)
         return DivergenceEvidence(self, context, Sides(of.proxy, of.truth, proxy, truth), words, of.calibrate)
-
-
-def oriented(constraints: Sequence[Constraint]) -> list[Constraint]:
-    """Fill in each divergence's `better`, where the mean of its truth is limited on one side only."""
-    sides: dict[tuple[str, str], set[int]] = defaultdict(set)
-    for rule in constraints:
-        if isinstance(rule, Mean):
-            sides[rule.source, str(rule.mean)].update(rule.limit.sides)
-
-    def told(rule: Constraint) -> Constraint:
-        if not isinstance(rule, Divergence) or rule.better:
-            return rule
-        limited = sides[rule.source, str(rule.divergence.truth)]
-        better = "lower" if limited == {1} else "higher" if limited == {-1} else None
-        return rule.model_copy(update={"better": better})
-
-    return [told(rule) for rule in constraints]

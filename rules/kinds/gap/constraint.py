@@ -13,6 +13,8 @@ from rules.kinds.gap.evidence import AgainstControl, AmongGroups, Grouping, grou
 from rules.kinds.gap.obstacles import group_tolerance
 from rules.model.constraint import Bounded
 from rules.model.evidence import Context, Evidence, Reading
+from rules.model.linear_limits import AdviceEvents, LinearLimits
+from rules.model.traffic import TrafficModel
 from rules.sequential import mean_inputs
 from rules.sequential.mean_inputs import Averaged, Path
 from rules.sequential.mean_test import Scale
@@ -151,6 +153,20 @@ class Gap(Bounded):
             except InputError:
                 raise ValueError(f"{name!r} is a {field.type}, and {value!r} is not") from None
         return group_name(tuple(key))
+
+    def groups_in_percent(self, schema: Schema) -> bool:
+        return mean_inputs.is_rate(self.gap.of, schema)
+
+    def traffic_model(self, schema: Schema, sd: float | None, base: float | None) -> TrafficModel:
+        from rules.kinds.gap.traffic import two_groups
+
+        return two_groups(self, schema, sd, base)
+
+    def linear_limits(self, events: AdviceEvents, schema: Schema) -> LinearLimits:
+        from rules.kinds.gap.advice import pairwise_inequalities
+
+        sums = events.sums([expression for _, expression in self.expressions()], self.gap.across)
+        return LinearLimits(pairwise_inequalities(self, sums, schema))
 
     def evidence(self, context: Context) -> Evidence:
         gap, schema = self.gap, context.schema

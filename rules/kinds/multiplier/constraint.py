@@ -47,6 +47,7 @@ class Reported(Settings):
 class Multiplier(Constraint):
     kind = "multiplier"
     sparse = True
+    charted_by_step = True
 
     multiplier: Reported
 
@@ -59,6 +60,9 @@ class Multiplier(Constraint):
 
     def why_no_automatic_kill(self) -> str | None:
         return "a multiplier's diagnosis is a heuristic and no proof; use `mode: approval`"
+
+    def assumptions(self) -> Iterator[str]:
+        yield "The diagnosis is a rule of thumb on dependent readings, not a proof."
 
     def evidence(self, context: Context) -> Evidence:
         return MultiplierEvidence(self.multiplier, context)

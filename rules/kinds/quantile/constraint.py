@@ -9,7 +9,11 @@ from rules.core.quantities import Number
 from rules.kinds.quantile.evidence import QuantileEvidence, percentile
 from rules.model.constraint import Bounded, Limit
 from rules.model.evidence import Context, Evidence, Reading
+from rules.model.linear_limits import AdviceEvents, LinearLimits, NotLinear
+from rules.model.traffic import TrafficModel
 from rules.sequential.mean_inputs import Path
+from rules.sequential.mean_test import Scale
+from rules.sequential.simulated_mean import OneMean
 from rules.spec.expressions import Expression
 from rules.spec.schema import Schema
 from rules.spec.settings import Problem, Settings
@@ -43,8 +47,7 @@ class Quantile(Bounded):
         return super().misread_histograms(schema) - ({self.quantile.of.field} - elsewhere)
 
     def unusable_tolerance(self, schema: Schema, reading: Reading | None) -> float:
-        q = self.quantile.q
-        allowed = min(1 - q if side > 0 else q for side in self.limit.sides)
+        allowed = min(map(self.allowed_share, self.limit.sides))
         return Limit(None, allowed).headroom(reading.details.get("share_beyond") if reading else None, 0, 1)
 
     def empty_rows(self, frame: Frame, schema: Schema) -> Mask | None:
@@ -64,6 +67,24 @@ class Quantile(Bounded):
             yield Problem(("quantile", "of"), f"{counters[0]!r} is a counter; a quantile needs a histogram")
         if self.unit and schema.metrics.get(of.field or "") == "histogram":
             yield Problem(("unit",), "a histogram does not say whose its values are; use `min_span`")
+
+    def allowed_share(self, side: int) -> float:
+        """The share of values that may lie beyond this side of the limit."""
+        return 1 - self.quantile.q if side > 0 else self.quantile.q
+
+    def traffic_model(self, schema: Schema, sd: float | None, base: float | None) -> TrafficModel:
+        limit = Limit(None, self.allowed_share(max(self.limit.sides)))
+        figure = f"share of {self.quantile.of} beyond the limit"
+        return OneMean(self, limit, Scale(), figure, percent=True, rate=True)
+
+    def linear_limits(self, events: AdviceEvents, schema: Schema) -> LinearLimits:
+        of, inequalities = self.quantile.of, []
+        if schema.metrics.get(of.field or "") == "histogram":
+            raise NotLinear("a histogram has no single events")
+        for side, end in self.limit.sides.items():
+            beyond = events.sums([Expression(f"({of}) {'>' if side > 0 else '<'} {end!r}")])
+            inequalities += beyond.limit_means(Limit(None, self.allowed_share(side)).sides)
+        return LinearLimits(inequalities, share=f"share of events whose {of} is not {self.limit.show()}")
 
     def evidence(self, context: Context) -> Evidence:
         return QuantileEvidence(self, context, self.quantile.of, self.quantile.q)

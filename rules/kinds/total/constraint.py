@@ -16,6 +16,7 @@ from rules.model.constraint import Limited
 from rules.model.details import Details
 from rules.model.doubts import Doubt, doubt_if
 from rules.model.evidence import Change, Context, Evidence, Folded, Reading, Rows
+from rules.model.linear_limits import ONE, AdviceEvents, Inequality, LinearLimits, NotLinear
 from rules.spec.expressions import Expression
 from rules.spec.schema import Schema
 from rules.spec.settings import Problem
@@ -59,6 +60,18 @@ class Total(Limited):
         if self.limit.low is None:
             return None
         return "a feed that has died looks like too low a total; use `mode: approval`"
+
+    def linear_limits(self, events: AdviceEvents, schema: Schema) -> LinearLimits:
+        if schema.timed and self.limit.low is not None:
+            raise NotLinear("a floor on a total is judged on each whole window in turn")
+        if schema.timed and events.duration >= self.reach(schema):
+            raise NotLinear(
+                "the events cover more than its window; give one window's worth, or limit a `mean`"
+            )
+        totals, sides = events.sums([self.total]).numerators, self.limit.sides.items()
+        return LinearLimits(
+            [Inequality({total: 1.0}, ONE, side, end) for total in totals for side, end in sides]
+        )
 
     def evidence(self, context: Context) -> Evidence:
         return TotalEvidence(self, context)

@@ -1,0 +1,92 @@
+"""Adds up the events for each constraint, which states its limit in terms of those sums."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from rules.analysis.advice.threshold_grid import ScoredEvents, Sums, signs
+from rules.core.frame import TIME, Mask, numbers, present
+from rules.model.constraint import Constraint
+from rules.model.linear_limits import Inequality, NotLinear, SliceSums
+from rules.model.slices import slice_keys
+from rules.spec.expressions import Expression
+from rules.spec.schema import Schema
+
+_DEPENDS_ON_DECISION = "its slices or groups depend on the decision"
+
+
+class Linearised(NamedTuple):
+    """One constraint, ready for the linear program."""
+
+    name: str
+    measure: str
+    percent: bool
+    rows: list[Inequality]
+    unusable: int
+
+
+@dataclass
+class SlicedEvents:
+    """The `AdviceEvents` of one constraint, or of the objective."""
+
+    all_sums: Sums
+    sample: ScoredEvents
+    schema: Schema
+    where: Expression | None = None
+    slice_fields: tuple[str, ...] = ()
+    unusable: int = 0
+    """How many rows the last call of `sums` had to leave out."""
+
+    @property
+    def duration(self) -> float:
+        return float(np.ptp(numbers(self.sample.frame, TIME)))
+
+    def sums(self, parts: Sequence[Expression], across: tuple[str, ...] = ()) -> SliceSums:
+        """A row counts only if it is usable under both decisions."""
+        sample = self.sample
+        if sample.decision in across:
+            raise NotLinear(_DEPENDS_ON_DECISION)
+        by = (*(name for name in self.slice_fields if name not in across), *across)
+        amounts = sample.either_way(parts[0])
+        counts = np.ones_like(amounts) if len(parts) == 1 else sample.either_way(parts[1])
+        if self.where:
+            passes = sample.either_way(self.where)
+            amounts, counts = (np.where(passes == 0, 0, values * passes) for values in (amounts, counts))
+        labelled = self._labelled(set(by).union(*(e.names for e in (*parts, self.where) if e)))
+        usable = labelled & np.isfinite(amounts + counts).all(axis=0)
+        if not usable.all():
+            amounts, counts = np.where(usable, amounts, 0), np.where(usable, counts, 0)
+        self.unusable = int(signs(sample.frame)[labelled & ~usable].sum())
+
+        codes, repeated_keys = slice_keys(sample.frame, {name: self.schema.all_fields[name] for name in by})
+        index_of = {key: index for index, key in enumerate(dict.fromkeys(repeated_keys))}
+        slice_of_row = np.array([index_of[key] for key in repeated_keys])[codes]
+        sizes = np.bincount(slice_of_row, counts.max(axis=0) * sample.weight, len(index_of))
+        has_events = sizes > 1e-9
+        if not has_events.any():
+            raise NotLinear("no usable event counts towards it")
+        return SliceSums(
+            keys=[key for key, index in index_of.items() if has_events[index]],
+            numerators=self.all_sums.add(sample, slice_of_row, len(index_of), amounts)[has_events].tolist(),
+            denominators=self.all_sums.add(sample, slice_of_row, len(index_of), counts)[has_events].tolist(),
+            sizes=sizes[has_events].tolist(),
+            fixed=bool((counts[0] == counts[1]).all()),
+        )
+
+    def _labelled(self, names: set[str]) -> Mask:
+        """The rows that have every ground-truth field among these."""
+        labelled: Mask = np.ones(len(self.sample.frame), bool)
+        for name in names & self.schema.truth_fields.keys():
+            labelled &= present(self.sample.frame, name)
+        return labelled
+
+
+def linearise(rule: Constraint, sums: Sums, sample: ScoredEvents, schema: Schema) -> Linearised:
+    events = SlicedEvents(sums, sample, schema, rule.where, rule.slice_fields(schema))
+    if sample.decision in events.slice_fields:
+        raise NotLinear(_DEPENDS_ON_DECISION)
+    inequalities, share = rule.linear_limits(events, schema)
+    percent = bool(share) or rule.in_percent(schema)
+    return Linearised(rule.name, share or rule.measure(), percent, inequalities, events.unusable)
