@@ -14,7 +14,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from monitor.engine.join.append_log import read_segment, write_segment
-from monitor.engine.join.columns import ARRIVAL, BORN, DUE, KEY, UNTIL, event_keys, keys
+from monitor.engine.join.columns import ARRIVAL, DUE, FIRST_SEEN, KEY, UNTIL, event_keys, keys
 from monitor.engine.join.event_timelines import CLOSES, LEASED
 from rules.core.frame import ENTERED, ID, KNOWN, LABEL_TIME, TIME, Floats, Frame, numbers, with_columns
 from rules.core.quantities import DAY, HOUR
@@ -43,7 +43,7 @@ _SECONDS = {
     *("since", "start", "tick", "time", "told", "wrong_at"),
 }
 _DAYS = {"day", "noticed_day", "today"}
-_JOIN_SECONDS = {ARRIVAL, BORN, CLOSES, DUE, ENTERED, KNOWN, LABEL_TIME, LEASED, TIME, UNTIL}
+_JOIN_SECONDS = {ARRIVAL, FIRST_SEEN, CLOSES, DUE, ENTERED, KNOWN, LABEL_TIME, LEASED, TIME, UNTIL}
 
 
 class Rewind(NamedTuple):
@@ -122,9 +122,9 @@ class _NewKeys:
         for name, blob in parts.items():
             if name.startswith("join/seen/") and _is_segment(name, blob):
                 seen = read_segment(blob)
-                ids, born = keys(seen, ID), numbers(seen, BORN)
-                old.append(event_keys(ids, born))
-                new.append(event_keys(ids, rewind.times(born)))
+                ids, first_seen = keys(seen, ID), numbers(seen, FIRST_SEEN)
+                old.append(event_keys(ids, first_seen))
+                new.append(event_keys(ids, rewind.times(first_seen)))
         order = np.argsort(np.concatenate(old))
         self._old, self._new = np.concatenate(old)[order], np.concatenate(new)[order]
 

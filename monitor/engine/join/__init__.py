@@ -1,4 +1,20 @@
-"""Drops repeats and joins labels to their events."""
+"""Drops repeated events, and joins labels to their events.
+
+`Joiner` is the entry point. Its output is signed rows: a correction retracts the old row, with sign -1, and
+adds the new one.
+
+| Module | Job |
+|---|---|
+| `known_ids` | Recognises an id that was seen before |
+| `repeated_events` | Treats the rows of one id as versions of one event |
+| `label_join` | Coordinates the join with labels, using the next four |
+| `early_labels` | Keeps labels that arrive before their event |
+| `waiting_events` | Keeps events that wait for a label, and their labels |
+| `event_timelines` | Works out the signed rows from the history of each event |
+| `missing_labels` | Fills in what a missing or unusable label means |
+| `audit_join`, `audit_sampler` | Choose the events to label under `sampling: audit` |
+| `append_log`, `hash_index` | Store the rows, and find them by hash |
+"""
 
 from monitor.engine.join.joiner import Joiner
 

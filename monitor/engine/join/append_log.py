@@ -1,4 +1,4 @@
-"""Rows that are only ever appended, found by a hash, and forgotten oldest first."""
+"""An append-only table whose rows are found by a hash and forgotten oldest first."""
 
 from dataclasses import dataclass, field
 
@@ -6,19 +6,21 @@ import numpy as np
 import pyarrow as pa
 
 from monitor.engine.join.columns import Keys, conform, keys, stacked
-from monitor.engine.join.index import Index
+from monitor.engine.join.hash_index import HashIndex
 from rules.core.frame import STEP, Floats, Frame, Ints, numbers, where
 from rules.state import Parts, check_names
 
-SEGMENT = 1 << 17
+SEGMENT_ROWS = 1 << 17
 """Segments merge until they have about this many rows, and are never written again after that."""
 
 
 @dataclass
 class _Segment:
+    """Consecutive rows. `start` is the position of the first in the log."""
+
     start: int
     frame: Frame
-    ends: dict[str, tuple[float, float]] = field(default_factory=dict)
+    ranges: dict[str, tuple[float, float]] = field(default_factory=dict)
 
     @property
     def end(self) -> int:
@@ -28,21 +30,25 @@ class _Segment:
     def name(self) -> str:
         return f"{self.start}-{self.end}"
 
-    def span(self, column: str) -> tuple[float, float]:
-        if column not in self.ends:
+    def value_range(self, column: str) -> tuple[float, float]:
+        """The lowest and highest value of a column, cached."""
+        if column not in self.ranges:
             values = numbers(self.frame, column)
-            self.ends[column] = values.min(), values.max()
-        return self.ends[column]
+            self.ranges[column] = values.min(), values.max()
+        return self.ranges[column]
 
 
 class AppendLog:
-    """A row is changed by adding it again. Without a `key` it can only be scanned."""
+    """Rows in immutable segments, so that a checkpoint writes only the segments that are new.
+
+    To change a row, add it again. `key` names the column of hashes; without one, rows can only be scanned.
+    """
 
     def __init__(self, schema: pa.Schema, key: str | None) -> None:
         self.schema, self._key = schema, key
         self.empty = stacked([], schema)
         self._segments: list[_Segment] = []
-        self._index = Index()
+        self._index = HashIndex()
         self._start = self._end = 0
         self._saved: set[str] = set()
 
@@ -56,22 +62,23 @@ class AppendLog:
         if self._key:
             self._index.add(keys(frame, self._key), self._end)
         self._end += rows
-        while self._segments and (last := len(self._segments[-1].frame)) < min(2 * rows, SEGMENT):
+        # Merge with the previous segment unless that is at least twice as long, to keep segments few.
+        while self._segments and (last := len(self._segments[-1].frame)) < min(2 * rows, SEGMENT_ROWS):
             frames.insert(0, self._segments.pop().frame)
             rows += last
         self._segments.append(_Segment(self._end - rows, pa.concat_tables(frames).combine_chunks()))
 
     def newest(self, wanted: Keys) -> Frame:
-        """The last row of each of these distinct hashes that has one, in the order of adding."""
+        """The latest row for each of these distinct hashes, if it has one, in the order of the log."""
         found = self._index.newest(wanted)
         return self._rows(found[found >= 0])
 
     def every(self, wanted: Keys) -> Frame:
-        """All rows of these distinct hashes, in the order of adding."""
+        """All rows with these distinct hashes, in the order of the log."""
         return self._rows(self._index.every(wanted))
 
     def values(self, wanted: Keys, column: str) -> Floats:
-        """For each hash, a number from its last row, or NaN."""
+        """For each hash, the column's value in its latest row, or NaN if it has none."""
         found, values = self._index.newest(wanted), np.full(len(wanted), np.nan)
         if len(hits := np.flatnonzero(found >= 0)):
             hits = hits[np.argsort(found[hits])]
@@ -82,20 +89,20 @@ class AppendLog:
         """The rows whose value is above `low` and at most `high`."""
         frames = []
         for segment in self._segments if low < high else ():
-            least, most = segment.span(column)
-            if most > low and least <= high:
+            lowest, most = segment.value_range(column)
+            if most > low and lowest <= high:
                 frame = segment.frame.slice(max(0, self._start - segment.start))
                 values = numbers(frame, column)
                 frames.append(where(frame, (values > low) & (values <= high)))
         return stacked(frames, self.schema)
 
     def forget(self, column: str, before: float, spare: int = 0) -> None:
-        """Forget up to the first row whose value is not below `before`, but not the last `spare` rows."""
+        """Drop the leading rows whose value is below `before`, but keep the last `spare` rows of the log."""
         start = self._start
         for segment in self._segments:
-            least, most = segment.span(column)
+            lowest, most = segment.value_range(column)
             if most >= before:
-                if least < before:
+                if lowest < before:
                     values = numbers(segment.frame, column)[start - segment.start :]
                     start += int(np.argmax(values >= before))
                 break
@@ -103,15 +110,15 @@ class AppendLog:
         self._drop(min(start, self._end - spare))
 
     def cap(self, most: int) -> Frame:
-        """Forget all but the last rows, and return those that went."""
+        """Keep only the last `most` rows, and return those that were dropped."""
         if len(self) <= most:
             return self.empty
-        gone = self._rows(np.arange(self._start, self._end - most))
+        dropped = self._rows(np.arange(self._start, self._end - most))
         self._drop(self._end - most)
-        return gone
+        return dropped
 
     def dump(self) -> Parts:
-        """New segments. Where the rows start is the name of an empty part."""
+        """The new and deleted segments. The position of the first live row is stored in a part's name."""
         segments = {segment.name: segment for segment in self._segments}
         names = segments.keys() | ({f"start/{self._start}"} if segments else set())
         parts: Parts = dict.fromkeys(self._saved - names)
@@ -126,7 +133,7 @@ class AppendLog:
                 self._start = int(name.removeprefix("start/"))
             else:
                 frame = read_segment(blob)
-                check_names("column", _fixed(frame.schema), _fixed(self.schema))
+                check_names("column", _fixed_columns(frame.schema), _fixed_columns(self.schema))
                 frame = conform(frame, self.schema)
                 self._segments.append(_Segment(int(name.partition("-")[0]), frame))
         self._segments.sort(key=lambda segment: segment.start)
@@ -142,9 +149,15 @@ class AppendLog:
         positions = np.sort(positions)
         cuts = [0, *np.searchsorted(positions, [segment.end for segment in self._segments]).tolist()]
         pieces = zip(self._segments, cuts, cuts[1:], strict=False)
-        return stacked((s.frame.take(positions[a:b] - s.start) for s, a, b in pieces if a < b), self.schema)
+        frames = (
+            segment.frame.take(positions[begin:end] - segment.start)
+            for segment, begin, end in pieces
+            if begin < end
+        )
+        return stacked(frames, self.schema)
 
     def _drop(self, start: int) -> None:
+        """Forget the rows before a position. A segment is rewritten once most of it is forgotten."""
         if start <= self._start:
             return
         self._start = start
@@ -154,7 +167,7 @@ class AppendLog:
             self._segments[0] = _Segment(start, first.frame.take(np.arange(start, first.end) - first.start))
 
 
-def _fixed(schema: pa.Schema) -> list[str]:
+def _fixed_columns(schema: pa.Schema) -> list[str]:
     """The columns that no edit of the source adds or removes."""
     return [name for name in schema.names if name.startswith("@") and name != STEP]
 

@@ -15,16 +15,17 @@ from rules.spec.schema import Field, Schema
 
 Keys: TypeAlias = NDArray[np.uint64]
 
-ARRIVAL = "@arrival"  # when a row reached us: by the daemon's clock, or its KNOWN in a replay
-BORN = "@born"  # the ARRIVAL of an event's first row
-FIRST = "@first"  # 1 in an event's first version, and 0 in those that replace it
-KEY = "@key"  # one for each event, also where an id comes into use again after it was forgotten
-DUE = "@due"  # when a row stops waiting
+ARRIVAL = "@arrival"  # when a row arrived: the daemon's clock, or the row's KNOWN in a replay
+FIRST_SEEN = "@born"  # the ARRIVAL of an event's first row
+IS_FIRST = "@first"  # 1 in an event's first version, and 0 in those that replace it
+KEY = "@key"  # identifies an event, even if its id is used again after it was forgotten
+DUE = "@due"  # when a row stops waiting for its label, or for more rows to merge
 UNTIL = "@until"  # when a row may be forgotten
 IN_ROW = "@in_row"  # 1 for a label that came in its event's own row
 
 
-def layout(fields: Mapping[str, Field], *own: str) -> pa.Schema:
+def join_schema(fields: Mapping[str, Field], *own: str) -> pa.Schema:
+    """The schema of these fields, followed by the internal columns in `own`."""
     kinds = {ID: pa.uint64(), KEY: pa.uint64(), REF: pa.string()}
     return pa.schema(
         [(name, pa.string() if field.type == "text" else pa.float64()) for name, field in fields.items()]
@@ -33,12 +34,12 @@ def layout(fields: Mapping[str, Field], *own: str) -> pa.Schema:
 
 
 def event_columns(source: Schema) -> tuple[str, ...]:
-    """Those of our columns that the constraints get."""
+    """The internal columns that are passed on to the constraints."""
     return (ID, REF, TIME, KNOWN, STEP) if source.step else (ID, REF, TIME, KNOWN)
 
 
 def conform(frame: Frame, schema: pa.Schema) -> Frame:
-    """The schema's columns. One that the frame lacks, or had as another type before a reload, is null."""
+    """The frame in this schema. A column that it lacks, or whose type a reload has changed, is null."""
     if frame.schema == schema:
         return frame
     found = dict(zip(frame.column_names, frame.columns, strict=True))
@@ -50,6 +51,7 @@ def conform(frame: Frame, schema: pa.Schema) -> Frame:
 
 
 def stacked(frames: Iterable[Frame], schema: pa.Schema) -> Frame:
+    """The frames, conformed to the schema and concatenated."""
     some = [conform(frame, schema) for frame in frames if len(frame)]
     if len(some) == 1:
         return some[0]
@@ -61,32 +63,33 @@ def keys(frame: Frame, column: str) -> Keys:
     return values
 
 
-def event_keys(ids: Keys, born: Floats) -> Keys:
-    return ids ^ mixed(np.ascontiguousarray(born).view(np.uint64), 0)
+def event_keys(ids: Keys, first_seen: Floats) -> Keys:
+    """Each event's KEY: a hash of its id and its FIRST_SEEN."""
+    return ids ^ mixed(np.ascontiguousarray(first_seen).view(np.uint64), 0)
 
 
 def distinct(values: Keys) -> Keys:
-    """Sorted. `np.unique` takes several times as long."""
+    """The distinct values, sorted. `np.unique` takes several times as long."""
     values = np.sort(values)
     return values[run_starts(values)]
 
 
-def among(values: Keys, others: Keys) -> Mask:
+def is_in(values: Keys, others: Keys) -> Mask:
     found: Mask = pc.is_in(pa.array(values), pa.array(others)).to_numpy(zero_copy_only=False)
     return found
 
 
-def grouped(values: Keys) -> tuple[Ints, Mask]:
-    """An order that brings equal values together and keeps their order, and where each run starts in it."""
+def group_order(values: Keys) -> tuple[Ints, Mask]:
+    """A stable order that groups equal values into runs, and a mask of where each run starts in it."""
     order = np.argsort(values)
     starts = run_starts(values[order])
-    if not starts.all():  # two quick sorts beat one stable one
+    if not starts.all():  # Two unstable sorts are faster than one stable sort.
         order = np.sort(np.cumsum(starts) * len(order) + order) % len(order)
     return order, starts
 
 
-def latest(marked: Mask, starts: Mask) -> Ints:
-    """For each row, the last marked row of its run up to it, or -1."""
+def last_marked(marked: Mask, starts: Mask) -> Ints:
+    """For each row, the index of the last marked row of its run at or before it, or -1."""
     found = np.maximum.accumulate(np.where(marked, np.arange(len(marked)), -1))
     return np.where(found >= run_first(starts), found, -1)
 
@@ -96,7 +99,7 @@ def cells(frame: Frame, column: str, rows: Ints) -> pa.ChunkedArray:
     return frame[column].take(pa.array(rows, mask=rows < 0))
 
 
-def codes(column: pa.ChunkedArray) -> Ints:
-    """Numbers that are equal where the cells are. Null equals null, and NaN equals NaN."""
+def equality_codes(column: pa.ChunkedArray) -> Ints:
+    """An integer for each cell, equal where the cells are. Null equals null, and NaN equals NaN."""
     found: Ints = column.combine_chunks().dictionary_encode(null_encoding="encode").indices.to_numpy()
     return found

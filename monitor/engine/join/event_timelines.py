@@ -1,4 +1,4 @@
-"""What happened to some events, step by step, and the signed rows that follow from it."""
+"""Orders all that happened to each event into a timeline, and derives the signed output rows from it."""
 
 from collections import Counter
 from typing import NamedTuple
@@ -8,16 +8,16 @@ import pyarrow as pa
 
 from monitor.engine.join.columns import (
     ARRIVAL,
-    BORN,
+    FIRST_SEEN,
     IN_ROW,
     KEY,
     UNTIL,
     Keys,
     cells,
-    codes,
-    grouped,
+    equality_codes,
+    group_order,
     keys,
-    latest,
+    last_marked,
 )
 from rules.core.frame import (
     ENTERED,
@@ -36,26 +36,26 @@ from rules.core.sorted_runs import run_ends, run_starts, running_max, running_su
 from rules.deterministic.runs import previous
 from rules.spec.schema import Truth
 
-CLOSES = "@closes"  # the last time that a label of this event may bear
-WANTED = "@wanted"  # 0 where `truth.where` says that the event has no outcome
+CLOSES = "@closes"  # the latest time that a label of this event may have
+EXPECTS_LABEL = "@wanted"  # 0 where `truth.where` says that the event has no outcome
 LEASED = "@leased"  # when the lease of an audit ends; NaN if it never had one
 LABELLED = "@labelled"  # in a signed row: 0 for no label, 1 for one, and 2 if it is the event's first
 
 MAX_LABELS = 1000
-"""For one event. Each new one is weighed against all before it, so there must be an end."""
+"""The most labels for one event. Each new label is compared with all earlier ones, so there is a limit."""
 
 _VERSION, _LABEL, _DUE, _OVERTAKEN = range(4)
 
 
-class Facts(NamedTuple):
-    """Rows of which the first `old` have had their effect."""
+class OldAndNew(NamedTuple):
+    """Rows of which the first `old` were processed earlier, and the rest are new."""
 
     frame: Frame
     old: int
 
 
 class Reached(NamedTuple):
-    """The events that a `Front` reaches now, and those rows of the events that it had passed before."""
+    """The events that a watermark reaches now. `before` marks the event rows that it had already passed."""
 
     keys: Keys
     arrival: Floats
@@ -64,17 +64,19 @@ class Reached(NamedTuple):
 
 
 class EventTimelines:
-    """A step is a version of an event, one of its labels, the end of its wait, or its being overtaken.
+    """The timelines of some events, as one run of steps for each event.
 
-    Steps lie in one run for each event, old ones first and then by arrival. The row that an event counts
-    as after a step depends on its run alone, so it does not matter how the steps were cut into deliveries.
+    A step is a version of the event, one of its labels, the end of its wait for a label, or its being
+    overtaken: a later audit was answered without a lease. In each run, old steps come first, and new ones
+    follow by arrival. An event's output row after a step depends only on its own run, so it does not matter
+    how the steps were split into deliveries.
     """
 
     def __init__(
         self,
         truth: Truth,
-        events: Facts,
-        labels: Facts,
+        events: OldAndNew,
+        labels: OldAndNew,
         due: Reached,
         overtaken: Reached,
         counts: Counter[str],
@@ -94,132 +96,152 @@ class EventTimelines:
             )
         )
         by_arrival = np.argsort(np.where(new, arrival, -np.inf), kind="stable")
-        order, starts = grouped(key[by_arrival])
-        self._turn, order = order, by_arrival[order]
+        order, starts = group_order(key[by_arrival])
+        self._arrival_rank, order = order, by_arrival[order]
         self._kind, self._row, self._new, self._starts = kind[order], row[order], new[order], starts
         self._arrival, self._known = arrival[order], known[order]
-        version = latest(self._kind == _VERSION, starts)
+        version = last_marked(self._kind == _VERSION, starts)
         self._event = np.where(version < 0, -1, self._row[version])
         self._due = self._after(_DUE, due)
-        self._taken = (self._kind == _LABEL) & ~self._new
+        self._accepted = (self._kind == _LABEL) & ~self._new
 
     def admit(self, within: float) -> Frame:
-        """Decide which of the new labels count, and return them, to be kept."""
+        """Decide which of the new labels count, and return those, so that the caller stores them."""
         steps = np.flatnonzero((self._kind == _LABEL) & self._new)
-        time, arrival, born = (
-            numbers(self._labels, name)[self._row[steps]] for name in (TIME, ARRIVAL, BORN)
+        time, arrival, first_seen = (
+            numbers(self._labels, name)[self._row[steps]] for name in (TIME, ARRIVAL, FIRST_SEEN)
         )
-        event, late = self._event[steps], arrival > born + within
-        if self._truth.sampling == "outcome":  # a feed that lags holds its events back, so it is not late
+        event, late = self._event[steps], arrival > first_seen + within
+        if self._truth.sampling == "outcome":
+            # A lagging label feed delays the end of its events' wait, so its labels are not late.
             late &= (event < 0) | (self._due[steps] & (self._truth.time is None))
         if self._truth.time:
-            late |= time > self._of_event(CLOSES)[steps]
-        self._taken[steps[~late & (event >= 0)]] = True
+            late |= time > self._event_values(CLOSES)[steps]
+        self._accepted[steps[~late & (event >= 0)]] = True
         repeats = self._repeats()
-        self._taken[repeats] = False
-        surplus = self._taken & (running_sum(1.0 * self._taken, self._starts) > MAX_LABELS)
-        self._taken[surplus] = False
+        self._accepted[repeats] = False
+        surplus = self._accepted & (running_sum(1.0 * self._accepted, self._starts) > MAX_LABELS)
+        self._accepted[surplus] = False
         ignored = (~late & (event < 0)) | surplus[steps]
         self._counts.update(expired=int(late.sum()), ignored=int(ignored.sum()), duplicates=len(repeats))
-        steps = steps[self._taken[steps]]
-        steps = steps[np.argsort(self._turn[steps])]
-        return with_columns(self._labels.take(self._row[steps]), {UNTIL: self._of_event(UNTIL)[steps]})
+        steps = steps[self._accepted[steps]]
+        steps = steps[np.argsort(self._arrival_rank[steps])]
+        return with_columns(self._labels.take(self._row[steps]), {UNTIL: self._event_values(UNTIL)[steps]})
 
     def rows(self) -> Frame:
-        """For each new step that changes what its event counts as, the old row taken back and the new."""
-        starts, sampling = self._starts, self._truth.sampling
-        wanted, labelled = self._of_event(WANTED) == 1, latest(self._taken, starts) >= 0
+        """For each new step that changes an event's output, a retraction of the old row and the new row."""
+        starts = self._starts
+        expects_label, labelled = (
+            self._event_values(EXPECTS_LABEL) == 1,
+            last_marked(self._accepted, starts) >= 0,
+        )
         sources = self._sources()
         corrected = self._corrected(sources)
         first = labelled & ~previous(labelled, starts, False)
-        waiting = wanted & ~labelled & ~self._due
-        was_waiting, later = previous(waiting, starts, False), self._new & ~starts
+        self._update_counts(expects_label, labelled, first, corrected)
+        counted = expects_label & self._is_decided(labelled)
+        was_counted = previous(counted, starts, False)
+        changed = (counted != was_counted) | corrected | first | (self._kind == _VERSION)
+        steps = np.flatnonzero(self._new & changed & (counted | was_counted))
+        steps = steps[np.argsort(self._arrival_rank[steps])]
+        # Each of these steps gives up to two rows: a retraction of the state as of the step before, if the
+        # event counted then, and the state as of the step itself, if it counts now.
+        emitted = np.stack([was_counted[steps], counted[steps]], axis=1).ravel()
+        caused_by = steps.repeat(2)[emitted]
+        as_of = np.stack([steps - 1, steps], axis=1).ravel()[emitted]
+        known = np.where(self._new | (self._kind == _VERSION), self._known, -np.inf)
+        if ENTERED in self._events.column_names:
+            entered = self._event_values(ENTERED)[as_of]
+        else:  # The event entered the output with its first label.
+            entered = self._arrival[last_marked(first, starts)[as_of]]
+        return with_columns(
+            self._events.take(self._event[as_of]),
+            {name: cells(self._labels, name, rows[as_of]) for name, rows in sources.items()}
+            | {
+                SIGN: np.where(as_of == caused_by, 1.0, -1.0),
+                ENTERED: entered,
+                KNOWN: running_max(np.maximum(known, self._event_values(KNOWN, -np.inf)), starts)[caused_by],
+                LABELLED: 1.0 * labelled[as_of] + (first[as_of] & (as_of == caused_by)),
+            },
+        )
+
+    def _is_decided(self, labelled: Mask) -> Mask:
+        """Mark the steps at which an event is in the output, if it can have a label at all."""
+        if self._truth.sampling == "outcome":
+            return self._due
+        if self._truth.sampling == "audit":
+            requested = ~np.isnan(self._event_values(LEASED)) | self._after(_OVERTAKEN, self._overtaken)
+            decided: Mask = labelled | self._due | requested
+            return decided
+        return labelled
+
+    def _update_counts(self, expects_label: Mask, labelled: Mask, first: Mask, corrected: Mask) -> None:
+        waiting = expects_label & ~labelled & ~self._due
+        was_waiting, later = previous(waiting, self._starts, False), self._new & ~self._starts
         self._counts.update(
-            joined=int((self._new & first & wanted).sum()),
-            ignored=int((self._new & first & ~wanted).sum()),
+            joined=int((self._new & first & expects_label).sum()),
+            ignored=int((self._new & first & ~expects_label).sum()),
             corrected=int((self._new & corrected & ~first).sum()),
             waiting=int((waiting & later).sum() - (was_waiting & later).sum()),
             unlabelled=int((was_waiting & (self._kind == _DUE)).sum()),
         )
-        if sampling == "outcome":
-            shown = wanted & self._due
-        elif sampling == "audit":
-            asked = ~np.isnan(self._of_event(LEASED)) | self._after(_OVERTAKEN, self._overtaken)
-            shown = wanted & (labelled | self._due | asked)
-        else:
-            shown = wanted & labelled
-        was_shown = previous(shown, starts, False)
-        changed = (shown != was_shown) | corrected | first | (self._kind == _VERSION)
-        steps = np.flatnonzero(self._new & changed & (shown | was_shown))
-        steps = steps[np.argsort(self._turn[steps])]
-        real = np.stack([was_shown[steps], shown[steps]], axis=1).ravel()
-        cause = steps.repeat(2)[real]
-        state = np.stack([steps - 1, steps], axis=1).ravel()[real]
-        known = np.where(self._new | (self._kind == _VERSION), self._known, -np.inf)
-        if ENTERED in self._events.column_names:
-            entered = self._of_event(ENTERED)[state]
-        else:  # with its first label
-            entered = self._arrival[latest(first, starts)[state]]
-        return with_columns(
-            self._events.take(self._event[state]),
-            {name: cells(self._labels, name, rows[state]) for name, rows in sources.items()}
-            | {
-                SIGN: np.where(state == cause, 1.0, -1.0),
-                ENTERED: entered,
-                KNOWN: running_max(np.maximum(known, self._of_event(KNOWN, -np.inf)), starts)[cause],
-                LABELLED: 1.0 * labelled[state] + (first[state] & (state == cause)),
-            },
-        )
 
     def _after(self, kind: int, reached: Reached) -> Mask:
-        """The steps from an event's step of this kind on, which may have been in an earlier delivery."""
+        """Mark each event's steps from its step of this kind on. That step may be in an earlier delivery."""
         before = np.append(reached.before, False)[self._event] & ~self._new
-        return latest(before | (self._kind == kind), self._starts) >= 0
+        return last_marked(before | (self._kind == kind), self._starts) >= 0
 
-    def _of_event(self, column: str, default: float = np.nan) -> Floats:
+    def _event_values(self, column: str, default: float = np.nan) -> Floats:
+        """For each step, a column's value in the event's version at that step."""
         values: Floats = np.append(numbers(self._events, column), default)[self._event]
         return values
 
-    def _contested(self) -> Ints:
-        """The steps of labels that are not their event's only one."""
-        steps = np.flatnonzero(self._taken)
+    def _competing_labels(self) -> Ints:
+        """The steps of accepted labels whose event has more than one."""
+        steps = np.flatnonzero(self._accepted)
         starts = run_starts(np.cumsum(self._starts)[steps])
         return steps[~(starts & run_ends(starts))]
 
     def _repeats(self) -> Ints:
-        """The new labels that say what an earlier one said. A restated row is believed, whatever it says."""
-        steps = self._contested()
+        """The steps of new labels that repeat an earlier one.
+
+        A label in the event's own row is never a repeat.
+        """
+        steps = self._competing_labels()
         if not len(steps):
             return steps
         labels = self._labels.take(self._row[steps])
         names = [KEY, *self._truth.fields, *([TIME] if self._truth.time else [])]
-        columns = [codes(labels[name]) for name in names]
+        columns = [equality_codes(labels[name]) for name in names]
         order = np.lexsort(columns)
-        again = ~run_starts(*(column[order] for column in columns))
-        again &= self._new[steps][order] & (numbers(labels, IN_ROW)[order] == 0)
-        return steps[order][again]
+        repeated = ~run_starts(*(column[order] for column in columns))
+        repeated &= self._new[steps][order] & (numbers(labels, IN_ROW)[order] == 0)
+        return steps[order][repeated]
 
     def _sources(self) -> dict[str, Ints]:
-        """For each truth field and step, the newest label so far that gave the field a value, or -1."""
-        steps = np.flatnonzero(self._taken)
+        """For each truth field and step, the row of the newest label so far that gave it a value, or -1."""
+        steps = np.flatnonzero(self._accepted)
         rows = self._row[steps]
-        if len(self._contested()):
+        if len(self._competing_labels()):
             order = np.lexsort((-numbers(self._labels, IN_ROW)[rows], numbers(self._labels, TIME)[rows]))
             steps, rows = steps[order], rows[order]
-        lift, sources = np.cumsum(self._starts) * (len(steps) + 1), {}
+        # Adding a growing offset to each run makes one cumulative maximum restart at every event.
+        run_offset, sources = np.cumsum(self._starts) * (len(steps) + 1), {}
         for name in self._truth.fields:
-            rank = np.zeros(len(lift), np.int64)
+            rank = np.zeros(len(run_offset), np.int64)
             rank[steps] = np.arange(1, len(steps) + 1) * present(self._labels, name)[rows]
-            sources[name] = np.append(-1, rows)[np.maximum.accumulate(rank + lift) - lift]
+            sources[name] = np.append(-1, rows)[np.maximum.accumulate(rank + run_offset) - run_offset]
         return sources
 
     def _corrected(self, sources: dict[str, Ints]) -> Mask:
-        """The steps at which a truth field gets another value."""
+        """Mark the steps at which any truth field changes its value."""
         corrected = np.zeros(len(self._starts), bool)
         for name, rows in sources.items():
             before = previous(rows, self._starts, -1)
             corrected |= (before < 0) & (rows >= 0)
             if len(steps := np.flatnonzero((before >= 0) & (rows != before))):
-                both = codes(self._labels[name].take(pa.array(np.concatenate([before[steps], rows[steps]]))))
+                both = equality_codes(
+                    self._labels[name].take(pa.array(np.concatenate([before[steps], rows[steps]])))
+                )
                 corrected[steps] |= both[: len(steps)] != both[len(steps) :]
         return corrected

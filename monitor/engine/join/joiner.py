@@ -1,4 +1,4 @@
-"""One source's deliveries into signed rows, for the daemon and for a replay alike."""
+"""Turns one source's deliveries into signed rows, in the daemon and in a replay alike."""
 
 import math
 from typing import Any
@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 
 from connectors.source import Source
-from monitor.engine.join.answers import Outcomes
-from monitor.engine.join.audited import Audited
-from monitor.engine.join.columns import ARRIVAL, BORN, FIRST, Keys, event_columns
+from monitor.engine.join.audit_join import AuditJoin
+from monitor.engine.join.audit_outcomes import Outcomes
+from monitor.engine.join.columns import ARRIVAL, FIRST_SEEN, IS_FIRST, Keys, event_columns
 from monitor.engine.join.known_ids import KnownIds
 from monitor.engine.join.label_join import LabelJoin
 from monitor.engine.join.repeated_events import RepeatedEvents
@@ -19,29 +19,32 @@ from rules.model.health_causes import HealthCause
 from rules.state import UNUSED, Parts, dump_all, load_all, pack_json, unpack_json
 
 SPARE_IDS = 100_000
-"""With truth, this many ids outlive their time, so that a very late label is not taken for an early one."""
-_OPTIONAL = {"seen", "versions", "random", "outcome", "weighted", "audit"}
+"""With truth, this many ids are kept after they expire, so a very late label is not mistaken for early."""
+_OPTIONAL_PARTS = {"seen", "versions", "random", "outcome", "weighted", "audit"}
 """The groups of parts that an edit of the source can make unnecessary."""
 
 
 class Joiner:
-    """Ids, waits and leases age by a row's arrival: the daemon's clock if `live`, or else the row's KNOWN."""
+    """Drops repeats, applies later versions of events, and joins labels.
+
+    Ids, waits and leases age by a row's arrival: the daemon's clock if `live`, or else the row's KNOWN.
+    """
 
     def __init__(self, source: Source, live: bool) -> None:
         self._source, self._live, self._timed = source, live, live or source.timed
         truth = source.truth
-        self._seen = KnownIds(
+        self._known_ids = KnownIds(
             max(source.remember_ids, truth.within if truth else 0) if self._timed else math.inf
         )
-        self._versions = RepeatedEvents(source) if source.on_repeat != "ignore" else None
-        self._truths = (
-            (Audited if self._sampling() == "audit" else LabelJoin)(source, self._seen, live)
+        self._repeated_events = RepeatedEvents(source) if source.on_repeat != "ignore" else None
+        self._label_join = (
+            (AuditJoin if self._sampling() == "audit" else LabelJoin)(source, self._known_ids, live)
             if truth
             else None
         )
-        self._now = self._crowded_at = -math.inf
+        self._now = self._over_capacity_at = -math.inf
         self._duplicates = 0
-        # With truth, events wait for the labels of the same stretch of time, which are handed over next.
+        # With truth, events are held until the labels of the same period arrive in the next call.
         self._held: Frame | None = None
         self._events: list[Frame] = []
         self._labelled: list[Frame] = []
@@ -50,16 +53,16 @@ class Joiner:
 
     @property
     def clock(self) -> float:
-        """No row that has come out so far has an ENTERED after this."""
+        """The time up to which input has been processed. No output row so far has a later ENTERED."""
         return self._now
 
     @property
     def ids(self) -> int:
-        """How many are remembered, which `max_ids` caps."""
-        return len(self._seen.log)
+        """How many ids are remembered. `max_ids` limits this."""
+        return len(self._known_ids.log)
 
     def take(self, delivery: Delivery) -> Joined:
-        """The delivery is in the order of KNOWN. Its rows may come out of the next call, or of `advance`."""
+        """Join a delivery that is sorted by KNOWN. Its rows may only be returned by a later call."""
         if not self._source.id:
             return Joined(delivery.frame)
         frame = delivery.frame
@@ -71,46 +74,56 @@ class Joiner:
         if delivery.feed == "labels":
             self._step(frame, delivery.received if self._live else -math.inf)
         elif len(frame):
-            self._settle()
-            self._held = self._met(frame)
-            if not self._truths:
+            self._flush_held_events()
+            self._held = self._with_first_seen(frame)
+            if not self._label_join:
                 self._step()
-        return self._out()
+        return self._take_output()
 
     def advance(self, now: float) -> Joined:
-        """What the passing of time releases. A replay with no time calls it once, with 0: all is due."""
+        """Return the rows that become due by `now`. A replay with no time calls it once, to get all."""
         if self._source.id:
             self._step(now=now if self._timed else 3 * LONGEST)
-        return self._out()
+        return self._take_output()
 
     def lease(self, count: int, now: float) -> list[dict[str, Any]]:
         """Up to `count` drawn events to label, each as its `id` and fields. Call it only after `advance`."""
-        return self._truths.lease(count, now) if isinstance(self._truths, Audited) else []
+        return self._label_join.lease(count, now) if isinstance(self._label_join, AuditJoin) else []
 
     def outcomes(self, ids: Keys, now: float) -> Outcomes:
-        """What would become of audit answers with these hashed ids, if they arrived now."""
-        if not isinstance(self._truths, Audited):
+        """What would happen to audit answers with these hashed ids, if they arrived now."""
+        if not isinstance(self._label_join, AuditJoin):
             return Outcomes(not_drawn=len(ids))
-        born = self._seen.born(ids, np.full(len(ids), now), self._source.complete_within or 0.0)
-        return self._truths.outcomes(ids, born, now)
+        first_seen = self._known_ids.first_seen(
+            ids, np.full(len(ids), now), self._source.complete_within or 0.0
+        )
+        return self._label_join.outcomes(ids, first_seen, now)
 
     def ends(self) -> float:
-        """When the last of the rows taken so far becomes known; a replay should go on until then."""
-        self._settle()
-        merging = self._versions.log.between(BORN, -math.inf, math.inf) if self._versions else None
-        born = -math.inf if merging is None else float(numbers(merging, BORN).max(initial=-math.inf))
-        labelled = self._truths.last_arrival() if self._truths else -math.inf
-        return max(born + (self._source.complete_within or 0), labelled)
+        """When the last of the rows taken so far becomes known. A replay should continue until then."""
+        self._flush_held_events()
+        merging = (
+            self._repeated_events.log.between(FIRST_SEEN, -math.inf, math.inf)
+            if self._repeated_events
+            else None
+        )
+        first_seen = (
+            -math.inf if merging is None else float(numbers(merging, FIRST_SEEN).max(initial=-math.inf))
+        )
+        labelled = self._label_join.last_arrival() if self._label_join else -math.inf
+        return max(first_seen + (self._source.complete_within or 0), labelled)
 
     def counts(self) -> dict[str, Any]:
         """`duplicates`, and with truth `labels`: `joined`, `waiting`, `expired` and more."""
-        self._settle()
-        return {"duplicates": self._duplicates} | ({"labels": self._truths.counts()} if self._truths else {})
+        self._flush_held_events()
+        return {"duplicates": self._duplicates} | (
+            {"labels": self._label_join.counts()} if self._label_join else {}
+        )
 
     def problems(self, now: float) -> dict[HealthCause, str]:
         """What is wrong now, as a message for each cause."""
-        problems = self._truths.problems(now) if self._truths else {}
-        if now - self._crowded_at <= DAY:
+        problems = self._label_join.problems(now) if self._label_join else {}
+        if now - self._over_capacity_at <= DAY:
             problems[HealthCause.MAX_IDS] = (
                 f"More than {self._source.max_ids:,} ids or labels had to be kept, so the oldest were "
                 "forgotten early: their repeats would count twice, and their labels not at all. Raise "
@@ -122,9 +135,9 @@ class Joiner:
         """The parts that changed since the last call. Call it only after `advance`."""
         parts, self._deleted = self._deleted | dump_all(**self._components()), {}
         if self._source.id:
-            truths = {self._sampling(): self._truths.state()} if self._truths else {}
+            truths = {self._sampling(): self._label_join.state()} if self._label_join else {}
             state = pack_json(
-                now=self._now, crowded_at=self._crowded_at, duplicates=self._duplicates, truths=truths
+                now=self._now, crowded_at=self._over_capacity_at, duplicates=self._duplicates, truths=truths
             )
             if state != self._saved:
                 parts["state"] = self._saved = state
@@ -135,71 +148,78 @@ class Joiner:
         components = self._components()
         logs = {name: blob for name, blob in parts.items() if name != "state"}
         current = {name.partition("/")[0] for name in components}
-        load_all(logs, **components, **dict.fromkeys(_OPTIONAL - current, UNUSED))
+        load_all(logs, **components, **dict.fromkeys(_OPTIONAL_PARTS - current, UNUSED))
         prefixes = tuple(f"{name}/" for name in components)
         self._deleted = {name: None for name in logs if not name.startswith(prefixes)}
         if "state" in parts:
             self._saved = parts["state"]
             saved = unpack_json(self._saved, "now", "crowded_at", "duplicates", "truths")
-            self._now, self._crowded_at = saved["now"], saved["crowded_at"]
+            self._now, self._over_capacity_at = saved["now"], saved["crowded_at"]
             self._duplicates = saved["duplicates"]
-            if self._truths and self._sampling() in saved["truths"]:
-                self._truths.resume(saved["truths"][self._sampling()])
+            if self._label_join and self._sampling() in saved["truths"]:
+                self._label_join.resume(saved["truths"][self._sampling()])
 
     def _sampling(self) -> str:
         return self._source.truth.sampling if self._source.truth else ""
 
     def _components(self) -> dict[str, Any]:
-        components: dict[str, Any] = {"seen": self._seen.log} if self._source.id else {}
-        if self._versions:
-            components["versions"] = self._versions.log
-        if self._truths:
-            components |= {f"{self._sampling()}/{name}": log for name, log in self._truths.components.items()}
+        components: dict[str, Any] = {"seen": self._known_ids.log} if self._source.id else {}
+        if self._repeated_events:
+            components["versions"] = self._repeated_events.log
+        if self._label_join:
+            components |= {
+                f"{self._sampling()}/{name}": log for name, log in self._label_join.components.items()
+            }
         return components
 
-    def _met(self, frame: Frame) -> Frame:
-        born, first = self._seen.meet(frame, numbers(frame, ARRIVAL))
+    def _with_first_seen(self, frame: Frame) -> Frame:
+        first_seen, first = self._known_ids.register(frame, numbers(frame, ARRIVAL))
         self._duplicates += len(frame) - int(first.sum())
-        return with_columns(frame, {BORN: born, FIRST: 1.0 * first})
+        return with_columns(frame, {FIRST_SEEN: first_seen, IS_FIRST: 1.0 * first})
 
-    def _settle(self) -> None:
+    def _flush_held_events(self) -> None:
         if self._held is not None:
             self._step()
 
     def _step(self, labels: Frame | None = None, now: float = -math.inf) -> None:
-        """Move the clock on, over the held events and these labels."""
+        """Process the held events and these labels, and advance the clock past them and to `now`."""
         events, self._held, since = self._held, None, self._now
         last = [numbers(frame, ARRIVAL)[-1] for frame in (events, labels) if frame is not None and len(frame)]
         now = self._now = float(max(since, now, *last))
-        if self._versions:
-            events = self._versions.take(events, since, now)
+        if self._repeated_events:
+            events = self._repeated_events.take(events, since, now)
         elif events is not None:
-            events = where(events, numbers(events, FIRST) == 1)
+            events = where(events, numbers(events, IS_FIRST) == 1)
         if events is not None and len(events):
-            shown = [*self._source.all_fields, *event_columns(self._source), SIGN, ENTERED]
-            self._events.append(events.select([name for name in events.column_names if name in shown]))
-            if self._versions:
+            output_columns = [*self._source.all_fields, *event_columns(self._source), SIGN, ENTERED]
+            self._events.append(
+                events.select([name for name in events.column_names if name in output_columns])
+            )
+            if self._repeated_events:
                 events = where(events, numbers(events, SIGN) > 0)
-        if self._truths:
-            self._labelled += self._truths.take(events, labels, since, now)
+        if self._label_join:
+            self._labelled += self._label_join.take(events, labels, since, now)
         self._forget(now)
 
     def _forget(self, now: float) -> None:
-        seen, most, crowded = self._seen, self._source.max_ids, False
-        if self._truths:
-            crowded = self._truths.forget(most)
-            seen.log.forget(BORN, self._truths.forgotten - 2 * seen.remember, SPARE_IDS)
+        """Drop expired state, and note whether `max_ids` forced out any that had not expired."""
+        known_ids, most, over_capacity = self._known_ids, self._source.max_ids, False
+        if self._label_join:
+            over_capacity = self._label_join.forget(most)
+            known_ids.log.forget(FIRST_SEEN, self._label_join.forgotten - 2 * known_ids.remember, SPARE_IDS)
         else:
-            seen.log.forget(BORN, now - seen.remember)
-        if len(gone := seen.log.cap(most)):
-            crowded |= bool(numbers(gone, BORN)[-1] + seen.remember >= now)
-        if self._versions:
-            self._versions.log.forget(BORN, now - max(seen.remember, self._source.complete_within or 0))
-            crowded |= len(self._versions.log.cap(most)) > 0
-        if crowded:
-            self._crowded_at = now
+            known_ids.log.forget(FIRST_SEEN, now - known_ids.remember)
+        if len(dropped := known_ids.log.cap(most)):
+            over_capacity |= bool(numbers(dropped, FIRST_SEEN)[-1] + known_ids.remember >= now)
+        if self._repeated_events:
+            self._repeated_events.log.forget(
+                FIRST_SEEN, now - max(known_ids.remember, self._source.complete_within or 0)
+            )
+            over_capacity |= len(self._repeated_events.log.cap(most)) > 0
+        if over_capacity:
+            self._over_capacity_at = now
 
-    def _out(self) -> Joined:
+    def _take_output(self) -> Joined:
         frames = [self._ordered(frames) for frames in (self._events, self._labelled)]
         self._events, self._labelled = [], []
         return Joined(*frames)

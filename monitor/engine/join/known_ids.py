@@ -1,9 +1,17 @@
-"""Which ids are known, and since when."""
+"""Remembers the ids of events, and when each was first seen."""
 
 import numpy as np
 
 from monitor.engine.join.append_log import AppendLog
-from monitor.engine.join.columns import BORN, Keys, distinct, grouped, keys, latest, layout
+from monitor.engine.join.columns import (
+    FIRST_SEEN,
+    Keys,
+    distinct,
+    group_order,
+    join_schema,
+    keys,
+    last_marked,
+)
 from rules.core.frame import ID, Floats, Frame, Mask, numbers, with_columns
 from rules.core.sorted_runs import run_starts
 
@@ -13,45 +21,49 @@ class KnownIds:
 
     def __init__(self, remember: float) -> None:
         self.remember = remember
-        self.log = AppendLog(layout({}, ID, BORN), ID)
+        self.log = AppendLog(join_schema({}, ID, FIRST_SEEN), ID)
 
-    def meet(self, frame: Frame, arrival: Floats) -> tuple[Floats, Mask]:
-        """For each row, when its event was born, and whether the row is the event's first."""
+    def register(self, frame: Frame, arrival: Floats) -> tuple[Floats, Mask]:
+        """Remember these rows' ids. Returns each row's FIRST_SEEN, and whether it is its event's first."""
         ids = keys(frame, ID)
-        order, _ = grouped(ids)
-        ids, born, first = ids[order], np.empty(len(ids)), np.zeros(len(ids), bool)
-        born[order] = self.log.values(ids, BORN)
-        new = ~(arrival[order] <= born[order] + self.remember)
+        order, _ = group_order(ids)
+        ids, first_seen, first = ids[order], np.empty(len(ids)), np.zeros(len(ids), bool)
+        first_seen[order] = self.log.values(ids, FIRST_SEEN)
+        new = ~(arrival[order] <= first_seen[order] + self.remember)
         order, ids = order[new], ids[new]
-        births = self._births(run_starts(ids), arrival[order])
-        first[order[births]] = True
-        born[order] = arrival[order[births]][np.cumsum(births) - 1]
-        noted = with_columns(frame.select([ID]), {BORN: born})
-        self.log.add(noted if first.all() else noted.filter(first))
-        return born, first
+        first_rows = self._first_rows(run_starts(ids), arrival[order])
+        first[order[first_rows]] = True
+        first_seen[order] = arrival[order[first_rows]][np.cumsum(first_rows) - 1]
+        entries = with_columns(frame.select([ID]), {FIRST_SEEN: first_seen})
+        self.log.add(entries if first.all() else entries.filter(first))
+        return first_seen, first
 
-    def _births(self, starts: Mask, arrival: Floats) -> Mask:
-        """The first row of each run, then the first that comes too late to be its repeat, and so on."""
+    def _first_rows(self, starts: Mask, arrival: Floats) -> Mask:
+        """Mark the rows that start an event: the first of each id, and any after that id has expired."""
         if not len(arrival) or starts.all() or arrival.max() <= arrival.min() + self.remember:
             return starts
-        # Complex numbers sort by their real part first.
-        place = np.cumsum(starts) + 1j * arrival
-        after = np.searchsorted(place, place + 1j * self.remember, "right")
-        births, at = np.append(starts, True), np.flatnonzero(starts)
-        while len(at := after[at][~births[after[at]]]):
-            births[at] = True
-        return births[:-1]
+        # Complex numbers sort by their real part first, so this searches by run and then by arrival.
+        run_and_arrival = np.cumsum(starts) + 1j * arrival
+        after = np.searchsorted(run_and_arrival, run_and_arrival + 1j * self.remember, "right")
+        first_rows, at = np.append(starts, True), np.flatnonzero(starts)
+        while len(at := after[at][~first_rows[after[at]]]):
+            first_rows[at] = True
+        return first_rows[:-1]
 
-    def born(self, ids: Keys, at: Floats, delay: float) -> Floats:
-        """When each id's last event was born, among those born at least `delay` before `at`; or NaN."""
-        order, born = np.argsort(ids), np.empty(len(ids))
-        born[order] = self.log.values(ids[order], BORN)
-        if len(rows := np.flatnonzero(born + delay > at)):
+    def first_seen(self, ids: Keys, at: Floats, delay: float) -> Floats:
+        """For each id, the latest FIRST_SEEN that is at least `delay` before `at`, or NaN."""
+        order, first_seen = np.argsort(ids), np.empty(len(ids))
+        first_seen[order] = self.log.values(ids[order], FIRST_SEEN)
+        if len(rows := np.flatnonzero(first_seen + delay > at)):
+            # The latest event is too recent. Sort the queries among all events of their ids, and take the
+            # event that precedes each query.
             known = self.log.every(distinct(ids[rows]))
             both = np.concatenate([keys(known, ID), ids[rows]])
-            order = np.lexsort((np.concatenate([numbers(known, BORN) + delay, at[rows]]), both))
-            found = latest(order < len(known), run_starts(both[order]))
-            asked = order >= len(known)
-            times = np.append(numbers(known, BORN), np.nan)
-            born[rows[order[asked] - len(known)]] = times[np.where(found < 0, -1, order[found])[asked]]
-        return born
+            order = np.lexsort((np.concatenate([numbers(known, FIRST_SEEN) + delay, at[rows]]), both))
+            found = last_marked(order < len(known), run_starts(both[order]))
+            is_query = order >= len(known)
+            times = np.append(numbers(known, FIRST_SEEN), np.nan)
+            first_seen[rows[order[is_query] - len(known)]] = times[
+                np.where(found < 0, -1, order[found])[is_query]
+            ]
+        return first_seen

@@ -1,4 +1,4 @@
-"""What a joined row says where a label is missing or cannot be trusted."""
+"""Fills in the truth fields of joined rows whose label is missing or cannot be trusted."""
 
 from typing import Any
 
@@ -12,14 +12,17 @@ from rules.spec.schema import Truth
 from rules.spec.spelling import spell
 
 
-def values_of(truth: Truth) -> list[str]:
-    """The fields that make a label. Its chance alone does not."""
+def label_fields(truth: Truth) -> list[str]:
+    """The truth fields whose presence makes a label. The probability field alone does not make one."""
     return [name for name in truth.fields if name != truth.probability] or list(truth.fields)
 
 
 def completed(rows: Frame, truth: Truth) -> Frame:
-    """Fill in `otherwise` and the chances, and make the truth unusable where it must not look like health."""
-    values = values_of(truth)
+    """Fill in `otherwise`, CHANCE and FLOOR.
+
+    A blank label, or one with a wrong probability, is marked unusable, so that it cannot count as healthy.
+    """
+    values = label_fields(truth)
     labelled = numbers(rows, LABELLED) > 0
     blank = ~np.any([present(rows, name) for name in values], axis=0)
     columns: dict[str, Any] = {name: rows[name] for name in values}
@@ -31,7 +34,7 @@ def completed(rows: Frame, truth: Truth) -> Frame:
     elif truth.sampling == "weighted":
         assert truth.probability is not None
         assert truth.min_probability is not None
-        wrong = wrong_chance(rows, truth)
+        wrong = has_wrong_probability(rows, truth)
         unusable = blank | wrong
         chance = np.clip(numbers(rows, truth.probability), truth.min_probability, 1)
         columns[CHANCE] = np.where(wrong, truth.min_probability, chance)
@@ -39,14 +42,14 @@ def completed(rows: Frame, truth: Truth) -> Frame:
     for name in values:
         lost = unusable & labelled if name in truth.otherwise else unusable
         if lost.any():
-            spoilt = "" if truth.fields[name].type == "text" else np.nan
-            columns[name] = pc.if_else(lost, spoilt, columns[name])
+            unusable_value = "" if truth.fields[name].type == "text" else np.nan
+            columns[name] = pc.if_else(lost, unusable_value, columns[name])
     return with_columns(rows, columns)
 
 
-def wrong_chance(rows: Frame, truth: Truth) -> Mask:
+def has_wrong_probability(rows: Frame, truth: Truth) -> Mask:
     assert truth.probability is not None
     assert truth.min_probability is not None
     chance = numbers(rows, truth.probability)
-    # A chance that was worked out, or stored in 32 bits, may fall a hair short of the declared one.
+    # Allow for rounding in a probability that was computed, or stored in 32 bits.
     return ~((chance >= truth.min_probability * (1 - 1e-6)) & (chance <= 1 + 1e-6))

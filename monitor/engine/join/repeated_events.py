@@ -5,19 +5,19 @@ import numpy as np
 from monitor.engine.join.append_log import AppendLog
 from monitor.engine.join.columns import (
     ARRIVAL,
-    BORN,
     DUE,
-    FIRST,
+    FIRST_SEEN,
+    IS_FIRST,
     KEY,
     cells,
-    codes,
     distinct,
+    equality_codes,
     event_columns,
     event_keys,
-    grouped,
+    group_order,
+    join_schema,
     keys,
-    latest,
-    layout,
+    last_marked,
     stacked,
 )
 from rules.core.frame import (
@@ -42,34 +42,36 @@ from rules.spec.schema import Schema
 
 
 class RepeatedEvents:
-    """Keeps each event's last version. A version counts from its DUE, and takes the one before it back."""
+    """Keeps each event's latest version. A version counts from its DUE, and retracts the one before it."""
 
     def __init__(self, source: Schema) -> None:
         self._merge, self._timed = source.on_repeat == "merge", source.timed
-        self._hold = source.complete_within or 0.0
+        self._merge_wait = source.complete_within or 0.0
         self._content = [*source.all_fields, LABEL_TIME, *([STEP] if source.step else [])]
-        own = (*event_columns(source), LABEL_TIME, KEY, ARRIVAL, BORN, FIRST, DUE)
-        self.log = AppendLog(layout(source.all_fields, *own), KEY)
+        own = (*event_columns(source), LABEL_TIME, KEY, ARRIVAL, FIRST_SEEN, IS_FIRST, DUE)
+        self.log = AppendLog(join_schema(source.all_fields, *own), KEY)
 
     def take(self, frame: Frame | None, since: float, now: float) -> Frame | None:
-        """Signed rows, for new rows and for those whose hold ended after `since`."""
-        ripe = self.log.between(DUE, since, now)
+        """Signed rows for new rows, and for stored ones whose `complete_within` ended after `since`."""
+        newly_due = self.log.between(DUE, since, now)
         if frame is None:
-            if not len(ripe):
+            if not len(newly_due):
                 return None
             frame = self.log.empty
-        born = numbers(frame, BORN)
-        frame = with_columns(frame, {KEY: event_keys(keys(frame, ID), born), DUE: born + self._hold})
-        repeats = keys(frame, KEY)[numbers(frame, FIRST) == 0]
-        kept = self.log.newest(distinct(np.concatenate([repeats, keys(ripe, KEY)])))
+        first_seen = numbers(frame, FIRST_SEEN)
+        frame = with_columns(
+            frame, {KEY: event_keys(keys(frame, ID), first_seen), DUE: first_seen + self._merge_wait}
+        )
+        repeats = keys(frame, KEY)[numbers(frame, IS_FIRST) == 0]
+        kept = self.log.newest(distinct(np.concatenate([repeats, keys(newly_due, KEY)])))
         both = stacked([kept, frame], self.log.schema)
-        order, starts = grouped(keys(both, KEY))
-        # Without the version that it would take back, a repeat can only be dropped.
-        rooted = ((order < len(kept)) | (numbers(both, FIRST)[order] == 1))[run_first(starts)]
+        order, starts = group_order(keys(both, KEY))
+        # A repeat is dropped if the version that it would retract has been forgotten.
+        has_first_version = ((order < len(kept)) | (numbers(both, IS_FIRST)[order] == 1))[run_first(starts)]
         if self._timed and not self._merge:
             time = numbers(both, TIME)[order]
-            rooted &= time == running_max(time, starts)
-        order, starts = order[rooted], starts[rooted]
+            has_first_version &= time == running_max(time, starts)
+        order, starts = order[has_first_version], starts[has_first_version]
         rows = self._filled(both.take(order), starts)
         changed = self._changed(rows, starts)
         rows, order, starts = where(rows, changed), order[changed], starts[changed]
@@ -78,6 +80,7 @@ class RepeatedEvents:
         return self._signed(rows, order, starts, order < len(kept), since, now)
 
     def _filled(self, rows: Frame, starts: Mask) -> Frame:
+        """Give each version what it inherits from earlier ones: times and, in a merge, missing values."""
         if starts.all():
             return rows
         columns = {KNOWN: running_max(numbers(rows, KNOWN), starts)}
@@ -86,31 +89,35 @@ class RepeatedEvents:
         if self._merge:
             for name in self._content:
                 given = ~np.isnan(numbers(rows, name)) if name == LABEL_TIME else present(rows, name)
-                columns[name] = cells(rows, name, latest(given, starts))
+                columns[name] = cells(rows, name, last_marked(given, starts))
         return with_columns(rows, columns)
 
     def _changed(self, rows: Frame, starts: Mask) -> Mask:
+        """Mark the versions that differ from the one before them."""
         changed = starts.copy()
         if len(repeated := np.flatnonzero(~(starts & run_ends(starts)))):
             columns = rows.select([TIME, *self._content]).take(repeated).columns
-            changed[repeated] |= run_starts(*map(codes, columns))
+            changed[repeated] |= run_starts(*map(equality_codes, columns))
         return changed
 
     def _signed(self, rows: Frame, order: Ints, starts: Mask, kept: Mask, since: float, now: float) -> Frame:
+        """For each version that counts for the first time, a retraction of the previous one and itself."""
         arrival, due = numbers(rows, ARRIVAL), numbers(rows, DUE)
-        counted = kept & (due <= since)
-        shown = due <= now
+        already_output = kept & (due <= since)
+        visible = due <= now
         if self._merge:
-            shown &= counted | run_ends(starts) | (np.roll(arrival, -1) > due)
-            known = np.minimum(numbers(rows, TIME), numbers(rows, BORN)) + self._hold
+            visible &= already_output | run_ends(starts) | (np.roll(arrival, -1) > due)
+            known = np.minimum(numbers(rows, TIME), numbers(rows, FIRST_SEEN)) + self._merge_wait
             arrival, known = np.maximum(arrival, due), np.maximum(numbers(rows, KNOWN), known)
         else:
             known = numbers(rows, KNOWN)
-        before = previous(latest(shown, starts), starts, -1)
-        new = np.flatnonzero(shown & ~counted)
+        before = previous(last_marked(visible, starts), starts, -1)
+        new = np.flatnonzero(visible & ~already_output)
         new = new[np.lexsort((order[new], arrival[new]))]
         pairs = np.stack([before[new], new], axis=1).ravel()
-        real = pairs >= 0
-        cause, sign = new.repeat(2)[real], np.tile([-1.0, 1.0], len(new))[real]
-        times = {KNOWN: known[cause], ARRIVAL: arrival[cause], ENTERED: due[cause]}
-        return with_columns(rows.take(pairs[real]), times | {SIGN: sign, FIRST: 1.0 * (before[cause] < 0)})
+        emitted = pairs >= 0
+        caused_by, sign = new.repeat(2)[emitted], np.tile([-1.0, 1.0], len(new))[emitted]
+        times = {KNOWN: known[caused_by], ARRIVAL: arrival[caused_by], ENTERED: due[caused_by]}
+        return with_columns(
+            rows.take(pairs[emitted]), times | {SIGN: sign, IS_FIRST: 1.0 * (before[caused_by] < 0)}
+        )

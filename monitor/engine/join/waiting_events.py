@@ -1,4 +1,4 @@
-"""Events that wait for their truth, and the labels that they got."""
+"""Stores the events that wait for their label, and the labels that they have received."""
 
 from collections import Counter
 
@@ -9,20 +9,27 @@ import pyarrow.compute as pc
 from monitor.engine.join.append_log import AppendLog
 from monitor.engine.join.columns import (
     ARRIVAL,
-    BORN,
     DUE,
-    FIRST,
+    FIRST_SEEN,
+    IS_FIRST,
     KEY,
     UNTIL,
-    among,
     distinct,
     event_columns,
-    grouped,
+    group_order,
+    is_in,
+    join_schema,
     keys,
-    layout,
     stacked,
 )
-from monitor.engine.join.event_timelines import CLOSES, LEASED, WANTED, EventTimelines, Facts, Reached
+from monitor.engine.join.event_timelines import (
+    CLOSES,
+    EXPECTS_LABEL,
+    LEASED,
+    EventTimelines,
+    OldAndNew,
+    Reached,
+)
 from monitor.engine.join.watermark import Progress, Watermark
 from rules.core.frame import (
     CHANCE,
@@ -42,41 +49,41 @@ from rules.spec.schema import Schema
 
 
 class WaitingEvents:
-    """`within` is how long a label may take, and `keep` how long after its birth an event can change."""
+    """`within` is how long a label may take, and `keep` how long after FIRST_SEEN an event can change."""
 
     def __init__(
         self, source: Schema, labels: pa.Schema, within: float, keep: float, counts: Counter[str]
     ) -> None:
         assert source.truth is not None
         self._truth, self._within, self._keep, self._counts = source.truth, within, keep, counts
-        more = {"outcome": [ENTERED], "audit": [ENTERED, CHANCE, FLOOR, LEASED]}
-        self._fixed = [DUE, CLOSES, *more.get(self._truth.sampling, [])]
-        own = (*event_columns(source), KEY, ARRIVAL, UNTIL, WANTED, *self._fixed)
-        self.events = AppendLog(layout(source.event_fields, *own), KEY)
+        by_sampling = {"outcome": [ENTERED], "audit": [ENTERED, CHANCE, FLOOR, LEASED]}
+        self._inherited = [DUE, CLOSES, *by_sampling.get(self._truth.sampling, [])]
+        own = (*event_columns(source), KEY, ARRIVAL, UNTIL, EXPECTS_LABEL, *self._inherited)
+        self.events = AppendLog(join_schema(source.event_fields, *own), KEY)
         self.labels = AppendLog(labels, KEY)
 
     def take(self, versions: Frame, labels: Frame, progress: Progress) -> Frame | None:
-        """Signed rows for new versions of events, for labels that have a KEY, and for time's passing."""
-        new, first = self._records(versions), numbers(versions, FIRST) == 1
-        self._counts["waiting"] += int(numbers(new, WANTED)[first].sum())
+        """Signed rows caused by new versions of events, by labels that have a KEY, and by the watermarks."""
+        new, first = self._with_deadlines(versions), numbers(versions, IS_FIRST) == 1
+        self._counts["waiting"] += int(numbers(new, EXPECTS_LABEL)[first].sum())
         changing = [keys(labels, KEY), keys(new, KEY)[~first]]
-        for column, front in ((DUE, progress.waits), (ENTERED, progress.answers)):
-            if front.level > -np.inf:
-                changing.append(keys(self.events.between(column, front.passed, front.level), KEY))
-                changing.append(keys(new, KEY)[numbers(new, column) <= front.level])
-        if not len(touched := distinct(np.concatenate(changing))):
+        for column, watermark in ((DUE, progress.waits), (ENTERED, progress.answers)):
+            if watermark.level > -np.inf:
+                changing.append(keys(self.events.between(column, watermark.passed, watermark.level), KEY))
+                changing.append(keys(new, KEY)[numbers(new, column) <= watermark.level])
+        if not len(affected := distinct(np.concatenate(changing))):
             self.events.add(new)
             return None
-        old = self.events.newest(touched)
+        old = self.events.newest(affected)
         old = where(old, numbers(old, UNTIL) >= progress.forgotten)
         if not first.all():
-            new = self._continued(old, new, first)
+            new = self._with_inherited_columns(old, new, first)
         self.events.add(new)
-        events = Facts(stacked([old, where(new, among(keys(new, KEY), touched))], old.schema), len(old))
-        return self._step(events, labels, progress)
+        events = OldAndNew(stacked([old, where(new, is_in(keys(new, KEY), affected))], old.schema), len(old))
+        return self._signed_rows(events, labels, progress)
 
     def lease(self, audits: Frame, progress: Progress, now: float, until: float) -> Frame | None:
-        """Note the lease of these waiting events. The first one makes an event count, as unusable."""
+        """Record the lease of these audits. From its first lease until its answer, one counts as unusable."""
         times = {LEASED: until, ARRIVAL: now, KNOWN: now}
         leased = with_columns(audits, {name: np.full(len(audits), time) for name, time in times.items()})
         self.events.add(leased)
@@ -84,17 +91,17 @@ class WaitingEvents:
         if not fresh.any():
             return None
         both = stacked([where(audits, fresh), where(leased, fresh)], audits.schema)
-        return self._step(Facts(both, int(fresh.sum())), self.labels.empty, progress)
+        return self._signed_rows(OldAndNew(both, int(fresh.sum())), self.labels.empty, progress)
 
-    def unasked(self, versions: Frame, labels: Frame) -> Floats:
-        """The steps of a `Watermark`, from those of these labels that answer an audit which nobody leased."""
+    def unleased_answers(self, versions: Frame, labels: Frame) -> Floats:
+        """`Watermark.steps` for those of these labels that answer an audit that nobody leased."""
         if not len(labels):
             return np.empty((0, 3))
-        first = self._records(where(versions, numbers(versions, FIRST) == 1))
+        first = self._with_deadlines(where(versions, numbers(versions, IS_FIRST) == 1))
         audits = stacked([self.events.newest(distinct(keys(labels, KEY))), first], self.events.schema)
         audits = audits.select([DUE, LEASED, KNOWN]).take(pc.index_in(labels[KEY], audits[KEY]))
         arrival, known = numbers(labels, ARRIVAL), np.maximum(numbers(labels, KNOWN), numbers(audits, KNOWN))
-        steps = np.stack([numbers(labels, BORN), arrival, known], axis=1)
+        steps = np.stack([numbers(labels, FIRST_SEEN), arrival, known], axis=1)
         steps = steps[(arrival <= numbers(audits, DUE)) & np.isnan(numbers(audits, LEASED))]
         return steps[np.lexsort((steps[:, 2], steps[:, 1]))]
 
@@ -103,15 +110,19 @@ class WaitingEvents:
         events = self.events.newest(distinct(keys(events, KEY)))
         events = where(events, numbers(events, UNTIL) > passed)
         unlabelled = np.isnan(self.labels.values(keys(events, KEY), UNTIL))
-        return where(events, unlabelled & (numbers(events, DUE) > passed) & (numbers(events, WANTED) == 1))
+        return where(
+            events, unlabelled & (numbers(events, DUE) > passed) & (numbers(events, EXPECTS_LABEL) == 1)
+        )
 
     def forget(self, progress: Progress, most: int) -> bool:
-        """Let go of what can no longer change, and say whether `most` rows forced more out."""
+        """Drop what can no longer change. Returns whether the limit of `most` rows forced out more."""
         for log in (self.events, self.labels):
             log.forget(UNTIL, progress.forgotten)
-        if len(gone := self.events.cap(most)):
-            open_ = (numbers(gone, DUE) > progress.waits.passed) & (numbers(gone, WANTED) == 1)
-            key = distinct(keys(gone, KEY)[open_])
+        if len(dropped := self.events.cap(most)):
+            was_waiting = (numbers(dropped, DUE) > progress.waits.passed) & (
+                numbers(dropped, EXPECTS_LABEL) == 1
+            )
+            key = distinct(keys(dropped, KEY)[was_waiting])
             lost = int(
                 (np.isnan(self.events.values(key, UNTIL)) & np.isnan(self.labels.values(key, UNTIL))).sum()
             )
@@ -120,47 +131,53 @@ class WaitingEvents:
         # An event that has lost its labels would count a second time, so it is closed to all changes.
         if len(labels) and len(orphans := self.events.newest(distinct(keys(labels, KEY)))):
             self.events.add(with_columns(orphans, {UNTIL: np.full(len(orphans), -np.inf)}))
-        return bool(len(gone) or len(labels))
+        return bool(len(dropped) or len(labels))
 
-    def _records(self, versions: Frame) -> Frame:
+    def _with_deadlines(self, versions: Frame) -> Frame:
         if not len(versions):
             return self.events.empty
-        born, sampling = numbers(versions, BORN), self._truth.sampling
-        start = born if sampling == "audit" else numbers(versions, TIME)
-        due = {"outcome": start + self._truth.within, "audit": born + self._truth.within}
-        times = {DUE: due.get(sampling, born + self._within), CLOSES: start + self._within}
-        entered = np.maximum(times[DUE], born) if sampling == "outcome" else born
-        times |= {UNTIL: born + self._keep, ENTERED: entered}
+        first_seen, sampling = numbers(versions, FIRST_SEEN), self._truth.sampling
+        start = first_seen if sampling == "audit" else numbers(versions, TIME)
+        due = {"outcome": start + self._truth.within, "audit": first_seen + self._truth.within}
+        times = {DUE: due.get(sampling, first_seen + self._within), CLOSES: start + self._within}
+        entered = np.maximum(times[DUE], first_seen) if sampling == "outcome" else first_seen
+        times |= {UNTIL: first_seen + self._keep, ENTERED: entered}
         return stacked([with_columns(versions, times)], self.events.schema)
 
-    def _continued(self, old: Frame, new: Frame, first: Mask) -> Frame:
-        """Later versions keep the deadlines and the chance of the first, and go if that was not kept."""
+    def _with_inherited_columns(self, old: Frame, new: Frame, first: Mask) -> Frame:
+        """Give later versions the first one's deadlines and chance. Drop them if the first was not kept."""
         both = stacked([old, new], old.schema)
-        order, starts = grouped(keys(both, KEY))
-        root = np.empty(len(both), np.int64)
-        root[order] = order[run_first(starts)]
-        root = root[len(old) :]
-        rooted = np.concatenate([np.ones(len(old), bool), first])[root]
-        return where(with_columns(new, {name: both[name].take(root) for name in self._fixed}), rooted)
+        order, starts = group_order(keys(both, KEY))
+        first_version = np.empty(len(both), np.int64)
+        first_version[order] = order[run_first(starts)]
+        first_version = first_version[len(old) :]
+        has_first_version = np.concatenate([np.ones(len(old), bool), first])[first_version]
+        return where(
+            with_columns(new, {name: both[name].take(first_version) for name in self._inherited}),
+            has_first_version,
+        )
 
-    def _step(self, events: Facts, labels: Frame, progress: Progress) -> Frame:
+    def _signed_rows(self, events: OldAndNew, labels: Frame, progress: Progress) -> Frame:
         old = self.labels.every(distinct(keys(events.frame, KEY)[: events.old]))
-        both = Facts(stacked([old, labels], old.schema), len(old))
+        both = OldAndNew(stacked([old, labels], old.schema), len(old))
         reached = _reached(events, DUE, progress.waits), _reached(events, ENTERED, progress.answers)
-        history = EventTimelines(self._truth, events, both, *reached, self._counts)
-        self.labels.add(history.admit(self._within))
-        return history.rows()
+        timelines = EventTimelines(self._truth, events, both, *reached, self._counts)
+        self.labels.add(timelines.admit(self._within))
+        return timelines.rows()
 
 
-def _reached(events: Facts, column: str, front: Watermark) -> Reached:
-    """Each event's first row here stands for it. A new one may be reached as it arrives."""
+def _reached(events: OldAndNew, column: str, watermark: Watermark) -> Reached:
+    """Find the events that a watermark over `column` reaches, each by its first row here.
+
+    A new event may be reached as soon as it arrives.
+    """
     key = keys(events.frame, KEY)
-    time = numbers(events.frame, column) if front.level > -np.inf else np.full(len(key), np.inf)
-    before = (time <= front.passed) & (np.arange(len(key)) < events.old)
-    rows = np.flatnonzero((time <= front.level) & ~before)
+    time = numbers(events.frame, column) if watermark.level > -np.inf else np.full(len(key), np.inf)
+    before = (time <= watermark.passed) & (np.arange(len(key)) < events.old)
+    rows = np.flatnonzero((time <= watermark.level) & ~before)
     if len(rows):
         rows = rows[pc.index_in(pa.array(key[rows]), pa.array(key)).to_numpy() == rows]
-    arrival, known = front.reaches(time[rows])
+    arrival, known = watermark.reaches(time[rows])
     if column == DUE:
         arrival, known = np.maximum(arrival, time[rows]), np.maximum(known, time[rows])
     return Reached(key[rows], np.maximum(arrival, numbers(events.frame, ARRIVAL)[rows]), known, before)

@@ -1,4 +1,4 @@
-"""How far the wait for labels has got."""
+"""Watermarks: the times up to which events have stopped waiting for their labels."""
 
 import math
 from dataclasses import dataclass, field
@@ -11,9 +11,9 @@ from rules.core.frame import Floats
 
 @dataclass(frozen=True)
 class Watermark:
-    """A time that moves on over the events: it is beyond those up to `passed`, and now reaches `level`.
+    """One advance of a watermark: `passed` is its previous value, and `level` its new one.
 
-    Each row of `steps` is how far the labels took it, and the ARRIVAL and KNOWN of the label that did.
+    Each row of `steps` has the level to which a label moved it, and then the ARRIVAL and KNOWN of that label.
     """
 
     passed: float = -math.inf
@@ -22,7 +22,7 @@ class Watermark:
 
     @staticmethod
     def moved(start: float, steps: Floats) -> "Watermark":
-        """It never goes back, whatever the steps say."""
+        """Advance from `start` by these steps. A step to an earlier time has no effect."""
         steps = np.concatenate([[[start, -np.inf, -np.inf]], steps])
         steps[:, 0] = np.maximum.accumulate(steps[:, 0])
         return Watermark(start, float(steps[-1, 0]), steps)
@@ -35,8 +35,8 @@ class Watermark:
 
 class Progress(NamedTuple):
     waits: Watermark
-    """Over DUE. Under `outcome` a wait ends only once the label feed has got as far."""
+    """Compared with DUE. Under `sampling: outcome`, a wait ends only once the label feed has got as far."""
     forgotten: float
     """Rows with an UNTIL before this are gone."""
     answers: Watermark = Watermark()
-    """Under `audit`, over ENTERED: the newest audit that was answered without a lease has overtaken all."""
+    """Compared with ENTERED, under `sampling: audit`: the newest audit that was answered without a lease."""

@@ -1,27 +1,27 @@
-"""Finds rows by a hash."""
+"""An index from hashes to the positions of rows."""
 
 import numpy as np
 
-from monitor.engine.join.columns import Keys, grouped
+from monitor.engine.join.columns import Keys, group_order
 from rules.core.frame import Ints
 
-RATIO = 6
-"""Each run is this many times as long as the next, so twenty million rows are in a handful."""
-SHORT = 2048
+GROWTH = 6
+"""Each run is at least this many times as long as the next, so twenty million rows need only a few."""
+MIN_RUN = 2048
 
 
-class Index:
-    """The positions of hashes, in a few sorted runs, oldest first. A hash may have many positions."""
+class HashIndex:
+    """Sorted runs, oldest first, that merge as in a log-structured merge tree. A hash may repeat."""
 
     def __init__(self) -> None:
         self._runs: list[tuple[Keys, Ints]] = []
-        self._start = self._end = self._swept = 0
+        self._start = self._end = self._compacted_to = 0
 
     def add(self, keys: Keys, position: int) -> None:
-        """Note hashes that lie at consecutive positions."""
-        order, _ = grouped(keys)
+        """Index hashes that lie at consecutive positions, starting at `position`."""
+        order, _ = group_order(keys)
         keys, positions, self._end = keys[order], order + position, position + len(keys)
-        while self._runs and len(self._runs[-1][0]) < max(RATIO * len(keys), SHORT):
+        while self._runs and len(self._runs[-1][0]) < max(GROWTH * len(keys), MIN_RUN):
             older, older_positions = self._runs.pop()
             new = np.searchsorted(older, keys, "right") + np.arange(len(keys))
             old = np.ones(len(older) + len(keys), bool)
@@ -33,15 +33,15 @@ class Index:
         self._runs.append((keys, positions))
 
     def forget(self, start: int) -> None:
-        """Forget the positions before `start`. Their room is freed once they are a fifth of all."""
+        """Forget the positions before `start`. Their memory is freed once they are a fifth of all."""
         self._start = start
-        if 4 * (start - self._swept) > self._end - start:
+        if 4 * (start - self._compacted_to) > self._end - start:
             runs = ((keys, positions, positions >= start) for keys, positions in self._runs)
             self._runs = [(keys[kept], positions[kept]) for keys, positions, kept in runs if kept.any()]
-            self._swept = start
+            self._compacted_to = start
 
     def newest(self, keys: Keys) -> Ints:
-        """The last position of each hash, or -1. It is quickest if they are sorted."""
+        """The last position of each hash, or -1. It is fastest if the hashes are sorted."""
         found = np.full(len(keys), -1)
         for run, positions in self._runs:
             at = np.searchsorted(run, keys, "right") - 1

@@ -1,0 +1,156 @@
+"""The label join under `sampling: audit`: only sampled events wait for a label, in a queue to lease from."""
+
+import math
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from monitor.engine.join.append_log import AppendLog
+from monitor.engine.join.audit_outcomes import Outcomes, outcomes
+from monitor.engine.join.audit_sampler import AuditSampler, eligible, no_chances, with_chances
+from monitor.engine.join.columns import ARRIVAL, DUE, IS_FIRST, KEY, Keys, keys
+from monitor.engine.join.event_timelines import LEASED
+from monitor.engine.join.known_ids import KnownIds
+from monitor.engine.join.label_join import LabelJoin
+from monitor.engine.join.watermark import Progress, Watermark
+from rules.core.frame import CHANCE, ID, REF, Floats, Frame, Mask, numbers, where
+from rules.core.hashing import mixed
+from rules.core.quantities import DAY
+from rules.spec.schema import Schema
+
+ROUNDS = 16
+"""A sample with no time is audited in this many rounds, each guided by the earlier rounds' answers."""
+
+
+class AuditJoin(LabelJoin):
+    def __init__(self, source: Schema, known_ids: KnownIds, live: bool) -> None:
+        super().__init__(source, known_ids, live)
+        self._sampler = AuditSampler(self._truth)
+        # A lease is committed between ticks, so the rows that it produces wait here for the next tick.
+        self._leased_rows = AppendLog(self._output_schema, None)
+        # A replay holds rows here until it has all of a sample with no time, or all of its first instant.
+        self._held: list[tuple[Frame, Frame | None, float]] = []
+        self.components |= {"auditor": self._sampler, "owed": self._leased_rows}
+
+    def take(self, versions: Frame | None, posted: Frame | None, since: float, now: float) -> list[Frame]:
+        self._held.append((self._with_keys(versions), posted, since))
+        if self._incomplete(now, delivered=versions is not None or posted is not None):
+            return []
+        held, self._held = self._held, []
+        versions, since = _concatenated([frame for frame, _, _ in held]), held[0][2]
+        posted = _concatenated(
+            [self._future_labels.empty, *(frame for _, frame, _ in held if frame is not None)]
+        )
+        return (self._audit if self._timed else self._audit_sample)(versions, posted, since, now)
+
+    def lease(self, count: int, now: float) -> list[dict[str, Any]]:
+        """Lease up to `count` audits: expired leases first, then new audits within the day's budget.
+
+        The queue is in the order of a hash, so that what is leased does not depend on the events.
+        """
+        assert self._truth.per_day is not None
+        queue = self._waiting_events.waiting(self._waiting_events.events.between(DUE, now, math.inf), now)
+        queue = queue.take(np.argsort(mixed(keys(queue, KEY), 2)))
+        if self._counts["day"] != now // DAY:
+            self._counts["day"], self._counts["leased_today"] = int(now // DAY), 0
+        leased = numbers(queue, LEASED)
+        expired = np.flatnonzero(leased <= now)[:count]
+        budget = min(count - len(expired), self._truth.per_day - self._counts["leased_today"])
+        fresh = np.flatnonzero(np.isnan(leased))[: max(budget, 0)]
+        self._counts["leased_today"] += len(fresh)
+        audits = queue.take(np.append(expired, fresh))
+        if (
+            rows := self._waiting_events.lease(audits, self._current_progress(), now, now + self._truth.lease)
+        ) is not None:
+            self._leased_rows.add(self._output_rows(rows, now))
+        return self._as_records(audits)
+
+    def outcomes(self, ids: Keys, first_seen: Floats, now: float) -> Outcomes:
+        return outcomes(ids, first_seen, self._waiting_events, now - self._within)
+
+    def counts(self) -> dict[str, Any]:
+        today = self._counts["leased_today"] if self._wait_watermark < (self._counts["day"] + 1) * DAY else 0
+        return super().counts() | {"drawn": self._counts["drawn"], "leased_today": today}
+
+    def _kept(self, versions: Frame) -> Mask:
+        """Keep only the events that were drawn, and any later versions."""
+        drawn: Mask = ~np.isnan(numbers(versions, CHANCE))
+        self._counts["drawn"] += int(drawn.sum())
+        return np.where(numbers(versions, IS_FIRST) == 1, drawn, True)
+
+    def _unleased_watermark(self, versions: Frame, labels: Frame) -> Watermark:
+        """Advance the watermark of answers that arrived without a lease.
+
+        Such an answer may have been chosen for what it says. To avoid that bias, every audit drawn before it
+        counts from then on, answered or not, as a leased audit does.
+        """
+        answers = Watermark.moved(
+            self._label_watermark, self._waiting_events.unleased_answers(versions, labels)
+        )
+        self._label_watermark = answers.level
+        return answers
+
+    def _current_progress(self) -> Progress:
+        return (
+            super()
+            ._current_progress()
+            ._replace(answers=Watermark(self._label_watermark, self._label_watermark))
+        )
+
+    def _output_rows(self, rows: Frame, now: float) -> Frame:
+        self._sampler.note_answers(rows)
+        return super()._output_rows(rows, now)
+
+    def _incomplete(self, now: float, delivered: bool) -> bool:
+        """Whether a replay must hold its rows back, because it has not seen enough to sample them."""
+        if not self._timed:
+            return now <= 0
+        if self._live or self._sampler.begun or not delivered:
+            return False
+        return bool(numbers(self._held[0][0], ARRIVAL).min(initial=math.inf) == now)
+
+    def _audit(self, versions: Frame, posted: Frame, since: float, now: float) -> list[Frame]:
+        """Sample and join. Whenever the sampler is about to learn, first join all that arrived earlier."""
+        rows, chances, done = [self._leased_rows.cap(0)], no_chances(versions), 0
+        arrival = numbers(versions, ARRIVAL)
+        for time in self._sampler.draw(versions, chances, self._live):
+            cut, until = int(np.searchsorted(arrival, time)), max(since, math.nextafter(time, -math.inf))
+            at = int(np.searchsorted(numbers(posted, ARRIVAL), time))
+            earlier, posted = posted.slice(0, at), posted.slice(at)
+            rows += self._join(with_chances(versions[done:cut], chances[done:cut]), earlier, since, until)
+            done, since = cut, until
+        return rows + self._join(with_chances(versions[done:], chances[done:]), posted, since, now)
+
+    def _audit_sample(self, versions: Frame, posted: Frame, since: float, now: float) -> list[Frame]:
+        """Audit a sample with no time in rounds.
+
+        Hashed ids decide the order, so the file's order does not matter.
+        """
+        rows, size, shuffle = [], int(eligible(versions).sum()), mixed(keys(versions, ID), 3)
+        order = np.argsort(shuffle, kind="stable")
+        rounds, posted_rounds = shuffle[order] % ROUNDS, mixed(keys(posted, ID), 3) % ROUNDS
+        for round_ in range(ROUNDS):
+            in_round = versions.take(order[rounds == round_])
+            in_round = with_chances(in_round, self._sampler.draw_sample(in_round, size))
+            rows += self._join(in_round, where(posted, posted_rounds == round_), since, now)
+            since = now
+        return rows
+
+    def _as_records(self, audits: Frame) -> list[dict[str, Any]]:
+        fields = self._source.event_fields
+
+        def cell(name: str, value: Any) -> Any:
+            if value is None or fields[name].type == "text":
+                return value
+            return None if not math.isfinite(value) else bool(value) if fields[name].type == "bool" else value
+
+        return [
+            {"id": row[REF]} | {name: cell(name, row[name]) for name in fields if name != "id"}
+            for row in audits.select([REF, *fields]).to_pylist()
+        ]
+
+
+def _concatenated(frames: list[Frame]) -> Frame:
+    in_round = [frame for frame in frames if len(frame)] or frames[:1]
+    return pa.concat_tables(in_round, promote_options="default").combine_chunks()
