@@ -22,7 +22,7 @@ import pandas as pd
 
 from benchmarks.figures import Figure, main
 from connectors.decode.whole_file import read_file
-from monitor.cli.advise import advise
+from monitor.cli.commands.advise import advise
 from monitor.config import load
 from rules.core.quantities import DAY
 from rules.model.verdicts import HealthAlert

@@ -1,4 +1,4 @@
-"""The `guardband` command. A command's module imports what is heavy only once it runs."""
+"""The `guardband` command. To start quickly, each command imports its heavy dependencies when it runs."""
 
 import atexit
 import gc
@@ -9,7 +9,7 @@ import sys
 
 import typer
 
-# Each name's module, and its function or group there.
+# Each command's module in `commands`, and its function or group of subcommands there.
 COMMANDS = {
     "demo": "demo:demo",
     "init": "init:init",
@@ -48,7 +48,7 @@ def build(names: list[str]) -> typer.Typer:
     app.callback()(_options)
     for name in names:
         module, _, attribute = COMMANDS[name].partition(":")
-        command = getattr(importlib.import_module(f"{__name__}.{module}"), attribute)
+        command = getattr(importlib.import_module(f"{__name__}.commands.{module}"), attribute)
         if isinstance(command, typer.Typer):
             app.add_typer(command, name=name)
         else:
@@ -58,7 +58,7 @@ def build(names: list[str]) -> typer.Typer:
 
 
 def _keep_examples_whole(app: typer.Typer) -> None:
-    """A paragraph that begins with a backspace is not wrapped, so that it can be pasted."""
+    """Stop Click from wrapping each example, so that it can be pasted. A backspace is Click's marker."""
     for command in app.registered_commands:
         text = inspect.cleandoc(command.help or command.callback.__doc__ or "")
         command.help = text.replace("\n\nExample:", "\n\n\b\nExample:")
@@ -84,17 +84,17 @@ def _options(
 
 
 def main() -> None:
-    # No work here is done by BLAS, whose idle threads would only spin at start.
+    # Nothing here needs BLAS threads, and starting them costs CPU time.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
-    # Imports make many objects and no garbage, and at exit there is no need to look for any.
+    # Skip garbage collections that would find nothing: those during imports, and the one at exit.
     gc.set_threshold(100_000)
     atexit.register(gc.freeze)
     app = build([name for name in sys.argv[1:2] if name in COMMANDS] or list(COMMANDS))
     try:
         app(prog_name="guardband")
     except Exception as error:
-        from monitor.cli.common import plain
         from rules.core.errors import InputError
+        from rules.core.text import plain
 
         if not isinstance(error, InputError):
             raise

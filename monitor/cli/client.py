@@ -1,4 +1,4 @@
-"""How operating commands reach a running daemon."""
+"""The HTTP client by which commands reach a running daemon."""
 
 import os
 from contextlib import suppress
@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from monitor.cli.common import DEFAULT_FILE
+from monitor.cli.options import DEFAULT_FILE
 from rules.core.errors import InputError
 
 if TYPE_CHECKING:
@@ -24,17 +24,17 @@ Url = Annotated[
 Token = Annotated[
     str | None,
     typer.Option(
-        envvar="GUARDBAND_TOKEN", help="Its token. Default: one from the file, or the generated one."
+        envvar="GUARDBAND_TOKEN", help="An API token. Default: one from the file, or the generated one."
     ),
 ]
 
 
 class Unreachable(InputError):
-    """No answer, or one that says to try again."""
+    """The daemon gave no answer, or answered with 429 or a server error. A retry may succeed."""
 
 
 class DaemonClient:
-    """The file's tokens go to no daemon but the file's own. Failures are `InputError`."""
+    """Tokens from the file are sent only to the address in that file. Every failure is an `InputError`."""
 
     def __init__(self, file: Path, url: str | None, token: str | None, scope: "Scope" = "read") -> None:
         import httpx
@@ -54,14 +54,14 @@ class DaemonClient:
             if serving.tls and serving.tls.client_ca_file and not os.environ.get(CERT):
                 raise InputError(f"the daemon demands a client certificate; set {CERT} and {KEY}")
         url = (url if "://" in url else f"http://{url}").rstrip("/")
-        self._no_token = ""
+        self._token_error = ""
         if scope == "admin" and not token:
             try:
                 token = _generated_token(file, url)
             except OSError as error:
-                self._no_token = f" ({error.filename}: {error.strerror})"
+                self._token_error = f" ({error.filename}: {error.strerror})"
         if token and not (token.isascii() and token.strip().isprintable()):
-            raise InputError("a token is printable ASCII")
+            raise InputError("a token must be printable ASCII")
         headers = {"Authorization": f"Bearer {token.strip()}"} if token else {}
         verify = False if url.startswith("http://") else _tls(pinned)
         try:
@@ -87,7 +87,7 @@ class DaemonClient:
         except httpx.HTTPError as error:
             hint = "start `guardband run`, or say where it is with --url"
             if where.scheme == "https":
-                hint += f". For TLS, SSL_CERT_FILE names a private authority, and {CERT} your certificate"
+                hint += f". For TLS, set SSL_CERT_FILE to a private CA, and {CERT} to your certificate"
             raise Unreachable(
                 f"no answer from {where} ({str(error) or type(error).__name__}); {hint}"
             ) from None
@@ -95,12 +95,14 @@ class DaemonClient:
             body = reply.json() if reply.content else None
         except ValueError:
             failure = Unreachable if reply.is_server_error else InputError
-            raise failure(f"{where} answered {reply.status_code}, and not as guardband does") from None
+            raise failure(
+                f"{where} answered {reply.status_code}, but not in JSON, so it may not be guardband"
+            ) from None
         if reply.is_success:
             return body
         detail = body.get("detail", body) if isinstance(body, dict) else body
         if reply.status_code in (401, 403):
-            raise InputError(f"{where}: {detail}{self._no_token}; pass --token, or set GUARDBAND_TOKEN")
+            raise InputError(f"{where}: {detail}{self._token_error}; pass --token, or set GUARDBAND_TOKEN")
         if reply.status_code == 429 or reply.is_server_error:
             raise Unreachable(f"{where}: {detail}")
         raise InputError(str(detail))
@@ -114,14 +116,14 @@ def _generated_token(file: Path, url: str) -> str | None:
     with suppress(InputError):
         serving = _serving(file)
         if not serving.tokens and not unresolved(serving.listen):
-            own = {one.replace("//localhost:", "//127.0.0.1:") for one in (url, serving.local_url())}
-            if len(own) == 1:
+            given, own = (one.replace("//localhost:", "//127.0.0.1:") for one in (url, serving.local_url()))
+            if given == own:
                 return read_token(token_path(serving, file))
     return None
 
 
 def _serving(file: Path) -> "Serving":
-    """Only the keys that lead to the daemon: a mistake elsewhere must not lock its operator out."""
+    """Read only the settings needed to reach the daemon, so that other mistakes lock no operator out."""
     from monitor.config.document import Document
     from monitor.config.errors import validate
     from monitor.config.secrets import Secrets
@@ -145,7 +147,7 @@ def _serving(file: Path) -> "Serving":
 
 
 def _tls(pinned: Path | None) -> "ssl.SSLContext":
-    """`pinned` is the daemon's own certificate, whose names seldom include the address that it listens on."""
+    """`pinned` is the daemon's own certificate. Its names go unchecked: they seldom match `listen`."""
     import ssl
 
     import httpx
@@ -159,9 +161,11 @@ def _tls(pinned: Path | None) -> "ssl.SSLContext":
     if pinned:
         context.check_hostname = False
         context.verify_flags = ssl.VERIFY_X509_PARTIAL_CHAIN
-    if mine := os.environ.get(CERT):
+    if certificate := os.environ.get(CERT):
         try:
-            context.load_cert_chain(mine, os.environ.get(KEY) or None)
+            context.load_cert_chain(certificate, os.environ.get(KEY) or None)
         except OSError as error:
-            raise InputError(f"cannot use {mine} ({CERT}) with its key ({KEY}): {error.strerror}") from None
+            raise InputError(
+                f"cannot use {certificate} ({CERT}) with its key ({KEY}): {error.strerror}"
+            ) from None
     return context

@@ -19,7 +19,7 @@ Labels = Annotated[
     list[str] | None, typer.Option("--labels", metavar="SOURCE=FILE", help="A source's ground truth.")
 ]
 
-_LONG = 50 << 20  # bytes of input that earn a progress bar
+_LARGE_INPUT = 50 << 20  # bytes; smaller input gets no progress bar
 
 
 def files_by_source(config: "Config", given: list[str] | None, option: str) -> dict[str, list[Path]]:
@@ -47,9 +47,9 @@ def files_by_source(config: "Config", given: list[str] | None, option: str) -> d
 
 @contextmanager
 def progress_bar(paths: list[Path]) -> Iterator[Callable[[Path, float], None] | None]:
-    """A function to tell how much of a file has been read; None where no person would wait for it."""
+    """Yields a callback for the fraction of a file that has been read, or None if no bar is shown."""
     sizes = {path: path.stat().st_size for path in paths}
-    if not sys.stderr.isatty() or sum(sizes.values()) < _LONG:
+    if not sys.stderr.isatty() or sum(sizes.values()) < _LARGE_INPUT:
         yield None
         return
     from rich.console import Console

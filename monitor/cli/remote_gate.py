@@ -1,27 +1,30 @@
-"""The gate of a running daemon."""
+"""`guardband gate --url`: polling a running daemon for its verdict."""
 
 import time
 from typing import Any
 
 from monitor.cli.client import DaemonClient, Unreachable
-from monitor.cli.common import DEFAULT_FILE, say
+from monitor.cli.options import DEFAULT_FILE
+from monitor.cli.output import say
 
 
 def wait_for_gate(url: str, token: str | None, slice: dict[str, str], wait: float) -> dict[str, Any]:
-    """Ask until it holds or is violated, or the time is up. A daemon that is away is waited for."""
-    client, deadline, pause, said = DaemonClient(DEFAULT_FILE, url, token), time.monotonic() + wait, 0.25, ""
+    """Poll until the verdict is `holds` or `violated`, or time runs out. An unreachable daemon is retried."""
+    client = DaemonClient(DEFAULT_FILE, url, token)
+    deadline, pause, last_reason = time.monotonic() + wait, 0.25, ""
     while True:
-        last = time.monotonic() >= deadline
+        out_of_time = time.monotonic() >= deadline
         try:
             result: dict[str, Any] = client.get("/v1/gate", slice)
-            if last or result["verdict"] in ("holds", "violated"):
+            if out_of_time or result["verdict"] in ("holds", "violated"):
                 return result
-            why = result["summary"]
+            reason = result["summary"]
         except Unreachable as error:
-            if last:
+            if out_of_time:
                 raise
-            why = str(error)
-        if why != said:
-            say(f"waiting: {(said := why)}", err=True)
+            reason = str(error)
+        if reason != last_reason:
+            say(f"waiting: {reason}", err=True)
+            last_reason = reason
         time.sleep(max(0.0, min(pause, deadline - time.monotonic())))
         pause = min(2 * pause, 5.0)

@@ -1,9 +1,9 @@
-"""The status, in its JSON shape, as tables made for reading."""
+"""The status, in its JSON shape, printed as tables."""
 
 import csv
 import sys
 
-from monitor.cli.common import print_table, say, say_prose
+from monitor.cli.output import print_table, say, say_prose
 from monitor.presentation.audit_sheet import as_cell
 from monitor.presentation.phrases import show_bounds
 from monitor.presentation.status_notes import Record, account, doubts, health_alerts, not_judged, note
@@ -15,7 +15,7 @@ MAX_ROWS = 60
 
 
 def print_summary(summary: Record, everything: bool = False, period: str = "") -> None:
-    """Trouble comes first, since it says how far the rest can be trusted."""
+    """Health alerts come first, because they say how far the verdicts can be trusted."""
     for about, message in health_alerts(summary):
         say_prose(f"{about}: {message}", colour="red")
     print_series(summary["constraints"], everything)
@@ -35,10 +35,10 @@ def print_summary(summary: Record, everything: bool = False, period: str = "") -
 
 
 def print_series(series: list[Record], everything: bool = False) -> None:
-    """Worst first, and then a note on each one that has something to say."""
-    place = {name: index for index, name in enumerate(dict.fromkeys(one["name"] for one in series))}
+    """A table with the worst series first, followed by their notes."""
+    order = {name: index for index, name in enumerate(dict.fromkeys(one["name"] for one in series))}
     ranked = sorted(
-        series, key=lambda one: (WORST_FIRST.index(one["verdict"]), place[one["name"]], -_excess(one))
+        series, key=lambda one: (WORST_FIRST.index(one["verdict"]), order[one["name"]], -_excess(one))
     )
     shown = ranked if everything else ranked[:MAX_ROWS]
     headers = ("Constraint", "Slice", "Verdict", "Estimate", "Bounds", "Limit", "Events")
@@ -55,7 +55,7 @@ def print_series(series: list[Record], everything: bool = False) -> None:
         for one in shown
     )
     print_table(headers, rows, right=("Estimate", "Events"))
-    _print_rest(len(ranked) - len(shown), "series")
+    _print_omitted(len(ranked) - len(shown), "series")
     notes = [f"{_title(one)}: {text}" for one in shown if (text := note(one["details"]))]
     notes += dict.fromkeys(f"{one['name']}: {text}" for one in ranked if (text := not_judged(one["details"])))
     for line in ["", *notes] if notes else ():
@@ -63,7 +63,7 @@ def print_series(series: list[Record], everything: bool = False) -> None:
 
 
 def print_incidents(incidents: list[Record], everything: bool = False, keys: bool = False) -> None:
-    """Where some are left out, those that are open come first."""
+    """If the list has to be cut short, open incidents come first."""
     fits = everything or len(incidents) <= MAX_ROWS
     shown = incidents if fits else sorted(incidents, key=lambda one: bool(one["closed_why"]))[:MAX_ROWS]
     headers = ("Key", "Incident", "Opened", "Closed", "Proof", "Actions")
@@ -73,7 +73,7 @@ def print_incidents(incidents: list[Record], everything: bool = False, keys: boo
     )
     first = 0 if keys else 1
     print_table(headers[first:], (row[first:] for row in rows))
-    _print_rest(len(incidents) - len(shown), "incidents")
+    _print_omitted(len(incidents) - len(shown), "incidents")
     doubted: dict[str, list[str]] = {}
     for one in shown:
         for doubt in one.get("doubts", ()):
@@ -84,8 +84,8 @@ def print_incidents(incidents: list[Record], everything: bool = False, keys: boo
 
 
 def print_incidents_csv(incidents: list[Record]) -> None:
-    own = ("key", "name", "source", "slice", "hard", "measure", "opened_at", "closed_at", "closed_why")
-    columns = (*own, "estimate", "lower", "upper", "n", "since", "at_least", "at_most", "actions")
+    plain = ("key", "name", "source", "slice", "hard", "measure", "opened_at", "closed_at", "closed_why")
+    columns = (*plain, "estimate", "lower", "upper", "n", "since", "at_least", "at_most", "actions")
     writer = csv.writer(sys.stdout, quoting=csv.QUOTE_ALL)
     writer.writerow(columns)
     for one in incidents:
@@ -96,9 +96,9 @@ def print_incidents_csv(incidents: list[Record]) -> None:
 
 def print_switches(switches: list[Record]) -> None:
     def slices(switch: Record) -> list[Record]:
-        held = [row | {"state": row["summary"]} if row.get("enforcers") else row for row in switch["slices"]]
+        kills = [row | {"state": row["summary"]} if row.get("enforcers") else row for row in switch["slices"]]
         freed = {show_slice(row["slice"]): row["slice"] for row in switch.get("releasing", ())}
-        rows = held + [{"slice": slice, "state": "released, not yet restored"} for slice in freed.values()]
+        rows = kills + [{"slice": slice, "state": "released, not yet restored"} for slice in freed.values()]
         return rows or [{"slice": {}, "state": "serving"}]
 
     rows = (
@@ -120,12 +120,19 @@ def print_silences(silences: list[Record]) -> None:
     print_table(("Silence", "Constraint", "Slice", "Until", "Who", "Reason"), rows)
 
 
+def print_audit_log(entries: list[Record]) -> None:
+    rows = (
+        (one["at"], one["action"], one["switch"] or "-", *_cells(one, "who", "reason")) for one in entries
+    )
+    print_table(("At", "Action", "Switch", "Slice", "Who", "Reason"), rows)
+
+
 def _cells(one: Record, *keys: str) -> list[str]:
-    """Its slice, and then these values."""
-    return [cell or "-" for cell in (show_slice(one["slice"]), *map(one.get, keys))]
+    """The record's slice, and then the values of these keys. An empty one shows as a dash."""
+    return [cell or "-" for cell in (show_slice(one["slice"] or {}), *map(one.get, keys))]
 
 
-def _print_rest(count: int, what: str) -> None:
+def _print_omitted(count: int, what: str) -> None:
     if count:
         say(f"... and {count:,} more {what}; --all shows them.")
 

@@ -1,85 +1,90 @@
-"""Fitting output to a terminal."""
+"""Output that is fitted to the size of a terminal."""
 
 import io
-import shutil
-import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, redirect_stdout
 
-from rich.cells import cell_len
 from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-_GAP = 2
-_MOST_BLOCKS = 8
-_UNCUT = 1_000
-_LONGEST_WORD = 40  # a longer one may be split
+_COLUMN_GAP = 2
+_MAX_BLOCKS = 8
+_LONGEST_WORD = 40  # a longer word may be split
+_UNLIMITED = 1_000  # columns
+
+Rows = Sequence[Sequence[Text]]
 
 
 def print_fitted(
     headers: Sequence[str], rows: Sequence[Sequence[str]], right: Sequence[str], colours: dict[str, str]
 ) -> None:
-    """Lines break only between words, so that keys can be copied. A column of dashes is left out.
+    """Print a table whose cells wrap only between words, so that keys and times can be copied.
 
-    Where that cannot fit, a few rows become a block each, and many stay uncut for the terminal to wrap.
+    Columns that hold only dashes are left out. If the terminal is still too narrow, a few rows are printed
+    as one block each, and many rows are printed at full width for the terminal to wrap.
     """
-    console, table = Console(), Table(box=None, pad_edge=False, header_style="bold")
     columns = [column for column in zip(headers, *rows, strict=True) if {*column[1:]} != {"-"}]
     headers, *rows = zip(*columns, strict=True)
-    texts = [[Text(cell, colours.get(cell, "")) for cell in row] for row in rows]
-    widths = _widths(columns, console.width)
-    if not widths and len(rows) > _MOST_BLOCKS:
-        console.width = _UNCUT
-        widths = _widths(columns, _UNCUT)
-    if widths:
-        for header, width in zip(headers, widths, strict=True):
-            table.add_column(
-                header, justify="right" if header in right else "left", overflow="fold", width=width
-            )
-        for row in texts:
-            table.add_row(*row)
-    else:
-        table.show_header = False
-        table.add_column(style="bold", no_wrap=True)
-        table.add_column(overflow="fold")
-        for index, row in enumerate(texts):
-            if index:
-                table.add_row()
-            for header, text in zip(headers, row, strict=True):
-                table.add_row(header, text)
-    console.print(table)
+    cells = [[Text(cell, colours.get(cell, "")) for cell in row] for row in rows]
+    console = Console()
+    widths = _column_widths(console, columns)
+    if not widths and len(rows) > _MAX_BLOCKS:
+        console.width = _UNLIMITED
+        widths = _column_widths(console, columns)
+    console.print(_table(headers, cells, widths, right) if widths else _blocks(headers, cells))
 
 
-def _widths(columns: list[tuple[str, ...]], room: int) -> list[int] | None:
-    """Narrow whichever column has the most to give, until all fit. None if they cannot."""
-    widths = [max(map(cell_len, column)) for column in columns]
-    least = [
-        min(_LONGEST_WORD, max(map(cell_len, " ".join(column).split()), default=0)) for column in columns
-    ]
-    room -= _GAP * (len(columns) - 1)
-    if sum(least) > room:
+def _column_widths(console: Console, columns: list[tuple[str, ...]]) -> list[int] | None:
+    """Give each column its longest word, and share out the rest. None if those words do not fit.
+
+    Left to itself, Rich narrows the widest columns first, even if that splits a word.
+    """
+    sizes = [console.measure(Text("\n".join(column))) for column in columns]
+    least = [min(size.minimum, _LONGEST_WORD) for size in sizes]
+    wanted = [size.maximum - width for size, width in zip(sizes, least, strict=True)]
+    spare = console.width - _COLUMN_GAP * (len(columns) - 1) - sum(least)
+    if spare < 0:
         return None
-    widths = [min(width, room) for width in widths]
-    while sum(widths) > room:
-        widths[max(range(len(widths)), key=lambda index: widths[index] - least[index])] -= 1
-    return widths
+    granted = min(1, spare / max(1, sum(wanted)))
+    return [width + int(more * granted) for width, more in zip(least, wanted, strict=True)]
 
 
-class _Frame(io.StringIO):
+def _table(headers: Sequence[str], rows: Rows, widths: list[int], right: Sequence[str]) -> Table:
+    table = Table(box=None, pad_edge=False, header_style="bold")
+    for header, width in zip(headers, widths, strict=True):
+        table.add_column(header, justify="right" if header in right else "left", overflow="fold", width=width)
+    for row in rows:
+        table.add_row(*row)
+    return table
+
+
+def _blocks(headers: Sequence[str], rows: Rows) -> Table:
+    """Each row as a list of headers and values, with an empty line between rows."""
+    grid = Table.grid(padding=(0, _COLUMN_GAP))
+    grid.add_column(style="bold", no_wrap=True)
+    grid.add_column(overflow="fold")
+    for row in rows:
+        if grid.row_count:
+            grid.add_row()
+        for header, cell in zip(headers, row, strict=True):
+            grid.add_row(header, cell)
+    return grid
+
+
+class _TerminalBuffer(io.StringIO):
     def isatty(self) -> bool:
         return True
 
 
 @contextmanager
 def screen() -> Iterator[None]:
-    """What is printed inside replaces the screen at once. The end is cut, since the worst comes first."""
-    with redirect_stdout(_Frame()) as frame:
+    """Replace the screen with what is printed inside. Lines that do not fit are cut from the end."""
+    with redirect_stdout(_TerminalBuffer()) as buffer:
         yield
-    width, height = shutil.get_terminal_size()
     console = Console()
-    lines = [*Text.from_ansi(frame.getvalue().rstrip("\n")).wrap(console, width)]
-    if (beyond := len(lines) - (height - 2)) > 1:
-        lines[-beyond:] = [Text(f"... and {beyond:,} more lines.")]
-    sys.stdout.write("\x1b[H\x1b[2J")
+    lines = [*Text.from_ansi(buffer.getvalue().rstrip("\n")).wrap(console, console.width)]
+    if (hidden := len(lines) - (console.height - 2)) > 1:
+        lines[-hidden:] = [Text(f"... and {hidden:,} more lines.")]
+    console.clear()
     console.print(*lines, sep="\n")

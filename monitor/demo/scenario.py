@@ -14,7 +14,7 @@ from typing import Any
 import httpx
 
 from monitor.api.server import Server
-from monitor.cli.common import say
+from monitor.cli.output import say
 from monitor.cli.tables import print_series
 from monitor.config import load
 from monitor.demo.model import Service

@@ -4,5 +4,5 @@ import importlib
 
 from monitor.api.app import ROUTERS
 
-for module in ("pandas", "monitor.cli.run", "monitor.api.server", *ROUTERS):
+for module in ("pandas", "monitor.cli.commands.run", "monitor.api.server", *ROUTERS):
     importlib.import_module(module.partition(":")[0])

@@ -1,21 +1,14 @@
-"""Parameters and output that all commands share. Users' text is printed as text."""
+"""Printing. Control characters in users' text are escaped, so that they cannot drive the terminal."""
 
 import shutil
 import sys
 import textwrap
 from collections.abc import Iterable, Sequence
-from pathlib import Path
-from typing import Annotated, Any
+from typing import Any
 
 import typer
 
-from rules.core.text import plain as plain
-
-DEFAULT_FILE = Path("guardband.yaml")
-
-File = Annotated[Path, typer.Argument(metavar="FILE", help="The rules.")]
-Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
-All = Annotated[bool, typer.Option("--all", help="Show every row, not only the worst.")]
+from rules.core.text import plain
 
 COLOURS = {"violated": "red", "no_data": "magenta", "undecided": "yellow", "holds": "green"}
 
@@ -39,7 +32,7 @@ def say(text: object = "", *, colour: str | None = None, err: bool = False) -> N
 
 
 def answer(result: Any, json: bool, text: str) -> None:
-    """The result as JSON if that was asked for, or else the sentence."""
+    """Print the result as JSON if `--json` was given, and otherwise the text."""
     if json:
         print_json(result)
     else:
@@ -54,12 +47,13 @@ def say_prose(text: str, *, colour: str | None = None) -> None:
 
 
 def print_table(headers: Sequence[str], rows: Iterable[Sequence[object]], right: Sequence[str] = ()) -> None:
-    """Columns fitted to the terminal; through a pipe, one uncut line for each row.
+    """On a terminal the columns are fitted to its width. In a pipe, each row is one full line.
 
     `right` names the columns that hold numbers. A cell that is a verdict gets its colour.
     """
     cells = [[plain(cell) for cell in row] for row in rows]
     if not sys.stdout.isatty():
+        # Plain padding, since Rich lays out every cell on its own and is slow for thousands of rows.
         widths = [max(map(len, column)) for column in zip(headers, *cells, strict=True)]
         pads = [str.rjust if header in right else str.ljust for header in headers]
         lines = (zip(pads, row, widths, strict=True) for row in (headers, *cells))
@@ -70,17 +64,3 @@ def print_table(headers: Sequence[str], rows: Iterable[Sequence[object]], right:
     from monitor.cli.terminal import print_fitted
 
     print_fitted(headers, cells, right, COLOURS)
-
-
-def slice_from(given: list[str] | None) -> dict[str, str]:
-    slice = {}
-    for text in given or ():
-        field, equals, value = text.partition("=")
-        if not equals:
-            raise typer.BadParameter(f"{text!r} is not FIELD=VALUE", param_hint="--slice")
-        if field in slice:
-            raise typer.BadParameter(
-                "a field is given twice; act on one slice at a time", param_hint="--slice"
-            )
-        slice[field] = value
-    return slice

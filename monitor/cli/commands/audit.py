@@ -7,16 +7,18 @@ from urllib.parse import quote
 import typer
 
 from monitor.cli.client import DaemonClient, Token, Url
-from monitor.cli.common import DEFAULT_FILE, File, Json, answer, say
+from monitor.cli.options import DEFAULT_FILE, File, Json
+from monitor.cli.output import answer, say
 from rules.core.errors import InputError
 
 audit = typer.Typer(
-    help="Take a daemon's audit queue to a spreadsheet, and back.\n\nExample: guardband audit export",
+    help="Export audits to a spreadsheet, and import the answers.\n\nExample: guardband audit export",
     no_args_is_help=True,
 )
 
-Which = Annotated[str | None, typer.Option(help="The source. Default: the file's only one with audits.")]
+Source = Annotated[str | None, typer.Option(help="The source. Default: the only one that has audits.")]
 
+# Why some imported answers do not count. Each text follows their number.
 _OUTCOMES = {
     "repeated": "answer an audit that had an answer already. It counts once.",
     "expired": "came too late: their audits have expired, after `truth.within`.",
@@ -30,7 +32,7 @@ def export(
     file: File = DEFAULT_FILE,
     out: Annotated[Path, typer.Option(help="The CSV file to write. It must not exist.")] = Path("audits.csv"),
     count: Annotated[int, typer.Option(min=1, max=10_000, help="The most audits to lease.")] = 100,
-    source: Which = None,
+    source: Source = None,
     url: Url = None,
     token: Token = None,
     json: Json = False,
@@ -41,9 +43,10 @@ def export(
     """
     from monitor.presentation import audit_sheet as sheet
 
-    route, client = _route(file, source), DaemonClient(file, url, token, "ingest")
+    route, client = _audits_route(file, source), DaemonClient(file, url, token, "ingest")
     try:
-        # Before the lease, so that none is wasted. The byte order mark tells Excel that this is UTF-8.
+        # Create the file first, so that no lease is wasted on a file that cannot be written.
+        # The byte order mark tells Excel that this is UTF-8.
         with out.open("x", encoding="utf-8-sig", newline="") as sink:
             audits = []
             try:
@@ -75,7 +78,7 @@ def export(
 def import_answers(
     file: File = DEFAULT_FILE,
     sheet: Annotated[Path, typer.Option("--input", help="The filled-in CSV file.")] = Path("audits.csv"),
-    source: Which = None,
+    source: Source = None,
     url: Url = None,
     token: Token = None,
     json: Json = False,
@@ -90,9 +93,9 @@ def import_answers(
         body = sheet.read_bytes()
     except OSError as error:
         raise InputError(f"cannot read {sheet}: {error.strerror}") from None
-    route, client = f"{_route(file, source)}/sheet", DaemonClient(file, url, token, "ingest")
+    route, client = f"{_audits_route(file, source)}/sheet", DaemonClient(file, url, token, "ingest")
     taken = client.request("POST", route, content=body, headers={"content-type": "text/csv"})
-    answer(taken, json, _imported(taken))
+    answer(taken, json, _import_summary(taken))
     if taken["rejected"] and not json:
         say(
             f"{taken['rejected']:,} rows were left out: {'; '.join(taken['reasons'])}",
@@ -101,7 +104,7 @@ def import_answers(
         )
 
 
-def _imported(reply: dict[str, Any]) -> str:
+def _import_summary(reply: dict[str, Any]) -> str:
     given, counted = reply["accepted"], reply.get("counted")
     blank = f"{reply['blank']:,} rows were blank"
     if counted is None:
@@ -113,7 +116,7 @@ def _imported(reply: dict[str, Any]) -> str:
     return "\n".join([lead, *(f"  {found[name]:,} {why}" for name, why in _OUTCOMES.items() if found[name])])
 
 
-def _route(file: Path, source: str | None) -> str:
+def _audits_route(file: Path, source: str | None) -> str:
     if source is None:
         from monitor.config import load
 

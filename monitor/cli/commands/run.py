@@ -1,4 +1,4 @@
-"""The daemon."""
+"""`guardband run`: the daemon's process, its signals and its start."""
 
 import gc
 import logging
@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
-from monitor.cli.common import DEFAULT_FILE, File
+from monitor.cli.options import DEFAULT_FILE, File
 
 if TYPE_CHECKING:
     from monitor.api.server import Server
@@ -24,11 +24,12 @@ def run(
     replica: Annotated[
         str | None,
         typer.Option(
-            envvar="GUARDBAND_REPLICA", help="Its name in a fleet. Default: the host's name and port."
+            envvar="GUARDBAND_REPLICA", help="This replica's name. Default: the host's name and port."
         ),
     ] = None,
     wait_for_store: Annotated[
-        bool, typer.Option("--wait-for-store", help="Stay up until the store answers, as a sidecar must.")
+        bool,
+        typer.Option("--wait-for-store", help="Wait for the store instead of exiting. Sidecars need this."),
     ] = False,
     log_format: Annotated[
         Literal["json", "text"] | None, typer.Option(help="Default: text on a terminal, else JSON.")
@@ -44,7 +45,7 @@ def run(
     signals: queue.SimpleQueue[int] = queue.SimpleQueue()  # unlike an Event, safe to use in a handler
     for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
         signal.signal(number, lambda caught, _: signals.put(caught))
-    gc.disable()
+    gc.disable()  # until start-up is over; see `_favour_requests`
 
     from monitor.config import load
 
@@ -92,8 +93,8 @@ def _start(server: "Server", wait_for_store: bool) -> None:
 
 
 def _favour_requests() -> None:
-    """Keep folds and the garbage collector from holding up a request for long."""
-    sys.setswitchinterval(0.0002)  # a request waits this long for the interpreter, several times over
+    """Keep evaluation threads and the garbage collector from delaying HTTP requests for long."""
+    sys.setswitchinterval(0.0002)  # each request waits this long for the GIL, several times
     gc.freeze()
     gc.set_threshold(20_000)
     gc.enable()

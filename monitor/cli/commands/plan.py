@@ -5,26 +5,33 @@ from typing import Annotated, Any
 
 import typer
 
-from monitor.cli.common import DEFAULT_FILE, File, Json, print_json, say
+from monitor.cli.options import DEFAULT_FILE, File, Json
+from monitor.cli.output import print_json, say
 
 
-def _value(help: str, metavar: str = "VALUE") -> Any:
+def _option(help: str, metavar: str = "VALUE") -> Any:
     return typer.Option(help=help, metavar=metavar)
 
 
 def plan(
     file: File = DEFAULT_FILE,
-    constraint: Annotated[str | None, _value("Default: each one that has bounds.", "NAME")] = None,
-    regression: Annotated[str | None, _value("The value to catch. Default: twice the limit's odds.")] = None,
-    healthy: Annotated[str | None, _value("The usual value. Default: half the limit's odds.")] = None,
-    traffic: Annotated[str | None, _value("Events that one slice counts, as in 20/m.", "RATE")] = None,
-    labels: Annotated[str | None, _value("Labels that one slice gets, as in 500/d.", "RATE")] = None,
-    slices: Annotated[int, typer.Option(min=1, max=100_000, help="Plan for the last of so many slices.")] = 1,
-    sd: Annotated[str | None, _value("The standard deviation of single values that are no rate.")] = None,
-    base: Annotated[str | None, _value("A gap's usual mean, or an agreement's share of positives.")] = None,
+    constraint: Annotated[
+        str | None, _option("Default: every constraint with confidence bounds.", "NAME")
+    ] = None,
+    regression: Annotated[
+        str | None, _option("The bad value to detect. Default: twice the limit, in odds.")
+    ] = None,
+    healthy: Annotated[str | None, _option("The usual value. Default: half the limit, in odds.")] = None,
+    traffic: Annotated[str | None, _option("The rate of events in one slice, as in 20/m.", "RATE")] = None,
+    labels: Annotated[str | None, _option("The rate of labels in one slice, as in 500/d.", "RATE")] = None,
+    slices: Annotated[
+        int, typer.Option(min=1, max=100_000, help="How many slices there are. Plans for the last one.")
+    ] = 1,
+    sd: Annotated[str | None, _option("The standard deviation of one value, if it is not a bool.")] = None,
+    base: Annotated[str | None, _option("A gap's usual mean, or an agreement's share of positives.")] = None,
     json: Json = False,
 ) -> None:
-    """Say what it takes to catch a regression, or to prove `holds`. It counts events, labels and hours.
+    """Estimate the events, labels and hours needed to catch a regression, or to prove `holds`.
 
     Example: guardband plan --constraint harm --regression 6% --healthy 1.5% --traffic 20/m
     """

@@ -6,7 +6,8 @@ from typing import Annotated
 
 import typer
 
-from monitor.cli.common import Json, print_json, say
+from monitor.cli.options import Json
+from monitor.cli.output import print_json, say
 
 
 def test(files: Annotated[list[Path], typer.Argument(help="Files of tests.")], json: Json = False) -> None:

@@ -6,27 +6,31 @@ from urllib.parse import quote
 import typer
 
 from monitor.cli.client import DaemonClient, Token, Url
-from monitor.cli.common import DEFAULT_FILE, File, Json, answer, print_table, slice_from
-from monitor.cli.operate import (
+from monitor.cli.options import (
+    DEFAULT_FILE,
     DryRun,
+    File,
     InState,
+    Json,
     Kill,
     Reason,
     Slice,
     Who,
     file_and,
-    planned,
-    shown,
-    side_effects,
+    slice_from,
 )
+from monitor.cli.output import answer
 
 switch = typer.Typer(
-    help="Work the kill switches of a running daemon.\n\nExample: guardband switch list", no_args_is_help=True
+    help="Operate the kill switches of a running daemon.\n\nExample: guardband switch list",
+    no_args_is_help=True,
 )
 
 
-def _command(act: str, description: str, model: str, why: str) -> None:
-    def work(
+def _add_command(action: str, description: str, model: str, why: str) -> None:
+    """Register one of the commands that change a switch. `model` and `why` fill in its example."""
+
+    def command(
         words: Annotated[list[str], typer.Argument(metavar="[FILE] SWITCH", help="The switch's name.")],
         name: Who,
         reason: Reason,
@@ -38,32 +42,26 @@ def _command(act: str, description: str, model: str, why: str) -> None:
         token: Token = None,
         json: Json = False,
     ) -> None:
-        file, which = file_and(words)
+        from monitor.presentation.operator_replies import dry_run_outcome, switch_outcome
+
+        file, switch_name = file_and(words)
         body: dict[str, object] = {"slice": slice_from(slice), "name": name, "reason": reason}
         body |= {"expect": {"kill": kill, "state": state}, "dry_run": dry_run}
-        done = DaemonClient(file, url, token, "admin").post(
-            f"/v1/switches/{quote(which, safe='')}/{act}", body
+        reply = DaemonClient(file, url, token, "admin").post(
+            f"/v1/switches/{quote(switch_name, safe='')}/{action}", body
         )
-        if dry_run:
-            answer(done, json, planned(done))
-            return
-        where = f" for {shown(done['slice'])}" if done["slice"] else ""
-        resolved = f" Incidents resolved: {len(done['resolved'])}." if done.get("resolved") else ""
-        said = f"Switch {which} is {done['state']}{where}.{resolved}"
-        if done.get("enforced") is False:
-            said += " It is not yet enforced; `guardband switch list` shows when it is."
-        if act == "decline":
-            said = f"The kill on {which}{where} is declined.{resolved}"
-        answer(done, json, " ".join([said, *side_effects(done)]))
+        answer(reply, json, dry_run_outcome(reply) if dry_run else switch_outcome(action, switch_name, reply))
 
-    example = f'guardband switch {act} chat-serving --slice model={model} --name ada --reason "{why}"'
-    switch.command(act, help=f"{description}\n\nExample: {example}")(work)
+    example = f'guardband switch {action} chat-serving --slice model={model} --name ada --reason "{why}"'
+    switch.command(action, help=f"{description}\n\nExample: {example}")(command)
 
 
-_command("engage", "Stop a slice, whatever the switch's mode.", "v3", "it leaks prompts")
-_command("approve", "Grant the kill that a proof has asked for.", "v2", "the examples are real")
-_command("decline", "Refuse the kill that a proof has asked for, and resolve its incidents.", "v4", "a test")
-_command(
+_add_command("engage", "Stop a slice, whatever the switch's mode.", "v3", "it leaks prompts")
+_add_command("approve", "Grant the kill that a proof has asked for.", "v2", "the examples are real")
+_add_command(
+    "decline", "Refuse the kill that a proof has asked for, and resolve its incidents.", "v4", "a test"
+)
+_add_command(
     "release", "Let a slice serve again, or decline its kill, and resolve its incidents.", "v2", "patched"
 )
 
@@ -88,7 +86,7 @@ def list_switches(
 @switch.command()
 def log(
     file: File = DEFAULT_FILE,
-    only: Annotated[str | None, typer.Option("--switch", help="Only this switch's entries.")] = None,
+    only: Annotated[str | None, typer.Option("--switch", help="Only the entries about this switch.")] = None,
     limit: Annotated[int, typer.Option(help="How many entries.")] = 100,
     url: Url = None,
     token: Token = None,
@@ -103,11 +101,7 @@ def log(
     )
     if json or not found["entries"]:
         answer(found, json, "The log is empty.")
-        return
-    print_table(
-        ("At", "Action", "Switch", "Slice", "Who", "Reason"),
-        [
-            (row["at"], row["action"], row["switch"] or "-", shown(row["slice"]), row["who"], row["reason"])
-            for row in found["entries"]
-        ],
-    )
+    else:
+        from monitor.cli.tables import print_audit_log
+
+        print_audit_log(found["entries"])

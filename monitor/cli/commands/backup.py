@@ -1,11 +1,12 @@
-"""Care of the store."""
+"""`guardband backup` and `move`."""
 
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from monitor.cli.common import DEFAULT_FILE, File, say
+from monitor.cli.options import DEFAULT_FILE, File
+from monitor.cli.output import say
 
 
 def backup(
@@ -29,7 +30,9 @@ def move(
     source: Annotated[Path, typer.Option("--from", help="A stopped daemon's SQLite store, or a backup.")],
     file: File = DEFAULT_FILE,
 ) -> None:
-    """Copy a SQLite store into the file's empty `store`. This moves to PostgreSQL, or restores a backup.
+    """Copy a SQLite store into the configured `store`, to move to PostgreSQL or restore a backup.
+
+    The configured store must be empty.
 
     Example: guardband move --from guardband.db
     """

@@ -1,13 +1,12 @@
 """`guardband advise`."""
 
-import decimal
-from collections.abc import Iterator
 from typing import Annotated, Any
 
 import typer
 
-from monitor.cli.common import DEFAULT_FILE, File, Json, print_json, print_table, say
 from monitor.cli.inputs import Inputs, Labels, files_by_source, progress_bar
+from monitor.cli.options import DEFAULT_FILE, File, Json
+from monitor.cli.output import print_json, print_table, say
 
 
 def advise(
@@ -78,33 +77,20 @@ def advise(
 
 
 def _print(advice: dict[str, Any], minimize: str) -> None:
+    from monitor.presentation.advice import conflict, feasibility, shadow_prices
+
     solved = advice["objective"] is not None
-    _print_verdict(advice, solved)
+    say(feasibility(advice), colour="green" if advice["feasible"] else "yellow" if solved else "red")
     _print_choices(advice, minimize)
     if solved:
         _print_thresholds(advice)
     say()
-    for line in _prices(advice) if solved else _conflict(advice):
+    for line in shadow_prices(advice) if solved else conflict(advice):
         say(line)
     for name, why in advice["skipped"].items():
         say(f"{name} was left out: {why}.", colour="yellow")
     for note in advice["notes"]:
         say(note)
-
-
-def _print_verdict(advice: dict[str, Any], solved: bool) -> None:
-    events = f"on these {advice['n']:,} events"
-    if advice["feasible"]:
-        which = "The constraints that a threshold can change" if advice["skipped"] else "The constraints"
-        say(f"{which} can all be met {events}.", colour="green")
-    elif solved:
-        say(
-            f"Cannot tell: {', '.join(advice['unchecked'])} could not be checked, and the thresholds below "
-            f"take no account of that. The other constraints can be met {events}.",
-            colour="yellow",
-        )
-    else:
-        say(f"No mixture of thresholds meets all constraints {events}.", colour="red")
 
 
 def _print_choices(advice: dict[str, Any], minimize: str) -> None:
@@ -143,43 +129,3 @@ def _limit(ends: dict[str, float | None], percent: bool) -> str:
     from rules.model.constraint import Limit
 
     return Limit(ends["at_least"], ends["at_most"]).show(percent)
-
-
-def _prices(advice: dict[str, Any]) -> Iterator[str]:
-    for name, price in advice["shadow_prices"].items():
-        rule = advice["constraints"][name]
-        words, step = ("for each percentage point", 0.01) if rule["percent"] else ("for each unit", 1)
-        if price:
-            yield (
-                f"{name} binds, at a shadow price of {price:.3g}: tightening its limit on the "
-                f"{rule['measure']} a little raises the objective by {price * step:.3g} {words}."
-            )
-        else:
-            yield f"{name} costs nothing: loosening its limit would not lower the objective."
-    if advice["room"]:
-        yield f"There is room: every limit could be {advice['room']:.1%} tighter at once, and still be met."
-    elif advice["room"] is not None:
-        yield "There is no room: some limit can only just be met."
-
-
-def _conflict(advice: dict[str, Any]) -> Iterator[str]:
-    from rules.core.quantities import show_number
-
-    names = advice["conflicts"]
-    together = " together" if len(names) > 1 else ""
-    yield f"{' and '.join(names)} cannot be met{together}. Retrain the model, or move a limit:"
-    for name, move in advice["moves"].items():
-        percent = advice["constraints"][name]["percent"]
-        rest = "" if move["enough"] else "; another conflict would remain"
-        by = show_number(move["by"], percent)
-        yield f"  {name} by {by}, to {_loosened(move['to'], percent)}{rest}"
-
-
-def _loosened(ends: dict[str, float | None], percent: bool) -> str:
-    """Rounded outwards, so that a limit which is copied from here can be met."""
-    words = []
-    for key, rounding in (("at_least", decimal.ROUND_FLOOR), ("at_most", decimal.ROUND_CEILING)):
-        if (end := ends[key]) is not None:
-            rounded = float(decimal.Context(4, rounding).create_decimal(f"{end:.12g}"))
-            words.append(f"{key.replace('_', ' ')} {f'{rounded * 100:g}%' if percent else f'{rounded:g}'}")
-    return " and ".join(words)

@@ -7,7 +7,8 @@ from typing import Annotated
 import typer
 
 from monitor.cli.client import DaemonClient, Token, Url
-from monitor.cli.common import DEFAULT_FILE, File, say
+from monitor.cli.options import DEFAULT_FILE, File
+from monitor.cli.output import say
 from rules.core.errors import InputError
 
 
@@ -26,7 +27,7 @@ def report(
 
 
 def check_target(out: Path) -> None:
-    """Before the work, which may be long. A slip must not overwrite the rules or the events."""
+    """Check the path before any long work starts. The suffix keeps a typo from overwriting an input file."""
     if out.suffix.lower() not in (".html", ".htm"):
         raise InputError(f"a report is an HTML file, so its name must end in .html, and {out} does not")
     if out.is_dir() or not os.access(out.parent, os.W_OK):

@@ -5,8 +5,9 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from monitor.cli.common import DEFAULT_FILE, All, File, Json, print_json, say_prose
 from monitor.cli.inputs import Inputs, Labels, files_by_source, progress_bar
+from monitor.cli.options import DEFAULT_FILE, All, File, Json
+from monitor.cli.output import print_json, say_prose
 
 if TYPE_CHECKING:
     from monitor.engine.replay import Observer
@@ -25,7 +26,9 @@ def replay(
 
     Example: guardband replay rules.yaml --input chat=march.csv --labels chat=ratings.csv
     """
-    outcome = _reported(file, inputs, labels, report) if report else replay_files(file, inputs, labels)
+    outcome = (
+        _replay_with_report(file, inputs, labels, report) if report else replay_files(file, inputs, labels)
+    )
     if json:
         print_json(outcome.as_json())
         return
@@ -34,15 +37,16 @@ def replay(
     from rules.core.quantities import show_time
 
     print_summary(outcome.as_json(), everything, period_note(outcome))
-    # A warning speaks of the present, which in a replay may be long past.
-    for message, at in {
-        health_alert.message: health_alert.at for health_alert in outcome.health_alerts
-    }.items():
+    # A health alert is worded in the present tense, so a replay says when it applied.
+    last_raised = {alert.message: alert.at for alert in outcome.health_alerts}
+    for message, at in last_raised.items():
         say_prose(f"By {show_time(at)}: {message}" if at else message, colour="yellow")
 
 
-def _reported(file: Path, inputs: list[str] | None, labels: list[str] | None, out: Path) -> "ReplayOutcome":
-    from monitor.cli.report import check_target, save
+def _replay_with_report(
+    file: Path, inputs: list[str] | None, labels: list[str] | None, out: Path
+) -> "ReplayOutcome":
+    from monitor.cli.commands.report import check_target, save
     from monitor.engine.history import Recording
     from monitor.web.report import replayed, report
 

@@ -6,7 +6,8 @@ from typing import Annotated
 
 import typer
 
-from monitor.cli.common import DEFAULT_FILE, say
+from monitor.cli.options import DEFAULT_FILE
+from monitor.cli.output import say
 
 
 def init(
@@ -18,7 +19,7 @@ def init(
     ] = None,
     force: Annotated[bool, typer.Option("--force", help="Replace that file if it exists.")] = False,
 ) -> None:
-    """Draft a file of rules from a sample. It is commented, printed and saved.
+    """Draft a commented configuration file from a sample of events, then print and save it.
 
     Example: guardband init events.csv --output rules.yaml
     """

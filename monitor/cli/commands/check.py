@@ -8,7 +8,8 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from monitor.cli.client import DaemonClient, Token, Unreachable, Url
-from monitor.cli.common import DEFAULT_FILE, File, Json, print_json, say
+from monitor.cli.options import DEFAULT_FILE, File, Json
+from monitor.cli.output import print_json, say
 from rules.core.errors import InputError
 
 if TYPE_CHECKING:
@@ -37,8 +38,8 @@ def check(
 
     loaded = Loader(file, secrets=send_test)
     config = loaded.config
-    doubts = [f"{loaded.document.place(path)}: {message}" for path, message in warnings(config)]
-    doubts += [
+    problems = [f"{loaded.document.place(path)}: {message}" for path, message in warnings(config)]
+    problems += [
         f"{loaded.document.place(keys)}: {cause}, which `run` needs"
         for keys, cause in loaded.secrets.missing.items()
     ]
@@ -47,14 +48,14 @@ def check(
         from monitor.daemon.delivery.send_test import send_test as send
 
         probes += [(f"receiver {name}", ok, message) for name, ok, message in send(config)]
-    effects = _preview(config, url, token, doubts) if url or connect or _has_run(config) else None
-    sound = all(ok for _, ok, _ in probes)
+    effects = _preview(config, url, token, problems) if url or connect or _may_be_running(config) else None
+    all_passed = all(ok for _, ok, _ in probes)
     if json:
         results = [{"name": name, "ok": ok, "message": message} for name, ok, message in probes]
         reload = None if effects is None else [effect._asdict() for effect in effects]
-        print_json({"ok": sound, "warnings": doubts, "probes": results, "reload": reload})
+        print_json({"ok": all_passed, "warnings": problems, "probes": results, "reload": reload})
     else:
-        for doubt in doubts:
+        for doubt in problems:
             say(f"warning: {doubt}", colour="yellow")
         for name, ok, message in probes:
             say(f"{'ok' if ok else 'FAILED'}: {name}: {message}", colour=None if ok else "red")
@@ -65,10 +66,10 @@ def check(
         counts = {"source": config.sources, "constraint": config.constraints, "receiver": config.receivers}
         listed = ", ".join(f"{len(some)} {what}{'s' * (len(some) != 1)}" for what, some in counts.items())
         say(f"{file} is valid: {listed}.", colour="green")
-    raise typer.Exit(0 if sound else 1)
+    raise typer.Exit(0 if all_passed else 1)
 
 
-def _has_run(config: "Config") -> bool:
+def _may_be_running(config: "Config") -> bool:
     """Whether a daemon may be running on this file's store."""
     from monitor.store.database import Database
 
@@ -82,7 +83,7 @@ def _has_run(config: "Config") -> bool:
 def _preview(
     config: "Config", url: str | None, token: str | None, warnings: list[str]
 ) -> "list[Effect] | None":
-    """None if no daemon answers, which is an error only if its `url` was given."""
+    """What a reload would do. None if no daemon answers, which is an error only if `url` was given."""
     from monitor.config.outline import Outline
     from monitor.reload_preview import preview
 

@@ -5,8 +5,9 @@ from typing import Annotated
 
 import typer
 
-from monitor.cli.common import COLOURS, DEFAULT_FILE, File, Json, print_json, say, say_prose, slice_from
 from monitor.cli.inputs import Inputs, Labels
+from monitor.cli.options import DEFAULT_FILE, File, Json, slice_from
+from monitor.cli.output import COLOURS, print_json, say, say_prose
 
 EXIT_CODES = {"holds": 0, "violated": 1}
 
@@ -51,7 +52,7 @@ def gate(
             raise InputError(f"--wait: {error}") from None
         result = wait_for_gate(url, token, chosen, seconds)
     else:
-        from monitor.cli.replay import replay_files
+        from monitor.cli.commands.replay import replay_files
         from monitor.engine import gate as judging
         from monitor.presentation.replay_period import period_note
 

@@ -9,21 +9,22 @@ from typing import Annotated, Any
 import typer
 
 from monitor.cli.client import DaemonClient, Token, Unreachable, Url
-from monitor.cli.common import DEFAULT_FILE, All, File, Json, print_json, say
+from monitor.cli.options import DEFAULT_FILE, All, File, Json
+from monitor.cli.output import print_json, say
 
-_PAGE = 10_000  # the most incidents that the daemon gives at once
+_PAGE = 10_000  # the most incidents that the daemon returns in one reply
 
 
 def status(
     file: File = DEFAULT_FILE,
-    watch: Annotated[bool, typer.Option("--watch", help="Show it again and again, until Ctrl-C.")] = False,
-    every: Annotated[float, typer.Option(min=0.1, max=3600, help="Seconds between looks.")] = 5,
+    watch: Annotated[bool, typer.Option("--watch", help="Keep refreshing, until Ctrl-C.")] = False,
+    every: Annotated[float, typer.Option(min=0.1, max=3600, help="Seconds between refreshes.")] = 5,
     everything: All = False,
     url: Url = None,
     token: Token = None,
     json: Json = False,
 ) -> None:
-    """Show a running daemon's verdicts, the worst first. Also its switches, silences and any trouble.
+    """Show a running daemon's verdicts, the worst first. Also its switches, silences and health alerts.
 
     Example: guardband status --watch
     """
@@ -33,12 +34,12 @@ def status(
         return
     with suppress(KeyboardInterrupt):
         while True:
-            _look(client, everything, json)
+            _refresh(client, everything, json)
             time.sleep(every)
 
 
-def _look(client: DaemonClient, everything: bool, json: bool) -> None:
-    """A daemon that is away replaces its old verdicts, and the watch goes on."""
+def _refresh(client: DaemonClient, everything: bool, json: bool) -> None:
+    """If the daemon is unreachable, the error replaces the old verdicts and the watch goes on."""
     from monitor.cli.terminal import screen
 
     try:
@@ -65,8 +66,8 @@ def _show(found: Any, everything: bool, json: bool) -> None:
 
 def incidents(
     file: File = DEFAULT_FILE,
-    only_open: Annotated[bool, typer.Option("--open", help="Leave out those that are closed.")] = False,
-    constraint: Annotated[str | None, typer.Option(help="Only this constraint's.")] = None,
+    only_open: Annotated[bool, typer.Option("--open", help="List only open incidents.")] = False,
+    constraint: Annotated[str | None, typer.Option(help="Only the incidents of this constraint.")] = None,
     limit: Annotated[
         int | None, typer.Option(min=1, help="The most to list. Default: 100, or all with --csv.")
     ] = None,
@@ -81,9 +82,11 @@ def incidents(
     """
     if csv and json:
         raise typer.BadParameter("choose one of --csv and --json")
-    asked = {"state": "open" if only_open else "all"} | ({"constraint": constraint} if constraint else {})
+    filters = {"state": "open" if only_open else "all"} | ({"constraint": constraint} if constraint else {})
     most = limit or (sys.maxsize if csv else 100)
-    found = list({one["key"]: one for one in _listed(DaemonClient(file, url, token), asked, most)}.values())
+    found = list(
+        {one["key"]: one for one in _fetch_incidents(DaemonClient(file, url, token), filters, most)}.values()
+    )
     if json:
         print_json({"incidents": found})
         return
@@ -99,9 +102,9 @@ def incidents(
         say(f"These are the newest {most}; --limit shows more.", err=True)
 
 
-def _listed(client: DaemonClient, asked: dict[str, str], most: int) -> Iterator[dict[str, Any]]:
+def _fetch_incidents(client: DaemonClient, filters: dict[str, str], most: int) -> Iterator[dict[str, Any]]:
     for offset in range(0, most, _PAGE):
-        page = client.get("/v1/incidents", asked | {"offset": offset, "limit": min(_PAGE, most - offset)})
+        page = client.get("/v1/incidents", filters | {"offset": offset, "limit": min(_PAGE, most - offset)})
         yield from page["incidents"]
         if len(page["incidents"]) < _PAGE:
             return

@@ -9,7 +9,9 @@ import typer
 
 
 def demo(
-    serve: Annotated[bool, typer.Option("--serve", help="Stay up, and leave the kill to you.")] = False,
+    serve: Annotated[
+        bool, typer.Option("--serve", help="Keep running, so that you can approve the kill.")
+    ] = False,
     port: Annotated[int | None, typer.Option(min=1, max=65535, help="Default: any free one.")] = None,
 ) -> None:
     """Watch a regression being caught and acted on. It needs no file, and sends nothing outside.
