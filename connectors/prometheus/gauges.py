@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from connectors.prometheus.increments import firsts
 from rules.core.frame import Floats, Ints, Mask
+from rules.core.sorted_runs import run_starts
 
 
 def expiry(clock: Ints, time: Floats, longest: float) -> Floats:
@@ -13,8 +13,8 @@ def expiry(clock: Ints, time: Floats, longest: float) -> Floats:
     it, or else once the target has missed two turns. Samples with one `clock` are taken together.
     """
     order = np.lexsort((time, clock))
-    begins = firsts(clock[order], time[order])
-    ticks, opens = time[order][begins], firsts(clock[order][begins])
+    begins = run_starts(clock[order], time[order])
+    ticks, opens = time[order][begins], run_starts(clock[order][begins])
     gap = np.where(opens, np.inf, ticks - np.roll(ticks, 1))
     following = np.where(np.roll(opens, -1), np.inf, np.roll(ticks, -1))
     until = np.empty(len(time))

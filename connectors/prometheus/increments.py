@@ -16,6 +16,7 @@ from numpy.typing import NDArray
 from connectors.prometheus.selectors import NUMERIC_LABELS
 from connectors.prometheus.series import Samples
 from rules.core.frame import Floats, Ints, Mask
+from rules.core.sorted_runs import run_ends, run_starts
 
 Keys = NDArray[np.uint64]
 Memory = NDArray[np.void]
@@ -69,13 +70,6 @@ def recalled(memory: Memory, keys: Keys) -> Memory:
     return last
 
 
-def firsts(*columns: NDArray[np.generic]) -> Mask:
-    """Where a run of equal rows begins."""
-    begins = np.ones(len(columns[0]), bool)
-    begins[1:] = np.any([column[1:] != column[:-1] for column in columns], axis=0)
-    return begins
-
-
 class CounterSteps(NamedTuple):
     """Samples that were not seen before, each beside the one before it."""
 
@@ -104,11 +98,11 @@ def advance(
     last = recalled(memory, keys)
     new = np.flatnonzero(usable & (samples.time > last["time"][samples.owner]))
     new = new[np.lexsort((samples.time[new], keys[samples.owner[new]]))]
-    new = new[firsts(keys[samples.owner[new]], samples.time[new])]
+    new = new[run_starts(keys[samples.owner[new]], samples.time[new])]
     owner, after = samples.owner[new], np.empty(len(new), _LAST)
     after["key"], after["time"], after["value"] = keys[owner], samples.time[new], samples.value[new]
     after["created"] = np.array([series.created for series in samples.series])[owner]
-    begins = firsts(after["key"])
+    begins = run_starts(after["key"])
     for _ in range(REPLICAS):  # each round levels one more sample of a dip
         before = np.where(begins, last[owner], np.roll(after, 1))
         fell = (DIP * before["value"] <= after["value"]) & (after["value"] < before["value"])
@@ -119,7 +113,7 @@ def advance(
         before = np.where(begins, last[owner], np.roll(after, 1))
     reborn = (after["created"] > before["created"]) & (before["created"] > 0)
     reset = (after["value"] < before["value"]) | reborn
-    both = np.concatenate([after[np.roll(begins, -1)], memory])
+    both = np.concatenate([after[run_ends(begins)], memory])
     steps = CounterSteps(owner, after["time"], after["value"], before["time"], before["value"], reset)
     return steps, both[np.unique(both["key"], return_index=True)[1]]
 
@@ -140,16 +134,16 @@ def buckets(steps: CounterSteps, histogram: Ints, edge: Floats) -> HistogramBuck
     its last reading lacked is left out once, which only makes that step's buckets wider.
     """
     steps = steps.where(np.lexsort((edge[steps.owner], steps.time, histogram[steps.owner])))
-    begins = firsts(histogram[steps.owner], steps.time)
+    begins = run_starts(histogram[steps.owner], steps.time)
     reading, starts = np.cumsum(begins) - 1, np.flatnonzero(begins)
     comparable = steps.time_before == np.maximum.reduceat(steps.time_before, starts)[reading]
     restarted = np.logical_or.reduceat(steps.reset & comparable, starts)
     kept = comparable | restarted[reading]
     steps, reading = steps.where(kept), reading[kept]
-    begins, rise = firsts(reading), steps.rise(restarted[reading])
+    begins, rise = run_starts(reading), steps.rise(restarted[reading])
     # A page written while requests finish may not rise from edge to edge; its last bucket has the total.
     # Complex numbers are ordered by their real part first, so this running maximum restarts at each reading.
-    below = np.minimum(np.maximum.accumulate(reading + 1j * rise).imag, rise[np.roll(begins, -1)][reading])
+    below = np.minimum(np.maximum.accumulate(reading + 1j * rise).imag, rise[run_ends(begins)][reading])
     count = below - np.where(begins, 0, np.roll(below, 1))
     high = edge[steps.owner]
     low, some = np.where(begins, -np.inf, np.roll(high, 1)), count > 0

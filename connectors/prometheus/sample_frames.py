@@ -13,6 +13,7 @@ from connectors.prometheus.series import NUMBER, Metrics, Samples, Series, check
 from connectors.source import Batch, Source
 from rules.core.frame import TIME, Floats, Ints, Mask, bucket_count, low_edge, with_columns
 from rules.core.quantities import DAY
+from rules.core.sorted_runs import run_starts
 
 REMEMBER = DAY
 """How long a series that has vanished is remembered."""
@@ -107,7 +108,7 @@ def _numbered(things: Iterable[Hashable]) -> tuple[Ints, list[Any]]:
 def _distinct(*columns: Any) -> tuple[Ints, Ints]:
     """One row for each distinct combination, in order, and each row's place among those."""
     order = np.lexsort(columns[::-1])
-    begins = increments.firsts(*(column[order] for column in columns))
+    begins = run_starts(*(column[order] for column in columns))
     place = np.empty(len(order), np.int64)
     place[order] = np.cumsum(begins) - 1
     return order[begins], place

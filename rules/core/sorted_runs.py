@@ -1,11 +1,31 @@
-"""Operations on rows that are sorted into runs, such as one run for each series."""
+"""Operations on rows that are sorted into runs, such as one run for each series.
 
-from typing import Any
+A run is a stretch of adjacent rows with the same key. `starts` always marks the first row of each run.
+"""
+
+from typing import Any, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
 from rules.core.frame import Floats, Ints, Mask
+
+T = TypeVar("T", bound=np.generic)
+
+
+def grouped(values: NDArray[T]) -> tuple[Ints, Mask]:
+    """The order of a stable sort of the values, and where each run of equal values starts in that order."""
+    order = np.argsort(values)
+    starts = run_starts(values[order])
+    if not starts.all():  # two unstable sorts are faster than one stable sort
+        order = np.sort(np.cumsum(starts) * len(order) + order) % len(order)
+    return order, starts
+
+
+def distinct(values: NDArray[T]) -> NDArray[T]:
+    """The distinct values, sorted. `np.unique` takes several times as long."""
+    values = np.sort(values)
+    return values[run_starts(values)]
 
 
 def run_starts(*keys: NDArray[Any]) -> Mask:
@@ -18,6 +38,7 @@ def run_starts(*keys: NDArray[Any]) -> Mask:
 
 
 def run_ends(starts: Mask) -> Mask:
+    """The last row of each run."""
     return np.roll(starts, -1)
 
 
@@ -26,18 +47,36 @@ def run_first(starts: Mask) -> Ints:
     return np.maximum.accumulate(np.where(starts, np.arange(len(starts)), 0))
 
 
+def last_marked(marked: Mask, starts: Mask) -> Ints:
+    """For each row, the index of the last marked row of its run up to and including it, or -1."""
+    found = np.maximum.accumulate(np.where(marked, np.arange(len(marked)), -1))
+    return np.where(found >= run_first(starts), found, -1)
+
+
+def last_marked_or_first(marked: Mask, starts: Mask) -> Ints:
+    """As `last_marked`, but with the run's first row in place of -1."""
+    return run_first(marked | starts)
+
+
+def previous(values: NDArray[T], starts: Mask, before: Floats | float) -> NDArray[T]:
+    """For each row, the value of the row before it in its run. A run's first row gets `before`."""
+    return np.where(starts, before, np.roll(values, 1))
+
+
 def run_sums(values: Floats, starts: Mask) -> Floats:
+    """One sum for each run."""
     return np.add.reduceat(values, np.flatnonzero(starts), axis=0) if len(values) else values
 
 
 def running_sum(values: Floats, starts: Mask) -> Floats:
+    """The cumulative sum within each run."""
     total = np.cumsum(values, axis=0)
     sums: Floats = total - (total - values)[run_first(starts)]
     return sums
 
 
 def running_max(values: Floats, starts: Mask) -> Floats:
-    """Exact, since it moves ranks and not the values."""
+    """The cumulative maximum within each run. It works on ranks, so no value is rounded."""
     if not (values[1:] < values[:-1])[~starts[1:]].any():
         return values
     levels, ranks = np.unique(values, return_inverse=True)
@@ -46,11 +85,26 @@ def running_max(values: Floats, starts: Mask) -> Floats:
     return highest
 
 
+def scan(operation: np.ufunc, values: Floats, starts: Mask) -> Floats:
+    """`operation.accumulate` within each run.
+
+    It is slower than `running_sum`, but huge values in one run cost the other runs no precision.
+    """
+    if not starts[1:].any():
+        return operation.accumulate(values)
+    depth = np.arange(len(values)) - run_first(starts)
+    values, reach, deepest = values.copy(), 1, depth.max()
+    while reach <= deepest:
+        operation(values[reach:], values[:-reach].copy(), out=values[reach:], where=depth[reach:] >= reach)
+        reach *= 2
+    return values
+
+
 def reflected_sum(steps: Floats, starts: Mask) -> Floats:
-    """`level = max(0, level + step)` along the last axis, from 0 at the start of each run."""
+    """The CUSUM recursion `level = max(0, level + step)` along the last axis, from 0 in each run."""
     first = np.flatnonzero(starts)
     if len(first) > 1:
-        # A fall before each run, deep enough to bring any level back to 0.
+        # Insert a negative step before each run that is large enough to reset the level to 0.
         falls = -np.add.reduceat(np.maximum(steps, 0), first, axis=-1)[..., :-1] - 1
         steps = np.insert(steps, first[1:], falls, axis=-1)
     walk = np.cumsum(steps, axis=-1)

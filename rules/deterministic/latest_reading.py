@@ -8,10 +8,10 @@ import numpy as np
 
 from rules.core.frame import Floats, Ints
 from rules.core.quantities import show_duration, show_time
-from rules.core.sorted_runs import run_ends, run_starts
+from rules.core.sorted_runs import last_marked_or_first, previous, run_ends, run_starts
 from rules.deterministic.clean_proof import Doubted
 from rules.deterministic.ordered_readings import Inbox, Readings, known
-from rules.deterministic.runs import first_tick, latch, latest, previous
+from rules.deterministic.runs import first_tick, latch
 from rules.model.doubts import Doubt, doubt_if
 from rules.model.evidence import Change, Context, Evidence, Folded, Reading, Rows
 from rules.spec.expressions import Expression
@@ -70,7 +70,7 @@ class LatestReading(Evidence):
         ends, standing = run_ends(starts), self.standing(rows.values)
         broken = np.where(starts, state["broken"][series] > 0, np.isnan(standing))
         self._inbox.skip(series[broken & ~starts])
-        source = latest(~broken, starts)
+        source = last_marked_or_first(~broken, starts)
         rows, standing = rows.where(source)._replace(tick=rows.tick), np.nan_to_num(standing[source])
         muted = starts[source] & (state["muted"][series] > 0)
         standing[muted | ((standing == GOOD) & (broken | rows.beyond))] = UNSURE
@@ -79,7 +79,7 @@ class LatestReading(Evidence):
         edited = starts & (standing != state["standing"][series])
         tick = np.where(edited, np.minimum(following, now), rows.tick)
         silence = rows.time - np.roll(rows.time, 1) > self._context.stale_after
-        spell = latest((standing != previous(standing, starts, np.nan)) | silence, starts)
+        spell = last_marked_or_first((standing != previous(standing, starts, np.nan)) | silence, starts)
         began = np.where(starts & ~edited, state["began"][series], np.minimum(rows.time, tick))[spell]
         # A reading is judged from its own tick until the next reading's, unless it goes stale first.
         at = np.maximum(tick, first_tick(began + self._hold, self._context.every)) if self._hold else tick

@@ -7,8 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from rules.core.frame import STEP, Floats, Ints, Mask, numbers, written
-from rules.core.sorted_runs import run_ends, run_starts, run_sums
-from rules.deterministic.runs import previous, scan
+from rules.core.sorted_runs import previous, run_ends, run_starts, run_sums, scan
 from rules.model.details import Details
 from rules.model.evidence import Context, Rows
 from rules.spec.expressions import Expression

@@ -12,12 +12,13 @@ from rules.model.linear_limits import AdviceEvents, LinearLimits
 from rules.model.traffic import TrafficModel
 from rules.sequential import mean_inputs
 from rules.sequential.mean_inputs import Averaged, MeanInputs, Path
-from rules.sequential.mean_test import MeanTest, Scale
+from rules.sequential.mean_test import MeanTest
 from rules.sequential.simulated_mean import WIDEST_SPREAD, OneMean
 from rules.sequential.weighted_mean_test import WeightedMeanTest
 from rules.spec.expressions import Expression
 from rules.spec.schema import Range, Schema
 from rules.spec.settings import Problem
+from rules.stats.scale import Scale
 
 
 class Mean(Bounded):

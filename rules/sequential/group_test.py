@@ -9,7 +9,7 @@ import numpy as np
 
 from rules.core.frame import Floats, Ints, Mask
 from rules.core.quantities import show_number
-from rules.core.sorted_runs import log_sum, run_starts
+from rules.core.sorted_runs import run_starts
 from rules.model.constraint import Bounded
 from rules.model.details import Details
 from rules.model.evidence import Context, Proof
@@ -20,6 +20,7 @@ from rules.sequential.units.thinning import influence
 from rules.sequential.unusable_values import out_of_range_cause
 from rules.stats import sufficient_statistics
 from rules.stats.evaluation_points import Looks, SeriesTicks
+from rules.stats.numerics import logsumexp
 from rules.stats.span_sums import SpanSums
 from rules.stats.sufficient_statistics import N, Points
 from rules.stats.two_sample import Contrast, best_bet, mean, reaches
@@ -178,7 +179,7 @@ class GroupTest(SequentialTest):
         cells = tallies[look, span]
         top, bottom = self.contrast.around(_centre(cells), distance[look])
         richest = best_bet(cells, 1, top) + best_bet(cells, -1, bottom)
-        return log_sum(log_share + richest[np.cumsum(fresh) - 1].reshape(fresh.shape)) >= -0.01
+        return logsumexp(log_share + richest[np.cumsum(fresh) - 1].reshape(fresh.shape)) >= -0.01
 
     def within(self, looks: Looks, side: int, limit: Floats) -> Floats:
         """The accused pair must be shown within the limit, in a span in which no pair looks beyond it."""
@@ -311,13 +312,13 @@ class GroupTest(SequentialTest):
                 )
                 apart = self.contrast.distance(mean(top), mean(bottom)) > distance[terms.look]
                 terms = PairTerms._make(column[apart] for column in terms._replace(top=top, bottom=bottom))
-            wealth[part] = log_sum(_total(terms, self._weigh(terms, distance), tallies.shape[:2]))
+            wealth[part] = logsumexp(_total(terms, self._weigh(terms, distance), tallies.shape[:2]))
         return wealth
 
     def _furthest_rejected(self, terms: PairTerms, rejected: Floats, kept: Floats, spans: int) -> Floats:
         for _ in range(12):
             middle = (rejected + kept) / 2
-            passed = log_sum(_total(terms, self._weigh(terms, middle), (len(kept), spans))) >= 0
+            passed = logsumexp(_total(terms, self._weigh(terms, middle), (len(kept), spans))) >= 0
             rejected, kept = np.where(passed, middle, rejected), np.where(passed, kept, middle)
         return rejected
 

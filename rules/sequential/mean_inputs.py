@@ -11,11 +11,12 @@ from rules.core.frame import Floats, Frame, Ints, Mask
 from rules.core.sorted_runs import reflected_sum, run_ends, run_starts, run_sums
 from rules.model.constraint import Bounded
 from rules.model.evidence import Context, Folded, Rows
-from rules.sequential.mean_test import MeanTest, Scale
+from rules.sequential.mean_test import MeanTest
 from rules.spec.expressions import Expression
 from rules.spec.schema import Range, Schema
 from rules.spec.settings import Problem, Settings
 from rules.state import Columns
+from rules.stats.scale import Scale
 from rules.stats.sufficient_statistics import Points
 
 Path: TypeAlias = tuple[str | int, ...]

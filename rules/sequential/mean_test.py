@@ -2,13 +2,12 @@
 
 import math
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
 
 import numpy as np
 
 from rules.core.frame import Floats, Ints, Mask
 from rules.core.quantities import show_number
-from rules.core.sorted_runs import log_sum, run_starts
+from rules.core.sorted_runs import run_starts
 from rules.model.constraint import Bounded
 from rules.model.details import Details
 from rules.model.evidence import Change, Context, Excess, Proof, Reading
@@ -19,26 +18,11 @@ from rules.sequential.unusable_values import out_of_range_cause
 from rules.stats import sufficient_statistics
 from rules.stats.alpha_allocation import MixedStarts
 from rules.stats.evaluation_points import Looks, SeriesTicks
+from rules.stats.numerics import logsumexp
+from rules.stats.scale import Scale
 from rules.stats.span_sums import SpanSums
 from rules.stats.start_time_mixture import SLACK, StartTimeMixture
 from rules.stats.sufficient_statistics import BEYOND, NULLS, SUM, N, Points
-
-
-class Scale(NamedTuple):
-    """The range of a value, which is mapped onto [0, 1]."""
-
-    low: float = 0.0
-    high: float = 1.0
-
-    def shrink(self, value: Floats | float) -> Floats:
-        scaled: Floats = (np.asarray(value) - self.low) / (self.high - self.low)
-        return scaled
-
-    def inside(self, value: Floats | float) -> Floats:
-        return np.clip(self.shrink(value), 0, 1)
-
-    def grow(self, x: Floats) -> Floats:
-        return self.low + x * (self.high - self.low)
 
 
 class MeanTest(SequentialTest):
@@ -132,7 +116,7 @@ class MeanTest(SequentialTest):
             weights = np.full(starts.shape, -np.inf)
             sums = span_sums.sums(series[look], tick[look], starts[look, span, None])
             weights[look, span] = weigh(sums, log_share[look, span, None], mean[look])[:, 0]
-        if len(near := np.flatnonzero(log_sum(weights) >= -SLACK)):
+        if len(near := np.flatnonzero(logsumexp(weights) >= -SLACK)):
             tested = weigh(self._tested(looks, near), log_share[near], mean[near])
             weights[near] = np.minimum(tested, weights[near] + SLACK)
         return weights
@@ -182,7 +166,7 @@ class MeanTest(SequentialTest):
         tested = sufficient_statistics.cautious(
             self.view(self._tested(looks, slice(None)), side, False), side, missing
         )
-        return log_sum(
+        return logsumexp(
             sufficient_statistics.weigh(tested, looks.log_share, side, self.scale.inside(limit), self._parts)
         )
 

@@ -8,7 +8,8 @@ import numpy as np
 from rules.core.frame import Floats
 from rules.model.evidence import Context, Evidence, Folded, Rows
 from rules.model.traffic import Draw, Traffic, TrafficModel
-from rules.sequential.mean_test import MeanTest, Scale
+from rules.sequential.mean_test import MeanTest
+from rules.stats.scale import Scale
 from rules.stats.sufficient_statistics import Points
 
 INDEPENDENT_EVENTS = {"bursts": "violate"}

@@ -14,16 +14,18 @@ import numpy as np
 
 from rules.core.frame import CHANCE, FLOOR, Floats, Ints, Mask, numbers
 from rules.core.quantities import show_number
-from rules.core.sorted_runs import log_sum, run_starts
+from rules.core.sorted_runs import run_starts
 from rules.model.constraint import Bounded
 from rules.model.details import Details
 from rules.model.evidence import Change, Context, Folded, Proof, Reading, Rows
 from rules.sequential.base import Finding
 from rules.sequential.mean_inputs import as_points
-from rules.sequential.mean_test import MeanTest, Scale
+from rules.sequential.mean_test import MeanTest
 from rules.stats import sufficient_statistics
 from rules.stats.evaluation_points import Looks, SeriesTicks
 from rules.stats.inclusion_probability import MinimumInclusion, rounded_down
+from rules.stats.numerics import expit, logsumexp
+from rules.stats.scale import Scale
 from rules.stats.span_sums import SpanSums
 from rules.stats.sufficient_statistics import BEYOND, COUNTS, NULLS, N, Points
 
@@ -54,7 +56,7 @@ class Labels:
         return wealth
 
     def weigh(self, log_share: Floats, side: int, mean: Floats) -> Floats:
-        weights: Floats = log_share + _LOG_PART + log_sum(self.wealth(side, mean))
+        weights: Floats = log_share + _LOG_PART + logsumexp(self.wealth(side, mean))
         return weights
 
     def furthest_rejected(self, log_share: Floats, side: int) -> Floats:
@@ -62,8 +64,8 @@ class Labels:
         rejected, step = np.full(len(log_share), -21.0 * side), 42.0 * side
         for _ in range(19):
             step /= 2
-            rejected += step * (log_sum(self.weigh(log_share, side, 1 / (1 + np.exp(-rejected - step)))) >= 0)
-        return np.where(np.abs(rejected) < 21, 1 / (1 + np.exp(-rejected)), side < 0)
+            rejected += step * (logsumexp(self.weigh(log_share, side, expit(rejected + step))) >= 0)
+        return np.where(np.abs(rejected) < 21, expit(rejected), side < 0)
 
     def growth_needed(self, log_share: Floats, side: int, mean: Floats) -> Floats:
         best = self.wealth(side, mean).max(axis=-1)
@@ -208,7 +210,7 @@ class WeightedMeanTest(MeanTest):
 
     def cautious(self, looks: Looks, side: int, limit: Floats, missing: bool) -> Floats:
         x = self._x(np.nan, np.nan, float(side < 0)) if missing else self._best(side, np.nan, np.nan)
-        return log_sum(self._weigh(looks, x, side, limit))
+        return logsumexp(self._weigh(looks, x, side, limit))
 
     def judge(self, now: float) -> list[Change]:
         self._floors.admit(now)

@@ -2,16 +2,13 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Mapping
-from typing import TYPE_CHECKING
 
+from rules.spec.schema import Schema
+from rules.spec.settings import Settings
 from rules.state.blobs import pack_json, unpack_json
 from rules.state.errors import check_names, reading
 from rules.state.migration import FORMAT, upgrade_parts
 from rules.state.parts import Parts
-
-if TYPE_CHECKING:
-    from rules.model.constraint import Constraint
-    from rules.spec.schema import Schema
 
 ROOT = "manifest"
 """Lists the other manifests. Each of those lists one group of parts, so that a new part rewrites little."""
@@ -28,8 +25,8 @@ class Checkpoint:
     def open(
         self,
         stored: Mapping[str, bytes],
-        schema: "Schema",
-        constraints: Mapping[str, "Constraint"],
+        schema: Schema,
+        constraints: Mapping[str, Settings],
         without: str | None = None,
     ) -> dict[str, bytes]:
         """The stored parts, checked and in the current format. The next `seal` includes any migration.

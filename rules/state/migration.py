@@ -5,14 +5,12 @@ import importlib
 import pkgutil
 from collections.abc import Callable, Mapping
 from functools import cache
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
+from rules.spec.schema import Schema
+from rules.spec.settings import Settings
 from rules.state.errors import StateError, reading
 from rules.state.parts import prefixed, under
-
-if TYPE_CHECKING:
-    from rules.model.constraint import Constraint
-    from rules.spec.schema import Schema
 
 FORMAT = 2
 """What this version writes. Format 1 had no version marks."""
@@ -36,7 +34,7 @@ def upgrade_record(kind: str, record: Mapping[str, Any]) -> Mapping[str, Any]:
 
 
 def upgrade_parts(
-    found: int, parts: Mapping[str, bytes], schema: "Schema", constraints: Mapping[str, "Constraint"]
+    found: int, parts: Mapping[str, bytes], schema: Schema, constraints: Mapping[str, Settings]
 ) -> dict[str, bytes]:
     """One source's parts in the current format. `constraints` has each constraint by its parts' prefix."""
     parts = dict(parts)
@@ -58,4 +56,4 @@ def upgrade_parts(
 def _packages_after(found: int) -> list[str]:
     if found not in range(1, FORMAT + 1):
         raise StateError(f"has format {found}, and this guardband reads formats 1 to {FORMAT}")
-    return [f"rules.state.format{number}" for number in range(found + 1, FORMAT + 1)]
+    return [f"rules.migrations.format{number}" for number in range(found + 1, FORMAT + 1)]

@@ -7,6 +7,7 @@ import numpy as np
 
 from rules.core.frame import Floats
 from rules.core.quantities import DAY, HOUR
+from rules.stats.numerics import expit
 
 UNIFORM = 0.35
 """The share of audits that ignores the proxy, and so catches a model that has learnt to fool it."""
@@ -100,7 +101,7 @@ def learn(proxies: Floats, truths: Floats, recent: Floats) -> Guide:
         usable = np.isfinite(truth) & np.isfinite(proxies)
         if usable.any() and np.ptp(truth[usable]) > 0:
             intercept, slope = _logistic(np.interp(proxies[usable], knots, scores), truth[usable])
-            chance = _expit(intercept + slope * scores)
+            chance = expit(intercept + slope * scores)
             mean = np.interp(recent, knots, chance).mean()
             worth = np.sqrt(chance * (1 - mean) ** 2 + (1 - chance) * mean**2)
             curves.append(Guide(knots, worth).scaled_to(recent).worth)
@@ -115,15 +116,10 @@ def _logistic(scores: Floats, truth: Floats) -> Floats:
     design, prior = np.stack([np.ones(len(scores)), scores], axis=1), np.array([0.01, 0.4])
     fit = np.zeros(2)
     for _ in range(40):
-        chance = _expit(design @ fit)
+        chance = expit(design @ fit)
         curvature = (design.T * (chance * (1 - chance))) @ design + np.diag(prior)
         step = np.linalg.solve(curvature, design.T @ (truth - chance) - prior * fit)
         fit += step / max(1, np.abs(step).max())
         if np.abs(step).max() < 1e-6:
             break
     return fit
-
-
-def _expit(odds: Floats) -> Floats:
-    chance: Floats = 1 / (1 + np.exp(-odds))
-    return chance

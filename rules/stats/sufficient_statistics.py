@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from rules.core.frame import Floats, Ints, Mask
-from rules.core.sorted_runs import log_sum
+from rules.stats.numerics import logsumexp
 
 N, SUM, NULLS, BEYOND, BEYOND_SUM = range(5)
 COUNTS = 5
@@ -141,7 +141,7 @@ def weigh(tallies: Floats, log_share: Floats, side: int, mean: Floats, parts: Fl
     """For each look and span that is `ahead`, the log of share times wealth over all bets."""
     look, span = np.nonzero(ahead(tallies, log_share, side, mean))
     weights = np.full(log_share.shape, -np.inf)
-    weights[look, span] = log_share[look, span] + log_sum(
+    weights[look, span] = log_share[look, span] + logsumexp(
         log_wealth(tallies[look, span], side, mean[look]) + parts
     )
     return weights
@@ -157,7 +157,7 @@ def furthest_rejected(tallies: Floats, log_share: Floats, side: int, mean: Float
     for _ in range(50):
         growth = 1 + mean[moving, None, None] * STAKES[side]
         terms = fixed[moving] - n[moving] * np.log(growth)
-        total = log_sum(terms.reshape(len(moving), -1))
+        total = logsumexp(terms.reshape(len(moving), -1))
         slope = (np.exp(terms - total[:, None, None]) * n[moving] * STAKES[side] / growth).sum(axis=(1, 2))
         mean[moving] += total / slope
         moving = moving[total > 1e-6]

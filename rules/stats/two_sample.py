@@ -10,8 +10,8 @@ from typing import NamedTuple
 import numpy as np
 
 from rules.core.frame import Floats
-from rules.sequential.mean_test import Scale
 from rules.stats import sufficient_statistics
+from rules.stats.scale import Scale
 from rules.stats.sufficient_statistics import SUM, N
 
 # The part of each side's money that is never bet. Without it a large group would lose without end on means

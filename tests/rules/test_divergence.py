@@ -8,7 +8,7 @@ from scipy.optimize import isotonic_regression
 from monitor.model.feeds import Delivery, stamped
 from rules.evaluation.proxy_link import flag_hidden
 from rules.kinds import KINDS
-from rules.kinds.divergence.calibration import isotonic
+from rules.stats.numerics import isotonic
 from tests.support.datasets import dataset
 from tests.support.engine import START, pipeline, play, ready
 

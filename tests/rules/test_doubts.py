@@ -3,10 +3,10 @@
 import numpy as np
 import pytest
 
+from rules.migrations.format2.doubts import upgrade_constraint
 from rules.model.doubts import Doubt
 from rules.model.verdicts import Transition
 from rules.state import Columns, Records, dump_all, under
-from rules.state.format2.doubts import upgrade_constraint
 from tests.support.engine import START, play
 
 FIELDS = {"x": {"type": "number", "range": [0, 1]}, "score": {"type": "number", "range": [0, 1]}, "g": "text"}

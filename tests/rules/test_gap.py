@@ -7,11 +7,11 @@ from hypothesis import strategies as st
 
 from connectors.source import Batch
 from monitor.model.feeds import Delivery, stamped
-from rules.core.sorted_runs import log_sum
 from rules.kinds import KINDS
 from rules.sequential.group_test import GroupTest
-from rules.sequential.mean_test import Scale
 from rules.stats import sufficient_statistics
+from rules.stats.numerics import logsumexp
+from rules.stats.scale import Scale
 from rules.stats.two_sample import Contrast
 from tests.support.datasets import dataset
 from tests.support.engine import START, pipeline, play, ready
@@ -264,7 +264,7 @@ def test_the_solver_never_overstates_the_least_wealth_and_comes_close(n_a, n_b, 
     (found,) = contrast.wealth(top, bottom, np.array([distance]), np.array([-np.inf]))
 
     def wealth(tallies, side, means):
-        bets = log_sum(
+        bets = logsumexp(
             sufficient_statistics.log_wealth(tallies, side, means) + sufficient_statistics.LOG_PARTS
         )
         return np.logaddexp(np.log(0.15), np.log(0.85) + bets)

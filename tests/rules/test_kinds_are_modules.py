@@ -7,7 +7,7 @@ from rules.kinds import KINDS
 
 ROOT = Path(__file__).parents[2]
 # A released format had a fixed set of kinds, which its migration must tell apart.
-MAY_NAME_KINDS = ("rules/kinds/", "rules/state/format")
+MAY_NAME_KINDS = ("rules/kinds/", "rules/migrations/format")
 
 
 def outside_the_kinds(pattern):

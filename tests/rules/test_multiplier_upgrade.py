@@ -5,8 +5,8 @@ import pytest
 
 from rules.kinds.multiplier.persistence import Persistence
 from rules.kinds.multiplier.recent_readings import RecentReadings
+from rules.migrations.format2.multiplier_spans import upgrade_constraint
 from rules.state import Columns, dump_all, under
-from rules.state.format2.multiplier_spans import upgrade_constraint
 from tests.support.engine import pipeline
 
 

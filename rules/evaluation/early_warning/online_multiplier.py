@@ -14,8 +14,8 @@ import numpy as np
 
 from rules.core.frame import Floats, Ints, Mask
 from rules.core.quantities import DAY
-from rules.core.sorted_runs import reflected_sum, run_ends, run_starts, running_sum
-from rules.deterministic.runs import latch, latest
+from rules.core.sorted_runs import last_marked_or_first, reflected_sum, run_ends, run_starts, running_sum
+from rules.deterministic.runs import latch
 from rules.evaluation.early_warning.pair_rounds import LIMIT, Rounds
 from rules.evaluation.early_warning.tick_counts import Ticks
 from rules.model.details import Details
@@ -78,7 +78,7 @@ class _Walk:
         n, hits = (running_sum(carried(name, getattr(steps, name)), starts) for name in ("n", "hits"))
 
         calm = height < 1e-6
-        base = latest(calm, starts)
+        base = last_marked_or_first(calm, starts)
         fields = {"usual_n": n, "usual_hits": hits, "began": steps.tick}
 
         def when_calm(rows: Ints) -> list[Floats]:

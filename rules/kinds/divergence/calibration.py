@@ -15,11 +15,12 @@ from rules.sequential.base import Finding
 from rules.sequential.group_readings import spreads
 from rules.sequential.group_test import GroupTest
 from rules.sequential.mean_inputs import as_points
-from rules.sequential.mean_test import Scale
 from rules.sequential.units.cluster_test import ClusterMeans
 from rules.state import Parts, check_names, pack, unpack
 from rules.stats import sufficient_statistics
 from rules.stats.evaluation_points import Looks
+from rules.stats.numerics import isotonic
+from rules.stats.scale import Scale
 from rules.stats.sufficient_statistics import N, Points
 from rules.stats.two_sample import Contrast, mean, reaches
 
@@ -29,20 +30,6 @@ REFERENCE = -2  # the line of the labels that measure the map's own error
 class CalibrationDetails(Details, total=False):
     smallest_provable: float
     """The smallest shift that can be proved, given the uncertainty of the calibration."""
-
-
-def isotonic(proxy: Floats, truth: Floats) -> Floats:
-    """The knots of the monotone map that fits best, rising or falling: their proxies, then their truths."""
-    levels, index, counts = np.unique(proxy, return_inverse=True, return_counts=True)
-    rank = np.cumsum(counts)[index] - counts[index] / 2
-    way = 1 if (rank - rank.mean()) @ truth >= 0 else -1
-    blocks: list[tuple[float, float, float]] = []
-    for n, x, y in zip(counts, levels * counts, np.bincount(index, way * truth), strict=True):
-        while blocks and blocks[-1][2] / blocks[-1][0] > y / n:
-            n, x, y = (a + b for a, b in zip(blocks.pop(), (n, x, y), strict=True))
-        blocks.append((n, x, y))
-    sizes, proxies, truths = np.array(blocks).T
-    return np.array([proxies / sizes, way * truths / sizes])
 
 
 class Roles(NamedTuple):

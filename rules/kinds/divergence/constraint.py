@@ -13,11 +13,11 @@ from rules.model.evidence import Context, Evidence, Reading
 from rules.model.traffic import TrafficModel
 from rules.sequential import mean_inputs
 from rules.sequential.mean_inputs import Path
-from rules.sequential.mean_test import Scale
 from rules.sequential.simulated_mean import OneMean
 from rules.spec.expressions import Expression
 from rules.spec.schema import Range, Schema
 from rules.spec.settings import Problem, Settings
+from rules.stats.scale import Scale
 
 
 class DivergenceOf(Settings):

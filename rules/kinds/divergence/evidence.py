@@ -24,10 +24,10 @@ from rules.model.details import Details
 from rules.model.evidence import Change, Climb, Context, Evidence, Excursion, Folded, Reading, Rows, Tolerated
 from rules.sequential.base import SequentialTest
 from rules.sequential.mean_inputs import ComputedMeanTest, some_rows
-from rules.sequential.mean_test import Scale
 from rules.sequential.weighted_mean_test import WeightedMeanTest
 from rules.spec.expressions import Expression
 from rules.state import UNUSED, Parts, dump_all, load_all
+from rules.stats.scale import Scale
 from rules.stats.span_sums import SpanSums
 from rules.stats.sufficient_statistics import Points
 from rules.stats.time_buckets import Cells, TimeBuckets

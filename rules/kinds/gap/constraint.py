@@ -17,11 +17,11 @@ from rules.model.linear_limits import AdviceEvents, LinearLimits
 from rules.model.traffic import TrafficModel
 from rules.sequential import mean_inputs
 from rules.sequential.mean_inputs import Averaged, Path
-from rules.sequential.mean_test import Scale
 from rules.spec.expressions import Expression
 from rules.spec.schema import Range, Schema, field_problems
 from rules.spec.settings import Names, Problem, Settings
 from rules.spec.spelling import slice_value, spellings_of
+from rules.stats.scale import Scale
 from rules.stats.two_sample import Contrast
 
 _MOST_LINES = 2_000_000  # series times groups

@@ -10,9 +10,9 @@ from rules.kinds.gap.constraint import Gap
 from rules.model.evidence import Context, Evidence, Rows
 from rules.model.traffic import Draw, Traffic, TrafficModel, checked_base
 from rules.sequential import mean_inputs
-from rules.sequential.mean_test import Scale
 from rules.sequential.simulated_mean import INDEPENDENT_EVENTS, WIDEST_SPREAD, two_point_counts
 from rules.spec.schema import Schema
+from rules.stats.scale import Scale
 
 _COPIED_KEYS = ("at_least", "at_most", "equals", "tolerance", "false_alarm", "min_span")
 _FIELDS = {"x": "number", "g": "text", "run": "text"}

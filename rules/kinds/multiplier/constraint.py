@@ -7,9 +7,9 @@ import pydantic
 
 from rules.core.frame import Floats, Ints, Mask
 from rules.core.quantities import Number
-from rules.core.sorted_runs import run_ends, run_starts
+from rules.core.sorted_runs import last_marked_or_first, previous, run_ends, run_starts, scan
 from rules.deterministic.ordered_readings import Inbox, Readings, known
-from rules.deterministic.runs import LARGEST, latch, latest, previous, scan, sliding
+from rules.deterministic.runs import LARGEST, latch, sliding
 from rules.kinds.multiplier import diagnosis
 from rules.kinds.multiplier.diagnosis import FEWEST, LASTING, Trend
 from rules.kinds.multiplier.persistence import Persistence
@@ -157,7 +157,7 @@ class MultiplierEvidence(Evidence):
             )
             shown[shown] = ~stuck & ~diagnosis.at_cap(multiplier[ends], self._cap)
         before = self._state["plateau"][new.series]
-        plateau = np.where(shown, found.lasting, before)[latest(shown, starts)]
+        plateau = np.where(shown, found.lasting, before)[last_marked_or_first(shown, starts)]
         diverges, _ = latch(shown, found.over_from < plateau, starts, before)
         last = run_ends(starts)
         self._state["plateau"][new.series[last]] = np.where(diverges, plateau, np.nan)[last]

@@ -11,11 +11,12 @@ from rules.model.constraint import Bounded, Limit
 from rules.model.details import Details
 from rules.model.evidence import Change, Context, Excess, Folded, Proof, Reading, Rows
 from rules.sequential.base import Finding
-from rules.sequential.mean_test import MeanTest, Scale
+from rules.sequential.mean_test import MeanTest
 from rules.spec.expressions import Expression
 from rules.stats import sufficient_statistics as tally
 from rules.stats.evaluation_points import Looks
 from rules.stats.log_histogram import ABOVE, BELOW, INSIDE, Found, LogHistogram
+from rules.stats.scale import Scale
 from rules.stats.sufficient_statistics import BEYOND, COUNTS, NULLS, SUM, N, Points
 
 

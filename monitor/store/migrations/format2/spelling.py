@@ -1,6 +1,6 @@
 """Gives stored kills, silences, incidents, history and waiting batches the spelling of `rules.spec.spelling`.
 
-The series' own state is respelt by the step of the same name in `rules.state.format2`.
+The series' own state is respelt by the step of the same name in `rules.migrations.format2`.
 """
 
 from typing import Any
@@ -13,10 +13,10 @@ from monitor.config import Config
 from monitor.config.spellings import rule_spellings, switch_spellings
 from monitor.engine.history import series_id
 from monitor.model.acting_state import place
+from rules.migrations.format2.spelling import changed_keys, respelt_frame
 from rules.model.constraint import Constraint
 from rules.spec.spelling import spell_slice, spellings_of
 from rules.state import under
-from rules.state.format2.spelling import changed_keys, respelt_frame
 
 ORDER = -1  # it reads rows as format 1 wrote them
 

@@ -3,10 +3,10 @@
 import json
 from typing import Any
 
+from rules.migrations.edits import add_column, edit_arrays, matching
 from rules.model.constraint import Constraint
 from rules.spec.schema import Schema
 from rules.state.components import NARROW_PAGE
-from rules.state.edits import add_column, edit_arrays, matching
 
 
 def upgrade_incident(record: dict[str, Any]) -> None:

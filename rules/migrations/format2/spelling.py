@@ -15,10 +15,10 @@ import pyarrow as pa
 from rules.core.frame import text
 from rules.kinds.gap.constraint import Gap
 from rules.kinds.gap.evidence import group_name
+from rules.migrations.edits import edit_arrays, matching
 from rules.model.constraint import Constraint
 from rules.spec.schema import Schema
 from rules.spec.spelling import Spelling, spell, spell_slice, spellings_of
-from rules.state.edits import edit_arrays, matching
 
 _ARROW_STREAM = b"\xff\xff\xff\xff"
 _GROUP_VALUE = re.compile(r"(?:^|\|)((?:\\.|[^|\\])*)", re.DOTALL)

@@ -3,10 +3,10 @@
 import numpy as np
 
 from rules.kinds.multiplier.constraint import Multiplier
+from rules.migrations.edits import add_column, drop_parts, matching
 from rules.model.constraint import Constraint
 from rules.spec.schema import Schema
 from rules.state.blobs import pack, unpack_unchecked
-from rules.state.edits import add_column, drop_parts, matching
 
 _PAGE = 1024
 _BATCHES = 40

@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from rules.migrations.edits import drop_parts, edit_arrays, matching
 from rules.model.constraint import Bounded, Constraint
 from rules.spec.schema import Schema
-from rules.state.edits import drop_parts, edit_arrays, matching
 
 _COUNTS, _WIDTH = 5, 37  # the columns of a rate's sums, and of a number's
 

@@ -2,9 +2,9 @@
 
 import math
 
+from rules.migrations.edits import add_column
 from rules.model.constraint import Constraint
 from rules.spec.schema import Schema
-from rules.state.edits import add_column
 
 ORDER = -1  # other steps may rely on the column
 

@@ -3,10 +3,10 @@
 import json
 from collections.abc import Mapping
 
+from rules.migrations.edits import matching
 from rules.model.constraint import Constraint
 from rules.spec.schema import Schema
 from rules.state.blobs import pack_json
-from rules.state.edits import matching
 
 ORDER = -1  # other steps add to these parts by name
 

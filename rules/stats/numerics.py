@@ -1,0 +1,41 @@
+"""Small numerical functions that scipy also has.
+
+`replay` needs them, and importing `scipy.special` or `scipy.optimize` would add several tenths of a second
+to every run. The tests compare each of them with scipy's.
+"""
+
+import numpy as np
+
+from rules.core.frame import Floats
+
+
+def logsumexp(logs: Floats) -> Floats:
+    """log(sum(exp(logs))) along the last axis, without overflow. An empty sum gives minus infinity."""
+    largest = np.max(logs, axis=-1, initial=-1e300, keepdims=True)
+    with np.errstate(divide="ignore"):
+        total: Floats = np.log(np.exp(logs - largest).sum(axis=-1)) + largest[..., 0]
+    return total
+
+
+def expit(log_odds: Floats) -> Floats:
+    """The probability that has these log odds."""
+    probability: Floats = 1 / (1 + np.exp(-log_odds))
+    return probability
+
+
+def isotonic(x: Floats, y: Floats) -> Floats:
+    """The monotone least-squares fit of y to x, by pooling adjacent violators.
+
+    It rises if y is positively correlated with the rank of x, and otherwise falls. The result has two rows,
+    with a column for each pooled block: the block's mean x, and its mean y.
+    """
+    levels, index, counts = np.unique(x, return_inverse=True, return_counts=True)
+    rank = np.cumsum(counts)[index] - counts[index] / 2
+    direction = 1 if (rank - rank.mean()) @ y >= 0 else -1
+    blocks: list[tuple[float, float, float]] = []  # each holds a count, a sum of x and a sum of y
+    for n, sum_x, sum_y in zip(counts, levels * counts, np.bincount(index, direction * y), strict=True):
+        while blocks and blocks[-1][2] / blocks[-1][0] > sum_y / n:
+            n, sum_x, sum_y = (a + b for a, b in zip(blocks.pop(), (n, sum_x, sum_y), strict=True))
+        blocks.append((n, sum_x, sum_y))
+    sizes, sums_x, sums_y = np.array(blocks).T
+    return np.array([sums_x / sizes, direction * sums_y / sizes])
