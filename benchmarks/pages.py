@@ -27,8 +27,8 @@ from benchmarks.figures import Figure, main
 from benchmarks.posting import RULES, numbered, post_all
 from benchmarks.usage import cpu_seconds
 from monitor.engine.history import POINT, HistorySample
-from monitor.store import history
 from monitor.store.database import Database
+from monitor.store.sources import history
 from rules.core.quantities import DAY
 from tests.support.daemon import daemon
 from tests.support.programs import eventually

@@ -15,10 +15,10 @@ from connectors.decode.http_body import TooLarge, UnsupportedType
 from monitor.api.dependencies import RETRY, as_json, needs
 from monitor.api.guard import Guard
 from monitor.api.refusals import refusal
-from monitor.daemon.acting.switch_cache import NotFound
 from monitor.daemon.daemon import Daemon
 from monitor.daemon.ingest.intake import Busy, KeyReused
-from monitor.policy.preconditions import Conflict
+from monitor.daemon.operations.preconditions import Conflict
+from monitor.model.errors import NotFound
 from monitor.store.database import cause
 from rules.core.errors import InputError
 

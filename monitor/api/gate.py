@@ -33,4 +33,4 @@ def _verdict(daemon: Daemon, request: Request) -> dict[str, Any]:
     if error := view.store_error:
         raise HTTPException(503, f"nothing is being judged while the store fails: {error}", RETRY)
     statuses = linked(view.config, view.statuses)
-    return gate(view.config, statuses, slice_of(request.query_params), switch_cache_of(request).latches)
+    return gate(view.config, statuses, slice_of(request.query_params), switch_cache_of(request).kills)

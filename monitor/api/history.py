@@ -9,9 +9,9 @@ from fastapi import APIRouter, Query, Response
 from monitor.api.dependencies import TheDaemon, as_json, needs
 from monitor.config import Config
 from monitor.config.spellings import rule_spellings
-from monitor.daemon.acting.switch_cache import NotFound
 from monitor.engine.history import series_id, trace
-from monitor.store.history import StoredHistory
+from monitor.model.errors import NotFound
+from monitor.store.sources.history import StoredHistory
 from rules.core.errors import InputError
 from rules.core.quantities import Duration
 from rules.model.constraint import Constraint

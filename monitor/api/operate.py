@@ -10,10 +10,10 @@ from starlette.datastructures import QueryParams
 
 from monitor.api.dependencies import TheDaemon, as_json, needs
 from monitor.api.switches import slice_of
-from monitor.daemon.acting.operator import Operator, preview
 from monitor.daemon.daemon import Daemon
-from monitor.policy.operator_plans import ActPlanner, Plan
-from monitor.policy.preconditions import Precondition, SwitchState
+from monitor.daemon.operations.operator import Operator, preview
+from monitor.daemon.operations.planner import ActPlanner, Plan
+from monitor.daemon.operations.preconditions import Precondition, SwitchState
 from rules.core.quantities import Duration
 from rules.spec.settings import Name
 

@@ -8,7 +8,8 @@ from starlette.datastructures import QueryParams
 
 from alerting.notice import digest
 from monitor.api.dependencies import RETRY, Bare, as_json, authorize, needs
-from monitor.daemon.acting.switch_cache import NotFound, SwitchCache
+from monitor.daemon.acting.switch_cache import SwitchCache
+from monitor.model.errors import NotFound
 from rules.core.errors import InputError
 
 router = APIRouter(dependencies=[needs("read")], tags=["switches"])

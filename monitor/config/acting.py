@@ -9,7 +9,7 @@ from alerting import RECEIVERS
 from alerting.kubernetes_scale import KubernetesScale
 from alerting.receiver import Job, Url
 from monitor.config.document import Keys
-from monitor.presentation.runbooks import runbook_problems
+from monitor.config.runbooks import runbook_problems
 from rules.core.quantities import MINUTE, Duration
 from rules.model.constraint import Constraint
 from rules.spec.settings import Name, Names, Problem, Settings, unknown

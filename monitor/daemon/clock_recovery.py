@@ -5,13 +5,14 @@ from dataclasses import replace
 import sqlalchemy as sa
 
 from monitor.config import Config
-from monitor.daemon.acting.stored_state import deciding
 from monitor.engine.clock_rewind import Rewind
-from monitor.store import checkpoints, incidents
-from monitor.store.cursors import cursors
+from monitor.store.acting import incidents
+from monitor.store.acting.outbox import outbox
+from monitor.store.acting.state import deciding
 from monitor.store.database import clock
-from monitor.store.history import history
-from monitor.store.outbox import outbox
+from monitor.store.sources import checkpoints
+from monitor.store.sources.cursors import cursors
+from monitor.store.sources.history import history
 from rules.core.quantities import MINUTE
 from rules.spec.schema import Schema
 
@@ -35,11 +36,11 @@ def rewind_source(connection: sa.Connection, source: str, schema: Schema, rewind
     checkpoints.save(
         connection, source, rewind.parts(checkpoints.load(connection, source, join=True), schema)
     )
-    with deciding(connection, source, now) as (memory, _):
-        memory.retrained = {name: min(at, now) for name, at in memory.retrained.items()}
-        for case in memory.cases.values():
-            case.told = {name: min(at, now) for name, at in case.told.items()}
-            case.began, case.grew = min(case.began, now), min(case.grew, now)
+    with deciding(connection, source, now) as (state, _):
+        state.retrained = {name: min(at, now) for name, at in state.retrained.items()}
+        for group in state.groups.values():
+            group.told = {name: min(at, now) for name, at in group.told.items()}
+            group.began, group.grew = min(group.began, now), min(group.grew, now)
     incidents.save(
         connection,
         (

@@ -6,13 +6,18 @@ from typing import Any
 
 import numpy as np
 
-from monitor.daemon.acting.resolve_incidents import resolve_all
 from monitor.daemon.ingest.intake import Unavailable
 from monitor.engine.source_pipeline import News, SourcePipeline
-from monitor.store import commands
 from monitor.store.database import Database
+from monitor.store.sources import commands
 
 PATIENCE = 30.0
+
+
+def _resolve_all(pipeline: SourcePipeline, now: float, keys: list[str], why: str) -> tuple[list[str], News]:
+    """The keys of the incidents that were still open, and their ends."""
+    ends = [end for key in keys if (end := pipeline.resolve(key, now, why))]
+    return [end.incident.key for end in ends], [*ends]
 
 
 def _lease(pipeline: SourcePipeline, now: float, count: int) -> tuple[list[dict[str, Any]], News]:
@@ -25,7 +30,7 @@ def _audit_outcomes(pipeline: SourcePipeline, now: float, ids: list[int]) -> tup
 
 # Each takes a lane, the time and arguments in plain JSON, and gives a result in plain JSON and its news.
 COMMANDS: dict[str, Callable[..., tuple[Any, News]]] = {
-    commands.RESOLVE: resolve_all,
+    commands.RESOLVE: _resolve_all,
     "lease": _lease,
     "audit_outcomes": _audit_outcomes,
 }

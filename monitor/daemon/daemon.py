@@ -19,10 +19,11 @@ from monitor.daemon.source_status import SourceStatus, SourceStatuses, source_en
 from monitor.daemon.supervisor import Supervisor
 from monitor.daemon.workers import Worker, stop_all
 from monitor.engine.summary import linked, summary
-from monitor.store import incidents, leases
 from monitor.store import retention as care
+from monitor.store.acting import incidents
 from monitor.store.database import explained
 from monitor.store.migrate import migrate
+from monitor.store.sources import leases
 from rules.core.quantities import MINUTE
 from rules.model.verdicts import Incident, Status
 

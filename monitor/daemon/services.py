@@ -12,7 +12,7 @@ from monitor.daemon.ingest.batches import feeds_of
 from monitor.daemon.ingest.intake import Intake
 from monitor.daemon.workers import new_schedule
 from monitor.engine.source_pipeline import News, SourcePipeline
-from monitor.store import incidents
+from monitor.store.acting import incidents
 from monitor.store.database import Database
 from rules.model.verdicts import HealthAlert, Transition
 

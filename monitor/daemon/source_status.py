@@ -18,8 +18,9 @@ from monitor.daemon import clock_recovery as clock
 from monitor.daemon.services import Services, new_pipeline
 from monitor.daemon.source_worker import SourceWorker
 from monitor.engine.source_pipeline import SourcePipeline
-from monitor.store import checkpoints, cursors, inbox, leases, retention
+from monitor.store import retention
 from monitor.store.database import PATIENCE, cause
+from monitor.store.sources import checkpoints, cursors, inbox, leases
 from rules.core.quantities import show_duration
 from rules.model.verdicts import HEALTH_ALERT, Status, json_time
 from rules.state import safe_cause

@@ -25,9 +25,9 @@ from monitor.daemon.workers import Worker
 from monitor.engine.clock_rewind import Rewind
 from monitor.engine.source_pipeline import News, SourcePipeline
 from monitor.model.feeds import Delivery
-from monitor.store import checkpoints, commands, history, inbox
 from monitor.store.database import OUTAGES
-from monitor.store.inbox import Waiting
+from monitor.store.sources import checkpoints, commands, history, inbox
+from monitor.store.sources.inbox import Waiting
 from rules.evaluation.evaluator import next_tick
 from rules.model.health_causes import HealthCause
 from rules.model.verdicts import HEALTH_ALERT, Status

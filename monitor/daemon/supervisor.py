@@ -7,13 +7,14 @@ from contextlib import suppress
 from connectors.http import Http
 from connectors.source import Pulled
 from monitor.daemon.health.source_faults import open_faults
-from monitor.daemon.ingest.puller import Puller
+from monitor.daemon.puller import Puller
 from monitor.daemon.services import Services
 from monitor.daemon.source_worker import SourceWorker
 from monitor.daemon.workers import Worker, stop_all
 from monitor.engine.source_pipeline import News, SourcePipeline
 from monitor.model.feeds import Feed
-from monitor.store import checkpoints, commands, leases, retention
+from monitor.store import retention
+from monitor.store.sources import checkpoints, commands, leases
 from rules.core.quantities import show_duration
 
 log = logging.getLogger(__name__)

@@ -6,7 +6,8 @@ from typing import Any
 
 from monitor.config import Config
 from monitor.config.spellings import rule_spellings
-from monitor.model.acting_state import Kill, within
+from monitor.model.kill import Kill
+from monitor.model.slices import within
 from monitor.presentation.notices import for_slice
 from rules.core.errors import InputError
 from rules.model.constraint import Constraint
@@ -21,7 +22,7 @@ _STATES = {"violated": "is violated", "undecided": "is undecided", "no_data": "h
 
 
 def gate(
-    config: Config, statuses: Iterable[Status], slice: dict[str, str], latches: Iterable[Kill] = ()
+    config: Config, statuses: Iterable[Status], slice: dict[str, str], kills: Iterable[Kill] = ()
 ) -> dict[str, Any]:
     """The worst verdict among the hard constraints' series that concern a slice, unless it is killed.
 
@@ -52,9 +53,9 @@ def gate(
     concerned.sort(key=lambda status: (WORST_FIRST.index(status.verdict), status.name))
     verdict, summary = _worst(concerned, slice)
     parts = [slice, *(slice | status.slice for status in concerned)]
-    stops = (one for one in latches if one.engaged and any(within(part, one.slice) for part in parts))
-    if verdict != "violated" and (latch := next(stops, None)):
-        verdict, summary = "violated", f"Switch {latch.switch} is engaged{for_slice(latch.slice)}."
+    stops = (one for one in kills if one.engaged and any(within(part, one.slice) for part in parts))
+    if verdict != "violated" and (kill := next(stops, None)):
+        verdict, summary = "violated", f"Switch {kill.switch} is engaged{for_slice(kill.slice)}."
     listed = [status.as_json() for status in concerned[:MAX_LISTED]]
     return {"verdict": verdict, "summary": summary, "constraints": listed}
 

@@ -8,7 +8,9 @@ from typing import TYPE_CHECKING
 from alerting.notice import digest
 from alerting.receiver import Retrainer
 from monitor.config.acting import stopped_by
-from monitor.model.acting_state import GUARDBAND, ActingState, AuditEntry, Effects, Kill, OutboxMessage
+from monitor.model.acting_state import ActingState
+from monitor.model.effects import GUARDBAND, AuditEntry, Effects, OutboxMessage
+from monitor.model.kill import Kill
 from monitor.policy.switch_transitions import SwitchTransitions
 from monitor.presentation.notices import about_incidents
 from rules.core.quantities import show_time
@@ -21,9 +23,9 @@ if TYPE_CHECKING:
 
 
 class ActionPolicy:
-    def __init__(self, config: "Config", memory: ActingState, effects: Effects, now: float) -> None:
-        self._config, self._memory, self._effects, self._now = config, memory, effects, now
-        self._transitions = SwitchTransitions(config, memory, effects, now)
+    def __init__(self, config: "Config", state: ActingState, effects: Effects, now: float) -> None:
+        self._config, self._state, self._effects, self._now = config, state, effects, now
+        self._transitions = SwitchTransitions(config, state, effects, now)
 
     def act(self, incidents: dict[str, Incident], new: set[str], worse: set[str]) -> dict[str, Incident]:
         """Takes a source's open incidents, and returns those it acted on, with `actions` saying how.
@@ -46,35 +48,35 @@ class ActionPolicy:
     def cooldown_ends(self, name: str) -> float:
         receiver = self._config.receivers[name]
         assert isinstance(receiver, Retrainer)
-        return self._memory.retrained.get(name, -math.inf) + receiver.cooldown
+        return self._state.retrained.get(name, -math.inf) + receiver.cooldown
 
     def _kill_all(self, incidents: Sequence[Incident]) -> dict[str, Incident]:
         backing: dict[str, list[str]] = {}
         done = {incident.key: self._kill(incident, backing) for incident in incidents}
         # After an edit of its constraint or switch, an incident may no longer ask for what it asked before.
-        for latch in [latch for latch in self._memory.latches.values() if not latch.engaged]:
-            left = (done.keys() & latch.incidents) - set(backing.get(latch.place, ()))
-            self._leave(latch, left, "an edit has changed what its incidents ask for", latch.place in backing)
+        for kill in [kill for kill in self._state.kills.values() if not kill.engaged]:
+            left = (done.keys() & kill.incidents) - set(backing.get(kill.place, ()))
+            self._leave(kill, left, "an edit has changed what its incidents ask for", kill.place in backing)
         for place, keys in backing.items():
-            latch = self._memory.latches[place]
-            self._transitions.keep(replace(latch, incidents=tuple(dict.fromkeys((*latch.incidents, *keys)))))
-            self._effects.links.update((key, latch.key) for key in keys)
+            kill = self._state.kills[place]
+            self._transitions.keep(replace(kill, incidents=tuple(dict.fromkeys((*kill.incidents, *keys)))))
+            self._effects.links.update((key, kill.key) for key in keys)
         return done
 
     def closed(self, keys: set[str]) -> None:
         """A request for approval lapses with its last incident. An engaged switch stays."""
-        for latch in list(self._memory.latches.values()):
-            self._leave(latch, keys, "its incidents have closed", latch.engaged)
+        for kill in list(self._state.kills.values()):
+            self._leave(kill, keys, "its incidents have closed", kill.engaged)
 
-    def _leave(self, latch: Kill, keys: set[str], why: str, stays: bool) -> None:
-        """Take these incidents off a latch. Unless it `stays`, it ends with its last one."""
-        if keys.isdisjoint(latch.incidents):
+    def _leave(self, kill: Kill, keys: set[str], why: str, stays: bool) -> None:
+        """Take these incidents off a kill. Unless it `stays`, it ends with its last one."""
+        if keys.isdisjoint(kill.incidents):
             return
-        left = tuple(key for key in latch.incidents if key not in keys)
+        left = tuple(key for key in kill.incidents if key not in keys)
         if left or stays:
-            self._transitions.keep(replace(latch, incidents=left))
+            self._transitions.keep(replace(kill, incidents=left))
         else:
-            self._transitions.release(latch, GUARDBAND, why)
+            self._transitions.release(kill, GUARDBAND, why)
 
     def _kill(self, incident: Incident, backing: dict[str, list[str]]) -> Incident:
         rule = self._config.constraint(incident.name)
@@ -91,21 +93,21 @@ class ActionPolicy:
             return noted(incident, f"withheld:{name}")
         reason = f"{incident.name} is violated (incident {incident.key})"
         doubt = reason_to_ask(rule, incident, slice, self._config.sources[rule.source].version)
-        latch = self._transitions.stopping(name, slice) or self._transitions.find(name, slice)
-        if not (latch and latch.engaged):
+        kill = self._transitions.stopping(name, slice) or self._transitions.find(name, slice)
+        if not (kill and kill.engaged):
             if mode == "dry_run":
                 if f"dry_run:{name}" not in incident.actions:
                     self._log(incident, "dry_run", reason, name, slice)
                 return noted(incident, f"dry_run:{name}")
             if mode == "automatic" and not doubt:
-                latch = self._transitions.engage(name, slice, GUARDBAND, reason)
+                kill = self._transitions.engage(name, slice, GUARDBAND, reason)
             else:
-                latch = latch or self._transitions.request(
+                kill = kill or self._transitions.request(
                     name, slice, f"{reason}, but {doubt}" if doubt else reason
                 )
-        assert latch is not None
-        backing.setdefault(latch.place, []).append(incident.key)
-        return noted(incident, f"kill:{name}" if latch.engaged else f"approval_requested:{name}")
+        assert kill is not None
+        backing.setdefault(kill.place, []).append(incident.key)
+        return noted(incident, f"kill:{name}" if kill.engaged else f"approval_requested:{name}")
 
     def _retrain(self, name: str, incidents: list[Incident]) -> list[Incident]:
         if self._now < (ends := self.cooldown_ends(name)):
@@ -113,11 +115,11 @@ class ActionPolicy:
             for incident in incidents:
                 self._log(incident, "cooldown", f"{name} cannot be asked to retrain before {show_time(ends)}")
             return [noted(incident, f"cooldown:{name}") for incident in incidents]
-        self._memory.retrained[name] = self._now
+        self._state.retrained[name] = self._now
         incidents = [noted(incident, f"retrain:{name}") for incident in incidents]
         key = digest("retrain", name, min(incident.key for incident in incidents))
         notice = about_incidents(self._config, key, 0, "retrain", incidents, self._now, len(incidents))
-        self._effects.letters.append(OutboxMessage(name, key, replace(notice, id=key)))
+        self._effects.messages.append(OutboxMessage(name, key, replace(notice, id=key)))
         self._effects.links.update((incident.key, key) for incident in incidents)
         return incidents
 

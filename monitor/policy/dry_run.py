@@ -6,9 +6,10 @@ from collections.abc import Iterable
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
-from monitor.model.acting_state import ActingState, Effects
+from monitor.config.severity import notified
+from monitor.model.acting_state import ActingState
+from monitor.model.effects import Effects
 from monitor.policy.actions import ActionPolicy, noted, waiting, worsened
-from monitor.policy.severity import notified
 from rules.model.verdicts import HealthAlert, Incident, Transition
 
 if TYPE_CHECKING:
@@ -30,7 +31,7 @@ def rehearse(
 
 class _Rehearsal:
     def __init__(self, config: "Config") -> None:
-        self._config, self._memory = config, ActingState()
+        self._config, self._state = config, ActingState()
         self._shown: dict[str, Incident] = {}
         self._newest: dict[str, Incident] = {}
         # By receiver and source, the open incidents whose request a cooldown holds back.
@@ -44,7 +45,7 @@ class _Rehearsal:
 
     def wait(self, until: float) -> None:
         """Play the ticks at which nothing happens but the end of a cooldown."""
-        ends = ActionPolicy(self._config, self._memory, Effects(), until).cooldown_ends
+        ends = ActionPolicy(self._config, self._state, Effects(), until).cooldown_ends
         while self._waiting:
             at, source = min((ends(name), source) for name, source in self._waiting)
             if at >= until:
@@ -62,7 +63,7 @@ class _Rehearsal:
             else:
                 self._shown[key] = incident
                 newest.setdefault(key, replace(incident, actions=()))
-        remedies = ActionPolicy(self._config, self._memory, Effects(), now)
+        remedies = ActionPolicy(self._config, self._state, Effects(), now)
         remedies.closed(keys["closed"])
         due = [one for one in self._waiting if one[1] == source and remedies.cooldown_ends(one[0]) <= now]
         concerned = keys["opened"].union(keys["worse"], *map(self._waiting.pop, due))

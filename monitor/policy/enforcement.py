@@ -6,46 +6,19 @@ the kill, and for as long as none reports otherwise.
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Any
 
 from alerting.notice import Notice
 from monitor.config.acting import switch_fields
+from monitor.model.enforcer_delivery import Deliveries, EnforcerDelivery
 from monitor.presentation.notices import MAX_FACT, for_slice
 from rules.core.text import one_line
 
 if TYPE_CHECKING:
     from monitor.config import Config
-    from monitor.model.acting_state import Kill
+    from monitor.model.kill import Kill
 
 NOT_ENFORCED = "engaged, not yet enforced"
-
-
-@dataclass(frozen=True)
-class EnforcerDelivery:
-    """The newest kill or release for one slice and one enforcer: a row of the outbox."""
-
-    id: int
-    receiver: str
-    place: str
-    key: str
-    """The key of the kill that it starts or ends."""
-    event: Literal["engaged", "released"]
-    switch: str
-    slice: dict[str, str]
-    state: str
-    error: str | None
-    scheduled: bool
-    """Whether it will be tried, or checked, again."""
-    target: str | None
-    """The receiver's `target` at the last attempt."""
-
-    @property
-    def confirmed(self) -> bool:
-        return self.state == "sent"
-
-
-Deliveries = Mapping[tuple[str, str], EnforcerDelivery]
-"""By place and receiver."""
 
 
 @dataclass(frozen=True)
@@ -57,12 +30,12 @@ class Enforcer:
     error: str | None = None
 
 
-def enforcers(config: "Config", latch: "Kill") -> tuple[str, ...]:
+def enforcers(config: "Config", kill: "Kill") -> tuple[str, ...]:
     """The receivers that must enforce a kill. A switch that has left the file keeps those that it had."""
-    if not latch.engaged:
+    if not kill.engaged:
         return ()
-    switch = config.switches.get(latch.switch)
-    return tuple(dict.fromkeys(switch.enforce)) if switch else latch.enforced
+    switch = config.switches.get(kill.switch)
+    return tuple(dict.fromkeys(switch.enforce)) if switch else kill.enforced
 
 
 def by_has_changed(config: "Config", switch: str, slice: Mapping[str, str]) -> bool:
@@ -70,32 +43,32 @@ def by_has_changed(config: "Config", switch: str, slice: Mapping[str, str]) -> b
     return switch in config.switches and slice.keys() != set(switch_fields(config, switch))
 
 
-def progress(config: "Config", latch: "Kill", deliveries: Deliveries, settled: bool = True) -> list[Enforcer]:
+def progress(config: "Config", kill: "Kill", deliveries: Deliveries, settled: bool = True) -> list[Enforcer]:
     """Within a transaction things are not `settled`: a kill that it has made has no deliveries yet."""
     found = []
-    for name in enforcers(config, latch):
-        delivery = deliveries.get((latch.place, name))
-        if delivery and delivery.key == latch.key:
+    for name in enforcers(config, kill):
+        delivery = deliveries.get((kill.place, name))
+        if delivery and delivery.key == kill.key:
             found.append(Enforcer(name, delivery.confirmed, None if delivery.confirmed else delivery.error))
-        elif by_has_changed(config, latch.switch, latch.slice):
+        elif by_has_changed(config, kill.switch, kill.slice):
             found.append(
                 Enforcer(name, False, "it is not called for a kill that is older than the switch's `by`")
             )
         else:
             unheard = "it has not been called; engage the slice again to call it"
-            found.append(Enforcer(name, False, unheard if settled and name in latch.enforced else None))
+            found.append(Enforcer(name, False, unheard if settled and name in kill.enforced else None))
     return found
 
 
-def as_json(config: "Config", latch: "Kill", deliveries: Deliveries) -> dict[str, Any]:
+def as_json(config: "Config", kill: "Kill", deliveries: Deliveries) -> dict[str, Any]:
     """The keys that the API adds to a slice of a switch. `enforced` is null if nothing is to enforce it."""
-    found = progress(config, latch, deliveries)
+    found = progress(config, kill, deliveries)
     enforced = all(one.enforced for one in found) if found else None
     summary = {True: "engaged and enforced", False: NOT_ENFORCED, None: "engaged"}[enforced]
     return {
         "enforced": enforced,
         "enforcers": [vars(one) for one in found],
-        "summary": summary if latch.engaged else "awaiting approval",
+        "summary": summary if kill.engaged else "awaiting approval",
     }
 
 
@@ -109,14 +82,14 @@ def unconfirmed_releases(config: "Config", deliveries: Deliveries) -> list[Enfor
 
 
 def with_enforcement(
-    notice: Notice, config: "Config", latches: Iterable["Kill"], deliveries: Deliveries
+    notice: Notice, config: "Config", kills: Iterable["Kill"], deliveries: Deliveries
 ) -> Notice:
     """A notice that says how far these kills are enforced, those that are not coming first."""
     waiting, done = [], []
-    for latch in latches:
+    for kill in kills:
         found, what = (
-            progress(config, latch, deliveries, settled=False),
-            f"switch {latch.switch}{for_slice(latch.slice)}",
+            progress(config, kill, deliveries, settled=False),
+            f"switch {kill.switch}{for_slice(kill.slice)}",
         )
         if behind := [one for one in found if not one.enforced]:
             waiting.append(f"{what} is {NOT_ENFORCED} by {_names(behind)}")

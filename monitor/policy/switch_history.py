@@ -1,35 +1,10 @@
 """The names and `by` fields that switches have had, so that kills and gateways outlast an edit of either."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
-from typing import TypeAlias
+from dataclasses import replace
 
 from monitor.config.outline import SwitchOutline
-from rules.state.records import RecordFormat, Stored, as_tuple
-
-
-@dataclass(frozen=True)
-class KnownSwitch:
-    shapes: tuple[tuple[str, ...], ...] = ()
-    """Each `by` that it has had, the latest last."""
-    constraints: tuple[str, ...] = ()
-    """Those that named it under `kill`, when any last did."""
-    in_file: bool = True
-    renamed_to: str | None = None
-
-
-KNOWN_SWITCH = RecordFormat(
-    "switch",
-    KnownSwitch,
-    {
-        "by": Stored("shapes", list, lambda shapes: tuple(map(tuple, shapes))),
-        "constraints": as_tuple("constraints"),
-        "in_file": "in_file",
-        "renamed_to": "renamed_to",
-    },
-)
-
-SwitchHistory: TypeAlias = dict[str, KnownSwitch]
+from monitor.model.known_switch import KnownSwitch, SwitchHistory
 
 
 def updated(history: SwitchHistory, switches: Mapping[str, SwitchOutline]) -> SwitchHistory:

@@ -9,10 +9,11 @@ import orjson
 
 from alerting.notice import Event, Notice, digest
 from monitor.config.acting import stopped_by
-from monitor.model.acting_state import OWN, Kill
-from monitor.policy.severity import health_alert_severity, incident_severity
-from monitor.presentation.phrases import is_link, show_bounds
-from monitor.presentation.runbooks import runbook_for
+from monitor.config.runbooks import is_link, runbook_for
+from monitor.config.severity import health_alert_severity, incident_severity
+from monitor.model.alert_group import NO_SOURCE
+from monitor.model.kill import Kill
+from monitor.presentation.phrases import show_bounds
 from rules.core.quantities import show_duration, show_number, show_time
 from rules.core.text import one_line
 from rules.evaluation.proxy_link import HIDDEN
@@ -92,9 +93,9 @@ def about_incidents(
     )
 
 
-def still_engaged(notice: Notice, latches: Sequence[Kill]) -> Notice:
+def still_engaged(notice: Notice, kills: Sequence[Kill]) -> Notice:
     """An incident's end must not pass for the end of its kill."""
-    note = "; ".join(_DONE["kill"].format(latch.switch + for_slice(latch.slice)) for latch in latches)
+    note = "; ".join(_DONE["kill"].format(kill.switch + for_slice(kill.slice)) for kill in kills)
     return replace(notice, facts={"Note": one_line(note, MAX_FACT)} | notice.facts) if note else notice
 
 
@@ -103,7 +104,7 @@ def about_health_alert(
 ) -> Notice:
     facts = {"Affects": ", ".join(health_alert.constraints)} if health_alert.constraints else {}
     facts["Since"] = show_time(health_alert.at)
-    if event != "closed" and health_alert.source != OWN:
+    if event != "closed" and health_alert.source != NO_SOURCE:
         facts["Done"] = "nothing; this is no proof of a violation, so it never kills or retrains"
     return _notice(
         id=digest(health_alert.key, event, number),
@@ -124,19 +125,19 @@ def about_health_alert(
     )
 
 
-def about_switch(latch: Kill, event: Event, who: str, reason: str, now: float) -> Notice:
+def about_switch(kill: Kill, event: Event, who: str, reason: str, now: float) -> Notice:
     return _notice(
-        id=digest(latch.key, event, now),
-        key=latch.key,
+        id=digest(kill.key, event, now),
+        key=kill.key,
         subject="switch",
         event=event,
         at=now,
         severity="critical" if event == "engaged" else "info",
-        name=latch.switch,
-        title=f"Switch {latch.switch} was {event}{for_slice(latch.slice)} by {who}",
+        name=kill.switch,
+        title=f"Switch {kill.switch} was {event}{for_slice(kill.slice)} by {who}",
         facts={"Reason": reason},
-        slice=latch.slice,
-        data={"switch": latch.switch, "who": who, "reason": reason},
+        slice=kill.slice,
+        data={"switch": kill.switch, "who": who, "reason": reason},
     )
 
 

@@ -1,7 +1,5 @@
 """Words that notices, pages and the command line have in common."""
 
-import re
-
 from rules.core.quantities import show_number
 
 
@@ -11,8 +9,3 @@ def show_bounds(lower: float | None, upper: float | None, percent: bool, both: s
     if lower is None:
         return "" if upper is None else f"{high} or less"
     return f"{low} or more" if upper is None else both.format(low, high)
-
-
-def is_link(runbook: str) -> bool:
-    """Otherwise it is shown as text: a service may refuse a whole page over a link that is none."""
-    return bool(re.fullmatch(r"https?://\S+", runbook))

@@ -8,9 +8,9 @@ import sqlalchemy as sa
 
 from monitor.config import Config
 from monitor.store.database import Database, explained
-from monitor.store.leases import replicas
 from monitor.store.migrate import migrate, newest, version
 from monitor.store.schema import all_tables
+from monitor.store.sources.leases import replicas
 from rules.core.errors import InputError
 
 _BYTES = 16 * 2**20  # of blobs in one INSERT

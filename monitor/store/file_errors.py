@@ -2,8 +2,8 @@
 
 import sqlalchemy as sa
 
-from monitor.store import leases
 from monitor.store.schema import metadata
+from monitor.store.sources import leases
 
 file_errors = sa.Table(
     "file_errors",

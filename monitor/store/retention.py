@@ -3,15 +3,15 @@
 import sqlalchemy as sa
 
 from monitor.config.serving import Retention
-from monitor.store.checkpoints import parts, sources
-from monitor.store.commands import RESOLVE, commands
-from monitor.store.cursors import cursors
+from monitor.store.acting.incidents import incidents
 from monitor.store.database import Database
-from monitor.store.history import history
-from monitor.store.inbox import inbox
-from monitor.store.incidents import incidents
-from monitor.store.leases import replicas
 from monitor.store.receipts import receipts
+from monitor.store.sources.checkpoints import parts, sources
+from monitor.store.sources.commands import RESOLVE, commands
+from monitor.store.sources.cursors import cursors
+from monitor.store.sources.history import history
+from monitor.store.sources.inbox import inbox
+from monitor.store.sources.leases import replicas
 from rules.core.quantities import DAY, HOUR
 
 _STEP = 5_000  # rows or pages in one transaction, so that posts are not held up

@@ -23,6 +23,7 @@ Serial = BigInteger().with_variant(Integer, "sqlite")
 
 def all_tables() -> MetaData:
     """The metadata, once every module of this package has added its tables."""
-    for module in pkgutil.iter_modules(importlib.import_module(__package__).__path__):
-        importlib.import_module(f"{__package__}.{module.name}")
+    for package in (__package__, f"{__package__}.acting", f"{__package__}.sources"):
+        for module in pkgutil.iter_modules(importlib.import_module(package).__path__):
+            importlib.import_module(f"{package}.{module.name}")
     return metadata

@@ -13,12 +13,12 @@ from fastapi import APIRouter, Depends, Request, Response
 from monitor.api.dependencies import TheDaemon
 from monitor.api.history import Pairs, slice_from
 from monitor.api.operate import Expect, Key
-from monitor.daemon.acting.operator import Operator, preview
 from monitor.daemon.daemon import Daemon
 from monitor.daemon.ingest.intake import Busy
+from monitor.daemon.operations.operator import Operator, preview
+from monitor.daemon.operations.planner import ActPlanner, Plan
+from monitor.daemon.operations.preconditions import AlreadyDone, Conflict, Precondition
 from monitor.policy.actions import waiting
-from monitor.policy.operator_plans import ActPlanner, Plan
-from monitor.policy.preconditions import AlreadyDone, Conflict, Precondition
 from monitor.web.live import PageRoute, go, page
 from monitor.web.session import Form, signed_in
 from rules.core.errors import InputError

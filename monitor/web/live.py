@@ -11,12 +11,12 @@ from fastapi.responses import HTMLResponse, RedirectResponse
 from fastapi.routing import APIRoute
 from sqlalchemy.exc import SQLAlchemyError
 
-from monitor.daemon.acting.switch_cache import NotFound
 from monitor.daemon.daemon import Daemon
 from monitor.engine.history import Recording
 from monitor.engine.summary import linked
+from monitor.model.errors import NotFound
 from monitor.store.database import cause
-from monitor.store.history import StoredHistory
+from monitor.store.sources.history import StoredHistory
 from monitor.web.rendering import query, render
 from monitor.web.view_model import ViewModel
 from rules.core.errors import InputError

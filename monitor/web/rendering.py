@@ -11,11 +11,11 @@ from urllib.parse import urlencode
 import jinja2
 from markupsafe import Markup, escape
 
+from monitor.config.runbooks import is_link, runbook_for
 from monitor.config.serving import Serving
 from monitor.presentation import phrases
 from monitor.presentation import rule_descriptions as words
 from monitor.presentation import status_notes as notes
-from monitor.presentation.runbooks import runbook_for
 from monitor.web import charts, plots, small_charts, view_model
 from rules.core.quantities import show_duration, show_number
 from rules.core.text import plain
@@ -69,6 +69,7 @@ def _environment() -> jinja2.Environment:
         lstrip_blocks=True,
         finalize=lambda value: plain(value) if type(value) is str else value,
     )
+    environment.tests["link"] = is_link
     environment.filters |= {
         "number": show_number,
         "duration": lambda seconds: show_duration(max(seconds, 1)),

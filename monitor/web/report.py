@@ -5,8 +5,8 @@ import hashlib
 
 from monitor.engine.history import Recording
 from monitor.engine.replay_all import ReplayOutcome
-from monitor.presentation.replay_period import incidents_in_period, scope_of_figures
 from monitor.presentation.status_notes import Record
+from monitor.reports.replay_period import incidents_in_period, scope_of_figures
 from monitor.web.rendering import render, static
 from monitor.web.view_model import ViewModel
 from rules.model.verdicts import Incident, json_time

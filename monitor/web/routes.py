@@ -9,9 +9,9 @@ from monitor.api.dependencies import TheDaemon, as_json, needs
 from monitor.api.history import Pairs, rule_named, series_from
 from monitor.config import Config
 from monitor.config.acting import stopped_by
-from monitor.daemon.acting.switch_cache import NotFound
 from monitor.daemon.daemon import Daemon
-from monitor.model.acting_state import within
+from monitor.model.errors import NotFound
+from monitor.model.slices import within
 from monitor.web.live import HEADERS, PageRoute, page, scene_of
 from monitor.web.rendering import static
 from monitor.web.report import MAX_INCIDENTS, report
@@ -90,16 +90,16 @@ def incident(request: Request, daemon: TheDaemon, key: str) -> Response:
     rule = scene.config.constraint(one.name)
     asked = {action.partition(":")[2] for action in one.actions if action.startswith("kill:")}
     switches = asked | {rule.kill} if rule else asked
-    latches = [
-        latch
-        for latch in scene.latches
-        if key in latch["incidents"] or (latch["switch"] in switches and within(one.slice, latch["slice"]))
+    kills = [
+        kill
+        for kill in scene.kills
+        if key in kill["incidents"] or (kill["switch"] in switches and within(one.slice, kill["slice"]))
     ]
     # The chart runs from well before the proof began to as long after the incident closed.
     began = (one.proof and one.proof.since) or one.opened_at or 0
     margin = max(HOUR, (one.closed_at or scene.now or 0) - began)
     span = began - 2 * margin, (one.closed_at or math.inf) + margin
-    context = {"rule": rule, "latches": latches, "span": span, "stoppable": _stoppable(scene.config, one)}
+    context = {"rule": rule, "kills": kills, "span": span, "stoppable": _stoppable(scene.config, one)}
     return _showing(request, "incident.html", scene, incident=one, **context)
 
 

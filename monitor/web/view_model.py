@@ -11,7 +11,7 @@ import numpy as np
 from monitor.config import Config
 from monitor.engine.history import History, HistorySample, Trace, points_of, series_id, trace
 from monitor.engine.step_history import StepHistory
-from monitor.model.acting_state import within
+from monitor.model.slices import within
 from monitor.presentation.status_notes import Record
 from rules.model.constraint import Constraint, Limit
 from rules.model.verdicts import WORST_FIRST, Incident, Status
@@ -81,8 +81,8 @@ class ViewModel:
         return tally([series[0] for series in self.series.values()])
 
     @property
-    def latches(self) -> list[Record]:
-        return [latch for switch in self.state.get("switches", ()) for latch in switch["slices"]]
+    def kills(self) -> list[Record]:
+        return [kill for switch in self.state.get("switches", ()) for kill in switch["slices"]]
 
     def figures(self, one: Status) -> Figures:
         """A long window dilutes a recent violation, so a violated series shows its proof."""

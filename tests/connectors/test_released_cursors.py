@@ -12,9 +12,9 @@ import yaml
 from connectors import SOURCES
 from connectors.source import Pulled
 from monitor.config import load
-from monitor.store.cursors import cursors
 from monitor.store.database import Database as Store
 from monitor.store.migrate import migrate
+from monitor.store.sources.cursors import cursors
 from rules.state import StateError
 from tests.support import released_store
 from tests.support.kafka import Cluster

@@ -8,7 +8,7 @@ from datetime import date, timedelta
 import pytest
 import yaml
 
-from monitor.store import incidents
+from monitor.store.acting import incidents
 from monitor.store.database import Database
 from rules.model.verdicts import Incident
 from tests.hardening.caps import MIB, cap, needs_prlimit

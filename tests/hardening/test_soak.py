@@ -10,9 +10,10 @@ import yaml
 
 from monitor.daemon.services import Services, new_pipeline
 from monitor.model.feeds import Delivery, stamped
-from monitor.store import audit_log, checkpoints, history
 from monitor.store import retention as care
+from monitor.store.acting import audit_log
 from monitor.store.migrate import migrate
+from monitor.store.sources import checkpoints, history
 from rules.core.quantities import DAY
 from rules.kinds import KINDS
 from rules.model.verdicts import Transition

@@ -7,7 +7,7 @@ from scipy.stats import norm
 
 from monitor.config import load
 from monitor.config.warnings import warnings
-from monitor.planning import PlanQuestion, answers
+from monitor.reports.plan import PlanQuestion, answers
 from rules.core.errors import InputError
 from rules.core.quantities import DAY
 from tests.support.cli import guardband

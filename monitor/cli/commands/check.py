@@ -14,7 +14,7 @@ from rules.core.errors import InputError
 
 if TYPE_CHECKING:
     from monitor.config import Config
-    from monitor.reload_preview import Effect
+    from monitor.reports.reload_preview import Effect
 
 
 def check(
@@ -85,7 +85,7 @@ def _preview(
 ) -> "list[Effect] | None":
     """What a reload would do. None if no daemon answers, which is an error only if `url` was given."""
     from monitor.config.outline import Outline
-    from monitor.reload_preview import preview
+    from monitor.reports.reload_preview import preview
 
     try:
         client = DaemonClient(config.path, url, token)

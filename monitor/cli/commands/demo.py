@@ -18,7 +18,7 @@ def demo(
 
     Example: guardband demo --serve
     """
-    from monitor.demo.scenario import staged
+    from monitor.cli.demo_scenario import staged
 
     logging.getLogger("monitor").setLevel(logging.ERROR)
     signal.signal(signal.SIGTERM, signal.default_int_handler)

@@ -54,7 +54,7 @@ def gate(
     else:
         from monitor.cli.commands.replay import replay_files
         from monitor.engine import gate as judging
-        from monitor.presentation.replay_period import period_note
+        from monitor.reports.replay_period import period_note
 
         outcome = replay_files(file, inputs, labels)
         result = judging.gate(outcome.config, outcome.statuses, chosen) | {"sources": outcome.sources}

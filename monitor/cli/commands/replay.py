@@ -33,7 +33,7 @@ def replay(
         print_json(outcome.as_json())
         return
     from monitor.cli.tables import print_summary
-    from monitor.presentation.replay_period import period_note
+    from monitor.reports.replay_period import period_note
     from rules.core.quantities import show_time
 
     print_summary(outcome.as_json(), everything, period_note(outcome))

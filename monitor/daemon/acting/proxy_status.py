@@ -8,7 +8,7 @@ import sqlalchemy as sa
 from sqlalchemy.exc import SQLAlchemyError
 
 from monitor.engine.source_pipeline import News, SourcePipeline
-from monitor.store import checkpoints
+from monitor.store.sources import checkpoints
 from rules.evaluation.proxy_link import HIDDEN, flag_hidden
 from rules.model.verdicts import Status, Transition
 

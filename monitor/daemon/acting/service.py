@@ -12,17 +12,18 @@ from sqlalchemy.exc import SQLAlchemyError
 
 from monitor.daemon.acting import status_cache
 from monitor.daemon.acting.proxy_status import with_proxies
-from monitor.daemon.acting.stored_state import deciding
 from monitor.daemon.acting.switch_cache import SwitchCache
 from monitor.daemon.delivery.heartbeat import HeartbeatSender
 from monitor.daemon.delivery.reconcile import reconcile, stalled
 from monitor.daemon.delivery.worker import DeliveryWorker
 from monitor.daemon.workers import Worker, stop_all
-from monitor.model.acting_state import OWN, Effects
+from monitor.model.alert_group import NO_SOURCE
+from monitor.model.effects import Effects
 from monitor.policy import enforcement, receiver_health
 from monitor.policy.decide import News, decide
 from monitor.policy.switch_transitions import SwitchTransitions, untold
-from monitor.store import alert_groups, audit_log, outbox, silences
+from monitor.store.acting import alert_groups, audit_log, outbox, silences
+from monitor.store.acting.state import deciding
 from monitor.store.database import Database, cause
 from rules.core.quantities import HOUR
 
@@ -96,9 +97,9 @@ class ActingService:
         if not news and not alert_groups.any_open(connection, source):
             return news
         news = with_proxies(connection, config, news, now)
-        with deciding(connection, source, now) as (memory, effects):
-            news = decide(config, memory, effects, news, now, catching_up)
-        self._decided.effects = effects if news or effects.letters or effects.entries else None
+        with deciding(connection, source, now) as (state, effects):
+            news = decide(config, state, effects, news, now, catching_up)
+        self._decided.effects = effects if news or effects.messages or effects.entries else None
         return news
 
     def committed(self) -> None:
@@ -123,11 +124,11 @@ class ActingService:
     def switches(self) -> list[dict[str, Any]]:
         return self._view.switches() if self._view else []
 
-    def enforcement(self, kill: str) -> dict[str, Any]:
+    def enforcement(self, kill_id: str) -> dict[str, Any]:
         """How far the kill with this id is enforced, in the keys that `switches` adds to its slice."""
         seen = self._view
-        latch = seen and next((one for one in seen.switch_cache.latches if one.key == kill), None)
-        return enforcement.as_json(seen.config, latch, seen.deliveries) if seen and latch else {}
+        kill = seen and next((one for one in seen.switch_cache.kills if one.key == kill_id), None)
+        return enforcement.as_json(seen.config, kill, seen.deliveries) if seen and kill else {}
 
     def status(self) -> dict[str, Any]:
         return self._view.status() if self._view else {}
@@ -183,10 +184,10 @@ class ActingService:
 
     def _tell_new_enforcers(self) -> None:
         config, switch_cache, now = self._config, self.switch_cache, time.time()
-        if not switch_cache or not any(untold(config, latch) for latch in switch_cache.latches):
+        if not switch_cache or not any(untold(config, kill) for kill in switch_cache.kills):
             return
-        with self._database.write() as connection, deciding(connection, OWN, now) as (memory, effects):
-            SwitchTransitions(config, memory, effects, now).catch_up()
+        with self._database.write() as connection, deciding(connection, NO_SOURCE, now) as (state, effects):
+            SwitchTransitions(config, state, effects, now).catch_up()
         self.follow(effects)
 
     def _reconcile(self) -> None:
@@ -194,7 +195,7 @@ class ActingService:
         if seen and seen.failing - config.receivers.keys():
             self._pruner.wake()  # It closes the alerts about receivers that were removed from the file.
         new_file = config is not self._reconciled
-        if seen and (new_file or stalled(config, seen.switch_cache.latches, seen.deliveries)):
+        if seen and (new_file or stalled(config, seen.switch_cache.kills, seen.deliveries)):
             with self._database.write() as connection:
                 reconcile(connection, config, new_file)
             self._reconciled = config
@@ -203,9 +204,9 @@ class ActingService:
     def _prune(self) -> None:
         config, now = self._config, time.time()
         with self._database.write() as connection:
-            with deciding(connection, OWN, now) as (memory, effects):
-                for name in {case.name for case in memory.cases.values()} - config.receivers.keys():
-                    receiver_health.mended(config, memory, effects, name, now)
+            with deciding(connection, NO_SOURCE, now) as (state, effects):
+                for name in {group.name for group in state.groups.values()} - config.receivers.keys():
+                    receiver_health.mended(config, state, effects, name, now)
             outbox.abandon(connection, list(config.receivers), now - HOUR)
             outbox.prune(connection, now - config.retention.incidents)
             audit_log.prune(connection, now - config.retention.incidents)

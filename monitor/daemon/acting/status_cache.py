@@ -8,11 +8,13 @@ import sqlalchemy as sa
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 
 from monitor.daemon.acting.switch_cache import SwitchCache
-from monitor.model.acting_state import OWN, Silence
+from monitor.model.alert_group import NO_SOURCE
+from monitor.model.enforcer_delivery import Deliveries
+from monitor.model.silence import Silence
 from monitor.policy import enforcement
-from monitor.store import alert_groups, outbox, silences, switch_history, switches
+from monitor.store.acting import alert_groups, outbox, silences, switch_history, switches
+from monitor.store.acting.enforcement import load as load_deliveries
 from monitor.store.database import clock
-from monitor.store.enforcement import load as load_deliveries
 from rules.model.verdicts import json_time
 
 if TYPE_CHECKING:
@@ -28,12 +30,12 @@ class StatusCache:
     failing: set[str]
     receivers: dict[str, dict[str, Any]]
     config: "Config"
-    deliveries: enforcement.Deliveries
+    deliveries: Deliveries
 
     def under(self, config: "Config") -> "StatusCache":
         return replace(
             self,
-            switch_cache=SwitchCache(config, self.switch_cache.latches, self.switch_cache.history),
+            switch_cache=SwitchCache(config, self.switch_cache.kills, self.switch_cache.history),
             config=config,
         )
 
@@ -42,9 +44,9 @@ class StatusCache:
         found: dict[str, dict[str, Any]] = {
             switch["name"]: switch | {"slices": [], "releasing": []} for switch in self.switch_cache.as_json()
         }
-        for latch in self.switch_cache.latches:
-            progress = enforcement.as_json(self.config, latch, self.deliveries)
-            found[latch.switch]["slices"].append(latch.as_json() | progress)
+        for kill in self.switch_cache.kills:
+            progress = enforcement.as_json(self.config, kill, self.deliveries)
+            found[kill.switch]["slices"].append(kill.as_json() | progress)
         for one in enforcement.unconfirmed_releases(self.config, self.deliveries):
             removed = {"name": one.switch, "mode": None, "by": list(one.slice), "slices": [], "releasing": []}
             waiting = {"slice": one.slice, "receiver": one.receiver, "error": one.error}
@@ -73,8 +75,10 @@ def read(connection: sa.Connection, config: "Config", last: StatusCache | None) 
             config, switches.load(connection).values(), switch_history.load(connection)
         )
         active = silences.active(connection, now)
-        failing = {case.name for case in alert_groups.parse(alert_groups.stored(connection, OWN)).values()}
-        deliveries = load_deliveries(connection, switch_cache.latches)
+        failing = {
+            group.name for group in alert_groups.parse(alert_groups.stored(connection, NO_SOURCE)).values()
+        }
+        deliveries = load_deliveries(connection, switch_cache.kills)
     quiet: dict[str, Any] = {"pending": 0, "failed": 0, "waiting_since": None, "error": None}
     receivers = {name: dict(quiet) for name in config.receivers}
     for name, state, count, oldest, error in outbox.counts(connection):
@@ -94,21 +98,21 @@ def families(view: StatusCache, attempts: Mapping[str, Mapping[str, int]]) -> It
             family.add_metric([key], value)
         return family
 
-    def latches(engaged: bool) -> dict[str, int]:
-        some = [latch.switch for latch in view.switch_cache.latches if latch.engaged == engaged]
+    def kills(engaged: bool) -> dict[str, int]:
+        some = [kill.switch for kill in view.switch_cache.kills if kill.engaged == engaged]
         return {name: some.count(name) for name in view.switch_cache.fields}
 
     def each(key: str) -> dict[str, float]:
         return {name: float(state[key]) for name, state in view.receivers.items()}
 
     waited = {name: view.at - (state["waiting_since"] or view.at) for name, state in view.receivers.items()}
-    yield gauge("switch_engaged", "Slices for which a switch is engaged.", "switch", latches(True))
+    yield gauge("switch_engaged", "Slices for which a switch is engaged.", "switch", kills(True))
     listed = view.switches()
     behind = {one["name"]: sum(slice["enforced"] is False for slice in one["slices"]) for one in listed}
     yield gauge("switch_not_enforced", "Engaged slices that an enforcer has not confirmed.", "switch", behind)
     releasing = {one["name"]: len(one["releasing"]) for one in listed}
     yield gauge("switch_releasing", "Releases that an enforcer has not confirmed.", "switch", releasing)
-    yield gauge("switch_awaiting_approval", "Slices whose kill waits for a person.", "switch", latches(False))
+    yield gauge("switch_awaiting_approval", "Slices whose kill waits for a person.", "switch", kills(False))
     yield gauge("receiver_failing", "1 while notices do not get through.", "receiver", each("failing"))
     yield gauge("outbox_pending", "Notices that wait to be delivered.", "receiver", each("pending"))
     yield gauge("outbox_failed", "Notices that were given up, and can be resent.", "receiver", each("failed"))

@@ -6,8 +6,10 @@ from typing import TYPE_CHECKING, Any
 from monitor.config.acting import switch_fields
 from monitor.config.outline import outline_switches
 from monitor.config.spellings import switch_spellings
-from monitor.model.acting_state import Kill
-from monitor.policy.switch_history import SwitchHistory, current_name, updated
+from monitor.model.errors import NotFound
+from monitor.model.kill import Kill
+from monitor.model.known_switch import SwitchHistory
+from monitor.policy.switch_history import current_name, updated
 from rules.core.errors import InputError
 from rules.spec.settings import unknown
 from rules.spec.spelling import spell_slice
@@ -16,30 +18,24 @@ if TYPE_CHECKING:
     from monitor.config import Config
 
 
-class NotFound(InputError):
-    """A name that nothing has."""
-
-
 class SwitchCache:
     """Never changes once made. A switch that is engaged is on it even if the file no longer has it.
 
     A switch that was renamed answers under each of its names, with the kills of all of them.
     """
 
-    def __init__(
-        self, config: "Config", latches: Iterable[Kill], history: SwitchHistory | None = None
-    ) -> None:
+    def __init__(self, config: "Config", kills: Iterable[Kill], history: SwitchHistory | None = None) -> None:
         self.history = updated(history or {}, outline_switches(config))
-        self.latches = sorted(latches, key=lambda latch: (latch.switch, latch.since, latch.key))
+        self.kills = sorted(kills, key=lambda kill: (kill.switch, kill.since, kill.key))
         self._modes: dict[str, str] = {name: switch.mode for name, switch in config.switches.items()}
         self.fields = {name: switch_fields(config, name) for name in config.switches}
         # For each switch and set of fields, the values that are stopped. `by` may have been edited since.
         self._stopped: dict[str, dict[tuple[str, ...], set[tuple[str, ...]]]] = {}
-        for latch in self.latches:
-            self.fields.setdefault(latch.switch, tuple(latch.slice))
-            if latch.engaged:
-                shapes = self._stopped.setdefault(current_name(self.history, latch.switch), {})
-                shapes.setdefault(tuple(latch.slice), set()).add(tuple(latch.slice.values()))
+        for kill in self.kills:
+            self.fields.setdefault(kill.switch, tuple(kill.slice))
+            if kill.engaged:
+                shapes = self._stopped.setdefault(current_name(self.history, kill.switch), {})
+                shapes.setdefault(tuple(kill.slice), set()).add(tuple(kill.slice.values()))
         self._spellings = {name: switch_spellings(config, name) for name in (*self.fields, *self._stopped)}
 
     def allows(self, switch: str, slice: Mapping[str, object]) -> bool:
@@ -63,7 +59,7 @@ class SwitchCache:
                 "name": name,
                 "mode": self._modes.get(name),
                 "by": list(fields),
-                "slices": [latch.as_json() for latch in self.latches if latch.switch == name],
+                "slices": [kill.as_json() for kill in self.kills if kill.switch == name],
             }
             for name, fields in self.fields.items()
         ]

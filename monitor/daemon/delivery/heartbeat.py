@@ -9,7 +9,7 @@ from sqlalchemy.exc import SQLAlchemyError
 from alerting.receiver import explain
 from alerting.wire import request
 from monitor.daemon.workers import Worker
-from monitor.store import alert_groups
+from monitor.store.acting import alert_groups
 from monitor.store.database import Database
 
 if TYPE_CHECKING:

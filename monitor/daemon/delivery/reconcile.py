@@ -11,28 +11,24 @@ from typing import TYPE_CHECKING
 import sqlalchemy as sa
 
 from monitor.config.outline import outline_switches
-from monitor.daemon.acting.stored_state import deciding
-from monitor.model.acting_state import OWN, Kill
+from monitor.model.alert_group import NO_SOURCE
+from monitor.model.enforcer_delivery import Deliveries, EnforcerDelivery
+from monitor.model.kill import Kill
 from monitor.policy import receiver_health
-from monitor.policy.enforcement import (
-    Deliveries,
-    EnforcerDelivery,
-    by_has_changed,
-    enforcers,
-    unconfirmed_releases,
-)
+from monitor.policy.enforcement import by_has_changed, enforcers, unconfirmed_releases
 from monitor.policy.switch_history import updated
-from monitor.store import enforcement, outbox
+from monitor.store.acting import enforcement, outbox
+from monitor.store.acting.state import deciding
 
 if TYPE_CHECKING:
     from monitor.config import Config
 
 
-def stalled(config: "Config", latches: Iterable[Kill], deliveries: Deliveries) -> list[EnforcerDelivery]:
+def stalled(config: "Config", kills: Iterable[Kill], deliveries: Deliveries) -> list[EnforcerDelivery]:
     """The deliveries that are wanted, and that nothing will try or check again."""
     return [
         one
-        for one in _wanted(config, latches, deliveries)
+        for one in _wanted(config, kills, deliveries)
         if not one.scheduled and (not one.confirmed or config.receivers[one.receiver].check_kill_every)
     ]
 
@@ -42,14 +38,14 @@ def reconcile(connection: sa.Connection, config: "Config", new_file: bool) -> No
 
     Replicas reload at different times, and would otherwise keep undoing each other's work.
     """
-    with deciding(connection, OWN, now := time.time()) as (memory, effects):
-        latches, deliveries = memory.latches.values(), memory.deliveries
-        for one in stalled(config, latches, deliveries):
+    with deciding(connection, NO_SOURCE, now := time.time()) as (state, effects):
+        kills, deliveries = state.kills.values(), state.deliveries
+        for one in stalled(config, kills, deliveries):
             (enforcement.make_due if one.confirmed else enforcement.send_again)(connection, one)
         if not new_file:
             return
-        memory.switch_history = updated(memory.switch_history, outline_switches(config))
-        wanted = {one.id for one in _wanted(config, latches, deliveries)}
+        state.switch_history = updated(state.switch_history, outline_switches(config))
+        wanted = {one.id for one in _wanted(config, kills, deliveries)}
         for one in deliveries.values():
             if one.id in wanted:
                 _follow_receiver(connection, config, one)
@@ -57,7 +53,7 @@ def reconcile(connection: sa.Connection, config: "Config", new_file: bool) -> No
                 enforcement.suspend(connection, one)
         dropped = {one.receiver for one in deliveries.values() if one.id not in wanted}
         for name in dropped - {receiver for receiver, *_ in outbox.counts(connection)}:
-            receiver_health.mended(config, memory, effects, name, now)
+            receiver_health.mended(config, state, effects, name, now)
 
 
 def _follow_receiver(connection: sa.Connection, config: "Config", delivery: EnforcerDelivery) -> None:
@@ -74,13 +70,13 @@ def _follow_receiver(connection: sa.Connection, config: "Config", delivery: Enfo
         enforcement.make_due(connection, delivery)
 
 
-def _wanted(config: "Config", latches: Iterable[Kill], deliveries: Deliveries) -> list[EnforcerDelivery]:
-    kills = [
+def _wanted(config: "Config", kills: Iterable[Kill], deliveries: Deliveries) -> list[EnforcerDelivery]:
+    of_kills = [
         delivery
-        for latch in latches
-        for name in enforcers(config, latch)
+        for kill in kills
+        for name in enforcers(config, kill)
         if name in config.receivers
-        and (delivery := deliveries.get((latch.place, name)))
-        and delivery.key == latch.key
+        and (delivery := deliveries.get((kill.place, name)))
+        and delivery.key == kill.key
     ]
-    return kills + unconfirmed_releases(config, deliveries)
+    return of_kills + unconfirmed_releases(config, deliveries)

@@ -11,11 +11,11 @@ from typing import TYPE_CHECKING, Any
 from sqlalchemy.exc import SQLAlchemyError
 
 from alerting.receiver import Attempt, Failure, Receiver, explain
-from monitor.daemon.acting.stored_state import deciding
-from monitor.model.acting_state import OWN
+from monitor.model.alert_group import NO_SOURCE
 from monitor.policy import receiver_health
 from monitor.policy.enforcement import by_has_changed
-from monitor.store import alert_groups, outbox, switches
+from monitor.store.acting import alert_groups, outbox, switches
+from monitor.store.acting.state import deciding
 from monitor.store.database import Database, cause
 from rules.core.quantities import MINUTE
 
@@ -142,14 +142,14 @@ class DeliveryWorker:
             if row.enforces:
                 switches.lock(connection)
             if any(
-                case.name == self._name
-                for case in alert_groups.parse(alert_groups.stored(connection, OWN)).values()
+                group.name == self._name
+                for group in alert_groups.parse(alert_groups.stored(connection, NO_SOURCE)).values()
             ):
                 switches.lock(connection)
                 outbox.settle(connection, row, "sent", None, again_in)
-                with deciding(connection, OWN, now := time.time()) as (memory, effects):
-                    if not receiver_health.refused(memory, self._name):
-                        receiver_health.mended(self._config, memory, effects, self._name, now)
+                with deciding(connection, NO_SOURCE, now := time.time()) as (acting_state, effects):
+                    if not receiver_health.refused(acting_state, self._name):
+                        receiver_health.mended(self._config, acting_state, effects, self._name, now)
             else:
                 outbox.settle(connection, row, "sent", None, again_in)
 
@@ -172,6 +172,12 @@ class DeliveryWorker:
                 switches.lock(connection)
             outbox.settle(connection, row, state, str(failure), again_in)
             if alarm:
-                with deciding(connection, OWN, now := time.time()) as (memory, effects):
-                    if state == "failed" or not row.enforces or receiver_health.refused(memory, self._name):
-                        receiver_health.failing(self._config, memory, effects, self._name, str(failure), now)
+                with deciding(connection, NO_SOURCE, now := time.time()) as (acting_state, effects):
+                    if (
+                        state == "failed"
+                        or not row.enforces
+                        or receiver_health.refused(acting_state, self._name)
+                    ):
+                        receiver_health.failing(
+                            self._config, acting_state, effects, self._name, str(failure), now
+                        )

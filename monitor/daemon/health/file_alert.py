@@ -5,13 +5,14 @@ from collections.abc import Callable
 
 import sqlalchemy as sa
 
-from monitor.daemon.acting.stored_state import deciding
 from monitor.daemon.services import Services
 from monitor.daemon.workers import Worker
-from monitor.model.acting_state import OWN, AlertGroup
+from monitor.model.alert_group import NO_SOURCE, AlertGroup
 from monitor.model.health_alerts import Finding
 from monitor.policy.notifications import Notifications
-from monitor.store import alert_groups, file_errors
+from monitor.store import file_errors
+from monitor.store.acting import alert_groups
+from monitor.store.acting.state import deciding
 from rules.core.quantities import MINUTE
 from rules.model.health_causes import HealthCause
 
@@ -39,20 +40,20 @@ class FileAlert:
 
     def _update(self, connection: sa.Connection, own_error: str | None) -> None:
         config, now = self._services.config, time.time()
-        with deciding(connection, _GROUP_SOURCE, now) as (memory, effects):
+        with deciding(connection, _GROUP_SOURCE, now) as (state, effects):
             error = file_errors.note(connection, self._services.replica, own_error)
-            if error and not memory.cases:
+            if error and not state.groups:
                 message = (
                     f"guardband did not load its edited file ({error}), and goes on with the old rules. "
                     "Correct the file, or a restart may fail; `guardband check` lists its mistakes."
                 )
                 names = tuple(rule.name for rule in config.constraints)
-                alert = Finding(HealthCause.FILE, names, message).to_alert(OWN, now)
-                memory.cases[alert.key] = AlertGroup(
+                alert = Finding(HealthCause.FILE, names, message).to_alert(NO_SOURCE, now)
+                state.groups[alert.key] = AlertGroup(
                     alert.key, _GROUP_SOURCE, alert.cause, health_alert=alert
                 )
-            notifications = Notifications(config, memory, effects, now)
-            for group in list(memory.cases.values()):
+            notifications = Notifications(config, state, effects, now)
+            for group in list(state.groups.values()):
                 if error:
                     notifications.tell(group, urgent=False)
                 else:

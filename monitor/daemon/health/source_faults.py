@@ -9,7 +9,7 @@ from connectors.source import Pulled
 from monitor.daemon.services import Services
 from monitor.model.feeds import Feed
 from monitor.model.health_alerts import Finding, OpenAlerts
-from monitor.store import cursors, inbox, leases
+from monitor.store.sources import cursors, inbox, leases
 from rules.core.quantities import MINUTE
 from rules.model.health_causes import HealthCause
 

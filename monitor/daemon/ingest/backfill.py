@@ -13,7 +13,7 @@ import sqlalchemy as sa
 
 from monitor.engine.source_pipeline import News
 from monitor.model.feeds import Delivery
-from monitor.store import cursors
+from monitor.store.sources import cursors
 from rules.core.frame import TIME, numbers
 from rules.core.quantities import MINUTE
 from rules.model.verdicts import Transition

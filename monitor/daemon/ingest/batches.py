@@ -13,7 +13,7 @@ from connectors.decode.typed_frames import MAX_REASONS, merged
 from connectors.ignored_records import Ignored
 from connectors.source import Batch, Source
 from monitor.model.feeds import Delivery, Feed, stamped
-from monitor.store import inbox
+from monitor.store.sources import inbox
 from rules.core.frame import ID, REF, STEP, Frame
 
 

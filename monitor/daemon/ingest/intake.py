@@ -19,8 +19,9 @@ from connectors.source import Batch, Source
 from monitor.config import Config
 from monitor.daemon.ingest.batches import inbox_row
 from monitor.model.feeds import Feed
-from monitor.store import inbox, receipts
+from monitor.store import receipts
 from monitor.store.database import PATIENCE, Database, cause
+from monitor.store.sources import inbox
 from rules.core.errors import InputError
 
 log = logging.getLogger(__name__)

@@ -6,12 +6,12 @@ import time
 import pytest
 import sqlalchemy as sa
 
-from monitor.daemon.acting.stored_state import deciding
 from monitor.daemon.delivery import worker as delivery_worker
 from monitor.daemon.delivery.heartbeat import beat
-from monitor.model.acting_state import Effects, OutboxMessage
+from monitor.model.effects import Effects, OutboxMessage
 from monitor.policy.switch_transitions import SwitchTransitions
-from monitor.store import outbox
+from monitor.store.acting import outbox
+from monitor.store.acting.state import deciding
 from tests.support.acting import NOW, closed, configured, incident, notice, opened, replica, rules
 from tests.support.postgres import postgres
 from tests.support.programs import eventually
@@ -198,7 +198,7 @@ def test_an_enforcer_that_is_added_hears_once_of_what_is_engaged_already(tmp_pat
         acting.tick(opened(incident()))
         acting.reload(configured(tmp_path, rules({"edge": edge.receiver})))
         eventually(lambda: edge.accepted and not acting.receiver("edge")["pending"])
-        assert [latch.enforced for latch in acting.switch_cache.latches] == [("edge",)]
+        assert [kill.enforced for kill in acting.switch_cache.kills] == [("edge",)]
     assert [(body["type"], body["slice"]) for body in edge.bodies] == [("switch.engaged", {"model": "v2"})]
 
 
@@ -208,10 +208,10 @@ def test_a_restart_calls_an_added_enforcer(tmp_path, store):
     with webhook() as edge:
         file = rules({"edge": edge.receiver}, store=store)
         with replica(tmp_path, file) as acting:
-            eventually(lambda: [latch.enforced for latch in acting.switch_cache.latches] == [("edge",)])
-            with acting.database.write() as connection, deciding(connection, None, NOW) as (memory, effects):
-                transitions = SwitchTransitions(configured(tmp_path, file), memory, effects, NOW)
-                transitions.release(*memory.latches.values(), "ada", "patched")
+            eventually(lambda: [kill.enforced for kill in acting.switch_cache.kills] == [("edge",)])
+            with acting.database.write() as connection, deciding(connection, None, NOW) as (state, effects):
+                transitions = SwitchTransitions(configured(tmp_path, file), state, effects, NOW)
+                transitions.release(*state.kills.values(), "ada", "patched")
             eventually(lambda: edge.bodies and edge.bodies[-1]["type"] == "switch.released")
     assert [body["type"].removeprefix("switch.") for body in edge.bodies] == ["engaged", "released"]
 

@@ -6,11 +6,11 @@ import time
 
 import pytest
 
-from monitor.daemon.acting.stored_state import deciding
 from monitor.daemon.delivery import worker as delivery_worker
-from monitor.model.acting_state import Effects
+from monitor.model.effects import Effects
 from monitor.policy.switch_transitions import SwitchTransitions
-from monitor.store import outbox, switches
+from monitor.store.acting import outbox, switches
+from monitor.store.acting.state import deciding
 from tests.support.acting import closed, configured, events, incident, opened, replica, rules
 from tests.support.daemon import daemon
 from tests.support.postgres import postgres
@@ -39,12 +39,12 @@ def short_pauses(monkeypatch):
 
 def work(acting, act, slice=V2):
     now = time.time()
-    with acting.database.write() as connection, deciding(connection, None, now) as (memory, effects):
-        transitions = SwitchTransitions(acting._config, memory, effects, now)
+    with acting.database.write() as connection, deciding(connection, None, now) as (state, effects):
+        transitions = SwitchTransitions(acting._config, state, effects, now)
         if act == "engage":
             transitions.engage("serving", slice, "ada", "a drill")
-        elif latch := transitions.find("serving", slice):
-            transitions.release(latch, "ada", "patched")
+        elif kill := transitions.find("serving", slice):
+            transitions.release(kill, "ada", "patched")
     acting.follow(effects)
 
 

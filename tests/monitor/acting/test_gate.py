@@ -3,7 +3,7 @@
 import pytest
 
 from monitor.engine.gate import gate
-from monitor.model.acting_state import Kill
+from monitor.model.kill import Kill
 from rules.core.errors import InputError
 from rules.model.constraint import Limit
 from rules.model.verdicts import OVERFLOW, Status
@@ -19,21 +19,21 @@ def series(model, region, verdict="holds"):
     return Status("harm", {"model": model, "region": region}, verdict, Limit(None, 0.02))
 
 
-def latch(engaged=True, **slice):
+def kill(engaged=True, **slice):
     return Kill("k", "serving", slice, engaged, NOW, "ada", "why")
 
 
 @pytest.mark.parametrize(
     ("stopped", "asked", "verdict"),
     [
-        (latch(model="v2"), {"model": "v2"}, "violated"),
-        (latch(model="v2"), {}, "violated"),
-        (latch(model="v2", region="eu"), {"model": "v2"}, "violated"),
-        (latch(), {"model": "v2"}, "violated"),
-        (latch(model="v9"), {"model": "v9"}, "violated"),
-        (latch(model="v1"), {"model": "v2"}, "holds"),
-        (latch(model="v1"), {}, "holds"),
-        (latch(False, model="v2"), {"model": "v2"}, "holds"),
+        (kill(model="v2"), {"model": "v2"}, "violated"),
+        (kill(model="v2"), {}, "violated"),
+        (kill(model="v2", region="eu"), {"model": "v2"}, "violated"),
+        (kill(), {"model": "v2"}, "violated"),
+        (kill(model="v9"), {"model": "v9"}, "violated"),
+        (kill(model="v1"), {"model": "v2"}, "holds"),
+        (kill(model="v1"), {}, "holds"),
+        (kill(False, model="v2"), {"model": "v2"}, "holds"),
     ],
 )
 def test_a_killed_version_does_not_pass_and_keeps_no_other_from_passing(config, stopped, asked, verdict):

@@ -5,7 +5,8 @@ from dataclasses import replace
 import pytest
 
 from monitor.config import ConfigError
-from monitor.model.acting_state import ActingState, Effects
+from monitor.model.acting_state import ActingState
+from monitor.model.effects import Effects
 from monitor.policy import receiver_health
 from monitor.policy.decide import decide
 from monitor.policy.dry_run import rehearse
@@ -21,23 +22,23 @@ def config(folder, oncall=None, **keys):
     return configured(folder, rules({"team": QUIET["team"], "oncall": pager}, **keys))
 
 
-def heard(config, memory, *news):
+def heard(config, state, *news):
     effects = Effects()
-    decide(config, memory, effects, list(news), NOW, False)
-    return [(letter.receiver, letter.notice.event) for letter in effects.letters]
+    decide(config, state, effects, list(news), NOW, False)
+    return [(message.receiver, message.notice.event) for message in effects.messages]
 
 
 def test_pagerduty_hears_of_a_drift_only_if_it_asks_to(tmp_path):
-    default, memory = config(tmp_path), ActingState()
-    assert heard(default, memory, DRIFT) == [("team", "opened")]
-    assert heard(default, memory, replace(DRIFT, event="closed")) == [("team", "closed")]
+    default, state = config(tmp_path), ActingState()
+    assert heard(default, state, DRIFT) == [("team", "opened")]
+    assert heard(default, state, replace(DRIFT, event="closed")) == [("team", "closed")]
     assert ("oncall", "opened") in heard(config(tmp_path, "info"), ActingState(), DRIFT)
 
 
 def test_an_alert_that_was_opened_is_resolved_after_the_threshold_was_raised(tmp_path):
-    memory = ActingState()
-    heard(config(tmp_path, "info"), memory, DRIFT)
-    assert ("oncall", "closed") in heard(config(tmp_path, "critical"), memory, replace(DRIFT, event="closed"))
+    state = ActingState()
+    heard(config(tmp_path, "info"), state, DRIFT)
+    assert ("oncall", "closed") in heard(config(tmp_path, "critical"), state, replace(DRIFT, event="closed"))
 
 
 @pytest.mark.parametrize(
@@ -45,19 +46,19 @@ def test_an_alert_that_was_opened_is_resolved_after_the_threshold_was_raised(tmp
     [(None, False, True), ("error", False, False), ("error", True, True), ("critical", True, True)],
 )
 def test_an_incident_pages_by_its_severity_and_a_replay_agrees(tmp_path, least, hard, paged):
-    file, memory = config(tmp_path, least, constraint={} if hard else SOFT), ActingState()
+    file, state = config(tmp_path, least, constraint={} if hard else SOFT), ActingState()
     one = incident(hard=hard)
-    assert (("oncall", "opened") in heard(file, memory, opened(one))) == paged
-    (live,), (replayed,) = memory.cases[one.key].incidents.values(), rehearse(file, [opened(one)])
+    assert (("oncall", "opened") in heard(file, state, opened(one))) == paged
+    (live,), (replayed,) = state.groups[one.key].incidents.values(), rehearse(file, [opened(one)])
     assert live.actions == replayed.actions and ("notify:oncall" in live.actions) == paged
-    assert (("oncall", "closed") in heard(file, memory, closed(one))) == paged
+    assert (("oncall", "closed") in heard(file, state, closed(one))) == paged
 
 
 def test_an_alarm_about_another_receiver_is_filtered_too(tmp_path):
     for least, told in (("warning", ["oncall"]), ("error", [])):
         effects = Effects()
         receiver_health.failing(config(tmp_path, least), ActingState(), effects, "team", "HTTP 410", NOW)
-        assert [letter.receiver for letter in effects.letters] == told
+        assert [message.receiver for message in effects.messages] == told
 
 
 def test_an_unknown_severity_is_refused(tmp_path):

@@ -9,7 +9,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from monitor.model.acting_state import ActingState, AlertGroup, Effects, Silence
+from monitor.model.acting_state import ActingState
+from monitor.model.alert_group import AlertGroup
+from monitor.model.effects import Effects
+from monitor.model.silence import Silence
 from monitor.policy.decide import decide
 from monitor.policy.dry_run import rehearse
 from monitor.policy.switch_transitions import SwitchTransitions
@@ -27,27 +30,27 @@ class Story:
     """Cases pass through their stored form between ticks, as in the daemon."""
 
     def __init__(self, config):
-        self.config, self.memory, self.letters, self.log, self.actions = config, ActingState(), [], [], {}
+        self.config, self.state, self.messages, self.log, self.actions = config, ActingState(), [], [], {}
 
     def tick(self, *news, at=0.0, catching_up=False):
         """Returns who was told what."""
         effects = Effects()
-        for item in decide(self.config, self.memory, effects, list(news), NOW + at, catching_up):
+        for item in decide(self.config, self.state, effects, list(news), NOW + at, catching_up):
             if isinstance(item, Transition):
                 self.actions[item.incident.key] = item.incident.actions
         self.actions |= {one.key: one.actions for one in effects.amended}
-        stored = {key: orjson.dumps(case.as_record()) for key, case in self.memory.cases.items()}
-        self.memory.cases = {key: AlertGroup.from_record(orjson.loads(text)) for key, text in stored.items()}
-        self.letters += effects.letters
+        stored = {key: orjson.dumps(group.as_record()) for key, group in self.state.groups.items()}
+        self.state.groups = {key: AlertGroup.from_record(orjson.loads(text)) for key, text in stored.items()}
+        self.messages += effects.messages
         self.log += [entry.action for entry in effects.entries]
-        return sorted(f"{letter.receiver} {letter.notice.event}" for letter in effects.letters)
+        return sorted(f"{message.receiver} {message.notice.event}" for message in effects.messages)
 
     def told(self, receiver):
-        return [letter.notice for letter in self.letters if letter.receiver == receiver]
+        return [message.notice for message in self.messages if message.receiver == receiver]
 
     @property
-    def latches(self):
-        return [(latch.slice, latch.engaged) for latch in self.memory.latches.values()]
+    def kills(self):
+        return [(kill.slice, kill.engaged) for kill in self.state.kills.values()]
 
 
 @pytest.fixture
@@ -64,7 +67,7 @@ def test_a_proof_pages_retrains_and_kills_its_version_once_and_recovery_releases
     assert s.tick(opened(one)) == ["edge engaged", "nightly retrain", "oncall opened", "team opened"]
     assert s.tick(at=15) == []
     assert s.tick(closed(one), at=30) == ["oncall closed", "team closed"]
-    assert s.actions["a1"] == ALL and s.latches == [({"model": "v2"}, True)]
+    assert s.actions["a1"] == ALL and s.kills == [({"model": "v2"}, True)]
     assert all("switch serving for model=v2 is ENGAGED" in notice.text for notice in s.told("team"))
     request = s.told("nightly")[0].as_json()
     assert (request["constraint"], request["slice"], request["proof"]["n"]) == ("harm", one.slice, 2000)
@@ -75,7 +78,7 @@ def test_a_proof_pages_retrains_and_kills_its_version_once_and_recovery_releases
 def test_a_dry_run_is_only_recorded(story):
     s = story(mode="dry_run")
     assert "edge engaged" not in s.tick(opened(incident()))
-    assert (s.actions["a1"][-1], s.latches, s.log) == ("dry_run:serving", [], ["dry_run"])
+    assert (s.actions["a1"][-1], s.kills, s.log) == ("dry_run:serving", [], ["dry_run"])
 
 
 def test_a_request_for_approval_stops_nothing_and_lapses_with_its_last_incident(story):
@@ -83,9 +86,9 @@ def test_a_request_for_approval_stops_nothing_and_lapses_with_its_last_incident(
     assert "edge engaged" not in s.tick(opened(eu), opened(us))
     assert "NEEDS APPROVAL" in s.told("oncall")[0].text
     s.tick(closed(eu))
-    assert s.latches == [({"model": "v2"}, False)]
+    assert s.kills == [({"model": "v2"}, False)]
     s.tick(closed(us))
-    assert (s.latches, s.log) == ([], ["approval_requested", "withdrawn"])
+    assert (s.kills, s.log) == ([], ["approval_requested", "withdrawn"])
 
 
 @pytest.mark.parametrize("by", [None, []])
@@ -96,7 +99,7 @@ def test_a_doubtful_proof_pages_and_never_kills_by_itself(story, doubtful, by):
     s = story(switch={"by": by})
     sent = s.tick(opened(doubtful))
     assert "oncall opened" in sent and "edge engaged" not in sent
-    assert not any(engaged for _, engaged in s.latches) and "kill:serving" not in s.actions["a1"]
+    assert not any(engaged for _, engaged in s.kills) and "kill:serving" not in s.actions["a1"]
 
 
 def test_a_clean_proof_after_a_doubtful_one_kills_and_says_so_at_once(story):
@@ -118,7 +121,7 @@ def test_trouble_notifies_and_never_kills_or_retrains(story, cause, severity):
     told = ["team"] if severity == "info" else ["oncall", "team"]
     assert s.tick(health_alert(cause)) == [f"{name} opened" for name in told]
     assert s.tick(health_alert(cause, "closed")) == [f"{name} closed" for name in told]
-    assert s.told("team")[0].severity == severity and not s.latches
+    assert s.told("team")[0].severity == severity and not s.kills
 
 
 def test_incidents_that_outlast_a_cooldown_share_the_next_request_and_each_asks_once(story):
@@ -152,7 +155,7 @@ def test_a_request_for_approval_gives_the_command_with_the_slice_as_one_word(sto
     s.tick(opened(incident(model="v2; reboot '$(x)'")))
     words = shlex.split(s.told("oncall")[0].facts["To approve"])
     assert words[:6] == ["guardband", "switch", "approve", "serving", "--slice", "model=v2; reboot '$(x)'"]
-    (kill,) = s.memory.latches.values()
+    (kill,) = s.state.kills.values()
     assert words[6:8] == ["--kill", kill.key]
 
 
@@ -166,20 +169,20 @@ def test_a_backlog_records_what_has_ended_and_acts_on_what_is_still_open(story):
         "oncall opened",
         "team opened",
     ]
-    assert s.actions == {"a1": (), "a2": ALL, "a3": ()} and s.latches == [({"model": "v2"}, True)]
+    assert s.actions == {"a1": (), "a2": ALL, "a3": ()} and s.kills == [({"model": "v2"}, True)]
 
 
 def test_an_incident_that_recovers_while_silenced_is_still_resolved(story):
     s = story()
     s.tick(opened(incident()))
-    s.memory.silences = [Silence("s", "harm", {}, NOW + DAY, "ada", "known")]
+    s.state.silences = [Silence("s", "harm", {}, NOW + DAY, "ada", "known")]
     assert s.tick(at=5 * HOUR) == []
     assert s.tick(closed(incident()), at=6 * HOUR) == ["oncall closed", "team closed"]
 
 
 def test_a_silence_mutes_only_its_slice_stops_no_kill_and_pages_when_it_expires(story):
     s = story()
-    s.memory.silences = [Silence("s", None, {"region": "eu"}, NOW + HOUR, "ada", "known")]
+    s.state.silences = [Silence("s", None, {"region": "eu"}, NOW + HOUR, "ada", "known")]
     assert s.tick(opened(incident())) == ["edge engaged", "nightly retrain"]
     assert s.actions["a1"] == ("silenced:team", "silenced:oncall", *ALL[2:])
     assert s.tick(opened(incident("a2", region="us")), at=15) == ["oncall opened", "team opened"]
@@ -237,7 +240,7 @@ def test_a_spreading_group_names_its_newcomers_and_takes_in_no_other_version_and
 
 def test_a_group_is_updated_when_the_silence_on_some_of_its_members_ends(story):
     s = story()
-    s.memory.silences = [Silence("s", "harm", {"region": "r0"}, NOW + HOUR, "ada", "known")]
+    s.state.silences = [Silence("s", "harm", {"region": "r0"}, NOW + HOUR, "ada", "known")]
     s.tick(*(opened(incident(f"k{n}", region=f"r{n}")) for n in range(7)))
     assert s.tick(at=HOUR - 1) == []
     assert s.tick(at=HOUR) == ["oncall updated", "team updated"]
@@ -265,16 +268,18 @@ def test_a_reload_tells_a_new_receiver_and_resolves_with_the_old(story, tmp_path
 def test_a_new_enforcer_hears_of_no_mere_request_and_of_no_slice_of_another_shape(story, tmp_path, mode, by):
     s, effects = story(receivers={}, mode=mode), Effects()
     s.tick(opened(incident()))
-    SwitchTransitions(configured(tmp_path, rules(switch={"by": by})), s.memory, effects, NOW).catch_up()
-    assert s.latches and not effects.letters
+    SwitchTransitions(configured(tmp_path, rules(switch={"by": by})), s.state, effects, NOW).catch_up()
+    assert s.kills and not effects.messages
 
 
 def test_an_enforcer_that_left_the_file_hears_of_the_release_and_of_no_further_engagement(story, tmp_path):
     s, effects = story(), Effects()
     s.tick(opened(incident()))
-    transitions = SwitchTransitions(configured(tmp_path, rules({})), s.memory, effects, NOW)
+    transitions = SwitchTransitions(configured(tmp_path, rules({})), s.state, effects, NOW)
     transitions.release(transitions.engage("serving", {"model": "v2"}, "ada", "again"), "ada", "patched")
-    assert [(letter.receiver, letter.notice.event) for letter in effects.letters] == [("edge", "released")]
+    assert [(message.receiver, message.notice.event) for message in effects.messages] == [
+        ("edge", "released")
+    ]
 
 
 def test_a_mean_that_hovers_around_its_limit_for_a_week_triggers_once(story):
@@ -319,5 +324,5 @@ def test_every_page_is_resolved_once_and_a_rehearsal_decides_as_the_daemon_does(
     for key in {notice.key for notice in s.told("oncall")}:
         events = [notice.event for notice in s.told("oncall") if notice.key == key]
         assert events == ["opened", *["updated"] * (len(events) - 2), "closed"]
-    assert not s.memory.cases and all(engaged for _, engaged in s.latches)
+    assert not s.state.groups and all(engaged for _, engaged in s.kills)
     assert {one.key: one.actions for one in rehearse(config, history)} == s.actions

@@ -31,7 +31,7 @@ from hypothesis.stateful import (
     run_state_machine_as_test,
 )
 
-from monitor.policy.preconditions import Precondition
+from monitor.daemon.operations.preconditions import Precondition
 from rules.core.quantities import DAY, MINUTE
 from tests.support import acting
 from tests.support.forms import Form, open_form, text

@@ -7,7 +7,7 @@ import pytest
 from monitor.daemon.ingest import backfill
 from monitor.engine.source_pipeline import SourcePipeline
 from monitor.model.feeds import Delivery, stamped
-from monitor.store import cursors
+from monitor.store.sources import cursors
 from rules.core.frame import TIME
 from rules.core.quantities import DAY, HOUR
 from rules.model.verdicts import Transition

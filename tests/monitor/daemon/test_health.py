@@ -8,7 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 from connectors.file import reader
 from monitor.daemon import reloading
 from monitor.daemon.ingest import intake
-from monitor.store import cursors
+from monitor.store.sources import cursors
 from rules.core.quantities import DAY, HOUR
 from tests.support.harm import events, rules
 from tests.support.programs import eventually

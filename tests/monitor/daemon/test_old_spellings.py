@@ -19,7 +19,7 @@ def test_stored_slices_and_kills_take_the_new_spelling(start, tmp_path, monkeypa
     d = start((FOLDER / "guardband.yaml").read_text())
     status = d.judged()
 
-    stopped = [latch["slice"] for latch in status["switches"][0]["slices"]]
+    stopped = [kill["slice"] for kill in status["switches"][0]["slices"]]
     assert stopped == [{"model": "1.0", "tier": "1"}, {"model": "v7", "tier": "true"}]
     for query in ("model=1.0&tier=1.0", "model=1.0&tier=1", "model=%20v7%0A&tier=TRUE"):
         assert d.http.get(f"/v1/switches/serving/allow?{query}").status_code == 403

@@ -4,7 +4,7 @@ import time
 
 import pytest
 
-from monitor.store.history import history
+from monitor.store.sources.history import history
 from tests.support.old_store import STORES, WAITING, environment
 from tests.support.programs import eventually
 from tests.support.receivers import pagerduty

@@ -14,7 +14,8 @@ import yaml
 from monitor.daemon.workers import Worker, new_schedule
 from monitor.engine.clock_rewind import Rewind
 from monitor.engine.join.append_log import read_segment
-from monitor.store import checkpoints, database
+from monitor.store import database
+from monitor.store.sources import checkpoints
 from rules.core.quantities import DAY, HOUR
 from rules.state.blobs import unpack_unchecked
 from tests.support import every_kind

@@ -19,9 +19,10 @@ from alembic.config import Config
 
 from monitor.config import load
 from monitor.engine.source_pipeline import SourcePipeline
-from monitor.store import checkpoints as state
-from monitor.store import cursors, migrate
+from monitor.store import migrate
 from monitor.store.database import Database
+from monitor.store.sources import checkpoints as state
+from monitor.store.sources import cursors
 from rules.spec.settings import Settings
 from rules.state import StateError
 from tests.support import released_store

@@ -10,11 +10,12 @@ from alembic.runtime.migration import MigrationContext
 
 from monitor.config import load
 from monitor.config.serving import Retention
-from monitor.store import checkpoints, cursors, inbox, leases, probe, receipts, retention
+from monitor.store import probe, receipts, retention
+from monitor.store.acting.incidents import incidents
 from monitor.store.database import Database
-from monitor.store.incidents import incidents
 from monitor.store.migrate import VERSION_TABLE, migrate, newest, version
 from monitor.store.schema import all_tables
+from monitor.store.sources import checkpoints, cursors, inbox, leases
 from rules.core.errors import InputError
 from rules.core.quantities import DAY
 from tests.support.daemon import Daemon

@@ -11,9 +11,10 @@ from monitor.config.serving import Retention
 from monitor.engine.history import ABSENT, POINT, HistorySample, Recording, series_id, trace
 from monitor.engine.replay import PIECES, replay
 from monitor.model.feeds import Delivery, stamped
-from monitor.store import history, retention
+from monitor.store import retention
 from monitor.store.database import Database
 from monitor.store.migrate import migrate
+from monitor.store.sources import history
 from monitor.web.charts import draw
 from monitor.web.plots import Line, Plot
 from monitor.web.small_charts import fitted, runs

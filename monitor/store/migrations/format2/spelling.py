@@ -12,7 +12,7 @@ import sqlalchemy as sa
 from monitor.config import Config
 from monitor.config.spellings import rule_spellings, switch_spellings
 from monitor.engine.history import series_id
-from monitor.model.acting_state import place
+from monitor.model.kill import place
 from rules.migrations.format2.spelling import changed_keys, respelt_frame
 from rules.model.constraint import Constraint
 from rules.spec.spelling import spell_slice, spellings_of

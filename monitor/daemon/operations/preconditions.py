@@ -4,7 +4,8 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import Literal, NamedTuple
 
-from monitor.model.acting_state import AuditEntry, Kill
+from monitor.model.effects import AuditEntry
+from monitor.model.kill import Kill
 from rules.core.errors import InputError
 from rules.core.quantities import show_duration
 
@@ -39,8 +40,8 @@ class Precondition:
     """The id of the newest entry of the audit log."""
 
 
-def state_of(latch: Kill | None) -> SwitchState:
-    return "serving" if latch is None else "engaged" if latch.engaged else "awaiting_approval"
+def state_of(kill: Kill | None) -> SwitchState:
+    return "serving" if kill is None else "engaged" if kill.engaged else "awaiting_approval"
 
 
 def who_did(entry: AuditEntry, what: str, now: float) -> str:

@@ -6,16 +6,17 @@ from contextlib import contextmanager
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
-from monitor.daemon.acting import resolve_incidents
-from monitor.daemon.acting.resolve_incidents import Queued, resolved_by
-from monitor.daemon.acting.stored_state import deciding, recalled
 from monitor.daemon.ingest.intake import Unavailable
-from monitor.model.acting_state import GUARDBAND, AuditEntry, Silence
+from monitor.daemon.operations import resolve_incidents
+from monitor.daemon.operations.planner import ActPlanner, Plan, resend_key
+from monitor.daemon.operations.preconditions import Author, Precondition
+from monitor.daemon.operations.resolve_incidents import Queued, resolved_by
+from monitor.model.effects import GUARDBAND, AuditEntry
+from monitor.model.silence import Silence
 from monitor.policy.actions import noted
-from monitor.policy.operator_plans import ActPlanner, Plan, resend_key
-from monitor.policy.preconditions import Author, Precondition
 from monitor.policy.switch_transitions import SwitchTransitions
-from monitor.store import outbox, silences
+from monitor.store.acting import outbox, silences
+from monitor.store.acting.state import deciding, recalled
 from rules.core.errors import InputError
 from rules.core.quantities import DAY, MINUTE, show_duration, show_time
 from rules.core.text import one_line
@@ -51,9 +52,9 @@ class Operator:
         """Stop a slice, whatever the switch's mode."""
         with self._deciding() as (planner, transitions):
             plan = planner.engage(switch, slice)
-            last = plan.latch and planner.last_engaging(plan.latch)
-            if plan.latch and last and planner.is_authors(last) and planner.now - last.at < REPEAT_WITHIN:
-                return plan.latch.as_json()
+            last = plan.kill and planner.last_engaging(plan.kill)
+            if plan.kill and last and planner.is_authors(last) and planner.now - last.at < REPEAT_WITHIN:
+                return plan.kill.as_json()
             return self._engage(planner, transitions, switch, plan.slice)
 
     def approve(self, switch: str, slice: dict[str, str]) -> dict[str, Any]:
@@ -127,29 +128,29 @@ class Operator:
         now = time.time()
         with (
             self._daemon.database.write() as connection,
-            deciding(connection, None, now) as (memory, effects),
+            deciding(connection, None, now) as (state, effects),
         ):
-            planner = ActPlanner(connection, self._config, memory, now, self._seen, self._author)
-            yield planner, SwitchTransitions(self._config, memory, effects, now)
+            planner = ActPlanner(connection, self._config, state, now, self._seen, self._author)
+            yield planner, SwitchTransitions(self._config, state, effects, now)
         self._daemon.acting.follow(effects)
 
     def _engage(
         self, planner: ActPlanner, transitions: SwitchTransitions, switch: str, slice: dict[str, str]
     ) -> dict[str, Any]:
-        latch = transitions.engage(switch, slice, *self._author)
-        answered = {one.key: noted(one, f"kill:{switch}") for one in planner.behind(latch)}
-        for case in transitions.memory.cases.values():
-            case.incidents |= {key: answered[key] for key in case.incidents if key in answered}
-        transitions.effects.links.update((key, latch.key) for key in answered)
+        kill = transitions.engage(switch, slice, *self._author)
+        answered = {one.key: noted(one, f"kill:{switch}") for one in planner.behind(kill)}
+        for group in transitions.state.groups.values():
+            group.incidents |= {key: answered[key] for key in group.incidents if key in answered}
+        transitions.effects.links.update((key, kill.key) for key in answered)
         transitions.effects.amended += answered.values()
-        return transitions.keep(replace(latch, incidents=tuple(answered))).as_json()
+        return transitions.keep(replace(kill, incidents=tuple(answered))).as_json()
 
     def _end(self, switch: str, make_plan: Callable[[ActPlanner], Plan]) -> dict[str, Any]:
         """The switch changes at once, since that must work even while the source cannot be evaluated."""
         with self._deciding() as (planner, transitions):
             plan = make_plan(planner)
-            if plan.latch:
-                transitions.release(plan.latch, *self._author)
+            if plan.kill:
+                transitions.release(plan.kill, *self._author)
             queued = self._resolve(planner, transitions, plan)
         resolved = self._wait(
             queued, "the kill has ended, and its incidents close once their source is judged again"
@@ -159,8 +160,8 @@ class Operator:
 
     def _resolve(self, planner: ActPlanner, transitions: SwitchTransitions, plan: Plan) -> list[Queued]:
         """A request lapses here and not when its incidents close, so that nobody can approve it between."""
-        for latch in plan.withdraws:
-            transitions.release(latch, GUARDBAND, f"its last incident was {resolved_by(self._author)}")
+        for kill in plan.withdraws:
+            transitions.release(kill, GUARDBAND, f"its last incident was {resolved_by(self._author)}")
         why = resolved_by(self._author)
         return [*plan.awaits, *resolve_incidents.queue(planner.connection, plan.resolves, why, planner.now)]
 

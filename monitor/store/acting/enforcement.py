@@ -4,10 +4,10 @@ from collections.abc import Iterable
 
 import sqlalchemy as sa
 
-from monitor.model.acting_state import Kill
-from monitor.policy.enforcement import Deliveries, EnforcerDelivery
+from monitor.model.enforcer_delivery import Deliveries, EnforcerDelivery
+from monitor.model.kill import Kill
+from monitor.store.acting.outbox import ENFORCES, IS_NEWEST, outbox
 from monitor.store.database import clock
-from monitor.store.outbox import ENFORCES, IS_NEWEST, outbox
 
 _current = outbox.select().where(ENFORCES, IS_NEWEST)
 # Two queries, so that each has an index to use however long the outbox's history is.
@@ -16,9 +16,9 @@ _of_releases = _current.where(outbox.c.state.in_(["pending", "failed"]), outbox.
 _CHUNK = 5000
 
 
-def load(connection: sa.Connection, latches: Iterable[Kill]) -> Deliveries:
+def load(connection: sa.Connection, kills: Iterable[Kill]) -> Deliveries:
     """The deliveries of these kills, and of every release that is not confirmed."""
-    keys = [latch.key for latch in latches if latch.enforced]
+    keys = [kill.key for kill in kills if kill.enforced]
     rows = list(connection.execute(_of_releases))
     for start in range(0, len(keys), _CHUNK):
         rows += connection.execute(_of_kills, {"keys": keys[start : start + _CHUNK]})

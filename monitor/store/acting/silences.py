@@ -2,7 +2,7 @@
 
 import sqlalchemy as sa
 
-from monitor.model.acting_state import SILENCE, Silence
+from monitor.model.silence import SILENCE, Silence
 from monitor.store.schema import metadata
 
 silences = sa.Table(

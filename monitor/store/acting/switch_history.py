@@ -2,7 +2,7 @@
 
 import sqlalchemy as sa
 
-from monitor.policy.switch_history import KNOWN_SWITCH, SwitchHistory
+from monitor.model.known_switch import KNOWN_SWITCH, SwitchHistory
 from monitor.store.database import upsert
 from monitor.store.schema import metadata
 

@@ -5,9 +5,9 @@ from typing import Any, NamedTuple
 
 import sqlalchemy as sa
 
-from monitor.store.checkpoints import Fenced
 from monitor.store.database import insert
 from monitor.store.schema import metadata
+from monitor.store.sources.checkpoints import Fenced
 from rules.core.quantities import MINUTE
 
 MAX_HOLD = 15 * MINUTE

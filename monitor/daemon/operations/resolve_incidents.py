@@ -8,9 +8,8 @@ from typing import NamedTuple
 
 import sqlalchemy as sa
 
-from monitor.engine.source_pipeline import News, SourcePipeline
-from monitor.policy.preconditions import Author
-from monitor.store import commands
+from monitor.daemon.operations.preconditions import Author
+from monitor.store.sources import commands
 from rules.model.verdicts import Incident
 
 
@@ -45,9 +44,3 @@ def being_resolved(connection: sa.Connection) -> dict[str, Queued]:
         if row.name == commands.RESOLVE
         for key in row.arguments["keys"]
     }
-
-
-def resolve_all(pipeline: SourcePipeline, now: float, keys: list[str], why: str) -> tuple[list[str], News]:
-    """The keys of the incidents that were still open, and their ends."""
-    ends = [end for key in keys if (end := pipeline.resolve(key, now, why))]
-    return [end.incident.key for end in ends], [*ends]

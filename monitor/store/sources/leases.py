@@ -6,9 +6,9 @@ from typing import Any, NamedTuple
 
 import sqlalchemy as sa
 
-from monitor.store.checkpoints import head, sources
 from monitor.store.database import clock, insert, upsert
 from monitor.store.schema import metadata
+from monitor.store.sources.checkpoints import head, sources
 
 replicas = sa.Table(
     "replicas",

@@ -15,8 +15,8 @@ from monitor.daemon.ingest.batches import inbox_row
 from monitor.daemon.services import Services
 from monitor.daemon.workers import Worker
 from monitor.model.feeds import Feed
-from monitor.store import cursors
-from monitor.store.checkpoints import Fenced
+from monitor.store.sources import cursors
+from monitor.store.sources.checkpoints import Fenced
 from rules.core.errors import InputError
 from rules.core.frame import TIME, numbers, with_columns
 from rules.core.quantities import MINUTE

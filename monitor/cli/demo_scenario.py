@@ -32,7 +32,7 @@ def staged(port: int | None) -> Iterator["Scenario"]:
             port = probe.getsockname()[1]
     with tempfile.TemporaryDirectory(prefix="guardband-demo-") as folder, receivers() as (address, received):
         rules = Path(folder, "guardband.yaml")
-        template = Template(files(__package__).joinpath("guardband.yaml").read_text())
+        template = Template(files("monitor.demo").joinpath("guardband.yaml").read_text())
         rules.write_text(template.substitute(PORT=port, RECEIVERS=address))
         with (
             Server(load(rules, secrets=True)) as server,

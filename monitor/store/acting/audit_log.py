@@ -5,7 +5,7 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from monitor.model.acting_state import AuditEntry
+from monitor.model.effects import AuditEntry
 from monitor.store.database import upsert
 from monitor.store.schema import Serial, metadata
 from rules.core.quantities import show_time
@@ -77,7 +77,7 @@ def last_of_slice(
 
 
 def keys_of(connection: sa.Connection, incident: str) -> list[str]:
-    """The keys under which letters and entries about an incident are filed."""
+    """The keys under which messages and entries about an incident are filed."""
     return [incident, *connection.scalars(sa.select(links.c.key).where(links.c.incident == incident))]
 
 

@@ -1,16 +1,21 @@
 """A constraint's `runbook`, with its placeholders filled in."""
 
+import re
 from collections.abc import Iterator
 from urllib.parse import quote
 
 from alerting.template import fill_text, placeholders
-from monitor.presentation.phrases import is_link
 from rules.model.constraint import Constraint
 from rules.model.verdicts import Incident, json_time
 from rules.spec.schema import Schema
 from rules.spec.settings import unknown
 
 _NAMES = ("constraint", "source", "slice", "key", "since", "until")
+
+
+def is_link(runbook: str) -> bool:
+    """Otherwise it is shown as text: a service may refuse a whole page over a link that is none."""
+    return bool(re.fullmatch(r"https?://\S+", runbook))
 
 
 def runbook_for(

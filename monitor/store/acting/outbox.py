@@ -11,7 +11,7 @@ from typing import Any
 import sqlalchemy as sa
 
 from alerting.notice import NOTICE, Notice
-from monitor.model.acting_state import OutboxMessage
+from monitor.model.effects import OutboxMessage
 from monitor.store.database import clock
 from monitor.store.schema import Serial, metadata
 from rules.core.quantities import show_time
@@ -80,11 +80,11 @@ class Claimed:
     """Whether its last attempt failed too."""
 
 
-def add(connection: sa.Connection, letters: list[OutboxMessage]) -> None:
-    if not letters:
+def add(connection: sa.Connection, messages: list[OutboxMessage]) -> None:
+    if not messages:
         return
     now = clock(connection)
-    for receiver, thread, notice in letters:
+    for receiver, thread, notice in messages:
         earlier = outbox.update().where(outbox.c.receiver == receiver, outbox.c.thread == thread)
         if notice.event != "opened":
             idle = earlier.where(outbox.c.claim.is_(None))

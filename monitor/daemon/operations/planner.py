@@ -14,10 +14,7 @@ from alerting.notice import digest
 from monitor.config.acting import stopped_by, switch_fields
 from monitor.config.outline import outline_switches
 from monitor.config.spellings import rule_spellings, switch_spellings
-from monitor.daemon.acting.resolve_incidents import Queued, being_resolved, resolved_by
-from monitor.daemon.acting.switch_cache import NotFound
-from monitor.model.acting_state import ActingState, AuditEntry, Kill, Silence, place, within
-from monitor.policy.preconditions import (
+from monitor.daemon.operations.preconditions import (
     AlreadyDone,
     Author,
     Conflict,
@@ -26,10 +23,17 @@ from monitor.policy.preconditions import (
     state_of,
     who_did,
 )
+from monitor.daemon.operations.resolve_incidents import Queued, being_resolved, resolved_by
+from monitor.model.acting_state import ActingState
+from monitor.model.effects import AuditEntry
+from monitor.model.errors import NotFound
+from monitor.model.kill import Kill, place
+from monitor.model.silence import Silence
+from monitor.model.slices import within
 from monitor.policy.switch_history import current_name, updated
-from monitor.policy.switch_transitions import find_latch
+from monitor.policy.switch_transitions import find_kill
 from monitor.presentation.notices import for_slice
-from monitor.store import audit_log, incidents
+from monitor.store.acting import audit_log, incidents
 from rules.core.errors import InputError
 from rules.model.verdicts import Incident
 from rules.spec.settings import unknown
@@ -46,7 +50,7 @@ _ENGAGINGS = ("engaged", "approved")
 class Plan:
     log_id: int
     slice: dict[str, str]
-    latch: Kill | None = None
+    kill: Kill | None = None
     """The kill that the act is about."""
     resolves: tuple[Incident, ...] = ()
     withdraws: tuple[Kill, ...] = ()
@@ -64,10 +68,10 @@ class Plan:
     def seen(self) -> Precondition:
         """The preconditions under which the act does just this."""
         return Precondition(
-            self.latch.key if self.latch else None,
-            state_of(self.latch),
+            self.kill.key if self.kill else None,
+            state_of(self.kill),
             tuple(one.key for one in self.resolves),
-            tuple(latch.key for latch in self.withdraws),
+            tuple(kill.key for kill in self.withdraws),
             self.log_id,
         )
 
@@ -77,35 +81,35 @@ class Plan:
 
     def side_effects(self) -> dict[str, Any]:
         return {
-            "withdraws": [latch.as_json() for latch in self.withdraws],
-            "stays_engaged": [latch.as_json() for latch in self.stays_engaged],
+            "withdraws": [kill.as_json() for kill in self.withdraws],
+            "stays_engaged": [kill.as_json() for kill in self.stays_engaged],
             "other_silences": [silence.as_json() for silence in self.other_silences],
         }
 
 
 @dataclass(frozen=True)
 class ActPlanner:
-    """`memory` holds the cases of all sources. With no `author`, no act counts as a repeat."""
+    """`state` holds the groups of all sources. With no `author`, no act counts as a repeat."""
 
     connection: sa.Connection
     config: "Config"
-    memory: ActingState
+    state: ActingState
     now: float
     seen: Precondition
     author: Author | None = None
 
     def engage(self, switch: str, slice: dict[str, str]) -> Plan:
         slice = self._whole(switch, slice)
-        latch = find_latch(self.config, self.memory, switch, slice)
-        if not self._as_seen(switch, slice, latch):
-            raise self._changed(switch, slice, latch, _ENGAGINGS)
-        return self._plan(slice, latch=latch)
+        kill = find_kill(self.config, self.state, switch, slice)
+        if not self._as_seen(switch, slice, kill):
+            raise self._changed(switch, slice, kill, _ENGAGINGS)
+        return self._plan(slice, kill=kill)
 
     def approve(self, switch: str, slice: dict[str, str]) -> Plan:
-        slice, latch = self._find(switch, slice)
-        if not latch or latch.engaged or not self._as_seen(switch, slice, latch):
-            raise self._changed(switch, slice, latch, _ENGAGINGS)
-        return self._plan(latch.slice, latch=latch)
+        slice, kill = self._find(switch, slice)
+        if not kill or kill.engaged or not self._as_seen(switch, slice, kill):
+            raise self._changed(switch, slice, kill, _ENGAGINGS)
+        return self._plan(kill.slice, kill=kill)
 
     def decline(self, switch: str, slice: dict[str, str]) -> Plan:
         return self._end(switch, slice, engaged=False)
@@ -126,13 +130,13 @@ class ActPlanner:
             kind = AlreadyDone if self._mine(incident.closed_why) else Conflict
             when = moment(incident.closed_at or self.now)
             raise kind(f"This incident was closed already, at {when}: {incident.closed_why}.")
-        backed = [latch for latch in self.memory.latches.values() if key in latch.incidents]
-        latch = min(backed, key=lambda one: one.key != self.seen.kill, default=None)
-        if latch and not self._as_seen(latch.switch, latch.slice, latch):
-            raise self._changed(latch.switch, latch.slice, latch)
-        if not latch and (self.seen.kill or self.seen.state not in (None, "serving")):
+        backed = [kill for kill in self.state.kills.values() if key in kill.incidents]
+        kill = min(backed, key=lambda one: one.key != self.seen.kill, default=None)
+        if kill and not self._as_seen(kill.switch, kill.slice, kill):
+            raise self._changed(kill.switch, kill.slice, kill)
+        if not kill and (self.seen.kill or self.seen.state not in (None, "serving")):
             raise Conflict(self._ending(self.seen.kill or "") or "No kill rests on this incident any more.")
-        return self._resolving(incident.slice, latch, [incident], ended=None)
+        return self._resolving(incident.slice, kill, [incident], ended=None)
 
     def silence(self, constraint: str | None, slice: dict[str, str]) -> Plan:
         """Its `silence` is the author's own for the same notices and reason, which the act only extends."""
@@ -158,7 +162,7 @@ class ActPlanner:
         return digest(self.seen.log_id, constraint, slice)[:12]
 
     def unsilence(self, id: str) -> Plan:
-        silence = next((one for one in self.memory.silences if one.id == id), None)
+        silence = next((one for one in self.state.silences if one.id == id), None)
         if silence is None:
             if ended := self._last(id, ("unsilenced",)):
                 raise self._refusal(who_did(ended, "ended this silence", self.now), ended)
@@ -176,21 +180,21 @@ class ActPlanner:
             raise self._refusal(who_did(entry, "queued these notices again", self.now), entry)
         return self._plan({})
 
-    def behind(self, latch: Kill) -> list[Incident]:
+    def behind(self, kill: Kill) -> list[Incident]:
         """The open incidents that asked for a kill, or would have."""
-        switches = self._names_of(latch.switch)
+        switches = self._names_of(kill.switch)
         names = {rule.name for rule in self.config.constraints if rule.kill in switches}
-        asked = set(latch.incidents)
+        asked = set(kill.incidents)
         return [
             one
             for one in self.open_incidents
-            if one.key in asked or (one.name in names and within(one.slice, latch.slice))
+            if one.key in asked or (one.name in names and within(one.slice, kill.slice))
         ]
 
     @cached_property
     def open_incidents(self) -> list[Incident]:
         """Without those that someone has resolved, and that their source has yet to close."""
-        every = (one for case in self.memory.cases.values() for one in case.incidents.values())
+        every = (one for group in self.state.groups.values() for one in group.incidents.values())
         return [one for one in every if one.key not in self._closing]
 
     def is_authors(self, entry: AuditEntry) -> bool:
@@ -201,8 +205,8 @@ class ActPlanner:
             entry.switch is None and entry.reason.startswith(f"{self.author.reason} (")
         )
 
-    def last_engaging(self, latch: Kill) -> AuditEntry | None:
-        return self._last(latch.key, _ENGAGINGS)
+    def last_engaging(self, kill: Kill) -> AuditEntry | None:
+        return self._last(kill.key, _ENGAGINGS)
 
     @cached_property
     def _closing(self) -> dict[str, Queued]:
@@ -212,15 +216,13 @@ class ActPlanner:
         return Plan(audit_log.last_id(self.connection), slice, **effects)
 
     def _end(self, switch: str, slice: dict[str, str], engaged: bool | None) -> Plan:
-        slice, latch = self._find(switch, slice)
-        if latch is None and (unfinished := self._unfinished(switch, slice)):
+        slice, kill = self._find(switch, slice)
+        if kill is None and (unfinished := self._unfinished(switch, slice)):
             return unfinished
-        if not latch or engaged not in (None, latch.engaged) or not self._as_seen(switch, slice, latch):
+        if not kill or engaged not in (None, kill.engaged) or not self._as_seen(switch, slice, kill):
             declining = engaged is False or self.seen.state == "awaiting_approval"
-            raise self._changed(
-                switch, slice, latch, ("declined",) if declining else ("released", "declined")
-            )
-        return self._resolving(latch.slice, latch, self.behind(latch), ended=latch)
+            raise self._changed(switch, slice, kill, ("declined",) if declining else ("released", "declined"))
+        return self._resolving(kill.slice, kill, self.behind(kill), ended=kill)
 
     def _unfinished(self, switch: str, slice: dict[str, str]) -> Plan | None:
         """What is left of a release whose incidents are still open, since their source did not answer."""
@@ -231,7 +233,7 @@ class ActPlanner:
             mine = {one for one in self._closing.values() if self._mine(one.why)}
             if mine:
                 return self._plan(slice, awaits=tuple(sorted(mine)))
-        backed = {key for latch in self.memory.latches.values() for key in latch.incidents}
+        backed = {key for kill in self.state.kills.values() for key in kill.incidents}
         left = [
             one
             for one in self.open_incidents
@@ -244,11 +246,11 @@ class ActPlanner:
         )
 
     def _resolving(
-        self, slice: dict[str, str], latch: Kill | None, resolves: list[Incident], ended: Kill | None
+        self, slice: dict[str, str], kill: Kill | None, resolves: list[Incident], ended: Kill | None
     ) -> Plan:
         """An act may do less than the person saw, if an incident has closed since, but never more."""
         keys = {one.key for one in resolves}
-        others = [one for one in self.memory.latches.values() if one is not ended]
+        others = [one for one in self.state.kills.values() if one is not ended]
         asking = (one for one in others if not one.engaged and keys.intersection(one.incidents))
         lapsing = [one for one in asking if keys.union(self._closing).issuperset(one.incidents)]
         if (known := self.seen.incidents) is not None and (new := keys - set(known)):
@@ -267,52 +269,52 @@ class ActPlanner:
         engaged = (one for one in others if one.engaged)
         staying = [one for one in engaged if within(slice, one.slice) or within(one.slice, slice)]
         return Plan(
-            audit_log.last_id(self.connection), slice, latch, tuple(resolves), tuple(lapsing), tuple(staying)
+            audit_log.last_id(self.connection), slice, kill, tuple(resolves), tuple(lapsing), tuple(staying)
         )
 
-    def _as_seen(self, switch: str, slice: dict[str, str], latch: Kill | None) -> bool:
+    def _as_seen(self, switch: str, slice: dict[str, str], kill: Kill | None) -> bool:
         seen = self.seen
-        if seen.kill not in (None, latch and latch.key) or seen.state not in (None, state_of(latch)):
+        if seen.kill not in (None, kill and kill.key) or seen.state not in (None, state_of(kill)):
             return False
-        if latch or seen.log_id is None:
+        if kill or seen.log_id is None:
             return True
         # The slice serves, as it did. But a kill may have come and gone since.
         return not self._last_ending(switch, slice, seen.log_id)
 
     def _changed(
-        self, switch: str, slice: dict[str, str], latch: Kill | None, wanted: tuple[str, ...] = ()
+        self, switch: str, slice: dict[str, str], kill: Kill | None, wanted: tuple[str, ...] = ()
     ) -> Conflict:
         """Say how the kill that the person meant has ended, and what stands now.
 
         `wanted` are the actions in the log by which the act would be done already.
         """
-        kill, where = self.seen.kill, f"{switch}{for_slice(slice)}"
-        if latch is None:
+        kill_id, where = self.seen.kill, f"{switch}{for_slice(slice)}"
+        if kill is None:
             last = self._last_ending(switch, slice)
-            story = self._ending(kill) if kill else ""
-            if last and last.key != kill:
+            story = self._ending(kill_id) if kill_id else ""
+            if last and last.key != kill_id:
                 which = "a later kill" if story else "the last kill"
                 story += " " + who_did(last, f"{_ENDINGS[last.action]} {which}", self.now)
             text = f"Switch {where} is neither engaged nor waiting for approval. {story.strip()}".strip()
             return self._refusal(
-                text, last if last and last.action in wanted and kill in (None, last.key) else None
+                text, last if last and last.action in wanted and kill_id in (None, last.key) else None
             )
-        new = kill not in (None, latch.key)
-        began = AuditEntry(latch.since, latch.key, "", latch.who, latch.reason, switch, slice)
-        if not latch.engaged:
+        new = kill_id not in (None, kill.key)
+        began = AuditEntry(kill.since, kill.key, "", kill.who, kill.reason, switch, slice)
+        if not kill.engaged:
             text = f"{'A new' if new else 'A'} kill waits for approval on {where}, and stops nothing yet: "
             text += who_did(began, "asked for it", self.now)
         elif new:
             text = f"A new kill is engaged on {where}: {who_did(began, 'engaged it', self.now)}"
         else:
-            verb = "approved this kill meanwhile," if self._last(latch.key, ("approved",)) else "engaged it"
+            verb = "approved this kill meanwhile," if self._last(kill.key, ("approved",)) else "engaged it"
             text = f"Switch {where} is engaged already: {who_did(began, verb, self.now)}"
-        if kill and new:
-            return Conflict(f"{self._ending(kill) or 'The kill that you named is not in force.'} {text}")
-        return self._refusal(text, began if latch.engaged and wanted == _ENGAGINGS else None)
+        if kill_id and new:
+            return Conflict(f"{self._ending(kill_id) or 'The kill that you named is not in force.'} {text}")
+        return self._refusal(text, began if kill.engaged and wanted == _ENGAGINGS else None)
 
-    def _ending(self, kill: str) -> str:
-        entry = self._last(kill, tuple(_ENDINGS))
+    def _ending(self, kill_id: str) -> str:
+        entry = self._last(kill_id, tuple(_ENDINGS))
         return who_did(entry, f"{_ENDINGS[entry.action]} the earlier kill", self.now) if entry else ""
 
     def _refusal(self, text: str, same_act: AuditEntry | None) -> Conflict:
@@ -332,7 +334,7 @@ class ActPlanner:
     def _overlapping(self, constraint: str | None, slice: dict[str, str]) -> list[Silence]:
         return [
             one
-            for one in self.memory.silences
+            for one in self.state.silences
             if (None in (constraint, one.constraint) or constraint == one.constraint)
             and all(slice.get(field, value) == value for field, value in one.slice.items())
         ]
@@ -345,7 +347,7 @@ class ActPlanner:
 
     def _names_of(self, switch: str) -> set[str]:
         """Every name that a switch has had. The log files a kill under the name that it began with."""
-        history = updated(self.memory.switch_history, outline_switches(self.config))
+        history = updated(self.state.switch_history, outline_switches(self.config))
         current = current_name(history, switch)
         return {switch, *(name for name in history if current_name(history, name) == current)}
 
@@ -353,13 +355,13 @@ class ActPlanner:
         return self.author is not None and why == resolved_by(self.author)
 
     def _find(self, switch: str, slice: dict[str, str]) -> tuple[dict[str, str], Kill | None]:
-        """A latch can be found even if its switch has left the file, or has another `by`."""
+        """A kill can be found even if its switch has left the file, or has another `by`."""
         kept = self._spelt(switch, slice)
-        if latch := find_latch(self.config, self.memory, switch, kept):
-            return kept, latch
+        if kill := find_kill(self.config, self.state, switch, kept):
+            return kept, kill
         if self._last_ending(switch, kept):
             return kept, None
-        known = any(latch.switch == switch for latch in self.memory.latches.values())
+        known = any(kill.switch == switch for kill in self.state.kills.values())
         return (kept if known and switch not in self.config.switches else self._whole(switch, slice)), None
 
     def _whole(self, switch: str, slice: dict[str, str]) -> dict[str, str]:
@@ -373,8 +375,8 @@ class ActPlanner:
         return self._spelt(switch, {field: slice[field] for field in fields})
 
     def _spelt(self, switch: str, slice: dict[str, str]) -> dict[str, str]:
-        """A latch that is named exactly is found even if its field's type has been edited since."""
-        if place(switch, slice) in self.memory.latches:
+        """A kill that is named exactly is found even if its field's type has been edited since."""
+        if place(switch, slice) in self.state.kills:
             return slice
         return spell_slice(slice, switch_spellings(self.config, switch))
 

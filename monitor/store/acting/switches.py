@@ -2,11 +2,11 @@
 
 import sqlalchemy as sa
 
-from monitor.model.acting_state import KILL, Kill
+from monitor.model.kill import KILL, Kill
 from monitor.store.database import insert, upsert
 from monitor.store.schema import metadata
 
-latches = sa.Table(
+kills = sa.Table(
     "latches",
     metadata,
     sa.Column("place", sa.Text, primary_key=True),
@@ -40,14 +40,14 @@ def revision(connection: sa.Connection) -> int:
 
 
 def load(connection: sa.Connection) -> dict[str, Kill]:
-    return {place: KILL.decode(record) for place, record in connection.execute(latches.select())}
+    return {place: KILL.decode(record) for place, record in connection.execute(kills.select())}
 
 
 def save(connection: sa.Connection, before: dict[str, Kill], after: dict[str, Kill]) -> None:
-    changed = (latch for place, latch in after.items() if latch != before.get(place))
-    upsert(connection, latches, [{"place": latch.place, "record": KILL.encode(latch)} for latch in changed])
+    changed = (kill for place, kill in after.items() if kill != before.get(place))
+    upsert(connection, kills, [{"place": kill.place, "record": KILL.encode(kill)} for kill in changed])
     for place in before.keys() - after.keys():
-        connection.execute(latches.delete().where(latches.c.place == place))
+        connection.execute(kills.delete().where(kills.c.place == place))
 
 
 def retrained(connection: sa.Connection) -> dict[str, float]:

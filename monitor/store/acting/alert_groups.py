@@ -5,11 +5,11 @@ from collections.abc import Iterable
 import orjson
 import sqlalchemy as sa
 
-from monitor.model.acting_state import AlertGroup
+from monitor.model.alert_group import AlertGroup
 from monitor.store.database import clock, upsert
 from monitor.store.schema import metadata
 
-cases = sa.Table(
+groups = sa.Table(
     "cases",
     metadata,
     sa.Column("key", sa.Text, primary_key=True),
@@ -25,9 +25,9 @@ evaluations = sa.Table(
 
 
 def stored(connection: sa.Connection, source: str | None) -> dict[str, str]:
-    """One source's cases, or all, as text: `save` writes only those whose text has changed."""
-    query = cases.select() if source is None else cases.select().where(cases.c.source == source)
-    return {row.key: row.record for row in connection.execute(query.order_by(cases.c.key))}
+    """One source's groups, or all, as text: `save` writes only those whose text has changed."""
+    query = groups.select() if source is None else groups.select().where(groups.c.source == source)
+    return {row.key: row.record for row in connection.execute(query.order_by(groups.c.key))}
 
 
 def parse(texts: dict[str, str]) -> dict[str, AlertGroup]:
@@ -36,21 +36,21 @@ def parse(texts: dict[str, str]) -> dict[str, AlertGroup]:
 
 def save(connection: sa.Connection, before: dict[str, str], after: dict[str, AlertGroup]) -> None:
     texts = {
-        key: orjson.dumps(case.as_record(), option=orjson.OPT_SERIALIZE_NUMPY).decode()
-        for key, case in after.items()
+        key: orjson.dumps(group.as_record(), option=orjson.OPT_SERIALIZE_NUMPY).decode()
+        for key, group in after.items()
     }
     changed = (key for key, text in texts.items() if text != before.get(key))
     upsert(
         connection,
-        cases,
+        groups,
         [{"key": key, "source": after[key].source, "record": texts[key]} for key in changed],
     )
     for key in before.keys() - after.keys():
-        connection.execute(cases.delete().where(cases.c.key == key))
+        connection.execute(groups.delete().where(groups.c.key == key))
 
 
 def any_open(connection: sa.Connection, source: str) -> bool:
-    return connection.scalar(sa.select(cases.c.key).where(cases.c.source == source).limit(1)) is not None
+    return connection.scalar(sa.select(groups.c.key).where(groups.c.source == source).limit(1)) is not None
 
 
 def note_evaluated(connection: sa.Connection, source: str) -> None:

@@ -1,0 +1,1 @@
+"""What people do to a running daemon: engage, approve, release, resolve, silence and resend."""

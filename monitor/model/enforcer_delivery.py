@@ -1,0 +1,33 @@
+"""The progress of a kill or a release on its way to a receiver that enforces it."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Literal
+
+
+@dataclass(frozen=True)
+class EnforcerDelivery:
+    """The newest kill or release for one slice and one enforcer: a row of the outbox."""
+
+    id: int
+    receiver: str
+    place: str
+    key: str
+    """The key of the kill that it starts or ends."""
+    event: Literal["engaged", "released"]
+    switch: str
+    slice: dict[str, str]
+    state: str
+    error: str | None
+    scheduled: bool
+    """Whether it will be tried, or checked, again."""
+    target: str | None
+    """The receiver's `target` at the last attempt."""
+
+    @property
+    def confirmed(self) -> bool:
+        return self.state == "sent"
+
+
+Deliveries = Mapping[tuple[str, str], EnforcerDelivery]
+"""By place and receiver."""

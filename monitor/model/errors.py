@@ -1,0 +1,7 @@
+"""Errors that several layers raise, and that the API maps to HTTP statuses."""
+
+from rules.core.errors import InputError
+
+
+class NotFound(InputError):
+    """No switch, constraint, incident or the like has the given name."""

@@ -1,0 +1,1 @@
+"""The tables that hold each source's input, progress and saved state."""
