@@ -1,4 +1,4 @@
-"""The routes as one application, and what each kind of failure answers."""
+"""Assembles the routers into one application, and maps each kind of failure to a reply."""
 
 import importlib
 from collections import Counter
@@ -45,8 +45,8 @@ _STATUS: dict[type, int] = {TooLarge: 413, UnsupportedType: 415, KeyReused: 422,
 
 def create_app(daemon: Daemon) -> FastAPI:
     # FastAPI's own telemetry would cost every request, and could feed guardband's traces back into it.
-    quiet: Any = {"tracing": False, "metrics": False, "logs": False}
-    app = FastAPI(title="guardband", version=version("guardband"), openapi_url=None, telemetry=quiet)
+    no_telemetry: Any = {"tracing": False, "metrics": False, "logs": False}
+    app = FastAPI(title="guardband", version=version("guardband"), openapi_url=None, telemetry=no_telemetry)
     app.state.daemon, app.state.replies = daemon, Counter()
     for entry in ROUTERS:
         module, _, name = entry.partition(":")
@@ -66,11 +66,11 @@ def create_app(daemon: Daemon) -> FastAPI:
         RequestValidationError,
         ClientDisconnect,
     ):
-        app.add_exception_handler(failure, _refuse)
+        app.add_exception_handler(failure, _error_reply)
     return app
 
 
-async def _refuse(request: Request, error: Exception) -> Response:
+async def _error_reply(request: Request, error: Exception) -> Response:
     if isinstance(error, HTTPException):
         return refusal(request, error.status_code, error.detail, error.headers)
     if isinstance(error, Busy):
@@ -78,7 +78,7 @@ async def _refuse(request: Request, error: Exception) -> Response:
     if isinstance(error, SQLAlchemyError):
         return as_json({"detail": f"the store failed: {cause(error)}"}, 503, RETRY)
     if isinstance(error, RequestValidationError):
-        if isinstance(error.body, bytes):  # as from curl's -d, which says that it sends a form
+        if isinstance(error.body, bytes):  # For example, curl's -d sends the content type of a form.
             return as_json({"detail": "send the body as JSON, with Content-Type: application/json"}, 422)
         causes = (f"{'.'.join(map(str, found['loc']))}: {found['msg']}" for found in error.errors()[:10])
         return as_json({"detail": "; ".join(causes).encode(errors="replace").decode()}, 422)

@@ -1,4 +1,4 @@
-"""The audit queue: leases go out, and a filled-in sheet comes back."""
+"""The audit queue: leasing events to label, and importing a sheet of answers."""
 
 import time
 from dataclasses import replace
@@ -25,29 +25,31 @@ from rules.spec.schema import Truth
 
 router = APIRouter(tags=["audits"], dependencies=[needs("ingest")])
 
-USUAL, MOST = 10, 10_000
+DEFAULT_COUNT, MAX_COUNT = 10, 10_000
 
 
-class Wish(pydantic.BaseModel, extra="forbid"):
-    count: int = pydantic.Field(default=USUAL, ge=1, le=MOST, description="The most audits to lease.")
+class LeaseRequest(pydantic.BaseModel, extra="forbid"):
+    count: int = pydantic.Field(
+        default=DEFAULT_COUNT, ge=1, le=MAX_COUNT, description="The most audits to lease."
+    )
 
 
 @router.post("/v1/sources/{source}/audits")
 def lease(
     daemon: TheDaemon,
     source: str,
-    wish: Wish | None = None,
-    count: Annotated[int | None, Query(ge=1, le=MOST)] = None,
+    body: LeaseRequest | None = None,
+    count: Annotated[int | None, Query(ge=1, le=MAX_COUNT)] = None,
 ) -> Response:
-    """Lease events to label next. Post their labels to `/labels`; what gets none is served again."""
-    settings, truth = _audited(daemon, source)
+    """Lease events to label next. Post their labels to `/labels`; an event that gets none is leased again."""
+    settings, truth = _audited_source(daemon, source)
     until = show_time(time.time() + truth.lease)
-    audits = daemon.command(source, "lease", count=count or (wish or Wish()).count)
+    audits = daemon.command(source, "lease", count=count or (body or LeaseRequest()).count)
     columns = daemon.feeds[source]["labels"].id
     return as_json(
         {
             "audits": [
-                dict(zip(columns, _parts(one["id"], len(columns)), strict=False)) | one for one in audits
+                dict(zip(columns, _split_id(one["id"], len(columns)), strict=False)) | one for one in audits
             ],
             "leased_until": until,
             "truth": list(truth.fields),
@@ -67,7 +69,7 @@ async def answer(daemon: TheDaemon, source: str, request: Request) -> Response:
     `counted` is how many of them count, and `outcomes` says why the others do not. Both are null if the
     source is not being judged just now.
     """
-    settings, truth = _audited(daemon, source)
+    settings, truth = _audited_source(daemon, source)
     fields = {name: field.model_copy(update={"from_": None}) for name, field in truth.fields.items()}
     layout = Source.model_validate(
         {"type": "http", "id": sheet.ID_COLUMN, "fields": fields, "decimal": settings.decimal}
@@ -87,7 +89,7 @@ async def answer(daemon: TheDaemon, source: str, request: Request) -> Response:
 
 
 def _outcomes(daemon: Daemon, source: str, answers: Batch) -> dict[str, int] | None:
-    """The answers must be stored even if no replica can say what will become of them."""
+    """None if no replica answers. The answers must be stored even then."""
     try:
         found: dict[str, int] = daemon.command(source, "audit_outcomes", ids=answers.frame[ID].to_pylist())
     except Unavailable:
@@ -95,34 +97,34 @@ def _outcomes(daemon: Daemon, source: str, answers: Batch) -> dict[str, int] | N
     return found
 
 
-def _audited(daemon: Daemon, source: str) -> tuple[Source, Truth]:
+def _audited_source(daemon: Daemon, source: str) -> tuple[Source, Truth]:
     feeds = feeds_named(daemon, source)
     if (truth := feeds["events"].truth) is None or truth.sampling != "audit":
         raise HTTPException(404, f"source {source} has no audits; give its `truth` `sampling: audit`")
     return feeds["events"], truth
 
 
-def _parts(ref: str, columns: int) -> list[str]:
-    """The values of an id's columns, as `ids.joined` was given them."""
+def _split_id(ref: str, columns: int) -> list[str]:
+    """Split a compound id into the values of its columns. This is the inverse of `ids.joined`."""
     if columns == 1:
         return [ref]
-    parts, letters = [""], iter(ref)
-    for letter in letters:
-        if letter == "|":
+    parts, characters = [""], iter(ref)
+    for character in characters:
+        if character == "|":
             parts.append("")
         else:
-            parts[-1] += next(letters, "") if letter == "\\" else letter
+            parts[-1] += next(characters, "") if character == "\\" else character
     return parts
 
 
 def _answers(rows: Batch, truth: Truth) -> Batch:
-    """The rows that were filled in, under their events' ids. A mistake refuses the sheet, to be put right."""
+    """The rows that were filled in, with their events' ids. Any mistake refuses the whole sheet."""
     if rows.unreadable:
         raise InputError(f"nothing was taken, since some answers cannot be read: {'; '.join(rows.reasons)}")
     frame = rows.frame.filter(np.any([present(rows.frame, name) for name in truth.fields], axis=0))
     refs = [sheet.id_of(cell) for cell in frame[REF].to_pylist()]
     if None in refs:
         cell = cells.shown(frame[REF][refs.index(None)].as_py())
-        raise InputError(f"nothing was taken, since {cell} is no id that `guardband audit export` wrote")
+        raise InputError(f"nothing was taken, since {cell} is not an id that `guardband audit export` wrote")
     column = pa.array(refs, pa.string())
     return replace(rows, frame=with_columns(frame, {REF: column, ID: ids.hashed(column)}))

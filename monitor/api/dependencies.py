@@ -1,4 +1,4 @@
-"""What every router is given: the daemon, and the check of a caller's token."""
+"""What all routers share: access to the daemon, the check of a caller's token, and JSON replies."""
 
 import base64
 import hashlib
@@ -19,8 +19,8 @@ from rules.spec.settings import unknown
 RETRY = {"Retry-After": "1"}
 
 
-class Bare(APIRoute):
-    """Hands the request straight to its function: resolving parameters costs more than storing an event."""
+class DirectRoute(APIRoute):
+    """Passes the request straight to its function. Resolving parameters costs more than storing an event."""
 
     def get_route_handler(self) -> Any:
         return self.endpoint
@@ -44,11 +44,14 @@ def needs(scope: Scope) -> Any:
 
 
 def authorize(request: Request, scope: Scope) -> None:
-    """401 for a missing or wrong token, and 403 for a lack of scope, except where 403 would mean killed."""
+    """Raise a 401 for a missing or wrong token, and a 403 for one that lacks the scope.
+
+    On `allow`, a 403 means that the slice is killed, so a lack of scope is a 401 there too.
+    """
     daemon: Daemon = request.app.state.daemon
     if not demands_token(daemon, scope):
         return
-    entry = token_entry(daemon, _token(request.headers))
+    entry = token_entry(daemon, _presented_token(request.headers))
     if entry and entry.allows(scope):
         return
     detail = f"this needs a token with the scope `{scope}`"
@@ -57,7 +60,7 @@ def authorize(request: Request, scope: Scope) -> None:
             "acts need the token that the daemon keeps in a `.token` file beside its store or rules; "
             "to act as another user or on several replicas, add `tokens` to the file"
         )
-    if entry and not asks_a_switch(request.scope["path"]):
+    if entry and not is_allow_path(request.scope["path"]):
         raise HTTPException(403, detail)
     # A browser prompts for Basic, and takes the token as the password.
     scheme = "Basic" if "text/html" in request.headers.get("accept", "") else "Bearer"
@@ -65,7 +68,7 @@ def authorize(request: Request, scope: Scope) -> None:
 
 
 def demands_token(daemon: Daemon, scope: Scope) -> bool:
-    """Without `tokens` only acts do. Raises a 403 if the daemon could not generate a token for them."""
+    """Without `tokens`, only `admin` needs one. Raises a 403 if the daemon could not generate it."""
     if daemon.config.tokens:
         return True
     if scope == "admin" and (error := daemon.owner_token.error):
@@ -79,16 +82,16 @@ def accepted_tokens(daemon: Daemon) -> tuple[Token, ...]:
 
 
 def token_entry(daemon: Daemon, token: str) -> Token | None:
-    shown = _digest(token)
+    given = _digest(token)
     matches = [
         entry
         for entry in accepted_tokens(daemon)
-        if hmac.compare_digest(shown, _digest(entry.token.get_secret_value()))
+        if hmac.compare_digest(given, _digest(entry.token.get_secret_value()))
     ]
     return matches[0] if matches else None
 
 
-def asks_a_switch(path: str) -> bool:
+def is_allow_path(path: str) -> bool:
     return path.startswith("/v1/switches/") and path.split("/")[4:5] == ["allow"]
 
 
@@ -104,7 +107,7 @@ def as_json(content: Any, status: int = 200, headers: dict[str, str] | None = No
     return Response(body, status, headers, "application/json")
 
 
-def _token(headers: Headers) -> str:
+def _presented_token(headers: Headers) -> str:
     if key := headers.get("x-api-key"):
         return key
     scheme, _, credentials = headers.get("authorization", "").partition(" ")
@@ -117,5 +120,5 @@ def _token(headers: Headers) -> str:
 
 
 def _digest(token: str) -> bytes:
-    """Digests have one length, so comparing them tells nothing of a token's."""
+    """Digests all have the same length, so comparing them does not reveal a token's."""
     return hashlib.sha256(token.encode()).digest()

@@ -12,21 +12,21 @@ from connectors.decode.formats import GZIP
 from connectors.decode.http_body import read_body
 from connectors.decode.json_rows import parsed, records_of
 from connectors.source import Batch, Pulled, Source
-from monitor.api.dependencies import Bare, as_json, authorize, feeds_named
+from monitor.api.dependencies import DirectRoute, as_json, authorize, feeds_named
 from monitor.api.memory_budget import read_batches
 from monitor.daemon.daemon import Daemon
 from monitor.daemon.ingest.intake import Key, Post, reply_to
 from monitor.model.feeds import Feed
 from rules.core.errors import InputError
 
-router = APIRouter(tags=["ingest"], route_class=Bare)
+router = APIRouter(tags=["ingest"], route_class=DirectRoute)
 
-SMALL = 4096
-"""Bytes of JSON up to which a post is typed together with others."""
+MAX_SMALL_BODY = 4096
+"""A JSON post of up to this many bytes is converted to a frame together with other posts."""
 
 _TEXT = {"schema": {"type": "string"}}
 _RECORD = {"type": "object", "additionalProperties": True}
-_DOCUMENTED = {
+_OPENAPI = {
     "parameters": [
         {"name": "source", "in": "path", "required": True, **_TEXT},
         {"name": "Idempotency-Key", "in": "header", **_TEXT},
@@ -42,13 +42,13 @@ _DOCUMENTED = {
 }
 
 
-@router.post("/v1/sources/{source}/events", openapi_extra=_DOCUMENTED)
+@router.post("/v1/sources/{source}/events", openapi_extra=_OPENAPI)
 async def post_events(request: Request) -> Response:
     """Store events. A 2xx means that they are on disk. With `dry_run=true` they are only checked."""
     return await _take(request, "events")
 
 
-@router.post("/v1/sources/{source}/labels", openapi_extra=_DOCUMENTED)
+@router.post("/v1/sources/{source}/labels", openapi_extra=_OPENAPI)
 async def post_labels(request: Request) -> Response:
     """Store ground truth, to be joined to events by id."""
     return await _take(request, "labels")
@@ -64,12 +64,12 @@ async def _take(request: Request, feed: Feed) -> Response:
     body = await request.body()
     rows: Batch | list[Any]
     if (
-        len(body) <= SMALL
+        len(body) <= MAX_SMALL_BODY
         and not (encoding or dry_run)
         and kind.startswith("application/json")
-        and (few := _records(body))
+        and (records := _records(body))
     ):
-        rows = few
+        rows = records
     else:
         (rows,) = await read_batches(
             request, lambda body: [read_body(body, kind, encoding, settings, now=time.time())]
@@ -103,6 +103,6 @@ def _records(body: bytes) -> list[Any]:
 
 
 def _key(given: str, body: bytes) -> Key:
-    # The fingerprint is what gzip ends with, so a retry matches however and whenever it was compressed.
+    # The fingerprint equals gzip's trailer, the CRC and size, so a retry matches however it was compressed.
     fingerprint = body[-8:] if body.startswith(GZIP) else struct.pack("<II", zlib.crc32(body), len(body))
     return Key(hashlib.sha256(given.encode()).digest()[:16], fingerprint)

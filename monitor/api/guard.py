@@ -1,4 +1,4 @@
-"""What every request passes first: no web pages, and no more bytes than there is room for."""
+"""Middleware that refuses requests from other web pages, and limits the size and memory of bodies."""
 
 import asyncio
 import ipaddress
@@ -12,23 +12,23 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from connectors.decode.http_body import MAX_BODY
 from monitor.api.connection_limit import head_size
-from monitor.api.dependencies import RETRY, asks_a_switch
-from monitor.api.memory_budget import Claim, MemoryBudget
+from monitor.api.dependencies import RETRY, is_allow_path
+from monitor.api.memory_budget import MemoryBudget, Reservation
 from monitor.api.refusals import refusal
 from monitor.config import Config
 from monitor.daemon.daemon import Daemon
 
 BODY_TIMEOUT = 60.0
-"""How long a sender may take over one body."""
+"""How many seconds a sender may take to send one body."""
 MAX_COMMAND = 2**20
 """The largest body of a request that carries no events."""
 MAX_COMMANDS = 16 * 2**20
-"""Of all those that are larger than usual. The usual ones always get in: they work and ask the switches."""
+"""The total for such requests. Small ones are exempt, so that switches can always be read and operated."""
 
 _PROBES = ("/healthz", "/readyz")
 _POSTS = ("/events", "/labels", "/audits/sheet", "/v1/logs", "/v1/traces")
-_POST_COST = 16 * 2**10  # of a waiting post besides its head and body
-_USUAL_COMMAND = 16 * 2**10
+_POST_COST = 16 * 2**10  # bytes of overhead for each waiting post
+_SMALL_COMMAND = 16 * 2**10
 
 
 class Guard:
@@ -55,28 +55,36 @@ class Guard:
             reply = refusal(Request(scope), refused.status_code, refused.detail, refused.headers)
             return await reply(scope, receive, counted)
         is_post = path.startswith("/v1/") and path.endswith(_POSTS)
-        claim = scope["state"]["claim"] = Claim(self._posts if is_post else self._commands)
+        reservation = scope["state"]["reservation"] = Reservation(self._posts if is_post else self._commands)
         try:
-            return await self._app(scope, _limited(receive, headers, claim, is_post), counted)
+            return await self._app(scope, _limited(receive, headers, reservation, is_post), counted)
         finally:
-            claim.release()
+            reservation.release()
 
     def _refusal(self, path: str, headers: Headers) -> HTTPException | None:
         config, host = self._daemon.config, headers.get("host", "")
-        if not config.tokens and not _ours(host, config):
+        if not config.tokens and not _is_own_host(host, config):
             return HTTPException(
                 421, "without `tokens`, the Host must be localhost, an address or `external_url`"
             )
-        # A gateway passes on its caller's Origin. The page learns nothing, and a refusal would lift a kill.
-        if (origin := headers.get("origin")) and not asks_a_switch(path) and not _same(origin, host, config):
+        # `allow` is exempt, since a gateway forwards its caller's Origin. The page learns nothing from the
+        # reply, and a gateway that fails open would take a refusal as permission to serve.
+        if (
+            (origin := headers.get("origin"))
+            and not is_allow_path(path)
+            and not _is_same_origin(origin, host, config)
+        ):
             return HTTPException(403, "requests from other web pages are refused")
         if not self._daemon.ready:
             return HTTPException(503, "guardband is waiting for its store", RETRY)
         return None
 
 
-def _limited(receive: Receive, headers: Headers, claim: Claim, is_post: bool) -> Receive:
-    """Room is claimed only when a route reads the body, which a post's does after checking the token."""
+def _limited(receive: Receive, headers: Headers, reservation: Reservation, is_post: bool) -> Receive:
+    """Wrap `receive` with the limits on a body's size and time.
+
+    Memory is reserved only when a route reads the body, which for a post is after its token is checked.
+    """
     most, arrived, deadline = MAX_BODY if is_post else MAX_COMMAND, 0, 0.0
     declared = int(headers.get("content-length", 0))
 
@@ -84,9 +92,9 @@ def _limited(receive: Receive, headers: Headers, claim: Claim, is_post: bool) ->
         if size > most:
             raise HTTPException(413, f"a body may hold {most >> 20} MiB; send smaller batches")
         if is_post:
-            claim.ask(size + _POST_COST + head_size(b"", headers.raw))
-        elif size > _USUAL_COMMAND:
-            claim.ask(size)
+            reservation.reserve(size + _POST_COST + head_size(b"", headers.raw))
+        elif size > _SMALL_COMMAND:
+            reservation.reserve(size)
 
     async def limited() -> Message:
         nonlocal arrived, deadline
@@ -106,8 +114,8 @@ def _limited(receive: Receive, headers: Headers, claim: Claim, is_post: bool) ->
     return limited
 
 
-def _ours(host: str, config: Config) -> bool:
-    """A page can point a name of its own at loopback, but it cannot be served from one of these."""
+def _is_own_host(host: str, config: Config) -> bool:
+    """Guards against DNS rebinding: a page can point its own name at loopback, but not one of these."""
     name = (host[1:].partition("]")[0] if host.startswith("[") else host.partition(":")[0]).lower()
     if name in ("", "127.0.0.1", "localhost", urlsplit(config.external_url or "").hostname):
         return True
@@ -118,8 +126,6 @@ def _ours(host: str, config: Config) -> bool:
     return True
 
 
-def _same(origin: str, host: str, config: Config) -> bool:
-    return origin.partition("://")[2].lower() in {
-        host.lower(),
-        urlsplit(config.external_url or "").netloc,
-    } - {""}
+def _is_same_origin(origin: str, host: str, config: Config) -> bool:
+    own_hosts = {host.lower(), urlsplit(config.external_url or "").netloc} - {""}
+    return origin.partition("://")[2].lower() in own_hosts

@@ -47,7 +47,7 @@ def rule_named(config: Config, name: str) -> Constraint:
 
 
 def series_from(config: Config, rule: Constraint, pairs: list[str]) -> dict[str, str]:
-    """A slice of this constraint, spelt as its series is."""
+    """Parse a slice of this constraint, with its values normalised as its series' are."""
     return spell_slice(slice_from(pairs), rule_spellings(config, [rule]))
 
 

@@ -1,4 +1,4 @@
-"""Bounds the memory of requests' bodies, from their first byte until their reply."""
+"""Limits the memory that requests' bodies take, from their first byte until their reply."""
 
 import asyncio
 from collections.abc import Callable
@@ -13,7 +13,7 @@ from connectors.decode.http_body import MAX_BODY
 from connectors.source import Batch
 from monitor.api.dependencies import RETRY
 
-# More would only fight the event loop for the interpreter, and hold more parsed bodies in memory.
+# More threads would only compete with the event loop for the GIL, and hold more parsed bodies in memory.
 _READERS = ThreadPoolExecutor(2, "read body")
 
 
@@ -25,44 +25,45 @@ class MemoryBudget:
 
 
 @dataclass(slots=True)
-class Claim:
-    """One request's bytes in a room."""
+class Reservation:
+    """One request's share of a budget, in bytes."""
 
-    room: MemoryBudget
+    budget: MemoryBudget
     size: int = 0
 
-    def ask(self, size: int) -> None:
-        """Grow to this size, or refuse the request."""
+    def reserve(self, size: int) -> None:
+        """Grow to this size, or refuse the request with a 429."""
         self.check(size)
-        self.take(size)
+        self.force(size)
 
     def check(self, size: int) -> None:
-        """A request that is alone always fits."""
-        others = self.room.held - self.size
-        if others and others + size > self.room.limit():
-            raise HTTPException(429, self.room.refusal, RETRY)
+        """Raise a 429 if this size does not fit. A request that is alone always fits."""
+        others = self.budget.held - self.size
+        if others and others + size > self.budget.limit():
+            raise HTTPException(429, self.budget.refusal, RETRY)
 
-    def take(self, size: int) -> None:
+    def force(self, size: int) -> None:
+        """Grow to this size, even beyond the limit."""
         if size > self.size:
-            self.room.held += size - self.size
+            self.budget.held += size - self.size
             self.size = size
 
     def release(self) -> None:
-        self.room.held -= self.size
+        self.budget.held -= self.size
 
 
 async def read_batches(request: Request, parse: Callable[[bytes], list[Batch]]) -> list[Batch]:
-    """Parse a post in its turn. What it grows to may be a thousand times its body, and is what counts."""
-    claim: Claim = request.state.claim
+    """Parse a post on a thread. The parsed size counts, since it can be a thousand times the body."""
+    reservation: Reservation = request.state.reservation
     body = await request.body()
-    if body.startswith(GZIP):  # which ends with the size of its content
-        claim.ask(min(int.from_bytes(body[-4:], "little"), MAX_BODY))
+    if body.startswith(GZIP):  # A gzip stream ends with the size of its content.
+        reservation.reserve(min(int.from_bytes(body[-4:], "little"), MAX_BODY))
 
-    def in_turn() -> list[Batch]:
-        claim.check(claim.size)
+    def parse_if_room() -> list[Batch]:
+        reservation.check(reservation.size)
         return parse(body)
 
-    batches = await asyncio.get_running_loop().run_in_executor(_READERS, in_turn)
-    # Work that is done is kept, even past the limit: refusing it could leave no post to get through.
-    claim.take(sum(batch.frame.nbytes for batch in batches))
+    batches = await asyncio.get_running_loop().run_in_executor(_READERS, parse_if_room)
+    # A parsed post is kept even past the limit. Otherwise, large posts could all refuse each other for ever.
+    reservation.force(sum(batch.frame.nbytes for batch in batches))
     return batches

@@ -1,7 +1,7 @@
 """Verdicts and guardband's own health, for Prometheus."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from importlib.metadata import version
 from typing import Any
 
@@ -12,7 +12,7 @@ from prometheus_client.registry import Collector
 from monitor.api.dependencies import TheDaemon, needs
 from monitor.api.series_metrics import series_text
 from monitor.daemon.daemon import Daemon
-from monitor.daemon.source_status import SourceStatus
+from monitor.daemon.source_status import SourceSnapshot, SourceStatus
 from monitor.engine.summary import linked
 from rules.model.verdicts import WORST_FIRST, Status
 
@@ -29,13 +29,13 @@ def metrics(request: Request, daemon: TheDaemon) -> Response:
     view = daemon.view()
     statuses = sorted(linked(view.config, view.statuses), key=lambda one: WORST_FIRST.index(one.verdict))
     registry = CollectorRegistry()
-    registry.register(Totals(daemon, view, statuses, request.app.state.replies))
+    registry.register(DaemonCollector(daemon, view, statuses, request.app.state.replies))
     ProcessCollector(namespace="guardband", registry=registry)
     page = generate_latest(registry) + series_text(statuses[: view.config.limits.metric_series]).encode()
     return Response(page, media_type="text/plain; version=0.0.4; charset=utf-8")
 
 
-class Totals(Collector):
+class DaemonCollector(Collector):
     def __init__(
         self, daemon: Daemon, view: SourceStatus, statuses: list[Status], replies: Counter[int]
     ) -> None:
@@ -44,7 +44,10 @@ class Totals(Collector):
     def collect(self) -> Iterator[Metric]:
         daemon, view = self._daemon, self._view
         yield from _verdicts(view, self._statuses)
-        yield from _sources(view, daemon.sources(view))
+        yield from _evaluation(view)
+        entries = daemon.sources(view)
+        yield from _counts(entries)
+        yield from _feeds(view, entries)
         store_up = not (view.store_error or daemon.intake.failure)
         yield _gauge("build_info", "The version that is running.", [({"version": _VERSION}, 1)])
         yield _gauge(
@@ -72,34 +75,38 @@ def _verdicts(view: SourceStatus, statuses: list[Status]) -> Iterator[Metric]:
     yield _gauge("series_omitted", "Series past `limits.metric_series`.", [({}, omitted)])
 
 
-def _sources(view: SourceStatus, entries: dict[str, Any]) -> Iterator[Metric]:
-    seen = [({"source": name}, source) for name, source in view.sources.items()]
-    yield _gauge(
-        "source_judged", "Whether judging is on time and working.", ((k, not s.error) for k, s in seen)
-    )
-    yield _gauge("last_tick_timestamp_seconds", "The last tick committed.", ((k, s.ticked) for k, s in seen))
-    yield _gauge("tick_duration_seconds", "How long it took.", ((k, s.report.get("took")) for k, s in seen))
-    yield _gauge(
-        "catching_up", "Whether actions are held.", ((k, s.report.get("catching_up")) for k, s in seen)
-    )
-    yield _gauge("inbox_events", "Events that wait to be judged.", ((k, s.backlog.events) for k, s in seen))
-    yield _gauge("inbox_bytes", "Their size.", ((k, s.backlog.size) for k, s in seen))
-    yield _gauge("inbox_limit_bytes", "Past it, posts get 429.", [({}, view.config.limits.inbox_mib * 2**20)])
-    with_ids = [(k, s, settings) for k, s in seen if (settings := view.config.sources[k["source"]]).id]
-    yield _gauge("ids", "Ids that are remembered.", ((k, s.report.get("ids")) for k, s, _ in with_ids))
-    yield _gauge("ids_limit", "The source's `max_ids`.", ((k, source.max_ids) for k, _, source in with_ids))
+def _evaluation(view: SourceStatus) -> Iterator[Metric]:
+    def each(value: Callable[[SourceSnapshot], float | None]) -> Samples:
+        return [({"source": name}, value(snapshot)) for name, snapshot in view.sources.items()]
 
-    told = [({"source": name}, entry) for name, entry in entries.items()]
+    yield _gauge("source_judged", "Whether judging is on time and working.", each(lambda one: not one.error))
+    yield _gauge("last_tick_timestamp_seconds", "The last tick committed.", each(lambda one: one.ticked))
+    yield _gauge("tick_duration_seconds", "How long it took.", each(lambda one: one.report.get("took")))
+    yield _gauge("catching_up", "Whether actions are held.", each(lambda one: one.report.get("catching_up")))
+    yield _gauge("inbox_events", "Events that wait to be judged.", each(lambda one: one.backlog.events))
+    yield _gauge("inbox_bytes", "The size of those events.", each(lambda one: one.backlog.size))
+    yield _gauge("inbox_limit_bytes", "Past it, posts get 429.", [({}, view.config.limits.inbox_mib * 2**20)])
+    with_ids = {name: source for name, source in view.config.sources.items() if source.id}
+    ids = [({"source": name}, view.sources[name].report.get("ids")) for name in with_ids]
+    yield _gauge("ids", "Ids that are remembered.", ids)
+    limits = [({"source": name}, source.max_ids) for name, source in with_ids.items()]
+    yield _gauge("ids_limit", "The source's `max_ids`.", limits)
+
+
+def _counts(entries: dict[str, Any]) -> Iterator[Metric]:
+    by_source = [({"source": name}, entry) for name, entry in entries.items()]
     outcomes = ("accepted", "duplicates", "rejected")
-    events = ((k | {"outcome": outcome}, entry[outcome]) for k, entry in told for outcome in outcomes)
+    events = (
+        (labels | {"outcome": outcome}, entry[outcome]) for labels, entry in by_source for outcome in outcomes
+    )
     yield _counter("events", "Events judged, dropped as repeats, or rejected.", events)
-    labels = (
-        (k | {"state": state}, count)
-        for k, entry in told
+    label_counts = (
+        (labels | {"state": state}, count)
+        for labels, entry in by_source
         for state, count in entry.get("labels", {}).items()
         if isinstance(count, int)
     )
-    yield _gauge("labels", "Labels by what became of them, and events that wait for one.", labels)
+    yield _gauge("labels", "Labels by what became of them, and events that wait for one.", label_counts)
     rows = (
         ({"constraint": name, "period": period, "outcome": outcome}, count)
         for entry in entries.values()
@@ -108,35 +115,59 @@ def _sources(view: SourceStatus, entries: dict[str, Any]) -> Iterator[Metric]:
         for outcome, count in counts.items()
     )
     yield _gauge("constraint_rows", "A constraint's rows by what became of them.", rows)
-    health_alerts = (
-        (k | {"cause": c}, 1) for k, entry in told for c in {t["cause"] for t in entry["troubles"]}
+    alerts = (
+        (labels | {"cause": cause}, 1)
+        for labels, entry in by_source
+        for cause in {alert["cause"] for alert in entry["troubles"]}
     )
-    yield _gauge("trouble", "1 for each reason why guardband cannot see.", health_alerts)
+    yield _gauge("trouble", "1 for each cause of an open health alert.", alerts)
 
-    feeds = [(k | {"feed": "events"}, entry) for k, entry in told]
-    feeds += [(k | {"feed": "labels"}, entry["label_feed"]) for k, entry in told if "label_feed" in entry]
-    unreadable = ((k | {"field": f}, n) for k, part in feeds for f, n in part.get("unreadable", {}).items())
-    yield _counter("unreadable_values", "Values that could not be read as their field's type.", unreadable)
-    ignored = ((k, part["ignored"]) for k, part in feeds if "ignored" in part)
-    yield _counter("ignored_records", "OTLP records that held no declared field.", ignored)
-    readers = [(k | {"replica": r["replica"] or ""}, r) for k, part in feeds for r in part.get("readers", ())]
-    yield _gauge(
-        "reader_up", "Whether a pulled feed's last read worked.", ((k, not r["error"]) for k, r in readers)
+
+def _feeds(view: SourceStatus, entries: dict[str, Any]) -> Iterator[Metric]:
+    feeds = [({"source": name, "feed": "events"}, entry) for name, entry in entries.items()]
+    feeds += [
+        ({"source": name, "feed": "labels"}, entry["label_feed"])
+        for name, entry in entries.items()
+        if "label_feed" in entry
+    ]
+    unreadable = (
+        (labels | {"field": field}, count)
+        for labels, feed in feeds
+        for field, count in feed.get("unreadable", {}).items()
     )
-    yield _counter("reader_failures", "Reads that failed.", ((k, r["failures"]) for k, r in readers))
-    read = ((k | {"feed": r.feed, "replica": r.replica}, r.read_at) for k, s in seen for r in s.readers)
+    yield _counter("unreadable_values", "Values that could not be read as their field's type.", unreadable)
+    ignored = ((labels, feed["ignored"]) for labels, feed in feeds if "ignored" in feed)
+    yield _counter("ignored_records", "OTLP records that held no declared field.", ignored)
+    readers = [
+        (labels | {"replica": reader["replica"] or ""}, reader)
+        for labels, feed in feeds
+        for reader in feed.get("readers", ())
+    ]
+    yield _gauge(
+        "reader_up",
+        "Whether a pulled feed's last read worked.",
+        ((labels, not reader["error"]) for labels, reader in readers),
+    )
+    yield _counter(
+        "reader_failures", "Reads that failed.", ((labels, reader["failures"]) for labels, reader in readers)
+    )
+    read = (
+        ({"source": name, "feed": reader.feed, "replica": reader.replica}, reader.read_at)
+        for name, snapshot in view.sources.items()
+        for reader in snapshot.readers
+    )
     yield _gauge("reader_success_timestamp_seconds", "The last read that worked.", read)
 
 
 def _gauge(name: str, about: str, samples: Samples) -> Metric:
-    return _filled(Metric(f"guardband_{name}", about, "gauge"), "", samples)
+    return _with_samples(Metric(f"guardband_{name}", about, "gauge"), "", samples)
 
 
 def _counter(name: str, about: str, samples: Samples) -> Metric:
-    return _filled(Metric(f"guardband_{name}", about, "counter"), "_total", samples)
+    return _with_samples(Metric(f"guardband_{name}", about, "counter"), "_total", samples)
 
 
-def _filled(family: Metric, suffix: str, samples: Samples) -> Metric:
+def _with_samples(family: Metric, suffix: str, samples: Samples) -> Metric:
     for labels, value in samples:
         if value is not None:
             family.add_sample(family.name + suffix, labels, float(value))

@@ -1,4 +1,4 @@
-"""What people do: work a switch, silence, resolve and resend; and the record of it."""
+"""Operator actions (on switches, silences, incidents and failed notices), and their audit log."""
 
 from collections.abc import Callable
 from operator import methodcaller
@@ -20,7 +20,7 @@ from rules.spec.settings import Name
 router = APIRouter(tags=["operating"])
 _READ, _ADMIN = [needs("read")], [needs("admin")]
 
-# A limit on length also makes pydantic refuse text that is no Unicode.
+# A limit on length also makes pydantic refuse text that is not valid Unicode.
 Text = Annotated[str, pydantic.StringConstraints(max_length=2000)]
 
 
@@ -32,8 +32,12 @@ class Expect(pydantic.BaseModel, extra="forbid"):
 
     kill: Key | None = pydantic.Field(None, description="The kill's `id`, from GET /v1/switches.")
     state: SwitchState | None = None
-    incidents: tuple[Key, ...] | None = pydantic.Field(None, description="Those that the act may resolve.")
-    withdraws: tuple[Key, ...] | None = pydantic.Field(None, description="The waiting kills that may lapse.")
+    incidents: tuple[Key, ...] | None = pydantic.Field(
+        None, description="The incidents that the action may resolve."
+    )
+    withdraws: tuple[Key, ...] | None = pydantic.Field(
+        None, description="The unapproved kills it may withdraw."
+    )
     log_id: int | None = pydantic.Field(None, ge=0, lt=2**63, description="The log's newest `id`.")
 
     def seen(self) -> Precondition:
@@ -44,7 +48,7 @@ class Act(pydantic.BaseModel, extra="forbid"):
     name: Text = pydantic.Field(description="Who does this.")
     reason: Text
     expect: Expect = Expect.model_validate({})
-    dry_run: bool = pydantic.Field(False, description="Only say what the act would do, with its `expect`.")
+    dry_run: bool = pydantic.Field(False, description="Only return the effects, and an `expect`.")
 
     def run(
         self, daemon: Daemon, plan: Callable[[ActPlanner], Plan], do: Callable[[Operator], dict[str, Any]]
@@ -67,7 +71,7 @@ class Resend(Act):
 
 
 def _switch_route(act: Literal["engage", "approve", "decline", "release"], description: str) -> None:
-    def work(daemon: TheDaemon, request: Request, name: str, body: SliceAct) -> Response:
+    def endpoint(daemon: TheDaemon, request: Request, name: str, body: SliceAct) -> Response:
         slice = slice_of(
             QueryParams([*dict.fromkeys([*request.query_params.multi_items(), *body.slice.items()])])
         )
@@ -79,12 +83,14 @@ def _switch_route(act: Literal["engage", "approve", "decline", "release"], descr
 
         return body.run(daemon, call, do)
 
-    router.post(f"/v1/switches/{{name}}/{act}", name=act, description=description, dependencies=_ADMIN)(work)
+    router.post(f"/v1/switches/{{name}}/{act}", name=act, description=description, dependencies=_ADMIN)(
+        endpoint
+    )
 
 
 _switch_route("engage", "Stop a slice, whatever the switch's mode.")
-_switch_route("approve", "Grant the kill that a proof has asked for.")
-_switch_route("decline", "Refuse the kill that a proof has asked for, and resolve its incidents.")
+_switch_route("approve", "Approve the kill that a proved violation has requested.")
+_switch_route("decline", "Refuse a requested kill, and resolve its incidents.")
 _switch_route("release", "Let a slice serve again, or decline its kill, and resolve its incidents.")
 
 
@@ -137,7 +143,7 @@ def unsilence(daemon: TheDaemon, id: str, body: Act) -> Response:
 
 @router.post("/v1/resend", dependencies=_ADMIN)
 def resend(daemon: TheDaemon, body: Resend) -> Response:
-    """Queue the notices that were given up, of one receiver or of all."""
+    """Queue again the notices whose delivery was given up, for one receiver or for all."""
     return body.run(
         daemon,
         lambda planner: planner.resend(body.receiver),

@@ -24,17 +24,17 @@ from rules.core.errors import InputError
 router = APIRouter(tags=["ingest"])
 
 _RETRIED = (429, 503)
-"""An exporter drops its data on any other refusal of ours."""
-_DOCUMENTED = {"requestBody": {"content": {JSON: {"schema": {"type": "object"}}, PROTOBUF: {}}}}
+"""The only statuses of ours that an exporter retries. On any other refusal it drops its data."""
+_OPENAPI = {"requestBody": {"content": {JSON: {"schema": {"type": "object"}}, PROTOBUF: {}}}}
 
 
-@router.post("/v1/traces", openapi_extra=_DOCUMENTED)
+@router.post("/v1/traces", openapi_extra=_OPENAPI)
 async def post_traces(request: Request) -> Response:
     """Store OpenTelemetry spans. A 2xx means that they are on disk."""
     return await _take(request, "traces")
 
 
-@router.post("/v1/logs", openapi_extra=_DOCUMENTED)
+@router.post("/v1/logs", openapi_extra=_OPENAPI)
 async def post_logs(request: Request) -> Response:
     """Store OpenTelemetry log records, GenAI evaluation results among them."""
     return await _take(request, "logs")
@@ -46,21 +46,21 @@ async def _take(request: Request, signal: Signal) -> Response:
     except HTTPException as error:
         if error.status_code != 408:
             raise
-        status, words = 503, error.detail
+        status, message = 503, error.detail
     except Busy as error:
-        status, words = error.status, str(error)
+        status, message = error.status, str(error)
     except SQLAlchemyError as error:
-        status, words = 503, f"the store cannot take events: {cause(error)}"
+        status, message = 503, f"the store cannot take events: {cause(error)}"
     except InputError as error:
         status = 413 if isinstance(error, TooLarge) else 415 if isinstance(error, UnsupportedType) else 400
-        words = str(error)
-    return refusal(request, status, words, RETRY if status in _RETRIED else None)
+        message = str(error)
+    return refusal(request, status, message, RETRY if status in _RETRIED else None)
 
 
 async def _store(request: Request, signal: Signal) -> Response:
     authorize(request, "ingest")
     daemon: Daemon = request.app.state.daemon
-    if not (takers := _takers(daemon)):
+    if not (feeds := _otlp_feeds(daemon)):
         raise HTTPException(404, "no source has `type: otlp`")
     if (kind := media_type(request)) not in (JSON, PROTOBUF):
         raise UnsupportedType(f"send {PROTOBUF} or {JSON}")
@@ -69,18 +69,18 @@ async def _store(request: Request, signal: Signal) -> Response:
     except ImportError:
         raise HTTPException(503, NEEDS_EXTRA, RETRY) from None
     encoding, json = request.headers.get("content-encoding", ""), kind == JSON
-    responses = {source: _response_ids(daemon, source) for source, _, _ in takers}
+    responses = {source: _response_ids(daemon, source) for source, _, _ in feeds}
 
     def parse(body: bytes) -> list[Batch]:
         records, batches = wire.decode(body, signal, json, encoding), []
-        for source, feed, settings in takers:
+        for source, feed, settings in feeds:
             claim = StoredMarks(daemon.database, f"span {source} {feed}").claim
             batches.append(events(records, settings, time.time(), claim, responses[source], feed != "events"))
         return batches
 
     batches, reasons = await read_batches(request, parse), list[str]()
-    # If a later source cannot take them, the exporter sends all again, and ids drop the repeats.
-    for (source, feed, settings), batch in zip(takers, batches, strict=True):
+    # If a later source cannot take them, the exporter resends everything. The join drops the repeats.
+    for (source, feed, settings), batch in zip(feeds, batches, strict=True):
         if len(batch.frame) or batch.rejected or batch.ignored.count:
             await daemon.take(Post(source, feed, settings, batch))
         reasons += [f"{source}: {reason}" for reason in batch.reasons[:3]]
@@ -98,7 +98,7 @@ def _response_ids(daemon: Daemon, source: str) -> ResponseIds | None:
     return ResponseIds(StoredMarks(daemon.database, f"response {source}", remembered))
 
 
-def _takers(daemon: Daemon) -> list[tuple[str, Feed, Otlp]]:
+def _otlp_feeds(daemon: Daemon) -> list[tuple[str, Feed, Otlp]]:
     return [
         (source, feed, settings)
         for source, feeds in daemon.feeds.items()

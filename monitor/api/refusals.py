@@ -24,7 +24,7 @@ def refusal(request: Request, status: int, cause: str, headers: Mapping[str, str
 
 
 def _status(message: str) -> bytes:
-    """Encoded here, since the refusal may be that the protobuf library is not installed."""
+    """Encode a `google.rpc.Status` by hand, since the refusal may be that protobuf is not installed."""
     text = message.encode(errors="replace")
     length, rest = bytearray(), len(text)
     while rest > 127:

@@ -6,7 +6,7 @@ most of a large scrape. So these lines are joined here, and the library writes a
 
 import hashlib
 import re
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 
 from prometheus_client.utils import floatToGoString
 
@@ -14,31 +14,42 @@ from rules.model.details import online_multiplier_of
 from rules.model.verdicts import Status, show_slice
 
 MAX_LABEL = 200
-_TAKEN = {"constraint", "slice", "verdict", "side", "job", "instance", "le", "quantile"}
+_RESERVED_LABELS = {"constraint", "slice", "verdict", "side", "job", "instance", "le", "quantile"}
 _ESCAPES = str.maketrans({"\\": r"\\", "\n": r"\n", '"': r"\""})
+
+Samples = Iterable[tuple[str, float | None]]
 
 
 def series_text(statuses: list[Status]) -> str:
-    listed = [(_labels(status), status) for status in statuses]
-    sides = ("at_least", "at_most")
+    series = [(_labels(status), status) for status in statuses]
+
+    def each(value: Callable[[Status], float | None]) -> Samples:
+        return ((labels, value(status)) for labels, status in series)
+
+    verdicts = ((f'{labels},verdict="{status.verdict}"', 1) for labels, status in series)
     limits = (
-        (f'{k},side="{side}"', end) for k, s in listed for side, end in zip(sides, s.limit, strict=True)
+        (f'{labels},side="{side}"', limit)
+        for labels, status in series
+        for side, limit in zip(("at_least", "at_most"), status.limit, strict=True)
     )
-    multipliers = ((k, online_multiplier_of(s.details)) for k, s in listed)
     families = (
-        _gauge("verdict", "1 for a series' verdict.", ((f'{k},verdict="{s.verdict}"', 1) for k, s in listed)),
-        _gauge("estimate", "The estimate over the window.", ((k, s.estimate) for k, s in listed)),
-        _gauge("lower_bound", "The lower confidence bound.", ((k, s.lower) for k, s in listed)),
-        _gauge("upper_bound", "The upper confidence bound.", ((k, s.upper) for k, s in listed)),
-        _gauge("window_events", "The events behind the estimate.", ((k, s.n) for k, s in listed)),
+        _gauge("verdict", "1 for a series' verdict.", verdicts),
+        _gauge("estimate", "The estimate over the window.", each(lambda one: one.estimate)),
+        _gauge("lower_bound", "The lower confidence bound.", each(lambda one: one.lower)),
+        _gauge("upper_bound", "The upper confidence bound.", each(lambda one: one.upper)),
+        _gauge("window_events", "The events behind the estimate.", each(lambda one: one.n)),
         _gauge("limit", "The declared limit.", limits),
-        _gauge("penalty", "A soft constraint's penalty.", ((k, s.details.get("penalty")) for k, s in listed)),
-        _gauge("multiplier", "The online Lagrange multiplier.", multipliers),
+        _gauge("penalty", "A soft constraint's penalty.", each(lambda one: one.details.get("penalty"))),
+        _gauge(
+            "multiplier",
+            "The online Lagrange multiplier.",
+            each(lambda one: online_multiplier_of(one.details)),
+        ),
     )
     return "".join(families)
 
 
-def _gauge(name: str, about: str, samples: Iterable[tuple[str, float | None]]) -> str:
+def _gauge(name: str, about: str, samples: Samples) -> str:
     name = f"guardband_{name}"
     lines = (f"{name}{{{labels}}} {floatToGoString(n)}\n" for labels, n in samples if n is not None)  # type: ignore[no-untyped-call]
     return f"# HELP {name} {about}\n# TYPE {name} gauge\n{''.join(lines)}"
@@ -46,16 +57,17 @@ def _gauge(name: str, about: str, samples: Iterable[tuple[str, float | None]]) -
 
 def _labels(status: Status) -> str:
     """A label for each field of the slice, and the whole slice as one, for legends."""
-    labels = {"constraint": status.name, "slice": _short(show_slice(status.slice))}
+    labels = {"constraint": status.name, "slice": _truncated(show_slice(status.slice))}
     for field, value in status.slice.items():
         name = re.sub(r"[^a-z0-9_]", "_", field.lower())
-        while name in _TAKEN or name in labels or not name[0].isalpha():
+        while name in _RESERVED_LABELS or name in labels or not name[0].isalpha():
             name = f"slice_{name}"
-        labels[name] = _short(value)
+        labels[name] = _truncated(value)
     return ",".join(f'{name}="{value.translate(_ESCAPES)}"' for name, value in sorted(labels.items()))
 
 
-def _short(value: str) -> str:
+def _truncated(value: str) -> str:
+    """A long value ends in its hash, so that different values stay different."""
     if len(value) <= MAX_LABEL:
         return value
     return f"{value[: MAX_LABEL - 17]}~{hashlib.sha256(value.encode()).hexdigest()[:16]}"

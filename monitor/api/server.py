@@ -15,7 +15,7 @@ from typing import Any, Self
 import uvicorn
 
 from monitor.api.app import create_app
-from monitor.api.connection_limit import ConnectionLimit, Protocol, allow_files
+from monitor.api.connection_limit import ConnectionLimit, LimitedProtocol, raise_open_file_limit
 from monitor.config import Config
 from monitor.daemon.daemon import Daemon
 from monitor.daemon.workers import Worker
@@ -60,9 +60,9 @@ class Server:
         return code and f"{self.url}/sign-in?code={code}"
 
     def listen(self) -> None:
-        """Answer the probes. All else is 503 until the daemon is started."""
+        """Start serving. Until the daemon is started, only the probes answer and all else gets a 503."""
         self.daemon.database.claim()
-        protocol: Any = partial(Protocol, ConnectionLimit(allow_files()))
+        protocol: Any = partial(LimitedProtocol, ConnectionLimit(raise_open_file_limit()))
         options = uvicorn.Config(
             create_app(self.daemon),
             log_config=None,
@@ -91,7 +91,7 @@ class Server:
             self._renewer.start()
 
     def stop(self) -> None:
-        """Finish the requests in hand, then stop the daemon."""
+        """Finish the requests in progress, then stop the daemon."""
         if self._http and self._thread:
             self._http.should_exit = True
             self._thread.join(3)
@@ -123,9 +123,9 @@ class Server:
         return options
 
     def _renew(self, context: ssl.SSLContext) -> None:
-        """Take up a renewed certificate. A mismatched pair would spoil the context, so try it first."""
+        """Load a renewed certificate. A mismatched pair would break the live context, so test it first."""
         assert self._http
         pair = self._tls()["ssl_certfile"], self._tls()["ssl_keyfile"]
         ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER).load_cert_chain(*pair)
-        # On the server's own thread, or a handshake could meet the new certificate with the old key.
+        # Load it on the server's thread, or a handshake could see the new certificate with the old key.
         self._http.servers[0].get_loop().call_soon_threadsafe(context.load_cert_chain, *pair)

@@ -66,5 +66,5 @@ async def healthz() -> Response:
 
 @probes.get("/readyz")
 async def readyz(daemon: TheDaemon) -> Response:
-    """200 once started. A store that fails later does not change it: that would take the model's Pod down."""
+    """200 once started, even if the store fails later, so that the model's Pod stays in service."""
     return as_json({"status": "ready"}) if daemon.ready else as_json({"status": "waiting for the store"}, 503)

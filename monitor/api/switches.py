@@ -7,7 +7,7 @@ from fastapi import APIRouter, HTTPException, Request, Response
 from starlette.datastructures import QueryParams
 
 from alerting.notice import digest
-from monitor.api.dependencies import RETRY, Bare, as_json, authorize, needs
+from monitor.api.dependencies import RETRY, DirectRoute, as_json, authorize, needs
 from monitor.daemon.acting.switch_cache import SwitchCache
 from monitor.model.errors import NotFound
 from rules.core.errors import InputError
@@ -31,10 +31,12 @@ async def allow(request: Request) -> Response:
 
 _ALLOW = "/v1/switches/{name}/allow"
 _NAME = {"name": "name", "in": "path", "required": True, "schema": {"type": "string"}}
-router.add_api_route(_ALLOW, allow, openapi_extra={"parameters": [_NAME]}, route_class_override=Bare)
+router.add_api_route(_ALLOW, allow, openapi_extra={"parameters": [_NAME]}, route_class_override=DirectRoute)
 # Envoy keeps its caller's method, and appends its caller's path.
 for path, methods in ((_ALLOW, _OTHER_METHODS), (_ALLOW + "/{path:path}", ["GET", *_OTHER_METHODS])):
-    router.add_api_route(path, allow, methods=methods, include_in_schema=False, route_class_override=Bare)
+    router.add_api_route(
+        path, allow, methods=methods, include_in_schema=False, route_class_override=DirectRoute
+    )
 
 
 @router.get("/v1/switches")
@@ -59,10 +61,10 @@ async def evaluate_flags(request: Request) -> Response:
         return as_json(_UNREADABLE, 400)
     switch_cache = switch_cache_of(request)
     flags = [_flag(switch_cache, key, slice) for key in switch_cache.fields]
-    tag = {"ETag": f'"{digest(flags)}"'}
-    if tag["ETag"] in request.headers.get("if-none-match", ""):
-        return Response(status_code=304, headers=tag)
-    return as_json({"flags": flags}, headers=tag)
+    etag = {"ETag": f'"{digest(flags)}"'}
+    if etag["ETag"] in request.headers.get("if-none-match", ""):
+        return Response(status_code=304, headers=etag)
+    return as_json({"flags": flags}, headers=etag)
 
 
 def slice_of(query: QueryParams) -> dict[str, str]:

@@ -28,7 +28,7 @@ GZIPPED = {"Content-Type": "application/json", "Content-Encoding": "gzip"}
 @pytest.fixture
 def connect():
     """Opens connections to a daemon, each of which has sent some bytes, and closes them after the test."""
-    connection_limit.allow_files()
+    connection_limit.raise_open_file_limit()
     with contextlib.ExitStack() as stack:
 
         def connected(d, sent=b""):
@@ -167,7 +167,7 @@ def test_the_worst_load_that_the_limits_allow_fits_in_1_5_gib_and_allow_answers(
 def test_past_the_limit_on_connections_the_longest_silent_goes_and_no_post_that_waits(
     tmp_path, connect, monkeypatch
 ):
-    monkeypatch.setattr(server, "allow_files", lambda: 20)
+    monkeypatch.setattr(server, "raise_open_file_limit", lambda: 20)
     with daemon(tmp_path, RULES, in_process=True) as d:
         with d.inside.database.write():
             waiting = connect(d, head(10) + b'{"bad": 1}')
