@@ -37,7 +37,7 @@ class Examples:
             return
         row = np.flatnonzero(offending & (rows.sign > 0) & (rows.series >= 0))
         row = row[np.argsort(rows.series[row], kind="stable")]
-        # Only the last few of each tick can ever be shown.
+        # Only the last few rows of each tick can ever be shown.
         row = row[_last_few(rows.series[row], rows.tick[row])]
         refs = rows.frame[REF].take(row).combine_chunks()
         self._new.append(
@@ -54,18 +54,19 @@ class Examples:
         return tuple(dict.fromkeys(ref for time, ref in found if time >= since))[-SHOWN:]
 
     def settle(self) -> None:
-        """Every tick has been judged, so only each series' newest few are still needed."""
+        """Call once every tick has been judged: keep only the newest few examples of each series."""
         for new in self._new:
             chosen = np.flatnonzero(_last_few(new.series))
             entries = new.entries(chosen)
             firsts = np.flatnonzero(run_starts(new.series[chosen])).tolist()
-            for series, a, b in zip(
+            for series, first, end in zip(
                 new.series[chosen][firsts].tolist(), firsts, [*firsts[1:], None], strict=False
             ):
-                self.kept[series] = [*self.kept.get(series, ()), *entries[a:b]][-SHOWN:]
+                self.kept[series] = [*self.kept.get(series, ()), *entries[first:end]][-SHOWN:]
         self._new.clear()
 
 
 def _last_few(*keys: Any) -> Mask:
-    behind = np.arange(len(keys[0])) - run_first(run_starts(*(key[::-1] for key in keys)))
-    return behind[::-1] < SHOWN
+    """Marks the last `SHOWN` rows of each run of equal keys."""
+    from_end = np.arange(len(keys[0])) - run_first(run_starts(*(key[::-1] for key in keys)))
+    return from_end[::-1] < SHOWN

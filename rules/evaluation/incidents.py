@@ -44,11 +44,14 @@ class Incidents:
         return next((series for series in self._open if self.key(series) == key), None)
 
     def without(self, series: Ints) -> Ints:
-        """Those of these series that have none."""
+        """Those of these series that have no open incident."""
         return np.setdiff1d(series, np.fromiter(self._open, np.int64)) if len(series) else series
 
     def prove(self, change: Change, slice: dict[str, str], examples: tuple[str, ...]) -> Transition:
-        """Open an incident, or tell of a worse proof. It keeps its first proof and its latest doubts."""
+        """Open an incident, or report a newer proof of an open one.
+
+        The stored incident keeps its first proof and takes the latest doubts.
+        """
         opened, proof = change.event == "opened", change.proof
         incident = replace(
             self._new(change, slice) if opened else self.of(change.series),
@@ -72,15 +75,17 @@ class Incidents:
 
     def reopen_renamed(self, now: float) -> list[Transition]:
         """Close each incident that bears its constraint's former name, and open it under the present one."""
-        news = []
+        transitions = []
         for series, old in self.by_series().items():
             if old.name != self._rule.name:
                 change = Change(
                     series, "opened", now, old.estimate, old.proof, old.opened_step, old.doubts, old.details
                 )
-                news.append(self.close(series, now, f"the constraint was renamed to {self._rule.name}"))
-                news.append(self.prove(change, old.slice, old.examples))
-        return news
+                transitions.append(
+                    self.close(series, now, f"the constraint was renamed to {self._rule.name}")
+                )
+                transitions.append(self.prove(change, old.slice, old.examples))
+        return transitions
 
     def close(self, series: int, at: float, why: str) -> Transition:
         record = self._open[series]
@@ -115,7 +120,7 @@ class Incidents:
 
 
 def abandoned(parts: dict[str, bytes], now: float, why: str) -> list[Transition]:
-    """Close the incidents in the saved state of a watch that no longer exists."""
+    """Close the incidents in the saved state of a constraint that no longer exists."""
     records = Records()
     records.load(under("incidents", parts))
     return [_closed(record, now, why) for record in records.values()]

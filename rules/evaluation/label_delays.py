@@ -25,9 +25,10 @@ _PAGE = 3 * HOUR
 _STRATA = ((5 * MINUTE, np.inf), (_PAGE, 64))
 _DETECTED, _CLEARED = 4.5, 2.0  # values of |z|
 _FIRST_LABELS = 100
-_ONE_SIDED = 0.6  # of sum(S) / sum(|S|)
+_ONE_SIDED = 0.6  # the value of |sum(S)| / sum(|S|) from which the strata count as agreeing
 
-# The running totals. Those with a power are weighted by their events' recency, to that power.
+# The names of the running totals, each with the power to which its terms are weighted by their event's
+# recency. Plain counts have the power 0.
 _COUNTS = dict.fromkeys(("events", "answered", "labels", "offending_first", "mixed"), 0)
 _DELAYS = dict.fromkeys(("weight", "delay", "delay_squared"), 1)
 _SCORES = {f"{name}{k}": power for k in (0, 1) for name, power in (("sum", 1), ("size", 1), ("squares", 2))}
@@ -48,7 +49,7 @@ class _Additions(NamedTuple):
 
 
 class LabelDelays:
-    """One constraint's test, over all of its series. It rests while events bring their own labels."""
+    """One constraint's test, over all of its series. It is idle while events arrive with their labels."""
 
     def __init__(
         self, constraint: Bounded, truth: Truth, version: str | None, window: float, every: float
@@ -115,13 +116,13 @@ class LabelDelays:
         self._expiry.used.update(np.unique(np.floor(time / _PAGE)).astype(np.int64).tolist())
 
     def judge(self, now: float) -> None:
-        """Work out the finding at each tick that has news. Call it before the evidence is judged."""
+        """Compute the finding at each tick with new data. Call it before the evidence is judged."""
         state = self._state
         if state["finding"][0] and now // HOUR != state["revisited"][0]:
             self._add(np.array([now]), np.array([now]), {})  # time alone can end a wait
         new, self._new, self._labels, self.revisit = self._new, [], 0, False
         self._ticks, self._waits = np.empty(0), state["wait"][:1].copy()
-        if not new or state["began"][0] == np.inf:  # at rest there are only counts, and nothing to find
+        if not new or state["began"][0] == np.inf:  # while idle, only keep the counts
             for name, changes in (item for some in new for item in some.totals.items()):
                 state[name][0] += changes.sum()
             return
@@ -148,7 +149,7 @@ class LabelDelays:
         return self._waits[np.searchsorted(self._ticks, tick, side="right")]
 
     def withhold(self) -> None:
-        """A proof would have passed on all labels."""
+        """Record that a proof was held back: it would have passed if all labels had counted."""
         self._state["withheld"][0] = self._state["finding"][0] == DelayFinding.TOO_EARLY
 
     @property
@@ -157,7 +158,7 @@ class LabelDelays:
 
     @property
     def message(self) -> str | None:
-        """What people should know, if labels depend on their delay or a proof waits to find that out."""
+        """The explanation for users, if delays depend on labels or a proof is waiting for that test."""
         state, sampling = self._state, self._truth.sampling
         cure = "`sampling: outcome`" if sampling == "random" else "`sampling: audit`, or else `outcome`"
         if self.dependent:
@@ -210,7 +211,7 @@ class LabelDelays:
             self._new.append(_Additions(tick, time, totals))
 
     def _score(self, index: int, series: Ints, time: Floats, tick: Floats, terms: Floats) -> None:
-        """Note by how much each label changes its stratum's covariance."""
+        """Record how much each label changes its stratum's covariance."""
         (width, most), strata = _STRATA[index], self._strata[index]
         block = np.floor(time / width).astype(np.int64)
         key = (block << 24) + series + 1
@@ -228,7 +229,7 @@ class LabelDelays:
         self._add(tick[order[some]], block[some].astype(float) * width, totals)
 
     def _running_totals(self, new: list[_Additions], now: float) -> dict[str, Floats]:
-        """Each total at each new tick. Weights grow with time, which is how older labels are forgotten."""
+        """The value of each total at each new tick. Older labels fade out exponentially."""
         state, origin = self._state, max(self._state["origin"][0], self._ticks[-1])
 
         def recency(time: Floats) -> Floats:
@@ -250,10 +251,11 @@ class LabelDelays:
         return totals
 
     def _findings(self, totals: dict[str, Floats]) -> Ints:
+        """The `DelayFinding` at each new tick. Between the two thresholds on |z|, the last one stands."""
         sums, sizes, squares = (
             np.array([totals[f"{name}0"], totals[f"{name}1"]]) for name in ("sum", "size", "squares")
         )
-        # What is left of scores that have cancelled is rounding.
+        # When scores cancel, only rounding error remains, which must not count as a score.
         scored = sizes > 1e-9 * totals["weight"]
         z = np.where(scored, sums / np.sqrt(np.maximum(squares, 1e-300)), 0)
         z = np.abs(z).max(axis=0)

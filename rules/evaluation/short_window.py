@@ -1,4 +1,4 @@
-"""Telling that a `window` which was set holds too few events for a verdict."""
+"""Explains when a configured `window` holds too few events ever to reach a verdict."""
 
 import math
 from dataclasses import replace
@@ -9,7 +9,10 @@ from rules.model.evidence import Context, Reading
 
 
 def cure(events: float, per_second: float) -> str:
-    """How to get a window that holds so many events. Figures may rest on only three quarters of it."""
+    """Advice on getting a window that holds this many events.
+
+    Old time buckets expire whole, so a figure may cover only three quarters of the window.
+    """
     seconds = events / per_second / 0.75
     unit = DAY if seconds > DAY else HOUR
     return (
@@ -26,11 +29,11 @@ def explained(reading: Reading, rule: Constraint, context: Context, now: float) 
     if reading.since is None or (covered := now - reading.since) < rule.window / 2:
         return reading  # too early to know its traffic
     per_second, wanted = reading.n / covered, reading.n + needs
-    if wanted <= (room := per_second * (rule.window + context.lag)):
+    if wanted <= (capacity := per_second * (rule.window + context.lag)):
         return reading
     sentence = (
         f"At this traffic and this figure, a window of {show_duration(rule.window)} can never decide: it "
-        f"holds about {room:,.0f} events, and a verdict takes {wanted:,}. {cure(wanted, per_second)}"
+        f"holds about {capacity:,.0f} events, and a verdict takes {wanted:,}. {cure(wanted, per_second)}"
     )
     summary = " ".join(filter(None, (reading.details.get("summary"), sentence)))
     return replace(reading, details=reading.details | {"summary": summary})

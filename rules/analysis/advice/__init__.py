@@ -1,1 +1,1 @@
-"""Which thresholds on a score would meet the constraints best, as a linear program over their mixtures."""
+"""`advise`: finds the score thresholds that best meet the constraints, by linear programming."""

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from rules.analysis.advice.conflicts import move, smallest_conflict
-from rules.analysis.advice.linear_program import TOLERANCE, Program
+from rules.analysis.advice.linear_program import TOLERANCE, ThresholdProgram
 from rules.analysis.advice.linearise import Linearised, SlicedEvents, linearise
 from rules.analysis.advice.threshold_grid import Sums, ThresholdGrid, signs
 from rules.core.errors import InputError
@@ -50,16 +50,16 @@ class AdviceQuestion:
 def advise(
     question: AdviceQuestion, schema: Schema, rules: Sequence[Constraint], events: Frame, labelled: Frame
 ) -> dict[str, Any]:
-    """As in a replay, what needs ground truth is worked out on `labelled`, and the rest on `events`."""
+    """Whatever needs ground truth is computed on `labelled`, and the rest on `events`, as in a replay."""
     needs_truth = bool(question.minimize.names & schema.truth_fields.keys())
     used = sorted({needs_truth, *(rule.needs_truth(schema) for rule in rules)})
     frames = [_scored(labelled if truth else events, question.score, truth) for truth in used]
     per = {question.per: schema.event_fields[question.per]} if question.per else {}
-    ladder = ThresholdGrid(frames, question.score, question.decision, per, schema.version)
-    samples, sums = dict(zip(used, ladder.samples, strict=True)), Sums(ladder)
+    grid = ThresholdGrid(frames, question.score, question.decision, per, schema.version)
+    samples, sums = dict(zip(used, grid.samples, strict=True)), Sums(grid)
     objective_events = SlicedEvents(sums, samples[needs_truth], schema)
     try:
-        cost = objective_events.sums([question.minimize])
+        objective = objective_events.sums([question.minimize])
     except NotLinear:
         raise InputError(f"--minimize: no event has a usable value of `{question.minimize}`") from None
     limits, skipped = [], {}
@@ -69,7 +69,7 @@ def advise(
         except NotLinear as why:
             skipped[rule.name] = str(why)
         check_size(sum(len(limit.rows) for limit in limits))
-    program = Program(sums, {cost.numerators[0]: 1 / cost.sizes[0]}, limits)
+    program = ThresholdProgram(sums, {objective.numerators[0]: 1 / objective.sizes[0]}, limits)
 
     count = int(signs(samples[needs_truth].frame).sum())
     unscored = int(signs(labelled if needs_truth else events).sum()) - count
@@ -80,20 +80,23 @@ def advise(
         notes.append(
             f"Only events with `{schema.truth.where}` have ground truth, and nothing is known of the rest."
         )
-    answer = _Answer(program, ladder, limits)
+    answer = _Answer(program, grid, limits)
     today = None if np.isnan(sums.today).any() else answer.outcome(sums.today)
     advice = answer.solved()
-    moved = {
+    affected = {
         rule.name for rule in rules if question.decision in rule.names().union(rule.slice_fields(schema))
     }
-    # With a constraint left out that the thresholds move, "no" is still proved, but "yes" is not.
-    unchecked = [name for name in skipped if name in moved]
+    # If the thresholds affect a constraint that was left out, "infeasible" is still certain, but "feasible"
+    # is not.
+    unchecked = [name for name in skipped if name in affected]
     for choice in (advice, advice["best_single"], today):
         if unchecked and choice and choice["feasible"]:
             choice["feasible"] = None
-    unmoved = [] if question.decision in question.minimize.names else ["The objective"]
-    unmoved += [rule.name for rule in rules if rule.name not in moved]
-    notes += [f"{name} does not read `{question.decision}`, so no threshold changes it." for name in unmoved]
+    unaffected = [] if question.decision in question.minimize.names else ["The objective"]
+    unaffected += [rule.name for rule in rules if rule.name not in affected]
+    notes += [
+        f"{name} does not read `{question.decision}`, so no threshold changes it." for name in unaffected
+    ]
     notes += [
         f"{name} is met only because these thresholds leave it no event to count."
         for name, value in advice["values"].items()
@@ -117,8 +120,10 @@ def _scored(frame: Frame, score: str, labelled: bool) -> Frame:
 
 
 class _Answer:
-    def __init__(self, program: Program, ladder: ThresholdGrid, limits: list[Linearised]) -> None:
-        self._program, self._ladder, self._limits = program, ladder, limits
+    """Solves the program and describes the result in JSON."""
+
+    def __init__(self, program: ThresholdProgram, grid: ThresholdGrid, limits: list[Linearised]) -> None:
+        self._program, self._grid, self._limits = program, grid, limits
 
     def solved(self) -> dict[str, Any]:
         described = {
@@ -133,56 +138,59 @@ class _Answer:
     def outcome(self, sums: Floats) -> dict[str, Any]:
         """The objective, and each constraint's figure in its worst slice."""
         program, excesses, values = self._program, self._program.excesses(sums), {}
-        for owner, limit in enumerate(self._limits):
-            worst = np.where(program.owner == owner, excesses, np.nan)
+        for constraint, limit in enumerate(self._limits):
+            worst = np.where(program.constraint == constraint, excesses, np.nan)
             row = np.flatnonzero(worst == np.nanmax(worst))[0]
             values[limit.name] = known(program.side[row] * (excesses[row] + program.end[row]))
         met = excesses <= 1e-7 * np.maximum(np.abs(program.end), 1)
         return {"feasible": bool(met.all()), "objective": float(program.objective @ sums), "values": values}
 
-    def _thresholds(self, rungs: Ints, weights: Floats) -> list[dict[str, Any]]:
-        ladder = self._ladder
-        rows = zip(rungs.tolist(), ladder.group_of(rungs).tolist(), weights.tolist(), strict=True)
+    def _thresholds(self, points: Ints, weights: Floats) -> list[dict[str, Any]]:
+        grid = self._grid
+        rows = zip(points.tolist(), grid.group_of(points).tolist(), weights.tolist(), strict=True)
         return [
-            {"group": ladder.groups[group], "threshold": float(ladder.thresholds[rung]), "weight": weight}
-            for rung, group, weight in sorted(rows, key=lambda row: (row[1], -row[0]))
+            {"group": grid.groups[group], "threshold": float(grid.thresholds[point]), "weight": weight}
+            for point, group, weight in sorted(rows, key=lambda row: (row[1], -row[0]))
         ]
 
     def _best(self) -> dict[str, Any]:
         program = self._program
         best = program.best()
-        prices = np.bincount(program.owner, best.duals * program.bottoms(best.sums), len(self._limits))
+        prices = np.bincount(
+            program.constraint, best.duals * program.denominators(best.sums), len(self._limits)
+        )
         answer = self.outcome(best.sums) | {
             "feasible": True,
-            "thresholds": self._thresholds(best.rungs, best.weights),
+            "thresholds": self._thresholds(best.points, best.weights),
             "shadow_prices": {
                 limit.name: max(0.0, price)
                 for limit, price in zip(self._limits, prices.tolist(), strict=True)
             },
         }
         if single := program.best_single(best):
-            rungs, sums, proved = single
-            thresholds = self._thresholds(rungs, np.ones(len(rungs)))
+            points, sums, proved = single
+            thresholds = self._thresholds(points, np.ones(len(points)))
             answer["best_single"] = self.outcome(sums) | {"thresholds": thresholds, "proved_best": proved}
         if self._limits:
             unit = np.where(program.end == 0, 1, np.abs(program.end))
-            room = -program.stretch(np.ones(len(unit), bool), unit)
-            answer["room"] = room if room > TOLERANCE else 0.0
+            headroom = -program.stretch(np.ones(len(unit), bool), unit)
+            answer["room"] = headroom if headroom > TOLERANCE else 0.0
         return answer
 
     def _conflict(self) -> dict[str, Any]:
         conflict, smallest = smallest_conflict(self._program, len(self._limits))
         moves = {}
-        for owner in conflict:
-            by, enough = move(self._program, owner, conflict)
-            moves[self._limits[owner].name] = {
+        for constraint in conflict:
+            by, enough = move(self._program, constraint, conflict)
+            moves[self._limits[constraint].name] = {
                 "by": by,
-                "to": _ends(self._limits[owner], by),
+                "to": _ends(self._limits[constraint], by),
                 "enough": enough,
             }
         return {"conflicts": list(moves), "moves": moves, "proved_smallest": smallest}
 
 
 def _ends(limit: Linearised, loosened: float) -> dict[str, float | None]:
+    """A constraint's limit after each end is moved outwards by `loosened`."""
     ends = {row.side: row.end + row.side * loosened for row in limit.rows}
     return {"at_least": ends.get(-1), "at_most": ends.get(1)}

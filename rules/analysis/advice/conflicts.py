@@ -6,26 +6,26 @@ from typing import NamedTuple
 
 import numpy as np
 
-from rules.analysis.advice.linear_program import Program
+from rules.analysis.advice.linear_program import ThresholdProgram
 
 MAX_TRIES = 2000
 
 
-class Move(NamedTuple):
+class LimitMove(NamedTuple):
     by: float
     enough: bool
     """Whether all constraints can then be met, or only those of this conflict."""
 
 
-def _feasible(program: Program, owners: Sequence[int]) -> bool:
-    return program.feasible(np.isin(program.owner, owners))
+def _feasible(program: ThresholdProgram, constraints: Sequence[int]) -> bool:
+    return program.feasible(np.isin(program.constraint, constraints))
 
 
-def smallest_conflict(program: Program, count: int) -> tuple[list[int], bool]:
-    """A set of which every member is needed, and whether all smaller sets were tried."""
+def smallest_conflict(program: ThresholdProgram, count: int) -> tuple[list[int], bool]:
+    """Indices of constraints that conflict, none of them redundant; and whether no smaller set does."""
     conflict = list(range(count))
-    for owner in range(count):
-        if not _feasible(program, rest := [one for one in conflict if one != owner]):
+    for constraint in range(count):
+        if not _feasible(program, rest := [one for one in conflict if one != constraint]):
             conflict = rest
     smaller = (subset for size in range(1, len(conflict)) for subset in combinations(range(count), size))
     for subset in islice(smaller, MAX_TRIES):
@@ -34,9 +34,9 @@ def smallest_conflict(program: Program, count: int) -> tuple[list[int], bool]:
     return conflict, next(smaller, None) is None
 
 
-def move(program: Program, owner: int, conflict: list[int]) -> Move:
-    """The least loosening of this limit alone that ends the conflict."""
-    own = program.owner == owner
+def move(program: ThresholdProgram, constraint: int, conflict: list[int]) -> LimitMove:
+    """The smallest loosening of this one limit that ends the conflict."""
+    own = program.constraint == constraint
     enough = program.feasible(~own)
-    rows = np.isin(program.owner, conflict) | enough
-    return Move(program.stretch(rows, own.astype(float)), enough)
+    rows = np.isin(program.constraint, conflict) | enough
+    return LimitMove(program.stretch(rows, own.astype(float)), enough)

@@ -23,9 +23,9 @@ class ScoredEvents(NamedTuple):
     decision: str
     weight: Floats
     order: Ints
-    """The rows, sorted by rung."""
-    rung: Ints
-    """In that order, the first rung of its group at which each row's decision is true."""
+    """The rows, sorted by `point`."""
+    point: Ints
+    """For each row in that order, the first point of its group at which its decision is true."""
     version: str | None
 
     def either_way(self, expression: Expression) -> Floats:
@@ -38,7 +38,11 @@ class ScoredEvents(NamedTuple):
 
 
 class ThresholdGrid:
-    """A rung is one group's threshold. Each group's run from one above all its scores down to its lowest."""
+    """All candidate thresholds, in one array. A point is an index into it.
+
+    A group's points are consecutive, from `starts`. They descend from a threshold above all of its scores,
+    through each distinct score.
+    """
 
     def __init__(
         self, frames: list[Frame], score: str, decision: str, per: dict[str, Field], version: str | None
@@ -48,29 +52,33 @@ class ThresholdGrid:
         if len(keys) > MAX_GROUPS:
             raise InputError(f"--per gives {len(keys):,} groups, and advise takes at most {MAX_GROUPS}")
         self.groups: list[str | None] = list(keys) if per else [None]
-        seats = [keys.get_indexer(pd.Index(["".join(key) for key in some]))[codes] for codes, some in keyed]
-        group = np.concatenate(seats).astype(np.int16)
+        group_codes = [
+            keys.get_indexer(pd.Index(["".join(key) for key in some]))[codes] for codes, some in keyed
+        ]
+        group = np.concatenate(group_codes).astype(np.int16)
         scores = np.concatenate([numbers(frame, score) for frame in frames])
         order = np.argsort(-scores)
         order = order[np.argsort(group[order], kind="stable")]
         group, scores = group[order], scores[order]
         distinct = run_starts(group, scores)
-        rung: Ints = np.cumsum(distinct, dtype=np.int64) + group.astype(np.int64)
-        tops = run_starts(group)
-        self.starts: Ints = np.append(rung[tops] - 1, rung[-1] + 1)
+        point: Ints = np.cumsum(distinct, dtype=np.int64) + group.astype(np.int64)
+        group_tops = run_starts(group)
+        self.starts: Ints = np.append(point[group_tops] - 1, point[-1] + 1)
         self.thresholds = np.empty(self.starts[-1])
-        self.thresholds[rung] = scores
-        self.thresholds[self.starts[:-1]] = np.maximum(scores[tops] + 1, np.nextafter(scores[tops], np.inf))
+        self.thresholds[point] = scores
+        self.thresholds[self.starts[:-1]] = np.maximum(
+            scores[group_tops] + 1, np.nextafter(scores[group_tops], np.inf)
+        )
         self.samples, first = [], 0
         for frame in frames:
             own = (order >= first) & (order < first + len(frame))
             self.samples.append(
-                ScoredEvents(frame, decision, _weights(frame), order[own] - first, rung[own], version)
+                ScoredEvents(frame, decision, _weights(frame), order[own] - first, point[own], version)
             )
             first += len(frame)
 
-    def group_of(self, rungs: Ints) -> Ints:
-        return np.searchsorted(self.starts, rungs, side="right") - 1
+    def group_of(self, points: Ints) -> Ints:
+        return np.searchsorted(self.starts, points, side="right") - 1
 
 
 def signs(frame: Frame) -> Floats:
@@ -78,6 +86,7 @@ def signs(frame: Frame) -> Floats:
 
 
 def _weights(frame: Frame) -> Floats:
+    """Each row's sign, divided by its inclusion probability if labels were sampled unequally."""
     if CHANCE not in frame.column_names:
         return signs(frame)
     chance = numbers(frame, CHANCE)
@@ -87,19 +96,21 @@ def _weights(frame: Frame) -> Floats:
 class Sums:
     """Sums over events, each a linear function of a mixture of thresholds. The first is the constant 1."""
 
-    def __init__(self, ladder: ThresholdGrid) -> None:
-        self.ladder = ladder
+    def __init__(self, grid: ThresholdGrid) -> None:
+        self.grid = grid
         self.base, self.today = np.ones(1), np.ones(1)
-        """Each sum with every decision false, and with the decisions as recorded: NaN if some are not."""
-        self._steps = [sparse.csr_array((1, len(ladder.thresholds)))]
+        """Each sum with every decision false, and with the recorded decisions (NaN if some are missing)."""
+        self._increments = [sparse.csr_array((1, len(grid.thresholds)))]
 
     def add(self, sample: ScoredEvents, cell: Ints, cells: int, values: Floats) -> Ints:
-        """Add a sum for each cell, of values that are given either way. Returns their places."""
+        """Add a sum for each cell, of `values` as `either_way` returns them. Returns the sums' indices."""
         off, change = values[0] * sample.weight, (values[1] - values[0]) * sample.weight
         moved = change[sample.order] != 0
         rows = sample.order[moved]
-        shape = cells, len(self.ladder.thresholds)
-        self._steps.append(sparse.csr_array((change[rows], (cell[rows], sample.rung[moved])), shape=shape))
+        shape = cells, len(self.grid.thresholds)
+        self._increments.append(
+            sparse.csr_array((change[rows], (cell[rows], sample.point[moved])), shape=shape)
+        )
         base = np.bincount(cell, off, cells)
         recorded = np.where(change != 0, change * numbers(sample.frame, sample.decision), 0)
         self.today = np.append(self.today, base + np.bincount(cell, recorded, cells))
@@ -108,21 +119,21 @@ class Sums:
 
     def seal(self) -> None:
         """No more sums will be added."""
-        self._matrix = sparse.vstack(self._steps, format="csr")
-        self._offsets = np.arange(len(self.base)) * len(self.ladder.thresholds)
+        self._matrix = sparse.vstack(self._increments, format="csr")
+        self._offsets = np.arange(len(self.base)) * len(self.grid.thresholds)
         self._keys = self._offsets.repeat(np.diff(self._matrix.indptr)) + self._matrix.indices
         self._running = np.append(0, np.cumsum(self._matrix.data, dtype=np.longdouble))
 
-    def changes(self, rungs: Ints) -> Floats:
-        """A column for each rung: what taking it adds to each sum."""
-        tops = self.ladder.starts[self.ladder.group_of(rungs)]
+    def changes(self, points: Ints) -> Floats:
+        """A column for each point: what choosing it adds to each sum."""
+        group_tops = self.grid.starts[self.grid.group_of(points)]
         last, first = (
-            np.searchsorted(self._keys, self._offsets[:, None] + r, "right") for r in (rungs, tops)
+            np.searchsorted(self._keys, self._offsets[:, None] + r, "right") for r in (points, group_tops)
         )
         changes: Floats = (self._running[last] - self._running[first]).astype(float)
         return changes
 
     def costs(self, prices: Floats) -> list[Floats]:
-        """For each group, what each of its rungs adds to the sums at these prices."""
+        """For each group, what each of its points adds to the sums, weighted by these prices."""
         priced = np.asarray(prices @ self._matrix)
-        return [np.cumsum(steps) for steps in np.split(priced, self.ladder.starts[1:-1])]
+        return [np.cumsum(steps) for steps in np.split(priced, self.grid.starts[1:-1])]

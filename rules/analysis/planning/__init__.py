@@ -1,1 +1,1 @@
-"""How many events a verdict takes. Made-up traffic is put to the real evidence, not to a formula."""
+"""`plan`: how many events a verdict takes, found by feeding simulated traffic to the real evidence."""

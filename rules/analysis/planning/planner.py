@@ -16,12 +16,12 @@ from rules.spec.schema import Schema
 from rules.stats.alpha_allocation import ENOUGH
 
 RUNS = 101
-_STEPS = 150  # lumps of traffic after a regression; half as many come before it
+_STEPS = 150  # batches of traffic after a regression; half as many come before it
 _START = 2.0**30  # any time will do that lies more than a window after 1970
 
 
 def stated_traffic(rule: Bounded, schema: Schema) -> float | None:
-    """What one series counts each second, as far as the file says."""
+    """The events or labels per second that one series counts, if the configuration states it."""
     if rule.traffic or not (schema.truth and rule.needs_truth(schema)):
         return rule.traffic or schema.traffic
     audits = schema.truth.per_day and schema.truth.per_day / DAY
@@ -33,8 +33,8 @@ class Planner:
     model: TrafficModel
     schema: Schema
     every: float
-    seat: int = 1
-    """Which slice, in the order of their first events."""
+    slot: int = 1
+    """Which slice to plan for, counted from 1 in order of arrival. Later ones get less of the alpha."""
 
     @property
     def window(self) -> float:
@@ -47,8 +47,8 @@ class Planner:
 
     def to_settle(self, value: float) -> float:
         """The events in the window that give a verdict if they average exactly this value."""
-        few = np.array([2.0])
-        traffic = Traffic(np.zeros(1, np.int64), few + _START, few + _START, few, np.array([value]))
+        two = np.array([2.0])
+        traffic = Traffic(np.zeros(1, np.int64), two + _START, two + _START, two, np.array([value]))
         evidence = self.model.evidence(self._context(), traffic, np.multiply)
         evidence.judge(_START + 2)
         (reading,) = evidence.read(traffic.run, _START + 2)
@@ -57,9 +57,9 @@ class Planner:
 
     def to_hold(self, value: float) -> float:
         """The events in the window at which half of all runs at this true value hold."""
-        if (middle := self.to_settle(value) * self.model.counted) > 1e15:
+        if (expected := self.to_settle(value) * self.model.counted) > 1e15:
             return math.inf
-        sizes = np.ceil(middle * np.geomspace(0.7, 3, 16))
+        sizes = np.ceil(expected * np.geomspace(0.7, 3, 16))
         n, time = sizes.repeat(RUNS), np.full(len(sizes) * RUNS, _START)
         traffic = Traffic(np.arange(len(n)), time, time, n, np.full(len(n), value))
         evidence = self.model.evidence(self._context(), traffic, _at_random())
@@ -92,9 +92,9 @@ class Planner:
 
     def _context(self) -> Context:
         rule = self.model.rule
-        cost = slot_cost(np.array([self.seat - 1]), rule.max_slices if rule.slice_fields(self.schema) else 0)
+        cost = slot_cost(np.array([self.slot - 1]), rule.max_slices if rule.slice_fields(self.schema) else 0)
 
-        def same_for_all(series: Ints) -> Floats:
+        def equal_cost(series: Ints) -> Floats:
             return cost.repeat(len(series))
 
         return Context(
@@ -103,7 +103,7 @@ class Planner:
             self.every,
             True,
             0.0,
-            same_for_all,
+            equal_cost,
             longest=rule.longest_reach(self.schema),
         )
 

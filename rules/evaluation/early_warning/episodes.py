@@ -1,4 +1,4 @@
-"""One drift warning for a constraint, however many of its multipliers drift and however often."""
+"""Merges the drifts of all of a constraint's multipliers into one warning, with one start and one end."""
 
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
@@ -8,7 +8,8 @@ from rules.evaluation.early_warning.online_multiplier import Turn
 from rules.model.evidence import Change
 from rules.state import Parts, check_names, pack_json, unpack_json
 
-CALM = DAY  # how long all multipliers must have been back before the warning ends; a daily peak is one spell
+CALM = DAY
+"""How long all multipliers must be back at 0 before the warning ends, so daily peaks give one warning."""
 
 
 class EpisodeChange(NamedTuple):
@@ -19,7 +20,7 @@ class EpisodeChange(NamedTuple):
 
 
 class WarningEpisode:
-    """A warning starts only while no incident is open, and an incident ends it: that is the bigger news."""
+    """A warning starts only while no incident is open, and ends when one opens, since that supersedes it."""
 
     def __init__(self) -> None:
         self.warning = False
@@ -48,7 +49,7 @@ class WarningEpisode:
         return notices + self._end(now)
 
     def keep(self, drifts: Callable[[int, int], bool], now: float) -> None:
-        """Stop waiting for series that were forgotten, and for sides that are no longer limited."""
+        """Stop waiting for series that were forgotten, and for sides that no longer have a limit."""
         if gone := {key for key in self._drifting if not drifts(*key)}:
             self._calm(gone, now)
 

@@ -43,7 +43,7 @@ class EarlyWarnings:
         """Take in what one `judge` found. `incidents` is how many were open before its changes."""
         found = {(one.cause, one.series, one.at): one for one in excursions}
         climbs = [turn for turn in turns if not turn.drifting or ("drift", turn.series, turn.at) in found]
-        # A burst has no end of its own, so its warning starts to run out at once.
+        # A burst has no end event, so it counts as a drift that ends as soon as it starts.
         bursts = [
             Turn(one.at, one.series, one.side, begins, one.at)
             for one in excursions

@@ -1,9 +1,9 @@
-"""Online multipliers: the dual step of a Lagrangian method, kept for each series of a deployed constraint.
+"""Online multipliers: the dual ascent step of a Lagrangian method, for each series of a constraint.
 
-`value <- max(0, value + rate * excess)` at each tick. The same walk, counted in events, is a CUSUM at the
-limit. While the mean is p and within the limit m, it climbs to a height h about once in `exp(theta h)` tries,
-where theta solves `E exp(theta (x - m)) = 1`. So its usual level follows from the series' own past, and
-there is nothing to tune.
+At each tick, `value <- max(0, value + rate * excess)`. The same random walk, counted in events, is a CUSUM
+statistic with the limit as its reference value. While the mean is within the limit m, a climb from 0 reaches
+the height h with a probability of about `exp(-theta h)`, where theta solves `E exp(theta (x - m)) = 1`
+(Lundberg's inequality). So the usual level follows from the series' own past, and needs no tuning.
 """
 
 import math
@@ -24,14 +24,14 @@ from rules.state import UNUSED, Columns, Parts, dump_all, load_all
 
 STEP = 0.02  # what one more offending event than the limit allows adds to the value
 MOST_GAIN = 0.5  # a tick adds at most this times its relative excess, or heavy traffic would make it swing
-HALF_LIFE = 7 * DAY  # of the past that gives the usual level
+HALF_LIFE = 7 * DAY  # of the past counts from which the usual level is estimated
 FALSE_WARNINGS = 0.01  # the chance in about a month, over all of a constraint's slices
 _EDGE = 1e-9
 _NAMES = {1: "at_most", -1: "at_least"}
 
 
 class Turn(NamedTuple):
-    """A series' multiplier leaving its usual level, or coming back to 0."""
+    """A series' multiplier leaving its usual level (`drifting`), or returning to 0."""
 
     at: float
     series: int
@@ -41,18 +41,20 @@ class Turn(NamedTuple):
     """The tick at which it was last 0."""
 
 
-class _Walk:
-    """One limit on one mean, mirrored if need be so that it is an upper one."""
+class _CusumWalk:
+    """The multipliers of all series for one upper limit on a mean. The caller mirrors a lower limit."""
 
     def __init__(self, side: int, context: Context, min_span: float) -> None:
         self.side, self._context, self._min_span = side, context, min_span
-        # `n` and `hits` are the fading past, and `usual_*` the same when `height` was last 0, at `began`.
+        # `value` is the multiplier and `height` the CUSUM. `n` and `hits` are past counts, which halve with
+        # each `era`. `usual_n` and `usual_hits` are those counts at `began`, the last tick at which `height`
+        # was 0.
         counts = dict.fromkeys(("value", "height", "drifting", "n", "hits", "usual_n", "usual_hits"), 0)
         self.state = Columns(era=-np.inf, began=-np.inf, **counts)
         self.trace: list[tuple[Ticks, Floats, Mask]] = []
 
-    def go(self, steps: Ticks, limit: float, walks: int) -> list[Turn]:
-        """`walks` is how many share a series' chance of a false warning."""
+    def advance(self, steps: Ticks, limit: float, walks: int) -> list[Turn]:
+        """Advance by these ticks. `walks` is how many multipliers share a series' false-warning budget."""
         self.state.reserve(steps.series)
         limit, era = min(max(limit, _EDGE), 1 - _EDGE), np.floor(steps.tick / HALF_LIFE)
         eras = np.unique(era[run_starts(era)]).tolist()
@@ -63,7 +65,7 @@ class _Walk:
         first, last = np.flatnonzero(starts), np.flatnonzero(run_ends(starts))
         series = steps.series[first]
 
-        def carried(name: str, moves: Floats) -> Floats:
+        def with_carry(name: str, moves: Floats) -> Floats:
             moves = moves.copy()
             moves[first] += state[name][series]
             return moves
@@ -71,35 +73,37 @@ class _Walk:
         for name in ("n", "hits"):
             state[name][series] *= 0.5 ** np.maximum(era - state["era"][series], 0)
         state["era"][series] = np.maximum(state["era"][series], era)
-        over = steps.hits - limit * steps.n
-        height = reflected_sum(carried("height", over), starts)
+        excess_events = steps.hits - limit * steps.n
+        height = reflected_sum(with_carry("height", excess_events), starts)
         rate = np.minimum(STEP, MOST_GAIN / np.maximum(np.abs(steps.n) * min(limit, 1 - limit), 1))
-        value = reflected_sum(carried("value", rate * over), starts)
-        n, hits = (running_sum(carried(name, getattr(steps, name)), starts) for name in ("n", "hits"))
+        value = reflected_sum(with_carry("value", rate * excess_events), starts)
+        n, hits = (running_sum(with_carry(name, getattr(steps, name)), starts) for name in ("n", "hits"))
 
-        calm = height < 1e-6
-        base = last_marked_or_first(calm, starts)
+        at_zero = height < 1e-6
+        base = last_marked_or_first(at_zero, starts)
         fields = {"usual_n": n, "usual_hits": hits, "began": steps.tick}
 
-        def when_calm(rows: Ints) -> list[Floats]:
+        def at_last_zero(rows: Ints) -> list[Floats]:
             at = base[rows]
-            return [np.where(calm[at], fields[name][at], state[name][steps.series[at]]) for name in fields]
+            return [np.where(at_zero[at], fields[name][at], state[name][steps.series[at]]) for name in fields]
 
         high = np.flatnonzero(height > 1)
         climbs = run_starts(base[high])
-        usual_n, usual_hits, began = when_calm(high[climbs])
-        tries = walks * self._context.slot_cost(steps.series[high[climbs]]) / FALSE_WARNINGS
-        ceiling, climb = _ceiling(usual_n, usual_hits, limit, tries), np.cumsum(climbs) - 1
-        leaves = np.zeros(len(height), bool)
-        leaves[high] = height[high] > ceiling[climb]
+        usual_n, usual_hits, began = at_last_zero(high[climbs])
+        inverse_alpha = walks * self._context.slot_cost(steps.series[high[climbs]]) / FALSE_WARNINGS
+        alarm_height, climb = _alarm_height(usual_n, usual_hits, limit, inverse_alpha), np.cumsum(climbs) - 1
+        unusual = np.zeros(len(height), bool)
+        unusual[high] = height[high] > alarm_height[climb]
         if self._min_span:
-            leaves[high] &= steps.tick[high] - began[climb] >= self._min_span
-        drifting, flips = leaves, np.empty(0, np.int64)
-        if leaves.any() or state["drifting"][series].any():
-            drifting, flips = latch(leaves, calm, starts, state["drifting"][steps.series])
+            unusual[high] &= steps.tick[high] - began[climb] >= self._min_span
+        drifting, flips = unusual, np.empty(0, np.int64)
+        if unusual.any() or state["drifting"][series].any():
+            drifting, flips = latch(unusual, at_zero, starts, state["drifting"][steps.series])
 
-        turns = zip(steps.tick[flips], steps.series[flips], drifting[flips], when_calm(flips)[2], strict=True)
-        for name, column in zip(fields, when_calm(last), strict=True):
+        turns = zip(
+            steps.tick[flips], steps.series[flips], drifting[flips], at_last_zero(flips)[2], strict=True
+        )
+        for name, column in zip(fields, at_last_zero(last), strict=True):
             state[name][series] = column
         for name, walk in (("value", value), ("height", height), ("n", n), ("hits", hits)):
             state[name][series] = walk[last]
@@ -108,7 +112,7 @@ class _Walk:
         return [Turn(float(at), int(one), self.side, bool(up), float(since)) for at, one, up, since in turns]
 
     def each(self, series: Ints, tick: float) -> Floats:
-        """The same as `at`, in a column for each series."""
+        """The result of `at` for many series, with a column for each."""
         if tick == np.inf and series.max() < len(self.state):
             return np.array([self.state["value"][series], self.state["drifting"][series]])
         return np.array([self.at(one, tick) for one in series.tolist()]).T
@@ -124,10 +128,11 @@ class _Walk:
         return float(self.state["value"][series]), bool(self.state["drifting"][series])
 
 
-def _ceiling(n: Floats, hits: Floats, limit: float, tries: Floats) -> Floats:
-    """The height that a series with this past rarely reaches; infinite unless that past is clearly healthy.
+def _alarm_height(n: Floats, hits: Floats, limit: float, inverse_alpha: Floats) -> Floats:
+    """The CUSUM height that a series with this past rarely reaches; infinite unless it is clearly healthy.
 
-    No values in [0, 1] spread more than a rate does, so a rate's theta is safe for all.
+    No variable in [0, 1] has a larger variance than a rate with the same mean, so a rate's theta is safe for
+    all.
     """
     with np.errstate(all="ignore"):
         mean = (hits + 2) / (n + 4)
@@ -136,9 +141,9 @@ def _ceiling(n: Floats, hits: Floats, limit: float, tries: Floats) -> Floats:
         for _ in range(4):  # Newton's method
             grown = mean * np.exp(theta)
             theta -= (np.log(1 - mean + grown) - limit * theta) / (grown / (1 - mean + grown) - limit)
-        # The fading past is a week or two of traffic, so four times as much covers a month.
+        # The faded counts hold a week or two of traffic, so four times as much covers a month.
         climbs = np.maximum(4 * n * theta * (limit - mean), 1)
-        return np.where((mean < limit) & (theta > 0), np.log(climbs * tries) / theta, np.inf)
+        return np.where((mean < limit) & (theta > 0), np.log(climbs * inverse_alpha) / theta, np.inf)
 
 
 class OnlineMultipliers:
@@ -146,7 +151,7 @@ class OnlineMultipliers:
 
     def __init__(self, context: Context, sides: list[int], min_span: float) -> None:
         self._context, self._sides, self._min_span = context, sides, min_span
-        self._walks: dict[str, _Walk] = {}
+        self._walks: dict[str, _CusumWalk] = {}
         self._rounds = {side: Rounds() for side in sides}
         self._new: dict[int, tuple[Excess, list[Ticks]]] = {}
 
@@ -169,11 +174,11 @@ class OnlineMultipliers:
             if pairs := excess.pairs:
                 walks = sides * math.comb(pairs.seats, 2) * len(pairs.tops)
                 for pair, rounds in self._rounds[side].play(steps, pairs, limit):
-                    turns += self._walk(side, f" {pair}").go(rounds, LIMIT, walks)
+                    turns += self._walk(side, f" {pair}").advance(rounds, LIMIT, walks)
                 continue
             if side < 0:
                 steps, limit = steps._replace(hits=steps.n - steps.hits), 1 - limit
-            turns += self._walk(side).go(steps, limit, sides)
+            turns += self._walk(side).advance(steps, limit, sides)
         return turns
 
     def details(self, series: Ints, tick: float = np.inf, bursty: Mask | bool = False) -> list[Details]:
@@ -215,9 +220,9 @@ class OnlineMultipliers:
                     unused[name] = UNUSED
         load_all(parts, **unused | self._components())
 
-    def _walk(self, side: int, pair: str = "") -> _Walk:
+    def _walk(self, side: int, pair: str = "") -> _CusumWalk:
         if (name := _NAMES[side] + pair) not in self._walks:
-            self._walks[name] = _Walk(side, self._context, self._min_span)
+            self._walks[name] = _CusumWalk(side, self._context, self._min_span)
         return self._walks[name]
 
     def _components(self) -> dict[str, object]:

@@ -1,9 +1,9 @@
-"""A limit on two groups' means as a limit on one, so that it can have an online multiplier.
+"""Reduces a limit on two groups' means to a limit on one mean, so that it can have an online multiplier.
 
-A round ends at each tick at which both groups have had events since the last, and the one in the earlier seat
-has some now. That never depends on outcomes, so a round's difference of means is unbiased, and what moves
-both groups alike cancels. With a and b events it varies no more than the mean of ab / (a + b) coin tosses,
-and it counts as that many.
+Events are split into rounds. A round ends at each tick at which the group in the earlier slot has events,
+provided that the other group has had some since the last round. That never depends on outcomes, so a round's
+difference of means is unbiased, and whatever moves both groups alike cancels. With a and b events, the
+difference varies no more than the mean of ab / (a + b) coin tosses, so the round counts as that many events.
 """
 
 import re
@@ -25,15 +25,15 @@ _MARKS = ("own_n", "own_hits", "other_n", "other_hits")
 
 class Rounds:
     def __init__(self) -> None:
-        # By line: all that it ever had, and the same before its last tick.
+        # For each group's accumulator: its totals, and its totals before its last tick.
         self._totals = Columns(**dict.fromkeys(_TOTALS, 0))
-        # For each two seats, by series: their lines, and those lines' totals when the last round ended.
+        # For each pair of slots, by series: the two accumulators, and their totals when the last round ended.
         self._marks: dict[str, Columns] = defaultdict(
             lambda: Columns(own=-1, other=-1, **dict.fromkeys(_MARKS, 0))
         )
 
     def play(self, counts: Ticks, pairs: GroupPairs, limit: float) -> Iterator[tuple[str, Ticks]]:
-        """From counts by line, the rounds of each ordered pair of seats by series, under the pair's name."""
+        """From counts by accumulator, yield each ordered pair of slots by name, with its rounds."""
         owner = pairs.owners(counts.series)
         series = np.unique(owner[owner >= 0])
         members = pairs.members(series)[:, : pairs.seats]
@@ -43,25 +43,25 @@ class Rounds:
         self._totals.reserve(np.append(counts.series, members))
         before, totals = self._added(counts)
         keys = counts.series + 1j * counts.tick  # complex numbers sort by both parts
-        for seat in range(members.shape[1] - 1):
-            rows = np.flatnonzero(np.isin(counts.series, members[:, seat]) & (counts.n > 0.5))
+        for slot in range(members.shape[1] - 1):
+            rows = np.flatnonzero(np.isin(counts.series, members[:, slot]) & (counts.n > 0.5))
             rows = rows[np.argsort(owner[rows], kind="stable")]
             theirs = members[np.searchsorted(series, owner[rows])]
-            for later in range(seat + 1, members.shape[1]):
+            for later in range(slot + 1, members.shape[1]):
                 row, other = rows[theirs[:, later] >= 0], theirs[theirs[:, later] >= 0, later]
                 last = np.searchsorted(keys, other + 1j * counts.tick[row], side="right") - 1
                 known = ((last >= 0) & (counts.series[last] == other))[:, None]
                 both = totals[row], np.where(known, totals[last], before[other])
-                ended, sums = self._ended(f"{seat}-{later}", owner[row], (counts.series[row], other), both)
+                ended, sums = self._ended(f"{slot}-{later}", owner[row], (counts.series[row], other), both)
                 row, n, means = row[ended], sums[:, ::2], sums[:, 1::2] / sums[:, ::2]
                 weight = n.prod(axis=1) / n.sum(axis=1)
                 for top in pairs.tops if len(row) else ():
-                    over = (means[:, top] - pairs.slope * means[:, 1 - top] - limit) / max(pairs.slope, 1)
-                    rounds = Ticks(owner[row], counts.tick[row], weight, weight * (LIMIT + over))
-                    yield f"{seat}-{later}-{top}", rounds
+                    excess = (means[:, top] - pairs.slope * means[:, 1 - top] - limit) / max(pairs.slope, 1)
+                    rounds = Ticks(owner[row], counts.tick[row], weight, weight * (LIMIT + excess))
+                    yield f"{slot}-{later}-{top}", rounds
 
     def _added(self, counts: Ticks) -> tuple[Floats, Floats]:
-        """Add the counts. Returns each line's totals before any of them, and each row's line's after it."""
+        """Add the counts. Returns every accumulator's totals before them, and each row's totals after it."""
         before = np.column_stack([self._totals[name] for name in _TOTALS])
         firsts, added = run_starts(counts.series), np.column_stack([counts.n, counts.hits])
         after = before[counts.series, :2] + running_sum(added, firsts)
@@ -71,22 +71,25 @@ class Rounds:
         return before, totals
 
     def _ended(
-        self, name: str, series: Ints, lines: tuple[Ints, Ints], totals: tuple[Floats, Floats]
+        self, name: str, series: Ints, accumulators: tuple[Ints, Ints], totals: tuple[Floats, Floats]
     ) -> tuple[Ints, Floats]:
-        """Which of these ticks end a round, and its sums. Two lines' first is of each one's last tick."""
+        """Which of these ticks end a round, and each round's sums.
+
+        The first round of two accumulators holds only the last tick of each.
+        """
         marks = self._marks[name]
         marks.reserve(series)
-        ends, earlier = (np.hstack([one[:, at : at + 2] for one in totals]) for at in (0, 2))
-        met = (marks["own"][series] == lines[0]) & (marks["other"][series] == lines[1])
-        saved = np.where(met[:, None], np.column_stack([marks[key][series] for key in _MARKS]), earlier)
+        cumulative, earlier = (np.hstack([one[:, at : at + 2] for one in totals]) for at in (0, 2))
+        same_pair = (marks["own"][series] == accumulators[0]) & (marks["other"][series] == accumulators[1])
+        saved = np.where(same_pair[:, None], np.column_stack([marks[key][series] for key in _MARKS]), earlier)
 
         def since_the_last(rows: Ints) -> Floats:
             first = run_starts(series[rows])[:, None]
-            return ends[rows] - np.where(first, saved[rows], np.roll(ends[rows], 1, axis=0))
+            return cumulative[rows] - np.where(first, saved[rows], np.roll(cumulative[rows], 1, axis=0))
 
         rows = np.flatnonzero(since_the_last(np.arange(len(series)))[:, 2] > 0.5)
         last = rows[run_ends(run_starts(series[rows]))]
-        for key, values in zip(("own", "other", *_MARKS), (*lines, *ends.T), strict=True):
+        for key, values in zip(("own", "other", *_MARKS), (*accumulators, *cumulative.T), strict=True):
             marks[key][series[last]] = values[last]
         sums = since_the_last(rows)
         whole = sums[:, 2] > 0.5  # a last tick may hold only revisions

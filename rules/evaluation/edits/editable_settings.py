@@ -14,11 +14,11 @@ _NOT_JUDGED = {
 }
 _LIMIT_KEYS = {"at_most", "at_least", "equals", "tolerance"}
 # Raising one of these can only make a proof harder.
-_CAUTIOUS = ("min_span", "for", "time_between_false_alarms")
+_HARDER_WHEN_RAISED = ("min_span", "for", "time_between_false_alarms")
 
 
 class Arming(NamedTuple):
-    """What a proof of one constraint does to a switch."""
+    """The switch that a proof of one constraint engages, and how."""
 
     switch: str
     mode: Mode
@@ -30,7 +30,7 @@ class EditableSettings(NamedTuple):
 
     limit: Limit
     settings: dict[str, Any]
-    """The others, as plain JSON."""
+    """The settings other than the limit, as plain JSON."""
 
     @classmethod
     def of(cls, rule: Constraint, window: float) -> "EditableSettings":
@@ -44,10 +44,10 @@ class EditableSettings(NamedTuple):
         return cls(rule.limit, settings)
 
     def accepts(self, change: Change, proved_under: "EditableSettings") -> bool:
-        """Whether a proof that was made under other terms is certain to stand under these too."""
+        """Whether a proof that was made under other settings is certain to stand under these too."""
         for key in self.settings.keys() | proved_under.settings.keys():
             ours, theirs = self.settings.get(key), proved_under.settings.get(key)
-            if (ours or 0) > (theirs or 0) if key in _CAUTIOUS else ours != theirs:
+            if (ours or 0) > (theirs or 0) if key in _HARDER_WHEN_RAISED else ours != theirs:
                 return False
         if self.limit == proved_under.limit:
             return True

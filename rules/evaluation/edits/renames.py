@@ -4,7 +4,7 @@ from collections.abc import Hashable, Mapping
 
 
 def renamed(before: Mapping[str, Hashable], after: Mapping[str, Hashable]) -> dict[str, str]:
-    """The new name for each name that is gone, if a new name has the same value."""
+    """Maps each name that is gone to a new name that has the same value, if there is one."""
     added = sorted(after.keys() - before.keys())
     new_names = {}
     for name in sorted(before.keys() - after.keys()):

@@ -30,12 +30,12 @@ class EditLog:
     """A constraint's settings as the daemon last ran them, and those that they replaced."""
 
     def __init__(self) -> None:
-        self.terms: EditableSettings | None = None
+        self.settings: EditableSettings | None = None
         self.arming: Arming | None = None
         self.earlier: list[tuple[float, EditableSettings]] = []
         """Each with the time at which it was replaced."""
         self.edited_at: float | None = None
-        """The time of the last edit, for as long as the new evidence of every series is collected."""
+        """The time of the last edit. It is set only while new evidence is collected for every series."""
         self._saved = self._values()
 
     def dump(self) -> Parts:
@@ -47,21 +47,21 @@ class EditLog:
     def load(self, parts: dict[str, bytes]) -> None:
         if parts:
             saved = unpack_json(parts["all"], "terms", "arming", "earlier", "edited_at")
-            self.terms, self.edited_at = _terms(saved["terms"]), saved["edited_at"]
-            self.earlier = [(one["until"], _terms(one)) for one in saved["earlier"]]
+            self.settings, self.edited_at = _from_record(saved["terms"]), saved["edited_at"]
+            self.earlier = [(one["until"], _from_record(one)) for one in saved["earlier"]]
             if arming := saved["arming"]:
                 self.arming = Arming(arming["switch"], arming["mode"], tuple(arming["by"]))
             self._saved = self._values()
 
     def _values(self) -> tuple[object, ...]:
-        return self.terms, self.arming, tuple(self.earlier), self.edited_at
+        return self.settings, self.arming, tuple(self.earlier), self.edited_at
 
     def _packed(self) -> bytes:
         arming = self.arming
         return pack_json(
-            terms=self.terms and _record(self.terms),
+            terms=self.settings and _record(self.settings),
             arming=arming and {"switch": arming.switch, "mode": arming.mode, "by": arming.by},
-            earlier=[_record(terms) | {"until": until} for until, terms in self.earlier],
+            earlier=[_record(settings) | {"until": until} for until, settings in self.earlier],
             edited_at=self.edited_at,
         )
 
@@ -71,7 +71,7 @@ class EditReview:
 
     def __init__(self, rule: Constraint, context: Context, evidence: Evidence, incidents: Incidents) -> None:
         self._context, self._evidence, self._incidents = context, evidence, incidents
-        self._terms, self._log = EditableSettings.of(rule, context.window), EditLog()
+        self._settings, self._log = EditableSettings.of(rule, context.window), EditLog()
         self._rule = rule
         self._state = Columns(
             predates=0,  # whether the series has evidence from before an edit
@@ -86,30 +86,30 @@ class EditReview:
         return self._rule.evidence(self._context)
 
     def follow(self, arming: Arming | None, series: Ints, now: float) -> list[Transition]:
-        """Compare the settings with those last run, and tell what that does to the open incidents."""
+        """Compare the settings with those last run, and return the changes that this makes to incidents."""
         log = self._log
-        terms, armed = log.terms, log.arming
-        log.terms, log.arming = self._terms, arming
-        if terms is None or (terms, armed) == (self._terms, arming):
+        settings, armed = log.settings, log.arming
+        log.settings, log.arming = self._settings, arming
+        if settings is None or (settings, armed) == (self._settings, arming):
             return []
         self._state.reserve(series)
-        if terms != self._terms:
+        if settings != self._settings:
             reach = now - self._context.window - self._context.lag
-            log.earlier = [*(one for one in log.earlier if one[0] > reach), (now, terms)]
+            log.earlier = [*(one for one in log.earlier if one[0] > reach), (now, settings)]
             log.edited_at = now
             self._state["predates"][series] = 1
-        news = []
+        transitions = []
         for one, incident in self._incidents.by_series().items():
             proof = Change(one, "worse", now, incident.estimate, incident.proof)
-            if Doubt.EDIT in incident.doubts and not self._terms.accepts(proof, terms):
+            if Doubt.EDIT in incident.doubts and not self._settings.accepts(proof, settings):
                 self._evidence.withdraw(one)
-                news.append(self._incidents.close(one, now, LAPSED))
+                transitions.append(self._incidents.close(one, now, LAPSED))
             elif arming != armed:
                 added = doubt_if(Doubt.ARMED, arming and arming.mode == "automatic")
-                news.append(self._incidents.amend(one, incident.doubts - {Doubt.ARMED} | added, now))
+                transitions.append(self._incidents.amend(one, incident.doubts - {Doubt.ARMED} | added, now))
         self.stop_collecting(series)
         self._state["collected_since"][self._doubted()] = now
-        return news
+        return transitions
 
     def fold(self, rows: Rows, offending: Mask) -> None:
         if not self._active():
@@ -169,7 +169,7 @@ class EditReview:
                 left, change = CLEAN, replace(proofs[series], event="worse")
             elif series in offended and self._evidence.cumulative:
                 (reading,) = self._evidence.read(np.array([series]), now)
-                if reading.estimate is None or self._terms.limit.excess(reading.estimate) <= 0:
+                if reading.estimate is None or self._settings.limit.excess(reading.estimate) <= 0:
                     continue
                 change = Change(series, "worse", now, reading.estimate, details=reading.details)
                 left = self._remaining(change) - {Doubt.ARMED}
@@ -206,7 +206,8 @@ class EditReview:
         proof = change.proof
         since = proof.since if proof and proof.since is not None else change.at - self._evidence.looks_back
         return any(
-            until >= since and not terms.accepts(change, self._terms) for until, terms in self._log.earlier
+            until >= since and not settings.accepts(change, self._settings)
+            for until, settings in self._log.earlier
         )
 
     def _remaining(self, change: Change) -> Doubts:
@@ -229,9 +230,9 @@ class EditReview:
             self._state["collected_since"][series], self._state["proved"][series] = np.nan, 0
 
 
-def _record(terms: EditableSettings) -> dict[str, Any]:
-    return {"at_least": terms.limit.low, "at_most": terms.limit.high, "settings": terms.settings}
+def _record(settings: EditableSettings) -> dict[str, Any]:
+    return {"at_least": settings.limit.low, "at_most": settings.limit.high, "settings": settings.settings}
 
 
-def _terms(record: dict[str, Any]) -> EditableSettings:
+def _from_record(record: dict[str, Any]) -> EditableSettings:
     return EditableSettings(Limit(record["at_least"], record["at_most"]), record["settings"])
