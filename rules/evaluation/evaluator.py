@@ -28,6 +28,7 @@ from rules.evaluation.edits.review import EditReview
 from rules.evaluation.example_ids import Examples
 from rules.evaluation.incidents import Incidents
 from rules.evaluation.label_delays import LabelDelays
+from rules.evaluation.missing_text import MissingTextReview
 from rules.evaluation.series_expiry import SeriesExpiry
 from rules.evaluation.short_window import explained
 from rules.model.constraint import Bounded, Constraint
@@ -98,6 +99,7 @@ class ConstraintEvaluator:
         self._examples = Examples()
         self._incidents = Incidents(constraint, self.context)
         self._edits = EditReview(constraint, self.context, self.evidence, self._incidents)
+        self._missing_text = MissingTextReview(constraint, self.context, self.evidence, self._incidents)
         # When anything last arrived that it could use or that `where` left out, or else its first tick; and
         # the join's clock when it was added to a source that was already running.
         self._feed = Columns(heard=np.nan, added=-np.inf)
@@ -173,6 +175,7 @@ class ConstraintEvaluator:
             self.label_delays.fold(rows, offending)
         self._examples.note(rows, offending)
         self._edits.fold(rows, offending)
+        self._missing_text.fold(rows, offending)
         arrival = numbers(frame, KNOWN) if received is None else np.full(len(frame), received)
         own, usable = rows.series >= 0, self.coverage.record(rows, usable, received) & (rows.sign > 0)
         np.fmax.at(self.slices.times["seen"], rows.series[own], arrival[own])
@@ -196,8 +199,10 @@ class ConstraintEvaluator:
         changes = self.evidence.judge(now)
         self.warnings.follow(turns, self.evidence.excursions(), changes, len(self._incidents), now)
         proofs = self._edits.judge(now)
-        transitions += [self._apply(self._edits.review(change), now) for change in changes]
-        transitions += [self._apply(change, now) for change in self._edits.settled(proofs, now)]
+        for change in self._missing_text.review(changes, now):
+            transitions.append(self._apply(self._edits.review(change), now))
+        for change in self._edits.settled(proofs, now):
+            transitions.append(self._apply(self._missing_text.doubted(change, now), now))
         self._examples.settle()
         self._sweep(now)
         self.evidence.forget_groups(self._group_sweeps.due(self.evidence.groups_seen()) <= now)
@@ -225,6 +230,7 @@ class ConstraintEvaluator:
             for series in gone[recent].tolist():
                 self.evidence.rearm(series, float(seen[series]) - self.context.lag)
         self._edits.forget(gone)
+        self._missing_text.forget(gone)
         self._online.forget(gone)
         if self.label_delays:
             self.label_delays.forget(gone)
@@ -246,7 +252,9 @@ class ConstraintEvaluator:
 
     def follow_edits(self, arming: Arming | None, now: float) -> list[Transition]:
         """After a load: what the edits since the state was saved do to the open incidents."""
-        return self._edits.follow(arming, self.slices.all(), now) + self._incidents.reopen_renamed(now)
+        transitions = self._edits.follow(arming, self.slices.all(), now)
+        self._missing_text.follow_edits()
+        return transitions + self._incidents.reopen_renamed(now)
 
     def incidents(self) -> list[Incident]:
         return self._incidents.all()
@@ -257,6 +265,7 @@ class ConstraintEvaluator:
             return None
         self.evidence.rearm(series, now)
         self._edits.stop_collecting(np.array([series]))
+        self._missing_text.forget(np.array([series]))
         self._online.forget(np.array([series]))
         self._examples.kept.remove([series])
         self.slices.times["resolved"][series] = now
@@ -296,6 +305,7 @@ class ConstraintEvaluator:
         components: dict[str, object] = {
             "evidence": self.evidence,
             "edits": self._edits,
+            "missing_text": self._missing_text,
             "online": self._online,
             **self.warnings.components(),
             "slices": self.slices,

@@ -10,6 +10,7 @@ class Doubt(Enum):
 
     OUT_OF_RANGE = "out_of_range"
     MISSING_VALUES = "missing_values"
+    MISSING_TEXT = "missing_text"
     MISSING_UNITS = "missing_units"
     FEW_UNITS = "few_units"
     COLD_START = "cold_start"
@@ -25,6 +26,7 @@ class Doubt(Enum):
 _MESSAGES = {
     Doubt.OUT_OF_RANGE: "the proof rests on values that are out of range, so the logging may be at fault",
     Doubt.MISSING_VALUES: "some values are missing, and the proof fails if they are counted at their best",
+    Doubt.MISSING_TEXT: "the proof rests on missing values of a text field, which count as violations",
     Doubt.MISSING_UNITS: "the proof rests on events with no `unit`, which may all come from one",
     Doubt.FEW_UNITS: "the excess lies in repeated events of some units, and is not proved without them",
     Doubt.COLD_START: "fewer than seven healthy days have been seen, so this may be an ordinary burst",

@@ -234,6 +234,9 @@ class Evidence(ABC):
     grouped_by: tuple[str, ...] = ()
     """The fields that name the groups within a series, if it has any."""
 
+    names_offenders: ClassVar[bool] = True
+    """Whether `fold` tells which rows offend. A kind that compares rows with each other cannot."""
+
     cumulative: ClassVar[bool] = False
     """Whether its figure is a sum, so that any offending row adds to a violation."""
 

@@ -111,13 +111,15 @@ class Expression:
         except ValueError as error:
             yield Problem(path, str(error))
 
-    def evaluate(self, frame: Frame, version: str | None = None) -> Floats:
+    def evaluate(self, frame: Frame, version: str | None = None, absent_is_unknown: bool = False) -> Floats:
         """Each row's value; NaN where it is unknown. Do not write to it.
 
-        `version` names the field in which a literal `'1.0'` does not match `1`.
+        `version` names the field in which a literal `'1.0'` does not match `1`. With `absent_is_unknown`,
+        absent text is unknown against literals too, unless one of them is `''`.
         """
         with np.errstate(all="ignore"):
-            return np.broadcast_to(np.asarray(_value(self._tree, frame, version), float), len(frame))
+            values = _value(self._tree, frame, version, absent_is_unknown)
+            return np.broadcast_to(np.asarray(values, float), len(frame))
 
     @classmethod
     def __get_pydantic_core_schema__(cls, *_: Any) -> core_schema.CoreSchema:
@@ -218,13 +220,13 @@ def _type(node: ast.expr, fields: "Mapping[str, Field]") -> str:
     raise ValueError(f"`{ast.unparse(node)[:80]}` is not part of the expression language")
 
 
-def _value(node: ast.expr, frame: Frame, version: str | None) -> Any:
+def _value(node: ast.expr, frame: Frame, version: str | None, absent_is_unknown: bool) -> Any:
     def value(node: ast.expr) -> Any:
-        return _value(node, frame, version)
+        return _value(node, frame, version, absent_is_unknown)
 
     def compare(test: Callable[..., Any], left: ast.expr, right: ast.expr) -> Any:
         if _is_text(left, frame):
-            return _compare_text(test, left, right, frame, version)
+            return _compare_text(test, left, right, frame, version, absent_is_unknown)
         a, b = value(left), value(right)
         return np.where(np.isnan(a) | np.isnan(b), math.nan, test(a, b))
 
@@ -250,7 +252,7 @@ def _value(node: ast.expr, frame: Frame, version: str | None) -> Any:
         ):
             literals = [item.value for item in xs if isinstance(item, ast.Constant)]
             if isinstance(left, ast.Name) and _is_text(left, frame) and len(literals) == len(xs):
-                found = _among_text(frame, left.id, literals, version)
+                found = _among_text(frame, left.id, literals, version, absent_is_unknown)
             else:
                 found = _settle([np.float64(0), *(compare(operator.eq, left, item) for item in xs)], 1.0)
             return found if isinstance(test, ast.In) else 1 - found
@@ -266,16 +268,26 @@ def _is_text(node: ast.expr, frame: Frame) -> bool:
     return isinstance(node, ast.Constant) and isinstance(node.value, str)
 
 
-def _among_text(frame: Frame, name: str, literals: list[Any], version: str | None) -> Any:
+def _among_text(
+    frame: Frame, name: str, literals: list[Any], version: str | None, absent_is_unknown: bool
+) -> Any:
     """Whether a field is among the literals, in one pass over the rows however long the list is."""
     spelling: Spelling = "version" if name == version else "text"
     wanted = {spell(literal, spelling) for literal in literals}
     codes, values = text(frame, name)
-    return np.array([value in wanted for value in values], float)[codes]
+    found = np.array([value in wanted for value in values], float)
+    if absent_is_unknown and "" not in wanted:
+        found[[not value for value in values]] = math.nan
+    return found[codes]
 
 
 def _compare_text(
-    test: Callable[..., Any], left: ast.expr, right: ast.expr, frame: Frame, version: str | None
+    test: Callable[..., Any],
+    left: ast.expr,
+    right: ast.expr,
+    frame: Frame,
+    version: str | None,
+    absent_is_unknown: bool,
 ) -> Any:
     fields = [side.id for side in (left, right) if isinstance(side, ast.Name)]
     spelling: Spelling = "version" if fields == [version] else "text"
@@ -292,7 +304,11 @@ def _compare_text(
 
     (a, a_codes), (b, b_codes) = side(left), side(right)
     if len(fields) < 2:  # each distinct value is compared once
-        return test(a, b).astype(float)[a_codes + b_codes]
+        found = test(a, b).astype(float)
+        literal, values = (b[0], a) if isinstance(left, ast.Name) else (a[0], b)
+        if absent_is_unknown and fields and literal:
+            found[values == ""] = math.nan
+        return found[a_codes + b_codes]
     absent = (a == "")[a_codes] | (b == "")[b_codes]
     return np.where(absent, math.nan, test(a[a_codes], b[b_codes]))
 

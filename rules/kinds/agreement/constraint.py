@@ -71,6 +71,7 @@ class AgreementEvidence(MeanTest):
     """A pair scores 1 if the proxy orders it rightly, and a half for a tie."""
 
     units_per_point = 2
+    names_offenders = False
 
     def __init__(self, constraint: Agreement, context: Context) -> None:
         super().__init__(constraint, context, True, Scale())

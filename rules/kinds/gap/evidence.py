@@ -57,6 +57,8 @@ def group_name(key: tuple[str, ...]) -> str:
 
 
 class _Gaps(GroupTest):
+    names_offenders = False
+
     def __init__(self, constraint: Bounded, context: Context, grouping: Grouping, signed: bool) -> None:
         self.averager = MeanInputs(grouping.of, grouping.contrast.scale, context)
         super().__init__(constraint, context, self.averager.binary, grouping.contrast, signed)

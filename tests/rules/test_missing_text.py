@@ -1,0 +1,66 @@
+"""A proof that rests on absent text has a doubt, and one that stands without it is clean."""
+
+import numpy as np
+import pytest
+
+from rules.model.doubts import Doubt
+from rules.model.verdicts import Transition
+from tests.support.engine import START, play
+
+SOURCE = {"time": "t", "fields": {"status": "text", "arm": "text"}}
+AT_ONCE = {"bursts": "violate"}
+RULES = {
+    "mean": {"mean": "status != 'ok'", "at_most": 0.1} | AT_ONCE,
+    "mean from below": {"mean": "'ok' == status", "at_least": 0.9} | AT_ONCE,
+    "list": {"mean": "status not in ['ok', 'slow']", "at_most": 0.1} | AT_ONCE,
+    "gap": {"gap": {"of": "status != 'ok'", "across": "arm"}, "at_most": 0.1} | AT_ONCE,
+    "never": {"never": "status != 'ok'"},
+    "total": {"total": "status != 'ok'", "at_most": 50},
+}
+
+
+def proofs(rule, *phases, size=200_000):
+    """The time and doubts of each proof. A phase is (events, share failed, share absent) of arm b."""
+    rng = np.random.default_rng(3)
+    status = [
+        one
+        for count, failed, absent in phases
+        for drawn in rng.choice(["error", "", "ok"], count, p=[failed, absent, 1 - failed - absent])
+        for one in ("ok", str(drawn) or None)
+    ]
+    rows = {"t": START + np.arange(len(status)), "status": status, "arm": ["a", "b"] * (len(status) // 2)}
+    news = [one for one in play(SOURCE, rule, rows, size=size).news if isinstance(one, Transition)]
+    return [(one.at, one.incident.doubts) for one in news if one.event != "closed"]
+
+
+@pytest.mark.parametrize("kind", RULES)
+def test_a_healthy_model_whose_text_goes_missing_never_gets_a_clean_proof(kind):
+    found = proofs(RULES[kind], (300, 0, 0), (700, 0, 0.8))
+    assert found and all(doubts == {Doubt.MISSING_TEXT} for _, doubts in found)
+
+
+@pytest.mark.parametrize("kind", RULES)
+def test_real_failures_get_a_clean_proof_though_some_text_is_missing(kind):
+    found = proofs(RULES[kind], (600, 0.7, 0.03))
+    assert min(at for at, doubts in found if not doubts) <= found[0][0] + 60
+    assert not found[-1][1]
+
+
+@pytest.mark.parametrize("kind", RULES)
+def test_failures_that_follow_lift_the_doubt_at_the_same_tick_in_any_batches(kind):
+    phases = (300, 0, 0.8), (500, 0.7, 0)
+    found = proofs(RULES[kind], *phases)
+    assert found[0][1] == {Doubt.MISSING_TEXT} and not found[-1][1]
+    assert proofs(RULES[kind], *phases, size=170) == found
+
+
+@pytest.mark.parametrize(
+    "mean", ["status == ''", "status in ['', 'error']", "status is null or status != 'ok'"]
+)
+def test_a_rule_that_names_absence_means_it(mean):
+    assert not proofs({"mean": mean, "at_most": 0.1} | AT_ONCE, (500, 0, 0.8))[0][1]
+
+
+def test_absent_text_that_counts_for_the_model_casts_no_doubt():
+    rule = {"mean": "status == 'error'", "at_most": 0.1} | AT_ONCE
+    assert not proofs(rule, (500, 0.5, 0.5))[0][1]
