@@ -17,6 +17,7 @@ ROOT = Path(__file__).parents[1]
 PAGE = ROOT / "docs" / "figures.md"
 SECTIONS = {
     "detection": "Detection delay",
+    "bursts": "Bursty traffic",
     "audits": "Guided audits",
     "multipliers": "Multipliers under noise",
     "replay": "Replay",

@@ -4,6 +4,7 @@ import numpy as np
 from scipy.signal import lfilter
 
 from rules.core.quantities import DAY, MINUTE
+from rules.model.verdicts import HealthAlert
 from tests.support.engine import START, play, ready
 
 MINUTES_A_DAY = round(DAY / MINUTE)
@@ -92,3 +93,8 @@ def replayed(n, bad, start=START, **keys):
 
 def days_of_incidents(played, start=START):
     return [(incident.opened_at - start) / DAY for incident in played.incidents()]
+
+
+def burst_notices(played):
+    alerts = (one for one in played.news if isinstance(one, HealthAlert))
+    return [one for one in alerts if one.cause == "burst" and one.event == "opened"]

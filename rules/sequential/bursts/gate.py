@@ -207,10 +207,12 @@ class BurstGate:
         mean = _mean(n + timeless[..., 0], days["hits"] * (n > 0) + timeless[..., 1])
         change = np.maximum(own.daily_change, borrows * spans.learnt.pooled.daily_change)
         error = np.sqrt(days["variance"]) / np.maximum(n, 1e-9) * (n > 0)
-        deviation = np.maximum(change, error) / np.sqrt(min(n.shape[-1], 2))
+        # However much days differ, a rate at one and a half times its limit is clearly beyond it.
+        clear = np.minimum(mean, 1 - mean) / 3
         lasts = np.zeros(len(spans.looks), bool)
         for count, deviations in LASTING.items():
-            margin = deviations * deviation[:count]
+            margin = np.maximum(np.minimum(deviations * change, clear), deviations * error)[:count]
+            margin /= np.sqrt(min(n.shape[-1], 2))
             overshoot = self._kind.overshoot(mean[:count] - margin, mean[:count] + margin, side, spans.limit)
             lasts |= (overshoot > 0).all(axis=0)
         return lasts

@@ -15,6 +15,9 @@ _MOST_FROM_ONE_DAY = 3.0  # standard errors, so that no single day can show a li
 _SIGNIFICANT = 3.0  # standard errors of the dispersion within days
 _SIGNIFICANT_BETWEEN_DAYS = 4.0  # this statistic is skewed, so it needs more
 _OUTLIER = 1.5  # the worst day counts for at most this many times the second worst
+# These set `Profile.least_proofs`. They were chosen on simulated conversations and on real flights.
+_PROOFS_PER_DISPERSION, _PROOFS_PER_CLUMPING, _MOST_PROOFS = 3, 35, 10
+_ENOUGH_UNUSUAL_EVENTS = 3000  # a past with this many has shown how large its bursts can be
 _PROOF = 14.5  # about the log e-value that a proof needs under the default budget
 
 
@@ -29,14 +32,16 @@ class Tolerance(NamedTuple):
     """The same where the worst day is not treated as an outlier."""
     chance: float
     """The excess that a proof needs among independent events."""
+    least: float
+    """The excess that holds the evidence of `Profile.least_proofs`."""
     daily: float
     """The standard deviation of a day's mean, beyond chance. It counts from the usual mean, not the limit."""
 
 
-VIOLATION = Tolerance(typical=2, worst=8, largest=0, chance=1, daily=4)
-NOTICE = Tolerance(typical=2, worst=0, largest=2, chance=1.2, daily=2)
+VIOLATION = Tolerance(typical=2, worst=8, largest=0, chance=1, least=1, daily=4)
+NOTICE = Tolerance(typical=2, worst=0, largest=2, chance=1.2, least=0, daily=2)
 """Twice the largest burst. Chance alone gives about 0.6 of what a proof needs, and that is doubled too."""
-RECOVERY = Tolerance(typical=1.5, worst=1.5, largest=0, chance=0, daily=0)
+RECOVERY = Tolerance(typical=1.5, worst=1.5, largest=0, chance=0, least=0, daily=0)
 """A recovery must go beyond the usual lulls, or every night would end an incident."""
 
 
@@ -54,6 +59,8 @@ class Profile(NamedTuple):
     """The usual number of events at each time scale, and then in a day."""
     dispersion: Floats
     """At each of those sizes, the variance of a sum over that of independent events: the design effect."""
+    day_dispersion: Floats
+    """That of a day again, with the rare days, such as weekends, that `dispersion` leaves out."""
     daily_change: Floats
     """The standard deviation of a day's mean, by a measure that a rare storm moves little."""
     typical: Floats
@@ -71,6 +78,21 @@ class Profile(NamedTuple):
         )
         return count
 
+    @property
+    def least_proofs(self) -> Floats:
+        """How many times the evidence of one proof a violation needs at least.
+
+        Two sorts of past understate the next burst. One has days that differ and few bad events, as with
+        flights and the weather. The other has clumps, such as conversations, of which a few are very long.
+        """
+        unseen = _ENOUGH_UNUSUAL_EVENTS / np.maximum(self.unusual_events, 1)
+        for_days = np.minimum(_PROOFS_PER_DISPERSION * (self.day_dispersion - 1), unseen)
+        # A slow swing adds four times as much to the dispersion of 20 minutes as of 5. Clumps add less.
+        five, twenty = self.dispersion[..., 0] - 1, self.dispersion[..., 1] - 1
+        for_clumps = _PROOFS_PER_CLUMPING * (five - twenty / 4)
+        proofs: Floats = np.clip(np.maximum(for_days, for_clumps), 1, _MOST_PROOFS)
+        return proofs
+
     def dispersion_of(self, n: Floats) -> Floats:
         return _interpolate(n, self.sizes, self.dispersion)
 
@@ -86,24 +108,38 @@ class Profile(NamedTuple):
         by_scale = tolerance.typical * typical
         by_scale += tolerance.worst * (worst - typical) + tolerance.largest * (largest - typical)
         within_a_day = _interpolate(n, self.sizes[..., :-1], np.maximum.accumulate(by_scale, axis=-1))
-        chance = self._needed_for_proof(n, self.mean + direction * slack) / np.sqrt(lines)
+        at_the_limit, size = (
+            self._variance_at(self.mean + direction * slack),
+            event_size(self.mean, self.variance),
+        )
+        chance = tolerance.chance * proof_excess(n, at_the_limit, size) / np.sqrt(lines)
+        up_to_a_day = np.minimum(n, self.sizes[..., -1])
+        least = (
+            tolerance.least
+            * proof_excess(up_to_a_day, at_the_limit, size, self.least_proofs)
+            / np.sqrt(lines)
+        )
 
         # A day that is worse as a whole is worse in each of its parts, and different days are independent.
-        day_size, day_dispersion = self.sizes[..., -1], self.dispersion[..., -1]
-        spread = np.sqrt(n * self.variance * (day_dispersion - 1) * np.minimum(n / day_size, 1))
+        share_of_day = np.minimum(n / self.sizes[..., -1], 1)
+        spread = np.sqrt(n * self.variance * (self.day_dispersion - 1) * share_of_day)
         between_days = tolerance.daily * spread / np.sqrt(lines) - slack * n
-        allowance: Floats = np.maximum(within_a_day, between_days) + tolerance.chance * chance
+        allowance: Floats = np.maximum(np.maximum(within_a_day, between_days) + chance, least)
         return allowance
 
-    def _needed_for_proof(self, n: Floats, limit: Floats) -> Floats:
-        """Bernstein's bound, with the variance that the values would have at the limit."""
+    def _variance_at(self, limit: Floats) -> Floats:
+        """The variance that the values would have if their mean moved to the limit, where that is higher."""
         growth = limit * (1 - limit) / np.maximum(self.mean * (1 - self.mean), 1e-12)
-        return proof_excess(n, self.variance * np.maximum(growth, 1), event_size(self.mean, self.variance))
+        return self.variance * np.maximum(growth, 1)
 
 
-def proof_excess(n: Floats, variance: Floats, size: Floats) -> Floats:
-    """About the excess over the limit at which `n` independent events prove a violation."""
-    excess: Floats = np.sqrt(2 * _PROOF * n * variance) + _PROOF * size / 3
+def proof_excess(n: Floats, variance: Floats, size: Floats, proofs: Floats | float = 1) -> Floats:
+    """About the excess over the limit at which `n` independent events hold the evidence of so many proofs.
+
+    This is Bernstein's bound. `size` is the `event_size`.
+    """
+    log_e_value = _PROOF * proofs
+    excess: Floats = np.sqrt(2 * log_e_value * n * variance) + log_e_value * size / 3
     return excess
 
 
@@ -123,18 +159,33 @@ def learn(rows: Summaries) -> tuple[Ints, Profile]:
         np.column_stack([days["squared_sizes"].sum(axis=1), (days["n"] ** 2).sum(axis=1)]) / divisor[:, None]
     )
     within, bursty = _dispersion_within_days(days, count)
-    between, days_differ, daily_change = _dispersion_between_days(days, variance)
-    any_bursts = bursty[:, -1] | days_differ
+    between = _between_days(days, variance)
+    any_bursts = bursty[:, -1] | between.significant
     # A few days measure their own dispersion poorly. That of 20 minutes is a floor which a daily cycle,
     # since it cancels over a day, raises little.
-    dispersion = np.column_stack([within, np.where(any_bursts, np.maximum(between, within[:, 1]), 1)])
+    usual, every_day = (
+        np.where(any_bursts, np.maximum(dispersion, within[:, 1]), 1)
+        for dispersion in (between.usual_dispersion, between.dispersion)
+    )
 
     ranked = -np.sort(-days["burst"].astype(float), axis=1) * bursty[:, None, None]
     worst = np.minimum(ranked[:, 0], _OUTLIER * ranked[:, 1])
     typical = np.minimum(ranked[np.arange(len(days)), count // 2], worst)
     mean = days["hits"].sum(axis=1) / divisor
-    figures = mean, variance, np.maximum(sizes, 1e-9), dispersion, daily_change, typical, worst, ranked[:, 0]
-    return lines, Profile(count.astype(float), events, any_bursts, *figures)
+    return lines, Profile(
+        days=count.astype(float),
+        events=events,
+        bursty=any_bursts,
+        mean=mean,
+        variance=variance,
+        sizes=np.maximum(sizes, 1e-9),
+        dispersion=np.column_stack([within, usual]),
+        day_dispersion=every_day,
+        daily_change=between.deviation,
+        typical=typical,
+        worst=worst,
+        largest=ranked[:, 0],
+    )
 
 
 def _dispersion_within_days(days: Summaries, count: Ints) -> tuple[Floats, Mask]:
@@ -152,21 +203,36 @@ def _dispersion_within_days(days: Summaries, count: Ints) -> tuple[Floats, Mask]
     return np.where(measured, np.maximum(spread.sum(axis=1) / np.maximum(expected, 1e-12), 1), 1), bursty
 
 
-def _dispersion_between_days(days: Summaries, variance: Floats) -> tuple[Floats, Mask, Floats]:
-    """From the differences of successive days (von Neumann, 1941), which a change of level disturbs little.
+class _BetweenDays(NamedTuple):
+    """How much days differ, from the changes between successive ones (von Neumann, 1941)."""
 
-    Returns the dispersion, whether it is significant, and `daily_change`.
-    """
+    dispersion: Floats
+    significant: Mask
+    usual_dispersion: Floats
+    """With the two largest changes cut down, so that a new level or one odd day does not count."""
+    deviation: Floats
+    """The standard deviation of a day's mean, from the mean absolute change."""
+
+
+def _between_days(days: Summaries, variance: Floats) -> _BetweenDays:
     n = np.maximum(days["n"], 1e-12)
     paired = (days["n"][:, 1:] > 0) & (days["n"][:, :-1] > 0)
-    pairs = np.maximum(paired.sum(axis=1), 1)
+    pairs = paired.sum(axis=1)
     change = np.diff(days["hits"] / n, axis=1) * paired
     weight = paired / (1 / n[:, 1:] + 1 / n[:, :-1])
-    dispersion = (change**2 * weight).sum(axis=1) / np.maximum(pairs * variance, 1e-12)
-    significant = (pairs > 2) & (dispersion > 1 + _SIGNIFICANT_BETWEEN_DAYS * np.sqrt(3 / pairs))
+    # Among independent events, each of these is the square of a standard normal value.
+    squares = np.sort(change**2 * weight / np.maximum(variance, 1e-12)[:, None], axis=1)
+    third_largest = squares[:, -3:][:, :1] * (pairs > 2)[:, None]
+    dispersion = squares.sum(axis=1) / np.maximum(pairs, 1)
+    margin = _SIGNIFICANT_BETWEEN_DAYS * np.sqrt(3 / np.maximum(pairs, 1))
     # The mean absolute difference of two normal values is 2 / sqrt(pi) standard deviations.
     mean_change = (np.abs(change) * weight).sum(axis=1) / np.maximum(weight.sum(axis=1), 1e-12)
-    return dispersion, significant, mean_change * np.sqrt(np.pi) / 2
+    return _BetweenDays(
+        dispersion,
+        significant=(pairs > 2) & (dispersion > 1 + margin),
+        usual_dispersion=np.minimum(squares, third_largest).sum(axis=1) / np.maximum(pairs, 1),
+        deviation=mean_change * np.sqrt(np.pi) / 2,
+    )
 
 
 def _interpolate(n: Floats, sizes: Floats, values: Floats) -> Floats:
