@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 
 from rules.core.frame import Floats, Ints
 from rules.core.sorted_runs import run_starts, run_sums
+from rules.model.constraint import EXACT_TOLERANCE
 from rules.model.details import Details
 from rules.model.evidence import Context, Rows
 from rules.state import Columns, Parts, pack, unpack_rows
@@ -184,8 +185,8 @@ def _moves(new: Cells, gone: Cells, left_at: Floats) -> Moves:
     return Moves(series[order][starts], tick[order][starts], *(run_sums(c[order], starts) for c in columns))
 
 
-def doubts(unusable: float, beyond: float) -> Details:
-    """The details of a window whose values could not all be trusted. It holds only if there are none."""
+def doubts(n: float, unusable: float, beyond: float) -> Details:
+    """The details of a window whose values could not all be trusted. It holds unless they have a summary."""
     details: Details = {}
     if unusable > 0.5:
         details["unusable"] = round(unusable)
@@ -193,4 +194,6 @@ def doubts(unusable: float, beyond: float) -> Details:
     if beyond > 0.5:
         details["out_of_range"] = round(beyond)
         details["summary"] = f"{beyond:,.0f} values lie outside their field's range, so this cannot hold."
+    if round(unusable + beyond) <= EXACT_TOLERANCE * (n + unusable):
+        details.pop("summary", None)
     return details

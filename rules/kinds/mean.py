@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from rules.core.frame import Frame, Ints, Mask
+from rules.core.frame import Floats, Frame, Ints
 from rules.model.constraint import Bounded
 from rules.model.evidence import Context, Evidence, Folded, Reading, Rows
 from rules.model.linear_limits import AdviceEvents, LinearLimits
@@ -51,8 +51,8 @@ class Mean(Bounded):
     def unusable_tolerance(self, schema: Schema, reading: Reading | None) -> float:
         return self.limit.headroom(reading.estimate if reading else None, *self.scale(schema))
 
-    def empty_rows(self, frame: Frame, schema: Schema) -> Mask | None:
-        return mean_inputs.empty_rows(self.mean, frame)
+    def row_sizes(self, frame: Frame, schema: Schema) -> Floats | None:
+        return mean_inputs.row_sizes(self.mean, frame)
 
     def problems(self, schema: Schema) -> Iterator[Problem]:
         yield from super().problems(schema)

@@ -139,10 +139,11 @@ class NeverEvidence(Evidence):
     def _reading(
         self, series: int, n: float, count: float, unusable: float, beyond: float, since: float
     ) -> Reading:
-        details = doubts(unusable, beyond) | self._open.get(series, {})
+        details = doubts(n, unusable, beyond) | self._open.get(series, {})
         if n < 0.5:
             return Reading(0, False, details=details)
-        return Reading(round(n), not details, count, since=known(since), excess=count, details=details)
+        holds = "summary" not in details
+        return Reading(round(n), holds, count, since=known(since), excess=count, details=details)
 
     def rearm(self, series: int, now: float) -> None:
         self.forget(np.array([series]))

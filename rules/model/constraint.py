@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, Literal, NamedTuple, Self
 
 import pydantic
 
-from rules.core.frame import Frame, Mask
+from rules.core.frame import Floats, Frame
 from rules.core.quantities import DAY, Budget, Duration, FalseAlarm, Number, Rate, show_duration, show_number
 from rules.model.evidence import Context, Evidence, Reading
 from rules.model.linear_limits import AdviceEvents, LinearLimits, NotLinear
@@ -133,8 +133,8 @@ class Constraint(Settings):
         """
         return 0.5 if self.sparse else EXACT_TOLERANCE
 
-    def empty_rows(self, frame: Frame, schema: Schema) -> Mask | None:
-        """The rows that stand for no event, such as a counter that did not move, if there can be any."""
+    def row_sizes(self, frame: Frame, schema: Schema) -> Floats | None:
+        """How many events each row stands for, if rows are already counted. NaN where that is unknown."""
         return None
 
     def is_baseline(self, values: dict[str, str], schema: Schema) -> bool:

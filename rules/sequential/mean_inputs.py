@@ -75,8 +75,8 @@ def is_binary(of: Expression | Counted, schema: Schema) -> bool:
     return isinstance(of, Counted) or is_rate(of, schema)
 
 
-def empty_rows(of: Expression | Counted, frame: Frame) -> Mask | None:
-    return None if isinstance(of, Expression) else np.equal(of.total.evaluate(frame), 0)
+def row_sizes(of: Expression | Counted, frame: Frame) -> Floats | None:
+    return None if isinstance(of, Expression) else of.total.evaluate(frame)
 
 
 def scale_of(of: Expression | Counted, declared: Range | None, schema: Schema) -> Scale | None:

@@ -414,3 +414,41 @@ def test_a_replay_with_a_blind_spot_does_not_hold(fault, cause, size):
 def test_a_replay_with_a_few_rejected_rows_holds():
     played = play(SOURCE, [USUAL, NEVER], rows(5000, ts=lambda i: START + 30 * i) + rows(4, ts="?"))
     assert ([one.verdict for one in played.status()], played.news) == (["holds", "holds"], [])
+
+
+@pytest.mark.parametrize("rule", [NEVER, EVERY_KIND["total"]])
+def test_a_stray_unusable_value_does_not_keep_never_or_total_from_holding(rule):
+    live = healthy(rule)
+    live.step(rows(1, harmful="oops", x=None))
+    assert (live.told, live.status().verdict, live.status().details["unusable"]) == ([], "holds", 1)
+    live.step(rows(9, harmful="oops", x=None))
+    assert live.status().verdict == "undecided"
+
+
+@pytest.mark.parametrize(("size", "count", "blind"), [(100_000, 1, True), (1, 100, False)])
+@pytest.mark.parametrize(("fault", "cause"), [({"model": None}, "no_version"), ({"y": None}, "unscored")])
+def test_a_row_that_is_already_counted_weighs_as_much_as_its_events(fault, cause, size, count, blind):
+    live = Live({"mean": {"count": "y", "total": "x"}, "at_most": "5%"})
+    for _ in range(2):
+        live.run(HOUR / 2, lambda: rows(100, x=1000, y=False) + rows(count, x=size, **{"y": False} | fault))
+        live.restart()
+    assert live.told == [("opened", cause)] * blind
+    assert live.status(model="v1").verdict == ("undecided" if blind else "holds")
+
+
+@pytest.mark.parametrize("lost", [True, False])
+def test_a_gap_whose_rows_stop_naming_a_group_is_told(lost):
+    live = healthy(EVERY_KIND["gap"])
+    live.run(HOUR, lambda: rows(500, region=None) + rows(0 if lost else 8))
+    assert (live.told, live.status().verdict) == (
+        ([("opened", "unscored")], "undecided") if lost else ([], "holds")
+    )
+    assert all("`region` is missing" in notice.message for notice in live.notices)
+
+
+def test_nothing_holds_between_the_batches_of_old_rows_that_a_notice_is_about():
+    live = healthy(PLAIN)
+    for step in range(36):
+        live.step(rows(50) + rows(300 * (step % 4 == 0), ts=START - 400 * DAY))
+        assert not live.told or live.status().verdict == "undecided"
+    assert live.told == [("opened", "outside_window")]

@@ -12,12 +12,13 @@ from rules.evaluation.coverage.buckets import ArrivalBuckets, Counts
 from rules.model.blind_spots import COUNTED, LEFT_OUT, TOO_OLD, Cause, RowOutcome
 from rules.model.constraint import Constraint
 from rules.model.evidence import Context, Rows
-from rules.state import Records
+from rules.state import Parts, Records, dump_all, load_all
 
 UNSET_BEFORE = 365 * DAY
 """A time in the first year of the Unix epoch was never set, or counts from a machine's boot."""
 MAX_VERSIONS = 20
 """Rejected rows are told apart by this many versions in a bucket. The rest have an unknown one."""
+_MAX_SIZE = 1e12  # A row that claims more events is taken to be of unknown size, so that sums fit an int64.
 
 
 class Receipt(NamedTuple):
@@ -34,13 +35,42 @@ class Receipt(NamedTuple):
     """In a replay: how many of the accepted rows have a time before UNSET_BEFORE."""
 
 
+class Periods(NamedTuple):
+    """One count, kept both over `stale_after` and over the window."""
+
+    recent: ArrivalBuckets
+    window: ArrivalBuckets
+
+    @classmethod
+    def of(cls, context: Context) -> "Periods":
+        window = max(context.window, context.stale_after)
+        return cls(ArrivalBuckets(context.stale_after, 12), ArrivalBuckets(window, 8))
+
+    def add(
+        self, cause: Cause, series: Ints, sign: Floats | None, when: Floats | float, now: float | None = None
+    ) -> None:
+        if now is None:
+            now = float(when[-1]) if isinstance(when, np.ndarray) else when
+        for buckets in self:
+            buckets.add(cause, series, sign, when, now)
+
+    def dump(self) -> Parts:
+        return dump_all(recent=self.recent, window=self.window)
+
+    def load(self, parts: dict[str, bytes]) -> None:
+        load_all(parts, recent=self.recent, window=self.window)
+
+
 class Account:
     """Rows are counted by their arrival, both over `stale_after` and over the window."""
 
     def __init__(self, constraint: Constraint, context: Context) -> None:
         self._constraint, self._context, schema = constraint, context, context.schema
-        self.recent = ArrivalBuckets(context.stale_after, 12)
-        self.window = ArrivalBuckets(max(context.window, context.stale_after), 8)
+        self.recent, self.window = self._rows = Periods.of(context)
+        self.events = Periods.of(context)
+        """For rows that are already counted, the events that they stand for. Otherwise it stays empty."""
+        self.ungrouped = Periods.of(context)
+        """For a gap among groups, the rows that name no group."""
         self.undated = Counts()
         """A replay's rejected rows. They have no place in time, so they count against the whole input."""
         self.advice = Records()
@@ -86,7 +116,7 @@ class Account:
         """Count the rows that `where` excludes."""
         sign = numbers(frame, SIGN)[left_out] if SIGN in frame.column_names else None
         arrival = numbers(frame, KNOWN)[left_out] if received is None else received
-        self._add(LEFT_OUT, np.full(int(left_out.sum()), -1), sign, arrival)
+        self._rows.add(LEFT_OUT, np.full(int(left_out.sum()), -1), sign, arrival)
 
     def record(self, rows: Rows, usable: Mask, received: float | None) -> Mask:
         """Count rows that were folded, and return those that keep their series fresh."""
@@ -94,8 +124,12 @@ class Account:
         sign = rows.sign if SIGN in rows.frame.column_names else None
         too_old = rows.time < arrival - context.lag - context.window if received is not None else None
         fresh = usable if too_old is None else usable & ~too_old
+        sizes = self._constraint.row_sizes(rows.frame, context.schema)
+        events = None if sizes is None else rows.sign * np.where((sizes > 0) & (sizes < _MAX_SIZE), sizes, 0)
         if fresh.all() and not rows.beyond.any():
-            self._add(COUNTED, rows.series, sign, arrival)
+            self._rows.add(COUNTED, rows.series, sign, arrival)
+            if events is not None:
+                self.events.add(COUNTED, rows.series, events, arrival)
             return fresh
         last = float(np.max(arrival))
         for cause, chosen in self._causes(rows, usable, too_old):
@@ -105,7 +139,9 @@ class Account:
                 entered = numbers(rows.frame, ENTERED)
                 chosen = chosen[np.argsort(entered[chosen], kind="stable")]
                 when = entered[chosen] + self._grace
-            self._add(cause, rows.series[chosen], rows.sign[chosen], when, last)
+            self._rows.add(cause, rows.series[chosen], rows.sign[chosen], when, last)
+            if events is not None:
+                self.events.add(cause, rows.series[chosen], events[chosen], when, last)
             self.suspicious |= cause not in (COUNTED, LEFT_OUT)
         return fresh
 
@@ -129,8 +165,8 @@ class Account:
             if ends := fields[name].range:
                 values = numbers(frame, name)
                 yield Cause(RowOutcome.OUT_OF_RANGE, name), usable & ((values < ends[0]) | (values > ends[1]))
-        if (empty := self._constraint.empty_rows(frame, self._context.schema)) is not None:
-            yield LEFT_OUT, empty & ~rows.unsure
+        if (sizes := self._constraint.row_sizes(frame, self._context.schema)) is not None:
+            yield LEFT_OUT, (sizes == 0) & ~rows.unsure
         for name in self._names:
             if fields[name].type != "text":
                 yield (
@@ -142,14 +178,6 @@ class Account:
         yield LEFT_OUT, rows.series < 0  # in none of the groups that are compared
         yield Cause(RowOutcome.UNREADABLE), np.ones(len(usable), bool)
 
-    def _add(
-        self, cause: Cause, series: Ints, sign: Floats | None, when: Floats | float, now: float | None = None
-    ) -> None:
-        if now is None:
-            now = float(when[-1]) if isinstance(when, np.ndarray) else when
-        for buckets in (self.recent, self.window):
-            buckets.add(cause, series, sign, when, now)
-
     def total(self, buckets: ArrivalBuckets, now: float, newer_than: float = np.inf) -> Counts:
         counts = buckets.total(now, newer_than)
         counts.merge(self.undated)
@@ -158,8 +186,8 @@ class Account:
         return counts
 
     def forget(self, series: Ints) -> None:
-        self.recent.forget(series)
-        self.window.forget(series)
+        for buckets in (*self._rows, *self.events, *self.ungrouped):
+            buckets.forget(series)
 
 
 def by_outcome(counts: Counts, moved: Mapping[RowOutcome, Ints]) -> dict[str, int]:

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from rules.core.frame import Floats, Ints, Mask, present
+from rules.core.frame import KNOWN, Floats, Ints, Mask, numbers, present
 from rules.evaluation.coverage.account import Account, by_outcome
 from rules.evaluation.coverage.alarm import Alarm
 from rules.evaluation.coverage.buckets import Counts
@@ -42,6 +42,7 @@ class Coverage:
         self.labels = LabelCoverage(constraint, context, split) if sampled and split else None
         excludes = Excluded.applies(constraint, evidence.grouped_by)
         self.excluded = Excluded(constraint, context, evidence.grouped_by) if excludes else None
+        self._groups = [name for name in evidence.grouped_by if name not in fields]
         self._series = Columns(no_version=0, no_baseline=0)
         self._reviewed = np.nan
 
@@ -51,6 +52,10 @@ class Coverage:
             series = np.unique(rows.series[~present(rows.frame, self._version) & (rows.series >= 0)])
             self._series.reserve(series)
             self._series["no_version"][series], self.account.suspicious = 1, True
+        if self._groups and all(rows.frame[name].null_count for name in self._groups):
+            absent = ~np.any([present(rows.frame, name) for name in self._groups], axis=0)
+            arrival = numbers(rows.frame, KNOWN) if received is None else received
+            self.account.ungrouped.add(COUNTED, rows.series, rows.sign * (absent & usable), arrival)
         return self.account.record(rows, usable, received)
 
     def review(self, now: float, unproved: Callable[[Ints], Ints], silent: bool, ended: bool) -> None:
@@ -117,12 +122,17 @@ class Coverage:
         layout = SeriesLayout(self._slices, self._version)
         found: dict[int, BlindSpot] = {}
         readings = {} if readings is None else readings
-        lasting = shares(
-            window, layout, account.unset_time, self._excused(window, layout.size, now, for_notice)
+        current, lasting = (
+            shares(
+                counts,
+                events.total(now),
+                layout,
+                account.unset_time,
+                self._excused(counts, layout.size, now, for_notice),
+            )
+            for counts, events in zip((recent, window), account.events, strict=True)
         )
-        current = shares(
-            recent, layout, account.unset_time, self._excused(recent, layout.size, now, for_notice)
-        )
+        found |= self._without_groups(lasting, layout.size, now)
         for sample in (lasting, current) if ended else (current,):
             candidates = np.append(self._live(layout, now, for_notice and not ended), True)
             found |= self._obstacles(sample, lasting, readings, now)
@@ -149,7 +159,7 @@ class Coverage:
         if TOO_OLD not in counts.by_series and not sparse:
             return {}
         newest = buckets.total(now, newer_than=stale_after / 4)
-        if TOO_OLD in counts.by_series:
+        if TOO_OLD in counts.by_series and not self.alarm.raised:
             oldest = buckets.total(now, older_than=3 * stale_after / 4)
             steady = 4 * np.minimum(newest.of(TOO_OLD, size), oldest.of(TOO_OLD, size))
             excused[TOO_OLD] = np.maximum(counts.of(TOO_OLD, size) - steady, 0)
@@ -223,6 +233,20 @@ class Coverage:
             if (o := reading.obstacle) and (not o.group or still_coming[one])
         }
 
+    def _without_groups(self, lasting: Shares, size: int, now: float) -> dict[int, BlindSpot]:
+        """The series whose rows have stopped naming a group. Their gap would rest on older rows alone."""
+        account, age = self.account, self._context.stale_after / 2
+        absent = account.ungrouped.recent.total(now, newer_than=age).of(COUNTED, size)
+        if not absent.any():
+            return {}
+        rows = account.recent.total(now, newer_than=age).of(COUNTED, size)
+        named = 1 - account.ungrouped.window.total(now).of(COUNTED, size) / np.maximum(lasting.rows[:-1], 1)
+        cause = Cause(RowOutcome.UNSCORED, ", ".join(self._groups))
+        return {
+            one: self._spot(cause, rows[one], rows[one], self._slices.values(one))
+            for one in np.flatnonzero((absent >= rows) & (rows * named >= CERTAIN_ROWS)).tolist()
+        }
+
     def _wholly_rejected(self, counts: Counts, sample: Shares, layout: SeriesLayout) -> Iterator[BlindSpot]:
         """Rejected rows of a version, or of a feed, that has no other rows to weigh them against."""
         rule, schema = self._constraint, self._context.schema
@@ -258,6 +282,8 @@ class Coverage:
         return {
             "recent": self.account.recent,
             "window": self.account.window,
+            "events": self.account.events,
+            "ungrouped": self.account.ungrouped,
             "advice": self.account.advice,
             "alarm": self.alarm.state,
             "series": self._series,

@@ -1,7 +1,7 @@
 """From an account to each series' rows: how many were judged, and how many were not, by cause."""
 
 from collections import defaultdict
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -56,16 +56,41 @@ class Shares:
         return max(sorted(self.unusable), key=lambda cause: self.unusable[cause][series])
 
 
-def shares(counts: Counts, layout: SeriesLayout, unset_time: Cause, ignored: dict[Cause, Floats]) -> Shares:
-    """`ignored` are rows that do not count against their series, such as those of one backfill."""
+def shares(
+    counts: Counts, events: Counts, layout: SeriesLayout, unset_time: Cause, ignored: dict[Cause, Floats]
+) -> Shares:
+    """`ignored` are rows that do not count against their series, such as those of one backfill.
+
+    Where rows are already counted, each weighs as much as the `events` that it stands for.
+    """
     size = layout.size
-    unusable = {
+    rows = {
         cause: np.maximum(counts.of(cause, size) - ignored.get(cause, 0), 0)
-        for cause in counts.by_series.keys() - {COUNTED, LEFT_OUT}
+        for cause in counts.by_series.keys() - {LEFT_OUT} | {COUNTED}
     }
-    rows = sum(unusable.values(), counts.of(COUNTED, size))
+    rejected = _rejected_per_row(counts, layout, sum(rows.values(), np.zeros(size)))
+    in_rows = _charged(rows, rejected, counts, layout, unset_time)
+    if not events.by_series:
+        return in_rows
+    # A row of unknown size weighs as much as the average one that was judged.
+    usual = events.of(COUNTED, size).sum() / max(counts.of(COUNTED, size).sum(), 1) or 1.0
+    for cause in rows:
+        sizes = events.of(cause, size) / np.maximum(counts.of(cause, size), 1)
+        rows[cause] = rows[cause] * np.where(sizes > 0, sizes, usual)
+    in_events = _charged(rows, rejected, counts, layout, unset_time)
+    scale = in_rows.total / np.where(in_events.total > 0, in_events.total, 1)
+    return replace(in_rows, unusable={cause: count * scale for cause, count in in_events.unusable.items()})
+
+
+def _charged(
+    by_cause: dict[Cause, Floats], rejected: Floats, counts: Counts, layout: SeriesLayout, unset_time: Cause
+) -> Shares:
+    """Add to each series' own rows its part of those that were lost or have no version."""
+    size = layout.size
+    unusable = {cause: count.copy() for cause, count in by_cause.items() if cause != COUNTED}
+    rows = sum(unusable.values(), by_cause[COUNTED])
     # A row that the source lost is charged in proportion: to its version if that is known, or else to all.
-    lost = {REJECTED: rows * _rejected_per_row(counts, layout, rows)}
+    lost = {REJECTED: rows * rejected}
     if unset := counts.shared[unset_time] if counts.delivered else 0:
         lost[unset_time] = rows * unset / max(counts.delivered["events"] - unset, 1)
     total = sum(lost.values(), rows)
@@ -78,7 +103,7 @@ def shares(counts: Counts, layout: SeriesLayout, unset_time: Cause, ignored: dic
         cause, stray = Cause(RowOutcome.NO_VERSION, layout.version or ""), np.zeros(size)
         stray[layout.family[unnamed]] = rows[unnamed]
         unusable[cause] = np.where(rows > 0, stray[layout.family], 0)
-        pooled[cause] = counts.of(COUNTED, size)[unnamed].sum()
+        pooled[cause] = by_cause[COUNTED][unnamed].sum()
         for other in unusable.keys() - {cause}:
             unusable[other][unnamed] = 0
         total = total + unusable[cause]

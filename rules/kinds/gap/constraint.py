@@ -8,7 +8,7 @@ import pydantic
 from pydantic import BeforeValidator
 
 from rules.core.errors import InputError
-from rules.core.frame import Frame, Mask
+from rules.core.frame import Floats, Frame
 from rules.kinds.gap.evidence import AgainstControl, AmongGroups, Grouping, group_name
 from rules.kinds.gap.obstacles import group_tolerance
 from rules.model.constraint import Bounded
@@ -83,8 +83,8 @@ class Gap(Bounded):
         contrast = Contrast(self.scale(schema), self.gap.as_ == "ratio")
         return group_tolerance(self.limit, contrast, reading)
 
-    def empty_rows(self, frame: Frame, schema: Schema) -> Mask | None:
-        return mean_inputs.empty_rows(self.gap.of, frame)
+    def row_sizes(self, frame: Frame, schema: Schema) -> Floats | None:
+        return mean_inputs.row_sizes(self.gap.of, frame)
 
     def is_baseline(self, values: dict[str, str], schema: Schema) -> bool:
         if not self.gap.baseline or not values.keys() >= set(self.gap.across):

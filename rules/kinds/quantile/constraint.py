@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import pydantic
 
-from rules.core.frame import Frame, Mask, bucket_count, numbers
+from rules.core.frame import Floats, Frame, bucket_count, numbers
 from rules.core.quantities import Number
 from rules.kinds.quantile.evidence import QuantileEvidence, percentile
 from rules.model.constraint import Bounded, Limit
@@ -50,9 +50,9 @@ class Quantile(Bounded):
         allowed = min(map(self.allowed_share, self.limit.sides))
         return Limit(None, allowed).headroom(reading.details.get("share_beyond") if reading else None, 0, 1)
 
-    def empty_rows(self, frame: Frame, schema: Schema) -> Mask | None:
+    def row_sizes(self, frame: Frame, schema: Schema) -> Floats | None:
         field = self.quantile.of.field or ""
-        return numbers(frame, bucket_count(field)) == 0 if schema.metrics.get(field) == "histogram" else None
+        return numbers(frame, bucket_count(field)) if schema.metrics.get(field) == "histogram" else None
 
     def problems(self, schema: Schema) -> Iterator[Problem]:
         yield from super().problems(schema)

@@ -228,7 +228,7 @@ class TotalEvidence(Evidence):
 
     def _reading(self, now: float, n: float, total: float, *figures: float) -> Reading:
         unusable, out_of_range, side, since, pace, runs_out, full_at, is_open = figures
-        doubt = doubts(unusable, out_of_range)
+        doubt = doubts(n, unusable, out_of_range)
         waiting: Details = {"summary": _WAITING} if is_open and not side else {}
         if n < 0.5:
             return Reading(0, False, details=waiting | doubt)
@@ -252,9 +252,8 @@ class TotalEvidence(Evidence):
         verdict_summary: Details = {"summary": details["summary"]} if side else {}
         details = {**details, **waiting, **doubt, **verdict_summary}
         excess = self._limit.excess(total) if side and not early else 0.0
-        return Reading(
-            round(n), not (side or doubt), total, since=known(since), excess=excess, details=details
-        )
+        holds = not side and "summary" not in doubt
+        return Reading(round(n), holds, total, since=known(since), excess=excess, details=details)
 
     def rearm(self, series: int, now: float) -> None:
         for name, value in (("open", 0), ("muted", 1), ("clock", now)):
