@@ -5,8 +5,16 @@ import sys
 
 from monitor.cli.output import print_table, say, say_prose
 from monitor.presentation.audit_sheet import as_cell
-from monitor.presentation.phrases import show_bounds
-from monitor.presentation.status_notes import Record, account, doubts, health_alerts, not_judged, note
+from monitor.presentation.phrases import series_title, show_bounds
+from monitor.presentation.status_notes import (
+    Record,
+    health_alerts,
+    input_problems,
+    not_judged,
+    note,
+    row_outcomes,
+    source_counts,
+)
 from rules.core.quantities import show_number
 from rules.model.constraint import Limit
 from rules.model.verdicts import WORST_FIRST, show_slice
@@ -143,28 +151,16 @@ def print_sources(sources: dict[str, Record]) -> None:
 
 
 def _print_source(name: str, counts: Record) -> None:
-    line = f"{name}: " + ", ".join(
-        f"{counts.get(key, 0):,} {key}" for key in ("accepted", "duplicates", "rejected")
-    )
-    if labels := counts.get("labels"):
-        always = ("joined", "waiting", "expired")
-        told = (f"{n:,} {key.replace('_', ' ')}" for key, n in labels.items() if n or key in always)
-        line += "; labels " + ", ".join(told)
-    if ignored := counts.get("ignored"):
-        names = ", ".join(counts["ignored_attributes"]) or "no attributes"
-        line += f"; {ignored:,} ignored for lack of a declared field (they had {names})"
-    if unreadable := counts.get("unreadable"):
-        line += "; unreadable values: " + ", ".join(f"{n:,} of {field}" for field, n in unreadable.items())
-    say_prose(line)
+    say_prose(f"{name}: " + "; ".join(source_counts(counts)))
     for constraint, periods in counts.get("accounts", {}).items():
         if sum(periods["window"].values()) > periods["window"]["counted"]:
-            say_prose(f"{constraint}, rows in its window: {account(periods['window'])}")
-    for cause in doubts(counts):
+            say_prose(f"{constraint}, rows in its window: {row_outcomes(periods['window'])}")
+    for cause in input_problems(counts):
         say(f"  {cause}", colour="yellow")
 
 
 def _title(one: Record) -> str:
-    return f"{one['name']} [{show_slice(one['slice'])}]" if one["slice"] else str(one["name"])
+    return series_title(one["name"], one["slice"])
 
 
 def _as_limit(one: Record) -> Limit:

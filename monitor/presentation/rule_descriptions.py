@@ -133,7 +133,7 @@ def _time_as(source: Schema, now: float) -> str | int:
     return local.strftime(source.time_format) if source.time_format else local.isoformat()
 
 
-def particulars(details: Record, percent: bool = False, lead: str = "") -> Iterator[tuple[str, str]]:
+def other_details(details: Record, percent: bool = False, lead: str = "") -> Iterator[tuple[str, str]]:
     """The rest of what a kind says of a series, whichever kind it is."""
     for key, value in details.items():
         term = f"{lead} {key}".replace("_", " ").strip().capitalize().removesuffix(" value")
@@ -144,7 +144,7 @@ def particulars(details: Record, percent: bool = False, lead: str = "") -> Itera
             bounds = show_bounds(value["lower"], value["upper"], in_percent) or "no bounds"
             yield term, f"{show_number(value['estimate'], in_percent)} ({bounds})"
         elif isinstance(value, dict):
-            yield from particulars(value, lead=term)
+            yield from other_details(value, lead=term)
         elif isinstance(value, bool):
             yield term, "yes" if value else "no"
         elif isinstance(value, int | float):

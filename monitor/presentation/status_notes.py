@@ -7,7 +7,7 @@ Record = dict[str, Any]
 
 
 def note(details: Record) -> str:
-    """What a series has to say beyond its figures."""
+    """The sentences that go with a series' figures."""
     notes = [details.get("summary", "")]
     if details.get("stale") and details.get("incident"):
         notes.append("Stale: its input has stopped.")
@@ -20,18 +20,38 @@ def note(details: Record) -> str:
 
 
 def not_judged(details: Record) -> str:
-    """The groups or slices that have events, of which none counts."""
+    """Names the groups or slices whose events are all filtered out."""
     names = details.get("not_judged")
     return f"Not judged, since `where` leaves out all of their events: {'; '.join(names)}." if names else ""
 
 
-def account(counts: dict[str, int]) -> str:
+def row_outcomes(counts: dict[str, int]) -> str:
     """What became of a constraint's rows, as in `900 counted, 100 unscored`."""
-    shown = {outcome: count for outcome, count in counts.items() if count or outcome == "counted"}
+    return _list_counts(counts, even_if_zero=("counted",))
+
+
+def label_counts(counts: dict[str, int]) -> str:
+    return _list_counts(counts, even_if_zero=("joined", "waiting", "expired"))
+
+
+def _list_counts(counts: dict[str, int], even_if_zero: tuple[str, ...]) -> str:
+    shown = {outcome: count for outcome, count in counts.items() if count or outcome in even_if_zero}
     return ", ".join(f"{count:,} {outcome.replace('_', ' ')}" for outcome, count in shown.items())
 
 
-def doubts(source: Record) -> Iterator[str]:
+def source_counts(source: Record) -> Iterator[str]:
+    """What became of a source's events and labels, one clause at a time."""
+    yield ", ".join(f"{source.get(key, 0):,} {key}" for key in ("accepted", "duplicates", "rejected"))
+    if labels := source.get("labels"):
+        yield f"labels {label_counts(labels)}"
+    if ignored := source.get("ignored"):
+        names = ", ".join(source["ignored_attributes"]) or "no attributes"
+        yield f"{ignored:,} ignored for lack of a declared field (they had {names})"
+    if unreadable := source.get("unreadable"):
+        yield "unreadable values: " + ", ".join(f"{count:,} of {name}" for name, count in unreadable.items())
+
+
+def input_problems(source: Record) -> Iterator[str]:
     """Why rows were refused, and what a source's readers could not find."""
     yield from source.get("reasons", ())
     for reader in source.get("readers", ()):
@@ -47,14 +67,14 @@ def failing(receiver: Record) -> bool:
 
 
 def health_alerts(status: Record) -> Iterator[tuple[str, str]]:
-    """Whatever keeps guardband from seeing or from telling: what it is about, and what is wrong."""
-    own = status.get("daemon", {})
+    """Every problem that keeps guardband from judging or notifying, as a subject and a message."""
+    daemon = status.get("daemon", {})
     for key, about in (("store_error", "The store is failing"), ("file_error", "The file was not reloaded")):
-        yield from ((about, line) for line in (own.get(key) or "").splitlines())
+        yield from ((about, line) for line in (daemon.get(key) or "").splitlines())
     for name, source in status["sources"].items():
-        # A feed that cannot be read is the source's `error` too.
-        told = [one for one in source.get("troubles", ()) if not one["cause"].startswith("unread_")]
-        messages = [source.get("error"), *(health_alert["message"] for health_alert in told)]
+        # An unreadable feed is already reported as the source's `error`.
+        alerts = [one for one in source.get("troubles", ()) if not one["cause"].startswith("unread_")]
+        messages = [source.get("error"), *(health_alert["message"] for health_alert in alerts)]
         if source.get("catching_up"):
             messages.append("It is catching up on a backlog, so nothing holds yet and pages wait.")
         yield from ((f"Source {name}", message) for message in dict.fromkeys(messages) if message)

@@ -1,6 +1,7 @@
-"""What a replay covered, in words. Its verdicts and figures are only those at the end."""
+"""Sentences about a replay's period. They are needed because its verdicts describe only the end of it."""
 
 from monitor.engine.replay_all import ReplayOutcome
+from monitor.presentation.phrases import counted
 from rules.core.quantities import show_duration, show_time
 
 
@@ -14,7 +15,7 @@ def incidents_in_period(outcome: ReplayOutcome) -> str:
     if outcome.period is None:
         return ""
     count, still_open = len(outcome.incidents), sum(incident.open for incident in outcome.incidents)
-    found = f"{count:,} incident{'s' * (count != 1)}" if count else "No incidents"
+    found = counted(count, "incident") if count else "No incidents"
     state = f", {still_open:,} still open" if still_open else ", now closed" if count else ""
     return f"{found} from {show_time(outcome.period.first)} to {show_time(outcome.period.last)}{state}"
 

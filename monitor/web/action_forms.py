@@ -1,6 +1,6 @@
 """The forms by which a person acts. Each lists what will happen, and asks for a name and a reason.
 
-A form carries what it showed, and the act is refused if that has changed by the time it is submitted.
+A form carries what it showed, and the action is refused if that has changed by the time it is submitted.
 """
 
 from dataclasses import dataclass, replace
@@ -19,7 +19,7 @@ from monitor.daemon.operations.operator import Operator, preview
 from monitor.daemon.operations.planner import ActPlanner, Plan
 from monitor.daemon.operations.preconditions import AlreadyDone, Conflict, Precondition
 from monitor.policy.actions import waiting
-from monitor.web.live import PageRoute, go, page
+from monitor.web.live import PageRoute, page, redirect
 from monitor.web.session import Form, signed_in
 from rules.core.errors import InputError
 from rules.core.quantities import parse_duration
@@ -30,8 +30,8 @@ Act = Literal["approve", "decline", "engage", "release", "resolve", "silence", "
 
 
 @dataclass(frozen=True)
-class Asked:
-    """What the form's address says. It names the kill, so that a reload cannot turn to another."""
+class FormAction:
+    """The parameters in a form's URL. They include the kill's id, so a reload cannot pick another kill."""
 
     act: Act
     target: str
@@ -41,7 +41,7 @@ class Asked:
 
     @property
     def seen(self) -> Precondition:
-        """On these pages, Release never declines."""
+        """Release requires an engaged switch here, whereas the API lets it decline a waiting kill too."""
         return Precondition(self.kill, "engaged" if self.act == "release" else None)
 
     def plan(self, planner: ActPlanner) -> Plan:
@@ -59,56 +59,56 @@ class Asked:
                 getattr(operator, self.act)(self.target, self.slice)
 
 
-def _asked(act: Act, target: str, slice: Pairs, kill: Key | None = None, back: str = "") -> Asked:
-    return Asked(act, target, slice_from(slice), kill, back)
+def _form_action(act: Act, target: str, slice: Pairs, kill: Key | None = None, back: str = "") -> FormAction:
+    return FormAction(act, target, slice_from(slice), kill, back)
 
 
-TheAct = Annotated[Asked, Depends(_asked)]
+TheAction = Annotated[FormAction, Depends(_form_action)]
 
 
 @router.get("/act/{act}")
-def ask(request: Request, daemon: TheDaemon, asked: TheAct) -> Response:
-    return _form(request, daemon, asked, {})
+def show_form(request: Request, daemon: TheDaemon, action: TheAction) -> Response:
+    return _form(request, daemon, action, {})
 
 
 @router.post("/act/{act}")
-def do(request: Request, daemon: TheDaemon, asked: TheAct, form: Form) -> Response:
+def do(request: Request, daemon: TheDaemon, action: TheAction, form: Form) -> Response:
     try:
-        seen = Expect.model_validate_json(form["seen"]).seen() if "seen" in form else asked.seen
+        seen = Expect.model_validate_json(form["seen"]).seen() if "seen" in form else action.seen
     except pydantic.ValidationError:
-        raise InputError("this form was damaged on its way; open it again") from None
+        raise InputError("the submitted form is malformed; open it again") from None
     try:
-        asked.do(Operator(daemon, form.get("name", ""), form.get("reason", ""), seen), form)
+        action.do(Operator(daemon, form.get("name", ""), form.get("reason", ""), seen), form)
     except AlreadyDone:
-        pass  # As after a double click, when the browser shows only the second reply.
+        pass  # After a double click, the browser shows only the second reply, so that must succeed too.
     except Conflict as error:
-        return _form(request, daemon, asked, form, 409, f"Nothing was done. {error}", seen.kill)
+        return _form(request, daemon, action, form, 409, f"Nothing was done. {error}", seen.kill)
     except (InputError, ValueError, Busy) as error:
         status = error.status if isinstance(error, Busy) else 400
-        return _form(request, daemon, asked, form, status, str(error), seen.kill, keep=seen)
-    return go(request, asked.back)
+        return _form(request, daemon, action, form, status, str(error), seen.kill, keep=seen)
+    return redirect(request, action.back)
 
 
 def _form(
     request: Request,
     daemon: Daemon,
-    asked: Asked,
+    action: FormAction,
     form: dict[str, str],
     status: int = 200,
     error: str | None = None,
     kill: str | None = None,
     keep: Precondition | None = None,
 ) -> Response:
-    """The form as things stand now, or only the reason if the act is no longer possible.
+    """The form for the current state, or only the reason if the action is no longer possible.
 
-    A form that ends a kill stays with the `kill` that it was first opened on. After a mistake in typing, the
-    form will `keep` its preconditions, since nobody reads a page again for that.
+    A form that ends a kill stays tied to the `kill` that it was first opened for. After a typing mistake it
+    will `keep` its old preconditions, because the person is unlikely to read the page again.
     """
-    ends_a_kill = asked.act in ("approve", "decline", "release")
-    wanted = replace(asked.seen, kill=kill) if kill and ends_a_kill else asked.seen
+    ends_a_kill = action.act in ("approve", "decline", "release")
+    wanted = replace(action.seen, kill=kill) if kill and ends_a_kill else action.seen
     plan = None
     try:
-        plan = preview(daemon, asked.plan, wanted)
+        plan = preview(daemon, action.plan, wanted)
     except InputError as refusal:
         if error is None and not isinstance(refusal, Conflict):
             raise
@@ -117,9 +117,9 @@ def _form(
         request,
         "act.html",
         status,
-        **vars(asked),
-        incident=daemon.incident(asked.target) if asked.act == "resolve" else None,
-        switch=daemon.config.switches.get(asked.target),
+        **vars(action),
+        incident=daemon.incident(action.target) if action.act == "resolve" else None,
+        switch=daemon.config.switches.get(action.target),
         plan=plan,
         retraining=sorted({name for one in (plan.resolves if plan else ()) if (name := waiting(one))}),
         seen=plan and orjson.dumps(keep or plan.seen).decode(),

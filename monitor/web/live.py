@@ -1,4 +1,4 @@
-"""A running daemon as a scene, and the replies that every page has in common."""
+"""A running daemon's view model, and the HTTP replies that all pages share."""
 
 import time
 from collections.abc import Callable, Coroutine
@@ -31,13 +31,16 @@ HEADERS = {
 }
 
 
-def scene_of(daemon: Daemon) -> ViewModel:
-    """Without its store, a daemon still shows what it last knew, and why that cannot be trusted."""
-    view = daemon.view()
-    own = {"file_error": daemon.reloader.error, "store_error": view.store_error or daemon.intake.failure}
-    state = {"sources": daemon.sources(view), "daemon": own} | daemon.acting.status()
-    known = view.config, linked(view.config, view.statuses), state, time.time()
-    if view.read_error:
+def view_of(daemon: Daemon) -> ViewModel:
+    """If the store cannot be read, this has the last known statuses and the error, but no history."""
+    snapshot = daemon.view()
+    errors = {
+        "file_error": daemon.reloader.error,
+        "store_error": snapshot.store_error or daemon.intake.failure,
+    }
+    state = {"sources": daemon.sources(snapshot), "daemon": errors} | daemon.acting.status()
+    known = snapshot.config, linked(snapshot.config, snapshot.statuses), state, time.time()
+    if snapshot.read_error:
         return ViewModel(*known, Recording(), lambda key: None, lambda name, most: [], lambda key: [])
 
     def incidents(name: str | None, most: int) -> list[Incident]:
@@ -59,8 +62,8 @@ def here(request: Request) -> str:
     return request.url.path[1:] + (f"?{request.url.query}" if request.url.query else "")
 
 
-def go(request: Request, address: str) -> Response:
-    """Whatever the address is, the root before it keeps the browser on this site."""
+def redirect(request: Request, address: str) -> Response:
+    """Redirect to an address under the root, so that no address can lead to another site."""
     return RedirectResponse(root(request) + address, 303, HEADERS)
 
 
@@ -71,7 +74,7 @@ def page(request: Request, template: str, status: int = 200, **context: Any) -> 
 
 
 class PageRoute(APIRoute):
-    """Its failures are pages too, since a person reads them."""
+    """A route whose errors are shown as HTML pages, not as JSON."""
 
     def get_route_handler(self) -> Callable[[Request], Coroutine[Any, Any, Response]]:
         handler = super().get_route_handler()
@@ -81,7 +84,7 @@ class PageRoute(APIRoute):
                 return await handler(request)
             except HTTPException as error:
                 if error.status_code == 401:
-                    return go(request, "sign-in" + query(back=here(request)))
+                    return redirect(request, "sign-in" + query(back=here(request)))
                 status, message = error.status_code, str(error.detail)
             except RequestValidationError as error:
                 status, message = 400, "; ".join(f"{e['loc'][-1]}: {e['msg']}" for e in error.errors())

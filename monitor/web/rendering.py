@@ -1,4 +1,4 @@
-"""Templates into HTML. Every value is escaped, and its control characters are spelt out."""
+"""Rendering the templates. Every value is HTML-escaped, and its control characters are made visible."""
 
 import re
 from datetime import UTC, datetime
@@ -16,13 +16,14 @@ from monitor.config.serving import Serving
 from monitor.presentation import phrases
 from monitor.presentation import rule_descriptions as words
 from monitor.presentation import status_notes as notes
-from monitor.web import charts, plots, small_charts, view_model
+from monitor.web import view_model
+from monitor.web.charts import axes, layout, lines, plots
 from rules.core.quantities import show_duration, show_number
 from rules.core.text import plain
 from rules.model.constraint import Bounded
 from rules.model.verdicts import WORST_FIRST, show_slice
 
-# Only guardband's own words, so that backticks in users' text stay as they are.
+# Backticks become <code> only around verdicts and names of settings, so that users' text is left alone.
 _QUOTED = re.compile(f"`({'|'.join([*WORST_FIRST, *Bounded.model_fields, *Serving.model_fields])})`")
 
 
@@ -50,10 +51,6 @@ def _moment(time: float | str, form: str = "%Y-%m-%d %H:%M:%S UTC") -> str:
     return datetime.fromtimestamp(_seconds(time), UTC).strftime(form)
 
 
-def _count(number: float, noun: str = "", plural: str = "") -> str:
-    return f"{number:,.0f} {noun if number == 1 or not noun else plural or noun + 's'}".rstrip()
-
-
 def _prose(text: str) -> Markup:
     return Markup(_QUOTED.sub(r"<code>\1</code>", str(escape(plain(text)))))
 
@@ -76,7 +73,7 @@ def _environment() -> jinja2.Environment:
         "slice_text": show_slice,
         "seconds": _seconds,
         "moment": _moment,
-        "counted": _count,
+        "counted": phrases.counted,
         "prose": _prose,
         "applied": lambda value, function: function(value),
     }
@@ -88,12 +85,12 @@ def _environment() -> jinja2.Environment:
         "notes": notes,
         "phrases": phrases,
         "runbook_for": runbook_for,
-        "draw": charts.draw,
+        "ChartLayout": layout.ChartLayout,
         "plots": plots.plots,
         "partner": plots.partner,
-        "scale_for": small_charts.scale_for,
-        "sparkline": small_charts.sparkline,
-        "tally": view_model.tally,
+        "scale_for": axes.scale_for,
+        "sparkline": lines.sparkline,
+        "count_verdicts": view_model.count_verdicts,
         "of_window": view_model.of_window,
         "of_incident": view_model.of_incident,
     }

@@ -1,4 +1,4 @@
-"""Everything as one file, which fetches nothing and runs no script."""
+"""The report: one HTML file that fetches nothing and runs no script."""
 
 import base64
 import hashlib
@@ -13,20 +13,20 @@ from rules.model.verdicts import Incident, json_time
 
 MAX_SERIES = 100  # of each constraint
 MAX_INCIDENTS = 1_000
-MAX_TOLD = 25  # incidents with their proof and timeline
+MAX_DETAILED = 25  # incidents that are shown with their proof and timeline
 
 
-def report(scene: ViewModel, origin: str, log: list[Record] | None = None) -> str:
+def report(view: ViewModel, origin: str, log: list[Record] | None = None) -> str:
     """`origin` says where the events came from. Only a daemon has an audit `log`."""
     digest = base64.b64encode(hashlib.sha256(static("style.css").encode()).digest()).decode()
     return render(
         "report.html",
-        scene=scene,
+        view=view,
         origin=origin,
         log=log,
         root=None,
         policy=f"default-src 'none'; style-src 'sha256-{digest}'",
-        most={"series": MAX_SERIES, "incidents": MAX_INCIDENTS, "told": MAX_TOLD},
+        most={"series": MAX_SERIES, "incidents": MAX_INCIDENTS, "detailed": MAX_DETAILED},
     )
 
 

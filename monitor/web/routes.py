@@ -1,4 +1,4 @@
-"""The pages that show: the overview, a constraint, incidents and the report."""
+"""The read-only pages: the overview, a constraint, incidents and the report."""
 
 import math
 from typing import Annotated, Any, Literal
@@ -12,7 +12,7 @@ from monitor.config.acting import stopped_by
 from monitor.daemon.daemon import Daemon
 from monitor.model.errors import NotFound
 from monitor.model.slices import within
-from monitor.web.live import HEADERS, PageRoute, page, scene_of
+from monitor.web.live import HEADERS, PageRoute, page, view_of
 from monitor.web.rendering import static
 from monitor.web.report import MAX_INCIDENTS, report
 from monitor.web.session import signed_in
@@ -29,16 +29,16 @@ _TYPES = {"style.css": "text/css", "refresh.js": "text/javascript", "icon.svg": 
 Number = Annotated[int, Query(alias="page", ge=1, le=10**6)]
 
 
-def _showing(request: Request, template: str, scene: ViewModel, **context: Any) -> Response:
-    """The more series, the rarer the refresh: each one may have to compute all their bounds."""
-    refresh = max(2, min(scene.config.evaluate_every, 10), len(scene.statuses) / 500)
-    return page(request, template, scene=scene, refresh=math.ceil(refresh), **context)
+def _live_page(request: Request, template: str, view: ViewModel, **context: Any) -> Response:
+    """A page that refreshes itself. With many series it does so less often, since each refresh costs more."""
+    refresh = max(2, min(view.config.evaluate_every, 10), len(view.statuses) / 500)
+    return page(request, template, view=view, refresh=math.ceil(refresh), **context)
 
 
 @router.get("/")
 def overview(request: Request, daemon: TheDaemon) -> Response:
     address = daemon.config.external_url or str(request.base_url).rstrip("/")
-    return _showing(request, "overview.html", scene_of(daemon), address=address)
+    return _live_page(request, "overview.html", view_of(daemon), address=address)
 
 
 @router.get("/constraints/{name}")
@@ -51,23 +51,23 @@ def constraint(
     search: str = "",
     number: Number = 1,
 ) -> Response:
-    scene = scene_of(daemon)
-    rule, series = rule_named(scene.config, name), scene.series[name]
-    named = series_from(scene.config, rule, slice)
+    view = view_of(daemon)
+    rule, series = rule_named(view.config, name), view.series[name]
+    named = series_from(view.config, rule, slice)
     chosen = named or series[0].slice
     found = series
     for word in search.lower().split()[:10]:
         found = [one for one in found if word in f"{show_slice(one.slice).lower()} {one.verdict}"]
     pages = max(1, math.ceil(len(found) / ROWS))
     number = min(number, pages)
-    return _showing(
+    return _live_page(
         request,
         "constraint.html",
-        scene,
+        view,
         rule=rule,
         slice=chosen,
         asked={"slice": named, "last": last, "search": search},
-        since=0 if last == "all" else (scene.now or 0) - parse_duration(last),
+        since=0 if last == "all" else (view.now or 0) - parse_duration(last),
         found=len(found),
         rows=found[(number - 1) * ROWS : number * ROWS],
         number=number,
@@ -79,32 +79,32 @@ def constraint(
 def incidents(request: Request, daemon: TheDaemon, only_open: bool = False, number: Number = 1) -> Response:
     found = daemon.incidents(open=only_open or None, limit=ROWS + 1, offset=(number - 1) * ROWS)
     context = {"rows": found[:ROWS], "more": len(found) > ROWS, "number": number, "only_open": only_open}
-    return _showing(request, "incidents.html", scene_of(daemon), **context)
+    return _live_page(request, "incidents.html", view_of(daemon), **context)
 
 
 @router.get("/incidents/{key}")
 def incident(request: Request, daemon: TheDaemon, key: str) -> Response:
     if not (one := daemon.incident(key)):
-        raise NotFound("no incident has this key; closed ones last as long as `retention` says")
-    scene = scene_of(daemon)
-    rule = scene.config.constraint(one.name)
+        raise NotFound("no incident has this key; closed incidents are deleted after `retention`")
+    view = view_of(daemon)
+    rule = view.config.constraint(one.name)
     asked = {action.partition(":")[2] for action in one.actions if action.startswith("kill:")}
     switches = asked | {rule.kill} if rule else asked
     kills = [
         kill
-        for kill in scene.kills
+        for kill in view.kills
         if key in kill["incidents"] or (kill["switch"] in switches and within(one.slice, kill["slice"]))
     ]
     # The chart runs from well before the proof began to as long after the incident closed.
     began = (one.proof and one.proof.since) or one.opened_at or 0
-    margin = max(HOUR, (one.closed_at or scene.now or 0) - began)
+    margin = max(HOUR, (one.closed_at or view.now or 0) - began)
     span = began - 2 * margin, (one.closed_at or math.inf) + margin
-    context = {"rule": rule, "kills": kills, "span": span, "stoppable": _stoppable(scene.config, one)}
-    return _showing(request, "incident.html", scene, incident=one, **context)
+    context = {"rule": rule, "kills": kills, "span": span, "stoppable": _stoppable(view.config, one)}
+    return _live_page(request, "incident.html", view, incident=one, **context)
 
 
 def _stoppable(config: Config, incident: Incident) -> dict[str, str] | None:
-    """The slice of its constraint's switch that would stop what an incident is about."""
+    """The switch's slice that an operator would engage for this incident, if there is one."""
     rule = config.constraint(incident.name)
     if not rule or not rule.kill:
         return None
@@ -133,4 +133,4 @@ def static_file(name: str) -> Response:
 
 def _report(daemon: Daemon) -> str:
     origin = f"the daemon at {daemon.config.external_url or daemon.config.listen}"
-    return report(scene_of(daemon), origin, daemon.acting.log(limit=MAX_INCIDENTS))
+    return report(view_of(daemon), origin, daemon.acting.log(limit=MAX_INCIDENTS))

@@ -14,7 +14,7 @@ from fastapi import APIRouter, Depends, HTTPException, Request, Response
 from monitor.api.dependencies import TheDaemon, accepted_tokens, authorize, demands_token, token_entry
 from monitor.config.serving import Scope, Token
 from monitor.daemon.daemon import Daemon
-from monitor.web.live import PageRoute, go, page
+from monitor.web.live import PageRoute, page, redirect
 from rules.core.quantities import HOUR
 
 COOKIE = "guardband_session"
@@ -24,7 +24,7 @@ router = APIRouter(route_class=PageRoute, include_in_schema=False)
 
 
 async def _fields(request: Request) -> dict[str, str]:
-    """The guard has refused every Origin but ours, and a browser names one with each form."""
+    """Browsers send Origin with every form, and the middleware has already refused any but our own."""
     if not request.headers.get("origin"):
         raise HTTPException(403, "a form must come from one of these pages; programs use the API under /v1")
     return dict(parse_qsl((await request.body()).decode(errors="replace")))
@@ -34,13 +34,14 @@ Form = Annotated[dict[str, str], Depends(_fields)]
 
 
 def signed_in(scope: Scope) -> Any:
-    """Like `needs`, but a session will do."""
+    """Like `needs`, but also accepts a session cookie."""
 
     async def check(request: Request, daemon: TheDaemon) -> None:
         cookie = request.cookies.get(COOKIE, "")
         until = cookie.partition(".")[0]
-        current = until.isascii() and until.isdigit() and len(until) < 12 and int(until) > time.time()
-        for entry in accepted_tokens(daemon) if current else ():
+        is_number = until.isascii() and until.isdigit() and len(until) < 12
+        unexpired = is_number and int(until) > time.time()
+        for entry in accepted_tokens(daemon) if unexpired else ():
             if hmac.compare_digest(cookie.encode(), _session(entry, int(until)).encode()):
                 request.state.signed_in = True
                 if entry.allows(scope):
@@ -70,7 +71,7 @@ def ask(request: Request, daemon: TheDaemon, back: str = "", code: str = "") -> 
             request, daemon, back, "This link is not valid. Each start of the daemon shows a new one."
         )
     if not demands_token(daemon, _scope_for(back)):
-        return go(request, back)
+        return redirect(request, back)
     return _form(request, daemon, back, None)
 
 
@@ -78,7 +79,9 @@ def ask(request: Request, daemon: TheDaemon, back: str = "", code: str = "") -> 
 def sign_in(request: Request, daemon: TheDaemon, form: Form, back: str = "") -> Response:
     entry, scope = token_entry(daemon, form.get("token", "").strip()), _scope_for(back)
     if not entry or not entry.allows(scope):
-        error = f"This token lacks the scope {scope}." if entry else "This is none of this daemon's tokens."
+        error = (
+            f"This token lacks the scope {scope}." if entry else "This token is not valid for this daemon."
+        )
         return _form(request, daemon, back, error)
     return _start_session(request, entry, back)
 
@@ -89,19 +92,19 @@ def _form(request: Request, daemon: Daemon, back: str, error: str | None) -> Res
 
 
 def _start_session(request: Request, entry: Token, back: str) -> Response:
-    reply = go(request, back)
+    reply = redirect(request, back)
     _set_cookie(request, reply, _session(entry, int(time.time()) + LIFETIME), LIFETIME)
     return reply
 
 
 @router.post("/sign-out", dependencies=[Depends(_fields)])
 def sign_out(request: Request) -> Response:
-    reply = go(request, "sign-in")
+    reply = redirect(request, "sign-in")
     _set_cookie(request, reply, "", 0)
     return reply
 
 
 def _set_cookie(request: Request, reply: Response, value: str, seconds: int) -> None:
-    """With no path it covers the prefix that the browser sees. `lax` lets a link from Slack work."""
+    """Without a path, the cookie covers any proxy prefix. `lax` keeps links from Slack signed in."""
     secure = request.headers.get("origin", str(request.url)).startswith("https:")
     reply.set_cookie(COOKIE, value, seconds, path=None, secure=secure, httponly=True, samesite="lax")

@@ -1,4 +1,4 @@
-"""What pages are drawn from, whether a daemon or a replay saw it."""
+"""The data that pages are rendered from. A running daemon and a replay both provide it."""
 
 from collections import Counter
 from collections.abc import Callable, Mapping
@@ -20,7 +20,7 @@ _RANK = {verdict: index for index, verdict in enumerate(WORST_FIRST)}
 
 
 class Figures(NamedTuple):
-    """What is drawn against a limit."""
+    """An estimate and its bounds, to be drawn against a limit."""
 
     limit: Limit
     percent: bool
@@ -30,7 +30,7 @@ class Figures(NamedTuple):
     n: int | None = None
     since: float | None = None
     proved: bool = False
-    """They are those of the span that proved a violation, and not of the window."""
+    """Whether the figures cover the span that proved a violation, rather than the whole window."""
 
 
 def of_window(one: Status) -> Figures:
@@ -56,10 +56,10 @@ class ViewModel:
     history: History
     incident: Callable[[str], Incident | None]
     incidents: Callable[[str | None, int], list[Incident]]
-    """At most so many, of one constraint or of all: the open ones and then the closed, the newest first."""
+    """Takes a constraint's name (None for all) and a limit. Open incidents come first, then the newest."""
     timeline: Callable[[str], list[Record]]
     steps: Mapping[str, StepHistory] = field(default_factory=dict)
-    """The readings of those constraints that are charted by step, for want of time."""
+    """The readings of constraints that are charted by step, because their input has no times."""
     period: str = ""
     """After a replay of timed input: its period and the incidents in it, as a headline."""
     scope: str = ""
@@ -69,7 +69,7 @@ class ViewModel:
     def series(self) -> dict[str, list[Status]]:
         """By constraint. Constraints, and the series of each, come worst first."""
         named: dict[str, list[Status]] = {}
-        for one in sorted(self.statuses, key=_badness):
+        for one in sorted(self.statuses, key=_worst_first):
             named.setdefault(one.name, []).append(one)
         rules = [rule for rule in self.config.constraints if rule.name in named]
         rules.sort(key=lambda rule: (_RANK[named[rule.name][0].verdict], not rule.hard))
@@ -78,7 +78,7 @@ class ViewModel:
     @property
     def verdicts(self) -> dict[str, int]:
         """How many constraints have each verdict as their worst."""
-        return tally([series[0] for series in self.series.values()])
+        return count_verdicts([series[0] for series in self.series.values()])
 
     @property
     def kills(self) -> list[Record]:
@@ -97,7 +97,7 @@ class ViewModel:
         return next((one for one in self.series.get(name, ()) if one.slice == slice), None)
 
     def trace(self, rule: Constraint, slice: dict[str, str], since: float, until: float = np.inf) -> Trace:
-        """Its last point is the present, which a large daemon samples only every few minutes."""
+        """A series' history. The current status is appended, since the last sample may be minutes old."""
         identity = rule.identity(self.config.sources[rule.source])
         id = series_id(identity, slice)
         samples = [*self.history.samples(rule.name, id, since, until)]
@@ -106,10 +106,10 @@ class ViewModel:
         return trace(samples, id)
 
 
-def tally(statuses: list[Status]) -> dict[str, int]:
+def count_verdicts(statuses: list[Status]) -> dict[str, int]:
     counts = Counter(one.verdict for one in statuses)
     return {verdict: counts[verdict] for verdict in WORST_FIRST}
 
 
-def _badness(one: Status) -> tuple[Any, ...]:
+def _worst_first(one: Status) -> tuple[Any, ...]:
     return _RANK[one.verdict], np.inf if one.estimate is None else -one.limit.excess(one.estimate)

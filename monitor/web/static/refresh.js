@@ -39,7 +39,7 @@ async function refresh() {
   schedule();
 }
 
-// A hidden tab still shows its title, so it is kept true as well, at a slower pace.
+// A hidden tab still shows its title, so it is refreshed too, but less often.
 function schedule() {
   clearTimeout(timer);
   timer = setTimeout(refresh, Math.max(main.dataset.refresh, document.hidden ? 60 : 0) * 1000);

@@ -1,0 +1,1 @@
+"""What the charts show, and where each mark goes. Templates turn that into SVG."""

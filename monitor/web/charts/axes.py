@@ -1,0 +1,88 @@
+"""The range of an axis, and the values that are labelled on it."""
+
+import math
+from collections.abc import Iterable
+from datetime import UTC, datetime
+from typing import NamedTuple
+
+import numpy as np
+
+from monitor.web.view_model import Figures
+from rules.core.quantities import DAY, HOUR, MINUTE, show_number
+
+_PADDING = 0.12  # of the range, at each end
+_LONGEST_LABEL = 11  # characters
+_TIME_INTERVALS = [
+    *(count * unit for unit in (1, MINUTE) for count in (1, 2, 5, 10, 15, 30)),
+    *(count * HOUR for count in (1, 2, 3, 6, 12)),
+    *(count * DAY for count in (1, 2, 4, 7, 14, 30, 61, 122, 365)),
+]
+
+
+class AxisScale(NamedTuple):
+    low: float
+    high: float
+
+    def fraction(self, value: float) -> float:
+        """How far along the axis a value lies, clipped to [0, 1]."""
+        return min(max((value - self.low) / (self.high - self.low or 1), 0), 1)
+
+    def place(self, value: float) -> float:
+        """The same in percent."""
+        return round(100 * self.fraction(value), 2)
+
+
+def fitted(required: Iterable[float | None], bounds: Iterable[float | None] = ()) -> AxisScale:
+    """A scale that shows every required value. Very wide bounds are cut off, or they would flatten those."""
+    values, wanted = _finite(required) or [0.0], _finite(bounds)
+    low, high = min(values), max(values)
+    size = max(high - low, abs(high) / 2, abs(low) / 2) or 1.0
+    low = max(min([low, *wanted]), low - 2 * size)
+    high = min(max([high, *wanted]), high + 2 * size)
+    padding = (high - low if high - low > size * 1e-3 else size) * _PADDING
+    return AxisScale(max(low - padding, 0) if low >= 0 else low - padding, high + padding)
+
+
+def scale_for(bars: list[Figures]) -> AxisScale:
+    """One scale for bars that are compared with each other."""
+    required = [value for bar in bars for value in (bar.estimate, *bar.limit)]
+    if any(bar.limit.low is None for bar in bars):
+        required.append(0)
+    return fitted(required, (value for bar in bars for value in (bar.lower, bar.upper)))
+
+
+def number_ticks(scale: AxisScale, most: int, percent: bool = False) -> dict[float, str]:
+    """Labels by value, at multiples of 1, 2 or 5 times a power of ten."""
+    shortest = (scale.high - scale.low) / most
+    power = 10.0 ** math.floor(math.log10(shortest))
+    interval = next(factor * power for factor in (1, 2, 5, 10) if factor * power >= shortest)
+    labels = {value: show_number(value, percent) for value in _multiples(interval, scale)}
+    return {value: text if len(text) <= _LONGEST_LABEL else f"{value:.3g}" for value, text in labels.items()}
+
+
+def time_ticks(scale: AxisScale, most: int) -> dict[float, str]:
+    """Labels by time, at round times in UTC."""
+    shortest = (scale.high - scale.low) / most
+    interval = next((interval for interval in _TIME_INTERVALS if interval >= shortest), shortest)
+    return {
+        at: datetime.fromtimestamp(at, UTC).strftime(_time_format(at, interval))
+        for at in _multiples(interval, scale)
+    }
+
+
+def _time_format(at: float, interval: float) -> str:
+    if interval > 90 * DAY:
+        return "%b %Y"
+    if at % DAY == 0:
+        return "%d %b"
+    return "%H:%M:%S" if interval < MINUTE else "%H:%M"
+
+
+def _multiples(interval: float, scale: AxisScale) -> list[float]:
+    first, last = math.ceil(scale.low / interval), math.floor(scale.high / interval)
+    return [index * interval for index in range(first, last + 1)]
+
+
+def _finite(values: Iterable[float | None]) -> list[float]:
+    array = np.array([*values], float)
+    return [*array[np.isfinite(array)].tolist()]
