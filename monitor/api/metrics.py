@@ -12,7 +12,7 @@ from prometheus_client.registry import Collector
 from monitor.api.dependencies import TheDaemon, needs
 from monitor.api.series_metrics import series_text
 from monitor.daemon.daemon import Daemon
-from monitor.daemon.source_status import SourceSnapshot, SourceStatus
+from monitor.daemon.source_status import DaemonSnapshot, SourceSnapshot
 from monitor.engine.summary import linked
 from rules.model.verdicts import WORST_FIRST, Status
 
@@ -37,7 +37,7 @@ def metrics(request: Request, daemon: TheDaemon) -> Response:
 
 class DaemonCollector(Collector):
     def __init__(
-        self, daemon: Daemon, view: SourceStatus, statuses: list[Status], replies: Counter[int]
+        self, daemon: Daemon, view: DaemonSnapshot, statuses: list[Status], replies: Counter[int]
     ) -> None:
         self._daemon, self._view, self._statuses, self._replies = daemon, view, statuses, replies
 
@@ -63,7 +63,7 @@ class DaemonCollector(Collector):
         yield from daemon.acting.collect()
 
 
-def _verdicts(view: SourceStatus, statuses: list[Status]) -> Iterator[Metric]:
+def _verdicts(view: DaemonSnapshot, statuses: list[Status]) -> Iterator[Metric]:
     counts = Counter((status.name, status.verdict) for status in statuses)
     pairs = [(rule.name, verdict) for rule in view.config.constraints for verdict in WORST_FIRST]
     yield _gauge(
@@ -75,7 +75,7 @@ def _verdicts(view: SourceStatus, statuses: list[Status]) -> Iterator[Metric]:
     yield _gauge("series_omitted", "Series past `limits.metric_series`.", [({}, omitted)])
 
 
-def _evaluation(view: SourceStatus) -> Iterator[Metric]:
+def _evaluation(view: DaemonSnapshot) -> Iterator[Metric]:
     def each(value: Callable[[SourceSnapshot], float | None]) -> Samples:
         return [({"source": name}, value(snapshot)) for name, snapshot in view.sources.items()]
 
@@ -123,7 +123,7 @@ def _counts(entries: dict[str, Any]) -> Iterator[Metric]:
     yield _gauge("trouble", "1 for each cause of an open health alert.", alerts)
 
 
-def _feeds(view: SourceStatus, entries: dict[str, Any]) -> Iterator[Metric]:
+def _feeds(view: DaemonSnapshot, entries: dict[str, Any]) -> Iterator[Metric]:
     feeds = [({"source": name, "feed": "events"}, entry) for name, entry in entries.items()]
     feeds += [
         ({"source": name, "feed": "labels"}, entry["label_feed"])

@@ -1,4 +1,7 @@
-"""Recovery from a clock that was ahead: without it, judging and delivery would wait for the time to come."""
+"""Recovers from a clock that was ahead and has been set back.
+
+Otherwise evaluation and delivery would stop until the clock reached the stored times again.
+"""
 
 from dataclasses import replace
 
@@ -21,7 +24,7 @@ EARLIEST = 1_735_689_600
 
 
 def tolerance(config: Config) -> float:
-    """A clock that went back by no more than this is waited for."""
+    """If the clock went back by no more than this, the daemon simply waits for it to catch up."""
     return min(2 * config.lease, MINUTE)
 
 
@@ -31,7 +34,7 @@ def was_ahead(connection: sa.Connection, config: Config, ticked: float, now: flo
 
 
 def rewind_source(connection: sa.Connection, source: str, schema: Schema, rewind: Rewind) -> None:
-    """Bring all that is stored of a source, and whatever waits to be sent, back to the present."""
+    """Move a source's stored times, and those of waiting notices, back to the present."""
     now = rewind.now
     checkpoints.save(
         connection, source, rewind.parts(checkpoints.load(connection, source, join=True), schema)

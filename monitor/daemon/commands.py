@@ -1,4 +1,4 @@
-"""Small changes to a lane, made by whichever replica holds it and committed before they are answered."""
+"""Commands on a source's pipeline. Any replica can queue one in the store, and the lease holder runs it."""
 
 import time
 from collections.abc import Callable
@@ -28,7 +28,7 @@ def _audit_outcomes(pipeline: SourcePipeline, now: float, ids: list[int]) -> tup
     return pipeline.joiner.outcomes(np.array(ids, np.uint64), now)._asdict(), []
 
 
-# Each takes a lane, the time and arguments in plain JSON, and gives a result in plain JSON and its news.
+# Each takes a pipeline, the time and JSON arguments, and returns a JSON result and the events to announce.
 COMMANDS: dict[str, Callable[..., tuple[Any, News]]] = {
     commands.RESOLVE: _resolve_all,
     "lease": _lease,
@@ -39,7 +39,7 @@ COMMANDS: dict[str, Callable[..., tuple[Any, News]]] = {
 def run(
     database: Database, source: str, name: str, arguments: dict[str, Any], wake: Callable[[], None]
 ) -> Any:
-    """Ask through the store, and wait for the result."""
+    """Queue a command, and wait for its result."""
     with database.write() as connection:
         key = commands.ask(connection, source, name, arguments, time.time())
     try:

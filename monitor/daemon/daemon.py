@@ -1,4 +1,4 @@
-"""The daemon without its HTTP server: what routers call."""
+"""The daemon without its HTTP server. The routers call it."""
 
 import socket
 import time
@@ -15,11 +15,11 @@ from monitor.daemon.health.store_alert import StoreAlert
 from monitor.daemon.ingest.intake import Post, Reply
 from monitor.daemon.reloading import Reloader
 from monitor.daemon.services import Services
-from monitor.daemon.source_status import SourceStatus, SourceStatuses, source_entry
+from monitor.daemon.source_status import DaemonSnapshot, SnapshotReader, source_entry
 from monitor.daemon.supervisor import Supervisor
 from monitor.daemon.workers import Worker, stop_all
 from monitor.engine.summary import linked, summary
-from monitor.store import retention as care
+from monitor.store import retention
 from monitor.store.acting import incidents
 from monitor.store.database import explained
 from monitor.store.migrate import migrate
@@ -35,21 +35,21 @@ class Daemon(Services):
     """All methods but `take` may wait for the store, so routes that call them must not be `async`."""
 
     def __init__(self, config: Config, replica: str | None = None) -> None:
-        # The name outlasts a restart, so that a replica finds its own leases and cursors again.
+        # The name is the same after a restart, so that a replica finds its own leases and cursors again.
         default = f"{socket.gethostname()}:{config.address[1]}"
         super().__init__(config, replica or default if config.shared_store else "local")
         self.ready = False
         self.owner_token = OwnerToken()
-        self._listed: list[Incident] = []  # what the status goes on showing while the store is down
+        self._last_incidents: list[Incident] = []  # The status keeps showing these while the store is down.
         file_alert = FileAlert(self, lambda: self.reloader.error)
         self.reloader: Reloader = Reloader(self, self.reload, tried=file_alert.worker.wake)
         self._supervisor = Supervisor(self)
-        self._views = SourceStatuses(self, lambda source: self._supervisor.source_workers.get(source))
+        self._snapshots = SnapshotReader(self, lambda source: self._supervisor.source_workers.get(source))
         self._workers = [
             self.reloader.worker,
             file_alert.worker,
             StoreAlert(self).worker,
-            Worker("care", self._prune, self.schedule, MINUTE),
+            Worker("retention", self._prune, self.schedule, MINUTE),
         ]
 
     def open(self) -> None:
@@ -69,7 +69,7 @@ class Daemon(Services):
         self.ready = True
 
     def stop(self, timeout: float = 3.0) -> None:
-        """Nothing depends on a clean stop: what was acknowledged waits in the inbox."""
+        """Stop the workers. A clean stop is optional, since every acknowledged post is in the inbox."""
         if self.ready:
             self.ready, deadline = False, time.monotonic() + timeout
             stop_all(self._workers, deadline)
@@ -91,8 +91,8 @@ class Daemon(Services):
         """Return once the post is on disk. It raises `Busy` if the sender should try again."""
         return await self.intake.take(post)
 
-    def view(self) -> SourceStatus:
-        return self._views.current()
+    def view(self) -> DaemonSnapshot:
+        return self._snapshots.current()
 
     def statuses(self) -> list[Status]:
         view = self.view()
@@ -107,34 +107,36 @@ class Daemon(Services):
         with self.database.read() as connection:
             return incidents.find(connection, key)
 
-    def sources(self, view: SourceStatus) -> dict[str, Any]:
-        return {name: source_entry(seen, self.feeds.get(name, {})) for name, seen in view.sources.items()}
+    def sources(self, view: DaemonSnapshot) -> dict[str, Any]:
+        return {
+            name: source_entry(snapshot, self.feeds.get(name, {})) for name, snapshot in view.sources.items()
+        }
 
     def summary(self) -> dict[str, Any]:
         """What /v1/status serves."""
         view = self.view()
         if not view.read_error:
             listed = self.incidents(open=True) + self.incidents(open=False, limit=RECENT_INCIDENTS)
-            self._listed = sorted(
+            self._last_incidents = sorted(
                 {one.key: one for one in listed}.values(), key=lambda one: one.opened_at or 0
             )
-        own = {
+        about_daemon = {
             "replica": self.replica,
             "replicas": view.replicas,
             "reloads": self.reloader.reloads,
             "file_error": self.reloader.error,
             "store_error": view.store_error or self.intake.failure,
         }
-        verdicts = summary(view.config, view.statuses, self._listed, self.sources(view))
-        return verdicts | self.acting.status() | {"daemon": own}
+        verdicts = summary(view.config, view.statuses, self._last_incidents, self.sources(view))
+        return verdicts | self.acting.status() | {"daemon": about_daemon}
 
     def command(self, source: str, name: str, **arguments: Any) -> Any:
-        """The result of one of `commands.COMMANDS`, run on the source's lane and committed."""
+        """Run one of `commands.COMMANDS` on the source's pipeline, and return its result once committed."""
         return commands.run(self.database, source, name, arguments, lambda: self._supervisor.wake(source))
 
     def result(self, source: str, key: str) -> Any:
-        """The same for a command that the caller has put into the store."""
+        """Wait for the result of a command that the caller has already stored."""
         return commands.result(self.database, source, key, lambda: self._supervisor.wake(source))
 
     def _prune(self) -> None:
-        care.prune(self.database, self.config.retention, time.time())
+        retention.prune(self.database, self.config.retention, time.time())

@@ -10,7 +10,7 @@ import orjson
 _STANDARD = vars(logging.makeLogRecord({})).keys() | {"message", "asctime", "color_message"}
 
 
-class Lines(logging.Formatter):
+class LineFormatter(logging.Formatter):
     def __init__(self, as_json: bool) -> None:
         super().__init__()
         self._as_json = as_json
@@ -32,7 +32,7 @@ class Lines(logging.Formatter):
 def configure(as_json: bool, level: str) -> None:
     """Libraries log only their warnings: at `info`, httpx would print receivers' secret URLs."""
     handler = logging.StreamHandler()
-    handler.setFormatter(Lines(as_json))
+    handler.setFormatter(LineFormatter(as_json))
     logging.basicConfig(level=logging.WARNING, handlers=[handler], force=True)
     logging.captureWarnings(True)
     for package in ("monitor", "connectors", "alerting"):

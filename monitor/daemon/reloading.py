@@ -1,4 +1,4 @@
-"""Follows the file. A bad one leaves the old rules running."""
+"""Reloads the configuration file when it changes. If the new one is invalid, the old rules keep running."""
 
 import logging
 from collections.abc import Callable
@@ -12,7 +12,7 @@ from rules.core.errors import InputError
 
 log = logging.getLogger(__name__)
 
-_FIXED = ("store", "listen", "tls")
+_NEED_RESTART = ("store", "listen", "tls")
 
 
 class Reloader:
@@ -21,15 +21,15 @@ class Reloader:
     ) -> None:
         """`tried` is called after each attempt, whether or not it worked."""
         self._services, self._apply, self._after_trying = services, apply, tried
-        self._tried = self._seen = _content(services.config.path)
+        self._last_attempted = self._last_polled = _content(services.config.path)
         self._forced = False
         self.error: str | None = None
         """Why the file on disk is not the one that is running."""
         self.reloads = 0
-        self.worker = Worker("reload", self._look, services.schedule, 1.0)
+        self.worker = Worker("reload", self._poll, services.schedule, 1.0)
 
     def force_if_newer(self, than: float) -> None:
-        """An edit between the reading of the file and the start of the daemon would go unnoticed."""
+        """Reload if the file was edited after this time, such as between loading it and starting up."""
         with suppress(OSError):
             if self._services.config.path.stat().st_mtime > than:
                 self.force()
@@ -39,11 +39,12 @@ class Reloader:
         self._forced = True
         self.worker.wake()
 
-    def _look(self) -> None:
-        # Content is compared, since Kubernetes swaps a link; twice, since half a file can be a valid one.
-        before, self._seen = self._seen, _content(self._services.config.path)
-        if self._forced or before == self._seen != self._tried:
-            self._forced, self._tried = False, self._seen
+    def _poll(self) -> None:
+        # Compare content, not times, since Kubernetes swaps a symbolic link. Wait until two polls agree,
+        # since a half-written file can be valid.
+        before, self._last_polled = self._last_polled, _content(self._services.config.path)
+        if self._forced or before == self._last_polled != self._last_attempted:
+            self._forced, self._last_attempted = False, self._last_polled
             try:
                 self._reload()
             finally:
@@ -53,7 +54,7 @@ class Reloader:
         old = self._services.config
         try:
             new = load(old.path, secrets=True)
-            if changed := [key for key in _FIXED if getattr(old, key) != getattr(new, key)]:
+            if changed := [key for key in _NEED_RESTART if getattr(old, key) != getattr(new, key)]:
                 raise InputError(f"{old.path}: a change of `{changed[0]}` needs a restart")
             self._apply(new)
         except InputError as error:

@@ -1,4 +1,4 @@
-"""What the parts of a daemon share."""
+"""The state and services that all parts of a daemon share."""
 
 import logging
 import time
@@ -35,14 +35,14 @@ class Services:
     def announce(
         self, connection: sa.Connection, source: str, news: News, now: float, catching_up: bool
     ) -> News:
-        """Act on the news and record it, as part of the caller's transaction."""
+        """Decide and record the actions for these events, in the caller's transaction."""
         news = [incidents.recall(connection, item) if isinstance(item, Transition) else item for item in news]
         news = self.acting.respond(connection, source, news, now, catching_up)
         incidents.save(connection, (item.incident for item in news if isinstance(item, Transition)))
         return news
 
     def announced(self, news: News) -> None:
-        """Call it once that transaction is committed."""
+        """Once that transaction is committed, start delivery and log the events."""
         self.acting.committed()
         for item in news:
             level = logging.INFO if item.event == "closed" else logging.WARNING

@@ -1,4 +1,7 @@
-"""What any replica says of any source: only what is committed, and never `holds` unless it is current."""
+"""The status of every source, as any replica reports it.
+
+It shows only committed state, and never says `holds` unless that state is current.
+"""
 
 import logging
 import threading
@@ -22,6 +25,7 @@ from monitor.store import retention
 from monitor.store.database import PATIENCE, cause
 from monitor.store.sources import checkpoints, cursors, inbox, leases
 from rules.core.quantities import show_duration
+from rules.model.health_causes import HealthCause
 from rules.model.verdicts import HEALTH_ALERT, Status, json_time
 from rules.state import safe_cause
 
@@ -44,7 +48,9 @@ class SourceSnapshot:
 
 
 @dataclass(frozen=True)
-class SourceStatus:
+class DaemonSnapshot:
+    """All sources, and the state of the store."""
+
     config: Config
     sources: dict[str, SourceSnapshot]
     replicas: list[str] = field(default_factory=list)
@@ -60,22 +66,24 @@ class SourceStatus:
     @property
     def statuses(self) -> list[Status]:
         """Copies, for the caller to keep or change."""
-        return [_honest(status, seen) for seen in self.sources.values() for status in seen.statuses]
+        return [
+            _qualified(status, snapshot) for snapshot in self.sources.values() for status in snapshot.statuses
+        ]
 
 
-class SourceStatuses:
+class SnapshotReader:
     def __init__(self, services: Services, source_worker: Callable[[str], SourceWorker | None]) -> None:
-        self._services, self._evaluator = services, source_worker
+        self._services, self._source_worker = services, source_worker
         self._reading = threading.Lock()
-        self._last = SourceStatus(services.config, {})
-        self._copies: dict[str, tuple[int, SourcePipeline]] = {}
+        self._last = DaemonSnapshot(services.config, {})
+        self._loaded_pipelines: dict[str, tuple[int, SourcePipeline]] = {}
 
-    def current(self) -> SourceStatus:
-        """Bounds are computed only here, once for each commit. Without a store, it is the last seen."""
-        # Behind a read that is likely to fail, nobody waits for long.
+    def current(self) -> DaemonSnapshot:
+        """The latest snapshot, or the previous one if the store fails. Bounds are computed once a commit."""
+        # If the last read failed, the one in progress probably will too, so do not wait long for it.
         if self._reading.acquire(timeout=0.5 if self._last.read_error else PATIENCE):
             try:
-                view = self._last = self._renewed(self._last)
+                view = self._last = self._refreshed(self._last)
             finally:
                 self._reading.release()
         else:
@@ -83,89 +91,103 @@ class SourceStatuses:
         hung = "it is not answering" if self._services.intake.hung() else None
         view = replace(view, write_error=self._services.database.health.failure or hung)
         sources = {
-            name: view.sources.get(name) or SourceSnapshot(_blind(view.config, name))
+            name: view.sources.get(name) or SourceSnapshot(_no_data(view.config, name))
             for name in view.config.sources
         }
         return replace(
-            view, sources={name: replace(seen, error=_error(view, seen)) for name, seen in sources.items()}
+            view,
+            sources={
+                name: replace(snapshot, error=_error(view, snapshot)) for name, snapshot in sources.items()
+            },
         )
 
-    def _renewed(self, last: SourceStatus) -> SourceStatus:
+    def _refreshed(self, last: DaemonSnapshot) -> DaemonSnapshot:
         if last.config is not (config := self._services.config):
-            last, self._copies = SourceStatus(config, {}), {}
+            last, self._loaded_pipelines = DaemonSnapshot(config, {}), {}
         try:
             with self._services.database.read() as connection:
                 return self._read(connection, last)
         except SQLAlchemyError as error:
             return replace(last, read_error=cause(error))
 
-    def _read(self, connection: sa.Connection, last: SourceStatus) -> SourceStatus:
+    def _read(self, connection: sa.Connection, last: DaemonSnapshot) -> DaemonSnapshot:
         config, sources = last.config, {}
         backlogs, readers = inbox.backlogs(connection), cursors.health(connection)
         replicas = leases.alive(connection)
         for head in connection.execute(checkpoints.sources.select()).all():
             if head.name not in config.sources:
                 continue
-            seen = last.sources.get(head.name)
-            if seen is None or (seen.revision, seen.ticked) != (head.revision, head.ticked):
-                seen = self._judge(connection, config, head)
+            snapshot = last.sources.get(head.name)
+            if snapshot is None or (snapshot.revision, snapshot.ticked) != (head.revision, head.ticked):
+                snapshot = self._statuses(connection, config, head)
             sources[head.name] = replace(
-                seen,
+                snapshot,
                 holder=head.holder,
                 revision=head.revision,
                 ticked=head.ticked,
                 report=head.report,
                 backlog=backlogs.get(head.name, inbox.Backlog()),
-                readers=[r for r in readers if r.source == head.name and r.replica in ("", *replicas)],
+                readers=[
+                    reader
+                    for reader in readers
+                    if reader.source == head.name and reader.replica in ("", *replicas)
+                ],
             )
-        return SourceStatus(config, sources, replicas, retention.size(connection))
+        return DaemonSnapshot(config, sources, replicas, retention.size(connection))
 
-    def _judge(self, connection: sa.Connection, config: Config, head: Any) -> SourceSnapshot:
-        now, source_worker = head.ticked or time.time(), self._evaluator(head.name)
+    def _statuses(self, connection: sa.Connection, config: Config, head: Any) -> SourceSnapshot:
+        """Take the statuses from this replica's worker, or else from a pipeline loaded from the store."""
+        now, source_worker = head.ticked or time.time(), self._source_worker(head.name)
         try:
             if source_worker and (statuses := source_worker.statuses(config, head.revision, now)):
-                self._copies.pop(head.name, None)
+                self._loaded_pipelines.pop(head.name, None)
                 return SourceSnapshot(statuses)
-            if self._copies.get(head.name, (None,))[0] != head.revision:
+            if self._loaded_pipelines.get(head.name, (None,))[0] != head.revision:
                 pipeline = new_pipeline(config, head.name)
                 pipeline.load(checkpoints.load(connection, head.name, join=False), now, join=False)
-                self._copies[head.name] = head.revision, pipeline
-            return SourceSnapshot(self._copies[head.name][1].status(now))
+                self._loaded_pipelines[head.name] = head.revision, pipeline
+            return SourceSnapshot(self._loaded_pipelines[head.name][1].status(now))
         except SQLAlchemyError:
             raise
         except Exception as error:
             log.exception("cannot read the evidence", extra={"source": head.name})
             return SourceSnapshot(
-                _blind(config, head.name), error=f"Its evidence cannot be read ({safe_cause(error)})."
+                _no_data(config, head.name), error=f"Its evidence cannot be read ({safe_cause(error)})."
             )
 
 
-def source_entry(seen: SourceSnapshot, feeds: dict[Any, Any]) -> dict[str, Any]:
+def source_entry(snapshot: SourceSnapshot, feeds: dict[Any, Any]) -> dict[str, Any]:
     """A source's entry in the status."""
-    report = seen.report
+    report = snapshot.report
     entry: dict[str, Any] = {"accepted": 0, "duplicates": 0, "rejected": 0} | report.get("counts", {})
-    errors = [seen.error]
+    errors = [snapshot.error]
     for feed, settings in feeds.items():
-        part = entry if feed == "events" else entry.setdefault("label_feed", {})
+        feed_entry = entry if feed == "events" else entry.setdefault("label_feed", {})
         account = report.get("accounts", {}).get(feed, {})
         if feed == "events":
-            part["duplicates"] += account.get("repeated", 0)
-        part |= {"unreadable": account.get("unreadable", {}), "reasons": account.get("reasons", [])}
+            feed_entry["duplicates"] += account.get("repeated", 0)
+        feed_entry |= {"unreadable": account.get("unreadable", {}), "reasons": account.get("reasons", [])}
         if isinstance(settings, Otlp):
             ignored = Ignored.from_json(account.get("ignored"))
-            part |= {"ignored": ignored.count, "ignored_attributes": list(ignored.attributes)}
+            feed_entry |= {"ignored": ignored.count, "ignored_attributes": list(ignored.attributes)}
         if isinstance(settings, Pulled):
-            part["readers"] = [_reader(row, settings) for row in seen.readers if row.feed == feed]
-            errors += [f"Cannot read its {feed}: {r['error']}" for r in part["readers"] if r["error"]]
-    spells = map(HEALTH_ALERT.decode, [*report.get("troubles", []), *report.get("faults", {}).values()])
+            feed_entry["readers"] = [_reader(row, settings) for row in snapshot.readers if row.feed == feed]
+            errors += [
+                f"Cannot read its {feed}: {reader['error']}"
+                for reader in feed_entry["readers"]
+                if reader["error"]
+            ]
+    alerts = map(HEALTH_ALERT.decode, [*report.get("troubles", []), *report.get("faults", {}).values()])
     return entry | {
         "error": next(filter(None, errors), None),
         "accounts": report.get("rows", {}),
-        "waiting": seen.backlog.events,
+        "waiting": snapshot.backlog.events,
         "catching_up": report.get("catching_up", False),
-        "judged_at": json_time(seen.ticked),
-        "judged_by": seen.holder,
-        "troubles": [{"cause": s.cause, "message": s.message, "since": json_time(s.at)} for s in spells],
+        "judged_at": json_time(snapshot.ticked),
+        "judged_by": snapshot.holder,
+        "troubles": [
+            {"cause": alert.cause, "message": alert.message, "since": json_time(alert.at)} for alert in alerts
+        ],
     }
 
 
@@ -187,36 +209,40 @@ def _reader(row: Any, settings: Pulled) -> dict[str, Any]:
     }
 
 
-def _blind(config: Config, source: str) -> list[Status]:
+def _no_data(config: Config, source: str) -> list[Status]:
     return [
         Status(rule.name, {}, "no_data", rule.limit) for rule in config.constraints if rule.source == source
     ]
 
 
-def _error(view: SourceStatus, seen: SourceSnapshot) -> str | None:
+def _error(view: DaemonSnapshot, snapshot: SourceSnapshot) -> str | None:
+    """Why a source is not being evaluated, or None if it is."""
     if view.store_error:
         return f"The store cannot be {'read' if view.read_error else 'written'}: {view.store_error}"
-    if fault := seen.report.get("faults", {}).get("fault"):
+    if fault := snapshot.report.get("faults", {}).get(HealthCause.EVALUATION_FAILED):
         return str(fault["message"])
-    if seen.ticked is None:
+    if snapshot.ticked is None:
         return "It has not been judged yet."
-    every, late = view.config.evaluate_every, time.time() - seen.ticked
+    every, late = view.config.evaluate_every, time.time() - snapshot.ticked
     if late > every + max(every, 2 * view.config.lease):
         return f"It has not been judged for {show_duration(late)}."
     if late < -clock.tolerance(view.config):
         return f"Its last tick lies {show_duration(-late)} ahead of this clock, so one of the two is wrong."
-    return seen.error
+    return snapshot.error
 
 
-def _honest(status: Status, seen: SourceSnapshot) -> Status:
+def _qualified(status: Status, snapshot: SourceSnapshot) -> Status:
+    """A copy of the status, with a weaker verdict if the source is stale or has unevaluated events."""
     verdict, details = status.verdict, status.details.copy()
-    if seen.error:
+    if snapshot.error:
         details["stale"] = True
         if verdict != "violated":
-            verdict, details["summary"] = "no_data", seen.error
-    elif verdict == "holds" and seen.report.get("unread"):
+            verdict, details["summary"] = "no_data", snapshot.error
+    elif verdict == "holds" and snapshot.report.get("unread"):
         verdict, details["summary"] = "undecided", "The source is still catching up on its backlog."
-    elif verdict == "holds" and (aside := seen.report.get("faults", {}).get("set_aside")):
-        verdict, details["summary"] = "undecided", aside["message"]
-    figures = status.estimate, status.lower, status.upper, status.n, status.since  # `replace` is far slower
+    elif verdict == "holds" and (
+        set_aside := snapshot.report.get("faults", {}).get(HealthCause.BATCH_SET_ASIDE)
+    ):
+        verdict, details["summary"] = "undecided", set_aside["message"]
+    figures = status.estimate, status.lower, status.upper, status.n, status.since  # `replace` is far slower.
     return Status(status.name, status.slice, verdict, status.limit, *figures, details, status.percent)

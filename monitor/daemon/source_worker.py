@@ -1,6 +1,7 @@
-"""Judges one leased source at every tick, and commits all that follows from it at once.
+"""Evaluates one leased source at every tick, and commits everything that follows in one transaction.
 
-Between ticks the lane equals what the store holds. Whenever that is in doubt, it is dropped and loaded anew.
+Between ticks, the pipeline in memory equals what the store holds. Whenever that is in doubt, the pipeline is
+dropped and loaded again.
 """
 
 import logging
@@ -24,40 +25,41 @@ from monitor.daemon.services import Services, new_pipeline
 from monitor.daemon.workers import Worker
 from monitor.engine.clock_rewind import Rewind
 from monitor.engine.source_pipeline import News, SourcePipeline
-from monitor.model.feeds import Delivery
 from monitor.store.database import OUTAGES
 from monitor.store.sources import checkpoints, commands, history, inbox
 from monitor.store.sources.inbox import Waiting
 from rules.evaluation.evaluator import next_tick
 from rules.model.health_causes import HealthCause
-from rules.model.verdicts import HEALTH_ALERT, Status
+from rules.model.verdicts import Status
 from rules.state import safe_cause
 
 log = logging.getLogger(__name__)
 
-PAGE_BYTES = 8 * 2**20  # folded at once
-ROUND_BYTES = 256 * 2**20  # folded for one commit
+# A round is the inbox rows that are evaluated for one commit. They are read into memory a page at a time.
+PAGE_BYTES = 8 * 2**20
+ROUND_BYTES = 256 * 2**20
 ROUND_ROWS = 20_000
 
 
 class SourceWorker:
+    """`epoch` identifies this replica's lease. Every write checks it, and fails if the lease has moved on."""
+
     def __init__(self, services: Services, source: str, epoch: int) -> None:
         self._services, self.source, self.epoch = services, source, epoch
         self._config, self._feeds = services.config, services.feeds[source]
         self._busy = threading.Lock()
         self._pipeline: SourcePipeline | None = None
         self._revision, self._ticked = 0, 0.0
-        self._accounts: dict[str, Any] = {}
+        self._input_errors: dict[str, Any] = {}
         self._backfill = BackfillDetector(source)
-        self._progressed = math.inf
-        self._most = ROUND_ROWS  # halved after a fault, until the batch that causes it stands alone
-        self._behind_since: float | None = None
+        self._progressed_at = math.inf
+        self._max_rows = ROUND_ROWS  # halved after each failure, until one batch is left to blame
         self._retry_set_aside = True
         self.worker = Worker(f"judge {source}", self._turn, services.schedule, self._config.evaluate_every)
 
     def statuses(self, config: Config, revision: int, now: float) -> list[Status] | None:
-        """Those of the lane in memory, if it is at rest at this revision, under these rules."""
-        # A turn ends soon after its commit, and waiting for that costs less than loading a copy.
+        """The statuses from the pipeline in memory, or None unless it is idle at this revision and config."""
+        # The lock is released soon after a commit, and waiting for that costs less than loading a copy.
         if not self._busy.acquire(timeout=0.1):
             return None
         try:
@@ -67,17 +69,17 @@ class SourceWorker:
             self._busy.release()
 
     def stalled(self) -> float:
-        """For how many seconds the turn in hand has made no progress."""
-        return max(0.0, time.monotonic() - self._progressed)
+        """For how many seconds the current run has made no progress. It is 0 between runs."""
+        return max(0.0, time.monotonic() - self._progressed_at)
 
     def _turn(self) -> None:
         with self._busy:
             try:
-                self._progressed = time.monotonic()
-                self._follow_file()
-                self._follow_clock()
+                self._progressed_at = time.monotonic()
+                self._apply_reload()
+                self._recover_from_clock_change()
                 self._catch_up()
-                self._obey()
+                self._run_commands()
             except checkpoints.Fenced:
                 self._pipeline = None
                 self.worker.stop()
@@ -87,16 +89,16 @@ class SourceWorker:
                     self.report_fault(safe_cause(error))
                 raise
             finally:
-                self._progressed = math.inf
+                self._progressed_at = math.inf
 
-    def _follow_file(self) -> None:
+    def _apply_reload(self) -> None:
+        """Adopt a reloaded config. After a start or a reload, also retry the batches that were set aside."""
         old, new = self._config, self._services.config
         if new is not old and self.source in new.sources:
-            before, after = (
-                [c.evaluate_every, c.sources[self.source], c.constraints, armings(c)] for c in (old, new)
-            )
+            if self._pipeline_settings(old) != self._pipeline_settings(new):
+                self._pipeline = None
             self._config, self._feeds = new, batches.feeds_of(new.sources[self.source])
-            self._pipeline, self._retry_set_aside = self._pipeline if before == after else None, True
+            self._retry_set_aside = True
             self.worker.reschedule(new.evaluate_every)
         if self._retry_set_aside:
             with self._services.database.write() as connection:
@@ -104,8 +106,11 @@ class SourceWorker:
                 inbox.try_again(connection, self.source)
             self._retry_set_aside = False
 
-    def _follow_clock(self) -> None:
-        """If the clock has been set back, judge what arrived before that, and then rewind the source."""
+    def _pipeline_settings(self, config: Config) -> tuple[object, ...]:
+        return config.evaluate_every, config.sources[self.source], config.constraints, armings(config)
+
+    def _recover_from_clock_change(self) -> None:
+        """If the clock has been set back, evaluate what arrived before that, and then rewind the source."""
         config, database, now = self._config, self._services.database, time.time()
         if self._pipeline and self._ticked - now <= clock.tolerance(config):
             return
@@ -116,7 +121,7 @@ class SourceWorker:
             waiting = inbox.waiting(connection, self.source, math.inf, 2**31 - 1)
         early = [row for row in waiting if row.received > now + clock.tolerance(config)]
         was = max([head.ticked, *(float(next_tick(row.received, config.evaluate_every)) for row in early)])
-        self._round(early, was, [] if self._pipeline else self._load(was), behind=False)
+        self._commit_round(early, was, [] if self._pipeline else self._load(was), behind=False)
         self._pipeline, self._backfill.posted = None, PostedHistory()
         tick = math.floor(now / config.evaluate_every) * config.evaluate_every
         with database.write() as connection:
@@ -126,39 +131,41 @@ class SourceWorker:
         log.warning("the clock was set back", extra={"source": self.source, "seconds": round(was - now)})
 
     def _catch_up(self) -> None:
+        """Commit rounds until the inbox has been evaluated up to the current tick."""
         every, behind = self._config.evaluate_every, False
         while not self.worker.stopping:
-            # A timer may fire a hair early.
+            # The timer may fire slightly early.
             tick = math.floor((time.time() + 1e-3) / every) * every
             if self._pipeline and tick <= self._ticked and not behind:
                 return
             with self._services.database.read() as connection:
                 waiting = inbox.waiting(connection, self.source, max(tick, self._ticked), ROUND_ROWS + 1)
-            taken = next(_cut(waiting[: self._most], ROUND_BYTES), [])
+            taken = next(_chunks(waiting[: self._max_rows], ROUND_BYTES), [])
             behind = len(taken) < len(waiting)
             now = min(tick, float(next_tick(taken[-1].received, every))) if behind else tick
             news = [] if self._pipeline else self._load(now)
             try:
-                self._round(taken, now, news, behind)
-                self._most = min(2 * self._most, ROUND_ROWS)
+                self._commit_round(taken, now, news, behind)
+                self._max_rows = min(2 * self._max_rows, ROUND_ROWS)
             except (*OUTAGES, checkpoints.Fenced):
                 raise
             except Exception:
                 if not taken:
                     raise
-                self._isolate(taken, now)
+                self._isolate_failure(taken, now)
                 behind = True
             if not behind:
                 return
 
-    def _isolate(self, taken: list[Waiting], now: float) -> None:
-        """Halve a round that failed. A batch is blamed only if the same tick succeeds without it."""
-        self._pipeline, self._most = None, max(len(taken) // 2, 1)
+    def _isolate_failure(self, taken: list[Waiting], now: float) -> None:
+        """Halve a round that failed. A single batch is set aside only if the tick succeeds without it."""
+        self._pipeline, self._max_rows = None, max(len(taken) // 2, 1)
         if len(taken) == 1:
-            self._round([], now, self._load(now), behind=True, blamed=taken[0].id)
+            self._commit_round([], now, self._load(now), behind=True, set_aside=taken[0].id)
             log.exception("a batch was set aside", extra={"source": self.source, "batch": taken[0].id})
 
     def _load(self, now: float) -> News:
+        """Load the pipeline from the store. Returns what edits of the file did to open incidents."""
         pipeline = new_pipeline(self._config, self.source)
         with self._services.database.read() as connection:
             head = checkpoints.head(connection, self.source)
@@ -166,45 +173,39 @@ class SourceWorker:
                 raise checkpoints.Fenced
             parts = checkpoints.load(connection, self.source, join=True)
         self._revision, self._ticked = head.revision, head.ticked or 0.0
-        self._accounts = head.report.get("accounts", {})
+        self._input_errors = head.report.get("accounts", {})
         closed = pipeline.load(parts, max(now, self._ticked))
         edited = pipeline.follow_edits(armings(self._config), max(now, self._ticked))
         self._pipeline = pipeline
         return [*closed, *edited]
 
-    def _round(
-        self, taken: list[Waiting], now: float, news: News, behind: bool, blamed: int | None = None
+    def _commit_round(
+        self, taken: list[Waiting], now: float, news: News, behind: bool, set_aside: int | None = None
     ) -> None:
+        """Evaluate these inbox rows at `now`, and commit. `behind` says that more rows are waiting."""
         assert self._pipeline
         services, pipeline, now = self._services, self._pipeline, max(now, self._ticked)
-        started, accounts = time.perf_counter(), self._accounts
-        for page in _cut(taken, PAGE_BYTES):
-            if self.worker.stopping:  # the lease is being given up, and the batches stay for its next holder
-                raise checkpoints.Fenced
-            with services.database.read() as connection:
-                rows = inbox.fetch(connection, [row.id for row in page])
-            self._take(pipeline, [found for row in rows if (found := batches.delivery(row, self._feeds))])
-            for row in rows:
-                accounts = batches.accounted(accounts, row)
+        started = time.perf_counter()
+        input_errors = self._feed_pipeline(pipeline, taken)
         news = [*news, *pipeline.tick(now)]
         self._backfill.posted.note_proofs(news, now)
         changed, samples = pipeline.dump(), history.due(services.database, pipeline, now)
         with services.database.write() as connection:
-            before = self._fence(connection)
+            before = self._lock_report(connection)
             inbox.remove(connection, [row.id for row in taken])
-            if blamed is not None:
-                inbox.set_aside(connection, blamed)
+            if set_aside is not None:
+                inbox.set_aside(connection, set_aside)
             checkpoints.save(connection, self.source, changed)
             faults = open_faults(self.source, before)
-            own = faults.update(find_faults(connection, services, self.source, faults), now)
+            fault_news = faults.update(find_faults(connection, services, self.source, faults), now)
             catching_up, unread = self._backfill.state(connection, now, self._config.evaluate_every, behind)
-            news = services.announce(connection, self.source, [*news, *own], now, catching_up)
+            news = services.announce(connection, self.source, [*news, *fault_news], now, catching_up)
             history.record(connection, samples)
             report = {
                 "counts": pipeline.counts(),
                 "rows": pipeline.accounts(now),
-                "accounts": accounts,
-                "troubles": [HEALTH_ALERT.encode(health_alert) for health_alert in pipeline.health_alerts()],
+                "accounts": input_errors,
+                "troubles": list(pipeline.alerts.as_json().values()),
                 "faults": faults.as_json(),
                 "ids": pipeline.joiner.ids,
                 "catching_up": catching_up,
@@ -215,28 +216,39 @@ class SourceWorker:
             checkpoints.fence(
                 connection, self.source, self.epoch, revision=revision, ticked=now, report=report
             )
-        self._revision, self._ticked, self._accounts = revision, now, accounts
+        self._revision, self._ticked, self._input_errors = revision, now, input_errors
         services.announced(news)
 
-    def _take(self, pipeline: SourcePipeline, deliveries: list[Delivery]) -> None:
-        pipeline.take(deliveries)
-        self._progressed = time.monotonic()
-        if pipeline.source.time and not isinstance(pipeline.source, Pulled):
-            for delivery in deliveries:
-                self._backfill.posted.note_delivery(delivery, self._config.evaluate_every)
+    def _feed_pipeline(self, pipeline: SourcePipeline, taken: list[Waiting]) -> dict[str, Any]:
+        """Pass these inbox rows to the pipeline. Returns each feed's totals of bad input, including them."""
+        input_errors = self._input_errors
+        for page in _chunks(taken, PAGE_BYTES):
+            if self.worker.stopping:  # The lease is being given up. The batches stay for its next holder.
+                raise checkpoints.Fenced
+            with self._services.database.read() as connection:
+                rows = inbox.fetch(connection, [row.id for row in page])
+            deliveries = [delivery for row in rows if (delivery := batches.delivery(row, self._feeds))]
+            pipeline.take(deliveries)
+            self._progressed_at = time.monotonic()
+            if pipeline.source.time and not isinstance(pipeline.source, Pulled):
+                for delivery in deliveries:
+                    self._backfill.posted.note_delivery(delivery, self._config.evaluate_every)
+            for row in rows:
+                input_errors = batches.add_input_errors(input_errors, row)
+        return input_errors
 
-    def _fence(self, connection: sa.Connection) -> dict[str, Any]:
-        """Lock the source's row, and give its report, to which another thread may have added a fault."""
+    def _lock_report(self, connection: sa.Connection) -> dict[str, Any]:
+        """Lock the source's row and return its report, to which the watchdog may have added a fault."""
         checkpoints.fence(connection, self.source, self.epoch)
         report: dict[str, Any] = checkpoints.head(connection, self.source).report
         return report
 
-    def _obey(self) -> None:
+    def _run_commands(self) -> None:
         with self._services.database.read() as connection:
-            asked = [command for command in commands.pending(connection) if command.source == self.source]
-        for command in asked if self._pipeline else ():
+            pending = [command for command in commands.pending(connection) if command.source == self.source]
+        for command in pending if self._pipeline else ():
             try:
-                self._carry_out(command)
+                self._run_command(command)
             except (*OUTAGES, checkpoints.Fenced):
                 raise
             except Exception as error:
@@ -246,13 +258,13 @@ class SourceWorker:
                     commands.reply(connection, command.key, {"error": type(error).__name__})
                 self._catch_up()
 
-    def _carry_out(self, command: Any) -> None:
+    def _run_command(self, command: Any) -> None:
         assert self._pipeline
         services, now = self._services, max(time.time(), self._ticked)
         result, news = COMMANDS[command.name](self._pipeline, now, **command.arguments)
         changed, counts = self._pipeline.dump(), self._pipeline.counts()
         with services.database.write() as connection:
-            report = {**self._fence(connection), "counts": counts}
+            report = {**self._lock_report(connection), "counts": counts}
             checkpoints.fence(connection, self.source, self.epoch, revision=self._revision + 1, report=report)
             checkpoints.save(connection, self.source, changed)
             news = services.announce(connection, self.source, news, now, report["catching_up"])
@@ -261,26 +273,26 @@ class SourceWorker:
         services.announced(news)
 
     def report_fault(self, error: str) -> None:
-        """Tell the receivers, once for each spell. The next tick that is committed ends it."""
+        """Open a health alert that evaluation is failing, unless it is open. A committed tick closes it."""
         services, now = self._services, time.time()
         with services.database.write() as connection:
-            report = self._fence(connection)
+            report = self._lock_report(connection)
             held = report.get("catching_up", False)
             catching_up = self._backfill.actions_wait(
                 held
-            )  # with no tick to end it, a hold must still run out
+            )  # The wait must time out even if no tick succeeds.
             faults = open_faults(self.source, report)
             if HealthCause.EVALUATION_FAILED in faults.by_name and catching_up == held:
                 return
-            own = faults.update(find_faults(connection, services, self.source, faults, error), now)
+            fault_news = faults.update(find_faults(connection, services, self.source, faults, error), now)
             report |= {"faults": faults.as_json(), "catching_up": catching_up}
             checkpoints.fence(connection, self.source, self.epoch, report=report)
-            news = services.announce(connection, self.source, [*own], now, catching_up)
+            news = services.announce(connection, self.source, [*fault_news], now, catching_up)
         services.announced(news)
 
 
-def _cut(rows: list[Waiting], limit: int) -> Iterator[list[Waiting]]:
-    """Runs of rows that reach about this many bytes."""
+def _chunks(rows: list[Waiting], limit: int) -> Iterator[list[Waiting]]:
+    """Split rows into consecutive chunks of about `limit` bytes."""
     start = size = 0
     for end, row in enumerate(rows, 1):
         size += row.size

@@ -1,4 +1,4 @@
-"""Keeps an evaluator running for each source that this replica holds, and a reader for each feed it pulls."""
+"""Runs a worker for each source that this replica holds a lease on, and a puller for each pulled feed."""
 
 import logging
 import time
@@ -20,7 +20,7 @@ from rules.core.quantities import show_duration
 log = logging.getLogger(__name__)
 
 STALL = 8
-"""Leases without progress after which judging counts as hung: far longer than any honest step takes."""
+"""Lease periods without progress after which a worker counts as hung. No normal step takes nearly as long."""
 
 
 class Supervisor:
@@ -28,11 +28,11 @@ class Supervisor:
         self._services = services
         self.source_workers: dict[str, SourceWorker] = {}
         self._pullers: dict[tuple[str, Feed], Puller] = {}
-        self._leases = Worker("leases", self._renew, services.schedule, self._pace())
-        # The watchdog may wait for a lock that a hung evaluator holds, and the heartbeat must not.
+        self._leases = Worker("leases", self._renew, services.schedule, self._renewal_interval())
+        # The watchdog is separate, since it may wait for a lock that a hung worker holds.
         self._workers = [
             self._leases,
-            Worker("watchdog", self._watch, services.schedule, services.config.lease),
+            Worker("watchdog", self._hand_over_stalled, services.schedule, services.config.lease),
         ]
         if services.database.shared:
             self._workers.append(Worker("commands", self._look_for_commands, services.schedule, 0.5))
@@ -42,7 +42,7 @@ class Supervisor:
             worker.start()
 
     def reload(self) -> None:
-        self._leases.reschedule(self._pace())
+        self._leases.reschedule(self._renewal_interval())
         self._leases.wake()
         for source_worker in self.source_workers.values():
             source_worker.worker.wake()
@@ -52,22 +52,24 @@ class Supervisor:
             source_worker.worker.wake()
 
     def stop(self, deadline: float) -> None:
-        stop_all(self._workers, deadline)  # first, so that they start no more of the others
+        stop_all(self._workers, deadline)  # These stop first, because they start the others.
         stop_all(
-            [e.worker for e in self.source_workers.values()] + [p.worker for p in self._pullers.values()],
+            [one.worker for one in self.source_workers.values()]
+            + [puller.worker for puller in self._pullers.values()],
             deadline,
         )
 
-    def _pace(self) -> float:
+    def _renewal_interval(self) -> float:
         return self._services.config.lease / (5 if self._services.database.shared else 1)
 
     def _renew(self) -> None:
+        """Renew the leases, and start and stop workers to match those that are now held."""
         services, config = self._services, self._services.config
-        held = {name: e.epoch for name, e in self.source_workers.items() if not e.worker.stopping}
+        held = {name: one.epoch for name, one in self.source_workers.items() if not one.worker.stopping}
         with services.database.write() as connection:
             share = leases.renew(connection, services.replica, config.sources, held, config.lease)
         source_workers = {
-            name: e for name, e in self.source_workers.items() if share.held.get(name) == e.epoch
+            name: one for name, one in self.source_workers.items() if share.held.get(name) == one.epoch
         }
         for name in self.source_workers.keys() - source_workers.keys():
             self.source_workers[name].worker.stop()
@@ -77,12 +79,12 @@ class Supervisor:
             source_workers[name].worker.start()
             log.info("judging", extra={"source": name, "epoch": share.held[name]})
         self.source_workers = source_workers
-        self._assign_readers()
+        self._assign_pullers()
         for name in share.removed:
             self._remove(name)
 
-    def _watch(self) -> None:
-        """A thread cannot be ended, and its replica's heartbeat goes on. So tell, and let another judge."""
+    def _hand_over_stalled(self) -> None:
+        """A hung thread cannot be killed and its lease would be renewed, so alert and pass the lease on."""
         services = self._services
         for name, source_worker in self.source_workers.items():
             if (stalled := source_worker.stalled()) > STALL * services.config.lease:
@@ -91,7 +93,7 @@ class Supervisor:
                 with services.database.write() as connection:
                     leases.hand_over(connection, services.replica, name)
 
-    def _assign_readers(self) -> None:
+    def _assign_pullers(self) -> None:
         wanted = {
             (name, feed): settings
             for name, feeds in self._services.feeds.items()
@@ -106,7 +108,7 @@ class Supervisor:
             self._pullers[key].worker.start()
 
     def _remove(self, source: str) -> None:
-        """Close what is open of a source that left the file, and delete its evidence."""
+        """Close the incidents and alerts of a source that was removed from the file, and delete its state."""
         services, now = self._services, time.time()
         pipeline = SourcePipeline(
             source, Http.model_validate({"type": "http"}), [], services.config.evaluate_every, live=True
@@ -126,6 +128,7 @@ class Supervisor:
         log.info("a source was removed, with its evidence", extra={"source": source})
 
     def _look_for_commands(self) -> None:
+        """In a fleet, another replica may have queued a command for a source that this one holds."""
         if self.source_workers:
             with self._services.database.read() as connection:
                 for command in commands.pending(connection):

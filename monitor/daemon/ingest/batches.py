@@ -1,4 +1,4 @@
-"""Batches on their way into the inbox and out of it, where the file may have changed in between."""
+"""Converts batches to inbox rows, and inbox rows to deliveries. The file may be reloaded in between."""
 
 import uuid
 from collections import Counter
@@ -18,6 +18,7 @@ from rules.core.frame import ID, REF, STEP, Frame
 
 
 def feeds_of(source: Source) -> dict[Feed, Source]:
+    """The settings of each of a source's feeds: its events, and its labels if it has `truth`."""
     return {"events": source, "labels": source.labels()} if source.truth else {"events": source}
 
 
@@ -31,7 +32,7 @@ def inbox_row(
         or [Batch(pa.table({}))]
     )
     account = {
-        "shape": _shape(settings) if batches else {},
+        "shape": _column_types(settings) if batches else {},
         "rejected": whole.rejected,
         "repeated": repeated,
         "unreadable": whole.unreadable,
@@ -45,19 +46,19 @@ def inbox_row(
 
 
 def delivery(row: Any, feeds: dict[Feed, Source]) -> Delivery | None:
-    """None for labels of a source that no longer has truth."""
+    """An inbox row under the current settings, or None for labels of a source that no longer has truth."""
     if (settings := feeds.get(row.feed)) is None:
         return None
     frame, shape = stamped(inbox.frame_of(row.body), row.feed, row.received), row.account["shape"]
-    if shape != _shape(settings):
-        frame = _reshaped(frame, shape, settings)
+    if shape != _column_types(settings):
+        frame = _migrated(frame, shape, settings)
     versions, reasons = row.account.get("rejected_versions", {}), tuple(row.account["reasons"])
     ignored = Ignored.from_json(row.account.get("ignored"))
     return Delivery(row.feed, frame, row.received, row.account["rejected"], versions, reasons, ignored)
 
 
-def accounted(accounts: dict[str, Any], row: Any) -> dict[str, Any]:
-    """Each feed's running account of bad input, with one more row of the inbox."""
+def add_input_errors(accounts: dict[str, Any], row: Any) -> dict[str, Any]:
+    """Each feed's running totals of bad input, with those of one more inbox row added."""
     new, old = row.account, accounts.get(row.feed, {"repeated": 0, "unreadable": {}, "reasons": []})
     if not (new["repeated"] or new["unreadable"] or new["reasons"] or "ignored" in new):
         return accounts
@@ -71,28 +72,28 @@ def accounted(accounts: dict[str, Any], row: Any) -> dict[str, Any]:
     return accounts | {row.feed: account}
 
 
-def _shape(settings: Source) -> dict[str, str]:
+def _column_types(settings: Source) -> dict[str, str]:
     shape: dict[str, str] = {name: field.type for name, field in settings.all_fields.items()}
     return shape | ({ID: "id"} if settings.id else {}) | ({STEP: "number"} if settings.step else {})
 
 
-def _reshaped(frame: Frame, was: dict[str, str], settings: Source) -> Frame:
-    """A frame that was typed under other fields, as if its values had been posted under today's."""
-    shape = _shape(settings)
-    gone = was.keys() - shape.keys() | (set() if settings.id else {REF})
+def _migrated(frame: Frame, stored_types: dict[str, str], settings: Source) -> Frame:
+    """Convert a frame that was stored under other fields, as if it had been posted under these."""
+    shape = _column_types(settings)
+    gone = stored_types.keys() - shape.keys() | (set() if settings.id else {REF})
     columns = {
         name: frame[name] for name in frame.column_names if (name.partition("@")[0] or name) not in gone
     }
     for name, kind in shape.items():
-        if name == ID and ID not in was:
+        if name == ID and ID not in stored_types:
             unique = uuid.uuid4().hex
             columns[REF] = pa.array([f"{unique}-{row}" for row in range(len(frame))], pa.string())
             columns[ID] = ids.hashed(columns[REF])
-        elif name == STEP and STEP not in was:  # like readings that were judged before the change
+        elif name == STEP and STEP not in stored_types:  # like readings that were judged before the change
             columns[STEP] = pa.array(np.full(len(frame), np.nan))
-        elif name not in was:
+        elif name not in stored_types:
             columns[name] = pa.nulls(len(frame), pa.string() if kind == "text" else pa.float64())
-        elif kind != was[name]:
+        elif kind != stored_types[name]:
             columns[name] = _retyped(frame[name].combine_chunks(), kind, settings)
     return pa.table(columns)
 

@@ -1,4 +1,4 @@
-"""Takes batches into the inbox. Posts that arrive together share one commit."""
+"""Writes posted batches to the inbox. Posts that arrive together share one commit."""
 
 import asyncio
 import logging
@@ -27,9 +27,9 @@ from rules.core.errors import InputError
 log = logging.getLogger(__name__)
 
 _HUNG = "the store is not answering"
-_GROUP = 1_000
-# A commit costs as much as several small posts. After one with this many, the next waits a moment for more.
-_CROWD, _LINGER = 5, 0.003
+_MAX_GROUP = 1_000
+# A commit costs as much as several small posts. After a group this large, the next waits briefly for more.
+_BUSY_GROUP, _LINGER = 5, 0.003
 
 
 class Busy(Exception):
@@ -49,9 +49,11 @@ class KeyReused(InputError):
 
 
 class Key(NamedTuple):
+    """A post's `Idempotency-Key`, hashed."""
+
     digest: bytes
     fingerprint: bytes
-    """Of the body."""
+    """A checksum of the body."""
 
 
 Reply = dict[str, Any]
@@ -63,7 +65,7 @@ class Post:
     feed: Feed
     settings: Source
     rows: Batch | list[Any]
-    """A few records may be left untyped: typing many posts at once costs little more than typing one."""
+    """Small posts stay raw records for now, since converting many at once costs little more than one."""
     key: Key | None = None
     outcome: Reply | Exception | None = None
     settled: asyncio.Event = field(default_factory=asyncio.Event)
@@ -75,7 +77,7 @@ class Intake:
         self._queue: queue.SimpleQueue[Post | None] = queue.SimpleQueue()
         self._thread = threading.Thread(target=self._run, name="intake", daemon=True)
         self._backlog: Counter[str] = Counter()
-        self._measured = self._began = 0.0
+        self._measured_at = self._commit_began = 0.0
         self._loop: asyncio.AbstractEventLoop | None = None
         self._failure: str | None = None
 
@@ -105,11 +107,11 @@ class Intake:
         return post.outcome
 
     def full(self, source: str) -> bool:
-        """Whether too much of this source waits to be judged. It may ask the store."""
-        if time.monotonic() - self._measured > 1:
+        """Whether this source's inbox has reached `limits.inbox_mib`. It may query the store."""
+        if time.monotonic() - self._measured_at > 1:
             with self._database.read() as connection:
                 self._backlog = Counter({name: b.size for name, b in inbox.backlogs(connection).items()})
-            self._measured = time.monotonic()
+            self._measured_at = time.monotonic()
         return self._backlog[source] >= self._config().limits.inbox_mib * 2**20
 
     def append(self, connection: Connection, rows: list[dict[str, Any]]) -> None:
@@ -119,32 +121,32 @@ class Intake:
 
     def hung(self) -> bool:
         """Whether a commit of posts has taken so long that further ones are refused."""
-        return 0 < self._began < time.monotonic() - 2 * PATIENCE
+        return 0 < self._commit_began < time.monotonic() - 2 * PATIENCE
 
     def _run(self) -> None:
-        crowded = False
+        busy = False
         while True:
             group = [self._queue.get()]
-            if crowded:
+            if busy:
                 time.sleep(_LINGER)
-            while len(group) < _GROUP and not self._queue.empty():
+            while len(group) < _MAX_GROUP and not self._queue.empty():
                 group.append(self._queue.get())
             posts = [post for post in group if post]
-            crowded, self._began = len(posts) >= _CROWD, time.monotonic()
-            self._settle(posts)
-            self._began = 0.0
+            busy, self._commit_began = len(posts) >= _BUSY_GROUP, time.monotonic()
+            self._store_group(posts)
+            self._commit_began = 0.0
             if self._loop and not self._loop.is_closed():
                 self._loop.call_soon_threadsafe(_wake, posts)
             if len(posts) < len(group):
                 return
 
-    def _settle(self, posts: list[Post]) -> None:
+    def _store_group(self, posts: list[Post]) -> None:
         """Give every post its outcome, whatever goes wrong."""
         try:
             for post in posts:
                 if self.full(post.source):
                     post.outcome = Busy(f"too much of {post.source} waits to be judged (`limits.inbox_mib`)")
-            _type(posts)
+            _convert_records(posts)
             if taken := [post for post in posts if post.outcome is None]:
                 try:
                     self._commit(taken)
@@ -164,17 +166,17 @@ class Intake:
                 post.outcome = post.outcome or Unavailable(f"the store cannot take events: {failure}")
 
     def _commit(self, posts: list[Post]) -> None:
-        """No post learns its outcome unless the transaction is committed."""
+        """Store the posts in one transaction, and set their outcomes only once that is committed."""
         outcomes: list[tuple[Post, Reply | Exception]] = []
         with self._database.write() as connection:
             now, rows, new_receipts = time.time(), [], []
             known = receipts.find(connection, [post.key.digest for post in posts if post.key])
-            for together in _by_feed(posts):
+            for feed_posts in _by_feed(posts):
                 batches, repeated = [], 0
-                for post in together:
+                for post in feed_posts:
                     assert isinstance(post.rows, Batch)
                     if post.key and (receipt := known.get(post.key.digest)):
-                        outcomes.append((post, again := _repeat(post.key, receipt)))
+                        outcomes.append((post, again := _repeated_reply(post.key, receipt)))
                         repeated += again["accepted"] if isinstance(again, dict) else 0
                         continue
                     batches.append(post.rows)
@@ -182,7 +184,7 @@ class Intake:
                     if post.key:
                         known[post.key.digest] = receipts.row(*post.key, now, reply)
                         new_receipts.append(known[post.key.digest])
-                first = together[0]
+                first = feed_posts[0]
                 rows.append(inbox_row(first.source, first.feed, first.settings, batches, now, repeated))
             receipts.add(connection, new_receipts)
             self.append(connection, rows)
@@ -202,26 +204,28 @@ def _by_feed(posts: list[Post]) -> list[list[Post]]:
     return list(groups.values())
 
 
-def _type(posts: list[Post]) -> None:
-    """Type records together, and one post at a time only if something in them was wrong."""
+def _convert_records(posts: list[Post]) -> None:
+    """Convert each feed's raw records to a frame at once, or post by post if any record is bad."""
     now = time.time()
-    for some in _by_feed([post for post in posts if post.outcome is None and isinstance(post.rows, list)]):
-        lists = [post.rows for post in some if isinstance(post.rows, list)]
-        whole = _typed([record for records in lists for record in records], some[0].settings, now)
+    for feed_posts in _by_feed(
+        [post for post in posts if post.outcome is None and isinstance(post.rows, list)]
+    ):
+        lists = [post.rows for post in feed_posts if isinstance(post.rows, list)]
+        whole = _converted([record for records in lists for record in records], feed_posts[0].settings, now)
         clean = isinstance(whole, Batch) and not (whole.rejected or whole.unreadable or whole.details)
         start = 0
-        for post, records in zip(some, lists, strict=True):
+        for post, records in zip(feed_posts, lists, strict=True):
             if isinstance(whole, Batch) and clean:
                 post.rows = replace(whole, frame=whole.frame.slice(start, len(records)))
                 start += len(records)
-            elif isinstance(alone := _typed(records, post.settings, now), Batch):
+            elif isinstance(alone := _converted(records, post.settings, now), Batch):
                 post.rows = alone
             else:
                 post.outcome = alone
 
 
-def _typed(records: list[Any], settings: Source, now: float) -> Batch | Exception:
-    """One sender's failure must not become that of the others in its group."""
+def _converted(records: list[Any], settings: Source, now: float) -> Batch | Exception:
+    """Return a failure instead of raising it, so that it cannot affect other senders' posts."""
     try:
         return typed_records(records, settings, now=now)
     except Exception as error:
@@ -237,7 +241,7 @@ def reply_to(batch: Batch) -> Reply:
     }
 
 
-def _repeat(key: Key, receipt: dict[str, Any]) -> Reply | Exception:
+def _repeated_reply(key: Key, receipt: dict[str, Any]) -> Reply | Exception:
     if receipt["fingerprint"] != key.fingerprint:
         return KeyReused("this Idempotency-Key was used for another body; give each batch a key of its own")
     reply: Reply = receipt["reply"] | {"repeated": True}
