@@ -45,6 +45,12 @@ def overflows(evaluators: Evaluators, now: float) -> Iterator[Finding]:
                 "series, which can hide a violation; raise `max_slices` or slice by fewer values."
             )
             yield Finding(HealthCause.OVERFLOW, (name,), message, subject=name)
+        if evaluator.evidence.pools_groups():
+            message = (
+                f"{name} has more groups than `max_groups`. The rest are pooled, which can hide a violation, "
+                "so it does not hold; raise `max_groups` or list the `groups` that matter."
+            )
+            yield Finding(HealthCause.OVERFLOW, (name,), message, subject=f"{name}/groups")
 
 
 def label_delays(evaluators: Evaluators) -> Iterator[Finding]:

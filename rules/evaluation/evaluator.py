@@ -36,6 +36,7 @@ from rules.model.details import Details
 from rules.model.evidence import Change, Climb, Context, Reading, Rows, Tolerated
 from rules.model.slices import Slices
 from rules.model.verdicts import Incident, Status, Transition, Verdict
+from rules.sequential.mean_inputs import some_rows
 from rules.spec.schema import Schema
 from rules.state import UNUSED, Columns, Parts, dump_all, load_all
 
@@ -166,6 +167,11 @@ class ConstraintEvaluator:
         if not len(frame):
             return
         rows, self._reached = self._rows(frame, unsure), float(numbers(frame, KNOWN)[-1])
+        if received is not None and (late := self._backfilled(rows)).any():
+            self._account_for(some_rows(rows, late), np.zeros(late.sum(), bool), received)
+            if late.all():
+                return
+            rows = some_rows(rows, ~late)
         if self.listener:
             self.listener(rows)
         usable, offending, excess = self.evidence.fold(rows)
@@ -176,7 +182,22 @@ class ConstraintEvaluator:
         self._examples.note(rows, offending)
         self._edits.fold(rows, offending)
         self._missing_text.fold(rows, offending)
-        arrival = numbers(frame, KNOWN) if received is None else np.full(len(frame), received)
+        self._account_for(rows, usable, received)
+
+    def _backfilled(self, rows: Rows) -> Mask:
+        """The rows that were already outside the window when their series last had a live row.
+
+        A slow series would reach them, and judge them with its newest rows as if they had just happened.
+        """
+        context, heard = self.context, self.slices.times["heard"]
+        if context.longest <= context.window:
+            return np.zeros(0, bool)
+        heard = np.append(heard, heard.max(initial=-np.inf))  # The last is for shared rows, of series -1.
+        late: Mask = rows.time < heard[rows.series] - context.lag - context.window
+        return late
+
+    def _account_for(self, rows: Rows, usable: Mask, received: float | None) -> None:
+        arrival = numbers(rows.frame, KNOWN) if received is None else np.full(len(usable), received)
         own, usable = rows.series >= 0, self.coverage.record(rows, usable, received) & (rows.sign > 0)
         np.fmax.at(self.slices.times["seen"], rows.series[own], arrival[own])
         np.maximum.at(self.slices.times["heard"], rows.series[own & usable], arrival[own & usable])

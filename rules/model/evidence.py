@@ -256,6 +256,10 @@ class Evidence(ABC):
         """When each group's last row became known, to within a tick."""
         return np.empty(0)
 
+    def pools_groups(self) -> bool:
+        """Whether some series has more groups than it can tell apart."""
+        return False
+
     def forget_groups(self, quiet: Mask) -> None:  # noqa: B027
         """Let go of these of `groups_seen`, unless they are still needed."""
 

@@ -108,11 +108,28 @@ def test_events_outside_the_window_keep_nothing_fresh(rule, time):
     assert live.account() == {"counted": 5000, "outside_window": 7200}
 
 
-@pytest.mark.parametrize(("keys", "verdict"), [({}, "violated"), ({"window": "7d"}, "undecided")])
-def test_old_events_count_where_a_slow_series_reaches_them(keys, verdict):
-    live = healthy(USUAL | keys)
-    live.run(HOUR / 2, lambda: rows(200, ts=START - 30 * DAY, harmful=lambda i: i % 2))
-    assert live.status().verdict == verdict
+@pytest.mark.parametrize("rule", [USUAL, USUAL | {"window": "7d"}, CANARY])
+def test_a_backfill_of_old_harm_proves_nothing_about_a_live_series(rule):
+    live = Live(rule)
+    live.step(rows(2000) + rows(2000, "v2"))
+    live.step(rows(3000, "v2", ts=START - 30 * DAY, harmful=True) + rows(10, "v2"))
+    live.run(HOUR, lambda: rows(50) + rows(50, "v2"))
+    assert (live.pipeline.incidents(), live.told) == ([], [])
+    assert (live.status(model="v2").verdict, live.account()["outside_window"]) == ("holds", 3000)
+
+
+def test_a_slow_series_counts_the_history_that_it_starts_with():
+    live = Live(PLAIN)
+    live.step(rows(1000, ts=lambda i: START - (1000 - i) * HOUR))
+    assert live.status().n == 1000
+
+
+def test_groups_that_are_pooled_are_told_once():
+    live = healthy(EVERY_KIND["gap"] | {"max_groups": 2})
+    live.run(HOUR, lambda: rows(50) + rows(50, region="c"))
+    live.restart()
+    live.step(rows(50))
+    assert (live.told, live.status().verdict) == ([("opened", "overflow")], "undecided")
 
 
 def test_a_steady_part_with_old_times_is_no_backfill():

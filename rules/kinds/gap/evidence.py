@@ -180,6 +180,9 @@ class AmongGroups(_Gaps):
     def needed(self) -> Ints:
         return self.lines(np.flatnonzero(self.state["side"]))
 
+    def pools_groups(self) -> bool:
+        return self.groups.any_pooled()
+
     def pair_cost(self, seats: Ints, groups: Ints) -> Floats:
         """Where the number of groups is known, ordered pairs share alike. Otherwise seat s brings 2s new
         pairs, which share 1 / (s (s + 1)); that sums to 1 however many groups come."""

@@ -50,6 +50,9 @@ class Groups:
         """The line in which this owner's further groups are pooled, or NO_LINE."""
         return self._by_owner.get(owner, {}).get(OVERFLOW, NO_LINE)
 
+    def any_pooled(self) -> bool:
+        return any(OVERFLOW in known for known in self._by_owner.values())
+
     def members(self, series: Ints) -> Ints:
         """Each series' lines by seat."""
         if self._table is None:
