@@ -9,8 +9,8 @@ import numpy as np
 from rules.core.frame import Floats, Ints
 from rules.core.quantities import show_duration, show_time
 from rules.core.sorted_runs import last_marked_or_first, previous, run_ends, run_starts
-from rules.deterministic.clean_proof import Doubted
-from rules.deterministic.ordered_readings import Inbox, Readings, known
+from rules.deterministic.clean_proof import Doubted, change_events
+from rules.deterministic.ordered_readings import ReadingQueue, Readings, known
 from rules.deterministic.runs import first_tick, latch
 from rules.model.doubts import Doubt, doubt_if
 from rules.model.evidence import Change, Context, Evidence, Folded, Reading, Rows
@@ -23,16 +23,17 @@ BAD, UNSURE, GOOD = 1.0, 0.0, -1.0
 class LatestReading(Evidence):
     """An incident opens once readings have been bad for `hold` seconds, and closes once good for as long.
 
-    An unusable reading leaves a bad one standing, and ends a spell of good ones.
+    An unusable reading does not interrupt a run of bad readings, but does end a run of good ones.
     """
 
     def __init__(
         self, context: Context, hold: float, needed: Sequence[Expression], more: Sequence[Expression] = ()
     ) -> None:
         self._context, self._hold = context, hold if context.timed else 0.0
-        self._inbox = Inbox(context, needed, more)
+        self._queue = ReadingQueue(context, needed, more)
         self._values = [f"value{index}" for index in range(len(needed) + len(more))]
-        # The last usable reading; `broken` if an unusable one followed, `muted` if a person resolved it.
+        # The last usable reading, and when its run of equal standings `began`. `broken` says that an unusable
+        # reading followed it, and `muted` that a person resolved its incident.
         blank = dict.fromkeys(["tick", "time", "step", "began", *self._values], np.nan)
         self._state = Columns(open=0, standing=UNSURE, beyond=0, broken=0, muted=0, **blank)
         self._doubted = Doubted()
@@ -44,7 +45,7 @@ class LatestReading(Evidence):
 
     @abstractmethod
     def standing(self, values: Floats) -> Floats:
-        """BAD, GOOD or UNSURE for each row of values; NaN for one that is unusable."""
+        """Classify each row of values as BAD, GOOD or UNSURE; NaN if it is unusable."""
 
     @abstractmethod
     def describe(self, values: Floats) -> list[Reading]:
@@ -52,39 +53,49 @@ class LatestReading(Evidence):
 
     def fold(self, rows: Rows) -> Folded:
         self._state.reserve(rows.series)
-        standing = self.standing(self._inbox.add(rows))
+        standing = self.standing(self._queue.add(rows))
         return Folded(~np.isnan(standing), standing == BAD)
 
     def judge(self, now: float) -> list[Change]:
-        state, new = self._state, self._inbox.take(now)
+        state, new = self._state, self._queue.take(now)
+        # Without a new reading, a series can still change if its `hold` is running, or after an edit.
         waiting = state["standing"] == np.where(state["open"] > 0, GOOD, BAD)
         waiting |= self._resumed & ~np.isnan(state["time"])
         self._resumed = False
         if not waiting.any() and not len(new.series):
             return []
         waiting[new.series] = True
+        return self._judge_series(np.flatnonzero(waiting), new, now)
+
+    def _judge_series(self, judged: Ints, new: Readings, now: float) -> list[Change]:
+        state = self._state
         # Each series' run of rows begins with the reading that it had before.
-        rows = Readings.join([self._kept(np.flatnonzero(waiting)), new])
+        rows = Readings.join([self._kept(judged), new])
         rows = rows.where(np.argsort(rows.series, kind="stable"))
         series, starts = rows.series, run_starts(rows.series)
         ends, standing = run_ends(starts), self.standing(rows.values)
         broken = np.where(starts, state["broken"][series] > 0, np.isnan(standing))
-        self._inbox.skip(series[broken & ~starts])
-        source = last_marked_or_first(~broken, starts)
-        rows, standing = rows.where(source)._replace(tick=rows.tick), np.nan_to_num(standing[source])
-        muted = starts[source] & (state["muted"][series] > 0)
+        self._queue.skip(series[broken & ~starts])
+        # An unusable reading repeats the last usable one, at its own tick.
+        last_usable = last_marked_or_first(~broken, starts)
+        rows, standing = (
+            rows.where(last_usable)._replace(tick=rows.tick),
+            np.nan_to_num(standing[last_usable]),
+        )
+        muted = starts[last_usable] & (state["muted"][series] > 0)
         standing[muted | ((standing == GOOD) & (broken | rows.beyond))] = UNSURE
 
-        following = np.where(ends, np.inf, np.roll(rows.tick, -1))
+        next_tick = np.where(ends, np.inf, np.roll(rows.tick, -1))
+        # The kept reading has another standing than before only if the limit was edited.
         edited = starts & (standing != state["standing"][series])
-        tick = np.where(edited, np.minimum(following, now), rows.tick)
-        silence = rows.time - np.roll(rows.time, 1) > self._context.stale_after
-        spell = last_marked_or_first((standing != previous(standing, starts, np.nan)) | silence, starts)
-        began = np.where(starts & ~edited, state["began"][series], np.minimum(rows.time, tick))[spell]
+        tick = np.where(edited, np.minimum(next_tick, now), rows.tick)
+        after_gap = rows.time - np.roll(rows.time, 1) > self._context.stale_after
+        run_start = last_marked_or_first((standing != previous(standing, starts, np.nan)) | after_gap, starts)
+        began = np.where(starts & ~edited, state["began"][series], np.minimum(rows.time, tick))[run_start]
         # A reading is judged from its own tick until the next reading's, unless it goes stale first.
         at = np.maximum(tick, first_tick(began + self._hold, self._context.every)) if self._hold else tick
-        due = (at < following) & (at <= now) & ((at == tick) | (at - rows.time <= self._context.stale_after))
-        due |= self._inbox.stepped & (at == tick) & ~starts
+        due = (at < next_tick) & (at <= now) & ((at == tick) | (at - rows.time <= self._context.stale_after))
+        due |= self._queue.stepped & (at == tick) & ~starts
         is_open, flips = latch(
             due & (standing == BAD), due & (standing == GOOD), starts, state["open"][series]
         )
@@ -93,12 +104,11 @@ class LatestReading(Evidence):
         columns |= {"tick": tick, "time": rows.time, "step": rows.step, "beyond": rows.beyond}
         for name, column in (columns | dict(zip(self._values, rows.values.T, strict=True))).items():
             state[name][series[ends]] = column[ends]
-        np.maximum.at(self._inbox.state["clock"], series[flips], at[flips])
+        np.maximum.at(self._queue.state["clock"], series[flips], at[flips])
         cleared = self._doubted.cleared(
             series, is_open, flips, due & (standing == BAD) & ~rows.beyond & ~broken
         )
-        told = np.union1d(flips, cleared)
-        events = np.where(np.isin(told, cleared), "worse", np.where(is_open[told], "opened", "closed"))
+        changed, events = change_events(is_open, flips, cleared)
         return [
             Change(
                 int(series[row]),
@@ -110,9 +120,7 @@ class LatestReading(Evidence):
                 | doubt_if(Doubt.MISSING_VALUES, broken[row]),
                 details=reading.details,
             )
-            for row, event, reading in zip(
-                told, events.tolist(), self.describe(rows.values[told]), strict=True
-            )
+            for row, event, reading in zip(changed, events, self.describe(rows.values[changed]), strict=True)
         ]
 
     def _kept(self, series: Ints) -> Readings:
@@ -142,25 +150,25 @@ class LatestReading(Evidence):
         if state["beyond"][series] and reading.n:
             details["out_of_range"] = 1
             details["summary"] = "The latest reading lies outside its field's range, so this cannot hold."
-        details |= self._inbox.details(series, bool(state["broken"][series]))
+        details |= self._queue.details(series, bool(state["broken"][series]))
         since = known(state["time"][series]) if reading.n else None
         return replace(reading, holds=bool(standing == GOOD), since=since, details=details)
 
     def rearm(self, series: int, now: float) -> None:
         for name, value in (("open", 0), ("muted", 1), ("standing", UNSURE)):
             self._state[name][series] = value
-        self._inbox.state["clock"][series] = now
+        self._queue.state["clock"][series] = now
 
     def withdraw(self, series: int) -> None:
         self._state["open"][series] = 0
 
     def forget(self, series: Ints) -> None:
         self._state.clear(series)
-        self._inbox.state.clear(series)
+        self._queue.state.clear(series)
 
     def dump(self) -> Parts:
-        return dump_all(state=self._state, inbox=self._inbox.state, doubted=self._doubted.state)
+        return dump_all(state=self._state, inbox=self._queue.state, doubted=self._doubted.state)
 
     def load(self, parts: dict[str, bytes]) -> None:
-        load_all(parts, state=self._state, inbox=self._inbox.state, doubted=self._doubted.state)
+        load_all(parts, state=self._state, inbox=self._queue.state, doubted=self._doubted.state)
         self._resumed = True

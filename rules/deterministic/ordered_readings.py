@@ -15,6 +15,7 @@ from rules.state import Columns
 
 
 def known(value: float) -> float | None:
+    """The value, or None if it is NaN or infinite, which JSON cannot hold."""
     return float(value) if math.isfinite(value) else None
 
 
@@ -40,7 +41,7 @@ class Readings(NamedTuple):
         return Readings._make(np.concatenate(columns) for columns in zip(*parts, strict=True))
 
 
-class Inbox:
+class ReadingQueue:
     """Collects readings until they are judged. A row that lacks one of the `needed` values is no reading."""
 
     def __init__(
@@ -52,7 +53,7 @@ class Inbox:
         self._new: list[Readings] = []
 
     def add(self, rows: Rows) -> Floats:
-        """Each row's values."""
+        """Queue the rows that are readings, and return the values of every row."""
         values = np.column_stack([rows.values(expression) for expression in self._expressions])
         reading = rows.sign > 0  # a restated reading follows the row that takes the old one back
         for expression, column in zip(self._needed, values.T, strict=False):
@@ -64,7 +65,10 @@ class Inbox:
         return values
 
     def take(self, now: float) -> Readings:
-        """What was added, by series and in the order in which to judge it."""
+        """Empty the queue: the readings, by series and in the order in which to judge them.
+
+        Without steps, a reading that is older than one already judged is dropped.
+        """
         none = np.empty(0)
         values = np.empty((0, len(self._expressions)))
         empty = Readings(none.astype(np.int64), none, none, none, none.astype(bool), values)
@@ -73,7 +77,7 @@ class Inbox:
         new, self._new = Readings.join(self._new), []
         new = new._replace(tick=np.minimum(np.maximum(new.tick, self.state["clock"][new.series]), now))
         if self.stepped:
-            new = _unshuffled(new.where(np.lexsort((new.tick, new.series))))
+            new = _sort_if_shuffled(new.where(np.lexsort((new.tick, new.series))))
         else:
             new = new.where(np.lexsort((new.time, new.tick, new.series)))
             newest = np.maximum(
@@ -82,7 +86,7 @@ class Inbox:
             new = new.where(new.time >= newest)
         ends = run_ends(run_starts(new.series))
         self.state["clock"][new.series[ends]] = new.tick[ends]
-        # A clock that ran ahead once must not silence the readings after it.
+        # Cap the time at the tick, so that one reading from the future cannot hide those after it.
         self.state["newest"][new.series[ends]] = np.minimum(new.time[ends], new.tick[ends])
         return new
 
@@ -101,9 +105,12 @@ class Inbox:
         return details
 
 
-def _unshuffled(new: Readings) -> Readings:
-    """A step that goes back is a resumed run. But where one tick's steps are all different and keep going
-    back, they are an export in no order, and are sorted."""
+def _sort_if_shuffled(new: Readings) -> Readings:
+    """Sort by step the readings of each tick that look like an unordered export.
+
+    A step that goes back normally means a resumed run. But if a tick's steps are all different and go back
+    often, their order means nothing.
+    """
     starts = run_starts(new.series, new.tick)
     group = np.cumsum(starts) - 1
     falls = run_sums((new.step < previous(new.step, starts, -np.inf)).astype(float), starts)

@@ -13,7 +13,7 @@ LARGEST = 1e150  # anything beyond it is unusable, since sums and squares of suc
 
 
 def beyond(limit: Limit, values: Floats) -> Floats:
-    """The side on which each value lies beyond the limit by more than rounding, or 0."""
+    """For each value, the side (+1 or -1) on which it is beyond the limit by more than rounding, or 0."""
     sides = np.zeros(len(values))
     for side, end in limit.sides.items():
         sides[side * (values - end) > ROUNDING * abs(end)] = side

@@ -1,8 +1,9 @@
 """Sums over a sliding window, in bounded memory.
 
-A series' rows share a cell for each grain of time. A cell leaves with its newest row, and one of negative
-amounts with its oldest, so a sum is never too low. Cells are kept and saved in blocks of time, so a tick
-touches only the newest block and the oldest.
+The rows of one series that fall in one time interval, a grain, are summed in one cell. Negative amounts get a
+cell of their own. A cell leaves the window with its newest row, or with its oldest if it is negative, so a
+sum is never too low. Cells are kept and saved in blocks of time, so a tick touches only the newest block and
+the oldest.
 """
 
 import math
@@ -37,7 +38,7 @@ class Moves(NamedTuple):
     beyond: Floats
     """The change in the number of values that are out of range."""
     unusable: Floats
-    """Likewise, of those that are unusable."""
+    """The change in the number of values that are unusable."""
     heard: Floats
     """Above 0 where a usable row arrived."""
 
@@ -53,9 +54,10 @@ class SlidingWindow:
         self._changed: set[int] = set()
 
     def add(self, rows: Rows, amounts: Floats) -> None:
-        """An amount that is not finite is unusable."""
+        """Queue rows for the next `advance`. An amount that is not finite is unusable."""
         usable = np.isfinite(amounts)
         amounts = np.where(usable, amounts, 0)
+        # Even slots hold positive amounts, and odd ones negative amounts.
         slot = np.floor(rows.time / self.grain).astype(np.int64) * 2 + (amounts < 0)
         order = np.argsort(rows.series, kind="stable")
         starts = run_starts(rows.series[order], slot[order], rows.tick[order])
@@ -80,9 +82,9 @@ class SlidingWindow:
         touched |= self._blocks.keys() & set(np.unique(self._block(new)).tolist())
         if not touched and not len(new):
             return None
-        cells = self._merged(_joined([*map(self._take, sorted(touched)), new]))
+        cells = self._merged(_joined([*map(self._pop_block, sorted(touched)), new]))
         gone = cells[self._leaves(cells) <= now]
-        self._keep(cells[self._leaves(cells) > now])
+        self._store(cells[self._leaves(cells) > now])
         if touched - self._blocks.keys():
             self._recount()  # so that rounding does not pile up
         else:
@@ -91,7 +93,7 @@ class SlidingWindow:
         return _moves(new, gone, self._leaves(gone))
 
     def cells(self) -> Cells:
-        """All that lie within the window, block by block."""
+        """All cells within the window, block by block."""
         return _joined([self._blocks[key] for key in sorted(self._blocks)])
 
     def since(self) -> Floats:
@@ -104,8 +106,8 @@ class SlidingWindow:
     def forget(self, series: Ints | int) -> None:
         cells = self.cells()
         for block in np.unique(self._block(cells[np.isin(cells["series"], series)])).tolist():
-            some = self._take(block)
-            self._keep(some[~np.isin(some["series"], series)])
+            some = self._pop_block(block)
+            self._store(some[~np.isin(some["series"], series)])
         self.totals.clear(series)
 
     def dump(self) -> Parts:
@@ -116,7 +118,7 @@ class SlidingWindow:
         """The window may have been edited, and with it the grain and the blocks."""
         cells = _joined([unpack_rows(blob, _CELL, "cells") for blob in parts.values()])
         cells["slot"] = np.floor(cells["first"] / self.grain).astype(np.int64) * 2 + cells["slot"] % 2
-        self._keep(cells)
+        self._store(cells)
         self._changed |= set(map(int, parts))
         self.totals.reserve(cells["series"])
         self._recount()
@@ -126,6 +128,7 @@ class SlidingWindow:
         return ticks * self._context.every
 
     def _leaves(self, cells: Cells) -> Floats:
+        """The tick at which each cell leaves the window."""
         return self._tick_after(np.where(cells["slot"] % 2, cells["first"], cells["last"]))
 
     def _block(self, cells: Cells) -> Ints:
@@ -133,24 +136,29 @@ class SlidingWindow:
         return blocks
 
     def _merged(self, cells: Cells) -> Cells:
-        # A row so late that its cell may have left stays apart, or it would matter when ticks were judged.
+        # A row so late that its cell may already have left is not merged into it. Otherwise the result would
+        # depend on when the ticks were judged.
         late = cells["tick"] >= self._tick_after(cells["slot"] // 2 * self.grain)
         apart = np.where(late, cells["tick"], 0)
         order = np.lexsort((apart, cells["slot"], cells["series"]))
         cells = cells[order]
         at = np.flatnonzero(run_starts(cells["series"], cells["slot"], apart[order]))
         merged = cells[at]
-        ways: dict[str, np.ufunc] = {"first": np.minimum, "last": np.maximum, **dict.fromkeys(SUMS, np.add)}
-        for name, way in ways.items():
-            merged[name] = way.reduceat(cells[name], at)
+        reductions: dict[str, np.ufunc] = {
+            "first": np.minimum,
+            "last": np.maximum,
+            **dict.fromkeys(SUMS, np.add),
+        }
+        for name, reduction in reductions.items():
+            merged[name] = reduction.reduceat(cells[name], at)
         return merged
 
-    def _take(self, block: int) -> Cells:
+    def _pop_block(self, block: int) -> Cells:
         self._changed.add(block)
         del self._due[block]
         return self._blocks.pop(block)
 
-    def _keep(self, cells: Cells) -> None:
+    def _store(self, cells: Cells) -> None:
         cells = cells[np.argsort(self._block(cells), kind="stable")]
         blocks, at = np.unique(self._block(cells), return_index=True)
         for block, some in zip(blocks.tolist(), np.split(cells, at)[1:], strict=True):
@@ -167,7 +175,7 @@ class SlidingWindow:
 
 
 def _joined(parts: list[Cells]) -> Cells:
-    """As bytes, since NumPy would compare the fields of every part."""
+    """Concatenate cells. This goes through bytes, since NumPy would compare the dtype of every part."""
     return np.concatenate([np.empty(0, np.uint8), *(part.view(np.uint8) for part in parts)]).view(_CELL)
 
 

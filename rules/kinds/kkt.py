@@ -106,7 +106,9 @@ class Kkt(Constraint):
 
 
 class KktEvidence(LatestReading):
-    """Its values are the objective, each term's multiplier and excess, the gradient's norm and the dual."""
+    """A reading's columns are the objective, each term's multiplier and excess, and then, if they are
+    configured, the gradient's norm and the dual value.
+    """
 
     def __init__(self, constraint: Kkt, context: Context) -> None:
         self._kkt, self._tolerance = constraint.kkt, constraint.tolerance * (1 + ROUNDING)
@@ -119,12 +121,14 @@ class KktEvidence(LatestReading):
         return values[:, 1 : self._needed : 2], values[:, 2 : self._needed : 2]
 
     def _residuals(self, values: Floats) -> dict[str, Floats]:
-        """NaN where the checkpoint lacks what a check needs."""
+        """The residual of each KKT condition, for each checkpoint. NaN where a value that it needs is
+        missing.
+        """
         (multiplier, excess), count = self._split(values), len(self._kkt.inequalities)
         with np.errstate(all="ignore"):
-            broken = np.hstack([excess[:, :count], np.abs(excess[:, count:])])
+            violation = np.hstack([excess[:, :count], np.abs(excess[:, count:])])
             residuals = {
-                "feasibility": broken.max(axis=1, initial=0),
+                "feasibility": violation.max(axis=1, initial=0),
                 "sign": (-multiplier[:, :count]).max(axis=1, initial=0) + 0.0,
                 "slackness": np.abs(multiplier * excess)[:, :count].max(axis=1, initial=0),
             }

@@ -19,7 +19,7 @@ from rules.spec.expressions import Expression
 from rules.spec.schema import Schema
 from rules.state import Columns, Parts, Records, dump_all, load_all
 
-_GRAINS = 100  # only the counts in the status depend on it
+_GRAINS = 100  # the resolution of the window, which affects only the counts in the status
 _HIT = np.dtype(
     [
         ("series", "i8"),
@@ -64,7 +64,7 @@ class NeverEvidence(Evidence):
         self._counter = context.schema.metrics.get(self._never.field or "") == "counter"
         self._window = SlidingWindow(context, _GRAINS)
         self._open = Records()  # the details of each open incident
-        self._doubted = Records()  # those of them that rest only on values that are out of range
+        self._doubted = Records()  # the open incidents that rest only on values that are out of range
         self._clock = Columns(resolved=-np.inf)
         self._hits: list[Any] = []
 
@@ -98,18 +98,18 @@ class NeverEvidence(Evidence):
         hits["amount"][events] = run_sums(hits["amount"], events)
         hits = hits[events & (hits["amount"] > 0)]
         ticks = run_starts(hits["series"], hits["tick"])
-        counts, sound = run_sums(hits["amount"], ticks), run_sums(1.0 - hits["beyond"], ticks)
+        counts, in_range = run_sums(hits["amount"], ticks), run_sums(1.0 - hits["beyond"], ticks)
         hits = hits[ticks]
-        # Only a series' first tick and its first clean one can change anything.
-        clean = np.flatnonzero(sound)
+        # Only a series' first offending tick, and its first with a value in range, can change its incident.
+        clean = np.flatnonzero(in_range)
         firsts = np.union1d(
             np.flatnonzero(run_starts(hits["series"])), clean[run_starts(hits["series"][clean])]
         )
         changes = []
         for row in firsts:
             if (series := int(hits["series"][row])) not in self._open:
-                changes.append(self._opened(hits[row], float(counts[row]), not sound[row]))
-            elif sound[row]:
+                changes.append(self._opened(hits[row], float(counts[row]), not in_range[row]))
+            elif in_range[row]:
                 self._doubted.remove([series])
                 at, count = float(hits["tick"][row]), float(counts[row])
                 changes.append(Change(series, "worse", at, count, details=self._open[series]))

@@ -41,18 +41,18 @@ class Limit(NamedTuple):
         return low - value if high is None else max(value - high, low - value)
 
     def headroom(self, estimate: float | None, lowest: float, highest: float) -> float:
-        """The share of values at the worst end of their range that takes `estimate` to the limit."""
+        """The share of values that, at the worst end of their range, would take `estimate` to the limit."""
         if estimate is None:
             estimate = (
                 lowest if self.low is None else highest if self.high is None else (self.low + self.high) / 2
             )
         worst = {1: highest, -1: lowest}
-        rooms = [
+        shares = [
             side * (end - estimate) / max(side * (worst[side] - estimate), 1e-300)
             for side, end in self.sides.items()
             if side * (worst[side] - end) > 0
         ]
-        return max(0.0, min(rooms, default=1.0))
+        return max(0.0, min(shares, default=1.0))
 
     def show(self, percent: bool = False) -> str:
         low, high = show_number(self.low, percent), show_number(self.high, percent)
@@ -65,10 +65,10 @@ class Constraint(Settings):
     """Something that must stay true. A kind adds the key that bears its name."""
 
     kind: ClassVar[str]
-    # The keys whose editing changes what is measured, beside the kind's own, and so starts evidence afresh.
+    # The keys, besides the kind's own, that define what is measured. Editing one discards the evidence.
     measures: ClassVar[tuple[str, ...]] = ("where", "by")
 
-    # Whether it goes by its latest readings, so that a row without a value is simply no reading.
+    # Whether it judges the latest reading, so that a row without a value is simply no reading.
     sparse: ClassVar[bool] = False
 
     # Whether its figure is its first expression's latest value, so that a replay can chart it by step. Any
@@ -115,7 +115,7 @@ class Constraint(Settings):
 
     @property
     def slot_hold(self) -> float:
-        """How long a retired slice keeps its seat."""
+        """For how many seconds a retired slice keeps its slot, and so its share of the alpha."""
         return 0.0
 
     def is_rate(self, schema: Schema) -> bool:
@@ -169,7 +169,7 @@ class Constraint(Settings):
         return identity(self, (self.kind, *self.measures), fields, self.slice_fields(schema), truth)
 
     def problems(self, schema: Schema) -> Iterator[Problem]:
-        """The mistakes that show only beside the source. A kind extends this."""
+        """The configuration errors that can only be found given the source's schema. A kind extends this."""
         fields = schema.all_fields
         for path, expression in self.expressions():
             yield from expression.problems(path, fields, "number", "bool")
@@ -187,7 +187,7 @@ class Constraint(Settings):
             yield Problem(("kill",), "only a constraint with `hard: true` may kill")
 
     def misread_histograms(self, schema: Schema) -> set[str]:
-        """The histogram fields that it would take for plain values."""
+        """The histogram fields that it would wrongly read as plain values."""
         return {name for name in self.names().union(self.by) if schema.metrics.get(name) == "histogram"}
 
     def well_typed(self, schema: Schema) -> bool:

@@ -13,9 +13,9 @@ _LOG_SURPRISE = math.log(1000)
 
 
 def floor(best: float) -> float:
-    """The tolerance of a series that is at its limit, given that of a perfect one.
+    """The smallest share of unusable rows that is ever tolerated, given the tolerance of a perfect series.
 
-    With no floor, a single row would be material wherever an estimate happens to lie near its limit.
+    Without this floor, a single row would be material wherever an estimate happens to lie near its limit.
     """
     return min(EXACT_TOLERANCE, best / 20)
 

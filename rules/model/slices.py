@@ -1,4 +1,4 @@
-"""Which series each slice is, and when it was last heard from."""
+"""Gives each slice a series number and a share of the alpha, and records when it last had rows."""
 
 import heapq
 from functools import cache
@@ -31,9 +31,10 @@ def _cut(value: str) -> str:
 
 
 def slot_cost(series: Ints, most: int) -> Floats:
-    """Seat i gets a part of the budget in proportion to 1/i. With the overflow's, the parts sum to 1.
+    """What each series' alpha is divided by. Slot i gets a share in proportion to 1/i.
 
-    The seats past the first `most`, which the overflow needs, share one part: a half, a sixth, a twelfth...
+    The slots past the first `most`, which overflow series need, split one such share: a half, a sixth, a
+    twelfth, and so on. All shares together sum to 1.
     """
     extra = series - most + 1.0
     divisor = np.where((extra > 0) & (most > 0), (most + 1) * extra * (extra + 1), series + 1.0)
@@ -46,7 +47,7 @@ def _harmonic(count: int) -> float:
 
 
 class Slices:
-    """A slice takes the lowest free seat, whose number is its series. Early seats get more of the budget.
+    """A slice takes the lowest free slot, whose number is its series. Earlier slots get more alpha.
 
     Slices past the first `most` are pooled in the overflow. If `versioned`, the first field is the version,
     and each version has an overflow series of its own.
@@ -65,12 +66,12 @@ class Slices:
 
     def assign(self, frame: Frame) -> Ints:
         codes, keys = slice_keys(frame, self._fields)
-        series = np.array([self._seat(key) for key in keys], np.int64)
+        series = np.array([self._series_of(key) for key in keys], np.int64)
         self.times.reserve(series)
         return series[codes]
 
     def cost(self, series: Ints) -> Floats:
-        """What a series' share is divided by. A sample is judged once, so all of its slices are known."""
+        """What each series' alpha is divided by. Without times all slices are known, and share equally."""
         if not self._timed:
             return np.full(len(series), float(len(self._series)))
         return slot_cost(series, self._most if self._fields else 0)
@@ -82,7 +83,7 @@ class Slices:
         return np.flatnonzero(~np.isnan(self.times["seen"]))
 
     def crowded(self, more: int = 0) -> bool:
-        """Whether over half of the seats are taken, or would be with so many more slices."""
+        """Whether over half of the slots are taken, or would be with `more` slices."""
         return bool(self._fields) and 2 * (len(self._series) + more) > self._most
 
     def release(self, series: Ints) -> None:
@@ -99,20 +100,20 @@ class Slices:
     def load(self, parts: dict[str, bytes]) -> None:
         load_all(parts, keys=self._keys, times=self.times)
         self._series = {tuple(key): series for series, key in self._keys.items()}
-        self.overflows = {series for key, series in self._series.items() if self._pools(key)}
-        self._free = [seat for seat in range(max(self._keys, default=0)) if seat not in self._keys]
+        self.overflows = {series for key, series in self._series.items() if self._is_overflow(key)}
+        self._free = [slot for slot in range(max(self._keys, default=0)) if slot not in self._keys]
 
-    def _seat(self, key: tuple[str, ...]) -> int:
+    def _series_of(self, key: tuple[str, ...]) -> int:
         if key not in self._series and len(self._series) - len(self.overflows) >= self._most:
             key = self._overflow_of(key)
         if key not in self._series:
             self._series[key] = heapq.heappop(self._free) if self._free else len(self._series)
             self._keys[self._series[key]] = key
-            if self._pools(key):
+            if self._is_overflow(key):
                 self.overflows.add(self._series[key])
         return self._series[key]
 
-    def _pools(self, key: tuple[str, ...]) -> bool:
+    def _is_overflow(self, key: tuple[str, ...]) -> bool:
         return set(key[self._by_version :]) == {OVERFLOW}
 
     def _overflow_of(self, key: tuple[str, ...]) -> tuple[str, ...]:

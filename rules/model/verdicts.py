@@ -1,4 +1,4 @@
-"""What the engine reports: each series' status, incidents, and its own trouble."""
+"""What the engine reports: each series' status, incidents, and health alerts."""
 
 import hashlib
 from dataclasses import asdict, dataclass, field

@@ -119,6 +119,18 @@ def test_a_new_version_is_compared_within_its_slice_and_not_with_the_others():
     assert [incident.details["diagnosis"] for incident in played.incidents()] == ["steady bias"] * 2
 
 
+@pytest.mark.parametrize(
+    "before, after, diagnosis",
+    [((0.4, 0.2), (0.51, 0.5), "difference shrank"), ((0.21, 0.2), (0.7, 0.5), "drifting apart")],
+)
+def test_a_pair_that_moves_together_drifts_apart_only_if_its_difference_grows(before, after, diagnosis):
+    rng = np.random.default_rng(0)
+    judge, harm = np.repeat([before, after], 4000, axis=0).T
+    events = ready(START + 30 * np.arange(8000), judge=judge, harm=rng.random(8000) < harm)
+    (status,) = play(TIMED, divergence(0.4), events).status()
+    assert (status.verdict, status.details["diagnosis"]) == ("holds", diagnosis)
+
+
 def test_a_limit_on_the_truths_mean_tells_which_way_is_better():
     def better(*means, **keys):
         rules = [KINDS["divergence"].model_validate({"name": "c", "source": "s"} | divergence(0.1, **keys))]

@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 from connectors.source import Batch
 from monitor.model.feeds import Delivery, stamped
 from rules.kinds import KINDS
+from rules.model.verdicts import Transition
 from rules.sequential.group_test import GroupTest
 from rules.stats import sufficient_statistics
 from rules.stats.numerics import logsumexp
@@ -227,7 +228,8 @@ def test_neither_the_screen_nor_the_batches_change_any_incident(keys, monkeypatc
     events = stream(np.random.default_rng(2), *phases, every=0.5)
 
     def news(size):
-        return [(n.event, n.at, n.incident.slice) for n in play(TIMED, gap(**keys), events, size=size).news]
+        everything = play(TIMED, gap(**keys), events, size=size).news  # an early warning may come first
+        return [(n.event, n.at, n.incident.slice) for n in everything if isinstance(n, Transition)]
 
     whole = news(100_000)
     assert whole[0][0] == "opened" and whole[-1][0] == "closed"

@@ -1,4 +1,4 @@
-"""What became of every row that was meant for one constraint."""
+"""Counts the outcome of every row that was meant for one constraint: judged, left out, or unusable."""
 
 from collections import Counter
 from collections.abc import Iterator, Mapping
@@ -74,11 +74,11 @@ class Account:
         self.undated = Counts()
         """A replay's rejected rows. They have no place in time, so they count against the whole input."""
         self.advice = Records()
-        """Under 0, that of the newest receipt with rejected rows."""
+        """Its only entry, under the key 0, is the advice of the newest receipt with rejected rows."""
         self.suspicious = False
         """Set whenever a row could not be judged."""
         fields = schema.all_fields
-        # A field of text is often absent for no fault, so it is blamed last.
+        # A text field is often absent without any fault, so text fields are the last to be named as a cause.
         self._names = sorted(constraint.names(), key=lambda name: (fields[name].type == "text", name))
         self._grace = self._grace_period() if context.timed else 0.0
 
@@ -135,7 +135,8 @@ class Account:
         for cause, chosen in self._causes(rows, usable, too_old):
             when = arrival[chosen] if isinstance(arrival, np.ndarray) else arrival
             if self._grace and cause.outcome in (RowOutcome.UNSCORED, RowOutcome.UNREADABLE):
-                # A row that takes this one back has the same ENTERED, so they cancel before they are due.
+                # Count the row only once its grace period is over. A row that takes it back has the same
+                # ENTERED, so the two cancel before then.
                 entered = numbers(rows.frame, ENTERED)
                 chosen = chosen[np.argsort(entered[chosen], kind="stable")]
                 when = entered[chosen] + self._grace
@@ -146,7 +147,7 @@ class Account:
         return fresh
 
     def _causes(self, rows: Rows, usable: Mask, too_old: Mask | None) -> Iterator[tuple[Cause, Ints]]:
-        """Each row under the first cause that applies to it."""
+        """Each cause with its rows. A row gets the first cause that applies to it."""
         remaining = np.ones(len(usable), bool)
         for cause, applies in self._tests(rows, usable, too_old):
             if len(chosen := np.flatnonzero(remaining & applies)):

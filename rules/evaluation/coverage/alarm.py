@@ -1,4 +1,4 @@
-"""When a constraint's blindness is told, and when it is over."""
+"""Decides when the health alert for a constraint's blind spots starts and ends."""
 
 import numpy as np
 
@@ -10,10 +10,10 @@ _LONGEST_HOLD = 5  # times `stale_after`
 
 
 class Alarm:
-    """It is raised at once on clear evidence, and otherwise after half of `stale_after`.
+    """The alert starts at once on clear evidence, and otherwise after half of `stale_after`.
 
-    It ends after half of `stale_after` without a blind spot. Where unusable rows were rare, a pause in them
-    says less, so it waits longer.
+    It ends after half of `stale_after` without a blind spot. If unusable rows were rare, a pause in them
+    means less, so it waits longer.
     """
 
     def __init__(self, stale_after: float) -> None:
@@ -30,7 +30,7 @@ class Alarm:
         return not self.raised and not np.isnan(self.state["since"][0])
 
     def follow(self, spots: list[BlindSpot], now: float, final: bool) -> None:
-        """With `final` no more rows are expected, as from a silent feed, so there is nothing to wait for."""
+        """Update it after a review. `final` means that no more rows are expected, so waiting is useless."""
         state = self.state
         if spots:
             state["since"][0], state["last"][0] = np.fmin(state["since"][0], now), now

@@ -1,4 +1,4 @@
-"""One constraint's blind spots: found from its account, shown in its verdicts, and told once."""
+"""Finds one constraint's blind spots from its row counts, marks its statuses, and raises the alert."""
 
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -32,7 +32,7 @@ class Coverage:
         schema, fields = context.schema, constraint.slice_fields(context.schema)
         self._version = schema.version if schema.version in fields else None
         self._exact = not isinstance(constraint, Bounded) and not constraint.sparse
-        self._best = constraint.unusable_tolerance(schema, None)
+        self._best_tolerance = constraint.unusable_tolerance(schema, None)
         self.account = Account(constraint, context)
         self.alarm = Alarm(context.stale_after)
         self.spots: list[BlindSpot] = []
@@ -59,9 +59,9 @@ class Coverage:
         return self.account.record(rows, usable, received)
 
     def review(self, now: float, unproved: Callable[[Ints], Ints], silent: bool, ended: bool) -> None:
-        """Raise or end the alarm. It costs next to nothing while every row is judged.
+        """Start or end the alert. This is nearly free while every row is judged.
 
-        `unproved` picks the series with no open incident. In the others, the violation is not hidden.
+        `unproved` picks the series with no open incident. A blind spot in any other hides nothing.
         """
         account, alarm = self.account, self.alarm
         prompt = account.suspicious and not alarm.raised and len(self._slices.times) <= 2 * _PROMPT_SERIES
@@ -70,9 +70,11 @@ class Coverage:
         self._reviewed, account.suspicious = bucket, False
         found, others = self._find(now, ended, None, for_notice=True)
         self._series["no_baseline"][:] = 0
-        if orphans := [one for one, spot in found.items() if spot.cause.outcome == RowOutcome.NO_BASELINE]:
-            self._series.reserve(np.array(orphans))
-            self._series["no_baseline"][orphans] = 1
+        if without_baseline := [
+            one for one, spot in found.items() if spot.cause.outcome == RowOutcome.NO_BASELINE
+        ]:
+            self._series.reserve(np.array(without_baseline))
+            self._series["no_baseline"][without_baseline] = 1
         pooled = found.pop(_POOLED, None)
         series = np.array(list(found), np.int64)
         spots = [found[one] for one in (series if alarm.raised else unproved(series)).tolist()] + others
@@ -87,14 +89,14 @@ class Coverage:
         """Keep each series with a blind spot from holding, and add the blind slices that have no series."""
         found, others = self._find(now, ended, readings, for_notice=False)
         for one in found.keys() & statuses.keys():
-            _blinded(statuses[one], found[one])
+            _mark_blind(statuses[one], found[one])
         rule, missing = self._constraint, []
         for spot in others:
             own = [s for s in statuses.values() if all(s.slice.get(k, v) == v for k, v in spot.slice.items())]
             if not own:
                 missing += (own := [Status(rule.name, spot.slice, "no_data", rule.limit)])
             for status in own:
-                _blinded(status, spot)
+                _mark_blind(status, spot)
         marked = [*statuses.values(), *missing]
         if self.excluded:
             self.excluded.name(marked, now)
@@ -104,7 +106,8 @@ class Coverage:
         """How many rows had each outcome, within `stale_after` and within the window."""
         account = self.account
         moved = {
-            o: np.flatnonzero(self._series[o.value]) for o in (RowOutcome.NO_VERSION, RowOutcome.NO_BASELINE)
+            outcome: np.flatnonzero(self._series[outcome.value])
+            for outcome in (RowOutcome.NO_VERSION, RowOutcome.NO_BASELINE)
         }
         periods = {"recent": account.recent, "window": account.window}
         return {name: by_outcome(account.total(buckets, now), moved) for name, buckets in periods.items()}
@@ -145,7 +148,10 @@ class Coverage:
         return bool(counts.rejected or causes - {COUNTED, LEFT_OUT} or unversioned)
 
     def _live(self, layout: SeriesLayout, now: float, for_notice: bool) -> Mask:
-        """The series that may raise the alarm. An ended one's last few rows would look material."""
+        """The series that may start the alert: those with recent rows.
+
+        In a series that has ended, the last few rows could look like a material share.
+        """
         if not for_notice or self.alarm.raised or self.alarm.pending:
             return np.ones(layout.size, bool)
         newest = self.account.recent.total(now, newer_than=self._context.stale_after / 4)
@@ -153,7 +159,7 @@ class Coverage:
         return (rows > 0) | bool(newest.rejected)
 
     def _excused(self, counts: Counts, size: int, now: float, for_notice: bool) -> dict[Cause, Floats]:
-        """The rows that are no fault unless they keep coming: a backfill, and missing readings."""
+        """The unusable rows that are a fault only if they keep coming: a backfill, and missing readings."""
         buckets, stale_after, excused = self.account.recent, self._context.stale_after, {}
         sparse = [c for c in counts.by_series if self._constraint.sparse and c.outcome == RowOutcome.UNSCORED]
         if TOO_OLD not in counts.by_series and not sparse:
@@ -189,9 +195,10 @@ class Coverage:
         now: float,
         for_notice: bool,
     ) -> dict[int, BlindSpot]:
-        # An alarm that is raised ends only well below the share that raised it.
+        """The blind spots of the series whose share of unusable rows could hide a violation."""
+        # Hysteresis: an open alert ends only at half of the share that started it.
         scale = 0.5 if for_notice and self.alarm.raised else 1.0
-        unusable, tolerance = sample.all_unusable, np.full(len(sample.total), self._best)
+        unusable, tolerance = sample.all_unusable, np.full(len(sample.total), self._best_tolerance)
 
         def test(tolerated: Floats | float) -> Mask:
             return candidates & material(
@@ -199,7 +206,7 @@ class Coverage:
             )
 
         if isinstance(self._constraint, Bounded):
-            least = floor(self._best)
+            least = floor(self._best_tolerance)
             suspects = np.setdiff1d(np.flatnonzero(test(least)[:-1]), layout.unversioned)
             tolerance[suspects] = [
                 max(least, self._constraint.unusable_tolerance(self._context.schema, reading))
@@ -207,7 +214,7 @@ class Coverage:
             ]
         blind = test(tolerance)
         if self._exact and not blind[_POOLED]:
-            blind &= unusable >= FEWEST_ROWS  # a stray row must lie in some slice, however small
+            blind &= unusable >= FEWEST_ROWS  # one stray row is a large share of any small slice
         found = {}
         for one in np.flatnonzero(blind).tolist():
             pooled, rows = one == layout.size, float(unusable[one])
@@ -226,11 +233,17 @@ class Coverage:
         series = np.flatnonzero(((sample.rows > 0) & (lasting.rows >= CERTAIN_ROWS))[:-1])
         return {
             one: BlindSpot(
-                o.cause, o.share, float(sample.rows[one]), o.advice, self._slices.values(one), False, o.group
+                obstacle.cause,
+                obstacle.share,
+                float(sample.rows[one]),
+                obstacle.advice,
+                self._slices.values(one),
+                False,
+                obstacle.group,
             )
             for one, reading in zip(series.tolist(), self._read(series, readings, now), strict=True)
             # A group's unusable values are counted over the window, and matter while more come.
-            if (o := reading.obstacle) and (not o.group or still_coming[one])
+            if (obstacle := reading.obstacle) and (not obstacle.group or still_coming[one])
         }
 
     def _without_groups(self, lasting: Shares, size: int, now: float) -> dict[int, BlindSpot]:
@@ -261,7 +274,7 @@ class Coverage:
             elif series is None or not sample.rows[series].any():
                 if sees_all:
                     yield self._spot(REJECTED, count, count, {self._version: version})
-                elif count > self._best * (count + accepted):
+                elif count > self._best_tolerance * (count + accepted):
                     yield self._spot(REJECTED, count, count + accepted, {self._version: version})
 
     def _spot(self, cause: Cause, rows: float, total: float, values: dict[str, str]) -> BlindSpot:
@@ -292,7 +305,8 @@ class Coverage:
         }
 
 
-def _blinded(status: Status, spot: BlindSpot) -> None:
+def _mark_blind(status: Status, spot: BlindSpot) -> None:
+    """Record a blind spot in a status, which then cannot hold."""
     details = status.details
     if "blind" in details:
         return

@@ -18,7 +18,10 @@ MAX_NAMED = 10
 
 
 class Excluded:
-    """A group with no positives has no recall. That hides no violation, but readers must not assume it."""
+    """Lists them in the statuses, so that nobody assumes that they were checked.
+
+    For example, a group with no positives has no recall. That hides no violation, so it is no blind spot.
+    """
 
     def __init__(self, constraint: Constraint, context: Context, grouped_by: Sequence[str]) -> None:
         schema, self._window = context.schema, context.window
@@ -29,12 +32,15 @@ class Excluded:
 
     @staticmethod
     def applies(constraint: Constraint, grouped_by: Sequence[str]) -> bool:
-        """Not where `where` itself chooses among the slices or groups."""
+        """Whether to track them. If `where` itself selects slices or groups, the exclusion is intended."""
         split = {*constraint.by, *grouped_by}
         return bool(constraint.where and split and not constraint.where.names & split)
 
     def note(self, frame: Frame, kept: Mask, received: float | None) -> None:
-        """`seen` is when a key last had a row, and `heard` when one passed; rounded, to save writes."""
+        """Record when each key last had a row (`seen`), and one that passed `where` (`heard`).
+
+        The times are rounded, so that they seldom have to be saved.
+        """
         series, times = self._slices.assign(frame), self._slices.times
         arrival = numbers(frame, KNOWN) if received is None else np.full(len(frame), received)
         rounded = np.floor(arrival / self._step) * self._step

@@ -17,7 +17,7 @@ FEWEST_EXPECTED = 20
 
 
 class LabelCoverage:
-    """A constraint on sampled truth sees only labelled events, so it cannot miss the others by itself."""
+    """Counts each slice's events and labels, since a constraint on sampled truth sees only labelled rows."""
 
     def __init__(self, constraint: Constraint, context: Context, fields: list[str]) -> None:
         schema = context.schema

@@ -1,4 +1,4 @@
-"""From an account to each series' rows: how many were judged, and how many were not, by cause."""
+"""For each series, how many rows were judged and how many were not, by cause."""
 
 from collections import defaultdict
 from dataclasses import dataclass, replace
@@ -38,7 +38,7 @@ class Shares:
     rows: Floats
     """The series' own rows, of every outcome but `left_out`."""
     total: Floats
-    """Those, and the ones that are laid to its charge."""
+    """Its own rows, plus its part of those that no series got, such as rejected ones."""
     unusable: dict[Cause, Floats]
     unusable_shared: bool
     """Whether a row that several series share, such as a baseline's, was unusable."""
@@ -121,7 +121,7 @@ def _rejected_per_row(counts: Counts, layout: SeriesLayout, rows: Floats) -> Flo
     ratio, seen = np.zeros(layout.size), rows.sum()
     for (feed, version), count in counts.rejected.items():
         accepted = counts.delivered[feed]
-        if feed == "labels":  # where only bad news is sent, most rows never had a label
+        if feed == "labels":  # if only bad outcomes are reported, most rows never had a label
             accepted = max(accepted, int(seen) + counts.shared[LEFT_OUT])
         series = layout.by_version.get(version)
         if not (version and layout.version):

@@ -11,7 +11,7 @@ from rules.core.quantities import show_number
 from rules.kinds.agreement.label_pairs import LabelPairs
 from rules.model.constraint import Bounded
 from rules.model.details import Details
-from rules.model.evidence import Change, Context, Evidence, Folded, Reading, Rows
+from rules.model.evidence import Change, Context, Evidence, Folded, Proof, Reading, Rows
 from rules.model.traffic import TrafficModel, checked_base
 from rules.sequential import mean_inputs
 from rules.sequential.base import Finding
@@ -24,6 +24,10 @@ from rules.spec.settings import Problem, Settings
 from rules.state import Columns
 from rules.stats.evaluation_points import Looks
 from rules.stats.scale import Scale
+from rules.stats.sufficient_statistics import SUM, N
+
+_REVERSED_BELOW = 0.3
+_LOG_SURPRISE = math.log(100_000)
 
 
 class AgreementOf(Settings):
@@ -68,7 +72,7 @@ class Agreement(Bounded):
 
 
 class AgreementEvidence(MeanTest):
-    """A pair scores 1 if the proxy orders it rightly, and a half for a tie."""
+    """A pair scores 1 if the proxy orders it correctly, and a half for a tie."""
 
     units_per_point = 2
     names_offenders = False
@@ -90,8 +94,8 @@ class AgreementEvidence(MeanTest):
         return Folded(usable, np.zeros(len(usable), bool))
 
     def judge(self, now: float) -> list[Change]:
-        if news := self._pairs.take(now):
-            points, owners, labelled = news
+        if new_pairs := self._pairs.take(now):
+            points, owners, labelled = new_pairs
             self.record(points, owners)
             self._counts.reserve(np.append(labelled, points.line))
             self._counts["labels"][:] += np.bincount(labelled, minlength=len(self._counts))
@@ -100,42 +104,56 @@ class AgreementEvidence(MeanTest):
 
     def prove(self, looks: Looks, side: int, limit: Floats, heaviest: Ints) -> list[Finding]:
         return [
-            found._replace(
-                details=self._words(found.proof.estimate, found.proof.estimate if side < 0 else math.nan)
-            )
+            found._replace(details=self._proof_details(found.proof, side))
             for found in super().prove(looks, side, limit, heaviest)
         ]
+
+    def _proof_details(self, proof: Proof, side: int) -> Details:
+        diagnosis = _diagnose(proof.estimate, proof.n) if side < 0 else None
+        return self._describe(proof.estimate, proof.estimate, diagnosis)
 
     def read(self, series: Ints, now: float) -> list[Reading]:
         readings = super().read(series, now)
         self._counts.reserve(series)
-        spent = self._counts["labels"][series] / np.maximum(self._counts["pairs"][series], 1)
-        proved = np.where(self.state["side"][series] < 0, self.state["estimate"][series], np.nan)
-        return [self._told(*row) for row in zip(readings, spent.tolist(), proved.tolist(), strict=True)]
+        labels_per_pair = self._counts["labels"][series] / np.maximum(self._counts["pairs"][series], 1)
+        proved = self.state["estimate"][series]
+        rows = zip(
+            readings, labels_per_pair.tolist(), proved.tolist(), self._diagnoses(series, now), strict=True
+        )
+        return [self._explained(*row) for row in rows]
 
-    def _told(self, reading: Reading, labels_per_pair: float, proved: float) -> Reading:
-        details = reading.details | self._words(reading.estimate, proved)
-        if wild := details.get("out_of_range"):
-            details["summary"] += f" {wild:,} pairs hold a value that is out of range, so this cannot hold."
+    def _diagnoses(self, series: Ints, now: float) -> list[str | None]:
+        """For each series that is proved too low, the diagnosis from its pairs since that was proved."""
+        diagnoses: list[str | None] = [None] * len(series)
+        if len(rows := np.flatnonzero(self.state["side"][series] < 0)):
+            start = np.maximum(self.state["opened"][series[rows]], self.window(series[rows], now)[0])
+            sums = self.time_buckets.totals(series[rows], start)
+            for row, n, score in zip(rows.tolist(), sums[:, N].tolist(), sums[:, SUM].tolist(), strict=True):
+                diagnoses[row] = _diagnose(score / max(n, 1), n)
+        return diagnoses
+
+    def _explained(
+        self, reading: Reading, labels_per_pair: float, proved: float, diagnosis: str | None
+    ) -> Reading:
+        details = reading.details | self._describe(reading.estimate, proved, diagnosis)
+        if count := details.get("out_of_range"):
+            details["summary"] += f" {count:,} pairs hold a value that is out of range, so this cannot hold."
         elif warning := reading.details.get("summary"):
             details["summary"] += f" {warning}"
         if needs := details.get("needs"):
             details["needs"] = math.ceil(needs * labels_per_pair)
         return replace(reading, details=details)
 
-    def _words(self, estimate: float | None, proved: float) -> Details:
-        """`proved` is the estimate in the span that proved it too low, or NaN if none has."""
+    def _describe(self, estimate: float | None, proved: float, diagnosis: str | None) -> Details:
+        """With a diagnosis, `proved` is the estimate in the span that proved the agreement too low."""
         if estimate is None:
             return {"summary": "No two labels with different truths have been paired in the window."}
-        share = show_number(estimate, True)
-        lately = f", and {show_number(proved, True)} in its proof" if abs(proved - estimate) > 0.005 else ""
-        sentence = (
-            f"{self._of.proxy} orders {share} of pairs as {self._of.truth} does{lately}; chance gives 50%."
-        )
-        if math.isnan(proved):
-            return {"summary": sentence}
-        diagnosis = "ranking reversed" if proved < 0.3 else "ranking lost"
-        return {"diagnosis": diagnosis, "summary": f"{diagnosis.capitalize()}: {sentence}"}
+        sentence = f"{self._of.proxy} orders {show_number(estimate, True)} of pairs as {self._of.truth} does"
+        if diagnosis is None:
+            return {"summary": f"{sentence}; chance gives 50%."}
+        if abs(proved - estimate) > 0.005:
+            sentence += f", and {show_number(proved, True)} in its proof"
+        return {"diagnosis": diagnosis, "summary": f"{diagnosis.capitalize()}: {sentence}; chance gives 50%."}
 
     def forget(self, series: Ints) -> None:
         super().forget(series)
@@ -144,3 +162,14 @@ class AgreementEvidence(MeanTest):
 
     def components(self) -> dict[str, object]:
         return super().components() | {"pairs": self._pairs, "counts": self._counts}
+
+
+def _diagnose(estimate: float, pairs: float) -> str:
+    """A ranking counts as reversed only if chance cannot explain its score, by the Chernoff bound.
+
+    A proof picks the worst of many spans, and a short span of a useless proxy can score far below a half.
+    """
+    if estimate >= _REVERSED_BELOW:
+        return "ranking lost"
+    divergence = sum(share * math.log(2 * share) for share in (estimate, 1 - estimate) if share > 0)
+    return "ranking reversed" if pairs * divergence > _LOG_SURPRISE else "ranking lost"

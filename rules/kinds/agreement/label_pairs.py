@@ -14,23 +14,26 @@ from rules.sequential.units.thinning import Owners
 from rules.state import Parts, pack, unpack_rows
 from rules.stats.sufficient_statistics import Points
 
-_LANES = 16  # so that neighbours in a stream, which are often alike, are seldom paired
+_QUEUES = 16  # independent pairing queues, so that neighbours in a stream, often alike, seldom pair
 _PLACE = [("line", "i8"), ("time", "f8"), ("tick", "f8"), ("beyond", "?")]
-# A key tells one version of one label from all others, and is 0 once that has been taken back.
+# `key` identifies one version of one label, and becomes 0 when that is taken back. `luck` is a hash of the
+# event's id, which gives the label's queue and its place in it.
 _HASHES = [("key", "u8"), ("luck", "u8"), ("unit", "u8")]
 _LABEL = np.dtype([*_PLACE, *_HASHES, ("proxy", "f8"), ("truth", "f8"), ("sign", "f8")])
 _PAIR = np.dtype([*_PLACE, ("keys", "u8", 2), ("score", "f8"), ("units", "u8", 2)])
 
 
 class LabelPairs:
-    """Within a tick, labels are put in the order of a hash, so a file's own order means nothing.
+    """Forms the pairs, and undoes those whose labels are corrected.
 
-    Each label then pairs with the one before it in its lane, if that is free. A bool truth waits for its
-    opposite, which cannot favour any proxy; other truths do not, and a pair of equals is spent for nothing.
+    Within a tick, labels are ordered by a hash, so the order of a file has no effect. Each label then pairs
+    with the one before it in its queue, if that is unpaired. With a bool truth, a label pairs only with its
+    opposite, which cannot favour any proxy. Other truths pair regardless, and a pair of equal truths is
+    discarded.
     """
 
     def __init__(self, context: Context, opposites: bool, unit: str | None) -> None:
-        self._opposites, self._lanes = opposites, _LANES if context.timed else 1
+        self._opposites, self._queues = opposites, _QUEUES if context.timed else 1
         self._remembered, self._unit = context.correctable, unit
         self._new: list[NDArray[Any]] = []
         self._waiting = np.empty(0, _LABEL)
@@ -50,61 +53,62 @@ class LabelPairs:
             self._new.append(labels)
 
     def take(self, now: float) -> tuple[Points, Owners, Ints] | None:
-        """The pairs made and unmade since the last call, whose they are, and each added label's series."""
+        """Since the last call: the pairs formed and undone, their units, and the series of each new label."""
         if not self._new:
             return None
         new, self._new = np.concatenate(self._new), []
         new["tick"] = np.minimum(new["tick"], now)
         if not new["luck"].any():
-            # With no id, labels that are alike are told apart by counting them.
-            alike = _hash(new["time"], new["proxy"], new["truth"], new["line"])
-            order = np.argsort(alike)
+            # Without ids, identical labels are told apart by numbering them.
+            content = _hash(new["time"], new["proxy"], new["truth"], new["line"])
+            order = np.argsort(content)
             new["luck"][order] = _hash(
-                alike[order], np.arange(len(new)) - run_first(run_starts(alike[order]))
+                content[order], np.arange(len(new)) - run_first(run_starts(content[order]))
             )
         new["key"] = _hash(new["luck"], new["line"], new["proxy"], new["truth"]) | np.uint64(1)
-        lines = new["line"][new["sign"] > 0]
-        made = self._pair(new[new["sign"] > 0])
-        counted = made[made["keys"].all(axis=1)]
+        series = new["line"][new["sign"] > 0]
+        formed = self._pair(new[new["sign"] > 0])
+        counted = formed[formed["keys"].all(axis=1)]
         if self._remembered:
-            self._remember(made)
-        unmade = self._take_back(new[new["sign"] < 0])
+            self._remember(formed)
+        undone = self._take_back(new[new["sign"] < 0])
         for hour in [hour for hour in self._hours if (hour + 2) * HOUR < now - self._remembered]:
             del self._hours[hour]
             self._changed.add(hour)
         self._changed.add(None)
-        pairs, sign = np.concatenate([counted, unmade]), np.repeat([1.0, -1.0], [len(counted), len(unmade)])
+        pairs, sign = np.concatenate([counted, undone]), np.repeat([1.0, -1.0], [len(counted), len(undone)])
         order = np.flatnonzero(~np.isnan(pairs["score"]))
         order = order[np.argsort(pairs["tick"][order], kind="stable")]
         pairs, sign = pairs.take(order), sign[order]
         points = Points(pairs["line"], pairs["time"], pairs["tick"], sign, pairs["score"], pairs["beyond"])
-        return points, Owners(pairs["units"], pairs["keys"].sum(axis=1)), lines
+        return points, Owners(pairs["units"], pairs["keys"].sum(axis=1)), series
 
     def _pair(self, added: NDArray[Any]) -> NDArray[Any]:
         self._waiting["tick"] = -np.inf
         labels = np.concatenate([self._waiting, added])
-        lane = labels["line"] * self._lanes + (labels["luck"] % self._lanes).astype(np.int64)
+        queue = labels["line"] * self._queues + (labels["luck"] % self._queues).astype(np.int64)
         order = np.argsort(labels["luck"], kind="stable")
-        order = order[np.lexsort((labels["tick"][order], lane[order]))]
-        firsts, truth = run_starts(lane[order]), labels["truth"][order]
-        may = ~firsts & (truth != np.roll(truth, 1)) if self._opposites else ~firsts
-        second = (np.arange(len(may)) - run_first(~may)) % 2 == 1
+        order = order[np.lexsort((labels["tick"][order], queue[order]))]
+        firsts, truth = run_starts(queue[order]), labels["truth"][order]
+        can_pair = ~firsts & (truth != np.roll(truth, 1)) if self._opposites else ~firsts
+        second = (np.arange(len(can_pair)) - run_first(~can_pair)) % 2 == 1
         self._waiting = labels.take(order[run_ends(firsts) & ~second])
-        # A label that is passed over is kept as half a pair, or taking it back could hit a later copy.
-        passed = ~firsts & ~second & ~np.roll(second, 1) & bool(self._remembered)
-        ends = np.flatnonzero(second | passed)
+        # A label that was skipped is kept as half a pair. Otherwise taking it back could remove a later copy
+        # of it.
+        skipped = ~firsts & ~second & ~np.roll(second, 1) & bool(self._remembered)
+        ends = np.flatnonzero(second | skipped)
         a, b = (labels.take(order[ends - back]) for back in (1, 0))
-        b["key"][passed[ends]] = 0
+        b["key"][skipped[ends]] = 0
         pairs = np.zeros(len(a), _PAIR)
         pairs["line"], pairs["time"], pairs["tick"] = a["line"], np.minimum(a["time"], b["time"]), b["tick"]
         pairs["beyond"], pairs["keys"] = a["beyond"] | b["beyond"], np.column_stack([a["key"], b["key"]])
         # A pair has no unit unless both of its labels have one.
         units = np.column_stack([a["unit"], b["unit"]])
         pairs["units"] = units * units.all(axis=1, keepdims=True)
-        rightly = np.where(
+        score = np.where(
             a["proxy"] == b["proxy"], 0.5, (a["proxy"] > b["proxy"]) == (a["truth"] > b["truth"])
         )
-        pairs["score"] = np.where(a["truth"] == b["truth"], np.nan, rightly)
+        pairs["score"] = np.where(a["truth"] == b["truth"], np.nan, score)
         return pairs.take(np.argsort(pairs["tick"], kind="stable"))
 
     def _remember(self, pairs: NDArray[Any]) -> None:
@@ -115,16 +119,16 @@ class LabelPairs:
             self._changed.add(hour)
 
     def _take_back(self, labels: NDArray[Any]) -> NDArray[Any]:
-        """Unmake the pairs of these labels. Their partners stay spent."""
+        """Undo the pairs of these labels. Their partners are not paired again."""
         if not len(labels):
             return np.empty(0, _PAIR)
         ticks: dict[int, list[float]] = {}
         for key, tick in zip(labels["key"].tolist(), labels["tick"].tolist(), strict=True):
             ticks.setdefault(key, []).append(tick)
-        keys, unmade = np.unique(labels["key"]), [np.empty(0, _PAIR)]
+        keys, undone = np.unique(labels["key"]), [np.empty(0, _PAIR)]
 
         def gone(held: NDArray[Any]) -> Floats:
-            """When each of these keys is taken back. The oldest copy of a key goes first."""
+            """Zero the keys that are taken back, the oldest copy first, and return the tick of each."""
             when = np.full(held.shape, np.inf)
             for at in map(tuple, np.argwhere(keys[np.searchsorted(keys[:-1], held)] == held)):
                 if due := ticks[int(held[at])]:
@@ -136,11 +140,11 @@ class LabelPairs:
             whole, when = keys_before.all(axis=1), gone(pairs["keys"]).min(axis=1)
             if (hit := when < np.inf).any():
                 self._changed.add(hour)
-                unmade.append(pairs[hit & whole])
-                unmade[-1]["keys"] = keys_before[hit & whole]
-                unmade[-1]["tick"] = np.maximum(unmade[-1]["tick"], when[hit & whole])
+                undone.append(pairs[hit & whole])
+                undone[-1]["keys"] = keys_before[hit & whole]
+                undone[-1]["tick"] = np.maximum(undone[-1]["tick"], when[hit & whole])
         gone(self._waiting["key"])
-        return np.concatenate(unmade)
+        return np.concatenate(undone)
 
     def forget(self, series: Ints) -> None:
         self._waiting = self._waiting[~np.isin(self._waiting["line"], series)]

@@ -5,12 +5,12 @@ import zlib
 import numpy as np
 
 from rules.core.frame import Floats, Ints
-from rules.kinds.divergence.diagnosis import FEWEST, Stretch
+from rules.kinds.divergence.diagnosis import FEWEST, LabelMoments
 from rules.model.evidence import Rows
 from rules.state import Columns, Records
 
 _NEAREST = 8  # versions on each side, in the order of their starts
-_HEAD_START = 0.1  # of the older one's life; two versions that began closer than this began together
+_HEAD_START = 0.1  # two versions began together if their starts differ by less than this share of their age
 
 
 class BaselineVersions:
@@ -33,7 +33,7 @@ class BaselineVersions:
         return str(self._names[series])
 
     def relatives(self, series: Ints, began: Floats) -> Ints:
-        """A row for each series: itself, then its relatives, filled up with itself."""
+        """A row for each series: itself, then its nearest relatives, padded with itself."""
         family = self._families["family"]
         known = np.flatnonzero(~np.isnan(family))
         order = known[np.lexsort((began[known], family[known]))]
@@ -52,13 +52,13 @@ class BaselineVersions:
         return {"families": self._families, "versions": self._names}
 
 
-def standard(sums: Floats, began: Floats, now: Floats) -> Ints:
-    """The column of the relative to compare with, in each row of `relatives`; 0 if there is none.
+def choose_baseline(sums: Floats, began: Floats, now: Floats) -> Ints:
+    """For each row of `relatives`, the column of the version to compare with; 0 if there is none.
 
-    It is the best known of the older ones. Of two that began together, the one whose proxy is nearer its
-    truth counts as the older.
+    Of the older versions, that is the one with the most labels. Of two that began together, the one whose
+    proxy is nearer its truth counts as the older.
     """
-    labels = Stretch.of(sums.reshape(-1, sums.shape[-1]))
+    labels = LabelMoments.of(sums.reshape(-1, sums.shape[-1]))
     n, apart = (column.reshape(began.shape) for column in (labels.n, np.abs(labels.proxy - labels.truth)))
     began = np.minimum(began, now[:, None])
     lead = began[:, :1] - began

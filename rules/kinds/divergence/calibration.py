@@ -24,7 +24,7 @@ from rules.stats.scale import Scale
 from rules.stats.sufficient_statistics import N, Points
 from rules.stats.two_sample import Contrast, mean, reaches
 
-REFERENCE = -2  # the line of the labels that measure the map's own error
+REFERENCE = -2  # the accumulator of the labels that measure the map's own error
 
 
 class CalibrationDetails(Details, total=False):
@@ -33,6 +33,8 @@ class CalibrationDetails(Details, total=False):
 
 
 class Roles(NamedTuple):
+    """Which rows measure the map's own error, and which come after the calibration and are tested."""
+
     reference: Mask
     later: Mask
 
@@ -57,9 +59,12 @@ class Calibration:
     def map(self, proxy: Floats) -> Floats:
         return np.where(np.isnan(proxy), np.nan, np.interp(proxy, *self._kept["knots"]))
 
-    def sort(self, rows: Rows, proxy: Floats, truth: Floats) -> Roles:
-        """Learn from the rows that are needed. A label that was used is known by its id, so that its
-        correction never counts as a later label."""
+    def assign_roles(self, rows: Rows, proxy: Floats, truth: Floats) -> Roles:
+        """Learn from the rows that are still needed, and say which role each row has.
+
+        The ids of the labels that were used are kept, so that a correction of one never counts as a later
+        label.
+        """
         usable, kept = ~np.isnan(proxy) & ~np.isnan(truth), self._kept
         ids = rows.frame[ID].to_numpy() if ID in rows.frame.column_names else None
         if self.seen == self.labels:
@@ -93,7 +98,7 @@ class Calibration:
             self._kept = unpack(parts["all"], "seen", "ids", "fit", "knots")
 
 
-class Frozen:
+class ReferenceSums:
     """Sums over the reference's labels."""
 
     def __init__(self, width: int) -> None:
@@ -113,16 +118,17 @@ class Frozen:
 
 
 class AgainstReference(GroupTest):
-    """Later residuals against the reference's, since the map's own error is as large as a typical limit.
+    """A two-sample test of the later residuals against those of the reference.
 
-    `value` gives each row's scaled residual, and the reference's rows have the series REFERENCE.
+    A test against 0 would be wrong, since the map's own error is as large as a typical limit. `value` gives
+    each row's scaled residual. The reference's rows have the series REFERENCE.
     """
 
     def __init__(
         self, constraint: Bounded, context: Context, scale: Scale, value: Callable[[Rows], Floats]
     ) -> None:
         super().__init__(constraint, context, False, Contrast(scale, ratio=False), signed=True)
-        self._value, self._reference = value, Frozen(sufficient_statistics.width(False))
+        self._value, self._reference = value, ReferenceSums(sufficient_statistics.width(False))
 
     def members(self, series: Ints) -> Ints:
         return np.column_stack([series, np.full(len(series), REFERENCE)])
@@ -131,7 +137,7 @@ class AgainstReference(GroupTest):
         return np.where((lines == REFERENCE)[..., None], self._reference.sums, tallies)
 
     def clustered(self, lines: Ints, means: Callable[[Ints, str], ClusterMeans]) -> ClusterMeans:
-        """The reference's units are not kept. The test of all events weighs its error."""
+        """The reference's units are not kept. The test over all events accounts for its error."""
         found = means(lines, "")
         found.mean[1], found.residual[1], found.share[1] = mean(self._reference.sums), 0, found.share[0]
         return found
@@ -143,7 +149,7 @@ class AgainstReference(GroupTest):
         return {}
 
     def live(self, points: Points) -> Mask:
-        """The reference has no time, and is kept apart from the ledger."""
+        """The reference never expires, so it is kept outside the time buckets."""
         live: Mask = points.line != REFERENCE
         if (recent := super().live(points.where(live))) is not None:
             live[live] = recent
@@ -169,29 +175,31 @@ class AgainstReference(GroupTest):
         return Folded(~np.isnan(x), np.abs(scale.grow(x)) > self.limit.sides[1], excess)
 
     def prove(self, looks: Looks, side: int, limit: Floats, heaviest: Ints) -> list[Finding]:
-        theirs = round(self._reference.sums[N])
+        reference_n = round(self._reference.sums[N])
         findings = super().prove(looks, side, limit, heaviest)
-        return [found._replace(proof=replace(found.proof, n=found.proof.n - theirs)) for found in findings]
+        return [
+            found._replace(proof=replace(found.proof, n=found.proof.n - reference_n)) for found in findings
+        ]
 
     def read(self, series: Ints, now: float) -> list[Reading]:
         reference, log_share = self._reference.sums, self.window(series, now)[1]
-        # However many later labels come, the reference leaves this much doubt.
-        doubts = [side * (reaches(reference, log_share, side)[:, -1] - mean(reference)) for side in (1, -1)]
-        doubt = self.contrast.figure(np.maximum(*doubts)).tolist()
-        found = zip(spreads(self, series, now), doubt, strict=True)
+        # The reference's own error remains, however many later labels arrive.
+        errors = [side * (reaches(reference, log_share, side)[:, -1] - mean(reference)) for side in (1, -1)]
+        reference_error = self.contrast.figure(np.maximum(*errors)).tolist()
+        found = zip(spreads(self, series, now), reference_error, strict=True)
         return [self._reading(replace(spread.reading, n=spread.n[0]), left) for spread, left in found]
 
-    def _reading(self, reading: Reading, doubt: float) -> Reading:
+    def _reading(self, reading: Reading, reference_error: float) -> Reading:
         limit = self.limit.sides[1]
-        details: CalibrationDetails = {**reading.details, "smallest_provable": limit + doubt}
+        details: CalibrationDetails = {**reading.details, "smallest_provable": limit + reference_error}
         if not reading.holds and None not in (figures := (reading.estimate, reading.lower, reading.upper)):
             estimate, lower, upper = np.array(figures, float).tolist()
-            room = (limit - abs(estimate)) ** 2 - doubt**2
-            own = max(((upper - lower) / 2) ** 2 - doubt**2, 0)
-            if room <= 0 or details["needs"] is None:
+            allowed_variance = (limit - abs(estimate)) ** 2 - reference_error**2
+            own_variance = max(((upper - lower) / 2) ** 2 - reference_error**2, 0)
+            if allowed_variance <= 0 or details["needs"] is None:
                 details["needs"] = None
             else:
-                details["needs"] = max(1, math.ceil(reading.n * (own / room - 1)))
+                details["needs"] = max(1, math.ceil(reading.n * (own_variance / allowed_variance - 1)))
         return replace(reading, details=details)
 
     def components(self) -> dict[str, object]:

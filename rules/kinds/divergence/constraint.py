@@ -5,8 +5,8 @@ from typing import Literal, Self
 
 import pydantic
 
-from rules.kinds.divergence.diagnosis import Words
-from rules.kinds.divergence.evidence import DivergenceEvidence, Sides
+from rules.kinds.divergence.diagnosis import Diagnoser
+from rules.kinds.divergence.evidence import DivergenceEvidence, ProxyAndTruth
 from rules.kinds.mean import Mean
 from rules.model.constraint import Bounded, Constraint, Limit
 from rules.model.evidence import Context, Evidence, Reading
@@ -122,5 +122,7 @@ class Divergence(Bounded):
         assert truth is not None
         mapped = "calibrated " if of.calibrate else "scaled " if proxy != truth else ""
         better = {"higher": 1, "lower": -1, None: 0}[self.better]
-        words = Words(f"{mapped}{of.proxy}", str(of.truth), self.in_percent(context.schema), better)
-        return DivergenceEvidence(self, context, Sides(of.proxy, of.truth, proxy, truth), words, of.calibrate)
+        diagnoser = Diagnoser(f"{mapped}{of.proxy}", str(of.truth), self.in_percent(context.schema), better)
+        return DivergenceEvidence(
+            self, context, ProxyAndTruth(of.proxy, of.truth, proxy, truth), diagnoser, of.calibrate
+        )

@@ -1,4 +1,4 @@
-"""How a proxy and its truth have parted, in words. These are descriptions; only the verdict is a proof."""
+"""Names the way in which a proxy and its truth have diverged. This describes; only the verdict proves."""
 
 from typing import Any, NamedTuple
 
@@ -11,8 +11,8 @@ from rules.model.details import Details
 WIDTH = 8
 FEWEST = 30  # labels on each side of a comparison
 _CLEAR = 3.0  # standard errors
-TURNED = 4.0  # the same, for a cut that was picked from many
-_HACKED = "proxy better, truth worse"
+CLEAR_CHANGE = 4.0  # standard errors, for a change point that was picked from many candidates
+_REWARD_HACKING = "proxy better, truth worse"
 
 
 class DiagnosisDetails(Details, total=False):
@@ -21,13 +21,13 @@ class DiagnosisDetails(Details, total=False):
 
 
 def moments(sign: Floats, weight: Floats, proxy: Floats, truth: Floats, raw: Floats) -> list[Floats]:
-    """The columns whose sums describe a stretch of labels."""
+    """The columns from whose sums `LabelMoments` are computed."""
     w = sign * weight
     return [w, w * weight, w * proxy, w * truth, w * raw, w * proxy**2, w * truth**2, w * proxy * truth]
 
 
-class Stretch(NamedTuple):
-    """Some labels. `n` is what they are worth, given their weights; variances are those of one label."""
+class LabelMoments(NamedTuple):
+    """The moments of some labels. `n` is their effective sample size; variances are those of one label."""
 
     n: Any
     proxy: Any
@@ -40,45 +40,47 @@ class Stretch(NamedTuple):
     correlation: Any
 
     @staticmethod
-    def of(sums: Floats) -> "Stretch":
+    def of(sums: Floats) -> "LabelMoments":
         """Each field is an array, with one entry for each row of sums."""
         there = sums[:, 0] > 1e-6
         _, _, p, t, raw, pp, tt, pt = (sums / np.where(there, sums[:, 0], np.inf)[:, None]).T
         n = np.where(there, sums[:, 0] ** 2 / np.maximum(sums[:, 1], 1e-12), 0)
         vp, vt, both = np.maximum(pp - p * p, 1e-12), np.maximum(tt - t * t, 1e-12), pt - p * t
         correlation = np.clip(both / np.sqrt(vp * vt), -0.999, 0.999)
-        return Stretch(n, p, t, raw, vp, vt, np.maximum(vp + vt - 2 * both, 1e-12), correlation)
+        return LabelMoments(n, p, t, raw, vp, vt, np.maximum(vp + vt - 2 * both, 1e-12), correlation)
 
-    def each(self) -> "list[Stretch]":
-        return [Stretch(*row) for row in np.array(self).T.tolist()]
+    def each(self) -> "list[LabelMoments]":
+        return [LabelMoments(*row) for row in np.array(self).T.tolist()]
 
 
-def shift(before: Stretch, after: Stretch) -> Any:
+def shift(before: LabelMoments, after: LabelMoments) -> Any:
     """By how many standard errors the difference has moved."""
     return _z(before, after, after.proxy - after.truth - before.proxy + before.truth, "variance")
 
 
-def turn(before: Stretch, after: Stretch) -> Any:
-    """How clearly the two stretches differ, in their difference or their ranking."""
+def change_score(before: LabelMoments, after: LabelMoments) -> Any:
+    """By how many standard errors the two samples differ, in their mean difference or their correlation."""
     return np.maximum(np.abs(shift(before, after)), _ranking_lost(before, after))
 
 
-def _z(before: Stretch, after: Stretch, move: Any, variance: str) -> Any:
+def _z(before: LabelMoments, after: LabelMoments, move: Any, variance: str) -> Any:
     a, b = getattr(before, variance), getattr(after, variance)
     enough = (before.n >= FEWEST) & (after.n >= FEWEST / 3)
-    # A few labels with no bad one among them seem to vary less than they do.
+    # Pool the variances: a few labels with no bad one among them would understate their own.
     pooled = (a * before.n + b * after.n) / (before.n + after.n + 1e-9) + 1e-12
     return enough * move / (pooled * (1 / (before.n + 1e-9) + 1 / (after.n + 1e-9))) ** 0.5
 
 
 class Comparison(NamedTuple):
-    before: Stretch
-    after: Stretch
+    before: LabelMoments
+    after: LabelMoments
     version: str | None
     """Whose labels `before` holds, if they are another version's."""
 
 
-class Words(NamedTuple):
+class Diagnoser(NamedTuple):
+    """Words the diagnosis of one constraint."""
+
     proxy: str
     truth: str
     percent: bool
@@ -101,29 +103,32 @@ class Words(NamedTuple):
             moves = f"compared with {version}, {moves}"
         if name == "ranking lost":
             moves += f", and their correlation fell from {before.correlation:.2f} to {after.correlation:.2f}"
-        elif name == _HACKED and not self.better:
+        elif name == _REWARD_HACKING and not self.better:
             moves += f" (taking {'lower' if after.truth > before.truth else 'higher'} to be better)"
         details: DiagnosisDetails = {"diagnosis": name, "summary": f"{name.capitalize()}: {moves}."}
         if version:
             details["compared_with"] = version
         return details
 
-    def _change(self, before: Stretch, after: Stretch) -> str | None:
+    def _change(self, before: LabelMoments, after: LabelMoments) -> str | None:
         proxy = _z(before, after, after.proxy - before.proxy, "proxy_variance")
         truth = _z(before, after, after.truth - before.truth, "truth_variance")
         shifted, improved = abs(shift(before, after)) > _CLEAR, self.better * truth > 0
         if shifted and proxy * truth < 0 and min(abs(proxy), abs(truth)) > 2:
-            return "proxy worse, truth better" if improved else _HACKED
+            return "proxy worse, truth better" if improved else _REWARD_HACKING
         if _ranking_lost(before, after) > _CLEAR:
             return "ranking lost"
         if not shifted:
             return None
         if abs(truth) > 2 >= abs(proxy):
             return f"truth {'better' if improved else 'worse' if self.better else 'moved'}, proxy unchanged"
-        return "proxy moved, truth unchanged" if abs(proxy) > 2 >= abs(truth) else "drifting apart"
+        if abs(proxy) > 2 >= abs(truth):
+            return "proxy moved, truth unchanged"
+        shrank = abs(after.proxy - after.truth) < abs(before.proxy - before.truth)
+        return "difference shrank" if shrank else "drifting apart"
 
 
-def _ranking_lost(before: Stretch, after: Stretch) -> Any:
+def _ranking_lost(before: LabelMoments, after: LabelMoments) -> Any:
     """By how many standard errors their correlation fell, if most of it is gone."""
     gone = (before.correlation > 0.2) & (after.correlation < before.correlation / 3)
     known = (before.n >= FEWEST) & (after.n >= FEWEST) & (after.truth_variance > 1e-9)

@@ -1,4 +1,4 @@
-"""The evidence of `divergence`: the proof of a difference, and beside it what is needed to explain one."""
+"""The evidence of `divergence`: a test of the mean difference, and the moments that explain a change."""
 
 from collections.abc import Callable
 from dataclasses import replace
@@ -10,15 +10,15 @@ from rules.core.frame import CHANCE, Floats, Ints, Mask, numbers, with_columns
 from rules.core.quantities import show_number
 from rules.core.sorted_runs import run_ends, run_starts, running_sum
 from rules.kinds.divergence import diagnosis
-from rules.kinds.divergence.baseline_version import BaselineVersions, standard
+from rules.kinds.divergence.baseline_version import BaselineVersions, choose_baseline
 from rules.kinds.divergence.calibration import (
     REFERENCE,
     AgainstReference,
     Calibration,
     CalibrationDetails,
-    Frozen,
+    ReferenceSums,
 )
-from rules.kinds.divergence.diagnosis import TURNED, Comparison, Stretch, Words
+from rules.kinds.divergence.diagnosis import CLEAR_CHANGE, Comparison, Diagnoser, LabelMoments
 from rules.model.constraint import Bounded
 from rules.model.details import Details
 from rules.model.evidence import Change, Climb, Context, Evidence, Excursion, Folded, Reading, Rows, Tolerated
@@ -41,7 +41,7 @@ class DivergenceDetails(diagnosis.DiagnosisDetails, CalibrationDetails, total=Fa
     mean_absolute_difference: dict[str, float | None]
 
 
-class Sides(NamedTuple):
+class ProxyAndTruth(NamedTuple):
     proxy: Expression
     truth: Expression
     proxy_scale: Scale | None
@@ -51,9 +51,14 @@ class Sides(NamedTuple):
 
 class DivergenceEvidence(Evidence):
     def __init__(
-        self, constraint: Bounded, context: Context, sides: Sides, words: Words, calibrate: int | None
+        self,
+        constraint: Bounded,
+        context: Context,
+        sides: ProxyAndTruth,
+        diagnoser: Diagnoser,
+        calibrate: int | None,
     ) -> None:
-        self._sides, self._words, self._context = sides, words, context
+        self._fields, self._diagnoser, self._context = sides, diagnoser, context
         self._weighted = constraint.weighted(context.schema)
         self._calibration = Calibration(calibrate) if calibrate else None
         width = sides.truth_scale.high - sides.truth_scale.low
@@ -70,18 +75,18 @@ class DivergenceEvidence(Evidence):
             if calibrate
             else average(constraint, context, False, signed, difference)
         )
-        # It is read and never judged.
+        # The mean absolute difference, which is only reported and never judged.
         self._size = average(
             constraint.model_copy(update={"unit": None}), context, False, Scale(0, width), size
         )
         self._moments = TimeBuckets(self._proof.spans, diagnosis.WIDTH, leader=self._proof.time_buckets)
-        self._reference = Frozen(diagnosis.WIDTH)
+        self._reference = ReferenceSums(diagnosis.WIDTH)
         version = context.schema.version
-        self._lineage = BaselineVersions(version, constraint.by) if version and not calibrate else None
+        self._versions = BaselineVersions(version, constraint.by) if version and not calibrate else None
 
     def fold(self, rows: Rows) -> Folded:
-        proxy_scale, truth_scale = self._sides.proxy_scale, self._sides.truth_scale
-        raw, truth = rows.values(self._sides.proxy), rows.values(self._sides.truth)
+        proxy_scale, truth_scale = self._fields.proxy_scale, self._fields.truth_scale
+        raw, truth = rows.values(self._fields.proxy), rows.values(self._fields.truth)
         beyond = rows.beyond | (np.abs(raw) > 1e100)
         for values, scale in ((raw, proxy_scale), (truth, truth_scale)):
             if scale:
@@ -89,7 +94,7 @@ class DivergenceEvidence(Evidence):
         rows, truth = replace(rows, beyond=beyond), np.clip(truth, *truth_scale)
         later, reference = np.ones(len(raw), bool), np.zeros(len(raw), bool)
         if self._calibration:
-            reference, later = self._calibration.sort(rows, raw, truth)
+            reference, later = self._calibration.assign_roles(rows, raw, truth)
             proxy = self._calibration.map(raw)
         else:
             assert proxy_scale is not None
@@ -104,9 +109,11 @@ class DivergenceEvidence(Evidence):
         offending[counted] = folded.offending
         return Folded(usable, offending & later, folded.excess)
 
-    def _describe(self, rows: Rows, sound: Mask, later: Mask, reference: Mask, values: list[Floats]) -> None:
-        weight = 1 / numbers(rows.frame, CHANCE) if self._weighted else np.ones(len(sound))
-        columns = diagnosis.moments(rows.sign * sound, weight, *(np.where(sound, v, 0) for v in values))
+    def _describe(
+        self, rows: Rows, in_range: Mask, later: Mask, reference: Mask, values: list[Floats]
+    ) -> None:
+        weight = 1 / numbers(rows.frame, CHANCE) if self._weighted else np.ones(len(in_range))
+        columns = diagnosis.moments(rows.sign * in_range, weight, *(np.where(in_range, v, 0) for v in values))
         if reference.any():
             self._reference.add(np.array([column[reference].sum() for column in columns]))
         points = Points(rows.series, rows.time, rows.tick, rows.sign, values[0], rows.beyond)
@@ -117,16 +124,16 @@ class DivergenceEvidence(Evidence):
             return np.column_stack([np.bincount(cell, column, cells) for column in columns])
 
         self._moments.enter(points, sums)
-        if self._lineage:
-            self._lineage.note(rows)
+        if self._versions:
+            self._versions.note(rows)
 
     def judge(self, now: float) -> list[Change]:
         changes = self._proof.judge(now)
         if (new := self._moments.take_new(now)) is None:
             return changes
         if proved := [index for index, change in enumerate(changes) if change.proof]:
-            told = self._explain([changes[index] for index in proved], new)
-            for index, details in zip(proved, told, strict=True):
+            explanations = self._explain([changes[index] for index in proved], new)
+            for index, details in zip(proved, explanations, strict=True):
                 own = changes[index].details
                 summary = " ".join(filter(None, (details.get("summary"), own.get("summary"))))
                 merged = own | details
@@ -160,31 +167,33 @@ class DivergenceEvidence(Evidence):
 
     def _relatives(self, series: Ints) -> Ints:
         began = self._proof.state["first"]
-        return self._lineage.relatives(series, began) if self._lineage else series[:, None]
+        return self._versions.relatives(series, began) if self._versions else series[:, None]
 
     def _compared(
         self, before: Floats, after: Floats, relatives: Ints, sums: Callable[[Ints], Floats], now: Floats
     ) -> list[Comparison]:
-        """A series that shows no turn of its own is compared with an older version, whose `sums` may come
-        from the very same hours."""
+        """Pair each series with what it is compared with: its own earlier labels, or else an older version.
+
+        A version is used if the series shows no change of its own. Its `sums` may cover the very same hours.
+        """
         others: list[str | None] = [None] * len(after)
         if self._calibration:
             before = np.broadcast_to(self._reference.sums, after.shape)
-        elif self._lineage:
+        elif self._versions:
             theirs, row = np.stack([sums(lines) for lines in relatives.T], axis=1), np.arange(len(after))
-            column = standard(theirs, self._proof.state["first"][relatives], now)
-            column[diagnosis.turn(Stretch.of(before), Stretch.of(after)) > TURNED] = 0
+            column = choose_baseline(theirs, self._proof.state["first"][relatives], now)
+            column[diagnosis.change_score(LabelMoments.of(before), LabelMoments.of(after)) > CLEAR_CHANGE] = 0
             before = np.where(column[:, None] > 0, theirs[row, column], before)
             chosen = zip(column.tolist(), relatives[row, column].tolist(), strict=True)
-            others = [self._lineage.name(other) if found else None for found, other in chosen]
-        return list(map(Comparison, Stretch.of(before).each(), Stretch.of(after).each(), others))
+            others = [self._versions.name(other) if found else None for found, other in chosen]
+        return list(map(Comparison, LabelMoments.of(before).each(), LabelMoments.of(after).each(), others))
 
-    def _details(self, whole: Stretch, compared: Comparison, apart: bool) -> DivergenceDetails:
+    def _details(self, whole: LabelMoments, compared: Comparison, apart: bool) -> DivergenceDetails:
         if not whole.n:
             return {}
         details: DivergenceDetails = {"proxy": whole.proxy, "truth": whole.truth}
-        details = {**details, **self._words.describe(compared, apart)}
-        if self._calibration or self._sides.proxy_scale != self._sides.truth_scale:
+        details = {**details, **self._diagnoser.describe(compared, apart)}
+        if self._calibration or self._fields.proxy_scale != self._fields.truth_scale:
             details["proxy_unmapped"] = whole.raw
         return details
 
@@ -197,7 +206,7 @@ class DivergenceEvidence(Evidence):
             return [Reading(seen, False, details=details) for _ in series]
         start = self._proof.window(series, now)[0]
         whole = self._moments.totals(series, start)
-        own = self._before_the_turn(series, start, whole)
+        own = self._before_change_point(series, start, whole)
 
         def last_window(lines: Ints) -> Floats:
             first = self._proof.spans.oldest(np.maximum(self._moments.newest(lines), 0))
@@ -207,26 +216,26 @@ class DivergenceEvidence(Evidence):
         compared = self._compared(own, whole - own, self._relatives(series), last_window, clock)
         readings = self._proof.read(series, now), self._size.read(series, now)
         proved = (self._proof.state["side"][series] != 0).tolist()
-        rows = zip(*readings, proved, Stretch.of(whole).each(), compared, strict=True)
+        rows = zip(*readings, proved, LabelMoments.of(whole).each(), compared, strict=True)
         return [self._reading(*row) for row in rows]
 
-    def _before_the_turn(self, lines: Ints, start: Floats, whole: Floats) -> Floats:
-        """Each line's sums up to the bucket after which it has changed most clearly, if it has."""
+    def _before_change_point(self, lines: Ints, start: Floats, whole: Floats) -> Floats:
+        """Each series' sums up to its clearest change point; zeros if it has no clear one."""
         before, cells = np.zeros_like(whole), self._moments.kept(lines)
         order = np.argsort(lines)
         row = order[np.searchsorted(lines[order], cells.line)]
         if (used := cells.bucket >= self._proof.spans.bucket(start)[row]).any():
             row = row[used]
             earlier = running_sum(cells.sums[used], run_starts(row))
-            moved = diagnosis.turn(Stretch.of(earlier), Stretch.of(whole[row] - earlier))
+            moved = diagnosis.change_score(LabelMoments.of(earlier), LabelMoments.of(whole[row] - earlier))
             ranked = np.lexsort((moved.round(6), row))
             best = ranked[run_ends(run_starts(row[ranked]))]
-            best = best[moved[best] > TURNED]
+            best = best[moved[best] > CLEAR_CHANGE]
             before[row[best]] = earlier[best]
         return before
 
     def _reading(
-        self, found: Reading, size: Reading, proved: bool, whole: Stretch, compared: Comparison
+        self, found: Reading, size: Reading, proved: bool, whole: LabelMoments, compared: Comparison
     ) -> Reading:
         if found.estimate is None or found.lower is None or found.upper is None:
             summary = "Calibrated, and waiting for labels to compare."
@@ -239,7 +248,7 @@ class DivergenceEvidence(Evidence):
         details: DivergenceDetails = {**found.details, **self._details(whole, compared, apart)}
         sentences = [details.get("summary") if whole.n else None, found.details.get("summary")]
         if self._calibration and not found.holds and details["needs"] is None:
-            least = show_number(details["smallest_provable"], self._words.percent)
+            least = show_number(details["smallest_provable"], self._diagnoser.percent)
             sentences.append(f"With this `calibrate`, no shift under {least} can be proved.")
         details["summary"] = " ".join(filter(None, sentences))
         details["mean_absolute_difference"] = {
@@ -279,8 +288,8 @@ class DivergenceEvidence(Evidence):
         self._proof.forget(series)
         self._size.forget(series)
         self._moments.drop(series)
-        if self._lineage:
-            self._lineage.forget(series)
+        if self._versions:
+            self._versions.forget(series)
 
     def dump(self) -> Parts:
         return dump_all(**self._components())
@@ -294,5 +303,5 @@ class DivergenceEvidence(Evidence):
             return components | {"map": self._calibration, "reference": self._reference}
         # The source's `version` may be moved to `by`, which keeps the evidence.
         return components | (
-            self._lineage.components() if self._lineage else {"families": UNUSED, "versions": UNUSED}
+            self._versions.components() if self._versions else {"families": UNUSED, "versions": UNUSED}
         )

@@ -15,15 +15,15 @@ def group_tolerance(limit: Limit, contrast: Contrast, reading: Reading | None) -
     """The share of one group's values that, at their worst, would take the gap to its limit."""
     low, high = contrast.scale
     ends = [end for end in limit if end is not None]
-    even = sum(ends) / 2 if len(ends) == 2 else 1.0 if contrast.ratio else 0.0
-    best = abs(limit.excess(even))
+    best_figure = sum(ends) / 2 if len(ends) == 2 else 1.0 if contrast.ratio else 0.0
+    best_headroom = abs(limit.excess(best_figure))
     if reading is None or reading.estimate is None:
-        return min(1.0, best / (1.0 if contrast.ratio else high - low))
-    room = max(0.0, -limit.excess(reading.estimate))
+        return min(1.0, best_headroom / (1.0 if contrast.ratio else high - low))
+    headroom = max(0.0, -limit.excess(reading.estimate))
     if contrast.ratio:
         means = [group["estimate"] for group in reading.details.get("groups", {}).values()]
-        room *= min((mean for mean in means if mean is not None), default=high)
-    return min(1.0, room / (high - low))
+        headroom *= min((mean for mean in means if mean is not None), default=high)
+    return min(1.0, headroom / (high - low))
 
 
 def missing_baseline(name: str) -> Obstacle:
@@ -48,7 +48,10 @@ def no_groups(fields: str) -> Obstacle:
 
 
 def unusable_group(counts: Mapping[str, tuple[int, int]], tolerance: float, measured: str) -> Obstacle | None:
-    """From each group's usable and unusable values. One small group can be blind while the rest are not."""
+    """The obstacle, if one group has too many unusable values. `counts` are (usable, unusable) by group.
+
+    A small group can be blind while the series as a whole is not.
+    """
     shares = {name: bad / (n + bad) for name, (n, bad) in counts.items() if bad >= _FEWEST_UNUSABLE}
     name = max(shares, key=shares.__getitem__, default=None)
     if name is None or shares[name] <= max(tolerance, floor(1.0)):

@@ -8,7 +8,7 @@ import pydantic
 from rules.core.frame import Floats, Ints, Mask
 from rules.core.quantities import Number
 from rules.core.sorted_runs import last_marked_or_first, previous, run_ends, run_starts, scan
-from rules.deterministic.ordered_readings import Inbox, Readings, known
+from rules.deterministic.ordered_readings import ReadingQueue, Readings, known
 from rules.deterministic.runs import LARGEST, latch, sliding
 from rules.kinds.multiplier import diagnosis
 from rules.kinds.multiplier.diagnosis import FEWEST, LASTING, Trend
@@ -24,8 +24,8 @@ from rules.state import Columns, Parts, dump_all, load_all
 
 _COLUMNS = _OF, _EXCESS, _STEP, _TIME, _PEAK = range(5)  # of the history
 _HEALTHY = ("slack", "binding")
-_MOST_RESUMED = 100  # times in one batch; of a series that goes back more often, only what stands is judged
-_CHUNK = 1_000_000  # readings that are gathered at once
+_MOST_RESUMED = 100  # in one batch; a series that resumes more often has only its final readings judged
+_CHUNK = 1_000_000  # the most readings that are copied into windows at once
 
 
 class MultiplierDetails(Details, total=False):
@@ -71,7 +71,7 @@ class Multiplier(Constraint):
 class MultiplierEvidence(Evidence):
     def __init__(self, reported: Reported, context: Context) -> None:
         self._length, self._cap = reported.readings, reported.cap
-        self._inbox = Inbox(context, [reported.of, reported.excess])
+        self._queue = ReadingQueue(context, [reported.of, reported.excess])
         # Twice the window, so that a run which resumes from an earlier step still fills one.
         self._history = RecentReadings(2 * self._length, len(_COLUMNS))
         self._spans = Persistence(self._length)
@@ -82,25 +82,25 @@ class MultiplierEvidence(Evidence):
         self._state.reserve(rows.series)
         self._state["seen"][rows.series] = 1
         self._history.reserve(rows.series)
-        values = self._inbox.add(rows)
+        values = self._queue.add(rows)
         return Folded(_usable(values), (values[:, _OF] < 0) | (values[:, _EXCESS] > 0))
 
     def judge(self, now: float) -> list[Change]:
-        new = self._inbox.take(now)
+        new = self._queue.take(now)
         if not len(new.series):
             return []
         usable, ends = _usable(new.values), run_ends(run_starts(new.series))
         self._state["broken"][new.series[ends]] = ~usable[ends]
         self._state["beyond"][new.series[ends]] = new.beyond[ends]
-        self._inbox.skip(new.series[~usable])
+        self._queue.skip(new.series[~usable])
         new = new.where(usable)
         new = new.where(~(np.roll(new.step, -1) == new.step) | run_ends(run_starts(new.series, new.tick)))
         if not len(new.series):
             return []
         # Each round takes every series as far as its next resumption.
         if (resumed := _resumptions(new)).max() > _MOST_RESUMED:
-            restless = np.isin(new.series, new.series[resumed > _MOST_RESUMED])
-            resumed = _resumptions(new := new.where(~(restless & _undone(new))))
+            resumes_often = np.isin(new.series, new.series[resumed > _MOST_RESUMED])
+            resumed = _resumptions(new := new.where(~(resumes_often & _superseded(new))))
         order = np.argsort(resumed, kind="stable")
         rounds = np.split(order, np.flatnonzero(run_starts(resumed[order]))[1:])
         return [change for rows in rounds for change in self._extend(new.where(rows))]
@@ -119,15 +119,15 @@ class MultiplierEvidence(Evidence):
         chain[at, _PEAK] = scan(np.maximum, np.fmax(lasting, chain[at - 1, _PEAK]), starts)
         self._history.keep(series, chain, at[ends])
 
-        judged = run_ends(run_starts(new.series, new.tick)) | self._inbox.stepped
+        judged = run_ends(run_starts(new.series, new.tick)) | self._queue.stepped
         negative = new.values[:, _OF] < 0
         diverges = self._diverges(new, starts, chain, at)
         # A negative multiplier must stay away for a tenth of the window.
         negatives = np.cumsum(chain[:, _OF] < 0)
-        eased = judged & ~diverges & (negatives[at] == negatives[at - max(1, self._length // 10)])
+        recovered = judged & ~diverges & (negatives[at] == negatives[at - max(1, self._length // 10)])
         diverges &= judged
         opens = (judged & negative) | diverges
-        is_open, flips = latch(opens, eased, starts, state["open"][new.series])
+        is_open, flips = latch(opens, recovered, starts, state["open"][new.series])
         cause, _ = latch(opens & negative, diverges, starts, state["negative"][new.series])
         state["open"][series], state["negative"][series] = is_open[ends], cause[ends]
         described = self._describe(
@@ -149,16 +149,16 @@ class MultiplierEvidence(Evidence):
     def _diverges(self, new: Readings, starts: Mask, chain: Floats, at: Ints) -> Mask:
         """As of each reading, whether a span has shown divergence and none has since shown its end."""
         multiplier, late = chain[:, _OF], (self._length + 1) // 2
-        found = self._spans.follow(new.series, new.values[:, _OF], new.values[:, _EXCESS], new.step)
-        shown = diagnosis.violated(found.lasting, chain[at, _PEAK])
+        findings = self._spans.follow(new.series, new.values[:, _OF], new.values[:, _EXCESS], new.step)
+        shown = diagnosis.violated(findings.lasting, chain[at, _PEAK])
         if len(ends := at[shown]):
             stuck = diagnosis.flat(
                 *(sliding(way, multiplier, late, ends) for way in (np.minimum, np.maximum))
             )
             shown[shown] = ~stuck & ~diagnosis.at_cap(multiplier[ends], self._cap)
         before = self._state["plateau"][new.series]
-        plateau = np.where(shown, found.lasting, before)[last_marked_or_first(shown, starts)]
-        diverges, _ = latch(shown, found.over_from < plateau, starts, before)
+        plateau = np.where(shown, findings.lasting, before)[last_marked_or_first(shown, starts)]
+        diverges, _ = latch(shown, findings.over_from < plateau, starts, before)
         last = run_ends(starts)
         self._state["plateau"][new.series[last]] = np.where(diverges, plateau, np.nan)[last]
         return diverges
@@ -172,8 +172,8 @@ class MultiplierEvidence(Evidence):
         for first in range(0, len(ends), size := max(1, _CHUNK // self._length)):
             recent = windows(table, self._length, ends[first : first + size])
             multiplier, excess, peaks = (recent[:, :, column] for column in (_OF, _EXCESS, _PEAK))
-            found, trend = diagnosis.diagnose(multiplier, excess, peaks, self._cap)
-            names += found
+            findings, trend = diagnosis.diagnose(multiplier, excess, peaks, self._cap)
+            names += findings
             trends += np.array(trend).T.tolist()
         described: list[MultiplierDetails] = []
         for index, (name, figures, last) in enumerate(zip(names, trends, table[ends].tolist(), strict=True)):
@@ -196,15 +196,15 @@ class MultiplierEvidence(Evidence):
         some = series[~np.isnan(table[series, -1, _OF])]
         is_open, negative = (self._state[name][some] > 0 for name in ("open", "negative"))
         ends = (some + 1) * table.shape[1] - 1
-        found = self._describe(
+        findings = self._describe(
             table.reshape(-1, len(_COLUMNS)), ends, is_open, negative, self._spans.climbs(some)
         )
-        described = dict(zip(some.tolist(), found, strict=True))
+        described = dict(zip(some.tolist(), findings, strict=True))
         return [self._reading(one, described.get(one)) for one in series.tolist()]
 
     def _reading(self, series: int, details: MultiplierDetails | None) -> Reading:
         broken = bool(self._state["broken"][series])
-        unusable = self._inbox.details(series, broken)
+        unusable = self._queue.details(series, broken)
         if details is None:
             return Reading(0, False, details=unusable)
         n, table = int(details["trend"]["readings"] or 0), self._history.table[series]
@@ -225,14 +225,14 @@ class MultiplierEvidence(Evidence):
     def forget(self, series: Ints) -> None:
         self._history.put(series, np.nan)
         self._state.clear(series)
-        self._inbox.state.clear(series)
+        self._queue.state.clear(series)
         self._spans.forget(series)
 
     def dump(self) -> Parts:
-        return dump_all(history=self._history, state=self._state, inbox=self._inbox.state, spans=self._spans)
+        return dump_all(history=self._history, state=self._state, inbox=self._queue.state, spans=self._spans)
 
     def load(self, parts: dict[str, bytes]) -> None:
-        load_all(parts, history=self._history, state=self._state, inbox=self._inbox.state, spans=self._spans)
+        load_all(parts, history=self._history, state=self._state, inbox=self._queue.state, spans=self._spans)
         self._history.reserve(np.flatnonzero(self._state["seen"]))
 
 
@@ -246,7 +246,7 @@ def _resumptions(new: Readings) -> Floats:
     return scan(np.add, (new.step <= previous(new.step, starts, np.nan)).astype(float), starts)
 
 
-def _undone(new: Readings) -> Mask:
+def _superseded(new: Readings) -> Mask:
     """The readings that a later one of their series replaces."""
     steps, starts = new.step[::-1], run_starts(new.series[::-1])
     return (steps >= previous(scan(np.minimum, steps, starts), starts, np.inf))[::-1]

@@ -64,12 +64,12 @@ class Trend(NamedTuple):
 
 def diagnose(multiplier: Floats, excess: Floats, peaks: Floats, cap: float | None) -> tuple[list[str], Trend]:
     """Any diagnosis but `diverging`, for which see `persistence`. `peaks` is the peak as of each reading."""
-    width, there = multiplier.shape[1], ~np.isnan(multiplier)
-    count, age = there.sum(axis=1), np.arange(width)[::-1]
+    width, present = multiplier.shape[1], ~np.isnan(multiplier)
+    count, age = present.sum(axis=1), np.arange(width)[::-1]
     later, newest = age < (count[:, None] + 1) // 2, age < (count[:, None] + 3) // 4
     over, peak = violated(excess, peaks).astype(float), peaks[:, -1]
-    halves = (_mean(values, half) for values in (multiplier, excess) for half in (there & ~later, later))
-    trend = Trend(count.astype(float), _mean(over, there), *halves)
+    halves = (_mean(values, half) for values in (multiplier, excess) for half in (present & ~later, later))
+    trend = Trend(count.astype(float), _mean(over, present), *halves)
 
     last, top = multiplier[:, -1], np.nanmax(multiplier, axis=1)
     level, before = _mean(multiplier, newest), _mean(multiplier, later & ~newest)
@@ -77,23 +77,25 @@ def diagnose(multiplier: Floats, excess: Floats, peaks: Floats, cap: float | Non
     lowest, highest = np.nanmin(recent, axis=1), np.nanmax(recent, axis=1)
     rise = np.nanmax(multiplier - np.fmin.accumulate(multiplier, axis=1), axis=1)
     fall = np.nanmax(np.fmax.accumulate(multiplier, axis=1) - multiplier, axis=1)
-    now, outside = _mean(excess, newest), _mean(over, newest)
-    noise = np.sqrt(_mean((excess - now[:, None]) ** 2, newest))
+    recent_excess, outside = _mean(excess, newest), _mean(over, newest)
+    noise = np.sqrt(_mean((excess - recent_excess[:, None]) ** 2, newest))
     # Dual ascent adds the excess up, so noise around a mean above 0 still drives the multiplier without end.
-    leans = _mean(excess, there) > 3 * np.nanstd(excess, axis=1) / np.sqrt(count)
-    above = violated(now, peak) & ((now > noise / 2) | leans)
-    inside = violated(-now, peak) & (-now > noise)
+    mean_above_zero = _mean(excess, present) > 3 * np.nanstd(excess, axis=1) / np.sqrt(count)
+    above = violated(recent_excess, peak) & ((recent_excess > noise / 2) | mean_above_zero)
+    inside = violated(-recent_excess, peak) & (-recent_excess > noise)
     steady = np.abs(level - before) <= STEADY * level
-    converged = steady & (now <= CLOSE * peak) & (trend.excess_after < UNSHRUNK * trend.excess_before)
+    converged = (
+        steady & (recent_excess <= CLOSE * peak) & (trend.excess_after < UNSHRUNK * trend.excess_before)
+    )
     stuck = flat(lowest, highest) & (count >= FEWEST) & (above | (outside > 0.5))
     swings = np.minimum(np.minimum(rise, fall), highest - lowest) > SWING * top
     rules = [
         ("negative", last < 0),
-        ("capped", stuck | (at_cap(last, cap) & (violated(now, peak) | (over[:, -1] > 0)))),
-        ("slack", (level <= 1e-3 * top) & ~violated(now, peak)),
+        ("capped", stuck | (at_cap(last, cap) & (violated(recent_excess, peak) | (over[:, -1] > 0)))),
+        ("slack", (level <= 1e-3 * top) & ~violated(recent_excess, peak)),
         ("oscillating", swings & (_mean(over, later) < ALWAYS)),
         ("rising", (above & ~converged) | (~steady & (level > before))),
-        ("slack", inside & (~steady | (-now > CLOSE * peak))),
+        ("slack", inside & (~steady | (-recent_excess > CLOSE * peak))),
     ]
     names = np.select([fits for _, fits in rules], [name for name, _ in rules], "binding")
     return names.tolist(), trend

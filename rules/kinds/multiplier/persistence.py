@@ -132,8 +132,9 @@ class _Span:
         before, after, (error_before, error_after) = excess.before, excess.after, excess.errors()
         rows = np.flatnonzero((before > 0) & (after >= test.ratio * before))
         rows = rows[_Thirds(multipliers[first[rows]]).grows(test.growth)]
-        # Shorter spans know better what is recent. If one saw the violation end, this one holds only its
-        # remains, and they are at least the lowest ratio of what it was.
+        # Shorter spans are more up to date. If one of them saw the violation end, this span's excess is only
+        # what is left of it, and is no sign of divergence. It is at least the lowest `ratio` of the old
+        # excess.
         late = slice(self._batches // 3, None)
         rows = rows[overs[first[rows], late].min(axis=1) * _TESTS[-1].ratio >= after[rows]]
         clear = (before > test.above_zero * error_before) & (
@@ -144,7 +145,7 @@ class _Span:
         lasting = np.full(len(series), np.nan)
         lasting[rows] = np.where(clear[rows], after[rows], np.nan)
         over_from = np.maximum(after / _OVER, (after + test.lower * error_after) / _CLEARLY_LOWER)
-        # And if one saw divergence, this one's low mean may be from before that began.
+        # Likewise, if a shorter span saw divergence, the low mean of this one may date from before it began.
         over_from[shown[first, late].any(axis=1)] = np.nan
         return Findings(lasting, over_from)
 
@@ -166,7 +167,7 @@ class _Span:
 
 
 def _explodes(excess: Floats) -> Mask:
-    """Exponential growth, which a straight line would take for noise, is a straight line in logarithms."""
+    """Whether the excess grows exponentially. A linear fit takes that for noise, so it is tested in logs."""
     with np.errstate(all="ignore"):
         logarithm = _Thirds(np.log(excess))
         return logarithm.after - logarithm.before > _TESTS[0].above_zero * np.hypot(*logarithm.errors())

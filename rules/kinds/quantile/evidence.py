@@ -1,4 +1,7 @@
-"""The evidence of `quantile`: rates at the limit decide, and ranks turn them into the value's own unit."""
+"""The evidence of `quantile`. A test of the rate of values beyond the limit gives the verdict.
+
+A histogram of the values then turns the bounds on that rate into bounds on the quantile.
+"""
 
 import math
 from typing import Any
@@ -30,26 +33,26 @@ def percentile(q: float) -> str:
 
 
 class QuantileEvidence(MeanTest):
-    """The q-quantile is at most L when the rate of values above L is at most 1 - q, and at least L when the
-    rate of values from L up is at least that. Each side has its own tally.
+    """The q-quantile is at most L when the rate of values above L is at most 1 - q. It is at least L when the
+    rate of values from L up is at least that. Each side has its own sufficient statistics.
 
-    A histogram's bucket can hold the limit. Each side then has a second tally, and such a bucket counts as
-    inside for `violated` and as beyond for `holds`.
+    With a histogram as input, the limit may fall inside a bucket. Each side then has a second, `doubtful`,
+    set of statistics: that bucket counts as inside the limit for `violated`, and as beyond it for `holds`.
     """
 
     def __init__(self, constraint: Bounded, context: Context, of: Expression, q: float) -> None:
         self._of, self._q, self._ends = of, q, constraint.limit.sides
         self._histogram = of.field if context.schema.metrics.get(of.field or "") == "histogram" else None
         doubts = (False, True) if self._histogram else (False,)
-        self._tallies = [(side, doubtful) for side in self._ends for doubtful in doubts]
-        self._names = [f"{side}{'?' * doubtful}" for side, doubtful in self._tallies]
+        self._statistics = [(side, doubtful) for side in self._ends for doubtful in doubts]
+        self._names = [f"{side}{'?' * doubtful}" for side, doubtful in self._statistics]
         super().__init__(constraint, context, True, Scale(), parts=self._names)
         self.limit = Limit(*(None if end is None else 1 - q for end in constraint.limit))
         self._values = LogHistogram(self.spans, 1 + len(doubts))
         self._now, self.extent = math.inf, (-math.inf, math.inf)
 
     def view(self, sums: Floats, side: int, recovery: bool) -> Floats:
-        first = COUNTS * self._tallies.index((side, recovery and bool(self._histogram)))
+        first = COUNTS * self._statistics.index((side, recovery and bool(self._histogram)))
         return super().view(sums[..., first : first + COUNTS], side, recovery)
 
     def part(self, side: int) -> str:
@@ -62,7 +65,7 @@ class QuantileEvidence(MeanTest):
             low, size = (numbers(rows.frame, column(self._histogram)) for column in (low_edge, bucket_count))
         usable, n = ~np.isnan(high), rows.sign if size is None else rows.sign * size
         part, excess = np.full(len(n), INSIDE), []
-        for name, (side, doubtful) in zip(self._names, self._tallies, strict=True):
+        for name, (side, doubtful) in zip(self._names, self._statistics, strict=True):
             beyond = self._beyond(low, high, side, doubtful)
             x = np.where(usable, beyond == (side > 0), np.nan)
             points = Points(rows.series, rows.time, rows.tick, n, x, rows.beyond & usable)
@@ -79,7 +82,7 @@ class QuantileEvidence(MeanTest):
         return f"{show_number(share, True)} of values beyond it"
 
     def _beyond(self, low: Floats, high: Floats, side: int, doubtful: bool) -> Mask:
-        """A bucket holds its upper edge and not its lower."""
+        """Which rows lie beyond this side of the limit. A bucket includes its upper edge, not its lower."""
         end = self._ends[side]
         if side < 0:
             return (low if doubtful else high) < end
@@ -117,7 +120,7 @@ class QuantileEvidence(MeanTest):
         figures = self._figures(values.at(self._q * n), found)
         findings = []
         for (proof, *_), row in zip(rates, figures.T.tolist(), strict=True):
-            estimate, lower, upper = _plain(row)
+            estimate, lower, upper = _finite(row)
             share = proof.estimate if side > 0 else 1 - proof.estimate
             details: Details = {"share_beyond": share, "summary": self._sentence(side, share)}
             estimate = self._ends[side] if estimate is None else estimate
@@ -129,7 +132,7 @@ class QuantileEvidence(MeanTest):
         sums = self.time_buckets.totals(series, start)
         n, masses = self._masses(sums)
         values = self._values.distribution(series, start, np.full(len(series), np.inf), masses)
-        nulls, sound = sums[:, NULLS], sums[:, BEYOND] < 0.5
+        nulls, in_range = sums[:, NULLS], sums[:, BEYOND] < 0.5
         found = {}
         for side in (1, -1):
             unknown = nulls * (side in self._ends)
@@ -137,7 +140,7 @@ class QuantileEvidence(MeanTest):
             found[side] = values.at(n - above, side < 0)
         middle = values.at(self._q * n)
         figures = self._figures(middle, found)
-        holds, to_hold, to_violate = sound.copy(), np.zeros(len(n)), np.full(len(n), np.inf)
+        holds, to_hold, to_violate = in_range.copy(), np.zeros(len(n)), np.full(len(n), np.inf)
         for side, end in self._ends.items():
             kept = side * (figures[2 if side > 0 else 1] - end) <= 1e-13 * abs(end)
             holds &= kept
@@ -147,7 +150,7 @@ class QuantileEvidence(MeanTest):
             to_violate = np.minimum(
                 to_violate, tally.events_to_reject(plain, log_share, side, 1 - self._q) - n
             )
-        needs = np.minimum(np.where(sound, to_hold, np.inf), to_violate)
+        needs = np.minimum(np.where(in_range, to_hold, np.inf), to_violate)
         edges = np.array([middle.low, middle.high]).T
         columns = (sums[:, :COUNTS], holds, figures.T, self.since(series, start), needs, masses, edges)
         return [self._reading(*row) for row in zip(*(column.tolist() for column in columns), strict=True)]
@@ -162,23 +165,26 @@ class QuantileEvidence(MeanTest):
         return n, np.maximum(masses, 0)
 
     def _count(self, n: Floats, log_share: Floats, side: int) -> Floats:
-        """The count among n at which the bets on one side just reject the rate 1 - q.
+        """The count among n events at which one side's e-value just rejects the rate 1 - q.
 
-        The sum's log is convex in the count, so Newton's steps stay on the side that rejects.
+        The log of the mixture is convex in the count, so Newton's steps stay on the side that rejects.
         """
         odds = tally.ODDS[side]
-        owed = (
+        offsets = (
             n[:, None] * np.log1p(tally.STAKES[side] * (1 - self._q)) - log_share[:, None] - tally.LOG_PARTS
         )
-        count: Floats = side * (side * owed / odds).min(axis=1)
+        count: Floats = side * (side * offsets / odds).min(axis=1)
         for _ in range(4):
-            wealth = np.exp(count[:, None] * odds - owed)
-            total = wealth.sum(axis=1)
-            count -= np.log(total) * total / (wealth @ odds)
+            e_values = np.exp(count[:, None] * odds - offsets)
+            total = e_values.sum(axis=1)
+            count -= np.log(total) * total / (e_values @ odds)
         return count
 
     def _figures(self, middle: Found, found: dict[int, Found]) -> Floats:
-        """Estimate, lower and upper. A bin that holds the limit was split there, so its edges stop at it."""
+        """Rows of the estimate, the lower bound and the upper bound.
+
+        A bin that contains the limit was split there, so its figures are clipped at the limit.
+        """
         figures = np.array([middle.value, found[-1].low, found[1].high])
         if not self._histogram:
             low, high = self._ends.get(-1, -np.inf), self._ends.get(1, np.inf)
@@ -215,7 +221,7 @@ class QuantileEvidence(MeanTest):
                 details["needs"] = max(1, math.ceil(needs)) if needs < math.inf else None
                 sentences.append(self._sentence(side, shares[side]))
             if self._histogram:
-                low, high = details["bucket"] = _plain(edges)
+                low, high = details["bucket"] = _finite(edges)
                 ends = (-math.inf if low is None else low, math.inf if high is None else high)
                 excess = max(max(s * (ends[s < 0] - end) for s, end in self._ends.items()), 0)
                 if not holds and any(ends[0] < end < ends[1] for end in self._ends.values()):
@@ -226,15 +232,15 @@ class QuantileEvidence(MeanTest):
         if nulls := round(counts[NULLS]):
             details["unusable"] = nulls
             sentences.append(f"{nulls:,} missing or unreadable values count at their worst for `holds`.")
-        if wild := round(counts[BEYOND]):
-            details["out_of_range"] = wild
-            sentences.append(f"{wild:,} values lie outside their field's range, so this cannot hold.")
+        if out_of_range := round(counts[BEYOND]):
+            details["out_of_range"] = out_of_range
+            sentences.append(f"{out_of_range:,} values lie outside their field's range, so this cannot hold.")
         if sentences:
             details["summary"] = " ".join(sentences)
-        estimate, lower, upper = _plain(figures)
+        estimate, lower, upper = _finite(figures)
         return Reading(max(n, 0), holds, estimate, lower, upper, since, excess, details)
 
 
-def _plain(figures: list[float]) -> list[Any]:
-    """Finite or None. A mean of equal values, such as a bucket's edges, is off in its last digits."""
+def _finite(figures: list[float]) -> list[Any]:
+    """Finite or None, rounded to hide the error in a mean of equal values, such as bucket edges."""
     return [float(f"{figure:.12g}") if math.isfinite(figure) else None for figure in figures]

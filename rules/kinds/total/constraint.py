@@ -7,7 +7,7 @@ import numpy as np
 from rules.core.frame import Floats, Ints, Mask
 from rules.core.quantities import HOUR, LONGEST, show_duration, show_number, show_time
 from rules.core.sorted_runs import run_ends, run_starts, run_sums, scan
-from rules.deterministic.clean_proof import Doubted
+from rules.deterministic.clean_proof import Doubted, change_events
 from rules.deterministic.ordered_readings import known, steps_of
 from rules.deterministic.runs import LARGEST, beyond, first_tick, latch
 from rules.deterministic.sliding_window import SUMS, Moves, SlidingWindow, doubts
@@ -84,7 +84,8 @@ class TotalEvidence(Evidence):
         self._total, self._limit, self._context = constraint.total, constraint.limit, context
         series = constraint.max_slices if constraint.slice_fields(context.schema) else 1
         self._window = SlidingWindow(context, min(MOST_GRAINS, max(FEWEST_GRAINS, MOST_CELLS // series)))
-        # `muted` lasts from a person's resolving it until it moves further out, or comes back inside.
+        # `muted` is set when a person resolves the incident, and lasts until the total moves further beyond
+        # the limit or returns inside it. `first` is the time of the first usable row.
         self._state = Columns(open=0, muted=0, first=np.nan, clock=-np.inf)
         self._doubted = Doubted()
         field = context.schema.all_fields.get(self._total.field or "")
@@ -114,14 +115,14 @@ class TotalEvidence(Evidence):
             return []
         series, starts, state = moves.series, run_starts(moves.series), self._state
         total = before["amount"][series] + scan(np.add, moves.arrived - moves.left, starts)
-        wild = before["beyond"][series] + scan(np.add, moves.beyond, starts) > 0.5
+        has_out_of_range = before["beyond"][series] + scan(np.add, moves.beyond, starts) > 0.5
         unusable = (before["unusable"][series] + scan(np.add, moves.unusable, starts)).round()
         side = beyond(self._limit, total)
         side[(side < 0) & (moves.tick < self._full_at()[series])] = 0
         unmutes = (side == 0) | (side * moves.arrived > 0)
         muted, _ = latch(np.zeros(len(side), bool), unmutes, starts, state["muted"][series])
         # A sum also falls when its feed has died or turned unreadable, which is no recovery.
-        recovered = self._well_inside(total) & (moves.heard > 0) & ~wild & (unusable < 1)
+        recovered = self._well_inside(total) & (moves.heard > 0) & ~has_out_of_range & (unusable < 1)
         is_open, flips = latch((side != 0) & ~muted, recovered, starts, state["open"][series])
         ends = run_ends(starts)
         for name, column in (("open", is_open), ("muted", muted)):
@@ -132,10 +133,9 @@ class TotalEvidence(Evidence):
         # A missing amount may make up a shortfall. It can undo an excess only where the range allows refunds.
         at_best = beyond(self._limit, total - np.maximum(unusable, 0) * self._largest_refund)
         missing = (unusable > 0) & (at_best <= 0)
-        cleared = self._doubted.cleared(series, is_open, flips, (side != 0) & ~wild & ~missing)
-        told = np.union1d(flips, cleared)
-        events = np.where(np.isin(told, cleared), "worse", np.where(is_open[told], "opened", "closed"))
-        steps = self._steps(stepped, moves, total, told, now)
+        cleared = self._doubted.cleared(series, is_open, flips, (side != 0) & ~has_out_of_range & ~missing)
+        changed, events = change_events(is_open, flips, cleared)
+        steps = self._steps(stepped, moves, total, changed, now)
         return [
             Change(
                 int(series[row]),
@@ -143,21 +143,26 @@ class TotalEvidence(Evidence):
                 float(moves.tick[row]),
                 float(total[row]),
                 step=step,
-                doubts=doubt_if(Doubt.OUT_OF_RANGE, wild[row]) | doubt_if(Doubt.MISSING_VALUES, missing[row]),
+                doubts=doubt_if(Doubt.OUT_OF_RANGE, has_out_of_range[row])
+                | doubt_if(Doubt.MISSING_VALUES, missing[row]),
                 details={"summary": self._overrun(float(total[row]))},
             )
             if is_open[row]
             else Change(int(series[row]), "closed", float(moves.tick[row]))
-            for row, event, step in zip(told, events.tolist(), steps, strict=True)
+            for row, event, step in zip(changed, events, steps, strict=True)
         ]
 
     def _full_at(self) -> Floats:
-        """Too little can be spent only over a whole window."""
+        """When each series has seen a whole window. Only then can its total be too low."""
         reach = self._context.window if self._context.timed else 0
         return first_tick(self._state["first"] + reach, self._context.every)
 
     def _with_checks(self, moves: Moves | None, now: float) -> Moves | None:
-        """Add the ticks at which nothing moved but a verdict may change: a first window's end, or an edit."""
+        """Add the ticks at which no amount moved but a verdict may change.
+
+        Those are the end of a series' first window, and the first tick after a load, since the limit may have
+        been edited.
+        """
         checks = [np.empty((2, 0))]  # a series and a tick in each column
         if self._limit.low is not None:
             full = self._full_at()
@@ -176,6 +181,7 @@ class TotalEvidence(Evidence):
         return Moves(table[0, starts].astype(np.int64), table[1, starts], *run_sums(table[2:].T, starts).T)
 
     def _well_inside(self, total: Floats) -> Mask:
+        """Which totals are far enough inside the limit for an incident to close."""
         low, high = self._limit
         widest = np.inf if low is None or high is None else (high - low) / 4
         inside = np.ones(len(total), bool)

@@ -21,18 +21,18 @@ def forecast(cells: Cells, size: int, budget: float, window: float, now: float) 
     starts = run_starts(series)
     first, newest = np.zeros(size), np.zeros(size)
     first[series[starts]], newest[series[starts]] = time[starts], time[run_ends(starts)]
-    later = time > (first + newest)[series] / 2
+    in_later_half = time > (first + newest)[series] / 2
     middle = first.copy()
-    np.maximum.at(middle, series[~later], time[~later])
+    np.maximum.at(middle, series[~in_later_half], time[~in_later_half])
     with np.errstate(all="ignore"):
-        pace = np.bincount(series, amount * later, size) / (newest - middle)
-        gap = (newest - middle) / np.bincount(series, n * later, size)
+        pace = np.bincount(series, amount * in_later_half, size) / (newest - middle)
+        row_interval = (newest - middle) / np.bincount(series, n * in_later_half, size)
         # Rows report at intervals; once the next is overdue, spending has paused.
-        begins = np.maximum(newest, now - 2 * gap)[series]
+        spending_from = np.maximum(newest, now - 2 * row_interval)[series]
         spent = np.bincount(series, amount, size)[series] - (scan(np.add, amount, starts) - amount)
-        reached = begins + (budget + ROUNDING * abs(budget) - spent) / pace[series]
+        reached = spending_from + (budget + ROUNDING * abs(budget) - spent) / pace[series]
     # `reached` is when the budget is spent if this cell is the oldest that is still in the window.
-    in_time = np.flatnonzero((pace[series] > 0) & (reached < time + window - gap[series]))
+    in_time = np.flatnonzero((pace[series] > 0) & (reached < time + window - row_interval[series]))
     in_time = in_time[run_starts(series[in_time])]
     runs_out[series[in_time]] = np.maximum(np.round(reached[in_time]), now)
     return pace, runs_out
