@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 
 from alerting.notice import Severity
 from alerting.receiver import Notifier
+from rules.model.health_causes import HealthCause
 from rules.model.verdicts import HealthAlert
 
 if TYPE_CHECKING:
@@ -16,10 +17,10 @@ def incident_severity(hard: bool) -> Severity:
 
 
 def health_alert_severity(config: "Config", health_alert: HealthAlert) -> Severity:
-    if health_alert.cause == "drift":
+    if health_alert.cause == HealthCause.DRIFT:
         return "info"
     hard = any(rule.hard for rule in filter(None, map(config.constraint, health_alert.constraints)))
-    if health_alert.cause == "burst":
+    if health_alert.cause == HealthCause.BURST:
         return "warning" if hard else "info"
     return "error" if hard else "warning"
 

@@ -23,25 +23,14 @@ from rules.state import Parts, pack
 from rules.state.blobs import unpack_unchecked
 from rules.state.checkpoint import Checkpoint
 
-# Where one of these names holds a count, no harm is done: only values beyond the present time are changed.
+# The stored names that hold times. If one holds a count elsewhere, that is harmless, since only values
+# beyond the present time are changed.
 _SECONDS = {
-    *(
-        "added",
-        "at",
-        "began",
-        "bucket",
-        "clock",
-        "crowded_at",
-        "ends",
-        "first",
-        "floor",
-        "forgotten",
-        "heard",
-    ),
-    *("last", "newest", "now", "opened", "opened_at", "opened_tick", "passed", "reach", "resolved", "seen"),
-    *("collected_since", "edited_at", "labelled", "origin", "until"),
-    *("since", "start", "tick", "time", "told", "wrong_at"),
-}
+    "added", "at", "began", "bucket", "clock", "collected_since", "crowded_at", "edited_at", "ends",
+    "first", "floor", "forgotten", "heard", "labelled", "last", "newest", "now", "opened", "opened_at",
+    "opened_tick", "origin", "passed", "reach", "resolved", "seen", "since", "start", "tick", "time",
+    "told", "until", "wrong_at",
+}  # fmt: skip
 _DAYS = {"day", "noticed_day", "today"}
 _JOIN_SECONDS = {ARRIVAL, FIRST_SEEN, CLOSES, DUE, ENTERED, KNOWN, LABEL_TIME, LEASED, TIME, UNTIL}
 
@@ -53,9 +42,9 @@ class Rewind(NamedTuple):
     now: float
 
     def times(self, times: Any) -> Floats:
-        """What happened between the two times moves into the last second, and keeps its order.
+        """Compress times between `now` and `was` into the last second, keeping their order.
 
-        Deadlines beyond `was` stay as far away as they were.
+        A deadline beyond `was` stays as far in the future as it was.
         """
         start = self.now - 1
         between = start + (times - start) / (self.was - start)
@@ -66,7 +55,7 @@ class Rewind(NamedTuple):
         return float(self.times(np.float64(time)))
 
     def parts(self, stored: Mapping[str, bytes], schema: Schema) -> Parts:
-        """What must be written, or deleted, of one source's parts. These have the current format."""
+        """The parts of one source that must be rewritten or deleted. They must be in the current format."""
         checkpoint = Checkpoint()
         parts = checkpoint.open(stored, schema, {})
         new_keys = _NewKeys(self, parts)
@@ -79,7 +68,7 @@ class Rewind(NamedTuple):
         return re.sub(r"(?<=/)\d+\.\d+$", lambda start: repr(self.time(float(start[0]))), name)
 
     def _part(self, name: str, blob: bytes, new_keys: "_NewKeys") -> bytes:
-        if blob.startswith(b"PK\x03\x04"):
+        if blob.startswith(b"PK\x03\x04"):  # a zip file of NumPy arrays
             return pack(**{key: self._array(name, key, one) for key, one in unpack_unchecked(blob).items()})
         if _is_segment(name, blob):
             frame = read_segment(blob)
@@ -101,7 +90,7 @@ class Rewind(NamedTuple):
             return self.times(array)
         elif part.endswith("/floors/all"):  # rows of ticks, times and floors
             array[:2] = self.times(array[:2])
-        elif part.endswith("/auditor/pace") and name == "marks":  # times, but for an hour and a count
+        elif part.endswith("/auditor/pace") and name == "marks":  # times, except for one hour and one count
             array = self.times(array)
             array[2] = min(array[2], self.now // HOUR)
         return array
@@ -115,7 +104,7 @@ class Rewind(NamedTuple):
 
 
 class _NewKeys:
-    """An event's key in the join is a hash of its id and its first arrival, so it changes with the latter."""
+    """An event's KEY in the join is a hash of its id and its FIRST_SEEN, so it changes with that time."""
 
     def __init__(self, rewind: Rewind, parts: Mapping[str, bytes]) -> None:
         old, new = [np.empty(0, np.uint64)], [np.empty(0, np.uint64)]
@@ -137,4 +126,5 @@ class _NewKeys:
 
 
 def _is_segment(name: str, blob: bytes) -> bool:
+    """Whether this is a segment of one of the join's logs, which are Arrow streams."""
     return name.startswith("join/") and blob.startswith(b"\xff\xff\xff\xff")

@@ -1,4 +1,4 @@
-"""Whether a model may go on: the verdict for CI and rollouts."""
+"""The gate for CI and rollouts: one verdict on whether a model may proceed."""
 
 from collections.abc import Iterable
 from dataclasses import replace
@@ -24,40 +24,47 @@ _STATES = {"violated": "is violated", "undecided": "is undecided", "no_data": "h
 def gate(
     config: Config, statuses: Iterable[Status], slice: dict[str, str], kills: Iterable[Kill] = ()
 ) -> dict[str, Any]:
-    """The worst verdict among the hard constraints' series that concern a slice, unless it is killed.
+    """The worst verdict among the hard constraints' series that are relevant to a slice.
 
-    A series concerns it unless one of its own fields has another value. A hard constraint with no such
-    series is `no_data`, and so is a slice that no series names: a canary with no evidence does not pass.
+    A series is relevant unless one of its fields has a different value. A killed slice is `violated`. A hard
+    constraint with no relevant series is `no_data`, and so is a slice that no series names, so that a canary
+    with no evidence does not pass.
     """
     hard = {rule.name: rule for rule in config.constraints if rule.hard}
     known = {field for rule in hard.values() for field in rule.slice_fields(config.sources[rule.source])}
-    if hard and (strange := sorted(slice.keys() - known)):
-        raise InputError(f"no hard constraint is sliced that way: {unknown('slice key', strange[0], known)}")
+    if hard and (unknown_keys := sorted(slice.keys() - known)):
+        detail = unknown("slice key", unknown_keys[0], known)
+        raise InputError(f"no hard constraint is sliced that way: {detail}")
     slice = spell_slice(slice, rule_spellings(config, hard.values()))
     if empty := [key for key, value in slice.items() if not value]:
         raise InputError(f"the slice has no value for {empty[0][:100]!r}; is a variable unset?")
     series = [status for status in statuses if status.name in hard]
-    concerned = [one for one in series if all(one.slice.get(key, v) == v for key, v in slice.items())]
-    judged = {status.name for status in concerned}
-    # Part of the slice may lie in the overflow, whose verdict may as well be another's.
-    concerned += [
+    relevant = [one for one in series if all(one.slice.get(key, v) == v for key, v in slice.items())]
+    with_series = {status.name for status in relevant}
+    # An overflow series mixes many slices, so its verdict may not be this slice's.
+    relevant += [
         replace(status, verdict="undecided")
         for status in series
-        if OVERFLOW in status.slice.values()
-        and any(status.slice.get(key, value) != value for key, value in slice.items())
-        and all(status.slice.get(key, value) in (value, OVERFLOW) for key, value in slice.items())
-        and status.name in judged
-        and 0 < len(status.slice.keys() & slice.keys()) < len(status.slice)
+        if status.name in with_series and _may_overflow_into(slice, status.slice)
     ]
-    concerned += [_without_series(config, hard[name], slice) for name in hard.keys() - judged]
-    concerned.sort(key=lambda status: (WORST_FIRST.index(status.verdict), status.name))
-    verdict, summary = _worst(concerned, slice)
-    parts = [slice, *(slice | status.slice for status in concerned)]
-    stops = (one for one in kills if one.engaged and any(within(part, one.slice) for part in parts))
-    if verdict != "violated" and (kill := next(stops, None)):
+    relevant += [_without_series(config, hard[name], slice) for name in hard.keys() - with_series]
+    relevant.sort(key=lambda status: (WORST_FIRST.index(status.verdict), status.name))
+    verdict, summary = _worst(relevant, slice)
+    slices = [slice, *(slice | status.slice for status in relevant)]
+    engaged = (
+        one for one in kills if one.engaged and any(within(candidate, one.slice) for candidate in slices)
+    )
+    if verdict != "violated" and (kill := next(engaged, None)):
         verdict, summary = "violated", f"Switch {kill.switch} is engaged{for_slice(kill.slice)}."
-    listed = [status.as_json() for status in concerned[:MAX_LISTED]]
+    listed = [status.as_json() for status in relevant[:MAX_LISTED]]
     return {"verdict": verdict, "summary": summary, "constraints": listed}
+
+
+def _may_overflow_into(slice: dict[str, str], series: dict[str, str]) -> bool:
+    """Whether part of a slice may be in this overflow series, although the series does not name it."""
+    shared = series.keys() & slice.keys()
+    differing = {series[key] for key in shared if series[key] != slice[key]}
+    return differing == {OVERFLOW} and len(shared) < len(series)
 
 
 def _without_series(config: Config, rule: Constraint, slice: dict[str, str]) -> Status:
@@ -67,11 +74,11 @@ def _without_series(config: Config, rule: Constraint, slice: dict[str, str]) -> 
     return Status(rule.name, slice, "no_data", rule.limit)
 
 
-def _worst(concerned: list[Status], slice: dict[str, str]) -> tuple[str, str]:
-    if not concerned:
+def _worst(relevant: list[Status], slice: dict[str, str]) -> tuple[str, str]:
+    if not relevant:
         return "no_data", "No constraint is `hard`, so nothing gates."
-    if (worst := concerned[0]).verdict == "holds":
-        unjudged = {one.name: names for one in concerned if (names := one.details.get("not_judged"))}
+    if (worst := relevant[0]).verdict == "holds":
+        unjudged = {one.name: names for one in relevant if (names := one.details.get("not_judged"))}
         gaps = "".join(f" Not judged by {name}: {'; '.join(names)}." for name, names in unjudged.items())
         return "holds", f"Every hard constraint holds{for_slice(slice)}.{gaps}"
     why = f" {blind['message']}" if (blind := worst.details.get("blind")) else ""

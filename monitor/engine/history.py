@@ -1,4 +1,4 @@
-"""Series' figures over time, for charts: what one sample holds, and a replay's samples in memory."""
+"""The figures of series over time, for charts: the format of a sample, and a replay's samples."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -28,7 +28,7 @@ Points = NDArray[np.void]
 
 
 class HistorySample(NamedTuple):
-    """Series of one constraint at one tick, in the order of their ids."""
+    """The series of one constraint at one tick, sorted by id."""
 
     at: float
     points: Points
@@ -37,7 +37,7 @@ class HistorySample(NamedTuple):
 
 @dataclass(frozen=True)
 class Trace:
-    """One series, the oldest point first."""
+    """One series over time, the oldest point first."""
 
     at: Floats
     points: Points
@@ -48,10 +48,10 @@ class Trace:
         return self.points[name].astype(float)
 
     def as_json(self) -> dict[str, Any]:
-        there = self.points["verdict"] != ABSENT
-        points = self.points[there]
+        present = self.points["verdict"] != ABSENT
+        points = self.points[present]
         columns = {
-            "at": [json_time(at) for at in self.at[there].tolist()],
+            "at": [json_time(at) for at in self.at[present].tolist()],
             "verdict": [WORST_FIRST[code] for code in points["verdict"].tolist()],
             "n": points["n"].astype(np.int64),
         } | {name: points[name] for name in FIGURES}
@@ -65,7 +65,7 @@ class History(Protocol):
 
 
 def series_id(identity: str, slice: dict[str, str]) -> int:
-    """It changes with what the constraint measures, so that no chart joins two different things."""
+    """A hash that changes with what the constraint measures, so that no chart joins different things."""
     return xxhash.xxh3_64_intdigest(orjson.dumps([identity, sorted(slice.items())])) >> 1
 
 
@@ -97,21 +97,22 @@ def sample(evaluator: ConstraintEvaluator, now: float) -> HistorySample:
 
 
 def trace(samples: Sequence[HistorySample], id: int) -> Trace:
+    """Extract one series from the samples."""
     points = np.array([(id, ABSENT, 0, *[np.nan] * len(FIGURES))], POINT).repeat(len(samples))
-    every = np.frombuffer(b"".join(one.points.tobytes() for one in samples), POINT)
-    found = np.flatnonzero(every["id"] == id)
+    all_points = np.frombuffer(b"".join(one.points.tobytes() for one in samples), POINT)
+    found = np.flatnonzero(all_points["id"] == id)
     ends = np.cumsum([len(one.points) for one in samples])
-    points[np.searchsorted(ends, found, side="right")] = every[found]
-    firsts = {version: one.at for one in reversed(samples) for version in one.versions}
-    versions = dict(sorted(firsts.items(), key=itemgetter(1)))
+    points[np.searchsorted(ends, found, side="right")] = all_points[found]
+    first_sampled = {version: one.at for one in reversed(samples) for version in one.versions}
+    versions = dict(sorted(first_sampled.items(), key=itemgetter(1)))
     return Trace(np.array([one.at for one in samples]), points, versions)
 
 
 class Recording:
-    """A replay's observer. Its samples stay evenly spread, however long the replay turns out to be."""
+    """Observes a replay, and keeps samples that are evenly spread however long it turns out to be."""
 
-    MOST = 300
-    SERIES_A_TICK = 1_000
+    MAX_SAMPLES = 300
+    SERIES_PER_TICK = 1_000
     """A constraint with more series than this is sampled at fewer ticks."""
 
     def __init__(self) -> None:
@@ -132,9 +133,10 @@ class Recording:
                 continue
             kept = self._samples[name]
             kept.append(sample(evaluator, now))
-            self._skip[name] = len(kept[-1].points) // self.SERIES_A_TICK
-            if len(kept) > self.MOST:
-                step = (now - kept[0].at) / (self.MOST // 2)
+            self._skip[name] = len(kept[-1].points) // self.SERIES_PER_TICK
+            if len(kept) > self.MAX_SAMPLES:
+                # Thin the samples to one for each step of time.
+                step = (now - kept[0].at) / (self.MAX_SAMPLES // 2)
                 kept[1:] = {(one.at - kept[0].at) // step: one for one in kept[1:]}.values()
 
     def samples(self, name: str, id: int, since: float, until: float) -> Sequence[HistorySample]:

@@ -10,7 +10,7 @@ from rules.core.frame import Frame
 
 
 class _Gatherer(SourcePipeline):
-    """A lane that keeps its joined rows, and judges none."""
+    """A pipeline that keeps its joined rows and evaluates nothing."""
 
     def __init__(self, name: str, source: Source, every: float) -> None:
         super().__init__(name, source, [], every, live=False)
@@ -24,10 +24,10 @@ def gather(
     name: str, source: Source, inputs: dict[Feed, Input], every: float
 ) -> tuple[Frame, Frame, ReplayResult]:
     """The signed rows of all events, and of the labelled ones."""
-    played = replay(lambda: _Gatherer(name, source, every), inputs, every)
-    assert isinstance(played.pipeline, _Gatherer)
-    joined = played.pipeline.joined
-    return _whole([one.events for one in joined]), _whole([one.labelled for one in joined]), played
+    result = replay(lambda: _Gatherer(name, source, every), inputs, every)
+    assert isinstance(result.pipeline, _Gatherer)
+    joined = result.pipeline.joined
+    return _whole([one.events for one in joined]), _whole([one.labelled for one in joined]), result
 
 
 def _whole(frames: list[Frame | None]) -> Frame:

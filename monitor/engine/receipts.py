@@ -1,4 +1,4 @@
-"""What a source lost before its constraints could see it, for their accounts."""
+"""Summarises the rows that a source rejected or ignored before its constraints could see them."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -18,7 +18,7 @@ _REJECTED_LABELS = (
 
 
 def receipt(deliveries: Sequence[Delivery], live: bool) -> Receipt:
-    """Of some deliveries of one feed."""
+    """The summary for some deliveries, all of one feed."""
     feed = deliveries[0].feed
     rejected = [delivery for delivery in deliveries if delivery.rejected]
     versions: Counter[str] = Counter()

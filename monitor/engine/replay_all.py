@@ -1,4 +1,4 @@
-"""Replaying all the sources of a file, and what came of it."""
+"""Replays all the sources of a file, and combines the results."""
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -42,7 +42,7 @@ class ReplayOutcome:
 
     @property
     def health_alerts(self) -> list[HealthAlert]:
-        """What needs a reader's eye. A quiet stretch in the past does not, and the verdicts show the rest."""
+        """The alerts to report. `no_data` is left out, since a quiet period in the past needs no action."""
         news = (news for played in self.played.values() for news in played.news)
         return [
             one
@@ -58,7 +58,7 @@ class ReplayOutcome:
 def play(
     config: Config, inputs: Inputs, until: float | None = None, observer: Observer | None = None
 ) -> ReplayOutcome:
-    """Replay every source; one with no input is `no_data`. With `until`, quiet before it is staleness."""
+    """Replay every source. One with no input is `no_data`, as is one that went silent before `until`."""
     played = {}
     for name, source in config.sources.items():
         new_pipeline = partial(

@@ -23,13 +23,14 @@ from rules.state.checkpoint import Checkpoint
 from rules.state.errors import reading
 
 News = list[Transition | HealthAlert]
+"""The events that a tick produces: incidents and health alerts that open, change or close."""
 
 
 class SourcePipeline:
-    """Deliveries go in through `take`; `tick` judges them. Time is an argument, and nothing is sent.
+    """Joins one source's deliveries and evaluates its constraints. It reads no clock and sends nothing.
 
-    A `live` lane is the daemon's: rows without a time are stamped on arrival, and quiet is measured by
-    arrivals. Otherwise the rows' own times are the only clock.
+    The daemon's pipelines are `live`: rows without a time are stamped on arrival, and silence is measured by
+    arrivals. In a replay, the rows' own times are the only clock.
     """
 
     def __init__(
@@ -39,29 +40,34 @@ class SourcePipeline:
         self.timed = live or source.timed
         self.joiner = Joiner(source, live)
         own = [rule.beside(constraints) for rule in constraints if rule.source == name]
-        self.evaluators = {c.name: ConstraintEvaluator(c, source, every, self.timed) for c in own}
+        self.evaluators = {rule.name: ConstraintEvaluator(rule, source, every, self.timed) for rule in own}
         self._counts = {"events": 0, "rejected": 0, "rejected_labels": 0}
         self.alerts = OpenAlerts(name)
         self._checkpoint = Checkpoint()
         self._saved = b""
-        self._unwritten: Parts = {}
+        self._pending_parts: Parts = {}
 
     def take(self, deliveries: Sequence[Delivery]) -> None:
-        """Join and fold. Many small deliveries in one call cost little more than one large one."""
+        """Join deliveries and add them to the evidence.
+
+        Many small ones cost little more than one large one.
+        """
         joined = []
         for feed, rejected in (("events", "rejected"), ("labels", "rejected_labels")):
-            if some := [delivery for delivery in deliveries if delivery.feed == feed]:
-                frame = in_order([delivery.frame for delivery in some])
-                self._counts[rejected] += sum(delivery.rejected for delivery in some)
+            if of_feed := [delivery for delivery in deliveries if delivery.feed == feed]:
+                frame = in_order([delivery.frame for delivery in of_feed])
+                self._counts[rejected] += sum(delivery.rejected for delivery in of_feed)
                 self._counts["events"] += len(frame) * (feed == "events")
-                self._receive(some)
-                joined.append(self.joiner.take(Delivery(some[0].feed, frame, max(d.received for d in some))))
+                self._account_for(of_feed)
+                joined.append(
+                    self.joiner.take(Delivery(of_feed[0].feed, frame, max(one.received for one in of_feed)))
+                )
         if joined:
             self._fold(joined, max(delivery.received for delivery in deliveries))
 
     def tick(self, now: float) -> News:
-        """Judge all that was taken, at every tick that it covers, and let time pass until `now`."""
-        # In a replay, what becomes known on a tick belongs to the next, whether or not a batch ends there.
+        """Evaluate what was taken, at every tick that it covers, and advance time to `now`."""
+        # In a replay, a row known exactly on a tick belongs to the next tick, wherever batches end.
         before = math.nextafter(now, -math.inf) if self.timed and not self._live else now
         self._fold([self.joiner.advance(before)], now)
         transitions = [
@@ -74,14 +80,14 @@ class SourcePipeline:
         return [*news, *self._check_health(now)]
 
     def conclude(self, now: float) -> list[HealthAlert]:
-        """The blind spots of a replay that has had its last tick. They do not depend on how it was cut."""
+        """Open alerts for a replay's blind spots, after its last tick, so that batch sizes do not matter."""
         for evaluator in self.evaluators.values():
             evaluator.review(now, ended=True)
         _, findings = health_checks.blind_spots(self.evaluators, self.alerts)
         return [self.alerts.open(finding, now) for finding in findings]
 
     def accounts(self, now: float) -> dict[str, Any]:
-        """What became of each constraint's rows."""
+        """For each constraint, how many of its rows were counted, and why the others were not."""
         return {name: evaluator.coverage.summary(now) for name, evaluator in self.evaluators.items()}
 
     def resolve(self, key: str, now: float, why: str) -> Transition | None:
@@ -94,11 +100,11 @@ class SourcePipeline:
         return [status for evaluator in self.evaluators.values() for status in evaluator.status(now, ended)]
 
     def incidents(self) -> list[Incident]:
-        """Those that are open."""
+        """The open incidents."""
         return [incident for evaluator in self.evaluators.values() for incident in evaluator.incidents()]
 
     def health_alerts(self) -> list[HealthAlert]:
-        """Those that are open."""
+        """The open health alerts."""
         return list(self.alerts.by_name.values())
 
     def counts(self) -> dict[str, Any]:
@@ -114,7 +120,7 @@ class SourcePipeline:
 
     def dump(self) -> Parts:
         """The parts of the state that changed since the last call. Call it only after a `tick`."""
-        parts, self._unwritten = self._unwritten | prefixed("join", self.joiner.dump()), {}
+        parts, self._pending_parts = self._pending_parts | prefixed("join", self.joiner.dump()), {}
         for evaluator in self.evaluators.values():
             parts |= prefixed(_prefix(evaluator), evaluator.dump())
         if (own := pack_json(counts=self._counts, troubles=self.alerts.as_json())) != self._saved:
@@ -122,48 +128,56 @@ class SourcePipeline:
         return self._checkpoint.seal(parts)
 
     def load(self, parts: dict[str, bytes], now: float, join: bool = True) -> list[Transition]:
-        """Resume a fresh lane. The incidents of constraints that are gone or measure anew are closed.
+        """Restore a new pipeline, and close the incidents of constraints that were removed or redefined.
 
-        With `join=False` the join's parts were not read, and the lane can only be asked about its state.
+        With `join=False`, the parts of the join were not read, and the pipeline can only report its state.
         Raises `StateError` if the parts are not exactly those that were saved.
         """
         evaluators = {_prefix(evaluator): evaluator for evaluator in self.evaluators.values()}
-        moved = _moved(parts, evaluators)
+        moved = _renamed_prefixes(parts, evaluators)
         constraints = {prefix: evaluator.constraint for prefix, evaluator in evaluators.items()}
         constraints |= {old: constraints[new] for old, new in moved.items()}
         parts = self._checkpoint.open(parts, self.source, constraints, without=None if join else "join")
         if "lane" in parts:
-            self._saved = parts.pop("lane")
-            with reading("lane"):
-                own = unpack_json(self._saved, "counts", "troubles")
-                check_names("count", own["counts"], self._counts)
-                self._counts = own["counts"]
-                self.alerts = OpenAlerts.from_json(self.name, own["troubles"])
+            self._load_own(parts.pop("lane"))
         for old, new in moved.items():
             own = {name: parts.pop(f"{old}/{name}") for name in under(old, parts)}
             parts |= prefixed(new, own)
-            self._unwritten |= prefixed(old, dict.fromkeys(own)) | prefixed(new, own)
+            self._pending_parts |= prefixed(old, dict.fromkeys(own)) | prefixed(new, own)
         saved = _saved_prefixes(parts)
-        gone = saved - evaluators.keys()
-        load_all(parts, join=self.joiner, **evaluators, **dict.fromkeys(gone, UNUSED))
+        obsolete = saved - evaluators.keys()
+        load_all(parts, join=self.joiner, **evaluators, **dict.fromkeys(obsolete, UNUSED))
         for prefix in evaluators.keys() - saved:
             evaluators[prefix].added = self.joiner.clock
+        return self._abandon(parts, obsolete, now)
+
+    def _load_own(self, blob: bytes) -> None:
+        self._saved = blob
+        with reading("lane"):
+            own = unpack_json(blob, "counts", "troubles")
+            check_names("count", own["counts"], self._counts)
+            self._counts = own["counts"]
+            self.alerts = OpenAlerts.from_json(self.name, own["troubles"])
+
+    def _abandon(self, parts: dict[str, bytes], prefixes: set[str], now: float) -> list[Transition]:
+        """Delete the parts under these prefixes, and close the incidents in them."""
         closed = []
-        for prefix in sorted(gone):
+        for prefix in sorted(prefixes):
             why = "now measures something else" if prefix.split("/")[1] in self.evaluators else "was removed"
             closed += abandoned(under(prefix, parts), now, f"the constraint {why}")
-            self._unwritten |= prefixed(prefix, dict.fromkeys(under(prefix, parts)))
+            self._pending_parts |= prefixed(prefix, dict.fromkeys(under(prefix, parts)))
         return closed
 
     def follow_edits(self, armings: Mapping[str, Arming | None], now: float) -> list[Transition]:
-        """Call it after `load`, with each constraint's switch. Tells what edits do to the open incidents."""
+        """After `load`, apply edits of the file to open incidents. `armings` has each constraint's switch."""
         return [
             one
             for name, evaluator in self.evaluators.items()
             for one in evaluator.follow_edits(armings[name], now)
         ]
 
-    def _receive(self, deliveries: list[Delivery]) -> None:
+    def _account_for(self, deliveries: list[Delivery]) -> None:
+        """Record accepted and rejected rows of one feed in the accounts of the constraints that read it."""
         found = receipt(deliveries, self._live)
         received = max(delivery.received for delivery in deliveries) if self._live else None
         for evaluator in self.evaluators.values():
@@ -171,23 +185,22 @@ class SourcePipeline:
                 evaluator.coverage.account.receive(found, received)
 
     def _fold(self, joined: list[Joined], received: float) -> None:
-        for delays in filter(None, (evaluator.label_delays for evaluator in self.evaluators.values())):
-            for events in (j.events for j in joined if j.events is not None):
-                delays.count(events, labelled=False)
-        for needs_truth, frames in (
-            (False, [j.events for j in joined]),
-            (True, [j.labelled for j in joined]),
-        ):
-            evaluators = [
-                evaluator for evaluator in self.evaluators.values() if evaluator.needs_truth == needs_truth
-            ]
-            if evaluators and (frames := [frame for frame in frames if frame is not None and len(frame)]):
+        """Pass labelled rows to the evaluators that need truth, and events to the rest."""
+        evaluators, arrival = self.evaluators.values(), received if self._live else None
+        events = [one.events for one in joined if one.events is not None and len(one.events)]
+        labelled = [one.labelled for one in joined if one.labelled is not None and len(one.labelled)]
+        for delays in filter(None, (evaluator.label_delays for evaluator in evaluators)):
+            for frame in events:
+                delays.count(frame, labelled=False)
+        for needs_truth, frames in ((False, events), (True, labelled)):
+            readers = [evaluator for evaluator in evaluators if evaluator.needs_truth == needs_truth]
+            if readers and frames:
                 frame = in_order(frames)
-                for evaluator in evaluators:
-                    evaluator.fold(_since(frame, evaluator.added), received if self._live else None)
-        for sampled in filter(None, (evaluator.coverage.labels for evaluator in self.evaluators.values())):
-            for events in filter(None, (one.events for one in joined)):
-                sampled.note_events(events, received if self._live else None)
+                for evaluator in readers:
+                    evaluator.fold(_since(frame, evaluator.added), arrival)
+        for label_coverage in filter(None, (evaluator.coverage.labels for evaluator in evaluators)):
+            for frame in events:
+                label_coverage.note_events(frame, arrival)
 
     def _early_warnings(self) -> Iterator[HealthAlert]:
         """Unlike other health alerts, these carry the tick at which they began or ended, even in a replay."""
@@ -218,7 +231,7 @@ class SourcePipeline:
 
 
 def _since(frame: Frame, added: float) -> Frame:
-    """A constraint that was added later must not be asked to take back a row that it never counted."""
+    """Drop rows from before a constraint was added, since it cannot retract what it never counted."""
     if added == -math.inf or ENTERED not in frame.column_names:
         return frame
     return frame.filter(~(numbers(frame, ENTERED) <= added))
@@ -228,7 +241,9 @@ def _saved_prefixes(parts: Mapping[str, bytes]) -> set[str]:
     return {"/".join(name.split("/")[:3]) for name in parts if name.startswith("watch/")}
 
 
-def _moved(parts: Mapping[str, bytes], evaluators: Mapping[str, ConstraintEvaluator]) -> dict[str, str]:
+def _renamed_prefixes(
+    parts: Mapping[str, bytes], evaluators: Mapping[str, ConstraintEvaluator]
+) -> dict[str, str]:
     """The new prefix for the saved parts of each constraint that was renamed."""
     saved = dict(prefix.split("/")[1:] for prefix in _saved_prefixes(parts))
     names = renamed(
@@ -238,4 +253,5 @@ def _moved(parts: Mapping[str, bytes], evaluators: Mapping[str, ConstraintEvalua
 
 
 def _prefix(evaluator: ConstraintEvaluator) -> str:
+    """The prefix of a constraint's stored parts."""
     return f"watch/{evaluator.constraint.name}/{evaluator.identity}"

@@ -9,7 +9,7 @@ from rules.model.verdicts import Incident, Status
 
 
 def linked(config: Config, statuses: Iterable[Status]) -> list[Status]:
-    """The statuses of all sources in the order of the file, with what only shows across constraints."""
+    """The statuses of all sources in the order of the file, with the notes that link proxies to truth."""
     place = {constraint.name: index for index, constraint in enumerate(config.constraints)}
     ordered = sorted(
         (status for status in statuses if status.name in place),
