@@ -28,7 +28,7 @@ from monitor.engine.source_pipeline import News, SourcePipeline
 from monitor.store.database import OUTAGES
 from monitor.store.sources import checkpoints, commands, history, inbox
 from monitor.store.sources.inbox import Waiting
-from rules.evaluation.evaluator import next_tick
+from rules.evaluation.ticks import next_tick
 from rules.model.health_causes import HealthCause
 from rules.model.verdicts import Status
 from rules.state import safe_cause

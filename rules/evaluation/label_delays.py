@@ -14,6 +14,7 @@ from rules.core.frame import KNOWN, SIGN, Floats, Frame, Ints, Mask, numbers
 from rules.core.hashing import mixed
 from rules.core.quantities import DAY, HOUR, MINUTE, show_duration
 from rules.core.sorted_runs import run_starts, run_sums, running_sum
+from rules.evaluation.ticks import next_tick
 from rules.model.constraint import Bounded, Constraint
 from rules.model.evidence import Rows
 from rules.spec.schema import Schema, Truth
@@ -89,7 +90,7 @@ class LabelDelays:
             sign = numbers(frame, SIGN) if SIGN in frame.column_names else np.ones(len(frame))
             if self._truth.where and not labelled:
                 sign = sign * (self._truth.where.evaluate(frame, self._version) != 0)
-            tick = (np.floor(numbers(frame, KNOWN) / self._every) + 1) * self._every
+            tick = next_tick(numbers(frame, KNOWN), self._every)
             firsts = run_starts(tick)
             self._add(
                 tick[firsts], tick[firsts], {"answered" if labelled else "events": run_sums(sign, firsts)}

@@ -1,48 +1,110 @@
-"""When quiet series are forgotten: at fixed times, so that the size of a replay's batches plays no part."""
+"""When quiet series and groups are forgotten.
+
+That happens in sweeps at fixed times, so that a replay gives the daemon's result whatever its batch size.
+"""
 
 import math
+from collections.abc import Iterator
 
 import numpy as np
 
-from rules.core.frame import Floats, Ints
+from rules.core.frame import KNOWN, Floats, Frame, Ints, Mask, combinations, numbers
 from rules.core.quantities import DAY
+from rules.model.constraint import Constraint
+from rules.model.evidence import Context, Evidence
+from rules.model.slices import Slices
 
 
-class SeriesExpiry:
-    """Each falls on a tick, and forgets what has been quiet for over `kept`.
+class SweepSchedule:
+    """Sweeps at regular ticks, each of which forgets what has been quiet for longer than `kept`.
 
-    Two to eight fall within `kept`: a replay must stop for each, so a short one gets few.
+    There are two to eight in each period of `kept`. A replay must stop for each, so a short period gets few.
     """
 
     def __init__(self, kept: float, every: float) -> None:
-        self._apart = math.ceil(kept / min(max(kept // DAY, 2), 8) / every) * every
-        self._wait = math.ceil(kept / self._apart) + 1
+        self._interval = math.ceil(kept / min(max(kept // DAY, 2), 8) / every) * every
+        self._intervals_kept = math.ceil(kept / self._interval) + 1
 
     def due(self, seen: Floats) -> Floats:
-        """The sweep that forgets what was last seen at these times."""
-        due: Floats = (np.floor(seen / self._apart) + self._wait) * self._apart
+        """The sweep that forgets what was last seen at each of these times."""
+        due: Floats = (np.floor(seen / self._interval) + self._intervals_kept) * self._interval
         return due
+
+    def may_fall_among(self, known: Floats, seen: Floats) -> bool:
+        """A quick test of whether anything can expire by the last of the rows that are `known` then."""
+        return bool(self.due(np.fmin.reduce(seen, initial=known[0])) <= known[-1])
 
     def among(self, known: Floats, codes: Ints, seen: Floats) -> Floats:
         """The sweeps up to the last of these rows that may forget one of their slices, or one `seen`."""
         order = np.argsort(codes, kind="stable")
         codes, due = codes[order], self.due(known[order])
-        returns = np.append((codes[1:] == codes[:-1]) & (known[order][1:] < due[:-1]), False)
-        sweeps = np.append(due[~returns], self.due(seen))
+        returns_in_time = np.append((codes[1:] == codes[:-1]) & (known[order][1:] < due[:-1]), False)
+        sweeps = np.append(due[~returns_in_time], self.due(seen))
         return np.unique(sweeps[sweeps <= known[-1]])
 
     def around_arrivals(self, known: Floats, codes: Ints, earlier: float) -> Floats:
-        """The sweeps up to the last of these rows that fall just before or after a slice may take a seat.
+        """The sweeps up to the last of these rows that fall just before or after a slice may take a slot.
 
-        One may also have done so at the time `earlier`, which is before these rows.
+        A slice may also have taken one at the time `earlier`, which is before these rows.
         """
         order = np.argsort(codes, kind="stable")
         codes, times = codes[order], known[order]
-        seated = np.append(False, (codes[1:] == codes[:-1]) & (times[1:] < self.due(times[:-1])))
-        before = np.floor(np.append(times[~seated], earlier) / self._apart)
-        sweeps = np.append(before, before + 1) * self._apart
+        has_slot = np.append(False, (codes[1:] == codes[:-1]) & (times[1:] < self.due(times[:-1])))
+        before = np.floor(np.append(times[~has_slot], earlier) / self._interval)
+        sweeps = np.append(before, before + 1) * self._interval
         return np.unique(sweeps[sweeps <= known[-1]])
 
     def after(self, now: float) -> float:
         """The first sweep after this time."""
-        return (math.floor(now / self._apart) + 1) * self._apart
+        return (math.floor(now / self._interval) + 1) * self._interval
+
+
+class SeriesExpiry:
+    """One constraint's sweeps: for series, for groups, and earlier ones for series while slots are scarce."""
+
+    def __init__(
+        self,
+        constraint: Constraint,
+        context: Context,
+        evidence: Evidence,
+        slices: Slices,
+        retire_after: float,
+    ) -> None:
+        self._evidence, self._slices, self._timed = evidence, slices, context.timed
+        self._fields = constraint.slice_fields(context.schema)
+        self._series = SweepSchedule(max(retire_after + constraint.slot_hold, context.window), context.every)
+        self._groups = SweepSchedule(context.window + context.lag + constraint.slot_hold, context.every)
+        self._early = SweepSchedule(retire_after, context.every)
+        self._next_early = -np.inf
+
+    def sweeps_among(self, frame: Frame, reached: float) -> list[float]:
+        """The sweeps after `reached` that a daemon would have met among these rows, and that may matter."""
+        if not (self._timed and len(frame)):
+            return []
+        known, seen, found = numbers(frame, KNOWN), self._slices.times["seen"], set()
+        schedules = [(self._series, self._fields, seen)]
+        if groups := self._evidence.grouped_by:
+            schedules.append((self._groups, self._fields + groups, self._evidence.groups_seen()))
+        for schedule, fields, last_seen in schedules:
+            if schedule.may_fall_among(known, last_seen):
+                found.update(schedule.among(known, combinations(frame, fields)[0], last_seen).tolist())
+        if self._fields and self._early.may_fall_among(known, seen):
+            codes, keys = combinations(frame, self._fields)
+            if self._slices.crowded(len(keys)):
+                found.update(self._early.among(known, codes, seen))
+                found.update(self._early.around_arrivals(known, codes, reached))
+        return sorted(float(sweep) for sweep in found if sweep > reached)
+
+    def expired_series(self, now: float) -> Iterator[Mask]:
+        """The series to forget, sweep by sweep. The caller must release each lot before it takes the next."""
+        first_early, self._next_early = self._next_early, self._early.after(now)
+        if first_early <= now and self._slices.crowded():
+            due = np.maximum(self._early.due(self._slices.times["seen"]), first_early)
+            # A replay may pass several sweeps at once, and any of them may free enough slots.
+            for sweep in np.unique(due[due <= now]).tolist():
+                if self._slices.crowded():
+                    yield due == sweep
+        yield self._series.due(self._slices.times["seen"]) <= now
+
+    def expired_groups(self, now: float) -> Mask:
+        return self._groups.due(self._evidence.groups_seen()) <= now

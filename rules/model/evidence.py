@@ -34,7 +34,7 @@ class Maturity(Protocol):
 
 @dataclass(frozen=True)
 class Context:
-    """What evidence may know of its surroundings."""
+    """The source's settings and the engine's services that evidence may use."""
 
     schema: Schema
     window: float
@@ -97,16 +97,16 @@ class Rows:
 
 
 class GroupPairs(NamedTuple):
-    """Groups that are limited two by two: the top's mean, less `slope` times the bottom's."""
+    """A limit on pairs of groups: on the top group's mean, less `slope` times the bottom group's."""
 
     owners: Callable[[Ints], Ints]
-    """The series of each line, which is one group; -1 for a control, which several share."""
+    """The series of each group's accumulator; -1 for a control, which several series share."""
     members: Callable[[Ints], Ints]
-    """Each series' lines by seat; -1 for an empty one."""
+    """Each series' accumulators by slot; -1 for an empty slot."""
     seats: int
-    """Only so many of the first seats are paired."""
+    """Only the groups in the first so many slots are paired."""
     tops: tuple[int, ...]
-    """Which of two seats may be the top: 0 for the earlier, 1 for the later."""
+    """Which of two slots may be the top: 0 for the earlier, 1 for the later."""
     slope: float
 
 
@@ -129,16 +129,16 @@ class Excess(NamedTuple):
     """Each entry's series and tick, where the entries are not the rows themselves, as with counters. `n` is
     then given, with its sign."""
     pairs: GroupPairs | None = None
-    """If given, `limit` is an upper one on each pair, and `at` holds lines in place of series."""
+    """If given, `limit` is an upper limit on each pair, and `at` holds accumulators in place of series."""
 
 
 class Folded(NamedTuple):
-    """What a kind made of each row."""
+    """How a kind classified each row."""
 
     usable: Mask
-    """Keeps the series from going stale."""
+    """The rows that keep their series from going stale."""
     offending: Mask
-    """May be named in a page as an example."""
+    """The rows that a page may name as examples."""
     excess: tuple[Excess, ...] = ()
     """Feeds the online multiplier: one for each limited side. A kind that leaves it empty has none."""
 
@@ -242,7 +242,7 @@ class Evidence(ABC):
 
     @property
     def looks_back(self) -> float:
-        """How much older than a change the rows behind it can be, where it has no `Proof` to say so."""
+        """How many seconds before a change its rows may lie. Used for changes that have no `Proof`."""
         return math.inf
 
     def share_reference(self, other: Self) -> None:  # noqa: B027
@@ -261,17 +261,17 @@ class Evidence(ABC):
         return False
 
     def forget_groups(self, quiet: Mask) -> None:  # noqa: B027
-        """Let go of these of `groups_seen`, unless they are still needed."""
+        """Forget the `quiet` groups, in the order of `groups_seen`, unless they are still needed."""
 
     def shared(self, frame: Frame) -> Mask | None:
         """The rows that form no series of their own, such as those of a control group."""
         return None
 
     def measure_climbs(self, climbs: list[Climb]) -> None:  # noqa: B027
-        """Have the next `judge`, which covers their ticks, give these climbs' figures."""
+        """Ask the next `judge`, which covers these climbs' ticks, to report their figures in `excursions`."""
 
     def excursions(self) -> list[Excursion]:
-        """Those of the last `judge`: the climbs of series that are not bursty, and the unusual bursts."""
+        """What the last `judge` found: climbs in series that are not bursty, and unusual bursts."""
         return []
 
     def tolerated(self, series: Ints) -> list[Tolerated | None]:

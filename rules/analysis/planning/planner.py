@@ -7,7 +7,7 @@ import numpy as np
 
 from rules.core.frame import Floats, Ints
 from rules.core.quantities import DAY
-from rules.evaluation.evaluator import next_tick
+from rules.evaluation.ticks import next_tick
 from rules.model.constraint import Bounded
 from rules.model.evidence import Context
 from rules.model.slices import slot_cost

@@ -32,8 +32,8 @@ from rules.stats.sufficient_statistics import N, Points
 from rules.stats.time_buckets import Cells
 from rules.stats.two_sample import Contrast, mean
 
-_PRICED = 6  # the online multiplier is that of the pairs among so many groups
-_FOLLOWERS = 8  # so many series are judged when only their control has news; the rest wait for their own
+_MULTIPLIER_GROUPS = 6  # only the pairs among the first so many groups have an online multiplier
+_FOLLOWERS = 8  # the series per control that are judged when only the control has new events
 
 
 class Grouping(NamedTuple):
@@ -56,7 +56,7 @@ def group_name(key: tuple[str, ...]) -> str:
     return key[0] if len(key) == 1 else "|".join(v.replace("\\", "\\\\").replace("|", "\\|") for v in key)
 
 
-class _Gaps(GroupTest):
+class _GapTest(GroupTest):
     names_offenders = False
 
     def __init__(self, constraint: Bounded, context: Context, grouping: Grouping, signed: bool) -> None:
@@ -64,7 +64,8 @@ class _Gaps(GroupTest):
         super().__init__(constraint, context, self.averager.binary, grouping.contrast, signed)
         self.grouping = grouping
         self.groups = Groups(grouping.most, constraint.max_slices)
-        # The seats of the pair that an open incident is about, or the line of a series' control.
+        # `top` and `bottom` are the slots of the pair that an open incident is about. `control` is the
+        # accumulator of a series' control group.
         self.links = Columns(top=0, bottom=0, control=NO_LINE)
         self._percent = mean_inputs.is_rate(grouping.of, context.schema) or (
             constraint.in_percent(context.schema) and not grouping.contrast.ratio
@@ -73,11 +74,11 @@ class _Gaps(GroupTest):
 
     @abstractmethod
     def place(self, rows: Rows) -> Ints:
-        """The line of each row, or NO_LINE."""
+        """The accumulator of each row, or a negative number if it has none."""
 
     @abstractmethod
     def needed(self) -> Ints:
-        """The lines that must be kept, however quiet they are."""
+        """The accumulators that must be kept, however quiet they are."""
 
     def named(self, frame: Frame, names: Sequence[str]) -> Mask:
         codes, found = group_names(frame, self.grouping.fields)
@@ -102,14 +103,14 @@ class _Gaps(GroupTest):
 
     def _excess(self, points: Points, side: int, end: float) -> Excess:
         slope, offset = map(float, self.contrast.line(self.distance(np.array(end), side)))
-        seats = 2 if self.signed else min(self.grouping.most, _PRICED)
+        seats = 2 if self.signed else min(self.grouping.most, _MULTIPLIER_GROUPS)
         pairs = GroupPairs(
             self.owners, self.members, seats, (int(side < 0),) if self.signed else (0, 1), slope
         )
         return Excess(side, offset, points.x, points.n, (points.line, points.tick), pairs)
 
     def groups_seen(self) -> Floats:
-        return self.groups.lines["seen"] - self.context.every / 2
+        return self.groups.accumulators["seen"] - self.context.every / 2
 
     def forget_groups(self, quiet: Mask) -> None:
         if quiet.any() and len(lines := np.setdiff1d(np.flatnonzero(quiet), self.needed())):
@@ -129,7 +130,7 @@ class _Gaps(GroupTest):
         self.averager.forget(lines)
         self.groups.release(lines)
 
-    def listed(
+    def group_details(
         self, names: Sequence[str | None], n: Sequence[float], means: Sequence[float]
     ) -> dict[str, GroupDetails]:
         """The form of `details.groups`."""
@@ -139,7 +140,7 @@ class _Gaps(GroupTest):
             if name is not None
         }
 
-    def obstructed(self, reading: Reading, spread: Spread, obstacle: Obstacle | None) -> Reading:
+    def with_obstacle(self, reading: Reading, spread: Spread, obstacle: Obstacle | None) -> Reading:
         """The reading with this obstacle, or else with that of a group that has too many unusable values."""
         if obstacle is None and any(spread.unusable):
             rows = zip(spread.lines, spread.n, spread.unusable, strict=True)
@@ -151,17 +152,17 @@ class _Gaps(GroupTest):
     def name_of(self, line: int) -> str:
         return str(self.groups.names[line])
 
-    def contrasted(self, groups: dict[str, GroupDetails], first: str, second: str) -> str:
-        """With the counts, since the furthest group is often one of a few events."""
+    def comparison_sentence(self, groups: dict[str, GroupDetails], first: str, second: str) -> str:
+        """A sentence that compares two groups. It gives counts, since the furthest is often a small one."""
         a, b = (
-            f"{show_number(groups[name]['estimate'], self._percent)} for {_shown([name])} "
+            f"{show_number(groups[name]['estimate'], self._percent)} for {_show_names([name])} "
             f"(n = {groups[name]['n']:,})"
             for name in (first, second)
         )
         return f"{self.grouping.of} is {a} and {b}."
 
 
-class AmongGroups(_Gaps):
+class AmongGroups(_GapTest):
     def __init__(self, constraint: Bounded, context: Context, grouping: Grouping) -> None:
         super().__init__(constraint, context, grouping, signed=False)
 
@@ -184,8 +185,11 @@ class AmongGroups(_Gaps):
         return self.groups.any_pooled()
 
     def pair_cost(self, seats: Ints, groups: Ints) -> Floats:
-        """Where the number of groups is known, ordered pairs share alike. Otherwise seat s brings 2s new
-        pairs, which share 1 / (s (s + 1)); that sums to 1 however many groups come."""
+        """What the alpha of a pair is divided by.
+
+        If the number of groups is known, all ordered pairs get equal shares. Otherwise slot s adds 2s ordered
+        pairs, which together get 1 / (s (s + 1)). That sums to 1 however many groups arrive.
+        """
         if chosen := len(self.grouping.chosen):
             return np.full(len(seats), chosen * (chosen - 1.0))
         return np.maximum(2.0 * seats**2 * (seats + 1) if self.context.timed else groups * (groups - 1.0), 2)
@@ -199,9 +203,9 @@ class AmongGroups(_Gaps):
         seen = zip(lines, tallies[:, N] > 0.5, strict=False)
         names = [self.groups.names[line] if there else None for line, there in seen]
         means = self.contrast.scale.grow(mean(tallies))
-        groups = self.listed(names, tallies[:, N].tolist(), means.tolist())
+        groups = self.group_details(names, tallies[:, N].tolist(), means.tolist())
         pair = [self.groups.names[lines[seat]] for seat in seats]
-        return {"groups": groups, "pair": pair, "summary": self.contrasted(groups, *pair)}
+        return {"groups": groups, "pair": pair, "summary": self.comparison_sentence(groups, *pair)}
 
     def read(self, series: Ints, now: float) -> list[Reading]:
         return [self._reading(spread) for spread in spreads(self, series, now)]
@@ -210,31 +214,33 @@ class AmongGroups(_Gaps):
         names = [
             self.groups.names[line] if n else None for line, n in zip(spread.lines, spread.n, strict=True)
         ]
-        groups = self.listed(names, spread.n, spread.means)
+        groups = self.group_details(names, spread.n, spread.means)
         ranked = sorted(groups, key=lambda name: groups[name]["estimate"] or 0.0)
         blocked = obstacle = None
         if missing := [name for name in self.grouping.chosen if name not in groups]:
-            groups |= self.listed(missing, [0] * len(missing), [0] * len(missing))
-            blocked = f"No usable events for {_shown(missing)}, so the gap cannot hold."
-            obstacle = obstacles.missing_groups(_shown(missing))
+            groups |= self.group_details(missing, [0] * len(missing), [0] * len(missing))
+            blocked = f"No usable events for {_show_names(missing)}, so the gap cannot hold."
+            obstacle = obstacles.missing_groups(_show_names(missing))
         elif OVERFLOW in groups:
             blocked = f"Groups past the first {self.grouping.most} are pooled, so the gap cannot hold."
         elif len(groups) == 1:
-            blocked = f"Only {_shown(ranked)} has usable events, so there is nothing to compare."
+            blocked = f"Only {_show_names(ranked)} has usable events, so there is nothing to compare."
             obstacle = None if ranked[0].strip("|") else obstacles.no_groups(", ".join(self.grouped_by))
-        sentences = [self.contrasted(groups, ranked[-1], ranked[0])] if len(ranked) > 1 else []
+        sentences = [self.comparison_sentence(groups, ranked[-1], ranked[0])] if len(ranked) > 1 else []
         if not (sentences := sentences + ([blocked] if blocked else [])):
             return spread.told(groups=groups)
-        reading = self.obstructed(spread.told(groups=groups, summary=" ".join(sentences)), spread, obstacle)
+        reading = self.with_obstacle(
+            spread.told(groups=groups, summary=" ".join(sentences)), spread, obstacle
+        )
         if not blocked:
             return reading
-        # The groups that are not seen apart could lie anywhere.
+        # Missing or pooled groups could lie anywhere, so the bound on that side is unknown.
         far: dict[str, Any] = {"lower" if self.contrast.ratio else "upper": None}
         return replace(reading, holds=False, details=reading.details | {"needs": None}, **far)
 
 
-class AgainstControl(_Gaps):
-    """A series has one line of its own. Series that differ only in their group share a control's line."""
+class AgainstControl(_GapTest):
+    """Each series has one accumulator. Series that differ only in their group share that of a control."""
 
     def __init__(self, constraint: Bounded, context: Context, grouping: Grouping, control: str) -> None:
         super().__init__(constraint, context, grouping._replace(most=1), signed=True)
@@ -268,7 +274,7 @@ class AgainstControl(_Gaps):
         stray = own & (line != np.append(control, NO_LINE)[rows.series])
         self.groups.assign(series, codes[new[first]], names, rows.tick[new[first]])
         line[own] = self.groups.members(rows.series[own])[:, 0]
-        # A pool of other slices' controls is no control.
+        # The pooled controls of many slices are not a valid control for any one of them.
         line[stray | (line == self.groups.pool(SHARED))] = NO_LINE
         return line
 
@@ -281,21 +287,24 @@ class AgainstControl(_Gaps):
 
     def earliest(self, span_sums: SpanSums, steps: SeriesTicks, oldest: Floats) -> Floats:
         newest = span_sums.newest(self.members(steps.series), steps.tick[:, None])
-        return np.maximum(oldest, self._together(self.firsts.at(*steps), newest))
+        return np.maximum(oldest, self._common_start(self.firsts.at(*steps), newest))
 
     def window_start(self, series: Ints, now: float) -> Floats:
         newest = self.time_buckets.newest(self.members(series))
         return np.maximum(
-            super().window_start(series, now), self._together(self.state["first"][series], newest)
+            super().window_start(series, now), self._common_start(self.state["first"][series], newest)
         )
 
     def since(self, series: Ints, start: Floats, tick: Floats | None = None) -> Floats:
         """The control's events count from the start, also where the group's begin later."""
         return start
 
-    def _together(self, first: Floats, newest: Floats) -> Floats:
-        """Where a group that runs beside its control began. Held against the control's longer past, a canary
-        would be blamed for the time of day. A group that has replaced its control has only that past."""
+    def _common_start(self, first: Floats, newest: Floats) -> Floats:
+        """The time from which to compare each group with its control; minus infinity for all of its past.
+
+        A group that runs beside its control is compared from its own start, or a canary would be blamed for
+        the time of day. A group that has replaced its control can only be compared with the control's past.
+        """
         start = np.full(len(first), -np.inf)
         some = np.flatnonzero(np.isfinite(first) & np.isfinite(newest).all(axis=1))
         some = some[newest[some, 1] >= (first[some] + newest[some, 0]) / 2]
@@ -309,7 +318,7 @@ class AgainstControl(_Gaps):
         rank = np.arange(len(series)) - run_first(run_starts(control))
         steps = [super().steps(new)]
         for place in range(min(_FOLLOWERS, rank.max(initial=-1) + 1)):
-            follower = np.full(len(self.groups.lines), -1)
+            follower = np.full(len(self.groups.accumulators), -1)
             follower[control[rank == place]] = series[rank == place]
             steps.append(SeriesTicks(follower[new.line], new.tick).where(follower[new.line] >= 0))
         return SeriesTicks(*(np.concatenate(columns) for columns in zip(*steps, strict=True)))
@@ -326,25 +335,28 @@ class AgainstControl(_Gaps):
 
     def _reading(self, spread: Spread) -> Reading:
         missing = not spread.n[1] and spread.lines[1] != self.groups.pool(SHARED)
-        obstacle = obstacles.missing_baseline(_shown([self._control])) if missing else None
-        return self.obstructed(
+        obstacle = obstacles.missing_baseline(_show_names([self._control])) if missing else None
+        return self.with_obstacle(
             spread.told(**self._details(spread.lines, spread.n, spread.means)), spread, obstacle
         )
 
     def name_of(self, line: int) -> str:
-        return self._control if self.groups.lines["owner"][line] == SHARED else super().name_of(line)
+        return self._control if self.groups.accumulators["owner"][line] == SHARED else super().name_of(line)
 
     def _details(self, lines: list[int], n: Sequence[float], means: Sequence[float]) -> Details:
         names = [self.groups.names[lines[0]], self._control]
-        groups = self.listed(names, n, means)
+        groups = self.group_details(names, n, means)
         if lines[1] == self.groups.pool(SHARED):
             summary = "The baseline has more slices than are kept, so this one has none; raise `max_slices`."
             return {"groups": groups, "summary": summary}
         if n[1] < 0.5:
-            return {"groups": groups, "summary": f"The baseline, {_shown(names[1:])}, has no usable events."}
-        return {"groups": groups, "summary": self.contrasted(groups, *names)}
+            return {
+                "groups": groups,
+                "summary": f"The baseline, {_show_names(names[1:])}, has no usable events.",
+            }
+        return {"groups": groups, "summary": self.comparison_sentence(groups, *names)}
 
 
-def _shown(names: Sequence[str]) -> str:
+def _show_names(names: Sequence[str]) -> str:
     more = f" and {len(names) - 5} more" if len(names) > 5 else ""
     return ", ".join(name or "(unknown)" for name in names[:5]) + more

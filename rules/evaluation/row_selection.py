@@ -1,0 +1,68 @@
+"""Which joined rows a constraint looks at, and their conversion to the `Rows` that its evidence takes."""
+
+import numpy as np
+
+from rules.core.frame import KNOWN, SIGN, TIME, Frame, Mask, numbers, present, text, where
+from rules.evaluation.ticks import next_tick
+from rules.model.constraint import Constraint
+from rules.model.evidence import Context, Evidence, Rows
+from rules.model.slices import Slices
+
+
+class RowSelection:
+    def __init__(self, constraint: Constraint, context: Context, evidence: Evidence, slices: Slices) -> None:
+        self._where, self._context, self._evidence, self._slices = constraint.where, context, evidence, slices
+        schema, names = context.schema, constraint.names()
+        # Most rows lack ground truth and metrics. Such a row is not meant for this constraint, and no fault.
+        self._required = sorted(
+            names.union(constraint.by) & (schema.truth_fields.keys() | schema.metrics.keys())
+        )
+        self._ranges = {name: ends for name in names if (ends := schema.all_fields[name].range)}
+
+    def relevant(self, frame: Frame) -> Frame:
+        """The rows that have the ground truth and the metrics that the constraint reads."""
+        for name in self._required:
+            frame = where(frame, present(frame, name))
+        return frame
+
+    def evaluate_where(self, frame: Frame) -> tuple[Mask | None, Mask]:
+        """Which relevant rows `where` keeps (None without one), and which rows cannot be decided.
+
+        A row that cannot be decided is kept, and counts as unusable.
+        """
+        unsure = np.zeros(len(frame), bool)
+        for name in self._required:
+            if frame[name].type == "string":
+                codes, values = text(frame, name)
+                unsure |= np.array([not value for value in values], bool)[codes]
+        if not self._where:
+            return None, unsure
+        passes = np.where(unsure, np.nan, self._where.evaluate(frame, self._context.schema.version))
+        return passes != 0, np.isnan(passes)
+
+    def rows(self, frame: Frame, unsure: Mask) -> Rows:
+        """Give each kept row its series, which creates the series of new slices."""
+        context, shared = self._context, self._evidence.shared(frame)
+        if shared is None:
+            series = self._slices.assign(frame)
+        else:
+            series = np.full(len(frame), -1)
+            series[~shared] = self._slices.assign(frame.filter(~shared))
+        beyond = np.zeros(len(frame), bool)
+        for name, (low, high) in self._ranges.items():
+            beyond |= (numbers(frame, name) < low) | (numbers(frame, name) > high)
+        tick = next_tick(numbers(frame, KNOWN), context.every) if context.timed else np.zeros(len(frame))
+        sign = numbers(frame, SIGN) if SIGN in frame.column_names else np.ones(len(frame))
+        return Rows(frame, series, numbers(frame, TIME), tick, sign, unsure, beyond, context.schema.version)
+
+    def backfilled(self, rows: Rows) -> Mask:
+        """The rows that were already outside the window when their series last had a live row.
+
+        A slow series would reach them, and judge them with its newest rows as if they had just happened.
+        """
+        context, heard = self._context, self._slices.times["heard"]
+        if context.longest <= context.window:
+            return np.zeros(0, bool)
+        heard = np.append(heard, heard.max(initial=-np.inf))  # The last is for shared rows, of series -1.
+        late: Mask = rows.time < heard[rows.series] - context.lag - context.window
+        return late

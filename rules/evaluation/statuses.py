@@ -1,0 +1,103 @@
+"""Turns the readings of one constraint's series into statuses: a verdict, and the reason for it."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from rules.core.quantities import show_duration
+from rules.evaluation.incidents import Incidents
+from rules.evaluation.label_delays import LabelDelays
+from rules.model.constraint import Bounded, Constraint, Limit
+from rules.model.details import Details
+from rules.model.evidence import Context, Reading, Tolerated
+from rules.model.slices import Slices
+from rules.model.verdicts import Status, Verdict
+
+_FEW_UNITS = (
+    "Over all events this is beyond the limit. But the excess lies in repeated events of some "
+    "units, and in too few units to prove a violation."
+)
+
+
+@dataclass(frozen=True)
+class StatusBuilder:
+    rule: Constraint
+    context: Context
+    slices: Slices
+    incidents: Incidents
+    label_delays: LabelDelays | None
+    limit: Limit
+    percent: bool
+
+    def without_series(self, retire_after: float) -> Status:
+        """The status of a constraint that has had no series yet, or whose series have all retired."""
+        awaited = "labelled events" if self.rule.needs_truth(self.context.schema) else "events"
+        matched = " have matched `where`" if self.rule.where else ""
+        when = f"in the last {show_duration(retire_after)}" if len(self.slices.all()) else "yet"
+        details: Details = {"summary": f"No {awaited}{matched} {when}."}
+        return Status(self.rule.name, {}, "no_data", self.limit, details=details, percent=self.percent)
+
+    def of(self, series: int, reading: Reading, multiplier: Details, stale: bool, now: float) -> Status:
+        rule, details = self.rule, reading.details | multiplier
+        verdict = self._decide(series, reading, details, stale, now)
+        if stale:
+            details["stale"] = True
+        if verdict != "undecided":
+            details.pop("needs", None)
+            details.pop("burst", None)
+        if not rule.hard and (reading.estimate is not None or reading.excess is not None):
+            excess = self.limit.excess(reading.estimate or 0) if reading.excess is None else reading.excess
+            details["penalty"] = rule.weight * max(0.0, excess)
+        figures = reading.estimate, reading.lower, reading.upper, reading.n, self.context.shown(reading.since)
+        return Status(
+            rule.name, self.slices.values(series), verdict, self.limit, *figures, details, self.percent
+        )
+
+    def _decide(self, series: int, reading: Reading, details: Details, stale: bool, now: float) -> Verdict:
+        """The verdict. Where it is not simply the reading's, the reason is written into `details`."""
+        times, delays = self.slices.times, self.label_delays
+        if key := self.incidents.key(series):
+            details["incident"] = key
+            if delays and delays.dependent:
+                details["summary"] = delays.message or ""
+            return "violated"
+        if stale:
+            had_usable = times["heard"][series] > -np.inf
+            when = f"for {show_duration(self.context.stale_after)}" if had_usable else "yet"
+            details["summary"] = f"Nothing usable {when}."
+            return "no_data"
+        if not reading.n and now - times["resolved"][series] > self.context.window:
+            details.setdefault("summary", "No usable event lies within the window.")
+            return "no_data"
+        if series in self.slices.overflows:
+            details["summary"] = f"Every slice past the first {self.rule.max_slices:,}; raise `max_slices`."
+            return "undecided"
+        if delays and delays.message and (delays.dependent or not reading.holds):
+            details["summary"], details["needs"] = delays.message, None
+            return "undecided"
+        if self._beyond_in_few_units(reading) and not details.get("burst"):
+            details["summary"], details["needs"] = _FEW_UNITS, None
+        return "holds" if reading.holds else "undecided"
+
+    def _beyond_in_few_units(self, reading: Reading) -> bool:
+        """Whether the window's bounds lie beyond the limit. With no incident, `unit` is then the cause."""
+        if not (isinstance(self.rule, Bounded) and self.rule.unit):
+            return False
+        nearest = {1: reading.lower, -1: reading.upper}
+        return any(
+            (bound := nearest[side]) is not None and side * (bound - end) > 0
+            for side, end in self.limit.sides.items()
+        )
+
+
+def with_burst(reading: Reading, burst: Tolerated | None) -> Reading:
+    """A series that would be violated but for its burst allowance does not hold, and its summary says why."""
+    if burst is None:
+        return reading
+    excess, allowance = round(burst.excess), round(burst.allowance)
+    summary = (
+        f"A burst: the last {burst.n:,} events hold {excess:,} more bad ones than the limit allows. This "
+        f"series has bursts when it is healthy too, so a violation needs more than {allowance:,}."
+    )
+    details: Details = {"burst": {"n": burst.n, "excess": excess, "allowance": allowance}, "summary": summary}
+    return replace(reading, holds=False, details=reading.details | details | {"needs": None})
