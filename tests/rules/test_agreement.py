@@ -32,6 +32,19 @@ def test_a_fall_from_09_to_05_is_proved_within_1200_labels_on_average():
     assert min(delays) > 0 and np.mean(delays) < 1200
 
 
+@pytest.mark.parametrize("auc, diagnosis", [(0.5, "ranking lost"), (0.1, "ranking reversed")])
+def test_the_diagnosis_does_not_depend_on_the_noise_in_a_short_proof(auc, diagnosis):
+    """Sixty slices, each judged after every few pairs, so that many proofs rest on a short, unlucky span."""
+    step = np.arange(60 * 800) // 60
+    columns = ranked(np.random.default_rng(0), np.where(step < 300, 0.98, auc), positives=0.5)
+    events = ready(START + 60 * step, region=np.tile(np.arange(60), 800).astype(str), **columns)
+    played = play(TIMED, agreement(0.9, by="region", bursts="violate"), events, every=300)
+    assert [status.details["diagnosis"] for status in played.status()] == [diagnosis] * 60
+    incidents = played.incidents()
+    assert min(incident.estimate for incident in incidents) < 0.3
+    assert {incident.details["diagnosis"] for incident in incidents} <= {"ranking lost", diagnosis}
+
+
 def test_compas_has_its_published_auc_in_any_order():
     table = pyarrow.csv.read_csv(dataset("compas_two_year.csv"))
     source = {"fields": {"decile_score": "number", "two_year_recid": "bool"}}
