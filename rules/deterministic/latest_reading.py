@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from rules.core.frame import Floats, Ints
+from rules.core.frame import Floats, Ints, Mask
 from rules.core.quantities import show_duration, show_time
 from rules.core.sorted_runs import last_marked_or_first, previous, run_ends, run_starts
 from rules.deterministic.clean_proof import Doubted, change_events
@@ -55,6 +55,11 @@ class LatestReading(Evidence):
         self._state.reserve(rows.series)
         standing = self.standing(self._queue.add(rows))
         return Folded(~np.isnan(standing), standing == BAD)
+
+    def outdated(self, rows: Rows) -> Mask | None:
+        if self._queue.stepped:
+            return None
+        return np.less(rows.time, self._state["time"][rows.series] - self._context.stale_after)
 
     def judge(self, now: float) -> list[Change]:
         state, new = self._state, self._queue.take(now)

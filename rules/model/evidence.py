@@ -256,6 +256,10 @@ class Evidence(ABC):
         """When each group's last row became known, to within a tick."""
         return np.empty(0)
 
+    def outdated(self, rows: Rows) -> Mask | None:
+        """The rows that lie so far behind their series' newest that they are never judged, if any can."""
+        return None
+
     def pools_groups(self) -> bool:
         """Whether some series has more groups than it can tell apart."""
         return False

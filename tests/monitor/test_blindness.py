@@ -124,6 +124,13 @@ def test_a_slow_series_counts_the_history_that_it_starts_with():
     assert live.status().n == 1000
 
 
+@pytest.mark.parametrize("kind", ["value", "kkt"])
+def test_readings_from_a_clock_that_went_back_keep_nothing_fresh(kind):
+    live = healthy(EVERY_KIND[kind]).run(HOUR, lambda: rows(3, x=900, ahead=-8 * HOUR))
+    assert live.status().verdict != "holds"
+    assert live.run(STEP).told[0] in [("opened", "outside_window"), ("opened", "no_data")]
+
+
 def test_groups_that_are_pooled_are_told_once():
     live = healthy(EVERY_KIND["gap"] | {"max_groups": 2})
     live.run(HOUR, lambda: rows(50) + rows(50, region="c"))

@@ -118,11 +118,13 @@ class Account:
         arrival = numbers(frame, KNOWN)[left_out] if received is None else received
         self._rows.add(LEFT_OUT, np.full(int(left_out.sum()), -1), sign, arrival)
 
-    def record(self, rows: Rows, usable: Mask, received: float | None) -> Mask:
+    def record(self, rows: Rows, usable: Mask, received: float | None, outdated: Mask | None) -> Mask:
         """Count rows that were folded, and return those that keep their series fresh."""
         context, arrival = self._context, numbers(rows.frame, KNOWN) if received is None else received
         sign = rows.sign if SIGN in rows.frame.column_names else None
         too_old = rows.time < arrival - context.lag - context.window if received is not None else None
+        if too_old is not None and outdated is not None:
+            too_old |= outdated
         fresh = usable if too_old is None else usable & ~too_old
         sizes = self._constraint.row_sizes(rows.frame, context.schema)
         events = None if sizes is None else rows.sign * np.where((sizes > 0) & (sizes < _MAX_SIZE), sizes, 0)

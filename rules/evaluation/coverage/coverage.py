@@ -56,7 +56,7 @@ class Coverage:
             absent = ~np.any([present(rows.frame, name) for name in self._groups], axis=0)
             arrival = numbers(rows.frame, KNOWN) if received is None else received
             self.account.ungrouped.add(COUNTED, rows.series, rows.sign * (absent & usable), arrival)
-        return self.account.record(rows, usable, received)
+        return self.account.record(rows, usable, received, self._evidence.outdated(rows))
 
     def review(self, now: float, unproved: Callable[[Ints], Ints], silent: bool, ended: bool) -> None:
         """Start or end the alert. This is nearly free while every row is judged.
