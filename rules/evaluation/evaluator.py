@@ -165,12 +165,14 @@ class ConstraintEvaluator:
         self._reached, transitions = now, self._unreported
         if np.isnan(self._feed["heard"][0]):
             self._note_arrival(now)
-        turns = self._online.judge(now)
-        self.evidence.measure_climbs([Climb(t.series, t.side, t.at, t.began) for t in turns if t.drifting])
+        drift_changes = self._online.judge(now)
+        self.evidence.measure_climbs(
+            [Climb(t.series, t.side, t.at, t.began) for t in drift_changes if t.drifting]
+        )
         if self.label_delays:
             self.label_delays.judge(now)
         changes = self.evidence.judge(now)
-        self.warnings.follow(turns, self.evidence.excursions(), changes, len(self._incidents), now)
+        self.warnings.follow(drift_changes, self.evidence.excursions(), changes, len(self._incidents), now)
         proofs = self._edits.judge(now)
         for change in self._missing_text.review(changes, now):
             transitions.append(self._apply(self._edits.review(change), now))

@@ -158,12 +158,12 @@ class HealthAlert:
 
     event: Literal["opened", "closed"]
     key: str
-    """The same for the start and the end of one spell."""
+    """The same for the start and the end of one episode."""
     cause: str
     """A short name, such as `no_data` or `overflow`."""
     source: str
     constraints: tuple[str, ...]
-    """Those that are affected. Their receivers are told."""
+    """Those that are affected. Their receivers are notified."""
     message: str
     at: float
 

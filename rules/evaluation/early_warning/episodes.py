@@ -4,11 +4,11 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from rules.core.quantities import DAY
-from rules.evaluation.early_warning.online_multiplier import Turn
+from rules.evaluation.early_warning.online_multiplier import DriftChange
 from rules.model.evidence import Change
 from rules.state import Parts, check_names, pack_json, unpack_json
 
-CALM = DAY
+QUIET_PERIOD = DAY
 """How long all multipliers must be back at 0 before the warning ends, so daily peaks give one warning."""
 
 
@@ -29,12 +29,16 @@ class WarningEpisode:
         self._saved = self._state()
 
     def follow(
-        self, turns: Sequence[Turn], changes: Sequence[Change], incidents: int, now: float
+        self, drift_changes: Sequence[DriftChange], changes: Sequence[Change], incidents: int, now: float
     ) -> list[EpisodeChange]:
         """`incidents` is how many were open before the changes."""
         notices: list[EpisodeChange] = []
-        events: list[Change | Turn] = [*changes, *turns] if turns or self.warning else []
-        for event in sorted(events, key=lambda event: (event.at, isinstance(event, Turn), event.series)):
+        events: list[Change | DriftChange] = (
+            [*changes, *drift_changes] if drift_changes or self.warning else []
+        )
+        for event in sorted(
+            events, key=lambda event: (event.at, isinstance(event, DriftChange), event.series)
+        ):
             notices += self._end(event.at)
             if isinstance(event, Change):
                 incidents += {"opened": 1, "worse": 0, "closed": -1}[event.event]
@@ -45,18 +49,18 @@ class WarningEpisode:
                 self.warning, self._ends = True, None
                 self._drifting.add((event.series, event.side))
             elif (event.series, event.side) in self._drifting:
-                self._calm({(event.series, event.side)}, event.at)
+                self._stop_drifting({(event.series, event.side)}, event.at)
         return notices + self._end(now)
 
     def keep(self, drifts: Callable[[int, int], bool], now: float) -> None:
         """Stop waiting for series that were forgotten, and for sides that no longer have a limit."""
         if gone := {key for key in self._drifting if not drifts(*key)}:
-            self._calm(gone, now)
+            self._stop_drifting(gone, now)
 
-    def _calm(self, keys: set[tuple[int, int]], at: float) -> None:
+    def _stop_drifting(self, keys: set[tuple[int, int]], at: float) -> None:
         self._drifting -= keys
         if not self._drifting:
-            self._ends = float(at) + CALM
+            self._ends = float(at) + QUIET_PERIOD
 
     def _end(self, now: float) -> list[EpisodeChange]:
         if self._ends is None or self._ends > now:

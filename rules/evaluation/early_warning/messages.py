@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from rules.evaluation.early_warning.episodes import WarningEpisode
-from rules.evaluation.early_warning.online_multiplier import Turn
+from rules.evaluation.early_warning.online_multiplier import DriftChange
 from rules.model.constraint import Constraint
 from rules.model.evidence import Change, EarlyCause, Excursion
 from rules.model.verdicts import show_slice
@@ -15,7 +15,7 @@ _WHY: dict[EarlyCause, str] = {
 }
 
 
-class WarningNews(NamedTuple):
+class WarningChange(NamedTuple):
     cause: EarlyCause
     at: float
     message: str | None
@@ -30,11 +30,11 @@ class EarlyWarnings:
     ) -> None:
         self._rule, self._percent, self._slice_of = constraint, percent, slice_of
         self.by_cause: dict[EarlyCause, WarningEpisode] = {cause: WarningEpisode() for cause in _WHY}
-        self._news: list[WarningNews] = []
+        self._changes: list[WarningChange] = []
 
     def follow(
         self,
-        turns: Sequence[Turn],
+        drift_changes: Sequence[DriftChange],
         excursions: Sequence[Excursion],
         changes: Sequence[Change],
         incidents: int,
@@ -42,28 +42,32 @@ class EarlyWarnings:
     ) -> None:
         """Take in what one `judge` found. `incidents` is how many were open before its changes."""
         found = {(one.cause, one.series, one.at): one for one in excursions}
-        climbs = [turn for turn in turns if not turn.drifting or ("drift", turn.series, turn.at) in found]
+        climbs = [
+            drift
+            for drift in drift_changes
+            if not drift.drifting or ("drift", drift.series, drift.at) in found
+        ]
         # A burst has no end event, so it counts as a drift that ends as soon as it starts.
         bursts = [
-            Turn(one.at, one.series, one.side, begins, one.at)
+            DriftChange(one.at, one.series, one.side, begins, one.at)
             for one in excursions
             if one.cause == "burst"
             for begins in (True, False)
         ]
-        for (cause, drift), events in zip(self.by_cause.items(), (climbs, bursts), strict=True):
-            for at, series in drift.follow(events, changes, incidents, now):
+        for (cause, episode), events in zip(self.by_cause.items(), (climbs, bursts), strict=True):
+            for at, series in episode.follow(events, changes, incidents, now):
                 message = None if series is None else self._message(found[cause, series, at])
-                self._news.append(WarningNews(cause, at, message))
+                self._changes.append(WarningChange(cause, at, message))
 
-    def take_news(self) -> list[WarningNews]:
-        news, self._news = self._news, []
-        return news
+    def take_news(self) -> list[WarningChange]:
+        changes, self._changes = self._changes, []
+        return changes
 
     def open(self) -> list[EarlyCause]:
-        return [cause for cause, drift in self.by_cause.items() if drift.warning]
+        return [cause for cause, episode in self.by_cause.items() if episode.warning]
 
     def components(self) -> dict[str, object]:
-        return {str(cause): drift for cause, drift in self.by_cause.items()}
+        return {str(cause): episode for cause, episode in self.by_cause.items()}
 
     def _message(self, found: Excursion) -> str:
         where = f" for {show_slice(values)}" if (values := self._slice_of(found.series)) else ""

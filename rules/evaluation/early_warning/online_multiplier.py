@@ -30,7 +30,7 @@ _EDGE = 1e-9
 _NAMES = {1: "at_most", -1: "at_least"}
 
 
-class Turn(NamedTuple):
+class DriftChange(NamedTuple):
     """A series' multiplier leaving its usual level (`drifting`), or returning to 0."""
 
     at: float
@@ -53,14 +53,14 @@ class _CusumWalk:
         self.state = Columns(era=-np.inf, began=-np.inf, **counts)
         self.trace: list[tuple[Ticks, Floats, Mask]] = []
 
-    def advance(self, steps: Ticks, limit: float, walks: int) -> list[Turn]:
+    def advance(self, steps: Ticks, limit: float, walks: int) -> list[DriftChange]:
         """Advance by these ticks. `walks` is how many multipliers share a series' false-warning budget."""
         self.state.reserve(steps.series)
         limit, era = min(max(limit, _EDGE), 1 - _EDGE), np.floor(steps.tick / HALF_LIFE)
         eras = np.unique(era[run_starts(era)]).tolist()
-        return [turn for one in eras for turn in self._walk(steps.where(era == one), one, limit, walks)]
+        return [drift for one in eras for drift in self._walk(steps.where(era == one), one, limit, walks)]
 
-    def _walk(self, steps: Ticks, era: float, limit: float, walks: int) -> list[Turn]:
+    def _walk(self, steps: Ticks, era: float, limit: float, walks: int) -> list[DriftChange]:
         state, starts = self.state, run_starts(steps.series)
         first, last = np.flatnonzero(starts), np.flatnonzero(run_ends(starts))
         series = steps.series[first]
@@ -70,6 +70,7 @@ class _CusumWalk:
             moves[first] += state[name][series]
             return moves
 
+        # The past counts halve with each era that has passed.
         for name in ("n", "hits"):
             state[name][series] *= 0.5 ** np.maximum(era - state["era"][series], 0)
         state["era"][series] = np.maximum(state["era"][series], era)
@@ -87,6 +88,7 @@ class _CusumWalk:
             at = base[rows]
             return [np.where(at_zero[at], fields[name][at], state[name][steps.series[at]]) for name in fields]
 
+        # A climb is the ticks since the CUSUM was last 0. It is judged by the past counts at its start.
         high = np.flatnonzero(height > 1)
         climbs = run_starts(base[high])
         usual_n, usual_hits, began = at_last_zero(high[climbs])
@@ -100,16 +102,20 @@ class _CusumWalk:
         if unusual.any() or state["drifting"][series].any():
             drifting, flips = latch(unusual, at_zero, starts, state["drifting"][steps.series])
 
-        turns = zip(
+        drift_changes = zip(
             steps.tick[flips], steps.series[flips], drifting[flips], at_last_zero(flips)[2], strict=True
         )
+        # Keep each series' state after its last tick.
         for name, column in zip(fields, at_last_zero(last), strict=True):
             state[name][series] = column
         for name, walk in (("value", value), ("height", height), ("n", n), ("hits", hits)):
             state[name][series] = walk[last]
         state["drifting"][series] = drifting[last]
         self.trace.append((steps, value, drifting))
-        return [Turn(float(at), int(one), self.side, bool(up), float(since)) for at, one, up, since in turns]
+        return [
+            DriftChange(float(at), int(one), self.side, bool(up), float(since))
+            for at, one, up, since in drift_changes
+        ]
 
     def each(self, series: Ints, tick: float) -> Floats:
         """The result of `at` for many series, with a column for each."""
@@ -165,21 +171,21 @@ class OnlineMultipliers:
             if len(steps.series):
                 self._new.setdefault(excess.side, (excess, []))[1].append(steps.summed())
 
-    def judge(self, now: float) -> list[Turn]:
+    def judge(self, now: float) -> list[DriftChange]:
         for walk in self._walks.values():
             walk.trace.clear()
-        new, self._new, turns, sides = self._new, {}, [], len(self._sides)
+        new, self._new, drift_changes, sides = self._new, {}, [], len(self._sides)
         for side, (excess, parts) in new.items():
             steps, limit = Ticks.due(parts, now), float(excess.limit)
             if pairs := excess.pairs:
                 walks = sides * math.comb(pairs.seats, 2) * len(pairs.tops)
                 for pair, rounds in self._rounds[side].play(steps, pairs, limit):
-                    turns += self._walk(side, f" {pair}").advance(rounds, LIMIT, walks)
+                    drift_changes += self._walk(side, f" {pair}").advance(rounds, LIMIT, walks)
                 continue
             if side < 0:
                 steps, limit = steps._replace(hits=steps.n - steps.hits), 1 - limit
-            turns += self._walk(side).advance(steps, limit, sides)
-        return turns
+            drift_changes += self._walk(side).advance(steps, limit, sides)
+        return drift_changes
 
     def details(self, series: Ints, tick: float = np.inf, bursty: Mask | bool = False) -> list[Details]:
         """What statuses or an incident show: the highest of each series' multipliers.
