@@ -12,6 +12,7 @@ from monitor.engine.gate import gate
 from tests.support.cli import guardband
 from tests.support.engine import play
 from tests.support.harm import events, rules
+from tests.support.otlp import span, traces
 from tests.support.programs import eventually
 from tests.support.receivers import webhook
 
@@ -43,6 +44,40 @@ def test_rejected_rows_fail_the_gate_and_show_everywhere(start):
     assert metric in d.http.get("/metrics").text
     assert "4,000 counted, 2,000 rejected" in d.http.get("/constraints/harm").text
     assert "4,000 counted, 2,000 rejected" in d.cli("status").stdout
+
+
+def notifying(source, hook):
+    receivers = {"team": {"type": "webhook", "url": hook.url}}
+    return rules(source, {"hard": True, "notify": "team"}, receivers=receivers)
+
+
+def test_a_pulled_source_that_goes_blind_is_told(start, tmp_path):
+    (log := tmp_path / "log.csv").write_text("id,bad\n" + "".join(f"{n},false\n" for n in range(1000)))
+    source = {
+        "type": "file",
+        "path": str(log),
+        "every": "1s",
+        "start": "beginning",
+        "fields": {"bad": "bool"},
+    }
+    with webhook() as hook:
+        d = start(notifying(source, hook))
+        eventually(lambda: d.get("/v1/gate")["verdict"] == "holds")
+        with log.open("a") as appended:
+            appended.write("".join(f"{n},true,extra\n" for n in range(1000, 1500)))
+        (notice,) = eventually(lambda: hook.accepted)
+    assert "it has 3 cells" in notice.body.decode()
+    assert d.get("/v1/gate")["verdict"] == "undecided"
+
+
+def test_model_calls_that_match_no_field_are_told_with_their_attributes(start):
+    fields = {"bad": "bool", "model": {"type": "text", "from": "gen_ai.request.model"}}
+    with webhook() as hook:
+        d = start(notifying({"type": "otlp", "id": None, "fields": fields}, hook))
+        d.http.post("/v1/traces", json=traces(*(span(n, {"llm.model_name": "v1"}) for n in range(1, 101))))
+        (notice,) = eventually(lambda: hook.accepted)
+    assert "llm.model_name" in notice.body.decode()
+    assert d.get("/v1/gate")["verdict"] == "no_data"
 
 
 def test_the_gate_on_a_file_does_not_pass_a_version_whose_failures_have_no_version(tmp_path):

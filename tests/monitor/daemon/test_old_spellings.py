@@ -8,15 +8,18 @@ import gzip
 import time
 from pathlib import Path
 
+from tests.monitor.daemon.test_released_store import restore
+
 FOLDER = Path(__file__).with_name("old_spellings")
 MADE_AT = 1_798_913_776
 
 
-def test_stored_slices_and_kills_take_the_new_spelling(start, tmp_path, monkeypatch):
-    (tmp_path / "guardband.db").write_bytes(gzip.decompress((FOLDER / "guardband.db.gz").read_bytes()))
+def test_stored_slices_and_kills_take_the_new_spelling(store, start, tmp_path, monkeypatch):
+    (saved := tmp_path / "saved.db").write_bytes(gzip.decompress((FOLDER / "guardband.db.gz").read_bytes()))
+    restore(store, tmp_path, saved)
     since, clock = round(time.time()) - MADE_AT - 120, time.time
     monkeypatch.setattr(time, "time", lambda: clock() - since)
-    d = start((FOLDER / "guardband.yaml").read_text())
+    d = start((FOLDER / "guardband.yaml").read_text() + f"store: {store}\n")
     status = d.judged()
 
     stopped = [kill["slice"] for kill in status["switches"][0]["slices"]]

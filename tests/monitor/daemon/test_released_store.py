@@ -39,9 +39,9 @@ def picked(rows, *keys):
     return sorted(([row[key] for key in keys] for row in rows), key=str)
 
 
-def restore(url, folder):
+def restore(url, folder, saved=None):
     """Put the release's rows into an empty store, in the release's own tables."""
-    old = sa.create_engine(f"sqlite:///{released_store.unpack(folder / 'released.db')}")
+    old = sa.create_engine(f"sqlite:///{saved or released_store.unpack(folder / 'released.db')}")
     with Database(url, folder) as database, database.write() as connection, old.connect() as reading:
         alembic = Config(attributes={"connection": connection})
         alembic.set_main_option("script_location", str(ROOT / "monitor" / "store" / "migrations"))
