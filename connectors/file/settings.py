@@ -23,7 +23,11 @@ class File(Pulled):
     def problems(self) -> Iterator[Problem]:
         yield from super().problems()
         if self.start not in (None, "beginning", "end") and not self.time:
-            yield Problem(("start",), "without `time`, a file can start only at its `beginning` or its `end`")
+            yield Problem(
+                ("start",),
+                "without `time`, a file can start only at its `beginning` or its `end`",
+                depends_on=("time",),
+            )
 
     def rewind_cursor(self, cursor: dict[str, Any], now: float) -> dict[str, Any]:
         return cursor | {"since": cursor["since"] and min(cursor["since"], now)}

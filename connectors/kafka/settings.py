@@ -47,6 +47,7 @@ class Kafka(Pulled):
                 ("per_replica",),
                 "replicas share a topic through a `group` of this source's own, and need `id` to drop "
                 "what a rebalance repeats; give both",
+                depends_on=("group", "id"),
             )
 
     def reader(self, folder: Path) -> Reader:

@@ -1,4 +1,4 @@
-"""The YAML file."""
+"""The configuration file: its model, loading and checks."""
 
 from monitor.config.document import ConfigError
 from monitor.config.loading import load

@@ -1,4 +1,4 @@
-"""The keys that say what is done about a violation."""
+"""The settings that say what is done about a violation, and their checks."""
 
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Literal
@@ -12,7 +12,7 @@ from monitor.config.document import Keys
 from monitor.config.runbooks import runbook_problems
 from rules.core.quantities import MINUTE, Duration
 from rules.model.constraint import Constraint
-from rules.spec.settings import Name, Names, Problem, Settings, unknown
+from rules.spec.settings import Name, Names, Problem, Settings, undeclared, unknown
 
 if TYPE_CHECKING:
     from monitor.config.model import Config
@@ -22,7 +22,7 @@ class Switch(Settings):
     """A kill switch. It stays engaged until a person releases it."""
 
     mode: Literal["dry_run", "approval", "automatic"]
-    """What a proof does: only a record, a request to a person, or the kill itself."""
+    """What a proved violation does: it is only recorded, asks a person to approve, or engages the switch."""
     by: Names | None = None
     """The fields whose values are stopped one by one. Default: the source's version."""
     enforce: Names = ()
@@ -42,6 +42,7 @@ class Acting(Settings):
 
 
 def killers(config: "Config", switch: str) -> list[Constraint]:
+    """The constraints that name this switch under `kill`."""
     return [rule for rule in config.constraints if rule.kill == switch and rule.source in config.sources]
 
 
@@ -54,13 +55,13 @@ def switch_fields(config: "Config", name: str) -> tuple[str, ...]:
 
 
 def stopped_by(config: "Config", name: str, slice: dict[str, str]) -> dict[str, str]:
-    """What a switch stops for an incident in this slice."""
+    """The slice that a switch stops for an incident in this slice."""
     return {field: slice.get(field, "") for field in switch_fields(config, name)}
 
 
 def problems(config: "Config") -> Iterator[Problem]:
+    """The mistakes in how constraints and switches refer to receivers and switches."""
     retrainers = {rule.retrain for rule in config.constraints if rule.retrain}
-    stopped = {name: switch_fields(config, name) for name in config.switches}
     for index, rule in enumerate(config.constraints):
         path = ("constraints", index)
         for position, name in enumerate(rule.notify):
@@ -69,9 +70,16 @@ def problems(config: "Config") -> Iterator[Problem]:
             yield from (Problem((*path, "runbook"), text) for text in runbook_problems(rule, source))
         if rule.retrain:
             yield from _receiver_problems(config, (*path, "retrain"), rule.retrain, "retrain", retrainers)
-        if rule.kill:
-            found = _kill_problems(config, rule, rule.kill, stopped.get(rule.kill, ()))
+        if rule.kill and rule.kill not in config.switches:
+            yield undeclared((*path, "kill"), "switch", rule.kill, config.switches)
+        elif rule.kill:
+            found = _kill_problems(config, rule, rule.kill, switch_fields(config, rule.kill))
             yield from (Problem((*path, "kill"), text) for text in found)
+    yield from _enforcer_problems(config, retrainers)
+
+
+def _enforcer_problems(config: "Config", retrainers: set[str]) -> Iterator[Problem]:
+    # For each Deployment, the first switch and receiver that scale it.
     scaled_by: dict[object, tuple[str, str]] = {}
     for name, switch in config.switches.items():
         for position, target in enumerate(switch.enforce):
@@ -89,18 +97,18 @@ def _receiver_problems(
     config: "Config", path: Keys, name: str, job: Job, retrainers: set[str]
 ) -> Iterator[Problem]:
     if name not in config.receivers:
-        yield Problem(path, unknown("receiver", name, config.receivers))
+        yield undeclared(path, "receiver", name, config.receivers)
     elif job not in (receiver := config.receivers[name]).jobs:
         able = " or ".join(kind for kind in RECEIVERS if job in RECEIVERS[kind].jobs)
         yield Problem(path, f"{name!r} is of type {receiver.type}, which cannot {job}; use {able}")
     elif job != "retrain" and name in retrainers:
-        yield Problem(path, f"{name!r} also retrains, and would take every notice for a request; declare two")
+        yield Problem(
+            path,
+            f"{name!r} also retrains, and would retrain on every notice; declare two receivers",
+        )
 
 
 def _kill_problems(config: "Config", rule: Constraint, name: str, fields: tuple[str, ...]) -> Iterator[str]:
-    if name not in config.switches:
-        yield unknown("switch", name, config.switches)
-        return
     if config.switches[name].mode == "automatic" and (why := rule.why_no_automatic_kill()):
         yield f"switch {name!r} may not be `automatic`: {why}"
     if rule.source in config.sources:

@@ -1,4 +1,4 @@
-"""Whether a source's stated traffic fits into what it may keep."""
+"""Checks whether a source's stated traffic fits within its `max_ids`."""
 
 import math
 
@@ -7,20 +7,20 @@ from rules.spec.schema import Schema
 
 
 def overrun(name: str, source: Schema) -> str | None:
-    """What will be lost once `max_ids` is reached, if the stated traffic reaches it."""
+    """A warning that says what will be lost, if the stated traffic would exceed `max_ids`."""
     truth = source.truth
     traffic = source.traffic or (truth.traffic if truth else None)  # every label has an event
     if not (source.id and traffic):
         return None
-    wait, room = truth.within if truth else 0.0, source.max_ids / traffic
-    if room >= (kept := max(source.remember_ids, wait)):
+    wait, lasts = truth.within if truth else 0.0, source.max_ids / traffic
+    if lasts >= (kept := max(source.remember_ids, wait)):
         return None
     keys = " and ".join(
         f"`{key}`"
         for key, time in (("truth.within", wait), ("remember_ids", source.remember_ids))
-        if time > room
+        if time > lasts
     )
-    if not truth or wait <= room:
+    if not truth or wait <= lasts:
         loss = "A repeat that comes later will count twice"
     elif truth.sampling == "outcome":
         loss = "Every event will be forgotten before its wait ends, so none will ever count"
@@ -28,6 +28,6 @@ def overrun(name: str, source: Schema) -> str | None:
         loss = "A label that comes later will find no event, and be lost"
     return (
         f"source {name} will not fit: at the stated traffic it must keep {math.ceil(traffic * kept):,} ids "
-        f"for {show_duration(kept)}, and its `max_ids` of {source.max_ids:,} lasts {show_duration(room)}. "
+        f"for {show_duration(kept)}, and its `max_ids` of {source.max_ids:,} lasts {show_duration(lasts)}. "
         f"{loss}. Raise `max_ids`, or shorten {keys}"
     )

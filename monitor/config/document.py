@@ -1,4 +1,4 @@
-"""YAML into plain values that remember their lines.
+"""Parses YAML into plain values, and remembers the line of each key.
 
 PyYAML's own constructor lets the last of two equal keys win, reads `no` as false and `1:30` as 90, and
 expands aliases without limit. So values are built from its parser's events, and a scalar is a number only if
@@ -19,14 +19,14 @@ MAX_BYTES = 4 << 20
 MAX_DEPTH = 40
 MAX_VALUES = 500_000  # after aliases are expanded
 MAX_MISTAKES = 200
-_CHARACTERS = 16  # of a long text count as one value, so that aliases cannot multiply it
+_CHARACTERS_PER_VALUE = 16  # A long text counts as many values, so that aliases cannot multiply it.
 
 Keys: TypeAlias = tuple[str | int, ...]
 
 _WORDS: dict[str, Any] = {"true": True, "false": False, "null": None, "~": None, "": None}
 _NUMBER = re.compile(r"-?[0-9]{1,18}(\.[0-9]{1,18})?")
 _LEADING_WORD = re.compile(r"[A-Za-z_-]{1,30}(?=[:=\s])")
-# A secret's key that lacks its space or its comma ends up inside another value, which a message may quote.
+# If a secret's key lacks its space or comma, the secret ends up in another value, which a message may quote.
 _STRAY_SECRET = re.compile(r"(?i)((?:key|token|tokens|secret|password|url|authorization)[:=])[^\s'][^']*")
 _HINT = (
     "Indent with spaces, a block's keys all alike, and quote a whole value that has any of : { } [ ] , # "
@@ -35,7 +35,7 @@ _HINT = (
 
 
 class ConfigError(InputError):
-    """Every mistake in a file, one to a line."""
+    """Every mistake in a file, one on each line of the message."""
 
 
 class Document:
@@ -46,11 +46,13 @@ class Document:
         self.path, self._fill = path, fill
         self._lines: dict[Keys, int] = {}
         self._errors: set[tuple[int, str]] = set()
+        # For each anchor: its value, how many values that holds, and how deep they nest.
         self._anchors: dict[str, tuple[Any, int, int]] = {}
         self._values = self._deepest = 0
         self.data = self._read()
 
     def place(self, keys: Keys) -> str:
+        """The `FILE:LINE` of these keys."""
         return f"{self.path}:{self._line(keys)}"
 
     def report(self, problem: Problem, inside: Keys = ()) -> None:
@@ -69,9 +71,10 @@ class Document:
             self.raise_errors()
 
     def _line(self, keys: Keys) -> int:
+        """The line of these keys, or else of the nearest block that contains them."""
         return next((self._lines[keys[:n]] for n in range(len(keys), 0, -1) if keys[:n] in self._lines), 1)
 
-    def _refuse(self, line: int, message: str) -> ConfigError:
+    def _fatal(self, line: int, message: str) -> ConfigError:
         return ConfigError(f"{self.path}:{line}: {message}")
 
     def _read(self) -> Any:
@@ -87,42 +90,43 @@ class Document:
                 event = next(events)
                 value = self._build(event, events, ())
                 if data is not None and value is not None:
-                    raise self._refuse(_line_of(event), "the file holds a second YAML document")
+                    raise self._fatal(_line_of(event), "the file holds a second YAML document")
                 data = value if data is None else data
         except OSError as error:
             raise ConfigError(f"cannot read {self.path}: {error.strerror}") from None
         except yaml.MarkedYAMLError as error:
             if error.context_mark and error.problem == "could not find expected ':'":
                 message = "not valid YAML: write `key: value`, with a space after the colon"
-                raise self._refuse(error.context_mark.line + 1, message) from None
-            # Not str(error): that quotes the line, which may hold a secret.
+                raise self._fatal(error.context_mark.line + 1, message) from None
+            # Avoid str(error), because it quotes the line, which may hold a secret.
             line = error.problem_mark.line + 1 if error.problem_mark else 1
             begun = f", {error.context} from line {error.context_mark.line + 1}" if error.context_mark else ""
             hint = _HINT
             if (hidden := raw.find("\N{NO-BREAK SPACE}".encode())) >= 0:
                 at = raw.count(b"\n", 0, hidden) + 1
                 hint = f"Line {at} has a no-break space, which YAML takes for a letter. {hint}"
-            raise self._refuse(line, f"not valid YAML: {error.problem}{begun}. {hint}") from None
+            raise self._fatal(line, f"not valid YAML: {error.problem}{begun}. {hint}") from None
         except yaml.reader.ReaderError as error:
             line = raw.count(b"\n", 0, error.position) + 1
-            raise self._refuse(
+            raise self._fatal(
                 line, f"not readable as text ({error.reason}); save the file as UTF-8"
             ) from None
         return data
 
     def _build(self, event: Any, events: Iterator[Any], keys: Keys) -> Any:
+        """Build the value that starts with `event`, within the limits on size and depth."""
         self._lines.setdefault(keys, _line_of(event))
         before, deepest, self._deepest = self._values, self._deepest, len(keys)
-        self._values += 1 + len(getattr(event, "value", "")) // _CHARACTERS
+        self._values += 1 + len(getattr(event, "value", "")) // _CHARACTERS_PER_VALUE
         if isinstance(event, yaml.AliasEvent):
             if event.anchor not in self._anchors:
-                raise self._refuse(_line_of(event), f"*{event.anchor} names no anchor that ends before it")
+                raise self._fatal(_line_of(event), f"*{event.anchor} names no anchor that ends before it")
             value, size, height = self._anchors[event.anchor]
             self._values, self._deepest = before + size, len(keys) + height
         if self._deepest > MAX_DEPTH:
-            raise self._refuse(_line_of(event), f"values may nest at most {MAX_DEPTH} levels deep")
+            raise self._fatal(_line_of(event), f"values may nest at most {MAX_DEPTH} levels deep")
         if self._values > MAX_VALUES:
-            raise self._refuse(_line_of(event), f"more than {MAX_VALUES:,} values, with aliases expanded")
+            raise self._fatal(_line_of(event), f"more than {MAX_VALUES:,} values, with aliases expanded")
         if isinstance(event, yaml.ScalarEvent):
             value = self._scalar(event, keys)
         elif isinstance(event, yaml.SequenceStartEvent):
@@ -140,12 +144,12 @@ class Document:
         own: dict[str, Any] = {}
         while not isinstance(key := next(events), yaml.MappingEndEvent):
             if not isinstance(key, yaml.ScalarEvent):
-                raise self._refuse(_line_of(key), "a key must be plain text; quote a value that holds { or }")
+                raise self._fatal(_line_of(key), "a key must be plain text; quote a value that holds { or }")
             value = next(events)
             if in_braces and _lacks_colon(key, value):
-                raise self._refuse(_line_of(key), _no_colon(key))
+                raise self._fatal(_line_of(key), _no_colon(key))
             inner = (*keys, key.value)
-            self._values += len(key.value) // _CHARACTERS
+            self._values += len(key.value) // _CHARACTERS_PER_VALUE
             if key.value in own:
                 line = _line_of(key)
                 self._add(line, f"`{key.value}` is given twice, on lines {self._lines[inner]} and {line}")
@@ -154,14 +158,14 @@ class Document:
         merged = own.pop("<<", [])
         for other in merged if isinstance(merged, list) else [merged]:
             if not isinstance(other, dict):
-                raise self._refuse(self._line((*keys, "<<")), "`<<` merges mappings only")
+                raise self._fatal(self._line((*keys, "<<")), "`<<` merges mappings only")
             own = other | own
         return own
 
     def _scalar(self, event: Any, keys: Keys) -> Any:
         text: str = event.value
         if event.tag not in (None, "tag:yaml.org,2002:str"):
-            raise self._refuse(_line_of(event), "YAML reads a value that starts with ! as a tag; quote it")
+            raise self._fatal(_line_of(event), "YAML reads a value that starts with ! as a tag; quote it")
         if not event.style and not event.tag:
             if text.lower() in _WORDS:
                 return _WORDS[text.lower()]
@@ -181,7 +185,7 @@ def _lacks_colon(key: Any, value: Any) -> bool:
 
 
 def _no_colon(key: Any) -> str:
-    """It quotes only the entry's first word, since the rest may be a secret."""
+    """The message for such an entry. It quotes only the first word, since the rest may be a secret."""
     word = _LEADING_WORD.match(key.value)
     entry = (
         f"the entry that starts with `{word[0]}`"

@@ -1,4 +1,4 @@
-"""pydantic's errors as problems that a person can act on."""
+"""Turns pydantic's validation errors into problems that a person can act on."""
 
 import copy
 from collections.abc import Iterator
@@ -22,7 +22,7 @@ _MESSAGES = {
     "less_than": "this must be below {lt:,}",
     "less_than_equal": "this must be at most {le:,}",
 }
-# By the first word of an error's type.
+# What was expected, by the first word of the error's type.
 _EXPECTED = {
     "model": "keys with values",
     "dict": "keys with values",
@@ -36,9 +36,10 @@ _EXPECTED = {
 
 
 def validate(model: type[M], data: Any) -> tuple[M | None, list[Problem]]:
-    """The model, and all that is wrong with the data.
+    """The model, and every problem with the data.
 
-    If the data is sound without its bad keys, that much is returned, so that names can still be checked.
+    If the data is valid without its bad keys, that partial model is returned, so that the names it refers to
+    can still be checked.
     """
     try:
         return model.model_validate(data), []
@@ -46,38 +47,50 @@ def validate(model: type[M], data: Any) -> tuple[M | None, list[Problem]]:
         errors = failure.errors(include_url=False)[:MAX_MISTAKES]
     located = [(_keys(data, error["loc"]), error) for error in errors]
     problems: dict[tuple[Keys, str | int], Problem] = {}
-    for keys, error in _causes(model, located):
-        # Each member of a union complains of the same value.
+    for keys, error in _root_causes(model, located):
+        # Each member of a union reports an error for the same value. Keep only the first.
         about = error["loc"][-1] if error["type"] == "missing" else ""
         problems.setdefault((keys, about), Problem(keys, _message(model, error)))
-    rest = copy.deepcopy(data)
-    for keys, error in located:
-        if keys and (len(keys) == 1 or error["type"] == "extra_forbidden"):
-            holder: Any = rest
-            for key in keys[:-1]:
-                holder = holder[int(key)] if isinstance(holder, list) else holder.get(key, {})
-            holder.pop(keys[-1], None)
     try:
-        return model.model_validate(rest), list(problems.values())
+        return model.model_validate(_without_bad_keys(data, located)), list(problems.values())
     except ValidationError:
         return None, list(problems.values())
 
 
-def spoilt_keys(model: type[BaseModel], problems: list[Problem]) -> set[str]:
+def _without_bad_keys(data: Any, located: list[tuple[Keys, ErrorDetails]]) -> Any:
+    """A copy without the block's own keys that hold an error, and without unknown keys at any depth."""
+    rest = copy.deepcopy(data)
+    for keys, error in located:
+        if keys and (len(keys) == 1 or error["type"] == "extra_forbidden"):
+            parent: Any = rest
+            for key in keys[:-1]:
+                parent = parent[int(key)] if isinstance(parent, list) else parent.get(key, {})
+            parent.pop(keys[-1], None)
+    return rest
+
+
+def invalid_keys(model: type[BaseModel], problems: list[Problem]) -> set[str]:
     """A block's own keys that hold a mistake, or that a mistyped key was meant to be."""
     names = _fields([model])
-    return {meant for path, _ in problems if path and (meant := nearest(str(path[0]), names))}
+    return {meant for one in problems if one.path and (meant := nearest(str(one.path[0]), names))}
 
 
-def _causes(
+def _root_causes(
     model: type[BaseModel], located: list[tuple[Keys, ErrorDetails]]
 ) -> Iterator[tuple[Keys, ErrorDetails]]:
-    """Leave out that a mistyped or misplaced key is absent, and that a list of bad items is too short."""
-    strays = [error["loc"] for _, error in located if error["type"] == "extra_forbidden"]
-    meant = [(*stray[:-1], *home) for stray in strays if (home := _meant(model, stray))]
+    """Drop the errors that follow from another.
+
+    These are that a mistyped or misplaced key is missing, and that a list of bad items is too short.
+    """
+    unknown_keys = [error["loc"] for _, error in located if error["type"] == "extra_forbidden"]
+    meant = [
+        (*unknown_key[:-1], *block)
+        for unknown_key in unknown_keys
+        if (block := _intended_keys(model, unknown_key))
+    ]
     for keys, error in located:
         location, length = error["loc"], len(error["loc"])
-        absent = error["type"] == "missing" or (error["input"] is None and location not in strays)
+        absent = error["type"] == "missing" or (error["input"] is None and location not in unknown_keys)
         if absent and any(location == other[:length] for other in meant):
             continue
         if error["type"] == "too_short" and error["input"]:
@@ -85,13 +98,13 @@ def _causes(
         yield keys, error
 
 
-def _meant(model: type[BaseModel], stray: Keys) -> tuple[str, ...]:
-    """The key that an unknown one resembles, or the block beside it that has such a key and that key."""
-    key, fields = str(stray[-1]), _fields(_models_at(model, stray[:-1]))
+def _intended_keys(model: type[BaseModel], unknown_key: Keys) -> tuple[str, ...]:
+    """What an unknown key was probably meant to be: `(similar_key,)`, `(sibling_block, key)` or `()`."""
+    key, fields = str(unknown_key[-1]), _fields(_models_at(model, unknown_key[:-1]))
     if similar := nearest(key, fields):
         return (similar,)
-    homes = (name for name, field in fields.items() if key in _fields(list(_models_in(field.annotation))))
-    return next(((home, key) for home in homes), ())
+    blocks = (name for name, field in fields.items() if key in _fields(list(_models_in(field.annotation))))
+    return next(((block, key) for block in blocks), ())
 
 
 def _keys(data: Any, location: Keys) -> Keys:
@@ -106,13 +119,13 @@ def _keys(data: Any, location: Keys) -> Keys:
 
 def _message(model: type[BaseModel], error: ErrorDetails) -> str:
     kind, location, given = error["type"], error["loc"], error["input"]
-    last, beside = location[-1] if location else "", _fields(_models_at(model, location[:-1]))
+    last, siblings = location[-1] if location else "", _fields(_models_at(model, location[:-1]))
     if kind == "extra_forbidden":
-        if len(meant := _meant(model, location)) == 2:
+        if len(meant := _intended_keys(model, location)) == 2:
             return f"`{last}` belongs under `{meant[0]}`; indent it there"
-        return unknown("key", str(last), beside)
+        return unknown("key", str(last), siblings)
     if kind == "missing":
-        field = beside.get(str(last))
+        field = siblings.get(str(last))
         about = f" {field.description}" if field and field.description else ""
         return f"`{last}` is required.{about}" if isinstance(last, str) else "the list is too short"
     if given is None:

@@ -1,4 +1,4 @@
-"""A file into a `Config`, or into every one of its mistakes at once."""
+"""Loads a file into a `Config`, or reports all of its mistakes at once."""
 
 import difflib
 from collections.abc import Iterable, Iterator
@@ -12,21 +12,21 @@ from connectors import SOURCES
 from connectors.source import Source
 from monitor.config import acting, serving
 from monitor.config.document import ConfigError, Document, Keys
-from monitor.config.errors import M, spoilt_keys, validate
+from monitor.config.errors import M, invalid_keys, validate
 from monitor.config.model import Config
 from monitor.config.secrets import Secrets
 from rules.kinds import KINDS
 from rules.model.constraint import Constraint
-from rules.spec.settings import Family, Problem, S, nearest, unknown
+from rules.spec.settings import Family, Problem, S, nearest, undeclared, unknown
 
-# What is declared under a key, and so is unknown while that key holds a mistake.
+# The kind of name that each key declares. While the key holds a mistake, those names may seem unknown.
 _DECLARES = {"sources": "source", "receivers": "receiver", "switches": "switch"} | dict.fromkeys(
     ("fields", "truth", "counters", "gauges", "histograms"), "field"
 )
 
 
 def load(path: Path, *, secrets: bool) -> Config:
-    """Read and check a file. Without `secrets`, a reference that cannot be filled stays as it is."""
+    """Read and check a file. Without `secrets`, a secret reference that cannot be filled stays as it is."""
     return Loader(path, secrets).config
 
 
@@ -39,54 +39,64 @@ class Loader:
         data = self.document.data
         if not isinstance(data, dict):
             raise ConfigError(f"{path}:1: the file must have the keys `sources` and `constraints`")
-        # Names whose own block is too broken to use. That they are unknown is no second mistake.
-        self._broken: set[str] = set()
-        self._spoilt: dict[Keys, set[str]] = {}
-        # Keys that start with `x-` are for anchors.
+        # Names whose own block is too broken to use. References to them are not reported as unknown.
+        self._broken_names: set[str] = set()
+        # For each block that failed validation, the keys of it that hold a mistake.
+        self._invalid_keys: dict[Keys, set[str]] = {}
+        # Keys that start with `x-` exist only to hold YAML anchors.
         blocks = {key: value for key, value in data.items() if not key.startswith("x-") and value is not None}
         if not isinstance(blocks.get("sources"), dict):
-            self._spoilt[()] = {"sources"}
-        sources = self._named(blocks, "sources", SOURCES)
+            self._invalid_keys[()] = {"sources"}
+        sources = self._parse_named(blocks, "sources", SOURCES)
         for name, source in sources.items():
             self._check_source(name, source)
         constraints = self._constraints(blocks, sources)
-        self._named(blocks, "receivers", RECEIVERS)
+        self._parse_named(blocks, "receivers", RECEIVERS)
         if data.get("sources") == {}:
             self._report([Problem(("sources",), "declare at least one")])
         config = self._validated(Config, blocks, ())
         if config is None:
-            config, _ = validate(Config, {key: blocks[key] for key in blocks.keys() - self._spoilt[()]})
+            config, _ = validate(Config, {key: blocks[key] for key in blocks.keys() - self._invalid_keys[()]})
         if config is not None:
             config._path = path
-            found = (*serving.problems(config), *acting.problems(config), *_links(config))
-            self._report_further((_renumbered(problem, list(constraints)) for problem in found), ())
+            found = (*serving.problems(config), *acting.problems(config), *_proxy_problems(config))
+            self._report_cross_checks((_renumbered(problem, list(constraints)) for problem in found), ())
         self.document.raise_errors()
         assert config is not None
         self.config = config
 
     def _report(self, problems: Iterable[Problem], inside: Keys = ()) -> None:
-        for path, message in problems:
-            if not (message.startswith("unknown") and any(repr(name) in message for name in self._broken)):
-                self.document.report(Problem(path, self.secrets.explain((*inside, *path), message)), inside)
+        for problem in problems:
+            if not (problem.unknown_name and problem.unknown_name.name in self._broken_names):
+                located = problem.under(*inside)
+                self.document.report(
+                    Problem(located.path, self.secrets.explain(located.path, problem.message))
+                )
 
     def _validated(self, model: type[M], block: Any, keys: Keys) -> M | None:
-        made, problems = validate(model, block)
+        parsed, problems = validate(model, block)
         self._report(problems, keys)
         if problems:
-            self._spoilt[keys] = spoilt_keys(model, problems)
-        return made
+            self._invalid_keys[keys] = invalid_keys(model, problems)
+        return parsed
 
-    def _report_further(self, problems: Iterable[Problem], keys: Keys, source: Keys = ()) -> None:
-        """Report what is wrong with a block that was made without its bad keys, unless that is the cause."""
-        own = self._spoilt.get(keys, set())
-        lost = own.union(self._spoilt.get(source, ()), self._spoilt.get((), ()))
-        undeclared = tuple(f"unknown {_DECLARES[key]} " for key in lost & _DECLARES.keys())
-        for path, message in problems:
-            echo = message.startswith(undeclared) or any(f"`{key}" in message for key in own)
-            if not echo and (path or keys not in self._spoilt):
-                self._report([Problem(path, message)], keys)
+    def _report_cross_checks(self, problems: Iterable[Problem], keys: Keys, source: Keys = ()) -> None:
+        """Report the problems that the checks across keys found in the block at `keys`.
 
-    def _typed(self, family: Family[S], block: Any, keys: Keys) -> S | None:
+        The block, and its `source`, were parsed without their invalid keys. A problem that may follow from
+        that is left out, so that each mistake is reported once.
+        """
+        own_invalid = self._invalid_keys.get(keys, set())
+        all_invalid = own_invalid.union(self._invalid_keys.get(source, ()), self._invalid_keys.get((), ()))
+        incomplete = {_DECLARES[key] for key in all_invalid & _DECLARES.keys()}
+        for problem in problems:
+            name_was_dropped = problem.unknown_name and problem.unknown_name.what in incomplete
+            key_was_dropped = own_invalid.intersection(problem.depends_on)
+            block_is_partial = not problem.path and keys in self._invalid_keys
+            if not (name_was_dropped or key_was_dropped or block_is_partial):
+                self._report([problem], keys)
+
+    def _parse_typed(self, family: Family[S], block: Any, keys: Keys) -> S | None:
         if not isinstance(block, dict) or block.get("type") is None:
             self._report([Problem(keys, f"`type` is required: one of {', '.join(family)}")])
             return None
@@ -95,42 +105,42 @@ class Loader:
             return None
         return self._validated(family[block["type"]], block, keys)
 
-    def _named(self, blocks: dict[str, Any], key: str, family: Family[S]) -> dict[str, S]:
+    def _parse_named(self, blocks: dict[str, Any], key: str, family: Family[S]) -> dict[str, S]:
         """Replace the blocks under a key by their models."""
         if not isinstance(blocks.get(key), dict):
             return {}
-        members = {name: self._typed(family, block, (key, name)) for name, block in blocks[key].items()}
-        self._broken.update(name for name, member in members.items() if member is None)
-        sound = blocks[key] = {name: member for name, member in members.items() if member is not None}
-        return sound
+        members = {name: self._parse_typed(family, block, (key, name)) for name, block in blocks[key].items()}
+        self._broken_names.update(name for name, member in members.items() if member is None)
+        valid = blocks[key] = {name: member for name, member in members.items() if member is not None}
+        return valid
 
     def _check_source(self, name: str, source: Source) -> None:
-        self._report_further(source.problems(), ("sources", name))
+        self._report_cross_checks(source.problems(), ("sources", name))
         if source.truth and source.truth.from_ is not None:
             keys = ("sources", name, "truth", "from")
             try:
                 self._report(source.labels().problems(), keys)
             except (ValidationError, KeyError):
-                self._typed(SOURCES, source.truth.from_, keys)
+                self._parse_typed(SOURCES, source.truth.from_, keys)
 
     def _constraints(self, blocks: dict[str, Any], sources: dict[str, Source]) -> dict[int, Constraint]:
-        """Replace the list's blocks by their models. Returns those that could be made, by their index."""
+        """Replace the list's blocks by their models. Returns the valid ones, by their index in the file."""
         if not isinstance(blocks.get("constraints"), list):
             return {}
-        made: dict[int, Constraint] = {}
+        parsed: dict[int, Constraint] = {}
         first: dict[str, int] = {}
         for index, block in enumerate(blocks["constraints"]):
             keys = ("constraints", index)
             if (constraint := self._constraint(block, keys, sources)) is not None:
-                made[index] = constraint
+                parsed[index] = constraint
             if isinstance(block, dict) and isinstance(name := block.get("name"), str):
                 if first.setdefault(name, index) != index:
                     earlier = self.document.place(("constraints", first[name], "name"))
                     self._report([Problem(("name",), f"{name!r} is already the name at {earlier}")], keys)
                 if constraint is None:
-                    self._broken.add(name)
-        blocks["constraints"] = list(made.values())
-        return made
+                    self._broken_names.add(name)
+        blocks["constraints"] = list(parsed.values())
+        return parsed
 
     def _constraint(self, block: Any, keys: Keys, sources: dict[str, Source]) -> Constraint | None:
         kinds = [key for key in block if key in KINDS] if isinstance(block, dict) else []
@@ -141,13 +151,14 @@ class Loader:
         if constraint is None:
             return None
         if constraint.source not in sources:
-            self._report_further([Problem(("source",), unknown("source", constraint.source, sources))], keys)
+            self._report_cross_checks([undeclared(("source",), "source", constraint.source, sources)], keys)
+            # Go on with the source that was probably meant, to find the constraint's other mistakes.
             meant = nearest(constraint.source, sources)
-            if not meant or constraint.source in self._broken:
+            if not meant or constraint.source in self._broken_names:
                 return None
             constraint = constraint.model_copy(update={"source": meant})
         found = constraint.problems(sources[constraint.source])
-        self._report_further(found, keys, ("sources", constraint.source))
+        self._report_cross_checks(found, keys, ("sources", constraint.source))
         return constraint
 
 
@@ -162,18 +173,18 @@ def _kind_problems(block: Any, kinds: list[str]) -> Iterator[Problem]:
         yield Problem((), f"a constraint needs a kind: one of the keys {', '.join(KINDS)}")
 
 
-def _links(config: Config) -> Iterator[Problem]:
+def _proxy_problems(config: Config) -> Iterator[Problem]:
     names = {constraint.name for constraint in config.constraints}
     for index, constraint in enumerate(config.constraints):
         if constraint.proxy == constraint.name:
             yield Problem(("constraints", index, "proxy"), "a constraint cannot be its own proxy")
         elif constraint.proxy and constraint.proxy not in names:
-            yield Problem(("constraints", index, "proxy"), unknown("constraint", constraint.proxy, names))
+            yield undeclared(("constraints", index, "proxy"), "constraint", constraint.proxy, names)
 
 
 def _renumbered(problem: Problem, indexes: list[int]) -> Problem:
-    """A constraint's place in the config is not that in the file when an earlier one was broken."""
+    """Map a constraint's index in the config to that in the file, which counts broken ones too."""
     match problem.path:
         case ("constraints", int(index), *rest):
-            return Problem(("constraints", indexes[index], *rest), problem.message)
+            return problem._replace(path=("constraints", indexes[index], *rest))
     return problem

@@ -1,4 +1,4 @@
-"""The whole file, checked."""
+"""The model of the whole configuration file."""
 
 from pathlib import Path
 
@@ -30,7 +30,7 @@ class Config(Serving, Acting):
 
     @property
     def folder(self) -> Path:
-        """Where relative paths start."""
+        """The folder that relative paths start from."""
         return self._path.absolute().parent
 
     def constraint(self, name: str) -> Constraint | None:

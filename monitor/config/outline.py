@@ -65,5 +65,5 @@ def arming(config: "Config", rule: Constraint) -> Arming | None:
 
 
 def armings(config: "Config") -> dict[str, Arming | None]:
-    """By the name of each constraint."""
+    """The switch settings of each constraint, by its name. None for one without `kill`."""
     return {rule.name: arming(config, rule) for rule in config.constraints}

@@ -1,4 +1,4 @@
-"""The token that acts need when the file has no `tokens`.
+"""The token that operator actions, such as engaging a switch, need when the file has no `tokens`.
 
 Any local process can reach loopback, the watched model included. The daemon therefore generates a token and
 keeps it in a file that only its own user can read, where that user's commands find it.
@@ -45,7 +45,7 @@ class OwnerToken:
         self.entry: Token | None = None
         self.path: Path | None = None
         self.error: str | None = None
-        """Why every act is refused."""
+        """Why every operator action is refused."""
         self._nonce = secrets.token_bytes(16)
 
     def refresh(self, serving: Serving, rules_file: Path) -> None:
@@ -70,7 +70,7 @@ class OwnerToken:
 
     @property
     def link_code(self) -> str | None:
-        """The secret of the sign-in link. It ends with this process, and does not reveal the token."""
+        """The secret of the sign-in link. It lasts until this process ends, and does not reveal the token."""
         if self.entry is None:
             return None
         return hmac.digest(self.entry.token.get_secret_value().encode(), self._nonce, "sha256")[:16].hex()

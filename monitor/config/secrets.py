@@ -25,7 +25,7 @@ class Secrets:
             escaped, file, variable = reference.groups()
             if escaped:
                 return "${"
-            if not file and not variable:  # taken as it stands, it would be a token that anyone can guess
+            if not file and not variable:  # Taken literally, it would be a token that anyone can guess.
                 self.missing[keys] = _MALFORMED
                 document.report(Problem(keys, _MALFORMED))
                 return reference[0]
@@ -48,7 +48,10 @@ class Secrets:
         return _REFERENCE.sub(value, text)
 
     def explain(self, keys: Keys, message: str) -> str:
-        """A message about a value, without its secrets; or, if it lacks one, that cause instead."""
+        """Make a message about the value at `keys` safe to show, by putting references in place of secrets.
+
+        If that value's secret could not be filled in, the reason for that is returned instead.
+        """
         references = {
             quoted: reference
             for place, filled in self._filled.items()

@@ -1,4 +1,4 @@
-"""The keys that say where the daemon listens and keeps its state, and who may call it."""
+"""The settings that say where the daemon listens and keeps its state, and who may call it."""
 
 import ipaddress
 import re
@@ -22,7 +22,7 @@ def _address(listen: str) -> tuple[str, int]:
     match = re.fullmatch(r"(?:\[([0-9A-Fa-f:.]+)\]|([A-Za-z0-9._-]*)):([0-9]{1,5})", listen)
     if not match or int(match[3]) > 65535:
         raise ValueError(
-            f"{listen[:60]!r} is no address; write HOST:PORT, as in 127.0.0.1:9788 or [::1]:9788"
+            f"{listen[:60]!r} is not an address; write HOST:PORT, as in 127.0.0.1:9788 or [::1]:9788"
         )
     return match[1] or match[2] or "0.0.0.0", int(match[3])
 
@@ -65,7 +65,7 @@ def is_loopback(host: str) -> bool:
 class Token(Settings):
     token: Annotated[SecretStr, AfterValidator(_token)]
     scopes: tuple[Scope, ...] = pydantic.Field(min_length=1)
-    """`ingest` posts events and labels, `read` sees state and asks switches, and `admin` may do all."""
+    """`ingest` posts events and labels, `read` reads state and switches, and `admin` may do everything."""
 
     def allows(self, scope: Scope) -> bool:
         return scope in self.scopes or "admin" in self.scopes
@@ -120,7 +120,7 @@ class Serving(Settings):
         return self.store.get_secret_value().startswith("postgres")
 
     def local_url(self, port: int | None = None) -> str:
-        """Where this machine reaches the daemon."""
+        """The URL at which this machine reaches the daemon."""
         host, listed = self.address
         host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(host, host)
         return f"http{'s' if self.tls else ''}://{f'[{host}]' if ':' in host else host}:{port or listed}"

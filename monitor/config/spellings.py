@@ -1,4 +1,4 @@
-"""Which spelling applies to the fields of a slice that a person or a gateway names."""
+"""Finds how to normalise the values of a slice that a person or a gateway gives."""
 
 from collections.abc import Iterable
 from typing import TYPE_CHECKING
@@ -12,10 +12,10 @@ if TYPE_CHECKING:
 
 
 def rule_spellings(config: "Config", rules: Iterable[Constraint]) -> dict[str, Spelling]:
-    """As the sources of these constraints declare their fields."""
+    """Each field's spelling, as the sources of these constraints declare it."""
     return spellings_of(config.sources[name] for name in dict.fromkeys(rule.source for rule in rules))
 
 
 def switch_spellings(config: "Config", switch: str) -> dict[str, Spelling]:
-    """As the sources that can engage this switch declare their fields, or else as any source does."""
+    """Each field's spelling. Sources that can engage this switch take precedence over the others."""
     return spellings_of(config.sources.values()) | rule_spellings(config, killers(config, switch))

@@ -1,31 +1,37 @@
-"""What is allowed in a file, but probably not meant."""
+"""Warnings about what is allowed in a file, but probably not intended."""
 
 import math
 from collections.abc import Iterator
+from typing import NamedTuple
 
 from monitor.config.capacity import overrun
+from monitor.config.document import Keys
 from monitor.config.model import Config
 from rules.analysis.planning.planner import Planner, stated_traffic
 from rules.core.quantities import show_duration
 from rules.model.constraint import Bounded
-from rules.spec.settings import Problem
 
 
-def warnings(config: Config) -> Iterator[Problem]:
+class ConfigWarning(NamedTuple):
+    path: Keys
+    message: str
+
+
+def warnings(config: Config) -> Iterator[ConfigWarning]:
     for index, rule in enumerate(config.constraints):
         if not rule.notify:
-            yield Problem(("constraints", index), f"{rule.name} notifies nobody; give it `notify`")
-        if isinstance(rule, Bounded) and (doubt := _never_decided(config, rule)):
-            yield Problem(("constraints", index), doubt)
+            yield ConfigWarning(("constraints", index), f"{rule.name} notifies nobody; give it `notify`")
+        if isinstance(rule, Bounded) and (message := _never_decided(config, rule)):
+            yield ConfigWarning(("constraints", index), message)
     for name, source in config.sources.items():
-        if doubt := overrun(name, source):
-            yield Problem(("sources", name), doubt)
+        if message := overrun(name, source):
+            yield ConfigWarning(("sources", name), message)
     for name in sorted(config.sources.keys() - {rule.source for rule in config.constraints}):
-        yield Problem(("sources", name), f"no constraint reads source {name}")
+        yield ConfigWarning(("sources", name), f"no constraint reads source {name}")
 
 
 def _never_decided(config: Config, rule: Bounded) -> str | None:
-    """Whether even the kindest data could not prove that it holds."""
+    """A warning if even the most favourable data could not prove that the constraint holds."""
     source = config.sources[rule.source]
     planner = Planner(rule.traffic_model(source, None, None).at_its_easiest(), source, config.evaluate_every)
     needed, traffic = planner.to_settle(planner.model.best), stated_traffic(rule, source)

@@ -184,7 +184,7 @@ class Constraint(Settings):
                 f"only `quantile: {{of: {name}, q: ...}}` can read it",
             )
         if self.kill and not self.hard:
-            yield Problem(("kill",), "only a constraint with `hard: true` may kill")
+            yield Problem(("kill",), "only a constraint with `hard: true` may kill", depends_on=("hard",))
 
     def misread_histograms(self, schema: Schema) -> set[str]:
         """The histogram fields that it would wrongly read as plain values."""
@@ -264,7 +264,7 @@ class Limited(Constraint):
             yield Problem(("equals",), "give either `equals` or `at_most` and `at_least`")
         elif (self.equals is None) != (self.tolerance is None):
             key = "tolerance" if self.equals is None else "equals"
-            yield Problem((key,), "`equals` and `tolerance` go together")
+            yield Problem((key,), "`equals` and `tolerance` go together", depends_on=("equals", "tolerance"))
         elif low is not None and high is not None and low > high:
             yield Problem(("at_least",), "`at_least` is above `at_most`, so nothing can satisfy both")
 
@@ -331,7 +331,9 @@ class Bounded(Limited):
             yield from field_problems(("unit",), self.unit, schema.event_fields)
         if self.min_span and self.min_span > 0.75 * self.reach(schema):
             yield Problem(
-                ("min_span",), "`min_span` may be at most three quarters of `window`; raise `window`"
+                ("min_span",),
+                "`min_span` may be at most three quarters of `window`; raise `window`",
+                depends_on=("window",),
             )
         if self.weighted(schema) and not self.takes_weights():
             yield Problem(

@@ -97,6 +97,7 @@ def range_problems(
             path,
             f"the mean of `{of}` needs `range: [lowest, highest]`, on the constraint or its field, since no "
             "bound holds without one; a `quantile` needs none",
+            depends_on=("range",),
         )
     elif declared not in (None, (0, 1)) and is_rate(of, schema):
         yield Problem(("range",), f"`{of}` is a rate, whose range is always [0, 1]")

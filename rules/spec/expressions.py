@@ -20,7 +20,7 @@ import numpy as np
 from pydantic_core import core_schema
 
 from rules.core.frame import Floats, Frame, numbers, present, text
-from rules.spec.settings import Problem, unknown
+from rules.spec.settings import Problem, undeclared, unknown
 from rules.spec.spelling import Spelling, spell
 
 if TYPE_CHECKING:
@@ -103,7 +103,7 @@ class Expression:
             bare = {name for name in missing if re.search(rf"[=!]= *{re.escape(name)}\b", self.source)}
             for name in missing:
                 hint = f" (text needs quotes, as in '{name}')" if name in bare else ""
-                yield Problem(path, unknown("field", name, fields) + hint)
+                yield undeclared(path, "field", name, fields, hint)
             return
         try:
             if (found := self.type(fields)) not in types:

@@ -11,7 +11,7 @@ from pydantic import AfterValidator, BeforeValidator
 
 from rules.core.quantities import DAY, Duration, Number, Rate
 from rules.spec.expressions import Expression
-from rules.spec.settings import Names, Problem, Settings, unknown
+from rules.spec.settings import Names, Problem, Settings, undeclared, unknown
 
 FieldType = Literal["number", "bool", "text"]
 Metric = Literal["counter", "gauge", "histogram"]
@@ -212,14 +212,19 @@ class Schema(Settings):
                 block = ("fields", name) if name in self.fields else ("truth", "fields", name)
                 yield Problem((*block, "range"), "only a number has a range")
         if self.on_repeat != "ignore" and not self.id:
-            yield Problem(("on_repeat",), "`on_repeat` needs `id`")
+            yield Problem(("on_repeat",), "`on_repeat` needs `id`", depends_on=("id",))
         if (self.on_repeat == "merge") != (self.complete_within is not None):
-            yield Problem(("on_repeat",), "`on_repeat: merge` and `complete_within` go together")
+            yield Problem(
+                ("on_repeat",),
+                "`on_repeat: merge` and `complete_within` go together",
+                depends_on=("on_repeat", "complete_within"),
+            )
         if self.truth:
             if not self.id:
-                yield Problem(("truth",), "`truth` needs `id`, by which a label finds its event")
-            for path, message in self.truth.problems(self.event_fields):
-                yield Problem(("truth", *path), message)
+                yield Problem(
+                    ("truth",), "`truth` needs `id`, by which a label finds its event", depends_on=("id",)
+                )
+            yield from (problem.under("truth") for problem in self.truth.problems(self.event_fields))
 
 
 def field_problems(
@@ -227,6 +232,6 @@ def field_problems(
 ) -> Iterator[Problem]:
     """Check that a key names a declared field, of one of these types if any are given."""
     if name not in fields:
-        yield Problem(path, unknown("field", name, fields))
+        yield undeclared(path, "field", name, fields)
     elif types and fields[name].type not in types:
         yield Problem(path, f"{name!r} must be declared as {' or '.join(types)}, not {fields[name].type}")

@@ -22,11 +22,34 @@ class Settings(BaseModel):
     )
 
 
+class UnknownName(NamedTuple):
+    """A name that is used in the file, but not declared."""
+
+    what: str
+    """Such as `field` or `receiver`."""
+    name: str
+
+
 class Problem(NamedTuple):
     """A mistake in the file, and the keys that lead to it from the block that reports it."""
 
     path: tuple[str | int, ...]
     message: str
+    depends_on: tuple[str, ...] = ()
+    """Keys of the same block whose absence can cause this. If one holds a mistake, only that is reported."""
+    unknown_name: UnknownName | None = None
+    """Likewise, this is not reported if the name's declaration holds a mistake."""
+
+    def under(self, *keys: str | int) -> "Problem":
+        """The same problem, as the block that contains these keys reports it."""
+        return self._replace(path=(*keys, *self.path))
+
+
+def undeclared(
+    path: tuple[str | int, ...], what: str, name: str, known: Iterable[str], hint: str = ""
+) -> Problem:
+    """The problem that the value at `path` refers to a name that is not declared."""
+    return Problem(path, unknown(what, name, known) + hint, unknown_name=UnknownName(what, name))
 
 
 def nearest(name: str, known: Iterable[str]) -> str | None:

@@ -244,3 +244,19 @@ def test_any_value_in_any_place_is_accepted_or_explained(tmp_path_factory, old, 
         assert load(path, secrets=False).constraints
     except ConfigError as error:
         assert str(error).startswith(f"{path}:")
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "key"),
+    [
+        ("at_most: 2%", "at_most: 2%\n    kill: stop\n    hard: maybe", "hard"),
+        ("at_most: 2%", "equals: 2%\n    tolerance: wide", "tolerance"),
+        ("at_most: 2%", "at_most: 2%\n    min_span: 6d\n    window: long", "window"),
+        ("mean: toxicity", "mean: ms\n    range: wide", "range"),
+        ("type: http", "type: http\n    on_repeat: replace\n    id: {}", "id"),
+        ("toxicity: bool", "toxicity: boolean", "toxicity"),
+    ],
+)
+def test_a_mistake_is_not_reported_again_by_the_checks_that_depend_on_its_key(errors, old, new, key):
+    (only,) = errors(SOUND.replace(old, new) + "switches: {stop: {mode: dry_run}}\n")
+    assert f".{key}" in only

@@ -42,7 +42,7 @@ class AdviceQuestion:
             *(field_problems(("--per",), self.per, fields) if self.per else ()),
         ]
         if problems:
-            raise InputError("\n".join(f"{path[0]}: {message}" for path, message in problems))
+            raise InputError("\n".join(f"{problem.path[0]}: {problem.message}" for problem in problems))
         if self.per == self.decision:
             raise InputError("--per: the groups cannot be the decision, which is being chosen")
 
