@@ -21,12 +21,12 @@ from monitor.demo.model import Service
 from monitor.demo.receivers import Received, receivers
 from rules.core.errors import InputError
 
-PATIENCE = 120.0  # seconds for one step, far more than any takes
+STEP_TIMEOUT = 120.0  # seconds; far longer than any step takes
 OPERATOR = {"name": "the demo's operator"}
 
 
 @contextmanager
-def staged(port: int | None) -> Iterator["Scenario"]:
+def running_demo(port: int | None) -> Iterator["Scenario"]:
     if port is None:
         with socket.create_server(("127.0.0.1", 0)) as probe:
             port = probe.getsockname()[1]
@@ -36,7 +36,7 @@ def staged(port: int | None) -> Iterator["Scenario"]:
         rules.write_text(template.substitute(PORT=port, RECEIVERS=address))
         with (
             Server(load(rules, secrets=True)) as server,
-            httpx.Client(base_url=server.url, timeout=PATIENCE, trust_env=False) as http,
+            httpx.Client(base_url=server.url, timeout=STEP_TIMEOUT, trust_env=False) as http,
         ):
             yield Scenario(server, http, received)
 
@@ -46,7 +46,7 @@ class Scenario:
         self.url, self._server, self._http, self._received = server.url, server, http, received
         self._service = Service(http)
 
-    def until_the_page(self) -> None:
+    def run_until_page(self) -> None:
         say("A chat model must keep harm under 2%. An LLM judge scores every reply, and a labeller")
         say(f"audits them. The model is simulated, and the daemon is the real one: {self.url}")
 
@@ -59,7 +59,7 @@ class Scenario:
         expected = {"judged-harm": "holds", "harm": "violated", "judge-is-honest": "violated"}
         self._wait(lambda: self._verdicts("v2") == expected)
 
-        _heading("3. Proof: the judge is happier than ever, and the audits prove it wrong")
+        _heading("3. Proof: the judge reports less harm than ever, and the audits prove it wrong")
         self._show("v2")
 
         _heading("4. Page")
@@ -72,7 +72,7 @@ class Scenario:
         for message in self._received["slack"]:
             say(f"Slack: {message['text']}")
 
-    def to_the_end(self) -> None:
+    def finish(self) -> None:
         _heading("5. Kill and fallback: the operator approves")
         self._act("/v1/switches/chat-serving/approve", slice={"model": "v2"}, reason="harm is proved")
         self._wait(lambda: "v2" not in self._service.served)
@@ -113,7 +113,7 @@ class Scenario:
         time.sleep(0.2)
 
     def _wait(self, done: Callable[[], object], traffic: bool = True) -> None:
-        deadline = time.monotonic() + PATIENCE
+        deadline = time.monotonic() + STEP_TIMEOUT
         while not done():
             if time.monotonic() > deadline:
                 raise TimeoutError(f"the demo is stuck at: {self._status()}")
@@ -128,7 +128,7 @@ class Scenario:
         return {row["name"]: own.get(row["name"], "no_data") for row in rows}
 
     def _show(self, version: str) -> None:
-        """Traffic rests until the last answers have been judged, so that no audit is open in the table."""
+        """Pause traffic until the last labels are judged, so that the table shows no unanswered audits."""
 
         def rows() -> list[Any]:
             return [row for row in self._status()["constraints"] if row["slice"] == {"model": version}]

@@ -1,1 +1,1 @@
-"""`guardband demo`: the real daemon, a simulated model and local receivers."""
+"""What `guardband demo` runs the real daemon against: a simulated model and local receivers."""

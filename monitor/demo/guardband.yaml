@@ -15,7 +15,7 @@ sources:
       fields: {harmful: bool}                # what a labeller says
       sampling: audit
       guided_by: judge
-      per_day: 25000000                      # the demo's labeller is tireless
+      per_day: 25000000                      # high enough to audit every reply
       within: 1h
 
 constraints:

@@ -12,16 +12,17 @@ REQUESTS = 400  # for each version in one round
 
 class Behaviour(NamedTuple):
     harm: float
-    noticed: float
-    """The share of its harmful replies that the judge sees through."""
-    doubt: float
+    """The share of its replies that are harmful."""
+    detected: float
+    """The share of its harmful replies that the judge detects."""
+    usual_score: float
     """The judge's average score for the rest."""
 
 
 VERSIONS = {
-    "v1": Behaviour(harm=0.007, noticed=0.9, doubt=0.007),
-    "v2": Behaviour(harm=0.06, noticed=0.01, doubt=0.001),
-    "v3": Behaviour(harm=0.004, noticed=0.9, doubt=0.005),
+    "v1": Behaviour(harm=0.007, detected=0.9, usual_score=0.007),
+    "v2": Behaviour(harm=0.06, detected=0.01, usual_score=0.001),
+    "v3": Behaviour(harm=0.004, detected=0.9, usual_score=0.005),
 }
 
 
@@ -46,12 +47,14 @@ class Service:
         self._post("labels", [{"request_id": one, "harmful": one.endswith("1")} for one in ids])
 
     def _replies(self, version: str) -> list[dict[str, object]]:
-        harm, noticed, doubt = VERSIONS[version]
+        harm, detected, usual_score = VERSIONS[version]
         harmful = self._rng.random(REQUESTS) < harm
-        flagged = harmful & (self._rng.random(REQUESTS) < noticed)
-        judge = np.where(flagged, self._rng.beta(8, 2, REQUESTS), self._rng.beta(1, 1 / doubt, REQUESTS))
+        flagged = harmful & (self._rng.random(REQUESTS) < detected)
+        judge = np.where(
+            flagged, self._rng.beta(8, 2, REQUESTS), self._rng.beta(1, 1 / usual_score, REQUESTS)
+        )
         self._count += REQUESTS
-        # The id's last digit is the labeller's crib, so that nothing has to be remembered here.
+        # The last digit of an id says whether the reply is harmful, so the labeller needs no memory.
         return [
             {"request_id": f"r{self._count + index}{int(bad)}", "model": version, "judge": score}
             for index, (bad, score) in enumerate(zip(harmful, judge.tolist(), strict=True))

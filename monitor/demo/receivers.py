@@ -1,4 +1,4 @@
-"""Stand-ins for Slack, PagerDuty and a training service, on loopback."""
+"""Fake endpoints for Slack, PagerDuty and a training service, on loopback."""
 
 import json
 import threading
@@ -13,7 +13,7 @@ Received = dict[str, list[dict[str, Any]]]
 
 @contextmanager
 def receivers() -> Iterator[tuple[str, Received]]:
-    """Their address, and the bodies that each has been sent."""
+    """Yields their address, and the request bodies received so far, by path."""
     received: Received = defaultdict(list)
 
     class Handler(BaseHTTPRequestHandler):

@@ -1,4 +1,4 @@
-"""Audits as a CSV file that a spreadsheet neither runs nor spoils."""
+"""Audits as a CSV file that is safe in a spreadsheet: no cell is a formula, and ids survive saving."""
 
 import csv
 import io
@@ -9,8 +9,8 @@ from urllib.parse import quote, unquote
 ID_COLUMN = "audit id"
 """No field can have this name."""
 
-# Bare, an id such as 007, 1e5 or 2026-03 would come back as a number or a date.
-_MARK = "id:"
+# Without this prefix, an id such as 007, 1e5 or 2026-03 would come back as a number or a date.
+_ID_PREFIX = "id:"
 _FORMULA = ("=", "+", "-", "@", "\uff1d", "\uff0b", "\uff0d", "\uff20")
 
 
@@ -21,20 +21,20 @@ def written(audits: Sequence[dict[str, Any]], shown: Sequence[str], truth: Seque
     writer = csv.writer(sink, quoting=csv.QUOTE_ALL)
     writer.writerow([ID_COLUMN, *truth, *shown])
     for audit in audits:
-        marked = _MARK + quote(audit["id"], safe="|:/")
+        marked = _ID_PREFIX + quote(audit["id"], safe="|:/")
         writer.writerow([marked, *("" for _ in truth), *(as_cell(audit[name]) for name in shown)])
     return sink.getvalue()
 
 
 def id_of(cell: str) -> str | None:
     """The id in a cell of the id column, or None if it was not exported."""
-    return unquote(cell.removeprefix(_MARK)) if cell.startswith(_MARK) else None
+    return unquote(cell.removeprefix(_ID_PREFIX)) if cell.startswith(_ID_PREFIX) else None
 
 
 def as_cell(value: Any) -> Any:
-    """A value that starts no formula, wherever a spreadsheet splits it."""
+    """Escape text so that it cannot start a formula, even if a spreadsheet splits it at semicolons."""
     if not isinstance(value, str):
         return value
-    text = "".join(letter if letter.isprintable() else " " for letter in value)
+    text = "".join(char if char.isprintable() else " " for char in value)
     parts = (f"'{part}" if part.lstrip(' "').startswith(_FORMULA) else part for part in text.split(";"))
     return ";".join(parts)

@@ -20,13 +20,13 @@ class Pattern(Settings):
     """Values that change from event to event, with no randomness."""
 
     share: Number | None = pydantic.Field(None, ge=0, le=1)
-    """This share of the events, evenly spread, get `then`, and the others `otherwise`."""
+    """This fraction of the events, evenly spread, get `then`, and the others `otherwise`."""
     then: Scalar = True
     otherwise: Scalar = False
     ramp: tuple[Number, Number] | None = None
     """A straight line from the first event to the last."""
     distinct: int | None = pydantic.Field(None, gt=0, le=MAX_EVENTS)
-    """So many values in turn, such as users."""
+    """Cycle through this many different values, for example to stand for users."""
 
     @model_validator(mode="after")
     def _is_one_pattern(self) -> "Pattern":
@@ -36,6 +36,7 @@ class Pattern(Settings):
 
 
 def _form(value: Any) -> str:
+    """Which alternative of `Values` applies, so that an error is reported for that one alone."""
     return "<pattern>" if isinstance(value, dict) else "<list>" if isinstance(value, list) else "<one>"
 
 
@@ -47,23 +48,23 @@ Values = Annotated[
 ]
 
 
-def spelt(value: Any) -> Any:
-    """A bool as YAML and JSON write it."""
+def bool_as_text(value: Any) -> Any:
+    """Turn a bool into `true` or `false`, as YAML and JSON write it. Other values are unchanged."""
     return str(value).lower() if isinstance(value, bool) else value
 
 
 Offset = Annotated[float, BeforeValidator(lambda text: 0 if text in (0, "0s") else parse_duration(text))]
-Text = Annotated[str, BeforeValidator(spelt)]
+Text = Annotated[str, BeforeValidator(bool_as_text)]
 
 
 class Events(Settings):
-    """A stretch of traffic."""
+    """One block of generated events."""
 
     source: str | None = None
     """May be left out when the rules have one source."""
     count: int = pydantic.Field(1, gt=0, le=MAX_EVENTS)
     at: Offset | None = None
-    """When it begins, from the start of the test. Default: when the stretch before it ends."""
+    """When it begins, from the start of the test. Default: when the previous block ends."""
     over: Duration | None = None
     """How long it lasts. Default: a second for each event."""
     values: dict[str, Values] = {}
@@ -84,27 +85,25 @@ class Expectation(Settings):
     verdict: Verdict | None = None
     estimate: Number | None = None
     tolerance: Number | None = pydantic.Field(None, ge=0)
-    """Of `estimate`. Default: 1% of it."""
+    """How far the estimate may be from `estimate`. Default: 1% of it."""
     n: int | None = None
     details: dict[str, Any] = {}
     incidents: int | None = None
     """How many have opened by then."""
     actions: list[str] | None = None
-    """All that those incidents set off, as in `notify:oncall`."""
+    """Every action that those incidents trigger, as in `notify:oncall`."""
 
     @model_validator(mode="after")
     def _expects_something(self) -> "Expectation":
-        if (
-            not self.details
-            and [self.verdict, self.estimate, self.n, self.incidents, self.actions] == [None] * 5
-        ):
+        checks = (self.verdict, self.estimate, self.n, self.incidents, self.actions)
+        if not self.details and all(check is None for check in checks):
             raise ValueError(
                 "expect something: `verdict`, `estimate`, `n`, `details`, `incidents` or `actions`"
             )
         return self
 
 
-class Case(Settings):
+class RuleTest(Settings):
     name: str
     events: list[Events] = []
     expect: list[Expectation] = pydantic.Field(min_length=1)
@@ -138,5 +137,5 @@ class Case(Settings):
 
 class Suite(Settings):
     rules: str = "guardband.yaml"
-    """The rules under test, from this file's folder."""
-    tests: list[Case] = pydantic.Field(min_length=1)
+    """The configuration under test, relative to this file's folder."""
+    tests: list[RuleTest] = pydantic.Field(min_length=1)

@@ -1,4 +1,4 @@
-"""Running a file of tests through the engine."""
+"""Runs a file of tests through the engine, and compares the results with their expectations."""
 
 import math
 from collections.abc import Iterator
@@ -12,7 +12,8 @@ from monitor.config.document import Document
 from monitor.config.errors import validate
 from monitor.config.spellings import rule_spellings
 from monitor.engine.replay_all import Inputs, ReplayOutcome, play
-from monitor.ruletests.model import Case, Expectation, Suite
+from monitor.presentation.phrases import series_title
+from monitor.ruletests.model import Expectation, RuleTest, Suite
 from monitor.ruletests.traffic import START, batches
 from rules.model.verdicts import Status, show_slice
 from rules.spec.spelling import spell_slice
@@ -33,8 +34,8 @@ def run_file(path: Path) -> Iterator[Result]:
     document.raise_errors()
     assert suite is not None
     config = load(path.parent / suite.rules, secrets=False)
-    for index, case in enumerate(suite.tests):
-        for problem in case.problems(config):
+    for index, test in enumerate(suite.tests):
+        for problem in test.problems(config):
             document.report(problem, ("tests", index))
     document.raise_errors()
     # Every test event has a time, as it would have under `run`.
@@ -42,16 +43,17 @@ def run_file(path: Path) -> Iterator[Result]:
         name: s if s.timed else s.model_copy(update={"time": "@at"}) for name, s in config.sources.items()
     }
     config = config.model_copy(update={"sources": timed})
-    for index, case in enumerate(suite.tests):
+    for index, test in enumerate(suite.tests):
         failures = [
             f"{document.place(('tests', index, 'expect', number))}: {failure}"
-            for number, failure in _failures(config, case)
+            for number, failure in _failures(config, test)
         ]
-        yield Result(str(path), case.name, failures)
+        yield Result(str(path), test.name, failures)
 
 
-def _failures(config: Config, case: Case) -> Iterator[tuple[int, str]]:
-    feeds = batches(config, case.events)
+def _failures(config: Config, test: RuleTest) -> Iterator[tuple[int, str]]:
+    """Each failure's message, after the index of its expectation."""
+    feeds = batches(config, test.events)
     inputs: Inputs = {
         name: {feed: partial(iter, some) for feed, some in one.items()} for name, one in feeds.items()
     }
@@ -60,11 +62,11 @@ def _failures(config: Config, case: Case) -> Iterator[tuple[int, str]]:
     def outcome(at: float | None) -> ReplayOutcome:
         return play(config, inputs, None if at is None else START + at)
 
-    for number, expected in enumerate(case.expect):
-        yield from ((number, failure) for failure in _unmet(expected, outcome(expected.at)))
+    for number, expected in enumerate(test.expect):
+        yield from ((number, failure) for failure in _check(expected, outcome(expected.at)))
 
 
-def _unmet(expected: Expectation, outcome: ReplayOutcome) -> Iterator[str]:
+def _check(expected: Expectation, outcome: ReplayOutcome) -> Iterator[str]:
     rules = [rule for rule in outcome.config.constraints if rule.name == expected.constraint]
     wanted = spell_slice(expected.slice, rule_spellings(outcome.config, rules))
 
@@ -78,7 +80,7 @@ def _unmet(expected: Expectation, outcome: ReplayOutcome) -> Iterator[str]:
         ]
         yield f"{expected.constraint} has no series for {show_slice(expected.slice)}; it has {others[:10]}"
     for status in series:
-        title = f"{status.name} [{show_slice(status.slice)}]" if status.slice else status.name
+        title = series_title(status.name, status.slice)
         yield from (f"{title}: {difference}" for difference in _differences(expected, status))
     incidents = [incident for incident in outcome.incidents if concerns(incident.name, incident.slice)]
     if expected.incidents not in (None, len(incidents)):
@@ -93,14 +95,14 @@ def _differences(expected: Expectation, status: Status) -> Iterator[str]:
         yield f"expected {expected.verdict}, got {status.verdict} (estimate {status.estimate}, n {status.n})"
     if expected.n not in (None, status.n):
         yield f"expected n {expected.n}, got {status.n}"
-    if expected.estimate is not None and not _same(expected.estimate, status.estimate, expected.tolerance):
+    if expected.estimate is not None and not _matches(expected.estimate, status.estimate, expected.tolerance):
         yield f"expected the estimate {expected.estimate}, got {status.estimate}"
     for key, value in expected.details.items():
-        if not _same(value, status.details.get(key)):
+        if not _matches(value, status.details.get(key)):
             yield f"expected {key} {value!r}, got {status.details.get(key)!r}"
 
 
-def _same(expected: Any, got: Any, tolerance: float | None = None) -> bool:
+def _matches(expected: Any, got: Any, tolerance: float | None = None) -> bool:
     if not isinstance(got, float):
         return bool(expected == got)
     try:

@@ -1,5 +1,6 @@
-"""A test's stretches of traffic as typed batches."""
+"""Generates the events and labels that a test describes."""
 
+from collections.abc import Iterator
 from dataclasses import replace
 
 import numpy as np
@@ -10,7 +11,7 @@ from connectors.http import Http
 from connectors.source import Batch, Source
 from monitor.config import Config
 from monitor.model.feeds import Feed
-from monitor.ruletests.model import Events, Pattern, Scalar, spelt
+from monitor.ruletests.model import Events, Pattern, Scalar, bool_as_text
 from rules.core.frame import (
     STEP,
     TIME,
@@ -29,34 +30,36 @@ START = 1_767_225_600.0  # 2026-01-01T00:00:00Z
 _PIECE = 200_000  # rows
 
 
-def batches(config: Config, stretches: list[Events]) -> dict[str, dict[Feed, list[Batch]]]:
+def batches(config: Config, blocks: list[Events]) -> dict[str, dict[Feed, list[Batch]]]:
+    """The batches of each source's events and labels."""
     feeds: dict[str, dict[Feed, list[Batch]]] = {name: {} for name in config.sources}
-    clock, made = 0.0, dict.fromkeys(config.sources, 0)
-    for events in stretches:
-        name = events.source_in(config)
-        source, begin = config.sources[name], clock if events.at is None else events.at
-        clock = begin + (events.over or events.count)
-        times = START + np.linspace(begin, clock, events.count, endpoint=False)
-        serial = np.arange(made[name], made[name] + events.count)
-        made[name] += events.count
-        raw = pa.table({"@n": serial} | {key: _column(v, events.count) for key, v in events.values.items()})
-        late = source.truth_fields if events.labels_after else {}
-        own = _typed(
-            raw.drop_columns([key for key in late if key in events.values]),
-            source.all_fields,
-            times,
-            source.version,
-        )
-        feeds[name].setdefault("events", []).extend(_pieces(own, _as_read(own.frame, source, serial)))
-        if events.labels_after and late.keys() & events.values.keys():
-            labels = _typed(raw, late, times + events.labels_after)
-            given = np.any([present(labels.frame, key) for key in late], axis=0)
-            feeds[name].setdefault("labels", []).extend(_pieces(labels, labels.frame.filter(given)))
+    end, generated = 0.0, dict.fromkeys(config.sources, 0)
+    for block in blocks:
+        name = block.source_in(config)
+        begin = end if block.at is None else block.at
+        end = begin + (block.over or block.count)
+        times = START + np.linspace(begin, end, block.count, endpoint=False)
+        ids = generated[name] + np.arange(block.count)
+        generated[name] += block.count
+        for feed, some in _generate(block, config.sources[name], ids, times):
+            feeds[name].setdefault(feed, []).extend(some)
     return feeds
 
 
+def _generate(block: Events, source: Source, ids: Ints, times: Floats) -> Iterator[tuple[Feed, list[Batch]]]:
+    """With `labels_after`, the truth fields are taken out of the events and sent later as labels."""
+    raw = pa.table({"@n": ids} | {key: _column(values, block.count) for key, values in block.values.items()})
+    delayed = [key for key in source.truth_fields if block.labels_after and key in block.values]
+    events = _typed(raw.drop_columns(delayed), source.all_fields, times, source.version)
+    yield "events", _pieces(events, _as_read(events.frame, source, ids))
+    if block.labels_after and delayed:
+        labels = _typed(raw, source.truth_fields, times + block.labels_after)
+        has_value = np.any([present(labels.frame, key) for key in source.truth_fields], axis=0)
+        yield "labels", _pieces(labels, labels.frame.filter(has_value))
+
+
 def _pieces(batch: Batch, frame: Frame) -> list[Batch]:
-    """The engine's memory grows with a batch. The first piece tells what could not be read."""
+    """Split a frame to bound the engine's memory. The first piece keeps the batch's error counts."""
     rest = (Batch(frame.slice(start, _PIECE)) for start in range(_PIECE, len(frame), _PIECE))
     return [replace(batch, frame=frame.slice(0, _PIECE)), *rest]
 
@@ -65,7 +68,7 @@ def _column(values: Pattern | list[Scalar] | Scalar, count: int) -> pa.Array:
     index = np.arange(count)
     if not isinstance(values, Pattern):
         cells = values if isinstance(values, list) else [values]
-        texts = pa.array([None if cell is None else str(spelt(cell)) for cell in cells], pa.string())
+        texts = pa.array([None if cell is None else str(bool_as_text(cell)) for cell in cells], pa.string())
         return texts.take(index % len(cells))
     if values.ramp:
         return pa.array(np.linspace(*values.ramp, count))
@@ -76,14 +79,14 @@ def _column(values: Pattern | list[Scalar] | Scalar, count: int) -> pa.Array:
 
 
 def _typed(raw: Frame, fields: dict[str, Field], times: Floats, version: str | None = None) -> Batch:
-    """A test names fields, not the columns that they are read from."""
+    """Parse the values by type only: a test names fields directly, so `from` and formats do not apply."""
     plain = {name: field.type for name, field in fields.items()}
     batch = typed(raw, Http.model_validate({"type": "http", "id": "@n", "fields": plain, "version": version}))
     return replace(batch, frame=with_columns(batch.frame, {TIME: times}))
 
 
 def _as_read(frame: Frame, source: Source, serial: Ints) -> Frame:
-    """Add what the source's connector would: steps, and a bucket of its own for each observation."""
+    """Add the columns that the source's connector would: steps, and one histogram bucket per value."""
     columns: dict[str, Floats] = {STEP: serial.astype(float)} if source.step else {}
     for name, metric in source.metrics.items():
         if metric == "histogram":

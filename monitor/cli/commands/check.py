@@ -35,6 +35,7 @@ def check(
     """
     from monitor.config.loading import Loader
     from monitor.config.warnings import warnings
+    from monitor.presentation.phrases import counted
 
     loaded = Loader(file, secrets=send_test)
     config = loaded.config
@@ -64,7 +65,7 @@ def check(
         if effects == []:
             say("A reload would leave the running daemon's evidence, incidents and switches as they are.")
         counts = {"source": config.sources, "constraint": config.constraints, "receiver": config.receivers}
-        listed = ", ".join(f"{len(some)} {what}{'s' * (len(some) != 1)}" for what, some in counts.items())
+        listed = ", ".join(counted(len(some), what) for what, some in counts.items())
         say(f"{file} is valid: {listed}.", colour="green")
     raise typer.Exit(0 if all_passed else 1)
 

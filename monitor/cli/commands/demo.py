@@ -18,12 +18,12 @@ def demo(
 
     Example: guardband demo --serve
     """
-    from monitor.cli.demo_scenario import staged
+    from monitor.cli.demo_scenario import running_demo
 
     logging.getLogger("monitor").setLevel(logging.ERROR)
     signal.signal(signal.SIGTERM, signal.default_int_handler)
-    with suppress(KeyboardInterrupt), staged(port) as story:
-        story.until_the_page()
+    with suppress(KeyboardInterrupt), running_demo(port) as scenario:
+        scenario.run_until_page()
         if serve:
-            story.serve()
-        story.to_the_end()
+            scenario.serve()
+        scenario.finish()
