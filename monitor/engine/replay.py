@@ -1,4 +1,4 @@
-"""The engine over history, in event time, with no store and nothing sent."""
+"""Runs a pipeline over historical data, in event time. Nothing is stored or sent."""
 
 import math
 from collections import Counter
@@ -19,13 +19,13 @@ from rules.model.verdicts import Incident, Status, Transition
 Input = Callable[[], Iterable[Batch]]
 
 MAX_REASONS = 5
-PIECES = 60
-"""For an observer, the time from the first row to the newest is cut into about this many."""
+OBSERVED_TICKS = 60
+"""For an observer, the time from the first row to the newest gets about this many ticks."""
 
 
 class Observer(Protocol):
     def begin(self, pipeline: SourcePipeline) -> None:
-        """A lane is about to be played. Its source may have been begun before, with input out of order."""
+        """A replay is starting. This is called again if it restarts because its input was out of order."""
 
     def ticked(self, pipeline: SourcePipeline, now: float) -> None: ...
 
@@ -44,11 +44,11 @@ class Period(NamedTuple):
 
 @dataclass
 class ReplayResult:
-    """One source, played to its end."""
+    """The result of replaying one source."""
 
     pipeline: SourcePipeline
     ended: bool
-    """Whether it stopped because its input did. That is not silence."""
+    """Whether it stopped because its input ended, which does not count as silence."""
     end: float = 0.0
     news: News = field(default_factory=list)
     notes: dict[str, Any] = field(default_factory=dict)
@@ -60,7 +60,7 @@ class ReplayResult:
         return self.pipeline.status(self.end, self.ended)
 
     def incidents(self) -> list[Incident]:
-        """All that opened, each with its opening proof."""
+        """Every incident that opened, each with the proof that opened it."""
         kept = (news for news in self.news if isinstance(news, Transition) and news.event != "worse")
         return list({news.incident.key: news.incident for news in kept}.values())
 
@@ -68,8 +68,8 @@ class ReplayResult:
         return self.pipeline.counts() | self.notes
 
 
-class _Disorder(Exception):
-    """A feed's row belongs to a tick that has been judged already."""
+class _OutOfOrder(Exception):
+    """A feed's row belongs to a tick that has already been evaluated."""
 
     def __init__(self, feed: Feed) -> None:
         self.feed = feed
@@ -82,27 +82,27 @@ def replay(
     until: float | None = None,
     observer: Observer | None = None,
 ) -> ReplayResult:
-    """Play a source to the first tick after its last row, or to `until`, leaving out later rows.
+    """Replay a source up to the first tick after its last row, or up to `until`, ignoring later rows.
 
-    Feeds that are in the order of time stream through in flat memory. One that is not is read again, whole,
-    and sorted, so the result never depends on the order.
+    A feed that is sorted by time is streamed in constant memory. One that is not is read again in full and
+    sorted, so the result never depends on the order.
     """
     unsorted: set[Feed] = set()
     while True:
-        played = ReplayResult(new_pipeline(), ended=until is None)
-        feeds = [_Stream(feed, read, feed in unsorted, played.notes) for feed, read in inputs.items()]
+        result = ReplayResult(new_pipeline(), ended=until is None)
+        feeds = [_Stream(feed, read, feed in unsorted, result.notes) for feed, read in inputs.items()]
         try:
-            _play(played, feeds, every, until, observer)
-        except _Disorder as disorder:
-            unsorted.add(disorder.feed)
+            _play(result, feeds, every, until, observer)
+        except _OutOfOrder as error:
+            unsorted.add(error.feed)
         else:
-            played.period = Period.covering(feed.period for feed in feeds)
-            played.news += played.pipeline.conclude(played.end)
-            return played
+            result.period = Period.covering(feed.period for feed in feeds)
+            result.news += result.pipeline.conclude(result.end)
+            return result
 
 
 class _Stream:
-    """A feed's rows that have been read and not yet played."""
+    """Reads one feed, and buffers the rows that have not been replayed yet."""
 
     def __init__(self, feed: Feed, read: Input, sort: bool, notes: dict[str, Any]) -> None:
         self.feed, self._notes = feed, notes
@@ -114,12 +114,12 @@ class _Stream:
         self.period: Period | None = None
         self._frames = self._sorted(read()) if sort else map(self._frame, read())
 
-    def read(self, played_until: float) -> None:
+    def read(self, evaluated_until: float) -> None:
         if (frame := next(self._frames, None)) is None:
             self.done = True
         elif len(frame):
-            if numbers(frame, KNOWN).min() < played_until:
-                raise _Disorder(self.feed)
+            if numbers(frame, KNOWN).min() < evaluated_until:
+                raise _OutOfOrder(self.feed)
             self._waiting = in_order([frame] if self._waiting is None else [self._waiting, frame])
             self.reached = float(numbers(self._waiting, KNOWN)[-1])
         elif self._waiting is None:
@@ -127,11 +127,11 @@ class _Stream:
 
     @property
     def earliest(self) -> float:
-        """When the first row that waits was known. Labels with no time are known from minus infinity."""
+        """The KNOWN of the first buffered row. For labels with no time, it is minus infinity."""
         return float(numbers(self._waiting, KNOWN)[0]) if self._waiting else math.inf
 
     def before(self, time: float) -> list[Delivery]:
-        """Hand over the rows that were known before a time."""
+        """Remove and return the buffered rows that were known before this time."""
         if self._waiting is None:
             return []
         known = numbers(self._waiting, KNOWN)
@@ -163,9 +163,9 @@ class _Stream:
 
 
 def _play(
-    played: ReplayResult, feeds: list[_Stream], every: float, until: float | None, observer: Observer | None
+    result: ReplayResult, feeds: list[_Stream], every: float, until: float | None, observer: Observer | None
 ) -> None:
-    pipeline, judged, first = played.pipeline, -math.inf, math.inf
+    pipeline, evaluated, first = result.pipeline, -math.inf, math.inf
     stop = math.inf if until is None else until
     if observer:
         observer.begin(pipeline)
@@ -174,38 +174,39 @@ def _play(
         pipeline.take([delivery for feed in feeds for delivery in feed.before(before)])
 
     def tick(now: float) -> None:
-        played.news += pipeline.tick(now)
-        played.end = now
+        result.news += pipeline.tick(now)
+        result.end = now
         if observer:
             observer.ticked(pipeline, now)
 
-    def lead_up(end: float) -> None:
-        """Play ticks on the way to `end`, so that an observer sees more than the end of a long stretch."""
+    def tick_up_to(end: float) -> None:
+        """Evaluate some ticks before `end`, so that an observer sees more than the end of a long period."""
         nonlocal first
         first = min([first, *(feed.earliest for feed in feeds if feed.earliest > -math.inf)])
         if first < end:
-            step = every * math.ceil((end - first) / PIECES / every)
-            for index in range(math.floor(max(first, judged) / step) + 1, math.ceil(end / step)):
-                if judged < (now := round(index * step / every) * every) < end - every / 2:
+            step = every * math.ceil((end - first) / OBSERVED_TICKS / every)
+            for index in range(math.floor(max(first, evaluated) / step) + 1, math.ceil(end / step)):
+                if evaluated < (now := round(index * step / every) * every) < end - every / 2:
                     take(now)
                     tick(now)
 
-    while going := [feed for feed in feeds if not feed.done]:
-        min(going, key=lambda feed: feed.reached).read(judged)
+    while unfinished := [feed for feed in feeds if not feed.done]:
+        min(unfinished, key=lambda feed: feed.reached).read(evaluated)
         reached = min(stop, min((feed.reached for feed in feeds if not feed.done), default=-math.inf))
         if reached == -math.inf:
             continue
-        if pipeline.timed and (complete := float(next_tick(reached, every)) - every) > judged:
+        # Every feed has been read up to `reached`, so all rows of the ticks before it are available.
+        if pipeline.timed and (complete := float(next_tick(reached, every)) - every) > evaluated:
             if observer:
-                lead_up(complete)
+                tick_up_to(complete)
             take(complete)
-            tick(judged := complete)
+            tick(evaluated := complete)
         elif reached < stop:
-            # One tick holds more than a batch. Folding now keeps memory flat.
+            # This tick spans several batches. Taking the rows now keeps memory use flat.
             take(math.nextafter(reached, math.inf))
     last = max((feed.reached for feed in feeds), default=-math.inf)
     if observer and pipeline.timed:
-        lead_up(min(stop, last))
+        tick_up_to(min(stop, last))
     take(stop)
     last = max(last, pipeline.joiner.ends())
     if not pipeline.timed or (until is None and last == -math.inf):

@@ -3,6 +3,8 @@
 from collections.abc import Iterator
 from typing import Any
 
+from rules.model.health_causes import UNREAD_FEEDS
+
 Record = dict[str, Any]
 
 
@@ -73,7 +75,7 @@ def health_alerts(status: Record) -> Iterator[tuple[str, str]]:
         yield from ((about, line) for line in (daemon.get(key) or "").splitlines())
     for name, source in status["sources"].items():
         # An unreadable feed is already reported as the source's `error`.
-        alerts = [one for one in source.get("troubles", ()) if not one["cause"].startswith("unread_")]
+        alerts = [one for one in source.get("troubles", ()) if one["cause"] not in UNREAD_FEEDS]
         messages = [source.get("error"), *(health_alert["message"] for health_alert in alerts)]
         if source.get("catching_up"):
             messages.append("It is catching up on a backlog, so nothing holds yet and pages wait.")
