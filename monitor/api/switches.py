@@ -60,7 +60,7 @@ async def evaluate_flags(request: Request) -> Response:
     if (slice := await _context(request)) is None:
         return as_json(_UNREADABLE, 400)
     switch_cache = switch_cache_of(request)
-    flags = [_flag(switch_cache, key, slice) for key in switch_cache.fields]
+    flags = [_flag(switch_cache, key, slice) for key in switch_cache.names()]
     etag = {"ETag": f'"{digest(flags)}"'}
     if etag["ETag"] in request.headers.get("if-none-match", ""):
         return Response(status_code=304, headers=etag)
@@ -98,5 +98,5 @@ def _flag(switch_cache: SwitchCache, key: str, slice: dict[str, object]) -> dict
     except InputError as error:
         code = "FLAG_NOT_FOUND" if isinstance(error, NotFound) else "INVALID_CONTEXT"
         return {"key": key, "errorCode": code, "errorDetails": str(error)}
-    reason = "TARGETING_MATCH" if switch_cache.fields[key] else "STATIC"
+    reason = "TARGETING_MATCH" if switch_cache.fields[switch_cache.name(key)] else "STATIC"
     return {"key": key, "value": allowed, "variant": "allowed" if allowed else "killed", "reason": reason}

@@ -55,10 +55,10 @@ class ActionPolicy:
         done = {incident.key: self._kill(incident, backing) for incident in incidents}
         # After an edit of its constraint or switch, an incident may no longer ask for what it asked before.
         for kill in [kill for kill in self._state.kills.values() if not kill.engaged]:
-            left = (done.keys() & kill.incidents) - set(backing.get(kill.place, ()))
-            self._leave(kill, left, "an edit has changed what its incidents ask for", kill.place in backing)
-        for place, keys in backing.items():
-            kill = self._state.kills[place]
+            left = (done.keys() & kill.incidents) - set(backing.get(kill.key, ()))
+            self._leave(kill, left, "an edit has changed what its incidents ask for", kill.key in backing)
+        for kill in [kill for kill in self._state.kills.values() if kill.key in backing]:
+            keys = backing[kill.key]
             self._transitions.keep(replace(kill, incidents=tuple(dict.fromkeys((*kill.incidents, *keys)))))
             self._effects.links.update((key, kill.key) for key in keys)
         return done
@@ -99,14 +99,16 @@ class ActionPolicy:
                 if f"dry_run:{name}" not in incident.actions:
                     self._log(incident, "dry_run", reason, name, slice)
                 return noted(incident, f"dry_run:{name}")
+            asking = f"{reason}, but {doubt}" if doubt else reason
             if mode == "automatic" and not doubt:
                 kill = self._transitions.engage(name, slice, GUARDBAND, reason)
-            else:
-                kill = kill or self._transitions.request(
-                    name, slice, f"{reason}, but {doubt}" if doubt else reason
-                )
+            elif kill is None:
+                kill = self._transitions.request(name, slice, asking)
+            elif kill.reason.startswith(reason):
+                # The request was made for this incident, whose doubts may have changed since.
+                kill = self._transitions.keep(replace(kill, reason=asking))
         assert kill is not None
-        backing.setdefault(kill.place, []).append(incident.key)
+        backing.setdefault(kill.key, []).append(incident.key)
         return noted(incident, f"kill:{name}" if kill.engaged else f"approval_requested:{name}")
 
     def _retrain(self, name: str, incidents: list[Incident]) -> list[Incident]:

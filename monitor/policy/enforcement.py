@@ -11,6 +11,8 @@ from typing import TYPE_CHECKING, Any
 from alerting.notice import Notice
 from monitor.config.acting import switch_fields
 from monitor.model.enforcer_delivery import Deliveries, EnforcerDelivery
+from monitor.model.known_switch import SwitchHistory
+from monitor.policy.switch_history import name_in_file
 from monitor.presentation.notices import MAX_FACT, for_slice
 from rules.core.text import one_line
 
@@ -30,27 +32,30 @@ class Enforcer:
     error: str | None = None
 
 
-def enforcers(config: "Config", kill: "Kill") -> tuple[str, ...]:
-    """The receivers that must enforce a kill. A switch that has left the file keeps those that it had."""
+def enforcers(config: "Config", history: SwitchHistory, kill: "Kill") -> tuple[str, ...]:
+    """The receivers that must enforce a kill. A switch that was removed keeps those that it had."""
     if not kill.engaged:
         return ()
-    switch = config.switches.get(kill.switch)
+    switch = config.switches.get(name_in_file(config, history, kill.switch))
     return tuple(dict.fromkeys(switch.enforce)) if switch else kill.enforced
 
 
-def by_has_changed(config: "Config", switch: str, slice: Mapping[str, str]) -> bool:
+def by_has_changed(config: "Config", history: SwitchHistory, switch: str, slice: Mapping[str, str]) -> bool:
     """Whether a kill is older than an edit of `by`, so that today's receivers might stop too much."""
+    switch = name_in_file(config, history, switch)
     return switch in config.switches and slice.keys() != set(switch_fields(config, switch))
 
 
-def progress(config: "Config", kill: "Kill", deliveries: Deliveries, settled: bool = True) -> list[Enforcer]:
+def progress(
+    config: "Config", history: SwitchHistory, kill: "Kill", deliveries: Deliveries, settled: bool = True
+) -> list[Enforcer]:
     """Within a transaction things are not `settled`: a kill that it has made has no deliveries yet."""
     found = []
-    for name in enforcers(config, kill):
+    for name in enforcers(config, history, kill):
         delivery = deliveries.get((kill.place, name))
         if delivery and delivery.key == kill.key:
             found.append(Enforcer(name, delivery.confirmed, None if delivery.confirmed else delivery.error))
-        elif by_has_changed(config, kill.switch, kill.slice):
+        elif by_has_changed(config, history, kill.switch, kill.slice):
             found.append(
                 Enforcer(name, False, "it is not called for a kill that is older than the switch's `by`")
             )
@@ -60,9 +65,9 @@ def progress(config: "Config", kill: "Kill", deliveries: Deliveries, settled: bo
     return found
 
 
-def as_json(config: "Config", kill: "Kill", deliveries: Deliveries) -> dict[str, Any]:
+def as_json(config: "Config", history: SwitchHistory, kill: "Kill", deliveries: Deliveries) -> dict[str, Any]:
     """The keys that the API adds to a slice of a switch. `enforced` is null if nothing is to enforce it."""
-    found = progress(config, kill, deliveries)
+    found = progress(config, history, kill, deliveries)
     enforced = all(one.enforced for one in found) if found else None
     summary = {True: "engaged and enforced", False: NOT_ENFORCED, None: "engaged"}[enforced]
     return {
@@ -82,13 +87,13 @@ def unconfirmed_releases(config: "Config", deliveries: Deliveries) -> list[Enfor
 
 
 def with_enforcement(
-    notice: Notice, config: "Config", kills: Iterable["Kill"], deliveries: Deliveries
+    notice: Notice, config: "Config", history: SwitchHistory, kills: Iterable["Kill"], deliveries: Deliveries
 ) -> Notice:
     """A notice that says how far these kills are enforced, those that are not coming first."""
     waiting, done = [], []
     for kill in kills:
         found, what = (
-            progress(config, kill, deliveries, settled=False),
+            progress(config, history, kill, deliveries, settled=False),
             f"switch {kill.switch}{for_slice(kill.slice)}",
         )
         if behind := [one for one in found if not one.enforced]:

@@ -82,7 +82,11 @@ class Notifications:
                 kills = [one for one in self.state.kills.values() if within(last.slice, one.slice)]
                 ours = [one for one in kills if one.engaged and f"kill:{one.switch}" in last.actions]
                 notice = with_enforcement(
-                    still_engaged(notice, ours), self.config, ours, self.state.deliveries
+                    still_engaged(notice, ours),
+                    self.config,
+                    self.state.switch_history,
+                    ours,
+                    self.state.deliveries,
                 )
             self.effects.messages += [OutboxMessage(name, group.key, notice) for name in group.told]
 
@@ -134,7 +138,7 @@ class Notifications:
         notice = about_incidents(
             self.config, group.key, group.notices, event, incidents, self.now, group.total, kills
         )
-        return with_enforcement(notice, self.config, kills, self.state.deliveries)
+        return with_enforcement(notice, self.config, self.state.switch_history, kills, self.state.deliveries)
 
     def _silenced(self, constraint: str, slice: dict[str, str]) -> bool:
         return any(silence.covers(constraint, slice, self.now) for silence in self.state.silences)

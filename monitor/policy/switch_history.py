@@ -2,9 +2,13 @@
 
 from collections.abc import Mapping
 from dataclasses import replace
+from typing import TYPE_CHECKING
 
-from monitor.config.outline import SwitchOutline
+from monitor.config.outline import SwitchOutline, outline_switches
 from monitor.model.known_switch import KnownSwitch, SwitchHistory
+
+if TYPE_CHECKING:
+    from monitor.config import Config
 
 
 def updated(history: SwitchHistory, switches: Mapping[str, SwitchOutline]) -> SwitchHistory:
@@ -30,6 +34,11 @@ def current_name(history: SwitchHistory, name: str) -> str:
             break
         name = successor
     return name
+
+
+def name_in_file(config: "Config", history: SwitchHistory, name: str) -> str:
+    """`current_name` for a history that may not have seen this file yet."""
+    return name if name in config.switches else current_name(updated(history, outline_switches(config)), name)
 
 
 def _successor(gone: KnownSwitch, switches: Mapping[str, SwitchOutline], added: list[str]) -> str | None:

@@ -128,7 +128,11 @@ class ActingService:
         """How far the kill with this id is enforced, in the keys that `switches` adds to its slice."""
         seen = self._view
         kill = seen and next((one for one in seen.switch_cache.kills if one.key == kill_id), None)
-        return enforcement.as_json(seen.config, kill, seen.deliveries) if seen and kill else {}
+        return (
+            enforcement.as_json(seen.config, seen.switch_cache.history, kill, seen.deliveries)
+            if seen and kill
+            else {}
+        )
 
     def status(self) -> dict[str, Any]:
         return self._view.status() if self._view else {}
@@ -184,7 +188,9 @@ class ActingService:
 
     def _tell_new_enforcers(self) -> None:
         config, switch_cache, now = self._config, self.switch_cache, time.time()
-        if not switch_cache or not any(untold(config, kill) for kill in switch_cache.kills):
+        if not switch_cache or not any(
+            untold(config, switch_cache.history, kill) for kill in switch_cache.kills
+        ):
             return
         with self._database.write() as connection, deciding(connection, NO_SOURCE, now) as (state, effects):
             SwitchTransitions(config, state, effects, now).catch_up()
@@ -195,7 +201,9 @@ class ActingService:
         if seen and seen.failing - config.receivers.keys():
             self._pruner.wake()  # It closes the alerts about receivers that were removed from the file.
         new_file = config is not self._reconciled
-        if seen and (new_file or stalled(config, seen.switch_cache.kills, seen.deliveries)):
+        if seen and (
+            new_file or stalled(config, seen.switch_cache.history, seen.switch_cache.kills, seen.deliveries)
+        ):
             with self._database.write() as connection:
                 reconcile(connection, config, new_file)
             self._reconciled = config

@@ -45,12 +45,13 @@ class StatusCache:
             switch["name"]: switch | {"slices": [], "releasing": []} for switch in self.switch_cache.as_json()
         }
         for kill in self.switch_cache.kills:
-            progress = enforcement.as_json(self.config, kill, self.deliveries)
-            found[kill.switch]["slices"].append(kill.as_json() | progress)
+            progress = enforcement.as_json(self.config, self.switch_cache.history, kill, self.deliveries)
+            found[self.switch_cache.name(kill.switch)]["slices"].append(kill.as_json() | progress)
         for one in enforcement.unconfirmed_releases(self.config, self.deliveries):
-            removed = {"name": one.switch, "mode": None, "by": list(one.slice), "slices": [], "releasing": []}
+            name = self.switch_cache.name(one.switch)
+            removed = {"name": name, "mode": None, "by": list(one.slice), "slices": [], "releasing": []}
             waiting = {"slice": one.slice, "receiver": one.receiver, "error": one.error}
-            found.setdefault(one.switch, removed)["releasing"].append(waiting)
+            found.setdefault(name, removed)["releasing"].append(waiting)
         return list(found.values())
 
     def status(self) -> dict[str, Any]:
@@ -99,7 +100,9 @@ def families(view: StatusCache, attempts: Mapping[str, Mapping[str, int]]) -> It
         return family
 
     def kills(engaged: bool) -> dict[str, int]:
-        some = [kill.switch for kill in view.switch_cache.kills if kill.engaged == engaged]
+        some = [
+            view.switch_cache.name(kill.switch) for kill in view.switch_cache.kills if kill.engaged == engaged
+        ]
         return {name: some.count(name) for name in view.switch_cache.fields}
 
     def each(key: str) -> dict[str, float]:

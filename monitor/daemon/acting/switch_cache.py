@@ -32,21 +32,29 @@ class SwitchCache:
         # For each switch and set of fields, the values that are stopped. `by` may have been edited since.
         self._stopped: dict[str, dict[tuple[str, ...], set[tuple[str, ...]]]] = {}
         for kill in self.kills:
-            self.fields.setdefault(kill.switch, tuple(kill.slice))
+            self.fields.setdefault(self.name(kill.switch), tuple(kill.slice))
             if kill.engaged:
-                shapes = self._stopped.setdefault(current_name(self.history, kill.switch), {})
+                shapes = self._stopped.setdefault(self.name(kill.switch), {})
                 shapes.setdefault(tuple(kill.slice), set()).add(tuple(kill.slice.values()))
-        self._spellings = {name: switch_spellings(config, name) for name in (*self.fields, *self._stopped)}
+        self._spellings = {name: switch_spellings(config, name) for name in self.fields}
+
+    def name(self, switch: str) -> str:
+        """The present name of a switch that may have been renamed."""
+        return current_name(self.history, switch)
+
+    def names(self) -> list[str]:
+        """Every name that it answers under."""
+        return [name for name in {**self.fields, **self.history} if self.name(name) in self.fields]
 
     def allows(self, switch: str, slice: Mapping[str, object]) -> bool:
         """Keys that the switch does not have are ignored. Naming none of its fields is an `InputError`.
 
         A gateway may lag behind an edit of `by`. A slice that lacks a field is refused if it may be stopped.
         """
-        name = current_name(self.history, switch)
-        if name not in self.fields and name not in self._stopped:
+        name = self.name(switch)
+        if name not in self.fields:
             raise NotFound(unknown("switch", switch[:100], self.fields))
-        by, shapes = self.fields.get(name, ()), self._stopped.get(name, {})
+        by, shapes = self.fields[name], self._stopped.get(name, {})
         known = (by, *shapes, *(self.history[name].shapes if name in self.history else ()))
         if all(known) and not any(field in slice for fields in known for field in fields):
             raise InputError(f"switch {switch!r} stops one {by[0]!r} at a time, so say which")
@@ -59,7 +67,7 @@ class SwitchCache:
                 "name": name,
                 "mode": self._modes.get(name),
                 "by": list(fields),
-                "slices": [kill.as_json() for kill in self.kills if kill.switch == name],
+                "slices": [kill.as_json() for kill in self.kills if self.name(kill.switch) == name],
             }
             for name, fields in self.fields.items()
         ]

@@ -14,6 +14,7 @@ from monitor.config.outline import outline_switches
 from monitor.model.alert_group import NO_SOURCE
 from monitor.model.enforcer_delivery import Deliveries, EnforcerDelivery
 from monitor.model.kill import Kill
+from monitor.model.known_switch import SwitchHistory
 from monitor.policy import receiver_health
 from monitor.policy.enforcement import by_has_changed, enforcers, unconfirmed_releases
 from monitor.policy.switch_history import updated
@@ -24,11 +25,13 @@ if TYPE_CHECKING:
     from monitor.config import Config
 
 
-def stalled(config: "Config", kills: Iterable[Kill], deliveries: Deliveries) -> list[EnforcerDelivery]:
+def stalled(
+    config: "Config", history: SwitchHistory, kills: Iterable[Kill], deliveries: Deliveries
+) -> list[EnforcerDelivery]:
     """The deliveries that are wanted, and that nothing will try or check again."""
     return [
         one
-        for one in _wanted(config, kills, deliveries)
+        for one in _wanted(config, history, kills, deliveries)
         if not one.scheduled and (not one.confirmed or config.receivers[one.receiver].check_kill_every)
     ]
 
@@ -40,15 +43,15 @@ def reconcile(connection: sa.Connection, config: "Config", new_file: bool) -> No
     """
     with deciding(connection, NO_SOURCE, now := time.time()) as (state, effects):
         kills, deliveries = state.kills.values(), state.deliveries
-        for one in stalled(config, kills, deliveries):
+        for one in stalled(config, state.switch_history, kills, deliveries):
             (enforcement.make_due if one.confirmed else enforcement.send_again)(connection, one)
         if not new_file:
             return
         state.switch_history = updated(state.switch_history, outline_switches(config))
-        wanted = {one.id for one in _wanted(config, kills, deliveries)}
+        wanted = {one.id for one in _wanted(config, state.switch_history, kills, deliveries)}
         for one in deliveries.values():
             if one.id in wanted:
-                _follow_receiver(connection, config, one)
+                _follow_receiver(connection, config, state.switch_history, one)
             elif one.event == "engaged":
                 enforcement.suspend(connection, one)
         dropped = {one.receiver for one in deliveries.values() if one.id not in wanted}
@@ -56,13 +59,15 @@ def reconcile(connection: sa.Connection, config: "Config", new_file: bool) -> No
             receiver_health.mended(config, state, effects, name, now)
 
 
-def _follow_receiver(connection: sa.Connection, config: "Config", delivery: EnforcerDelivery) -> None:
+def _follow_receiver(
+    connection: sa.Connection, config: "Config", history: SwitchHistory, delivery: EnforcerDelivery
+) -> None:
     """An edit may have fixed a failing receiver, or pointed it at something new."""
     target = config.receivers[delivery.receiver].target
     if delivery.target is None:
         enforcement.set_target(connection, delivery, target)
     moved = delivery.target not in (None, target) and not by_has_changed(
-        config, delivery.switch, delivery.slice
+        config, history, delivery.switch, delivery.slice
     )
     if moved:
         enforcement.send_again(connection, delivery)
@@ -70,11 +75,13 @@ def _follow_receiver(connection: sa.Connection, config: "Config", delivery: Enfo
         enforcement.make_due(connection, delivery)
 
 
-def _wanted(config: "Config", kills: Iterable[Kill], deliveries: Deliveries) -> list[EnforcerDelivery]:
+def _wanted(
+    config: "Config", history: SwitchHistory, kills: Iterable[Kill], deliveries: Deliveries
+) -> list[EnforcerDelivery]:
     of_kills = [
         delivery
         for kill in kills
-        for name in enforcers(config, kill)
+        for name in enforcers(config, history, kill)
         if name in config.receivers
         and (delivery := deliveries.get((kill.place, name)))
         and delivery.key == kill.key

@@ -12,9 +12,10 @@ from sqlalchemy.exc import SQLAlchemyError
 
 from alerting.receiver import Attempt, Failure, Receiver, explain
 from monitor.model.alert_group import NO_SOURCE
+from monitor.model.known_switch import SwitchHistory
 from monitor.policy import receiver_health
 from monitor.policy.enforcement import by_has_changed
-from monitor.store.acting import alert_groups, outbox, switches
+from monitor.store.acting import alert_groups, outbox, switch_history, switches
 from monitor.store.acting.state import deciding
 from monitor.store.database import Database, cause
 from rules.core.quantities import MINUTE
@@ -81,10 +82,11 @@ class DeliveryWorker:
                     row = outbox.claim(
                         connection, self._replica, self._name, not self._declared, receiver.target
                     )
+                    history = switch_history.load(connection) if row and row.enforces else {}
                 if row is None:
                     return
                 self.carrying = row
-                self._settle(row, self._send(receiver, row))
+                self._settle(row, self._send(receiver, row, history))
                 self.carrying = None
                 self._changed()
         except SQLAlchemyError as error:
@@ -92,14 +94,14 @@ class DeliveryWorker:
         finally:
             self.carrying = None
 
-    def _send(self, receiver: Receiver, row: outbox.Claimed) -> Failure | None:
+    def _send(self, receiver: Receiver, row: outbox.Claimed, history: SwitchHistory) -> Failure | None:
         def remember(memo: dict[str, Any]) -> None:
             with self._database.write() as connection:
                 if not outbox.remember(connection, row, memo):
                     raise Failure("another replica has taken this notice over")
 
         config, notice = self._config, row.notice
-        outdated = row.enforces and by_has_changed(config, notice.name, notice.slice)
+        outdated = row.enforces and by_has_changed(config, history, notice.name, notice.slice)
         try:
             receiver.send(Attempt(notice, time.time(), config.folder, row.memo, remember, outdated))
         except Failure as failure:
