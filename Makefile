@@ -8,10 +8,14 @@ FLOORS_TESTS := tests/alerting/test_channels.py tests/e2e/test_demo.py tests/mon
 	$(addprefix tests/connectors/test_,contract.py formats.py otlp.py otlp_calls.py) \
 	$(addprefix tests/monitor/,daemon/test_metrics.py daemon/test_old_stores.py pages/test_pages.py)
 
-.PHONY: demo test floors lint format fuzz benchmarks constraints
+.PHONY: demo test-fast test floors lint format fuzz benchmarks constraints
 
 demo: $(DEMO_VENV)/.installed
 	$(DEMO_VENV)/bin/guardband demo
+
+# Every package's own tests, except those that are marked `slow`. It needs no server.
+test-fast: $(VENV)/.installed
+	$(BIN)/pytest -q -n 2 --dist worksteal -m 'not slow' tests/rules tests/connectors tests/alerting tests/monitor
 
 test: lint
 	$(BIN)/pytest -n 2 --dist worksteal
