@@ -110,11 +110,3 @@ def reflected_sum(steps: Floats, starts: Mask) -> Floats:
     walk = np.cumsum(steps, axis=-1)
     walk -= np.minimum(np.minimum.accumulate(walk, axis=-1), 0)
     return np.delete(walk, first[1:] + np.arange(len(first) - 1), axis=-1) if len(first) > 1 else walk
-
-
-def log_sum(logs: Floats) -> Floats:
-    """The logarithm of the sum of the exponentials along the last axis. Replay cannot wait for scipy's."""
-    top = np.max(logs, axis=-1, initial=-1e300, keepdims=True)
-    with np.errstate(divide="ignore"):
-        total: Floats = np.log(np.exp(logs - top).sum(axis=-1)) + top[..., 0]
-    return total

@@ -79,7 +79,7 @@ class Mean(Bounded):
         of, scale = self.mean, self.scale(context.schema)
         assert isinstance(of, Expression)
         binary = self.is_rate(context.schema)
-        return WeightedMeanTest(self, context, binary, scale, lambda rows: scale.shrink(rows.values(of)))
+        return WeightedMeanTest(self, context, binary, scale, lambda rows: scale.scaled(rows.values(of)))
 
 
 class MeanEvidence(MeanTest):
@@ -93,9 +93,9 @@ class MeanEvidence(MeanTest):
         counted = self.record(points, whose)
         return Folded(~np.isnan(x), self.offending(x), self.excess(counted))
 
-    def drop(self, lines: Ints) -> None:
-        super().drop(lines)
-        self._averager.forget(lines)
+    def drop(self, accumulators: Ints) -> None:
+        super().drop(accumulators)
+        self._averager.forget(accumulators)
 
     def components(self) -> dict[str, object]:
         return super().components() | self._averager.components()

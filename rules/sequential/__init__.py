@@ -1,1 +1,3 @@
-"""The sequential tests on which every kind with confidence bounds is built."""
+"""The sequential tests on which every kind with confidence bounds is built. `rules.stats` defines their
+terms.
+"""

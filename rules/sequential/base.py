@@ -1,4 +1,4 @@
-"""The base of every kind with bounds: its state, and what it must provide for the search for changes."""
+"""The base class of every kind with confidence bounds: its state, and what `ChangeSearch` needs from it."""
 
 import math
 from abc import abstractmethod
@@ -12,6 +12,7 @@ from rules.core.frame import Floats, Ints, Mask
 from rules.model.constraint import Bounded
 from rules.model.details import Details
 from rules.model.evidence import Change, Climb, Context, Evidence, Excursion, Proof, Rows, Tolerated
+from rules.sequential.batch_looks import BatchLooks
 from rules.sequential.bursts.allowance import Allowance
 from rules.sequential.change_search import ChangeSearch
 from rules.sequential.units.cluster_test import ClusterMeans
@@ -19,33 +20,37 @@ from rules.sequential.units.thinned_evidence import Units
 from rules.sequential.units.thinning import Owners
 from rules.state import Columns, Parts, dump_all, load_all, prefixed
 from rules.stats.alpha_allocation import MixedStarts, SingleSpan, Spans
-from rules.stats.evaluation_points import Firsts, Looks, SeriesTicks
+from rules.stats.evaluation_points import FirstBuckets, Looks, SeriesTicks
 from rules.stats.lookback import oldest_reported
 from rules.stats.span_sums import SpanSums
-from rules.stats.sufficient_statistics import Points, moments, tally, width
+from rules.stats.sufficient_statistics import Points, accumulate, moments, width
 from rules.stats.time_buckets import Cells, TimeBuckets
 
 Sums: TypeAlias = Callable[[Points, Mask | slice, Ints, int], Floats]
-"""The sums of some cells. It gets the chosen points, which those are, each one's cell, and how many cells."""
+"""Sums points into cells. Arguments: the points, their selection, their cells, the number of cells."""
 
 
 class Finding(NamedTuple):
-    """What `prove` makes of one look."""
+    """The result of `prove` for one look."""
 
     proof: Proof
     details: Details
     level: float | None = None
-    """The estimate in the unit of the limit that is tested, if the proof's is another."""
+    """The estimate in the unit that is tested, if the proof reports another, as a quantile's does."""
 
 
 class SequentialTest(Evidence):
-    """A series is violated once the sum of share times wealth over its spans passes 1.
+    """A series is violated once the sum of alpha x e-value over its spans reaches 1.
 
-    A subclass adds points with `record` and weighs spans. Limits are in the constraint's own unit, and side
-    +1 is the limit's high end.
+    A subclass adds points with `record`, and computes each span's evidence. In every method, `limit` is in
+    the constraint's own unit, and has one entry for each look unless it says otherwise.
+
+    `binary` says that all values are 0 or 1. A cell holds one set of sufficient statistics for each of the
+    named `parts`, side by side, or else `columns` sums of the subclass's own design.
     """
 
-    tapers: ClassVar[bool] = False
+    mixes_starts: ClassVar[bool] = False
+    """Whether the test uses a mixture over start times: see `MixedStarts`."""
     extent = (-math.inf, math.inf)
     """The lowest and highest figure that is possible."""
 
@@ -62,8 +67,8 @@ class SequentialTest(Evidence):
         self.binary = binary
         self.min_span = (constraint.min_span or 0) * context.timed
         budget, sides = constraint.false_alarm, len(self.limit.sides)
-        # A tapered span has no one length to hold to `min_span`.
-        spans = MixedStarts if self.tapers and not self.min_span else Spans
+        # A mixture over start times has no single length that could be compared with `min_span`.
+        spans = MixedStarts if self.mixes_starts and not self.min_span else Spans
         self.spans = (
             spans(context.window, budget, sides, context.longest)
             if context.timed
@@ -71,10 +76,10 @@ class SequentialTest(Evidence):
         )
         self._part_names = parts
         time_buckets = partial(
-            TimeBuckets, self.spans, columns or width(binary) * len(parts), moments=self.tapers
+            TimeBuckets, self.spans, columns or width(binary) * len(parts), moments=self.mixes_starts
         )
         self.time_buckets = time_buckets()
-        """All events. Every figure, `holds` and recovery rest on it."""
+        """The sums of all events. Figures, `holds` and recovery always use these, even under `unit`."""
         self.units = (
             Units(constraint, context, partial(time_buckets, leader=self.time_buckets), parts)
             if constraint.unit
@@ -84,147 +89,167 @@ class SequentialTest(Evidence):
         self._excursions: list[Excursion] = []
         self.state = Columns(
             first=np.inf,  # the bucket of the series' first event
-            floor=-np.inf,  # evidence before this is gone
-            side=0,  # of the open incident, if any
-            opened=np.nan,  # the newest bucket when that opened
-            opened_tick=np.nan,  # and that tick, which is older if history proved it
-            told=np.nan,  # the newest bucket when it was last reported,
-            estimate=np.nan,  # and the estimate then
+            floor=-np.inf,  # the cutoff: evidence before this time is discarded
+            side=0,  # the side of the open incident, or 0 if there is none
+            opened=np.nan,  # the newest bucket when the incident opened
+            opened_tick=np.nan,  # the tick at which it opened, which is earlier if a backfill proved it
+            told=np.nan,  # the newest bucket when it was last reported
+            estimate=np.nan,  # the estimate that was last reported
             doubted=0,  # whether the open incident has yet to get a clean proof
         )
 
     @cached_property
     def allowance(self) -> Allowance:
-        """Made on first use, since a subclass may first put its limit in another unit."""
+        """The tolerance for bursts. It is made on first use, since a subclass may first convert the limit's
+        unit.
+        """
         thinned = self.units.thinned if self.units else {}
         parts = {side: self.part(side) for side in self.limit.sides}
         return Allowance(self, self.constraint, self.limit.sides, parts, thinned.keys())
 
     @abstractmethod
-    def against(self, looks: Looks, side: int, limit: Floats) -> Floats:
-        """For each look and span, log(share x wealth) against the claim that the limit is kept."""
+    def violation_evidence(self, looks: Looks, side: int, limit: Floats) -> Floats:
+        """By look and span, log(alpha x e-value) against the null hypothesis that the limit is kept."""
 
     @abstractmethod
-    def within(self, looks: Looks, side: int, limit: Floats) -> Floats:
-        """The same against the claim that it is broken, with unusable values at their worst."""
+    def recovery_evidence(self, looks: Looks, side: int, limit: Floats) -> Floats:
+        """The same against the null hypothesis that it is broken, with unusable values at their worst."""
 
     @abstractmethod
     def prove(self, looks: Looks, side: int, limit: Floats, heaviest: Ints) -> list[Finding]:
-        """The proof of each look, whose sum has passed 1. `heaviest` is the span that weighs most."""
+        """The proof for each look that shows a violation. `heaviest` is the index of its strongest span."""
 
     @abstractmethod
-    def cautious(self, looks: Looks, side: int, limit: Floats, missing: bool) -> Floats:
-        """For each look, the log of the sum of `against` without the values that are out of range.
+    def clean_evidence(self, looks: Looks, side: int, limit: Floats, missing: bool) -> Floats:
+        """For each look, `violation_evidence` summed over spans, without the values that are out of range.
 
-        With `missing`, each missing value also counts, at the end of the range that speaks for the model.
+        With `missing`, each missing value also counts, at the end of the range that favours the model.
         """
 
     @abstractmethod
     def influence(self, points: Points, side: int) -> Floats:
-        """The most that one event of each point adds to a proof on this side, as a share of a worst event."""
+        """The most that one event of each point can add to a proof on this side, relative to
+        the worst event.
+        """
 
     @abstractmethod
     def across_units(self, series: int, side: int, means: Callable[[Ints, str], ClusterMeans]) -> float:
-        """The log evidence against the limit when units are the independent things.
+        """One series' log evidence against the limit when only units, and not events, are independent.
 
-        `means` gives the clustered means of some lines, in one part of the ledger.
+        `means` returns the means by cluster for some accumulators and the name of a part.
         """
 
     @abstractmethod
     def overshoot(self, low: Floats, high: Floats, side: int, limit: Floats) -> Floats:
-        """How far beyond the limit a series lies at least, if each line's scaled mean is in this range.
+        """How far beyond the limit a series must lie, if each accumulator's scaled mean is from `low` to
+        `high`.
 
-        The last axis holds the lines that `compared` gives. A line with no events has NaN.
+        The last axis holds the accumulators that `compared` gives. One with no events has NaN.
         """
 
     @abstractmethod
     def show_figure(self, means: Floats, side: int) -> str:
-        """One series' figure for people, from the scaled means of the lines that `compared` gives."""
+        """One series' figure as text, from the scaled means of the accumulators that `compared` gives."""
 
     def compared(self, series: Ints, side: int, recovery: bool) -> Iterator[tuple[Ints, Ints]]:
-        """Indexes into `series`, in blocks, with the lines whose means decide each one's verdict."""
+        """The accumulators whose means decide each series' verdict, in blocks.
+
+        Each block has indexes into `series`, and their accumulators with the axes (series, slot).
+        """
         yield np.arange(len(series)), series[:, None]
 
     def moments(self, sums: Floats, side: int) -> Floats:
-        """From the ledger's sums: the events, and the sum of their scaled values and then of their squares.
+        """From stored sums, along the last axis: the count, and the sums of scaled values and of their
+        squares.
 
-        Values of 0 or 1 leave out the squares. Weighted events multiply each square by the squared weight,
-        and add the sums of the squared weights, alone and times the values.
+        Values of 0 or 1 leave out the squares. With sampling weights, each square is multiplied by the
+        squared weight, and two columns follow: the sums of the squared weights, alone and times the values.
         """
         return moments(sums)
 
-    def timeless_counts(self, lines: Ints) -> Floats:
-        """For each line, the events that have no time and so lie in every span, and their values' sum."""
-        return np.zeros((*lines.shape, 2))
+    def timeless_counts(self, accumulators: Ints) -> Floats:
+        """For each accumulator, the count and the sum of values that have no time and so lie
+        in every span.
+        """
+        return np.zeros((*accumulators.shape, 2))
 
     def part(self, side: int) -> str:
-        """The part of the ledger that tests one side of the limit."""
+        """The name of the part of each cell that tests this side of the limit."""
         return ""
 
-    def possible(
+    def worth_testing(
         self, span_sums: SpanSums, steps: SeriesTicks, side: int, limit: Floats, since: Floats, recovery: bool
     ) -> Mask:
-        """A cheap test that rules out steps at which no span from `since` on can bring the sum to 1.
+        """A cheap screen that rules out the steps at which no span from `since` on can give a proof.
 
-        `limit` and `since` are indexed by series. The sum is that of `within` under `recovery`.
+        `limit` and `since` are indexed by series. The proof is of a violation, or with `recovery` of a
+        recovery.
         """
         return np.ones(len(steps.series), bool)
 
-    def owners(self, lines: Ints) -> Ints:
-        """The series of each line; -1 where several share it."""
-        return lines
+    def evidence_needed(self, series: Ints) -> Floats:
+        """The log e-value that at least one span must reach before a series' sum over spans can reach 1."""
+        needed: Floats = np.log(self.context.slot_cost(series)) - self.spans.log_total - 0.01  # for rounding
+        return needed
 
-    def lines(self, series: Ints) -> Ints:
-        """All the lines that these series read."""
+    def owners(self, accumulators: Ints) -> Ints:
+        """The series of each accumulator, or -1 where several series share it."""
+        return accumulators
+
+    def accumulators(self, series: Ints) -> Ints:
+        """All the accumulators that these series read."""
         return series
 
-    def own_lines(self, series: Ints) -> Ints:
-        """Those of their lines that no other series shares."""
-        lines = self.lines(series)
-        own: Ints = lines[self.owners(lines) >= 0]
+    def own_accumulators(self, series: Ints) -> Ints:
+        """The accumulators of these series that no other series shares."""
+        accumulators = self.accumulators(series)
+        own: Ints = accumulators[self.owners(accumulators) >= 0]
         return own
 
     def newest(self, span_sums: SpanSums, steps: SeriesTicks) -> Floats:
-        """The newest bucket in any line of each step's series."""
+        """The newest bucket in any accumulator of each step's series."""
         return span_sums.newest(*steps)
 
     def earliest(self, span_sums: SpanSums, steps: SeriesTicks, oldest: Floats) -> Floats:
-        """The oldest start that may be tested at each step, given that of the window."""
+        """The oldest start that may be tested at each step. A subclass may make it later than `oldest`."""
         return oldest
 
     def steps(self, new: Cells) -> SeriesTicks:
-        """When each series must be judged, in any order and with repeats."""
-        owner = self.owners(new.line)
+        """The steps at which these new cells call for an evaluation, in any order and possibly repeated."""
+        owner = self.owners(new.accumulator)
         return SeriesTicks(owner, new.tick).where(owner >= 0)
 
     def components(self) -> dict[str, object]:
-        """Everything with a `dump` and a `load`, by name."""
+        """Everything that is saved, by its stored name."""
         components: dict[str, object] = {"state": self.state, "ledger": self.time_buckets}
         components |= prefixed("bursts", self.allowance.components())
         return components | (prefixed("units", self.units.components()) if self.units else {})
 
-    def record(self, points: Points, whose: Rows | Owners | None = None, part: str = "") -> dict[int, Points]:
-        """Add points to one part of the ledger. A cell holds one tally for each part, side by side."""
-        before, each = self._part_names.index(part), width(self.binary)
-        around = (0, 0), (each * before, each * (len(self._part_names) - 1 - before))
+    def record(
+        self, points: Points, units_of: Rows | Owners | None = None, part: str = ""
+    ) -> dict[int, Points]:
+        """Add the points' sufficient statistics to one part of the cells. See `enter` for the rest."""
+        index, part_width = self._part_names.index(part), width(self.binary)
+        padding = (0, 0), (part_width * index, part_width * (len(self._part_names) - 1 - index))
 
         def sums(kept: Points, _: Mask | slice, cell: Ints, cells: int) -> Floats:
-            own = tally(kept, cell, cells, self.binary)
-            return np.pad(own, around) if len(self._part_names) > 1 else own
+            own = accumulate(kept, cell, cells, self.binary)
+            return np.pad(own, padding) if len(self._part_names) > 1 else own
 
-        return self.enter(points, whose, sums, part)
+        return self.enter(points, units_of, sums, part)
 
     def enter(
         self,
         points: Points,
-        whose: Rows | Owners | None,
+        units_of: Rows | Owners | None,
         sums: Sums,
         part: str = "",
         weight: Floats | float = 1,
     ) -> dict[int, Points]:
-        """Add points, except those from before their series' floor. Returns them as each side tests them.
+        """Add points, except those from before their series' cutoff. Returns them as each side tests them.
 
-        `whose` tells each point's unit: its row does. `weight` is how many events a sampled label stands for.
+        `units_of` gives each point's unit, directly or through its row. `weight` is how many events a sampled
+        label stands for.
         """
 
         def enter(time_buckets: TimeBuckets, points: Points, chosen: Mask | None) -> None:
@@ -234,49 +259,51 @@ class SequentialTest(Evidence):
 
         enter(self.time_buckets, points, live := self.live(points))
         if self.units and (unit := self.constraint.unit):
-            owners = Owners.of(whose, unit) if isinstance(whose, Rows) else whose
-            owners = owners or Owners.nobody(len(points.line))
-            live = np.ones(len(points.line), bool) if live is None else live
+            owners = Owners.of(units_of, unit) if isinstance(units_of, Rows) else units_of
+            owners = owners or Owners.nobody(len(points.accumulator))
+            live = np.ones(len(points.accumulator), bool) if live is None else live
             return self.units.add(points, owners, part, live, self.influence, enter, weight)
         return dict.fromkeys(self.limit.sides, points)
 
     def live(self, points: Points) -> Mask | None:
-        """The points that are not from before their series' floor; None if that is all of them."""
-        if len(points.line):
-            self.state.reserve(self.owners(np.flatnonzero(np.bincount(points.line))))
+        """Which points are not from before their series' cutoff, or None if that is all of them."""
+        if len(points.accumulator):
+            self.state.reserve(self.owners(np.flatnonzero(np.bincount(points.accumulator))))
             if points.time.min() < self.state["floor"].max(initial=-np.inf):
-                return points.time >= self.floors(points.line)
+                return points.time >= self.cutoffs(points.accumulator)
         return None
 
     def window(self, series: Ints, now: float) -> tuple[Floats, Floats]:
-        """Where each series' window starts, and the log share that gives that span's bounds.
+        """Where each series' reported window starts, and the log alpha for its confidence bounds.
 
         Where events vary d times as much as independent ones would, the bounds need d times the evidence.
         """
         self.state.reserve(series)
         start = self.window_start(series, now)
 
-        def sums(some: Ints, lines: Ints) -> Floats:
-            totals = self.time_buckets.totals(lines.ravel(), start[some].repeat(lines.shape[1]))
-            return totals.reshape(*lines.shape, -1)
+        def sums(some: Ints, accumulators: Ints) -> Floats:
+            totals = self.time_buckets.totals(accumulators.ravel(), start[some].repeat(accumulators.shape[1]))
+            return totals.reshape(*accumulators.shape, -1)
 
         dispersion = self.allowance.dispersion(SeriesTicks(series, np.full(len(series), now)), sums)
-        return start, self.alone(series, start) * dispersion
+        return start, self.single_span_log_alpha(series, start) * dispersion
 
     def window_start(self, series: Ints, now: float) -> Floats:
-        oldest = oldest_reported(self.time_buckets, self.lines_by_series, series, now - self.context.lag)
+        oldest = oldest_reported(
+            self.time_buckets, self.accumulators_by_series, series, now - self.context.lag
+        )
         return np.maximum(oldest, self.state["floor"][series])
 
-    def lines_by_series(self, series: Ints) -> Iterator[tuple[Ints, Ints]]:
-        """As `compared`, with all the lines that each series reads."""
+    def accumulators_by_series(self, series: Ints) -> Iterator[tuple[Ints, Ints]]:
+        """As `compared`, with all the accumulators that each series reads."""
         return self.compared(series, next(iter(self.limit.sides)), False)
 
-    def alone(self, series: Ints, start: Floats) -> Floats:
-        """The log share of one span for each series, for bounds of its own."""
-        return self.spans.log_share(start) - np.log(self.context.slot_cost(series))
+    def single_span_log_alpha(self, series: Ints, start: Floats) -> Floats:
+        """For each series, the log alpha for confidence bounds from the one span that begins at `start`."""
+        return self.spans.log_alpha(start) - np.log(self.context.slot_cost(series))
 
     def since(self, series: Ints, start: Floats, tick: Floats | None = None) -> Floats:
-        """A span's start as people should hear it: not before the series began."""
+        """A span's start as it is reported, which is not before the series' first event."""
         first = self.state["first"][series] if tick is None else self.firsts.at(series, tick)
         return np.where(first < np.inf, np.maximum(start, first), start)
 
@@ -289,29 +316,29 @@ class SequentialTest(Evidence):
         thinned = self.units.take_new(now) if self.units else {}
         if self.context.timed:
             self.allowance.learn(new, thinned)
-        self._note_firsts(new)
-        search = ChangeSearch(self, new)
+        self._note_first_buckets(new)
+        search = ChangeSearch(BatchLooks(self, new))
         changes = search.changes()
-        self._excursions = search.excursions(climbs)
-        self.time_buckets.settle(new, self.floors)
+        self._excursions = search.excursions.all(climbs)
+        self.time_buckets.settle(new, self.cutoffs)
         if self.units:
-            self.units.settle(now, self.floors)
+            self.units.settle(now, self.cutoffs)
         return changes
 
     def _revisit(self, now: float) -> None:
-        """Have every series judged at this tick, by adding an empty cell to each of its lines."""
-        lines = self.lines(np.flatnonzero(self.state["first"] < np.inf))
-        newest = self.time_buckets.newest(lines)
-        zeros = np.zeros(len(lines))
-        points = Points(lines, newest, zeros + now, zeros, zeros, zeros > 0).where(newest > -np.inf)
+        """Force an evaluation of every series at this tick, by adding an empty cell to each accumulator."""
+        accumulators = self.accumulators(np.flatnonzero(self.state["first"] < np.inf))
+        newest = self.time_buckets.newest(accumulators)
+        zeros = np.zeros(len(accumulators))
+        points = Points(accumulators, newest, zeros + now, zeros, zeros, zeros > 0).where(newest > -np.inf)
         self.enter(
             points, None, lambda *chosen: np.zeros((chosen[-1], self.time_buckets.width)), self._part_names[0]
         )
 
-    def _note_firsts(self, new: Cells) -> None:
-        owner = self.owners(new.line)
+    def _note_first_buckets(self, new: Cells) -> None:
+        owner = self.owners(new.accumulator)
         owned = np.flatnonzero(owner >= 0)
-        self.firsts = Firsts(
+        self.firsts = FirstBuckets(
             self.state["first"].copy(), SeriesTicks(owner, new.tick).where(owned), new.bucket[owned]
         )
         np.minimum.at(self.state["first"], owner[owned], new.bucket[owned])
@@ -329,9 +356,11 @@ class SequentialTest(Evidence):
         return self.allowance.bursty(SeriesTicks(series, np.full(len(series), now)))
 
     def settle(self, now: float) -> None:
-        """In place of `judge`, for figures that are only read, and so have no `unit`."""
+        """Store new events without judging them. It replaces `judge` in a test that only supplies figures,
+        and so has no `unit`.
+        """
         if (new := self.time_buckets.take_new(now)) is not None:
-            self.time_buckets.settle(new, self.floors)
+            self.time_buckets.settle(new, self.cutoffs)
 
     def withdraw(self, series: int) -> None:
         self.state["side"][series] = 0
@@ -341,18 +370,18 @@ class SequentialTest(Evidence):
         self.state["floor"][series] = now
 
     def forget(self, series: Ints) -> None:
-        self.drop(self.own_lines(series))
+        self.drop(self.own_accumulators(series))
         self.state.clear(series)
         self.allowance.forget(series)
         if self.units:
             self.units.forget(series)
 
-    def drop(self, lines: Ints) -> None:
-        """These lines are gone, and their numbers may be used again."""
-        self.time_buckets.drop(lines)
-        self.allowance.retire(lines)
+    def drop(self, accumulators: Ints) -> None:
+        """Discard these accumulators, whose numbers may then be used again."""
+        self.time_buckets.drop(accumulators)
+        self.allowance.retire(accumulators)
         if self.units:
-            self.units.drop(lines)
+            self.units.drop(accumulators)
 
     def dump(self) -> Parts:
         return dump_all(**self.components())
@@ -360,6 +389,7 @@ class SequentialTest(Evidence):
     def load(self, parts: dict[str, bytes]) -> None:
         load_all(parts, **self.components())
 
-    def floors(self, lines: Ints) -> Floats:
-        floors: Floats = np.append(self.state["floor"], -np.inf)[self.owners(lines)]
+    def cutoffs(self, accumulators: Ints) -> Floats:
+        """For each accumulator, the time before which its evidence is discarded."""
+        floors: Floats = np.append(self.state["floor"], -np.inf)[self.owners(accumulators)]
         return floors

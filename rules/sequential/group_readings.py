@@ -1,4 +1,4 @@
-"""The figures of compared groups over their window."""
+"""The readings of a group test: the distance between groups over the window, and each group's own figures."""
 
 import math
 from collections.abc import Iterator
@@ -10,105 +10,124 @@ import numpy as np
 from rules.core.frame import Floats, Ints
 from rules.model.details import Details
 from rules.model.evidence import Reading
-from rules.sequential.group_test import NO_LINE, GroupTest
-from rules.sequential.mean_test import unusable_details
-from rules.stats import sufficient_statistics
-from rules.stats.sufficient_statistics import BEYOND, NULLS, N
-from rules.stats.two_sample import Contrast, mean, reaches
+from rules.sequential.group_test import NO_ACCUMULATOR, GroupTest
+from rules.sequential.readings import SideCheck, decide, more_events, unusable_details, whole_events
+from rules.stats.sufficient_statistics import BEYOND, COUNTS, NULLS, N, at_worst, events
+from rules.stats.two_sample import mean, split_bounds
 
 
-class Spread(NamedTuple):
-    """One series' reading, and by seat each group's line, count and mean."""
+class GroupReading(NamedTuple):
+    """One series' reading, and by slot each group's accumulator, count, mean and count of unusable values."""
 
     reading: Reading
-    lines: list[int]
+    accumulators: list[int]
     n: list[int]
     means: list[float]
     unusable: list[int]
 
-    def told(self, **details: Unpack[Details]) -> Reading:
-        """The reading with more details. A warning about unusable values stays the last word."""
+    def with_details(self, **details: Unpack[Details]) -> Reading:
+        """The reading with more details. Its own warning about unusable values stays at the end of the
+        summary.
+        """
         own = self.reading.details
         if "summary" in details and "summary" in own:
             own = own | {"summary": f"{details['summary']} {own['summary']}"}
         return replace(self.reading, details=details | own)
 
 
-def spreads(evidence: GroupTest, series: Ints, now: float) -> list[Spread]:
-    found: dict[int, Spread] = {}
-    start, log_share = evidence.window(series, now)
-    for part, lines in evidence.blocks(series):
-        totals = evidence.time_buckets.totals(lines.ravel(), start[part].repeat(lines.shape[1]))
-        tallies = evidence.fixed(lines, totals.reshape(*lines.shape, -1))
-        since = evidence.since(series[part], start[part])
+def read_groups(test: GroupTest, series: Ints, now: float) -> list[GroupReading]:
+    found: dict[int, GroupReading] = {}
+    start, log_alpha = test.window(series, now)
+    for part, accumulators in test.blocks(series):
+        totals = test.time_buckets.totals(accumulators.ravel(), start[part].repeat(accumulators.shape[1]))
+        stats = test.with_timeless(accumulators, totals.reshape(*accumulators.shape, -1))
+        since = test.since(series[part], start[part])
         found.update(
-            zip(part.tolist(), _block(evidence, lines, tallies, log_share[part], since), strict=True)
+            zip(part.tolist(), _block(test, accumulators, stats, log_alpha[part], since), strict=True)
         )
     return [found[index] for index in range(len(series))]
 
 
+class _Extremes(NamedTuple):
+    """For each series, the distance between its groups. A pair holds the top slots and the bottom slots."""
+
+    figures: Floats
+    """The estimate, the lower bound and the upper bound, in the unit that users see."""
+    observed: dict[int, tuple[Ints, Ints]]
+    """For each side of the limit, the pair whose sample means are furthest apart."""
+    possible: dict[int, tuple[Ints, Ints]]
+    """For each side, the pair that the bounds allow to be furthest apart."""
+
+
 def _block(
-    evidence: GroupTest, lines: Ints, tallies: Floats, log_share: Floats, since: Floats
-) -> Iterator[Spread]:
-    contrast, sides = evidence.contrast, evidence.limit.sides
-    every, seats = np.arange(len(lines)), np.arange(lines.shape[1])
-    there = tallies[..., N] + tallies[..., NULLS] > 0.5
-    seen = tallies[..., N] > 0.5
-    # Every pair is read at the price of the dearest.
-    dearest = np.maximum((there * seats).max(axis=1), 1)
-    log_share = log_share - np.log(evidence.pair_cost(dearest, (lines != NO_LINE).sum(axis=1)))
-    worst = {side: sufficient_statistics.at_worst(tallies, side) for side in (1, -1)}
-    ends = {side: reaches(worst[side], log_share[:, None], side) for side in (1, -1)}
-    # For each ordered pair, the least that the first can lie above the second.
-    least = _all_pairs(contrast, ends[-1], ends[1])
-    means = mean(tallies)
-    if evidence.signed:
-        top, bottom = np.zeros_like(every), np.ones_like(every)
-        near, far = least[:, 0, 1], -least[:, 1, 0]
-        turn, extreme = 1, {1: (top, bottom), -1: (bottom, top)}
-        unsure = extreme
-    else:
-        pairs = there[:, :, None] & there[:, None] & (seats[:, None] != seats)
-        top, bottom = np.where(seen, means, -1).argmax(axis=1), np.where(seen, means, 2).argmin(axis=1)
-        widest = np.where(pairs, -least.swapaxes(1, 2), -np.inf).reshape(len(lines), -1)
-        near, far = np.where(pairs, least, 0).max(axis=(1, 2), initial=0), widest.max(axis=1)
-        (turn,) = sides
-        extreme, unsure = {turn: (top, bottom)}, {turn: np.divmod(widest.argmax(axis=1), len(seats))}
-    comparable = seen.sum(axis=1) >= 2
-    sound = tallies[..., BEYOND].sum(axis=1) < 0.5
-    estimate = contrast.distance(means[every, top], means[every, bottom])
-    figures = contrast.figure(turn * np.array([estimate, *(near, far)[::turn]]))
-    holds, to_hold, to_violate = comparable & sound, np.ones(len(lines)), np.full(len(lines), np.inf)
+    test: GroupTest, accumulators: Ints, stats: Floats, log_alpha: Floats, since: Floats
+) -> Iterator[GroupReading]:
+    """The readings of one block of series. `stats` has the axes (series, slot, column)."""
+    # Use the smallest alpha of any pair for all pairs.
+    last_slot = np.maximum(((events(stats) > 0.5) * np.arange(stats.shape[1])).max(axis=1), 1)
+    log_alpha = log_alpha - np.log(test.pair_cost(last_slot, (accumulators != NO_ACCUMULATOR).sum(axis=1)))
+    worst = {side: at_worst(stats, side) for side in (1, -1)}
+    extremes = _extremes(test, stats, worst, log_alpha)
+    comparable = (stats[..., N] > 0.5).sum(axis=1) >= 2
+    counts = stats[..., :COUNTS].sum(axis=1)
+    can_hold = comparable & (counts[:, BEYOND] < 0.5)
+    sides, (_, lower, upper) = test.limit.sides, extremes.figures
+    kept = {side: upper <= end if side > 0 else lower >= end for side, end in sides.items()}
+    # The growth that is needed is costly to compute, and matters only where a series does not hold.
+    undecided = np.flatnonzero(comparable & ~(can_hold & np.all(list(kept.values()), axis=0)))
+
+    def events_needed(tops: Floats, bottoms: Floats, pair: tuple[Ints, Ints], distance: Floats) -> Floats:
+        top, bottom = tops[undecided, pair[0][undecided]], bottoms[undecided, pair[1][undecided]]
+        growth = np.full(len(stats), np.inf)
+        growth[undecided] = test.contrast.growth_needed(top, bottom, distance, log_alpha[undecided])
+        return more_events(growth, counts[:, N])
+
+    checks = []
     for side, end in sides.items():
-        holds &= side * figures[2 if side > 0 else 1] <= side * end
-    go = np.flatnonzero(comparable & ~holds)
-    for side, end in sides.items():
-        distance = evidence.distance(np.full(len(go), end), side)
-        for pair in (unsure, extreme):
-            high, low = (seat[go] for seat in pair[side])
-            factor = contrast.growth_needed(worst[-1][go, low], worst[1][go, high], -distance, log_share[go])
-            to_hold[go] = np.maximum(to_hold[go], factor)
-        high, low = (seat[go] for seat in extreme[side])
-        factor = contrast.growth_needed(tallies[go, high], tallies[go, low], distance, log_share[go])
-        to_violate[go] = np.minimum(to_violate[go], factor)
-    growth = np.minimum(np.where(sound & comparable, to_hold, np.inf), to_violate)
-    counts = tallies[..., : sufficient_statistics.COUNTS].sum(axis=1)
-    columns = (counts, holds, np.where(comparable, figures, np.nan).T, since, growth)
-    n, unusable = (np.rint(tallies[..., column]).astype(int) for column in (N, NULLS))
-    groups = (lines, n, contrast.scale.grow(means), unusable)
+        distance = test.distance(np.full(len(undecided), end), side)
+        pairs = extremes.possible[side], extremes.observed[side]
+        # To prove that a pair is within the limit, its two groups swap roles.
+        to_hold = np.maximum(*(events_needed(worst[-1], worst[1], pair[::-1], -distance) for pair in pairs))
+        to_violate = events_needed(stats, stats, extremes.observed[side], distance)
+        checks.append(SideCheck(kept[side], to_hold, to_violate))
+    holds, needs = decide(checks, can_hold)
+    columns = (counts, holds, np.where(comparable, extremes.figures, np.nan).T, since, needs)
+    n, unusable = (np.rint(stats[..., column]).astype(int) for column in (N, NULLS))
+    groups = (accumulators, n, test.contrast.scale.unscaled(mean(stats)), unusable)
     for row in zip(*(column.tolist() for column in (*columns, *groups)), strict=True):
-        yield Spread(_reading(evidence.range_cause, *row[:5]), *row[5:])
+        yield GroupReading(_reading(test.range_cause, *row[:5]), *row[5:])
 
 
-def _all_pairs(contrast: Contrast, lows: Floats, highs: Floats) -> Floats:
-    return np.stack([contrast.least(lows[:, [seat]], highs) for seat in range(lows.shape[1])], axis=1)
+def _extremes(test: GroupTest, stats: Floats, worst: dict[int, Floats], log_alpha: Floats) -> _Extremes:
+    contrast, means = test.contrast, mean(stats)
+    series, slots = np.arange(len(stats)), np.arange(stats.shape[1])
+    lows, highs = (split_bounds(worst[side], log_alpha[:, None], side) for side in (-1, 1))
+    # By series, top slot and bottom slot: a lower bound on the distance.
+    least = np.stack([contrast.lower_bound(lows[:, [slot]], highs) for slot in slots], axis=1)
+    if test.signed:
+        top, bottom = np.zeros_like(series), np.ones_like(series)
+        lower, upper = least[:, 0, 1], -least[:, 1, 0]
+        sign = 1
+        observed = possible = {1: (top, bottom), -1: (bottom, top)}
+    else:
+        present, usable = events(stats) > 0.5, stats[..., N] > 0.5
+        is_pair = present[:, :, None] & present[:, None] & (slots[:, None] != slots)
+        top, bottom = np.where(usable, means, -1).argmax(axis=1), np.where(usable, means, 2).argmin(axis=1)
+        most = np.where(is_pair, -least.swapaxes(1, 2), -np.inf).reshape(len(stats), -1)
+        lower, upper = np.where(is_pair, least, 0).max(axis=(1, 2), initial=0), most.max(axis=1)
+        (sign,) = test.limit.sides  # -1 for a ratio, which is shown as bottom over top
+        observed, possible = {sign: (top, bottom)}, {sign: np.divmod(most.argmax(axis=1), len(slots))}
+    estimate = contrast.distance(means[series, top], means[series, bottom])
+    return _Extremes(
+        contrast.figure(sign * np.array([estimate, *(lower, upper)[::sign]])), observed, possible
+    )
 
 
 def _reading(
-    range_cause: str, counts: list[float], holds: bool, figures: list[float], since: float, growth: float
+    range_cause: str, counts: list[float], holds: bool, figures: list[float], since: float, needs: float
 ) -> Reading:
     details = unusable_details(counts, range_cause)
     if not holds:
-        details["needs"] = max(1, math.ceil((growth - 1) * counts[N])) if growth < math.inf else None
+        details["needs"] = whole_events(needs)
     estimate, lower, upper = (figure if math.isfinite(figure) else None for figure in figures)
     return Reading(round(counts[N]), holds, estimate, lower, upper, since, details=details)

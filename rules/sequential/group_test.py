@@ -1,9 +1,10 @@
-"""Evidence on the distance between groups' means: the core of `gap` and of a calibrated `divergence`."""
+"""The sequential test of the distance between groups' means, used by `gap` and by a calibrated
+`divergence`.
+"""
 
 import math
 from abc import abstractmethod
 from collections.abc import Callable, Iterator
-from typing import NamedTuple
 
 import numpy as np
 
@@ -14,39 +15,27 @@ from rules.model.constraint import Bounded
 from rules.model.details import Details
 from rules.model.evidence import Context, Proof
 from rules.sequential.base import Finding, SequentialTest
-from rules.sequential.mean_test import gains
+from rules.sequential.pair_terms import NEGLIGIBLE, SUSPECTS, PairTerms, centre, suspect_pairs
 from rules.sequential.units.cluster_test import ClusterMeans, log_evidence
 from rules.sequential.units.thinning import influence
 from rules.sequential.unusable_values import out_of_range_cause
-from rules.stats import sufficient_statistics
+from rules.stats import e_values, sufficient_statistics
 from rules.stats.evaluation_points import Looks, SeriesTicks
 from rules.stats.numerics import logsumexp
 from rules.stats.span_sums import SpanSums
 from rules.stats.sufficient_statistics import N, Points
-from rules.stats.two_sample import Contrast, best_bet, mean, reaches
+from rules.stats.two_sample import Contrast, max_log_e_value, mean, split_bounds
 
-NO_LINE = -1
-_SUSPECTS = 3  # only so many of the highest and lowest groups are paired; leaving pairs out is cautious
-_NEGLIGIBLE = -9.0  # a term of the sum that is smaller than this, as a log, is left out
-_AT_ONCE = 4096  # looks times groups
-
-
-class PairTerms(NamedTuple):
-    """The pairs of groups that count in a sum: where each stands, its tallies and its log share."""
-
-    look: Ints
-    span: Ints
-    seats: Ints
-    top: Floats
-    bottom: Floats
-    log_share: Floats
+NO_ACCUMULATOR = -1
+_AT_ONCE = 4096  # the most looks times groups that are evaluated together, which bounds memory
 
 
 class GroupTest(SequentialTest):
-    """A series reads several lines, its groups, by seat.
+    """The test of `rules.stats.two_sample`. A series has one accumulator for each group, in a numbered
+    *slot*.
 
-    If it is `signed`, it has two and its figure compares the first with the second. Otherwise the figure is
-    that of the two groups that lie furthest apart, and a ratio is turned so that it is at most 1.
+    A `signed` test has two groups, and its figure compares the first with the second. Otherwise the figure
+    compares the two groups that lie furthest apart, and a ratio is inverted so that it is at most 1.
     """
 
     def __init__(
@@ -60,33 +49,37 @@ class GroupTest(SequentialTest):
 
     @abstractmethod
     def members(self, series: Ints) -> Ints:
-        """Each series' lines by seat, filled up with NO_LINE."""
+        """The accumulators with the axes (series, slot). An empty slot has `NO_ACCUMULATOR`."""
 
     @abstractmethod
-    def accuse(self, series: int, seats: list[int], tallies: Floats) -> Details:
-        """The details of a proof about the groups in these two seats, with all groups' tallies."""
+    def pair_details(self, series: int, slots: list[int], stats: Floats) -> Details:
+        """The details of a proof about the groups in these two slots. `stats` holds every
+        slot's statistics.
+        """
 
-    def pair_cost(self, seats: Ints, groups: Ints) -> Floats:
-        """What the share of a pair, whose later seat is given, is divided by."""
-        return np.ones(np.broadcast(seats, groups).shape)
+    def pair_cost(self, slots: Ints, groups: Ints) -> Floats:
+        """What each pair's alpha is divided by, given the higher of its slots and the number of groups."""
+        return np.ones(np.broadcast(slots, groups).shape)
 
-    def accused(self, series: Ints, side: int) -> Ints:
-        """The seats of the top and the bottom group of each series' open incident."""
+    def incident_pair(self, series: Ints, side: int) -> Ints:
+        """The slots of the top and the bottom group of each series' open incident."""
         return np.tile([0, 1][::side], (len(series), 1))
 
-    def fixed(self, lines: Ints, tallies: Floats) -> Floats:
-        """A chance to add evidence that has no time, and so lies in every span."""
-        return tallies
+    def with_timeless(self, accumulators: Ints, stats: Floats) -> Floats:
+        """A hook to add the statistics of values that have no time, and so lie in every span."""
+        return stats
 
-    def lines(self, series: Ints) -> Ints:
-        lines = np.unique(self.members(series))
-        return lines[lines >= 0]
+    def accumulators(self, series: Ints) -> Ints:
+        accumulators = np.unique(self.members(series))
+        return accumulators[accumulators >= 0]
 
     def blocks(self, series: Ints, at_once: int = _AT_ONCE) -> Iterator[tuple[Ints, Ints]]:
-        """Indexes into `series` with their members, in blocks of bounded size and like width."""
+        """Indexes into `series` with their `members`, in blocks of bounded size and similar
+        numbers of slots.
+        """
         distinct, index = np.unique(series, return_inverse=True)
         members = self.members(distinct)
-        used = ((members != NO_LINE) * np.arange(1, members.shape[1] + 1)).max(axis=1, initial=2)
+        used = ((members != NO_ACCUMULATOR) * np.arange(1, members.shape[1] + 1)).max(axis=1, initial=2)
         widths = np.minimum(2 ** np.ceil(np.log2(used)).astype(int), members.shape[1])
         for width in np.unique(widths).tolist():
             alike = np.flatnonzero(widths[index] == width)
@@ -94,22 +87,24 @@ class GroupTest(SequentialTest):
                 yield part, members[index[part], :width]
 
     def distance(self, figure: Floats, side: int) -> Floats:
-        """How far the top may lie above the bottom, under one side's limit."""
+        """How far the top group may lie above the bottom one, if `figure` is the limit on this side."""
         return side * self.contrast.from_figure(figure)
 
     def compared(self, series: Ints, side: int, recovery: bool) -> Iterator[tuple[Ints, Ints]]:
-        """A recovery is about the accused pair alone."""
-        for part, lines in self.blocks(series):
+        """A recovery depends only on the pair that the incident is about."""
+        for part, accumulators in self.blocks(series):
             if recovery and not self.signed:
-                lines = np.take_along_axis(lines, self.accused(series[part], side), axis=1)
-            yield part, lines
+                accumulators = np.take_along_axis(
+                    accumulators, self.incident_pair(series[part], side), axis=1
+                )
+            yield part, accumulators
 
     def overshoot(self, low: Floats, high: Floats, side: int, limit: Floats) -> Floats:
         if self.signed:
             top, bottom = low[..., int(side < 0)], high[..., int(side > 0)]
         else:
             top, bottom = np.fmax.reduce(low, axis=-1), np.fmin.reduce(high, axis=-1)
-        slope, offset = self.contrast.line(self.distance(limit, side))
+        slope, offset = self.contrast.linear_form(self.distance(limit, side))
         beyond: Floats = top - slope * bottom - offset
         return beyond
 
@@ -118,131 +113,148 @@ class GroupTest(SequentialTest):
         figure = self.contrast.figure(self.contrast.distance(pair[0], pair[1]))
         return show_number(float(figure), self.constraint.in_percent(self.context.schema))
 
-    def timeless_counts(self, lines: Ints) -> Floats:
-        return self.fixed(lines, np.zeros((*lines.shape, sufficient_statistics.width(self.binary))))[
-            ..., [N, sufficient_statistics.SUM]
-        ]
+    def timeless_counts(self, accumulators: Ints) -> Floats:
+        empty = np.zeros((*accumulators.shape, sufficient_statistics.width(self.binary)))
+        return self.with_timeless(accumulators, empty)[..., [N, sufficient_statistics.SUM]]
 
     def influence(self, points: Points, side: int) -> Floats:
-        """No one mean is the limit, so a value is measured from the far end of the range.
+        """There is no single null mean, so a value is measured from the far end of the range.
 
-        Among groups, any may be the top or the bottom, so every usable value may be a worst one.
+        In a test that is not signed, any group may be the top or the bottom, so any usable value may be the
+        worst.
         """
         if not self.signed:
             return np.where(np.isnan(points.x), 0.0, 1.0)
         up, down = (influence(points.x, way, float(way < 0), self.binary) for way in (1, -1))
-        return np.where((self.owners(points.line) >= 0) == (side > 0), up, down)
+        return np.where((self.owners(points.accumulator) >= 0) == (side > 0), up, down)
 
     def across_units(self, series: int, side: int, means: Callable[[Ints, str], ClusterMeans]) -> float:
-        (lines,) = self.members(np.array([series]))
+        (accumulators,) = self.members(np.array([series]))
         if self.signed:
             tops, bottoms = np.array([[0], [1]])[::side]
         else:
-            tops, bottoms = np.nonzero((lines != NO_LINE)[:, None] & (lines != NO_LINE))
-        found = self.clustered(lines, means)
-        slope, offset = self.contrast.line(self.distance(np.array(self.limit.sides[side]), side))
+            tops, bottoms = np.nonzero(
+                (accumulators != NO_ACCUMULATOR)[:, None] & (accumulators != NO_ACCUMULATOR)
+            )
+        found = self.clustered(accumulators, means)
+        slope, offset = self.contrast.linear_form(self.distance(np.array(self.limit.sides[side]), side))
         excess = found.mean[tops] - slope * found.mean[bottoms] - offset
-        cost = self.pair_cost(np.maximum(tops, bottoms), np.full(len(tops), (lines != NO_LINE).sum()))
+        cost = self.pair_cost(
+            np.maximum(tops, bottoms), np.full(len(tops), (accumulators != NO_ACCUMULATOR).sum())
+        )
         best = -math.inf
-        # Only the pairs that lie furthest apart are tested. Leaving pairs out is cautious.
-        for pair in np.argsort(-np.nan_to_num(excess, nan=-1).max(axis=1))[: _SUSPECTS**2].tolist():
+        # Only the pairs that lie furthest apart are tested. Leaving pairs out is conservative.
+        for pair in np.argsort(-np.nan_to_num(excess, nan=-1).max(axis=1))[: SUSPECTS**2].tolist():
             top, bottom = found.at(tops[pair]), found.at(bottoms[pair])
             residual, share = top.residual - slope * bottom.residual, (top.share + bottom.share) / 2
             best = max(best, log_evidence(excess[pair], residual, share) - math.log(cost[pair]))
         return best
 
-    def clustered(self, lines: Ints, means: Callable[[Ints, str], ClusterMeans]) -> ClusterMeans:
-        """A chance to add evidence that has no time, as in `fixed`."""
-        return means(lines, "")
+    def clustered(self, accumulators: Ints, means: Callable[[Ints, str], ClusterMeans]) -> ClusterMeans:
+        """A hook to add values that have no time to the means by cluster, as in `with_timeless`."""
+        return means(accumulators, "")
 
     def newest(self, span_sums: SpanSums, steps: SeriesTicks) -> Floats:
         newest = np.empty(len(steps.series))
-        for part, lines in self.blocks(steps.series, 64 * _AT_ONCE):
-            newest[part] = span_sums.newest(lines, steps.tick[part, None]).max(axis=1)
+        for part, accumulators in self.blocks(steps.series, 64 * _AT_ONCE):
+            newest[part] = span_sums.newest(accumulators, steps.tick[part, None]).max(axis=1)
         return newest
 
-    def against(self, looks: Looks, side: int, limit: Floats) -> Floats:
-        weights, distance = np.full(looks.starts.shape, -np.inf), self.distance(limit, side)
-        for part, lines in self.blocks(looks.series):
-            tallies = self._tallies(looks, part, lines)
-            near = self._hopeful(tallies, looks.log_share[part], distance[part])
-            if len(part := part[near]):
-                terms = self._terms(tallies[near], looks.log_share[part], side, distance[part])
-                weights[part] = _total(terms, self._weigh(terms, distance[part]), weights[part].shape)
-        return weights
+    def violation_evidence(self, looks: Looks, side: int, limit: Floats) -> Floats:
+        spans = looks.starts.shape[1]
+        evidence, distance = np.full(looks.starts.shape, -np.inf), self.distance(limit, side)
+        for part, accumulators in self.blocks(looks.series):
+            stats = self._stats(looks, part, accumulators)
+            close = self._could_pass(stats, looks.log_alpha[part], distance[part])
+            if len(part := part[close]):
+                terms = self._terms(stats[close], looks.log_alpha[part], side, distance[part])
+                evidence[part] = terms.by_span(self.contrast, distance[part], spans)
+        return evidence
 
-    def _hopeful(self, tallies: Floats, log_share: Floats, distance: Floats) -> Mask:
-        """The looks whose sum could pass 1. A pair's least wealth is at most that at any allowed means."""
-        # A span that holds no more than the one before it is as rich as that one.
-        events = tallies[..., N].sum(axis=-1)
-        look, span = np.nonzero(fresh := np.diff(events, axis=1, prepend=np.nan) != 0)
-        cells = tallies[look, span]
-        top, bottom = self.contrast.around(_centre(cells), distance[look])
-        richest = best_bet(cells, 1, top) + best_bet(cells, -1, bottom)
-        return logsumexp(log_share + richest[np.cumsum(fresh) - 1].reshape(fresh.shape)) >= -0.01
+    def _could_pass(self, stats: Floats, log_alpha: Floats, distance: Floats) -> Mask:
+        """A cheap screen for the looks whose sum over spans could reach 1.
 
-    def within(self, looks: Looks, side: int, limit: Floats) -> Floats:
-        """The accused pair must be shown within the limit, in a span in which no pair looks beyond it."""
-        weights, distance = np.full(looks.starts.shape, -np.inf), self.distance(limit, side)
-        for part, lines in self.blocks(looks.series):
-            tallies, seats = self._tallies(looks, part, lines), self.accused(looks.series[part], side)
+        A pair's e-value is a minimum over the allowed means, so its value at any allowed means is an upper
+        bound.
+        """
+        # A span with no more events than the next newer one has the same e-value, so it is not recomputed.
+        events = stats[..., N].sum(axis=-1)
+        look, span = np.nonzero(differs := np.diff(events, axis=1, prepend=np.nan) != 0)
+        cells = stats[look, span]
+        top, bottom = self.contrast.around(centre(cells), distance[look])
+        cusum = max_log_e_value(cells, 1, top) + max_log_e_value(cells, -1, bottom)
+        return logsumexp(log_alpha + cusum[np.cumsum(differs) - 1].reshape(differs.shape)) >= -0.01
+
+    def recovery_evidence(self, looks: Looks, side: int, limit: Floats) -> Floats:
+        """The incident's pair must be proved within the limit, in a span where no pair has an e-value above
+        1.
+        """
+        spans = looks.starts.shape[1]
+        evidence, distance = np.full(looks.starts.shape, -np.inf), self.distance(limit, side)
+        for part, accumulators in self.blocks(looks.series):
+            stats, slots = (
+                self._stats(looks, part, accumulators),
+                self.incident_pair(looks.series[part], side),
+            )
             every = np.arange(len(part))
             high, low = (
-                sufficient_statistics.at_worst(tallies[every, :, seats[:, i]], end)
+                sufficient_statistics.at_worst(stats[every, :, slots[:, i]], end)
                 for i, end in enumerate((1, -1))
             )
-            cost = self.pair_cost(seats.max(axis=1), (lines != NO_LINE).sum(axis=1))
-            log_share = looks.log_share[part] - np.log(cost)[:, None]
+            cost = self.pair_cost(slots.max(axis=1), (accumulators != NO_ACCUMULATOR).sum(axis=1))
+            log_alpha = looks.log_alpha[part] - np.log(cost)[:, None]
             inside = self.contrast.distance(mean(high), mean(low)) < distance[part, None]
             look, span = np.nonzero(
-                inside & (np.minimum(high[..., N], low[..., N]) > 0) & (log_share > -np.inf)
+                inside & (np.minimum(high[..., N], low[..., N]) > 0) & (log_alpha > -np.inf)
             )
             terms = PairTerms(
-                look, span, seats[look], low[look, span], high[look, span], log_share[look, span]
+                look, span, slots[look], low[look, span], high[look, span], log_alpha[look, span]
             )
-            found = _total(terms, self._weigh(terms, -distance[part]), log_share.shape)
-            if not self.signed and found.max() > _NEGLIGIBLE:
-                others = self._terms(tallies, np.where(found > -np.inf, 0.0, -np.inf), side, distance[part])
-                others = others._replace(log_share=np.zeros(len(others.look)))
-                found[_total(others, self._weigh(others, distance[part]), found.shape) > 0] = -np.inf
-            weights[part] = found
-        return weights
+            found = terms.by_span(self.contrast, -distance[part], spans)
+            if not self.signed and found.max() > NEGLIGIBLE:
+                others = self._terms(stats, np.where(found > -np.inf, 0.0, -np.inf), side, distance[part])
+                others = others._replace(log_alpha=np.zeros(len(others.look)))
+                found[others.by_span(self.contrast, distance[part], spans) > 0] = -np.inf
+            evidence[part] = found
+        return evidence
 
-    def possible(
+    def worth_testing(
         self, span_sums: SpanSums, steps: SeriesTicks, side: int, limit: Floats, since: Floats, recovery: bool
     ) -> Mask:
-        """The least wealth over all pairs of means is at most that at any one pair, and there no span of a
-        group is richer than its CUSUM. The pair is chosen to keep both low."""
+        """Bounds the e-value by its value at one pair of allowed means, and each group's factor by its CUSUM.
+
+        The means are chosen around the groups' centre, which keeps both factors low.
+        """
         series = steps.series[run_starts(steps.series)]
         if len(steps.series) < 4 * len(series):
             return np.ones(len(steps.series), bool)
         possible = np.empty(len(steps.series), bool)
-        late = np.unique(span_sums.late.line)
+        late = np.unique(span_sums.late.accumulator)
         distance = self.distance(limit, side) * (-1 if recovery else 1)
-        enough = np.log(self.context.slot_cost(steps.series)) - self.spans.log_total - 0.01
-        for part, lines in self.blocks(steps.series, 256 * _AT_ONCE):
+        enough = self.evidence_needed(steps.series)
+        for part, accumulators in self.blocks(steps.series, 256 * _AT_ONCE):
             firsts = run_starts(steps.series[part])
-            some, members, row = steps.series[part][firsts], lines[firsts], np.cumsum(firsts) - 1
+            some, members, row = steps.series[part][firsts], accumulators[firsts], np.cumsum(firsts) - 1
             if recovery:
-                members = np.take_along_axis(members, self.accused(some, side)[:, ::-1], axis=1)
+                members = np.take_along_axis(members, self.incident_pair(some, side)[:, ::-1], axis=1)
             elif self.signed:
                 members = members[:, ::side]
             ends = (members[:, :1], members[:, 1:]) if recovery or self.signed else (members, members)
             starts = np.repeat(np.maximum(since[some], -(2.0**36)), members.shape[1])[:, None]
             totals = span_sums.sums(members.ravel(), np.full(members.size, np.inf), starts)
-            centre = _centre(self.fixed(members, totals.reshape(*members.shape, -1)))
-            means = self.contrast.around(centre, distance[some])
-            richest = sum(
-                self._richest(span_sums, ours, bet, at, since[some], row, steps.tick[part], recovery)
-                for ours, bet, at in zip(ends, (1, -1), means, strict=True)
+            middle = centre(self.with_timeless(members, totals.reshape(*members.shape, -1)))
+            means = self.contrast.around(middle, distance[some])
+            cusum = sum(
+                self._cusum(span_sums, end, direction, at, since[some], row, steps.tick[part], recovery)
+                for end, direction, at in zip(ends, (1, -1), means, strict=True)
             )
-            possible[part] = (richest >= enough[part]) | np.isin(members, late)[row].any(axis=1)
+            possible[part] = (cusum >= enough[part]) | np.isin(members, late)[row].any(axis=1)
         return possible
 
-    def _richest(
+    def _cusum(
         self,
         span_sums: SpanSums,
-        lines: Ints,
+        accumulators: Ints,
         side: int,
         at: Floats,
         since: Floats,
@@ -250,133 +262,95 @@ class GroupTest(SequentialTest):
         tick: Floats,
         recovery: bool,
     ) -> Floats:
-        """For each step, the highest CUSUM of its `row` of lines. A shared line gets its richest claim."""
-        known = lines >= 0
-        size, rows = int(lines.max(initial=0)) + 1, np.nonzero(known)[0]
-        claim, start = np.full(size, 1.0 if side > 0 else 0.0), np.full(size, np.inf)
-        (np.minimum if side > 0 else np.maximum).at(claim, lines[known], at[rows])
-        np.minimum.at(start, lines[known], since[rows])
+        """For each step, the highest CUSUM among the accumulators of its series, against the null mean `at`.
+
+        `accumulators`, `at` and `since` have one row for each series, and `row` and `tick` one entry for each
+        step. An accumulator that series share is tested against the mean that gives it the highest CUSUM.
+        """
+        known = accumulators >= 0
+        size, rows = int(accumulators.max(initial=0)) + 1, np.nonzero(known)[0]
+        null_mean, start = np.full(size, 1.0 if side > 0 else 0.0), np.full(size, np.inf)
+        (np.minimum if side > 0 else np.maximum).at(null_mean, accumulators[known], at[rows])
+        np.minimum.at(start, accumulators[known], since[rows])
 
         def view(sums: Floats) -> Floats:
             return sufficient_statistics.at_worst(sums, -side) if recovery else sums
 
-        by_cell = span_sums.richest(
-            lines[known], start, lambda line, sums: gains(view(sums), side, claim, line)
+        by_cell = span_sums.cusum(
+            accumulators[known],
+            start,
+            lambda accumulator, sums: e_values.cell_log_e_values(view(sums), side, null_mean, accumulator),
         )
-        last = span_sums.position(lines[row], tick[:, None]) - 1
-        richest = np.where(span_sums.cells.line[last] == lines[row], by_cell[last], 0)
-        timeless = view(self.fixed(lines, np.zeros((*lines.shape, span_sums.cells.sums.shape[1]))))
-        richest += sufficient_statistics.log_wealth(timeless, side, at[:, None]).max(axis=-1, initial=0)[row]
-        highest: Floats = richest.max(axis=1)
+        last = span_sums.position(accumulators[row], tick[:, None]) - 1
+        cusum = np.where(span_sums.cells.accumulator[last] == accumulators[row], by_cell[last], 0)
+        timeless = view(
+            self.with_timeless(accumulators, np.zeros((*accumulators.shape, span_sums.cells.sums.shape[1])))
+        )
+        cusum += e_values.log_e_values(timeless, side, at[:, None]).max(axis=-1, initial=0)[row]
+        highest: Floats = cusum.max(axis=1)
         return highest
 
     def prove(self, looks: Looks, side: int, limit: Floats, heaviest: Ints) -> list[Finding]:
         findings: dict[int, Finding] = {}
-        for part, lines in self.blocks(looks.series):
-            tallies, distance = self._tallies(looks, part, lines), self.distance(limit[part], side)
-            terms = self._terms(tallies, looks.log_share[part], side, distance)
-            weights = np.where(
-                terms.span == heaviest[part][terms.look], self._weigh(terms, distance), -np.inf
+        for part, accumulators in self.blocks(looks.series):
+            stats, distance = self._stats(looks, part, accumulators), self.distance(limit[part], side)
+            terms = self._terms(stats, looks.log_alpha[part], side, distance)
+            evidence = np.where(
+                terms.span == heaviest[part][terms.look], terms.evidence(self.contrast, distance), -np.inf
             )
-            order = np.lexsort((-weights, terms.look))
-            best = PairTerms._make(column[order[run_starts(terms.look[order])]] for column in terms)
-            spans = tallies[best.look, best.span]
+            order = np.lexsort((-evidence, terms.look))
+            best = terms.where(order[run_starts(terms.look[order])])  # the strongest pair of each look
+            spans = stats[best.look, best.span]
             estimate = self.contrast.distance(mean(best.top), mean(best.bottom))
-            near = self._furthest_rejected(terms, distance, estimate, tallies.shape[1])
-            far = -self.contrast.least(
-                reaches(best.bottom, best.log_share, -1), reaches(best.top, best.log_share, 1)
+            inner = self._furthest_rejected(terms, distance, estimate, stats.shape[1])
+            outer = -self.contrast.lower_bound(
+                split_bounds(best.bottom, best.log_alpha, -1), split_bounds(best.top, best.log_alpha, 1)
             )
-            figures = self.contrast.figure(side * np.array([estimate, near, far]))
-            for i, (middle, *ends) in enumerate(
-                np.minimum(figures, 1e9 if self.contrast.ratio else np.inf).T
-            ):
+            figures = self.contrast.figure(side * np.array([estimate, inner, outer]))
+            figures = np.minimum(figures, 1e9 if self.contrast.ratio else np.inf)
+            for i, (middle, *ends) in enumerate(figures.T):
                 n = round(float(best.top[i, N] + best.bottom[i, N]))
-                details = self.accuse(int(looks.series[part[i]]), best.seats[i].tolist(), spans[i])
+                details = self.pair_details(int(looks.series[part[i]]), best.slots[i].tolist(), spans[i])
                 proof = Proof(None, n, float(middle), float(min(ends)), float(max(ends)))
                 findings[part[i]] = Finding(proof, details)
         return [findings[look] for look in range(len(looks.series))]
 
-    def cautious(self, looks: Looks, side: int, limit: Floats, missing: bool) -> Floats:
+    def clean_evidence(self, looks: Looks, side: int, limit: Floats, missing: bool) -> Floats:
         """In each pair, the top group's missing values count as low and the bottom group's as high."""
-        wealth = np.empty(len(looks.series))
-        for part, lines in self.blocks(looks.series):
-            tallies, distance = self._tallies(looks, part, lines), self.distance(limit[part], side)
-            terms = self._terms(
-                sufficient_statistics.in_range(tallies), looks.log_share[part], side, distance
-            )
+        evidence = np.empty(len(looks.series))
+        for part, accumulators in self.blocks(looks.series):
+            stats, distance = self._stats(looks, part, accumulators), self.distance(limit[part], side)
+            terms = self._terms(sufficient_statistics.in_range(stats), looks.log_alpha[part], side, distance)
             if missing:
-                top, bottom = tallies[terms.look, terms.span, terms.seats.T]
+                top, bottom = stats[terms.look, terms.span, terms.slots.T]
                 top, bottom = (
-                    sufficient_statistics.cautious(top, 1, missing),
-                    sufficient_statistics.cautious(bottom, -1, missing),
+                    sufficient_statistics.for_clean_proof(top, 1, missing),
+                    sufficient_statistics.for_clean_proof(bottom, -1, missing),
                 )
                 apart = self.contrast.distance(mean(top), mean(bottom)) > distance[terms.look]
-                terms = PairTerms._make(column[apart] for column in terms._replace(top=top, bottom=bottom))
-            wealth[part] = logsumexp(_total(terms, self._weigh(terms, distance), tallies.shape[:2]))
-        return wealth
+                terms = terms._replace(top=top, bottom=bottom).where(apart)
+            evidence[part] = logsumexp(terms.by_span(self.contrast, distance, stats.shape[1]))
+        return evidence
 
     def _furthest_rejected(self, terms: PairTerms, rejected: Floats, kept: Floats, spans: int) -> Floats:
+        """For each look, the largest distance that is rejected, by bisection between
+        `rejected` and `kept`.
+        """
         for _ in range(12):
             middle = (rejected + kept) / 2
-            passed = logsumexp(_total(terms, self._weigh(terms, middle), (len(kept), spans))) >= 0
+            passed = logsumexp(terms.by_span(self.contrast, middle, spans)) >= 0
             rejected, kept = np.where(passed, middle, rejected), np.where(passed, kept, middle)
         return rejected
 
-    def _tallies(self, looks: Looks, part: Ints, lines: Ints) -> Floats:
-        """By look, span and seat."""
-        seats = lines.shape[1]
-        tick, starts = looks.tick[part].repeat(seats), looks.starts[part].repeat(seats, axis=0)
-        sums = looks.span_sums.sums(lines.ravel(), tick, starts)
-        return self.fixed(lines[:, None], sums.reshape(*lines.shape, *sums.shape[1:]).swapaxes(1, 2))
-
-    def _terms(self, tallies: Floats, log_share: Floats, side: int, distance: Floats) -> PairTerms:
-        """The pairs whose own means are further apart than is allowed. All others have lost money."""
-        n, means = tallies[..., N], mean(tallies)
-        seen = n > 1e-9
-        high, low = np.where(seen, means, -np.inf), np.where(seen, means, np.inf)
-        if self.signed:
-            high, low = high[..., ::side][..., :1], low[..., ::side][..., 1:]
-        widest = self.contrast.distance(high.max(axis=-1), low.min(axis=-1))
-        look, span = np.nonzero((widest > distance[:, None]) & (log_share > -np.inf))
-        cells = tallies[look, span]
-        if self.signed:
-            tops, bottoms = (np.full((len(look), 1), seat) for seat in [0, 1][::side])
-        elif tallies.shape[2] <= _SUSPECTS:
-            tops = bottoms = np.tile(np.arange(tallies.shape[2]), (len(look), 1))
-        else:
-            top, bottom = self.contrast.around(_centre(cells), distance[look])
-            root = np.sqrt(np.maximum(cells[..., N], 1e-9))
-            surprises = ((top[:, None] - high[look, span]) * root, (low[look, span] - bottom[:, None]) * root)
-            tops, bottoms = (np.argsort(z, axis=1, kind="stable")[:, :_SUSPECTS] for z in surprises)
-        cell = np.arange(len(look))[:, None]
-        a, b = (np.where(seen[look, span], means[look, span], np.nan)[cell, s] for s in (tops, bottoms))
-        cell, i, j = np.nonzero(
-            self.contrast.distance(a[:, :, None], b[:, None]) > distance[look, None, None]
+    def _stats(self, looks: Looks, part: Ints, accumulators: Ints) -> Floats:
+        """The statistics of some looks, with the axes (look, span, slot, column)."""
+        slots = accumulators.shape[1]
+        tick, starts = looks.tick[part].repeat(slots), looks.starts[part].repeat(slots, axis=0)
+        sums = looks.span_sums.sums(accumulators.ravel(), tick, starts)
+        return self.with_timeless(
+            accumulators[:, None], sums.reshape(*accumulators.shape, *sums.shape[1:]).swapaxes(1, 2)
         )
-        seats = np.column_stack([tops[cell, i], bottoms[cell, j]])
-        look, span = look[cell], span[cell]
-        cost = self.pair_cost(seats.max(axis=1, initial=0), seen.sum(axis=-1)[look, span])
-        pair = cells[cell, seats[:, 0]], cells[cell, seats[:, 1]]
-        return PairTerms(look, span, seats, *pair, log_share[look, span] - np.log(cost))
 
-    def _weigh(self, terms: PairTerms, distance: Floats) -> Floats:
-        wealth = self.contrast.wealth(
-            terms.top, terms.bottom, distance[terms.look], _NEGLIGIBLE - terms.log_share
-        )
-        return terms.log_share + wealth
-
-
-def _total(terms: PairTerms, weights: Floats, shape: tuple[int, ...]) -> Floats:
-    """The log of the sum of the terms in each look and span."""
-    total = np.full(shape, -math.inf)
-    counts = weights > -np.inf
-    np.logaddexp.at(total, (terms.look[counts], terms.span[counts]), weights[counts])
-    return total
-
-
-def _centre(tallies: Floats) -> Floats:
-    """The middle of the groups' means, along the last axis but one, with little heed to small groups."""
-    n, means = np.maximum(tallies[..., N], 1e-9), mean(tallies)
-    slack = 2 * np.sqrt((means * (1 - means) + 1 / n) / n)
-    centre: Floats = ((means - slack).max(axis=-1) + (means + slack).min(axis=-1)) / 2
-    return centre
+    def _terms(self, stats: Floats, log_alpha: Floats, side: int, distance: Floats) -> PairTerms:
+        only = [0, 1][::side] if self.signed else None
+        return suspect_pairs(self.contrast, stats, log_alpha, distance, only, self.pair_cost)

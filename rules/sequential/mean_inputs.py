@@ -1,4 +1,6 @@
-"""What `mean` takes, and `gap` after it: an expression, or rows that are already counted."""
+"""The input of `mean` and `gap`, which is an expression or rows that are already counted, and its conversion
+to points.
+"""
 
 from collections.abc import Callable, Iterator
 from dataclasses import replace
@@ -52,7 +54,7 @@ def _form(value: Any) -> str:
     return "<counted>" if isinstance(value, dict | Counted) else "<expression>"
 
 
-# Tags in angle brackets are no keys of the file, and are left out of an error's path.
+# Tags in angle brackets are not keys of the file, so they are left out of an error's path.
 Averaged = Annotated[
     Annotated[Expression, Tag("<expression>")] | Annotated[Counted, Tag("<counted>")], Discriminator(_form)
 ]
@@ -71,7 +73,10 @@ def is_rate(of: Expression | Counted, schema: Schema) -> bool:
 
 
 def is_binary(of: Expression | Counted, schema: Schema) -> bool:
-    """Folding a sum as a count is conservative: log(1 + kx) is never below x log(1 + k)."""
+    """Whether the short form of the sufficient statistics is used.
+
+    Using it for a counted `sum` is conservative, because log(1 + kx) is never below x log(1 + k).
+    """
     return isinstance(of, Counted) or is_rate(of, schema)
 
 
@@ -80,7 +85,7 @@ def row_sizes(of: Expression | Counted, frame: Frame) -> Floats | None:
 
 
 def scale_of(of: Expression | Counted, declared: Range | None, schema: Schema) -> Scale | None:
-    """The range of the value: that of a rate, the constraint's own, or that of a lone field."""
+    """The value's range: [0, 1] for a rate, else the constraint's `range`, else that of a lone field."""
     if is_rate(of, schema):
         return Scale()
     if not declared and isinstance(of, Expression) and of.field:
@@ -91,7 +96,7 @@ def scale_of(of: Expression | Counted, declared: Range | None, schema: Schema) -
 def range_problems(
     of: Expression | Counted, declared: Range | None, schema: Schema, path: Path
 ) -> Iterator[Problem]:
-    """Call it only once the expressions are known to be sound."""
+    """Mistakes in the declared range. Call it only after the expressions have passed their own checks."""
     if scale_of(of, declared, schema) is None:
         yield Problem(
             path,
@@ -103,13 +108,15 @@ def range_problems(
         yield Problem(("range",), f"`{of}` is a rate, whose range is always [0, 1]")
 
 
-def as_points(rows: Rows, line: Ints, x: Floats, n: Floats | None = None) -> Points:
-    """One point for each row, from values on the scale of [0, 1] that may lie beyond it."""
+def as_points(rows: Rows, accumulator: Ints, x: Floats, n: Floats | None = None) -> Points:
+    """One point for each row. `x` holds scaled values, which are clipped and flagged if outside [0, 1]."""
     inside = np.clip(x, 0, 1)
     beyond = (x < 0) | (x > 1)
     if rows.beyond.any():
         beyond |= rows.beyond & ~np.isnan(x)
-    return Points(line, rows.time, rows.tick, rows.sign if n is None else rows.sign * n, inside, beyond)
+    return Points(
+        accumulator, rows.time, rows.tick, rows.sign if n is None else rows.sign * n, inside, beyond
+    )
 
 
 def some_rows(rows: Rows, chosen: Mask) -> Rows:
@@ -122,7 +129,7 @@ def some_rows(rows: Rows, chosen: Mask) -> Rows:
 
 
 class ComputedMeanTest(MeanTest):
-    """The average of a value that a kind works out itself. `value` gives each row's, scaled."""
+    """The mean of a value that a kind computes itself. `value` returns each row's scaled value."""
 
     def __init__(
         self,
@@ -150,49 +157,51 @@ class MeanInputs:
         self._carried = Columns(excess=0)
         self.binary = is_binary(of, context.schema)
 
-    def points(self, rows: Rows, line: Ints) -> tuple[Points, Rows | None, Floats]:
-        """The points, the rows if each point is a row's, and each row's scaled value: NaN if it has none."""
+    def points(self, rows: Rows, accumulator: Ints) -> tuple[Points, Rows | None, Floats]:
+        """The points; the rows, if there is one point for each; and each row's scaled value, or NaN."""
         if isinstance(self._of, Expression):
-            x = self._scale.shrink(rows.values(self._of))
-            points = as_points(rows, line, x)
+            x = self._scale.scaled(rows.values(self._of))
+            points = as_points(rows, accumulator, x)
         else:
             amount, total = rows.values(self._of.amount), rows.values(self._of.total)
-            sound = np.isfinite(total) & (total >= 0)
-            total = np.where(sound, total, 1)
-            count = np.where(sound, amount - total * self._scale.low, np.nan) / (
+            valid = np.isfinite(total) & (total >= 0)
+            total = np.where(valid, total, 1)
+            count = np.where(valid, amount - total * self._scale.low, np.nan) / (
                 self._scale.high - self._scale.low
             )
             with np.errstate(all="ignore"):
                 x = count / total
             if self._counters:
-                return self._carry(as_points(rows, line, x, total), count), None, x
-            # A row that stands for no events but has hits is out of range, and must show.
-            points = as_points(rows, line, x, np.where((total == 0) & (count != 0), 1, total))
+                return self._carry(as_points(rows, accumulator, x, total), count), None, x
+            # A row that stands for no events but has hits is out of range. Count it once, so that it is seen.
+            points = as_points(rows, accumulator, x, np.where((total == 0) & (count != 0), 1, total))
         return points, rows, x
 
     def _carry(self, points: Points, count: Floats) -> Points:
-        """Counters are read at slightly different instants, so a count may run ahead of its total. It is
-        held to the total, and the excess is carried into the next increment."""
-        sound: Mask = np.isfinite(count)
-        unusable = points._replace(x=np.full(len(count), np.nan)).where(~sound)
-        order = np.flatnonzero(sound)[np.lexsort((points.time[sound], points.line[sound]))]
+        """Cap each count at its total, and carry the excess into the next increment.
+
+        Counters are read at slightly different instants, so a count can run ahead of its total.
+        """
+        valid: Mask = np.isfinite(count)
+        unusable = points._replace(x=np.full(len(count), np.nan)).where(~valid)
+        order = np.flatnonzero(valid)[np.lexsort((points.time[valid], points.accumulator[valid]))]
         points = points.where(order)
-        moments = run_starts(points.line, points.time)
-        hits, total = run_sums(count[order], moments), run_sums(points.n, moments)
-        points = points.where(moments)
-        firsts = run_starts(points.line)
-        self._carried.reserve(points.line)
+        instants = run_starts(points.accumulator, points.time)
+        hits, total = run_sums(count[order], instants), run_sums(points.n, instants)
+        points = points.where(instants)
+        firsts = run_starts(points.accumulator)
+        self._carried.reserve(points.accumulator)
         carried = self._carried["excess"]
-        hits[firsts] += carried[points.line[firsts]]
+        hits[firsts] += carried[points.accumulator[firsts]]
         excess = reflected_sum(hits - total, firsts)
         hits += np.where(firsts, 0, np.roll(excess, 1)) - excess
-        carried[points.line[firsts]] = excess[run_ends(firsts)]
+        carried[points.accumulator[firsts]] = excess[run_ends(firsts)]
         x = np.clip(hits / np.maximum(total, 1e-300), 0, 1)
-        held = points._replace(n=total, x=x, beyond=hits < -1e-9).where(total > 0)
-        return Points._make(np.concatenate(columns) for columns in zip(held, unusable, strict=True))
+        capped = points._replace(n=total, x=x, beyond=hits < -1e-9).where(total > 0)
+        return Points._make(np.concatenate(columns) for columns in zip(capped, unusable, strict=True))
 
-    def forget(self, lines: Ints) -> None:
-        self._carried.clear(lines)
+    def forget(self, accumulators: Ints) -> None:
+        self._carried.clear(accumulators)
 
     def components(self) -> dict[str, object]:
         return {"carried": self._carried}

@@ -1,6 +1,5 @@
-"""Evidence on one average for each series: the core of `mean`, and of the kinds that reduce to one."""
+"""The sequential test of one mean for each series, used by `mean` and by the kinds that reduce to a mean."""
 
-import math
 from collections.abc import Callable, Sequence
 
 import numpy as np
@@ -9,28 +8,30 @@ from rules.core.frame import Floats, Ints, Mask
 from rules.core.quantities import show_number
 from rules.core.sorted_runs import run_starts
 from rules.model.constraint import Bounded
-from rules.model.details import Details
 from rules.model.evidence import Change, Context, Excess, Proof, Reading
 from rules.sequential.base import Finding, SequentialTest
+from rules.sequential.readings import check_mean, decide, unusable_details, whole_events
 from rules.sequential.units.cluster_test import ClusterMeans, log_evidence
 from rules.sequential.units.thinning import influence
 from rules.sequential.unusable_values import out_of_range_cause
-from rules.stats import sufficient_statistics
+from rules.stats import e_values, sufficient_statistics
 from rules.stats.alpha_allocation import MixedStarts
 from rules.stats.evaluation_points import Looks, SeriesTicks
 from rules.stats.numerics import logsumexp
 from rules.stats.scale import Scale
 from rules.stats.span_sums import SpanSums
 from rules.stats.start_time_mixture import SLACK, StartTimeMixture
-from rules.stats.sufficient_statistics import BEYOND, NULLS, SUM, N, Points
+from rules.stats.sufficient_statistics import BEYOND, COUNTS, SUM, N, Points
 
 
 class MeanTest(SequentialTest):
-    """A subclass supplies `fold`, which turns rows into points and records them."""
+    """The test of `rules.stats.e_values`. A subclass supplies `fold`, which turns rows into points and
+    records them.
+    """
 
-    tapers = True
+    mixes_starts = True
     units_per_point = 1
-    """A pair is entered in the clusters of both its units. This undoes the halving of residuals."""
+    """It is 2 where a point is a pair. That enters both its units' clusters, which halves the residuals."""
 
     def __init__(
         self,
@@ -44,163 +45,170 @@ class MeanTest(SequentialTest):
         super().__init__(constraint, context, binary, columns, parts)
         self.scale = self.extent = scale
         self._range_cause = out_of_range_cause(constraint, context.schema, *scale)
-        self._parts = sufficient_statistics.LOG_FAVOURED if context.timed else sufficient_statistics.LOG_PARTS
-        self._tapered: dict[SpanSums, StartTimeMixture] = {}
+        self._log_weights = e_values.LOG_REGRESSION_WEIGHTS if context.timed else e_values.LOG_UNIFORM_WEIGHTS
+        self._mixtures: dict[SpanSums, StartTimeMixture] = {}
 
     def offending(self, x: Floats) -> Mask:
-        """The scaled values that lie beyond the limit themselves."""
-        beyond = [side * x > side * self.scale.shrink(end) for side, end in self.limit.sides.items()]
+        """Which scaled values are themselves beyond the limit."""
+        beyond = [side * x > side * self.scale.scaled(end) for side, end in self.limit.sides.items()]
         return beyond[0] | beyond[-1]
 
     def excess(self, counted: dict[int, Points]) -> tuple[Excess, ...]:
+        """The input of the online multiplier, from the points that `record` returned for each side."""
         return tuple(
             Excess(
                 side,
-                float(self.scale.inside(self.limit.sides[side])),
+                float(self.scale.clipped(self.limit.sides[side])),
                 points.x,
                 points.n,
-                (points.line, points.tick),
+                (points.accumulator, points.tick),
             )
             for side, points in counted.items()
         )
 
-    def view(self, sums: Floats, side: int, recovery: bool) -> Floats:
-        """The tallies that test one side of the limit, from the ledger's sums."""
+    def side_stats(self, sums: Floats, side: int, recovery: bool) -> Floats:
+        """From stored sums, the statistics that test one side of the limit for a violation or
+        for a recovery.
+        """
         return sufficient_statistics.at_worst(sums, side) if recovery else sums
 
     def moments(self, sums: Floats, side: int) -> Floats:
-        return super().moments(self.view(sums, side, False), side)
+        return super().moments(self.side_stats(sums, side, False), side)
 
     def overshoot(self, low: Floats, high: Floats, side: int, limit: Floats) -> Floats:
-        beyond: Floats = side * ((low if side > 0 else high)[..., 0] - self.scale.inside(limit))
+        beyond: Floats = side * ((low if side > 0 else high)[..., 0] - self.scale.clipped(limit))
         return beyond
 
     def show_figure(self, means: Floats, side: int) -> str:
-        return show_number(float(self.scale.grow(means[0])), self.constraint.in_percent(self.context.schema))
+        return show_number(
+            float(self.scale.unscaled(means[0])), self.constraint.in_percent(self.context.schema)
+        )
 
     def influence(self, points: Points, side: int) -> Floats:
-        return influence(points.x, side, float(self.scale.inside(self.limit.sides[side])), self.binary)
+        return influence(points.x, side, float(self.scale.clipped(self.limit.sides[side])), self.binary)
 
     def across_units(self, series: int, side: int, means: Callable[[Ints, str], ClusterMeans]) -> float:
         mean, residual, share = means(np.array([series]), self.part(side))
         return log_evidence(
-            side * (mean - self.scale.inside(self.limit.sides[side])),
+            side * (mean - self.scale.clipped(self.limit.sides[side])),
             side * residual * self.units_per_point,
             share,
         )
 
     def judge(self, now: float) -> list[Change]:
-        changes, self._tapered = super().judge(now), {}
+        changes, self._mixtures = super().judge(now), {}
         return changes
 
-    def against(self, looks: Looks, side: int, limit: Floats) -> Floats:
-        return self._weights(looks, side, self.scale.inside(limit), False)
+    def violation_evidence(self, looks: Looks, side: int, limit: Floats) -> Floats:
+        return self._evidence(looks, side, self.scale.clipped(limit), False)
 
-    def within(self, looks: Looks, side: int, limit: Floats) -> Floats:
-        return self._weights(looks, side, self.scale.inside(limit), True)
+    def recovery_evidence(self, looks: Looks, side: int, limit: Floats) -> Floats:
+        return self._evidence(looks, side, self.scale.clipped(limit), True)
 
-    def _weights(self, looks: Looks, side: int, mean: Floats, recovery: bool) -> Floats:
-        span_sums, series, tick, starts, log_share = looks
-        bet = -side if recovery else side
+    def _evidence(self, looks: Looks, side: int, mean: Floats, recovery: bool) -> Floats:
+        """By look and span, log(alpha x e-value) against the scaled null `mean`."""
+        span_sums, series, tick, starts, log_alpha = looks
+        direction = -side if recovery else side
 
-        def weigh(sums: Floats, log_share: Floats, mean: Floats) -> Floats:
-            return sufficient_statistics.weigh(
-                self.view(sums, side, recovery), log_share, bet, mean, self._parts
+        def evidence_of(sums: Floats, log_alpha: Floats, mean: Floats) -> Floats:
+            return e_values.span_evidence(
+                self.side_stats(sums, side, recovery), log_alpha, direction, mean, self._log_weights
             )
 
         if self.binary:
-            weights = weigh(span_sums.sums(series, tick, starts), log_share, mean)
-        else:
-            counts = self.view(span_sums.counts.sums(series, tick, starts), side, recovery)
-            look, span = np.nonzero(sufficient_statistics.ahead(counts, log_share, bet, mean))
-            weights = np.full(starts.shape, -np.inf)
+            evidence = evidence_of(span_sums.sums(series, tick, starts), log_alpha, mean)
+        else:  # find the spans that matter from the counts, and sum all columns only for those
+            counts = self.side_stats(span_sums.counts.sums(series, tick, starts), side, recovery)
+            look, span = np.nonzero(e_values.beyond_null(counts, log_alpha, direction, mean))
+            evidence = np.full(starts.shape, -np.inf)
             sums = span_sums.sums(series[look], tick[look], starts[look, span, None])
-            weights[look, span] = weigh(sums, log_share[look, span, None], mean[look])[:, 0]
-        if len(near := np.flatnonzero(logsumexp(weights) >= -SLACK)):
-            tested = weigh(self._tested(looks, near), log_share[near], mean[near])
-            weights[near] = np.minimum(tested, weights[near] + SLACK)
-        return weights
+            evidence[look, span] = evidence_of(sums, log_alpha[look, span, None], mean[look])[:, 0]
+        # Only the looks that are close to a proof need the mixture over start times.
+        if len(close := np.flatnonzero(logsumexp(evidence) >= -SLACK)):
+            mixed = evidence_of(self._tested_sums(looks, close), log_alpha[close], mean[close])
+            evidence[close] = np.minimum(mixed, evidence[close] + SLACK)
+        return evidence
 
-    def _tested(self, looks: Looks, some: Ints | slice) -> Floats:
-        """The sums that the spans' shares were paid for."""
+    def _tested_sums(self, looks: Looks, some: Ints | slice) -> Floats:
+        """The spans' sums, averaged over start times if their alpha was allocated to such a mixture."""
         span_sums = looks.span_sums
-        if isinstance(self.spans, MixedStarts) and span_sums.time_buckets and span_sums not in self._tapered:
-            self._tapered[span_sums] = StartTimeMixture(self.spans, span_sums.time_buckets, span_sums)
-        summed = self._tapered.get(span_sums, span_sums)
+        if isinstance(self.spans, MixedStarts) and span_sums.time_buckets and span_sums not in self._mixtures:
+            self._mixtures[span_sums] = StartTimeMixture(self.spans, span_sums.time_buckets, span_sums)
+        summed = self._mixtures.get(span_sums, span_sums)
         return summed.sums(looks.series[some], looks.tick[some], looks.starts[some])
 
-    def possible(
+    def worth_testing(
         self, span_sums: SpanSums, steps: SeriesTicks, side: int, limit: Floats, since: Floats, recovery: bool
     ) -> Mask:
-        """No span is richer than the best of all starts, which one pass finds for every tick (a CUSUM)."""
+        """No span's e-value exceeds the CUSUM, which one pass computes for every tick.
+
+        The CUSUM leaves out late cells, so a series that has any is always tested.
+        """
         series = steps.series[run_starts(steps.series)]
-        if len(steps.series) < 4 * len(series):
+        if len(steps.series) < 4 * len(series):  # so few steps are cheaper to test than to screen
             return np.ones(len(steps.series), bool)
-        mean, direction = self.scale.inside(limit), -side if recovery else side
-        richest = span_sums.richest(
+        mean, direction = self.scale.clipped(limit), -side if recovery else side
+        cusum = span_sums.cusum(
             series,
             since,
-            lambda line, sums: gains(self.view(sums, side, recovery), direction, mean, line),
+            lambda accumulator, sums: e_values.cell_log_e_values(
+                self.side_stats(sums, side, recovery), direction, mean, accumulator
+            ),
             SLACK,
         )
-        enough = np.log(self.context.slot_cost(steps.series)) - self.spans.log_total - 0.01
-        late = np.isin(steps.series, span_sums.late.line)
-        possible: Mask = late | (richest[span_sums.position(*steps) - 1] >= enough)
+        enough = self.evidence_needed(steps.series)
+        late = np.isin(steps.series, span_sums.late.accumulator)
+        possible: Mask = late | (cusum[span_sums.position(*steps) - 1] >= enough)
         return possible
 
     def prove(self, looks: Looks, side: int, limit: Floats, heaviest: Ints) -> list[Finding]:
-        tested, mean = self.view(self._tested(looks, slice(None)), side, False), self.scale.inside(limit)
-        start = looks.starts[np.arange(len(heaviest)), heaviest]
-        span = self.view(looks.span_sums.sums(looks.series, looks.tick, start[:, None])[:, 0], side, False)
+        tested, mean = (
+            self.side_stats(self._tested_sums(looks, slice(None)), side, False),
+            self.scale.clipped(limit),
+        )
+        start = looks.start_of(heaviest)
+        span = self.side_stats(
+            looks.span_sums.sums(looks.series, looks.tick, start[:, None])[:, 0], side, False
+        )
         n, estimate = span[:, N], span[:, SUM] / span[:, N]
-        near = sufficient_statistics.furthest_rejected(tested, looks.log_share, side, mean, self._parts)
-        near = side * np.minimum(side * near, side * estimate)
-        far = sufficient_statistics.bound(span, self.alone(looks.series, start), side)
-        figures = self.scale.grow(np.array([estimate, np.minimum(near, far), np.maximum(near, far)]))
+        # The bound that faces the limit uses all spans, and the other uses only the strongest.
+        inner = e_values.furthest_rejected(tested, looks.log_alpha, side, mean, self._log_weights)
+        inner = side * np.minimum(side * inner, side * estimate)
+        outer = e_values.confidence_bound(span, self.single_span_log_alpha(looks.series, start), side)
+        figures = self.scale.unscaled(
+            np.array([estimate, np.minimum(inner, outer), np.maximum(inner, outer)])
+        )
         return [
             Finding(Proof(None, round(count), *row), {})
             for count, row in zip(n.tolist(), figures.T.tolist(), strict=True)
         ]
 
-    def cautious(self, looks: Looks, side: int, limit: Floats, missing: bool) -> Floats:
-        tested = sufficient_statistics.cautious(
-            self.view(self._tested(looks, slice(None)), side, False), side, missing
+    def clean_evidence(self, looks: Looks, side: int, limit: Floats, missing: bool) -> Floats:
+        tested = sufficient_statistics.for_clean_proof(
+            self.side_stats(self._tested_sums(looks, slice(None)), side, False), side, missing
         )
         return logsumexp(
-            sufficient_statistics.weigh(tested, looks.log_share, side, self.scale.inside(limit), self._parts)
+            e_values.span_evidence(
+                tested, looks.log_alpha, side, self.scale.clipped(limit), self._log_weights
+            )
         )
 
     def read(self, series: Ints, now: float) -> list[Reading]:
-        start, log_share = self.window(series, now)
-        tallies = self.time_buckets.totals(series, start)
-        n, ends = tallies[:, N], {side: self.scale.inside(end) for side, end in self.limit.sides.items()}
-        cautious = {
-            side: sufficient_statistics.at_worst(tallies, side) if side in ends else tallies
-            for side in (1, -1)
+        start, log_alpha = self.window(series, now)
+        stats = self.time_buckets.totals(series, start)
+        ends = {side: self.scale.clipped(end) for side, end in self.limit.sides.items()}
+        worst = {side: sufficient_statistics.at_worst(stats, side) for side in ends}
+        bounds = {
+            side: e_values.confidence_bound(worst.get(side, stats), log_alpha, side) for side in (1, -1)
         }
-        bounds = {side: sufficient_statistics.bound(cautious[side], log_share, side) for side in (1, -1)}
-        holds = tallies[:, BEYOND] < 0.5
-        to_hold, to_violate = np.zeros(len(series)), np.full(len(series), np.inf)
-        for side, end in ends.items():
-            kept = side * (bounds[side] - end) <= 0
-            holds &= kept
-            needed = (
-                sufficient_statistics.events_to_reject(cautious[side], log_share, -side, end)
-                - cautious[side][:, N]
-            )
-            to_hold = np.maximum(to_hold, np.where(kept, 0, needed))
-            to_violate = np.minimum(
-                to_violate, sufficient_statistics.events_to_reject(tallies, log_share, side, end) - n
-            )
-        needs = np.minimum(np.where(tallies[:, BEYOND] < 0.5, to_hold, np.inf), to_violate)
-        figures = self.scale.grow(np.array([tallies[:, SUM] / np.maximum(n, 1e-300), bounds[-1], bounds[1]]))
-        columns = (
-            tallies[:, : sufficient_statistics.COUNTS],
-            holds,
-            figures.T,
-            self.since(series, start),
-            needs,
-        )
+        checks = [
+            check_mean(side * (bounds[side] - end) <= 0, stats, worst[side], log_alpha, side, end)
+            for side, end in ends.items()
+        ]
+        holds, needs = decide(checks, can_hold=stats[:, BEYOND] < 0.5)
+        estimate = stats[:, SUM] / np.maximum(stats[:, N], 1e-300)
+        figures = self.scale.unscaled(np.array([estimate, bounds[-1], bounds[1]]))
+        columns = (stats[:, :COUNTS], holds, figures.T, self.since(series, start), needs)
         return [self.reading(*row) for row in zip(*(column.tolist() for column in columns), strict=True)]
 
     def reading(
@@ -210,27 +218,6 @@ class MeanTest(SequentialTest):
         if counts[N] < 0.5:
             return Reading(0, False, since=since, details=details)
         if not holds:
-            details["needs"] = max(1, math.ceil(needs)) if needs < math.inf else None
+            details["needs"] = whole_events(needs)
         estimate, lower, upper = figures
         return Reading(round(counts[N]), holds, estimate, lower, upper, since, details=details)
-
-
-def unusable_details(counts: list[float], range_cause: str) -> Details:
-    """What a tally's first columns say of values that could not be counted as they were."""
-    details: Details = {}
-    if nulls := round(counts[NULLS]):
-        details["unusable"] = nulls
-        details["summary"] = f"{nulls:,} missing or unreadable values count at their worst for `holds`."
-    if beyond := round(counts[BEYOND]):
-        details["out_of_range"] = beyond
-        details["summary"] = f"{beyond:,} {range_cause}, so this cannot hold."
-    return details
-
-
-def gains(tallies: Floats, side: int, mean: Floats, line: Ints) -> Floats:
-    """What each bet, along the first axis, wins on each tally against the `mean` of its line."""
-    cost = np.log1p(np.multiply.outer(sufficient_statistics.STAKES[side], mean))
-    won: Floats = (
-        np.ascontiguousarray(sufficient_statistics.logs(tallies, side).T) - tallies[:, N] * cost[:, line]
-    )
-    return won

@@ -24,7 +24,7 @@ def two_point_counts(
 
     Yields the counts and the value, first for the higher of the two.
     """
-    mean = scale.inside(mean)
+    mean = scale.clipped(mean)
     largest_sd = np.sqrt(mean * (1 - mean)) * (scale.high - scale.low)
     distance = 1.0 if sd is None else np.minimum(sd / np.maximum(largest_sd, 1e-300), 1)
     high_counts, low_value = draw(n, mean), mean * (1 - distance)

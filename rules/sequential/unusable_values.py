@@ -1,13 +1,13 @@
-"""Why some of a constraint's values could not be counted as they came, in words."""
+"""The explanation that users get when a constraint's values are out of range."""
 
 from rules.model.constraint import Constraint
 from rules.spec.schema import Schema
 
 
 def out_of_range_cause(constraint: Constraint, schema: Schema, low: float, high: float) -> str:
-    """Ends a sentence that starts with a count. It names only ranges that were declared.
+    """The end of a sentence that starts with a count of events. It names only ranges that were declared.
 
-    `low` and `high` are the ends of the value that is averaged.
+    `low` and `high` are the ends of the range of the value that is averaged.
     """
     parts = {path[-1]: expression for path, expression in constraint.expressions()}
     causes = []

@@ -1,1 +1,19 @@
-"""Statistics on arrays: e-processes, confidence sequences and the sums that they are computed from."""
+"""Statistics on arrays: e-processes, confidence sequences and the sums that they are computed from.
+
+Read `e_values` first for the test, then `alpha_allocation` for how the false-alarm budget is spent, then
+`time_buckets` and `span_sums` for how the sums are stored and queried. These terms are used throughout:
+
+    series       one slice of one constraint, which has its own verdict
+    accumulator  the number of one stream of summed values: a series, or one group of a series
+    bucket       an interval of event time, named by its start in seconds
+    tick         a time at which evidence is judged; an event's tick is the first at which it is known
+    cell         the sums of one accumulator in one bucket that became known at one tick
+    span         the events from some start time up to the newest; each span has its own e-process
+    look         one series at one tick, with all of its spans, as in a trial's interim analysis
+    alpha        the part of the false-alarm budget that a test may spend
+    side         +1 for "the mean is higher" or a limit's high end, and -1 for lower or its low end
+    stats        sufficient statistics, along the last axis of an array; see `sufficient_statistics`
+
+For an overview of the field, see Ramdas, Grünwald, Vovk and Shafer (2023), "Game-theoretic statistics and
+safe anytime-valid inference", Statistical Science 38(4).
+"""

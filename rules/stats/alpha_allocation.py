@@ -1,7 +1,15 @@
-"""Where spans start, and what share of the false-alarm budget each one gets.
+"""Alpha allocation: where spans start, and what part of the false-alarm budget each span gets.
 
-A tally starts at every multiple of each level's spacing, and the newest KEEP of each level are live. All
-end now, so a short span sees a fresh regression that a long healthy past would drown.
+One e-process over all history would be slow to notice a new regression after a long healthy past. So a new
+one starts at regular times, and each is given some alpha. A series is violated when the sum of alpha x
+e-value over its spans reaches 1. By Ville's inequality, the chance of that in one budget period is at most
+the total alpha of the spans that the period tests.
+
+To keep the spans few, starts are organised in levels. Level k has a start at every multiple of 2^k times the
+finest spacing, and only its newest `KEEP` starts are live.
+
+Summing e-processes over start times follows Shin, Ramdas and Rinaldo (2024), "E-detectors: a nonparametric
+framework for sequential change detection", New England Journal of Statistics in Data Science 2(2).
 """
 
 import math
@@ -11,16 +19,18 @@ import numpy as np
 from rules.core.frame import Floats, Ints
 from rules.core.quantities import Budget
 
-FINEST = 16.0  # seconds
+FINEST = 16.0  # the spacing of level 0 in seconds, unless the window is very short
 KEEP = 12
-ENOUGH = 20_000  # a span that starts before the window counts while it holds no more events than this
-EXTENDED_PART = 0.02  # of the budget goes to such spans
+# An *extended* span starts before the window, and serves series with little traffic: see `lookback`.
+MAX_EXTENDED_EVENTS = 20_000  # it is tested only while it holds no more events than this
+EXTENDED_PART = 0.02  # the part of the budget that all extended spans share
 
 
 class Spans:
-    """The spans of one constraint. `newest` is always the bucket of a series' newest event.
+    """The spans of one constraint. Each level gets an equal part of the budget, split among its starts.
 
-    With `longest` above the window, further levels reach that far for slow series: see `lookback`.
+    `sides` is the number of ends that the limit has. If `longest` exceeds the window, more levels reach back
+    that far. All times are in seconds, and `newest` is always the bucket of a series' newest event.
     """
 
     def __init__(self, window: float, budget: Budget, sides: int, longest: float = 0) -> None:
@@ -32,127 +42,150 @@ class Spans:
             spacings.append(spacings[-1] * 2)
         self._spacings = np.array(spacings)
         self._top = int(np.searchsorted(self._spacings * KEEP, window))  # the window's coarsest level
-        # A start that several levels hold is listed once, at the finest, and gets all of their shares.
-        listed = [(k, r) for k in range(len(spacings)) for r in range(KEEP // 2 if k else 0, KEEP)]
+        # The newer half of a level's starts are also starts of the level below. Each is listed only once, at
+        # its finest level, where it gets the alpha of all its levels.
+        listed = [(k, age) for k in range(len(spacings)) for age in range(KEEP // 2 if k else 0, KEEP)]
         self._level, self._age = np.array(listed).T
-        per_start = budget.chance / (sides * (np.ceil(budget.period / self._spacings) + KEEP))
-        usual, further = self._top + 1, len(spacings) - self._top - 1
-        self._alone = per_start[:usual] / usual
-        self._shares = np.append(
-            self._alone * (1 - EXTENDED_PART * bool(further)),
-            per_start[usual:] * EXTENDED_PART / max(further, 1),
+        # A period tests the starts that fall within it, and those that are live when it begins.
+        starts_per_period = np.ceil(budget.period / self._spacings) + KEEP
+        per_start = budget.chance / (sides * starts_per_period)
+        window_levels = self._top + 1
+        extended_levels = len(spacings) - window_levels
+        # The alpha of one start at each level: for a span on its own, and for a term of the sum over spans.
+        self._single_alphas = per_start[:window_levels] / window_levels
+        self._alphas = np.append(
+            self._single_alphas * (1 - EXTENDED_PART * bool(extended_levels)),
+            per_start[window_levels:] * EXTENDED_PART / max(extended_levels, 1),
         )
 
     def bucket(self, time: Floats) -> Floats:
+        """The start of the finest time bucket that holds each time."""
         return np.floor(time / self.finest) * self.finest
 
     def starts(self, newest: Floats, extended: bool = False) -> Floats:
-        """The live starts, newest first: one row for each value of `newest`.
+        """The live starts, with the axes (look, span) and the newest span first.
 
-        The levels beyond the window's are listed only if `extended`.
+        `newest` has one entry for each look. The levels beyond the window's are listed only if `extended`.
         """
         listed = extended | (self._level <= self._top)
         spacing = self._spacings[self._level[listed]]
         starts: Floats = (np.floor(newest[:, None] / spacing) - self._age[listed]) * spacing
         return starts
 
-    def log_shares(self, starts: Floats) -> Floats:
-        """The share of each of the `starts`, before a slice's seat is paid for."""
-        below = np.concatenate([[0], np.cumsum(self._shares)])
-        logs: Floats = np.log(below[self._coarsest(starts) + 1] - below[self._level[: starts.shape[1]]])
+    def log_alphas(self, starts: Floats) -> Floats:
+        """The log alpha of each span in a result of `starts`, before it is divided among slices.
+
+        A start gets the alpha of every level at which it is live: from the one that lists it up to the
+        coarsest whose spacing divides it.
+        """
+        below_level = np.concatenate([[0], np.cumsum(self._alphas)])
+        finest_level = self._level[: starts.shape[1]]
+        logs: Floats = np.log(below_level[self._coarsest_level(starts) + 1] - below_level[finest_level])
         return logs
 
-    def log_share(self, start: Floats) -> Floats:
-        """The share of a span taken alone, at the coarsest of the window's levels that holds its start."""
-        logs: Floats = np.log(self._alone[np.minimum(self._coarsest(self.bucket(start)), self._top)])
+    def log_alpha(self, start: Floats) -> Floats:
+        """The log alpha for the confidence bounds of one span on its own, such as the window.
+
+        It is that of the coarsest of the window's levels that has this start.
+        """
+        level = np.minimum(self._coarsest_level(self.bucket(start)), self._top)
+        logs: Floats = np.log(self._single_alphas[level])
         return logs
 
     @property
     def log_total(self) -> float:
-        """The most that the shares of all live spans come to."""
-        return math.log(self._shares.sum() * KEEP)
+        """The log of an upper bound on the total alpha of the spans that are live at one time."""
+        return math.log(self._alphas.sum() * KEEP)
 
     def oldest(self, clock: Floats | float) -> Floats:
-        """The start of the span that is reported as the window: over three quarters of it, at most all."""
+        """The start of the span that is reported as the window at this time. It covers 75 to 100% of it."""
         return _next_multiple(np.asarray(clock) - self.window, self._spacings[self._top])
 
     def furthest(self, clock: Floats | float) -> Floats:
-        """The oldest start of even the slowest series."""
+        """The oldest start that any series may use at this time, including extended spans."""
         if not self.extends:
             return self.oldest(clock)
         start = _next_multiple(np.asarray(clock) - self.longest, self._spacings[-1])
         return np.minimum(start, self.oldest(clock))
 
     def coarse(self, bucket: Floats) -> Floats:
-        """The newest start at or before each bucket at which a window can begin."""
+        """Round each bucket down to a time at which a reported window can start."""
         start: Floats = np.floor(bucket / self._spacings[self._top]) * self._spacings[self._top]
         return start
 
     def merged(self, bucket: Floats, newest: Floats) -> Floats:
-        """The newest live start at or before each bucket. Buckets that share one need not be kept apart."""
-        top = len(self._spacings) - 1
-        level = np.minimum(np.searchsorted(self._spacings * KEEP, newest - bucket, side="right"), top)
+        """Round each bucket down to a live start. No span separates buckets with the same result."""
+        last_level = len(self._spacings) - 1
+        # The finest level that reaches back to the bucket. Rounding down may put it one start too far back
+        # for that level, and then the next level has it.
+        level = np.minimum(np.searchsorted(self._spacings * KEEP, newest - bucket, side="right"), last_level)
         spacing = self._spacings[level]
-        gone = np.floor(newest / spacing) - np.floor(bucket / spacing) >= KEEP
-        spacing = self._spacings[np.minimum(level + gone, top)]
+        expired = np.floor(newest / spacing) - np.floor(bucket / spacing) >= KEEP
+        spacing = self._spacings[np.minimum(level + expired, last_level)]
         start: Floats = np.floor(bucket / spacing) * spacing
         return start
 
-    def _coarsest(self, starts: Floats) -> Ints:
-        index = (starts / self.finest).astype(np.int64)
-        zeros = np.bitwise_count(((index & -index) - 1).view(np.uint64))
-        return np.minimum(zeros, len(self._spacings) - 1).astype(np.int64)
+    def _coarsest_level(self, starts: Floats) -> Ints:
+        """The highest level whose spacing divides each start: the trailing zero bits of its bucket number."""
+        number = (starts / self.finest).astype(np.int64)
+        lowest_set_bit = number & -number
+        trailing_zeros = np.bitwise_count((lowest_set_bit - 1).view(np.uint64))
+        return np.minimum(trailing_zeros, len(self._spacings) - 1).astype(np.int64)
 
 
 class MixedStarts(Spans):
-    """Every multiple of the finest spacing is a start, and all begin with the same share.
+    """A mixture over start times, in which every multiple of the finest spacing is a start with equal alpha.
 
-    A live start stands for those between it and the next, with all of their shares. Their average wealth is
-    at least that of their average tally, in which the oldest bucket's events count in part: see
-    `Taper`. No share is lost as starts merge, which proves a regression about a tenth sooner.
+    A live start stands for all the starts between it and the next newer one, and gets the sum of their alpha.
+    `start_time_mixture` computes a lower bound on their average e-value. Unlike in `Spans`, no alpha is lost
+    when a start stops being live, so a regression is proved about a tenth sooner.
     """
 
     def __init__(self, window: float, budget: Budget, sides: int, longest: float = 0) -> None:
         super().__init__(window, budget, sides, longest)
-        # A period tests the starts within it, and pays for those that are live when it begins. A share fades
-        # with age once it is no longer young, or a long window would leave little for a fresh regression.
-        self._young = min(max(budget.period / 15, self.finest), window)
-        self._live = self._young * (1 + math.log(window / self._young)) + self.finest
-        # Past the window a share drops once more, so that all such spans cost only their part.
-        beyond = self._young * math.log(self.longest / window)
-        paid = min(beyond, EXTENDED_PART * (budget.period + self._live))
-        self._drop = paid / beyond if beyond else 1.0
-        self._live += paid
-        self._per_second = budget.chance / (sides * (budget.period + self._live + self.finest))
+        # A period pays for the starts within it, and for those that are live when it begins. So that a long
+        # window leaves enough for a new regression, a start's alpha decays as 1 / age after `_decay_after`.
+        self._decay_after = min(max(budget.period / 15, self.finest), window)
+        # The integral of that decay over the live starts, in seconds at full alpha.
+        self._live_seconds = self._decay_after * (1 + math.log(window / self._decay_after)) + self.finest
+        # Extended spans are scaled down further, so that together they cost at most their part.
+        extended_seconds = self._decay_after * math.log(self.longest / window)
+        allowed_seconds = min(extended_seconds, EXTENDED_PART * (budget.period + self._live_seconds))
+        self._extended_factor = allowed_seconds / extended_seconds if extended_seconds else 1.0
+        self._live_seconds += allowed_seconds
+        self._alpha_per_second = budget.chance / (sides * (budget.period + self._live_seconds + self.finest))
 
     def widths(self, starts: Floats) -> Floats:
-        """The seconds from each of the `starts` to the next newer one."""
+        """By look and span, the seconds from each start to the next newer one."""
         return -np.diff(starts, axis=1, prepend=starts[:, :1] + self.finest)
 
-    def log_shares(self, starts: Floats) -> Floats:
+    def log_alphas(self, starts: Floats) -> Floats:
+        """By look and span, the log of the total alpha of the starts that each live start stands for."""
         age = starts[:, :1] - starts
-        fading = self._young / np.maximum(age, self._young) * np.where(age > self.window, self._drop, 1)
-        return np.log(self._per_second * self.widths(starts) * fading)
+        decay = self._decay_after / np.maximum(age, self._decay_after)
+        decay *= np.where(age > self.window, self._extended_factor, 1)
+        return np.log(self._alpha_per_second * self.widths(starts) * decay)
 
     @property
     def log_total(self) -> float:
-        return math.log(self._per_second * self._live)
+        return math.log(self._alpha_per_second * self._live_seconds)
 
 
 class SingleSpan(Spans):
-    """Events with no time are one span, which starts at 0 and is judged once."""
+    """For events without times: one span that starts at 0, is judged once and gets the whole budget."""
 
     def __init__(self, budget: Budget, sides: int) -> None:
         self.window = self.longest = math.inf
         self.finest, self.extends, self._top = FINEST, False, 0
         self._spacings = np.array([FINEST])
         self._level = self._age = np.zeros(1, np.int64)
-        self._shares = self._alone = np.array([budget.chance / sides])
+        self._alphas = self._single_alphas = np.array([budget.chance / sides])
 
     def oldest(self, clock: Floats | float) -> Floats:
         return np.zeros_like(clock, float)
 
 
 def _next_multiple(time: Floats, spacing: float) -> Floats:
+    """The first multiple of `spacing` that is strictly after each time."""
     multiple: Floats = (np.floor(time / spacing) + 1) * spacing
     return multiple

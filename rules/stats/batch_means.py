@@ -1,18 +1,22 @@
-"""The noise in a mean of dependent readings, by the method of batch means."""
+"""The variance of a mean of autocorrelated readings, by the method of batch means.
+
+See Schmeiser (1982), "Batch size effects in the analysis of simulation output", Operations Research 30(3).
+"""
 
 import numpy as np
 
 from rules.core.frame import Floats
 
 _FEWEST_PAIRS = 8
-_WALK = 2.5
-"""With n batches, a correlation of 1 - _WALK / n gives about the error of a random walk, the worst case."""
+_RANDOM_WALK = 2.5
+"""With n batches, a correlation of 1 - _RANDOM_WALK / n acts like a random walk, the worst case."""
 
 
 def long_run_variance(batches: Floats) -> Floats:
-    """For each row of batch means, the v for which a mean of k neighbours has a variance of v / k.
+    """For each series, the v such that a mean of k consecutive batches has a variance of about v / k.
 
-    A row's length must be even. Quick noise can hide slow noise, so pairs of batches are tried too.
+    `batches` holds batch means, with the axes (series, batch) and an even number of batches. Fast noise can
+    hide slow noise, so the estimate is repeated on pairs of batches, and the larger result is returned.
     """
     variance = _autoregressive(batches)
     if batches.shape[1] < 2 * _FEWEST_PAIRS:
@@ -21,16 +25,17 @@ def long_run_variance(batches: Floats) -> Floats:
 
 
 def _autoregressive(batches: Floats) -> Floats:
-    """The noise is what a straight line leaves over, and its dependence is modelled as AR(1)."""
+    """The long-run variance of each row, from an AR(1) model of its residuals around a linear trend."""
     n = batches.shape[1]
     time = np.arange(n) - (n - 1) / 2
     centred = batches - batches.mean(axis=1, keepdims=True)
-    noise = centred - np.outer(np.einsum("ij,j->i", centred, time) / (time @ time), time)
+    trend = np.einsum("ij,j->i", centred, time) / (time @ time)
+    residuals = centred - np.outer(trend, time)
     with np.errstate(all="ignore"):
-        squares = np.einsum("ij,ij->i", noise, noise)
-        sampled = np.nan_to_num(np.einsum("ij,ij->i", noise[:, 1:], noise[:, :-1]) / squares)
-        innovations = squares / (n - 2) * (1 - np.maximum(sampled, 0) ** 2)
+        squares = np.einsum("ij,ij->i", residuals, residuals)
+        lag1 = np.nan_to_num(np.einsum("ij,ij->i", residuals[:, 1:], residuals[:, :-1]) / squares)
+        innovations = squares / (n - 2) * (1 - np.maximum(lag1, 0) ** 2)
         # The sample correlation of detrended values is too low by about (2 + 4r) / n.
-        correlation = np.clip(sampled + (2 + 4 * sampled) / n, 0, 1 - _WALK / n)
+        correlation = np.clip(lag1 + (2 + 4 * lag1) / n, 0, 1 - _RANDOM_WALK / n)
         variance: Floats = innovations / (1 - correlation) ** 2
     return variance

@@ -1,4 +1,4 @@
-"""The moments at which series are judged, of which one batch can cover many."""
+"""The points in time at which series are evaluated. One batch of events can cover many of them."""
 
 from collections.abc import Callable
 from typing import NamedTuple
@@ -9,11 +9,13 @@ from rules.core.frame import Floats, Ints, Mask
 from rules.core.sorted_runs import run_first, run_starts, running_max
 from rules.stats.span_sums import SpanSums
 
-AT_ONCE = 2048  # looks, which bounds the memory of one weighing
+AT_ONCE = 2048  # the most looks that are evaluated together, which bounds memory
 
 
 class SeriesTicks(NamedTuple):
-    """The ticks at which series have something new, by series and then tick."""
+    """Pairs of a series and a tick at which to evaluate it, called *steps*. They are usually sorted by series
+    and then by tick.
+    """
 
     series: Ints
     tick: Floats
@@ -23,13 +25,22 @@ class SeriesTicks(NamedTuple):
 
 
 class Looks(NamedTuple):
-    """Steps with their spans. A span that may not be used has a share of minus infinity."""
+    """Steps together with the spans to test at each.
+
+    `series` and `tick` have one entry for each look. `starts` and `log_alpha` have the axes (look, span). A
+    span that may not be tested has a log alpha of minus infinity.
+    """
 
     span_sums: SpanSums
     series: Ints
     tick: Floats
     starts: Floats
-    log_share: Floats
+    log_alpha: Floats
+
+    def start_of(self, span: Ints) -> Floats:
+        """The start of one span of each look, given its index."""
+        start: Floats = self.starts[np.arange(len(span)), span]
+        return start
 
     def where(self, chosen: Mask | Ints) -> "Looks":
         return Looks(
@@ -37,34 +48,44 @@ class Looks(NamedTuple):
             self.series[chosen],
             self.tick[chosen],
             self.starts[chosen],
-            self.log_share[chosen],
+            self.log_alpha[chosen],
         )
 
 
-class Firsts:
-    """The bucket of each series' first event, as it was known at each tick: a late label can move it back."""
+class FirstBuckets:
+    """The bucket of each series' first event, as it was known at each tick. A late label can move it back."""
 
     def __init__(self, before: Floats, steps: SeriesTicks, bucket: Floats) -> None:
+        """`before` is the first bucket so far, by series. `steps` and `bucket` describe the new cells."""
         earlier = np.flatnonzero(bucket < before[steps.series])
         order = earlier[np.lexsort((steps.tick[earlier], steps.series[earlier]))]
         self._before, self._series = before, np.append(steps.series[order], -1)
-        self._keys = steps.series[order] + 1j * steps.tick[order]  # complex numbers sort by both parts
+        # Complex numbers sort by their real and then their imaginary part, so one search finds both.
+        self._keys = steps.series[order] + 1j * steps.tick[order]
         self._first = np.append(-running_max(-bucket[order], run_starts(steps.series[order])), np.inf)
 
     def at(self, series: Ints, tick: Floats) -> Floats:
+        """The first bucket of each series as of its tick, or infinity if it had no event yet."""
         last = np.searchsorted(self._keys, series + 1j * tick, side="right") - 1
         return np.where(self._series[last] == series, self._first[last], self._before[series])
 
 
 def first_hits(steps: SeriesTicks, test: Callable[[SeriesTicks], Mask]) -> SeriesTicks:
-    """Each series' first step that passes. Blocks grow, so that little is weighed after a hit."""
+    """For each series, the first of its sorted steps that passes `test`, if any does.
+
+    Each series' steps are tested in blocks that double in size, so that little work is done beyond its first
+    hit.
+    """
     rank = np.arange(len(steps.series)) - run_first(run_starts(steps.series))
-    waiting, hits, reach = np.arange(len(rank)), [np.empty(0, np.int64)], 16
+    waiting, rank_limit = np.arange(len(rank)), 16
+    hits = [np.empty(0, np.int64)]
     while len(waiting):
-        block = waiting[rank[waiting] < reach]
-        parts = np.array_split(block, len(block) // AT_ONCE + 1)
-        passed = block[np.concatenate([test(steps.where(part)) for part in parts])]
+        block = waiting[rank[waiting] < rank_limit]
+        chunks = np.array_split(block, len(block) // AT_ONCE + 1)
+        passed = block[np.concatenate([test(steps.where(chunk)) for chunk in chunks])]
         hits.append(passed[run_starts(steps.series[passed])])
-        waiting = waiting[(rank[waiting] >= reach) & ~np.isin(steps.series[waiting], steps.series[passed])]
-        reach *= 2
+        waiting = waiting[
+            (rank[waiting] >= rank_limit) & ~np.isin(steps.series[waiting], steps.series[passed])
+        ]
+        rank_limit *= 2
     return steps.where(np.concatenate(hits))

@@ -1,4 +1,4 @@
-"""Sparse sums by key, in pages that are saved and dropped whole."""
+"""A sparse table of sums by 64-bit key, in pages that are saved and discarded whole."""
 
 from collections.abc import Iterator
 from typing import Any, TypeAlias
@@ -14,7 +14,11 @@ Keys: TypeAlias = NDArray[np.uint64]
 
 
 class KeyedSums:
-    """Each page holds rows sorted by key. A row also names its line, so that a line can be dropped."""
+    """Maps a page number, such as an hour, and a key to `width` sums.
+
+    Each page is an array sorted by key. A row also records its accumulator (stored as `line`), so that all
+    the rows of an accumulator can be dropped.
+    """
 
     def __init__(self, width: int) -> None:
         self._dtype = np.dtype([("key", "u8"), ("line", "i4"), ("sums", "f8", (width,))])
@@ -22,7 +26,9 @@ class KeyedSums:
         self._changed: set[int] = set()
 
     def get(self, page: Ints, key: Keys) -> Floats:
-        """The sums of these keys, which are zero for a key that has none."""
+        """The sums of each pair of a page and a key, of shape (pair, width). They are 0 for an
+        unknown pair.
+        """
         sums = np.zeros((len(key), *self._dtype["sums"].shape))
         known = np.flatnonzero(np.isin(page, list(self.pages)))
         for number, some in _by_page(page[known]):
@@ -32,24 +38,27 @@ class KeyedSums:
             sums[some[found]] = rows["sums"][at[found]]
         return sums
 
-    def add(self, page: Ints, key: Keys, line: Ints, sums: Floats) -> None:
+    def add(self, page: Ints, key: Keys, accumulator: Ints, sums: Floats) -> None:
+        """Add one row of `sums` to each pair of a page and a key. A pair may be repeated."""
         new = np.empty(len(key), self._dtype)
-        new["key"], new["line"], new["sums"] = key, line, sums
+        new["key"], new["line"], new["sums"] = key, accumulator, sums
         for number, some in _by_page(page):
-            self._add(number, new[some])
+            self._merge(number, new[some])
 
     def move(self, page: int, into: int) -> None:
-        self._add(into, self.pages[page])
+        """Add one page's sums to another page, and discard the first."""
+        self._merge(into, self.pages[page])
         self.discard(page)
 
     def discard(self, page: int) -> None:
         if self.pages.pop(page, None) is not None:
             self._changed.add(page)
 
-    def drop(self, lines: Ints) -> None:
+    def drop(self, accumulators: Ints) -> None:
+        """Remove these accumulators' rows from every page."""
         for number, rows in list(self.pages.items()):
-            if (gone := np.isin(rows["line"], lines)).any():
-                self._keep(number, rows[~gone])
+            if (gone := np.isin(rows["line"], accumulators)).any():
+                self._replace_page(number, rows[~gone])
 
     def dump(self) -> Parts:
         changed, self._changed = self._changed, set()
@@ -58,15 +67,16 @@ class KeyedSums:
     def load(self, parts: dict[str, bytes]) -> None:
         self.pages = {int(page): unpack_rows(blob, self._dtype) for page, blob in parts.items()}
 
-    def _add(self, page: int, new: NDArray[Any]) -> None:
+    def _merge(self, page: int, new: NDArray[Any]) -> None:
+        """Merge new rows into a page, adding up equal keys and removing rows whose sums are all 0."""
         rows = np.concatenate([self.pages[page], new]) if page in self.pages else new
         rows = rows.take(np.argsort(rows["key"], kind="stable"))
         starts = run_starts(rows["key"])
         merged = rows.compress(starts)
         merged["sums"] = run_sums(rows["sums"], starts)
-        self._keep(page, merged.compress(merged["sums"].any(axis=1)))
+        self._replace_page(page, merged.compress(merged["sums"].any(axis=1)))
 
-    def _keep(self, page: int, rows: NDArray[Any]) -> None:
+    def _replace_page(self, page: int, rows: NDArray[Any]) -> None:
         self.discard(page)
         if len(rows):
             self.pages[page] = rows
@@ -74,7 +84,9 @@ class KeyedSums:
 
 
 class Expiry:
-    """When each page was last changed. Add a page to `used` when it changes."""
+    """Tracks when each page last changed, so that idle pages can be discarded. Add changed
+    pages to `used`.
+    """
 
     def __init__(self) -> None:
         self.used: set[int] = set()
@@ -82,6 +94,7 @@ class Expiry:
         self._changed = False
 
     def due(self, now: float, after: float) -> list[int]:
+        """Return, and stop tracking, the pages that have not changed for more than `after` seconds."""
         self._last |= dict.fromkeys(self.used, now)
         due = [page for page, last in self._last.items() if last < now - after]
         for page in due:
@@ -100,6 +113,7 @@ class Expiry:
 
 
 def _by_page(page: Ints) -> Iterator[tuple[int, Ints]]:
+    """Each distinct page number, with the indexes at which it occurs."""
     order = np.argsort(page, kind="stable")
     firsts = np.flatnonzero(run_starts(page[order]))
     return zip(page[order[firsts]].tolist(), np.split(order, firsts[1:]), strict=False)

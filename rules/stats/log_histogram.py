@@ -1,6 +1,10 @@
-"""How each series' values are distributed, in bins under 1% wide, so that a quantile has figures.
+"""A histogram of each series' values in logarithmic bins under 1% wide, from which quantiles are reported.
 
-Verdicts never rest on it: they come from exact counts at the limit, to which it is scaled.
+Verdicts do not depend on it. They come from exact counts below, inside and above the limit, and the histogram
+is rescaled to agree with those counts.
+
+The bins are those of Masson, Rim and Lee (2019), "DDSketch: a fast and fully-mergeable quantile sketch with
+relative-error guarantees", PVLDB 12(12).
 """
 
 from typing import NamedTuple
@@ -12,25 +16,29 @@ from rules.core.sorted_runs import run_starts, run_sums
 from rules.state import Parts, pack, unpack
 from rules.stats.alpha_allocation import Spans
 
-BELOW, INSIDE, ABOVE = range(3)
+BELOW, INSIDE, ABOVE = range(3)  # a value's *part*: where it lies relative to the limit
 HUGE = 2.0**100  # a value of this size stands for infinity
 _PER_OCTAVE = 72
-_BIN_BITS, _ZERO, _ONE = 15, 1 << 14, 100 * _PER_OCTAVE + 1
+_BIN_BITS = 15
+_ZERO = 1 << 14  # added to a signed bin number, to make it positive in a key
+_ONE = 100 * _PER_OCTAVE + 1  # the bin of the value 1
 
 
 class Bins(NamedTuple):
+    """Occupied bins, with one entry for each key and time bucket."""
+
     key: Ints
-    """Series, part and bin in one number, which sorts by value within a series."""
+    """The series, the part (2 bits) and the bin, packed so that keys sort by series and then by value."""
     bucket: Floats
     sums: Floats
-    """The count, then the sum of the values; or for a source's histogram the sums of both edges."""
+    """The count and the sum of the values. For a histogram metric: the count and the sums of both edges."""
 
     def where(self, chosen: Mask | Ints) -> "Bins":
         return Bins._make(column[chosen] for column in self)
 
     @property
     def series(self) -> Ints:
-        return self.key >> _BIN_BITS + 2
+        return self.key >> (_BIN_BITS + 2)
 
     @staticmethod
     def join(parts: "list[Bins]") -> "Bins":
@@ -38,7 +46,7 @@ class Bins(NamedTuple):
 
 
 class Found(NamedTuple):
-    """Bins that were looked up. Figures are NaN where there was none."""
+    """For each series, one bin's part, edges and mean value. Figures are NaN if there is no such bin."""
 
     part: Ints
     low: Floats
@@ -47,71 +55,83 @@ class Found(NamedTuple):
 
 
 class Distribution:
-    """Some series' bins in order, with each part scaled to its `masses`, by series and part."""
+    """Some series' bins in order of value. `masses` holds the exact counts, with the axes (series, part)."""
 
     def __init__(self, series: Ints, masses: Floats, bins: Bins) -> None:
         order = np.argsort(bins.key, kind="stable")
         starts = run_starts(bins.key[order])
         sums = run_sums(bins.sums[order], starts)
-        self._keys, self._sums = bins.key[order][starts][sums[:, 0] > 1e-6], sums[sums[:, 0] > 1e-6]
+        occupied = sums[:, 0] > 1e-6
+        self._keys, self._sums = bins.key[order][starts][occupied], sums[occupied]
         self._running = np.append(0, np.cumsum(self._sums[:, 0]))
         self._series, self._masses = series, masses
 
     def at(self, rank: Floats, after: bool = False) -> Found:
-        """The first bin by whose end `rank` values have come; with `after`, more than that."""
-        ends, row = np.cumsum(self._masses, axis=1), np.arange(len(rank))
-        nudged = np.maximum(rank + (1e-6 if after else -1e-6), 1e-7)
-        part = np.minimum((ends < nudged[:, None]).sum(axis=1), ABOVE)
-        share = 1 - (ends[row, part] - nudged) / np.maximum(self._masses[row, part], 1e-9)
+        """For each series, the first bin at which the cumulative count reaches `rank`, or with `after`
+        exceeds it.
+        """
+        part_ends, row = np.cumsum(self._masses, axis=1), np.arange(len(rank))
+        target = np.maximum(rank + (1e-6 if after else -1e-6), 1e-7)
+        # Find the part by the exact counts, and then the bin at the same relative position within that part.
+        part = np.minimum((part_ends < target[:, None]).sum(axis=1), ABOVE)
+        position_in_part = 1 - (part_ends[row, part] - target) / np.maximum(self._masses[row, part], 1e-9)
         first, last = (
-            np.searchsorted(self._keys, self._series * 4 + p << _BIN_BITS) for p in (part, part + 1)
+            np.searchsorted(self._keys, (self._series * 4 + p) << _BIN_BITS) for p in (part, part + 1)
         )
-        wanted = self._running[first] + share * (self._running[last] - self._running[first])
-        there = (last > first) & (rank >= 0) & (nudged <= ends[:, -1])
-        index = np.clip(np.searchsorted(self._running, wanted) - 1, first, last - 1)[there]
+        wanted = self._running[first] + position_in_part * (self._running[last] - self._running[first])
+        exists = (last > first) & (rank >= 0) & (target <= part_ends[:, -1])
+        index = np.clip(np.searchsorted(self._running, wanted) - 1, first, last - 1)[exists]
         means = self._sums[index, 1:] / self._sums[index, :1]
         figures = np.full((3, len(rank)), np.nan)
         if means.shape[1] == 1:
-            low, high = _edges((self._keys[index] & (1 << _BIN_BITS) - 1) - _ZERO)
-            figures[:, there] = low, np.clip(means[:, 0], low, high), high
-        else:
-            figures[:, there] = means[:, 1], np.where(means[:, 0] < HUGE / 2, *means.T), means[:, 0]
+            low, high = _edges((self._keys[index] & ((1 << _BIN_BITS) - 1)) - _ZERO)
+            figures[:, exists] = low, np.clip(means[:, 0], low, high), high
+        else:  # a histogram metric's value is its bucket's upper edge, unless that is infinite
+            high, low = means.T
+            figures[:, exists] = low, np.where(high < HUGE / 2, high, low), high
         return Found(part, *np.where(np.abs(figures) < HUGE / 2, figures, np.nan))
 
 
 class LogHistogram:
-    """Bins by time, in a few runs of doubling size, so that a tick sorts and saves little more than its own.
+    """Bins by time bucket, kept in a few runs of doubling size as in a log-structured merge tree.
 
-    Only a proof looks at short spans, and only at values beyond the limit. The others are kept at the
-    window's own coarse steps, unless an incident is open, whose end will cut the window short.
+    A tick therefore sorts and saves little more than its own values. Only a proof reads short spans, and it
+    needs only the values beyond the limit. Values inside the limit are kept in the window's coarse buckets,
+    unless an incident is open, because its end will shorten the window.
     """
 
     def __init__(self, spans: Spans, width: int) -> None:
         self._spans = spans
-        self._none = Bins(np.empty(0, np.int64), np.empty(0), np.empty((0, width)))
+        self._empty = Bins(np.empty(0, np.int64), np.empty(0), np.empty((0, width)))
         self._runs: list[Bins] = []
         self._new: list[tuple[Bins, Floats]] = []
         self._changed: set[int] = set()
 
     def add(self, series: Ints, time: Floats, tick: Floats, part: Ints, n: Floats, *values: Floats) -> None:
-        """`values` is one column, or the upper and lower edges of buckets."""
+        """Add `n` observations for each row. `values` is one column, or the upper and lower edges of a
+        metric's buckets.
+        """
         values = tuple(np.clip(column, -HUGE, HUGE) for column in values)
-        key = (series * 4 + part << _BIN_BITS) + _bin(values[0]) + _ZERO
+        key = ((series * 4 + part) << _BIN_BITS) + _bin(values[0]) + _ZERO
         sums = np.column_stack([n, *(n * column for column in values)])
         self._new.append((Bins(key, self._spans.bucket(time), sums), tick))
 
     def distribution(self, series: Ints, since: Floats, until: Floats, masses: Floats) -> Distribution:
-        """Of each series' values from `since` on that were known by the tick `until`."""
+        """The distribution of each series' values from the time `since` on that were known by the tick
+        `until`.
+        """
         first, last = np.full((2, series.max(initial=0) + 2), np.inf)
         first[series], last[series] = self._spans.bucket(since), until
-        chosen = [self._none]
+        chosen = [self._empty]
         for bins, tick in (*((run, -np.inf) for run in self._runs), *self._new):
             row = np.minimum(bins.series, len(first) - 1)
             chosen.append(bins.where((bins.bucket >= first[row]) & (tick <= last[row])))
         return Distribution(series, masses, Bins.join(chosen))
 
-    def settle(self, floor: Floats, open_: Mask) -> None:
-        """Keep what is new. Both arguments are indexed by series."""
+    def settle(self, cutoff: Floats, incident_open: Mask) -> None:
+        """Merge the new bins into the runs, dropping any before `cutoff`. Both arguments are indexed by
+        series.
+        """
         if not self._new:
             return
         merging, self._new = [bins for bins, _ in self._new], []
@@ -119,9 +139,10 @@ class LogHistogram:
             merging.append(self._runs.pop())
             self._changed.add(len(self._runs))
         self._changed.add(len(self._runs))
-        self._runs.append(self._merged(Bins.join(merging), floor, open_))
+        self._runs.append(self._merged(Bins.join(merging), cutoff, incident_open))
 
     def forget(self, series: Ints) -> None:
+        """Drop all bins of these series."""
         for index, run in enumerate(self._runs):
             if (gone := np.isin(run.series, series)).any():
                 self._runs[index] = run.where(~gone)
@@ -134,30 +155,33 @@ class LogHistogram:
     def load(self, parts: dict[str, bytes]) -> None:
         self._runs = [_unpacked(parts[name]) for name in sorted(parts, key=int)]
 
-    def _merged(self, bins: Bins, floor: Floats, open_: Mask) -> Bins:
+    def _merged(self, bins: Bins, cutoff: Floats, incident_open: Mask) -> Bins:
+        """Drop expired bins, move the others to coarser time buckets, and add up those that then coincide."""
         spans, series = self._spans, bins.series
-        newest = np.full(len(floor), -(2.0**36))
+        newest = np.full(len(cutoff), -(2.0**36))
         np.maximum.at(newest, series, bins.bucket)
-        lowest = np.maximum(spans.bucket(floor), spans.furthest(newest))[series]
-        coarse = (bins.key >> _BIN_BITS & 3 == INSIDE) & ~open_[series]
+        lowest = np.maximum(spans.bucket(cutoff), spans.furthest(newest))[series]
+        coarse = (((bins.key >> _BIN_BITS) & 3) == INSIDE) & ~incident_open[series]
         bucket = spans.merged(bins.bucket, newest[series])
         bucket = np.where(coarse, spans.coarse(bucket), bucket)
         bins = bins._replace(bucket=np.maximum(bucket, lowest)).where(bins.bucket >= lowest)
         buckets = np.unique(bins.bucket)
-        both = bins.key * len(buckets) + np.searchsorted(buckets, bins.bucket)
-        order = np.argsort(both)
-        starts = run_starts(both[order])
+        bin_and_bucket = bins.key * len(buckets) + np.searchsorted(buckets, bins.bucket)
+        order = np.argsort(bin_and_bucket)
+        starts = run_starts(bin_and_bucket[order])
         firsts = order[starts]
         return Bins(bins.key[firsts], bins.bucket[firsts], run_sums(bins.sums[order], starts))
 
 
 def _bin(values: Floats) -> Ints:
+    """The signed bin number of each value. It rises with the value, and is 0 for 0."""
     size = np.floor(np.log2(np.maximum(np.abs(values), 1 / HUGE)) * _PER_OCTAVE) + _ONE
     bins: Ints = (np.sign(values) * size).astype(np.int64)
     return bins
 
 
 def _edges(bins: Ints) -> tuple[Floats, Floats]:
+    """The lower and upper edge of each signed bin number."""
     near, far = (np.sign(bins) * 2.0 ** ((np.abs(bins) - _ONE + step) / _PER_OCTAVE) for step in (0, 1))
     return np.minimum(near, far), np.maximum(near, far)
 

@@ -1,7 +1,8 @@
-"""How far back each series looks: its window, or further while that holds few events.
+"""How far back each series looks: over its window, or further while it has few events.
 
-A span that starts before the window counts while none of the series' lines has more than `ENOUGH` events in
-it. That depends on counts and never on values, so the span's bounds stay valid.
+A span that starts before the window is tested only while none of the series' accumulators has more than
+`MAX_EXTENDED_EVENTS` events in it. That depends on counts and never on values, so the span's bounds stay
+valid.
 """
 
 from collections.abc import Callable, Iterator
@@ -10,14 +11,14 @@ from typing import TypeAlias
 import numpy as np
 
 from rules.core.frame import Floats, Ints
-from rules.stats.alpha_allocation import ENOUGH, Spans
+from rules.stats.alpha_allocation import MAX_EXTENDED_EVENTS, Spans
 from rules.stats.evaluation_points import SeriesTicks
 from rules.stats.span_sums import SpanSums
 from rules.stats.sufficient_statistics import events
 from rules.stats.time_buckets import TimeBuckets
 
 Blocks: TypeAlias = Callable[[Ints], Iterator[tuple[Ints, Ints]]]
-"""Given some series: indexes into them, in blocks, with each one's lines."""
+"""Splits series into blocks. Each has indexes into the series, and their accumulators by series and slot."""
 
 
 def oldest_tested(
@@ -29,41 +30,58 @@ def oldest_tested(
     newest: Floats,
     first: Floats,
 ) -> Floats:
-    """The oldest start that counts at each step. `newest` and `first` are its series' buckets."""
+    """For each step, the oldest start of a span that may be tested.
+
+    The arrays have one entry for each step: `clock` is its time, and `newest` and `first` are the buckets of
+    its series' newest and first events. Only a series with events both before and in the window can look
+    further back.
+    """
     oldest = spans.oldest(clock)
-    older = np.flatnonzero(spans.extends & (first < oldest) & (newest >= oldest))
-    for part, lines in blocks(steps.series[older]) if len(older) else ():
-        some = older[part]
-        slow = _most_events(span_sums, lines, steps.tick[some], oldest[some, None])[:, 0] <= ENOUGH
+    may_extend = np.flatnonzero(spans.extends & (first < oldest) & (newest >= oldest))
+    for part, accumulators in blocks(steps.series[may_extend]) if len(may_extend) else ():
+        some = may_extend[part]
+        slow = (
+            _most_events(span_sums, accumulators, steps.tick[some], oldest[some, None])[:, 0]
+            <= MAX_EXTENDED_EVENTS
+        )
         if slow.any():
             some, starts = some[slow], spans.starts(newest[some[slow]], extended=True)
-            counts = _most_events(span_sums.counts, lines[slow], steps.tick[some], starts)
-            usable = (counts <= ENOUGH) & (starts >= spans.furthest(clock[some])[:, None])
+            counts = _most_events(span_sums.counts, accumulators[slow], steps.tick[some], starts)
+            usable = (counts <= MAX_EXTENDED_EVENTS) & (starts >= spans.furthest(clock[some])[:, None])
             oldest[some] = np.minimum(oldest[some], np.where(usable, starts, np.inf).min(axis=1))
     return oldest
 
 
 def oldest_reported(time_buckets: TimeBuckets, blocks: Blocks, series: Ints, clock: float) -> Floats:
-    """Where each series' figures start. The ledger must be settled."""
+    """For each series, the start of the span that its reported figures cover at the time `clock`.
+
+    It applies the rule of `oldest_tested` to settled cells only, so `time_buckets` must hold no new ones.
+    """
     spans = time_buckets.spans
     oldest = np.full(len(series), spans.oldest(clock))
-    for some, lines in blocks(series) if spans.extends and len(series) else ():
-        newest, first = time_buckets.newest(lines).max(axis=1), time_buckets.first(lines).min(axis=1)
-        if not (older := (first < oldest[some]) & (newest >= oldest[some])).any():
+    for some, accumulators in blocks(series) if spans.extends and len(series) else ():
+        newest, first = (
+            time_buckets.newest(accumulators).max(axis=1),
+            time_buckets.first(accumulators).min(axis=1),
+        )
+        if not (may_extend := (first < oldest[some]) & (newest >= oldest[some])).any():
             continue
-        some, now = some[older], np.maximum(newest[older], clock)
+        some, now = some[may_extend], np.maximum(newest[may_extend], clock)
         starts = spans.starts(spans.bucket(now), extended=True)
-        lowest = np.maximum(spans.merged(first[older], now), spans.furthest(clock))
+        lowest = np.maximum(spans.merged(first[may_extend], now), spans.furthest(clock))
         usable = (starts >= lowest[:, None]) & (
-            starts > time_buckets.too_full(lines[older]).max(axis=1)[:, None]
+            starts > time_buckets.too_full(accumulators[may_extend]).max(axis=1)[:, None]
         )
         oldest[some] = np.minimum(oldest[some], np.where(usable, starts, np.inf).min(axis=1))
     return oldest
 
 
-def _most_events(span_sums: SpanSums, lines: Ints, ticks: Floats, starts: Floats) -> Floats:
-    """For each row of lines and each of its starts, the events of the busiest line."""
-    seats = lines.shape[1]
-    sums = span_sums.sums(lines.ravel(), ticks.repeat(seats), starts.repeat(seats, axis=0))
-    most: Floats = events(sums).reshape(*lines.shape, -1).max(axis=1)
+def _most_events(span_sums: SpanSums, accumulators: Ints, ticks: Floats, starts: Floats) -> Floats:
+    """By step and span, the number of events in the step's busiest accumulator.
+
+    `accumulators` has the axes (step, slot), `ticks` (step,) and `starts` (step, span).
+    """
+    slots = accumulators.shape[1]
+    sums = span_sums.sums(accumulators.ravel(), ticks.repeat(slots), starts.repeat(slots, axis=0))
+    most: Floats = events(sums).reshape(*accumulators.shape, -1).max(axis=1)
     return most

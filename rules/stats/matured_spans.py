@@ -1,4 +1,7 @@
-"""Spans that leave out the newest events, for labels whose delay depends on what they say."""
+"""Spans that leave out the newest events, for labels whose delay depends on their value.
+
+If bad outcomes are labelled sooner than good ones, the labels of recent events are a biased sample.
+"""
 
 from collections.abc import Callable
 from functools import cached_property
@@ -10,8 +13,10 @@ from rules.stats.alpha_allocation import Spans
 from rules.stats.span_sums import SpanSums
 
 
-class Matured(SpanSums):
-    """At each tick, spans hold only the events that are older than `wait` gives. They are not tapered."""
+class MaturedSpanSums(SpanSums):
+    """Spans that hold only the events at least `wait(tick)` seconds old. They are not mixed
+    over start times.
+    """
 
     def __init__(self, span_sums: SpanSums, spans: Spans, wait: Callable[[Floats], Floats]) -> None:
         super().__init__(span_sums.kept, span_sums.new)
@@ -22,16 +27,16 @@ class Matured(SpanSums):
         if other.new is self.new:
             return self
         if other not in self._others:
-            self._others[other] = Matured(other, self._spans, self._wait)
+            self._others[other] = MaturedSpanSums(other, self._spans, self._wait)
         return self._others[other]
 
     @cached_property
     def counts(self) -> SpanSums:
         return self.over(super().counts)
 
-    def sums(self, lines: Ints, ticks: Floats, starts: Floats) -> Floats:
-        # A merged bucket that reaches past the cut is left out whole.
+    def sums(self, accumulators: Ints, ticks: Floats, starts: Floats) -> Floats:
+        # Subtract the span that starts at the cut. A merged bucket that straddles the cut is left out whole.
         cut = np.maximum(ticks - self._wait(ticks), 0)
-        ends = self._spans.merged(cut, np.maximum(self.newest(lines, ticks), cut))[:, None]
-        sums: Floats = super().sums(lines, ticks, np.minimum(starts, ends))
-        return sums - super().sums(lines, ticks, ends)
+        ends = self._spans.merged(cut, np.maximum(self.newest(accumulators, ticks), cut))[:, None]
+        sums: Floats = super().sums(accumulators, ticks, np.minimum(starts, ends))
+        return sums - super().sums(accumulators, ticks, ends)

@@ -13,12 +13,15 @@ class Scale(NamedTuple):
     low: float = 0.0
     high: float = 1.0
 
-    def shrink(self, value: Floats | float) -> Floats:
+    def scaled(self, value: Floats | float) -> Floats:
+        """Map values onto the scale of [0, 1]. Values outside the range land outside it."""
         scaled: Floats = (np.asarray(value) - self.low) / (self.high - self.low)
         return scaled
 
-    def inside(self, value: Floats | float) -> Floats:
-        return np.clip(self.shrink(value), 0, 1)
+    def clipped(self, value: Floats | float) -> Floats:
+        """As `scaled`, and then clipped to [0, 1]."""
+        return np.clip(self.scaled(value), 0, 1)
 
-    def grow(self, x: Floats) -> Floats:
+    def unscaled(self, x: Floats) -> Floats:
+        """Map values on [0, 1] back to the original unit."""
         return self.low + x * (self.high - self.low)

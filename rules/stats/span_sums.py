@@ -1,4 +1,4 @@
-"""The sums over many spans at many ticks at once."""
+"""Queries for the sums over many spans at many ticks at once."""
 
 from collections.abc import Callable
 from functools import cached_property
@@ -9,122 +9,154 @@ from rules.core.frame import Floats, Ints
 from rules.core.sorted_runs import reflected_sum, run_ends, run_starts, running_max
 from rules.stats.alpha_allocation import Spans
 from rules.stats.sufficient_statistics import COUNTS
-from rules.stats.time_buckets import Cells, TimeBuckets, line_time
+from rules.stats.time_buckets import Cells, TimeBuckets, time_key
 
 
 class SpanSums:
-    """Settled and new cells together, as they stood at each tick that the new ones cover.
+    """The settled (`kept`) and `new` cells together, as they stood at each tick that the new cells cover.
 
-    Most cells come in the order of their time, and the sum over a span is then the difference of two
-    running totals. The others, such as late labels, are summed apart.
+    Most cells arrive in order of time, so the sum over a span is the difference of two prefix sums. These are
+    `cells`. The others, such as late labels, are `late`, and are summed separately. `time_buckets` is needed
+    only for a mixture over start times.
     """
 
     def __init__(self, kept: Cells, new: Cells, time_buckets: TimeBuckets | None = None) -> None:
         self.kept, self.new, self.time_buckets = kept, new, time_buckets
         self._ticks = np.unique(new.tick)
         cells = Cells.join([kept, new])
-        arrival = self._arrival(cells.line, np.maximum(cells.tick, self._ticks[0]))
-        order = np.argsort(line_time(cells.line, cells.bucket), kind="stable")
+        # Sort by accumulator, tick and bucket. A cell is late if one with a newer bucket precedes it.
+        arrival = self._arrival(cells.accumulator, np.maximum(cells.tick, self._ticks[0]))
+        order = np.argsort(time_key(cells.accumulator, cells.bucket), kind="stable")
         order = order[np.argsort(arrival[order], kind="stable")]
         cells, arrival = cells.where(order), arrival[order]
-        late = cells.bucket < running_max(cells.bucket, run_starts(cells.line))
+        late = cells.bucket < running_max(cells.bucket, run_starts(cells.accumulator))
         self.cells = cells.where(~late) if late.any() else cells
         self.late = cells.where(late)
         self._arrivals = arrival[~late]
-        self._keys = line_time(self.cells.line, self.cells.bucket)
+        self._keys = time_key(self.cells.accumulator, self.cells.bucket)
         self._late_levels: dict[int, tuple[Ints, Floats]] = {}
-        late_keys = line_time(self.late.line, self.late.bucket)
+        late_keys = time_key(self.late.accumulator, self.late.bucket)
         self._late_keys, self._late_arrivals = np.unique(late_keys), arrival[late]
         by_time = np.argsort(late_keys, kind="stable")
         self._late_times = late_keys[by_time]
-        # When all the late cells before each had arrived.
+        # Entry i is the arrival key by which the i oldest late cells had all arrived.
         self._late_complete = np.maximum.accumulate(np.append(-1, self._late_arrivals[by_time]))
         self._late_by_time = by_time
 
     @property
     def whole(self) -> "SpanSums":
-        """The timeline whose spans reach the newest event."""
+        """The same cells, with spans that reach the newest event. This differs only for `PastSpanSums`."""
         return self
 
     def over(self, other: "SpanSums") -> "SpanSums":
-        """The other timeline's cells, in spans that end where this one's do."""
+        """The cells of `other`, with spans that end where this object's spans end."""
         return other
 
     @cached_property
     def _totals(self) -> Floats:
-        return _running(self.cells.sums)
+        return _prefix_sums(self.cells.sums)
 
     @cached_property
     def _late_totals(self) -> tuple[Floats, Floats]:
-        """In the order of arrival, and in that of time."""
-        return _running(self.late.sums), _running(self.late.sums[self._late_by_time])
+        """The prefix sums of the late cells, in order of arrival and in order of time."""
+        return _prefix_sums(self.late.sums), _prefix_sums(self.late.sums[self._late_by_time])
 
     @cached_property
     def counts(self) -> "SpanSums":
-        """The same with only a tally's first columns, which are far cheaper to sum."""
+        """The same cells with only the first `COUNTS` columns, which are much cheaper to sum."""
         kept, new = (cells._replace(sums=cells.sums[:, :COUNTS]) for cells in (self.kept, self.new))
         return SpanSums(kept, new)
 
-    def position(self, lines: Ints, ticks: Floats) -> Ints:
-        """How many of `cells` lie in earlier lines, or in this one and had arrived by the tick."""
-        return np.searchsorted(self._arrivals, self._arrival(lines, ticks), side="right")
+    def position(self, accumulators: Ints, ticks: Floats) -> Ints:
+        """For each accumulator and tick, the index in `cells` just after its last cell that had arrived by
+        then.
+        """
+        return np.searchsorted(self._arrivals, self._arrival(accumulators, ticks), side="right")
 
-    def newest(self, lines: Ints, ticks: Floats) -> Floats:
-        """Each line's newest bucket at a tick; minus infinity while it has none."""
-        last = self.position(lines, ticks) - 1
-        return np.where((last >= 0) & (self.cells.line[last] == lines), self.cells.bucket[last], -np.inf)
+    def newest(self, accumulators: Ints, ticks: Floats) -> Floats:
+        """Each accumulator's newest bucket as of its tick, or minus infinity if it had none."""
+        last = self.position(accumulators, ticks) - 1
+        return np.where(
+            (last >= 0) & (self.cells.accumulator[last] == accumulators), self.cells.bucket[last], -np.inf
+        )
 
-    def sums(self, lines: Ints, ticks: Floats, starts: Floats) -> Floats:
-        """For each line and tick, the sums over the spans that begin at its row of `starts`."""
-        keys = line_time(lines[:, None], starts)
-        end = self.position(lines, ticks)[:, None]
-        sums: Floats = self._totals[end] - self._totals[np.minimum(np.searchsorted(self._keys, keys), end)]
-        if len(self._late_keys) and len(some := np.flatnonzero(np.isin(lines, self.late.line, kind="table"))):
-            sums[some] += self._late_sums(lines[some], ticks[some], keys[some])
+    def sums(self, accumulators: Ints, ticks: Floats, starts: Floats) -> Floats:
+        """The sums over spans, with the axes (look, span, column).
+
+        `accumulators` and `ticks` have one entry for each look, and `starts` has the axes (look, span). A
+        span holds the cells from its start on that had arrived by the tick.
+        """
+        keys = time_key(accumulators[:, None], starts)
+        end = self.position(accumulators, ticks)[:, None]
+        first = np.minimum(np.searchsorted(self._keys, keys), end)
+        sums: Floats = self._totals[end] - self._totals[first]
+        if len(self._late_keys):
+            has_late = np.flatnonzero(np.isin(accumulators, self.late.accumulator, kind="table"))
+            if len(has_late):
+                sums[has_late] += self._late_sums(accumulators[has_late], ticks[has_late], keys[has_late])
         return sums
 
-    def richest(
-        self, lines: Ints, since: Floats, gains: Callable[[Ints, Floats], Floats], slack: float = 0
+    def cusum(
+        self,
+        accumulators: Ints,
+        since: Floats,
+        log_e_values: Callable[[Ints, Floats], Floats],
+        slack: float = 0,
     ) -> Floats:
-        """For each of `cells` in these lines, the most that any bet has won since any start (a CUSUM).
+        """For each of `cells`, the highest log e-value of any betting fraction over any span that ends there.
 
-        `since` is indexed by line. `gains` turns cells' lines and sums into winnings, by bet and cell. Starts
-        among the settled cells are given `slack` more.
+        This is the CUSUM statistic of Page (1954), "Continuous inspection schemes", Biometrika 41. Only cells
+        of these `accumulators` count, from `since` on, which is indexed by accumulator. The others get 0.
+
+        `log_e_values` maps cells' accumulators and sums to an array with the axes (fraction, cell). Spans
+        that start among the settled cells get `slack` added, since merged buckets hide their best start.
         """
-        used = np.isin(self.cells.line, lines, kind="table")
-        used[used] = self.cells.bucket[used] >= since[self.cells.line[used]]
-        richest = np.zeros(len(used))
+        used = np.isin(self.cells.accumulator, accumulators, kind="table")
+        used[used] = self.cells.bucket[used] >= since[self.cells.accumulator[used]]
+        cusum = np.zeros(len(used))
         if used.any():
-            line, settled = self.cells.line[used], np.flatnonzero(self.cells.tick[used] == -np.inf)
-            won = gains(line, self.cells.sums[used])
-            won[:, settled[run_ends(run_starts(line[settled]))]] += slack
-            richest[used] = reflected_sum(won, run_starts(line)).max(axis=0)
-        return richest
+            accumulator, settled = (
+                self.cells.accumulator[used],
+                np.flatnonzero(self.cells.tick[used] == -np.inf),
+            )
+            increments = log_e_values(accumulator, self.cells.sums[used])
+            increments[:, settled[run_ends(run_starts(accumulator[settled]))]] += slack
+            cusum[used] = reflected_sum(increments, run_starts(accumulator)).max(axis=0)
+        return cusum
 
-    def _arrival(self, lines: Ints, ticks: Floats) -> Ints:
-        return lines * (len(self._ticks) + 1) + np.searchsorted(self._ticks, ticks, side="right")
+    def _arrival(self, accumulators: Ints, ticks: Floats) -> Ints:
+        """An integer key that sorts by accumulator and then by tick."""
+        return accumulators * (len(self._ticks) + 1) + np.searchsorted(self._ticks, ticks, side="right")
 
-    def _late_sums(self, lines: Ints, ticks: Floats, keys: Ints) -> Floats:
-        """Once all that is older than a span has arrived, its sum is again a difference of two totals."""
-        arrival, older = self._arrival(lines, ticks)[:, None], np.searchsorted(self._late_times, keys)
+    def _late_sums(self, accumulators: Ints, ticks: Floats, keys: Ints) -> Floats:
+        """The late cells' contribution to `sums`. `keys` holds the `time_key` of each start, by look and
+        span.
+
+        If every late cell before a span's start has arrived, the sum is all that has arrived minus all that
+        is older. The remaining spans need `_late_blocks`.
+        """
+        arrival, older = self._arrival(accumulators, ticks)[:, None], np.searchsorted(self._late_times, keys)
         arrived, by_time = self._late_totals
         sums: Floats = arrived[np.searchsorted(self._late_arrivals, arrival, side="right")] - by_time[older]
         look, span = np.nonzero(self._late_complete[older] > arrival)
-        sums[look, span] = self._late_blocks(lines[look], ticks[look], keys[look, span])
+        sums[look, span] = self._late_blocks(accumulators[look], ticks[look], keys[look, span])
         return sums
 
-    def _late_blocks(self, lines: Ints, tick: Floats, keys: Ints) -> Floats:
-        """A span covers a range of the late buckets. That is cut into aligned blocks of 1, 2, 4, ... buckets,
-        as in a segment tree, and each block has running totals over the ticks."""
-        # A late cell that has arrived is older than its line's newest.
-        newest = line_time(lines, np.maximum(self.newest(lines, tick), 0))
+    def _late_blocks(self, accumulators: Ints, tick: Floats, keys: Ints) -> Floats:
+        """The sum of late cells in each of a flat list of spans, by a segment tree over the late buckets.
+
+        A span covers a range of those buckets. The range is cut into aligned blocks of 1, 2, 4, ... buckets,
+        and each block has prefix sums over the ticks.
+        """
+        # Late cells that have arrived are older than its accumulator's newest bucket.
+        newest = time_key(accumulators, np.maximum(self.newest(accumulators, tick), 0))
         low, high = (np.searchsorted(self._late_keys, ends) for ends in (keys, newest))
         sums = np.zeros((len(low), self.late.sums.shape[1]), self.late.sums.dtype)
         level = 0
-        while (going := low < high).any():
+        while (unfinished := low < high).any():
             arrivals, totals = self._late_level(level)
             for edge, inward in ((low, 1), (high, -1)):
-                odd = np.flatnonzero(going & (edge & 1 == 1))
+                odd = np.flatnonzero(unfinished & (edge & 1 == 1))
                 block = edge[odd] + min(inward, 0)
                 first = np.searchsorted(arrivals, block * (len(self._ticks) + 1))
                 last = np.searchsorted(arrivals, self._arrival(block, tick[odd]), side="right")
@@ -134,20 +166,26 @@ class SpanSums:
         return sums
 
     def _late_level(self, level: int) -> tuple[Ints, Floats]:
+        """One level of the segment tree: the sorted arrival keys of blocks of 2^level buckets, and prefix
+        sums over them.
+        """
         if level not in self._late_levels:
-            block = np.searchsorted(self._late_keys, line_time(self.late.line, self.late.bucket)) >> level
+            block = (
+                np.searchsorted(self._late_keys, time_key(self.late.accumulator, self.late.bucket)) >> level
+            )
             arrivals = self._arrival(block, self.late.tick)
             order = np.argsort(arrivals)
             last = run_ends(run_starts(arrivals[order]))
-            totals = _running(self.late.sums[order])
+            totals = _prefix_sums(self.late.sums[order])
             self._late_levels[level] = arrivals[order][last], totals[np.append(True, last)]
         return self._late_levels[level]
 
 
 class PastSpanSums(SpanSums):
-    """The same, with spans that end by their tick, for history that came after newer events.
+    """Spans that end at their tick and not at the newest event, for history that arrived after newer events.
 
-    They leave out the merged bucket that holds the tick, since that may reach beyond it, and are not tapered.
+    They leave out the merged bucket that holds the tick, since it may reach beyond it. They are not mixed
+    over start times.
     """
 
     def __init__(self, whole: SpanSums, spans: Spans) -> None:
@@ -162,13 +200,14 @@ class PastSpanSums(SpanSums):
     def counts(self) -> SpanSums:
         return PastSpanSums(self.whole.counts, self._spans)
 
-    def sums(self, lines: Ints, ticks: Floats, starts: Floats) -> Floats:
-        ends = self._spans.merged(ticks, np.maximum(self.newest(lines, ticks), ticks))[:, None]
-        sums: Floats = self.whole.sums(lines, ticks, np.minimum(starts, ends))
-        return sums - self.whole.sums(lines, ticks, ends)
+    def sums(self, accumulators: Ints, ticks: Floats, starts: Floats) -> Floats:
+        ends = self._spans.merged(ticks, np.maximum(self.newest(accumulators, ticks), ticks))[:, None]
+        sums: Floats = self.whole.sums(accumulators, ticks, np.minimum(starts, ends))
+        return sums - self.whole.sums(accumulators, ticks, ends)
 
 
-def _running(sums: Floats) -> Floats:
+def _prefix_sums(sums: Floats) -> Floats:
+    """Row i of the result is the sum of the first i rows."""
     totals = np.zeros((len(sums) + 1, sums.shape[1]), sums.dtype)
     np.cumsum(sums, axis=0, out=totals[1:])
     return totals

@@ -1,4 +1,8 @@
-"""The average tally over all the starts that one live start stands for."""
+"""The sufficient statistics averaged over all the start times that one live start stands for.
+
+A log e-value is linear in the statistics. So by Jensen's inequality, the e-value of the averaged statistics
+is a lower bound on the average e-value, which is what `MixedStarts` allocates alpha to.
+"""
 
 import numpy as np
 
@@ -7,34 +11,42 @@ from rules.stats.alpha_allocation import MixedStarts
 from rules.stats.span_sums import SpanSums
 from rules.stats.time_buckets import Cells, TimeBuckets
 
-# A tapered span's log wealth is held to this much above that of all its events. The events that a proof
-# reports then bear it out, and spans that are far from a proof need no tapering.
+# A span's mixed log e-value is capped at this much above the log e-value of all its events. The events that
+# a proof reports then support it, and the mixture need not be computed for spans that are far from a proof.
 SLACK = 3.0
 
 
 class StartTimeMixture:
-    """An event counts for the starts at or before it. So in a span's oldest bucket its weight rises from
-    next to nothing to 1 with its time, and the bucket's first moment gives the weighted sum."""
+    """An event counts for the starts at or before it.
+
+    In a span's oldest bucket, its weight therefore rises linearly with its time, from almost 0 to 1. The
+    weighted sum follows from the bucket's first moment in time, which `TimeBuckets` keeps.
+    """
 
     def __init__(self, spans: MixedStarts, time_buckets: TimeBuckets, span_sums: SpanSums) -> None:
         self._span_sums, self._spans = span_sums, spans
         kept, new = span_sums.kept, span_sums.new
         self._origin = min(kept.bucket.min(initial=np.inf), new.bucket.min())
         self._moments = SpanSums(
-            self._by_time(kept, time_buckets.moments(kept.line)), self._by_time(new, 0.0)
+            self._by_time(kept, time_buckets.moments(kept.accumulator)), self._by_time(new, 0.0)
         )
 
-    def sums(self, lines: Ints, ticks: Floats, starts: Floats) -> Floats:
-        whole = self._span_sums.sums(lines, ticks, starts)
-        oldest, moment = (
-            np.diff(sums, axis=1, prepend=0) for sums in (whole, self._moments.sums(lines, ticks, starts))
-        )
-        counted = moment - (starts - self._origin - self._spans.finest)[..., None] * oldest
-        tapered: Floats = whole - oldest + (counted / self._spans.widths(starts)[..., None]).astype(float)
-        return tapered
+    def sums(self, accumulators: Ints, ticks: Floats, starts: Floats) -> Floats:
+        """As `SpanSums.sums`, but averaged. `starts` must hold all live starts, newest first."""
+        whole = self._span_sums.sums(accumulators, ticks, starts)
+        # A span's oldest bucket is what it holds beyond the next newer span.
+        oldest = np.diff(whole, axis=1, prepend=0)
+        oldest_moment = np.diff(self._moments.sums(accumulators, ticks, starts), axis=1, prepend=0)
+        # An event at time t has the weight (t - start + finest) / width.
+        weighted = oldest_moment - (starts - self._origin - self._spans.finest)[..., None] * oldest
+        averaged: Floats = whole - oldest + (weighted / self._spans.widths(starts)[..., None]).astype(float)
+        return averaged
 
     def _by_time(self, cells: Cells, moments: Floats | float) -> Cells:
-        # Running totals of times by counts can outgrow a double's 53 bits.
+        """The cells with each sum multiplied by its time since the origin. `moments` adds the time within a
+        merged bucket.
+        """
+        # Cumulative sums of times multiplied by counts can need more than a double's 53 bits.
         return cells._replace(
             sums=moments + (cells.bucket - self._origin)[:, None].astype(np.longdouble) * cells.sums
         )

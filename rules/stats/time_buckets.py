@@ -1,7 +1,9 @@
-"""Sums by line and time bucket, from which the sum over any span at any tick can be read.
+"""Sums by accumulator and time bucket, from which the sum over any live span can be read.
 
-A line is a series, or one group of a series. Only buckets that hold something are kept, and old ones merge,
-so a line's size grows with the log of the window.
+Only buckets that hold something are kept. Old buckets merge as the starts between them expire, so an
+accumulator's size grows with the logarithm of the window. That resembles the exponential histogram of Datar,
+Gionis, Indyk and Motwani (2002), "Maintaining stream statistics over sliding windows", SIAM Journal on
+Computing 31(6).
 """
 
 from collections.abc import Callable
@@ -12,15 +14,17 @@ import numpy as np
 from rules.core.frame import Floats, Ints, Mask
 from rules.core.sorted_runs import run_starts, run_sums
 from rules.state import PAGE, Parts, pack, unpack
-from rules.stats.alpha_allocation import ENOUGH, Spans
+from rules.stats.alpha_allocation import MAX_EXTENDED_EVENTS, Spans
 from rules.stats.sufficient_statistics import Points, events
 
 
 class Cells(NamedTuple):
-    line: Ints
+    """Sums by accumulator, bucket and tick. Each array has one entry, or row, for each cell."""
+
+    accumulator: Ints
     bucket: Floats
     tick: Floats
-    """When the cell is first judged."""
+    """The first tick at which the cell is known. It is minus infinity for a settled cell."""
     sums: Floats
 
     def where(self, chosen: Mask | Ints | slice) -> "Cells":
@@ -31,33 +35,39 @@ class Cells(NamedTuple):
         return Cells._make(np.concatenate(columns) for columns in zip(*parts, strict=True))
 
 
-def line_time(line: Ints, bucket: Floats) -> Ints:
-    """One integer that sorts by line, then time. No bucket is finer than an eighth of a second."""
-    key: Ints = (line << 42) + (bucket * 8).astype(np.int64) + (1 << 40)
+def time_key(accumulator: Ints, bucket: Floats) -> Ints:
+    """An integer key that sorts by accumulator and then by time. No bucket is finer than 1/8 of a second."""
+    key: Ints = (accumulator << 42) + (bucket * 8).astype(np.int64) + (1 << 40)
     return key
 
 
-def group(line: Ints, bucket: Floats, tick: Floats) -> tuple[Ints, Ints]:
-    """Number the cells that these rows fall in. Returns each row's cell, and one row of each cell."""
-    moment = np.cumsum(run_starts(tick, bucket)) - 1
+def group(accumulator: Ints, bucket: Floats, tick: Floats) -> tuple[Ints, Ints]:
+    """Number the distinct combinations of accumulator, tick and bucket, in that sort order.
+
+    Returns each row's cell number, and for each cell the index of one of its rows.
+    """
+    # Number the pairs of a tick and a bucket. Rows usually come in that order, and then need no sort.
+    pair = np.cumsum(run_starts(tick, bucket)) - 1
     if (tick[1:] == tick[:-1])[bucket[1:] < bucket[:-1]].any():
         order = np.lexsort((bucket, tick))
-        moment[order] = np.cumsum(run_starts(tick[order], bucket[order])) - 1
-    moments = int(moment.max()) + 1
-    cell = line * moments + moment
-    possible = (int(line.max()) + 1) * moments
-    if possible > 4 * len(cell):
-        _, sample, cell = np.unique(cell, return_index=True, return_inverse=True)
+        pair[order] = np.cumsum(run_starts(tick[order], bucket[order])) - 1
+    pairs = int(pair.max()) + 1
+    code = accumulator * pairs + pair
+    codes = (int(accumulator.max()) + 1) * pairs
+    if codes > 4 * len(code):  # too sparse for a lookup table
+        _, sample, cell = np.unique(code, return_index=True, return_inverse=True)
         return cell, sample
-    sample = np.full(possible, -1)
-    sample[cell] = np.arange(len(cell))
-    return (np.cumsum(sample >= 0) - 1)[cell], sample[sample >= 0]
+    sample = np.full(codes, -1)
+    sample[code] = np.arange(len(code))
+    return (np.cumsum(sample >= 0) - 1)[code], sample[sample >= 0]
 
 
 class TimeBuckets:
-    """With `moments`, a merged bucket also keeps its sums weighted by their seconds since its start.
+    """The stored cells of one test, each with `width` sums. New cells are judged first, and then *settled*.
 
-    A ledger with a `leader` keeps each line as far back as that one does, and is settled after it.
+    With `moments`, a merged bucket also keeps its sums weighted by the seconds since its start, for
+    `start_time_mixture`. With a `leader`, each accumulator is kept as far back as the leader keeps it, and
+    the leader must be settled first.
     """
 
     _kept: Cells
@@ -74,118 +84,148 @@ class TimeBuckets:
         self._new.append(cells)
 
     def enter(self, points: Points, sums: Callable[[Ints, int], Floats]) -> None:
-        """Add the cells that these points fall in. `sums` gets each point's cell, and the number of cells."""
-        if len(points.line):
+        """Add points as new cells. `sums(cell, cells)` gets each point's cell number and the number of cells,
+        and returns one row of sums for each cell.
+        """
+        if len(points.accumulator):
             bucket = self.spans.bucket(points.time)
-            cell, row = group(points.line, bucket, points.tick)
-            self.add(Cells(points.line[row], bucket[row], points.tick[row], sums(cell, len(row))))
+            cell, row = group(points.accumulator, bucket, points.tick)
+            self.add(Cells(points.accumulator[row], bucket[row], points.tick[row], sums(cell, len(row))))
 
     def take_new(self, now: float) -> Cells | None:
-        """The cells that were added since the last call, due by `now`. Hand them back to `settle`."""
+        """Remove and return the new cells, with ticks after `now` set to `now`. Pass them to `settle` once
+        judged.
+        """
         if not self._new:
             return None
         new, self._new = Cells.join(self._new), []
         return new._replace(tick=np.minimum(new.tick, now))
 
-    def kept(self, lines: Ints) -> Cells:
-        """The settled cells of these lines."""
-        return self._columns(lines, slice(self.width))
+    def kept(self, accumulators: Ints) -> Cells:
+        """The settled cells of these accumulators."""
+        return self._columns(accumulators, slice(self.width))
 
-    def moments(self, lines: Ints) -> Floats:
-        """The moments of the cells that `kept` gives."""
-        return self._columns(lines, slice(self.width, None)).sums
+    def moments(self, accumulators: Ints) -> Floats:
+        """The time-weighted sums of the cells that `kept` returns."""
+        return self._columns(accumulators, slice(self.width, None)).sums
 
-    def less(self, other: "TimeBuckets", lines: Ints) -> "TimeBuckets":
-        """These lines' settled cells with another ledger's taken away, for `kept` and `moments` only."""
-        own, theirs = (time_buckets._columns(lines, slice(None)) for time_buckets in (self, other))
+    def less(self, other: "TimeBuckets", accumulators: Ints) -> "TimeBuckets":
+        """These accumulators' settled cells minus those of `other`. The result supports only `kept` and
+        `moments`.
+        """
+        touched_accumulator, theirs = (
+            time_buckets._columns(accumulators, slice(None)) for time_buckets in (self, other)
+        )
         difference = TimeBuckets(self.spans, self.width)
-        difference._kept = Cells.join([own, theirs._replace(sums=-theirs.sums)])
+        difference._kept = Cells.join([touched_accumulator, theirs._replace(sums=-theirs.sums)])
         return difference
 
-    def newest(self, lines: Ints) -> Floats:
-        """Each line's newest settled bucket; minus infinity if it has none."""
-        last = np.searchsorted(self._kept.line, lines, side="right") - 1
-        line, bucket = np.append(self._kept.line, -1), np.append(self._kept.bucket, -np.inf)
-        return np.where(line[last] == lines, bucket[last], -np.inf)
+    def newest(self, accumulators: Ints) -> Floats:
+        """Each accumulator's newest settled bucket, or minus infinity if it has none."""
+        last = np.searchsorted(self._kept.accumulator, accumulators, side="right") - 1
+        accumulator, bucket = np.append(self._kept.accumulator, -1), np.append(self._kept.bucket, -np.inf)
+        return np.where(accumulator[last] == accumulators, bucket[last], -np.inf)
 
-    def first(self, lines: Ints) -> Floats:
-        """Each line's oldest settled bucket; infinity if it has none."""
-        first = np.searchsorted(self._kept.line, lines)
-        line, bucket = np.append(self._kept.line, -1), np.append(self._kept.bucket, np.inf)
-        return np.where(line[first] == lines, bucket[first], np.inf)
+    def first(self, accumulators: Ints) -> Floats:
+        """Each accumulator's oldest settled bucket, or infinity if it has none."""
+        first = np.searchsorted(self._kept.accumulator, accumulators)
+        accumulator, bucket = np.append(self._kept.accumulator, -1), np.append(self._kept.bucket, np.inf)
+        return np.where(accumulator[first] == accumulators, bucket[first], np.inf)
 
-    def too_full(self, lines: Ints) -> Floats:
-        """Each line's newest bucket from which on it has more than `ENOUGH` events, or minus infinity."""
-        line, bucket, _, sums = self._kept
+    def too_full(self, accumulators: Ints) -> Floats:
+        """For each accumulator, the newest bucket whose span holds more than `MAX_EXTENDED_EVENTS` events, or
+        minus infinity if none does.
+        """
+        accumulator, bucket, _, sums = self._kept
         before = np.append(0, np.cumsum(events(sums)))
-        first, end = (np.searchsorted(line, lines, side) for side in ("left", "right"))
+        first, end = (np.searchsorted(accumulator, accumulators, side) for side in ("left", "right"))
         # Corrections can make a count negative, so the running total may dip.
-        cell = np.minimum(np.searchsorted(np.maximum.accumulate(before), before[end] - ENOUGH), end) - 1
+        cell = (
+            np.minimum(np.searchsorted(np.maximum.accumulate(before), before[end] - MAX_EXTENDED_EVENTS), end)
+            - 1
+        )
         return np.where(cell >= first, np.append(bucket, -np.inf)[cell], -np.inf)
 
-    def needed_from(self, lines: Ints) -> Floats:
-        """The oldest bucket that each line must keep: its window, and what shows how far it may look back."""
-        newest = self.newest(lines)
+    def needed_from(self, accumulators: Ints) -> Floats:
+        """The oldest bucket that each accumulator must keep.
+
+        That covers its window, its extended spans, and the bucket that shows that a longer span would be too
+        full.
+        """
+        newest = self.newest(accumulators)
         if not self.spans.extends:
             return self.spans.oldest(newest)
-        return np.clip(self.too_full(lines), self.spans.furthest(newest), self.spans.oldest(newest))
+        return np.clip(self.too_full(accumulators), self.spans.furthest(newest), self.spans.oldest(newest))
 
-    def totals(self, lines: Ints, since: Floats) -> Floats:
-        """Each line's settled sums from the bucket that holds `since` on."""
-        keys = line_time(self._kept.line, self._kept.bucket)
-        first = np.searchsorted(keys, line_time(lines, self.spans.bucket(since)))
-        last = np.searchsorted(self._kept.line, lines, side="right")
-        totals = np.zeros((len(lines), self.width))
+    def totals(self, accumulators: Ints, since: Floats) -> Floats:
+        """Each accumulator's settled sums from the bucket that holds its `since` on, of shape (accumulator,
+        width).
+        """
+        keys = time_key(self._kept.accumulator, self._kept.bucket)
+        first = np.searchsorted(keys, time_key(accumulators, self.spans.bucket(since)))
+        last = np.searchsorted(self._kept.accumulator, accumulators, side="right")
+        totals = np.zeros((len(accumulators), self.width))
         for offset in range(int((last - first).max(initial=0))):
-            going = np.flatnonzero(first + offset < last)
-            totals[going] += self._kept.sums[first[going] + offset, : self.width]
+            unfinished = np.flatnonzero(first + offset < last)
+            totals[unfinished] += self._kept.sums[first[unfinished] + offset, : self.width]
         return totals
 
-    def settle(self, new: Cells, floor: Callable[[Ints], Floats]) -> None:
-        """Keep the new cells. In their lines, merge old buckets and drop those before the line's floor."""
-        moments = self._kept.sums.shape[1] - self.width
-        line, bucket, _, sums = Cells.join(
-            [self._kept, new._replace(sums=np.pad(new.sums, ((0, 0), (0, moments))))]
-        )
-        touched = np.flatnonzero(np.isin(line, new.line, kind="table"))
-        own, was = line[touched], bucket[touched]
-        newest = np.full(int(own.max()) + 1, -np.inf)
-        np.maximum.at(newest, own, was)
-        lowest = np.maximum(self.spans.bucket(floor(own)), self.spans.furthest(newest[own]))
-        bucket[touched] = merged = np.maximum(self.spans.merged(was, newest[own]), lowest)
-        if moments:
-            moved = touched[was > merged]
-            sums[moved, moments:] += (was - merged)[was > merged, None] * sums[moved, :moments]
-        live = np.delete(np.arange(len(line)), touched[was < lowest])
-        keys = line_time(line, bucket)
+    def settle(self, new: Cells, cutoff: Callable[[Ints], Floats]) -> None:
+        """Store the new cells. In their accumulators, merge old buckets and drop those that have expired.
+
+        `cutoff` maps accumulators to the time before which their evidence is discarded.
+        """
+        moments = self._kept.sums.shape[1] - self.width  # the number of columns that hold moments
+        padded = new._replace(sums=np.pad(new.sums, ((0, 0), (0, moments))))
+        accumulator, bucket, _, sums = Cells.join([self._kept, padded])
+        touched = np.flatnonzero(np.isin(accumulator, new.accumulator, kind="table"))
+        owner, old_bucket = accumulator[touched], bucket[touched]
+        newest = np.full(int(owner.max()) + 1, -np.inf)
+        np.maximum.at(newest, owner, old_bucket)
+        oldest_kept = np.maximum(self.spans.bucket(cutoff(owner)), self.spans.furthest(newest[owner]))
+        bucket[touched] = merged = np.maximum(self.spans.merged(old_bucket, newest[owner]), oldest_kept)
+        if moments:  # they are measured from the bucket's start, which has moved back
+            shift = old_bucket - merged
+            moved = touched[shift > 0]
+            sums[moved, moments:] += shift[shift > 0, None] * sums[moved, :moments]
+        live = np.delete(np.arange(len(accumulator)), touched[old_bucket < oldest_kept])
+        self._keep_merged(accumulator, bucket, sums, live)
+        if self.spans.extends:
+            self._trim(np.flatnonzero(newest > -np.inf))
+        self._mark_changed(new.accumulator)
+
+    def _keep_merged(self, accumulator: Ints, bucket: Floats, sums: Floats, live: Ints) -> None:
+        """Store the `live` rows in sorted order, adding up those with the same accumulator and bucket."""
+        keys = time_key(accumulator, bucket)
         order = live[np.argsort(keys[live], kind="stable")]
         # Most buckets stay as they are, so only the rows that join another are summed.
         starts = run_starts(keys[order])
         first, into = order[starts], np.cumsum(starts)[~starts] - 1
-        self._keep(line[first], bucket[first], sums[first])
+        self._keep(accumulator[first], bucket[first], sums[first])
         self._kept.sums[into[run_starts(into)]] += run_sums(sums[order[~starts]], run_starts(into))
-        if self.spans.extends:
-            self._trim(np.flatnonzero(newest > -np.inf))
-        self._touch(new.line)
 
-    def _trim(self, lines: Ints) -> None:
-        needed = np.full(max(lines[-1], self._kept.line.max(initial=0)) + 1, -np.inf)
-        needed[lines] = (self._leader or self).needed_from(lines)
-        if (old := self._kept.bucket < needed[self._kept.line]).any():
+    def _trim(self, accumulators: Ints) -> None:
+        """Drop the buckets that these sorted accumulators no longer need."""
+        needed = np.full(max(accumulators[-1], self._kept.accumulator.max(initial=0)) + 1, -np.inf)
+        needed[accumulators] = (self._leader or self).needed_from(accumulators)
+        if (old := self._kept.bucket < needed[self._kept.accumulator]).any():
             self._kept = self._kept.where(~old)
 
-    def drop(self, lines: Ints) -> None:
-        self._kept = self._kept.where(~np.isin(self._kept.line, lines))
-        self._touch(lines)
+    def drop(self, accumulators: Ints) -> None:
+        """Drop all settled cells of these accumulators."""
+        self._kept = self._kept.where(~np.isin(self._kept.accumulator, accumulators))
+        self._mark_changed(accumulators)
 
     def dump(self) -> Parts:
         parts: Parts = {}
         for page in self._changed:
             cells = self._kept.where(
-                slice(*np.searchsorted(self._kept.line, [page * PAGE, (page + 1) * PAGE]))
+                slice(*np.searchsorted(self._kept.accumulator, [page * PAGE, (page + 1) * PAGE]))
             )
             parts[str(page)] = (
-                pack(line=cells.line, bucket=cells.bucket, sums=cells.sums) if len(cells.line) else None
+                pack(line=cells.accumulator, bucket=cells.bucket, sums=cells.sums)
+                if len(cells.accumulator)
+                else None
             )
         self._changed.clear()
         return parts
@@ -195,13 +235,15 @@ class TimeBuckets:
         if pages := [unpack(parts[page], *names) for page in sorted(parts, key=int)]:
             self._keep(*(np.concatenate([page[name] for page in pages]) for name in names))
 
-    def _columns(self, lines: Ints, columns: slice) -> Cells:
-        chosen = np.isin(self._kept.line, lines, kind="table")
+    def _columns(self, accumulators: Ints, columns: slice) -> Cells:
+        """These accumulators' settled cells, with only some columns of their sums."""
+        chosen = np.isin(self._kept.accumulator, accumulators, kind="table")
         cells = self._kept._replace(sums=self._kept.sums[:, columns])
         return cells if chosen.all() else cells.where(chosen)
 
-    def _keep(self, line: Ints, bucket: Floats, sums: Floats) -> None:
-        self._kept = Cells(line, bucket, np.full(len(line), -np.inf), sums)
+    def _keep(self, accumulator: Ints, bucket: Floats, sums: Floats) -> None:
+        self._kept = Cells(accumulator, bucket, np.full(len(accumulator), -np.inf), sums)
 
-    def _touch(self, lines: Ints) -> None:
-        self._changed.update(np.flatnonzero(np.bincount(lines // PAGE)).tolist())
+    def _mark_changed(self, accumulators: Ints) -> None:
+        """Note the pages that hold these accumulators, for the next `dump`."""
+        self._changed.update(np.flatnonzero(np.bincount(accumulators // PAGE)).tolist())

@@ -1,164 +1,207 @@
-"""Evidence on how far one mean, the top, lies above another, the bottom.
+"""A two-sample e-value: evidence on how far one group's mean, the top, lies above another's, the bottom.
 
-Upward bets on the top and downward bets on the bottom multiply, since they are on different events. The claim
-names no single pair of means, so its wealth is the least over all the pairs that it allows.
+The e-process of `e_values` that bets upward on the top is multiplied by the one that bets downward on the
+bottom, which is valid because they see different events. The null hypothesis, that the means are at most some
+distance apart, is composite. Its e-value is therefore the minimum of that product over all the pairs of means
+that it allows.
 """
 
 import math
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
 
-from rules.core.frame import Floats
-from rules.stats import sufficient_statistics
+from rules.core.frame import Floats, Ints
+from rules.stats.e_values import LOG_UNIFORM_WEIGHTS, confidence_bound, log_e_values
 from rules.stats.scale import Scale
-from rules.stats.sufficient_statistics import SUM, N
+from rules.stats.sufficient_statistics import COUNTS, FRACTIONS, SUM, N, log_payoffs
 
-# The part of each side's money that is never bet. Without it a large group would lose without end on means
-# far from its own, and those would pass for the most plausible.
-_IDLE = 0.15
-_LOG_IDLE, _LOG_STAKED = math.log(_IDLE), math.log(1 - _IDLE)
-_FAR = math.log(1e9)  # a ratio beyond this is infinite
-# Ways to split the evidence between two groups, closest where a bound moves fastest.
+# The weight of the betting fraction 0, whose e-value is always 1, in each group's average. Without it, a
+# large group's e-value would fall towards 0 at means far from its own, and the minimum would be found there.
+_NO_BET = 0.15
+_LOG_NO_BET, _LOG_BET = math.log(_NO_BET), math.log(1 - _NO_BET)
+_MAX_LOG_RATIO = math.log(1e9)  # a larger ratio is treated as infinite
+# The parts of the rejection threshold that one of two groups may supply. They are spaced most closely near 0
+# and 1, where a bound changes fastest.
 _SPLITS = np.sin(np.linspace(0, np.pi / 2, 25)[1:]) ** 2
+# The rows of an array of tangents: the bottom group's mean, and the log e-value and its slope there.
+_AT, _VALUE, _SLOPE = range(3)
 
 
 class Contrast(NamedTuple):
-    """How two scaled means are compared. Their distance is their difference, or the log of their ratio."""
+    """How two means on [0, 1] are compared.
+
+    Their *distance* is their difference, or with `ratio` the log of their ratio in the original unit. The
+    *figure* is what users see: the difference or the ratio, in the original unit.
+    """
 
     scale: Scale
     ratio: bool
 
     def distance(self, top: Floats, bottom: Floats) -> Floats:
+        """The distance between scaled means, element by element."""
         if not self.ratio:
             return top - bottom
-        top, bottom = (np.log(np.maximum(self.scale.grow(x), 1e-200)) for x in (top, bottom))
-        return np.clip(top - bottom, -_FAR, _FAR)
+        log_top, log_bottom = (np.log(np.maximum(self.scale.unscaled(x), 1e-200)) for x in (top, bottom))
+        log_ratio: Floats = np.clip(log_top - log_bottom, -_MAX_LOG_RATIO, _MAX_LOG_RATIO)
+        return log_ratio
 
     def from_figure(self, figure: Floats) -> Floats:
+        """Convert a figure, such as a limit, to a distance."""
         if self.ratio:
-            return np.clip(np.log(np.maximum(figure, 1e-200)), -_FAR, _FAR)
+            return np.clip(np.log(np.maximum(figure, 1e-200)), -_MAX_LOG_RATIO, _MAX_LOG_RATIO)
         return np.clip(figure / (self.scale.high - self.scale.low), -1, 1)
 
     def figure(self, distance: Floats) -> Floats:
+        """Convert a distance to a figure."""
         if self.ratio:
-            return np.where(distance >= _FAR, np.inf, np.where(distance <= -_FAR, 0, np.exp(distance)))
-        return distance * (self.scale.high - self.scale.low) + 0.0
+            ratio = np.where(distance <= -_MAX_LOG_RATIO, 0, np.exp(distance))
+            return np.where(distance >= _MAX_LOG_RATIO, np.inf, ratio)
+        return distance * (self.scale.high - self.scale.low) + 0.0  # adding 0.0 turns -0.0 into 0.0
 
-    def line(self, distance: Floats) -> tuple[Floats, Floats]:
-        """The slope and offset that give the top's mean at this distance from the bottom's."""
+    def linear_form(self, distance: Floats) -> tuple[Floats, Floats]:
+        """The slope and offset for which means at this distance satisfy top = slope x bottom + offset."""
         if not self.ratio:
             return np.ones_like(distance), distance
         return np.exp(distance), np.expm1(distance) * self.scale.low / (self.scale.high - self.scale.low)
 
     def around(self, centre: Floats, distance: Floats) -> tuple[Floats, Floats]:
-        """A top and a bottom mean in [0, 1], at least this far apart, on either side of a centre."""
-        slope, offset = self.line(distance)
-        bottom = np.clip((2 * centre - offset) / (1 + slope), *_allowed(slope, offset))
+        """A top and a bottom mean at this distance, with their midpoint as near `centre` as [0, 1] allows."""
+        slope, offset = self.linear_form(distance)
+        bottom = np.clip((2 * centre - offset) / (1 + slope), *_bottom_range(slope, offset))
         return np.clip(slope * bottom + offset, 0, 1), bottom
 
-    def wealth(self, top: Floats, bottom: Floats, distance: Floats, enough: Floats) -> Floats:
-        """For each pair of tallies, the log wealth against a distance of at most `distance`.
+    def log_e_value(self, top: Floats, bottom: Floats, distance: Floats, negligible: Floats) -> Floats:
+        """For each pair of groups, the log e-value against "their means are at most `distance` apart".
 
-        It is convex in the bottom's mean, so tangents on both sides of the least value cross below it. That
-        crossing is returned, and never overstates the evidence. Wealth below `enough` is given as none.
+        `top` and `bottom` are statistics of shape (pair, column), and the rest have one entry for each pair.
+        To save work, a result below `negligible` may be returned as minus infinity.
+
+        The minimum lies where the means are exactly `distance` apart, so it is a search over the bottom mean.
         """
-        slope, offset = self.line(distance)
-        logs = [
-            sufficient_statistics.logs(t, side) + sufficient_statistics.LOG_PARTS + _LOG_STAKED
-            for t, side in ((top, 1), (bottom, -1))
-        ]
+        slope, offset = self.linear_form(distance)
+        top_payoffs = log_payoffs(top, 1) + LOG_UNIFORM_WEIGHTS + _LOG_BET
+        bottom_payoffs = log_payoffs(bottom, -1) + LOG_UNIFORM_WEIGHTS + _LOG_BET
 
-        def tangent(at: Floats) -> Floats:
-            a, da = _mixture(logs[0][go], top[go, N], 1, np.clip(slope[go] * at + offset[go], 0, 1))
-            b, db = _mixture(logs[1][go], bottom[go, N], -1, at)
-            return np.array([at, a + b, slope[go] * da + db])
+        def tangent(pairs: Ints, bottom_mean: Floats) -> Floats:
+            top_mean = np.clip(slope[pairs] * bottom_mean + offset[pairs], 0, 1)
+            up, up_slope = _averaged_e_value(top_payoffs[pairs], top[pairs, N], 1, top_mean)
+            down, down_slope = _averaged_e_value(bottom_payoffs[pairs], bottom[pairs, N], -1, bottom_mean)
+            return np.array([bottom_mean, up + down, slope[pairs] * up_slope + down_slope])
 
-        least, go = np.full(len(top), -np.inf), np.arange(len(top))
-        low, high = _allowed(slope, offset)
-        likeliest = (slope * (top[:, SUM] - offset * top[:, N]) + bottom[:, SUM]) / (
-            slope**2 * top[:, N] + bottom[:, N]
-        )
-        first = tangent(np.clip(likeliest, low, high))
-        go = np.flatnonzero(first[1] >= enough)
-        first, rising = first[:, go], first[2, go] > 0
-        end = tangent(np.where(rising, low[go], high[go]))
-        left, right = np.where(rising, end, first), np.where(rising, first, end)
-        for _ in range(80):
-            best = np.minimum(left[1], right[1])
-            between = (left[2] < 0) & (right[2] > 0)
-            width = right[0] - left[0]
-            step = (left[1] - right[1] + right[2] * width) / np.where(between, right[2] - left[2], 1)
-            step = np.clip(step, 0, width)
-            crossing = np.where(between, np.minimum(left[1] + left[2] * step, best), best)
-            least[go] = np.where(best >= enough[go], crossing, -np.inf)
-            unsettled = (best >= enough[go]) & (best - crossing > 0.01 + 1e-3 * np.abs(best))
-            if not unsettled.any():
-                break
-            go, left, right = go[unsettled], left[:, unsettled], right[:, unsettled]
-            new = tangent(left[0] + step[unsettled])
-            left, right = np.where(new[2] > 0, left, new), np.where(new[2] > 0, new, right)
-        return least
+        # Start from the least-squares fit of the bottom mean under the null.
+        pooled_sum = slope * (top[:, SUM] - offset * top[:, N]) + bottom[:, SUM]
+        guess = pooled_sum / (slope**2 * top[:, N] + bottom[:, N])
+        return _convex_minimum(tangent, guess, *_bottom_range(slope, offset), negligible)
 
-    def growth_needed(self, top: Floats, bottom: Floats, distance: Floats, log_share: Floats) -> Floats:
-        """By what factor the tallies must grow to reject this distance; infinite if none would do."""
+    def growth_needed(self, top: Floats, bottom: Floats, distance: Floats, log_alpha: Floats) -> Floats:
+        """By what factor both groups must grow, with events like those so far, to reject this distance.
+
+        It is infinite if no growth would do. The axes are those of `log_e_value`.
+        """
+        smaller = np.minimum(top[:, N], bottom[:, N])
+        apart = np.flatnonzero((smaller > 0) & (self.distance(mean(top), mean(bottom)) > distance))
+        # Measure the growth rate on a huge sample, where the weights of the fractions no longer matter.
+        boost = 1e8 / smaller[apart, None]
+        boosted = top[apart] * boost, bottom[apart] * boost
+        rate = self.log_e_value(*boosted, distance[apart], np.zeros(len(apart))) / boost[:, 0]
+        log_threshold = -log_alpha[apart] - 2 * (_LOG_BET + LOG_UNIFORM_WEIGHTS.mean()) - 1
         factor = np.full(len(top), np.inf)
-        go = np.flatnonzero(
-            (np.minimum(top[:, N], bottom[:, N]) > 0) & (self.distance(mean(top), mean(bottom)) > distance)
-        )
-        # With this many events, only the best bets matter and their parts do not.
-        many = 1e8 / np.minimum(top[go, N], bottom[go, N])[:, None]
-        rate = self.wealth(top[go] * many, bottom[go] * many, distance[go], np.zeros(len(go))) / many[:, 0]
-        wanted = -log_share[go] - 2 * (_LOG_STAKED + sufficient_statistics.LOG_PARTS.mean()) - 1
-        factor[go] = np.where(rate > 0, wanted / np.maximum(rate, 1e-300), np.inf)
+        factor[apart] = np.where(rate > 0, log_threshold / np.maximum(rate, 1e-300), np.inf)
         return factor
 
-    def least(self, top: Floats, bottom: Floats) -> Floats:
-        """A lower confidence bound on the distance, from the top's lower `reaches` and the bottom's upper."""
-        least: Floats = self.distance(top, bottom[..., ::-1]).min(axis=-1)
+    def lower_bound(self, top_lower: Floats, bottom_upper: Floats) -> Floats:
+        """A lower confidence bound on the distance, from each group's `split_bounds` along the last axis.
+
+        What one group supplies of the threshold the other need not, so the splits are paired in reverse.
+        """
+        least: Floats = self.distance(top_lower, bottom_upper[..., ::-1]).min(axis=-1)
         return least
 
 
-def mean(tallies: Floats) -> Floats:
-    return np.clip(tallies[..., SUM] / np.maximum(tallies[..., N], 1e-9), 0, 1)
+def mean(stats: Floats) -> Floats:
+    """The sample mean on [0, 1], or 0 where there are no values."""
+    return np.clip(stats[..., SUM] / np.maximum(stats[..., N], 1e-9), 0, 1)
 
 
-def best_bet(groups: Floats, side: int, at: Floats) -> Floats:
-    """For each row of groups' tallies, no less than the log wealth of any bet of any group against `at`."""
-    means, at = mean(groups), np.clip(at, 1e-300, 1 - 1e-16)
-    row, seat = np.nonzero((side * (means - at[:, None]) > 0) & (groups[..., N] > 0))
-    if groups.shape[-1] > sufficient_statistics.COUNTS:
-        won = sufficient_statistics.log_wealth(groups[row, seat], side, at[row]).max(axis=-1)
-    else:  # the likelihood ratio, which is the best of all stakes
-        x, m = np.clip(means[row, seat], 1e-300, 1 - 1e-16), at[row]
-        won = groups[row, seat, N] * (x * np.log(x / m) + (1 - x) * np.log((1 - x) / (1 - m)))
-    best = np.zeros(len(groups))
-    np.maximum.at(best, row, won)
-    return best
+def max_log_e_value(groups: Floats, side: int, null_mean: Floats) -> Floats:
+    """For each row, a cheap upper bound on the log e-value of any of its groups, at any betting fraction.
 
-
-def reaches(tallies: Floats, log_share: Floats, side: int) -> Floats:
-    """A group's bound on one side, for each way to split a span's threshold between it and another group.
-
-    Each split is rounded against both groups, so the few that are tried cover all the others.
+    `groups` has the axes (row, group, column), and `null_mean` has one entry for each row.
     """
-    wealth = _LOG_IDLE + _SPLITS * (-log_share[..., None] - 2 * _LOG_IDLE)
-    ends = [
-        sufficient_statistics.bound(tallies, _LOG_STAKED - wealth[..., i], side) for i in range(len(_SPLITS))
-    ]
-    return np.where(tallies[..., N, None] > 1e-9, np.stack(ends, axis=-1), float(side > 0))
+    means, null_mean = mean(groups), np.clip(null_mean, 1e-300, 1 - 1e-16)
+    row, group = np.nonzero((side * (means - null_mean[:, None]) > 0) & (groups[..., N] > 0))
+    if groups.shape[-1] > COUNTS:
+        by_group = log_e_values(groups[row, group], side, null_mean[row]).max(axis=-1)
+    else:  # for values of 0 or 1, no fraction beats the maximised likelihood ratio
+        x, m = np.clip(means[row, group], 1e-300, 1 - 1e-16), null_mean[row]
+        by_group = groups[row, group, N] * (x * np.log(x / m) + (1 - x) * np.log((1 - x) / (1 - m)))
+    highest = np.zeros(len(groups))
+    np.maximum.at(highest, row, by_group)
+    return highest
 
 
-def _allowed(slope: Floats, offset: Floats) -> tuple[Floats, Floats]:
-    """The bottom's means at which the top's lies in [0, 1] too."""
+def split_bounds(stats: Floats, log_alpha: Floats, side: int) -> Floats:
+    """One group's upper (side +1) or lower (-1) confidence bounds, with a new last axis for `_SPLITS`.
+
+    Two groups reject a pair of means when their log e-values add up to -log_alpha. Each bound assumes that
+    this group supplies one part of that. Parts are rounded up for both groups, so that the few splits which
+    are tried cover all others. A group with no values gets the end of the range.
+    """
+    log_thresholds = _LOG_NO_BET + _SPLITS * (-log_alpha[..., None] - 2 * _LOG_NO_BET)
+    bounds = [confidence_bound(stats, _LOG_BET - log_thresholds[..., i], side) for i in range(len(_SPLITS))]
+    return np.where(stats[..., N, None] > 1e-9, np.stack(bounds, axis=-1), float(side > 0))
+
+
+def _bottom_range(slope: Floats, offset: Floats) -> tuple[Floats, Floats]:
+    """The lowest and highest bottom mean for which the top mean, slope x bottom + offset, is in [0, 1]."""
     return np.clip(-offset / slope, 0, 1), np.clip((1 - offset) / slope, 0, 1)
 
 
-def _mixture(logs: Floats, n: Floats, side: int, at: Floats) -> tuple[Floats, Floats]:
-    """The log wealth of one side's bets together against a mean, and its slope there."""
-    growth = 1 + at[:, None] * sufficient_statistics.STAKES[side]
-    terms = logs - n[:, None] * np.log(growth)
-    top = terms.max(axis=1, initial=_LOG_IDLE)
-    parts = np.exp(terms - top[:, None])
-    total = parts.sum(axis=1) + np.exp(_LOG_IDLE - top)
-    return top + np.log(total), -n * ((parts / growth) @ sufficient_statistics.STAKES[side]) / total
+def _averaged_e_value(payoffs: Floats, n: Floats, side: int, null_mean: Floats) -> tuple[Floats, Floats]:
+    """For each row, a group's log e-value averaged over fractions, and its derivative in the null mean.
+
+    `payoffs` has the axes (row, fraction), and holds the log payoffs plus the fractions' log weights.
+    """
+    expected_payoff = 1 + null_mean[:, None] * FRACTIONS[side]
+    terms = payoffs - n[:, None] * np.log(expected_payoff)
+    largest = terms.max(axis=1, initial=_LOG_NO_BET)  # factored out, so that nothing overflows
+    scaled = np.exp(terms - largest[:, None])
+    total = scaled.sum(axis=1) + np.exp(_LOG_NO_BET - largest)
+    return largest + np.log(total), -n * ((scaled / expected_payoff) @ FRACTIONS[side]) / total
+
+
+def _convex_minimum(
+    tangent: Callable[[Ints, Floats], Floats], guess: Floats, low: Floats, high: Floats, negligible: Floats
+) -> Floats:
+    """A close lower bound on the minimum of each of many convex functions, between `low` and `high`.
+
+    `tangent(functions, at)` gives the rows `_AT`, `_VALUE` and `_SLOPE` for the chosen functions. Tangents on
+    either side of a minimum cross below it, so their crossing never overstates it, and is where the next
+    tangent is taken. A function with a value below `negligible` gets minus infinity.
+    """
+    minimum = np.full(len(guess), -np.inf)
+    first = tangent(np.arange(len(guess)), np.clip(guess, low, high))
+    active = np.flatnonzero(first[_VALUE] >= negligible)
+    first, rising = first[:, active], first[_SLOPE, active] > 0
+    end = tangent(active, np.where(rising, low[active], high[active]))
+    left, right = np.where(rising, end, first), np.where(rising, first, end)
+    for _ in range(80):
+        lowest_seen = np.minimum(left[_VALUE], right[_VALUE])
+        bracketed = (left[_SLOPE] < 0) & (right[_SLOPE] > 0)
+        width = right[_AT] - left[_AT]
+        gap_at_left = left[_VALUE] - right[_VALUE] + right[_SLOPE] * width
+        step = np.clip(gap_at_left / np.where(bracketed, right[_SLOPE] - left[_SLOPE], 1), 0, width)
+        crossing = np.where(
+            bracketed, np.minimum(left[_VALUE] + left[_SLOPE] * step, lowest_seen), lowest_seen
+        )
+        matters = lowest_seen >= negligible[active]
+        minimum[active] = np.where(matters, crossing, -np.inf)
+        inexact = matters & (lowest_seen - crossing > 0.01 + 1e-3 * np.abs(lowest_seen))
+        if not inexact.any():
+            break
+        active, left, right = active[inexact], left[:, inexact], right[:, inexact]
+        new = tangent(active, left[_AT] + step[inexact])
+        left, right = np.where(new[_SLOPE] > 0, left, new), np.where(new[_SLOPE] > 0, new, right)
+    return minimum

@@ -10,7 +10,7 @@ from monitor.model.feeds import Delivery, stamped
 from rules.kinds import KINDS
 from rules.model.verdicts import Transition
 from rules.sequential.group_test import GroupTest
-from rules.stats import sufficient_statistics
+from rules.stats import e_values
 from rules.stats.numerics import logsumexp
 from rules.stats.scale import Scale
 from rules.stats.two_sample import Contrast
@@ -235,9 +235,9 @@ def test_neither_the_screen_nor_the_batches_change_any_incident(keys, monkeypatc
     assert whole[0][0] == "opened" and whole[-1][0] == "closed"
     assert news(700) == whole
     monkeypatch.setattr(
-        GroupTest, "possible", lambda self, timeline, steps, *_: np.ones(len(steps.tick), bool)
+        GroupTest, "worth_testing", lambda self, span_sums, steps, *_: np.ones(len(steps.tick), bool)
     )
-    monkeypatch.setattr(GroupTest, "_hopeful", lambda self, tallies, *_: np.ones(len(tallies), bool))
+    monkeypatch.setattr(GroupTest, "_hopeful", lambda self, stats, *_: np.ones(len(stats), bool))
     assert news(100_000) == whole
 
 
@@ -263,12 +263,10 @@ def test_needs_is_about_what_it_takes_to_hold(rule, a, b):
 def test_the_solver_never_overstates_the_least_wealth_and_comes_close(n_a, n_b, a, b, distance, ratio):
     top, bottom = (np.array([[n, round(n * rate**4), 0, 0, 0.0]]) for n, rate in ((n_a, a), (n_b, b)))
     contrast = Contrast(Scale(), ratio)
-    (found,) = contrast.wealth(top, bottom, np.array([distance]), np.array([-np.inf]))
+    (found,) = contrast.log_e_value(top, bottom, np.array([distance]), np.array([-np.inf]))
 
-    def wealth(tallies, side, means):
-        bets = logsumexp(
-            sufficient_statistics.log_wealth(tallies, side, means) + sufficient_statistics.LOG_PARTS
-        )
+    def wealth(stats, side, means):
+        bets = logsumexp(e_values.log_e_values(stats, side, means) + e_values.LOG_UNIFORM_WEIGHTS)
         return np.logaddexp(np.log(0.15), np.log(0.85) + bets)
 
     low, high = (0, min(1, np.exp(-distance))) if ratio else (max(0, -distance), min(1, 1 - distance))

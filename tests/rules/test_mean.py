@@ -245,7 +245,7 @@ def test_skipping_hopeless_ticks_changes_no_incident(seed, monkeypatch):
     phases = [(6 * HOUR, 0.02), (3 * HOUR, 0.05), (HOUR, 0.3), (12 * HOUR, 0.005), (8 * HOUR, 0.04)]
     quick = transitions(harm(*phases, seed=seed))
     monkeypatch.setattr(
-        MeanTest, "possible", lambda self, timeline, steps, *_: np.ones(len(steps.series), bool)
+        MeanTest, "worth_testing", lambda self, span_sums, steps, *_: np.ones(len(steps.series), bool)
     )
     assert len(quick) >= 3
     assert transitions(harm(*phases, seed=seed)) == quick

@@ -5,7 +5,7 @@ import pytest
 from scipy.stats import binom
 
 from rules.core.quantities import DAY, HOUR
-from rules.stats.alpha_allocation import ENOUGH
+from rules.stats.alpha_allocation import MAX_EXTENDED_EVENTS
 from tests.support.engine import START, play, ready
 
 FIELDS = {"ok": "bool", "k": "number", "n": "number", "g": "text", "x": {"type": "number", "range": [0, 1]}}
@@ -45,7 +45,7 @@ def test_the_reach_follows_the_traffic_and_the_figures_cover_exactly_that(per_da
     (status,) = play(SOURCE, COUNTED, ready(times, k=n, n=n)).status()
     assert least <= (times[-1] - status.since) / DAY <= most
     assert status.n == n[times >= status.since].sum()
-    assert status.n <= max(ENOUGH, 7 * per_day)
+    assert status.n <= max(MAX_EXTENDED_EVENTS, 7 * per_day)
 
 
 @pytest.mark.parametrize(

@@ -1,14 +1,16 @@
-"""Tallies, spans and the ledger, each against its plain definition."""
+"""Sufficient statistics, spans and time buckets, each against its plain definition."""
 
 import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from scipy import special
 
 from rules.core.quantities import DAY, Budget
 from rules.core.sorted_runs import reflected_sum, run_starts
-from rules.stats import sufficient_statistics
-from rules.stats.alpha_allocation import MixedStarts, Spans
+from rules.stats import e_values, sufficient_statistics
+from rules.stats.alpha_allocation import MixedStarts, SingleSpan, Spans
+from rules.stats.numerics import expit, logsumexp
 from rules.stats.span_sums import SpanSums
 from rules.stats.start_time_mixture import StartTimeMixture
 from rules.stats.time_buckets import Cells, TimeBuckets
@@ -17,32 +19,32 @@ BUDGET = Budget(0.01, 30 * DAY)
 SEEDS = st.integers(0, 2**32)
 
 
-def tally_of(values, binary):
+def stats_of(values, binary):
     n = len(values)
     zeros = np.zeros(n)
     points = sufficient_statistics.Points(
         zeros.astype(int), zeros, zeros, np.ones(n), np.asarray(values, float), zeros > 0
     )
-    return sufficient_statistics.tally(points, points.line, 1, binary)
+    return sufficient_statistics.accumulate(points, points.accumulator, 1, binary)
 
 
 @pytest.mark.parametrize("binary", [True, False])
 def test_140_ones_in_2000_give_the_worked_bound(binary):
-    counted = tally_of([1] * 140 + [0] * 1860, binary)
-    share = np.array([-20 + np.log(sufficient_statistics.BETS)])
-    assert [sufficient_statistics.bound(counted, share, side)[0] for side in (-1, 1)] == pytest.approx(
+    counted = stats_of([1] * 140 + [0] * 1860, binary)
+    share = np.array([-20 + np.log(sufficient_statistics.GRID_SIZE)])
+    assert [e_values.confidence_bound(counted, share, side)[0] for side in (-1, 1)] == pytest.approx(
         [0.039305, 0.112477], abs=5e-7
     )
 
 
 def test_a_steady_value_gets_tighter_bounds_than_a_coin_with_its_mean():
     share = np.array([-10.0])
-    steady, coin = tally_of([0.5] * 1000, False), tally_of([0, 1] * 500, False)
+    steady, coin = stats_of([0.5] * 1000, False), stats_of([0, 1] * 500, False)
     assert (
         0.5
-        < sufficient_statistics.bound(steady, share, 1)[0]
+        < e_values.confidence_bound(steady, share, 1)[0]
         < 0.52
-        < sufficient_statistics.bound(coin, share, 1)[0]
+        < e_values.confidence_bound(coin, share, 1)[0]
     )
 
 
@@ -59,29 +61,31 @@ def test_merging_old_buckets_loses_nothing_that_a_live_span_needs(seed):
     time_buckets, times = TimeBuckets(spans, 1), 1e9 + np.cumsum(rng.exponential(spans.window / 100, 400))
     for part in np.array_split(spans.bucket(times), 8):
         time_buckets.add(Cells(np.zeros(len(part), int), part, part, np.ones((len(part), 1))))
-        time_buckets.settle(time_buckets.take_new(np.inf), lambda lines: np.full(len(lines), -np.inf))
+        time_buckets.settle(
+            time_buckets.take_new(np.inf), lambda accumulators: np.full(len(accumulators), -np.inf)
+        )
     starts = spans.starts(spans.bucket(times[-1:]))[0]
     starts = starts[starts >= spans.oldest(times[-1])]
     totals = time_buckets.totals(np.zeros(len(starts), int), starts)[:, 0]
     assert totals.tolist() == [(times >= start).sum() for start in starts]
-    assert len(time_buckets.kept(np.array([0])).line) <= len(starts) + 1
+    assert len(time_buckets.kept(np.array([0])).accumulator) <= len(starts) + 1
 
 
 @given(SEEDS)
 def test_a_span_holds_exactly_the_cells_that_had_arrived_however_late(seed):
     rng = np.random.default_rng(seed)
-    line, bucket = rng.integers(0, 3, 200), rng.integers(0, 50, 200) * 16.0
+    accumulator, bucket = rng.integers(0, 3, 200), rng.integers(0, 50, 200) * 16.0
     tick = bucket + 16 * rng.integers(0, 30, 200) * (rng.random(200) < 0.5)
     value = rng.integers(-3, 9, 200).astype(float)
     time_buckets = TimeBuckets(Spans(DAY, BUDGET, 1), 1)
-    time_buckets.add(Cells(line, bucket, tick, value[:, None]))
-    timeline = SpanSums(time_buckets.kept(line), time_buckets.take_new(np.inf))
+    time_buckets.add(Cells(accumulator, bucket, tick, value[:, None]))
+    span_sums = SpanSums(time_buckets.kept(accumulator), time_buckets.take_new(np.inf))
     starts = rng.integers(0, 50, (200, 4)) * 16.0
     expected = [
-        [value[(line == one) & (tick <= at) & (bucket >= start)].sum() for start in row]
-        for one, at, row in zip(line, tick, starts, strict=True)
+        [value[(accumulator == one) & (tick <= at) & (bucket >= start)].sum() for start in row]
+        for one, at, row in zip(accumulator, tick, starts, strict=True)
     ]
-    assert timeline.sums(line, tick, starts)[..., 0].tolist() == expected
+    assert span_sums.sums(accumulator, tick, starts)[..., 0].tolist() == expected
 
 
 @given(st.lists(st.tuples(st.integers(0, 3), st.integers(-9, 9)), min_size=1))
@@ -94,25 +98,25 @@ def test_a_reflected_sum_is_the_recursion_in_each_run(rows):
 
 
 @given(SEEDS)
-def test_a_tapered_span_is_the_average_over_its_starts_after_merging_and_with_late_cells(seed):
+def test_a_mixed_span_is_the_average_over_its_starts_after_merging_and_with_late_cells(seed):
     rng, spans = np.random.default_rng(seed), MixedStarts(4000, BUDGET, 1)
-    time_buckets, line = TimeBuckets(spans, 1, moments=True), np.zeros(100, int)
+    time_buckets, accumulator = TimeBuckets(spans, 1, moments=True), np.zeros(100, int)
     bucket, value = 2.0**30 + np.sort(rng.integers(0, 240, 400)) * 16, rng.random(400)
     rng.shuffle(bucket[200:])
     for start in range(0, 400, 100):
         part = slice(start, start + 100)
-        time_buckets.add(Cells(line, bucket[part], start + np.arange(100.0), value[part, None]))
+        time_buckets.add(Cells(accumulator, bucket[part], start + np.arange(100.0), value[part, None]))
         new = time_buckets.take_new(np.inf)
         if start < 300:
-            time_buckets.settle(new, lambda lines: np.full(len(lines), -np.inf))
-    taper = StartTimeMixture(spans, time_buckets, SpanSums(time_buckets.kept(line), new))
+            time_buckets.settle(new, lambda accumulators: np.full(len(accumulators), -np.inf))
+    mixture = StartTimeMixture(spans, time_buckets, SpanSums(time_buckets.kept(accumulator), new))
     starts = spans.starts(bucket.max(keepdims=True))
     live = starts[0] >= spans.oldest(bucket.max())
     expected = [
         np.mean([value[bucket >= one].sum() for one in np.arange(start, start + width, 16)])
         for start, width in zip(starts[0, live], spans.widths(starts)[0, live], strict=True)
     ]
-    assert taper.sums(line[:1], np.array([400.0]), starts)[0, live, 0] == pytest.approx(expected)
+    assert mixture.sums(accumulator[:1], np.array([400.0]), starts)[0, live, 0] == pytest.approx(expected)
 
 
 @pytest.mark.parametrize("window", [60, DAY, 7 * DAY, 400 * DAY])
@@ -120,7 +124,40 @@ def test_a_tapered_span_is_the_average_over_its_starts_after_merging_and_with_la
 def test_all_the_starts_that_a_period_can_test_share_no_more_than_the_budget(window, longest):
     spans, begin = MixedStarts(window, BUDGET, 1, longest), 1.7e9
     starts = spans.starts(spans.bucket(np.array([begin])), extended=True)
-    shares = np.exp(spans.log_shares(starts))[starts >= spans.furthest(begin)]
+    shares = np.exp(spans.log_alphas(starts))[starts >= spans.furthest(begin)]
     later = shares[0] * np.ceil(BUDGET.period / spans.finest)
     assert 0.7 * BUDGET.chance < shares.sum() + later <= BUDGET.chance
     assert np.log(shares.sum()) <= spans.log_total
+
+
+@pytest.mark.parametrize("window", [60, 3600, DAY])
+@pytest.mark.parametrize("longest", [0, 20 * DAY])
+@pytest.mark.parametrize("sides", [1, 2])
+def test_unmixed_spans_that_a_period_can_test_share_no_more_than_the_budget(window, longest, sides):
+    """Each start is charged the most alpha that it has at any bucket of the period."""
+    budget = Budget(0.01, DAY / 2)
+    spans = Spans(window, budget, sides, longest)
+    newest = spans.bucket(np.arange(1.7e9, 1.7e9 + budget.period, spans.finest))
+    starts = spans.starts(newest, extended=True)
+    alphas = np.exp(spans.log_alphas(starts)) * (starts >= spans.furthest(newest)[:, None])
+    distinct, index = np.unique(starts.ravel(), return_inverse=True)
+    charged = np.zeros(len(distinct))
+    np.maximum.at(charged, index, alphas.ravel())
+    assert 0.5 * budget.chance < sides * charged.sum() <= budget.chance
+    assert np.log(alphas.sum(axis=1).max()) <= spans.log_total
+    windows = np.unique(spans.oldest(newest))
+    assert sides * np.exp(spans.log_alpha(windows)).sum() <= budget.chance
+
+
+def test_a_sample_without_times_splits_the_budget_between_its_sides():
+    spans = SingleSpan(BUDGET, 2)
+    assert np.exp(spans.log_alphas(spans.starts(np.zeros(1)))).tolist() == [
+        [pytest.approx(BUDGET.chance / 2)]
+    ]
+
+
+def test_logsumexp_and_expit_agree_with_scipy():
+    logs = np.random.default_rng(0).normal(0, 100, (50, 7))
+    logs[0] = logs[1, :3] = -np.inf
+    assert logsumexp(logs) == pytest.approx(special.logsumexp(logs, axis=-1))
+    assert expit(logs[2:]) == pytest.approx(special.expit(logs[2:]))

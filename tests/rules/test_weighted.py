@@ -84,7 +84,7 @@ def test_a_regression_opens_and_closes_alike_in_any_batches_and_without_the_scre
     told = [(n.event, n.at) for n in news]
     assert [(n.event, n.at) for n in watched(HARM, size=300, **labels)[1]] == told
     monkeypatch.setattr(
-        WeightedMeanTest, "possible", lambda self, timeline, steps, *_: np.ones(len(steps.tick), bool)
+        WeightedMeanTest, "worth_testing", lambda self, span_sums, steps, *_: np.ones(len(steps.tick), bool)
     )
     assert [(n.event, n.at) for n in watched(HARM, **labels)[1]] == told
 

@@ -13,7 +13,7 @@ from rules.model.evidence import Context
 from rules.model.slices import slot_cost
 from rules.model.traffic import Draw, Traffic, TrafficModel
 from rules.spec.schema import Schema
-from rules.stats.alpha_allocation import ENOUGH
+from rules.stats.alpha_allocation import MAX_EXTENDED_EVENTS
 
 RUNS = 101
 _STEPS = 150  # batches of traffic after a regression; half as many come before it
@@ -43,7 +43,9 @@ class Planner:
     def reach(self, per_second: float) -> float:
         """How far back a series with this traffic looks."""
         longest = self.model.rule.longest_reach(self.schema)
-        return max(self.window, min(longest, ENOUGH / (per_second * self.model.counted) // DAY * DAY))
+        return max(
+            self.window, min(longest, MAX_EXTENDED_EVENTS / (per_second * self.model.counted) // DAY * DAY)
+        )
 
     def to_settle(self, value: float) -> float:
         """The events in the window that give a verdict if they average exactly this value."""

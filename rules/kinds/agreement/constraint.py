@@ -97,9 +97,9 @@ class AgreementEvidence(MeanTest):
         if new_pairs := self._pairs.take(now):
             points, owners, labelled = new_pairs
             self.record(points, owners)
-            self._counts.reserve(np.append(labelled, points.line))
+            self._counts.reserve(np.append(labelled, points.accumulator))
             self._counts["labels"][:] += np.bincount(labelled, minlength=len(self._counts))
-            self._counts["pairs"][:] += np.bincount(points.line, points.n, len(self._counts))
+            self._counts["pairs"][:] += np.bincount(points.accumulator, points.n, len(self._counts))
         return super().judge(now)
 
     def prove(self, looks: Looks, side: int, limit: Floats, heaviest: Ints) -> list[Finding]:

@@ -12,7 +12,7 @@ from rules.model.constraint import Bounded
 from rules.model.details import Details
 from rules.model.evidence import Context, Excess, Folded, Reading, Rows
 from rules.sequential.base import Finding
-from rules.sequential.group_readings import spreads
+from rules.sequential.group_readings import read_groups
 from rules.sequential.group_test import GroupTest
 from rules.sequential.mean_inputs import as_points
 from rules.sequential.units.cluster_test import ClusterMeans
@@ -22,7 +22,7 @@ from rules.stats.evaluation_points import Looks
 from rules.stats.numerics import isotonic
 from rules.stats.scale import Scale
 from rules.stats.sufficient_statistics import N, Points
-from rules.stats.two_sample import Contrast, mean, reaches
+from rules.stats.two_sample import Contrast, mean, split_bounds
 
 REFERENCE = -2  # the accumulator of the labels that measure the map's own error
 
@@ -133,24 +133,24 @@ class AgainstReference(GroupTest):
     def members(self, series: Ints) -> Ints:
         return np.column_stack([series, np.full(len(series), REFERENCE)])
 
-    def fixed(self, lines: Ints, tallies: Floats) -> Floats:
-        return np.where((lines == REFERENCE)[..., None], self._reference.sums, tallies)
+    def with_timeless(self, accumulators: Ints, stats: Floats) -> Floats:
+        return np.where((accumulators == REFERENCE)[..., None], self._reference.sums, stats)
 
-    def clustered(self, lines: Ints, means: Callable[[Ints, str], ClusterMeans]) -> ClusterMeans:
+    def clustered(self, accumulators: Ints, means: Callable[[Ints, str], ClusterMeans]) -> ClusterMeans:
         """The reference's units are not kept. The test over all events accounts for its error."""
-        found = means(lines, "")
+        found = means(accumulators, "")
         found.mean[1], found.residual[1], found.share[1] = mean(self._reference.sums), 0, found.share[0]
         return found
 
     def share_reference(self, other: Self) -> None:
         self._reference = other._reference
 
-    def accuse(self, series: int, seats: list[int], tallies: Floats) -> Details:
+    def pair_details(self, series: int, slots: list[int], stats: Floats) -> Details:
         return {}
 
     def live(self, points: Points) -> Mask:
         """The reference never expires, so it is kept outside the time buckets."""
-        live: Mask = points.line != REFERENCE
+        live: Mask = points.accumulator != REFERENCE
         if (recent := super().live(points.where(live))) is not None:
             live[live] = recent
         return live
@@ -158,21 +158,23 @@ class AgainstReference(GroupTest):
     def fold(self, rows: Rows) -> Folded:
         x = self._value(rows)
         counted = self.record(points := as_points(rows, rows.series, x), rows)
-        if len((some := points.where(points.line == REFERENCE)).line):
-            self._reference.add(sufficient_statistics.tally(some, np.zeros_like(some.line), 1, False)[0])
-        later = points.where(points.line >= 0)
+        if len((some := points.where(points.accumulator == REFERENCE)).accumulator):
+            self._reference.add(
+                sufficient_statistics.accumulate(some, np.zeros_like(some.accumulator), 1, False)[0]
+            )
+        later = points.where(points.accumulator >= 0)
         scale, shifted = self.contrast.scale, later.x - mean(self._reference.sums) + 0.5
         excess = tuple(
             Excess(
                 side,
-                float(scale.inside(end)),
+                float(scale.clipped(end)),
                 shifted,
-                counted[side].n[points.line >= 0],
-                (later.line, later.tick),
+                counted[side].n[points.accumulator >= 0],
+                (later.accumulator, later.tick),
             )
             for side, end in self.limit.sides.items()
         )
-        return Folded(~np.isnan(x), np.abs(scale.grow(x)) > self.limit.sides[1], excess)
+        return Folded(~np.isnan(x), np.abs(scale.unscaled(x)) > self.limit.sides[1], excess)
 
     def prove(self, looks: Looks, side: int, limit: Floats, heaviest: Ints) -> list[Finding]:
         reference_n = round(self._reference.sums[N])
@@ -182,11 +184,13 @@ class AgainstReference(GroupTest):
         ]
 
     def read(self, series: Ints, now: float) -> list[Reading]:
-        reference, log_share = self._reference.sums, self.window(series, now)[1]
+        reference, log_alpha = self._reference.sums, self.window(series, now)[1]
         # The reference's own error remains, however many later labels arrive.
-        errors = [side * (reaches(reference, log_share, side)[:, -1] - mean(reference)) for side in (1, -1)]
+        errors = [
+            side * (split_bounds(reference, log_alpha, side)[:, -1] - mean(reference)) for side in (1, -1)
+        ]
         reference_error = self.contrast.figure(np.maximum(*errors)).tolist()
-        found = zip(spreads(self, series, now), reference_error, strict=True)
+        found = zip(read_groups(self, series, now), reference_error, strict=True)
         return [self._reading(replace(spread.reading, n=spread.n[0]), left) for spread, left in found]
 
     def _reading(self, reading: Reading, reference_error: float) -> Reading:

@@ -65,7 +65,7 @@ class DivergenceEvidence(Evidence):
         signed, average = Scale(-width, width), WeightedMeanTest if self._weighted else ComputedMeanTest
 
         def difference(rows: Rows) -> Floats:
-            return signed.shrink(numbers(rows.frame, _DIFFERENCE))
+            return signed.scaled(numbers(rows.frame, _DIFFERENCE))
 
         def size(rows: Rows) -> Floats:
             return np.abs(numbers(rows.frame, _DIFFERENCE)) / width
@@ -98,7 +98,7 @@ class DivergenceEvidence(Evidence):
             proxy = self._calibration.map(raw)
         else:
             assert proxy_scale is not None
-            proxy = truth_scale.grow(proxy_scale.inside(raw))
+            proxy = truth_scale.unscaled(proxy_scale.clipped(raw))
         usable = ~np.isnan(proxy - truth)
         self._describe(rows, usable & ~beyond, later, reference, [proxy, truth, raw])
         rows = replace(rows, frame=with_columns(rows.frame, {_DIFFERENCE: proxy - truth}))
@@ -140,7 +140,7 @@ class DivergenceEvidence(Evidence):
                 if summary:
                     merged["summary"] = summary
                 changes[index] = replace(changes[index], details=merged)
-        self._moments.settle(new, lambda lines: np.full(len(lines), -np.inf))
+        self._moments.settle(new, lambda accumulators: np.full(len(accumulators), -np.inf))
         self._size.state.reserve(len(self._proof.state) - 1)
         self._size.state["floor"][: len(self._proof.state)] = self._proof.state["floor"]
         self._size.settle(now)
@@ -158,9 +158,9 @@ class DivergenceEvidence(Evidence):
         oldest = np.minimum(spans.oldest(np.maximum(newest, tick - self._context.lag)), start)
         whole, span = span_sums.sums(series, tick, np.column_stack([oldest, start])).transpose(1, 0, 2)
 
-        def last_window(lines: Ints) -> Floats:
-            first = spans.oldest(np.maximum(span_sums.newest(lines, tick), 0))
-            return span_sums.sums(lines, tick, first[:, None])[:, 0]
+        def last_window(accumulators: Ints) -> Floats:
+            first = spans.oldest(np.maximum(span_sums.newest(accumulators, tick), 0))
+            return span_sums.sums(accumulators, tick, first[:, None])[:, 0]
 
         compared = self._compared(whole - span, span, relatives, last_window, tick)
         return [self._details(one.after, one, True) for one in compared]
@@ -180,7 +180,10 @@ class DivergenceEvidence(Evidence):
         if self._calibration:
             before = np.broadcast_to(self._reference.sums, after.shape)
         elif self._versions:
-            theirs, row = np.stack([sums(lines) for lines in relatives.T], axis=1), np.arange(len(after))
+            theirs, row = (
+                np.stack([sums(accumulators) for accumulators in relatives.T], axis=1),
+                np.arange(len(after)),
+            )
             column = choose_baseline(theirs, self._proof.state["first"][relatives], now)
             column[diagnosis.change_score(LabelMoments.of(before), LabelMoments.of(after)) > CLEAR_CHANGE] = 0
             before = np.where(column[:, None] > 0, theirs[row, column], before)
@@ -208,9 +211,9 @@ class DivergenceEvidence(Evidence):
         whole = self._moments.totals(series, start)
         own = self._before_change_point(series, start, whole)
 
-        def last_window(lines: Ints) -> Floats:
-            first = self._proof.spans.oldest(np.maximum(self._moments.newest(lines), 0))
-            return self._moments.totals(lines, first)
+        def last_window(accumulators: Ints) -> Floats:
+            first = self._proof.spans.oldest(np.maximum(self._moments.newest(accumulators), 0))
+            return self._moments.totals(accumulators, first)
 
         clock = np.full(len(series), now)
         compared = self._compared(own, whole - own, self._relatives(series), last_window, clock)
@@ -219,11 +222,11 @@ class DivergenceEvidence(Evidence):
         rows = zip(*readings, proved, LabelMoments.of(whole).each(), compared, strict=True)
         return [self._reading(*row) for row in rows]
 
-    def _before_change_point(self, lines: Ints, start: Floats, whole: Floats) -> Floats:
+    def _before_change_point(self, accumulators: Ints, start: Floats, whole: Floats) -> Floats:
         """Each series' sums up to its clearest change point; zeros if it has no clear one."""
-        before, cells = np.zeros_like(whole), self._moments.kept(lines)
-        order = np.argsort(lines)
-        row = order[np.searchsorted(lines[order], cells.line)]
+        before, cells = np.zeros_like(whole), self._moments.kept(accumulators)
+        order = np.argsort(accumulators)
+        row = order[np.searchsorted(accumulators[order], cells.accumulator)]
         if (used := cells.bucket >= self._proof.spans.bucket(start)[row]).any():
             row = row[used]
             earlier = running_sum(cells.sums[used], run_starts(row))

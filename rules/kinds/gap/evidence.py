@@ -20,8 +20,8 @@ from rules.model.evidence import Context, Excess, Folded, GroupPairs, Reading, R
 from rules.model.slices import slice_keys
 from rules.model.verdicts import OVERFLOW
 from rules.sequential import mean_inputs
-from rules.sequential.group_readings import Spread, spreads
-from rules.sequential.group_test import NO_LINE, GroupTest
+from rules.sequential.group_readings import GroupReading, read_groups
+from rules.sequential.group_test import NO_ACCUMULATOR, GroupTest
 from rules.sequential.mean_inputs import Counted, MeanInputs, some_rows
 from rules.spec.expressions import Expression
 from rules.spec.schema import Field
@@ -66,7 +66,7 @@ class _GapTest(GroupTest):
         self.groups = Groups(grouping.most, constraint.max_slices)
         # `top` and `bottom` are the slots of the pair that an open incident is about. `control` is the
         # accumulator of a series' control group.
-        self.links = Columns(top=0, bottom=0, control=NO_LINE)
+        self.links = Columns(top=0, bottom=0, control=NO_ACCUMULATOR)
         self._percent = mean_inputs.is_rate(grouping.of, context.schema) or (
             constraint.in_percent(context.schema) and not grouping.contrast.ratio
         )
@@ -85,36 +85,36 @@ class _GapTest(GroupTest):
         wanted = set(names)
         return np.array([name in wanted for name in found], bool)[codes]
 
-    def owners(self, lines: Ints) -> Ints:
-        return self.groups.owners(lines)
+    def owners(self, accumulators: Ints) -> Ints:
+        return self.groups.owners(accumulators)
 
     def fold(self, rows: Rows) -> Folded:
         self.links.reserve(rows.series)
         self.state.reserve(rows.series)
-        line = self.place(rows)
-        placed, usable = line != NO_LINE, np.zeros(len(line), bool)
+        accumulator = self.place(rows)
+        placed, usable = accumulator != NO_ACCUMULATOR, np.zeros(len(accumulator), bool)
         if not placed.any():
             return Folded(usable=placed, offending=placed)
-        points, whose, x = self.averager.points(some_rows(rows, placed), line[placed])
+        points, whose, x = self.averager.points(some_rows(rows, placed), accumulator[placed])
         counted = self.record(points, whose)
         usable[placed] = ~np.isnan(x)
         excess = tuple(self._excess(counted[side], side, end) for side, end in self.limit.sides.items())
-        return Folded(usable, np.zeros(len(line), bool), excess)
+        return Folded(usable, np.zeros(len(accumulator), bool), excess)
 
     def _excess(self, points: Points, side: int, end: float) -> Excess:
-        slope, offset = map(float, self.contrast.line(self.distance(np.array(end), side)))
-        seats = 2 if self.signed else min(self.grouping.most, _MULTIPLIER_GROUPS)
+        slope, offset = map(float, self.contrast.linear_form(self.distance(np.array(end), side)))
+        slots = 2 if self.signed else min(self.grouping.most, _MULTIPLIER_GROUPS)
         pairs = GroupPairs(
-            self.owners, self.members, seats, (int(side < 0),) if self.signed else (0, 1), slope
+            self.owners, self.members, slots, (int(side < 0),) if self.signed else (0, 1), slope
         )
-        return Excess(side, offset, points.x, points.n, (points.line, points.tick), pairs)
+        return Excess(side, offset, points.x, points.n, (points.accumulator, points.tick), pairs)
 
     def groups_seen(self) -> Floats:
         return self.groups.accumulators["seen"] - self.context.every / 2
 
     def forget_groups(self, quiet: Mask) -> None:
-        if quiet.any() and len(lines := np.setdiff1d(np.flatnonzero(quiet), self.needed())):
-            self.drop(lines)
+        if quiet.any() and len(accumulators := np.setdiff1d(np.flatnonzero(quiet), self.needed())):
+            self.drop(accumulators)
 
     def forget(self, series: Ints) -> None:
         super().forget(series)
@@ -125,10 +125,10 @@ class _GapTest(GroupTest):
             super().components() | self.averager.components() | {"groups": self.groups, "links": self.links}
         )
 
-    def drop(self, lines: Ints) -> None:
-        super().drop(lines)
-        self.averager.forget(lines)
-        self.groups.release(lines)
+    def drop(self, accumulators: Ints) -> None:
+        super().drop(accumulators)
+        self.averager.forget(accumulators)
+        self.groups.release(accumulators)
 
     def group_details(
         self, names: Sequence[str | None], n: Sequence[float], means: Sequence[float]
@@ -140,17 +140,19 @@ class _GapTest(GroupTest):
             if name is not None
         }
 
-    def with_obstacle(self, reading: Reading, spread: Spread, obstacle: Obstacle | None) -> Reading:
+    def with_obstacle(self, reading: Reading, spread: GroupReading, obstacle: Obstacle | None) -> Reading:
         """The reading with this obstacle, or else with that of a group that has too many unusable values."""
         if obstacle is None and any(spread.unusable):
-            rows = zip(spread.lines, spread.n, spread.unusable, strict=True)
-            counts = {self.name_of(line): (n, unusable) for line, n, unusable in rows if unusable}
+            rows = zip(spread.accumulators, spread.n, spread.unusable, strict=True)
+            counts = {
+                self.name_of(accumulator): (n, unusable) for accumulator, n, unusable in rows if unusable
+            }
             tolerance = obstacles.group_tolerance(self.limit, self.contrast, reading)
             obstacle = obstacles.unusable_group(counts, tolerance, str(self.grouping.of))
         return replace(reading, obstacle=obstacle) if obstacle else reading
 
-    def name_of(self, line: int) -> str:
-        return str(self.groups.names[line])
+    def name_of(self, accumulator: int) -> str:
+        return str(self.groups.names[accumulator])
 
     def comparison_sentence(self, groups: dict[str, GroupDetails], first: str, second: str) -> str:
         """A sentence that compares two groups. It gives counts, since the furthest is often a small one."""
@@ -171,48 +173,49 @@ class AmongGroups(_GapTest):
 
     def place(self, rows: Rows) -> Ints:
         codes, names = group_names(rows.frame, self.grouping.fields)
-        line, own = np.full(len(codes), NO_LINE), rows.series >= 0
-        line[own] = self.groups.assign(rows.series[own], codes[own], names, rows.tick[own])
-        return line
+        accumulator, own = np.full(len(codes), NO_ACCUMULATOR), rows.series >= 0
+        accumulator[own] = self.groups.assign(rows.series[own], codes[own], names, rows.tick[own])
+        return accumulator
 
     def members(self, series: Ints) -> Ints:
         return self.groups.members(series)
 
     def needed(self) -> Ints:
-        return self.lines(np.flatnonzero(self.state["side"]))
+        return self.accumulators(np.flatnonzero(self.state["side"]))
 
     def pools_groups(self) -> bool:
         return self.groups.any_pooled()
 
-    def pair_cost(self, seats: Ints, groups: Ints) -> Floats:
+    def pair_cost(self, slots: Ints, groups: Ints) -> Floats:
         """What the alpha of a pair is divided by.
 
         If the number of groups is known, all ordered pairs get equal shares. Otherwise slot s adds 2s ordered
         pairs, which together get 1 / (s (s + 1)). That sums to 1 however many groups arrive.
         """
         if chosen := len(self.grouping.chosen):
-            return np.full(len(seats), chosen * (chosen - 1.0))
-        return np.maximum(2.0 * seats**2 * (seats + 1) if self.context.timed else groups * (groups - 1.0), 2)
+            return np.full(len(slots), chosen * (chosen - 1.0))
+        return np.maximum(2.0 * slots**2 * (slots + 1) if self.context.timed else groups * (groups - 1.0), 2)
 
-    def accused(self, series: Ints, side: int) -> Ints:
+    def incident_pair(self, series: Ints, side: int) -> Ints:
         return np.column_stack([self.links["top"][series], self.links["bottom"][series]]).astype(np.int64)
 
-    def accuse(self, series: int, seats: list[int], tallies: Floats) -> Details:
-        self.links["top"][series], self.links["bottom"][series] = seats
-        lines = self.members(np.array([series]))[0].tolist()
-        seen = zip(lines, tallies[:, N] > 0.5, strict=False)
-        names = [self.groups.names[line] if there else None for line, there in seen]
-        means = self.contrast.scale.grow(mean(tallies))
-        groups = self.group_details(names, tallies[:, N].tolist(), means.tolist())
-        pair = [self.groups.names[lines[seat]] for seat in seats]
+    def pair_details(self, series: int, slots: list[int], stats: Floats) -> Details:
+        self.links["top"][series], self.links["bottom"][series] = slots
+        accumulators = self.members(np.array([series]))[0].tolist()
+        seen = zip(accumulators, stats[:, N] > 0.5, strict=False)
+        names = [self.groups.names[accumulator] if there else None for accumulator, there in seen]
+        means = self.contrast.scale.unscaled(mean(stats))
+        groups = self.group_details(names, stats[:, N].tolist(), means.tolist())
+        pair = [self.groups.names[accumulators[slot]] for slot in slots]
         return {"groups": groups, "pair": pair, "summary": self.comparison_sentence(groups, *pair)}
 
     def read(self, series: Ints, now: float) -> list[Reading]:
-        return [self._reading(spread) for spread in spreads(self, series, now)]
+        return [self._reading(spread) for spread in read_groups(self, series, now)]
 
-    def _reading(self, spread: Spread) -> Reading:
+    def _reading(self, spread: GroupReading) -> Reading:
         names = [
-            self.groups.names[line] if n else None for line, n in zip(spread.lines, spread.n, strict=True)
+            self.groups.names[accumulator] if n else None
+            for accumulator, n in zip(spread.accumulators, spread.n, strict=True)
         ]
         groups = self.group_details(names, spread.n, spread.means)
         ranked = sorted(groups, key=lambda name: groups[name]["estimate"] or 0.0)
@@ -228,9 +231,9 @@ class AmongGroups(_GapTest):
             obstacle = None if ranked[0].strip("|") else obstacles.no_groups(", ".join(self.grouped_by))
         sentences = [self.comparison_sentence(groups, ranked[-1], ranked[0])] if len(ranked) > 1 else []
         if not (sentences := sentences + ([blocked] if blocked else [])):
-            return spread.told(groups=groups)
+            return spread.with_details(groups=groups)
         reading = self.with_obstacle(
-            spread.told(groups=groups, summary=" ".join(sentences)), spread, obstacle
+            spread.with_details(groups=groups, summary=" ".join(sentences)), spread, obstacle
         )
         if not blocked:
             return reading
@@ -259,31 +262,31 @@ class AgainstControl(_GapTest):
         own = rows.series >= 0
         used = own | np.array([name == self._control for name in names], bool)[codes]
         contexts, keys = slice_keys(rows.frame, self._others)
-        line = np.full(len(own), NO_LINE)
-        line[used] = self.groups.assign(
+        accumulator = np.full(len(own), NO_ACCUMULATOR)
+        accumulator[used] = self.groups.assign(
             np.full(used.sum(), SHARED),
             contexts[used],
             [orjson.dumps(k).decode() for k in keys],
             rows.tick[used],
         )
         control = self.links["control"]
-        new = np.flatnonzero(own)[control[rows.series[own]] == NO_LINE]
+        new = np.flatnonzero(own)[control[rows.series[own]] == NO_ACCUMULATOR]
         series, first = np.unique(rows.series[new], return_index=True)
-        control[series] = line[new[first]]
+        control[series] = accumulator[new[first]]
         # The overflow series mixes slices, and only those that have its control can be compared with it.
-        stray = own & (line != np.append(control, NO_LINE)[rows.series])
+        stray = own & (accumulator != np.append(control, NO_ACCUMULATOR)[rows.series])
         self.groups.assign(series, codes[new[first]], names, rows.tick[new[first]])
-        line[own] = self.groups.members(rows.series[own])[:, 0]
+        accumulator[own] = self.groups.members(rows.series[own])[:, 0]
         # The pooled controls of many slices are not a valid control for any one of them.
-        line[stray | (line == self.groups.pool(SHARED))] = NO_LINE
-        return line
+        accumulator[stray | (accumulator == self.groups.pool(SHARED))] = NO_ACCUMULATOR
+        return accumulator
 
     def members(self, series: Ints) -> Ints:
         self.links.reserve(series)
         return np.column_stack([self.groups.members(series)[:, 0], self.links["control"][series].astype(int)])
 
     def needed(self) -> Ints:
-        return self.lines(np.flatnonzero(self.links["control"] != NO_LINE))
+        return self.accumulators(np.flatnonzero(self.links["control"] != NO_ACCUMULATOR))
 
     def earliest(self, span_sums: SpanSums, steps: SeriesTicks, oldest: Floats) -> Floats:
         newest = span_sums.newest(self.members(steps.series), steps.tick[:, None])
@@ -312,7 +315,7 @@ class AgainstControl(_GapTest):
         return start
 
     def steps(self, new: Cells) -> SeriesTicks:
-        series = np.flatnonzero(self.links["control"] != NO_LINE)
+        series = np.flatnonzero(self.links["control"] != NO_ACCUMULATOR)
         series = series[np.argsort(self.links["control"][series], kind="stable")]
         control = self.links["control"][series].astype(np.int64)
         rank = np.arange(len(series)) - run_first(run_starts(control))
@@ -320,33 +323,43 @@ class AgainstControl(_GapTest):
         for place in range(min(_FOLLOWERS, rank.max(initial=-1) + 1)):
             follower = np.full(len(self.groups.accumulators), -1)
             follower[control[rank == place]] = series[rank == place]
-            steps.append(SeriesTicks(follower[new.line], new.tick).where(follower[new.line] >= 0))
+            steps.append(
+                SeriesTicks(follower[new.accumulator], new.tick).where(follower[new.accumulator] >= 0)
+            )
         return SeriesTicks(*(np.concatenate(columns) for columns in zip(*steps, strict=True)))
 
-    def accuse(self, series: int, seats: list[int], tallies: Floats) -> Details:
-        lines = self.members(np.array([series]))[0].tolist()
-        return self._details(lines, tallies[:, N].tolist(), self.contrast.scale.grow(mean(tallies)).tolist())
+    def pair_details(self, series: int, slots: list[int], stats: Floats) -> Details:
+        accumulators = self.members(np.array([series]))[0].tolist()
+        return self._details(
+            accumulators, stats[:, N].tolist(), self.contrast.scale.unscaled(mean(stats)).tolist()
+        )
 
     def read(self, series: Ints, now: float) -> list[Reading]:
         return [
             self._reading(spread) if spread.n[0] else replace(spread.reading, n=0)
-            for spread in spreads(self, series, now)
+            for spread in read_groups(self, series, now)
         ]
 
-    def _reading(self, spread: Spread) -> Reading:
-        missing = not spread.n[1] and spread.lines[1] != self.groups.pool(SHARED)
+    def _reading(self, spread: GroupReading) -> Reading:
+        missing = not spread.n[1] and spread.accumulators[1] != self.groups.pool(SHARED)
         obstacle = obstacles.missing_baseline(_show_names([self._control])) if missing else None
         return self.with_obstacle(
-            spread.told(**self._details(spread.lines, spread.n, spread.means)), spread, obstacle
+            spread.with_details(**self._details(spread.accumulators, spread.n, spread.means)),
+            spread,
+            obstacle,
         )
 
-    def name_of(self, line: int) -> str:
-        return self._control if self.groups.accumulators["owner"][line] == SHARED else super().name_of(line)
+    def name_of(self, accumulator: int) -> str:
+        return (
+            self._control
+            if self.groups.accumulators["owner"][accumulator] == SHARED
+            else super().name_of(accumulator)
+        )
 
-    def _details(self, lines: list[int], n: Sequence[float], means: Sequence[float]) -> Details:
-        names = [self.groups.names[lines[0]], self._control]
+    def _details(self, accumulators: list[int], n: Sequence[float], means: Sequence[float]) -> Details:
+        names = [self.groups.names[accumulators[0]], self._control]
         groups = self.group_details(names, n, means)
-        if lines[1] == self.groups.pool(SHARED):
+        if accumulators[1] == self.groups.pool(SHARED):
             summary = "The baseline has more slices than are kept, so this one has none; raise `max_slices`."
             return {"groups": groups, "summary": summary}
         if n[1] < 0.5:

@@ -7,7 +7,7 @@ import pyarrow as pa
 
 from rules.core.frame import Floats, Ints
 from rules.model.verdicts import OVERFLOW
-from rules.sequential.group_test import NO_LINE
+from rules.sequential.group_test import NO_ACCUMULATOR
 from rules.state import Columns, Parts, Records, dump_all, load_all
 
 SHARED = -1  # the owner of control groups
@@ -53,7 +53,7 @@ class Groups:
 
     def pool(self, owner: int) -> int:
         """The accumulator in which this owner's further groups are pooled; negative if there is none."""
-        return self._by_owner.get(owner, {}).get(OVERFLOW, NO_LINE)
+        return self._by_owner.get(owner, {}).get(OVERFLOW, NO_ACCUMULATOR)
 
     def any_pooled(self) -> bool:
         return any(OVERFLOW in known for known in self._by_owner.values())
@@ -63,7 +63,7 @@ class Groups:
         if self._table is None:
             accumulators = np.flatnonzero(self.accumulators["owner"] >= 0)
             owner, slot = self.owners(accumulators), self.accumulators["seat"][accumulators].astype(np.int64)
-            self._table = np.full((owner.max(initial=0) + 2, slot.max(initial=1) + 1), NO_LINE)
+            self._table = np.full((owner.max(initial=0) + 2, slot.max(initial=1) + 1), NO_ACCUMULATOR)
             self._table[owner, slot] = accumulators
         return self._table[np.minimum(series, len(self._table) - 1)]
 

@@ -50,11 +50,11 @@ class TwoGroups(TrafficModel):
         """The second group's mean. Where the gap has no sign, it lies towards the middle of the range."""
         if self.ratio:
             return self.base * figure
-        above = self.rule.gap.baseline or self.values.shrink(self.base) <= 0.5
+        above = self.rule.gap.baseline or self.values.scaled(self.base) <= 0.5
         return self.base + figure if above else self.base - figure
 
     def why_impossible(self, value: float) -> str | None:
-        if -1e-9 <= self.values.shrink(self.other_mean(np.array(value))) <= 1 + 1e-9:
+        if -1e-9 <= self.values.scaled(self.other_mean(np.array(value))) <= 1 + 1e-9:
             return None
         return "puts a group's mean outside its range; give another --base"
 
@@ -69,7 +69,7 @@ class TwoGroups(TrafficModel):
             is_control = name == "base" and self.rule.gap.baseline
             series = np.full(len(size), -1) if is_control else traffic.run
             for n, x in two_point_counts(size, mean, self.values, self.sd, draw):
-                x = np.clip(self.values.grow(x), *self.values)
+                x = np.clip(self.values.unscaled(x), *self.values)
                 frame = pa.table({"x": x, "g": [name] * len(n), "run": traffic.run.astype(str)})
                 evidence.fold(Rows(frame, series, traffic.time, traffic.tick, n, nowhere, nowhere))
         return evidence

@@ -15,8 +15,9 @@ from rules.model.details import Details
 from rules.model.evidence import Change, Context, Excess, Folded, Proof, Reading, Rows
 from rules.sequential.base import Finding
 from rules.sequential.mean_test import MeanTest
+from rules.sequential.readings import check_mean, decide, whole_events
 from rules.spec.expressions import Expression
-from rules.stats import sufficient_statistics as tally
+from rules.stats import e_values, sufficient_statistics
 from rules.stats.evaluation_points import Looks
 from rules.stats.log_histogram import ABOVE, BELOW, INSIDE, Found, LogHistogram
 from rules.stats.scale import Scale
@@ -51,9 +52,9 @@ class QuantileEvidence(MeanTest):
         self._values = LogHistogram(self.spans, 1 + len(doubts))
         self._now, self.extent = math.inf, (-math.inf, math.inf)
 
-    def view(self, sums: Floats, side: int, recovery: bool) -> Floats:
+    def side_stats(self, sums: Floats, side: int, recovery: bool) -> Floats:
         first = COUNTS * self._statistics.index((side, recovery and bool(self._histogram)))
-        return super().view(sums[..., first : first + COUNTS], side, recovery)
+        return super().side_stats(sums[..., first : first + COUNTS], side, recovery)
 
     def part(self, side: int) -> str:
         return str(side)
@@ -72,7 +73,9 @@ class QuantileEvidence(MeanTest):
             points = self.record(points, rows, name)[side]
             if not doubtful:
                 part[beyond] = INSIDE + side
-                excess.append(Excess(side, 1 - self._q, points.x, points.n, (points.line, points.tick)))
+                excess.append(
+                    Excess(side, 1 - self._q, points.x, points.n, (points.accumulator, points.tick))
+                )
         columns = (rows.series, rows.time, rows.tick, part, n, *((high, low) if self._histogram else (high,)))
         self._values.add(*(columns if usable.all() else (column[usable] for column in columns)))
         return Folded(usable & (n != 0), part != INSIDE, tuple(excess))
@@ -109,11 +112,11 @@ class QuantileEvidence(MeanTest):
         n, masses = self._masses(sums)
         until = np.where(looks.tick < self._now, looks.tick, np.inf)
         values = self._values.distribution(looks.series, looks.starts[span], until, masses)
-        log_share = self.alone(looks.series, looks.starts[span])
-        found = {s: values.at(n - self._count(n, log_share, -s), s < 0) for s in (1, -1)}
+        log_alpha = self.single_span_log_alpha(looks.series, looks.starts[span])
+        found = {s: values.at(n - self._count(n, log_alpha, -s), s < 0) for s in (1, -1)}
         # Where only several spans together reject the limit, they reject up to the first value beyond it.
         if (short := found[-side].part != INSIDE + side).any():
-            oldest = np.where(looks.log_share > -np.inf, looks.starts, np.inf).min(axis=1)
+            oldest = np.where(looks.log_alpha > -np.inf, looks.starts, np.inf).min(axis=1)
             every = self._values.distribution(looks.series, oldest, until, masses)
             first = every.at(n - masses[:, ABOVE], True) if side > 0 else every.at(masses[:, BELOW])
             found[-side] = Found._make(np.where(short, *two) for two in zip(first, found[-side], strict=True))
@@ -128,7 +131,7 @@ class QuantileEvidence(MeanTest):
         return findings
 
     def read(self, series: Ints, now: float) -> list[Reading]:
-        start, log_share = self.window(series, now)
+        start, log_alpha = self.window(series, now)
         sums = self.time_buckets.totals(series, start)
         n, masses = self._masses(sums)
         values = self._values.distribution(series, start, np.full(len(series), np.inf), masses)
@@ -136,21 +139,16 @@ class QuantileEvidence(MeanTest):
         found = {}
         for side in (1, -1):
             unknown = nulls * (side in self._ends)
-            above = self._count(n + unknown, log_share, -side) - unknown * (side > 0)
+            above = self._count(n + unknown, log_alpha, -side) - unknown * (side > 0)
             found[side] = values.at(n - above, side < 0)
         middle = values.at(self._q * n)
         figures = self._figures(middle, found)
-        holds, to_hold, to_violate = in_range.copy(), np.zeros(len(n)), np.full(len(n), np.inf)
+        checks = []
         for side, end in self._ends.items():
             kept = side * (figures[2 if side > 0 else 1] - end) <= 1e-13 * abs(end)
-            holds &= kept
-            cautious, plain = (self.view(sums, side, recovery) for recovery in (True, False))
-            needed = tally.events_to_reject(cautious, log_share, -side, 1 - self._q) - cautious[:, N]
-            to_hold = np.maximum(to_hold, np.where(kept, 0, needed))
-            to_violate = np.minimum(
-                to_violate, tally.events_to_reject(plain, log_share, side, 1 - self._q) - n
-            )
-        needs = np.minimum(np.where(in_range, to_hold, np.inf), to_violate)
+            stats, worst = (self.side_stats(sums, side, recovery) for recovery in (False, True))
+            checks.append(check_mean(kept, stats, worst, log_alpha, side, 1 - self._q))
+        holds, needs = decide(checks, can_hold=in_range)
         edges = np.array([middle.low, middle.high]).T
         columns = (sums[:, :COUNTS], holds, figures.T, self.since(series, start), needs, masses, edges)
         return [self._reading(*row) for row in zip(*(column.tolist() for column in columns), strict=True)]
@@ -159,25 +157,27 @@ class QuantileEvidence(MeanTest):
         """How many values there are, and how many of them lie below, inside and above the limit."""
         n, masses = sums[:, N], np.zeros((len(sums), 3))
         for side in self._ends:
-            ones = self.view(sums, side, False)[:, SUM]
+            ones = self.side_stats(sums, side, False)[:, SUM]
             masses[:, INSIDE + side] = ones if side > 0 else n - ones
         masses[:, INSIDE] = n - masses.sum(axis=1)
         return n, np.maximum(masses, 0)
 
-    def _count(self, n: Floats, log_share: Floats, side: int) -> Floats:
+    def _count(self, n: Floats, log_alpha: Floats, side: int) -> Floats:
         """The count among n events at which one side's e-value just rejects the rate 1 - q.
 
         The log of the mixture is convex in the count, so Newton's steps stay on the side that rejects.
         """
-        odds = tally.ODDS[side]
+        odds = sufficient_statistics.LOG_ODDS[side]
         offsets = (
-            n[:, None] * np.log1p(tally.STAKES[side] * (1 - self._q)) - log_share[:, None] - tally.LOG_PARTS
+            n[:, None] * np.log1p(sufficient_statistics.FRACTIONS[side] * (1 - self._q))
+            - log_alpha[:, None]
+            - e_values.LOG_UNIFORM_WEIGHTS
         )
         count: Floats = side * (side * offsets / odds).min(axis=1)
         for _ in range(4):
-            e_values = np.exp(count[:, None] * odds - offsets)
-            total = e_values.sum(axis=1)
-            count -= np.log(total) * total / (e_values @ odds)
+            terms = np.exp(count[:, None] * odds - offsets)
+            total = terms.sum(axis=1)
+            count -= np.log(total) * total / (terms @ odds)
         return count
 
     def _figures(self, middle: Found, found: dict[int, Found]) -> Floats:
@@ -218,7 +218,7 @@ class QuantileEvidence(MeanTest):
             side = max(shares, key=lambda s: shares[s] - (1 - self._q if s > 0 else self._q))
             details["share_beyond"] = shares[side]
             if not holds:
-                details["needs"] = max(1, math.ceil(needs)) if needs < math.inf else None
+                details["needs"] = whole_events(needs)
                 sentences.append(self._sentence(side, shares[side]))
             if self._histogram:
                 low, high = details["bucket"] = _finite(edges)

@@ -17,9 +17,10 @@ _THINNED = {1: "thinned high", -1: "thinned low"}
 
 
 class Allowance:
-    """`parts` names the tally that tests each side. The `thinned` sides also have a ledger under `unit`.
+    """`ends` and `parts` give each side's limit and the part of a cell that tests it. Under `unit`, each of
+    the `thinned` sides has a second gate, for its thinned events.
 
-    It learns under `bursts: violate` too, so that the setting can be edited without a new cold start.
+    It also learns under `bursts: violate`, so that the setting can be edited without a new cold start.
     """
 
     def __init__(
@@ -40,10 +41,13 @@ class Allowance:
         self._state = Columns(n=0, excess=0, allowance=0, noticed_day=-np.inf)
 
     def of_all_events(self, side: int) -> BurstGate:
-        """An edit may have removed the side of an open incident, which then takes any gate."""
+        """The gate for a side, before thinning. If an edit removed the side of an open incident, any gate
+        serves.
+        """
         return self._by_part[self._parts.get(side, next(iter(self._by_part)))]
 
     def of_tested_events(self, side: int) -> BurstGate:
+        """The gate for the events that must prove a violation, which under `unit` are the thinned ones."""
         return self._thinned.get(side) or self.of_all_events(side)
 
     def learn(self, new: Cells, thinned: dict[int, Cells]) -> None:
@@ -68,13 +72,13 @@ class Allowance:
         highest: Floats = np.max([gate.dispersion(steps, sums) for gate in self._by_part.values()], axis=0)
         return highest
 
-    def open_incidents(self, lines: Ints, first_days: Ints, day: int) -> None:
+    def open_incidents(self, accumulators: Ints, first_days: Ints, day: int) -> None:
         for gate in self._gates():
-            gate.history.open_incidents(lines, first_days, day)
+            gate.history.open_incidents(accumulators, first_days, day)
 
-    def close_incidents(self, lines: Ints, day: int) -> None:
+    def close_incidents(self, accumulators: Ints, day: int) -> None:
         for gate in self._gates():
-            gate.history.close_incidents(lines, day)
+            gate.history.close_incidents(accumulators, day)
 
     def tolerate(self, series: Ints, figures: Floats | float) -> None:
         """Note what `BurstGate.in_events` gives for these series, or 0 where they are in no burst."""
@@ -89,7 +93,9 @@ class Allowance:
         return [Tolerated(round(n), *rest) if n else None for n, *rest in zip(*columns, strict=True)]
 
     def unnoticed(self, steps: SeriesTicks) -> SeriesTicks:
-        """Each series' first step in each day on which it has had no notice. They now count as noticed."""
+        """Each series' first step on each day that has had no notice yet. Those days are then marked as
+        noticed.
+        """
         self._state.reserve(steps.series)
         days, noticed = day_of(steps.tick), self._state["noticed_day"]
         firsts = np.unique(steps.series + 1j * days, return_index=True)[1]
@@ -97,9 +103,9 @@ class Allowance:
         np.maximum.at(noticed, steps.series[firsts], days[firsts])
         return steps.where(firsts)
 
-    def retire(self, lines: Ints) -> None:
-        for gate in self._gates() if len(lines) else ():
-            gate.history.retire(lines)
+    def retire(self, accumulators: Ints) -> None:
+        for gate in self._gates() if len(accumulators) else ():
+            gate.history.retire(accumulators)
 
     def forget(self, series: Ints) -> None:
         self._state.clear(series)

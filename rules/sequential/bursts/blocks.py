@@ -8,11 +8,13 @@ from rules.sequential.bursts.summaries import merge_blocks
 from rules.state import Parts, pack, unpack
 from rules.stats.time_buckets import Cells
 
-_PAGE = 15 * MINUTE  # of arrivals in one saved part, so that a tick rewrites little
+_PAGE = 15 * MINUTE  # one saved part covers the arrivals of this long, so that a tick rewrites little
 
 
 class OpenBlocks:
-    """Cells whose bucket is a block. A saved one's tick is the end of its page."""
+    """Cells whose bucket is a five-minute block. They are saved in pages by tick, and then have the page's
+    end as their tick.
+    """
 
     def __init__(self) -> None:
         self._pages: dict[int, Cells] = {}
@@ -20,7 +22,7 @@ class OpenBlocks:
         self._changed: set[int] = set()
 
     def add(self, blocks: Cells) -> None:
-        if len(blocks.line):
+        if len(blocks.accumulator):
             self._unsaved.append(blocks)
 
     def take_all(self) -> list[Cells]:
@@ -29,14 +31,14 @@ class OpenBlocks:
         self._pages, self._unsaved = {}, []
         return taken
 
-    def take(self, lines: Ints) -> list[Cells]:
-        """Remove and return the blocks of these lines."""
+    def take(self, accumulators: Ints) -> list[Cells]:
+        """Remove and return the blocks of these accumulators."""
         self._fill_pages()
         taken = []
         for page, blocks in self._pages.items():
-            if (theirs := np.isin(blocks.line, lines)).any():
-                taken.append(blocks.where(theirs))
-                self._pages[page] = blocks.where(~theirs)
+            if (chosen := np.isin(blocks.accumulator, accumulators)).any():
+                taken.append(blocks.where(chosen))
+                self._pages[page] = blocks.where(~chosen)
                 self._changed.add(page)
         return taken
 
@@ -45,16 +47,15 @@ class OpenBlocks:
         parts: Parts = {}
         for page in self._changed:
             blocks = self._pages.get(page)
-            parts[str(page)] = blocks and pack(line=blocks.line, start=blocks.bucket, sums=blocks.sums)
+            parts[str(page)] = blocks and pack(line=blocks.accumulator, start=blocks.bucket, sums=blocks.sums)
         self._changed.clear()
         return parts
 
     def load(self, parts: dict[str, bytes]) -> None:
         for page, blob in parts.items():
-            line, start, sums = map(
-                unpack(blob, "line", "start", "sums").__getitem__, ("line", "start", "sums")
-            )
-            self._pages[int(page)] = Cells(line, start, np.full(len(line), int(page) * _PAGE), sums)
+            arrays = unpack(blob, "line", "start", "sums")
+            tick = np.full(len(arrays["line"]), int(page) * _PAGE)
+            self._pages[int(page)] = Cells(arrays["line"], arrays["start"], tick, arrays["sums"])
 
     def _fill_pages(self) -> None:
         if not self._unsaved:

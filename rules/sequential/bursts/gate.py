@@ -11,28 +11,28 @@ from rules.core.frame import Floats, Ints, Mask
 from rules.core.quantities import DAY
 from rules.sequential.bursts.history import LASTING, BurstHistory, Learnt
 from rules.sequential.bursts.profile import NOTICE, RECOVERY, VIOLATION, Profile, Tolerance, proof_excess
-from rules.sequential.bursts.summaries import BEYOND, FAR_BEYOND, Summaries, day_of, event_size, line_day
+from rules.sequential.bursts.summaries import BEYOND, FAR_BEYOND, Summaries, day_key, day_of, event_size
 from rules.stats.evaluation_points import Looks, SeriesTicks
 from rules.stats.span_sums import SpanSums
 from rules.stats.time_buckets import Cells
 
 
 class Measured(Protocol):
-    """What the gate needs to know of a kind. `Sequential` describes each method."""
+    """What the gate needs to know of a kind. `SequentialTest` describes each method."""
 
     def moments(self, sums: Floats, side: int) -> Floats: ...
     def compared(self, series: Ints, side: int, recovery: bool) -> Iterator[tuple[Ints, Ints]]: ...
     def overshoot(self, low: Floats, high: Floats, side: int, limit: Floats) -> Floats: ...
-    def timeless_counts(self, lines: Ints) -> Floats: ...
-    def owners(self, lines: Ints) -> Ints: ...
-    def floors(self, lines: Ints) -> Floats: ...
+    def timeless_counts(self, accumulators: Ints) -> Floats: ...
+    def owners(self, accumulators: Ints) -> Ints: ...
+    def cutoffs(self, accumulators: Ints) -> Floats: ...
 
 
 class _Spans(NamedTuple):
-    """Some looks of one day whose series have an allowance. `n` and `mean` are by look, span and seat."""
+    """Some looks of one day whose series have an allowance. `n` and `mean` are by look, span and slot."""
 
     looks: Ints
-    lines: Ints
+    accumulators: Ints
     limit: Floats
     learnt: Learnt
     usable: Mask
@@ -41,7 +41,10 @@ class _Spans(NamedTuple):
 
 
 class BurstGate:
-    """One stream of events, with the sides of the limit that it tests. `ends` has each side's limit."""
+    """The allowance for one stream of events. `ends` holds the limit of each side that it tests.
+
+    If `applies` is false, it learns but gives no series an allowance.
+    """
 
     def __init__(self, kind: Measured, ends: dict[int, float], applies: bool) -> None:
         self._kind, self._ends, self._applies = kind, ends, applies
@@ -62,8 +65,8 @@ class BurstGate:
         """The looks that go beyond their allowance or have none, and those that hold an unusual burst."""
         violates, unusual = np.ones(len(limit), bool), np.zeros(len(limit), bool)
         for spans in self._spans(looks, side, limit):
-            violates[spans.looks], unusual[spans.looks] = self._pass(spans, side, (VIOLATION, NOTICE))
-            violates[spans.looks] |= self._lasts(spans, side)
+            violates[spans.looks], unusual[spans.looks] = self._exceeds(spans, side, (VIOLATION, NOTICE))
+            violates[spans.looks] |= self._persists(spans, side)
         return violates, unusual
 
     def recovers(self, looks: Looks, side: int, limit: Floats) -> Mask:
@@ -82,12 +85,16 @@ class BurstGate:
             longest = spans.usable.shape[1] - 1 - spans.usable[:, ::-1].argmax(axis=1)
             mean = spans.mean[np.arange(len(longest)), longest]
             within = spans.usable.any(axis=1) & (self._kind.overshoot(mean, mean, side, spans.limit) < 0)
-            unusual = np.any(self._pass(spans, side, (VIOLATION, NOTICE)), axis=0) | self._lasts(spans, side)
+            unusual = np.any(self._exceeds(spans, side, (VIOLATION, NOTICE)), axis=0) | self._persists(
+                spans, side
+            )
             explains[spans.looks] = within & ~unusual
         return explains
 
     def in_events(self, looks: Looks, side: int, limit: Floats) -> Floats:
-        """For the span of each look that comes nearest to its allowance: n, its excess and that allowance."""
+        """One row for each look, about the span nearest to its allowance: its count, its excess and that
+        allowance.
+        """
         found = np.zeros((len(limit), 3))
         for spans in self._spans(looks, side, limit):
             overshoot = partial(self._kind.overshoot, side=side, limit=spans.limit[:, None])
@@ -97,17 +104,20 @@ class BurstGate:
             used = np.where(spans.usable & (allowance > 0), excess / np.maximum(allowance, 1e-12), -np.inf)
             nearest = np.arange(len(used)), used.argmax(axis=1)
             n = spans.n[nearest].sum(axis=-1)
-            per_line = n / np.maximum((spans.n[nearest] > 0).sum(axis=-1), 1)
+            n_per_group = n / np.maximum((spans.n[nearest] > 0).sum(axis=-1), 1)
             found[spans.looks] = np.column_stack(
-                [n, excess[nearest] * per_line, allowance[nearest] * per_line]
+                [n, excess[nearest] * n_per_group, allowance[nearest] * n_per_group]
             )
         return np.nan_to_num(found)
 
     def dispersion(self, steps: SeriesTicks, counts: Callable[[Ints, Ints], Floats]) -> Floats:
-        """For each step, the highest dispersion of its lines. `counts` gives some steps' lines' sums."""
+        """For each step, the highest design effect among its accumulators.
+
+        `counts` maps the indexes of some steps, and their accumulators, to stored sums by step and slot.
+        """
         dispersion = np.ones(len(steps.series))
-        for looks, lines, learnt in self._with_allowance(steps, next(iter(self._ends))):
-            n, (own, borrows) = self._moments(counts(looks, lines))[..., 0], learnt.of(lines)
+        for looks, accumulators, learnt in self._with_allowance(steps, next(iter(self._ends))):
+            n, (own, borrows) = self._moments(counts(looks, accumulators))[..., 0], learnt.of(accumulators)
             each = np.maximum(own.dispersion_of(n), np.where(borrows, learnt.pooled.dispersion_of(n), 1))
             dispersion[looks] = np.where(n > 0, each, 1).max(axis=1)
         return dispersion
@@ -118,33 +128,31 @@ class BurstGate:
     def _with_allowance(
         self, steps: SeriesTicks, side: int, recovery: bool = False
     ) -> Iterator[tuple[Ints, Ints, Learnt]]:
-        """Blocks of the steps that have an allowance: their indexes, lines, and what was known then."""
+        """The steps that have an allowance, in blocks: indexes, accumulators, and what was known that day."""
         days = day_of(steps.tick)
         for day in np.unique(days).tolist() if self._applies else ():
             if not (learnt := self.history.on(day)).any_bursty:
                 continue
             that_day = np.flatnonzero(days == day)
-            for part, lines in self._kind.compared(steps.series[that_day], side, recovery):
-                own, borrows = learnt.of(lines)
-                if (bursty := ((own.bursty | borrows) & (lines >= 0)).any(axis=1)).any():
-                    yield that_day[part[bursty]], lines[bursty], learnt
+            for part, accumulators in self._kind.compared(steps.series[that_day], side, recovery):
+                own, borrows = learnt.of(accumulators)
+                if (bursty := ((own.bursty | borrows) & (accumulators >= 0)).any(axis=1)).any():
+                    yield that_day[part[bursty]], accumulators[bursty], learnt
 
     def _spans(self, looks: Looks, side: int, limit: Floats, recovery: bool = False) -> Iterator[_Spans]:
-        for some, lines, learnt in self._with_allowance(
-            SeriesTicks(looks.series, looks.tick), side, recovery
-        ):
-            seats = lines.shape[1]
-            ticks, starts = looks.tick[some].repeat(seats), looks.starts[some].repeat(seats, axis=0)
-            sums = self._counts_of(looks.span_sums).sums(lines.ravel(), ticks, starts)
-            sums = (
-                sums.reshape(*lines.shape, -1, 2).swapaxes(1, 2) + self._kind.timeless_counts(lines)[:, None]
-            )
-            usable = looks.log_share[some] > -np.inf
-            yield _Spans(
-                some, lines, limit[some], learnt, usable, sums[..., 0], _mean(sums[..., 0], sums[..., 1])
-            )
+        """The counts and means of the looks that have an allowance, in blocks."""
+        steps = SeriesTicks(looks.series, looks.tick)
+        for some, accumulators, learnt in self._with_allowance(steps, side, recovery):
+            slots = accumulators.shape[1]
+            ticks, starts = looks.tick[some].repeat(slots), looks.starts[some].repeat(slots, axis=0)
+            sums = self._counts_of(looks.span_sums).sums(accumulators.ravel(), ticks, starts)
+            sums = sums.reshape(*accumulators.shape, -1, 2).swapaxes(1, 2)
+            n, hits = np.moveaxis(sums + self._kind.timeless_counts(accumulators)[:, None], -1, 0)
+            usable = looks.log_alpha[some] > -np.inf
+            yield _Spans(some, accumulators, limit[some], learnt, usable, n, _mean(n, hits))
 
     def _counts_of(self, span_sums: SpanSums) -> SpanSums:
+        """The same spans with only two columns: the count, and the sum of the values."""
         if span_sums not in self._counts:
             kept, new = (
                 c._replace(sums=self._moments(c.sums)[:, :2]) for c in (span_sums.kept, span_sums.new)
@@ -152,10 +160,10 @@ class BurstGate:
             self._counts[span_sums] = span_sums.over(SpanSums(kept, new))
         return self._counts[span_sums]
 
-    def _pass(self, spans: _Spans, side: int, tolerances: Sequence[Tolerance]) -> list[Mask]:
+    def _exceeds(self, spans: _Spans, side: int, tolerances: Sequence[Tolerance]) -> list[Mask]:
         """For each tolerance, the looks at which some span passes the limit by more than its allowance."""
         overshoot = self._kind.overshoot(spans.mean, spans.mean, side, spans.limit[:, None])
-        # Every allowance includes what independent events need, so most spans are out of the question.
+        # Every allowance includes the excess that independent events need, which rules out most spans.
         least = self._least_margin(spans)
         look, span = np.nonzero(spans.usable & (overshoot * np.sqrt(spans.n.max(axis=-1)) > least[:, None]))
         n, mean, passed = spans.n[look, span, None], spans.mean[look, span], []
@@ -169,18 +177,18 @@ class BurstGate:
         return passed
 
     def _least_margin(self, spans: _Spans) -> Floats:
-        """For each look, a floor under every span's margin times the root of its count."""
-        own, borrows = spans.learnt.of(spans.lines)
+        """For each look, a lower bound on any span's margin times the square root of its count."""
+        own, borrows = spans.learnt.of(spans.accumulators)
         variance = np.maximum(own.variance, borrows * spans.learnt.pooled.variance)
-        least = np.where(spans.lines >= 0, variance, np.inf).min(axis=1)
+        least = np.where(spans.accumulators >= 0, variance, np.inf).min(axis=1)
         return proof_excess(np.ones(1), least / 2, np.zeros(1))
 
     def _margins(
         self, spans: _Spans, look: Ints | slice, n: Floats, side: int, tolerance: Tolerance
     ) -> tuple[Floats, Floats]:
-        """The allowances for a rise and for a fall, each divided by `n`, which is by look, span and seat."""
-        own, borrows = spans.learnt.of(spans.lines[look, None])
-        limit, count = spans.limit[look, None], min(spans.lines.shape[1], 2)
+        """The allowances for a rise and for a fall, each divided by `n`, which is by look, span and slot."""
+        own, borrows = spans.learnt.of(spans.accumulators[look, None])
+        limit, count = spans.limit[look, None], min(spans.accumulators.shape[1], 2)
 
         def allowance(profile: Profile, direction: int) -> Floats:
             usual = np.broadcast_to(np.where(profile.days > 0, profile.mean, np.nan), borrows.shape)
@@ -199,41 +207,42 @@ class BurstGate:
 
         return margin(1), margin(-1)
 
-    def _lasts(self, spans: _Spans, side: int) -> Mask:
+    def _persists(self, spans: _Spans, side: int) -> Mask:
         """The looks whose last few days were each beyond the limit, by more than days usually differ."""
-        days, (own, borrows) = spans.learnt.recent_days(spans.lines), spans.learnt.of(spans.lines)
-        timeless = self._kind.timeless_counts(spans.lines)
-        n = days["n"] * (days["day"] * DAY >= self._kind.floors(np.maximum(spans.lines, 0)))
+        days = spans.learnt.recent_days(spans.accumulators)
+        own, borrows = spans.learnt.of(spans.accumulators)
+        timeless = self._kind.timeless_counts(spans.accumulators)
+        n = days["n"] * (days["day"] * DAY >= self._kind.cutoffs(np.maximum(spans.accumulators, 0)))
         mean = _mean(n + timeless[..., 0], days["hits"] * (n > 0) + timeless[..., 1])
         change = np.maximum(own.daily_change, borrows * spans.learnt.pooled.daily_change)
         error = np.sqrt(days["variance"]) / np.maximum(n, 1e-9) * (n > 0)
         # However much days differ, a rate at one and a half times its limit is clearly beyond it.
         clear = np.minimum(mean, 1 - mean) / 3
-        lasts = np.zeros(len(spans.looks), bool)
+        persists = np.zeros(len(spans.looks), bool)
         for count, deviations in LASTING.items():
             margin = np.maximum(np.minimum(deviations * change, clear), deviations * error)[:count]
             margin /= np.sqrt(min(n.shape[-1], 2))
             overshoot = self._kind.overshoot(mean[:count] - margin, mean[:count] + margin, side, spans.limit)
-            lasts |= (overshoot > 0).all(axis=0)
-        return lasts
+            persists |= (overshoot > 0).all(axis=0)
+        return persists
 
     def _grade(self, rows: Summaries) -> None:
         """Set the `level` of new summaries by how their series' whole day compares with the limit."""
-        keys, owner = line_day(rows["line"], rows["day"]), self._kind.owners(rows["line"])
+        keys, owner = day_key(rows["line"], rows["day"]), self._kind.owners(rows["line"])
         owned = np.flatnonzero(owner >= 0)
-        _, sample, series_day = np.unique(line_day(owner[owned], rows["day"][owned]), True, True)
+        _, sample, series_day = np.unique(day_key(owner[owned], rows["day"][owned]), True, True)
         levels, padded = np.zeros(len(sample), np.int8), np.append(rows, np.zeros(1, rows.dtype))
         for side, end in self._ends.items():
-            for part, lines in self._kind.compared(owner[owned[sample]], side, False):
-                wanted = line_day(lines, rows["day"][owned[sample[part]], None])
+            for part, accumulators in self._kind.compared(owner[owned[sample]], side, False):
+                wanted = day_key(accumulators, rows["day"][owned[sample[part]], None])
                 index = np.searchsorted(keys, wanted)
                 days = padded[np.where(np.append(keys, 0)[index] == wanted, index, -1)]
-                levels[part] = np.maximum(levels[part], self._levels(days, lines, side, np.array(end)))
+                levels[part] = np.maximum(levels[part], self._levels(days, accumulators, side, np.array(end)))
         rows["level"][owned] = levels[series_day]
 
-    def _levels(self, days: Summaries, lines: Ints, side: int, limit: Floats) -> Ints:
+    def _levels(self, days: Summaries, accumulators: Ints, side: int, limit: Floats) -> Ints:
         """Far beyond the limit means, for a rate, clearly over twice it, for six hours or the whole day."""
-        timeless, n = self._kind.timeless_counts(lines), np.maximum(days["n"], 1e-9)
+        timeless, n = self._kind.timeless_counts(accumulators), np.maximum(days["n"], 1e-9)
         mean = _mean(days["n"] + timeless[..., 0], days["hits"] + timeless[..., 1])
         variance, six_hours = days["variance"] / n, np.maximum(days["squared_sizes"][..., -1] / n, 1e-9)
         size = event_size(days["hits"] / n, variance)

@@ -1,4 +1,4 @@
-"""The past from which one constraint's lines learn their allowances.
+"""The past from which one constraint's accumulators learn their allowances.
 
 What is known on a day depends only on what had arrived before it began. A replay that judges many days in
 one call therefore uses the same allowances as a daemon would have.
@@ -21,8 +21,8 @@ from rules.sequential.bursts.summaries import (
     WITHIN,
     Summaries,
     combine,
+    day_key,
     day_of,
-    line_day,
     merge_neighbours,
     summarise,
 )
@@ -32,15 +32,15 @@ from rules.stats.time_buckets import Cells
 WARM_DAYS = 7
 """A constraint is in its cold start until it has learnt from this many days."""
 LASTING = {3: 2.0, 6: 0.5}
-"""So many days in a row, each beyond the limit by so many standard deviations of a day, are no burst."""
+"""{k: s}: k days in a row, each s daily standard deviations beyond the limit, are not a burst."""
 
 _RECENT_DAYS = max(LASTING)
 _WARM_EVENTS = 100
 _KEPT_DAYS = DAYS + 8  # an incident's proof can reach a week back, and those days are then not learnt from
-# A line with fewer unusual events than the first cannot be called steady, and one with fewer than the second
-# has seen too few of its bursts.
-_TO_SEEM_STEADY, _TO_KNOW_BURSTS = 100, 1000
-_RETIRED = -PAGE  # the line that holds the healthy days of all lines that are gone
+# An accumulator borrows the pooled profile until it has had this many unusual events:
+_TO_SEEM_STEADY = 100  # if it has shown no bursts
+_TO_KNOW_BURSTS = 1000  # if it has
+_RETIRED = -PAGE  # the accumulator that holds the healthy days of all accumulators that are gone
 _OPEN = 2**30  # the last day of an incident that has not closed
 
 _INCIDENT = np.dtype([("line", "i8"), ("first", "i4"), ("last", "i4"), ("known", "i4"), ("cold", "?")])
@@ -49,39 +49,42 @@ _INCIDENT = np.dtype([("line", "i8"), ("first", "i4"), ("last", "i4"), ("known",
 class Learnt(NamedTuple):
     """What is known on one day."""
 
-    lines: Ints
+    accumulators: Ints
     profiles: Profile
-    """One for each of the lines, and an empty one for all others."""
+    """One for each of the accumulators, and an empty one for all others."""
     pooled: Profile
-    """Of all lines together, the retired ones too."""
+    """The profile of all accumulators together, including retired ones."""
     warm: bool
     recent: Summaries
-    """Each line's newest days, healthy or not."""
+    """Each accumulator's newest days, healthy or not."""
 
     @property
     def any_bursty(self) -> bool:
         return bool(self.pooled.bursty or self.profiles.bursty.any())
 
-    def of(self, lines: Ints) -> tuple[Profile, Mask]:
-        """These lines' own profiles, and which of them also borrow the pooled one."""
-        index = np.searchsorted(self.lines, lines)
-        own = self.profiles.take(np.where(np.append(self.lines, 0)[index] == lines, index, -1))
+    def of(self, accumulators: Ints) -> tuple[Profile, Mask]:
+        """These accumulators' own profiles, and which of them also borrow the pooled one."""
+        index = np.searchsorted(self.accumulators, accumulators)
+        own = self.profiles.take(np.where(np.append(self.accumulators, 0)[index] == accumulators, index, -1))
         needed = np.where(own.bursty, _TO_KNOW_BURSTS, _TO_SEEM_STEADY)
         return own, self.pooled.bursty & ((own.days < WARM_DAYS) | (own.unusual_events < needed))
 
-    def recent_days(self, lines: Ints) -> Summaries:
-        """Each line's newest days first, along a new first axis. A day that it lacks has no events."""
+    def recent_days(self, accumulators: Ints) -> Summaries:
+        """Each accumulator's newest days first, along a new first axis. A day that it lacks has no events."""
         rows = np.append(self.recent, np.zeros(1, SUMMARY))
-        age = np.arange(_RECENT_DAYS).reshape(-1, *[1] * lines.ndim)
-        index = np.searchsorted(self.recent["line"], lines, side="right") - 1 - age
+        age = np.arange(_RECENT_DAYS).reshape(-1, *[1] * accumulators.ndim)
+        index = np.searchsorted(self.recent["line"], accumulators, side="right") - 1 - age
         found: Summaries = rows[
-            np.where((index >= 0) & (rows["line"][np.maximum(index, 0)] == lines), index, -1)
+            np.where((index >= 0) & (rows["line"][np.maximum(index, 0)] == accumulators), index, -1)
         ]
         return found
 
 
 class BurstHistory:
-    """`grade` sets the `level` of new summaries, which it gets sorted by line and day."""
+    """Daily summaries and incidents. Their stored column `line` holds the accumulator.
+
+    `grade` is called to set the `level` of new summaries, which it gets sorted by accumulator and day.
+    """
 
     def __init__(self, grade: Callable[[Summaries], None]) -> None:
         self._grade = grade
@@ -90,7 +93,7 @@ class BurstHistory:
         self._clock = Columns(today=-_OPEN)
         self._clock.reserve(0)
         self._learnt: dict[int, Learnt] = {}
-        self._untidy = False
+        self._needs_compaction = False
 
     @property
     def today(self) -> int:
@@ -98,8 +101,8 @@ class BurstHistory:
         return int(self._clock["today"][0])
 
     def add(self, cells: Cells) -> None:
-        """Take in new cells, whose columns are those of `Sequential.moments`."""
-        self._tidy()
+        """Take in new cells, whose columns are those of `SequentialTest.moments`."""
+        self._compact()
         days = day_of(cells.tick)
         today = max(self.today, int(days.max()))
         blocks = cells._replace(bucket=cells.bucket // BLOCK * BLOCK)
@@ -122,42 +125,42 @@ class BurstHistory:
             self._learnt[day] = self._learn(day)
         return self._learnt[day]
 
-    def open_incidents(self, lines: Ints, first_days: Ints, day: int) -> None:
+    def open_incidents(self, accumulators: Ints, first_days: Ints, day: int) -> None:
         """From the next day on, nothing is learnt from the days of these incidents, or of their proofs."""
-        rows = np.zeros(len(lines), _INCIDENT)
-        rows["line"], rows["first"], rows["last"] = lines, first_days, _OPEN
+        rows = np.zeros(len(accumulators), _INCIDENT)
+        rows["line"], rows["first"], rows["last"] = accumulators, first_days, _OPEN
         rows["known"], rows["cold"] = day + 1, not self.on(day).warm
-        self._incidents.replace(np.append(self._incidents.rows, rows), lines)
+        self._incidents.replace(np.append(self._incidents.rows, rows), accumulators)
         self._forget_after(day)
 
-    def close_incidents(self, lines: Ints, day: int) -> None:
+    def close_incidents(self, accumulators: Ints, day: int) -> None:
         rows = self._incidents.rows
-        rows["last"][np.isin(rows["line"], lines) & (rows["last"] == _OPEN)] = day
-        self._incidents.replace(rows, lines)
+        rows["last"][np.isin(rows["line"], accumulators) & (rows["last"] == _OPEN)] = day
+        self._incidents.replace(rows, accumulators)
         self._forget_after(day)
 
-    def lines_opened_cold(self) -> Ints:
-        """Those with an open incident that began during the cold start."""
+    def accumulators_opened_cold(self) -> Ints:
+        """The accumulators with an open incident that began during the cold start."""
         rows = self._incidents.rows
-        lines: Ints = rows["line"][rows["cold"] & (rows["last"] == _OPEN)]
-        return lines
+        accumulators: Ints = rows["line"][rows["cold"] & (rows["last"] == _OPEN)]
+        return accumulators
 
-    def retire(self, lines: Ints) -> None:
-        """These lines' numbers may be used again. Their healthy days stay, for others to borrow."""
-        if blocks := self._blocks.take(lines):
+    def retire(self, accumulators: Ints) -> None:
+        """Free these accumulators' numbers for reuse. Their healthy days stay in the pooled profile."""
+        if blocks := self._blocks.take(accumulators):
             self._summarise(blocks)
         rows, incidents = self._days.rows, self._incidents.rows
-        if (theirs := np.isin(rows["line"], lines)).any():
-            healthy = rows[theirs & ~self._in_incident(rows, _OPEN)]
+        if (chosen := np.isin(rows["line"], accumulators)).any():
+            healthy = rows[chosen & ~self._in_incident(rows, _OPEN)]
             healthy["line"] = _RETIRED
-            self._days.replace(np.append(rows[~theirs], healthy), np.append(lines, _RETIRED))
+            self._days.replace(np.append(rows[~chosen], healthy), np.append(accumulators, _RETIRED))
             self._learnt.clear()
-            self._untidy = True
-        if (theirs := np.isin(incidents["line"], lines)).any():
-            self._incidents.replace(incidents[~theirs], lines)
+            self._needs_compaction = True
+        if (chosen := np.isin(incidents["line"], accumulators)).any():
+            self._incidents.replace(incidents[~chosen], accumulators)
 
     def dump(self) -> Parts:
-        self._tidy()
+        self._compact()
         return dump_all(**self._components())
 
     def load(self, parts: dict[str, bytes]) -> None:
@@ -173,10 +176,10 @@ class BurstHistory:
 
     def _summarise(self, blocks: list[Cells]) -> None:
         new = summarise(Cells.join(blocks))
-        new = new[np.argsort(line_day(new["line"], new["day"]), kind="stable")]
+        new = new[np.argsort(day_key(new["line"], new["day"]), kind="stable")]
         self._grade(new)
         self._days.replace(np.append(self._days.rows, new), new["line"])
-        self._untidy = True
+        self._needs_compaction = True
 
     def _forget_after(self, day: int) -> None:
         self._learnt = {earlier: learnt for earlier, learnt in self._learnt.items() if earlier <= day}
@@ -199,19 +202,19 @@ class BurstHistory:
         covers only the days that were far beyond the limit.
         """
         incidents = self._incidents.rows[self._incidents.rows["known"] <= day]
-        keys, covered = line_day(rows["line"], rows["day"]), np.zeros(len(rows), bool)
+        keys, covered = day_key(rows["line"], rows["day"]), np.zeros(len(rows), bool)
         for cold, chosen in ((False, True), (True, rows["level"] == FAR_BEYOND)):
             some = incidents[incidents["cold"] == cold]
-            begun = np.searchsorted(np.sort(line_day(some["line"], some["first"])), keys, side="right")
-            ended = np.searchsorted(np.sort(line_day(some["line"], some["last"])), keys, side="left")
+            begun = np.searchsorted(np.sort(day_key(some["line"], some["first"])), keys, side="right")
+            ended = np.searchsorted(np.sort(day_key(some["line"], some["last"])), keys, side="left")
             covered |= (begun > ended) & chosen
         return covered
 
-    def _tidy(self) -> None:
-        """Merge the summaries of one line and day, and delete what can no longer be used."""
-        if not self._untidy:
+    def _compact(self) -> None:
+        """Merge the summaries of one accumulator and day, and delete what can no longer be used."""
+        if not self._needs_compaction:
             return
-        self._untidy, today, before = False, self.today, self._days.rows
+        self._needs_compaction, today, before = False, self.today, self._days.rows
         rows = combine(before, before["line"], before["day"], np.maximum(before["known"], today))
         in_incident = self._in_incident(rows, today)
         kept = _age(rows) <= _RECENT_DAYS
@@ -224,12 +227,12 @@ class BurstHistory:
 
 
 def _age(rows: Summaries) -> Ints:
-    """How many newer summaries each one's line has. The rows are sorted by line and day."""
+    """How many newer summaries each one's accumulator has. The rows are sorted by accumulator and day."""
     return (np.arange(len(rows)) - run_first(run_starts(rows["line"][::-1])))[::-1]
 
 
 def _in_ongoing_excess(rows: Summaries) -> Mask:
-    """Each line's newest days while they are beyond the limit, and the day before them.
+    """Each accumulator's newest days while they are beyond the limit, and the day before them.
 
     They may be the start of a regression, which must not teach the allowance to hide it.
     """
@@ -242,15 +245,15 @@ def _in_ongoing_excess(rows: Summaries) -> Mask:
 
 
 class _Rows:
-    """Rows that each belong to a line, saved in pages of many lines."""
+    """Rows that each belong to an accumulator, saved in pages of many accumulators."""
 
     def __init__(self, dtype: np.dtype[np.void]) -> None:
         self.rows = np.empty(0, dtype)
         self._changed: set[int] = set()
 
-    def replace(self, rows: Summaries, changed_lines: Ints) -> None:
+    def replace(self, rows: Summaries, changed: Ints) -> None:
         self.rows = rows
-        self._changed.update(np.unique(changed_lines // PAGE).tolist())
+        self._changed.update(np.unique(changed // PAGE).tolist())
 
     def dump(self) -> Parts:
         if not self._changed:

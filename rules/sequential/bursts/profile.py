@@ -1,4 +1,4 @@
-"""What a line's healthy days say about its bursts, and the allowance that follows from that."""
+"""What an accumulator's healthy days say about its bursts, and the allowance that follows from that."""
 
 from typing import NamedTuple
 
@@ -9,9 +9,9 @@ from rules.core.sorted_runs import run_first, run_starts
 from rules.sequential.bursts.summaries import Summaries, event_size
 
 DAYS = 28
-"""How many of a line's newest healthy days are learnt from."""
+"""How many of an accumulator's newest healthy days are learnt from."""
 
-_MOST_FROM_ONE_DAY = 3.0  # standard errors, so that no single day can show a line to be bursty
+_MOST_FROM_ONE_DAY = 3.0  # standard errors, so that no single day can show an accumulator to be bursty
 _SIGNIFICANT = 3.0  # standard errors of the dispersion within days
 _SIGNIFICANT_BETWEEN_DAYS = 4.0  # this statistic is skewed, so it needs more
 _OUTLIER = 1.5  # the worst day counts for at most this many times the second worst
@@ -29,11 +29,11 @@ class Tolerance(NamedTuple):
     worst: float
     """How far the worst burst went beyond the typical one. A month can hold far more of that than a week."""
     largest: float
-    """The same where the worst day is not treated as an outlier."""
+    """As `worst`, but without capping the worst day as an outlier."""
     chance: float
     """The excess that a proof needs among independent events."""
     least: float
-    """The excess that holds the evidence of `Profile.least_proofs`."""
+    """The excess at which the evidence is `Profile.least_proofs` times that of a proof."""
     daily: float
     """The standard deviation of a day's mean, beyond chance. It counts from the usual mean, not the limit."""
 
@@ -46,7 +46,7 @@ RECOVERY = Tolerance(typical=1.5, worst=1.5, largest=0, chance=0, least=0, daily
 
 
 class Profile(NamedTuple):
-    """One entry for each line. Further axes are the direction (up, then down) and the time scale."""
+    """One entry for each accumulator. Further axes are the direction (up, then down) and the time scale."""
 
     days: Floats
     events: Floats
@@ -54,18 +54,19 @@ class Profile(NamedTuple):
     """Whether it varies more than independent events would. If not, it has no allowance."""
     mean: Floats
     variance: Floats
-    """Of one event."""
+    """The variance of one event."""
     sizes: Floats
     """The usual number of events at each time scale, and then in a day."""
     dispersion: Floats
     """At each of those sizes, the variance of a sum over that of independent events: the design effect."""
     day_dispersion: Floats
-    """That of a day again, with the rare days, such as weekends, that `dispersion` leaves out."""
+    """A day's design effect again, but including the rare days, such as weekends, that `dispersion` caps."""
     daily_change: Floats
     """The standard deviation of a day's mean, by a measure that a rare storm moves little."""
     typical: Floats
     worst: Floats
     largest: Floats
+    """These three are the bursts of the median day, the capped worst day and the worst day, in events."""
 
     def take(self, index: Ints) -> "Profile":
         return Profile._make(column[index] for column in self)
@@ -94,13 +95,16 @@ class Profile(NamedTuple):
         return proofs
 
     def dispersion_of(self, n: Floats) -> Floats:
+        """The design effect for a sum of `n` events, interpolated between the time scales."""
         return _interpolate(n, self.sizes, self.dispersion)
 
-    def allowance(self, n: Floats, direction: int, tolerance: Tolerance, slack: Floats, lines: int) -> Floats:
+    def allowance(
+        self, n: Floats, direction: int, tolerance: Tolerance, slack: Floats, accumulators: int
+    ) -> Floats:
         """By how many events a span of `n` may pass the limit.
 
-        `slack` is how far the usual mean lies inside the limit. `lines` is 2 where two lines are compared,
-        whose chance errors then add up to less than their sum.
+        `slack` is how far the usual mean lies inside the limit. `accumulators` is 2 where two accumulators
+        are compared, whose chance errors then add up to less than their sum.
         """
         typical, worst, largest = (
             bursts[..., int(direction < 0), :] for bursts in (self.typical, self.worst, self.largest)
@@ -108,22 +112,17 @@ class Profile(NamedTuple):
         by_scale = tolerance.typical * typical
         by_scale += tolerance.worst * (worst - typical) + tolerance.largest * (largest - typical)
         within_a_day = _interpolate(n, self.sizes[..., :-1], np.maximum.accumulate(by_scale, axis=-1))
-        at_the_limit, size = (
-            self._variance_at(self.mean + direction * slack),
-            event_size(self.mean, self.variance),
-        )
-        chance = tolerance.chance * proof_excess(n, at_the_limit, size) / np.sqrt(lines)
+        at_the_limit = self._variance_at(self.mean + direction * slack)
+        size = event_size(self.mean, self.variance)
+        chance = tolerance.chance * proof_excess(n, at_the_limit, size) / np.sqrt(accumulators)
         up_to_a_day = np.minimum(n, self.sizes[..., -1])
-        least = (
-            tolerance.least
-            * proof_excess(up_to_a_day, at_the_limit, size, self.least_proofs)
-            / np.sqrt(lines)
-        )
+        least_excess = proof_excess(up_to_a_day, at_the_limit, size, self.least_proofs)
+        least = tolerance.least * least_excess / np.sqrt(accumulators)
 
         # A day that is worse as a whole is worse in each of its parts, and different days are independent.
         share_of_day = np.minimum(n / self.sizes[..., -1], 1)
         spread = np.sqrt(n * self.variance * (self.day_dispersion - 1) * share_of_day)
-        between_days = tolerance.daily * spread / np.sqrt(lines) - slack * n
+        between_days = tolerance.daily * spread / np.sqrt(accumulators) - slack * n
         allowance: Floats = np.maximum(np.maximum(within_a_day, between_days) + chance, least)
         return allowance
 
@@ -144,13 +143,16 @@ def proof_excess(n: Floats, variance: Floats, size: Floats, proofs: Floats | flo
 
 
 def learn(rows: Summaries) -> tuple[Ints, Profile]:
-    """The lines and their profiles, from summaries sorted by line and day. An empty profile comes last."""
+    """The accumulators and their profiles, from summaries that are sorted by accumulator and day.
+
+    One more profile, which is empty, comes last.
+    """
     newest_first = rows[::-1]
     starts = run_starts(newest_first["line"])
     age = np.arange(len(rows)) - run_first(starts)
-    lines = newest_first["line"][starts][::-1]
-    days = np.zeros((len(lines) + 1, min(max(int(age.max(initial=0)) + 1, 2), DAYS)), rows.dtype)
-    days[(len(lines) - np.cumsum(starts))[age < DAYS], age[age < DAYS]] = newest_first[age < DAYS]
+    accumulators = newest_first["line"][starts][::-1]
+    days = np.zeros((len(accumulators) + 1, min(max(int(age.max(initial=0)) + 1, 2), DAYS)), rows.dtype)
+    days[(len(accumulators) - np.cumsum(starts))[age < DAYS], age[age < DAYS]] = newest_first[age < DAYS]
 
     count, events = (days["n"] > 0).sum(axis=1), days["n"].sum(axis=1)
     divisor = np.maximum(events, 1e-12)
@@ -172,7 +174,7 @@ def learn(rows: Summaries) -> tuple[Ints, Profile]:
     worst = np.minimum(ranked[:, 0], _OUTLIER * ranked[:, 1])
     typical = np.minimum(ranked[np.arange(len(days)), count // 2], worst)
     mean = days["hits"].sum(axis=1) / divisor
-    return lines, Profile(
+    return accumulators, Profile(
         days=count.astype(float),
         events=events,
         bursty=any_bursts,
@@ -189,7 +191,7 @@ def learn(rows: Summaries) -> tuple[Ints, Profile]:
 
 
 def _dispersion_within_days(days: Summaries, count: Ints) -> tuple[Floats, Mask]:
-    """For each line and time scale, the dispersion, and whether it or a finer one is significant."""
+    """For each accumulator and time scale, the dispersion, and whether it or a finer one is significant."""
     scores = np.minimum(
         days["covariance"] / np.sqrt(np.maximum(days["covariance_noise"], 1e-12)), _MOST_FROM_ONE_DAY
     )
@@ -198,7 +200,7 @@ def _dispersion_within_days(days: Summaries, count: Ints) -> tuple[Floats, Mask]
     spread = np.sort(days["covariance"] + days["variance"][..., None], axis=1)
     spread[:, -1] = np.minimum(spread[:, -1], _OUTLIER**2 * spread[:, -2])
     expected = days["expected_spread"].sum(axis=1)
-    # Where all of a day's events share one interval, that time scale says nothing.
+    # Where all of a day's events share one interval, that time scale gives no information.
     measured = bursty & (expected > 0.1 * days["variance"].sum(axis=1)[:, None])
     return np.where(measured, np.maximum(spread.sum(axis=1) / np.maximum(expected, 1e-12), 1), 1), bursty
 

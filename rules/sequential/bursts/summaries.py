@@ -1,6 +1,6 @@
-"""Daily summaries: for each line and day, its totals, its dispersion and its largest bursts.
+"""Daily summaries: for each accumulator and day, its totals, its dispersion and its largest bursts.
 
-A summary knows no limit, so a limit can be edited without losing what was learnt.
+The figures do not depend on the limit, so a limit can be edited without losing what was learnt.
 """
 
 from typing import Any, TypeAlias
@@ -25,7 +25,7 @@ WITHIN, BEYOND, FAR_BEYOND = range(3)
 
 SUMMARY = np.dtype(
     [
-        ("line", "i8"),
+        ("line", "i8"),  # the accumulator
         ("day", "i4"),  # of the events, counted from 1970 in UTC
         ("known", "i4"),  # the first day on which the summary may be used
         ("level", "i1"),
@@ -52,42 +52,43 @@ def day_of(tick: Floats) -> Ints:
     return np.ceil(tick / DAY).astype(np.int64) - 1
 
 
-def line_day(line: Ints, day: Ints) -> Ints:
-    """One integer that sorts by line, then day."""
-    key: Ints = (line << 32) + day
+def day_key(accumulator: Ints, day: Ints) -> Ints:
+    """One integer that sorts by accumulator, then day."""
+    key: Ints = (accumulator << 32) + day
     return key
 
 
 def merge_blocks(blocks: Cells) -> Cells:
-    """One cell for each line, tick and block, in that order."""
+    """One cell for each accumulator, tick and block, in that order."""
     blocks = merge_neighbours(blocks)
-    return merge_neighbours(blocks.where(np.lexsort((blocks.bucket, blocks.tick, blocks.line))))
+    return merge_neighbours(blocks.where(np.lexsort((blocks.bucket, blocks.tick, blocks.accumulator))))
 
 
 def merge_neighbours(blocks: Cells) -> Cells:
-    """Merge the cells of one line, tick and block that stand side by side, as most do."""
-    starts = run_starts(blocks.line, blocks.tick, blocks.bucket)
+    """Merge the cells of one accumulator, tick and block that are adjacent, as most are."""
+    starts = run_starts(blocks.accumulator, blocks.tick, blocks.bucket)
     return Cells(
-        blocks.line[starts], blocks.bucket[starts], blocks.tick[starts], run_sums(blocks.sums, starts)
+        blocks.accumulator[starts], blocks.bucket[starts], blocks.tick[starts], run_sums(blocks.sums, starts)
     )
 
 
 def summarise(blocks: Cells) -> Summaries:
-    """One summary for each line, day of arrival and day of the events.
+    """One summary for each accumulator, day of arrival and day of the events.
 
-    The columns of `blocks.sums` are those of `Sequential.moments`.
+    The columns of `blocks.sums` are those of `SequentialTest.moments`.
     """
     blocks = merge_blocks(blocks._replace(tick=day_of(blocks.tick).astype(float)))
-    blocks = blocks.where(blocks.sums[:, 0] > 1e-9)  # a block that only takes events back tells nothing
-    if not len(blocks.line):
+    blocks = blocks.where(blocks.sums[:, 0] > 1e-9)  # leave out blocks that only retract events
+    if not len(blocks.accumulator):
         return np.empty(0, SUMMARY)
     day, block_of_day = np.divmod((blocks.bucket // BLOCK).astype(np.int64), _BLOCKS_PER_DAY)
-    firsts = run_starts(blocks.line, blocks.tick, day)
+    firsts = run_starts(blocks.accumulator, blocks.tick, day)
     summary_of = np.cumsum(firsts) - 1
     n, hits, squares, squared_weights, weighted_hits = _all_moments(blocks.sums)
 
     rows = np.zeros(summary_of[-1] + 1, SUMMARY)
-    rows["line"], rows["day"], rows["known"] = blocks.line[firsts], day[firsts], blocks.tick[firsts] + 1
+    rows["line"], rows["day"] = blocks.accumulator[firsts], day[firsts]
+    rows["known"] = blocks.tick[firsts] + 1
     rows["n"], rows["hits"] = run_sums(n, firsts), run_sums(hits, firsts)
     mean = (rows["hits"] / rows["n"])[summary_of]
     deviation = hits - mean * n
@@ -136,13 +137,16 @@ def _all_moments(sums: Floats) -> tuple[Floats, ...]:
 
 
 def _add_dispersion(rows: Summaries, scale: int, summary_of: Ints, intervals: Floats) -> None:
+    """Fill in one time scale of the summaries, from the sums over each interval and the summary it belongs
+    to.
+    """
+
     def total(values: Floats) -> Floats:
         return np.bincount(summary_of, values, len(rows)).astype(float)
 
     n, squared_weights, deviation, variance = intervals.T
-    usual_variance = (rows["variance"] / np.maximum(total(squared_weights), 1e-12))[
-        summary_of
-    ] * squared_weights
+    variance_per_event = rows["variance"] / np.maximum(total(squared_weights), 1e-12)
+    usual_variance = variance_per_event[summary_of] * squared_weights
     share_in_pairs = np.maximum(1 - squared_weights / n**2, 0)
     rows["squared_sizes"][:, scale] = total(n**2)
     rows["covariance"][:, scale] = total(deviation**2 - variance)

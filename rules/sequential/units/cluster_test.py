@@ -1,9 +1,9 @@
-"""A test over all events in which units, and not events, are the independent things.
+"""A test over all events that assumes only that units, such as users, are independent of each other.
 
-Each unit falls into one of 128 clusters by its hash, for good, so the state is bounded and clusters are
-independent however long a unit stays. The test is on their self-normalised excess,
-z = sum(e) / sqrt(sum(e^2)). Since z^2 is at most the number of clusters that hold an excess, a few units can
-never pass it.
+Each unit is hashed to one of 128 clusters for good, so the state is bounded, and clusters are independent
+however long a unit stays. With e as each cluster's excess over the limit, the statistic is the
+self-normalised sum z = sum(e) / sqrt(sum(e^2)). Since z^2 is at most the number of clusters with an excess, a
+few units alone can never pass the test.
 """
 
 import math
@@ -20,36 +20,42 @@ from rules.stats.time_buckets import Cells, group
 
 CLUSTERS = 128
 _BLOCK = 8 * HOUR  # the finest spacing of span starts; each further level doubles it
-_KEEP = 4  # starts of each level
-_YOUNGEST = 6 * HOUR  # the least age of a series that is tested
+_KEEP = 4  # the live starts of each level
+_YOUNGEST = 6 * HOUR  # a younger series is not tested
 
 
 class ClusterMeans(NamedTuple):
-    """The mean of some lines over some spans, and by cluster, along the last axis, what makes it up."""
+    """The means of some accumulators over some spans. The other two arrays add a last axis for
+    the clusters.
+    """
 
     mean: Floats
     residual: Floats
-    """Each cluster's pull on the mean. These sum to zero."""
+    """Each cluster's sum of deviations from the mean, over the total count. These add up to zero."""
     share: Floats
-    """Each cluster's part of the events."""
+    """Each cluster's fraction of the events."""
 
     def at(self, chosen: Ints | int) -> "ClusterMeans":
         return ClusterMeans._make(column[chosen] for column in self)
 
 
 def log_evidence(excess: Floats, residual: Floats, share: Floats) -> float:
-    """The highest z^2 / 2 among the positive excesses. Hoeffding's bound on the tail is exp(-z^2 / 2)."""
-    spread = ((residual + share * excess[..., None]) ** 2).sum(axis=-1)
-    ahead = excess > 0
-    return float((excess[ahead] ** 2 / np.maximum(2 * spread[ahead], 1e-300)).max(initial=0))
+    """The highest z^2 / 2 among the spans whose mean has a positive `excess` over the limit.
+
+    Hoeffding's bound on the tail probability is exp(-z^2 / 2). `residual` and `share` are those of
+    `ClusterMeans`.
+    """
+    sum_of_squares = ((residual + share * excess[..., None]) ** 2).sum(axis=-1)
+    positive = excess > 0
+    return float((excess[positive] ** 2 / np.maximum(2 * sum_of_squares[positive], 1e-300)).max(initial=0))
 
 
 class Clusters:
-    """Each cluster's count and sum, by line and by block of time. Older blocks merge."""
+    """Each cluster's count and sum, by accumulator and block of time. Older blocks merge."""
 
     def __init__(self, window: float, timed: bool) -> None:
-        self._timed, self._reach = timed, max(window, 2 * DAY)
-        levels = math.ceil(math.log2(self._reach / (_KEEP * _BLOCK))) + 1 if timed else 1
+        self._timed, self._longest = timed, max(window, 2 * DAY)
+        levels = math.ceil(math.log2(self._longest / (_KEEP * _BLOCK))) + 1 if timed else 1
         self._spacings = _BLOCK * 2.0 ** np.arange(levels)
         self._sums = KeyedSums(2)
         self._new: list[Cells] = []
@@ -64,12 +70,12 @@ class Clusters:
         point, column = np.nonzero((owners.units != 0) & (chosen & ~np.isnan(points.x))[:, None])
         if len(point):
             cluster = (owners.units[point, column] % np.uint64(CLUSTERS)).astype(np.int64)
-            line, time, tick, n, x, _ = points.where(point)
+            accumulator, time, tick, n, x, _ = points.where(point)
             sums = np.column_stack([n, n * x])
-            self._new.append(Cells(line * CLUSTERS + cluster, time // _BLOCK * _BLOCK, tick, sums))
+            self._new.append(Cells(accumulator * CLUSTERS + cluster, time // _BLOCK * _BLOCK, tick, sums))
 
     def take_new(self, now: float) -> None:
-        """Sum what was added by the hour in which it became known."""
+        """Sum the added points by the hour in which they became known."""
         if self._new:
             key, block, tick, sums = Cells.join(self._new)
             hour = np.minimum(tick, now) // HOUR
@@ -77,29 +83,28 @@ class Clusters:
             sums = np.column_stack([np.bincount(cell, column) for column in sums.T])
             self._new, self._pending = [], Cells(key[row], block[row], hour[row], sums)
 
-    def starts(self, clock: float, first: float, floor: float, min_span: float) -> Floats:
-        """The spans that may be tested: a day or more, or the whole life of a series that is younger."""
+    def starts(self, clock: float, first: float, cutoff: float, min_span: float) -> Floats:
+        """The starts that may be tested: spans of a day or more, or the whole life of a younger series."""
         if not self._timed:
             return np.zeros(1)
-        starts = self._live(clock)
+        starts = self._live_starts(clock)
         length = clock - np.maximum(starts, first)
-        usable = (starts >= floor) & (starts <= clock - DAY) & (length >= max(_YOUNGEST, min_span))
-        return starts[usable & (length <= max(self._reach, min_span + _BLOCK))]
+        usable = (starts >= cutoff) & (starts <= clock - DAY) & (length >= max(_YOUNGEST, min_span))
+        return starts[usable & (length <= max(self._longest, min_span + _BLOCK))]
 
-    def means(self, lines: Ints, tick: float, starts: Floats) -> ClusterMeans:
-        """By line and span, over what was known before the hour of the tick."""
-        sums = np.zeros((len(lines), len(starts) + 1, CLUSTERS, 2))
-        for row in np.flatnonzero(lines >= 0).tolist():
-            ends = (lines[row] + np.arange(2)) * CLUSTERS
+    def means(self, accumulators: Ints, tick: float, starts: Floats) -> ClusterMeans:
+        """The means by accumulator and span, over the events that were known before the tick's hour."""
+        sums = np.zeros((len(accumulators), len(starts) + 1, CLUSTERS, 2))
+        for row in np.flatnonzero(accumulators >= 0).tolist():
+            ends = (accumulators[row] + np.arange(2)) * CLUSTERS
             for block, page in self._sums.pages.items():
                 rows = page[slice(*np.searchsorted(page["key"], ends.astype(np.uint64)))]
-                sums[row, np.searchsorted(starts, block, side="right"), rows["key"] % CLUSTERS] += rows[
-                    "sums"
-                ]
-            new = self._pending.where(slice(*np.searchsorted(self._pending.line, ends)))
+                newest_span = np.searchsorted(starts, block, side="right")
+                sums[row, newest_span, rows["key"] % CLUSTERS] += rows["sums"]
+            new = self._pending.where(slice(*np.searchsorted(self._pending.accumulator, ends)))
             new = new.where(new.tick < tick // HOUR) if self._timed else new
             span = np.searchsorted(starts, new.bucket, side="right")
-            np.add.at(sums[row], (span, new.line % CLUSTERS), new.sums)
+            np.add.at(sums[row], (span, new.accumulator % CLUSTERS), new.sums)
         n, total = np.moveaxis(np.cumsum(sums[:, :0:-1], axis=1), -1, 0)
         events = n.sum(axis=-1, keepdims=True)
         events = np.where(events > 1e-6, events, np.nan)
@@ -113,19 +118,19 @@ class Clusters:
             return
         self._pending = self._pending.where(slice(0))
         self._sums.add(block.astype(np.int64), key.astype(np.uint64), key // CLUSTERS, sums)
-        starts = self._live(clock) if self._timed else np.zeros(1)
+        starts = self._live_starts(clock) if self._timed else np.zeros(1)
         for page in sorted(self._sums.pages):
             if page < starts[0]:
                 self._sums.discard(page)
             elif page < starts[-1] and page not in starts:
                 self._sums.move(page, int(starts[starts < page][-1]))
 
-    def drop(self, lines: Ints) -> None:
-        self._sums.drop(lines)
+    def drop(self, accumulators: Ints) -> None:
+        self._sums.drop(accumulators)
 
     def components(self) -> dict[str, object]:
         return {"sums": self._sums}
 
-    def _live(self, clock: float) -> Floats:
+    def _live_starts(self, clock: float) -> Floats:
         spacing = self._spacings[:, None]
         return np.unique((np.floor(clock / spacing) - np.arange(_KEEP)) * spacing)

@@ -1,4 +1,7 @@
-"""`unit`: the state that limits what one unit adds to a proof. Figures and `holds` never use it."""
+"""The state that a constraint with `unit` keeps to limit what one unit adds to a proof.
+
+Figures and `holds` never use it.
+"""
 
 from collections.abc import Callable, Sequence
 from typing import TypeAlias
@@ -19,16 +22,17 @@ from rules.stats.sufficient_statistics import Points
 from rules.stats.time_buckets import Cells, TimeBuckets
 
 Enter: TypeAlias = Callable[[TimeBuckets, Points, Mask], None]
-"""Adds the chosen points to a ledger."""
+"""Adds the chosen points to the given time buckets."""
 
 _SIDES = {1: "high", -1: "low"}
 
 
 class Units:
-    """For each side of the limit, a ledger of the events that remain after thinning.
+    """For each side of the limit, the time buckets of the events that remain after thinning.
 
-    An event that is left out is entered with a count of zero, so these ledgers have the main one's buckets,
-    and a look at one is a look at the others. Events with no unit count one by one, and are also kept apart.
+    An event that is left out is entered with a count of zero. These therefore have the same buckets as the
+    sums of all events, and the same looks apply to both. Events with no unit are not thinned, and are also
+    summed separately.
     """
 
     def __init__(
@@ -43,10 +47,10 @@ class Units:
         self._anonymous = time_buckets()
         self._thinning = {side: {part: Thinning(context.correctable) for part in parts} for side in sides}
         self.clusters = {part: Clusters(context.window, context.timed) for part in parts}
-        self._looked = Columns(hour=np.nan)  # the hour of each series' last step
+        self._last_step = Columns(hour=np.nan)  # the hour of each series' last step
         self._new: dict[TimeBuckets, Cells] = {}
         self._span_sums: dict[tuple[int, bool], SpanSums] = {}
-        self._lines, self._hourly = np.empty(0, np.int64), np.empty(0, complex)
+        self._accumulators, self._hourly = np.empty(0, np.int64), np.empty(0, complex)
 
     def add(
         self,
@@ -58,7 +62,10 @@ class Units:
         enter: Enter,
         weight: Floats | float,
     ) -> dict[int, Points]:
-        """Returns the points as they count on each side. `weight` is how many events a label stands for."""
+        """Thin and add the `live` points. Returns the points with the counts that each side gave them.
+
+        `weight` is how many events a sampled label stands for.
+        """
         counted = {}
         for side, time_buckets in self.thinned.items():
             weights = self._thinning[side][part].weights(points, owners, influence(points, side))
@@ -80,14 +87,14 @@ class Units:
             clusters.take_new(now)
         return {side: self._new[time_buckets] for side, time_buckets in self.thinned.items()}
 
-    def prepare(self, steps: SeriesTicks, lines: Ints) -> None:
-        """Get ready to judge these steps, which read these lines."""
-        self._lines = lines
-        self._looked.reserve(steps.series)
+    def prepare(self, steps: SeriesTicks, accumulators: Ints) -> None:
+        """Call this before judging these steps, which read these accumulators."""
+        self._accumulators = accumulators
+        self._last_step.reserve(steps.series)
         hour, firsts = steps.tick // HOUR, run_starts(steps.series)
-        before = np.where(firsts, self._looked["hour"][steps.series], np.roll(hour, 1))
+        before = np.where(firsts, self._last_step["hour"][steps.series], np.roll(hour, 1))
         self._hourly = (steps.series + 1j * steps.tick)[hour != before]
-        self._looked["hour"][steps.series[firsts]] = hour[run_ends(firsts)]
+        self._last_step["hour"][steps.series[firsts]] = hour[run_ends(firsts)]
 
     def hourly(self, steps: SeriesTicks) -> Mask:
         """The steps that are their series' first in an hour."""
@@ -99,10 +106,12 @@ class Units:
             time_buckets = self.thinned[side]
             new = self._new[time_buckets]
             if not anonymous:
-                time_buckets = time_buckets.less(self._anonymous, self._lines)
+                time_buckets = time_buckets.less(self._anonymous, self._accumulators)
                 if (theirs := self._new.get(self._anonymous)) is not None:
                     new = Cells.join([new, theirs._replace(sums=-theirs.sums)])
-            self._span_sums[side, anonymous] = SpanSums(time_buckets.kept(self._lines), new, time_buckets)
+            self._span_sums[side, anonymous] = SpanSums(
+                time_buckets.kept(self._accumulators), new, time_buckets
+            )
         return self._span_sums[side, anonymous]
 
     def settle(self, now: float, floors: Callable[[Ints], Floats]) -> None:
@@ -114,18 +123,18 @@ class Units:
         for thinning in self._thinnings():
             thinning.settle(now)
 
-    def drop(self, lines: Ints) -> None:
+    def drop(self, accumulators: Ints) -> None:
         components: list[TimeBuckets | Clusters | Thinning] = [*self.thinned.values(), self._anonymous]
         components += self.clusters.values()
         components += self._thinnings()
-        for holder in components:
-            holder.drop(lines)
+        for component in components:
+            component.drop(accumulators)
 
     def forget(self, series: Ints) -> None:
-        self._looked.clear(series)
+        self._last_step.clear(series)
 
     def components(self) -> dict[str, object]:
-        components: dict[str, object] = {"anonymous": self._anonymous, "looked": self._looked}
+        components: dict[str, object] = {"anonymous": self._anonymous, "looked": self._last_step}
         for index, clusters in enumerate(self.clusters.values()):
             components |= prefixed(f"clusters/{index}", clusters.components())
         for side, name in _SIDES.items():

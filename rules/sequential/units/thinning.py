@@ -16,21 +16,21 @@ from rules.core.sorted_runs import run_starts, running_sum
 from rules.model.evidence import Rows
 from rules.state import Parts, dump_all, load_all
 from rules.stats.keyed_sums import Expiry, KeyedSums, Keys
-from rules.stats.sufficient_statistics import STAKES, Points
+from rules.stats.sufficient_statistics import FRACTIONS, Points
 
-_GRACE = 3 * HOUR  # for events that come late
-_STEPS = 2.0**16  # costs are multiples of one such step, so their sums are exact in any order
-# What is remembered of an event that may be corrected. One that counts needs no entry.
+_LATENESS = 3 * HOUR  # how long an hour is remembered for events that come late
+_STEPS = 2.0**16  # costs are rounded up to multiples of 1 / _STEPS, so their sums are exact in any order
+# The stored status of an event that may be corrected. An event that counts has status 0, and needs no entry.
 _LEFT_OUT, _TAKEN_BACK = 1, -1
 
 
 class Owners(NamedTuple):
-    """Whose each point is."""
+    """The unit or units that each point belongs to."""
 
     units: Keys
     """One row for each point, with the hash of its unit, or of both units of a pair; all 0 for none."""
     event: Keys
-    """Tells the point from its unit's others. A correction has that of the point which it corrects."""
+    """Distinguishes a unit's points. A correction has the key of the point that it corrects."""
 
     @staticmethod
     def of(rows: Rows, field: str) -> "Owners":
@@ -50,17 +50,17 @@ def influence(x: Floats, side: int, mean: float, binary: bool) -> Floats:
     """
     if binary:
         return x if side > 0 else 1 - x
-    stake = STAKES[side][-1]
-    base, worst = np.log1p(stake * mean), np.log1p(stake * (side > 0))
-    share: Floats = np.maximum(np.log1p(stake * x) - base, 0) / max(worst - base, 1e-12)
+    fraction = FRACTIONS[side][-1]
+    at_mean, worst = np.log1p(fraction * mean), np.log1p(fraction * (side > 0))
+    share: Floats = np.maximum(np.log1p(fraction * x) - at_mean, 0) / max(worst - at_mean, 1e-12)
     return share
 
 
 class Thinning:
-    """What each unit has added to one test in each hour. Only units that have added something are kept.
+    """How much each unit has added to one test in each hour. Units that added nothing are not stored.
 
-    Each unit's hours begin at a second of its own, so that units do not all come back at once.
-    `correctable` is how long an event may yet be taken back.
+    Each unit's hours begin at its own offset, so that units do not all start counting again at once.
+    `correctable` is how many seconds an event may still be retracted for.
     """
 
     def __init__(self, correctable: float) -> None:
@@ -78,13 +78,17 @@ class Thinning:
         named[:, 1:] &= owners.units[:, 1:] != owners.units[:, :1]
         point, column = np.nonzero(named)
         weights: Floats = 1 / np.maximum(cost * named.any(axis=1), 1)
-        unit, line, sign = owners.units[point, column], points.line[point], np.sign(points.n[point])
+        unit, accumulator, sign = (
+            owners.units[point, column],
+            points.accumulator[point],
+            np.sign(points.n[point]),
+        )
         hour = np.floor((points.time[point] + (unit >> np.uint64(32)) % np.uint64(HOUR)) / HOUR)
         entries = _Entries(
             hour.astype(np.int64),
-            key := unit ^ mixed(line.astype(np.uint64)),
+            key := unit ^ mixed(accumulator.astype(np.uint64)),
             mixed(key) ^ owners.event[point],
-            line,
+            accumulator,
             sign,
             np.ceil(np.minimum(cost[point], 1) * _STEPS) / _STEPS,
         )
@@ -94,34 +98,38 @@ class Thinning:
         return weights
 
     def _count(self, entries: "_Entries") -> Mask:
-        """The entries are sorted by hour and unit, and then in the order in which they became known."""
-        hour, key, event, line, sign, cost = entries
+        """Which entries count. They are sorted by hour and unit, and then in the order in which they became
+        known.
+        """
+        hour, key, event, accumulator, sign, cost = entries
         starts = run_starts(hour, key)
-        added, fate = self._added.get(hour, key)[:, 0], self._events.get(hour, event)[:, 0]
+        added, status = self._added.get(hour, key)[:, 0], self._events.get(hour, event)[:, 0]
         counts: Mask = added + running_sum(cost, starts) - cost < 1
-        moved = np.where(counts, 0.0, _LEFT_OUT)
-        if (corrected := (sign < 0) | (fate != 0)).any():
+        status_change = np.where(counts, 0.0, _LEFT_OUT)
+        if (corrected := (sign < 0) | (status != 0)).any():
             run = np.cumsum(starts)
             some = np.flatnonzero(np.isin(run, run[corrected]))
-            columns = (starts, added, event, fate, sign, cost)
-            counts[some], moved[some] = _with_corrections(*(column[some].tolist() for column in columns))
+            columns = (starts, added, event, status, sign, cost)
+            counts[some], status_change[some] = _with_corrections(
+                *(column[some].tolist() for column in columns)
+            )
         adds = counts & (cost > 0)
-        self._added.add(hour[adds], key[adds], line[adds], (sign * cost)[adds, None])
+        self._added.add(hour[adds], key[adds], accumulator[adds], (sign * cost)[adds, None])
         self._expiry.used.update(hour[adds].tolist())
-        if self._correctable and (noted := moved != 0).any():
-            self._events.add(hour[noted], event[noted], line[noted], moved[noted, None])
+        if self._correctable and (noted := status_change != 0).any():
+            self._events.add(hour[noted], event[noted], accumulator[noted], status_change[noted, None])
             self._expiry.used.update(hour[noted].tolist())
         return counts
 
     def settle(self, now: float) -> None:
-        """Forget the hours that nothing has changed for so long that no more can come."""
-        for hour in self._expiry.due(now, _GRACE + self._correctable):
+        """Discard the hours that have been idle for so long that no event or correction can still come."""
+        for hour in self._expiry.due(now, _LATENESS + self._correctable):
             self._added.discard(hour)
             self._events.discard(hour)
 
-    def drop(self, lines: Ints) -> None:
-        self._added.drop(lines)
-        self._events.drop(lines)
+    def drop(self, accumulators: Ints) -> None:
+        self._added.drop(accumulators)
+        self._events.drop(accumulators)
 
     def dump(self) -> Parts:
         return dump_all(added=self._added, events=self._events, expiry=self._expiry)
@@ -136,7 +144,7 @@ class _Entries(NamedTuple):
     hour: Ints
     key: Keys
     event: Keys
-    line: Ints
+    accumulator: Ints
     sign: Floats
     cost: Floats
 
@@ -145,30 +153,31 @@ def _with_corrections(
     starts: list[bool],
     added: list[float],
     events: list[int],
-    fates: list[float],
+    statuses: list[float],
     signs: list[float],
     costs: list[float],
 ) -> tuple[list[bool], list[float]]:
-    """Whether each entry counts, and the change in its event's fate, in hours that hold a correction.
+    """Whether each entry counts, and the change in its event's status, in hours that hold a correction.
 
-    Taking an event back undoes what it added. Its new value is then treated as a new event, but a harmless
-    one keeps its place: reviewers may correct the worst events first.
+    Retracting an event undoes what it added. Its new value is then treated as a new event, except that a
+    harmless one still counts even if the unit is over its limit, because reviewers may correct the worst
+    events first.
     """
-    counts, moved, total = [], [], 0.0
+    counts, status_change, total = [], [], 0.0
     known: dict[int, float] = {}
-    for start, stored, event, fate, sign, cost in zip(
-        starts, added, events, fates, signs, costs, strict=True
+    for start, stored, event, status, sign, cost in zip(
+        starts, added, events, statuses, signs, costs, strict=True
     ):
         if start:
             total, known = stored, {}
-        fate = known.get(event, fate)
+        status = known.get(event, status)
         if sign < 0:
-            counted = fate != _LEFT_OUT
+            counted = status != _LEFT_OUT
             known[event] = _TAKEN_BACK if counted else _LEFT_OUT
         else:
-            counted = total < 1 or (fate == _TAKEN_BACK and not cost)
+            counted = total < 1 or (status == _TAKEN_BACK and not cost)
             known[event] = 0 if counted else _LEFT_OUT
         total += counted * sign * cost
         counts.append(counted)
-        moved.append(known[event] - fate)
-    return counts, moved
+        status_change.append(known[event] - status)
+    return counts, status_change

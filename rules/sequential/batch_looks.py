@@ -1,0 +1,102 @@
+"""The looks that one batch of new events calls for: which series are evaluated when, and over which spans."""
+
+from collections.abc import Iterator
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from rules.core.frame import Floats, Ints
+from rules.core.sorted_runs import run_starts
+from rules.stats.alpha_allocation import Spans
+from rules.stats.evaluation_points import AT_ONCE, Looks, SeriesTicks
+from rules.stats.lookback import oldest_tested
+from rules.stats.matured_spans import MaturedSpanSums
+from rules.stats.numerics import logsumexp
+from rules.stats.span_sums import SpanSums
+from rules.stats.time_buckets import Cells
+
+if TYPE_CHECKING:
+    from rules.sequential.base import SequentialTest
+
+
+class BatchLooks:
+    """The steps of one batch, sorted by series and tick, and the sums that they read."""
+
+    def __init__(self, evidence: "SequentialTest", new: Cells) -> None:
+        self.evidence, self._state, self._units = evidence, evidence.state, evidence.units
+        steps = evidence.steps(new)
+        steps = steps.where(np.lexsort((steps.tick, steps.series)))
+        self.steps = steps.where(run_starts(*steps))
+        accumulators = evidence.accumulators(self.steps.series[run_starts(self.steps.series)])
+        self.span_sums = SpanSums(evidence.time_buckets.kept(accumulators), new, evidence.time_buckets)
+        if self._units:
+            self._units.prepare(self.steps, accumulators)
+
+    def looks(self, span_sums: SpanSums, steps: SeriesTicks, since: Floats) -> Looks:
+        """The steps with their spans and alphas. `since`, indexed by series, is the oldest start that may be
+        used.
+        """
+        evidence, spans = self.evidence, self.evidence.spans
+        newest = evidence.newest(span_sums, steps)
+        clock, first = np.maximum(newest, steps.tick - evidence.context.lag), evidence.firsts.at(*steps)
+        oldest = oldest_tested(
+            spans, self.span_sums, evidence.accumulators_by_series, steps, clock, newest, first
+        )
+        starts = spans.starts(newest, extended=bool((oldest < spans.oldest(clock)).any()))
+        usable = (
+            starts >= np.maximum(evidence.earliest(span_sums, steps, oldest), since[steps.series])[:, None]
+        )
+        if evidence.min_span:
+            length = newest[:, None] - np.maximum(starts, first[:, None])
+            usable &= length >= evidence.min_span
+        # Matured spans are not mixed over start times, so they get the plain allocation.
+        span_alphas = (
+            Spans.log_alphas(spans, starts)
+            if isinstance(span_sums, MaturedSpanSums)
+            else spans.log_alphas(starts)
+        )
+        log_alpha = span_alphas - np.log(evidence.context.slot_cost(steps.series))[:, None]
+        return Looks(span_sums, *steps, starts, np.where(usable, log_alpha, -np.inf))
+
+    def in_blocks(self, steps: SeriesTicks) -> Iterator[Looks]:
+        """The looks of these steps over all events since the cutoff, in blocks that bound memory."""
+        for start in range(0, len(steps.series), AT_ONCE):
+            block = np.arange(start, min(start + AT_ONCE, len(steps.series)))
+            yield self.looks(self.span_sums, steps.where(block), self.cutoff())
+
+    @cached_property
+    def matured(self) -> SpanSums:
+        """The sums that are tested in place of all labels, while a label's delay may depend on its value."""
+        assert self.evidence.context.maturity
+        return MaturedSpanSums(self.span_sums, self.evidence.spans, self.evidence.context.maturity.wait)
+
+    def tested(self, looks: Looks, side: int) -> Looks:
+        """The same looks at the events that must prove a violation, which under `unit` are the
+        thinned ones.
+        """
+        return looks._replace(span_sums=looks.span_sums.over(self.tested_sums(side)))
+
+    def tested_sums(self, side: int) -> SpanSums:
+        return self._units.span_sums(side) if self._units and side in self._units.thinned else self.span_sums
+
+    def accumulator_sums(self, steps: SeriesTicks, start: Floats, some: Ints, accumulators: Ints) -> Floats:
+        """For the steps `some`, each accumulator's sums from the step's `start` on, by step and slot."""
+        ticks, starts = (column[some].repeat(accumulators.shape[1]) for column in (steps.tick, start))
+        return self.span_sums.sums(accumulators.ravel(), ticks, starts[:, None]).reshape(
+            *accumulators.shape, -1
+        )
+
+    def log_evidence(self, side: int, limit: Floats, looks: Looks) -> Floats:
+        """For each look, the log of the sum of alpha x e-value over spans. A violation needs 0 or more."""
+        return logsumexp(self.evidence.violation_evidence(looks, side, limit))
+
+    def cutoff(self) -> Floats:
+        """For every series, the bucket before which its evidence is discarded."""
+        return self.evidence.spans.bucket(self._state["floor"])
+
+    def limit_end(self, side: int) -> Floats:
+        """One end of the limit, for every series. It is infinite if an edit removed the end of an open
+        incident.
+        """
+        return np.full(len(self._state), self.evidence.limit.sides.get(side, side * np.inf))

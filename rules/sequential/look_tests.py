@@ -1,0 +1,157 @@
+"""The conditions under which an incident opens, gets a clean proof, or closes."""
+
+from collections.abc import Callable
+from typing import TypeAlias
+
+import numpy as np
+
+from rules.core.frame import Floats, Ints, Mask
+from rules.model.doubts import Doubt
+from rules.sequential.batch_looks import BatchLooks
+from rules.sequential.units.cluster_test import ClusterMeans
+from rules.stats.evaluation_points import Looks, SeriesTicks
+from rules.stats.numerics import logsumexp
+from rules.stats.span_sums import PastSpanSums
+
+Test: TypeAlias = Callable[[int, Floats, Looks], Mask]
+"""Takes a side, each look's limit and the looks, and returns which looks pass."""
+
+
+class LookTests:
+    """Each `Test` combines an e-value with the burst allowance, and with thinning under `unit`."""
+
+    def __init__(self, batch: BatchLooks) -> None:
+        self._batch, self._evidence = batch, batch.evidence
+        self._state, self._units = batch.evidence.state, batch.evidence.units
+        self._allowance = batch.evidence.allowance
+        self.unusual: dict[int, list[SeriesTicks]] = {}
+        """By side, the steps at which `opens` found a burst that is unusual but within the allowance."""
+
+    def worth_testing(self, steps: SeriesTicks, side: int, limit: Floats, since: Floats, test: Test) -> Mask:
+        """A cheap screen for `test`. It keeps every step that would pass, and drops most others."""
+        if test == self.usual:
+            return self._allowance.of_tested_events(side).bursty(steps)
+        recovery = test == self.recovered
+        # Under `unit` the thinned events rule out far more steps than all events do.
+        of_all_events = recovery or test == self.lasts_across_units
+        span_sums = self._batch.span_sums if of_all_events else self._batch.tested_sums(side)
+        possible = self._evidence.worth_testing(span_sums, steps, side, limit, since, recovery)
+        if test == self.clean and self._evidence.constraint.needs_history:
+            possible &= ~self._allowance.cold(side, steps.tick)
+        return possible
+
+    def opens(self, side: int, limit: Floats, looks: Looks) -> Mask:
+        """As `proved`. It also adds to `unusual`."""
+        beyond, unusual = self._allowance.of_tested_events(side).violates(
+            self._batch.tested(looks, side), side, limit
+        )
+        proved = self.proved_if_independent(side, limit, looks, beyond | unusual)
+        self.unusual[side].append(SeriesTicks(looks.series, looks.tick).where(proved & ~beyond))
+        return proved & beyond
+
+    def proved(self, side: int, limit: Floats, looks: Looks) -> Mask:
+        """The looks at which a violation is proved, and goes beyond the burst allowance."""
+        beyond, _ = self._allowance.of_tested_events(side).violates(
+            self._batch.tested(looks, side), side, limit
+        )
+        return self.proved_if_independent(side, limit, looks, beyond)
+
+    def proved_if_independent(self, side: int, limit: Floats, looks: Looks, among: Mask) -> Mask:
+        """The looks, of those in `among`, whose e-value proves a violation, with no allowance for bursts.
+
+        Under `unit`, both the thinned events and all events must prove it.
+        """
+        passed = among.copy()
+        for some in (self._batch.tested(looks, side), looks) if self._units else (looks,):
+            if passed.any():
+                passed[passed] = self._batch.log_evidence(side, limit[passed], some.where(passed)) >= 0
+        return passed
+
+    def lasts_across_units(self, side: int, limit: Floats, looks: Looks) -> Mask:
+        """The second way to open an incident under `unit`, for harm that thinning hides. Its proof is never
+        clean.
+
+        All events must prove the violation, and so must the test of `cluster_test` over a day or more.
+        """
+        assert self._units
+        evidence, context = self._evidence, self._evidence.context
+        passed = self._batch.log_evidence(side, limit, looks) >= 0
+        passed &= self._allowance.of_all_events(side).violates(looks, side, limit)[0]
+        clusters, first = self._units.clusters, evidence.firsts.at(looks.series, looks.tick)
+        test = next(iter(clusters.values()))
+        threshold = test.threshold(evidence.constraint.false_alarm, len(evidence.limit.sides))
+        needed = threshold + np.log(context.slot_cost(looks.series))
+        for look in np.flatnonzero(passed).tolist():
+            series, tick = int(looks.series[look]), float(looks.tick[look])
+            starts = test.starts(
+                tick - context.lag, first[look], self._state["floor"][series], evidence.min_span
+            )
+
+            def means(
+                accumulators: Ints, part: str, tick: float = tick, starts: Floats = starts
+            ) -> ClusterMeans:
+                return clusters[part].means(accumulators, tick, starts)
+
+            passed[look] = len(starts) > 0 and evidence.across_units(series, side, means) >= needed[look]
+        return passed
+
+    def clean(self, side: int, limit: Floats, looks: Looks) -> Mask:
+        """The looks at which a violation is proved, and no doubt applies."""
+        passed = self.proved(side, limit, looks)
+        if passed.any():
+            passed[passed] = ~np.any(list(self.doubts(looks.where(passed), side).values()), axis=0)
+        return passed
+
+    def recovered(self, side: int, limit: Floats, looks: Looks) -> Mask:
+        """The looks that prove a recovery, unless the events since its strongest span also
+        prove a relapse.
+        """
+        weights = self._evidence.recovery_evidence(looks, side, limit)
+        passed = logsumexp(weights) >= 0
+        if not passed.any():
+            return passed
+        newer = looks.starts >= looks.start_of(weights.argmax(axis=1))[:, None]
+        log_alpha = np.where(newer & passed[:, None], looks.log_alpha, -np.inf)
+        since = looks._replace(span_sums=looks.span_sums.whole, log_alpha=log_alpha)
+        passed &= self._batch.log_evidence(side, limit, since) < 0
+        if not isinstance(looks.span_sums, PastSpanSums) and side in self._evidence.limit.sides:
+            passed[passed] = self._allowance.of_all_events(side).recovers(
+                looks.where(passed), side, limit[passed]
+            )
+        return passed
+
+    def usual(self, side: int, limit: Floats, looks: Looks) -> Mask:
+        """The looks at which an incident that opened before bursts were learnt turns out to be an ordinary
+        burst.
+        """
+        gates = (self._allowance.of_tested_events(side), self._allowance.of_all_events(side))
+        usual = gates[0].explains(self._batch.tested(looks, side), side, limit)
+        return usual & gates[1].explains(looks, side, limit) if self._units else usual
+
+    def opened_cold(self, steps: SeriesTicks, side: int) -> Mask:
+        """The steps whose series' incident opened before its usual bursts had been learnt."""
+        accumulators = self._allowance.of_tested_events(side).history.accumulators_opened_cold()
+        return np.isin(steps.series, self._evidence.owners(accumulators))
+
+    def doubts(self, looks: Looks, side: int) -> dict[Doubt, Mask]:
+        """For each reason to doubt a proof, the looks that it applies to."""
+        limit = self._batch.limit_end(side)[looks.series]
+        doubts = self._doubts_of_values(looks, side, limit)
+        if self._evidence.constraint.needs_history:
+            doubts[Doubt.COLD_START] = self._allowance.cold(side, looks.tick)
+        if not self._units:
+            return doubts
+        tested, lasting = self._batch.tested(looks, side), ~self.proved(side, limit, looks)
+        for doubt, applies in self._doubts_of_values(tested, side, limit).items():
+            doubts[doubt] |= applies & ~lasting
+        if side in self._units.thinned:
+            tested = looks._replace(
+                span_sums=looks.span_sums.over(self._units.span_sums(side, anonymous=False))
+            )
+        unnamed = self._batch.log_evidence(side, limit, tested) < 0
+        return doubts | {Doubt.FEW_UNITS: lasting, Doubt.MISSING_UNITS: unnamed & ~lasting}
+
+    def _doubts_of_values(self, looks: Looks, side: int, limit: Floats) -> dict[Doubt, Mask]:
+        out_of_range = self._evidence.clean_evidence(looks, side, limit, missing=False) < 0
+        missing = self._evidence.clean_evidence(looks, side, limit, missing=True) < 0
+        return {Doubt.OUT_OF_RANGE: out_of_range, Doubt.MISSING_VALUES: missing & ~out_of_range}

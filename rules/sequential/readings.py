@@ -1,0 +1,67 @@
+"""What the readings of all sequential tests share: whether a series holds, and how many events it needs."""
+
+import math
+from collections.abc import Iterable
+from typing import NamedTuple
+
+import numpy as np
+
+from rules.core.frame import Floats, Mask
+from rules.model.details import Details
+from rules.stats.e_values import events_to_reject
+from rules.stats.sufficient_statistics import BEYOND, NULLS, N
+
+
+class SideCheck(NamedTuple):
+    """How each series stands against one end of its limit.
+
+    The counts assume that later events are like those so far, and are infinite if no number would do.
+    """
+
+    kept: Mask
+    """Whether the confidence bound lies within this end, with unusable values at their worst."""
+    to_hold: Floats
+    """How many more events would bring the bound within it."""
+    to_violate: Floats
+    """How many more events would prove that it is broken."""
+
+
+def decide(sides: Iterable[SideCheck], can_hold: Mask) -> tuple[Mask, Floats]:
+    """Whether each series holds, and how many more events would settle its verdict either way.
+
+    Holding takes every side, and a violation only one. `can_hold` is false where something other than the
+    bounds, such as a value out of range, rules out holding.
+    """
+    kept, to_hold, to_violate = map(np.array, zip(*sides, strict=True))  # each by side and series
+    to_hold = np.where(can_hold, np.where(kept, 0, to_hold).max(axis=0), np.inf)
+    return can_hold & kept.all(axis=0), np.minimum(to_hold, to_violate.min(axis=0))
+
+
+def check_mean(
+    kept: Mask, stats: Floats, worst: Floats, log_alpha: Floats, side: int, limit: Floats | float
+) -> SideCheck:
+    """The check of a scaled mean against one end. `worst` is `stats` with unusable values at their worst."""
+    to_hold = events_to_reject(worst, log_alpha, -side, limit) - worst[:, N]
+    return SideCheck(kept, to_hold, events_to_reject(stats, log_alpha, side, limit) - stats[:, N])
+
+
+def more_events(growth: Floats, n: Floats) -> Floats:
+    """How many events must be added to n for it to grow by this factor."""
+    return (growth - 1) * np.maximum(n, 1)
+
+
+def whole_events(needs: float) -> int | None:
+    """A count from `decide` as users see it: at least 1, or None if no number would do."""
+    return max(1, math.ceil(needs)) if needs < math.inf else None
+
+
+def unusable_details(counts: list[float], range_cause: str) -> Details:
+    """The details about missing and out-of-range values, from the first columns of a series' statistics."""
+    details: Details = {}
+    if nulls := round(counts[NULLS]):
+        details["unusable"] = nulls
+        details["summary"] = f"{nulls:,} missing or unreadable values count at their worst for `holds`."
+    if beyond := round(counts[BEYOND]):
+        details["out_of_range"] = beyond
+        details["summary"] = f"{beyond:,} {range_cause}, so this cannot hold."
+    return details
