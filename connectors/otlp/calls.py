@@ -1,8 +1,8 @@
 """Which call an OTLP record belongs to.
 
-A span identifies a call. A response id cannot, since some servers repeat theirs: Ollama has 999 of them.
-Yet an evaluation or a label may name its call by the response id alone. So in a source that joins those,
-the first span with a response id takes it as its `call`, and any later one keeps its span's id.
+A span identifies a call. A response id cannot, since some servers repeat theirs: Ollama has only 999. Yet an
+evaluation or a label may name its call by the response id alone. So in a source that joins those, the first
+span with a response id takes it as its `call`, and any later one keeps its span's id.
 """
 
 from typing import Any, Protocol
@@ -23,8 +23,8 @@ class Marks(Protocol):
         """The owner of each of these marks that has one."""
 
 
-def digest(*parts: Any) -> bytes:
-    return xxh3_128_digest(" ".join(map(str, parts)).encode())
+def digest(value: object) -> bytes:
+    return xxh3_128_digest(str(value).encode())
 
 
 class ResponseIds:
@@ -49,9 +49,9 @@ class ResponseIds:
         self._marks.claim(repeated)
 
     def find_calls(self, labels: list[Columns]) -> None:
-        """Set `call` in records that describe a call, such as evaluations. It is None if it cannot be told.
+        """Set `call` in records that describe a call, such as evaluations, or to None if it is ambiguous.
 
-        The response id comes first, since a label's span may be the judge's. Once that id has repeated, only
+        The response id is preferred, since a label's span may be the judge's. Once that id has repeated, only
         the span can tell the calls apart.
         """
         named = [(digest(row[RESPONSE_ID]), row) for row in labels if row.get(RESPONSE_ID)]
@@ -63,4 +63,5 @@ class ResponseIds:
 
 
 def _repeated(response: bytes) -> bytes:
+    """The mark which records that a response id has come with a second span."""
     return response + b"+"

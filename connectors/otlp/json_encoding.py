@@ -20,6 +20,8 @@ def arguments(value: Any, descriptor: Any, depth: int = 0) -> Any:
     if isinstance(value, list) and 0 < depth <= _MAX_DEPTH:
         if descriptor.name in _RECORD_TYPES:
             check_count(len(value))
+        if descriptor.name == "KeyValue":
+            return [_attribute(item, descriptor, depth + 1) for item in value]
         return [arguments(item, descriptor, depth + 1) for item in value]
     if not isinstance(value, dict) or depth > _MAX_DEPTH:
         raise ValueError(f"a {descriptor.name} is not an object, or is nested too deeply")
@@ -29,6 +31,16 @@ def arguments(value: Any, descriptor: Any, depth: int = 0) -> Any:
             name, inner, read = fields[key]
             found[name] = arguments(item, inner, depth + 1) if inner else read(item) if read else item
     return found
+
+
+def _attribute(pair: Any, descriptor: Any, depth: int) -> Any:
+    """A shortcut for string and integer attributes, which make up most of an export."""
+    if type(pair) is dict and type(value := pair.get("value")) is dict and len(value) == 1:
+        if (text := value.get("stringValue")) is not None:
+            return {"key": pair.get("key"), "value": {"string_value": text}}
+        if (number := value.get("intValue")) is not None:
+            return {"key": pair.get("key"), "value": {"int_value": _integer(number)}}
+    return arguments(pair, descriptor, depth)
 
 
 @cache

@@ -16,12 +16,12 @@ EVALUATION = "evaluation."
 """What an evaluation result's columns start with: `evaluation.NAME.value`, `.label` and `.error`."""
 
 
-def _spelt(values: Any) -> Any:
+def _normalized(values: Any) -> Any:
     listed = values if isinstance(values, list | tuple) else [values]
     return [spell(value, "text") if isinstance(value, str | int | float) else value for value in listed]
 
 
-Attributes = dict[str, Annotated[tuple[str, ...], BeforeValidator(_spelt, json_schema_input_type=Names)]]
+Attributes = dict[str, Annotated[tuple[str, ...], BeforeValidator(_normalized, json_schema_input_type=Names)]]
 
 
 class Otlp(Source):
@@ -37,7 +37,7 @@ class Otlp(Source):
 
     @model_validator(mode="before")
     @classmethod
-    def _merging(cls, keys: Any) -> Any:
+    def _merge_by_default(cls, keys: Any) -> Any:
         """An evaluation and its span are parts of one event, which may come in either order."""
         if isinstance(keys, dict) and isinstance(fields := keys.get("fields"), dict):
             columns = [field.get("from") for field in fields.values() if isinstance(field, dict)]

@@ -1,4 +1,4 @@
-"""OTLP's messages, in protobuf and JSON: export requests as flat records, and the replies."""
+"""Reads OTLP export requests, in protobuf or JSON, as flat records, and writes the replies."""
 
 import base64
 import itertools
@@ -16,8 +16,8 @@ from xxhash import xxh3_128_digest, xxh3_128_hexdigest
 
 from connectors.decode.http_body import MAX_EVENTS, MAX_PARTS, TooLarge, check_count, unpacked
 from connectors.otlp.calls import RESPONSE_ID
+from connectors.otlp.flat_record import Record
 from connectors.otlp.json_encoding import arguments
-from connectors.otlp.records import Record
 from connectors.otlp.settings import Signal
 from rules.core.errors import InputError
 
@@ -37,7 +37,7 @@ def decode(body: bytes, signal: Signal, json: bool, encoding: str = "") -> list[
             _check_message_count(body)
             request = kind.FromString(body)
     except (DecodeError, ValueError, TypeError) as error:
-        raise InputError(f"the body is no OTLP request for {signal}: {str(error)[:200]!a}") from None
+        raise InputError(f"the body is not an OTLP request for {signal}: {str(error)[:200]!a}") from None
     # OTLP writes ids in hex, which the parser has taken for base64: encoding them gives the hex back.
     id_text = (lambda raw: base64.b64encode(raw).decode().lower()) if json else bytes.hex
     found = (_spans if signal == "traces" else _logs)(request, id_text)
@@ -73,7 +73,7 @@ def _spans(request: Any, id_text: Callable[[bytes], str]) -> Iterator[Record]:
     for sender in request.resource_spans:
         resource = _attributes(sender.resource.attributes)
         for span in (span for scope in sender.scope_spans for span in scope.spans):
-            own, trace = _attributes(span.attributes), id_text(span.trace_id)
+            columns, trace = _attributes(span.attributes), id_text(span.trace_id)
             start, end = span.start_time_unix_nano, span.end_time_unix_nano
             shared = _identity(trace, id_text(span.span_id))
             derived = {
@@ -83,10 +83,10 @@ def _spans(request: Any, id_text: Callable[[bytes], str]) -> Iterator[Record]:
                 "failed": span.status.code == _STATUS_ERROR,
             }
             parent = f"{trace}-{id_text(span.parent_span_id)}" if span.parent_span_id else None
-            yield Record("span", own | shared | derived, resource, parent)
+            yield Record("span", columns | shared | derived, resource, parent)
             for event in span.events:
                 if event.name == _RESULT:
-                    response = {RESPONSE_ID: own[RESPONSE_ID]} if own.get(RESPONSE_ID) else {}
+                    response = {RESPONSE_ID: columns[RESPONSE_ID]} if columns.get(RESPONSE_ID) else {}
                     result = _attributes(event.attributes) | response | shared | derived
                     yield Record("evaluation", result, resource)
 
@@ -96,22 +96,22 @@ def _logs(request: Any, id_text: Callable[[bytes], str]) -> Iterator[Record]:
         resource = _attributes(sender.resource.attributes)
         origin = xxh3_128_digest(sender.resource.SerializeToString(deterministic=True))
         for place, log in enumerate(log for scope in sender.scope_logs for log in scope.log_records):
-            own, moment = _attributes(log.attributes), log.time_unix_nano or log.observed_time_unix_nano
-            name = log.event_name or own.get("event.name")
-            own |= _identity(id_text(log.trace_id), id_text(log.span_id))
-            own |= {"event": name} if name else {}
-            own |= {"body": _value(log.body)} if log.HasField("body") else {}
-            own["time"] = moment / 1e9 or None
+            columns, moment = _attributes(log.attributes), log.time_unix_nano or log.observed_time_unix_nano
+            name = log.event_name or columns.get("event.name")
+            columns |= _identity(id_text(log.trace_id), id_text(log.span_id))
+            columns |= {"event": name} if name else {}
+            columns |= {"body": _value(log.body)} if log.HasField("body") else {}
+            columns["time"] = moment / 1e9 or None
             if name == _RESULT:
-                yield Record("evaluation", own, resource)
+                yield Record("evaluation", columns, resource)
                 continue
-            if name == _DETAILS and own["span"]:
-                yield Record("details", own, resource)
+            if name == _DETAILS and columns["span"]:
+                yield Record("details", columns, resource)
                 continue
-            # Logs of one span are events of their own, yet one that is sent again must keep its id.
+            # Each log of a span is a separate event, but one that is sent again must keep its id.
             content = b"%b %d %b" % (origin, place, log.SerializeToString(deterministic=True))
-            own["call"] = xxh3_128_hexdigest(content) if moment else uuid.uuid4().hex
-            yield Record("details" if name == _DETAILS else "log", own, resource)
+            columns["call"] = xxh3_128_hexdigest(content) if moment else uuid.uuid4().hex
+            yield Record("details" if name == _DETAILS else "log", columns, resource)
 
 
 def _identity(trace: str, span: str) -> dict[str, Any]:
@@ -120,7 +120,10 @@ def _identity(trace: str, span: str) -> dict[str, Any]:
 
 
 def _attributes(pairs: Any) -> dict[str, Any]:
-    return {pair.key: _value(pair.value) for pair in pairs}
+    # Most values are strings or integers, and reading those is cheaper than asking for the type.
+    return {
+        pair.key: (value := pair.value).string_value or value.int_value or _value(value) for pair in pairs
+    }
 
 
 def _value(value: Any) -> Any:

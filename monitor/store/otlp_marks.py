@@ -2,6 +2,7 @@
 
 import time
 from dataclasses import dataclass
+from itertools import chain
 
 import sqlalchemy as sa
 
@@ -9,9 +10,7 @@ from monitor.store.database import Database
 from monitor.store.receipts import receipts
 
 _STEP = 5_000  # keys in one query
-_INSERT = (
-    "INSERT INTO receipts (key, fingerprint, received, reply) VALUES (?, ?, ?, '{}') ON CONFLICT DO NOTHING"
-)
+_ROWS_PER_INSERT = 256
 
 
 @dataclass(frozen=True)
@@ -28,10 +27,10 @@ class StoredMarks:
         prefix, received = self._prefix, time.time() + self.keep_longer
         rows = [(prefix + mark, marks[mark], received) for mark in sorted(marks)]
         with self.database.write() as connection:
-            # SQLAlchemy's handling of each row's parameters would cost more than the insert itself.
-            slot = "?" if connection.dialect.paramstyle == "qmark" else "%s"
-            if connection.exec_driver_sql(_INSERT.replace("?", slot), rows).rowcount == len(rows):
-                return set()
+            starts = range(0, len(rows), _ROWS_PER_INSERT)
+            inserted = sum(_insert(connection, rows[at : at + _ROWS_PER_INSERT]) for at in starts)
+        if inserted == len(rows):
+            return set()
         held = self.owners(list(marks))
         return {mark for mark, owner in held.items() if owner != marks[mark]}
 
@@ -51,3 +50,13 @@ class StoredMarks:
     @property
     def _prefix(self) -> bytes:
         return f"{self.namespace} ".encode()
+
+
+def _insert(connection: sa.Connection, rows: list[tuple[bytes, bytes, float]]) -> int:
+    """Returns how many rows were new. Plain SQL, since SQLAlchemy's parameters cost more than the insert."""
+    slot = "?" if connection.dialect.paramstyle == "qmark" else "%s"
+    values = ", ".join([f"({slot}, {slot}, {slot}, '{{}}')"] * len(rows))
+    statement = (
+        f"INSERT INTO receipts (key, fingerprint, received, reply) VALUES {values} ON CONFLICT DO NOTHING"
+    )
+    return connection.exec_driver_sql(statement, tuple(chain.from_iterable(rows))).rowcount

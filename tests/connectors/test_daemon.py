@@ -264,7 +264,7 @@ def test_otlp_json_counts_25_on_a_span_and_its_parent_once_also_when_sent_again(
         binary = {"Content-Type": "application/x-protobuf"}
         broken = d.http.post("/v1/logs", content=b"\xff", headers=binary)
         assert (
-            broken.status_code == 400 and broken.content.startswith(b"\x12") and b"no OTLP" in broken.content
+            broken.status_code == 400 and broken.content.startswith(b"\x12") and b"an OTLP" in broken.content
         )
         assert d.http.post("/v1/logs", content=gzip.compress(b" " * 2**25), headers=zipped).status_code == 413
         large = d.http.post("/v1/logs", content=bytes(2**24 + 1), headers=binary)

@@ -124,7 +124,7 @@ def test_a_large_export_is_read_unless_it_is_cut_short():
     body = json_format.ParseDict(request, ExportTraceServiceRequest()).SerializeToString()
     assert len(body) > 600_000 and len(decode(body, "traces", False)) == 1200
     for broken in (body[:-9], body + b"\x0a", body + b"\x08" + b"\xff" * 10**6, body + b"\x0f"):
-        with pytest.raises(InputError, match="no OTLP request"):
+        with pytest.raises(InputError, match="not an OTLP request"):
             decode(broken, "traces", False)
 
 
@@ -211,7 +211,7 @@ def test_logs_of_one_span_are_separate_events_that_keep_their_ids_when_sent_agai
     ],
 )
 def test_a_body_that_is_no_export_request_is_refused(body, is_json):
-    with pytest.raises(InputError, match="no OTLP request"):
+    with pytest.raises(InputError, match="not an OTLP request"):
         decode(body, "traces", is_json)
 
 
@@ -242,7 +242,7 @@ def test_any_json_is_read_or_refused(record):
     try:
         assert len(decode(json.dumps(logs(record)).encode(), "logs", True)) == 1
     except InputError as error:
-        assert "no OTLP request" in str(error)
+        assert "not an OTLP request" in str(error)
 
 
 def test_only_a_source_that_reads_evaluations_waits_for_them():

@@ -1,0 +1,78 @@
+"""Counts a call once when nested instrumentation, such as a framework and its client, gives it several spans.
+
+A parent and its child describe the same call if they have the same token counts or the same response id.
+They may arrive in separate requests, in either order. So each span claims a durable mark for itself and one
+for its parent, and whichever of the two spans comes second finds the parent's mark taken.
+"""
+
+from collections.abc import Callable, Iterator
+
+from xxhash import xxh3_64_digest
+
+from connectors.otlp.calls import RESPONSE_ID, digest
+from connectors.otlp.flat_record import Record
+from connectors.otlp.settings import Otlp
+
+Claim = Callable[[dict[bytes, bytes]], set[bytes]]
+"""Gives each mark to the owner beside it, unless it has one. Returns the marks that have another owner."""
+
+_OWNED_BY_A_CHILD = b""
+
+
+def duplicate_spans(spans: list[Record], source: Otlp, claim: Claim) -> set[str]:
+    """The ids of the spans whose call is counted through another span."""
+    span_of, owner_of, parent_of = {}, {}, {}  # each by mark
+    id_columns = source.id or ["span"]
+    for span in spans:
+        if span_id := span.columns["span"]:
+            event_id = digest(" ".join([str(span.columns.get(name)) for name in id_columns]))
+            for mark, parent_mark in _marks(span):
+                span_of[mark], owner_of[mark] = span_id, event_id
+                if parent_mark:
+                    parent_of[mark] = parent_mark
+
+    # Within one request, the innermost span counts.
+    wrappers = span_of.keys() & parent_of.values()
+    innermost = {mark: owner for mark, owner in owner_of.items() if mark not in wrappers}
+    first_descendant: dict[bytes, bytes] = {}
+    for inner in innermost:
+        mark = inner
+        while mark in parent_of and (mark := parent_of[mark]) not in first_descendant:
+            first_descendant[mark] = inner
+
+    taken = claim(innermost | dict.fromkeys(first_descendant, _OWNED_BY_A_CHILD))
+    earlier_parents = {mark: first_descendant[mark] for mark in taken & first_descendant.keys()}
+    duplicates = wrappers | (taken & innermost.keys()) | _covered_children(earlier_parents, innermost, claim)
+    return {span_of[mark] for mark in duplicates}
+
+
+def _covered_children(child_of: dict[bytes, bytes], owner_of: dict[bytes, bytes], claim: Claim) -> set[bytes]:
+    """The marks of the children whose parent arrived earlier, and was counted in their place.
+
+    A parent stands for one child only: the one that claims its mark with `+` appended. A child that has its
+    parent's event id is left in, since the join merges or drops it by that id.
+    """
+    as_same_event = {parent: owner_of[child] for parent, child in child_of.items()}
+    as_only_child = {parent + b"+": child for parent, child in child_of.items()}
+    taken = claim(as_same_event | as_only_child)
+    return {child for parent, child in child_of.items() if parent in taken and parent + b"+" not in taken}
+
+
+def _marks(span: Record) -> Iterator[tuple[bytes, bytes | None]]:
+    """The span's mark, and its parent's, for its token counts and for its response id. Stores hold these."""
+    get, span_id, parent = span.columns.get, span.columns["span"], span.parent
+    usage = [  # older instrumentation uses the second name
+        str(get("gen_ai.usage.input_tokens", get("gen_ai.usage.prompt_tokens", ""))),
+        str(get("gen_ai.usage.output_tokens", get("gen_ai.usage.completion_tokens", ""))),
+    ]
+    if any(usage):
+        tokens = str(usage)
+        yield digest(f"{span_id} {tokens}"), digest(f"{parent} {tokens}") if parent else None
+    if response := get(RESPONSE_ID):
+        # A common prefix puts both on one page of the store's index, which makes them cheaper to write.
+        prefix = _short_digest(str(response))
+        yield prefix + _short_digest(span_id), prefix + _short_digest(parent) if parent else None
+
+
+def _short_digest(text: str) -> bytes:
+    return xxh3_64_digest(text.encode())
