@@ -1,4 +1,4 @@
-"""A notice into a request for one outside service, and what its reply means. The channels, by name."""
+"""Channels send a notice to one outside service each. This module registers them by name."""
 
 from alerting.receiver import Receiver
 from rules.spec.settings import Family

@@ -19,7 +19,7 @@ class Alertmanager(Notifier):
     url: Url
     """Its base URL."""
     peers: tuple[Url, ...] = ()
-    """The other members of its cluster. Each is told, and one that accepts is enough."""
+    """The other members of its cluster. Each gets the alert, and it is enough that one accepts it."""
     headers: dict[str, Header] = pydantic.Field({})
     labels: dict[Label, str] = pydantic.Field({})
     """Added to every alert, for routing."""
@@ -32,7 +32,7 @@ class Alertmanager(Notifier):
         identity = attempt.memo or {"labels": self._labels(notice), "startsAt": show_time(notice.at)}
         if not attempt.memo:
             attempt.remember(identity)
-        # An alert outlives a short outage of guardband, which would otherwise pass for a recovery.
+        # `endsAt` lies well ahead, so that a short outage of guardband does not look like a recovery.
         ends = notice.at if notice.event == "closed" else attempt.now + max(HOUR, 4 * self.resend_every)
         alert: dict[str, Any] = identity | {
             "endsAt": max(show_time(ends), identity["startsAt"]),

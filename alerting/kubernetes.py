@@ -1,4 +1,4 @@
-"""What the Kubernetes channels share: where the API server is, and how to prove who we are."""
+"""What the Kubernetes channels share: finding the API server, and authenticating to it."""
 
 import os
 import re
@@ -27,7 +27,7 @@ class Kubernetes(Receiver):
     def call(
         self, folder: Path, method: str, group: str, path: str, body: Any = None, also: Container[str] = ()
     ) -> Reply:
-        """Call a resource of an API group in our namespace. `also` has the reasons of harmless refusals."""
+        """Call a resource of an API group in the namespace. `also` lists the error reasons to accept."""
         url, token_file, ca_file = self.url, self.token_file, self.ca_file
         if url is None:
             url = _own_cluster()
@@ -36,7 +36,7 @@ class Kubernetes(Receiver):
         try:
             if token_file:
                 headers["authorization"] = f"Bearer {(folder / token_file).read_text().strip()}"
-            trust = _trusting(folder / ca_file) if ca_file else None
+            trust = _ssl_context(folder / ca_file) if ca_file else None
         except OSError as error:
             raise Failure(f"cannot read the credentials: {error}") from None
         path = f"/apis/{group}/v1/namespaces/{valid_name(self.namespace)}/{path}"
@@ -51,8 +51,8 @@ class Kubernetes(Receiver):
             timeout=self.timeout,
         )
         if reply.status in _REFUSALS and _reason(reply) not in also:
-            # A token is renewed, a conflict is with one other writer, and a quota frees up.
-            raise reply.failure(passing=reply.status in (401, 409) or b"exceeded quota" in reply.body)
+            # These are worth a retry: tokens are renewed, write conflicts pass, and quotas free up.
+            raise reply.failure(retryable=reply.status in (401, 409) or b"exceeded quota" in reply.body)
         return reply
 
 
@@ -64,15 +64,15 @@ def valid_name(name: str) -> str:
 
 
 def _reason(refusal: Reply) -> str | None:
-    """None if the refusal is not the API server's own, as a proxy's is not."""
+    """The reason in the API server's error, or None if the error came from elsewhere, such as a proxy."""
     try:
         return refusal.json().get("reason")
     except Failure:
         return None
 
 
-def _trusting(ca_file: Path) -> ssl.SSLContext:
-    """Checks as kubectl does. From Python 3.13 on, the default refuses the authority of an older cluster."""
+def _ssl_context(ca_file: Path) -> ssl.SSLContext:
+    """Verify as kubectl does. From Python 3.13 on, the default refuses the CA of an older cluster."""
     context = ssl.create_default_context(cadata=ca_file.read_text())
     context.verify_flags &= ~ssl.VERIFY_X509_STRICT
     return context

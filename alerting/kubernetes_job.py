@@ -41,8 +41,8 @@ class KubernetesJob(Kubernetes, Retrainer):
         job: dict[str, Any] = copy.deepcopy(self.job) | {"apiVersion": "batch/v1", "kind": "Job"}
         # The name becomes a label and, followed by an index, the host name of an indexed Job's Pods.
         index = f"-{job['spec'].get('completions')}" if job["spec"].get("completionMode") == "Indexed" else ""
-        room = _MAX_LABEL - len(f"-{key}{index}")
-        job["metadata"]["name"] = f"{job['metadata']['name'][:room].rstrip('.')}-{key}"
+        max_prefix = _MAX_LABEL - len(f"-{key}{index}")
+        job["metadata"]["name"] = f"{job['metadata']['name'][:max_prefix].rstrip('.')}-{key}"
         pod = job["spec"]["template"]["spec"]
         pod.setdefault("restartPolicy", "Never")
         # Kubernetes expands $(NAME) in a variable, which would let a slice's value read the Job's secrets.

@@ -16,7 +16,7 @@ from alerting.wire import Reply
 
 # Kubernetes names a Deployment's Pod NAME-HASH-RANDOM in this alphabet, and cuts what precedes RANDOM to 58.
 _GENERATED = "[bcdfghjklmnpqrstvwxz2456789]"
-_CUT = 58
+_MAX_PREFIX = 58
 
 
 def _deployment(name: str) -> str:
@@ -49,18 +49,18 @@ class KubernetesScale(Kubernetes):
         return digest(self.url and self.url.get_secret_value(), self.namespace, self.deployment)
 
     def send(self, attempt: Attempt) -> None:
-        stopped = _recall(attempt.memo, self.namespace)
+        stopped = _from_memo(attempt.memo, self.namespace)
         if attempt.notice.event == "engaged":
             self._hold_at_zero(attempt, stopped)
             return
         # The newest comes first. There are several if the receiver was edited while the kill stood.
         while stopped:
             one = stopped.pop()
-            self._in(one.namespace)._restore(attempt.folder, one)
+            self._in_namespace(one.namespace)._restore(attempt.folder, one)
             attempt.remember(_memo(stopped))
 
     def _hold_at_zero(self, attempt: Attempt, stopped: list[_Stopped]) -> None:
-        """This runs again and again while the kill stands, since others may scale the Deployment up."""
+        """Runs repeatedly while the switch is engaged, since others may scale the Deployment up."""
         if not attempt.by_has_changed:
             namespace, name = self.namespace, fill(self.deployment, {"slice": attempt.notice.slice}) or ""
         elif stopped:
@@ -68,11 +68,11 @@ class KubernetesScale(Kubernetes):
         else:
             raise Failure("the switch's `by` has changed since this kill; engage its new slice", final=True)
         _refuse_our_own(name)
-        api, ours = self._in(namespace), any(one[:2] == (namespace, name) for one in stopped)
+        api, ours = self._in_namespace(namespace), any(one[:2] == (namespace, name) for one in stopped)
         # Deleting a Deployment that was stopped is the usual way to retire it.
         scale = api.call(attempt.folder, "GET", "apps", _path(name), also={"NotFound"} if ours else ())
-        if scale.status != 404 and (replicas := _count(scale)):
-            # The count is on disk before it is lost, so a crash or a retry cannot make it zero.
+        if scale.status != 404 and (replicas := _replicas(scale)):
+            # The count is stored before scaling, so a crash or a retry cannot make it zero.
             if not ours:
                 attempt.remember(_memo([*stopped, _Stopped(namespace, name, replicas)]))
             api._scale(attempt.folder, name, 0, scale)
@@ -80,12 +80,12 @@ class KubernetesScale(Kubernetes):
             raise _already_zero(name)
 
     def _restore(self, folder: Path, one: _Stopped) -> None:
-        """Whoever deleted it or scaled it up since the release knew better."""
+        """Restore the count, unless someone has deleted the Deployment or scaled it up since the release."""
         scale = self.call(folder, "GET", "apps", _path(one.deployment), also={"NotFound"})
-        if scale.status != 404 and not _count(scale):
+        if scale.status != 404 and not _replicas(scale):
             self._scale(folder, one.deployment, one.replicas, scale)
 
-    def _in(self, namespace: str) -> Self:
+    def _in_namespace(self, namespace: str) -> Self:
         return self.model_copy(update={"namespace": namespace})
 
     def probe(self, folder: Path) -> str:
@@ -99,7 +99,7 @@ class KubernetesScale(Kubernetes):
         _refuse_our_own(self.deployment)
         name = self.deployment
         self.call(folder, "PATCH", "apps", _path(name) + "?dryRun=All", {"spec": {"replicas": 0}})
-        if not (replicas := _count(self.call(folder, "GET", "apps", _path(name)))):
+        if not (replicas := _replicas(self.call(folder, "GET", "apps", _path(name)))):
             raise _already_zero(name)
         return f"may scale {name} from {replicas} (a dry run)"
 
@@ -123,15 +123,15 @@ def _memo(stopped: list[_Stopped]) -> dict[str, Any]:
     return stopped[-1]._asdict() | {"earlier": _memo(stopped[:-1])} if stopped else {}
 
 
-def _recall(memo: dict[str, Any], namespace: str) -> list[_Stopped]:
+def _from_memo(memo: dict[str, Any], namespace: str) -> list[_Stopped]:
     if not memo:
         return []
     newest = _Stopped(memo.get("namespace", namespace), memo["deployment"], memo["replicas"])
-    return [*_recall(memo.get("earlier", {}), namespace), newest]
+    return [*_from_memo(memo.get("earlier", {}), namespace), newest]
 
 
-def _count(scale: Reply) -> int:
-    """At zero, the reply leaves the count out."""
+def _replicas(scale: Reply) -> int:
+    """The number of replicas, which the reply leaves out if it is zero."""
     return int(scale.json()["spec"].get("replicas", 0))
 
 
@@ -143,7 +143,9 @@ def _refuse_our_own(deployment: str) -> None:
     pod = os.environ.get("POD_NAME") or socket.gethostname()
     whole = re.fullmatch(rf"{re.escape(deployment)}-{_GENERATED}{{1,10}}-{_GENERATED}{{5}}", pod)
     shortened = (
-        len(pod) == _CUT + 5 and len(deployment) > _CUT - 12 and pod.startswith(f"{deployment}-"[:_CUT])
+        len(pod) == _MAX_PREFIX + 5
+        and len(deployment) > _MAX_PREFIX - 12
+        and pod.startswith(f"{deployment}-"[:_MAX_PREFIX])
     )
     if whole or shortened:
         raise Failure(

@@ -1,4 +1,4 @@
-"""One thing to tell a receiver, in words for people and in data for programs."""
+"""A notification for a receiver, with text for people and data for programs."""
 
 import hashlib
 from dataclasses import dataclass, field
@@ -17,18 +17,18 @@ SEVERITIES: tuple[Severity, ...] = ("info", "warning", "error", "critical")
 
 @dataclass(frozen=True)
 class Notice:
-    """Each notice stands alone, so that a reader who missed the earlier ones lacks nothing."""
+    """Each notice is complete in itself, so that a reader need not have seen the earlier ones."""
 
     id: str
     """The same at every retry."""
     key: str
-    """The same for all notices about one matter."""
+    """The same for all notices about one incident, health alert or kill."""
     subject: Literal["incident", "trouble", "switch", "test"]
     event: Event
     at: float
     severity: Severity
     name: str
-    """The constraint, the cause of the trouble, or the switch."""
+    """The constraint, the cause of the health alert, or the switch."""
     title: str
     facts: dict[str, str] = field(default_factory=dict)
     """Label and text, in the order of reading. Like the title, plain text that a channel must escape."""

@@ -1,4 +1,4 @@
-"""What every channel provides."""
+"""The interface of a channel: its settings, a delivery attempt, and its failure."""
 
 import re
 from abc import abstractmethod
@@ -29,10 +29,10 @@ def _url(url: SecretStr) -> SecretStr:
     _refuse_placeholders(text)
     try:
         parts = urlsplit(text)
-        sound = parts.scheme in ("http", "https") and bool(parts.hostname) and parts.port != 0
+        valid = parts.scheme in ("http", "https") and bool(parts.hostname) and parts.port != 0
     except ValueError:
-        sound = False
-    if not unresolved(text) and (not sound or re.search(r"\s", text)):
+        valid = False
+    if not unresolved(text) and (not valid or re.search(r"\s", text)):
         raise ValueError("this is no URL; write one that starts with http:// or https:// and has no spaces")
     return url
 
@@ -59,14 +59,14 @@ class Failure(Exception):
 
 @dataclass(frozen=True)
 class Attempt:
-    """One try at one notice."""
+    """One attempt to deliver one notice."""
 
     notice: Notice
     now: float
     folder: Path = Path()
     """Where relative paths start."""
     memo: dict[str, Any] = field(default_factory=dict)
-    """What the channel last asked to remember about this matter."""
+    """What the channel last asked to remember for this notice's `key`."""
     remember: Callable[[dict[str, Any]], None] = lambda memo: None
     """Replaces the memo, durably, before it returns."""
     by_has_changed: bool = False
@@ -74,7 +74,7 @@ class Attempt:
 
 
 class Receiver(Settings):
-    """A channel formats, sends and interprets. Order, retries and records are the outbox's work."""
+    """A channel formats a notice, sends it and reads the reply. The outbox orders, retries and records."""
 
     jobs: ClassVar[frozenset[Job]]
     # For an enforcer that can see whether a kill still holds: the seconds between checks.
@@ -105,10 +105,10 @@ class Receiver(Settings):
 
 
 class Notifier(Receiver):
-    """A channel that can tell people."""
+    """A channel that notifies people."""
 
     jobs = frozenset({"notify"})
-    # Whether a notice opens an alert that a later one must close. Such a channel is told no passing news.
+    # Whether a notice opens an alert that a later one must close. Such a channel gets no one-off notices.
     alerts: ClassVar[bool] = False
 
     update_every: Duration = 5 * MINUTE
@@ -116,7 +116,7 @@ class Notifier(Receiver):
     remind_every: Duration | None = None
     """How often to say that an incident is still open."""
     min_severity: Severity = "info"
-    """It is told of nothing less severe, except the end of something that it was told of."""
+    """Less severe notices are not sent, except to close something that this receiver was notified of."""
 
     def wants(self, severity: Severity) -> bool:
         return SEVERITIES.index(severity) >= SEVERITIES.index(self.min_severity)

@@ -12,9 +12,9 @@ from rules.core.quantities import HOUR, Duration
 from rules.core.text import cut
 
 # Slack answers these with a 200: it is throttling, has failed, or is moving the workspace.
-_PASSING = {"rate_limited", "ratelimited", "service_unavailable", "internal_error", "fatal_error"}
-_PASSING |= {"request_timeout", "team_added_to_org", "org_login_required"}
-_SIGNS = {"critical": ":rotating_light:", "error": ":warning:", "warning": ":warning:", "info": ":mag:"}
+_RETRYABLE = {"rate_limited", "ratelimited", "service_unavailable", "internal_error", "fatal_error"}
+_RETRYABLE |= {"request_timeout", "team_added_to_org", "org_login_required"}
+_EMOJI = {"critical": ":rotating_light:", "error": ":warning:", "warning": ":warning:", "info": ":mag:"}
 
 
 class Slack(Notifier):
@@ -50,22 +50,22 @@ class Slack(Notifier):
         }
         reply = request(self.url, body=message, headers=headers, timeout=self.timeout).json()
         if not reply.get("ok"):
-            raise Failure(f"Slack said {reply.get('error')}", final=reply.get("error") not in _PASSING)
+            raise Failure(f"Slack said {reply.get('error')}", final=reply.get("error") not in _RETRYABLE)
         if not threaded:
             attempt.remember({"channel": self.channel, "ts": reply["ts"]})
 
 
 def _message(notice: Notice) -> dict[str, Any]:
     """Users' text goes into `plain_text` blocks, where neither mentions nor formatting exist."""
-    sign = ":white_check_mark:" if notice.event in ("closed", "released") else _SIGNS[notice.severity]
+    sign = ":white_check_mark:" if notice.event in ("closed", "released") else _EMOJI[notice.severity]
     heading = f"{sign} *{notice.name}*: {notice.event}"
-    blocks = [_marked(heading), *map(_plain, (notice.title, *notice.text.splitlines()))]
+    blocks = [_markdown(heading), *map(_plain, (notice.title, *notice.text.splitlines()))]
     links = [
         f"<{_escaped(quote(url, safe=':/?#[]@!$&()*+,;=%'), 1400)}|{label}>"
         for label, url in notice.links.items()
     ]
     if links:
-        blocks.append(_marked(" · ".join(links)))
+        blocks.append(_markdown(" · ".join(links)))
     return {"text": _escaped(notice.title, 1000), "mrkdwn": False, "blocks": blocks, "unfurl_links": False}
 
 
@@ -73,7 +73,7 @@ def _plain(text: str) -> dict[str, Any]:
     return {"type": "section", "text": {"type": "plain_text", "text": _escaped(text, 1000), "emoji": False}}
 
 
-def _marked(text: str) -> dict[str, Any]:
+def _markdown(text: str) -> dict[str, Any]:
     return {"type": "section", "text": {"type": "mrkdwn", "text": text, "verbatim": True}}
 
 

@@ -69,7 +69,7 @@ class Webhook(Notifier, Retrainer):
         request(self.url, body=body, headers=headers, also=self._done(notice), timeout=self.timeout)
 
     def _done(self, notice: Notice) -> tuple[int, ...]:
-        """To many services a 409 is a write that was refused, which must not pass for a kill."""
+        """The statuses that mean "already done". A 409 may be a refused write, so it confirms no kill."""
         if self.already_done is not None:
             return self.already_done
         return () if notice.subject == "switch" else (409,)

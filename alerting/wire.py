@@ -1,4 +1,4 @@
-"""One HTTP request, bounded in time and size, and what its status means."""
+"""Sends one HTTP request, bounded in time and size, and interprets its status."""
 
 import functools
 import logging
@@ -39,14 +39,14 @@ class Reply:
             raise Failure(f"HTTP {self.status}, but the reply is no JSON object; is the URL right?")
         return parsed
 
-    def failure(self, passing: bool = False) -> Failure:
-        """What a refusal means. A channel that knows its service better may say that it is `passing`."""
+    def failure(self, retryable: bool = False) -> Failure:
+        """The failure for an error status. A channel that knows its service may declare it `retryable`."""
         wait = self._wait()
         # Some services, such as GitHub, throttle with a 403.
         throttled = self.status == 403 and wait is not None
         return Failure(
             f"HTTP {self.status} {self.body[:4000].decode(errors='replace').strip()}".strip(),
-            final=not (passing or throttled or self.status in (408, 425, 429) or self.status >= 500),
+            final=not (retryable or throttled or self.status in (408, 425, 429) or self.status >= 500),
             wait=min(wait, HOUR) if wait and wait > 0 else None,
         )
 
@@ -56,7 +56,7 @@ class Reply:
             date = parsedate_tz(after)
             return mktime_tz(date) - time.time() if date else _seconds(after)
         if self.headers.get("x-ratelimit-remaining") == "0":
-            # GitHub counts seconds since 1970. Read so, others' milliseconds would hold a kill up for long.
+            # GitHub counts seconds since 1970. Another service's milliseconds would delay a kill for long.
             left = _seconds(self.headers.get("x-ratelimit-reset", "")) - time.time()
             return left if left < DAY else 0.0
         # GitHub may send no header with this, and bans a client that keeps on trying.

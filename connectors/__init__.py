@@ -1,4 +1,4 @@
-"""Outside data into typed frames, with a cursor. The types of source, by name."""
+"""Connectors read outside data into typed frames. This module registers each type of source by name."""
 
 from connectors.source import Source
 from rules.spec.settings import Family

@@ -17,8 +17,11 @@ GRACE = 10.0
 T = TypeVar("T")
 
 
-def attempted(work: Callable[[], T], seconds: float) -> Future[T]:
-    """Its outcome, which is not `done` if it takes longer. A thread cannot be ended, so then it goes on."""
+def run_with_deadline(work: Callable[[], T], seconds: float) -> Future[T]:
+    """Run `work` in a thread, and wait up to `seconds` for it.
+
+    If it takes longer, the future is not yet `done`. A thread cannot be stopped, so the work continues.
+    """
     outcome: Future[T] = Future()
 
     def run() -> None:
@@ -34,16 +37,16 @@ def attempted(work: Callable[[], T], seconds: float) -> Future[T]:
 
 
 class Watched(Reader):
-    """Leaves a reader that hangs behind, fails, and uses a new one next time.
+    """Wraps a reader with a deadline. A reader that hangs is abandoned, and the next read opens a new one.
 
-    One batch may honestly take many requests, so the wait doubles after each hang: a slow source gets through
-    in the end, and a dead one costs few threads.
+    One batch may legitimately take many requests, so the deadline doubles after each hang: a slow source
+    eventually gets through, and a dead one costs few threads.
     """
 
     def __init__(self, source: Pulled, folder: Path) -> None:
         self._source, self._folder = source, folder
         self._reader: Reader | None = None
-        self._patience = self._usual = 2 * source.timeout + GRACE
+        self._time_allowed = self._default_time = 2 * source.timeout + GRACE
 
     def read(self, cursor: Any, now: float) -> Iterator[Batch]:
         batches, slowest = _batches(self._opened(), cursor, now), 0.0
@@ -59,7 +62,7 @@ class Watched(Reader):
             with suppress(SourceError):
                 self._timed(batches.close)
             raise
-        self._patience = max(self._usual, 2 * slowest)
+        self._time_allowed = max(self._default_time, 2 * slowest)
 
     def probe(self) -> str:
         return self._timed(self._opened().probe)
@@ -67,23 +70,23 @@ class Watched(Reader):
     def close(self) -> None:
         reader, self._reader = self._reader, None
         if reader:
-            attempted(reader.close, self._usual)
+            run_with_deadline(reader.close, self._default_time)
 
     def _opened(self) -> Reader:
         self._reader = self._reader or self._source.reader(self._folder)
         return self._reader
 
-    def _timed(self, work: Callable[[], T], tidy: Callable[[], None] = lambda: None) -> T:
-        reader, waited = self._opened(), self._patience
-        if (outcome := attempted(work, waited)).done():
+    def _timed(self, work: Callable[[], T], clean_up: Callable[[], None] = lambda: None) -> T:
+        reader, waited = self._opened(), self._time_allowed
+        if (outcome := run_with_deadline(work, waited)).done():
             return outcome.result()
 
         def release() -> None:
-            tidy()
+            clean_up()
             reader.close()
 
-        outcome.add_done_callback(lambda _: attempted(release, 0))
-        self._reader, self._patience = None, max(min(2 * waited, HOUR), waited)
+        outcome.add_done_callback(lambda _: run_with_deadline(release, 0))
+        self._reader, self._time_allowed = None, max(min(2 * waited, HOUR), waited)
         raise SourceError(f"a read hung, and was given up after {show_duration(waited)}")
 
 

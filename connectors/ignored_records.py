@@ -1,4 +1,4 @@
-"""Records that a source passed over because they hold none of its fields."""
+"""Counts the records that a source ignored because they hold none of its fields."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -6,7 +6,7 @@ from typing import Any
 
 MAX_NAMES = 30
 _MAX_NAME = 100
-_OF_MODELS = ("gen_ai.", "llm.", "evaluation.")
+_MODEL_PREFIXES = ("gen_ai.", "llm.", "evaluation.")
 
 
 @dataclass(frozen=True)
@@ -41,6 +41,6 @@ NONE_IGNORED = Ignored()
 
 
 def shortlist(names: Iterable[str]) -> tuple[str, ...]:
-    """A bounded choice, in which the attributes of models come before those of HTTP requests and the like."""
+    """At most `MAX_NAMES` names, with model attributes before those of HTTP requests and the like."""
     distinct = {name[:_MAX_NAME] for name in names}
-    return tuple(sorted(distinct, key=lambda name: (not name.startswith(_OF_MODELS), name))[:MAX_NAMES])
+    return tuple(sorted(distinct, key=lambda name: (not name.startswith(_MODEL_PREFIXES), name))[:MAX_NAMES])

@@ -18,7 +18,7 @@ from rules.spec.settings import Names, Problem
 PAGE = 5000
 MAX_RUNS = 1000
 _API = "/api/2.0/mlflow"
-_OWN = ("step", "timestamp", "run_id", "run_name")
+_RUN_COLUMNS = ("step", "timestamp", "run_id", "run_name")
 
 
 class Mlflow(Endpoint):
@@ -42,7 +42,9 @@ class Mlflow(Endpoint):
     def keys(self) -> list[str]:
         """The metrics to read: every column that is not one of the run's own."""
         columns = dict.fromkeys(field_columns(self).values())
-        return [name for name in columns if name not in _OWN and not name.startswith(("params.", "tags."))]
+        return [
+            name for name in columns if name not in _RUN_COLUMNS and not name.startswith(("params.", "tags."))
+        ]
 
     def problems(self) -> Iterator[Problem]:
         yield from super().problems()
@@ -63,7 +65,7 @@ class Mlflow(Endpoint):
 
 
 class _Point(NamedTuple):
-    """MLflow lists a metric's points by their first two fields."""
+    """One value of a metric. MLflow sorts points by timestamp and step."""
 
     timestamp: int
     step: int
@@ -71,7 +73,7 @@ class _Point(NamedTuple):
     value: Any
 
 
-class _Place(NamedTuple):
+class _Position(NamedTuple):
     """How far one metric has been read."""
 
     token: str
@@ -83,13 +85,13 @@ class _Place(NamedTuple):
 
 class _Page(NamedTuple):
     points: list[_Point]
-    place: _Place
-    following: bool
+    position: _Position
+    has_more: bool
     late: int
 
 
 class MlflowReader(Reader):
-    """For each run, the cursor holds each metric's place, and the rows that still wait."""
+    """For each run, the cursor holds each metric's position, and the rows that still wait."""
 
     def __init__(self, source: Mlflow, folder: Path) -> None:
         self.source, self.client = source, source.client(folder)
@@ -106,7 +108,7 @@ class MlflowReader(Reader):
             return replace(typed, cursor={"since": since, "runs": dict(states)}, details=details)
 
         for name, run in runs.items():
-            ended = _ending(run)
+            ended = _end_marker(run)
             state = states.get(name, {"keys": {}, "waiting": []})
             more = ended is None or state.get("ended") != ended
             while more:
@@ -122,7 +124,7 @@ class MlflowReader(Reader):
                     "ended": None if more else ended,
                 }
                 if ready or late:
-                    about = _about(run)
+                    about = _run_columns(run)
                     yield batch([about | row for row in rows[:ready]] + late)
         yield batch([])
 
@@ -137,7 +139,11 @@ class MlflowReader(Reader):
         self.client.close()
 
     def _ready(self, rows: list[dict[str, Any]], clock: float, seen: int) -> int:
-        """How many rows may go: all up to the last that is complete, or is old and among the first `seen`."""
+        """How many leading rows can be emitted.
+
+        That is all up to the last row that has every metric, or that has waited for `join_within` and is
+        among the first `seen`.
+        """
         keys, oldest = set(self.source.keys), clock - self.source.join_within * 1000
         done = (
             at
@@ -149,22 +155,28 @@ class MlflowReader(Reader):
     def _page(
         self, run: str, keys: dict[str, Any]
     ) -> tuple[list[_Point], dict[str, Any], bool, list[Broken]]:
-        """The next points of all metrics, as far as each is known; their new places; whether more follow;
-        and the points that came too late, whose steps would pass for a resumed run."""
-        # For that reason, too, a metric that an edit adds begins where the others stand.
-        front = _Place("", max((last for _, last, _ in keys.values()), default=[-1, 0]), None)
-        pages = {key: self._history(run, key, _Place(*keys.get(key, front))) for key in self.source.keys}
-        horizon = min((page.points[-1][:2] for page in pages.values() if page.following), default=None)
-        taken, places, late = [], {}, []
+        """Read the next page of every metric.
+
+        Returns the points up to the time to which all metrics are known, the new positions, whether more
+        follow, and a rejection for each point that was logged too late. The step of such a point would be
+        mistaken for a resumed run.
+        """
+        # For the same reason, a metric that was added to the configuration starts where the others are.
+        furthest = _Position("", max((last for _, last, _ in keys.values()), default=[-1, 0]), None)
+        pages = {
+            key: self._history(run, key, _Position(*keys.get(key, furthest))) for key in self.source.keys
+        }
+        horizon = min((page.points[-1][:2] for page in pages.values() if page.has_more), default=None)
+        taken, positions, late = [], {}, []
         for key, (points, (token, last, passed), _, missed) in pages.items():
             taken.append(near := [point for point in points if horizon is None or point[:2] <= horizon])
-            places[key] = [token, list(near[-1][:2]) if near else last, (passed or 0) + len(near)]
+            positions[key] = [token, list(near[-1][:2]) if near else last, (passed or 0) + len(near)]
             late += [Broken(f"a point of {key!r} is stamped earlier than one that was already read")] * missed
-        return list(heapq.merge(*taken, key=lambda point: point[:2])), places, horizon is not None, late
+        return list(heapq.merge(*taken, key=lambda point: point[:2])), positions, horizon is not None, late
 
-    def _history(self, run: str, key: str, place: _Place) -> _Page:
-        """The first page that has points after this place, or else the last."""
-        token, behind, followed = place.token, 0, set()
+    def _history(self, run: str, key: str, position: _Position) -> _Page:
+        """The first page that has points after this position, or else the last."""
+        token, behind, followed = position.token, 0, set()
         while True:
             asked = {"run_id": run, "metric_key": key, "max_results": PAGE}
             page = self._get("metrics/get-history", asked | ({"page_token": token} if token else {}))
@@ -172,15 +184,15 @@ class MlflowReader(Reader):
                 _Point(int(found["timestamp"]), int(found.get("step", 0)), key, found.get("value", "NaN"))
                 for found in page.get("metrics", ())
             ]
-            points = sorted((p for p in listed if p[:2] > tuple(place.last)), key=lambda point: point[:2])
+            points = sorted((p for p in listed if p[:2] > tuple(position.last)), key=lambda point: point[:2])
             behind += (passed := len(listed) - len(points))
-            following = page.get("next_page_token")
-            if points or not following:
-                late = 0 if place.passed is None else max(behind - place.passed, 0)
-                return _Page(points, _Place(token, place.last, passed), bool(following), late)
-            if following in followed:
+            next_token = page.get("next_page_token")
+            if points or not next_token:
+                late = 0 if position.passed is None else max(behind - position.passed, 0)
+                return _Page(points, _Position(token, position.last, passed), bool(next_token), late)
+            if next_token in followed:
                 raise SourceError(f"MLflow's pages lead in a circle for the metric {key!r}")
-            followed.add(token := following)
+            followed.add(token := next_token)
 
     def _runs(self) -> list[Any]:
         if self.source.run_id:
@@ -216,7 +228,7 @@ def _joined(waiting: list[dict[str, Any]], points: list[_Point]) -> list[dict[st
     return rows
 
 
-def _ending(run: Any) -> int | None:
+def _end_marker(run: Any) -> int | None:
     """None while a run goes on, and then a number that changes if a metric is logged for it after all."""
     if run["info"].get("status") in ("RUNNING", "SCHEDULED"):
         return None
@@ -224,7 +236,7 @@ def _ending(run: Any) -> int | None:
     return int(run["info"].get("end_time", 0)) + sum(latest)
 
 
-def _about(run: Any) -> dict[str, Any]:
+def _run_columns(run: Any) -> dict[str, Any]:
     data, info = run.get("data", {}), run["info"]
     pairs = {kind: {p["key"]: p.get("value") for p in data.get(kind, ())} for kind in ("params", "tags")}
     return pairs | {"run_id": info["run_id"], "run_name": info.get("run_name")}

@@ -1,4 +1,4 @@
-"""What every connector provides."""
+"""The interface of a connector: its settings, its reader, and the batches that it returns."""
 
 import math
 from abc import ABC, abstractmethod
@@ -26,7 +26,7 @@ class Batch:
 
     frame: Frame
     rejected: int = 0
-    """Rows left out: those with a bad id or time, and those that are no record."""
+    """Rows left out: those with a bad id or time, and those that could not be parsed."""
     unreadable: dict[str, int] = field(default_factory=dict)
     """For each field, how many kept rows held a value that could not be read."""
     reasons: tuple[str, ...] = ()
@@ -64,11 +64,11 @@ class Reader(ABC):
         """Check that the source answers, consuming nothing, and say in a few words what was found."""
 
     def close(self) -> None:  # noqa: B027 - most readers hold nothing
-        """Let go of connections."""
+        """Close any connections."""
 
 
 class Source(Schema):
-    """A source's settings. One that is no `Pulled` has its events pushed to the HTTP API."""
+    """A source's settings. Unless it is a `Pulled`, its events are pushed to the HTTP API."""
 
     type: str
 
@@ -88,7 +88,8 @@ class Source(Schema):
         feed |= {"decimal": self.decimal} | (self.truth.from_ or {})
         kind = SOURCES[str(feed["type"])]
         if issubclass(kind, Pulled):
-            feed.setdefault("start", "beginning")  # an old label is no news: it counts at its event's time
+            # A label counts at its event's time, so an old one cannot be mistaken for current traffic.
+            feed.setdefault("start", "beginning")
         return kind.model_validate(feed | {"fields": self.truth.fields})
 
 
@@ -133,7 +134,7 @@ class Pulled(Source):
 
     @property
     def starts_at_end(self) -> bool:
-        """Old rows with no time or step of their own would pass for news."""
+        """By default, only if rows have no time or step: old ones would be mistaken for current traffic."""
         return self.start == "end" if self.start else not (self.timed or self.step)
 
     def start_time(self, now: float) -> float | None:
@@ -151,7 +152,7 @@ class Pulled(Source):
             check_names("key", cursor, cls.cursor_keys, cls.optional_cursor_keys)
 
     def rewind_cursor(self, cursor: dict[str, Any], now: float) -> dict[str, Any]:
-        """A cursor that was stored while the clock was ahead, with none of that clock's times after `now`."""
+        """Repair a cursor that was stored while the clock was ahead, so that it has no time after `now`."""
         return cursor
 
     @abstractmethod

@@ -1,7 +1,7 @@
-"""One column of cells as numbers, bools or text.
+"""Converts one column of cells to numbers, bools or text.
 
-Each cell is read by itself, so the result never depends on which rows share its batch. The exact cast is
-tried first, and only a column that it cannot read pays for the lenient rules.
+Each cell is interpreted independently, so the result never depends on which rows share its batch. Arrow's
+exact cast is tried first. The slower, lenient rules run only on a column that the cast cannot read.
 """
 
 import math
@@ -25,16 +25,15 @@ FEW = 8
 NOT_UTF8 = "is not UTF-8; save the text as UTF-8"
 
 _NESTED = "\0nested"  # stands for a list or an object, whose contents were never declared
-_USUAL = {kind.id for kind in (pa.string(), pa.float64(), pa.int64(), pa.bool_())}
-WORDS = BOOLS
-_RESPELT_WORDS = MISSING_TEXT.union(BOOL_TEXT)
-# Which pairs of a first and a last ASCII character those words have.
-_WORD_ENDS = np.isin(np.arange(1 << 14), [ord(word[0]) << 7 | ord(word[-1]) for word in _RESPELT_WORDS])
-_LIKELY = {False: ".", True: ",", None: None}
+_COMMON_TYPES = {kind.id for kind in (pa.string(), pa.float64(), pa.int64(), pa.bool_())}
+_NORMALIZED_WORDS = MISSING_TEXT.union(BOOL_TEXT)
+# A quick filter for those words: a lookup table, indexed by a cell's first and last ASCII characters.
+_WORD_ENDS = np.isin(np.arange(1 << 14), [ord(word[0]) << 7 | ord(word[-1]) for word in _NORMALIZED_WORDS])
+_MARK_BY_COMMAS = {False: ".", True: ",", None: None}
 
 
 class Unreadable(ValueError):
-    """Why a cell cannot be read, worded to follow its value."""
+    """Why a cell cannot be read. The message completes a sentence that starts with the cell's value."""
 
 
 class Unclear(Unreadable):
@@ -79,13 +78,13 @@ def as_text(value: Any) -> str:
 
 
 def absent(cell: str) -> bool:
-    """Whether this is how some program writes that a number, bool or time is not there."""
+    """Whether this text is a common way to write a missing number, bool or time."""
     return cell.lower() in MISSING
 
 
 def plain(cells: pa.Array) -> pa.Array:
-    """The same cells as strings, if they are text of any sort."""
-    if cells.type.id in _USUAL:
+    """Cast text of any Arrow type to plain strings, and replace nested values with a marker."""
+    if cells.type.id in _COMMON_TYPES:
         return cells
     if pa.types.is_dictionary(cells.type):
         cells = cells.dictionary_decode()
@@ -101,7 +100,7 @@ def plain(cells: pa.Array) -> pa.Array:
     return cells
 
 
-def one_by_one(cells: pa.Array, read: Callable[[str], Any], kind: pa.DataType) -> Read:
+def read_distinct(cells: pa.Array, read: Callable[[str], Any], kind: pa.DataType) -> Read:
     """Read each distinct cell with a function that returns None for an absent value, or raises."""
     encoded = cells.dictionary_encode(null_encoding="encode") if len(cells) > FEW else None
     values: list[Any] = []
@@ -111,7 +110,7 @@ def one_by_one(cells: pa.Array, read: Callable[[str], Any], kind: pa.DataType) -
         try:
             values.append(None if cell is None else read(_decoded(cell).strip()))
         except Unreadable as fault:
-            faults[code] = type(fault)(*fault.args)  # without the frames that it would keep alive
+            faults[code] = type(fault)(*fault.args)  # a copy, since the traceback holds memory
             values.append(None if kind == pa.string() else math.nan)
     if values == distinct and cells.type == kind and not faults:
         return Read(cells)
@@ -124,9 +123,9 @@ def one_by_one(cells: pa.Array, read: Callable[[str], Any], kind: pa.DataType) -
     return Read(column, np.isin(codes, list(faults)), lambda row: faults[codes[row]], first)
 
 
-def the_rest(cells: pa.Array, values: pa.Array, read: Callable[[str], float | None]) -> Read:
-    """Fill the gaps that a quick reading left, so that a few odd cells do not slow their whole column."""
-    rest = one_by_one(pc.if_else(values.is_valid(), None, cells), read, pa.float64())
+def read_remaining(cells: pa.Array, values: pa.Array, read: Callable[[str], float | None]) -> Read:
+    """Fill the nulls that a vectorized read left, so that a few odd cells do not slow the whole column."""
+    rest = read_distinct(pc.if_else(values.is_valid(), None, cells), read, pa.float64())
     return rest._replace(values=pc.coalesce(values, rest.values))
 
 
@@ -161,15 +160,19 @@ def floats(cells: pa.Array) -> pa.Array | None:
 
 
 def number(text: str, decimal: str | None = None, commas: bool | None = False) -> float | None:
-    """One cell. `decimal` is the declared mark; `commas` says if the input uses commas, and None is doubt."""
+    """Parse one cell, or return None if it is missing.
+
+    `decimal` is the declared decimal mark. `commas` says whether the input uses decimal commas, and is None
+    if that is unknown.
+    """
     word = text.lower()
     if absent(word):
         return WRITTEN_NAN if word.endswith("nan") else None
     if word in ("true", "false"):
-        return WORDS[word]
+        return BOOLS[word]
     if word.lstrip("+-") in ("inf", "infinity"):
         return -math.inf if word[0] == "-" else math.inf
-    readings, likely = numerals.readings(text), _LIKELY[commas]
+    readings, likely = numerals.readings(text), _MARK_BY_COMMAS[commas]
     if not readings:
         raise Unreadable("is no number")
     if len(values := set(readings.values())) == 1:
@@ -182,17 +185,17 @@ def number(text: str, decimal: str | None = None, commas: bool | None = False) -
 
 
 def numbers(cells: pa.Array, decimal: str | None = None, commas: bool | None = False) -> Read:
-    cells, mark = plain(cells), decimal or _LIKELY[commas]
+    cells, mark = plain(cells), decimal or _MARK_BY_COMMAS[commas]
     read = partial(number, decimal=decimal, commas=commas)
-    spelt = cells.type == pa.string()
-    values = None if spelt and mark != "." else floats(cells)
+    is_text = cells.type == pa.string()
+    values = None if is_text and mark != "." else floats(cells)
     if values is not None:
         nan = np.isnan((values.fill_null(0.0) if values.null_count else values).to_numpy())
         return Read(pc.if_else(nan, WRITTEN_NAN, values) if nan.any() else values)
-    if not spelt or len(cells) <= FEW:
-        return one_by_one(cells, read, pa.float64())
-    doubtful = "" if decimal else "".join(other for other in ".," if other != mark)
-    return the_rest(cells, numerals.column(cells, mark or ".", doubtful), read)
+    if not is_text or len(cells) <= FEW:
+        return read_distinct(cells, read, pa.float64())
+    ambiguous_marks = "" if decimal else "".join(other for other in ".," if other != mark)
+    return read_remaining(cells, numerals.column(cells, mark or ".", ambiguous_marks), read)
 
 
 def boolean(text: str) -> float | None:
@@ -208,10 +211,10 @@ def bools(cells: pa.Array) -> Read:
     cells = plain(cells)
     if pa.types.is_boolean(cells.type) and len(cells) > FEW:
         return Read(cells.cast(pa.float64()))
-    return one_by_one(cells, boolean, pa.float64())
+    return read_distinct(cells, boolean, pa.float64())
 
 
-def single(cell: str) -> str:
+def require_scalar(cell: str) -> str:
     """The cell, unless it stands for a list or an object."""
     if cell == _NESTED:
         raise Unreadable("is no text; name a value inside it with `from`")
@@ -225,44 +228,49 @@ def texts(cells: pa.Array, spelling: Spelling = "text", commas: bool = False) ->
         cells = pc.replace_substring_regex(cells, r"^\s*(-?(?:0|[1-9][0-9]*)),0{1,2}\s*$", r"\1.0")
     if cells.type == pa.float32():  # so that a stored 0.1 is not read as 0.10000000149011612
         cells = cells.cast(pa.string()).cast(pa.float64())
-    if (spelt := tidy(cells)) and (spelling == "version" or not _may_hold_floats(spelt)):
+    if (text_bytes := normalized_bytes(cells)) and (
+        spelling == "version" or not _may_hold_floats(text_bytes)
+    ):
         return Read(cells)
-    return one_by_one(cells, lambda cell: spell(single(cell), spelling) or None, pa.string())
+    return read_distinct(cells, lambda cell: spell(require_scalar(cell), spelling) or None, pa.string())
 
 
-class Spelt(NamedTuple):
+class TextBytes(NamedTuple):
     """A text column's bytes, with the end and the length of each cell that is present."""
 
-    letters: NDArray[np.uint8]
+    data: NDArray[np.uint8]
     ends: NDArray[np.int32]
     lengths: NDArray[np.int32]
 
 
-def tidy(cells: pa.Array) -> Spelt | None:
-    """The cells' bytes, if all are ASCII, with no space around them and no word that `spell` changes."""
+def normalized_bytes(cells: pa.Array) -> TextBytes | None:
+    """The cells' bytes, if `spell` would not trim or replace any of them; otherwise None.
+
+    That is so if all are ASCII, have no surrounding space, and are not words such as `NULL` or `True`.
+    """
     if cells.type != pa.string() or len(cells) - cells.null_count <= FEW:
         return None
     cells = cells.drop_null() if cells.null_count else cells
-    _, offsets, data = cells.buffers()
+    _, offsets, buffer = cells.buffers()
     edges = np.frombuffer(offsets, np.int32, len(cells) + 1, 4 * cells.offset)
     if not (lengths := edges[1:] - edges[:-1]).all():
         return None
-    letters, ends = np.frombuffer(data, np.uint8, edges[-1]), edges[1:]
-    first, last = letters.take(edges[:-1]), letters.take(ends - 1)
-    if min(first.min(), last.min()) <= ord(" ") or letters[edges[0] :].max() > ord("~"):
+    data, ends = np.frombuffer(buffer, np.uint8, edges[-1]), edges[1:]
+    first, last = data.take(edges[:-1]), data.take(ends - 1)
+    if min(first.min(), last.min()) <= ord(" ") or data[edges[0] :].max() > ord("~"):
         return None
     like_words = _WORD_ENDS.take(first.astype(np.uint16) << 7 | last)
-    if like_words.any() and not _RESPELT_WORDS.isdisjoint(cells.filter(like_words).unique().to_pylist()):
+    if like_words.any() and not _NORMALIZED_WORDS.isdisjoint(cells.filter(like_words).unique().to_pylist()):
         return None
-    return Spelt(letters, ends, lengths)
+    return TextBytes(data, ends, lengths)
 
 
-def _may_hold_floats(spelt: Spelt) -> bool:
+def _may_hold_floats(text_bytes: TextBytes) -> bool:
     """Whether any cell starts like a number and has a decimal point, or the sign of an exponent."""
-    letters, ends, lengths = spelt
-    if letters.take(ends - lengths).min() > ord("9"):
+    data, ends, lengths = text_bytes
+    if data.take(ends - lengths).min() > ord("9"):
         return False
-    if (letters[ends[0] - lengths[0] :] == ord(".")).any():
+    if (data[ends[0] - lengths[0] :] == ord(".")).any():
         return True
-    signs = letters.take(np.concatenate([ends - 2, ends - 3]), mode="clip")
+    signs = data.take(np.concatenate([ends - 2, ends - 3]), mode="clip")
     return bool(((signs == ord("+")) | (signs == ord("-"))).any())

@@ -1,4 +1,4 @@
-"""Cutting a stream of text into chunks of whole rows, in flat memory, from any row on."""
+"""Splits a stream of text into chunks of whole rows, in bounded memory, starting from any row."""
 
 import re
 from collections.abc import Callable, Iterator
@@ -12,13 +12,14 @@ from connectors.decode.columns import Raw
 from rules.core.errors import InputError
 
 Writer = Literal["busy", "quiet", "done"]
+"""Whether the file is being written, has not changed for a while, or is known to be complete."""
 MAX_LINE = 16 * 2**20
 _MAX_SKIPS = 10
 _LINE_END = re.compile(rb"\r\n?|\n")
 
 
 class Unfinished(InputError):
-    """The input stops short, as it would while it is being written."""
+    """The input ends too early, as it would while it is still being written."""
 
 
 class FileLayout(Protocol):
@@ -41,7 +42,7 @@ class FilePosition(NamedTuple):
 
 
 class Piece(NamedTuple):
-    """Some rows, which are parsed only if they are wanted, and the place after them."""
+    """Some rows, which are parsed only on demand, and the position after them."""
 
     cells: Callable[[], Raw]
     end: FilePosition

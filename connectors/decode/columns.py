@@ -22,14 +22,14 @@ _NUMBERED = re.compile(r"(.+)#([1-9][0-9]{0,3})")
 
 @dataclass(frozen=True)
 class Raw:
-    """Input that has been cut into cells, but not yet typed."""
+    """Input that has been split into cells, but not yet typed."""
 
     columns: dict[str, pa.Array]
     """By the name that the source asks for. A column that the input lacks is left out."""
     rows: Sequence[int]
     """Each row's number in the input, for messages."""
     broken: list[tuple[int, str]] = field(default_factory=list)
-    """The number of each row that is no record, and why."""
+    """The number of each row that could not be parsed, and why."""
     warnings: list[tuple[int, str]] = field(default_factory=list)
     """The number of each row that is kept but may not be an event, and why."""
     commas: bool | None = False
@@ -42,7 +42,7 @@ class Raw:
 
 @dataclass(frozen=True)
 class Broken:
-    """Stands among records for one that could not be parsed."""
+    """A placeholder, in a list of records, for one that could not be parsed."""
 
     cause: str
 
@@ -62,7 +62,7 @@ def wanted(source: Schema) -> list[str]:
 
 
 def number_columns(source: Schema) -> set[str]:
-    """The columns that may hold numbers, and whose spelling matters to nobody."""
+    """The columns that may hold numbers, and whose exact text is not needed."""
     fields = [(field.from_ or name, field.type) for name, field in source.all_fields.items()]
     numeric = {*key_columns(source), *(column for column, kind in fields if kind == "number")}
     spelt = {*source.id, *(column for column, kind in fields if kind == "text")}
@@ -70,7 +70,7 @@ def number_columns(source: Schema) -> set[str]:
 
 
 def absent_columns(found: Container[str], source: Schema) -> list[str]:
-    """The columns of an event that the input lacks. Truth often comes by another way."""
+    """The event columns that the input lacks. Truth is left out, since it often has its own feed."""
     columns = field_columns(source)
     return [columns[name] for name in source.event_fields if columns[name] not in found]
 
@@ -78,7 +78,10 @@ def absent_columns(found: Container[str], source: Schema) -> list[str]:
 def require_columns(
     found: Container[str], names: Iterable[str], source: Schema, guessed: bool = False
 ) -> None:
-    """Refuse input of which no row could be used. `guessed` names may be data, and are not listed."""
+    """Refuse input of which no row could be used.
+
+    `guessed` says that the header was guessed. Its `names` may then be private data, and are not listed.
+    """
     fields = list(field_columns(source).values())
     missing = [name for name in key_columns(source) if name not in found]
     if missing or (fields and not any(name in found for name in fields)):
@@ -101,7 +104,7 @@ def folded(name: Any) -> str:
 
 
 def places(name: str, header: Sequence[str]) -> list[int]:
-    """Where a name stands in a header: as spelt, or else loosely. `score#2` is the second `score`."""
+    """The indexes of a name in a header: exact matches, or else `folded` ones. `score#2` is the second."""
     loose = folded(name)
     found = [i for i, cell in enumerate(header) if cell == name]
     found = found or [i for i, cell in enumerate(header) if folded(cell) == loose]
@@ -111,7 +114,7 @@ def places(name: str, header: Sequence[str]) -> list[int]:
 
 
 def only_one(name: str, copies: list[pa.Array]) -> pa.Array:
-    """A column that may be repeated, as long as its copies agree."""
+    """The column of this name. It may be repeated, as long as its copies agree."""
     if not all(copy.equals(copies[0]) for copy in copies[1:]):
         raise InputError(
             f"{len(copies)} columns are named {shown(name)}, and they differ; choose one by its place, "
@@ -130,13 +133,14 @@ def from_table(table: pa.Table, source: Schema, first_row: int = 1) -> Raw:
 
 
 def whole(cells: pa.Array | pa.ChunkedArray) -> pa.Array:
+    """The cells as one contiguous array."""
     if not isinstance(cells, pa.ChunkedArray):
         return cells
     return cells.chunk(0) if cells.num_chunks == 1 else cells.combine_chunks()
 
 
 def roots(path: str) -> list[str]:
-    """The keys in which a dotted path may start."""
+    """The top-level keys under which a dotted path may be found."""
     return [path, *dict(_splits(path))]
 
 
@@ -154,7 +158,7 @@ def _in_table(path: str, header: list[str], columns: list[Any]) -> pa.Array | No
             if pa.types.is_struct(outer.type):
                 inner = _in_table(rest, [child.name for child in outer.type], outer.flatten())
             elif pa.types.is_nested(outer.type):
-                values = _in_records(rest, _opened(outer.to_pylist(maps_as_pydicts="lossy"), rest))
+                values = _in_records(rest, _as_records(outer.to_pylist(maps_as_pydicts="lossy"), rest))
                 inner = None if values is None else _array(values)
             if inner is not None:
                 return inner
@@ -190,7 +194,7 @@ def _keys(records: list[dict[Any, Any]]) -> dict[str, list[Any]]:
     return keys
 
 
-def _opened(values: list[Any], path: str) -> list[dict[Any, Any]]:
+def _as_records(values: list[Any], path: str) -> list[dict[Any, Any]]:
     """Values as records. A list gives the item at the place that the path starts with."""
     key = path.partition(".")[0]
     at = int(key) if key.isdecimal() else sys.maxsize
@@ -213,7 +217,7 @@ def _in_records(
         found = [list(map(dict.get, records, repeat(key))) for key in spellings]
     for key, rest in _splits(path):
         outer = _in_records(key, records, keys) if folded(key) in keys else None
-        if outer and (inner := _in_records(rest, _opened(outer, rest))):
+        if outer and (inner := _in_records(rest, _as_records(outer, rest))):
             found.append(inner)
     if len(found) > 1:
         return [next((v for v in values if v is not None), None) for values in zip(*found, strict=True)]

@@ -17,7 +17,7 @@ from rules.spec.schema import Schema
 
 MAX_TITLE = 100
 """The header must be among this many first lines."""
-DELIMITERS = ";,\t|"  # a lone column takes the first, which leaves its decimal commas whole
+DELIMITERS = ";,\t|"  # a single column gets the first, so that its decimal commas are not split
 _HEADER_LINES = 4  # a spreadsheet's heading may wrap
 _LINE = re.compile(rb"[^\r\n]*+(?:\r\n?|\n)|[^\r\n]++")
 
@@ -28,18 +28,19 @@ class Header(NamedTuple):
     names: list[str]
     delimiter: str
     end: int
-    """How many bytes, and below how many lines, lie before the first row."""
+    """The number of bytes before the first row of data."""
     lines: int
+    """The number of lines before it."""
 
 
 def reader(data: bytes, delimiter: str) -> Any:
-    """Bytes that are not UTF-8 pass through, since they do no harm in a column that is not read."""
+    """A CSV reader. It lets invalid UTF-8 through, which does no harm in a column that is not declared."""
     lines = io.TextIOWrapper(io.BytesIO(data), "utf-8-sig", "surrogateescape", newline="")
     return csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
 
 
 def _first_rows(head: bytes) -> Iterator[Header]:
-    """Each of the first lines as a header, cut at each delimiter that it holds."""
+    """Candidate headers: each of the first lines, split at each delimiter that it contains."""
     lines = [line[0] for line in islice(_LINE.finditer(head), MAX_TITLE)]
     for at, line in enumerate(lines):
         for delimiter in DELIMITERS if line.strip() else ():

@@ -1,4 +1,8 @@
-"""The rows below a CSV header. Arrow reads a regular stretch, and the `csv` module any other."""
+"""Reads the rows below a CSV header.
+
+Arrow reads every regular chunk. The `csv` module reads the others, because Arrow cannot keep a row with a
+trailing delimiter, and misreads a quoted cell that follows a space.
+"""
 
 import re
 from collections.abc import Callable, Sequence
@@ -42,7 +46,11 @@ class Delimited:
         self._records = re.compile(rf'(?:(?:[^"\r\n]++|{quoted})*+(?:\r\n?|\n))*+'.encode())
 
     def _writes_commas(self) -> bool | None:
-        """What the first declared numbers show. Semicolons come from lands where 3.878 may be thousands."""
+        """Whether the first declared numbers have decimal commas, or None if that is unknown.
+
+        It is unknown if no number shows it and the delimiter is a semicolon, since in locales that use one,
+        3.878 may mean 3878.
+        """
         delimiter, width = self._header.delimiter, len(self._header.names)
         semicolons = delimiter == ";" and width > 1
         commas = b"," in self._sample and (delimiter != "," or b'"' in self._sample)
@@ -59,11 +67,13 @@ class Delimited:
         return match.end() if match else whole_lines(data)
 
     def finished(self, line: bytes, quiet: bool) -> bool:
-        """Any cell may be cut short, so a row also has to have been left alone for a while."""
+        """Whether a last line with no line end is complete. Its last cell may be cut, so the file must be
+        quiet.
+        """
         return quiet and len(next(reader(line, self._header.delimiter), ())) >= len(self._header.names)
 
     def cells(self, data: bytes, first_line: int, lines: int) -> Raw:
-        raw = self._regular(data, first_line, lines) or self._irregular(data, first_line)
+        raw = self._read_with_arrow(data, first_line, lines) or self._read_with_csv(data, first_line)
         if raw.rows and self._total_line(data, first_line + lines) == raw.rows[-1]:
             raw = replace(raw, warnings=[(raw.rows[-1], _TOTAL_WARNING)])
         return replace(raw, commas=self._commas, unit="line")
@@ -84,7 +94,7 @@ class Delimited:
     def _picked(self, column: Callable[[int], pa.Array]) -> dict[str, pa.Array]:
         return {name: only_one(name, [column(at) for at in found]) for name, found in self._places.items()}
 
-    def _regular(self, data: bytes, first_line: int, lines: int) -> Raw | None:
+    def _read_with_arrow(self, data: bytes, first_line: int, lines: int) -> Raw | None:
         """Arrow's reading, if every row has all its cells, and none is empty or a repeat of the header."""
         space = f"{self._header.delimiter} ".encode()
         if (b'"' in data and space + b'"' in data) or self._header_line in data:
@@ -110,7 +120,7 @@ class Delimited:
             return None
         numbers: Sequence[int] = range(first_line, first_line + lines)
         if len(table) != lines:
-            numbers = _starts(data, first_line, self._header.delimiter)
+            numbers = _row_start_lines(data, first_line, self._header.delimiter)
         if len(table) != len(numbers) or _has_empty_row(table):
             return None
         columns = self._picked(lambda at: whole(table[str(at)]))
@@ -118,7 +128,7 @@ class Delimited:
             columns = {name: pc.ascii_trim_whitespace(column) for name, column in columns.items()}
         return Raw(columns, numbers)
 
-    def _irregular(self, data: bytes, first_line: int) -> Raw:
+    def _read_with_csv(self, data: bytes, first_line: int) -> Raw:
         names, rows = self._header.names, reader(data, self._header.delimiter)
         named = max(at for at, name in enumerate(names, 1) if name or at == 1)
         pick = itemgetter(*self._needed, 0)  # with one place, it would give no tuple
@@ -132,26 +142,29 @@ class Delimited:
                 kept.append(pick(row))
                 numbers.append(line)
             else:
-                broken.append((line, _ragged(len(row), len(names), first_line + rows.line_num - line)))
+                broken.append((line, _wrong_width(len(row), len(names), first_line + rows.line_num - line)))
             line = first_line + rows.line_num
         columns = {at: _column([row[n] or None for row in kept]) for n, at in enumerate(self._needed)}
         return Raw(self._picked(columns.__getitem__), numbers, broken)
 
 
-def _ragged(found: int, expected: int, lines: int) -> str:
+def _wrong_width(found: int, expected: int, lines: int) -> str:
     quoted = f"; a quote makes it span {lines:,} lines" if lines > 1 else ""
     return f"it has {found} cell{'s' * (found != 1)}, and the header has {expected}{quoted}"
 
 
-def _starts(data: bytes, first_line: int, delimiter: str) -> list[int]:
-    """The lines that begin a row, which Arrow does not tell. There are none if a quote is only a letter."""
-    letters = np.frombuffer(data, np.uint8)
-    quotes = np.flatnonzero(letters == ord('"'))
+def _row_start_lines(data: bytes, first_line: int, delimiter: str) -> list[int]:
+    """The line on which each row starts, which Arrow does not report.
+
+    The list is empty if a quote stands inside a cell, as in `5" disk`, since counting quotes then fails.
+    """
+    codes = np.frombuffer(data, np.uint8)
+    quotes = np.flatnonzero(codes == ord('"'))
     opening = quotes[::2]
-    if not np.isin(letters[opening[opening > 0] - 1], list(f'{delimiter}\n"'.encode())).all():
+    if not np.isin(codes[opening[opening > 0] - 1], list(f'{delimiter}\n"'.encode())).all():
         return []
-    starts = np.append(0, np.flatnonzero(letters[:-1] == ord("\n")) + 1)
-    quoted, empty = np.searchsorted(quotes, starts) % 2 == 1, np.isin(letters[starts], list(b"\r\n"))
+    starts = np.append(0, np.flatnonzero(codes[:-1] == ord("\n")) + 1)
+    quoted, empty = np.searchsorted(quotes, starts) % 2 == 1, np.isin(codes[starts], list(b"\r\n"))
     return list((np.flatnonzero(~quoted & ~empty) + first_line).tolist())
 
 

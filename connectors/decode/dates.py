@@ -1,4 +1,7 @@
-"""Dates that can be read only one way: the year comes first, or the month is named."""
+"""Parses dates that are unambiguous, because the year comes first or the month is named.
+
+dateutil does the parsing. The code around it refuses what dateutil would guess, such as a missing day.
+"""
 
 import re
 from contextlib import suppress
@@ -18,7 +21,7 @@ _MONTH_NAMED = re.compile(
 
 
 class Dates:
-    """Reads the dates of one batch. dateutil is slow, so it sees each day once, without its clock."""
+    """Reads the dates of one batch. dateutil is slow, so it parses each day once, without the time of day."""
 
     def __init__(self) -> None:
         self._midnights: dict[str, datetime | None] = {}

@@ -1,4 +1,4 @@
-"""An open file of any format that we read, as pieces of raw cells."""
+"""Detects a file's format, and reads it as pieces of raw cells."""
 
 import gzip
 import io
@@ -37,7 +37,7 @@ _RECORDS = 20_000
 
 
 def format_of(head: bytes, csv: bool = False) -> Format:
-    """Names lie (`events.log.1`, `/dev/stdin`), so the content decides, unless it is said to be CSV."""
+    """The content decides, unless `csv` is set, since names such as `events.log.1` say nothing."""
     if head.startswith(b"PAR1") and not head[4:5].isalnum():
         return "parquet"
     if head.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
@@ -53,7 +53,7 @@ def format_of(head: bytes, csv: bool = False) -> Format:
 
 
 class Input:
-    """An open file, after gzip. `pieces` may be used once."""
+    """An open file, decompressed if it is gzip. `pieces` may be called only once."""
 
     def __init__(self, file: io.BufferedReader, name: str) -> None:
         self.file, self._name = file, name

@@ -27,15 +27,15 @@ _JSON = ("json", "jsonl", "jsonlines", "json-lines")
 
 
 class TooLarge(InputError):
-    """413."""
+    """The body is over a limit. The API answers 413."""
 
 
 class UnsupportedType(InputError):
-    """415."""
+    """The body's type or encoding cannot be read. The API answers 415."""
 
 
 def read_body(body: bytes, content_type: str, content_encoding: str, source: Source, *, now: float) -> Batch:
-    """Forms and plain text are refused: they are what any web page may post without asking."""
+    """Forms and plain text are refused, since any web page can post those across origins."""
     kind = content_type.partition(";")[0].strip().lower()
     if not (kind.endswith(_JSON) or kind in _CSV or kind in _UNNAMED):
         raise UnsupportedType(

@@ -28,7 +28,7 @@ def _part(text: str) -> str | None:
         raise Unreadable("has been rounded to a floating-point number; write long ids as text")
     if not text or text in MISSING_TEXT:
         return None
-    return whole[1] if whole else unicodedata.normalize("NFC", cells.single(text))
+    return whole[1] if whole else unicodedata.normalize("NFC", cells.require_scalar(text))
 
 
 def part(column: pa.Array) -> Read:
@@ -36,18 +36,18 @@ def part(column: pa.Array) -> Read:
     column = cells.plain(column)
     if pa.types.is_integer(column.type):
         return Read(column.cast(pa.string()))
-    if _ordinary(column):
+    if _needs_no_change(column):
         return Read(column)
-    return cells.one_by_one(column, _part, pa.string())
+    return cells.read_distinct(column, _part, pa.string())
 
 
-def _ordinary(column: pa.Array) -> bool:
-    """Whether every cell is sure to be its own id."""
-    spelt = cells.tidy(column)
-    return spelt is not None and not (
-        (spelt.lengths > MAX_ID).any()
-        or (spelt.letters[spelt.ends - np.minimum(spelt.lengths, 2)] == ord(".")).any()
-        or (spelt.letters == ord("+")).any()
+def _needs_no_change(column: pa.Array) -> bool:
+    """Whether `_part` is sure to leave every cell as it is."""
+    encoded = cells.normalized_bytes(column)
+    return encoded is not None and not (
+        (encoded.lengths > MAX_ID).any()
+        or (encoded.data[encoded.ends - np.minimum(encoded.lengths, 2)] == ord(".")).any()
+        or (encoded.data == ord("+")).any()
     )
 
 
@@ -61,5 +61,5 @@ def joined(parts: list[pa.Array]) -> pa.Array:
 
 def hashed(refs: pa.Array) -> pa.Array:
     """XXH3 of each id's UTF-8."""
-    spelt = refs.view(pa.binary()).to_numpy(zero_copy_only=False)
-    return pa.array(np.fromiter(map(xxh3_64_intdigest, spelt), np.uint64, len(spelt)))
+    encoded = refs.view(pa.binary()).to_numpy(zero_copy_only=False)
+    return pa.array(np.fromiter(map(xxh3_64_intdigest, encoded), np.uint64, len(encoded)))

@@ -1,7 +1,7 @@
 """Numbers as people write them: decimal commas, grouped thousands, percentages.
 
-This only says which spellings are sound, and respells them for `float` or Arrow to read. Readers with a
-`thousands` option drop that mark wherever it stands, and so take 1,5 for 15.
+This only checks the spelling, and rewrites it for `float` or Arrow to read. pandas cannot replace it: its
+`thousands` option drops that mark wherever it stands, and so reads 1,5 as 15.
 """
 
 import re
@@ -12,7 +12,7 @@ import pyarrow.compute as pc
 _OTHER = {".": ",", ",": "."}
 _FULL_WIDTH = {chr(ord(letter) + 0xFEE0): letter for letter in "0123456789.,-+%"}
 _TYPESET = {"\u2212": "-", "\u2019": "'", "\u00a0": " ", "\u2009": " ", "\u202f": " "} | _FULL_WIDTH
-_RESPELT = {mark: {other: "", " ": "", "'": "", mark: ".", "%": "e-2"} for mark, other in _OTHER.items()}
+_REWRITES = {mark: {other: "", " ": "", "'": "", mark: ".", "%": "e-2"} for mark, other in _OTHER.items()}
 _TO_ASCII = str.maketrans(_TYPESET)
 
 
@@ -23,16 +23,16 @@ def _grammar(mark: str) -> str:
     return f"^[-+]?(([0-9]+|{grouped})([{mark}][0-9]*)?|[{mark}][0-9]+)([eE][-+]?[0-9]+| ?%)?$"
 
 
-_SOUND = {mark: re.compile(_grammar(mark)) for mark in _OTHER}
+_VALID = {mark: re.compile(_grammar(mark)) for mark in _OTHER}
 
 
 def readings(text: str) -> dict[str, float]:
     """The number that this text spells under each decimal mark that it allows."""
     text = text.translate(_TO_ASCII)
     return {
-        mark: float(text.translate(str.maketrans(_RESPELT[mark])))
-        for mark, sound in _SOUND.items()
-        if sound.fullmatch(text)
+        mark: float(text.translate(str.maketrans(_REWRITES[mark])))
+        for mark, valid in _VALID.items()
+        if valid.fullmatch(text)
     }
 
 
@@ -42,19 +42,23 @@ def proven_mark(text: str) -> str | None:
     return marks[0] if len(marks) == 1 and marks[0] in text else None
 
 
-def column(cells: pa.Array, mark: str, doubtful: str) -> pa.Array:
-    """The cells that are numbers under this mark. Any like 1,234 with a `doubtful` mark are left null too."""
+def column(cells: pa.Array, mark: str, ambiguous: str) -> pa.Array:
+    """Parse the cells with this decimal mark. The others, and any like 1,234 with an `ambiguous` mark, are
+    null.
+    """
     cells = _replaced(cells, _TYPESET)
-    sound = pc.match_substring_regex(cells, _SOUND[mark].pattern)
-    if doubtful:
-        either_way = f"^[-+]?[1-9][0-9]{{0,2}}[{doubtful}][0-9]{{3}}([^0-9.,]|$)"
-        sound = pc.and_not(sound, pc.match_substring_regex(cells, either_way))
-    return _replaced(pc.if_else(sound, cells, None), _RESPELT[mark]).cast(pa.float64())
+    valid = pc.match_substring_regex(cells, _VALID[mark].pattern)
+    if ambiguous:
+        either_way = f"^[-+]?[1-9][0-9]{{0,2}}[{ambiguous}][0-9]{{3}}([^0-9.,]|$)"
+        valid = pc.and_not(valid, pc.match_substring_regex(cells, either_way))
+    return _replaced(pc.if_else(valid, cells, None), _REWRITES[mark]).cast(pa.float64())
 
 
 def _replaced(cells: pa.Array, table: dict[str, str]) -> pa.Array:
-    letters = str(cells.buffers()[2] or b"", "utf-8", "ignore")  # a search here is quicker than a replacement
+    all_text = str(
+        cells.buffers()[2] or b"", "utf-8", "ignore"
+    )  # a search here is quicker than a replacement
     for old, new in table.items():
-        if old != new and old in letters:
+        if old != new and old in all_text:
             cells = pc.replace_substring(cells, old, new)
     return cells

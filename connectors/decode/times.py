@@ -1,4 +1,10 @@
-"""A column of times as seconds since the Unix epoch. Each cell is read by itself."""
+"""Converts a column of times to seconds since the Unix epoch. Each cell is interpreted independently.
+
+Arrow reads ISO 8601, and pandas a long column with a `time_format`. One call to pandas cannot read the rest:
+`format="mixed"` takes "March 2026" for a day, puts GMT+0200 on the wrong side of UTC, guesses the order of
+day and month, and takes 7 to 30 times the CPU. `_parse_cell` defines the result, and the functions that read
+whole columns are shortcuts, each of which at least halves the time for a common form.
+"""
 
 import re
 from collections.abc import Callable
@@ -21,7 +27,7 @@ from rules.spec.schema import EPOCH_UNITS, Schema
 
 LATEST = datetime(2200, 1, 1, tzinfo=UTC).timestamp()
 MANY = 30_000
-"""From this many cells on, pandas makes up for the time that it takes to load."""
+"""From this many cells on, pandas saves more time than importing it takes."""
 SERIAL = (
     "could be a spreadsheet's serial date or a time in 1970; "
     "save the dates as dates, or set `time_format: epoch_s`"
@@ -34,28 +40,28 @@ _DAY_OR_MONTH = re.compile(r"[0-9]{1,2}([-/.]) ?[0-9]{1,2}\1 ?([0-9]{4}|[0-9]{2}
 
 
 def times(column: pa.Array, source: Schema, commas: bool | None = False) -> Read:
-    """Most cells are read as a column. `_moment` reads the others, or says what is wrong with them."""
+    """Most cells are read as a column. `_parse_cell` reads the others, or says what is wrong with them."""
     column, pattern, zone = cells.plain(column), source.time_format, source.timezone
     if pa.types.is_date(column.type):
         column = column.cast(pa.timestamp("s"))
-    stored = pa.types.is_timestamp(column.type)
-    read = partial(_moment, source, None if stored else pattern, commas, Dates())
-    quick = None
-    if stored:
-        quick = _seconds(column, zone)
+    is_timestamp = pa.types.is_timestamp(column.type)
+    read = partial(_parse_cell, source, None if is_timestamp else pattern, commas, Dates())
+    vectorized = None
+    if is_timestamp:
+        vectorized = _seconds(column, zone)
     elif pattern and pattern not in EPOCH_UNITS:
-        quick = _patterned(column, pattern, zone)
+        vectorized = _with_format(column, pattern, zone)
     elif column.null_count < len(column):
         if column.type != pa.string() or _NUMERIC.fullmatch(_first(column)[0].as_py()):
-            quick = _counted(cells.numbers(column, source.decimal, commas).values, pattern)
+            vectorized = _epoch_seconds(cells.numbers(column, source.decimal, commas).values, pattern)
         elif len(column) > cells.FEW:
-            quick = _stamped(column, zone) or _by_minute(column, read)
-    if quick is None:
-        return cells.one_by_one(_spelt(column), read, pa.float64())
-    seconds = quick.to_numpy(zero_copy_only=False)
-    if (sound := (seconds >= 0) & (seconds < LATEST)).all():
-        return Read(quick)
-    return cells.the_rest(_spelt(column), pa.array(seconds, mask=~sound), read)
+            vectorized = _near_iso(column, zone) or _by_minute(column, read)
+    if vectorized is None:
+        return cells.read_distinct(_as_text(column), read, pa.float64())
+    seconds = vectorized.to_numpy(zero_copy_only=False)
+    if (in_range := (seconds >= 0) & (seconds < LATEST)).all():
+        return Read(vectorized)
+    return cells.read_remaining(_as_text(column), pa.array(seconds, mask=~in_range), read)
 
 
 def like_serials(seconds: Floats, source: Schema) -> Mask:
@@ -73,7 +79,7 @@ def day_month_formats(year: str) -> list[str]:
     ]
 
 
-def _spelt(column: pa.Array) -> pa.Array:
+def _as_text(column: pa.Array) -> pa.Array:
     return column.cast(pa.string()) if pa.types.is_timestamp(column.type) else column
 
 
@@ -81,12 +87,12 @@ def _first(column: pa.Array) -> pa.Array:
     return (column.drop_null() if column.null_count else column)[:1]
 
 
-def _stamped(column: pa.Array, zone: str) -> pa.Array | None:
+def _near_iso(column: pa.Array, zone: str) -> pa.Array | None:
     """Seconds for the cells that are ISO 8601, or nearly so."""
     if (seconds := _iso(column, zone)) is not None:
         return seconds
-    for spelt, iso in (("/", "-"), (",", "."), (" UTC", "Z")):
-        column = pc.replace_substring(column, spelt, iso)
+    for written, iso in (("/", "-"), (",", "."), (" UTC", "Z")):
+        column = pc.replace_substring(column, written, iso)
     for form in (_ISO + r"(Z|[-+]\d\d:?\d\d)$", _ISO + "$"):
         alike = pc.if_else(pc.match_substring_regex(column, form), column, None)
         if (seconds := _iso(alike, zone)) is not None:
@@ -105,20 +111,22 @@ def _iso(column: pa.Array, zone: str) -> pa.Array | None:
 
 
 def _by_minute(column: pa.Array, read: Callable[[str], float | None]) -> pa.Array:
-    """Seconds for the cells with a full clock. Many events share a minute, and each minute is read once."""
+    """Seconds for the cells that have a time with seconds. Each distinct minute is parsed only once."""
     before, seconds, after = pc.extract_regex(column, _SECONDS).flatten()
-    minutes = cells.one_by_one(pc.binary_join_element_wise(before, after, ":00"), read, pa.float64()).values
+    minutes = cells.read_distinct(
+        pc.binary_join_element_wise(before, after, ":00"), read, pa.float64()
+    ).values
     micros = pc.add(pc.multiply(minutes, 1e6), pc.round(pc.multiply(seconds.cast(pa.float64()), 1e6)))
     return pc.divide(micros, 1e6)
 
 
-def _patterned(column: pa.Array, pattern: str, zone: str) -> pa.Array | None:
-    """Seconds for the cells of a long column that match."""
+def _with_format(column: pa.Array, pattern: str, zone: str) -> pa.Array | None:
+    """Seconds for the cells that match `pattern`, or None if the column is too short to be worth pandas."""
     if len(column) - column.null_count < MANY or column.type != pa.string() or "%Z" in pattern:
         return None
     import pandas as pd
 
-    dated = pc.if_else(pc.match_substring_regex(column, "[0-9]"), column, None)  # it would read "now"
+    dated = pc.if_else(pc.match_substring_regex(column, "[0-9]"), column, None)  # pandas accepts "now"
     stamps = pd.to_datetime(dated.to_pandas(), format=pattern, errors="coerce", utc="%z" in pattern)
     return _seconds(whole(pa.array(stamps)), zone)
 
@@ -139,8 +147,8 @@ def _seconds(stamps: pa.Array, zone: str) -> pa.Array | None:
     )
 
 
-def _counted(numbers: pa.Array, unit: str | None) -> pa.Array:
-    """Seconds for the epoch numbers that can be nothing else."""
+def _epoch_seconds(numbers: pa.Array, unit: str | None) -> pa.Array:
+    """Seconds from epoch numbers. Those that could also be a date or a bool are left null."""
     values = numbers.to_numpy(zero_copy_only=False)
     if unit:
         seconds = values / EPOCH_UNITS[unit]
@@ -167,13 +175,13 @@ def _like_dates(values: Any) -> Any:
     return like
 
 
-def _moment(
+def _parse_cell(
     source: Schema, pattern: str | None, commas: bool | None, dates: Dates, text: str
 ) -> float | None:
     """One cell, or None if it is empty."""
     if cells.absent(text):
         return None
-    when = _by_pattern(text, pattern) if pattern and pattern not in EPOCH_UNITS else dates.read(text)
+    when = _parse_with_format(text, pattern) if pattern and pattern not in EPOCH_UNITS else dates.read(text)
     if when is None:
         seconds = _epoch(text, source, pattern, commas)
     else:
@@ -183,7 +191,7 @@ def _moment(
     return seconds
 
 
-def _by_pattern(text: str, pattern: str) -> datetime:
+def _parse_with_format(text: str, pattern: str) -> datetime:
     """ISO 8601 is understood whatever the pattern."""
     with suppress(ValueError):
         return datetime.strptime(text, pattern)
@@ -194,6 +202,7 @@ def _by_pattern(text: str, pattern: str) -> datetime:
 
 
 def _epoch(text: str, source: Schema, unit: str | None, commas: bool | None) -> float:
+    """Seconds from a cell that is not a recognized date, and so must be an epoch number."""
     if match := _DAY_OR_MONTH.match(text):
         mark, year = match[1], "%Y" if len(match[2]) == 4 else "%y"
         clock = ["", " %H:%M", " %H:%M:%S"][min(text.count(":"), 2)]

@@ -1,4 +1,4 @@
-"""Raw cells into a typed frame, with an account of what was wrong. Every connector ends here."""
+"""Converts raw cells to a typed frame, and reports what was wrong with them. All connectors use it."""
 
 from collections import Counter
 from collections.abc import Callable
@@ -37,7 +37,7 @@ def typed_records(
     return typed_cells(from_records(records, source, range(first_row, first_row + len(records))), source, now)
 
 
-class _Account:
+class _Faults:
     """What went wrong in one batch. A rejected row counts once, for its first fault."""
 
     def __init__(self, raw: Raw) -> None:
@@ -89,15 +89,16 @@ class _Account:
         return row, f"{self.raw.unit} {row}: `{column}`: {described(value, why(at))} {why(at)}"
 
     def reasons(self) -> tuple[str, ...]:
-        room = MAX_REASONS - min(len(self.remarks), MAX_REASONS // 2)
+        max_rejections = MAX_REASONS - min(len(self.remarks), MAX_REASONS // 2)
         return tuple(
-            text for _, text in (sorted(self.rejections)[:room] + sorted(self.remarks))[:MAX_REASONS]
+            text
+            for _, text in (sorted(self.rejections)[:max_rejections] + sorted(self.remarks))[:MAX_REASONS]
         )
 
 
 def typed_cells(raw: Raw, source: Source, now: float | None, *, whole_file: bool = False) -> Batch:
     """In a `whole_file`, times may count seconds from 0, and so pass through a spreadsheet's serial dates."""
-    account, number, string = _Account(raw), pa.float64(), pa.string()
+    faults, number, string = _Faults(raw), pa.float64(), pa.string()
 
     def numbers(column: pa.Array) -> Read:
         return cells.numbers(column, source.decimal, raw.commas)
@@ -106,37 +107,41 @@ def typed_cells(raw: Raw, source: Source, now: float | None, *, whole_file: bool
         commas = source.decimal == "," if source.decimal else raw.commas is not False
         return cells.texts(column, commas=commas)
 
-    def moments(column: pa.Array) -> Read:
+    def timestamps(column: pa.Array) -> Read:
         return times(column, source, raw.commas)
 
     columns = {}
     if source.id:
-        columns[REF] = ids.joined([account.key(column, ids.part, string) for column in source.id])
+        columns[REF] = ids.joined([faults.key(column, ids.part, string) for column in source.id])
     if source.time:
-        columns[TIME] = account.key(source.time, moments, number)
+        columns[TIME] = faults.key(source.time, timestamps, number)
         if now is not None:
             seconds = columns[TIME].to_numpy(zero_copy_only=False)
-            account.reject(source.time, seconds > now + MAX_AHEAD, lambda at: _too_early(seconds[at] - now))
+            faults.reject(
+                source.time, seconds > now + MAX_AHEAD, lambda at: _in_the_future(seconds[at] - now)
+            )
             if not whole_file:
-                account.reject(source.time, like_serials(seconds, source), lambda at: Implausible(SERIAL))
+                faults.reject(source.time, like_serials(seconds, source), lambda at: Implausible(SERIAL))
     if source.step:
-        columns[STEP] = account.key(source.step, numbers, number)
-        endless = ~np.isfinite(columns[STEP].to_numpy(zero_copy_only=False))
-        account.reject(source.step, endless, lambda at: Unreadable("is not finite"))
+        columns[STEP] = faults.key(source.step, numbers, number)
+        not_finite = ~np.isfinite(columns[STEP].to_numpy(zero_copy_only=False))
+        faults.reject(source.step, not_finite, lambda at: Unreadable("is not finite"))
     readers = {"number": (numbers, number), "bool": (cells.bools, number), "text": (texts, string)}
     for name, field in source.all_fields.items():
         read, kind = (_versions, string) if name == source.version else readers[field.type]
-        columns[name] = account.field(name, field.from_ or name, read, kind)
+        columns[name] = faults.field(name, field.from_ or name, read, kind)
     if source.truth and (column := source.truth.time) and column in raw.columns:
-        labelled = account.field(column, column, lambda c: _blanked(_not_ahead(moments(c), now)), number)
+        labelled = faults.field(
+            column, column, lambda c: _null_where_bad(_not_ahead(timestamps(c), now)), number
+        )
         columns[LABEL_TIME] = labelled.fill_null(np.nan)
 
     rejected, versions = len(raw.broken), {}
-    if account.dropped is not None:
-        rejected += int(account.dropped.sum())
+    if faults.dropped is not None:
+        rejected += int(faults.dropped.sum())
         if source.version in columns:
-            versions = _most_frequent(columns[source.version].filter(account.dropped))
-        kept = pa.array(~account.dropped)
+            versions = _most_frequent(columns[source.version].filter(faults.dropped))
+        kept = pa.array(~faults.dropped)
         columns = {name: column.filter(kept) for name, column in columns.items()}
     if source.id:
         columns[ID] = ids.hashed(columns[REF])
@@ -147,9 +152,9 @@ def typed_cells(raw: Raw, source: Source, now: float | None, *, whole_file: bool
     return Batch(
         frame,
         rejected,
-        account.unreadable,
-        account.reasons(),
-        details=account.details,
+        faults.unreadable,
+        faults.reasons(),
+        details=faults.details,
         rejected_versions=versions,
     )
 
@@ -188,7 +193,7 @@ def _versions(column: pa.Array) -> Read:
     return cells.texts(column, "version")
 
 
-def _too_early(ahead: float) -> Unreadable:
+def _in_the_future(ahead: float) -> Unreadable:
     return Implausible(f"lies {show_duration(ahead)} in the future; check the sender's clock, and `timezone`")
 
 
@@ -199,9 +204,9 @@ def _not_ahead(read: Read, now: float | None) -> Read:
         return read
     return read._replace(
         bad=ahead if read.bad is None else read.bad | ahead,
-        why=lambda at: _too_early(seconds[at] - now) if ahead[at] else read.why(at),
+        why=lambda at: _in_the_future(seconds[at] - now) if ahead[at] else read.why(at),
     )
 
 
-def _blanked(read: Read) -> Read:
+def _null_where_bad(read: Read) -> Read:
     return read if read.bad is None else read._replace(values=pc.if_else(read.bad, None, read.values))

@@ -50,24 +50,30 @@ def _batches(path: Path, source: Source) -> Iterator[tuple[Batch, float]]:
             seen |= raw.columns.keys()
             names = names or raw.names
             batch = typed_cells(raw, source, time.time(), whole_file=True)
-            if "unclear" in batch.details and (settled := _with_its_dates(path, source)):
-                batch = typed_cells(raw, source := settled, time.time(), whole_file=True)
+            if "unclear" in batch.details and (inferred := _with_inferred_time_format(path, source)):
+                batch = typed_cells(raw, source := inferred, time.time(), whole_file=True)
             if "unclear" in batch.details:
                 raise InputError(batch.details["unclear"])
             if not begun and len(batch.frame):
                 begun = True
                 _refuse_serials(batch, source)
             missing = absent_columns(seen, source)
-            yield replace(batch, details={"missing_columns": missing} if missing else {}), _done(file, piece)
+            yield (
+                replace(batch, details={"missing_columns": missing} if missing else {}),
+                _fraction_read(file, piece),
+            )
         if names:  # JSON has no header, so only its end shows that a column never came
             require_columns(seen, names, source)
 
 
-def _with_its_dates(path: Path, source: Source) -> Source | None:
-    """A whole file can show whether the day or the month comes first, as a feed cannot: by a day past 12."""
+def _with_inferred_time_format(path: Path, source: Source) -> Source | None:
+    """The source with the one `time_format` that reads the whole file, if there is exactly one.
+
+    A day past 12 shows whether the day or the month comes first. A live feed cannot wait for one.
+    """
     if not source.time or source.time_format or not path.is_file():
         return None
-    able = [source.model_copy(update={"time_format": pattern}) for pattern in day_month_formats("%Y")]
+    candidates = [source.model_copy(update={"time_format": pattern}) for pattern in day_month_formats("%Y")]
     with opened(path) as file:
         for piece in file.pieces(source, FilePosition(), CHUNK):
             if (column := piece.cells().columns.get(source.time)) is None:
@@ -76,19 +82,22 @@ def _with_its_dates(path: Path, source: Source) -> Source | None:
             column = cells.texts(column).values
             column = column.filter(pc.invert(pc.match_substring_regex(column, r"^\d{4}-.{5}T")))
             for some in (column[:20], column):
-                able = [one for one in able if times(some, one).bad is None]
-            if len(able) < 2:
+                candidates = [one for one in candidates if times(some, one).bad is None]
+            if len(candidates) < 2:
                 break
-    return able[0] if len(able) == 1 else None
+    return candidates[0] if len(candidates) == 1 else None
 
 
 def _refuse_serials(first: Batch, source: Source) -> None:
-    """Seconds that count from 0 pass through the same numbers, but do not begin among them."""
+    """Refuse a file whose first times all look like a spreadsheet's serial dates.
+
+    Seconds that count from 0 reach the same numbers later, so only the first batch is checked.
+    """
     if source.time and like_serials(seconds := numbers(first.frame, TIME), source).all():
         raise InputError(f"`{source.time}`: {seconds[0]:.12g} {SERIAL}")
 
 
-def _done(file: Input, piece: Piece) -> float:
+def _fraction_read(file: Input, piece: Piece) -> float:
     if file.format == "parquet":
         return piece.end.offset / int(file.parquet.metadata.num_rows)
     size = os.fstat(file.file.fileno()).st_size if file.file.seekable() else 0

@@ -12,7 +12,7 @@ from typing import Any
 
 import httpx
 
-from connectors.deadline import attempted
+from connectors.deadline import run_with_deadline
 from connectors.endpoint.settings import Endpoint
 from connectors.source import SourceError, TooMuch
 from rules.core.redaction import redact, secrets_in
@@ -41,8 +41,10 @@ class EndpointClient:
         host = url.netloc.decode()
         if "params" in request:  # httpx would replace those in the URL
             url = url.copy_merge_params(request.pop("params"))
-        # httpx times each wait for more bytes, and not the whole of a reply that trickles.
-        outcome = attempted(lambda: self._received(session, method, url, request), self._source.timeout)
+        # httpx's timeout applies to each read, so a reply that trickles in needs an overall deadline.
+        outcome = run_with_deadline(
+            lambda: self._received(session, method, url, request), self._source.timeout
+        )
         try:
             reply, body = outcome.result(0)
         except (TimeoutError, httpx.TimeoutException):
@@ -54,7 +56,7 @@ class EndpointClient:
             raise SourceError(f"cannot read from {host}: {self.quoted(str(error))}") from None
         if not reply.is_success:
             cause = self._cause(reply, body[:_MAX_REFUSAL].decode(errors="replace"))
-            # 422 is how Prometheus and its kin refuse a query that would load too many samples.
+            # 422 is how Prometheus and compatible servers refuse a query that would load too many samples.
             failure = TooMuch if reply.status_code == 422 else SourceError
             raise failure(f"{host} answered {reply.status_code}: {cause}")
         return body, reply.headers.get("content-type", "")
@@ -89,7 +91,7 @@ class EndpointClient:
     ) -> tuple[httpx.Response, bytes]:
         deadline, body = time.monotonic() + self._source.timeout, io.BytesIO()
         with session.stream(method, url, **request) as reply:
-            # A part is unpacked whole, and only one layer of gzip keeps that small.
+            # Each part is decompressed in memory, which is bounded only with a single layer of gzip.
             if reply.headers.get("content-encoding", "gzip").lower() not in ("gzip", "identity", ""):
                 raise SourceError("the reply is compressed, but not with one layer of gzip as was asked")
             for part in reply.iter_bytes():

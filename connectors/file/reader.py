@@ -1,4 +1,4 @@
-"""The reader of a `file` source. Its cursor holds a place in each file."""
+"""The reader of a `file` source. Its cursor holds a position in each file."""
 
 import glob
 import math
@@ -17,7 +17,7 @@ from connectors.decode.columns import Raw, absent_columns, require_columns
 from connectors.decode.formats import opened
 from connectors.decode.typed_frames import merged, typed_cells
 from connectors.file import rotation
-from connectors.file.rotation import Known, RotationSearch, Statuses, version
+from connectors.file.rotation import FileEntry, RotationSearch, Statuses, version
 from connectors.file.settings import File
 from connectors.source import Batch, Reader, SourceError
 from rules.core.errors import InputError
@@ -55,18 +55,18 @@ class FileReader(Reader):
     def read(self, cursor: Any, now: float) -> Iterator[Batch]:
         try:
             matches = self._matches()
-            one = _Read(self._source, matches, cursor, now)
+            read_pass = _ReadPass(self._source, matches, cursor, now)
         except OSError as error:
             raise SourceError(f"{self._path}: {error.strerror}") from None
-        yield from one.batches()
-        if one.failures:
-            raise SourceError("; ".join(one.failures[:3]))
-        if not one.files:
+        yield from read_pass.batches()
+        if read_pass.failures:
+            raise SourceError("; ".join(read_pass.failures[:3]))
+        if not read_pass.files:
             raise SourceError(f"no file matches {self._path}")
 
 
-class _Read:
-    """One pass over the files. One that cannot be read holds up no other, and is tried again next time."""
+class _ReadPass:
+    """One pass over the files. A file that cannot be read does not block the others, and is retried later."""
 
     def __init__(self, source: File, matches: Statuses, cursor: Any, now: float) -> None:
         self._source, self._matches, self._now, self._began = source, matches, now, time.monotonic()
@@ -74,7 +74,7 @@ class _Read:
         start = source.start_time(now)
         since = None if self._skip or start == -math.inf else start
         self._since = since if cursor is None else cursor["since"]
-        before = {path: Known(*known) for path, known in cursor["files"].items()} if cursor else {}
+        before = {path: FileEntry(*entry) for path, entry in cursor["files"].items()} if cursor else {}
         search = RotationSearch(matches, source)
         search.run(before)
         self.files, self._entries = search.files, search.entries
@@ -82,59 +82,59 @@ class _Read:
         self._details: dict[str, Any] = {"files": len(matches)}
 
     def batches(self) -> Iterator[Batch]:
-        held: list[Batch] = []
+        pending: list[Batch] = []
         rows = 0
         for path, status in sorted(self.files.items(), key=lambda item: item[1].st_mtime_ns):
             for batch in self._file(path, status):
-                held.append(batch)
+                pending.append(batch)
                 if (rows := rows + len(batch.frame) + batch.rejected) >= _BATCH_ROWS:
-                    yield self._stamped(held)
-                    held, rows = [], 0
-        yield self._stamped(held or [typed_cells(Raw({}, ()), self._source, None)])
+                    yield self._with_cursor(pending)
+                    pending, rows = [], 0
+        yield self._with_cursor(pending or [typed_cells(Raw({}, ()), self._source, None)])
 
-    def _stamped(self, held: list[Batch]) -> Batch:
-        batch = merged(held)
-        cursor = {"since": self._since, "files": {path: list(known) for path, known in self._entries.items()}}
+    def _with_cursor(self, pending: list[Batch]) -> Batch:
+        batch = merged(pending)
+        cursor = {"since": self._since, "files": {path: list(entry) for path, entry in self._entries.items()}}
         return replace(batch, cursor=cursor, details=batch.details | self._details)
 
     def _file(self, path: str, status: os.stat_result) -> Iterator[Batch]:
         changed = status.st_mtime if path in self._matches else status.st_ctime  # a rename counts
         settled = self._now - changed >= SETTLED
-        known = self._entries.get(path)
-        if known and known.done == version(status):
+        entry = self._entries.get(path)
+        if entry and entry.done == version(status):
             if settled and path not in self._matches:
                 del self._entries[path]
             return
         try:
-            yield from self._rest(path, status, settled)
+            yield from self._unread_batches(path, status, settled)
         except InputError as error:
             if settled or not isinstance(error, Unfinished):
                 self.failures.append(str(error))
 
-    def _rest(self, path: str, status: os.stat_result, settled: bool) -> Iterator[Batch]:
+    def _unread_batches(self, path: str, status: os.stat_result, settled: bool) -> Iterator[Batch]:
         source = self._source
         with opened(Path(path)) as file:
-            known = self._entries.get(path)
-            if not known or os.fstat(file.file.fileno()).st_ino != status.st_ino:
-                return  # it changed under us; the next read sorts that out
-            if not known.offset:
+            entry = self._entries.get(path)
+            if not entry or os.fstat(file.file.fileno()).st_ino != status.st_ino:
+                return  # it was replaced during this pass; the next pass finds it again
+            if not entry.offset:
                 earlier = rotation.earlier_checkpoint(path, self._entries)
-                known = next((k for k in earlier if rotation.continues(file, k, source)), known)
-                known = known._replace(inode=status.st_ino, done="")
-            elif not rotation.continues(file, known, source):
+                entry = next((k for k in earlier if rotation.continues(file, k, source)), entry)
+                entry = entry._replace(inode=status.st_ino, done="")
+            elif not rotation.continues(file, entry, source):
                 return
             writer: Writer = "quiet" if settled else "busy"
             if file.zipped or not file.has_lines or (settled and path not in self._matches):
                 writer = "done"
-            for piece in file.pieces(source, FilePosition(known.offset, known.lines), CHUNK, writer):
+            for piece in file.pieces(source, FilePosition(entry.offset, entry.lines), CHUNK, writer):
                 batch = None if self._skip else self._typed(piece.cells(), path)
-                self._entries[path] = known = rotation.after(known, piece, file, source)
+                self._entries[path] = entry = rotation.after(entry, piece, file, source)
                 if batch:
                     yield batch
-            if settled and writer != "done" and 0 < known.offset < status.st_size:
+            if settled and writer != "done" and 0 < entry.offset < status.st_size:
                 self._details["half_written"] = path
-            whole = writer == "done" or known.offset == status.st_size
-            self._entries[path] = known._replace(done=version(status) if whole else "")
+            whole = writer == "done" or entry.offset == status.st_size
+            self._entries[path] = entry._replace(done=version(status) if whole else "")
 
     def _typed(self, raw: Raw, path: str) -> Batch:
         batch = typed_cells(raw, self._source, self._now + time.monotonic() - self._began)

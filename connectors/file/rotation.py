@@ -1,7 +1,7 @@
-"""Finding each followed file again, whatever has been done to it since the last read.
+"""Recognizes each followed file after it has been rotated, moved or compressed.
 
-Names and inodes are only hints: files are renamed, copied, compressed and rewritten, and inodes are used
-again. A file is the one we knew if it holds what we read at its start, and just before our place.
+Names and inodes are only hints: files are renamed, copied, compressed and rewritten, and inodes are reused. A
+file is a known one if its first bytes, and those just before the stored offset, match what was read.
 """
 
 import glob
@@ -30,7 +30,7 @@ _HEAD_ROWS = 20_000
 _TRAINER = "trainer_state.json"
 
 
-class Known(NamedTuple):
+class FileEntry(NamedTuple):
     """One file's entry in the cursor."""
 
     inode: int
@@ -59,12 +59,12 @@ def statuses(paths: Iterable[str]) -> Statuses:
     return dict(sorted(found.values(), key=lambda item: (item[1].st_mtime_ns, item[0])))
 
 
-def after(known: Known, piece: Piece, file: Input, source: Schema) -> Known:
+def after(entry: FileEntry, piece: Piece, file: Input, source: Schema) -> FileEntry:
     """The entry of a file that has been read to the end of this piece."""
     head = (
-        known.head if known.offset >= max(_HEAD_BYTES, _HEAD_ROWS) else _head(file, source, piece.end.offset)
+        entry.head if entry.offset >= max(_HEAD_BYTES, _HEAD_ROWS) else _head(file, source, piece.end.offset)
     )
-    return Known(known.inode, *piece.end, head, xxh3_64_hexdigest(piece.tail), len(piece.tail))
+    return FileEntry(entry.inode, *piece.end, head, xxh3_64_hexdigest(piece.tail), len(piece.tail))
 
 
 def _head(file: Input, source: Schema, offset: int) -> str:
@@ -74,21 +74,21 @@ def _head(file: Input, source: Schema, offset: int) -> str:
         return xxh3_64_hexdigest(ascii(list(islice(again.rows(source), min(offset, _HEAD_ROWS)))).encode())
 
 
-def continues(file: Input, known: Known, source: Schema) -> bool:
-    """Whether this file holds what was read of the known one."""
-    if not known.offset:
+def continues(file: Input, entry: FileEntry, source: Schema) -> bool:
+    """Whether this file holds the content that was read for this entry."""
+    if not entry.offset:
         return True
-    if _head(file, source, known.offset) != known.head:
+    if _head(file, source, entry.offset) != entry.head:
         return False
     if not file.has_lines:
         return True
     with file.again() as again:
-        again.stream.seek(known.offset - known.tail_size)
-        return xxh3_64_hexdigest(again.stream.read(known.tail_size)) == known.tail
+        again.stream.seek(entry.offset - entry.tail_size)
+        return xxh3_64_hexdigest(again.stream.read(entry.tail_size)) == entry.tail
 
 
 class _Folder:
-    """The files beside a lost one, indexed, since thousands may be deleted at once."""
+    """An index of the files in a lost file's folder, since thousands may be deleted at once."""
 
     def __init__(self, path: str) -> None:
         self.files = statuses(glob.glob(os.path.join(glob.escape(path), "*")))
@@ -99,7 +99,7 @@ class _Folder:
         return [self._inodes[inode]] if inode in self._inodes else []
 
     def named_after(self, path: str) -> list[str]:
-        """As `events.log.1` and `events-20260301.log.gz` are after `events.log`. The newest come first."""
+        """Its rotated names, such as `events.log.1` or `events-20260301.log.gz`, newest first."""
         found: set[str] = set()
         for start in (f"{path}.", f"{path}-", f"{os.path.splitext(path)[0]}-"):
             first, end = (bisect_left(self._names, edge) for edge in (start, start + "\U0010ffff"))
@@ -113,81 +113,86 @@ class RotationSearch:
     def __init__(self, matches: Statuses, source: Schema) -> None:
         self.files = dict(matches)
         """The matches, and known files that have been renamed out of the glob."""
-        self.entries: dict[str, Known] = {}
+        self.entries: dict[str, FileEntry] = {}
         self._unreadable: set[str] = set()
         self._source = source
         self._start = cache(self._read_start)
         self._folder = cache(_Folder)
 
-    def run(self, before: dict[str, Known]) -> None:
+    def run(self, before: dict[str, FileEntry]) -> None:
         inodes = {status.st_ino: path for path, status in self.files.items()}
         lost = {}
-        for path, known in before.items():
-            if known.offset and not self._claim(
-                known, [inodes[known.inode]] if known.inode in inodes else [], {}
+        for path, entry in before.items():
+            if entry.offset and not self._claim(
+                entry, [inodes[entry.inode]] if entry.inode in inodes else [], {}
             ):
-                lost[path] = known
+                lost[path] = entry
         new = [path for path in self.files if path not in self.entries]
         lost = self._still_lost(lost, new)
-        for path, known in before.items():  # with nothing read yet, only its inode and its name tell a file
-            if not known.offset and inodes.get(known.inode) != path:
-                near = self._folder(os.path.dirname(path))
+        for path, entry in before.items():  # an unread file is identified only by its inode and name
+            if not entry.offset and inodes.get(entry.inode) != path:
+                folder = self._folder(os.path.dirname(path))
                 self._claim(
-                    known, set(near.with_inode(known.inode)).intersection(near.named_after(path)), near.files
+                    entry,
+                    set(folder.with_inode(entry.inode)).intersection(folder.named_after(path)),
+                    folder.files,
                 )
         for path in new:
             if path not in self.entries:
-                self._adopt(path)
+                self._add_new(path)
         if lost and (self._unreadable or not self.files):
-            self._wait_for(lost)
+            self._keep_lost_entries(lost)
 
-    def _still_lost(self, lost: dict[str, Known], new: list[str]) -> dict[str, Known]:
-        """Look for each as renamed, copied, saved again, moved to another folder, or compressed."""
+    def _still_lost(self, lost: dict[str, FileEntry], new: list[str]) -> dict[str, FileEntry]:
+        """The entries that are not found as a renamed, copied, rewritten, moved or compressed file."""
         zipped, by_name = [path for path in new if path.endswith(".gz")], defaultdict(list)
         for path in new:
             by_name[os.path.basename(path)].append(path)
         left = {}
-        for path, known in lost.items():
-            near, moved = self._folder(os.path.dirname(path)), by_name[os.path.basename(path)]
-            candidates = chain(near.with_inode(known.inode), near.named_after(path), [path], moved, zipped)
-            if not self._claim(known, candidates, near.files):
-                left[path] = known
+        for path, entry in lost.items():
+            folder, moved = self._folder(os.path.dirname(path)), by_name[os.path.basename(path)]
+            candidates = chain(
+                folder.with_inode(entry.inode), folder.named_after(path), [path], moved, zipped
+            )
+            if not self._claim(entry, candidates, folder.files):
+                left[path] = entry
         return left
 
-    def _wait_for(self, lost: dict[str, Known]) -> None:
-        """A lost file may be on a mount that comes back, or be one of those that cannot be read just now."""
+    def _keep_lost_entries(self, lost: dict[str, FileEntry]) -> None:
+        """A lost file may be on a mount that comes back, or be among those that cannot be read right now."""
         for path in self._unreadable:
             if path in self.entries and not self.entries[path].offset:
                 del self.entries[path]
         self.entries = lost | self.entries
 
-    def _claim(self, known: Known, candidates: Iterable[str], near: Statuses) -> bool:
+    def _claim(self, entry: FileEntry, candidates: Iterable[str], folder: Statuses) -> bool:
+        """Give the entry to the first free candidate that matches it, and say whether there was one."""
         for path in candidates:
-            status = self.files.get(path) or near.get(path)
+            status = self.files.get(path) or folder.get(path)
             if (
                 status
                 and path not in self.entries
-                and (version(status) == known.done or self._fits(path, known))
+                and (version(status) == entry.done or self._matches_entry(path, entry))
             ):
-                self.files[path], self.entries[path] = status, known._replace(inode=status.st_ino)
+                self.files[path], self.entries[path] = status, entry._replace(inode=status.st_ino)
                 return True
         return False
 
-    def _adopt(self, path: str) -> None:
+    def _add_new(self, path: str) -> None:
         """A new file is read from its start, unless it is a copy of one that is still being followed."""
         original = self.entries.get(path.rpartition(".")[0])
-        if original and original.offset and (self._fits(path, original) or path in self._unreadable):
+        if original and original.offset and (self._matches_entry(path, original) or path in self._unreadable):
             del self.files[path]
         else:
-            self.entries[path] = Known(self.files[path].st_ino)
+            self.entries[path] = FileEntry(self.files[path].st_ino)
 
-    def _fits(self, path: str, known: Known) -> bool:
+    def _matches_entry(self, path: str, entry: FileEntry) -> bool:
         try:
             start = self._start(path)
-            if known.offset and start is not None and xxh3_64_hexdigest(start[: known.offset]) != known.head:
+            if entry.offset and start is not None and xxh3_64_hexdigest(start[: entry.offset]) != entry.head:
                 return False
             with opened(Path(path)) as file:
-                return continues(file, known, self._source)
+                return continues(file, entry, self._source)
         except InputError:
             self._unreadable.add(path)
             return False
@@ -197,8 +202,8 @@ class RotationSearch:
             return file.head[:_HEAD_BYTES] if file.has_lines else None
 
 
-def earlier_checkpoint(path: str, entries: dict[str, Known]) -> Iterator[Known]:
-    """Each checkpoint of a trainer repeats the log of those before it. The longest come first."""
+def earlier_checkpoint(path: str, entries: dict[str, FileEntry]) -> Iterator[FileEntry]:
+    """Entries of a trainer's other checkpoints, longest first. Each checkpoint repeats the earlier log."""
     if os.path.basename(path) == _TRAINER:
-        others = (known for other, known in entries.items() if os.path.basename(other) == _TRAINER)
-        yield from sorted(others, key=lambda known: -known.offset)
+        others = (entry for other, entry in entries.items() if os.path.basename(other) == _TRAINER)
+        yield from sorted(others, key=lambda entry: -entry.offset)

@@ -1,11 +1,11 @@
-"""Reads a Kafka topic from the offsets in the stored cursor, and commits them once they are stored.
+"""Reads a Kafka topic from the offsets in the stored cursor, and commits them to Kafka once they are stored.
 
-By default one reader takes every partition, with no rebalancing, and the cursor alone says where it stands:
-so a crash between the two commits doubles nothing. Under `per_replica` the group deals out the partitions,
-and one that moves resumes from the group's offset.
+By default one reader takes every partition, with no rebalancing, and only the cursor decides its position. A
+crash between storing and committing therefore duplicates nothing. Under `per_replica` the consumer group
+assigns the partitions, and a partition that moves resumes from the group's offset.
 
-An offset means nothing once its log is truncated or its topic recreated. So a reader that starts fetches the
-last message that was read again, and goes on by its time if it is not the same.
+An offset is meaningless once its log is truncated or its topic recreated. So a starting reader fetches the
+last message that was read again, and seeks by that message's time if it has changed.
 """
 
 import math
@@ -35,7 +35,7 @@ class _Gap(NamedTuple):
 class KafkaReader(Reader):
     def __init__(self, source: Kafka) -> None:
         self.source, self._topic = source, Topic(source)
-        self._at: Offsets = {}  # the next to read
+        self._next_offsets: Offsets = {}
         self._last: dict[int, tuple[int, int]] = {}  # the offset and time of the last message read
         self._committed: Offsets = {}
         self._details: dict[str, Any] = {}
@@ -44,19 +44,19 @@ class KafkaReader(Reader):
         saved = cursor if cursor and cursor["topic"] == self.source.topic else {"offsets": {}}
         stored = {int(partition): at for partition, at in saved["offsets"].items()}
         # They differ if the last batch was not stored, or another replica has read on.
-        if stored != self._at or not self._topic.is_open:
+        if stored != self._next_offsets or not self._topic.is_open:
             self.close()
             self._last = {int(p): (offset, stamp) for p, (offset, stamp) in saved.get("last", {}).items()}
         with self._topic.connected():
             ends = self._topic.offsets(self._topic.partitions(), LATEST)
-            (self._join if self.source.per_replica else self._take_up)(stored, ends, now)
+            (self._join_group if self.source.per_replica else self._assign_partitions)(stored, ends, now)
             while True:
                 batch = typed_records(self._consume(ends), self.source, now=max(now, time.time()))
                 lag = self._lag(ends)
                 yield replace(
                     batch, cursor=self._cursor(), details=batch.details | self._details | {"lag": lag}
                 )
-                self._commit({p: self._at[p] for p in self._topic.assigned()})
+                self._commit({p: self._next_offsets[p] for p in self._topic.assigned()})
                 if not lag:
                     return
 
@@ -68,72 +68,75 @@ class KafkaReader(Reader):
 
     def close(self) -> None:
         self._topic.close()
-        self._at = {}
+        self._next_offsets = {}
 
     def _cursor(self) -> dict[str, Any]:
         return {
             "topic": self.source.topic,
-            "offsets": {str(partition): at for partition, at in self._at.items()},
+            "offsets": {str(partition): at for partition, at in self._next_offsets.items()},
             "last": {str(partition): list(last) for partition, last in self._last.items()},
         }
 
-    def _take_up(self, stored: Offsets, ends: Offsets, now: float) -> None:
+    def _assign_partitions(self, stored: Offsets, ends: Offsets, now: float) -> None:
         """Start to read the partitions that are not being read yet."""
         if new := [*ends.keys() - self._topic.assigned()]:
             if not stored:
                 adopts = self.source.group and not self.source.start
                 stored = (self._topic.committed(new) if adopts else {}) or self._start(ends, now)
-            self._at = self._topic.offsets(new, EARLIEST) | stored
+            self._next_offsets = self._topic.offsets(new, EARLIEST) | stored
             self._topic.assign({partition: self._resume_at(partition) for partition in new})
 
-    def _join(self, stored: Offsets, ends: Offsets, now: float) -> None:
-        if not self._at:
+    def _join_group(self, stored: Offsets, ends: Offsets, now: float) -> None:
+        if not self._next_offsets:
             if not (committed := self._topic.committed([*ends])):
                 self._commit(committed := self._start(ends, now))
-            self._at = self._topic.offsets([*ends], EARLIEST) | committed | stored
-            self._topic.subscribe(self._dealt)
+            self._next_offsets = self._topic.offsets([*ends], EARLIEST) | committed | stored
+            self._topic.subscribe(self._on_assigned)
 
-    def _dealt(self, partitions: list[int]) -> Offsets:
-        """Our own offset is ahead of the group's only after a crash between the two commits."""
+    def _on_assigned(self, partitions: list[int]) -> Offsets:
+        """Where to read newly assigned partitions from.
+
+        The stored offset is ahead of the group's only after a crash between storing and committing.
+        """
         committed = self._topic.committed(partitions)
         for partition in partitions:
-            if committed.get(partition, 0) > self._at.setdefault(partition, 0):
-                self._at[partition] = committed[partition]
+            if committed.get(partition, 0) > self._next_offsets.setdefault(partition, 0):
+                self._next_offsets[partition] = committed[partition]
                 self._last.pop(partition, None)
         return {partition: self._resume_at(partition) for partition in partitions}
 
     def _resume_at(self, partition: int) -> int:
-        return self._last[partition][0] if partition in self._last else self._at[partition]
+        return self._last[partition][0] if partition in self._last else self._next_offsets[partition]
 
     def _start(self, ends: Offsets, now: float) -> Offsets:
         if self.source.starts_at_end:
             return ends
         start = self.source.start_time(now)
-        return self._from(
+        return self._offsets_at(
             EARLIEST if start is None or start == -math.inf else max(int(start * 1000), 0), ends
         )
 
-    def _from(self, moment: int, ends: Offsets) -> Offsets:
+    def _offsets_at(self, moment: int, ends: Offsets) -> Offsets:
         return {p: at if at >= 0 else ends[p] for p, at in self._topic.offsets([*ends], moment).items()}
 
     def _lag(self, ends: Offsets) -> int:
-        return sum(max(ends.get(p, 0) - self._at[p], 0) for p in self._topic.assigned())
+        return sum(max(ends.get(p, 0) - self._next_offsets[p], 0) for p in self._topic.assigned())
 
     def _consume(self, ends: Offsets) -> list[Any]:
         """The next records. A message that holds none is passed over, and counts as rejected."""
         records: list[Any] = []
         gaps: list[_Gap] = []
-        size, before, deadline = 0, dict(self._at), time.monotonic() + self.source.timeout
+        size, before, deadline = 0, dict(self._next_offsets), time.monotonic() + self.source.timeout
         while len(records) < BATCH and size < BATCH_BYTES:
-            messages = self._topic.messages(_POLL if self._at == before else 0)
+            messages = self._topic.messages(_POLL if self._next_offsets == before else 0)
             for message in self._unread(messages, ends, gaps):
-                if (value := message.value()) is not None:  # a tombstone is no event
+                if (value := message.value()) is not None:  # a tombstone is not an event
                     size += len(value)
                     records.append(record_of(value))
                     if isinstance(records[-1], Broken):
                         place = f"offset {message.offset()} of partition {message.partition()}"
                         records[-1] = Broken(f"the message at {place} {records[-1].cause}")
-            moved = self._at != before
+            moved = self._next_offsets != before
             if not self._lag(ends) or (moved and not messages):
                 break
             if not moved and time.monotonic() > deadline:
@@ -149,32 +152,35 @@ class KafkaReader(Reader):
             if partition in moved_elsewhere:
                 continue
             # One with an error marks the partition's end, which may lie past a transaction's closing marker.
-            this = None if message.error() else (offset, message.timestamp()[1])
-            if offset < self._at[partition]:
-                if not this or this != self._last.get(partition):
-                    self._find_place(partition, ends)
+            identity = None if message.error() else (offset, message.timestamp()[1])
+            if offset < self._next_offsets[partition]:
+                if not identity or identity != self._last.get(partition):
+                    self._seek_by_time(partition, ends)
                     moved_elsewhere.add(partition)
                 continue
-            if offset > self._at[partition]:
-                gaps.append(_Gap(partition, self._at[partition], offset))
-            self._at[partition] = offset + 1 if this else offset
-            if this:
-                self._last[partition] = this
+            if offset > self._next_offsets[partition]:
+                gaps.append(_Gap(partition, self._next_offsets[partition], offset))
+            self._next_offsets[partition] = offset + 1 if identity else offset
+            if identity:
+                self._last[partition] = identity
                 unread.append(message)
         return unread
 
-    def _find_place(self, partition: int, ends: Offsets) -> None:
-        """The partition's log is not the one that was read, so go on from a time."""
+    def _seek_by_time(self, partition: int, ends: Offsets) -> None:
+        """The partition's log is not the one that was read, so continue from the last message's time."""
         last = self._last.pop(partition, None)
         ends |= self._topic.offsets([partition], LATEST)
         # Unread messages may share the last one's millisecond, and ids drop those that were read.
         moment = max(last[1] + (0 if self.source.id else 1), 0) if last else EARLIEST
-        self._at |= self._from(moment, {partition: ends[partition]})
-        self._topic.seek(partition, self._at[partition])
+        self._next_offsets |= self._offsets_at(moment, {partition: ends[partition]})
+        self._topic.seek(partition, self._next_offsets[partition])
         self._details["log_replaced"] = self._details.get("log_replaced", 0) + 1
 
     def _count_deleted(self, gaps: list[_Gap]) -> None:
-        """Gaps within the log come of compaction and transactions. One before its start was retention."""
+        """Count messages that retention deleted unread: the gaps before the start of the log.
+
+        Gaps within the log come from compaction and transactions, and are no loss.
+        """
         earliest = self._topic.offsets([*{gap.partition for gap in gaps}], EARLIEST) if gaps else {}
         if lost := sum(max(min(end, earliest[partition]) - first, 0) for partition, first, end in gaps):
             self._details["deleted_before_read"] = self._details.get("deleted_before_read", 0) + lost

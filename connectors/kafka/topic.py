@@ -47,7 +47,7 @@ class Topic:
             yield
         except confluent_kafka.KafkaException as error:
             if self.is_open:
-                self._consumer.poll(0)  # runs the callback that tells a broker's refusal
+                self._consumer.poll(0)  # runs the callback that reports a broker's error
             self.close()
             raise self.failure(error.args[0].str()) from None
 
@@ -69,42 +69,42 @@ class Topic:
         return list(topic.partitions)
 
     def offsets(self, partitions: list[int], moment: int) -> Offsets:
-        """At `EARLIEST`, at `LATEST`, or from a time in milliseconds on: below 0 where nothing is so late."""
-        asked = self._listed(dict.fromkeys(partitions, moment))
-        return self._mapped(self._consumer.offsets_for_times(asked, self._source.timeout))
+        """The offsets at `EARLIEST`, `LATEST` or a time in milliseconds; negative if none is so late."""
+        asked = self._to_partitions(dict.fromkeys(partitions, moment))
+        return self._to_offsets(self._consumer.offsets_for_times(asked, self._source.timeout))
 
     def committed(self, partitions: list[int]) -> Offsets:
-        asked = self._listed(dict.fromkeys(partitions, 0))
+        asked = self._to_partitions(dict.fromkeys(partitions, 0))
         found = self._consumer.committed(asked, self._source.timeout) if asked else []
-        return {partition: at for partition, at in self._mapped(found).items() if at >= 0}
+        return {partition: at for partition, at in self._to_offsets(found).items() if at >= 0}
 
     def commit(self, offsets: Offsets) -> str | None:
-        """Why it was refused, if it was."""
+        """Commit the offsets. Returns the reason if the broker refuses."""
         try:
-            self._mapped(self._consumer.commit(offsets=self._listed(offsets), asynchronous=False))
+            self._to_offsets(self._consumer.commit(offsets=self._to_partitions(offsets), asynchronous=False))
         except self._kafka.KafkaException as error:
             return str(error.args[0].str())
         return None
 
     def assign(self, offsets: Offsets) -> None:
-        self._consumer.incremental_assign(self._listed(offsets))
+        self._consumer.incremental_assign(self._to_partitions(offsets))
 
     def subscribe(self, starts: Callable[[list[int]], Offsets]) -> None:
-        """Join the group. `starts` says where to read the partitions that it deals us."""
+        """Join the group. `starts` says where to read the partitions that it assigns."""
         strategy, protocol = (self._options.get(key, "") for key in _REBALANCING)
-        gradual = "cooperative" in strategy or protocol.lower() == "consumer"
+        incremental = "cooperative" in strategy or protocol.lower() == "consumer"
 
-        def dealt(consumer: Any, partitions: list[Any]) -> None:
-            listed = self._listed(starts([found.partition for found in partitions]))
-            (consumer.incremental_assign if gradual else consumer.assign)(listed)
+        def on_assign(consumer: Any, partitions: list[Any]) -> None:
+            listed = self._to_partitions(starts([found.partition for found in partitions]))
+            (consumer.incremental_assign if incremental else consumer.assign)(listed)
 
-        self._consumer.subscribe([self._source.topic], on_assign=dealt)
+        self._consumer.subscribe([self._source.topic], on_assign=on_assign)
 
     def assigned(self) -> list[int]:
         return [found.partition for found in self._consumer.assignment()]
 
     def seek(self, partition: int, offset: int) -> None:
-        self._consumer.seek(*self._listed({partition: offset}))
+        self._consumer.seek(*self._to_partitions({partition: offset}))
 
     def messages(self, wait: float) -> list[Any]:
         """The next ones. One with an `error()` only marks the end of its partition."""
@@ -114,10 +114,10 @@ class Topic:
                 raise self._kafka.KafkaException(error)
         return messages
 
-    def _listed(self, offsets: Offsets) -> list[Any]:
+    def _to_partitions(self, offsets: Offsets) -> list[Any]:
         return [self._kafka.TopicPartition(self._source.topic, *item) for item in offsets.items()]
 
-    def _mapped(self, listed: list[Any]) -> Offsets:
+    def _to_offsets(self, listed: list[Any]) -> Offsets:
         for found in listed:
             if found.error:
                 raise self._kafka.KafkaException(found.error)
@@ -127,10 +127,10 @@ class Topic:
         silent = logging.Logger("librdkafka")
         silent.addHandler(logging.NullHandler())
         brokers, group = ",".join(self._source.brokers), self._source.group or "guardband"
-        ours = {"bootstrap.servers": brokers, "group.id": group, "error_cb": self._note, "logger": silent}
+        ours = {"bootstrap.servers": brokers, "group.id": group, "error_cb": self._on_error, "logger": silent}
         return _DEFAULTS | self._options | OURS | ours
 
-    def _note(self, error: Any) -> None:
+    def _on_error(self, error: Any) -> None:
         """A broker's refusal comes by callback, while the call that needed the broker only times out."""
         if error.code() != self._kafka.KafkaError._ALL_BROKERS_DOWN:
             self._broker_error = f"; {error.str()}"

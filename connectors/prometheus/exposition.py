@@ -17,7 +17,7 @@ _STEP = 10_000  # lines parsed at once
 
 # Each starts at the end of the line before, since a search for one byte is quick.
 _LONG = re.compile(rb"\n[^\n]{%d}" % (MAX_LINE + 1))
-_NO_SAMPLE = re.compile(
+_INVALID_LINE = re.compile(
     rb"\n(?![ \t\r]*+(?:[#\n{]|\Z|[\w:]++[ \t]*+\{|[\w:]++[ \t]++(?i:[-+.\d]|nan|inf)))(.*)"
 )
 
@@ -27,14 +27,14 @@ class Exposition:
         """`quoted` makes a piece of the page fit for a message."""
         self._page, self._quoted = b"\n" + body, quoted
         ends = (b"# EOF", b"# EOF\n") if "openmetrics" in content_type else (b"# EOF", b"\n")
-        if not self._page.endswith(ends):  # a number cut short would pass for a reset
+        if not self._page.endswith(ends):  # a number cut short would look like a counter reset
             raise SourceError("the page lacks its last newline or `# EOF`: it is cut off or no /metrics page")
         if body.count(b"\n") > MAX_LINES:
             raise SourceError(f"the page has more than {MAX_LINES:,} lines")
         if _LONG.search(self._page):
             raise SourceError(f"the page has a line of more than {MAX_LINE >> 10} KiB")
-        if stray := _NO_SAMPLE.search(self._page):
-            raise self._foreign(stray[1].decode(errors="replace"))
+        if stray := _INVALID_LINE.search(self._page):
+            raise self._format_error(stray[1].decode(errors="replace"))
 
     def spellings(self, name: str) -> set[str]:
         """A counter has `_total` in one format and may lack it in the other."""
@@ -50,13 +50,13 @@ class Exposition:
         found = re.finditer(rb"\n[ \t]*+((?:(%b)[ \t{]|\{).*)" % among, self._page)
         try:
             for name, lines in itertools.groupby(found, itemgetter(2)):
-                # Told their type, the parser makes one family of many lines, and not one of each.
+                # With a TYPE line the parser builds one family for all lines, and not one for each.
                 heading = [f"# TYPE {name.decode()} gauge"] if name else []
                 while some := [line[1].decode() for line in itertools.islice(lines, _STEP)]:
                     for family in text_string_to_metric_families("\n".join(heading + some)):
                         yield from ((one.name, one.labels, float(one.value)) for one in family.samples)
         except (ValueError, IndexError, OverflowError) as error:
-            raise self._foreign(str(error)) from None
+            raise self._format_error(str(error)) from None
 
-    def _foreign(self, cause: str) -> SourceError:
+    def _format_error(self, cause: str) -> SourceError:
         return SourceError(f"the page is not in Prometheus format: {self._quoted(cause)!r}")

@@ -1,4 +1,4 @@
-"""A gauge's sum over targets that are each sampled at their own instants."""
+"""Sums a gauge over targets that are each sampled at different times."""
 
 import numpy as np
 
@@ -6,15 +6,16 @@ from rules.core.frame import Floats, Ints, Mask
 from rules.core.sorted_runs import run_starts
 
 
-def expiry(clock: Ints, time: Floats, longest: float) -> Floats:
-    """When each sample stops standing for its series.
+def expiry(target: Ints, time: Floats, longest: float) -> Floats:
+    """The time until which each sample is the current value of its series.
 
-    Range queries hide staleness markers, so a sample ends when its target is next sampled, with or without
-    it, or else once the target has missed two turns. Samples with one `clock` are taken together.
+    Range queries hide staleness markers. So a sample expires when its target is next scraped, whether or not
+    that scrape has the series, or else once the target has missed two scrapes. Samples with the same `target`
+    come from the same scrapes.
     """
-    order = np.lexsort((time, clock))
-    begins = run_starts(clock[order], time[order])
-    ticks, opens = time[order][begins], run_starts(clock[order][begins])
+    order = np.lexsort((time, target))
+    begins = run_starts(target[order], time[order])
+    ticks, opens = time[order][begins], run_starts(target[order][begins])
     gap = np.where(opens, np.inf, ticks - np.roll(ticks, 1))
     following = np.where(np.roll(opens, -1), np.inf, np.roll(ticks, -1))
     until = np.empty(len(time))
@@ -22,8 +23,8 @@ def expiry(clock: Ints, time: Floats, longest: float) -> Floats:
     return until
 
 
-def standing(first: Ints, end: Ints, value: Floats, rows: int) -> tuple[Floats, Mask]:
-    """The sum in each row of the values that stand from row `first` until `end`, and whether there is any."""
+def held_sum(first: Ints, end: Ints, value: Floats, rows: int) -> tuple[Floats, Mask]:
+    """For each row, the sum of the values that hold from row `first` until `end`, and whether any does."""
     total, some = np.zeros(rows), np.zeros(rows, bool)
     while (live := first < end).any():
         first, end, value = first[live], end[live], value[live]

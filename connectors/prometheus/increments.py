@@ -1,6 +1,6 @@
-"""What is new in a page of samples, given the last sample of each series.
+"""Computes the increments in a page of samples, given the last sample of each series.
 
-Only stored samples are compared: nothing is extrapolated, so every increment is a whole count.
+Only stored samples are compared. Nothing is extrapolated, so every increment is a whole count.
 """
 
 import base64
@@ -19,26 +19,26 @@ from rules.core.frame import Floats, Ints, Mask
 from rules.core.sorted_runs import run_ends, run_starts
 
 Keys = NDArray[np.uint64]
-Memory = NDArray[np.void]
+LastSamples = NDArray[np.void]
 """The last sample of each series, in the order of its key."""
 
 SKEW = 10.0
-"""A sample bears the time when its scrape began, and a scrape may take this long by default."""
+"""A sample is stamped with the start of its scrape, and a scrape may take this long by default."""
 DIP = 7 / 8
 """Within `SKEW`, a counter that keeps this share of its value was only read out of order."""
 REPLICAS = 5
-"""A dip has a sample from each replica that is behind."""
+"""The most consecutive samples in a dip, which has one from each Prometheus replica that is behind."""
 
 _LAST = np.dtype([("key", "<u8"), ("time", "<f8"), ("value", "<f8"), ("created", "<f8")])
 
 
-def packed(memory: Memory) -> str:
+def packed(memory: LastSamples) -> str:
     """Text for a cursor: about 15 bytes for each series, since times and small counts compress well."""
     planes = memory.view(np.uint8).reshape(-1, _LAST.itemsize).T.tobytes()
     return base64.b64encode(pa.compress(planes, "zstd", asbytes=True)).decode()
 
 
-def unpacked(text: str, count: int) -> Memory:
+def unpacked(text: str, count: int) -> LastSamples:
     if not count:
         return np.empty(0, _LAST)
     planes = pa.decompress(base64.b64decode(text), count * _LAST.itemsize, "zstd", asbytes=True)
@@ -60,8 +60,8 @@ def identity(labels: dict[str, str]) -> bytes:
     return orjson.dumps(labels, option=orjson.OPT_SORT_KEYS)
 
 
-def recalled(memory: Memory, keys: Keys) -> Memory:
-    """The last sample of each key. One that was never seen stood at 0, infinitely long ago."""
+def last_samples(memory: LastSamples, keys: Keys) -> LastSamples:
+    """The last sample of each key. A key that was never seen gets the value 0 at time -inf."""
     last = np.zeros(len(keys), _LAST)
     last["time"] = -np.inf
     if len(memory):
@@ -71,7 +71,7 @@ def recalled(memory: Memory, keys: Keys) -> Memory:
 
 
 class CounterSteps(NamedTuple):
-    """Samples that were not seen before, each beside the one before it."""
+    """New samples, each with the previous sample of its series."""
 
     owner: Ints
     time: Floats
@@ -88,14 +88,14 @@ class CounterSteps(NamedTuple):
 
 
 def advance(
-    memory: Memory, samples: Samples, keys: Keys, usable: Mask, merged: Mask
-) -> tuple[CounterSteps, Memory]:
-    """The steps that the usable samples take, and the memory after them. Pages may overlap at will.
+    memory: LastSamples, samples: Samples, keys: Keys, usable: Mask, merged: Mask
+) -> tuple[CounterSteps, LastSamples]:
+    """The steps to each new usable sample, and the updated last samples. Pages may overlap.
 
-    `merged` marks the counters whose samples may come from several replicas of Prometheus. A dip between two
-    of them is levelled, since as a restart it would bring in the counter's whole life again.
+    `merged` marks the counters whose samples may come from several Prometheus replicas. A small dip between
+    two of those is flattened, since as a reset it would count the counter's whole value again.
     """
-    last = recalled(memory, keys)
+    last = last_samples(memory, keys)
     new = np.flatnonzero(usable & (samples.time > last["time"][samples.owner]))
     new = new[np.lexsort((samples.time[new], keys[samples.owner[new]]))]
     new = new[run_starts(keys[samples.owner[new]], samples.time[new])]
@@ -111,8 +111,8 @@ def advance(
         after["value"][dips] = before["value"][dips]
     else:
         before = np.where(begins, last[owner], np.roll(after, 1))
-    reborn = (after["created"] > before["created"]) & (before["created"] > 0)
-    reset = (after["value"] < before["value"]) | reborn
+    recreated = (after["created"] > before["created"]) & (before["created"] > 0)
+    reset = (after["value"] < before["value"]) | recreated
     both = np.concatenate([after[run_ends(begins)], memory])
     steps = CounterSteps(owner, after["time"], after["value"], before["time"], before["value"], reset)
     return steps, both[np.unique(both["key"], return_index=True)[1]]
@@ -128,10 +128,10 @@ class HistogramBuckets(NamedTuple):
 
 
 def buckets(steps: CounterSteps, histogram: Ints, edge: Floats) -> HistogramBuckets:
-    """New observations by bucket. `histogram` and `edge` say for each series what it is a bucket of.
+    """The new observations in each bucket. For each series, `histogram` and `edge` identify its bucket.
 
-    A histogram restarts as a whole, even if some buckets have already passed their old counts. An edge that
-    its last reading lacked is left out once, which only makes that step's buckets wider.
+    A histogram resets as a whole, even if some buckets have already passed their old counts. An edge that the
+    previous reading lacked is skipped once, which only makes that step's buckets wider.
     """
     steps = steps.where(np.lexsort((edge[steps.owner], steps.time, histogram[steps.owner])))
     begins = run_starts(histogram[steps.owner], steps.time)

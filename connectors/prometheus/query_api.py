@@ -24,16 +24,16 @@ MAX_SAMPLES = 4_000_000
 """In one page, over all selectors."""
 FIRST_PAGE, LONGEST_PAGE = 15 * MINUTE, 6 * HOUR
 MANY_SERIES = 5000
-"""With more, a whole first page after a pause would often be too large, and be asked for in vain."""
+"""With more series, the first page is short, since one of `FIRST_PAGE` would often be too large."""
 BASELINE = 10 * MINUTE
 """How far before the start a series' last value is looked for."""
 LAG = HOUR
 """How far behind our clock a feed may run, as remote writes do while they catch up."""
 YOUNG = 10 * MINUTE
-"""A process older than this at its first scrape was serving before Prometheus looked."""
+"""A process older than this at its first scrape was already serving before Prometheus found it."""
 OLDEST, SEARCH = 3600 * DAY, 30 * DAY
-"""Where the beginning is looked for, and in what steps. Cortex and its kin refuse a much longer range."""
-_FOREIGN = "the reply is not that of Prometheus; `url` is the part before /api/v1"
+"""How far back the first sample is searched for, and in what steps. Cortex refuses much longer ranges."""
+_NOT_PROMETHEUS = "the reply is not that of Prometheus; `url` is the part before /api/v1"
 
 
 class _Found(NamedTuple):
@@ -57,8 +57,10 @@ class Prometheus(Metrics):
 
 
 class PrometheusReader(Reader):
-    """Pages overlap, and a sample is new if it is later than the last of its series. So it does not matter
-    whether a range includes its left edge, as in Prometheus 2, or not, as in 3."""
+    """Reads overlapping pages. A sample is new if it is later than the last one of its series.
+
+    So it does not matter whether a range includes its left edge, as in Prometheus 2, or not, as in 3.
+    """
 
     def __init__(self, source: Prometheus, folder: Path) -> None:
         self.source, self.client = source, source.client(folder)
@@ -79,7 +81,9 @@ class PrometheusReader(Reader):
                     raise
                 span = (end - begin) / 4
                 continue
-            batch = readings.take(samples, partial(self._older, samples, window, not len(readings.memory)))
+            batch = readings.take(
+                samples, partial(self._preexisting, samples, window, not len(readings.memory))
+            )
             through = max(through, end)
             yield replace(batch, cursor=readings.cursor() | {"through": through})
             if end >= now:
@@ -89,7 +93,7 @@ class PrometheusReader(Reader):
 
     def probe(self) -> str:
         found = {name: self._query(f"count({selector})") for name, selector in self.source.selectors.items()}
-        with _understood():
+        with _expecting_prometheus():
             counts = {name: int(result[0]["value"][1]) if result else 0 for name, result in found.items()}
         return self.source.matches(counts)
 
@@ -100,30 +104,31 @@ class PrometheusReader(Reader):
         start = self.source.start_time(now)
         if start is None or start > -math.inf:
             return now if start is None else start
-        nothing = now - OLDEST
-        while nothing < now and not self._has_series(nothing, nothing + SEARCH):
-            nothing += SEARCH
-        something = min(nothing + SEARCH, now)
-        while something - nothing > HOUR:
-            middle = (nothing + something) // 2
-            nothing, something = (
-                (nothing, middle) if self._has_series(nothing, middle) else (middle, something)
+        empty_until = now - OLDEST
+        while empty_until < now and not self._has_series(empty_until, empty_until + SEARCH):
+            empty_until += SEARCH
+        found_by = min(empty_until + SEARCH, now)
+        while found_by - empty_until > HOUR:
+            middle = (empty_until + found_by) // 2
+            empty_until, found_by = (
+                (empty_until, middle) if self._has_series(empty_until, middle) else (middle, found_by)
             )
-        return min(nothing, now)
+        return min(empty_until, now)
 
     def _has_series(self, begin: float, end: float) -> bool:
-        """By metrics' names, since VictoriaMetrics lists a label even where there is no series."""
+        """Asks for metric names, since VictoriaMetrics lists other labels even where there is no series."""
         match = [*map(str, self.source.selectors.values())]
         asked = {"match[]": match, "start": f"{begin:.3f}", "end": f"{end:.3f}"}
         return bool(self._ask("GET", "label/__name__/values", params=asked))
 
-    def _older(
-        self, samples: Samples, window: tuple[float, float], opening: bool, owner: Ints, time: Floats
+    def _preexisting(
+        self, samples: Samples, window: tuple[float, float], first_read: bool, owner: Ints, time: Floats
     ) -> Mask:
-        """Which of these series, first seen at these times, hold counts from before anyone looked.
+        """Which of these series, first seen at these times, hold counts from before their first scrape.
 
-        A series that its target lacked a scrape earlier is new. So is one of a new target, unless the process
-        is old (it was relabelled, or only now discovered), or its samples are the first that we ever find.
+        A series that its target lacked a scrape earlier is new. So is a series of a new target, unless the
+        process is old (it was relabelled, or only now discovered), or these are the first samples that the
+        source finds.
         """
         instances = {samples.series[at].labels.get("instance", "") for at in owner}
         among = (Matcher("instance", "=~", "|".join(map(re.escape, sorted(instances)))),)
@@ -131,10 +136,10 @@ class PrometheusReader(Reader):
         for name in ("up", "process_start_time_seconds"):
             for labels, times, values in self._range(Selector(name, among), *window):
                 targets[labels.get("instance")].append((name, labels, times, values))
-        dawn = samples.time.min() + self.source.overlap if opening else -math.inf
+        first_scrapes_end = samples.time.min() + self.source.overlap if first_read else -math.inf
 
-        def older(series: Series, seen: float) -> bool:
-            old = seen <= dawn
+        def is_preexisting(series: Series, seen: float) -> bool:
+            old = seen <= first_scrapes_end
             for name, labels, times, values in targets.get(series.labels.get("instance"), ()):
                 if labels.items() <= series.labels.items():
                     if name == "up" and seen in times and values[times < seen].any():
@@ -142,7 +147,9 @@ class PrometheusReader(Reader):
                     old |= name != "up" and bool((values[times == seen] < seen - YOUNG).any())
             return old
 
-        return np.array([older(samples.series[at], seen) for at, seen in zip(owner, time, strict=True)], bool)
+        return np.array(
+            [is_preexisting(samples.series[at], seen) for at, seen in zip(owner, time, strict=True)], bool
+        )
 
     def _samples(self, begin: float, end: float) -> Samples:
         series, times, values = [], [np.empty(0)], [np.empty(0)]
@@ -161,22 +168,22 @@ class PrometheusReader(Reader):
         span = math.ceil((end - begin) * 1000)
         result = self._query(f"{selector}[{span}ms]", time=f"{end:.3f}")
         if not all(isinstance(found, _Found | dict) for found in result):
-            raise SourceError(_FOREIGN)
+            raise SourceError(_NOT_PROMETHEUS)
         return [found for found in result if isinstance(found, _Found)]  # the rest are native histograms
 
     def _query(self, query: str, **more: str) -> Any:
         form = {"query": query, "timeout": f"{self.source.timeout:.3f}", **more}
         data = self._ask("POST", "query", data=form)
-        with _understood():
+        with _expecting_prometheus():
             return list(data["result"] or ())
 
     def _ask(self, method: str, path: str, **request: Any) -> Any:
         reply = self.client.json(method, f"/api/v1/{path}", _compact, **request)
         if not isinstance(reply, dict) or reply.get("status") != "success":
-            raise SourceError(_FOREIGN)
-        # A series that is missing now would later pass for a new one.
-        if doubt := reply.get("warnings") or (reply.get("isPartial") and "isPartial"):
-            raise SourceError(f"the reply may be incomplete: {self.client.quoted(str(doubt))}")
+            raise SourceError(_NOT_PROMETHEUS)
+        # A series that is missing now would later be mistaken for a new one.
+        if warning := reply.get("warnings") or (reply.get("isPartial") and "isPartial"):
+            raise SourceError(f"the reply may be incomplete: {self.client.quoted(str(warning))}")
         return reply.get("data")
 
 
@@ -184,15 +191,15 @@ def _compact(found: dict[str, Any]) -> Any:
     """A series' samples as arrays, which are a tenth the size of their lists."""
     if not isinstance(found.get("values"), list) or not found["values"]:
         return found
-    with _understood():
+    with _expecting_prometheus():
         found["metric"].pop("__name__", None)
         times, values = zip(*found["values"], strict=True)
         return _Found(found["metric"], np.array(times, float), np.array(list(map(float, values))))
 
 
 @contextmanager
-def _understood() -> Iterator[None]:
+def _expecting_prometheus() -> Iterator[None]:
     try:
         yield
     except (AttributeError, LookupError, TypeError, ValueError):
-        raise SourceError(_FOREIGN) from None
+        raise SourceError(_NOT_PROMETHEUS) from None

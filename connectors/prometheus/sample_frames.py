@@ -1,4 +1,4 @@
-"""Pages of samples into frames, with the cursor that makes each sample count once."""
+"""Converts pages of samples to frames, with a cursor that makes each sample count once."""
 
 from collections.abc import Callable, Hashable, Iterable
 from typing import Any
@@ -26,27 +26,27 @@ CURSOR_KEYS = ("since", "matched", "resets", "series", "last")
 
 
 def rewound(cursor: dict[str, Any], now: float) -> dict[str, Any]:
-    """The cursor, in which samples and selectors from after `now` date from just before it."""
+    """The cursor, with every time after `now` moved to just before it."""
     memory, latest = increments.unpacked(cursor["last"], cursor["series"]), now - 1e-3
     memory["time"] = np.minimum(memory["time"], latest)
-    since = {mark: min(time, latest) for mark, time in cursor["since"].items()}
+    since = {key: min(time, latest) for key, time in cursor["since"].items()}
     return cursor | {"since": since, "last": increments.packed(memory)}
 
 
 class SampleFrames:
-    """All that is remembered of a source's series. A selector that the cursor lacks counts from `since`."""
+    """The state of a source's series between reads. A selector that is new counts from `since`."""
 
     def __init__(self, source: Metrics, cursor: Any, since: float, hold: float) -> None:
         self.source, self.hold, saved = source, hold, cursor or {}
         self.memory = increments.unpacked(saved.get("last", ""), saved.get("series", 0))
         self.resets: int = saved.get("resets", 0)
         url = source.url.get_secret_value()
-        self.marks = {
+        self.field_keys = {
             name: digest(f"{name} {source.metrics[name]} {selector} {url}".encode()).hex()
             for name, selector in source.selectors.items()
         }
         known = saved.get("since", {})
-        self.since: dict[str, float] = {mark: known.get(mark, since) for mark in self.marks.values()}
+        self.since: dict[str, float] = {key: known.get(key, since) for key in self.field_keys.values()}
         self.added = self.since.keys() != known.keys()
         self.matched = self.since.keys() & saved.get("matched", ())
 
@@ -62,11 +62,14 @@ class SampleFrames:
     def forget(self, before: float) -> None:
         self.memory = self.memory[self.memory["time"] >= before]
 
-    def take(self, samples: Samples, older: Callable[[Ints, Floats], Mask] | None = None) -> Batch:
-        """Rows for what is new. A series counts from 0 at first sight, unless `older` says of it and that
-        time that it was counting before anyone looked."""
-        marks = [self.marks[series.field] for series in samples.series]
-        names = (mark.encode() + identity(s.labels) for mark, s in zip(marks, samples.series, strict=True))
+    def take(self, samples: Samples, is_preexisting: Callable[[Ints, Floats], Mask] | None = None) -> Batch:
+        """The rows for the new samples.
+
+        A counter that is seen for the first time counts from 0, unless `is_preexisting`, given its series and
+        that time, says that it was already counting before it was first scraped.
+        """
+        field_keys = [self.field_keys[series.field] for series in samples.series]
+        names = (key.encode() + identity(s.labels) for key, s in zip(field_keys, samples.series, strict=True))
         keys = np.frombuffer(b"".join(map(digest, names)), "<u8")
         metrics = self.source.metrics
         metric = np.array([metrics[series.field] for series in samples.series], str)
@@ -75,13 +78,13 @@ class SampleFrames:
         steps, self.memory = increments.advance(self.memory, samples, keys, usable, ~gauge & samples.merged)
         self.forget(samples.time.max(initial=-np.inf) - REMEMBER)
         check_series(len(self.memory))
-        self.matched |= set(marks)
+        self.matched |= set(field_keys)
 
-        since = np.array([self.since[mark] for mark in marks])[steps.owner]
+        since = np.array([self.since[key] for key in field_keys])[steps.owner]
         steps = steps.where(np.where(gauge[steps.owner], steps.time >= since, steps.time > since))
         unseen = np.isinf(steps.time_before) & ~gauge[steps.owner]
-        if older and steps.value[unseen].any():
-            unseen[unseen] = older(steps.owner[unseen], steps.time[unseen])
+        if is_preexisting and steps.value[unseen].any():
+            unseen[unseen] = is_preexisting(steps.owner[unseen], steps.time[unseen])
             steps = steps.where(~unseen)
 
         page = _Page(self.source, samples)
@@ -93,7 +96,7 @@ class SampleFrames:
             parts.append(rows)
             self.resets += resets
         details: dict[str, Any] = {"series": len(self.memory), "resets": self.resets}
-        if never := [name for name, mark in self.marks.items() if mark not in self.matched]:
+        if never := [name for name, key in self.field_keys.items() if key not in self.matched]:
             details["never_matched"] = {name: str(self.source.selectors[name]) for name in never}
         if not usable.all():
             details["no_counts"] = sorted({samples.series[at].field for at in set(samples.owner[~usable])})
@@ -122,7 +125,7 @@ def _edge(series: Series) -> float:
 
 
 class _Page:
-    """Series that agree in every declared label are one group, and a row is a group at one time."""
+    """Series that agree in every declared label form a group, and a row is a group at one time."""
 
     def __init__(self, source: Metrics, samples: Samples) -> None:
         self.source, self.samples = source, samples
@@ -147,7 +150,7 @@ class _Page:
         rows = np.unique(self.group[steps.owner] + 1j * steps.time)
         found: Rows = {_GROUP: rows.real.astype(np.int64), TIME: rows.imag}
         for name in self.source.gauges:
-            clock, _ = _numbered(
+            target, _ = _numbered(
                 (series.labels.get("job"), series.labels.get("instance") or at)
                 for at, series in enumerate(samples.series)
             )
@@ -155,9 +158,9 @@ class _Page:
             owner, time = samples.owner[mine], samples.time[mine]
             first, end = (
                 np.searchsorted(rows, self.group[owner] + 1j * moment)
-                for moment in (time, gauges.expiry(clock[owner], time, hold))
+                for moment in (time, gauges.expiry(target[owner], time, hold))
             )
-            total, some = gauges.standing(first, end, samples.value[mine], len(rows))
+            total, some = gauges.held_sum(first, end, samples.value[mine], len(rows))
             bounded = np.sign(np.abs(total)) if self.source.event_fields[name].type == "bool" else total
             found[name] = pa.array(bounded, mask=~some)
         return found

@@ -20,7 +20,7 @@ from rules.spec.settings import Problem
 _ACCEPT = "text/plain;version=0.0.4;q=0.7,application/openmetrics-text;version=1.0.0;q=0.5,*/*;q=0.1"
 _ACCEPT_ANY_NAME = f"text/plain;version=1.0.0;escaping=allow-utf-8,{_ACCEPT}"
 _EPOCH_FROM = 1e9
-"""A smaller `_created` is no time, but a count of things that were created."""
+"""A smaller `_created` is not a time, but a count of things that were created."""
 
 
 class Scrape(Metrics):
@@ -77,25 +77,27 @@ class ScrapeReader(Reader):
         for field, selector in selectors.items():
             for name in page.spellings(selector.name):
                 wanted[name].append((field, selector))
-        births = {name: re.sub("_(total|bucket|count|sum)$", "", name) + "_created" for name in wanted}
-        telling = set(births.values())
+        created_name_of = {
+            name: re.sub("_(total|bucket|count|sum)$", "", name) + "_created" for name in wanted
+        }
+        created_names = set(created_name_of.values())
         found, values, created = [], [], {}
-        for name, labels, value in page.samples({*wanted, *telling}):
-            if name in telling and value > _EPOCH_FROM:
-                created[name, _but_le(labels)] = value
+        for name, labels, value in page.samples({*wanted, *created_names}):
+            if name in created_names and value > _EPOCH_FROM:
+                created[name, _without_le(labels)] = value
             for field, selector in wanted.get(name, ()):
                 if selector.matches(labels):
-                    found.append((field, labels, births[name]))
+                    found.append((field, labels, created_name_of[name]))
                     values.append(value)
                     check_series(len(found))
         series = [
-            Series(field, labels, created.get((birth, _but_le(labels)), 0) if created else 0)
-            for field, labels, birth in found
+            Series(field, labels, created.get((created_name, _without_le(labels)), 0) if created else 0)
+            for field, labels, created_name in found
         ]
         return Samples(
             series, np.arange(len(series)), np.full(len(series), now, float), np.array(values, float)
         )
 
 
-def _but_le(labels: dict[str, str]) -> frozenset[tuple[str, str]]:
+def _without_le(labels: dict[str, str]) -> frozenset[tuple[str, str]]:
     return frozenset(item for item in labels.items() if item[0] != "le")

@@ -1,4 +1,7 @@
-"""Where a SQL source reads on from: a floor below the newest row, and which rows above it were read."""
+"""A SQL source's cursor: a floor below the newest row, and hashes of the rows above it that were read.
+
+Transactions commit out of order, so each read starts again from the floor, and skips the rows that it knows.
+"""
 
 import base64
 import bisect
@@ -32,9 +35,9 @@ _TYPES: dict[str, Callable[[str], Any]] = {
 }
 _UNSORTED = re.compile(r"[1-9][0-9]{0,7}$|[0-9]{1,2}([-/. ])([0-9]{1,2}|[A-Za-z]{3,9})\1[0-9]{2}")
 """Numbers, of which 10 sorts before 9, and dates that do not start with the year."""
-_MARK = 8
+_HASH_BYTES = 8
 _EPOCH_FROM = 1e8
-"""A smaller number is no time."""
+"""A smaller number is not taken for an epoch time."""
 
 
 class Overlap(NamedTuple):
@@ -43,7 +46,7 @@ class Overlap(NamedTuple):
     """Whether the amount is in seconds, and not in the cursor's own unit."""
 
 
-def _moment(value: Any, zone: str) -> float | None:
+def _timestamp(value: Any, zone: str) -> float | None:
     """The time that a date, or a date written as text, stands for."""
     if isinstance(value, date) or (isinstance(value, str) and value[4:5] == "-"):
         with suppress(ValueError):
@@ -53,10 +56,10 @@ def _moment(value: Any, zone: str) -> float | None:
 
 
 def as_cursor(moment: float, like: Any, zone: str) -> Any:
-    """A time in the form of the cursor's values, rounded down; None if they are no times."""
+    """A time in the same form as the cursor value `like`, rounded down. None if that is not a time."""
     if isinstance(like, int | float | Decimal):
         return math.floor(moment * per_second(like)) if like >= _EPOCH_FROM else None
-    if _moment(like, zone) is None:
+    if _timestamp(like, zone) is None:
         return None
     offset = datetime.fromisoformat(str(like)).tzinfo
     when = (datetime.fromtimestamp(0, UTC) + timedelta(seconds=moment)).astimezone(offset or ZoneInfo(zone))
@@ -66,9 +69,9 @@ def as_cursor(moment: float, like: Any, zone: str) -> Any:
 
 
 def floor_below(value: Any, overlap: Overlap | None, now: float, zone: str) -> Any:
-    """The lowest cursor that a row may have which commits after one with this value.
+    """The lowest cursor value that a row may have if it commits after a row with this value.
 
-    A time counts as `now` at most, or one row stamped in the future would hide all that follow.
+    A time is capped at `now`, or one row stamped in the future would hide all that follow.
     """
     if type(value).__name__ not in _TYPES:
         raise SourceError(f"`cursor` must be a time, a number or text, and is a {type(value).__name__}")
@@ -79,10 +82,11 @@ def floor_below(value: Any, overlap: Overlap | None, now: float, zone: str) -> A
             if value < _EPOCH_FROM:
                 raise SourceError(f"`cursor` holds numbers such as {value}, so `overlap` must be a number")
             return as_cursor(min(float(value) / per_second(value), now) - overlap.amount, value, zone)
-        like_epoch = _EPOCH_FROM <= value / per_second(value) <= now + DAY  # of which 1000 may be an instant
-        usual = max(1000, 60 * per_second(value) * like_epoch)
-        return math.floor(value) - math.ceil(overlap.amount if overlap else usual)
-    moment = _moment(value, zone)
+        # In epoch milliseconds or finer, an overlap of 1000 would be too short, so those get a minute.
+        like_epoch = _EPOCH_FROM <= value / per_second(value) <= now + DAY
+        default_overlap = max(1000, 60 * per_second(value) * like_epoch)
+        return math.floor(value) - math.ceil(overlap.amount if overlap else default_overlap)
+    moment = _timestamp(value, zone)
     if overlap and (moment is None or not overlap.timed):
         fix = "remove `overlap`" if moment is None else "`overlap` must be a duration such as 5m"
         raise SourceError(f"`cursor` holds values such as {str(value)[:40]!r}, so {fix}")
@@ -102,26 +106,26 @@ class Position:
     def __init__(self, saved: Any) -> None:
         self.floor = _TYPES[saved["type"]](saved["floor"]) if saved and "floor" in saved else None
         seen = base64.b64decode(saved["seen"]) if saved else b""
-        self._expected = Counter(seen[at : at + _MARK] for at in range(0, len(seen), _MARK))
+        self._expected = Counter(seen[at : at + _HASH_BYTES] for at in range(0, len(seen), _HASH_BYTES))
         self._values: list[Any] = []
-        self._marks: list[bytes] = []
+        self._hashes: list[bytes] = []
 
     def advance(self, rows: Sequence[Any], column: int, floor: Any) -> Sequence[Any]:
         """Those of the next rows, in the order of `column`, that were not read before."""
-        if isinstance(floor, str) and floor == rows[-1][column]:  # text that is no time
+        if isinstance(floor, str) and floor == rows[-1][column]:  # text that is not a time
             self._check_order([row[column] for row in rows])
         if self.floor is None or floor > self.floor:
             self.floor = floor
         above = bisect.bisect_left(rows, self.floor, key=lambda row: row[column])
-        marks = [_mark(row) for row in (rows if self._expected else rows[above:])]
+        hashes = [_row_hash(row) for row in (rows if self._expected else rows[above:])]
         new = rows
         if self._expected:
-            new = [row for row, mark in zip(rows, marks, strict=True) if not self._was_read(mark)]
+            new = [row for row, row_hash in zip(rows, hashes, strict=True) if not self._was_read(row_hash)]
         stale = bisect.bisect_left(self._values, self.floor)
-        self._values[:stale], self._marks[:stale] = [], []
+        self._values[:stale], self._hashes[:stale] = [], []
         self._values += [row[column] for row in rows[above:]]
-        self._marks += marks[len(marks) - len(rows[above:]) :]
-        if len(self._marks) > MAX_OVERLAP_ROWS:
+        self._hashes += hashes[len(hashes) - len(rows[above:]) :]
+        if len(self._hashes) > MAX_OVERLAP_ROWS:
             raise SourceError(
                 f"over {MAX_OVERLAP_ROWS:,} rows lie within `overlap`; shorten it, or use a finer `cursor`"
             )
@@ -136,11 +140,11 @@ class Position:
                 "or use a time or a number"
             )
 
-    def _was_read(self, mark: bytes) -> bool:
-        """Equal rows are counted, so that one more of them is new."""
-        copies = self._expected.pop(mark, 0)
+    def _was_read(self, row_hash: bytes) -> bool:
+        """Whether this row was read before. Identical rows are counted, so that an extra copy is new."""
+        copies = self._expected.pop(row_hash, 0)
         if copies > 1:
-            self._expected[mark] = copies - 1
+            self._expected[row_hash] = copies - 1
         return copies > 0
 
     def caught_up(self) -> None:
@@ -148,12 +152,12 @@ class Position:
         self._expected.clear()
 
     def saved(self) -> dict[str, str]:
-        seen = {"seen": base64.b64encode(b"".join([*self._marks, *self._expected.elements()])).decode()}
+        seen = {"seen": base64.b64encode(b"".join([*self._hashes, *self._expected.elements()])).decode()}
         if self.floor is None:
             return seen
         return {"floor": str(self.floor), "type": type(self.floor).__name__} | seen
 
 
-def _mark(row: Any) -> bytes:
+def _row_hash(row: Any) -> bytes:
     """By `str`, since the `repr` of a time differs from one driver's version to the next."""
     return xxh3_64_digest("\0".join(map(str, row)).encode(errors="replace"))

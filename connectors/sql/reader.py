@@ -43,7 +43,7 @@ class SqlReader(Reader):
                 position.floor = self._start(connection, at_end, now)
             result = self._select(connection, position.floor, lambda q, c: q.order_by(c), stream=True)
             names = list(result.keys())
-            column = self._checked(names)
+            column = self._cursor_column(names)
             for rows, more in self._chunks(result):
                 if rows:
                     floor = floor_below(rows[-1][column], source.overlap, now, source.timezone)
@@ -59,7 +59,7 @@ class SqlReader(Reader):
     def probe(self) -> str:
         with self._database.connected() as connection:
             result = self._select(connection, None, lambda q, c: q.order_by(c.desc()).limit(1))
-            column, row = self._checked(list(result.keys())), result.first()
+            column, row = self._cursor_column(list(result.keys())), result.first()
         if row is None:
             return "the query runs, and has no rows yet"
         floor_below(row[column], self.source.overlap, time.time(), self.source.timezone)
@@ -71,15 +71,15 @@ class SqlReader(Reader):
     def _chunks(self, result: Any) -> Iterator[tuple[Sequence[Any], bool]]:
         """Rows, and whether more may follow. Fetches start small, since rows may hold whole prompts."""
         with closing(result):
-            rows = list(result.fetchmany(1))  # SQLAlchemy holds this one
-            width, step, size = _width(rows) if rows else 1.0, 1, 0.0
+            rows = list(result.fetchmany(1))  # SQLAlchemy has buffered the first row
+            width, step, size = _bytes_per_row(rows) if rows else 1.0, 1, 0.0
             while True:
                 step = max(min(8 * step, CHUNK - len(rows), int(CHUNK_BYTES / 4 / width)), 1)
                 fetched = self._fetch(result, step)
                 rows += fetched
                 if len(fetched) < step:
                     break
-                width = _width(fetched)
+                width = _bytes_per_row(fetched)
                 if (size := size + width * step) >= CHUNK_BYTES or len(rows) >= CHUNK:
                     yield rows, True
                     rows, size = [], 0.0
@@ -130,17 +130,17 @@ class SqlReader(Reader):
     def _everything(self) -> Any:
         return sa.select(sa.text("*")).select_from(self._query.columns().subquery("q"))
 
-    def _checked(self, names: list[str]) -> int:
-        """The cursor's place among the columns. A declared one that they lack would be absent for ever."""
+    def _cursor_column(self, names: list[str]) -> int:
+        """The index of the cursor column. Also checks that the result has every declared column."""
         source, columns = self.source, field_columns(self.source)
         fields = [columns[name] for name in source.fields if not (name == "replica" and source.per_replica)]
         for name in (source.cursor, *key_columns(source), *fields):
-            if not _holding(name, names):
+            if not _columns_for(name, names):
                 raise SourceError(f"the query's result has an {unknown('column', name, names)}")
-        return _holding(source.cursor, names)[0]
+        return _columns_for(source.cursor, names)[0]
 
     def _typed(self, names: list[str], rows: Sequence[Any], now: float, first_row: int) -> Batch:
-        read = sorted({at for name in wanted(self.source) for at in _holding(name, names)})
+        read = sorted({at for name in wanted(self.source) for at in _columns_for(name, names)})
         try:
             table = pa.table(
                 [pa.array(list(map(itemgetter(at), rows))) for at in read], [names[at] for at in read]
@@ -154,17 +154,17 @@ class SqlReader(Reader):
 
 
 def _statement(query: str) -> sa.TextClause:
-    """SQLAlchemy would take `"a":1` for a parameter, and not `:cursor::date`."""
+    """Escape colons. SQLAlchemy would take `"a":1` for a parameter, and would miss `:cursor::date`."""
     query = re.sub(r"(?<![:\w\\]):(?!cursor\b)(?=\w)", r"\\:", query.strip().rstrip(";"))
     return sa.text(re.sub(r"(?<![:\w\\]):cursor(?=::)", "(:cursor)", query) + "\n")
 
 
-def _width(rows: Sequence[Any]) -> float:
+def _bytes_per_row(rows: Sequence[Any]) -> float:
     """About how many bytes one of these rows holds."""
     some = rows[:: len(rows) // 8 + 1]
     return sum(len(str(cell)) for row in some for cell in row) / len(some) + 1
 
 
-def _holding(path: str, names: list[str]) -> list[int]:
+def _columns_for(path: str, names: list[str]) -> list[int]:
     """The columns that have this name, or that a dotted path starts in."""
     return [at for start in roots(path) for at in places(start, names)]

@@ -1,4 +1,4 @@
-"""A first file of rules, drafted from a sample."""
+"""Drafts a first configuration from a sample, for `guardband init`."""
 
 import re
 from pathlib import Path

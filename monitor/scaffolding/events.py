@@ -99,7 +99,11 @@ def _paths(record: Any, prefix: str) -> Iterator[str]:
 
 
 def _typed(name: str, column: pa.Array, commas: bool | None) -> Column:
-    """A few bad cells do not make a column text; a leading zero does. A column with a 2 is no bool."""
+    """Infer a column's type.
+
+    A few bad cells do not make it text, but a leading zero does. A column with a number above 1 is not a
+    bool.
+    """
     text = cells.texts(column).values.drop_null()
     distinct = len(text.unique())
     if not pc.any(pc.match_substring_regex(text, r"^0[0-9]")).as_py():
@@ -130,7 +134,7 @@ def _reads_as_time(column: Column, pattern: str | None = None) -> bool:
     return True
 
 
-def _formats(column: Column) -> list[str]:
+def _time_format_lines(column: Column) -> list[str]:
     """The lines for each pattern that reads the whole column."""
     if not pc.all(pc.match_substring_regex(cells.texts(column.cells[:20]).values, _DATED)).as_py():
         return []
@@ -144,14 +148,14 @@ def _all_digits(column: Column) -> bool:
 
 def _time(columns: list[Column]) -> tuple[Column | None, list[str]]:
     named = [column for column in columns if _TIME.fullmatch(column.name)]
-    # Digits alone may be a postcode or a phone number, so they need a name that speaks of time.
+    # Digits alone may be a postcode or a phone number, so they count only under a name that suggests a time.
     dated = [column for column in columns if column.kind == "text" and not _all_digits(column)]
     for column in named + dated:
         key = f"time: {quoted(column.name)}"
         chosen = f"{key}  # add `timezone` if these times have no offset and are not in UTC"
         if _reads_as_time(column):
             return column, [chosen]
-        formats = _formats(column)
+        formats = _time_format_lines(column)
         if len(formats) == 1:
             return column, [chosen, *formats]
         if formats:
@@ -223,8 +227,8 @@ def _constraints(fields: dict[str, Column], version: str | None, stepped: bool) 
         key = min(bools, key=lambda key: not (_BAD.search(key) or _GOOD.search(key)))
         rate = float(fields[key].values.mean())
         good = bool(_GOOD.search(key)) and not _BAD.search(key)
-        room = min(float(rounded_up(max(125 * (1 - rate if good else rate), 1))), 99)
-        limit = f"at_least: {100 - room:g}%" if good else f"at_most: {room:g}%"
+        allowed_percent = min(float(rounded_up(max(125 * (1 - rate if good else rate), 1))), 99)
+        limit = f"at_least: {100 - allowed_percent:g}%" if good else f"at_most: {allowed_percent:g}%"
         found.append([f"{key}_rate", f"mean: {key}", f"{limit}  # the sample has {rate:.1%}", *by])
     if numbers:
         key = min(numbers, key=lambda key: (not _COST.search(key), not (fields[key].values % 1).any()))

@@ -20,7 +20,7 @@ _LISTED = 60
 _RUNTIME = ("python_", "process_", "go_", "jvm_", "promhttp_")
 _KEYS = {"counter": "counters", "histogram": "histograms", "gauge": "gauges", "unknown": "gauges"}
 _FAILURE = re.compile(r"error|fail|timeout|^5(\d\d|xx)$", re.IGNORECASE)
-"""A label's value that marks failures. An abort or a cancellation is the client's doing, and is none."""
+"""A label's value that marks failures. Aborts and cancellations come from the client, and do not count."""
 _STATUS = re.compile(r"[1-5](\d\d|xx)")
 _STATUS_LABELS = ("status", "code", "status_code")
 _LATENCY = re.compile(r"e2e|latency|duration")
@@ -102,7 +102,10 @@ def _failure_rate(fields: dict[str, Metric], used: dict[str, tuple[str, Selector
 
 
 def _failures(label: str, value: str) -> Matcher | None:
-    """What selects the failures, if this label tells them. A series of 5xx appears only with the first."""
+    """A matcher for the failures, if this label identifies them.
+
+    A status label is used even if it shows no 5xx yet, since that series appears only with the first failure.
+    """
     marks_failure = _FAILURE.search(value) and label not in ("handler", "path", "route")
     if _STATUS.fullmatch(value) and (marks_failure or label in _STATUS_LABELS):
         return Matcher(label, "=~", "5..")

@@ -1,4 +1,4 @@
-"""Writing a draft. Names come from the sample, so none may break the YAML or read as a secret."""
+"""Writes a draft as YAML. Names come from the sample, so they are quoted and `${` is escaped."""
 
 import json
 import keyword
