@@ -103,7 +103,7 @@ class GroupPairs(NamedTuple):
     """The series of each group's accumulator; -1 for a control, which several series share."""
     members: Callable[[Ints], Ints]
     """Each series' accumulators by slot; -1 for an empty slot."""
-    seats: int
+    slots: int
     """Only the groups in the first so many slots are paired."""
     tops: tuple[int, ...]
     """Which of two slots may be the top: 0 for the earlier, 1 for the later."""

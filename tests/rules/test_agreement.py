@@ -4,6 +4,7 @@ import pytest
 from scipy.stats import norm
 
 from monitor.model.feeds import Delivery, stamped
+from rules.kinds.agreement.constraint import _diagnose
 from tests.support.datasets import dataset
 from tests.support.engine import START, pipeline, play, ready
 
@@ -40,9 +41,12 @@ def test_the_diagnosis_does_not_depend_on_the_noise_in_a_short_proof(auc, diagno
     events = ready(START + 60 * step, region=np.tile(np.arange(60), 800).astype(str), **columns)
     played = play(TIMED, agreement(0.9, by="region", bursts="violate"), events, every=300)
     assert [status.details["diagnosis"] for status in played.status()] == [diagnosis] * 60
-    incidents = played.incidents()
-    assert min(incident.estimate for incident in incidents) < 0.3
-    assert {incident.details["diagnosis"] for incident in incidents} <= {"ranking lost", diagnosis}
+    assert {incident.details["diagnosis"] for incident in played.incidents()} <= {"ranking lost", diagnosis}
+
+
+@pytest.mark.parametrize("pairs, diagnosis", [(20, "ranking lost"), (200, "ranking reversed")])
+def test_a_low_score_is_a_reversal_only_on_enough_pairs(pairs, diagnosis):
+    assert _diagnose(0.2, pairs) == diagnosis
 
 
 def test_compas_has_its_published_auc_in_any_order():

@@ -178,7 +178,7 @@ class OnlineMultipliers:
         for side, (excess, parts) in new.items():
             steps, limit = Ticks.due(parts, now), float(excess.limit)
             if pairs := excess.pairs:
-                walks = sides * math.comb(pairs.seats, 2) * len(pairs.tops)
+                walks = sides * math.comb(pairs.slots, 2) * len(pairs.tops)
                 for pair, rounds in self._rounds[side].play(steps, pairs, limit):
                     drift_changes += self._walk(side, f" {pair}").advance(rounds, LIMIT, walks)
                 continue

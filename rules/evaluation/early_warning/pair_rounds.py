@@ -36,7 +36,7 @@ class Rounds:
         """From counts by accumulator, yield each ordered pair of slots by name, with its rounds."""
         owner = pairs.owners(counts.series)
         series = np.unique(owner[owner >= 0])
-        members = pairs.members(series)[:, : pairs.seats]
+        members = pairs.members(series)[:, : pairs.slots]
         # A tick that takes events back is left out; one that revises them changes its round's hits.
         kept = (np.isin(counts.series, members) | (owner < 0)) & (counts.n >= 0)
         counts, owner = counts.where(kept), owner[kept]

@@ -15,6 +15,7 @@ from rules.state import Parts, pack, unpack_rows
 from rules.stats.sufficient_statistics import Points
 
 _QUEUES = 16  # independent pairing queues, so that neighbours in a stream, often alike, seldom pair
+# These field names are stored. `line` is the series.
 _PLACE = [("line", "i8"), ("time", "f8"), ("tick", "f8"), ("beyond", "?")]
 # `key` identifies one version of one label, and becomes 0 when that is taken back. `luck` is a hash of the
 # event's id, which gives the label's queue and its place in it.

@@ -9,7 +9,8 @@ from pydantic import BeforeValidator
 
 from rules.core.errors import InputError
 from rules.core.frame import Floats, Frame
-from rules.kinds.gap.evidence import AgainstControl, AmongGroups, Grouping, group_name
+from rules.kinds.gap.against_control import AgainstControl
+from rules.kinds.gap.evidence import AmongGroups, Grouping, group_name
 from rules.kinds.gap.obstacles import group_tolerance
 from rules.model.constraint import Bounded
 from rules.model.evidence import Context, Evidence, Reading

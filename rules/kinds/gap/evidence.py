@@ -1,4 +1,4 @@
-"""The evidence of `gap`: among all groups of a series, or of one group against a control."""
+"""The evidence of `gap`: what both of its forms share, and the comparison of all groups of a series."""
 
 from abc import abstractmethod
 from collections.abc import Sequence
@@ -6,13 +6,11 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
-import orjson
 
 from rules.core.frame import Floats, Frame, Ints, Mask
 from rules.core.quantities import show_number
-from rules.core.sorted_runs import run_first, run_starts
 from rules.kinds.gap import obstacles
-from rules.kinds.gap.groups import SHARED, Groups
+from rules.kinds.gap.groups import Groups
 from rules.model.blind_spots import Obstacle
 from rules.model.constraint import Bounded
 from rules.model.details import Details, GroupDetails
@@ -26,14 +24,10 @@ from rules.sequential.mean_inputs import Counted, MeanInputs, some_rows
 from rules.spec.expressions import Expression
 from rules.spec.schema import Field
 from rules.state import Columns
-from rules.stats.evaluation_points import SeriesTicks
-from rules.stats.span_sums import SpanSums
 from rules.stats.sufficient_statistics import N, Points
-from rules.stats.time_buckets import Cells
 from rules.stats.two_sample import Contrast, mean
 
 _MULTIPLIER_GROUPS = 6  # only the pairs among the first so many groups have an online multiplier
-_FOLLOWERS = 8  # the series per control that are judged when only the control has new events
 
 
 class Grouping(NamedTuple):
@@ -56,7 +50,7 @@ def group_name(key: tuple[str, ...]) -> str:
     return key[0] if len(key) == 1 else "|".join(v.replace("\\", "\\\\").replace("|", "\\|") for v in key)
 
 
-class _GapTest(GroupTest):
+class GapTest(GroupTest):
     names_offenders = False
 
     def __init__(self, constraint: Bounded, context: Context, grouping: Grouping, signed: bool) -> None:
@@ -157,14 +151,14 @@ class _GapTest(GroupTest):
     def comparison_sentence(self, groups: dict[str, GroupDetails], first: str, second: str) -> str:
         """A sentence that compares two groups. It gives counts, since the furthest is often a small one."""
         a, b = (
-            f"{show_number(groups[name]['estimate'], self._percent)} for {_show_names([name])} "
+            f"{show_number(groups[name]['estimate'], self._percent)} for {show_names([name])} "
             f"(n = {groups[name]['n']:,})"
             for name in (first, second)
         )
         return f"{self.grouping.of} is {a} and {b}."
 
 
-class AmongGroups(_GapTest):
+class AmongGroups(GapTest):
     def __init__(self, constraint: Bounded, context: Context, grouping: Grouping) -> None:
         super().__init__(constraint, context, grouping, signed=False)
 
@@ -222,12 +216,12 @@ class AmongGroups(_GapTest):
         blocked = obstacle = None
         if missing := [name for name in self.grouping.chosen if name not in groups]:
             groups |= self.group_details(missing, [0] * len(missing), [0] * len(missing))
-            blocked = f"No usable events for {_show_names(missing)}, so the gap cannot hold."
-            obstacle = obstacles.missing_groups(_show_names(missing))
+            blocked = f"No usable events for {show_names(missing)}, so the gap cannot hold."
+            obstacle = obstacles.missing_groups(show_names(missing))
         elif OVERFLOW in groups:
             blocked = f"Groups past the first {self.grouping.most} are pooled, so the gap cannot hold."
         elif len(groups) == 1:
-            blocked = f"Only {_show_names(ranked)} has usable events, so there is nothing to compare."
+            blocked = f"Only {show_names(ranked)} has usable events, so there is nothing to compare."
             obstacle = None if ranked[0].strip("|") else obstacles.no_groups(", ".join(self.grouped_by))
         sentences = [self.comparison_sentence(groups, ranked[-1], ranked[0])] if len(ranked) > 1 else []
         if not (sentences := sentences + ([blocked] if blocked else [])):
@@ -242,134 +236,6 @@ class AmongGroups(_GapTest):
         return replace(reading, holds=False, details=reading.details | {"needs": None}, **far)
 
 
-class AgainstControl(_GapTest):
-    """Each series has one accumulator. Series that differ only in their group share that of a control."""
-
-    def __init__(self, constraint: Bounded, context: Context, grouping: Grouping, control: str) -> None:
-        super().__init__(constraint, context, grouping._replace(most=1), signed=True)
-        self._control = control
-        names = constraint.slice_fields(context.schema)
-        self._others = {
-            name: context.schema.all_fields[name] for name in names if name not in grouping.fields
-        }
-
-    def shared(self, frame: Frame) -> Mask | None:
-        control = self.named(frame, [self._control])
-        return control | ~self.named(frame, self.grouping.chosen) if self.grouping.chosen else control
-
-    def place(self, rows: Rows) -> Ints:
-        codes, names = group_names(rows.frame, self.grouping.fields)
-        own = rows.series >= 0
-        used = own | np.array([name == self._control for name in names], bool)[codes]
-        contexts, keys = slice_keys(rows.frame, self._others)
-        accumulator = np.full(len(own), NO_ACCUMULATOR)
-        accumulator[used] = self.groups.assign(
-            np.full(used.sum(), SHARED),
-            contexts[used],
-            [orjson.dumps(k).decode() for k in keys],
-            rows.tick[used],
-        )
-        control = self.links["control"]
-        new = np.flatnonzero(own)[control[rows.series[own]] == NO_ACCUMULATOR]
-        series, first = np.unique(rows.series[new], return_index=True)
-        control[series] = accumulator[new[first]]
-        # The overflow series mixes slices, and only those that have its control can be compared with it.
-        stray = own & (accumulator != np.append(control, NO_ACCUMULATOR)[rows.series])
-        self.groups.assign(series, codes[new[first]], names, rows.tick[new[first]])
-        accumulator[own] = self.groups.members(rows.series[own])[:, 0]
-        # The pooled controls of many slices are not a valid control for any one of them.
-        accumulator[stray | (accumulator == self.groups.pool(SHARED))] = NO_ACCUMULATOR
-        return accumulator
-
-    def members(self, series: Ints) -> Ints:
-        self.links.reserve(series)
-        return np.column_stack([self.groups.members(series)[:, 0], self.links["control"][series].astype(int)])
-
-    def needed(self) -> Ints:
-        return self.accumulators(np.flatnonzero(self.links["control"] != NO_ACCUMULATOR))
-
-    def earliest(self, span_sums: SpanSums, steps: SeriesTicks, oldest: Floats) -> Floats:
-        newest = span_sums.newest(self.members(steps.series), steps.tick[:, None])
-        return np.maximum(oldest, self._common_start(self.firsts.at(*steps), newest))
-
-    def window_start(self, series: Ints, now: float) -> Floats:
-        newest = self.time_buckets.newest(self.members(series))
-        return np.maximum(
-            super().window_start(series, now), self._common_start(self.state["first"][series], newest)
-        )
-
-    def since(self, series: Ints, start: Floats, tick: Floats | None = None) -> Floats:
-        """The control's events count from the start, also where the group's begin later."""
-        return start
-
-    def _common_start(self, first: Floats, newest: Floats) -> Floats:
-        """The time from which to compare each group with its control; minus infinity for all of its past.
-
-        A group that runs beside its control is compared from its own start, or a canary would be blamed for
-        the time of day. A group that has replaced its control can only be compared with the control's past.
-        """
-        start = np.full(len(first), -np.inf)
-        some = np.flatnonzero(np.isfinite(first) & np.isfinite(newest).all(axis=1))
-        some = some[newest[some, 1] >= (first[some] + newest[some, 0]) / 2]
-        start[some] = self.spans.merged(first[some], newest[some].max(axis=1))
-        return start
-
-    def steps(self, new: Cells) -> SeriesTicks:
-        series = np.flatnonzero(self.links["control"] != NO_ACCUMULATOR)
-        series = series[np.argsort(self.links["control"][series], kind="stable")]
-        control = self.links["control"][series].astype(np.int64)
-        rank = np.arange(len(series)) - run_first(run_starts(control))
-        steps = [super().steps(new)]
-        for place in range(min(_FOLLOWERS, rank.max(initial=-1) + 1)):
-            follower = np.full(len(self.groups.accumulators), -1)
-            follower[control[rank == place]] = series[rank == place]
-            steps.append(
-                SeriesTicks(follower[new.accumulator], new.tick).where(follower[new.accumulator] >= 0)
-            )
-        return SeriesTicks(*(np.concatenate(columns) for columns in zip(*steps, strict=True)))
-
-    def pair_details(self, series: int, slots: list[int], stats: Floats) -> Details:
-        accumulators = self.members(np.array([series]))[0].tolist()
-        return self._details(
-            accumulators, stats[:, N].tolist(), self.contrast.scale.unscaled(mean(stats)).tolist()
-        )
-
-    def read(self, series: Ints, now: float) -> list[Reading]:
-        return [
-            self._reading(spread) if spread.n[0] else replace(spread.reading, n=0)
-            for spread in read_groups(self, series, now)
-        ]
-
-    def _reading(self, spread: GroupReading) -> Reading:
-        missing = not spread.n[1] and spread.accumulators[1] != self.groups.pool(SHARED)
-        obstacle = obstacles.missing_baseline(_show_names([self._control])) if missing else None
-        return self.with_obstacle(
-            spread.with_details(**self._details(spread.accumulators, spread.n, spread.means)),
-            spread,
-            obstacle,
-        )
-
-    def name_of(self, accumulator: int) -> str:
-        return (
-            self._control
-            if self.groups.accumulators["owner"][accumulator] == SHARED
-            else super().name_of(accumulator)
-        )
-
-    def _details(self, accumulators: list[int], n: Sequence[float], means: Sequence[float]) -> Details:
-        names = [self.groups.names[accumulators[0]], self._control]
-        groups = self.group_details(names, n, means)
-        if accumulators[1] == self.groups.pool(SHARED):
-            summary = "The baseline has more slices than are kept, so this one has none; raise `max_slices`."
-            return {"groups": groups, "summary": summary}
-        if n[1] < 0.5:
-            return {
-                "groups": groups,
-                "summary": f"The baseline, {_show_names(names[1:])}, has no usable events.",
-            }
-        return {"groups": groups, "summary": self.comparison_sentence(groups, *names)}
-
-
-def _show_names(names: Sequence[str]) -> str:
+def show_names(names: Sequence[str]) -> str:
     more = f" and {len(names) - 5} more" if len(names) > 5 else ""
     return ", ".join(name or "(unknown)" for name in names[:5]) + more

@@ -22,6 +22,7 @@ class Groups:
     def __init__(self, most: int, most_shared: int) -> None:
         self._most, self._most_shared = most, most_shared
         self.names = Records()
+        # The column `seat` is the stored name of the slot.
         self.accumulators = Columns(owner=SHARED, seat=-1, seen=np.nan)
         self._by_owner: dict[int, dict[str, int]] = {}
         self._slots: dict[int, int] = {}

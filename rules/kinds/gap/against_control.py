@@ -1,0 +1,154 @@
+"""The evidence of a `gap` with a `baseline`: each group is a series, compared with the control group."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+import orjson
+
+from rules.core.frame import Floats, Frame, Ints, Mask
+from rules.core.sorted_runs import run_first, run_starts
+from rules.kinds.gap import obstacles
+from rules.kinds.gap.evidence import GapTest, Grouping, group_names, show_names
+from rules.kinds.gap.groups import SHARED
+from rules.model.constraint import Bounded
+from rules.model.details import Details
+from rules.model.evidence import Context, Reading, Rows
+from rules.model.slices import slice_keys
+from rules.sequential.group_readings import GroupReading, read_groups
+from rules.sequential.group_test import NO_ACCUMULATOR
+from rules.stats.evaluation_points import SeriesTicks
+from rules.stats.span_sums import SpanSums
+from rules.stats.sufficient_statistics import N
+from rules.stats.time_buckets import Cells
+from rules.stats.two_sample import mean
+
+_FOLLOWERS = 8  # the series per control that are judged when only the control has new events
+
+
+class AgainstControl(GapTest):
+    """Each series has one accumulator. Series that differ only in their group share that of a control."""
+
+    def __init__(self, constraint: Bounded, context: Context, grouping: Grouping, control: str) -> None:
+        super().__init__(constraint, context, grouping._replace(most=1), signed=True)
+        self._control = control
+        names = constraint.slice_fields(context.schema)
+        self._others = {
+            name: context.schema.all_fields[name] for name in names if name not in grouping.fields
+        }
+
+    def shared(self, frame: Frame) -> Mask | None:
+        control = self.named(frame, [self._control])
+        return control | ~self.named(frame, self.grouping.chosen) if self.grouping.chosen else control
+
+    def place(self, rows: Rows) -> Ints:
+        codes, names = group_names(rows.frame, self.grouping.fields)
+        own = rows.series >= 0
+        used = own | np.array([name == self._control for name in names], bool)[codes]
+        contexts, keys = slice_keys(rows.frame, self._others)
+        accumulator = np.full(len(own), NO_ACCUMULATOR)
+        accumulator[used] = self.groups.assign(
+            np.full(used.sum(), SHARED),
+            contexts[used],
+            [orjson.dumps(k).decode() for k in keys],
+            rows.tick[used],
+        )
+        control = self.links["control"]
+        new = np.flatnonzero(own)[control[rows.series[own]] == NO_ACCUMULATOR]
+        series, first = np.unique(rows.series[new], return_index=True)
+        control[series] = accumulator[new[first]]
+        # The overflow series mixes slices, and only those that have its control can be compared with it.
+        stray = own & (accumulator != np.append(control, NO_ACCUMULATOR)[rows.series])
+        self.groups.assign(series, codes[new[first]], names, rows.tick[new[first]])
+        accumulator[own] = self.groups.members(rows.series[own])[:, 0]
+        # The pooled controls of many slices are not a valid control for any one of them.
+        accumulator[stray | (accumulator == self.groups.pool(SHARED))] = NO_ACCUMULATOR
+        return accumulator
+
+    def members(self, series: Ints) -> Ints:
+        self.links.reserve(series)
+        return np.column_stack([self.groups.members(series)[:, 0], self.links["control"][series].astype(int)])
+
+    def needed(self) -> Ints:
+        return self.accumulators(np.flatnonzero(self.links["control"] != NO_ACCUMULATOR))
+
+    def earliest(self, span_sums: SpanSums, steps: SeriesTicks, oldest: Floats) -> Floats:
+        newest = span_sums.newest(self.members(steps.series), steps.tick[:, None])
+        return np.maximum(oldest, self._common_start(self.firsts.at(*steps), newest))
+
+    def window_start(self, series: Ints, now: float) -> Floats:
+        newest = self.time_buckets.newest(self.members(series))
+        return np.maximum(
+            super().window_start(series, now), self._common_start(self.state["first"][series], newest)
+        )
+
+    def since(self, series: Ints, start: Floats, tick: Floats | None = None) -> Floats:
+        """The control's events count from the start, also where the group's begin later."""
+        return start
+
+    def _common_start(self, first: Floats, newest: Floats) -> Floats:
+        """The time from which to compare each group with its control; minus infinity for all of its past.
+
+        A group that runs beside its control is compared from its own start, or a canary would be blamed for
+        the time of day. A group that has replaced its control can only be compared with the control's past.
+        """
+        start = np.full(len(first), -np.inf)
+        some = np.flatnonzero(np.isfinite(first) & np.isfinite(newest).all(axis=1))
+        some = some[newest[some, 1] >= (first[some] + newest[some, 0]) / 2]
+        start[some] = self.spans.merged(first[some], newest[some].max(axis=1))
+        return start
+
+    def steps(self, new: Cells) -> SeriesTicks:
+        series = np.flatnonzero(self.links["control"] != NO_ACCUMULATOR)
+        series = series[np.argsort(self.links["control"][series], kind="stable")]
+        control = self.links["control"][series].astype(np.int64)
+        rank = np.arange(len(series)) - run_first(run_starts(control))
+        steps = [super().steps(new)]
+        for place in range(min(_FOLLOWERS, rank.max(initial=-1) + 1)):
+            follower = np.full(len(self.groups.accumulators), -1)
+            follower[control[rank == place]] = series[rank == place]
+            steps.append(
+                SeriesTicks(follower[new.accumulator], new.tick).where(follower[new.accumulator] >= 0)
+            )
+        return SeriesTicks(*(np.concatenate(columns) for columns in zip(*steps, strict=True)))
+
+    def pair_details(self, series: int, slots: list[int], stats: Floats) -> Details:
+        accumulators = self.members(np.array([series]))[0].tolist()
+        return self._details(
+            accumulators, stats[:, N].tolist(), self.contrast.scale.unscaled(mean(stats)).tolist()
+        )
+
+    def read(self, series: Ints, now: float) -> list[Reading]:
+        return [
+            self._reading(spread) if spread.n[0] else replace(spread.reading, n=0)
+            for spread in read_groups(self, series, now)
+        ]
+
+    def _reading(self, spread: GroupReading) -> Reading:
+        missing = not spread.n[1] and spread.accumulators[1] != self.groups.pool(SHARED)
+        obstacle = obstacles.missing_baseline(show_names([self._control])) if missing else None
+        return self.with_obstacle(
+            spread.with_details(**self._details(spread.accumulators, spread.n, spread.means)),
+            spread,
+            obstacle,
+        )
+
+    def name_of(self, accumulator: int) -> str:
+        return (
+            self._control
+            if self.groups.accumulators["owner"][accumulator] == SHARED
+            else super().name_of(accumulator)
+        )
+
+    def _details(self, accumulators: list[int], n: Sequence[float], means: Sequence[float]) -> Details:
+        names = [self.groups.names[accumulators[0]], self._control]
+        groups = self.group_details(names, n, means)
+        if accumulators[1] == self.groups.pool(SHARED):
+            summary = "The baseline has more slices than are kept, so this one has none; raise `max_slices`."
+            return {"groups": groups, "summary": summary}
+        if n[1] < 0.5:
+            return {
+                "groups": groups,
+                "summary": f"The baseline, {show_names(names[1:])}, has no usable events.",
+            }
+        return {"groups": groups, "summary": self.comparison_sentence(groups, *names)}
