@@ -4,9 +4,10 @@ DEMO_VENV ?= .venv-demo
 FLOORS_VENV ?= .venv-floors
 FUZZ_SECONDS ?= 60
 BIN := $(VENV)/bin
-FLOORS_TESTS := tests/alerting/test_channels.py tests/e2e/test_demo.py tests/monitor/test_commands.py \
-	$(addprefix tests/connectors/test_,contract.py formats.py otlp.py otlp_calls.py) \
-	$(addprefix tests/monitor/,daemon/test_metrics.py daemon/test_old_stores.py pages/test_pages.py)
+FLOORS_TESTS := tests/alerting/test_channels.py tests/e2e/test_demo.py tests/connectors/test_contract.py \
+	tests/connectors/decode/test_formats.py tests/connectors/otlp tests/monitor/api/test_metrics.py \
+	tests/monitor/cli/test_offline_commands.py tests/monitor/store/test_old_stores.py \
+	tests/monitor/pages/test_pages.py
 
 .PHONY: demo test-fast test floors lint format fuzz benchmarks constraints
 
@@ -48,7 +49,7 @@ fuzz: $(VENV)/.installed
 		$(BIN)/python -m tests.hardening.fuzz $$parser -max_total_time=$(FUZZ_SECONDS) || exit 1; \
 	done
 	GUARDBAND_API_EXAMPLES=100 $(BIN)/pytest --timeout=0 tests/hardening/test_api.py
-	GUARDBAND_SWITCH_RUNS=200 $(BIN)/pytest --timeout=0 tests/monitor/acting/test_switch_properties.py
+	GUARDBAND_SWITCH_RUNS=200 $(BIN)/pytest --timeout=0 tests/monitor/policy/test_switch_properties.py
 
 benchmarks: $(VENV)/.installed
 	$(BIN)/python -m benchmarks

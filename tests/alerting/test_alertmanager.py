@@ -2,10 +2,13 @@ import contextlib
 import time
 
 import httpx
+import pytest
 
 from tests.support.acting import closed, configured, incident, opened, replica, rules
 from tests.support.programs import eventually, free_port, program, running
 from tests.support.receivers import webhook
+
+pytestmark = pytest.mark.slow
 
 
 @contextlib.contextmanager

@@ -17,6 +17,8 @@ from tests.support.kubernetes import kubernetes
 from tests.support.programs import ROOT, eventually
 from tests.support.receivers import Service, serving, webhook
 
+pytestmark = pytest.mark.slow
+
 DEPLOYMENTS = "/apis/apps/v1/namespaces/default/deployments"
 JOBS = "/apis/batch/v1/namespaces/default/jobs"
 RIGHTS = [

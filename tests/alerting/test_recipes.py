@@ -4,11 +4,14 @@ import base64
 import json
 import re
 
+import pytest
 import yaml
 
 from tests.support.acting import incident, opened, replica
 from tests.support.programs import ROOT, eventually
 from tests.support.receivers import LOST, Service, require, serving
+
+pytestmark = pytest.mark.slow
 
 RECIPES = ROOT / "examples/retraining"
 REGION = '"{{workflow.name}}" $(id)'

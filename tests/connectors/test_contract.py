@@ -18,6 +18,8 @@ from tests.support.pages import page
 from tests.support.series import Database
 from tests.support.sources import Pull, source
 
+pytestmark = pytest.mark.slow
+
 SECRET = "hunter2"
 
 

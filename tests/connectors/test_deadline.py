@@ -8,6 +8,8 @@ from connectors import deadline
 from connectors.source import SourceError
 from tests.support.programs import eventually
 
+pytestmark = pytest.mark.slow
+
 
 class Stuck:
     """A reader that gives one batch, and hangs in the named step until it is freed."""

@@ -11,6 +11,8 @@ from tests.support.kafka import Cluster
 from tests.support.programs import eventually
 from tests.support.sources import Pull, problems, source
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def cluster():

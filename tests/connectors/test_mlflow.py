@@ -8,6 +8,8 @@ from connectors.source import SourceError
 from rules.core.frame import STEP
 from tests.support.sources import Pull, problems, source
 
+pytestmark = pytest.mark.slow
+
 FIELDS = {"lam": {"type": "number", "from": "dual/lam"}, "cost": "number"}
 T = int(time.time()) - 1000
 

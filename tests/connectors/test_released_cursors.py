@@ -23,6 +23,8 @@ from tests.support.released_store import FOLDER, PULLED
 from tests.support.series import Database
 from tests.support.sources import Pull, source
 
+pytestmark = pytest.mark.slow
+
 WAS, EVENTS = released_store.recorded(), (1, 10, 100)
 
 

@@ -14,6 +14,8 @@ from tests.support.mariadb import mariadb
 from tests.support.postgres import postgres
 from tests.support.sources import Pull, source
 
+pytestmark = pytest.mark.slow
+
 NINE = datetime(2026, 3, 1, 9, tzinfo=UTC)
 NOW = NINE.timestamp() + 3600
 

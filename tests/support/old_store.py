@@ -2,7 +2,7 @@
 
 from tests.support.programs import ROOT
 
-STORES = ROOT / "tests" / "monitor" / "daemon" / "stores"
+STORES = ROOT / "tests" / "monitor" / "store" / "stores"
 WAITING = {"json": [{"id": "waiting", "user": "u0"}], "headers": {"Idempotency-Key": "waiting"}}
 """A post to `late` that was acknowledged, and not judged."""
 

@@ -28,7 +28,7 @@ from tests.support.programs import ROOT, eventually
 from tests.support.receivers import pagerduty, webhook
 from tests.support.series import Database
 
-FOLDER = ROOT / "tests" / "monitor" / "daemon" / "stores" / "4860154"
+FOLDER = ROOT / "tests" / "monitor" / "store" / "stores" / "4860154"
 WHO = {"name": "operator", "reason": "to be kept"}
 UNJUDGED = {"json": [{"id": "unjudged", "user": "u0"}], "headers": {"Idempotency-Key": "unjudged"}}
 """A post to `late` that was acknowledged, and not judged."""

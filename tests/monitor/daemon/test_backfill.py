@@ -16,6 +16,8 @@ from tests.support.harm import events, rules
 from tests.support.programs import eventually
 from tests.support.receivers import pagerduty
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.mark.parametrize(
     ("ages", "held"),

@@ -16,6 +16,8 @@ from tests.support.otlp import span, traces
 from tests.support.programs import eventually
 from tests.support.receivers import webhook
 
+pytestmark = pytest.mark.slow
+
 VERSIONED = {"time": "ts", "version": "model", "fields": {"bad": "bool", "model": "text", "y": "bool"}}
 
 

@@ -13,6 +13,8 @@ from tests.support.postgres import postgres
 from tests.support.programs import eventually
 from tests.support.receivers import pagerduty, webhook
 
+pytestmark = pytest.mark.slow
+
 SOURCE = {
     "type": "http",
     "id": "id",

@@ -5,6 +5,8 @@ import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 
+import pytest
+
 from connectors.file import reader
 from monitor.daemon import reloading
 from monitor.daemon.ingest import intake
@@ -12,6 +14,8 @@ from monitor.store.sources import cursors
 from rules.core.quantities import DAY, HOUR
 from tests.support.harm import events, rules
 from tests.support.programs import eventually
+
+pytestmark = pytest.mark.slow
 
 
 def test_a_reload_that_fails_in_an_unforeseen_way_shows_that_the_old_rules_run(start, monkeypatch):

@@ -15,6 +15,7 @@ EVENTS = "/v1/sources/chat/events"
 JSON = {"Content-Type": "application/json"}
 
 
+@pytest.mark.slow
 def test_every_form_of_body_is_counted_and_a_bad_row_spoils_no_other(start):
     d = start(rules())
     lines = "\n".join(map(json.dumps, events(2)))
@@ -54,6 +55,7 @@ def test_what_cannot_be_taken_is_refused_with_its_cause(start):
     assert d.judged()["sources"]["chat"]["accepted"] == 0
 
 
+@pytest.mark.slow
 def test_posts_that_share_a_commit_each_get_their_own_reply(start):
     d = start(rules())
     posts = [events(n % 3 + 1) + [{"bad": 1}] * (n % 7 == 0) for n in range(140)]
@@ -69,6 +71,7 @@ def test_events_with_no_fields_at_all_still_count(start):
     assert d.judged()["sources"]["chat"]["accepted"] == 3
 
 
+@pytest.mark.slow
 def test_a_post_with_an_idempotency_key_counts_once_however_it_is_retried(store, start):
     d = start(rules(source={"id": None}, store=store))
     key, body = JSON | {"Idempotency-Key": "batch-1"}, json.dumps(events(10)).encode()
@@ -118,6 +121,7 @@ def test_a_stalled_store_bounds_what_waits_in_memory_and_loses_nothing(start):
     assert d.judged()["constraints"][0]["n"] == codes.count(200)
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(not hasattr(resource, "prlimit"), reason="needs Linux")
 def test_a_full_disk_gives_503_and_recovers_while_allow_keeps_answering(tmp_path):
     with daemon(tmp_path, rules(lease="1s", switches={"serving": {"mode": "approval"}})) as d:
@@ -140,6 +144,7 @@ def test_a_full_disk_gives_503_and_recovers_while_allow_keeps_answering(tmp_path
         eventually(lambda: d.series("harm")["verdict"] == "holds")
 
 
+@pytest.mark.slow
 def test_a_key_that_reaches_two_replicas_at_once_counts_once(postgresql, start):
     config = rules(source={"id": None}, store=postgresql.database())
     fleet, rows = [start(config, name) for name in "ab"], events(10)

@@ -24,6 +24,8 @@ from tests.support.pages import page
 from tests.support.programs import eventually
 from tests.support.receivers import pagerduty, webhook
 
+pytestmark = pytest.mark.slow
+
 CHAT = {"type": "http", "fields": {"bad": "bool"}}
 
 

@@ -3,6 +3,7 @@ import random
 import signal
 
 import httpx
+import pytest
 
 from tests.support.crashes import survive_kills
 from tests.support.daemon import Daemon, daemon
@@ -10,6 +11,8 @@ from tests.support.datasets import dataset
 from tests.support.harm import events, rules
 from tests.support.programs import ROOT, eventually, free_port
 from tests.support.receivers import pagerduty, slack
+
+pytestmark = pytest.mark.slow
 
 
 def test_the_compas_rows_give_the_published_counts_and_one_page_for_each_violated_slice(tmp_path):

@@ -13,6 +13,8 @@ from tests.support.pages import page
 from tests.support.programs import eventually
 from tests.support.receivers import pagerduty
 
+pytestmark = pytest.mark.slow
+
 FILE = {"type": "file", "path": "events.jsonl", "every": "100ms", "start": "beginning", "per_replica": False}
 
 

@@ -1,0 +1,55 @@
+"""History that reaches a series after newer events have."""
+
+import numpy as np
+import pytest
+
+from monitor.model.feeds import Delivery, stamped
+from rules.core.quantities import DAY, HOUR, MINUTE
+from rules.model.verdicts import Transition
+from tests.support.engine import START, pipeline, ready, traffic
+
+SOURCE = {
+    "time": "ts",
+    "fields": {"bad": "bool", "score": {"type": "number", "range": [0, 1]}, "g": "text", "user": "text"},
+}
+KINDS = [
+    {"mean": "bad", "at_most": "5%"},
+    {"mean": "score", "at_most": 0.05},
+    {"mean": "bad", "at_most": "5%", "min_span": "30m"},
+    {"mean": "bad", "at_most": "5%", "unit": "user"},
+    {"quantile": {"of": "score", "q": 0.95}, "at_most": 0.5},
+    {"gap": {"of": "bad", "across": "g"}, "at_most": 0.1},
+]
+
+
+def posted(rule, time, bad, posts):
+    """The openings and closings. A post is the time of its arrival and its rows, and has a tick to itself."""
+    live, news = pipeline(SOURCE, rule, live=True), []
+    group = np.where(np.arange(len(time)) % 2, "a", "b")
+    user = np.arange(len(time)).astype(str)
+    bad = bad & (group == "a")
+    for at, rows in posts:
+        frame = ready(time[rows], bad=bad[rows], score=bad[rows], g=group[rows], user=user[rows]).frame
+        live.take([Delivery("events", stamped(frame, "events", at), at)])
+        news += live.tick(at + 15)
+    return [one.event for one in news if isinstance(one, Transition) and one.event != "worse"]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("rule", KINDS)
+@pytest.mark.parametrize("pieces", [1, 12])
+def test_a_bad_hour_in_yesterdays_file_opens_and_closes_beside_todays_traffic(rule, pieces):
+    phases = (2 * HOUR, 0.02), (HOUR, 0.6), (21 * HOUR, 0.02), (20 * MINUTE, 0.02)
+    time, bad = traffic(np.random.default_rng(0), *phases)
+    history = np.array_split(np.flatnonzero(time < START + DAY), pieces)
+    posts = [(time[-1] + 15 * n, rows) for n, rows in enumerate([time >= START + DAY, *history])]
+    assert posted(rule, time, bad, posts) == ["opened", "closed"]
+
+
+def test_a_healthy_live_sender_does_not_end_the_violation_of_a_late_one_at_once():
+    rng = np.random.default_rng(0)
+    late, live = traffic(rng, (6 * HOUR, 0.6)), traffic(rng, (12 * HOUR, 0.0))
+    time, bad = (np.concatenate(parts) for parts in zip(late, live, strict=True))
+    rows, now = np.arange(len(time)), START + 12 * HOUR
+    posts = [(now, rows[len(late[0]) :]), (now + 15, rows[: len(late[0])])]
+    assert posted(KINDS[0], time, bad, posts) == ["opened"]

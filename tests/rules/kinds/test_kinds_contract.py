@@ -1,0 +1,143 @@
+"""What every kind promises. A new kind joins by a line in `tests/support/kind_examples.py`."""
+
+import json
+
+import numpy as np
+import pytest
+
+from monitor.model.feeds import Delivery, stamped
+from rules.analysis.planning.planner import Planner
+from rules.core.frame import TIME, numbers
+from rules.kinds import KINDS
+from rules.model.verdicts import Transition
+from tests.support.engine import START, batch, pipeline, play
+from tests.support.kind_examples import EXAMPLES, SOURCE, has_bounds, story
+
+EVERY = 60.0
+ORDER_FREE = [name for name, example in EXAMPLES.items() if example.order_free]
+
+every_kind = pytest.mark.parametrize("name", EXAMPLES)
+
+
+EVENTS = batch(story(), pipeline(SOURCE).source)
+
+
+def rounded(value):
+    return json.loads(
+        json.dumps(value, allow_nan=False), parse_float=lambda text: float(f"{float(text):.6g}")
+    )
+
+
+def result(statuses, news):
+    changes = [(n.at - START, n.event, n.incident.as_json()) for n in news if isinstance(n, Transition)]
+    return rounded(
+        [[status.as_json() for status in statuses], sorted(changes, key=lambda c: (c[0], c[2]["key"]))]
+    )
+
+
+def replayed(name, events=EVENTS, **options):
+    played = play(SOURCE, EXAMPLES[name].keys, events, every=EVERY, **options)
+    return result(played.status(), played.news)
+
+
+def lived(name, restart_every):
+    """As the daemon does it: five minutes arrive, are judged and are saved."""
+    store, news, times = {}, [], numbers(EVENTS.frame, TIME)
+    for count, now in enumerate(START + np.arange(300, 6 * 3600 + 1, 300)):
+        if count % restart_every == 0:
+            live = pipeline(SOURCE, EXAMPLES[name].keys, every=EVERY, live=True)
+            assert live.load(store, now) == []
+        frame = EVENTS.frame.filter((times >= now - 300) & (times < now))
+        live.take([Delivery("events", stamped(frame, "events", now), now)])
+        news += live.tick(now)
+        store = {key: blob for key, blob in (store | live.dump()).items() if blob is not None}
+    return result(live.status(now), news), live
+
+
+def test_every_kind_is_enrolled():
+    assert {name.split()[0] for name in EXAMPLES} == set(KINDS)
+
+
+@pytest.mark.parametrize("name", [name for name in EXAMPLES if has_bounds(name)])
+def test_a_kind_with_bounds_plans_how_many_events_prove_that_it_holds(name):
+    (evaluator,) = pipeline(SOURCE, EXAMPLES[name].keys).evaluators.values()
+    schema = evaluator.context.schema
+    model = evaluator.constraint.traffic_model(schema, None, None)
+    planner = Planner(model, schema, EVERY)
+    assert 0 < planner.to_settle(model.toward(0.2)) < planner.to_settle(model.toward(0.8)) < np.inf
+
+
+@every_kind
+def test_only_the_bad_version_opens_an_incident(name):
+    _, changes = replayed(name)
+    assert {incident["slice"]["model"] for _, event, incident in changes if event == "opened"} == {"v2"}
+    assert changes[0][0] > 2 * 3600
+
+
+@pytest.mark.slow
+@every_kind
+def test_batches_of_any_size_give_the_same_result(name):
+    assert replayed(name, size=211) == replayed(name)
+
+
+@pytest.mark.slow
+@every_kind
+def test_a_shuffled_file_gives_the_same_result(name):
+    shuffled = type(EVENTS)(EVENTS.frame.take(np.random.default_rng(1).permutation(len(EVENTS.frame))))
+    assert replayed(name, shuffled, size=1000) == replayed(name)
+
+
+@pytest.mark.parametrize("name", ORDER_FREE)
+def test_a_sample_gives_the_same_figures_in_any_order(name):
+    def figures(order):
+        frame = EVENTS.frame.drop_columns(TIME).take(order)
+        statuses = play(SOURCE | {"time": None}, EXAMPLES[name].keys, type(EVENTS)(frame), size=999).status()
+        return rounded([(s.slice, s.verdict, s.n, s.estimate, s.lower, s.upper) for s in statuses])
+
+    assert figures(np.arange(7200)) == figures(np.random.default_rng(2).permutation(7200))
+
+
+@pytest.mark.slow
+@every_kind
+def test_the_daemons_way_agrees_with_replay_across_restarts_and_rests_when_nothing_is_new(name):
+    figures, live = lived(name, restart_every=7)
+    assert figures == replayed(name)
+    live.status(START + 6 * 3600)
+    assert live.dump() == {}
+
+
+@every_kind
+def test_a_resolved_incident_is_not_reopened_by_what_was_already_known(name):
+    now, live = START + 4 * 3600, pipeline(SOURCE, EXAMPLES[name].keys, every=EVERY, live=True)
+    frame = EVENTS.frame.filter(numbers(EVENTS.frame, TIME) < now)
+    live.take([Delivery("events", stamped(frame, "events", now), now)])
+    live.tick(now)
+    (incident,) = live.incidents()
+    assert live.resolve(incident.key, now, "fixed").incident.closed_why == "fixed"
+    assert not [news for news in live.tick(now + EVERY) if isinstance(news, Transition)]
+    assert "violated" not in {status.verdict for status in live.status(now + EVERY)}
+
+
+@every_kind
+def test_nothing_and_nothing_usable_are_never_health(name):
+    blank = [
+        {"id": i, "ts": START + i, "model": "v2", "group": "a", "load": "?", "lam": "?"} for i in range(50)
+    ]
+    for rows in ([], blank):
+        assert {status.verdict for status in play(SOURCE, EXAMPLES[name].keys, rows).status()} == {"no_data"}
+
+
+@pytest.mark.parametrize(
+    "keys",
+    [
+        {"mean": "x"},
+        {"gap": {"of": "x", "across": "g"}},
+        {"divergence": {"proxy": "x", "truth": "1 - x", "truth_range": [0, 1]}},
+        {"value": "x"},
+    ],
+)
+def test_figures_are_percentages_where_the_limit_is_written_as_one(keys):
+    source = {"fields": {"x": {"type": "number", "range": [0, 1]}, "g": "text"}}
+    rows = [{"x": 0.25, "g": "a"}, {"x": 0.5, "g": "b"}]
+    played = play(source, [keys | {"at_most": "40%"}, keys | {"at_most": 0.4}], rows)
+    assert [status.percent for status in played.status()] == [True, False]
