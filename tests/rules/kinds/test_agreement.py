@@ -21,6 +21,7 @@ def ranked(rng, auc, positives=0.3):
     return {"good": good, "score": rng.normal(good * norm.ppf(auc) * np.sqrt(2))}
 
 
+@pytest.mark.slow
 def test_a_fall_from_09_to_05_is_proved_within_1200_labels_on_average():
     delays = []
     for seed in range(12):
@@ -127,6 +128,7 @@ def test_labels_that_are_corrected_and_changed_back_pair_alike_in_any_batches():
     assert whole == cut and whole[0].n > 50
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("positives", [0.3, 0.01])
 def test_false_alarms_and_wrong_holds_stay_within_the_budget_at_the_limit(positives):
     rule = agreement(0.7, by="region", window="1h", false_alarm="20% per 1h")
@@ -140,6 +142,7 @@ def test_false_alarms_and_wrong_holds_stay_within_the_budget_at_the_limit(positi
     assert alarms <= 5 and holds <= 5
 
 
+@pytest.mark.slow
 def test_a_unit_is_still_left_out_after_a_restart():
     rng, rule, store = np.random.default_rng(0), agreement(0.7, unit="region"), {}
     for now in START + 15 * np.arange(1, 40):
