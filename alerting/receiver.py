@@ -33,7 +33,9 @@ def _url(url: SecretStr) -> SecretStr:
     except ValueError:
         valid = False
     if not unresolved(text) and (not valid or re.search(r"\s", text)):
-        raise ValueError("this is no URL; write one that starts with http:// or https:// and has no spaces")
+        raise ValueError(
+            "this is not a URL; write one that starts with http:// or https:// and has no spaces"
+        )
     return url
 
 

@@ -217,7 +217,7 @@ def bools(cells: pa.Array) -> Read:
 def require_scalar(cell: str) -> str:
     """The cell, unless it stands for a list or an object."""
     if cell == _NESTED:
-        raise Unreadable("is no text; name a value inside it with `from`")
+        raise Unreadable("is not text; name a value inside it with `from`")
     return cell
 
 

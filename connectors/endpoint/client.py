@@ -84,7 +84,7 @@ class EndpointClient:
         try:
             return json.loads(body, object_hook=each)
         except (ValueError, RecursionError):
-            raise SourceError(f"the reply from {path} is no JSON; check `url`") from None
+            raise SourceError(f"the reply from {path} is not JSON; check `url`") from None
 
     def _received(
         self, session: httpx.Client, method: str, url: httpx.URL, request: dict[str, Any]

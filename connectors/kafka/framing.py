@@ -17,4 +17,4 @@ def record_of(value: bytes) -> Any:
             return record
         return Broken("has Schema Registry framing but holds no JSON object; Avro and Protobuf are not read")
     record = parsed(value)
-    return Broken("is no JSON") if isinstance(record, Broken) else record
+    return Broken("is not JSON") if isinstance(record, Broken) else record

@@ -18,7 +18,7 @@ def draft(sample: str, folder: Path) -> str:
         return metrics.from_url(sample)
     path = Path(sample).expanduser()
     if path.exists() and not path.is_file():
-        raise InputError(f"{sample} is no plain file")
+        raise InputError(f"{sample} is not a plain file")
     with opened(path) as file:
         if file.format == "csv" and _METRICS.search(file.head[:4096]):
             return metrics.from_page(file.head + file.stream.read(metrics.MAX_PAGE))

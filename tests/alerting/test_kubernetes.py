@@ -147,8 +147,8 @@ def test_a_cluster_whose_certificates_lack_extensions_is_trusted_and_no_other_is
     [
         ("v2", "chat-v2-7d9c5b6f4d-x2x9z", "guardband itself runs in chat-v2"),
         ("v" * 50, f"chat-{'v' * 50}-7dx2x9z", "guardband itself runs"),
-        ("v2/../../secrets", "other", "no Kubernetes name"),
-        ("", "other", "no Kubernetes name"),
+        ("v2/../../secrets", "other", "not a Kubernetes name"),
+        ("", "other", "not a Kubernetes name"),
     ],
 )
 def test_our_own_deployment_and_a_name_that_is_none_are_never_scaled(tmp_path, monkeypatch, model, pod, why):

@@ -73,7 +73,9 @@ def test_a_poison_message_is_counted_and_passed(cluster):
         pull.read()
         assert not pull.read()
     assert xs(pull) == [1, 2] and sum(batch.rejected for batch in pull.batches) == 2
-    assert any("offset 1 of partition 0 is no JSON" in why for batch in pull.batches for why in batch.reasons)
+    assert any(
+        "offset 1 of partition 0 is not JSON" in why for batch in pull.batches for why in batch.reasons
+    )
 
 
 def test_a_message_is_read_like_a_posted_event(cluster):

@@ -162,7 +162,7 @@ def test_json_that_would_swell_in_memory_and_pages_that_never_end_are_refused(st
             (mlflow(b"[" + b"{}," * 7_499_999 + b"{}]"), "not that of MLflow"),
             (mlflow(b"[" + b"{}," * 7_500_000 + b"{}]"), "more than 15,000,000 values"),
             (mlflow(b"[" + b"[]," * 50_000_000 + b"[]]"), "more than 15,000,000 values"),
-            (mlflow(b"[" * 1_000_000 + b"]" * 1_000_000), "no JSON"),
+            (mlflow(b"[" * 1_000_000 + b"]" * 1_000_000), "not JSON"),
             (mlflow(json.dumps(circling)), "pages lead in a circle"),
         ]
     )

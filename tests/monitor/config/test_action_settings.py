@@ -33,7 +33,7 @@ MISTAKES = {
         switches={name: {"mode": "approval", "by": [], "enforce": "edge"} for name in ("serving", "b")},
     ),
     "either `webhook_url`, or `token` and `channel`": rules({"team": {"type": "slack", "token": "private"}}),
-    "this is no URL": rules({"team": {"type": "slack", "webhook_url": "private/hook"}}),
+    "this is not a URL": rules({"team": {"type": "slack", "webhook_url": "private/hook"}}),
     "one line of ASCII": rules({"edge": QUIET["edge"] | {"headers": {"A": "private\nB: c"}}}),
     "24 random bytes": rules({"edge": QUIET["edge"] | {"secret": "private"}}),
     "did you mean 'constraint'": rules({"edge": QUIET["edge"] | {"body": {"a": "{{ constrant }}"}}}),
