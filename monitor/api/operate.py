@@ -12,7 +12,8 @@ from monitor.api.dependencies import TheDaemon, as_json, needs
 from monitor.api.switches import slice_of
 from monitor.daemon.daemon import Daemon
 from monitor.daemon.operations.operator import Operator, preview
-from monitor.daemon.operations.planner import ActPlanner, Plan
+from monitor.daemon.operations.plan import Plan
+from monitor.daemon.operations.planner import ActPlanner
 from monitor.daemon.operations.preconditions import Precondition, SwitchState
 from rules.core.quantities import Duration
 from rules.spec.settings import Name

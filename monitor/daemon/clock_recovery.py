@@ -42,8 +42,8 @@ def rewind_source(connection: sa.Connection, source: str, schema: Schema, rewind
     with deciding(connection, source, now) as (state, _):
         state.retrained = {name: min(at, now) for name, at in state.retrained.items()}
         for group in state.groups.values():
-            group.told = {name: min(at, now) for name, at in group.told.items()}
-            group.began, group.grew = min(group.began, now), min(group.grew, now)
+            group.notified_at = {name: min(at, now) for name, at in group.notified_at.items()}
+            group.created_at, group.changed_at = min(group.created_at, now), min(group.changed_at, now)
     incidents.save(
         connection,
         (

@@ -12,9 +12,8 @@ from monitor.daemon.ingest.batches import feeds_of
 from monitor.daemon.ingest.intake import Intake
 from monitor.daemon.workers import new_schedule
 from monitor.engine.source_pipeline import News, SourcePipeline
-from monitor.store.acting import incidents
 from monitor.store.database import Database
-from rules.model.verdicts import HealthAlert, Transition
+from rules.model.verdicts import HealthAlert
 
 log = logging.getLogger(__name__)
 
@@ -36,10 +35,7 @@ class Services:
         self, connection: sa.Connection, source: str, news: News, now: float, catching_up: bool
     ) -> News:
         """Decide and record the actions for these events, in the caller's transaction."""
-        news = [incidents.recall(connection, item) if isinstance(item, Transition) else item for item in news]
-        news = self.acting.respond(connection, source, news, now, catching_up)
-        incidents.save(connection, (item.incident for item in news if isinstance(item, Transition)))
-        return news
+        return self.acting.respond(connection, source, news, now, catching_up)
 
     def announced(self, news: News) -> None:
         """Once that transaction is committed, start delivery and log the events."""
@@ -52,7 +48,11 @@ class Services:
             else:
                 incident = item.incident
                 about = {"constraint": incident.name, "slice": incident.slice, "key": incident.key}
-                log.log(level, f"incident {item.event}", extra=about | {"actions": incident.actions})
+                log.log(
+                    level,
+                    f"incident {item.event}",
+                    extra=about | {"actions": list(map(str, incident.actions))},
+                )
 
 
 def new_pipeline(config: Config, source: str) -> SourcePipeline:

@@ -17,6 +17,7 @@ from connectors.source import Pulled
 from monitor.config import Config
 from monitor.config.outline import armings
 from monitor.daemon import clock_recovery as clock
+from monitor.daemon.acting.proxy_status import with_proxies
 from monitor.daemon.commands import COMMANDS
 from monitor.daemon.health.source_faults import find_faults, open_faults
 from monitor.daemon.ingest import batches
@@ -187,7 +188,7 @@ class SourceWorker:
         services, pipeline, now = self._services, self._pipeline, max(now, self._ticked)
         started = time.perf_counter()
         input_errors = self._feed_pipeline(pipeline, taken)
-        news = [*news, *pipeline.tick(now)]
+        news = with_proxies(services.database, self._config, pipeline, [*news, *pipeline.tick(now)], now)
         self._backfill.posted.note_proofs(news, now)
         changed, samples = pipeline.dump(), history.due(services.database, pipeline, now)
         with services.database.write() as connection:

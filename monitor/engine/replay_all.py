@@ -13,7 +13,7 @@ from monitor.engine.replay import Input, Observer, Period, ReplayResult, replay
 from monitor.engine.source_pipeline import SourcePipeline
 from monitor.engine.summary import linked, summary
 from monitor.model.feeds import Feed
-from monitor.policy.dry_run import rehearse
+from monitor.policy.dry_run import dry_run
 from rules.core.errors import InputError
 from rules.model.health_causes import HealthCause
 from rules.model.verdicts import HealthAlert, Incident, Status, json_time
@@ -71,7 +71,7 @@ def play(
         config,
         played,
         linked(config, statuses),
-        rehearse(config, news, max(one.end for one in played.values())),
+        dry_run(config, news, max(one.end for one in played.values())),
     )
 
 

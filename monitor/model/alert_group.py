@@ -1,46 +1,42 @@
 """An alert group: what a receiver sees as one alert."""
 
 from dataclasses import dataclass, field
-from typing import Any
 
-from rules.model.verdicts import HEALTH_ALERT, INCIDENT, HealthAlert, Incident
-from rules.state.records import RecordFormat, Stored
+from rules.model.verdicts import HEALTH_ALERT, HealthAlert
+from rules.state.records import RecordFormat
 
 NO_SOURCE = ""
-"""The source of the groups that are about guardband's own receivers."""
+"""Stands for the source in alerts that are about guardband itself, such as a failing receiver."""
 
 
 @dataclass
 class AlertGroup:
-    """What people hear of as one matter: an incident, many that failed together, or a spell of trouble."""
+    """One incident, several incidents that opened together, or one health alert, and who was notified."""
 
     key: str
     source: str
     name: str
-    """The constraint, or the receiver that is failing."""
-    incidents: dict[str, Incident] = field(default_factory=dict)
-    """Those still open, with their newest proof and what was done."""
+    """The name of the constraint, or of the receiver that is failing."""
+    members: list[str] = field(default_factory=list)
+    """The keys of its incidents that are still open."""
     health_alert: HealthAlert | None = None
     held: list[str] = field(default_factory=list)
-    """The incidents, or the trouble, that wait for their source to catch up."""
-    worse: list[str] = field(default_factory=list)
-    """The incidents whose newer proof waits for the same."""
-    grouped: bool = False
+    """The keys of new incidents, or of the health alert, that wait for their source to catch up."""
+    held_updates: list[str] = field(default_factory=list)
+    """The keys of incidents whose worse proof waits for the source to catch up."""
+    shared: bool = False
+    """Whether further incidents may join it."""
     total: int = 0
-    began: float = 0.0
-    grew: float = 0.0
-    told: dict[str, float] = field(default_factory=dict)
-    """When each receiver last heard of it."""
-    behind: list[str] = field(default_factory=list)
-    """The receivers that have not heard of its latest change."""
-    notices: int = 0
-
-    def as_record(self) -> dict[str, Any]:
-        return ALERT_GROUP.encode(self)
-
-    @staticmethod
-    def from_record(record: dict[str, Any]) -> "AlertGroup":
-        return ALERT_GROUP.decode(record)
+    """How many incidents have joined it, including those that have closed."""
+    created_at: float = 0.0
+    changed_at: float = 0.0
+    """When an incident last joined it, or its alert about a receiver was last updated."""
+    notified_at: dict[str, float] = field(default_factory=dict)
+    """When each receiver was last sent a notice about it."""
+    outdated: list[str] = field(default_factory=list)
+    """The receivers that have not been notified of its latest change."""
+    notice_count: int = 0
+    """Numbers its notices, so that each has an id of its own."""
 
 
 ALERT_GROUP = RecordFormat(
@@ -50,20 +46,16 @@ ALERT_GROUP = RecordFormat(
         "key": "key",
         "source": "source",
         "name": "name",
-        "incidents": Stored(
-            "incidents",
-            lambda by_key: list(map(INCIDENT.encode, by_key.values())),
-            lambda records: {one.key: one for one in map(INCIDENT.decode, records)},
-        ),
+        "incidents": "members",
         "trouble": HEALTH_ALERT.nested("health_alert"),
         "held": "held",
-        "worse": "worse",
-        "grouped": "grouped",
+        "worse": "held_updates",
+        "grouped": "shared",
         "total": "total",
-        "began": "began",
-        "grew": "grew",
-        "told": "told",
-        "behind": "behind",
-        "notices": "notices",
+        "began": "created_at",
+        "grew": "changed_at",
+        "told": "notified_at",
+        "behind": "outdated",
+        "notices": "notice_count",
     },
 )

@@ -4,21 +4,20 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from alerting.notice import Notice
-from rules.model.verdicts import Incident
 
 GUARDBAND = "guardband"
-"""Who acted, when no person did."""
+"""The audit log's `who` for an action that no person took."""
 
 
 class OutboxMessage(NamedTuple):
     receiver: str
     thread: str
-    """Letters with the same receiver and thread are delivered in order."""
+    """Messages with the same receiver and thread are delivered in order."""
     notice: Notice
 
 
 class AuditEntry(NamedTuple):
-    """A line of the audit log."""
+    """One entry of the audit log. `key` is that of the incident, kill or silence that it is about."""
 
     at: float
     key: str
@@ -31,9 +30,9 @@ class AuditEntry(NamedTuple):
 
 @dataclass
 class Effects:
+    """What a decision asks for. It is stored in the same transaction as the changed state."""
+
     messages: list[OutboxMessage] = field(default_factory=list)
     entries: list[AuditEntry] = field(default_factory=list)
-    amended: list[Incident] = field(default_factory=list)
-    """The incidents of earlier ticks whose actions have changed."""
     links: set[tuple[str, str]] = field(default_factory=set)
-    """An incident's key, and the key of messages and entries that belong in its timeline."""
+    """Pairs of an incident's key and a key whose messages and entries belong in its timeline."""

@@ -4,6 +4,9 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Literal
 
+OutboxState = Literal["pending", "sent", "failed", "superseded"]
+"""`failed` means given up. `superseded` means not delivered, and replaced by a later notice."""
+
 
 @dataclass(frozen=True)
 class EnforcerDelivery:
@@ -11,13 +14,13 @@ class EnforcerDelivery:
 
     id: int
     receiver: str
-    place: str
+    slice_key: str
     key: str
     """The key of the kill that it starts or ends."""
     event: Literal["engaged", "released"]
     switch: str
     slice: dict[str, str]
-    state: str
+    state: OutboxState
     error: str | None
     scheduled: bool
     """Whether it will be tried, or checked, again."""
@@ -30,4 +33,4 @@ class EnforcerDelivery:
 
 
 Deliveries = Mapping[tuple[str, str], EnforcerDelivery]
-"""By place and receiver."""
+"""By slice key and receiver."""

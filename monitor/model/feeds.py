@@ -23,21 +23,21 @@ class Delivery:
     feed: Feed
     frame: Frame
     received: float
-    """When it arrived; in a replay, the KNOWN of its last row. An empty delivery shows that a feed lives."""
+    """When it arrived, or in a replay its last row's KNOWN. An empty delivery shows the feed is alive."""
     rejected: int = 0
     rejected_versions: dict[str, int] = field(default_factory=dict)
     reasons: tuple[str, ...] = ()
     ignored: Ignored = NONE_IGNORED
-    """These three are as in a `Batch`."""
+    """`rejected` and the fields after it are copied from the connector's `Batch`."""
 
 
 class Joined(NamedTuple):
-    """Signed rows for the constraints, each frame in the order of KNOWN. TIME is always the event's."""
+    """The join's output, sorted by KNOWN. TIME is the event's. A row with a negative sign retracts one."""
 
     events: Frame | None = None
-    """For constraints that need no truth."""
+    """For constraints that need no labels."""
     labelled: Frame | None = None
-    """For those that do: the event's fields and the truth's. A truth field that has no label yet is null."""
+    """For constraints that need labels: the event's fields and the label's, which are null until it comes."""
 
 
 def stamped(frame: Frame, feed: Feed, received: float | None) -> Frame:

@@ -13,7 +13,7 @@ class Kill:
     """One slice of one switch that is engaged, or that waits for a person's approval."""
 
     key: str
-    """Names this one spell, from the request to the release."""
+    """The id of this kill, which stays the same from its request to its release."""
     switch: str
     slice: dict[str, str]
     engaged: bool
@@ -23,11 +23,11 @@ class Kill:
     incidents: tuple[str, ...] = ()
     """The open incidents that ask for it."""
     enforced: tuple[str, ...] = ()
-    """The receivers that were told to enforce it, and so must be told of its release."""
+    """The receivers that were asked to enforce it, and so must be sent its release."""
 
     @property
-    def place(self) -> str:
-        return place(self.switch, self.slice)
+    def slice_key(self) -> str:
+        return slice_key(self.switch, self.slice)
 
     def as_json(self) -> dict[str, Any]:
         return {
@@ -59,5 +59,6 @@ KILL = RecordFormat(
 )
 
 
-def place(switch: str, slice: dict[str, str]) -> str:
+def slice_key(switch: str, slice: dict[str, str]) -> str:
+    """Identifies one slice of one switch, which has at most one kill at a time."""
     return digest(switch, slice)

@@ -8,10 +8,12 @@ from rules.state.records import RecordFormat, Stored, as_tuple
 
 @dataclass(frozen=True)
 class KnownSwitch:
+    """A switch that is, or once was, in the file."""
+
     shapes: tuple[tuple[str, ...], ...] = ()
-    """Each `by` that it has had, the latest last."""
+    """Each list of `by` fields that it has had, oldest first."""
     constraints: tuple[str, ...] = ()
-    """Those that named it under `kill`, when any last did."""
+    """The constraints that name it under `kill`. If none does now, those that did last."""
     in_file: bool = True
     renamed_to: str | None = None
 

@@ -1,175 +1,196 @@
-"""Whether an incident kills and retrains. Pure, so that a replay decides as the daemon does."""
+"""The action policy: whether an incident kills and retrains. The daemon and the dry run both use it."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 from alerting.notice import digest
 from alerting.receiver import Retrainer
 from monitor.config.acting import stopped_by
+from monitor.config.severity import notified
 from monitor.model.acting_state import ActingState
 from monitor.model.effects import GUARDBAND, AuditEntry, Effects, OutboxMessage
 from monitor.model.kill import Kill
 from monitor.policy.switch_transitions import SwitchTransitions
 from monitor.presentation.notices import about_incidents
 from rules.core.quantities import show_time
+from rules.model.actions import Action, Verb
 from rules.model.constraint import Constraint
 from rules.model.doubts import show_doubts
-from rules.model.verdicts import OVERFLOW, Incident
+from rules.model.verdicts import OVERFLOW, Incident, Transition
 
 if TYPE_CHECKING:
     from monitor.config import Config
 
 
+class IncidentChanges(NamedTuple):
+    """Incidents' keys, in the order of their transitions. One that closed is in neither other list."""
+
+    opened: list[str]
+    worse: list[str]
+    closed: list[str]
+
+
 class ActionPolicy:
+    """Does no I/O: it changes the `state` and adds to the `effects`."""
+
     def __init__(self, config: "Config", state: ActingState, effects: Effects, now: float) -> None:
         self._config, self._state, self._effects, self._now = config, state, effects, now
-        self._transitions = SwitchTransitions(config, state, effects, now)
+        self._switches = SwitchTransitions(config, state, effects, now)
 
-    def act(self, incidents: dict[str, Incident], new: set[str], worse: set[str]) -> dict[str, Incident]:
-        """Takes a source's open incidents, and returns those it acted on, with `actions` saying how.
+    def record(self, transitions: Sequence[Transition]) -> IncidentChanges:
+        """Update the incidents with an evaluator's new evidence, and keep the actions taken so far."""
+        incidents = self._state.incidents
+        for transition in transitions:
+            known = incidents.get(transition.incident.key)
+            actions = known.actions if known and known.open else ()
+            incidents[transition.incident.key] = replace(transition.incident, actions=actions)
+
+        def keys(event: str) -> list[str]:
+            return list(dict.fromkeys(one.incident.key for one in transitions if one.event == event))
+
+        closed = keys("closed")
+        # A request for approval is withdrawn when its last incident closes. An engaged switch stays engaged.
+        for kill in list(self._state.kills.values()):
+            self._detach(kill, set(closed), "its incidents have closed", keep_if_empty=kill.engaged)
+        return IncidentChanges(
+            opened=[key for key in keys("opened") if incidents[key].open],
+            worse=[key for key in keys("worse") if incidents[key].open],
+            closed=closed,
+        )
+
+    def act(self, keys: Collection[str], new: set[str], worse: set[str]) -> None:
+        """Kill and retrain for the open incidents of one source that have these `keys`.
 
         A `worse` proof may kill, since it may be clean where the first had doubts. The `new` incidents
         share one retraining request with those that a cooldown has kept waiting.
         """
-        proved = new | worse
-        done = self._kill_all([one for key, one in incidents.items() if key in proved])
-        asking: dict[str, list[Incident]] = {}
-        for key, incident in (incidents | done).items():
-            if key in new or waiting(incident):
+        self._kill_all([key for key in keys if key in new or key in worse])
+        by_receiver: dict[str, list[Incident]] = {}
+        for key in keys:
+            incident = self._state.incidents[key]
+            if key in new or incident.targets(Verb.COOLDOWN):
                 rule = self._config.constraint(incident.name)
-                if rule and rule.retrain and not _overflows(incident):
-                    asking.setdefault(rule.retrain, []).append(incident)
-        for name, some in asking.items():
-            done |= {incident.key: incident for incident in self._retrain(name, some)}
-        return done
+                if rule and rule.retrain and not _is_whole_overflow(incident):
+                    by_receiver.setdefault(rule.retrain, []).append(incident)
+        for receiver, incidents in by_receiver.items():
+            if self._now < self.cooldown_ends(receiver):
+                self._postpone_retraining(receiver, incidents)
+            else:
+                self._retrain(receiver, incidents)
 
-    def cooldown_ends(self, name: str) -> float:
-        receiver = self._config.receivers[name]
-        assert isinstance(receiver, Retrainer)
-        return self._state.retrained.get(name, -math.inf) + receiver.cooldown
+    def mark_notified(self, incident: Incident, silenced: bool = False) -> None:
+        """Record the receivers that the incident is sent to, or that a silence keeps it from."""
+        verb, already = Verb.SILENCED if silenced else Verb.NOTIFY, incident.targets(Verb.NOTIFY)
+        if receivers := [name for name in notified(self._config, incident.name) if name not in already]:
+            self._mark(incident, *(Action(verb, name) for name in receivers))
 
-    def _kill_all(self, incidents: Sequence[Incident]) -> dict[str, Incident]:
-        backing: dict[str, list[str]] = {}
-        done = {incident.key: self._kill(incident, backing) for incident in incidents}
+    def cooldown_ends(self, receiver: str) -> float:
+        retrainer = self._config.receivers[receiver]
+        assert isinstance(retrainer, Retrainer)
+        return self._state.retrained.get(receiver, -math.inf) + retrainer.cooldown
+
+    def _kill_all(self, keys: Sequence[str]) -> None:
+        """Consider a kill for each of these incidents, and attach each to the kill that it asks for."""
+        asking: dict[str, list[str]] = {}
+        for key in keys:
+            if kill := self._kill(self._without_stale_request(self._state.incidents[key])):
+                asking.setdefault(kill.key, []).append(key)
         # After an edit of its constraint or switch, an incident may no longer ask for what it asked before.
         for kill in [kill for kill in self._state.kills.values() if not kill.engaged]:
-            left = (done.keys() & kill.incidents) - set(backing.get(kill.key, ()))
-            self._leave(kill, left, "an edit has changed what its incidents ask for", kill.key in backing)
-        for kill in [kill for kill in self._state.kills.values() if kill.key in backing]:
-            keys = backing[kill.key]
-            self._transitions.keep(replace(kill, incidents=tuple(dict.fromkeys((*kill.incidents, *keys)))))
-            self._effects.links.update((key, kill.key) for key in keys)
-        return done
+            no_longer_asking = set(kill.incidents).intersection(keys) - set(asking.get(kill.key, ()))
+            why = "an edit has changed what its incidents ask for"
+            self._detach(kill, no_longer_asking, why, keep_if_empty=kill.key in asking)
+        for kill in [kill for kill in self._state.kills.values() if kill.key in asking]:
+            asked_by = asking[kill.key]
+            self._switches.save(replace(kill, incidents=tuple(dict.fromkeys((*kill.incidents, *asked_by)))))
+            self._effects.links.update((key, kill.key) for key in asked_by)
 
-    def closed(self, keys: set[str]) -> None:
-        """A request for approval lapses with its last incident. An engaged switch stays."""
-        for kill in list(self._state.kills.values()):
-            self._leave(kill, keys, "its incidents have closed", kill.engaged)
-
-    def _leave(self, kill: Kill, keys: set[str], why: str, stays: bool) -> None:
-        """Take these incidents off a kill. Unless it `stays`, it ends with its last one."""
+    def _detach(self, kill: Kill, keys: set[str], why: str, keep_if_empty: bool) -> None:
+        """Take these incidents off a kill. If none is left, the kill ends, unless `keep_if_empty`."""
         if keys.isdisjoint(kill.incidents):
             return
-        left = tuple(key for key in kill.incidents if key not in keys)
-        if left or stays:
-            self._transitions.keep(replace(kill, incidents=left))
+        remaining = tuple(key for key in kill.incidents if key not in keys)
+        if remaining or keep_if_empty:
+            self._switches.save(replace(kill, incidents=remaining))
         else:
-            self._transitions.release(kill, GUARDBAND, why)
+            self._switches.release(kill, GUARDBAND, why)
 
-    def _kill(self, incident: Incident, backing: dict[str, list[str]]) -> Incident:
+    def _without_stale_request(self, incident: Incident) -> Incident:
+        """Drop a request for approval on a switch that the constraint no longer names."""
         rule = self._config.constraint(incident.name)
-        wanted = f"approval_requested:{rule and rule.kill}"
-        actions = (
-            one for one in incident.actions if one == wanted or not one.startswith("approval_requested:")
+        actions = tuple(
+            action
+            for action in incident.actions
+            if action.verb is not Verb.APPROVAL_REQUESTED or (rule and action.target == rule.kill)
         )
-        incident = replace(incident, actions=tuple(actions))
-        if not rule or not rule.kill or f"kill:{rule.kill}" in incident.actions:
-            return incident
-        name, mode = rule.kill, self._config.switches[rule.kill].mode
-        slice = stopped_by(self._config, name, incident.slice)
+        incident = self._state.incidents[incident.key] = replace(incident, actions=actions)
+        return incident
+
+    def _kill(self, incident: Incident) -> Kill | None:
+        """Do what the switch's mode allows. Returns the kill that the incident now asks for, if any."""
+        rule = self._config.constraint(incident.name)
+        if not rule or not rule.kill or rule.kill in incident.targets(Verb.KILL):
+            return None
+        switch, mode = rule.kill, self._config.switches[rule.kill].mode
+        slice = stopped_by(self._config, switch, incident.slice)
         if OVERFLOW in slice.values():
-            return noted(incident, f"withheld:{name}")
+            self._mark(incident, Action(Verb.WITHHELD, switch))
+            return None
         reason = f"{incident.name} is violated (incident {incident.key})"
-        doubt = reason_to_ask(rule, incident, slice, self._config.sources[rule.source].version)
-        kill = self._transitions.stopping(name, slice) or self._transitions.find(name, slice)
+        kill = self._switches.covering(switch, slice) or self._switches.find(switch, slice)
         if not (kill and kill.engaged):
             if mode == "dry_run":
-                if f"dry_run:{name}" not in incident.actions:
-                    self._log(incident, "dry_run", reason, name, slice)
-                return noted(incident, f"dry_run:{name}")
-            asking = f"{reason}, but {doubt}" if doubt else reason
+                if switch not in incident.targets(Verb.DRY_RUN):
+                    entry = AuditEntry(self._now, incident.key, "dry_run", GUARDBAND, reason, switch, slice)
+                    self._effects.entries.append(entry)
+                self._mark(incident, Action(Verb.DRY_RUN, switch))
+                return None
+            doubt = reason_to_ask(rule, incident, slice, self._config.sources[rule.source].version)
+            request = f"{reason}, but {doubt}" if doubt else reason
             if mode == "automatic" and not doubt:
-                kill = self._transitions.engage(name, slice, GUARDBAND, reason)
+                kill = self._switches.engage(switch, slice, GUARDBAND, reason)
             elif kill is None:
-                kill = self._transitions.request(name, slice, asking)
+                kill = self._switches.request(switch, slice, request)
             elif kill.reason.startswith(reason):
                 # The request was made for this incident, whose doubts may have changed since.
-                kill = self._transitions.keep(replace(kill, reason=asking))
-        assert kill is not None
-        backing.setdefault(kill.key, []).append(incident.key)
-        return noted(incident, f"kill:{name}" if kill.engaged else f"approval_requested:{name}")
+                kill = self._switches.save(replace(kill, reason=request))
+        self._mark(incident, Action(Verb.KILL if kill.engaged else Verb.APPROVAL_REQUESTED, switch))
+        return kill
 
-    def _retrain(self, name: str, incidents: list[Incident]) -> list[Incident]:
-        if self._now < (ends := self.cooldown_ends(name)):
-            incidents = [incident for incident in incidents if waiting(incident) != name]
-            for incident in incidents:
-                self._log(incident, "cooldown", f"{name} cannot be asked to retrain before {show_time(ends)}")
-            return [noted(incident, f"cooldown:{name}") for incident in incidents]
-        self._state.retrained[name] = self._now
-        incidents = [noted(incident, f"retrain:{name}") for incident in incidents]
-        key = digest("retrain", name, min(incident.key for incident in incidents))
+    def _postpone_retraining(self, receiver: str, incidents: Iterable[Incident]) -> None:
+        for incident in incidents:
+            if receiver not in incident.targets(Verb.COOLDOWN):
+                ends = show_time(self.cooldown_ends(receiver))
+                reason = f"{receiver} cannot be asked to retrain before {ends}"
+                self._effects.entries.append(
+                    AuditEntry(self._now, incident.key, "cooldown", GUARDBAND, reason)
+                )
+                self._mark(incident, Action(Verb.COOLDOWN, receiver))
+
+    def _retrain(self, receiver: str, incidents: Sequence[Incident]) -> None:
+        self._state.retrained[receiver] = self._now
+        incidents = [self._mark(incident, Action(Verb.RETRAIN, receiver)) for incident in incidents]
+        key = digest("retrain", receiver, min(incident.key for incident in incidents))
         notice = about_incidents(self._config, key, 0, "retrain", incidents, self._now, len(incidents))
-        self._effects.messages.append(OutboxMessage(name, key, replace(notice, id=key)))
+        self._effects.messages.append(OutboxMessage(receiver, key, replace(notice, id=key)))
         self._effects.links.update((incident.key, key) for incident in incidents)
-        return incidents
 
-    def _log(
-        self,
-        incident: Incident,
-        action: str,
-        reason: str,
-        switch: str | None = None,
-        slice: dict[str, str] | None = None,
-    ) -> None:
-        self._effects.entries.append(
-            AuditEntry(self._now, incident.key, action, GUARDBAND, reason, switch, slice)
-        )
-
-
-def noted(incident: Incident, *actions: str) -> Incident:
-    """An action replaces what stood in its place, as `retrain:x` does `cooldown:x`."""
-    places = {_place(action): action for action in (*incident.actions, *actions)}
-    return replace(incident, actions=tuple(places[one] for one in sorted(places, key=lambda one: one[0])))
-
-
-def _place(action: str) -> tuple[int, str]:
-    """In the order of a constraint's keys: one for each receiver to notify, then retrain, then kill."""
-    verb, _, name = action.partition(":")
-    if verb in ("retrain", "cooldown"):
-        return 1, ""
-    return 0 if verb in ("notify", "silenced") else 2, name
-
-
-def waiting(incident: Incident) -> str | None:
-    """The receiver whose cooldown holds back this incident's request."""
-    return next((one.partition(":")[2] for one in incident.actions if one.startswith("cooldown:")), None)
-
-
-def worsened(known: Incident, newer: Incident) -> Incident:
-    """The newer proof, with what was done about the earlier ones."""
-    return replace(newer, actions=known.actions)
-
-
-def _overflows(incident: Incident) -> bool:
-    return set(incident.slice.values()) == {OVERFLOW}
+    def _mark(self, incident: Incident, *actions: Action) -> Incident:
+        marked = self._state.incidents[incident.key] = incident.with_actions(*actions)
+        return marked
 
 
 def reason_to_ask(rule: Constraint, incident: Incident, slice: dict[str, str], version: str | None) -> str:
     """Why a kill of this slice needs approval even on `automatic`. Empty if the proof is clean."""
-    if _overflows(incident) or (OVERFLOW in incident.slice.values() and not rule.can_pool()):
+    if _is_whole_overflow(incident) or (OVERFLOW in incident.slice.values() and not rule.can_pool()):
         return "the proof is in the overflow, which mixes many slices"
     if "" in slice.values() or (version and incident.slice.get(version) == ""):
         return "its events do not say which version or slice they are of"
     return show_doubts(incident.doubts)
+
+
+def _is_whole_overflow(incident: Incident) -> bool:
+    """Whether the series is the overflow in every field, so that not even its version is known."""
+    return set(incident.slice.values()) == {OVERFLOW}

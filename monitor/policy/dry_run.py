@@ -1,80 +1,73 @@
-"""What would have been done about history, with no store and nothing sent."""
+"""Runs the action policy over a replay's incidents, with no store and nothing sent."""
 
 import itertools
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
-from monitor.config.severity import notified
 from monitor.model.acting_state import ActingState
 from monitor.model.effects import Effects
-from monitor.policy.actions import ActionPolicy, noted, waiting, worsened
+from monitor.policy.actions import ActionPolicy
+from rules.model.actions import Verb
 from rules.model.verdicts import HealthAlert, Incident, Transition
 
 if TYPE_CHECKING:
     from monitor.config import Config
 
 
-def rehearse(
-    config: "Config", news: Iterable[Transition | HealthAlert], end: float = -math.inf
+def dry_run(
+    config: "Config", events: Iterable[Transition | HealthAlert], end: float = -math.inf
 ) -> list[Incident]:
-    """Every incident once, as if a daemon had seen each tick until the `end` and no person had acted."""
-    rehearsal = _Rehearsal(config)
-    transitions = sorted((item for item in news if isinstance(item, Transition)), key=_tick)
-    for (now, source), together in itertools.groupby(transitions, _tick):
-        rehearsal.wait(now)
-        rehearsal.tick(source, now, together)
-    rehearsal.wait(end)
-    return rehearsal.incidents()
+    """Every incident once, with the actions a daemon would have taken by `end` if no person had acted."""
+    run = _DryRun(config)
+    transitions = sorted((event for event in events if isinstance(event, Transition)), key=_time_and_source)
+    for (now, source), together in itertools.groupby(transitions, _time_and_source):
+        run.end_cooldowns(before=now)
+        run.tick(source, now, list(together))
+    run.end_cooldowns(before=end)
+    # An incident is shown with its first proof, or as it closed, and with its latest actions and doubts.
+    shown = {one.incident.key: one.incident for one in transitions if one.event != "worse"}
+    latest = run.state.incidents
+    return [
+        replace(one, actions=latest[key].actions, doubts=latest[key].doubts) for key, one in shown.items()
+    ]
 
 
-class _Rehearsal:
+class _DryRun:
+    """The daemon visits every open incident at every tick. This visits only those that can have changed."""
+
     def __init__(self, config: "Config") -> None:
-        self._config, self._state = config, ActingState()
-        self._shown: dict[str, Incident] = {}
-        self._newest: dict[str, Incident] = {}
-        # By receiver and source, the open incidents whose request a cooldown holds back.
+        self._config, self.state = config, ActingState()
+        # By receiver and source, the keys of the incidents whose retraining waits for a cooldown.
         self._waiting: dict[tuple[str, str], set[str]] = {}
 
-    def incidents(self) -> list[Incident]:
-        return [
-            replace(one, actions=self._newest[key].actions, doubts=self._newest[key].doubts)
-            for key, one in self._shown.items()
-        ]
-
-    def wait(self, until: float) -> None:
-        """Play the ticks at which nothing happens but the end of a cooldown."""
-        ends = ActionPolicy(self._config, self._state, Effects(), until).cooldown_ends
+    def end_cooldowns(self, before: float) -> None:
+        """Run the ticks at which nothing happens except that a cooldown ends."""
+        cooldown_ends = self._policy(before).cooldown_ends
         while self._waiting:
-            at, source = min((ends(name), source) for name, source in self._waiting)
-            if at >= until:
+            at, source = min((cooldown_ends(receiver), source) for receiver, source in self._waiting)
+            if at >= before:
                 return
             self.tick(source, at, ())
 
-    def tick(self, source: str, now: float, transitions: Iterable[Transition]) -> None:
-        newest = self._newest
-        keys: dict[str, set[str]] = {"opened": set(), "worse": set(), "closed": set()}
-        for transition in transitions:
-            incident, key = transition.incident, transition.incident.key
-            keys[transition.event].add(key)
-            if transition.event == "worse":
-                newest[key] = worsened(newest[key], incident)
-            else:
-                self._shown[key] = incident
-                newest.setdefault(key, replace(incident, actions=()))
-        remedies = ActionPolicy(self._config, self._state, Effects(), now)
-        remedies.closed(keys["closed"])
-        due = [one for one in self._waiting if one[1] == source and remedies.cooldown_ends(one[0]) <= now]
-        concerned = keys["opened"].union(keys["worse"], *map(self._waiting.pop, due))
-        lasting = {key: newest[key] for key in sorted(concerned) if self._shown[key].open}
-        newest |= remedies.act(lasting, keys["opened"], keys["worse"])
-        for key in lasting:
-            told = notified(self._config, newest[key].name)
-            newest[key] = noted(newest[key], *(f"notify:{name}" for name in told))
-            if name := waiting(newest[key]):
-                self._waiting.setdefault((name, source), set()).add(key)
+    def tick(self, source: str, now: float, transitions: Sequence[Transition]) -> None:
+        policy, incidents = self._policy(now), self.state.incidents
+        changes = policy.record(transitions)
+        affected = {*changes.opened, *changes.worse}
+        for receiver, waiting_source in list(self._waiting):
+            if waiting_source == source and policy.cooldown_ends(receiver) <= now:
+                affected |= self._waiting.pop((receiver, source))
+        keys = sorted(key for key in affected if incidents[key].open)
+        policy.act(keys, set(changes.opened), set(changes.worse))
+        for key in keys:
+            policy.mark_notified(incidents[key])
+            for receiver in incidents[key].targets(Verb.COOLDOWN):
+                self._waiting.setdefault((receiver, source), set()).add(key)
+
+    def _policy(self, now: float) -> ActionPolicy:
+        return ActionPolicy(self._config, self.state, Effects(), now)
 
 
-def _tick(transition: Transition) -> tuple[float, str]:
+def _time_and_source(transition: Transition) -> tuple[float, str]:
     return transition.at or 0.0, transition.incident.source

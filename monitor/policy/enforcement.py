@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 from alerting.notice import Notice
 from monitor.config.acting import switch_fields
 from monitor.model.enforcer_delivery import Deliveries, EnforcerDelivery
+from monitor.model.kill import Kill
 from monitor.model.known_switch import SwitchHistory
 from monitor.policy.switch_history import name_in_file
 from monitor.presentation.notices import MAX_FACT, for_slice
@@ -18,7 +19,6 @@ from rules.core.text import one_line
 
 if TYPE_CHECKING:
     from monitor.config import Config
-    from monitor.model.kill import Kill
 
 NOT_ENFORCED = "engaged, not yet enforced"
 
@@ -32,7 +32,7 @@ class Enforcer:
     error: str | None = None
 
 
-def enforcers(config: "Config", history: SwitchHistory, kill: "Kill") -> tuple[str, ...]:
+def enforcers(config: "Config", history: SwitchHistory, kill: Kill) -> tuple[str, ...]:
     """The receivers that must enforce a kill. A switch that was removed keeps those that it had."""
     if not kill.engaged:
         return ()
@@ -47,12 +47,12 @@ def by_has_changed(config: "Config", history: SwitchHistory, switch: str, slice:
 
 
 def progress(
-    config: "Config", history: SwitchHistory, kill: "Kill", deliveries: Deliveries, settled: bool = True
+    config: "Config", history: SwitchHistory, kill: Kill, deliveries: Deliveries, committed: bool = True
 ) -> list[Enforcer]:
-    """Within a transaction things are not `settled`: a kill that it has made has no deliveries yet."""
+    """Each enforcer's progress. A kill that is not `committed` yet has no deliveries, which is no error."""
     found = []
     for name in enforcers(config, history, kill):
-        delivery = deliveries.get((kill.place, name))
+        delivery = deliveries.get((kill.slice_key, name))
         if delivery and delivery.key == kill.key:
             found.append(Enforcer(name, delivery.confirmed, None if delivery.confirmed else delivery.error))
         elif by_has_changed(config, history, kill.switch, kill.slice):
@@ -60,12 +60,12 @@ def progress(
                 Enforcer(name, False, "it is not called for a kill that is older than the switch's `by`")
             )
         else:
-            unheard = "it has not been called; engage the slice again to call it"
-            found.append(Enforcer(name, False, unheard if settled and name in kill.enforced else None))
+            not_called = "it has not been called; engage the slice again to call it"
+            found.append(Enforcer(name, False, not_called if committed and name in kill.enforced else None))
     return found
 
 
-def as_json(config: "Config", history: SwitchHistory, kill: "Kill", deliveries: Deliveries) -> dict[str, Any]:
+def as_json(config: "Config", history: SwitchHistory, kill: Kill, deliveries: Deliveries) -> dict[str, Any]:
     """The keys that the API adds to a slice of a switch. `enforced` is null if nothing is to enforce it."""
     found = progress(config, history, kill, deliveries)
     enforced = all(one.enforced for one in found) if found else None
@@ -87,15 +87,13 @@ def unconfirmed_releases(config: "Config", deliveries: Deliveries) -> list[Enfor
 
 
 def with_enforcement(
-    notice: Notice, config: "Config", history: SwitchHistory, kills: Iterable["Kill"], deliveries: Deliveries
+    notice: Notice, config: "Config", history: SwitchHistory, kills: Iterable[Kill], deliveries: Deliveries
 ) -> Notice:
-    """A notice that says how far these kills are enforced, those that are not coming first."""
+    """A notice that says how far these kills are enforced, with the unenforced ones first."""
     waiting, done = [], []
     for kill in kills:
-        found, what = (
-            progress(config, history, kill, deliveries, settled=False),
-            f"switch {kill.switch}{for_slice(kill.slice)}",
-        )
+        found = progress(config, history, kill, deliveries, committed=False)
+        what = f"switch {kill.switch}{for_slice(kill.slice)}"
         if behind := [one for one in found if not one.enforced]:
             waiting.append(f"{what} is {NOT_ENFORCED} by {_names(behind)}")
         elif found:

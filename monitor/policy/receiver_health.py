@@ -1,4 +1,4 @@
-"""A receiver that is failing is a matter of its own, of which the other receivers hear."""
+"""The health alert about a failing receiver, which is sent to the other receivers."""
 
 from dataclasses import replace
 from typing import TYPE_CHECKING
@@ -13,82 +13,75 @@ from monitor.policy.enforcement import NOT_ENFORCED
 from monitor.policy.notifications import Notifications
 from monitor.presentation.notices import about_health_alert, for_slice
 from rules.core.quantities import MINUTE
+from rules.model.health_causes import HealthCause
 from rules.model.verdicts import HealthAlert
 
 if TYPE_CHECKING:
     from monitor.config import Config
 
-NAMED = 3
-"""The slices that an alarm names."""
+MAX_NAMED_SLICES = 3
 UPDATE_EVERY = 5 * MINUTE
 
 
-def refused(state: ActingState, receiver: str) -> list[EnforcerDelivery]:
-    """The kills and releases that a receiver is failing to carry out. Its taking a notice mends none."""
+def failing_deliveries(state: ActingState, receiver: str) -> list[EnforcerDelivery]:
+    """The kills and releases that a receiver is failing to carry out, even if it accepts other notices."""
     return [
-        one
-        for one in state.deliveries.values()
-        if one.receiver == receiver and one.state in ("pending", "failed") and one.error
+        delivery
+        for delivery in state.deliveries.values()
+        if delivery.receiver == receiver and delivery.state in ("pending", "failed") and delivery.error
     ]
 
 
-def failing(
+def open_alert(
     config: "Config", state: ActingState, effects: Effects, receiver: str, error: str, now: float
 ) -> None:
-    """Said once for each spell, so that receivers which all fail do not tell each other for ever.
+    """Alert once for each episode, so that receivers which all fail do not alert each other for ever.
 
-    It is said again only when the receiver fails at another kill or release.
+    An open alert is updated only when the receiver fails at another kill or release.
     """
+    undone = _describe(failing_deliveries(state, receiver))
     group = next((group for group in state.groups.values() if group.name == receiver), None)
-    owed = _owed(refused(state, receiver))
     if group and group.health_alert:
-        if (
-            not owed
-            or group.health_alert.message.startswith(owed)
-            or (group.notices and now - group.grew < UPDATE_EVERY)
-        ):
+        nothing_new = not undone or group.health_alert.message.startswith(undone)
+        updated_recently = group.notice_count and now - group.changed_at < UPDATE_EVERY
+        if nothing_new or updated_recently:
             return
-        group.notices += 1
+        group.notice_count += 1
+        since = group.health_alert.at
     else:
-        group = AlertGroup(digest("receiver", receiver, now), NO_SOURCE, receiver, began=now)
+        group, since = AlertGroup(digest("receiver", receiver, now), NO_SOURCE, receiver, created_at=now), now
+        state.groups[group.key] = group
+
     switches = [name for name, switch in config.switches.items() if receiver in switch.enforce]
     affected = tuple(rule.name for rule in config.constraints if rule.kill in switches)
     risk = f", so switch {', '.join(switches)} may NOT BE ENFORCED" if switches else ""
-    cure = "guardband keeps trying." if owed else "Once it is mended, run `guardband resend`."
-    message = f"{owed}Notices to {receiver} are not getting through{risk} ({error}). {cure}"
-    began = group.health_alert.at if group.health_alert else now
-    group.health_alert, group.grew = (
-        HealthAlert("opened", group.key, "receiver", NO_SOURCE, affected, message, began),
-        now,
-    )
-    state.groups[group.key] = group
+    advice = "guardband keeps trying." if undone else "Once it is fixed, run `guardband resend`."
+    message = f"{undone}Notices to {receiver} are not getting through{risk} ({error}). {advice}"
+    alert = HealthAlert("opened", group.key, HealthCause.RECEIVER, NO_SOURCE, affected, message, since)
+    group.health_alert, group.changed_at = alert, now
+
     others = (name for rule in config.constraints for name in rule.notify if name != receiver)
-    for name in wanting(config, others, health_alert_severity(config, group.health_alert)):
-        event: Event = "updated" if name in group.told else "opened"
-        effects.messages.append(
-            OutboxMessage(
-                name, group.key, about_health_alert(config, group.health_alert, group.notices, event, now)
-            )
-        )
-        group.told[name] = now
+    for name in wanting(config, others, health_alert_severity(config, alert)):
+        event: Event = "updated" if name in group.notified_at else "opened"
+        notice = about_health_alert(config, alert, group.notice_count, event, now)
+        effects.messages.append(OutboxMessage(name, group.key, notice))
+        group.notified_at[name] = now
 
 
-def _owed(deliveries: list[EnforcerDelivery]) -> str:
-    """What is left undone, kills first, in sentences that each end with a space."""
-    ordered = sorted(deliveries, key=lambda one: (one.event, one.id))
-    states = {"engaged": NOT_ENFORCED, "released": "released, but may still be stopped"}
-    sentences = [
-        f"Switch {one.switch}{for_slice(one.slice)} is {states[one.event]}. " for one in ordered[:NAMED]
-    ]
-    more = len(ordered) - NAMED
-    return "".join(sentences) + (f"`guardband switch list` shows {more:,} more. " if more > 0 else "")
-
-
-def mended(config: "Config", state: ActingState, effects: Effects, receiver: str, now: float) -> None:
+def close_alert(config: "Config", state: ActingState, effects: Effects, receiver: str, now: float) -> None:
     for group in [group for group in state.groups.values() if group.name == receiver]:
         if group.health_alert:
-            # What the alarm said of switches is no longer true, so its end does not repeat that.
-            group.health_alert = replace(
-                group.health_alert, message=f"Notices to {receiver} are no longer failing."
-            )
+            # What the alert said about switches is no longer true, so the closing notice must not repeat it.
+            message = f"Notices to {receiver} are no longer failing."
+            group.health_alert = replace(group.health_alert, message=message)
         Notifications(config, state, effects, now).close(group)
+
+
+def _describe(deliveries: list[EnforcerDelivery]) -> str:
+    """What is left undone, kills first, in sentences that each end with a space."""
+    named = sorted(deliveries, key=lambda one: (one.event, one.id))[:MAX_NAMED_SLICES]
+    states = {"engaged": NOT_ENFORCED, "released": "released, but may still be stopped"}
+    sentences = [f"Switch {one.switch}{for_slice(one.slice)} is {states[one.event]}. " for one in named]
+    if more := len(deliveries) - len(named):
+        sentences.append(f"`guardband switch list` shows {more:,} more. ")
+    return "".join(sentences)

@@ -12,7 +12,7 @@ if TYPE_CHECKING:
 
 
 def updated(history: SwitchHistory, switches: Mapping[str, SwitchOutline]) -> SwitchHistory:
-    """The history once these are the file's switches. Applying the same ones again changes nothing."""
+    """The history after loading a file with these switches. Applying the same ones again changes nothing."""
     added = [name for name in switches if name not in history or not history[name].in_file]
     result = {}
     for name, known in history.items():
@@ -43,7 +43,9 @@ def name_in_file(config: "Config", history: SwitchHistory, name: str) -> str:
 
 def _successor(gone: KnownSwitch, switches: Mapping[str, SwitchOutline], added: list[str]) -> str | None:
     """The switch that took over its constraints, or else one that was added in the edit that removed it."""
-    heirs = [name for name, switch in switches.items() if set(switch.constraints) & set(gone.constraints)]
-    if not heirs and gone.in_file:
-        heirs = [name for name in added if switches[name].by == gone.shapes[-1]]
-    return next(iter(sorted(heirs, key=lambda name: name not in added)), None)
+    candidates = [
+        name for name, switch in switches.items() if set(switch.constraints) & set(gone.constraints)
+    ]
+    if not candidates and gone.in_file:
+        candidates = [name for name in added if switches[name].by == gone.shapes[-1]]
+    return next(iter(sorted(candidates, key=lambda name: name not in added)), None)

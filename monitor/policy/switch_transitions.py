@@ -1,4 +1,4 @@
-"""The changes of a switch. Each is logged, and told to whoever enforces it."""
+"""Requesting, engaging and releasing a kill. Each change is logged and sent to the switch's enforcers."""
 
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
@@ -9,7 +9,7 @@ from monitor.config.acting import killers
 from monitor.config.outline import outline_switches
 from monitor.model.acting_state import ActingState
 from monitor.model.effects import GUARDBAND, AuditEntry, Effects, OutboxMessage
-from monitor.model.kill import Kill, place
+from monitor.model.kill import Kill, slice_key
 from monitor.model.known_switch import SwitchHistory
 from monitor.model.slices import within
 from monitor.policy import enforcement
@@ -20,15 +20,15 @@ if TYPE_CHECKING:
     from monitor.config import Config
 
 
-def untold(config: "Config", history: SwitchHistory, kill: Kill) -> list[str]:
-    """The enforcers that have yet to hear of it. None if `by` has changed: they might stop too much."""
+def enforcers_to_notify(config: "Config", history: SwitchHistory, kill: Kill) -> list[str]:
+    """The enforcers not yet sent this kill. Empty if `by` has changed, since they might stop too much."""
     if enforcement.by_has_changed(config, history, kill.switch, kill.slice):
         return []
     return [name for name in enforcement.enforcers(config, history, kill) if name not in kill.enforced]
 
 
 def engaged_under_any_name(config: "Config", state: ActingState, switch: str) -> list[Kill]:
-    """A kill keeps the name that its switch had, since its enforcers know it by that."""
+    """The switch's engaged kills. Each keeps the name its switch had, since enforcers know it by that."""
     engaged = [kill for kill in state.kills.values() if kill.engaged]
     history = {}
     if not config.switches.keys() >= {switch, *(kill.switch for kill in engaged)}:
@@ -37,7 +37,7 @@ def engaged_under_any_name(config: "Config", state: ActingState, switch: str) ->
 
 
 def find_kill(config: "Config", state: ActingState, switch: str, slice: dict[str, str]) -> Kill | None:
-    if kill := state.kills.get(place(switch, slice)):
+    if kill := state.kills.get(slice_key(switch, slice)):
         return kill
     return next((one for one in engaged_under_any_name(config, state, switch) if one.slice == slice), None)
 
@@ -52,48 +52,48 @@ class SwitchTransitions:
     def find(self, switch: str, slice: dict[str, str]) -> Kill | None:
         return find_kill(self.config, self.state, switch, slice)
 
-    def stopping(self, switch: str, slice: dict[str, str]) -> Kill | None:
-        """A kill that covers this slice. It may be older than an edit of the switch's name or `by`."""
+    def covering(self, switch: str, slice: dict[str, str]) -> Kill | None:
+        """An engaged kill that stops this slice. It may predate an edit of the switch's name or `by`."""
         engaged = engaged_under_any_name(self.config, self.state, switch)
         return next((kill for kill in engaged if within(slice, kill.slice)), None)
 
     def request(self, switch: str, slice: dict[str, str], reason: str) -> Kill:
-        kill = self.keep(self._new(switch, slice, GUARDBAND, reason))
+        kill = self.save(self._new(switch, slice, GUARDBAND, reason))
         self._log(kill, "approval_requested", GUARDBAND, reason)
         return kill
 
     def engage(self, switch: str, slice: dict[str, str], who: str, reason: str) -> Kill:
-        """On one that is engaged already, this enforces it again."""
+        """Engage a slice, or approve its request. If it is engaged already, this enforces it again."""
         kill = found = self.find(switch, slice) or self._new(switch, slice, who, reason)
-        approved = who != GUARDBAND and not found.engaged and found.place in self.state.kills
+        approved = who != GUARDBAND and not found.engaged and found.slice_key in self.state.kills
         if not kill.engaged:
-            self.state.kills.pop(kill.place, None)
+            self.state.kills.pop(kill.slice_key, None)
             name = self._name_for_enforcers(kill)
             kill = replace(kill, switch=name, engaged=True, since=self.now, who=who, reason=reason)
-        kill = self.keep(replace(kill, enforced=self._enforcers(kill)))
+        kill = self.save(replace(kill, enforced=self._enforcers(kill)))
         self._log(kill, "approved" if approved else "engaged", who, reason)
-        self._tell(kill, "engaged", who, reason)
+        self._notify(kill, "engaged", who, reason)
         return kill
 
     def release(self, kill: Kill, who: str, reason: str) -> None:
         """End an engagement, or a request for one."""
-        del self.state.kills[kill.place]
+        del self.state.kills[kill.slice_key]
         ending = "withdrawn" if who == GUARDBAND else "declined"
         self._log(kill, "released" if kill.engaged else ending, who, reason)
         if kill.engaged:
-            self._tell(kill, "released", who, reason)
+            self._notify(kill, "released", who, reason)
 
-    def catch_up(self) -> None:
-        """Tell the receivers that were added to `enforce` of what is engaged already."""
+    def notify_new_enforcers(self) -> None:
+        """Send the engaged kills to the receivers that have since been added to `enforce`."""
         for found in list(self.state.kills.values()):
-            if names := untold(self.config, self.state.switch_history, found):
-                kill = self.keep(replace(found, enforced=self._enforcers(found)))
+            if names := enforcers_to_notify(self.config, self.state.switch_history, found):
+                kill = self.save(replace(found, enforced=self._enforcers(found)))
                 self._log(kill, "engaged", GUARDBAND, f"{', '.join(names)} now enforces it too")
                 notice = about_switch(kill, "engaged", kill.who, kill.reason, self.now)
-                self.effects.messages.extend(OutboxMessage(name, kill.place, notice) for name in names)
+                self.effects.messages.extend(OutboxMessage(name, kill.slice_key, notice) for name in names)
 
-    def keep(self, kill: Kill) -> Kill:
-        self.state.kills[kill.place] = kill
+    def save(self, kill: Kill) -> Kill:
+        self.state.kills[kill.slice_key] = kill
         return kill
 
     def _new(self, switch: str, slice: dict[str, str], who: str, reason: str) -> Kill:
@@ -113,6 +113,7 @@ class SwitchTransitions:
         return kill.switch
 
     def _enforcers(self, kill: Kill) -> tuple[str, ...]:
+        """The receivers that were ever sent this kill, and those that the switch names now."""
         switch = self.config.switches.get(self._name_in_file(kill.switch))
         return tuple(dict.fromkeys((*kill.enforced, *(switch.enforce if switch else ()))))
 
@@ -121,15 +122,15 @@ class SwitchTransitions:
             AuditEntry(self.now, kill.key, action, who, reason, kill.switch, kill.slice)
         )
 
-    def _tell(self, kill: Kill, event: Event, who: str, reason: str) -> None:
-        """People hear of guardband's own kill with its incident, and of each other's acts from here."""
-        # A receiver that has left `enforce` hears only of the release.
+    def _notify(self, kill: Kill, event: Event, who: str, reason: str) -> None:
+        """Notify enforcers, and people if a person acted. An automatic kill is in its incident's notice."""
+        # A receiver that has left `enforce` is sent only the release.
         enforcers = (
             self._enforcers(kill)
             if event == "released"
             else enforcement.enforcers(self.config, self.state.switch_history, kill)
         )
-        # One that has left the file is sent nothing but endings, which anything else would hold up.
+        # A receiver that has left the file is sent only releases. A queued kill would block them.
         receivers = [name for name in enforcers if event == "released" or name in self.config.receivers]
         if who != GUARDBAND:
             receivers += [
@@ -144,5 +145,5 @@ class SwitchTransitions:
         )
         for name in dict.fromkeys(receivers):
             # A release must not overtake the same slice's next engagement, so enforcers have one thread.
-            thread, told = (kill.place, notice) if name in enforcers else (kill.key, for_people)
-            self.effects.messages.append(OutboxMessage(name, thread, told))
+            thread, sent = (kill.slice_key, notice) if name in enforcers else (kill.key, for_people)
+            self.effects.messages.append(OutboxMessage(name, thread, sent))

@@ -17,6 +17,7 @@ from monitor.presentation.phrases import show_bounds
 from rules.core.quantities import show_duration, show_number, show_time
 from rules.core.text import one_line
 from rules.evaluation.proxy_link import HIDDEN
+from rules.model.actions import Verb
 from rules.model.details import online_multiplier_of
 from rules.model.doubts import show_doubts
 from rules.model.verdicts import HealthAlert, Incident, json_time, show_slice
@@ -33,15 +34,15 @@ MAX_TITLE = 1000
 MAX_FACT = 600
 
 _DONE = {
-    "kill": "switch {} is ENGAGED, and stays so until a person releases it",
-    "approval_requested": "switch {} NEEDS APPROVAL; nothing is stopped yet",
-    "dry_run": "switch {} would have been engaged, but is a dry run",
-    "withheld": "switch {} was not engaged, because the overflow is no slice that can be stopped",
-    "retrain": "retraining was requested from {}",
-    "cooldown": "retraining waits for the cooldown of {}",
+    Verb.KILL: "switch {} is ENGAGED, and stays so until a person releases it",
+    Verb.APPROVAL_REQUESTED: "switch {} NEEDS APPROVAL; nothing is stopped yet",
+    Verb.DRY_RUN: "switch {} would have been engaged, but is a dry run",
+    Verb.WITHHELD: "switch {} was not engaged, because the overflow is no slice that can be stopped",
+    Verb.RETRAIN: "retraining was requested from {}",
+    Verb.COOLDOWN: "retraining waits for the cooldown of {}",
 }
 # A text message or a phone call gives only the title.
-_FLAGS = {"kill": " [switch ENGAGED]", "approval_requested": " [kill NEEDS APPROVAL]"}
+_FLAGS = {Verb.KILL: " [switch ENGAGED]", Verb.APPROVAL_REQUESTED: " [kill NEEDS APPROVAL]"}
 _LEADS = {"updated": "Update: ", "reminder": "Still open: ", "closed": "Resolved: ", "retrain": "Retrain: "}
 
 
@@ -72,7 +73,7 @@ def about_incidents(
     else:
         title, facts = f"{worst.name} is violated{where}: {_figure(worst)}", _evidence(incidents)
         facts = _done(config, incidents, kills) | facts
-        verbs = {action.partition(":")[0] for one in incidents for action in one.actions}
+        verbs = {action.verb for one in incidents for action in one.actions}
         title = one_line(title, MAX_TITLE - 100)  # with room for the lead and the flags
         title += "".join(flag for verb, flag in _FLAGS.items() if verb in verbs)
         facts["Runbook"] = "" if "Runbook" in links else runbook or ""
@@ -95,7 +96,7 @@ def about_incidents(
 
 def still_engaged(notice: Notice, kills: Sequence[Kill]) -> Notice:
     """An incident's end must not pass for the end of its kill."""
-    note = "; ".join(_DONE["kill"].format(kill.switch + for_slice(kill.slice)) for kill in kills)
+    note = "; ".join(_DONE[Verb.KILL].format(kill.switch + for_slice(kill.slice)) for kill in kills)
     return replace(notice, facts={"Note": one_line(note, MAX_FACT)} | notice.facts) if note else notice
 
 
@@ -201,11 +202,11 @@ def _done(config: "Config", incidents: Sequence[Incident], kills: Sequence[Kill]
     said: dict[tuple[str, str], None] = {}
     command = ""
     for one in incidents:
-        for verb, _, name in (action.partition(":") for action in one.actions):
-            stops = verb in ("kill", "approval_requested", "dry_run") and name in config.switches
+        for verb, name in one.actions:
+            stops = verb in (Verb.KILL, Verb.APPROVAL_REQUESTED, Verb.DRY_RUN) and name in config.switches
             slice = stopped_by(config, name, one.slice) if stops else {}
             said[verb, name + for_slice(slice)] = None
-            if verb == "approval_requested" and not command:
+            if verb == Verb.APPROVAL_REQUESTED and not command:
                 options = "".join(f" --slice {shlex.quote(f'{key}={value}')}" for key, value in slice.items())
                 # Someone may read this notice when the kill has been declined, and another is waiting.
                 options += next(

@@ -12,6 +12,7 @@ from monitor.presentation.phrases import show_bounds
 from monitor.presentation.status_notes import Record
 from rules.core.quantities import show_duration, show_number
 from rules.evaluation.proxy_link import HIDDEN, HIDES
+from rules.model.actions import Action
 from rules.model.constraint import Bounded, Constraint
 from rules.spec.schema import EPOCH_UNITS, Schema
 
@@ -64,7 +65,7 @@ _LIKE_ESTIMATE = {
 
 
 def action(text: str) -> str:
-    verb, _, name = text.partition(":")
+    verb, name = Action.parse(text)
     return ACTIONS.get(verb, f"{verb} {{}}").format(name)
 
 

@@ -7,6 +7,7 @@ from typing import Any, Literal, NamedTuple
 from monitor.config.outline import ConstraintOutline, Outline, SwitchOutline
 from monitor.policy.switch_history import updated
 from rules.evaluation.edits.renames import renamed
+from rules.model.actions import Action
 from rules.model.doubts import Doubt
 from rules.model.evidence import Change, Proof
 from rules.model.verdicts import show_slice
@@ -81,7 +82,7 @@ def _on_incidents(
         return
     listed = _some([f"{one['key']} ({show_slice(one['slice']) or 'all events'})" for one in incidents])
     message = f"{name}: the open incident{'s' * (len(incidents) > 1)} {listed} {outcome}"
-    verbs = {action.partition(":")[0] for one in incidents for action in one["actions"]}
+    verbs = {Action.parse(action).verb for one in incidents for action in one["actions"]}
     if closing and "approval_requested" in verbs:
         message += "; the kill that waits for approval lapses, unless another incident asks for it"
     if closing and "kill" in verbs:

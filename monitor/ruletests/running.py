@@ -85,7 +85,7 @@ def _check(expected: Expectation, outcome: ReplayOutcome) -> Iterator[str]:
     incidents = [incident for incident in outcome.incidents if concerns(incident.name, incident.slice)]
     if expected.incidents not in (None, len(incidents)):
         yield f"{expected.constraint}: expected {expected.incidents} incidents, got {len(incidents)}"
-    actions = sorted({action for incident in incidents for action in incident.actions})
+    actions = sorted({str(action) for incident in incidents for action in incident.actions})
     if expected.actions is not None and sorted(set(expected.actions)) != actions:
         yield f"{expected.constraint}: expected the actions {sorted(expected.actions)}, got {actions}"
 

@@ -4,10 +4,10 @@ import fcntl
 import os
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any, Self, TypeVar
 
 import orjson
 import sqlalchemy as sa
@@ -25,7 +25,11 @@ PATIENCE = 10
 """Seconds to wait for a lock or a connection."""
 
 OUTAGES = (sa.exc.OperationalError, sa.exc.InterfaceError, sa.exc.TimeoutError)
-"""The failures that say nothing about what was being written."""
+"""Failures of the database itself, as opposed to those that the data being written causes."""
+
+_MAX_KEYS = 5_000  # in one query
+
+T = TypeVar("T")
 
 
 class Database:
@@ -42,7 +46,7 @@ class Database:
         """Whether other replicas may be using it."""
         self.file = None if self.shared else folder.absolute() / (self._url.database or "")
         self.health = WriteHealth()
-        self._turn = threading.Lock()
+        self._write_lock = threading.Lock()
         self._claim: int | None = None
         self.engine = self._postgresql(replica) if self.shared else self._sqlite()
 
@@ -80,14 +84,14 @@ class Database:
                 yield connection
             return
         # SQLite's own wait for the write lock polls, which lets a busy writer starve the others.
-        if not self._turn.acquire(timeout=PATIENCE):
+        if not self._write_lock.acquire(timeout=PATIENCE):
             raise sa.exc.TimeoutError("the store is busy")
         try:
             with self.engine.begin() as connection:
                 connection.exec_driver_sql("BEGIN IMMEDIATE")
                 yield connection
         finally:
-            self._turn.release()
+            self._write_lock.release()
 
     @contextmanager
     def read(self) -> Iterator[sa.Connection]:
@@ -102,7 +106,7 @@ class Database:
             raise InputError(f"the store {self} needs a folder that exists and that this user can write to")
 
     def claim(self) -> None:
-        """Be the only daemon on a SQLite file, until `close` or the death of this process."""
+        """Lock a SQLite file against other daemons, until `close` or the death of this process."""
         if self.file:
             self.check_folder()
             self._claim = os.open(f"{self.file.resolve()}.lock", os.O_CREAT | os.O_RDWR, 0o600)
@@ -175,6 +179,11 @@ def upsert(connection: sa.Connection, table: sa.Table, rows: list[dict[str, Any]
         statement, keys = insert(connection, table), table.primary_key.columns.keys()
         changed = {name: statement.excluded[name] for name in rows[0] if name not in keys}
         connection.execute(statement.on_conflict_do_update(index_elements=keys, set_=changed), rows)
+
+
+def chunks(keys: Sequence[T]) -> Iterator[Sequence[T]]:
+    """Split keys for `IN` queries, since both databases limit the parameters of a statement."""
+    return (keys[start : start + _MAX_KEYS] for start in range(0, len(keys), _MAX_KEYS))
 
 
 def clock(connection: sa.Connection) -> float:

@@ -57,7 +57,7 @@ def size(connection: sa.Connection) -> int:
 
 
 def _shrink(database: Database) -> None:
-    """Give back some of what a backlog left free, and keep enough for the inbox to use again."""
+    """Return some free pages to the file system. Up to half of the file stays free, for the inbox."""
     with database.write() as connection:
         spare = _pragma(connection, "freelist_count") - _pragma(connection, "page_count") // 2
         for _ in range(min(spare, _STEP)):

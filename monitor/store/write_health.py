@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from sqlalchemy import exc
 
-_REMEMBERED = 10.0
+_FAILURE_LIFETIME = 10.0
 """Seconds for which a failure outlasts the successes of other writers."""
 
 
@@ -14,7 +14,7 @@ class _Failure(NamedTuple):
     cause: str
     at: float
     transient: bool
-    """Whether any successful write shows that it is over."""
+    """Whether a successful write by any thread shows that it is over."""
 
 
 class WriteHealth:
@@ -46,7 +46,7 @@ class WriteHealth:
 
     def succeeded(self) -> None:
         if self._failures:
-            own, recent = threading.current_thread().name, time.monotonic() - _REMEMBERED
+            own, recent = threading.current_thread().name, time.monotonic() - _FAILURE_LIFETIME
             with self._lock:
                 self._failures = {
                     writer: one

@@ -16,13 +16,14 @@ from monitor.api.operate import Expect, Key
 from monitor.daemon.daemon import Daemon
 from monitor.daemon.ingest.intake import Busy
 from monitor.daemon.operations.operator import Operator, preview
-from monitor.daemon.operations.planner import ActPlanner, Plan
+from monitor.daemon.operations.plan import Plan
+from monitor.daemon.operations.planner import ActPlanner
 from monitor.daemon.operations.preconditions import AlreadyDone, Conflict, Precondition
-from monitor.policy.actions import waiting
 from monitor.web.live import PageRoute, page, redirect
 from monitor.web.session import Form, signed_in
 from rules.core.errors import InputError
 from rules.core.quantities import parse_duration
+from rules.model.actions import Verb
 
 router = APIRouter(route_class=PageRoute, dependencies=[signed_in("admin")], include_in_schema=False)
 
@@ -121,7 +122,9 @@ def _form(
         incident=daemon.incident(action.target) if action.act == "resolve" else None,
         switch=daemon.config.switches.get(action.target),
         plan=plan,
-        retraining=sorted({name for one in (plan.resolves if plan else ()) if (name := waiting(one))}),
+        retraining=sorted(
+            {name for one in (plan.resolves if plan else ()) for name in one.targets(Verb.COOLDOWN)}
+        ),
         seen=plan and orjson.dumps(keep or plan.seen).decode(),
         form=form,
         error=error,

@@ -18,6 +18,7 @@ from monitor.web.report import MAX_INCIDENTS, report
 from monitor.web.session import signed_in
 from monitor.web.view_model import ViewModel
 from rules.core.quantities import HOUR, parse_duration
+from rules.model.actions import Verb
 from rules.model.verdicts import OVERFLOW, Incident, show_slice
 
 router = APIRouter(route_class=PageRoute, dependencies=[signed_in("read")], include_in_schema=False)
@@ -88,7 +89,7 @@ def incident(request: Request, daemon: TheDaemon, key: str) -> Response:
         raise NotFound("no incident has this key; closed incidents are deleted after `retention`")
     view = view_of(daemon)
     rule = view.config.constraint(one.name)
-    asked = {action.partition(":")[2] for action in one.actions if action.startswith("kill:")}
+    asked = set(one.targets(Verb.KILL))
     switches = asked | {rule.kill} if rule else asked
     kills = [
         kill

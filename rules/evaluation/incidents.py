@@ -103,7 +103,6 @@ class Incidents:
         self._counts.reserve(change.series)
         self._counts["incidents"][change.series] += 1
         unique = [rule.name, self._identity, slice, change.at, int(self._counts["incidents"][change.series])]
-        asked = [("notify", name) for name in rule.notify] + [("retrain", rule.retrain), ("kill", rule.kill)]
         return Incident(
             key=hashlib.sha256(orjson.dumps(unique)).hexdigest()[:24],
             name=rule.name,
@@ -115,7 +114,6 @@ class Incidents:
             percent=rule.in_percent(self._context.schema),
             opened_at=self._context.shown(change.at),
             opened_step=change.step,
-            actions=tuple(f"{action}:{name}" for action, name in asked if name),
         )
 
 

@@ -1,10 +1,11 @@
 """What the engine reports: each series' status, incidents, and health alerts."""
 
 import hashlib
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from typing import Any, Literal
 
 from rules.core.quantities import show_time
+from rules.model.actions import Action, Verb, merge_actions
 from rules.model.constraint import Limit
 from rules.model.details import Details
 from rules.model.doubts import CLEAN, Doubt, Doubts, in_order
@@ -81,12 +82,22 @@ class Incident:
     doubts: Doubts = CLEAN
     """Why no proof of it has been clean so far."""
     examples: tuple[str, ...] = ()
-    actions: tuple[str, ...] = ()
+    actions: tuple[Action, ...] = ()
+    """What was done about it. Only the action policy sets this; an evaluator leaves it empty."""
     details: Details = field(default_factory=Details)
 
     @property
     def open(self) -> bool:
         return self.closed_why is None
+
+    def targets(self, verb: Verb) -> list[str]:
+        """The receivers or switches of its actions that have this verb."""
+        return [action.target for action in self.actions if action.verb is verb]
+
+    def with_actions(self, *actions: Action) -> "Incident":
+        """The incident once these are done too. If that changes nothing, it is the same object."""
+        merged = merge_actions(self.actions, actions)
+        return self if merged == self.actions else replace(self, actions=merged)
 
     def as_record(self) -> dict[str, Any]:
         """The stored form, which loses nothing."""
@@ -106,7 +117,7 @@ class Incident:
             "doubts": [{"reason": doubt.value, "message": doubt.message} for doubt in in_order(self.doubts)],
             "tainted": Doubt.OUT_OF_RANGE in self.doubts,
             "examples": list(self.examples),
-            "actions": list(self.actions),
+            "actions": list(map(str, self.actions)),
         }
 
 
@@ -137,7 +148,9 @@ INCIDENT = RecordFormat(
             lambda names: frozenset(map(Doubt, names)),
         ),
         "examples": as_tuple("examples"),
-        "actions": as_tuple("actions"),
+        "actions": Stored(
+            "actions", lambda actions: list(map(str, actions)), lambda texts: tuple(map(Action.parse, texts))
+        ),
         "details": "details",
     },
 )

@@ -16,7 +16,7 @@ from alerting import RECEIVERS
 from alerting.receiver import Failure, explain
 from alerting.template import checked, fill
 from rules.core.text import one_line
-from tests.support.acting import incident, notice, send
+from tests.support.acting import actions, incident, notice, send
 from tests.support.receivers import HANG, pagerduty, slack, webhook
 
 SECRET = "whsec_" + base64.b64encode(b"a key of thirty-two bytes, no more").decode()
@@ -104,7 +104,9 @@ def test_a_conflict_passes_for_a_kill_that_was_done_only_if_the_file_says_so(pag
 
 
 def test_a_page_says_what_where_how_sure_since_when_and_what_was_done(tmp_path):
-    one = incident(actions=("retrain:nightly", "kill:serving"), details={"hidden_by_proxy": "judge-cap"})
+    one = incident(
+        actions=actions("retrain:nightly", "kill:serving"), details={"hidden_by_proxy": "judge-cap"}
+    )
     with slack() as chat, pagerduty() as pager:
         send(chat.webhook, notice(tmp_path, one))
         send(pager.receiver, notice(tmp_path, one))
@@ -143,7 +145,7 @@ def test_a_proof_with_one_bound_is_worded_as_on_the_dashboard(tmp_path):
 
 
 def test_a_title_that_is_cut_still_says_that_the_switch_is_engaged(tmp_path):
-    one = incident(estimate=None, details={"summary": "long " * 300}, actions=("kill:serving",))
+    one = incident(estimate=None, details={"summary": "long " * 300}, actions=actions("kill:serving"))
     assert notice(tmp_path, one).title.endswith("… [switch ENGAGED]")
 
 

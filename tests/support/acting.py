@@ -14,6 +14,7 @@ from monitor.daemon.workers import new_schedule
 from monitor.presentation.notices import about_incidents
 from monitor.store.database import Database
 from monitor.store.migrate import migrate
+from rules.model.actions import Action
 from rules.model.constraint import Limit
 from rules.model.evidence import Proof
 from rules.model.verdicts import Incident, Transition
@@ -65,9 +66,18 @@ def events(count, bad, model="v2", region="eu", tag=""):
     return [{"id": name, "user": name, "model": model, "region": region, "bad": bad} for name in names]
 
 
+def actions(*texts):
+    return tuple(map(Action.parse, texts))
+
+
 def incident(key="a1", model="v2", region="eu", **changes):
     proof = Proof(NOW - 600, 2000, 0.07, 0.039, 0.112)
-    figures = {"estimate": 0.07, "proof": proof, "examples": ("r1", "r2"), "actions": ("kill:as-asked",)}
+    figures = {
+        "estimate": 0.07,
+        "proof": proof,
+        "examples": ("r1", "r2"),
+        "actions": actions("kill:as-asked"),
+    }
     slice = {"model": model, "region": region}
     return replace(
         Incident(key, "harm", "chat", slice, True, "mean of bad", Limit(None, 0.02), True, NOW, **figures),

@@ -11,17 +11,17 @@ from prometheus_client.core import Metric
 from sqlalchemy.exc import SQLAlchemyError
 
 from monitor.daemon.acting import status_cache
-from monitor.daemon.acting.proxy_status import with_proxies
 from monitor.daemon.acting.switch_cache import SwitchCache
 from monitor.daemon.delivery.heartbeat import HeartbeatSender
 from monitor.daemon.delivery.reconcile import reconcile, stalled
 from monitor.daemon.delivery.worker import DeliveryWorker
 from monitor.daemon.workers import Worker, stop_all
+from monitor.engine.source_pipeline import News
 from monitor.model.alert_group import NO_SOURCE
 from monitor.model.effects import Effects
 from monitor.policy import enforcement, receiver_health
-from monitor.policy.decide import News, decide
-from monitor.policy.switch_transitions import SwitchTransitions, untold
+from monitor.policy.decide import decide
+from monitor.policy.switch_transitions import SwitchTransitions, enforcers_to_notify
 from monitor.store.acting import alert_groups, audit_log, outbox, silences
 from monitor.store.acting.state import deciding
 from monitor.store.database import Database, cause
@@ -96,7 +96,6 @@ class ActingService:
         alert_groups.note_evaluated(connection, source)
         if not news and not alert_groups.any_open(connection, source):
             return news
-        news = with_proxies(connection, config, news, now)
         with deciding(connection, source, now) as (state, effects):
             news = decide(config, state, effects, news, now, catching_up)
         self._decided.effects = effects if news or effects.messages or effects.entries else None
@@ -189,11 +188,11 @@ class ActingService:
     def _tell_new_enforcers(self) -> None:
         config, switch_cache, now = self._config, self.switch_cache, time.time()
         if not switch_cache or not any(
-            untold(config, switch_cache.history, kill) for kill in switch_cache.kills
+            enforcers_to_notify(config, switch_cache.history, kill) for kill in switch_cache.kills
         ):
             return
         with self._database.write() as connection, deciding(connection, NO_SOURCE, now) as (state, effects):
-            SwitchTransitions(config, state, effects, now).catch_up()
+            SwitchTransitions(config, state, effects, now).notify_new_enforcers()
         self.follow(effects)
 
     def _reconcile(self) -> None:
@@ -214,7 +213,7 @@ class ActingService:
         with self._database.write() as connection:
             with deciding(connection, NO_SOURCE, now) as (state, effects):
                 for name in {group.name for group in state.groups.values()} - config.receivers.keys():
-                    receiver_health.mended(config, state, effects, name, now)
+                    receiver_health.close_alert(config, state, effects, name, now)
             outbox.abandon(connection, list(config.receivers), now - HOUR)
             outbox.prune(connection, now - config.retention.incidents)
             audit_log.prune(connection, now - config.retention.incidents)

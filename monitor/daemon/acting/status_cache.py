@@ -76,9 +76,7 @@ def read(connection: sa.Connection, config: "Config", last: StatusCache | None) 
             config, switches.load(connection).values(), switch_history.load(connection)
         )
         active = silences.active(connection, now)
-        failing = {
-            group.name for group in alert_groups.parse(alert_groups.stored(connection, NO_SOURCE)).values()
-        }
+        failing = alert_groups.names(connection, NO_SOURCE)
         deliveries = load_deliveries(connection, switch_cache.kills)
     quiet: dict[str, Any] = {"pending": 0, "failed": 0, "waiting_since": None, "error": None}
     receivers = {name: dict(quiet) for name in config.receivers}

@@ -56,7 +56,7 @@ def reconcile(connection: sa.Connection, config: "Config", new_file: bool) -> No
                 enforcement.suspend(connection, one)
         dropped = {one.receiver for one in deliveries.values() if one.id not in wanted}
         for name in dropped - {receiver for receiver, *_ in outbox.counts(connection)}:
-            receiver_health.mended(config, state, effects, name, now)
+            receiver_health.close_alert(config, state, effects, name, now)
 
 
 def _follow_receiver(
@@ -83,7 +83,7 @@ def _wanted(
         for kill in kills
         for name in enforcers(config, history, kill)
         if name in config.receivers
-        and (delivery := deliveries.get((kill.place, name)))
+        and (delivery := deliveries.get((kill.slice_key, name)))
         and delivery.key == kill.key
     ]
     return of_kills + unconfirmed_releases(config, deliveries)

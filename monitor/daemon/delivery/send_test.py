@@ -1,4 +1,4 @@
-"""`check --send-test`: a page through the real route, and a look at the receivers that must not be tried."""
+"""`check --send-test`: sends a real test notice, and only probes receivers that would retrain or kill."""
 
 import secrets
 import time
@@ -13,7 +13,7 @@ if TYPE_CHECKING:
 
 
 def send_test(config: "Config") -> Iterator[tuple[str, bool, str]]:
-    """Each receiver's name, whether it is well, and a few words. Nothing is retrained, scaled or enforced."""
+    """Each receiver's name, whether it works, and a summary. Nothing is retrained, scaled or enforced."""
     notified = {name for rule in config.constraints for name in rule.notify}
     enforcing = {name for switch in config.switches.values() for name in switch.enforce}
     for name, receiver in config.receivers.items():

@@ -143,15 +143,12 @@ class DeliveryWorker:
             # The shared lock comes before the row's, as it does in a tick.
             if row.enforces:
                 switches.lock(connection)
-            if any(
-                group.name == self._name
-                for group in alert_groups.parse(alert_groups.stored(connection, NO_SOURCE)).values()
-            ):
+            if self._name in alert_groups.names(connection, NO_SOURCE):
                 switches.lock(connection)
                 outbox.settle(connection, row, "sent", None, again_in)
                 with deciding(connection, NO_SOURCE, now := time.time()) as (acting_state, effects):
-                    if not receiver_health.refused(acting_state, self._name):
-                        receiver_health.mended(self._config, acting_state, effects, self._name, now)
+                    if not receiver_health.failing_deliveries(acting_state, self._name):
+                        receiver_health.close_alert(self._config, acting_state, effects, self._name, now)
             else:
                 outbox.settle(connection, row, "sent", None, again_in)
 
@@ -178,8 +175,8 @@ class DeliveryWorker:
                     if (
                         state == "failed"
                         or not row.enforces
-                        or receiver_health.refused(acting_state, self._name)
+                        or receiver_health.failing_deliveries(acting_state, self._name)
                     ):
-                        receiver_health.failing(
+                        receiver_health.open_alert(
                             self._config, acting_state, effects, self._name, str(failure), now
                         )

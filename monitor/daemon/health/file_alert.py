@@ -55,6 +55,6 @@ class FileAlert:
             notifications = Notifications(config, state, effects, now)
             for group in list(state.groups.values()):
                 if error:
-                    notifications.tell(group, urgent=False)
+                    notifications.send_due(group, urgent=False)
                 else:
                     notifications.close(group)

@@ -1,4 +1,4 @@
-"""What people do to a running daemon. Each act has a name and a reason, and goes into the audit log."""
+"""What people do to a running daemon. Each operation has an author and a reason, and is logged."""
 
 import time
 from collections.abc import Callable, Iterator, Sequence
@@ -8,38 +8,39 @@ from typing import TYPE_CHECKING, Any
 
 from monitor.daemon.ingest.intake import Unavailable
 from monitor.daemon.operations import resolve_incidents
-from monitor.daemon.operations.planner import ActPlanner, Plan, resend_key
+from monitor.daemon.operations.plan import Plan
+from monitor.daemon.operations.planner import ActPlanner, resend_key
 from monitor.daemon.operations.preconditions import Author, Precondition
 from monitor.daemon.operations.resolve_incidents import Queued, resolved_by
 from monitor.model.effects import GUARDBAND, AuditEntry
 from monitor.model.silence import Silence
-from monitor.policy.actions import noted
 from monitor.policy.switch_transitions import SwitchTransitions
 from monitor.store.acting import outbox, silences
-from monitor.store.acting.state import deciding, recalled
+from monitor.store.acting.state import deciding, snapshot
 from rules.core.errors import InputError
 from rules.core.quantities import DAY, MINUTE, show_duration, show_time
 from rules.core.text import one_line
+from rules.model.actions import Action, Verb
 
 if TYPE_CHECKING:
     from monitor.daemon.daemon import Daemon
 
 LONGEST_SILENCE = 90 * DAY
 REPEAT_WITHIN = MINUTE
-"""The same person engaging or silencing the same thing for the same reason this soon has submitted twice."""
+"""An identical engage or silence by the same person within this time counts as a double submission."""
 
 
 def preview(daemon: "Daemon", plan: Callable[[ActPlanner], Plan], seen: Precondition) -> Plan:
-    """What an act would do now, from one snapshot of the store."""
+    """What an operation would do now, from one snapshot of the store."""
     now = time.time()
     with daemon.database.read() as connection:
-        return plan(ActPlanner(connection, daemon.config, recalled(connection, now), now, seen))
+        return plan(ActPlanner(connection, daemon.config, snapshot(connection, now), now, seen))
 
 
 class Operator:
     """Methods wait for the store, and return JSON. A refusal is an `InputError`, and changes nothing.
 
-    Each act checks what its author has `seen` in the transaction that carries it out.
+    Each operation checks what its author has `seen` in the transaction that carries it out.
     """
 
     def __init__(self, daemon: "Daemon", who: str, reason: str, seen: Precondition) -> None:
@@ -138,12 +139,11 @@ class Operator:
         self, planner: ActPlanner, transitions: SwitchTransitions, switch: str, slice: dict[str, str]
     ) -> dict[str, Any]:
         kill = transitions.engage(switch, slice, *self._author)
-        answered = {one.key: noted(one, f"kill:{switch}") for one in planner.behind(kill)}
-        for group in transitions.state.groups.values():
-            group.incidents |= {key: answered[key] for key in group.incidents if key in answered}
-        transitions.effects.links.update((key, kill.key) for key in answered)
-        transitions.effects.amended += answered.values()
-        return transitions.keep(replace(kill, incidents=tuple(answered))).as_json()
+        incidents = planner.behind(kill)
+        for incident in incidents:
+            transitions.state.incidents[incident.key] = incident.with_actions(Action(Verb.KILL, switch))
+            transitions.effects.links.add((incident.key, kill.key))
+        return transitions.save(replace(kill, incidents=tuple(one.key for one in incidents))).as_json()
 
     def _end(self, switch: str, make_plan: Callable[[ActPlanner], Plan]) -> dict[str, Any]:
         """The switch changes at once, since that must work even while the source cannot be evaluated."""
@@ -159,7 +159,7 @@ class Operator:
         return done | plan.side_effects()
 
     def _resolve(self, planner: ActPlanner, transitions: SwitchTransitions, plan: Plan) -> list[Queued]:
-        """A request lapses here and not when its incidents close, so that nobody can approve it between."""
+        """Withdraw requests now, so that nobody can approve one before its incidents have closed."""
         for kill in plan.withdraws:
             transitions.release(kill, GUARDBAND, f"its last incident was {resolved_by(self._author)}")
         why = resolved_by(self._author)

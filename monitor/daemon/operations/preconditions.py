@@ -13,7 +13,7 @@ SwitchState = Literal["serving", "awaiting_approval", "engaged"]
 
 
 class Conflict(InputError):
-    """The thing is there, but not in the state that the act needs."""
+    """The target exists, but is not in the state that the operation needs."""
 
 
 class AlreadyDone(Conflict):
@@ -27,15 +27,15 @@ class Author(NamedTuple):
 
 @dataclass(frozen=True)
 class Precondition:
-    """The preconditions of an act. One that is None is not checked."""
+    """What the person saw before an operation. A field that is None is not checked."""
 
     kill: str | None = None
     """The id of the kill, which is the same from its request to its release."""
     state: SwitchState | None = None
     incidents: tuple[str, ...] | None = None
-    """The keys of the incidents that the act may resolve."""
+    """The keys of the incidents that the operation may resolve."""
     withdraws: tuple[str, ...] | None = None
-    """The ids of the requests for approval that may lapse because of it."""
+    """The ids of the requests for approval that it may withdraw."""
     log_id: int | None = None
     """The id of the newest entry of the audit log."""
 
@@ -45,7 +45,7 @@ def state_of(kill: Kill | None) -> SwitchState:
 
 
 def who_did(entry: AuditEntry, what: str, now: float) -> str:
-    """As in `ada released it at 2026-01-01 09:30:00 UTC, 2m ago (patched).`"""
+    """A sentence such as `ada released it at 2026-01-01 09:30:00 UTC, 2m ago (patched).`"""
     ago = show_duration(max(now - entry.at, 1))
     return f"{entry.who} {what} at {moment(entry.at)}, {ago} ago ({entry.reason})."
 

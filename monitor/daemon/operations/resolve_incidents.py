@@ -1,6 +1,6 @@
-"""The lane's part of a resolve or a release, run by whichever replica holds the source.
+"""Queues the command that closes incidents, for whichever replica holds their source.
 
-The act queues it in its own transaction, so it happens even if the replica that took the act dies.
+An operation queues it in its own transaction, so it runs even if the replica that took the request dies.
 """
 
 from collections.abc import Sequence

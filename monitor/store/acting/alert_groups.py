@@ -1,11 +1,11 @@
-"""The open matters of each source, with who has heard of them, and when each source was last evaluated."""
+"""The open alert groups of each source, and when each source was last evaluated."""
 
 from collections.abc import Iterable
 
 import orjson
 import sqlalchemy as sa
 
-from monitor.model.alert_group import AlertGroup
+from monitor.model.alert_group import ALERT_GROUP, AlertGroup
 from monitor.store.database import clock, upsert
 from monitor.store.schema import metadata
 
@@ -31,12 +31,16 @@ def stored(connection: sa.Connection, source: str | None) -> dict[str, str]:
 
 
 def parse(texts: dict[str, str]) -> dict[str, AlertGroup]:
-    return {key: AlertGroup.from_record(orjson.loads(text)) for key, text in texts.items()}
+    return {key: ALERT_GROUP.decode(orjson.loads(text)) for key, text in texts.items()}
+
+
+def names(connection: sa.Connection, source: str) -> set[str]:
+    return {group.name for group in parse(stored(connection, source)).values()}
 
 
 def save(connection: sa.Connection, before: dict[str, str], after: dict[str, AlertGroup]) -> None:
     texts = {
-        key: orjson.dumps(group.as_record(), option=orjson.OPT_SERIALIZE_NUMPY).decode()
+        key: orjson.dumps(ALERT_GROUP.encode(group), option=orjson.OPT_SERIALIZE_NUMPY).decode()
         for key, group in after.items()
     }
     changed = (key for key, text in texts.items() if text != before.get(key))
@@ -58,6 +62,6 @@ def note_evaluated(connection: sa.Connection, source: str) -> None:
 
 
 def longest_unevaluated(connection: sa.Connection, sources: Iterable[str]) -> float:
-    """In seconds, on whichever replica."""
+    """The most seconds that any of these sources has gone without an evaluation by some replica."""
     times: dict[str, float] = {row.source: row.at for row in connection.execute(evaluations.select())}
     return clock(connection) - min(times.get(source, 0.0) for source in sources)

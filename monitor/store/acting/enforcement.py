@@ -7,26 +7,25 @@ import sqlalchemy as sa
 from monitor.model.enforcer_delivery import Deliveries, EnforcerDelivery
 from monitor.model.kill import Kill
 from monitor.store.acting.outbox import ENFORCES, IS_NEWEST, outbox
-from monitor.store.database import clock
+from monitor.store.database import chunks, clock
 
 _current = outbox.select().where(ENFORCES, IS_NEWEST)
 # Two queries, so that each has an index to use however long the outbox's history is.
 _of_kills = _current.where(outbox.c.key.in_(sa.bindparam("keys", expanding=True)))
 _of_releases = _current.where(outbox.c.state.in_(["pending", "failed"]), outbox.c.event == "released")
-_CHUNK = 5000
 
 
 def load(connection: sa.Connection, kills: Iterable[Kill]) -> Deliveries:
     """The deliveries of these kills, and of every release that is not confirmed."""
     keys = [kill.key for kill in kills if kill.enforced]
     rows = list(connection.execute(_of_releases))
-    for start in range(0, len(keys), _CHUNK):
-        rows += connection.execute(_of_kills, {"keys": keys[start : start + _CHUNK]})
+    for some in chunks(keys):
+        rows += connection.execute(_of_kills, {"keys": some})
     return {
         (row.thread, row.receiver): EnforcerDelivery(
             id=row.id,
             receiver=row.receiver,
-            place=row.thread,
+            slice_key=row.thread,
             key=row.key,
             event=row.event,
             switch=row.notice["name"],
@@ -41,7 +40,7 @@ def load(connection: sa.Connection, kills: Iterable[Kill]) -> Deliveries:
 
 
 def send_again(connection: sa.Connection, delivery: EnforcerDelivery) -> None:
-    """It counts as unconfirmed until the receiver has taken it. An attempt that is under way is void."""
+    """Mark it unconfirmed and due now. The result of an attempt that is under way is then ignored."""
     connection.execute(_row(delivery).values(state="pending", due=clock(connection), claim=None))
 
 

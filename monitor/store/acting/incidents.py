@@ -1,13 +1,12 @@
-"""Every incident, open or closed, as people see it."""
+"""The record of every incident, open or closed: its latest evidence and the actions taken."""
 
-from collections.abc import Iterable
-from dataclasses import replace
+from collections.abc import Iterable, Sequence
 
 import sqlalchemy as sa
 
-from monitor.store.database import upsert
+from monitor.store.database import chunks, upsert
 from monitor.store.schema import metadata
-from rules.model.verdicts import Incident, Transition
+from rules.model.verdicts import Incident
 
 incidents = sa.Table(
     "incidents",
@@ -21,14 +20,6 @@ incidents = sa.Table(
 )
 
 
-def recall(connection: sa.Connection, transition: Transition) -> Transition:
-    """The transition with the actions really taken so far; the engine knows only those asked for."""
-    known = None if transition.event == "opened" else find(connection, transition.incident.key)
-    if known is None:
-        return transition
-    return replace(transition, incident=replace(transition.incident, actions=known.actions))
-
-
 def save(connection: sa.Connection, changed: Iterable[Incident]) -> None:
     rows = [
         {
@@ -39,9 +30,18 @@ def save(connection: sa.Connection, changed: Iterable[Incident]) -> None:
             "closed_at": incident.closed_at,
             "record": incident.as_record(),
         }
-        for incident in {incident.key: incident for incident in changed}.values()
+        for incident in changed
     ]
     upsert(connection, incidents, rows)
+
+
+def load(connection: sa.Connection, keys: Sequence[str]) -> dict[str, Incident]:
+    query = sa.select(incidents.c.key, incidents.c.record)
+    return {
+        key: Incident.from_record(record)
+        for some in chunks(keys)
+        for key, record in connection.execute(query.where(incidents.c.key.in_(some)))
+    }
 
 
 def find(connection: sa.Connection, key: str) -> Incident | None:

@@ -1,4 +1,4 @@
-"""Notices on their way out. Any replica may claim any row, and each thread's rows go in order.
+"""Notices on their way out. Any replica may claim any row. A thread is a sequence that is sent in order.
 
 An enforcer has one thread for each slice of a switch, whose newest row is the desired state. Such rows are
 added and settled under the lock of `switches`.
@@ -47,8 +47,8 @@ _other = outbox.alias("other")
 _same_thread = (_other.c.receiver == outbox.c.receiver) & (_other.c.thread == outbox.c.thread)
 IS_NEWEST = ~sa.exists().where(_same_thread, _other.c.id > outbox.c.id)
 ENFORCES = outbox.c.event.in_(["engaged", "released"]) & (outbox.c.thread != outbox.c.key)
-"""People are told of a switch too, but in a thread that is named by the notice's key."""
-_its_turn = ~sa.exists().where(_same_thread, _other.c.id < outbox.c.id, _other.c.due.is_not(None))
+"""Selects the kills and releases for enforcers. Those for people have the notice's key as their thread."""
+_first_in_thread = ~sa.exists().where(_same_thread, _other.c.id < outbox.c.id, _other.c.due.is_not(None))
 _counts = (
     sa.select(
         outbox.c.receiver,
@@ -60,19 +60,24 @@ _counts = (
     .where(outbox.c.state.in_(["pending", "failed"]))
     .group_by(outbox.c.state, outbox.c.receiver)
 )
-_ready = sa.select(outbox.c.receiver).where(outbox.c.due <= sa.bindparam("now"), _its_turn)
+_ready = sa.select(outbox.c.receiver).where(outbox.c.due <= sa.bindparam("now"), _first_in_thread)
 
 
 @dataclass(frozen=True)
 class Claimed:
+    """A row that this replica is delivering."""
+
     id: int
     receiver: str
     claim: str
     notice: Notice
     repeat: bool
+    """Whether it was delivered before, and is now being repeated or checked."""
     attempts: int
     age: float
+    """Seconds since it was queued."""
     memo: dict[str, Any]
+    """What the receiver saved on earlier attempts in this thread, such as a Deployment's replica count."""
     thread: str
     enforces: bool
     """Whether it is a kill or a release for an enforcer."""
@@ -108,8 +113,8 @@ def add(connection: sa.Connection, messages: list[OutboxMessage]) -> None:
 def _drop_overtaken(connection: sa.Connection, receiver: str, thread: str, now: float) -> None:
     """Drop the kills and releases that a newer one has made stale, so that they neither act nor delay it.
 
-    A kill that has only just been made and has not failed still goes out before its release. People hear of
-    a switch in threads that never put a kill after a release.
+    A new kill that has not failed is still sent before its release. Notices to people are not dropped for
+    their age: each kill has its own thread there, so no kill can follow a release.
     """
     failed = sa.exists().where(_same_thread, _other.c.key == outbox.c.key, _other.c.error.is_not(None))
     late = ENFORCES & ((outbox.c.attempts > 0) | (outbox.c.queued < now - CLAIM))
@@ -135,14 +140,14 @@ def claim(
     """The receiver's next row: new notices before retries, and those before repeats."""
     now = clock(connection)
     query = sa.select(outbox, ENFORCES.label("enforces"), IS_NEWEST.label("newest"))
-    query = query.where(outbox.c.receiver == receiver, outbox.c.due <= now, _its_turn)
+    query = query.where(outbox.c.receiver == receiver, outbox.c.due <= now, _first_in_thread)
     if only_endings:
         # A kill that its release has overtaken is taken too, but only to be dropped.
         query = query.where(outbox.c.event.in_(["closed", "released"]) | (ENFORCES & ~IS_NEWEST))
     query = query.order_by(outbox.c.state, outbox.c.attempts > 0, outbox.c.due, outbox.c.id).limit(1)
     while row := connection.execute(query.with_for_update(skip_locked=True, of=outbox)).first():
         update = outbox.update().where(outbox.c.id == row.id)
-        # An overtaken kill whose sender went silent may yet arrive. Sending it first makes that a repeat.
+        # A superseded kill whose claim expired may still arrive. Sent first, it is only a duplicate.
         needed = row.state == "pending" and (row.claim is not None or row.queued >= now - CLAIM)
         if not row.enforces or row.newest or (row.event == "engaged" and needed and not only_endings):
             break
@@ -161,19 +166,18 @@ def claim(
             same_kill = outbox.c.key == row.key
             memo = _memo(connection, row.thread, same_kill & (outbox.c.target == target))
             connection.execute(update.values(memo=memo))
-    repeat, age = row.state == "sent", now - row.queued
     return Claimed(
-        row.id,
-        receiver,
-        token,
-        notice,
-        repeat,
-        row.attempts,
-        age,
-        memo or {},
-        row.thread,
-        bool(row.enforces),
-        row.error is not None,
+        id=row.id,
+        receiver=receiver,
+        claim=token,
+        notice=notice,
+        repeat=row.state == "sent",
+        attempts=row.attempts,
+        age=now - row.queued,
+        memo=memo or {},
+        thread=row.thread,
+        enforces=bool(row.enforces),
+        failing=row.error is not None,
     )
 
 
@@ -195,7 +199,7 @@ def renew(connection: sa.Connection, rows: list[Claimed]) -> None:
 
 
 def remember(connection: sa.Connection, row: Claimed, memo: dict[str, Any]) -> bool:
-    """False if the claim was lost."""
+    """Save the receiver's memo. Returns False if the claim was lost."""
     return connection.execute(_ours(row).values(memo=memo)).rowcount == 1
 
 
@@ -231,10 +235,10 @@ def resend(connection: sa.Connection, receivers: list[str]) -> int:
     """
     now = clock(connection)
     waiting = outbox.update().where(ENFORCES, outbox.c.state == "pending", outbox.c.claim.is_(None))
-    hastened = connection.execute(waiting.where(outbox.c.receiver.in_(receivers)).values(due=now)).rowcount
+    made_due = connection.execute(waiting.where(outbox.c.receiver.in_(receivers)).values(due=now)).rowcount
     update = outbox.update().where(outbox.c.state == "failed", IS_NEWEST, outbox.c.receiver.in_(receivers))
     queued = connection.execute(update.values(state="pending", due=now, queued=now, attempts=0)).rowcount
-    return hastened + queued
+    return made_due + queued
 
 
 def counts(connection: sa.Connection) -> list[tuple[str, str, int, float, str | None]]:

@@ -1,4 +1,4 @@
-"""The state of decisions, between the store and the pure functions that make them."""
+"""Loads the `ActingState` for the pure policy functions, and saves what they change and ask for."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -23,36 +23,41 @@ from monitor.store.acting import (
 def deciding(
     connection: sa.Connection, source: str | None, now: float
 ) -> Iterator[tuple[ActingState, Effects]]:
-    """Lend out the state under the shared lock, and then write what changed along with the effects.
+    """Take the lock that all replicas share and load the state. On exit, save its changes and the effects.
 
-    It holds the groups of one source, or with None those of all.
+    The state has the alert groups and open incidents of one source, or with None those of all.
     """
     switches.lock(connection)
-    texts = alert_groups.stored(connection, source)
-    state, effects = _state(connection, texts, now), Effects()
-    kills, retrained = dict(state.kills), dict(state.retrained)
-    history = state.switch_history
+    stored_groups = alert_groups.stored(connection, source)
+    state, effects = _load(connection, stored_groups, now), Effects()
+    old_incidents, old_kills, old_retrained = dict(state.incidents), dict(state.kills), dict(state.retrained)
+    old_history = state.switch_history
     yield state, effects
-    alert_groups.save(connection, texts, state.groups)
-    switch_history.save(connection, history, state.switch_history)
-    switches.save(connection, kills, state.kills)
-    switches.save_retrained(connection, dict(state.retrained.items() - retrained.items()))
-    incidents.save(connection, effects.amended)
+    alert_groups.save(connection, stored_groups, state.groups)
+    switch_history.save(connection, old_history, state.switch_history)
+    switches.save(connection, old_kills, state.kills)
+    switches.save_retrained(connection, dict(state.retrained.items() - old_retrained.items()))
+    # Incidents are immutable, so one that has changed is a new object.
+    incidents.save(
+        connection, (one for key, one in state.incidents.items() if one is not old_incidents.get(key))
+    )
     outbox.add(connection, effects.messages)
     audit_log.add(connection, effects.entries, effects.links, now)
 
 
-def recalled(connection: sa.Connection, now: float) -> ActingState:
+def snapshot(connection: sa.Connection, now: float) -> ActingState:
     """The state of all sources, for reading only. It takes no lock."""
-    return _state(connection, alert_groups.stored(connection, None), now)
+    return _load(connection, alert_groups.stored(connection, None), now)
 
 
-def _state(connection: sa.Connection, texts: dict[str, str], now: float) -> ActingState:
-    kills = switches.load(connection)
-    shared = kills, switches.retrained(connection), silences.active(connection, now)
+def _load(connection: sa.Connection, stored_groups: dict[str, str], now: float) -> ActingState:
+    groups, kills = alert_groups.parse(stored_groups), switches.load(connection)
     return ActingState(
-        alert_groups.parse(texts),
-        *shared,
+        groups=groups,
+        incidents=incidents.load(connection, [key for group in groups.values() for key in group.members]),
+        kills=kills,
+        retrained=switches.retrained(connection),
+        silences=silences.active(connection, now),
         switch_history=switch_history.load(connection),
         deliveries=enforcement.load(connection, kills.values()),
     )

@@ -27,7 +27,7 @@ revisions = sa.Table(
 
 
 def lock(connection: sa.Connection) -> None:
-    """Take turns until the commit, so that two replicas cannot both engage, retrain or reorder a thread."""
+    """Lock until the commit, so that two replicas cannot both engage, retrain or reorder messages."""
     first = insert(connection, revisions).values(id=1, number=1)
     connection.execute(
         first.on_conflict_do_update(index_elements=["id"], set_={"number": revisions.c.number + 1})
@@ -45,7 +45,7 @@ def load(connection: sa.Connection) -> dict[str, Kill]:
 
 def save(connection: sa.Connection, before: dict[str, Kill], after: dict[str, Kill]) -> None:
     changed = (kill for place, kill in after.items() if kill != before.get(place))
-    upsert(connection, kills, [{"place": kill.place, "record": KILL.encode(kill)} for kill in changed])
+    upsert(connection, kills, [{"place": kill.slice_key, "record": KILL.encode(kill)} for kill in changed])
     for place in before.keys() - after.keys():
         connection.execute(kills.delete().where(kills.c.place == place))
 

@@ -1,4 +1,4 @@
-"""Each source's saved lane, and who may write it."""
+"""Each source's checkpoint blobs, and the lease epoch that says which replica may write them."""
 
 from typing import Any
 
@@ -29,7 +29,7 @@ parts = sa.Table(
 
 
 class Fenced(Exception):
-    """Another holder has written, or may write, what this one was about to."""
+    """The write was refused because another replica has taken over the source or the cursor."""
 
 
 def fence(connection: sa.Connection, source: str, epoch: int, **values: Any) -> None:

@@ -21,7 +21,7 @@ commands = sa.Table(
 
 
 RESOLVE = "resolve_all"
-"""The one command that waits for as long as it takes, since a person's act has been committed with it."""
+"""The only command that never expires, since it is part of an operation that is already committed."""
 
 
 def ask(connection: sa.Connection, source: str, name: str, arguments: dict[str, Any], now: float) -> str:

@@ -43,33 +43,33 @@ class FeedKey(NamedTuple):
         return sa.and_(*(cursors.c[name] == value for name, value in self._asdict().items()))
 
 
-def begin(connection: sa.Connection, place: FeedKey, kind: str, now: float) -> Any:
-    """The feed's row, started if it is new. One type of connector cannot read another's cursor."""
-    connection.execute(cursors.delete().where(place.matches(), cursors.c.type != kind))
-    if place.replica:  # a lone daemon's cursor, after the move to a fleet, goes to the first who asks
-        lone = cursors.update().where(place._replace(replica="").matches(), cursors.c.type == kind)
-        connection.execute(lone.values(replica=place.replica))
+def begin(connection: sa.Connection, key: FeedKey, kind: str, now: float) -> Any:
+    """The feed's row, which is created if it is new. One type of connector cannot read another's cursor."""
+    connection.execute(cursors.delete().where(key.matches(), cursors.c.type != kind))
+    if key.replica:  # After a move to several replicas, the first one takes over the old cursor.
+        lone = cursors.update().where(key._replace(replica="").matches(), cursors.c.type == kind)
+        connection.execute(lone.values(replica=key.replica))
     else:
-        same = (cursors.c.source == place.source) & (cursors.c.feed == place.feed)
+        same = (cursors.c.source == key.source) & (cursors.c.feed == key.feed)
         connection.execute(cursors.delete().where(same, cursors.c.replica != ""))
-    new = place._asdict() | {"type": kind, "tried_at": now}
+    new = key._asdict() | {"type": kind, "tried_at": now}
     connection.execute(insert(connection, cursors).on_conflict_do_nothing(), new)
-    return connection.execute(cursors.select().where(place.matches())).one()
+    return connection.execute(cursors.select().where(key.matches())).one()
 
 
-def find(connection: sa.Connection, place: FeedKey, kind: str) -> Any:
-    return connection.execute(cursors.select().where(place.matches(), cursors.c.type == kind)).first()
+def find(connection: sa.Connection, key: FeedKey, kind: str) -> Any:
+    return connection.execute(cursors.select().where(key.matches(), cursors.c.type == kind)).first()
 
 
-def advance(connection: sa.Connection, place: FeedKey, version: int, **values: Any) -> None:
-    """Move on from `version`. Of two readers that read on from the same place, only one is stored."""
-    unmoved = cursors.update().where(place.matches(), cursors.c.version == version)
+def advance(connection: sa.Connection, key: FeedKey, version: int, **values: Any) -> None:
+    """Store a read that began at `version`. If two readers began there, the second is `Fenced`."""
+    unmoved = cursors.update().where(key.matches(), cursors.c.version == version)
     if not connection.execute(unmoved.values(version=version + 1, **values)).rowcount:
         raise Fenced
 
 
-def note(connection: sa.Connection, place: FeedKey, **values: Any) -> None:
-    connection.execute(cursors.update().where(place.matches()).values(**values))
+def note(connection: sa.Connection, key: FeedKey, **values: Any) -> None:
+    connection.execute(cursors.update().where(key.matches()).values(**values))
 
 
 def backlogs(connection: sa.Connection, source: str, tick: float) -> Sequence[float]:

@@ -1,7 +1,7 @@
 """Samples of every series for the charts, thinned with age.
 
-A sample is cut into blocks that share out the range of ids, so one series costs one small row a sample
-to read, however many there are.
+A sample is stored in blocks, each for a range of series ids. Reading one series therefore takes one small
+row for each sample, however many series there are.
 """
 
 from collections.abc import Sequence
@@ -18,10 +18,10 @@ from rules.core.frame import Floats, Mask
 BLOCK = 200  # series in a row
 DETAIL = 32
 """Samples that are kept for each doubling of age, at the least."""
-SHORTEST = 0.5
+SHORTEST = 0.5  # seconds between samples
 PAUSE = 0.03
-"""Seconds between samples for each series of a source. Computing bounds then takes a fixed, small share."""
-OVERHEAD = 8  # what a constraint costs by itself, in series
+"""Seconds between samples for each series of a source. This caps the CPU share of computing bounds."""
+OVERHEAD = 8  # the fixed cost of sampling a constraint, as a number of series
 
 history = sa.Table(
     "history",

@@ -1,7 +1,7 @@
 """Batches that were acknowledged and are not judged yet.
 
-A row is deleted in the transaction that saves what was made of it. So there is no position to keep, and none
-that a row could slip behind by committing late.
+A row is deleted in the transaction that saves what was made of it. There is therefore no read
+position, which could skip a row that commits late.
 """
 
 from collections.abc import Sequence
@@ -99,7 +99,7 @@ def batches_set_aside(connection: sa.Connection, source: str) -> int:
 
 
 def backlogs(connection: sa.Connection) -> dict[str, Backlog]:
-    """What was set aside takes up room, but waits for no tick."""
+    """By source. Batches that were set aside count towards the size, but not towards the events."""
     events = sa.func.sum(sa.case((inbox.c.set_aside, 0), else_=inbox.c.events))
     found = connection.execute(
         sa.select(inbox.c.source, events, sa.func.sum(inbox.c.size)).group_by("source")

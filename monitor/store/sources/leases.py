@@ -19,7 +19,7 @@ replicas = sa.Table(
 )
 
 # A replica that has been gone for this many leases no longer keeps a source from being removed.
-_REMEMBERED = 20
+_FORGET_AFTER_LEASES = 20
 
 _END_FROZEN = sa.text(
     "SELECT pg_terminate_backend(pid) FROM pg_stat_activity WHERE datname = current_database() "
@@ -38,10 +38,12 @@ class Share(NamedTuple):
 def renew(
     connection: sa.Connection, replica: str, declared: Collection[str], held: dict[str, int], lease: float
 ) -> Share:
-    """Beat, take the free sources that fall to this replica, and give one up if it has too many."""
+    """Renew the heartbeat, take free sources while this replica is the least loaded, and shed any excess."""
     now = clock(connection)
     upsert(connection, replicas, [{"name": replica, "expires": now + lease, "sources": list(declared)}])
-    fleet = connection.execute(replicas.select().where(replicas.c.expires > now - _REMEMBERED * lease)).all()
+    fleet = connection.execute(
+        replicas.select().where(replicas.c.expires > now - _FORGET_AFTER_LEASES * lease)
+    ).all()
     live = {member.name: member.sources for member in fleet if member.expires > now}
     if gone := [f"guardband {member.name}"[:63] for member in fleet if member.name not in live]:
         _end_frozen(connection, gone, lease)
@@ -51,14 +53,14 @@ def renew(
     for row in (row for row in rows if row.name in declared):
         least = min(load[name] for name, known in live.items() if row.name in known)
         if row.holder == replica and held.get(row.name) == row.epoch:
-            if load[replica] > least + 1 and _pass(connection, row, None):
+            if load[replica] > least + 1 and _assign(connection, row, None):
                 load[replica] -= 1
             else:
                 mine[row.name] = row.epoch
         elif row.holder == replica:  # from before a restart, or handed over
-            mine |= _pass(connection, row, replica)
+            mine |= _assign(connection, row, replica)
         elif row.name not in live.get(row.holder, ()) and load[replica] == least:
-            mine |= _pass(connection, row, replica)
+            mine |= _assign(connection, row, replica)
             load[replica] += 1
     known = {name for member in fleet for name in member.sources}
     return Share(mine, [row.name for row in rows if row.name not in known])
@@ -69,11 +71,11 @@ def hand_over(connection: sa.Connection, replica: str, source: str) -> None:
     others = replicas.select().where(replicas.c.name != replica, replicas.c.expires > clock(connection))
     able = [other.name for other in connection.execute(others) if source in other.sources]
     if able and (row := head(connection, source)) and row.holder == replica:
-        _pass(connection, row, able[0])
+        _assign(connection, row, able[0])
 
 
 def leave(connection: sa.Connection, replica: str) -> None:
-    """Let the others take over at once."""
+    """Expire this replica's heartbeat, so that the others take over at once."""
     connection.execute(replicas.update().where(replicas.c.name == replica).values(expires=clock(connection)))
 
 
@@ -93,8 +95,8 @@ def _rows(connection: sa.Connection, declared: Collection[str]) -> list[Any]:
     return rows
 
 
-def _pass(connection: sa.Connection, row: Any, holder: str | None) -> dict[str, int]:
-    """Start a new epoch, unless somebody else just did, or is in the middle of a commit."""
+def _assign(connection: sa.Connection, row: Any, holder: str | None) -> dict[str, int]:
+    """Give the source to `holder` in a new epoch, unless another replica just did, or is committing."""
     same = sa.select(sources.c.name).where(sources.c.name == row.name, sources.c.epoch == row.epoch)
     if not connection.execute(same.with_for_update(skip_locked=True)).first():
         return {}
@@ -105,6 +107,6 @@ def _pass(connection: sa.Connection, row: Any, holder: str | None) -> dict[str, 
 
 
 def _end_frozen(connection: sa.Connection, names: list[str], lease: float) -> None:
-    """A replica that froze inside a transaction would keep its locks for as long as it stays frozen."""
+    """End the transactions of expired replicas. A frozen one would otherwise keep its locks."""
     if connection.dialect.name == "postgresql":
         connection.execute(_END_FROZEN, {"names": names, "lease": lease})

@@ -9,7 +9,7 @@ from monitor.model.acting_state import ActingState
 from monitor.model.effects import Effects
 from monitor.policy import receiver_health
 from monitor.policy.decide import decide
-from monitor.policy.dry_run import rehearse
+from monitor.policy.dry_run import dry_run
 from rules.model.verdicts import HealthAlert
 from tests.support.acting import NOW, QUIET, closed, configured, incident, opened, rules
 
@@ -49,15 +49,15 @@ def test_an_incident_pages_by_its_severity_and_a_replay_agrees(tmp_path, least, 
     file, state = config(tmp_path, least, constraint={} if hard else SOFT), ActingState()
     one = incident(hard=hard)
     assert (("oncall", "opened") in heard(file, state, opened(one))) == paged
-    (live,), (replayed,) = state.groups[one.key].incidents.values(), rehearse(file, [opened(one)])
-    assert live.actions == replayed.actions and ("notify:oncall" in live.actions) == paged
+    (live,), (replayed,) = state.members(state.groups[one.key]), dry_run(file, [opened(one)])
+    assert live.actions == replayed.actions and ("notify:oncall" in map(str, live.actions)) == paged
     assert (("oncall", "closed") in heard(file, state, closed(one))) == paged
 
 
 def test_an_alarm_about_another_receiver_is_filtered_too(tmp_path):
     for least, told in (("warning", ["oncall"]), ("error", [])):
         effects = Effects()
-        receiver_health.failing(config(tmp_path, least), ActingState(), effects, "team", "HTTP 410", NOW)
+        receiver_health.open_alert(config(tmp_path, least), ActingState(), effects, "team", "HTTP 410", NOW)
         assert [message.receiver for message in effects.messages] == told
 
 

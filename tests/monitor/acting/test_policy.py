@@ -10,11 +10,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from monitor.model.acting_state import ActingState
-from monitor.model.alert_group import AlertGroup
+from monitor.model.alert_group import ALERT_GROUP
 from monitor.model.effects import Effects
 from monitor.model.silence import Silence
 from monitor.policy.decide import decide
-from monitor.policy.dry_run import rehearse
+from monitor.policy.dry_run import dry_run
 from monitor.policy.switch_transitions import SwitchTransitions
 from rules.core.quantities import DAY, HOUR, MINUTE
 from rules.model.doubts import Doubt, doubt_if
@@ -26,8 +26,12 @@ DOUBTFUL = frozenset({Doubt.OUT_OF_RANGE})
 ALL = ("notify:team", "notify:oncall", "retrain:nightly", "kill:serving")
 
 
+def actions_of(incidents):
+    return {one.key: tuple(map(str, one.actions)) for one in incidents}
+
+
 class Story:
-    """Cases pass through their stored form between ticks, as in the daemon."""
+    """Groups pass through their stored form between ticks, as in the daemon."""
 
     def __init__(self, config):
         self.config, self.state, self.messages, self.log, self.actions = config, ActingState(), [], [], {}
@@ -35,12 +39,11 @@ class Story:
     def tick(self, *news, at=0.0, catching_up=False):
         """Returns who was told what."""
         effects = Effects()
-        for item in decide(self.config, self.state, effects, list(news), NOW + at, catching_up):
-            if isinstance(item, Transition):
-                self.actions[item.incident.key] = item.incident.actions
-        self.actions |= {one.key: one.actions for one in effects.amended}
-        stored = {key: orjson.dumps(group.as_record()) for key, group in self.state.groups.items()}
-        self.state.groups = {key: AlertGroup.from_record(orjson.loads(text)) for key, text in stored.items()}
+        decide(self.config, self.state, effects, list(news), NOW + at, catching_up)
+        self.actions |= actions_of(self.state.incidents.values())
+        self.state.incidents = {key: self.state.incidents[key] for key in self.state.groups_by_member()}
+        stored = {key: orjson.dumps(ALERT_GROUP.encode(group)) for key, group in self.state.groups.items()}
+        self.state.groups = {key: ALERT_GROUP.decode(orjson.loads(text)) for key, text in stored.items()}
         self.messages += effects.messages
         self.log += [entry.action for entry in effects.entries]
         return sorted(f"{message.receiver} {message.notice.event}" for message in effects.messages)
@@ -137,9 +140,9 @@ def test_incidents_that_outlast_a_cooldown_share_the_next_request_and_each_asks_
     assert s.actions["b"] == ALL and s.actions["ended"][2] == "cooldown:nightly"
 
 
-def test_a_rehearsal_makes_a_waiting_request_only_if_it_lasts_past_the_cooldown(story):
+def test_a_dry_run_makes_a_waiting_request_only_if_it_lasts_past_the_cooldown(story):
     news, config = [opened(incident()), opened(incident("a2", "v3"), NOW + HOUR)], story().config
-    asked = [rehearse(config, news, NOW + end)[1].actions[2] for end in (DAY - HOUR, DAY + HOUR)]
+    asked = [str(dry_run(config, news, NOW + end)[1].actions[2]) for end in (DAY - HOUR, DAY + HOUR)]
     assert asked == ["cooldown:nightly", "retrain:nightly"]
 
 
@@ -268,7 +271,9 @@ def test_a_reload_tells_a_new_receiver_and_resolves_with_the_old(story, tmp_path
 def test_a_new_enforcer_hears_of_no_mere_request_and_of_no_slice_of_another_shape(story, tmp_path, mode, by):
     s, effects = story(receivers={}, mode=mode), Effects()
     s.tick(opened(incident()))
-    SwitchTransitions(configured(tmp_path, rules(switch={"by": by})), s.state, effects, NOW).catch_up()
+    SwitchTransitions(
+        configured(tmp_path, rules(switch={"by": by})), s.state, effects, NOW
+    ).notify_new_enforcers()
     assert s.kills and not effects.messages
 
 
@@ -300,7 +305,7 @@ def config(request, tmp_path_factory):
 @given(
     st.lists(st.lists(st.tuples(st.integers(0, 11), st.booleans(), st.booleans()), max_size=9), max_size=8)
 )
-def test_every_page_is_resolved_once_and_a_rehearsal_decides_as_the_daemon_does(config, ticks):
+def test_every_page_is_resolved_once_and_a_dry_run_decides_as_the_daemon_does(config, ticks):
     s, live, history = Story(config), {}, []
     for number, changes in enumerate([*ticks, None]):
         at, news = number * 7 * HOUR, []
@@ -325,4 +330,4 @@ def test_every_page_is_resolved_once_and_a_rehearsal_decides_as_the_daemon_does(
         events = [notice.event for notice in s.told("oncall") if notice.key == key]
         assert events == ["opened", *["updated"] * (len(events) - 2), "closed"]
     assert not s.state.groups and all(engaged for _, engaged in s.kills)
-    assert {one.key: one.actions for one in rehearse(config, history)} == s.actions
+    assert actions_of(dry_run(config, history)) == s.actions

@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 
 from monitor.config.outline import SwitchOutline
 from monitor.engine.gate import gate
-from monitor.policy.dry_run import rehearse
+from monitor.policy.dry_run import dry_run
 from monitor.policy.switch_history import current_name, updated
 from rules.model.constraint import Limit
 from rules.model.verdicts import OVERFLOW, Status
@@ -48,8 +48,8 @@ def test_a_versions_overflow_kills_it_only_if_that_proves_a_violation(tmp_path, 
     file = rules(receivers={}, switch={"by": by}, constraint=kind)
     for key in ("mean", "unit") if kind else ():
         del file["constraints"][0][key]
-    (done,) = rehearse(configured(tmp_path, file), [opened(incident(region=OVERFLOW))])
-    assert done.actions == (f"{action}:serving",)
+    (done,) = dry_run(configured(tmp_path, file), [opened(incident(region=OVERFLOW))])
+    assert done.as_json()["actions"] == [f"{action}:serving"]
 
 
 def test_a_versions_overflow_holds_up_only_the_gates_that_it_may_concern(tmp_path):

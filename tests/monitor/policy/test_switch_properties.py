@@ -462,7 +462,7 @@ def test_the_five_statements_hold(explore):
 
 FAULTS = {
     "a doubtful proof kills": (1, "monitor.policy.actions.reason_to_ask", lambda *_: ""),
-    "any reply confirms a kill": (2, "monitor.policy.enforcement.EnforcerDelivery.confirmed", True),
+    "any reply confirms a kill": (2, "monitor.model.enforcer_delivery.EnforcerDelivery.confirmed", True),
     "allow compares raw text": (
         3,
         "monitor.daemon.acting.switch_cache.spell_slice",

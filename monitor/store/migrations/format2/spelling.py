@@ -6,13 +6,12 @@ The series' own state is respelt by the step of the same name in `rules.migratio
 from typing import Any
 
 import numpy as np
-import orjson
 import sqlalchemy as sa
 
 from monitor.config import Config
 from monitor.config.spellings import rule_spellings, switch_spellings
 from monitor.engine.history import series_id
-from monitor.model.kill import place
+from monitor.model.kill import slice_key
 from rules.migrations.format2.spelling import changed_keys, respelt_frame
 from rules.model.constraint import Constraint
 from rules.spec.spelling import spell_slice, spellings_of
@@ -23,7 +22,6 @@ ORDER = -1  # it reads rows as format 1 wrote them
 _latches = sa.table("latches", sa.column("place"), sa.column("record", sa.JSON))
 _silences = sa.table("silences", sa.column("id"), sa.column("record", sa.JSON))
 _incidents = sa.table("incidents", sa.column("key"), sa.column("record", sa.JSON))
-_cases = sa.table("cases", sa.column("key"), sa.column("record"))
 _outbox = sa.table("outbox", sa.column("thread"))
 _inbox = sa.table("inbox", sa.column("id"), sa.column("source"), sa.column("body", sa.LargeBinary))
 _parts = sa.table("parts", sa.column("source"), sa.column("name", sa.Text), sa.column("blob", sa.LargeBinary))
@@ -37,7 +35,7 @@ _POINT = np.dtype([("id", "<i8"), ("figures", "V29")])
 
 
 def upgrade_rows(connection: sa.Connection, config: Config) -> None:
-    _upgrade_latches(connection, config)
+    _upgrade_kills(connection, config)
     _upgrade_incidents(connection, config)
     for id, record in connection.execute(sa.select(_silences)).all():
         rules = [rule for rule in config.constraints if record["constraint"] in (None, rule.name)]
@@ -52,14 +50,14 @@ def upgrade_rows(connection: sa.Connection, config: Config) -> None:
         _upgrade_history(connection, config, rule)
 
 
-def _upgrade_latches(connection: sa.Connection, config: Config) -> None:
-    """Latches that become one are merged. If any of them is engaged, the result is."""
+def _upgrade_kills(connection: sa.Connection, config: Config) -> None:
+    """Kills whose slices become equal are merged. If any of them is engaged, the result is too."""
     merged: dict[str, dict[str, Any]] = {}
     rows = connection.execute(sa.select(_latches)).all()
     for old, record in sorted(rows, key=lambda row: (not row.record["engaged"], row.record["since"])):
         spellings = switch_spellings(config, record["switch"])
         record["slice"] = spell_slice(record["slice"], spellings, strict=False)
-        kept = merged.setdefault(new := place(record["switch"], record["slice"]), record)
+        kept = merged.setdefault(new := slice_key(record["switch"], record["slice"]), record)
         for key in ("incidents", "enforced"):
             kept[key] = list(dict.fromkeys([*kept[key], *record[key]]))
         if new != old:  # so that a release still follows its engagement
@@ -71,21 +69,11 @@ def _upgrade_latches(connection: sa.Connection, config: Config) -> None:
 
 def _upgrade_incidents(connection: sa.Connection, config: Config) -> None:
     spellings = {name: spellings_of([source]) for name, source in config.sources.items()}
-
-    def respell(record: dict[str, Any]) -> bool:
-        """Returns whether it changed."""
-        old = record["slice"]
-        record["slice"] = spell_slice(old, spellings.get(record["source"], {}), strict=False)
-        return bool(record["slice"] != old)
-
     for key, record in connection.execute(sa.select(_incidents)).all():
-        if respell(record):
+        slice = spell_slice(record["slice"], spellings.get(record["source"], {}), strict=False)
+        if slice != record["slice"]:
+            record["slice"] = slice
             connection.execute(_incidents.update().where(_incidents.c.key == key).values(record=record))
-    for key, text in connection.execute(sa.select(_cases)).all():
-        case = orjson.loads(text)
-        if sum(map(respell, case["incidents"])):
-            text = orjson.dumps(case).decode()
-            connection.execute(_cases.update().where(_cases.c.key == key).values(record=text))
 
 
 def _upgrade_history(connection: sa.Connection, config: Config, rule: Constraint) -> None:

@@ -1,0 +1,125 @@
+"""Checks an operation against what its author saw, and explains a refusal from the audit log."""
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+import sqlalchemy as sa
+
+from monitor.config.outline import outline_switches
+from monitor.daemon.operations.preconditions import (
+    AlreadyDone,
+    Author,
+    Conflict,
+    Precondition,
+    moment,
+    state_of,
+    who_did,
+)
+from monitor.model.acting_state import ActingState
+from monitor.model.effects import AuditEntry
+from monitor.model.kill import Kill
+from monitor.model.silence import Silence
+from monitor.policy.switch_history import current_name, updated
+from monitor.presentation.notices import for_slice
+from monitor.store.acting import audit_log
+
+if TYPE_CHECKING:
+    from monitor.config import Config
+
+# The audit log's actions that end a kill, each with its verb for messages, and those that engage one.
+_ENDINGS = {"released": "released", "declined": "declined", "withdrawn": "withdrew"}
+ENGAGING_ACTIONS = ("engaged", "approved")
+
+
+@dataclass(frozen=True)
+class ConflictChecker:
+    """`state` holds the alert groups of all sources. With no `author`, nothing counts as a repeat."""
+
+    connection: sa.Connection
+    config: "Config"
+    state: ActingState
+    now: float
+    seen: Precondition
+    author: Author | None = None
+
+    def is_authors(self, entry: AuditEntry) -> bool:
+        """Whether the author wrote this entry for the same reason. The log may add details in brackets."""
+        if self.author is None or entry.who != self.author.who:
+            return False
+        return entry.reason == self.author.reason or (
+            entry.switch is None and entry.reason.startswith(f"{self.author.reason} (")
+        )
+
+    def last_engaging(self, kill: Kill) -> AuditEntry | None:
+        return self._last(kill.key, ENGAGING_ACTIONS)
+
+    def _is_as_seen(self, switch: str, slice: dict[str, str], kill: Kill | None) -> bool:
+        seen = self.seen
+        if seen.kill not in (None, kill and kill.key) or seen.state not in (None, state_of(kill)):
+            return False
+        if kill or seen.log_id is None:
+            return True
+        # The slice is serving, as it was when the person looked, but a kill may have come and gone.
+        return not self._last_ending(switch, slice, seen.log_id)
+
+    def _conflict(
+        self, switch: str, slice: dict[str, str], kill: Kill | None, wanted: tuple[str, ...] = ()
+    ) -> Conflict:
+        """The refusal that says how the kill that the person meant has ended, and what the state is now.
+
+        `wanted` are the audit log's actions that would mean the operation is done already.
+        """
+        kill_id, where = self.seen.kill, f"{switch}{for_slice(slice)}"
+        if kill is None:
+            last = self._last_ending(switch, slice)
+            earlier = self._ending(kill_id) if kill_id else ""
+            if last and last.key != kill_id:
+                which = "a later kill" if earlier else "the last kill"
+                earlier += " " + who_did(last, f"{_ENDINGS[last.action]} {which}", self.now)
+            text = f"Switch {where} is neither engaged nor waiting for approval. {earlier.strip()}".strip()
+            return self._refusal(
+                text, last if last and last.action in wanted and kill_id in (None, last.key) else None
+            )
+        new = kill_id not in (None, kill.key)
+        began = AuditEntry(kill.since, kill.key, "", kill.who, kill.reason, switch, slice)
+        if not kill.engaged:
+            text = f"{'A new' if new else 'A'} kill waits for approval on {where}, and stops nothing yet: "
+            text += who_did(began, "asked for it", self.now)
+        elif new:
+            text = f"A new kill is engaged on {where}: {who_did(began, 'engaged it', self.now)}"
+        else:
+            verb = "approved this kill meanwhile," if self._last(kill.key, ("approved",)) else "engaged it"
+            text = f"Switch {where} is engaged already: {who_did(began, verb, self.now)}"
+        if kill_id and new:
+            return Conflict(f"{self._ending(kill_id) or 'The kill that you named is not in force.'} {text}")
+        return self._refusal(text, began if kill.engaged and wanted == ENGAGING_ACTIONS else None)
+
+    def _ending(self, kill_id: str) -> str:
+        entry = self._last(kill_id, tuple(_ENDINGS))
+        return who_did(entry, f"{_ENDINGS[entry.action]} the earlier kill", self.now) if entry else ""
+
+    def _refusal(self, text: str, same_act: AuditEntry | None) -> Conflict:
+        return AlreadyDone(text) if same_act and self.is_authors(same_act) else Conflict(text)
+
+    def _refuse_new(self, silences: list[Silence], repeatable: bool) -> None:
+        """Refuse if one of these was made after the person looked."""
+        if self.seen.log_id is None:
+            return
+        for silence in silences:
+            if entry := self._last(silence.id, ("silenced",), after=self.seen.log_id):
+                what = f"silenced {silence.constraint or 'every constraint'}{for_slice(silence.slice)}"
+                text = who_did(entry._replace(reason=silence.reason), what, self.now)
+                text += f" That lasts until {moment(silence.until)}."
+                raise self._refusal(text, entry if repeatable else None)
+
+    def _last(self, key: str, actions: tuple[str, ...], after: int = 0) -> AuditEntry | None:
+        return audit_log.last_of_key(self.connection, key, actions, after)
+
+    def _last_ending(self, switch: str, slice: dict[str, str], after: int = 0) -> AuditEntry | None:
+        return audit_log.last_of_slice(self.connection, self._names_of(switch), slice, tuple(_ENDINGS), after)
+
+    def _names_of(self, switch: str) -> set[str]:
+        """Every name that a switch has had. The log files a kill under the name that it began with."""
+        history = updated(self.state.switch_history, outline_switches(self.config))
+        current = current_name(history, switch)
+        return {switch, *(name for name in history if current_name(history, name) == current)}
