@@ -52,7 +52,7 @@ class Mean(Bounded):
         return self.limit.headroom(reading.estimate if reading else None, *self.scale(schema))
 
     def row_sizes(self, frame: Frame, schema: Schema) -> Floats | None:
-        return mean_inputs.row_sizes(self.mean, frame)
+        return mean_inputs.row_sizes(self.mean, frame, schema)
 
     def problems(self, schema: Schema) -> Iterator[Problem]:
         yield from super().problems(schema)

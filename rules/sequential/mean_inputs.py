@@ -80,8 +80,8 @@ def is_binary(of: Expression | Counted, schema: Schema) -> bool:
     return isinstance(of, Counted) or is_rate(of, schema)
 
 
-def row_sizes(of: Expression | Counted, frame: Frame) -> Floats | None:
-    return None if isinstance(of, Expression) else of.total.evaluate(frame)
+def row_sizes(of: Expression | Counted, frame: Frame, schema: Schema) -> Floats | None:
+    return None if isinstance(of, Expression) else of.total.evaluate(frame, schema.version)
 
 
 def scale_of(of: Expression | Counted, declared: Range | None, schema: Schema) -> Scale | None:

@@ -85,7 +85,7 @@ class Gap(Bounded):
         return group_tolerance(self.limit, contrast, reading)
 
     def row_sizes(self, frame: Frame, schema: Schema) -> Floats | None:
-        return mean_inputs.row_sizes(self.gap.of, frame)
+        return mean_inputs.row_sizes(self.gap.of, frame, schema)
 
     def is_baseline(self, values: dict[str, str], schema: Schema) -> bool:
         if not self.gap.baseline or not values.keys() >= set(self.gap.across):
