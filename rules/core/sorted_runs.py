@@ -13,7 +13,7 @@ from rules.core.frame import Floats, Ints, Mask
 T = TypeVar("T", bound=np.generic)
 
 
-def grouped(values: NDArray[T]) -> tuple[Ints, Mask]:
+def group_order(values: NDArray[T]) -> tuple[Ints, Mask]:
     """The order of a stable sort of the values, and where each run of equal values starts in that order."""
     order = np.argsort(values)
     starts = run_starts(values[order])

@@ -3,8 +3,7 @@
 import numpy as np
 
 from rules.core.frame import Floats, Ints, Mask
-from rules.core.sorted_runs import last_marked_or_first
-from rules.core.sorted_runs import previous as previous
+from rules.core.sorted_runs import last_marked_or_first, previous
 from rules.model.constraint import Limit
 
 # Ten spends of 0.1 must not exceed a budget of 1.

@@ -10,7 +10,6 @@ from numpy.typing import NDArray
 
 from rules.core.frame import ID, KNOWN, REF, STEP, TIME, Floats, Frame, Ints, Mask
 from rules.core.hashing import mixed
-from rules.core.sorted_runs import run_first, run_starts
 from rules.spec.schema import Field, Schema
 
 Keys: TypeAlias = NDArray[np.uint64]
@@ -68,30 +67,9 @@ def event_keys(ids: Keys, first_seen: Floats) -> Keys:
     return ids ^ mixed(np.ascontiguousarray(first_seen).view(np.uint64), 0)
 
 
-def distinct(values: Keys) -> Keys:
-    """The distinct values, sorted. `np.unique` takes several times as long."""
-    values = np.sort(values)
-    return values[run_starts(values)]
-
-
 def is_in(values: Keys, others: Keys) -> Mask:
     found: Mask = pc.is_in(pa.array(values), pa.array(others)).to_numpy(zero_copy_only=False)
     return found
-
-
-def group_order(values: Keys) -> tuple[Ints, Mask]:
-    """A stable order that groups equal values into runs, and a mask of where each run starts in it."""
-    order = np.argsort(values)
-    starts = run_starts(values[order])
-    if not starts.all():  # Two unstable sorts are faster than one stable sort.
-        order = np.sort(np.cumsum(starts) * len(order) + order) % len(order)
-    return order, starts
-
-
-def last_marked(marked: Mask, starts: Mask) -> Ints:
-    """For each row, the index of the last marked row of its run at or before it, or -1."""
-    found = np.maximum.accumulate(np.where(marked, np.arange(len(marked)), -1))
-    return np.where(found >= run_first(starts), found, -1)
 
 
 def cells(frame: Frame, column: str, rows: Ints) -> pa.ChunkedArray:

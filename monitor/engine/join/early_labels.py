@@ -7,19 +7,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from monitor.engine.join.append_log import AppendLog
-from monitor.engine.join.columns import (
-    ARRIVAL,
-    FIRST_SEEN,
-    IS_FIRST,
-    KEY,
-    UNTIL,
-    distinct,
-    event_keys,
-    keys,
-    stacked,
-)
+from monitor.engine.join.columns import ARRIVAL, FIRST_SEEN, IS_FIRST, KEY, UNTIL, event_keys, keys, stacked
 from monitor.engine.join.known_ids import KnownIds
 from rules.core.frame import ID, Frame, Mask, numbers, where, with_columns
+from rules.core.sorted_runs import distinct
 
 
 class EarlyLabels:

@@ -15,9 +15,7 @@ from monitor.engine.join.columns import (
     Keys,
     cells,
     equality_codes,
-    group_order,
     keys,
-    last_marked,
 )
 from rules.core.frame import (
     ENTERED,
@@ -32,8 +30,15 @@ from rules.core.frame import (
     present,
     with_columns,
 )
-from rules.core.sorted_runs import run_ends, run_starts, running_max, running_sum
-from rules.deterministic.runs import previous
+from rules.core.sorted_runs import (
+    group_order,
+    last_marked,
+    previous,
+    run_ends,
+    run_starts,
+    running_max,
+    running_sum,
+)
 from rules.spec.schema import Truth
 
 CLOSES = "@closes"  # the latest time that a label of this event may have

@@ -2,8 +2,9 @@
 
 import numpy as np
 
-from monitor.engine.join.columns import Keys, group_order
+from monitor.engine.join.columns import Keys
 from rules.core.frame import Ints
+from rules.core.sorted_runs import group_order
 
 GROWTH = 6
 """Each run is at least this many times as long as the next, so twenty million rows need only a few."""

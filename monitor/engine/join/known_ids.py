@@ -3,17 +3,9 @@
 import numpy as np
 
 from monitor.engine.join.append_log import AppendLog
-from monitor.engine.join.columns import (
-    FIRST_SEEN,
-    Keys,
-    distinct,
-    group_order,
-    join_schema,
-    keys,
-    last_marked,
-)
+from monitor.engine.join.columns import FIRST_SEEN, Keys, join_schema, keys
 from rules.core.frame import ID, Floats, Frame, Mask, numbers, with_columns
-from rules.core.sorted_runs import run_starts
+from rules.core.sorted_runs import distinct, group_order, last_marked, run_starts
 
 
 class KnownIds:

@@ -10,14 +10,11 @@ from monitor.engine.join.columns import (
     IS_FIRST,
     KEY,
     cells,
-    distinct,
     equality_codes,
     event_columns,
     event_keys,
-    group_order,
     join_schema,
     keys,
-    last_marked,
     stacked,
 )
 from rules.core.frame import (
@@ -36,8 +33,16 @@ from rules.core.frame import (
     where,
     with_columns,
 )
-from rules.core.sorted_runs import run_ends, run_first, run_starts, running_max
-from rules.deterministic.runs import previous
+from rules.core.sorted_runs import (
+    distinct,
+    group_order,
+    last_marked,
+    previous,
+    run_ends,
+    run_first,
+    run_starts,
+    running_max,
+)
 from rules.spec.schema import Schema
 
 

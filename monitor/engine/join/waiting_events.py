@@ -14,9 +14,7 @@ from monitor.engine.join.columns import (
     IS_FIRST,
     KEY,
     UNTIL,
-    distinct,
     event_columns,
-    group_order,
     is_in,
     join_schema,
     keys,
@@ -44,7 +42,7 @@ from rules.core.frame import (
     where,
     with_columns,
 )
-from rules.core.sorted_runs import run_first
+from rules.core.sorted_runs import distinct, group_order, run_first
 from rules.spec.schema import Schema
 
 
