@@ -1,4 +1,4 @@
-"""Apart from `settings`, so that a command can name it before pydantic is imported."""
+"""The error for bad input. It has its own module so that commands can catch it without importing pydantic."""
 
 
 class InputError(Exception):

@@ -2,8 +2,8 @@
 
 A frame is an Arrow table with one column for each declared field: `number` and `bool` fields are float64
 (a bool is 0 or 1) and `text` fields are strings. A null says that the value was absent, and a NaN that it
-was there but could not be read, unless it is `WRITTEN_NAN`. Empty text is null, except that the join marks
-an unusable label so. Columns whose names start with `@` are our own.
+was there but could not be read, unless it is `WRITTEN_NAN`. Empty text is null, except that the join uses
+it to mark an unusable label. Columns whose names start with `@` are added by guardband.
 """
 
 from typing import Any, NamedTuple, TypeAlias
@@ -23,19 +23,19 @@ TIME = "@time"  # seconds since the Unix epoch; connectors set it only where the
 STEP = "@step"  # only where the source has a `step`
 LABEL_TIME = "@label_time"  # `truth.time`, where an event holds its truth in its own row; NaN if absent
 KNOWN = "@known"  # when a row became known, on the clock of the events
-SIGN = "@sign"  # -1 takes an earlier row back, +1 adds one; all +1 if the column is missing
+SIGN = "@sign"  # -1 retracts an earlier row, +1 adds one; all +1 if the column is missing
 ENTERED = "@entered"
-"""In output that may be taken back: a time before which the event had no row in that output.
+"""In joined output that may be retracted: a time before which the event had no row in that output.
 
-It is the same in all rows of an event. A constraint that began when the joiner's clock stood at or after it
-must leave them all out, or it would take back what it never counted.
+It is the same in all rows of an event. A constraint that was added at or after that time, by the join's
+clock, must skip all of those rows. Otherwise it could retract a row that it never counted.
 """
 CHANCE = "@chance"  # under `weighted` and `audit`, the chance that the event had of being labelled
 FLOOR = "@floor"  # beside CHANCE, the smallest chance that any event could have had at that moment
 
 _WRITTEN_BITS = np.uint64(0x7FF8_0000_0000_07A2)
 WRITTEN_NAN = float(_WRITTEN_BITS.view(np.float64))
-"""A number that the input itself gave as NaN, told from other NaNs by its payload bits, as R's NA is.
+"""A number that the input itself gave as NaN. Like R's NA, it differs from other NaNs in its payload bits.
 
 It is how pandas writes a missing value, so it counts as absent. It is also the loss of a run that has
 diverged, so the kinds that judge readings count it as an unusable reading.
@@ -43,12 +43,12 @@ diverged, so the kinds that judge readings count it as an unusable reading.
 
 
 def low_edge(field: str) -> str:
-    """A histogram's row is one bucket: the field holds its upper edge, and this column its lower one."""
+    """The name of the column with a histogram bucket's lower edge. The field itself holds the upper edge."""
     return f"{field}@low"
 
 
 def bucket_count(field: str) -> str:
-    """The column that says how many new observations a histogram's bucket holds."""
+    """The name of the column with the number of new observations in a histogram's bucket."""
     return f"{field}@count"
 
 
@@ -113,6 +113,7 @@ def with_columns(frame: Frame, columns: dict[str, Any]) -> Frame:
 
 
 def where(frame: Frame, kept: Mask) -> Frame:
+    """The rows that `kept` marks. It copies nothing if that is all of them or none."""
     if kept.all():
         return frame
     return frame.filter(kept) if kept.any() else frame.slice(0, 0)

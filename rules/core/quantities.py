@@ -20,7 +20,7 @@ def parse_duration(text: Any) -> float:
     match = _DURATION.fullmatch(text.strip()) if isinstance(text, str) and len(text) <= 60 else None
     if not match or not any(match.groups()):
         raise ValueError(
-            f"{str(text)[:60]!r} is no duration; write one such as 1h30m, in ms, s, m, h, d, w or y"
+            f"{str(text)[:60]!r} is not a duration; write one such as 1h30m, in ms, s, m, h, d, w or y"
         )
     seconds = sum(float(n) * unit for n, unit in zip(match.groups(), _UNITS.values(), strict=True) if n)
     if not 0.001 <= seconds <= LONGEST:
@@ -30,14 +30,14 @@ def parse_duration(text: Any) -> float:
 
 def parse_number(text: Any) -> float:
     """The value of `0.02`, `2e-2` or `2%`."""
-    spelt = str(text).strip()
+    written = str(text).strip()
     try:
-        value = float(Decimal(spelt[:-1]) / 100 if spelt.endswith("%") else Decimal(spelt))
+        value = float(Decimal(written[:-1]) / 100 if written.endswith("%") else Decimal(written))
     except (DecimalException, ValueError):
         value = math.nan
     if not math.isfinite(value):
-        raise ValueError(f"{spelt[:60]!r} is no finite number; write one such as 0.02 or 2%")
-    if value and not 1e-100 <= abs(value) <= 1e100:  # so that squares and ratios of them are numbers too
+        raise ValueError(f"{written[:60]!r} is not a finite number; write one such as 0.02 or 2%")
+    if value and not 1e-100 <= abs(value) <= 1e100:  # so that squares and ratios cannot overflow
         raise ValueError("a number other than 0 must lie between 1e-100 and 1e100 in size")
     return value
 
@@ -53,9 +53,10 @@ class Budget(NamedTuple):
 
 
 def parse_budget(text: Any) -> Budget:
+    """The budget in `1% per 30d`."""
     chance, per, period = str(text).partition(" per ")
     if not per:
-        raise ValueError(f"{str(text)[:60]!r} is no budget; write a chance and a period, as in 1% per 30d")
+        raise ValueError(f"{str(text)[:60]!r} is not a budget; write a chance and a period, as in 1% per 30d")
     budget = Budget(parse_number(chance), parse_duration(period))
     if not 1e-15 <= budget.chance < 1:
         raise ValueError("the chance of a false alarm must be at least 1e-15, and below 100%")
@@ -66,7 +67,7 @@ def parse_rate(text: Any) -> float:
     """Events a second in `20/m`, `500/d` or `20 per 5m`."""
     count, per, period = str(text).replace(" per ", "/").partition("/")
     if not per or parse_number(count) <= 0:
-        raise ValueError(f"{str(text)[:60]!r} is no rate; write one such as 20/m or 500 per 2d")
+        raise ValueError(f"{str(text)[:60]!r} is not a rate; write one such as 20/m or 500 per 2d")
     period = period.strip()
     rate = parse_number(count) / parse_duration(f"1{period}" if period in _UNITS else period)
     if not 1 / LONGEST <= rate <= 1e12:
@@ -94,7 +95,7 @@ def show_duration(seconds: float) -> str:
 
 
 def show_number(value: float | None, percent: bool = False) -> str:
-    """Four significant digits, or three of a percentage, which never has an exponent."""
+    """Four significant digits, or three for a percentage, which is never shown with an exponent."""
     if value is None:
         return "-"
     if percent:

@@ -46,12 +46,12 @@ _COMPARISONS: dict[type, Callable[..., Any]] = {
     ast.Gt: operator.gt,
     ast.GtE: operator.ge,
 }
-_OF_ONE: dict[str, Callable[..., Any]] = {"abs": np.abs, "log": np.log}
-_OF_MANY: dict[str, Callable[..., Any]] = {"min": np.minimum, "max": np.maximum}
+_UNARY_FUNCTIONS: dict[str, Callable[..., Any]] = {"abs": np.abs, "log": np.log}
+_VARIADIC_FUNCTIONS: dict[str, Callable[..., Any]] = {"min": np.minimum, "max": np.maximum}
 _WORDS = {"true": True, "false": False, "null": None}
 
-# Python's other keywords, such as `lambda` and `class`, are good field names here. They wear a prefix while
-# Python's parser reads the text.
+# Python's other keywords, such as `lambda` and `class`, are valid field names here. They are given a prefix
+# while Python's parser reads the text.
 _ESCAPE = "__field_"
 _FREE = sorted(set(keyword.kwlist) - {"and", "or", "not", "in", "is", "True", "False", "None"})
 _STRING_OR_KEYWORD = re.compile(rf"""("(?:\\.|[^"\\])*"?|'(?:\\.|[^'\\])*'?)|\b({"|".join(_FREE)})\b""")
@@ -145,11 +145,11 @@ def _parse(source: str) -> ast.expr:
             f"cannot read the expression {source[:80]!r}: {cause}. It may use comparisons (==, <=, in), "
             "and, or, not, arithmetic, abs, min, max and log"
         ) from None
-    tidied: ast.expr = _tidy(tree, 0)
-    return tidied
+    normalized: ast.expr = _normalize(tree, 0)
+    return normalized
 
 
-def _tidy(node: Any, depth: int) -> Any:
+def _normalize(node: Any, depth: int) -> Any:
     """Restore escaped names, read `true`, `false` and `null`, and refuse deep nesting."""
     if depth > MAX_DEPTH:
         raise ValueError(f"an expression may nest at most {MAX_DEPTH} levels deep")
@@ -160,9 +160,9 @@ def _tidy(node: Any, depth: int) -> Any:
         raise ValueError("a number in the expression is too large")
     for key, child in ast.iter_fields(node):
         if isinstance(child, list):
-            setattr(node, key, [_tidy(c, depth + 1) if isinstance(c, ast.AST) else c for c in child])
+            setattr(node, key, [_normalize(c, depth + 1) if isinstance(c, ast.AST) else c for c in child])
         elif isinstance(child, ast.AST):
-            setattr(node, key, _tidy(child, depth + 1))
+            setattr(node, key, _normalize(child, depth + 1))
     return node
 
 
@@ -195,11 +195,11 @@ def _type(node: ast.expr, fields: "Mapping[str, Field]") -> str:
             need(numeric, left, right)
             return "number"
         case ast.Call(ast.Name(name), arguments, []):
-            if name not in _OF_ONE | _OF_MANY:
-                raise ValueError(unknown("function", name, _OF_ONE | _OF_MANY))
-            if not arguments or (len(arguments) == 1) != (name in _OF_ONE):
+            if name not in _UNARY_FUNCTIONS | _VARIADIC_FUNCTIONS:
+                raise ValueError(unknown("function", name, _UNARY_FUNCTIONS | _VARIADIC_FUNCTIONS))
+            if not arguments or (len(arguments) == 1) != (name in _UNARY_FUNCTIONS):
                 raise ValueError(
-                    f"{name} takes " + ("one value" if name in _OF_ONE else "two values or more")
+                    f"{name} takes " + ("one value" if name in _UNARY_FUNCTIONS else "two values or more")
                 )
             need(numeric, *arguments)
             return "number"
@@ -236,7 +236,7 @@ def _value(node: ast.expr, frame: Frame, version: str | None, absent_is_unknown:
         case ast.Constant(int(number) | float(number)):
             return np.float64(number)
         case ast.BoolOp(op, operands):
-            return _settle([value(operand) for operand in operands], float(isinstance(op, ast.Or)))
+            return _three_valued([value(operand) for operand in operands], float(isinstance(op, ast.Or)))
         case ast.UnaryOp(op, operand):
             found = value(operand)
             return 1 - found if isinstance(op, ast.Not) else -found if isinstance(op, ast.USub) else found
@@ -244,7 +244,11 @@ def _value(node: ast.expr, frame: Frame, version: str | None, absent_is_unknown:
             return _ARITHMETIC[type(op)](value(left), value(right))
         case ast.Call(ast.Name(name), arguments):
             operands = [value(argument) for argument in arguments]
-            return _OF_ONE[name](*operands) if name in _OF_ONE else reduce(_OF_MANY[name], operands)
+            return (
+                _UNARY_FUNCTIONS[name](*operands)
+                if name in _UNARY_FUNCTIONS
+                else reduce(_VARIADIC_FUNCTIONS[name], operands)
+            )
         case ast.Compare(ast.Name(name), [ast.Is() | ast.IsNot() as test]):
             return (present(frame, name) == isinstance(test, ast.IsNot)).astype(float)
         case ast.Compare(
@@ -254,11 +258,13 @@ def _value(node: ast.expr, frame: Frame, version: str | None, absent_is_unknown:
             if isinstance(left, ast.Name) and _is_text(left, frame) and len(literals) == len(xs):
                 found = _among_text(frame, left.id, literals, version, absent_is_unknown)
             else:
-                found = _settle([np.float64(0), *(compare(operator.eq, left, item) for item in xs)], 1.0)
+                found = _three_valued(
+                    [np.float64(0), *(compare(operator.eq, left, item) for item in xs)], 1.0
+                )
             return found if isinstance(test, ast.In) else 1 - found
         case ast.Compare(left, ops, others):
             links = zip(ops, (left, *others), others, strict=False)
-            return _settle([compare(_COMPARISONS[type(op)], a, b) for op, a, b in links], 0.0)
+            return _three_valued([compare(_COMPARISONS[type(op)], a, b) for op, a, b in links], 0.0)
     raise AssertionError(f"{ast.dump(node)} passed the type check")
 
 
@@ -313,7 +319,7 @@ def _compare_text(
     return np.where(absent, math.nan, test(a[a_codes], b[b_codes]))
 
 
-def _settle(operands: list[Any], decisive: float) -> Any:
+def _three_valued(operands: list[Any], decisive: float) -> Any:
     """Three-valued `or` (one 1 is decisive) or `and` (one 0 is)."""
     if len(operands) == 1:
         return operands[0]

@@ -37,7 +37,9 @@ def _zone(name: str) -> str:
     try:
         ZoneInfo(name)
     except (KeyError, ValueError, OSError):
-        raise ValueError(f"{name[:60]!r} is no time zone; write one such as UTC or Europe/Berlin") from None
+        raise ValueError(
+            f"{name[:60]!r} is not a time zone; write one such as UTC or Europe/Berlin"
+        ) from None
     return name
 
 
@@ -49,7 +51,7 @@ def _time_format(pattern: str) -> str:
             year = None
         if year != 2001:
             raise ValueError(
-                f"{pattern[:60]!r} is no time format; write a strptime pattern with a year, such as "
+                f"{pattern[:60]!r} is not a time format; write a strptime pattern with a year, such as "
                 f'"%d-%m-%Y %H:%M", or one of {", ".join(EPOCH_UNITS)}'
             )
     return pattern
@@ -67,14 +69,15 @@ class Field(Settings):
     """The column or dotted path to read, if it is not the field's name."""
 
 
-def _spelt_out(field: Any) -> Any:
+def _expand_shorthand(field: Any) -> Any:
     return {"type": field} if isinstance(field, str) else field
 
 
 Fields = dict[
-    FieldName, Annotated[Field, BeforeValidator(_spelt_out, json_schema_input_type=FieldType | Field)]
+    FieldName, Annotated[Field, BeforeValidator(_expand_shorthand, json_schema_input_type=FieldType | Field)]
 ]
 
+# For each key of `truth` that belongs to one way of sampling: that way, and whether it requires the key.
 _SAMPLING_KEYS = {
     "otherwise": ("outcome", False),
     "probability": ("weighted", True),
@@ -90,7 +93,7 @@ class Truth(Settings):
 
     fields: Fields = pydantic.Field(min_length=1)
     sampling: Literal["random", "outcome", "weighted", "audit"]
-    """How events come to be labelled. There is no default: a wrong guess gives a confident wrong answer."""
+    """How events come to be labelled. It has no default, because a wrong choice makes the bounds invalid."""
     within: Duration = 7 * DAY
     """How long an event waits for its label."""
     time: str | None = None
@@ -106,7 +109,7 @@ class Truth(Settings):
     per_day: int | None = pydantic.Field(None, gt=0)
     """Under `audit`: how many labels may be asked for in a day."""
     guided_by: str | None = None
-    """Under `audit`: the proxy that steers the choice."""
+    """Under `audit`: the proxy field that decides which events are more likely to be audited."""
     lease: Duration = 3600.0
     """Under `audit`: how long a labeller has before an id is served again."""
     traffic: Rate | None = None
@@ -172,9 +175,9 @@ class Schema(Settings):
     traffic: Rate | None = None
     """How many events to expect, as in 20/m. Only `plan` and `check` use it."""
     stale_after: Duration | None = None
-    """When a quiet series is `no_data`. Default: an hour, or three ticks or reads if longer."""
+    """How long until a quiet series is `no_data`. Default: an hour, or three ticks or reads if longer."""
     retire_after: Duration | None = None
-    """When a quiet version, slice or run is finished. Default: each constraint's window."""
+    """How long until a quiet version, slice or run is retired. Default: each constraint's window."""
 
     @property
     def event_fields(self) -> dict[str, Field]:

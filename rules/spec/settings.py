@@ -1,4 +1,4 @@
-"""What every part of the YAML file is built from."""
+"""The base class and the helpers for every block of settings in the YAML file."""
 
 import difflib
 import importlib
@@ -76,7 +76,7 @@ S = TypeVar("S", bound=Settings)
 
 
 class Family(Mapping[str, type[S]], Generic[S]):
-    """The kinds, connectors or channels by name. A member is imported only when a file uses it."""
+    """A registry of kinds, connectors or channels by name. A member is imported only when a file uses it."""
 
     def __init__(self, **members: str) -> None:
         self._members = members
@@ -97,6 +97,8 @@ class Family(Mapping[str, type[S]], Generic[S]):
 
 
 def unresolved(text: str) -> bool:
-    """Whether a value still holds a `${...}`. Commands that send nothing run without secrets, and a check of
-    such a value's form must let it pass."""
+    """Whether a value still holds a `${...}` placeholder.
+
+    Commands that send nothing run without their secrets, so format checks must accept such a value.
+    """
     return "${" in text

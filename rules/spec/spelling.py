@@ -1,4 +1,4 @@
-"""The one spelling of a value.
+"""The canonical spelling of a value, so that `1`, `1.0` and ` 1` are the same slice.
 
 Events, labels, literals in rules and the slices that people and gateways name all pass through `spell`, so
 two of them match whenever they mean the same value. Spelling a value a second time changes nothing.
@@ -41,7 +41,7 @@ _INVISIBLE = "\u00ad\u200b\u200e\u200f\u2060\ufeff"
 # White space, and the NULs with which fixed-width exports fill a cell.
 _PADDING = " \t\n\v\f\r\x1c\x1d\x1e\x1f\x85\u2028\u2029\0"
 _TYPESET = str.maketrans(dict.fromkeys(_SPACES, " ") | dict.fromkeys(_INVISIBLE, ""))
-# A whole number with decimals, or an exponent as programs write one. `1e5` may as well be part of a hash.
+# A whole number with decimals, or an exponent as programs write one. `1e5` is left alone: it may be a hash.
 _FLOAT = re.compile(r"-?(?:(?:0|[1-9][0-9]*)\.0+|[1-9](?:\.[0-9]+)?[eE][-+][0-9]{1,2})")
 _BINARY = re.compile(r"[01]([.,]0*)?")
 
@@ -64,17 +64,17 @@ def spell(value: object, spelling: Spelling) -> str:
         return ""
     if spelling == "bool":
         if (truth := bool_of(word)) is None:
-            raise InputError(f"{text[:40]!r} is no bool; write true or false")
+            raise InputError(f"{text[:40]!r} is not a bool; write true or false")
         return "true" if truth else "false"
     try:
         number = BOOLS[word] if word in ("true", "false") else float(word)
     except ValueError:
-        raise InputError(f"{text[:40]!r} is no number") from None
+        raise InputError(f"{text[:40]!r} is not a number") from None
     return str(pa.scalar(number + 0.0).cast(pa.string()).as_py())  # adding 0.0 turns -0.0 into 0.0
 
 
 def bool_of(word: str) -> float | None:
-    """1.0 or 0.0 for a word in lower case, or None if it is no bool."""
+    """1.0 or 0.0 for a word in lower case, or None if it is not a bool."""
     return float(word[0]) if _BINARY.fullmatch(word) else BOOLS.get(word)
 
 

@@ -1,4 +1,6 @@
-"""One source's parts as a whole: their format, and manifests by which a lost or stray part is noticed."""
+"""The checkpoint of one source: its parts, their format, and manifests that reveal a lost or
+unexpected part.
+"""
 
 from collections import defaultdict
 from collections.abc import Callable, Mapping
@@ -51,12 +53,17 @@ class Checkpoint:
         return parts
 
     def seal(self, changed: Parts) -> Parts:
-        """The changed parts, and the manifests that change with them. All must be written together."""
+        """The changed parts, plus the manifests that must change with them. Write them all in one
+        transaction.
+        """
         changed, self._migrated = self._migrated | changed, {}
         stale = set() if self._root else set(self._groups)
         for name, blob in changed.items():
-            if not is_manifest(name) and (name in (names := self._groups[_group(name)])) == (blob is None):
-                names ^= {name}
+            if is_manifest(name):
+                continue
+            listed, exists = self._groups[_group(name)], blob is not None
+            if exists != (name in listed):  # the part was added or deleted
+                listed ^= {name}
                 stale.add(_group(name))
         for group in stale:
             names = self._groups[group]

@@ -1,4 +1,4 @@
-"""Ready-made state for each series, saved in pages of many series."""
+"""Containers for per-series state, which are saved in pages of many series."""
 
 from collections.abc import Iterable
 from typing import Any
@@ -12,14 +12,14 @@ from rules.state.blobs import pack, unpack_rows
 from rules.state.errors import reading
 from rules.state.parts import Parts
 
-# Series are saved this many to a part: few enough that a lone change writes little, and enough that a tick
-# in which all of them changed is not spent on rows of SQL.
+# The number of series in one saved part. It is small enough that a single change writes little, and large
+# enough that a change in every series needs few SQL rows.
 PAGE = 64
-NARROW_PAGE = 16 * PAGE  # where a series is only a few numbers
+NARROW_PAGE = 16 * PAGE  # for state that has only a few numbers for each series
 
 
 class Columns:
-    """A few numbers for each series, as arrays that are changed in place. It notices what changed.
+    """A few numbers for each series, as arrays that are changed in place. `dump` finds what changed.
 
     The keywords are the stored names of the columns.
     """

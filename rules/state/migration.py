@@ -1,4 +1,8 @@
-"""The format's version, and the running of the steps that bring older state up to it."""
+"""The version of the saved format, and the runner of the steps in `rules.migrations` that upgrade older
+state.
+
+The steps are looked up by name when old state is loaded, because they depend on higher layers.
+"""
 
 import copy
 import importlib

@@ -241,7 +241,7 @@ def test_a_step_must_be_a_finite_number():
     "keys", [{"timezone": "Mars/Base"}, {"time_format": "%Q"}, {"time_format": "dd-MM-yyyy"}]
 )
 def test_a_wrong_zone_or_time_format_is_found_when_the_file_is_loaded(keys):
-    with pytest.raises(ValidationError, match="is no time"):
+    with pytest.raises(ValidationError, match="is not a time"):
         source(**keys)
 
 

@@ -51,7 +51,7 @@ def test_other_text_stays_as_it_is(value):
     assert spell(value, "text") == value
 
 
-@pytest.mark.parametrize(("spelling", "cause"), [("bool", "is no bool"), ("number", "is no number")])
+@pytest.mark.parametrize(("spelling", "cause"), [("bool", "is not a bool"), ("number", "is not a number")])
 def test_a_value_that_its_field_cannot_hold_is_refused(spelling, cause):
     with pytest.raises(InputError, match=cause):
         spell("maybe", spelling)

@@ -110,7 +110,7 @@ def test_a_form_that_does_not_come_from_our_pages_does_nothing(d, origin):
 
 def test_a_refused_form_says_why_and_keeps_what_was_typed(d):
     reply = d.http.post("/act/silence?target=harm", data=ADA | {"duration": "soon"})
-    assert reply.status_code == 400 and "is no duration" in reply.text and 'value="because"' in reply.text
+    assert reply.status_code == 400 and "is not a duration" in reply.text and 'value="because"' in reply.text
     for nameless in ({}, ADA | {"name": " \t"}, ADA | {"reason": " "}):
         assert d.http.post("/act/silence?target=harm", data=nameless | {"duration": "1h"}).status_code == 400
 
