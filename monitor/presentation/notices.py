@@ -1,11 +1,9 @@
-"""Notices, written for someone who was asleep a minute ago. Whatever users' data holds, they stay small."""
+"""The text of notices. Each can be understood on its own, and its size is bounded whatever the data."""
 
 import shlex
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
-
-import orjson
 
 from alerting.notice import Event, Notice, digest
 from monitor.config.acting import stopped_by
@@ -13,12 +11,13 @@ from monitor.config.runbooks import is_link, runbook_for
 from monitor.config.severity import health_alert_severity, incident_severity
 from monitor.model.alert_group import NO_SOURCE
 from monitor.model.kill import Kill
+from monitor.presentation.actions import DONE
+from monitor.presentation.notice_data import incident_data
 from monitor.presentation.phrases import show_bounds
 from rules.core.quantities import show_duration, show_number, show_time
 from rules.core.text import one_line
 from rules.evaluation.proxy_link import HIDDEN
 from rules.model.actions import Verb
-from rules.model.details import online_multiplier_of
 from rules.model.doubts import show_doubts
 from rules.model.verdicts import HealthAlert, Incident, json_time, show_slice
 
@@ -26,24 +25,18 @@ if TYPE_CHECKING:
     from monitor.config import Config
 
 LISTED = 10
-"""Slices that a summary names."""
-MAX_LISTING = 24_000
-"""Bytes of incidents in a request's data."""
-MAX_DETAILS = 4000
+"""How many slices a summary names."""
 MAX_TITLE = 1000
 MAX_FACT = 600
 
-_DONE = {
-    Verb.KILL: "switch {} is ENGAGED, and stays so until a person releases it",
-    Verb.APPROVAL_REQUESTED: "switch {} NEEDS APPROVAL; nothing is stopped yet",
-    Verb.DRY_RUN: "switch {} would have been engaged, but is a dry run",
-    Verb.WITHHELD: "switch {} was not engaged, because the overflow is no slice that can be stopped",
-    Verb.RETRAIN: "retraining was requested from {}",
-    Verb.COOLDOWN: "retraining waits for the cooldown of {}",
-}
-# A text message or a phone call gives only the title.
+# These go in the title, since a text message or a phone call carries nothing else.
 _FLAGS = {Verb.KILL: " [switch ENGAGED]", Verb.APPROVAL_REQUESTED: " [kill NEEDS APPROVAL]"}
-_LEADS = {"updated": "Update: ", "reminder": "Still open: ", "closed": "Resolved: ", "retrain": "Retrain: "}
+_PREFIXES = {
+    "updated": "Update: ",
+    "reminder": "Still open: ",
+    "closed": "Resolved: ",
+    "retrain": "Retrain: ",
+}
 
 
 def about_incidents(
@@ -56,25 +49,25 @@ def about_incidents(
     total: int,
     kills: Sequence[Kill] = (),
 ) -> Notice:
-    """One incident, or a summary of many that leads with the worst. `total` counts closed ones too.
+    """One incident, or a summary of count that leads with the worst. `total` counts closed ones too.
 
     `kills` are those that the incidents ask for.
     """
     incidents = sorted(incidents, key=lambda one: -one.limit.excess(one.estimate or 0))
-    worst, many = incidents[0], (total if event == "closed" else len(incidents))
+    worst, count = incidents[0], (total if event == "closed" else len(incidents))
     shared = {k: v for k, v in worst.slice.items() if all(one.slice.get(k) == v for one in incidents)}
     runbook = runbook_for(config.constraint(worst.name), worst.slice, now, worst)
     links = {"Runbook": runbook} if runbook and is_link(runbook) else {}
     if config.external_url:
         links["Incident"] = f"{config.external_url}/incidents/{worst.key}"
-    where = f" in {many:,} slices" if many > 1 else for_slice(worst.slice)
+    where = f" in {count:,} slices" if count > 1 else for_slice(worst.slice)
     if event == "closed":
         title, facts = f"{worst.name}{where}: {worst.closed_why}", _ending(worst, now)
     else:
         title, facts = f"{worst.name} is violated{where}: {_figure(worst)}", _evidence(incidents)
-        facts = _done(config, incidents, kills) | facts
+        facts = _actions_taken(config, incidents, kills) | facts
         verbs = {action.verb for one in incidents for action in one.actions}
-        title = one_line(title, MAX_TITLE - 100)  # with room for the lead and the flags
+        title = one_line(title, MAX_TITLE - 100)  # leave room for the prefix and the flags
         title += "".join(flag for verb, flag in _FLAGS.items() if verb in verbs)
         facts["Runbook"] = "" if "Runbook" in links else runbook or ""
     return _notice(
@@ -85,18 +78,19 @@ def about_incidents(
         at=now,
         severity=incident_severity(worst.hard),
         name=worst.name,
-        title=_LEADS.get(event, "") + title,
+        title=_PREFIXES.get(event, "") + title,
         facts=facts,
         links=links,
-        # A group's members change, so it is of no one slice.
+        # An alert group's members change over time, so its notices carry no slice.
         slice=shared if key == worst.key or event == "retrain" else {},
-        data=_data(incidents, now) | {"count": many, "url": links.get("Incident"), "runbook": runbook},
+        data=incident_data(incidents, now)
+        | {"count": count, "url": links.get("Incident"), "runbook": runbook},
     )
 
 
 def still_engaged(notice: Notice, kills: Sequence[Kill]) -> Notice:
-    """An incident's end must not pass for the end of its kill."""
-    note = "; ".join(_DONE[Verb.KILL].format(kill.switch + for_slice(kill.slice)) for kill in kills)
+    """Add a note on the kills that stay engaged, so that a closed incident is not taken for a release."""
+    note = "; ".join(DONE[Verb.KILL].format(kill.switch + for_slice(kill.slice)) for kill in kills)
     return replace(notice, facts={"Note": one_line(note, MAX_FACT)} | notice.facts) if note else notice
 
 
@@ -106,7 +100,7 @@ def about_health_alert(
     facts = {"Affects": ", ".join(health_alert.constraints)} if health_alert.constraints else {}
     facts["Since"] = show_time(health_alert.at)
     if event != "closed" and health_alert.source != NO_SOURCE:
-        facts["Done"] = "nothing; this is no proof of a violation, so it never kills or retrains"
+        facts["Done"] = "nothing; a health alert proves no violation, so it never kills or retrains"
     return _notice(
         id=digest(health_alert.key, event, number),
         key=health_alert.key,
@@ -115,7 +109,7 @@ def about_health_alert(
         at=now,
         severity=health_alert_severity(config, health_alert),
         name=f"guardband_{health_alert.cause}",
-        title=_LEADS.get(event, "") + health_alert.message,
+        title=_PREFIXES.get(event, "") + health_alert.message,
         facts=facts,
         links={"Status": config.external_url} if config.external_url else {},
         data={
@@ -153,10 +147,10 @@ def _notice(title: str, facts: dict[str, str], **rest: Any) -> Notice:
 
 
 def for_slice(slice: dict[str, str]) -> str:
-    return f" for {_short(slice)}" if slice else ""
+    return f" for {_short_slice(slice)}" if slice else ""
 
 
-def _short(slice: dict[str, str]) -> str:
+def _short_slice(slice: dict[str, str]) -> str:
     return show_slice({name: one_line(value, 80) for name, value in slice.items()})
 
 
@@ -170,7 +164,7 @@ def _figure(incident: Incident) -> str:
 def _evidence(incidents: Sequence[Incident]) -> dict[str, str]:
     worst, facts = incidents[0], {}
     if len(incidents) > 1:
-        facts["Worst slice"] = _short(worst.slice)
+        facts["Worst slice"] = _short_slice(worst.slice)
     if proof := worst.proof:
         bounds = show_bounds(proof.lower, proof.upper, worst.percent, both="between {} and {}")
         since = "" if proof.since is None else f" since {show_time(proof.since)}"
@@ -184,10 +178,10 @@ def _evidence(incidents: Sequence[Incident]) -> dict[str, str]:
     facts["Examples"] = ", ".join(one_line(example, 100) for example in worst.examples)
     facts["Opened"] = json_time(worst.opened_at) or ""
     facts["Incident"] = worst.key
-    # The newest come first, so that an update names those who joined.
+    # The newest come first, so that an update names the slices that were added.
     if others := sorted(incidents[1:], key=lambda one: -(one.opened_at or 0))[: LISTED - 1]:
         more = f"and {len(incidents) - LISTED:,} more; " if len(incidents) > LISTED else ""
-        facts["Also"] = "; ".join(_short(one.slice) for one in others)
+        facts["Also"] = "; ".join(_short_slice(one.slice) for one in others)
         facts["All of them"] = f"{more}see `guardband incidents`"
     return facts
 
@@ -197,50 +191,28 @@ def _ending(incident: Incident, now: float) -> dict[str, str]:
     return {"Open for": show_duration(lasted), "Incident": incident.key}
 
 
-def _done(config: "Config", incidents: Sequence[Incident], kills: Sequence[Kill]) -> dict[str, str]:
-    """What was done, the gravest first. A switch may stop more than the slice, so it says what it stops."""
-    said: dict[tuple[str, str], None] = {}
+def _actions_taken(config: "Config", incidents: Sequence[Incident], kills: Sequence[Kill]) -> dict[str, str]:
+    """What was done, and how to approve the first kill that waits.
+
+    A switch may stop more than the incident's slice, so the text names the slice that the switch stops.
+    """
+    taken: dict[Verb, list[str]] = {verb: [] for verb in DONE}
     command = ""
-    for one in incidents:
-        for verb, name in one.actions:
-            stops = verb in (Verb.KILL, Verb.APPROVAL_REQUESTED, Verb.DRY_RUN) and name in config.switches
-            slice = stopped_by(config, name, one.slice) if stops else {}
-            said[verb, name + for_slice(slice)] = None
+    for incident in incidents:
+        for verb, target in incident.actions:
+            stops = verb in (Verb.KILL, Verb.APPROVAL_REQUESTED, Verb.DRY_RUN) and target in config.switches
+            slice = stopped_by(config, target, incident.slice) if stops else {}
+            if verb in DONE:
+                taken[verb].append(DONE[verb].format(target + for_slice(slice)))
             if verb == Verb.APPROVAL_REQUESTED and not command:
-                options = "".join(f" --slice {shlex.quote(f'{key}={value}')}" for key, value in slice.items())
-                # Someone may read this notice when the kill has been declined, and another is waiting.
-                options += next(
-                    (f" --kill {kill.key}" for kill in kills if (kill.switch, kill.slice) == (name, slice)),
-                    "",
-                )
-                command = f"guardband switch approve {name}{options} --name YOU --reason WHY"
-    done = [words.format(what) for verb, words in _DONE.items() for did, what in said if did == verb]
-    return {"Done": "; ".join(done) or "nothing but this notice", "To approve": command}
+                command = _approve_command(target, slice, kills)
+    clauses = dict.fromkeys(clause for some in taken.values() for clause in some)
+    return {"Done": "; ".join(clauses) or "nothing but this notice", "To approve": command}
 
 
-def _data(incidents: Sequence[Incident], now: float) -> dict[str, Any]:
-    """The worst incident in full, and as many of all as fit."""
-    worst, listed, size = incidents[0].as_json(), [], 0
-    for one in incidents:
-        entry = {"key": one.key, "constraint": one.name, "slice": one.slice, "estimate": one.estimate}
-        listed.append(entry | {"multiplier": online_multiplier_of(one.details)})
-        if (size := size + _size(listed[-1])) > MAX_LISTING:
-            break
-    multipliers: dict[str, float] = {}
-    for one in incidents:
-        if (multiplier := online_multiplier_of(one.details)) is not None:
-            multipliers[one.name] = max(multiplier, multipliers.get(one.name, 0.0))
-    starts = [one.proof.since if one.proof else one.opened_at for one in incidents]
-    copied = ("source", "estimate", "limit", "proof", "doubts", "examples", "actions")
-    return {name: worst[name] for name in copied} | {
-        "constraint": worst["name"],
-        "since": json_time(min((start for start in starts if start is not None), default=None)),
-        "until": show_time(now),
-        "details": worst["details"] if _size(worst["details"]) <= MAX_DETAILS else {"cut": True},
-        "multipliers": multipliers,
-        "incidents": listed,
-    }
-
-
-def _size(value: Any) -> int:
-    return len(orjson.dumps(value, option=orjson.OPT_SERIALIZE_NUMPY))
+def _approve_command(switch: str, slice: dict[str, str], kills: Sequence[Kill]) -> str:
+    options = "".join(f" --slice {shlex.quote(f'{field}={value}')}" for field, value in slice.items())
+    # Name the kill: by the time someone reads this, it may have been declined and another may be waiting.
+    if kill := next((kill for kill in kills if (kill.switch, kill.slice) == (switch, slice)), None):
+        options += f" --kill {kill.key}"
+    return f"guardband switch approve {switch}{options} --name YOU --reason WHY"

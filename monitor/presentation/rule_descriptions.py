@@ -1,4 +1,4 @@
-"""Rules, their assumptions and what was done, in plain words. Nothing here reads a secret."""
+"""A constraint's settings, assumptions and details, as the pages describe them. Nothing here is secret."""
 
 import json
 import shlex
@@ -12,48 +12,23 @@ from monitor.presentation.phrases import show_bounds
 from monitor.presentation.status_notes import Record
 from rules.core.quantities import show_duration, show_number
 from rules.evaluation.proxy_link import HIDDEN, HIDES
-from rules.model.actions import Action
 from rules.model.constraint import Bounded, Constraint
 from rules.spec.schema import EPOCH_UNITS, Schema
 
 VERDICTS = {"violated": "Violated", "no_data": "No data", "undecided": "Undecided", "holds": "Holds"}
 
-ACTIONS = {
-    "notify": "Notify {}",
-    "kill": "Engage switch {}",
-    "approval_requested": "Ask for approval to engage {}",
-    "dry_run": "Dry run of switch {}",
-    "withheld": "Leave switch {} alone, since the overflow cannot be stopped",
-    "retrain": "Ask {} to retrain",
-    "cooldown": "Ask {} to retrain once its cooldown ends",
-}
-
-ENTRIES = {
-    "approval_requested": "asked for approval to engage",
-    "approved": "approved and engaged",
-    "withdrawn": "withdrew the request to engage",
-    "declined": "declined to engage",
-    "dry_run": "would have engaged",
-    "withheld": "did not engage",
-    "cooldown": "put off retraining",
-    "resolved": "resolved the incident",
-    "silenced": "silenced notices",
-    "unsilenced": "ended a silence",
-    "resent": "queued notices again",
-}
-
 _SAMPLING = {
-    "random": "neither which events get a label, nor when, depends on the event or its outcome",
+    "random": "whether and when an event is labelled does not depend on the event or its outcome",
     "outcome": "an event's outcome is known once {} has passed",
     "weighted": "each label comes with its true chance of having been chosen",
     "audit": "labellers answer the audits that guardband draws, whatever the outcome",
 }
 
-# Details that the pages show in a place of their own.
-_PLACED = {"summary", "incident", "stale", "needs", "groups", "pair", "terms", "side"}
-_PLACED |= {"blind", "not_judged"}
-_PLACED |= {"first_at", "runs_out_at", "runs_out_in", HIDDEN, HIDES}
-# Those that are in the unit of the estimate.
+# Details that the pages show elsewhere, and so leave out of the general list.
+_SHOWN_ELSEWHERE = {"summary", "incident", "stale", "needs", "groups", "pair", "terms", "side"}
+_SHOWN_ELSEWHERE |= {"blind", "not_judged"}
+_SHOWN_ELSEWHERE |= {"first_at", "runs_out_at", "runs_out_in", HIDDEN, HIDES}
+# Details that have the same unit as the estimate.
 _LIKE_ESTIMATE = {
     "answered_estimate",
     "proxy",
@@ -64,15 +39,10 @@ _LIKE_ESTIMATE = {
 }
 
 
-def action(text: str) -> str:
-    verb, name = Action.parse(text)
-    return ACTIONS.get(verb, f"{verb} {{}}").format(name)
-
-
 def terms(config: Config, rule: Constraint, timed: bool = True) -> dict[str, str]:
-    """What a constraint says. In a replay that is not `timed`, its window does not apply."""
+    """A constraint's settings by label. In a replay that is not `timed`, its window does not apply."""
     source = config.sources[rule.source]
-    said = {
+    settings = {
         "Measures": rule.measure(),
         "Limit": rule.limit.show(rule.in_percent(source)),
         "Source": rule.source,
@@ -82,22 +52,22 @@ def terms(config: Config, rule: Constraint, timed: bool = True) -> dict[str, str
         "Severity": "hard" if rule.hard else f"soft, with weight {rule.weight:g}",
     }
     if isinstance(rule, Bounded):
-        said |= {
+        settings |= {
             "False alarms": f"at most {rule.false_alarm}",
             "Unit": rule.unit or "",
             "Shortest span": show_duration(rule.min_span) if rule.min_span else "",
         }
-    said |= {
+    settings |= {
         "Proxy": rule.proxy or "",
         "Notifies": ", ".join(rule.notify),
         "Retrains": rule.retrain or "",
         "Kills": f"{rule.kill} ({config.switches[rule.kill].mode})" if rule.kill else "",
     }
-    return {term: text for term, text in said.items() if text}
+    return {term: text for term, text in settings.items() if text}
 
 
 def assumptions(config: Config, rule: Constraint) -> Iterator[str]:
-    """What must be so for a constraint's verdicts to mean what they say."""
+    """The assumptions on which a constraint's verdicts rest."""
     source = config.sources[rule.source]
     yield from rule.assumptions()
     if source.truth and rule.needs_truth(source):
@@ -134,18 +104,18 @@ def _time_as(source: Schema, now: float) -> str | int:
     return local.strftime(source.time_format) if source.time_format else local.isoformat()
 
 
-def other_details(details: Record, percent: bool = False, lead: str = "") -> Iterator[tuple[str, str]]:
-    """The rest of what a kind says of a series, whichever kind it is."""
+def other_details(details: Record, percent: bool = False, prefix: str = "") -> Iterator[tuple[str, str]]:
+    """A label and a text for each detail that is not shown elsewhere. Nested keys follow `prefix`."""
     for key, value in details.items():
-        term = f"{lead} {key}".replace("_", " ").strip().capitalize().removesuffix(" value")
-        if key in _PLACED or value is None or value == []:
+        term = f"{prefix} {key}".replace("_", " ").strip().capitalize().removesuffix(" value")
+        if key in _SHOWN_ELSEWHERE or value is None or value == []:
             continue
         in_percent = percent and key in _LIKE_ESTIMATE
         if isinstance(value, dict) and value.keys() == {"estimate", "lower", "upper"}:
             bounds = show_bounds(value["lower"], value["upper"], in_percent) or "no bounds"
             yield term, f"{show_number(value['estimate'], in_percent)} ({bounds})"
         elif isinstance(value, dict):
-            yield from other_details(value, lead=term)
+            yield from other_details(value, prefix=term)
         elif isinstance(value, bool):
             yield term, "yes" if value else "no"
         elif isinstance(value, int | float):

@@ -13,7 +13,7 @@ from markupsafe import Markup, escape
 
 from monitor.config.runbooks import is_link, runbook_for
 from monitor.config.serving import Serving
-from monitor.presentation import phrases
+from monitor.presentation import actions, phrases
 from monitor.presentation import rule_descriptions as words
 from monitor.presentation import status_notes as notes
 from monitor.web import view_model
@@ -82,6 +82,7 @@ def _environment() -> jinja2.Environment:
         "static": lambda name: Markup(static(name)),
         "query": query,
         "words": words,
+        "actions": actions,
         "notes": notes,
         "phrases": phrases,
         "runbook_for": runbook_for,
