@@ -216,6 +216,7 @@ def test_a_wrong_placeholder_is_refused_with_the_nearest_one(wrong):
         checked({"inputs": [wrong]})
 
 
+@pytest.mark.slow
 @given(st.text())
 def test_no_value_changes_the_shape_of_a_body(value):
     assert fill({"a": ["<{{ slice.x }}>"]}, {"slice": {"x": value}}) == {"a": [f"<{value}>"]}

@@ -9,6 +9,7 @@ import time
 from pathlib import Path
 
 import pytest
+
 from tests.monitor.store.test_released_store import restore
 
 pytestmark = pytest.mark.slow
