@@ -342,6 +342,7 @@ CELLS = (
 )
 
 
+@pytest.mark.slow
 @given(
     st.sampled_from([CELLS, STAMPS, NUMERALS, st.floats(), st.text("017.,+ Na", max_size=5)]).flatmap(
         lambda cells: st.lists(cells, min_size=10, max_size=20)

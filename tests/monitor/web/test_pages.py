@@ -21,6 +21,8 @@ from tests.support.programs import GUARDBAND, eventually, free_port, running
 from tests.support.receivers import slack
 from tests.support.terminal import terminal
 
+pytestmark = pytest.mark.slow
+
 HOSTILE = ["<!channel>", "<script>", "=1+1", 'a"b\nc', "x;=2+2", "\x1b[2J"]
 TOKENS = [{"token": f"secret-{scope}", "scopes": [scope]} for scope in ("admin", "read", "ingest")]
 ADA = {"name": "ada", "reason": "because"}

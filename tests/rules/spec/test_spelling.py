@@ -160,6 +160,7 @@ def test_a_version_keeps_its_spelling():
     assert [one.slice["model"] for one in statuses if one.estimate] == ["1.0"]
 
 
+@pytest.mark.slow
 def test_every_route_finds_a_slice_in_the_spelling_of_its_events(tmp_path):
     file = rules({}, switch={"by": ["model", "region"]}, evaluate_every="100ms")
     act, odd = {"name": "ada", "reason": "why"}, {"model": " 7.0\n", "region": "1.0"}
