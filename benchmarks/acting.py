@@ -24,9 +24,9 @@ from benchmarks.figures import Figure, main
 from benchmarks.posting import RULES, numbered, post_all
 from tests.support.acting import events, rules
 from tests.support.daemon import daemon
-from tests.support.gateway import gateway
 from tests.support.programs import eventually
-from tests.support.receivers import HANG, pagerduty, slack
+from tests.support.servers.gateway import gateway
+from tests.support.servers.receivers import HANG, pagerduty, slack
 
 RATE, BATCH, QUESTIONS = 50_000, 1_000, 200
 

@@ -28,9 +28,9 @@ from benchmarks.figures import Figure, main
 from connectors.otlp import wire
 from connectors.otlp.records import events
 from tests.support import otlp
-from tests.support.kafka import Cluster
-from tests.support.pages import page
-from tests.support.postgres import postgres
+from tests.support.servers.kafka import Cluster
+from tests.support.servers.pages import page
+from tests.support.servers.postgres import postgres
 from tests.support.sources import source
 
 START = 1_767_225_600

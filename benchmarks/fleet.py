@@ -12,8 +12,8 @@ from pathlib import Path
 from benchmarks.figures import Figure, main
 from benchmarks.posting import RULES, numbered, post_all
 from tests.support.daemon import daemon
-from tests.support.postgres import postgres
 from tests.support.programs import eventually
+from tests.support.servers.postgres import postgres
 
 
 def measure(quick: bool) -> list[Figure]:

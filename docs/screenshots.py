@@ -4,7 +4,7 @@ import tempfile
 import time
 from pathlib import Path
 
-from tests.support.browser import chromium, demo, tab
+from tests.support.servers.browser import chromium, demo, tab
 
 IMAGES = Path(__file__).with_name("images")
 WIDTH = 1200

@@ -6,7 +6,7 @@ import pytest
 
 from tests.support.acting import closed, configured, incident, opened, replica, rules
 from tests.support.programs import eventually, free_port, program, running
-from tests.support.receivers import webhook
+from tests.support.servers.receivers import webhook
 
 pytestmark = pytest.mark.slow
 

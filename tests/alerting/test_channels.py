@@ -17,7 +17,7 @@ from alerting.receiver import Failure, explain
 from alerting.template import checked, fill
 from rules.core.text import one_line
 from tests.support.acting import actions, incident, notice, send
-from tests.support.receivers import HANG, pagerduty, slack, webhook
+from tests.support.servers.receivers import HANG, pagerduty, slack, webhook
 
 SECRET = "whsec_" + base64.b64encode(b"a key of thirty-two bytes, no more").decode()
 JOB = {"metadata": {"name": "retrain"}, "spec": {"template": {"spec": {"containers": [{"name": "train"}]}}}}

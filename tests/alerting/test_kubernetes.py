@@ -11,11 +11,11 @@ from alerting.kubernetes_scale import KubernetesScale
 from alerting.receiver import Attempt, Failure
 from monitor.daemon.delivery.send_test import send_test
 from tests.support.acting import configured, events, incident, notice, rules, send
-from tests.support.certificates import certificate, server_context
 from tests.support.daemon import daemon
-from tests.support.kubernetes import kubernetes
 from tests.support.programs import ROOT, eventually
-from tests.support.receivers import Service, serving, webhook
+from tests.support.servers.certificates import certificate, server_context
+from tests.support.servers.kubernetes import kubernetes
+from tests.support.servers.receivers import Service, serving, webhook
 
 pytestmark = pytest.mark.slow
 

@@ -9,7 +9,7 @@ import yaml
 
 from tests.support.acting import incident, opened, replica
 from tests.support.programs import ROOT, eventually
-from tests.support.receivers import LOST, Service, require, serving
+from tests.support.servers.receivers import LOST, Service, require, serving
 
 pytestmark = pytest.mark.slow
 

@@ -1,6 +1,6 @@
 import pytest
 
-from tests.support.mlflow import mlflow
+from tests.support.servers.mlflow import mlflow
 
 
 @pytest.fixture(scope="session")

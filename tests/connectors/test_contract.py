@@ -13,9 +13,9 @@ import pytest
 from connectors import SOURCES
 from connectors.source import Pulled, SourceError
 from rules.core.frame import ID, REF
-from tests.support.kafka import Cluster
-from tests.support.pages import page
 from tests.support.series import Database
+from tests.support.servers.kafka import Cluster
+from tests.support.servers.pages import page
 from tests.support.sources import Pull, source
 
 pytestmark = pytest.mark.slow

@@ -7,8 +7,8 @@ import pytest
 
 from connectors.source import SourceError
 from rules.core.frame import REF
-from tests.support.kafka import Cluster
 from tests.support.programs import eventually
+from tests.support.servers.kafka import Cluster
 from tests.support.sources import Pull, problems, source
 
 pytestmark = pytest.mark.slow

@@ -3,7 +3,7 @@
 import pytest
 
 from connectors.source import SourceError
-from tests.support.pages import page
+from tests.support.servers.pages import page
 from tests.support.sources import Pull, source
 
 KEYS = {

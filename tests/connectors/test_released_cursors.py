@@ -17,10 +17,10 @@ from monitor.store.migrate import migrate
 from monitor.store.sources.cursors import cursors
 from rules.state import StateError
 from tests.support import released_store
-from tests.support.kafka import Cluster
-from tests.support.pages import page
 from tests.support.released_store import FOLDER, PULLED
 from tests.support.series import Database
+from tests.support.servers.kafka import Cluster
+from tests.support.servers.pages import page
 from tests.support.sources import Pull, source
 
 pytestmark = pytest.mark.slow

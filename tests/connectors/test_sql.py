@@ -10,8 +10,8 @@ from hypothesis import strategies as st
 from connectors.source import SourceError
 from connectors.sql import reader as sql_reader
 from rules.core.frame import TIME
-from tests.support.mariadb import mariadb
-from tests.support.postgres import postgres
+from tests.support.servers.mariadb import mariadb
+from tests.support.servers.postgres import postgres
 from tests.support.sources import Pull, source
 
 pytestmark = pytest.mark.slow

@@ -12,7 +12,7 @@ import yaml
 from tests.deploy.shipped import DEPLOY, EVERY_ADDRESS, TOKENS, client, logs_on_failure, moved, soon, tool
 from tests.support.daemon import daemon
 from tests.support.programs import free_port, program, running
-from tests.support.prometheus import prometheus
+from tests.support.servers.prometheus import prometheus
 
 FOLDER = DEPLOY / "compose"
 

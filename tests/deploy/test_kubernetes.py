@@ -23,8 +23,8 @@ from tests.deploy.shipped import (
     tool,
 )
 from tests.support.cli import guardband
-from tests.support.kubernetes import ADMIN, kubernetes
 from tests.support.programs import ROOT, free_port, running
+from tests.support.servers.kubernetes import ADMIN, kubernetes
 
 RULES = """\
 sources:

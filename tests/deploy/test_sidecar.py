@@ -18,10 +18,10 @@ from tests.deploy.shipped import (
     soon,
 )
 from tests.support.cli import guardband
-from tests.support.pages import page
-from tests.support.postgres import postgres
 from tests.support.programs import free_port, running
-from tests.support.receivers import slack
+from tests.support.servers.pages import page
+from tests.support.servers.postgres import postgres
+from tests.support.servers.receivers import slack
 
 SHIPPED = manifests("sidecar.yaml")
 RULES = SHIPPED["ConfigMap"]["data"]["guardband.yaml"]

@@ -8,7 +8,7 @@ import yaml
 
 from tests.deploy.shipped import DEPLOY, logs_on_failure, soon, tool
 from tests.support.programs import GUARDBAND, ROOT, eventually, free_port, running
-from tests.support.prometheus import prometheus
+from tests.support.servers.prometheus import prometheus
 
 FOLDER = DEPLOY / "prometheus"
 (GROUP,) = yaml.safe_load((FOLDER / "rules.yaml").read_text())["groups"]

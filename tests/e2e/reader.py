@@ -16,7 +16,7 @@ import yaml
 
 from tests.support.daemon import daemon
 from tests.support.programs import GUARDBAND, ROOT, eventually, free_port
-from tests.support.receivers import PagerDuty, pagerduty, slack, webhook
+from tests.support.servers.receivers import PagerDuty, pagerduty, slack, webhook
 
 # Commands that go on until Ctrl-C, and what they have printed once they are up.
 STAYING = {"guardband run": "ready", "guardband demo --serve": "waits for your", "--watch": "accepted"}

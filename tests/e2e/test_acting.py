@@ -18,9 +18,9 @@ from rules.core.quantities import DAY, HOUR
 from tests.support.acting import events, rules
 from tests.support.daemon import daemon
 from tests.support.datasets import dataset
-from tests.support.postgres import postgres
 from tests.support.programs import eventually
-from tests.support.receivers import HANG, pagerduty, slack, webhook
+from tests.support.servers.postgres import postgres
+from tests.support.servers.receivers import HANG, pagerduty, slack, webhook
 
 ADA = {"name": "ada", "reason": "looked into it"}
 BY_ADA = ("--name", "ada", "--reason", "looked into it")

@@ -23,10 +23,10 @@ import yaml
 from tests.e2e.manual import HELP, PLACES, blocks, commands
 from tests.e2e.reader import Reader
 from tests.support.datasets import dataset
-from tests.support.kubernetes import ADMIN, kubernetes
-from tests.support.pages import page
-from tests.support.postgres import postgres
 from tests.support.programs import ROOT, eventually, free_port, program, running
+from tests.support.servers.kubernetes import ADMIN, kubernetes
+from tests.support.servers.pages import page
+from tests.support.servers.postgres import postgres
 
 # How each command that is not run begins, and why it is not.
 NOT_RUN = {

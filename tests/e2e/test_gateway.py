@@ -4,8 +4,8 @@ import time
 
 from tests.support.acting import events, rules
 from tests.support.daemon import daemon
-from tests.support.gateway import gateway
 from tests.support.programs import eventually
+from tests.support.servers.gateway import gateway
 
 READ, ADMIN = "the-gateways-token-0123456789", "the-operators-token-0123456789"
 

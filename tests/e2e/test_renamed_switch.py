@@ -5,9 +5,9 @@ import pytest
 from rules.model.doubts import Doubt
 from tests.support.acting import events, rules
 from tests.support.daemon import daemon
-from tests.support.postgres import postgres
 from tests.support.programs import eventually
-from tests.support.receivers import webhook
+from tests.support.servers.postgres import postgres
+from tests.support.servers.receivers import webhook
 
 V2 = {"slice": {"model": "v2"}, "name": "ada", "reason": "checked"}
 

@@ -7,7 +7,7 @@ import pytest
 from rules.core.quantities import DAY, show_time
 from tests.support.daemon import daemon
 from tests.support.programs import eventually
-from tests.support.receivers import pagerduty, slack
+from tests.support.servers.receivers import pagerduty, slack
 
 
 @pytest.fixture

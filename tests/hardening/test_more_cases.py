@@ -12,9 +12,9 @@ from rules.core.errors import InputError
 from tests.support.acting import incident, opened, replica, rules
 from tests.support.daemon import daemon
 from tests.support.engine import START, play, ready
-from tests.support.pages import page
 from tests.support.programs import eventually
-from tests.support.receivers import pagerduty, slack
+from tests.support.servers.pages import page
+from tests.support.servers.receivers import pagerduty, slack
 
 
 def test_pagerduty_hears_of_every_incident_while_slack_is_still_waited_for(tmp_path):

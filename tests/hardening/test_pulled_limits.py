@@ -16,8 +16,8 @@ import pytest
 
 from tests.hardening.caps import MIB, cap, needs_prlimit
 from tests.support.cli import guardband
-from tests.support.pages import page
 from tests.support.programs import ROOT
+from tests.support.servers.pages import page
 
 pytestmark = needs_prlimit
 

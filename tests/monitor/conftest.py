@@ -3,7 +3,7 @@ import contextlib
 import pytest
 
 from tests.support.daemon import daemon
-from tests.support.postgres import postgres
+from tests.support.servers.postgres import postgres
 
 
 @pytest.fixture(scope="session")

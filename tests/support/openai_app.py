@@ -19,7 +19,7 @@ from opentelemetry.sdk.trace import TracerProvider
 from opentelemetry.sdk.trace.export import SimpleSpanProcessor
 from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
 
-from tests.support.pages import page
+from tests.support.servers.pages import page
 
 USAGE = {"prompt_tokens": 3, "completion_tokens": 10, "total_tokens": 13}
 

@@ -21,12 +21,12 @@ import yaml
 
 from tests.support import every_kind
 from tests.support.daemon import daemon
-from tests.support.kafka import Cluster
-from tests.support.mlflow import mlflow
-from tests.support.pages import page
 from tests.support.programs import ROOT, eventually
-from tests.support.receivers import pagerduty, webhook
 from tests.support.series import Database
+from tests.support.servers.kafka import Cluster
+from tests.support.servers.mlflow import mlflow
+from tests.support.servers.pages import page
+from tests.support.servers.receivers import pagerduty, webhook
 
 FOLDER = ROOT / "tests" / "monitor" / "store" / "stores" / "4860154"
 WHO = {"name": "operator", "reason": "to be kept"}

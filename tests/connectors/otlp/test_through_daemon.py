@@ -14,8 +14,8 @@ from google.rpc.status_pb2 import Status
 from monitor.api.refusals import _status
 from tests.support.daemon import daemon
 from tests.support.otlp import evaluation, logs, span, traces
-from tests.support.postgres import postgres
 from tests.support.programs import ROOT, eventually
+from tests.support.servers.postgres import postgres
 
 pytestmark = pytest.mark.slow
 

@@ -8,9 +8,9 @@ from hypothesis import strategies as st
 
 from connectors.source import SourceError
 from rules.core.frame import TIME
-from tests.support.pages import page
-from tests.support.prometheus import prometheus
 from tests.support.series import Database
+from tests.support.servers.pages import page
+from tests.support.servers.prometheus import prometheus
 from tests.support.sources import Pull, source
 
 T = 1_800_000_000

@@ -8,8 +8,8 @@ from prometheus_client.exposition import choose_encoder
 
 from connectors.source import SourceError
 from rules.core.frame import TIME
-from tests.support.certificates import server_context
-from tests.support.pages import page
+from tests.support.servers.certificates import server_context
+from tests.support.servers.pages import page
 from tests.support.sources import Pull, problems, source
 
 pytestmark = pytest.mark.slow

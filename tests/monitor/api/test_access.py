@@ -5,10 +5,10 @@ import httpx
 import pytest
 
 from monitor.config import ConfigError, load
-from tests.support.certificates import certificate
 from tests.support.daemon import Daemon
 from tests.support.harm import events, rules
 from tests.support.programs import eventually
+from tests.support.servers.certificates import certificate
 
 pytestmark = pytest.mark.slow
 

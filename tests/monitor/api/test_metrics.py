@@ -5,8 +5,8 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from tests.support.harm import events, rules
 from tests.support.programs import eventually, program
-from tests.support.prometheus import prometheus
-from tests.support.receivers import pagerduty
+from tests.support.servers.prometheus import prometheus
+from tests.support.servers.receivers import pagerduty
 
 pytestmark = pytest.mark.slow
 

@@ -9,8 +9,8 @@ import pytest
 from tests.support.cli import guardband
 from tests.support.daemon import Daemon
 from tests.support.harm import events, rules
-from tests.support.pages import page
 from tests.support.programs import eventually
+from tests.support.servers.pages import page
 from tests.support.terminal import terminal
 
 pytestmark = pytest.mark.slow

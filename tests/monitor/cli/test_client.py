@@ -4,9 +4,9 @@ import ssl
 
 import pytest
 
-from tests.support.certificates import certificate
 from tests.support.cli import guardband
 from tests.support.daemon import daemon
+from tests.support.servers.certificates import certificate
 
 pytestmark = pytest.mark.slow
 

@@ -3,7 +3,7 @@ import pytest
 from monitor.config import ConfigError
 from monitor.daemon.delivery.send_test import send_test
 from tests.support.acting import QUIET, UNUSED, configured, rules
-from tests.support.receivers import pagerduty, slack, webhook
+from tests.support.servers.receivers import pagerduty, slack, webhook
 
 
 def scaling(deployment):

@@ -14,7 +14,7 @@ from rules.model.verdicts import Transition
 from tests.support.acting import incident
 from tests.support.harm import events, rules
 from tests.support.programs import eventually
-from tests.support.receivers import pagerduty
+from tests.support.servers.receivers import pagerduty
 
 pytestmark = pytest.mark.slow
 

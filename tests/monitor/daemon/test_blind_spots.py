@@ -14,7 +14,7 @@ from tests.support.engine import play
 from tests.support.harm import events, rules
 from tests.support.otlp import span, traces
 from tests.support.programs import eventually
-from tests.support.receivers import webhook
+from tests.support.servers.receivers import webhook
 
 pytestmark = pytest.mark.slow
 

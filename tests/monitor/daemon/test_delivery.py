@@ -13,9 +13,9 @@ from monitor.policy.switch_transitions import SwitchTransitions
 from monitor.store.acting import outbox
 from monitor.store.acting.state import deciding
 from tests.support.acting import NOW, closed, configured, incident, notice, opened, replica, rules
-from tests.support.postgres import postgres
 from tests.support.programs import eventually
-from tests.support.receivers import HANG, LOST, pagerduty, slack, webhook
+from tests.support.servers.postgres import postgres
+from tests.support.servers.receivers import HANG, LOST, pagerduty, slack, webhook
 
 pytestmark = pytest.mark.slow
 

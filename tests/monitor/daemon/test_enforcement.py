@@ -13,9 +13,9 @@ from monitor.store.acting import outbox, switches
 from monitor.store.acting.state import deciding
 from tests.support.acting import closed, configured, events, incident, opened, replica, rules
 from tests.support.daemon import daemon
-from tests.support.postgres import postgres
 from tests.support.programs import eventually
-from tests.support.receivers import LOST, pagerduty, slack, webhook
+from tests.support.servers.postgres import postgres
+from tests.support.servers.receivers import LOST, pagerduty, slack, webhook
 
 pytestmark = pytest.mark.slow
 

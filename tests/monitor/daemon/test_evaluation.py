@@ -10,7 +10,7 @@ from monitor.engine.source_pipeline import SourcePipeline
 from tests.support.engine import play
 from tests.support.harm import events, rules
 from tests.support.programs import eventually
-from tests.support.receivers import pagerduty
+from tests.support.servers.receivers import pagerduty
 
 pytestmark = pytest.mark.slow
 

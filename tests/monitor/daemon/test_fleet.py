@@ -9,9 +9,9 @@ import pytest
 from tests.support.crashes import deliver, sending
 from tests.support.daemon import daemon
 from tests.support.engine import play
-from tests.support.postgres import postgres
 from tests.support.programs import eventually
-from tests.support.receivers import pagerduty, webhook
+from tests.support.servers.postgres import postgres
+from tests.support.servers.receivers import pagerduty, webhook
 
 pytestmark = pytest.mark.slow
 

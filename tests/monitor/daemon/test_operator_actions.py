@@ -11,8 +11,8 @@ from tests.support.acting import events, rules
 from tests.support.cli import guardband
 from tests.support.daemon import daemon
 from tests.support.forms import Form, click, link, open_form, text
-from tests.support.postgres import postgres
 from tests.support.programs import eventually
+from tests.support.servers.postgres import postgres
 
 pytestmark = pytest.mark.slow
 

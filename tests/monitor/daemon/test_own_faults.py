@@ -20,9 +20,9 @@ from rules.core.quantities import DAY, HOUR
 from rules.state.blobs import unpack_unchecked
 from tests.support import every_kind
 from tests.support.daemon import daemon
-from tests.support.pages import page
 from tests.support.programs import eventually
-from tests.support.receivers import pagerduty, webhook
+from tests.support.servers.pages import page
+from tests.support.servers.receivers import pagerduty, webhook
 
 pytestmark = pytest.mark.slow
 

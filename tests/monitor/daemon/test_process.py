@@ -10,7 +10,7 @@ from tests.support.daemon import Daemon, daemon
 from tests.support.datasets import dataset
 from tests.support.harm import events, rules
 from tests.support.programs import ROOT, eventually, free_port
-from tests.support.receivers import pagerduty, slack
+from tests.support.servers.receivers import pagerduty, slack
 
 pytestmark = pytest.mark.slow
 

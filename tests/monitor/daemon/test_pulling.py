@@ -9,9 +9,9 @@ from monitor.config import load
 from monitor.store.database import Database
 from monitor.store.sources.cursors import cursors
 from tests.support.harm import events, rules
-from tests.support.pages import page
 from tests.support.programs import eventually
-from tests.support.receivers import pagerduty
+from tests.support.servers.pages import page
+from tests.support.servers.receivers import pagerduty
 
 pytestmark = pytest.mark.slow
 

@@ -35,7 +35,7 @@ from monitor.daemon.operations.preconditions import Precondition
 from rules.core.quantities import DAY, MINUTE
 from tests.support import acting
 from tests.support.forms import Form, open_form, text
-from tests.support.receivers import LOST, Webhook, serving
+from tests.support.servers.receivers import LOST, Webhook, serving
 from tests.support.stepped import stepped
 
 pytestmark = pytest.mark.slow

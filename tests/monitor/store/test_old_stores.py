@@ -7,7 +7,7 @@ import pytest
 from monitor.store.sources.history import history
 from tests.support.old_store import STORES, WAITING, environment
 from tests.support.programs import eventually
-from tests.support.receivers import pagerduty
+from tests.support.servers.receivers import pagerduty
 
 pytestmark = pytest.mark.slow
 

@@ -27,8 +27,8 @@ from rules.spec.settings import Settings
 from rules.state import StateError
 from tests.support import released_store
 from tests.support.programs import ROOT, eventually
-from tests.support.receivers import pagerduty, webhook
 from tests.support.released_store import FOLDER, PULLED, UNJUDGED, WHO
+from tests.support.servers.receivers import pagerduty, webhook
 
 pytestmark = pytest.mark.slow
 

@@ -7,11 +7,11 @@ import pytest
 from playwright.sync_api import expect
 
 from tests.support import every_kind
-from tests.support.browser import PHONE, chromium, demo, demo_token, tab
 from tests.support.cli import guardband
 from tests.support.daemon import daemon
 from tests.support.harm import events, rules
 from tests.support.programs import eventually, free_port, program, running
+from tests.support.servers.browser import PHONE, chromium, demo, demo_token, tab
 
 pytestmark = pytest.mark.slow
 

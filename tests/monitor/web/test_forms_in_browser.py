@@ -4,8 +4,8 @@ import pytest
 from playwright.sync_api import expect
 
 from tests.support.acting import events, rules
-from tests.support.browser import PHONE, chromium, tab
 from tests.support.daemon import daemon
+from tests.support.servers.browser import PHONE, chromium, tab
 
 pytestmark = pytest.mark.slow
 

@@ -23,7 +23,7 @@ from monitor.web.rendering import render
 from rules.core.quantities import DAY, HOUR
 from rules.model.constraint import Limit
 from tests.support import engine
-from tests.support.postgres import postgres
+from tests.support.servers.postgres import postgres
 
 SOURCE = {"time": "ts", "fields": {"bad": "bool"}}
 RULE = {"mean": "bad", "at_most": 0.05}

@@ -16,9 +16,9 @@ from tests.support import every_kind
 from tests.support.cli import guardband
 from tests.support.daemon import daemon
 from tests.support.harm import events, rules
-from tests.support.postgres import postgres
 from tests.support.programs import GUARDBAND, eventually, free_port, running
-from tests.support.receivers import slack
+from tests.support.servers.postgres import postgres
+from tests.support.servers.receivers import slack
 from tests.support.terminal import terminal
 
 pytestmark = pytest.mark.slow

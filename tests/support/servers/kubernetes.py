@@ -12,8 +12,8 @@ from pathlib import Path
 
 import httpx
 
-from tests.support.certificates import certificate
 from tests.support.programs import eventually, free_port, program, running
+from tests.support.servers.certificates import certificate
 
 ADMIN = "administrator-token"
 

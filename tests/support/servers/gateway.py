@@ -6,7 +6,7 @@ import os
 import httpx
 
 from tests.support.programs import ROOT, eventually, free_port, program, running
-from tests.support.receivers import webhook
+from tests.support.servers.receivers import webhook
 
 
 @contextlib.contextmanager
