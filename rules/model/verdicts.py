@@ -10,6 +10,7 @@ from rules.model.constraint import Limit
 from rules.model.details import Details
 from rules.model.doubts import CLEAN, Doubt, Doubts, in_order
 from rules.model.evidence import Proof
+from rules.model.health_causes import HealthCause
 from rules.spec.spelling import OVERFLOW as OVERFLOW
 from rules.state.records import RecordFormat, Stored, as_tuple
 
@@ -172,8 +173,7 @@ class HealthAlert:
     event: Literal["opened", "closed"]
     key: str
     """The same for the start and the end of one episode."""
-    cause: str
-    """A short name, such as `no_data` or `overflow`."""
+    cause: HealthCause
     source: str
     constraints: tuple[str, ...]
     """Those that are affected. Their receivers are notified."""
@@ -187,7 +187,7 @@ HEALTH_ALERT = RecordFormat(
     {
         "event": "event",
         "key": "key",
-        "cause": "cause",
+        "cause": Stored("cause", str, HealthCause),
         "source": "source",
         "constraints": as_tuple("constraints"),
         "message": "message",
