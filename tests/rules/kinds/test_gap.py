@@ -238,7 +238,7 @@ def test_neither_the_screen_nor_the_batches_change_any_incident(keys, monkeypatc
     monkeypatch.setattr(
         GroupTest, "worth_testing", lambda self, span_sums, steps, *_: np.ones(len(steps.tick), bool)
     )
-    monkeypatch.setattr(GroupTest, "_hopeful", lambda self, stats, *_: np.ones(len(stats), bool))
+    monkeypatch.setattr(GroupTest, "_could_pass", lambda self, stats, *_: np.ones(len(stats), bool))
     assert news(100_000) == whole
 
 
