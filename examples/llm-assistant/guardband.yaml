@@ -30,8 +30,7 @@ constraints:
     source: chat
     mean: harmful
     at_most: 0.1%
-    unit: user               # one user's retries are one piece of evidence
-                             # add `min_span: 1h` if first tries fare worse than retries
+    unit: user               # one user's retries cannot prove a violation
     hard: true
     notify: [oncall, team]
     kill: chat-serving

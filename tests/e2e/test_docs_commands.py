@@ -138,6 +138,12 @@ def tutorial(reader, place):
     assert "notify:team" in reader.through("guardband incidents")
 
 
+@scene("docs/bursts.md")
+def bursts(reader, place):
+    reader.rules(blocks(place, "yaml")[0])
+    assert "needs more than 163" in reader.through("guardband replay")
+
+
 @scene(HELP)
 def examples_in_the_help(reader, _):
     reader.through("guardband demo")
