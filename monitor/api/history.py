@@ -11,6 +11,7 @@ from monitor.config import Config
 from monitor.config.spellings import rule_spellings
 from monitor.engine.history import series_id, trace
 from monitor.model.errors import NotFound
+from monitor.model.slices import split_pair
 from monitor.store.sources.history import StoredHistory
 from rules.core.errors import InputError
 from rules.core.quantities import Duration
@@ -52,7 +53,7 @@ def series_from(config: Config, rule: Constraint, pairs: list[str]) -> dict[str,
 
 
 def slice_from(pairs: list[str]) -> dict[str, str]:
-    values = {field: value for field, equals, value in (pair.partition("=") for pair in pairs) if equals}
+    values = {field: value for field, equals, value in map(split_pair, pairs) if equals}
     if len(values) != len(pairs):
         raise InputError("write each field of a slice once, as in slice=model=v2")
     return values

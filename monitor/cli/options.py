@@ -6,6 +6,8 @@ from typing import Annotated
 
 import typer
 
+from monitor.model.slices import split_pair
+
 DEFAULT_FILE = Path("guardband.yaml")
 
 File = Annotated[Path, typer.Argument(metavar="FILE", help="The configuration file.")]
@@ -42,7 +44,7 @@ def file_and(words: list[str]) -> tuple[Path, str]:
 def slice_from(given: list[str] | None) -> dict[str, str]:
     slice = {}
     for text in given or ():
-        field, equals, value = text.partition("=")
+        field, equals, value = split_pair(text)
         if not equals:
             raise typer.BadParameter(f"{text!r} is not FIELD=VALUE", param_hint="--slice")
         if field in slice:

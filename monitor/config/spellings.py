@@ -13,7 +13,15 @@ if TYPE_CHECKING:
 
 def rule_spellings(config: "Config", rules: Iterable[Constraint]) -> dict[str, Spelling]:
     """Each field's spelling, as the sources of these constraints declare it."""
-    return spellings_of(config.sources[name] for name in dict.fromkeys(rule.source for rule in rules))
+    rules = list(rules)
+    computed: dict[str, Spelling] = {
+        name: field.type
+        for rule in rules
+        for name, field in rule.slice_types(config.sources[rule.source]).items()
+    }
+    return computed | spellings_of(
+        config.sources[name] for name in dict.fromkeys(rule.source for rule in rules)
+    )
 
 
 def switch_spellings(config: "Config", switch: str) -> dict[str, Spelling]:

@@ -95,7 +95,7 @@ def from_files(
     for name, paths in events.items():
         source = config.sources[name]
         rules = [rule for rule in config.constraints if rule.source == name and source.on_repeat != "merge"]
-        needed = {field for rule in rules for field in (*rule.names(), *rule.slice_fields(source))}
+        needed = {field for rule in rules for field in rule.columns(source)}
         inputs[name]["events"] = partial(read, paths, source, needed)
     for name, paths in labels.items():
         inputs[name]["labels"] = partial(read, paths, config.sources[name].labels(), set())

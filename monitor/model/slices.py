@@ -1,4 +1,16 @@
-"""Comparisons between slices, which map field names to values."""
+"""Reading and comparing slices, which map field names to values."""
+
+import re
+
+# A field may be an expression from `by`, whose own `=` is in quotes or in an operator after a space.
+_PAIR = re.compile(r"""((?:'[^']*'|"[^"]*"| [=!<>]=|[^=])*+)(=?)(.*)""", re.DOTALL)
+
+
+def split_pair(text: str) -> tuple[str, ...]:
+    """`FIELD=VALUE` in three parts, as `str.partition` gives them."""
+    found = _PAIR.match(text)
+    assert found
+    return found.groups()
 
 
 def within(slice: dict[str, str], wider: dict[str, str]) -> bool:

@@ -42,12 +42,8 @@ class ConstraintEvaluator:
         self.identity = constraint.identity(schema)
         self.needs_truth = constraint.needs_truth(schema)
         truth = schema.truth if self.needs_truth else None
-        fields = schema.all_fields
         self.slices = Slices(
-            {name: fields[name] for name in constraint.slice_fields(schema)},
-            constraint.max_slices,
-            timed,
-            bool(schema.version),
+            constraint.slice_types(schema), constraint.max_slices, timed, bool(schema.version)
         )
         lag = truth.within if truth and truth.sampling == "outcome" and timed else 0.0
         quiet = schema.stale_after or max(HOUR, 3 * every, 3 * schema.read_every)

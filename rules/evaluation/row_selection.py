@@ -6,7 +6,7 @@ from rules.core.frame import KNOWN, SIGN, TIME, Frame, Mask, numbers, present, t
 from rules.evaluation.ticks import next_tick
 from rules.model.constraint import Constraint
 from rules.model.evidence import Context, Evidence, Rows
-from rules.model.slices import Slices
+from rules.model.slices import Slices, with_computed
 
 
 class RowSelection:
@@ -15,15 +15,16 @@ class RowSelection:
         schema, names = context.schema, constraint.names()
         # Most rows lack ground truth and metrics. Such a row is not meant for this constraint, and no fault.
         self._required = sorted(
-            names.union(constraint.by) & (schema.truth_fields.keys() | schema.metrics.keys())
+            names.union(constraint.by_names()) & (schema.truth_fields.keys() | schema.metrics.keys())
         )
+        self._slice_types = constraint.slice_types(schema)
         self._ranges = {name: ends for name in names if (ends := schema.all_fields[name].range)}
 
     def relevant(self, frame: Frame) -> Frame:
-        """The rows that have the ground truth and the metrics that the constraint reads."""
+        """The rows with the ground truth and the metrics that the constraint reads, and `by` computed."""
         for name in self._required:
             frame = where(frame, present(frame, name))
-        return frame
+        return with_computed(frame, self._slice_types)
 
     def evaluate_where(self, frame: Frame) -> tuple[Mask | None, Mask]:
         """Which relevant rows `where` keeps (None without one), and which rows cannot be decided.

@@ -7,6 +7,7 @@ import numpy as np
 
 from rules.core.frame import Floats, Frame, Ints
 from rules.model.constraint import Bounded
+from rules.model.contributions import Contributions, IncidentRows, against_limit
 from rules.model.evidence import Context, Evidence, Folded, Reading, Rows
 from rules.model.linear_limits import AdviceEvents, LinearLimits
 from rules.model.traffic import TrafficModel
@@ -53,6 +54,12 @@ class Mean(Bounded):
 
     def row_sizes(self, frame: Frame, schema: Schema) -> Floats | None:
         return mean_inputs.row_sizes(self.mean, frame, schema)
+
+    def contributions(self, rows: IncidentRows) -> Contributions:
+        schema = rows.schema
+        value = mean_inputs.row_means(self.mean, self.scale(schema), rows)
+        size = self.row_sizes(rows.frame, schema)
+        return against_limit(rows, value, self.measure(), self.in_percent(schema), size)
 
     def problems(self, schema: Schema) -> Iterator[Problem]:
         yield from super().problems(schema)

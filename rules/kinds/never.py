@@ -1,6 +1,7 @@
 """`never`: one event violates it, and it stays violated until a person resolves it."""
 
 from collections.abc import Iterator
+from datetime import datetime
 from typing import Any
 
 import numpy as np
@@ -11,6 +12,7 @@ from rules.core.sorted_runs import run_starts, run_sums
 from rules.deterministic.ordered_readings import known, steps_of
 from rules.deterministic.sliding_window import SUMS, SlidingWindow, doubts
 from rules.model.constraint import Constraint, Limit
+from rules.model.contributions import Contributions, IncidentRows, share_of_offenders
 from rules.model.details import Details
 from rules.model.doubts import Doubt, doubt_if
 from rules.model.evidence import Change, Context, Evidence, Folded, Reading, Rows
@@ -49,6 +51,11 @@ class Never(Constraint):
 
     def measure(self) -> str:
         return f"events with {self.never}"
+
+    def contributions(self, rows: IncidentRows) -> Contributions:
+        values, first_at = rows.values(self.never), rows.incident.details.get("first_at")
+        found = share_of_offenders(values > 0, ~np.isnan(values), f"share of {self.measure()}", 0.0)
+        return found._replace(since=datetime.fromisoformat(str(first_at)).timestamp() if first_at else None)
 
     def linear_limits(self, events: AdviceEvents, schema: Schema) -> LinearLimits:
         sums = events.sums([Expression(f"({self.never}) > 0")])

@@ -2,16 +2,18 @@
 
 from abc import abstractmethod
 from collections.abc import Callable, Iterator, Sequence
-from typing import TYPE_CHECKING, Any, ClassVar, Literal, NamedTuple, Self
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal, NamedTuple, Self
 
 import pydantic
 
 from rules.core.frame import Floats, Frame
 from rules.core.quantities import DAY, Budget, Duration, FalseAlarm, Number, Rate, show_duration, show_number
+from rules.model.contributions import Contributions, IncidentRows
 from rules.model.evidence import Context, Evidence, Reading
 from rules.model.linear_limits import AdviceEvents, LinearLimits, NotLinear
+from rules.model.slices import Computed
 from rules.spec.expressions import Expression
-from rules.spec.schema import Schema, field_problems
+from rules.spec.schema import Field, Schema, field_problems
 from rules.spec.settings import Name, Names, Problem, Settings
 from rules.state.identity import identity
 
@@ -61,6 +63,11 @@ class Limit(NamedTuple):
         return f"at least {low}" if self.high is None else f"between {low} and {high}"
 
 
+def _normalised(by: tuple[str, ...]) -> tuple[str, ...]:
+    """An expression's text names its slices, so it is written in one way."""
+    return tuple(entry if entry.isidentifier() else Expression(entry).normal for entry in by)
+
+
 class Constraint(Settings):
     """Something that must stay true. A kind adds the key that bears its name."""
 
@@ -79,8 +86,8 @@ class Constraint(Settings):
     source: str
     where: Expression | None = None
     """Which events count."""
-    by: Names = ()
-    """Fields that split the events into slices, each with its own verdict and incident."""
+    by: Annotated[Names, pydantic.AfterValidator(_normalised)] = ()
+    """Fields or expressions that split the events into slices, each with its own verdict and incident."""
     window: Duration | None = pydantic.Field(None, ge=1)
     """How far back evidence reaches. Default: 7d, plus the truth's delay; with bounds, up to a year while a
     series has little traffic."""
@@ -137,6 +144,10 @@ class Constraint(Settings):
         """How many events each row stands for, if rows are already counted. NaN where that is unknown."""
         return None
 
+    def contributions(self, rows: IncidentRows) -> Contributions | None:
+        """What each event contributed to an incident, and which offend. None if it rests on readings."""
+        return None
+
     def is_baseline(self, values: dict[str, str], schema: Schema) -> bool:
         """Whether this slice is what the others are compared with, and so has no series of its own."""
         return False
@@ -147,7 +158,27 @@ class Constraint(Settings):
         return frozenset(self.where.names if self.where else ()).union(*used)
 
     def needs_truth(self, schema: Schema) -> bool:
-        return bool(self.names().union(self.by) & schema.truth_fields.keys())
+        return bool(self.names().union(self.by_names()) & schema.truth_fields.keys())
+
+    def by_expressions(self) -> dict[str, Expression]:
+        return {entry: Expression(entry) for entry in self.by if not entry.isidentifier()}
+
+    def by_names(self) -> frozenset[str]:
+        """The fields that `by` reads."""
+        computed = (expression.names for expression in self.by_expressions().values())
+        return frozenset(filter(str.isidentifier, self.by)).union(*computed)
+
+    def columns(self, schema: Schema) -> frozenset[str]:
+        """Every field that it reads, for its values or its slices."""
+        return self.names().union(self.by_names(), filter(str.isidentifier, self.slice_fields(schema)))
+
+    def slice_types(self, schema: Schema) -> dict[str, Field]:
+        """The declaration of each of `slice_fields`."""
+        fields = schema.all_fields
+        for name, expression in self.by_expressions().items():
+            found: Any = expression.type(fields)
+            fields[name] = Computed.model_construct(type=found, expression=expression, version=schema.version)
+        return {name: fields[name] for name in self.slice_fields(schema)}
 
     def slice_fields(self, schema: Schema) -> tuple[str, ...]:
         return tuple(dict.fromkeys((schema.version, *self.by) if schema.version else self.by))
@@ -164,7 +195,8 @@ class Constraint(Settings):
 
     def identity(self, schema: Schema) -> str:
         """A digest of what is measured. Evidence lasts as long as this stays the same."""
-        fields = {name: schema.all_fields[name] for name in self.names()}
+        names = self.names().union(*(expression.names for expression in self.by_expressions().values()))
+        fields = {name: schema.all_fields[name] for name in names}
         truth = schema.truth if self.needs_truth(schema) else None
         return identity(self, (self.kind, *self.measures), fields, self.slice_fields(schema), truth)
 
@@ -176,7 +208,10 @@ class Constraint(Settings):
         if self.where:
             yield from self.where.problems(("where",), fields, "bool")
         for index, name in enumerate(self.by):
-            yield from field_problems(("by", index), name, fields)
+            if name.isidentifier():
+                yield from field_problems(("by", index), name, fields)
+            else:
+                yield from Expression(name).problems(("by", index), fields, "text", "number", "bool")
         for name in sorted(self.misread_histograms(schema)):
             yield Problem(
                 (self.kind,),
@@ -188,7 +223,8 @@ class Constraint(Settings):
 
     def misread_histograms(self, schema: Schema) -> set[str]:
         """The histogram fields that it would wrongly read as plain values."""
-        return {name for name in self.names().union(self.by) if schema.metrics.get(name) == "histogram"}
+        names = self.names() | self.by_names()
+        return {name for name in names if schema.metrics.get(name) == "histogram"}
 
     def well_typed(self, schema: Schema) -> bool:
         """Whether the kind's expressions are sound, so that checks which build on them can run."""

@@ -5,7 +5,8 @@ from functools import cache
 
 import numpy as np
 
-from rules.core.frame import Floats, Frame, Ints, combinations
+from rules.core.frame import Floats, Frame, Ints, Mask, combinations, with_columns
+from rules.spec.expressions import Expression
 from rules.spec.schema import Field
 from rules.spec.spelling import MAX_VALUE, OVERFLOW, slice_value
 from rules.state import Columns, Parts, Records, dump_all, load_all
@@ -16,9 +17,32 @@ MOST_OVERFLOWS = 100
 _SPELLINGS = {"bool": {"1": "true", "0": "false", "nan": ""}, "number": {"nan": "", "-0": "0"}, "text": {}}
 
 
+class Computed(Field):
+    """An expression in `by`. It is used like a field, whose name is the expression's text."""
+
+    expression: Expression
+    version: str | None
+
+
+def with_computed(frame: Frame, fields: dict[str, Field]) -> Frame:
+    """The frame with a column for each of these fields that is computed."""
+    missing = {
+        name: field.expression.column(frame, field.version)
+        for name, field in fields.items()
+        if isinstance(field, Computed) and name not in frame.column_names
+    }
+    return with_columns(frame, missing) if missing else frame
+
+
+def slice_rows(frame: Frame, fields: dict[str, Field], values: dict[str, str]) -> Mask:
+    """The rows that have these values, which may be those of only some of the fields."""
+    codes, keys = slice_keys(frame, {name: fields[name] for name in values})
+    return np.array([key == tuple(values.values()) for key in keys], bool)[codes]
+
+
 def slice_keys(frame: Frame, fields: dict[str, Field]) -> tuple[Ints, list[tuple[str, ...]]]:
     """Like `combinations`, with values as users see them. An unknown one is empty. A key may repeat."""
-    codes, keys = combinations(frame, tuple(fields))
+    codes, keys = combinations(with_computed(frame, fields), tuple(fields))
     spellings = [_SPELLINGS[field.type] for field in fields.values()]
     return codes, [
         tuple(spelling.get(value, _cut(value)) for value, spelling in zip(key, spellings, strict=True))

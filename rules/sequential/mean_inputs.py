@@ -12,6 +12,7 @@ from pydantic import Discriminator, Tag, model_validator
 from rules.core.frame import Floats, Frame, Ints, Mask
 from rules.core.sorted_runs import reflected_sum, run_ends, run_starts, run_sums
 from rules.model.constraint import Bounded
+from rules.model.contributions import IncidentRows
 from rules.model.evidence import Context, Folded, Rows
 from rules.sequential.mean_test import MeanTest
 from rules.spec.expressions import Expression
@@ -82,6 +83,14 @@ def is_binary(of: Expression | Counted, schema: Schema) -> bool:
 
 def row_sizes(of: Expression | Counted, frame: Frame, schema: Schema) -> Floats | None:
     return None if isinstance(of, Expression) else of.total.evaluate(frame, schema.version)
+
+
+def row_means(of: Expression | Counted, scale: Scale, rows: IncidentRows) -> Floats:
+    """Each row's value, or the mean of the events that it stands for, clipped to the range."""
+    if isinstance(of, Expression):
+        return np.clip(rows.values(of), *scale)
+    total = rows.values(of.total)
+    return np.clip(rows.values(of.amount) / np.where((total > 0) & (total < np.inf), total, np.nan), *scale)
 
 
 def scale_of(of: Expression | Counted, declared: Range | None, schema: Schema) -> Scale | None:

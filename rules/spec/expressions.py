@@ -17,9 +17,11 @@ from functools import reduce
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+import pyarrow as pa
 from pydantic_core import core_schema
 
-from rules.core.frame import Floats, Frame, numbers, present, text
+from rules.core.frame import Floats, Frame, Text, numbers, present, text
+from rules.spec.bins import binned, read_edges
 from rules.spec.settings import Problem, undeclared, unknown
 from rules.spec.spelling import Spelling, spell
 
@@ -46,7 +48,7 @@ _COMPARISONS: dict[type, Callable[..., Any]] = {
     ast.Gt: operator.gt,
     ast.GtE: operator.ge,
 }
-_UNARY_FUNCTIONS: dict[str, Callable[..., Any]] = {"abs": np.abs, "log": np.log}
+_UNARY_FUNCTIONS: dict[str, Callable[..., Any]] = {"abs": np.abs, "log": np.log, "sqrt": np.sqrt}
 _VARIADIC_FUNCTIONS: dict[str, Callable[..., Any]] = {"min": np.minimum, "max": np.maximum}
 _WORDS = {"true": True, "false": False, "null": None}
 
@@ -121,6 +123,14 @@ class Expression:
             values = _value(self._tree, frame, version, absent_is_unknown)
             return np.broadcast_to(np.asarray(values, float), len(frame))
 
+    def column(self, frame: Frame, version: str | None = None) -> Any:
+        """Each row's value, as a frame holds a field of the expression's type."""
+        if not _is_text(self._tree, frame):
+            return self.evaluate(frame, version) + 0.0
+        with np.errstate(all="ignore"):
+            codes, values = _text(self._tree, frame, version, False)
+        return pa.array([value or None for value in values], pa.string()).take(codes)
+
     @classmethod
     def __get_pydantic_core_schema__(cls, *_: Any) -> core_schema.CoreSchema:
         return core_schema.no_info_after_validator_function(
@@ -133,20 +143,29 @@ class Expression:
 def _parse(source: str) -> ast.expr:
     if len(source) > MAX_LENGTH:
         raise ValueError(f"an expression may have at most {MAX_LENGTH:,} characters")
-    escaped = _STRING_OR_KEYWORD.sub(lambda found: found[1] or _ESCAPE + found[2], source.replace("\n", " "))
     try:
-        with warnings.catch_warnings(action="ignore"):
-            tree = ast.parse(escaped, mode="eval").body
+        try:
+            tree = _python_tree(source, keywords=())
+        except SyntaxError:  # `if` and `else` are field names wherever they can be
+            tree = _python_tree(source, keywords=("if", "else"))
     except (RecursionError, MemoryError):
         raise ValueError(f"an expression may nest at most {MAX_DEPTH} levels deep") from None
     except (SyntaxError, ValueError) as error:
         cause = error.msg if isinstance(error, SyntaxError) else error
         raise ValueError(
             f"cannot read the expression {source[:80]!r}: {cause}. It may use comparisons (==, <=, in), "
-            "and, or, not, arithmetic, abs, min, max and log"
+            "and, or, not, `a if c else b`, arithmetic, abs, min, max, log, sqrt and bin"
         ) from None
     normalized: ast.expr = _normalize(tree, 0)
     return normalized
+
+
+def _python_tree(source: str, keywords: tuple[str, ...]) -> ast.expr:
+    def escape(found: re.Match[str]) -> str:
+        return found[0] if found[1] or found[2] in keywords else _ESCAPE + found[2]
+
+    with warnings.catch_warnings(action="ignore"):
+        return ast.parse(_STRING_OR_KEYWORD.sub(escape, source.replace("\n", " ")), mode="eval").body
 
 
 def _normalize(node: Any, depth: int) -> Any:
@@ -194,9 +213,19 @@ def _type(node: ast.expr, fields: "Mapping[str, Field]") -> str:
         case ast.BinOp(left, op, right) if type(op) in _ARITHMETIC:
             need(numeric, left, right)
             return "number"
+        case ast.IfExp(test, chosen, other):
+            need(("bool",), test)
+            types = {_type(chosen, fields), _type(other, fields)}
+            if len(types) > 1 and "text" in types:
+                raise ValueError(f"`{ast.unparse(node)[:80]}` must give text on both sides or on neither")
+            return types.pop() if len(types) == 1 else "number"
+        case ast.Call(ast.Name("bin"), arguments, []):
+            read_edges(arguments[1] if len(arguments) == 2 else node)
+            need(numeric, arguments[0])
+            return "text"
         case ast.Call(ast.Name(name), arguments, []):
             if name not in _UNARY_FUNCTIONS | _VARIADIC_FUNCTIONS:
-                raise ValueError(unknown("function", name, _UNARY_FUNCTIONS | _VARIADIC_FUNCTIONS))
+                raise ValueError(unknown("function", name, [*_UNARY_FUNCTIONS, *_VARIADIC_FUNCTIONS, "bin"]))
             if not arguments or (len(arguments) == 1) != (name in _UNARY_FUNCTIONS):
                 raise ValueError(
                     f"{name} takes " + ("one value" if name in _UNARY_FUNCTIONS else "two values or more")
@@ -242,6 +271,9 @@ def _value(node: ast.expr, frame: Frame, version: str | None, absent_is_unknown:
             return 1 - found if isinstance(op, ast.Not) else -found if isinstance(op, ast.USub) else found
         case ast.BinOp(left, op, right):
             return _ARITHMETIC[type(op)](value(left), value(right))
+        case ast.IfExp(test, chosen, other):
+            holds = value(test)
+            return np.where(np.isnan(holds), math.nan, np.where(holds == 1, value(chosen), value(other)))
         case ast.Call(ast.Name(name), arguments):
             operands = [value(argument) for argument in arguments]
             return (
@@ -269,9 +301,40 @@ def _value(node: ast.expr, frame: Frame, version: str | None, absent_is_unknown:
 
 
 def _is_text(node: ast.expr, frame: Frame) -> bool:
-    if isinstance(node, ast.Name):
-        return bool(frame[node.id].type == "string")
-    return isinstance(node, ast.Constant) and isinstance(node.value, str)
+    match node:
+        case ast.Name(name):
+            return bool(frame[name].type == "string")
+        case ast.IfExp(body=chosen):
+            return _is_text(chosen, frame)
+        case ast.Constant(str()) | ast.Call(ast.Name("bin")):
+            return True
+    return False
+
+
+def _text(node: ast.expr, frame: Frame, version: str | None, absent_is_unknown: bool) -> Text:
+    """Text that is unknown is absent. A value may be listed twice."""
+
+    def value(node: ast.expr) -> Floats:
+        return np.broadcast_to(_value(node, frame, version, absent_is_unknown), len(frame))
+
+    match node:
+        case ast.Name(name):
+            codes, values = text(frame, name)
+            # A frame already holds each field in its own spelling, so only a version needs another.
+            return Text(codes, [spell(one, "text") for one in values] if name == version else values)
+        case ast.Constant(literal):
+            return Text(np.zeros(len(frame), np.int64), [spell(literal, "text")])
+        case ast.Call(args=[number, edges]):
+            return binned(value(number), read_edges(edges))
+        case ast.IfExp(test, chosen, other):
+            holds, (a, b) = (
+                value(test),
+                (_text(x, frame, version, absent_is_unknown) for x in (chosen, other)),
+            )
+            codes = np.where(holds == 1, a.codes, len(a.values) + b.codes)
+            values = [*a.values, *b.values, ""]
+            return Text(np.where(np.isnan(holds), len(values) - 1, codes), values)
+    raise AssertionError(f"{ast.dump(node)} passed the type check")
 
 
 def _among_text(
@@ -295,23 +358,22 @@ def _compare_text(
     version: str | None,
     absent_is_unknown: bool,
 ) -> Any:
-    fields = [side.id for side in (left, right) if isinstance(side, ast.Name)]
+    fields = [ast.unparse(side) for side in (left, right) if not isinstance(side, ast.Constant)]
     spelling: Spelling = "version" if fields == [version] else "text"
 
     def side(node: Any) -> tuple[Any, Any]:
         """Its distinct values, and each row's index into them."""
-        if not isinstance(node, ast.Name):
+        if isinstance(node, ast.Constant):
             return np.array([spell(node.value, spelling)], object), 0
-        codes, values = text(frame, node.id)
-        # A frame already holds each field in its own spelling, so only a version can need another.
-        if node.id == version and spelling != "version":
-            values = [spell(value, spelling) for value in values]
+        codes, values = (
+            text(frame, node.id) if spelling == "version" else _text(node, frame, version, absent_is_unknown)
+        )
         return np.array(values, object), codes
 
     (a, a_codes), (b, b_codes) = side(left), side(right)
     if len(fields) < 2:  # each distinct value is compared once
         found = test(a, b).astype(float)
-        literal, values = (b[0], a) if isinstance(left, ast.Name) else (a[0], b)
+        literal, values = (a[0], b) if isinstance(left, ast.Constant) else (b[0], a)
         if absent_is_unknown and fields and literal:
             found[values == ""] = math.nan
         return found[a_codes + b_codes]

@@ -52,9 +52,7 @@ def advise(
         raise InputError(f"--minimize: {error}") from None
     question.check(source)
 
-    needed = {score, per or score, *question.minimize.names}.union(
-        *((*rule.names(), *rule.slice_fields(source)) for rule in rules)
-    )
+    needed = {score, per or score, *question.minimize.names}.union(*(rule.columns(source) for rule in rules))
     with progress_bar([*files[name], *truth.get(name, ())]) as progress:
         # The decision is recomputed, so its column may be missing although constraints read it.
         feeds = from_files(config.model_copy(update={"constraints": []}), files, truth, progress)[name]

@@ -83,9 +83,7 @@ def advise(
     answer = _Answer(program, grid, limits)
     today = None if np.isnan(sums.today).any() else answer.outcome(sums.today)
     advice = answer.solved()
-    affected = {
-        rule.name for rule in rules if question.decision in rule.names().union(rule.slice_fields(schema))
-    }
+    affected = {rule.name for rule in rules if question.decision in rule.columns(schema)}
     # If the thresholds affect a constraint that was left out, "infeasible" is still certain, but "feasible"
     # is not.
     unchecked = [name for name in skipped if name in affected]

@@ -1,7 +1,7 @@
 """Adds up the events for each constraint, which states its limit in terms of those sums."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import numpy as np
@@ -12,7 +12,7 @@ from rules.model.constraint import Constraint
 from rules.model.linear_limits import Inequality, NotLinear, SliceSums
 from rules.model.slices import slice_keys
 from rules.spec.expressions import Expression
-from rules.spec.schema import Schema
+from rules.spec.schema import Field, Schema
 
 _DEPENDS_ON_DECISION = "its slices or groups depend on the decision"
 
@@ -35,7 +35,8 @@ class SlicedEvents:
     sample: ScoredEvents
     schema: Schema
     where: Expression | None = None
-    slice_fields: tuple[str, ...] = ()
+    slice_fields: dict[str, Field] = field(default_factory=dict)
+    by_names: frozenset[str] = frozenset()
     unusable: int = 0
     """How many rows the last call of `sums` had to leave out."""
 
@@ -54,13 +55,14 @@ class SlicedEvents:
         if self.where:
             passes = sample.either_way(self.where)
             amounts, counts = (np.where(passes == 0, 0, values * passes) for values in (amounts, counts))
-        labelled = self._labelled(set(by).union(*(e.names for e in (*parts, self.where) if e)))
+        labelled = self._labelled(self.by_names.union(by, *(e.names for e in (*parts, self.where) if e)))
         usable = labelled & np.isfinite(amounts + counts).all(axis=0)
         if not usable.all():
             amounts, counts = np.where(usable, amounts, 0), np.where(usable, counts, 0)
         self.unusable = int(signs(sample.frame)[labelled & ~usable].sum())
 
-        codes, repeated_keys = slice_keys(sample.frame, {name: self.schema.all_fields[name] for name in by})
+        declared = self.schema.all_fields | self.slice_fields
+        codes, repeated_keys = slice_keys(sample.frame, {name: declared[name] for name in by})
         index_of = {key: index for index, key in enumerate(dict.fromkeys(repeated_keys))}
         slice_of_row = np.array([index_of[key] for key in repeated_keys])[codes]
         sizes = np.bincount(slice_of_row, counts.max(axis=0) * sample.weight, len(index_of))
@@ -75,7 +77,7 @@ class SlicedEvents:
             fixed=bool((counts[0] == counts[1]).all()),
         )
 
-    def _labelled(self, names: set[str]) -> Mask:
+    def _labelled(self, names: frozenset[str]) -> Mask:
         """The rows that have every ground-truth field among these."""
         labelled: Mask = np.ones(len(self.sample.frame), bool)
         for name in names & self.schema.truth_fields.keys():
@@ -84,8 +86,8 @@ class SlicedEvents:
 
 
 def linearise(rule: Constraint, sums: Sums, sample: ScoredEvents, schema: Schema) -> Linearised:
-    events = SlicedEvents(sums, sample, schema, rule.where, rule.slice_fields(schema))
-    if sample.decision in events.slice_fields:
+    events = SlicedEvents(sums, sample, schema, rule.where, rule.slice_types(schema), rule.by_names())
+    if sample.decision in events.by_names.union(events.slice_fields):
         raise NotLinear(_DEPENDS_ON_DECISION)
     inequalities, share = rule.linear_limits(events, schema)
     percent = bool(share) or rule.in_percent(schema)

@@ -38,7 +38,13 @@ class Coverage:
         self.spots: list[BlindSpot] = []
         """Those of the last review, the largest first."""
         sampled = constraint.needs_truth(schema) and schema.truth and schema.truth.sampling != "outcome"
-        split = [name for name in dict.fromkeys(fields + evidence.grouped_by) if name in schema.event_fields]
+        # Events without a label can only be split by their own fields.
+        computed = constraint.by_expressions().items()
+        known = {
+            *schema.event_fields,
+            *(name for name, by in computed if by.names <= set(schema.event_fields)),
+        }
+        split = [name for name in dict.fromkeys(fields + evidence.grouped_by) if name in known]
         self.labels = LabelCoverage(constraint, context, split) if sampled and split else None
         excludes = Excluded.applies(constraint, evidence.grouped_by)
         self.excluded = Excluded(constraint, context, evidence.grouped_by) if excludes else None

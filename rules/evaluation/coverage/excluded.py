@@ -25,15 +25,15 @@ class Excluded:
 
     def __init__(self, constraint: Constraint, context: Context, grouped_by: Sequence[str]) -> None:
         schema, self._window = context.schema, context.window
-        self._fields = tuple(dict.fromkeys([*constraint.slice_fields(schema), *grouped_by]))
+        fields = constraint.slice_types(schema) | {name: schema.all_fields[name] for name in grouped_by}
         self._version = schema.version if schema.version not in grouped_by else None
-        self._slices = Slices({name: schema.all_fields[name] for name in self._fields}, MAX_TRACKED, True)
+        self._slices = Slices(fields, MAX_TRACKED, True)
         self._step = context.window / 8
 
     @staticmethod
     def applies(constraint: Constraint, grouped_by: Sequence[str]) -> bool:
         """Whether to track them. If `where` itself selects slices or groups, the exclusion is intended."""
-        split = {*constraint.by, *grouped_by}
+        split = {*constraint.by_names(), *grouped_by}
         return bool(constraint.where and split and not constraint.where.names & split)
 
     def note(self, frame: Frame, kept: Mask, received: float | None) -> None:

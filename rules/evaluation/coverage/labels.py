@@ -28,7 +28,8 @@ class LabelCoverage:
             for test in (constraint.where, schema.truth.where)
             if test and test.names <= schema.event_fields.keys()
         ]
-        self._slices = Slices({name: schema.all_fields[name] for name in fields}, constraint.max_slices, True)
+        declared = schema.all_fields | constraint.slice_types(schema)
+        self._slices = Slices({name: declared[name] for name in fields}, constraint.max_slices, True)
         # `waiting` counts the events since the slice's last label, and `since` is the first one's arrival.
         self._state = Columns(events=0, labels=0, labelled=-np.inf, waiting=0, since=np.inf)
 

@@ -9,7 +9,9 @@ import numpy as np
 from rules.core.frame import Floats, Ints
 from rules.core.quantities import show_number
 from rules.kinds.agreement.label_pairs import LabelPairs
+from rules.kinds.agreement.placements import placements
 from rules.model.constraint import Bounded
+from rules.model.contributions import Contributions, IncidentRows, against_limit
 from rules.model.details import Details
 from rules.model.evidence import Change, Context, Evidence, Folded, Proof, Reading, Rows
 from rules.model.traffic import TrafficModel, checked_base
@@ -51,6 +53,16 @@ class Agreement(Bounded):
     def unusable_tolerance(self, schema: Schema, reading: Reading | None) -> float:
         """Each unusable label spoils a pair, which has two."""
         return self.limit.headroom(reading.estimate if reading else None, 0, 1) / 2
+
+    def contributions(self, rows: IncidentRows) -> Contributions:
+        """An event offends if the proxy misorders it against most events with another truth."""
+        proxy, truth = rows.values(self.agreement.proxy), rows.values(self.agreement.truth)
+        value = np.empty(len(proxy))
+        for period in (rows.during, ~rows.during):
+            for alike in (period & rows.in_slice, period & ~rows.in_slice):
+                value[alike] = placements(proxy[alike], truth[alike])
+        found = against_limit(rows, value, self.measure(), self.in_percent(rows.schema))
+        return found._replace(offending=rows.side * value > rows.side * 0.5)
 
     def problems(self, schema: Schema) -> Iterator[Problem]:
         yield from super().problems(schema)

@@ -3,12 +3,14 @@
 from collections.abc import Iterator, Sequence
 from typing import Literal, Self
 
+import numpy as np
 import pydantic
 
 from rules.kinds.divergence.diagnosis import Diagnoser
 from rules.kinds.divergence.evidence import DivergenceEvidence, ProxyAndTruth
 from rules.kinds.mean import Mean
 from rules.model.constraint import Bounded, Constraint, Limit
+from rules.model.contributions import Contributions, IncidentRows, against_limit
 from rules.model.evidence import Context, Evidence, Reading
 from rules.model.traffic import TrafficModel
 from rules.sequential import mean_inputs
@@ -17,6 +19,7 @@ from rules.sequential.simulated_mean import OneMean
 from rules.spec.expressions import Expression
 from rules.spec.schema import Range, Schema
 from rules.spec.settings import Problem, Settings
+from rules.stats.numerics import isotonic
 from rules.stats.scale import Scale
 
 
@@ -71,6 +74,20 @@ class Divergence(Bounded):
         assert truth is not None
         width = truth.high - truth.low
         return self.limit.headroom(reading.estimate if reading else None, -width, width)
+
+    def contributions(self, rows: IncidentRows) -> Contributions | None:
+        """With `calibrate`, the map is learnt again from the earliest of these labels."""
+        of, (proxy_scale, truth_scale) = self.divergence, self.scales(rows.schema)
+        assert truth_scale is not None
+        raw, truth = rows.values(of.proxy), np.clip(rows.values(of.truth), *truth_scale)
+        if of.calibrate:
+            if not len(first := np.flatnonzero(np.isfinite(raw + truth))[: of.calibrate]):
+                return None
+            proxy = np.where(np.isnan(raw), np.nan, np.interp(raw, *isotonic(raw[first], truth[first])))
+        else:
+            assert proxy_scale is not None
+            proxy = truth_scale.unscaled(proxy_scale.clipped(raw))
+        return against_limit(rows, proxy - truth, self.measure(), self.in_percent(rows.schema))
 
     def problems(self, schema: Schema) -> Iterator[Problem]:
         for key in ("at_least", "equals", "tolerance"):

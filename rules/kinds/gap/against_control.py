@@ -32,10 +32,8 @@ class AgainstControl(GapTest):
     def __init__(self, constraint: Bounded, context: Context, grouping: Grouping, control: str) -> None:
         super().__init__(constraint, context, grouping._replace(most=1), signed=True)
         self._control = control
-        names = constraint.slice_fields(context.schema)
-        self._others = {
-            name: context.schema.all_fields[name] for name in names if name not in grouping.fields
-        }
+        fields = constraint.slice_types(context.schema)
+        self._others = {name: field for name, field in fields.items() if name not in grouping.fields}
 
     def shared(self, frame: Frame) -> Mask | None:
         control = self.named(frame, [self._control])

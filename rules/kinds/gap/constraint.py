@@ -4,17 +4,20 @@ import math
 from collections.abc import Iterator
 from typing import Annotated, Any, Literal
 
+import numpy as np
 import pydantic
 from pydantic import BeforeValidator
 
 from rules.core.errors import InputError
 from rules.core.frame import Floats, Frame
 from rules.kinds.gap.against_control import AgainstControl
-from rules.kinds.gap.evidence import AmongGroups, Grouping, group_name
+from rules.kinds.gap.evidence import AmongGroups, Grouping, group_name, group_names, show_names
 from rules.kinds.gap.obstacles import group_tolerance
 from rules.model.constraint import Bounded
+from rules.model.contributions import Comparison, Contributions, IncidentRows
 from rules.model.evidence import Context, Evidence, Reading
 from rules.model.linear_limits import AdviceEvents, LinearLimits
+from rules.model.slices import slice_rows
 from rules.model.traffic import TrafficModel
 from rules.sequential import mean_inputs
 from rules.sequential.mean_inputs import Averaged, Path
@@ -86,6 +89,32 @@ class Gap(Bounded):
 
     def row_sizes(self, frame: Frame, schema: Schema) -> Floats | None:
         return mean_inputs.row_sizes(self.gap.of, frame, schema)
+
+    def contributions(self, rows: IncidentRows) -> Contributions | None:
+        """A cause is a segment in which the two groups of the proof differ most. No one event offends."""
+        gap, schema, incident = self.gap, rows.schema, rows.incident
+        codes, names = group_names(rows.frame, {name: schema.all_fields[name] for name in gap.across})
+        if gap.baseline:
+            own = group_name(tuple(incident.slice[name] for name in gap.across))
+            pair, side = [own, self.group_name(gap.baseline, schema)], rows.side
+        else:
+            pair, side = incident.details.get("pair", []), 1
+        if not pair:
+            return None
+        shared = {name: value for name, value in incident.slice.items() if name not in gap.across}
+        alike = slice_rows(rows.frame, self.slice_types(schema), shared)
+        first, second = (alike & np.array([name == one for name in names], bool)[codes] for one in pair)
+        # A group that has replaced its control can only be compared with the control's past.
+        second = second & rows.during if (second & rows.during).any() else second
+        return Contributions(
+            mean_inputs.row_means(gap.of, self.scale(schema), rows),
+            np.zeros(len(codes), bool),
+            side,
+            f"mean of {gap.of} for {show_names(pair[:1])}",
+            self.groups_in_percent(schema),
+            size=self.row_sizes(rows.frame, schema),
+            comparison=Comparison(first & rows.during, second, show_names(pair[1:])),
+        )
 
     def is_baseline(self, values: dict[str, str], schema: Schema) -> bool:
         if not self.gap.baseline or not values.keys() >= set(self.gap.across):

@@ -2,12 +2,14 @@
 
 from collections.abc import Iterator
 
+import numpy as np
 import pydantic
 
-from rules.core.frame import Floats, Frame, bucket_count, numbers
-from rules.core.quantities import Number
+from rules.core.frame import Floats, Frame, bucket_count, low_edge, numbers
+from rules.core.quantities import Number, show_number
 from rules.kinds.quantile.evidence import QuantileEvidence, percentile
 from rules.model.constraint import Bounded, Limit
+from rules.model.contributions import Contributions, IncidentRows, share_of_offenders
 from rules.model.evidence import Context, Evidence, Reading
 from rules.model.linear_limits import AdviceEvents, LinearLimits, NotLinear
 from rules.model.traffic import TrafficModel
@@ -43,7 +45,7 @@ class Quantile(Bounded):
         return f"{percentile(self.quantile.q)} of {self.quantile.of}"
 
     def misread_histograms(self, schema: Schema) -> set[str]:
-        elsewhere = {*self.by, *(self.where.names if self.where else ())}
+        elsewhere = {*self.by_names(), *(self.where.names if self.where else ())}
         return super().misread_histograms(schema) - ({self.quantile.of.field} - elsewhere)
 
     def unusable_tolerance(self, schema: Schema, reading: Reading | None) -> float:
@@ -53,6 +55,16 @@ class Quantile(Bounded):
     def row_sizes(self, frame: Frame, schema: Schema) -> Floats | None:
         field = self.quantile.of.field or ""
         return numbers(frame, bucket_count(field)) if schema.metrics.get(field) == "histogram" else None
+
+    def contributions(self, rows: IncidentRows) -> Contributions:
+        of, side, end = self.quantile.of, rows.side, rows.end
+        values, size = rows.values(of), self.row_sizes(rows.frame, rows.schema)
+        if size is not None and side > 0:
+            beyond = numbers(rows.frame, low_edge(str(of.field))) >= end
+        else:
+            beyond = side * values > side * end
+        figure = f"share of {of} {'above' if side > 0 else 'below'} {show_number(end)}"
+        return share_of_offenders(beyond, ~np.isnan(values), figure, self.allowed_share(side), size)
 
     def problems(self, schema: Schema) -> Iterator[Problem]:
         yield from super().problems(schema)

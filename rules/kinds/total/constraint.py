@@ -2,8 +2,12 @@
 
 from collections.abc import Iterator
 
+import numpy as np
+
+from rules.deterministic.runs import LARGEST
 from rules.kinds.total.evidence import TotalEvidence
 from rules.model.constraint import Limited
+from rules.model.contributions import Contributions, IncidentRows
 from rules.model.evidence import Context, Evidence
 from rules.model.linear_limits import ONE, AdviceEvents, Inequality, LinearLimits, NotLinear
 from rules.spec.expressions import Expression
@@ -22,6 +26,19 @@ class Total(Limited):
 
     def measure(self) -> str:
         return f"total of {self.total}"
+
+    def contributions(self, rows: IncidentRows) -> Contributions:
+        amounts, opened = rows.values(self.total), rows.incident.opened_at
+        amounts = np.where(np.abs(amounts) < LARGEST, amounts, np.nan)
+        return Contributions(
+            amounts,
+            (amounts > 0) & (rows.side > 0),
+            rows.side,
+            f"mean of {self.total}",
+            self.total.type(rows.schema.all_fields) == "bool",
+            since=None if opened is None else opened - self.reach(rows.schema),
+            cumulative=True,
+        )
 
     def problems(self, schema: Schema) -> Iterator[Problem]:
         yield from super().problems(schema)

@@ -51,6 +51,11 @@ def problems(text, *types):
         ("'x' == 'x'", [1, 1, 1]),
         ("'x' in ['y']", [0, 0, 0]),
         ("3", [3, 3, 3]),
+        ("sqrt(2 - a * a) * 3", [3, UNKNOWN, UNKNOWN]),
+        ("b if ok else 7", [2, 7, UNKNOWN]),
+        ("a if b < 5 else 0", [1, 2, 0]),
+        ("(g if ok else 'us') in ['eu', 'x']", [1, 0, 0]),
+        ("'2 and up' == bin(a, [-1, 2])", [0, 1, 0]),
     ],
 )
 def test_an_unknown_spreads_unless_the_rest_settles_it(text, values):
@@ -73,6 +78,12 @@ def test_an_unknown_spreads_unless_the_rest_settles_it(text, values):
         ("min(a)", "two values"),
         ("g in 'eu'", "takes a list"),
         ("a == null", "is null"),
+        ("a if b else 1", "where bool is needed"),
+        ("a if ok else g", "on both sides"),
+        ("bin(a, [2, 1]) == ''", "rising numbers"),
+        ("bin(a, [b]) == ''", "rising numbers"),
+        ("bin(a) == ''", "rising numbers"),
+        ("bin(g, [1]) == ''", "where number is needed"),
     ],
 )
 def test_a_mistake_is_named(text, cause):
@@ -93,6 +104,23 @@ def test_spelling_does_not_change_what_is_measured():
         == Expression('a >= 5 and g == "x"')
         != Expression("a > 5 and g == 'x'")
     )
+
+
+def test_if_and_else_are_still_field_names():
+    assert Expression("if > else").names == {"if", "else"}
+
+
+@pytest.mark.parametrize(
+    ("text", "column"),
+    [
+        ("bin(a, [1.5, 2])", ["below 1.5", "2 and up", None]),
+        ("bin(b, [2, 4, 1e4])", ["2 to 4", "2 to 4", "4 to 10000"]),
+        ("g if ok else 'other'", ["eu", "other", None]),
+    ],
+)
+def test_text_can_be_computed(text, column):
+    assert not problems(text, "text")
+    assert Expression(text).column(FRAME).to_pylist() == column
 
 
 def joined(parts, signs):
