@@ -239,6 +239,14 @@ def switches(reader, place):
     assert may_serve() == "True"
 
 
+@scene("docs/gates.md")
+def gates(reader, _):
+    reader.rules(CHAT)
+    reader.serve().post("chat", chats("v2", 2000, False))
+    reader.judged()
+    assert "holds" in reader.through("guardband gate")
+
+
 @scene("docs/truth.md")
 def truth(reader, place):
     rules, *parts = map(yaml.safe_load, blocks(place, "yaml"))
