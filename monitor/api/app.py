@@ -15,6 +15,7 @@ from connectors.decode.http_body import TooLarge, UnsupportedType
 from monitor.api.dependencies import RETRY, as_json, needs
 from monitor.api.guard import Guard
 from monitor.api.refusals import refusal
+from monitor.config.errors import plain_message
 from monitor.daemon.daemon import Daemon
 from monitor.daemon.ingest.intake import Busy, KeyReused
 from monitor.daemon.operations.preconditions import Conflict
@@ -80,7 +81,9 @@ async def _error_reply(request: Request, error: Exception) -> Response:
     if isinstance(error, RequestValidationError):
         if isinstance(error.body, bytes):  # For example, curl's -d sends the content type of a form.
             return as_json({"detail": "send the body as JSON, with Content-Type: application/json"}, 422)
-        causes = (f"{'.'.join(map(str, found['loc']))}: {found['msg']}" for found in error.errors()[:10])
+        causes = (
+            f"{'.'.join(map(str, found['loc']))}: {plain_message(found)}" for found in error.errors()[:10]
+        )
         return as_json({"detail": "; ".join(causes).encode(errors="replace").decode()}, 422)
     status = next((code for kind, code in _STATUS.items() if isinstance(error, kind)), 400)
     return as_json({"detail": str(error)}, status)

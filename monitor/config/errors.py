@@ -141,6 +141,11 @@ def _message(model: type[BaseModel], error: ErrorDetails) -> str:
         return f"expected keys with values; the keys are {', '.join(_fields(_models_at(model, location)))}"
     if expected := _EXPECTED.get(kind.partition("_")[0]):
         return f"expected {expected}" + ", not a list" * isinstance(given, list)
+    return plain_message(error)
+
+
+def plain_message(error: ErrorDetails) -> str:
+    """pydantic's own message, without the words that only a Python programmer would understand."""
     return error["msg"].removeprefix("Value error, ").replace("Input should", "this should")
 
 

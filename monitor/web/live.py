@@ -11,6 +11,7 @@ from fastapi.responses import HTMLResponse, RedirectResponse
 from fastapi.routing import APIRoute
 from sqlalchemy.exc import SQLAlchemyError
 
+from monitor.config.errors import plain_message
 from monitor.daemon.daemon import Daemon
 from monitor.engine.history import Recording
 from monitor.engine.summary import linked
@@ -87,7 +88,8 @@ class PageRoute(APIRoute):
                     return redirect(request, "sign-in" + query(back=here(request)))
                 status, message = error.status_code, str(error.detail)
             except RequestValidationError as error:
-                status, message = 400, "; ".join(f"{e['loc'][-1]}: {e['msg']}" for e in error.errors())
+                causes = (f"{found['loc'][-1]}: {plain_message(found)}" for found in error.errors())
+                status, message = 400, "; ".join(causes)
             except InputError as error:
                 status, message = 404 if isinstance(error, NotFound) else 400, str(error)
             except SQLAlchemyError as error:

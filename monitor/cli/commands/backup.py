@@ -30,7 +30,9 @@ def move(
     source: Annotated[Path, typer.Option("--from", help="A stopped daemon's SQLite store, or a backup.")],
     file: File = DEFAULT_FILE,
 ) -> None:
-    """Copy a SQLite store into the configured `store`, to move to PostgreSQL or restore a backup.
+    """Copy a SQLite store into the configured `store`.
+
+    Use it to move to PostgreSQL, or to restore a backup.
 
     The configured store must be empty.
 

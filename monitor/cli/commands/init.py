@@ -19,7 +19,7 @@ def init(
     ] = None,
     force: Annotated[bool, typer.Option("--force", help="Replace that file if it exists.")] = False,
 ) -> None:
-    """Draft a commented configuration file from a sample of events, then print and save it.
+    """Draft a commented file of rules from a sample of events.
 
     Example: guardband init events.csv --output rules.yaml
     """

@@ -31,7 +31,7 @@ def plan(
     base: Annotated[str | None, _option("A gap's usual mean, or an agreement's share of positives.")] = None,
     json: Json = False,
 ) -> None:
-    """Estimate the events, labels and hours needed to catch a regression, or to prove `holds`.
+    """Estimate the events, labels and hours that a proof needs.
 
     Example: guardband plan --constraint harm --regression 6% --healthy 1.5% --traffic 20/m
     """
