@@ -279,7 +279,7 @@ def dashboard(reader, place):
         links = set(re.findall(r'(?:href|src)="(?!data:)([^"#]+)"', front.raise_for_status().text))
         assert len(links) > 3
         for link in links:
-            proxy.get(front.url.join(html.unescape(link))).raise_for_status()
+            proxy.get(front.url.join(html.unescape(link)), follow_redirects=True).raise_for_status()
 
 
 @contextlib.contextmanager

@@ -60,7 +60,7 @@ def test_rules_far_larger_than_usual_are_within_the_limits(tmp_path):
     tenants = ", ".join(f'"tenant-{n}"' for n in range(600))
     more = "".join(f"  - {{name: c{n}, source: s, never: bad, by: g}}\n" for n in range(2000))
     (tmp_path / "g.yaml").write_text(where(f"g in [{tenants}]") + more)
-    assert "2001 constraints" in guardband("check", "g.yaml", cwd=tmp_path, preexec_fn=cap).stdout
+    assert "2,001 constraints" in guardband("check", "g.yaml", cwd=tmp_path, preexec_fn=cap).stdout
 
 
 def write_gzip(path, before, filler, mib, after):

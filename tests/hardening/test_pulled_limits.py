@@ -201,8 +201,8 @@ def selector(length):
         (selector(10_000), 0, "is valid"),
         (selector(10_001), 2, "at most 10,000 characters"),
         (selector(3 * MIB), 2, "at most 10,000 characters"),
-        ('g{a=~"%s"}' % ("(" * 4990 + ")" * 4990), 2, "no regular expression"),
-        ("g{a" + " " * 9990 + "!}", 2, "no series selector"),
+        ('g{a=~"%s"}' % ("(" * 4990 + ")" * 4990), 2, "illegal regex"),
+        ("g{a" + " " * 9990 + "!}", 2, "not a series selector"),
     ],
     ids=["at", "past", "far past", "nested", "blank"],
 )

@@ -71,8 +71,9 @@ def test_a_start_in_the_middle_counts_what_came_after_it(real):
 
 @pytest.mark.slow
 def test_a_real_prometheus_explains_a_query_that_it_refuses(real):
+    """Only Prometheus limits a repeat to 1,000, so this selector passes our own check."""
     with (
-        pulled(real, counters={"n": 'n{a=~"(?=x)"}'}) as pull,
+        pulled(real, counters={"n": 'n{a=~"x{1001}"}'}) as pull,
         pytest.raises(SourceError, match=r"400.*regexp"),
     ):
         pull.read()

@@ -75,7 +75,7 @@ def test_every_mistake_is_told_at_once_with_its_line_and_the_nearest_name(errors
         ("at_most: 2%", "at_most: 1%\n    at_least: 2%", "nothing can satisfy both"),
         ("at_most: 2%", "equals: 2%", "go together"),
         ("at_most: 2%", "at_most: >= 0.5", "not valid YAML"),
-        ("at_most: 2%", "at_most: 2%\n    window: 7", "no duration"),
+        ("at_most: 2%", "at_most: 2%\n    window: 7", "not a duration"),
         ("at_most: 2%", "at_most: 2%\n    min_span: 6d", "three quarters"),
         ("at_most: 2%", "at_most: 2%\n    total: ms", "one kind"),
         ("at_most: 2%", "at_most: 2%\n    proxy: harn", "did you mean 'harm'"),

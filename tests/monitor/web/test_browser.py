@@ -166,7 +166,7 @@ def test_a_replays_report_is_one_styled_file_with_every_kind_and_no_secret(brows
         assert page.locator("[id^=constraint-]").count() == 13
         assert page.locator("[id^=constraint-]:has(.chart .drawn)").count() == 12
         expected = {
-            "constraint-harm": ["Proxy and truth", "1% per 30d", "Events are independent"],
+            "constraint-harm": ["Proxy and truth", "1% per 30d", "events to be independent"],
             "constraint-honest": ["Proxy and truth"],
             "constraint-parity": ["<script>alert(1)</script>", "<!channel>", "=1+1"],
             "constraint-refusals": ["What it would take", "more events"],

@@ -176,7 +176,7 @@ def test_slices_are_paged_worst_first_and_can_be_searched(d):
         ("/incidents/nothing", 404, "incident has this key"),
         ("/static/routes.py", 404, "no such file"),
         ("/v1/history?constraint=harm", 400, "slice=region=VALUE"),
-        ("/v1/history?constraint=harm&slice=region=r001&last=soon", 422, "no duration"),
+        ("/v1/history?constraint=harm&slice=region=r001&last=soon", 422, "not a duration"),
     ],
 )
 def test_a_wrong_address_names_its_cause(d, path, status, words):

@@ -138,6 +138,7 @@ def test_false_alarms_and_wrong_holds_stay_within_the_budget_while_traffic_and_f
     labels["user"] = rng.integers(0, runs, len(labels["time"])).astype(str)
     labels["known"] = np.ceil(labels["time"] / 7200) * 7200
     rule = {"mean": "harm", "at_most": 0.2, "by": "user", "false_alarm": "5% per 5d", "min_span": "3d"}
+    rule["bursts"] = "violate"  # the allowance and the widened bounds would hide a wrong weighting
     statuses, news = judged(rule, **labels)
     assert len({one.incident.key for one in news}) <= 5
     assert sum(status.verdict == "holds" for status in statuses) <= 5

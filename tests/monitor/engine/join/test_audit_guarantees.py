@@ -42,14 +42,15 @@ def test_false_alarms_stay_within_the_budget_while_traffic_and_the_proxy_change_
     assert np.mean([status.estimate for status in statuses]) == pytest.approx(0.1, abs=0.003)
 
 
-def test_open_audits_are_named_and_their_answers_are_what_is_needed():
+def test_audits_with_unreadable_answers_are_named_and_more_events_are_not_asked_for():
     bad = np.where(np.arange(3000) % 10 == 0, np.nan, 0)
     events = rows(np.random.default_rng(0), START + np.arange(3000.0), np.zeros(3000), bad)
     played = play(
         source(10**7, within="1h"), {"mean": "bad", "at_most": "2%"}, events, until=START + 2 * HOUR
     )
     (status,) = played.status()
-    assert (status.verdict, status.details["needs"]) == ("undecided", 300)
+    assert status.verdict == "undecided" and status.details["blind"]["share"] == 0.1
+    assert "needs" not in status.details
     assert "300 audits have no usable answer" in status.details["summary"]
 
 
