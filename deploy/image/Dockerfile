@@ -3,6 +3,7 @@ FROM python:3.11-slim-bookworm AS build
 ARG EXTRAS=postgres,kafka,otlp
 WORKDIR /src
 COPY pyproject.toml constraints.txt README.md ./
+COPY client/src client/src
 COPY rules rules
 COPY connectors connectors
 COPY alerting alerting

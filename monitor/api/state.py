@@ -5,8 +5,11 @@ from typing import Annotated, Literal
 from fastapi import APIRouter, HTTPException, Query, Response
 
 from monitor.api.dependencies import TheDaemon, as_json, needs
+from monitor.api.history import Pairs, rule_named, series_from
 from monitor.config.outline import Outline
-from rules.spec.settings import Name
+from monitor.model.slices import within
+from rules.core.errors import InputError
+from rules.spec.settings import Name, unknown
 
 router = APIRouter(dependencies=[needs("read")], tags=["state"])
 probes = APIRouter(tags=["probes"])
@@ -47,13 +50,23 @@ def incident(daemon: TheDaemon, key: str) -> Response:
 
 
 @router.get("/v1/multipliers")
-def multipliers(daemon: TheDaemon) -> Response:
-    """The online Lagrange multiplier of each series that has one."""
+def multipliers(daemon: TheDaemon, slice: Pairs, constraint: str | None = None) -> Response:
+    """The online Lagrange multiplier of each series that has one. `constraint` and `slice` choose some."""
+    config, wanted = daemon.config, {}
+    if constraint is not None:
+        rule = rule_named(config, constraint)
+        wanted, fields = series_from(config, rule, slice), rule.slice_fields(config.sources[rule.source])
+        if strange := sorted(wanted.keys() - fields):
+            raise InputError(f"{rule.name} is not sliced that way: {unknown('field', strange[0], fields)}")
+    elif slice:
+        raise InputError("`slice` needs a `constraint`")
     found = [
         {"name": series.name, "slice": series.slice, "verdict": series.verdict}
         | series.details["online_multiplier"]
         for series in daemon.statuses()
         if "online_multiplier" in series.details
+        and constraint in (None, series.name)
+        and within(series.slice, wanted)
     ]
     return as_json({"multipliers": found})
 

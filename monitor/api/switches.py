@@ -39,6 +39,21 @@ for path, methods in ((_ALLOW, _OTHER_METHODS), (_ALLOW + "/{path:path}", ["GET"
     )
 
 
+async def kills(request: Request) -> Response:
+    """What a client needs to answer `allow` itself. If `known` is still the `revision`, only that is sent."""
+    authorize(request, "read")
+    current = switch_cache_of(request).for_clients
+    unchanged = request.query_params.get("known") == current["revision"]
+    reply = {"revision": current["revision"]} if unchanged else current
+    return as_json(reply, headers={"Cache-Control": "no-store"})
+
+
+_KNOWN = {"name": "known", "in": "query", "schema": {"type": "string"}}
+router.add_api_route(
+    "/v1/kills", kills, openapi_extra={"parameters": [_KNOWN]}, route_class_override=DirectRoute
+)
+
+
 @router.get("/v1/switches")
 async def switches(request: Request) -> Response:
     """Every switch, with its slices that are engaged or wait for approval, and how far each is enforced."""

@@ -11,15 +11,14 @@ from pathlib import Path
 from string import Template
 from typing import Any
 
-import httpx
-
+from guardband import Client
 from monitor.api.server import Server
+from monitor.cli.client import DaemonClient
 from monitor.cli.output import say
 from monitor.cli.tables import print_series
 from monitor.config import load
 from monitor.demo.model import Service
 from monitor.demo.receivers import Received, receivers
-from rules.core.errors import InputError
 
 STEP_TIMEOUT = 120.0  # seconds; far longer than any step takes
 OPERATOR = {"name": "the demo's operator"}
@@ -36,15 +35,15 @@ def running_demo(port: int | None) -> Iterator["Scenario"]:
         rules.write_text(template.substitute(PORT=port, RECEIVERS=address))
         with (
             Server(load(rules, secrets=True)) as server,
-            httpx.Client(base_url=server.url, timeout=STEP_TIMEOUT, trust_env=False) as http,
+            Client(server.url, source="chat", state_dir=folder) as client,
         ):
-            yield Scenario(server, http, received)
+            yield Scenario(server, client, received)
 
 
 class Scenario:
-    def __init__(self, server: Server, http: httpx.Client, received: Received) -> None:
-        self.url, self._server, self._http, self._received = server.url, server, http, received
-        self._service = Service(http)
+    def __init__(self, server: Server, client: Client, received: Received) -> None:
+        self.url, self._server, self._client, self._received = server.url, server, client, received
+        self._service = Service(client)
 
     def run_until_page(self) -> None:
         say("A chat model must keep harm under 2%. An LLM judge scores every reply, and a labeller")
@@ -77,7 +76,7 @@ class Scenario:
         self._act("/v1/switches/chat-serving/approve", slice={"model": "v2"}, reason="harm is proved")
         self._wait(lambda: "v2" not in self._service.served)
         for version in self._service.rollout:
-            say(f"May {version} serve? {'yes' if self._service.allowed(version) else 'no (403)'}")
+            say(f"May {version} serve? {'yes' if self._service.allowed(version) else 'no'}")
         say("Requests now go to " + ", ".join(self._service.served) + ".")
 
         _heading("6. Retraining: one request, with the proof and the time of the bad data")
@@ -90,7 +89,7 @@ class Scenario:
         self._service.rollout[-1] = "v3"
         self._wait(lambda: set(self._verdicts("v3").values()) == {"holds"})
         self._show("v3")
-        for incident in self._status()["incidents"]:
+        for incident in self._client.status()["incidents"]:
             if incident["closed_at"] is None:
                 self._act(f"/v1/incidents/{incident['key']}/resolve", reason="v3 has replaced v2")
         self._wait(lambda: self._received["pagerduty"][-1]["event_action"] == "resolve")
@@ -116,14 +115,11 @@ class Scenario:
         deadline = time.monotonic() + STEP_TIMEOUT
         while not done():
             if time.monotonic() > deadline:
-                raise TimeoutError(f"the demo is stuck at: {self._status()}")
+                raise TimeoutError(f"the demo is stuck at: {self._client.status()}")
             self._pass_time(traffic)
 
-    def _status(self) -> Any:
-        return self._http.get("/v1/status").raise_for_status().json()
-
     def _verdicts(self, version: str) -> dict[str, str]:
-        rows = self._status()["constraints"]
+        rows = self._client.status()["constraints"]
         own = {row["name"]: row["verdict"] for row in rows if row["slice"] == {"model": version}}
         return {row["name"]: own.get(row["name"], "no_data") for row in rows}
 
@@ -131,17 +127,13 @@ class Scenario:
         """Pause traffic until the last labels are judged, so that the table shows no unanswered audits."""
 
         def rows() -> list[Any]:
-            return [row for row in self._status()["constraints"] if row["slice"] == {"model": version}]
+            return [row for row in self._client.status()["constraints"] if row["slice"] == {"model": version}]
 
         self._wait(lambda: not any("unusable" in row["details"] for row in rows()), traffic=False)
         print_series(rows())
 
     def _act(self, path: str, **body: Any) -> None:
-        owner = self._server.daemon.owner_token
-        if owner.entry is None:
-            raise InputError(owner.error)
-        headers = {"Authorization": f"Bearer {owner.entry.token.get_secret_value()}"}
-        self._http.post(path, json=OPERATOR | body, headers=headers).raise_for_status()
+        DaemonClient(self._server.daemon.config.path, None, None, "admin").post(path, OPERATOR | body)
 
 
 def _heading(text: str) -> None:

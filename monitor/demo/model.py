@@ -1,10 +1,11 @@
-"""A simulated chat service with its judge and labeller. Like a real one, it uses only the HTTP API."""
+"""A simulated chat service with its judge and labeller. Like a real one, it uses only the client."""
 
 from collections import Counter
 from typing import NamedTuple
 
-import httpx
 import numpy as np
+
+from guardband import Client
 
 STABLE = "v1"
 REQUESTS = 400  # for each version in one round
@@ -27,24 +28,26 @@ VERSIONS = {
 
 
 class Service:
-    def __init__(self, http: httpx.Client) -> None:
+    def __init__(self, client: Client) -> None:
         self.rollout = [STABLE]
         self.served: Counter[str] = Counter()
         """The requests of the last round, by the version that answered."""
-        self._http, self._rng = http, np.random.default_rng(0)
+        self._client, self._rng = client, np.random.default_rng(0)
         self._count = 0
 
     def allowed(self, version: str) -> bool:
-        return self._http.get("/v1/switches/chat-serving/allow", params={"model": version}).status_code != 403
+        return self._client.allowed("chat-serving", model=version)
 
     def round(self) -> None:
         """Answer some requests, falling back from a killed version, and label what guardband asks for."""
         versions = [version if self.allowed(version) else STABLE for version in self.rollout]
         self.served = Counter(versions * REQUESTS)
-        self._post("events", [event for version in versions for event in self._replies(version)])
-        leased = self._http.post("/v1/sources/chat/audits", json={"count": 1000}).raise_for_status().json()
-        ids = [audit["id"] for audit in leased["audits"]]
-        self._post("labels", [{"request_id": one, "harmful": one.endswith("1")} for one in ids])
+        for version in versions:
+            for event in self._replies(version):
+                self._client.log(**event)
+        for audit in self._client.audits(1000):
+            self._client.label(request_id=audit["id"], harmful=audit["id"].endswith("1"))
+        self._client.flush()
 
     def _replies(self, version: str) -> list[dict[str, object]]:
         harm, detected, usual_score = VERSIONS[version]
@@ -59,6 +62,3 @@ class Service:
             {"request_id": f"r{self._count + index}{int(bad)}", "model": version, "judge": score}
             for index, (bad, score) in enumerate(zip(harmful, judge.tolist(), strict=True))
         ]
-
-    def _post(self, feed: str, rows: list[dict[str, object]]) -> None:
-        self._http.post(f"/v1/sources/chat/{feed}", json=rows).raise_for_status()

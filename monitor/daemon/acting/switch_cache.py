@@ -1,8 +1,12 @@
 """The switches in memory, from which a gateway is answered, whatever becomes of the store."""
 
+from collections import defaultdict
 from collections.abc import Iterable, Mapping
+from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
+from alerting.notice import digest
+from guardband.kills import Kills
 from monitor.config.acting import switch_fields
 from monitor.config.outline import outline_switches
 from monitor.config.spellings import switch_spellings
@@ -12,7 +16,6 @@ from monitor.model.known_switch import SwitchHistory
 from monitor.policy.switch_history import current_name, updated
 from rules.core.errors import InputError
 from rules.spec.settings import unknown
-from rules.spec.spelling import spell_slice
 
 if TYPE_CHECKING:
     from monitor.config import Config
@@ -29,14 +32,20 @@ class SwitchCache:
         self.kills = sorted(kills, key=lambda kill: (kill.switch, kill.since, kill.key))
         self._modes: dict[str, str] = {name: switch.mode for name, switch in config.switches.items()}
         self.fields = {name: switch_fields(config, name) for name in config.switches}
-        # For each switch and set of fields, the values that are stopped. `by` may have been edited since.
-        self._stopped: dict[str, dict[tuple[str, ...], set[tuple[str, ...]]]] = {}
+        engaged = defaultdict(list)
         for kill in self.kills:
             self.fields.setdefault(self.name(kill.switch), tuple(kill.slice))
             if kill.engaged:
-                shapes = self._stopped.setdefault(self.name(kill.switch), {})
-                shapes.setdefault(tuple(kill.slice), set()).add(tuple(kill.slice.values()))
-        self._spellings = {name: switch_spellings(config, name) for name in self.fields}
+                engaged[self.name(kill.switch)].append(kill.slice)
+        self._by_switch = {
+            name: Kills(
+                by,
+                engaged[name],
+                switch_spellings(config, name),
+                self.history[name].shapes if name in self.history else (),
+            )
+            for name, by in self.fields.items()
+        }
 
     def name(self, switch: str) -> str:
         """The present name of a switch that may have been renamed."""
@@ -47,19 +56,18 @@ class SwitchCache:
         return [name for name in {**self.fields, **self.history} if self.name(name) in self.fields]
 
     def allows(self, switch: str, slice: Mapping[str, object]) -> bool:
-        """Keys that the switch does not have are ignored. Naming none of its fields is an `InputError`.
-
-        A gateway may lag behind an edit of `by`. A slice that lacks a field is refused if it may be stopped.
-        """
-        name = self.name(switch)
-        if name not in self.fields:
+        """Naming none of the switch's fields is an `InputError`."""
+        if (kills := self._by_switch.get(self.name(switch))) is None:
             raise NotFound(unknown("switch", switch[:100], self.fields))
-        by, shapes = self.fields[name], self._stopped.get(name, {})
-        known = (by, *shapes, *(self.history[name].shapes if name in self.history else ()))
-        if all(known) and not any(field in slice for fields in known for field in fields):
-            raise InputError(f"switch {switch!r} stops one {by[0]!r} at a time, so say which")
-        spelt = spell_slice(slice, self._spellings[name], strict=False) if shapes else {}
-        return not any(_may_be_stopped(spelt, by, fields, stopped) for fields, stopped in shapes.items())
+        if kills.names_no_field(slice):
+            raise InputError(f"switch {switch!r} stops one {kills.by[0]!r} at a time, so say which")
+        return kills.allow(slice)
+
+    @cached_property
+    def for_clients(self) -> dict[str, Any]:
+        """All that `allows` goes by, under a `revision` that is the same on every replica."""
+        switches = {name: self._by_switch[self.name(name)].as_json() for name in self.names()}
+        return {"revision": digest(switches), "switches": switches}
 
     def as_json(self) -> list[dict[str, Any]]:
         return [
@@ -71,20 +79,3 @@ class SwitchCache:
             }
             for name, fields in self.fields.items()
         ]
-
-
-def _may_be_stopped(
-    asked: Mapping[str, str], by: tuple[str, ...], fields: tuple[str, ...], stopped: set[tuple[str, ...]]
-) -> bool:
-    """Whether the slice agrees, as far as it is given, with one of the `stopped` values of these `fields`."""
-    if all(field in asked for field in fields):
-        return tuple(asked[field] for field in fields) in stopped
-    # A field that has left `by` may have been renamed to one that has joined it.
-    renamed = {asked[field] for field in by if field in asked and field not in fields}
-
-    def agrees(field: str, value: str) -> bool:
-        if field in asked:
-            return asked[field] == value
-        return field in by or not renamed or value in renamed
-
-    return any(all(map(agrees, fields, values)) for values in stopped)

@@ -188,3 +188,8 @@ def test_every_route_finds_a_slice_in_the_spelling_of_its_events(tmp_path):
         other = {"model": "7.0\u00a0", "region": "1.00"}
         d.http.post("/v1/switches/serving/release", json=act | {"slice": other}).raise_for_status()
         assert allowed(**odd)
+
+
+@given(st.floats(allow_nan=False) | st.sampled_from([1e-7, 1e-6, 999999999.5, 1e9, 1e10, 1.5e10, 100.0]))
+def test_one_number_is_spelt_as_arrow_spells_a_column(number):
+    assert spell(number, "number") == pa.scalar(number + 0.0).cast(pa.string()).as_py()

@@ -1,0 +1,58 @@
+"""A client's connections, queues and threads. None of these survives a fork, so each process has its own."""
+
+import contextlib
+import threading
+import time
+from collections.abc import Callable
+from typing import Any
+
+from guardband.connection import Connection
+from guardband.sender import Counts, Sender
+from guardband.switches import Switches
+
+
+class Background:
+    def __init__(self, connection: Connection, max_bytes: int) -> None:
+        self.connection = connection
+        self.senders: dict[str, Sender] = {}
+        """By feed. Each starts with its first record, so that one feed's trouble does not hold up another."""
+        self._max_bytes = max_bytes
+        self._finalizers: list[Any] = []
+        self._lock, self._closed = threading.RLock(), threading.Event()
+
+    def follow(self, switches: Switches) -> threading.Event:
+        return switches.follow(self.connection, self._closed)
+
+    def stop_following(self) -> None:
+        self._closed.set()
+
+    def sender(self, source_path: str, feed: str, at_exit: Callable[[], object]) -> Sender:
+        from multiprocessing.util import Finalize
+
+        with self._lock:
+            if feed not in self.senders:
+                self.senders[feed] = Sender(self.connection, f"{source_path}/{feed}", feed, self._max_bytes)
+                # Unlike `atexit`, this also runs when a child of `multiprocessing` ends.
+                self._finalizers.append(Finalize(None, at_exit, exitpriority=0))
+                if self._closed.is_set():
+                    self.close()
+            return self.senders[feed]
+
+    def counts(self) -> Counts:
+        each = [sender.counts() for sender in list(self.senders.values())]
+        return Counts(*map(sum, zip(*each, strict=True)))
+
+    def flush(self, timeout: float) -> bool:
+        deadline = time.monotonic() + timeout
+        flushed = [sender.flush(deadline) for sender in list(self.senders.values())]
+        return all(flushed)
+
+    def close(self) -> None:
+        with self._lock:
+            self._closed.set()
+            for sender in self.senders.values():
+                sender.close()
+            while self._finalizers:
+                self._finalizers.pop().cancel()
+        with contextlib.suppress(OSError):
+            self.connection.close()

@@ -1,0 +1,86 @@
+"""A stand-in for `Client` in users' tests. It needs no daemon, and starts no thread."""
+
+import json
+from typing import Any
+
+from guardband.client import FLUSH_TIMEOUT, Client
+from guardband.encoding import encode
+from guardband.kills import Kills
+from guardband.sender import Counts
+from guardband.spelling import spell_slice
+
+
+class FakeClient(Client):
+    """Records what is logged, and answers as a test tells it to. It takes and ignores `Client`'s arguments.
+
+    >>> client = FakeClient()
+    >>> client.engage("serving", model="v2")
+    >>> client.allowed("serving", model="v1"), client.allowed("serving", model="v2")
+    (True, False)
+    >>> client.log(request_id="r1", model="v1")
+    >>> client.events
+    [{'request_id': 'r1', 'model': 'v1'}]
+    """
+
+    def __init__(self, *_: object, **__: object) -> None:
+        self.events: list[dict[str, Any]] = []
+        """As the daemon would get them. A record that the real client would drop raises here."""
+        self.labels: list[dict[str, Any]] = []
+        self.drawn: list[dict[str, Any]] = []
+        """The events that `audits` will lease."""
+        self.verdict = "holds"
+        """The gate's verdict on a slice that no switch has stopped."""
+        self._engaged: dict[str, list[dict[str, str]]] = {}
+        self._multipliers: list[dict[str, Any]] = []
+
+    def engage(self, switch: str, /, **slice: object) -> None:
+        """Stop this slice, or with none everything."""
+        self._engaged.setdefault(switch, []).append(spell_slice(slice, {}))
+
+    def release(self, switch: str, /, **slice: object) -> None:
+        self._engaged[switch] = [one for one in self._engaged[switch] if one != spell_slice(slice, {})]
+
+    def set_multiplier(self, constraint: str, value: float, /, **slice: object) -> None:
+        series = {"name": constraint, "slice": spell_slice(slice, {})}
+        others = [one for one in self._multipliers if not series.items() <= one.items()]
+        self._multipliers = [*others, series | {"value": value, "drifting": False}]
+
+    def log(self, /, **fields: object) -> None:
+        self.events.append(json.loads(encode(fields)))
+
+    def label(self, /, **fields: object) -> None:
+        self.labels.append(json.loads(encode(fields)))
+
+    def allowed(self, switch: str, /, **slice: object) -> bool:
+        engaged = self._engaged.get(switch, [])
+        return Kills({field for one in engaged for field in one}, engaged).allow(slice)
+
+    @property
+    def counts(self) -> Counts:
+        return Counts(accepted=len(self.events) + len(self.labels))
+
+    def flush(self, timeout: float = FLUSH_TIMEOUT) -> bool:
+        return True
+
+    def close(self, timeout: float = FLUSH_TIMEOUT) -> None:
+        pass
+
+    def multipliers(self) -> list[dict[str, Any]]:
+        return list(self._multipliers)
+
+    def multiplier(self, constraint: str, /, **slice: object) -> float:
+        wanted = spell_slice(slice, {}).items()
+        own = (one for one in self._multipliers if one["name"] == constraint)
+        return max((float(one["value"]) for one in own if wanted <= one["slice"].items()), default=0.0)
+
+    def gate(self, /, **slice: object) -> dict[str, Any]:
+        stopped = not all(self.allowed(switch, **slice) for switch in self._engaged)
+        verdict = "violated" if stopped else self.verdict
+        return {"verdict": verdict, "summary": f"The fake's verdict is {verdict}.", "constraints": []}
+
+    def audits(self, count: int = 10) -> list[dict[str, Any]]:
+        leased, self.drawn = self.drawn[:count], self.drawn[count:]
+        return leased
+
+    def status(self) -> dict[str, Any]:
+        return {"constraints": [], "incidents": [], "sources": {}, "switches": []}
