@@ -20,7 +20,7 @@ from rules.core.frame import ENTERED, ID, KNOWN, LABEL_TIME, TIME, Floats, Frame
 from rules.core.quantities import DAY, HOUR
 from rules.spec.schema import Schema
 from rules.state import Parts, pack
-from rules.state.blobs import unpack_unchecked
+from rules.state.blobs import holds_arrays, unpack_unchecked
 from rules.state.checkpoint import Checkpoint
 
 # The stored names that hold times. If one holds a count elsewhere, that is harmless, since only values
@@ -68,7 +68,7 @@ class Rewind(NamedTuple):
         return re.sub(r"(?<=/)\d+\.\d+$", lambda start: repr(self.time(float(start[0]))), name)
 
     def _part(self, name: str, blob: bytes, new_keys: "_NewKeys") -> bytes:
-        if blob.startswith(b"PK\x03\x04"):  # a zip file of NumPy arrays
+        if holds_arrays(blob):
             return pack(**{key: self._array(name, key, one) for key, one in unpack_unchecked(blob).items()})
         if _is_segment(name, blob):
             frame = read_segment(blob)

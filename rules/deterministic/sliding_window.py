@@ -17,7 +17,7 @@ from rules.core.sorted_runs import run_starts, run_sums
 from rules.model.constraint import EXACT_TOLERANCE
 from rules.model.details import Details
 from rules.model.evidence import Context, Rows
-from rules.state import Columns, Parts, pack, unpack_rows
+from rules.state import Columns, Parts, RowSets
 
 SUMS = ("n", "amount", "unusable", "beyond")
 _CELL = np.dtype(
@@ -52,6 +52,7 @@ class SlidingWindow:
         self._due: dict[int, float] = {}
         self._new: list[Cells] = []
         self._changed: set[int] = set()
+        self._saved = RowSets()
 
     def add(self, rows: Rows, amounts: Floats) -> None:
         """Queue rows for the next `advance`. An amount that is not finite is unusable."""
@@ -112,14 +113,16 @@ class SlidingWindow:
 
     def dump(self) -> Parts:
         changed, self._changed = self._changed, set()
-        return {str(key): pack(cells=self._blocks[key]) if key in self._blocks else None for key in changed}
+        return self._saved.dump({key: self._blocks.get(key) for key in changed})
 
     def load(self, parts: dict[str, bytes]) -> None:
         """The window may have been edited, and with it the grain and the blocks."""
-        cells = _joined([unpack_rows(blob, _CELL, "cells") for blob in parts.values()])
+        blocks = self._saved.load(parts, _CELL.names or ())
+        cells = _joined(list(blocks.values()))
+        cells = cells[np.lexsort((cells["tick"], cells["slot"], cells["series"]))]
         cells["slot"] = np.floor(cells["first"] / self.grain).astype(np.int64) * 2 + cells["slot"] % 2
         self._store(cells)
-        self._changed |= set(map(int, parts))
+        self._changed |= blocks.keys()
         self.totals.reserve(cells["series"])
         self._recount()
 

@@ -1,17 +1,20 @@
 """Saved state: named blobs and JSON records, with a format version, explicit names and migrations."""
 
 from rules.state.blobs import pack, pack_json, unpack, unpack_json, unpack_rows
-from rules.state.components import NARROW_PAGE, PAGE, Columns, Records
+from rules.state.components import PAGE, Columns, Records
 from rules.state.errors import StateError, check_names, safe_cause
 from rules.state.parts import UNUSED, Parts, dump_all, load_all, prefixed, under
+from rules.state.segments import RowSet, RowSets, Segments
 
 __all__ = [
-    "NARROW_PAGE",
     "PAGE",
     "UNUSED",
     "Columns",
     "Parts",
     "Records",
+    "RowSet",
+    "RowSets",
+    "Segments",
     "StateError",
     "check_names",
     "dump_all",

@@ -13,7 +13,9 @@ from rules.state.migration import FORMAT, upgrade_parts
 from rules.state.parts import Parts
 
 ROOT = "manifest"
-"""Lists the other manifests. Each of those lists one group of parts, so that a new part rewrites little."""
+"""Lists the other manifests. Each of those lists one group of parts, by the rest of their names, so that a
+new part rewrites little.
+"""
 
 
 class Checkpoint:
@@ -66,7 +68,7 @@ class Checkpoint:
                 listed ^= {name}
                 stale.add(_group(name))
         for group in stale:
-            names = self._groups[group]
+            names = [name.removeprefix(group) for name in self._groups[group]]
             changed[f"{ROOT}/{group}"] = pack_json(parts=sorted(names)) if names else None
         if stale:
             root = pack_json(format=FORMAT, groups=sorted(g for g, names in self._groups.items() if names))
@@ -91,9 +93,10 @@ def _verified_format(stored: Mapping[str, bytes], needed: Callable[[str], bool])
     with reading(ROOT):
         root = unpack_json(stored[ROOT], "format", "groups")
     listed = [ROOT]
-    for name in (f"{ROOT}/{group}" for group in root["groups"] if needed(group)):
-        with reading(name):
-            listed += [name, *(unpack_json(stored[name], "parts")["parts"] if name in stored else ())]
+    for group in filter(needed, root["groups"]):
+        with reading(name := f"{ROOT}/{group}"):
+            endings = unpack_json(stored[name], "parts")["parts"] if name in stored else ()
+            listed += [name, *(group + ending for ending in endings)]
     check_names("part", (name for name in stored if needed(_group(name.removeprefix(f"{ROOT}/")))), listed)
     found: int = root["format"]
     return found

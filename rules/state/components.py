@@ -1,4 +1,4 @@
-"""Containers for per-series state, which are saved in pages of many series."""
+"""Containers for per-series state, which are saved many series to a part."""
 
 from collections.abc import Iterable
 from typing import Any
@@ -8,14 +8,13 @@ import orjson
 from numpy.typing import NDArray
 
 from rules.core.frame import Ints
-from rules.state.blobs import pack, unpack_rows
 from rules.state.errors import reading
 from rules.state.parts import Parts
+from rules.state.segments import Segments
 
 # The number of series in one saved part. It is small enough that a single change writes little, and large
 # enough that a change in every series needs few SQL rows.
 PAGE = 64
-NARROW_PAGE = 16 * PAGE  # for state that has only a few numbers for each series
 
 
 class Columns:
@@ -27,7 +26,8 @@ class Columns:
     def __init__(self, **defaults: float) -> None:
         self._blank = np.array([tuple(defaults.values())], [(name, float) for name in defaults])
         self._rows = self._blank[:0]
-        self._saved = self._rows.copy()
+        self._saved = b""
+        self._segments = Segments()
 
     def __len__(self) -> int:
         return len(self._rows)
@@ -46,19 +46,22 @@ class Columns:
         self._rows[series] = self._blank[0]
 
     def dump(self) -> Parts:
-        pages = [slice(start, start + NARROW_PAGE) for start in range(0, len(self._rows), NARROW_PAGE)]
-        changed = [page for page in pages if self._rows[page].tobytes() != self._saved[page].tobytes()]
-        if changed:
-            self._saved = self._rows.copy()
-        return {str(page.start // NARROW_PAGE): pack(rows=self._rows[page]) for page in changed}
+        saved, self._saved = self._saved, self._rows.tobytes()
+        if saved == self._saved:
+            return {}
+        before = np.frombuffer(saved, np.uint64)
+        changed = np.ones(len(self._rows), bool)
+        changed[: len(saved) // self._rows.itemsize] = False
+        differing = np.flatnonzero(np.frombuffer(self._saved, np.uint64, len(before)) != before)
+        changed[differing // len(self._rows.dtype)] = True
+        return self._segments.dump(np.flatnonzero(changed), self._rows.itemsize, self._rows.take)
 
     def load(self, parts: dict[str, bytes]) -> None:
-        for page, blob in parts.items():
-            with reading(page):
-                start, rows = int(page) * NARROW_PAGE, unpack_rows(blob, self._blank.dtype)
-            self.reserve(start + len(rows) - 1)
-            self._rows[start : start + len(rows)] = rows
-        self._saved = self._rows.copy()
+        if parts:
+            rows = self._segments.load(parts, self._blank.dtype.names or ())
+            self.reserve(len(rows) - 1)
+            self._rows[: len(rows)] = rows
+            self._saved = rows.tobytes()
 
 
 class Records(dict[int, Any]):

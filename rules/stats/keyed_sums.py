@@ -1,4 +1,4 @@
-"""A sparse table of sums by 64-bit key, in pages that are saved and discarded whole."""
+"""A sparse table of sums by 64-bit key, in pages that are discarded whole."""
 
 from collections.abc import Iterator
 from typing import Any, TypeAlias
@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from rules.core.frame import Floats, Ints
 from rules.core.sorted_runs import run_starts, run_sums
-from rules.state import Parts, pack, pack_json, unpack_json, unpack_rows
+from rules.state import Parts, RowSets, pack_json, unpack_json
 
 Keys: TypeAlias = NDArray[np.uint64]
 
@@ -24,6 +24,7 @@ class KeyedSums:
         self._dtype = np.dtype([("key", "u8"), ("line", "i4"), ("sums", "f8", (width,))])
         self.pages: dict[int, NDArray[Any]] = {}
         self._changed: set[int] = set()
+        self._saved = RowSets()
 
     def get(self, page: Ints, key: Keys) -> Floats:
         """The sums of each pair of a page and a key, of shape (pair, width). They are 0 for an
@@ -62,10 +63,11 @@ class KeyedSums:
 
     def dump(self) -> Parts:
         changed, self._changed = self._changed, set()
-        return {str(page): pack(rows=self.pages[page]) if page in self.pages else None for page in changed}
+        return self._saved.dump({page: self.pages.get(page) for page in changed})
 
     def load(self, parts: dict[str, bytes]) -> None:
-        self.pages = {int(page): unpack_rows(blob, self._dtype) for page, blob in parts.items()}
+        for page, rows in self._saved.load(parts, self._dtype.names or ()).items():
+            self.pages[page] = rows.take(np.argsort(rows["key"]))
 
     def _merge(self, page: int, new: NDArray[Any]) -> None:
         """Merge new rows into a page, adding up equal keys and removing rows whose sums are all 0."""

@@ -9,7 +9,7 @@ from rules.core.frame import Floats, Ints
 from rules.core.sorted_runs import reflected_sum, run_ends, run_starts, running_max
 from rules.stats.alpha_allocation import Spans
 from rules.stats.sufficient_statistics import COUNTS
-from rules.stats.time_buckets import Cells, TimeBuckets, time_key
+from rules.stats.time_buckets import Cells, Difference, TimeBuckets, time_key
 
 
 class SpanSums:
@@ -20,7 +20,7 @@ class SpanSums:
     only for a mixture over start times.
     """
 
-    def __init__(self, kept: Cells, new: Cells, time_buckets: TimeBuckets | None = None) -> None:
+    def __init__(self, kept: Cells, new: Cells, time_buckets: TimeBuckets | Difference | None = None) -> None:
         self.kept, self.new, self.time_buckets = kept, new, time_buckets
         self._ticks = np.unique(new.tick)
         cells = Cells.join([kept, new])

@@ -9,7 +9,7 @@ import numpy as np
 from rules.core.frame import Floats, Ints
 from rules.stats.alpha_allocation import MixedStarts
 from rules.stats.span_sums import SpanSums
-from rules.stats.time_buckets import Cells, TimeBuckets
+from rules.stats.time_buckets import Cells, Difference, TimeBuckets
 
 # A span's mixed log e-value is capped at this much above the log e-value of all its events. The events that
 # a proof reports then support it, and the mixture need not be computed for spans that are far from a proof.
@@ -23,7 +23,9 @@ class StartTimeMixture:
     weighted sum follows from the bucket's first moment in time, which `TimeBuckets` keeps.
     """
 
-    def __init__(self, spans: MixedStarts, time_buckets: TimeBuckets, span_sums: SpanSums) -> None:
+    def __init__(
+        self, spans: MixedStarts, time_buckets: TimeBuckets | Difference, span_sums: SpanSums
+    ) -> None:
         self._span_sums, self._spans = span_sums, spans
         kept, new = span_sums.kept, span_sums.new
         self._origin = min(kept.bucket.min(initial=np.inf), new.bucket.min())

@@ -12,10 +12,11 @@ from typing import NamedTuple
 import numpy as np
 
 from rules.core.frame import Floats, Ints, Mask
-from rules.core.sorted_runs import run_starts, run_sums
-from rules.state import PAGE, Parts, pack, unpack
+from rules.core.sorted_runs import distinct, run_starts, run_sums
+from rules.state import Parts
 from rules.stats.alpha_allocation import MAX_EXTENDED_EVENTS, Spans
-from rules.stats.sufficient_statistics import Points, events
+from rules.stats.cell_store import CellStore
+from rules.stats.sufficient_statistics import COUNTS, Points, events
 
 
 class Cells(NamedTuple):
@@ -70,15 +71,12 @@ class TimeBuckets:
     the leader must be settled first.
     """
 
-    _kept: Cells
-
     def __init__(
         self, spans: Spans, width: int, moments: bool = False, leader: "TimeBuckets | None" = None
     ) -> None:
         self.spans, self.width, self._leader = spans, width, leader
-        self._keep(np.empty(0, np.int64), np.empty(0), np.empty((0, width * (1 + moments))))
+        self._store = CellStore(width * (1 + moments))
         self._new: list[Cells] = []
-        self._changed: set[int] = set()
 
     def add(self, cells: Cells) -> None:
         self._new.append(cells)
@@ -101,42 +99,34 @@ class TimeBuckets:
         new, self._new = Cells.join(self._new), []
         return new._replace(tick=np.minimum(new.tick, now))
 
-    def kept(self, accumulators: Ints) -> Cells:
-        """The settled cells of these accumulators."""
-        return self._columns(accumulators, slice(self.width))
+    def kept(self, accumulators: Ints, columns: int | None = None) -> Cells:
+        """The settled cells of these accumulators, with all of their sums or the first few."""
+        return self._columns(accumulators, slice(columns or self.width))
 
     def moments(self, accumulators: Ints) -> Floats:
         """The time-weighted sums of the cells that `kept` returns."""
         return self._columns(accumulators, slice(self.width, None)).sums
 
-    def less(self, other: "TimeBuckets", accumulators: Ints) -> "TimeBuckets":
-        """These accumulators' settled cells minus those of `other`. The result supports only `kept` and
-        `moments`.
-        """
-        touched_accumulator, theirs = (
-            time_buckets._columns(accumulators, slice(None)) for time_buckets in (self, other)
-        )
-        difference = TimeBuckets(self.spans, self.width)
-        difference._kept = Cells.join([touched_accumulator, theirs._replace(sums=-theirs.sums)])
-        return difference
+    def less(self, other: "TimeBuckets", accumulators: Ints) -> "Difference":
+        """These accumulators' settled cells minus those of `other`."""
+        own, theirs = (time_buckets._columns(accumulators, slice(None)) for time_buckets in (self, other))
+        return Difference(Cells.join([own, theirs._replace(sums=-theirs.sums)]), self.width)
 
     def newest(self, accumulators: Ints) -> Floats:
         """Each accumulator's newest settled bucket, or minus infinity if it has none."""
-        last = np.searchsorted(self._kept.accumulator, accumulators, side="right") - 1
-        accumulator, bucket = np.append(self._kept.accumulator, -1), np.append(self._kept.bucket, -np.inf)
-        return np.where(accumulator[last] == accumulators, bucket[last], -np.inf)
+        first, end = self._store.ranges(accumulators)
+        return _taken(self._store.bucket, end - 1, first < end, -np.inf)
 
     def first(self, accumulators: Ints) -> Floats:
         """Each accumulator's oldest settled bucket, or infinity if it has none."""
-        first = np.searchsorted(self._kept.accumulator, accumulators)
-        accumulator, bucket = np.append(self._kept.accumulator, -1), np.append(self._kept.bucket, np.inf)
-        return np.where(accumulator[first] == accumulators, bucket[first], np.inf)
+        first, end = self._store.ranges(accumulators)
+        return _taken(self._store.bucket, first, first < end, np.inf)
 
     def too_full(self, accumulators: Ints) -> Floats:
         """For each accumulator, the newest bucket whose span holds more than `MAX_EXTENDED_EVENTS` events, or
         minus infinity if none does.
         """
-        accumulator, bucket, _, sums = self._kept
+        accumulator, bucket, _, sums = self.kept(accumulators, COUNTS)
         before = np.append(0, np.cumsum(events(sums)))
         first, end = (np.searchsorted(accumulator, accumulators, side) for side in ("left", "right"))
         # Corrections can make a count negative, so the running total may dip.
@@ -144,7 +134,7 @@ class TimeBuckets:
             np.minimum(np.searchsorted(np.maximum.accumulate(before), before[end] - MAX_EXTENDED_EVENTS), end)
             - 1
         )
-        return np.where(cell >= first, np.append(bucket, -np.inf)[cell], -np.inf)
+        return _taken(bucket, cell, cell >= first, -np.inf)
 
     def needed_from(self, accumulators: Ints) -> Floats:
         """The oldest bucket that each accumulator must keep.
@@ -161,13 +151,14 @@ class TimeBuckets:
         """Each accumulator's settled sums from the bucket that holds its `since` on, of shape (accumulator,
         width).
         """
-        keys = time_key(self._kept.accumulator, self._kept.bucket)
+        store = self._store
+        keys = time_key(store.accumulator, store.bucket)
         first = np.searchsorted(keys, time_key(accumulators, self.spans.bucket(since)))
-        last = np.searchsorted(self._kept.accumulator, accumulators, side="right")
+        last = np.searchsorted(store.accumulator, accumulators, side="right")
         totals = np.zeros((len(accumulators), self.width))
         for offset in range(int((last - first).max(initial=0))):
             unfinished = np.flatnonzero(first + offset < last)
-            totals[unfinished] += self._kept.sums[first[unfinished] + offset, : self.width]
+            totals[unfinished] += store.sums(first[unfinished] + offset, slice(self.width))
         return totals
 
     def settle(self, new: Cells, cutoff: Callable[[Ints], Floats]) -> None:
@@ -175,75 +166,85 @@ class TimeBuckets:
 
         `cutoff` maps accumulators to the time before which their evidence is discarded.
         """
-        moments = self._kept.sums.shape[1] - self.width  # the number of columns that hold moments
-        padded = new._replace(sums=np.pad(new.sums, ((0, 0), (0, moments))))
-        accumulator, bucket, _, sums = Cells.join([self._kept, padded])
-        touched = np.flatnonzero(np.isin(accumulator, new.accumulator, kind="table"))
-        owner, old_bucket = accumulator[touched], bucket[touched]
-        newest = np.full(int(owner.max()) + 1, -np.inf)
+        store, touched = self._store, distinct(new.accumulator)
+        stored = store.positions(touched)
+        # The stored cells come first, and then the new ones.
+        owner = np.append(store.accumulator[stored], new.accumulator)
+        old_bucket = np.append(store.bucket[stored], new.bucket)
+        newest = np.full(touched[-1] + 1, -np.inf)
         np.maximum.at(newest, owner, old_bucket)
-        oldest_kept = np.maximum(self.spans.bucket(cutoff(owner)), self.spans.furthest(newest[owner]))
-        bucket[touched] = merged = np.maximum(self.spans.merged(old_bucket, newest[owner]), oldest_kept)
-        if moments:  # they are measured from the bucket's start, which has moved back
-            shift = old_bucket - merged
-            moved = touched[shift > 0]
-            sums[moved, moments:] += shift[shift > 0, None] * sums[moved, :moments]
-        live = np.delete(np.arange(len(accumulator)), touched[old_bucket < oldest_kept])
-        self._keep_merged(accumulator, bucket, sums, live)
-        if self.spans.extends:
-            self._trim(np.flatnonzero(newest > -np.inf))
-        self._mark_changed(new.accumulator)
-
-    def _keep_merged(self, accumulator: Ints, bucket: Floats, sums: Floats, live: Ints) -> None:
-        """Store the `live` rows in sorted order, adding up those with the same accumulator and bucket."""
-        keys = time_key(accumulator, bucket)
+        oldest = newest.copy()
+        oldest[touched] = np.maximum(self.spans.bucket(cutoff(touched)), self.spans.furthest(newest[touched]))
+        bucket = np.maximum(self.spans.merged(old_bucket, newest[owner]), oldest[owner])
+        live, keys = np.flatnonzero(old_bucket >= oldest[owner]), time_key(owner, bucket)
         order = live[np.argsort(keys[live], kind="stable")]
-        # Most buckets stay as they are, so only the rows that join another are summed.
         starts = run_starts(keys[order])
-        first, into = order[starts], np.cumsum(starts)[~starts] - 1
-        self._keep(accumulator[first], bucket[first], sums[first])
-        self._kept.sums[into[run_starts(into)]] += run_sums(sums[order[~starts]], run_starts(into))
+        # Most stored cells neither move nor gain anything, and their sums are not touched.
+        stays = starts & np.roll(starts, -1) & (order < len(stored)) & (bucket == old_bucket)[order]
+        moving, starts = order[~stays], starts[~stays]
+        sums = self._moved_sums(stored, new, moving, (old_bucket - bucket)[moving])
+        merged, into = sums[starts], np.cumsum(starts)[~starts] - 1
+        merged[into[run_starts(into)]] += run_sums(sums[~starts], run_starts(into))
+        store.remove(np.delete(stored, order[stays]))
+        added = moving[starts]
+        places = np.searchsorted(keys[order[stays]], keys[added]) - np.searchsorted(
+            owner[order[stays]], owner[added]
+        )
+        store.insert(owner[added], places, bucket[added], merged)
+        if self.spans.extends:
+            self._trim(touched)
+
+    def _moved_sums(self, stored: Ints, new: Cells, chosen: Ints, shift: Floats) -> Floats:
+        """The sums and moments of some stored and new cells, once their buckets start `shift` sooner."""
+        sums, is_new = np.zeros((len(chosen), self._store.width)), chosen >= len(stored)
+        sums[~is_new] = self._store.sums(stored[chosen[~is_new]], slice(None))
+        sums[is_new, : self.width] = new.sums[chosen[is_new] - len(stored)]
+        if self._store.width > self.width:  # moments are measured from the bucket's start
+            moved = np.flatnonzero(shift > 0)
+            sums[moved, self.width :] += shift[moved, None] * sums[moved, : self.width]
+        return sums
 
     def _trim(self, accumulators: Ints) -> None:
         """Drop the buckets that these sorted accumulators no longer need."""
-        needed = np.full(max(accumulators[-1], self._kept.accumulator.max(initial=0)) + 1, -np.inf)
-        needed[accumulators] = (self._leader or self).needed_from(accumulators)
-        if (old := self._kept.bucket < needed[self._kept.accumulator]).any():
-            self._kept = self._kept.where(~old)
+        store, leader = self._store, self._leader or self
+        accumulators = accumulators[self.first(accumulators) < self.spans.oldest(leader.newest(accumulators))]
+        if len(accumulators):
+            stored, needed = store.positions(accumulators), leader.needed_from(accumulators)
+            owner = np.searchsorted(accumulators, store.accumulator[stored])
+            store.remove(stored[store.bucket[stored] < needed[owner]])
 
     def drop(self, accumulators: Ints) -> None:
         """Drop all settled cells of these accumulators."""
-        self._kept = self._kept.where(~np.isin(self._kept.accumulator, accumulators))
-        self._mark_changed(accumulators)
+        self._store.remove(self._store.positions(accumulators))
 
     def dump(self) -> Parts:
-        parts: Parts = {}
-        for page in self._changed:
-            cells = self._kept.where(
-                slice(*np.searchsorted(self._kept.accumulator, [page * PAGE, (page + 1) * PAGE]))
-            )
-            parts[str(page)] = (
-                pack(line=cells.accumulator, bucket=cells.bucket, sums=cells.sums)
-                if len(cells.accumulator)
-                else None
-            )
-        self._changed.clear()
-        return parts
+        return self._store.dump()
 
     def load(self, parts: dict[str, bytes]) -> None:
-        names = ("line", "bucket", "sums")
-        if pages := [unpack(parts[page], *names) for page in sorted(parts, key=int)]:
-            self._keep(*(np.concatenate([page[name] for page in pages]) for name in names))
+        self._store.load(parts)
 
     def _columns(self, accumulators: Ints, columns: slice) -> Cells:
         """These accumulators' settled cells, with only some columns of their sums."""
-        chosen = np.isin(self._kept.accumulator, accumulators, kind="table")
-        cells = self._kept._replace(sums=self._kept.sums[:, columns])
-        return cells if chosen.all() else cells.where(chosen)
+        store = self._store
+        chosen = store.positions(accumulators)
+        ticks = np.full(len(chosen), -np.inf)
+        return Cells(store.accumulator[chosen], store.bucket[chosen], ticks, store.sums(chosen, columns))
 
-    def _keep(self, accumulator: Ints, bucket: Floats, sums: Floats) -> None:
-        self._kept = Cells(accumulator, bucket, np.full(len(accumulator), -np.inf), sums)
 
-    def _mark_changed(self, accumulators: Ints) -> None:
-        """Note the pages that hold these accumulators, for the next `dump`."""
-        self._changed.update(np.flatnonzero(np.bincount(accumulators // PAGE)).tolist())
+class Difference(NamedTuple):
+    """The result of `TimeBuckets.less`. Its methods are those of `TimeBuckets`, for all its accumulators."""
+
+    cells: Cells
+    width: int
+
+    def kept(self, accumulators: Ints) -> Cells:
+        return self.cells._replace(sums=self.cells.sums[:, : self.width])
+
+    def moments(self, accumulators: Ints) -> Floats:
+        return self.cells.sums[:, self.width :]
+
+
+def _taken(values: Floats, index: Ints, exists: Mask, otherwise: float) -> Floats:
+    found = np.full(np.shape(index), otherwise)
+    found[exists] = values[index[exists]]
+    return found

@@ -11,7 +11,7 @@ from rules.core.quantities import HOUR
 from rules.core.sorted_runs import run_ends, run_first, run_starts
 from rules.model.evidence import Context, Rows
 from rules.sequential.units.thinning import Owners
-from rules.state import Parts, pack, unpack_rows
+from rules.state import Parts, RowSet, RowSets, prefixed, under
 from rules.stats.sufficient_statistics import Points
 
 _QUEUES = 16  # independent pairing queues, so that neighbours in a stream, often alike, seldom pair
@@ -39,7 +39,8 @@ class LabelPairs:
         self._new: list[NDArray[Any]] = []
         self._waiting = np.empty(0, _LABEL)
         self._hours: dict[int, NDArray[Any]] = {}
-        self._changed: set[int | None] = set()
+        self._changed: set[int | None] = set()  # hours, and None for the waiting labels
+        self._waiting_saved, self._hours_saved = RowSet(), RowSets()
 
     def add(self, rows: Rows, proxy: Floats, truth: Floats, beyond: Mask) -> None:
         labels = np.zeros(len(proxy), _LABEL)
@@ -156,19 +157,18 @@ class LabelPairs:
                 self._changed.add(hour)
 
     def dump(self) -> Parts:
-        pages = {page: self._waiting if page is None else self._hours.get(page) for page in self._changed}
-        self._changed.clear()
-        return {
-            "waiting" if page is None else str(page): None if rows is None else pack(rows=rows)
-            for page, rows in pages.items()
-        }
+        changed, self._changed = self._changed, set()
+        parts = self._hours_saved.dump({hour: self._hours.get(hour) for hour in changed if hour is not None})
+        return parts | (
+            prefixed("waiting", self._waiting_saved.dump(self._waiting)) if None in changed else {}
+        )
 
     def load(self, parts: dict[str, bytes]) -> None:
-        pages = {
-            name: unpack_rows(blob, _LABEL if name == "waiting" else _PAIR) for name, blob in parts.items()
-        }
-        self._waiting = pages.pop("waiting", self._waiting)
-        self._hours = {int(hour): rows for hour, rows in pages.items()}
+        if waiting := under("waiting", parts):
+            self._waiting = self._waiting_saved.load(waiting, _LABEL.names or ())
+        hours = {name: blob for name, blob in parts.items() if not name.startswith("waiting/")}
+        for hour, pairs in self._hours_saved.load(hours, _PAIR.names or ()).items():
+            self._hours[hour] = pairs.take(np.argsort(pairs["tick"], kind="stable"))
 
 
 def _hash(*columns: NDArray[Any]) -> NDArray[np.uint64]:

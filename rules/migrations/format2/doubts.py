@@ -4,9 +4,9 @@ import json
 from typing import Any
 
 from rules.migrations.edits import add_column, edit_arrays, matching
+from rules.migrations.format2.segments import PAGE
 from rules.model.constraint import Constraint
 from rules.spec.schema import Schema
-from rules.state.components import NARROW_PAGE
 
 
 def upgrade_incident(record: dict[str, Any]) -> None:
@@ -19,7 +19,7 @@ def upgrade_constraint(parts: dict[str, bytes], schema: Schema, constraint: Cons
     for name in matching(parts, "incidents/*"):
         for series, record in json.loads(parts[name]):
             if record.get("tainted"):
-                _mark_doubted(parts, *divmod(series, NARROW_PAGE))
+                _mark_doubted(parts, *divmod(series, PAGE))
 
 
 def _mark_doubted(parts: dict[str, bytes], page: int, row: int) -> None:

@@ -5,10 +5,11 @@ import numpy as np
 from rules.core.frame import Ints
 from rules.core.quantities import MINUTE
 from rules.sequential.bursts.summaries import merge_blocks
-from rules.state import Parts, pack, unpack
+from rules.state import Parts, RowSets
+from rules.state.segments import Table
 from rules.stats.time_buckets import Cells
 
-_PAGE = 15 * MINUTE  # one saved part covers the arrivals of this long, so that a tick rewrites little
+_PAGE = 15 * MINUTE  # one page covers the arrivals of this long, so that a tick handles little
 
 
 class OpenBlocks:
@@ -20,6 +21,7 @@ class OpenBlocks:
         self._pages: dict[int, Cells] = {}
         self._unsaved: list[Cells] = []
         self._changed: set[int] = set()
+        self._saved = RowSets()
 
     def add(self, blocks: Cells) -> None:
         if len(blocks.accumulator):
@@ -44,18 +46,14 @@ class OpenBlocks:
 
     def dump(self) -> Parts:
         self._fill_pages()
-        parts: Parts = {}
-        for page in self._changed:
-            blocks = self._pages.get(page)
-            parts[str(page)] = blocks and pack(line=blocks.accumulator, start=blocks.bucket, sums=blocks.sums)
-        self._changed.clear()
-        return parts
+        changed, self._changed = self._changed, set()
+        return self._saved.dump({page: _rows(self._pages.get(page)) for page in changed})
 
     def load(self, parts: dict[str, bytes]) -> None:
-        for page, blob in parts.items():
-            arrays = unpack(blob, "line", "start", "sums")
-            tick = np.full(len(arrays["line"]), int(page) * _PAGE)
-            self._pages[int(page)] = Cells(arrays["line"], arrays["start"], tick, arrays["sums"])
+        for page, rows in self._saved.load(parts, ("line", "start", "sums")).items():
+            self._pages[page] = Cells(
+                rows["line"], rows["start"], np.full(len(rows), page * _PAGE), rows["sums"]
+            )
 
     def _fill_pages(self) -> None:
         if not self._unsaved:
@@ -67,3 +65,13 @@ class OpenBlocks:
             saved = [self._pages[page]] if page in self._pages else []
             self._pages[page] = merge_blocks(Cells.join([*saved, new.where(page_of == page)]))
             self._changed.add(page)
+
+
+def _rows(blocks: Cells | None) -> Table | None:
+    if blocks is None:
+        return None
+    rows = np.empty(
+        len(blocks.bucket), [("line", "i8"), ("start", "f8"), ("sums", "f8", blocks.sums.shape[1:])]
+    )
+    rows["line"], rows["start"], rows["sums"] = blocks.accumulator, blocks.bucket, blocks.sums
+    return rows

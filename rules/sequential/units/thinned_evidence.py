@@ -19,7 +19,7 @@ from rules.state import UNUSED, Columns, prefixed
 from rules.stats.evaluation_points import SeriesTicks
 from rules.stats.span_sums import SpanSums
 from rules.stats.sufficient_statistics import Points
-from rules.stats.time_buckets import Cells, TimeBuckets
+from rules.stats.time_buckets import Cells, Difference, TimeBuckets
 
 Enter: TypeAlias = Callable[[TimeBuckets, Points, Mask], None]
 """Adds the chosen points to the given time buckets."""
@@ -103,10 +103,10 @@ class Units:
     def span_sums(self, side: int, anonymous: bool = True) -> SpanSums:
         """The thinned events, with or without those that have no unit."""
         if (side, anonymous) not in self._span_sums:
-            time_buckets = self.thinned[side]
-            new = self._new[time_buckets]
+            time_buckets: TimeBuckets | Difference = self.thinned[side]
+            new = self._new[self.thinned[side]]
             if not anonymous:
-                time_buckets = time_buckets.less(self._anonymous, self._accumulators)
+                time_buckets = self.thinned[side].less(self._anonymous, self._accumulators)
                 if (theirs := self._new.get(self._anonymous)) is not None:
                     new = Cells.join([new, theirs._replace(sums=-theirs.sums)])
             self._span_sums[side, anonymous] = SpanSums(

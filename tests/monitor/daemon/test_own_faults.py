@@ -17,7 +17,7 @@ from monitor.engine.join.append_log import read_segment
 from monitor.store import database
 from monitor.store.sources import checkpoints
 from rules.core.quantities import DAY, HOUR
-from rules.state.blobs import unpack_unchecked
+from rules.state.blobs import holds_arrays, unpack_unchecked
 from tests.support import every_kind
 from tests.support.daemon import daemon
 from tests.support.programs import eventually
@@ -85,7 +85,7 @@ def numbers_in(value):
 
 def future_times(name, blob, since):
     """The names in a part under which a number could be a time in the wrong clock's day."""
-    if blob.startswith(b"PK"):
+    if holds_arrays(blob):
         arrays = unpack_unchecked(blob)
         columns = {c: one[c] for one in arrays.values() for c in one.dtype.names or ()} | arrays
     elif name.startswith("join/") and blob.startswith(b"\xff"):

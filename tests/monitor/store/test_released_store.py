@@ -182,7 +182,7 @@ def contents(value, seen):
         return None
     seen.add(id(value))
     names = [f.name for f in dataclasses.fields(value)] if dataclasses.is_dataclass(value) else vars(value)
-    notes = ("saved", "checkpoint", "deleted")
+    notes = ("saved", "checkpoint", "deleted", "segments")
     return [contents(getattr(value, name), seen) for name in names if not name.endswith(notes)]
 
 

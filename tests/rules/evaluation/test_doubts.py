@@ -3,10 +3,11 @@
 import numpy as np
 import pytest
 
+from rules.migrations.format2 import segments
 from rules.migrations.format2.doubts import upgrade_constraint
 from rules.model.doubts import Doubt
 from rules.model.verdicts import Transition
-from rules.state import Columns, Records, dump_all, under
+from rules.state import Columns, Records, dump_all, pack, under
 from tests.support.engine import START, play
 
 FIELDS = {"x": {"type": "number", "range": [0, 1]}, "score": {"type": "number", "range": [0, 1]}, "g": "text"}
@@ -103,11 +104,11 @@ def test_a_missing_amount_casts_no_doubt_on_an_overspent_budget_without_refunds(
 
 
 def test_an_incident_that_was_tainted_before_the_upgrade_still_needs_a_clean_proof():
-    old, incidents = Columns(told=0), Records()
-    old.reserve(1500)
+    incidents, page = Records(), pack(rows=np.zeros(1024, [("told", float)]))
     incidents[3], incidents[1500] = {"tainted": False}, {"tainted": True}
-    parts = dump_all(**{"evidence/state": old, "incidents": incidents})
+    parts = dump_all(incidents=incidents) | {"evidence/state/0": page, "evidence/state/1": page}
     upgrade_constraint(parts, None, None)
+    segments.upgrade_constraint(parts, None, None)
     upgraded = Columns(told=0, doubted=0)
     upgraded.load(under("evidence/state", parts))
     assert np.flatnonzero(upgraded["doubted"]).tolist() == [1500]

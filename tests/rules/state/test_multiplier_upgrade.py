@@ -5,8 +5,9 @@ import pytest
 
 from rules.kinds.multiplier.persistence import Persistence
 from rules.kinds.multiplier.recent_readings import RecentReadings
+from rules.migrations.format2 import segments
 from rules.migrations.format2.multiplier_spans import upgrade_constraint
-from rules.state import Columns, dump_all, under
+from rules.state import Columns, dump_all, pack, under
 from tests.support.engine import pipeline
 
 
@@ -15,12 +16,15 @@ def test_a_diverging_run_keeps_its_excess_and_is_judged_at_its_next_batch(length
     source = {"step": "step", "fields": {"lam": "number", "g": "number"}}
     rule = {"multiplier": {"of": "lam", "excess": "g", "readings": length}}
     step, ones = np.arange(2.0 * length), np.ones(2 * length)
-    history, state = RecentReadings(2 * length, 5), Columns(seen=1, open=1, negative=0, broken=0, beyond=0)
+    history = RecentReadings(2 * length, 5)
+    state = np.array(
+        [(1, 1, 0, 0, 0)] * 64, [(c, float) for c in ("seen", "open", "negative", "broken", "beyond")]
+    )
     history.put(np.array([3]), np.column_stack([step, 3 * ones, step, ones, ones]))
-    state.reserve(3)
-    parts = dump_all(**{"evidence/history": history, "evidence/state": state})
+    parts = dump_all(**{"evidence/history": history}) | {"evidence/state/0": pack(rows=state)}
 
     upgrade_constraint(parts, None, pipeline(source, rule).evaluators["c0"].constraint)
+    segments.upgrade_constraint(parts, None, None)
 
     upgraded = Columns(seen=0, open=0, negative=0, broken=0, beyond=0, plateau=np.nan)
     upgraded.load(under("evidence/state", parts))

@@ -1,0 +1,107 @@
+"""The memory behind `TimeBuckets`. Changing a few cells moves and saves only their own sums."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from rules.core.frame import Floats, Ints
+from rules.core.sorted_runs import distinct
+from rules.state import Parts, Segments
+
+_LINE, _BUCKET, _SUMS = range(3)
+_FREE = -1  # the accumulator of a row that holds no cell
+
+
+class CellStore:
+    """`accumulator` and `bucket` list the cells in sorted order, and a cell's *position* is its index there.
+
+    Each cell's `width` sums lie in a row of a separate table, where they stay until the cell is removed.
+    """
+
+    def __init__(self, width: int) -> None:
+        self.width = width
+        self.accumulator, self.bucket, self._row = np.empty(0, np.int64), np.empty(0), np.empty(0, np.int64)
+        # The stored column `line` holds the accumulator.
+        self._dtype = np.dtype([("line", "f8"), ("bucket", "f8"), ("sums", "f8", (width,))])
+        self._table, self._changed = np.empty((0, _SUMS + width)), np.empty(0, bool)
+        self._free, self._rows_used = np.empty(0, np.int64), 0
+        self._segments = Segments()
+
+    def ranges(self, accumulators: Ints) -> tuple[Ints, Ints]:
+        """For each accumulator, the position of its first cell, and the one after its last."""
+        return self.accumulator.searchsorted(accumulators), self.accumulator.searchsorted(
+            accumulators, "right"
+        )
+
+    def positions(self, accumulators: Ints) -> Ints:
+        """The positions of all cells of these accumulators, in order. An accumulator may be repeated."""
+        first, end = self.ranges(distinct(accumulators.ravel()))
+        counts = end - first
+        positions: Ints = np.arange(counts.sum()) + np.repeat(end - np.cumsum(counts), counts)
+        return positions
+
+    def sums(self, positions: Ints, columns: slice) -> Floats:
+        sums: Floats = self._table[:, _SUMS:][self._row[positions], columns]
+        return sums
+
+    def remove(self, positions: Ints) -> None:
+        if not len(positions):
+            return
+        rows, kept = self._row[positions], np.ones(len(self._row), bool)
+        self._table[rows, _LINE], self._changed[rows], kept[positions] = _FREE, True, False
+        self._free = np.append(self._free, rows)
+        self.accumulator, self.bucket, self._row = self.accumulator[kept], self.bucket[kept], self._row[kept]
+
+    def insert(self, accumulator: Ints, older: Ints, bucket: Floats, sums: Floats) -> None:
+        """Add sorted cells. `older` is how many of its accumulator's present cells precede each."""
+        rows = self._take_rows(len(bucket))
+        self._table[rows, _LINE], self._table[rows, _BUCKET] = accumulator, bucket
+        self._table[rows, _SUMS:], self._changed[rows] = sums, True
+        positions = self.accumulator.searchsorted(accumulator) + older + np.arange(len(rows))
+        present = np.ones(len(self._row) + len(rows), bool)
+        present[positions] = False
+
+        def joined(old: NDArray[Any], new: NDArray[Any]) -> NDArray[Any]:
+            both = np.empty(len(present), old.dtype)
+            both[present], both[positions] = old, new
+            return both
+
+        self.accumulator, self.bucket = joined(self.accumulator, accumulator), joined(self.bucket, bucket)
+        self._row = joined(self._row, rows)
+
+    def dump(self) -> Parts:
+        changed = np.flatnonzero(self._changed)
+        self._changed[changed] = False
+        if len(changed) and not len(self._row):
+            self._free, self._rows_used = self._free[:0], 0
+            return self._segments.clear()
+        return self._segments.dump(changed, self._dtype.itemsize, self._saved_rows)
+
+    def load(self, parts: dict[str, bytes]) -> None:
+        if not parts:
+            return
+        rows = self._segments.load(parts, self._dtype.names or ())
+        self._table = rows.view(float).reshape(len(rows), _SUMS + self.width)
+        line, bucket = self._table[:, _LINE].astype(np.int64), self._table[:, _BUCKET]
+        order = np.lexsort((bucket, line))
+        self._free, self._row = np.split(order, [np.count_nonzero(line == _FREE)])
+        self.accumulator, self.bucket = line[self._row], bucket[self._row]
+        self._changed, self._rows_used = np.zeros(len(rows), bool), len(rows)
+
+    def _saved_rows(self, numbers: Ints) -> NDArray[Any]:
+        """Free rows are saved without the sums that they last held."""
+        rows = self._table.take(numbers, axis=0)
+        rows[rows[:, _LINE] == _FREE, _BUCKET:] = 0
+        return rows.view(self._dtype)[:, 0]
+
+    def _take_rows(self, count: int) -> Ints:
+        """Rows for so many cells. Those freed last come first, since they must be saved anyway."""
+        self._free, reused = np.split(self._free, [max(len(self._free) - count, 0)])
+        fresh = np.arange(self._rows_used, self._rows_used + count - len(reused))
+        self._rows_used += len(fresh)
+        if self._rows_used > len(self._table):
+            table = np.zeros((self._rows_used * 3 // 2, self._table.shape[1]))
+            table[: len(self._table)] = self._table
+            self._table, self._changed = table, np.pad(self._changed, (0, len(table) - len(self._changed)))
+        return np.append(reused, fresh)
