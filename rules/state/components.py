@@ -53,7 +53,7 @@ class Columns:
         changed = np.ones(len(self._rows), bool)
         changed[: len(saved) // self._rows.itemsize] = False
         differing = np.flatnonzero(np.frombuffer(self._saved, np.uint64, len(before)) != before)
-        changed[differing // len(self._rows.dtype)] = True
+        changed[differing * before.itemsize // self._rows.itemsize] = True
         return self._segments.dump(np.flatnonzero(changed), self._rows.itemsize, self._rows.take)
 
     def load(self, parts: dict[str, bytes]) -> None:

@@ -152,5 +152,5 @@ def test_a_unit_is_still_left_out_after_a_restart():
         frame = stamped(ready(np.full(40, now - 1), **columns).frame, "events", now)
         live.take([Delivery("events", frame, now)])
         live.tick(now)
-        store |= live.dump()
+        store = {name: blob for name, blob in (store | live.dump()).items() if blob is not None}
     assert live.status(now)[0].verdict == "undecided" and live.status(now)[0].upper < 0.2

@@ -227,7 +227,7 @@ def test_corrections_leave_each_unit_one_bad_event_however_the_rows_are_cut():
         store = {}
         for some in np.array_split(np.arange(len(x)), 40):
             pieces.append(thinning.weights(points.where(some), Owners(*(c[some] for c in owners)), x[some]))
-            store |= thinning.dump()
+            store = {name: blob for name, blob in (store | thinning.dump()).items() if blob is not None}
             (thinning := Thinning(DAY)).load({name: blob for name, blob in store.items() if blob})
         assert (np.concatenate(pieces) == whole).all()
         counted, bad = np.bincount(event, whole * sign), np.bincount(event, whole * sign * x)
