@@ -2,7 +2,7 @@
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import datetime
@@ -71,6 +71,11 @@ class Source(Schema):
     """A source's settings. Unless it is a `Pulled`, its events are pushed to the HTTP API."""
 
     type: str
+
+    def for_reference(self, columns: Container[str] = ()) -> "Source":
+        """The source as a reference with these columns is read. Its rows need no id, time or step."""
+        time = self.time if self.time and self.time in columns else None
+        return self.model_copy(update={"id": (), "time": time, "step": None})
 
     def labels(self) -> "Source":
         """The label feed as a source of its own: its fields are the truth's, and its time the label's."""

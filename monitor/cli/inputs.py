@@ -18,6 +18,10 @@ Inputs = Annotated[
 Labels = Annotated[
     list[str] | None, typer.Option("--labels", metavar="SOURCE=FILE", help="A source's ground truth.")
 ]
+References = Annotated[
+    list[str] | None,
+    typer.Option("--reference", metavar="SOURCE=FILE", help="A source's reference, in place of its own."),
+]
 
 _LARGE_INPUT = 50 << 20  # bytes; smaller input gets no progress bar
 
@@ -43,6 +47,17 @@ def files_by_source(config: "Config", given: list[str] | None, option: str) -> d
             raise InputError(f"{option} {text}: there is no such file")
         files.setdefault(name, []).append(path)
     return files
+
+
+def given_references(config: "Config", given: list[str] | None) -> "Config":
+    """The config with the files of `--reference`."""
+    from monitor.engine.reference_files import with_references
+    from rules.core.errors import InputError
+
+    files = files_by_source(config, given, "--reference")
+    if several := [name for name, paths in files.items() if len(paths) > 1]:
+        raise InputError(f"--reference: source {several[0]} can have only one file")
+    return with_references(config, {name: str(path.absolute()) for name, (path,) in files.items()})
 
 
 @contextmanager

@@ -16,6 +16,7 @@ from monitor.config.errors import M, invalid_keys, validate
 from monitor.config.model import Config
 from monitor.config.secrets import Secrets
 from rules.kinds import KINDS
+from rules.model.comparison import no_reference
 from rules.model.constraint import Constraint
 from rules.spec.settings import Family, Problem, S, nearest, undeclared, unknown
 
@@ -60,6 +61,8 @@ class Loader:
         if config is not None:
             config._path = path
             found = (*serving.problems(config), *acting.problems(config), *_proxy_problems(config))
+            if secrets:  # The commands that do without secrets take `--reference`.
+                found += (*missing_references(config),)
             self._report_cross_checks((_renumbered(problem, list(constraints)) for problem in found), ())
         self.document.raise_errors()
         assert config is not None
@@ -180,6 +183,16 @@ def _proxy_problems(config: Config) -> Iterator[Problem]:
             yield Problem(("constraints", index, "proxy"), "a constraint cannot be its own proxy")
         elif constraint.proxy and constraint.proxy not in names:
             yield undeclared(("constraints", index, "proxy"), "constraint", constraint.proxy, names)
+
+
+def missing_references(config: Config) -> Iterator[Problem]:
+    for index, rule in enumerate(config.constraints):
+        if (
+            rule.uses_reference
+            and rule.source in config.sources
+            and not config.sources[rule.source].reference
+        ):
+            yield Problem(("constraints", index), no_reference(rule))
 
 
 def _renumbered(problem: Problem, indexes: list[int]) -> Problem:

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from monitor.config.capacity import overrun
 from monitor.config.document import Keys
+from monitor.config.loading import missing_references
 from monitor.config.model import Config
 from rules.analysis.planning.planner import Planner, stated_traffic
 from rules.core.quantities import show_duration
@@ -23,7 +24,18 @@ def warnings(config: Config) -> Iterator[ConfigWarning]:
             yield ConfigWarning(("constraints", index), f"{rule.name} notifies nobody; give it `notify`")
         if isinstance(rule, Bounded) and (message := _never_decided(config, rule)):
             yield ConfigWarning(("constraints", index), message)
+    for problem in missing_references(config):
+        yield ConfigWarning(problem.path, f"{problem.message}, which `run` needs")
     for name, source in config.sources.items():
+        if (
+            source.reference
+            and source.reference.file
+            and not (config.folder / source.reference.file).exists()
+        ):
+            gone = (
+                f"there is no file {source.reference.file}; only a daemon that has stored it can do without"
+            )
+            yield ConfigWarning(("sources", name, "reference"), gone)
         if message := overrun(name, source):
             yield ConfigWarning(("sources", name), message)
     for name in sorted(config.sources.keys() - {rule.source for rule in config.constraints}):

@@ -18,6 +18,7 @@ from monitor.config import Config
 from monitor.config.outline import armings
 from monitor.daemon import clock_recovery as clock
 from monitor.daemon.acting.proxy_status import with_proxies
+from monitor.daemon.baselines import BaselineSupply
 from monitor.daemon.commands import COMMANDS
 from monitor.daemon.health.source_faults import find_faults, open_faults
 from monitor.daemon.ingest import batches
@@ -53,6 +54,7 @@ class SourceWorker:
         self._revision, self._ticked = 0, 0.0
         self._input_errors: dict[str, Any] = {}
         self._backfill = BackfillDetector(source)
+        self._baselines = BaselineSupply(services.database)
         self._progressed_at = math.inf
         self._max_rows = ROUND_ROWS  # halved after each failure, until one batch is left to blame
         self._retry_set_aside = True
@@ -187,6 +189,7 @@ class SourceWorker:
         assert self._pipeline
         services, pipeline, now = self._services, self._pipeline, max(now, self._ticked)
         started = time.perf_counter()
+        self._baselines.refresh(self._config, pipeline)
         input_errors = self._feed_pipeline(pipeline, taken)
         news = with_proxies(services.database, self._config, pipeline, [*news, *pipeline.tick(now)], now)
         self._backfill.posted.note_proofs(news, now)

@@ -53,6 +53,17 @@ def overflows(evaluators: Evaluators, now: float) -> Iterator[Finding]:
             yield Finding(HealthCause.OVERFLOW, (name,), message, subject=f"{name}/groups")
 
 
+def missing_reference(evaluators: Evaluators, error: str | None) -> Iterator[Finding]:
+    """`error` says why the reference's file could not be read."""
+    waits = {
+        name: one.reference for name, one in evaluators.items() if one.reference and one.reference.overdue
+    }
+    if waits:
+        why = f"Cannot read {error}." if error else next(iter(waits.values())).summary()
+        message = f"{_first_few(list(waits))} cannot be checked. {why}"
+        yield Finding(HealthCause.NO_REFERENCE, tuple(waits), message)
+
+
 def label_delays(evaluators: Evaluators) -> Iterator[Finding]:
     for name, evaluator in evaluators.items():
         if (delays := evaluator.label_delays) and (message := delays.message):

@@ -1,6 +1,6 @@
 """Replays all the sources of a file, and combines the results."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -9,12 +9,14 @@ from typing import Any
 from connectors.decode.whole_file import read_file
 from connectors.source import Batch, Source
 from monitor.config import Config
+from monitor.engine.reference_files import needed_reference
 from monitor.engine.replay import Input, Observer, Period, ReplayResult, replay
 from monitor.engine.source_pipeline import SourcePipeline
 from monitor.engine.summary import linked, summary
 from monitor.model.feeds import Feed
 from monitor.policy.dry_run import dry_run
 from rules.core.errors import InputError
+from rules.core.frame import Frame
 from rules.model.health_causes import HealthCause
 from rules.model.verdicts import HealthAlert, Incident, Status, json_time
 
@@ -56,14 +58,22 @@ class ReplayOutcome:
 
 
 def play(
-    config: Config, inputs: Inputs, until: float | None = None, observer: Observer | None = None
+    config: Config,
+    inputs: Inputs,
+    until: float | None = None,
+    observer: Observer | None = None,
+    references: Mapping[str, Frame] | None = None,
 ) -> ReplayOutcome:
-    """Replay every source. One with no input is `no_data`, as is one that went silent before `until`."""
+    """Replay every source. One with no input is `no_data`, as is one that went silent before `until`.
+
+    `references` holds the rows of any reference that is not to be read from its file.
+    """
     played = {}
-    for name, source in config.sources.items():
-        new_pipeline = partial(
-            SourcePipeline, name, source, config.constraints, config.evaluate_every, live=False
-        )
+    for name in config.sources:
+        reference = (references or {}).get(name)
+        if reference is None and inputs.get(name):
+            reference = needed_reference(config, name)
+        new_pipeline = partial(_pipeline, config, name, reference)
         played[name] = replay(new_pipeline, inputs.get(name, {}), config.evaluate_every, until, observer)
     statuses = [status for one in played.values() for status in one.status()]
     news = sorted((news for one in played.values() for news in one.news), key=lambda news: news.at or 0)
@@ -73,6 +83,15 @@ def play(
         linked(config, statuses),
         dry_run(config, news, max(one.end for one in played.values())),
     )
+
+
+def _pipeline(config: Config, name: str, reference: Frame | None) -> SourcePipeline:
+    pipeline = SourcePipeline(
+        name, config.sources[name], config.constraints, config.evaluate_every, live=False
+    )
+    if reference is not None:
+        pipeline.reference.store_file(reference)
+    return pipeline
 
 
 def from_files(

@@ -2,12 +2,14 @@
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
+from functools import partial
 from typing import Any
 
 from connectors.source import Source
 from monitor.engine import health_checks
 from monitor.engine.join import Joiner
 from monitor.engine.receipts import receipt
+from monitor.engine.reference import StoredReference
 from monitor.model.feeds import Delivery, Joined, in_order
 from monitor.model.health_alerts import Finding, OpenAlerts, alert_name
 from rules.core.frame import ENTERED, Frame, numbers
@@ -17,8 +19,19 @@ from rules.evaluation.evaluator import ConstraintEvaluator
 from rules.evaluation.incidents import abandoned
 from rules.model.constraint import Constraint
 from rules.model.health_causes import HealthCause
+from rules.model.releases import Releases, troubles
 from rules.model.verdicts import HealthAlert, Incident, Status, Transition
-from rules.state import UNUSED, Parts, check_names, load_all, pack_json, prefixed, under, unpack_json
+from rules.state import (
+    UNUSED,
+    Parts,
+    check_names,
+    dump_all,
+    load_all,
+    pack_json,
+    prefixed,
+    under,
+    unpack_json,
+)
 from rules.state.checkpoint import Checkpoint
 from rules.state.errors import reading
 
@@ -40,7 +53,11 @@ class SourcePipeline:
         self.timed = live or source.timed
         self.joiner = Joiner(source, live)
         own = [rule.beside(constraints) for rule in constraints if rule.source == name]
-        self.evaluators = {rule.name: ConstraintEvaluator(rule, source, every, self.timed) for rule in own}
+        self.reference = StoredReference(source)
+        self.releases = Releases(source, self.timed) if any(rule.uses_releases for rule in own) else None
+        self.evaluators = {
+            rule.name: ConstraintEvaluator(rule, source, every, self.timed, self.releases) for rule in own
+        }
         self._counts = {"events": 0, "rejected": 0, "rejected_labels": 0}
         self.alerts = OpenAlerts(name)
         self._checkpoint = Checkpoint()
@@ -70,9 +87,13 @@ class SourcePipeline:
         # In a replay, a row known exactly on a tick belongs to the next tick, wherever batches end.
         before = math.nextafter(now, -math.inf) if self.timed and not self._live else now
         self._fold([self.joiner.advance(before)], now)
-        transitions = [
-            transition for evaluator in self.evaluators.values() for transition in evaluator.judge(now)
-        ]
+        transitions: list[Transition] = []
+        # Which version is the previous one depends on the incidents of the other constraints.
+        for evaluator in sorted(self.evaluators.values(), key=lambda one: one.constraint.uses_releases):
+            if evaluator.constraint.uses_releases:
+                self._note_troubles(transitions)
+            transitions += evaluator.judge(now)
+        self._note_troubles([])
         news: News = [*transitions, *self._early_warnings()]
         news.sort(key=lambda one: one.at or 0)
         for evaluator in self.evaluators.values() if self._live else ():
@@ -123,6 +144,7 @@ class SourcePipeline:
         parts, self._pending_parts = self._pending_parts | prefixed("join", self.joiner.dump()), {}
         for evaluator in self.evaluators.values():
             parts |= prefixed(_prefix(evaluator), evaluator.dump())
+        parts |= dump_all(reference=self.reference, releases=self.releases or UNUSED)
         if (own := pack_json(counts=self._counts, troubles=self.alerts.as_json())) != self._saved:
             parts["lane"] = self._saved = own
         return self._checkpoint.seal(parts)
@@ -146,7 +168,9 @@ class SourcePipeline:
             self._pending_parts |= prefixed(old, dict.fromkeys(own)) | prefixed(new, own)
         saved = _saved_prefixes(parts)
         obsolete = saved - evaluators.keys()
-        load_all(parts, join=self.joiner, **evaluators, **dict.fromkeys(obsolete, UNUSED))
+        own_parts = {"reference": self.reference if join else UNUSED, "releases": self.releases or UNUSED}
+        load_all(parts, join=self.joiner, **own_parts, **evaluators, **dict.fromkeys(obsolete, UNUSED))
+        self._note_troubles([])
         for prefix in evaluators.keys() - saved:
             evaluators[prefix].added = self.joiner.clock
         return self._abandon(parts, obsolete, now)
@@ -192,15 +216,32 @@ class SourcePipeline:
         for delays in filter(None, (evaluator.label_delays for evaluator in evaluators)):
             for frame in events:
                 delays.count(frame, labelled=False)
+        for one in joined:
+            self.reference.collect(one)
+        if self.releases and events:
+            self.releases.note(in_order(events))
         for needs_truth, frames in ((False, events), (True, labelled)):
             readers = [evaluator for evaluator in evaluators if evaluator.needs_truth == needs_truth]
-            if readers and frames:
-                frame = in_order(frames)
-                for evaluator in readers:
+            frame = in_order(frames) if readers and frames else None
+            for evaluator in readers:
+                self._offer_reference(evaluator, frame)
+                if frame is not None:
                     evaluator.fold(_since(frame, evaluator.added), arrival)
         for label_coverage in filter(None, (evaluator.coverage.labels for evaluator in evaluators)):
             for frame in events:
                 label_coverage.note_events(frame, arrival)
+
+    def _offer_reference(self, evaluator: ConstraintEvaluator, coming: Frame | None) -> None:
+        if wait := evaluator.reference:
+            labelled = evaluator.needs_truth
+            wait.offer(self.reference.revision(labelled), partial(self.reference.rows, labelled), coming)
+            if wait.overdue and coming is not None:  # These rows go uncounted, so none may be taken back.
+                evaluator.added = self.joiner.clock
+
+    def _note_troubles(self, transitions: list[Transition]) -> None:
+        if self.releases and self.source.version:
+            closed = [one.incident for one in transitions if one.event == "closed"]
+            self.releases.troubles = troubles([*self.incidents(), *closed], self.source.version)
 
     def _early_warnings(self) -> Iterator[HealthAlert]:
         """Unlike other health alerts, these carry the tick at which they began or ended, even in a replay."""
@@ -219,6 +260,7 @@ class SourcePipeline:
         findings += [
             *(Finding(cause, tuple(evaluators), text) for cause, text in self.joiner.problems(now).items()),
             *health_checks.silent_feeds(self.name, evaluators, now),
+            *health_checks.missing_reference(evaluators, self.reference.error),
             *health_checks.label_delays(evaluators),
             *health_checks.overflows(evaluators, now),
         ]

@@ -1,7 +1,7 @@
 """Runs a file of tests through the engine, and compares the results with their expectations."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cache, partial
 from pathlib import Path
@@ -26,14 +26,15 @@ class Result:
     failures: list[str]
 
 
-def run_file(path: Path) -> Iterator[Result]:
+def run_file(path: Path, adapted: Callable[[Config], Config] = lambda config: config) -> Iterator[Result]:
+    """`adapted` may change the rules once they are loaded."""
     document = Document(path)
     suite, problems = validate(Suite, document.data)
     for problem in problems:
         document.report(problem)
     document.raise_errors()
     assert suite is not None
-    config = load(path.parent / suite.rules, secrets=False)
+    config = adapted(load(path.parent / suite.rules, secrets=False))
     for index, test in enumerate(suite.tests):
         for problem in test.problems(config):
             document.report(problem, ("tests", index))

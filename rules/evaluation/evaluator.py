@@ -23,12 +23,14 @@ from rules.evaluation.example_ids import Examples
 from rules.evaluation.incidents import Incidents
 from rules.evaluation.label_delays import LabelDelays
 from rules.evaluation.missing_text import MissingTextReview
+from rules.evaluation.reference_wait import ReferenceWait
 from rules.evaluation.row_selection import RowSelection
 from rules.evaluation.series_expiry import SeriesExpiry
 from rules.evaluation.short_window import explained
 from rules.evaluation.statuses import StatusBuilder, with_burst
 from rules.model.constraint import Bounded, Constraint
 from rules.model.evidence import Change, Climb, Context, Rows
+from rules.model.releases import Releases
 from rules.model.slices import Slices
 from rules.model.verdicts import Incident, Status, Transition
 from rules.sequential.mean_inputs import some_rows
@@ -37,7 +39,14 @@ from rules.state import UNUSED, Columns, Parts, dump_all, load_all
 
 
 class ConstraintEvaluator:
-    def __init__(self, constraint: Constraint, schema: Schema, every: float, timed: bool) -> None:
+    def __init__(
+        self,
+        constraint: Constraint,
+        schema: Schema,
+        every: float,
+        timed: bool,
+        releases: Releases | None = None,
+    ) -> None:
         self.constraint = constraint
         self.identity = constraint.identity(schema)
         self.needs_truth = constraint.needs_truth(schema)
@@ -59,10 +68,17 @@ class ConstraintEvaluator:
             self.stale_after,
             self.label_delays,
             constraint.longest_reach(schema),
+            self.slices.values,
+            releases or Releases(),
         )
         self.evidence = constraint.evidence(self.context)
         self.retire_after = schema.retire_after or max(self.context.window, self.stale_after)
         self._selection = RowSelection(constraint, self.context, self.evidence, self.slices)
+        self.reference = (
+            ReferenceWait(self.context, self.evidence, self._selection, self.needs_truth)
+            if constraint.uses_reference
+            else None
+        )
         self._expiry = SeriesExpiry(constraint, self.context, self.evidence, self.slices, self.retire_after)
         self._reached = -np.inf  # the time of the last row or tick; sweeps before it have been made
         # A replay also judges at the sweeps within a batch. The next `judge` returns what they found.
@@ -103,6 +119,11 @@ class ConstraintEvaluator:
     def fold(self, frame: Frame, received: float | None) -> None:
         """Take in joined rows. Without `received`, each arrived when it became known."""
         frame = self._selection.relevant(frame)
+        if self.reference and not self.reference.over:
+            if len(frame):
+                self._note_arrival(numbers(frame, KNOWN)[-1] if received is None else received)
+            return
+        frame = self.reference.after_period(frame) if self.reference else frame
         if self.label_delays:
             self.label_delays.count(frame, labelled=True)
         if self.coverage.labels:
@@ -234,6 +255,8 @@ class ConstraintEvaluator:
 
     def status(self, now: float, ended: bool = False) -> list[Status]:
         """Every series that is not retired. Once a replay has `ended`, only unusable rows make one stale."""
+        if self.reference and not self.reference.over:
+            return [replace(self._statuses.without_series(0), details={"summary": self.reference.summary()})]
         series = np.setdiff1d(
             self.slices.all(), self._without_incident(now - self.slices.times["seen"] > self.retire_after)
         )
@@ -269,6 +292,7 @@ class ConstraintEvaluator:
             "feed": self._feed,
             "label_delays": self.label_delays or UNUSED,
             "coverage": self.coverage,
+            "reference": self.reference.state if self.reference else UNUSED,
         }
         return components | self._incidents.components()
 

@@ -49,12 +49,25 @@ class RowSelection:
         else:
             series = np.full(len(frame), -1)
             series[~shared] = self._slices.assign(frame.filter(~shared))
-        beyond = np.zeros(len(frame), bool)
-        for name, (low, high) in self._ranges.items():
-            beyond |= (numbers(frame, name) < low) | (numbers(frame, name) > high)
+        beyond = self._beyond(frame)
         tick = next_tick(numbers(frame, KNOWN), context.every) if context.timed else np.zeros(len(frame))
         sign = numbers(frame, SIGN) if SIGN in frame.column_names else np.ones(len(frame))
         return Rows(frame, series, numbers(frame, TIME), tick, sign, unsure, beyond, context.schema.version)
+
+    def reference_rows(self, frame: Frame) -> Rows:
+        """The rows of a reference that the constraint reads. They form no series, and have no tick."""
+        kept, unsure = self.evaluate_where(frame := self.relevant(frame))
+        if kept is not None:
+            frame, unsure = where(frame, kept), unsure[kept]
+        series, tick, sign = np.full(len(frame), -1), np.zeros(len(frame)), np.ones(len(frame))
+        version = self._context.schema.version
+        return Rows(frame, series, numbers(frame, TIME), tick, sign, unsure, self._beyond(frame), version)
+
+    def _beyond(self, frame: Frame) -> Mask:
+        beyond = np.zeros(len(frame), bool)
+        for name, (low, high) in self._ranges.items():
+            beyond |= (numbers(frame, name) < low) | (numbers(frame, name) > high)
+        return beyond
 
     def backfilled(self, rows: Rows) -> Mask:
         """The rows that were already outside the window when their series last had a live row.

@@ -125,6 +125,16 @@ class Constraint(Settings):
         """For how many seconds a retired slice keeps its slot, and so its share of the alpha."""
         return 0.0
 
+    @property
+    def uses_reference(self) -> bool:
+        """Whether it is compared with its source's `reference`. See `Evidence.take_reference`."""
+        return False
+
+    @property
+    def uses_releases(self) -> bool:
+        """Whether it is compared with an earlier version. See `Context.releases`."""
+        return False
+
     def is_rate(self, schema: Schema) -> bool:
         """Whether it measures how often something is true."""
         return False
@@ -198,7 +208,8 @@ class Constraint(Settings):
         names = self.names().union(*(expression.names for expression in self.by_expressions().values()))
         fields = {name: schema.all_fields[name] for name in names}
         truth = schema.truth if self.needs_truth(schema) else None
-        return identity(self, (self.kind, *self.measures), fields, self.slice_fields(schema), truth)
+        keys, reference = (self.kind, *self.measures), schema.reference if self.uses_reference else None
+        return identity(self, keys, fields, self.slice_fields(schema), truth, reference)
 
     def problems(self, schema: Schema) -> Iterator[Problem]:
         """The configuration errors that can only be found given the source's schema. A kind extends this."""

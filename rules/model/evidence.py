@@ -17,6 +17,7 @@ from rules.core.frame import ID, Floats, Frame, Ints, Mask
 from rules.model.blind_spots import Obstacle
 from rules.model.details import Details
 from rules.model.doubts import CLEAN, Doubts
+from rules.model.releases import Releases
 from rules.spec.expressions import Expression
 from rules.spec.schema import Schema
 from rules.state import Parts
@@ -52,6 +53,10 @@ class Context:
     """Only for labels under `sampling: random` or `weighted`."""
     longest: float = 0.0
     """How far back a series with little traffic may look, if that is further than the window."""
+    slice_of: Callable[[int], dict[str, str]] = lambda series: {}
+    """The values of a series' slice, by field."""
+    releases: Releases = field(default_factory=Releases)
+    """The order of the source's versions. It is kept only if a constraint `uses_releases`."""
 
     @property
     def correctable(self) -> float:
@@ -244,6 +249,13 @@ class Evidence(ABC):
     def looks_back(self) -> float:
         """How many seconds before a change its rows may lie. Used for changes that have no `Proof`."""
         return math.inf
+
+    def take_reference(self, rows: Rows) -> None:  # noqa: B027
+        """Summarise the source's reference, if the constraint `uses_reference`, and save that summary.
+
+        The rows passed `where`, are in the order of time, and have no series. This is called before the first
+        `fold`, and again with all rows whenever a reference that is a period gets more.
+        """
 
     def share_reference(self, other: Self) -> None:  # noqa: B027
         """Use the reference that other evidence of this constraint has learnt, if the kind has one."""

@@ -9,6 +9,7 @@ class HealthCause(StrEnum):
     # A source's data is missing or cannot be trusted.
     NO_DATA = "no_data"
     OVERFLOW = "overflow"
+    NO_REFERENCE = "no_reference"
     MAX_IDS = "max_ids"
     LABEL_DELAY = "label_delay"
     WRONG_PROBABILITY = "wrong_chance"

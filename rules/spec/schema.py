@@ -11,6 +11,7 @@ from pydantic import AfterValidator, BeforeValidator
 
 from rules.core.quantities import DAY, Duration, Number, Rate
 from rules.spec.expressions import Expression
+from rules.spec.reference import Reference
 from rules.spec.settings import Names, Problem, Settings, undeclared, unknown
 
 FieldType = Literal["number", "bool", "text"]
@@ -164,6 +165,8 @@ class Schema(Settings):
     fields: Fields = {}
     """What to read. Everything else is dropped, and never stored or logged."""
     truth: Truth | None = None
+    reference: Reference | None = None
+    """What `compared_with: reference` compares with: `{file: PATH}`, or `{from: TIME, to: TIME}`."""
     on_repeat: Literal["ignore", "replace", "merge"] = "ignore"
     """What a repeated id does."""
     complete_within: Duration | None = None
@@ -191,6 +194,10 @@ class Schema(Settings):
     @property
     def all_fields(self) -> dict[str, Field]:
         return self.event_fields | self.truth_fields
+
+    @property
+    def reference_name(self) -> str:
+        return f"the reference ({self.reference})" if self.reference else "the reference"
 
     @property
     def metrics(self) -> dict[str, Metric]:
@@ -222,6 +229,10 @@ class Schema(Settings):
                 "`on_repeat: merge` and `complete_within` go together",
                 depends_on=("on_repeat", "complete_within"),
             )
+        if self.reference:
+            yield from (problem.under("reference") for problem in self.reference.problems(self.timezone))
+            if self.reference.labels and not self.truth:
+                yield Problem(("reference", "labels"), "`labels` needs `truth`", depends_on=("truth",))
         if self.truth:
             if not self.id:
                 yield Problem(

@@ -23,6 +23,7 @@ def identity(
     fields: Mapping[str, Field],
     slices: Sequence[str],
     truth: Truth | None,
+    reference: Settings | None = None,
 ) -> str:
     """`keys` are those of the constraint that say what it measures, and `fields` those that it reads."""
     measured = {
@@ -30,6 +31,8 @@ def identity(
         "fields": {name: _block(field, _FIELD_KEYS) for name, field in fields.items()},
         "slices": slices,
     } | ({"truth": _block(truth, _TRUTH_KEYS)} if truth else {})
+    if reference:
+        measured["reference"] = _block(reference)
     return hashlib.sha256(json.dumps(measured, sort_keys=True, default=_plain).encode()).hexdigest()[:16]
 
 

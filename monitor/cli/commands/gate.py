@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from monitor.cli.inputs import Inputs, Labels
+from monitor.cli.inputs import Inputs, Labels, References
 from monitor.cli.options import DEFAULT_FILE, File, Json, slice_from
 from monitor.cli.output import COLOURS, print_json, say, say_prose
 
@@ -16,6 +16,7 @@ def gate(
     file: File = DEFAULT_FILE,
     inputs: Inputs = None,
     labels: Labels = None,
+    references: References = None,
     url: Annotated[
         str | None, typer.Option(help="Ask this daemon, in place of --input. Default: GUARDBAND_URL.")
     ] = None,
@@ -41,7 +42,7 @@ def gate(
     chosen, period = slice_from(slice), ""
     if not inputs:
         url = url or os.environ.get("GUARDBAND_URL")
-    if bool(url) == bool(inputs) or (wait and not url) or (labels and url):
+    if bool(url) == bool(inputs) or (wait and not url) or ((labels or references) and url):
         raise InputError("give either --input SOURCE=FILE, or --url URL with an optional --wait")
     if url:
         from monitor.cli.remote_gate import wait_for_gate
@@ -56,7 +57,7 @@ def gate(
         from monitor.engine import gate as judging
         from monitor.reports.replay_period import period_note
 
-        outcome = replay_files(file, inputs, labels)
+        outcome = replay_files(file, inputs, labels, references=references)
         result = judging.gate(outcome.config, outcome.statuses, chosen) | {"sources": outcome.sources}
         period = period_note(outcome)
     if json:

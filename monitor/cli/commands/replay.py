@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from monitor.cli.inputs import Inputs, Labels, files_by_source, progress_bar
+from monitor.cli.inputs import Inputs, Labels, References, files_by_source, given_references, progress_bar
 from monitor.cli.options import DEFAULT_FILE, All, File, Json
 from monitor.cli.output import print_json, say_prose
 
@@ -18,6 +18,7 @@ def replay(
     file: File = DEFAULT_FILE,
     inputs: Inputs = None,
     labels: Labels = None,
+    references: References = None,
     report: Annotated[Path | None, typer.Option(help="Also write a report, as one HTML file.")] = None,
     json: Json = False,
     everything: All = False,
@@ -26,9 +27,10 @@ def replay(
 
     Example: guardband replay rules.yaml --input chat=march.csv --labels chat=ratings.csv
     """
-    outcome = (
-        _replay_with_report(file, inputs, labels, report) if report else replay_files(file, inputs, labels)
-    )
+    if report:
+        outcome = _replay_with_report(file, inputs, labels, references, report)
+    else:
+        outcome = replay_files(file, inputs, labels, references=references)
     if json:
         print_json(outcome.as_json())
         return
@@ -44,27 +46,31 @@ def replay(
 
 
 def _replay_with_report(
-    file: Path, inputs: list[str] | None, labels: list[str] | None, out: Path
+    file: Path, inputs: list[str] | None, labels: list[str] | None, references: list[str] | None, out: Path
 ) -> "ReplayOutcome":
     from monitor.cli.commands.report import check_target, save
     from monitor.engine.history import Recording
     from monitor.web.report import replayed, report
 
     check_target(out)
-    outcome = replay_files(file, inputs, labels, history := Recording())
+    outcome = replay_files(file, inputs, labels, history := Recording(), references)
     names = ", ".join(Path(given.split("=", 1)[-1]).name for given in (*(inputs or ()), *(labels or ())))
     save(out, report(replayed(outcome, history), f"a replay of {names} under {file.name}"))
     return outcome
 
 
 def replay_files(
-    file: Path, inputs: list[str] | None, labels: list[str] | None, observer: "Observer | None" = None
+    file: Path,
+    inputs: list[str] | None,
+    labels: list[str] | None,
+    observer: "Observer | None" = None,
+    references: list[str] | None = None,
 ) -> "ReplayOutcome":
     from monitor.config import load
     from monitor.engine.replay_all import from_files, play
     from rules.core.errors import InputError
 
-    config = load(file, secrets=False)
+    config = given_references(load(file, secrets=False), references)
     if not inputs:
         raise InputError(f"name the events to judge, as in --input {next(iter(config.sources))}=events.csv")
     events, truth = files_by_source(config, inputs, "--input"), files_by_source(config, labels, "--labels")

@@ -1,23 +1,30 @@
 """`guardband test`."""
 
 from dataclasses import asdict
+from functools import partial
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
+from monitor.cli.inputs import References, given_references
 from monitor.cli.options import Json
 from monitor.cli.output import print_json, say
 
 
-def test(files: Annotated[list[Path], typer.Argument(help="Files of tests.")], json: Json = False) -> None:
+def test(
+    files: Annotated[list[Path], typer.Argument(help="Files of tests.")],
+    references: References = None,
+    json: Json = False,
+) -> None:
     """Run unit tests of the rules. Events go in, verdicts and actions are expected. Exits 1 if one fails.
 
     Example: guardband test guardband.test.yaml
     """
     from monitor.ruletests.running import run_file
 
-    results = [result for path in files for result in run_file(path)]
+    adapted = partial(given_references, given=references)
+    results = [result for path in files for result in run_file(path, adapted)]
     failed = sum(bool(result.failures) for result in results)
     if json:
         print_json({"passed": len(results) - failed, "failed": failed, "tests": list(map(asdict, results))})

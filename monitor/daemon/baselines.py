@@ -1,0 +1,41 @@
+"""What a source's pipeline needs from outside for `compared_with`: its reference's file, and the kills."""
+
+from contextlib import suppress
+
+from monitor.config import Config
+from monitor.engine.reference_files import read_reference
+from monitor.engine.source_pipeline import SourcePipeline
+from monitor.store.acting import switches
+from monitor.store.database import Database
+from rules.core.errors import InputError
+
+
+class BaselineSupply:
+    def __init__(self, database: Database) -> None:
+        self._database = database
+        self._failed: list[int] = []
+
+    def refresh(self, config: Config, pipeline: SourcePipeline) -> None:
+        """Call it before each round."""
+        if pipeline.reference.wants_file:
+            self._read_file(config, pipeline)
+        if pipeline.releases and (version := pipeline.source.version):
+            with self._database.read() as connection:
+                kills = switches.load(connection).values()
+            pipeline.releases.set_killed(
+                kill.slice[version] for kill in kills if kill.engaged and version in kill.slice
+            )
+
+    def _read_file(self, config: Config, pipeline: SourcePipeline) -> None:
+        """A file that cannot be read is tried again once it changes."""
+        setting, attempt = pipeline.source.reference, list[int]()
+        assert setting is not None
+        for name in filter(None, (setting.file, setting.labels)):
+            with suppress(OSError):
+                attempt.append((config.folder / name).stat().st_ctime_ns)
+        if attempt == self._failed and pipeline.reference.error:
+            return
+        try:
+            pipeline.reference.store_file(read_reference(config, pipeline.name))
+        except InputError as error:
+            pipeline.reference.error, self._failed = str(error), attempt

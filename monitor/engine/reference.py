@@ -1,0 +1,160 @@
+"""A source's stored reference: the rows of its file, or those that arrive for its period."""
+
+import io
+
+import numpy as np
+import pyarrow as pa
+from pyarrow import parquet
+
+from monitor.engine.join.columns import join_schema, keys, stacked
+from monitor.model.feeds import Joined, sorted_by
+from rules.core.frame import CHANCE, FLOOR, ID, SIGN, TIME, Frame, numbers, where, with_columns
+from rules.core.hashing import mixed
+from rules.spec.schema import Schema
+from rules.state import Parts, dump_all, load_all, pack_json, unpack_json
+
+MAX_ROWS = 1_000_000
+"""A larger reference is sampled at random."""
+
+_DRAW = "@draw"  # uniform from 0 to 1, and the same for a row and its corrections
+_SALT = 20
+
+
+class _Sample:
+    """Signed rows, of which a random share is kept that fits in `MAX_ROWS`.
+
+    They lie in chunks that at least halve in size, so that a tick saves little. A saved chunk stays encoded.
+    """
+
+    def __init__(self, source: Schema) -> None:
+        self._schema = join_schema(source.all_fields, ID, TIME, SIGN, CHANCE, FLOOR, _DRAW)
+        self._chunks: list[tuple[int, Frame | bytes]] = []
+        self._saved = 0  # how many chunks the store has
+        self.offered, self.share = 0, 1.0
+
+    def add(self, frame: Frame) -> None:
+        count, names = len(frame), frame.column_names
+        numbered = np.arange(self.offered, self.offered + count, dtype=np.uint64)
+        ids = keys(frame, ID) if ID in names else mixed(numbered)
+        defaults = {SIGN: 1.0, TIME: 0.0, CHANCE: 1.0, FLOOR: 1.0}
+        columns = {name: np.full(count, value) for name, value in defaults.items() if name not in names}
+        frame = with_columns(frame, columns | {ID: ids, _DRAW: mixed(ids, _SALT) / 2.0**64})
+        self.offered += count
+        frames = [where(frame, numbers(frame, _DRAW) <= self.share)]
+        total = len(frames[0]) + sum(rows for rows, _ in self._chunks)
+        while self._chunks and (total > MAX_ROWS or self._chunks[-1][0] < 2 * sum(map(len, frames))):
+            frames.insert(0, _decoded(self._chunks.pop()[1]))
+        frame = stacked(frames, self._schema)
+        if total > MAX_ROWS:
+            self.share *= 0.9 * MAX_ROWS / total
+            frame = where(frame, numbers(frame, _DRAW) <= self.share)
+        self._chunks.append((len(frame), frame))
+
+    def clear(self) -> None:
+        self._chunks, self.share = [], 1.0
+
+    def rows(self) -> Frame:
+        """The rows that stand once corrections are applied, in the order of time."""
+        frame = stacked((_decoded(chunk) for _, chunk in self._chunks), self._schema)
+        if (numbers(frame, SIGN) < 0).any():
+            newest = len(frame) - 1 - np.unique(keys(frame, ID)[::-1], return_index=True)[1]
+            frame = frame.take(np.sort(newest[numbers(frame, SIGN)[newest] > 0]))
+        return sorted_by(frame, TIME)
+
+    def dump(self) -> Parts:
+        parts: Parts = dict.fromkeys(map(str, range(len(self._chunks), self._saved)))
+        for index, (rows, chunk) in enumerate(self._chunks):
+            if not isinstance(chunk, bytes):
+                parts[str(index)] = blob = _encoded(chunk)
+                self._chunks[index] = rows, blob
+        self._saved = len(self._chunks)
+        return parts
+
+    def load(self, parts: dict[str, bytes]) -> None:
+        blobs = [parts[str(index)] for index in range(len(parts))]
+        self._chunks = [(parquet.read_metadata(pa.BufferReader(blob)).num_rows, blob) for blob in blobs]
+        self._saved = len(blobs)
+
+
+def _encoded(frame: Frame) -> bytes:
+    parquet.write_table(frame, sink := io.BytesIO(), compression="zstd")
+    return sink.getvalue()
+
+
+def _decoded(chunk: Frame | bytes) -> Frame:
+    return parquet.ParquetFile(pa.BufferReader(chunk)).read() if isinstance(chunk, bytes) else chunk
+
+
+class StoredReference:
+    """Only the replica that evaluates a source loads it. Constraints save what they derive from it."""
+
+    def __init__(self, source: Schema) -> None:
+        self._source, self._setting = source, source.reference
+        self._period = source.reference.period(source.timezone) if source.reference else None
+        self._samples = {"events": _Sample(source), "labelled": _Sample(source)}
+        self._file_fields: dict[str, list[str | None]] | None = None  # as declared when the file was read
+        self._saved, self._deleted = b"", Parts()
+        self.error: str | None = None
+        """Why its file could not be read."""
+
+    @property
+    def wants_file(self) -> bool:
+        """Whether the file has yet to be read, or was read without a field that is now declared."""
+        stored = self._file_fields
+        complete = stored is not None and all(stored.get(k) == v for k, v in self._fields().items())
+        return bool(self._setting and self._setting.file) and not complete
+
+    def store_file(self, frame: Frame) -> None:
+        self._samples["events"].clear()
+        self._samples["events"].add(frame)
+        self._file_fields, self.error = self._fields(), None
+
+    def collect(self, joined: Joined) -> None:
+        """Keep the rows whose events lie in the period."""
+        if not self._period:
+            return
+        for name, frame in (("events", joined.events), ("labelled", joined.labelled)):
+            if frame is not None and len(frame):
+                time = numbers(frame, TIME)
+                if (inside := (time >= self._period[0]) & (time < self._period[1])).any():
+                    self._samples[name].add(where(frame, inside))
+
+    def revision(self, labelled: bool) -> int:
+        """It is 0 without a reference, and grows when a period gets more rows."""
+        offered = self._sample(labelled).offered
+        return offered if self._period else min(offered, 1)
+
+    def rows(self, labelled: bool) -> Frame:
+        return self._sample(labelled).rows()
+
+    def dump(self) -> Parts:
+        parts, self._deleted = self._deleted | dump_all(**self._samples), {}
+        counts = {name: [sample.offered, sample.share] for name, sample in self._samples.items()}
+        state = pack_json(setting=self._key(), fields=self._file_fields, counts=counts)
+        if self._setting and state != self._saved:
+            parts["state"] = self._saved = state
+        return parts
+
+    def load(self, parts: dict[str, bytes]) -> None:
+        """Resume. What was stored for another file or period is deleted."""
+        if not parts:
+            return
+        state = unpack_json(parts["state"], "setting", "fields", "counts")
+        if state["setting"] != self._key():
+            self._deleted = dict.fromkeys(parts)
+            return
+        self._saved, self._file_fields = parts["state"], state["fields"]
+        load_all({name: blob for name, blob in parts.items() if name != "state"}, **self._samples)
+        for name, sample in self._samples.items():
+            sample.offered, sample.share = state["counts"][name]
+
+    def _sample(self, labelled: bool) -> _Sample:
+        """A file's rows hold their truth, and so serve both."""
+        return self._samples["labelled" if labelled and self._period else "events"]
+
+    def _key(self) -> list[str | None] | None:
+        setting = self._setting
+        return [setting.file, setting.labels, setting.from_, setting.to] if setting else None
+
+    def _fields(self) -> dict[str, list[str | None]]:
+        return {name: [field.type, field.from_] for name, field in self._source.all_fields.items()}

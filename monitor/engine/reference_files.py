@@ -1,0 +1,115 @@
+"""Reads a reference from files, or from batches that the caller has."""
+
+from collections.abc import Iterable, Mapping
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from connectors.decode.chunks import FilePosition
+from connectors.decode.columns import field_columns
+from connectors.decode.formats import opened
+from connectors.decode.typed_frames import merged
+from connectors.decode.whole_file import read_file
+from connectors.source import Batch, Source
+from monitor.config import Config
+from monitor.engine.join.event_timelines import LABELLED
+from monitor.engine.join.missing_labels import completed, label_fields
+from rules.core.errors import InputError
+from rules.core.frame import ID, TIME, Frame, present, where, with_columns
+from rules.model.comparison import no_reference
+from rules.model.constraint import Constraint
+from rules.spec.reference import Reference
+
+_HEAD = 1 << 16  # the bytes that show whether a file has times
+_MOST_REJECTED = 0.01
+
+
+def with_references(config: Config, files: Mapping[str, str]) -> Config:
+    """The config with these files in place of the sources' own `reference`."""
+    sources = {
+        name: source.model_copy(update={"reference": Reference.model_validate({"file": files[name]})})
+        if name in files
+        else source
+        for name, source in config.sources.items()
+    }
+    return config.model_copy(update={"sources": sources})
+
+
+def needed_reference(config: Config, name: str) -> Frame | None:
+    """For a replay, the rows of a source's reference, if that is a file and a constraint reads it."""
+    readers, setting = _readers(config, name), config.sources[name].reference
+    if readers and not setting:
+        raise InputError(f"{no_reference(readers[0])}, or give --reference {name}=FILE")
+    return read_reference(config, name) if readers and setting and setting.file else None
+
+
+def read_reference(config: Config, name: str) -> Frame:
+    """The rows of a source's `reference.file`."""
+    source = config.sources[name]
+    assert source.reference and source.reference.file
+    path, labels = config.folder / source.reference.file, source.reference.labels
+    try:
+        with opened(path) as file:
+            first = next(file.pieces(source, FilePosition(), _HEAD), None)
+            as_read = source.for_reference(first.cells().columns if first else ())
+        if not labels:
+            return reference_rows(config, name, read_file(path, as_read))
+        events = _whole(read_file(path, as_read.model_copy(update={"id": source.id})))
+        feed = source.labels().for_reference().model_copy(update={"id": source.id})
+        answers = _whole(read_file(config.folder / labels, feed))
+        return reference_rows(config, name, [_with_labels(events, answers, list(source.truth_fields))])
+    except InputError as error:
+        raise InputError(f"the reference of source {name}, {source.reference}: {error}") from None
+
+
+def reference_rows(config: Config, name: str, batches: Iterable[Batch]) -> Frame:
+    """Batches that were typed with `for_reference`, as one frame whose truth is as the join would give it."""
+    source, frame = config.sources[name], _whole(batches).frame
+    frame = frame.select([column for column in (*source.all_fields, TIME) if column in frame.column_names])
+    assumed = source.truth.otherwise if source.truth else {}
+    for rule in _readers(config, name):
+        for field in sorted(rule.columns(source) - {source.version, *assumed}):
+            if frame[field].null_count == len(frame):
+                raise InputError(
+                    f"it has no values in column {field_columns(source)[field]!r}, which {rule.name} needs"
+                )
+    return _with_truth(frame, source) if source.truth else frame
+
+
+def _whole(batches: Iterable[Batch]) -> Batch:
+    """A few rows may be rejected. More would leave a reference that is not the one intended."""
+    whole = merged(batches) if (batches := list(batches)) else Batch(pa.table({}))
+    if whole.rejected > _MOST_REJECTED * len(whole.frame):
+        raise InputError(f"{whole.rejected:,} of its rows cannot be read, as in {whole.reasons[0]}")
+    if not len(whole.frame):
+        raise InputError("it has no rows")
+    return whole
+
+
+def _readers(config: Config, name: str) -> list[Constraint]:
+    return [rule for rule in config.constraints if rule.source == name and rule.uses_reference]
+
+
+def _with_labels(events: Batch, labels: Batch, fields: list[str]) -> Batch:
+    """An event's last label counts."""
+    newest_first = labels.frame.take(np.arange(len(labels.frame))[::-1])
+    found = pc.index_in(events.frame[ID], newest_first[ID])
+    columns = {name: pc.coalesce(newest_first[name].take(found), events.frame[name]) for name in fields}
+    return Batch(with_columns(events.frame, columns))
+
+
+def _with_truth(frame: Frame, source: Source) -> Frame:
+    """Fill in `otherwise` and the chances. A file that gives no chances was labelled whole or at random."""
+    truth = source.truth
+    assert truth is not None
+    labelled = np.any([present(frame, name) for name in label_fields(truth)], axis=0)
+    has_chances = truth.probability and present(frame, truth.probability).any()
+    if truth.sampling != "outcome" and not has_chances:
+        return frame
+    counts = labelled | (truth.sampling == "outcome")
+    if truth.where:
+        counts &= truth.where.evaluate(frame, source.version) != 0
+    filled = completed(with_columns(where(frame, counts), {LABELLED: 1.0 * labelled[counts]}), truth)
+    others = where(frame, ~counts).drop_columns(label_fields(truth))
+    return pa.concat_tables([filled, others], promote_options="default")

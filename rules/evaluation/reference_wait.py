@@ -1,0 +1,57 @@
+"""Holds back a constraint's rows until it has its reference, and says why it has none."""
+
+from collections.abc import Callable
+
+from rules.core.frame import TIME, Frame, numbers, where
+from rules.evaluation.row_selection import RowSelection
+from rules.model.evidence import Context, Evidence
+from rules.state import Columns
+
+
+class ReferenceWait:
+    def __init__(self, context: Context, evidence: Evidence, selection: RowSelection, labelled: bool) -> None:
+        self._schema, self._evidence, self._selection = context.schema, evidence, selection
+        self._awaited = "labelled events" if labelled else "events"
+        setting = context.schema.reference
+        self._period = setting.period(context.schema.timezone) if setting else None
+        self.state = Columns(
+            revision=0,  # that of the reference which the evidence has; 0 for none
+            passed=0,  # whether a row from after the period has come
+        )
+        self.state.reserve(0)
+
+    @property
+    def over(self) -> bool:
+        return bool(self.state["revision"][0])
+
+    @property
+    def overdue(self) -> bool:
+        """Whether events are going unjudged that should have been compared."""
+        return not self.over and (not self._period or bool(self.state["passed"][0]))
+
+    def after_period(self, frame: Frame) -> Frame:
+        """The rows that are to be compared with the reference."""
+        return where(frame, numbers(frame, TIME) >= self._period[1]) if self._period else frame
+
+    def offer(self, revision: int, rows: Callable[[], Frame], coming: Frame | None = None) -> None:
+        """Give the evidence the reference, if it is new and any period has passed.
+
+        `coming` holds the rows that are about to be folded.
+        """
+        if coming is not None and not self.state["passed"][0]:
+            self.state["passed"][0] = len(self.after_period(self._selection.relevant(coming))) > 0
+        if (
+            revision
+            and revision != self.state["revision"][0]
+            and (self.state["passed"][0] or not self._period)
+        ):
+            self._evidence.take_reference(self._selection.reference_rows(rows()))
+            self.state["revision"][0] = revision
+
+    def summary(self) -> str:
+        name = self._schema.reference_name
+        if not self._period:
+            return f"Nothing is judged, since {name} has not been read."
+        if self.overdue:
+            return f"Nothing is judged, since {name} holds no {self._awaited}."
+        return f"Collecting {name}. Only later events are judged."

@@ -1,0 +1,155 @@
+"""The order in which a source's versions were released, for `compared_with: previous_version`."""
+
+import math
+import re
+from collections.abc import Iterable
+from dataclasses import asdict, dataclass
+from typing import TYPE_CHECKING, NamedTuple
+
+import numpy as np
+
+from rules.core.frame import TIME, Floats, Frame, Ints, Mask, numbers
+from rules.core.quantities import MINUTE
+from rules.model.slices import slice_keys
+from rules.spec.schema import Schema
+from rules.state import Parts, check_names, pack_json, unpack_json
+
+if TYPE_CHECKING:
+    from rules.model.verdicts import Incident
+
+MOST_VERSIONS = 200
+_MOST_PREDECESSORS = 8
+_SERVING = 200  # a version is serving if it had one of this many latest events
+_FEW_EVENTS = 20
+# Two versions began together if the first has few events yet, or is this young and has no more than these.
+_YOUNG, _YOUNG_EVENTS = 15 * MINUTE, 1000
+
+
+@dataclass
+class _Version:
+    first: int
+    last: int
+    """With `first`: the numbers of its first and last event, among all of the source's."""
+    events: int
+    began: float
+    predecessors: list[str]
+
+
+class Trouble(NamedTuple):
+    """The ticks during which a version had an open incident."""
+
+    version: str
+    constraint: str
+    opened: float
+    closed: float
+
+
+def troubles(incidents: Iterable["Incident"], version: str) -> list[Trouble]:
+    """`version` is the source's field."""
+    return [
+        Trouble(one.slice[version], one.name, one.opened_at or 0.0, one.closed_at or math.inf)
+        for one in incidents
+        if version in one.slice
+    ]
+
+
+class Releases:
+    def __init__(self, schema: Schema | None = None, timed: bool = True) -> None:
+        self._field = {schema.version: schema.all_fields[schema.version]} if schema and schema.version else {}
+        self._timed = timed
+        self._versions: dict[str, _Version] = {}
+        self._events, self._killed, self._changed = 0, list[str](), False
+        self.troubles: list[Trouble] = []
+        """The open incidents, and those that closed during the ticks that are being judged."""
+
+    def predecessors(self, version: str) -> list[str]:
+        """The versions that served before this one, the nearest first. The first version has none."""
+        return self._versions[version].predecessors if version in self._versions else []
+
+    def is_first(self, version: str) -> bool:
+        return version in self._versions and not self._versions[version].predecessors
+
+    def unfit(self, version: str, ticks: Floats, besides: str) -> Mask:
+        """The ticks at which a version is killed, or in an incident of any constraint but `besides`."""
+        unfit = np.full(ticks.shape, version in self._killed)
+        for one in self.troubles:
+            if one.version == version and one.constraint != besides:
+                unfit |= (ticks >= one.opened) & (ticks < one.closed)
+        return unfit
+
+    def needed(self) -> set[str]:
+        """The versions that one which served lately, or the next one, may be compared with."""
+        latest = sorted(self._versions, key=lambda name: -self._versions[name].last)[:_MOST_PREDECESSORS]
+        return {*latest, *(earlier for name in latest for earlier in self.predecessors(name))}
+
+    def set_killed(self, versions: Iterable[str]) -> None:
+        if (killed := sorted(set(versions))) != self._killed:
+            self._killed, self._changed = killed, True
+
+    def note(self, events: Frame) -> None:
+        """Take in events, in the order in which they became known."""
+        codes, keys = slice_keys(events, self._field)
+        names, done = [key[0] for key in keys], 0
+        new = [code for code, name in enumerate(names) if name and name not in self._versions]
+        for code in new[:MOST_VERSIONS]:
+            row = int(np.argmax(codes == code))
+            self._count(codes[done:row], names)
+            self._release(names[code], float(numbers(events, TIME)[row]))
+            done = row
+        self._count(codes[done:], names)
+
+    def _count(self, codes: Ints, names: list[str]) -> None:
+        counts, last = np.bincount(codes, minlength=len(names)), np.zeros(len(names), np.int64)
+        np.maximum.at(last, codes, np.arange(len(codes)))
+        for code in np.flatnonzero(counts).tolist():
+            if known := self._versions.get(names[code]):
+                known.events += int(counts[code])
+                known.last = self._events + int(last[code])
+        self._events += len(codes)
+        self._changed |= bool(len(codes))
+
+    def _release(self, name: str, time: float) -> None:
+        """Rank the versions so far. Of those that began together with this one, the names give the order."""
+        versions, now = self._versions, self._events
+
+        def serving(one: _Version) -> bool:
+            return now - one.last <= _SERVING
+
+        def just_began(one: _Version) -> bool:
+            young = self._timed and time - one.began < _YOUNG and one.events < _YOUNG_EVENTS
+            return young or (one.events < _FEW_EVENTS and now - one.first <= _SERVING)
+
+        def nearness(other: str) -> tuple[bool, bool, int]:
+            one = versions[other]
+            stray = one.events < _FEW_EVENTS and not just_began(one)
+            return not stray, serving(one), one.first if serving(one) else one.last
+
+        together = sorted((other for other, one in versions.items() if just_began(one)), key=_natural)
+        for later in (other for other in together if _natural(other) > _natural(name)):
+            own = versions[later].predecessors
+            between = [other for other in own if other in together and _natural(other) > _natural(name)]
+            own[:] = [*between, name, *(other for other in own if other not in between)][:_MOST_PREDECESSORS]
+        earlier = [other for other in reversed(together) if _natural(other) < _natural(name)]
+        earlier += sorted(versions.keys() - set(together), key=nearness, reverse=True)
+        if len(versions) >= MOST_VERSIONS:
+            del versions[min(versions, key=lambda other: versions[other].last)]
+        versions[name] = _Version(now, now, 0, time, earlier[:_MOST_PREDECESSORS])
+
+    def dump(self) -> Parts:
+        changed, self._changed = self._changed, False
+        if not changed:
+            return {}
+        versions = {name: asdict(one) for name, one in self._versions.items()}
+        return {"all": pack_json(events=self._events, versions=versions, killed=self._killed)}
+
+    def load(self, parts: dict[str, bytes]) -> None:
+        check_names("part", parts, (), ["all"])
+        if parts:
+            saved = unpack_json(parts["all"], "events", "versions", "killed")
+            self._events, self._killed = saved["events"], saved["killed"]
+            self._versions = {name: _Version(**one) for name, one in saved["versions"].items()}
+
+
+def _natural(name: str) -> list[tuple[int, str]]:
+    """A sort key by which v9 comes before v10."""
+    return [(len(part) * part.isdigit(), part) for part in re.split(r"([0-9]+)", name)]
