@@ -1,8 +1,8 @@
 """`advise` on a million rows with continuous scores, against reading them; and the drift warning.
 
 The rows have two groups, and are held to a gap in false positive rates and to a recall. Reading is timed in
-this process with `read_file`, and as a command with a fresh interpreter that does no more
-than that. `advise` is timed both ways too, reading included. Each time is the least CPU time of three runs.
+this process, and as a command in a fresh interpreter that only reads the file. `advise` is timed both ways
+too, reading included. Each time is the least CPU time of three runs.
 
 The drift warning is simulated through the engine: a limit of 2%, 20 events a minute, a week at 1.5% and then
 a day at 3%; and whole months at 1.5%.
@@ -63,7 +63,8 @@ def _speed(count: int) -> list[Figure]:
         command = [str(Path(sys.executable).with_name("guardband")), "advise", str(rules), f"--input={rows}"]
         command += [f"--{option}={value}" for option, value in asked.items()]
         reading = (
-            "import sys, pathlib; from connectors.files import read_file; from monitor.config import load; "
+            f"import sys, pathlib; from {read_file.__module__} import read_file; "
+            f"from {load.__module__} import load; "
             "rules, rows = map(pathlib.Path, sys.argv[1:]); "
             "list(read_file(rows, load(rules, secrets=False).sources['s']))"
         )

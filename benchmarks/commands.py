@@ -2,8 +2,8 @@
 
 The size is a daemon's number of slices. Each has 30 events, and one in ten is violated and waits for its kill
 to be approved. A tenth as many audits go to a sheet and back. The file for `check` has a fiftieth as many
-constraints, and `plan` simulates a tenth of those. Work grows no faster than its job if ten times the size
-takes at most ten times as long.
+constraints, and `plan` simulates a tenth of those. The target `10x` means that ten times the size may
+take at most ten times as long.
 """
 
 import tempfile

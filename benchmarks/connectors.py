@@ -2,7 +2,7 @@
 
 Each figure is the best of three whole reads, from the source to typed frames with their cursors. It is the
 CPU time of the reading thread, since the servers run in this process or beside it; `file` and `kafka` are
-timed by the clock, since their libraries work on threads of their own. The yardsticks take turns with the
+timed by the clock, since their libraries work on threads of their own. The baselines take turns with the
 connector: for `sql`, the driver's `execute` and `fetchall` of the same rows, and for `scrape`,
 prometheus-client's parser on the same page. Kafka is librdkafka's mock cluster. Prometheus and MLflow are
 replies prepared beforehand, so only guardband's side is timed, less the HTTP exchange, which has a thread

@@ -6,8 +6,8 @@ mean over the six. The oracle is a CUSUM that is told the new rate and looks aft
 single window (the best of eight lengths, checked each minute) have thresholds tuned on 10,000 simulated
 months at the limit. False alarms are the share of 200 further months at the limit that raise any alert.
 
-guardband's ratio is good to about 0.01. The spacing of its starts and the weights of its bets were chosen
-with this setting in view, so expect a higher ratio for a rise in the odds of under a tenth.
+guardband's ratio is accurate to about 0.01. The start times of its spans and the weights of its betting
+fractions were chosen for this setting, so expect a higher ratio where the odds rise by less than a tenth.
 """
 
 from pathlib import Path

@@ -2,7 +2,7 @@
 
 Ingest is the workload of `benchmarks.ingest`, posted to the replica that does not judge it, and timed to the
 last acknowledgement. The server runs without fsync, so this is guardband's cost and not the disk's. Failover
-runs from `kill -9` of the holder until the other replica has committed a tick.
+runs from `kill -9` of the replica that holds the source's lease until the other has committed a tick.
 """
 
 import tempfile
@@ -34,7 +34,10 @@ def measure(quick: bool) -> list[Figure]:
     return [
         Figure("One replica's ingest into PostgreSQL, in batches of 1,000", f"{rate:,.0f} events/s"),
         Figure(
-            "Failover after `kill -9` of a source's holder", f"{seconds:.0f} s", "under 30 s", seconds < 30
+            "Failover after `kill -9` of the replica that judges a source",
+            f"{seconds:.0f} s",
+            "under 30 s",
+            seconds < 30,
         ),
     ]
 

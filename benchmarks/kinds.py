@@ -1,11 +1,11 @@
 """Every kind through `guardband replay` at the default 15 s ticks, on a usual size and on ten times that, as
 whole processes; and one tick of the daemon's engine over 10,000 series, with the saving of its state.
 
-The events are not workload W: their values are skewed, one version goes bad halfway, and they carry ids.
-Work grows no faster than its job if ten times the events take at most ten times as long.
+The events have skewed values and carry ids, and one version goes bad halfway. The target `10x` means that ten
+times the events may take at most ten times as long.
 
-A tick's cost follows the size of the state. A number's tally has 37 columns where a rate's has 5, and `unit`
-and `divergence` each keep two such ledgers.
+A tick's cost follows the size of the state. Each time bucket holds 37 sums for a number and 5 for a rate.
+`unit` and `divergence` each keep two sets of such buckets.
 """
 
 import tempfile

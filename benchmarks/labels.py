@@ -1,9 +1,9 @@
 """A million labels joined to ten million stored events, beside ingesting a million events.
 
-One live lane with a constraint on the events and one on their truth takes rounds of 100,000 rows. Each round
-is typed from raw columns, joined, judged and saved as the daemon would save it; HTTP and the store's own
-writes are left out. The labels name events picked at random from all that are stored. Times are CPU times,
-and that of the events is the mean over all of them, so the merges of the index are in it.
+One source's pipeline, with a constraint on the events and one on their truth, takes rounds of 100,000 rows.
+Each round is typed from raw columns, joined, judged and saved as the daemon would save it; HTTP and the
+store's own writes are left out. The labels name events picked at random from all that are stored. Times are
+CPU times. The time for events is the mean over all of them, so it includes the merging of the index of ids.
 """
 
 import time

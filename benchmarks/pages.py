@@ -7,7 +7,7 @@ A page's time is the median of several requests. Each follows a tick that judged
 computing the bounds of all series; "again" is the next request within the same tick.
 
 Ingest is posts of 1,000 events from four clients, as fast as the daemon takes them, while all 10,000 series
-get an event at every tick. Spells with and without an open overview alternate. One refresh is too small to
+get an event at every tick. Periods with and without an open overview alternate. One refresh is too small to
 show in a rate, so here the overview is refreshed at every tick; the loss is then scaled to the pace that the
 page really keeps. It is given in events a second, and in events for each second of the daemon's CPU, which
 a busy machine disturbs less. The greater of the two must meet the target.
@@ -135,9 +135,9 @@ def measure(quick: bool) -> list[Figure]:
                 first[name].append(timed(d, paths[name]))
                 again[name].append(timed(d, paths[name]))
         bodies = numbered(1_000, 10**6)
-        spells = np.zeros((2, 3))
+        totals = np.zeros((2, 3))
         for watched in [0, 1] if quick else [0, 1, 1, 0] * 2:
-            spells[watched] += ingest(d, bodies, slices, watched)
+            totals[watched] += ingest(d, bodies, slices, watched)
 
     def median(runs, part=0):
         return statistics.median(run[part] for run in runs)
@@ -146,7 +146,7 @@ def measure(quick: bool) -> list[Figure]:
         return ", ".join(f"{name} {median(runs, part) * 1e3:.0f}" for name, runs in first.items())
 
     met = max(map(median, first.values())) < 0.5
-    alone, watched = spells[:, :1] / spells[:, 1:]
+    alone, watched = totals[:, :1] / totals[:, 1:]
     lost = 1 - watched / alone
     share = max(0, *lost) * min(1, TICK / refresh)
     return [

@@ -1,4 +1,6 @@
-"""`replay` of workload W beside its peers, as whole processes: the median of three runs after a warm one.
+"""`replay` beside its peers, as whole processes: the median of three runs after a warm one.
+
+The input is a CSV file of a classifier's events over 100 hours, with calibrated scores and four groups.
 
 Each peer computes, for every hour, the positive rate, the accuracy and four groups' false positive rates,
 and compares them with limits. guardband does the same and also gives bounds. Each peer is installed in an

@@ -1,4 +1,4 @@
-"""Workload W: a classifier's events over 100 hours, with calibrated scores and four groups."""
+"""The replay workload: a classifier's events over 100 hours, with calibrated scores and four groups."""
 
 from pathlib import Path
 

@@ -1,4 +1,4 @@
-"""Workload W in Evidently, in its quickest form: one report an hour, with every rate as a column's mean."""
+"""The replay workload in Evidently, in its quickest form: hourly reports, with each rate a column's mean."""
 
 import sys
 

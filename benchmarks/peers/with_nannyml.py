@@ -1,4 +1,4 @@
-"""Workload W in NannyML. It cannot group, so each group's specificity takes a calculator of its own."""
+"""The replay workload in NannyML. It cannot group, so each group's specificity takes its own calculator."""
 
 import sys
 

@@ -1,4 +1,4 @@
-"""Workload W in river: a stream in constant memory, with fresh metrics each hour."""
+"""The replay workload in river: a stream in constant memory, with fresh metrics each hour."""
 
 import csv
 import sys
