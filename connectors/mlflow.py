@@ -83,7 +83,7 @@ class _Position(NamedTuple):
     """How many of that page's points lay at or before `last`. If there are more now, they came late."""
 
 
-class _Page(NamedTuple):
+class _HistoryPage(NamedTuple):
     points: list[_Point]
     position: _Position
     has_more: bool
@@ -174,7 +174,7 @@ class MlflowReader(Reader):
             late += [Broken(f"a point of {key!r} is stamped earlier than one that was already read")] * missed
         return list(heapq.merge(*taken, key=lambda point: point[:2])), positions, horizon is not None, late
 
-    def _history(self, run: str, key: str, position: _Position) -> _Page:
+    def _history(self, run: str, key: str, position: _Position) -> _HistoryPage:
         """The first page that has points after this position, or else the last."""
         token, behind, followed = position.token, 0, set()
         while True:
@@ -189,7 +189,7 @@ class MlflowReader(Reader):
             next_token = page.get("next_page_token")
             if points or not next_token:
                 late = 0 if position.passed is None else max(behind - position.passed, 0)
-                return _Page(points, _Position(token, position.last, passed), bool(next_token), late)
+                return _HistoryPage(points, _Position(token, position.last, passed), bool(next_token), late)
             if next_token in followed:
                 raise SourceError(f"MLflow's pages lead in a circle for the metric {key!r}")
             followed.add(token := next_token)

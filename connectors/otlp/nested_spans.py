@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator
 
 from xxhash import xxh3_64_digest
 
-from connectors.otlp.calls import RESPONSE_ID, digest
+from connectors.otlp.call_ids import RESPONSE_ID, digest
 from connectors.otlp.flat_record import Record
 from connectors.otlp.settings import Otlp
 

@@ -7,7 +7,7 @@ from connectors.decode.cells import as_text
 from connectors.decode.columns import Broken, field_columns, folded, roots, wanted
 from connectors.decode.typed_frames import typed_records
 from connectors.ignored_records import Ignored, shortlist
-from connectors.otlp.calls import RESPONSE_ID, ResponseIds
+from connectors.otlp.call_ids import RESPONSE_ID, ResponseIds
 from connectors.otlp.flat_record import Record
 from connectors.otlp.nested_spans import Claim, duplicate_spans
 from connectors.otlp.settings import EVALUATION, Otlp

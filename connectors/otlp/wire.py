@@ -15,7 +15,7 @@ from opentelemetry.proto.collector.trace.v1 import trace_service_pb2 as traces
 from xxhash import xxh3_128_digest, xxh3_128_hexdigest
 
 from connectors.decode.http_body import MAX_EVENTS, MAX_PARTS, TooLarge, check_count, unpacked
-from connectors.otlp.calls import RESPONSE_ID
+from connectors.otlp.call_ids import RESPONSE_ID
 from connectors.otlp.flat_record import Record
 from connectors.otlp.json_encoding import arguments
 from connectors.otlp.settings import Signal

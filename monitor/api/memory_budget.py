@@ -59,11 +59,11 @@ async def read_batches(request: Request, parse: Callable[[bytes], list[Batch]]) 
     if body.startswith(GZIP):  # A gzip stream ends with the size of its content.
         reservation.reserve(min(int.from_bytes(body[-4:], "little"), MAX_BODY))
 
-    def parse_if_room() -> list[Batch]:
+    def parse_within_budget() -> list[Batch]:
         reservation.check(reservation.size)
         return parse(body)
 
-    batches = await asyncio.get_running_loop().run_in_executor(_READERS, parse_if_room)
+    batches = await asyncio.get_running_loop().run_in_executor(_READERS, parse_within_budget)
     # A parsed post is kept even past the limit. Otherwise, large posts could all refuse each other for ever.
     reservation.force(sum(batch.frame.nbytes for batch in batches))
     return batches

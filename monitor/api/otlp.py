@@ -7,7 +7,7 @@ from sqlalchemy.exc import SQLAlchemyError
 from starlette.exceptions import HTTPException
 
 from connectors.decode.http_body import TooLarge, UnsupportedType
-from connectors.otlp.calls import ResponseIds
+from connectors.otlp.call_ids import ResponseIds
 from connectors.otlp.records import events
 from connectors.otlp.settings import NEEDS_EXTRA, Otlp, Signal
 from connectors.source import Batch

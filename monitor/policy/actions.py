@@ -24,7 +24,7 @@ if TYPE_CHECKING:
     from monitor.config import Config
 
 
-class IncidentChanges(NamedTuple):
+class ChangedIncidents(NamedTuple):
     """Incidents' keys, in the order of their transitions. One that closed is in neither other list."""
 
     opened: list[str]
@@ -39,7 +39,7 @@ class ActionPolicy:
         self._config, self._state, self._effects, self._now = config, state, effects, now
         self._switches = SwitchTransitions(config, state, effects, now)
 
-    def record(self, transitions: Sequence[Transition]) -> IncidentChanges:
+    def record(self, transitions: Sequence[Transition]) -> ChangedIncidents:
         """Update the incidents with an evaluator's new evidence, and keep the actions taken so far."""
         incidents = self._state.incidents
         for transition in transitions:
@@ -54,7 +54,7 @@ class ActionPolicy:
         # A request for approval is withdrawn when its last incident closes. An engaged switch stays engaged.
         for kill in list(self._state.kills.values()):
             self._detach(kill, set(closed), "its incidents have closed", keep_if_empty=kill.engaged)
-        return IncidentChanges(
+        return ChangedIncidents(
             opened=[key for key in keys("opened") if incidents[key].open],
             worse=[key for key in keys("worse") if incidents[key].open],
             closed=closed,

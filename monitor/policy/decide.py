@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 from monitor.model.acting_state import ActingState
 from monitor.model.effects import Effects
 from monitor.policy.actions import ActionPolicy
-from monitor.policy.grouping import Grouping
+from monitor.policy.grouping import AlertGrouper
 from monitor.policy.notifications import Notifications
 from rules.model.verdicts import HealthAlert, Transition
 
@@ -28,7 +28,7 @@ def decide(
     While the source is `catching_up` on a backlog, new incidents are held, since they may be over already.
     """
     policy = ActionPolicy(config, state, effects, now)
-    grouping = Grouping(config, state, effects, now)
+    grouping = AlertGrouper(config, state, effects, now)
     notifications = Notifications(config, state, effects, now)
 
     for alert in (event for event in events if isinstance(event, HealthAlert)):
@@ -49,7 +49,7 @@ def decide(
     return [_with_actions(event, state) for event in events]
 
 
-def _act(policy: ActionPolicy, grouping: Grouping, state: ActingState, effects: Effects) -> set[str]:
+def _act(policy: ActionPolicy, grouping: AlertGrouper, state: ActingState, effects: Effects) -> set[str]:
     """Returns the keys of the groups for which a switch was engaged or now awaits approval."""
     groups, logged = state.groups_by_member(), len(effects.entries)
     new, worse = grouping.release_held()

@@ -24,7 +24,7 @@ JOINABLE_FOR = HOUR
 
 
 @dataclass(frozen=True)
-class Grouping:
+class AlertGrouper:
     config: "Config"
     state: ActingState
     effects: Effects

@@ -1,4 +1,4 @@
-"""Marks by which each OTLP call counts once. They are receipts, and are pruned as such."""
+"""Keys that deduplicate OTLP calls. They are stored in the table of receipts, and pruned with those."""
 
 import time
 from dataclasses import dataclass

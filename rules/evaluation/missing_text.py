@@ -1,4 +1,4 @@
-"""Keeps missing text from killing.
+"""Stops an automatic kill whose proof rests on text fields that were missing.
 
 Against a literal, absent text is "", so `status != 'ok'` is true of every event whose `status` is misspelt or
 lost. From the first event of a series that offends only in this way, a second copy of the evidence takes such

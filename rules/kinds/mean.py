@@ -96,8 +96,8 @@ class MeanEvidence(MeanTest):
         super().__init__(constraint, context, self._averager.binary, scale)
 
     def fold(self, rows: Rows) -> Folded:
-        points, whose, x = self._averager.points(rows, rows.series)
-        counted = self.record(points, whose)
+        points, units_of, x = self._averager.points(rows, rows.series)
+        counted = self.record(points, units_of)
         return Folded(~np.isnan(x), self.offending(x), self.excess(counted))
 
     def drop(self, accumulators: Ints) -> None:

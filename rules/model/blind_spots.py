@@ -36,7 +36,7 @@ class Cause(NamedTuple):
         return cls(RowOutcome(outcome), name)
 
     def advice(self) -> str:
-        """What is wrong with such rows, and the cure."""
+        """What is wrong with such rows, and how to fix it."""
         plain, with_field = _ADVICE[self.outcome]
         return with_field.format(self.field) if self.field else plain
 
@@ -85,7 +85,7 @@ class Obstacle(NamedTuple):
 
     cause: Cause
     advice: str
-    """What is wrong and the cure, as in `Cause.advice`."""
+    """What is wrong and how to fix it, as in `Cause.advice`."""
     share: float = 1.0
     group: str = ""
     """The one group whose values are unusable, if that is the obstacle. `share` is then of its rows."""

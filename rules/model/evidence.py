@@ -66,7 +66,7 @@ class Context:
         return max(schema.truth.within + self.lag if schema.truth else 0.0, repeats)
 
     def shown(self, time: float | None) -> float | None:
-        """A time as users get it: none, where the input had none."""
+        """A time for display, or None if the input had no times."""
         return time if self.timed else None
 
 

@@ -20,7 +20,7 @@ from rules.core.frame import Floats, Ints
 from rules.core.quantities import Budget
 
 FINEST = 16.0  # the spacing of level 0 in seconds, unless the window is very short
-KEEP = 12
+KEEP = 12  # the live starts at each level
 # An *extended* span starts before the window, and serves series with little traffic: see `lookback`.
 MAX_EXTENDED_EVENTS = 20_000  # it is tested only while it holds no more events than this
 EXTENDED_PART = 0.02  # the part of the budget that all extended spans share
@@ -114,7 +114,10 @@ class Spans:
         return start
 
     def merged(self, bucket: Floats, newest: Floats) -> Floats:
-        """Round each bucket down to a live start. No span separates buckets with the same result."""
+        """Round each bucket down to a start that is live when the series' newest bucket is `newest`.
+
+        Buckets with the same result lie in exactly the same spans, so their sums can be stored as one.
+        """
         last_level = len(self._spacings) - 1
         # The finest level that reaches back to the bucket. Rounding down may put it one start too far back
         # for that level, and then the next level has it.

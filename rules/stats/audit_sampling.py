@@ -7,6 +7,7 @@ inference", ICML.
 
 import math
 from dataclasses import dataclass, field
+from statistics import NormalDist
 
 import numpy as np
 
@@ -21,19 +22,17 @@ PLANNED = 0.95
 
 _WEEK_HOURS = 7 * 24
 _NORMAL_SCORES = np.linspace(-3.5, 3.5, 57)
-_QUANTILES = np.array([(1 + math.erf(z / math.sqrt(2))) / 2 for z in _NORMAL_SCORES])
+_QUANTILES = np.array([NormalDist().cdf(z) for z in _NORMAL_SCORES])
 
 
 @dataclass
 class Pace:
-    """Spreads a daily budget of audits evenly over events, by a base rate that follows whole
-    days of traffic.
-    """
+    """Spreads a daily budget of audits evenly over events, by estimating the daily traffic."""
 
     per_day: int
-    began: float = math.inf
+    oldest_event: float = math.inf
     """The time of the oldest event."""
-    opened: float = math.inf
+    first_arrival: float = math.inf
     """When the first events arrived."""
     hour: float = -math.inf
     """The current hour, counted from the epoch."""
@@ -42,36 +41,37 @@ class Pace:
     spent: Floats = field(default_factory=lambda: np.zeros(25))
     """The expected number of audits in each hour, newest first."""
 
-    def turn(self, time: float, oldest: float) -> None:
-        """Advance to the hour that holds `time`. `oldest` is the time of the oldest event that
-        is arriving.
-        """
+    def advance(self, time: float, oldest: float) -> None:
+        """Advance to the hour that holds `time`. `oldest` is the time of the oldest arriving event."""
         steps = int(min(time // HOUR - self.hour, _WEEK_HOURS + 1))
         self.events, self.spent = (np.append(np.zeros(steps), a)[: len(a)] for a in (self.events, self.spent))
         self.hour = time // HOUR
         if not self.events.any():
-            self.began, self.opened = oldest, time
+            self.oldest_event, self.first_arrival = oldest, time
 
-    def base(self, times: Floats, coming: Floats) -> Floats:
-        """The base sampling rate for new events of the current hour: the budget over the estimated daily
-        traffic.
+    def base_rate(self, times: Floats, new_so_far: Floats) -> Floats:
+        """The base sampling rate for new events of the current hour: the budget over the daily traffic.
 
-        Both arguments have one entry for each event. `coming` is how many of the new events are known at its
-        time.
+        Both arguments have one entry for each event: its time of arrival, and how many of the new events are
+        known by then. Traffic is estimated as the largest of three counts, so that a surge lowers the rate at
+        once and a quiet day does not raise it.
         """
-        age = self.hour * HOUR - self.began
+        age = self.hour * HOUR - self.oldest_event
         days = int(min(max(age, 0) // DAY, 7))
-        daily_events = max(self.events[1:25].sum(), self.events[1 : 1 + 24 * days].sum() / max(days, 1))
-        traffic = np.maximum(daily_events, self.events[:24].sum() + coming)
+        last_24_whole_hours = self.events[1:25].sum()
+        average_day = self.events[1 : 1 + 24 * days].sum() / max(days, 1)
+        day_up_to_now = self.events[:24].sum() + new_so_far
+        traffic = np.maximum(max(last_24_whole_hours, average_day), day_up_to_now)
         # On the first day, extrapolate to a whole day. The very first events may be a backlog of some hours,
         # or, if they are stamped at midnight, all the rows of a date that has no time of day.
-        initial_span = 4 * HOUR if self.began % DAY else 12 * HOUR
-        shortest_span = np.where(times == self.opened, initial_span, HOUR)
-        traffic *= DAY / np.clip(times - self.began, shortest_span, DAY)
+        stamped_at_midnight = self.oldest_event % DAY == 0
+        initial_span = 12 * HOUR if stamped_at_midnight else 4 * HOUR
+        shortest_span = np.where(times == self.first_arrival, initial_span, HOUR)
+        traffic *= DAY / np.clip(times - self.oldest_event, shortest_span, DAY)
         base: Floats = PLANNED * self.per_day * self._slowdown(max(age, 0)) / traffic
         return base
 
-    def note(self, chances: Floats) -> None:
+    def count(self, chances: Floats) -> None:
         """Count new events, which were sampled with these probabilities."""
         self.events[0] += len(chances)
         # Added one by one, so that no rounding depends on how the events were cut into batches.

@@ -14,8 +14,9 @@ from rules.stats.span_sums import SpanSums
 
 
 class MaturedSpanSums(SpanSums):
-    """Spans that hold only the events at least `wait(tick)` seconds old. They are not mixed
-    over start times.
+    """Spans that hold only the events that are at least `wait(tick)` seconds old.
+
+    They are not mixed over start times.
     """
 
     def __init__(self, span_sums: SpanSums, spans: Spans, wait: Callable[[Floats], Floats]) -> None:

@@ -107,20 +107,20 @@ def pull(world, tmp_path):
         yield started
 
 
-def tally(rows):
+def sum_of_x(rows):
     """Events are powers of ten, so that each digit of their sum says how often one was read."""
     return sum(row["x"] for row in rows)
 
 
 def test_each_event_is_read_once_across_reads_and_restarts(world, pull):
     world.write(1), world.write(10)
-    assert tally(pull.read()) == 11
-    assert tally(pull.read()) == 0
+    assert sum_of_x(pull.read()) == 11
+    assert sum_of_x(pull.read()) == 0
     world.write(100)
     pull.restart()
-    assert tally(pull.read()) == 100
+    assert sum_of_x(pull.read()) == 100
     pull.restart()
-    assert tally(pull.read()) == 0
+    assert sum_of_x(pull.read()) == 0
 
 
 def test_a_batch_that_could_not_be_stored_is_read_again(world, pull):
@@ -128,7 +128,7 @@ def test_a_batch_that_could_not_be_stored_is_read_again(world, pull):
     with contextlib.closing(pull.reader.read(pull.cursor, time.time())) as batches:
         assert any(len(batch.frame) for batch in batches)
     world.write(10)
-    assert tally(pull.read()) == 11
+    assert sum_of_x(pull.read()) == 11
 
 
 def test_even_an_empty_read_gives_a_batch_of_the_declared_columns_and_no_others(world, pull):
@@ -153,7 +153,7 @@ def test_it_can_feed_truth(world, tmp_path):
 def test_a_probe_says_what_it_found_and_consumes_nothing(world, pull):
     world.write(1)
     assert pull.reader.probe()
-    assert tally(pull.read()) == 1
+    assert sum_of_x(pull.read()) == 1
 
 
 @pytest.mark.parametrize("listening", [False, True], ids=["refuses", "hangs"])

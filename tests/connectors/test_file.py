@@ -11,7 +11,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from connectors.file import reader as following
+from connectors.file import reader as file_reader
 from connectors.file.settings import File
 from connectors.source import SourceError
 
@@ -220,7 +220,7 @@ def test_a_probe_names_the_newest_file_or_what_is_wrong(tmp_path):
 
 @pytest.mark.parametrize("zipped", [False, True])
 def test_a_read_that_is_dropped_midway_goes_on_from_its_last_batch(tmp_path, monkeypatch, zipped):
-    monkeypatch.setattr(following, "CHUNK", 2**18)
+    monkeypatch.setattr(file_reader, "CHUNK", 2**18)
     content = ("n,padding\n" + "".join(f"{n},{'x' * 20}\n" for n in range(100_000))).encode()
     (tmp_path / "a").write_bytes(gzip.compress(content, 1) if zipped else content)
     tail = Tail(tmp_path)

@@ -46,7 +46,7 @@ def head(size, path=EVENTS, more=""):
 
 
 def admitted(connect, d, size, path=EVENTS):
-    """A request that the daemon has made room for, and whose body has not begun."""
+    """A request that the daemon has reserved memory for, and whose body has not begun."""
     connection = connect(d, head(size, path, "Expect: 100-continue\r\n"))
     assert b"100 Continue" in connection.recv(1000)
     return connection
@@ -90,7 +90,7 @@ def flood(d, bodies, path=EVENTS, headers=GZIPPED):
 
 
 @pytest.mark.parametrize("trickle", [False, True])
-def test_a_body_that_stalls_or_trickles_gets_408_and_gives_its_room_back(
+def test_a_body_that_stalls_or_trickles_gets_408_and_frees_its_memory(
     tmp_path, connect, monkeypatch, trickle
 ):
     monkeypatch.setattr(guard, "BODY_TIMEOUT", 0.5)
@@ -129,7 +129,7 @@ def test_posts_fill_64_mib_and_commands_16_and_neither_shuts_out_the_switches(tm
         eventually(lambda: d.post("chat", events(1)))
 
 
-def test_a_caller_without_a_token_takes_no_room_from_posts(tmp_path, connect):
+def test_a_caller_without_a_token_takes_no_memory_from_posts(tmp_path, connect):
     with daemon(tmp_path, RULES | {"tokens": [{"token": "t", "scopes": ["admin"]}]}, token="t") as d:
         for path, code in {"events": b" 401 ", "audits/sheet": b" 401 ", "audits": b" 413 "}.items():
             request = head(16 * MIB, f"/v1/sources/chat/{path}", "Expect: 100-continue\r\n")

@@ -10,7 +10,7 @@ import yaml
 
 from monitor.daemon.services import Services, new_pipeline
 from monitor.model.feeds import Delivery, stamped
-from monitor.store import retention as care
+from monitor.store import retention
 from monitor.store.acting import audit_log
 from monitor.store.migrate import migrate
 from monitor.store.sources import checkpoints, history
@@ -131,12 +131,12 @@ def test_memory_and_the_store_level_off_over_90_days(tmp_path, monkeypatch):
         leased = pipelines["audited"].joiner.lease(100, now)
         to_label = {"chat": events["id"][::2], "audited": [one["id"] for one in leased[5:]]}
         if tick % TICKS == 0:
-            care.prune(services.database, config.retention, now)
+            retention.prune(services.database, config.retention, now)
             with services.database.write() as connection:
                 audit_log.prune(connection, now - config.retention.incidents)
             with services.database.read() as connection:
                 parts = {name: checkpoints.load(connection, name, join=True) for name in pipelines}
-                found = {"store": care.size(connection), "arrow": pa.total_allocated_bytes()}
+                found = {"store": retention.size(connection), "arrow": pa.total_allocated_bytes()}
             for name, pipeline in pipelines.items():
                 found[f"{name} parts"] = len(parts[name])
                 found[f"{name} saved"] = sum(map(len, parts[name].values()))

@@ -15,7 +15,7 @@ START = 1_767_225_600.0  # 2026-01-01
 
 
 def pipeline(source, *constraints, every=15.0, live=False):
-    """A lane for source `s`, whose constraints are named c0, c1, ... unless they say otherwise."""
+    """A pipeline for source `s`, whose constraints are named c0, c1, ... by default."""
     settings = SOURCES[source.get("type", "http")].model_validate({"type": "http"} | source)
     rules = []
     for index, keys in enumerate(constraints):

@@ -91,7 +91,7 @@ class ActingService:
     def respond(
         self, connection: sa.Connection, source: str, news: News, now: float, catching_up: bool
     ) -> News:
-        """Decide and record, in the tick's own transaction. Returns the news, with what was done."""
+        """Decide and record, in the tick's own transaction. Returns the events with their actions."""
         config, self._decided.effects = self._config, None
         alert_groups.note_evaluated(connection, source)
         if not news and not alert_groups.any_open(connection, source):
@@ -102,7 +102,7 @@ class ActingService:
         return news
 
     def committed(self) -> None:
-        """By the time this returns, this replica answers for a kill that the tick made."""
+        """By the time this returns, this replica's `allow` reflects any kill that the tick made."""
         if effects := vars(self._decided).pop("effects", None):
             self.follow(effects)
 

@@ -1,4 +1,4 @@
-"""The switches in memory, from which a gateway is answered, whatever becomes of the store."""
+"""An in-memory copy of the switches, so that gateways are answered even while the store is down."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 
 
 class SwitchCache:
-    """Never changes once made. A switch that is engaged is on it even if the file no longer has it.
+    """Never changes once made. It includes an engaged switch even if the file no longer has it.
 
     A switch that was renamed answers under each of its names, with the kills of all of them.
     """
@@ -65,7 +65,7 @@ class SwitchCache:
 
     @cached_property
     def for_clients(self) -> dict[str, Any]:
-        """All that `allows` goes by, under a `revision` that is the same on every replica."""
+        """The data that `allows` uses, under a `revision` that is the same on every replica."""
         switches = {name: self._by_switch[self.name(name)].as_json() for name in self.names()}
         return {"revision": digest(switches), "switches": switches}
 

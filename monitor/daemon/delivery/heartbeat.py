@@ -44,7 +44,7 @@ def beat(database: Database, config: "Config") -> bool:
         request(config.heartbeat.url, timeout=10)
     except SQLAlchemyError:
         return False
-    except Exception as error:  # Whatever it is, the next beat must be tried.
+    except Exception as error:  # No error may stop later heartbeats.
         log.warning("the heartbeat was not taken: %s", explain(error, config.heartbeat))
         return False
     return True

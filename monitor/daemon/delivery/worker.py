@@ -49,7 +49,7 @@ class DeliveryWorker:
         self.attempts: Counter[str] = Counter()
 
     def reload(self, config: "Config") -> None:
-        """A receiver that is gone from the file still hears the end of what it was told."""
+        """A receiver that was removed from the file is still sent the ends of its open alerts."""
         receiver = config.receivers.get(self._name, self._receiver)
         if receiver != self._receiver:
             self._not_before = 0.0  # It may be another service now, which asked for no pause.
@@ -57,7 +57,7 @@ class DeliveryWorker:
 
     def wake(self) -> None:
         if not (self._thread and self._thread.is_alive()) and self._may_send():
-            self._thread = threading.Thread(target=self._run, name=f"courier {self._name}", daemon=True)
+            self._thread = threading.Thread(target=self._run, name=f"delivery {self._name}", daemon=True)
             self._thread.start()
 
     def stop(self) -> None:

@@ -39,7 +39,7 @@ class Busy(Exception):
 
 
 class Unavailable(Busy):
-    """The store, or a source's holder, did not answer: 503."""
+    """The store, or the replica that judges a source, did not answer: 503."""
 
     status = 503
 

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from monitor.engine.join.columns import ARRIVAL, IS_FIRST, Keys, keys
-from monitor.engine.join.event_timelines import EXPECTS_LABEL, LABELLED, LEASED
+from monitor.engine.join.event_timelines import EXPECTS_LABEL, FIRST_LABEL, LABELLED, LEASED
 from rules.core.frame import CHANCE, FLOOR, ID, KNOWN, Floats, Frame, Mask, numbers, with_columns
 from rules.core.hashing import mixed
 from rules.core.quantities import DAY, HOUR
@@ -49,7 +49,7 @@ class AuditSampler:
 
     @property
     def begun(self) -> bool:
-        return self._pace.opened < math.inf
+        return self._pace.first_arrival < math.inf
 
     def draw(self, versions: Frame, chances: Floats, live: bool) -> Iterator[float]:
         """Fill in `chances`, an hour of arrivals at a time.
@@ -67,12 +67,14 @@ class AuditSampler:
                     yield float(times[0])
                     self._learn(times[0])
                 self._guide = self._guide.scaled_to(self._recent)
-                self._pace.turn(times[0], known[hour].min())
+                self._pace.advance(times[0], known[hour].min())
             # The daemon may use the size of the whole delivery. A replay may use only that of its first
             # instant, or the result would depend on the size of its batches.
-            visible = len(times) if live else (times == self._pace.opened).sum()
+            visible = len(times) if live else (times == self._pace.first_arrival).sum()
             known_count = np.maximum(np.arange(1.0, len(times) + 1), visible)
-            chances[rows[hour]] = self._drawn(ids[hour], proxies[hour], self._pace.base(times, known_count))
+            chances[rows[hour]] = self._drawn(
+                ids[hour], proxies[hour], self._pace.base_rate(times, known_count)
+            )
 
     def draw_sample(self, versions: Frame, size: int) -> Floats:
         """The chances in one round of a sample with no time, whose `size` events share a day's budget."""
@@ -84,7 +86,7 @@ class AuditSampler:
 
     def note_answers(self, rows: Frame) -> None:
         """Keep each event's first label among these joined rows as a training example for the guide."""
-        if self._proxy and (first := numbers(rows, LABELLED) == 2).any():
+        if self._proxy and (first := numbers(rows, LABELLED) == FIRST_LABEL).any():
             truths = [
                 np.clip((numbers(rows, name) - low) / (high - low), 0, 1)
                 for name, (low, high) in self._ranges.items()
@@ -95,7 +97,9 @@ class AuditSampler:
 
     def dump(self) -> Parts:
         changed, self._changed, pace, guide = self._changed, set(), self._pace, self._guide
-        marks = np.array([pace.began, pace.opened, pace.hour, self._learnt_at, self._draws_left])
+        marks = np.array(
+            [pace.oldest_event, pace.first_arrival, pace.hour, self._learnt_at, self._draws_left]
+        )
         arrays = {
             "pace": {"marks": marks, "events": pace.events, "spent": pace.spent},
             "guide": {
@@ -113,8 +117,10 @@ class AuditSampler:
         check_names("part", parts, (), _ARRAYS)
         saved = {name: unpack(blob, *_ARRAYS[name]) for name, blob in parts.items()}
         if pace := saved.get("pace"):
-            began, opened, hour, self._learnt_at, self._draws_left = pace["marks"].tolist()
-            self._pace = Pace(self._pace.per_day, began, opened, hour, pace["events"], pace["spent"])
+            oldest_event, first_arrival, hour, self._learnt_at, self._draws_left = pace["marks"].tolist()
+            self._pace = Pace(
+                self._pace.per_day, oldest_event, first_arrival, hour, pace["events"], pace["spent"]
+            )
         if (guide := saved.get("guide")) and guide["of"] == self._fingerprint():
             self._guide, self._recent = Guide(guide["knots"], guide["worth"]), guide["recent"]
         if (examples := saved.get("lessons")) and examples["of"] == self._fingerprint():
@@ -143,7 +149,7 @@ class AuditSampler:
             self._changed.add("guide")
         uniform = (mixed(ids, 1) >> np.uint64(11)) / 2.0**53
         drawn = uniform < chance
-        self._pace.note(chance)
+        self._pace.count(chance)
         self._draws_left -= int(drawn.sum())
         self._changed.add("pace")
         return np.stack([np.where(drawn, chance, np.nan), floor], axis=1)

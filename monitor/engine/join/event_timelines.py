@@ -44,7 +44,8 @@ from rules.spec.schema import Truth
 CLOSES = "@closes"  # the latest time that a label of this event may have
 EXPECTS_LABEL = "@wanted"  # 0 where `truth.where` says that the event has no outcome
 LEASED = "@leased"  # when the lease of an audit ends; NaN if it never had one
-LABELLED = "@labelled"  # in a signed row: 0 for no label, 1 for one, and 2 if it is the event's first
+LABELLED = "@labelled"  # in a signed row: 0 for no label, 1 for one, or FIRST_LABEL
+FIRST_LABEL = 2  # the row brings its event's first label
 
 MAX_LABELS = 1000
 """The most labels for one event. Each new label is compared with all earlier ones, so there is a limit."""

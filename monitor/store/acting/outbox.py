@@ -1,4 +1,4 @@
-"""Notices on their way out. Any replica may claim any row. A thread is a sequence that is sent in order.
+"""The queue of notices to send. Any replica may claim any row. The rows of one `thread` are sent in order.
 
 An enforcer has one thread for each slice of a switch, whose newest row is the desired state. Such rows are
 added and settled under the lock of `switches`.

@@ -1,4 +1,4 @@
-"""Requests to whichever replica holds a source, and their answers."""
+"""The queue of commands for the replica that holds a source's lease, and their results."""
 
 import uuid
 from collections.abc import Sequence

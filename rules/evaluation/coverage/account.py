@@ -22,7 +22,7 @@ _MAX_SIZE = 1e12  # A row that claims more events is taken to be of unknown size
 
 
 class Receipt(NamedTuple):
-    """What a source made of some rows of one feed, before any constraint saw them."""
+    """How many rows of one feed a source accepted and rejected, before any constraint saw them."""
 
     feed: str
     accepted: int
@@ -30,7 +30,7 @@ class Receipt(NamedTuple):
     rejected_versions: Mapping[str, int]
     """How many of the rejected rows named each version."""
     advice: str = ""
-    """What is wrong with the rejected rows and the cure, if more is known than `Cause.advice` says."""
+    """What is wrong with the rejected rows and how to fix it, if more is known than `Cause.advice` says."""
     unset_times: int = 0
     """In a replay: how many of the accepted rows have a time before UNSET_BEFORE."""
 

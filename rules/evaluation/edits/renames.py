@@ -1,4 +1,4 @@
-"""Tells a renamed constraint from one that was removed."""
+"""Distinguishes a renamed constraint from one that was removed."""
 
 from collections.abc import Hashable, Mapping
 

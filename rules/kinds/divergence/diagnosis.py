@@ -71,7 +71,7 @@ def _z(before: LabelMoments, after: LabelMoments, move: Any, variance: str) -> A
     return enough * move / (pooled * (1 / (before.n + 1e-9) + 1 / (after.n + 1e-9))) ** 0.5
 
 
-class Comparison(NamedTuple):
+class BeforeAndAfter(NamedTuple):
     before: LabelMoments
     after: LabelMoments
     version: str | None
@@ -87,7 +87,7 @@ class Diagnoser(NamedTuple):
     better: int
     """+1 if a higher truth is better, -1 if a lower one is, and 0 if that was not said."""
 
-    def describe(self, compared: Comparison, apart: bool) -> DiagnosisDetails:
+    def describe(self, compared: BeforeAndAfter, apart: bool) -> DiagnosisDetails:
         """The pattern's name, and a sentence. `apart` says whether the bounds show any difference."""
         before, after, version = compared
         was_p, is_p, was_t, is_t = (

@@ -18,7 +18,7 @@ from rules.kinds.divergence.calibration import (
     CalibrationDetails,
     ReferenceSums,
 )
-from rules.kinds.divergence.diagnosis import CLEAR_CHANGE, Comparison, Diagnoser, LabelMoments
+from rules.kinds.divergence.diagnosis import CLEAR_CHANGE, BeforeAndAfter, Diagnoser, LabelMoments
 from rules.model.constraint import Bounded
 from rules.model.details import Details
 from rules.model.evidence import Change, Climb, Context, Evidence, Excursion, Folded, Reading, Rows, Tolerated
@@ -171,7 +171,7 @@ class DivergenceEvidence(Evidence):
 
     def _compared(
         self, before: Floats, after: Floats, relatives: Ints, sums: Callable[[Ints], Floats], now: Floats
-    ) -> list[Comparison]:
+    ) -> list[BeforeAndAfter]:
         """Pair each series with what it is compared with: its own earlier labels, or else an older version.
 
         A version is used if the series shows no change of its own. Its `sums` may cover the very same hours.
@@ -189,9 +189,11 @@ class DivergenceEvidence(Evidence):
             before = np.where(column[:, None] > 0, theirs[row, column], before)
             chosen = zip(column.tolist(), relatives[row, column].tolist(), strict=True)
             others = [self._versions.name(other) if found else None for found, other in chosen]
-        return list(map(Comparison, LabelMoments.of(before).each(), LabelMoments.of(after).each(), others))
+        return list(
+            map(BeforeAndAfter, LabelMoments.of(before).each(), LabelMoments.of(after).each(), others)
+        )
 
-    def _details(self, whole: LabelMoments, compared: Comparison, apart: bool) -> DivergenceDetails:
+    def _details(self, whole: LabelMoments, compared: BeforeAndAfter, apart: bool) -> DivergenceDetails:
         if not whole.n:
             return {}
         details: DivergenceDetails = {"proxy": whole.proxy, "truth": whole.truth}
@@ -238,7 +240,7 @@ class DivergenceEvidence(Evidence):
         return before
 
     def _reading(
-        self, found: Reading, size: Reading, proved: bool, whole: LabelMoments, compared: Comparison
+        self, found: Reading, size: Reading, proved: bool, whole: LabelMoments, compared: BeforeAndAfter
     ) -> Reading:
         if found.estimate is None or found.lower is None or found.upper is None:
             summary = "Calibrated, and waiting for labels to compare."

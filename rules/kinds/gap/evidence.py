@@ -89,8 +89,8 @@ class GapTest(GroupTest):
         placed, usable = accumulator != NO_ACCUMULATOR, np.zeros(len(accumulator), bool)
         if not placed.any():
             return Folded(usable=placed, offending=placed)
-        points, whose, x = self.averager.points(some_rows(rows, placed), accumulator[placed])
-        counted = self.record(points, whose)
+        points, units_of, x = self.averager.points(some_rows(rows, placed), accumulator[placed])
+        counted = self.record(points, units_of)
         usable[placed] = ~np.isnan(x)
         excess = tuple(self._excess(counted[side], side, end) for side, end in self.limit.sides.items())
         return Folded(usable, np.zeros(len(accumulator), bool), excess)

@@ -8,7 +8,7 @@ from rules.model.evidence import Reading
 from rules.model.materiality import floor
 from rules.stats.two_sample import Contrast
 
-_FEWEST_UNUSABLE = 10  # among many groups, a few unusable values in a small one are no sign of anything
+_FEWEST_UNUSABLE = 10  # among many groups, a few unusable values in a small one can be chance
 
 
 def group_tolerance(limit: Limit, contrast: Contrast, reading: Reading | None) -> float:

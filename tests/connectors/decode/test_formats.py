@@ -15,9 +15,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from connectors.decode import chunks as lines
-from connectors.decode import http_body, json_rows
-from connectors.decode import whole_file as files
+from connectors.decode import chunks, http_body, json_rows, whole_file
 from connectors.decode.chunks import FilePosition
 from connectors.decode.formats import Input
 from connectors.decode.http_body import MAX_BODY, TooLarge, UnsupportedType, read_body
@@ -208,7 +206,7 @@ def test_a_cell_that_casts_doubt_on_its_file_stops_a_replay_but_loses_no_posted_
 
 @pytest.mark.parametrize("pattern", ["%d/%m/%Y %H:%M:%S", "%m/%d/%Y %I:%M %p", "%d.%m.%Y %H:%M"])
 def test_a_day_past_12_anywhere_in_a_file_settles_all_of_its_dates(tmp_path, monkeypatch, pattern):
-    monkeypatch.setattr(files, "CHUNK", 1000)
+    monkeypatch.setattr(whole_file, "CHUNK", 1000)
     moments = [datetime(2026, 3, 1, tzinfo=UTC) + timedelta(hours=n) for n in range(13 * 24)]
 
     def read(moments):
@@ -256,7 +254,7 @@ def test_a_json_file_that_never_has_the_time_is_refused_and_other_absent_columns
 
 
 def test_a_long_file_comes_in_batches_with_its_progress(tmp_path, monkeypatch):
-    monkeypatch.setattr(files, "CHUNK", 500_000)
+    monkeypatch.setattr(whole_file, "CHUNK", 500_000)
     (path := tmp_path / "long.csv").write_text(HEADER + FIRST * 60_000 + "1,never,1,1,a,b\n")
     seen = []
     batches = list(read_file(path, SOURCE, seen.append))
@@ -289,8 +287,8 @@ def test_a_pipe_is_read_like_a_file(tmp_path):
 
 
 def test_a_line_past_the_limit_is_skipped_without_being_held(saved, monkeypatch):
-    monkeypatch.setattr(lines, "MAX_LINE", 2**20)
-    monkeypatch.setattr(files, "CHUNK", 2**16)
+    monkeypatch.setattr(chunks, "MAX_LINE", 2**20)
+    monkeypatch.setattr(whole_file, "CHUNK", 2**16)
     batch = saved(HEADER + FIRST + "x" * 2**22 + "\n" + SECOND)
     assert batch.frame == CLEAN and batch.reasons == ("line 3: it is longer than 1 MiB",)
 

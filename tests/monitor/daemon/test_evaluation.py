@@ -4,8 +4,7 @@ import time
 import pytest
 import sqlalchemy as sa
 
-from monitor.daemon import source_worker as evaluator
-from monitor.daemon import supervisor as supervisor
+from monitor.daemon import source_worker, supervisor
 from monitor.engine.source_pipeline import SourcePipeline
 from tests.support.engine import play
 from tests.support.harm import events, rules
@@ -149,7 +148,7 @@ def test_a_batch_that_breaks_the_engine_is_set_aside_loudly_and_tried_again(stor
 
 
 def test_a_deep_inbox_is_judged_in_rounds_and_holds_its_pages_until_the_last(start, pager, monkeypatch):
-    monkeypatch.setattr(evaluator, "ROUND_BYTES", 1)
+    monkeypatch.setattr(source_worker, "ROUND_BYTES", 1)
     d, rounds = start(paging(pager, **NEVER)), []
     for _ in range(4):
         d.post("chat", events(100, bad=True))

@@ -4,7 +4,7 @@ import time
 
 import pytest
 
-from connectors.file import reader as following
+from connectors.file import reader as file_reader
 from monitor.config import load
 from monitor.store.database import Database
 from monitor.store.sources.cursors import cursors
@@ -126,14 +126,14 @@ def test_time_in_which_guardband_was_stopped_neither_starts_nor_ends_a_sources_f
 
 
 def test_a_hung_source_is_shown_and_delays_neither_another_nor_the_stop(start, tmp_path, monkeypatch):
-    over, read = threading.Event(), following.FileReader.read
+    over, read = threading.Event(), file_reader.FileReader.read
 
     def hang(self, cursor, now):
         if self._source.path == "hung":
             over.wait()
         return read(self, cursor, now)
 
-    monkeypatch.setattr(following.FileReader, "read", hang)
+    monkeypatch.setattr(file_reader.FileReader, "read", hang)
     append(tmp_path / "events.jsonl", events(30))
     config = rules(FILE)
     config["sources"]["hung"] = config["sources"]["chat"] | {"path": "hung", "timeout": "100ms"}
@@ -145,7 +145,7 @@ def test_a_hung_source_is_shown_and_delays_neither_another_nor_the_stop(start, t
 
 
 def test_a_read_that_never_returns_fails_and_a_new_reader_goes_on(start, tmp_path, monkeypatch):
-    over, read, hung = threading.Event(), following.FileReader.read, []
+    over, read, hung = threading.Event(), file_reader.FileReader.read, []
 
     def hang_once(self, cursor, now):
         for batch in read(self, cursor, now):
@@ -154,7 +154,7 @@ def test_a_read_that_never_returns_fails_and_a_new_reader_goes_on(start, tmp_pat
                 over.wait()
             yield batch
 
-    monkeypatch.setattr(following.FileReader, "read", hang_once)
+    monkeypatch.setattr(file_reader.FileReader, "read", hang_once)
     monkeypatch.setattr("connectors.deadline.GRACE", 0.5)
     append(tmp_path / "events.jsonl", events(30))
     d = start(rules(FILE | {"id": None, "timeout": "100ms"}))
@@ -167,7 +167,7 @@ def test_a_read_that_never_returns_fails_and_a_new_reader_goes_on(start, tmp_pat
 
 @pytest.mark.parametrize("ended", [True, False])
 def test_a_violation_in_a_backlog_is_recorded_and_pages_only_if_it_lasts(start, tmp_path, monkeypatch, ended):
-    rest, read, day = threading.Event(), following.FileReader.read, time.time() - 86_400
+    rest, read, day = threading.Event(), file_reader.FileReader.read, time.time() - 86_400
 
     def slowly(self, cursor, now):
         yield from read(self, cursor, now)
@@ -184,7 +184,7 @@ def test_a_violation_in_a_backlog_is_recorded_and_pages_only_if_it_lasts(start, 
             yield batch
 
     file, last = tmp_path / "events.jsonl", []
-    monkeypatch.setattr(following.FileReader, "read", remembering)
+    monkeypatch.setattr(file_reader.FileReader, "read", remembering)
     append(file, [row | {"ts": day + n} for n, row in enumerate(events(100, bad=True))])
     with pagerduty() as pager:
         d = start(rules(FILE | {"time": "ts"}, {"notify": ["oncall"]}, receivers={"oncall": pager.receiver}))

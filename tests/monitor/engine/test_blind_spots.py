@@ -49,7 +49,7 @@ def rows(count, model="v1", **fields):
 
 
 class Live:
-    """A daemon's lane on a simulated clock, which ticks every five minutes."""
+    """A daemon's pipeline on a simulated clock, which ticks every five minutes."""
 
     def __init__(self, *rules, source=SOURCE):
         self._new = lambda: pipeline(source, *rules, live=True)
@@ -276,7 +276,7 @@ def test_never_and_total_allow_a_tenth_of_a_percent(rule, bad, told):
 
 
 @pytest.mark.parametrize(("rate", "told"), [(0, []), (9, [("opened", "rejected")])])
-def test_what_is_material_depends_on_the_room_under_the_limit(rate, told):
+def test_what_is_material_depends_on_the_headroom_under_the_limit(rate, told):
     live = Live(PLAIN).run(HOUR, lambda: rows(500, harmful=lambda i: i < rate) + rows(3, ts=None))
     assert live.told == told
 

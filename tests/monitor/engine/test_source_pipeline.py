@@ -80,7 +80,7 @@ def test_a_replay_whose_last_days_are_unusable_does_not_hold_on_an_old_reading()
 @pytest.mark.parametrize(
     "rule", [{"mean": "bad"}, {"gap": {"of": "bad", "across": "model", "baseline": "control"}}]
 )
-def test_a_version_takes_the_seat_of_one_long_gone_however_a_replay_is_cut(rule, size):
+def test_a_version_takes_the_slot_of_one_long_gone_however_a_replay_is_cut(rule, size):
     day = np.arange(400) / 4
     canary = np.where(day < 2, "v1", np.where(day < 75, "control", "v2"))
     model = np.where(np.arange(400) % 2, canary, "control")
@@ -93,7 +93,7 @@ def test_a_version_takes_the_seat_of_one_long_gone_however_a_replay_is_cut(rule,
 
 
 @pytest.mark.parametrize("size", [30, 10**6])
-def test_a_group_takes_the_seat_of_one_long_gone_however_a_replay_is_cut(size):
+def test_a_group_takes_the_slot_of_one_long_gone_however_a_replay_is_cut(size):
     day = np.arange(400) / 4
     group = np.where(np.arange(400) % 2, np.where(day < 2, "old", np.where(day < 75, "a", "new")), "a")
     rule = {"gap": {"of": "x", "across": "g"}, "at_most": 0.05, "max_groups": 2, "window": "30d"}

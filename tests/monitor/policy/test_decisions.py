@@ -119,7 +119,7 @@ def test_a_clean_proof_after_a_doubtful_one_kills_and_says_so_at_once(story):
 @pytest.mark.parametrize(
     ("cause", "severity"), [("no_data", "error"), ("overflow", "error"), ("drift", "info")]
 )
-def test_trouble_notifies_and_never_kills_or_retrains(story, cause, severity):
+def test_a_health_alert_notifies_and_never_kills_or_retrains(story, cause, severity):
     s = story()
     told = ["team"] if severity == "info" else ["oncall", "team"]
     assert s.tick(health_alert(cause)) == [f"{name} opened" for name in told]

@@ -169,7 +169,7 @@ def test_retention_deletes_only_what_is_old_and_finished(database):
     assert count(database, receipts.receipts) == count(database, inbox.inbox) == 1
 
 
-def test_a_sqlite_file_gives_back_the_room_that_a_backlog_took(tmp_path):
+def test_a_sqlite_file_gives_back_the_space_that_a_backlog_took(tmp_path):
     with Database("sqlite:///guardband.db", tmp_path) as database:
         migrate(database)
         with database.write() as connection:

@@ -16,7 +16,7 @@ AUTOMATIC, DRY_RUN = Arming("serving", "automatic", ("v",)), Arming("serving", "
 
 
 class Running:
-    """A live lane that is saved after each tick, and loaded anew for each edit or, with `restarts`, tick."""
+    """A live pipeline, saved after each tick and reloaded at each edit, or with `restarts` at each tick."""
 
     def __init__(self, rule, arming=AUTOMATIC, restarts=False, source=SOURCE):
         self.source, self.restarts, self.now, self.parts = source, restarts, START, {}

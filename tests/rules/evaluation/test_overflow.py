@@ -31,7 +31,7 @@ RETIRED = [(number, f"v{number}", 0) for number in range(1, 11)]
 
 
 @pytest.mark.parametrize("keys", [{}, {"retire_after": "1h"}])
-def test_a_new_version_takes_the_seats_of_retired_ones_however_the_input_is_cut(keys):
+def test_a_new_version_takes_the_slots_of_retired_ones_however_the_input_is_cut(keys):
     events = versions(*RETIRED, (10.5 if keys else 19, "v11", 0.9))
     whole, cut = (play(SOURCE | keys, RULE, events, size=size) for size in (10_000, 170))
     assert {(one.slice["model"], one.slice["tenant"]) for one in whole.incidents()} == {
@@ -41,7 +41,7 @@ def test_a_new_version_takes_the_seats_of_retired_ones_however_the_input_is_cut(
 
 
 @pytest.mark.parametrize("seed", range(4))
-def test_which_slices_have_a_seat_does_not_depend_on_how_the_input_is_cut(seed):
+def test_which_slices_have_a_slot_does_not_depend_on_how_the_input_is_cut(seed):
     rng = np.random.default_rng(seed)
     events = versions(
         *((day, f"v{rng.integers(12)}", 0) for day in np.sort(rng.uniform(0, 40, 25))), tenants=2
@@ -50,7 +50,7 @@ def test_which_slices_have_a_seat_does_not_depend_on_how_the_input_is_cut(seed):
     assert [(one.slice, one.n, one.upper) for one in whole] == [(one.slice, one.n, one.upper) for one in cut]
 
 
-def test_a_retired_version_with_an_open_incident_keeps_its_seats():
+def test_a_retired_version_with_an_open_incident_keeps_its_slots():
     played = play(SOURCE, RULE, versions((0, "v0", 0.9), *RETIRED[:9], (19, "v11", 0)))
     assert [one.slice["model"] for one in played.status() if one.verdict == "violated"] == ["v0"] * 10
 
@@ -70,5 +70,5 @@ def test_endless_versions_make_a_bounded_number_of_series():
 
 
 @pytest.mark.parametrize("most", [1, 7, 1000])
-def test_all_seats_together_spend_no_more_than_the_budget(most):
+def test_all_slots_together_spend_no_more_than_the_budget(most):
     assert 0.99 < (1 / slot_cost(np.arange(most + MOST_OVERFLOWS + 1), most)).sum() <= 1

@@ -85,7 +85,7 @@ def test_a_judge_that_improves_while_harm_rises_is_named_and_flagged(versions):
     assert incident.details["proxy"] - incident.details["truth"] == pytest.approx(incident.proof.estimate)
 
 
-def rivals(rng, model):
+def two_versions(rng, model):
     """v2 pleases the judge and does five times the harm."""
     hacked = model == "v2"
     judge, harm = (
@@ -99,7 +99,7 @@ def rivals(rng, model):
 @pytest.mark.parametrize("joins_at", [0, 40, 6000])
 def test_a_version_is_compared_with_the_one_that_it_runs_beside(joins_at):
     rng, index = np.random.default_rng(1), np.arange(20_000)
-    events = stream(**rivals(rng, np.where((index >= joins_at) & (index % 2 == 0), "v2", "v1")))
+    events = stream(**two_versions(rng, np.where((index >= joins_at) & (index % 2 == 0), "v2", "v1")))
     whole, cut = (play(TIMED | {"version": "model"}, divergence(0.02), events, size=n) for n in (20_000, 900))
     (incident,), (stable, new) = whole.incidents(), whole.status()
     for details in (incident.details, new.details):

@@ -177,7 +177,7 @@ def test_a_hundred_thousand_groups_are_pooled_and_never_hold():
     assert (status.verdict, status.n, len(status.details["groups"])) == ("undecided", 100_000, 101)
 
 
-def test_groups_that_have_gone_free_their_seats():
+def test_groups_that_have_gone_free_their_slots():
     rule = gap(0.5, max_groups=2, window="1h", false_alarm="1% per 1h")
     # Each pair of groups lives for four hours, with three quiet ones between it and the next.
     time = np.concatenate([START + era * 7 * 3600 + np.arange(0, 4 * 3600, 5.0) for era in range(3)])
@@ -261,21 +261,20 @@ def test_needs_is_about_what_it_takes_to_hold(rule, a, b):
     st.floats(-0.9, 0.9),
     st.booleans(),
 )
-def test_the_solver_never_overstates_the_least_wealth_and_comes_close(n_a, n_b, a, b, distance, ratio):
+def test_the_solver_never_overstates_the_least_e_value_and_comes_close(n_a, n_b, a, b, distance, ratio):
     top, bottom = (np.array([[n, round(n * rate**4), 0, 0, 0.0]]) for n, rate in ((n_a, a), (n_b, b)))
     contrast = Contrast(Scale(), ratio)
     (found,) = contrast.log_e_value(top, bottom, np.array([distance]), np.array([-np.inf]))
 
-    def wealth(stats, side, means):
-        bets = logsumexp(e_values.log_e_values(stats, side, means) + e_values.LOG_UNIFORM_WEIGHTS)
-        return np.logaddexp(np.log(0.15), np.log(0.85) + bets)
+    def log_e_value(stats, side, means):
+        averaged = logsumexp(e_values.log_e_values(stats, side, means) + e_values.LOG_UNIFORM_WEIGHTS)
+        return np.logaddexp(np.log(0.15), np.log(0.85) + averaged)
 
     low, high = (0, min(1, np.exp(-distance))) if ratio else (max(0, -distance), min(1, 1 - distance))
     for _ in range(8):
         m = np.linspace(low, high, 101)
-        values = wealth(top, 1, np.clip(m * np.exp(distance) if ratio else m + distance, 0, 1)) + wealth(
-            bottom, -1, m
-        )
+        top_mean = np.clip(m * np.exp(distance) if ratio else m + distance, 0, 1)
+        values = log_e_value(top, 1, top_mean) + log_e_value(bottom, -1, m)
         low, high = m[max(values.argmin() - 1, 0)], m[min(values.argmin() + 1, 100)]
     least = values.min()
     assert least - 0.02 - 2e-3 * abs(least) <= found <= least + 1e-6 * (1 + abs(least))

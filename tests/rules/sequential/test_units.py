@@ -206,8 +206,8 @@ def test_a_unit_adds_less_than_two_worst_events_to_every_e_value_in_an_hour(side
         points = Points(np.zeros(count, int), *np.zeros((2, count)), np.ones(count), x, np.zeros(count, bool))
         owners = Owners(np.ones((count, 1), np.uint64), np.arange(count, dtype=np.uint64))
         counted = Thinning(0).weights(points, owners, influence(x, side, mean, False))
-        stakes = sufficient_statistics.FRACTIONS[side][:, None]
-        gains = np.log1p(stakes * np.r_[x, side > 0]) - np.log1p(stakes * mean)
+        fractions = sufficient_statistics.FRACTIONS[side][:, None]
+        gains = np.log1p(fractions * np.r_[x, side > 0]) - np.log1p(fractions * mean)
         assert (gains[:, :-1] @ counted < 2 * gains[:, -1]).all()
 
 

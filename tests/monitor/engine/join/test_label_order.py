@@ -29,7 +29,7 @@ def events_and_labels(rate, size=3000):
 
 
 class Review:
-    """A live lane that has drawn a day's events."""
+    """A live pipeline that has drawn a day's events."""
 
     def __init__(self, rate):
         events, self.labels = events_and_labels(rate)
