@@ -31,7 +31,7 @@ def history(daemon: TheDaemon, constraint: str, slice: Pairs, last: Duration | N
     rule = rule_named(config, constraint)
     values = series_from(config, rule, slice)
     source = config.sources[rule.source]
-    if values.keys() != set(fields := rule.slice_fields(source)):
+    if values.keys() != set(fields := rule.slice_names(source)):
         wanted = "&".join(f"slice={field}=VALUE" for field in fields) or "no `slice`"
         raise InputError(f"a series of {rule.name} takes {wanted}")
     id = series_id(rule.identity(source), values)

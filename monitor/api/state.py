@@ -55,7 +55,7 @@ def multipliers(daemon: TheDaemon, slice: Pairs, constraint: str | None = None) 
     config, wanted = daemon.config, {}
     if constraint is not None:
         rule = rule_named(config, constraint)
-        wanted, fields = series_from(config, rule, slice), rule.slice_fields(config.sources[rule.source])
+        wanted, fields = series_from(config, rule, slice), rule.slice_names(config.sources[rule.source])
         if strange := sorted(wanted.keys() - fields):
             raise InputError(f"{rule.name} is not sliced that way: {unknown('field', strange[0], fields)}")
     elif slice:

@@ -47,5 +47,5 @@ def runbook_problems(rule: Constraint, source: Schema) -> Iterator[str]:
     for name, key in found:
         if name not in _NAMES:
             yield f"a runbook cannot use {name!r}; choose from {', '.join(_NAMES)}"
-        elif name == "slice" and key and key not in (fields := rule.slice_fields(source)):
+        elif name == "slice" and key and key not in (fields := rule.slice_names(source)):
             yield unknown("slice field", key, fields)

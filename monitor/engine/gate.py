@@ -31,7 +31,7 @@ def gate(
     with no evidence does not pass.
     """
     hard = {rule.name: rule for rule in config.constraints if rule.hard}
-    known = {field for rule in hard.values() for field in rule.slice_fields(config.sources[rule.source])}
+    known = {field for rule in hard.values() for field in rule.slice_names(config.sources[rule.source])}
     if hard and (unknown_keys := sorted(slice.keys() - known)):
         detail = unknown("slice key", unknown_keys[0], known)
         raise InputError(f"no hard constraint is sliced that way: {detail}")

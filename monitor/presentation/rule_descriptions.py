@@ -26,7 +26,7 @@ _SAMPLING = {
 
 # Details that the pages show elsewhere, and so leave out of the general list.
 _SHOWN_ELSEWHERE = {"summary", "incident", "stale", "needs", "groups", "pair", "terms", "side"}
-_SHOWN_ELSEWHERE |= {"blind", "not_judged"}
+_SHOWN_ELSEWHERE |= {"blind", "not_judged", "distribution"}
 _SHOWN_ELSEWHERE |= {"first_at", "runs_out_at", "runs_out_in", HIDDEN, HIDES}
 # Details that have the same unit as the estimate.
 _LIKE_ESTIMATE = {
@@ -47,7 +47,7 @@ def terms(config: Config, rule: Constraint, timed: bool = True) -> dict[str, str
         "Limit": rule.limit.show(rule.in_percent(source)),
         "Source": rule.source,
         "Where": str(rule.where or ""),
-        "Slices by": ", ".join(rule.slice_fields(source)),
+        "Slices by": ", ".join(rule.slice_names(source)),
         "Window": _window(rule, source) if timed else "all of the input",
         "Severity": "hard" if rule.hard else f"soft, with weight {rule.weight:g}",
     }

@@ -130,7 +130,7 @@ class RuleTest(Settings):
                     ("expect", index, "constraint"), unknown("constraint", expected.constraint, names)
                 )
                 continue
-            fields = rule.slice_fields(config.sources[rule.source])
+            fields = rule.slice_names(config.sources[rule.source])
             for name in expected.slice.keys() - set(fields):
                 yield Problem(("expect", index, "slice", name), unknown("slice field", name, fields))
 

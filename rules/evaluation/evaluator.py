@@ -52,7 +52,11 @@ class ConstraintEvaluator:
         self.needs_truth = constraint.needs_truth(schema)
         truth = schema.truth if self.needs_truth else None
         self.slices = Slices(
-            constraint.slice_types(schema), constraint.max_slices, timed, bool(schema.version)
+            constraint.slice_types(schema),
+            constraint.max_slices,
+            timed,
+            bool(schema.version),
+            constraint.facets(schema),
         )
         lag = truth.within if truth and truth.sampling == "outcome" and timed else 0.0
         quiet = schema.stale_after or max(HOUR, 3 * every, 3 * schema.read_every)
@@ -168,8 +172,7 @@ class ConstraintEvaluator:
     def _account_for(self, rows: Rows, usable: Mask, received: float | None) -> None:
         arrival = numbers(rows.frame, KNOWN) if received is None else np.full(len(usable), received)
         own, usable = rows.series >= 0, self.coverage.record(rows, usable, received) & (rows.sign > 0)
-        np.fmax.at(self.slices.times["seen"], rows.series[own], arrival[own])
-        np.maximum.at(self.slices.times["heard"], rows.series[own & usable], arrival[own & usable])
+        self.slices.note_arrivals(rows.series[own], arrival[own], usable[own])
         if usable.any():
             self._note_arrival(arrival[usable].max())
 
@@ -223,7 +226,13 @@ class ConstraintEvaluator:
 
     def review(self, now: float, ended: bool = False) -> None:
         """Look for blind spots, after `judge`."""
-        self.coverage.review(now, self._incidents.without, self.silent(now), ended)
+        self.coverage.review(now, self._unproved, self.silent(now), ended)
+
+    def _unproved(self, series: Ints) -> Ints:
+        """Those of these series whose rows go into any series that has no open incident."""
+        facets = self.slices.facets
+        without = self._incidents.without(facets.of_slots(series // facets.size).ravel())
+        return np.intersect1d(series, without - without % facets.size)
 
     def silent(self, now: float) -> bool:
         """Whether the whole feed has brought nothing usable for too long."""

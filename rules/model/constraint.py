@@ -11,7 +11,7 @@ from rules.core.quantities import DAY, Budget, Duration, FalseAlarm, Number, Rat
 from rules.model.contributions import Contributions, IncidentRows
 from rules.model.evidence import Context, Evidence, Reading
 from rules.model.linear_limits import AdviceEvents, LinearLimits, NotLinear
-from rules.model.slices import Computed
+from rules.model.slices import Computed, Facets
 from rules.spec.expressions import Expression
 from rules.spec.schema import Field, Schema, field_problems
 from rules.spec.settings import Name, Names, Problem, Settings
@@ -192,6 +192,14 @@ class Constraint(Settings):
 
     def slice_fields(self, schema: Schema) -> tuple[str, ...]:
         return tuple(dict.fromkeys((schema.version, *self.by) if schema.version else self.by))
+
+    def facets(self, schema: Schema) -> Facets:
+        """The figures that it takes from each row, if there are several and each is a slice."""
+        return Facets()
+
+    def slice_names(self, schema: Schema) -> tuple[str, ...]:
+        """The keys of its slices, as users see them."""
+        return (*self.slice_fields(schema), *filter(None, [self.facets(schema).key]))
 
     def reach(self, schema: Schema) -> float:
         """The window in seconds."""

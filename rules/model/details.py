@@ -34,6 +34,21 @@ class GroupDetails(TypedDict):
     estimate: float | None
 
 
+class DistributionRow(TypedDict):
+    """The share of events that have some values, in the baseline and now."""
+
+    values: str
+    then: float
+    now: float
+
+
+class Distribution(TypedDict):
+    baseline: str
+    """What `then` refers to, as in `in version v1`."""
+    baseline_n: int
+    rows: list[DistributionRow]
+
+
 class Details(TypedDict, total=False):
     summary: str
     """A sentence or a few for people, shown in every output."""
@@ -51,6 +66,7 @@ class Details(TypedDict, total=False):
     step: float | None
     """The training step of the latest reading."""
     groups: dict[str, GroupDetails]
+    distribution: Distribution
     pair: list[str]
     """The two of `groups` that the estimate compares."""
     proxy: float

@@ -2,6 +2,7 @@
 
 import heapq
 from functools import cache
+from typing import NamedTuple
 
 import numpy as np
 
@@ -70,18 +71,46 @@ def _harmonic(count: int) -> float:
     return float(np.sum(1 / np.arange(1, count + 1)))
 
 
+class Facets(NamedTuple):
+    """The several figures that a kind takes from every row, such as one for each field.
+
+    Each is a series of its own, whose slice has one more `key`. A slot's series have consecutive numbers, and
+    rows carry that of the first, so that no row is copied.
+    """
+
+    key: str = ""
+    values: tuple[str, ...] = ("",)
+
+    @property
+    def size(self) -> int:
+        return len(self.values)
+
+    def of_slots(self, slots: Ints) -> Ints:
+        """All the series of these slots, by slot and facet."""
+        series: Ints = slots[:, None] * self.size + np.arange(self.size)
+        return series
+
+
 class Slices:
     """A slice takes the lowest free slot, whose number is its series. Earlier slots get more alpha.
 
     Slices past the first `most` are pooled in the overflow. If `versioned`, the first field is the version,
-    and each version has an overflow series of its own.
+    and each version has an overflow series of its own. With `facets`, a slot has a series for each.
     """
 
-    def __init__(self, fields: dict[str, Field], most: int, timed: bool, versioned: bool = False) -> None:
+    def __init__(
+        self,
+        fields: dict[str, Field],
+        most: int,
+        timed: bool,
+        versioned: bool = False,
+        facets: Facets | None = None,
+    ) -> None:
         self._fields, self._most, self._timed = fields, most, timed
+        self.facets = facets or Facets()
         self._by_version = versioned and len(fields) > 1
         self._keys = Records()
-        self._series: dict[tuple[str, ...], int] = {}
+        self._slots: dict[tuple[str, ...], int] = {}
         self._free: list[int] = []
         self.overflows: set[int] = set()
         """The series that pool slices."""
@@ -90,58 +119,81 @@ class Slices:
 
     def assign(self, frame: Frame) -> Ints:
         codes, keys = slice_keys(frame, self._fields)
-        series = np.array([self._series_of(key) for key in keys], np.int64)
+        series = self.facets.of_slots(np.array([self._slot_of(key) for key in keys], np.int64))
         self.times.reserve(series)
-        return series[codes]
+        first: Ints = series[:, 0][codes]
+        return first
+
+    def note_arrivals(self, series: Ints, arrival: Floats, usable: Mask) -> None:
+        """Record when rows came, for all the series of their slots."""
+        np.fmax.at(self.times["seen"], series, arrival)
+        np.maximum.at(self.times["heard"], series[usable], arrival[usable])
+        if self.facets.size > 1:
+            together = self.facets.of_slots(np.flatnonzero(np.bincount(series // self.facets.size)))
+            for times in (self.times["seen"], self.times["heard"]):
+                times[together] = np.fmax.reduce(times[together], axis=1, keepdims=True)
 
     def cost(self, series: Ints) -> Floats:
         """What each series' alpha is divided by. Without times all slices are known, and share equally."""
         if not self._timed:
-            return np.full(len(series), float(len(self._series)))
-        return slot_cost(series, self._most if self._fields else 0)
+            return np.full(len(series), float(len(self._slots) * self.facets.size))
+        return slot_cost(series // self.facets.size, self._most if self._fields else 0) * self.facets.size
 
     def values(self, series: int) -> dict[str, str]:
-        return dict(zip(self._fields, self._keys[series], strict=True))
+        key, values = self.facets
+        return self.values_of_rows(series) | ({key: values[series % len(values)]} if key else {})
+
+    def values_of_rows(self, series: int) -> dict[str, str]:
+        """A series' slice without its facet."""
+        return dict(zip(self._fields, self._keys[series // self.facets.size], strict=True))
 
     def all(self) -> Ints:
         return np.flatnonzero(~np.isnan(self.times["seen"]))
 
     def crowded(self, more: int = 0) -> bool:
         """Whether over half of the slots are taken, or would be with `more` slices."""
-        return bool(self._fields) and 2 * (len(self._series) + more) > self._most
+        return bool(self._fields) and 2 * (len(self._slots) + more) > self._most
 
     def release(self, series: Ints) -> None:
-        for one in series.tolist():
-            del self._series[tuple(self._keys[one])]
-            heapq.heappush(self._free, one)
-        self._keys.remove(series.tolist())
-        self.overflows.difference_update(series.tolist())
+        """Forget these series, and free each slot that has no other."""
         self.times.clear(series)
+        slots = np.unique(series // self.facets.size)
+        empty = slots[np.isnan(self.times["seen"][self.facets.of_slots(slots)]).all(axis=1)]
+        for slot in empty.tolist():
+            del self._slots[tuple(self._keys[slot])]
+            heapq.heappush(self._free, slot)
+        self._keys.remove(empty.tolist())
+        self.overflows.difference_update(self.facets.of_slots(empty).ravel().tolist())
 
     def dump(self) -> Parts:
         return dump_all(keys=self._keys, times=self.times)
 
     def load(self, parts: dict[str, bytes]) -> None:
         load_all(parts, keys=self._keys, times=self.times)
-        self._series = {tuple(key): series for series, key in self._keys.items()}
-        self.overflows = {series for key, series in self._series.items() if self._is_overflow(key)}
+        self._slots = {tuple(key): slot for slot, key in self._keys.items()}
+        pooling = np.array([slot for key, slot in self._slots.items() if self._is_overflow(key)], np.int64)
+        self.overflows = set(self.facets.of_slots(pooling).ravel().tolist())
         self._free = [slot for slot in range(max(self._keys, default=0)) if slot not in self._keys]
 
-    def _series_of(self, key: tuple[str, ...]) -> int:
-        if key not in self._series and len(self._series) - len(self.overflows) >= self._most:
+    def _slot_of(self, key: tuple[str, ...]) -> int:
+        if key not in self._slots and len(self._slots) - self._overflow_slots >= self._most:
             key = self._overflow_of(key)
-        if key not in self._series:
-            self._series[key] = heapq.heappop(self._free) if self._free else len(self._series)
-            self._keys[self._series[key]] = key
+        if key not in self._slots:
+            self._slots[key] = heapq.heappop(self._free) if self._free else len(self._slots)
+            self._keys[self._slots[key]] = key
             if self._is_overflow(key):
-                self.overflows.add(self._series[key])
-        return self._series[key]
+                self.overflows.update(self.facets.of_slots(np.array([self._slots[key]]))[0].tolist())
+        return self._slots[key]
+
+    @property
+    def _overflow_slots(self) -> int:
+        return len(self.overflows) // self.facets.size
 
     def _is_overflow(self, key: tuple[str, ...]) -> bool:
         return set(key[self._by_version :]) == {OVERFLOW}
 
     def _overflow_of(self, key: tuple[str, ...]) -> tuple[str, ...]:
         own = (key[0], *(OVERFLOW,) * (len(key) - 1))
-        if self._by_version and (own in self._series or len(self.overflows) < MOST_OVERFLOWS):
+        if self._by_version and (own in self._slots or self._overflow_slots < MOST_OVERFLOWS):
             return own
         return (OVERFLOW,) * len(key)

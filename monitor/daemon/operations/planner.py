@@ -87,7 +87,7 @@ class ActPlanner(ConflictChecker):
         rules = [rule for rule in self.config.constraints if constraint in (None, rule.name)]
         if constraint is not None and not rules:
             raise NotFound(unknown("constraint", constraint[:100], [r.name for r in self.config.constraints]))
-        fields = {field for rule in rules for field in rule.slice_fields(self.config.sources[rule.source])}
+        fields = {field for rule in rules for field in rule.slice_names(self.config.sources[rule.source])}
         if unknown_fields := sorted(slice.keys() - fields):
             raise InputError(unknown("slice field", unknown_fields[0][:100], fields))
         slice = spell_slice(slice, rule_spellings(self.config, rules))

@@ -97,7 +97,7 @@ class Planner:
         cost = slot_cost(np.array([self.slot - 1]), rule.max_slices if rule.slice_fields(self.schema) else 0)
 
         def equal_cost(series: Ints) -> Floats:
-            return cost.repeat(len(series))
+            return cost.repeat(len(series)) * rule.facets(self.schema).size
 
         return Context(
             self.schema,

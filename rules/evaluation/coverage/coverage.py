@@ -94,8 +94,9 @@ class Coverage:
     ) -> list[Status]:
         """Keep each series with a blind spot from holding, and add the blind slices that have no series."""
         found, others = self._find(now, ended, readings, for_notice=False)
-        for one in found.keys() & statuses.keys():
-            _mark_blind(statuses[one], found[one])
+        for one, status in statuses.items() if found else ():
+            if spot := found.get(one - one % self._slices.facets.size):
+                _mark_blind(status, spot)
         rule, missing = self._constraint, []
         for spot in others:
             own = [s for s in statuses.values() if all(s.slice.get(k, v) == v for k, v in spot.slice.items())]
@@ -225,7 +226,10 @@ class Coverage:
         for one in np.flatnonzero(blind).tolist():
             pooled, rows = one == layout.size, float(unusable[one])
             found[_POOLED if pooled else one] = self._spot(
-                sample.main_cause(one), rows, sample.total[one], {} if pooled else self._slices.values(one)
+                sample.main_cause(one),
+                rows,
+                sample.total[one],
+                {} if pooled else self._slices.values_of_rows(one),
             )
         return found
 
@@ -243,7 +247,7 @@ class Coverage:
                 obstacle.share,
                 float(sample.rows[one]),
                 obstacle.advice,
-                self._slices.values(one),
+                self._slices.values_of_rows(one),
                 False,
                 obstacle.group,
             )
@@ -262,7 +266,7 @@ class Coverage:
         named = 1 - account.ungrouped.window.total(now).of(COUNTED, size) / np.maximum(lasting.rows[:-1], 1)
         cause = Cause(RowOutcome.UNSCORED, ", ".join(self._groups))
         return {
-            one: self._spot(cause, rows[one], rows[one], self._slices.values(one))
+            one: self._spot(cause, rows[one], rows[one], self._slices.values_of_rows(one))
             for one in np.flatnonzero((absent >= rows) & (rows * named >= CERTAIN_ROWS)).tolist()
         }
 

@@ -13,6 +13,7 @@ import numpy as np
 
 from rules.core.frame import ENTERED, Ints, Mask, numbers
 from rules.core.quantities import MINUTE
+from rules.core.sorted_runs import distinct
 from rules.evaluation.edits.editable_settings import Arming, EditableSettings
 from rules.evaluation.incidents import Incidents
 from rules.model.constraint import Constraint, Limit
@@ -72,7 +73,7 @@ class EditReview:
     def __init__(self, rule: Constraint, context: Context, evidence: Evidence, incidents: Incidents) -> None:
         self._context, self._evidence, self._incidents = context, evidence, incidents
         self._settings, self._log = EditableSettings.of(rule, context.window), EditLog()
-        self._rule = rule
+        self._rule, self._facets = rule, rule.facets(context.schema)
         self._state = Columns(
             predates=0,  # whether the series has evidence from before an edit
             collected_since=np.nan,  # when its new evidence starts, while that is collected
@@ -114,14 +115,16 @@ class EditReview:
     def fold(self, rows: Rows, offending: Mask) -> None:
         if not self._active():
             return
-        self._state.reserve(rows.series)
+        own = self._facets.of_slots(distinct(rows.series[rows.series >= 0]) // self._facets.size)
+        self._state.reserve(own)
         starts = self._state["collected_since"]
         if self._log.edited_at is not None:
             # A proof's span may begin a little before an edit, though all of its events came after.
-            own = rows.series[rows.series >= 0]
             starts[own] = np.fmax(starts[own], self._log.edited_at)
         # Rows that all series share, such as a control group's, have the series -1.
-        since = np.append(starts, np.fmin.reduce(starts, initial=self._log.edited_at or np.inf))[rows.series]
+        since = np.append(starts, np.fmin.reduce(starts, initial=self._log.edited_at or np.inf))
+        since[own[:, 0]] = np.fmin.reduce(starts[own], axis=1)  # a row serves every facet of its slice
+        since = since[rows.series]
         # A row that corrects one from before the start must not be taken back from evidence that lacks it.
         correctable = ENTERED in rows.frame.column_names
         new = numbers(rows.frame, ENTERED) > since if correctable else np.isfinite(since)
@@ -225,7 +228,8 @@ class EditReview:
         return self._incidents.with_any(EDIT_DOUBTS)
 
     def stop_collecting(self, series: Ints) -> None:
-        if len(series := np.intersect1d(series, np.flatnonzero(self._collected()))):
+        fed = self._facets.of_slots(np.flatnonzero(self._collected()) // self._facets.size)
+        if len(series := np.intersect1d(series, fed)):
             self._new_evidence.forget(series)
             self._state["collected_since"][series], self._state["proved"][series] = np.nan, 0
 
