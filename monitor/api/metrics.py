@@ -89,8 +89,13 @@ def _evaluation(view: DaemonSnapshot) -> Iterator[Metric]:
     with_ids = {name: source for name, source in view.config.sources.items() if source.id}
     ids = [({"source": name}, view.sources[name].report.get("ids")) for name in with_ids]
     yield _gauge("ids", "Ids that are remembered.", ids)
-    limits = [({"source": name}, source.max_ids) for name, source in with_ids.items()]
-    yield _gauge("ids_limit", "The source's `max_ids`.", limits)
+    limits = [({"source": name}, view.sources[name].report.get("ids_limit")) for name in with_ids]
+    yield _gauge("ids_limit", "The source's `max_ids`, or fewer if the disk has no room for them.", limits)
+    yield _gauge(
+        "kept_bytes",
+        "The size of the kept events.",
+        each(lambda one: one.report.get("kept", {}).get("bytes")),
+    )
 
 
 def _counts(entries: dict[str, Any]) -> Iterator[Metric]:

@@ -22,10 +22,10 @@ def overrun(name: str, source: Schema) -> str | None:
     )
     if not truth or wait <= lasts:
         loss = "A repeat that comes later will count twice"
-    elif truth.sampling == "outcome":
-        loss = "Every event will be forgotten before its wait ends, so none will ever count"
+    elif truth.sampling == "audit":
+        loss = "Audits are not affected, but a repeat that comes later will count twice"
     else:
-        loss = "A label that comes later will find no event, and be lost"
+        loss = "Only a random sample of events will wait for a label"
     return (
         f"source {name} will not fit: at the stated traffic it must keep {math.ceil(traffic * kept):,} ids "
         f"for {show_duration(kept)}, and its `max_ids` of {source.max_ids:,} lasts {show_duration(lasts)}. "

@@ -93,6 +93,8 @@ class Limits(Settings):
     """How much of one source may wait in the store to be judged. Past it, posts get 429 and reads pause."""
     in_flight_mib: int = pydantic.Field(default=64, ge=16)
     """How much may wait in memory to be stored. Past it, posts get 429."""
+    kept_mib: int = pydantic.Field(default=1024, gt=0)
+    """How much one source's kept events may take in the store. Past it, the oldest go."""
     metric_series: int = pydantic.Field(default=10_000, gt=0)
     """The most series that /metrics lists one by one, the worst first."""
 
@@ -100,6 +102,8 @@ class Limits(Settings):
 class Serving(Settings):
     store: Annotated[SecretStr, AfterValidator(_store)] = SecretStr("sqlite:///guardband.db")
     """sqlite:///FILE, from this file's folder, or postgresql://... for a fleet."""
+    cache: str | None = None
+    """A local folder for the index of ids. Default: beside a SQLite file, or else the temporary folder."""
     listen: Annotated[str, AfterValidator(_listen)] = "127.0.0.1:9788"
     """HOST:PORT. Beyond loopback it needs `tokens`."""
     external_url: Annotated[str, AfterValidator(_web_address)] | None = None

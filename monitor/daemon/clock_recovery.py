@@ -4,6 +4,7 @@ Otherwise evaluation and delivery would stop until the clock reached the stored 
 """
 
 from dataclasses import replace
+from functools import partial
 
 import sqlalchemy as sa
 
@@ -36,9 +37,9 @@ def was_ahead(connection: sa.Connection, config: Config, ticked: float, now: flo
 def rewind_source(connection: sa.Connection, source: str, schema: Schema, rewind: Rewind) -> None:
     """Move a source's stored times, and those of waiting notices, back to the present."""
     now = rewind.now
-    checkpoints.save(
-        connection, source, rewind.parts(checkpoints.load(connection, source, join=True), schema)
-    )
+    stored = checkpoints.load(connection, source, join=True)
+    for changed in rewind.parts(stored, schema, partial(checkpoints.fetch, connection, source)):
+        checkpoints.save(connection, source, changed)
     with deciding(connection, source, now) as (state, _):
         state.retrained = {name: min(at, now) for name, at in state.retrained.items()}
         for group in state.groups.values():

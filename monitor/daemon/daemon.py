@@ -16,6 +16,7 @@ from monitor.daemon.ingest.intake import Post, Reply
 from monitor.daemon.reloading import Reloader
 from monitor.daemon.services import Services
 from monitor.daemon.source_status import DaemonSnapshot, SnapshotReader, source_entry
+from monitor.daemon.source_storage import remove_unused_caches
 from monitor.daemon.supervisor import Supervisor
 from monitor.daemon.workers import Worker, stop_all
 from monitor.engine.summary import linked, summary
@@ -140,3 +141,5 @@ class Daemon(Services):
 
     def _prune(self) -> None:
         retention.prune(self.database, self.config.retention, time.time())
+        if time.time() - self.started > 2 * self.config.lease:  # Until then it may be about to get a lease.
+            remove_unused_caches(self.database, self.config, list(self._supervisor.source_workers))

@@ -12,7 +12,7 @@ from rules.core.errors import InputError
 
 log = logging.getLogger(__name__)
 
-_NEED_RESTART = ("store", "listen", "tls")
+_NEED_RESTART = ("store", "cache", "listen", "tls")
 
 
 class Reloader:

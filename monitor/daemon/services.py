@@ -11,6 +11,7 @@ from monitor.daemon.acting.service import ActingService
 from monitor.daemon.ingest.batches import feeds_of
 from monitor.daemon.ingest.intake import Intake
 from monitor.daemon.workers import new_schedule
+from monitor.engine.join.segment import Storage
 from monitor.engine.source_pipeline import News, SourcePipeline
 from monitor.store.database import Database
 from rules.model.verdicts import HealthAlert
@@ -55,7 +56,7 @@ class Services:
                 )
 
 
-def new_pipeline(config: Config, source: str) -> SourcePipeline:
+def new_pipeline(config: Config, source: str, storage: Storage | None = None) -> SourcePipeline:
     return SourcePipeline(
-        source, config.sources[source], config.constraints, config.evaluate_every, live=True
+        source, config.sources[source], config.constraints, config.evaluate_every, live=True, storage=storage
     )

@@ -181,6 +181,7 @@ def source_entry(snapshot: SourceSnapshot, feeds: dict[Any, Any]) -> dict[str, A
     return entry | {
         "error": next(filter(None, errors), None),
         "accounts": report.get("rows", {}),
+        "kept": report.get("kept", {"events": 0, "bytes": 0, "since": None}),
         "waiting": snapshot.backlog.events,
         "catching_up": report.get("catching_up", False),
         "judged_at": json_time(snapshot.ticked),

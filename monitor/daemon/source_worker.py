@@ -24,6 +24,7 @@ from monitor.daemon.health.source_faults import find_faults, open_faults
 from monitor.daemon.ingest import batches
 from monitor.daemon.ingest.backfill import BackfillDetector, PostedHistory
 from monitor.daemon.services import Services, new_pipeline
+from monitor.daemon.source_storage import spare_room, storage_of
 from monitor.daemon.workers import Worker
 from monitor.engine.clock_rewind import Rewind
 from monitor.engine.source_pipeline import News, SourcePipeline
@@ -39,7 +40,7 @@ log = logging.getLogger(__name__)
 
 # A round is the inbox rows that are evaluated for one commit. They are read into memory a page at a time.
 PAGE_BYTES = 8 * 2**20
-ROUND_BYTES = 256 * 2**20
+ROUND_BYTES = 32 * 2**20
 ROUND_ROWS = 20_000
 
 
@@ -149,6 +150,7 @@ class SourceWorker:
             news = [] if self._pipeline else self._load(now)
             try:
                 self._commit_round(taken, now, news, behind)
+                behind |= bool(self._pipeline and self._pipeline.joiner.behind)
                 self._max_rows = min(2 * self._max_rows, ROUND_ROWS)
             except (*OUTAGES, checkpoints.Fenced):
                 raise
@@ -169,7 +171,9 @@ class SourceWorker:
 
     def _load(self, now: float) -> News:
         """Load the pipeline from the store. Returns what edits of the file did to open incidents."""
-        pipeline = new_pipeline(self._config, self.source)
+        pipeline = new_pipeline(
+            self._config, self.source, storage_of(self._services.database, self._config, self.source)
+        )
         with self._services.database.read() as connection:
             head = checkpoints.head(connection, self.source)
             if head is None or head.epoch != self.epoch:
@@ -190,9 +194,13 @@ class SourceWorker:
         services, pipeline, now = self._services, self._pipeline, max(now, self._ticked)
         started = time.perf_counter()
         self._baselines.refresh(self._config, pipeline)
+        with services.database.read() as connection:
+            room = spare_room(connection, services.database, self._config)
+        pipeline.joiner.fit(self._config.limits.kept_mib * 2**20, *room)
         input_errors = self._feed_pipeline(pipeline, taken)
         news = with_proxies(services.database, self._config, pipeline, [*news, *pipeline.tick(now)], now)
         self._backfill.posted.note_proofs(news, now)
+        behind |= pipeline.joiner.behind
         changed, samples = pipeline.dump(), history.due(services.database, pipeline, now)
         with services.database.write() as connection:
             before = self._lock_report(connection)
@@ -212,6 +220,8 @@ class SourceWorker:
                 "troubles": list(pipeline.alerts.as_json().values()),
                 "faults": faults.as_json(),
                 "ids": pipeline.joiner.ids,
+                "ids_limit": pipeline.joiner.capacity,
+                "kept": pipeline.joiner.kept.summary(),
                 "catching_up": catching_up,
                 "unread": unread,
                 "took": time.perf_counter() - started,

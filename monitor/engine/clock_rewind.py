@@ -6,17 +6,36 @@ name here, and a test looks for times that were missed.
 
 import json
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from monitor.engine.join.append_log import read_segment, write_segment
 from monitor.engine.join.columns import ARRIVAL, DUE, FIRST_SEEN, KEY, UNTIL, event_keys, keys
 from monitor.engine.join.event_timelines import CLOSES, LEASED
-from rules.core.frame import ENTERED, ID, KNOWN, LABEL_TIME, TIME, Floats, Frame, numbers, with_columns
+from monitor.engine.join.segment import (
+    ROWS,
+    SUMMARY,
+    SealedSegment,
+    Storage,
+    read_segment,
+    sealed_parts,
+    write_segment,
+)
+from rules.core.frame import (
+    ENTERED,
+    ID,
+    KNOWN,
+    LABEL_TIME,
+    TIME,
+    Floats,
+    Frame,
+    numbers,
+    with_columns,
+    written,
+)
 from rules.core.quantities import DAY, HOUR
 from rules.spec.schema import Schema
 from rules.state import Parts, pack
@@ -54,14 +73,29 @@ class Rewind(NamedTuple):
     def time(self, time: float) -> float:
         return float(self.times(np.float64(time)))
 
-    def parts(self, stored: Mapping[str, bytes], schema: Schema) -> Parts:
-        """The parts of one source that must be rewritten or deleted. They must be in the current format."""
+    def parts(
+        self, stored: Mapping[str, bytes], schema: Schema, fetch: Callable[[str], bytes]
+    ) -> Iterator[Parts]:
+        """The parts of one source that must be rewritten or deleted, a few at a time.
+
+        They must be in the current format. `fetch` reads the rows of a sealed segment.
+        """
         checkpoint = Checkpoint()
         parts = checkpoint.open(stored, schema, {})
-        new_keys = _NewKeys(self, parts)
+        names = [
+            name.removesuffix(ROWS) for name in parts if name.startswith("join/") and name.endswith(ROWS)
+        ]
+        sealed = [
+            SealedSegment(name, parts.pop(name + SUMMARY), parts.pop(name + ROWS), Storage(fetch))
+            for name in names
+        ]
+        new_keys = _NewKeys(self, parts, sealed)
+        for segment in sealed:  # Each gets a new digest, so that no file of the cache is used again.
+            summary, rows = sealed_parts(self._frame(segment.uncached(), new_keys), segment.digest)
+            yield {segment.name + SUMMARY: summary, segment.name + ROWS: rows}
         rewound = {self._name(name): self._part(name, blob, new_keys) for name, blob in parts.items()}
         changed: Parts = {name: blob for name, blob in rewound.items() if blob != parts.get(name)}
-        return checkpoint.seal(changed | dict.fromkeys(parts.keys() - rewound.keys()))
+        yield checkpoint.seal(changed | dict.fromkeys(parts.keys() - rewound.keys()))
 
     def _name(self, name: str) -> str:
         """A part that counts the rows of a period is named after its start."""
@@ -71,14 +105,19 @@ class Rewind(NamedTuple):
         if holds_arrays(blob):
             return pack(**{key: self._array(name, key, one) for key, one in unpack_unchecked(blob).items()})
         if _is_segment(name, blob):
-            frame = read_segment(blob)
-            times = {c: self.times(numbers(frame, c)) for c in _JOIN_SECONDS.intersection(frame.column_names)}
-            return write_segment(new_keys.applied(with_columns(frame, times)))
+            return write_segment(self._frame(read_segment(blob), new_keys))
         try:
             value = json.loads(blob)
         except ValueError:  # raw readings, which are kept by position and not by time
             return blob
         return blob if (rewound := self._json("", value)) == value else json.dumps(rewound).encode()
+
+    def _frame(self, frame: Frame, new_keys: "_NewKeys") -> Frame:
+        times = {
+            name: pa.array(self.times(numbers(frame, name)), mask=~written(frame, name))
+            for name in _JOIN_SECONDS.intersection(frame.column_names)
+        }
+        return new_keys.applied(with_columns(frame, times))
 
     def _array(self, part: str, name: str, array: NDArray[Any]) -> NDArray[Any]:
         if array.dtype.names:
@@ -106,14 +145,23 @@ class Rewind(NamedTuple):
 class _NewKeys:
     """An event's KEY in the join is a hash of its id and its FIRST_SEEN, so it changes with that time."""
 
-    def __init__(self, rewind: Rewind, parts: Mapping[str, bytes]) -> None:
+    def __init__(self, rewind: Rewind, parts: Mapping[str, bytes], sealed: list[SealedSegment]) -> None:
         old, new = [np.empty(0, np.uint64)], [np.empty(0, np.uint64)]
-        for name, blob in parts.items():
-            if name.startswith("join/seen/") and _is_segment(name, blob):
-                seen = read_segment(blob)
-                ids, first_seen = keys(seen, ID), numbers(seen, FIRST_SEEN)
-                old.append(event_keys(ids, first_seen))
-                new.append(event_keys(ids, rewind.times(first_seen)))
+        logs = "join/seen/", "join/seen_waiting/"
+        frames = [
+            read_segment(blob)
+            for name, blob in parts.items()
+            if name.startswith(logs) and _is_segment(name, blob)
+        ]
+        frames += [
+            segment.uncached()
+            for segment in sealed
+            if segment.name.startswith(logs) and segment.may_have(FIRST_SEEN, rewind.now - 1, np.inf)
+        ]
+        for seen in frames:
+            ids, first_seen = keys(seen, ID), numbers(seen, FIRST_SEEN)
+            old.append(event_keys(ids, first_seen))
+            new.append(event_keys(ids, rewind.times(first_seen)))
         order = np.argsort(np.concatenate(old))
         self._old, self._new = np.concatenate(old)[order], np.concatenate(new)[order]
 

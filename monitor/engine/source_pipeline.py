@@ -8,6 +8,9 @@ from typing import Any
 from connectors.source import Source
 from monitor.engine import health_checks
 from monitor.engine.join import Joiner
+from monitor.engine.join.kept_reader import KeptReader
+from monitor.engine.join.segment import Storage
+from monitor.engine.open_incidents import IncidentOffenders
 from monitor.engine.receipts import receipt
 from monitor.engine.reference import StoredReference
 from monitor.model.feeds import Delivery, Joined, in_order
@@ -47,17 +50,23 @@ class SourcePipeline:
     """
 
     def __init__(
-        self, name: str, source: Source, constraints: Sequence[Constraint], every: float, live: bool
+        self,
+        name: str,
+        source: Source,
+        constraints: Sequence[Constraint],
+        every: float,
+        live: bool,
+        storage: Storage | None = None,
     ) -> None:
         self.name, self.source, self._live = name, source, live
         self.timed = live or source.timed
-        self.joiner = Joiner(source, live)
         own = [rule.beside(constraints) for rule in constraints if rule.source == name]
         self.reference = StoredReference(source)
         self.releases = Releases(source, self.timed) if any(rule.uses_releases for rule in own) else None
         self.evaluators = {
             rule.name: ConstraintEvaluator(rule, source, every, self.timed, self.releases) for rule in own
         }
+        self.joiner = Joiner(source, live, own, storage and storage.under("join"))
         self._counts = {"events": 0, "rejected": 0, "rejected_labels": 0}
         self.alerts = OpenAlerts(name)
         self._checkpoint = Checkpoint()
@@ -94,6 +103,7 @@ class SourcePipeline:
                 self._note_troubles(transitions)
             transitions += evaluator.judge(now)
         self._note_troubles([])
+        self.joiner.trim_kept(now, IncidentOffenders(self.evaluators.values()))
         news: News = [*transitions, *self._early_warnings()]
         news.sort(key=lambda one: one.at or 0)
         for evaluator in self.evaluators.values() if self._live else ():
@@ -123,6 +133,10 @@ class SourcePipeline:
     def incidents(self) -> list[Incident]:
         """The open incidents."""
         return [incident for evaluator in self.evaluators.values() for incident in evaluator.incidents()]
+
+    def kept(self) -> KeptReader:
+        """A snapshot of the kept events."""
+        return self.joiner.kept.reader()
 
     def health_alerts(self) -> list[HealthAlert]:
         """The open health alerts."""
@@ -171,6 +185,7 @@ class SourcePipeline:
         own_parts = {"reference": self.reference if join else UNUSED, "releases": self.releases or UNUSED}
         load_all(parts, join=self.joiner, **own_parts, **evaluators, **dict.fromkeys(obsolete, UNUSED))
         self._note_troubles([])
+        self.joiner.kept.begin(now if self._counts["events"] else -math.inf)
         for prefix in evaluators.keys() - saved:
             evaluators[prefix].added = self.joiner.clock
         return self._abandon(parts, obsolete, now)

@@ -46,6 +46,8 @@ def source_counts(source: Record) -> Iterator[str]:
     yield ", ".join(f"{source.get(key, 0):,} {key}" for key in ("accepted", "duplicates", "rejected"))
     if labels := source.get("labels"):
         yield f"labels {label_counts(labels)}"
+    if (kept := source.get("kept")) and kept["events"] and kept["since"]:
+        yield f"{kept['events']:,} kept, back to {kept['since']}"
     if ignored := source.get("ignored"):
         names = ", ".join(source["ignored_attributes"]) or "no attributes"
         yield f"{ignored:,} ignored for lack of a declared field (they had {names})"

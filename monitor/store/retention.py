@@ -56,6 +56,11 @@ def size(connection: sa.Connection) -> int:
     return _pragma(connection, "page_count") * _pragma(connection, "page_size")
 
 
+def reusable(connection: sa.Connection) -> int:
+    """The bytes of a SQLite file that are free for new rows."""
+    return _pragma(connection, "freelist_count") * _pragma(connection, "page_size")
+
+
 def _shrink(database: Database) -> None:
     """Return some free pages to the file system. Up to half of the file stays free, for the inbox."""
     with database.write() as connection:

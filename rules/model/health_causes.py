@@ -34,6 +34,7 @@ class HealthCause(StrEnum):
     UNREAD_LABELS = "unread_labels"
     FILE = "file"
     STORE = "store"
+    CACHE = "cache"
     RECEIVER = "receiver"
 
 

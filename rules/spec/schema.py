@@ -9,7 +9,7 @@ from zoneinfo import ZoneInfo
 import pydantic
 from pydantic import AfterValidator, BeforeValidator
 
-from rules.core.quantities import DAY, Duration, Number, Rate
+from rules.core.quantities import DAY, Duration, Number, Rate, parse_duration
 from rules.spec.expressions import Expression
 from rules.spec.reference import Reference
 from rules.spec.settings import Names, Problem, Settings, undeclared, unknown
@@ -58,6 +58,10 @@ def _time_format(pattern: str) -> str:
     return pattern
 
 
+def _duration_or_zero(text: Any) -> float:
+    return 0.0 if re.fullmatch(r"0+(ms|[smhdwy])?", str(text)) else parse_duration(text)
+
+
 Range = Annotated[tuple[Number, Number], AfterValidator(_ordered)]
 FieldName = Annotated[str, AfterValidator(_identifier)]
 
@@ -68,6 +72,8 @@ class Field(Settings):
     """The lowest and highest value of a number. A mean needs it."""
     from_: str | None = pydantic.Field(None, alias="from")
     """The column or dotted path to read, if it is not the field's name."""
+    keep: bool | None = None
+    """`false` leaves it out of the kept events. `true` keeps long text, and a `unit` without hashing it."""
 
 
 def _expand_shorthand(field: Any) -> Any:
@@ -173,8 +179,12 @@ class Schema(Settings):
     """Under `merge`: how long the parts of an event may take to arrive."""
     remember_ids: Duration = 7 * DAY
     """How long an id is known, so that its repeat is noticed. Never shorter than `truth.within`."""
-    max_ids: int = pydantic.Field(20_000_000, gt=0)
-    """The most ids that are kept for repeats and labels. Past it the oldest go, with a notice."""
+    max_ids: int = pydantic.Field(2_000_000_000, gt=0)
+    """The most ids that are kept, if the disk has room. Past it, only a sample of events waits for labels."""
+    keep_events: (
+        Annotated[float, BeforeValidator(_duration_or_zero, json_schema_input_type=str | Literal[0])] | None
+    ) = None
+    """How long events are kept once their wait for labels is over. Default: the longest window, up to 30d."""
     traffic: Rate | None = None
     """How many events to expect, as in 20/m. Only `plan` and `check` use it."""
     stale_after: Duration | None = None

@@ -16,6 +16,8 @@ ROOT = "manifest"
 """Lists the other manifests. Each of those lists one group of parts, by the rest of their names, so that a
 new part rewrites little.
 """
+SEALED = "sealed"
+"""A folder of parts that may be very many. Each of its subfolders is a group of its own."""
 
 
 class Checkpoint:
@@ -40,7 +42,9 @@ class Checkpoint:
 
         def needed(group: str) -> bool:
             """Damage to a constraint that has left the file must not stop the others."""
-            return group != without and (group in constraints or not group.startswith("watch/"))
+            return group.partition("/")[0] != without and (
+                group in constraints or not group.startswith("watch/")
+            )
 
         parts = {name: blob for name, blob in stored.items() if not is_manifest(name)}
         found = _verified_format(stored, needed) if len(parts) < len(stored) else 1
@@ -84,7 +88,9 @@ def is_manifest(name: str) -> bool:
 def _group(name: str) -> str:
     """Each constraint's parts are a group, and other parts are grouped by the start of their names."""
     path = name.split("/")
-    return "/".join(path[:3]) if path[0] == "watch" else path[0]
+    if path[0] == "watch":
+        return "/".join(path[:3])
+    return "/".join(path[: path.index(SEALED) + 2]) if SEALED in path else path[0]
 
 
 def _verified_format(stored: Mapping[str, bytes], needed: Callable[[str], bool]) -> int:

@@ -4,18 +4,35 @@ from collections import Counter
 
 from connectors.source import Batch
 from monitor.engine.join import Joiner
+from monitor.engine.join.disk_cache import DiskCache
+from monitor.engine.join.segment import ROWS, Storage
+from monitor.engine.open_incidents import IncidentOffenders
 from monitor.model.feeds import Delivery, in_order, stamped
 from rules.core.frame import REF, SIGN
 from tests.support.engine import START, batch, pipeline
 
 
 class Feeder:
-    """`rows` and `labelled` collect all that came out. `now` is when a live delivery is received."""
+    """`rows` and `labelled` collect all that came out. `now` is when a live delivery is received.
 
-    def __init__(self, source, live=True):
-        self.source, self.live, self.now = pipeline(source).source, live, START
-        self.joiner = Joiner(self.source, live)
-        self.rows, self.labelled, self.store = [], [], {}
+    With a `cache` folder, sealed segments are read from the store as in the daemon, and `fetched` lists them.
+    """
+
+    def __init__(self, source, live=True, constraints=(), cache=None):
+        self.live, self.now = live, START
+        self.constraints, self.cache = constraints, cache
+        self.rows, self.labelled, self.store, self.fetched = [], [], {}, []
+        self.joiner = self._new_joiner(source)
+
+    def _new_joiner(self, source):
+        self._settings, made = source, pipeline(source, *self.constraints)
+        self.source = made.source
+        storage = Storage(self._fetch, DiskCache(self.cache, "s")) if self.cache else None
+        return Joiner(self.source, self.live, [one.constraint for one in made.evaluators.values()], storage)
+
+    def _fetch(self, name):
+        self.fetched.append(name)
+        return self.store[name]
 
     def events(self, rows, at=None):
         return self._take("events", batch(rows, self.source), at)
@@ -25,7 +42,11 @@ class Feeder:
 
     def advance(self, now=None):
         self.now = now or self.now
-        return self._collect(self.joiner.advance(self.now))
+        self._collect(self.joiner.advance(self.now))
+        while self.joiner.behind:
+            self._collect(self.joiner.advance(self.now))
+        self.joiner.trim_kept(self.now, IncidentOffenders(()))
+        return self
 
     def save(self):
         """Commit as the daemon does; how many bytes that wrote."""
@@ -35,9 +56,10 @@ class Feeder:
 
     def restart(self, source=None):
         self.save()
-        self.source = pipeline(source).source if source else self.source
-        self.joiner = Joiner(self.source, self.live)
-        self.joiner.load(self.store)
+        self.joiner = self._new_joiner(source or self._settings)
+        left_out = {name: b"" for name in self.store if self.cache and name.endswith(ROWS)}
+        self.joiner.load(self.store | left_out)
+        self.joiner.kept.begin(self.now)
         return self
 
     def counts(self):

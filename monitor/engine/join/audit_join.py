@@ -11,6 +11,7 @@ from monitor.engine.join.audit_outcomes import Outcomes, outcomes
 from monitor.engine.join.audit_sampler import AuditSampler, eligible, no_chances, with_chances
 from monitor.engine.join.columns import ARRIVAL, DUE, IS_FIRST, KEY, Keys, keys
 from monitor.engine.join.event_timelines import LEASED
+from monitor.engine.join.kept_events import KeptEvents
 from monitor.engine.join.known_ids import KnownIds
 from monitor.engine.join.label_join import LabelJoin
 from monitor.engine.join.watermark import Progress, Watermark
@@ -24,8 +25,8 @@ ROUNDS = 16
 
 
 class AuditJoin(LabelJoin):
-    def __init__(self, source: Schema, known_ids: KnownIds, live: bool) -> None:
-        super().__init__(source, known_ids, live)
+    def __init__(self, source: Schema, known_ids: KnownIds, live: bool, kept: KeptEvents) -> None:
+        super().__init__(source, known_ids, live, kept)
         self._sampler = AuditSampler(self._truth)
         # A lease is committed between ticks, so the rows that it produces wait here for the next tick.
         self._leased_rows = AppendLog(self._output_schema, None)
@@ -73,11 +74,15 @@ class AuditJoin(LabelJoin):
         today = self._counts["leased_today"] if self._wait_watermark < (self._counts["day"] + 1) * DAY else 0
         return super().counts() | {"drawn": self._counts["drawn"], "leased_today": today}
 
-    def _kept(self, versions: Frame) -> Mask:
+    def _kept(self, versions: Frame, now: float) -> Mask:
         """Keep only the events that were drawn, and any later versions."""
         drawn: Mask = ~np.isnan(numbers(versions, CHANCE))
         self._counts["drawn"] += int(drawn.sum())
         return np.where(numbers(versions, IS_FIRST) == 1, drawn, True)
+
+    def _refers_to_kept(self, kept: Mask) -> bool:
+        """Audits are few, and a labeller is shown all of their fields."""
+        return False
 
     def _unleased_watermark(self, versions: Frame, labels: Frame) -> Watermark:
         """Advance the watermark of answers that arrived without a lease.

@@ -21,6 +21,7 @@ KEY = "@key"  # identifies an event, even if its id is used again after it was f
 DUE = "@due"  # when a row stops waiting for its label, or for more rows to merge
 UNTIL = "@until"  # when a row may be forgotten
 IN_ROW = "@in_row"  # 1 for a label that came in its event's own row
+KEPT_AT = "@kept_at"  # the position of the kept event that holds the fields of this row, if one does
 
 
 def join_schema(fields: Mapping[str, Field], *own: str) -> pa.Schema:

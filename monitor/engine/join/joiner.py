@@ -1,26 +1,33 @@
 """Turns one source's deliveries into signed rows, in the daemon and in a replay alike."""
 
 import math
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
 
 from connectors.source import Source
+from monitor.engine.join.append_log import AppendLog
 from monitor.engine.join.audit_join import AuditJoin
 from monitor.engine.join.audit_outcomes import Outcomes
-from monitor.engine.join.columns import ARRIVAL, FIRST_SEEN, IS_FIRST, Keys, event_columns
+from monitor.engine.join.columns import ARRIVAL, FIRST_SEEN, IS_FIRST, KEPT_AT, Keys, event_columns
+from monitor.engine.join.disk_room import IDS_IN_MEMORY, ids_that_fit
+from monitor.engine.join.kept_events import KeptEvents, OpenIncidents
+from monitor.engine.join.kept_fields import KeptFields
 from monitor.engine.join.known_ids import KnownIds
 from monitor.engine.join.label_join import LabelJoin
 from monitor.engine.join.repeated_events import RepeatedEvents
+from monitor.engine.join.segment import Storage
 from monitor.model.feeds import Delivery, Joined, in_order, sorted_by
 from rules.core.frame import ENTERED, KNOWN, SIGN, Frame, numbers, where, with_columns
 from rules.core.quantities import DAY, LONGEST
+from rules.model.constraint import Constraint
 from rules.model.health_causes import HealthCause
 from rules.state import UNUSED, Parts, dump_all, load_all, pack_json, unpack_json
 
 SPARE_IDS = 100_000
 """With truth, this many ids are kept after they expire, so a very late label is not mistaken for early."""
-_OPTIONAL_PARTS = {"seen", "versions", "random", "outcome", "weighted", "audit"}
+_OPTIONAL_PARTS = {"seen", "seen_waiting", "versions", "random", "outcome", "weighted", "audit"}
 """The groups of parts that an edit of the source can make unnecessary."""
 
 
@@ -28,17 +35,27 @@ class Joiner:
     """Drops repeats, applies later versions of events, and joins labels.
 
     Ids, waits and leases age by a row's arrival: the daemon's clock if `live`, or else the row's KNOWN.
+    The source's `constraints` decide what is kept of its events.
     """
 
-    def __init__(self, source: Source, live: bool) -> None:
+    def __init__(
+        self,
+        source: Source,
+        live: bool,
+        constraints: Iterable[Constraint] = (),
+        storage: Storage | None = None,
+    ) -> None:
         self._source, self._live, self._timed = source, live, live or source.timed
-        truth = source.truth
+        truth, self._storage = source.truth, storage or Storage()
+        self.kept = KeptEvents(KeptFields(source, constraints), live)
         self._known_ids = KnownIds(
             max(source.remember_ids, truth.within if truth else 0) if self._timed else math.inf
         )
         self._repeated_events = RepeatedEvents(source) if source.on_repeat != "ignore" else None
         self._label_join = (
-            (AuditJoin if self._sampling() == "audit" else LabelJoin)(source, self._known_ids, live)
+            (AuditJoin if self._sampling() == "audit" else LabelJoin)(
+                source, self._known_ids, live, self.kept
+            )
             if truth
             else None
         )
@@ -50,6 +67,11 @@ class Joiner:
         self._labelled: list[Frame] = []
         self._saved = b""
         self._deleted: Parts = {}
+        for name, component in self._stored_components().items():
+            component.attach(self._storage.under(name))
+        self._given_limit = "max_ids" in source.model_fields_set
+        self._max_ids = source.max_ids if live or self._given_limit else IDS_IN_MEMORY
+        self._set_capacity(self._max_ids)
 
     @property
     def clock(self) -> float:
@@ -61,9 +83,31 @@ class Joiner:
         """How many ids are remembered. `max_ids` limits this."""
         return len(self._known_ids.log)
 
+    @property
+    def behind(self) -> bool:
+        """Whether more output is due than one call returns, so that `advance` should be called again."""
+        return bool(self._label_join and self._label_join.behind)
+
+    def fit(self, max_kept: int, spare_in_cache: int, spare_in_store: int | None) -> None:
+        """Set the limits, given the bytes that kept events may take, and those that are free on the disks."""
+        cache, spare = self._storage.cache, spare_in_cache
+        self.kept.max_bytes = max_kept
+        if spare_in_store is not None:
+            self.kept.max_bytes = min(max_kept, self.kept.size + spare_in_store)
+            spare = min(spare, spare_in_store)
+        logs = [one.segments for one in self._components().values() if isinstance(one, AppendLog)]
+        fitting = ids_that_fit([*logs, self.kept.shared_log] if self._label_join else logs, spare, cache.size)
+        if cache.error and not self._given_limit:
+            fitting = min(fitting, IDS_IN_MEMORY)
+        self._set_capacity(min(self._max_ids, fitting))
+
+    def trim_kept(self, now: float, incidents: OpenIncidents) -> None:
+        self.kept.trim(now, self._label_join.waiting_segments if self._label_join else (), incidents)
+
     def take(self, delivery: Delivery) -> Joined:
         """Join a delivery that is sorted by KNOWN. Its rows may only be returned by a later call."""
         if not self._source.id:
+            self.kept.add_events(delivery.frame, delivery.received)
             return Joined(delivery.frame)
         frame = delivery.frame
         if self._live:
@@ -124,10 +168,23 @@ class Joiner:
         """What is wrong now, as a message for each cause."""
         problems = self._label_join.problems(now) if self._label_join else {}
         if now - self._over_capacity_at <= DAY:
+            limit, remedy = "the disk has room for", "Give it more disk"
+            if self.capacity == self._max_ids:
+                limit, remedy = f"`max_ids` allows ({self._max_ids:,})", "Raise `max_ids`"
+            sampled = (
+                " Only a random sample of events waits for a label, so verdicts that need labels come later."
+                if self._label_join and self._label_join.counts().get("not_sampled")
+                else ""
+            )
             problems[HealthCause.MAX_IDS] = (
-                f"More than {self._source.max_ids:,} ids or labels had to be kept, so the oldest were "
-                "forgotten early: their repeats would count twice, and their labels not at all. Raise "
-                "`max_ids`, or shorten `remember_ids` and `truth.within`."
+                f"There are more ids or labels than {limit}.{sampled} The oldest ids are forgotten early, "
+                f"and their repeats would count twice. {remedy}, or shorten `remember_ids` and "
+                "`truth.within`."
+            )
+        if error := self._storage.cache.error:
+            problems[HealthCause.CACHE] = (
+                f"The cache cannot be written ({error}). Nothing is lost, but the index of ids now takes "
+                "memory, and labels join slowly. Make room there, or set `cache` to another folder."
             )
         return problems
 
@@ -141,6 +198,8 @@ class Joiner:
             )
             if state != self._saved:
                 parts["state"] = self._saved = state
+        if parts:
+            self._clean_cache()
         return parts
 
     def load(self, parts: dict[str, bytes]) -> None:
@@ -158,12 +217,32 @@ class Joiner:
             self._duplicates = saved["duplicates"]
             if self._label_join and self._sampling() in saved["truths"]:
                 self._label_join.resume(saved["truths"][self._sampling()])
+        self._clean_cache()
+
+    def _set_capacity(self, ids: int) -> None:
+        self.capacity = ids
+        """How many ids there is room for."""
+        if self._label_join:
+            self._label_join.capacity = ids
+
+    def _clean_cache(self) -> None:
+        if (cache := self._storage.cache).names:
+            cache.keep_only(
+                {name for one in self._stored_components().values() for name in one.cache_files()}
+            )
+
+    def _stored_components(self) -> dict[str, AppendLog | KeptEvents]:
+        return {
+            name: one for name, one in self._components().items() if isinstance(one, AppendLog | KeptEvents)
+        }
 
     def _sampling(self) -> str:
         return self._source.truth.sampling if self._source.truth else ""
 
     def _components(self) -> dict[str, Any]:
-        components: dict[str, Any] = {"seen": self._known_ids.log} if self._source.id else {}
+        components: dict[str, Any] = {"kept": self.kept}
+        if self._source.id:
+            components |= {"seen": self._known_ids.log, "seen_waiting": self._known_ids.still_waiting}
         if self._repeated_events:
             components["versions"] = self._repeated_events.log
         if self._label_join:
@@ -195,22 +274,24 @@ class Joiner:
             self._events.append(
                 events.select([name for name in events.column_names if name in output_columns])
             )
+            events = self.kept.add_events(events, now)
             if self._repeated_events:
                 events = where(events, numbers(events, SIGN) > 0)
-        if self._label_join:
-            self._labelled += self._label_join.take(events, labels, since, now)
+        for rows in self._label_join.take(events, labels, since, now) if self._label_join else ():
+            self.kept.add_labelled(rows, now)
+            self._labelled.append(rows.drop_columns([KEPT_AT]))
         self._forget(now)
 
     def _forget(self, now: float) -> None:
-        """Drop expired state, and note whether `max_ids` forced out any that had not expired."""
-        known_ids, most, over_capacity = self._known_ids, self._source.max_ids, False
-        if self._label_join:
-            over_capacity = self._label_join.forget(most)
-            known_ids.log.forget(FIRST_SEEN, self._label_join.forgotten - 2 * known_ids.remember, SPARE_IDS)
+        """Drop expired state, and note whether a lack of room forced out any that had not expired."""
+        known_ids, label_join, most, over_capacity = self._known_ids, self._label_join, self.capacity, False
+        if label_join:
+            over_capacity = label_join.forget(self._max_ids)
+            known_ids.forget(label_join.forgotten - 2 * known_ids.remember, SPARE_IDS)
         else:
-            known_ids.log.forget(FIRST_SEEN, now - known_ids.remember)
-        if len(dropped := known_ids.log.cap(most)):
-            over_capacity |= bool(numbers(dropped, FIRST_SEEN)[-1] + known_ids.remember >= now)
+            known_ids.forget(now - known_ids.remember)
+        over_capacity |= known_ids.cap(most, now, label_join.is_waiting if label_join else None)
+        known_ids.still_waiting.cap(self._max_ids)
         if self._repeated_events:
             self._repeated_events.log.forget(
                 FIRST_SEEN, now - max(known_ids.remember, self._source.complete_within or 0)

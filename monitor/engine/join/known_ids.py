@@ -1,10 +1,12 @@
 """Remembers the ids of events, and when each was first seen."""
 
+from collections.abc import Callable
+
 import numpy as np
 
 from monitor.engine.join.append_log import AppendLog
-from monitor.engine.join.columns import FIRST_SEEN, Keys, join_schema, keys
-from rules.core.frame import ID, Floats, Frame, Mask, numbers, with_columns
+from monitor.engine.join.columns import FIRST_SEEN, Keys, event_keys, join_schema, keys, stacked
+from rules.core.frame import ID, Floats, Frame, Mask, numbers, where, with_columns
 from rules.core.sorted_runs import distinct, group_order, last_marked, run_starts
 
 
@@ -14,13 +16,28 @@ class KnownIds:
     def __init__(self, remember: float) -> None:
         self.remember = remember
         self.log = AppendLog(join_schema({}, ID, FIRST_SEEN), ID)
+        self.still_waiting = AppendLog(self.log.schema, ID)
+        """Ids that `log` had no room for, but whose events wait for a label."""
+
+    def forget(self, before: float, spare: int = 0) -> None:
+        self.log.forget(FIRST_SEEN, before, spare)
+        self.still_waiting.forget(FIRST_SEEN, before)
+
+    def cap(self, most: int, now: float, is_waiting: Callable[[Keys], Mask] | None) -> bool:
+        """Keep the newest ids, and those whose KEY `is_waiting`. Returns whether any went too early."""
+        if not len(dropped := self.log.cap(most)):
+            return False
+        first_seen = numbers(dropped, FIRST_SEEN)
+        if is_waiting:
+            self.still_waiting.add(where(dropped, is_waiting(event_keys(keys(dropped, ID), first_seen))))
+        return bool(first_seen[-1] + self.remember >= now)
 
     def register(self, frame: Frame, arrival: Floats) -> tuple[Floats, Mask]:
         """Remember these rows' ids. Returns each row's FIRST_SEEN, and whether it is its event's first."""
         ids = keys(frame, ID)
         order, _ = group_order(ids)
         ids, first_seen, first = ids[order], np.empty(len(ids)), np.zeros(len(ids), bool)
-        first_seen[order] = self.log.values(ids, FIRST_SEEN)
+        first_seen[order] = self._latest(ids)
         new = ~(arrival[order] <= first_seen[order] + self.remember)
         order, ids = order[new], ids[new]
         first_rows = self._first_rows(run_starts(ids), arrival[order])
@@ -29,6 +46,13 @@ class KnownIds:
         entries = with_columns(frame.select([ID]), {FIRST_SEEN: first_seen})
         self.log.add(entries if first.all() else entries.filter(first))
         return first_seen, first
+
+    def _latest(self, ids: Keys) -> Floats:
+        first_seen = self.log.values(ids, FIRST_SEEN)
+        if len(self.still_waiting):
+            unknown = np.isnan(first_seen)
+            first_seen[unknown] = self.still_waiting.values(ids[unknown], FIRST_SEEN)
+        return first_seen
 
     def _first_rows(self, starts: Mask, arrival: Floats) -> Mask:
         """Mark the rows that start an event: the first of each id, and any after that id has expired."""
@@ -45,11 +69,12 @@ class KnownIds:
     def first_seen(self, ids: Keys, at: Floats, delay: float) -> Floats:
         """For each id, the latest FIRST_SEEN that is at least `delay` before `at`, or NaN."""
         order, first_seen = np.argsort(ids), np.empty(len(ids))
-        first_seen[order] = self.log.values(ids[order], FIRST_SEEN)
+        first_seen[order] = self._latest(ids[order])
         if len(rows := np.flatnonzero(first_seen + delay > at)):
             # The latest event is too recent. Sort the queries among all events of their ids, and take the
             # event that precedes each query.
-            known = self.log.every(distinct(ids[rows]))
+            logs = self.still_waiting, self.log
+            known = stacked((log.every(distinct(ids[rows])) for log in logs), self.log.schema)
             both = np.concatenate([keys(known, ID), ids[rows]])
             order = np.lexsort((np.concatenate([numbers(known, FIRST_SEEN) + delay, at[rows]]), both))
             found = last_marked(order < len(known), run_starts(both[order]))

@@ -6,14 +6,18 @@ from typing import Any
 
 import numpy as np
 
+from monitor.engine.join.admission import Admission
 from monitor.engine.join.append_log import AppendLog
 from monitor.engine.join.columns import (
     ARRIVAL,
+    DUE,
     FIRST_SEEN,
     IN_ROW,
     IS_FIRST,
+    KEPT_AT,
     KEY,
     UNTIL,
+    Keys,
     event_columns,
     event_keys,
     join_schema,
@@ -22,8 +26,10 @@ from monitor.engine.join.columns import (
 )
 from monitor.engine.join.early_labels import EarlyLabels
 from monitor.engine.join.event_timelines import EXPECTS_LABEL
+from monitor.engine.join.kept_events import KeptEvents
 from monitor.engine.join.known_ids import KnownIds
 from monitor.engine.join.missing_labels import completed, has_wrong_probability, label_fields
+from monitor.engine.join.segment_list import SegmentList
 from monitor.engine.join.waiting_events import WaitingEvents
 from monitor.engine.join.watermark import Progress, Watermark
 from monitor.model.feeds import sorted_by
@@ -49,10 +55,12 @@ from rules.spec.schema import Schema
 from rules.state import check_names
 
 COUNTS = ("joined", "waiting", "expired", "early", "corrected", "duplicates", "ignored", "unlabelled")
+MAX_DUE = 1 << 17
+"""About the most events on disk whose wait ends in one step. The rest follow in later steps."""
 
 
 class LabelJoin:
-    def __init__(self, source: Schema, known_ids: KnownIds, live: bool) -> None:
+    def __init__(self, source: Schema, known_ids: KnownIds, live: bool, kept: KeptEvents) -> None:
         assert source.truth is not None
         self._source, self._truth, self._live = source, source.truth, live
         self._timed = live or source.timed
@@ -67,9 +75,16 @@ class LabelJoin:
         keep = self._within if source.on_repeat == "ignore" else known_ids.remember + merge_wait
         self._future_labels = AppendLog(schema, None)
         self._early = EarlyLabels(schema, known_ids, self._within, merge_wait, self._counts)
-        self._waiting_events = WaitingEvents(source, schema, self._within, keep, self._counts)
+        self._waiting_events = WaitingEvents(source, schema, self._within, keep, self._counts, kept)
+        self._admission = Admission(keep + (self._within if source.truth.sampling == "outcome" else 0))
+        self.capacity = source.max_ids
+        """How many events there is room for."""
+        self.behind = False
+        """Whether the last step left events waiting whose wait has ended."""
         chances = (CHANCE, FLOOR) if source.truth.weighted else ()
-        self._output_schema = join_schema(source.all_fields, *event_columns(source), SIGN, ENTERED, *chances)
+        self._output_schema = join_schema(
+            source.all_fields, *event_columns(source), SIGN, ENTERED, KEPT_AT, *chances
+        )
         own = (*event_columns(source), ARRIVAL, FIRST_SEEN, IS_FIRST, KEY, EXPECTS_LABEL)
         self._no_versions = stacked([], join_schema(source.all_fields, *own))
         self.components: dict[str, Any] = {
@@ -77,7 +92,16 @@ class LabelJoin:
             "early": self._early.log,
             "events": self._waiting_events.events,
             "labels": self._waiting_events.labels,
+            "admission": self._admission,
         }
+
+    @property
+    def waiting_segments(self) -> SegmentList:
+        return self._waiting_events.events.segments
+
+    def is_waiting(self, event_keys: Keys) -> Mask:
+        waiting: Mask = ~np.isnan(self._waiting_events.events.values(event_keys, UNTIL))
+        return waiting
 
     @property
     def forgotten(self) -> float:
@@ -92,9 +116,10 @@ class LabelJoin:
         return self._join(self._with_keys(versions), posted, since, now)
 
     def forget(self, most: int) -> bool:
-        """Drop what has expired. Returns whether the limit of `most` rows forced out more than that."""
-        lost = self._early.drop(self._early.log.cap(most)) + len(self._future_labels.cap(most))
-        return self._waiting_events.forget(self._current_progress(), most) or lost > 0
+        """Drop what has expired. Returns whether more was lost for lack of room since the last call."""
+        sampling, self._admission.sampling = self._admission.sampling, False
+        lost = self._early.drop(self._early.log.cap(self.capacity)) + len(self._future_labels.cap(most))
+        return self._waiting_events.forget(self._current_progress(), most) or lost > 0 or sampling
 
     def last_arrival(self) -> float:
         """The latest ARRIVAL among labels that came in their event's row with a future time."""
@@ -105,7 +130,8 @@ class LabelJoin:
     def counts(self) -> dict[str, Any]:
         names = (*COUNTS, "wrong_chance") if self._truth.sampling == "weighted" else COUNTS
         # Past `max_ids`, a label can be subtracted from a count twice.
-        return {name: max(0, self._counts[name]) for name in names}
+        counts = {name: max(0, self._counts[name]) for name in names}
+        return counts | ({"not_sampled": count} if (count := self._counts["not_sampled"]) else {})
 
     def problems(self, now: float) -> dict[HealthCause, str]:
         truth = self._truth
@@ -148,23 +174,41 @@ class LabelJoin:
         key = event_keys(keys(versions, ID), numbers(versions, FIRST_SEEN))
         return with_columns(versions, {KEY: key, EXPECTS_LABEL: 1.0 * expects_label})
 
-    def _kept(self, versions: Frame) -> Mask:
+    def _kept(self, versions: Frame, now: float) -> Mask:
         """An event that can have no outcome is kept only if a later version could change that."""
         kept: Mask = (numbers(versions, EXPECTS_LABEL) == 1) | (self._source.on_repeat != "ignore")
+        if len(new := np.flatnonzero(kept & (numbers(versions, IS_FIRST) == 1))):
+            held = len(self._waiting_events.events)
+            kept[new] = self._admission.admitted(keys(versions, ID)[new], now, held, self.capacity)
+            self._counts["not_sampled"] += int(numbers(versions, EXPECTS_LABEL)[new][~kept[new]].sum())
         return kept
 
+    def _refers_to_kept(self, kept: Mask) -> bool:
+        """A reference holds on to a whole segment of kept events, so a minority stores its own fields."""
+        return bool(2 * kept.sum() >= len(kept))
+
+    def _wait_level(self, wanted: float) -> float:
+        """How far towards `wanted` one step can end the wait of events."""
+        level = self._waiting_events.events.reach(DUE, self._wait_watermark, wanted, MAX_DUE)
+        self.behind = level < wanted
+        return level
+
     def _join(self, versions: Frame, posted: Frame | None, since: float, now: float) -> list[Frame]:
-        kept = self._kept(versions)
+        kept = self._kept(versions, now)
+        if KEPT_AT in versions.column_names and not self._refers_to_kept(kept):
+            versions = versions.drop_columns([KEPT_AT])
         has_own_label = np.any([present(versions, name) for name in label_fields(self._truth)], axis=0)
         self._counts["ignored"] += int((has_own_label & ~kept).sum())
         labels = self._arriving_labels(where(versions, has_own_label & kept), posted, since, now)
-        waits, forgotten = Watermark(self._wait_watermark, now), self._forgotten
-        self._wait_watermark = self._forgotten = now
+        forgotten = self._forgotten
         if self._truth.sampling == "outcome":
             feed = Watermark.moved(self._label_watermark, self._feed_steps(labels, posted is not None, now))
-            waits = Watermark(waits.passed, min(now, feed.level), feed.steps)
+            waits = Watermark(self._wait_watermark, self._wait_level(min(now, feed.level)), feed.steps)
             self._label_watermark, self._wait_watermark = feed.level, waits.level
             self._forgotten = waits.level - self._within  # A label may arrive after newer ones.
+        else:
+            waits = Watermark(self._wait_watermark, self._wait_level(now))
+            self._wait_watermark = self._forgotten = waits.level
         labels, versions = self._early.pair(labels, versions, since, now), where(versions, kept)
         rows = self._waiting_events.take(
             versions, labels, Progress(waits, forgotten, self._unleased_watermark(versions, labels))

@@ -12,8 +12,10 @@ from monitor.engine.join.columns import (
     DUE,
     FIRST_SEEN,
     IS_FIRST,
+    KEPT_AT,
     KEY,
     UNTIL,
+    Keys,
     event_columns,
     is_in,
     join_schema,
@@ -28,6 +30,7 @@ from monitor.engine.join.event_timelines import (
     OldAndNew,
     Reached,
 )
+from monitor.engine.join.kept_events import KeptEvents
 from monitor.engine.join.watermark import Progress, Watermark
 from rules.core.frame import (
     CHANCE,
@@ -46,18 +49,38 @@ from rules.core.sorted_runs import distinct, group_order, run_first
 from rules.spec.schema import Schema
 
 
+class _EventLog(AppendLog):
+    """Stores no cell that the kept events hold. Of its methods, only `newest` fills those in again."""
+
+    def __init__(self, schema: pa.Schema, kept: KeptEvents) -> None:
+        super().__init__(schema, KEY)
+        self._kept = kept
+
+    def add(self, frame: Frame) -> None:
+        super().add(self._kept.without_kept(frame))
+
+    def newest(self, wanted: Keys) -> Frame:
+        return self._kept.with_kept(super().newest(wanted))
+
+
 class WaitingEvents:
     """`within` is how long a label may take, and `keep` how long after FIRST_SEEN an event can change."""
 
     def __init__(
-        self, source: Schema, labels: pa.Schema, within: float, keep: float, counts: Counter[str]
+        self,
+        source: Schema,
+        labels: pa.Schema,
+        within: float,
+        keep: float,
+        counts: Counter[str],
+        kept: KeptEvents,
     ) -> None:
         assert source.truth is not None
         self._truth, self._within, self._keep, self._counts = source.truth, within, keep, counts
         by_sampling = {"outcome": [ENTERED], "audit": [ENTERED, CHANCE, FLOOR, LEASED]}
         self._inherited = [DUE, CLOSES, *by_sampling.get(self._truth.sampling, [])]
-        own = (*event_columns(source), KEY, ARRIVAL, UNTIL, EXPECTS_LABEL, *self._inherited)
-        self.events = AppendLog(join_schema(source.event_fields, *own), KEY)
+        own = (*event_columns(source), KEY, ARRIVAL, UNTIL, EXPECTS_LABEL, KEPT_AT, *self._inherited)
+        self.events = _EventLog(join_schema(source.event_fields, *own), kept)
         self.labels = AppendLog(labels, KEY)
 
     def take(self, versions: Frame, labels: Frame, progress: Progress) -> Frame | None:

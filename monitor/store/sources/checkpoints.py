@@ -4,9 +4,11 @@ from typing import Any
 
 import sqlalchemy as sa
 
+from monitor.engine.join.segment import ROWS
 from monitor.store.database import upsert
 from monitor.store.schema import metadata
 from rules.state import Parts
+from rules.state.errors import StateError
 
 sources = sa.Table(
     "sources",
@@ -45,10 +47,27 @@ def head(connection: sa.Connection, source: str) -> Any:
 
 
 def load(connection: sa.Connection, source: str, *, join: bool) -> dict[str, bytes]:
-    """The join's parts are large, and only the holder needs them."""
-    query = sa.select(parts.c.name, parts.c.blob).where(parts.c.source == source)
-    if not join:
-        query = query.where(~parts.c.name.startswith("join/"))
+    """Only the holder needs the join's parts. The rows of sealed segments are left empty, for `fetch`."""
+    return _load(connection, source, sa.true() if join else ~parts.c.name.startswith("join/"))
+
+
+def load_under(connection: sa.Connection, source: str, prefix: str) -> dict[str, bytes]:
+    """As `load`, but only the parts under this prefix."""
+    return _load(connection, source, parts.c.name.startswith(f"{prefix}/"))
+
+
+def fetch(connection: sa.Connection, source: str, name: str) -> bytes:
+    query = sa.select(parts.c.blob).where(parts.c.source == source, parts.c.name == name)
+    blob: bytes | None = connection.execute(query).scalar()
+    if blob is None:
+        raise StateError(f"lacks the part {name!r}")
+    return blob
+
+
+def _load(connection: sa.Connection, source: str, condition: sa.ColumnElement[bool]) -> dict[str, bytes]:
+    sealed = parts.c.name.startswith("join/") & parts.c.name.endswith(ROWS)
+    blob = sa.case((sealed, sa.literal(b"", sa.LargeBinary)), else_=parts.c.blob).label("blob")
+    query = sa.select(parts.c.name, blob).where(parts.c.source == source, condition)
     return {part.name: part.blob for part in connection.execute(query.execution_options(yield_per=16))}
 
 

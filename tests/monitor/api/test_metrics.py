@@ -43,7 +43,8 @@ def test_metrics_pass_promtool_and_agree_with_the_status_whatever_the_slices_are
     assert [mine[f"guardband_{name}"].value for name in names] == [1, row["lower"], row["upper"], 30, 0.05]
     assert [s.value for s in found if s.name == "guardband_unreadable_values_total"] == [len(HOSTILE)]
     ids = {s.name: s.value for s in found if s.name.startswith("guardband_ids")}
-    assert ids == {"guardband_ids": 31 * len(HOSTILE), "guardband_ids_limit": 20_000_000}
+    assert ids["guardband_ids"] == 31 * len(HOSTILE)
+    assert 100_000 <= ids["guardband_ids_limit"] <= 2 * 10**9  # as many as this disk has room for
 
 
 def test_past_the_limit_on_series_the_worst_are_listed_and_the_rest_counted(start):

@@ -115,8 +115,8 @@ def test_a_gate_that_passes_names_the_group_that_was_not_judged(tmp_path):
 @pytest.mark.parametrize(
     ("traffic", "truth", "loss"),
     [
-        ("1000/s", {"sampling": "outcome"}, "none will ever count"),
-        ("1000/s", {"sampling": "random"}, "will find no event"),
+        ("1000/s", {"sampling": "outcome"}, "random sample"),
+        ("1000/s", {"sampling": "random"}, "random sample"),
         ("1000/s", {"sampling": "outcome", "within": "1h"}, "count twice"),
         ("1000/s", None, "count twice"),
         ("30/s", {"sampling": "outcome"}, None),
@@ -124,6 +124,10 @@ def test_a_gate_that_passes_names_the_group_that_was_not_judged(tmp_path):
 )
 def test_check_says_what_will_not_fit(tmp_path, traffic, truth, loss):
     source = {"traffic": traffic, "truth": truth and truth | {"fields": {"fraud": "bool"}}}
+    assert not [
+        one for one in warnings(load(written(tmp_path, rules(source)), secrets=False)) if "max_ids" in one[1]
+    ]
+    source["max_ids"] = 20_000_000
     config = load(written(tmp_path, rules(source)), secrets=False)
     found = [message for _, message in warnings(config) if "max_ids" in message]
     assert [loss in message and "604,800,000 ids" in message for message in found] == [True] * bool(loss)

@@ -13,7 +13,8 @@ import yaml
 
 from monitor.daemon.workers import Worker, new_schedule
 from monitor.engine.clock_rewind import Rewind
-from monitor.engine.join.append_log import read_segment
+from monitor.engine.join import segment_list
+from monitor.engine.join.segment import read_segment
 from monitor.store import database
 from monitor.store.sources import checkpoints
 from rules.core.quantities import DAY, HOUR
@@ -103,7 +104,8 @@ def future_times(name, blob, since):
     ]
 
 
-def test_every_kind_and_every_join_goes_on_and_keeps_no_time_of_the_wrong_clock(start, ahead):
+def test_every_kind_and_every_join_goes_on_and_keeps_no_time_of_the_wrong_clock(start, ahead, monkeypatch):
+    monkeypatch.setattr(segment_list, "SEGMENT_ROWS", 50)  # The events are sealed, and their labels are not.
     file = yaml.safe_load(every_kind.RULES) | {"evaluate_every": "500ms", "lease": "1s"}
     for source in file["sources"].values():
         source.pop("time", None)
@@ -146,9 +148,9 @@ def test_every_kind_and_every_join_goes_on_and_keeps_no_time_of_the_wrong_clock(
         assert figures[0] == figures[1]
         with d.inside.database.read() as connection:
             parts = [
-                item
+                (part, checkpoints.fetch(connection, name, part))
                 for name in file["sources"]
-                for item in checkpoints.load(connection, name, join=True).items()
+                for part in checkpoints.load(connection, name, join=True)
             ]
         periods = [float(name.rpartition("/")[2]) for name, _ in parts if "/recent/" in name]
         # An unanswered audit counts in the period in which it falls due.

@@ -127,7 +127,9 @@ def test_early_labels_and_waiting_events_are_bounded_by_max_ids_and_loudly():
     feeder = Feeder(source() | {"max_ids": 10}).labels([{"id": -i, "bad": 1} for i in range(1, 16)])
     assert feeder.counts().items() >= {"early": 10, "expired": 5}.items()
     assert "max_ids" in feeder.joiner.problems(START)
-    assert feeder.events(events(range(30))).counts().items() >= {"waiting": 10, "unlabelled": 20}.items()
+    counts = feeder.events(events(range(30))).counts()
+    assert 9 <= counts["waiting"] <= 10
+    assert counts["waiting"] + counts["not_sampled"] == 30
 
 
 def test_an_event_whose_labels_were_crowded_out_does_not_count_twice():

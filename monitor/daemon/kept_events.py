@@ -1,0 +1,27 @@
+"""Reads a source's kept events from the store, on any thread of any replica."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import partial
+
+from monitor.config import Config
+from monitor.engine.join.kept_events import KeptEvents
+from monitor.engine.join.kept_fields import KeptFields
+from monitor.engine.join.kept_reader import KeptReader
+from monitor.engine.join.segment import Storage
+from monitor.store.database import Database
+from monitor.store.sources import checkpoints
+from rules.state import under
+
+_PREFIX = "join/kept"
+
+
+@contextmanager
+def open_kept(database: Database, config: Config, source: str) -> Iterator[KeptReader]:
+    """The events as of the last commit. It holds a connection, so read what is needed and then leave."""
+    constraints = [rule for rule in config.constraints if rule.source == source]
+    kept = KeptEvents(KeptFields(config.sources[source], constraints), live=True)
+    with database.read() as connection:
+        kept.attach(Storage(partial(checkpoints.fetch, connection, source)).under(_PREFIX))
+        kept.load(under(_PREFIX, checkpoints.load_under(connection, source, _PREFIX)))
+        yield kept.reader()

@@ -1,0 +1,52 @@
+"""Connects a source's pipeline to the store and to this replica's disk."""
+
+import hashlib
+import os
+import shutil
+import tempfile
+from collections.abc import Collection
+from contextlib import suppress
+from pathlib import Path
+
+import sqlalchemy as sa
+
+from monitor.config import Config
+from monitor.engine.join.disk_cache import DiskCache, spare_bytes
+from monitor.engine.join.segment import Storage
+from monitor.store import retention
+from monitor.store.database import Database
+from monitor.store.sources import checkpoints
+
+
+def cache_folder(database: Database, config: Config) -> Path:
+    """A folder that holds nothing but this replica's cache, with a subfolder for each source."""
+    if database.file and not config.cache:
+        return database.file.with_name(f"{database.file.name}.cache")
+    parent = config.folder / config.cache if config.cache else Path(tempfile.gettempdir())
+    replica = hashlib.sha256(f"{os.geteuid()} {database} {config.listen}".encode()).hexdigest()[:12]
+    return parent / f"guardband-{replica}.cache"
+
+
+def storage_of(database: Database, config: Config, source: str) -> Storage:
+    def fetch(name: str) -> bytes:
+        with database.read() as connection:
+            return checkpoints.fetch(connection, source, name)
+
+    return Storage(fetch, DiskCache(cache_folder(database, config), source))
+
+
+def spare_room(connection: sa.Connection, database: Database, config: Config) -> tuple[int, int | None]:
+    """The bytes that are free for the cache, and for the store if it is on this machine."""
+    in_cache = spare_bytes(cache_folder(database, config))
+    if not database.file:
+        return in_cache, None
+    return in_cache, spare_bytes(database.file.parent) + retention.reusable(connection)
+
+
+def remove_unused_caches(database: Database, config: Config, held: Collection[str]) -> None:
+    """Delete the caches of the sources that this replica does not judge, since nothing expires them."""
+    root = cache_folder(database, config)
+    with suppress(OSError):
+        for folder in [] if root.is_symlink() else root.iterdir():
+            if folder.name not in held:
+                shutil.rmtree(folder, ignore_errors=True)

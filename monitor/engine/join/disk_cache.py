@@ -1,0 +1,88 @@
+"""A folder of memory-mapped files that make sealed segments quick to search.
+
+Every file can be made again from the store, so one that is missing or cannot be written is never an error.
+"""
+
+import os
+import shutil
+import tempfile
+from collections.abc import Collection, Iterable
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+
+MAX_RESERVE = 2**30
+
+
+def spare_bytes(folder: Path) -> int:
+    """The free bytes on a folder's disk, less a reserve of 5% or 1 GiB. The folder need not exist yet."""
+    usage = shutil.disk_usage(next(one for one in (folder, *folder.parents) if os.path.exists(one)))
+    return usage.free - min(usage.total // 20, MAX_RESERVE)
+
+
+class DiskCache:
+    """One source's files, in a subfolder of `root`. Without a `root`, nothing is ever cached."""
+
+    def __init__(self, root: Path | None = None, source: str = "") -> None:
+        self._root, self._source = root, source
+        self._sizes: dict[str, int] = {}
+        self.error: str | None = None
+        """Why the last write failed, until one succeeds."""
+        with suppress(OSError):
+            self._sizes = {entry.name: entry.stat().st_size for entry in os.scandir(self._folder())}
+
+    @property
+    def names(self) -> Collection[str]:
+        return self._sizes.keys()
+
+    @property
+    def size(self) -> int:
+        return sum(self._sizes.values())
+
+    def has_room(self, size: int) -> bool:
+        return self._root is not None and spare_bytes(self._root) > size
+
+    def read(self, name: str) -> pa.Buffer | None:
+        if name in self._sizes:
+            with suppress(OSError), pa.memory_map(str(self._folder() / name)) as file:
+                return file.read_buffer()
+        return None
+
+    def write(self, name: str, pieces: Iterable[Any]) -> pa.Buffer | None:
+        """Write these buffers as one file, and map it. The name appears only once the file is whole."""
+        if self._root is None:
+            return None
+        try:
+            self._root.mkdir(0o700, parents=True, exist_ok=True)
+            (folder := self._folder()).mkdir(0o700, exist_ok=True)
+            descriptor, draft = tempfile.mkstemp(dir=folder)
+            try:
+                with open(descriptor, "wb") as file:
+                    file.writelines(pieces)
+                    file.flush()
+                    os.fsync(descriptor)
+                    size = file.tell()
+                os.replace(draft, folder / name)
+            finally:
+                Path(draft).unlink(missing_ok=True)
+        except OSError as error:
+            self.error = f"{self._root}: {error.strerror}"
+            return None
+        self._sizes[name], self.error = size, None
+        return self.read(name)
+
+    def keep_only(self, names: Collection[str]) -> None:
+        for name in self._sizes.keys() - names:
+            del self._sizes[name]
+            with suppress(OSError):
+                (self._folder() / name).unlink()
+
+    def _folder(self) -> Path:
+        """The root may lie in a folder that all users share, so it is trusted only if it is this user's."""
+        if self._root is None:
+            raise FileNotFoundError
+        if self._root.lstat().st_uid not in (os.geteuid(), 0):
+            raise PermissionError(0, "it belongs to another user")
+        return self._root / self._source

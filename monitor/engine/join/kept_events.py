@@ -1,0 +1,275 @@
+"""Keeps the join's output, so that events can be read again after they were counted.
+
+In the daemon an event is stored once. Its row among the waiting events, and its rows with labels, hold its
+position here as KEPT_AT, and of its fields only those that may not be kept.
+"""
+
+import math
+from collections.abc import Collection, Iterable, Mapping
+from typing import Any, Protocol
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from monitor.engine.join.columns import ARRIVAL, KEPT_AT, conform, event_columns
+from monitor.engine.join.kept_fields import KeptFields
+from monitor.engine.join.kept_reader import KeptReader, standing, with_event_columns
+from monitor.engine.join.segment import Segment, Storage
+from monitor.engine.join.segment_list import SegmentList
+from monitor.engine.join.spared_offenders import SparedOffenders
+from rules.core.frame import (
+    CHANCE,
+    FLOOR,
+    ID,
+    KNOWN,
+    REF,
+    SIGN,
+    STEP,
+    TIME,
+    Frame,
+    numbers,
+    where,
+    with_columns,
+)
+from rules.core.quantities import HOUR
+from rules.model.verdicts import json_time
+from rules.state import Parts, dump_all, load_all, pack_json, unpack_json
+from rules.state.errors import reading
+
+MAX_BYTES = 2**30
+MAX_IN_MEMORY = 32 * 2**20
+"""Past this many bytes, a replay moves its full segments to temporary files."""
+
+
+class OpenIncidents(Protocol):
+    def keys(self) -> Collection[str]: ...
+
+    def wanted(self, labelled: bool) -> bool:
+        """Whether any of them rests on rows of this sort."""
+
+    def offenders(self, frame: Frame, labelled: bool) -> Mapping[str, Frame]:
+        """Each incident's offenders among these rows, by its key."""
+
+
+class _KeptLog(SegmentList):
+    def __init__(self, schema: pa.Schema, duration: float) -> None:
+        super().__init__(schema, Storage())
+        self.duration = duration
+
+    def close_if_old(self, now: float) -> None:
+        """Segments are dropped whole, so one may span only a small part of the time that it is kept."""
+        oldest = min((one.value_range(ARRIVAL)[0] for one in self.in_memory if not one.closed), default=now)
+        if now - oldest > min(self.duration / 16, HOUR):
+            self.close()
+
+    def load(self, parts: dict[str, bytes], optional: Collection[str] = ()) -> None:
+        super().load(parts, (ID, REF, STEP, CHANCE, FLOOR))
+
+
+class KeptEvents:
+    """Rows age by their arrival. A replay keeps them whatever their age, since it stores nothing."""
+
+    def __init__(self, fields: KeptFields, live: bool) -> None:
+        self.fields, self._live, source = fields, live, fields.source
+        self.max_bytes = MAX_BYTES
+        """For all but the events that wait for a label."""
+        own = (*(name for name in event_columns(source) if source.id or name not in (ID, REF)), SIGN, ARRIVAL)
+        truth = source.truth
+        chances, wait = (CHANCE, FLOOR) if truth and truth.weighted else (), truth.within if truth else 0.0
+        self._events = _KeptLog(
+            fields.schema(source.event_fields, *own), fields.duration and fields.duration + wait
+        )
+        self._labelled = _KeptLog(fields.schema(source.all_fields, *own, *chances, KEPT_AT), fields.duration)
+        self._logs = {"events": self._events, "labelled": self._labelled}
+        self._spared = SparedOffenders()
+        self._settings = _settings(fields)
+        self._since = dict.fromkeys(self._settings, -math.inf)
+        self._saved = b""
+
+    def attach(self, storage: Storage) -> None:
+        for name, log in self._logs.items():
+            log.storage = storage.under(name)
+
+    @property
+    def shared_log(self) -> SegmentList:
+        """The log that waiting events refer to."""
+        return self._events
+
+    def cache_files(self) -> list[str]:
+        return [segment.file for segment in self._events.sealed]
+
+    def reader(self) -> KeptReader:
+        copies = self._events.copy(), self._labelled.copy()
+        return KeptReader(self.fields, *copies, dict(self._since), dict(self._spared.by_incident))
+
+    @property
+    def size(self) -> int:
+        return sum(segment.size for log in self._logs.values() for segment in log)
+
+    def summary(self) -> dict[str, Any]:
+        """How many events are kept, in how many bytes, and from which time on."""
+        earliest = min((segment.value_range(TIME)[0] for segment in self._events), default=math.inf)
+        since = max(earliest, self._since.get("@events", math.inf))
+        return {
+            "events": sum(map(len, self._events)),
+            "bytes": self.size,
+            "since": json_time(since if math.isfinite(since) else None),
+        }
+
+    def add_events(self, frame: Frame, now: float) -> Frame:
+        """Keep these rows. Returns them with their KEPT_AT, if other logs may refer to them."""
+        if not self.fields.duration or not len(frame):
+            return frame
+        start = self._events.end
+        self._add(self._events, frame, now)
+        shared = self._live and self.fields.source.truth
+        return with_columns(frame, {KEPT_AT: np.arange(len(frame), dtype=float) + start}) if shared else frame
+
+    def add_labelled(self, frame: Frame, now: float) -> None:
+        if self.fields.duration and len(frame):
+            shared = ~np.isnan(numbers(frame, KEPT_AT))
+            names = [*self.fields.source.event_fields, ID, REF] if shared.any() else []
+            own = {name: _blanked(frame[name], shared, None) for name in names}
+            self._add(self._labelled, with_columns(frame, own), now)
+
+    def without_kept(self, frame: Frame) -> Frame:
+        """Blank the cells that `with_kept` can fill in again."""
+        if not len(frame) or not (shared := ~np.isnan(numbers(frame, KEPT_AT))).any():
+            return frame
+        names = [*self.fields.source.event_fields, ID, REF, TIME, KNOWN]
+        return with_columns(
+            frame, {name: _blanked(frame[name], shared, self.fields.withheld(frame, name)) for name in names}
+        )
+
+    def with_kept(self, frame: Frame) -> Frame:
+        return with_event_columns(frame, self._events) if len(frame) else frame
+
+    def trim(self, now: float, waiting: Iterable[Segment], incidents: OpenIncidents) -> None:
+        """Drop the segments that are too old or too many, but none that the `waiting` ones refer to."""
+        if not self._live and self.size <= self.max_bytes:
+            return
+        if self._live:
+            for log in self._logs.values():
+                log.close_if_old(now)
+        if self._spared.by_incident:
+            self._spared.forget(incidents.keys(), now - self._events.duration if self._live else -math.inf)
+        free = {
+            self._events: _not_referred_to(list(self._events), waiting),
+            self._labelled: [*self._labelled],
+        }
+        for log, segments in free.items() if self._live else ():
+            old = [one for one in segments if one.value_range(ARRIVAL)[1] <= now - log.duration]
+            self._drop(log, old)
+            gone = set(old)
+            free[log] = [one for one in segments if one not in gone]
+        sizes = {log: sum(segment.size for segment in segments) for log, segments in free.items()}
+        while sum(sizes.values()) > max(self.max_bytes, 0):
+            # Labels may be few and costly, so it is the larger log that gives way.
+            log = max(sizes, key=sizes.__getitem__)
+            oldest = free[log].pop(0)
+            self._spare(log, oldest, incidents)
+            self._drop(log, [oldest])
+            sizes[log] -= oldest.size
+
+    def begin(self, at: float) -> None:
+        """After `load`: whatever the saved state did not keep is kept from this time on."""
+        self._since = {name: at if since == math.inf else since for name, since in self._since.items()}
+
+    def dump(self) -> Parts:
+        parts = dump_all(**self._logs, spared=self._spared)
+        ends = {name: log.end for name, log in self._logs.items()}
+        kept = {name: {"setting": one, "since": self._since[name]} for name, one in self._settings.items()}
+        if (state := pack_json(ends=ends, kept=kept)) != self._saved and (self._saved or kept):
+            parts["state"] = self._saved = state
+        return parts
+
+    def load(self, parts: dict[str, bytes]) -> None:
+        self._saved = parts.get("state", b"")
+        load_all({name: parts[name] for name in parts.keys() - {"state"}}, **self._logs, spared=self._spared)
+        self._since = dict.fromkeys(self._settings, math.inf)
+        if not self._saved:
+            return
+        with reading("state"):
+            state = unpack_json(self._saved, "ends", "kept")
+            for name, log in self._logs.items():
+                log.end = state["ends"][name]
+            saved = state["kept"]
+            for name, setting in self._settings.items():
+                # A value that was kept as it is can still be hashed, but not the other way round.
+                if name in saved and saved[name]["setting"] in (setting, setting | {"hashed": False}):
+                    self._since[name] = saved[name]["since"]
+            if any(self._settings.get(name) != saved[name]["setting"] for name in saved):
+                self._spared.clear()  # They may hold what is no longer to be kept.
+
+    def _add(self, log: _KeptLog, frame: Frame, now: float) -> None:
+        if self._live:
+            log.close_if_old(now)
+        arrival = np.full(len(frame), now) if self._live else frame[KNOWN]
+        frame = frame.select([name for name in frame.column_names if name in log.schema.names])
+        log.add(with_columns(self.fields.stored(frame), {ARRIVAL: arrival}))
+        if not self._live and sum(segment.size for segment in log) > MAX_IN_MEMORY:
+            for segment in log.in_memory:
+                if segment.closed:
+                    segment.spill()
+
+    def _drop(self, log: _KeptLog, segments: list[Segment]) -> None:
+        if not segments:
+            return
+        # An event that is dated ahead must not hide all that arrive until then.
+        newest = max(min(one.value_range(TIME)[1], one.value_range(ARRIVAL)[1]) for one in segments)
+        names = ["@labelled" if log is self._labelled else "@events"]
+        if log is self._events and len(_not_referred_to(segments, self._labelled)) < len(segments):
+            names.append("@labelled")
+        self._since |= {name: max(self._since[name], newest) for name in names if name in self._since}
+        log.remove(segments)
+
+    def _spare(self, log: _KeptLog, segment: Segment, incidents: OpenIncidents) -> None:
+        """Set aside the offenders that would be lost with this segment."""
+        reader, lost = self.reader(), []
+        if incidents.wanted(labelled := log is self._labelled):
+            lost.append((conform(segment.frame(), log.schema), labelled))
+        if not labelled and incidents.wanted(labelled=True):
+            rows = [
+                where(
+                    frame,
+                    (numbers(frame, KEPT_AT) >= segment.start) & (numbers(frame, KEPT_AT) < segment.end),
+                )
+                for one in self._labelled
+                if one.may_have(KEPT_AT, segment.start - 1, segment.end - 1)
+                for frame in [conform(one.frame(), self._labelled.schema)]
+            ]
+            lost += [(pa.concat_tables(rows), True)] if rows else []
+        for frame, labelled in lost:
+            offenders = incidents.offenders(standing(reader.completed(frame)), labelled)
+            self._spared.add(offenders, segment.value_range(ARRIVAL)[1])
+
+
+def _settings(fields: KeptFields) -> dict[str, dict[str, Any]]:
+    """For all that is kept, the settings on which it depends. When they change, it starts anew."""
+    if not fields.duration:
+        return {}
+    truth = fields.source.truth
+    return (
+        {"@events": {}}
+        | ({"@labelled": {"sampling": truth.sampling}} if truth else {})
+        | {
+            name: {"type": field.type, "from": field.from_, "hashed": name in fields.hashed}
+            for name, field in fields.source.all_fields.items()
+            if name not in fields.left_out
+        }
+    )
+
+
+def _blanked(column: pa.ChunkedArray, rows: Any, left: Any) -> Any:
+    """The column with `left` in the marked rows, or null if that is None."""
+    left = pa.nulls(len(column), column.type) if left is None else left
+    return left if rows.all() else pc.if_else(rows, left, column)
+
+
+def _not_referred_to(segments: list[Segment], referring: Iterable[Segment]) -> list[Segment]:
+    """Those of these segments of events that lie outside the range of KEPT_AT of every referring segment."""
+    ranges = np.array(sorted([(-math.inf, -math.inf), *(one.value_range(KEPT_AT) for one in referring)]))
+    reach = np.maximum.accumulate(ranges[:, 1])
+    highest = reach[np.searchsorted(ranges[:, 0], [segment.end for segment in segments]) - 1]
+    return [segment for segment, high in zip(segments, highest.tolist(), strict=True) if high < segment.start]

@@ -1,0 +1,106 @@
+"""What is kept of each field: its value, a hash of it, or nothing."""
+
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from connectors.decode import ids
+from monitor.engine.join.columns import join_schema
+from rules.core.frame import ID, REF, Frame, bucket_count, low_edge, with_columns
+from rules.core.hashing import mixed
+from rules.core.quantities import DAY
+from rules.model.constraint import Bounded, Constraint
+from rules.spec.schema import Field, Schema
+
+MAX_TEXT = 200
+"""Longer text is left out, unless its field has `keep: true`."""
+MAX_DEFAULT = 30 * DAY
+
+
+class KeptFields:
+    """The settings for keeping one source's events. `constraints` are those on that source."""
+
+    def __init__(self, source: Schema, constraints: Iterable[Constraint]) -> None:
+        self.source, fields, constraints = source, source.all_fields, list(constraints)
+        longest = max((rule.reach(source) for rule in constraints), default=0.0)
+        self.duration = min(longest, MAX_DEFAULT) if source.keep_events is None else source.keep_events
+        """For how many seconds events are kept, after their wait for labels."""
+        units = {rule.unit for rule in constraints if isinstance(rule, Bounded)}
+        self.hashed = frozenset(name for name in fields if name in units and fields[name].keep is None)
+        self.left_out = frozenset(name for name in fields if fields[name].keep is False)
+        self._shortened = {name for name, one in fields.items() if one.type == "text" and one.keep is None}
+        self._hidden = set(self.hashed | self.left_out)
+        if any((fields[name].from_ or name) in source.id for name in self._hidden):
+            self._hidden.add(REF)  # The id would give the field away.
+
+    def schema(self, fields: Mapping[str, Field], *own: str) -> pa.Schema:
+        """The schema in which these fields and internal columns are stored."""
+        buckets = [
+            column(name)
+            for name in fields
+            if self.source.metrics.get(name) == "histogram"
+            for column in (low_edge, bucket_count)
+        ]
+        hashes = [(_hash_column(name), pa.uint64()) for name in fields if name in self.hashed]
+        return pa.schema([*join_schema(fields, *buckets, *own), *hashes])
+
+    def withheld(self, frame: Frame, name: str) -> pa.ChunkedArray | pa.Array | None:
+        """The column's values that are not kept as they are, with null for the others. None if all are."""
+        if name in self._hidden:
+            return frame[name]
+        long = self._too_long(frame, name)
+        return None if long is None else pc.if_else(long, frame[name], None)
+
+    def stored(self, frame: Frame) -> Frame:
+        """The frame with only what may be kept."""
+        columns: dict[str, Any] = {}
+        for name, column in zip(frame.column_names, frame.columns, strict=True):
+            if name in self.hashed and column.null_count < len(column):
+                columns[_hash_column(name)] = _hashes(column.combine_chunks())
+            if (name.partition("@")[0] or name) in self._hidden and not name.endswith(_hash_column("")):
+                columns[name] = pa.nulls(len(frame), column.type)
+            elif (long := self._too_long(frame, name)) is not None:
+                columns[name] = pc.if_else(long, None, column)
+        return with_columns(frame, columns) if columns else frame
+
+    def shown(self, frame: Frame) -> Frame:
+        """Stored rows as readers get them. Today's settings also apply to rows that were stored earlier."""
+        hashes = {name: frame[_hash_column(name)] for name in self.hashed.intersection(frame.column_names)}
+        frame, columns = self.stored(frame), {}
+        for name, earlier in hashes.items():
+            both = pc.coalesce(earlier, frame[_hash_column(name)]).combine_chunks()
+            columns[name] = _as_text(both) if frame[name].type == pa.string() else _as_number(both)
+        if REF in self._hidden and REF in frame.column_names:
+            columns[REF] = _as_text(frame[ID].combine_chunks())
+        return with_columns(frame, columns).drop_columns([_hash_column(name) for name in hashes])
+
+    def _too_long(self, frame: Frame, name: str) -> pa.ChunkedArray | None:
+        if name not in self._shortened or (pc.max(pc.binary_length(frame[name])).as_py() or 0) <= MAX_TEXT:
+            return None
+        return pc.greater(pc.utf8_length(frame[name]), MAX_TEXT)
+
+
+def _hash_column(name: str) -> str:
+    return f"{name}@hash"
+
+
+def _hashes(column: pa.Array) -> pa.Array:
+    if column.type == pa.string():
+        encoded = column.dictionary_encode()
+        return ids.hashed(encoded.dictionary).take(encoded.indices)
+    values = column.to_numpy(zero_copy_only=False) + 0.0  # which makes -0 and 0 the same
+    return pa.array(mixed(values.view(np.uint64), 5), mask=np.isnan(values))
+
+
+def _as_text(hashes: pa.Array) -> pa.Array:
+    digits = hashes.fill_null(0).to_numpy().astype(">u8").tobytes().hex().encode()
+    texts = pa.Array.from_buffers(pa.binary(16), len(hashes), [None, pa.py_buffer(digits)])
+    return pc.if_else(hashes.is_valid(), texts.cast(pa.string()), None)
+
+
+def _as_number(hashes: pa.Array) -> pa.Array:
+    """As many bits as a float holds exactly."""
+    return pc.shift_right(hashes, pa.scalar(11, pa.uint64())).cast(pa.float64())

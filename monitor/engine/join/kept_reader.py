@@ -1,0 +1,140 @@
+"""Reads kept events, with their labels, as the frames that the join once passed to the constraints."""
+
+import math
+from collections.abc import Collection, Iterator, Mapping
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from monitor.engine.join.columns import ARRIVAL, KEPT_AT, conform, keys, stacked
+from monitor.engine.join.kept_fields import KeptFields
+from monitor.engine.join.segment import SealedSegment, Segment
+from monitor.engine.join.segment_list import SegmentList
+from rules.core.frame import ID, SIGN, TIME, Frame, numbers, where, with_columns
+from rules.core.sorted_runs import group_order, run_ends
+
+
+@dataclass(frozen=True)
+class KeptReader:
+    """A snapshot. With `labelled`, a method is about `Joined.labelled`, and otherwise `Joined.events`.
+
+    A range is of the events' TIME, from `start` to just before `stop`. `fields` chooses among the declared
+    fields, and the internal columns always come along.
+    """
+
+    fields: KeptFields
+    events: SegmentList
+    labelled: SegmentList
+    complete_since: Mapping[str, float]
+    """For `@events`, `@labelled` and each field that is kept: the time after which none of it is missing."""
+    offenders: Mapping[str, Frame]
+
+    def read(
+        self,
+        start: float = -math.inf,
+        stop: float = math.inf,
+        *,
+        labelled: bool = False,
+        fields: Collection[str] | None = None,
+    ) -> Frame:
+        """One row for each event, as last corrected, in the order of arrival."""
+        schema = self._schema(labelled, fields)
+        frames = [_within(segment, schema, start, stop) for segment in self._segments(labelled, start, stop)]
+        return standing(self.completed(stacked(frames, schema)))
+
+    def batches(
+        self,
+        start: float = -math.inf,
+        stop: float = math.inf,
+        *,
+        labelled: bool = False,
+        fields: Collection[str] | None = None,
+        after: int = 0,
+    ) -> Iterator[Frame]:
+        """Signed rows, a segment at a time. `after` is the `end` of an earlier snapshot.
+
+        The row that a negative one retracts may no longer be kept.
+        """
+        schema = self._schema(labelled, fields)
+        for segment in self._segments(labelled, start, stop):
+            if segment.end > after:
+                frame = _within(segment, schema, start, stop, max(0, after - segment.start))
+                if len(frame := self.completed(frame)):
+                    yield frame
+
+    def end(self, labelled: bool = False) -> int:
+        """The position after the last row."""
+        return self._log(labelled).end
+
+    def count(self, start: float = -math.inf, stop: float = math.inf, labelled: bool = False) -> int:
+        """At least as many rows as `read` returns. It reads none of them."""
+        return sum(map(len, self._segments(labelled, start, stop)))
+
+    def since(self, labelled: bool = False, fields: Collection[str] = ()) -> float:
+        """All events with a later TIME are kept, with these fields. It is infinite if they are not kept."""
+        names = ("@labelled" if labelled else "@events", *fields)
+        return max(self.complete_since.get(name, math.inf) for name in names)
+
+    def spared(self, incident: str) -> Frame | None:
+        """The offenders of the open incident with this key that the limit on size would have dropped."""
+        frame = self.offenders.get(incident)
+        return None if frame is None else frame.drop_columns([ARRIVAL])
+
+    def completed(self, frame: Frame) -> Frame:
+        """Stored rows as they are shown. Labelled rows whose event is no longer kept are left out."""
+        if KEPT_AT in frame.column_names:
+            at = numbers(frame, KEPT_AT)
+            frame = where(frame, np.isnan(at) | self.events.has(np.nan_to_num(at).astype(np.int64)))
+            frame = with_event_columns(frame, self.events).drop_columns([KEPT_AT])
+        signs = {SIGN: frame[SIGN].fill_null(1.0)}
+        return with_columns(self.fields.shown(frame), signs).drop_columns([ARRIVAL])
+
+    def _log(self, labelled: bool) -> SegmentList:
+        return self.labelled if labelled else self.events
+
+    def _segments(self, labelled: bool, start: float, stop: float) -> list[Segment]:
+        low, log = math.nextafter(start, -math.inf), self._log(labelled) if self.fields.duration else ()
+        return [segment for segment in log if segment.may_have(TIME, low, stop)]
+
+    def _schema(self, labelled: bool, fields: Collection[str] | None) -> pa.Schema:
+        schema = self._log(labelled).schema
+        if fields is None:
+            return schema
+        return pa.schema(one for one in schema if one.name.partition("@")[0] in ("", *fields))
+
+
+def with_event_columns(frame: Frame, events: SegmentList) -> Frame:
+    """Fill in the null cells of rows that have a KEPT_AT from the kept event at that position."""
+    at = numbers(frame, KEPT_AT)
+    if not (shared := ~np.isnan(at)).any():
+        return frame
+    names = [name for name in frame.column_names if name in events.schema.names and frame[name].null_count]
+    if not (names := [name for name in names if name != SIGN]):
+        return frame
+    positions, index = np.unique(at[shared].astype(np.int64), return_inverse=True)
+    row = np.zeros(len(frame), np.int64)
+    row[shared] = index
+    found = events.rows(positions, [TIME, *(name for name in names if name != TIME)]).take(
+        pa.array(row, mask=~shared)
+    )
+    return with_columns(frame, {name: pc.coalesce(frame[name], found[name]) for name in names})
+
+
+def standing(frame: Frame) -> Frame:
+    """The signed rows that add an event and are not retracted by its next row."""
+    if (retracts := numbers(frame, SIGN) < 0).any():
+        stands = ~retracts
+        if ID in frame.column_names:
+            order, starts = group_order(keys(with_columns(frame, {ID: frame[ID].fill_null(0)}), ID))
+            stands[order[np.roll(retracts[order], -1) & ~run_ends(starts)]] = False
+        frame = where(frame, stands)
+    return frame.drop_columns([SIGN])
+
+
+def _within(segment: Segment, schema: pa.Schema, start: float, stop: float, skipped: int = 0) -> Frame:
+    read = segment.uncached if isinstance(segment, SealedSegment) else segment.frame
+    frame = conform(read(schema.names), schema).slice(skipped)
+    times = numbers(frame, TIME)
+    return where(frame, (times >= start) & (times < stop))

@@ -1,0 +1,198 @@
+"""A segment is consecutive rows of a log that never change. A sealed one is left in the store."""
+
+import math
+import mmap
+import tempfile
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Collection
+from contextlib import suppress
+from dataclasses import dataclass, field
+from functools import cached_property
+
+import numpy as np
+import pyarrow as pa
+from xxhash import xxh3_128_hexdigest
+
+from monitor.engine.join.disk_cache import DiskCache
+from rules.core.frame import Floats, Frame, numbers
+from rules.state import pack_json, unpack_json
+from rules.state.checkpoint import SEALED
+
+ROWS = ".arrow"
+"""Ends the name of the part with a sealed segment's rows. The store leaves these out when a source loads."""
+SUMMARY = ".json"
+"""Ends the name of the part that describes a sealed segment."""
+
+_NO_VALUES = math.inf, -math.inf
+_GROUP_ROWS = 1 << 24  # The sealed segments of this many rows share a manifest.
+
+
+@dataclass(frozen=True)
+class Storage:
+    """Where sealed segments are read from. Without `fetch`, they stay in memory, compressed."""
+
+    fetch: Callable[[str], bytes] | None = None
+    """Reads a committed part by its name."""
+    cache: DiskCache = field(default_factory=DiskCache)
+
+    def under(self, prefix: str) -> "Storage":
+        fetch = self.fetch
+        return Storage(fetch and (lambda name: fetch(f"{prefix}/{name}")), self.cache)
+
+
+class Segment(ABC):
+    start: int
+    """The position of its first row in the log."""
+    end: int
+    closed: bool
+    """Whether it may no longer be merged with later rows."""
+
+    def __len__(self) -> int:
+        return self.end - self.start
+
+    @property
+    @abstractmethod
+    def size(self) -> int:
+        """The bytes that it takes where it is kept."""
+
+    @abstractmethod
+    def frame(self, columns: Collection[str] | None = None) -> Frame:
+        """Its rows, with at least these columns, except any that are all null or were added since."""
+
+    @abstractmethod
+    def value_range(self, column: str) -> tuple[float, float]:
+        """The lowest and highest number in one of the join's own columns."""
+
+    def values(self, column: str) -> Floats:
+        return numbers(self.frame([column]), column)
+
+    def may_have(self, column: str, low: float, high: float) -> bool:
+        """False if no value is above `low` and at most `high`."""
+        lowest, highest = self.value_range(column)
+        return highest > low and lowest <= high
+
+    def note_scan(self, column: str, values: Floats, high: float) -> None:  # noqa: B027 - it is optional
+        """Learn from a scan of these values up to `high`, since the next scan usually starts there."""
+
+
+class MemorySegment(Segment):
+    def __init__(self, start: int, frame: Frame, closed: bool) -> None:
+        self.start, self.end, self.closed = start, start + len(frame), closed
+        self.name = f"{self.start}-{self.end}"
+        self._frame, self._spilled = frame, False
+        self._ranges: dict[str, tuple[float, float]] = {}
+
+    @cached_property
+    def size(self) -> int:
+        return int(self._frame.nbytes)
+
+    def frame(self, columns: Collection[str] | None = None) -> Frame:
+        return self._frame
+
+    def value_range(self, column: str) -> tuple[float, float]:
+        if column not in self._ranges:
+            self._ranges[column] = _value_range(numbers(self._frame, column))
+        return self._ranges[column]
+
+    def spill(self) -> None:
+        """Move the rows to a temporary file that has no name, if there is room for one."""
+        if not self._spilled:
+            self._spilled = True
+            with suppress(OSError), tempfile.TemporaryFile() as file:
+                with pa.ipc.new_stream(file, self._frame.schema) as writer:
+                    writer.write_table(self._frame)
+                file.flush()
+                self._frame = read_segment(pa.py_buffer(mmap.mmap(file.fileno(), 0, prot=mmap.PROT_READ)))
+
+
+class SealedSegment(Segment):
+    """`blob` holds its rows only if they cannot be fetched."""
+
+    closed = True
+
+    def __init__(self, name: str, summary: bytes, blob: bytes, storage: Storage) -> None:
+        self.name, self._blob, self._storage = name, b"" if storage.fetch else blob, storage
+        self.start, self.end = map(int, name.rpartition("/")[2].split("-"))
+        found = unpack_json(summary, "ranges", "size", "plain_size", "digest")
+        self._ranges, self._size = found["ranges"], found["size"]
+        self.plain_size: int = found["plain_size"]
+        """Its bytes without compression, as in the cache."""
+        self.digest: str = found["digest"]
+        """Identifies its rows and those of all segments before it."""
+        self.file = f"{self.digest}.rows"
+        self._gaps: dict[str, tuple[float, float]] = {}
+
+    @property
+    def size(self) -> int:
+        return int(self._size)
+
+    def frame(self, columns: Collection[str] | None = None) -> Frame:
+        cache = self._storage.cache
+        if (mapped := cache.read(self.file)) is not None:
+            with suppress(pa.ArrowException, OSError):
+                if len(frame := read_segment(mapped)) == len(self):
+                    return frame
+        if not cache.has_room(self.plain_size):
+            return self.uncached(columns)
+        cache.write(self.file, [_stream(frame := self.uncached(), None)])
+        return frame
+
+    def uncached(self, columns: Collection[str] | None = None) -> Frame:
+        """As `frame`, straight from the store."""
+        fetch = self._storage.fetch
+        return read_segment(fetch(self.name + ROWS) if fetch else self._blob, columns)
+
+    def value_range(self, column: str) -> tuple[float, float]:
+        lowest, highest = self._ranges.get(column, _NO_VALUES)
+        return lowest, highest
+
+    def may_have(self, column: str, low: float, high: float) -> bool:
+        after, before = self._gaps.get(column, _NO_VALUES)
+        return super().may_have(column, low, high) and not (after <= low and high < before)
+
+    def note_scan(self, column: str, values: Floats, high: float) -> None:
+        # One late event widens the range by days. Without this, the segment would be read at every tick.
+        self._gaps[column] = high, float(values.min(initial=math.inf, where=values > high))
+
+
+def sealed_name(start: int, end: int) -> str:
+    return f"{SEALED}/{start // _GROUP_ROWS}/{start}-{end}"
+
+
+def sealed_parts(frame: Frame, salt: str) -> tuple[bytes, bytes]:
+    """The summary and the rows of a sealed segment. `salt` goes into its digest."""
+    frame = frame.select([name for name in frame.column_names if frame[name].null_count < len(frame)])
+    blob = _stream(frame, "zstd").to_pybytes()
+    own = [one.name for one in frame.schema if one.name.startswith("@") and one.type == pa.float64()]
+    summary = pack_json(
+        ranges={name: _value_range(numbers(frame, name)) for name in own},
+        size=len(blob),
+        plain_size=frame.nbytes,
+        digest=xxh3_128_hexdigest((salt + xxh3_128_hexdigest(blob)).encode()),
+    )
+    return summary, blob
+
+
+def read_segment(blob: bytes | pa.Buffer, columns: Collection[str] | None = None) -> Frame:
+    names = pa.ipc.open_stream(blob).schema.names if columns else ()
+    wanted = [at for at, name in enumerate(names) if name in (columns or ())]
+    options = pa.ipc.IpcReadOptions(included_fields=wanted or None, use_threads=False)
+    return pa.ipc.open_stream(blob, options=options).read_all()
+
+
+def write_segment(frame: Frame) -> bytes:
+    """The part of a segment that is not sealed. It will soon be merged, so speed matters more than size."""
+    blob: bytes = _stream(frame, "lz4").to_pybytes()
+    return blob
+
+
+def _stream(frame: Frame, compression: str | None) -> pa.Buffer:
+    sink = pa.BufferOutputStream()
+    options = pa.ipc.IpcWriteOptions(compression=compression, use_threads=False)
+    with pa.ipc.new_stream(sink, frame.schema, options=options) as writer:
+        writer.write_table(frame)
+    return sink.getvalue()
+
+
+def _value_range(values: Floats) -> tuple[float, float]:
+    return float(np.fmin.reduce(values, initial=math.inf)), float(np.fmax.reduce(values, initial=-math.inf))

@@ -1,0 +1,213 @@
+"""The join with its rows in the store and its index in files, against the same join in memory."""
+
+import shutil
+from collections import Counter
+
+import numpy as np
+import pyarrow as pa
+import pytest
+
+from monitor.engine.join import label_join
+from monitor.engine.join.append_log import AppendLog
+from monitor.engine.join.disk_cache import DiskCache
+from monitor.engine.join.segment import ROWS, Storage
+from rules.core.frame import CHANCE, REF, SIGN, TIME
+from rules.core.quantities import DAY, HOUR
+from tests.support.engine import START
+from tests.support.joins import Feeder
+
+pytestmark = pytest.mark.slow
+
+FIELDS = {"x": "number", "note": "text", "secret": {"type": "text", "keep": False}}
+SAMPLING = {
+    "random": {},
+    "outcome": {"otherwise": {"bad": False}, "where": "x != 0"},
+    "audit": {"per_day": 10**7},
+}
+
+
+def source(sampling="random", within="10s", **keys):
+    truth = {"fields": {"bad": "bool"}, "sampling": sampling, "within": within} | SAMPLING[sampling]
+    return {"id": "id", "fields": FIELDS, "keep_events": "1d", "truth": truth} | keys
+
+
+def events(ids):
+    return [{"id": int(one), "x": 1} for one in ids]
+
+
+def net(rows, names):
+    total = Counter()
+    for row in rows:
+        total[repr([row.get(name) for name in names])] += row.get(SIGN, 1)
+    return +total
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_log_on_disk_finds_what_a_list_would(seed, segment_rows, tmp_path):
+    segment_rows(16)
+    rng, schema = np.random.default_rng(seed), pa.schema({"key": pa.uint64(), "@at": pa.float64()})
+    # Keys come in pairs that differ only in the bits that the index leaves out.
+    pool = rng.integers(0, 2**63, 150, np.uint64) * np.uint64(2)
+    pool, store, rows, end = np.concatenate([pool, pool + np.uint64(1)]), {}, [], 0
+
+    def opened():
+        (log := AppendLog(schema, "key")).attach(Storage(store.get, DiskCache(tmp_path / "cache", "s")))
+        log.load({name: b"" if name.endswith(ROWS) else blob for name, blob in store.items() if blob})
+        return log
+
+    log, wanted = opened(), np.sort(pool[::7])
+    for _ in range(40):
+        keys, most = rng.choice(pool, rng.integers(1, 70)), int(rng.integers(400, 900))
+        log.add(pa.table({"key": keys, "@at": np.arange(end, end + len(keys), dtype=float)}))
+        rows, end = (
+            [*rows, *((key, end + at) for at, key in enumerate(keys.tolist()))][-most:],
+            end + len(keys),
+        )
+        log.cap(most)
+        store |= log.dump()
+        if rng.random() < 0.1:
+            shutil.rmtree(tmp_path / "cache", ignore_errors=True)
+        if rng.random() < 0.3:
+            log = opened()
+        found = [(key, at) for key, at in rows if key in wanted.tolist()]
+        assert log.every(wanted)["@at"].to_pylist() == [at for _, at in found]
+        assert log.newest(wanted)["@at"].to_pylist() == sorted(dict(found).values())
+        np.testing.assert_equal(
+            log.values(wanted, "@at"), [dict(found).get(k, np.nan) for k in wanted.tolist()]
+        )
+        assert log.between("@at", end - 90, end - 40)["@at"].to_pylist() == [
+            at for _, at in rows if end - 90 < at <= end - 40
+        ]
+    assert len(log.segments.sealed) > 10 > len([name for name in log.cache_files() if "index" in name])
+
+
+@pytest.mark.parametrize("on_repeat", ["ignore", "replace"])
+@pytest.mark.parametrize("sampling", SAMPLING)
+def test_the_join_on_disk_gives_the_same_rows_and_keeps_them(
+    sampling, on_repeat, segment_rows, monkeypatch, tmp_path
+):
+    settings = source(sampling, on_repeat=on_repeat, remember_ids="20s")
+
+    def run(feeder, disturb):
+        rng = np.random.default_rng(1)
+        for step in range(20):
+            now, ids = START + 2 * step + 30 * (step > 14), rng.integers(step * 4, step * 4 + 30, 12).tolist()
+            rows = [
+                {
+                    "id": one,
+                    "x": int(rng.integers(5)),
+                    "note": "n" * int(rng.choice([1, 300])),
+                    "secret": f"s{one}",
+                }
+                for one in ids
+            ]
+            labels = [{"id": one - 6, "bad": bool(rng.integers(2))} for one in ids[:8]]
+            disturb(step, feeder.events(rows, now).labels(labels, now + 1).advance())
+        return feeder
+
+    def disturb(step, feeder):
+        feeder.save()
+        if step % 7 == 6:
+            shutil.rmtree(tmp_path / "cache")
+        if step % 3 == 2:
+            feeder.restart()
+
+    plain = run(Feeder(settings | {"keep_events": 0}), lambda *_: None)
+    segment_rows(8)
+    monkeypatch.setattr(label_join, "MAX_DUE", 5)
+    on_disk = run(Feeder(settings, cache=tmp_path / "cache"), disturb)
+    names = [REF, TIME, "x", "bad", CHANCE]
+    assert on_disk.fetched
+    assert net(on_disk.labelled, [*names, "note", "secret"]) == net(
+        plain.labelled, [*names, "note", "secret"]
+    )
+    assert on_disk.joiner.counts() == plain.joiner.counts()
+    kept = on_disk.joiner.kept.reader()
+    for labelled, rows, shown in ((False, plain.rows, names[:3]), (True, plain.labelled, names)):
+        frame = kept.read(labelled=labelled)
+        assert len(frame) > 20
+        assert net(frame.to_pylist(), shown) == net(rows, shown)
+        signed = [row for batch in kept.batches(labelled=labelled) for row in batch.to_pylist()]
+        assert net(signed, shown) == net(rows, shown)
+        assert set(frame["note"].to_pylist()) == {"n", None}
+        assert frame["secret"].null_count == len(frame)
+
+
+@pytest.fixture
+def waiting(segment_rows, tmp_path):
+    """A join in whose store 2,000 events wait for a label."""
+    segment_rows(100)
+    feeder = Feeder(source(within="1d"), cache=tmp_path / "cache")
+    feeder.events(events(range(2000))).advance().save()
+    return feeder
+
+
+def joins_all(feeder):
+    feeder.events(events(range(2000))).labels([{"id": one, "bad": True} for one in range(2000)])
+    return len(feeder.standing("x")) == 2000 == feeder.joiner.counts()["duplicates"]
+
+
+def test_a_restart_reads_no_sealed_segment(waiting):
+    assert waiting.restart().fetched == []
+    assert joins_all(waiting)
+
+
+def test_cut_files_are_made_again(waiting):
+    waiting.labels([{"id": 7, "bad": True}]).advance().save()
+    files = list((waiting.cache / "s").iterdir())
+    assert {file.suffix for file in files} == {".rows", ".index"}
+    for file in files:
+        file.write_bytes(file.read_bytes()[:400])
+    assert joins_all(waiting.restart())
+
+
+def test_the_cache_of_another_history_is_not_used(waiting):
+    other = Feeder(source(within="1d"), cache=waiting.cache)
+    other.events(events(range(5000, 7000))).advance().save()
+    assert joins_all(waiting.restart())
+
+
+def test_a_cache_that_cannot_be_written_loses_nothing_and_is_reported(waiting):
+    shutil.rmtree(waiting.cache)
+    waiting.cache.write_text("a file in the place of the folder")
+    assert joins_all(waiting.restart())
+    assert "cannot be written" in waiting.joiner.problems(START)["cache"]
+
+
+def test_the_cache_empties_as_events_expire(waiting):
+    assert joins_all(waiting)
+    waiting.advance().save()
+    waiting.advance(START + 100 * DAY).save()
+    assert not any("kept/" in name and "sealed" in name for name in waiting.store)
+    assert not any(b"\x00" * 800 in blob for blob in waiting.store.values())
+    assert len(list((waiting.cache / "s").iterdir())) <= len(waiting.joiner._known_ids.log.cache_files())
+
+
+@pytest.mark.parametrize("sampling", ["random", "outcome"])
+def test_without_room_an_unbiased_sample_waits_its_full_time(sampling):
+    """Ten times too many events. Bad ones are labelled after 20 hours, and the others at once."""
+    feeder, rng = Feeder(source(sampling, "1d", max_ids=1200, remember_ids="1d")), np.random.default_rng(0)
+    bad = rng.random((48, 1000)) < 0.3
+    ids = np.arange(bad.size).reshape(bad.shape)
+    for step in range(48):
+        slow = ids[step - 10][bad[step - 10]] if step >= 10 else ids[0][:0]
+        labelled = np.concatenate([ids[step][~bad[step]], slow])
+        feeder.events({"id": ids[step], "x": np.ones(1000)}, START + 2 * HOUR * step)
+        feeder.labels({"id": labelled, "bad": bad.ravel()[labelled]}).advance()
+        assert feeder.counts()["waiting"] <= 1200
+    rows = [row for row in feeder.labelled if START + HOUR * 4 < row[TIME] < START + 3 * DAY]
+    assert np.mean([row["bad"] for row in rows]) == pytest.approx(0.3, abs=3 * (0.21 / len(rows)) ** 0.5)
+    assert len(rows) > 150
+    assert {(row[TIME] - START) // (12 * HOUR) for row in rows} == set(range(6))
+    assert "random sample" in feeder.joiner.problems(feeder.now)["max_ids"]
+
+
+def test_the_limits_follow_the_room_on_the_disk(waiting):
+    joiner = waiting.joiner
+    joiner.fit(2**30, 10**13, 10**13)
+    assert (joiner.capacity, joiner.kept.max_bytes) == (2 * 10**9, 2**30)
+    joiner.fit(2**30, 10**13, 10**8)
+    assert 2 * 10**5 < joiner.capacity < 2 * 10**6
+    assert joiner.kept.max_bytes == joiner.kept.size + 10**8
+    joiner.fit(2**30, -(10**8), None)
+    assert joiner.capacity == 100_000
