@@ -36,7 +36,7 @@ class Reply:
         except ValueError:
             parsed = None
         if not isinstance(parsed, dict):
-            raise Failure(f"HTTP {self.status}, but the reply is no JSON object; is the URL right?")
+            raise Failure(f"HTTP {self.status}, but the reply is not a JSON object; is the URL right?")
         return parsed
 
     def failure(self, retryable: bool = False) -> Failure:
@@ -51,7 +51,7 @@ class Reply:
         )
 
     def _wait(self) -> float | None:
-        """For how many seconds the service wants to be left alone, if it says that it is throttling."""
+        """The seconds to wait before a retry, if the service says that it is throttling."""
         if after := self.headers.get("retry-after"):
             date = parsedate_tz(after)
             return mktime_tz(date) - time.time() if date else _seconds(after)
@@ -97,7 +97,7 @@ def request(
     except httpx.TimeoutException:
         raise Failure(f"no answer within {timeout:g} s") from None
     except httpx.LocalProtocolError:  # Its message would show the header.
-        raise Failure("a header or token is not fit for HTTP", final=True) from None
+        raise Failure("a header or token has characters that HTTP does not allow", final=True) from None
     except httpx.HTTPError as error:
         raise Failure(f"no answer: {error or type(error).__name__}") from None
     # A token from a login or a file is in no settings, so `explain` could not hide its echo.

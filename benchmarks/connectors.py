@@ -74,8 +74,8 @@ def rate(work: str, count: int, seconds: float, floor: int = 0) -> Figure:
     )
 
 
-def ratio(work: str, ours: float, theirs: float, yardstick: str, most: float = 0) -> Figure:
-    result = f"{ours * 1000:,.1f} ms, {ours / theirs:.2f} times {yardstick}"
+def ratio(work: str, ours: float, theirs: float, baseline: str, most: float = 0) -> Figure:
+    result = f"{ours * 1000:,.1f} ms, {ours / theirs:.2f} times {baseline}"
     return (
         Figure(work, result, f"Within {most:g} times", ours / theirs <= most)
         if most

@@ -161,7 +161,7 @@ def _epoch_seconds(numbers: pa.Array, unit: str | None) -> pa.Array:
 
 
 def per_second(epoch: Any) -> Any:
-    """The unit of an epoch number, or of each in an array. Its size tells, for any time after 1973."""
+    """The unit of an epoch number, or of each in an array. After 1973, its magnitude shows the unit."""
     return 1000 ** (1 * (epoch >= 1e11) + (epoch >= 1e14) + (epoch >= 1e17))
 
 

@@ -17,7 +17,7 @@ class Marks(Protocol):
     """Durable keys, each of which belongs to the first owner that asked for it."""
 
     def claim(self, marks: dict[bytes, bytes]) -> set[bytes]:
-        """Give each mark to the owner beside it, unless it has one. Return those that belong to another."""
+        """Store each mark's owner, unless it has one already. Return the marks that have another owner."""
 
     def owners(self, marks: list[bytes]) -> dict[bytes, bytes]:
         """The owner of each of these marks that has one."""

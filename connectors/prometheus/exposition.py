@@ -24,11 +24,13 @@ _INVALID_LINE = re.compile(
 
 class Exposition:
     def __init__(self, body: bytes, content_type: str, quoted: Callable[[str], str]) -> None:
-        """`quoted` makes a piece of the page fit for a message."""
+        """`quoted` makes a piece of the page safe to show in a message."""
         self._page, self._quoted = b"\n" + body, quoted
         ends = (b"# EOF", b"# EOF\n") if "openmetrics" in content_type else (b"# EOF", b"\n")
         if not self._page.endswith(ends):  # a number cut short would look like a counter reset
-            raise SourceError("the page lacks its last newline or `# EOF`: it is cut off or no /metrics page")
+            raise SourceError(
+                "the page lacks its last newline or `# EOF`: it is cut off, or not a /metrics page"
+            )
         if body.count(b"\n") > MAX_LINES:
             raise SourceError(f"the page has more than {MAX_LINES:,} lines")
         if _LONG.search(self._page):

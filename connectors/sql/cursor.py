@@ -159,5 +159,5 @@ class Position:
 
 
 def _row_hash(row: Any) -> bytes:
-    """By `str`, since the `repr` of a time differs from one driver's version to the next."""
+    """Hashes the `str` of each value, since the `repr` of a time differs between versions of a driver."""
     return xxh3_64_digest("\0".join(map(str, row)).encode(errors="replace"))

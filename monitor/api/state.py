@@ -1,4 +1,4 @@
-"""What holds, what is violated, and whether the daemon is up."""
+"""Read-only routes: the status, incidents and multipliers, and the liveness and readiness probes."""
 
 from typing import Annotated, Literal
 

@@ -120,7 +120,10 @@ class Document:
         self._values += 1 + len(getattr(event, "value", "")) // _CHARACTERS_PER_VALUE
         if isinstance(event, yaml.AliasEvent):
             if event.anchor not in self._anchors:
-                raise self._fatal(_line_of(event), f"*{event.anchor} names no anchor that ends before it")
+                raise self._fatal(
+                    _line_of(event),
+                    f"*{event.anchor} must refer to an anchor that is fully defined before it",
+                )
             value, size, height = self._anchors[event.anchor]
             self._values, self._deepest = before + size, len(keys) + height
         if self._deepest > MAX_DEPTH:

@@ -21,7 +21,7 @@ class StoredMarks:
     """Seconds by which these marks outlive other receipts."""
 
     def claim(self, marks: dict[bytes, bytes]) -> set[bytes]:
-        """Give each mark to the owner beside it, unless it has one. Return those that belong to another."""
+        """Store each mark's owner, unless it has one already. Return the marks that have another owner."""
         if not marks:
             return set()
         prefix, received = self._prefix, time.time() + self.keep_longer

@@ -1,6 +1,5 @@
 """Common edits for migration steps. Each changes `parts` in place. A pattern is a glob over part names."""
 
-import json
 from collections.abc import Callable
 from fnmatch import fnmatchcase
 from typing import Any
@@ -9,7 +8,7 @@ import numpy as np
 from numpy.lib import recfunctions
 from numpy.typing import NDArray
 
-from rules.state.blobs import pack, pack_json, unpack_unchecked
+from rules.state.blobs import pack, unpack_unchecked
 
 
 def matching(parts: dict[str, bytes], pattern: str) -> list[str]:
@@ -44,19 +43,3 @@ def add_column(parts: dict[str, bytes], pattern: str, column: str, value: float,
             arrays["rows"] = recfunctions.append_fields(arrays["rows"], column, values, usemask=False)
 
     edit_arrays(parts, pattern, add)
-
-
-def drop_column(parts: dict[str, bytes], pattern: str, column: str) -> None:
-    """Remove a column from the matching pages of a `Columns` that have it."""
-
-    def drop(arrays: dict[str, NDArray[Any]]) -> None:
-        if "rows" in arrays and column in (arrays["rows"].dtype.names or ()):
-            arrays["rows"] = recfunctions.drop_fields(arrays["rows"], column, usemask=False)
-
-    edit_arrays(parts, pattern, drop)
-
-
-def add_key(parts: dict[str, bytes], pattern: str, key: str, value: Any) -> None:
-    """Add a key to each matching part that `pack_json` wrote."""
-    for name in matching(parts, pattern):
-        parts[name] = pack_json(**json.loads(parts[name]) | {key: value})

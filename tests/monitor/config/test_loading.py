@@ -165,7 +165,7 @@ def test_anchors_and_merges_work(loaded):
             "aliases expanded",
         ),
         ("a0: &a0 [x]\n" + "".join(f"a{i + 1}: &a{i + 1} [*a{i}]\n" for i in range(99)), "nest at most"),
-        ("a: &a [*a]", "no anchor"),
+        ("a: &a [*a]", "must refer to an anchor"),
         ("[" * 100_000, "nest"),
         ("#" * (5 << 20), "at most 4 MiB"),
     ],

@@ -41,7 +41,7 @@ def test_without_an_id_nothing_is_dropped_or_kept():
     assert (len(feeder.rows), feeder.save()) == (3, 0)
 
 
-def test_an_id_is_new_again_after_remember_ids_and_its_room_is_freed():
+def test_an_id_is_new_again_after_remember_ids_and_its_memory_is_freed():
     feeder = Feeder(SOURCE | {"remember_ids": "1h"}).events(rows("a")).events(rows("a"), START + HOUR)
     assert len(feeder.rows) == 1
     assert len(feeder.events(rows("a"), START + HOUR + 1).rows) == 2
