@@ -5,11 +5,12 @@ They may arrive in separate requests, in either order. So each span claims a dur
 for its parent, and whichever of the two spans comes second finds the parent's mark taken.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
+from typing import Any
 
-from xxhash import xxh3_64_digest
+from xxhash import xxh3_64_digest, xxh3_128_digest
 
-from connectors.otlp.call_ids import RESPONSE_ID, digest
+from connectors.otlp.call_ids import RESPONSE_ID
 from connectors.otlp.flat_record import Record
 from connectors.otlp.settings import Otlp
 
@@ -22,20 +23,25 @@ _OWNED_BY_A_CHILD = b""
 def duplicate_spans(spans: list[Record], source: Otlp, claim: Claim) -> set[str]:
     """The ids of the spans whose call is counted through another span."""
     span_of, owner_of, parent_of = {}, {}, {}  # each by mark
-    id_columns = source.id or ["span"]
-    for span in spans:
-        if span_id := span.columns["span"]:
-            event_id = digest(" ".join([str(span.columns.get(name)) for name in id_columns]))
-            for mark, parent_mark in _marks(span):
-                span_of[mark], owner_of[mark] = span_id, event_id
+    first_id, *other_ids = source.id or ["span"]
+    for _, columns, _, parent in spans:
+        if (span_id := columns["span"]) and (marks := _marks(columns, span_id, parent)):
+            event_id = f"{columns.get(first_id)}"
+            for name in other_ids:
+                event_id += f" {columns.get(name)}"
+            owner = xxh3_128_digest(event_id.encode())
+            for mark, parent_mark in marks:
+                span_of[mark], owner_of[mark] = span_id, owner
                 if parent_mark:
                     parent_of[mark] = parent_mark
 
     # Within one request, the innermost span counts.
     wrappers = span_of.keys() & parent_of.values()
-    innermost = {mark: owner for mark, owner in owner_of.items() if mark not in wrappers}
+    innermost = (
+        {mark: owner for mark, owner in owner_of.items() if mark not in wrappers} if wrappers else owner_of
+    )
     first_descendant: dict[bytes, bytes] = {}
-    for inner in innermost:
+    for inner in innermost if parent_of else ():
         mark = inner
         while mark in parent_of and (mark := parent_of[mark]) not in first_descendant:
             first_descendant[mark] = inner
@@ -58,21 +64,19 @@ def _covered_children(child_of: dict[bytes, bytes], owner_of: dict[bytes, bytes]
     return {child for parent, child in child_of.items() if parent in taken and parent + b"+" not in taken}
 
 
-def _marks(span: Record) -> Iterator[tuple[bytes, bytes | None]]:
+def _marks(columns: dict[str, Any], span_id: str, parent: str | None) -> list[tuple[bytes, bytes | None]]:
     """The span's mark, and its parent's, for its token counts and for its response id. Stores hold these."""
-    get, span_id, parent = span.columns.get, span.columns["span"], span.parent
-    usage = [  # older instrumentation uses the second name
-        str(get("gen_ai.usage.input_tokens", get("gen_ai.usage.prompt_tokens", ""))),
-        str(get("gen_ai.usage.output_tokens", get("gen_ai.usage.completion_tokens", ""))),
-    ]
-    if any(usage):
-        tokens = str(usage)
-        yield digest(f"{span_id} {tokens}"), digest(f"{parent} {tokens}") if parent else None
+    get, marks = columns.get, []
+    # Older instrumentation uses the second names.
+    taken = str(get("gen_ai.usage.input_tokens", get("gen_ai.usage.prompt_tokens", "")))
+    given = str(get("gen_ai.usage.output_tokens", get("gen_ai.usage.completion_tokens", "")))
+    if taken or given:
+        tokens = f" [{taken!r}, {given!r}]"
+        parent_mark = xxh3_128_digest((parent + tokens).encode()) if parent else None
+        marks.append((xxh3_128_digest((span_id + tokens).encode()), parent_mark))
     if response := get(RESPONSE_ID):
         # A common prefix puts both on one page of the store's index, which makes them cheaper to write.
-        prefix = _short_digest(str(response))
-        yield prefix + _short_digest(span_id), prefix + _short_digest(parent) if parent else None
-
-
-def _short_digest(text: str) -> bytes:
-    return xxh3_64_digest(text.encode())
+        prefix = xxh3_64_digest(str(response).encode())
+        parent_mark = prefix + xxh3_64_digest(parent.encode()) if parent else None
+        marks.append((prefix + xxh3_64_digest(span_id.encode()), parent_mark))
+    return marks

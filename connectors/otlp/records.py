@@ -47,25 +47,24 @@ def events(
     """
     record_filter = _RecordFilter(source)
     taken, unmatched = list[Record](), list[Record]()
+    if source.only or source.skip:
+        records = [record for record in records if _passes_only_and_skip(record, source)]
     for record in records:
-        if record_filter.is_relevant(record) and _passes_only_and_skip(record, source):
+        if record.kind in record_filter.relevant_kinds:
             (taken if record_filter.matches(record) else unmatched).append(record)
-    duplicates = duplicate_spans([record for record in taken if record.kind == "span"], source, claim)
-    # Copies, since `call` differs from source to source.
-    kept = [
-        (record, dict(record.columns))
-        for record in taken
-        if record.kind != "span" or record.columns["span"] not in duplicates
-    ]
+    if duplicates := duplicate_spans([record for record in taken if record.kind == "span"], source, claim):
+        taken = [one for one in taken if one.kind != "span" or one.columns["span"] not in duplicates]
     if responses:
+        # Copies, since `call` differs from source to source.
+        taken = [Record(kind, dict(columns), resource, parent) for kind, columns, resource, parent in taken]
         calls = () if labels else ("span", "details")
-        responses.name_calls([columns for record, columns in kept if record.kind in calls])
-        responses.find_calls([columns for record, columns in kept if record.kind not in (*calls, "log")])
+        responses.name_calls([record.columns for record in taken if record.kind in calls])
+        responses.find_calls([record.columns for record in taken if record.kind not in (*calls, "log")])
     rows = [
         _AMBIGUOUS
-        if responses and columns.get(RESPONSE_ID) and not columns["call"]
-        else record_filter.row(record, columns)
-        for record, columns in kept
+        if responses and record.columns.get(RESPONSE_ID) and not record.columns["call"]
+        else record_filter.row(record)
+        for record in taken
     ]
     return replace(typed_records(rows, source, now=now), ignored=record_filter.ignored(unmatched))
 
@@ -90,15 +89,14 @@ class _RecordFilter:
             if not column.startswith((*_DETAILS_PREFIXES, EVALUATION))
         ]
         evaluations = {column for column in self._columns if column.startswith(EVALUATION)}
-        self._reads_evaluations, self._reads_others = bool(evaluations), bool(self._columns - evaluations)
+        self.relevant_kinds = {"span", "log", "details"} if self._columns - evaluations else set()
+        """Spans are not meant for a feed of evaluations, nor the reverse, so neither counts as ignored."""
+        if evaluations:
+            self.relevant_kinds.add("evaluation")
         self._expects_calls = any(
             column.startswith((_GENAI, "llm.")) and not column.startswith(_NON_CALL_PREFIXES)
             for column in self._columns
         )
-
-    def is_relevant(self, record: Record) -> bool:
-        """Spans are not meant for a feed of evaluations, nor the reverse, so neither counts as ignored."""
-        return self._reads_evaluations if record.kind == "evaluation" else self._reads_others
 
     def ignored(self, records: list[Record]) -> Ignored:
         calls = [record for record in records if _is_answered_call(record)] if self._expects_calls else []
@@ -109,12 +107,12 @@ class _RecordFilter:
 
     def matches(self, record: Record) -> bool:
         """Whether the record holds a field that the source declares."""
-        columns = record.columns
-        if record.kind == "evaluation":
+        kind, columns = record.kind, record.columns
+        if kind == "evaluation":
             return not self._columns.isdisjoint(_scores(columns))
-        if record.kind == "details" and self._needs_span(record):
+        if kind == "details" and self._needs_span(record):
             return False
-        if record.kind == "log" and str(columns.get("event")).startswith(_GENAI):
+        if kind == "log" and str(columns.get("event")).startswith(_GENAI):
             # A message or an exception repeats some of its call's attributes, but is not itself a call.
             return not self._non_call_keys.isdisjoint(columns)
         return not self._distinctive.isdisjoint(columns) or (
@@ -131,7 +129,8 @@ class _RecordFilter:
             for keys in self._span_only_paths
         )
 
-    def row(self, record: Record, columns: dict[str, Any]) -> dict[str, Any]:
+    def row(self, record: Record) -> dict[str, Any]:
+        columns = record.columns
         if record.kind == "evaluation":
             # Its other attributes describe the judge, and must not replace those of the call.
             return _scores(columns) | {key: columns.get(key) for key in self._identity if key}
@@ -140,7 +139,7 @@ class _RecordFilter:
                 key: value for key, value in record.resource.items() if folded(key) in self._folded_keys
             }
             self._resources[id(record.resource)] = shared
-        return shared | columns
+        return shared | columns if shared else columns
 
 
 def _is_answered_call(record: Record) -> bool:

@@ -15,6 +15,7 @@ from opentelemetry.proto.collector.trace.v1 import trace_service_pb2 as traces
 from xxhash import xxh3_128_digest, xxh3_128_hexdigest
 
 from connectors.decode.http_body import MAX_EVENTS, MAX_PARTS, TooLarge, check_count, unpacked
+from connectors.otlp.attributes import DecodedAttributes, TracesWithRawAttributes, any_value, attributes
 from connectors.otlp.call_ids import RESPONSE_ID
 from connectors.otlp.flat_record import Record
 from connectors.otlp.json_encoding import arguments
@@ -23,6 +24,7 @@ from rules.core.errors import InputError
 
 _RESULT = "gen_ai.evaluation.result"
 _DETAILS = "gen_ai.client.inference.operation.details"
+_OF_A_SPAN = ("trace_id", "span", "call", "name", "time", "duration_ms", "failed")
 _STATUS_ERROR = 2
 _LENGTH_DELIMITED = 2
 
@@ -35,13 +37,17 @@ def decode(body: bytes, signal: Signal, json: bool, encoding: str = "") -> list[
             request = kind(**arguments(orjson.loads(body or b"{}"), kind.DESCRIPTOR))
         else:
             _check_message_count(body)
-            request = kind.FromString(body)
+            request = (TracesWithRawAttributes if signal == "traces" else kind).FromString(body)
+        # OTLP writes ids in hex, which the parser has taken for base64: encoding them gives the hex back.
+        id_text = (lambda raw: base64.b64encode(raw).decode().lower()) if json else bytes.hex
+        if signal == "traces":
+            found = _spans(request, id_text, attributes if json else DecodedAttributes().of)
+        else:
+            found = _logs(request, id_text)
+        records = list(itertools.islice(found, MAX_EVENTS + 1))
     except (DecodeError, ValueError, TypeError) as error:
         raise InputError(f"the body is not an OTLP request for {signal}: {str(error)[:200]!a}") from None
-    # OTLP writes ids in hex, which the parser has taken for base64: encoding them gives the hex back.
-    id_text = (lambda raw: base64.b64encode(raw).decode().lower()) if json else bytes.hex
-    found = (_spans if signal == "traces" else _logs)(request, id_text)
-    check_count(len(records := list(itertools.islice(found, MAX_EVENTS + 1))))
+    check_count(len(records))
     return records
 
 
@@ -69,38 +75,38 @@ def _encoded(message: Any, json: bool) -> bytes:
     return orjson.dumps(json_format.MessageToDict(message)) if json else bytes(message.SerializeToString())
 
 
-def _spans(request: Any, id_text: Callable[[bytes], str]) -> Iterator[Record]:
+def _spans(
+    request: Any, id_text: Callable[[bytes], str], span_attributes: Callable[[Any], dict[str, Any]]
+) -> Iterator[Record]:
     for sender in request.resource_spans:
-        resource = _attributes(sender.resource.attributes)
-        for span in (span for scope in sender.scope_spans for span in scope.spans):
-            columns, trace = _attributes(span.attributes), id_text(span.trace_id)
+        resource = attributes(sender.resource.attributes)
+        for span in itertools.chain.from_iterable(scope.spans[:] for scope in sender.scope_spans):
+            columns, trace = span_attributes(span.attributes), id_text(span.trace_id)
             start, end = span.start_time_unix_nano, span.end_time_unix_nano
-            shared = _identity(trace, id_text(span.span_id))
-            derived = {
-                "name": span.name,
-                "time": end / 1e9 or None,
-                "duration_ms": (end - start) / 1e6 if start and end else None,
-                "failed": span.status.code == _STATUS_ERROR,
-            }
-            parent = f"{trace}-{id_text(span.parent_span_id)}" if span.parent_span_id else None
-            yield Record("span", columns | shared | derived, resource, parent)
-            for event in span.events:
+            _identify(columns, trace, id_text(span.span_id))
+            columns["name"] = span.name
+            columns["time"] = end / 1e9 or None
+            columns["duration_ms"] = (end - start) / 1e6 if start and end else None
+            columns["failed"] = span.status.code == _STATUS_ERROR
+            parent = span.parent_span_id
+            yield Record("span", columns, resource, f"{trace}-{id_text(parent)}" if parent else None)
+            for event in span.events[:]:
                 if event.name == _RESULT:
-                    response = {RESPONSE_ID: columns[RESPONSE_ID]} if columns.get(RESPONSE_ID) else {}
-                    result = _attributes(event.attributes) | response | shared | derived
+                    inherited = (*_OF_A_SPAN, RESPONSE_ID) if columns.get(RESPONSE_ID) else _OF_A_SPAN
+                    result = attributes(event.attributes) | {name: columns[name] for name in inherited}
                     yield Record("evaluation", result, resource)
 
 
 def _logs(request: Any, id_text: Callable[[bytes], str]) -> Iterator[Record]:
     for sender in request.resource_logs:
-        resource = _attributes(sender.resource.attributes)
+        resource = attributes(sender.resource.attributes)
         origin = xxh3_128_digest(sender.resource.SerializeToString(deterministic=True))
         for place, log in enumerate(log for scope in sender.scope_logs for log in scope.log_records):
-            columns, moment = _attributes(log.attributes), log.time_unix_nano or log.observed_time_unix_nano
+            columns, moment = attributes(log.attributes), log.time_unix_nano or log.observed_time_unix_nano
             name = log.event_name or columns.get("event.name")
-            columns |= _identity(id_text(log.trace_id), id_text(log.span_id))
+            _identify(columns, id_text(log.trace_id), id_text(log.span_id))
             columns |= {"event": name} if name else {}
-            columns |= {"body": _value(log.body)} if log.HasField("body") else {}
+            columns |= {"body": any_value(log.body)} if log.HasField("body") else {}
             columns["time"] = moment / 1e9 or None
             if name == _RESULT:
                 yield Record("evaluation", columns, resource)
@@ -114,25 +120,6 @@ def _logs(request: Any, id_text: Callable[[bytes], str]) -> Iterator[Record]:
             yield Record("details" if name == _DETAILS else "log", columns, resource)
 
 
-def _identity(trace: str, span: str) -> dict[str, Any]:
-    both = f"{trace}-{span}" if span.strip("0") else None
-    return {"trace_id": trace or None, "span": both, "call": both}
-
-
-def _attributes(pairs: Any) -> dict[str, Any]:
-    # Most values are strings or integers, and reading those is cheaper than asking for the type.
-    return {
-        pair.key: (value := pair.value).string_value or value.int_value or _value(value) for pair in pairs
-    }
-
-
-def _value(value: Any) -> Any:
-    match value.WhichOneof("value"):
-        case None | "bytes_value":
-            return None
-        case "array_value":
-            return [_value(item) for item in value.array_value.values]
-        case "kvlist_value":
-            return _attributes(value.kvlist_value.values)
-        case kind:
-            return getattr(value, kind)
+def _identify(columns: dict[str, Any], trace: str, span: str) -> None:
+    columns["trace_id"] = trace or None
+    columns["span"] = columns["call"] = f"{trace}-{span}" if span.strip("0") else None

@@ -8,6 +8,7 @@ from opentelemetry.proto.collector.logs.v1.logs_service_pb2 import ExportLogsSer
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 
 from connectors.decode.http_body import TooLarge
+from connectors.otlp.attributes import TracesWithRawAttributes
 from connectors.otlp.json_encoding import arguments
 from connectors.otlp.records import events
 from connectors.otlp.wire import decode
@@ -107,7 +108,7 @@ def within(*tags, inner):
     ids=["spans", "logs with padded tags", "links"],
 )
 def test_millions_of_empty_messages_are_refused_before_they_are_decoded(monkeypatch, signal, tags, item):
-    for request in (ExportTraceServiceRequest, ExportLogsServiceRequest):
+    for request in (TracesWithRawAttributes, ExportLogsServiceRequest):
         monkeypatch.setattr(request, "FromString", None)
     with pytest.raises(TooLarge, match="send smaller batches"):
         decode(within(*tags, inner=item * 5_000_000), signal, False)
@@ -257,3 +258,28 @@ def test_settings_that_would_mix_or_lose_evaluations_are_refused():
     assert "name one" in problems(type="otlp", fields=unnamed)
     truth = {"fields": {"score": JUDGED["score"]}, "sampling": "random"}
     assert "from: {type: otlp}" in problems(type="otlp", truth=truth)
+
+
+def test_protobuf_gives_the_records_that_json_gives_and_a_damaged_attribute_is_refused():
+    about = [{"same": "a", "n": n % 2, "flag": n > 1, "p": n / 4, "time": "its own"} for n in range(4)]
+    request = traces(*(span(n + 2, values, parent=1) for n, values in enumerate(about)))
+    body = json_format.ParseDict(request, ExportTraceServiceRequest()).SerializeToString()
+    binary, text = decode(body, "traces", False), decode(json.dumps(request).encode(), "traces", True)
+    for records in (binary, text):
+        found = [{key: record.columns[key] for key in about[0]} for record in records]
+        assert repr(found) == repr([values | {"time": AT} for values in about])
+    with pytest.raises(InputError, match="not an OTLP request"):
+        decode(body.replace(b"\x0a\x04same", b"\x0a\x7fsame"), "traces", False)
+
+
+def test_the_marks_that_stores_hold_do_not_change():
+    request, claimed = traces(span(2, {"gen_ai.usage.output_tokens": 25, "gen_ai.response.id": "r"}, 1)), {}
+    records = decode(json.dumps(request).encode(), "traces", True)
+    settings = source(type="otlp", id=["call", "name"], fields=TOKENS)
+    events(records, settings, AT, lambda marks: claimed.update(marks) or set())
+    assert {mark.hex(): owner.hex() for mark, owner in claimed.items()} == {
+        "23d48ebbd015d1d212823d0b570caa7e": "e829246a33df9e5270cd1d28503d4abc",
+        "bd7b38f7b4af0b35f23669f532d6276a": "e829246a33df9e5270cd1d28503d4abc",
+        "ed6b42a7c06ff1f2d18a600b805448ab": "",
+        "bd7b38f7b4af0b35386f06e6b3d87abf": "",
+    }
