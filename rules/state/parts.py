@@ -21,6 +21,15 @@ def under(prefix: str, parts: Mapping[str, V]) -> dict[str, V]:
     return {name.removeprefix(start): blob for name, blob in parts.items() if name.startswith(start)}
 
 
+def by_first_name(parts: Mapping[str, V]) -> dict[str, dict[str, V]]:
+    """As `under`, for every prefix up to the first slash."""
+    groups: dict[str, dict[str, V]] = {}
+    for name, blob in parts.items():
+        first, _, rest = name.partition("/")
+        groups.setdefault(first, {})[rest] = blob
+    return groups
+
+
 def dump_all(**components: Any) -> Parts:
     """The changed parts of several components. Each keyword is the stored name of its component."""
     return {k: v for name, one in components.items() for k, v in prefixed(name, one.dump()).items()}

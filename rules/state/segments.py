@@ -18,14 +18,14 @@ from rules.core.hashing import mixed
 from rules.core.sorted_runs import run_first, run_starts
 from rules.state.blobs import pack, unpack, with_columns_in_order
 from rules.state.errors import reading
-from rules.state.parts import Parts, prefixed
+from rules.state.parts import Parts, by_first_name, prefixed
 
 Table: TypeAlias = NDArray[Any]
 """A structured array."""
 
 _LARGEST = 2**18  # the bytes of rows in a full segment
 _SMALLEST = 2**10  # a segment with fewer costs less to write again than to list in a manifest
-_NONE = -1
+_NONE = 0  # stands for no segment, so the one that is named n has the number n + 1
 
 
 class Segments:
@@ -38,6 +38,7 @@ class Segments:
     def __init__(self) -> None:
         self._home = np.empty(0, np.int32)  # for each row, the segment that holds its current version
         self._numbers: dict[int, NDArray[np.int32]] = {}  # for each segment, its rows, outdated or not
+        self._current = np.zeros(1, np.int64)  # for each segment, how many of its rows are current
         self._dumps = 0
 
     def dump(self, changed: Ints, row_bytes: int, read: Callable[[Ints], Table]) -> Parts:
@@ -45,18 +46,22 @@ class Segments:
         if not len(changed):
             return {}
         self._reserve(int(changed.max()) + 1)
+        self._current -= np.bincount(self._home[changed], minlength=len(self._current))
         self._home[changed] = _NONE
         full = max(_LARGEST // row_bytes, 1)
         replaced = self._worth_replacing(len(changed), _SMALLEST // row_bytes, full)
         numbers = np.concatenate([changed, *map(self._remove, replaced)])
-        parts: Parts = dict.fromkeys(map(str, replaced))
-        self._dumps, name = self._dumps + 1, 0
+        parts: Parts = dict.fromkeys(map(_name, replaced))
+        self._dumps, segment = self._dumps + 1, 1
         for start in range(0, len(numbers), full):
-            while name in self._numbers:
-                name += 1
+            while segment in self._numbers:
+                segment += 1
             some = numbers[start : start + full]
-            self._home[some], self._numbers[name] = name, some.astype(np.int32)
-            parts[str(name)] = pack_segment(read(some), self._numbers[name], self._dumps)
+            self._home[some], self._numbers[segment] = segment, some.astype(np.int32)
+            if segment >= len(self._current):
+                self._current = np.pad(self._current, (0, segment))
+            self._current[segment] = len(some)
+            parts[_name(segment)] = pack_segment(read(some), self._numbers[segment], self._dumps)
         return parts
 
     def load(self, parts: Mapping[str, bytes], columns: Sequence[str]) -> Table:
@@ -66,17 +71,18 @@ class Segments:
             with reading(name):
                 arrays = unpack(blob, "rows", "numbers", "dump")
                 rows = with_columns_in_order(arrays["rows"], columns)
-                segments.append((int(arrays["dump"]), int(name), arrays["numbers"], rows))
+                segments.append((int(arrays["dump"]), int(name) + 1, arrays["numbers"], rows))
         self._reserve(max(int(numbers.max()) for _, _, numbers, _ in segments) + 1)
         table = np.zeros(len(self._home), segments[0][-1].dtype)
         for self._dumps, number, numbers, rows in sorted(segments, key=lambda segment: segment[:2]):
             table[numbers], self._home[numbers], self._numbers[number] = rows, number, numbers
+        self._current = np.bincount(self._home, minlength=max(self._numbers) + 1)
         return table
 
     def clear(self) -> Parts:
         """The parts that delete the whole table."""
         names, self._numbers, self._home = self._numbers, {}, self._home[:0]
-        return dict.fromkeys(map(str, names))
+        return dict.fromkeys(map(_name, names))
 
     def _reserve(self, rows: int) -> None:
         if rows > len(self._home):
@@ -88,7 +94,7 @@ class Segments:
         Merging those of a like size keeps the segments few, and replacing those that are half outdated keeps
         the store under about twice the table. Neither moves more than a full segment, or than has changed.
         """
-        current = np.bincount(self._home + 1, minlength=max(self._numbers, default=0) + 2)[1:].tolist()
+        current = self._current.tolist()
         replaced, moved = [], 0
         for name in sorted(self._numbers, key=current.__getitem__):
             rows, written = current[name], changed + moved
@@ -104,6 +110,10 @@ class Segments:
         numbers = self._numbers.pop(name)
         current: NDArray[np.int32] = numbers[self._home[numbers] == name]
         return current
+
+
+def _name(segment: int) -> str:
+    return str(segment - 1)
 
 
 def pack_segment(rows: Table, numbers: NDArray[np.int32], dump: int) -> bytes:
@@ -172,12 +182,8 @@ class RowSets:
         return parts
 
     def load(self, parts: Mapping[str, bytes], columns: Sequence[str]) -> dict[int, Table]:
-        by_page: dict[str, dict[str, bytes]] = defaultdict(dict)
-        for name, blob in parts.items():
-            page, _, segment = name.partition("/")
-            by_page[page][segment] = blob
         tables = {}
-        for page, own in by_page.items():
+        for page, own in by_first_name(parts).items():
             with reading(page):
                 tables[int(page)] = self._pages[int(page)].load(own, columns)
         return tables

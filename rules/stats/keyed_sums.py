@@ -6,25 +6,71 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from rules.core.frame import Floats, Ints
+from rules.core.frame import Floats, Ints, Mask
 from rules.core.sorted_runs import run_starts, run_sums
-from rules.state import Parts, RowSets, pack_json, unpack_json
+from rules.state import Parts, Segments, pack_json, prefixed, unpack_json
+from rules.state.errors import reading
+from rules.state.parts import by_first_name
 
 Keys: TypeAlias = NDArray[np.uint64]
+
+
+class Page:
+    """Rows in the order in which their keys first came, with a sorted index of the keys."""
+
+    def __init__(self, rows: NDArray[Any], segments: Segments) -> None:
+        self.rows, self.segments = rows, segments
+        self._order = np.argsort(rows["key"])
+        self._keys = rows["key"][self._order]
+        self.changed = np.zeros(len(rows), bool)
+
+    def between(self, low: int, high: int) -> NDArray[Any]:
+        """The rows whose keys lie from `low` up to, but not including, `high`."""
+        return self.rows.take(
+            self._order[slice(*np.searchsorted(self._keys, np.array([low, high], np.uint64)))]
+        )
+
+    def find(self, keys: Keys) -> tuple[Mask, Ints]:
+        """Which of these keys it has, and their rows."""
+        at = np.searchsorted(self._keys, keys)
+        found = at < len(self._keys)
+        found[found] = self._keys[at[found]] == keys[found]
+        return found, self._order[at[found]]
+
+    def add(self, new: NDArray[Any]) -> None:
+        new = new.take(np.argsort(new["key"], kind="stable"))
+        starts = run_starts(new["key"])
+        sums, new = run_sums(new["sums"], starts), new.compress(starts)
+        new["sums"] = sums
+        found, rows = self.find(new["key"])
+        self.rows["sums"][rows] += sums[found]
+        self.rows["line"][rows], self.changed[rows] = new["line"][found], True
+        if len(new := new.compress(~found & sums.any(axis=1))):
+            at = np.searchsorted(self._keys, new["key"])
+            self._keys = np.insert(self._keys, at, new["key"])
+            self._order = np.insert(self._order, at, len(self.rows) + np.arange(len(new)))
+            # Through bytes, since NumPy copies structured rows field by field.
+            self.rows = np.append(self.rows.view(np.uint8), new.view(np.uint8)).view(new.dtype)
+            self.changed = np.append(self.changed, np.ones(len(new), bool))
+
+    def dump(self) -> Parts:
+        changed = np.flatnonzero(self.changed)
+        self.changed[changed] = False
+        return self.segments.dump(changed, self.rows.itemsize, self.rows.take)
 
 
 class KeyedSums:
     """Maps a page number, such as an hour, and a key to `width` sums.
 
-    Each page is an array sorted by key. A row also records its accumulator (stored as `line`), so that all
-    the rows of an accumulator can be dropped.
+    A row also records its accumulator (stored as `line`), so that all the sums of an accumulator can be
+    dropped. A row whose sums have become 0 stays as long as its page.
     """
 
     def __init__(self, width: int) -> None:
         self._dtype = np.dtype([("key", "u8"), ("line", "i4"), ("sums", "f8", (width,))])
-        self.pages: dict[int, NDArray[Any]] = {}
+        self.pages: dict[int, Page] = {}
         self._changed: set[int] = set()
-        self._saved = RowSets()
+        self._deleted: Parts = {}
 
     def get(self, page: Ints, key: Keys) -> Floats:
         """The sums of each pair of a page and a key, of shape (pair, width). They are 0 for an
@@ -33,10 +79,8 @@ class KeyedSums:
         sums = np.zeros((len(key), *self._dtype["sums"].shape))
         known = np.flatnonzero(np.isin(page, list(self.pages)))
         for number, some in _by_page(page[known]):
-            rows, some = self.pages[number], known[some]
-            at = np.minimum(np.searchsorted(rows["key"], key[some]), len(rows) - 1)
-            found = rows["key"][at] == key[some]
-            sums[some[found]] = rows["sums"][at[found]]
+            found, rows = self.pages[number].find(key[known[some]])
+            sums[known[some[found]]] = self.pages[number].rows["sums"][rows]
         return sums
 
     def add(self, page: Ints, key: Keys, accumulator: Ints, sums: Floats) -> None:
@@ -44,45 +88,44 @@ class KeyedSums:
         new = np.empty(len(key), self._dtype)
         new["key"], new["line"], new["sums"] = key, accumulator, sums
         for number, some in _by_page(page):
-            self._merge(number, new[some])
+            self._merge(number, new.take(some))
 
     def move(self, page: int, into: int) -> None:
         """Add one page's sums to another page, and discard the first."""
-        self._merge(into, self.pages[page])
+        self._merge(into, self.pages[page].rows)
         self.discard(page)
 
     def discard(self, page: int) -> None:
-        if self.pages.pop(page, None) is not None:
-            self._changed.add(page)
+        if gone := self.pages.pop(page, None):
+            self._deleted |= prefixed(str(page), gone.segments.clear())
+            self._changed.discard(page)
 
     def drop(self, accumulators: Ints) -> None:
-        """Remove these accumulators' rows from every page."""
-        for number, rows in list(self.pages.items()):
-            if (gone := np.isin(rows["line"], accumulators)).any():
-                self._replace_page(number, rows[~gone])
+        """Set these accumulators' sums to 0 in every page."""
+        for number, page in self.pages.items():
+            if len(gone := np.flatnonzero(np.isin(page.rows["line"], accumulators))):
+                gone = gone[page.rows["sums"][gone].any(axis=1)]
+                page.rows["sums"][gone], page.changed[gone] = 0, True
+                self._changed.add(number)
 
     def dump(self) -> Parts:
-        changed, self._changed = self._changed, set()
-        return self._saved.dump({page: self.pages.get(page) for page in changed})
+        parts, self._deleted = self._deleted, {}
+        while self._changed:
+            number = self._changed.pop()
+            parts |= prefixed(str(number), self.pages[number].dump())
+        return parts
 
     def load(self, parts: dict[str, bytes]) -> None:
-        for page, rows in self._saved.load(parts, self._dtype.names or ()).items():
-            self.pages[page] = rows.take(np.argsort(rows["key"]))
+        for number, own in by_first_name(parts).items():
+            with reading(number):
+                segments = Segments()
+                self.pages[int(number)] = Page(segments.load(own, self._dtype.names or ()), segments)
 
     def _merge(self, page: int, new: NDArray[Any]) -> None:
-        """Merge new rows into a page, adding up equal keys and removing rows whose sums are all 0."""
-        rows = np.concatenate([self.pages[page], new]) if page in self.pages else new
-        rows = rows.take(np.argsort(rows["key"], kind="stable"))
-        starts = run_starts(rows["key"])
-        merged = rows.compress(starts)
-        merged["sums"] = run_sums(rows["sums"], starts)
-        self._replace_page(page, merged.compress(merged["sums"].any(axis=1)))
-
-    def _replace_page(self, page: int, rows: NDArray[Any]) -> None:
-        self.discard(page)
-        if len(rows):
-            self.pages[page] = rows
-            self._changed.add(page)
+        if page not in self.pages:
+            self.pages[page] = Page(np.empty(0, self._dtype), Segments())
+        self.pages[page].add(new)
+        self._changed.add(page)
 
 
 class Expiry:

@@ -4,25 +4,34 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 from rules.core.frame import Floats, Ints, Mask
-from rules.state import Parts
+from rules.state import Parts, Segments
+from rules.state.segments import Table
 
 
 class RecentReadings:
-    """`table[series]` holds a row for each reading, newest last, after rows of NaN if there are too few."""
+    """`table[series]` holds a row for each reading, newest last, after rows of NaN if there are too few.
+
+    It is saved as a ring for each series, so that a new reading rewrites only the row that it replaces.
+    A saved row has the reading's `values`, and its `count` among the series' readings, from 1.
+    """
 
     def __init__(self, length: int, width: int) -> None:
         self.table: Floats = np.empty((0, length, width))
-        self._changed: set[int] = set()
+        self._length, self._dtype = length, np.dtype([("count", "i8"), ("values", "f8", (width,))])
+        # For each series, the count of its newest row, and how many of its newest rows have yet to be saved.
+        self._count, self._unsaved = np.empty(0, np.int64), np.empty(0, np.int64)
+        self._segments = Segments()
 
     def reserve(self, series: Ints | int) -> None:
         missing = int(np.max(series, initial=-1)) + 1 - len(self.table)
         if missing > 0:
             self.table = np.concatenate([self.table, np.full((missing, *self.table.shape[1:]), np.nan)])
+            self._count, self._unsaved = (np.pad(old, (0, missing)) for old in (self._count, self._unsaved))
 
     def put(self, series: Ints, rows: Floats | float) -> None:
+        """Replace these series' rows by others that hold no more readings."""
         self.reserve(series)
-        self.table[series] = rows
-        self._changed.update(series.tolist())
+        self.table[series], self._unsaved[series] = rows, self._count[series]
 
     def has(self, series: Ints) -> Mask:
         """Which of these series have a row."""
@@ -52,18 +61,33 @@ class RecentReadings:
 
     def keep(self, series: Ints, chain: Floats, ends: Ints) -> None:
         """Make the rows of a chain up to each of `ends` the history of its series."""
-        self.put(series, windows(chain, self.table.shape[1], ends))
+        added = np.diff(ends, prepend=-1) - self._length
+        self.table[series] = windows(chain, self._length, ends)
+        self._count[series] += added
+        self._unsaved[series] += added
 
     def dump(self) -> Parts:
-        changed, self._changed = self._changed, set()
-        filled = {series: self.table[series][~np.isnan(self.table[series, :, 0])] for series in changed}
-        return {str(series): rows.astype("<f8").tobytes() or None for series, rows in filled.items()}
+        unsaved, self._unsaved = np.minimum(self._unsaved, self._length), np.zeros_like(self._unsaved)
+        series = np.arange(len(unsaved)).repeat(unsaved)
+        age = np.cumsum(unsaved)[series] - 1 - np.arange(len(series))
+        numbers = series * self._length + (self._count[series] - 1 - age) % self._length
+        return self._segments.dump(numbers, self._dtype.itemsize, self._saved_rows)
 
     def load(self, parts: dict[str, bytes]) -> None:
-        self.reserve(np.array(list(map(int, parts)), np.int64))
-        for series, blob in parts.items():
-            rows = np.frombuffer(blob, "<f8").reshape(-1, self.table.shape[2])
-            self.table[int(series), -len(rows) :] = rows
+        if not parts:
+            return
+        rows = self._segments.load(parts, self._dtype.names or ())
+        numbers = np.flatnonzero(rows["count"])
+        series, count = numbers // self._length, rows["count"][numbers]
+        self.reserve(series)
+        np.maximum.at(self._count, series, count)
+        self.table[series, count - self._count[series] - 1] = rows["values"][numbers]
+
+    def _saved_rows(self, numbers: Ints) -> Table:
+        series, place = np.divmod(numbers, self._length)
+        age, rows = (self._count[series] - 1 - place) % self._length, np.empty(len(numbers), self._dtype)
+        rows["count"], rows["values"] = self._count[series] - age, self.table[series, -1 - age]
+        return rows
 
 
 def windows(table: Floats, length: int, ends: Ints) -> Floats:

@@ -7,6 +7,7 @@ from rules.migrations.edits import add_column, drop_parts, matching
 from rules.model.constraint import Constraint
 from rules.spec.schema import Schema
 from rules.state.blobs import pack, unpack_unchecked
+from rules.state.segments import pack_segment
 
 _PAGE = 1024
 _BATCHES = 40
@@ -20,6 +21,7 @@ def upgrade_constraint(parts: dict[str, bytes], schema: Schema, constraint: Cons
     for name in matching(parts, "evidence/history/*"):
         series = int(name.rpartition("/")[2])
         history = np.frombuffer(parts[name], "<f8").reshape(-1, 5)
+        parts[name] = _ring(series, history, 2 * readings)
         _add_batches(parts, series, history, readings)
         _add_plateau(parts, series, float(history[-readings // 2 :, 1].mean()))
     drop_parts(parts, "evidence/creep/*")
@@ -35,7 +37,14 @@ def _add_batches(parts: dict[str, bytes], series: int, history: np.ndarray, read
             groups = history[-count * size :].reshape(count, size, -1)
             unjudged = np.tile([np.inf, 0], (count, 1))
             rows = np.column_stack([groups[:, :, :2].mean(axis=1), unjudged, groups[:, 0, 2]])
-            parts[f"evidence/spans/batches{level}/{series}"] = rows.astype("<f8").tobytes()
+            parts[f"evidence/spans/batches{level}/{series}"] = _ring(series, rows, most)
+
+
+def _ring(series: int, values: np.ndarray, length: int) -> bytes:
+    """One series' part of a `RecentReadings` of this length."""
+    rows = np.empty(len(values), [("count", "i8"), ("values", "f8", values.shape[1:])])
+    rows["count"], rows["values"] = np.arange(len(rows)) + 1, values
+    return pack_segment(rows, np.arange(len(rows), dtype=np.int32) + series * length, 0)
 
 
 def _add_plateau(parts: dict[str, bytes], series: int, recent_excess: float) -> None:

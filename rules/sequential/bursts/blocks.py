@@ -35,8 +35,12 @@ class OpenBlocks:
 
     def take(self, accumulators: Ints) -> list[Cells]:
         """Remove and return the blocks of these accumulators."""
-        self._fill_pages()
         taken = []
+        if self._unsaved:
+            blocks = Cells.join(self._unsaved)
+            chosen = np.isin(blocks.accumulator, accumulators)
+            taken, self._unsaved = [blocks.where(chosen)] if chosen.any() else [], []
+            self.add(blocks.where(~chosen))
         for page, blocks in self._pages.items():
             if (chosen := np.isin(blocks.accumulator, accumulators)).any():
                 taken.append(blocks.where(chosen))

@@ -98,7 +98,7 @@ class Clusters:
         for row in np.flatnonzero(accumulators >= 0).tolist():
             ends = (accumulators[row] + np.arange(2)) * CLUSTERS
             for block, page in self._sums.pages.items():
-                rows = page[slice(*np.searchsorted(page["key"], ends.astype(np.uint64)))]
+                rows = page.between(*ends)
                 newest_span = np.searchsorted(starts, block, side="right")
                 sums[row, newest_span, rows["key"] % CLUSTERS] += rows["sums"]
             new = self._pending.where(slice(*np.searchsorted(self._pending.accumulator, ends)))

@@ -3,7 +3,10 @@
 import numpy as np
 import pytest
 
+from rules.core.sorted_runs import run_ends, run_starts
+from rules.kinds.multiplier.recent_readings import RecentReadings
 from rules.state import Columns, RowSets, StateError, pack, segments, unpack
+from rules.stats.keyed_sums import KeyedSums
 
 ROW = np.dtype([("key", "u8"), ("flag", "?"), ("sums", "f8", (2,))])
 
@@ -76,3 +79,47 @@ def test_arrays_keep_their_types_and_shapes_and_any_damage_is_an_error():
         for damaged in (blob[:at], blob[:at] + bytes([blob[at] ^ 1]) + blob[at + 1 :]):
             with pytest.raises(StateError):
                 unpack(damaged, *arrays)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_recent_readings_come_back_after_additions_rewinds_and_restarts(seed):
+    rng, readings, store, step = np.random.default_rng(seed), RecentReadings(6, 2), {}, 0
+    for _ in range(100):
+        series = np.sort(rng.integers(0, 5, rng.choice([1, 4, 40])))
+        readings.reserve(series)
+        starts, steps = run_starts(series), step + np.arange(len(series))
+        chain, at = readings.chain(series[starts], starts, np.column_stack([rng.random(len(steps)), steps]))
+        readings.keep(series[starts], chain, at[run_ends(starts)])
+        step += len(steps)
+        if rng.random() < 0.2:
+            readings.rewind(series[:1], 1, np.array([step - rng.integers(20)]))
+        if rng.random() < 0.1:
+            readings.put(rng.integers(0, series[-1] + 1, 1), np.nan)
+        if rng.random() < 0.7:
+            save(store, readings.dump())
+            (loaded := RecentReadings(6, 2)).load(store)
+            loaded.reserve(len(readings.table) - 1)
+            np.testing.assert_array_equal(loaded.table, readings.table)
+            readings = loaded if rng.random() < 0.3 else readings
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_keyed_sums_agree_with_a_plain_table_across_restarts(seed):
+    rng, sums, store, expected = np.random.default_rng(seed), KeyedSums(1), {}, np.zeros((3, 200))
+    pages, keys = np.divmod(np.arange(600), 200)
+    for _ in range(100):
+        some, (one, other, _) = rng.integers(0, 600, rng.choice([1, 50])), rng.permutation(3).tolist()
+        added = rng.integers(-1, 3, len(some)).astype(float)
+        sums.add(pages[some], keys[some].astype(np.uint64), keys[some] % 7, added[:, None])
+        np.add.at(expected, (pages[some], keys[some]), added)
+        if (luck := rng.random()) < 0.1:
+            sums.drop(np.array([one]))
+            expected[:, one::7] = 0
+        elif luck < 0.2 and one in sums.pages:
+            sums.move(one, other)
+            expected[other], expected[one] = expected[other] + expected[one], 0
+        if rng.random() < 0.5:
+            save(store, sums.dump())
+            (loaded := KeyedSums(1)).load(store)
+            sums = loaded if rng.random() < 0.5 else sums
+        assert (sums.get(pages, keys.astype(np.uint64)).reshape(3, 200) == expected).all()
