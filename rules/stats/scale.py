@@ -25,3 +25,15 @@ class Scale(NamedTuple):
     def unscaled(self, x: Floats) -> Floats:
         """Map values on [0, 1] back to the original unit."""
         return self.low + x * (self.high - self.low)
+
+
+class RootScale(Scale):
+    """For a root mean square of values from 0: their squares are mapped onto [0, 1]."""
+
+    def scaled(self, value: Floats | float) -> Floats:
+        share = super().scaled(value)
+        squared: Floats = share * np.abs(share)
+        return squared
+
+    def unscaled(self, x: Floats) -> Floats:
+        return super().unscaled(np.sqrt(np.maximum(x, 0)))

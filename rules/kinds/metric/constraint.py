@@ -1,0 +1,63 @@
+"""`metric`: accuracy, precision, recall, F1, the false positive rate, MAE, RMSE or the Brier score."""
+
+import math
+from collections.abc import Iterator
+
+from rules.kinds.mean import Averaging
+from rules.kinds.metric.evidence import MacroEvidence, MetricEvidence, UnboundedError, WeightedMetric
+from rules.model.evidence import Context, Evidence
+from rules.sequential.named_metric import NamedMetric
+from rules.spec.schema import Range, Schema
+from rules.spec.settings import Problem
+from rules.stats.scale import Scale
+
+_PLANNED_RANGE = 10  # `plan` takes an error with no range to be at most this many times its limit
+
+
+class Metric(Averaging):
+    kind = "metric"
+
+    metric: NamedMetric
+    range: Range | None = None
+    """For `mae` and `rmse`: `[0, largest error]`. Without it they can be proved too high, but never hold."""
+
+    @property
+    def of(self) -> NamedMetric:
+        return self.metric
+
+    def figure(self) -> str:
+        return str(self.metric)
+
+    def can_pool(self) -> bool:
+        return super().can_pool() and not self.metric.average
+
+    def takes_weights(self) -> bool:
+        return bool(self.compared_with) or not self.metric.average
+
+    def scale(self, schema: Schema) -> Scale:
+        ranged = self.metric.scale(self.range, schema)
+        return ranged or self.metric.error_scale(_PLANNED_RANGE * (self.limit.high or 1))
+
+    def identity(self, schema: Schema) -> str:
+        """With no range, the limit sets the scale on which errors are kept."""
+        if self.metric.scale(self.range, schema):
+            return super().identity(schema)
+        scaled = self.model_copy(update={"range": (-math.inf, self.limit.high)})
+        return super(Metric, scaled).identity(schema)
+
+    def range_problems(self, schema: Schema) -> Iterator[Problem]:
+        if self.metric.average and self.unit:
+            yield Problem(("unit",), "a macro average cannot be counted by `unit`; limit each `class` instead")
+        only_too_high = self.limit.low is None and (self.limit.high or 0) > 0
+        if self.metric.scale(self.range, schema) or self.compared_with or self.weighted(schema) or not only_too_high:
+            yield from super().range_problems(schema)
+        else:
+            yield from self.metric.problems(self.range, schema, ("metric",))
+
+    def own_evidence(self, context: Context) -> Evidence:
+        metric, scale = self.metric, self.metric.scale(self.range, context.schema)
+        if not scale:
+            return UnboundedError(self, context, metric)
+        if self.weighted(context.schema):
+            return WeightedMetric(self, context, metric, scale)
+        return (MacroEvidence if metric.average else MetricEvidence)(self, context, metric, scale)

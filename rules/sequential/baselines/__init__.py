@@ -1,0 +1,6 @@
+"""`compared_with`: the two-sample test of each series against its baseline.
+
+archive   sums by slice and time, which outlive their series
+choice    which of those sums a span is compared with, for each form of `compared_with`
+evidence  the test, and its words
+"""

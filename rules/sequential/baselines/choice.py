@@ -1,0 +1,249 @@
+"""Which events a span of a series is compared with, for each form of `compared_with`.
+
+In every method, `series`, `entries` and `tick` have one entry for each look, and `starts` has the axes (look,
+span). Every choice depends on times and counts, and never on the values that are tested.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator
+from typing import ClassVar
+
+import numpy as np
+
+from rules.core.frame import Floats, Frame, Ints
+from rules.core.quantities import show_duration
+from rules.model.comparison import Ago, Compared
+from rules.model.evidence import Context
+from rules.model.slices import slice_keys
+from rules.sequential.baselines.archive import LONG_AGO, NO_ENTRY, Archive, EvenSpans, Key
+from rules.stats.alpha_allocation import Spans
+from rules.stats.evaluation_points import SeriesTicks
+from rules.stats.lookback import oldest_tested
+from rules.stats.sufficient_statistics import events
+
+_PAST_BUCKETS = 168  # for a week, each is an hour
+_BESIDE = 0.1  # the previous version runs beside a span if it has this share of the span's count
+
+
+class Baselines(ABC):
+    """The baselines of all of one constraint's series."""
+
+    alpha_cost: ClassVar[float] = 1
+    """What the budget of false alarms is divided by. `docs/references.md` says why."""
+
+    def __init__(self, constraint: Compared, context: Context, archive: Archive) -> None:
+        self._constraint, self._context, self.archive = constraint, context, archive
+        self._most = 2 * constraint.max_slices + 16
+
+    @abstractmethod
+    def sums(self, series: Ints, entries: Ints, tick: Floats, starts: Floats) -> Floats:
+        """The baseline's sums, with the axes (look, span, column)."""
+
+    @abstractmethod
+    def name(self, entry: int) -> str:
+        """Where a figure is from, as in `in the reference`."""
+
+    @abstractmethod
+    def why_none(self, series: int) -> str:
+        """A sentence for a series whose baseline has no events."""
+
+    def key(self, series: int) -> Key:
+        return tuple(self._context.slice_of(series).values())
+
+    def own_entries(self, series: Ints) -> Ints:
+        """The entries in which these series' events are kept, to serve as a baseline later."""
+        return _for_each(series, lambda one: self.archive.entry(self.key(one)))
+
+    def entries(self, series: Ints, tick: Floats, violated: Ints) -> Ints:
+        """The entry that each look is compared with. `violated` has the series with an open incident."""
+        return self._find(series)
+
+    def period(self, series: Ints, entries: Ints, tick: Floats) -> tuple[Floats, Floats]:
+        """The start and the end of the baseline of a series' whole window."""
+        return np.full(len(series), LONG_AGO), np.full(len(series), np.inf)
+
+    def earliest(self, series: Ints) -> Floats:
+        """The time from which each series has a baseline."""
+        return np.full(len(series), -np.inf)
+
+    def needs_none(self, series: int) -> bool:
+        """Whether it is no fault that this series has no baseline."""
+        return False
+
+    def obsolete(self, live: Ints) -> Ints:
+        """The entries that can be dropped, given the series that remain."""
+        entries = np.array(list(self.archive.entries.values()), np.int64)
+        newest_first = entries[np.argsort(-self.archive.buckets.newest(entries), kind="stable")]
+        return np.setdiff1d(newest_first[self._most :], self._find(live))
+
+    def _find(self, series: Ints) -> Ints:
+        return _for_each(series, lambda one: self.archive.entries.get(self.key(one), NO_ENTRY))
+
+
+class FromReference(Baselines):
+    """One reference serves all versions, so its slices leave the version out."""
+
+    def __init__(self, constraint: Compared, context: Context, width: int) -> None:
+        super().__init__(constraint, context, Archive(EvenSpans(1, 1), width))
+        self._fields = constraint.slice_types(context.schema)
+        self._fields.pop(context.schema.version or "", None)
+
+    def key(self, series: int) -> Key:
+        values = self._context.slice_of(series)
+        return tuple(values[name] for name in self._fields)
+
+    def own_entries(self, series: Ints) -> Ints:
+        return np.full(len(series), NO_ENTRY)
+
+    def restart(self, reference: Frame) -> Ints:
+        """Empty the archive, and return the entry of each row. Only the largest slices get one."""
+        self.archive.drop(np.array(list(self.archive.entries.values()), np.int64))
+        codes, keys = slice_keys(reference, self._fields)
+        entries = np.full(len(keys), NO_ENTRY)
+        for code in np.argsort(-np.bincount(codes, minlength=len(keys)))[: self._most].tolist():
+            entries[code] = self.archive.entry(keys[code])
+        return entries[codes]
+
+    def sums(self, series: Ints, entries: Ints, tick: Floats, starts: Floats) -> Floats:
+        whole = self.archive.sums.sums(entries, tick, np.zeros((len(tick), 1)))
+        return np.broadcast_to(whole, (*starts.shape, whole.shape[-1]))
+
+    def name(self, entry: int) -> str:
+        return f"in {self._context.schema.reference_name}"
+
+    def why_none(self, series: int) -> str:
+        place = " for this slice" if self._fields else ""
+        return f"There is nothing to compare with: {self._context.schema.reference_name} has no events{place}."
+
+    def obsolete(self, live: Ints) -> Ints:
+        return np.empty(0, np.int64)
+
+
+class FromPast(Baselines):
+    """The same span of the same series some time earlier, widened to whole buckets."""
+
+    alpha_cost = 5
+
+    def __init__(self, constraint: Compared, context: Context, width: int, ago: float) -> None:
+        self._ago, self._step = ago, float(round(ago / _PAST_BUCKETS))
+        self._shift = round(ago / self._step) * self._step
+        spans = EvenSpans(self._step, self._shift + context.window + 2 * self._step)
+        super().__init__(constraint, context, Archive(spans, width))
+
+    def period(self, series: Ints, entries: Ints, tick: Floats) -> tuple[Floats, Floats]:
+        newest = np.maximum(self.archive.sums.newest(entries, tick), LONG_AGO)
+        start = self.archive.spans.bucket(newest - self._context.window)
+        return start - self._shift, newest + self._step - self._shift
+
+    def sums(self, series: Ints, entries: Ints, tick: Floats, starts: Floats) -> Floats:
+        oldest, end = (time[:, None] for time in self.period(series, entries, tick))
+        starts = np.clip(self.archive.spans.bucket(starts) - self._shift, oldest, end)
+        sums: Floats = self.archive.sums.sums(entries, tick, starts)
+        return sums - self.archive.sums.sums(entries, tick, end)
+
+    def earliest(self, series: Ints) -> Floats:
+        return self.archive.began(self._find(series)) + self._shift
+
+    def name(self, entry: int) -> str:
+        return f"from {show_duration(self._ago)} earlier"
+
+    def why_none(self, series: int) -> str:
+        return f"There is nothing to compare with: it has no events from {show_duration(self._ago)} earlier."
+
+
+class FromPreviousVersion(Baselines):
+    """The same slice of the previous version: over the same span while both serve, or else its last window.
+
+    The version is the first of a slice's fields.
+    """
+
+    alpha_cost = 2
+
+    def __init__(self, constraint: Compared, context: Context, width: int, spans: Spans) -> None:
+        super().__init__(constraint, context, Archive(spans, width))
+        self._releases = context.releases
+
+    def entries(self, series: Ints, tick: Floats, violated: Ints) -> Ints:
+        """The nearest predecessor that has events, and is neither killed nor in an incident.
+
+        If all of them are, the nearest still serves, since to compare with nothing would let anything pass.
+        """
+        distinct, index = np.unique(series, return_inverse=True)
+        keys, troubled = [self.key(one) for one in distinct.tolist()], set(map(self._version, violated.tolist()))
+        nearest, fit = np.full((2, len(series)), NO_ENTRY)
+        for version in {key[0] for key in keys}:
+            for earlier in reversed(self._releases.predecessors(version)):
+                theirs = [(earlier, *key[1:]) if key[0] == version else () for key in keys]
+                entry = np.array([self.archive.entries.get(key, NO_ENTRY) for key in theirs])[index]
+                exists = self.archive.sums.newest(entry, tick) > -np.inf
+                nearest[exists] = entry[exists]
+                if earlier not in troubled:
+                    exists &= ~self._releases.unfit(earlier, tick, self._constraint.name)
+                    fit[exists] = entry[exists]
+        return np.where(fit == NO_ENTRY, nearest, fit)
+
+    def period(self, series: Ints, entries: Ints, tick: Floats) -> tuple[Floats, Floats]:
+        def alone(some: Ints) -> Iterator[tuple[Ints, Ints]]:
+            yield np.arange(len(some)), some[:, None]
+
+        spans, sums = self.archive.spans, self.archive.sums
+        newest, first = np.maximum(sums.newest(entries, tick), 0), self.archive.began(entries)
+        oldest = oldest_tested(spans, sums, alone, SeriesTicks(entries, tick), newest, newest, first)
+        return oldest, np.full(len(series), np.inf)
+
+    def sums(self, series: Ints, entries: Ints, tick: Floats, starts: Floats) -> Floats:
+        archive, own = self.archive, self._find(series)
+        oldest = self.period(series, entries, tick)[0][:, None]
+        # A canary is compared from its own start, or it would be blamed for the time of day.
+        starts = np.maximum(starts, np.nan_to_num(archive.began(own), posinf=0)[:, None])
+
+        def of(some: Ints) -> Floats:
+            return archive.spans.merged(starts, np.maximum(archive.sums.newest(some, tick), 0)[:, None])
+
+        counts, same = archive.sums.counts, np.maximum(of(entries), oldest)
+        beside = events(counts.sums(entries, tick, same)) >= _BESIDE * events(counts.sums(own, tick, of(own)))
+        return archive.sums.sums(entries, tick, np.where(beside, same, oldest))
+
+    def needs_none(self, series: int) -> bool:
+        return self._releases.is_first(self._version(series))
+
+    def name(self, entry: int) -> str:
+        return f"of the previous version ({self.archive.key(entry)[0]})"
+
+    def why_none(self, series: int) -> str:
+        if self.needs_none(series):
+            return f"{self._version(series)} is the first version, so it has nothing to be compared with."
+        place = " for this slice" if len(self.key(series)) > 1 else ""
+        return f"There is nothing to compare with: no earlier version has usable events{place}."
+
+    def obsolete(self, live: Ints) -> Ints:
+        serving = set(map(self._version, live.tolist()))
+        needed = self._releases.needed().union(serving, *map(self._releases.predecessors, serving))
+        unused = [entry for key, entry in self.archive.entries.items() if key[0] not in needed]
+        return np.union1d(np.array(unused, np.int64), super().obsolete(live))
+
+    def _version(self, series: int) -> str:
+        return self.key(series)[0]
+
+
+def within_budget(constraint: Compared) -> Compared:
+    """The constraint with the budget of false alarms that its test may spend."""
+    form = {"reference": FromReference, "previous_version": FromPreviousVersion}
+    cost = form.get(str(constraint.compared_with), FromPast).alpha_cost
+    budget = constraint.false_alarm._replace(chance=constraint.false_alarm.chance / cost)
+    return constraint.model_copy(update={"false_alarm": budget})
+
+
+def baselines_of(constraint: Compared, context: Context, width: int, spans: Spans) -> Baselines:
+    if isinstance(constraint.compared_with, Ago):
+        return FromPast(constraint, context, width, constraint.compared_with.ago)
+    if constraint.uses_reference:
+        return FromReference(constraint, context, width)
+    return FromPreviousVersion(constraint, context, width, spans)
+
+
+def _for_each(series: Ints, entry_of: Callable[[int], int]) -> Ints:
+    distinct = np.flatnonzero(np.bincount(series))
+    entries = np.full(distinct.max(initial=0) + 1, NO_ENTRY)
+    entries[distinct] = [entry_of(one) for one in distinct.tolist()]
+    return entries[series]

@@ -1,0 +1,40 @@
+"""A mean, or a named metric, against its baseline."""
+
+import numpy as np
+
+from rules.core.frame import Ints
+from rules.model.comparison import Compared
+from rules.model.evidence import Context, Folded, Rows
+from rules.sequential.baselines.evidence import AgainstBaseline, Sample, by_chance
+from rules.sequential.baselines.wording import Figure
+from rules.sequential.mean_inputs import Measured, MeanInputs
+from rules.stats.root_contrast import contrast_of
+from rules.stats.scale import Scale
+
+
+class ComparedMean(AgainstBaseline):
+    def __init__(self, constraint: Compared, context: Context, of: Measured, scale: Scale, name: str) -> None:
+        self._of, self._inputs = of, MeanInputs(of, scale, context)
+        counted = "weighted events" if constraint.weighted(context.schema) else "events"
+        words = Figure(name, constraint.in_percent(context.schema), counted)
+        super().__init__(constraint, context, self._inputs.binary, contrast_of(scale), words, self._inputs.layout)
+
+    def fold(self, rows: Rows) -> Folded:
+        rows = by_chance(rows) if self.weighted else rows
+        points, whose, x = self._inputs.points(rows, rows.series)
+        self.add(Sample(points, self._inputs.summed(whose), whose))
+        # Which values lie beyond the limit depends on the baseline, unless they are 0 or 1.
+        offending = np.isin(x, [float(side > 0) for side in self.limit.sides]) & self.binary
+        return Folded(~np.isnan(x), offending & self._inputs.counts(rows))
+
+    def reference_sample(self, rows: Rows) -> Sample:
+        inputs = MeanInputs(self._of, self.contrast.scale, self.context)
+        points, whose, _ = inputs.points(by_chance(rows) if self.weighted else rows, rows.series)
+        return Sample(points, inputs.summed(whose))
+
+    def drop(self, accumulators: Ints) -> None:
+        super().drop(accumulators)
+        self._inputs.forget(accumulators)
+
+    def components(self) -> dict[str, object]:
+        return super().components() | self._inputs.components()

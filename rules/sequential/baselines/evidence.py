@@ -1,0 +1,245 @@
+"""The two-sample test of each series against its baseline."""
+
+from abc import abstractmethod
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from rules.core.frame import CHANCE, FLOOR, Floats, Ints, Mask, numbers
+from rules.core.sorted_runs import run_starts
+from rules.model.comparison import Compared
+from rules.model.details import Details
+from rules.model.evidence import Change, Context, Reading, Rows
+from rules.sequential.base import Finding, Sums
+from rules.sequential.baselines import wording
+from rules.sequential.baselines.archive import LONG_AGO, NO_ENTRY
+from rules.sequential.baselines.choice import Baselines, FromReference, baselines_of, within_budget
+from rules.sequential.group_readings import GroupReading, read_groups
+from rules.sequential.group_test import GroupTest
+from rules.sequential.units.cluster_test import ClusterMeans
+from rules.sequential.units.thinning import Owners
+from rules.state import UNUSED, Columns
+from rules.stats import e_values, sufficient_statistics
+from rules.stats.evaluation_points import Looks, SeriesTicks
+from rules.stats.macro_average import ClassLayout
+from rules.stats.span_sums import SpanSums
+from rules.stats.sufficient_statistics import SUM, N, Points
+from rules.stats.two_sample import Contrast, mean
+
+BASELINE = -2  # stands in the second slot of every series
+
+
+class Sample(NamedTuple):
+    """Points, how they are summed, and whose they are."""
+
+    points: Points
+    sums: Sums
+    units_of: Rows | Owners | None = None
+
+
+def by_chance(rows: Rows) -> Rows:
+    """Sampled labels, each as the fraction of an event that makes all events count alike.
+
+    A label that was drawn with chance p, when no event's was below f, counts as f / p of an event.
+    """
+    share = np.minimum(numbers(rows.frame, FLOOR) / numbers(rows.frame, CHANCE), 1)
+    return replace(rows, sign=rows.sign * share)
+
+
+class AgainstBaseline(GroupTest):
+    """A subclass passes its points to `add`. `words` describe the figure on its own."""
+
+    def __init__(
+        self,
+        constraint: Compared,
+        context: Context,
+        binary: bool,
+        contrast: Contrast,
+        words: wording.Figure,
+        layout: ClassLayout | None = None,
+    ) -> None:
+        super().__init__(within_budget(constraint), context, binary, contrast, True, layout)
+        self.baselines: Baselines = baselines_of(constraint, context, self.time_buckets.width, self.spans)
+        self.series_interact = constraint.uses_releases
+        self.weighted, self._words = constraint.weighted(context.schema), words
+        truth = context.schema.truth
+        self._audited = self.weighted and bool(truth and truth.sampling == "audit")
+        self._borrowed = False
+        self._pinned = Columns(entry=NO_ENTRY)  # an open incident keeps the baseline that proved it
+
+    @abstractmethod
+    def reference_sample(self, rows: Rows) -> Sample:
+        """The points of the reference. Each row's series is its entry in the archive."""
+
+    def add(self, sample: Sample) -> None:
+        points = sample.points
+        self.enter(points, sample.units_of, sample.sums)
+        if not (self._borrowed or self.constraint.uses_reference):
+            self._archive(points._replace(accumulator=self.baselines.own_entries(points.accumulator)), sample)
+
+    def take_reference(self, rows: Rows) -> None:
+        baselines = self.baselines
+        assert isinstance(baselines, FromReference)
+        entries = baselines.restart(rows.frame)
+        sample = self.reference_sample(replace(rows, series=entries).where(entries != NO_ENTRY))
+        points = sample.points
+        self._archive(points._replace(time=np.zeros(len(points.n)), tick=np.zeros(len(points.n))), sample)
+        baselines.archive.open(0)
+        baselines.archive.close()
+
+    def _archive(self, points: Points, sample: Sample) -> None:
+        self.baselines.archive.buckets.enter(points, partial(sample.sums, points, slice(None)))
+
+    def share_reference(self, other: Self) -> None:
+        self.baselines, self._borrowed = other.baselines, True
+
+    def judge(self, now: float) -> list[Change]:
+        if self._borrowed:
+            return super().judge(now)
+        self.baselines.archive.open(now)
+        changes = super().judge(now)
+        self.baselines.archive.close()
+        return changes
+
+    def members(self, series: Ints) -> Ints:
+        return np.column_stack([series, np.full(len(series), BASELINE)])
+
+    def entries(self, series: Ints, tick: Floats) -> Ints:
+        """The entry in the archive that each look is compared with."""
+        violated = self.state["side"] != 0
+        entries = self.baselines.entries(series, tick, np.flatnonzero(violated))
+        if not self.series_interact:
+            return entries
+        self._pinned.reserve(series)
+        return np.where(violated[series], self._pinned["entry"][series].astype(np.int64), entries)
+
+    def baseline_stats(self, series: Ints, tick: Floats, starts: Floats) -> Floats:
+        """With the axes (look, span, column)."""
+        return self.statistics(self.baselines.sums(series, self.entries(series, tick), tick, starts))
+
+    def completed(self, accumulators: Ints, sums: Floats, tick: Floats, starts: Floats) -> Floats:
+        stats = self.statistics(sums)
+        stats[:, :, 1] = self.baseline_stats(accumulators[:, 0], tick, starts)
+        return stats
+
+    def timeless_counts(self, accumulators: Ints, tick: Floats) -> Floats:
+        """The baseline of each series' whole window."""
+        return self._counts(accumulators, tick, np.full((len(tick), 1), LONG_AGO))[:, 0]
+
+    def span_counts(
+        self, span_sums: SpanSums, accumulators: Ints, tick: Floats, starts: Floats, counts: Floats
+    ) -> Floats:
+        if self.layout:
+            return super().span_counts(span_sums, accumulators, tick, starts, counts)
+        return counts + self._counts(accumulators, tick, starts)
+
+    def _counts(self, accumulators: Ints, tick: Floats, starts: Floats) -> Floats:
+        counts = self.baseline_stats(accumulators[:, 0], tick, starts)[..., [N, SUM]]
+        return np.stack([np.zeros_like(counts), counts], axis=2)
+
+    def clustered(self, accumulators: Ints, means: Callable[[Ints, str], ClusterMeans]) -> ClusterMeans:
+        """The baseline's units are not kept. The test over all events accounts for its error."""
+        found, (n, hits) = means(accumulators, ""), self.timeless_counts(accumulators[None], _NOW)[0, 1]
+        found.mean[1], found.residual[1], found.share[1] = hits / max(n, 1e-9), 0, found.share[0]
+        return found
+
+    def against_model(self, stats: Floats, side: int) -> Floats:
+        """Reviewers may answer harmful audits first, so an unanswered one counts in the model's favour."""
+        if not self._audited:
+            return stats
+        slots = [sufficient_statistics.for_clean_proof(stats[:, :, i], side * (1 - 2 * i), True) for i in (0, 1)]
+        return np.stack(slots, axis=2)
+
+    def earliest(self, span_sums: SpanSums, steps: SeriesTicks, oldest: Floats) -> Floats:
+        return np.maximum(oldest, self._first_with_baseline(steps.series, span_sums.newest(*steps)))
+
+    def window_start(self, series: Ints, now: float) -> Floats:
+        first = self._first_with_baseline(series, self.time_buckets.newest(series))
+        return np.maximum(super().window_start(series, now), first)
+
+    def _first_with_baseline(self, series: Ints, newest: Floats) -> Floats:
+        first, start = self.baselines.earliest(series), np.full(len(series), -np.inf)
+        some = np.isfinite(first) & (first <= newest)
+        start[some] = self.spans.merged(first[some], newest[some])
+        return start
+
+    def worth_testing(
+        self, span_sums: SpanSums, steps: SeriesTicks, side: int, limit: Floats, since: Floats, recovery: bool
+    ) -> Mask:
+        """As in `GroupTest`, with the highest CUSUM that the baseline's entry has at any time."""
+        series = steps.series[run_starts(steps.series)]
+        if len(steps.series) < 4 * len(series) or self.layout:
+            return np.ones(len(steps.series), bool)
+        entries, archive = self.entries(*steps), self.baselines.archive.sums
+        if not (known := entries != NO_ENTRY).any():
+            return known
+        way, entry, owner = -side if recovery else side, entries[known], steps.series[known]
+        used, size = np.unique(entry), int(entry.max()) + 1
+        usual = np.zeros(size)
+        usual[used] = mean(archive.sums(used, np.full(len(used), np.inf), np.full((len(used), 1), LONG_AGO)))[:, 0]
+        # Any allowed pair of means will do. The baseline's is its own mean, moved a quarter of the way.
+        distance = self.distance(limit[owner], side) * (-1 if recovery else 1)
+        pair = self.contrast.around(usual[entry] + way * distance / 4, distance)[::way]
+        ours, theirs = np.full(len(limit), float(way > 0)), np.full(size, float(way < 0))
+        (np.minimum if way > 0 else np.maximum).at(ours, owner, pair[0])
+        (np.maximum if way > 0 else np.minimum).at(theirs, entry, pair[1])
+
+        def log_e_values(direction: int, null_mean: Floats, accumulator: Ints, sums: Floats) -> Floats:
+            stats = sufficient_statistics.at_worst(sums, -direction) if recovery else sums
+            return e_values.cell_log_e_values(stats, direction, null_mean, accumulator)
+
+        by_cell = archive.cusum(used, np.full(size, -np.inf), partial(log_e_values, -way, theirs))
+        highest, cells = np.zeros(size), np.flatnonzero(by_cell)
+        np.maximum.at(highest, archive.cells.accumulator[cells], by_cell[cells])
+        own = span_sums.cusum(series, since, partial(log_e_values, way, ours))[span_sums.position(*steps) - 1]
+        late = np.isin(steps.series, span_sums.late.accumulator) | np.isin(entries, archive.late.accumulator)
+        possible: Mask = known & (late | (own + highest[entries] >= self.evidence_needed(steps.series)))
+        return possible
+
+    def pair_details(self, series: int, slots: list[int], stats: Floats) -> Details:
+        return {"groups": wording.groups(stats[:, N].tolist(), self._means(stats))}
+
+    def _means(self, stats: Floats) -> list[float]:
+        means: list[float] = self.contrast.scale.unscaled(mean(stats)).tolist()
+        return means
+
+    def prove(self, looks: Looks, side: int, limit: Floats, heaviest: Ints) -> list[Finding]:
+        findings, entries = super().prove(looks, side, limit, heaviest), self.entries(looks.series, looks.tick)
+        self._pinned.reserve(looks.series)
+        self._pinned["entry"][looks.series] = entries
+        return [
+            Finding(
+                replace(proof, n=details["groups"][wording.NOW]["n"]),
+                self._words.compared(details["groups"], self.baselines.name(entry)),
+            )
+            for (proof, details, _), entry in zip(findings, entries.tolist(), strict=True)
+        ]
+
+    def read(self, series: Ints, now: float) -> list[Reading]:
+        self.state.reserve(series)
+        entries = self.entries(series, np.full(len(series), np.inf)).tolist()
+        return list(map(self._reading, series.tolist(), entries, read_groups(self, series, now)))
+
+    def _reading(self, series: int, entry: int, spread: GroupReading) -> Reading:
+        groups = wording.groups(spread.n, spread.means)
+        if not spread.n[1]:
+            return wording.without_baseline(self._words, groups, self.baselines, series, spread.reading)
+        reading = spread.with_details(**self._words.compared(groups, self.baselines.name(entry)))
+        reading = replace(reading, n=spread.n[0])
+        return wording.with_fixed_baseline(reading, self.limit, spread.errors[1], self._words) if self.constraint.uses_reference else reading
+
+    def forget(self, series: Ints) -> None:
+        super().forget(series)
+        self._pinned.clear(series)
+        if not self._borrowed:
+            self.baselines.archive.drop(self.baselines.obsolete(np.flatnonzero(self.state["first"] < np.inf)))
+
+    def components(self) -> dict[str, object]:
+        archive = UNUSED if self._borrowed else self.baselines.archive
+        return super().components() | {"baselines": archive, "pinned": self._pinned}
+
+
+_NOW = np.array([np.inf])

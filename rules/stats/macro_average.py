@@ -1,0 +1,42 @@
+"""A macro average: the plain mean of several classes' rates, as the sufficient statistics of one mean.
+
+Each class's events are weighted down until the class counts as much as the smallest. The weighted mean is
+then the macro average exactly, and at any one time its e-value has an expectation of at most 1 under the
+null. The weights change as events come, so Ville's inequality does not cover looking again and again, and
+that is checked by simulation.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from rules.core.frame import Floats
+from rules.stats.sufficient_statistics import COUNTS, SUM, N
+
+
+class ClassLayout(NamedTuple):
+    """Stored sums hold the statistics of all classes pooled, then each class's hits, then its counts."""
+
+    classes: int
+    shared: int = 1
+    """For how many classes one event counts."""
+
+    @property
+    def width(self) -> int:
+        return COUNTS + 2 * self.classes
+
+    def counts(self, sums: Floats) -> Floats:
+        return sums[..., COUNTS + self.classes :]
+
+    def average(self, sums: Floats) -> Floats:
+        """A class with no events has a rate of 0, as in scikit-learn."""
+        hits, counts = sums[..., COUNTS : COUNTS + self.classes], self.counts(sums)
+        average: Floats = np.where(counts > 1e-6, hits / np.maximum(counts, 1e-6), 0).mean(axis=-1)
+        return average
+
+    def statistics(self, sums: Floats) -> Floats:
+        """The statistics of the macro average. They hold no events while any class has none."""
+        stats = sums[..., :COUNTS].copy()
+        stats[..., N] = np.maximum(self.counts(sums).min(axis=-1), 0) * self.classes / self.shared
+        stats[..., SUM] = stats[..., N] * self.average(sums)
+        return stats
