@@ -5,6 +5,7 @@ from rules.spec.settings import Family
 
 KINDS: Family[Constraint] = Family(
     mean="rules.kinds.mean:Mean",
+    metric="rules.kinds.metric.constraint:Metric",
     quantile="rules.kinds.quantile.constraint:Quantile",
     gap="rules.kinds.gap.constraint:Gap",
     divergence="rules.kinds.divergence.constraint:Divergence",

@@ -1,18 +1,21 @@
 """`mean`: a rate, the mean of a number with a range, or rows that are already counted."""
 
+from abc import abstractmethod
 from collections.abc import Iterator
 from dataclasses import replace
 
 import numpy as np
 
 from rules.core.frame import Floats, Frame, Ints
+from rules.model.comparison import Compared
 from rules.model.constraint import Bounded
 from rules.model.contributions import Contributions, IncidentRows, against_limit
 from rules.model.evidence import Context, Evidence, Folded, Reading, Rows
 from rules.model.linear_limits import AdviceEvents, LinearLimits
 from rules.model.traffic import TrafficModel
 from rules.sequential import mean_inputs
-from rules.sequential.mean_inputs import Averaged, MeanInputs, Path
+from rules.sequential.baselines.compared_mean import ComparedMean
+from rules.sequential.mean_inputs import Averaged, MeanInputs, Measured, Path
 from rules.sequential.mean_test import MeanTest
 from rules.sequential.simulated_mean import WIDEST_SPREAD, OneMean
 from rules.sequential.weighted_mean_test import WeightedMeanTest
@@ -22,83 +25,122 @@ from rules.spec.settings import Problem
 from rules.stats.scale import Scale
 
 
-class Mean(Bounded):
-    kind = "mean"
-    measures = (*Bounded.measures, "range")
+class Averaging(Compared):
+    """What `mean` and `metric` share."""
 
-    mean: Averaged
-    """An expression, `{count, total}` or `{sum, total}`."""
+    measures = (*Compared.measures, "range")
+
     range: Range | None = None
     """The lowest and highest value, if it is no rate and its field declares none."""
 
+    @property
+    @abstractmethod
+    def of(self) -> Measured: ...
+
+    @abstractmethod
+    def figure(self) -> str:
+        """What is measured, apart from any baseline."""
+
+    @abstractmethod
+    def own_evidence(self, context: Context) -> Evidence:
+        """The evidence without `compared_with`."""
+
     def expressions(self) -> Iterator[tuple[Path, Expression]]:
-        return mean_inputs.expressions_of(self.mean, ("mean",))
+        return mean_inputs.expressions_of(self.of, (self.kind,))
 
     def can_pool(self) -> bool:
-        return True
+        return not self.compared_with
 
     def measure(self) -> str:
-        return f"mean of {self.mean}"
+        return self.less_baseline(self.figure())
 
     def is_rate(self, schema: Schema) -> bool:
-        return mean_inputs.is_rate(self.mean, schema)
-
-    def takes_weights(self) -> bool:
-        return isinstance(self.mean, Expression)
+        return mean_inputs.is_rate(self.of, schema)
 
     def scale(self, schema: Schema) -> Scale:
-        return mean_inputs.scale_of(self.mean, self.range, schema) or Scale()
+        return mean_inputs.scale_of(self.of, self.range, schema) or Scale()
 
     def unusable_tolerance(self, schema: Schema, reading: Reading | None) -> float:
-        return self.limit.headroom(reading.estimate if reading else None, *self.scale(schema))
+        return self.tolerance_within(reading, *self.scale(schema))
 
     def row_sizes(self, frame: Frame, schema: Schema) -> Floats | None:
-        return mean_inputs.row_sizes(self.mean, frame, schema)
+        return mean_inputs.row_sizes(self.of, frame, schema)
 
     def contributions(self, rows: IncidentRows) -> Contributions:
-        schema = rows.schema
-        value = mean_inputs.row_means(self.mean, self.scale(schema), rows)
-        size = self.row_sizes(rows.frame, schema)
-        return against_limit(rows, value, self.measure(), self.in_percent(schema), size)
+        schema, figure = rows.schema, mean_inputs.row_figure(self.of)
+        value, size = (
+            mean_inputs.row_means(self.of, self.scale(schema), rows),
+            self.row_sizes(rows.frame, schema),
+        )
+        found = against_limit(self.on_its_own(rows), value, figure, self.in_percent(schema), size)
+        return found if figure == self.figure() else found._replace(allowed=None)
 
     def problems(self, schema: Schema) -> Iterator[Problem]:
         yield from super().problems(schema)
-        if not self.well_typed(schema):
-            return
-        if unranged := list(mean_inputs.range_problems(self.mean, self.range, schema, ("mean",))):
-            yield from unranged
-        else:
-            yield from self.limit_problems(*self.scale(schema))
+        if self.well_typed(schema):
+            yield from list(self.range_problems(schema)) or self.difference_problems(*self.scale(schema))
+
+    def range_problems(self, schema: Schema) -> Iterator[Problem]:
+        return mean_inputs.range_problems(self.of, self.range, schema, (self.kind,))
 
     def traffic_model(self, schema: Schema, sd: float | None, base: float | None) -> TrafficModel:
-        model = OneMean(self, self.limit, self.scale(schema), self.measure(), self.in_percent(schema))
+        if self.compared_with:
+            from rules.kinds.gap.traffic import beside_baseline
+
+            return beside_baseline(self, self.scale(schema), self.is_rate(schema), schema, sd, base)
+        model = OneMean(self, self.limit, Scale(*self.scale(schema)), self.measure(), self.in_percent(schema))
         if self.is_rate(schema):
             return replace(model, rate=True)
         return replace(model, sd=sd, assumes="" if sd else WIDEST_SPREAD)
 
+    def evidence(self, context: Context) -> Evidence:
+        if self.compared_with:
+            return ComparedMean(self, context, self.of, self.scale(context.schema), self.figure())
+        return self.own_evidence(context)
+
+
+class Mean(Averaging):
+    kind = "mean"
+
+    mean: Averaged
+    """An expression, `{count, total}` or `{sum, total}`."""
+
+    @property
+    def of(self) -> Measured:
+        return self.mean
+
+    def figure(self) -> str:
+        return f"mean of {self.mean}"
+
+    def takes_weights(self) -> bool:
+        return isinstance(self.mean, Expression)
+
     def linear_limits(self, events: AdviceEvents, schema: Schema) -> LinearLimits:
+        self.refuse_advice_if_compared()
         sums = events.sums([expression for _, expression in self.expressions()])
         return LinearLimits(sums.limit_means(self.limit.sides))
 
-    def evidence(self, context: Context) -> Evidence:
-        if not self.weighted(context.schema):
-            return MeanEvidence(self, context)
+    def own_evidence(self, context: Context) -> Evidence:
         of, scale = self.mean, self.scale(context.schema)
+        if not self.weighted(context.schema):
+            return MeanEvidence(self, context, of, scale)
         assert isinstance(of, Expression)
         binary = self.is_rate(context.schema)
         return WeightedMeanTest(self, context, binary, scale, lambda rows: scale.scaled(rows.values(of)))
 
 
 class MeanEvidence(MeanTest):
-    def __init__(self, constraint: Mean, context: Context) -> None:
-        scale = constraint.scale(context.schema)
-        self._averager = MeanInputs(constraint.mean, scale, context)
-        super().__init__(constraint, context, self._averager.binary, scale)
+    def __init__(self, constraint: Bounded, context: Context, of: Measured, scale: Scale) -> None:
+        self._averager = inputs = MeanInputs(of, scale, context)
+        super().__init__(
+            constraint, context, inputs.binary, scale, inputs.layout.width if inputs.layout else 0
+        )
+        self.layout = inputs.layout
 
     def fold(self, rows: Rows) -> Folded:
         points, units_of, x = self._averager.points(rows, rows.series)
-        counted = self.record(points, units_of)
-        return Folded(~np.isnan(x), self.offending(x), self.excess(counted))
+        counted = self.enter(points, units_of, self._averager.summed(units_of))
+        return Folded(~np.isnan(x), self.offending(x) & self._averager.counts(rows), self.excess(counted))
 
     def drop(self, accumulators: Ints) -> None:
         super().drop(accumulators)

@@ -1,14 +1,21 @@
 """`compared_with`: a limit on how far a figure lies from the same figure elsewhere, called its baseline."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Annotated, Any, Literal, TypeAlias
 
 from pydantic import Discriminator, Tag
 
 from rules.core.quantities import MINUTE, Duration, show_duration
-from rules.model.constraint import Bounded, Constraint
+from rules.model.constraint import Bounded, Constraint, Limit
+from rules.model.contributions import IncidentRows
+from rules.model.evidence import Reading
+from rules.model.linear_limits import NotLinear
 from rules.spec.schema import Schema
 from rules.spec.settings import Problem, Settings
+
+NOW, BASELINE = "now", "baseline"
+"""The names of the two figures in `details.groups`."""
 
 _BASELINES = {"reference": "the reference", "previous_version": "the previous version"}
 
@@ -53,6 +60,42 @@ class Compared(Bounded):
         if isinstance(self.compared_with, Ago):
             return f"change in {measure} since {show_duration(self.compared_with.ago)} earlier"
         return f"change in {measure} from {_BASELINES[self.compared_with]}" if self.compared_with else measure
+
+    def difference_problems(self, low: float, high: float) -> Iterator[Problem]:
+        """Check the limit, given the values that the figure can take on its own."""
+        return (
+            self.limit_problems(low - high, high - low)
+            if self.compared_with
+            else self.limit_problems(low, high)
+        )
+
+    def tolerance_within(self, reading: Reading | None, low: float, high: float) -> float:
+        """`unusable_tolerance`, given the values that the figure can take on its own."""
+        estimate = reading.estimate if reading else None
+        if not self.compared_with:
+            return self.limit.headroom(estimate, low, high)
+        return self.limit.headroom(estimate or 0.0, low - high, high - low)
+
+    def on_its_own(self, rows: IncidentRows) -> IncidentRows:
+        """The rows, with the baseline's figure added to their incident's estimate and limit."""
+        incident = rows.incident
+        if not self.compared_with or incident.estimate is None:
+            return rows
+        baseline = incident.details["groups"][BASELINE]["estimate"] or 0.0
+        limit = Limit(*(None if end is None else end + baseline for end in incident.limit))
+        return replace(rows, incident=replace(incident, limit=limit, estimate=incident.estimate + baseline))
+
+    def refuse_advice_if_compared(self) -> None:
+        if self.compared_with:
+            raise NotLinear("it is compared with a baseline, and has no fixed limit")
+
+    def groups_in_percent(self, schema: Schema) -> bool:
+        return self.in_percent(schema)
+
+    def assumptions(self) -> Iterator[str]:
+        yield from super().assumptions()
+        if self.compared_with:
+            yield "The bounds allow for the sampling error of both the series and its baseline."
 
     def reach(self, schema: Schema) -> float:
         """Under `ago`, a span must not overlap the one that it is compared with."""

@@ -22,8 +22,9 @@ from rules.state import Columns, Parts, dump_all, load_all, prefixed
 from rules.stats.alpha_allocation import MixedStarts, SingleSpan, Spans
 from rules.stats.evaluation_points import FirstBuckets, Looks, SeriesTicks
 from rules.stats.lookback import oldest_reported
+from rules.stats.macro_average import ClassLayout
 from rules.stats.span_sums import SpanSums
-from rules.stats.sufficient_statistics import Points, accumulate, moments, width
+from rules.stats.sufficient_statistics import SUM, N, Points, accumulate, moments, width
 from rules.stats.time_buckets import Cells, TimeBuckets
 
 Sums: TypeAlias = Callable[[Points, Mask | slice, Ints, int], Floats]
@@ -51,6 +52,10 @@ class SequentialTest(Evidence):
 
     mixes_starts: ClassVar[bool] = False
     """Whether the test uses a mixture over start times: see `MixedStarts`."""
+    series_interact = False
+    """Whether one series' incident can change what another is tested against."""
+    layout: ClassLayout | None = None
+    """For a macro average: how each cell keeps its classes."""
     extent = (-math.inf, math.inf)
     """The lowest and highest figure that is possible."""
 
@@ -165,9 +170,36 @@ class SequentialTest(Evidence):
         Values of 0 or 1 leave out the squares. With sampling weights, each square is multiplied by the
         squared weight, and two columns follow: the sums of the squared weights, alone and times the values.
         """
-        return moments(sums)
+        return sums[..., [N, SUM]] if self.layout else moments(sums)
 
-    def timeless_counts(self, accumulators: Ints) -> Floats:
+    def statistics(self, sums: Floats) -> Floats:
+        """The sufficient statistics of a span, from its stored sums."""
+        return self.layout.statistics(sums) if self.layout else sums
+
+    def span_counts(
+        self, span_sums: SpanSums, accumulators: Ints, tick: Floats, starts: Floats, counts: Floats
+    ) -> Floats:
+        """The count and the sum of the values that are tested, with the axes (look, span, slot, 2).
+
+        `counts` has those of the first two `moments` of each span's own cells.
+        """
+        if self.layout:
+            return self.span_stats(span_sums, accumulators, tick, starts)[..., [N, SUM]]
+        counted: Floats = counts + self.timeless_counts(accumulators, tick)[:, None]
+        return counted
+
+    def span_stats(self, span_sums: SpanSums, accumulators: Ints, tick: Floats, starts: Floats) -> Floats:
+        """The statistics of some looks, with the axes (look, span, slot, column)."""
+        slots = accumulators.shape[1]
+        sums = span_sums.sums(accumulators.ravel(), tick.repeat(slots), starts.repeat(slots, axis=0))
+        by_slot = sums.reshape(*accumulators.shape, *sums.shape[1:]).swapaxes(1, 2)
+        return self.completed(accumulators, by_slot, tick, starts)
+
+    def completed(self, accumulators: Ints, sums: Floats, tick: Floats, starts: Floats) -> Floats:
+        """The result of `span_stats`, from the sums of the spans' own cells. A subclass may add others."""
+        return self.statistics(sums)
+
+    def timeless_counts(self, accumulators: Ints, tick: Floats) -> Floats:
         """For each accumulator, the count and the sum of values that have no time and so lie
         in every span.
         """

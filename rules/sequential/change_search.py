@@ -71,6 +71,8 @@ class ChangeSearch:
         learning = self._evidence.constraint.bursts == "tolerate"
         if learning and first.min() < np.inf and steps.series[0] != steps.series[-1]:
             horizon = float(day_of(first.min()) + 1) * DAY
+        if self._evidence.series_interact:
+            horizon = float(first.min())
         done = np.minimum(first, horizon)
         self.excursions.note_bursts(first, horizon)
         changes = []

@@ -74,7 +74,8 @@ class Excursions:
             counts = evidence.moments(self._batch.accumulator_sums(steps, start, some, accumulators), side)[
                 ..., :2
             ]
-            n, hits = np.moveaxis(counts + evidence.timeless_counts(accumulators), -1, 0)
+            span = self._batch.span_sums, accumulators, steps.tick[some], start[some, None]
+            n, hits = np.moveaxis(evidence.span_counts(*span, counts[:, None])[:, 0], -1, 0)
             means = np.where(n > 0, hits / np.maximum(n, 1e-9), np.nan)
             for index, step in enumerate(some.tolist()):
                 if (n[index] > 0).sum() >= min(accumulators.shape[1], 2):

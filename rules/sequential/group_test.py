@@ -21,6 +21,7 @@ from rules.sequential.units.thinning import influence
 from rules.sequential.unusable_values import out_of_range_cause
 from rules.stats import e_values, sufficient_statistics
 from rules.stats.evaluation_points import Looks, SeriesTicks
+from rules.stats.macro_average import ClassLayout
 from rules.stats.numerics import logsumexp
 from rules.stats.span_sums import SpanSums
 from rules.stats.sufficient_statistics import N, Points
@@ -39,10 +40,16 @@ class GroupTest(SequentialTest):
     """
 
     def __init__(
-        self, constraint: Bounded, context: Context, binary: bool, contrast: Contrast, signed: bool
+        self,
+        constraint: Bounded,
+        context: Context,
+        binary: bool,
+        contrast: Contrast,
+        signed: bool,
+        layout: ClassLayout | None = None,
     ) -> None:
-        super().__init__(constraint, context, binary)
-        self.contrast, self.signed = contrast, signed
+        super().__init__(constraint, context, binary, layout.width if layout else 0)
+        self.contrast, self.signed, self.layout = contrast, signed, layout
         self.range_cause = out_of_range_cause(constraint, context.schema, *contrast.scale)
         widest = contrast.scale.high - contrast.scale.low
         self.extent = (0, math.inf) if contrast.ratio else (-widest, widest)
@@ -67,6 +74,13 @@ class GroupTest(SequentialTest):
 
     def with_timeless(self, accumulators: Ints, stats: Floats) -> Floats:
         """A hook to add the statistics of values that have no time, and so lie in every span."""
+        return stats
+
+    def completed(self, accumulators: Ints, sums: Floats, tick: Floats, starts: Floats) -> Floats:
+        return self.with_timeless(accumulators[:, None], self.statistics(sums))
+
+    def against_model(self, stats: Floats, side: int) -> Floats:
+        """A hook to change the statistics that are to prove a violation on this side."""
         return stats
 
     def accumulators(self, series: Ints) -> Ints:
@@ -104,7 +118,7 @@ class GroupTest(SequentialTest):
             top, bottom = low[..., int(side < 0)], high[..., int(side > 0)]
         else:
             top, bottom = np.fmax.reduce(low, axis=-1), np.fmin.reduce(high, axis=-1)
-        slope, offset = self.contrast.linear_form(self.distance(limit, side))
+        slope, offset = self.contrast.linear_form(self.distance(limit, side), bottom)
         beyond: Floats = top - slope * bottom - offset
         return beyond
 
@@ -113,7 +127,7 @@ class GroupTest(SequentialTest):
         figure = self.contrast.figure(self.contrast.distance(pair[0], pair[1]))
         return show_number(float(figure), self.constraint.in_percent(self.context.schema))
 
-    def timeless_counts(self, accumulators: Ints) -> Floats:
+    def timeless_counts(self, accumulators: Ints, tick: Floats) -> Floats:
         empty = np.zeros((*accumulators.shape, sufficient_statistics.width(self.binary)))
         return self.with_timeless(accumulators, empty)[..., [N, sufficient_statistics.SUM]]
 
@@ -137,7 +151,8 @@ class GroupTest(SequentialTest):
                 (accumulators != NO_ACCUMULATOR)[:, None] & (accumulators != NO_ACCUMULATOR)
             )
         found = self.clustered(accumulators, means)
-        slope, offset = self.contrast.linear_form(self.distance(np.array(self.limit.sides[side]), side))
+        distance = self.distance(np.full(found.mean[tops].shape, self.limit.sides[side]), side)
+        slope, offset = self.contrast.linear_form(distance, found.mean[bottoms])
         excess = found.mean[tops] - slope * found.mean[bottoms] - offset
         cost = self.pair_cost(
             np.maximum(tops, bottoms), np.full(len(tops), (accumulators != NO_ACCUMULATOR).sum())
@@ -146,7 +161,10 @@ class GroupTest(SequentialTest):
         # Only the pairs that lie furthest apart are tested. Leaving pairs out is conservative.
         for pair in np.argsort(-np.nan_to_num(excess, nan=-1).max(axis=1))[: SUSPECTS**2].tolist():
             top, bottom = found.at(tops[pair]), found.at(bottoms[pair])
-            residual, share = top.residual - slope * bottom.residual, (top.share + bottom.share) / 2
+            residual, share = (
+                top.residual - slope[pair, :, None] * bottom.residual,
+                (top.share + bottom.share) / 2,
+            )
             best = max(best, log_evidence(excess[pair], residual, share) - math.log(cost[pair]))
         return best
 
@@ -226,7 +244,7 @@ class GroupTest(SequentialTest):
         The means are chosen around the groups' centre, which keeps both factors low.
         """
         series = steps.series[run_starts(steps.series)]
-        if len(steps.series) < 4 * len(series):
+        if len(steps.series) < 4 * len(series) or self.layout:
             return np.ones(len(steps.series), bool)
         possible = np.empty(len(steps.series), bool)
         late = np.unique(span_sums.late.accumulator)
@@ -344,13 +362,10 @@ class GroupTest(SequentialTest):
 
     def _stats(self, looks: Looks, part: Ints, accumulators: Ints) -> Floats:
         """The statistics of some looks, with the axes (look, span, slot, column)."""
-        slots = accumulators.shape[1]
-        tick, starts = looks.tick[part].repeat(slots), looks.starts[part].repeat(slots, axis=0)
-        sums = looks.span_sums.sums(accumulators.ravel(), tick, starts)
-        return self.with_timeless(
-            accumulators[:, None], sums.reshape(*accumulators.shape, *sums.shape[1:]).swapaxes(1, 2)
-        )
+        return self.span_stats(looks.span_sums, accumulators, looks.tick[part], looks.starts[part])
 
     def _terms(self, stats: Floats, log_alpha: Floats, side: int, distance: Floats) -> PairTerms:
         only = [0, 1][::side] if self.signed else None
-        return suspect_pairs(self.contrast, stats, log_alpha, distance, only, self.pair_cost)
+        return suspect_pairs(
+            self.contrast, self.against_model(stats, side), log_alpha, distance, only, self.pair_cost
+        )

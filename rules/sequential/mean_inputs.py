@@ -14,13 +14,15 @@ from rules.core.sorted_runs import reflected_sum, run_ends, run_starts, run_sums
 from rules.model.constraint import Bounded
 from rules.model.contributions import IncidentRows
 from rules.model.evidence import Context, Folded, Rows
+from rules.sequential.base import Sums
 from rules.sequential.mean_test import MeanTest
+from rules.sequential.named_metric import NamedMetric
 from rules.spec.expressions import Expression
 from rules.spec.schema import Range, Schema
 from rules.spec.settings import Problem, Settings
 from rules.state import Columns
 from rules.stats.scale import Scale
-from rules.stats.sufficient_statistics import Points
+from rules.stats.sufficient_statistics import Points, accumulate
 
 Path: TypeAlias = tuple[str | int, ...]
 
@@ -60,20 +62,26 @@ Averaged = Annotated[
     Annotated[Expression, Tag("<expression>")] | Annotated[Counted, Tag("<counted>")], Discriminator(_form)
 ]
 
+Measured: TypeAlias = Expression | Counted | NamedMetric
 
-def expressions_of(of: Expression | Counted, path: Path) -> Iterator[tuple[Path, Expression]]:
+
+def expressions_of(of: Measured, path: Path) -> Iterator[tuple[Path, Expression]]:
     if isinstance(of, Expression):
         yield path, of
+    elif isinstance(of, NamedMetric):
+        yield path, of.expression()
     else:
         yield (*path, "count" if of.count else "sum"), of.amount
         yield (*path, "total"), of.total
 
 
-def is_rate(of: Expression | Counted, schema: Schema) -> bool:
+def is_rate(of: Measured, schema: Schema) -> bool:
+    if isinstance(of, NamedMetric):
+        return of.is_rate
     return of.type(schema.all_fields) == "bool" if isinstance(of, Expression) else of.count is not None
 
 
-def is_binary(of: Expression | Counted, schema: Schema) -> bool:
+def is_binary(of: Measured, schema: Schema) -> bool:
     """Whether the short form of the sufficient statistics is used.
 
     Using it for a counted `sum` is conservative, because log(1 + kx) is never below x log(1 + k).
@@ -81,20 +89,37 @@ def is_binary(of: Expression | Counted, schema: Schema) -> bool:
     return isinstance(of, Counted) or is_rate(of, schema)
 
 
-def row_sizes(of: Expression | Counted, frame: Frame, schema: Schema) -> Floats | None:
-    return None if isinstance(of, Expression) else of.total.evaluate(frame, schema.version)
+def row_sizes(of: Measured, frame: Frame, schema: Schema) -> Floats | None:
+    return of.total.evaluate(frame, schema.version) if isinstance(of, Counted) else None
 
 
-def row_means(of: Expression | Counted, scale: Scale, rows: IncidentRows) -> Floats:
+def row_means(of: Measured, scale: Scale, rows: IncidentRows) -> Floats:
     """Each row's value, or the mean of the events that it stands for, clipped to the range."""
     if isinstance(of, Expression):
         return np.clip(rows.values(of), *scale)
+    if isinstance(of, NamedMetric):
+        value, weight = of.values(rows.frame, rows.schema)
+        return np.where(weight > 0, np.clip(value, *scale), np.nan)
     total = rows.values(of.total)
     return np.clip(rows.values(of.amount) / np.where((total > 0) & (total < np.inf), total, np.nan), *scale)
 
 
-def scale_of(of: Expression | Counted, declared: Range | None, schema: Schema) -> Scale | None:
+def row_figure(of: Measured) -> str:
+    """What the plain mean of `row_means` is."""
+    if not isinstance(of, NamedMetric):
+        return f"mean of {of}"
+    if of.average:
+        pooled = "false_positive_rate" if of.name == "false_positive_rate" else "accuracy"
+        return str(of.model_copy(update={"name": pooled, "average": None}))
+    if of.name == "f1":
+        return f"share of true positives among the events that are {of.counts_only}"
+    return str(of.model_copy(update={"name": "mae"}) if of.name == "rmse" else of)
+
+
+def scale_of(of: Measured, declared: Range | None, schema: Schema) -> Scale | None:
     """The value's range: [0, 1] for a rate, else the constraint's `range`, else that of a lone field."""
+    if isinstance(of, NamedMetric):
+        return of.scale(declared, schema)
     if is_rate(of, schema):
         return Scale()
     if not declared and isinstance(of, Expression) and of.field:
@@ -102,11 +127,16 @@ def scale_of(of: Expression | Counted, declared: Range | None, schema: Schema) -
     return Scale(*declared) if declared else None
 
 
-def range_problems(
-    of: Expression | Counted, declared: Range | None, schema: Schema, path: Path
-) -> Iterator[Problem]:
+def range_problems(of: Measured, declared: Range | None, schema: Schema, path: Path) -> Iterator[Problem]:
     """Mistakes in the declared range. Call it only after the expressions have passed their own checks."""
-    if scale_of(of, declared, schema) is None:
+    if isinstance(of, NamedMetric):
+        yield from of.problems(declared, schema, path)
+        if of.scale(declared, schema) is None:
+            message = (
+                f"this {of.name} needs `range: [0, largest error]`; only a plain `at_most` can do without"
+            )
+            yield Problem(path, message, depends_on=("range",))
+    elif scale_of(of, declared, schema) is None:
         yield Problem(
             path,
             f"the mean of `{of}` needs `range: [lowest, highest]`, on the constraint or its field, since no "
@@ -115,6 +145,11 @@ def range_problems(
         )
     elif declared not in (None, (0, 1)) and is_rate(of, schema):
         yield Problem(("range",), f"`{of}` is a rate, whose range is always [0, 1]")
+
+
+def unit_problems(of: Measured, unit: str | None) -> Iterator[Problem]:
+    if unit and isinstance(of, NamedMetric) and of.average:
+        yield Problem(("unit",), "a macro average cannot be counted by `unit`; limit each `class` instead")
 
 
 def as_points(rows: Rows, accumulator: Ints, x: Floats, n: Floats | None = None) -> Points:
@@ -160,8 +195,9 @@ class ComputedMeanTest(MeanTest):
 class MeanInputs:
     """Turns rows into points, with the state that counters need."""
 
-    def __init__(self, of: Expression | Counted, scale: Scale, context: Context) -> None:
-        self._of, self._scale = of, scale
+    def __init__(self, of: Measured, scale: Scale, context: Context) -> None:
+        self._of, self._scale, self._schema = of, scale, context.schema
+        self.layout = of.layout if isinstance(of, NamedMetric) else None
         self._counters = isinstance(of, Counted) and bool(of.total.names & context.schema.metrics.keys())
         self._carried = Columns(excess=0)
         self.binary = is_binary(of, context.schema)
@@ -171,6 +207,9 @@ class MeanInputs:
         if isinstance(self._of, Expression):
             x = self._scale.scaled(rows.values(self._of))
             points = as_points(rows, accumulator, x)
+        elif isinstance(self._of, NamedMetric):
+            x, weight = self.weighed(rows)
+            return as_points(rows, accumulator, x, weight).where(weight > 0), some_rows(rows, weight > 0), x
         else:
             amount, total = rows.values(self._of.amount), rows.values(self._of.total)
             valid = np.isfinite(total) & (total >= 0)
@@ -185,6 +224,32 @@ class MeanInputs:
             # A row that stands for no events but has hits is out of range. Count it once, so that it is seen.
             points = as_points(rows, accumulator, x, np.where((total == 0) & (count != 0), 1, total))
         return points, rows, x
+
+    def weighed(self, rows: Rows) -> tuple[Floats, Floats]:
+        """Of a metric, each row's scaled value and its weight, which is 0 if the metric leaves it out."""
+        assert isinstance(self._of, NamedMetric)
+        value, weight = self._of.values(rows.frame, self._schema)
+        with np.errstate(over="ignore"):
+            return np.where(rows.unsure, np.nan, self._scale.scaled(value)), np.maximum(weight, rows.unsure)
+
+    def counts(self, rows: Rows) -> Mask:
+        """The rows that the figure counts."""
+        some = isinstance(self._of, NamedMetric) and self._of.counts_only
+        return self.weighed(rows)[1] > 0 if some else np.ones(len(rows.sign), bool)
+
+    def summed(self, rows: Rows | None) -> Sums:
+        """How to sum the points into cells, given the rows that `points` returned with them."""
+        if not (isinstance(self._of, NamedMetric) and self.layout):
+            return lambda points, _, cell, cells: accumulate(points, cell, cells, self.binary)
+        assert rows is not None
+        metric, (predicted, actual) = self._of, self._of.classes_of(rows.frame, self._schema)
+
+        def sums(points: Points, chosen: Mask | slice, cell: Ints, cells: int) -> Floats:
+            n = np.where(np.isnan(points.x), 0, points.n)
+            by_class = metric.class_sums(predicted[chosen], actual[chosen], n, cell, cells)
+            return np.column_stack([accumulate(points, cell, cells, True), *by_class])
+
+        return sums
 
     def _carry(self, points: Points, count: Floats) -> Points:
         """Cap each count at its total, and carry the excess into the next increment.

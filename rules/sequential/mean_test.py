@@ -195,7 +195,7 @@ class MeanTest(SequentialTest):
 
     def read(self, series: Ints, now: float) -> list[Reading]:
         start, log_alpha = self.window(series, now)
-        stats = self.time_buckets.totals(series, start)
+        stats = self.statistics(self.time_buckets.totals(series, start))
         ends = {side: self.scale.clipped(end) for side, end in self.limit.sides.items()}
         worst = {side: sufficient_statistics.at_worst(stats, side) for side in ends}
         bounds = {

@@ -104,7 +104,9 @@ class NamedMetric(Settings):
     def error_scale(self, largest: float) -> Scale:
         return RootScale(0, largest) if self.name == "rmse" else Scale(0, largest)
 
-    def problems(self, declared: Range | None, schema: Schema, path: tuple[str | int, ...]) -> Iterator[Problem]:
+    def problems(
+        self, declared: Range | None, schema: Schema, path: tuple[str | int, ...]
+    ) -> Iterator[Problem]:
         """Call it only once `expression` has passed its own checks."""
         if declared and self.name in ERRORS and declared[0]:
             yield Problem(("range",), "this is the range of an error's size, so write [0, largest]")
@@ -151,6 +153,22 @@ class NamedMetric(Settings):
         if self.name == "false_positive_rate":
             return predicted - both, total - actual
         return both, {"precision": predicted, "recall": actual, "f1": (predicted + actual) / 2}[self.name]
+
+    def class_sums(
+        self, predicted: Ints, actual: Ints, n: Floats, cell: Ints, cells: int
+    ) -> tuple[Floats, Floats]:
+        """The `tally` by cell and class, from each row's classes, count and cell."""
+        width = len(self.classes) + 1
+
+        def counted(classes: Ints, counts: Floats) -> Floats:
+            found = np.bincount(cell * width + classes % width, counts, cells * width)
+            return found.reshape(cells, width)[:, :-1].astype(float)
+
+        both, total = (
+            counted(actual, n * (predicted == actual)),
+            np.bincount(cell, n, cells)[:, None].astype(float),
+        )
+        return self.tally(both, counted(predicted, n), counted(actual, n), total)
 
     def classes_of(self, frame: Frame, schema: Schema) -> tuple[Ints, Ints]:
         """Each row's predicted and actual class, as an index into those that are named.

@@ -8,6 +8,7 @@ import numpy as np
 
 from rules.core.frame import Floats, Mask
 from rules.model.details import Details
+from rules.model.evidence import Reading
 from rules.stats.e_values import events_to_reject
 from rules.stats.sufficient_statistics import BEYOND, NULLS, N
 
@@ -48,6 +49,14 @@ def check_mean(
 def more_events(growth: Floats, n: Floats) -> Floats:
     """How many events must be added to n for it to grow by this factor."""
     return (growth - 1) * np.maximum(n, 1)
+
+
+def needs_beside_fixed_error(reading: Reading, margin: float, error: float) -> int | None:
+    """How many more events would narrow the bounds to `margin`, if the part `error` of them never shrinks."""
+    if reading.lower is None or reading.upper is None or margin <= error or not reading.details.get("needs"):
+        return None
+    own_variance = max(((reading.upper - reading.lower) / 2) ** 2 - error**2, 0)
+    return max(1, math.ceil(reading.n * (own_variance / (margin**2 - error**2) - 1)))
 
 
 def whole_events(needs: float) -> int | None:

@@ -60,8 +60,11 @@ class Contrast(NamedTuple):
             return np.where(distance >= _MAX_LOG_RATIO, np.inf, ratio)
         return distance * (self.scale.high - self.scale.low) + 0.0  # adding 0.0 turns -0.0 into 0.0
 
-    def linear_form(self, distance: Floats) -> tuple[Floats, Floats]:
-        """The slope and offset for which means at this distance satisfy top = slope x bottom + offset."""
+    def linear_form(self, distance: Floats, bottom: Floats | None = None) -> tuple[Floats, Floats]:
+        """The slope and offset for which means at this distance satisfy top = slope x bottom + offset.
+
+        Where those means lie on a curve, a subclass gives its tangent at `bottom`.
+        """
         if not self.ratio:
             return np.ones_like(distance), distance
         return np.exp(distance), np.expm1(distance) * self.scale.low / (self.scale.high - self.scale.low)
@@ -81,13 +84,12 @@ class Contrast(NamedTuple):
         The minimum lies where the means are exactly `distance` apart, so it is a search over the bottom mean.
         """
         slope, offset = self.linear_form(distance)
-        top_payoffs = log_payoffs(top, 1) + LOG_UNIFORM_WEIGHTS + _LOG_BET
-        bottom_payoffs = log_payoffs(bottom, -1) + LOG_UNIFORM_WEIGHTS + _LOG_BET
+        top_payoffs, bottom_payoffs = weighted_payoffs(top, 1), weighted_payoffs(bottom, -1)
 
         def tangent(pairs: Ints, bottom_mean: Floats) -> Floats:
             top_mean = np.clip(slope[pairs] * bottom_mean + offset[pairs], 0, 1)
-            up, up_slope = _averaged_e_value(top_payoffs[pairs], top[pairs, N], 1, top_mean)
-            down, down_slope = _averaged_e_value(bottom_payoffs[pairs], bottom[pairs, N], -1, bottom_mean)
+            up, up_slope = averaged_e_value(top_payoffs[pairs], top[pairs, N], 1, top_mean)
+            down, down_slope = averaged_e_value(bottom_payoffs[pairs], bottom[pairs, N], -1, bottom_mean)
             return np.array([bottom_mean, up + down, slope[pairs] * up_slope + down_slope])
 
         # Start from the least-squares fit of the bottom mean under the null.
@@ -118,6 +120,11 @@ class Contrast(NamedTuple):
         """
         least: Floats = self.distance(top_lower, bottom_upper[..., ::-1]).min(axis=-1)
         return least
+
+    def own_error(self, stats: Floats, log_alpha: Floats) -> Floats:
+        """How uncertain a difference stays because of this group, however large the other one grows."""
+        ends = (split_bounds(stats, log_alpha, side)[..., -1] for side in (1, -1))
+        return self.figure(np.maximum(*(np.abs(self.distance(end, mean(stats))) for end in ends)))
 
 
 def mean(stats: Floats) -> Floats:
@@ -159,7 +166,13 @@ def _bottom_range(slope: Floats, offset: Floats) -> tuple[Floats, Floats]:
     return np.clip(-offset / slope, 0, 1), np.clip((1 - offset) / slope, 0, 1)
 
 
-def _averaged_e_value(payoffs: Floats, n: Floats, side: int, null_mean: Floats) -> tuple[Floats, Floats]:
+def weighted_payoffs(stats: Floats, side: int) -> Floats:
+    """The `payoffs` of `averaged_e_value`."""
+    payoffs: Floats = log_payoffs(stats, side) + LOG_UNIFORM_WEIGHTS + _LOG_BET
+    return payoffs
+
+
+def averaged_e_value(payoffs: Floats, n: Floats, side: int, null_mean: Floats) -> tuple[Floats, Floats]:
     """For each row, a group's log e-value averaged over fractions, and its derivative in the null mean.
 
     `payoffs` has the axes (row, fraction), and holds the log payoffs plus the fractions' log weights.

@@ -48,6 +48,7 @@ class Coverage:
         self.labels = LabelCoverage(constraint, context, split) if sampled and split else None
         excludes = Excluded.applies(constraint, evidence.grouped_by)
         self.excluded = Excluded(constraint, context, evidence.grouped_by) if excludes else None
+        self._compares = bool(evidence.grouped_by) or constraint.uses_reference
         self._groups = [name for name in evidence.grouped_by if name not in fields]
         self._series = Columns(no_version=0, no_baseline=0)
         self._reviewed = np.nan
@@ -127,7 +128,7 @@ class Coverage:
         # A replay is one sample of traffic, so all of its last window is live.
         recent, window = account.total(account.recent, now), account.total(account.window, now)
         others = list(self.labels.blind_spots(now)) if self.labels else []
-        if not (self._evidence.grouped_by or self._any_unusable(window if ended else recent)):
+        if not (self._compares or self._any_unusable(window if ended else recent)):
             return {}, others
         layout = SeriesLayout(self._slices, self._version)
         found: dict[int, BlindSpot] = {}
@@ -237,7 +238,7 @@ class Coverage:
         self, sample: Shares, lasting: Shares, readings: dict[int, Reading], now: float
     ) -> dict[int, BlindSpot]:
         """What keeps a kind from comparing its groups. At first a group may only be slow to appear."""
-        if not self._evidence.grouped_by:
+        if not self._compares:
             return {}
         still_coming = (sample.all_unusable > 0) | sample.unusable_shared
         series = np.flatnonzero(((sample.rows > 0) & (lasting.rows >= CERTAIN_ROWS))[:-1])

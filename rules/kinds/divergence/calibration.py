@@ -1,6 +1,5 @@
 """`calibrate`: a map from proxy to truth that is learnt once, and the evidence that it no longer fits."""
 
-import math
 from collections.abc import Callable
 from dataclasses import replace
 from typing import NamedTuple, Self
@@ -15,6 +14,7 @@ from rules.sequential.base import Finding
 from rules.sequential.group_readings import read_groups
 from rules.sequential.group_test import GroupTest
 from rules.sequential.mean_inputs import as_points
+from rules.sequential.readings import needs_beside_fixed_error
 from rules.sequential.units.cluster_test import ClusterMeans
 from rules.state import Parts, check_names, pack, unpack
 from rules.stats import sufficient_statistics
@@ -22,7 +22,7 @@ from rules.stats.evaluation_points import Looks
 from rules.stats.numerics import isotonic
 from rules.stats.scale import Scale
 from rules.stats.sufficient_statistics import N, Points
-from rules.stats.two_sample import Contrast, mean, split_bounds
+from rules.stats.two_sample import Contrast, mean
 
 REFERENCE = -2  # the accumulator of the labels that measure the map's own error
 
@@ -185,25 +185,16 @@ class AgainstReference(GroupTest):
 
     def read(self, series: Ints, now: float) -> list[Reading]:
         reference, log_alpha = self._reference.sums, self.window(series, now)[1]
-        # The reference's own error remains, however many later labels arrive.
-        errors = [
-            side * (split_bounds(reference, log_alpha, side)[:, -1] - mean(reference)) for side in (1, -1)
-        ]
-        reference_error = self.contrast.figure(np.maximum(*errors)).tolist()
+        reference_error = self.contrast.own_error(reference, log_alpha).tolist()
         found = zip(read_groups(self, series, now), reference_error, strict=True)
         return [self._reading(replace(spread.reading, n=spread.n[0]), left) for spread, left in found]
 
     def _reading(self, reading: Reading, reference_error: float) -> Reading:
         limit = self.limit.sides[1]
         details: CalibrationDetails = {**reading.details, "smallest_provable": limit + reference_error}
-        if not reading.holds and None not in (figures := (reading.estimate, reading.lower, reading.upper)):
-            estimate, lower, upper = np.array(figures, float).tolist()
-            allowed_variance = (limit - abs(estimate)) ** 2 - reference_error**2
-            own_variance = max(((upper - lower) / 2) ** 2 - reference_error**2, 0)
-            if allowed_variance <= 0 or details["needs"] is None:
-                details["needs"] = None
-            else:
-                details["needs"] = max(1, math.ceil(reading.n * (own_variance / allowed_variance - 1)))
+        if not reading.holds and reading.estimate is not None:
+            margin = abs(limit - abs(reading.estimate))
+            details["needs"] = needs_beside_fixed_error(reading, margin, reference_error)
         return replace(reading, details=details)
 
     def components(self) -> dict[str, object]:

@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal
 
 import numpy as np
 import pydantic
-from pydantic import BeforeValidator
+from pydantic import BeforeValidator, Discriminator, Tag
 
 from rules.core.errors import InputError
 from rules.core.frame import Floats, Frame
@@ -16,15 +16,17 @@ from rules.kinds.gap.obstacles import group_tolerance
 from rules.model.constraint import Bounded
 from rules.model.contributions import Comparison, Contributions, IncidentRows
 from rules.model.evidence import Context, Evidence, Reading
-from rules.model.linear_limits import AdviceEvents, LinearLimits
+from rules.model.linear_limits import AdviceEvents, LinearLimits, NotLinear
 from rules.model.slices import slice_rows
 from rules.model.traffic import TrafficModel
 from rules.sequential import mean_inputs
 from rules.sequential.mean_inputs import Averaged, Path
+from rules.sequential.named_metric import NamedMetric
 from rules.spec.expressions import Expression
 from rules.spec.schema import Range, Schema, field_problems
 from rules.spec.settings import Names, Problem, Settings
 from rules.spec.spelling import slice_value, spellings_of
+from rules.stats.root_contrast import contrast_of
 from rules.stats.scale import Scale
 from rules.stats.two_sample import Contrast
 
@@ -43,9 +45,26 @@ Group = Annotated[
 ]
 
 
+def _form(value: Any) -> str:
+    named = isinstance(value, NamedMetric) or (isinstance(value, dict) and value.keys() & {"metric", "name"})
+    return "<metric>" if named else "<mean>"
+
+
+def _unwrapped(value: Any) -> Any:
+    """A metric may be written as on its own, under the key `metric`."""
+    return value["metric"] if isinstance(value, dict) and value.keys() == {"metric"} else value
+
+
+_Metric = Annotated[
+    NamedMetric,
+    BeforeValidator(_unwrapped, json_schema_input_type=NamedMetric | dict[Literal["metric"], NamedMetric]),
+]
+Of = Annotated[Annotated[Averaged, Tag("<mean>")] | Annotated[_Metric, Tag("<metric>")], Discriminator(_form)]
+
+
 class GapOf(Settings):
-    of: Averaged
-    """What is averaged in each group: anything that `mean` takes."""
+    of: Of
+    """What is measured in each group: anything that `mean` or `metric` takes."""
     across: Names = pydantic.Field(min_length=1)
     """The field that names the group, or several for their intersections."""
     groups: tuple[Group, ...] = pydantic.Field((), max_length=300)
@@ -110,7 +129,7 @@ class Gap(Bounded):
             mean_inputs.row_means(gap.of, self.scale(schema), rows),
             np.zeros(len(codes), bool),
             side,
-            f"mean of {gap.of} for {show_names(pair[:1])}",
+            f"{mean_inputs.row_figure(gap.of)} for {show_names(pair[:1])}",
             self.groups_in_percent(schema),
             size=self.row_sizes(rows.frame, schema),
             comparison=Comparison(first & rows.during, second, show_names(pair[1:])),
@@ -132,6 +151,7 @@ class Gap(Bounded):
     def problems(self, schema: Schema) -> Iterator[Problem]:
         yield from super().problems(schema)
         yield from self._group_problems(schema)
+        yield from mean_inputs.unit_problems(self.gap.of, self.unit)
         if not self.well_typed(schema):
             return
         if unranged := list(mean_inputs.range_problems(self.gap.of, self.range, schema, ("gap", "of"))):
@@ -190,11 +210,15 @@ class Gap(Bounded):
     def traffic_model(self, schema: Schema, sd: float | None, base: float | None) -> TrafficModel:
         from rules.kinds.gap.traffic import two_groups
 
-        return two_groups(self, schema, sd, base)
+        return two_groups(
+            self, self.gap, self.scale(schema), self.groups_in_percent(schema), schema, sd, base
+        )
 
     def linear_limits(self, events: AdviceEvents, schema: Schema) -> LinearLimits:
         from rules.kinds.gap.advice import pairwise_inequalities
 
+        if isinstance(self.gap.of, NamedMetric):
+            raise NotLinear("a gap between named metrics is not linear in a mixture")
         sums = events.sums([expression for _, expression in self.expressions()], self.gap.across)
         return LinearLimits(pairwise_inequalities(self, sums, schema))
 
@@ -203,7 +227,7 @@ class Gap(Bounded):
         chosen = tuple(dict.fromkeys(self.group_name(group, schema) for group in gap.groups))
         most = len(chosen) or min(self.max_groups, _MOST_LINES // (self.max_slices + 1) - 1)
         fields = {name: schema.all_fields[name] for name in gap.across}
-        grouping = Grouping(gap.of, Contrast(self.scale(schema), gap.as_ == "ratio"), fields, chosen, most)
+        grouping = Grouping(gap.of, contrast_of(self.scale(schema), gap.as_ == "ratio"), fields, chosen, most)
         if gap.baseline:
             return AgainstControl(self, context, grouping, self.group_name(gap.baseline, schema))
         return AmongGroups(self, context, grouping)

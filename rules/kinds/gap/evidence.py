@@ -20,10 +20,10 @@ from rules.model.verdicts import OVERFLOW
 from rules.sequential import mean_inputs
 from rules.sequential.group_readings import GroupReading, read_groups
 from rules.sequential.group_test import NO_ACCUMULATOR, GroupTest
-from rules.sequential.mean_inputs import Counted, MeanInputs, some_rows
-from rules.spec.expressions import Expression
+from rules.sequential.mean_inputs import MeanInputs, Measured, some_rows
 from rules.spec.schema import Field
 from rules.state import Columns
+from rules.stats.root_contrast import RootDifference
 from rules.stats.sufficient_statistics import N, Points
 from rules.stats.two_sample import Contrast, mean
 
@@ -31,7 +31,7 @@ _MULTIPLIER_GROUPS = 6  # only the pairs among the first so many groups have an 
 
 
 class Grouping(NamedTuple):
-    of: Expression | Counted
+    of: Measured
     contrast: Contrast
     fields: dict[str, Field]
     chosen: tuple[str, ...]
@@ -55,7 +55,9 @@ class GapTest(GroupTest):
 
     def __init__(self, constraint: Bounded, context: Context, grouping: Grouping, signed: bool) -> None:
         self.averager = MeanInputs(grouping.of, grouping.contrast.scale, context)
-        super().__init__(constraint, context, self.averager.binary, grouping.contrast, signed)
+        super().__init__(
+            constraint, context, self.averager.binary, grouping.contrast, signed, self.averager.layout
+        )
         self.grouping = grouping
         self.groups = Groups(grouping.most, constraint.max_slices)
         # `top` and `bottom` are the slots of the pair that an open incident is about. `control` is the
@@ -90,9 +92,11 @@ class GapTest(GroupTest):
         if not placed.any():
             return Folded(usable=placed, offending=placed)
         points, units_of, x = self.averager.points(some_rows(rows, placed), accumulator[placed])
-        counted = self.record(points, units_of)
+        counted = self.enter(points, units_of, self.averager.summed(units_of))
         usable[placed] = ~np.isnan(x)
-        excess = tuple(self._excess(counted[side], side, end) for side, end in self.limit.sides.items())
+        # The online multiplier needs a limit that is linear in the groups' means.
+        sides = {} if self.layout or isinstance(self.contrast, RootDifference) else self.limit.sides
+        excess = tuple(self._excess(counted[side], side, end) for side, end in sides.items())
         return Folded(usable, np.zeros(len(accumulator), bool), excess)
 
     def _excess(self, points: Points, side: int, end: float) -> Excess:

@@ -6,10 +6,11 @@ import numpy as np
 import pyarrow as pa
 
 from rules.core.frame import Floats
-from rules.kinds.gap.constraint import Gap
+from rules.kinds.gap.constraint import Gap, GapOf
+from rules.model.comparison import Compared
+from rules.model.constraint import Bounded
 from rules.model.evidence import Context, Evidence, Rows
 from rules.model.traffic import Draw, Traffic, TrafficModel, checked_base
-from rules.sequential import mean_inputs
 from rules.sequential.simulated_mean import INDEPENDENT_EVENTS, WIDEST_SPREAD, two_point_counts
 from rules.spec.schema import Schema
 from rules.stats.scale import Scale
@@ -20,8 +21,8 @@ _FIELDS = {"x": "number", "g": "text", "run": "text"}
 
 @dataclass(frozen=True)
 class TwoGroups(TrafficModel):
-    rule: Gap
     _: KW_ONLY
+    gap: GapOf
     values: Scale
     """The range of what is averaged."""
     base: float
@@ -29,7 +30,7 @@ class TwoGroups(TrafficModel):
 
     @property
     def ratio(self) -> bool:
-        return self.rule.gap.as_ == "ratio"
+        return self.gap.as_ == "ratio"
 
     @property
     def parity(self) -> float:
@@ -50,7 +51,7 @@ class TwoGroups(TrafficModel):
         """The second group's mean. Where the gap has no sign, it lies towards the middle of the range."""
         if self.ratio:
             return self.base * figure
-        above = self.rule.gap.baseline or self.values.scaled(self.base) <= 0.5
+        above = self.gap.baseline or self.values.scaled(self.base) <= 0.5
         return self.base + figure if above else self.base - figure
 
     def why_impossible(self, value: float) -> str | None:
@@ -66,7 +67,7 @@ class TwoGroups(TrafficModel):
             ("other", half, self.other_mean(traffic.value)),
             ("base", traffic.n - half, np.full(len(half), self.base)),
         ):
-            is_control = name == "base" and self.rule.gap.baseline
+            is_control = name == "base" and self.gap.baseline
             series = np.full(len(size), -1) if is_control else traffic.run
             for n, x in two_point_counts(size, mean, self.values, self.sd, draw):
                 x = np.clip(self.values.unscaled(x), *self.values)
@@ -76,7 +77,7 @@ class TwoGroups(TrafficModel):
 
     def _simulated_rule(self) -> Gap:
         """A gap with the user's limit, over the simulated fields, with a slice for each run."""
-        gap = self.rule.gap
+        gap = self.gap
         groups = {"baseline": "base"} if gap.baseline else {"groups": ["base", "other"] * bool(gap.groups)}
         # Sums are folded as counts, which is exact for values at the ends of their range.
         of = {"sum": "x", "total": "1"} if self.sd is None else "x"
@@ -86,18 +87,31 @@ class TwoGroups(TrafficModel):
         return rule.model_copy(update=copied | INDEPENDENT_EVENTS)
 
 
-def two_groups(rule: Gap, schema: Schema, sd: float | None, base: float | None) -> TwoGroups:
-    limit, scale, signed = rule.limit, rule.scale(schema), bool(rule.gap.baseline)
+def two_groups(
+    rule: Bounded, gap: GapOf, scale: Scale, rate: bool, schema: Schema, sd: float | None, base: float | None
+) -> TwoGroups:
+    """`rate` says that the values are 0 or 1."""
+    limit, scale, signed = rule.limit, Scale(*scale), bool(gap.baseline)
     width = scale.high - scale.low
-    if rule.gap.as_ == "ratio":
+    if gap.as_ == "ratio":
         figures = Scale(0, max(2, 2 * (limit.high or limit.low or 0)) if signed else 1)
     else:
         figures = Scale(-width if signed else 0, width)
     base = checked_base(scale.low + width / 2 if base is None else base, *scale)
     assumes = f"two groups of one size, one with a mean of {base:g} (see --base)"
-    if mean_inputs.is_rate(rule.gap.of, schema):
+    if rate:
         sd = None
     elif not sd:
         assumes += f"; {WIDEST_SPREAD}"
-    percent = rule.in_percent(schema)
-    return TwoGroups(rule, limit, figures, rule.measure(), percent, assumes, sd=sd, values=scale, base=base)
+    words = rule.measure(), rule.in_percent(schema), assumes
+    return TwoGroups(rule, limit, figures, *words, sd=sd, gap=gap, values=scale, base=base)
+
+
+def beside_baseline(
+    rule: Compared, scale: Scale, rate: bool, schema: Schema, sd: float | None, base: float | None
+) -> TwoGroups:
+    """The model of `compared_with`: a control group with as many events as the series, which are not counted."""
+    gap = GapOf.model_validate({"of": "x", "across": "g", "baseline": "base"})
+    model = two_groups(rule, gap, scale, rate, schema, sd, base)
+    assumes = model.assumes.replace("two groups of one size, one", "a baseline as large as the series,")
+    return replace(model, counted=2.0, assumes=assumes)

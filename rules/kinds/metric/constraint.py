@@ -6,11 +6,22 @@ from collections.abc import Iterator
 from rules.kinds.mean import Averaging
 from rules.kinds.metric.evidence import MacroEvidence, MetricEvidence, UnboundedError, WeightedMetric
 from rules.model.evidence import Context, Evidence
+from rules.model.linear_limits import AdviceEvents, LinearLimits, NotLinear
+from rules.sequential.mean_inputs import unit_problems
 from rules.sequential.named_metric import NamedMetric
+from rules.spec.expressions import Expression
 from rules.spec.schema import Range, Schema
 from rules.spec.settings import Problem
 from rules.stats.scale import Scale
 
+_RATIOS = {
+    "accuracy": ["{p} == {a}"],
+    "precision": ["{p} * {a}", "{p} * 1"],
+    "recall": ["{p} * {a}", "{a} * 1"],
+    "f1": ["{p} * {a}", "({p} + {a}) / 2"],
+    "false_positive_rate": ["{p} * (1 - {a})", "1 - {a}"],
+}
+"""For `advise`: a numerator and any denominator, in the predicted and the actual class."""
 _PLANNED_RANGE = 10  # `plan` takes an error with no range to be at most this many times its limit
 
 
@@ -46,13 +57,28 @@ class Metric(Averaging):
         return super(Metric, scaled).identity(schema)
 
     def range_problems(self, schema: Schema) -> Iterator[Problem]:
-        if self.metric.average and self.unit:
-            yield Problem(("unit",), "a macro average cannot be counted by `unit`; limit each `class` instead")
+        yield from unit_problems(self.metric, self.unit)
         only_too_high = self.limit.low is None and (self.limit.high or 0) > 0
-        if self.metric.scale(self.range, schema) or self.compared_with or self.weighted(schema) or not only_too_high:
+        if (
+            self.metric.scale(self.range, schema)
+            or self.compared_with
+            or self.weighted(schema)
+            or not only_too_high
+        ):
             yield from super().range_problems(schema)
         else:
             yield from self.metric.problems(self.range, schema, ("metric",))
+
+    def linear_limits(self, events: AdviceEvents, schema: Schema) -> LinearLimits:
+        self.refuse_advice_if_compared()
+        metric = self.metric
+        types = {one.type(schema.all_fields) for one in (metric.predicted, metric.actual)}
+        if metric.name not in _RATIOS or types != {"bool"} or metric.class_ is not None or metric.average:
+            raise NotLinear("only a metric of two bools is a limit on sums of events")
+        parts = (
+            part.format(p=f"({metric.predicted})", a=f"({metric.actual})") for part in _RATIOS[metric.name]
+        )
+        return LinearLimits(events.sums(list(map(Expression, parts))).limit_means(self.limit.sides))
 
     def own_evidence(self, context: Context) -> Evidence:
         metric, scale = self.metric, self.metric.scale(self.range, context.schema)

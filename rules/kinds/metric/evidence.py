@@ -9,7 +9,7 @@ from rules.kinds.mean import MeanEvidence
 from rules.model.constraint import Bounded
 from rules.model.evidence import Change, Context, Folded, Reading, Rows
 from rules.sequential.base import Finding
-from rules.sequential.mean_inputs import MeanInputs, as_points
+from rules.sequential.mean_inputs import MeanInputs, as_points, some_rows
 from rules.sequential.mean_test import MeanTest
 from rules.sequential.named_metric import NamedMetric
 from rules.sequential.weighted_mean_test import WeightedMeanTest
@@ -45,11 +45,13 @@ class WeightedMetric(WeightedMeanTest):
 
     def __init__(self, constraint: Bounded, context: Context, metric: NamedMetric, scale: Scale) -> None:
         self._metric, self._inputs = metric, MeanInputs(metric, scale, context)
-        super().__init__(constraint, context, metric.is_rate, scale, lambda rows: self._inputs.weighed(rows)[0])
+        super().__init__(
+            constraint, context, metric.is_rate, scale, lambda rows: self._inputs.weighed(rows)[0]
+        )
 
     def fold(self, rows: Rows) -> Folded:
         x, weight = self._inputs.weighed(rows)
-        folded = super().fold(replace(rows, sign=rows.sign * weight).where(weight > 0))
+        folded = super().fold(some_rows(replace(rows, sign=rows.sign * weight), weight > 0))
         return Folded(~np.isnan(x), self.offending(x) & (weight > 0), folded.excess)
 
     def read(self, series: Ints, now: float) -> list[Reading]:
@@ -88,7 +90,9 @@ class MacroEvidence(MetricEvidence):
             details["summary"] = f"Class {absent} has no events that count, so no bounds can be given."
         elif needs := details.get("needs"):
             details["needs"] = round(needs * n / reading.n)
-        return replace(reading, n=n, estimate=float(self.layout.average(sums)) if n else None, details=details)
+        return replace(
+            reading, n=n, estimate=float(self.layout.average(sums)) if n else None, details=details
+        )
 
 
 class UnboundedError(MeanTest):

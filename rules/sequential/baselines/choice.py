@@ -113,7 +113,9 @@ class FromReference(Baselines):
 
     def why_none(self, series: int) -> str:
         place = " for this slice" if self._fields else ""
-        return f"There is nothing to compare with: {self._context.schema.reference_name} has no events{place}."
+        return (
+            f"There is nothing to compare with: {self._context.schema.reference_name} has no events{place}."
+        )
 
     def obsolete(self, live: Ints) -> Ints:
         return np.empty(0, np.int64)
@@ -169,7 +171,10 @@ class FromPreviousVersion(Baselines):
         If all of them are, the nearest still serves, since to compare with nothing would let anything pass.
         """
         distinct, index = np.unique(series, return_inverse=True)
-        keys, troubled = [self.key(one) for one in distinct.tolist()], set(map(self._version, violated.tolist()))
+        keys, troubled = (
+            [self.key(one) for one in distinct.tolist()],
+            set(map(self._version, violated.tolist())),
+        )
         nearest, fit = np.full((2, len(series)), NO_ENTRY)
         for version in {key[0] for key in keys}:
             for earlier in reversed(self._releases.predecessors(version)):

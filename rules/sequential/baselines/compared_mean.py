@@ -17,20 +17,22 @@ class ComparedMean(AgainstBaseline):
         self._of, self._inputs = of, MeanInputs(of, scale, context)
         counted = "weighted events" if constraint.weighted(context.schema) else "events"
         words = Figure(name, constraint.in_percent(context.schema), counted)
-        super().__init__(constraint, context, self._inputs.binary, contrast_of(scale), words, self._inputs.layout)
+        super().__init__(
+            constraint, context, self._inputs.binary, contrast_of(scale), words, self._inputs.layout
+        )
 
     def fold(self, rows: Rows) -> Folded:
         rows = by_chance(rows) if self.weighted else rows
-        points, whose, x = self._inputs.points(rows, rows.series)
-        self.add(Sample(points, self._inputs.summed(whose), whose))
+        points, units_of, x = self._inputs.points(rows, rows.series)
+        self.add(Sample(points, self._inputs.summed(units_of), units_of))
         # Which values lie beyond the limit depends on the baseline, unless they are 0 or 1.
         offending = np.isin(x, [float(side > 0) for side in self.limit.sides]) & self.binary
         return Folded(~np.isnan(x), offending & self._inputs.counts(rows))
 
     def reference_sample(self, rows: Rows) -> Sample:
         inputs = MeanInputs(self._of, self.contrast.scale, self.context)
-        points, whose, _ = inputs.points(by_chance(rows) if self.weighted else rows, rows.series)
-        return Sample(points, inputs.summed(whose))
+        points, units_of, _ = inputs.points(by_chance(rows) if self.weighted else rows, rows.series)
+        return Sample(points, inputs.summed(units_of))
 
     def drop(self, accumulators: Ints) -> None:
         super().drop(accumulators)

@@ -10,7 +10,7 @@ import numpy as np
 
 from rules.core.frame import CHANCE, FLOOR, Floats, Ints, Mask, numbers
 from rules.core.sorted_runs import run_starts
-from rules.model.comparison import Compared
+from rules.model.comparison import NOW, Compared
 from rules.model.details import Details
 from rules.model.evidence import Change, Context, Reading, Rows
 from rules.sequential.base import Finding, Sums
@@ -19,6 +19,7 @@ from rules.sequential.baselines.archive import LONG_AGO, NO_ENTRY
 from rules.sequential.baselines.choice import Baselines, FromReference, baselines_of, within_budget
 from rules.sequential.group_readings import GroupReading, read_groups
 from rules.sequential.group_test import GroupTest
+from rules.sequential.mean_inputs import some_rows
 from rules.sequential.units.cluster_test import ClusterMeans
 from rules.sequential.units.thinning import Owners
 from rules.state import UNUSED, Columns
@@ -30,6 +31,7 @@ from rules.stats.sufficient_statistics import SUM, N, Points
 from rules.stats.two_sample import Contrast, mean
 
 BASELINE = -2  # stands in the second slot of every series
+_LATEST = np.array([np.inf])
 
 
 class Sample(NamedTuple):
@@ -84,7 +86,7 @@ class AgainstBaseline(GroupTest):
         baselines = self.baselines
         assert isinstance(baselines, FromReference)
         entries = baselines.restart(rows.frame)
-        sample = self.reference_sample(replace(rows, series=entries).where(entries != NO_ENTRY))
+        sample = self.reference_sample(some_rows(replace(rows, series=entries), entries != NO_ENTRY))
         points = sample.points
         self._archive(points._replace(time=np.zeros(len(points.n)), tick=np.zeros(len(points.n))), sample)
         baselines.archive.open(0)
@@ -142,7 +144,7 @@ class AgainstBaseline(GroupTest):
 
     def clustered(self, accumulators: Ints, means: Callable[[Ints, str], ClusterMeans]) -> ClusterMeans:
         """The baseline's units are not kept. The test over all events accounts for its error."""
-        found, (n, hits) = means(accumulators, ""), self.timeless_counts(accumulators[None], _NOW)[0, 1]
+        found, (n, hits) = means(accumulators, ""), self.timeless_counts(accumulators[None], _LATEST)[0, 1]
         found.mean[1], found.residual[1], found.share[1] = hits / max(n, 1e-9), 0, found.share[0]
         return found
 
@@ -150,7 +152,9 @@ class AgainstBaseline(GroupTest):
         """Reviewers may answer harmful audits first, so an unanswered one counts in the model's favour."""
         if not self._audited:
             return stats
-        slots = [sufficient_statistics.for_clean_proof(stats[:, :, i], side * (1 - 2 * i), True) for i in (0, 1)]
+        slots = [
+            sufficient_statistics.for_clean_proof(stats[:, :, i], side * (1 - 2 * i), True) for i in (0, 1)
+        ]
         return np.stack(slots, axis=2)
 
     def earliest(self, span_sums: SpanSums, steps: SeriesTicks, oldest: Floats) -> Floats:
@@ -179,7 +183,9 @@ class AgainstBaseline(GroupTest):
         way, entry, owner = -side if recovery else side, entries[known], steps.series[known]
         used, size = np.unique(entry), int(entry.max()) + 1
         usual = np.zeros(size)
-        usual[used] = mean(archive.sums(used, np.full(len(used), np.inf), np.full((len(used), 1), LONG_AGO)))[:, 0]
+        usual[used] = mean(archive.sums(used, np.full(len(used), np.inf), np.full((len(used), 1), LONG_AGO)))[
+            :, 0
+        ]
         # Any allowed pair of means will do. The baseline's is its own mean, moved a quarter of the way.
         distance = self.distance(limit[owner], side) * (-1 if recovery else 1)
         pair = self.contrast.around(usual[entry] + way * distance / 4, distance)[::way]
@@ -207,12 +213,15 @@ class AgainstBaseline(GroupTest):
         return means
 
     def prove(self, looks: Looks, side: int, limit: Floats, heaviest: Ints) -> list[Finding]:
-        findings, entries = super().prove(looks, side, limit, heaviest), self.entries(looks.series, looks.tick)
+        findings, entries = (
+            super().prove(looks, side, limit, heaviest),
+            self.entries(looks.series, looks.tick),
+        )
         self._pinned.reserve(looks.series)
         self._pinned["entry"][looks.series] = entries
         return [
             Finding(
-                replace(proof, n=details["groups"][wording.NOW]["n"]),
+                replace(proof, n=details["groups"][NOW]["n"]),
                 self._words.compared(details["groups"], self.baselines.name(entry)),
             )
             for (proof, details, _), entry in zip(findings, entries.tolist(), strict=True)
@@ -220,16 +229,22 @@ class AgainstBaseline(GroupTest):
 
     def read(self, series: Ints, now: float) -> list[Reading]:
         self.state.reserve(series)
-        entries = self.entries(series, np.full(len(series), np.inf)).tolist()
-        return list(map(self._reading, series.tolist(), entries, read_groups(self, series, now)))
+        tick, errors = _LATEST.repeat(len(series)), np.zeros(len(series))
+        if self.constraint.uses_reference:
+            stats = self.baseline_stats(series, tick, np.zeros((len(series), 1)))[:, 0]
+            errors = self.contrast.own_error(stats, self.window(series, now)[1])
+        columns = series.tolist(), self.entries(series, tick).tolist(), errors.tolist()
+        return list(map(self._reading, *columns, read_groups(self, series, now)))
 
-    def _reading(self, series: int, entry: int, spread: GroupReading) -> Reading:
+    def _reading(self, series: int, entry: int, error: float, spread: GroupReading) -> Reading:
         groups = wording.groups(spread.n, spread.means)
         if not spread.n[1]:
             return wording.without_baseline(self._words, groups, self.baselines, series, spread.reading)
         reading = spread.with_details(**self._words.compared(groups, self.baselines.name(entry)))
         reading = replace(reading, n=spread.n[0])
-        return wording.with_fixed_baseline(reading, self.limit, spread.errors[1], self._words) if self.constraint.uses_reference else reading
+        if not self.constraint.uses_reference:
+            return reading
+        return wording.with_fixed_baseline(reading, self.limit, error, self._words)
 
     def forget(self, series: Ints) -> None:
         super().forget(series)
@@ -240,6 +255,3 @@ class AgainstBaseline(GroupTest):
     def components(self) -> dict[str, object]:
         archive = UNUSED if self._borrowed else self.baselines.archive
         return super().components() | {"baselines": archive, "pinned": self._pinned}
-
-
-_NOW = np.array([np.inf])

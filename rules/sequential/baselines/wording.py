@@ -6,13 +6,12 @@ from typing import NamedTuple
 
 from rules.core.quantities import show_number
 from rules.model.blind_spots import Cause, Obstacle, RowOutcome
+from rules.model.comparison import BASELINE, NOW
 from rules.model.constraint import Limit
 from rules.model.details import Details, GroupDetails
 from rules.model.evidence import Reading
 from rules.sequential.baselines.choice import Baselines, FromReference
 from rules.sequential.readings import needs_beside_fixed_error
-
-NOW, BASELINE = "now", "baseline"
 
 Groups = dict[str, GroupDetails]
 
@@ -42,12 +41,16 @@ class Figure(NamedTuple):
         return {"groups": both, "summary": f"{self.alone(both[NOW])}, against {then} {baseline}."}
 
 
-def without_baseline(words: Figure, both: Groups, baselines: Baselines, series: int, found: Reading) -> Reading:
+def without_baseline(
+    words: Figure, both: Groups, baselines: Baselines, series: int, found: Reading
+) -> Reading:
     """A first version holds, so that it stops no rollout. A reference that lacks a slice is a blind spot."""
     n, obstacle = both[NOW]["n"], None
     summary = baselines.why_none(series) + (f" {words.alone(both[NOW])}." if n else "")
     if isinstance(baselines, FromReference):
-        advice = "the reference has no usable events like them. Use one that has, or leave them out with `where`"
+        advice = (
+            "the reference has no usable events like them. Use one that has, or leave them out with `where`"
+        )
         obstacle = Obstacle(Cause(RowOutcome.NO_BASELINE), advice)
     details: Details = {"groups": both, "summary": summary}
     holds = n > 0 and baselines.needs_none(series)
