@@ -37,10 +37,16 @@ SOURCE = {
     },
 }
 
+_DECISION = {"predicted": "score > 0.5", "actual": "label"}
+
 # Each name starts with the kind's.
 EXAMPLES = {
     "mean": Example({"mean": "bad", "at_most": 0.1}, order_free=True),
     "mean of a number by unit": Example({"mean": "score", "at_least": 0.42, "unit": "user"}, order_free=True),
+    "mean against the previous version": Example(
+        {"mean": "bad", "compared_with": "previous_version", "at_most": 0.05}, order_free=True
+    ),
+    "metric": Example({"metric": _DECISION | {"name": "f1"}, "at_least": 0.8}, order_free=True),
     "quantile": Example({"quantile": {"of": "load", "q": 0.9}, "at_most": 2}, order_free=True),
     "gap": Example({"gap": {"of": "bad", "across": "group"}, "at_most": 0.1}, order_free=True),
     "gap to a baseline": Example(

@@ -110,7 +110,7 @@ def two_groups(
 def beside_baseline(
     rule: Compared, scale: Scale, rate: bool, schema: Schema, sd: float | None, base: float | None
 ) -> TwoGroups:
-    """The model of `compared_with`: a control group with as many events as the series, which are not counted."""
+    """The model of `compared_with`: a control group as large as the series, which a plan leaves out."""
     gap = GapOf.model_validate({"of": "x", "across": "g", "baseline": "base"})
     model = two_groups(rule, gap, scale, rate, schema, sd, base)
     assumes = model.assumes.replace("two groups of one size, one", "a baseline as large as the series,")

@@ -108,7 +108,7 @@ class UnboundedError(MeanTest):
         x = self._inputs.weighed(rows)[0]
         counted = self.record(points := as_points(rows, rows.series, np.minimum(x, 1)), rows)
         over = np.fmax(np.minimum(x, 1e200) - 1, 0) * rows.sign
-        self._over_cap.enter(points, lambda cell, cells: np.bincount(cell, over, cells)[:, None])
+        self._over_cap.enter(points, lambda cell, cells: np.bincount(cell, over, cells)[:, None] * 1.0)
         return Folded(~np.isnan(x), self.offending(x), self.excess(counted))
 
     def judge(self, now: float) -> list[Change]:
@@ -134,8 +134,8 @@ class UnboundedError(MeanTest):
         if estimate <= self.limit.sides[1]:
             details["needs"] = None
             details["summary"] = (
-                "This can be proved too high, but `holds` needs `range: [0, largest]`, since one unseen error "
-                "could be of any size."
+                "This can be proved too high, but `holds` needs `range: [0, largest]`, since one unseen "
+                "error could be of any size."
             )
         return replace(reading, holds=False, estimate=estimate, upper=None, details=details)
 

@@ -185,7 +185,8 @@ class FromPreviousVersion(Baselines):
                 if earlier not in troubled:
                     exists &= ~self._releases.unfit(earlier, tick, self._constraint.name)
                     fit[exists] = entry[exists]
-        return np.where(fit == NO_ENTRY, nearest, fit)
+        chosen: Ints = np.where(fit == NO_ENTRY, nearest, fit)
+        return chosen
 
     def period(self, series: Ints, entries: Ints, tick: Floats) -> tuple[Floats, Floats]:
         def alone(some: Ints) -> Iterator[tuple[Ints, Ints]]:
@@ -233,7 +234,7 @@ class FromPreviousVersion(Baselines):
 
 def within_budget(constraint: Compared) -> Compared:
     """The constraint with the budget of false alarms that its test may spend."""
-    form = {"reference": FromReference, "previous_version": FromPreviousVersion}
+    form: dict[str, type[Baselines]] = {"reference": FromReference, "previous_version": FromPreviousVersion}
     cost = form.get(str(constraint.compared_with), FromPast).alpha_cost
     budget = constraint.false_alarm._replace(chance=constraint.false_alarm.chance / cost)
     return constraint.model_copy(update={"false_alarm": budget})

@@ -7,7 +7,7 @@ from rules.model.comparison import Compared
 from rules.model.evidence import Context, Folded, Rows
 from rules.sequential.baselines.evidence import AgainstBaseline, Sample, by_chance
 from rules.sequential.baselines.wording import Figure
-from rules.sequential.mean_inputs import Measured, MeanInputs
+from rules.sequential.mean_inputs import MeanInputs, Measured
 from rules.stats.root_contrast import contrast_of
 from rules.stats.scale import Scale
 

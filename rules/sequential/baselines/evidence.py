@@ -179,7 +179,7 @@ class AgainstBaseline(GroupTest):
             return np.ones(len(steps.series), bool)
         entries, archive = self.entries(*steps), self.baselines.archive.sums
         if not (known := entries != NO_ENTRY).any():
-            return known
+            return np.zeros(len(entries), bool)
         way, entry, owner = -side if recovery else side, entries[known], steps.series[known]
         used, size = np.unique(entry), int(entry.max()) + 1
         usual = np.zeros(size)

@@ -31,7 +31,8 @@ class Figure(NamedTuple):
     counted: str = "events"
 
     def alone(self, now: GroupDetails) -> str:
-        return f"The {self.name} is {show_number(now['estimate'], self.percent)} over {now['n']:,} {self.counted}"
+        figure = show_number(now["estimate"], self.percent)
+        return f"The {self.name} is {figure} over {now['n']:,} {self.counted}"
 
     def compared(self, both: Groups, baseline: str) -> Details:
         """`baseline` is as `Baselines.name` gives it."""
@@ -65,7 +66,7 @@ def with_fixed_baseline(reading: Reading, limit: Limit, error: float, words: Fig
     details = reading.details | {"needs": needs_beside_fixed_error(reading, margin, error)}
     if margin <= error:
         details["summary"] += (
-            f" The reference is itself uncertain by {show_number(error, words.percent)}, so it takes a larger "
-            "one to decide a figure this near the limit."
+            f" The reference is itself uncertain by {show_number(error, words.percent)}, so it takes a "
+            "larger one to decide a figure this near the limit."
         )
     return replace(reading, details=details)
