@@ -1,15 +1,19 @@
 """A source's stored reference: the rows of its file, or those that arrive for its period."""
 
 import io
+from collections.abc import Callable, Sequence
 
 import numpy as np
 import pyarrow as pa
 from pyarrow import parquet
 
 from monitor.engine.join.columns import join_schema, keys, stacked
+from monitor.engine.join.kept_fields import KeptFields
+from monitor.engine.join.kept_reader import KeptReader
 from monitor.model.feeds import Joined, sorted_by
 from rules.core.frame import CHANCE, FLOOR, ID, SIGN, TIME, Frame, numbers, where, with_columns
 from rules.core.hashing import mixed
+from rules.model.constraint import Constraint
 from rules.spec.schema import Schema
 from rules.state import Parts, dump_all, load_all, pack_json, unpack_json
 
@@ -26,7 +30,8 @@ class _Sample:
     They lie in chunks that at least halve in size, so that a tick saves little. A saved chunk stays encoded.
     """
 
-    def __init__(self, source: Schema) -> None:
+    def __init__(self, source: Schema, storable: Callable[[Frame], Frame]) -> None:
+        self._storable = storable
         self._schema = join_schema(source.all_fields, ID, TIME, SIGN, CHANCE, FLOOR, _DRAW)
         self._chunks: list[tuple[int, Frame | bytes]] = []
         self._saved = 0  # how many chunks the store has
@@ -65,7 +70,7 @@ class _Sample:
         parts: Parts = dict.fromkeys(map(str, range(len(self._chunks), self._saved)))
         for index, (rows, chunk) in enumerate(self._chunks):
             if not isinstance(chunk, bytes):
-                parts[str(index)] = blob = _encoded(chunk)
+                parts[str(index)] = blob = _encoded(self._storable(chunk))
                 self._chunks[index] = rows, blob
         self._saved = len(self._chunks)
         return parts
@@ -88,10 +93,12 @@ def _decoded(chunk: Frame | bytes) -> Frame:
 class StoredReference:
     """Only the replica that evaluates a source loads it. Constraints save what they derive from it."""
 
-    def __init__(self, source: Schema) -> None:
+    def __init__(self, source: Schema, constraints: Sequence[Constraint]) -> None:
         self._source, self._setting = source, source.reference
         self._period = source.reference.period(source.timezone) if source.reference else None
-        self._samples = {"events": _Sample(source), "labelled": _Sample(source)}
+        self._kept_fields = KeptFields(source, constraints)
+        self._read = {name for rule in constraints if rule.uses_reference for name in rule.columns(source)}
+        self._samples = {name: _Sample(source, self._storable) for name in ("events", "labelled")}
         self._file_fields: dict[str, list[str | None]] | None = None  # as declared when the file was read
         self._saved, self._deleted = b"", Parts()
         self.error: str | None = None
@@ -108,6 +115,13 @@ class StoredReference:
         self._samples["events"].clear()
         self._samples["events"].add(frame)
         self._file_fields, self.error = self._fields(), None
+
+    def begin_with(self, kept: Callable[[], KeptReader]) -> None:
+        """Start a period that is new with the events of it that are still kept."""
+        if self._period and not self._saved:
+            for name, sample in self._samples.items():
+                for frame in kept().batches(*self._period, labelled=name == "labelled"):
+                    sample.add(frame)
 
     def collect(self, joined: Joined) -> None:
         """Keep the rows whose events lie in the period."""
@@ -130,7 +144,9 @@ class StoredReference:
     def dump(self) -> Parts:
         parts, self._deleted = self._deleted | dump_all(**self._samples), {}
         counts = {name: [sample.offered, sample.share] for name, sample in self._samples.items()}
-        state = pack_json(setting=self._key(), fields=self._file_fields, counts=counts)
+        hidden, fields = self._hidden(), self._file_fields
+        fields = fields and {name: declared for name, declared in fields.items() if name not in hidden}
+        state = pack_json(setting=self._key(), fields=fields, counts=counts)
         if self._setting and state != self._saved:
             parts["state"] = self._saved = state
         return parts
@@ -152,9 +168,20 @@ class StoredReference:
         """A file's rows hold their truth, and so serve both."""
         return self._samples["labelled" if labelled and self._period else "events"]
 
+    def _hidden(self) -> frozenset[str]:
+        return self._kept_fields.left_out | (self._kept_fields.hashed - self._read)
+
+    def _storable(self, frame: Frame) -> Frame:
+        """What the kept events may hold, and the fields that are compared unless they have `keep: false`."""
+        compared = {name: frame[name] for name in self._read - self._hidden()}
+        return with_columns(self._kept_fields.stored(frame), compared).select(frame.column_names)
+
     def _key(self) -> list[str | None] | None:
         setting = self._setting
         return [setting.file, setting.labels, setting.from_, setting.to] if setting else None
 
     def _fields(self) -> dict[str, list[str | None]]:
-        return {name: [field.type, field.from_] for name, field in self._source.all_fields.items()}
+        unused = self._hidden() - self._read
+        return {
+            name: [one.type, one.from_] for name, one in self._source.all_fields.items() if name not in unused
+        }

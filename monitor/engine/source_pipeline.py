@@ -35,7 +35,7 @@ from rules.state import (
     under,
     unpack_json,
 )
-from rules.state.checkpoint import Checkpoint
+from rules.state.checkpoint import HOLDER_ONLY, Checkpoint
 from rules.state.errors import reading
 
 News = list[Transition | HealthAlert]
@@ -61,7 +61,7 @@ class SourcePipeline:
         self.name, self.source, self._live = name, source, live
         self.timed = live or source.timed
         own = [rule.beside(constraints) for rule in constraints if rule.source == name]
-        self.reference = StoredReference(source)
+        self.reference = StoredReference(source, own)
         self.releases = Releases(source, self.timed) if any(rule.uses_releases for rule in own) else None
         self.evaluators = {
             rule.name: ConstraintEvaluator(rule, source, every, self.timed, self.releases) for rule in own
@@ -173,7 +173,7 @@ class SourcePipeline:
         moved = _renamed_prefixes(parts, evaluators)
         constraints = {prefix: evaluator.constraint for prefix, evaluator in evaluators.items()}
         constraints |= {old: constraints[new] for old, new in moved.items()}
-        parts = self._checkpoint.open(parts, self.source, constraints, without=None if join else "join")
+        parts = self._checkpoint.open(parts, self.source, constraints, without=() if join else HOLDER_ONLY)
         if "lane" in parts:
             self._load_own(parts.pop("lane"))
         for old, new in moved.items():
@@ -186,6 +186,8 @@ class SourcePipeline:
         load_all(parts, join=self.joiner, **own_parts, **evaluators, **dict.fromkeys(obsolete, UNUSED))
         self._note_troubles([])
         self.joiner.kept.begin(now if self._counts["events"] else -math.inf)
+        if join:
+            self.reference.begin_with(self.kept)
         for prefix in evaluators.keys() - saved:
             evaluators[prefix].added = self.joiner.clock
         return self._abandon(parts, obsolete, now)

@@ -111,5 +111,14 @@ class Compared(Bounded):
         if self.uses_releases and not schema.version:
             message = f"`previous_version` needs `version` on source {self.source}, to tell versions apart"
             yield Problem(("compared_with",), message)
+        if self.uses_reference and schema.reference and schema.reference.to:
+            fields = schema.all_fields
+            for name in sorted(
+                name for name in self.columns(schema) & fields.keys() if fields[name].keep is False
+            ):
+                message = (
+                    f"{name!r} has `keep: false`, so a period cannot store it; make the reference a file"
+                )
+                yield Problem(("compared_with",), message)
         if isinstance(self.compared_with, Ago) and self.compared_with.ago < 10 * MINUTE:
             yield Problem(("compared_with", "ago"), "`ago` must be at least 10m")

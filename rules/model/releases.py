@@ -74,7 +74,7 @@ class Releases:
         unfit = np.full(ticks.shape, version in self._killed)
         for one in self.troubles:
             if one.version == version and one.constraint != besides:
-                unfit |= (ticks >= one.opened) & (ticks < one.closed)
+                unfit |= (ticks >= one.opened) & ((ticks < one.closed) | (one.closed == math.inf))
         return unfit
 
     def needed(self) -> set[str]:

@@ -3,7 +3,7 @@ unexpected part.
 """
 
 from collections import defaultdict
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Container, Mapping
 
 from rules.spec.schema import Schema
 from rules.spec.settings import Settings
@@ -18,6 +18,8 @@ new part rewrites little.
 """
 SEALED = "sealed"
 """A folder of parts that may be very many. Each of its subfolders is a group of its own."""
+HOLDER_ONLY = ("join", "reference")
+"""The large groups of parts, which are not needed to report the state."""
 
 
 class Checkpoint:
@@ -33,16 +35,16 @@ class Checkpoint:
         stored: Mapping[str, bytes],
         schema: Schema,
         constraints: Mapping[str, Settings],
-        without: str | None = None,
+        without: Container[str] = (),
     ) -> dict[str, bytes]:
         """The stored parts, checked and in the current format. The next `seal` includes any migration.
 
-        `constraints` has each constraint by its parts' prefix. `without` is a group that was not read.
+        `constraints` has each constraint by its parts' prefix. `without` has the groups that were not read.
         """
 
         def needed(group: str) -> bool:
             """Damage to a constraint that has left the file must not stop the others."""
-            return group.partition("/")[0] != without and (
+            return group.partition("/")[0] not in without and (
                 group in constraints or not group.startswith("watch/")
             )
 

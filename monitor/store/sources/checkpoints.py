@@ -8,6 +8,7 @@ from monitor.engine.join.segment import ROWS
 from monitor.store.database import upsert
 from monitor.store.schema import metadata
 from rules.state import Parts
+from rules.state.checkpoint import HOLDER_ONLY
 from rules.state.errors import StateError
 
 sources = sa.Table(
@@ -47,8 +48,9 @@ def head(connection: sa.Connection, source: str) -> Any:
 
 
 def load(connection: sa.Connection, source: str, *, join: bool) -> dict[str, bytes]:
-    """Only the holder needs the join's parts. The rows of sealed segments are left empty, for `fetch`."""
-    return _load(connection, source, sa.true() if join else ~parts.c.name.startswith("join/"))
+    """Only the holder needs the join and the reference. Sealed segments' rows are left empty, for `fetch`."""
+    large = (parts.c.name.startswith(f"{group}/") for group in HOLDER_ONLY)
+    return _load(connection, source, sa.true() if join else ~sa.or_(*large))
 
 
 def load_under(connection: sa.Connection, source: str, prefix: str) -> dict[str, bytes]:

@@ -175,7 +175,7 @@ class FromPreviousVersion(Baselines):
             [self.key(one) for one in distinct.tolist()],
             set(map(self._version, violated.tolist())),
         )
-        nearest, fit = np.full((2, len(series)), NO_ENTRY)
+        nearest, fit = np.full(len(series), NO_ENTRY), np.full(len(series), NO_ENTRY)
         for version in {key[0] for key in keys}:
             for earlier in reversed(self._releases.predecessors(version)):
                 theirs = [(earlier, *key[1:]) if key[0] == version else () for key in keys]

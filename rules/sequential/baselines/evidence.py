@@ -127,8 +127,9 @@ class AgainstBaseline(GroupTest):
         stats[:, :, 1] = self.baseline_stats(accumulators[:, 0], tick, starts)
         return stats
 
-    def timeless_counts(self, accumulators: Ints, tick: Floats) -> Floats:
+    def timeless_counts(self, accumulators: Ints, tick: Floats | None = None) -> Floats:
         """The baseline of each series' whole window."""
+        tick = _LATEST.repeat(len(accumulators)) if tick is None else tick
         return self._counts(accumulators, tick, np.full((len(tick), 1), LONG_AGO))[:, 0]
 
     def span_counts(
@@ -242,7 +243,7 @@ class AgainstBaseline(GroupTest):
             return wording.without_baseline(self._words, groups, self.baselines, series, spread.reading)
         reading = spread.with_details(**self._words.compared(groups, self.baselines.name(entry)))
         reading = replace(reading, n=spread.n[0])
-        if not self.constraint.uses_reference:
+        if not self.constraint.uses_reference or self.state["side"][series]:
             return reading
         return wording.with_fixed_baseline(reading, self.limit, error, self._words)
 

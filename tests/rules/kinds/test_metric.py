@@ -60,13 +60,20 @@ EVERY_METRIC = [
     *(
         {"name": name} | form
         for name in ("precision", "recall", "f1", "false_positive_rate")
-        for form in (BINARY, TEXT | {"class": "dog"}, MACRO, {"predicted": "digit", "actual": "truth", "class": 2})
+        for form in (
+            BINARY,
+            TEXT | {"class": "dog"},
+            MACRO,
+            {"predicted": "digit", "actual": "truth", "class": 2},
+        )
     ),
     *({"name": "accuracy"} | form for form in (BINARY, TEXT)),
     *({"name": name} | PRICE for name in ("mae", "rmse")),
     {"name": "brier", "predicted": "chance", "actual": "a"},
 ]
-every_metric = pytest.mark.parametrize("metric", EVERY_METRIC, ids=lambda one: "-".join(map(str, one.values())))
+every_metric = pytest.mark.parametrize(
+    "metric", EVERY_METRIC, ids=lambda one: "-".join(map(str, one.values()))
+)
 
 
 def ranged(metric):
@@ -95,7 +102,9 @@ def test_a_worse_model_is_proved_so_and_a_restored_one_recovers(metric):
     good, bad = (of_scikit_learn(metric, sample(0, 20_000, skill)) for skill in (0.9, 0.4))
     side = "at_most" if bad > good else "at_least"
     phases = [sample(seed, 6000, skill) for seed, skill in enumerate((0.9, 0.4, 0.9))]
-    rows = {key: np.concatenate([one[key] for one in phases]) for key in phases[0]} | {"ts": evenly(18_000, 3)}
+    rows = {key: np.concatenate([one[key] for one in phases]) for key in phases[0]} | {
+        "ts": evenly(18_000, 3)
+    }
     rules = [
         {"metric": metric, side: (good + bad) / 2},
         {"metric": metric, side: (bad - good) / 2, "compared_with": "reference"},
@@ -147,9 +156,13 @@ def test_a_gap_takes_a_ratio_of_errors_and_a_metric_under_its_own_key():
     rows = sample(0, 20_000)
     rows["guess"] = rows["price"] + (rows["guess"] - rows["price"]) * np.where(rows["g"] == "x", 2, 1)
     gap = {"of": {"metric": {"name": "rmse"} | PRICE}, "across": "g", "as": "ratio"}
-    rules = [{"gap": gap, "at_least": end, "range": [0, 100]} for end in (0.7, 0.2)]
+    rules = [{"gap": gap, "at_least": end, "range": [0, 150]} for end in (0.7, 0.35)]
     broken, kept = play(SOURCE, rules, rows).status()
-    assert (broken.verdict, kept.verdict, kept.estimate) == ("violated", "holds", pytest.approx(0.5, abs=0.02))
+    assert (broken.verdict, kept.verdict, kept.estimate) == (
+        "violated",
+        "holds",
+        pytest.approx(0.5, abs=0.02),
+    )
 
 
 @pytest.mark.parametrize("form", [{"name": "recall"} | BINARY, {"name": "rmse"} | PRICE], ids=str)
@@ -199,7 +212,10 @@ def test_labels_drawn_mostly_from_flagged_events_give_the_true_recall():
     truth = {"fields": {"a": "bool"}, "sampling": "weighted", "probability": "c", "min_probability": 0.1}
     source = {"id": "id", "fields": {"p": "bool", "c": "number"}, "truth": truth}
     events = {"id": np.arange(len(chance)), "p": rows["p"], "c": chance}
-    rule, labels = {"metric": {"name": "recall"} | BINARY, "at_least": 0.92}, {"id": drawn, "a": rows["a"][drawn]}
+    rule, labels = (
+        {"metric": {"name": "recall"} | BINARY, "at_least": 0.92},
+        {"id": drawn, "a": rows["a"][drawn]},
+    )
     (status,) = play(source, rule, events, labels).status()
     assert (status.verdict, status.estimate) == ("violated", pytest.approx(0.85, abs=0.02))
 
@@ -216,7 +232,10 @@ def test_labels_drawn_mostly_from_flagged_events_give_the_true_recall():
         ({"metric": {"name": "f1", "average": "macro"} | TEXT}, "goes with `classes`"),
         ({"metric": {"name": "mae", "class": 1} | PRICE}, "belong to precision"),
         ({"metric": {"name": "mae"} | PRICE, "range": [5, 9]}, "write [0, largest]"),
-        ({"metric": {"name": "mae"} | PRICE, "compared_with": "reference"}, "needs `range: [0, largest error]`"),
+        (
+            {"metric": {"name": "mae"} | PRICE, "compared_with": "reference"},
+            "needs `range: [0, largest error]`",
+        ),
         ({"metric": {"name": "recall"} | BINARY, "at_most": 90}, "did you mean 90%?"),
     ],
 )

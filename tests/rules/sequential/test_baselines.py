@@ -45,11 +45,12 @@ def test_a_rise_above_the_reference_opens_and_both_figures_are_told():
     (incident,), (status,) = played.incidents(), played.status()
     assert 3 < opened(played)[0][0] < 3.3
     assert incident.measure == "change in mean of bad from the reference"
-    assert 0.02 <= incident.proof.lower < incident.proof.estimate == pytest.approx(figures(incident)[0] - 0.05)
+    assert (
+        0.02 <= incident.proof.lower < incident.proof.estimate == pytest.approx(figures(incident)[0] - 0.05)
+    )
     assert figures(status) == pytest.approx((events["bad"].mean(), 0.05))
-    assert status.details["summary"].startswith(
-        f"The mean of bad is {events['bad'].mean():.2%} over 16,000 events, against 5% over 50,000 in the "
-        "reference (january.csv)."
+    assert status.details["summary"] == (
+        "The mean of bad is 7.3% over 16,000 events, against 5% over 50,000 in the reference (january.csv)."
     )
 
 
@@ -65,11 +66,13 @@ def test_a_small_reference_proves_little_however_many_events_come_and_says_so():
 
 def test_each_slice_meets_its_own_part_of_the_reference_whatever_its_version():
     events = served((0, 1, "v1", 0.1), (1, 1, "v2", 0.1))
-    events["topic"][::10] = "new"
+    events["topic"] = np.where(np.arange(8000) % 10, events["topic"], "new")
     topic = np.repeat(["a", "b"], 20_000)
     reference = {"topic": topic, "bad": np.arange(40_000) % np.where(topic == "a", 5, 100) == 0}
     played = against_file(VERSIONED, REFERENCE | {"by": "topic"}, events, reference, every=HOUR)
-    verdicts = {status.slice["topic"]: status.verdict for status in played.status() if status.slice["model"] == "v2"}
+    verdicts = {
+        status.slice["topic"]: status.verdict for status in played.status() if status.slice["model"] == "v2"
+    }
     assert verdicts == {"a": "holds", "b": "violated", "new": "undecided"}
     (alert,) = played.pipeline.health_alerts()
     assert alert.cause == "no_baseline"
@@ -83,7 +86,9 @@ def test_where_applies_to_the_reference_too():
 
 
 def test_a_period_is_the_reference_long_after_it_has_left_the_window():
-    events = served((-1, 1, "v1", 0.5), (0, 2, "v1", 0.03), (2, 20, "v1", 0.03), (22, 1, "v1", 0.2), per_day=2000)
+    events = served(
+        (-1, 1, "v1", 0.5), (0, 2, "v1", 0.03), (2, 20, "v1", 0.03), (22, 1, "v1", 0.2), per_day=2000
+    )
     played = play(SOURCE | {"reference": PERIOD}, REFERENCE | {"window": "2d"}, events, every=HOUR)
     inside = (events["ts"] >= START) & (events["ts"] < START + 2 * DAY)
     assert 22 < opened(played)[0][0] < 22.5
@@ -95,7 +100,10 @@ def test_a_period_is_the_reference_long_after_it_has_left_the_window():
 
 @pytest.mark.parametrize(
     ("start", "summary", "alerts"),
-    [(0, "Collecting the reference (2026-01-01 to 2026-01-03).", []), (5, "holds no events", ["no_reference"])],
+    [
+        (0, "Collecting the reference (2026-01-01 to 2026-01-03).", []),
+        (5, "holds no events", ["no_reference"]),
+    ],
 )
 def test_a_period_that_is_not_over_or_is_empty_is_never_health(start, summary, alerts):
     played = play(SOURCE | {"reference": PERIOD}, REFERENCE, served((start, 1, "v1", 0)), every=HOUR)
@@ -112,7 +120,10 @@ def test_a_period_takes_late_labels_and_their_corrections():
     corrected = {"id": events["id"][:50], "at": events["ts"][:50] + 2.5 * DAY, "bad": np.zeros(50, bool)}
     labels = {key: np.append(first[key], corrected[key]) for key in first}
     (status,) = play(source, REFERENCE, events, labels, every=HOUR, size=40).status()
-    assert status.details["groups"] == {"now": {"n": 400, "estimate": 1}, "baseline": {"n": 200, "estimate": 0.75}}
+    assert status.details["groups"] == {
+        "now": {"n": 400, "estimate": 1},
+        "baseline": {"n": 200, "estimate": 0.75},
+    }
 
 
 def test_the_previous_version_moves_with_each_release_and_the_first_is_no_fault():
@@ -120,7 +131,9 @@ def test_the_previous_version_moves_with_each_release_and_the_first_is_no_fault(
     played = play(VERSIONED, PREVIOUS | {"at_most": "4%"}, events, every=HOUR)
     old, new, newer = map(by_version(played).get, ("old", "new", "newer"))
     assert (old.verdict, new.verdict, newer.verdict) == ("holds", "holds", "violated")
-    assert old.details["summary"].startswith("old is the first version, so it has nothing to be compared with.")
+    assert old.details["summary"].startswith(
+        "old is the first version, so it has nothing to be compared with."
+    )
     assert "of the previous version (old)" in new.details["summary"]
     assert "of the previous version (new)" in played.incidents()[0].details["summary"]
 
@@ -183,13 +196,17 @@ def test_a_daily_peak_is_no_change_since_yesterday_but_a_new_rise_is():
 
 def test_a_series_with_no_past_is_undecided_and_then_meets_the_same_hours():
     events = served((0, 0.5, "v1", 0.5), (0.5, 0.5, "v1", 0), (1, 0.25, "v1", 0.5))
-    young, older = (play(SOURCE, YESTERDAY, events, every=HOUR, until=START + days * DAY) for days in (0.9, 1.25))
+    young, older = (
+        play(SOURCE, YESTERDAY, events, every=HOUR, until=START + days * DAY) for days in (0.9, 1.25)
+    )
     assert young.status()[0].verdict == "undecided"
     assert "it has no events from 1d earlier" in young.status()[0].details["summary"]
     assert figures(older.status()[0]) == pytest.approx((0.5, 0.5), abs=0.06)
 
 
-STORY = served((0, 3, "v1", 0.03), (2.2, 2, "v2", 0.03), (4.2, 0.3, "v2", 0.3), (4.5, 1, "v2", 0), per_day=3000)
+STORY = served(
+    (0, 3, "v1", 0.03), (2.2, 2, "v2", 0.03), (4.2, 0.3, "v2", 0.3), (4.5, 1, "v2", 0), per_day=3000
+)
 FORMS = pytest.mark.parametrize("rule", [REFERENCE, PREVIOUS, YESTERDAY], ids=["period", "version", "ago"])
 
 
@@ -199,7 +216,9 @@ def history(played):
 
 
 @FORMS
-@pytest.mark.parametrize("keys", [{}, {"unit": "user", "at_least": "-20%"}], ids=["plain", "two sides by unit"])
+@pytest.mark.parametrize(
+    "keys", [{}, {"unit": "user", "at_least": "-20%"}], ids=["plain", "two sides by unit"]
+)
 def test_neither_the_screen_nor_the_size_of_batches_changes_a_result(rule, keys, monkeypatch):
     source, rule = VERSIONED | {"reference": PERIOD}, rule | keys
     whole = history(play(source, rule, STORY, every=900))
@@ -222,9 +241,12 @@ def test_a_daemon_that_restarts_agrees_with_a_replay(rule):
         live.tick(now)
         store = {key: blob for key, blob in (store | live.dump()).items() if blob is not None}
     copy = pipeline(source, rule, every=900, live=True)
-    copy.load({key: blob for key, blob in store.items() if "reference/" not in key[:19]}, now, join=False)
+    copy.load({key: blob for key, blob in store.items() if not key.startswith("reference/")}, now, join=False)
     replayed = play(source, rule, STORY, every=900).status()
-    assert [(s.n, s.details["summary"]) for s in copy.status(now)][-1] == (replayed[-1].n, replayed[-1].details["summary"])
+    assert [(s.n, s.details["summary"]) for s in copy.status(now)][-1] == (
+        replayed[-1].n,
+        replayed[-1].details["summary"],
+    )
     assert live.dump() == {}
 
 
