@@ -108,7 +108,9 @@ class UnboundedError(MeanTest):
         x = self._inputs.weighed(rows)[0]
         counted = self.record(points := as_points(rows, rows.series, np.minimum(x, 1)), rows)
         over = np.fmax(np.minimum(x, 1e200) - 1, 0) * rows.sign
-        self._over_cap.enter(points, lambda cell, cells: np.bincount(cell, over, cells).astype(float)[:, None])
+        self._over_cap.enter(
+            points, lambda cell, cells: np.bincount(cell, over, cells).astype(float)[:, None]
+        )
         return Folded(~np.isnan(x), self.offending(x), self.excess(counted))
 
     def judge(self, now: float) -> list[Change]:
