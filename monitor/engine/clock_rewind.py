@@ -108,7 +108,7 @@ class Rewind(NamedTuple):
             return write_segment(self._frame(read_segment(blob), new_keys))
         try:
             value = json.loads(blob)
-        except ValueError:  # raw readings, which are kept by position and not by time
+        except ValueError:  # raw bytes, which hold no times
             return blob
         return blob if (rewound := self._json("", value)) == value else json.dumps(rewound).encode()
 
@@ -129,6 +129,8 @@ class Rewind(NamedTuple):
             return self.times(array)
         elif part.endswith("/floors/all"):  # rows of ticks, times and floors
             array[:2] = self.times(array[:2])
+        elif "/evidence/history/" in part and name == "values":  # a multiplier's readings, with their times
+            array[:, 3] = self.times(array[:, 3])
         elif part.endswith("/auditor/pace") and name == "marks":  # times, except for one hour and one count
             array = self.times(array)
             array[2] = min(array[2], self.now // HOUR)
