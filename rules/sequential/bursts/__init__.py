@@ -7,6 +7,7 @@ removes alarms. It is a heuristic, and `benchmarks/bursts.py` measures how well 
     summaries   each day's events, reduced to a few numbers
     history     those summaries over time, less the days of incidents
     profile     the allowance that follows from the healthy days
+    lasting     when an excess has lasted too long to be a burst
     gate        the test of a series' spans against its allowance
     allowance   a constraint's gates together
 """

@@ -8,10 +8,26 @@ from weakref import WeakKeyDictionary
 import numpy as np
 
 from rules.core.frame import Floats, Ints, Mask
-from rules.core.quantities import DAY
-from rules.sequential.bursts.history import LASTING, BurstHistory, Learnt
-from rules.sequential.bursts.profile import NOTICE, RECOVERY, VIOLATION, Profile, Tolerance, proof_excess
-from rules.sequential.bursts.summaries import BEYOND, FAR_BEYOND, Summaries, day_key, day_of, event_size
+from rules.sequential.bursts.history import BurstHistory, Learnt
+from rules.sequential.bursts.lasting import lasting_bounds
+from rules.sequential.bursts.profile import (
+    NOTICE,
+    RECOVERY,
+    TRAFFIC_PERIOD,
+    VIOLATION,
+    Profile,
+    Tolerance,
+    proof_excess,
+)
+from rules.sequential.bursts.summaries import (
+    BEYOND,
+    FAR_BEYOND,
+    Summaries,
+    day_key,
+    day_of,
+    event_size,
+    mean_of,
+)
 from rules.stats.evaluation_points import Looks, SeriesTicks
 from rules.stats.span_sums import SpanSums
 from rules.stats.time_buckets import Cells
@@ -32,12 +48,15 @@ class _Spans(NamedTuple):
     """Some looks of one day whose series have an allowance. `n` and `mean` are by look, span and slot."""
 
     looks: Ints
+    series: Ints
     accumulators: Ints
     limit: Floats
     learnt: Learnt
     usable: Mask
     n: Floats
     mean: Floats
+    traffic: Floats
+    """By look and slot, the events a second in the busiest span."""
 
 
 class BurstGate:
@@ -149,7 +168,19 @@ class BurstGate:
             sums = sums.reshape(*accumulators.shape, -1, 2).swapaxes(1, 2)
             n, hits = np.moveaxis(sums + self._kind.timeless_counts(accumulators)[:, None], -1, 0)
             usable = looks.log_alpha[some] > -np.inf
-            yield _Spans(some, accumulators, limit[some], learnt, usable, n, _mean(n, hits))
+            seconds = np.maximum(looks.starts[some, :1] - looks.starts[some], TRAFFIC_PERIOD)
+            traffic = (sums[..., 0] / seconds[..., None]).max(axis=1)
+            yield _Spans(
+                some,
+                looks.series[some],
+                accumulators,
+                limit[some],
+                learnt,
+                usable,
+                n,
+                mean_of(n, hits),
+                traffic,
+            )
 
     def _counts_of(self, span_sums: SpanSums) -> SpanSums:
         """The same spans with only two columns: the count, and the sum of the values."""
@@ -193,9 +224,8 @@ class BurstGate:
         def allowance(profile: Profile, direction: int) -> Floats:
             usual = np.broadcast_to(np.where(profile.days > 0, profile.mean, np.nan), borrows.shape)
             slack = np.fmax(-self._kind.overshoot(usual, usual, side, limit), 0)[..., None] / count
-            return profile.allowance(
-                n, direction, tolerance, np.minimum(slack, 1) * bool(tolerance.chance), count
-            )
+            slack = np.minimum(slack, 1) * bool(tolerance.chance)
+            return profile.allowance(n, spans.traffic[look, None], direction, tolerance, slack, count)
 
         def margin(direction: int) -> Floats:
             if count == 1 and direction != side:
@@ -208,23 +238,16 @@ class BurstGate:
         return margin(1), margin(-1)
 
     def _persists(self, spans: _Spans, side: int) -> Mask:
-        """The looks whose last few days were each beyond the limit, by more than days usually differ."""
-        days = spans.learnt.recent_days(spans.accumulators)
-        own, borrows = spans.learnt.of(spans.accumulators)
-        timeless = self._kind.timeless_counts(spans.accumulators)
-        n = days["n"] * (days["day"] * DAY >= self._kind.cutoffs(np.maximum(spans.accumulators, 0)))
-        mean = _mean(n + timeless[..., 0], days["hits"] * (n > 0) + timeless[..., 1])
-        change = np.maximum(own.daily_change, borrows * spans.learnt.pooled.daily_change)
-        error = np.sqrt(days["variance"]) / np.maximum(n, 1e-9) * (n > 0)
-        # However much days differ, a rate at one and a half times its limit is clearly beyond it.
-        clear = np.minimum(mean, 1 - mean) / 3
-        persists = np.zeros(len(spans.looks), bool)
-        for count, deviations in LASTING.items():
-            margin = np.maximum(np.minimum(deviations * change, clear), deviations * error)[:count]
-            margin /= np.sqrt(min(n.shape[-1], 2))
-            overshoot = self._kind.overshoot(mean[:count] - margin, mean[:count] + margin, side, spans.limit)
-            persists |= (overshoot > 0).all(axis=0)
-        return persists
+        """The looks whose series has been beyond the limit for too long to call it a burst."""
+        _, first, index = np.unique(spans.series, return_index=True, return_inverse=True)
+        accumulators, learnt = spans.accumulators[first], spans.learnt
+        days = learnt.recent_days(accumulators, self._kind.cutoffs(np.maximum(accumulators, 0)))
+        own, borrows = learnt.of(accumulators)
+        change = np.maximum(own.daily_change, borrows * learnt.pooled.daily_change)
+        persists = np.zeros(len(first), bool)
+        for low, high in lasting_bounds(days, self._kind.timeless_counts(accumulators), change):
+            persists |= (self._kind.overshoot(low, high, side, spans.limit[first]) > 0).all(axis=0)
+        return persists[index]
 
     def _grade(self, rows: Summaries) -> None:
         """Set the `level` of new summaries by how their series' whole day compares with the limit."""
@@ -243,7 +266,7 @@ class BurstGate:
     def _levels(self, days: Summaries, accumulators: Ints, side: int, limit: Floats) -> Ints:
         """Far beyond the limit means, for a rate, clearly over twice it, for six hours or the whole day."""
         timeless, n = self._kind.timeless_counts(accumulators), np.maximum(days["n"], 1e-9)
-        mean = _mean(days["n"] + timeless[..., 0], days["hits"] + timeless[..., 1])
+        mean = mean_of(days["n"] + timeless[..., 0], days["hits"] + timeless[..., 1])
         variance, six_hours = days["variance"] / n, np.maximum(days["squared_sizes"][..., -1] / n, 1e-9)
         size = event_size(days["hits"] / n, variance)
 
@@ -261,8 +284,3 @@ def _far(mean: Floats, variance: Floats) -> Floats:
     """Half of a rate, or a quarter of one event's standard deviation if that is less."""
     far: Floats = np.minimum(np.minimum(mean, 1 - mean) / 2, np.sqrt(variance) / 4)
     return far
-
-
-def _mean(n: Floats, hits: Floats) -> Floats:
-    """NaN where there are no events."""
-    return np.where(n > 1e-6, hits / np.maximum(n, 1e-6), np.nan)

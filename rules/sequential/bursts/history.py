@@ -9,10 +9,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from rules.core.frame import Ints, Mask
+from rules.core.frame import Floats, Ints, Mask
 from rules.core.quantities import DAY
 from rules.core.sorted_runs import run_first, run_starts
 from rules.sequential.bursts.blocks import OpenBlocks
+from rules.sequential.bursts.lasting import RECENT_DAYS, RecentDays
 from rules.sequential.bursts.profile import DAYS, Profile, learn
 from rules.sequential.bursts.summaries import (
     BLOCK,
@@ -31,10 +32,7 @@ from rules.stats.time_buckets import Cells
 
 WARM_DAYS = 7
 """A constraint is in its cold start until it has learnt from this many days."""
-LASTING = {3: 2.0, 6: 0.5}
-"""{k: s}: k days in a row, each s daily standard deviations beyond the limit, are not a burst."""
 
-_RECENT_DAYS = max(LASTING)
 _WARM_EVENTS = 100
 _KEPT_DAYS = DAYS + 8  # an incident's proof can reach a week back, and those days are then not learnt from
 # An accumulator borrows the pooled profile until it has had this many unusual events:
@@ -43,6 +41,7 @@ _TO_KNOW_BURSTS = 1000  # if it has
 _RETIRED = -PAGE  # the accumulator that holds the healthy days of all accumulators that are gone
 _OPEN = 2**30  # the last day of an incident that has not closed
 
+_RECENT = np.dtype([(name, SUMMARY[name]) for name in ("line", "day", *RecentDays._fields)])
 _INCIDENT = np.dtype([("line", "i8"), ("first", "i4"), ("last", "i4"), ("known", "i4"), ("cold", "?")])
 
 
@@ -56,7 +55,7 @@ class Learnt(NamedTuple):
     """The profile of all accumulators together, including retired ones."""
     warm: bool
     recent: Summaries
-    """Each accumulator's newest days, healthy or not."""
+    """Each accumulator's newest days, healthy or not, with only their totals."""
 
     @property
     def any_bursty(self) -> bool:
@@ -69,15 +68,14 @@ class Learnt(NamedTuple):
         needed = np.where(own.bursty, _TO_KNOW_BURSTS, _TO_SEEM_STEADY)
         return own, self.pooled.bursty & ((own.days < WARM_DAYS) | (own.unusual_events < needed))
 
-    def recent_days(self, accumulators: Ints) -> Summaries:
-        """Each accumulator's newest days first, along a new first axis. A day that it lacks has no events."""
-        rows = np.append(self.recent, np.zeros(1, SUMMARY))
-        age = np.arange(_RECENT_DAYS).reshape(-1, *[1] * accumulators.ndim)
+    def recent_days(self, accumulators: Ints, cutoffs: Floats) -> RecentDays:
+        """These accumulators' newest days, of those that begin at or after their cutoff."""
+        rows = np.append(self.recent, np.zeros(1, _RECENT))
+        age = np.arange(RECENT_DAYS).reshape(-1, *[1] * accumulators.ndim)
         index = np.searchsorted(self.recent["line"], accumulators, side="right") - 1 - age
-        found: Summaries = rows[
-            np.where((index >= 0) & (rows["line"][np.maximum(index, 0)] == accumulators), index, -1)
-        ]
-        return found
+        found = rows[np.maximum(index, -1)]
+        usable = (found["line"] == accumulators) & (found["day"].astype(float) * DAY >= cutoffs)
+        return RecentDays._make(found[name] * usable for name in RecentDays._fields)
 
 
 class BurstHistory:
@@ -188,11 +186,14 @@ class BurstHistory:
         rows = self._days.rows[self._days.rows["known"] <= day]
         rows = combine(rows, rows["line"], rows["day"])
         healthy = rows[~self._in_incident(rows, day)]
-        warm = len(np.unique(healthy["day"])) >= WARM_DAYS and healthy["n"].sum() >= _WARM_EVENTS
-        healthy = healthy[~_in_ongoing_excess(healthy)]
+        ongoing = _in_ongoing_excess(healthy)
+        # The day before an excess still counts, so that a cold start which has ended cannot begin again.
+        seen = healthy[~ongoing | (healthy["level"] == WITHIN)]
+        warm = len(np.unique(seen["day"])) >= WARM_DAYS and seen["n"].sum() >= _WARM_EVENTS
+        healthy = healthy[~ongoing]
         pooled = combine(healthy, healthy["day"]).copy()
         pooled["line"] = 0
-        recent = rows[_age(rows) < _RECENT_DAYS]
+        recent = rows[["line", "day", *RecentDays._fields]][_age(rows) < RECENT_DAYS].astype(_RECENT)
         return Learnt(*learn(healthy), learn(pooled)[1].take(np.array(0)), bool(warm), recent)
 
     def _in_incident(self, rows: Summaries, day: int) -> Mask:
@@ -217,7 +218,7 @@ class BurstHistory:
         self._needs_compaction, today, before = False, self.today, self._days.rows
         rows = combine(before, before["line"], before["day"], np.maximum(before["known"], today))
         in_incident = self._in_incident(rows, today)
-        kept = _age(rows) <= _RECENT_DAYS
+        kept = _age(rows) <= RECENT_DAYS
         kept[~in_incident] |= _age(rows[~in_incident]) < _KEPT_DAYS
         self._days.replace(rows[kept], rows["line"][~kept])
         incidents = self._incidents.rows

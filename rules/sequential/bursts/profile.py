@@ -6,17 +6,22 @@ import numpy as np
 
 from rules.core.frame import Floats, Ints, Mask
 from rules.core.sorted_runs import run_first, run_starts
-from rules.sequential.bursts.summaries import Summaries, event_size
+from rules.sequential.bursts.summaries import BLOCK, WIDTHS, Summaries, event_size
 
 DAYS = 28
 """How many of an accumulator's newest healthy days are learnt from."""
+_TRAFFIC_SCALE = 2
+TRAFFIC_PERIOD = WIDTHS[_TRAFFIC_SCALE] * BLOCK
+"""Traffic is compared with the usual over at least this long."""
 
+_USUAL_PEAK = 1.25  # times the usual traffic; the bursts that were learnt already include such peaks
+_RUNS = (1, 2, 3)  # the lengths in days of the bursts that are measured from daily totals
 _MOST_FROM_ONE_DAY = 3.0  # standard errors, so that no single day can show an accumulator to be bursty
 _SIGNIFICANT = 3.0  # standard errors of the dispersion within days
 _SIGNIFICANT_BETWEEN_DAYS = 4.0  # this statistic is skewed, so it needs more
 _OUTLIER = 1.5  # the worst day counts for at most this many times the second worst
 # These set `Profile.least_proofs`. They were chosen on simulated conversations and on real flights.
-_PROOFS_PER_DISPERSION, _PROOFS_PER_CLUMPING, _MOST_PROOFS = 3, 35, 10
+_PROOFS_PER_DISPERSION, _PROOFS_PER_CLUMPING, _MOST_PROOFS = 3, 26, 10
 _ENOUGH_UNUSUAL_EVENTS = 3000  # a past with this many has shown how large its bursts can be
 _PROOF = 14.5  # about the log e-value that a proof needs under the default budget
 
@@ -36,12 +41,14 @@ class Tolerance(NamedTuple):
     """The excess at which the evidence is `Profile.least_proofs` times that of a proof."""
     daily: float
     """The standard deviation of a day's mean, beyond chance. It counts from the usual mean, not the limit."""
+    run: float
+    """The largest excess over the limit of a few days in a row, such as a weekend."""
 
 
-VIOLATION = Tolerance(typical=2, worst=8, largest=0, chance=1, least=1, daily=4)
-NOTICE = Tolerance(typical=2, worst=0, largest=2, chance=1.2, least=0, daily=2)
+VIOLATION = Tolerance(typical=2, worst=8, largest=0, chance=1, least=1, daily=4, run=2)
+NOTICE = Tolerance(typical=2, worst=0, largest=2, chance=1.2, least=0, daily=2, run=2)
 """Twice the largest burst. Chance alone gives about 0.6 of what a proof needs, and that is doubled too."""
-RECOVERY = Tolerance(typical=1.5, worst=1.5, largest=0, chance=0, least=0, daily=0)
+RECOVERY = Tolerance(typical=1.5, worst=1.5, largest=0, chance=0, least=0, daily=0, run=0)
 """A recovery must go beyond the usual lulls, or every night would end an incident."""
 
 
@@ -67,6 +74,10 @@ class Profile(NamedTuple):
     worst: Floats
     largest: Floats
     """These three are the bursts of the median day, the capped worst day and the worst day, in events."""
+    run_rises: Floats
+    """For each length of `_RUNS`, the most by which so many days in a row passed the mean, in events."""
+    run_sizes: Floats
+    """The number of events in each of those runs."""
 
     def take(self, index: Ints) -> "Profile":
         return Profile._make(column[index] for column in self)
@@ -80,6 +91,16 @@ class Profile(NamedTuple):
         return count
 
     @property
+    def clumping(self) -> Floats:
+        """What clumps, such as conversations, add to the dispersion. The rest comes from swings of the rate.
+
+        A swing adds in proportion to the number of events, so four times as much in 20 minutes as in 5.
+        """
+        five, twenty = self.dispersion[..., 0] - 1, self.dispersion[..., 1] - 1
+        clumping: Floats = np.clip((4 * five - twenty) / 3, 0, five)
+        return clumping
+
+    @property
     def least_proofs(self) -> Floats:
         """How many times the evidence of one proof a violation needs at least.
 
@@ -88,43 +109,73 @@ class Profile(NamedTuple):
         """
         unseen = _ENOUGH_UNUSUAL_EVENTS / np.maximum(self.unusual_events, 1)
         for_days = np.minimum(_PROOFS_PER_DISPERSION * (self.day_dispersion - 1), unseen)
-        # A slow swing adds four times as much to the dispersion of 20 minutes as of 5. Clumps add less.
-        five, twenty = self.dispersion[..., 0] - 1, self.dispersion[..., 1] - 1
-        for_clumps = _PROOFS_PER_CLUMPING * (five - twenty / 4)
+        for_clumps = _PROOFS_PER_CLUMPING * self.clumping
         proofs: Floats = np.clip(np.maximum(for_days, for_clumps), 1, _MOST_PROOFS)
         return proofs
 
     def dispersion_of(self, n: Floats) -> Floats:
         """The design effect for a sum of `n` events, interpolated between the time scales."""
-        return _interpolate(n, self.sizes, self.dispersion)
+        return _interpolate(n, self.sizes, self.dispersion, 1 + self.clumping)
 
     def allowance(
-        self, n: Floats, direction: int, tolerance: Tolerance, slack: Floats, accumulators: int
+        self,
+        n: Floats,
+        traffic: Floats,
+        direction: int,
+        tolerance: Tolerance,
+        slack: Floats,
+        accumulators: int,
     ) -> Floats:
-        """By how many events a span of `n` may pass the limit.
+        """By how many events a span of `n` may pass the limit, at this many events a second.
 
         `slack` is how far the usual mean lies inside the limit. `accumulators` is 2 where two accumulators
         are compared, whose chance errors then add up to less than their sum.
+        """
+        surge = np.maximum(traffic * TRAFFIC_PERIOD / self.sizes[..., _TRAFFIC_SCALE] / _USUAL_PEAK, 1)
+        surge = np.where(self.days > 0, surge, 1)
+        within_a_day = self._within_a_day(n, surge, direction, tolerance)
+        at_the_limit = self._variance_at(self.mean + direction * slack)
+        size = event_size(self.mean, self.variance)
+        chance = tolerance.chance * proof_excess(n, at_the_limit, size) / np.sqrt(accumulators)
+        up_to_a_day = np.minimum(n, self.sizes[..., -1] * surge)
+        least_excess = proof_excess(up_to_a_day, at_the_limit, size, self.least_proofs)
+        least = tolerance.least * least_excess / np.sqrt(accumulators)
+
+        # A day that is worse as a whole is worse in each of its parts, and different days are independent.
+        swings = np.maximum(self.day_dispersion - 1 - self.clumping, 0)
+        overdispersion = self.day_dispersion - 1 + swings * (surge - 1)
+        spread = np.sqrt(n * self.variance * overdispersion * up_to_a_day / (self.sizes[..., -1] * surge))
+        between_days = tolerance.daily * spread / np.sqrt(accumulators) - slack * n
+        over_days = tolerance.run * surge * self._over_days(n / surge, direction, slack)
+        bursts = np.maximum(within_a_day, np.maximum(between_days, over_days))
+        allowance: Floats = np.maximum(bursts + chance, least)
+        return allowance
+
+    def _within_a_day(self, n: Floats, surge: Floats, direction: int, tolerance: Tolerance) -> Floats:
+        """The allowance for bursts shorter than a day, at `surge` times the usual traffic.
+
+        A swing of the rate grows in proportion to the traffic, and clumps as its square root. In a span with
+        few events, as in a small slice that borrows this profile, only the clumps keep their size.
         """
         typical, worst, largest = (
             bursts[..., int(direction < 0), :] for bursts in (self.typical, self.worst, self.largest)
         )
         by_scale = tolerance.typical * typical
         by_scale += tolerance.worst * (worst - typical) + tolerance.largest * (largest - typical)
-        within_a_day = _interpolate(n, self.sizes[..., :-1], np.maximum.accumulate(by_scale, axis=-1))
-        at_the_limit = self._variance_at(self.mean + direction * slack)
-        size = event_size(self.mean, self.variance)
-        chance = tolerance.chance * proof_excess(n, at_the_limit, size) / np.sqrt(accumulators)
-        up_to_a_day = np.minimum(n, self.sizes[..., -1])
-        least_excess = proof_excess(up_to_a_day, at_the_limit, size, self.least_proofs)
-        least = tolerance.least * least_excess / np.sqrt(accumulators)
+        clumps = np.minimum(self.clumping[..., None] / np.maximum(self.dispersion[..., :-1] - 1, 1e-12), 1)
+        growth = np.sqrt(clumps * surge[..., None] + (1 - clumps) * surge[..., None] ** 2)
+        grown = np.maximum.accumulate(by_scale * growth, axis=-1)
+        return _interpolate(
+            n / surge, self.sizes[..., :-1], grown, by_scale[..., 0] * np.sqrt(clumps[..., 0])
+        )
 
-        # A day that is worse as a whole is worse in each of its parts, and different days are independent.
-        share_of_day = np.minimum(n / self.sizes[..., -1], 1)
-        spread = np.sqrt(n * self.variance * (self.day_dispersion - 1) * share_of_day)
-        between_days = tolerance.daily * spread / np.sqrt(accumulators) - slack * n
-        allowance: Floats = np.maximum(np.maximum(within_a_day, between_days) + chance, least)
-        return allowance
+    def _over_days(self, n: Floats, direction: int, slack: Floats) -> Floats:
+        """The most that a run of healthy days with `n` events has passed the limit by."""
+        rises, sizes = (runs[..., int(direction < 0), :] for runs in (self.run_rises, self.run_sizes))
+        excess = np.maximum(rises - slack[..., None] * sizes, 0)
+        share = np.minimum(n[..., None] / np.maximum(sizes, 1e-9), 1)
+        most: Floats = (excess * share).max(axis=-1)
+        return most
 
     def _variance_at(self, limit: Floats) -> Floats:
         """The variance that the values would have if their mean moved to the limit, where that is higher."""
@@ -170,10 +221,13 @@ def learn(rows: Summaries) -> tuple[Ints, Profile]:
         for dispersion in (between.usual_dispersion, between.dispersion)
     )
 
-    ranked = -np.sort(-days["burst"].astype(float), axis=1) * bursty[:, None, None]
-    worst = np.minimum(ranked[:, 0], _OUTLIER * ranked[:, 1])
-    typical = np.minimum(ranked[np.arange(len(days)), count // 2], worst)
+    bursts = days["burst"].astype(float) * bursty[:, None, None]
+    ranked, typical = -np.sort(-bursts, axis=1), _median_by_events(bursts, days["n"])
+    worst = np.maximum(
+        np.minimum(ranked[:, 0], _OUTLIER * ranked[:, 1]), typical * (count > 1)[:, None, None]
+    )
     mean = days["hits"].sum(axis=1) / divisor
+    run_rises, run_sizes = _largest_runs(days["hits"] - mean[:, None] * days["n"], days["n"])
     return accumulators, Profile(
         days=count.astype(float),
         events=events,
@@ -184,10 +238,32 @@ def learn(rows: Summaries) -> tuple[Ints, Profile]:
         dispersion=np.column_stack([within, usual]),
         day_dispersion=every_day,
         daily_change=between.deviation,
-        typical=typical,
+        typical=np.minimum(typical, worst),
         worst=worst,
         largest=ranked[:, 0],
+        run_rises=run_rises * any_bursts[:, None, None],
+        run_sizes=run_sizes,
     )
+
+
+def _median_by_events(bursts: Floats, n: Floats) -> Floats:
+    """The median over days, weighted by their events, so that it keeps up with traffic that grows."""
+    order = np.argsort(bursts, axis=1)
+    events = np.take_along_axis(np.broadcast_to(n[..., None, None], bursts.shape), order, axis=1).cumsum(
+        axis=1
+    )
+    middle = (events >= events[:, -1:] / 2).argmax(axis=1, keepdims=True)
+    return np.take_along_axis(bursts, np.take_along_axis(order, middle, axis=1), axis=1)[:, 0]
+
+
+def _largest_runs(deviation: Floats, n: Floats) -> tuple[Floats, Floats]:
+    """By accumulator, direction and length, the largest deviation of successive days, and their events."""
+    totals = np.pad(np.cumsum([deviation, n], axis=-1), ((0, 0), (0, 0), (1, 0)))
+    ends = np.arange(1, totals.shape[-1])
+    sums, sizes = totals[..., None, ends] - totals[..., np.maximum(ends - np.array(_RUNS)[:, None], 0)]
+    signed = np.stack([sums, -sums], axis=1)
+    largest = signed.argmax(axis=-1, keepdims=True)
+    return signed.max(axis=-1), np.take_along_axis(sizes[:, None], largest, axis=-1)[..., 0]
 
 
 def _dispersion_within_days(days: Summaries, count: Ints) -> tuple[Floats, Mask]:
@@ -237,9 +313,9 @@ def _between_days(days: Summaries, variance: Floats) -> _BetweenDays:
     )
 
 
-def _interpolate(n: Floats, sizes: Floats, values: Floats) -> Floats:
-    """Piecewise linear between the sizes along the last axis, and constant beyond them."""
-    result: Floats = values[..., 0] + np.zeros_like(n)
+def _interpolate(n: Floats, sizes: Floats, values: Floats, at_zero: Floats) -> Floats:
+    """Piecewise linear from zero through the sizes along the last axis, and constant beyond them."""
+    result: Floats = at_zero + (values[..., 0] - at_zero) * np.minimum(n / sizes[..., 0], 1)
     for scale in range(sizes.shape[-1] - 1):
         low, high = sizes[..., scale], sizes[..., scale + 1]
         reached = np.clip((n - low) / np.maximum(high - low, 1e-9), 0, 1)

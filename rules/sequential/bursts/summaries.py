@@ -124,6 +124,11 @@ def combine(rows: Summaries, *keys: NDArray[Any]) -> Summaries:
     return combined
 
 
+def mean_of(n: Floats, hits: Floats) -> Floats:
+    """NaN where there are no events."""
+    return np.where(n > 1e-6, hits / np.maximum(n, 1e-6), np.nan)
+
+
 def event_size(mean: Floats, variance: Floats) -> Floats:
     """How far one unusual value moves a sum: about 1 for a rate, and less for numbers that vary little."""
     size: Floats = variance / np.maximum(np.minimum(mean, 1 - mean), 1e-12)
