@@ -1,7 +1,7 @@
 """A series' figures over time."""
 
-import math
 import time
+from datetime import UTC, datetime
 from typing import Annotated
 
 from fastapi import APIRouter, Query, Response
@@ -10,11 +10,13 @@ from monitor.api.dependencies import TheDaemon, as_json, needs
 from monitor.config import Config
 from monitor.config.spellings import rule_spellings
 from monitor.engine.history import series_id, trace
+from monitor.engine.intervals import interval_points
 from monitor.model.errors import NotFound
 from monitor.model.slices import split_pair
+from monitor.store.sources import intervals
 from monitor.store.sources.history import StoredHistory
 from rules.core.errors import InputError
-from rules.core.quantities import Duration
+from rules.core.quantities import LONGEST, MINUTE, Duration
 from rules.model.constraint import Constraint
 from rules.spec.settings import unknown
 from rules.spec.spelling import spell_slice
@@ -25,8 +27,19 @@ Pairs = Annotated[list[str], Query(default_factory=list, description="FIELD=VALU
 
 
 @router.get("/v1/history")
-def history(daemon: TheDaemon, constraint: str, slice: Pairs, last: Duration | None = None) -> Response:
-    """One series' verdict, estimate and bounds over time, the oldest first; `last=7d` limits how far back."""
+def history(
+    daemon: TheDaemon,
+    constraint: str,
+    slice: Pairs,
+    last: Duration | None = None,
+    start: Annotated[datetime | None, Query(alias="from")] = None,
+    end: Annotated[datetime | None, Query(alias="to")] = None,
+    step: Duration | None = None,
+) -> Response:
+    """One series' verdict, estimate and bounds over time, the oldest first. `last`, `from` and `to` limit it.
+
+    With `step`, each point has the `n` and `estimate` of the events in that interval alone.
+    """
     config = daemon.config
     rule = rule_named(config, constraint)
     values = series_from(config, rule, slice)
@@ -35,10 +48,24 @@ def history(daemon: TheDaemon, constraint: str, slice: Pairs, last: Duration | N
         wanted = "&".join(f"slice={field}=VALUE" for field in fields) or "no `slice`"
         raise InputError(f"a series of {rule.name} takes {wanted}")
     id = series_id(rule.identity(source), values)
-    samples = StoredHistory(daemon.database).samples(
-        rule.name, id, time.time() - last if last else 0, math.inf
+    now, series = time.time(), {"name": rule.name, "slice": values}
+    since = max(now - last if last else 0, _seconds(start) if start else 0)
+    until = _seconds(end) if end else now + LONGEST
+    if start and end and _seconds(start) >= until:
+        raise InputError("`from` must be before `to`")
+    if step is None:
+        samples = StoredHistory(daemon.database).samples(rule.name, id, since, until)
+        return as_json(series | trace(samples, id).as_json())
+    if step % MINUTE:
+        raise InputError("`step` must be a whole number of minutes")
+    cells = intervals.read(daemon.database, rule.name, id, step, since, until, now)
+    return as_json(
+        series | {"points": interval_points(cells, step, rule.interval_figure(source)).get(id, [])}
     )
-    return as_json({"name": rule.name, "slice": values} | trace(samples, id).as_json())
+
+
+def _seconds(moment: datetime) -> float:
+    return moment.replace(tzinfo=moment.tzinfo or UTC).timestamp()
 
 
 def rule_named(config: Config, name: str) -> Constraint:

@@ -17,6 +17,7 @@ from monitor.store.database import clock
 from monitor.store.sources import checkpoints
 from monitor.store.sources.cursors import cursors
 from monitor.store.sources.history import history
+from monitor.store.sources.intervals import intervals
 from rules.core.quantities import MINUTE
 from rules.spec.schema import Schema
 
@@ -57,6 +58,7 @@ def rewind_source(connection: sa.Connection, source: str, schema: Schema, rewind
             if one.source == source and one.opened_at
         ),
     )
-    connection.execute(history.delete().where(history.c.at > now + MINUTE))
+    for table in (history, intervals):
+        connection.execute(table.delete().where(table.c.at > now + MINUTE))
     for column in (outbox.c.due, outbox.c.queued, cursors.c.behind_from, cursors.c.behind_until):
         connection.execute(column.table.update().where(column > now + MINUTE).values({column.name: now}))

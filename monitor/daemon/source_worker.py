@@ -31,6 +31,7 @@ from monitor.engine.source_pipeline import News, SourcePipeline
 from monitor.store.database import OUTAGES
 from monitor.store.sources import checkpoints, commands, history, inbox
 from monitor.store.sources.inbox import Waiting
+from monitor.store.sources.intervals import IntervalWriter
 from rules.evaluation.ticks import next_tick
 from rules.model.health_causes import HealthCause
 from rules.model.verdicts import Status
@@ -52,6 +53,7 @@ class SourceWorker:
         self._config, self._feeds = services.config, services.feeds[source]
         self._busy = threading.Lock()
         self._pipeline: SourcePipeline | None = None
+        self._intervals: IntervalWriter  # made with each pipeline
         self._revision, self._ticked = 0, 0.0
         self._input_errors: dict[str, Any] = {}
         self._backfill = BackfillDetector(source)
@@ -183,7 +185,7 @@ class SourceWorker:
         self._input_errors = head.report.get("accounts", {})
         closed = pipeline.load(parts, max(now, self._ticked))
         edited = pipeline.follow_edits(armings(self._config), max(now, self._ticked))
-        self._pipeline = pipeline
+        self._pipeline, self._intervals = pipeline, IntervalWriter(pipeline)
         return [*closed, *edited]
 
     def _commit_round(
@@ -213,6 +215,7 @@ class SourceWorker:
             catching_up, unread = self._backfill.state(connection, now, self._config.evaluate_every, behind)
             news = services.announce(connection, self.source, [*news, *fault_news], now, catching_up)
             history.record(connection, samples)
+            self._intervals.record(connection, now)
             report = {
                 "counts": pipeline.counts(),
                 "rows": pipeline.accounts(now),

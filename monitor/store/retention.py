@@ -11,6 +11,7 @@ from monitor.store.sources.commands import RESOLVE, commands
 from monitor.store.sources.cursors import cursors
 from monitor.store.sources.history import history
 from monitor.store.sources.inbox import inbox
+from monitor.store.sources.intervals import intervals
 from monitor.store.sources.leases import replicas
 from rules.core.quantities import DAY, HOUR
 
@@ -23,6 +24,7 @@ def prune(database: Database, retention: Retention, now: float) -> None:
         receipts: receipts.c.received < now - retention.idempotency_keys,
         incidents: incidents.c.closed_at < now - retention.incidents,
         history: history.c.at < now - retention.incidents,
+        intervals: intervals.c.at < now - retention.incidents,
         inbox: (inbox.c.set_aside | orphan) & (inbox.c.received < now - retention.set_aside),
         commands: (commands.c.asked_at < now - HOUR)
         & (commands.c.answer.is_not(None) | (commands.c.name != RESOLVE)),

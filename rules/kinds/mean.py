@@ -11,11 +11,13 @@ from rules.model.comparison import Compared
 from rules.model.constraint import Bounded
 from rules.model.contributions import Contributions, IncidentRows, against_limit
 from rules.model.evidence import Context, Evidence, Folded, Reading, Rows
+from rules.model.intervals import IntervalFigure
 from rules.model.linear_limits import AdviceEvents, LinearLimits
 from rules.model.traffic import TrafficModel
 from rules.sequential import mean_inputs
 from rules.sequential.baselines.compared_mean import ComparedMean
 from rules.sequential.mean_inputs import Averaged, MeanInputs, Measured, Path
+from rules.sequential.mean_intervals import mean_figure
 from rules.sequential.mean_test import MeanTest
 from rules.sequential.simulated_mean import WIDEST_SPREAD, OneMean
 from rules.sequential.weighted_mean_test import WeightedMeanTest
@@ -92,6 +94,10 @@ class Averaging(Compared):
         if self.is_rate(schema):
             return replace(model, rate=True)
         return replace(model, sd=sd, assumes="" if sd else WIDEST_SPREAD)
+
+    def interval_figure(self, schema: Schema) -> IntervalFigure:
+        """Under `compared_with` too, it is the interval's own figure and no difference."""
+        return mean_figure(self.of, self.range, schema)
 
     def evidence(self, context: Context) -> Evidence:
         if self.compared_with:

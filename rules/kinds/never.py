@@ -16,6 +16,7 @@ from rules.model.contributions import Contributions, IncidentRows, share_of_offe
 from rules.model.details import Details
 from rules.model.doubts import Doubt, doubt_if
 from rules.model.evidence import Change, Context, Evidence, Folded, Reading, Rows
+from rules.model.intervals import IntervalFigure, total_of
 from rules.model.linear_limits import AdviceEvents, LinearLimits
 from rules.spec.expressions import Expression
 from rules.spec.schema import Schema
@@ -60,6 +61,11 @@ class Never(Constraint):
     def linear_limits(self, events: AdviceEvents, schema: Schema) -> LinearLimits:
         sums = events.sums([Expression(f"({self.never}) > 0")])
         return LinearLimits(sums.limit_means(Limit(None, 0).sides), share=f"share of {self.measure()}")
+
+    def interval_figure(self, schema: Schema) -> IntervalFigure:
+        if schema.metrics.get(self.never.field or "") == "counter":
+            return total_of(lambda rows: rows.values(self.never))
+        return total_of(lambda rows: np.heaviside(rows.values(self.never), 0))
 
     def evidence(self, context: Context) -> Evidence:
         return NeverEvidence(self, context)

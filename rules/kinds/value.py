@@ -12,6 +12,7 @@ from rules.deterministic.ordered_readings import known
 from rules.deterministic.runs import beyond
 from rules.model.constraint import Limited
 from rules.model.evidence import Context, Evidence, Reading
+from rules.model.intervals import IntervalFigure, mean_of
 from rules.spec.expressions import Expression
 from rules.spec.schema import Schema
 from rules.spec.settings import Problem
@@ -41,6 +42,9 @@ class Value(Limited):
         field = schema.all_fields.get(self.value.field or "")
         if field and field.range:
             yield from self.limit_problems(*field.range)
+
+    def interval_figure(self, schema: Schema) -> IntervalFigure:
+        return mean_of(lambda rows: rows.values(self.value))
 
     def evidence(self, context: Context) -> Evidence:
         return ValueEvidence(self, context)

@@ -4,12 +4,14 @@ from abc import abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal, NamedTuple, Self
 
+import numpy as np
 import pydantic
 
 from rules.core.frame import Floats, Frame
 from rules.core.quantities import DAY, Budget, Duration, FalseAlarm, Number, Rate, show_duration, show_number
 from rules.model.contributions import Contributions, IncidentRows
-from rules.model.evidence import Context, Evidence, Reading
+from rules.model.evidence import Context, Evidence, Reading, Rows
+from rules.model.intervals import IntervalFigure, mean_of, no_estimates
 from rules.model.linear_limits import AdviceEvents, LinearLimits, NotLinear
 from rules.model.slices import Computed, Facets
 from rules.spec.expressions import Expression
@@ -157,6 +159,15 @@ class Constraint(Settings):
     def contributions(self, rows: IncidentRows) -> Contributions | None:
         """What each event contributed to an incident, and which offend. None if it rests on readings."""
         return None
+
+    def interval_figure(self, schema: Schema) -> IntervalFigure:
+        """How its figure follows from one interval's events alone. By default they are only counted."""
+        expressions = [expression for _, expression in self.expressions()]
+
+        def usable(rows: Rows) -> Floats:
+            return np.zeros(len(rows.sign)) + sum(0 * rows.values(one) for one in expressions)
+
+        return mean_of(usable)._replace(estimates=no_estimates)
 
     def is_baseline(self, values: dict[str, str], schema: Schema) -> bool:
         """Whether this slice is what the others are compared with, and so has no series of its own."""

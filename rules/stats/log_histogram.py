@@ -112,7 +112,7 @@ class LogHistogram:
         metric's buckets.
         """
         values = tuple(np.clip(column, -HUGE, HUGE) for column in values)
-        key = ((series * 4 + part) << _BIN_BITS) + _bin(values[0]) + _ZERO
+        key = ((series * 4 + part) << _BIN_BITS) + bin_of(values[0]) + _ZERO
         sums = np.column_stack([n, *(n * column for column in values)])
         self._new.append((Bins(key, self._spans.bucket(time), sums), tick))
 
@@ -173,7 +173,7 @@ class LogHistogram:
         return Bins(bins.key[firsts], bins.bucket[firsts], run_sums(bins.sums[order], starts))
 
 
-def _bin(values: Floats) -> Ints:
+def bin_of(values: Floats) -> Ints:
     """The signed bin number of each value. It rises with the value, and is 0 for 0."""
     size = np.floor(np.log2(np.maximum(np.abs(values), 1 / HUGE)) * _PER_OCTAVE) + _ONE
     bins: Ints = (np.sign(values) * size).astype(np.int64)

@@ -12,6 +12,7 @@ from rules.kinds.mean import Mean
 from rules.model.constraint import Bounded, Constraint, Limit
 from rules.model.contributions import Contributions, IncidentRows, against_limit
 from rules.model.evidence import Context, Evidence, Reading
+from rules.model.intervals import IntervalFigure, mean_of
 from rules.model.traffic import TrafficModel
 from rules.sequential import mean_inputs
 from rules.sequential.mean_inputs import Path
@@ -133,6 +134,16 @@ class Divergence(Bounded):
             assumes += ", and a calibration without error"
         differences = Scale(-width, width)
         return OneMean(self, self.limit, differences, self.measure(), self.in_percent(schema), assumes, sd=sd)
+
+    def interval_figure(self, schema: Schema) -> IntervalFigure:
+        of, (proxy, truth) = self.divergence, self.scales(schema)
+        if of.calibrate or proxy is None or truth is None:
+            return super().interval_figure(schema)
+        return mean_of(
+            lambda rows: (
+                truth.unscaled(proxy.clipped(rows.values(of.proxy))) - np.clip(rows.values(of.truth), *truth)
+            )
+        )
 
     def evidence(self, context: Context) -> Evidence:
         of, (proxy, truth) = self.divergence, self.scales(context.schema)

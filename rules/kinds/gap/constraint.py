@@ -12,15 +12,18 @@ from rules.core.errors import InputError
 from rules.core.frame import Floats, Frame
 from rules.kinds.gap.against_control import AgainstControl
 from rules.kinds.gap.evidence import AmongGroups, Grouping, group_name, group_names, show_names
+from rules.kinds.gap.intervals import gap_figure
 from rules.kinds.gap.obstacles import group_tolerance
 from rules.model.constraint import Bounded
 from rules.model.contributions import Comparison, Contributions, IncidentRows
 from rules.model.evidence import Context, Evidence, Reading
+from rules.model.intervals import IntervalFigure, no_estimates
 from rules.model.linear_limits import AdviceEvents, LinearLimits, NotLinear
 from rules.model.slices import slice_rows
 from rules.model.traffic import TrafficModel
 from rules.sequential import mean_inputs
 from rules.sequential.mean_inputs import Averaged, Path
+from rules.sequential.mean_intervals import mean_figure
 from rules.sequential.named_metric import NamedMetric
 from rules.spec.expressions import Expression
 from rules.spec.schema import Range, Schema, field_problems
@@ -221,6 +224,14 @@ class Gap(Bounded):
             raise NotLinear("a gap between named metrics is not linear in a mixture")
         sums = events.sums([expression for _, expression in self.expressions()], self.gap.across)
         return LinearLimits(pairwise_inequalities(self, sums, schema))
+
+    def interval_figure(self, schema: Schema) -> IntervalFigure:
+        """Against a `baseline` there is no estimate, since the control's events are in no series."""
+        means = mean_figure(self.gap.of, self.range, schema)
+        if self.gap.baseline:
+            return means._replace(estimates=no_estimates)
+        fields = {name: schema.all_fields[name] for name in self.gap.across}
+        return gap_figure(means, fields, ratio=self.gap.as_ == "ratio")
 
     def evidence(self, context: Context) -> Evidence:
         gap, schema = self.gap, context.schema

@@ -8,7 +8,9 @@ from rules.core.quantities import Number
 from rules.kinds.multiplier.evidence import MultiplierEvidence
 from rules.model.constraint import Constraint
 from rules.model.evidence import Context, Evidence
+from rules.model.intervals import IntervalFigure, mean_of
 from rules.spec.expressions import Expression
+from rules.spec.schema import Schema
 from rules.spec.settings import Settings
 
 
@@ -42,6 +44,9 @@ class Multiplier(Constraint):
 
     def assumptions(self) -> Iterator[str]:
         yield "The diagnosis is a rule of thumb on dependent readings, not a proof."
+
+    def interval_figure(self, schema: Schema) -> IntervalFigure:
+        return mean_of(lambda rows: rows.values(self.multiplier.of))
 
     def evidence(self, context: Context) -> Evidence:
         reported = self.multiplier

@@ -1,6 +1,7 @@
 """`quantile`: a limit on a percentile, which is a limit on the rate of values beyond it."""
 
 from collections.abc import Iterator
+from functools import partial
 
 import numpy as np
 import pydantic
@@ -8,9 +9,11 @@ import pydantic
 from rules.core.frame import Floats, Frame, bucket_count, low_edge, numbers
 from rules.core.quantities import Number, show_number
 from rules.kinds.quantile.evidence import QuantileEvidence, percentile
+from rules.kinds.quantile.intervals import binned, quantiles
 from rules.model.constraint import Bounded, Limit
 from rules.model.contributions import Contributions, IncidentRows, share_of_offenders
-from rules.model.evidence import Context, Evidence, Reading
+from rules.model.evidence import Context, Evidence, Reading, Rows
+from rules.model.intervals import IntervalFigure, Terms
 from rules.model.linear_limits import AdviceEvents, LinearLimits, NotLinear
 from rules.model.traffic import TrafficModel
 from rules.sequential.mean_inputs import Path
@@ -97,6 +100,16 @@ class Quantile(Bounded):
             beyond = events.sums([Expression(f"({of}) {'>' if side > 0 else '<'} {end!r}")])
             inequalities += beyond.limit_means(Limit(None, self.allowed_share(side)).sides)
         return LinearLimits(inequalities, share=f"share of events whose {of} is not {self.limit.show()}")
+
+    def interval_figure(self, schema: Schema) -> IntervalFigure:
+        def terms(rows: Rows) -> Terms:
+            of = self.quantile.of
+            values, size = rows.values(of), self.row_sizes(rows.frame, schema)
+            if size is None:
+                return binned(values, values, np.ones(len(values)))
+            return binned(numbers(rows.frame, low_edge(str(of.field))), values, size)
+
+        return IntervalFigure(terms, partial(quantiles, self.quantile.q))
 
     def evidence(self, context: Context) -> Evidence:
         return QuantileEvidence(self, context, self.quantile.of, self.quantile.q)

@@ -4,11 +4,13 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from rules.core.frame import Floats
 from rules.deterministic.runs import LARGEST
 from rules.kinds.total.evidence import TotalEvidence
 from rules.model.constraint import Limited
 from rules.model.contributions import Contributions, IncidentRows
-from rules.model.evidence import Context, Evidence
+from rules.model.evidence import Context, Evidence, Rows
+from rules.model.intervals import IntervalFigure, total_of
 from rules.model.linear_limits import ONE, AdviceEvents, Inequality, LinearLimits, NotLinear
 from rules.spec.expressions import Expression
 from rules.spec.schema import Schema
@@ -65,6 +67,12 @@ class Total(Limited):
         return LinearLimits(
             [Inequality({total: 1.0}, ONE, side, end) for total in totals for side, end in sides]
         )
+
+    def interval_figure(self, schema: Schema) -> IntervalFigure:
+        def amounts(rows: Rows) -> Floats:
+            return np.where(np.abs(values := rows.values(self.total)) < LARGEST, values, np.nan)
+
+        return total_of(amounts)
 
     def evidence(self, context: Context) -> Evidence:
         return TotalEvidence(self, self.total, context)

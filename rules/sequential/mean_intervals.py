@@ -1,0 +1,32 @@
+"""A mean or a named metric over each interval of time."""
+
+import math
+
+import numpy as np
+
+from rules.model.evidence import Rows
+from rules.model.intervals import IntervalFigure, Terms, averaged, no_estimates, ratios
+from rules.sequential.mean_inputs import Counted, Measured, scale_of
+from rules.sequential.named_metric import NamedMetric
+from rules.spec.schema import Range, Schema
+
+
+def mean_figure(of: Measured, declared: Range | None, schema: Schema) -> IntervalFigure:
+    """Values are clipped to their range, as in a status. A macro average has no estimate."""
+    low, high = scale_of(of, declared, schema) or (0, math.inf)
+    power = 2 if isinstance(of, NamedMetric) and of.name == "rmse" else 1
+
+    def terms(rows: Rows) -> Terms:
+        if isinstance(of, NamedMetric):
+            value, weight = of.values(rows.frame, schema)
+            return averaged(np.where(rows.unsure, np.nan, np.clip(value, low, high) ** power), rows, weight)
+        if not isinstance(of, Counted):
+            return averaged(np.clip(rows.values(of), low, high), rows)
+        amount, total = rows.values(of.amount), rows.values(of.total)
+        if not schema.metrics:  # Counters need not rise in the same row, so only their sums are comparable.
+            amount = np.clip(amount, low * total, high * total)
+        return Terms(np.where(total < 0, np.nan, total), amount, total)
+
+    if isinstance(of, NamedMetric) and of.average:
+        return IntervalFigure(terms, no_estimates)
+    return IntervalFigure(terms, lambda sums, starts: np.clip(ratios(sums, starts) ** (1 / power), low, high))
