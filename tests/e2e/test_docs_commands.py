@@ -34,6 +34,7 @@ NOT_RUN = {
     ("python3 -m venv", "pip install", "/usr/local/guardband/bin/pip"): "they install; see test_installed.py",
     ("install -", "systemctl"): "they change the machine, as root; see tests/deploy/test_systemd.py",
     ("docker",): "there is no container engine; see tests/deploy",
+    (".venv/bin/python",): "they download language models, and tune one for minutes",
     ("OTEL_EXPORTER",): "it starts the user's own program",
 }
 
