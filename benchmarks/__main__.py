@@ -22,6 +22,7 @@ SECTIONS = {
     "multipliers": "Multipliers under noise",
     "replay": "Replay",
     "ingest": "Durable ingest",
+    "client": "The Python client",
     "kinds": "Kinds and ticks",
     "commands": "Commands",
     "labels": "Labels",

@@ -61,6 +61,11 @@ def wanted(source: Schema) -> list[str]:
     return list(dict.fromkeys([*key_columns(source), *field_columns(source).values(), *label_time]))
 
 
+def top_level_keys(source: Schema) -> set[str]:
+    """The `folded` names of the columns under which the wanted ones may be found."""
+    return {folded(key) for path in wanted(source) for key in (*roots(path), path.partition("#")[0])}
+
+
 def number_columns(source: Schema) -> set[str]:
     """The columns that may hold numbers, and whose exact text is not needed."""
     fields = [(field.from_ or name, field.type) for name, field in source.all_fields.items()]

@@ -15,7 +15,7 @@ import pyarrow as pa
 
 from connectors.decode import chunks, json_rows
 from connectors.decode.chunks import FilePosition, Piece, Unfinished, Writer
-from connectors.decode.columns import folded, from_records, from_table, require_columns, roots, wanted
+from connectors.decode.columns import folded, from_records, from_table, require_columns, top_level_keys
 from connectors.decode.csv_header import find_header
 from connectors.decode.csv_rows import Delimited
 from rules.core.errors import InputError
@@ -117,7 +117,7 @@ class Input:
 
 
 def _needed(file: "ParquetFile", source: Schema) -> list[str]:
-    keys = {folded(key) for path in wanted(source) for key in (*roots(path), path.partition("#")[0])}
+    keys = top_level_keys(source)
     return list(dict.fromkeys(name for name in file.schema_arrow.names if folded(name) in keys))
 
 

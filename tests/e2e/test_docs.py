@@ -20,8 +20,9 @@ every_page = pytest.mark.parametrize("page", PAGES)
 FIELDS = {"approved": "bool", "judge": "number", "review_chance": "number"}
 SOURCE = {"type": "http", "id": "id", "fields": FIELDS}
 CONSTRAINT = {"name": "approvals", "source": "chat", "mean": "approved", "at_most": 0.5}
-# Blocks that the page's scene runs.
+# Blocks that the page's scene runs, or a test in tests/client.
 SNIPPETS = {"docs/enforcement.md": ["python"], "docs/dashboard.md": ["nginx"]}
+SNIPPETS |= {"README.md": ["python"], "docs/python.md": ["python"] * 4}
 
 
 @every_page
@@ -79,7 +80,7 @@ def test_links_lead_somewhere(page):
 
 @every_page
 def test_the_source_files_that_it_names_exist(page):
-    tops = "rules|connectors|alerting|monitor|tests|deploy|benchmarks"
+    tops = "client|rules|connectors|alerting|monitor|tests|deploy|benchmarks"
     named = re.findall(rf"`((?:{tops})/[\w./-]*)`", (ROOT / page).read_text())
     assert [path for path in named if not (ROOT / path).exists()] == []
 

@@ -48,9 +48,9 @@ def test_the_demo_and_replay_work_from_an_installed_package(tmp_path, origin):
         package,
         cwd=tmp_path,
     )
-    assert run(python, "-c", "import monitor; print(monitor.__file__)", cwd=tmp_path).startswith(
-        str(packages)
-    )
+    for name in ("monitor", "guardband"):
+        found = run(python, "-c", f"import {name}; print({name}.__file__)", cwd=tmp_path)
+        assert found.startswith(str(packages))
 
     story = run(command, "demo", cwd=tmp_path)
     steps = ["Healthy", "Regression", "Proof", "PagerDuty (critical): harm is violated for model=v2"]

@@ -9,6 +9,7 @@
 
 from guardband.client import Client
 from guardband.errors import Error, Refused, Unreachable
+from guardband.replaying import Replay, replay
 from guardband.sender import Counts
 
-__all__ = ["Client", "Counts", "Error", "Refused", "Unreachable"]
+__all__ = ["Client", "Counts", "Error", "Refused", "Replay", "Unreachable", "replay"]

@@ -10,6 +10,8 @@ from monitor.cli.options import DEFAULT_FILE, All, File, Json
 from monitor.cli.output import print_json, say_prose
 
 if TYPE_CHECKING:
+    from monitor.engine.history import Recording
+    from monitor.engine.interval_recording import IntervalRecording
     from monitor.engine.replay import Observer
     from monitor.engine.replay_all import ReplayOutcome
 
@@ -20,19 +22,29 @@ def replay(
     labels: Labels = None,
     references: References = None,
     report: Annotated[Path | None, typer.Option(help="Also write a report, as one HTML file.")] = None,
+    history: Annotated[
+        str | None,
+        typer.Option(metavar="STEP", help="With --json, add each series' figure in each such interval."),
+    ] = None,
     json: Json = False,
     everything: All = False,
+    choose_columns: Annotated[bool, typer.Option("--choose-columns", hidden=True)] = False,
 ) -> None:
     """Judge the rules over history, storing and sending nothing.
 
     Example: guardband replay rules.yaml --input chat=march.csv --labels chat=ratings.csv
     """
+    if choose_columns:
+        from monitor.cli.frame_columns import wait_for_frames
+
+        wait_for_frames(file)
+    recording = None if history is None else _interval_recording(history, json)
     if report:
-        outcome = _replay_with_report(file, inputs, labels, references, report)
+        outcome = _replay_with_report(file, inputs, labels, references, report, recording)
     else:
-        outcome = replay_files(file, inputs, labels, references=references)
+        outcome = replay_files(file, inputs, labels, recording, references)
     if json:
-        print_json(outcome.as_json())
+        print_json(outcome.as_json() | ({"history": recording.intervals()} if recording else {}))
         return
     from monitor.cli.tables import print_summary
     from monitor.reports.replay_period import period_note
@@ -45,15 +57,33 @@ def replay(
         say_prose(f"By {show_time(at)}: {message}" if at else message, colour="yellow")
 
 
+def _interval_recording(step: str, json: bool) -> "IntervalRecording":
+    from monitor.engine.interval_recording import IntervalRecording
+    from rules.core.errors import InputError
+    from rules.core.quantities import parse_duration
+
+    if not json:
+        raise InputError("--history needs --json; for charts, use --report")
+    try:
+        return IntervalRecording(parse_duration(step))
+    except ValueError as error:
+        raise InputError(f"the step of the history: {error}") from None
+
+
 def _replay_with_report(
-    file: Path, inputs: list[str] | None, labels: list[str] | None, references: list[str] | None, out: Path
+    file: Path,
+    inputs: list[str] | None,
+    labels: list[str] | None,
+    references: list[str] | None,
+    out: Path,
+    recording: "Recording | None",
 ) -> "ReplayOutcome":
     from monitor.cli.commands.report import check_target, save
     from monitor.engine.history import Recording
     from monitor.web.report import replayed, report
 
     check_target(out)
-    outcome = replay_files(file, inputs, labels, history := Recording(), references)
+    outcome = replay_files(file, inputs, labels, history := recording or Recording(), references)
     names = ", ".join(Path(given.split("=", 1)[-1]).name for given in (*(inputs or ()), *(labels or ())))
     save(out, report(replayed(outcome, history), f"a replay of {names} under {file.name}"))
     return outcome

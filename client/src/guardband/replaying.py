@@ -1,0 +1,165 @@
+"""`guardband.replay`: judging history from a script or a notebook."""
+
+import copy
+import html
+import json
+import os
+import shutil
+import tempfile
+import weakref
+from collections.abc import Mapping
+from datetime import timedelta
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from guardband.command import run_replay
+from guardband.errors import Error
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+_OPTIONS = {"events": "--input", "labels": "--labels", "reference": "--reference"}
+# The columns of results that have no rows.
+_VERDICT = "name slice verdict estimate lower upper n since limit percent details"
+_INCIDENT = (
+    "key name source slice hard measure limit percent opened_at opened_step closed_at closed_why estimate "
+    "proof doubts examples actions details tainted"
+)
+_INTERVAL = "name slice at n estimate"
+
+
+def replay(
+    rules: str | os.PathLike[str] | Mapping[str, Any], events: Any, labels: Any = None, reference: Any = None
+) -> "Replay":
+    """Judge the rules over history, storing and sending nothing. Bad rules or input raise `guardband.Error`.
+
+    `rules` is a path, or a dict with the file's keys. Each of the others is a DataFrame, a path or a list of
+    these; where the rules have several sources, it is a dict of those by source.
+    """
+    return Replay(rules, {"events": events, "labels": labels, "reference": reference})
+
+
+class Replay:
+    """The result of `replay`. A notebook shows it as the report.
+
+    `history` and `report` each replay the input again when first asked for. For that, the columns that the
+    rules read stay in a private temporary folder for as long as this object lives.
+    """
+
+    def __init__(self, rules: str | os.PathLike[str] | Mapping[str, Any], feeds: dict[str, Any]) -> None:
+        from guardband import frames
+
+        self._folder = Path(tempfile.mkdtemp(prefix="guardband-replay-"))
+        weakref.finalize(self, _remove, self._folder, os.getpid())
+        self._versions: dict[Path, tuple[int, int] | None] = {}
+        self._histories: dict[str, list[dict[str, Any]]] = {}
+        self._arguments = [str(self._save(rules) if isinstance(rules, Mapping) else self._watch(rules))]
+        unwritten: dict[Path, list[tuple[str, Any]]] = {}
+        for feed, given in feeds.items():
+            for prefix, item in _by_source(given):
+                if isinstance(item, str | os.PathLike):
+                    path = self._watch(item)
+                else:
+                    taken = sum(path.name.startswith(feed) for path in unwritten)
+                    path = self._folder / (f"{feed} {taken + 1}" if taken else feed)
+                    unwritten[path] = frames.columns_of(item)
+                self._arguments.append(f"{_OPTIONS[feed]}={prefix}{path}")
+
+        def write(chosen: set[str]) -> None:
+            for path, columns in unwritten.items():
+                frames.write(columns, chosen, path)
+
+        names = [name for columns in unwritten.values() for name, _ in columns]
+        self.json: dict[str, Any] = self._run([], names, write if unwritten else None)
+        """All that `guardband replay --json` prints, such as each source's counts under `sources`."""
+        self.verdicts: pd.DataFrame = frames.from_records(self.json["constraints"], _VERDICT.split())
+        """One row for each series, as it stood at the end."""
+        self.incidents: pd.DataFrame = frames.from_records(self.json["incidents"], _INCIDENT.split())
+        """One row for each incident, in the order in which they opened."""
+        _warn_of_bad_rows(self.json["sources"])
+
+    def history(self, step: str | timedelta = "1h") -> "pd.DataFrame":
+        """Each series' `n` and `estimate` in each interval alone. `at` is the interval's start, in UTC."""
+        from guardband import frames
+
+        step = f"{step.total_seconds()}s" if isinstance(step, timedelta) else step
+        if step not in self._histories:
+            self._histories[step] = self._run([f"--history={step}"])["history"]
+        rows = [
+            {"name": series["name"], "slice": series["slice"], **point}
+            for series in self._histories[step]
+            for point in series["points"]
+        ]
+        return frames.from_records(rows, _INTERVAL.split())
+
+    @cached_property
+    def report(self) -> str:
+        """One HTML page with the verdicts, charts and incidents. It fetches nothing and runs no script."""
+        self._run([f"--report={self._folder / 'report.html'}"])
+        return (self._folder / "report.html").read_text(encoding="utf-8")
+
+    def __repr__(self) -> str:
+        verdicts = ", ".join(
+            f"{n} {verdict}" for verdict, n in self.verdicts["verdict"].value_counts().items()
+        )
+        return f"<Replay: {verdicts}; incidents: {len(self.incidents)}>"
+
+    def _repr_html_(self) -> str:
+        """The report has a frame of its own, so that its styles and the notebook's stay apart."""
+        page = html.escape(self.report)
+        frame = f'<iframe sandbox title="Report" srcdoc="{page}" width="100%" height="720" frameborder="0">'
+        return f"<div>{frame}</iframe></div>"
+
+    def _run(self, options: list[str], *choice: Any) -> dict[str, Any]:
+        if changed := [path for path, version in self._versions.items() if _version(path) != version]:
+            raise Error(f"{changed[0]} has changed since the replay; call `replay` again")
+        try:
+            return run_replay([*self._arguments, *options], *choice)
+        except Error as error:
+            raise Error(str(error).replace(f"{self._folder}{os.sep}", "")) from None
+
+    def _watch(self, given: str | os.PathLike[str]) -> Path:
+        path = Path(given).expanduser().absolute()
+        self._versions[path] = _version(path)
+        return path
+
+    def _save(self, rules: Mapping[str, Any]) -> Path:
+        """JSON is YAML. The paths in a dict start at the working folder, and not at the temporary one."""
+        rules = copy.deepcopy(dict(rules))
+        sources = rules.get("sources")
+        for source in sources.values() if isinstance(sources, dict) else ():
+            reference = source.get("reference") if isinstance(source, dict) else None
+            for key in reference.keys() & {"file", "labels"} if isinstance(reference, dict) else ():
+                source["reference"][key] = self._watch(str(source["reference"][key]))
+        path = self._folder / "rules"
+        path.write_text(json.dumps(rules, ensure_ascii=False, indent=1, default=str), encoding="utf-8")
+        return path
+
+
+def _by_source(given: Any) -> list[tuple[str, Any]]:
+    """Each DataFrame or path, after the `SOURCE=` that the command takes before it."""
+    if isinstance(given, Mapping):
+        return [(f"{source}=", item) for source, items in given.items() for _, item in _by_source(items)]
+    return [
+        ("", item) for item in (given if isinstance(given, list | tuple) else [given]) if item is not None
+    ]
+
+
+def _warn_of_bad_rows(sources: dict[str, Any]) -> None:
+    import warnings
+
+    for name, counts in sources.items():
+        if counts.get("reasons"):
+            unreadable = sum(counts.get("unreadable", {}).values())
+            lost = f"{counts['rejected']:,} events were rejected, and {unreadable:,} values could not be read"
+            warnings.warn(f"{name}: {lost}: {'; '.join(counts['reasons'])}", stacklevel=4)
+
+
+def _version(path: Path) -> tuple[int, int] | None:
+    return (path.stat().st_mtime_ns, path.stat().st_size) if path.is_file() else None
+
+
+def _remove(folder: Path, owner: int) -> None:
+    if os.getpid() == owner:  # and not a forked child
+        shutil.rmtree(folder, ignore_errors=True)
