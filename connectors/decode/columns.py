@@ -175,7 +175,7 @@ def from_records(records: list[Any], source: Schema, rows: Sequence[int]) -> Raw
     if set(map(type, records)) - {dict}:
         numbered = list(zip(rows, records, strict=True))
         broken = [
-            (row, record.cause if isinstance(record, Broken) else "it is no JSON object")
+            (row, record.cause if isinstance(record, Broken) else "it is not a JSON object")
             for row, record in numbered
             if not isinstance(record, dict)
         ]

@@ -37,7 +37,7 @@ _RECORDS = 20_000
 
 
 def format_of(head: bytes, csv: bool = False) -> Format:
-    """The content decides, unless `csv` is set, since names such as `events.log.1` say nothing."""
+    """The content decides, unless `csv` is set, since names like `events.log.1` show no format."""
     if head.startswith(b"PAR1") and not head[4:5].isalnum():
         return "parquet"
     if head.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):

@@ -275,7 +275,7 @@ class Constraint(Settings):
 
     def linear_limits(self, events: AdviceEvents, schema: Schema) -> LinearLimits:
         """The limit in the form that `advise` needs. Without it, `advise` leaves the constraint out."""
-        raise NotLinear(f"a `{self.kind}` is no limit on a sum or an average of events")
+        raise NotLinear(f"a `{self.kind}` is not a limit on a sum or an average of events")
 
     def assumptions(self) -> Iterator[str]:
         """Sentences on what must be true for its verdicts to mean what they say."""

@@ -203,7 +203,7 @@ class MeanInputs:
         self.binary = is_binary(of, context.schema)
 
     def points(self, rows: Rows, accumulator: Ints) -> tuple[Points, Rows | None, Floats]:
-        """The points; the rows, if there is one point for each; and each row's scaled value, or NaN."""
+        """Returns the points, the `units_of` for `record`, and each row's scaled value or NaN."""
         if isinstance(self._of, Expression):
             x = self._scale.scaled(rows.values(self._of))
             points = as_points(rows, accumulator, x)

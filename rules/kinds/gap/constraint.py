@@ -169,7 +169,7 @@ class Gap(Bounded):
         elif ratio and 1 in sides:
             yield Problem((), "the ratio is the smallest mean over the largest, so give only `at_least`")
         elif not ratio and -1 in sides:
-            yield Problem((), "the gap is the largest mean less the smallest, so give only `at_most`")
+            yield Problem((), "the gap is the largest mean minus the smallest, so give only `at_most`")
         else:
             yield from self.limit_problems(0, 1 if ratio else high - low)
 

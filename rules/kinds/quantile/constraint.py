@@ -81,7 +81,7 @@ class Quantile(Bounded):
         if counters := sorted(name for name in of.names if schema.metrics.get(name) == "counter"):
             yield Problem(("quantile", "of"), f"{counters[0]!r} is a counter; a quantile needs a histogram")
         if self.unit and schema.metrics.get(of.field or "") == "histogram":
-            yield Problem(("unit",), "a histogram does not say whose its values are; use `min_span`")
+            yield Problem(("unit",), "a histogram does not record which user gave a value; use `min_span`")
 
     def allowed_share(self, side: int) -> float:
         """The share of values that may lie beyond this side of the limit."""

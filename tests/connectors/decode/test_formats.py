@@ -140,10 +140,10 @@ def test_a_trainer_state_is_read_as_its_log(saved, indent):
         ("title\n" + CSV + "9,soon,1,1,a,b\n", "line 5: `ts`: text of 4 characters is no time"),
         ('{"id": 9, "ts\n' + JSONL, "line 1: it is not valid JSON"),
         ("starting up\n" + JSONL, "line 1: it is not valid JSON"),
-        (JSONL + "\n[1]\n", "line 4: it is no JSON object"),
+        (JSONL + "\n[1]\n", "line 4: it is not a JSON object"),
         (JSONL + '{"a":' * 5000 + "\n", "line 3: it is nested more than 200 deep"),
         (JSONL.encode() + b'{"city": "Z\xfcrich"}', "line 3: it is not UTF-8"),
-        (json.dumps([*RECORDS, 7]), "row 3: it is no JSON object"),
+        (json.dumps([*RECORDS, 7]), "row 3: it is not a JSON object"),
     ],
     ids=lambda value: value[:30] if isinstance(value, str) and value.startswith(("line", "row")) else "",
 )

@@ -290,7 +290,7 @@ def test_nothing_undeclared_reaches_the_frame_or_a_reason():
     batch = typed_records(records, source(id="id", fields={"x": "number", "y": "text"}), first_row=5)
     assert "secret" not in repr((batch.reasons, batch.details, batch.frame.to_pylist()))
     assert (batch.rejected, batch.unreadable) == (2, {"x": 1, "y": 1})
-    assert batch.reasons[0] == "row 6: it is no JSON object"
+    assert batch.reasons[0] == "row 6: it is not a JSON object"
 
 
 def test_reasons_are_few_short_and_free_of_control_characters():
