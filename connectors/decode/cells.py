@@ -211,7 +211,18 @@ def bools(cells: pa.Array) -> Read:
     cells = plain(cells)
     if pa.types.is_boolean(cells.type) and len(cells) > FEW:
         return Read(cells.cast(pa.float64()))
+    if (digits := _single_bytes(cells)) is not None and (values := digits - np.uint8(ord("0"))).max() <= 1:
+        return Read(pa.array(values.astype(float)))
     return read_distinct(cells, boolean, pa.float64())
+
+
+def _single_bytes(cells: pa.Array) -> NDArray[np.uint8] | None:
+    """The bytes of a long text column in which every cell has exactly one; otherwise None."""
+    if cells.type != pa.string() or cells.null_count or len(cells) <= FEW:
+        return None
+    _, offsets, buffer = cells.buffers()
+    edges = np.frombuffer(offsets, np.int32, len(cells) + 1, 4 * cells.offset)
+    return np.frombuffer(buffer, np.uint8, len(cells), edges[0]) if (np.diff(edges) == 1).all() else None
 
 
 def require_scalar(cell: str) -> str:

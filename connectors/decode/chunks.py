@@ -15,6 +15,7 @@ Writer = Literal["busy", "quiet", "done"]
 """Whether the file is being written, has not changed for a while, or is known to be complete."""
 MAX_LINE = 16 * 2**20
 _MAX_SKIPS = 10
+_CACHED = 2**17  # so many bytes stay in the processor's cache
 _LINE_END = re.compile(rb"\r\n?|\n")
 
 
@@ -62,7 +63,9 @@ def whole_lines(data: bytes) -> int:
 
 
 def count_lines(data: bytes) -> int:
-    ends = int(np.count_nonzero(np.frombuffer(data, np.uint8) == ord("\n"))) or data.count(b"\r")
+    codes = np.frombuffer(data, np.uint8)
+    blocks = (codes[start : start + _CACHED] for start in range(0, len(codes), _CACHED))
+    ends = sum(int(np.count_nonzero(block == ord("\n"))) for block in blocks) or data.count(b"\r")
     return ends + (data[-1:] not in b"\r\n")
 
 

@@ -8,6 +8,7 @@ from pydantic import BaseModel, ValidationError
 from pydantic_core import ErrorDetails
 
 from monitor.config.document import MAX_MISTAKES, Keys
+from rules.spec.docstrings import key_descriptions
 from rules.spec.settings import Problem, nearest, unknown
 
 M = TypeVar("M", bound=BaseModel)
@@ -125,9 +126,14 @@ def _message(model: type[BaseModel], error: ErrorDetails) -> str:
             return f"`{last}` belongs under `{meant[0]}`; indent it there"
         return unknown("key", str(last), siblings)
     if kind == "missing":
-        field = siblings.get(str(last))
-        about = f" {field.description}" if field and field.description else ""
-        return f"`{last}` is required.{about}" if isinstance(last, str) else "the list is too short"
+        if not isinstance(last, str):
+            return "the list is too short"
+        about = {
+            key: text
+            for one in _models_at(model, location[:-1])
+            for key, text in key_descriptions(one).items()
+        }
+        return f"`{last}` is required. {about.get(last, '')}".rstrip()
     if given is None:
         return "a value is missing"
     if kind == "literal_error":

@@ -112,6 +112,11 @@ def with_columns(frame: Frame, columns: dict[str, Any]) -> Frame:
     return pa.table({**dict(zip(frame.column_names, frame.columns, strict=True)), **columns})
 
 
+def marked(mask: Mask) -> Mask | slice:
+    """An index that picks the marked entries of an array, and copies nothing if that is all of them."""
+    return slice(None) if mask.all() else mask
+
+
 def where(frame: Frame, kept: Mask) -> Frame:
     """The rows that `kept` marks. It copies nothing if that is all of them or none."""
     if kept.all():

@@ -10,6 +10,7 @@ from rules.core.frame import (
     Frame,
     Ints,
     Mask,
+    marked,
     numbers,
     where,
 )
@@ -135,11 +136,13 @@ class ConstraintEvaluator:
         kept, unsure = self._selection.evaluate_where(frame)
         if kept is not None:
             if not kept.all():
-                self._note_arrival(numbers(frame, KNOWN)[~kept].max() if received is None else received)
+                self._note_arrival(
+                    numbers(frame, KNOWN).compress(~kept).max() if received is None else received
+                )
                 self.coverage.account.leave_out(frame, ~kept, received)
             if self.coverage.excluded and len(frame):
                 self.coverage.excluded.note(frame, kept, received)
-            frame, unsure = where(frame, kept), unsure[kept]
+            frame, unsure = where(frame, kept), unsure.compress(kept)
         done = 0
         for sweep in self._expiry.sweeps_among(frame, self._reached) if received is None else ():
             cut = int(np.searchsorted(numbers(frame, KNOWN), sweep))
@@ -171,10 +174,10 @@ class ConstraintEvaluator:
 
     def _account_for(self, rows: Rows, usable: Mask, received: float | None) -> None:
         arrival = numbers(rows.frame, KNOWN) if received is None else np.full(len(usable), received)
-        own, usable = rows.series >= 0, self.coverage.record(rows, usable, received) & (rows.sign > 0)
+        own, usable = marked(rows.series >= 0), self.coverage.record(rows, usable, received) & (rows.sign > 0)
         self.slices.note_arrivals(rows.series[own], arrival[own], usable[own])
         if usable.any():
-            self._note_arrival(arrival[usable].max())
+            self._note_arrival(arrival[marked(usable)].max())
 
     def judge(self, now: float) -> list[Transition]:
         self._judge(now)
@@ -212,8 +215,7 @@ class ConstraintEvaluator:
         if self.constraint.slot_hold:
             # A slot's alpha pays for each start time only once, so its next slice must use later ones.
             recent = seen[gone] > now - max(self.context.window, self.constraint.slot_hold)
-            for series in gone[recent].tolist():
-                self.evidence.rearm(series, float(seen[series]) - self.context.lag)
+            self.evidence.hand_over(gone[recent], seen[gone[recent]] - self.context.lag)
         self._edits.forget(gone)
         self._missing_text.forget(gone)
         self._online.forget(gone)

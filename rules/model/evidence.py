@@ -322,6 +322,11 @@ class Evidence(ABC):
     def forget(self, series: Ints) -> None:
         """These series are gone, and their numbers may be used again."""
 
+    def hand_over(self, series: Ints, since: Floats) -> None:
+        """Called after `forget`. The next slices to get these numbers may use only times from `since` on."""
+        for one, time in zip(series.tolist(), since.tolist(), strict=True):
+            self.rearm(one, time)
+
     @abstractmethod
     def dump(self) -> Parts:
         """The parts of the state that changed since the last call or `load`. Called after `judge`."""

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from rules.core.frame import Floats, Frame, Ints, Mask, combinations, with_columns
+from rules.core.frame import Floats, Frame, Ints, Mask, combinations, marked, with_columns
 from rules.spec.expressions import Expression
 from rules.spec.schema import Field
 from rules.spec.spelling import MAX_VALUE, OVERFLOW, slice_value
@@ -126,8 +126,8 @@ class Slices:
 
     def note_arrivals(self, series: Ints, arrival: Floats, usable: Mask) -> None:
         """Record when rows came, for all the series of their slots."""
-        np.fmax.at(self.times["seen"], series, arrival)
-        np.maximum.at(self.times["heard"], series[usable], arrival[usable])
+        for name, some in (("seen", slice(None)), ("heard", marked(usable))):
+            np.fmax.at(self.times[name], series[some], arrival[some])
         if self.facets.size > 1:
             together = self.facets.of_slots(np.flatnonzero(np.bincount(series // self.facets.size)))
             for times in (self.times["seen"], self.times["heard"]):

@@ -219,6 +219,13 @@ class SequentialTest(Evidence):
         """
         return np.ones(len(steps.series), bool)
 
+    def ceiling(self, series: Ints, new: Cells) -> Floats:
+        """For each series, a cheap upper bound on the log e-value of a violation, in any span and tick.
+
+        A subclass that overrides `violation_evidence` must see that the bound of its parent still holds.
+        """
+        return np.full(len(series), np.inf)
+
     def evidence_needed(self, series: Ints) -> Floats:
         """The log e-value that at least one span must reach before a series' sum over spans can reach 1."""
         needed: Floats = np.log(self.context.slot_cost(series)) - self.spans.log_total - 0.01  # for rounding
@@ -349,7 +356,7 @@ class SequentialTest(Evidence):
         if self.context.timed:
             self.allowance.learn(new, thinned)
         self._note_first_buckets(new)
-        search = ChangeSearch(BatchLooks(self, new))
+        search = ChangeSearch(BatchLooks(self, new, np.array([climb.series for climb in climbs], np.int64)))
         changes = search.changes()
         self._excursions = search.excursions.all(climbs)
         self.time_buckets.settle(new, self.cutoffs)
@@ -400,6 +407,9 @@ class SequentialTest(Evidence):
     def rearm(self, series: int, now: float) -> None:
         self.forget(np.array([series]))
         self.state["floor"][series] = now
+
+    def hand_over(self, series: Ints, since: Floats) -> None:
+        self.state["floor"][series] = since
 
     def forget(self, series: Ints) -> None:
         self.drop(self.own_accumulators(series))

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from rules.core.frame import Floats, Ints
+from rules.core.frame import Floats, Ints, Mask
 from rules.core.sorted_runs import run_starts
 from rules.stats.alpha_allocation import Spans
 from rules.stats.evaluation_points import AT_ONCE, Looks, SeriesTicks
@@ -19,19 +19,42 @@ from rules.stats.time_buckets import Cells
 if TYPE_CHECKING:
     from rules.sequential.base import SequentialTest
 
+_FEW_SERIES = 16  # so few are cheaper to test than to screen
+_MOST_STEPS = 4  # for each series; over more, the bound of `ceiling` is too loose to be of use
+
 
 class BatchLooks:
-    """The steps of one batch, sorted by series and tick, and the sums that they read."""
+    """The steps of one batch, sorted by series and tick, and the sums that they read.
 
-    def __init__(self, evidence: "SequentialTest", new: Cells) -> None:
+    Series that clearly cannot change are left out of `steps`, and their sums are not read, unless they are
+    among the `wanted`.
+    """
+
+    def __init__(self, evidence: "SequentialTest", new: Cells, wanted: Ints) -> None:
         self.evidence, self._state, self._units = evidence, evidence.state, evidence.units
         steps = evidence.steps(new)
         steps = steps.where(np.lexsort((steps.tick, steps.series)))
-        self.steps = steps.where(run_starts(*steps))
-        accumulators = evidence.accumulators(self.steps.series[run_starts(self.steps.series)])
+        steps = steps.where(run_starts(*steps))
+        starts = run_starts(steps.series)
+        self.series = steps.series[starts]
+        """All the series that have a step, even if it is left out."""
+        tested = self._may_change(steps, new, wanted)
+        self.steps = steps.where(tested[np.cumsum(starts) - 1])
+        accumulators = evidence.accumulators(self.series[tested])
         self.span_sums = SpanSums(evidence.time_buckets.kept(accumulators), new, evidence.time_buckets)
         if self._units:
-            self._units.prepare(self.steps, accumulators)
+            self._units.prepare(steps, accumulators)
+
+    def _may_change(self, steps: SeriesTicks, new: Cells, wanted: Ints) -> Mask:
+        """Which of `series` are wanted, have an incident, or may reach a proof."""
+        evidence, series, maturity = self.evidence, self.series, self.evidence.context.maturity
+        # The bound does not cover the spans that are tested while labels are immature.
+        immature = maturity and maturity.wait(steps.tick).any()
+        if len(series) <= _FEW_SERIES or len(steps.series) > _MOST_STEPS * len(series) or immature:
+            return np.ones(len(series), bool)
+        provable = evidence.ceiling(series, new) >= evidence.evidence_needed(series)
+        may_change: Mask = provable | (self._state["side"][series] != 0) | np.isin(series, wanted)
+        return may_change
 
     def looks(self, span_sums: SpanSums, steps: SeriesTicks, since: Floats) -> Looks:
         """The steps with their spans and alphas. `since`, indexed by series, is the oldest start that may be

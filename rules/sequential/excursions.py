@@ -53,7 +53,7 @@ class Excursions:
 
     def note_tolerated(self, last: SeriesTicks) -> None:
         """Record which series would be violated at their last step if they had no burst allowance."""
-        self._allowance.tolerate(last.series, 0)
+        self._allowance.tolerate(self._batch.series, 0)
         last = last.where((self._state["side"][last.series] == 0) & self._allowance.bursty(last))
         for looks in self._batch.in_blocks(last):
             for side in self._evidence.limit.sides:

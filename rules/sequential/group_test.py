@@ -21,14 +21,17 @@ from rules.sequential.units.thinning import influence
 from rules.sequential.unusable_values import out_of_range_cause
 from rules.stats import e_values, sufficient_statistics
 from rules.stats.evaluation_points import Looks, SeriesTicks
+from rules.stats.evidence_ceiling import Ceiling
 from rules.stats.macro_average import ClassLayout
 from rules.stats.numerics import logsumexp
 from rules.stats.span_sums import SpanSums
-from rules.stats.sufficient_statistics import N, Points
+from rules.stats.sufficient_statistics import COUNTS, N, Points
+from rules.stats.time_buckets import Cells
 from rules.stats.two_sample import Contrast, max_log_e_value, mean, split_bounds
 
 NO_ACCUMULATOR = -1
 _AT_ONCE = 4096  # the most looks times groups that are evaluated together, which bounds memory
+_SPARSEST = 100  # with more slots than this for each new cell, a table of all slots is not worth its memory
 
 
 class GroupTest(SequentialTest):
@@ -268,6 +271,31 @@ class GroupTest(SequentialTest):
             )
             possible[part] = (cusum >= enough[part]) | np.isin(members, late)[row].any(axis=1)
         return possible
+
+    def ceiling(self, series: Ints, new: Cells) -> Floats:
+        """As in `worth_testing`, this bounds the e-value by its value at one pair of allowed means."""
+        members = self.members(series)
+        if members.size > _SPARSEST * len(new.accumulator) or not self._all_in_cells(members):
+            return super().ceiling(series, new)
+        size = max(members.max(), new.accumulator.max()) + 2  # the last stands for `NO_ACCUMULATOR`
+        ceiling = Ceiling(self.time_buckets.kept(members, COUNTS), new, size, self.binary)
+        middle, highest = centre(ceiling.totals[members]), np.zeros(len(series))
+        for side, end in self.limit.sides.items():
+            ends = np.hsplit(members[:, ::side], 2) if self.signed else (members, members)
+            means = self.contrast.around(middle, self.distance(np.full(len(series), end), side))
+            both = np.zeros(len(series))
+            for accumulators, direction, at in zip(ends, (1, -1), means, strict=True):
+                # An accumulator that series share gets the null mean that gives the highest bound.
+                null_mean = np.full(size, float(direction > 0))
+                furthest = np.minimum if direction > 0 else np.maximum
+                furthest.at(null_mean, accumulators.ravel(), at.repeat(accumulators.shape[1]))
+                both += ceiling.against(direction, null_mean)[accumulators].max(axis=1)
+            highest = np.maximum(highest, both)
+        return highest
+
+    def _all_in_cells(self, members: Ints) -> bool:
+        """Whether the statistics of these slots are simply the sums of their cells."""
+        return not (self.layout or members.min() < NO_ACCUMULATOR or self.timeless_counts(members).any())
 
     def _cusum(
         self,

@@ -17,11 +17,13 @@ from rules.sequential.unusable_values import out_of_range_cause
 from rules.stats import e_values, sufficient_statistics
 from rules.stats.alpha_allocation import MixedStarts
 from rules.stats.evaluation_points import Looks, SeriesTicks
+from rules.stats.evidence_ceiling import Ceiling
 from rules.stats.numerics import logsumexp
 from rules.stats.scale import Scale
 from rules.stats.span_sums import SpanSums
 from rules.stats.start_time_mixture import SLACK, StartTimeMixture
 from rules.stats.sufficient_statistics import BEYOND, COUNTS, SUM, N, Points
+from rules.stats.time_buckets import Cells
 
 
 class MeanTest(SequentialTest):
@@ -160,6 +162,17 @@ class MeanTest(SequentialTest):
         late = np.isin(steps.series, span_sums.late.accumulator)
         possible: Mask = late | (cusum[span_sums.position(*steps) - 1] >= enough)
         return possible
+
+    def ceiling(self, series: Ints, new: Cells) -> Floats:
+        if self.layout:
+            return super().ceiling(series, new)
+        cells = self.time_buckets.kept(series, None if self.binary else COUNTS), new
+        highest = np.zeros(size := len(self.state))
+        for side, end in self.limit.sides.items():
+            kept, new = (some._replace(sums=self.side_stats(some.sums, side, False)) for some in cells)
+            null_mean = np.full(size, self.scale.clipped(end))
+            highest = np.maximum(highest, Ceiling(kept, new, size, self.binary).against(side, null_mean))
+        return highest[series] + SLACK
 
     def prove(self, looks: Looks, side: int, limit: Floats, heaviest: Ints) -> list[Finding]:
         tested, mean = (

@@ -34,6 +34,7 @@ from rules.stats.numerics import expit, logsumexp
 from rules.stats.scale import Scale
 from rules.stats.span_sums import SpanSums
 from rules.stats.sufficient_statistics import BEYOND, COUNTS, NULLS, N, Points
+from rules.stats.time_buckets import Cells
 
 # The betting fractions, as the largest part of the e-value that one label can remove.
 _FRACTIONS = np.array([0.95, 0.85, 0.7, *(0.5 / 1.6 ** np.arange(13))])
@@ -181,6 +182,10 @@ class WeightedMeanTest(MeanTest):
 
     def recovery_evidence(self, looks: Looks, side: int, limit: Floats) -> Floats:
         return self._grid_evidence(looks, self._worst(side), -side, limit)
+
+    def ceiling(self, series: Ints, new: Cells) -> Floats:
+        """The count and the sum of weighted labels give no bound."""
+        return np.full(len(series), np.inf)
 
     def worth_testing(
         self, span_sums: SpanSums, steps: SeriesTicks, side: int, limit: Floats, since: Floats, recovery: bool

@@ -5,7 +5,9 @@ import importlib
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Annotated, Any, Generic, NamedTuple, TypeVar
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, StringConstraints
+from pydantic import BaseModel, BeforeValidator, ConfigDict, GetJsonSchemaHandler, StringConstraints
+
+from rules.spec.docstrings import key_descriptions
 
 
 class Settings(BaseModel):
@@ -17,9 +19,17 @@ class Settings(BaseModel):
         defer_build=True,
         coerce_numbers_to_str=True,
         allow_inf_nan=False,
-        use_attribute_docstrings=True,
         hide_input_in_errors=True,
     )
+
+    @classmethod
+    def __get_pydantic_json_schema__(cls, core_schema: Any, handler: GetJsonSchemaHandler) -> dict[str, Any]:
+        schema = handler(core_schema)
+        properties = handler.resolve_ref_schema(schema).get("properties", {})
+        for key, description in key_descriptions(cls).items():
+            if key in properties:
+                properties[key]["description"] = description
+        return schema
 
 
 class UnknownName(NamedTuple):

@@ -10,7 +10,6 @@ from typing import Any
 import numpy as np
 import orjson
 from numpy.lib.format import descr_to_dtype, dtype_to_descr
-from numpy.lib.recfunctions import repack_fields
 from numpy.typing import NDArray
 from xxhash import xxh3_64_digest
 
@@ -65,7 +64,7 @@ def unpack_rows(blob: bytes, dtype: np.dtype[Any], name: str = "rows") -> NDArra
 def with_columns_in_order(rows: NDArray[Any], columns: Sequence[str]) -> NDArray[Any]:
     """A structured array that must have exactly these columns, in their order."""
     check_names("column", rows.dtype.names or (), columns)
-    return rows if rows.dtype.names == tuple(columns) else repack_fields(rows[list(columns)])
+    return rows[list(columns)].astype([(name, rows.dtype[name]) for name in columns], copy=False)
 
 
 def pack_json(**values: Any) -> bytes:

@@ -24,7 +24,7 @@ Table: TypeAlias = NDArray[Any]
 """A structured array."""
 
 _LARGEST = 2**18  # the bytes of rows in a full segment
-_SMALLEST = 2**10  # a segment with fewer costs less to write again than to list in a manifest
+_SMALLEST = 2**9  # a segment with fewer costs less to write again than to list in a manifest
 _NONE = 0  # stands for no segment, so the one that is named n has the number n + 1
 
 

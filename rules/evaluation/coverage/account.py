@@ -114,9 +114,9 @@ class Account:
 
     def leave_out(self, frame: Frame, left_out: Mask, received: float | None) -> None:
         """Count the rows that `where` excludes."""
-        sign = numbers(frame, SIGN)[left_out] if SIGN in frame.column_names else None
-        arrival = numbers(frame, KNOWN)[left_out] if received is None else received
-        self._rows.add(LEFT_OUT, np.full(int(left_out.sum()), -1), sign, arrival)
+        sign = numbers(frame, SIGN).compress(left_out) if SIGN in frame.column_names else None
+        arrival = numbers(frame, KNOWN).compress(left_out) if received is None else received
+        self._rows.add(LEFT_OUT, np.full(np.count_nonzero(left_out), -1), sign, arrival)
 
     def record(self, rows: Rows, usable: Mask, received: float | None, outdated: Mask | None) -> Mask:
         """Count rows that were folded, and return those that keep their series fresh."""

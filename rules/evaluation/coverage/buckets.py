@@ -56,7 +56,9 @@ class ArrivalBuckets:
     def at(self, time: float) -> Counts:
         """The bucket of this time, for the caller to change."""
         self._changed.add(start := self.start(time))
-        return self._buckets.setdefault(start, Counts())
+        if start not in self._buckets:
+            self._buckets[start] = Counts()
+        return self._buckets[start]
 
     def expire(self, now: float) -> None:
         oldest = self.start(now - self.period)

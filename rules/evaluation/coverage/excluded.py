@@ -44,10 +44,8 @@ class Excluded:
         series, times = self._slices.assign(frame), self._slices.times
         arrival = numbers(frame, KNOWN) if received is None else np.full(len(frame), received)
         rounded = np.floor(arrival / self._step) * self._step
-        for name, some in (("seen", slice(None)), ("heard", kept)):
-            latest = times[name].copy()
-            np.fmax.at(latest, series[some], rounded[some])
-            times[name][:] = latest
+        for name, some in (("seen", slice(None)), ("heard", np.flatnonzero(kept))):
+            np.fmax.at(times[name], series[some], rounded[some])
         self._slices.release(np.flatnonzero(times["seen"] < self._oldest(arrival[-1])))
 
     def _oldest(self, now: float) -> float:

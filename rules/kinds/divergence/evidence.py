@@ -289,6 +289,10 @@ class DivergenceEvidence(Evidence):
         self._size.rearm(series, now)
         self._moments.drop(np.array([series]))
 
+    def hand_over(self, series: Ints, since: Floats) -> None:
+        self._proof.hand_over(series, since)
+        self._size.hand_over(series, since)
+
     def forget(self, series: Ints) -> None:
         self._proof.forget(series)
         self._size.forget(series)

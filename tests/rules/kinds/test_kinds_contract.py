@@ -10,6 +10,7 @@ from rules.analysis.planning.planner import Planner
 from rules.core.frame import TIME, numbers
 from rules.kinds import KINDS
 from rules.model.verdicts import Transition
+from rules.sequential import batch_looks
 from tests.support.engine import START, batch, pipeline, play
 from tests.support.kind_examples import EXAMPLES, SOURCE, has_bounds, story
 
@@ -104,6 +105,15 @@ def test_the_daemons_way_agrees_with_replay_across_restarts_and_rests_when_nothi
     assert figures == replayed(name)
     live.status(START + 6 * 3600)
     assert live.dump() == {}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", [name for name in EXAMPLES if has_bounds(name)])
+def test_leaving_out_the_series_that_cannot_change_changes_nothing(name, monkeypatch):
+    tested_in_full = replayed(name)
+    monkeypatch.setattr(batch_looks, "_FEW_SERIES", 0)
+    monkeypatch.setattr(batch_looks, "_MOST_STEPS", np.inf)
+    assert replayed(name, size=50) == tested_in_full
 
 
 @every_kind
