@@ -21,7 +21,7 @@ _NAMES: dict[str, tuple[str, ...] | None] = {
     **dict.fromkeys(("notice", "type", "id", "key", "timestamp", "severity", "summary", "text"), ()),
     **dict.fromkeys(("constraint", "source", "estimate", "since", "until", "examples", "actions"), ()),
     **dict.fromkeys(("count", "incidents", "url", "runbook", "cause", "switch", "who", "reason"), ()),
-    **dict.fromkeys(("sequence", "enforced"), ()),
+    **dict.fromkeys(("sequence", "enforced", "causes"), ()),
     "proof": _FIGURES,
     "limit": ("at_least", "at_most"),
     "slice": None,

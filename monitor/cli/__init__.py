@@ -23,6 +23,7 @@ COMMANDS = {
     "run": "run:run",
     "status": "status:status",
     "incidents": "status:incidents",
+    "explain": "explain:explain",
     "report": "report:report",
     "backup": "backup:backup",
     "move": "backup:move",

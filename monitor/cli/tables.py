@@ -20,6 +20,7 @@ from rules.model.constraint import Limit
 from rules.model.verdicts import WORST_FIRST, show_slice
 
 MAX_ROWS = 60
+MAX_CAUSES = 10
 
 
 def print_summary(summary: Record, everything: bool = False, period: str = "") -> None:
@@ -82,6 +83,8 @@ def print_incidents(incidents: list[Record], everything: bool = False, keys: boo
     first = 0 if keys else 1
     print_table(headers[first:], (row[first:] for row in rows))
     _print_omitted(len(incidents) - len(shown), "incidents")
+    for one in [one for one in shown if one.get("causes")][: None if everything else MAX_CAUSES]:
+        say_prose(f"Cause of {_title(one)}{_since(one)}: {one['causes'][0]['summary']}.")
     doubted: dict[str, list[str]] = {}
     for one in shown:
         for doubt in one.get("doubts", ()):
@@ -181,6 +184,10 @@ def _bounds(one: Record, percent: bool) -> str:
 
 def _opened(one: Record) -> str:
     return f"step {one['opened_step']:g}" if one["opened_step"] is not None else one["opened_at"] or "-"
+
+
+def _since(one: Record) -> str:
+    return f", opened {one['opened_at']}" if one["opened_at"] else ""
 
 
 def _closed(one: Record) -> str:

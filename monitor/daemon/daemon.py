@@ -10,6 +10,7 @@ from sqlalchemy.exc import SQLAlchemyError
 from monitor.config import Config
 from monitor.config.owner_token import OwnerToken
 from monitor.daemon import commands
+from monitor.daemon.cause_search import CauseSearch
 from monitor.daemon.health.file_alert import FileAlert
 from monitor.daemon.health.store_alert import StoreAlert
 from monitor.daemon.ingest.intake import Post, Reply
@@ -19,6 +20,7 @@ from monitor.daemon.source_status import DaemonSnapshot, SnapshotReader, source_
 from monitor.daemon.source_storage import remove_unused_caches
 from monitor.daemon.supervisor import Supervisor
 from monitor.daemon.workers import Worker, stop_all
+from monitor.engine.source_pipeline import News
 from monitor.engine.summary import linked, summary
 from monitor.store import retention
 from monitor.store.acting import incidents
@@ -46,7 +48,9 @@ class Daemon(Services):
         self.reloader: Reloader = Reloader(self, self.reload, tried=file_alert.worker.wake)
         self._supervisor = Supervisor(self)
         self._snapshots = SnapshotReader(self, lambda source: self._supervisor.source_workers.get(source))
+        self._causes = CauseSearch(self, lambda: list(self._supervisor.source_workers))
         self._workers = [
+            self._causes.worker,
             self.reloader.worker,
             file_alert.worker,
             StoreAlert(self).worker,
@@ -87,6 +91,10 @@ class Daemon(Services):
         self.configure(config)
         self.owner_token.refresh(config, config.path)
         self._supervisor.reload()
+
+    def announced(self, news: News) -> None:
+        super().announced(news)
+        self._causes.follow(news)
 
     async def take(self, post: Post) -> Reply:
         """Return once the post is on disk. It raises `Busy` if the sender should try again."""

@@ -9,6 +9,7 @@ from typing import Any
 from connectors.decode.whole_file import read_file
 from connectors.source import Batch, Source
 from monitor.config import Config
+from monitor.engine.incident_causes import explained
 from monitor.engine.reference_files import needed_reference
 from monitor.engine.replay import Input, Observer, Period, ReplayResult, replay
 from monitor.engine.source_pipeline import SourcePipeline
@@ -29,7 +30,7 @@ class ReplayOutcome:
     played: dict[str, ReplayResult]
     statuses: list[Status]
     incidents: list[Incident]
-    """In the order in which they opened, with the actions that a daemon would have taken."""
+    """In the order in which they opened, with their causes and the actions that a daemon would have taken."""
 
     @property
     def sources(self) -> dict[str, Any]:
@@ -77,12 +78,9 @@ def play(
         played[name] = replay(new_pipeline, inputs.get(name, {}), config.evaluate_every, until, observer)
     statuses = [status for one in played.values() for status in one.status()]
     news = sorted((news for one in played.values() for news in one.news), key=lambda news: news.at or 0)
-    return ReplayOutcome(
-        config,
-        played,
-        linked(config, statuses),
-        dry_run(config, news, max(one.end for one in played.values())),
-    )
+    incidents = dry_run(config, news, max(one.end for one in played.values()))
+    kept = {name: one.pipeline.kept() for name, one in played.items()}
+    return ReplayOutcome(config, played, linked(config, statuses), explained(config, kept, incidents))
 
 
 def _pipeline(config: Config, name: str, reference: Frame | None) -> SourcePipeline:

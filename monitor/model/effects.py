@@ -14,6 +14,8 @@ class OutboxMessage(NamedTuple):
     thread: str
     """Messages with the same receiver and thread are delivered in order."""
     notice: Notice
+    hold: float = 0.0
+    """It is sent after this many seconds, unless it is released earlier."""
 
 
 class AuditEntry(NamedTuple):

@@ -8,12 +8,13 @@ from typing import TYPE_CHECKING, NamedTuple
 from alerting.notice import digest
 from alerting.receiver import Retrainer
 from monitor.config.acting import stopped_by
+from monitor.config.causes import searchable
 from monitor.config.severity import notified
 from monitor.model.acting_state import ActingState
 from monitor.model.effects import GUARDBAND, AuditEntry, Effects, OutboxMessage
 from monitor.model.kill import Kill
 from monitor.policy.switch_transitions import SwitchTransitions
-from monitor.presentation.notices import about_incidents
+from monitor.presentation.notices import about_incidents, worst_first
 from rules.core.quantities import show_time
 from rules.model.actions import Action, Verb
 from rules.model.constraint import Constraint
@@ -22,6 +23,9 @@ from rules.model.verdicts import OVERFLOW, Incident, Transition
 
 if TYPE_CHECKING:
     from monitor.config import Config
+
+WAIT_FOR_CAUSES = 30.0
+"""The most seconds for which a retraining request waits for the first search of its incident."""
 
 
 class ChangedIncidents(NamedTuple):
@@ -40,12 +44,14 @@ class ActionPolicy:
         self._switches = SwitchTransitions(config, state, effects, now)
 
     def record(self, transitions: Sequence[Transition]) -> ChangedIncidents:
-        """Update the incidents with an evaluator's new evidence, and keep the actions taken so far."""
+        """Update the incidents with an evaluator's new evidence, and keep their actions and causes."""
         incidents = self._state.incidents
         for transition in transitions:
             known = incidents.get(transition.incident.key)
             actions = known.actions if known and known.open else ()
-            incidents[transition.incident.key] = replace(transition.incident, actions=actions)
+            explanation = known.explanation if known else None
+            incident = replace(transition.incident, actions=actions, explanation=explanation)
+            incidents[incident.key] = incident
 
         def keys(event: str) -> list[str]:
             return list(dict.fromkeys(one.incident.key for one in transitions if one.event == event))
@@ -174,7 +180,11 @@ class ActionPolicy:
         incidents = [self._mark(incident, Action(Verb.RETRAIN, receiver)) for incident in incidents]
         key = digest("retrain", receiver, min(incident.key for incident in incidents))
         notice = about_incidents(self._config, key, 0, "retrain", incidents, self._now, len(incidents))
-        self._effects.messages.append(OutboxMessage(receiver, key, replace(notice, id=key)))
+        worst = worst_first(incidents)[0]
+        rule = self._config.constraint(worst.name)
+        waits = rule and not worst.explanation and searchable(self._config, rule).fields
+        message = OutboxMessage(receiver, key, replace(notice, id=key), WAIT_FOR_CAUSES if waits else 0.0)
+        self._effects.messages.append(message)
         self._effects.links.update((incident.key, key) for incident in incidents)
 
     def _mark(self, incident: Incident, *actions: Action) -> Incident:

@@ -26,7 +26,7 @@ def incident_data(incidents: Sequence[Incident], now: float) -> dict[str, Any]:
         if (multiplier := online_multiplier_of(one.details)) is not None:
             multipliers[one.name] = max(multiplier, multipliers.get(one.name, 0.0))
     starts = [one.proof.since if one.proof else one.opened_at for one in incidents]
-    copied = ("source", "estimate", "limit", "proof", "doubts", "examples", "actions")
+    copied = ("source", "estimate", "limit", "proof", "doubts", "examples", "actions", "causes")
     return {name: worst[name] for name in copied} | {
         "constraint": worst["name"],
         "since": json_time(min((start for start in starts if start is not None), default=None)),

@@ -53,7 +53,7 @@ def about_incidents(
 
     `kills` are those that the incidents ask for.
     """
-    incidents = sorted(incidents, key=lambda one: -one.limit.excess(one.estimate or 0))
+    incidents = worst_first(incidents)
     worst, count = incidents[0], (total if event == "closed" else len(incidents))
     shared = {k: v for k, v in worst.slice.items() if all(one.slice.get(k) == v for one in incidents)}
     runbook = runbook_for(config.constraint(worst.name), worst.slice, now, worst)
@@ -67,7 +67,7 @@ def about_incidents(
         title, facts = f"{worst.name} is violated{where}: {_figure(worst)}", _evidence(incidents)
         facts = _actions_taken(config, incidents, kills) | facts
         verbs = {action.verb for one in incidents for action in one.actions}
-        title = one_line(title, MAX_TITLE - 100)  # leave room for the prefix and the flags
+        title = one_line(title, MAX_TITLE - 350) + _cause_in_title(worst)  # with room for prefix and flags
         title += "".join(flag for verb, flag in _FLAGS.items() if verb in verbs)
         facts["Runbook"] = "" if "Runbook" in links else runbook or ""
     return _notice(
@@ -85,6 +85,19 @@ def about_incidents(
         slice=shared if key == worst.key or event == "retrain" else {},
         data=incident_data(incidents, now)
         | {"count": count, "url": links.get("Incident"), "runbook": runbook},
+    )
+
+
+def worst_first(incidents: Sequence[Incident]) -> list[Incident]:
+    return sorted(incidents, key=lambda one: -one.limit.excess(one.estimate or 0))
+
+
+def with_causes(request: Notice, incident: Incident) -> Notice:
+    """A retraining request that was written before its worst incident had been searched, completed."""
+    return replace(
+        request,
+        facts=_cause(incident) | request.facts,
+        data=request.data | {"causes": incident.as_json()["causes"]},
     )
 
 
@@ -161,10 +174,20 @@ def _figure(incident: Incident) -> str:
     return f"{measure} is {show_number(incident.estimate, incident.percent)}, and must be {limit}"
 
 
+def _cause_in_title(incident: Incident) -> str:
+    return f" (cause: {one_line(incident.cause.segment, 240)})" if incident.cause else ""
+
+
+def _cause(incident: Incident) -> dict[str, str]:
+    found, cause = incident.explanation, incident.cause
+    return {"Cause": one_line(found.sentence(cause), MAX_FACT)} if found and cause else {}
+
+
 def _evidence(incidents: Sequence[Incident]) -> dict[str, str]:
     worst, facts = incidents[0], {}
     if len(incidents) > 1:
         facts["Worst slice"] = _short_slice(worst.slice)
+    facts |= _cause(worst)
     if proof := worst.proof:
         bounds = show_bounds(proof.lower, proof.upper, worst.percent, both="between {} and {}")
         since = "" if proof.since is None else f" since {show_time(proof.since)}"

@@ -1,1 +1,1 @@
-"""Questions that are answered offline: `plan` and `advise`."""
+"""Questions that are answered apart from the verdicts: `plan`, `advise`, and the causes of an incident."""

@@ -6,6 +6,7 @@ from typing import Any, Literal
 
 from rules.core.quantities import show_time
 from rules.model.actions import Action, Verb, merge_actions
+from rules.model.causes import EXPLANATION, Cause, Explanation
 from rules.model.constraint import Limit
 from rules.model.details import Details
 from rules.model.doubts import CLEAN, Doubt, Doubts, in_order
@@ -86,6 +87,13 @@ class Incident:
     actions: tuple[Action, ...] = ()
     """What was done about it. Only the action policy sets this; an evaluator leaves it empty."""
     details: Details = field(default_factory=Details)
+    explanation: Explanation | None = None
+    """The latest search for its causes. Like `actions`, an evaluator leaves it empty."""
+
+    @property
+    def cause(self) -> Cause | None:
+        """The best of its causes."""
+        return self.explanation.causes[0] if self.explanation and self.explanation.causes else None
 
     @property
     def open(self) -> bool:
@@ -110,7 +118,8 @@ class Incident:
 
     def as_json(self) -> dict[str, Any]:
         """The form that users see."""
-        return vars(self) | {
+        found = self.explanation
+        return {name: value for name, value in vars(self).items() if name != "explanation"} | {
             "limit": {"at_least": self.limit.low, "at_most": self.limit.high},
             "opened_at": json_time(self.opened_at),
             "closed_at": json_time(self.closed_at),
@@ -119,6 +128,8 @@ class Incident:
             "tainted": Doubt.OUT_OF_RANGE in self.doubts,
             "examples": list(self.examples),
             "actions": list(map(str, self.actions)),
+            "causes": found.causes_as_json() if found else [],
+            "cause_search": found and found.as_json(),
         }
 
 
@@ -153,6 +164,7 @@ INCIDENT = RecordFormat(
             "actions", lambda actions: list(map(str, actions)), lambda texts: tuple(map(Action.parse, texts))
         ),
         "details": "details",
+        "explanation": EXPLANATION.nested("explanation"),
     },
 )
 

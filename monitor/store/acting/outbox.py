@@ -89,7 +89,7 @@ def add(connection: sa.Connection, messages: list[OutboxMessage]) -> None:
     if not messages:
         return
     now = clock(connection)
-    for receiver, thread, notice in messages:
+    for receiver, thread, notice, hold in messages:
         earlier = outbox.update().where(outbox.c.receiver == receiver, outbox.c.thread == thread)
         if notice.event != "opened":
             idle = earlier.where(outbox.c.claim.is_(None))
@@ -104,7 +104,7 @@ def add(connection: sa.Connection, messages: list[OutboxMessage]) -> None:
         }
         connection.execute(
             outbox.insert(),
-            row | {"notice": NOTICE.encode(notice), "state": "pending", "queued": now, "due": now},
+            row | {"notice": NOTICE.encode(notice), "state": "pending", "queued": now, "due": now + hold},
         )
         if notice.event in ("engaged", "released"):
             _drop_overtaken(connection, receiver, thread, now)
@@ -127,6 +127,21 @@ def _drop_overtaken(connection: sa.Connection, receiver: str, thread: str, now: 
     )
     stale = waiting.where((outbox.c.event == "released") | failed | late)
     connection.execute(stale.values(state="superseded", due=None))
+
+
+def held(connection: sa.Connection) -> list[tuple[int, Notice]]:
+    """The ids and notices of the retraining requests that are on hold, and that no replica has tried."""
+    untried = (outbox.c.attempts == 0) & outbox.c.claim.is_(None) & (outbox.c.due > clock(connection))
+    query = sa.select(outbox.c.id, outbox.c.notice).where(
+        outbox.c.state == "pending", outbox.c.event == "retrain", untried
+    )
+    return [(id, NOTICE.decode(notice)) for id, notice in connection.execute(query.with_for_update())]
+
+
+def release(connection: sa.Connection, id: int, notice: Notice) -> None:
+    """Send a `held` row now, with this notice in place of its own."""
+    changed = {"notice": NOTICE.encode(notice), "due": clock(connection)}
+    connection.execute(outbox.update().where(outbox.c.id == id).values(changed))
 
 
 def ready(connection: sa.Connection) -> set[str]:

@@ -1,0 +1,82 @@
+"""`guardband explain`: the causes of an incident, from a daemon or from a file."""
+
+from pathlib import Path
+from typing import Annotated, Any
+from urllib.parse import quote
+
+import typer
+
+from monitor.cli.client import DaemonClient, Token, Url
+from monitor.cli.inputs import Inputs, Labels, References
+from monitor.cli.options import DEFAULT_FILE, Json, file_and
+from monitor.cli.output import print_json, say, say_prose
+from rules.core.errors import InputError
+
+
+def explain(
+    words: Annotated[
+        list[str] | None, typer.Argument(metavar="[FILE] [KEY]", help="The file, and an incident's key.")
+    ] = None,
+    inputs: Inputs = None,
+    labels: Labels = None,
+    references: References = None,
+    constraint: Annotated[str | None, typer.Option(help="With --input: only this constraint.")] = None,
+    url: Url = None,
+    token: Token = None,
+    json: Json = False,
+) -> None:
+    """Name the segments of traffic that account for an incident: one of a daemon, or those of a replay.
+
+    Example: guardband explain rules.yaml --input chat=march.csv --constraint harm
+    """
+    words = words or []
+    if inputs:
+        if len(words) > 1:
+            raise typer.BadParameter("give an incident's key or --input, not both")
+        incidents = _replayed(
+            Path(words[0]) if words else DEFAULT_FILE, inputs, labels, references, constraint
+        )
+    elif not words or labels or references or constraint:
+        raise InputError("give a key from `guardband incidents`, or events to replay with --input FILE")
+    else:
+        file, key = file_and(words)
+        incidents = [DaemonClient(file, url, token).get(f"/v1/incidents/{quote(key, safe='')}")]
+    if json:
+        print_json({"incidents": incidents} if inputs else incidents[0])
+        return
+    if not incidents:
+        say("No violation was proved, so there is nothing to explain.")
+    for index, incident in enumerate(incidents):
+        if index:
+            say()
+        _show(incident)
+
+
+def _replayed(
+    file: Path, inputs: list[str], labels: list[str] | None, references: list[str] | None, name: str | None
+) -> list[dict[str, Any]]:
+    from monitor.cli.commands.replay import replay_files
+    from monitor.config import load
+    from rules.spec.settings import unknown
+
+    known = [rule.name for rule in load(file, secrets=False).constraints]
+    if name is not None and name not in known:
+        raise InputError(f"--constraint: {unknown('constraint', name, known)}")
+    outcome = replay_files(file, inputs, labels, references=references)
+    return [incident.as_json() for incident in outcome.incidents if name in (None, incident.name)]
+
+
+def _show(incident: dict[str, Any]) -> None:
+    from monitor.presentation.phrases import series_title
+
+    opened = f", opened {incident['opened_at']}" if incident["opened_at"] else ""
+    say(f"{series_title(incident['name'], incident['slice'])}{opened}", colour="bold")
+    for number, cause in enumerate(incident["causes"], 1):
+        say_prose(f"{number}. {cause['summary']}.")
+    if search := incident["cause_search"]:
+        say_prose(search["summary"])
+    else:
+        say_prose(
+            "Its events have not been searched. That needs a constraint on events, a source that keeps them, "
+            "and a declared field besides those that the constraint reads."
+        )

@@ -1,0 +1,77 @@
+"""Searches a source's kept events for the causes of its incidents. The daemon and the replay both use it."""
+
+import math
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from functools import partial
+
+import pyarrow as pa
+
+from monitor.config import Config
+from monitor.config.causes import searchable
+from monitor.engine.join.kept_reader import KeptReader
+from monitor.presentation.notices import worst_first
+from rules.analysis.causes.incident_events import ConstraintEvents, time_range
+from rules.model.causes import Explanation
+from rules.model.constraint import Constraint
+from rules.model.verdicts import Incident
+
+MOST_INCIDENTS = 100
+"""How many of one constraint's incidents are searched: at a time in the daemon, and in all in a replay."""
+
+Search = Callable[[Incident], Explanation | None]
+
+
+def prepare_search(
+    config: Config,
+    rule: Constraint,
+    kept: KeptReader,
+    incidents: Sequence[Incident],
+    others: Sequence[Incident],
+    most_rows: float = math.inf,
+) -> Search:
+    """Read the events of these incidents of one constraint. The search then needs `kept` no more.
+
+    The spans of the constraint's `others` incidents are left out of baselines. About `most_rows` of the
+    newest rows are read from before the first incident's start, and as many from after it.
+    """
+    schema, wanted = config.sources[rule.source], searchable(config, rule)
+    labelled, needed = rule.needs_truth(schema), rule.columns(schema)
+    if not wanted.fields or not incidents or needed & (kept.fields.left_out | kept.fields.hashed):
+        return lambda incident: None
+    from rules.analysis.causes.explain import explain  # It loads SciPy.
+
+    starts, beginnings, ends = zip(*(time_range(rule, schema, one) for one in incidents), strict=True)
+    start, began = max(min(starts), kept.since(labelled, needed)), min(beginnings)
+    read = partial(kept.read, labelled=labelled, fields={*needed, *wanted.fields, *wanted.units})
+    spans = ((start, began), (max(start, began), max(ends)))
+    frames = [read(_newest(kept, labelled, *span, most_rows), span[1]) for span in spans]
+    events = ConstraintEvents(rule, schema, pa.concat_tables(frames))
+
+    def search(incident: Incident) -> Explanation | None:
+        own = events.of(incident, others)
+        return explain(own, wanted, timed=incident.opened_at is not None) if own else None
+
+    return search
+
+
+def explained(config: Config, kept: Mapping[str, KeptReader], incidents: list[Incident]) -> list[Incident]:
+    """A replay's incidents with their causes. `kept` has the events of each source."""
+    found: dict[str, Explanation | None] = {}
+    for rule in config.constraints:
+        if own := [one for one in incidents if one.name == rule.name]:
+            chosen = worst_first(own)[:MOST_INCIDENTS]
+            search = prepare_search(config, rule, kept[rule.source], chosen, own)
+            found |= {one.key: search(one) for one in chosen}
+    return [replace(one, explanation=found.get(one.key)) for one in incidents]
+
+
+def _newest(kept: KeptReader, labelled: bool, start: float, stop: float, most: float) -> float:
+    """The time from which the range has about `most` rows, to within a segment."""
+    if kept.count(start, stop, labelled) <= most:
+        return start
+    low, high = max(start, 0.0), min(stop, 1e11)
+    while high - low > 1:
+        middle = (low + high) / 2
+        low, high = (middle, high) if kept.count(middle, stop, labelled) > most else (low, middle)
+    return low

@@ -1,0 +1,145 @@
+"""A beam search: every condition alone, and then every condition within each of the most promising ones.
+
+Each candidate has a prior weight, which is smaller for a pair and for a field with many conditions. The
+weights sum to 1. They share out the chance of a wrong cause (Bonferroni), and their logs are taken off the
+scores, so that a pair wins only if it is clearly better than each of its halves.
+"""
+
+import math
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from rules.analysis.causes.fields import Binned
+from rules.analysis.causes.rises import Dependence, Rise, Segments
+from rules.analysis.causes.sample import Sample
+from rules.analysis.causes.statistics import critical
+from rules.core.frame import Floats, Ints, Mask
+
+LOG_LEVEL = math.log(0.02)
+"""The log of the chance that one search names a cause where there is none."""
+_BEAM = 6  # fields
+_PER_SCAN = 3  # candidates that are kept
+
+
+class Candidate(NamedTuple):
+    score: float
+    conditions: tuple[int, ...]
+    segment: Segments
+    """With one entry."""
+
+
+class Conditions:
+    """All fields' conditions, numbered in one sequence."""
+
+    def __init__(self, fields: Sequence[Binned], dependence: Sequence[tuple[float, float]]) -> None:
+        self.fields = fields
+        sizes = [len(field.first) for field in fields]
+        self.owner = np.repeat(np.arange(len(fields)), sizes)
+        self._starts = np.cumsum([0, *sizes])
+        self.cost = np.concatenate([field.cost for field in fields]) + math.log(len(fields))
+        self.dependence = np.array(dependence)[self.owner].T
+        # The values of a text do not overlap, and the ranges of a number do.
+        self._overlapping = [index for index, field in enumerate(fields) if field.edges is not None]
+
+    def locate(self, condition: int) -> tuple[Binned, int]:
+        """Its field, and its number there."""
+        index = self.owner[condition]
+        return self.fields[index], int(condition - self._starts[index])
+
+    def matches(self, conditions: Sequence[int], rows: Ints) -> Mask:
+        found: Mask = np.all(
+            [field.matches(own, rows) for field, own in map(self.locate, conditions)], axis=0
+        )
+        return found
+
+    def sums(self, sample: Sample) -> Floats:
+        parts = []
+        for field in self.fields:
+            running = np.zeros((3, 2, field.bins + 1))
+            np.cumsum(sample.sums(field.codes, field.bins), axis=2, out=running[..., 1:])
+            parts.append(running[..., field.end] - running[..., field.first])
+        return np.concatenate(parts, axis=2)
+
+    def best_of_each_field(self, score: Floats) -> Ints:
+        return np.array(
+            [a + score[a:b].argmax() for a, b in zip(self._starts, self._starts[1:], strict=False)]
+        )
+
+    def prominent(self, score: Floats) -> Mask:
+        found = ~np.isin(self.owner, self._overlapping)
+        found[self.best_of_each_field(score)] = True
+        return found
+
+
+class Beam:
+    def __init__(self, conditions: Conditions, sample: Sample, rise: Rise) -> None:
+        self._conditions, self._sample, self._rise = conditions, sample, rise
+        self._singles = conditions.sums(sample)
+        self._scanned: set[int] = set()
+
+    def candidates(self) -> list[Candidate]:
+        """The segments that `Rise.accepted`, the best first."""
+        scores, found = self._scan(None)
+        best = self._conditions.best_of_each_field(scores)
+        parents = [*best[np.argsort(-scores[best])[:_BEAM]]]
+        # Several values of one text may each hold a cause, and are not yet told apart by their own scores.
+        parents += [one for one in np.argsort(-scores)[:3] if self._conditions.locate(one)[0].edges is None]
+        found += self._within(parents)
+        # A range that was chosen alone is chosen again beside the other half of its pair.
+        for _ in range(2):
+            found += self._within(max(found, key=lambda one: one.score).conditions if found else ())
+        return sorted(found, key=lambda one: -one.score)
+
+    def _within(self, parents: Sequence[int]) -> Iterator[Candidate]:
+        for parent in map(int, parents):
+            if parent not in self._scanned and len(self._conditions.fields) > 1:
+                self._scanned.add(parent)
+                yield from self._scan(parent)[1]
+
+    def _scan(self, parent: int | None) -> tuple[Floats, list[Candidate]]:
+        """The score of every condition, alone or within the parent, and the best that are accepted."""
+        conditions, rise = self._conditions, self._rise
+        sums, cost, dependence = self._singles, conditions.cost, conditions.dependence
+        # Dependent events overstate the evidence, so a condition on them must bring that much more.
+        penalty = cost * dependence[0]
+        if parent is None:
+            log_level, possible = LOG_LEVEL - math.log(2) - cost, np.ones(len(cost), bool)
+        else:
+            sums = conditions.sums(self._sample.where(conditions.matches([parent], self._sample.rows)))
+            log_level, possible = (
+                LOG_LEVEL - cost - cost[parent],
+                conditions.owner != conditions.owner[parent],
+            )
+            penalty, dependence = penalty + penalty[parent], np.maximum(dependence, dependence[:, [parent]])
+        prominent = conditions.prominent(rise.prominence(sums, rise.totals) - penalty)
+        segments = Segments(sums, log_level, Dependence(*dependence), prominent)
+        scores = np.where(possible, rise.score(segments), -np.inf)
+        chosen = np.flatnonzero(scores >= critical(log_level) / 2)
+        scores -= penalty
+        if not len(chosen):
+            return scores, []
+        if parent is not None:
+            prominent[chosen] &= self._needs_both(sums[..., chosen], parent, chosen)
+        chosen = chosen[rise.accepted(_some(segments, chosen))]
+        parents = () if parent is None else (parent,)
+        return scores, [
+            Candidate(float(scores[one]), (*parents, int(one)), _some(segments, np.array([one])))
+            for one in chosen[np.argsort(-scores[chosen])[:_PER_SCAN]]
+        ]
+
+    def _needs_both(self, sums: Floats, parent: int, others: Ints) -> Mask:
+        """Whether a pair stands out within each of its halves, and does not merely inherit from one."""
+        cost, dependence = self._conditions.cost, self._conditions.dependence[0]
+        needed = critical(math.log(0.2) - cost) * dependence
+        within_parent = self._rise.prominence(sums, self._singles[..., [parent]])
+        within_other = self._rise.prominence(sums, self._singles[..., others])
+        found: Mask = (within_parent >= needed[others]) & (within_other >= needed[parent])
+        return found
+
+
+def _some(segments: Segments, chosen: Ints) -> Segments:
+    sums, log_level, (values, traffic), prominent = segments
+    dependence = Dependence(values[chosen], traffic[chosen])
+    return Segments(sums[..., chosen], log_level[chosen], dependence, prominent[chosen])

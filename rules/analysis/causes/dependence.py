@@ -1,0 +1,130 @@
+"""Design effects: how many events count as one, where they come in conversations or from a few users."""
+
+import math
+from collections.abc import Sequence
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from rules.analysis.causes.fields import Binned
+from rules.analysis.causes.sample import BAD, BEFORE, DURING, Sample
+from rules.core.frame import Floats, Ints
+
+_BLOCKS = (512, 128, 32, 8)
+_GROUPS = 32  # a field's bins are merged into at most this many
+_SIGNIFICANT = 3.0  # standard errors
+_HEAVY_TAILS = 4.0
+"""Multiplies the dependence that was measured. The longest bursts are far rarer than they are large, so a
+variance understates them."""
+_FEWEST_BAD = 30  # with fewer bad events, the baseline cannot show whether they come in bursts
+_FEWEST_CLUSTERS, _LARGEST_CLUSTER = 500, 0.02  # the share of the rows in that of a typical row
+
+
+class History:
+    """What the order of the rows shows about their dependence, where no field says whose they are."""
+
+    def __init__(self, fields: Sequence[Binned], sample: Sample) -> None:
+        self._fields, self._span = fields, len(sample.rows) - sample.split
+        period = sample.period(BEFORE if sample.split else DURING)
+        rows, weight = sample.rows[period], sample.weight[period]
+        self.traffic = [_effect([_over_time(field, rows, weight, None, self._span)]) for field in fields]
+        """For each field, the design effect of its values' shares of the events."""
+        self.informative = sample.totals[BAD, BEFORE] >= _FEWEST_BAD * sample.dispersion(BEFORE)
+        self.values = self.of_values(sample, BEFORE)
+        """For each field, the design effect of the differences between its values in the baseline."""
+
+    def of_values(self, sample: Sample, which: int) -> list[float]:
+        """Fields whose values come in runs are likely to do so for one reason, and share their evidence."""
+        period = sample.period(which)
+        rows, weight, bad = sample.rows[period], sample.weight[period], sample.bad[period]
+        found = [_over_time(field, rows, bad, weight, self._span) for field in self._fields]
+        shared = _effect(
+            [one for one, runs in zip(found, self.traffic, strict=True) if runs > 1], likely=True
+        )
+        return [
+            max(_effect([one]), shared if traffic > 1 else 1)
+            for one, traffic in zip(found, self.traffic, strict=True)
+        ]
+
+    @cached_property
+    def conversations(self) -> Ints | None:
+        """Numbers the rows by all fields whose values come in runs, if together they tell many runs apart."""
+        if not (
+            lasting := [field for field, runs in zip(self._fields, self.traffic, strict=True) if runs > 1]
+        ):
+            return None
+        combined = np.zeros(len(lasting[0].codes), np.uint64)
+        for field in lasting:
+            combined = combined * np.uint64(1_000_003) + field.codes.astype(np.uint64)
+        numbered: Ints = pa.array(combined).dictionary_encode().indices.to_numpy()
+        shares = np.bincount(numbered) / len(numbered)
+        return numbered if len(shares) >= _FEWEST_CLUSTERS and shares @ shares <= _LARGEST_CLUSTER else None
+
+
+def _effect(measured: Sequence["_Measured"], likely: bool = False) -> float:
+    """The design effect of these fields on average, at the length of block that shows the largest.
+
+    Unless dependence is `likely`, it must be proved. If it is, the estimate's error counts towards it.
+    """
+    if not measured:
+        return 1.0
+    ratio, error = np.mean(measured, axis=0)
+    error /= math.sqrt(len(measured))
+    if not likely and not (ratio - 1 > _SIGNIFICANT * error).any():
+        return 1.0
+    return float(1 + _HEAVY_TAILS * max((ratio + likely * error).max() - 1, 0))
+
+
+class _Measured(NamedTuple):
+    """For each of `_BLOCKS`, a variance over that of independent events, and its standard error."""
+
+    ratio: Floats
+    error: Floats
+
+
+def _over_time(field: Binned, rows: Ints, mass: Floats, exposure: Floats | None, span: int) -> _Measured:
+    """How much more a field's values swing against each other over time than independent events would.
+
+    The rows are cut into blocks, each no longer than `span` rows if possible. Each block's `mass` is shared
+    among the field's values by their `exposure` and their usual rates, or without one by their usual shares.
+    What moves all values at once, such as the time of day, therefore counts for nothing.
+    """
+    found = _Measured(np.ones(len(_BLOCKS)), np.zeros(len(_BLOCKS)))
+    if not (total := mass.sum()) or len(rows) < 2 * _BLOCKS[-1]:
+        return found
+    codes = field.codes[rows].astype(np.intp)
+    groups = min(field.bins, _GROUPS if field.edges is None else 8)
+    cell = (codes % groups if field.edges is None else codes * groups // field.bins) + groups * (
+        np.arange(len(rows)) * _BLOCKS[0] // len(rows)
+    )
+    observed = np.bincount(cell, mass, _BLOCKS[0] * groups)
+    exposed = np.ones(len(observed)) if exposure is None else np.bincount(cell, exposure, len(observed))
+    residual = mass if exposure is None else mass - exposure * (total / exposure.sum())
+    clump = residual @ residual / total
+    for index, blocks in enumerate(_BLOCKS):
+        if blocks < _BLOCKS[0] and len(rows) / blocks > 2 * span:
+            break
+        masses, exposures = (table.reshape(blocks, -1, groups).sum(axis=1) for table in (observed, exposed))
+        found.ratio[index], found.error[index] = _overdispersion(masses, exposures, clump)
+    return found
+
+
+def _overdispersion(observed: Floats, exposed: Floats, clump: float) -> tuple[float, float]:
+    """The variance of a table of blocks and values over the multinomial one, and its standard error."""
+    share = exposed * (observed.sum(axis=0) / np.maximum(exposed.sum(axis=0), 1e-300))
+    share /= np.maximum(share.sum(axis=1, keepdims=True), 1e-300)
+    in_block = observed.sum(axis=1, keepdims=True)
+    variance = clump * in_block * share * (1 - share) * (1 - 1 / len(observed))
+    if (expected := variance.sum()) <= 1e-12 * clump:
+        return 1.0, 0.0
+    ratio = np.sum((observed - in_block * share) ** 2) / expected
+    squares = 2 * np.sum(variance**2 / np.maximum(1 - share, 0.5)) / expected**2
+    return float(ratio), float(np.sqrt(squares + clump**2 / expected))
+
+
+def among_units(units: Ints, residual: Floats) -> float:
+    """The variance of a sum whose terms are added up by unit first, over that of the single terms."""
+    by_unit = np.bincount(units, residual)
+    return max(1.0, float(by_unit @ by_unit) / max(float(residual @ residual), 1e-300))

@@ -1,0 +1,141 @@
+"""Explains an incident: chooses its events and their baseline, and searches the fields for its causes."""
+
+import math
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+
+from rules.analysis.causes import fields as binning
+from rules.analysis.causes.fields import Binned
+from rules.analysis.causes.incident_events import IncidentEvents
+from rules.analysis.causes.rises import FEWEST_EVENTS, MeanRise, SumChange
+from rules.analysis.causes.sample import Sample
+from rules.analysis.causes.search import Found, search
+from rules.analysis.causes.searchable import Searchable
+from rules.analysis.causes.uninformative import counts_time, restates_outcome
+from rules.core.frame import Floats, Frame, Ints, Mask
+from rules.model.causes import BEFORE, OTHER_VERSIONS, Cause, Explanation
+
+FEWEST_BASELINE = 100
+"""A baseline with fewer events is not used."""
+
+
+class _Baseline(NamedTuple):
+    rows: Mask
+    name: str | None
+
+
+def explain(events: IncidentEvents, searchable: Searchable, timed: bool) -> Explanation | None:
+    """None if the incident has no usable events."""
+    found, time = events.contributions, events.time
+    size = np.ones(len(time)) if found.size is None else found.size
+    usable = np.isfinite(found.value) & (size > 0) & np.isfinite(size * events.weight)
+    if not (during := events.own & usable).any():
+        return None
+    value, weight = np.where(usable, found.value, 0), np.where(usable, size * events.weight, 0)
+    baseline = _baseline(events, usable, during, value, weight)
+    rows = np.concatenate([np.flatnonzero(baseline.rows), np.flatnonzero(during)])
+    split = int(baseline.rows.sum())
+    plain = Sample(np.arange(len(rows)), split, value[rows], weight[rows], size[rows])
+    causes = _causes(events, searchable, plain, rows) if plain.count[split:].sum() >= FEWEST_EVENTS else []
+    since, until = (float(time[rows[at]]) if timed else None for at in (split, -1))
+    n = round(size[during].sum())
+    return Explanation(tuple(causes), found.figure, found.percent, n, since, until, baseline.name)
+
+
+def _baseline(events: IncidentEvents, usable: Mask, during: Mask, value: Floats, weight: Floats) -> _Baseline:
+    """The first set of events that is large enough, and that was healthier than the incident's."""
+    found = events.contributions
+    if found.comparison:
+        rows = found.comparison.reference & usable
+        return _Baseline(rows, found.comparison.name if rows.any() else None)
+    now = found.side * np.average(value[during], weights=weight[during])
+    # A past that was about as far beyond the limit as the present explains nothing.
+    allowed = now if found.allowed is None else found.side * found.allowed
+    choices = [(events.past & usable, BEFORE), (events.other_versions & usable, OTHER_VERSIONS)]
+    if choices[0][0].sum() < min(during.sum(), choices[1][0].sum()) / 10:
+        choices.reverse()
+    for rows, name in choices[:1] if found.cumulative and choices[0][1] == BEFORE else choices:
+        if (rows.sum() if found.size is None else found.size[rows].sum()) >= FEWEST_BASELINE:
+            then = found.side * np.average(value[rows], weights=weight[rows])
+            if name == BEFORE if found.cumulative else then <= max(allowed, (now + allowed) / 2):
+                return _Baseline(rows, name)
+    return _Baseline(np.zeros(len(usable), bool), None)
+
+
+def _causes(events: IncidentEvents, searchable: Searchable, plain: Sample, rows: Ints) -> list[Cause]:
+    found = events.contributions
+    summed = found.cumulative and plain.split > 0
+    # Values are mapped onto [0, 1], with 1 as the worst. Zero stays an end, so that factors keep their sense.
+    low, high = 0.0 if summed else min(0.0, plain.value.min()), max(0.0, plain.value.max())
+    high = 1.0 if low == 0 and high < 1 and found.percent else high
+    if high <= low:
+        return []
+
+    def scaled(value: Floats) -> Floats:
+        return np.clip((value - low if summed or found.side > 0 else high - value) / (high - low), 0, 1)
+
+    sample = Sample(plain.rows, plain.split, scaled(plain.value), plain.weight, plain.count)
+    fields, units = _columns(events.frame, rows, searchable, sample)
+    if not fields:
+        return []
+    if summed:
+        length = _duration(events, events.during) / _duration(events, ~events.during & events.healthy)
+        results = search(sample, fields, units, partial(SumChange, length=length, side=found.side))
+    else:
+        floor = 0.0 if found.allowed is None else float(scaled(np.array(found.allowed)))
+        reached = np.average(sample.value[plain.split :], weights=sample.weight[plain.split :]) > floor
+        results = search(sample, fields, units, partial(MeanRise, floor=floor * reached))
+    return sorted((_cause(one, plain) for one in results), key=lambda cause: -cause.share)
+
+
+def _duration(events: IncidentEvents, rows: Mask) -> float:
+    """The time that these rows cover: the sum of the gaps between neighbours that are both among them."""
+    return max(float(np.diff(events.time)[rows[1:] & rows[:-1]].sum()), 1e-9)
+
+
+def _columns(
+    frame: Frame, rows: Ints, searchable: Searchable, sample: Sample
+) -> tuple[list[Binned], list[Ints]]:
+    """The fields that are worth a search, and the rows' numbers in each unit and id that some rows share."""
+    names = [name for name in (*searchable.fields, *searchable.units) if name in frame.column_names]
+    frame, fields, units = frame.select(names), [], []
+    if len(rows) < len(frame) or (np.diff(rows) < 0).any():
+        frame = frame.take(rows)
+    for name in names:
+        field = searchable.fields.get(name)
+        if field and field.type != "text":
+            fields.append((binning.of_bool if field.type == "bool" else binning.of_number)(frame, name))
+            continue
+        codes, values = binning.text_codes(frame, name)
+        if field and not binning.is_id(codes, len(values)):
+            fields.append(binning.of_text(name, codes, values.to_pylist()))
+        elif 0 < len(values) < len(codes):  # An event without a unit is a unit of its own.
+            units.append(np.where(codes == len(values), len(values) + np.arange(len(codes)), codes))
+    binary = not np.any((sample.value > 0) & (sample.value < 1))
+    varied = (field for field in fields if field.codes.min() < field.codes.max())
+    return [
+        f for f in varied if not counts_time(f, sample) and not restates_outcome(f, sample, binary)
+    ], units
+
+
+def _cause(found: Found, plain: Sample) -> Cause:
+    """With its figures in the constraint's own unit."""
+    (count, weight, total), (_, all_weight, all_total) = plain.where(found.rows).totals, plain.totals
+    with np.errstate(all="ignore"):
+        figures = *(total / weight), *((all_total - total) / (all_weight - weight)), *(weight / all_weight)
+    before, estimate, _, rest, traffic_before, traffic = (
+        x if math.isfinite(x) else None for x in map(float, figures)
+    )
+    return Cause(
+        found.where,
+        round(count[1]),
+        estimate,
+        before,
+        rest or 0.0,
+        found.share,
+        found.change,
+        traffic or 0.0,
+        traffic_before,
+    )

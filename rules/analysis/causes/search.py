@@ -1,0 +1,83 @@
+"""Finds causes one after another, each among the events that the earlier ones have left."""
+
+from collections.abc import Callable, Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from rules.analysis.causes.candidates import Beam, Candidate, Conditions
+from rules.analysis.causes.dependence import History, among_units
+from rules.analysis.causes.fields import Binned
+from rules.analysis.causes.rises import SMALLEST_SHARE, Dependence, Rise
+from rules.analysis.causes.sample import BAD, DURING, WEIGHT, Sample
+from rules.analysis.causes.statistics import TINY
+from rules.core.frame import Floats, Ints, Mask
+from rules.model.causes import Condition, Shift
+
+MOST_CAUSES = 3
+FEWEST_UNITS = 10
+"""A segment is named only if its events come from this many values of each unit and id."""
+_ATTEMPTS = 8  # candidates that are checked row by row, for each cause
+
+
+class Found(NamedTuple):
+    where: dict[str, Condition]
+    rows: Mask
+    """All rows of the sample that match, also those of earlier causes."""
+    share: float
+    change: Shift | None
+
+
+def search(
+    sample: Sample, fields: Sequence[Binned], units: Sequence[Ints], rise_of: Callable[[Sample, Floats], Rise]
+) -> Iterator[Found]:
+    """`units` number each row's user, conversation and the like. `rise_of` gets the rows that are left."""
+    history = History(fields, sample)
+    conditions = Conditions(fields, [*zip(history.values, history.traffic, strict=True)])
+    left, whole = sample, rise_of(sample, sample.totals)
+    for _ in range(MOST_CAUSES):
+        rise = whole if left is sample else rise_of(left, sample.totals)
+        if rise.left() < SMALLEST_SHARE:
+            return
+        for candidate in _distinct(Beam(conditions, left, rise).candidates())[:_ATTEMPTS]:
+            matches = conditions.matches(candidate.conditions, left.rows)
+            if _confirmed(candidate, left, matches, units, history, rise):
+                break
+        else:
+            return
+        rows = conditions.matches(candidate.conditions, sample.rows)
+        located = map(conditions.locate, sorted(candidate.conditions))
+        yield Found(
+            {field.name: field.describe(own) for field, own in located},
+            rows,
+            min(1.0, float(rise.share(candidate.segment.sums)[0])),
+            whole.change(sample.where(rows).totals[..., None]),
+        )
+        left = left.where(~matches)
+
+
+def _distinct(candidates: list[Candidate]) -> list[Candidate]:
+    return list({frozenset(one.conditions): one for one in candidates}.values())
+
+
+def _confirmed(
+    candidate: Candidate, sample: Sample, matches: Mask, units: Sequence[Ints], history: History, rise: Rise
+) -> bool:
+    """Whether many units share the segment, and it still stands out given how its own rows vary."""
+    own, rest = sample.where(matches), sample.where(~matches)
+    if any(np.count_nonzero(np.bincount(unit[own.rows])) < FEWEST_UNITS for unit in units):
+        return False
+    clusters = units if history.conversations is None else [*units, history.conversations]
+    during, totals = own.period(DURING), rest.totals
+    residual = (own.bad - own.weight * totals[BAD, DURING] / max(totals[WEIGHT, DURING], TINY))[during]
+    values = [max(part.dispersion(DURING) for part in (own, rest)) / sample.dispersion(DURING)]
+    values += [among_units(cluster[own.rows[during]], residual) for cluster in clusters]
+    traffic = [among_units(cluster[own.rows], own.weight) for cluster in clusters]
+    if not history.informative:
+        # The segment's own bursts may be the incident, so those of the other events stand in for them.
+        values += history.of_values(rest, DURING)
+    usual = candidate.segment.dependence
+    found = Dependence(
+        np.maximum(usual.values, max(values)), np.maximum(usual.traffic, max(traffic, default=1))
+    )
+    return bool(rise.accepted(candidate.segment._replace(dependence=found))[0])
