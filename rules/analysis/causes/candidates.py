@@ -13,14 +13,16 @@ import numpy as np
 
 from rules.analysis.causes.fields import Binned
 from rules.analysis.causes.rises import Dependence, Rise, Segments
-from rules.analysis.causes.sample import Sample
+from rules.analysis.causes.sample import COUNT, DURING, Sample
 from rules.analysis.causes.statistics import critical
 from rules.core.frame import Floats, Ints, Mask
 
 LOG_LEVEL = math.log(0.02)
 """The log of the chance that one search names a cause where there is none."""
 _BEAM = 6  # fields
+_CHANGED = 3.0  # the log-likelihood ratio with which a pair must have changed within each half
 _PER_SCAN = 3  # candidates that are kept
+_WIDEST_RANGE = 0.8  # a share of the events; to name nearly all of them helps nobody
 
 
 class Candidate(NamedTuple):
@@ -40,8 +42,7 @@ class Conditions:
         self._starts = np.cumsum([0, *sizes])
         self.cost = np.concatenate([field.cost for field in fields]) + math.log(len(fields))
         self.dependence = np.array(dependence)[self.owner].T
-        # The values of a text do not overlap, and the ranges of a number do.
-        self._overlapping = [index for index, field in enumerate(fields) if field.edges is not None]
+        self.is_range = np.array([field.edges is not None for field in fields])[self.owner]
 
     def locate(self, condition: int) -> tuple[Binned, int]:
         """Its field, and its number there."""
@@ -68,7 +69,8 @@ class Conditions:
         )
 
     def prominent(self, score: Floats) -> Mask:
-        found = ~np.isin(self.owner, self._overlapping)
+        """The best range of each number, since they overlap, and every value of a text."""
+        found = ~self.is_range
         found[self.best_of_each_field(score)] = True
         return found
 
@@ -77,6 +79,7 @@ class Beam:
     def __init__(self, conditions: Conditions, sample: Sample, rise: Rise) -> None:
         self._conditions, self._sample, self._rise = conditions, sample, rise
         self._singles = conditions.sums(sample)
+        self._dispersion = sample.dispersion(DURING)
         self._scanned: set[int] = set()
 
     def candidates(self) -> list[Candidate]:
@@ -85,7 +88,7 @@ class Beam:
         best = self._conditions.best_of_each_field(scores)
         parents = [*best[np.argsort(-scores[best])[:_BEAM]]]
         # Several values of one text may each hold a cause, and are not yet told apart by their own scores.
-        parents += [one for one in np.argsort(-scores)[:3] if self._conditions.locate(one)[0].edges is None]
+        parents += [one for one in np.argsort(-scores)[:3] if not self._conditions.is_range[one]]
         found += self._within(parents)
         # A range that was chosen alone is chosen again beside the other half of its pair.
         for _ in range(2):
@@ -100,43 +103,52 @@ class Beam:
 
     def _scan(self, parent: int | None) -> tuple[Floats, list[Candidate]]:
         """The score of every condition, alone or within the parent, and the best that are accepted."""
-        conditions, rise = self._conditions, self._rise
+        conditions, rise, sample = self._conditions, self._rise, self._sample
         sums, cost, dependence = self._singles, conditions.cost, conditions.dependence
         # Dependent events overstate the evidence, so a condition on them must bring that much more.
         penalty = cost * dependence[0]
         if parent is None:
             log_level, possible = LOG_LEVEL - math.log(2) - cost, np.ones(len(cost), bool)
         else:
-            sums = conditions.sums(self._sample.where(conditions.matches([parent], self._sample.rows)))
-            log_level, possible = (
-                LOG_LEVEL - cost - cost[parent],
-                conditions.owner != conditions.owner[parent],
-            )
-            penalty, dependence = penalty + penalty[parent], np.maximum(dependence, dependence[:, [parent]])
-        prominent = conditions.prominent(rise.prominence(sums, rise.totals) - penalty)
-        segments = Segments(sums, log_level, Dependence(*dependence), prominent)
+            sample = sample.where(conditions.matches([parent], sample.rows))
+            sums, possible = conditions.sums(sample), conditions.owner != conditions.owner[parent]
+            # So do values that vary more within the parent than they do in all.
+            noisier = max(1.0, sample.dispersion(DURING) / self._dispersion)
+            log_level, penalty = LOG_LEVEL - cost - cost[parent], penalty * noisier + penalty[parent]
+            dependence = np.maximum(dependence, dependence[:, [parent]])
+        possible &= ~conditions.is_range | (
+            sums[COUNT, DURING] <= _WIDEST_RANGE * sample.totals[COUNT, DURING]
+        )
+        prominence = np.where(possible, rise.prominence(sums, rise.totals) - penalty, -np.inf)
+        segments = Segments(sums, log_level, Dependence(*dependence), conditions.prominent(prominence))
         scores = np.where(possible, rise.score(segments), -np.inf)
         chosen = np.flatnonzero(scores >= critical(log_level) / 2)
         scores -= penalty
-        if not len(chosen):
-            return scores, []
         if parent is not None:
-            prominent[chosen] &= self._needs_both(sums[..., chosen], parent, chosen)
-        chosen = chosen[rise.accepted(_some(segments, chosen))]
+            stands_out, changed = self._needs_both(sums[..., chosen], parent, chosen)
+            segments.prominent[chosen] &= stands_out
+            chosen = chosen[changed]
+        if len(chosen):
+            chosen = chosen[rise.accepted(_some(segments, chosen))]
         parents = () if parent is None else (parent,)
         return scores, [
             Candidate(float(scores[one]), (*parents, int(one)), _some(segments, np.array([one])))
             for one in chosen[np.argsort(-scores[chosen])[:_PER_SCAN]]
         ]
 
-    def _needs_both(self, sums: Floats, parent: int, others: Ints) -> Mask:
-        """Whether a pair stands out within each of its halves, and does not merely inherit from one."""
-        cost, dependence = self._conditions.cost, self._conditions.dependence[0]
-        needed = critical(math.log(0.2) - cost) * dependence
-        within_parent = self._rise.prominence(sums, self._singles[..., [parent]])
-        within_other = self._rise.prominence(sums, self._singles[..., others])
-        found: Mask = (within_parent >= needed[others]) & (within_other >= needed[parent])
-        return found
+    def _needs_both(self, pairs: Floats, parent: int, others: Ints) -> tuple[Mask, Mask]:
+        """Whether each pair stands out within both of its halves, and whether it has changed within both.
+
+        Otherwise it only inherits from one half, or the other half narrows it down to what was always worse.
+        """
+        rise, dependence = self._rise, self._conditions.dependence[0]
+        needed = critical(math.log(0.2) - self._conditions.cost) * dependence
+        stands_out, changed = np.ones((2, len(others)), bool)
+        for half, added in (([parent], others), (others, [parent])):
+            within, alone = self._singles[..., half], self._singles[..., added]
+            stands_out &= rise.prominence(pairs, within) >= needed[added]
+            changed &= rise.change_within(pairs, within, alone) >= _CHANGED
+        return stands_out, changed
 
 
 def _some(segments: Segments, chosen: Ints) -> Segments:

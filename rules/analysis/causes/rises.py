@@ -50,6 +50,10 @@ class Rise(ABC):
     def prominence(self, sums: Floats, among: Floats) -> Floats:
         """The evidence that each segment differs from the other events of `among`."""
 
+    def change_within(self, pairs: Floats, half: Floats, added: Floats) -> Floats:
+        """The evidence that pairs changed more than one `half`, given what the `added` one usually does."""
+        return self.prominence(pairs, half)
+
     @abstractmethod
     def score(self, segments: Segments) -> Floats:
         """The evidence by which causes are ranked."""
@@ -89,24 +93,20 @@ class MeanRise(Rise):
         found = above_rest(sums[BAD, DURING], sums[WEIGHT, DURING], among[BAD, DURING], among[WEIGHT, DURING])
         return found / float(self._dispersion[DURING, 0])
 
+    def change_within(self, pairs: Floats, half: Floats, added: Floats) -> Floats:
+        usual = np.stack(np.broadcast_arrays(added[:, BEFORE], pairs[:, DURING]), axis=1)
+        among = np.stack(np.broadcast_arrays(self.totals[:, BEFORE], half[:, DURING]), axis=1)
+        return np.maximum(self._above_even(usual, among), self._growth(pairs, half))
+
     def score(self, segments: Segments) -> Floats:
         """How far a segment lies above an even rise. One that has grown is measured against the rest."""
-        sums, totals = segments.sums, self.totals
-        found = excess(
-            sums[BAD, DURING],
-            sums[WEIGHT, DURING],
-            totals[BAD, DURING],
-            totals[WEIGHT, DURING],
-            self._even(sums),
-        )
-        found /= self._dispersion[DURING]
-        grown = self._grown(segments)
-        found[grown] = self.prominence(sums[..., grown], totals)
+        found, grown = self._above_even(segments.sums, self.totals), self._grown(segments)
+        found[grown] = self.prominence(segments.sums[..., grown], self.totals)
         return found
 
     def accepted(self, segments: Segments) -> Mask:
         sums, level = segments.sums, critical(segments.log_level)
-        own, rest = self._means(sums)
+        own, rest = _means(sums, self.totals)
         stands_out = segments.prominent & (
             self.prominence(sums, self.totals) >= level * segments.dependence.values
         )
@@ -129,11 +129,12 @@ class MeanRise(Rise):
         worse = stands_out & (self._was_ordinary(own, own_n, rest) | beyond_even(_CONFIRM))
         worse |= beyond_even(np.sqrt(2 * level))
         worse &= own[DURING] - own[BEFORE] >= _STEEPER * np.maximum(rest[DURING] - rest[BEFORE], 0)
-        return matters & (worse | (stands_out & self._grown(segments)))
+        matters &= worse | (stands_out & self._grown(segments))
+        return matters
 
     def share(self, sums: Floats) -> Floats:
         """The rise, less what the other events' own worsening adds to it."""
-        (own, rest), traffic = self._means(sums), ratio(sums[WEIGHT], self.whole[WEIGHT])
+        (own, rest), traffic = _means(sums, self.totals), ratio(sums[WEIGHT], self.whole[WEIGHT])
         start = rest[BEFORE] if self._compared else self._floor
         part = traffic[DURING] * (own[DURING] - start) - traffic[BEFORE] * (own[BEFORE] - start)
         return ratio(part, self._rise(self.whole))
@@ -143,7 +144,7 @@ class MeanRise(Rise):
             return None
         if not sums[COUNT, BEFORE, 0]:
             return "new"
-        (own, rest), traffic = self._means(sums), ratio(sums[WEIGHT], self.totals[WEIGHT])
+        (own, rest), traffic = _means(sums, self.totals), ratio(sums[WEIGHT], self.totals[WEIGHT])
         worsening = traffic[DURING] * (own[DURING] - own[BEFORE] - rest[DURING] + rest[BEFORE])
         return "more" if self._mix(sums)[0] > worsening[0] else "worse"
 
@@ -156,57 +157,51 @@ class MeanRise(Rise):
         rise: Floats = mean[DURING] - (mean[BEFORE] if self._compared else self._floor)
         return rise
 
-    def _means(self, sums: Floats) -> tuple[Floats, Floats]:
-        """Of each segment and of the rest, by period. One that has no events gets the other's mean."""
-        usual = ratio(self.totals[BAD], self.totals[WEIGHT])
-        own, rest = (
-            np.where(part[COUNT] > 0.5, ratio(part[BAD], part[WEIGHT]), usual)
-            for part in (sums, self.totals - sums)
-        )
-        return own, rest
-
     def _mix(self, sums: Floats) -> Floats:
         """What the mean would have risen by if only the segment's share of the events had changed."""
-        (own, rest), traffic = self._means(sums), ratio(sums[WEIGHT], self.totals[WEIGHT])
+        (own, rest), traffic = _means(sums, self.totals), ratio(sums[WEIGHT], self.totals[WEIGHT])
         mix: Floats = np.maximum(traffic[DURING] - traffic[BEFORE], 0) * (own[BEFORE] - rest[BEFORE])
         return mix
 
     def _grown(self, segments: Segments) -> Mask:
-        """Whether a segment has a clearly larger share of the good events, and that adds much to the rise.
+        """Whether a segment has a clearly larger share of the events, and that adds much to the rise."""
+        sums = segments.sums
+        (own, rest), traffic = _means(sums, self.totals), ratio(sums[WEIGHT], self.totals[WEIGHT])
+        added = (traffic[DURING] - traffic[BEFORE]) * (own[DURING] - rest[DURING])
+        grown: Mask = self._compared & (added >= SMALLEST_SHARE * self._rise(self.whole))
+        needed = critical(segments.log_level[grown]) * segments.dependence.traffic[grown]
+        grown[grown] = self._growth(sums[..., grown], self.totals) >= needed
+        return grown
+
+    def _growth(self, sums: Floats, among: Floats) -> Floats:
+        """The evidence that a segment has a much larger share of the good events than before.
 
         A field that follows from the outcome, such as a judge's score, grows only through the bad events.
         """
-        sums, totals = segments.sums, self.totals
-        good, all_good = sums[WEIGHT] - sums[BAD], totals[WEIGHT] - totals[BAD]
-        odds, (own, rest) = ratio(good, all_good - good), self._means(sums)
-        traffic = ratio(sums[WEIGHT], totals[WEIGHT])
-        added = (traffic[DURING] - traffic[BEFORE]) * (own[DURING] - rest[DURING])
-        grown: Mask = self._compared & (odds[DURING] >= _GROWTH * odds[BEFORE])
-        grown &= added >= SMALLEST_SHARE * self._rise(self.whole)
-        evidence = above_rest(
-            good[DURING, grown], good[:, grown].sum(axis=0), all_good[DURING], all_good.sum()
-        )
-        grown[grown] = (
-            evidence >= (critical(segments.log_level) * segments.dependence.traffic)[grown] * self._clump
-        )
-        return grown
+        good, all_good = sums[WEIGHT] - sums[BAD], among[WEIGHT] - among[BAD]
+        odds = ratio(good, all_good - good)
+        found = above_rest(good[DURING], good.sum(axis=0), all_good[DURING], all_good.sum(axis=0))
+        return np.where(odds[DURING] >= _GROWTH * odds[BEFORE], found / self._clump, 0)
 
-    def _even(self, sums: Floats) -> Floats:
-        """The highest mean that an even rise would give each segment.
+    def _above_even(self, sums: Floats, among: Floats) -> Floats:
+        """The evidence that a segment's mean is above the highest that an even rise would give it.
 
         Its difference from the rest in the baseline is shrunk to 0 unless it is over two standard errors.
         """
-        (own, rest), mean = self._means(sums), ratio(self.totals[BAD], self.totals[WEIGHT])
-        traffic, apart = ratio(sums[WEIGHT], self.totals[WEIGHT]), own[BEFORE] - rest[BEFORE]
+        (own, rest), mean = _means(sums, among), ratio(among[BAD], among[WEIGHT])
+        traffic, apart = ratio(sums[WEIGHT], among[WEIGHT]), own[BEFORE] - rest[BEFORE]
         spread = np.maximum(own[BEFORE] * (1 - own[BEFORE]), mean[BEFORE] * (1 - mean[BEFORE]))
         variance = ratio(self._dispersion[BEFORE] * spread, sums[WEIGHT, BEFORE] * (1 - traffic[BEFORE]))
         apart *= np.maximum(1 - ratio(4 * variance, apart**2), 0)
         usual = mean[BEFORE] + (1 - traffic[BEFORE]) * apart
         mixed = usual - (1 - traffic[DURING]) * apart  # the baseline's mean under the incident's traffic
-        by_factor = mean[DURING] * (usual + TINY) / (mixed + TINY)
-        by_good = 1 - (1 - mean[DURING]) * (1 - usual + TINY) / (1 - mixed + TINY)
-        highest: Floats = np.maximum(mean[DURING] + usual - mixed, np.maximum(by_factor, by_good))
-        return highest
+        by_factor = mean[DURING] * ratio(usual + TINY, mixed + TINY)
+        by_good = 1 - (1 - mean[DURING]) * ratio(1 - usual + TINY, 1 - mixed + TINY)
+        even = np.maximum(mean[DURING] + usual - mixed, np.maximum(by_factor, by_good))
+        found = excess(
+            sums[BAD, DURING], sums[WEIGHT, DURING], among[BAD, DURING], among[WEIGHT, DURING], even
+        )
+        return found / float(self._dispersion[DURING, 0])
 
     @staticmethod
     def _was_ordinary(own: Floats, own_n: Floats, rest: Floats) -> Mask:
@@ -220,6 +215,15 @@ class MeanRise(Rise):
         ordinary: Mask = own[BEFORE] <= (implied - usual) / np.log(implied / usual)
         ordinary &= limits(own, own_n, 1.5)[0][BEFORE] <= usual
         return ordinary
+
+
+def _means(sums: Floats, among: Floats) -> tuple[Floats, Floats]:
+    """Of each segment and of the rest, by period. One that has no events gets the other's mean."""
+    usual = ratio(among[BAD], among[WEIGHT])
+    own, rest = (
+        np.where(one[COUNT] > 0.5, ratio(one[BAD], one[WEIGHT]), usual) for one in (sums, among - sums)
+    )
+    return own, rest
 
 
 class SumChange(Rise):
