@@ -61,15 +61,17 @@ class Scenario:
         _heading("3. Proof: the judge reports less harm than ever, and the audits prove it wrong")
         self._show("v2")
 
-        _heading("4. Page")
-        self._wait(lambda: self._received["pagerduty"] and len(self._received["slack"]) > 1)
-        page = self._received["pagerduty"][0]["payload"]
+        _heading("4. Page, with the cause: the search of the kept events finds where v2 does harm")
+        pages, messages = self._received["pagerduty"], self._received["slack"]
+        self._wait(lambda: pages and "Cause" in pages[-1]["payload"]["custom_details"] and len(messages) > 1)
+        page = pages[-1]["payload"]
         say(f"PagerDuty ({page['severity']}): {page['summary']}", colour="red")
         for label, text in page["custom_details"].items():
             if isinstance(text, str):
                 say(f"    {label}: {text}")
-        for message in self._received["slack"]:
-            say(f"Slack: {message['text']}")
+        for message in messages:
+            if not message["text"].startswith("Update"):
+                say(f"Slack: {message['text']}")
 
     def finish(self) -> None:
         _heading("5. Kill and fallback: the operator approves")
@@ -84,6 +86,7 @@ class Scenario:
         request = self._received["trainer"][0]
         for key in ("key", "constraint", "slice", "since", "until", "multipliers"):
             say(f"    {key}: {request[key]}")
+        say(f"    causes: {[cause['where'] for cause in request['causes']]}")
 
         _heading("7. Recovery: the retrained v3 takes v2's place, and the incidents are resolved")
         self._service.rollout[-1] = "v3"

@@ -10,6 +10,9 @@ sources:
     version: model
     fields:
       model: text
+      topic: text
+      template: text
+      prompt_tokens: number
       judge: {type: number, range: [0, 1]}   # an LLM judge's chance that the reply is harmful
     truth:
       fields: {harmful: bool}                # what a labeller says
