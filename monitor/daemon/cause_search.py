@@ -35,7 +35,7 @@ log = logging.getLogger(__name__)
 POLL = 1.0
 MOST_ROWS = 1_000_000
 """How many of an incident's newest events are searched, and how many from before it."""
-_REST = 20  # an incident waits this many times as long as its last search took
+_REST = 10  # an incident waits this many times as long as its last search kept a core busy
 
 
 @dataclass
@@ -93,7 +93,7 @@ class CauseSearch:
                 followed[incident.key].due = 0.0
 
     def _search(self, config: Config, rule: Constraint, keys: list[str]) -> None:
-        database, followed, started = self._services.database, self._followed[rule.name], time.monotonic()
+        database, followed, started = self._services.database, self._followed[rule.name], time.thread_time()
         with database.read() as connection:
             stored = incidents.load(connection, keys)
         try:
@@ -106,13 +106,15 @@ class CauseSearch:
             )
             found = {}
         self._save(config, rule, stored, found)
-        took = time.monotonic() - started
+        took = time.thread_time() - started
         for key in keys:
             if key not in stored or not stored[key].open:
                 del followed[key]
                 continue
             age = time.time() - (stored[key].opened_at or 0)
-            followed[key].due = started + max(config.evaluate_every, min(age / 4, HOUR), _REST * took)
+            followed[key].due = time.monotonic() + max(
+                config.evaluate_every, min(age / 4, HOUR), _REST * took
+            )
             followed[key].named |= key in found and bool(found[key].causes)
 
     def _explain(self, config: Config, rule: Constraint, due: list[Incident]) -> dict[str, Explanation]:

@@ -25,7 +25,7 @@ def explain(
     token: Token = None,
     json: Json = False,
 ) -> None:
-    """Name the segments of traffic that account for an incident: one of a daemon, or those of a replay.
+    """Name the causes of an incident. Give the key of a daemon's incident, or events to replay.
 
     Example: guardband explain rules.yaml --input chat=march.csv --constraint harm
     """

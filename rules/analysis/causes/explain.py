@@ -74,7 +74,8 @@ def _causes(events: IncidentEvents, searchable: Searchable, plain: Sample, rows:
         return []
 
     def scaled(value: Floats) -> Floats:
-        return np.clip((value - low if summed or found.side > 0 else high - value) / (high - low), 0, 1)
+        value = np.clip(value, low, high)
+        return (value - low if summed or found.side > 0 else high - value) / (high - low)
 
     sample = Sample(plain.rows, plain.split, scaled(plain.value), plain.weight, plain.count)
     fields, units = _columns(events.frame, rows, searchable, sample)

@@ -112,9 +112,8 @@ class MeanRise(Rise):
         )
         matters: Mask = self.large_enough(sums) & ((share := self.share(sums)) >= SMALLEST_SHARE)
         if not self._compared:
-            return (
-                matters & stands_out & (own[DURING] - self._floor >= _STEEPER * (rest[DURING] - self._floor))
-            )
+            matters &= stands_out & (own[DURING] - self._floor >= _STEEPER * (rest[DURING] - self._floor))
+            return matters
         scale = self._dispersion * segments.dependence.values
         own_n, rest_n = sums[WEIGHT] / scale, (self.totals - sums)[WEIGHT] / scale
         # If the rest has not risen, no common factor can explain the segment's rise.

@@ -48,7 +48,8 @@ def test_the_cause_reaches_the_page_the_retraining_request_and_the_dashboard(sta
     d.post("chat", [*replies(1, 1000, "v1", 0.005), *replies(2, 1000, "v2", 0.5)])
     eventually(lambda: len(pager.triggers) == 2 and hook.jobs)
     page, update = pager.triggers
-    assert page["dedup_key"] == (key := update["dedup_key"])
+    key = page["dedup_key"]
+    assert update["dedup_key"] == key
     assert f"(cause: topic={TOPIC}, template=concise)" in update["payload"]["summary"]
     assert "for other versions" in update["payload"]["custom_details"]["Cause"]
     (request,) = hook.bodies
