@@ -100,4 +100,6 @@ def with_burst(reading: Reading, burst: Tolerated | None) -> Reading:
         f"series has bursts when it is healthy too, so a violation needs more than {allowance:,}."
     )
     details: Details = {"burst": {"n": burst.n, "excess": excess, "allowance": allowance}, "summary": summary}
-    return replace(reading, holds=False, details=reading.details | details | {"needs": None})
+    details = reading.details | details
+    details.pop("needs", None)  # it is the burst's end or growth that settles it, and no number of events
+    return replace(reading, holds=False, details=details)

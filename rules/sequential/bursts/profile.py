@@ -92,13 +92,7 @@ class Profile(NamedTuple):
 
     @property
     def clumping(self) -> Floats:
-        """What clumps, such as conversations, add to the dispersion. The rest comes from swings of the rate.
-
-        A swing adds in proportion to the number of events, so four times as much in 20 minutes as in 5.
-        """
-        five, twenty = self.dispersion[..., 0] - 1, self.dispersion[..., 1] - 1
-        clumping: Floats = np.clip((4 * five - twenty) / 3, 0, five)
-        return clumping
+        return _clumping(self.dispersion)
 
     @property
     def least_proofs(self) -> Floats:
@@ -145,7 +139,9 @@ class Profile(NamedTuple):
         swings = np.maximum(self.day_dispersion - 1 - self.clumping, 0)
         overdispersion = self.day_dispersion - 1 + swings * (surge - 1)
         spread = np.sqrt(n * self.variance * overdispersion * up_to_a_day / (self.sizes[..., -1] * surge))
-        between_days = tolerance.daily * spread / np.sqrt(accumulators) - slack * n
+        # A few days measure that spread poorly. This is the first term of Student's correction for that.
+        deviations = tolerance.daily * (1 + (tolerance.daily**2 + 1) / (4 * np.maximum(self.days, 1)))
+        between_days = deviations * spread / np.sqrt(accumulators) - slack * n
         over_days = tolerance.run * surge * self._over_days(n / surge, direction, slack)
         bursts = np.maximum(within_a_day, np.maximum(between_days, over_days))
         allowance: Floats = np.maximum(bursts + chance, least)
@@ -154,17 +150,15 @@ class Profile(NamedTuple):
     def _within_a_day(self, n: Floats, surge: Floats, direction: int, tolerance: Tolerance) -> Floats:
         """The allowance for bursts shorter than a day, at `surge` times the usual traffic.
 
-        A swing of the rate grows in proportion to the traffic, and clumps as its square root. In a span with
-        few events, as in a small slice that borrows this profile, only the clumps keep their size.
+        In a span with few events, as in a small slice that borrows this profile, only clumps keep their size.
         """
         typical, worst, largest = (
             bursts[..., int(direction < 0), :] for bursts in (self.typical, self.worst, self.largest)
         )
         by_scale = tolerance.typical * typical
         by_scale += tolerance.worst * (worst - typical) + tolerance.largest * (largest - typical)
-        clumps = np.minimum(self.clumping[..., None] / np.maximum(self.dispersion[..., :-1] - 1, 1e-12), 1)
-        growth = np.sqrt(clumps * surge[..., None] + (1 - clumps) * surge[..., None] ** 2)
-        grown = np.maximum.accumulate(by_scale * growth, axis=-1)
+        clumps = _share_of_clumps(self.dispersion[..., :-1])
+        grown = np.maximum.accumulate(by_scale * _growth(clumps, surge[..., None]), axis=-1)
         return _interpolate(
             n / surge, self.sizes[..., :-1], grown, by_scale[..., 0] * np.sqrt(clumps[..., 0])
         )
@@ -222,10 +216,10 @@ def learn(rows: Summaries) -> tuple[Ints, Profile]:
     )
 
     bursts = days["burst"].astype(float) * bursty[:, None, None]
-    ranked, typical = -np.sort(-bursts, axis=1), _median_by_events(bursts, days["n"])
-    worst = np.maximum(
-        np.minimum(ranked[:, 0], _OUTLIER * ranked[:, 1]), typical * (count > 1)[:, None, None]
-    )
+    bursts *= _growth(_share_of_clumps(within)[:, None], _since_grown(days, sizes)[..., None])[:, :, None]
+    ranked = -np.sort(-bursts, axis=1)
+    worst = np.minimum(ranked[:, 0], _OUTLIER * ranked[:, 1])
+    typical = np.minimum(ranked[np.arange(len(days)), count // 2], worst)
     mean = days["hits"].sum(axis=1) / divisor
     run_rises, run_sizes = _largest_runs(days["hits"] - mean[:, None] * days["n"], days["n"])
     return accumulators, Profile(
@@ -238,7 +232,7 @@ def learn(rows: Summaries) -> tuple[Ints, Profile]:
         dispersion=np.column_stack([within, usual]),
         day_dispersion=every_day,
         daily_change=between.deviation,
-        typical=np.minimum(typical, worst),
+        typical=typical,
         worst=worst,
         largest=ranked[:, 0],
         run_rises=run_rises * any_bursts[:, None, None],
@@ -246,14 +240,36 @@ def learn(rows: Summaries) -> tuple[Ints, Profile]:
     )
 
 
-def _median_by_events(bursts: Floats, n: Floats) -> Floats:
-    """The median over days, weighted by their events, so that it keeps up with traffic that grows."""
-    order = np.argsort(bursts, axis=1)
-    events = np.take_along_axis(np.broadcast_to(n[..., None, None], bursts.shape), order, axis=1).cumsum(
-        axis=1
-    )
-    middle = (events >= events[:, -1:] / 2).argmax(axis=1, keepdims=True)
-    return np.take_along_axis(bursts, np.take_along_axis(order, middle, axis=1), axis=1)[:, 0]
+def _clumping(dispersion: Floats) -> Floats:
+    """What clumps, such as conversations, add to the dispersion. The rest comes from swings of the rate.
+
+    A swing adds in proportion to the number of events, so four times as much in 20 minutes as in 5.
+    """
+    five, twenty = dispersion[..., 0] - 1, dispersion[..., 1] - 1
+    clumping: Floats = np.clip((4 * five - twenty) / 3, 0, five)
+    return clumping
+
+
+def _share_of_clumps(dispersion: Floats) -> Floats:
+    share: Floats = np.minimum(_clumping(dispersion)[..., None] / np.maximum(dispersion - 1, 1e-12), 1)
+    return share
+
+
+def _growth(share_of_clumps: Floats, surge: Floats) -> Floats:
+    """A swing of the rate grows in proportion to the traffic, and clumps as its square root."""
+    growth: Floats = np.sqrt(share_of_clumps * surge + (1 - share_of_clumps) * surge**2)
+    return growth
+
+
+def _since_grown(days: Summaries, sizes: Floats) -> Floats:
+    """How many times each day's traffic the profile's `sizes` stand for, which follow the busiest days.
+
+    It is at most the median day's figure, so that one clump on a very quiet day is not magnified.
+    """
+    traffic = days["squared_sizes"][..., _TRAFFIC_SCALE] / np.maximum(days["n"], 1e-12)
+    median = -np.sort(-traffic, axis=1)[np.arange(len(days)), (days["n"] > 0).sum(axis=1) // 2]
+    grown: Floats = sizes[:, _TRAFFIC_SCALE, None] / np.maximum(np.maximum(traffic, median[:, None]), 1e-9)
+    return np.maximum(grown, 1)
 
 
 def _largest_runs(deviation: Floats, n: Floats) -> tuple[Floats, Floats]:
