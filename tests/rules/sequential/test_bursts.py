@@ -107,6 +107,7 @@ def test_a_usual_burst_is_undecided_and_says_by_how_many_events():
     assert status.verdict == "undecided" and not after(7, played) and not burst_notices(played)
     assert 30 <= burst["excess"] <= 45 < burst["allowance"]
     assert f"more than {burst['allowance']}" in status.details["summary"]
+    assert "needs" not in status.details
     assert replayed(*with_clumps(10, last=40), bursts="violate").status()[0].verdict == "violated"
     assert replayed(*with_clumps(10, last=0)).status()[0].verdict == "holds"
 

@@ -137,9 +137,25 @@ def test_a_mean_just_beyond_the_limit_is_rarely_said_to_hold_however_often_one_l
             held |= {status.slice["run"] for status in watched.status(now) if status.verdict == "holds"}
         return len(held)
 
-    # The window's bounds get so little alpha that ten times as much barely shows here. `test_spans.py`
-    # adds that alpha up exactly, and the next test checks the bounds themselves.
+    # The window's bounds get so little alpha that ten times as much barely shows here. The next test
+    # finds the exact chance, where it does.
     assert runs_said_to_hold(1) <= 5 < runs_said_to_hold(300)
+
+
+def test_a_window_at_the_limit_is_rarely_said_to_hold_unless_the_budget_is_overspent_tenfold(overspend):
+    """There is a slice for each possible count, which gives the exact chance of the verdict."""
+    hits = np.arange(401)
+    window = ready(np.full(len(hits), START), k=hits, n=np.full(len(hits), 4000), run=as_text(hits))
+    rule = {"mean": COUNTED, "at_most": 0.1, "by": "run", "false_alarm": "90% per 30m", "window": "30m"}
+
+    def chance(factor):
+        overspend(factor)
+        held = [
+            int(one.slice["run"]) for one in play(SOURCE, rule, window).status() if one.verdict == "holds"
+        ]
+        return binom.pmf(held, 4000, 0.1).sum()
+
+    assert chance(1) <= 0.9 / 5000 < chance(10)
 
 
 @pytest.mark.parametrize("verdict", ["violated", "holds"])

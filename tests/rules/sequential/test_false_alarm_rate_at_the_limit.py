@@ -1,12 +1,12 @@
 """The promise for `gap` and `quantile`, over hundreds of runs.
 
-Each run is a slice that is given the whole budget. At the limit both `violated` and `holds` are wrong.
+Each run is a slice that is given the whole budget. At the limit both `violated` and `holds` are wrong. These
+tests spend far less than their budget, so the budget is large and the ceiling is stricter.
 """
 
 import numpy as np
 import pyarrow as pa
 import pytest
-from scipy.stats import binom
 
 from rules.core.quantities import MINUTE
 from rules.model.slices import Slices
@@ -14,7 +14,7 @@ from tests.support.engine import START, play, ready
 
 pytestmark = pytest.mark.slow
 
-RUNS, BUDGET = 200, 0.05
+RUNS = 200
 FIELDS = {"k": "number", "n": "number", "g": "text", "run": "text", "ms": "number"}
 
 
@@ -55,22 +55,28 @@ CASES = {
 
 
 @pytest.mark.parametrize("case", CASES)
-def test_wrong_verdicts_stay_within_the_budget_and_would_show_if_it_were_overspent(case, monkeypatch):
+def test_wrong_verdicts_stay_far_within_the_budget_unless_it_is_overspent_tenfold(case, monkeypatch):
     rule, make = CASES[case]
-    rule = rule | {"by": "run", "window": "1h", "false_alarm": "5% per 1h"}
+    rule = rule | {"by": "run", "window": "1h", "false_alarm": "90% per 1h"}
     step, columns = make(np.random.default_rng(0))
 
-    def wrong(overspent):
-        monkeypatch.setattr(Slices, "cost", lambda self, series: np.full(len(series), 1 / overspent))
-        watched = play({"fields": FIELDS, "time": "t"}, rule, ready(START + step * 4 * MINUTE, **columns))
-        sample = play({"fields": FIELDS}, rule, ready(**columns))
-        return (
-            len({incident.slice["run"] for incident in watched.incidents()}),
-            sum(status.verdict == "holds" for status in sample.status()),
-        )
+    def overspend(factor):
+        monkeypatch.setattr(Slices, "cost", lambda self, series: np.full(len(series), 1 / factor))
 
-    surprising = binom.ppf(0.999, RUNS, BUDGET)
-    assert max(wrong(1)) <= surprising
-    alarms, holds = wrong(1000)
-    assert alarms > surprising
-    assert holds or case == "four groups"  # whose four pairs at the limit would all have to err at once
+    def alarms(factor):
+        overspend(factor)
+        watched = play({"fields": FIELDS, "time": "t"}, rule, ready(START + step * 4 * MINUTE, **columns))
+        return len({incident.slice["run"] for incident in watched.incidents()})
+
+    def said_to_hold(factor):
+        overspend(factor)
+        sample = play({"fields": FIELDS}, rule, ready(**columns))
+        return sum(status.verdict == "holds" for status in sample.status())
+
+    ceiling = RUNS * (0.02 if "gap" in rule else 0.2)
+    assert alarms(1) <= ceiling < alarms(10)
+    if "quantile" in rule:
+        assert said_to_hold(1) <= ceiling < said_to_hold(10)
+    else:  # a gap holds only if the bounds of both groups err, which tenfold is too little to bring about
+        assert said_to_hold(10) == 0
+        assert said_to_hold(60) or case == "four groups"  # whose four pairs would all have to err at once
