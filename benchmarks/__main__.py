@@ -18,6 +18,7 @@ PAGE = ROOT / "docs" / "figures.md"
 SECTIONS = {
     "detection": "Detection delay",
     "bursts": "Bursty traffic",
+    "drift": "Drift",
     "audits": "Guided audits",
     "multipliers": "Multipliers under noise",
     "replay": "Replay",

@@ -33,15 +33,18 @@ QUIET = dict.fromkeys(
 HERE = Path(__file__).parent
 
 
-def peer(name, events, runs):
+def peer_python(name):
+    """The interpreter of a peer's own environment, which is made at its first use."""
     home = HERE.parent / ".tools" / "peers" / name.lower()
     if not (home / ".installed").exists():
         subprocess.run([sys.executable, "-m", "venv", home], check=True)
         subprocess.run([home / "bin" / "pip", "install", "--quiet", *PEERS[name][1].split()], check=True)
         (home / ".installed").touch()
-    return median(
-        home / "bin" / "python", HERE / "peers" / f"with_{name.lower()}.py", events, runs=runs, env=QUIET
-    )
+    return home / "bin" / "python"
+
+
+def peer(name, events, runs):
+    return median(peer_python(name), HERE / "peers" / f"with_{name.lower()}.py", events, runs=runs, env=QUIET)
 
 
 def ours(folder, events, every, runs):

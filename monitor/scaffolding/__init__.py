@@ -5,6 +5,7 @@ from pathlib import Path
 
 from connectors.decode.formats import opened
 from monitor.scaffolding import events, metrics
+from monitor.scaffolding.columns import Sample, sampled
 from rules.core.errors import InputError
 
 _METRICS = re.compile(
@@ -12,15 +13,34 @@ _METRICS = re.compile(
 )
 
 
-def draft(sample: str, folder: Path) -> str:
+def draft(sample: str, folder: Path, labels: str | None = None, reference: str | None = None) -> str:
     """The text of a file that is to be saved in `folder`."""
+    if (of_metrics := _from_metrics(sample)) is None:
+        others = (_sample(name, folder) if name else None for name in (labels, reference))
+        return events.draft(_sample(sample, folder), *others)
+    if labels or reference:
+        raise InputError("--labels and --reference go with a file of events, and not with metrics")
+    return of_metrics
+
+
+def _from_metrics(sample: str) -> str | None:
     if sample.startswith(("http://", "https://")):
         return metrics.from_url(sample)
-    path = Path(sample).expanduser()
-    if path.exists() and not path.is_file():
-        raise InputError(f"{sample} is not a plain file")
-    with opened(path) as file:
+    with opened(_plain_file(sample)) as file:
         if file.format == "csv" and _METRICS.search(file.head[:4096]):
             return metrics.from_page(file.head + file.stream.read(metrics.MAX_PAGE))
-        columns = events.sampled(file)
-    return events.draft(columns, path, folder)
+    return None
+
+
+def _sample(name: str, folder: Path) -> Sample:
+    with opened(path := _plain_file(name)) as file:
+        columns = sampled(file)
+    path, folder = path.absolute(), folder.absolute()
+    return Sample(str(path.relative_to(folder) if path.is_relative_to(folder) else path), columns)
+
+
+def _plain_file(name: str) -> Path:
+    path = Path(name).expanduser()
+    if path.exists() and not path.is_file():
+        raise InputError(f"{name} is not a plain file")
+    return path

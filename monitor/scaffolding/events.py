@@ -2,32 +2,21 @@
 
 import re
 import shlex
-from collections.abc import Iterator
 from datetime import UTC, datetime
-from itertools import islice
-from pathlib import Path
-from typing import Any, NamedTuple
+from pathlib import PurePath
 
 import numpy as np
-import pyarrow as pa
 import pyarrow.compute as pc
 
 from connectors.decode import cells, ids
-from connectors.decode.chunks import FilePosition, require_text, whole_lines
-from connectors.decode.columns import Raw, folded, places
-from connectors.decode.csv_header import guess_names
-from connectors.decode.formats import Input
-from connectors.decode.json_rows import parsed
+from connectors.decode.columns import folded
 from connectors.decode.times import day_month_formats, like_serials, times
-from connectors.http import Http
+from monitor.scaffolding.columns import Column, Sample, source_with
+from monitor.scaffolding.model_log import ModelLog
 from monitor.scaffolding.writing import document, field, identifier, quoted, rounded_up
 from rules.core.errors import InputError
-from rules.core.frame import Floats, is_written_nan
 from rules.core.quantities import DAY
 
-MAX_COLUMNS = 200
-_ROWS = 20_000
-_DEPTH = 4
 _ID = re.compile(r"(.*[_. -])?(id|uuid|guid)|.*[a-z]Id")
 _PERSON = re.compile(r"user|customer|account|session|conversation|tenant|model|item|product", re.IGNORECASE)
 _TIME = re.compile(
@@ -42,86 +31,8 @@ _DATED = r"^\d\d?[-/.]|^\d{6}"
 _DATE_FORMATS = [*day_month_formats("%Y"), *day_month_formats("%y"), "%Y%m%d"]
 
 
-class Column(NamedTuple):
-    name: str
-    kind: str
-    cells: pa.Array
-    values: Floats
-    """The finite values of a number or a bool."""
-    distinct: int
-    unclear: bool
-
-    @property
-    def is_fraction(self) -> bool:
-        return self.kind == "number" and bool(((self.values >= 0) & (self.values <= 1)).all())
-
-
-def _source(**keys: Any) -> Http:
-    return Http.model_validate({"type": "http", **keys})
-
-
-def sampled(file: Input) -> Raw:
-    """The first rows, with every column."""
-    names = list(dict.fromkeys(filter(None, _names(file))))[:MAX_COLUMNS]
-    fields = {f"f{at}": {"type": "number", "from": name} for at, name in enumerate(names)}
-    source = _source(fields=fields)
-    with file.again() as again:
-        for piece in again.pieces(source, FilePosition(), 4 * 2**20) if names else ():
-            if (raw := piece.cells()).rows:
-                return raw
-    raise InputError("it holds no events: a header with rows below it, or JSON objects")
-
-
-def _names(file: Input) -> Iterator[str]:
-    if file.format == "csv":
-        require_text(file.head[: whole_lines(file.head)])
-        header = guess_names(file.head)
-        for at, name in enumerate(header[:MAX_COLUMNS]):
-            same = places(name, header)
-            yield name if len(same) == 1 or not name else f"{name}#{same.index(at) + 1}"
-        return
-    if file.format == "parquet":
-        records: list[Any] = next((batch.to_pylist() for batch in file.parquet.iter_batches(1000)), [])
-    elif file.format == "json":
-        records = list(islice(file.rows(_source()), 1000))
-    else:
-        records = list(map(parsed, file.head.splitlines()[:1000]))
-    for record in records:
-        yield from _paths(record, "")
-
-
-def _paths(record: Any, prefix: str) -> Iterator[str]:
-    for key, value in record.items() if isinstance(record, dict) else ():
-        if isinstance(value, dict) and prefix.count(".") < _DEPTH:
-            yield from _paths(value, f"{prefix}{key}.")
-        elif not isinstance(value, dict | list | None):
-            yield f"{prefix}{key}"
-
-
-def _typed(name: str, column: pa.Array, commas: bool | None) -> Column:
-    """Infer a column's type.
-
-    A few bad cells do not make it text, but a leading zero does. A column with a number above 1 is not a
-    bool.
-    """
-    text = cells.texts(column).values.drop_null()
-    distinct = len(text.unique())
-    if not pc.any(pc.match_substring_regex(text, r"^0[0-9]")).as_py():
-        for kind, read in (("bool", cells.bools(column)), ("number", cells.numbers(column, None, commas))):
-            unclear = read.unclear is not None
-            values = (cells.numbers(column, ".") if unclear else read).values.drop_null().to_numpy()
-            values = values[~is_written_nan(values)]
-            good = values[np.isfinite(values)]
-            mostly = len(good) >= 0.9 * len(values) - 1 and len(good) * 2 > len(values)
-            if mostly and not (
-                kind == "bool" and pc.any(pc.greater(cells.numbers(column).values, 1)).as_py()
-            ):
-                return Column(name, kind, column, good, distinct, unclear)
-    return Column(name, "text", column, np.empty(0), distinct, False)
-
-
 def _reads_as_time(column: Column, pattern: str | None = None) -> bool:
-    source = _source(time_format=pattern)
+    source = source_with(time_format=pattern)
     for some in (column.cells[:20], column.cells):
         read = times(some, source)
         seconds = read.values.to_numpy(zero_copy_only=False)
@@ -161,7 +72,7 @@ def _time(columns: list[Column]) -> tuple[Column | None, list[str]]:
         if formats:
             doubt = "The sample does not show whether the day or the month comes first. Choose:"
             return column, [f"# {line}" for line in (doubt, key, *formats[:2])]
-        if len(column.values) and like_serials(column.values, _source()).all():
+        if len(column.values) and like_serials(column.values, source_with()).all():
             return column, [
                 "# These may be a spreadsheet's serial dates. Save them as dates, and add:",
                 f"# {key}",
@@ -177,11 +88,9 @@ def _is_id(column: Column) -> bool:
     return not read.values.null_count and len(read.values.unique()) == len(column.cells)
 
 
-def draft(raw: Raw, path: Path, folder: Path) -> str:
-    columns = [_typed(name, column[:_ROWS], raw.commas) for name, column in raw.columns.items()]
-    path, folder = path.absolute(), folder.absolute()
-    place = str(path.relative_to(folder) if path.is_relative_to(folder) else path)
-    name = identifier(path.name.partition(".")[0] or "events")
+def draft(events: Sample, labels: Sample | None, reference: Sample | None) -> str:
+    place, columns = events
+    name = identifier(PurePath(place).name.partition(".")[0] or "events")
     lines = ["type: file  # or `http`, with no `path`, to have events posted", f"path: {quoted(place)}"]
 
     event_id = next(filter(_is_id, columns), None)
@@ -206,13 +115,56 @@ def draft(raw: Raw, path: Path, folder: Path) -> str:
     version = next((key for known in _VERSIONS for key in fields if folded(key) == known), None)
     if version and fields[version].kind == "text":
         lines.append(f"version: {version}  # each version has its own evidence and incidents")
+    truth, truth_lines = _truth(labels, event_id, fields) if labels else ({}, [])
+    log = ModelLog(events, fields, truth, labels, reference, event_id, version)
     lines.append("fields:  # what is not listed is never read or stored: remove what you do not need")
-    for key, column in fields.items():
-        lines.append(field(key, column.name, column.kind, ", range: [0, 1]" if column.is_fraction else ""))
+    lines += _field_lines(log.fields)
+    if truth:
+        lines += ["truth:", *(f"  {line}" for line in (*truth_lines, "fields:", *_field_lines(log.truth)))]
+    lines += log.reference_lines()
 
-    argument = shlex.quote(f"{name}={place}") if place.isprintable() else f"{name}=FILE"
-    advice = f"\n# To judge the sample: guardband replay --input {argument}"
-    return document(name, lines, _constraints(fields, version, stepped=time is step is not None), advice)
+    files = {"--input": events, "--labels": labels}
+    options = " ".join(f"{option} {_argument(name, file.place)}" for option, file in files.items() if file)
+    advice = f"\n# To judge the sample: guardband replay {options}"
+    constraints = log.constraints() or _constraints(truth | fields, version, stepped=time is step is not None)
+    return document(name, lines, constraints, advice)
+
+
+def _argument(source: str, place: str) -> str:
+    return shlex.quote(f"{source}={place}") if place.isprintable() else f"{source}=FILE"
+
+
+def _field_lines(fields: dict[str, Column]) -> list[str]:
+    return [
+        field(key, column.name, column.kind, ", range: [0, 1]" if column.is_fraction else "")
+        for key, column in fields.items()
+    ]
+
+
+def _truth(
+    labels: Sample, event_id: Column | None, fields: dict[str, Column]
+) -> tuple[dict[str, Column], list[str]]:
+    """The fields of the labels, and the other lines of `truth`. The events keep their own columns."""
+    if not event_id:
+        raise InputError(
+            "--labels needs an id in the events, such as `id` or `request_id`, that never repeats"
+        )
+    if not (label_id := labels.column(event_id.name)):
+        raise InputError(f"{labels.place} has no column {event_id.name!r}, by which a label finds its event")
+    others = [column for column in labels.columns if column is not label_id]
+    time = next((c for c in others if _TIME.fullmatch(c.name) and _reads_as_time(c)), None)
+    taken, truth = {folded(column.name) for column in fields.values()}, dict[str, Column]()
+    for column in others:
+        if column is not time and folded(column.name) not in taken:
+            truth[identifier(column.name, fields | truth)] = column
+    if not truth:
+        raise InputError(f"{labels.place} has no column that the events lack, so it holds no labels")
+    return truth, [
+        f"from: {{type: file, path: {quoted(labels.place)}}}  # or leave it out, to have labels posted",
+        *([f"time: {quoted(time.name)}"] if time else []),
+        "sampling: random  # right only if whether and when a label comes does not depend on the outcome",
+        "within: 30d  # how long an event waits for its label",
+    ]
 
 
 def _constraints(fields: dict[str, Column], version: str | None, stepped: bool) -> list[list[str]]:

@@ -10,6 +10,7 @@ KINDS: Family[Constraint] = Family(
     gap="rules.kinds.gap.constraint:Gap",
     divergence="rules.kinds.divergence.constraint:Divergence",
     agreement="rules.kinds.agreement.constraint:Agreement",
+    drift="rules.kinds.drift.constraint:Drift",
     never="rules.kinds.never:Never",
     total="rules.kinds.total.constraint:Total",
     value="rules.kinds.value:Value",

@@ -56,6 +56,7 @@ EXAMPLES = {
         {"divergence": {"proxy": "score", "truth": "label"}, "at_most": 0.1}, order_free=True
     ),
     "agreement": Example({"agreement": {"proxy": "score", "truth": "label"}, "at_least": 0.7}),
+    "drift": Example({"drift": ["load", "group"], "compared_with": "previous_version", "at_most": 0.2}),
     "never": Example({"never": "load > 2"}, in_soak={"by": "group"}),
     "total": Example({"total": "load", "at_most": 900, "window": "1h"}, in_soak={"at_most": 3000}),
     "value": Example({"value": "load", "at_most": 2, "for": "3m"}, in_soak={"by": "group", "for": None}),

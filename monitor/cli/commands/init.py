@@ -14,6 +14,12 @@ def init(
     sample: Annotated[
         str, typer.Argument(help="Events in CSV, JSON or Parquet; or a /metrics page, as a file or a URL.")
     ],
+    labels: Annotated[
+        str | None, typer.Option(metavar="FILE", help="The events' ground truth, by their id.")
+    ] = None,
+    reference: Annotated[
+        str | None, typer.Option(metavar="FILE", help="Healthy events to compare with, such as a test set.")
+    ] = None,
     output: Annotated[
         Path | None, typer.Option("--output", "-o", help=f"Where to save it. Default: {DEFAULT_FILE}.")
     ] = None,
@@ -27,7 +33,7 @@ def init(
     from rules.core.errors import InputError
 
     target = output or DEFAULT_FILE
-    text = draft(sample, target.parent).encode()
+    text = draft(sample, target.parent, labels, reference).encode()
     try:
         with target.open("wb" if force else "xb") as file:
             file.write(text)

@@ -1,0 +1,135 @@
+"""Sorts a field's values into bins, so that a distribution is a short list of counts.
+
+Bin 0 always holds the values that are missing or unreadable.
+"""
+
+from functools import cached_property
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+from xxhash import xxh3_64_intdigest
+
+from rules.core.frame import Floats, Frame, Mask, numbers, text
+from rules.core.text import one_line
+
+Codes: TypeAlias = NDArray[np.uint8]
+
+QUANTILES = 64
+"""A number's bins each hold this fraction of the sample that they were made from, or one repeated value."""
+NAMED = 111
+"""So many categories get a bin of their own. Any further ones share the `POOLED` bins, by their hash."""
+POOLED = 16
+
+_OUTER_STEPS = np.array([1 / 8, 1 / 4, 1 / 2, 1, 2, 4, 16, 256])  # in multiples of the sample's range
+_CELLS = 2**14
+_LONGEST_NAME = 60
+
+
+class NumberBins:
+    """Bin i + 1 holds the values above edge i - 1, up to and including edge i."""
+
+    ordered = True
+
+    def __init__(self, edges: Floats) -> None:
+        self.edges = edges
+        self.width = self.used = len(edges) + 2
+        # The bins that may hold different values, within which two distributions can differ unseen.
+        self.coarse: Mask = np.ones(self.width, bool)
+        self.coarse[0], self.coarse[2:-1] = False, edges[:-1] != _just_below(edges[1:])
+
+    @classmethod
+    def of(cls, sample: Floats, outer: bool) -> "NumberBins":
+        """Bins at the quantiles of a sample. With `outer`, more bins lie beyond its range."""
+        values = np.sort(np.clip(sample[~np.isnan(sample)], -1e300, 1e300)) + 0.0  # -0.0 becomes 0.0
+        if not len(values):
+            values = np.zeros(1)
+        edges = np.unique(values[np.linspace(0, len(values) - 1, QUANTILES + 1).round().astype(int)])
+        repeats = np.searchsorted(values, edges, "right") - np.searchsorted(values, edges)
+        alone = (repeats > max(1, len(values) / QUANTILES / 4)) | (edges == values[0])
+        steps = _OUTER_STEPS * (edges[-1] - edges[0] or abs(edges[0]) or 1) if outer else np.empty(0)
+        more = _just_below(edges[alone]), edges[0] - steps, edges[-1] + steps
+        return cls(np.unique(np.concatenate([edges, *more])))
+
+    def codes(self, values: Floats) -> Codes:
+        """A table by equal steps places most values, in a fifth of the time that a binary search takes."""
+        codes: Codes = self._table.take(self._cell(values))
+        unplaced = np.flatnonzero(codes == 0)
+        rest = values[unplaced]
+        codes[unplaced] = np.where(np.isnan(rest), 0, np.searchsorted(self.edges, rest) + 1)
+        return codes
+
+    @cached_property
+    def _table(self) -> Codes:
+        """Each cell's bin, or 0 where the cell holds an edge or may hold a missing value."""
+        cells = self._cell(self.edges)
+        table = (np.searchsorted(cells, np.arange(_CELLS)) + 1).astype(np.uint8)
+        table[cells], table[0] = 0, 0
+        return table
+
+    def _cell(self, values: Floats) -> NDArray[np.intp]:
+        inner = len(self.edges) // 32
+        low, high = self.edges[inner], self.edges[-1 - inner]
+        with np.errstate(all="ignore"):
+            scaled = values - low
+            scaled *= (_CELLS - 1) / (high - low)
+        np.fmax(scaled, 0, out=scaled)
+        cells: NDArray[np.intp] = np.fmin(scaled, _CELLS - 1, out=scaled).astype(np.intp)
+        return cells
+
+    def as_record(self) -> dict[str, Any]:
+        return {"edges": self.edges.tolist()}
+
+
+class CategoryBins:
+    """Categories get bins in the order in which they appear. They are known by their hash, and their names
+    are kept only to be shown.
+    """
+
+    ordered = False
+
+    def __init__(self, hashes: list[int], names: list[str], width: int = 1 + NAMED + POOLED) -> None:
+        self._bins = {hashed: index for index, hashed in enumerate(hashes, 1)}
+        self.names, self.width = names, width
+
+    @property
+    def used(self) -> int:
+        """No bin from this one on has held a value."""
+        return self.width if len(self.names) == NAMED else len(self.names) + 1
+
+    @property
+    def coarse(self) -> Mask:
+        return np.arange(self.used) > NAMED
+
+    def codes(self, frame: Frame, field: str, shown: bool) -> Codes:
+        """Unless the values may be `shown`, a category is named by its number."""
+        rows, values = text(frame, field)
+        bins = [self._bin(value, shown) if value else 0 for value in values]
+        return np.array(bins, np.uint8)[rows]
+
+    def _bin(self, value: str, shown: bool) -> int:
+        hashed = xxh3_64_intdigest(value.encode())
+        if hashed not in self._bins and len(self.names) < NAMED:
+            self.names.append(one_line(value, _LONGEST_NAME) if shown else f"#{len(self.names) + 1}")
+            self._bins[hashed] = len(self.names)
+        return self._bins.get(hashed) or 1 + NAMED + hashed % POOLED
+
+    def as_record(self) -> dict[str, Any]:
+        return {"hashes": list(self._bins), "names": self.names}
+
+
+class BoolBins(CategoryBins):
+    def __init__(self) -> None:
+        super().__init__([], ["false", "true"], width=3)
+
+    def codes(self, frame: Frame, field: str, shown: bool) -> Codes:
+        values = numbers(frame, field)
+        return np.add(values >= 0, values > 0, dtype=np.uint8)
+
+
+Bins: TypeAlias = NumberBins | CategoryBins
+
+
+def _just_below(values: Floats) -> Floats:
+    below: Floats = np.nextafter(values, -np.inf)
+    return below

@@ -1,0 +1,265 @@
+"""One slice's counts over time, and the spans of them that are tested.
+
+Events are cut into *blocks*, and each block's end is a look. A *mark* holds the counts of all events up to
+one such end, so a span's counts are the difference of two marks. Level k tests, at every 2^k-th look, the
+spans of 4 to 7 times 2^k blocks, so only a few marks of each level need be kept.
+
+The other kinds keep sums for each tick. Here that would be a hundred numbers for every field and tick.
+"""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from rules.core.frame import Floats, Ints, Mask
+from rules.core.quantities import HOUR, Budget
+from rules.kinds.drift.bins import Codes
+from rules.model.evidence import Context
+from rules.state import Parts, pack, unpack
+from rules.stats.alpha_allocation import MAX_EXTENDED_EVENTS
+
+BLOCK_EVENTS = 128
+"""A block ends at the tick that takes the count past a multiple of this, and at the end of each hour."""
+_LENGTHS = np.arange(1, 8)  # in units of a level. Those below `_SHORTEST` belong to level 0 alone
+_SHORTEST = 4
+_LONGEST_WAIT = 1 / 4  # of the budget's period: no look gets the alpha of more time than this
+_PAST_STEPS = 96  # under `ago`, marks are kept at this many steps of that duration
+
+MARK = np.dtype(
+    [
+        ("index", "i8"),  # the number of blocks before it
+        ("tick", "f8"),
+        ("clock", "f8"),  # the tick, but later than that of the mark before even if late events made it
+        ("newest", "f8"),  # the time of the newest event before it
+        ("since", "f8"),  # the time of the first event after it, or infinity
+        ("pinned", "?"),  # whether it is kept for a comparison with the past
+    ]
+)
+
+
+class Binned(NamedTuple):
+    """Rows in the order of their ticks. `codes` has the axes (field, row)."""
+
+    slot: Ints
+    time: Floats
+    tick: Floats
+    sign: Floats
+    codes: Codes
+
+    def where(self, chosen: Ints | slice) -> "Binned":
+        return Binned._make(column[..., chosen] for column in self)
+
+    @staticmethod
+    def join(parts: "list[Binned]") -> "Binned":
+        return Binned._make(np.concatenate(columns, axis=-1) for columns in zip(*parts, strict=True))
+
+
+class Spans(NamedTuple):
+    """Sorted by `end`. That and `start` are positions among the marks."""
+
+    start: Ints
+    end: Ints
+    log_alpha: Floats
+
+
+@dataclass
+class Layout:
+    """What the blocks of all slices share."""
+
+    context: Context
+    ago: float | None
+    offsets: Ints
+    """The first column of each field's bins, and then the number of columns. It is set once they are made."""
+
+    def counted(self, rows: Binned, group: Ints, groups: int) -> Floats:
+        """The counts of the rows, by group and column."""
+        width = int(self.offsets[-1])
+        cells = rows.codes + self.offsets[:-1, None]
+        cells += group * width
+        weights = None if (rows.sign == 1).all() else np.tile(rows.sign, len(cells))
+        return np.bincount(cells.ravel(), weights, groups * width).reshape(groups, width).astype(float)
+
+    def events(self, counts: Floats) -> Floats:
+        """The number of events in each row of counts."""
+        n: Floats = counts[..., : self.offsets[1]].sum(axis=-1)
+        return n
+
+    def block_ends(self, tick: Floats, sign: Floats, before: float) -> Floats:
+        """The ticks at which rows call for a block to end, after `before` earlier events."""
+        every, period = self.context.every, min(HOUR, self.context.window / 8)
+        count = before + np.append(0, np.cumsum(np.abs(sign)))
+        # A young series has looks at 16, 32 and 64 events too.
+        step = count // BLOCK_EVENTS + np.frexp(np.clip(count, 8, BLOCK_EVENTS))[1]
+        hourly = np.maximum(np.ceil(np.ceil(tick / period) * period / every) * every, tick)
+        return np.union1d(tick[np.diff(step) > 0], hourly)
+
+
+class Blocks:
+    """The last row of `marks` and `counts` is the end of the open block, and holds all events so far."""
+
+    def __init__(self, layout: Layout) -> None:
+        self._layout = layout
+        self.marks = np.array([(index, -np.inf, -np.inf, -np.inf, np.inf, True) for index in (0, 1)], MARK)
+        self.counts = np.zeros((2, layout.offsets[-1]))
+        self.due = np.inf
+        """The tick at which the open block ends if no more events come."""
+        self._rows = 0.0
+        self._changed_from: float = 0
+        self._saved: dict[str, bytes] = {}
+
+    @property
+    def last(self) -> int:
+        """The position of the open block's end."""
+        return len(self.marks) - 1
+
+    def add(self, rows: Binned, now: float) -> Ints:
+        """Count rows, and end the blocks that are due by `now`. Returns the positions of the new looks."""
+        first, open_end = self.last, self.marks[-1].copy()
+        tick = np.maximum.accumulate(np.append(open_end["tick"], rows.tick))
+        if not self._rows:
+            self.marks["tick"][0] = self.marks["clock"][0] = tick[1] - self._layout.context.every
+        ends = np.union1d(self._layout.block_ends(tick[1:], rows.sign, self._rows), self.due)
+        ends = ends[np.unique(np.searchsorted(ends, tick if self.due < np.inf else tick[1:]))]
+        self.due = ends[-1] if ends[-1] > now else np.inf
+        self._rows += np.abs(rows.sign).sum()
+        ends = ends[ends <= now]
+        newest = np.maximum.accumulate(np.append(open_end["newest"], rows.time))
+        self._mark(np.append(ends, max(tick[-1], ends.max(initial=-np.inf))), tick, newest)
+        # A late row or a correction counts in the block of its time.
+        by_time = np.searchsorted(self.marks["newest"], rows.time, side="right")
+        self._count(rows, np.minimum(first + np.searchsorted(ends, tick[1:]), by_time))
+        return np.arange(first, self.last)
+
+    def _mark(self, ends: Floats, tick: Floats, newest: Floats) -> None:
+        """Replace the open block's end with marks at these ticks, of which the last is the new open end."""
+        before, steps = self.marks[-2], np.arange(1, len(ends) + 1)
+        new = np.zeros(len(ends), MARK)
+        new["index"], new["tick"], new["since"] = before["index"] + steps, ends, np.inf
+        new["newest"] = newest[np.searchsorted(tick, ends, side="right") - 1]
+        least = steps * self._layout.context.every
+        new["clock"] = np.maximum.accumulate(np.maximum(ends - least, before["clock"])) + least
+        if ago := self._layout.ago:
+            new["pinned"] = np.diff(np.append(before["tick"], ends) // (ago / _PAST_STEPS)) > 0
+        self.marks = np.append(self.marks[:-1], new)
+        if len(new) > 1:
+            self.counts = np.concatenate([self.counts, self.counts[-1:].repeat(len(new) - 1, axis=0)])
+
+    def _count(self, rows: Binned, position: Ints) -> None:
+        """Add each row to the marks from its position on."""
+        lowest = int(position.min(initial=self.last))
+        added = self._layout.counted(rows, position - lowest, len(self.marks) - lowest)
+        self.counts[lowest:] += added.cumsum(axis=0, out=added)
+        since = self.marks["since"].copy()
+        np.minimum.at(since, position[position > 0] - 1, rows.time[position > 0])
+        self.marks["since"] = np.minimum.accumulate(since[::-1])[::-1]
+        self._changed_from = min(self._changed_from, self.marks["index"][lowest])
+
+    def events(self, start: Ints, end: Ints) -> Floats:
+        totals = self._layout.events(self.counts)
+        between: Floats = totals[end] - totals[start]
+        return between
+
+    def in_reach(self, start: Ints, end: Ints, now: Floats | float) -> Mask:
+        """The spans that lie within the window, or that may be longer since they hold few events."""
+        context, age = self._layout.context, now - self.marks["since"][start]
+        slow = (self.events(start, end) <= MAX_EXTENDED_EVENTS) & (age <= context.longest)
+        within: Mask = (age <= context.window) | slow
+        return within
+
+    def spans(self, looks: Ints, budget: Budget) -> Spans:
+        """The spans to test at these looks, each with its share of one series' budget.
+
+        Level k gets 2 / ((k + 2)(k + 3)) of the budget. Each of its looks gets that in proportion to the time
+        since the one before, and divides it among its spans. So the looks of any period add up to no more
+        than the budget, whatever the traffic.
+        """
+        if not self._layout.context.timed:
+            return Spans(looks * 0, looks, np.full(len(looks), np.log(budget.chance)))
+        index, clock = self.marks["index"], self.marks["clock"]
+        levels = np.arange(_level(index[looks]).max() + 1)
+        tested = (levels <= _level(index[looks])[:, None])[..., None]
+        look, level, length = np.nonzero(tested & ((_LENGTHS >= _SHORTEST) | (levels == 0)[:, None]))
+        end = looks[look]
+        wanted = index[end] - (_LENGTHS[length] << level)
+        start, before = np.searchsorted(index, [wanted, index[end] - (1 << level)])
+        usable = (index[start] == wanted) & self.in_reach(start, end, self.marks["tick"][end])
+        waited = np.minimum((clock[end] - clock[before]) / budget.period, _LONGEST_WAIT) / (1 + _LONGEST_WAIT)
+        lengths = np.where(level == 0, len(_LENGTHS), len(_LENGTHS) - _SHORTEST + 1)
+        alpha = budget.chance * waited * 2 / ((level + 2) * (level + 3) * lengths)
+        usable &= alpha > 0
+        return Spans(start[usable], end[usable], np.log(alpha[usable]))
+
+    def window_start(self, now: float, floor: float) -> Ints:
+        """Where the reported window starts, in an array of one. The window covers most of the reach."""
+        start = np.arange(len(self.marks))
+        usable = self._live(np.array(self.last - 1)) & self.in_reach(start, np.array(self.last), now)
+        return np.append(start[usable & (self.marks["since"] >= floor)], self.last)[:1]
+
+    def last_window(self, ticks: Floats) -> Floats:
+        """For each tick, the counts in the window of the last look that had come by then."""
+        look = np.maximum(np.searchsorted(self.marks["tick"][:-1], ticks, side="right") - 1, 0)
+        start = np.minimum(self._live(look[:, None]).argmax(axis=1), look)
+        counts: Floats = self.counts[look] - self.counts[start]
+        return counts
+
+    def _live(self, look: Ints) -> Mask:
+        """Along a last axis, the marks at which spans may still start once this look has come."""
+        index, tick = self.marks["index"], self.marks["tick"][look]
+        recent = (index[look] - index) >> _level(index) <= _LENGTHS[-1]
+        live: Mask = recent & self.in_reach(np.arange(len(index)), look, tick)
+        return live
+
+    def trim(self) -> None:
+        """Drop the marks that no later span can use."""
+        marks, look, kept = self.marks, self.marks[-2], self._live(np.array(self.last - 1))
+        if ago := self._layout.ago:
+            # One mark from before the oldest time that can be asked for must stay.
+            pinned = np.flatnonzero(marks["pinned"])
+            too_old = np.searchsorted(marks["newest"][pinned], look["newest"] - 2 * ago)
+            kept[pinned[max(too_old - 1, 0) :]] = True
+        kept[-2:] = True
+        if not kept.all():
+            self.marks, self.counts = marks[kept], self.counts[kept]
+
+    def dump(self) -> Parts:
+        """Marks that change equally often share a part."""
+        if self._changed_from == np.inf:
+            return {}
+        marks = self.marks[:-1]
+        names = np.char.add("level", _level(marks["index"]).astype(str))
+        if ago := self._layout.ago:
+            steps = (marks["tick"] // (8 * ago / _PAST_STEPS)).astype(np.int64)
+            names = np.where(marks["pinned"], np.char.add("past", steps.astype(str)), names)
+        parts: Parts = dict.fromkeys(self._saved.keys() - set(names))
+        saved, self._saved = self._saved, {}
+        for name in set(names.tolist()):
+            some = np.flatnonzero(names == name)
+            self._saved[name] = marks[some].tobytes()
+            if self._saved[name] != saved.get(name) or marks["index"][some[-1]] >= self._changed_from:
+                parts[name] = pack(marks=marks[some], counts=self.counts[some])
+        self._changed_from = np.inf
+        state = {"until": np.array([self.due]), "rows": np.array([self._rows])}
+        return parts | {"open": pack(marks=self.marks[-1:], counts=self.counts[-1:], **state)}
+
+    def load(self, parts: dict[str, bytes]) -> None:
+        end = unpack(parts["open"], "marks", "counts", "until", "rows")
+        found = {name: unpack(blob, "marks", "counts") for name, blob in parts.items() if name != "open"}
+        marks, counts = (
+            np.concatenate([one[key] for one in (*found.values(), end)]) for key in ("marks", "counts")
+        )
+        order = np.argsort(marks["index"])
+        self.marks, self.counts = marks[order], counts[order]
+        self.due, self._rows = float(end["until"][0]), float(end["rows"][0])
+        self._saved, self._changed_from = (
+            {name: one["marks"].tobytes() for name, one in found.items()},
+            np.inf,
+        )
+
+    def deleted(self) -> Parts:
+        return dict.fromkeys([*self._saved, "open"])
+
+
+def _level(index: Ints) -> Ints:
+    """How many times each number can be halved. Mark 0 is of every level."""
+    return np.where(index == 0, 62, np.bitwise_count((index & -index) - 1)).astype(np.int64)

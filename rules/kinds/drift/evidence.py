@@ -1,0 +1,328 @@
+"""The evidence of a `drift` constraint. A slot is one slice of the events, with a series for each field."""
+
+import math
+from collections.abc import Iterator
+from functools import partial
+from typing import TYPE_CHECKING, Self
+
+import numpy as np
+
+from rules.core.frame import Floats, Ints, Mask
+from rules.core.sorted_runs import group_order
+from rules.kinds.drift.allowance import Bursts, FieldBursts, rates_of
+from rules.kinds.drift.baselines import NONE, Baseline, OwnPast, PreviousVersion, Reference, Then
+from rules.kinds.drift.blocks import Binned, Blocks, Layout
+from rules.kinds.drift.description import distribution, what_moved
+from rules.kinds.drift.distance import Samples, set_counts
+from rules.kinds.drift.fields import FIRST_EVENTS, FieldBins
+from rules.kinds.drift.readings import reading
+from rules.kinds.drift.search import Search, Tested, new_state
+from rules.model.comparison import Ago
+from rules.model.details import Details
+from rules.model.evidence import Change, Context, Evidence, Folded, Reading, Rows
+from rules.model.slices import slice_keys
+from rules.sequential.bursts.profile import TRAFFIC_PERIOD
+from rules.sequential.bursts.summaries import day_of
+from rules.sequential.mean_inputs import some_rows
+from rules.state import Parts, dump_all, load_all, prefixed, under
+
+if TYPE_CHECKING:
+    from rules.kinds.drift.constraint import Drift
+
+MOST_REFERENCE_SLICES = 1000
+_ROWS_AT_ONCE = 2**15  # this bounds memory, and changes no result
+
+
+class DriftEvidence(Evidence):
+    names_offenders = False
+    sampled = True
+    """False in a plan, whose counts may be expected values."""
+
+    def __init__(self, constraint: "Drift", context: Context) -> None:
+        self._rule, self._context, self._limit = constraint, context, constraint.at_most or 0.0
+        self._facets = constraint.facets(context.schema)
+        self._fields = FieldBins({name: context.schema.all_fields[name] for name in self._facets.values})
+        self._slices: dict[int, Blocks] = {}
+        self._state = new_state()
+        self._bursts = FieldBursts(self._limit, constraint.needs_history and context.timed)
+        self._ago = constraint.compared_with.ago if isinstance(constraint.compared_with, Ago) else None
+        self._layout = Layout(context, self._ago, np.zeros(2, np.int64))
+        self._baseline = self._new_baseline()
+        self._pending: list[Binned] = []
+        self._deleted: Parts = {}
+        self._shares_reference = False
+
+    def _new_baseline(self) -> Baseline:
+        context, size = self._context, self._facets.size
+
+        def key_of(slot: int) -> list[str]:
+            return list(context.slice_of(slot * size).values())[:-1]
+
+        def in_incident(slot: int, ticks: Floats) -> Mask:
+            since: float = self._state["opened_tick"][slot * size : (slot + 1) * size].min()
+            return ticks >= since
+
+        if self._ago:
+            return OwnPast(context, self._slices, key_of, self._ago)
+        if self._rule.uses_reference:
+            return Reference(context, self._slices, key_of)
+        return PreviousVersion(context, self._slices, key_of, self._rule.name, in_incident)
+
+    def _lay_out(self) -> None:
+        if self._fields.ready:
+            self._layout.offsets = self._fields.offsets()
+
+    def take_reference(self, rows: Rows) -> None:
+        assert isinstance(self._baseline, Reference)
+        rows, schema = some_rows(rows, ~rows.unsure), self._context.schema
+        self._fields.learn(rows.frame)
+        self._lay_out()
+        by = {name: field for name, field in self._rule.slice_types(schema).items() if name != schema.version}
+        codes, keys = slice_keys(rows.frame, by)
+        numbers = {key: number for number, key in enumerate(dict.fromkeys(keys))}
+        number = np.array([numbers[key] for key in keys], np.int64)[codes]
+        binned = Binned(number, rows.time, rows.tick, rows.sign, self._fields.codes(rows.frame))
+        largest = sorted(_by_slot(binned).items(), key=lambda one: -len(one[1].time))[:MOST_REFERENCE_SLICES]
+        saved, named = self._baseline.saved, list(numbers)
+        saved.remove(list(saved))
+        for index, (one, own) in enumerate(largest):
+            (counts,) = self._layout.counted(own, np.zeros(len(own.time), np.int64), 1)
+            saved[index] = {"key": list(named[one]), "counts": counts.tolist()}
+        self._bursts.of_reference.learn(self._fields.bins, [(own.time, own.codes) for _, own in largest])
+
+    def share_reference(self, other: Self) -> None:
+        """Use the other's bins, baseline and bursts, and leave it to save them."""
+        self._fields, self._bursts.of_reference = other._fields, other._bursts.of_reference
+        self._baseline.share(other._baseline)
+        self._shares_reference = True
+        self._lay_out()
+
+    def fold(self, rows: Rows) -> Folded:
+        usable = ~rows.unsure
+        if usable.any() and (self._fields.ready or not self._shares_reference):
+            rows = some_rows(rows, usable)
+            self._take(self._fields.binned(rows, rows.series // self._facets.size))
+        return Folded(usable, np.zeros(len(usable), bool))
+
+    def _take(self, rows: Binned | None) -> None:
+        self._lay_out()
+        if rows and self._context.timed:
+            self._pending.append(rows)
+        elif rows:  # there is only one look, so the rows need not be kept until then
+            self._add(rows, -np.inf)
+
+    def judge(self, now: float) -> list[Change]:
+        if not self._context.timed:
+            self._take(self._fields.release())
+        if not self._pending and all(blocks.due > now for blocks in self._slices.values()):
+            return []
+        rows = Binned.join(self._pending or [self._no_rows()])
+        self._pending, changes, done = [], [], 0
+        rows = rows._replace(tick=np.minimum(rows.tick, now))
+        ticks = np.maximum.accumulate(rows.tick)
+        for until in (*np.unique(ticks[_ROWS_AT_ONCE::_ROWS_AT_ONCE]).tolist(), now):
+            cut = int(np.searchsorted(ticks, until, side="right"))
+            changes += self._test(self._add(rows.where(slice(done, cut)), until))
+            done = cut
+        return changes
+
+    def _no_rows(self) -> Binned:
+        empty = np.empty(0)
+        return Binned(empty.astype(np.int64), empty, empty, empty, np.empty((self._facets.size, 0), np.uint8))
+
+    def _add(self, rows: Binned, now: float) -> dict[int, Ints]:
+        """Count the rows. Returns the new looks of each slot that has any."""
+        by_slot = _by_slot(rows)
+        series = self._facets.of_slots(np.array(list(by_slot), np.int64))
+        self._state.reserve(series)
+        self._state["gone"][series] = 0
+        self._slices.update({slot: Blocks(self._layout) for slot in by_slot.keys() - self._slices.keys()})
+        due = {slot: self._no_rows() for slot, blocks in self._slices.items() if blocks.due <= now}
+        looks = {slot: self._slices[slot].add(own, now) for slot, own in sorted((due | by_slot).items())}
+        return {slot: own for slot, own in looks.items() if len(own)}
+
+    def _test(self, looks: dict[int, Ints]) -> list[Change]:
+        for slot, own in looks.items() if self._context.timed else ():
+            then = self._baseline.of(slot, own[-1:] - 1, own[-1:])
+            counts = None if then.of_span[0] == NONE or self._ago else then.counts[then.of_span[0]]
+            self._bursts.note(slot, self._fields.bins, self._slices[slot], own, counts)
+        self._bursts.learn()
+        changes = [change for slot, own in looks.items() for change in self._changes(slot, own)]
+        for slot in looks:
+            self._slices[slot].trim()
+        return changes
+
+    def _changes(self, slot: int, looks: Ints) -> Iterator[Change]:
+        blocks, first = self._slices[slot], slot * self._facets.size
+        start, end, log_alpha = blocks.spans(looks, self._rule.false_alarm)
+        since, tick = blocks.marks["since"][start], blocks.marks["tick"][end]
+        then, n = self._baseline.of(slot, start, end), blocks.events(start, end)
+        usable = (n >= 1) & self._has_events(then) & (since >= self._baseline.earliest(slot))
+        if self._rule.min_span and self._context.timed:
+            usable &= blocks.marks["newest"][end] - since >= self._rule.min_span
+        if not usable.any():
+            return
+        start, end = start[usable], end[usable]
+        log_alpha, since, tick, n = (column[usable] for column in (log_alpha, since, tick, n))
+        then, index = then._replace(of_span=then.of_span[usable]), blocks.marks["index"]
+        level = np.log(self._context.slot_cost(np.array([first]))) - log_alpha
+        spans = Tested(
+            index[start], index[end], since, tick, level, n / np.maximum(tick - since, TRAFFIC_PERIOD)
+        )
+        for series in range(first, first + self._facets.size):
+            samples = self._samples(series, start, end, n, then)
+
+            def bursts(span: int, series: int = series) -> Bursts:
+                return self._bursts_at(series, then.teachers[then.of_span[span]], tick[span])
+
+            describe = partial(self._details, series, samples, then)
+            for change in Search(
+                series, self._state, self._limit, spans, samples, bursts, describe
+            ).changes():
+                self._tell_history(change)
+                yield change
+
+    def _has_events(self, then: Then) -> Mask:
+        found: Mask = (
+            np.append(self._layout.events(then.counts) >= 1 if len(then.counts) else [], 0)[then.of_span] > 0
+        )
+        return found
+
+    def _samples(self, series: int, start: Ints, end: Ints, n: Floats, then: Then) -> Samples:
+        slot, field = divmod(series, self._facets.size)
+        bins, columns = self._fields.bins[field], slice(*self._layout.offsets[field : field + 2])
+        totals, m = set_counts(bins, self._slices[slot].counts[:, columns]), self._layout.events(then.counts)
+        now = totals[end] - totals[start]
+        now /= n[:, None]
+        shares = set_counts(bins, then.counts[:, columns]) / np.maximum(m, 1)[:, None]
+        shares = np.broadcast_to(shares, now.shape) if len(shares) == 1 else shares[then.of_span]
+        return Samples(bins, now, shares, n, m[then.of_span])
+
+    def _bursts_at(self, series: int, teacher: int, tick: float) -> Bursts:
+        if teacher != NONE:
+            teacher = teacher * self._facets.size + series % self._facets.size
+        return self._bursts.on(int(day_of(np.array(tick))), series, teacher, self._rule.uses_reference)
+
+    def _details(self, series: int, samples: Samples, then: Then, span: int) -> Details:
+        one, baseline = samples.where(np.array([span])), then.names[then.of_span[span]]
+        field = self._facets.values[series % self._facets.size]
+        return what_moved(field, one, baseline) | {"distribution": distribution(one, baseline)}
+
+    def _tell_history(self, change: Change) -> None:
+        """The days of an incident teach no allowance."""
+        if not self._context.timed:
+            return
+        rates, day = rates_of(change.series), int(day_of(np.array(change.at)))
+        if change.event == "closed":
+            self._bursts.history.close_incidents(rates, day)
+        elif change.event == "opened" and change.proof and change.proof.since is not None:
+            first_day = day_of(np.full(len(rates), change.proof.since + 1))
+            self._bursts.history.open_incidents(rates, first_day, day)
+
+    def read(self, series: Ints, now: float) -> list[Reading]:
+        windows: dict[tuple[int, float], tuple[Ints, Then]] = {}
+        found, costs = [], self._context.slot_cost(series).tolist()
+        for one, cost in zip(series.tolist(), costs, strict=True):
+            if (slot := one // self._facets.size) not in self._slices:
+                waiting = (
+                    f"The first {FIRST_EVENTS:,} events, from which the bins are made, have yet to come."
+                )
+                found.append(Reading(0, False, details={} if self._fields.ready else {"summary": waiting}))
+                continue
+            key = slot, float(self._state["floor"][one])
+            if key not in windows:
+                windows[key] = self._window(*key, now)
+            found.append(self._read(one, *windows[key], self._window_level(cost), now))
+        return found
+
+    def _window(self, slot: int, floor: float, now: float) -> tuple[Ints, Then]:
+        """Where the window starts, and its baseline. It is cut to the events that have one, if any do."""
+        blocks = self._slices[slot]
+        start = blocks.window_start(now, max(floor, self._baseline.earliest(slot)))
+        if start[0] == blocks.last:
+            return blocks.window_start(now, floor), Then(np.empty(0), [], [], np.array([NONE]))
+        return start, self._baseline.of(slot, start, np.array([blocks.last]))
+
+    def _window_level(self, cost: float) -> float:
+        """A period has about eight starts for each window, and a young series doubles its events 30 times."""
+        budget, context = self._rule.false_alarm, self._context
+        windows = 30 + 8 * budget.period / context.window if context.timed else 1
+        # Hoeffding's maximal inequality covers a doubling at the cost of a few percent of the level.
+        return math.log(cost * windows / budget.chance) * (1.03 if context.timed else 1)
+
+    def _read(self, series: int, start: Ints, then: Then, level: float, now: float) -> Reading:
+        slot, field = divmod(series, self._facets.size)
+        blocks = self._slices[slot]
+        n = blocks.events(start, end := np.array([blocks.last]))
+        if n[0] < 1:
+            return Reading(0, False)
+        since = float(blocks.marks["since"][start[0]])
+        if not self._has_events(then)[0]:
+            summary, no_fault = self._baseline.why_none(slot)
+            return Reading(round(n[0]), no_fault, since=since, details={"summary": summary})
+        samples = self._samples(series, start, end, n, then)
+        bursts = self._bursts_at(series, then.teachers[then.of_span[0]], now)
+        violated, name = self._state["opened_tick"][series] < np.inf, self._facets.values[field]
+        return reading(
+            name,
+            samples,
+            then.names[then.of_span[0]],
+            bursts,
+            level,
+            self._limit,
+            violated,
+            since,
+            self.sampled,
+        )
+
+    def withdraw(self, series: int) -> None:
+        self._state["opened_tick"][series] = np.inf
+
+    def rearm(self, series: int, now: float) -> None:
+        self._state.clear(series)
+        self._state["floor"][series] = now
+        self._bursts.forget(np.array([series]))
+
+    def forget(self, series: Ints) -> None:
+        """A field's counts go only with those of its whole slot. Until then it starts after the newest."""
+        slots = np.unique(series // self._facets.size)
+        self._state.reserve(self._facets.of_slots(slots))
+        self._state.clear(series)
+        self._state["gone"][series] = 1
+        self._bursts.forget(series)
+        for one in series.tolist():
+            if blocks := self._slices.get(one // self._facets.size):
+                self._state["floor"][one] = np.nextafter(blocks.marks["newest"][-1], np.inf)
+        empty = slots[self._state["gone"][self._facets.of_slots(slots)].all(axis=1)]
+        self._state.clear(self._facets.of_slots(empty))
+        if not self._shares_reference:
+            self._fields.forget(empty)
+        for slot in self._slices.keys() & set(empty.tolist()):
+            if not self._shares_reference:
+                self._baseline.retire(slot)
+            self._deleted |= prefixed(f"slots/{slot}", self._slices.pop(slot).deleted())
+
+    def _components(self) -> dict[str, object]:
+        own: dict[str, object] = {"state": self._state, "bursts": self._bursts}
+        shared = {"fields": self._fields, "baseline": self._baseline, "usual": self._bursts.of_reference}
+        return own if self._shares_reference else own | shared
+
+    def dump(self) -> Parts:
+        deleted, self._deleted = self._deleted, {}
+        slots = {f"slots/{slot}": blocks for slot, blocks in self._slices.items()}
+        return deleted | dump_all(**self._components(), **slots)
+
+    def load(self, parts: dict[str, bytes]) -> None:
+        saved = under("slots", parts)
+        load_all({name: parts[name] for name in parts if not name.startswith("slots/")}, **self._components())
+        for slot in {name.partition("/")[0] for name in saved}:
+            self._slices[int(slot)] = Blocks(self._layout)
+        load_all(saved, **{str(slot): blocks for slot, blocks in self._slices.items()})
+        self._lay_out()
+
+
+def _by_slot(rows: Binned) -> dict[int, Binned]:
+    if not len(rows.slot) or (rows.slot == rows.slot[0]).all():
+        return dict.fromkeys(rows.slot[:1].tolist(), rows)
+    order, starts = group_order(rows.slot)
+    return {int(rows.slot[own[0]]): rows.where(own) for own in np.split(order, np.flatnonzero(starts)[1:])}

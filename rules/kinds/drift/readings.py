@@ -1,0 +1,64 @@
+"""One field's figures over its window, and what stands between them and a verdict."""
+
+import math
+
+import numpy as np
+
+from rules.kinds.drift.allowance import Bursts
+from rules.kinds.drift.description import distribution, what_moved
+from rules.kinds.drift.distance import Samples, events_needed, hoeffding
+from rules.model.details import Details
+from rules.model.evidence import Reading
+from rules.sequential.readings import whole_events
+
+_PROOF_LEVEL = 8  # about how much higher the level of a proof is than that of the window's bounds
+
+
+def reading(
+    field: str,
+    samples: Samples,
+    baseline: str,
+    bursts: Bursts,
+    level: float,
+    limit: float,
+    violated: bool,
+    since: float,
+    sampled: bool,
+) -> Reading:
+    """`sampled` is false where the counts are the expected ones of a plan."""
+    effective = bursts.widened(samples)
+    estimate, widest, upper = (
+        float(x[0]) for x in (samples.distance(), samples.widest(), effective.upper(level))
+    )
+    lower = float(effective.lower(np.array([level]))[0][0])
+    details: Details = {"distribution": distribution(samples, baseline)}
+    if estimate > limit and lower > 0:
+        details |= what_moved(field, samples, baseline)
+    if upper > limit and not violated:
+        n, m = float(effective.n[0]), float(effective.m[0])
+        # Part of a small sample's distance is chance, and goes as it grows.
+        by_chance = min(estimate, float(hoeffding(effective.n, effective.m, 0.5)[0])) * sampled
+        to_hold = events_needed(limit - widest + by_chance, m, level)
+        needed = min(to_hold, events_needed(estimate - limit, m, level + _PROOF_LEVEL))
+        details["needs"] = whole_events((needed / n - 1) * samples.n[0])
+        if obstacle := _obstacle(samples, baseline, bursts, limit, lower, to_hold):
+            details["summary"] = f"{details.get('summary', '')} {obstacle}".lstrip()
+            details["needs"] = None
+    # Only a proof may put the lower bound beyond the limit.
+    lower = lower if violated else min(lower, limit)
+    return Reading(round(samples.n[0]), upper <= limit, estimate, lower, upper, since, details=details)
+
+
+def _obstacle(
+    samples: Samples, baseline: str, bursts: Bursts, limit: float, lower: float, to_hold: float
+) -> str:
+    estimate, widest = samples.distance()[0], samples.widest()[0]
+    if lower > limit and bursts.profile is not None:
+        return "So far that is within the bursts that this field has when it is healthy."
+    if estimate >= limit / 2 or to_hold < math.inf:
+        return ""
+    if widest < limit:
+        return f"The {samples.m[0]:,.0f} events {baseline} are too few to prove so low a limit."
+    if samples.bins.ordered:
+        return "Too many of its values share one bin to prove so low a limit."
+    return "It has too many categories to prove that it holds, though a change in common ones is caught."

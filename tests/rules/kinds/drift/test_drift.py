@@ -1,0 +1,281 @@
+import json
+
+import numpy as np
+import pytest
+
+from monitor.model.feeds import Delivery, stamped
+from rules.core.frame import TIME, numbers
+from rules.core.quantities import DAY, HOUR
+from rules.kinds import KINDS
+from rules.model.doubts import Doubt
+from rules.model.verdicts import Transition
+from rules.spec.schema import Schema
+from tests.support.drifting import by_field, drift_pipeline, drifted, evenly, found, source_of
+from tests.support.engine import START, batch, play, ready
+
+
+def healthy(rng, n):
+    return {
+        "tokens": rng.lognormal(5, 1, n).round(),
+        "score": rng.normal(size=n),
+        "topic": rng.choice(["billing", "travel", "code"], n, p=[0.5, 0.3, 0.2]).astype(object),
+        "paid": rng.random(n) < 0.3,
+    }
+
+
+def story(change, n=6000, at=3000, reference=20_000):
+    """`change` edits the columns from the event `at` on."""
+    rng = np.random.default_rng(0)
+    then, now = healthy(rng, reference), healthy(rng, n)
+    change(rng, {name: values[at:] for name, values in now.items()})
+    return now, then
+
+
+def some(rng, values, share, value):
+    values[rng.random(len(values)) < share] = value
+
+
+CHANGES = {
+    "median rose": ("tokens", lambda rng, c: c["tokens"].__imul__(2), "The median of tokens rose from 1"),
+    "more missing": (
+        "score",
+        lambda rng, c: some(rng, c["score"], 0.2, np.nan),
+        "Missing values of score rose",
+    ),
+    "more spread": ("score", lambda rng, c: c["score"].__imul__(3), "score has spread out"),
+    "less spread": ("score", lambda rng, c: c["score"].__imul__(0.3), "score has drawn in"),
+    "new category": (
+        "topic",
+        lambda rng, c: some(rng, c["topic"], 0.2, "legal"),
+        'topic "legal" was never seen in the reference (january.parquet), and is now ',
+    ),
+    "categories moved": ("paid", lambda rng, c: some(rng, c["paid"], 0.3, True), 'paid "true" rose from '),
+}
+
+
+@pytest.mark.parametrize("diagnosis", CHANGES)
+def test_only_the_field_that_moved_opens_an_incident_which_says_what_moved(diagnosis):
+    field, change, words = CHANGES[diagnosis]
+    (incident,) = drifted(*story(change)).incidents()
+    assert incident.slice == {"field": field}
+    assert not incident.hard
+    assert 3 * HOUR < incident.opened_at - START < 5.5 * HOUR
+    assert 0.05 < incident.proof.lower < incident.estimate < incident.proof.upper
+    assert incident.details["diagnosis"] == diagnosis
+    assert incident.details["summary"].startswith(words)
+    shown = incident.details["distribution"]
+    assert shown["baseline_n"] == 20_000
+    for side in ("then", "now"):
+        assert sum(row[side] for row in shown["rows"]) == pytest.approx(1, abs=0.002)
+
+
+def test_unchanged_fields_come_to_hold_after_about_as_many_events_as_they_said():
+    now, then = story(lambda *_: None, n=20_000)
+    early = by_field(drifted({name: values[:500] for name, values in now.items()}, then, at_most=0.07))
+    assert {status.verdict for status in early.values()} == {"undecided"}
+    enough = 500 + early["paid"].details["needs"]
+    for count, verdict in ((enough // 3, "undecided"), (enough * 2, "holds")):
+        first = {name: values[:count] for name, values in now.items()}
+        assert by_field(drifted(first, then, at_most=0.07))["paid"].verdict == verdict
+    late = by_field(drifted(now, then, at_most=0.07)).values()
+    assert {(status.verdict, status.n, status.lower) for status in late} == {("holds", 20_000, 0)}
+
+
+def test_a_small_reference_is_named_as_the_reason_for_no_verdict():
+    status = by_field(drifted(*story(lambda *_: None, reference=1500)))["paid"]
+    assert status.verdict == "undecided"
+    assert "1,500 events in the reference (january.parquet) are too few" in status.details["summary"]
+
+
+def test_an_incident_closes_once_the_field_is_back_and_does_not_open_again():
+    now, then = story(lambda rng, c: c["score"][:2000].__iadd__(1), n=30_000)
+    played = drifted(now, then, at_most=0.1)
+    (incident,) = played.incidents()
+    assert incident.closed_why == "recovered"
+    assert 5 * HOUR < incident.closed_at - START < 15 * HOUR
+    assert by_field(played)["score"].verdict == "holds"
+
+
+def test_a_field_that_moves_further_is_reported_again():
+    now, then = story(lambda rng, c: (c["score"].__iadd__(0.5), c["score"][4000:].__iadd__(2)), n=9000)
+    news = [one for one in drifted(now, then).news if isinstance(one, Transition)]
+    assert [one.event for one in news[:2]] == ["opened", "worse"]
+    assert news[-1].at - START > 7 * HOUR
+    assert news[-1].incident.estimate > 0.6
+
+
+def test_a_slow_series_looks_further_back_unless_it_has_a_window():
+    now, then = story(lambda rng, c: some(rng, c["paid"], 0.16, True), n=16_000, at=4000)
+    times = evenly(16_000, per_hour=160 / 24)
+    played = drifted(now, then, times)
+    assert set(found(played)) == {"paid"}
+    assert by_field(played)["score"].n == 16_000
+    assert not drifted(now, then, times, window="7d").incidents()
+
+
+def test_min_span_lets_a_short_change_pass():
+    now, then = story(lambda rng, c: c["score"][:1000].__iadd__(1), n=40_000)
+    assert set(found(drifted(now, then))) == {"score"}
+    assert not drifted(now, then, min_span="1d").incidents()
+
+
+def test_each_slice_is_compared_with_the_same_slice_of_the_reference():
+    rng = np.random.default_rng(1)
+
+    def regions(names, n):
+        region = rng.choice(names, n)
+        return {"region": region, "x": rng.normal(size=n) + 2 * (region == "eu")}
+
+    now = regions(["eu", "us", "apac"], 9000)
+    now["x"] += now["region"] == "us"
+    played = drifted(now, regions(["us", "eu"], 20_000), by="region", at_most=0.1)
+    statuses = {status.slice["region"]: status for status in played.status()}
+    assert [statuses[name].verdict for name in ("eu", "us", "apac")] == ["holds", "violated", "undecided"]
+    assert "has no such events" in statuses["apac"].details["summary"]
+
+
+def test_without_times_the_whole_input_is_judged_once():
+    now, then = story(CHANGES["median rose"][1], at=0)
+    played = drifted(now, then, source={"time": None}, size=1000, at_most=0.1)
+    assert {name: one.verdict for name, one in by_field(played).items() if one.verdict != "holds"} == {
+        "tokens": "violated"
+    }
+    assert found(played)["tokens"].proof.n == 6000
+
+
+def test_a_value_that_is_filled_in_later_counts_at_its_events_time():
+    rng, n = np.random.default_rng(2), 6000
+    source = {"id": "id", "on_repeat": "replace", "time": "ts", "fields": {"x": "number"}}
+    live = drift_pipeline(source, {"at_most": 0.3}, ready(x=rng.normal(size=5000)), live=True)
+    x, times = rng.normal(size=n), evenly(n)
+    late = rng.random(n) < 0.2
+    for now, rows in ((6, {"x": np.where(late, np.nan, x)}), (6.1, {"x": x}), (7.1, None)):
+        if rows:
+            frame = batch({"id": np.arange(n), "ts": times} | rows, live.source).frame
+            live.take([Delivery("events", stamped(frame, "events", START + now * HOUR), START + now * HOUR)])
+        assert not [one for one in live.tick(START + now * HOUR) if isinstance(one, Transition)]
+    (status,) = live.status(START + 7.1 * HOUR)
+    assert (status.n, status.estimate < 0.03) == (n, True)
+
+
+def releases(*shifts, n=6000):
+    rng = np.random.default_rng(3)
+    return {
+        "model": np.repeat([f"v{index + 1}" for index in range(len(shifts))], n),
+        "x": rng.normal(np.repeat(shifts, n)),
+    }
+
+
+BY_VERSION = {"source": {"version": "model"}, "compared_with": "previous_version", "at_most": 0.1}
+
+
+def test_each_version_is_compared_with_the_last_one_that_is_in_no_incident():
+    played = drifted(releases(0, 0, 1, 0), **BY_VERSION)
+    first, second, third, fourth = played.status()
+    assert [one.verdict for one in played.status()] == ["holds", "holds", "violated", "holds"]
+    assert (first.estimate, "first version" in first.details["summary"]) == (None, True)
+    baselines = [one.details["distribution"]["baseline"] for one in (second, third, fourth)]
+    assert baselines == ["in version v1", "in version v2", "in version v2"]
+
+
+def test_the_previous_version_outlives_its_series():
+    times = np.append(evenly(6000), evenly(6000, start=START + 90 * DAY))
+    played = drifted(releases(0, 1), times=times, every=3600.0, **BY_VERSION)
+    (status,) = played.status()
+    assert (status.verdict, status.details["distribution"]["baseline_n"]) == ("violated", 6000)
+
+
+def test_against_its_own_past_a_daily_rhythm_is_no_change_and_a_step_passes():
+    rng, times = np.random.default_rng(4), evenly(120_000)
+    x = rng.normal(size=len(times)) + np.sin(2 * np.pi * times / DAY) + (times > START + 2.5 * DAY)
+    played = drifted({"x": x}, times=times, compared_with={"ago": "1d"}, at_most=0.15, bursts="violate")
+    (incident,) = played.incidents()
+    assert 2.5 * DAY < incident.opened_at - START < 2.55 * DAY
+    assert 3.5 * DAY < incident.closed_at - START < 4 * DAY
+    assert " 1d earlier to " in incident.details["summary"]
+
+
+def outcome(statuses, news):
+    changes = [(one.at, one.event, one.incident.as_json()) for one in news if isinstance(one, Transition)]
+    both = [[status.as_json() for status in statuses], sorted(changes, key=lambda c: (c[0], c[2]["key"]))]
+    return json.loads(json.dumps(both, allow_nan=False), parse_float=lambda text: round(float(text), 6))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("baseline", ["reference", "previous_version", {"ago": "3h"}])
+def test_a_daemon_that_restarts_agrees_with_a_replay_of_any_batch_size(baseline):
+    def change(rng, columns):
+        columns["score"][:2500] += 1
+        some(rng, columns["topic"], 0.4, "legal")
+
+    now, then = story(change, n=16_000, at=9000)
+    now["model"] = np.where(np.arange(16_000) < (8000 if baseline == "previous_version" else 0), "v1", "v2")
+    keys, then = {"compared_with": baseline, "at_most": 0.15}, then if baseline == "reference" else None
+    whole, cut = (drifted(now, then, source={"version": "model"}, size=size, **keys) for size in (10**6, 777))
+    assert set(found(whole)) == {"score", "topic"}
+    assert outcome(whole.status(), whole.news) == outcome(cut.status(), cut.news)
+
+    store, news, events = {}, [], ready(evenly(16_000), **now).frame
+    for count, tick in enumerate(START + np.arange(1200, 16 * HOUR + 1, 1200)):
+        if count % 2 == 0:
+            reference = ready(**then) if then else None
+            live = drift_pipeline(source_of(now, version="model"), keys, reference, live=True)
+            assert not store or live.load(store, tick) == []
+        frame = events.filter((numbers(events, TIME) >= tick - 1200) & (numbers(events, TIME) < tick))
+        live.take([Delivery("events", stamped(frame, "events", tick), tick)])
+        news += live.tick(tick)
+        store = {name: blob for name, blob in (store | live.dump()).items() if blob is not None}
+    assert outcome(live.status(tick, ended=True), news) == outcome(whole.status(), whole.news)
+    assert live.dump() == {}
+
+
+def test_a_proof_that_an_edit_made_possible_is_doubted_until_newer_events_repeat_it():
+    now, then = story(lambda rng, c: c["score"].__iadd__(0.6), n=12_000, at=0)
+    events, store, doubts = ready(evenly(12_000), **now).frame, {}, []
+    for hour in range(1, 13):
+        tick, keys = START + hour * HOUR, {"at_most": 0.4 if hour < 5 else 0.17, "bursts": "violate"}
+        live = drift_pipeline(source_of(now), keys, ready(**then), live=True)
+        if store:
+            live.load(store, tick - HOUR)
+        live.follow_edits({"c0": None}, tick - HOUR)
+        live.take([Delivery("events", stamped(events.slice((hour - 1) * 1000, 1000), "events", tick), tick)])
+        doubts += [one.incident.doubts for one in live.tick(tick) if isinstance(one, Transition)]
+        store = {name: blob for name, blob in (store | live.dump()).items() if blob is not None}
+    assert (doubts[0], doubts[-1]) == ({Doubt.EDIT}, set())
+
+
+def test_rejected_rows_keep_every_field_from_holding():
+    rng, source = (
+        np.random.default_rng(5),
+        {"time": "ts", "version": "m", "fields": {"m": "text", "a": "bool", "b": "bool"}},
+    )
+    rows = [
+        {"ts": START + i if i % 2 else "never", "m": "v1", "a": bool(a), "b": bool(b)}
+        for i, (a, b) in enumerate(rng.random((3000, 2)) < 0.5)
+    ]
+    statuses = play(
+        source, {"drift": "all", "compared_with": "previous_version", "at_most": 0.2}, rows
+    ).status()
+    assert [(one.verdict, "blind" in one.details) for one in statuses] == [("undecided", True)] * 2
+
+
+@pytest.mark.parametrize(
+    ("keys", "words"),
+    [
+        ({"drift": ["x", "x"]}, "listed twice"),
+        ({"drift": ["y"]}, "'y'"),
+        ({"drift": []}, "1 to 200 fields"),
+        ({"drift": ["label"]}, "is a label"),
+        ({"drift": ["x"], "by": "x"}, "splits the events"),
+        ({"by": "field"}, "cannot use that name"),
+        ({"where": "label"}, "not labels"),
+        ({"unit": "field"}, "takes no `unit`"),
+        ({"at_least": 0.01}, "only `at_most`"),
+        ({"at_most": 5}, "did you mean 5%"),
+    ],
+)
+def test_mistakes_are_named(keys, words):
+    truth = {"fields": {"label": "bool"}, "sampling": "random"}
+    schema = Schema.model_validate({"id": "id", "fields": {"x": "number", "field": "text"}, "truth": truth})
+    rule = KINDS["drift"].model_validate({"name": "c", "source": "s", "drift": "all", "at_most": 0.1} | keys)
+    assert [problem for problem in rule.problems(schema) if words in problem.message]
