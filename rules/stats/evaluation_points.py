@@ -10,6 +10,7 @@ from rules.core.sorted_runs import run_first, run_starts, running_max
 from rules.stats.span_sums import SpanSums
 
 AT_ONCE = 2048  # the most looks that are evaluated together, which bounds memory
+_WORTH_A_CALL = 128  # for fewer looks, most of a test's time is overhead
 
 
 class SeriesTicks(NamedTuple):
@@ -73,13 +74,15 @@ class FirstBuckets:
 def first_hits(steps: SeriesTicks, test: Callable[[SeriesTicks], Mask]) -> SeriesTicks:
     """For each series, the first of its sorted steps that passes `test`, if any does.
 
-    Each series' steps are tested in blocks that double in size, so that little work is done beyond its first
+    Each series' steps are tested in blocks that grow by half, so that little work is done beyond its first
     hit.
     """
     rank = np.arange(len(steps.series)) - run_first(run_starts(steps.series))
-    waiting, rank_limit = np.arange(len(rank)), 16
+    waiting, rank_limit = np.arange(len(rank)), 0
     hits = [np.empty(0, np.int64)]
     while len(waiting):
+        series_left = np.count_nonzero(rank[waiting] == rank_limit)
+        rank_limit += max(min(-(-_WORTH_A_CALL // series_left), 16), rank_limit // 2)
         block = waiting[rank[waiting] < rank_limit]
         chunks = np.array_split(block, len(block) // AT_ONCE + 1)
         passed = block[np.concatenate([test(steps.where(chunk)) for chunk in chunks])]
@@ -87,5 +90,4 @@ def first_hits(steps: SeriesTicks, test: Callable[[SeriesTicks], Mask]) -> Serie
         waiting = waiting[
             (rank[waiting] >= rank_limit) & ~np.isin(steps.series[waiting], steps.series[passed])
         ]
-        rank_limit *= 2
     return steps.where(np.concatenate(hits))
