@@ -353,7 +353,7 @@ class SequentialTest(Evidence):
         if (new := self.time_buckets.take_new(now)) is None:
             return []
         thinned = self.units.take_new(now) if self.units else {}
-        if self.context.timed:
+        if self.context.timed and not self.context.simulated:
             self.allowance.learn(new, thinned)
         self._note_first_buckets(new)
         search = ChangeSearch(BatchLooks(self, new, np.array([climb.series for climb in climbs], np.int64)))

@@ -51,6 +51,9 @@ class ChangeSearch:
     def changes(self) -> list[Change]:
         """All the changes that the batch brings. They are applied to the state as they are found."""
         steps, changes = self._batch.steps, []
+        if self._evidence.context.simulated:
+            first = self._first_hits(steps)[0].tolist()
+            return [Change(series, "opened", at) for series, at in enumerate(first) if at < np.inf]
         while len(steps.series):
             found, done = self._next_changes(steps)
             changes += found
@@ -62,9 +65,7 @@ class ChangeSearch:
 
     def _next_changes(self, steps: SeriesTicks) -> tuple[list[Change], Floats]:
         """Each series' first change, and for each series the tick up to which it has now been judged."""
-        first = np.full(len(self._state), np.inf)  # the tick of each series' earliest hit
-        self._tests.unusual = {side: [] for side in self._evidence.limit.sides}
-        found = [hits for search in self._searches(steps) for hits in self._run(search, steps, first)]
+        first, found = self._first_hits(steps)
         # From the next day on, an incident changes the burst allowance that the other series learn. So this
         # round ends with the day of the first change, and later ticks are searched again.
         horizon = np.inf
@@ -81,6 +82,12 @@ class ChangeSearch:
             for start in range(0, len(earliest), AT_ONCE):
                 changes += apply(hits.where(earliest[start : start + AT_ONCE]))
         return changes, done
+
+    def _first_hits(self, steps: SeriesTicks) -> tuple[Floats, list[_Hits]]:
+        """The tick of each series' earliest hit, or infinity, and the hits of each test."""
+        first = np.full(len(self._state), np.inf)
+        self._tests.unusual = {side: [] for side in self._evidence.limit.sides}
+        return first, [hits for search in self._searches(steps) for hits in self._run(search, steps, first)]
 
     def _searches(self, steps: SeriesTicks) -> Iterator[_Search]:
         """The tests that apply to each step, given its series' state. At the same tick, the earlier wins."""

@@ -157,6 +157,7 @@ class MeanTest(SequentialTest):
                 self.side_stats(sums, side, recovery), direction, mean, accumulator
             ),
             SLACK,
+            self._log_weights,
         )
         enough = self.evidence_needed(steps.series)
         late = np.isin(steps.series, span_sums.late.accumulator)

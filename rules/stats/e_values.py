@@ -16,7 +16,15 @@ import numpy as np
 
 from rules.core.frame import Floats, Ints, Mask
 from rules.stats.numerics import logsumexp
-from rules.stats.sufficient_statistics import FRACTIONS, GRID_SIZE, LOG_ODDS, SUM, N, log_payoffs
+from rules.stats.sufficient_statistics import (
+    FRACTIONS,
+    GRID_SIZE,
+    LOG_ODDS,
+    SUM,
+    N,
+    log_payoffs,
+    log_payoffs_by_fraction,
+)
 
 # The log of each betting fraction's weight in the average.
 LOG_UNIFORM_WEIGHTS = np.full(GRID_SIZE, -np.log(GRID_SIZE))
@@ -36,13 +44,14 @@ def log_e_values(stats: Floats, side: int, null_mean: Floats | float) -> Floats:
 
 
 def cell_log_e_values(stats: Floats, side: int, null_means: Floats, accumulator: Ints) -> Floats:
-    """As `log_e_values`, but of shape (fraction, cell), which is the faster layout for a CUSUM over cells.
+    """As `log_e_values`, but of shape (fraction, cell), which is the faster layout for many cells.
 
     `stats` and `accumulator` have one entry for each cell, and `null_means` is indexed by accumulator.
     """
     cost_per_event = np.log1p(np.multiply.outer(FRACTIONS[side], null_means))
-    payoffs = np.ascontiguousarray(log_payoffs(stats, side).T)
-    logs: Floats = payoffs - stats[:, N] * cost_per_event[:, accumulator]
+    logs: Floats = cost_per_event.take(accumulator, axis=1)
+    logs *= -stats[:, N]
+    logs += log_payoffs_by_fraction(stats, side)
     return logs
 
 
@@ -65,9 +74,10 @@ def span_evidence(
     (fraction,) for `log_weights`. To save work, spans that are not `beyond_null` get minus infinity.
     """
     look, span = np.nonzero(beyond_null(stats, log_alpha, side, null_mean))
-    averaged = logsumexp(log_e_values(stats[look, span], side, null_mean[look]) + log_weights)
+    logs = cell_log_e_values(stats[look, span], side, null_mean, look)
+    logs += log_weights[:, None]
     evidence = np.full(log_alpha.shape, -np.inf)
-    evidence[look, span] = log_alpha[look, span] + averaged
+    evidence[look, span] = log_alpha[look, span] + logsumexp(logs.T)
     return evidence
 
 

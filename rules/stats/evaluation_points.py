@@ -74,7 +74,7 @@ class FirstBuckets:
 def first_hits(steps: SeriesTicks, test: Callable[[SeriesTicks], Mask]) -> SeriesTicks:
     """For each series, the first of its sorted steps that passes `test`, if any does.
 
-    Each series' steps are tested in blocks that grow by half, so that little work is done beyond its first
+    Each series' steps are tested in blocks that grow by a quarter, so that little work is done beyond its first
     hit.
     """
     rank = np.arange(len(steps.series)) - run_first(run_starts(steps.series))
@@ -82,7 +82,7 @@ def first_hits(steps: SeriesTicks, test: Callable[[SeriesTicks], Mask]) -> Serie
     hits = [np.empty(0, np.int64)]
     while len(waiting):
         series_left = np.count_nonzero(rank[waiting] == rank_limit)
-        rank_limit += max(min(-(-_WORTH_A_CALL // series_left), 16), rank_limit // 2)
+        rank_limit += max(min(-(-_WORTH_A_CALL // series_left), 16), rank_limit // 4)
         block = waiting[rank[waiting] < rank_limit]
         chunks = np.array_split(block, len(block) // AT_ONCE + 1)
         passed = block[np.concatenate([test(steps.where(chunk)) for chunk in chunks])]

@@ -13,7 +13,8 @@ def logsumexp(logs: Floats) -> Floats:
     """log(sum(exp(logs))) along the last axis, without overflow. An empty sum gives minus infinity."""
     largest = np.max(logs, axis=-1, initial=-1e300, keepdims=True)
     with np.errstate(divide="ignore"):
-        total: Floats = np.log(np.exp(logs - largest).sum(axis=-1)) + largest[..., 0]
+        shifted = logs - largest
+        total: Floats = np.log(np.exp(shifted, out=shifted).sum(axis=-1)) + largest[..., 0]
     return total
 
 

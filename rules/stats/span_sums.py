@@ -8,8 +8,11 @@ import numpy as np
 from rules.core.frame import Floats, Ints
 from rules.core.sorted_runs import reflected_sum, run_ends, run_starts, running_max
 from rules.stats.alpha_allocation import Spans
+from rules.stats.numerics import logsumexp
 from rules.stats.sufficient_statistics import COUNTS
 from rules.stats.time_buckets import Cells, Difference, TimeBuckets, time_key
+
+_WORTH_AVERAGING = (4, 25)  # outside this range, the average seldom decides whether a span is tested
 
 
 class SpanSums:
@@ -89,7 +92,7 @@ class SpanSums:
         keys = time_key(accumulators[:, None], starts)
         end = self.position(accumulators, ticks)[:, None]
         first = np.minimum(np.searchsorted(self._keys, keys), end)
-        sums: Floats = self._totals[end] - self._totals[first]
+        sums: Floats = self._totals.take(end, axis=0) - self._totals.take(first, axis=0)
         if len(self._late_keys):
             has_late = np.flatnonzero(np.isin(accumulators, self.late.accumulator, kind="table"))
             if len(has_late):
@@ -102,6 +105,7 @@ class SpanSums:
         since: Floats,
         log_e_values: Callable[[Ints, Floats], Floats],
         slack: float = 0,
+        log_weights: Floats | None = None,
     ) -> Floats:
         """For each of `cells`, the highest log e-value of any betting fraction over any span that ends there.
 
@@ -110,6 +114,7 @@ class SpanSums:
 
         `log_e_values` maps cells' accumulators and sums to an array with the axes (fraction, cell). Spans
         that start among the settled cells get `slack` added, since merged buckets hide their best start.
+        With `log_weights`, a high result is that of the weighted average over fractions, which is lower.
         """
         used = np.isin(self.cells.accumulator, accumulators, kind="table")
         used[used] = self.cells.bucket[used] >= since[self.cells.accumulator[used]]
@@ -121,7 +126,12 @@ class SpanSums:
             )
             increments = log_e_values(accumulator, self.cells.sums[used])
             increments[:, settled[run_ends(run_starts(accumulator[settled]))]] += slack
-            cusum[used] = reflected_sum(increments, run_starts(accumulator)).max(axis=0)
+            by_fraction = reflected_sum(increments, run_starts(accumulator))
+            highest = by_fraction.max(axis=0)
+            if log_weights is not None:
+                high = np.flatnonzero((highest > _WORTH_AVERAGING[0]) & (highest < _WORTH_AVERAGING[1]))
+                highest[high] = logsumexp(by_fraction[:, high].T + log_weights)
+            cusum[used] = highest
         return cusum
 
     def _arrival(self, accumulators: Ints, ticks: Floats) -> Ints:

@@ -14,6 +14,7 @@ from rules.stats.time_buckets import Cells, Difference, TimeBuckets
 # A span's mixed log e-value is capped at this much above the log e-value of all its events. The events that
 # a proof reports then support it, and the mixture need not be computed for spans that are far from a proof.
 SLACK = 3.0
+_EXACT = 2.0**50  # a double holds every eighth of a second up to this
 
 
 class StartTimeMixture:
@@ -29,9 +30,13 @@ class StartTimeMixture:
         self._span_sums, self._spans = span_sums, spans
         kept, new = span_sums.kept, span_sums.new
         self._origin = min(kept.bucket.min(initial=np.inf), new.bucket.min())
-        self._moments = SpanSums(
-            self._by_time(kept, time_buckets.moments(kept.accumulator)), self._by_time(new, 0.0)
-        )
+        moments = time_buckets.moments(kept.accumulator)
+        # Cumulative sums of times multiplied by counts can need more than a double's 53 bits.
+        elapsed = max(kept.bucket.max(initial=-np.inf), new.bucket.max()) - self._origin + spans.longest
+        sums = np.concatenate([kept.sums, new.sums])
+        exact = (sums == sums.round()).all() and np.abs(sums).sum(axis=0).max() * elapsed < _EXACT
+        self._dtype = np.float64 if exact else np.longdouble
+        self._moments = SpanSums(self._by_time(kept, moments), self._by_time(new, 0.0))
 
     def sums(self, accumulators: Ints, ticks: Floats, starts: Floats) -> Floats:
         """As `SpanSums.sums`, but averaged. `starts` must hold all live starts, newest first."""
@@ -48,7 +53,6 @@ class StartTimeMixture:
         """The cells with each sum multiplied by its time since the origin. `moments` adds the time within a
         merged bucket.
         """
-        # Cumulative sums of times multiplied by counts can need more than a double's 53 bits.
         return cells._replace(
-            sums=moments + (cells.bucket - self._origin)[:, None].astype(np.longdouble) * cells.sums
+            sums=moments + (cells.bucket - self._origin)[:, None].astype(self._dtype) * cells.sums
         )

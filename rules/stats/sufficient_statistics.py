@@ -81,6 +81,13 @@ def log_payoffs(stats: Floats, side: int) -> Floats:
     return stats[..., _PAYOFF_COLUMNS[side]]
 
 
+def log_payoffs_by_fraction(stats: Floats, side: int) -> Floats:
+    """`log_payoffs` of a table of statistics, with the axes (fraction, row)."""
+    if stats.shape[-1] == COUNTS:
+        return np.multiply.outer(LOG_ODDS[side], stats[:, SUM])
+    return log_payoffs(stats, side).T
+
+
 def events(stats: Floats) -> Floats:
     """The number of events, with or without a usable value."""
     count: Floats = stats[..., N] + stats[..., NULLS]

@@ -107,6 +107,7 @@ class Planner:
             0.0,
             equal_cost,
             longest=rule.longest_reach(self.schema),
+            simulated=True,
         )
 
 
