@@ -58,7 +58,7 @@ class Context:
     releases: Releases = field(default_factory=Releases)
     """The order of the source's versions. It is kept only if a constraint `uses_releases`."""
     simulated: bool = False
-    """Whether this is for a plan, which judges once and needs only the tick of each series' first incident."""
+    """True for a plan, which judges once and needs only the tick of each series' first incident."""
 
     @property
     def correctable(self) -> float:

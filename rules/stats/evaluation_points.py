@@ -74,14 +74,13 @@ class FirstBuckets:
 def first_hits(steps: SeriesTicks, test: Callable[[SeriesTicks], Mask]) -> SeriesTicks:
     """For each series, the first of its sorted steps that passes `test`, if any does.
 
-    Each series' steps are tested in blocks that grow by a quarter, so that little work is done beyond its first
-    hit.
+    Each series' steps are tested in blocks that grow slowly, so little work is done beyond its first hit.
     """
     rank = np.arange(len(steps.series)) - run_first(run_starts(steps.series))
     waiting, rank_limit = np.arange(len(rank)), 0
     hits = [np.empty(0, np.int64)]
     while len(waiting):
-        series_left = np.count_nonzero(rank[waiting] == rank_limit)
+        series_left = int(np.count_nonzero(rank[waiting] == rank_limit))
         rank_limit += max(min(-(-_WORTH_A_CALL // series_left), 16), rank_limit // 4)
         block = waiting[rank[waiting] < rank_limit]
         chunks = np.array_split(block, len(block) // AT_ONCE + 1)
