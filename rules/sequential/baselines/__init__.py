@@ -2,5 +2,6 @@
 
 archive   sums by slice and time, which outlive their series
 choice    which of those sums a span is compared with, for each form of `compared_with`
+link      one evidence's use of them
 evidence  the test, and its words
 """

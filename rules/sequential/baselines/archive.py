@@ -26,6 +26,9 @@ class EvenSpans(Spans):
     def merged(self, bucket: Floats, newest: Floats) -> Floats:
         return bucket
 
+    def coarse(self, bucket: Floats) -> Floats:
+        return bucket
+
     def oldest(self, clock: Floats | float) -> Floats:
         return self.bucket(np.asarray(clock) - self.window)
 
@@ -74,6 +77,10 @@ class Archive:
         if self._new:
             self.buckets.settle(self._new, lambda entries: np.full(len(entries), -np.inf))
             self._replace_new(None)
+
+    def settle(self, now: float) -> None:
+        self.open(now)
+        self.close()
 
     def drop(self, entries: Ints) -> None:
         if len(entries):

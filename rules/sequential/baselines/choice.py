@@ -6,16 +6,18 @@ span). Every choice depends on times and counts, and never on the values that ar
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from typing import ClassVar
 
 import numpy as np
 
-from rules.core.frame import Floats, Frame, Ints
+from rules.core.frame import Floats, Ints
 from rules.core.quantities import show_duration
 from rules.model.comparison import Ago, Compared
-from rules.model.evidence import Context
+from rules.model.evidence import Context, Rows
 from rules.model.slices import slice_keys
 from rules.sequential.baselines.archive import LONG_AGO, NO_ENTRY, Archive, EvenSpans, Key
+from rules.sequential.mean_inputs import some_rows
 from rules.stats.alpha_allocation import Spans
 from rules.stats.evaluation_points import SeriesTicks
 from rules.stats.lookback import oldest_tested
@@ -62,6 +64,10 @@ class Baselines(ABC):
         """The start and the end of the baseline of a series' whole window."""
         return np.full(len(series), LONG_AGO), np.full(len(series), np.inf)
 
+    def present(self, series: Ints, entries: Ints, clock: float, enough: float) -> tuple[Floats, Floats]:
+        """As `period`, for the events that come at the time `clock`. It may be shorter if it holds `enough`."""
+        return self.period(series, entries, np.full(len(series), np.inf))
+
     def earliest(self, series: Ints) -> Floats:
         """The time from which each series has a baseline."""
         return np.full(len(series), -np.inf)
@@ -92,17 +98,15 @@ class FromReference(Baselines):
         values = self._context.slice_of(series)
         return tuple(values[name] for name in self._fields)
 
-    def own_entries(self, series: Ints) -> Ints:
-        return np.full(len(series), NO_ENTRY)
-
-    def restart(self, reference: Frame) -> Ints:
-        """Empty the archive, and return the entry of each row. Only the largest slices get one."""
+    def restart(self, reference: Rows) -> Rows:
+        """Empty the archive, and return the rows of the largest slices, timeless and with entries as series."""
         self.archive.drop(np.array(list(self.archive.entries.values()), np.int64))
-        codes, keys = slice_keys(reference, self._fields)
+        codes, keys = slice_keys(reference.frame, self._fields)
         entries = np.full(len(keys), NO_ENTRY)
         for code in np.argsort(-np.bincount(codes, minlength=len(keys)))[: self._most].tolist():
             entries[code] = self.archive.entry(keys[code])
-        return entries[codes]
+        rows = replace(reference, series=entries[codes], time=np.zeros(len(codes)))
+        return some_rows(rows, rows.series != NO_ENTRY)
 
     def sums(self, series: Ints, entries: Ints, tick: Floats, starts: Floats) -> Floats:
         whole = self.archive.sums.sums(entries, tick, np.zeros((len(tick), 1)))
@@ -126,8 +130,8 @@ class FromPast(Baselines):
 
     alpha_cost = 5
 
-    def __init__(self, constraint: Compared, context: Context, width: int, ago: float) -> None:
-        self._ago, self._step = ago, float(round(ago / _PAST_BUCKETS))
+    def __init__(self, constraint: Compared, context: Context, width: int, ago: float, buckets: int) -> None:
+        self._ago, self._step = ago, float(round(ago / buckets))
         self._shift = round(ago / self._step) * self._step
         spans = EvenSpans(self._step, self._shift + context.window + 2 * self._step)
         super().__init__(constraint, context, Archive(spans, width))
@@ -142,6 +146,13 @@ class FromPast(Baselines):
         starts = np.clip(self.archive.spans.bucket(starts) - self._shift, oldest, end)
         sums: Floats = self.archive.sums.sums(entries, tick, starts)
         return sums - self.archive.sums.sums(entries, tick, end)
+
+    def present(self, series: Ints, entries: Ints, clock: float, enough: float) -> tuple[Floats, Floats]:
+        end = np.full((len(series), 1), (clock // self._step + 1) * self._step - self._shift)
+        starts = end - self._step * np.arange(1, self._context.window // self._step + 1)
+        counts = events(self.archive.sums.sums(entries, np.full(len(series), np.inf), np.hstack([end, starts])))
+        too_few = (counts[:, 1:-1] - counts[:, :1] < enough).sum(axis=1)
+        return starts[np.arange(len(series)), too_few], end[:, 0]
 
     def earliest(self, series: Ints) -> Floats:
         return self.archive.began(self._find(series)) + self._shift
@@ -233,16 +244,21 @@ class FromPreviousVersion(Baselines):
 
 
 def within_budget(constraint: Compared) -> Compared:
-    """The constraint with the budget of false alarms that its test may spend."""
+    """The constraint with the budget of false alarms that its two-sample test may spend."""
     form: dict[str, type[Baselines]] = {"reference": FromReference, "previous_version": FromPreviousVersion}
     cost = form.get(str(constraint.compared_with), FromPast).alpha_cost
-    budget = constraint.false_alarm._replace(chance=constraint.false_alarm.chance / cost)
+    return with_share(constraint, 1 / cost)
+
+
+def with_share(constraint: Compared, share: float) -> Compared:
+    budget = constraint.false_alarm._replace(chance=constraint.false_alarm.chance * share)
     return constraint.model_copy(update={"false_alarm": budget})
 
 
-def baselines_of(constraint: Compared, context: Context, width: int, spans: Spans) -> Baselines:
+def baselines_of(constraint: Compared, context: Context, width: int, spans: Spans, buckets: int = _PAST_BUCKETS) -> Baselines:
+    """`buckets` is into how many parts the time `ago` is cut."""
     if isinstance(constraint.compared_with, Ago):
-        return FromPast(constraint, context, width, constraint.compared_with.ago)
+        return FromPast(constraint, context, width, constraint.compared_with.ago, buckets)
     if constraint.uses_reference:
         return FromReference(constraint, context, width)
     return FromPreviousVersion(constraint, context, width, spans)

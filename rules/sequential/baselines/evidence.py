@@ -17,12 +17,13 @@ from rules.sequential.base import Finding, Sums
 from rules.sequential.baselines import wording
 from rules.sequential.baselines.archive import LONG_AGO, NO_ENTRY
 from rules.sequential.baselines.choice import Baselines, FromReference, baselines_of, within_budget
+from rules.sequential.baselines.link import BaselineLink
 from rules.sequential.group_readings import GroupReading, read_groups
 from rules.sequential.group_test import GroupTest
 from rules.sequential.mean_inputs import some_rows
 from rules.sequential.units.cluster_test import ClusterMeans
 from rules.sequential.units.thinning import Owners
-from rules.state import UNUSED, Columns
+from rules.spec.schema import Schema
 from rules.stats import e_values, sufficient_statistics
 from rules.stats.evaluation_points import Looks, SeriesTicks
 from rules.stats.macro_average import ClassLayout
@@ -51,6 +52,11 @@ def by_chance(rows: Rows) -> Rows:
     return replace(rows, sign=rows.sign * share)
 
 
+def is_audited(constraint: Compared, schema: Schema) -> bool:
+    """Reviewers may answer harmful audits first, so an unanswered one must count in the model's favour."""
+    return constraint.weighted(schema) and bool(schema.truth and schema.truth.sampling == "audit")
+
+
 class AgainstBaseline(GroupTest):
     """A subclass passes its points to `add`. `words` describe the figure on its own."""
 
@@ -64,13 +70,15 @@ class AgainstBaseline(GroupTest):
         layout: ClassLayout | None = None,
     ) -> None:
         super().__init__(within_budget(constraint), context, binary, contrast, True, layout)
-        self.baselines: Baselines = baselines_of(constraint, context, self.time_buckets.width, self.spans)
+        baselines = baselines_of(constraint, context, self.time_buckets.width, self.spans)
+        self._link = BaselineLink(baselines, self.state)
         self.series_interact = constraint.uses_releases
         self.weighted, self._words = constraint.weighted(context.schema), words
-        truth = context.schema.truth
-        self._audited = self.weighted and bool(truth and truth.sampling == "audit")
-        self._borrowed = False
-        self._pinned = Columns(entry=NO_ENTRY)  # an open incident keeps the baseline that proved it
+        self._audited = is_audited(constraint, context.schema)
+
+    @property
+    def baselines(self) -> Baselines:
+        return self._link.baselines
 
     @abstractmethod
     def reference_sample(self, rows: Rows) -> Sample:
@@ -79,27 +87,21 @@ class AgainstBaseline(GroupTest):
     def add(self, sample: Sample) -> None:
         points = sample.points
         self.enter(points, sample.units_of, sample.sums)
-        if not (self._borrowed or self.constraint.uses_reference):
-            self._archive(points._replace(accumulator=self.baselines.own_entries(points.accumulator)), sample)
+        if self._link.archives_events:
+            entries = self.baselines.own_entries(points.accumulator)
+            self._link.archive(points._replace(accumulator=entries), sample.sums)
 
     def take_reference(self, rows: Rows) -> None:
-        baselines = self.baselines
-        assert isinstance(baselines, FromReference)
-        entries = baselines.restart(rows.frame)
-        sample = self.reference_sample(some_rows(replace(rows, series=entries), entries != NO_ENTRY))
-        points = sample.points
-        self._archive(points._replace(time=np.zeros(len(points.n)), tick=np.zeros(len(points.n))), sample)
-        baselines.archive.open(0)
-        baselines.archive.close()
-
-    def _archive(self, points: Points, sample: Sample) -> None:
-        self.baselines.archive.buckets.enter(points, partial(sample.sums, points, slice(None)))
+        assert isinstance(self.baselines, FromReference)
+        sample = self.reference_sample(self.baselines.restart(rows))
+        self._link.archive(sample.points, sample.sums)
+        self.baselines.archive.settle(0)
 
     def share_reference(self, other: Self) -> None:
-        self.baselines, self._borrowed = other.baselines, True
+        self._link.borrow(other._link)
 
     def judge(self, now: float) -> list[Change]:
-        if self._borrowed:
+        if self._link.borrowed:
             return super().judge(now)
         self.baselines.archive.open(now)
         changes = super().judge(now)
@@ -109,18 +111,9 @@ class AgainstBaseline(GroupTest):
     def members(self, series: Ints) -> Ints:
         return np.column_stack([series, np.full(len(series), BASELINE)])
 
-    def entries(self, series: Ints, tick: Floats) -> Ints:
-        """The entry in the archive that each look is compared with."""
-        violated = self.state["side"] != 0
-        entries = self.baselines.entries(series, tick, np.flatnonzero(violated))
-        if not self.series_interact:
-            return entries
-        self._pinned.reserve(series)
-        return np.where(violated[series], self._pinned["entry"][series].astype(np.int64), entries)
-
     def baseline_stats(self, series: Ints, tick: Floats, starts: Floats) -> Floats:
         """With the axes (look, span, column)."""
-        return self.statistics(self.baselines.sums(series, self.entries(series, tick), tick, starts))
+        return self.statistics(self.baselines.sums(series, self._link.entries(series, tick), tick, starts))
 
     def completed(self, accumulators: Ints, sums: Floats, tick: Floats, starts: Floats) -> Floats:
         stats = self.statistics(sums)
@@ -150,7 +143,6 @@ class AgainstBaseline(GroupTest):
         return found
 
     def against_model(self, stats: Floats, side: int) -> Floats:
-        """Reviewers may answer harmful audits first, so an unanswered one counts in the model's favour."""
         if not self._audited:
             return stats
         slots = [
@@ -178,7 +170,7 @@ class AgainstBaseline(GroupTest):
         series = steps.series[run_starts(steps.series)]
         if len(steps.series) < 4 * len(series) or self.layout:
             return np.ones(len(steps.series), bool)
-        entries, archive = self.entries(*steps), self.baselines.archive.sums
+        entries, archive = self._link.entries(*steps), self.baselines.archive.sums
         if not (known := entries != NO_ENTRY).any():
             return np.zeros(len(entries), bool)
         way, entry, owner = -side if recovery else side, entries[known], steps.series[known]
@@ -216,10 +208,9 @@ class AgainstBaseline(GroupTest):
     def prove(self, looks: Looks, side: int, limit: Floats, heaviest: Ints) -> list[Finding]:
         findings, entries = (
             super().prove(looks, side, limit, heaviest),
-            self.entries(looks.series, looks.tick),
+            self._link.entries(looks.series, looks.tick),
         )
-        self._pinned.reserve(looks.series)
-        self._pinned["entry"][looks.series] = entries
+        self._link.pin(looks.series, entries)
         return [
             Finding(
                 replace(proof, n=details["groups"][NOW]["n"]),
@@ -234,7 +225,7 @@ class AgainstBaseline(GroupTest):
         if self.constraint.uses_reference:
             stats = self.baseline_stats(series, tick, np.zeros((len(series), 1)))[:, 0]
             errors = self.contrast.own_error(stats, self.window(series, now)[1])
-        columns = series.tolist(), self.entries(series, tick).tolist(), errors.tolist()
+        columns = series.tolist(), self._link.entries(series, tick).tolist(), errors.tolist()
         return list(map(self._reading, *columns, read_groups(self, series, now)))
 
     def _reading(self, series: int, entry: int, error: float, spread: GroupReading) -> Reading:
@@ -249,10 +240,7 @@ class AgainstBaseline(GroupTest):
 
     def forget(self, series: Ints) -> None:
         super().forget(series)
-        self._pinned.clear(series)
-        if not self._borrowed:
-            self.baselines.archive.drop(self.baselines.obsolete(np.flatnonzero(self.state["first"] < np.inf)))
+        self._link.forget(series)
 
     def components(self) -> dict[str, object]:
-        archive = UNUSED if self._borrowed else self.baselines.archive
-        return super().components() | {"baselines": archive, "pinned": self._pinned}
+        return super().components() | self._link.components()

@@ -1,0 +1,101 @@
+"""An agreement against its baseline: the two-sample test, on the scores of pairs."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from rules.core.frame import CHANCE, FLOOR, ID, Floats, Ints, Mask, numbers
+from rules.core.hashing import mixed
+from rules.core.sorted_runs import run_starts
+from rules.kinds.agreement.label_pairs import LabelPairs, pair_scores
+from rules.kinds.agreement.placements import placements
+from rules.model.comparison import Compared
+from rules.model.details import Details
+from rules.model.evidence import Change, Context, Folded, Reading, Rows
+from rules.sequential import mean_inputs
+from rules.sequential.baselines.evidence import AgainstBaseline, Sample
+from rules.sequential.baselines.wording import Figure
+from rules.sequential.mean_inputs import as_points, plain_sums, some_rows
+from rules.spec.expressions import Expression
+from rules.stats.scale import Scale
+from rules.stats.sufficient_statistics import Points
+from rules.stats.two_sample import Contrast
+
+_PAIRINGS = 16  # a reference whose truth is a number is paired at random this many times
+_SALT = 21
+
+
+class ComparedAgreement(AgainstBaseline):
+    names_offenders = False
+    units_per_point = 2
+
+    def __init__(self, constraint: Compared, context: Context, proxy: Expression, truth: Expression) -> None:
+        words = Figure(f"agreement of {proxy} with {truth}", constraint.in_percent(context.schema), "pairs")
+        super().__init__(constraint, context, True, Contrast(Scale(), ratio=False), words)
+        self._proxy, self._truth = proxy, truth
+        self._opposites = mean_inputs.is_rate(truth, context.schema)
+        self._pairs = LabelPairs(context, self._opposites, constraint.unit)
+
+    def fold(self, rows: Rows) -> Folded:
+        proxy, truth = rows.values(self._proxy), rows.values(self._truth)
+        usable, kept = ~np.isnan(proxy) & ~np.isnan(truth), self._kept(rows)
+        unusable = as_points(rows, rows.series, np.full(len(proxy), np.nan)).where(kept & ~usable)
+        self.add(Sample(unusable, plain_sums(True)))
+        beyond, paired = rows.beyond | np.isinf(proxy) | np.isinf(truth), usable & kept
+        self._pairs.add(some_rows(rows, paired), proxy[paired], truth[paired], beyond[paired])
+        return Folded(usable, np.zeros(len(usable), bool))
+
+    def _kept(self, rows: Rows) -> Mask:
+        """Labels that were drawn with unequal chances are thinned, by their ids, to an even sample."""
+        if not self.weighted:
+            return np.ones(len(rows.sign), bool)
+        draw = mixed(rows.frame[ID].to_numpy(), _SALT) / 2.0**64
+        kept: Mask = draw * numbers(rows.frame, CHANCE) <= numbers(rows.frame, FLOOR)
+        return kept
+
+    def judge(self, now: float) -> list[Change]:
+        if new_pairs := self._pairs.take(now):
+            self.add(Sample(new_pairs[0], plain_sums(True), new_pairs[1]))
+        return super().judge(now)
+
+    def reference_sample(self, rows: Rows) -> Sample:
+        """Each slice is one point: its mean score over many pairings, and the number of pairs in one.
+
+        By Jensen's inequality that is no more evidence than the pairings give on average.
+        """
+        proxy, truth = rows.values(self._proxy), rows.values(self._truth)
+        order = np.flatnonzero(~np.isnan(proxy) & ~np.isnan(truth) & self._kept(rows))
+        order = order[np.argsort(rows.series[order], kind="stable")]
+        firsts = np.flatnonzero(run_starts(rows.series[order]))
+        found = [self._agreement(proxy[some], truth[some]) for some in np.split(order, firsts)[1:]]
+        (n, x), zeros = np.reshape(found, (-1, 2)).T, np.zeros(len(firsts))
+        return Sample(Points(rows.series[order[firsts]], zeros, zeros, n, x, zeros > 0), plain_sums(True))
+
+    def _agreement(self, proxy: Floats, truth: Floats) -> tuple[float, float]:
+        if self._opposites:
+            pairs = min(truth.sum(), len(truth) - truth.sum())
+            return pairs, float(placements(proxy, truth).mean()) if pairs else 0.0
+        rng, half, pairs, total = np.random.default_rng(0), len(truth) // 2, 0, 0.0
+        for _ in range(_PAIRINGS):
+            a, b = rng.permutation(len(truth))[: 2 * half].reshape(2, -1)
+            scores = pair_scores(proxy[a], truth[a], proxy[b], truth[b])
+            pairs, total = pairs + int((~np.isnan(scores)).sum()), total + float(np.nansum(scores))
+        return pairs / _PAIRINGS, total / max(pairs, 1)
+
+    def read(self, series: Ints, now: float) -> list[Reading]:
+        """`needs` would be in pairs, where people expect labels."""
+        return [replace(one, details=_without_needs(one.details)) for one in super().read(series, now)]
+
+    def forget(self, series: Ints) -> None:
+        super().forget(series)
+        self._pairs.forget(series)
+
+    def components(self) -> dict[str, object]:
+        return super().components() | {"pairs": self._pairs}
+
+
+def _without_needs(details: Details) -> Details:
+    details = details.copy()
+    if details.get("needs"):
+        del details["needs"]
+    return details

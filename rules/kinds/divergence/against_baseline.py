@@ -1,0 +1,37 @@
+"""A divergence against its baseline: how far the mean difference between proxy and truth has moved."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from rules.kinds.divergence.evidence import ProxyAndTruth
+from rules.model.comparison import Compared
+from rules.model.evidence import Context, Folded, Rows
+from rules.sequential.baselines.evidence import AgainstBaseline, Sample, by_chance
+from rules.sequential.baselines.wording import Figure
+from rules.sequential.mean_inputs import as_points, plain_sums
+from rules.stats.scale import Scale
+from rules.stats.two_sample import Contrast
+
+
+class ComparedDivergence(AgainstBaseline):
+    names_offenders = False
+
+    def __init__(self, constraint: Compared, context: Context, sides: ProxyAndTruth) -> None:
+        width, self._sides = sides.truth_scale.high - sides.truth_scale.low, sides
+        counted = "weighted labels" if constraint.weighted(context.schema) else "labels"
+        words = Figure(f"mean of {sides.proxy} less {sides.truth}", constraint.in_percent(context.schema), counted)
+        super().__init__(constraint, context, False, Contrast(Scale(-width, width), ratio=False), words)
+
+    def fold(self, rows: Rows) -> Folded:
+        self.add(sample := self.reference_sample(rows))
+        return Folded(~np.isnan(sample.points.x), np.zeros(len(rows.sign), bool))
+
+    def reference_sample(self, rows: Rows) -> Sample:
+        sides = self._sides
+        assert sides.proxy_scale is not None
+        proxy, truth = sides.proxy_scale.scaled(rows.values(sides.proxy)), sides.truth_scale.scaled(rows.values(sides.truth))
+        rows = replace(rows, beyond=rows.beyond | (np.abs(proxy - 0.5) > 0.5) | (np.abs(truth - 0.5) > 0.5))
+        rows = by_chance(rows) if self.weighted else rows
+        x = (np.clip(proxy, 0, 1) - np.clip(truth, 0, 1) + 1) / 2
+        return Sample(as_points(rows, rows.series, x), plain_sums(False), rows)
