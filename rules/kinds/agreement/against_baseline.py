@@ -1,5 +1,6 @@
 """An agreement against its baseline: the two-sample test, on the scores of pairs."""
 
+from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
@@ -16,6 +17,7 @@ from rules.sequential import mean_inputs
 from rules.sequential.baselines.evidence import AgainstBaseline, Sample
 from rules.sequential.baselines.wording import Figure
 from rules.sequential.mean_inputs import as_points, plain_sums, some_rows
+from rules.sequential.units.cluster_test import ClusterMeans
 from rules.spec.expressions import Expression
 from rules.stats.scale import Scale
 from rules.stats.sufficient_statistics import Points
@@ -27,10 +29,9 @@ _SALT = 21
 
 class ComparedAgreement(AgainstBaseline):
     names_offenders = False
-    units_per_point = 2
 
-    def __init__(self, constraint: Compared, context: Context, proxy: Expression, truth: Expression) -> None:
-        words = Figure(f"agreement of {proxy} with {truth}", constraint.in_percent(context.schema), "pairs")
+    def __init__(self, constraint: Compared, context: Context, proxy: Expression, truth: Expression, name: str) -> None:
+        words = Figure(name, constraint.in_percent(context.schema), "pairs")
         super().__init__(constraint, context, True, Contrast(Scale(), ratio=False), words)
         self._proxy, self._truth = proxy, truth
         self._opposites = mean_inputs.is_rate(truth, context.schema)
@@ -81,6 +82,11 @@ class ComparedAgreement(AgainstBaseline):
             scores = pair_scores(proxy[a], truth[a], proxy[b], truth[b])
             pairs, total = pairs + int((~np.isnan(scores)).sum()), total + float(np.nansum(scores))
         return pairs / _PAIRINGS, total / max(pairs, 1)
+
+    def clustered(self, accumulators: Ints, means: Callable[[Ints, str], ClusterMeans]) -> ClusterMeans:
+        """A pair enters the clusters of both its units, which halves the residuals."""
+        found = super().clustered(accumulators, means)
+        return found._replace(residual=2 * found.residual)
 
     def read(self, series: Ints, now: float) -> list[Reading]:
         """`needs` would be in pairs, where people expect labels."""

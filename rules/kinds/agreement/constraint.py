@@ -8,9 +8,10 @@ import numpy as np
 
 from rules.core.frame import Floats, Ints
 from rules.core.quantities import show_number
+from rules.kinds.agreement.against_baseline import ComparedAgreement
 from rules.kinds.agreement.label_pairs import LabelPairs
 from rules.kinds.agreement.placements import placements
-from rules.model.constraint import Bounded
+from rules.model.comparison import Compared
 from rules.model.contributions import Contributions, IncidentRows, against_limit
 from rules.model.details import Details
 from rules.model.evidence import Change, Context, Evidence, Folded, Proof, Reading, Rows
@@ -28,6 +29,7 @@ from rules.stats.evaluation_points import Looks
 from rules.stats.scale import Scale
 from rules.stats.sufficient_statistics import SUM, N
 
+_USUAL = 0.75  # the agreement of a baseline, for `plan`
 _REVERSED_BELOW = 0.3
 _LOG_SURPRISE = math.log(100_000)
 
@@ -38,7 +40,7 @@ class AgreementOf(Settings):
     truth: Expression
 
 
-class Agreement(Bounded):
+class Agreement(Compared):
     kind = "agreement"
 
     agreement: AgreementOf
@@ -48,11 +50,17 @@ class Agreement(Bounded):
         yield ("agreement", "truth"), self.agreement.truth
 
     def measure(self) -> str:
+        return self.less_baseline(self.figure())
+
+    def figure(self) -> str:
         return f"agreement of {self.agreement.proxy} with {self.agreement.truth}"
+
+    def takes_weights(self) -> bool:
+        return bool(self.compared_with)
 
     def unusable_tolerance(self, schema: Schema, reading: Reading | None) -> float:
         """Each unusable label spoils a pair, which has two."""
-        return self.limit.headroom(reading.estimate if reading else None, 0, 1) / 2
+        return self.tolerance_within(reading, 0, 1) / 2
 
     def contributions(self, rows: IncidentRows) -> Contributions:
         """An event offends if the proxy misorders it against most events with another truth."""
@@ -61,12 +69,12 @@ class Agreement(Bounded):
         for period in (rows.during, ~rows.during):
             for alike in (period & rows.in_slice, period & ~rows.in_slice):
                 value[alike] = placements(proxy[alike], truth[alike])
-        found = against_limit(rows, value, self.measure(), self.in_percent(rows.schema))
+        found = against_limit(self.on_its_own(rows), value, self.figure(), self.in_percent(rows.schema))
         return found._replace(offending=rows.side * value > rows.side * 0.5)
 
     def problems(self, schema: Schema) -> Iterator[Problem]:
         yield from super().problems(schema)
-        yield from self.limit_problems(0, 1)
+        yield from self.difference_problems(0, 1)
 
     def traffic_model(self, schema: Schema, sd: float | None, base: float | None) -> TrafficModel:
         positives = checked_base(0.5 if base is None else base, 1e-6, 1 - 1e-6)
@@ -76,10 +84,17 @@ class Agreement(Bounded):
             assumes, pairs_per_label = f"{positives:.0%} positives (see --base)", unlike / (1 - unlike)
         else:
             assumes, pairs_per_label = "truths that seldom tie", 0.5
+        if self.compared_with:
+            from rules.kinds.gap.traffic import beside_baseline
+
+            model = beside_baseline(self, Scale(), True, schema, None, _USUAL)
+            return replace(model, counted=model.counted * pairs_per_label, assumes=f"{assumes}, and an agreement of {_USUAL} in a baseline as large as the series")
         percent = self.in_percent(schema)
         return OneMean(self, self.limit, Scale(), self.measure(), percent, assumes, counted=pairs_per_label)
 
     def evidence(self, context: Context) -> Evidence:
+        if self.compared_with:
+            return ComparedAgreement(self, context, self.agreement.proxy, self.agreement.truth, self.figure())
         return AgreementEvidence(self, context)
 
 

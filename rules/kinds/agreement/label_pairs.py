@@ -107,10 +107,7 @@ class LabelPairs:
         # A pair has no unit unless both of its labels have one.
         units = np.column_stack([a["unit"], b["unit"]])
         pairs["units"] = units * units.all(axis=1, keepdims=True)
-        score = np.where(
-            a["proxy"] == b["proxy"], 0.5, (a["proxy"] > b["proxy"]) == (a["truth"] > b["truth"])
-        )
-        pairs["score"] = np.where(a["truth"] == b["truth"], np.nan, score)
+        pairs["score"] = pair_scores(a["proxy"], a["truth"], b["proxy"], b["truth"])
         return pairs.take(np.argsort(pairs["tick"], kind="stable"))
 
     def _remember(self, pairs: NDArray[Any]) -> None:
@@ -169,6 +166,12 @@ class LabelPairs:
         hours = {name: blob for name, blob in parts.items() if not name.startswith("waiting/")}
         for hour, pairs in self._hours_saved.load(hours, _PAIR.names or ()).items():
             self._hours[hour] = pairs.take(np.argsort(pairs["tick"], kind="stable"))
+
+
+def pair_scores(proxy: Floats, truth: Floats, other_proxy: Floats, other_truth: Floats) -> Floats:
+    """1 where the proxy orders a pair as the truth does, a half where it ties, and NaN where the truth does."""
+    score = np.where(proxy == other_proxy, 0.5, (proxy > other_proxy) == (truth > other_truth))
+    return np.where(truth == other_truth, np.nan, score)
 
 
 def _hash(*columns: NDArray[Any]) -> NDArray[np.uint64]:

@@ -41,69 +41,79 @@ class QuantileEvidence(MeanTest):
     set of statistics: that bucket counts as inside the limit for `violated`, and as beyond it for `holds`.
     """
 
-    def __init__(self, constraint: Bounded, context: Context, of: Expression, q: float) -> None:
-        self._of, self._q, self._ends = of, q, constraint.limit.sides
-        self._histogram = of.field if context.schema.metrics.get(of.field or "") == "histogram" else None
-        doubts = (False, True) if self._histogram else (False,)
-        self._statistics = [(side, doubtful) for side in self._ends for doubtful in doubts]
+    def __init__(self, constraint: Bounded, context: Context, of: Expression, q: float, uncertain_ends: bool = False) -> None:
+        """With `uncertain_ends`, values are doubtful if they lie between the two forms of `threshold`."""
+        self._of, self.q, self.ends = of, q, constraint.limit.sides
+        self.histogram = of.field if context.schema.metrics.get(of.field or "") == "histogram" else None
+        self._has_doubts = bool(self.histogram) or uncertain_ends
+        doubts = (False, True) if self._has_doubts else (False,)
+        self._statistics = [(side, doubtful) for side in self.ends for doubtful in doubts]
         self._names = [f"{side}{'?' * doubtful}" for side, doubtful in self._statistics]
         super().__init__(constraint, context, True, Scale(), parts=self._names)
         self.limit = Limit(*(None if end is None else 1 - q for end in constraint.limit))
-        self._values = LogHistogram(self.spans, 1 + len(doubts))
+        self.values = LogHistogram(self.spans, 3 if self.histogram else 2)
         self._now, self.extent = math.inf, (-math.inf, math.inf)
 
     def side_stats(self, sums: Floats, side: int, recovery: bool) -> Floats:
-        first = COUNTS * self._statistics.index((side, recovery and bool(self._histogram)))
+        first = COUNTS * self._statistics.index((side, recovery and self._has_doubts))
         return super().side_stats(sums[..., first : first + COUNTS], side, recovery)
 
     def part(self, side: int) -> str:
         return str(side)
 
-    def fold(self, rows: Rows) -> Folded:
+    def observed(self, rows: Rows) -> tuple[Floats, Floats, Floats]:
+        """Each row's lowest and highest value, and how many values it stands for."""
         high = low = rows.values(self._of)
         size = None
-        if self._histogram:
-            low, size = (numbers(rows.frame, column(self._histogram)) for column in (low_edge, bucket_count))
-        usable, n = ~np.isnan(high), rows.sign if size is None else rows.sign * size
+        if self.histogram:
+            low, size = (numbers(rows.frame, column(self.histogram)) for column in (low_edge, bucket_count))
+        return low, high, rows.sign if size is None else rows.sign * size
+
+    def threshold(self, rows: Rows, side: int, doubtful: bool) -> Floats | float:
+        """The value beyond which each row counts against this side."""
+        return self.ends[side]
+
+    def fold(self, rows: Rows) -> Folded:
+        low, high, n = self.observed(rows)
+        usable = ~np.isnan(high)
         part, excess = np.full(len(n), INSIDE), []
         for name, (side, doubtful) in zip(self._names, self._statistics, strict=True):
-            beyond = self._beyond(low, high, side, doubtful)
+            beyond = self._beyond(low, high, self.threshold(rows, side, doubtful), side, doubtful)
             x = np.where(usable, beyond == (side > 0), np.nan)
             points = Points(rows.series, rows.time, rows.tick, n, x, rows.beyond & usable)
             points = self.record(points, rows, name)[side]
             if not doubtful:
                 part[beyond] = INSIDE + side
                 excess.append(
-                    Excess(side, 1 - self._q, points.x, points.n, (points.accumulator, points.tick))
+                    Excess(side, 1 - self.q, points.x, points.n, (points.accumulator, points.tick))
                 )
-        columns = (rows.series, rows.time, rows.tick, part, n, *((high, low) if self._histogram else (high,)))
-        self._values.add(*(columns if usable.all() else (column[usable] for column in columns)))
+        columns = (rows.series, rows.time, rows.tick, part, n, *((high, low) if self.histogram else (high,)))
+        self.values.add(*(columns if usable.all() else (column[usable] for column in columns)))
         return Folded(usable & (n != 0), part != INSIDE, tuple(excess))
 
     def show_figure(self, means: Floats, side: int) -> str:
         share = float(means[0] if side > 0 else 1 - means[0])
         return f"{show_number(share, True)} of values beyond it"
 
-    def _beyond(self, low: Floats, high: Floats, side: int, doubtful: bool) -> Mask:
+    def _beyond(self, low: Floats, high: Floats, end: Floats | float, side: int, doubtful: bool) -> Mask:
         """Which rows lie beyond this side of the limit. A bucket includes its upper edge, not its lower."""
-        end = self._ends[side]
         if side < 0:
             return (low if doubtful else high) < end
-        return low >= end if self._histogram and not doubtful else high > end
+        return low >= end if self.histogram and not doubtful else high > end
 
     def judge(self, now: float) -> list[Change]:
         self._now = now
         changes = super().judge(now)
         needed = self.time_buckets.needed_from(np.arange(len(self.state)))
-        self._values.settle(np.maximum(self.state["floor"], needed), self.state["side"] != 0)
+        self.values.settle(np.maximum(self.state["floor"], needed), self.state["side"] != 0)
         return changes
 
     def forget(self, series: Ints) -> None:
         super().forget(series)
-        self._values.forget(series)
+        self.values.forget(series)
 
     def components(self) -> dict[str, object]:
-        return super().components() | {"values": self._values}
+        return super().components() | {"values": self.values}
 
     def prove(self, looks: Looks, side: int, limit: Floats, heaviest: Ints) -> list[Finding]:
         rates = super().prove(looks, side, limit, heaviest)
@@ -111,22 +121,22 @@ class QuantileEvidence(MeanTest):
         sums = looks.span_sums.sums(looks.series, looks.tick, looks.starts[span][:, None])[:, 0]
         n, masses = self._masses(sums)
         until = np.where(looks.tick < self._now, looks.tick, np.inf)
-        values = self._values.distribution(looks.series, looks.starts[span], until, masses)
+        values = self.values.distribution(looks.series, looks.starts[span], until, masses)
         log_alpha = self.single_span_log_alpha(looks.series, looks.starts[span])
-        found = {s: values.at(n - self._count(n, log_alpha, -s), s < 0) for s in (1, -1)}
+        found = {s: values.at(n - self.rejecting_count(n, log_alpha, -s), s < 0) for s in (1, -1)}
         # Where only several spans together reject the limit, they reject up to the first value beyond it.
         if (short := found[-side].part != INSIDE + side).any():
             oldest = np.where(looks.log_alpha > -np.inf, looks.starts, np.inf).min(axis=1)
-            every = self._values.distribution(looks.series, oldest, until, masses)
+            every = self.values.distribution(looks.series, oldest, until, masses)
             first = every.at(n - masses[:, ABOVE], True) if side > 0 else every.at(masses[:, BELOW])
             found[-side] = Found._make(np.where(short, *two) for two in zip(first, found[-side], strict=True))
-        figures = self._figures(values.at(self._q * n), found)
+        figures = self.figures(values.at(self.q * n), found)
         findings = []
         for (proof, *_), row in zip(rates, figures.T.tolist(), strict=True):
-            estimate, lower, upper = _finite(row)
+            estimate, lower, upper = finite(row)
             share = proof.estimate if side > 0 else 1 - proof.estimate
             details: Details = {"share_beyond": share, "summary": self._sentence(side, share)}
-            estimate = self._ends[side] if estimate is None else estimate
+            estimate = self.ends[side] if estimate is None else estimate
             findings.append(Finding(Proof(None, proof.n, estimate, lower, upper), details, proof.estimate))
         return findings
 
@@ -134,20 +144,20 @@ class QuantileEvidence(MeanTest):
         start, log_alpha = self.window(series, now)
         sums = self.time_buckets.totals(series, start)
         n, masses = self._masses(sums)
-        values = self._values.distribution(series, start, np.full(len(series), np.inf), masses)
+        values = self.values.distribution(series, start, np.full(len(series), np.inf), masses)
         nulls, in_range = sums[:, NULLS], sums[:, BEYOND] < 0.5
         found = {}
         for side in (1, -1):
-            unknown = nulls * (side in self._ends)
-            above = self._count(n + unknown, log_alpha, -side) - unknown * (side > 0)
+            unknown = nulls * (side in self.ends)
+            above = self.rejecting_count(n + unknown, log_alpha, -side) - unknown * (side > 0)
             found[side] = values.at(n - above, side < 0)
-        middle = values.at(self._q * n)
-        figures = self._figures(middle, found)
+        middle = values.at(self.q * n)
+        figures = self.figures(middle, found)
         checks = []
-        for side, end in self._ends.items():
+        for side, end in self.ends.items():
             kept = side * (figures[2 if side > 0 else 1] - end) <= 1e-13 * abs(end)
             stats, worst = (self.side_stats(sums, side, recovery) for recovery in (False, True))
-            checks.append(check_mean(kept, stats, worst, log_alpha, side, 1 - self._q))
+            checks.append(check_mean(kept, stats, worst, log_alpha, side, 1 - self.q))
         holds, needs = decide(checks, can_hold=in_range)
         edges = np.array([middle.low, middle.high]).T
         columns = (sums[:, :COUNTS], holds, figures.T, self.since(series, start), needs, masses, edges)
@@ -156,20 +166,20 @@ class QuantileEvidence(MeanTest):
     def _masses(self, sums: Floats) -> tuple[Floats, Floats]:
         """How many values there are, and how many of them lie below, inside and above the limit."""
         n, masses = sums[:, N], np.zeros((len(sums), 3))
-        for side in self._ends:
+        for side in self.ends:
             ones = self.side_stats(sums, side, False)[:, SUM]
             masses[:, INSIDE + side] = ones if side > 0 else n - ones
         masses[:, INSIDE] = n - masses.sum(axis=1)
         return n, np.maximum(masses, 0)
 
-    def _count(self, n: Floats, log_alpha: Floats, side: int) -> Floats:
+    def rejecting_count(self, n: Floats, log_alpha: Floats, side: int) -> Floats:
         """The count among n events at which one side's e-value just rejects the rate 1 - q.
 
         The log of the mixture is convex in the count, so Newton's steps stay on the side that rejects.
         """
         odds = sufficient_statistics.LOG_ODDS[side]
         offsets = (
-            n[:, None] * np.log1p(sufficient_statistics.FRACTIONS[side] * (1 - self._q))
+            n[:, None] * np.log1p(sufficient_statistics.FRACTIONS[side] * (1 - self.q))
             - log_alpha[:, None]
             - e_values.LOG_UNIFORM_WEIGHTS
         )
@@ -180,14 +190,14 @@ class QuantileEvidence(MeanTest):
             count -= np.log(total) * total / (terms @ odds)
         return count
 
-    def _figures(self, middle: Found, found: dict[int, Found]) -> Floats:
+    def figures(self, middle: Found, found: dict[int, Found]) -> Floats:
         """Rows of the estimate, the lower bound and the upper bound.
 
         A bin that contains the limit was split there, so its figures are clipped at the limit.
         """
         figures = np.array([middle.value, found[-1].low, found[1].high])
-        if not self._histogram:
-            low, high = self._ends.get(-1, -np.inf), self._ends.get(1, np.inf)
+        if not self.histogram:
+            low, high = self.ends.get(-1, -np.inf), self.ends.get(1, np.inf)
             part = np.array([middle.part, found[-1].part, found[1].part])
             figures = np.clip(
                 figures, np.array([-np.inf, low, high])[part], np.array([low, high, np.inf])[part]
@@ -195,10 +205,10 @@ class QuantileEvidence(MeanTest):
         return figures
 
     def _sentence(self, side: int, share: float) -> str:
-        allowed = show_number(1 - self._q if side > 0 else self._q, True)
+        allowed = show_number(1 - self.q if side > 0 else self.q, True)
         return (
             f"{show_number(share, True)} of {self._of} lie {'above' if side > 0 else 'below'} "
-            f"{show_number(self._ends[side])}, where a {percentile(self._q)} allows {allowed}."
+            f"{show_number(self.ends[side])}, where a {percentile(self.q)} allows {allowed}."
         )
 
     def _reading(
@@ -214,19 +224,19 @@ class QuantileEvidence(MeanTest):
         details: QuantileDetails = {}
         sentences, excess = [], None
         if (n := round(counts[N])) > 0:
-            shares = {side: masses[INSIDE + side] / counts[N] for side in self._ends}
-            side = max(shares, key=lambda s: shares[s] - (1 - self._q if s > 0 else self._q))
+            shares = {side: masses[INSIDE + side] / counts[N] for side in self.ends}
+            side = max(shares, key=lambda s: shares[s] - (1 - self.q if s > 0 else self.q))
             details["share_beyond"] = shares[side]
             if not holds:
                 details["needs"] = whole_events(needs)
                 sentences.append(self._sentence(side, shares[side]))
-            if self._histogram:
-                low, high = details["bucket"] = _finite(edges)
+            if self.histogram:
+                low, high = details["bucket"] = finite(edges)
                 ends = (-math.inf if low is None else low, math.inf if high is None else high)
-                excess = max(max(s * (ends[s < 0] - end) for s, end in self._ends.items()), 0)
-                if not holds and any(ends[0] < end < ends[1] for end in self._ends.values()):
+                excess = max(max(s * (ends[s < 0] - end) for s, end in self.ends.items()), 0)
+                if not holds and any(ends[0] < end < ends[1] for end in self.ends.values()):
                     sentences = [
-                        f"The {percentile(self._q)} and its limit both lie between the bucket edges "
+                        f"The {percentile(self.q)} and its limit both lie between the bucket edges "
                         f"{ends[0]:g} and {ends[1]:g}; put the limit on an edge, or add an edge at the limit."
                     ]
         if nulls := round(counts[NULLS]):
@@ -237,10 +247,10 @@ class QuantileEvidence(MeanTest):
             sentences.append(f"{out_of_range:,} values lie outside their field's range, so this cannot hold.")
         if sentences:
             details["summary"] = " ".join(sentences)
-        estimate, lower, upper = _finite(figures)
+        estimate, lower, upper = finite(figures)
         return Reading(max(n, 0), holds, estimate, lower, upper, since, excess, details)
 
 
-def _finite(figures: list[float]) -> list[Any]:
+def finite(figures: list[float]) -> list[Any]:
     """Finite or None, rounded to hide the error in a mean of equal values, such as bucket edges."""
     return [float(f"{figure:.12g}") if math.isfinite(figure) else None for figure in figures]

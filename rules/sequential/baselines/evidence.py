@@ -231,7 +231,7 @@ class AgainstBaseline(GroupTest):
     def _reading(self, series: int, entry: int, error: float, spread: GroupReading) -> Reading:
         groups = wording.groups(spread.n, spread.means)
         if not spread.n[1]:
-            return wording.without_baseline(self._words, groups, self.baselines, series, spread.reading)
+            return wording.without_baseline(self._words, groups, self.baselines, series, spread.reading.since)
         reading = spread.with_details(**self._words.compared(groups, self.baselines.name(entry)))
         reading = replace(reading, n=spread.n[0])
         if not self.constraint.uses_reference or self.state["side"][series]:

@@ -43,7 +43,7 @@ class Figure(NamedTuple):
 
 
 def without_baseline(
-    words: Figure, both: Groups, baselines: Baselines, series: int, found: Reading
+    words: Figure, both: Groups, baselines: Baselines, series: int, since: float | None
 ) -> Reading:
     """A first version holds, so that it stops no rollout. A reference that lacks a slice is a blind spot."""
     n, obstacle = both[NOW]["n"], None
@@ -55,7 +55,7 @@ def without_baseline(
         obstacle = Obstacle(Cause(RowOutcome.NO_BASELINE), advice)
     details: Details = {"groups": both, "summary": summary}
     holds = n > 0 and baselines.needs_none(series)
-    return Reading(n, holds, since=found.since, details=details, obstacle=obstacle)
+    return Reading(n, holds, since=since, details=details, obstacle=obstacle)
 
 
 def with_fixed_baseline(reading: Reading, limit: Limit, error: float, words: Figure) -> Reading:
