@@ -2,9 +2,12 @@
 
 import numpy as np
 
+from connectors.source import Batch
 from monitor.engine.replay import replay
-from rules.core.quantities import DAY
-from tests.support.engine import START, batch, pipeline
+from rules.core.frame import TIME, numbers, with_columns
+from rules.core.quantities import DAY, show_time
+from tests.support import bursty
+from tests.support.engine import START, batch, pipeline, play
 
 PERIOD = {"from": "2026-01-01", "to": "2026-01-03"}
 """A reference of the first two days from `START`."""
@@ -37,3 +40,20 @@ def figures(found):
 def opened(played):
     """Each incident's slice values and day."""
     return [(*one.slice.values(), (one.opened_at - START) / DAY) for one in played.incidents()]
+
+
+BURSTY_FORMS = {"reference": "reference", "previous version": "previous_version", "a week ago": {"ago": "7d"}}
+
+
+def days_against_baseline(form, n, bad, start, every=300):
+    """The days on which incidents open, if a rate may rise by half a point. The first 14 days are history.
+
+    With no form, the limit is a fixed 2%.
+    """
+    events, change = bursty.rows(n, bad, start).frame, start + 14 * DAY
+    source = bursty.SOURCE | {"reference": {"from": show_time(start), "to": show_time(change)}}
+    if form == "previous version":
+        source |= {"version": "model"}
+        events = with_columns(events, {"model": np.where(numbers(events, TIME) < change, "v1", "v2")})
+    rule = bursty.RATE | ({"compared_with": BURSTY_FORMS[form], "at_most": "0.5%"} if form else {})
+    return bursty.days_of_incidents(play(source, rule, Batch(events), every=every), start)

@@ -8,6 +8,7 @@ from weakref import WeakKeyDictionary
 import numpy as np
 
 from rules.core.frame import Floats, Ints, Mask
+from rules.core.quantities import DAY
 from rules.sequential.bursts.history import BurstHistory, Learnt
 from rules.sequential.bursts.lasting import lasting_bounds
 from rules.sequential.bursts.profile import (
@@ -39,7 +40,10 @@ class Measured(Protocol):
     def moments(self, sums: Floats, side: int) -> Floats: ...
     def compared(self, series: Ints, side: int, recovery: bool) -> Iterator[tuple[Ints, Ints]]: ...
     def overshoot(self, low: Floats, high: Floats, side: int, limit: Floats) -> Floats: ...
-    def timeless_counts(self, accumulators: Ints) -> Floats: ...
+    def timeless_counts(self, accumulators: Ints, tick: Floats) -> Floats: ...
+    def span_counts(
+        self, span_sums: SpanSums, accumulators: Ints, tick: Floats, starts: Floats, counts: Floats
+    ) -> Floats: ...
     def owners(self, accumulators: Ints) -> Ints: ...
     def cutoffs(self, accumulators: Ints) -> Floats: ...
 
@@ -48,6 +52,7 @@ class _Spans(NamedTuple):
     """Some looks of one day whose series have an allowance. `n` and `mean` are by look, span and slot."""
 
     looks: Ints
+    tick: Floats
     series: Ints
     accumulators: Ints
     limit: Floats
@@ -166,12 +171,16 @@ class BurstGate:
             ticks, starts = looks.tick[some].repeat(slots), looks.starts[some].repeat(slots, axis=0)
             sums = self._counts_of(looks.span_sums).sums(accumulators.ravel(), ticks, starts)
             sums = sums.reshape(*accumulators.shape, -1, 2).swapaxes(1, 2)
-            n, hits = np.moveaxis(sums + self._kind.timeless_counts(accumulators)[:, None], -1, 0)
+            counts = self._kind.span_counts(
+                looks.span_sums, accumulators, looks.tick[some], looks.starts[some], sums
+            )
+            n, hits = np.moveaxis(counts, -1, 0)
             usable = looks.log_alpha[some] > -np.inf
             seconds = np.maximum(looks.starts[some, :1] - looks.starts[some], TRAFFIC_PERIOD)
             traffic = (sums[..., 0] / seconds[..., None]).max(axis=1)
             yield _Spans(
                 some,
+                looks.tick[some],
                 looks.series[some],
                 accumulators,
                 limit[some],
@@ -245,7 +254,9 @@ class BurstGate:
         own, borrows = learnt.of(accumulators)
         change = np.maximum(own.daily_change, borrows * learnt.pooled.daily_change)
         persists = np.zeros(len(first), bool)
-        for low, high in lasting_bounds(days, self._kind.timeless_counts(accumulators), change):
+        for low, high in lasting_bounds(
+            days, self._kind.timeless_counts(accumulators, spans.tick[first]), change
+        ):
             persists |= (self._kind.overshoot(low, high, side, spans.limit[first]) > 0).all(axis=0)
         return persists[index]
 
@@ -265,7 +276,8 @@ class BurstGate:
 
     def _levels(self, days: Summaries, accumulators: Ints, side: int, limit: Floats) -> Ints:
         """Far beyond the limit means, for a rate, clearly over twice it, for six hours or the whole day."""
-        timeless, n = self._kind.timeless_counts(accumulators), np.maximum(days["n"], 1e-9)
+        timeless = self._kind.timeless_counts(accumulators, (days["day"].max(axis=1) + 1.0) * DAY)
+        n = np.maximum(days["n"], 1e-9)
         mean = mean_of(days["n"] + timeless[..., 0], days["hits"] + timeless[..., 1])
         variance, six_hours = days["variance"] / n, np.maximum(days["squared_sizes"][..., -1] / n, 1e-9)
         size = event_size(days["hits"] / n, variance)
