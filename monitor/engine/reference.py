@@ -13,6 +13,7 @@ from monitor.engine.join.kept_reader import KeptReader
 from monitor.model.feeds import Joined, sorted_by
 from rules.core.frame import CHANCE, FLOOR, ID, SIGN, TIME, Frame, numbers, where, with_columns
 from rules.core.hashing import mixed
+from rules.model.comparison import WHOLE_PERIOD
 from rules.model.constraint import Constraint
 from rules.spec.schema import Schema
 from rules.state import Parts, dump_all, load_all, pack_json, unpack_json
@@ -139,7 +140,13 @@ class StoredReference:
         return offered if self._period else min(offered, 1)
 
     def rows(self, labelled: bool) -> Frame:
-        return self._sample(labelled).rows()
+        sample = self._sample(labelled)
+        rows = sample.rows()
+        return (
+            with_columns(rows, {WHOLE_PERIOD: pa.nulls(len(rows))})
+            if self._period and sample.share == 1
+            else rows
+        )
 
     def dump(self) -> Parts:
         parts, self._deleted = self._deleted | dump_all(**self._samples), {}

@@ -1,6 +1,7 @@
 """Reads a reference from files, or from batches that the caller has."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Container, Iterable, Mapping
+from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
@@ -20,6 +21,7 @@ from rules.core.frame import ID, TIME, Frame, present, where, with_columns
 from rules.model.comparison import no_reference
 from rules.model.constraint import Constraint
 from rules.spec.reference import Reference
+from rules.spec.schema import Field
 
 _HEAD = 1 << 16  # the bytes that show whether a file has times
 _MOST_REJECTED = 0.01
@@ -50,9 +52,7 @@ def read_reference(config: Config, name: str) -> Frame:
     assert source.reference and source.reference.file
     path, labels = config.folder / source.reference.file, source.reference.labels
     try:
-        with opened(path) as file:
-            first = next(file.pieces(source, FilePosition(), _HEAD), None)
-            as_read = source.for_reference(first.cells().columns if first else ())
+        as_read = source.for_reference(_columns(path, source))
         if not labels:
             return reference_rows(config, name, read_file(path, as_read))
         events = _whole(read_file(path, as_read.model_copy(update={"id": source.id})))
@@ -61,6 +61,16 @@ def read_reference(config: Config, name: str) -> Frame:
         return reference_rows(config, name, [_with_labels(events, answers, list(source.truth_fields))])
     except InputError as error:
         raise InputError(f"the reference of source {name}, {source.reference}: {error}") from None
+
+
+def _columns(path: Path, source: Source) -> Container[str]:
+    """The columns at the file's start. Its time is looked for as a field, which need not be there."""
+    fields = source.fields | {TIME: Field.model_validate({"type": "text", "from": source.time})}
+    with opened(path) as file:
+        pieces = file.pieces(
+            source.for_reference().model_copy(update={"fields": fields}), FilePosition(), _HEAD
+        )
+        return next((piece.cells().columns for piece in pieces), ())
 
 
 def reference_rows(config: Config, name: str, batches: Iterable[Batch]) -> Frame:

@@ -14,6 +14,8 @@ from rules.model.linear_limits import NotLinear
 from rules.spec.schema import Schema
 from rules.spec.settings import Problem, Settings
 
+WHOLE_PERIOD = "@whole_period"
+"""A column that a reference has if it holds every event of a period, and so shows how bursty they are."""
 NOW, BASELINE = "now", "baseline"
 """The names of the two figures in `details.groups`."""
 

@@ -163,13 +163,18 @@ def as_points(rows: Rows, accumulator: Ints, x: Floats, n: Floats | None = None)
     )
 
 
-def some_rows(rows: Rows, chosen: Mask) -> Rows:
-    if chosen.all():
+def plain_sums(binary: bool) -> Sums:
+    return lambda points, _, cell, cells: accumulate(points, cell, cells, binary)
+
+
+def some_rows(rows: Rows, chosen: Mask | slice) -> Rows:
+    if not isinstance(chosen, slice) and chosen.all():
         return rows
     columns: dict[str, Any] = {
         name: column[chosen] for name, column in vars(rows).items() if isinstance(column, np.ndarray)
     }
-    return replace(rows, frame=rows.frame.filter(chosen), **columns)
+    frame = rows.frame[chosen] if isinstance(chosen, slice) else rows.frame.filter(chosen)
+    return replace(rows, frame=frame, **columns)
 
 
 class ComputedMeanTest(MeanTest):
@@ -240,7 +245,7 @@ class MeanInputs:
     def summed(self, rows: Rows | None) -> Sums:
         """How to sum the points into cells, given the rows that `points` returned with them."""
         if not (isinstance(self._of, NamedMetric) and self.layout):
-            return lambda points, _, cell, cells: accumulate(points, cell, cells, self.binary)
+            return plain_sums(self.binary)
         assert rows is not None
         metric, (predicted, actual) = self._of, self._of.classes_of(rows.frame, self._schema)
 

@@ -66,6 +66,11 @@ class Distribution:
         self._running = np.append(0, np.cumsum(self._sums[:, 0]))
         self._series, self._masses = series, masses
 
+    @property
+    def n(self) -> Floats:
+        count: Floats = self._masses.sum(axis=1)
+        return count
+
     def at(self, rank: Floats, after: bool = False) -> Found:
         """For each series, the first bin at which the cumulative count reaches `rank`, or with `after`
         exceeds it.
@@ -127,6 +132,19 @@ class LogHistogram:
             row = np.minimum(bins.series, len(first) - 1)
             chosen.append(bins.where((bins.bucket >= first[row]) & (tick <= last[row])))
         return Distribution(series, masses, Bins.join(chosen))
+
+    def pooled(self, series: Ints, since: Floats, before: Floats) -> Distribution:
+        """The distribution of each series' values in the buckets of a period, whatever their parts."""
+        first, end = np.full((2, series.max(initial=0) + 2), np.inf)
+        first[series], end[series] = self._spans.bucket(since), before
+        chosen = [self._empty]
+        for bins in (*self._runs, *(bins for bins, _ in self._new)):
+            row = np.minimum(bins.series, len(first) - 1)
+            chosen.append(bins.where((bins.bucket >= first[row]) & (bins.bucket < end[row])))
+        bins, masses = Bins.join(chosen), np.zeros((len(series), 3))
+        masses[:, INSIDE] = np.bincount(bins.series, bins.sums[:, 0], len(first))[series].round(6)
+        key = bins.key & ~(3 << _BIN_BITS) | INSIDE << _BIN_BITS
+        return Distribution(series, masses, bins._replace(key=key))
 
     def settle(self, cutoff: Floats, incident_open: Mask) -> None:
         """Merge the new bins into the runs, dropping any before `cutoff`. Both arguments are indexed by

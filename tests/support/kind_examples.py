@@ -48,6 +48,10 @@ EXAMPLES = {
     ),
     "metric": Example({"metric": _DECISION | {"name": "f1"}, "at_least": 0.8}, order_free=True),
     "quantile": Example({"quantile": {"of": "load", "q": 0.9}, "at_most": 2}, order_free=True),
+    "quantile against the previous version": Example(
+        {"quantile": {"of": "load", "q": 0.9}, "compared_with": "previous_version", "at_most": 0.5},
+        order_free=True,
+    ),
     "gap": Example({"gap": {"of": "bad", "across": "group"}, "at_most": 0.1}, order_free=True),
     "gap to a baseline": Example(
         {"gap": {"of": "bad", "across": "model", "baseline": "v1"}, "at_most": 0.1}, order_free=True

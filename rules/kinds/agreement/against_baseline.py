@@ -30,7 +30,9 @@ _SALT = 21
 class ComparedAgreement(AgainstBaseline):
     names_offenders = False
 
-    def __init__(self, constraint: Compared, context: Context, proxy: Expression, truth: Expression, name: str) -> None:
+    def __init__(
+        self, constraint: Compared, context: Context, proxy: Expression, truth: Expression, name: str
+    ) -> None:
         words = Figure(name, constraint.in_percent(context.schema), "pairs")
         super().__init__(constraint, context, True, Contrast(Scale(), ratio=False), words)
         self._proxy, self._truth = proxy, truth

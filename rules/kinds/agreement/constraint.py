@@ -88,7 +88,11 @@ class Agreement(Compared):
             from rules.kinds.gap.traffic import beside_baseline
 
             model = beside_baseline(self, Scale(), True, schema, None, _USUAL)
-            return replace(model, counted=model.counted * pairs_per_label, assumes=f"{assumes}, and an agreement of {_USUAL} in a baseline as large as the series")
+            return replace(
+                model,
+                counted=model.counted * pairs_per_label,
+                assumes=f"{assumes}, and an agreement of {_USUAL} in a baseline as large as the series",
+            )
         percent = self.in_percent(schema)
         return OneMean(self, self.limit, Scale(), self.measure(), percent, assumes, counted=pairs_per_label)
 

@@ -169,7 +169,7 @@ class LabelPairs:
 
 
 def pair_scores(proxy: Floats, truth: Floats, other_proxy: Floats, other_truth: Floats) -> Floats:
-    """1 where the proxy orders a pair as the truth does, a half where it ties, and NaN where the truth does."""
+    """1 where the proxy orders a pair as the truth does, a half for its tie, and NaN for the truth's."""
     score = np.where(proxy == other_proxy, 0.5, (proxy > other_proxy) == (truth > other_truth))
     return np.where(truth == other_truth, np.nan, score)
 

@@ -20,7 +20,9 @@ class ComparedDivergence(AgainstBaseline):
     def __init__(self, constraint: Compared, context: Context, sides: ProxyAndTruth) -> None:
         width, self._sides = sides.truth_scale.high - sides.truth_scale.low, sides
         counted = "weighted labels" if constraint.weighted(context.schema) else "labels"
-        words = Figure(f"mean of {sides.proxy} less {sides.truth}", constraint.in_percent(context.schema), counted)
+        words = Figure(
+            f"mean of {sides.proxy} less {sides.truth}", constraint.in_percent(context.schema), counted
+        )
         super().__init__(constraint, context, False, Contrast(Scale(-width, width), ratio=False), words)
 
     def fold(self, rows: Rows) -> Folded:
@@ -30,7 +32,10 @@ class ComparedDivergence(AgainstBaseline):
     def reference_sample(self, rows: Rows) -> Sample:
         sides = self._sides
         assert sides.proxy_scale is not None
-        proxy, truth = sides.proxy_scale.scaled(rows.values(sides.proxy)), sides.truth_scale.scaled(rows.values(sides.truth))
+        proxy, truth = (
+            sides.proxy_scale.scaled(rows.values(sides.proxy)),
+            sides.truth_scale.scaled(rows.values(sides.truth)),
+        )
         rows = replace(rows, beyond=rows.beyond | (np.abs(proxy - 0.5) > 0.5) | (np.abs(truth - 0.5) > 0.5))
         rows = by_chance(rows) if self.weighted else rows
         x = (np.clip(proxy, 0, 1) - np.clip(truth, 0, 1) + 1) / 2

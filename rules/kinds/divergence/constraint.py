@@ -1,15 +1,18 @@
 """`divergence`: how far a cheap proxy is, on average, from the truth that it stands for."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from typing import Literal, Self
 
 import numpy as np
 import pydantic
 
+from rules.kinds.divergence.against_baseline import ComparedDivergence
 from rules.kinds.divergence.diagnosis import Diagnoser
 from rules.kinds.divergence.evidence import DivergenceEvidence, ProxyAndTruth
 from rules.kinds.mean import Mean
-from rules.model.constraint import Bounded, Constraint, Limit
+from rules.model.comparison import Compared
+from rules.model.constraint import Constraint, Limit
 from rules.model.contributions import Contributions, IncidentRows, against_limit
 from rules.model.evidence import Context, Evidence, Reading
 from rules.model.intervals import IntervalFigure, mean_of
@@ -35,7 +38,7 @@ class DivergenceOf(Settings):
     """The same for the truth."""
 
 
-class Divergence(Bounded):
+class Divergence(Compared):
     kind = "divergence"
 
     divergence: DivergenceOf
@@ -51,9 +54,12 @@ class Divergence(Bounded):
         yield ("divergence", "truth"), self.divergence.truth
 
     def can_pool(self) -> bool:
-        return not self.divergence.calibrate
+        return not (self.divergence.calibrate or self.compared_with)
 
     def measure(self) -> str:
+        return self.less_baseline(self.figure())
+
+    def figure(self) -> str:
         return f"divergence of {self.divergence.proxy} from {self.divergence.truth}"
 
     def is_rate(self, schema: Schema) -> bool:
@@ -74,7 +80,7 @@ class Divergence(Bounded):
         truth = self.scales(schema)[1]
         assert truth is not None
         width = truth.high - truth.low
-        return self.limit.headroom(reading.estimate if reading else None, -width, width)
+        return self.tolerance_within(reading, -width, width)
 
     def contributions(self, rows: IncidentRows) -> Contributions | None:
         """With `calibrate`, the map is learnt again from the earliest of these labels."""
@@ -88,7 +94,9 @@ class Divergence(Bounded):
         else:
             assert proxy_scale is not None
             proxy = truth_scale.unscaled(proxy_scale.clipped(raw))
-        return against_limit(rows, proxy - truth, self.measure(), self.in_percent(rows.schema))
+        return against_limit(
+            self.on_its_own(rows), proxy - truth, self.figure(), self.in_percent(rows.schema)
+        )
 
     def problems(self, schema: Schema) -> Iterator[Problem]:
         for key in ("at_least", "equals", "tolerance"):
@@ -103,6 +111,9 @@ class Divergence(Bounded):
             )
             return
         yield from super().problems(schema)
+        if self.compared_with and self.divergence.calibrate:
+            message = "`calibrate` already compares later labels with the first ones; keep one of the two"
+            yield Problem(("compared_with",), message)
         if not self.well_typed(schema):
             return
         proxy, truth = self.scales(schema)
@@ -133,6 +144,11 @@ class Divergence(Bounded):
         if self.divergence.calibrate:
             assumes += ", and a calibration without error"
         differences = Scale(-width, width)
+        if self.compared_with:
+            from rules.kinds.gap.traffic import beside_baseline
+
+            model = beside_baseline(self, differences, False, schema, sd, None)
+            return replace(model, assumes=f"{assumes}, in a baseline as large as the series")
         return OneMean(self, self.limit, differences, self.measure(), self.in_percent(schema), assumes, sd=sd)
 
     def interval_figure(self, schema: Schema) -> IntervalFigure:
@@ -148,6 +164,8 @@ class Divergence(Bounded):
     def evidence(self, context: Context) -> Evidence:
         of, (proxy, truth) = self.divergence, self.scales(context.schema)
         assert truth is not None
+        if self.compared_with:
+            return ComparedDivergence(self, context, ProxyAndTruth(of.proxy, of.truth, proxy, truth))
         mapped = "calibrated " if of.calibrate else "scaled " if proxy != truth else ""
         better = {"higher": 1, "lower": -1, None: 0}[self.better]
         diagnoser = Diagnoser(f"{mapped}{of.proxy}", str(of.truth), self.in_percent(context.schema), better)

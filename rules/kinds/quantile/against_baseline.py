@@ -44,9 +44,14 @@ class ComparedQuantile(QuantileEvidence):
         baselines = baselines_of(constraint, context, COUNTS, self.spans, _PAST_BUCKETS)
         self._link, self._ago = BaselineLink(baselines, self.state), isinstance(constraint.compared_with, Ago)
         self._archived = LogHistogram(baselines.archive.spans, 3 if self.histogram else 2)
-        self._weighted, self._audited = constraint.weighted(context.schema), is_audited(constraint, context.schema)
+        self._weighted, self._audited = (
+            constraint.weighted(context.schema),
+            is_audited(constraint, context.schema),
+        )
         counted = "weighted values" if self._weighted else "values"
-        self._words = wording.Figure(f"{percentile(q)} of {of}", constraint.in_percent(context.schema), counted)
+        self._words = wording.Figure(
+            f"{percentile(q)} of {of}", constraint.in_percent(context.schema), counted
+        )
         self._longest_epoch = baselines.archive.spans.finest if self._ago else context.window / _EPOCHS
         # Each series' baseline in this epoch. Its entry is NaN until the series has been seen.
         self._bounds = Columns(entry=np.nan, n=0, estimate=np.nan, low=-np.inf, high=np.inf)
@@ -61,7 +66,8 @@ class ComparedQuantile(QuantileEvidence):
     def take_reference(self, rows: Rows) -> None:
         assert isinstance(self._baselines, FromReference)
         self._archived.forget(np.arange(len(self._baselines.archive.entries)))
-        self._archive(self._baselines.restart(by_chance(rows) if self._weighted else rows), 0)
+        rows = replace(by_chance(rows) if self._weighted else rows, time=np.zeros(len(rows.time)))
+        self._archive(self._baselines.restart(rows), 0)
         self._bound(self._known(), 0)
 
     def share_reference(self, other: Self) -> None:
@@ -69,7 +75,7 @@ class ComparedQuantile(QuantileEvidence):
         self._archived = other._archived
 
     def fold(self, rows: Rows) -> Folded:
-        """Under a baseline that moves, rows wait for `judge`, since it depends on the incidents before them."""
+        """Rows wait for `judge` if their baseline moves, since it depends on the incidents before them."""
         rows = by_chance(rows) if self._weighted else rows
         self._bounds.reserve(rows.series)
         if self.constraint.uses_reference:
@@ -121,7 +127,11 @@ class ComparedQuantile(QuantileEvidence):
     def _epoch_end(self, tick: float) -> float:
         """At first epochs are short, since a baseline that began with the source grows quickly."""
         age = max(tick - self._epoch["began"][0], self.context.every)
-        length = self._longest_epoch if self._ago else min(2 ** math.floor(math.log2(age / 4)), self._longest_epoch)
+        length = (
+            self._longest_epoch
+            if self._ago
+            else min(2 ** math.floor(math.log2(age / 4)), self._longest_epoch)
+        )
         ends = float(self._epoch["ends"][0])
         return ends if tick < ends else (tick // length + 1) * length + 1e-6
 
@@ -131,7 +141,9 @@ class ComparedQuantile(QuantileEvidence):
         new = np.setdiff1d(np.append(first.series, rest.series), known)
         self._archive_own(first, tick)
         if tick < self._epoch["ends"][0]:
-            known = known[self._link.entries(known, np.full(len(known), np.inf)) != self._bounds["entry"][known]]
+            known = known[
+                self._link.entries(known, np.full(len(known), np.inf)) != self._bounds["entry"][known]
+            ]
         self._epoch["ends"][0] = self._epoch_end(tick)
         self._epoch["began"][0] = min(self._epoch["began"][0], tick)
         self._bound(np.union1d(known, new), float(first.time.max()))
@@ -150,9 +162,19 @@ class ComparedQuantile(QuantileEvidence):
     def _archive(self, rows: Rows, now: float) -> None:
         """Keep rows whose series are entries."""
         (low, high, n), archive = self.observed(rows), self._baselines.archive
-        self._link.archive(as_points(rows, rows.series, high * 0)._replace(n=n), plain_sums(True))
+        self._link.archive(
+            as_points(rows, rows.series, np.where(np.isnan(high), np.nan, 0))._replace(n=n), plain_sums(True)
+        )
         archive.settle(now)
-        columns = (rows.series, rows.time, rows.tick, np.full(len(n), INSIDE), n, high, *[low][: bool(self.histogram)])
+        columns = (
+            rows.series,
+            rows.time,
+            rows.tick,
+            np.full(len(n), INSIDE),
+            n,
+            high,
+            *[low][: bool(self.histogram)],
+        )
         self._archived.add(*(column[~np.isnan(high)] for column in columns))
         entries = np.arange(max(archive.entries.values(), default=0) + 1)
         self._archived.settle(archive.buckets.needed_from(entries), entries < 0)
@@ -171,10 +193,18 @@ class ComparedQuantile(QuantileEvidence):
         figures = np.tile([[0], [np.nan], [-np.inf], [np.inf]], len(series))
         if (some := entries != NO_ENTRY).any():
             entries, start, end = entries[some], start[some], np.minimum(end[some], 2.0**36)
-            sums = self._baselines.archive.sums.sums(entries, np.full(len(start), np.inf), np.column_stack([start, end]))
+            sums = self._baselines.archive.sums.sums(
+                entries, np.full(len(start), np.inf), np.column_stack([start, end])
+            )
             budget = self.constraint.false_alarm
-            epochs = 1 if self.constraint.uses_reference or not self.context.timed else budget.period / self._longest_epoch + _FIRST_EPOCHS
-            log_alpha = np.log(budget.chance / (len(self.ends) * epochs * self.context.slot_cost(series[some])))
+            epochs = (
+                1
+                if self.constraint.uses_reference or not self.context.timed
+                else budget.period / self._longest_epoch + _FIRST_EPOCHS
+            )
+            log_alpha = np.log(
+                budget.chance / (len(self.ends) * epochs * self.context.slot_cost(series[some]))
+            )
             unknown = (sums[:, 0, NULLS] - sums[:, 1, NULLS]) * nulls_count
             figures[:, some] = self._bounded(self._archived.pooled(entries, start, end), unknown, log_alpha)
         return figures
@@ -194,33 +224,54 @@ class ComparedQuantile(QuantileEvidence):
     def prove(self, looks: Looks, side: int, limit: Floats, heaviest: Ints) -> list[Finding]:
         self._link.pin(looks.series, self._bounds["entry"][looks.series].astype(np.int64))
         findings = super().prove(looks, side, limit, heaviest)
-        return [self._finding(one, found, side) for one, found in zip(looks.series.tolist(), findings, strict=True)]
+        return [
+            self._finding(one, found, side)
+            for one, found in zip(looks.series.tolist(), findings, strict=True)
+        ]
 
     def _finding(self, series: int, found: Finding, side: int) -> Finding:
         own = found.proof
-        entry, n, then, low, high = (float(self._bounds[name][series]) for name in ("entry", "n", "estimate", "low", "high"))
+        entry, n, then, low, high = (
+            float(self._bounds[name][series]) for name in ("entry", "n", "estimate", "low", "high")
+        )
         estimate = own.estimate - then
-        ends = {-1: (-math.inf if own.lower is None else own.lower) - high, 1: (math.inf if own.upper is None else own.upper) - low}
+        ends = {
+            -1: (-math.inf if own.lower is None else own.lower) - high,
+            1: (math.inf if own.upper is None else own.upper) - low,
+        }
         ends[-side] = side * min(max(side * ends[-side], side * self.ends[side]), side * estimate)
-        details = self._words.compared(wording.groups((own.n, n), (own.estimate, then)), self._baselines.name(int(entry)))
+        details = self._words.compared(
+            wording.groups((own.n, n), (own.estimate, then)), self._baselines.name(int(entry))
+        )
         return Finding(Proof(None, own.n, estimate, *finite([ends[-1], ends[1]])), details, found.level)
 
     def read(self, series: Ints, now: float) -> list[Reading]:
         (start, log_alpha), latest = self.window(series, now), np.full(len(series), np.inf)
-        counts, entries = self.time_buckets.totals(series, start)[:, :COUNTS], self._link.entries(series, latest)
+        counts, entries = (
+            self.time_buckets.totals(series, start)[:, :COUNTS],
+            self._link.entries(series, latest),
+        )
         own = self._bounded(self.values.pooled(series, start, latest), counts[:, NULLS], log_alpha)
         theirs = self._baseline(series, entries, *self._baselines.period(series, entries, latest), True)
         columns = series, entries, counts, self.since(series, start), own.T, theirs.T
         return [self._compared(*row) for row in zip(*(column.tolist() for column in columns), strict=True)]
 
     def _compared(
-        self, series: int, entry: int, counts: list[float], since: float, own: list[float], theirs: list[float]
+        self,
+        series: int,
+        entry: int,
+        counts: list[float],
+        since: float,
+        own: list[float],
+        theirs: list[float],
     ) -> Reading:
         groups = wording.groups((counts[N], theirs[0]), finite([own[1], theirs[1]]))
         if theirs[0] < 0.5:
             return wording.without_baseline(self._words, groups, self._baselines, series, since)
         bounds = {-1: own[2] - theirs[3], 1: own[3] - theirs[2]}
-        holds = counts[BEYOND] < 0.5 and all(side * (bounds[side] - end) <= 0 for side, end in self.ends.items())
+        holds = counts[BEYOND] < 0.5 and all(
+            side * (bounds[side] - end) <= 0 for side, end in self.ends.items()
+        )
         details: Details = self._words.compared(groups, self._baselines.name(entry))
         if unusable := unusable_details(counts, "values lie outside their field's range"):
             details |= unusable | {"summary": f"{details.get('summary', '')} {unusable['summary']}".lstrip()}
@@ -233,5 +284,9 @@ class ComparedQuantile(QuantileEvidence):
         self._archived.forget(self._link.forget(series))
 
     def components(self) -> dict[str, object]:
-        own = {"archived": UNUSED if self._link.borrowed else self._archived, "bounds": self._bounds, "epoch": self._epoch}
+        own = {
+            "archived": UNUSED if self._link.borrowed else self._archived,
+            "bounds": self._bounds,
+            "epoch": self._epoch,
+        }
         return super().components() | self._link.components() | own

@@ -8,9 +8,11 @@ import pydantic
 
 from rules.core.frame import Floats, Frame, bucket_count, low_edge, numbers
 from rules.core.quantities import Number, show_number
+from rules.kinds.quantile.against_baseline import ComparedQuantile
 from rules.kinds.quantile.evidence import QuantileEvidence, percentile
 from rules.kinds.quantile.intervals import binned, quantiles
-from rules.model.constraint import Bounded, Limit
+from rules.model.comparison import Compared
+from rules.model.constraint import Limit
 from rules.model.contributions import Contributions, IncidentRows, share_of_offenders
 from rules.model.evidence import Context, Evidence, Reading, Rows
 from rules.model.intervals import IntervalFigure, Terms
@@ -31,10 +33,10 @@ class QuantileOf(Settings):
     """Which quantile: 0.99 or 99% for the p99."""
 
 
-class Quantile(Bounded):
+class Quantile(Compared):
     kind = "quantile"
     # What is counted is the values beyond the limit, so another limit is another measurement.
-    measures = (*Bounded.measures, "at_most", "at_least", "equals", "tolerance")
+    measures = (*Compared.measures, "at_most", "at_least", "equals", "tolerance")
 
     quantile: QuantileOf
 
@@ -42,10 +44,13 @@ class Quantile(Bounded):
         yield ("quantile", "of"), self.quantile.of
 
     def can_pool(self) -> bool:
-        return True
+        return not self.compared_with
+
+    def takes_weights(self) -> bool:
+        return bool(self.compared_with)
 
     def measure(self) -> str:
-        return f"{percentile(self.quantile.q)} of {self.quantile.of}"
+        return self.less_baseline(f"{percentile(self.quantile.q)} of {self.quantile.of}")
 
     def misread_histograms(self, schema: Schema) -> set[str]:
         elsewhere = {*self.by_names(), *(self.where.names if self.where else ())}
@@ -60,7 +65,7 @@ class Quantile(Bounded):
         return numbers(frame, bucket_count(field)) if schema.metrics.get(field) == "histogram" else None
 
     def contributions(self, rows: IncidentRows) -> Contributions:
-        of, side, end = self.quantile.of, rows.side, rows.end
+        of, side, end = self.quantile.of, rows.side, self.on_its_own(rows).end
         values, size = rows.values(of), self.row_sizes(rows.frame, rows.schema)
         if size is not None and side > 0:
             beyond = numbers(rows.frame, low_edge(str(of.field))) >= end
@@ -77,7 +82,7 @@ class Quantile(Bounded):
         if of.type(schema.all_fields) == "bool":
             yield Problem(("quantile", "of"), f"`{of}` is true or false; use `mean` for its rate")
         elif of.field and (ends := schema.all_fields[of.field].range):
-            yield from self.limit_problems(*ends)
+            yield from self.difference_problems(*ends)
         if counters := sorted(name for name in of.names if schema.metrics.get(name) == "counter"):
             yield Problem(("quantile", "of"), f"{counters[0]!r} is a counter; a quantile needs a histogram")
         if self.unit and schema.metrics.get(of.field or "") == "histogram":
@@ -90,9 +95,11 @@ class Quantile(Bounded):
     def traffic_model(self, schema: Schema, sd: float | None, base: float | None) -> TrafficModel:
         limit = Limit(None, self.allowed_share(max(self.limit.sides)))
         figure = f"share of {self.quantile.of} beyond the limit"
-        return OneMean(self, limit, Scale(), figure, percent=True, rate=True)
+        assumes = "a baseline that is known exactly" if self.compared_with else ""
+        return OneMean(self, limit, Scale(), figure, True, assumes, rate=True)
 
     def linear_limits(self, events: AdviceEvents, schema: Schema) -> LinearLimits:
+        self.refuse_advice_if_compared()
         of, inequalities = self.quantile.of, []
         if schema.metrics.get(of.field or "") == "histogram":
             raise NotLinear("a histogram has no single events")
@@ -112,4 +119,6 @@ class Quantile(Bounded):
         return IntervalFigure(terms, partial(quantiles, self.quantile.q))
 
     def evidence(self, context: Context) -> Evidence:
+        if self.compared_with:
+            return ComparedQuantile(self, context, self.quantile.of, self.quantile.q)
         return QuantileEvidence(self, context, self.quantile.of, self.quantile.q)

@@ -41,7 +41,9 @@ class QuantileEvidence(MeanTest):
     set of statistics: that bucket counts as inside the limit for `violated`, and as beyond it for `holds`.
     """
 
-    def __init__(self, constraint: Bounded, context: Context, of: Expression, q: float, uncertain_ends: bool = False) -> None:
+    def __init__(
+        self, constraint: Bounded, context: Context, of: Expression, q: float, uncertain_ends: bool = False
+    ) -> None:
         """With `uncertain_ends`, values are doubtful if they lie between the two forms of `threshold`."""
         self._of, self.q, self.ends = of, q, constraint.limit.sides
         self.histogram = of.field if context.schema.metrics.get(of.field or "") == "histogram" else None
@@ -84,9 +86,7 @@ class QuantileEvidence(MeanTest):
             points = self.record(points, rows, name)[side]
             if not doubtful:
                 part[beyond] = INSIDE + side
-                excess.append(
-                    Excess(side, 1 - self.q, points.x, points.n, (points.accumulator, points.tick))
-                )
+                excess.append(Excess(side, 1 - self.q, points.x, points.n, (points.accumulator, points.tick)))
         columns = (rows.series, rows.time, rows.tick, part, n, *((high, low) if self.histogram else (high,)))
         self.values.add(*(columns if usable.all() else (column[usable] for column in columns)))
         return Folded(usable & (n != 0), part != INSIDE, tuple(excess))

@@ -65,7 +65,7 @@ class Baselines(ABC):
         return np.full(len(series), LONG_AGO), np.full(len(series), np.inf)
 
     def present(self, series: Ints, entries: Ints, clock: float, enough: float) -> tuple[Floats, Floats]:
-        """As `period`, for the events that come at the time `clock`. It may be shorter if it holds `enough`."""
+        """As `period`, for events of the time `clock`. It may be shorter if it still holds `enough`."""
         return self.period(series, entries, np.full(len(series), np.inf))
 
     def earliest(self, series: Ints) -> Floats:
@@ -99,13 +99,13 @@ class FromReference(Baselines):
         return tuple(values[name] for name in self._fields)
 
     def restart(self, reference: Rows) -> Rows:
-        """Empty the archive, and return the rows of the largest slices, timeless and with entries as series."""
+        """Empty the archive, and return the rows of the largest slices, with entries as their series."""
         self.archive.drop(np.array(list(self.archive.entries.values()), np.int64))
         codes, keys = slice_keys(reference.frame, self._fields)
         entries = np.full(len(keys), NO_ENTRY)
         for code in np.argsort(-np.bincount(codes, minlength=len(keys)))[: self._most].tolist():
             entries[code] = self.archive.entry(keys[code])
-        rows = replace(reference, series=entries[codes], time=np.zeros(len(codes)))
+        rows = replace(reference, series=entries[codes])
         return some_rows(rows, rows.series != NO_ENTRY)
 
     def sums(self, series: Ints, entries: Ints, tick: Floats, starts: Floats) -> Floats:
@@ -150,7 +150,9 @@ class FromPast(Baselines):
     def present(self, series: Ints, entries: Ints, clock: float, enough: float) -> tuple[Floats, Floats]:
         end = np.full((len(series), 1), (clock // self._step + 1) * self._step - self._shift)
         starts = end - self._step * np.arange(1, self._context.window // self._step + 1)
-        counts = events(self.archive.sums.sums(entries, np.full(len(series), np.inf), np.hstack([end, starts])))
+        counts = events(
+            self.archive.sums.sums(entries, np.full(len(series), np.inf), np.hstack([end, starts]))
+        )
         too_few = (counts[:, 1:-1] - counts[:, :1] < enough).sum(axis=1)
         return starts[np.arange(len(series)), too_few], end[:, 0]
 
@@ -255,7 +257,9 @@ def with_share(constraint: Compared, share: float) -> Compared:
     return constraint.model_copy(update={"false_alarm": budget})
 
 
-def baselines_of(constraint: Compared, context: Context, width: int, spans: Spans, buckets: int = _PAST_BUCKETS) -> Baselines:
+def baselines_of(
+    constraint: Compared, context: Context, width: int, spans: Spans, buckets: int = _PAST_BUCKETS
+) -> Baselines:
     """`buckets` is into how many parts the time `ago` is cut."""
     if isinstance(constraint.compared_with, Ago):
         return FromPast(constraint, context, width, constraint.compared_with.ago, buckets)

@@ -10,7 +10,7 @@ import numpy as np
 
 from rules.core.frame import CHANCE, FLOOR, Floats, Ints, Mask, numbers
 from rules.core.sorted_runs import run_starts
-from rules.model.comparison import NOW, Compared
+from rules.model.comparison import NOW, WHOLE_PERIOD, Compared
 from rules.model.details import Details
 from rules.model.evidence import Change, Context, Reading, Rows
 from rules.sequential.base import Finding, Sums
@@ -20,7 +20,6 @@ from rules.sequential.baselines.choice import Baselines, FromReference, baseline
 from rules.sequential.baselines.link import BaselineLink
 from rules.sequential.group_readings import GroupReading, read_groups
 from rules.sequential.group_test import GroupTest
-from rules.sequential.mean_inputs import some_rows
 from rules.sequential.units.cluster_test import ClusterMeans
 from rules.sequential.units.thinning import Owners
 from rules.spec.schema import Schema
@@ -29,6 +28,7 @@ from rules.stats.evaluation_points import Looks, SeriesTicks
 from rules.stats.macro_average import ClassLayout
 from rules.stats.span_sums import SpanSums
 from rules.stats.sufficient_statistics import SUM, N, Points
+from rules.stats.time_buckets import TimeBuckets
 from rules.stats.two_sample import Contrast, mean
 
 BASELINE = -2  # stands in the second slot of every series
@@ -93,9 +93,22 @@ class AgainstBaseline(GroupTest):
 
     def take_reference(self, rows: Rows) -> None:
         assert isinstance(self.baselines, FromReference)
-        sample = self.reference_sample(self.baselines.restart(rows))
-        self._link.archive(sample.points, sample.sums)
+        is_first = not self.baselines.archive.entries
+        points, sums, _ = self.reference_sample(self.baselines.restart(rows))
+        self._link.archive(points._replace(time=np.zeros(len(points.n))), sums)
         self.baselines.archive.settle(0)
+        if is_first and WHOLE_PERIOD in rows.frame.column_names and points.time.any() and not self.units:
+            self._learn_bursts(points, sums)
+
+    def _learn_bursts(self, points: Points, sums: Sums) -> None:
+        """A period's events are never judged, but they can spare the constraint its cold start."""
+        buckets = TimeBuckets(self.spans, self.time_buckets.width)
+        points = points._replace(
+            accumulator=np.zeros_like(points.accumulator), tick=self.spans.bucket(points.time)
+        )
+        buckets.enter(points, partial(sums, points, slice(None)))
+        if cells := buckets.take_new(np.inf):
+            self.allowance.learn_from_before(cells)
 
     def share_reference(self, other: Self) -> None:
         self._link.borrow(other._link)

@@ -8,6 +8,7 @@ from rules.core.frame import Floats, Ints, Mask
 from rules.model.constraint import Bounded
 from rules.model.evidence import Tolerated
 from rules.sequential.bursts.gate import BurstGate, Measured
+from rules.sequential.bursts.history import RETIRED
 from rules.sequential.bursts.summaries import day_of
 from rules.state import UNUSED, Columns
 from rules.stats.evaluation_points import SeriesTicks
@@ -55,6 +56,11 @@ class Allowance:
             gate.learn(new)
         for side, gate in self._thinned.items():
             gate.learn(thinned[side])
+
+    def learn_from_before(self, cells: Cells) -> None:
+        """Learn from healthy events that came before any series, as from series that have retired."""
+        for gate in self._by_part.values():
+            gate.learn(cells._replace(accumulator=np.full(len(cells.tick), RETIRED)))
 
     def cold(self, side: int, ticks: Floats) -> Mask:
         """The ticks at which too few days have been learnt from."""

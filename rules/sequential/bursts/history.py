@@ -38,7 +38,7 @@ _KEPT_DAYS = DAYS + 8  # an incident's proof can reach a week back, and those da
 # An accumulator borrows the pooled profile until it has had this many unusual events:
 _TO_SEEM_STEADY = 100  # if it has shown no bursts
 _TO_KNOW_BURSTS = 1000  # if it has
-_RETIRED = -PAGE  # the accumulator that holds the healthy days of all accumulators that are gone
+RETIRED = -PAGE  # the accumulator that holds the healthy days of all accumulators that are gone
 _OPEN = 2**30  # the last day of an incident that has not closed
 
 _RECENT = np.dtype([(name, SUMMARY[name]) for name in ("line", "day", *RecentDays._fields)])
@@ -150,8 +150,8 @@ class BurstHistory:
         rows, incidents = self._days.rows, self._incidents.rows
         if (chosen := np.isin(rows["line"], accumulators)).any():
             healthy = rows[chosen & ~self._in_incident(rows, _OPEN)]
-            healthy["line"] = _RETIRED
-            self._days.replace(np.append(rows[~chosen], healthy), np.append(accumulators, _RETIRED))
+            healthy["line"] = RETIRED
+            self._days.replace(np.append(rows[~chosen], healthy), np.append(accumulators, RETIRED))
             self._learnt.clear()
             self._needs_compaction = True
         if (chosen := np.isin(incidents["line"], accumulators)).any():
@@ -238,7 +238,7 @@ def _in_ongoing_excess(rows: Summaries) -> Mask:
     They may be the start of a regression, which must not teach the allowance to hide it.
     """
     newest_first = rows[::-1]
-    within = (newest_first["level"] == WITHIN) | (newest_first["line"] == _RETIRED)
+    within = (newest_first["level"] == WITHIN) | (newest_first["line"] == RETIRED)
     first = run_first(run_starts(newest_first["line"]))
     newer_within = np.cumsum(within) - within
     ongoing: Mask = (newer_within == newer_within[first]) & ~within[first]
