@@ -18,6 +18,7 @@ PAGE = ROOT / "docs" / "figures.md"
 SECTIONS = {
     "detection": "Detection delay",
     "bursts": "Bursty traffic",
+    "baselines": "Against a baseline",
     "drift": "Drift",
     "audits": "Guided audits",
     "multipliers": "Multipliers under noise",

@@ -199,7 +199,7 @@ class SequentialTest(Evidence):
         """The result of `span_stats`, from the sums of the spans' own cells. A subclass may add others."""
         return self.statistics(sums)
 
-    def timeless_counts(self, accumulators: Ints, tick: Floats | None = None) -> Floats:
+    def timeless_counts(self, accumulators: Ints, tick: Floats) -> Floats:
         """For each accumulator, the count and the sum of values that have no time and so lie
         in every span.
         """

@@ -130,7 +130,7 @@ class GroupTest(SequentialTest):
         figure = self.contrast.figure(self.contrast.distance(pair[0], pair[1]))
         return show_number(float(figure), self.constraint.in_percent(self.context.schema))
 
-    def timeless_counts(self, accumulators: Ints, tick: Floats | None = None) -> Floats:
+    def timeless_counts(self, accumulators: Ints, tick: Floats) -> Floats:
         empty = np.zeros((*accumulators.shape, sufficient_statistics.width(self.binary)))
         return self.with_timeless(accumulators, empty)[..., [N, sufficient_statistics.SUM]]
 

@@ -133,9 +133,8 @@ class AgainstBaseline(GroupTest):
         stats[:, :, 1] = self.baseline_stats(accumulators[:, 0], tick, starts)
         return stats
 
-    def timeless_counts(self, accumulators: Ints, tick: Floats | None = None) -> Floats:
+    def timeless_counts(self, accumulators: Ints, tick: Floats) -> Floats:
         """The baseline of each series' whole window."""
-        tick = _LATEST.repeat(len(accumulators)) if tick is None else tick
         return self._counts(accumulators, tick, np.full((len(tick), 1), LONG_AGO))[:, 0]
 
     def span_counts(
