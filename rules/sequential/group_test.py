@@ -295,7 +295,7 @@ class GroupTest(SequentialTest):
 
     def _all_in_cells(self, members: Ints) -> bool:
         """Whether the statistics of these slots are simply the sums of their cells."""
-        return not (self.layout or members.min() < NO_ACCUMULATOR or self.timeless_counts(members).any())
+        return not (self.layout or members.min() < NO_ACCUMULATOR)
 
     def _cusum(
         self,
