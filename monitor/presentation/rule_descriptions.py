@@ -26,7 +26,7 @@ _SAMPLING = {
 
 # Details that the pages show elsewhere, and so leave out of the general list.
 _SHOWN_ELSEWHERE = {"summary", "incident", "stale", "needs", "groups", "pair", "terms", "side"}
-_SHOWN_ELSEWHERE |= {"blind", "not_judged", "distribution"}
+_SHOWN_ELSEWHERE |= {"blind", "not_judged", "distribution", "gained"}
 _SHOWN_ELSEWHERE |= {"first_at", "runs_out_at", "runs_out_in", HIDDEN, HIDES}
 # Details that have the same unit as the estimate.
 _LIKE_ESTIMATE = {

@@ -80,6 +80,8 @@ class Contributions(NamedTuple):
     """Whether the limit is on the sum of the values, so that more events are a cause in themselves."""
     comparison: Comparison | None = None
     """By default, the slice during the incident is compared with its own past, or with other versions."""
+    not_causes: frozenset[str] = frozenset()
+    """More fields that are never named as this incident's causes."""
 
 
 def against_limit(

@@ -49,6 +49,15 @@ class Distribution(TypedDict):
     rows: list[DistributionRow]
 
 
+class Gained(TypedDict, total=False):
+    """Some values of a field. It has one of these keys."""
+
+    missing: bool
+    at_most: float
+    above: float
+    one_of: list[str]
+
+
 class Details(TypedDict, total=False):
     summary: str
     """A sentence or a few for people, shown in every output."""
@@ -67,6 +76,8 @@ class Details(TypedDict, total=False):
     """The training step of the latest reading."""
     groups: dict[str, GroupDetails]
     distribution: Distribution
+    gained: Gained
+    """In an incident of a field that moved: the values whose share rose most."""
     pair: list[str]
     """The two of `groups` that the estimate compares."""
     proxy: float

@@ -78,7 +78,8 @@ def _causes(events: IncidentEvents, searchable: Searchable, plain: Sample, rows:
         return (value - low if summed or found.side > 0 else high - value) / (high - low)
 
     sample = Sample(plain.rows, plain.split, scaled(plain.value), plain.weight, plain.count)
-    fields, units = _columns(events.frame, rows, searchable, sample)
+    others = events.frame.drop_columns(found.not_causes.intersection(events.frame.column_names))
+    fields, units = _columns(others, rows, searchable, sample)
     if not fields:
         return []
     if summed:

@@ -101,16 +101,16 @@ class CategoryBins:
     def coarse(self) -> Mask:
         return np.arange(self.used) > NAMED
 
-    def codes(self, frame: Frame, field: str, shown: bool) -> Codes:
-        """Unless the values may be `shown`, a category is named by its number."""
+    def codes(self, frame: Frame, field: str, keep: bool | None) -> Codes:
+        """`keep` is the field's setting. A category that may not be shown is named by its number."""
         rows, values = text(frame, field)
-        bins = [self._bin(value, shown) if value else 0 for value in values]
+        bins = [self._bin(value, keep) if value else 0 for value in values]
         return np.array(bins, np.uint8)[rows]
 
-    def _bin(self, value: str, shown: bool) -> int:
+    def _bin(self, value: str, keep: bool | None) -> int:
         hashed = xxh3_64_intdigest(value.encode())
         if hashed not in self._bins and len(self.names) < NAMED:
-            self.names.append(one_line(value, _LONGEST_NAME) if shown else f"#{len(self.names) + 1}")
+            self.names.append(category_name(value, keep) or f"#{len(self.names) + 1}")
             self._bins[hashed] = len(self.names)
         return self._bins.get(hashed) or 1 + NAMED + hashed % POOLED
 
@@ -122,12 +122,18 @@ class BoolBins(CategoryBins):
     def __init__(self) -> None:
         super().__init__([], ["false", "true"], width=3)
 
-    def codes(self, frame: Frame, field: str, shown: bool) -> Codes:
+    def codes(self, frame: Frame, field: str, keep: bool | None) -> Codes:
         values = numbers(frame, field)
         return np.add(values >= 0, values > 0, dtype=np.uint8)
 
 
 Bins: TypeAlias = NumberBins | CategoryBins
+
+
+def category_name(value: str, keep: bool | None) -> str | None:
+    """By default a long value is taken for free text, and is not shown."""
+    shown = len(value) <= _LONGEST_NAME if keep is None else keep
+    return one_line(value, 4 * _LONGEST_NAME) if shown else None
 
 
 def _just_below(values: Floats) -> Floats:

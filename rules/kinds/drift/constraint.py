@@ -1,18 +1,21 @@
 """`drift`: the declaration, and its checks."""
 
-from collections.abc import Iterator
-from typing import Literal
+from collections.abc import Iterator, Sequence
+from typing import Literal, Self
 
 import pydantic
 
 from rules.core.quantities import show_duration
+from rules.kinds.drift import gained
 from rules.kinds.drift.evidence import DriftEvidence
 from rules.model.comparison import Ago, Compared, ComparedWith
+from rules.model.constraint import Bounded, Constraint
+from rules.model.contributions import Contributions, IncidentRows
 from rules.model.evidence import Context, Evidence, Reading
 from rules.model.slices import Facets
 from rules.model.traffic import TrafficModel
 from rules.spec.expressions import Expression
-from rules.spec.schema import Schema, field_problems
+from rules.spec.schema import Field, Schema, field_problems
 from rules.spec.settings import Names, Problem
 from rules.state.identity import identity
 
@@ -29,6 +32,21 @@ class Drift(Compared):
     """The baseline: `reference`, `previous_version` or `{ago: 7d}`."""
     max_slices: int = pydantic.Field(100, gt=0, le=1000)
     """The most versions and values of `by`, each with all the fields. Further ones are not judged."""
+
+    _units: frozenset[str | None] = frozenset()
+
+    def beside(self, others: Sequence[Constraint]) -> Self:
+        rule = self.model_copy()
+        rule._units = frozenset(
+            one.unit for one in others if isinstance(one, Bounded) and one.source == self.source
+        )
+        return rule
+
+    def declared(self, schema: Schema) -> dict[str, Field]:
+        """Its fields. As in the kept events, no constraint's `unit` is kept by default."""
+        fields = {name: schema.all_fields[name] for name in self.fields(schema)}
+        hidden = (name for name, field in fields.items() if name in self._units and field.keep is None)
+        return fields | {name: fields[name].model_copy(update={"keep": False}) for name in hidden}
 
     def fields(self, schema: Schema) -> tuple[str, ...]:
         """`all` leaves out the fields that split the events, and those that are read from metrics."""
@@ -47,7 +65,7 @@ class Drift(Compared):
         return super().columns(schema).union(self.fields(schema))
 
     def identity(self, schema: Schema) -> str:
-        fields = {name: schema.all_fields[name] for name in self.fields(schema)}
+        fields = self.declared(schema)
         return identity(self, (), fields, (super().identity(schema), *fields), None)
 
     def measure(self) -> str:
@@ -57,6 +75,10 @@ class Drift(Compared):
 
     def unusable_tolerance(self, schema: Schema, reading: Reading | None) -> float:
         return self.limit.headroom(reading.estimate if reading else None, 0, 1)
+
+    def contributions(self, rows: IncidentRows) -> Contributions | None:
+        name = rows.incident.slice[FIELD]
+        return gained.contributions(rows.frame, name, rows.schema.all_fields, rows.incident.details["gained"])
 
     def problems(self, schema: Schema) -> Iterator[Problem]:
         yield from super().problems(schema)
@@ -92,10 +114,8 @@ class Drift(Compared):
 
     def assumptions(self) -> Iterator[str]:
         yield from super().assumptions()
-        yield (
-            "The distance is Kolmogorov-Smirnov's for a number and total variation otherwise. Missing values "
-            "count, and the bounds allow for chance in the baseline too."
-        )
+        yield "The distance is Kolmogorov-Smirnov's for a number, or else total variation."
+        yield "Missing values count as one more value."
 
     def traffic_model(self, schema: Schema, sd: float | None, base: float | None) -> TrafficModel:
         from rules.kinds.drift.traffic import one_share  # it imports this module

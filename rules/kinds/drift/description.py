@@ -124,7 +124,9 @@ def _ranges(bins: NumberBins, now: Floats, then: Floats) -> Iterator[tuple[str, 
             values = f"above {_shown(bins, edges[low - 1])}"
         else:
             first, last = _shown(bins, edges[held[0] - 2]), _shown(bins, edges[held[-1] - 1])
-            values = first if first == last else f"{first} to {last}"
+            # A range leaves out its low end, which matters where that value has a row of its own.
+            over = "over " * bool(bins.coarse[held[0]] and not bins.coarse[held[0] - 1])
+            values = first if first == last else f"{over}{first} to {last}"
         yield values, then[high] - then[low], now[high] - now[low]
 
 

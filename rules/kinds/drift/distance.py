@@ -16,7 +16,7 @@ from typing import NamedTuple
 import numpy as np
 
 from rules.core.frame import Floats, Ints, Mask
-from rules.kinds.drift.bins import Bins
+from rules.kinds.drift.bins import NAMED, Bins
 
 # A set of categories is charged for the smallest of these numbers of leading bins that contains it.
 _LEADING = 2 ** np.arange(2, 8)
@@ -57,7 +57,15 @@ class Samples(NamedTuple):
         return widest
 
     def upper(self, level: Floats | float) -> Floats:
-        return np.minimum(self.widest() + hoeffding(self.n, self.m, level), 1)
+        upper: Floats = np.minimum(self.widest() + self.any_margin(level), 1)
+        return upper
+
+    def any_margin(self, level: Floats | float) -> Floats:
+        """A margin for whichever set differs most. None varies more than a category with a majority does."""
+        if self.bins.ordered:
+            return hoeffding(self.n, self.m, level)
+        p, q = (np.maximum(shares[:, : NAMED + 1].max(axis=1), 0.5) for shares in (self.now, self.then))
+        return margin(p, self.n, q, self.m, level)
 
     def lower(self, level: Floats) -> tuple[Floats, Floats]:
         """A lower bound on the distance, and the difference in the share of the set that gives it."""
@@ -123,7 +131,7 @@ def events_needed(room: float, m: float, level: float) -> float:
     return 1 / inverse if inverse > 0 else math.inf
 
 
-def margin(p: Floats, n: Floats, q: Floats, m: Floats, level: Floats) -> Floats:
+def margin(p: Floats, n: Floats, q: Floats, m: Floats, level: Floats | float) -> Floats:
     """As `hoeffding`, but narrower where the observed shares `p` and `q` are near 0 or 1."""
     variance = _variance(p, n, level + _FOR_VARIANCE) / n + _variance(q, m, level + _FOR_VARIANCE) / m
     level = level + _FOR_DIFFERENCE
@@ -132,7 +140,7 @@ def margin(p: Floats, n: Floats, q: Floats, m: Floats, level: Floats) -> Floats:
     return narrowest
 
 
-def _variance(share: Floats, n: Floats, level: Floats) -> Floats:
+def _variance(share: Floats, n: Floats, level: Floats | float) -> Floats:
     """An upper bound on one event's variance, from Chernoff's bound on the share of its rarer outcome."""
     rarer, step = np.maximum(np.minimum(share, 1 - share), 0), level / (2 * n)
     highest = np.minimum((np.sqrt(step) + np.sqrt(rarer + step)) ** 2, 0.5)

@@ -15,6 +15,7 @@ from rules.kinds.drift.blocks import Binned, Blocks, Layout
 from rules.kinds.drift.description import distribution, what_moved
 from rules.kinds.drift.distance import Samples, set_counts
 from rules.kinds.drift.fields import FIRST_EVENTS, FieldBins
+from rules.kinds.drift.gained import gained
 from rules.kinds.drift.readings import reading
 from rules.kinds.drift.search import Search, Tested, new_state
 from rules.model.comparison import Ago
@@ -41,7 +42,7 @@ class DriftEvidence(Evidence):
     def __init__(self, constraint: "Drift", context: Context) -> None:
         self._rule, self._context, self._limit = constraint, context, constraint.at_most or 0.0
         self._facets = constraint.facets(context.schema)
-        self._fields = FieldBins({name: context.schema.all_fields[name] for name in self._facets.values})
+        self._fields = FieldBins(constraint.declared(context.schema))
         self._slices: dict[int, Blocks] = {}
         self._state = new_state()
         self._bursts = FieldBursts(self._limit, constraint.needs_history and context.timed)
@@ -206,7 +207,10 @@ class DriftEvidence(Evidence):
     def _details(self, series: int, samples: Samples, then: Then, span: int) -> Details:
         one, baseline = samples.where(np.array([span])), then.names[then.of_span[span]]
         field = self._facets.values[series % self._facets.size]
-        return what_moved(field, one, baseline) | {"distribution": distribution(one, baseline)}
+        return what_moved(field, one, baseline) | {
+            "distribution": distribution(one, baseline),
+            "gained": gained(one),
+        }
 
     def _tell_history(self, change: Change) -> None:
         """The days of an incident teach no allowance."""

@@ -83,7 +83,7 @@ class FieldBins:
     def _codes(self, frame: Frame, name: str) -> Codes:
         if name in self._edges:
             return self._edges[name].codes(numbers(frame, name))
-        return self._categories[name].codes(frame, name, self.fields[name].keep is not False)
+        return self._categories[name].codes(frame, name, self.fields[name].keep)
 
     def _size(self) -> tuple[int, int]:
         named = sum(len(bins.names) for bins in self._categories.values())

@@ -32,13 +32,16 @@ def reading(
     )
     lower = float(effective.lower(np.array([level]))[0][0])
     details: Details = {"distribution": distribution(samples, baseline)}
-    if estimate > limit and lower > 0:
+    if estimate > limit and (violated or lower > 0):
         details |= what_moved(field, samples, baseline)
     if upper > limit and not violated:
         n, m = float(effective.n[0]), float(effective.m[0])
         # Part of a small sample's distance is chance, and goes as it grows.
         by_chance = min(estimate, float(hoeffding(effective.n, effective.m, 0.5)[0])) * sampled
-        to_hold = events_needed(limit - widest + by_chance, m, level)
+        # The margin of rare outcomes is narrower than Hoeffding's, in a ratio that large samples show.
+        large = effective._replace(n=effective.n + 1e6)
+        narrower = float(large.any_margin(level)[0] / hoeffding(large.n, large.m, level)[0])
+        to_hold = events_needed((limit - widest + by_chance) / narrower, m, level)
         needed = min(to_hold, events_needed(estimate - limit, m, level + _PROOF_LEVEL))
         details["needs"] = whole_events((needed / n - 1) * samples.n[0])
         if obstacle := _obstacle(samples, baseline, bursts, limit, lower, to_hold):
@@ -57,6 +60,8 @@ def _obstacle(
         return "So far that is within the bursts that this field has when it is healthy."
     if estimate >= limit / 2 or to_hold < math.inf:
         return ""
+    if widest < limit and bursts.profile is not None:
+        return "It varies too much from hour to hour, or from day to day, to prove so low a limit."
     if widest < limit:
         return f"The {samples.m[0]:,.0f} events {baseline} are too few to prove so low a limit."
     if samples.bins.ordered:

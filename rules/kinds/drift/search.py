@@ -116,8 +116,8 @@ class Search:
     def _first_recovery(self, among: Mask) -> _Found | None:
         """The first span that is proved within the limit, with no newer span that is proved beyond it."""
         spans, samples = self._spans, self._samples
-        possible = self._distance + hoeffding(samples.n, samples.m, spans.level) <= self._limit
-        for part, bursts in self._by_day(np.flatnonzero(among & possible)):
+        some = np.flatnonzero(among & (self._distance < self._limit))
+        for part, bursts in self._by_day(some[samples.where(some).upper(spans.level[some]) <= self._limit]):
             upper = bursts.widened(samples.where(part)).upper(spans.level[part])
             lull = bursts.allowance(samples.n[part], spans.traffic[part], RECOVERY, 0)
             for span in part[np.maximum(upper, self._distance[part] + lull) <= self._limit].tolist():

@@ -4,6 +4,9 @@ import numpy as np
 import pytest
 
 from monitor.model.feeds import Delivery, stamped
+from rules.analysis.causes.explain import explain
+from rules.analysis.causes.incident_events import ConstraintEvents
+from rules.analysis.causes.searchable import Searchable
 from rules.core.frame import TIME, numbers
 from rules.core.quantities import DAY, HOUR
 from rules.kinds import KINDS
@@ -79,6 +82,54 @@ def test_unchanged_fields_come_to_hold_after_about_as_many_events_as_they_said()
         assert by_field(drifted(first, then, at_most=0.07))["paid"].verdict == verdict
     late = by_field(drifted(now, then, at_most=0.07)).values()
     assert {(status.verdict, status.n, status.lower) for status in late} == {("holds", 20_000, 0)}
+
+
+def test_a_rare_outcome_holds_a_low_limit_from_few_events():
+    rng = np.random.default_rng(0)
+    now, then = ({"refused": rng.random(8000) < 0.01} for _ in range(2))
+    assert by_field(drifted(now, then, at_most=0.02))["refused"].verdict == "holds"
+
+
+@pytest.mark.parametrize(
+    ("field", "value", "words"),
+    [
+        ("tokens", 9000.0, "above "),
+        ("score", np.nan, "missing"),
+        ("topic", "legal", "legal"),
+        ("paid", True, "true"),
+    ],
+)
+def test_the_values_that_gained_are_the_offenders_and_the_cause_is_another_field(field, value, words):
+    rng = np.random.default_rng(0)
+    then, now = (healthy(rng, n) | {"app": rng.choice(["ios", "web", "api"], n)} for n in (20_000, 6000))
+    now[field][3000:][now["app"][3000:] == "ios"] = value
+    played = drifted(now, then)
+    rule, source = played.pipeline.evaluators["c0"].constraint, played.pipeline.source
+    events = ConstraintEvents(rule, source, ready(evenly(6000), **now).frame).of(found(played)[field])
+    assert events.contributions.figure.startswith(f"share of events whose {field} is {words}")
+    assert events.offending[3500:][now["app"][3500:] == "ios"].all()
+    causes = explain(events, Searchable.of(rule, source, []), timed=True).causes
+    assert [cause.where for cause in causes] == [{"app": "ios"}]
+
+
+def test_the_categories_of_a_field_that_is_not_kept_are_neither_shown_nor_stored():
+    now, then = story(CHANGES["new category"][1])
+    source = {"fields": {"topic": {"type": "text", "keep": False}}}
+    played = drifted({"topic": now["topic"]}, {"topic": then["topic"]}, source=source)
+    assert 'topic "#4" was never seen' in found(played)["topic"].details["summary"]
+    saved = played.pipeline.evaluators["c0"].dump().values()
+    assert not [blob for blob in saved if blob and (b"legal" in blob or b"billing" in blob)]
+
+
+def test_by_default_no_unit_and_no_long_text_is_stored():
+    source = {"time": "ts", "fields": {"user": "text", "prompt": "text", "topic": "text", "bad": "bool"}}
+    rules = [
+        {"drift": "all", "compared_with": {"ago": "1d"}, "at_most": 0.1},
+        {"mean": "bad", "unit": "user", "at_most": 0.1},
+    ]
+    rows = [{"ts": START, "user": "alice", "prompt": "a secret " * 9, "topic": "billing", "bad": False}]
+    saved = b"".join(filter(None, play(source, rules, rows).pipeline.evaluators["c0"].dump().values()))
+    assert [word in saved for word in (b"billing", b"alice", b"secret")] == [True, False, False]
 
 
 def test_a_small_reference_is_named_as_the_reason_for_no_verdict():

@@ -1,0 +1,54 @@
+"""The values that gained most in a field. An incident's offending events and its causes rest on them."""
+
+import numpy as np
+
+from rules.core.frame import Floats, Frame, Mask, numbers, present
+from rules.core.quantities import show_number
+from rules.kinds.drift.bins import NumberBins, category_name
+from rules.kinds.drift.distance import Samples
+from rules.model.contributions import Contributions
+from rules.model.details import Gained
+from rules.model.slices import slice_keys
+from rules.spec.schema import Field
+
+_MOST_CATEGORIES = 10
+
+
+def gained(samples: Samples) -> Gained:
+    """For the first pair of samples."""
+    bins, apart = samples.bins, samples.now[0] - samples.then[0]
+    if abs(apart[0]) >= samples.distance()[0] / 2:
+        return {"missing": bool(apart[0] > 0)}
+    if isinstance(bins, NumberBins):
+        edge = int(np.abs(apart[1:-1]).argmax())
+        value = float(bins.edges[edge])
+        return {"at_most": value} if apart[edge + 1] > 0 else {"above": value}
+    named = apart[1 : len(bins.names) + 1]
+    most = np.argsort(-named, kind="stable")[:_MOST_CATEGORIES].tolist()
+    return {"one_of": [bins.names[index] for index in most if named[index] > max(named.max() / 4, 0)]}
+
+
+def contributions(frame: Frame, name: str, fields: dict[str, Field], values: Gained) -> Contributions:
+    """A segment's figure is its share of those values.
+
+    Numbers are no causes. A model's inputs tend to move together, so each would be named for the others.
+    """
+    among, words = _among(frame, name, fields[name], values)
+    skipped = frozenset({name, *(other for other, field in fields.items() if field.type == "number")})
+    share: Floats = among.astype(float)
+    return Contributions(
+        share, among, 1, f"share of events whose {name} is {words}", True, not_causes=skipped
+    )
+
+
+def _among(frame: Frame, name: str, field: Field, values: Gained) -> tuple[Mask, str]:
+    if "missing" in values:
+        has = present(frame, name) if field.type == "text" else ~np.isnan(numbers(frame, name))
+        return (~has, "missing") if values["missing"] else (has, "present")
+    if "at_most" in values:
+        return numbers(frame, name) <= values["at_most"], f"at most {show_number(values['at_most'])}"
+    if "above" in values:
+        return numbers(frame, name) > values["above"], f"above {show_number(values['above'])}"
+    codes, keys = slice_keys(frame, {name: field})
+    chosen = np.array([category_name(value, field.keep) in values["one_of"] for (value,) in keys], bool)
+    return chosen[codes], " or ".join(values["one_of"])
