@@ -24,7 +24,7 @@ _OPTIONS = {"events": "--input", "labels": "--labels", "reference": "--reference
 _VERDICT = "name slice verdict estimate lower upper n since limit percent details"
 _INCIDENT = (
     "key name source slice hard measure limit percent opened_at opened_step closed_at closed_why estimate "
-    "proof doubts examples actions details tainted"
+    "proof doubts examples actions details tainted causes cause_search"
 )
 _INTERVAL = "name slice at n estimate"
 
