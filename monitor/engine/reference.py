@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 from pyarrow import parquet
 
-from monitor.engine.join.columns import join_schema, keys, stacked
+from monitor.engine.join.columns import keys, stacked
 from monitor.engine.join.kept_fields import KeptFields
 from monitor.engine.join.kept_reader import KeptReader
 from monitor.model.feeds import Joined, sorted_by
@@ -31,9 +31,9 @@ class _Sample:
     They lie in chunks that at least halve in size, so that a tick saves little. A saved chunk stays encoded.
     """
 
-    def __init__(self, source: Schema, storable: Callable[[Frame], Frame]) -> None:
+    def __init__(self, schema: pa.Schema, storable: Callable[[Frame], Frame]) -> None:
         self._storable = storable
-        self._schema = join_schema(source.all_fields, ID, TIME, SIGN, CHANCE, FLOOR, _DRAW)
+        self._schema = schema
         self._chunks: list[tuple[int, Frame | bytes]] = []
         self._saved = 0  # how many chunks the store has
         self.offered, self.share = 0, 1.0
@@ -99,7 +99,8 @@ class StoredReference:
         self._period = source.reference.period(source.timezone) if source.reference else None
         self._kept_fields = KeptFields(source, constraints)
         self._read = {name for rule in constraints if rule.uses_reference for name in rule.columns(source)}
-        self._samples = {name: _Sample(source, self._storable) for name in ("events", "labelled")}
+        schema = self._kept_fields.schema(source.all_fields, ID, TIME, SIGN, CHANCE, FLOOR, _DRAW)
+        self._samples = {name: _Sample(schema, self._storable) for name in ("events", "labelled")}
         self._file_fields: dict[str, list[str | None]] | None = None  # as declared when the file was read
         self._saved, self._deleted = b"", Parts()
         self.error: str | None = None

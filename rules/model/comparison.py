@@ -113,6 +113,9 @@ class Compared(Bounded):
         if self.uses_releases and not schema.version:
             message = f"`previous_version` needs `version` on source {self.source}, to tell versions apart"
             yield Problem(("compared_with",), message)
+        buckets = "histogram" in map(schema.metrics.get, self.names())
+        if self.uses_reference and schema.reference and schema.reference.file and buckets:
+            yield Problem(("compared_with",), "a file cannot hold a histogram; make the reference a period")
         if self.uses_reference and schema.reference and schema.reference.to:
             fields = schema.all_fields
             for name in sorted(

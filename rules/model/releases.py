@@ -42,12 +42,13 @@ class Trouble(NamedTuple):
     constraint: str
     opened: float
     closed: float
+    hard: bool
 
 
 def troubles(incidents: Iterable["Incident"], version: str) -> list[Trouble]:
     """`version` is the source's field."""
     return [
-        Trouble(one.slice[version], one.name, one.opened_at or 0.0, one.closed_at or math.inf)
+        Trouble(one.slice[version], one.name, one.opened_at or 0.0, one.closed_at or math.inf, one.hard)
         for one in incidents
         if version in one.slice
     ]
@@ -69,11 +70,11 @@ class Releases:
     def is_first(self, version: str) -> bool:
         return version in self._versions and not self._versions[version].predecessors
 
-    def unfit(self, version: str, ticks: Floats, besides: str) -> Mask:
+    def unfit(self, version: str, ticks: Floats, besides: str, only_hard: bool = False) -> Mask:
         """The ticks at which a version is killed, or in an incident of any constraint but `besides`."""
         unfit = np.full(ticks.shape, version in self._killed)
         for one in self.troubles:
-            if one.version == version and one.constraint != besides:
+            if one.version == version and one.constraint != besides and one.hard >= only_hard:
                 unfit |= (ticks >= one.opened) & ((ticks < one.closed) | (one.closed == math.inf))
         return unfit
 

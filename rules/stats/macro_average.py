@@ -28,10 +28,13 @@ class ClassLayout(NamedTuple):
     def counts(self, sums: Floats) -> Floats:
         return sums[..., COUNTS + self.classes :]
 
-    def average(self, sums: Floats) -> Floats:
+    def rates(self, sums: Floats) -> Floats:
         """A class with no events has a rate of 0, as in scikit-learn."""
         hits, counts = sums[..., COUNTS : COUNTS + self.classes], self.counts(sums)
-        average: Floats = np.where(counts > 1e-6, hits / np.maximum(counts, 1e-6), 0).mean(axis=-1)
+        return np.where(counts > 1e-6, hits / np.maximum(counts, 1e-6), 0)
+
+    def average(self, sums: Floats) -> Floats:
+        average: Floats = self.rates(sums).mean(axis=-1)
         return average
 
     def statistics(self, sums: Floats) -> Floats:

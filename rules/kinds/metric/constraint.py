@@ -2,11 +2,13 @@
 
 import math
 from collections.abc import Iterator
+from dataclasses import replace
 
 from rules.kinds.mean import Averaging
 from rules.kinds.metric.evidence import MacroEvidence, MetricEvidence, UnboundedError, WeightedMetric
 from rules.model.evidence import Context, Evidence
 from rules.model.linear_limits import AdviceEvents, LinearLimits, NotLinear
+from rules.model.traffic import TrafficModel
 from rules.sequential.mean_inputs import unit_problems
 from rules.sequential.named_metric import NamedMetric
 from rules.spec.expressions import Expression
@@ -68,6 +70,15 @@ class Metric(Averaging):
             yield from super().range_problems(schema)
         else:
             yield from self.metric.problems(self.range, schema, ("metric",))
+
+    def traffic_model(self, schema: Schema, sd: float | None, base: float | None) -> TrafficModel:
+        model, metric = super().traffic_model(schema, sd, base), self.metric
+        counted = (
+            "classes of one size"
+            if metric.average
+            else metric.counts_only and f"that only the events that are {metric.counts_only} are counted"
+        )
+        return replace(model, assumes="; ".join(filter(None, (model.assumes, counted))))
 
     def linear_limits(self, events: AdviceEvents, schema: Schema) -> LinearLimits:
         self.refuse_advice_if_compared()

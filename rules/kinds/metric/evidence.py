@@ -85,6 +85,11 @@ class MacroEvidence(MetricEvidence):
     def _with_classes(self, reading: Reading, sums: Floats) -> Reading:
         assert self.layout
         counts, n, details = self.layout.counts(sums), round(sums[N]), reading.details.copy()
+        rates = zip(self.metric.classes, counts.tolist(), self.layout.rates(sums).tolist(), strict=True)
+        details["groups"] = {
+            name: {"n": round(count), "estimate": rate if count > 0.25 else None}
+            for name, count, rate in rates
+        }
         if n and counts.min() < 0.25:
             absent = self.metric.classes[int(counts.argmin())]
             details["summary"] = f"Class {absent} has no events that count, so no bounds can be given."

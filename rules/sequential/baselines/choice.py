@@ -181,7 +181,8 @@ class FromPreviousVersion(Baselines):
     def entries(self, series: Ints, tick: Floats, violated: Ints) -> Ints:
         """The nearest predecessor that has events, and is neither killed nor in an incident.
 
-        If all of them are, the nearest still serves, since to compare with nothing would let anything pass.
+        Failing that, one with only soft incidents will do. A drift of the inputs may stay open for every
+        version, and to compare with nothing would let anything pass.
         """
         distinct, index = np.unique(series, return_inverse=True)
         keys, troubled = (
@@ -194,6 +195,7 @@ class FromPreviousVersion(Baselines):
                 theirs = [(earlier, *key[1:]) if key[0] == version else () for key in keys]
                 entry = np.array([self.archive.entries.get(key, NO_ENTRY) for key in theirs])[index]
                 exists = self.archive.sums.newest(entry, tick) > -np.inf
+                exists &= ~self._releases.unfit(earlier, tick, self._constraint.name, only_hard=True)
                 nearest[exists] = entry[exists]
                 if earlier not in troubled:
                     exists &= ~self._releases.unfit(earlier, tick, self._constraint.name)
@@ -224,14 +226,19 @@ class FromPreviousVersion(Baselines):
         return archive.sums.sums(entries, tick, np.where(beside, same, oldest))
 
     def needs_none(self, series: int) -> bool:
-        return self._releases.is_first(self._version(series))
+        version, releases, latest = self._version(series), self._releases, np.array([np.inf])
+        earlier = releases.predecessors(version)
+        ruled_out = [releases.unfit(one, latest, self._constraint.name, only_hard=True)[0] for one in earlier]
+        return releases.is_first(version) or (bool(ruled_out) and all(ruled_out))
 
     def name(self, entry: int) -> str:
         return f"of the previous version ({self.archive.key(entry)[0]})"
 
     def why_none(self, series: int) -> str:
+        if self._releases.is_first(version := self._version(series)):
+            return f"{version} is the first version, so it has nothing to be compared with."
         if self.needs_none(series):
-            return f"{self._version(series)} is the first version, so it has nothing to be compared with."
+            return "Every earlier version is killed or in an incident, so there is nothing to compare with."
         place = " for this slice" if len(self.key(series)) > 1 else ""
         return f"There is nothing to compare with: no earlier version has usable events{place}."
 

@@ -8,6 +8,7 @@ from rules.model.evidence import Context, Folded, Rows
 from rules.sequential.baselines.evidence import AgainstBaseline, Sample, by_chance
 from rules.sequential.baselines.wording import Figure
 from rules.sequential.mean_inputs import MeanInputs, Measured
+from rules.sequential.named_metric import NamedMetric
 from rules.stats.root_contrast import contrast_of
 from rules.stats.scale import Scale
 
@@ -16,6 +17,8 @@ class ComparedMean(AgainstBaseline):
     def __init__(self, constraint: Compared, context: Context, of: Measured, scale: Scale, name: str) -> None:
         self._of, self._inputs = of, MeanInputs(of, scale, context)
         counted = "weighted events" if constraint.weighted(context.schema) else "events"
+        if isinstance(of, NamedMetric) and of.counts_only:
+            counted += f" that are {of.counts_only}"
         words = Figure(name, constraint.in_percent(context.schema), counted)
         super().__init__(
             constraint, context, self._inputs.binary, contrast_of(scale), words, self._inputs.layout

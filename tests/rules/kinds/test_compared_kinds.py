@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from sklearn.metrics import roc_auc_score
 
+from rules.core.frame import bucket_count, low_edge
 from rules.core.quantities import DAY, HOUR
 from tests.support import bursty
 from tests.support.audits import whole_budgets
@@ -16,7 +17,7 @@ from tests.support.baselines import (
     figures,
     opened,
 )
-from tests.support.engine import START, play
+from tests.support.engine import START, play, ready
 
 FIELDS = {"model": "text", "run": "text", "score": {"type": "number", "range": [0, 1]}, "chance": "number"}
 TRUTH = {"bad": "bool", "loss": "number"}
@@ -111,6 +112,17 @@ def test_a_quantile_skips_a_version_in_an_incident_and_the_first_is_no_fault():
     played = compared("previous", KINDS["quantile"], events)
     assert [status.verdict for status in played.status()] == ["holds", "violated", "violated"]
     assert "(v1)" in played.incidents()[1].details["summary"]
+
+
+@pytest.mark.parametrize("form", ["reference", "ago"])
+def test_a_histogram_is_compared_by_the_edges_of_its_buckets(form):
+    source = {"type": "scrape", "url": "http://127.0.0.1:1/metrics", "histograms": {"ms": "latency"}}
+    time, bucket = evenly(96, 4).repeat(4), np.tile(np.arange(4), 96)
+    counts = np.where(time < START + 3 * DAY, np.array([500, 450, 40, 10])[bucket], 250)
+    edges = {"ms": 100.0 * (bucket + 1), low_edge("ms"): 100.0 * bucket, bucket_count("ms"): counts}
+    rule = {"quantile": {"of": "ms", "q": 0.9}, "at_most": 100}
+    (incident,) = compared(form, rule, ready(time, **edges), source).incidents()
+    assert (incident.opened_at // DAY - START // DAY, figures(incident)) == (3, (400, 200))
 
 
 def at_the_limit(kind, events):

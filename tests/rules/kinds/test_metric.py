@@ -203,6 +203,8 @@ def test_a_class_that_is_never_predicted_counts_as_zero_and_keeps_a_macro_precis
     (status,) = play(SOURCE, {"metric": metric, "at_least": 0.1}, rows).status()
     assert (status.verdict, status.estimate) == ("undecided", pytest.approx(of_scikit_learn(metric, rows)))
     assert "Class eel has no events" in status.details["summary"]
+    dog = of_scikit_learn({"name": "precision", "class": "dog"} | TEXT, rows)
+    assert [status.details["groups"][pet]["estimate"] for pet in ("dog", "eel")] == [pytest.approx(dog), None]
 
 
 def test_labels_drawn_mostly_from_flagged_events_give_the_true_recall():

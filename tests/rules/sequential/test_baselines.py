@@ -154,6 +154,14 @@ def test_the_incident_may_be_another_constraints_but_some_version_always_serves(
         assert baseline in by_version(played)["v3"].details["summary"]
 
 
+def test_a_version_holds_if_every_earlier_one_is_in_a_hard_incident():
+    events = served((0, 1, "v1", 0.02), (1, 1, "v2", 0.3))
+    rules = [PREVIOUS, {"mean": "slow", "at_most": 0.1, "hard": True}]
+    status = by_version(play(VERSIONED, rules, events | {"slow": events["model"] == "v1"}, every=HOUR))["v2"]
+    assert status.verdict == "holds"
+    assert status.details["summary"].startswith("Every earlier version is killed or in an incident")
+
+
 def test_after_a_rollback_the_version_that_served_last_is_the_previous_one():
     events = served((0, 1, "v1", 0), (1, 0.2, "v2", 0), (1.2, 1, "v1", 0), (2.2, 1, "v3", 0))
     assert "(v1)" in by_version(play(VERSIONED, PREVIOUS, events, every=HOUR))["v3"].details["summary"]
