@@ -23,6 +23,7 @@ NUMBERS = ("prompt_tokens", "temperature", "latency")
 FIELDS = dict.fromkeys(TEXTS, "text") | dict.fromkeys(NUMBERS, "number") | {"streamed": "bool"}
 SOURCE = {"time": "ts", "fields": FIELDS | {"bad": "bool"}}
 RULE = {"mean": "bad", "at_most": 0.02}
+SORTS = ("one field", "two fields", "range")
 HEALTHY, RISEN, PER_MINUTE = 0.01, 0.04, 20
 OF_A_CONVERSATION = ("topic", "region", "language", "plan", "tenant", "temperature")
 

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Sequence
-from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -15,52 +14,68 @@ from rules.core.frame import Floats, Ints
 _BLOCKS = (512, 128, 32, 8)
 _GROUPS = 32  # a field's bins are merged into at most this many
 _SIGNIFICANT = 3.0  # standard errors
-_HEAVY_TAILS = 4.0
-"""Multiplies the dependence that was measured. The longest bursts are far rarer than they are large, so a
-variance understates them."""
+_HEAVY_TAILS, _CHECKED_TAILS = 4.0, 1.5
+"""They multiply the dependence that was measured, since a variance understates the longest bursts. The second
+is for rows whose clusters are known, so that each segment can be checked for one that dominates it."""
 _FEWEST_BAD = 30  # with fewer bad events, the baseline cannot show whether they come in bursts
 _FEWEST_CLUSTERS, _LARGEST_CLUSTER = 500, 0.02  # the share of the rows in that of a typical row
 
 
 class History:
-    """What the order of the rows shows about their dependence, where no field says whose they are."""
+    """What the order of the rows shows about their dependence. `units` number each row's user or the like."""
 
-    def __init__(self, fields: Sequence[Binned], sample: Sample) -> None:
+    def __init__(self, fields: Sequence[Binned], sample: Sample, units: Sequence[Ints]) -> None:
         self._fields, self._span = fields, len(sample.rows) - sample.split
         period = sample.period(BEFORE if sample.split else DURING)
         rows, weight = sample.rows[period], sample.weight[period]
-        self.traffic = [_effect([_over_time(field, rows, weight, None, self._span)]) for field in fields]
+        runs = [_effect([_over_time(field, rows, weight, None, self._span)]) for field in fields]
+        self._in_runs = [field.name for field, effect in zip(fields, runs, strict=True) if effect > 1]
+        conversations = _conversations([field for field in fields if field.name in self._in_runs])
+        self.clusters = [*units] if conversations is None else [*units, conversations]
+        """Numberings of the rows, in which those with one number may be dependent."""
+        self._tails = _CHECKED_TAILS if self.clusters else _HEAVY_TAILS
+        self.traffic = {field.name: self._widened(effect) for field, effect in zip(fields, runs, strict=True)}
         """For each field, the design effect of its values' shares of the events."""
         self.informative = sample.totals[BAD, BEFORE] >= _FEWEST_BAD * sample.dispersion(BEFORE)
         self.values = self.of_values(sample, BEFORE)
         """For each field, the design effect of the differences between its values in the baseline."""
 
-    def of_values(self, sample: Sample, which: int) -> list[float]:
+    def of_values(self, sample: Sample, which: int) -> dict[str, float]:
         """Fields whose values come in runs are likely to do so for one reason, and share their evidence."""
-        period = sample.period(which)
-        rows, weight, bad = sample.rows[period], sample.weight[period], sample.bad[period]
-        found = [_over_time(field, rows, bad, weight, self._span) for field in self._fields]
-        shared = _effect(
-            [one for one, runs in zip(found, self.traffic, strict=True) if runs > 1], likely=True
-        )
-        return [
-            max(_effect([one]), shared if traffic > 1 else 1)
-            for one, traffic in zip(found, self.traffic, strict=True)
-        ]
+        found = {field.name: self._measured(field, sample, which) for field in self._fields}
+        shared = _effect([found[name] for name in self._in_runs], likely=True)
+        return {
+            name: self._widened(max(_effect([one]), shared if name in self._in_runs else 1))
+            for name, one in found.items()
+        }
 
-    @cached_property
-    def conversations(self) -> Ints | None:
-        """Numbers the rows by all fields whose values come in runs, if together they tell many runs apart."""
-        if not (
-            lasting := [field for field, runs in zip(self._fields, self.traffic, strict=True) if runs > 1]
-        ):
-            return None
-        combined = np.zeros(len(lasting[0].codes), np.uint64)
-        for field in lasting:
-            combined = combined * np.uint64(1_000_003) + field.codes.astype(np.uint64)
-        numbered: Ints = pa.array(combined).dictionary_encode().indices.to_numpy()
-        shares = np.bincount(numbered) / len(numbered)
-        return numbered if len(shares) >= _FEWEST_CLUSTERS and shares @ shares <= _LARGEST_CLUSTER else None
+    def of_one_burst(self, field: Binned, sample: Sample) -> float:
+        """The design effect within the incident, which one long conversation may have opened by itself.
+
+        A true cause may come and go as well, so this counts only as far as the field's runs can explain it.
+        """
+        if self.clusters or field.name not in self._in_runs:
+            return 1.0
+        return min(self._widened(_effect([self._measured(field, sample, DURING)])), self.traffic[field.name])
+
+    def _measured(self, field: Binned, sample: Sample, which: int) -> "_Measured":
+        period = sample.period(which)
+        return _over_time(field, sample.rows[period], sample.bad[period], sample.weight[period], self._span)
+
+    def _widened(self, effect: float) -> float:
+        return 1 + self._tails * (effect - 1)
+
+
+def _conversations(lasting: Sequence[Binned]) -> Ints | None:
+    """Numbers the rows by all fields whose values come in runs, if together they tell many runs apart."""
+    if not lasting:
+        return None
+    combined = np.zeros(len(lasting[0].codes), np.uint64)
+    for field in lasting:
+        combined = combined * np.uint64(1_000_003) + field.codes.astype(np.uint64)
+    numbered: Ints = pa.array(combined).dictionary_encode().indices.to_numpy()
+    shares = np.bincount(numbered) / len(numbered)
+    return numbered if len(shares) >= _FEWEST_CLUSTERS and shares @ shares <= _LARGEST_CLUSTER else None
 
 
 def _effect(measured: Sequence["_Measured"], likely: bool = False) -> float:
@@ -74,7 +89,7 @@ def _effect(measured: Sequence["_Measured"], likely: bool = False) -> float:
     error /= math.sqrt(len(measured))
     if not likely and not (ratio - 1 > _SIGNIFICANT * error).any():
         return 1.0
-    return float(1 + _HEAVY_TAILS * max((ratio + likely * error).max() - 1, 0))
+    return max(float((ratio + likely * error).max()), 1.0)
 
 
 class _Measured(NamedTuple):

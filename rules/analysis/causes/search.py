@@ -32,8 +32,8 @@ def search(
     sample: Sample, fields: Sequence[Binned], units: Sequence[Ints], rise_of: Callable[[Sample, Floats], Rise]
 ) -> Iterator[Found]:
     """`units` number each row's user, conversation and the like. `rise_of` gets the rows that are left."""
-    history = History(fields, sample)
-    conditions = Conditions(fields, [*zip(history.values, history.traffic, strict=True)])
+    history = History(fields, sample, units)
+    conditions = Conditions(fields, [(history.values[one.name], history.traffic[one.name]) for one in fields])
     left, whole = sample, rise_of(sample, sample.totals)
     for _ in range(MOST_CAUSES):
         rise = whole if left is sample else rise_of(left, sample.totals)
@@ -41,14 +41,17 @@ def search(
             return
         for candidate in _distinct(Beam(conditions, left, rise).candidates())[:_ATTEMPTS]:
             matches = conditions.matches(candidate.conditions, left.rows)
-            if _confirmed(candidate, left, matches, units, history, rise):
+            own = [conditions.locate(one)[0] for one in candidate.conditions]
+            if _shared(left.rows[matches], units) and _confirmed(
+                candidate, own, left, matches, history, rise
+            ):
                 break
         else:
             return
         rows = conditions.matches(candidate.conditions, sample.rows)
         located = map(conditions.locate, sorted(candidate.conditions))
         yield Found(
-            {field.name: field.describe(own) for field, own in located},
+            {field.name: field.describe(index) for field, index in located},
             rows,
             min(1.0, float(rise.share(candidate.segment.sums)[0])),
             whole.change(sample.where(rows).totals[..., None]),
@@ -60,22 +63,24 @@ def _distinct(candidates: list[Candidate]) -> list[Candidate]:
     return list({frozenset(one.conditions): one for one in candidates}.values())
 
 
+def _shared(rows: Ints, units: Sequence[Ints]) -> bool:
+    return all(np.count_nonzero(np.bincount(unit[rows])) >= FEWEST_UNITS for unit in units)
+
+
 def _confirmed(
-    candidate: Candidate, sample: Sample, matches: Mask, units: Sequence[Ints], history: History, rise: Rise
+    candidate: Candidate, fields: list[Binned], sample: Sample, matches: Mask, history: History, rise: Rise
 ) -> bool:
-    """Whether many units share the segment, and it still stands out given how its own rows vary."""
+    """Whether the segment still stands out, given how its own rows vary."""
     own, rest = sample.where(matches), sample.where(~matches)
-    if any(np.count_nonzero(np.bincount(unit[own.rows])) < FEWEST_UNITS for unit in units):
-        return False
-    clusters = units if history.conversations is None else [*units, history.conversations]
-    during, totals = own.period(DURING), rest.totals
+    clusters, during, totals = history.clusters, own.period(DURING), rest.totals
     residual = (own.bad - own.weight * totals[BAD, DURING] / max(totals[WEIGHT, DURING], TINY))[during]
     values = [max(part.dispersion(DURING) for part in (own, rest)) / sample.dispersion(DURING)]
     values += [among_units(cluster[own.rows[during]], residual) for cluster in clusters]
+    values += [history.of_one_burst(field, sample) for field in fields]
     traffic = [among_units(cluster[own.rows], own.weight) for cluster in clusters]
     if not history.informative:
         # The segment's own bursts may be the incident, so those of the other events stand in for them.
-        values += history.of_values(rest, DURING)
+        values += history.of_values(rest, DURING).values()
     usual = candidate.segment.dependence
     found = Dependence(
         np.maximum(usual.values, max(values)), np.maximum(usual.traffic, max(traffic, default=1))

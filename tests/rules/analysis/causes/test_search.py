@@ -4,9 +4,8 @@ import numpy as np
 import pytest
 
 from tests.support import planted
-from tests.support.planted import OF_A_CONVERSATION, SOURCE, explained, segment, traffic
+from tests.support.planted import OF_A_CONVERSATION, SORTS, SOURCE, explained, segment, traffic
 
-SORTS = ("one field", "two fields", "range")
 BEFORE, DURING = 12_000, 3000
 MEDICAL = {"topic": "to3"}
 
