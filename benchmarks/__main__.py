@@ -20,6 +20,7 @@ SECTIONS = {
     "bursts": "Bursty traffic",
     "baselines": "Against a baseline",
     "drift": "Drift",
+    "causes": "Causes",
     "audits": "Guided audits",
     "multipliers": "Multipliers under noise",
     "replay": "Replay",

@@ -33,12 +33,13 @@ QUIET = dict.fromkeys(
 HERE = Path(__file__).parent
 
 
-def peer_python(name):
+def peer_python(name, requirements=None):
     """The interpreter of a peer's own environment, which is made at its first use."""
     home = HERE.parent / ".tools" / "peers" / name.lower()
     if not (home / ".installed").exists():
         subprocess.run([sys.executable, "-m", "venv", home], check=True)
-        subprocess.run([home / "bin" / "pip", "install", "--quiet", *PEERS[name][1].split()], check=True)
+        wanted = (requirements or PEERS[name][1]).split()
+        subprocess.run([home / "bin" / "pip", "install", "--quiet", *wanted], check=True)
         (home / ".installed").touch()
     return home / "bin" / "python"
 
