@@ -39,7 +39,9 @@ services:
       INGEST_TOKEN: ${INGEST_TOKEN:?}
       READ_TOKEN: ${READ_TOKEN:?}
       BAD_AFTER: ${BAD_AFTER:-120}
-    volumes: ["./model.py:/model/model.py:ro"]
+      GUARDBAND_STATE_DIR: /var/lib/guardband
+    # The client saves the kills there, so that they hold if the model restarts while guardband is away.
+    volumes: ["./model.py:/model/model.py:ro", "model:/var/lib/guardband"]
     depends_on: [guardband]
 
   prometheus:
@@ -77,4 +79,5 @@ secrets:
 
 volumes:
   guardband:
+  model:
   prometheus:

@@ -1,32 +1,11 @@
-"""A toy model that serves imaginary users. Its version v2 turns harmful after BAD_AFTER seconds.
-
-It treats guardband as a real server should: it goes on without it, keeps a switch's last answer, and sends
-unacknowledged events again under the same ids.
-"""
+"""A toy model that serves imaginary users. Its version v2 turns harmful after BAD_AFTER seconds."""
 
 import os
 import random
 import time
 import uuid
-from collections import deque
 
-import httpx
-
-guardband = httpx.Client(base_url=os.environ["GUARDBAND_URL"], timeout=2, trust_env=False)
-
-
-def bearer(variable):
-    return {"Authorization": f"Bearer {os.environ[variable]}"}
-
-
-def may_serve(version, last_answer):
-    try:
-        reply = guardband.get(
-            "/v1/switches/chat-serving/allow", params={"model": version}, headers=bearer("READ_TOKEN")
-        )
-    except httpx.TransportError:
-        return last_answer
-    return {200: True, 403: False}.get(reply.status_code, last_answer)
+import guardband
 
 
 def answer(version, bad):
@@ -39,29 +18,20 @@ def answer(version, bad):
     }
 
 
-def report(unsent):
-    try:
-        reply = guardband.post("/v1/sources/chat/events", json=list(unsent), headers=bearer("INGEST_TOKEN"))
-        reply.raise_for_status()
-    except httpx.HTTPError as error:
-        print(f"{len(unsent)} events wait: {error}")
-    else:
-        unsent.clear()
-
-
 def main():
     turns_bad = time.monotonic() + float(os.environ["BAD_AFTER"])
-    allowed, unsent, serving = {"v1": True, "v2": True}, deque(maxlen=20_000), None
+    switches = guardband.Client(token=os.environ["READ_TOKEN"])
+    events = guardband.Client(source="chat", token=os.environ["INGEST_TOKEN"])
+    serving = None
     while True:
-        allowed = {version: may_serve(version, last) for version, last in allowed.items()}
-        before, serving = serving, [version for version in allowed if allowed[version]]
+        before = serving
+        serving = [version for version in ("v1", "v2") if switches.allowed("chat-serving", model=version)]
         if serving != before:
             print("serving:", ", ".join(serving) or "nothing")
         for version in serving:
             bad = version == "v2" and time.monotonic() > turns_bad
-            unsent.extend(answer(version, bad) for _ in range(200 // len(serving)))
-        if unsent:
-            report(unsent)
+            for _ in range(200 // len(serving)):
+                events.log(**answer(version, bad))
         time.sleep(1)
 
 

@@ -8,6 +8,7 @@ import pytest
 
 import guardband
 from guardband import Counts
+from guardband.connection import Connection
 from tests.support.client import RULES, act
 from tests.support.daemon import daemon
 from tests.support.programs import eventually
@@ -56,6 +57,24 @@ def test_a_record_that_the_daemon_rejects_costs_only_itself(d, caplog):
     assert "the daemon rejected" in caplog.text
 
 
+def test_a_batch_whose_receipt_was_lost_is_not_stored_again(d, monkeypatch):
+    request, replies = Connection.request, []
+
+    def lose_the_first_receipt(connection, method, path, **options):
+        reply = request(connection, method, path, **options)
+        if method == "POST":
+            replies.append(reply)
+            if len(replies) == 1:
+                raise guardband.Unreachable("the connection broke")
+        return reply
+
+    monkeypatch.setattr(Connection, "request", lose_the_first_receipt)
+    with guardband.Client(d.url, source="chat") as client:
+        client.log(request_id="once", model="retried", flagged=False)
+    assert [reply.get("repeated") for reply in replies] == [None, True]
+    assert client.counts == Counts(accepted=1) and counted(d, "retried") == 1
+
+
 def test_allowed_follows_the_switch_and_agrees_with_the_daemon_on_every_spelling(d):
     with guardband.Client(d.url) as client:
         assert client.allowed("serving", model=1)
@@ -78,6 +97,8 @@ def test_a_mistaken_call_is_logged_once(d, caplog):
         assert all(client.allowed("servng", model=number) for number in range(3))
         client.allowed("serving", modle="v2")
     assert caplog.text.count("there is no switch 'servng'") == caplog.text.count("one 'model' at a time") == 1
+    client.allowed("serving", model="v2")
+    assert "no longer follows the switches" in caplog.text
 
 
 def test_the_last_answer_outlasts_the_daemon_a_rename_and_the_servers_restart(tmp_path, caplog):

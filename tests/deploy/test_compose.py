@@ -72,6 +72,7 @@ def test_the_toy_models_bad_version_is_caught_paged_and_taken_out_of_service(ser
     model = services["model"]
     env = model["environment"]
     env = env | {"GUARDBAND_URL": moved(env["GUARDBAND_URL"], {"guardband:9788": address})}
+    env["GUARDBAND_STATE_DIR"] = moved(env["GUARDBAND_STATE_DIR"], {"/var/lib/guardband": tmp_path / "model"})
     command = [sys.executable, *model["entrypoint"][1:-1], mounted(model, model["entrypoint"][-1])]
 
     model_log = (tmp_path / "model.log").read_text
@@ -82,7 +83,7 @@ def test_the_toy_models_bad_version_is_caught_paged_and_taken_out_of_service(ser
         start(running(program("prometheus-alertmanager"), *flags, log=tmp_path / "alertmanager.log"))
         server, manager = start(prometheus(tmp_path, config=scraping)), start(client(theirs, "none"))
         start(running(*command, log=tmp_path / "model.log", env=env))
-        soon(lambda: "events wait" in model_log())
+        soon(lambda: "cannot send events" in model_log())
         d = start(
             daemon(tmp_path, rules, token=TOKENS["ADMIN_TOKEN"], env=services["guardband"]["environment"])
         )
@@ -98,5 +99,5 @@ def test_the_toy_models_bad_version_is_caught_paged_and_taken_out_of_service(ser
 
         d.kill()
         soon(lambda: server.query('ALERTS{alertname="GuardbandDown"}'))
-        soon(lambda: "events wait" in model_log().partition("serving: v1\n")[2])
+        soon(lambda: "the last answers stand" in model_log().partition("serving: v1\n")[2])
         assert model_log().count("serving: v1, v2") == 1

@@ -70,6 +70,8 @@ class Client:
         try:
             if os.getpid() not in self._by_process:  # a server written in C may fork without telling Python
                 self._start()
+            if self._closed:
+                self._report_once("the client is closed, so `allowed` no longer follows the switches")
             try:
                 return self._switches.allowed(switch, **slice)
             except TypeError:  # a value that cannot be hashed
