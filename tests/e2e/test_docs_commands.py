@@ -139,6 +139,17 @@ def tutorial(reader, place):
     assert "notify:team" in reader.through("guardband incidents")
 
 
+@scene("docs/references.md")
+def references(reader, place):
+    def payments(count, found):
+        return [{"fraud": n % 2 == 0, "flagged": n % 20 in range(0, 2 * found, 2)} for n in range(count)]
+
+    save(reader, "validation.csv", payments(4000, 9))
+    save(reader, "march.csv", [row | {"model": "v2", "latency_ms": 80} for row in payments(2000, 7)])
+    reader.rules(blocks(place, "yaml")[0])
+    assert re.search(r"recall +model=v2 +violated +-20%", reader.through("guardband replay"))
+
+
 @scene("docs/bursts.md")
 def bursts(reader, place):
     reader.rules(blocks(place, "yaml")[0])

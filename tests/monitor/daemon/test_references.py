@@ -188,3 +188,30 @@ def test_a_large_reference_is_an_even_sample(monkeypatch):
     kept = stored.rows(False)["x"].to_numpy()
     assert 800 < len(kept) <= 1000
     assert np.histogram(kept, 4, (0, 20_000))[0] == pytest.approx([len(kept) / 4] * 4, rel=0.2)
+
+
+@pytest.mark.parametrize("compared_with", ["reference", "previous_version"])
+@pytest.mark.parametrize(
+    "kind",
+    [{"mean": "bad"}, {"quantile": {"of": "1 * bad", "q": 0.9}}],
+    ids=["mean", "quantile"],
+)
+def test_a_switch_made_automatic_engages_once_later_events_alone_prove_it(kind, compared_with, d, tmp_path):
+    def file(mode):
+        rule = {key: value for key, value in RULE.items() if key != "mean"} | kind
+        rule |= {"compared_with": compared_with, "bursts": "violate", "kill": "serving"}
+        return rules(rule, reference={"file": "jan.csv"}) | {"switches": {"serving": {"mode": mode}}}
+
+    def switches():
+        (switch,) = status(d)["switches"]
+        return [kill["state"] for kill in switch["slices"]]
+
+    save(tmp_path / "jan.csv", events("v0", 50))
+    d.begin(tmp_path, file("approval"))
+    status(d, events("v1", 50), events("v2", 4))
+    assert d.edit(file("automatic"))
+    assert switches() == ["awaiting_approval"]
+    d.kill()
+    d.start()
+    status(d, events("v2", 3))
+    assert switches() == ["engaged"]
