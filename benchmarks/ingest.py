@@ -23,7 +23,7 @@ from benchmarks.usage import cpu_seconds, memory_mib
 from tests.support.daemon import daemon
 
 
-def row_per_event(folder, total):
+def row_per_event(folder, total, clock=time.perf_counter):
     database = sqlite3.connect(folder / "rows.db")
     database.executescript(
         "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL;"
@@ -35,10 +35,10 @@ def row_per_event(folder, total):
     done, spent = 0, 0.0
     while done < total and spent < 40:
         rows = [(os.urandom(16).hex(), *values) for values in rest]
-        began = time.perf_counter()
+        began = clock()
         with database:
             database.executemany("INSERT INTO events VALUES (?, ?, ?, ?, ?, ?, ?, ?)", rows)
-        done, spent = done + len(rows), spent + time.perf_counter() - began
+        done, spent = done + len(rows), spent + clock() - began
     database.close()
     return done / spent, done
 

@@ -1,0 +1,68 @@
+"""The largest posts that a daemon accepts, while live traffic goes on.
+
+Each case starts a real `guardband run` on SQLite with 1 s ticks, and posts 240,000 events in one body. Their
+times are spread over the last 30 days. Meanwhile a second sender posts a current event to the same source
+five times a second, and the wait is the longest that one of those took to be judged. Memory is the peak of
+the whole process.
+"""
+
+import tempfile
+import threading
+import time
+from pathlib import Path
+
+import numpy as np
+import orjson
+
+from benchmarks.figures import Figure, main
+from benchmarks.usage import memory_mib
+from tests.support.daemon import daemon
+
+SOURCE = {"type": "http", "id": "i", "time": "t", "fields": {"u": "text", "b": "bool", "x": "number", "live": "bool"}}
+LIVE = {"name": "live", "source": "w", "total": "x", "where": "live is not null", "at_most": 1e9}
+CASES = {
+    "a rate with `unit`": {"mean": "b", "at_most": 0.1, "unit": "u"},
+    "a rate with `unit` and both limits": {"mean": "b", "at_least": 0.01, "at_most": 0.1, "unit": "u"},
+    "a quantile with `unit`": {"quantile": {"of": "x", "q": 0.9}, "at_most": 100, "unit": "u"},
+    "a rate": {"mean": "b", "at_most": 0.1},
+}
+
+
+def body(count):
+    rng = np.random.default_rng(0)
+    times = np.sort(time.time() - rng.uniform(600, 30 * 86400, count)).astype(int).tolist()
+    users, bad, sizes = rng.integers(0, 50_000, count), rng.random(count) < 0.05, rng.integers(0, 99, count)
+    columns = range(count), times, users.astype(str).tolist(), (1 * bad).tolist(), sizes.tolist()
+    return orjson.dumps([dict(zip("itubx", row, strict=True)) for row in zip(*columns, strict=True)])
+
+
+def run(folder, keys, count):
+    constraints = [{"name": "large", "source": "w"} | keys, LIVE]
+    with daemon(folder, {"evaluate_every": "1s", "sources": {"w": SOURCE}, "constraints": constraints}) as d:
+        d.judged()
+        options = {"content": body(count), "headers": {"Content-Type": "application/json"}}
+        threading.Thread(target=lambda: d.http.post("/v1/sources/w/events", **options)).start()
+        sent, longest, accepted = [], 0.0, 0
+        while accepted < count:
+            d.post("w", [{"i": f"live{len(sent)}", "t": time.time(), "u": "a", "b": 0, "x": 1, "live": 1}])
+            sent.append(time.perf_counter())
+            time.sleep(0.2)
+            status = d.status()
+            accepted = status["sources"]["w"]["accepted"]
+            judged = next(row["n"] for row in status["constraints"] if row["name"] == "live")
+            longest = max(longest, time.perf_counter() - sent[min(judged, len(sent) - 1)])
+        return memory_mib(d.process.pid, "VmHWM"), longest
+
+
+def measure(quick: bool) -> list[Figure]:
+    count, figures = 10_000 if quick else 240_000, []
+    for case, keys in CASES.items():
+        with tempfile.TemporaryDirectory() as name:
+            peak, longest = run(Path(name), keys, count)
+        result = f"peak {peak:.0f} MiB; live events waited up to {longest:.1f} s"
+        figures.append(Figure(f"One post of {count:,} events over 30 days, {case}", result, "500 MiB", peak < 500))
+    return figures
+
+
+if __name__ == "__main__":
+    main(measure)

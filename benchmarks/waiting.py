@@ -1,0 +1,155 @@
+"""Events that wait for labels, in a real `guardband run` on SQLite and on PostgreSQL.
+
+The events are those of `benchmarks.ingest`, with ids of 32 characters and six fields. The source also has
+truth, a fourth constraint on it, and 1 s ticks. Memory is the process's anonymous memory, read ten times a
+second; the files that it maps are in the kernel's page cache, and here they all fit. Ingest is of the last
+tenth of the events, and counts the CPU time of the daemon and of the row-per-event SQLite, since that
+varies least. The labels name events picked at random from all that wait. The PostgreSQL server is on the
+same machine and runs without fsync. `WAITING_EVENTS` and `WAITING_STORES` in the environment change the run.
+"""
+
+import contextlib
+import os
+import shutil
+import tempfile
+import threading
+import time
+from itertools import islice
+from pathlib import Path
+
+import numpy as np
+import orjson
+
+from benchmarks.figures import Figure, main
+from benchmarks.ingest import row_per_event
+from benchmarks.posting import RULES, numbered, post_all
+from benchmarks.usage import cpu_seconds, memory_mib
+from tests.support.daemon import daemon
+from tests.support.servers.postgres import postgres
+
+TRUTH = {"fields": {"harmful": "bool"}, "sampling": "random"}
+FILE = {
+    "evaluate_every": "1s",
+    "cache": "cache",
+    "sources": {"w": RULES["sources"]["w"] | {"truth": TRUTH}},
+    "constraints": [*RULES["constraints"], {"name": "harm", "source": "w", "mean": "harmful", "at_most": 0.1}],
+}
+POST = 1_000
+
+
+@contextlib.contextmanager
+def peak_memory(pid):
+    """Yields a list whose one item is the most anonymous memory seen so far, in MiB."""
+    peak, done = [0.0], threading.Event()
+
+    def watch():
+        while not done.wait(0.1):
+            peak[0] = max(peak[0], memory_mib(pid, "RssAnon"))
+
+    (thread := threading.Thread(target=watch)).start()
+    try:
+        yield peak
+    finally:
+        done.set()
+        thread.join()
+
+
+def settled(d):
+    while (source := d.status()["sources"]["w"])["waiting"] or not source["judged_at"]:
+        time.sleep(0.25)
+    return source
+
+
+def cost(d, bodies, feed="events"):
+    """The daemon's CPU seconds to take and judge these posts."""
+    before = cpu_seconds(d.process.pid)
+    post_all(d.port, bodies, 2, feed)
+    settled(d)
+    return cpu_seconds(d.process.pid) - before
+
+
+def labels(rows):
+    """Posts of labels for the events with these numbers."""
+    drafts = [[event["id"][:-8] for event in orjson.loads(body)] for body in numbered(POST, 20)]
+    records = [{"id": f"{drafts[n // POST % 20][n % POST]}{n // POST:08x}", "harmful": False} for n in rows]
+    return (orjson.dumps(records[at : at + POST]) for at in range(0, len(records), POST))
+
+
+def restart(d, label):
+    """The seconds from launch until it is ready, and until it has joined a label."""
+    began = time.perf_counter()
+    d.start()
+    ready = time.perf_counter() - began
+    cost(d, labels([label]), "labels")
+    return ready, time.perf_counter() - began
+
+
+def size(folder):
+    return sum(file.stat().st_size for file in folder.rglob("*") if file.is_file())
+
+
+def store_size(d):
+    lines = d.http.get("/metrics").text.split("\n")
+    return next(float(line.split()[-1]) for line in lines if line.startswith("guardband_store_") and "byte" in line)
+
+
+def run(folder, name, store, total, baseline):
+    bodies, tenth = numbered(POST, total // POST), total // POST // 10
+    picked = np.random.default_rng(0).choice(total, min(total // 10, 300_000) + 2, replace=False).tolist()
+    with daemon(folder, FILE | {"store": store}) as d:
+        with peak_memory(d.process.pid) as peak:
+            cost(d, islice(bodies, tenth))
+            early, early_peak = memory_mib(d.process.pid, "RssAnon"), peak[0]
+            cost(d, islice(bodies, 8 * tenth))
+            rate = total / 10 / cost(d, bodies)
+            late, late_peak = memory_mib(d.process.pid, "RssAnon"), peak[0]
+            assert settled(d)["labels"]["waiting"] == total
+            joining = cost(d, labels(picked[2:]), "labels") / len(picked[2:])
+        stored, cached = store_size(d) / total, size(folder / "cache") / total
+        d.stop()
+        ready, judging = restart(d, picked[0])
+        d.stop()
+        shutil.rmtree(folder / "cache", ignore_errors=True)
+        ready_anew, judging_anew = restart(d, picked[1])
+        assert settled(d)["labels"]["joined"] == len(picked)
+    return [
+        Figure(
+            f"{name}: memory with {total // 10:,} and {total:,} events waiting",
+            f"{early:.0f} and {late:.0f} MiB; peaks on the way there {early_peak:.0f} and {late_peak:.0f} MiB, "
+            f"and with the labels {peak[0]:.0f} MiB",
+            "under 600 MiB, and within 1.3×",
+            peak[0] < 600 and late <= 1.3 * early,
+        ),
+        Figure(
+            f"{name}: ingest with that many waiting",
+            f"{rate:,.0f} events a CPU second, {rate / baseline:.1f} times row-per-event SQLite ({baseline:,.0f})",
+            "2 times SQLite",
+            rate >= 2 * baseline,
+        ),
+        Figure(f"{name}: {len(picked) - 2:,} scattered labels", f"{joining * 1e6:.0f} µs of CPU each"),
+        Figure(f"{name}: disk for each event", f"{stored:.0f} bytes in the store, and {cached:.0f} in the cache"),
+        Figure(
+            f"{name}: a restart",
+            f"ready in {ready:.1f} s, and a label joined after {judging:.1f} s; with the cache deleted, "
+            f"{ready_anew:.1f} s and {judging_anew:.1f} s",
+            "ready in 5 s",
+            max(ready, ready_anew) < 5,
+        ),
+    ]
+
+
+def measure(quick: bool) -> list[Figure]:
+    total, figures = int(os.environ.get("WAITING_EVENTS", 300_000 if quick else 10_000_000)), []
+    stores = os.environ.get("WAITING_STORES", "SQLite PostgreSQL").split()
+    with tempfile.TemporaryDirectory() as name:
+        baseline, _ = row_per_event(Path(name), total, time.process_time)
+        if "SQLite" in stores:
+            figures += run(Path(name, "sqlite"), "SQLite", "sqlite:///guardband.db", total, baseline)
+        if "PostgreSQL" in stores:
+            with postgres() as server:
+                figures += run(Path(name, "postgresql"), "PostgreSQL", server.database(), total, baseline)
+    return figures
+
+
+if __name__ == "__main__":
+    main(measure)
