@@ -18,7 +18,12 @@ from benchmarks.figures import Figure, main
 from benchmarks.usage import memory_mib
 from tests.support.daemon import daemon
 
-SOURCE = {"type": "http", "id": "i", "time": "t", "fields": {"u": "text", "b": "bool", "x": "number", "live": "bool"}}
+SOURCE = {
+    "type": "http",
+    "id": "i",
+    "time": "t",
+    "fields": {"u": "text", "b": "bool", "x": "number", "live": "bool"},
+}
 LIVE = {"name": "live", "source": "w", "total": "x", "where": "live is not null", "at_most": 1e9}
 CASES = {
     "a rate with `unit`": {"mean": "b", "at_most": 0.1, "unit": "u"},
@@ -60,7 +65,9 @@ def measure(quick: bool) -> list[Figure]:
         with tempfile.TemporaryDirectory() as name:
             peak, longest = run(Path(name), keys, count)
         result = f"peak {peak:.0f} MiB; live events waited up to {longest:.1f} s"
-        figures.append(Figure(f"One post of {count:,} events over 30 days, {case}", result, "500 MiB", peak < 500))
+        figures.append(
+            Figure(f"One post of {count:,} events over 30 days, {case}", result, "500 MiB", peak < 500)
+        )
     return figures
 
 

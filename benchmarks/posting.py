@@ -66,7 +66,10 @@ def numbered(size, count):
 
 def post_all(port, bodies, clients, feed="events"):
     """Post each body until it is acknowledged, over so many connections. Returns each one's seconds."""
-    head = b"POST /v1/sources/w/%s HTTP/1.1\r\nHost: 127.0.0.1\r\nContent-Type: application/json\r\n" % feed.encode()
+    head = (
+        b"POST /v1/sources/w/%s HTTP/1.1\r\nHost: 127.0.0.1\r\nContent-Type: application/json\r\n"
+        % feed.encode()
+    )
     waits = []
 
     async def client():

@@ -32,7 +32,10 @@ FILE = {
     "evaluate_every": "1s",
     "cache": "cache",
     "sources": {"w": RULES["sources"]["w"] | {"truth": TRUTH}},
-    "constraints": [*RULES["constraints"], {"name": "harm", "source": "w", "mean": "harmful", "at_most": 0.1}],
+    "constraints": [
+        *RULES["constraints"],
+        {"name": "harm", "source": "w", "mean": "harmful", "at_most": 0.1},
+    ],
 }
 POST = 1_000
 
@@ -90,7 +93,9 @@ def size(folder):
 
 def store_size(d):
     lines = d.http.get("/metrics").text.split("\n")
-    return next(float(line.split()[-1]) for line in lines if line.startswith("guardband_store_") and "byte" in line)
+    return next(
+        float(line.split()[-1]) for line in lines if line.startswith("guardband_store_") and "byte" in line
+    )
 
 
 def run(folder, name, store, total, baseline):
@@ -127,7 +132,9 @@ def run(folder, name, store, total, baseline):
             rate >= 2 * baseline,
         ),
         Figure(f"{name}: {len(picked) - 2:,} scattered labels", f"{joining * 1e6:.0f} µs of CPU each"),
-        Figure(f"{name}: disk for each event", f"{stored:.0f} bytes in the store, and {cached:.0f} in the cache"),
+        Figure(
+            f"{name}: disk for each event", f"{stored:.0f} bytes in the store, and {cached:.0f} in the cache"
+        ),
         Figure(
             f"{name}: a restart",
             f"ready in {ready:.1f} s, and a label joined after {judging:.1f} s; with the cache deleted, "

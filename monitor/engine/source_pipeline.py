@@ -7,6 +7,7 @@ from typing import Any
 
 from connectors.source import Source
 from monitor.engine import health_checks
+from monitor.engine.history_pieces import history_pieces
 from monitor.engine.join import Joiner
 from monitor.engine.join.kept_reader import KeptReader
 from monitor.engine.join.segment import Storage
@@ -20,7 +21,8 @@ from rules.evaluation.edits.editable_settings import Arming
 from rules.evaluation.edits.renames import renamed
 from rules.evaluation.evaluator import ConstraintEvaluator
 from rules.evaluation.incidents import abandoned
-from rules.model.constraint import Constraint
+from rules.evaluation.ticks import next_tick
+from rules.model.constraint import Bounded, Constraint
 from rules.model.health_causes import HealthCause
 from rules.model.releases import Releases, troubles
 from rules.model.verdicts import HealthAlert, Incident, Status, Transition
@@ -72,6 +74,8 @@ class SourcePipeline:
         self._checkpoint = Checkpoint()
         self._saved = b""
         self._pending_parts: Parts = {}
+        self._every, self._ticked = every, -math.inf
+        self._unreported: list[Transition] = []
 
     def take(self, deliveries: Sequence[Delivery]) -> None:
         """Join deliveries and add them to the evidence.
@@ -95,8 +99,9 @@ class SourcePipeline:
         """Evaluate what was taken, at every tick that it covers, and advance time to `now`."""
         # In a replay, a row known exactly on a tick belongs to the next tick, wherever batches end.
         before = math.nextafter(now, -math.inf) if self.timed and not self._live else now
+        self._ticked = now
         self._fold([self.joiner.advance(before)], now)
-        transitions: list[Transition] = []
+        transitions, self._unreported = self._unreported, []
         # Which version is the previous one depends on the incidents of the other constraints.
         for evaluator in sorted(self.evaluators.values(), key=lambda one: one.constraint.uses_releases):
             if evaluator.constraint.uses_releases:
@@ -243,10 +248,21 @@ class SourcePipeline:
             for evaluator in readers:
                 self._offer_reference(evaluator, frame)
                 if frame is not None:
-                    evaluator.fold(_since(frame, evaluator.added), arrival)
+                    self._feed(evaluator, _since(frame, evaluator.added), arrival)
         for label_coverage in filter(None, (evaluator.coverage.labels for evaluator in evaluators)):
             for frame in events:
                 label_coverage.note_events(frame, arrival)
+
+    def _feed(self, evaluator: ConstraintEvaluator, frame: Frame, arrival: float | None) -> None:
+        """A long history is judged as if its pieces had been posted in turn. The next tick reports on it."""
+        pieces = [frame]
+        if arrival is not None and isinstance(evaluator.constraint, Bounded):
+            pieces = history_pieces(frame, self._every)
+        for piece in pieces:
+            evaluator.fold(piece, arrival)
+            if arrival is not None and len(pieces) > 1:
+                tick = self._ticked if arrival <= self._ticked else float(next_tick(arrival, self._every))
+                self._unreported += evaluator.judge(tick)
 
     def _offer_reference(self, evaluator: ConstraintEvaluator, coming: Frame | None) -> None:
         if wait := evaluator.reference:
