@@ -30,7 +30,7 @@ from tests.support.servers.postgres import postgres
 TRUTH = {"fields": {"harmful": "bool"}, "sampling": "random"}
 FILE = {
     "evaluate_every": "1s",
-    "cache": "cache",
+    "cache": {"folder": "cache"},
     "sources": {"w": RULES["sources"]["w"] | {"truth": TRUTH}},
     "constraints": [
         *RULES["constraints"],
@@ -58,7 +58,9 @@ def peak_memory(pid):
 
 
 def settled(d):
+    deadline = time.monotonic() + 300
     while (source := d.status()["sources"]["w"])["waiting"] or not source["judged_at"]:
+        assert time.monotonic() < deadline, d.log
         time.sleep(0.25)
     return source
 
@@ -120,14 +122,15 @@ def run(folder, name, store, total, baseline):
     return [
         Figure(
             f"{name}: memory with {total // 10:,} and {total:,} events waiting",
-            f"{early:.0f} and {late:.0f} MiB; peaks on the way there {early_peak:.0f} and {late_peak:.0f} MiB, "
-            f"and with the labels {peak[0]:.0f} MiB",
+            f"{early:.0f} and {late:.0f} MiB; peaks on the way there {early_peak:.0f} and "
+            f"{late_peak:.0f} MiB, and with the labels {peak[0]:.0f} MiB",
             "under 600 MiB, and within 1.3×",
             peak[0] < 600 and late <= 1.3 * early,
         ),
         Figure(
             f"{name}: ingest with that many waiting",
-            f"{rate:,.0f} events a CPU second, {rate / baseline:.1f} times row-per-event SQLite ({baseline:,.0f})",
+            f"{rate:,.0f} events a CPU second, {rate / baseline:.1f} times row-per-event SQLite "
+            f"({baseline:,.0f})",
             "2 times SQLite",
             rate >= 2 * baseline,
         ),

@@ -21,6 +21,8 @@ data:
       - {token: "${file:secrets/read-token}", scopes: [read]}
       - {token: "${file:secrets/admin-token}", scopes: [admin]}
     limits: {in_flight_mib: 16}
+    # For each source with an `id`. It holds about 10 million events that wait for a label, or 80 million ids.
+    cache: {folder: /var/cache/guardband, max_mib: 2048}
 
     # EDIT: from here on, the rules are an example.
     sources:
@@ -28,7 +30,6 @@ data:
         type: http
         id: request_id
         remember_ids: 1h
-        max_ids: 1000000  # keeps the ids well inside the container's memory
         version: model
         fields: {model: text, user: text, harmful: bool}
       server:
@@ -94,7 +95,7 @@ spec:
             - {name: guardband, containerPort: 9788}
           # Requests equal limits, or a Pod of the class Guaranteed would lose it.
           resources:
-            requests: {cpu: 500m, memory: 768Mi}
+            requests: {cpu: 500m, memory: 768Mi, ephemeral-storage: 2560Mi}
             limits: {cpu: 500m, memory: 768Mi}
           securityContext:
             runAsUser: 10001
@@ -104,6 +105,7 @@ spec:
             capabilities: {drop: [ALL]}
           volumeMounts:
             - {name: guardband, mountPath: /etc/guardband, readOnly: true}  # a `subPath` would never update
+            - {name: guardband-cache, mountPath: /var/cache/guardband}
       containers:
         # EDIT: your model. It posts to /v1/sources/chat/events and asks /v1/switches/chat-serving/allow.
         # Do not mount the volume `guardband` here: with the admin token or the store, it could lift its own kill.
@@ -133,3 +135,5 @@ spec:
                     - {key: read-token, path: secrets/read-token}
                     - {key: admin-token, path: secrets/admin-token}
                     - {key: slack-webhook, path: secrets/slack-webhook}
+        # It has no `sizeLimit`, since passing one would evict the model too. `cache.max_mib` bounds it.
+        - {name: guardband-cache, emptyDir: {}}

@@ -1,4 +1,4 @@
-# Keep this line: the unit lets guardband write nowhere else.
+# Keep this line: the unit lets guardband keep its store nowhere else.
 store: sqlite:////var/lib/guardband/guardband.db
 # With no `tokens`, acts need the token that is generated beside it, so run them as root.
 

@@ -99,11 +99,19 @@ class Limits(Settings):
     """The most series that /metrics lists one by one, the worst first."""
 
 
+class Cache(Settings):
+    """A replica's local files, by which it finds ids and waiting events. They can be made again."""
+
+    folder: str | None = None
+    """Default: beside a SQLite file, and with PostgreSQL $TMPDIR or /var/tmp."""
+    max_mib: int | None = pydantic.Field(default=None, gt=0)
+    """For each source. Default: what the disk has room for."""
+
+
 class Serving(Settings):
     store: Annotated[SecretStr, AfterValidator(_store)] = SecretStr("sqlite:///guardband.db")
     """sqlite:///FILE, from this file's folder, or postgresql://... for a fleet."""
-    cache: str | None = None
-    """A local folder for the index of ids. Default: beside a SQLite file, or else the temporary folder."""
+    cache: Cache = pydantic.Field(default_factory=Cache)
     listen: Annotated[str, AfterValidator(_listen)] = "127.0.0.1:9788"
     """HOST:PORT. Beyond loopback it needs `tokens`."""
     external_url: Annotated[str, AfterValidator(_web_address)] | None = None

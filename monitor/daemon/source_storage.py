@@ -1,14 +1,12 @@
 """Connects a source's pipeline to the store and to this replica's disk."""
 
 import hashlib
+import math
 import os
 import shutil
-import tempfile
 from collections.abc import Collection
 from contextlib import suppress
 from pathlib import Path
-
-import sqlalchemy as sa
 
 from monitor.config import Config
 from monitor.engine.join.disk_cache import DiskCache, spare_bytes
@@ -20,9 +18,9 @@ from monitor.store.sources import checkpoints
 
 def cache_folder(database: Database, config: Config) -> Path:
     """A folder that holds nothing but this replica's cache, with a subfolder for each source."""
-    if database.file and not config.cache:
+    if database.file and not config.cache.folder:
         return database.file.with_name(f"{database.file.name}.cache")
-    parent = config.folder / config.cache if config.cache else Path(tempfile.gettempdir())
+    parent = config.folder / (config.cache.folder or os.environ.get("TMPDIR") or "/var/tmp")
     replica = hashlib.sha256(f"{os.geteuid()} {database} {config.listen}".encode()).hexdigest()[:12]
     return parent / f"guardband-{replica}.cache"
 
@@ -32,15 +30,16 @@ def storage_of(database: Database, config: Config, source: str) -> Storage:
         with database.read() as connection:
             return checkpoints.fetch(connection, source, name)
 
-    return Storage(fetch, DiskCache(cache_folder(database, config), source))
+    max_bytes = (config.cache.max_mib or math.inf) * 2**20
+    return Storage(fetch, DiskCache(cache_folder(database, config), source, max_bytes))
 
 
-def spare_room(connection: sa.Connection, database: Database, config: Config) -> tuple[int, int | None]:
-    """The bytes that are free for the cache, and for the store if it is on this machine."""
-    in_cache = spare_bytes(cache_folder(database, config))
+def spare_in_store(database: Database) -> int | None:
+    """The bytes that are free for the store, or None if it is on another machine."""
     if not database.file:
-        return in_cache, None
-    return in_cache, spare_bytes(database.file.parent) + retention.reusable(connection)
+        return None
+    with database.read() as connection:
+        return spare_bytes(database.file.parent) + retention.reusable(connection)
 
 
 def remove_unused_caches(database: Database, config: Config, held: Collection[str]) -> None:

@@ -24,7 +24,7 @@ from monitor.daemon.health.source_faults import find_faults, open_faults
 from monitor.daemon.ingest import batches
 from monitor.daemon.ingest.backfill import BackfillDetector, PostedHistory
 from monitor.daemon.services import Services, new_pipeline
-from monitor.daemon.source_storage import spare_room, storage_of
+from monitor.daemon.source_storage import spare_in_store, storage_of
 from monitor.daemon.workers import Worker
 from monitor.engine.clock_rewind import Rewind
 from monitor.engine.source_pipeline import News, SourcePipeline
@@ -196,9 +196,7 @@ class SourceWorker:
         services, pipeline, now = self._services, self._pipeline, max(now, self._ticked)
         started = time.perf_counter()
         self._baselines.refresh(self._config, pipeline)
-        with services.database.read() as connection:
-            room = spare_room(connection, services.database, self._config)
-        pipeline.joiner.fit(self._config.limits.kept_mib * 2**20, *room)
+        pipeline.joiner.fit(self._config.limits.kept_mib * 2**20, spare_in_store(services.database))
         input_errors = self._feed_pipeline(pipeline, taken)
         news = with_proxies(services.database, self._config, pipeline, [*news, *pipeline.tick(now)], now)
         self._backfill.posted.note_proofs(news, now)

@@ -5,6 +5,8 @@ import os
 import signal
 from pathlib import Path
 
+import yaml
+
 from tests.deploy.shipped import (
     DEPLOY,
     EVERY_ADDRESS,
@@ -27,7 +29,7 @@ SHIPPED = manifests("sidecar.yaml")
 RULES = SHIPPED["ConfigMap"]["data"]["guardband.yaml"]
 POD = SHIPPED["Deployment"]["spec"]["template"]["spec"]
 (SIDECAR,) = POD["initContainers"]
-(VOLUME,) = POD["volumes"]
+VOLUME, CACHE = POD["volumes"]
 CONFIG_MAP, SECRET = VOLUME["projected"]["sources"]
 ALLOW = "/v1/switches/chat-serving/allow?model=v2"
 
@@ -54,6 +56,14 @@ def test_nothing_in_the_manifest_makes_the_model_wait_for_guardband():
     references = [variable.get("valueFrom", {}) for variable in SIDECAR["env"] + POD["containers"][0]["env"]]
     assert all(one["secretKeyRef"]["optional"] for one in references if "secretKeyRef" in one)
     assert not any("subPath" in mount for mount in SIDECAR["volumeMounts"])
+
+
+def test_the_cache_is_on_a_volume_that_cannot_get_the_model_evicted():
+    cache = yaml.safe_load(RULES)["cache"]
+    assert {"name": CACHE["name"], "mountPath": cache["folder"]} in SIDECAR["volumeMounts"]
+    assert CACHE["emptyDir"] == {}
+    assert "ephemeral-storage" not in SIDECAR["resources"]["limits"]
+    assert int(SIDECAR["resources"]["requests"]["ephemeral-storage"].removesuffix("Mi")) > cache["max_mib"]
 
 
 def test_the_models_container_gets_nothing_with_which_it_could_release_its_switch():

@@ -4,6 +4,8 @@ import contextlib
 import itertools
 import multiprocessing
 import os
+import resource
+import shutil
 import sys
 import threading
 import time
@@ -14,17 +16,21 @@ import httpx
 from tests.support.daemon import Daemon
 from tests.support.programs import eventually
 
+TRUTH = {"fields": {"bad": "bool"}, "sampling": "random"}
 RULES = {
     "evaluate_every": "50ms",
     "sources": {
         "ids": {"type": "http", "id": "id", "fields": {"bad": "bool"}},
         "keys": {"type": "http", "fields": {"bad": "bool"}},
+        "labels": {"type": "http", "id": "id", "fields": {"row": "number"}, "truth": TRUTH},
     },
     "constraints": [
         {"name": name, "source": name, "mean": "bad", "at_most": "5%"} for name in ("ids", "keys")
-    ],
+    ]
+    + [{"name": "labels", "source": "labels", "mean": "bad and row % 4 == 0", "at_most": "5%"}],
 }
 SIZE = 20
+SEGMENT_ROWS = 100
 
 
 def deliver(http, urls, path, rows, headers=None):
@@ -67,7 +73,9 @@ def sending(*steps):
 
 def _run(file):
     from monitor.cli import main
+    from monitor.engine.join import segment_list
 
+    segment_list.SEGMENT_ROWS = SEGMENT_ROWS
     os.dup2(os.open(file.with_name("daemon.log"), os.O_WRONLY | os.O_APPEND), 2)
     sys.argv = ["guardband", "run", str(file)]
     main()
@@ -92,8 +100,10 @@ class Forked(Daemon):
 def survive_kills(folder, kills, rng):
     """Kill a daemon at random moments. Returns the events acknowledged by source, and the final status.
 
-    Each kill comes once both sources have been judged again, and after one in four the start is killed too.
-    One source is made safe to retry by ids, the other by Idempotency-Key. A quarter of all events are bad.
+    Each kill comes once all sources have been judged again, and after one in four the start is killed too.
+    Before one in four no file can be written, as on a full disk, and after one in four the cache is deleted.
+    One source is made safe to retry by ids, and one by Idempotency-Key. The labels of the third come at
+    half the pace of its events, which therefore wait on disk. A quarter of all events are bad.
     """
     acknowledged = dict.fromkeys(RULES["sources"], 0)
 
@@ -106,19 +116,29 @@ def survive_kills(folder, kills, rng):
 
         return step
 
+    def labeller(http, number):
+        events = [{"id": number * SIZE + row, "row": row} for row in range(SIZE)]
+        deliver(http, [d.url], "/v1/sources/labels/events", events)
+        labels = [{"id": number // 2 * SIZE + row, "bad": row % 2 == 0} for row in range(SIZE)]
+        deliver(http, [d.url], "/v1/sources/labels/labels", labels)
+        acknowledged["labels"] = (number // 2 + 1) * SIZE
+
     def judged_beyond(counts):
-        sources = d.status()["sources"]
-        return all(sources[name]["accepted"] > count for name, count in counts.items())
+        return all(row["n"] > counts[row["name"]] for row in d.status()["constraints"])
 
     d = Forked(folder, RULES)
     d.start()
     try:
-        with sending(sender("ids"), sender("keys")):
-            for _ in range(kills):
+        with sending(sender("ids"), sender("keys"), labeller):
+            for kill in range(kills):
                 eventually(partial(judged_beyond, dict(acknowledged)), ignoring=(httpx.TransportError,))
+                if kill % 4 == 1:
+                    resource.prlimit(d.process.pid, resource.RLIMIT_FSIZE, (512, 512))
                 for pause in [0.2] + [0.4] * (rng.random() < 0.25):
                     time.sleep(rng.uniform(0, pause))
                     d.kill()
+                    if kill % 4 == 2:
+                        shutil.rmtree(folder / "guardband.db.cache", ignore_errors=True)
                     d.start()
         return acknowledged, eventually(d.judged, ignoring=(httpx.TransportError,))
     finally:

@@ -16,7 +16,10 @@ secrets: {}
 # postgresql: a fleet. sqlite: one replica on a volume, which outlasts `helm uninstall`.
 store: postgresql
 replicas: 2  # under postgresql
-volume:  # under sqlite
+# Under postgresql: the node's disk that each Pod may use for each source with an `id`. 4096 holds about
+# 20 million events that wait for a label. Raise the request for ephemeral-storage with it.
+cacheMiB: 4096
+volume:  # under sqlite; it also holds the cache, and about 30 million waiting events fit in 10Gi
   size: 10Gi
   storageClass: ""
 
@@ -36,7 +39,7 @@ monitoring:
   labels: {}  # what your Prometheus selects monitors and rules by
 
 resources:
-  requests: {cpu: 250m, memory: 1Gi}
+  requests: {cpu: 250m, memory: 1Gi, ephemeral-storage: 4Gi}
   limits: {memory: 2Gi}
 
 podSecurityContext:

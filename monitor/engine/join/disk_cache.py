@@ -3,6 +3,7 @@
 Every file can be made again from the store, so one that is missing or cannot be written is never an error.
 """
 
+import math
 import os
 import shutil
 import tempfile
@@ -18,15 +19,19 @@ MAX_RESERVE = 2**30
 
 def spare_bytes(folder: Path) -> int:
     """The free bytes on a folder's disk, less a reserve of 5% or 1 GiB. The folder need not exist yet."""
-    usage = shutil.disk_usage(next(one for one in (folder, *folder.parents) if os.path.exists(one)))
+    usage = shutil.disk_usage(_existing(folder))
     return usage.free - min(usage.total // 20, MAX_RESERVE)
+
+
+def _existing(folder: Path) -> Path:
+    return next(one for one in (folder, *folder.parents) if os.path.exists(one))
 
 
 class DiskCache:
     """One source's files, in a subfolder of `root`. Without a `root`, nothing is ever cached."""
 
-    def __init__(self, root: Path | None = None, source: str = "") -> None:
-        self._root, self._source = root, source
+    def __init__(self, root: Path | None = None, source: str = "", max_bytes: float = math.inf) -> None:
+        self._root, self._source, self.max_bytes = root, source, max_bytes
         self._sizes: dict[str, int] = {}
         self.error: str | None = None
         """Why the last write failed, until one succeeds."""
@@ -41,8 +46,12 @@ class DiskCache:
     def size(self) -> int:
         return sum(self._sizes.values())
 
+    def spare(self) -> int | None:
+        """The bytes that are free on its disk, or None if that is read-only."""
+        return spare_bytes(self._root) if self._root and os.access(_existing(self._root), os.W_OK) else None
+
     def has_room(self, size: int) -> bool:
-        return self._root is not None and spare_bytes(self._root) > size
+        return size < min(self.spare() or 0, self.max_bytes - self.size)
 
     def read(self, name: str) -> pa.Buffer | None:
         if name in self._sizes:

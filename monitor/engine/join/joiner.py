@@ -11,7 +11,7 @@ from monitor.engine.join.append_log import AppendLog
 from monitor.engine.join.audit_join import AuditJoin
 from monitor.engine.join.audit_outcomes import Outcomes
 from monitor.engine.join.columns import ARRIVAL, FIRST_SEEN, IS_FIRST, KEPT_AT, Keys, event_columns
-from monitor.engine.join.disk_room import IDS_IN_MEMORY, ids_that_fit
+from monitor.engine.join.disk_room import IDS_IN_MEMORY, SHARE, ids_that_fit
 from monitor.engine.join.kept_events import KeptEvents, OpenIncidents
 from monitor.engine.join.kept_fields import KeptFields
 from monitor.engine.join.known_ids import KnownIds
@@ -69,8 +69,8 @@ class Joiner:
         self._deleted: Parts = {}
         for name, component in self._stored_components().items():
             component.attach(self._storage.under(name))
-        self._given_limit = "max_ids" in source.model_fields_set
-        self._max_ids = source.max_ids if live or self._given_limit else IDS_IN_MEMORY
+        self._in_memory_limit = source.max_ids if "max_ids" in source.model_fields_set else IDS_IN_MEMORY
+        self._max_ids = source.max_ids if live else self._in_memory_limit
         self._set_capacity(self._max_ids)
 
     @property
@@ -88,18 +88,15 @@ class Joiner:
         """Whether more output is due than one call returns, so that `advance` should be called again."""
         return bool(self._label_join and self._label_join.behind)
 
-    def fit(self, max_kept: int, spare_in_cache: int, spare_in_store: int | None) -> None:
-        """Set the limits, given the bytes that kept events may take, and those that are free on the disks."""
-        cache, spare = self._storage.cache, spare_in_cache
+    def fit(self, max_kept: int, spare_in_store: int | None) -> None:
+        """Set the limits, given the bytes that kept events may take, and those free for a local store."""
         self.kept.max_bytes = max_kept
         if spare_in_store is not None:
-            self.kept.max_bytes = min(max_kept, self.kept.size + spare_in_store)
-            spare = min(spare, spare_in_store)
+            self.kept.max_bytes = min(max_kept, int(SHARE * (self.kept.size + spare_in_store)))
         logs = [one.segments for one in self._components().values() if isinstance(one, AppendLog)]
-        fitting = ids_that_fit([*logs, self.kept.shared_log] if self._label_join else logs, spare, cache.size)
-        if cache.error and not self._given_limit:
-            fitting = min(fitting, IDS_IN_MEMORY)
-        self._set_capacity(min(self._max_ids, fitting))
+        logs += [self.kept.shared_log] if self._label_join else []
+        fitting = ids_that_fit(logs, self._storage.cache, spare_in_store)
+        self._set_capacity(self._in_memory_limit if fitting is None else min(self._max_ids, fitting))
 
     def trim_kept(self, now: float, incidents: OpenIncidents) -> None:
         self.kept.trim(now, self._label_join.waiting_segments if self._label_join else (), incidents)
@@ -168,7 +165,7 @@ class Joiner:
         """What is wrong now, as a message for each cause."""
         problems = self._label_join.problems(now) if self._label_join else {}
         if now - self._over_capacity_at <= DAY:
-            limit, remedy = "the disk has room for", "Give it more disk"
+            limit, remedy = "the disk and `cache.max_mib` have room for", "Make more room"
             if self.capacity == self._max_ids:
                 limit, remedy = f"`max_ids` allows ({self._max_ids:,})", "Raise `max_ids`"
             sampled = (
@@ -184,7 +181,7 @@ class Joiner:
         if error := self._storage.cache.error:
             problems[HealthCause.CACHE] = (
                 f"The cache cannot be written ({error}). Nothing is lost, but the index of ids now takes "
-                "memory, and labels join slowly. Make room there, or set `cache` to another folder."
+                "memory, and labels join slowly. Make room there, or set `cache.folder`."
             )
         return problems
 

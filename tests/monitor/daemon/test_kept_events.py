@@ -13,7 +13,7 @@ pytestmark = pytest.mark.slow
 
 TRUTH = {"fields": {"bad": "bool"}, "sampling": "random"}
 FILE = {
-    "cache": "cache",
+    "cache": {"folder": "cache"},
     "sources": {"chat": {"type": "http", "id": "id", "fields": {"topic": "text"}, "truth": TRUTH}},
     "constraints": [{"name": "harm", "source": "chat", "mean": "bad", "at_most": "50%", "by": ["topic"]}],
 }

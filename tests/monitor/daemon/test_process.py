@@ -47,7 +47,7 @@ def test_kills_at_random_moments_lose_and_double_nothing(tmp_path):
     assert {row["name"]: (row["n"], row["estimate"]) for row in status["constraints"]} == {
         name: (n, 0.25) for name, n in acknowledged.items()
     }
-    assert sorted(incident["name"] for incident in status["incidents"]) == ["ids", "keys"]
+    assert sorted(incident["name"] for incident in status["incidents"]) == ["ids", "keys", "labels"]
 
 
 def test_an_incident_whose_page_was_cut_off_by_a_kill_pages_under_the_same_key(tmp_path):

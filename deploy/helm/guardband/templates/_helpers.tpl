@@ -36,6 +36,9 @@ labels:
 {{ $text }}
 store: {{ ternary "${STORE_URL}" "sqlite:////var/lib/guardband/guardband.db" (eq .Values.store "postgresql") | quote }}
 listen: {{ ternary "[::]:9788" "0.0.0.0:9788" .Values.ipv6 | quote }}
+{{- if and (eq .Values.store "postgresql") (not (hasKey $rules "cache")) }}
+cache: {folder: /var/lib/guardband, max_mib: {{ int .Values.cacheMiB }}}
+{{- end }}
 {{- if not (hasKey $rules "tokens") }}
 tokens:
   - {token: "${INGEST_TOKEN}", scopes: [ingest]}

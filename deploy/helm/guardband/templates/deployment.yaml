@@ -94,6 +94,6 @@ spec:
           {{- if $sqlite }}
           persistentVolumeClaim: {claimName: {{ include "guardband.name" . }}}
           {{- else }}
-          emptyDir: {}  # only for `guardband backup` to write to
+          emptyDir: {}  # for the cache, and for `guardband backup` to write to
           {{- end }}
         {{- with .Values.extraVolumes }}{{ toYaml . | nindent 8 }}{{ end }}

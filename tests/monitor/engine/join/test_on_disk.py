@@ -202,12 +202,17 @@ def test_without_room_an_unbiased_sample_waits_its_full_time(sampling):
     assert "random sample" in feeder.joiner.problems(feeder.now)["max_ids"]
 
 
-def test_the_limits_follow_the_room_on_the_disk(waiting):
+def test_the_limits_follow_the_room_on_the_disk(waiting, monkeypatch):
+    def capacity(free, in_store=None):
+        monkeypatch.setattr(DiskCache, "spare", lambda _: free)
+        joiner.fit(2**30, in_store)
+        return joiner.capacity
+
     joiner = waiting.joiner
-    joiner.fit(2**30, 10**13, 10**13)
-    assert (joiner.capacity, joiner.kept.max_bytes) == (2 * 10**9, 2**30)
-    joiner.fit(2**30, 10**13, 10**8)
-    assert 2 * 10**5 < joiner.capacity < 2 * 10**6
-    assert joiner.kept.max_bytes == joiner.kept.size + 10**8
-    joiner.fit(2**30, -(10**8), None)
-    assert joiner.capacity == 100_000
+    assert (capacity(10**13, 10**13), joiner.kept.max_bytes) == (2 * 10**9, 2**30)
+    assert 10**8 / 500 < capacity(10**13, 10**8) < capacity(10**8) < 10**8 / 150
+    assert capacity(-(10**8), 0) == 100_000
+    assert 0 < joiner.kept.max_bytes < joiner.kept.size
+    assert capacity(None) == 20_000_000
+    joiner._storage.cache.max_bytes = 10**8
+    assert 10**8 / 400 < capacity(10**13) < 10**8 / 100
