@@ -10,6 +10,7 @@ from monitor.config.loading import missing_references
 from monitor.config.model import Config
 from rules.analysis.planning.planner import Planner, stated_traffic
 from rules.core.quantities import show_duration
+from rules.model.comparison import Compared
 from rules.model.constraint import Bounded
 
 
@@ -22,7 +23,13 @@ def warnings(config: Config) -> Iterator[ConfigWarning]:
     for index, rule in enumerate(config.constraints):
         if not rule.notify:
             yield ConfigWarning(("constraints", index), f"{rule.name} notifies nobody; give it `notify`")
-        if isinstance(rule, Bounded) and (message := _never_decided(config, rule)):
+        if isinstance(rule, Compared) and rule.compared_with and rule.limit.excess(0) > 0:
+            unmet = (
+                f"{rule.name} is violated by a model that equals its baseline, since its limit is on "
+                "now minus then. To allow a fall of 2 points, write `at_least: -2%`"
+            )
+            yield ConfigWarning(("constraints", index), unmet)
+        elif isinstance(rule, Bounded) and (message := _never_decided(config, rule)):
             yield ConfigWarning(("constraints", index), message)
     for problem in missing_references(config):
         yield ConfigWarning(problem.path, f"{problem.message}, which `run` needs")

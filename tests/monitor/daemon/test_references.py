@@ -10,6 +10,7 @@ import pytest
 import yaml
 
 from monitor.config import load
+from monitor.config.warnings import warnings
 from monitor.engine import reference
 from monitor.engine.replay_all import from_files, play
 from monitor.model.feeds import Joined
@@ -178,6 +179,13 @@ def test_a_references_labels_may_be_a_second_file_and_are_read_as_the_truth_says
     )
     (found,) = play(config, from_files(config, {"chat": [now]}, {})).statuses
     assert found.details["groups"]["baseline"]["estimate"] == pytest.approx(estimate)
+
+
+@pytest.mark.parametrize(("limit", "warned"), [("2%", True), ("-2%", False)])
+def test_check_warns_of_a_limit_that_an_unchanged_model_breaks(limit, warned, tmp_path):
+    (file := tmp_path / "guardband.yaml").write_text(yaml.safe_dump(rules(RULE | {"at_least": limit})))
+    messages = [warning.message for warning in warnings(load(file, secrets=False))]
+    assert any("equals its baseline" in message for message in messages) == warned
 
 
 def test_a_large_reference_is_an_even_sample(monkeypatch):
