@@ -29,6 +29,8 @@ SECTIONS = {
     "kinds": "Kinds and ticks",
     "commands": "Commands",
     "labels": "Labels",
+    "waiting": "Events that wait for labels",
+    "large_posts": "Large posts",
     "connectors": "Connectors",
     "readers": "Files of other shapes",
     "acting": "Switches and receivers",

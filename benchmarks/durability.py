@@ -1,9 +1,11 @@
 """Crashes, and the cost of an idle daemon.
 
-Two senders post without a pause, and retry until they are acknowledged: one with ids, one with an
-Idempotency-Key. The daemon, on SQLite with 50 ms ticks, gets `kill -9` at seeded random moments, and starts
-again. Between kills it has judged new events of both; after one kill in four, its start is killed too. At the
-end its counts must equal what was acknowledged. Each start is a new process, forked after the imports.
+Three senders post without a pause, and retry until they are acknowledged: one with ids, one with an
+Idempotency-Key, and one with labels for events that wait on disk, in segments of 100. The daemon, on SQLite
+with 50 ms ticks, gets `kill -9` at seeded random moments, and starts again. Between kills it has judged new
+events of all three. After one kill in four its start is killed too, before one in four it can write no file,
+as on a full disk, and after one in four its cache is deleted. At the end its counts must equal what was
+acknowledged. Each start is a new process, forked after the imports.
 
 The idle daemon has three constraints, default settings and a thousand events behind it. Its start is timed
 from launch to a 200 from /readyz, as the best of three.

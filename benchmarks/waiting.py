@@ -89,6 +89,18 @@ def restart(d, label):
     return ready, time.perf_counter() - began
 
 
+def fail_over(holder, folder, store, label):
+    with daemon(folder, FILE | {"store": store}) as other:
+        joined = settled(other)["labels"]["joined"]
+        holder.kill()
+        began = time.perf_counter()
+        cost(other, labels([label]), "labels")
+        seconds = time.perf_counter() - began
+        assert settled(other)["labels"]["joined"] == joined + 1
+    work = "PostgreSQL: `kill -9` of the judging replica, until one with no cache has joined a label"
+    return Figure(work, f"{seconds:.0f} s", "under 30 s", seconds < 30)
+
+
 def size(folder):
     return sum(file.stat().st_size for file in folder.rglob("*") if file.is_file())
 
@@ -102,7 +114,7 @@ def store_size(d):
 
 def run(folder, name, store, total, baseline):
     bodies, tenth = numbered(POST, total // POST), total // POST // 10
-    picked = np.random.default_rng(0).choice(total, min(total // 10, 300_000) + 2, replace=False).tolist()
+    picked = np.random.default_rng(0).choice(total, min(total // 10, 300_000) + 3, replace=False).tolist()
     with daemon(folder, FILE | {"store": store}) as d:
         with peak_memory(d.process.pid) as peak:
             cost(d, islice(bodies, tenth))
@@ -111,14 +123,15 @@ def run(folder, name, store, total, baseline):
             rate = total / 10 / cost(d, bodies)
             late, late_peak = memory_mib(d.process.pid, "RssAnon"), peak[0]
             assert settled(d)["labels"]["waiting"] == total
-            joining = cost(d, labels(picked[2:]), "labels") / len(picked[2:])
+            joining = cost(d, labels(picked[3:]), "labels") / len(picked[3:])
         stored, cached = store_size(d) / total, size(folder / "cache") / total
         d.stop()
         ready, judging = restart(d, picked[0])
         d.stop()
         shutil.rmtree(folder / "cache", ignore_errors=True)
         ready_anew, judging_anew = restart(d, picked[1])
-        assert settled(d)["labels"]["joined"] == len(picked)
+        assert settled(d)["labels"]["joined"] == len(picked) - 1
+        failover = [fail_over(d, folder / "other", store, picked[2])] if name == "PostgreSQL" else []
     return [
         Figure(
             f"{name}: memory with {total // 10:,} and {total:,} events waiting",
@@ -134,7 +147,7 @@ def run(folder, name, store, total, baseline):
             "2 times SQLite",
             rate >= 2 * baseline,
         ),
-        Figure(f"{name}: {len(picked) - 2:,} scattered labels", f"{joining * 1e6:.0f} µs of CPU each"),
+        Figure(f"{name}: {len(picked) - 3:,} scattered labels", f"{joining * 1e6:.0f} µs of CPU each"),
         Figure(
             f"{name}: disk for each event", f"{stored:.0f} bytes in the store, and {cached:.0f} in the cache"
         ),
@@ -145,6 +158,7 @@ def run(folder, name, store, total, baseline):
             "ready in 5 s",
             max(ready, ready_anew) < 5,
         ),
+        *failover,
     ]
 
 

@@ -73,7 +73,7 @@ def _copy(source: Database, target: Database) -> int:
             raise InputError(f"{target} already holds guardband's data; move into an empty database")
         for table in (table for table in tables if table is not replicas):
             rows, size = [], 0
-            for row in reading.execute(table.select().execution_options(yield_per=64)).mappings():
+            for row in reading.execute(table.select().execution_options(yield_per=16)).mappings():
                 rows.append(dict(row))
                 size += 1024 + sum(len(value) for value in row.values() if isinstance(value, bytes))
                 total += 1

@@ -18,6 +18,7 @@ from alembic import command
 from alembic.config import Config
 
 from monitor.config import load
+from monitor.engine.join import segment_list
 from monitor.engine.source_pipeline import SourcePipeline
 from monitor.store import migrate
 from monitor.store.database import Database
@@ -88,7 +89,10 @@ def stored_cursors(url, folder):
         return dict(connection.execute(sa.select(cursors.cursors.c.source, cursors.cursors.c.cursor)).all())
 
 
-def test_it_opens_with_everything_in_it_and_goes_on_after_a_restart(store, start, services, tmp_path):
+def test_it_opens_with_everything_in_it_and_goes_on_after_a_restart(
+    store, start, services, tmp_path, monkeypatch
+):
+    monkeypatch.setattr(segment_list, "SEGMENT_ROWS", 30)  # so that its waiting events move to disk
     pager, edge = services
     restore(store, tmp_path)
     before = stored_cursors(store, tmp_path)
@@ -98,6 +102,8 @@ def test_it_opens_with_everything_in_it_and_goes_on_after_a_restart(store, start
     d.stop()
     d.start()  # on what the migration wrote
     now = d.judged()
+    with d.inside.database.read() as connection:
+        assert any("events/sealed/" in name for name in state.load(connection, "late", join=True))
 
     new, old = (picked(status["constraints"], "name", "slice", "n", "estimate") for status in (now, WAS))
     unjudged = {"scrape-sum"}  # a few more of its readings waited in the inbox
