@@ -4,15 +4,20 @@ One source's pipeline, with a constraint on the events and one on their truth, t
 Each round is typed from raw columns, joined, judged and saved as the daemon would save it; HTTP and the
 store's own writes are left out. The labels name events picked at random from all that are stored. Times are
 CPU times. The time for events is the mean over all of them, so it includes the merging of the index of ids.
+The time for labels includes unpacking every segment into the cache.
 """
 
+import tempfile
 import time
+from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
 
 from benchmarks.figures import Figure, main
 from connectors.decode.typed_frames import typed
+from monitor.engine.join.disk_cache import DiskCache
+from monitor.engine.join.segment import Storage
 from monitor.model.feeds import Delivery, stamped
 from tests.support.engine import START, pipeline
 
@@ -25,7 +30,7 @@ SOURCE = {
 RULES = {"mean": "flagged", "at_most": 0.02}, {"mean": "harmful", "at_most": 0.02}
 
 
-def feed(live, name, ids, now, rng):
+def feed(live, store, name, ids, now, rng):
     """The CPU seconds of each round, the bytes saved, and the time at the end."""
     settings = live.source if name == "events" else live.source.labels()
     seconds, saved = [], 0
@@ -36,7 +41,8 @@ def feed(live, name, ids, now, rng):
         began, now = time.process_time(), now + 15
         live.take([Delivery(name, stamped(typed(raw, settings).frame, name, now - 1), now - 1)])
         live.tick(now)
-        saved += sum(len(blob or b"") for blob in live.dump().values())
+        store |= (changed := live.dump())
+        saved += sum(len(blob or b"") for blob in changed.values())
         seconds.append(time.process_time() - began)
     return np.array(seconds), saved, now
 
@@ -44,11 +50,11 @@ def feed(live, name, ids, now, rng):
 def measure(quick: bool) -> list[Figure]:
     rng, size = np.random.default_rng(0), 10_000 if quick else 100_000
     events, labels = 100 * size, 10 * size
-    live = pipeline(SOURCE, *RULES, live=True)
-    taking, saved, now = feed(live, "events", np.arange(events).reshape(-1, size), START, rng)
-    joining, _, _ = feed(
-        live, "labels", rng.choice(events, labels, replace=False).reshape(-1, size), now, rng
-    )
+    with tempfile.TemporaryDirectory() as cache:
+        store, picked = {}, rng.choice(events, labels, replace=False).reshape(-1, size)
+        live = pipeline(SOURCE, *RULES, live=True, storage=Storage(store.get, DiskCache(Path(cache), "s")))
+        taking, saved, now = feed(live, store, "events", np.arange(events).reshape(-1, size), START, rng)
+        joining, _, _ = feed(live, store, "labels", picked, now, rng)
     assert live.counts()["labels"]["joined"] == labels
     ratio, early, late = joining.mean() / taking.mean(), taking[1:11].mean(), taking[50:].mean()
     return [

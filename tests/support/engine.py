@@ -14,7 +14,7 @@ from rules.kinds import KINDS
 START = 1_767_225_600.0  # 2026-01-01
 
 
-def pipeline(source, *constraints, every=15.0, live=False):
+def pipeline(source, *constraints, every=15.0, live=False, storage=None):
     """A pipeline for source `s`, whose constraints are named c0, c1, ... by default."""
     settings = SOURCES[source.get("type", "http")].model_validate({"type": "http"} | source)
     rules = []
@@ -23,7 +23,7 @@ def pipeline(source, *constraints, every=15.0, live=False):
         rules.append(KINDS[kind].model_validate({"name": f"c{index}", "source": "s"} | keys))
         assert not list(rules[-1].problems(settings))
     assert not list(settings.problems())
-    return SourcePipeline("s", settings, rules, every, live)
+    return SourcePipeline("s", settings, rules, every, live, storage)
 
 
 def batch(rows, source):
