@@ -16,6 +16,7 @@ import time
 from pathlib import Path
 
 import httpx
+import numpy as np
 import pandas as pd
 import pytest
 import yaml
@@ -388,6 +389,25 @@ def compas(reader, place):
     reader.through("curl")
     eventually(lambda: reader.pagerduty.pages and reader.slack.texts)
     assert re.search(r"race=African-American +violated", reader.through("guardband status"))
+
+
+@scene("examples/cancelled-flights/README.md")
+def cancelled_flights(reader, place):
+    reader.copy(Path(place).parent)
+    shutil.copy(dataset("nyc_flights_2013_h1.parquet"), reader.folder / "flights.parquet")
+    printed = reader.through("guardband explain")
+    assert (printed.count(", opened "), printed.count("1. distance")) == (14, 5)
+
+
+@scene("docs/causes.md")
+def causes(reader, place):
+    reader.rules(blocks(place, "yaml")[0])
+    rng, n = np.random.default_rng(0), 4000
+    chat = pd.DataFrame({"request_id": range(n), "ts": 1_767_225_600 + np.arange(n)})
+    chat["model"], chat["prompt_tokens"] = np.where(chat.index < n / 2, "v1", "v2"), rng.integers(10, 5000, n)
+    chat["topic"], chat["template"] = rng.choice(["medical", "legal"], n), rng.choice(["concise", "long"], n)
+    sick = chat.eval("model == 'v2' and topic == 'medical' and template == 'concise'")
+    save(reader, "chat.csv", chat.assign(harmful=rng.random(n) < np.where(sick, 0.26, 0.005)))
 
 
 @scene("examples/ab-test/guardband.yaml")

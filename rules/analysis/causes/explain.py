@@ -106,20 +106,21 @@ def _columns(
     if len(rows) < len(frame) or (np.diff(rows) < 0).any():
         frame = frame.take(rows)
     for name in names:
-        field = searchable.fields.get(name)
-        if field and field.type != "text":
+        field, personal = searchable.fields.get(name), binning.is_personal(name)
+        if field and field.type != "text" and not personal:
             fields.append((binning.of_bool if field.type == "bool" else binning.of_number)(frame, name))
             continue
         codes, values = binning.text_codes(frame, name)
-        if field and not binning.is_id(codes, len(values)):
+        if field and not personal and not binning.is_id(codes, len(values)):
             fields.append(binning.of_text(name, codes, values.to_pylist()))
-        elif 0 < len(values) < len(codes):  # An event without a unit is a unit of its own.
-            units.append(np.where(codes == len(values), len(values) + np.arange(len(codes)), codes))
+        elif (binning.FEW_VALUES if field else 0) < len(values) < len(codes):
+            units.append(binning.as_units(codes, len(values), slice(sample.split or None) if field else None))
     binary = not np.any((sample.value > 0) & (sample.value < 1))
     varied = (field for field in fields if field.codes.min() < field.codes.max())
-    return [
-        f for f in varied if not counts_time(f, sample) and not restates_outcome(f, sample, binary)
-    ], units
+    useful = [
+        one for one in varied if not (counts_time(one, sample) or restates_outcome(one, sample, binary))
+    ]
+    return useful, units
 
 
 def _cause(found: Found, plain: Sample) -> Cause:

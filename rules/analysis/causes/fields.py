@@ -4,6 +4,7 @@ A condition is a run of bins: one value of a text or a bool, or a range of a num
 """
 
 import math
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import pairwise
@@ -17,8 +18,15 @@ from rules.model.causes import Condition
 
 MOST_VALUES = 1000
 """Text with more distinct values than this is an id."""
+FEW_VALUES = 50
+"""Text with no more than this is no id, and only a declared `unit` makes it one."""
 LONGEST_VALUE = 200
 
+_PERSONAL = re.compile(
+    r"(?:.*_)?(?:user|customer|account|session|conversation|email|phone|ip)_?(?:id|name|address|number)?",
+    re.IGNORECASE,
+)
+_PLACEHOLDER = 0.1  # a value of an id that usually has this share of the events stands for nobody
 _QUANTILES = np.array([0.002, 0.005, 0.01, *np.arange(1, 50) / 50, 0.99, 0.995, 0.998])
 _QUANTILE_SAMPLE = 50_000
 _ONE_SIDED = 0.7  # the prior weight of the ranges that are open at one end
@@ -69,7 +77,23 @@ def text_codes(frame: Frame, name: str) -> tuple[Ints, Any]:
 
 def is_id(codes: Ints, distinct: int) -> bool:
     """Whether text has too many values for any of them to be a segment: over 1,000, or few events to each."""
-    return distinct > MOST_VALUES or (distinct > 50 and int(np.sum(codes < distinct)) < 10 * distinct)
+    return distinct > MOST_VALUES or (distinct > FEW_VALUES and int(np.sum(codes < distinct)) < 10 * distinct)
+
+
+def is_personal(name: str) -> bool:
+    """Whether a field's name says that its values identify people, however few of them there are."""
+    return bool(_PERSONAL.fullmatch(name))
+
+
+def as_units(codes: Ints, distinct: int, usual: slice | None) -> Ints:
+    """Number each row's unit. A row without one is a unit of its own.
+
+    So is a row with a placeholder such as `anonymous`, which is a value of many of the `usual` rows.
+    """
+    absent = np.arange(distinct + 1) == distinct
+    if usual:
+        absent |= np.bincount(codes[usual], minlength=distinct + 1) > _PLACEHOLDER * len(codes[usual])
+    return np.where(absent[codes], distinct + np.arange(len(codes)), codes)
 
 
 def of_text(name: str, codes: Ints, values: list[str]) -> Binned:

@@ -92,13 +92,12 @@ CASES = {
         {"metric": {"name": "recall", "predicted": "score > 0.5", "actual": "label"}, "at_least": 0.95},
         _scores,
     ),
+    "drift": ({"drift": "bad", "compared_with": {"ago": "3h"}, "window": "2h", "at_most": 0.02}, _bad),
 }
-# A kind that is missing here compares whole distributions, and its slices already name the field.
-WITHOUT_CAUSES = {"drift"}
 
 
 def test_every_kind_that_rests_on_events_has_a_case():
-    on_events = {name for name in KINDS if not KINDS[name].sparse} - WITHOUT_CAUSES
+    on_events = {name for name in KINDS if not KINDS[name].sparse}
     assert {name.split()[0] for name in CASES} == on_events
 
 

@@ -131,6 +131,24 @@ def test_a_cause_names_only_a_value_that_many_units_share(rng, events, users, na
     assert [cause.where for cause in found] == [MEDICAL] * named
 
 
+@pytest.mark.parametrize("name", ["user", "end_user_id", "Email", "sessionId"])
+def test_a_field_that_is_named_for_people_is_no_cause_even_with_few_values(rng, events, name):
+    person = rng.integers(30, size=len(events.time))
+    bad = rng.random(len(person)) < np.where(events.during & (person == 7), 0.8, 0.01)
+    assert not causes(events, bad, fields={name: "text"}, **{name: person.astype(str)})
+    assert causes(events, bad, fields={"user_tier": "text"}, user_tier=person.astype(str))
+
+
+def test_a_placeholder_in_an_id_hides_no_cause(rng, events):
+    visitor = np.where(
+        rng.random(len(events.time)) < 0.6, "anonymous", np.arange(len(events.time)).astype(str)
+    )
+    bad = planted.outcomes(rng, events, planted.risen_in(events, MEDICAL))
+    assert [one.where for one in causes(events, bad, fields={"visitor": "text"}, visitor=visitor)] == [
+        MEDICAL
+    ]
+
+
 def test_a_value_of_few_events_is_not_named(events):
     few = np.arange(len(events.time)) >= len(events.time) - 19
     assert not causes(events, few, tenant=np.where(few, "alice", events.columns["tenant"]))
