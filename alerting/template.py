@@ -9,7 +9,7 @@ import orjson
 
 from rules.spec.settings import unknown
 
-_PLACEHOLDER = re.compile(r"\{\{([^{}]*)\}\}")
+PLACEHOLDER = re.compile(r"\{\{([^{}]*)\}\}")
 _FILTERS: dict[str, Callable[[Any], Any]] = {
     "": lambda value: value,
     "json": lambda value: orjson.dumps(value).decode(),
@@ -21,7 +21,7 @@ _NAMES: dict[str, tuple[str, ...] | None] = {
     **dict.fromkeys(("notice", "type", "id", "key", "timestamp", "severity", "summary", "text"), ()),
     **dict.fromkeys(("constraint", "source", "estimate", "since", "until", "examples", "actions"), ()),
     **dict.fromkeys(("count", "incidents", "url", "runbook", "cause", "switch", "who", "reason"), ()),
-    **dict.fromkeys(("sequence", "enforced", "causes"), ()),
+    **dict.fromkeys(("sequence", "enforced", "causes", "events_url"), ()),
     "proof": _FIGURES,
     "limit": ("at_least", "at_most"),
     "slice": None,
@@ -32,7 +32,7 @@ _NAMES: dict[str, tuple[str, ...] | None] = {
 def placeholders(template: Any) -> Iterator[tuple[str, str]]:
     """Each placeholder's name and key, as in `("slice", "model")`. Raises `ValueError` on a wrong one."""
     if isinstance(template, str):
-        yield from (_parse(text)[:2] for text in _PLACEHOLDER.findall(template))
+        yield from (_parse(text)[:2] for text in PLACEHOLDER.findall(template))
     elif isinstance(template, dict | list):
         for inner in template.values() if isinstance(template, dict) else template:
             yield from placeholders(inner)
@@ -51,14 +51,14 @@ def fill(template: Any, values: dict[str, Any]) -> Any:
         return [fill(inner, values) for inner in template]
     if not isinstance(template, str):
         return template
-    if whole := _PLACEHOLDER.fullmatch(template):
+    if whole := PLACEHOLDER.fullmatch(template):
         return _value(whole[1], values)
     return fill_text(template, values)
 
 
 def fill_text(template: str, values: dict[str, Any], encode: Callable[[str], str] = str) -> str:
     """Each value is written as text, and passed through `encode`."""
-    return _PLACEHOLDER.sub(lambda match: encode(_text(_value(match[1], values))), template)
+    return PLACEHOLDER.sub(lambda match: encode(_text(_value(match[1], values))), template)
 
 
 def _parse(text: str) -> tuple[str, str, str]:

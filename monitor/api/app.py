@@ -35,6 +35,8 @@ ROUTERS = [
     "monitor.api.operate:router",
     "monitor.api.metrics:router",
     "monitor.api.history:router",
+    "monitor.api.incident_events:router",
+    "monitor.web.incident_events:router",
     "monitor.web.routes:router",
     "monitor.web.routes:files",
     "monitor.web.action_forms:router",

@@ -56,9 +56,10 @@ def authorize(request: Request, scope: Scope) -> None:
         return
     detail = f"this needs a token with the scope `{scope}`"
     if not daemon.config.tokens:
+        what, verb = ("acts need", "act") if scope == "admin" else ("reading events needs", "read them")
         detail = (
-            "acts need the token that the daemon keeps in a `.token` file beside its store or rules; "
-            "to act as another user or on several replicas, add `tokens` to the file"
+            f"{what} the token that the daemon keeps in a `.token` file beside its store or rules; "
+            f"to {verb} as another user or on several replicas, add `tokens` to the file"
         )
     if entry and not is_allow_path(request.scope["path"]):
         raise HTTPException(403, detail)
@@ -68,12 +69,14 @@ def authorize(request: Request, scope: Scope) -> None:
 
 
 def demands_token(daemon: Daemon, scope: Scope) -> bool:
-    """Without `tokens`, only `admin` needs one. Raises a 403 if the daemon could not generate it."""
+    """Without `tokens`, only `admin` and `events` need one. Raises a 403 if it could not be generated."""
     if daemon.config.tokens:
         return True
-    if scope == "admin" and (error := daemon.owner_token.error):
+    if scope not in ("admin", "events"):
+        return False
+    if error := daemon.owner_token.error:
         raise HTTPException(403, error)
-    return scope == "admin"
+    return True
 
 
 def accepted_tokens(daemon: Daemon) -> tuple[Token, ...]:

@@ -7,6 +7,7 @@ from fastapi import APIRouter, HTTPException, Query, Response
 from monitor.api.dependencies import TheDaemon, as_json, needs
 from monitor.api.history import Pairs, rule_named, series_from
 from monitor.config.outline import Outline
+from monitor.daemon.kept_events import completeness
 from monitor.model.slices import within
 from rules.core.errors import InputError
 from rules.spec.settings import Name, unknown
@@ -23,8 +24,10 @@ def status(daemon: TheDaemon) -> Response:
 
 @router.get("/v1/outline")
 def outline(daemon: TheDaemon) -> Response:
-    """The running constraints and switches, as far as `guardband check` compares them with a file's."""
-    return as_json(Outline.of(daemon.config).model_dump(mode="json"))
+    """The running constraints, switches and kept fields, which `guardband check` compares with a file."""
+    config = daemon.config
+    kept = {source: completeness(daemon.database, config, source) for source in config.sources}
+    return as_json(Outline.of(config).model_dump(mode="json") | {"kept": kept})
 
 
 @router.get("/v1/incidents")

@@ -2,6 +2,7 @@
 
 import difflib
 from collections.abc import Iterable, Iterator
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +14,7 @@ from connectors.source import Source
 from monitor.config import acting, serving
 from monitor.config.document import ConfigError, Document, Keys
 from monitor.config.errors import M, invalid_keys, validate
+from monitor.config.event_links import link_problems
 from monitor.config.model import Config
 from monitor.config.secrets import Secrets
 from rules.kinds import KINDS
@@ -118,7 +120,7 @@ class Loader:
         return valid
 
     def _check_source(self, name: str, source: Source) -> None:
-        self._report_cross_checks(source.problems(), ("sources", name))
+        self._report_cross_checks(chain(source.problems(), link_problems(source)), ("sources", name))
         if source.truth and source.truth.from_ is not None:
             keys = ("sources", name, "truth", "from")
             try:

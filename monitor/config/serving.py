@@ -15,7 +15,7 @@ from rules.spec.settings import Problem, Settings, unresolved
 if TYPE_CHECKING:
     from monitor.config.model import Config
 
-Scope = Literal["ingest", "read", "admin"]
+Scope = Literal["ingest", "read", "events", "admin"]
 
 
 def _address(listen: str) -> tuple[str, int]:
@@ -65,7 +65,8 @@ def is_loopback(host: str) -> bool:
 class Token(Settings):
     token: Annotated[SecretStr, AfterValidator(_token)]
     scopes: tuple[Scope, ...] = pydantic.Field(min_length=1)
-    """`ingest` posts events and labels, `read` reads state and switches, and `admin` may do everything."""
+    """`ingest` posts events and labels, `read` reads state and switches, `events` reads the kept events of
+    incidents, and `admin` may do everything."""
 
     def allows(self, scope: Scope) -> bool:
         return scope in self.scopes or "admin" in self.scopes

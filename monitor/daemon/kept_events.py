@@ -1,12 +1,13 @@
 """Reads a source's kept events from the store, on any thread of any replica."""
 
+import math
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import partial
 
 from monitor.config import Config
 from monitor.engine.join.kept_events import KeptEvents
-from monitor.engine.join.kept_fields import KeptFields
+from monitor.engine.join.kept_fields import Completeness, KeptFields
 from monitor.engine.join.kept_reader import KeptReader
 from monitor.engine.join.segment import Storage
 from monitor.store.database import Database
@@ -25,3 +26,13 @@ def open_kept(database: Database, config: Config, source: str) -> Iterator[KeptR
         kept.attach(Storage(partial(checkpoints.fetch, connection, source)).under(_PREFIX))
         kept.load(under(_PREFIX, checkpoints.load_under(connection, source, _PREFIX)))
         yield kept.reader()
+
+
+def completeness(database: Database, config: Config, source: str) -> dict[str, Completeness]:
+    """How much is kept of each field, with times that JSON can hold."""
+    with open_kept(database, config, source) as kept:
+        return {
+            name: Completeness(setting=one["setting"], since=max(one["since"], 0), until=max(one["until"], 0))
+            for name, one in kept.completeness.items()
+            if one["since"] < math.inf
+        }

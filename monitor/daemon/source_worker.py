@@ -28,6 +28,7 @@ from monitor.daemon.source_storage import spare_in_store, storage_of
 from monitor.daemon.workers import Worker
 from monitor.engine.clock_rewind import Rewind
 from monitor.engine.source_pipeline import News, SourcePipeline
+from monitor.store.acting.incidents import resolved_by_people
 from monitor.store.database import OUTAGES
 from monitor.store.sources import checkpoints, commands, history, inbox
 from monitor.store.sources.inbox import Waiting
@@ -61,6 +62,7 @@ class SourceWorker:
         self._progressed_at = math.inf
         self._max_rows = ROUND_ROWS  # halved after each failure, until one batch is left to blame
         self._retry_set_aside = True
+        self._may_rebuild = True  # false from a rebuild's failure until the next commit
         self.worker = Worker(f"judge {source}", self._turn, services.schedule, self._config.evaluate_every)
 
     def statuses(self, config: Config, revision: int, now: float) -> list[Status] | None:
@@ -86,6 +88,8 @@ class SourceWorker:
                 self._recover_from_clock_change()
                 self._catch_up()
                 self._run_commands()
+                if self._rebuilding:  # Each turn advances it, and lets ticks and commands in.
+                    self.worker.wake()
             except checkpoints.Fenced:
                 self._pipeline = None
                 self.worker.stop()
@@ -96,6 +100,10 @@ class SourceWorker:
                 raise
             finally:
                 self._progressed_at = math.inf
+
+    @property
+    def _rebuilding(self) -> bool:
+        return bool(self._pipeline and self._pipeline.rebuilds.running)
 
     def _apply_reload(self) -> None:
         """Adopt a reloaded config. After a start or a reload, also retry the batches that were set aside."""
@@ -142,7 +150,7 @@ class SourceWorker:
         while not self.worker.stopping:
             # The timer may fire slightly early.
             tick = math.floor((time.time() + 1e-3) / every) * every
-            if self._pipeline and tick <= self._ticked and not behind:
+            if self._pipeline and tick <= self._ticked and not behind and not self._rebuilding:
                 return
             with self._services.database.read() as connection:
                 waiting = inbox.waiting(connection, self.source, max(tick, self._ticked), ROUND_ROWS + 1)
@@ -150,6 +158,7 @@ class SourceWorker:
             behind = len(taken) < len(waiting)
             now = min(tick, float(next_tick(taken[-1].received, every))) if behind else tick
             news = [] if self._pipeline else self._load(now)
+            rebuilding = self._rebuilding
             try:
                 self._commit_round(taken, now, news, behind)
                 behind |= bool(self._pipeline and self._pipeline.joiner.behind)
@@ -157,9 +166,13 @@ class SourceWorker:
             except (*OUTAGES, checkpoints.Fenced):
                 raise
             except Exception:
-                if not taken:
+                if rebuilding:  # It must not stop the source, or get a batch blamed.
+                    log.exception("a rebuild failed", extra={"source": self.source})
+                    self._pipeline, self._may_rebuild = None, False
+                elif taken:
+                    self._isolate_failure(taken, now)
+                else:
                     raise
-                self._isolate_failure(taken, now)
                 behind = True
             if not behind:
                 return
@@ -183,7 +196,10 @@ class SourceWorker:
             parts = checkpoints.load(connection, self.source, join=True)
         self._revision, self._ticked = head.revision, head.ticked or 0.0
         self._input_errors = head.report.get("accounts", {})
-        closed = pipeline.load(parts, max(now, self._ticked))
+        closed = pipeline.load(parts, max(now, self._ticked), rebuild=self._may_rebuild)
+        for name, rebuild in pipeline.rebuilds.running.items():
+            with self._services.database.read() as connection:
+                rebuild.note_resolved(resolved_by_people(connection, name))
         edited = pipeline.follow_edits(armings(self._config), max(now, self._ticked))
         self._pipeline, self._intervals = pipeline, IntervalWriter(pipeline)
         return [*closed, *edited]
@@ -232,6 +248,7 @@ class SourceWorker:
                 connection, self.source, self.epoch, revision=revision, ticked=now, report=report
             )
         self._revision, self._ticked, self._input_errors = revision, now, input_errors
+        self._may_rebuild = True
         services.announced(news)
 
     def _feed_pipeline(self, pipeline: SourcePipeline, taken: list[Waiting]) -> dict[str, Any]:

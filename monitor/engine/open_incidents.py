@@ -1,11 +1,11 @@
 """Tells the kept events which of them are the offenders of a source's open incidents."""
 
-import math
 from collections.abc import Collection, Iterable
 
-from rules.core.frame import TIME, Frame, numbers, where
+from monitor.engine.offending_events import offenders_among
+from rules.analysis.causes.incident_events import ConstraintEvents
+from rules.core.frame import Frame
 from rules.evaluation.evaluator import ConstraintEvaluator
-from rules.evaluation.offenders import offenders_by_slice
 
 
 class IncidentOffenders:
@@ -19,17 +19,9 @@ class IncidentOffenders:
         return any(one.needs_truth == labelled and one.incidents() for one in self._evaluators)
 
     def offenders(self, frame: Frame, labelled: bool) -> dict[str, Frame]:
-        found = {}
+        found: dict[str, Frame | None] = {}
         for evaluator in self._evaluators:
-            incidents = {tuple(incident.slice.items()): incident for incident in evaluator.incidents()}
-            if evaluator.needs_truth != labelled or not incidents:
-                continue
-            context = evaluator.context
-            slices = offenders_by_slice(
-                evaluator.constraint, context.schema, frame, context.every, context.timed
-            )
-            for values, rows in slices:
-                if incident := incidents.get(tuple(values.items())):
-                    since = incident.proof.since if incident.proof else None
-                    found[incident.key] = where(rows, numbers(rows, TIME) >= (since or -math.inf))
-        return {key: rows for key, rows in found.items() if len(rows)}
+            if evaluator.needs_truth == labelled and (incidents := evaluator.incidents()):
+                events = ConstraintEvents(evaluator.constraint, evaluator.context.schema, frame)
+                found |= {one.key: offenders_among(events, one) for one in incidents}
+        return {key: rows for key, rows in found.items() if rows is not None and len(rows)}

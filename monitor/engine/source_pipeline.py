@@ -1,7 +1,7 @@
 """One source with all of its constraints: the unit that is leased, saved and replayed."""
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from functools import partial
 from typing import Any
 
@@ -12,15 +12,17 @@ from monitor.engine.join import Joiner
 from monitor.engine.join.kept_reader import KeptReader
 from monitor.engine.join.segment import Storage
 from monitor.engine.open_incidents import IncidentOffenders
+from monitor.engine.part_prefixes import prefix_of, renamed_prefixes, saved_prefixes
+from monitor.engine.rebuild.corrections import countable
+from monitor.engine.rebuild.rebuilds import Rebuilds
 from monitor.engine.receipts import receipt
 from monitor.engine.reference import StoredReference
 from monitor.model.feeds import Delivery, Joined, in_order
 from monitor.model.health_alerts import Finding, OpenAlerts, alert_name
-from rules.core.frame import ENTERED, Frame, numbers
+from rules.core.frame import Frame
 from rules.evaluation.edits.editable_settings import Arming
-from rules.evaluation.edits.renames import renamed
 from rules.evaluation.evaluator import ConstraintEvaluator
-from rules.evaluation.incidents import abandoned
+from rules.evaluation.incidents import REDEFINED, closed, saved_incidents
 from rules.evaluation.ticks import next_tick
 from rules.model.constraint import Bounded, Constraint
 from rules.model.health_causes import HealthCause
@@ -65,9 +67,12 @@ class SourcePipeline:
         own = [rule.beside(constraints) for rule in constraints if rule.source == name]
         self.reference = StoredReference(source, own)
         self.releases = Releases(source, self.timed) if any(rule.uses_releases for rule in own) else None
-        self.evaluators = {
+        self.declared = {
             rule.name: ConstraintEvaluator(rule, source, every, self.timed, self.releases) for rule in own
         }
+        self.evaluators = self.declared
+        """Those of the `declared` that are judged at each tick. The others wait for their `rebuilds`."""
+        self.rebuilds = Rebuilds()
         self.joiner = Joiner(source, live, own, storage and storage.under("join"))
         self._counts = {"events": 0, "rejected": 0, "rejected_labels": 0}
         self.alerts = OpenAlerts(name)
@@ -100,6 +105,7 @@ class SourcePipeline:
         # In a replay, a row known exactly on a tick belongs to the next tick, wherever batches end.
         before = math.nextafter(now, -math.inf) if self.timed and not self._live else now
         self._ticked = now
+        rebuilt = self._advance_rebuilds(now)
         self._fold([self.joiner.advance(before)], now)
         transitions, self._unreported = self._unreported, []
         # Which version is the previous one depends on the incidents of the other constraints.
@@ -108,12 +114,13 @@ class SourcePipeline:
                 self._note_troubles(transitions)
             transitions += evaluator.judge(now)
         self._note_troubles([])
-        self.joiner.trim_kept(now, IncidentOffenders(self.evaluators.values()))
+        if not self.rebuilds.running:  # They still need the segments.
+            self.joiner.trim_kept(now, IncidentOffenders(self.evaluators.values()))
         news: News = [*transitions, *self._early_warnings()]
         news.sort(key=lambda one: one.at or 0)
         for evaluator in self.evaluators.values() if self._live else ():
             evaluator.review(now)
-        return [*news, *self._check_health(now)]
+        return [*rebuilt, *news, *self._check_health(now)]
 
     def conclude(self, now: float) -> list[HealthAlert]:
         """Open alerts for a replay's blind spots, after its last tick, so that batch sizes do not matter."""
@@ -128,16 +135,17 @@ class SourcePipeline:
 
     def resolve(self, key: str, now: float, why: str) -> Transition | None:
         """Close the open incident with this key, if there is one. Call it only after a `tick`."""
-        return next(
-            filter(None, (evaluator.resolve(key, now, why) for evaluator in self.evaluators.values())), None
-        )
+        owners: list[ConstraintEvaluator | Rebuilds] = [*self.evaluators.values(), self.rebuilds]
+        return next(filter(None, (owner.resolve(key, now, why) for owner in owners)), None)
 
     def status(self, now: float, ended: bool = False) -> list[Status]:
-        return [status for evaluator in self.evaluators.values() for status in evaluator.status(now, ended)]
+        judged = (status for evaluator in self.evaluators.values() for status in evaluator.status(now, ended))
+        return [*judged, *self.rebuilds.status()]
 
     def incidents(self) -> list[Incident]:
         """The open incidents."""
-        return [incident for evaluator in self.evaluators.values() for incident in evaluator.incidents()]
+        judged = (incident for evaluator in self.evaluators.values() for incident in evaluator.incidents())
+        return [*judged, *self.rebuilds.incidents()]
 
     def kept(self) -> KeptReader:
         """A snapshot of the kept events."""
@@ -162,20 +170,23 @@ class SourcePipeline:
         """The parts of the state that changed since the last call. Call it only after a `tick`."""
         parts, self._pending_parts = self._pending_parts | prefixed("join", self.joiner.dump()), {}
         for evaluator in self.evaluators.values():
-            parts |= prefixed(_prefix(evaluator), evaluator.dump())
-        parts |= dump_all(reference=self.reference, releases=self.releases or UNUSED)
+            parts |= prefixed(prefix_of(evaluator), evaluator.dump())
+        parts |= dump_all(reference=self.reference, rebuilds=self.rebuilds, releases=self.releases or UNUSED)
         if (own := pack_json(counts=self._counts, troubles=self.alerts.as_json())) != self._saved:
             parts["lane"] = self._saved = own
         return self._checkpoint.seal(parts)
 
-    def load(self, parts: dict[str, bytes], now: float, join: bool = True) -> list[Transition]:
+    def load(
+        self, parts: dict[str, bytes], now: float, join: bool = True, rebuild: bool = True
+    ) -> list[Transition]:
         """Restore a new pipeline, and close the incidents of constraints that were removed or redefined.
 
+        If `rebuild`, the next ticks give the kept events to new and redefined ones. Their incidents wait.
         With `join=False`, the parts of the join were not read, and the pipeline can only report its state.
         Raises `StateError` if the parts are not exactly those that were saved.
         """
-        evaluators = {_prefix(evaluator): evaluator for evaluator in self.evaluators.values()}
-        moved = _renamed_prefixes(parts, evaluators)
+        evaluators = {prefix_of(evaluator): evaluator for evaluator in self.evaluators.values()}
+        moved = renamed_prefixes(parts, evaluators)
         constraints = {prefix: evaluator.constraint for prefix, evaluator in evaluators.items()}
         constraints |= {old: constraints[new] for old, new in moved.items()}
         parts = self._checkpoint.open(parts, self.source, constraints, without=() if join else HOLDER_ONLY)
@@ -185,16 +196,30 @@ class SourcePipeline:
             own = {name: parts.pop(f"{old}/{name}") for name in under(old, parts)}
             parts |= prefixed(new, own)
             self._pending_parts |= prefixed(old, dict.fromkeys(own)) | prefixed(new, own)
-        saved = _saved_prefixes(parts)
+        saved = saved_prefixes(parts)
         obsolete = saved - evaluators.keys()
         own_parts = {"reference": self.reference if join else UNUSED, "releases": self.releases or UNUSED}
-        load_all(parts, join=self.joiner, **own_parts, **evaluators, **dict.fromkeys(obsolete, UNUSED))
+        load_all(
+            parts,
+            join=self.joiner,
+            rebuilds=self.rebuilds,
+            **own_parts,
+            **evaluators,
+            **dict.fromkeys(obsolete, UNUSED),
+        )
         self._note_troubles([])
         self.joiner.kept.begin(now if self._counts["events"] else -math.inf)
         if join:
             self.reference.begin_with(self.kept)
-        for prefix in evaluators.keys() - saved:
-            evaluators[prefix].added = self.joiner.clock
+        unsaved = [evaluator for prefix, evaluator in evaluators.items() if prefix not in saved]
+        for evaluator in unsaved:
+            evaluator.added = self.joiner.clock
+        if unsaved and self._counts["events"]:
+            if join:
+                self._begin_rebuilds(unsaved, now, rebuild)
+            else:  # A constraint is first saved when its rebuild has ended.
+                self.rebuilds.awaited = {one.constraint.name: one.constraint for one in unsaved}
+            self._choose_evaluators()
         return self._abandon(parts, obsolete, now)
 
     def _load_own(self, blob: bytes) -> None:
@@ -205,20 +230,49 @@ class SourcePipeline:
             self._counts = own["counts"]
             self.alerts = OpenAlerts.from_json(self.name, own["troubles"])
 
+    def _begin_rebuilds(self, unsaved: list[ConstraintEvaluator], now: float, rebuild: bool) -> None:
+        """These constraints are new or changed, on a source that has had events."""
+        kept = self.kept()
+        for evaluator in unsaved:
+            if rebuild:
+                self.rebuilds.begin(evaluator, kept, now)
+            else:
+                evaluator.earlier.record(None, "its rebuild failed", now + evaluator.context.window)
+        if self.releases and self.releases.empty and self.source.version:
+            for frame in kept.batches(fields=[self.source.version]):
+                self.releases.note(frame)
+
     def _abandon(self, parts: dict[str, bytes], prefixes: set[str], now: float) -> list[Transition]:
-        """Delete the parts under these prefixes, and close the incidents in them."""
-        closed = []
+        """Delete the parts under these prefixes, and close the incidents that no rebuild may continue."""
+        incidents, awaited = self.rebuilds.incidents(), self.rebuilds.awaited
         for prefix in sorted(prefixes):
-            why = "now measures something else" if prefix.split("/")[1] in self.evaluators else "was removed"
-            closed += abandoned(under(prefix, parts), now, f"the constraint {why}")
+            incidents += saved_incidents(under(prefix, parts))
             self._pending_parts |= prefixed(prefix, dict.fromkeys(under(prefix, parts)))
-        return closed
+        self.rebuilds.keep_open([one for one in incidents if one.name in awaited])
+        return [
+            closed(one, now, REDEFINED if one.name in self.declared else "the constraint was removed")
+            for one in incidents
+            if one.name not in awaited
+        ]
+
+    def _advance_rebuilds(self, now: float) -> list[Transition]:
+        """Judge some more kept events. Returns what the rebuilds that this ends do to incidents."""
+        if not self.rebuilds.running:
+            return []
+        transitions = self.rebuilds.advance(self._pass_on_kept, now)
+        self._choose_evaluators()
+        return transitions
+
+    def _choose_evaluators(self) -> None:
+        self.evaluators = {
+            name: one for name, one in self.declared.items() if name not in self.rebuilds.awaited
+        }
 
     def follow_edits(self, armings: Mapping[str, Arming | None], now: float) -> list[Transition]:
         """After `load`, apply edits of the file to open incidents. `armings` has each constraint's switch."""
         return [
             one
-            for name, evaluator in self.evaluators.items()
+            for name, evaluator in self.declared.items()
             for one in evaluator.follow_edits(armings[name], now)
         ]
 
@@ -226,29 +280,51 @@ class SourcePipeline:
         """Record accepted and rejected rows of one feed in the accounts of the constraints that read it."""
         found = receipt(deliveries, self._live)
         received = max(delivery.received for delivery in deliveries) if self._live else None
-        for evaluator in self.evaluators.values():
-            if found.feed == "events" or evaluator.needs_truth:
-                evaluator.coverage.account.receive(found, received)
+
+        def receive(evaluators: Iterable[ConstraintEvaluator]) -> None:
+            for evaluator in evaluators:
+                if found.feed == "events" or evaluator.needs_truth:
+                    evaluator.coverage.account.receive(found, received)
+
+        receive(self.evaluators.values())
+        self.rebuilds.hold(receive)
 
     def _fold(self, joined: list[Joined], received: float) -> None:
-        """Pass labelled rows to the evaluators that need truth, and events to the rest."""
-        evaluators, arrival = self.evaluators.values(), received if self._live else None
         events = [one.events for one in joined if one.events is not None and len(one.events)]
         labelled = [one.labelled for one in joined if one.labelled is not None and len(one.labelled)]
-        for delays in filter(None, (evaluator.label_delays for evaluator in evaluators)):
-            for frame in events:
-                delays.count(frame, labelled=False)
         for one in joined:
             self.reference.collect(one)
         if self.releases and events:
             self.releases.note(in_order(events))
+        pass_on = partial(self._pass_on, events, labelled, received if self._live else None)
+        pass_on(self.evaluators.values())
+        if events or labelled:
+            self.rebuilds.hold(pass_on, rows=sum(map(len, [*events, *labelled])))
+
+    def _pass_on_kept(self, evaluator: ConstraintEvaluator, kept: Joined, arrival: float | None) -> None:
+        events, labelled = ([] if frame is None else [frame] for frame in kept)
+        self._pass_on(events, labelled, arrival, [evaluator], live=False)
+
+    def _pass_on(
+        self,
+        events: list[Frame],
+        labelled: list[Frame],
+        arrival: float | None,
+        evaluators: Collection[ConstraintEvaluator],
+        live: bool = True,
+    ) -> None:
+        """Pass labelled rows to the evaluators that need truth, and events to the rest."""
+        for delays in filter(None, (evaluator.label_delays for evaluator in evaluators)):
+            for frame in events:
+                delays.count(frame, labelled=False)
         for needs_truth, frames in ((False, events), (True, labelled)):
             readers = [evaluator for evaluator in evaluators if evaluator.needs_truth == needs_truth]
             frame = in_order(frames) if readers and frames else None
             for evaluator in readers:
                 self._offer_reference(evaluator, frame)
                 if frame is not None:
-                    self._feed(evaluator, _since(frame, evaluator.added), arrival)
+                    rows = countable(frame, evaluator, self.joiner.kept.fields) if live else frame
+                    self._feed(evaluator, rows, arrival)
         for label_coverage in filter(None, (evaluator.coverage.labels for evaluator in evaluators)):
             for frame in events:
                 label_coverage.note_events(frame, arrival)
@@ -270,11 +346,12 @@ class SourcePipeline:
             wait.offer(self.reference.revision(labelled), partial(self.reference.rows, labelled), coming)
             if wait.overdue and coming is not None:  # These rows go uncounted, so none may be taken back.
                 evaluator.added = self.joiner.clock
+                evaluator.earlier.discard()
 
     def _note_troubles(self, transitions: list[Transition]) -> None:
         if self.releases and self.source.version:
-            closed = [one.incident for one in transitions if one.event == "closed"]
-            self.releases.troubles = troubles([*self.incidents(), *closed], self.source.version)
+            ended = [one.incident for one in transitions if one.event == "closed"]
+            self.releases.troubles = troubles([*self.incidents(), *ended], self.source.version)
 
     def _early_warnings(self) -> Iterator[HealthAlert]:
         """Unlike other health alerts, these carry the tick at which they began or ended, even in a replay."""
@@ -303,30 +380,3 @@ class SourcePipeline:
             for cause in evaluator.warnings.open()
         }
         return self.alerts.update(findings, now, keep=lasting | warnings)
-
-
-def _since(frame: Frame, added: float) -> Frame:
-    """Drop rows from before a constraint was added, since it cannot retract what it never counted."""
-    if added == -math.inf or ENTERED not in frame.column_names:
-        return frame
-    return frame.filter(~(numbers(frame, ENTERED) <= added))
-
-
-def _saved_prefixes(parts: Mapping[str, bytes]) -> set[str]:
-    return {"/".join(name.split("/")[:3]) for name in parts if name.startswith("watch/")}
-
-
-def _renamed_prefixes(
-    parts: Mapping[str, bytes], evaluators: Mapping[str, ConstraintEvaluator]
-) -> dict[str, str]:
-    """The new prefix for the saved parts of each constraint that was renamed."""
-    saved = dict(prefix.split("/")[1:] for prefix in _saved_prefixes(parts))
-    names = renamed(
-        saved, {evaluator.constraint.name: evaluator.identity for evaluator in evaluators.values()}
-    )
-    return {f"watch/{old}/{saved[old]}": f"watch/{new}/{saved[old]}" for old, new in names.items()}
-
-
-def _prefix(evaluator: ConstraintEvaluator) -> str:
-    """The prefix of a constraint's stored parts."""
-    return f"watch/{evaluator.constraint.name}/{evaluator.identity}"

@@ -13,6 +13,7 @@ from monitor.config.severity import notified
 from monitor.model.acting_state import ActingState
 from monitor.model.effects import GUARDBAND, AuditEntry, Effects, OutboxMessage
 from monitor.model.kill import Kill
+from monitor.model.slices import within
 from monitor.policy.switch_transitions import SwitchTransitions
 from monitor.presentation.notices import about_incidents, worst_first
 from rules.core.quantities import show_time
@@ -49,6 +50,12 @@ class ActionPolicy:
         for transition in transitions:
             known = incidents.get(transition.incident.key)
             actions = known.actions if known and known.open else ()
+            if known and not within(transition.incident.slice, known.slice):
+                # A rebuild has widened its slice, which the kill that it has may not cover.
+                rule = self._config.constraint(known.name)
+                actions = tuple(
+                    one for one in actions if not rule or one != Action(Verb.KILL, rule.kill or "")
+                )
             explanation = known.explanation if known else None
             incident = replace(transition.incident, actions=actions, explanation=explanation)
             incidents[incident.key] = incident

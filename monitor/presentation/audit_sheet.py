@@ -35,6 +35,6 @@ def as_cell(value: Any) -> Any:
     """Escape text so that it cannot start a formula, even if a spreadsheet splits it at semicolons."""
     if not isinstance(value, str):
         return value
-    text = "".join(char if char.isprintable() else " " for char in value)
+    text = value if value.isprintable() else "".join(char if char.isprintable() else " " for char in value)
     parts = (f"'{part}" if part.lstrip(' "').startswith(_FORMULA) else part for part in text.split(";"))
     return ";".join(parts)

@@ -60,6 +60,11 @@ def about_incidents(
     links = {"Runbook": runbook} if runbook and is_link(runbook) else {}
     if config.external_url:
         links["Incident"] = f"{config.external_url}/incidents/{worst.key}"
+    fetching = {}
+    if event == "retrain":
+        fetching["events_url"] = (
+            f"{config.external_url or config.local_url()}/v1/incidents/{worst.key}/events"
+        )
     where = f" in {count:,} slices" if count > 1 else for_slice(worst.slice)
     if event == "closed":
         title, facts = f"{worst.name}{where}: {worst.closed_why}", _ending(worst, now)
@@ -84,7 +89,8 @@ def about_incidents(
         # An alert group's members change over time, so its notices carry no slice.
         slice=shared if key == worst.key or event == "retrain" else {},
         data=incident_data(incidents, now)
-        | {"count": count, "url": links.get("Incident"), "runbook": runbook},
+        | {"count": count, "url": links.get("Incident"), "runbook": runbook}
+        | fetching,
     )
 
 

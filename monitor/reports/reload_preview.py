@@ -1,10 +1,14 @@
 """What reloading a running daemon with another file would do to its evidence, incidents and switches."""
 
+import time
 from collections import defaultdict
 from collections.abc import Iterator
 from typing import Any, Literal, NamedTuple
 
+from monitor.config import Config
 from monitor.config.outline import ConstraintOutline, Outline, SwitchOutline
+from monitor.engine.join.kept_fields import KeptFields
+from monitor.engine.rebuild.plan import plan_rebuild
 from monitor.policy.switch_history import updated
 from rules.evaluation.edits.renames import renamed
 from rules.model.actions import Action
@@ -23,19 +27,34 @@ class Effect(NamedTuple):
     message: str
 
 
-def preview(running: Outline, edited: Outline, status: Record) -> list[Effect]:
-    """`status` is the daemon's answer to GET /v1/status."""
+def preview(outline: Record, config: Config, status: Record) -> list[Effect]:
+    """`outline` and `status` are the daemon's answers to GET /v1/outline and /v1/status."""
+    running, edited = Outline.model_validate(outline), Outline.of(config)
     incidents: dict[str, list[Record]] = defaultdict(list)
     for incident in status["incidents"]:
         if incident["closed_why"] is None:
             incidents[incident["name"]].append(incident)
     measured = ({n: (c.source, c.identity) for n, c in o.constraints.items()} for o in (running, edited))
     new_names = renamed(*measured)
-    effects = [
-        effect
-        for name, old in running.constraints.items()
-        for effect in _on_constraint(name, old, new_names.get(name, name), edited, incidents[name])
-    ]
+    effects: list[Effect] = []
+    for name, old in running.constraints.items():
+        if new := edited.constraints.get(new_name := new_names.get(name, name)):
+            if (new.source, new.identity) == (old.source, old.identity):
+                effects += _on_same_measure(name, old, new_name, new, incidents[name])
+                continue
+            rebuilt, how = _start_of(config, name, outline, status)
+            effects.append(Effect("evidence", name, f"{name} measures something else, so {how}"))
+            if rebuilt and new.source == old.source:
+                outcome = "would stay open if the kept events prove the violation anew, and otherwise close"
+                effects += _on_incidents(name, incidents[name], outcome)
+                continue
+        else:
+            effects.append(Effect("evidence", name, f"{name} is removed, so its evidence is discarded"))
+        effects += _on_incidents(name, incidents[name], "would close", closing=True)
+    for name in edited.constraints:
+        if name not in running.constraints and name not in new_names.values():
+            how = _start_of(config, name, outline, status)[1]
+            effects.append(Effect("evidence", name, f"{name} is new, so {how}"))
     history = updated(updated({}, running.switches), edited.switches)
     slices = {switch["name"]: switch["slices"] for switch in status.get("switches", [])}
     for name, switch in running.switches.items():
@@ -45,15 +64,26 @@ def preview(running: Outline, edited: Outline, status: Record) -> list[Effect]:
     return effects
 
 
-def _on_constraint(
-    name: str, old: ConstraintOutline, new_name: str, edited: Outline, incidents: list[Record]
+def _start_of(config: Config, name: str, outline: Record, status: Record) -> tuple[bool, str]:
+    """Whether a new or changed constraint would be rebuilt, and a clause that says how it would start."""
+    rule = config.constraint(name)
+    assert rule is not None
+    schema, source = config.sources[rule.source], status["sources"].get(rule.source, {})
+    fields = KeptFields(schema, [one for one in config.constraints if one.source == rule.source])
+    since, obstacle = plan_rebuild(rule, fields, outline.get("kept", {}).get(rule.source, {}), time.time())
+    if not source.get("accepted"):
+        return False, "it starts afresh, since its source has had no events"
+    if since is None or not source["kept"]["events"]:
+        return False, f"it starts afresh, since {obstacle or 'no events are kept'}"
+    how = "it is rebuilt from the kept events" + (f", though {obstacle}" if obstacle else "")
+    return True, f"{how}; a violation that they prove pages" + ", and its kill waits for approval" * bool(
+        rule.kill
+    )
+
+
+def _on_same_measure(
+    name: str, old: ConstraintOutline, new_name: str, new: ConstraintOutline, incidents: list[Record]
 ) -> Iterator[Effect]:
-    new = edited.constraints.get(new_name)
-    if new is None or (new.source, new.identity) != (old.source, old.identity):
-        why = "is removed" if new is None else "measures something else"
-        yield Effect("evidence", name, f"{name} {why}, so its evidence is discarded")
-        yield from _on_incidents(name, incidents, "would close", closing=True)
-        return
     if new_name != name:
         yield Effect("evidence", name, f"{name} is renamed to {new_name}, and keeps its evidence")
         yield from _on_incidents(name, incidents, f"would close, and open again under {new_name}")

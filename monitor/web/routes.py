@@ -12,10 +12,11 @@ from monitor.config.acting import stopped_by
 from monitor.daemon.daemon import Daemon
 from monitor.model.errors import NotFound
 from monitor.model.slices import within
+from monitor.web.incident_events import first_events
 from monitor.web.live import HEADERS, PageRoute, page, view_of
 from monitor.web.rendering import static
 from monitor.web.report import MAX_INCIDENTS, report
-from monitor.web.session import signed_in
+from monitor.web.session import may, signed_in
 from monitor.web.view_model import ViewModel
 from rules.core.quantities import HOUR, parse_duration
 from rules.model.actions import Verb
@@ -101,7 +102,8 @@ def incident(request: Request, daemon: TheDaemon, key: str) -> Response:
     margin = max(HOUR, (one.closed_at or view.now or 0) - began)
     span = began - 2 * margin, (one.closed_at or math.inf) + margin
     context = {"rule": rule, "kills": kills, "span": span, "stoppable": _stoppable(view.config, one)}
-    return _live_page(request, "incident.html", view, incident=one, **context)
+    listing = first_events(daemon, key) if may(request, daemon, "events") else None
+    return _live_page(request, "incident.html", view, incident=one, listing=listing, **context)
 
 
 def _stoppable(config: Config, incident: Incident) -> dict[str, str] | None:

@@ -5,6 +5,7 @@ and opens only pages, never the API.
 """
 
 import hmac
+import re
 import time
 from typing import Annotated, Any
 from urllib.parse import parse_qsl
@@ -37,18 +38,31 @@ def signed_in(scope: Scope) -> Any:
     """Like `needs`, but also accepts a session cookie."""
 
     async def check(request: Request, daemon: TheDaemon) -> None:
-        cookie = request.cookies.get(COOKIE, "")
-        until = cookie.partition(".")[0]
-        is_number = until.isascii() and until.isdigit() and len(until) < 12
-        unexpired = is_number and int(until) > time.time()
-        for entry in accepted_tokens(daemon) if unexpired else ():
-            if hmac.compare_digest(cookie.encode(), _session(entry, int(until)).encode()):
-                request.state.signed_in = True
-                if entry.allows(scope):
-                    return
-        authorize(request, scope)
+        _demand(request, daemon, scope)
 
     return Depends(check)
+
+
+def may(request: Request, daemon: Daemon, scope: Scope) -> bool:
+    """Whether a page may show what needs this scope."""
+    try:
+        _demand(request, daemon, scope)
+    except HTTPException:
+        return False
+    return True
+
+
+def _demand(request: Request, daemon: Daemon, scope: Scope) -> None:
+    cookie = request.cookies.get(COOKIE, "")
+    until = cookie.partition(".")[0]
+    is_number = until.isascii() and until.isdigit() and len(until) < 12
+    unexpired = is_number and int(until) > time.time()
+    for entry in accepted_tokens(daemon) if unexpired else ():
+        if hmac.compare_digest(cookie.encode(), _session(entry, int(until)).encode()):
+            request.state.signed_in = True
+            if entry.allows(scope):
+                return
+    authorize(request, scope)
 
 
 def _session(entry: Token, until: int) -> str:
@@ -57,6 +71,8 @@ def _session(entry: Token, until: int) -> str:
 
 
 def _scope_for(back: str) -> Scope:
+    if re.match(r"incidents/\w+/events", back):
+        return "events"
     return "admin" if back.startswith("act/") else "read"
 
 

@@ -1,6 +1,6 @@
 """Runs one constraint: feeds rows to its evidence, judges it at each tick, and keeps its incidents."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -18,6 +18,7 @@ from rules.core.quantities import HOUR
 from rules.evaluation.coverage.coverage import Coverage
 from rules.evaluation.early_warning.messages import EarlyWarnings
 from rules.evaluation.early_warning.online_multiplier import OnlineMultipliers
+from rules.evaluation.edits.earlier_events import EarlierEvents
 from rules.evaluation.edits.editable_settings import Arming
 from rules.evaluation.edits.review import EditReview
 from rules.evaluation.example_ids import Examples
@@ -98,6 +99,7 @@ class ConstraintEvaluator:
         self._examples = Examples()
         self._incidents = Incidents(constraint, self.context)
         self._edits = EditReview(constraint, self.context, self.evidence, self._incidents)
+        self.earlier = EarlierEvents()
         self._missing_text = MissingTextReview(constraint, self.context, self.evidence, self._incidents)
         self._statuses = StatusBuilder(
             constraint,
@@ -249,23 +251,38 @@ class ConstraintEvaluator:
         self._missing_text.follow_edits()
         return transitions + self._incidents.reopen_renamed(now)
 
+    def end_rebuild(
+        self, still_open: Sequence[Incident], edited_at: float, delay: float, now: float
+    ) -> list[Transition]:
+        """All that was judged so far are kept events, which arrived `delay` seconds after they were known."""
+        for arrivals in (self._feed["heard"], self.slices.times["heard"], self.slices.times["seen"]):
+            arrivals += delay
+        self._edits.doubt_all(self.slices.all(), edited_at)
+        return self._incidents.succeed(still_open, edited_at, now)
+
     def incidents(self) -> list[Incident]:
         return self._incidents.all()
 
     def resolve(self, key: str, now: float, why: str) -> Transition | None:
         """Close an incident because a person asked, and reset the evidence of its series."""
-        if (series := self._incidents.find(key)) is None:
-            return None
+        series = self._incidents.find(key)
+        return None if series is None else self.restart(series, now, why)
+
+    def restart(self, series: int, now: float, why: str) -> Transition | None:
+        """Reset the evidence of a series, and close its incident if it has one."""
         self.evidence.rearm(series, now)
         self._edits.stop_collecting(np.array([series]))
         self._missing_text.forget(np.array([series]))
         self._online.forget(np.array([series]))
         self._examples.kept.remove([series])
         self.slices.times["resolved"][series] = now
-        return self._incidents.close(series, now, why)
+        return self._incidents.close(series, now, why) if self._incidents.key(series) else None
 
     def status(self, now: float, ended: bool = False) -> list[Status]:
         """Every series that is not retired. Once a replay has `ended`, only unusable rows make one stale."""
+        return self.earlier.noted(self._status(now, ended), now)
+
+    def _status(self, now: float, ended: bool) -> list[Status]:
         if self.reference and not self.reference.over:
             return [replace(self._statuses.without_series(0), details={"summary": self.reference.summary()})]
         series = np.setdiff1d(
@@ -295,6 +312,7 @@ class ConstraintEvaluator:
         components: dict[str, object] = {
             "evidence": self.evidence,
             "edits": self._edits,
+            "earlier": self.earlier.state,
             "missing_text": self._missing_text,
             "online": self._online,
             **self.warnings.components(),

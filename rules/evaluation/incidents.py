@@ -1,17 +1,21 @@
 """One constraint's open incidents, by series."""
 
 import hashlib
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
 import orjson
 
 from rules.core.frame import Ints
+from rules.evaluation.edits.successors import overlapping
 from rules.model.constraint import Constraint
 from rules.model.doubts import Doubts
 from rules.model.evidence import Change, Context
 from rules.model.verdicts import Incident, Transition
 from rules.state import Columns, Records, under
+
+REDEFINED = "the constraint now measures something else"
 
 
 class Incidents:
@@ -87,10 +91,36 @@ class Incidents:
                 transitions.append(self.prove(change, old.slice, old.examples))
         return transitions
 
+    def succeed(self, still_open: Sequence[Incident], edited_at: float, now: float) -> list[Transition]:
+        """After a rebuild: report the open incidents, and settle those `still_open` from before the edit.
+
+        The worst new incident that overlaps an old one takes its key, and with that its page and its kill.
+        """
+        new, transitions = self.by_series(), []
+        taken: dict[int, Incident] = {}
+        for old, candidates in overlapping(still_open, new):
+            if (series := next((one for one in candidates if one not in taken), None)) is not None:
+                taken[series] = old
+            elif candidates:
+                why = f"the violation goes on as incident {taken[candidates[0]].key}"
+                transitions.append(closed(old, now, f"{REDEFINED}, and {why}"))
+            else:
+                transitions.append(
+                    closed(old, now, f"{REDEFINED}, of which the kept events prove no violation")
+                )
+        for series, incident in new.items():
+            if before := taken.get(series):
+                incident = replace(incident, key=before.key, opened_at=before.opened_at)
+            else:  # If an edit was undone, the same evidence gave this key to an incident that has closed.
+                incident = replace(incident, key=_key([incident.key, edited_at]))
+            self._open[series] = incident.as_record()
+            transitions.append(Transition("worse" if before else "opened", incident, now))
+        return transitions
+
     def close(self, series: int, at: float, why: str) -> Transition:
-        record = self._open[series]
+        incident = self.of(series)
         self._open.remove([series])
-        return _closed(record, self._context.shown(at), why)
+        return closed(incident, self._context.shown(at), why)
 
     def forget(self, series: Ints) -> None:
         self._counts.clear(series)
@@ -104,7 +134,7 @@ class Incidents:
         self._counts["incidents"][change.series] += 1
         unique = [rule.name, self._identity, slice, change.at, int(self._counts["incidents"][change.series])]
         return Incident(
-            key=hashlib.sha256(orjson.dumps(unique)).hexdigest()[:24],
+            key=_key(unique),
             name=rule.name,
             source=rule.source,
             slice=slice,
@@ -117,12 +147,16 @@ class Incidents:
         )
 
 
-def abandoned(parts: dict[str, bytes], now: float, why: str) -> list[Transition]:
-    """Close the incidents in the saved state of a constraint that no longer exists."""
+def saved_incidents(parts: dict[str, bytes]) -> list[Incident]:
+    """The open incidents in the saved state of a constraint that no longer exists."""
     records = Records()
     records.load(under("incidents", parts))
-    return [_closed(record, now, why) for record in records.values()]
+    return [Incident.from_record(record) for record in records.values()]
 
 
-def _closed(record: dict[str, object], at: float | None, why: str) -> Transition:
-    return Transition("closed", replace(Incident.from_record(record), closed_at=at, closed_why=why), at)
+def closed(incident: Incident, at: float | None, why: str) -> Transition:
+    return Transition("closed", replace(incident, closed_at=at, closed_why=why), at)
+
+
+def _key(unique: Sequence[object]) -> str:
+    return hashlib.sha256(orjson.dumps(unique)).hexdigest()[:24]

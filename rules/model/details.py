@@ -99,6 +99,8 @@ class Details(TypedDict, total=False):
     blind: BlindSpotDetails
     not_judged: list[str]
     """The groups or slices of which `where` leaves out every event."""
+    not_rebuilt: str
+    """After an edit: a sentence on why earlier events do not count."""
     hidden_by_proxy: str
     """On a violated series: the proxy constraint that still holds."""
     hides: str

@@ -63,6 +63,11 @@ class Releases:
         self.troubles: list[Trouble] = []
         """The open incidents, and those that closed during the ticks that are being judged."""
 
+    @property
+    def empty(self) -> bool:
+        """Whether it has seen no event."""
+        return not self._events
+
     def predecessors(self, version: str) -> list[str]:
         """The versions that served before this one, the nearest first. The first version has none."""
         return self._versions[version].predecessors if version in self._versions else []

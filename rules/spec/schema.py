@@ -185,6 +185,8 @@ class Schema(Settings):
         Annotated[float, BeforeValidator(_duration_or_zero, json_schema_input_type=str | Literal[0])] | None
     ) = None
     """How long events are kept once their wait for labels is over. Default: the longest window, up to 30d."""
+    link: str | None = None
+    """The address of one event elsewhere, as in `https://traces.example.com/{{ trace_id }}`."""
     traffic: Rate | None = None
     """How many events to expect, as in 20/m. Only `plan` and `check` use it."""
     stale_after: Duration | None = None

@@ -206,7 +206,13 @@ def test_check_says_what_a_reload_would_do_and_changes_nothing(start):
         assert "as they are" in check(file(mode="approval"))
 
         said = " ".join(check(file(mode="approval", constraint={"where": "region != 'us'"})).split())
-        assert "evidence is discarded" in said and f"{key} (model=v2, region=eu) would close" in said
+        assert (
+            "rebuilt from the kept events" in said
+            and f"{key} (model=v2, region=eu) would stay open if" in said
+        )
+
+        said = " ".join(check(file(mode="approval", constraint={"where": "user != 'bot'"})).split())
+        assert "starts afresh" in said and f"{key} (model=v2, region=eu) would close" in said
         assert "waits for approval lapses" in said
 
         edited = renamed(file(constraint={"at_most": "1%"}), "edge")

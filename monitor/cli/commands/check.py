@@ -85,13 +85,12 @@ def _preview(
     config: "Config", url: str | None, token: str | None, warnings: list[str]
 ) -> "list[Effect] | None":
     """What a reload would do. None if no daemon answers, which is an error only if `url` was given."""
-    from monitor.config.outline import Outline
     from monitor.reports.reload_preview import preview
 
     try:
         client = DaemonClient(config.path, url, token)
         running = client.request("GET", "/v1/outline", timeout=60 if url else 5)
-        return preview(Outline.model_validate(running), Outline.of(config), client.get("/v1/status"))
+        return preview(running, config, client.get("/v1/status"))
     except InputError as error:
         if url:
             raise

@@ -51,13 +51,13 @@ def _statuses(
     rule = config.constraint(name)
     assert rule is not None
     try:
-        if name not in pipeline.evaluators:
+        if name not in pipeline.declared:
             with database.read() as connection:
                 parts = checkpoints.load(connection, rule.source, join=False)
             schema = config.sources[rule.source]
             pipeline = SourcePipeline(rule.source, schema, [rule], config.evaluate_every, live=True)
             pipeline.load(parts, now, join=False)
-        return pipeline.evaluators[name].status(now)
+        return pipeline.evaluators[name].status(now) if name in pipeline.evaluators else []
     except SQLAlchemyError:
         raise
     except Exception:  # A missing note must not stop the notice or the kill.

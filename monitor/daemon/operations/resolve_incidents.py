@@ -9,6 +9,7 @@ from typing import NamedTuple
 import sqlalchemy as sa
 
 from monitor.daemon.operations.preconditions import Author
+from monitor.store.acting.incidents import RESOLVED_BY
 from monitor.store.sources import commands
 from rules.model.verdicts import Incident
 
@@ -23,7 +24,7 @@ class Queued(NamedTuple):
 
 
 def resolved_by(author: Author) -> str:
-    return f"resolved by {author.who}: {author.reason}"
+    return f"{RESOLVED_BY} {author.who}: {author.reason}"
 
 
 def queue(connection: sa.Connection, incidents: Sequence[Incident], why: str, now: float) -> list[Queued]:

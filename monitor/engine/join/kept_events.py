@@ -13,7 +13,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from monitor.engine.join.columns import ARRIVAL, KEPT_AT, conform, event_columns
-from monitor.engine.join.kept_fields import KeptFields
+from monitor.engine.join.kept_fields import Completeness, KeptFields
 from monitor.engine.join.kept_reader import KeptReader, standing, with_event_columns
 from monitor.engine.join.segment import Segment, Storage
 from monitor.engine.join.segment_list import SegmentList
@@ -83,8 +83,9 @@ class KeptEvents:
         self._labelled = _KeptLog(fields.schema(source.all_fields, *own, *chances, KEPT_AT), fields.duration)
         self._logs = {"events": self._events, "labelled": self._labelled}
         self._spared = SparedOffenders()
-        self._settings = _settings(fields)
+        self._settings = fields.settings
         self._since = dict.fromkeys(self._settings, -math.inf)
+        self._long_until = dict.fromkeys(self._settings, -math.inf)
         self._saved = b""
 
     def attach(self, storage: Storage) -> None:
@@ -101,7 +102,7 @@ class KeptEvents:
 
     def reader(self) -> KeptReader:
         copies = self._events.copy(), self._labelled.copy()
-        return KeptReader(self.fields, *copies, dict(self._since), dict(self._spared.by_incident))
+        return KeptReader(self.fields, *copies, self._completeness(), dict(self._spared.by_incident))
 
     @property
     def size(self) -> int:
@@ -179,7 +180,7 @@ class KeptEvents:
     def dump(self) -> Parts:
         parts = dump_all(**self._logs, spared=self._spared)
         ends = {name: log.end for name, log in self._logs.items()}
-        kept = {name: {"setting": one, "since": self._since[name]} for name, one in self._settings.items()}
+        kept = self._completeness()
         if (state := pack_json(ends=ends, kept=kept)) != self._saved and (self._saved or kept):
             parts["state"] = self._saved = state
         return parts
@@ -195,18 +196,27 @@ class KeptEvents:
             for name, log in self._logs.items():
                 log.end = state["ends"][name]
             saved = state["kept"]
-            for name, setting in self._settings.items():
-                # A value that was kept as it is can still be hashed, but not the other way round.
-                if name in saved and saved[name]["setting"] in (setting, setting | {"hashed": False}):
-                    self._since[name] = saved[name]["since"]
+            for name, found in saved.items():
+                if self.fields.continues(name, found["setting"]):
+                    self._since[name], self._long_until[name] = found["since"], found["until"]
             if any(self._settings.get(name) != saved[name]["setting"] for name in saved):
                 self._spared.clear()  # They may hold what is no longer to be kept.
+
+    def _completeness(self) -> dict[str, Completeness]:
+        return {
+            name: Completeness(setting=setting, since=self._since[name], until=self._long_until[name])
+            for name, setting in self._settings.items()
+        }
 
     def _add(self, log: _KeptLog, frame: Frame, now: float) -> None:
         if self._live:
             log.close_if_old(now)
         arrival = np.full(len(frame), now) if self._live else frame[KNOWN]
         frame = frame.select([name for name in frame.column_names if name in log.schema.names])
+        for name in self._long_until.keys() & set(frame.column_names) - self.fields.hashed:
+            if (long := self.fields.too_long(frame, name)) is not None:
+                last = pc.max(frame[TIME].filter(long)).as_py() or -math.inf
+                self._long_until[name] = max(self._long_until[name], min(last, now))
         log.add(with_columns(self.fields.stored(frame), {ARRIVAL: arrival}))
         if not self._live and sum(segment.size for segment in log) > MAX_IN_MEMORY:
             for segment in log.in_memory:
@@ -243,22 +253,6 @@ class KeptEvents:
         for frame, labelled in lost:
             offenders = incidents.offenders(standing(reader.completed(frame)), labelled)
             self._spared.add(offenders, segment.value_range(ARRIVAL)[1])
-
-
-def _settings(fields: KeptFields) -> dict[str, dict[str, Any]]:
-    """For all that is kept, the settings on which it depends. When they change, it starts anew."""
-    if not fields.duration:
-        return {}
-    truth = fields.source.truth
-    return (
-        {"@events": {}}
-        | ({"@labelled": {"sampling": truth.sampling}} if truth else {})
-        | {
-            name: {"type": field.type, "from": field.from_, "hashed": name in fields.hashed}
-            for name, field in fields.source.all_fields.items()
-            if name not in fields.left_out
-        }
-    )
 
 
 def _blanked(column: pa.ChunkedArray, rows: Any, left: Any) -> Any:

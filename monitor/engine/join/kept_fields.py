@@ -1,7 +1,8 @@
 """What is kept of each field: its value, a hash of it, or nothing."""
 
 from collections.abc import Iterable, Mapping
-from typing import Any
+from functools import cached_property
+from typing import Any, TypedDict
 
 import numpy as np
 import pyarrow as pa
@@ -9,7 +10,7 @@ import pyarrow.compute as pc
 
 from connectors.decode import ids
 from monitor.engine.join.columns import join_schema
-from rules.core.frame import ID, REF, Frame, bucket_count, low_edge, with_columns
+from rules.core.frame import ID, REF, Frame, Mask, bucket_count, low_edge, with_columns
 from rules.core.hashing import mixed
 from rules.core.quantities import DAY
 from rules.model.constraint import Bounded, Constraint
@@ -18,6 +19,17 @@ from rules.spec.schema import Field, Schema
 MAX_TEXT = 200
 """Longer text is left out, unless its field has `keep: true`."""
 MAX_DEFAULT = 30 * DAY
+
+
+class Completeness(TypedDict):
+    """How much is kept of one field, of `@events` or of `@labelled`."""
+
+    setting: dict[str, Any]
+    """Its entry in `KeptFields.settings`."""
+    since: float
+    """The time after which it is kept for all events."""
+    until: float
+    """The time of the last event of which it was left out for its length."""
 
 
 class KeptFields:
@@ -36,6 +48,30 @@ class KeptFields:
         if any((fields[name].from_ or name) in source.id for name in self._hidden):
             self._hidden.add(REF)  # The id would give the field away.
 
+    @cached_property
+    def settings(self) -> dict[str, dict[str, Any]]:
+        """For all that is kept, the settings on which it depends. When they change, it starts anew."""
+        if not self.duration:
+            return {}
+        settings: dict[str, dict[str, Any]] = {"@events": {}}
+        if truth := self.source.truth:
+            settings["@labelled"] = {
+                "sampling": truth.sampling,
+                "where": truth.where and truth.where.normal,
+                "otherwise": truth.otherwise,
+                "probability": truth.probability,
+            }
+        return settings | {
+            name: {"type": field.type, "from": field.from_, "hashed": name in self.hashed}
+            for name, field in self.source.all_fields.items()
+            if name not in self.left_out
+        }
+
+    def continues(self, name: str, earlier: Mapping[str, Any]) -> bool:
+        """Whether what an earlier setting kept still serves. A value can be hashed, but not restored."""
+        setting = self.settings.get(name)
+        return setting is not None and earlier in (setting, setting | {"hashed": False})
+
     def schema(self, fields: Mapping[str, Field], *own: str) -> pa.Schema:
         """The schema in which these fields and internal columns are stored."""
         buckets = [
@@ -51,7 +87,7 @@ class KeptFields:
         """The column's values that are not kept as they are, with null for the others. None if all are."""
         if name in self._hidden:
             return frame[name]
-        long = self._too_long(frame, name)
+        long = self.too_long(frame, name)
         return None if long is None else pc.if_else(long, frame[name], None)
 
     def stored(self, frame: Frame) -> Frame:
@@ -62,7 +98,7 @@ class KeptFields:
                 columns[_hash_column(name)] = _hashes(column.combine_chunks())
             if (name.partition("@")[0] or name) in self._hidden and not name.endswith(_hash_column("")):
                 columns[name] = pa.nulls(len(frame), column.type)
-            elif (long := self._too_long(frame, name)) is not None:
+            elif (long := self.too_long(frame, name)) is not None:
                 columns[name] = pc.if_else(long, None, column)
         return with_columns(frame, columns) if columns else frame
 
@@ -77,7 +113,16 @@ class KeptFields:
             columns[REF] = _as_text(frame[ID].combine_chunks())
         return with_columns(frame, columns).drop_columns([_hash_column(name) for name in hashes])
 
-    def _too_long(self, frame: Frame, name: str) -> pa.ChunkedArray | None:
+    def with_hashes(self, frame: Frame, name: str, rows: Mask) -> Frame:
+        """The frame with this field as readers get it in these rows, if it is kept as a hash."""
+        if name not in self.hashed or not rows.any():
+            return frame
+        hashes = _hashes(frame[name].combine_chunks())
+        shown = _as_text(hashes) if frame[name].type == pa.string() else _as_number(hashes)
+        return with_columns(frame, {name: pc.if_else(rows, shown, frame[name])})
+
+    def too_long(self, frame: Frame, name: str) -> pa.ChunkedArray | None:
+        """The rows in which this column is left out for its length, or None if there surely are none."""
         if name not in self._shortened or (pc.max(pc.binary_length(frame[name])).as_py() or 0) <= MAX_TEXT:
             return None
         return pc.greater(pc.utf8_length(frame[name]), MAX_TEXT)

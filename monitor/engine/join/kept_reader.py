@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from monitor.engine.join.columns import ARRIVAL, KEPT_AT, conform, keys, stacked
-from monitor.engine.join.kept_fields import KeptFields
+from monitor.engine.join.kept_fields import Completeness, KeptFields
 from monitor.engine.join.segment import SealedSegment, Segment
 from monitor.engine.join.segment_list import SegmentList
 from rules.core.frame import ID, SIGN, TIME, Frame, numbers, where, with_columns
@@ -27,8 +27,8 @@ class KeptReader:
     fields: KeptFields
     events: SegmentList
     labelled: SegmentList
-    complete_since: Mapping[str, float]
-    """For `@events`, `@labelled` and each field that is kept: the time after which none of it is missing."""
+    completeness: Mapping[str, Completeness]
+    """For `@events`, `@labelled` and each field that is kept."""
     offenders: Mapping[str, Frame]
 
     def read(
@@ -72,10 +72,21 @@ class KeptReader:
         """At least as many rows as `read` returns. It reads none of them."""
         return sum(map(len, self._segments(labelled, start, stop)))
 
+    def cuts(self, start: float, stop: float, labelled: bool, rows: int) -> list[float]:
+        """Times that split a range into parts of about this many rows."""
+        ends = sorted((one.value_range(TIME)[1], len(one)) for one in self._segments(labelled, start, stop))
+        parts = np.cumsum([count for _, count in ends], dtype=np.int64) // rows
+        times = {ends[last][0] for last in np.flatnonzero(np.diff(parts, prepend=0))}
+        return sorted(time for time in times if start < time < stop)
+
     def since(self, labelled: bool = False, fields: Collection[str] = ()) -> float:
         """All events with a later TIME are kept, with these fields. It is infinite if they are not kept."""
         names = ("@labelled" if labelled else "@events", *fields)
-        return max(self.complete_since.get(name, math.inf) for name in names)
+        known = self.completeness
+        return max(known[name]["since"] if name in known else math.inf for name in names)
+
+    def last_arrival(self, labelled: bool = False) -> float:
+        return max((segment.value_range(ARRIVAL)[1] for segment in self._log(labelled)), default=-math.inf)
 
     def spared(self, incident: str) -> Frame | None:
         """The offenders of the open incident with this key that the limit on size would have dropped."""

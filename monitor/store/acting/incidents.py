@@ -8,6 +8,9 @@ from monitor.store.database import chunks, upsert
 from monitor.store.schema import metadata
 from rules.model.verdicts import Incident
 
+RESOLVED_BY = "resolved by"
+"""Begins the `closed_why` of an incident that a person closed."""
+
 incidents = sa.Table(
     "incidents",
     metadata,
@@ -69,3 +72,8 @@ def newest(
     if since is not None:
         query = query.where(incidents.c.closed_at.is_(None) | (incidents.c.closed_at >= since))
     return [Incident.from_record(record) for record in connection.scalars(query.limit(limit).offset(offset))]
+
+
+def resolved_by_people(connection: sa.Connection, name: str) -> list[Incident]:
+    ended = newest(connection, open=False, name=name)
+    return [one for one in ended if (one.closed_why or "").startswith(RESOLVED_BY)]

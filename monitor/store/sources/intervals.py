@@ -45,7 +45,7 @@ class IntervalWriter:
     """Stores what a pipeline folds, in the transaction of each tick. It lasts as long as that pipeline."""
 
     def __init__(self, pipeline: SourcePipeline) -> None:
-        self._collectors = {name: IntervalCollector(one, MINUTE) for name, one in pipeline.evaluators.items()}
+        self._collectors = {name: IntervalCollector(one, MINUTE) for name, one in pipeline.declared.items()}
         # Each constraint starts with another amount, so that they are not all merged in the same tick.
         self._pending = Counter({name: zlib.crc32(name.encode()) % MAX_PENDING for name in self._collectors})
 

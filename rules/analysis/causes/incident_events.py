@@ -49,7 +49,11 @@ def time_range(rule: Constraint, schema: Schema, incident: Incident) -> tuple[fl
 
 
 def _proved_since(incident: Incident) -> float | None:
-    return incident.proof.since if incident.proof else None
+    """A newer proof replaces the stored one and may begin later, which must not move the incident's start."""
+    if not incident.proof or incident.proof.since is None:
+        return None
+    searched = incident.explanation.since if incident.explanation else None
+    return min(time for time in (incident.proof.since, incident.opened_at, searched) if time is not None)
 
 
 class ConstraintEvents:

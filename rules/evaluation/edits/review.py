@@ -1,8 +1,9 @@
 """Keeps an edit of the configuration from killing on evidence that came before it.
 
 A proof gets `Doubt.EDIT` if it uses events from before an edit, and might not stand under the earlier
-settings. An open incident gets `Doubt.ARMED` when its switch becomes `automatic`. To settle either doubt, a
-second, empty copy of the evidence is given only the rows that arrive afterwards, and must prove it again.
+settings. That is so for any proof that uses the events from which a constraint was rebuilt. An open incident
+gets `Doubt.ARMED` when its switch becomes `automatic`. To settle either doubt, a second, empty copy of the
+evidence is given only the rows that arrive afterwards, and must prove it again.
 """
 
 from dataclasses import replace
@@ -25,6 +26,8 @@ from rules.state import UNUSED, Columns, Parts, dump_all, load_all, pack_json, u
 
 EDIT_DOUBTS = frozenset({Doubt.EDIT, Doubt.ARMED})
 LAPSED = "the edit that it rested on was changed or undone"
+_OTHER_MEASURE = EditableSettings(Limit(None, None), {"rebuilt": True})
+"""Stands for what ran before a rebuild. It accepts no proof, since no constraint has this setting."""
 
 
 class EditLog:
@@ -111,6 +114,15 @@ class EditReview:
         self.stop_collecting(series)
         self._state["collected_since"][self._doubted()] = now
         return transitions
+
+    def doubt_all(self, series: Ints, edited_at: float) -> None:
+        """After a rebuild: all the evidence of these series is from before the edit."""
+        self._state.reserve(series)
+        self._log.earlier, self._log.edited_at = [(edited_at, _OTHER_MEASURE)], edited_at
+        self._state["predates"][series] = 1
+        for one, incident in self._incidents.by_series().items():
+            self._incidents.amend(one, incident.doubts | {Doubt.EDIT}, edited_at)
+        self._state["collected_since"][self._doubted()] = edited_at
 
     def fold(self, rows: Rows, offending: Mask) -> None:
         if not self._active():

@@ -12,7 +12,7 @@ from tests.support.servers.certificates import certificate
 
 pytestmark = pytest.mark.slow
 
-SCOPES = ("ingest", "read", "admin")
+SCOPES = ("ingest", "read", "events", "admin")
 TOKENS = [{"token": f"secret-{scope}", "scopes": [scope]} for scope in SCOPES]
 SWITCHES = {"serving": {"mode": "approval"}}
 ALLOW, PROBES = "/v1/switches/serving/allow", ("/healthz", "/readyz")
@@ -22,6 +22,8 @@ def scope_of(method, path):
     """The rule, stated apart from the routes: whatever changes something, besides data, is `admin`."""
     if path.startswith(("/v1/sources/", "/v1/logs", "/v1/traces")) and method == "POST":
         return "ingest"
+    if path.endswith("/events"):
+        return "events"
     return "read" if method == "GET" or path.startswith(("/ofrep/", "/v1/gate", ALLOW)) else "admin"
 
 

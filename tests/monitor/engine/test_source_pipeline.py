@@ -24,28 +24,28 @@ def labelled(bad):
     return live
 
 
-def test_a_constraint_added_later_takes_back_nothing_that_it_never_counted():
+@pytest.mark.parametrize("rebuild", [False, True])
+def test_a_constraint_added_later_takes_back_nothing_that_it_never_counted(rebuild):
     live = pipeline(SOURCE, HARM, HARM | {"name": "new"}, live=True)
-    live.load(labelled(0).dump(), START + 40)
+    live.load(labelled(0).dump(), START + 40, rebuild=rebuild)
     deliver(live, "labels", [{"id": i, "at": START + 50, "bad": i < 30} for i in range(200)], START + 60)
     old, new = live.status(START + 60)
     assert (old.n, old.estimate) == (200, 0.15)
-    assert (100 <= new.n <= 200, 0 <= new.estimate <= 0.3, live.incidents()) == (True, True, [])
+    assert (new.n, new.estimate, live.incidents()) == ((200, 0.15, []) if rebuild else (100, 0, []))
 
 
-def test_an_edited_limit_keeps_evidence_and_an_edited_measure_closes_its_incident():
+def test_an_edited_limit_keeps_evidence_and_an_edited_measure_is_rebuilt():
     before = labelled(1)
     (incident,), parts = before.incidents(), before.dump()
     relaxed = pipeline(SOURCE, HARM | {"at_most": 0.9}, live=True)
     assert relaxed.load(parts, START + 40) == []
     assert (relaxed.status(START + 40)[0].n, relaxed.incidents()) == (100, [incident])
     changed = pipeline(SOURCE, HARM | {"mean": "not bad"}, live=True)
-    (closed,) = changed.load(parts, START + 40)
-    assert (closed.incident.key, closed.incident.closed_why) == (
-        incident.key,
-        "the constraint now measures something else",
-    )
-    assert changed.status(START + 40)[0].verdict == "no_data"
+    assert (changed.load(parts, START + 40), changed.incidents()) == ([], [incident])
+    (closed,) = changed.tick(START + 40)
+    assert closed.incident.key == incident.key and "measures something else" in closed.incident.closed_why
+    (status,) = changed.status(START + 40)
+    assert (status.n, status.estimate) == (100, 0)
 
 
 def test_an_empty_text_label_is_unusable_and_not_health():

@@ -1,0 +1,82 @@
+"""Reads an incident's offending events from the store, on any replica."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from monitor.daemon.kept_events import open_kept
+from monitor.daemon.services import Services
+from monitor.engine.offending_events import OffendingEvents
+from monitor.model.errors import NotFound
+from monitor.presentation.event_records import EventRecords, Record
+from monitor.store.acting import incidents
+from rules.core.frame import Frame
+from rules.spec.schema import Schema
+
+_REMOVED = "The constraint has been removed, so this incident's events cannot be told."
+_EARLIER_INCIDENTS = 1000
+
+
+class EventPage(NamedTuple):
+    events: list[Record]
+    total: int
+    note: str | None
+    """Why events are missing, if they may be."""
+
+
+class IncidentEventReader:
+    """Events are in the order of time, so new ones seldom move those of earlier pages."""
+
+    def __init__(self, services: Services, key: str) -> None:
+        self._database, self._config = services.database, services.config
+        with self._database.read() as connection:
+            if not (incident := incidents.find(connection, key)):
+                raise NotFound("no incident has this key; closed incidents are deleted after `retention`")
+            others = incidents.newest(connection, open=False, name=incident.name, limit=_EARLIER_INCIDENTS)
+        self.incident, rule = incident, self._config.constraint(incident.name)
+        self._offending, self.records = None, EventRecords(Schema.model_validate({}), {})
+        if rule and rule.source == incident.source:
+            schema = self._config.sources[rule.source]
+            self._offending = OffendingEvents(rule, schema, incident, others)
+            fields = schema.all_fields if rule.needs_truth(schema) else schema.event_fields
+            self.records = EventRecords(schema, fields)
+
+    def page(self, offset: int, limit: int) -> EventPage:
+        if not (offending := self._offending):
+            return EventPage([], 0, _REMOVED)
+        events: list[Record] = []
+        total = 0
+
+        def count(frame: Frame | None) -> None:
+            nonlocal total
+            if frame is not None:
+                events.extend(self.records.of(frame.slice(max(offset - total, 0), limit - len(events))))
+                total += len(frame)
+
+        with open_kept(self._database, self._config, self.incident.source) as kept:
+            if obstacle := offending.obstacle(kept):
+                return EventPage([], 0, obstacle)
+            count(offending.spared(kept))
+            for period in offending.periods(kept):
+                # Most periods are only counted, which needs few of the fields.
+                found = offending.within(kept, period, offending.needed)
+                if found is not None and len(events) < limit and total + len(found) > max(offset, total):
+                    count(offending.within(kept, period))
+                else:
+                    total += 0 if found is None else len(found)
+            return EventPage(events, total, offending.gap(kept))
+
+    def frames(self) -> Iterator[Frame]:
+        """All of the events. No connection is held between two frames, since their reader may be slow."""
+        if not (offending := self._offending):
+            return
+        with open_kept(self._database, self._config, self.incident.source) as kept:
+            if offending.obstacle(kept):
+                return
+            spared, periods = offending.spared(kept), offending.periods(kept)
+        if spared is not None:
+            yield spared
+        for period in periods:
+            with open_kept(self._database, self._config, self.incident.source) as kept:
+                found = offending.within(kept, period)
+            if found is not None:
+                yield found

@@ -1,0 +1,89 @@
+"""Finds an incident's offending events among those that are kept."""
+
+import math
+from collections.abc import Collection, Sequence
+from itertools import pairwise
+from typing import NamedTuple
+
+from monitor.engine.join.kept_fields import MAX_TEXT
+from monitor.engine.join.kept_reader import KeptReader
+from rules.analysis.causes.incident_events import ConstraintEvents, time_range
+from rules.core.frame import Frame, where
+from rules.core.quantities import show_time
+from rules.model.constraint import Constraint
+from rules.model.verdicts import OVERFLOW, Incident
+from rules.spec.schema import Schema
+
+PERIOD_ROWS = 1 << 19
+"""About how many kept events are in memory at a time."""
+
+
+class Period(NamedTuple):
+    start: float
+    stop: float
+
+
+def offenders_among(
+    events: ConstraintEvents, incident: Incident, previous_end: float = math.inf
+) -> Frame | None:
+    """In the order of time. `previous_end` is when the last incident of the same series closed."""
+    if (found := events.of(incident)) is None:
+        return None
+    own = found.own
+    if incident.proof is None and found.contributions.allowed == 0:
+        # Any offender is a violation, so one that arrived late belongs to it too, though it is older.
+        own = own | (found.past & (found.time >= previous_end))
+    return where(found.frame, own & found.contributions.offending)
+
+
+class OffendingEvents:
+    """One incident's offenders, a period at a time. `others` are the other incidents of its constraint."""
+
+    def __init__(
+        self, rule: Constraint, schema: Schema, incident: Incident, others: Sequence[Incident]
+    ) -> None:
+        self._rule, self._schema, self._incident = rule, schema, incident
+        self._labelled, self.needed = rule.needs_truth(schema), rule.columns(schema)
+        _, self._start, self._stop = time_range(rule, schema, incident)
+        ends = (one.closed_at or math.inf for one in others if one.slice == incident.slice)
+        self._previous_end = max((end for end in ends if end <= (incident.opened_at or 0)), default=-math.inf)
+
+    def obstacle(self, kept: KeptReader) -> str | None:
+        """Why no event can be listed, if so."""
+        rule, incident = self._rule, self._incident
+        if (rule.measure(), set(rule.slice_names(self._schema))) != (incident.measure, set(incident.slice)):
+            return "The constraint now measures something else, so this incident's events cannot be told."
+        if type(rule).contributions is Constraint.contributions:
+            return f"A `{rule.kind}` does not judge events one by one, so none of them offends."
+        if not kept.fields.duration:
+            return "No events are kept, since the source has `keep_events: 0`."
+        if hidden := sorted(self.needed & (kept.fields.left_out | kept.fields.hashed)):
+            return f"The offending events cannot be told, since the values of `{hidden[0]}` are not kept."
+        if OVERFLOW in incident.slice.values():
+            return "The events of the overflow cannot be told from those of other slices; raise `max_slices`."
+        return None
+
+    def gap(self, kept: KeptReader) -> str | None:
+        """Why some offenders may be missing, if so."""
+        began = (self._incident.proof and self._incident.proof.since) or self._incident.opened_at or 0
+        if began < (since := kept.since(self._labelled, self.needed)) < math.inf:
+            return f"Some of the events from before {show_time(since)} are not kept."
+        for name in sorted(self.needed & kept.completeness.keys()):
+            if kept.completeness[name]["until"] >= self._start:
+                return (
+                    f"Events whose `{name}` has over {MAX_TEXT} characters may be missing, as it is not kept."
+                )
+        return None
+
+    def periods(self, kept: KeptReader) -> list[Period]:
+        cuts = kept.cuts(self._start, self._stop, self._labelled, PERIOD_ROWS)
+        return [Period(*ends) for ends in pairwise([self._start, *cuts, self._stop])]
+
+    def spared(self, kept: KeptReader) -> Frame | None:
+        """Those that were set aside when their segments were dropped. They come before any period."""
+        return kept.spared(self._incident.key)
+
+    def within(self, kept: KeptReader, period: Period, fields: Collection[str] | None = None) -> Frame | None:
+        frame = kept.read(*period, labelled=self._labelled, fields=fields)
+        events = ConstraintEvents(self._rule, self._schema, frame)
+        return offenders_among(events, self._incident, self._previous_end)

@@ -1,0 +1,13 @@
+"""Gives a new or changed constraint the events that were kept from before the edit.
+
+| Module | Job |
+|---|---|
+| `plan` | Says which kept events can serve a constraint, for the daemon and for `check` |
+| `kept_queue` | Reads them in the order in which they became known |
+| `rebuild` | Judges them, a piece at a time, and then hands the constraint over to the live rows |
+| `rebuilds` | A source's rebuilds, and the incidents that stay open until those have ended |
+| `corrections` | Lets later corrections take back only what was counted |
+
+Nothing of a constraint is saved until its rebuild has ended. After a crash it therefore starts again, from
+the kept events, which by then include those that arrived during the first attempt.
+"""

@@ -1,0 +1,49 @@
+"""Which of a source's kept events a constraint can be rebuilt from."""
+
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from monitor.engine.join.kept_fields import MAX_TEXT, Completeness, KeptFields
+from rules.core.quantities import show_time
+from rules.model.constraint import Bounded, Constraint
+
+
+class Plan(NamedTuple):
+    since: float | None
+    """The kept events with a later time serve. None if none do."""
+    obstacle: str = ""
+    """A clause that says why none do, or why older ones that are kept do not."""
+
+
+def needed_fields(rule: Constraint, fields: KeptFields) -> frozenset[str]:
+    unit = rule.unit if isinstance(rule, Bounded) else None
+    return rule.columns(fields.source).union(filter(None, [unit]))
+
+
+def plan_rebuild(rule: Constraint, fields: KeptFields, kept: Mapping[str, Completeness], now: float) -> Plan:
+    """`fields` follows the edited file, and `kept` says what was kept before the edit."""
+    if not fields.duration:
+        return Plan(None, "its source has `keep_events: 0`")
+    needed = sorted(needed_fields(rule, fields))
+    for name in needed:
+        if name in fields.left_out:
+            return Plan(None, f"`{name}` has `keep: false`")
+        if name in fields.hashed & rule.columns(fields.source):
+            return Plan(None, f"`{name}` is a `unit`, which is kept only as a hash without `keep: true`")
+
+    def since(name: str) -> float:
+        return kept[name]["since"] if name in kept and fields.continues(name, kept[name]["setting"]) else now
+
+    labelled = rule.needs_truth(fields.source)
+    if (start := since("@labelled" if labelled else "@events")) >= now:
+        return Plan(None, f"no {'labels' if labelled else 'events'} were kept under the present settings")
+    plan = Plan(start)
+    for name in needed:
+        if (first := since(name)) >= now:
+            return Plan(None, f"`{name}` was not kept")
+        if first > start:
+            plan = Plan(start := first, f"`{name}` has been kept only since {show_time(first)}")
+        if (last := kept[name]["until"]) > start:
+            left_out = f"values of `{name}` that have over {MAX_TEXT} characters are not kept"
+            plan = Plan(start := last, f"{left_out} without `keep: true`, and one is from {show_time(last)}")
+    return plan

@@ -1,0 +1,77 @@
+"""Kept events as people and programs get them: records of plain values, and CSV."""
+
+import csv
+import io
+import math
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any
+
+import numpy as np
+
+from monitor.config.event_links import EventLinks, record_key
+from monitor.presentation.audit_sheet import as_cell
+from rules.core.frame import REF, TIME, Frame, numbers
+from rules.spec.schema import Field, Schema
+
+Record = dict[str, Any]
+_CSV_ROWS = 10_000  # at a time
+
+
+class EventRecords:
+    """`fields` are those of the source that the rows have."""
+
+    def __init__(self, source: Schema, fields: Mapping[str, Field]) -> None:
+        self._has_ids, self._links = bool(source.id), EventLinks(source)
+        self._fields = {
+            record_key(source, name): (name, field)
+            for name, field in fields.items()
+            if field.keep is not False
+        }
+        self.fields = list(self._fields)
+        self.columns = ["time", *["id"] * self._has_ids, *self.fields, "link"]
+
+    def of(self, frame: Frame) -> list[Record]:
+        times = np.round(numbers(frame, TIME) * 1e6).astype(np.int64) // 1000
+        columns = [np.datetime_as_string(times.astype("datetime64[ms]"), timezone="UTC").tolist()]
+        columns += [frame[REF].to_pylist()] if self._has_ids else []
+        columns += [_values(frame, name, field) for name, field in self._fields.values()]
+        records = [dict(zip(self.columns, row, strict=False)) for row in zip(*columns, strict=True)]
+        for record in records:
+            record["link"] = self._links.of(record)
+        return records
+
+    def batches(self, frames: Iterable[Frame]) -> Iterator[list[Record]]:
+        for frame in frames:
+            for start in range(0, len(frame), _CSV_ROWS):
+                yield self.of(frame.slice(start, _CSV_ROWS))
+
+    def as_csv(self, batches: Iterable[list[Record]]) -> Iterator[str]:
+        """A header, and then the rows of each batch. No text can start a formula in a spreadsheet."""
+        yield _csv([self.columns])
+        for records in batches:
+            yield _csv([_cell(value) for value in record.values()] for record in records)
+
+
+def _values(frame: Frame, name: str, field: Field) -> list[Any]:
+    if name not in frame.column_names:  # The rows were set aside before the field was declared.
+        return [None] * len(frame)
+    values: list[Any] = frame[name].to_pylist()
+    return values if field.type == "text" else [_number(value, field) for value in values]
+
+
+def _number(value: float | None, field: Field) -> float | None:
+    if value is None or not math.isfinite(value):
+        return None
+    if field.type == "bool":
+        return bool(value)
+    return int(value) if value.is_integer() and abs(value) <= 2**53 else value
+
+
+def _cell(value: Any) -> Any:
+    return ("true" if value else "false") if isinstance(value, bool) else as_cell(value)
+
+
+def _csv(rows: Iterable[list[Any]]) -> str:
+    # Text is quoted, so that a spreadsheet that splits at semicolons starts no cell inside it.
+    csv.writer(sink := io.StringIO(), quoting=csv.QUOTE_NONNUMERIC).writerows(rows)
+    return sink.getvalue()

@@ -1,0 +1,42 @@
+"""Which events from before a constraint was added or changed it has counted, and why it lacks others."""
+
+import math
+import sys
+
+from rules.model.verdicts import Status
+from rules.state import Records
+
+
+class EarlierEvents:
+    def __init__(self) -> None:
+        self.state = Records()
+
+    def record(self, since: float | None, obstacle: str, until: float) -> None:
+        """Those with a time after `since` count. Statuses mention any `obstacle` until the time `until`."""
+        finite = since and max(since, -sys.float_info.max)
+        self.state[0] = {"since": finite, "obstacle": obstacle, "until": until}
+
+    @property
+    def since(self) -> float:
+        """Infinite if none count."""
+        since: float | None = self.state[0]["since"] if self.state else None
+        return math.inf if since is None else since
+
+    @property
+    def obstacle(self) -> str:
+        return str(self.state[0]["obstacle"]) if self.state else ""
+
+    def discard(self) -> None:
+        if self.since < math.inf:
+            self.state[0] = self.state[0] | {"since": None}
+
+    def noted(self, statuses: list[Status], now: float) -> list[Status]:
+        """Add the obstacle to each status, and to its summary while it has no verdict."""
+        if self.obstacle and now < self.state[0]["until"]:
+            some = "Events" if self.since == math.inf else "Some events"
+            sentence = f"{some} from before the constraint was edited do not count, because {self.obstacle}."
+            for status in statuses:
+                status.details["not_rebuilt"] = sentence
+                if status.verdict in ("no_data", "undecided"):
+                    status.details["summary"] = f"{status.details.get('summary', '')} {sentence}".lstrip()
+        return statuses

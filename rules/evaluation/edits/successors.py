@@ -1,0 +1,37 @@
+"""Relates the series of a constraint that was rebuilt to the incidents of what it measured before.
+
+Two slices overlap if they agree in the fields that both have.
+"""
+
+from collections.abc import Iterator, Mapping, Sequence
+
+from rules.model.verdicts import Incident
+
+Slice = Mapping[str, str]
+
+
+def overlapping(old: Sequence[Incident], new: Mapping[int, Incident]) -> Iterator[tuple[Incident, list[int]]]:
+    """Each old incident, with the series of the new ones that overlap it, the worst first."""
+    worst_first = sorted(new, key=lambda series: -new[series].limit.excess(new[series].estimate or 0))
+    fields = new[worst_first[0]].slice if new else {}
+    indexes: dict[tuple[str, ...], dict[tuple[str, ...], list[int]]] = {}
+    for incident in old:
+        if (shared := tuple(name for name in incident.slice if name in fields)) not in indexes:
+            index = indexes[shared] = {}
+            for series in worst_first:
+                index.setdefault(tuple(new[series].slice[name] for name in shared), []).append(series)
+        yield incident, indexes[shared].get(tuple(incident.slice[name] for name in shared), [])
+
+
+def restarted_by(resolved: Incident, slice: Slice, still_open: Sequence[Incident]) -> bool:
+    """Whether resolving that incident also discards the evidence that this slice had by then.
+
+    It does not if the slice is wider, and also holds the events of an incident that nobody has resolved.
+    """
+    if resolved.slice.items() <= slice.items():
+        return True
+    return _overlap(resolved.slice, slice) and not any(_overlap(one.slice, slice) for one in still_open)
+
+
+def _overlap(one: Slice, other: Slice) -> bool:
+    return all(other.get(name, value) == value for name, value in one.items())

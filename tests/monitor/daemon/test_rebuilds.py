@@ -1,0 +1,288 @@
+"""A new or changed constraint is rebuilt from the kept events, through the real daemon and store."""
+
+import numpy as np
+import pytest
+import yaml
+
+from monitor.config import load
+from monitor.engine.join import segment_list
+from monitor.engine.rebuild import kept_queue, rebuild, rebuilds
+from monitor.reports.reload_preview import preview
+from rules.core.quantities import DAY
+from tests.support import acting
+from tests.support.servers.receivers import webhook
+from tests.support.stepped import stepped
+
+pytestmark = pytest.mark.slow
+
+TICK = 10
+WHO = {"name": "ada", "reason": "patched"}
+
+
+class Chat:
+    """A daemon with one constraint, `harm`, whose keys a test edits."""
+
+    def __init__(self, d, folder, hook):
+        self.d, self._folder, self._hook, self._posted = d, folder, hook, 0
+
+    def file(self, more=(), source=None, fields=None, mode="automatic", **harm):
+        harm = {"by": [], "notify": ["team"]} | harm
+        team = {"team": self._hook.receiver | {"update_every": "1s"}}
+        file = acting.rules(team, mode, {"by": ["model"]}, harm, evaluate_every=f"{TICK}s")
+        file["constraints"][0] = {key: one for key, one in file["constraints"][0].items() if one is not None}
+        file["sources"]["chat"]["fields"] |= {"topic": "text"} | (fields or {})
+        file["sources"]["chat"] |= source or {}
+        file["constraints"] += [{"source": "chat"} | one for one in more]
+        return file
+
+    def begin(self, **keys):
+        self.d.begin(self._folder, self.file(**keys))
+
+    def edit(self, **keys):
+        assert self.d.edit(self.file(**keys))
+        self.d.run(TICK)
+
+    def check(self, **keys):
+        (copy := self._folder / "copy.yaml").write_text(yaml.safe_dump(self.file(**keys)))
+        return [
+            one.message for one in preview(self.get("outline"), load(copy, secrets=True), self.get("status"))
+        ]
+
+    def post(self, count, bad, topic="code", run=True, **values):
+        ids = [f"r{self._posted + n}" for n in range(count)]
+        self._posted += count
+        rows = [{"id": id, "user": id, "model": "v2", "topic": topic, "bad": bad} | values for id in ids]
+        self.d.http.post("/v1/sources/chat/events", json=rows).raise_for_status()
+        if run:
+            self.d.run(TICK)
+        return ids
+
+    def get(self, route):
+        return self.d.http.get(f"/v1/{route}").raise_for_status().json()
+
+    def series(self, name="harm"):
+        return [one for one in self.get("status")["constraints"] if one["name"] == name]
+
+    def open(self):
+        return self.get("incidents?state=open")["incidents"]
+
+    def kills(self):
+        return [kill["state"] for kill in self.get("switches")["switches"][0]["slices"]]
+
+    def notices(self):
+        return [(body["type"], body["key"]) for body in self._hook.bodies if "incident" in body["type"]]
+
+
+@pytest.fixture(scope="module")
+def daemon():
+    with stepped() as d:
+        yield d
+
+
+@pytest.fixture
+def chat(daemon, tmp_path):
+    with webhook() as hook:
+        yield Chat(daemon, tmp_path, hook)
+        daemon.kill()
+
+
+@pytest.fixture
+def in_small_steps(monkeypatch):
+    monkeypatch.setattr(segment_list, "SEGMENT_ROWS", 100)
+    monkeypatch.setattr(kept_queue, "READ_AHEAD", 100)
+    monkeypatch.setattr(rebuilds, "STEP_ROWS", 100)
+
+
+def doubts(incident):
+    return [doubt["reason"] for doubt in incident["doubts"]]
+
+
+@pytest.mark.parametrize("mode", ["automatic", "approval"])
+def test_the_page_stays_open_when_by_is_added_in_mid_incident(chat, mode):
+    chat.begin(mode=mode)
+    chat.post(600, False)
+    chat.post(80, True, "medical")
+    (before,), kills = chat.open(), chat.kills()
+    rebuilt, stays = chat.check(mode=mode, by=["topic"])
+    assert "is rebuilt from the kept events" in rebuilt and "would stay open if" in stays
+    chat.edit(mode=mode, by=["topic"])
+    (after,) = chat.open()
+    assert (after["key"], after["slice"]) == (before["key"], {"model": "v2", "topic": "medical"})
+    assert {one["slice"]["topic"]: one["n"] for one in chat.series()} == {"code": 600, "medical": 80}
+    assert chat.kills() == kills == ["engaged" if mode == "automatic" else "awaiting_approval"]
+    assert {key for _, key in chat.notices()} == {before["key"]}
+    assert "incident.closed" not in dict(chat.notices())
+
+
+def test_a_proof_from_kept_events_asks_and_new_events_alone_kill(chat):
+    chat.begin(where="topic == 'code'")
+    chat.post(80, True, "medical")
+    chat.edit()
+    (incident,) = chat.open()
+    assert (doubts(incident), chat.kills()) == (["edit"], ["awaiting_approval"])
+    chat.post(1, True, "medical")
+    assert chat.kills() == ["awaiting_approval"]
+    chat.post(80, True, "medical")
+    assert (doubts(chat.open()[0]), chat.kills()) == ([], ["engaged"])
+
+
+def test_a_later_proof_that_needs_the_kept_events_asks_too(chat):
+    chat.begin(where="topic == 'code'")
+    chat.post(2, True, "medical")
+    chat.edit()
+    assert chat.open() == []
+    while not chat.open():
+        chat.post(1, True, "medical")
+    assert (doubts(chat.open()[0]), chat.kills()) == (["edit"], ["awaiting_approval"])
+
+
+def test_an_incident_closes_if_the_new_measure_holds_and_a_new_one_opens_if_that_is_undone(chat):
+    chat.begin(mode="approval")
+    chat.post(80, True, "medical")
+    (first,) = chat.open()
+    chat.edit(mode="approval", where="topic == 'code'")
+    assert (chat.open(), chat.kills()) == ([], [])
+    assert "prove no violation" in chat.get(f"incidents/{first['key']}")["closed_why"]
+    chat.edit(mode="approval")
+    (second,) = chat.open()
+    assert second["key"] != first["key"] and ("incident.opened", second["key"]) in chat.notices()
+
+
+def test_incidents_merge_when_by_is_removed(chat):
+    chat.begin(by=["topic"])
+    chat.post(80, True, "medical")
+    chat.post(80, True, "legal")
+    keys = {one["key"] for one in chat.open()}
+    chat.edit()
+    (merged,) = chat.open()
+    (other,) = keys - {merged["key"]}
+    assert merged["key"] in chat.get(f"incidents/{other}")["closed_why"]
+
+
+@pytest.mark.parametrize("kind", [{}, {"mean": None, "at_most": None, "unit": None, "never": "bad"}])
+def test_what_a_person_resolved_does_not_come_back(chat, kind):
+    chat.begin(mode="dry_run", **kind)
+    chat.post(80, True, "medical")
+    chat.d.http.post(f"/v1/incidents/{chat.open()[0]['key']}/resolve", json=WHO).raise_for_status()
+    chat.post(50, False, "medical")
+    chat.edit(mode="dry_run", by=["topic"], **kind)
+    assert (chat.open(), [one["n"] for one in chat.series()]) == ([], [50])
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_every_event_counts_once_through_live_ticks_crashes_and_further_edits(chat, in_small_steps, seed):
+    rng, other = np.random.default_rng(seed), [{"name": "other", "mean": "not bad", "at_least": 0.001}]
+    chat.begin(more=other)
+    posted = sum(len(chat.post(110, bad, "medical")) for bad in (False, False, False, True, True))
+    (incident,) = chat.open()
+    chat.edit(more=other, by=["topic"])
+    (waiting,) = chat.series()
+    assert waiting["verdict"] == "violated" and "being rebuilt" in waiting["details"]["summary"]
+    for step in range(5):
+        posted += len(chat.post(int(rng.integers(1, 30)), True, "medical", run=False))
+        if step == seed:
+            assert chat.d.edit(chat.file(more=other, by=["topic"] * (seed % 2) + ["region"] * (seed == 1)))
+        chat.d.die_after(rng.choice([None, None, 0, 1, 2, 3]))
+        chat.d.run(TICK)
+        assert [one["n"] for one in chat.series("other")] == [posted]
+        assert [one["key"] for one in chat.open()] == [incident["key"]]
+    for _ in range(12):
+        chat.d.run(0)
+    assert [(one["n"], one["verdict"]) for one in chat.series()] == [(posted, "violated")]
+    assert [one["key"] for one in chat.open()] == [incident["key"]]
+
+
+def test_an_incident_can_be_resolved_during_the_rebuild(chat, in_small_steps):
+    chat.begin(mode="dry_run")
+    for _ in range(5):
+        chat.post(110, True)
+    chat.edit(mode="dry_run", by=["topic"])
+    chat.d.http.post(f"/v1/incidents/{chat.open()[0]['key']}/resolve", json=WHO).raise_for_status()
+    for _ in range(8):
+        chat.d.run(TICK)
+    assert chat.open() == [] and chat.series()[0]["slice"] == {"model": "v2", "topic": "code"}
+
+
+@pytest.mark.parametrize(("sampling", "waited"), [("random", False), ("outcome", False), ("outcome", True)])
+def test_labels_are_rebuilt_and_can_be_corrected_afterwards(chat, sampling, waited):
+    truth = {"fields": {"harmful": "bool"}, "sampling": sampling, "within": "1h"}
+    rule = {"mean": "harmful", "at_most": 0.5, "unit": "user", "by": ["topic"]}
+    source, old = {"truth": truth}, {"name": "old"} | rule
+
+    def label(ids, harmful):
+        chat.d.http.post("/v1/sources/chat/labels", json=[{"id": id, "harmful": harmful} for id in ids])
+        chat.d.run(TICK)
+
+    def end_the_wait():
+        chat.d.run(3600)
+        label(["unknown"], False)
+
+    chat.begin(source=source, more=[old])
+    ids = chat.post(200, False)
+    label(ids[:100], False)
+    label(ids[:20], True)
+    if waited:
+        end_the_wait()
+    chat.edit(source=source, more=[old, old | {"name": "new", "where": "topic != 'legal'"}])
+    label(ids[10:30], False)
+    label(ids[90:150], True)
+    if sampling == "outcome" and not waited:
+        end_the_wait()
+    (expected,), (found,) = chat.series("old"), chat.series("new")
+    assert expected["n"] >= 100 and expected["estimate"] > 0
+    assert [found[key] for key in ("n", "estimate", "verdict")] == [
+        expected[key] for key in ("n", "estimate", "verdict")
+    ]
+
+
+@pytest.mark.parametrize(
+    ("keys", "edit", "reason"),
+    [
+        (
+            {"fields": {"topic": {"type": "text", "keep": False}}},
+            {"by": ["topic"]},
+            "`topic` has `keep: false`",
+        ),
+        ({}, {"by": ["plan"], "fields": {"plan": "text"}}, "`plan` was not kept"),
+        ({}, {"by": ["user"]}, "`user` is a `unit`, which is kept only as a hash"),
+        ({"source": {"keep_events": 0}}, {"by": ["topic"]}, "its source has `keep_events: 0`"),
+    ],
+)
+def test_a_constraint_says_what_was_not_kept_and_check_foretells_it(chat, keys, edit, reason):
+    chat.begin(**keys)
+    chat.post(80, True)
+    afresh, closes = chat.check(**keys | edit)[:2]
+    assert f"starts afresh, since {reason}" in afresh and "would close" in closes
+    chat.edit(**keys | edit)
+    (status,) = chat.series()
+    assert (status["verdict"], chat.open()) == ("no_data", []) and reason in status["details"]["summary"]
+
+
+def test_text_that_was_too_long_to_keep_is_not_taken_for_missing(chat):
+    chat.begin()
+    chat.post(5, False, "x" * 201)
+    chat.post(7, False)
+    more = [{"name": "empty", "never": "topic == ''"}]
+    assert "over 200 characters" in chat.check(more=more)[0]
+    chat.edit(more=more)
+    (status,) = chat.series("empty")
+    assert (status["n"], chat.open()) == (7, []) and "over 200 characters" in status["details"]["not_rebuilt"]
+
+
+def test_a_feed_that_runs_a_day_late_is_not_silent_after_a_rebuild(chat):
+    source = {"time": "ts"}
+    chat.begin(source=source)
+    chat.post(900, False, ts=chat.d.clock.now - DAY)
+    chat.edit(source=source, by=["topic"])
+    assert [(one["n"], one["verdict"]) for one in chat.series()] == [(900, "holds")]
+    assert chat.get("status")["sources"]["chat"]["troubles"] == []
+
+
+def test_a_rebuild_that_fails_leaves_the_constraint_to_start_afresh(chat, monkeypatch):
+    monkeypatch.setattr(rebuild.Rebuild, "step", lambda *_: 1 / 0)
+    chat.begin()
+    chat.post(50, False)
+    chat.post(30, False, run=False)
+    chat.edit(by=["topic"])
+    (status,) = chat.series()
+    assert status["n"] == 30 and "its rebuild failed" in status["details"]["not_rebuilt"]
