@@ -30,6 +30,7 @@ SECTIONS = {
     "commands": "Commands",
     "labels": "Labels",
     "waiting": "Events that wait for labels",
+    "many_waiting": "A hundred million waiting events",
     "large_posts": "Large posts",
     "connectors": "Connectors",
     "readers": "Files of other shapes",

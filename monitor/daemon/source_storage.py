@@ -4,7 +4,7 @@ import hashlib
 import math
 import os
 import shutil
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from contextlib import suppress
 from pathlib import Path
 
@@ -25,8 +25,11 @@ def cache_folder(database: Database, config: Config) -> Path:
     return parent / f"guardband-{replica}.cache"
 
 
-def storage_of(database: Database, config: Config, source: str) -> Storage:
+def storage_of(database: Database, config: Config, source: str, on_fetch: Callable[[], None]) -> Storage:
+    """`on_fetch` shows progress, since a cache of a great many events takes minutes to make again."""
+
     def fetch(name: str) -> bytes:
+        on_fetch()
         with database.read() as connection:
             return checkpoints.fetch(connection, source, name)
 

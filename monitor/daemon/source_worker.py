@@ -80,6 +80,10 @@ class SourceWorker:
         """For how many seconds the current run has made no progress. It is 0 between runs."""
         return max(0.0, time.monotonic() - self._progressed_at)
 
+    def _note_progress(self) -> None:
+        if self._progressed_at < math.inf:  # Other threads may read kept events between runs.
+            self._progressed_at = time.monotonic()
+
     def _turn(self) -> None:
         with self._busy:
             try:
@@ -186,9 +190,8 @@ class SourceWorker:
 
     def _load(self, now: float) -> News:
         """Load the pipeline from the store. Returns what edits of the file did to open incidents."""
-        pipeline = new_pipeline(
-            self._config, self.source, storage_of(self._services.database, self._config, self.source)
-        )
+        storage = storage_of(self._services.database, self._config, self.source, self._note_progress)
+        pipeline = new_pipeline(self._config, self.source, storage)
         with self._services.database.read() as connection:
             head = checkpoints.head(connection, self.source)
             if head is None or head.epoch != self.epoch:

@@ -1,12 +1,14 @@
 """Kept and waiting events in the store, through the daemon."""
 
 import shutil
+import time
 
 import pytest
 
 from monitor.daemon.kept_events import open_kept
 from monitor.daemon.source_storage import cache_folder, remove_unused_caches
 from monitor.engine.join import segment_list
+from monitor.store.sources import checkpoints
 from rules.core.frame import REF
 
 pytestmark = pytest.mark.slow
@@ -50,3 +52,24 @@ def test_events_wait_in_the_store_outlive_their_cache_and_can_be_read_with_their
     assert list((folder / "chat").iterdir())
     remove_unused_caches(d.inside.database, d.inside.config, [])
     assert not list(folder.iterdir())
+
+
+def test_making_a_large_cache_again_is_no_hang(start, monkeypatch):
+    monkeypatch.setattr(segment_list, "SEGMENT_ROWS", 100)
+    d = start(FILE)
+    d.post("chat", [{"id": n} for n in range(1000)])
+    d.judged()
+    d.stop()
+    shutil.rmtree(d.folder / "cache")
+    fetch, stalls = checkpoints.fetch, []
+
+    def slowly(*arguments):
+        time.sleep(0.05)
+        stalls.extend(worker.stalled() for worker in d.inside._supervisor.source_workers.values())
+        return fetch(*arguments)
+
+    monkeypatch.setattr(checkpoints, "fetch", slowly)
+    d.start().post("chat", [{"id": 0}])
+    assert d.judged()["sources"]["chat"]["duplicates"] == 1
+    assert len(stalls) >= 15
+    assert min(stalls[-10:]) < 0.5
