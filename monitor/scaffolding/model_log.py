@@ -87,7 +87,7 @@ class ModelLog:
             )
         if score:
             pair = f"{{proxy: {score}, truth: {target}}}"
-            found.append(["auc", f"agreement: {pair}", "at_least: 0.7"])
+            found.append(["auc", f"agreement: {pair}", *self._no_lower("0.02", "0.7", score, target)])
             limit = "at_most: 3%  # how far the mean score may lie from the true rate"
             found.append(["calibration", f"divergence: {pair}", limit])
         return found

@@ -111,7 +111,7 @@ class PreviousVersion(Baseline):
         self._retired = Records()
 
     def of(self, slot: int, start: Ints, end: Ints) -> Then:
-        """The nearest predecessor that is fit, or else the nearest that has any events."""
+        """The nearest predecessor that is fit, or else the nearest that has only soft incidents."""
         releases, (version, *rest) = self._context.releases, self._key_of(slot)
         looks, look_of = np.unique(end, return_inverse=True)
         ticks = self._slices[slot].marks["tick"][looks]
@@ -128,7 +128,7 @@ class PreviousVersion(Baseline):
             else:
                 saved = (one["counts"] for one in self._retired.values() if one["key"] == [earlier, *rest])
                 found = np.zeros_like(counts) + next(saved, 0)
-            own_rank = found.any(axis=1) * (2 - unfit)
+            own_rank = (found.any(axis=1) & ~self._ruled_out(earlier, ticks)) * (2 - unfit)
             for look in np.flatnonzero(own_rank > rank).tolist():
                 counts[look], rank[look] = found[look], own_rank[look]
                 names[look], teachers[look] = f"in version {earlier}", other
@@ -137,9 +137,19 @@ class PreviousVersion(Baseline):
         return Then(counts, names, teachers, np.where(rank[look_of] > 0, look_of, NONE))
 
     def why_none(self, slot: int) -> tuple[str, bool]:
-        if self._context.releases.is_first(version := self._key_of(slot)[0]):
+        releases, version = self._context.releases, self._key_of(slot)[0]
+        if releases.is_first(version):
             return f"{version} is the first version, so it has nothing to be compared with.", True
+        earlier = [self._ruled_out(one, np.array([np.inf]))[0] for one in releases.predecessors(version)]
+        if earlier and all(earlier):
+            return (
+                "Every earlier version is killed or in an incident, so there is nothing to compare with.",
+                True,
+            )
         return "Nothing is judged, since no earlier version has such events.", False
+
+    def _ruled_out(self, version: str, ticks: Floats) -> Mask:
+        return self._context.releases.unfit(version, ticks, self._name, only_hard=True)
 
     def share(self, other: Self) -> None:
         super().share(other)

@@ -229,6 +229,18 @@ def test_each_version_is_compared_with_the_last_one_that_is_in_no_incident():
     assert baselines == ["in version v1", "in version v2", "in version v2"]
 
 
+def test_a_version_in_a_hard_incident_is_no_baseline():
+    columns = releases(5, 0)
+    rules = [
+        {"drift": "x", "compared_with": "previous_version", "at_most": 0.1},
+        {"never": "x > 6", "hard": True},
+    ]
+    played = play(source_of(columns, version="model"), rules, ready(evenly(12_000), **columns))
+    assert {one.name for one in played.incidents()} == {"c1"}
+    (status,) = (one for one in played.status() if one.slice == {"model": "v2", "field": "x"})
+    assert (status.verdict, "killed or in an incident" in status.details["summary"]) == ("holds", True)
+
+
 def test_the_previous_version_outlives_its_series():
     times = np.append(evenly(6000), evenly(6000, start=START + 90 * DAY))
     played = drifted(releases(0, 1), times=times, every=3600.0, **BY_VERSION)
