@@ -66,7 +66,9 @@ class Learnt(NamedTuple):
         index = np.searchsorted(self.accumulators, accumulators)
         own = self.profiles.take(np.where(np.append(self.accumulators, 0)[index] == accumulators, index, -1))
         needed = np.where(own.bursty, _TO_KNOW_BURSTS, _TO_SEEM_STEADY)
-        return own, self.pooled.bursty & ((own.days < WARM_DAYS) | (own.unusual_events < needed))
+        # A first week seldom shows the largest bursts, so a longer past of other series stays in use.
+        days = np.where(own.bursty, np.clip(self.pooled.days, WARM_DAYS, 2 * WARM_DAYS), WARM_DAYS)
+        return own, self.pooled.bursty & ((own.days < days) | (own.unusual_events < needed))
 
     def recent_days(self, accumulators: Ints, cutoffs: Floats) -> RecentDays:
         """These accumulators' newest days, of those that begin at or after their cutoff."""

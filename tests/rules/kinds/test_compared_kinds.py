@@ -189,6 +189,16 @@ def test_every_kind_learns_its_bursts(kind, form):
     assert form == "ago" or min(late_days(bursts="violate")) < 20
 
 
+@pytest.mark.parametrize("form", ["reference", "previous version"])
+def test_the_bursts_of_a_baseline_are_remembered_after_a_series_first_week(form):
+    n, bad = bursty.conversations(0.1)(np.random.default_rng(0), bursty.rates((24, 0.015)), 20)
+    for day in (3, 8, 12, 23):
+        minute = day * bursty.MINUTES_A_DAY
+        n[minute : minute + 60] += 10
+        bad[minute : minute + 60] += 10
+    assert [day for day in days_against_baseline(form, n, bad, START, HOUR) if day > 14] == []
+
+
 def sampled(sampling, events, rng):
     """A source whose labels are mostly of high scores, and its labels."""
     if sampling == "audit":
