@@ -151,6 +151,30 @@ def references(reader, place):
     assert re.search(r"recall +model=v2 +violated +-20%", reader.through("guardband replay"))
 
 
+@scene("docs/drift.md")
+def drift(reader, place):
+    def chat(topics, least):
+        return [
+            {"topic": topics[n % 4], "prompt_tokens": least + n % 5 * 100, "paid": n % 3 == 0}
+            for n in range(6000)
+        ]
+
+    def loans(right):
+        return [
+            {"id": n, "age": n % 50, "y_pred": n % 2, "repaid": n % 2 if n % 10 < right else 0}
+            for n in range(4000)
+        ]
+
+    save(reader, "january.csv", chat(["billing", "code", "travel", "code"], 100))
+    save(reader, "march.csv", chat(["billing", "code", "travel", "legal"], 200))
+    reader.rules(blocks(place, "yaml")[0])
+    assert re.search(r"field=paid +holds", reader.through("guardband replay --input"))
+    save(reader, "validation.csv", loans(9))
+    save(reader, "loans.csv", pd.DataFrame(loans(5)).drop(columns="repaid"))
+    save(reader, "repaid.csv", pd.DataFrame(loans(5))[["id", "repaid"]])
+    assert re.search(r"accuracy +violated +-20%", reader.through("guardband replay model.yaml"))
+
+
 @scene("docs/bursts.md")
 def bursts(reader, place):
     reader.rules(blocks(place, "yaml")[0])
