@@ -27,7 +27,7 @@ class IntervalRecording(Recording):
             raise InputError("a history needs a source with `time`")
         series = []
         for name, collector in self._collectors.items():
-            slices = collector.slices
+            slices = collector.new_slices
             points = interval_points(collector.take(), self._step, collector.figure)
             for id in sorted(points, key=lambda id: [*slices[id].values()]):
                 series.append({"name": name, "slice": slices[id], "points": points[id]})

@@ -8,11 +8,13 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from monitor.engine.history import series_id
+from rules.core.frame import Ints
 from rules.core.sorted_runs import run_starts, run_sums
 from rules.evaluation.evaluator import ConstraintEvaluator
 from rules.model.evidence import Rows
 from rules.model.intervals import IntervalFigure, Terms
 from rules.model.verdicts import json_time
+from rules.stats.time_buckets import group
 
 _KEYS = (("id", "<i8"), ("at", "<f8"), ("part", "<i8"))
 _SUMS = ("n", "numerator", "denominator")
@@ -27,38 +29,64 @@ class IntervalCollector:
 
     def __init__(self, evaluator: ConstraintEvaluator, width: float) -> None:
         self.figure = evaluator.constraint.interval_figure(evaluator.context.schema)
-        self.slices: dict[int, dict[str, str]] = {}
-        """The slice of each id in the cells that have not been taken."""
+        self.new_slices: dict[int, dict[str, str]] = {}
+        """The slice of each id that was first seen since the last `take`."""
+        self.cells: list[Cells] = []
         self._evaluator, self._width = evaluator, width
-        self._cells: list[Cells] = []
+        self._ids = np.zeros(0, np.int64)  # by series; 0 if it is not known
         evaluator.listener = self._add
 
     def take(self) -> Cells:
-        cells, self._cells, self.slices = self._cells, [], {}
+        cells, self.cells, self.new_slices = self.cells, [], {}
         return cells[0] if len(cells) == 1 else merged(cells, self._width)
 
     def _add(self, rows: Rows) -> None:
+        facets = self._evaluator.slices.facets.size
+        self._learn_ids(facets, rows.series)
         with np.errstate(all="ignore"):
-            *sums, part = self.figure.terms(rows)
-            usable = (rows.series >= 0) & np.isfinite(sum(sums))
+            *terms, part = self.figure.terms(rows)
+            usable = (rows.series >= 0) & np.isfinite(sum(terms))
         if not usable.any():
             return
-        keys = rows.series, rows.time, np.zeros(len(usable), np.int64) if part is None else part
-        columns = [*keys, *(rows.sign * column for column in sums)]
-        cells = _summed([column[usable] for column in columns] if not usable.all() else columns, self._width)
-        # A series' number may go to another slice later, so it is replaced by the id at once.
-        series, index = np.unique(cells["id"], return_inverse=True)
-        slices = list(map(self._evaluator.slices.values, series.tolist()))
-        ids = [series_id(self._evaluator.identity, slice) for slice in slices]
-        self.slices.update(zip(ids, slices, strict=True))
-        cells["id"] = np.array(ids)[index]
-        self._cells.append(cells)
+        some = slice(None) if usable.all() else usable
+        series, start = rows.series[some], np.floor(rows.time[some] / self._width) * self._width
+        accumulator = series
+        if part is not None:
+            codes = pa.array(part[some]).dictionary_encode().indices.to_numpy()
+            accumulator = series * (int(codes.max()) + 1) + codes
+        cell, row = group(accumulator, start, np.zeros(len(series)))
+        cells = np.zeros(len(row), CELL)
+        cells["at"], cells["part"] = start[row], 0 if part is None else part[some][row]
+        for name, term in zip(_SUMS, terms, strict=True):
+            cells[name] = np.bincount(cell, (rows.sign * term)[some])
+        # A row belongs to all the series of its slot, which follow its own.
+        cells = cells.repeat(facets)
+        cells["id"] = self._ids[series[row, None] + np.arange(facets)].ravel()
+        self.cells.append(cells)
+
+    def _learn_ids(self, facets: int, of_rows: Ints) -> None:
+        """A series that has not `seen` a row yet is new, and may have the number of one that has gone."""
+        slices, seen = self._evaluator.slices, self._evaluator.slices.times["seen"]
+        if len(seen) > len(self._ids):
+            self._ids = np.pad(self._ids, (0, len(seen) - len(self._ids)))
+        series = (np.flatnonzero(np.bincount(of_rows + 1)[1:])[:, None] + np.arange(facets)).ravel()
+        for new in series[np.isnan(seen[series]) | (self._ids[series] == 0)].tolist():
+            values = slices.values(new)
+            self._ids[new] = id = series_id(self._evaluator.identity, values)
+            self.new_slices[id] = values
 
 
 def merged(cells: Iterable[Cells], width: float) -> Cells:
     """These cells added up in intervals of `width`, which must be a multiple of their own."""
     joined = np.frombuffer(b"".join(some.tobytes() for some in cells), CELL)
-    return _summed([joined[name] for name in CELL.names or ()], width)
+    columns = {name: joined[name] for name in CELL.names or ()}
+    table = pa.table(columns | {"at": np.floor(joined["at"] / width) * width})
+    grouped = table.group_by([name for name, _ in _KEYS], use_threads=False)
+    sums = grouped.aggregate([(name, "sum") for name in _SUMS])
+    result = np.empty(len(sums), CELL)
+    for name in sums.column_names:
+        result[name.removesuffix("_sum")] = sums[name].to_numpy()
+    return result
 
 
 def interval_points(cells: Cells, step: float, figure: IntervalFigure) -> dict[int, list[dict[str, Any]]]:
@@ -76,15 +104,3 @@ def interval_points(cells: Cells, step: float, figure: IntervalFigure) -> dict[i
     for id, at, n, estimate in zip(*(column.tolist() for column in columns), strict=True):
         points.setdefault(id, []).append({"at": json_time(at), "n": round(n), "estimate": estimate})
     return points
-
-
-def _summed(columns: list[NDArray[Any]], width: float) -> Cells:
-    """`columns` are those of `CELL`, with any time in the interval for `at`."""
-    named = dict(zip(CELL.names or (), columns, strict=True))
-    table = pa.table(named | {"at": np.floor(named["at"] / width) * width})
-    grouped = table.group_by([name for name, _ in _KEYS], use_threads=False)
-    sums = grouped.aggregate([(name, "sum") for name in _SUMS])
-    cells = np.empty(len(sums), CELL)
-    for name in sums.column_names:
-        cells[name.removesuffix("_sum")] = sums[name].to_numpy()
-    return cells

@@ -86,7 +86,10 @@ def test_the_history_has_each_day_alone(result, events):
 
 def test_a_notebook_shows_the_report_in_a_frame_that_runs_no_script(result):
     shown = result._repr_html_()
-    assert shown.startswith("<div><iframe sandbox ") and html.escape(result.report) in shown
+    assert (
+        shown.startswith("<div><iframe sandbox ")
+        and html.escape(result.report.partition("<head>")[2]) in shown
+    )
     assert "&lt;b&gt;v2" in result.report and "<b>v2" not in result.report and "<svg" in result.report
     assert repr(result) == "<Replay: 3 holds, 1 violated; incidents: 1>"
 

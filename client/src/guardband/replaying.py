@@ -107,7 +107,8 @@ class Replay:
 
     def _repr_html_(self) -> str:
         """The report has a frame of its own, so that its styles and the notebook's stay apart."""
-        page = html.escape(self.report)
+        # Without this base, a link within the report would load the notebook into the frame.
+        page = html.escape(self.report.replace("<head>", '<head><base href="about:srcdoc">', 1))
         frame = f'<iframe sandbox title="Report" srcdoc="{page}" width="100%" height="720" frameborder="0">'
         return f"<div>{frame}</iframe></div>"
 

@@ -108,6 +108,23 @@ def test_a_replay_gives_each_kinds_figure_for_each_interval(tmp_path):
         check(one["points"], one["name"], rows, 90 * MINUTE)
 
 
+def test_a_slice_that_takes_the_place_of_a_retired_one_has_its_own_history(tmp_path):
+    (tmp_path / "g.yaml").write_text(
+        "sources: {s: {type: http, time: ts, retire_after: 1h, fields: {group: text, ms: number}}}\n"
+        "constraints: [{name: total, source: s, total: ms, by: [group], window: 1h, at_most: 1e9}]"
+    )
+    days = np.arange(12)
+    rows = pd.DataFrame(
+        {"ts": 1_767_225_600 + days * DAY, "group": [f"g{day:02}" for day in days], "ms": days}
+    )
+    rows.to_csv(tmp_path / "e.csv")
+    config, recording = load(tmp_path / "g.yaml", secrets=False), IntervalRecording(DAY)
+    outcome = play(config, from_files(config, {"s": [tmp_path / "e.csv"]}, {}), observer=recording)
+    assert outcome.played["s"].pipeline.evaluators["total"].slices.all().max() < 6
+    found = {one["slice"]["group"]: [p["estimate"] for p in one["points"]] for one in recording.intervals()}
+    assert found == {f"g{day:02}": [day] for day in days}
+
+
 @pytest.mark.slow
 def test_the_daemon_counts_late_and_corrected_events_at_their_own_time(store, tmp_path, monkeypatch):
     rules = f"{RULES}store: {store}"
