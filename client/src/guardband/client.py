@@ -53,7 +53,8 @@ class Client:
         self._max_bytes = int(max_queue_mib * 2**20)
         self._switches = Switches(self._connection.url, Path(state_dir) if state_dir else default_state_dir())
         self._by_process: dict[int, Background] = {}
-        self._closed = self._failed = False
+        self._closed = False
+        self._reported: set[str] = set()
         self._start(wait=True)
         _open.add(self)
 
@@ -182,8 +183,8 @@ class Client:
         return self._background.connection.request(method, path, **options)
 
     def _report_once(self, message: str) -> None:
-        if not self._failed:
-            self._failed = True
+        if message not in self._reported and len(self._reported) < 100:
+            self._reported.add(message)
             log.error("guardband: %s", message)
 
 
