@@ -23,7 +23,7 @@ KEPT_FOR = {MINUTE: DAY, HOUR: math.inf, DAY: math.inf}
 """By width. `retention.incidents` applies as well."""
 MAX_BYTES = 16 * 2**20
 """For one constraint and width. The oldest intervals beyond it are dropped."""
-MAX_PENDING = 2**20  # bytes
+MAX_PENDING = 4 * 2**20  # bytes
 _TICK_BYTES = MAX_PENDING // 64  # what a pending row counts as, at the least
 _PENDING = 0.0
 
@@ -50,7 +50,7 @@ class IntervalWriter:
         self._pending = Counter({name: zlib.crc32(name.encode()) % MAX_PENDING for name in self._collectors})
 
     def record(self, connection: sa.Connection, now: float) -> None:
-        new = {name: one.take().tobytes() for name, one in self._collectors.items() if one.slices}
+        new = {name: one.take().tobytes() for name, one in self._collectors.items() if one.cells}
         shared = {"width": _PENDING, "at": now, "number": secrets.randbits(63)}
         if new:
             connection.execute(intervals.insert(), [shared | {"name": n, "cells": c} for n, c in new.items()])
