@@ -90,6 +90,10 @@ def main() -> None:
     # Skip garbage collections that would find nothing: those during imports, and the one at exit.
     gc.set_threshold(100_000)
     atexit.register(gc.freeze)
+    if sys.argv[1:2] == ["replay"]:
+        from connectors.decode.arrow_and_pandas import defer_pandas
+
+        defer_pandas()
     app = build([name for name in sys.argv[1:2] if name in COMMANDS] or list(COMMANDS))
     try:
         app(prog_name="guardband")

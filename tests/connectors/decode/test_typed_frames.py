@@ -51,6 +51,13 @@ def test_bools_are_read_however_they_are_spelt():
     assert column([2, 0.5, "maybe"], "bool")[1].unreadable == {"x": 3}
 
 
+@pytest.mark.parametrize("odd", ["1", "2", "/", "y", "", "10", None])
+def test_a_long_column_of_zeros_and_ones_is_read_as_its_cells_would_be(odd):
+    values, batch = column(["0", "1"] * 200 + [odd], "bool")
+    alone, single = column([odd], "bool")
+    assert repr(values) == repr([0.0, 1.0] * 200 + alone) and batch.unreadable == single.unreadable
+
+
 def test_null_and_empty_text_are_one_absent_value_and_other_text_stays_as_spelt():
     values, _ = column(["a", " a ", None, "", "007", "1.10", "NA", 17, True, math.nan], "text")
     assert values == ["a", "a", None, None, "007", "1.10", "NA", "17", "true", None]

@@ -1,0 +1,31 @@
+"""Keeps Arrow from importing pandas in a command that has no use for it.
+
+Arrow imports pandas the first time that it builds an array, only to recognise pandas' types. That is a sixth
+of a replay of a million events. If the import fails, Arrow tries again only when asked for a pandas object.
+"""
+
+import sys
+from importlib.abc import MetaPathFinder
+from typing import Any
+
+import pyarrow as pa
+
+
+class _WithoutPandas(MetaPathFinder):
+    def find_spec(self, name: str, path: Any, target: Any = None) -> None:
+        if name == "pandas":
+            raise ModuleNotFoundError(name=name)
+
+
+def defer_pandas() -> None:
+    """Call it before any thread is started, and only where no pandas object will be passed to Arrow."""
+    sys.meta_path.insert(0, finder := _WithoutPandas())
+    try:
+        pa.array([])
+    finally:
+        sys.meta_path.remove(finder)
+
+
+def resume_pandas() -> None:
+    """Undo `defer_pandas`. Without pandas, Arrow cannot turn times with nanoseconds into Python values."""
+    pa.array([0]).to_pandas()
