@@ -2,10 +2,10 @@
 
 import io
 from collections.abc import Callable, Sequence
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
-from pyarrow import parquet
 
 from monitor.engine.join.columns import keys, stacked
 from monitor.engine.join.kept_fields import KeptFields
@@ -78,17 +78,25 @@ class _Sample:
 
     def load(self, parts: dict[str, bytes]) -> None:
         blobs = [parts[str(index)] for index in range(len(parts))]
-        self._chunks = [(parquet.read_metadata(pa.BufferReader(blob)).num_rows, blob) for blob in blobs]
+        self._chunks = [(_opened(blob).metadata.num_rows, blob) for blob in blobs]
         self._saved = len(blobs)
 
 
 def _encoded(frame: Frame) -> bytes:
+    from pyarrow import parquet
+
     parquet.write_table(frame, sink := io.BytesIO(), compression="zstd")
     return sink.getvalue()
 
 
 def _decoded(chunk: Frame | bytes) -> Frame:
-    return parquet.ParquetFile(pa.BufferReader(chunk)).read() if isinstance(chunk, bytes) else chunk
+    return _opened(chunk).read() if isinstance(chunk, bytes) else chunk
+
+
+def _opened(blob: bytes) -> Any:
+    from pyarrow import parquet
+
+    return parquet.ParquetFile(pa.BufferReader(blob))
 
 
 class StoredReference:
