@@ -76,15 +76,16 @@ class LiveSeries:
     def tick_of_all(self):
         return self._tick(np.arange(self._slices).repeat(5))
 
-    def tick_of(self, events):
-        return self._tick(self._rng.integers(self._slices, size=events))
+    def tick_of(self, events, age=1):
+        """So many events in slices picked at random, which happened `age` seconds before the tick."""
+        return self._tick(self._rng.integers(self._slices, size=events), age)
 
-    def _tick(self, slices):
+    def _tick(self, slices, age=1):
         self._now = now = self._now + 15
         healthy = {
             name: column[: len(slices)] for name, column in columns(self._rng, 2 * len(slices)).items()
         }
-        frame = ready(np.full(len(slices), now - 1), s=slices.astype(str), **healthy).frame
+        frame = ready(np.full(len(slices), now - age), s=slices.astype(str), **healthy).frame
         began = time.process_time()
         self._live.take([Delivery("events", stamped(frame, "events", now), now)] * bool(len(slices)))
         self._live.tick(now)

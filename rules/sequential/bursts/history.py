@@ -27,7 +27,7 @@ from rules.sequential.bursts.summaries import (
     merge_neighbours,
     summarise,
 )
-from rules.state import PAGE, Columns, Parts, dump_all, load_all, pack, unpack_rows
+from rules.state import PAGE, Columns, Parts, RowSets, dump_all, load_all
 from rules.stats.time_buckets import Cells
 
 WARM_DAYS = 7
@@ -253,6 +253,7 @@ class _Rows:
     def __init__(self, dtype: np.dtype[np.void]) -> None:
         self.rows = np.empty(0, dtype)
         self._changed: set[int] = set()
+        self._saved = RowSets()
 
     def replace(self, rows: Summaries, changed: Ints) -> None:
         self.rows = rows
@@ -263,13 +264,12 @@ class _Rows:
             return {}
         order = np.argsort(self.rows["line"], kind="stable")
         page_of, parts = self.rows["line"][order] // PAGE, Parts()
-        for page in self._changed:
-            rows = self.rows[order[slice(*np.searchsorted(page_of, [page, page + 1]))]]
-            parts[str(page)] = pack(rows=rows) if len(rows) else None
-        self._changed.clear()
+        while self._changed:
+            page = self._changed.pop()
+            rows = self.rows.take(order[slice(*np.searchsorted(page_of, [page, page + 1]))])
+            parts |= self._saved.dump({page: rows if len(rows) else None})
         return parts
 
     def load(self, parts: dict[str, bytes]) -> None:
-        self.rows = np.concatenate(
-            [self.rows, *(unpack_rows(blob, self.rows.dtype) for blob in parts.values())]
-        )
+        pages = self._saved.load(parts, self.rows.dtype.names or ())
+        self.rows = np.concatenate([self.rows, *pages.values()])

@@ -18,6 +18,13 @@ def test_a_few_events_among_many_slices_write_little(name):
     assert live.tick_of(0).written < 1000
 
 
+def test_events_of_an_earlier_day_rewrite_only_their_own_daily_summaries():
+    live = LiveSeries([KINDS["mean"]], 1000, past=50)
+    live.tick_of(10, age=86400)
+    days = [len(blob or b"") for name, blob in live.changed.items() if "/bursts/all/days/" in name]
+    assert 0 < sum(days) < 20_000
+
+
 def test_each_further_constraint_with_unit_writes_about_ten_kilobytes_for_a_hundred_events():
     one, two = (LiveSeries([KINDS["mean with unit"]] * count, 1) for count in (1, 2))
     assert np.mean([two.tick_of(100).written - one.tick_of(100).written for _ in range(100)]) < 12_000
