@@ -158,7 +158,7 @@ def test_past_its_room_the_store_drops_the_oldest_intervals_and_never_gives_part
 ):
     monkeypatch.setattr(intervals, "MAX_BYTES", 5 * CELL.itemsize)
     with daemon(tmp_path, RULES, in_process=True) as d:
-        database, now = d.inside.database, 100 * DAY
+        database, now = d.inside.database, time.time() // DAY * DAY
 
         def add(hours):
             cells = np.array([(7, now - hour * HOUR, 0, 1, 1, 1) for hour in hours], CELL).tobytes()
