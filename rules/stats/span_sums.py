@@ -37,9 +37,10 @@ class SpanSums:
         self.late = cells.where(late)
         self._arrivals = arrival[~late]
         self._keys = time_key(self.cells.accumulator, self.cells.bucket)
-        self._late_levels: dict[int, tuple[Ints, Floats]] = {}
+        self._late_levels: dict[int, tuple[Ints, Floats, Ints]] = {}
         late_keys = time_key(self.late.accumulator, self.late.bucket)
-        self._late_keys, self._late_arrivals = np.unique(late_keys), arrival[late]
+        self._late_keys, self._late_buckets = np.unique(late_keys, return_inverse=True)
+        self._late_arrivals = arrival[late]
         by_time = np.argsort(late_keys, kind="stable")
         self._late_times = late_keys[by_time]
         # Entry i is the arrival key by which the i oldest late cells had all arrived.
@@ -147,7 +148,8 @@ class SpanSums:
         """
         arrival, older = self._arrival(accumulators, ticks)[:, None], np.searchsorted(self._late_times, keys)
         arrived, by_time = self._late_totals
-        sums: Floats = arrived[np.searchsorted(self._late_arrivals, arrival, side="right")] - by_time[older]
+        sums: Floats = arrived[np.searchsorted(self._late_arrivals, arrival, side="right")]
+        sums = sums - by_time.take(older, axis=0)
         look, span = np.nonzero(self._late_complete[older] > arrival)
         sums[look, span] = self._late_blocks(accumulators[look], ticks[look], keys[look, span])
         return sums
@@ -162,32 +164,31 @@ class SpanSums:
         newest = time_key(accumulators, np.maximum(self.newest(accumulators, tick), 0))
         low, high = (np.searchsorted(self._late_keys, ends) for ends in (keys, newest))
         sums = np.zeros((len(low), self.late.sums.shape[1]), self.late.sums.dtype)
-        level = 0
+        level, rank, ranks = 0, np.searchsorted(self._ticks, tick, side="right"), len(self._ticks) + 1
         while (unfinished := low < high).any():
-            arrivals, totals = self._late_level(level)
+            arrivals, totals, firsts = self._late_level(level)
             for edge, inward in ((low, 1), (high, -1)):
                 odd = np.flatnonzero(unfinished & (edge & 1 == 1))
                 block = edge[odd] + min(inward, 0)
-                first = np.searchsorted(arrivals, block * (len(self._ticks) + 1))
-                last = np.searchsorted(arrivals, self._arrival(block, tick[odd]), side="right")
-                sums[odd] += totals[last] - totals[first]
+                last = np.searchsorted(arrivals, block * ranks + rank[odd], side="right")
+                within = totals.take(last, axis=0) - totals.take(firsts[block], axis=0)
+                sums[odd] = sums.take(odd, axis=0) + within
                 edge[odd] += inward
             low, high, level = low >> 1, high >> 1, level + 1
         return sums
 
-    def _late_level(self, level: int) -> tuple[Ints, Floats]:
-        """One level of the segment tree: the sorted arrival keys of blocks of 2^level buckets, and prefix
-        sums over them.
+    def _late_level(self, level: int) -> tuple[Ints, Floats, Ints]:
+        """One level of the segment tree: the sorted arrival keys of blocks of 2^level buckets, prefix sums
+        over them, and the index of each block's first key.
         """
         if level not in self._late_levels:
-            block = (
-                np.searchsorted(self._late_keys, time_key(self.late.accumulator, self.late.bucket)) >> level
-            )
+            block = self._late_buckets >> level
             arrivals = self._arrival(block, self.late.tick)
             order = np.argsort(arrivals)
             last = run_ends(run_starts(arrivals[order]))
             totals = _prefix_sums(self.late.sums[order])
-            self._late_levels[level] = arrivals[order][last], totals[np.append(True, last)]
+            firsts = np.flatnonzero(run_starts(block[order][last]))
+            self._late_levels[level] = arrivals[order][last], totals[np.append(True, last)], firsts
         return self._late_levels[level]
 
 
