@@ -42,6 +42,7 @@ SIZES = (250, CHUNK, 5000)
 SHIFTS = (0.05, 0.1, 0.2)
 EVENTS, FIELDS, BUDGET = CHUNK * CHUNKS, 20, 0.01
 MISSED = 80_000
+WHERE_IT_GOES = "About half of the time is imports, and reading and keeping the events"
 
 
 def run_peer(name, *arguments):
@@ -166,7 +167,13 @@ def speed(size, folder):
         theirs = {n: cpu_seconds(lambda n=n, c=chunks: run_peer(n, "files", *files, c), times) for n in PEERS}
         ratio, each = min(theirs.values()) / ours, ", ".join(f"{n} {s:.1f} s" for n, s in theirs.items())
         work = f"Replay of {size:,} events, against peers that judge them {words}"
-        yield Figure(work, f"{ratio:.1f}x the faster: {ours:.2f} s against {each}", "5x", ratio >= 5)
+        yield Figure(
+            work,
+            f"{ratio:.1f}x the faster: {ours:.2f} s against {each}",
+            "5x",
+            ratio >= 5,
+            WHERE_IT_GOES * (ratio < 5),
+        )
 
 
 def measure(quick: bool) -> list[Figure]:

@@ -155,7 +155,9 @@ class ModelLog:
         for name, keys in (("inputs", inputs), ("outputs", outputs)):
             watched = [key for key in keys if self._can_drift(self.fields[key]) and self._in_reference(key)]
             others = ", ".join(key for key in keys if key not in watched)
-            note = [f"# Left out, as the reference lacks them or they rarely repeat: {others}"] * bool(others)
+            note = [
+                f"# Left out, as they are names, dates or counters, or not in the reference: {others}"
+            ] * bool(others)
             if watched:
                 listed = f"drift: [{', '.join(watched)}]"
                 lines = textwrap.wrap(listed, 100, subsequent_indent="  ", break_long_words=False)
@@ -164,4 +166,7 @@ class ModelLog:
 
     @staticmethod
     def _can_drift(column: Column) -> bool:
-        return column.kind != "text" or column.distinct <= _MOST_CATEGORIES
+        """A row's number or a time never comes back to the reference's values, and a name rarely does."""
+        if column.distinct <= _MOST_CATEGORIES:
+            return column.name.lower() not in ("year", "month", "week", "date")
+        return column.kind == "number" and bool((np.diff(column.values) < 0).any())

@@ -31,7 +31,7 @@ if TYPE_CHECKING:
     from rules.kinds.drift.constraint import Drift
 
 MOST_REFERENCE_SLICES = 1000
-_ROWS_AT_ONCE = 2**15  # this bounds memory, and changes no result
+_COUNTS_AT_ONCE = 2**25  # the most rows times bins that are judged together, which bounds memory
 
 
 class DriftEvidence(Evidence):
@@ -120,8 +120,8 @@ class DriftEvidence(Evidence):
         rows = Binned.join(self._pending or [self._no_rows()])
         self._pending, changes, done = [], [], 0
         rows = rows._replace(tick=np.minimum(rows.tick, now))
-        ticks = np.maximum.accumulate(rows.tick)
-        for until in (*np.unique(ticks[_ROWS_AT_ONCE::_ROWS_AT_ONCE]).tolist(), now):
+        ticks, step = np.maximum.accumulate(rows.tick), _COUNTS_AT_ONCE // self._layout.offsets[-1]
+        for until in (*np.unique(ticks[step::step]).tolist(), now):
             cut = int(np.searchsorted(ticks, until, side="right"))
             changes += self._test(self._add(rows.where(slice(done, cut)), until))
             done = cut

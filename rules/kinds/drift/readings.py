@@ -44,7 +44,7 @@ def reading(
         to_hold = events_needed((limit - widest + by_chance) / narrower, m, level)
         needed = min(to_hold, events_needed(estimate - limit, m, level + _PROOF_LEVEL))
         details["needs"] = whole_events((needed / n - 1) * samples.n[0])
-        if obstacle := _obstacle(samples, baseline, bursts, limit, lower, to_hold):
+        if obstacle := _obstacle(samples, baseline, bursts, limit, lower, needed):
             details["summary"] = f"{details.get('summary', '')} {obstacle}".lstrip()
             details["needs"] = None
     # Only a proof may put the lower bound beyond the limit.
@@ -53,17 +53,18 @@ def reading(
 
 
 def _obstacle(
-    samples: Samples, baseline: str, bursts: Bursts, limit: float, lower: float, to_hold: float
+    samples: Samples, baseline: str, bursts: Bursts, limit: float, lower: float, needed: float
 ) -> str:
     estimate, widest = samples.distance()[0], samples.widest()[0]
     if lower > limit and bursts.profile is not None:
         return "So far that is within the bursts that this field has when it is healthy."
-    if estimate >= limit / 2 or to_hold < math.inf:
+    if needed < math.inf or not limit:
         return ""
-    if widest < limit and bursts.profile is not None:
-        return "It varies too much from hour to hour, or from day to day, to prove so low a limit."
-    if widest < limit:
-        return f"The {samples.m[0]:,.0f} events {baseline} are too few to prove so low a limit."
+    if widest - estimate < limit:
+        if bursts.profile is not None:
+            return "It varies too much over the hours or days to tell on which side of the limit it lies."
+        count = f"{samples.m[0]:,.0f}"
+        return f"The {count} events {baseline} are too few to tell on which side of the limit it lies."
     if samples.bins.ordered:
         return "Too many of its values share one bin to prove so low a limit."
     return "It has too many categories to prove that it holds, though a change in common ones is caught."

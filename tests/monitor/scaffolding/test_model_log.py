@@ -16,6 +16,7 @@ def log(seed, **outputs):
         "id": np.arange(N) + seed * N,
         "ts": pd.date_range("2026-03-01", periods=N, freq="min"),
         "age": rng.normal(40, 10, N),
+        "row": np.arange(N),
         "note": [f"free text {i}" for i in range(N)],
     }
     chance = rng.random(N).round(3)
