@@ -21,6 +21,7 @@ SECTIONS = {
     "baselines": "Against a baseline",
     "drift": "Drift",
     "causes": "Causes",
+    "rebuilds": "Rebuilds and offending events",
     "audits": "Guided audits",
     "multipliers": "Multipliers under noise",
     "replay": "Replay",

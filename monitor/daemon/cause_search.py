@@ -24,6 +24,7 @@ from monitor.policy.notifications import Notifications
 from monitor.presentation.notices import with_causes, worst_first
 from monitor.store.acting import incidents, outbox
 from monitor.store.acting.state import deciding
+from rules.analysis.causes.incident_events import still_measured
 from rules.core.quantities import HOUR
 from rules.model.causes import Explanation
 from rules.model.constraint import Constraint
@@ -90,7 +91,7 @@ class CauseSearch:
             followed = self._followed.get(incident.name)
             if followed is not None and (incident.key in followed or len(followed) < MOST_INCIDENTS):
                 followed.setdefault(incident.key, _Followed(named=incident.cause is not None))
-                followed[incident.key].due = 0.0
+                followed[incident.key].due, followed[incident.key].position = 0.0, -1
 
     def _search(self, config: Config, rule: Constraint, keys: list[str]) -> None:
         database, followed, started = self._services.database, self._followed[rule.name], time.thread_time()
@@ -122,6 +123,7 @@ class CauseSearch:
         database, followed = self._services.database, self._followed[rule.name]
         with database.read() as connection:
             others = incidents.newest(connection, name=rule.name, limit=10 * MOST_INCIDENTS)
+        due = [one for one in due if still_measured(rule, config.sources[rule.source], one)]
         with open_kept(database, config, rule.source) as kept:
             position = kept.end(rule.needs_truth(config.sources[rule.source]))
             due = [one for one in due if followed[one.key].position != position]

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from monitor.engine.join.kept_fields import MAX_TEXT
 from monitor.engine.join.kept_reader import KeptReader
-from rules.analysis.causes.incident_events import ConstraintEvents, time_range
+from rules.analysis.causes.incident_events import ConstraintEvents, still_measured, time_range
 from rules.core.frame import Frame, where
 from rules.core.quantities import show_time
 from rules.model.constraint import Constraint
@@ -51,7 +51,7 @@ class OffendingEvents:
     def obstacle(self, kept: KeptReader) -> str | None:
         """Why no event can be listed, if so."""
         rule, incident = self._rule, self._incident
-        if (rule.measure(), set(rule.slice_names(self._schema))) != (incident.measure, set(incident.slice)):
+        if not still_measured(rule, self._schema, incident):
             return "The constraint now measures something else, so this incident's events cannot be told."
         if type(rule).contributions is Constraint.contributions:
             return f"A `{rule.kind}` does not judge events one by one, so none of them offends."

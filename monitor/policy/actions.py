@@ -48,17 +48,12 @@ class ActionPolicy:
         """Update the incidents with an evaluator's new evidence, and keep their actions and causes."""
         incidents = self._state.incidents
         for transition in transitions:
-            known = incidents.get(transition.incident.key)
-            actions = known.actions if known and known.open else ()
-            if known and not within(transition.incident.slice, known.slice):
-                # A rebuild has widened its slice, which the kill that it has may not cover.
-                rule = self._config.constraint(known.name)
-                actions = tuple(
-                    one for one in actions if not rule or one != Action(Verb.KILL, rule.kill or "")
-                )
-            explanation = known.explanation if known else None
-            incident = replace(transition.incident, actions=actions, explanation=explanation)
-            incidents[incident.key] = incident
+            new = transition.incident
+            known = incidents.get(new.key, new)
+            explanation = known.explanation if known.measure == new.measure else None
+            incidents[new.key] = replace(
+                new, actions=self._lasting_actions(known, new), explanation=explanation
+            )
 
         def keys(event: str) -> list[str]:
             return list(dict.fromkeys(one.incident.key for one in transitions if one.event == event))
@@ -103,6 +98,14 @@ class ActionPolicy:
         retrainer = self._config.receivers[receiver]
         assert isinstance(retrainer, Retrainer)
         return self._state.retrained.get(receiver, -math.inf) + retrainer.cooldown
+
+    def _lasting_actions(self, known: Incident, new: Incident) -> tuple[Action, ...]:
+        """If a rebuild has widened an incident, its kill may not cover it, and is considered again."""
+        if known is new or not known.open:
+            return ()
+        rule = None if within(new.slice, known.slice) else self._config.constraint(new.name)
+        outdated = Action(Verb.KILL, rule.kill) if rule and rule.kill else None
+        return tuple(action for action in known.actions if action != outdated)
 
     def _kill_all(self, keys: Sequence[str]) -> None:
         """Consider a kill for each of these incidents, and attach each to the kill that it asks for."""

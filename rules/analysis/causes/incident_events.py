@@ -8,6 +8,7 @@ import numpy as np
 
 from rules.analysis.causes.searchable import compared_fields
 from rules.core.frame import CHANCE, TIME, Floats, Frame, Ints, Mask, numbers, present, where
+from rules.evaluation.incidents import REDEFINED
 from rules.model.constraint import Constraint
 from rules.model.contributions import Contributions, IncidentRows
 from rules.model.slices import slice_keys, slice_rows
@@ -37,6 +38,12 @@ class IncidentEvents:
     @property
     def offending(self) -> Mask:
         return self.own & self.contributions.offending
+
+
+def still_measured(rule: Constraint, schema: Schema, incident: Incident) -> bool:
+    """False if an edit has visibly changed what the incident's constraint measures."""
+    same = rule.measure() == incident.measure and set(rule.slice_names(schema)) == set(incident.slice)
+    return same and not (incident.closed_why or "").startswith(REDEFINED)
 
 
 def time_range(rule: Constraint, schema: Schema, incident: Incident) -> tuple[float, float, float]:

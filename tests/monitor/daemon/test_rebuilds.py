@@ -23,7 +23,7 @@ class Chat:
     """A daemon with one constraint, `harm`, whose keys a test edits."""
 
     def __init__(self, d, folder, hook):
-        self.d, self._folder, self._hook, self._posted = d, folder, hook, 0
+        self.d, self.folder, self._hook, self._posted = d, folder, hook, 0
 
     def file(self, more=(), source=None, fields=None, mode="automatic", **harm):
         harm = {"by": [], "notify": ["team"]} | harm
@@ -36,14 +36,14 @@ class Chat:
         return file
 
     def begin(self, **keys):
-        self.d.begin(self._folder, self.file(**keys))
+        self.d.begin(self.folder, self.file(**keys))
 
     def edit(self, **keys):
         assert self.d.edit(self.file(**keys))
         self.d.run(TICK)
 
     def check(self, **keys):
-        (copy := self._folder / "copy.yaml").write_text(yaml.safe_dump(self.file(**keys)))
+        (copy := self.folder / "copy.yaml").write_text(yaml.safe_dump(self.file(**keys)))
         return [
             one.message for one in preview(self.get("outline"), load(copy, secrets=True), self.get("status"))
         ]
@@ -112,6 +112,26 @@ def test_the_page_stays_open_when_by_is_added_in_mid_incident(chat, mode):
     assert chat.kills() == kills == ["engaged" if mode == "automatic" else "awaiting_approval"]
     assert {key for _, key in chat.notices()} == {before["key"]}
     assert "incident.closed" not in dict(chat.notices())
+
+
+def test_an_incident_that_is_taken_over_gets_the_causes_of_its_new_slice(chat):
+    chat.begin(mode="dry_run")
+    chat.post(600, False, run=False)
+    chat.post(120, False, "medical", run=False)
+    chat.post(80, True, "medical")
+    assert [cause["where"] for cause in chat.open()[0]["causes"]] == [{"topic": "medical"}]
+    chat.edit(mode="dry_run", by=["topic"])
+    assert [(one["causes"], one["cause_search"]["n"]) for one in chat.open()] == [([], 200)]
+
+
+def test_a_kill_that_does_not_cover_the_wider_slice_is_asked_for_again(chat):
+    file = chat.file(by=["topic"]) | {
+        "switches": {"serving": {"mode": "automatic", "by": ["model", "topic"]}}
+    }
+    chat.d.begin(chat.folder, file)
+    chat.post(80, True, "medical")
+    chat.edit()
+    assert sorted(chat.kills()) == ["awaiting_approval", "engaged"]
 
 
 def test_a_proof_from_kept_events_asks_and_new_events_alone_kill(chat):

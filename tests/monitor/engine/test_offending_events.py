@@ -1,0 +1,25 @@
+"""Every kind lists its incident's offenders, or has none for a stated reason."""
+
+import pytest
+
+from monitor.engine.offending_events import OffendingEvents
+from rules.core.frame import REF
+from tests.support.engine import play
+from tests.support.kind_examples import EXAMPLES, SOURCE, story
+
+pytestmark = pytest.mark.slow
+
+
+@pytest.mark.parametrize("name", EXAMPLES)
+def test_offenders_are_events_of_the_bad_version_and_come_once(name):
+    result = play(SOURCE, EXAMPLES[name].keys, story())
+    rule, kept = result.pipeline.evaluators["c0"].constraint, result.pipeline.kept()
+    offending = OffendingEvents(rule, result.pipeline.source, result.incidents()[0], [])
+    if rule.kind in ("value", "multiplier", "kkt"):
+        assert "one by one" in offending.obstacle(kept)
+        return
+    assert offending.obstacle(kept) is None
+    (found,) = (offending.within(kept, period) for period in offending.periods(kept))
+    ids = found[REF].to_pylist()
+    assert len(ids) == len(set(ids)) and set(found["model"].to_pylist()) <= {"v2"}
+    assert len(ids) == 0 if rule.kind == "gap" else len(ids) > 100

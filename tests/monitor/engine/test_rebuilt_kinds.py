@@ -1,0 +1,58 @@
+"""A constraint of any kind that is rebuilt from kept events ends up like one that was there all along."""
+
+import numpy as np
+import pytest
+
+from monitor.engine.join import segment_list
+from monitor.engine.rebuild import kept_queue, rebuilds
+from monitor.model.feeds import Delivery, stamped
+from rules.core.frame import TIME, numbers
+from rules.model.doubts import Doubt
+from tests.support.engine import START, batch, pipeline
+from tests.support.kind_examples import EXAMPLES, SOURCE, story
+
+pytestmark = pytest.mark.slow
+
+OTHER = {"name": "other", "total": "load", "at_most": 1e9}
+STEP = 900
+
+
+def run(live, events, start, stop):
+    for now in np.arange(START + start, START + stop, STEP) + STEP:
+        times = numbers(events, TIME)
+        due = events.filter((times >= now - STEP) & (times < now))
+        live.take([Delivery("events", stamped(due, "events", now), now - 1e-4)])
+        live.tick(now)
+
+
+def restarted(parts, live, rules, now):
+    parts |= live.dump()
+    again = pipeline(SOURCE, *rules, live=True)
+    again.load({name: blob for name, blob in parts.items() if blob is not None}, now)
+    again.follow_edits(dict.fromkeys(again.declared), now)
+    return again
+
+
+def figures(live, now):
+    own = [one for one in live.status(now) if one.name == "c0"]
+    return [(one.slice, one.verdict, one.n, one.estimate and round(one.estimate, 9)) for one in own]
+
+
+@pytest.mark.parametrize("name", EXAMPLES)
+def test_a_rebuilt_constraint_has_the_figures_and_incidents_of_one_that_always_ran(name, monkeypatch):
+    monkeypatch.setattr(segment_list, "SEGMENT_ROWS", 1500)
+    monkeypatch.setattr(kept_queue, "READ_AHEAD", 1500)
+    monkeypatch.setattr(rebuilds, "STEP_ROWS", 1500)
+    rules, edit, end, parts = (EXAMPLES[name].keys, OTHER), 13 * STEP, 16 * STEP, {}
+    always, added = pipeline(SOURCE, *rules, live=True), pipeline(SOURCE, OTHER, live=True)
+    events = batch(story(), always.source).frame
+    run(always, events, 0, end)
+    run(added, events, 0, edit)
+    added = restarted(parts, added, rules, START + edit)
+    run(added, events, edit, edit + STEP)
+    assert added.rebuilds.running
+    run(added, events, edit + STEP, end)
+    added = restarted(parts, added, rules, START + end)
+    assert figures(added, START + end) == figures(always, START + end)
+    assert [one.slice for one in added.incidents()] == [one.slice for one in always.incidents()] != []
+    assert all(one.doubts - {Doubt.EDIT} <= {Doubt.COLD_START} for one in added.incidents())
