@@ -306,3 +306,40 @@ def test_a_rebuild_that_fails_leaves_the_constraint_to_start_afresh(chat, monkey
     chat.edit(by=["topic"])
     (status,) = chat.series()
     assert status["n"] == 30 and "its rebuild failed" in status["details"]["not_rebuilt"]
+
+
+@pytest.mark.parametrize(
+    "sampling",
+    [
+        {"sampling": "weighted", "probability": "chance", "min_probability": 0.1},
+        {"sampling": "audit", "per_day": 100_000},
+    ],
+    ids=["weighted", "audit"],
+)
+def test_labels_that_were_drawn_with_unequal_chances_keep_their_weights(chat, sampling):
+    keys = {"source": {"truth": {"fields": {"harmful": "bool"}} | sampling}, "fields": {"chance": "number"}}
+    old = {"name": "old", "mean": "harmful", "at_most": 0.9}
+    chat.begin(more=[old], **keys)
+    ids = chat.post(100, False, chance=0.2) + chat.post(100, False, chance=0.9)
+    if sampling["sampling"] == "audit":
+        leased = chat.d.http.post("/v1/sources/chat/audits?count=150").raise_for_status().json()
+        ids = [one["id"] for one in leased["audits"]]
+    labels = [{"id": id, "harmful": number < 30} for number, id in enumerate(ids[:120])]
+    chat.d.http.post("/v1/sources/chat/labels", json=labels).raise_for_status()
+    chat.d.run(TICK)
+    chat.edit(more=[old, old | {"name": "new", "where": "topic != 'legal'"}], **keys)
+    (expected,), (found,) = chat.series("old"), chat.series("new")
+    assert expected["n"] >= 30
+    for key in ("n", "estimate", "upper", "verdict"):
+        assert found[key] == pytest.approx(expected[key])
+
+
+def test_a_constraint_that_is_compared_with_a_period_is_rebuilt_with_its_reference(chat):
+    source = {"reference": {"from": "2026-01-01T00:00:00Z", "to": "2026-01-01T01:00:00Z"}}
+    chat.begin(mode="dry_run")
+    chat.post(500, False, "code")
+    chat.d.run(3600)
+    chat.post(500, False, "legal")
+    more = [{"name": "inputs", "drift": ["topic"], "at_most": 0.1}]
+    chat.edit(mode="dry_run", source=source, more=more)
+    assert [(one["n"], one["verdict"]) for one in chat.series("inputs")] == [(500, "violated")]
