@@ -5,7 +5,8 @@
 is right if it has the same fields, and at least 80% of the events that are in either segment are in both.
 With an even rise, a cause counts against it also in an incident that a burst opened before the rise.
 Conversations are those of "Bursty traffic", with a correlation of 0.3, and no field identifies them.
-Always-bad segments have four times the rate of the rest before the rise.
+Always-bad segments have four times the rate of the rest before the rise. The search's constants were chosen
+on other seeds of this traffic, so other traffic may fare worse.
 
 sliceline 0.3.0, with Numba, gets the events from the true start of the rise, with numbers cut into deciles,
 and looks for one slice of up to two fields. It runs at its default `alpha` of 0.6, at 0.9, 0.95 and 1, and
