@@ -38,8 +38,6 @@ from rules.state import Parts, dump_all, load_all, pack_json, unpack_json
 from rules.state.errors import reading
 
 MAX_BYTES = 2**30
-MAX_IN_MEMORY = 32 * 2**20
-"""Past this many bytes, a replay moves its full segments to temporary files."""
 
 
 class OpenIncidents(Protocol):
@@ -218,10 +216,8 @@ class KeptEvents:
                 last = pc.max(frame[TIME].filter(long)).as_py() or -math.inf
                 self._long_until[name] = max(self._long_until[name], min(last, now))
         log.add(with_columns(self.fields.stored(frame), {ARRIVAL: arrival}))
-        if not self._live and sum(segment.size for segment in log) > MAX_IN_MEMORY:
-            for segment in log.in_memory:
-                if segment.closed:
-                    segment.spill()
+        if not self._live:
+            log.spill()
 
     def _drop(self, log: _KeptLog, segments: list[Segment]) -> None:
         if not segments:

@@ -1,7 +1,6 @@
 """A segment is consecutive rows of a log that never change. A sealed one is left in the store."""
 
 import math
-import mmap
 import tempfile
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection
@@ -14,7 +13,7 @@ import pyarrow as pa
 from xxhash import xxh3_128_hexdigest
 
 from monitor.engine.join.disk_cache import DiskCache
-from rules.core.frame import Floats, Frame, numbers
+from rules.core.frame import TIME, Floats, Frame, numbers, with_columns
 from rules.state import pack_json, unpack_json
 from rules.state.checkpoint import SEALED
 
@@ -79,7 +78,7 @@ class MemorySegment(Segment):
     def __init__(self, start: int, frame: Frame, closed: bool) -> None:
         self.start, self.end, self.closed = start, start + len(frame), closed
         self.name = f"{self.start}-{self.end}"
-        self._frame, self._spilled = frame, False
+        self._frame = frame
         self._ranges: dict[str, tuple[float, float]] = {}
 
     @cached_property
@@ -94,15 +93,32 @@ class MemorySegment(Segment):
             self._ranges[column] = _value_range(numbers(self._frame, column))
         return self._ranges[column]
 
-    def spill(self) -> None:
-        """Move the rows to a temporary file that has no name, if there is room for one."""
-        if not self._spilled:
-            self._spilled = True
-            with suppress(OSError), tempfile.TemporaryFile() as file:
-                with pa.ipc.new_stream(file, self._frame.schema) as writer:
-                    writer.write_table(self._frame)
-                file.flush()
-                self._frame = read_segment(pa.py_buffer(mmap.mmap(file.fileno(), 0, prot=mmap.PROT_READ)))
+
+class SpilledSegment(MemorySegment):
+    """A replay's closed segment, compressed into a temporary file. Without room, it stays in memory."""
+
+    def __init__(self, segment: MemorySegment) -> None:
+        frame = _without_nulls(segment.frame())
+        super().__init__(segment.start, frame, closed=True)
+        self._ranges = _own_ranges(frame)
+        self._like_time = [name for name in self._ranges if name != TIME and frame[name].equals(frame[TIME])]
+        self._packed, self._frame = _stream(frame.drop_columns(self._like_time), "lz4"), None
+        with suppress(OSError), tempfile.NamedTemporaryFile() as file:
+            file.write(self._packed)
+            file.flush()
+            with pa.memory_map(file.name) as mapped:
+                self._packed = mapped.read_buffer()
+
+    @cached_property
+    def size(self) -> int:
+        return len(self._packed)
+
+    def frame(self, columns: Collection[str] | None = None) -> Frame:
+        frame = read_segment(self._packed, columns and [TIME, *columns])
+        return with_columns(frame, dict.fromkeys(self._like_time, frame[TIME]))
+
+    def value_range(self, column: str) -> tuple[float, float]:
+        return self._ranges.get(column, _NO_VALUES)
 
 
 class SealedSegment(Segment):
@@ -161,11 +177,10 @@ def sealed_name(start: int, end: int) -> str:
 
 def sealed_parts(frame: Frame, salt: str) -> tuple[bytes, bytes]:
     """The summary and the rows of a sealed segment. `salt` goes into its digest."""
-    frame = frame.select([name for name in frame.column_names if frame[name].null_count < len(frame)])
+    frame = _without_nulls(frame)
     blob = _stream(frame, "zstd").to_pybytes()
-    own = [one.name for one in frame.schema if one.name.startswith("@") and one.type == pa.float64()]
     summary = pack_json(
-        ranges={name: _value_range(numbers(frame, name)) for name in own},
+        ranges=_own_ranges(frame),
         size=len(blob),
         plain_size=frame.nbytes,
         digest=xxh3_128_hexdigest((salt + xxh3_128_hexdigest(blob)).encode()),
@@ -192,6 +207,15 @@ def _stream(frame: Frame, compression: str | None) -> pa.Buffer:
     with pa.ipc.new_stream(sink, frame.schema, options=options) as writer:
         writer.write_table(frame)
     return sink.getvalue()
+
+
+def _without_nulls(frame: Frame) -> Frame:
+    return frame.select([name for name in frame.column_names if frame[name].null_count < len(frame)])
+
+
+def _own_ranges(frame: Frame) -> dict[str, tuple[float, float]]:
+    own = [one.name for one in frame.schema if one.name.startswith("@") and one.type == pa.float64()]
+    return {name: _value_range(numbers(frame, name)) for name in own}
 
 
 def _value_range(values: Floats) -> tuple[float, float]:

@@ -13,6 +13,7 @@ from monitor.engine.join.segment import (
     MemorySegment,
     SealedSegment,
     Segment,
+    SpilledSegment,
     Storage,
     read_segment,
     sealed_name,
@@ -61,6 +62,17 @@ class SegmentList:
             frames.insert(0, self.in_memory.pop().frame())
         if frames:
             self._append(frames, closed=True)
+
+    def spill(self) -> None:
+        """Move the rows that are in memory to temporary files, once they are enough to be worth it."""
+        if (
+            sum(len(one) for one in self.in_memory if not isinstance(one, SpilledSegment))
+            >= SEGMENT_ROWS // 4
+        ):
+            self.close()
+            self.in_memory = [
+                one if isinstance(one, SpilledSegment) else SpilledSegment(one) for one in self.in_memory
+            ]
 
     def remove(self, segments: Collection[Segment]) -> None:
         gone = {segment.start for segment in segments}

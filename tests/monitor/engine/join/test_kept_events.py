@@ -6,10 +6,9 @@ import re
 import numpy as np
 import pytest
 
-from monitor.engine.join import kept_events
-from monitor.engine.join.segment import read_segment
+from monitor.engine.join.segment import SpilledSegment, read_segment
 from monitor.model.feeds import Delivery, stamped
-from rules.core.frame import REF, TIME
+from rules.core.frame import KNOWN, REF, TIME
 from rules.core.quantities import DAY, HOUR
 from tests.support.engine import START, batch, pipeline, play
 from tests.support.joins import Feeder
@@ -146,10 +145,10 @@ def test_past_the_size_limit_the_oldest_go_but_an_open_incidents_offenders_stay(
     assert made.kept().spared(incident.key) is None
 
 
-def test_a_replay_keeps_all_its_events_out_of_memory(segment_rows, monkeypatch):
+def test_a_replay_keeps_all_its_events_out_of_memory(segment_rows):
     segment_rows(100)
-    monkeypatch.setattr(kept_events, "MAX_IN_MEMORY", 1000)
     events = {"id": np.arange(1000), "t": START + np.arange(1000) * HOUR, "x": np.arange(1000) % 2}
     kept = play({"id": "id", "time": "t", "fields": {"x": "bool"}}, RULE, events, size=150).pipeline.kept()
     assert kept.read()["x"].to_pylist() == events["x"].tolist()
-    assert not kept.events.in_memory[0].frame()["x"].chunk(0).buffers()[1].is_mutable
+    assert kept.read(fields=[])[KNOWN].to_pylist() == events["t"].tolist()
+    assert sum(len(one) for one in kept.events if isinstance(one, SpilledSegment)) > 950
