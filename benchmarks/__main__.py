@@ -28,6 +28,8 @@ SECTIONS = {
     "ingest": "Durable ingest",
     "client": "The Python client",
     "kinds": "Kinds and ticks",
+    "writes": "Writes of a tick",
+    "release": "Against the last release",
     "commands": "Commands",
     "labels": "Labels",
     "waiting": "Events that wait for labels",

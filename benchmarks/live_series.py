@@ -15,6 +15,7 @@ KINDS = {
     "mean": {"mean": "bad", "at_most": 0.03},
     "mean of a number": {"mean": "score", "at_least": 0.3},
     "mean with unit": {"mean": "bad", "at_most": 0.03, "unit": "user"},
+    "metric": {"metric": {"name": "f1", "predicted": "score > 0.5", "actual": "label"}, "at_least": 0.5},
     "quantile": {"quantile": {"of": "load", "q": 0.99}, "at_most": 4},
     "gap": {"gap": {"of": "bad", "across": "group"}, "at_most": 0.02},
     "divergence": {"divergence": {"proxy": "score", "truth": "label"}, "at_most": 0.05},

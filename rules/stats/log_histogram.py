@@ -146,6 +146,11 @@ class LogHistogram:
         key = bins.key & ~(3 << _BIN_BITS) | INSIDE << _BIN_BITS
         return Distribution(series, masses, bins._replace(key=key))
 
+    @property
+    def unsettled(self) -> bool:
+        """Whether values were added since the last `settle`."""
+        return bool(self._new)
+
     def settle(self, cutoff: Floats, incident_open: Mask) -> None:
         """Merge the new bins into the runs, dropping any before `cutoff`. Both arguments are indexed by
         series.

@@ -104,8 +104,9 @@ class QuantileEvidence(MeanTest):
     def judge(self, now: float) -> list[Change]:
         self._now = now
         changes = super().judge(now)
-        needed = self.time_buckets.needed_from(np.arange(len(self.state)))
-        self.values.settle(np.maximum(self.state["floor"], needed), self.state["side"] != 0)
+        if self.values.unsettled:
+            needed = self.time_buckets.needed_from(np.arange(len(self.state)))
+            self.values.settle(np.maximum(self.state["floor"], needed), self.state["side"] != 0)
         return changes
 
     def forget(self, series: Ints) -> None:
