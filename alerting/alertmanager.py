@@ -55,7 +55,8 @@ class Alertmanager(Notifier):
         return self.resend_every if notice.event != "closed" or age < 5 * MINUTE else None
 
     def _labels(self, notice: Notice) -> dict[str, str]:
-        own = self.labels | {"alertname": notice.name, "severity": notice.severity, "incident": notice.key}
+        own: dict[str, str] = self.labels | notice.data.get("labels", {})
+        own |= {"alertname": notice.name, "severity": notice.severity, "incident": notice.key}
         for field, value in notice.slice.items():
             name = re.sub(r"[^a-zA-Z0-9_]", "_", field)
             own[name if name[:1].isalpha() and name not in own else f"slice_{name}"] = value

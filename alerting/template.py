@@ -21,10 +21,11 @@ _NAMES: dict[str, tuple[str, ...] | None] = {
     **dict.fromkeys(("notice", "type", "id", "key", "timestamp", "severity", "summary", "text"), ()),
     **dict.fromkeys(("constraint", "source", "estimate", "since", "until", "examples", "actions"), ()),
     **dict.fromkeys(("count", "incidents", "url", "runbook", "cause", "switch", "who", "reason"), ()),
-    **dict.fromkeys(("sequence", "enforced", "causes", "events_url"), ()),
+    **dict.fromkeys(("sequence", "enforced", "causes", "events_url", "description"), ()),
     "proof": _FIGURES,
     "limit": ("at_least", "at_most"),
     "slice": None,
+    "labels": None,
     "multipliers": None,
 }
 

@@ -31,7 +31,9 @@ def metrics(request: Request, daemon: TheDaemon) -> Response:
     registry = CollectorRegistry()
     registry.register(DaemonCollector(daemon, view, statuses, request.app.state.replies))
     ProcessCollector(namespace="guardband", registry=registry)
-    page = generate_latest(registry) + series_text(statuses[: view.config.limits.metric_series]).encode()
+    rule_labels = {rule.name: rule.labels for rule in view.config.constraints}
+    series = series_text(statuses[: view.config.limits.metric_series], rule_labels)
+    page = generate_latest(registry) + series.encode()
     return Response(page, media_type="text/plain; version=0.0.4; charset=utf-8")
 
 
@@ -65,11 +67,14 @@ class DaemonCollector(Collector):
 
 def _verdicts(view: DaemonSnapshot, statuses: list[Status]) -> Iterator[Metric]:
     counts = Counter((status.name, status.verdict) for status in statuses)
-    pairs = [(rule.name, verdict) for rule in view.config.constraints for verdict in WORST_FIRST]
+    pairs = [(rule, verdict) for rule in view.config.constraints for verdict in WORST_FIRST]
     yield _gauge(
         "series",
         "How many of a constraint's series have each verdict.",
-        (({"constraint": name, "verdict": verdict}, counts[name, verdict]) for name, verdict in pairs),
+        (
+            (rule.labels | {"constraint": rule.name, "verdict": verdict}, counts[rule.name, verdict])
+            for rule, verdict in pairs
+        ),
     )
     omitted = max(0, len(statuses) - view.config.limits.metric_series)
     yield _gauge("series_omitted", "Series past `limits.metric_series`.", [({}, omitted)])

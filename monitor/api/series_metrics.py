@@ -6,22 +6,23 @@ most of a large scrape. So these lines are joined here, and the library writes a
 
 import hashlib
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 
 from prometheus_client.utils import floatToGoString
 
 from rules.model.details import online_multiplier_of
 from rules.model.verdicts import Status, show_slice
+from rules.spec.rule_labels import RESERVED_IN_METRICS
 
 MAX_LABEL = 200
-_RESERVED_LABELS = {"constraint", "slice", "verdict", "side", "job", "instance", "le", "quantile"}
 _ESCAPES = str.maketrans({"\\": r"\\", "\n": r"\n", '"': r"\""})
 
 Samples = Iterable[tuple[str, float | None]]
 
 
-def series_text(statuses: list[Status]) -> str:
-    series = [(_labels(status), status) for status in statuses]
+def series_text(statuses: list[Status], rule_labels: Mapping[str, dict[str, str]]) -> str:
+    """`rule_labels` has each constraint's `labels`, by its name."""
+    series = [(_labels(status, rule_labels[status.name]), status) for status in statuses]
 
     def each(value: Callable[[Status], float | None]) -> Samples:
         return ((labels, value(status)) for labels, status in series)
@@ -55,12 +56,12 @@ def _gauge(name: str, about: str, samples: Samples) -> str:
     return f"# HELP {name} {about}\n# TYPE {name} gauge\n{''.join(lines)}"
 
 
-def _labels(status: Status) -> str:
+def _labels(status: Status, of_rule: dict[str, str]) -> str:
     """A label for each field of the slice, and the whole slice as one, for legends."""
-    labels = {"constraint": status.name, "slice": _truncated(show_slice(status.slice))}
+    labels = of_rule | {"constraint": status.name, "slice": _truncated(show_slice(status.slice))}
     for field, value in status.slice.items():
         name = re.sub(r"[^a-z0-9_]", "_", field.lower())
-        while name in _RESERVED_LABELS or name in labels or not name[0].isalpha():
+        while name in RESERVED_IN_METRICS or name in labels or not name[0].isalpha():
             name = f"slice_{name}"
         labels[name] = _truncated(value)
     return ",".join(f'{name}="{value.translate(_ESCAPES)}"' for name, value in sorted(labels.items()))

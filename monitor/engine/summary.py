@@ -21,8 +21,11 @@ def linked(config: Config, statuses: Iterable[Status]) -> list[Status]:
 def summary(
     config: Config, statuses: Iterable[Status], incidents: Iterable[Incident], sources: dict[str, Any]
 ) -> dict[str, Any]:
+    about = {
+        rule.name: {"description": rule.description, "labels": rule.labels} for rule in config.constraints
+    }
     return {
-        "constraints": [status.as_json() for status in linked(config, statuses)],
+        "constraints": [status.as_json() | about[status.name] for status in linked(config, statuses)],
         "incidents": [incident.as_json() for incident in incidents],
         "sources": sources,
     }

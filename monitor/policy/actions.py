@@ -16,6 +16,7 @@ from monitor.model.kill import Kill
 from monitor.model.slices import within
 from monitor.policy.switch_transitions import SwitchTransitions
 from monitor.presentation.notices import about_incidents, worst_first
+from monitor.presentation.ownership import with_ownership
 from rules.core.quantities import show_time
 from rules.model.actions import Action, Verb
 from rules.model.constraint import Constraint
@@ -190,6 +191,7 @@ class ActionPolicy:
         incidents = [self._mark(incident, Action(Verb.RETRAIN, receiver)) for incident in incidents]
         key = digest("retrain", receiver, min(incident.key for incident in incidents))
         notice = about_incidents(self._config, key, 0, "retrain", incidents, self._now, len(incidents))
+        notice = with_ownership(notice, self._config, (incident.name for incident in incidents))
         worst = worst_first(incidents)[0]
         rule = self._config.constraint(worst.name)
         waits = rule and not worst.explanation and searchable(self._config, rule).fields

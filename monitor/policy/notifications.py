@@ -14,6 +14,7 @@ from monitor.model.slices import within
 from monitor.policy.actions import ActionPolicy
 from monitor.policy.enforcement import with_enforcement
 from monitor.presentation.notices import about_health_alert, about_incidents, still_engaged
+from monitor.presentation.ownership import with_ownership
 from rules.model.actions import Verb
 from rules.model.health_causes import EARLY_WARNINGS
 from rules.model.verdicts import Incident
@@ -97,14 +98,15 @@ class Notifications:
 
     def _notice(self, group: AlertGroup, event: Event, incidents: list[Incident]) -> Notice:
         group.notice_count += 1
-        if group.health_alert:
-            return about_health_alert(self.config, group.health_alert, group.notice_count, event, self.now)
+        if alert := group.health_alert:
+            notice = about_health_alert(self.config, alert, group.notice_count, event, self.now)
+            return with_ownership(notice, self.config, alert.constraints)
         keys = {one.key for one in incidents if one.open}
         kills = [kill for kill in self.state.kills.values() if not keys.isdisjoint(kill.incidents)]
         notice = about_incidents(
             self.config, group.key, group.notice_count, event, incidents, self.now, group.total, kills
         )
-        return self._with_enforcement(notice, kills)
+        return self._with_enforcement(with_ownership(notice, self.config, [group.name]), kills)
 
     def _with_enforcement(self, notice: Notice, kills: list[Kill]) -> Notice:
         return with_enforcement(notice, self.config, self.state.switch_history, kills, self.state.deliveries)

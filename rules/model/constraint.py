@@ -15,6 +15,7 @@ from rules.model.intervals import IntervalFigure, mean_of, no_estimates
 from rules.model.linear_limits import AdviceEvents, LinearLimits, NotLinear
 from rules.model.slices import Computed, Facets
 from rules.spec.expressions import Expression
+from rules.spec.rule_labels import RuleLabels, label_problems
 from rules.spec.schema import Field, Schema, field_problems
 from rules.spec.settings import Name, Names, Problem, Settings
 from rules.state.identity import identity
@@ -86,6 +87,10 @@ class Constraint(Settings):
 
     name: Name
     source: str
+    description: str | None = pydantic.Field(None, max_length=1000)
+    """What it is for, in a sentence or two. Notices and pages show it."""
+    labels: RuleLabels = pydantic.Field({})
+    """Such as `team: search`. They reach notices, metrics and the dashboard's filter."""
     where: Expression | None = None
     """Which events count."""
     by: Annotated[Names, pydantic.AfterValidator(_normalised)] = ()
@@ -248,6 +253,7 @@ class Constraint(Settings):
                 f"{name!r} is a histogram, whose rows are buckets and not values; "
                 f"only `quantile: {{of: {name}, q: ...}}` can read it",
             )
+        yield from label_problems(self.labels, self.slice_names(schema))
         if self.kill and not self.hard:
             yield Problem(("kill",), "only a constraint with `hard: true` may kill", depends_on=("hard",))
 

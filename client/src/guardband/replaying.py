@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 
 _OPTIONS = {"events": "--input", "labels": "--labels", "reference": "--reference"}
 # The columns of results that have no rows.
-_VERDICT = "name slice verdict estimate lower upper n since limit percent details"
+_VERDICT = "name slice verdict estimate lower upper n since limit percent details description labels"
 _INCIDENT = (
     "key name source slice hard measure limit percent opened_at opened_step closed_at closed_why estimate "
     "proof doubts examples actions details tainted causes cause_search"
