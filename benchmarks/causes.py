@@ -29,6 +29,7 @@ from benchmarks.figures import Figure, main
 from benchmarks.replay import HERE, peer_python
 from connectors.source import Batch
 from monitor.daemon.kept_events import open_kept
+from monitor.daemon.workers import stop_all
 from monitor.engine.incident_causes import prepare_search
 from monitor.engine.replay_all import play
 from rules.core.frame import TIME
@@ -143,8 +144,7 @@ def from_the_store(folder, size):
             ).raise_for_status()
             d.judged()
         config, database, incidents = d.inside.config, d.inside.database, d.inside.incidents()
-        d.inside._causes.worker.stop()
-        d.inside._causes.worker.join(60)
+        stop_all(d.inside._causes.workers, time.monotonic() + 60)
 
         def search():
             with open_kept(database, config, "s") as kept:

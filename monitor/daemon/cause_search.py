@@ -1,13 +1,14 @@
-"""Searches for the causes of incidents, on a thread of its own, after they have been committed.
+"""Searches for the causes of incidents, on threads of its own, after they have been committed.
 
-So no page and no kill waits for it. An incident is searched when it opens, ever more seldom while it lasts,
-and once more when it closes.
+So no kill waits for it. A quick search of the newest events completes an incident's first notice, which goes
+without it after `PAGE_WAIT`. The full search follows, ever more seldom while the incident lasts, and once
+more when it closes.
 """
 
 import logging
 import queue
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass, replace
 
 from sqlalchemy.exc import SQLAlchemyError
@@ -21,11 +22,11 @@ from monitor.engine.incident_causes import MOST_INCIDENTS, prepare_search
 from monitor.engine.source_pipeline import News
 from monitor.policy.causes import record_causes
 from monitor.policy.notifications import Notifications
-from monitor.presentation.notices import with_causes, worst_first
+from monitor.presentation.notices import lead_of, with_causes, worst_first
 from monitor.store.acting import incidents, outbox
 from monitor.store.acting.state import deciding
-from rules.analysis.causes.incident_events import still_measured
-from rules.core.quantities import HOUR
+from rules.analysis.causes.incident_events import as_proved, still_measured
+from rules.core.quantities import HOUR, MINUTE
 from rules.model.causes import Explanation
 from rules.model.constraint import Constraint
 from rules.model.verdicts import Incident, Transition
@@ -36,6 +37,8 @@ log = logging.getLogger(__name__)
 POLL = 1.0
 MOST_ROWS = 1_000_000
 """How many of an incident's newest events are searched, and how many from before it."""
+PAGE_ROWS = 25_000
+"""The same, in the quick search."""
 _REST = 10  # an incident waits this many times as long as its last search kept a core busy
 
 
@@ -54,16 +57,26 @@ class CauseSearch:
 
     def __init__(self, services: Services, leased: Callable[[], Iterable[str]]) -> None:
         self._services, self._leased = services, leased
+        self._opened: queue.SimpleQueue[list[Incident]] = queue.SimpleQueue()
         self._changed: queue.SimpleQueue[list[Incident]] = queue.SimpleQueue()
         self._followed: dict[str, dict[str, _Followed]] = {}  # by constraint, and then by incident
         self._loaded: tuple[Config, set[str]] | None = None
-        self.worker = Worker("causes", self._turn, services.schedule, POLL)
+        self._quick = Worker("causes for pages", self._search_for_pages, services.schedule, MINUTE)
+        self._full = Worker("causes", self._turn, services.schedule, POLL)
+        self.workers = [self._quick, self._full]
 
     def follow(self, news: News) -> None:
         """Call it once the news is committed."""
-        if changed := [one.incident for one in news if isinstance(one, Transition)]:
-            self._changed.put(changed)
-            self.worker.wake()
+        transitions = [one for one in news if isinstance(one, Transition)]
+        if any(one.event == "opened" for one in transitions):
+            self._opened.put([one.incident for one in transitions])
+            self._quick.wake()
+        elif transitions:
+            self._follow([one.incident for one in transitions])
+
+    def _follow(self, changed: list[Incident]) -> None:
+        self._changed.put(changed)
+        self._full.wake()
 
     def _turn(self) -> None:
         config, leased = self._services.config, set(self._leased())
@@ -75,7 +88,7 @@ class CauseSearch:
             self._add(self._changed.get())
         for name, followed in self._followed.items():
             due = [key for key, one in followed.items() if one.due <= time.monotonic()]
-            if due and not self.worker.stopping:
+            if due and not self._full.stopping:
                 self._search(config, rules[name], due)
 
     def _load(self, config: Config, rules: Iterable[Constraint]) -> None:
@@ -93,62 +106,102 @@ class CauseSearch:
                 followed.setdefault(incident.key, _Followed(named=incident.cause is not None))
                 followed[incident.key].due, followed[incident.key].position = 0.0, -1
 
+    def _search_for_pages(self) -> None:
+        """Search the newest events of the incidents whose first notices wait, and then start a full search."""
+        config, database, opened = self._services.config, self._services.database, []
+        while not self._opened.empty():
+            opened += self._opened.get()
+        if not opened:
+            return
+        try:
+            with database.write() as connection:
+                leads = {lead_of(notice) for _, notice in outbox.held(connection, "opened")}
+            for rule in config.constraints:
+                if due := {one.key: one for one in opened if one.name == rule.name and one.key in leads}:
+                    found = self._explain(config, rule, list(due.values()), PAGE_ROWS)
+                    self._save(config, rule, due, found, found.keys(), for_pages=True)
+        finally:
+            self._follow(opened)
+
     def _search(self, config: Config, rule: Constraint, keys: list[str]) -> None:
+        """Those incidents that have no new events since their last search are passed over."""
         database, followed, started = self._services.database, self._followed[rule.name], time.thread_time()
         with database.read() as connection:
             stored = incidents.load(connection, keys)
-        try:
-            found = self._explain(config, rule, list(stored.values()))
-        except SQLAlchemyError:
-            raise
-        except Exception as error:  # The incident stands without a cause.
-            log.error(
-                "the search for causes failed", extra={"constraint": rule.name, "cause": safe_cause(error)}
-            )
-            found = {}
-        self._save(config, rule, stored, found)
+        position = self._end_of_kept(config, rule)
+        due = [one for one in stored.values() if followed[one.key].position != position]
+        found = self._explain(config, rule, due, MOST_ROWS)
+        unexplained = [key for key in found if not (followed[key].named or stored[key].cause)]
+        self._save(config, rule, stored, found, unexplained)
         took = time.thread_time() - started
         for key in keys:
             if key not in stored or not stored[key].open:
                 del followed[key]
                 continue
             age = time.time() - (stored[key].opened_at or 0)
+            followed[key].position = position
             followed[key].due = time.monotonic() + max(
                 config.evaluate_every, min(age / 4, HOUR), _REST * took
             )
-            followed[key].named |= key in found and bool(found[key].causes)
+            followed[key].named |= bool(stored[key].cause or (key in found and found[key].causes))
 
-    def _explain(self, config: Config, rule: Constraint, due: list[Incident]) -> dict[str, Explanation]:
-        """Those incidents that have no new events since their last search are passed over."""
-        database, followed = self._services.database, self._followed[rule.name]
+    def _end_of_kept(self, config: Config, rule: Constraint) -> int:
+        with open_kept(self._services.database, config, rule.source) as kept:
+            return kept.end(rule.needs_truth(config.sources[rule.source]))
+
+    def _explain(
+        self, config: Config, rule: Constraint, due: list[Incident], most_rows: int
+    ) -> dict[str, Explanation]:
+        """If the search fails, the incidents stand without a cause."""
+        database, found = self._services.database, {}
         with database.read() as connection:
             others = incidents.newest(connection, name=rule.name, limit=10 * MOST_INCIDENTS)
-        due = [one for one in due if still_measured(rule, config.sources[rule.source], one)]
-        with open_kept(database, config, rule.source) as kept:
-            position = kept.end(rule.needs_truth(config.sources[rule.source]))
-            due = [one for one in due if followed[one.key].position != position]
-            search = prepare_search(config, rule, kept, due, others, MOST_ROWS)
-        found = {one.key: search(one) for one in due if not self.worker.stopping}
-        for key in found:
-            followed[key].position = position
+        try:
+            for by in {as_proved(rule, one).by for one in due}:
+                some = [one for one in due if as_proved(rule, one).by == by]
+                proved = as_proved(rule, some[0])
+                some = [one for one in some if still_measured(proved, config.sources[rule.source], one)]
+                with open_kept(database, config, rule.source) as kept:
+                    search = prepare_search(config, proved, kept, some, others, most_rows)
+                found |= {one.key: search(one) for one in some if not self._full.stopping}
+        except SQLAlchemyError:
+            raise
+        except Exception as error:
+            log.error(
+                "the search for causes failed", extra={"constraint": rule.name, "cause": safe_cause(error)}
+            )
         return {key: explanation for key, explanation in found.items() if explanation}
 
     def _save(
-        self, config: Config, rule: Constraint, stored: dict[str, Incident], found: dict[str, Explanation]
+        self,
+        config: Config,
+        rule: Constraint,
+        searched: dict[str, Incident],
+        found: dict[str, Explanation],
+        unexplained: Collection[str],
+        for_pages: bool = False,
     ) -> None:
-        """Store what was found, and let the retraining requests that wait for these incidents go."""
+        """Store what was found, and let the notices that wait for these incidents go.
+
+        A search `for_pages` replaces no other's result, and a retraining request waits for the full one.
+        """
         services, now = self._services, time.time()
-        if not found and not rule.retrain:
+        if not (found or for_pages or rule.retrain):
             return
-        unexplained = {key for key in found if not self._followed[rule.name][key].named}
-        with services.database.write() as connection:
-            with deciding(connection, rule.source, now) as (state, effects):
-                # Closed incidents are in no alert group, so the state lacks them.
-                state.incidents |= incidents.load(connection, [*found.keys() - state.incidents.keys()])
-                record_causes(Notifications(config, state, effects, now), found, unexplained)
-            for id, request in outbox.held(connection):
-                if incident := stored.get(key := request.data["incidents"][0]["key"]):
-                    outbox.release(
-                        connection, id, with_causes(request, replace(incident, explanation=found.get(key)))
-                    )
+        with (
+            services.database.write() as connection,
+            deciding(connection, rule.source, now) as (state, effects),
+        ):
+            # Closed incidents are in no alert group, so the state lacks them.
+            state.incidents |= incidents.load(connection, [*searched.keys() - state.incidents.keys()])
+            known = {key: one.explanation for key, one in state.incidents.items() if one.explanation}
+            found = {key: one for key, one in found.items() if not (for_pages and key in known)}
+            told = set()
+            for event in ("opened",) if for_pages else ("opened", "retrain"):
+                for id, notice in outbox.held(connection, event):
+                    if incident := searched.get(key := lead_of(notice)):
+                        incident = replace(incident, explanation=found.get(key) or known.get(key))
+                        outbox.release(connection, id, with_causes(notice, incident))
+                        told.add(notice.key)
+            record_causes(Notifications(config, state, effects, now), found, unexplained, told)
         services.acting.follow(effects)

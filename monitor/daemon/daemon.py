@@ -49,8 +49,9 @@ class Daemon(Services):
         self._supervisor = Supervisor(self)
         self._snapshots = SnapshotReader(self, lambda source: self._supervisor.source_workers.get(source))
         self._causes = CauseSearch(self, lambda: list(self._supervisor.source_workers))
+        self.acting.pages_wait = True
         self._workers = [
-            self._causes.worker,
+            *self._causes.workers,
             self.reloader.worker,
             file_alert.worker,
             StoreAlert(self).worker,

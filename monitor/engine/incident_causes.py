@@ -5,13 +5,16 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 
+import numpy as np
 import pyarrow as pa
 
 from monitor.config import Config
 from monitor.config.causes import searchable
 from monitor.engine.join.kept_reader import KeptReader
 from monitor.presentation.notices import worst_first
+from rules.analysis.causes.explain import explain
 from rules.analysis.causes.incident_events import ConstraintEvents, time_range
+from rules.core.frame import TIME, Frame, numbers, where
 from rules.model.causes import Explanation
 from rules.model.constraint import Constraint
 from rules.model.verdicts import Incident
@@ -32,20 +35,18 @@ def prepare_search(
 ) -> Search:
     """Read the events of these incidents of one constraint. The search then needs `kept` no more.
 
-    The spans of the constraint's `others` incidents are left out of baselines. About `most_rows` of the
-    newest rows are read from before the first incident's start, and as many from after it.
+    The spans of the constraint's `others` incidents are left out of baselines. The newest `most_rows`
+    are read from before the first incident's start, and as many from after it.
     """
     schema, wanted = config.sources[rule.source], searchable(config, rule)
     labelled, needed = rule.needs_truth(schema), rule.columns(schema)
     if not wanted.fields or not incidents or needed & (kept.fields.left_out | kept.fields.hashed):
         return lambda incident: None
-    from rules.analysis.causes.explain import explain  # It loads SciPy.
-
     starts, beginnings, ends = zip(*(time_range(rule, schema, one) for one in incidents), strict=True)
     start, began = max(min(starts), kept.since(labelled, needed)), min(beginnings)
     read = partial(kept.read, labelled=labelled, fields={*needed, *wanted.fields, *wanted.units})
     spans = ((start, began), (max(start, began), max(ends)))
-    frames = [read(_newest(kept, labelled, *span, most_rows), span[1]) for span in spans]
+    frames = [_last(read(_newest(kept, labelled, *span, most_rows), span[1]), most_rows) for span in spans]
     events = ConstraintEvents(rule, schema, pa.concat_tables(frames))
 
     def search(incident: Incident) -> Explanation | None:
@@ -64,6 +65,14 @@ def explained(config: Config, kept: Mapping[str, KeptReader], incidents: list[In
             search = prepare_search(config, rule, kept[rule.source], chosen, own)
             found |= {one.key: search(one) for one in chosen}
     return [replace(one, explanation=found.get(one.key)) for one in incidents]
+
+
+def _last(frame: Frame, most: float) -> Frame:
+    if len(frame) <= most:
+        return frame
+    newest = np.zeros(len(frame), bool)
+    newest[np.argsort(numbers(frame, TIME), kind="stable")[-int(most) :]] = True
+    return where(frame, newest)
 
 
 def _newest(kept: KeptReader, labelled: bool, start: float, stop: float, most: float) -> float:

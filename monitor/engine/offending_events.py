@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from monitor.engine.join.kept_fields import MAX_TEXT
 from monitor.engine.join.kept_reader import KeptReader
-from rules.analysis.causes.incident_events import ConstraintEvents, still_measured, time_range
+from rules.analysis.causes.incident_events import ConstraintEvents, as_proved, still_measured, time_range
 from rules.core.frame import Frame, where
 from rules.core.quantities import show_time
 from rules.model.constraint import Constraint
@@ -29,11 +29,11 @@ def offenders_among(
     """In the order of time. `previous_end` is when the last incident of the same series closed."""
     if (found := events.of(incident)) is None:
         return None
-    own = found.own
+    offending = found.offending
     if incident.proof is None and found.contributions.allowed == 0:
         # Any offender is a violation, so one that arrived late belongs to it too, though it is older.
-        own = own | (found.past & (found.time >= previous_end))
-    return where(found.frame, own & found.contributions.offending)
+        offending |= found.past & (found.time >= previous_end) & found.contributions.offending
+    return where(found.frame, offending)
 
 
 class OffendingEvents:
@@ -42,6 +42,7 @@ class OffendingEvents:
     def __init__(
         self, rule: Constraint, schema: Schema, incident: Incident, others: Sequence[Incident]
     ) -> None:
+        rule = as_proved(rule, incident)
         self._rule, self._schema, self._incident = rule, schema, incident
         self._labelled, self.needed = rule.needs_truth(schema), rule.columns(schema)
         _, self._start, self._stop = time_range(rule, schema, incident)

@@ -3,18 +3,37 @@
 from collections.abc import Collection, Mapping
 from dataclasses import replace
 
+from monitor.config.causes import searchable
 from monitor.model.alert_group import AlertGroup
 from monitor.policy.notifications import Notifications
-from monitor.presentation.notices import worst_first
+from monitor.presentation.notices import lead_of, worst_first
 from rules.model.causes import Explanation
+
+PAGE_WAIT = 0.5
+"""The most seconds for which an incident's first notice waits for its cause."""
+
+
+def hold_pages(notifications: Notifications) -> None:
+    """Put the first notices of incidents on hold, if a search may yet give them a cause."""
+    config, messages = notifications.config, notifications.effects.messages
+    for index, message in enumerate(messages):
+        if (message.notice.subject, message.notice.event) == ("incident", "opened"):
+            lead = notifications.state.incidents[lead_of(message.notice)]
+            rule = config.constraint(lead.name)
+            if rule and not lead.explanation and searchable(config, rule).fields:
+                messages[index] = message._replace(hold=PAGE_WAIT)
 
 
 def record_causes(
-    notifications: Notifications, found: Mapping[str, Explanation], unexplained: Collection[str]
+    notifications: Notifications,
+    found: Mapping[str, Explanation],
+    unexplained: Collection[str],
+    told: Collection[str],
 ) -> None:
     """`found` is by incident. The first cause of an `unexplained` one is sent at once, as an update.
 
-    A later change in the fields that a notice names waits for the receiver's `update_every`.
+    A later change in the fields that a notice names waits for the receiver's `update_every`. The groups
+    in `told` need no update, since their first notices have yet to go and will have the cause.
     """
     state = notifications.state
     groups = {group.key: group for key, group in state.groups_by_member().items() if key in found}
@@ -29,6 +48,6 @@ def record_causes(
     for key in found.keys() & state.incidents.keys():
         state.incidents[key] = replace(state.incidents[key], explanation=found[key])
     for key, group in groups.items():
-        if group.notified_at and shown(group) != before[key]:
+        if group.notified_at and key not in told and shown(group) != before[key]:
             group.outdated = list(group.notified_at)
             notifications.send_due(group, urgent=before[key][0] in unexplained)

@@ -98,12 +98,21 @@ def worst_first(incidents: Sequence[Incident]) -> list[Incident]:
     return sorted(incidents, key=lambda one: -one.limit.excess(one.estimate or 0))
 
 
-def with_causes(request: Notice, incident: Incident) -> Notice:
-    """A retraining request that was written before its worst incident had been searched, completed."""
+def lead_of(notice: Notice) -> str:
+    """The key of the worst incident in a notice about incidents."""
+    return str(notice.data["incidents"][0]["key"])
+
+
+def with_causes(notice: Notice, incident: Incident) -> Notice:
+    """Complete a notice that was written before its worst incident had been searched."""
+    title = notice.title
+    for flag in reversed(_FLAGS.values()):
+        title = title.removesuffix(flag)
     return replace(
-        request,
-        facts=_cause(incident) | request.facts,
-        data=request.data | {"causes": incident.as_json()["causes"]},
+        notice,
+        title=title + _cause_in_title(incident) + notice.title[len(title) :],
+        facts=_cause(incident) | notice.facts,
+        data=notice.data | {"causes": incident.as_json()["causes"]},
     )
 
 

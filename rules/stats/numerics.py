@@ -4,9 +4,14 @@
 to every run. The tests compare each of them with scipy's.
 """
 
+import math
+
 import numpy as np
 
 from rules.core.frame import Floats
+
+_DEVIATES = np.linspace(0, 6, 601) ** 2
+_MINUS_LOG_TAILS = np.array([-math.log(math.erfc(z / math.sqrt(2)) / 2) for z in _DEVIATES])
 
 
 def logsumexp(logs: Floats) -> Floats:
@@ -22,6 +27,17 @@ def expit(log_odds: Floats) -> Floats:
     """The probability that has these log odds."""
     probability: Floats = 1 / (1 + np.exp(-log_odds))
     return probability
+
+
+def rel_entr(x: Floats, y: Floats) -> Floats:
+    """x log(x / y), for x of at least 0 and y above 0."""
+    found: Floats = x * np.log(np.where(x > 0, x / y, 1))
+    return found
+
+
+def half_squared_deviate(log_tail: Floats | float) -> Floats:
+    """z²/2 for the z that a standard normal exceeds with this log probability, of -600 to log(1/2)."""
+    return np.asarray(np.interp(np.negative(log_tail), _MINUS_LOG_TAILS, _DEVIATES**2 / 2))
 
 
 def isotonic(x: Floats, y: Floats) -> Floats:

@@ -119,7 +119,7 @@ class Stepped:
         daemon, acting = self.inside, self.inside.acting
         daemon._supervisor._renew()
         self.judge()
-        for worker in (*acting._maintenance, daemon._causes.worker):
+        for worker in (*acting._maintenance, *daemon._causes.workers):
             worker._attempt(worker._job)
         daemon._prune()
         for name in sorted(acting._read() & acting._delivery_workers.keys()):

@@ -20,7 +20,9 @@ from monitor.engine.source_pipeline import News
 from monitor.model.alert_group import NO_SOURCE
 from monitor.model.effects import Effects
 from monitor.policy import enforcement, receiver_health
+from monitor.policy.causes import PAGE_WAIT, hold_pages
 from monitor.policy.decide import decide
+from monitor.policy.notifications import Notifications
 from monitor.policy.switch_transitions import SwitchTransitions, enforcers_to_notify
 from monitor.store.acting import alert_groups, audit_log, outbox, silences
 from monitor.store.acting.state import deciding
@@ -38,6 +40,8 @@ POLL = 1.0
 
 class ActingService:
     def __init__(self, database: Database, config: "Config", replica: str, schedule: Any) -> None:
+        self.pages_wait = False
+        """Set where a search for causes runs, which completes and releases the first notices."""
         self._database, self._config, self._replica = database, config, replica
         self._view: status_cache.StatusCache | None = None
         self._reading = threading.Lock()
@@ -98,6 +102,8 @@ class ActingService:
             return news
         with deciding(connection, source, now) as (state, effects):
             news = decide(config, state, effects, news, now, catching_up)
+            if self.pages_wait:
+                hold_pages(Notifications(config, state, effects, now))
         self._decided.effects = effects if news or effects.messages or effects.entries else None
         return news
 
@@ -112,6 +118,8 @@ class ActingService:
             if entry.switch:
                 about = {"switch": entry.switch, "slice": entry.slice, "who": entry.who, "why": entry.reason}
                 log.warning("switch %s", entry.action, extra=about)
+        if any(message.hold == PAGE_WAIT for message in effects.messages):
+            threading.Timer(PAGE_WAIT, self._dispatcher.wake).start()
         _despite_the_store(self._read)
         self._dispatcher.wake()
 

@@ -129,11 +129,11 @@ def _drop_overtaken(connection: sa.Connection, receiver: str, thread: str, now: 
     connection.execute(stale.values(state="superseded", due=None))
 
 
-def held(connection: sa.Connection) -> list[tuple[int, Notice]]:
-    """The ids and notices of the retraining requests that are on hold, and that no replica has tried."""
+def held(connection: sa.Connection, event: str) -> list[tuple[int, Notice]]:
+    """The ids and notices of the rows with this event that are on hold, and that no replica has tried."""
     untried = (outbox.c.attempts == 0) & outbox.c.claim.is_(None) & (outbox.c.due > clock(connection))
     query = sa.select(outbox.c.id, outbox.c.notice).where(
-        outbox.c.state == "pending", outbox.c.event == "retrain", untried
+        outbox.c.state == "pending", outbox.c.event == event, untried
     )
     return [(id, NOTICE.decode(notice)) for id, notice in connection.execute(query.with_for_update())]
 

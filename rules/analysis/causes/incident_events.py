@@ -37,7 +37,14 @@ class IncidentEvents:
 
     @property
     def offending(self) -> Mask:
-        return self.own & self.contributions.offending
+        """Where two groups are compared, they may be in either."""
+        return (self.during if self.contributions.comparison else self.own) & self.contributions.offending
+
+
+def as_proved(rule: Constraint, incident: Incident) -> Constraint:
+    """The constraint without any `by` that was added after the incident had opened."""
+    by = tuple(name for name in rule.by if name in incident.slice)
+    return rule if by == rule.by else rule.model_copy(update={"by": by})
 
 
 def still_measured(rule: Constraint, schema: Schema, incident: Incident) -> bool:

@@ -7,9 +7,9 @@ log-likelihood ratio, which is 0 unless the segment differs in the bad direction
 from collections.abc import Callable
 
 import numpy as np
-from scipy.special import ndtri_exp, rel_entr
 
 from rules.core.frame import Floats, Mask
+from rules.stats.numerics import half_squared_deviate, rel_entr
 
 TINY = 1e-12
 
@@ -28,7 +28,7 @@ def ratio(top: Floats, bottom: Floats) -> Floats:
 
 def critical(log_level: Floats | float) -> Floats:
     """The statistic that chance exceeds with this probability."""
-    return np.asarray(ndtri_exp(log_level) ** 2 / 2)
+    return half_squared_deviate(log_level)
 
 
 def excess(bad: Floats, weight: Floats, all_bad: Floats, all_weight: Floats, expected: Floats) -> Floats:

@@ -113,7 +113,7 @@ class Gap(Bounded):
         return mean_inputs.row_sizes(self.gap.of, frame, schema)
 
     def contributions(self, rows: IncidentRows) -> Contributions | None:
-        """A cause is a segment in which the two groups of the proof differ most. No one event offends."""
+        """A cause is a segment in which the two groups of the proof differ most."""
         gap, schema, incident = self.gap, rows.schema, rows.incident
         codes, names = group_names(rows.frame, {name: schema.all_fields[name] for name in gap.across})
         if gap.baseline:
@@ -128,9 +128,19 @@ class Gap(Bounded):
         first, second = (alike & np.array([name == one for name in names], bool)[codes] for one in pair)
         # A group that has replaced its control can only be compared with the control's past.
         second = second & rows.during if (second & rows.during).any() else second
+        values = mean_inputs.row_means(gap.of, scale := self.scale(schema), rows)
+        # An event offends if it lies beyond the other group's mean. Either group's events would explain a gap
+        # with no control, so those are the rarer ones, such as the errors, or under a ratio the lower ones.
+        groups, middle = incident.details.get("groups", {}), sum(scale) / 2
+        means = [groups[one]["estimate"] if one in groups else None for one in pair]
+        of_first, of_second = (middle if mean is None else mean for mean in means)
+        if gap.baseline or (gap.as_ == "difference" and of_first + of_second <= 2 * middle):
+            offending = first & (side * values > side * of_second)
+        else:
+            offending = second & (values < of_first)
         return Contributions(
-            mean_inputs.row_means(gap.of, self.scale(schema), rows),
-            np.zeros(len(codes), bool),
+            values,
+            offending,
             side,
             f"{mean_inputs.row_figure(gap.of)} for {show_names(pair[:1])}",
             self.groups_in_percent(schema),

@@ -8,6 +8,8 @@ import numpy as np
 import pytest
 
 from monitor.daemon import cause_search
+from monitor.daemon.acting import service
+from monitor.policy import causes
 from tests.support.acting import rules
 from tests.support.programs import eventually
 from tests.support.servers.receivers import pagerduty, webhook
@@ -42,16 +44,20 @@ def replies(seed, count, model, harm):
         yield reply | {"id": f"{seed}-{index}", "user": f"{seed}-{index}", "model": model, "bad": bad}
 
 
-def test_the_cause_reaches_the_page_the_retraining_request_and_the_dashboard(start, store, receivers):
+def test_the_cause_reaches_the_page_the_retraining_request_and_the_dashboard(
+    start, store, receivers, monkeypatch
+):
     pager, hook = receivers
+    for module in (causes, service):  # so that a busy machine cannot make the search late
+        monkeypatch.setattr(module, "PAGE_WAIT", 600)
+    monkeypatch.setattr(service.threading, "Timer", mock.Mock())
     d = start(file(pager, hook, store=store))
     d.post("chat", [*replies(1, 1000, "v1", 0.005), *replies(2, 1000, "v2", 0.5)])
-    eventually(lambda: len(pager.triggers) == 2 and hook.jobs)
-    page, update = pager.triggers
+    eventually(lambda: pager.triggers and hook.jobs)
+    (page,) = pager.triggers
     key = page["dedup_key"]
-    assert update["dedup_key"] == key
-    assert f"(cause: topic={TOPIC}, template=concise)" in update["payload"]["summary"]
-    assert "for other versions" in update["payload"]["custom_details"]["Cause"]
+    assert page["payload"]["summary"].endswith(f"(cause: topic={TOPIC}, template=concise) [switch ENGAGED]")
+    assert "for other versions" in page["payload"]["custom_details"]["Cause"]
     (request,) = hook.bodies
     assert [cause["where"] for cause in request["causes"]] == [WHERE] and "Cause: topic=" in request["text"]
 
@@ -66,10 +72,26 @@ def test_the_cause_reaches_the_page_the_retraining_request_and_the_dashboard(sta
 
     d.http.post(f"/v1/incidents/{key}/resolve", json={"name": "ada", "reason": "fixed"}).raise_for_status()
     assert d.get(f"/v1/incidents/{key}")["causes"] == [cause]
-    assert len(pager.triggers) == 2
+    assert len(pager.triggers) == 1
 
 
-def test_a_search_that_hangs_and_then_fails_delays_no_page_and_no_kill(start, receivers):
+def test_a_cause_that_is_too_late_for_the_page_follows_as_an_update(start, receivers):
+    (pager, hook), prepare = receivers, cause_search.prepare_search
+
+    def late(*arguments):
+        eventually(lambda: pager.triggers)
+        return prepare(*arguments)
+
+    with mock.patch.object(cause_search, "prepare_search", late):
+        d = start(file(pager, hook))
+        d.post("chat", [*replies(1, 1000, "v1", 0.005), *replies(2, 1000, "v2", 0.5)])
+        eventually(lambda: len(pager.triggers) == 2)
+    page, update = pager.triggers
+    assert page["dedup_key"] == update["dedup_key"] and "cause" not in page["payload"]["summary"]
+    assert f"(cause: topic={TOPIC}, template=concise)" in update["payload"]["summary"]
+
+
+def test_a_search_that_hangs_and_then_fails_stops_no_page_and_no_kill(start, receivers):
     (pager, hook), searching, go_on = receivers, threading.Event(), threading.Event()
 
     def hang(*_):

@@ -22,4 +22,4 @@ def test_offenders_are_events_of_the_bad_version_and_come_once(name):
     (found,) = (offending.within(kept, period) for period in offending.periods(kept))
     ids = found[REF].to_pylist()
     assert len(ids) == len(set(ids)) and set(found["model"].to_pylist()) <= {"v2"}
-    assert len(ids) == 0 if rule.kind == "gap" else len(ids) > 100
+    assert len(ids) > 100
