@@ -25,8 +25,9 @@ from monitor.policy.notifications import Notifications
 from monitor.presentation.notices import lead_of, with_causes, worst_first
 from monitor.store.acting import incidents, outbox
 from monitor.store.acting.state import deciding
-from rules.analysis.causes.incident_events import as_proved, still_measured
+from rules.analysis.causes.incident_events import still_measured
 from rules.core.quantities import HOUR, MINUTE
+from rules.evaluation.edits.successors import as_proved
 from rules.model.causes import Explanation
 from rules.model.constraint import Constraint
 from rules.model.verdicts import Incident, Transition
@@ -107,7 +108,7 @@ class CauseSearch:
                 followed[incident.key].due, followed[incident.key].position = 0.0, -1
 
     def _search_for_pages(self) -> None:
-        """Search the newest events of the incidents whose first notices wait, and then start a full search."""
+        """Search the newest events of the incidents whose first notices wait. A full search follows."""
         config, database, opened = self._services.config, self._services.database, []
         while not self._opened.empty():
             opened += self._opened.get()
@@ -157,9 +158,9 @@ class CauseSearch:
         with database.read() as connection:
             others = incidents.newest(connection, name=rule.name, limit=10 * MOST_INCIDENTS)
         try:
-            for by in {as_proved(rule, one).by for one in due}:
-                some = [one for one in due if as_proved(rule, one).by == by]
-                proved = as_proved(rule, some[0])
+            for by in {as_proved(rule, one.slice).by for one in due}:
+                some = [one for one in due if as_proved(rule, one.slice).by == by]
+                proved = as_proved(rule, some[0].slice)
                 some = [one for one in some if still_measured(proved, config.sources[rule.source], one)]
                 with open_kept(database, config, rule.source) as kept:
                     search = prepare_search(config, proved, kept, some, others, most_rows)

@@ -7,9 +7,10 @@ from typing import NamedTuple
 
 from monitor.engine.join.kept_fields import MAX_TEXT
 from monitor.engine.join.kept_reader import KeptReader
-from rules.analysis.causes.incident_events import ConstraintEvents, as_proved, still_measured, time_range
+from rules.analysis.causes.incident_events import ConstraintEvents, still_measured, time_range
 from rules.core.frame import Frame, where
 from rules.core.quantities import show_time
+from rules.evaluation.edits.successors import as_proved
 from rules.model.constraint import Constraint
 from rules.model.verdicts import OVERFLOW, Incident
 from rules.spec.schema import Schema
@@ -42,7 +43,7 @@ class OffendingEvents:
     def __init__(
         self, rule: Constraint, schema: Schema, incident: Incident, others: Sequence[Incident]
     ) -> None:
-        rule = as_proved(rule, incident)
+        rule = as_proved(rule, incident.slice)
         self._rule, self._schema, self._incident = rule, schema, incident
         self._labelled, self.needed = rule.needs_truth(schema), rule.columns(schema)
         _, self._start, self._stop = time_range(rule, schema, incident)

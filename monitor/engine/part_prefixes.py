@@ -5,6 +5,9 @@ from collections.abc import Mapping
 from rules.evaluation.edits.renames import renamed
 from rules.evaluation.evaluator import ConstraintEvaluator
 
+WIDER = "-wider"
+"""Ends the prefix of an evaluator that runs on after a `by` was added."""
+
 
 def prefix_of(evaluator: ConstraintEvaluator) -> str:
     return f"watch/{evaluator.constraint.name}/{evaluator.identity}"
@@ -18,7 +21,7 @@ def renamed_prefixes(
     parts: Mapping[str, bytes], evaluators: Mapping[str, ConstraintEvaluator]
 ) -> dict[str, str]:
     """The new prefix for the saved parts of each constraint that was renamed."""
-    saved = dict(prefix.split("/")[1:] for prefix in saved_prefixes(parts))
+    saved = dict(prefix.split("/")[1:] for prefix in saved_prefixes(parts) if not prefix.endswith(WIDER))
     names = renamed(
         saved, {evaluator.constraint.name: evaluator.identity for evaluator in evaluators.values()}
     )

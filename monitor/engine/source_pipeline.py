@@ -15,6 +15,7 @@ from monitor.engine.open_incidents import IncidentOffenders
 from monitor.engine.part_prefixes import prefix_of, renamed_prefixes, saved_prefixes
 from monitor.engine.rebuild.corrections import countable
 from monitor.engine.rebuild.rebuilds import Rebuilds
+from monitor.engine.rebuild.wider_slices import WiderSlices
 from monitor.engine.receipts import receipt
 from monitor.engine.reference import StoredReference
 from monitor.model.feeds import Delivery, Joined, in_order
@@ -72,7 +73,7 @@ class SourcePipeline:
         }
         self.evaluators = self.declared
         """Those of the `declared` that are judged at each tick. The others wait for their `rebuilds`."""
-        self.rebuilds = Rebuilds()
+        self.rebuilds, self._wider = Rebuilds(), WiderSlices(self.declared)
         self.joiner = Joiner(source, live, own, storage and storage.under("join"))
         self._counts = {"events": 0, "rejected": 0, "rejected_labels": 0}
         self.alerts = OpenAlerts(name)
@@ -109,13 +110,15 @@ class SourcePipeline:
         self._fold([self.joiner.advance(before)], now)
         transitions, self._unreported = self._unreported, []
         # Which version is the previous one depends on the incidents of the other constraints.
-        for evaluator in sorted(self.evaluators.values(), key=lambda one: one.constraint.uses_releases):
+        for evaluator in sorted(self._running(), key=lambda one: one.constraint.uses_releases):
             if evaluator.constraint.uses_releases:
                 self._note_troubles(transitions)
             transitions += evaluator.judge(now)
+        if self._wider.evaluators:
+            rebuilt, transitions = self._wider.settle([*rebuilt, *transitions], now), []
         self._note_troubles([])
         if not self.rebuilds.running:  # They still need the segments.
-            self.joiner.trim_kept(now, IncidentOffenders(self.evaluators.values()))
+            self.joiner.trim_kept(now, IncidentOffenders(self._running()))
         news: News = [*transitions, *self._early_warnings()]
         news.sort(key=lambda one: one.at or 0)
         for evaluator in self.evaluators.values() if self._live else ():
@@ -135,17 +138,22 @@ class SourcePipeline:
 
     def resolve(self, key: str, now: float, why: str) -> Transition | None:
         """Close the open incident with this key, if there is one. Call it only after a `tick`."""
-        owners: list[ConstraintEvaluator | Rebuilds] = [*self.evaluators.values(), self.rebuilds]
-        return next(filter(None, (owner.resolve(key, now, why) for owner in owners)), None)
+        owners: list[ConstraintEvaluator | WiderSlices] = [*self.evaluators.values(), self._wider]
+        if end := next(filter(None, (owner.resolve(key, now, why) for owner in owners)), None):
+            self._wider.settle([end], now)
+            if rebuild := self.rebuilds.running.get(end.incident.name):
+                rebuild.note_resolved([end.incident])
+        return end or self.rebuilds.resolve(key, now, why)
 
     def status(self, now: float, ended: bool = False) -> list[Status]:
         judged = (status for evaluator in self.evaluators.values() for status in evaluator.status(now, ended))
-        return [*judged, *self.rebuilds.status()]
+        wider = (status for status in self._wider.status(now) if status.name in self.evaluators)
+        return [*judged, *wider, *self.rebuilds.status(self._wider.incidents())]
 
     def incidents(self) -> list[Incident]:
         """The open incidents."""
         judged = (incident for evaluator in self.evaluators.values() for incident in evaluator.incidents())
-        return [*judged, *self.rebuilds.incidents()]
+        return [*judged, *self._wider.incidents(), *self.rebuilds.incidents()]
 
     def kept(self) -> KeptReader:
         """A snapshot of the kept events."""
@@ -171,6 +179,7 @@ class SourcePipeline:
         parts, self._pending_parts = self._pending_parts | prefixed("join", self.joiner.dump()), {}
         for evaluator in self.evaluators.values():
             parts |= prefixed(prefix_of(evaluator), evaluator.dump())
+        parts |= self._wider.dump()
         parts |= dump_all(reference=self.reference, rebuilds=self.rebuilds, releases=self.releases or UNUSED)
         if (own := pack_json(counts=self._counts, troubles=self.alerts.as_json())) != self._saved:
             parts["lane"] = self._saved = own
@@ -207,6 +216,7 @@ class SourcePipeline:
             **evaluators,
             **dict.fromkeys(obsolete, UNUSED),
         )
+        obsolete -= self._wider.load(parts, obsolete)
         self._note_troubles([])
         self.joiner.kept.begin(now if self._counts["events"] else -math.inf)
         if join:
@@ -248,8 +258,9 @@ class SourcePipeline:
         for prefix in sorted(prefixes):
             incidents += saved_incidents(under(prefix, parts))
             self._pending_parts |= prefixed(prefix, dict.fromkeys(under(prefix, parts)))
+        incidents, widened = self._wider.take_back(incidents, now)
         self.rebuilds.keep_open([one for one in incidents if one.name in awaited])
-        return [
+        return widened + [
             closed(one, now, REDEFINED if one.name in self.declared else "the constraint was removed")
             for one in incidents
             if one.name not in awaited
@@ -270,11 +281,14 @@ class SourcePipeline:
 
     def follow_edits(self, armings: Mapping[str, Arming | None], now: float) -> list[Transition]:
         """After `load`, apply edits of the file to open incidents. `armings` has each constraint's switch."""
-        return [
-            one
-            for name, evaluator in self.declared.items()
-            for one in evaluator.follow_edits(armings[name], now)
-        ]
+        transitions = []
+        for evaluator in (*self.declared.values(), *self._wider.evaluators):
+            transitions += evaluator.follow_edits(armings[evaluator.constraint.name], now)
+        return self._wider.settle(transitions, now)
+
+    def _running(self) -> list[ConstraintEvaluator]:
+        """The evaluators that take the live rows."""
+        return [*self.evaluators.values(), *self._wider.evaluators]
 
     def _account_for(self, deliveries: list[Delivery]) -> None:
         """Record accepted and rejected rows of one feed in the accounts of the constraints that read it."""
@@ -286,7 +300,7 @@ class SourcePipeline:
                 if found.feed == "events" or evaluator.needs_truth:
                     evaluator.coverage.account.receive(found, received)
 
-        receive(self.evaluators.values())
+        receive(self._running())
         self.rebuilds.hold(receive)
 
     def _fold(self, joined: list[Joined], received: float) -> None:
@@ -297,7 +311,7 @@ class SourcePipeline:
         if self.releases and events:
             self.releases.note(in_order(events))
         pass_on = partial(self._pass_on, events, labelled, received if self._live else None)
-        pass_on(self.evaluators.values())
+        pass_on(self._running())
         if events or labelled:
             self.rebuilds.hold(pass_on, rows=sum(map(len, [*events, *labelled])))
 

@@ -11,6 +11,7 @@ from monitor.engine.join.kept_fields import KeptFields
 from monitor.engine.rebuild.plan import plan_rebuild
 from monitor.policy.switch_history import updated
 from rules.evaluation.edits.renames import renamed
+from rules.evaluation.edits.successors import outlasting
 from rules.model.actions import Action
 from rules.model.doubts import Doubt
 from rules.model.evidence import Change, Proof
@@ -44,6 +45,10 @@ def preview(outline: Record, config: Config, status: Record) -> list[Effect]:
                 continue
             rebuilt, how = _start_of(config, name, outline, status)
             effects.append(Effect("evidence", name, f"{name} measures something else, so {how}"))
+            if lasting := [one for one in incidents[name] if _outlasts(config, name, old, one)]:
+                outcome = "would stay open, and pass to the first finer slice that has a proof"
+                effects += _on_incidents(name, lasting, outcome)
+                incidents[name] = [one for one in incidents[name] if one not in lasting]
             if rebuilt and new.source == old.source:
                 outcome = "would stay open if the kept events prove the violation anew, and otherwise close"
                 effects += _on_incidents(name, incidents[name], outcome)
@@ -79,6 +84,13 @@ def _start_of(config: Config, name: str, outline: Record, status: Record) -> tup
     return True, f"{how}; a violation that they prove pages" + ", and its kill waits for approval" * bool(
         rule.kill
     )
+
+
+def _outlasts(config: Config, name: str, old: ConstraintOutline, incident: Record) -> bool:
+    """Whether the edit only adds a `by`, which leaves this incident's violation standing."""
+    rule = config.constraint(name)
+    wider = outlasting(rule, incident["slice"]) if rule and rule.source == old.source else None
+    return wider is not None and wider.identity(config.sources[old.source]) == old.identity
 
 
 def _on_same_measure(

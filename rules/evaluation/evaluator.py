@@ -257,8 +257,18 @@ class ConstraintEvaluator:
         """All that was judged so far are kept events, which arrived `delay` seconds after they were known."""
         for arrivals in (self._feed["heard"], self.slices.times["heard"], self.slices.times["seen"]):
             arrivals += delay
-        self._edits.doubt_all(self.slices.all(), edited_at)
+        self.doubt_evidence(edited_at)
         return self._incidents.succeed(still_open, edited_at, now)
+
+    def doubt_evidence(self, edited_at: float) -> None:
+        """From now on, a proof that uses the present evidence asks before it kills."""
+        self._edits.doubt_all(self.slices.all(), edited_at)
+
+    def continue_incident(self, earlier: Incident, key: str) -> bool:
+        return self._incidents.continue_incident(earlier, key)
+
+    def has_incident(self, series: int) -> bool:
+        return self._incidents.key(series) is not None
 
     def incidents(self) -> list[Incident]:
         return self._incidents.all()
@@ -276,7 +286,7 @@ class ConstraintEvaluator:
         self._online.forget(np.array([series]))
         self._examples.kept.remove([series])
         self.slices.times["resolved"][series] = now
-        return self._incidents.close(series, now, why) if self._incidents.key(series) else None
+        return self._incidents.close(series, now, why) if self.has_incident(series) else None
 
     def status(self, now: float, ended: bool = False) -> list[Status]:
         """Every series that is not retired. Once a replay has `ended`, only unusable rows make one stale."""

@@ -110,12 +110,18 @@ class Incidents:
                 )
         for series, incident in new.items():
             if before := taken.get(series):
-                incident = replace(incident, key=before.key, opened_at=before.opened_at)
+                incident = incident.continuing(before)
             else:  # If an edit was undone, the same evidence gave this key to an incident that has closed.
                 incident = replace(incident, key=_key([incident.key, edited_at]))
             self._open[series] = incident.as_record()
             transitions.append(Transition("worse" if before else "opened", incident, now))
         return transitions
+
+    def continue_incident(self, earlier: Incident, key: str) -> bool:
+        """Give the open incident with this key, if there is one, the place of an earlier one."""
+        if (series := self.find(key)) is not None:
+            self._open[series] = self.of(series).continuing(earlier).as_record()
+        return series is not None
 
     def close(self, series: int, at: float, why: str) -> Transition:
         incident = self.of(series)

@@ -108,6 +108,10 @@ class Incident:
         merged = merge_actions(self.actions, actions)
         return self if merged == self.actions else replace(self, actions=merged)
 
+    def continuing(self, earlier: "Incident") -> "Incident":
+        """This incident as the same one to its receivers as that from before an edit."""
+        return replace(self, key=earlier.key, opened_at=earlier.opened_at)
+
     def as_record(self) -> dict[str, Any]:
         """The stored form, which loses nothing."""
         return INCIDENT.encode(self)

@@ -72,12 +72,14 @@ class Rebuilds:
                 return end
         return None
 
-    def status(self) -> Iterator[Status]:
+    def status(self, wider: Sequence[Incident]) -> Iterator[Status]:
+        """`wider` are the open incidents of slices that an added `by` has split."""
         details: Details = {
             "summary": "The constraint was edited, and is being rebuilt from the kept events."
         }
         for name, rule in self.awaited.items():
-            for one in (still_open := self.incidents(name)):
+            still_open = [*self.incidents(name), *(one for one in wider if one.name == name)]
+            for one in still_open:
                 own = details | {"incident": one.key}
                 yield Status(name, one.slice, "violated", one.limit, details=own, percent=one.percent)
             if not still_open:

@@ -41,12 +41,6 @@ class IncidentEvents:
         return (self.during if self.contributions.comparison else self.own) & self.contributions.offending
 
 
-def as_proved(rule: Constraint, incident: Incident) -> Constraint:
-    """The constraint without any `by` that was added after the incident had opened."""
-    by = tuple(name for name in rule.by if name in incident.slice)
-    return rule if by == rule.by else rule.model_copy(update={"by": by})
-
-
 def still_measured(rule: Constraint, schema: Schema, incident: Incident) -> bool:
     """False if an edit has visibly changed what the incident's constraint measures."""
     same = rule.measure() == incident.measure and set(rule.slice_names(schema)) == set(incident.slice)

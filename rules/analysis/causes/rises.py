@@ -20,6 +20,7 @@ SMALLEST_SHARE = 0.15
 """The part of the rise that a cause must account for."""
 _STEEPER = 2.0  # how many times the rest's rise a cause's must be
 _CONFIRM = 3.2  # the z with which the baseline confirms a segment that was chosen without it
+_CONFIRM_ORDINARY = 2.4  # the same, for one that looks like the rest in the baseline
 _GROWTH = 1.5  # the factor by which a segment's odds among all events must grow
 
 
@@ -125,7 +126,9 @@ class MeanRise(Rise):
             by_link = rose_more(own, own_n, rest, rest_n, z)
             return np.where(alone, by_link[0], by_link.all(axis=0))
 
-        worse = stands_out & (self._was_ordinary(own, own_n, rest) | beyond_even(_CONFIRM))
+        # A small baseline may make an always-bad segment look ordinary, so that alone is not enough.
+        ordinary = self._was_ordinary(own, own_n, rest) & (alone | beyond_even(_CONFIRM_ORDINARY))
+        worse = stands_out & (ordinary | beyond_even(_CONFIRM))
         worse |= beyond_even(np.sqrt(2 * level))
         worse &= own[DURING] - own[BEFORE] >= _STEEPER * np.maximum(rest[DURING] - rest[BEFORE], 0)
         matters &= worse | (stands_out & self._grown(segments))

@@ -5,9 +5,22 @@ Two slices overlap if they agree in the fields that both have.
 
 from collections.abc import Iterator, Mapping, Sequence
 
+from rules.model.constraint import Constraint
 from rules.model.verdicts import Incident
 
 Slice = Mapping[str, str]
+
+
+def as_proved(rule: Constraint, slice: Slice) -> Constraint:
+    """The constraint without any `by` that was added after an incident of this slice had opened."""
+    by = tuple(name for name in slice if name in rule.by)
+    return rule if len(by) == len(rule.by) else rule.model_copy(update={"by": by})
+
+
+def outlasting(rule: Constraint, slice: Slice) -> Constraint | None:
+    """`as_proved`, if a `by` was added and this slice's violation implies one in a finer slice."""
+    wider = as_proved(rule, slice)
+    return wider if wider is not rule and rule.can_pool() else None
 
 
 def overlapping(old: Sequence[Incident], new: Mapping[int, Incident]) -> Iterator[tuple[Incident, list[int]]]:

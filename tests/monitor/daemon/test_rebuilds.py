@@ -8,6 +8,7 @@ from monitor.config import load
 from monitor.engine.join import segment_list
 from monitor.engine.rebuild import kept_queue, rebuild, rebuilds
 from monitor.reports.reload_preview import preview
+from monitor.store.sources import checkpoints
 from rules.core.quantities import DAY
 from tests.support import acting
 from tests.support.servers.receivers import webhook
@@ -104,13 +105,73 @@ def test_the_page_stays_open_when_by_is_added_in_mid_incident(chat, mode):
     chat.post(80, True, "medical")
     (before,), kills = chat.open(), chat.kills()
     rebuilt, stays = chat.check(mode=mode, by=["topic"])
-    assert "is rebuilt from the kept events" in rebuilt and "would stay open if" in stays
+    assert "is rebuilt from the kept events" in rebuilt and "would stay open, and pass" in stays
     chat.edit(mode=mode, by=["topic"])
     (after,) = chat.open()
     assert (after["key"], after["slice"]) == (before["key"], {"model": "v2", "topic": "medical"})
     assert {one["slice"]["topic"]: one["n"] for one in chat.series()} == {"code": 600, "medical": 80}
     assert chat.kills() == kills == ["engaged" if mode == "automatic" else "awaiting_approval"]
     assert {key for _, key in chat.notices()} == {before["key"]}
+    assert "incident.closed" not in dict(chat.notices())
+
+
+def spread_thinly(chat, **keys):
+    """An incident whose bad events each have a topic of their own. Then `by: [topic]` is added."""
+    chat.begin(**keys)
+    for topic in range(60):
+        chat.post(1, True, f"t{topic}", run=False)
+    chat.d.run(TICK)
+    (incident,) = chat.open()
+    chat.edit(by=["topic"], **keys)
+    return incident
+
+
+def pages(chat):
+    return [(one["key"], one["slice"]) for one in chat.open()]
+
+
+@pytest.mark.parametrize("source", [{}, {"keep_events": 0}])
+def test_a_violation_that_no_finer_slice_proves_stays_open_until_one_does(chat, source):
+    key = spread_thinly(chat, mode="approval", source=source)["key"]
+    chat.d.kill()
+    chat.d.start()
+    chat.d.run(TICK)
+    assert (pages(chat), chat.kills()) == ([(key, {"model": "v2"})], ["awaiting_approval"])
+    assert [one["slice"] for one in chat.series() if one["verdict"] == "violated"] == [{"model": "v2"}]
+    assert chat.get(f"incidents/{key}/events")["total"] == (0 if source else 60)
+    for page in ("/", "/constraints/harm", f"/incidents/{key}", "/metrics", "/v1/report"):
+        chat.d.http.get(page).raise_for_status()
+    for topic in range(60):
+        chat.post(1, True, f"u{topic}", run=False, model="v3")
+    chat.post(80, True, "medical")
+    assert pages(chat) == [(key, {"model": "v2", "topic": "medical"})]
+    assert {key for _, key in chat.notices()} == {key} and "incident.closed" not in dict(chat.notices())
+
+
+@pytest.mark.parametrize("how", ["recovers", "is resolved"])
+def test_such_a_violation_ends_like_any_other_and_leaves_no_state(chat, how):
+    key = spread_thinly(chat, mode="dry_run")["key"]
+    if how == "is resolved":
+        chat.d.http.post(f"/v1/incidents/{key}/resolve", json=WHO).raise_for_status()
+    for _ in range(8):
+        chat.d.run(600)
+        chat.post(1000, False)
+    assert chat.open() == [] and chat.notices()[-1] == ("incident.closed", key)
+    with chat.d.inside.database.read() as connection:
+        assert not [name for name in checkpoints.load(connection, "chat", join=True) if "wider" in name]
+
+
+def test_the_page_stays_open_while_one_by_after_another_is_tried(chat):
+    chat.begin(mode="approval", fields={"plan": "text"})
+    for plan in range(60):
+        chat.post(1, True, "medical", run=False, plan=f"p{plan}")
+    chat.d.run(TICK)
+    ((key, whole),) = pages(chat)
+    medical = whole | {"topic": "medical"}
+    tries = [("topic", medical), ("plan", whole), ("topic", medical), ("plan topic", medical), ("", whole)]
+    for by, slice in tries:
+        chat.edit(mode="approval", fields={"plan": "text"}, by=by.split())
+        assert (pages(chat), chat.kills()) == ([(key, slice)], ["awaiting_approval"])
     assert "incident.closed" not in dict(chat.notices())
 
 
@@ -269,6 +330,7 @@ def test_labels_are_rebuilt_and_can_be_corrected_afterwards(chat, sampling, wait
     ],
 )
 def test_a_constraint_says_what_was_not_kept_and_check_foretells_it(chat, keys, edit, reason):
+    edit = edit | {"where": "bad or not bad"}  # since a page outlasts a new `by` alone
     chat.begin(**keys)
     chat.post(80, True)
     afresh, closes = chat.check(**keys | edit)[:2]

@@ -10,7 +10,7 @@ from rules.core.quantities import DAY, Budget
 from rules.core.sorted_runs import reflected_sum, run_starts
 from rules.stats import e_values, sufficient_statistics
 from rules.stats.alpha_allocation import MixedStarts, SingleSpan, Spans
-from rules.stats.numerics import expit, logsumexp
+from rules.stats.numerics import expit, half_squared_deviate, logsumexp, rel_entr
 from rules.stats.span_sums import SpanSums
 from rules.stats.start_time_mixture import StartTimeMixture
 from rules.stats.time_buckets import Cells, TimeBuckets
@@ -154,6 +154,12 @@ def test_a_sample_without_times_splits_the_budget_between_its_sides():
     assert np.exp(spans.log_alphas(spans.starts(np.zeros(1)))).tolist() == [
         [pytest.approx(BUDGET.chance / 2)]
     ]
+
+
+def test_the_normal_deviate_and_relative_entropy_agree_with_scipy():
+    log_tails, x = -np.geomspace(1.5, 600, 500), np.linspace(0, 1, 50)
+    assert half_squared_deviate(log_tails) == pytest.approx(special.ndtri_exp(log_tails) ** 2 / 2, rel=1e-4)
+    assert rel_entr(x, np.full(50, 0.3)) == pytest.approx(special.rel_entr(x, 0.3))
 
 
 def test_logsumexp_and_expit_agree_with_scipy():

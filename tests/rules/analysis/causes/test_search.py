@@ -58,6 +58,18 @@ def test_an_even_rise_has_no_cause(how, shared):
     assert named <= 4
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("before", [1000, 3000])
+def test_a_small_baseline_does_not_make_an_always_bad_segment_worse(before):
+    """The baselines have about 10 and 30 bad events."""
+    named = 0
+    for seed in range(40):
+        events = traffic(rng := np.random.default_rng(seed), before, DURING)
+        chances = planted.risen_evenly(rng, events, "by a factor")
+        named += bool(causes(events, planted.outcomes(rng, events, chances)))
+    assert named <= 4
+
+
 def test_the_figures_are_those_of_the_segments_events(rng, events):
     where = MEDICAL | {"prompt_tokens": {"at_least": 1000}}
     bad, rows = planted.outcomes(rng, events, planted.risen_in(events, where)), events.matching(where)
