@@ -154,7 +154,8 @@ class CauseSearch:
         self, config: Config, rule: Constraint, due: list[Incident], most_rows: int
     ) -> dict[str, Explanation]:
         """If the search fails, the incidents stand without a cause."""
-        database, found = self._services.database, {}
+        database = self._services.database
+        found: dict[str, Explanation | None] = {}
         with database.read() as connection:
             others = incidents.newest(connection, name=rule.name, limit=10 * MOST_INCIDENTS)
         try:

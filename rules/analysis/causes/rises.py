@@ -21,6 +21,7 @@ SMALLEST_SHARE = 0.15
 _STEEPER = 2.0  # how many times the rest's rise a cause's must be
 _CONFIRM = 3.2  # the z with which the baseline confirms a segment that was chosen without it
 _CONFIRM_ORDINARY = 2.4  # the same, for one that looks like the rest in the baseline
+_LEAP = 20.0  # a segment that has surely risen by this factor was not always bad
 _GROWTH = 1.5  # the factor by which a segment's odds among all events must grow
 
 
@@ -127,7 +128,8 @@ class MeanRise(Rise):
             return np.where(alone, by_link[0], by_link.all(axis=0))
 
         # A small baseline may make an always-bad segment look ordinary, so that alone is not enough.
-        ordinary = self._was_ordinary(own, own_n, rest) & (alone | beyond_even(_CONFIRM_ORDINARY))
+        leapt = own[DURING] >= _LEAP * limits(own, own_n, _CONFIRM_ORDINARY)[1][BEFORE]
+        ordinary = self._was_ordinary(own, own_n, rest) & (alone | leapt | beyond_even(_CONFIRM_ORDINARY))
         worse = stands_out & (ordinary | beyond_even(_CONFIRM))
         worse |= beyond_even(np.sqrt(2 * level))
         worse &= own[DURING] - own[BEFORE] >= _STEEPER * np.maximum(rest[DURING] - rest[BEFORE], 0)
