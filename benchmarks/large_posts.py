@@ -16,6 +16,7 @@ import orjson
 
 from benchmarks.figures import Figure, main
 from benchmarks.usage import memory_mib
+from tests.support.crashes import deliver
 from tests.support.daemon import daemon
 
 SOURCE = {
@@ -33,24 +34,33 @@ CASES = {
 }
 
 
-def body(count):
+RATE = CASES["a rate"]
+NESTED = orjson.loads(b'{"":' * 6 + b"0" + b"}" * 6)
+WIDE = SOURCE | {"fields": SOURCE["fields"] | {f"f{n}": "number" for n in range(50)}}
+
+
+def body(count, nested=False):
     rng = np.random.default_rng(0)
     times = np.sort(time.time() - rng.uniform(600, 30 * 86400, count)).astype(int).tolist()
     users, bad, sizes = rng.integers(0, 50_000, count), rng.random(count) < 0.05, rng.integers(0, 99, count)
     columns = range(count), times, users.astype(str).tolist(), (1 * bad).tolist(), sizes.tolist()
-    return orjson.dumps([dict(zip("itubx", row, strict=True)) for row in zip(*columns, strict=True)])
+    records = [dict(zip("itubx", row, strict=True)) for row in zip(*columns, strict=True)]
+    return orjson.dumps(
+        [{"i": one["i"], "t": one["t"], "n": NESTED} for one in records] if nested else records
+    )
 
 
-def run(folder, keys, count):
+def run(folder, count, keys, source=SOURCE, nested=False):
     constraints = [{"name": "large", "source": "w"} | keys, LIVE]
-    with daemon(folder, {"evaluate_every": "1s", "sources": {"w": SOURCE}, "constraints": constraints}) as d:
+    with daemon(folder, {"evaluate_every": "1s", "sources": {"w": source}, "constraints": constraints}) as d:
         d.judged()
-        options = {"content": body(count), "headers": {"Content-Type": "application/json"}}
+        options = {"content": body(count, nested), "headers": {"Content-Type": "application/json"}}
         threading.Thread(target=lambda: d.http.post("/v1/sources/w/events", **options)).start()
         sent, longest, accepted = [], 0.0, 0
         while accepted < count:
-            d.post("w", [{"i": f"live{len(sent)}", "t": time.time(), "u": "a", "b": 0, "x": 1, "live": 1}])
             sent.append(time.perf_counter())
+            event = {"i": f"live{len(sent)}", "t": time.time(), "u": "a", "b": 0, "x": 1, "live": 1}
+            deliver(d.http, [d.url], "/v1/sources/w/events", [event])
             time.sleep(0.2)
             status = d.status()
             accepted = status["sources"]["w"]["accepted"]
@@ -61,9 +71,13 @@ def run(folder, keys, count):
 
 def measure(quick: bool) -> list[Figure]:
     count, figures = 10_000 if quick else 240_000, []
-    for case, keys in CASES.items():
+    cases = {case: (keys,) for case, keys in CASES.items()} | {
+        "each with 6 nested objects that are not read": (RATE, SOURCE, True),
+        "of a source with 54 fields": (RATE, WIDE),
+    }
+    for case, arguments in cases.items():
         with tempfile.TemporaryDirectory() as name:
-            peak, longest = run(Path(name), keys, count)
+            peak, longest = run(Path(name), count, *arguments)
         result = f"peak {peak:.0f} MiB; live events waited up to {longest:.1f} s"
         figures.append(
             Figure(f"One post of {count:,} events over 30 days, {case}", result, "500 MiB", peak < 500)

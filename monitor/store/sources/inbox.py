@@ -29,6 +29,9 @@ inbox = sa.Table(
 )
 
 _OVERHEAD = 1024  # what a row costs besides its body, so that a limit in bytes also bounds their number
+# A body is copied several times on its way. One this large is mostly fields that its events lack, which
+# compress to nothing. It still counts at its full size, since that is the memory that judging it takes.
+_COMPRESSED_FROM = 24 * 2**20
 _INSERT = inbox.insert()
 
 
@@ -45,7 +48,9 @@ class Backlog(NamedTuple):
 
 def row(source: str, feed: str, received: float, frame: Frame, account: dict[str, Any]) -> dict[str, Any]:
     sink = pa.BufferOutputStream()
-    with pa.ipc.new_stream(sink, frame.schema) as writer:
+    large = (size := frame.nbytes) > _COMPRESSED_FROM
+    options = pa.ipc.IpcWriteOptions(compression="lz4" if large else None, use_threads=False)
+    with pa.ipc.new_stream(sink, frame.schema, options=options) as writer:
         writer.write_table(frame)
     body = sink.getvalue().to_pybytes()
     return {
@@ -53,7 +58,7 @@ def row(source: str, feed: str, received: float, frame: Frame, account: dict[str
         "feed": feed,
         "received": received,
         "events": len(frame) + account.get("rejected", 0) + account.get("repeated", 0),
-        "size": len(body) + _OVERHEAD,
+        "size": (size if large else len(body)) + _OVERHEAD,
         "set_aside": False,
         "account": account,
         "body": body,
