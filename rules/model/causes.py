@@ -71,6 +71,10 @@ class Explanation:
         now, before, rest = (show_number(x, self.percent) for x in (cause.estimate, cause.before, cause.rest))
         then = "before" if self.baseline == BEFORE else f"for {one_line(self.baseline or '', 80)}"
         figures = f"{now} on {cause.n:,} events, against {rest} elsewhere"
+        if cause.change == "worse" and self.baseline not in (BEFORE, OTHER_VERSIONS):
+            # The baseline is another group, and either one may be the one that people would call worse.
+            apart = f"the {one_line(self.figure, 200)} is {now} on {cause.n:,} events, and {before} {then}"
+            return f"{cause.segment} is where the groups differ: {apart} ({cause.share:.0%} of the gap)"
         traffic = f"{cause.traffic:.0%} of events, against {cause.traffic_before or 0:.0%} {then}"
         what = {
             "worse": f"{figures} and {before} {then}",

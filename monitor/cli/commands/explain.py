@@ -30,10 +30,11 @@ def explain(
     Example: guardband explain rules.yaml --input chat=march.csv --constraint harm
     """
     words = words or []
+    notes: list[str] = []
     if inputs:
         if len(words) > 1:
             raise typer.BadParameter("give an incident's key or --input, not both")
-        incidents = _replayed(
+        incidents, notes = _replayed(
             Path(words[0]) if words else DEFAULT_FILE, inputs, labels, references, constraint
         )
     elif not words or labels or references or constraint:
@@ -50,20 +51,30 @@ def explain(
         if index:
             say()
         _show(incident)
+    for note in notes:
+        say_prose(note)
 
 
 def _replayed(
     file: Path, inputs: list[str], labels: list[str] | None, references: list[str] | None, name: str | None
-) -> list[dict[str, Any]]:
+) -> tuple[list[dict[str, Any]], list[str]]:
+    """The incidents, and what was read, without which the lack of an incident or a cause would mislead."""
     from monitor.cli.commands.replay import replay_files
     from monitor.config import load
+    from monitor.presentation.status_notes import source_counts
     from rules.spec.settings import unknown
 
     known = [rule.name for rule in load(file, secrets=False).constraints]
     if name is not None and name not in known:
         raise InputError(f"--constraint: {unknown('constraint', name, known)}")
     outcome = replay_files(file, inputs, labels, references=references)
-    return [incident.as_json() for incident in outcome.incidents if name in (None, incident.name)]
+    notes = []
+    for source in {rule.source: None for rule in outcome.config.constraints if name in (None, rule.name)}:
+        counts = outcome.sources[source]
+        notes.append(f"{source}: {'; '.join(source_counts(counts))}.")
+        if missing := counts.get("missing_columns"):
+            notes.append(f"The input has no column for {', '.join(missing)}, so no cause can name that.")
+    return [one.as_json() for one in outcome.incidents if name in (None, one.name)], notes
 
 
 def _show(incident: dict[str, Any]) -> None:

@@ -190,3 +190,10 @@ def test_a_command_imports_only_what_it_needs(folder, words, heavy):
     )
     imported = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
     assert (done.returncode, "typer" in imported, imported.intersection(heavy)) == (0, True, set())
+
+
+def test_explain_says_what_it_read_and_which_column_it_lacked(folder):
+    (rules := folder / "guardband.yaml").write_text(RULES.replace("bad: bool", "bad: bool, topic: text"))
+    (empty := folder / "empty.csv").write_text("id,ts,model,bad,topic\n")
+    assert "no column for topic" in guardband("explain", rules, "--input", folder / "e.csv").stdout
+    assert "s: 0 accepted" in guardband("explain", rules, "--input", empty).stdout

@@ -110,6 +110,8 @@ def test_a_kind_names_the_segment_that_broke_it(tmp_path, name):
     incident = incidents(tmp_path, rule, events | columns, fields)[0]
     assert [(cause.where, cause.change) for cause in incident.explanation.causes] == [(MEDICAL, "worse")]
     assert Incident.from_record(incident.as_record()) == incident
+    summary = incident.as_json()["causes"][0]["summary"]
+    assert ("is where the groups differ: the mean of bad for" in summary) == ("gap" in rule)
 
 
 @pytest.mark.parametrize(("limit", "change"), [({"at_most": 1050}, "more"), ({"at_least": 800}, "fewer")])

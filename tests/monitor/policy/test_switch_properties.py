@@ -465,7 +465,7 @@ FAULTS = {
     "any reply confirms a kill": (2, "monitor.model.enforcer_delivery.EnforcerDelivery.confirmed", True),
     "allow compares raw text": (
         3,
-        "monitor.daemon.acting.switch_cache.spell_slice",
+        "guardband.kills.spell_slice",
         lambda values, *_, **__: dict(values),
     ),
     "a form's preconditions are ignored": (4, "monitor.api.operate.Expect.seen", lambda _: Precondition()),
