@@ -13,8 +13,8 @@ from monitor.engine.history import series_id, trace
 from monitor.engine.intervals import interval_points
 from monitor.model.errors import NotFound
 from monitor.model.slices import split_pair
-from monitor.store.sources import intervals
 from monitor.store.sources.history import StoredHistory
+from monitor.store.sources.intervals import StoredIntervals
 from rules.core.errors import InputError
 from rules.core.quantities import LONGEST, MINUTE, Duration
 from rules.model.constraint import Constraint
@@ -38,7 +38,7 @@ def history(
 ) -> Response:
     """One series' verdict, estimate and bounds over time, the oldest first. `last`, `from` and `to` limit it.
 
-    With `step`, each point has the `n` and `estimate` of the events in that interval alone.
+    With `step`, each point has the `n`, `estimate` and bounds of the events in that interval alone.
     """
     config = daemon.config
     rule = rule_named(config, constraint)
@@ -49,19 +49,24 @@ def history(
         raise InputError(f"a series of {rule.name} takes {wanted}")
     id = series_id(rule.identity(source), values)
     now, series = time.time(), {"name": rule.name, "slice": values}
-    since = max(now - last if last else 0, _seconds(start) if start else 0)
-    until = _seconds(end) if end else now + LONGEST
-    if start and end and _seconds(start) >= until:
-        raise InputError("`from` must be before `to`")
+    since, until = period(now, last, start, end)
     if step is None:
         samples = StoredHistory(daemon.database).samples(rule.name, id, since, until)
         return as_json(series | trace(samples, id).as_json())
     if step % MINUTE:
         raise InputError("`step` must be a whole number of minutes")
-    cells = intervals.read(daemon.database, rule.name, id, step, since, until, now)
+    cells = StoredIntervals(daemon.database, now).cells(rule.name, [id], step, since, until)
     return as_json(
         series | {"points": interval_points(cells, step, rule.interval_figure(source)).get(id, [])}
     )
+
+
+def period(now: float, last: float | None, start: datetime | None, end: datetime | None) -> tuple[float, float]:
+    """The times between which a request's `last`, `from` and `to` ask for figures."""
+    if start and end and _seconds(start) >= _seconds(end):
+        raise InputError("`from` must be before `to`")
+    since = max(now - last if last else 0, _seconds(start) if start else 0)
+    return since, _seconds(end) if end else now + LONGEST
 
 
 def _seconds(moment: datetime) -> float:

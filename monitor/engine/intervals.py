@@ -1,14 +1,14 @@
 """Sums of each series by interval of event time. They give the history of a daemon or a replay by `step`."""
 
-from collections.abc import Iterable
-from typing import Any
+from collections.abc import Iterable, Sequence
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
 from monitor.engine.history import series_id
-from rules.core.frame import Ints
+from rules.core.frame import Floats, Ints
 from rules.core.sorted_runs import run_starts, run_sums
 from rules.evaluation.evaluator import ConstraintEvaluator
 from rules.model.evidence import Rows
@@ -17,11 +17,30 @@ from rules.model.verdicts import json_time
 from rules.stats.time_buckets import group
 
 _KEYS = (("id", "<i8"), ("at", "<f8"), ("part", "<i8"))
-_SUMS = ("n", "numerator", "denominator")
+_SUMS = ("n", "numerator", "denominator", "squares", "squared_weights")
 CELL = np.dtype([*_KEYS, *((name, "<f8") for name in _SUMS)])
 """The sums of one part of a series, in the interval that starts `at`."""
 
 Cells = NDArray[np.void]
+
+
+class IntervalSource(Protocol):
+    def finest(self, name: str, since: float) -> float:
+        """The shortest interval by which a constraint's sums reach back to `since`."""
+
+    def cells(self, name: str, ids: Sequence[int], step: float, since: float, until: float) -> Cells:
+        """The cells of these series in the intervals of `step` that overlap `since` to `until`."""
+
+
+class Intervals(NamedTuple):
+    """The figures of the intervals that have events, sorted by series and time. NaN stands for none."""
+
+    id: Ints
+    at: Floats
+    n: Floats
+    estimate: Floats
+    lower: Floats
+    upper: Floats
 
 
 class IntervalCollector:
@@ -32,13 +51,13 @@ class IntervalCollector:
         self.new_slices: dict[int, dict[str, str]] = {}
         """The slice of each id that was first seen since the last `take`."""
         self.cells: list[Cells] = []
-        self._evaluator, self._width = evaluator, width
+        self._evaluator, self.width = evaluator, width
         self._ids = np.zeros(0, np.int64)  # by series; 0 if it is not known
         evaluator.listener = self._add
 
     def take(self) -> Cells:
         cells, self.cells, self.new_slices = self.cells, [], {}
-        return cells[0] if len(cells) == 1 else merged(cells, self._width)
+        return cells[0] if len(cells) == 1 else merged(cells, self.width)
 
     def _add(self, rows: Rows) -> None:
         facets = self._evaluator.slices.facets.size
@@ -49,7 +68,7 @@ class IntervalCollector:
         if not usable.any():
             return
         some = slice(None) if usable.all() else usable
-        series, start = rows.series[some], np.floor(rows.time[some] / self._width) * self._width
+        series, start = rows.series[some], np.floor(rows.time[some] / self.width) * self.width
         accumulator = series
         if part is not None:
             codes = pa.array(part[some]).dictionary_encode().indices.to_numpy()
@@ -89,18 +108,35 @@ def merged(cells: Iterable[Cells], width: float) -> Cells:
     return result
 
 
-def interval_points(cells: Cells, step: float, figure: IntervalFigure) -> dict[int, list[dict[str, Any]]]:
-    """For each series' id, the `at`, `n` and `estimate` of its intervals with events, the oldest first."""
+def overlapping(cells: Cells, ids: Sequence[int], step: float, since: float, until: float) -> Cells:
+    own = cells[np.isin(cells["id"], ids)]
+    starts = own["at"] // step * step
+    found: Cells = own[(starts + step > since) & (starts < until)]
+    return found
+
+
+def interval_figures(cells: Cells, step: float, figure: IntervalFigure) -> Intervals:
+    """With an infinite `step`, all of a series' cells make one interval."""
+    if np.isinf(step):
+        cells, step = cells.copy(), 1.0
+        cells["at"] = 0
     cells = merged([cells], step)
     cells = cells[cells["n"] > 1e-6]
     if not len(cells):
-        return {}
+        return Intervals(np.zeros(0, np.int64), *np.zeros((5, 0)))
     cells = cells[np.lexsort([cells[name] for name in ("part", "at", "id")])]
-    starts = run_starts(cells["id"], cells["at"])
+    starts, sums = run_starts(cells["id"], cells["at"]), Terms(*(cells[name] for name in _SUMS))
     with np.errstate(all="ignore"):
-        estimates = figure.estimates(Terms(*(cells[name] for name in _SUMS)), starts)
-    columns = cells["id"][starts], cells["at"][starts], run_sums(cells["n"], starts), estimates
+        estimates = figure.estimates(sums, starts)
+        lower, upper = (np.where(np.isnan(estimates), np.nan, end) for end in figure.bounds(sums, starts))
+    return Intervals(cells["id"][starts], cells["at"][starts], run_sums(sums.n, starts), estimates, lower, upper)
+
+
+def interval_points(cells: Cells, step: float, figure: IntervalFigure) -> dict[int, list[dict[str, Any]]]:
+    """For each series' id, its intervals with events as the API gives them, the oldest first."""
+    columns = (column.tolist() for column in interval_figures(cells, step, figure))
     points: dict[int, list[dict[str, Any]]] = {}
-    for id, at, n, estimate in zip(*(column.tolist() for column in columns), strict=True):
-        points.setdefault(id, []).append({"at": json_time(at), "n": round(n), "estimate": estimate})
+    for id, at, n, estimate, lower, upper in zip(*columns, strict=True):
+        point = {"at": json_time(at), "n": round(n), "estimate": estimate, "lower": lower, "upper": upper}
+        points.setdefault(id, []).append(point)
     return points

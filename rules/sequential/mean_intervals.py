@@ -4,8 +4,9 @@ import math
 
 import numpy as np
 
+from rules.core.frame import Mask
 from rules.model.evidence import Rows
-from rules.model.intervals import IntervalFigure, Terms, averaged, no_estimates, ratios
+from rules.model.intervals import Bounds, IntervalFigure, Terms, averaged, mean_bounds, no_estimates, ratios
 from rules.sequential.mean_inputs import Counted, Measured, scale_of
 from rules.sequential.named_metric import NamedMetric
 from rules.spec.schema import Range, Schema
@@ -25,8 +26,14 @@ def mean_figure(of: Measured, declared: Range | None, schema: Schema) -> Interva
         amount, total = rows.values(of.amount), rows.values(of.total)
         if not schema.metrics:  # Counters need not rise in the same row, so only their sums are comparable.
             amount = np.clip(amount, low * total, high * total)
-        return Terms(np.where(total < 0, np.nan, total), amount, total)
+        # The single values are unknown, so they are taken to lie at the ends of the range.
+        squares = np.nan_to_num(amount * (low + high) - total * low * high, posinf=0, neginf=0)
+        return Terms(np.where(total < 0, np.nan, total), amount, total, squares, total)
+
+    def bounds(sums: Terms, starts: Mask) -> Bounds:
+        lower, upper = mean_bounds(low**power, high**power, sums, starts)
+        return lower ** (1 / power), upper ** (1 / power)
 
     if isinstance(of, NamedMetric) and of.average:
         return IntervalFigure(terms, no_estimates)
-    return IntervalFigure(terms, lambda sums, starts: np.clip(ratios(sums, starts) ** (1 / power), low, high))
+    return IntervalFigure(terms, lambda sums, starts: np.clip(ratios(sums, starts) ** (1 / power), low, high), bounds)

@@ -10,7 +10,6 @@ from monitor.cli.options import DEFAULT_FILE, All, File, Json
 from monitor.cli.output import print_json, say_prose
 
 if TYPE_CHECKING:
-    from monitor.engine.history import Recording
     from monitor.engine.interval_recording import IntervalRecording
     from monitor.engine.replay import Observer
     from monitor.engine.replay_all import ReplayOutcome
@@ -76,14 +75,14 @@ def _replay_with_report(
     labels: list[str] | None,
     references: list[str] | None,
     out: Path,
-    recording: "Recording | None",
+    recording: "IntervalRecording | None",
 ) -> "ReplayOutcome":
     from monitor.cli.commands.report import check_target, save
-    from monitor.engine.history import Recording
+    from monitor.engine.interval_recording import IntervalRecording
     from monitor.web.report import replayed, report
 
     check_target(out)
-    outcome = replay_files(file, inputs, labels, history := recording or Recording(), references)
+    outcome = replay_files(file, inputs, labels, history := recording or IntervalRecording(), references)
     names = ", ".join(Path(given.split("=", 1)[-1]).name for given in (*(inputs or ()), *(labels or ())))
     save(out, report(replayed(outcome, history), f"a replay of {names} under {file.name}"))
     return outcome

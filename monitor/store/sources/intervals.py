@@ -8,11 +8,12 @@ import math
 import secrets
 import zlib
 from collections import Counter
+from collections.abc import Sequence
 
 import numpy as np
 import sqlalchemy as sa
 
-from monitor.engine.intervals import CELL, Cells, IntervalCollector, merged
+from monitor.engine.intervals import CELL, Cells, IntervalCollector, merged, overlapping
 from monitor.engine.source_pipeline import SourcePipeline
 from monitor.store.database import Database
 from monitor.store.schema import metadata
@@ -72,21 +73,30 @@ def merge_pending(connection: sa.Connection, name: str, now: float) -> None:
         _drop_oldest(connection, name, width, now - kept_for)
 
 
-def read(
-    database: Database, name: str, id: int, step: float, since: float, until: float, now: float
-) -> Cells:
-    """One series' cells in the intervals of `step` that are kept whole, and overlap `since` to `until`."""
-    width = max(width for width in KEPT_FOR if step % width == 0)
-    first, end = since // step * step, math.ceil(until / step) * step
-    wanted = _of(name, width) & (intervals.c.at >= first) & (intervals.c.at < end)
-    with database.read() as connection:
-        # One statement reads both sorts of rows, since a tick may merge them in between.
-        blobs = connection.scalars(sa.select(intervals.c.cells).where(wanted | _of(name, _PENDING))).all()
-        kept_from = max(now - KEPT_FOR[width], _dropped_until(connection, name, width) + width)
-    cells = _cells(b"".join(blobs))
-    starts = cells["at"] // step * step
-    own: Cells = cells[(cells["id"] == id) & (starts >= max(first, kept_from)) & (starts < end)]
-    return own
+class StoredIntervals:
+    """The intervals that the store keeps whole at the time `now`."""
+
+    def __init__(self, database: Database, now: float) -> None:
+        self._database, self._now = database, now
+
+    def finest(self, name: str, since: float) -> float:
+        with self._database.read() as connection:
+            return next((w for w in KEPT_FOR if self._kept_from(connection, name, w) <= since), DAY)
+
+    def cells(self, name: str, ids: Sequence[int], step: float, since: float, until: float) -> Cells:
+        width = max(width for width in KEPT_FOR if step % width == 0)
+        first, end = since // step * step, math.ceil(until / step) * step
+        wanted = _of(name, width) & (intervals.c.at >= first) & (intervals.c.at < end)
+        with self._database.read() as connection:
+            # One statement reads both sorts of rows, since a tick may merge them in between.
+            query = sa.select(intervals.c.cells).where(wanted | _of(name, _PENDING))
+            blobs, kept_from = connection.scalars(query).all(), self._kept_from(connection, name, width)
+        cells = overlapping(_cells(b"".join(blobs)), ids, step, since, until)
+        whole: Cells = cells[cells["at"] // step * step >= kept_from]
+        return whole
+
+    def _kept_from(self, connection: sa.Connection, name: str, width: float) -> float:
+        return max(self._now - KEPT_FOR[width], _dropped_until(connection, name, width) + width)
 
 
 def _add(connection: sa.Connection, name: str, width: float, cells: Cells) -> None:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Literal, Self
 
 import numpy as np
@@ -15,7 +16,7 @@ from rules.model.comparison import Compared
 from rules.model.constraint import Constraint, Limit
 from rules.model.contributions import Contributions, IncidentRows, against_limit
 from rules.model.evidence import Context, Evidence, Reading
-from rules.model.intervals import IntervalFigure, mean_of
+from rules.model.intervals import IntervalFigure, mean_bounds, mean_of
 from rules.model.traffic import TrafficModel
 from rules.sequential import mean_inputs
 from rules.sequential.mean_inputs import Path
@@ -155,11 +156,12 @@ class Divergence(Compared):
         of, (proxy, truth) = self.divergence, self.scales(schema)
         if of.calibrate or proxy is None or truth is None:
             return super().interval_figure(schema)
+        width = truth.high - truth.low
         return mean_of(
             lambda rows: (
                 truth.unscaled(proxy.clipped(rows.values(of.proxy))) - np.clip(rows.values(of.truth), *truth)
             )
-        )
+        )._replace(bounds=partial(mean_bounds, -width, width))
 
     def evidence(self, context: Context) -> Evidence:
         of, (proxy, truth) = self.divergence, self.scales(context.schema)

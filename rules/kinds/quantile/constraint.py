@@ -10,7 +10,7 @@ from rules.core.frame import Floats, Frame, bucket_count, low_edge, numbers
 from rules.core.quantities import Number, show_number
 from rules.kinds.quantile.against_baseline import ComparedQuantile
 from rules.kinds.quantile.evidence import QuantileEvidence, percentile
-from rules.kinds.quantile.intervals import binned, quantiles
+from rules.kinds.quantile.intervals import binned, quantile_bounds, quantiles
 from rules.model.comparison import Compared
 from rules.model.constraint import Limit
 from rules.model.contributions import Contributions, IncidentRows, share_of_offenders
@@ -116,7 +116,8 @@ class Quantile(Compared):
                 return binned(values, values, np.ones(len(values)))
             return binned(numbers(rows.frame, low_edge(str(of.field))), values, size)
 
-        return IntervalFigure(terms, partial(quantiles, self.quantile.q))
+        q = self.quantile.q
+        return IntervalFigure(terms, partial(quantiles, q), partial(quantile_bounds, q))
 
     def evidence(self, context: Context) -> Evidence:
         if self.compared_with:

@@ -4,7 +4,7 @@ import numpy as np
 
 from rules.core.frame import Floats, Mask
 from rules.core.sorted_runs import run_sums
-from rules.model.intervals import Terms
+from rules.model.intervals import Bounds, Terms, Z
 from rules.stats.log_histogram import HUGE, bin_of
 
 _COARSER = 4  # than the bins of a status, since every interval keeps its own
@@ -17,10 +17,10 @@ def binned(low: Floats, high: Floats, n: Floats) -> Terms:
     """
     part = bin_of(np.clip(np.nan_to_num(high), -HUGE, HUGE)) // _COARSER
     low, high = np.where(np.isinf(low), high, low), np.where(np.isinf(high), low, high)
-    return Terms(n, n * np.clip(low, -HUGE, HUGE), n * np.clip(high, -HUGE, HUGE), part)
+    return Terms(n, n * np.clip(low, -HUGE, HUGE), n * np.clip(high, -HUGE, HUGE), 0 * n, n, part)
 
 
-def quantiles(q: float, sums: Terms, starts: Mask) -> Floats:
+def quantiles(q: float | Floats, sums: Terms, starts: Mask) -> Floats:
     """The mean value of the bin that holds the quantile. Within a histogram's bucket it is interpolated."""
     totals, running = run_sums(sums.n, starts), np.cumsum(sums.n)
     ranks = np.cumsum(totals) - (1 - q) * totals
@@ -29,3 +29,14 @@ def quantiles(q: float, sums: Terms, starts: Mask) -> Floats:
     low, high = sums.numerator[at] / sums.n[at], sums.denominator[at] / sums.n[at]
     figures: Floats = high - (high - low) * (running[at] - ranks) / sums.n[at]
     return np.where(np.abs(figures) < HUGE / 2, figures, np.nan)
+
+
+def quantile_bounds(q: float, sums: Terms, starts: Mask) -> Bounds:
+    """From order statistics. With few events, a high quantile has no upper bound, and a low one no lower."""
+    n = run_sums(sums.n, starts)
+    margin = Z * np.sqrt(q * (1 - q) / n) + 1 / n
+    lower, upper = (
+        np.where((level > 0) & (level < 1), quantiles(np.clip(level, 0, 1), sums, starts), np.nan)
+        for level in (q - margin, q + margin)
+    )
+    return lower, upper

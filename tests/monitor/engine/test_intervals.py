@@ -12,6 +12,7 @@ from monitor.engine.interval_recording import IntervalRecording
 from monitor.engine.intervals import CELL
 from monitor.engine.replay_all import from_files, play
 from monitor.store.sources import intervals
+from monitor.store.sources.intervals import StoredIntervals
 from rules.core.quantities import DAY, HOUR, MINUTE
 from tests.support.daemon import daemon
 
@@ -161,18 +162,18 @@ def test_past_its_room_the_store_drops_the_oldest_intervals_and_never_gives_part
         database, now = d.inside.database, time.time() // DAY * DAY
 
         def add(hours):
-            cells = np.array([(7, now - hour * HOUR, 0, 1, 1, 1) for hour in hours], CELL).tobytes()
+            cells = np.array([(7, now - hour * HOUR, 0, 1, 1, 1, 1, 1) for hour in hours], CELL).tobytes()
             with database.write() as connection:
                 row = {"name": "x", "width": 0, "at": now, "number": 0, "cells": cells}
                 connection.execute(intervals.intervals.insert(), row)
                 intervals.merge_pending(connection, "x", now)
 
         def ages(step):
-            return sorted((now - intervals.read(database, "x", 7, step, 0, now, now)["at"]) / HOUR)
+            return sorted((now - StoredIntervals(database, now).cells("x", [7], step, 0, now)["at"]) / HOUR)
 
         add(range(1, 11))
         add([6, 9])
         assert (ages(HOUR), ages(2 * HOUR)) == ([1, 2, 3, 4, 5], [1, 2, 3, 4])
-        assert intervals.read(database, "x", 7, DAY, 0, now, now)["n"].tolist() == [12]
+        assert StoredIntervals(database, now).cells("x", [7], DAY, 0, now)["n"].tolist() == [12]
         with database.read() as connection:
             assert connection.scalar(sa.select(sa.func.count()).select_from(intervals.intervals)) == 13
