@@ -26,6 +26,7 @@ MAX_COMMANDS = 16 * 2**20
 """The total for such requests. Small ones are exempt, so that switches can always be read and operated."""
 
 _PROBES = ("/healthz", "/readyz")
+_FOR_PROGRAMS = ("/v1", "/ofrep", "/metrics", "/openapi.json")
 _POSTS = ("/events", "/labels", "/audits/sheet", "/v1/logs", "/v1/traces")
 _POST_COST = 16 * 2**10  # bytes of overhead for each waiting post
 _SMALL_COMMAND = 16 * 2**10
@@ -75,7 +76,7 @@ class Guard:
             and not _is_same_origin(origin, host, config)
         ):
             return HTTPException(403, "requests from other web pages are refused")
-        if not self._daemon.ready:
+        if not self._daemon.ready and path.startswith(_FOR_PROGRAMS):  # A page says so itself.
             return HTTPException(503, "guardband is waiting for its store", RETRY)
         return None
 

@@ -18,6 +18,7 @@ from monitor.store.sources import checkpoints
 from monitor.store.sources.cursors import cursors
 from monitor.store.sources.history import history
 from monitor.store.sources.intervals import intervals
+from monitor.store.sources.limit_edits import limit_edits
 from rules.core.quantities import MINUTE
 from rules.spec.schema import Schema
 
@@ -53,6 +54,7 @@ def rewind_source(connection: sa.Connection, source: str, schema: Schema, rewind
                 one,
                 opened_at=rewind.time(one.opened_at),
                 closed_at=one.closed_at and rewind.time(one.closed_at),
+                findings=tuple(replace(f, at=f.at and rewind.time(f.at)) for f in one.findings),
             )
             for one in incidents.newest(connection, since=now)
             if one.source == source and one.opened_at
@@ -60,5 +62,6 @@ def rewind_source(connection: sa.Connection, source: str, schema: Schema, rewind
     )
     for table in (history, intervals):
         connection.execute(table.delete().where(table.c.at > now + MINUTE))
+    connection.execute(limit_edits.delete().where(limit_edits.c.at > now + MINUTE))
     for column in (outbox.c.due, outbox.c.queued, cursors.c.behind_from, cursors.c.behind_until):
         connection.execute(column.table.update().where(column > now + MINUTE).values({column.name: now}))

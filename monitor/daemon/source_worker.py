@@ -30,7 +30,7 @@ from monitor.engine.clock_rewind import Rewind
 from monitor.engine.source_pipeline import News, SourcePipeline
 from monitor.store.acting.incidents import resolved_by_people
 from monitor.store.database import OUTAGES
-from monitor.store.sources import checkpoints, commands, history, inbox
+from monitor.store.sources import checkpoints, commands, history, inbox, limit_edits
 from monitor.store.sources.inbox import Waiting
 from monitor.store.sources.intervals import IntervalWriter
 from rules.evaluation.ticks import next_tick
@@ -233,6 +233,8 @@ class SourceWorker:
             news = services.announce(connection, self.source, [*news, *fault_news], now, catching_up)
             history.record(connection, samples)
             self._intervals.record(connection, now)
+            if not self._may_rebuild:  # This is the pipeline's first commit.
+                limit_edits.record(connection, pipeline, now)
             report = {
                 "counts": pipeline.counts(),
                 "rows": pipeline.accounts(now),

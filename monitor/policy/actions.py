@@ -21,13 +21,14 @@ from rules.core.quantities import show_time
 from rules.model.actions import Action, Verb
 from rules.model.constraint import Constraint
 from rules.model.doubts import show_doubts
-from rules.model.verdicts import OVERFLOW, Incident, Transition
+from rules.model.verdicts import OVERFLOW, Finding, Incident, Transition
 
 if TYPE_CHECKING:
     from monitor.config import Config
 
 WAIT_FOR_CAUSES = 30.0
 """The most seconds for which a retraining request waits for the first search of its incident."""
+MAX_FINDINGS = 30
 
 
 class ChangedIncidents(NamedTuple):
@@ -49,11 +50,11 @@ class ActionPolicy:
         """Update the incidents with an evaluator's new evidence, and keep their actions and causes."""
         incidents = self._state.incidents
         for transition in transitions:
-            new = transition.incident
-            known = incidents.get(new.key, new)
+            known = incidents.get(transition.incident.key, transition.incident)
+            new = self._with_findings(known, transition)
             explanation = known.explanation if known.measure == new.measure else None
             incidents[new.key] = replace(
-                new, actions=self._lasting_actions(known, new), explanation=explanation
+                new, actions=self._lasting_actions(known, transition.incident), explanation=explanation
             )
 
         def keys(event: str) -> list[str]:
@@ -99,6 +100,16 @@ class ActionPolicy:
         retrainer = self._config.receivers[receiver]
         assert isinstance(retrainer, Retrainer)
         return self._state.retrained.get(receiver, -math.inf) + retrainer.cooldown
+
+    def _with_findings(self, known: Incident, transition: Transition) -> Incident:
+        """The transition's incident, with its proof added to the known ones if it is new."""
+        new, rule = transition.incident, self._config.constraint(transition.incident.name)
+        findings = known.history if known.measure == new.measure else new.history
+        is_new = all((one.estimate, one.proof) != (new.estimate, new.proof) for one in findings)
+        if transition.event != "worse" or not is_new or not rule:
+            return replace(new, findings=findings)
+        latest = Finding(transition.at, rule.limit, new.estimate, new.proof)
+        return replace(new, limit=rule.limit, findings=(findings[0], *findings[1:][2 - MAX_FINDINGS :], latest))
 
     def _lasting_actions(self, known: Incident, new: Incident) -> tuple[Action, ...]:
         """If a rebuild has widened an incident, its kill may not cover it, and is considered again."""

@@ -47,9 +47,9 @@ class EventRecords:
 
     def as_csv(self, batches: Iterable[list[Record]]) -> Iterator[str]:
         """A header, and then the rows of each batch. No text can start a formula in a spreadsheet."""
-        yield _csv([self.columns])
+        yield csv_text([self.columns])
         for records in batches:
-            yield _csv([_cell(value) for value in record.values()] for record in records)
+            yield csv_text([_cell(value) for value in record.values()] for record in records)
 
 
 def _values(frame: Frame, name: str, field: Field) -> list[Any]:
@@ -71,7 +71,7 @@ def _cell(value: Any) -> Any:
     return ("true" if value else "false") if isinstance(value, bool) else as_cell(value)
 
 
-def _csv(rows: Iterable[list[Any]]) -> str:
+def csv_text(rows: Iterable[list[Any]]) -> str:
     # Text is quoted, so that a spreadsheet that splits at semicolons starts no cell inside it.
     csv.writer(sink := io.StringIO(), quoting=csv.QUOTE_NONNUMERIC).writerows(rows)
     return sink.getvalue()

@@ -5,10 +5,12 @@ A form carries what it showed, and the action is refused if that has changed by 
 
 from dataclasses import dataclass, replace
 from typing import Annotated, Literal
+from urllib.parse import parse_qsl
 
 import orjson
 import pydantic
-from fastapi import APIRouter, Depends, Request, Response
+from fastapi import APIRouter, Depends, HTTPException, Request, Response
+from sqlalchemy.exc import SQLAlchemyError
 
 from monitor.api.dependencies import TheDaemon
 from monitor.api.history import Pairs, slice_from
@@ -19,13 +21,30 @@ from monitor.daemon.operations.operator import Operator, preview
 from monitor.daemon.operations.plan import Plan
 from monitor.daemon.operations.planner import ActPlanner
 from monitor.daemon.operations.preconditions import AlreadyDone, Conflict, Precondition
+from monitor.store.database import cause
 from monitor.web.live import PageRoute, page, redirect
-from monitor.web.session import Form, signed_in
+from monitor.web.session import UNSENT, Form, demand
 from rules.core.errors import InputError
 from rules.core.quantities import parse_duration
 from rules.model.actions import Verb
 
-router = APIRouter(route_class=PageRoute, dependencies=[signed_in("admin")], include_in_schema=False)
+_TYPED = ("name", "reason", "duration")
+
+
+async def _admin(request: Request, daemon: TheDaemon) -> None:
+    """If the sign-in has expired, the address to come back to carries what was typed."""
+    try:
+        demand(request, daemon, "admin")
+    except HTTPException:
+        if request.method == "POST":
+            form = dict(parse_qsl((await request.body()).decode(errors="replace")))
+            typed = {name: form[name][:2000] for name in _TYPED if name in form}
+            back = request.url.include_query_params(**typed, **{UNSENT: 1})
+            request.state.back = f"{back.path[1:]}?{back.query}"
+        raise
+
+
+router = APIRouter(route_class=PageRoute, dependencies=[Depends(_admin)], include_in_schema=False)
 
 Act = Literal["approve", "decline", "engage", "release", "resolve", "silence", "unsilence", "resend"]
 
@@ -69,7 +88,11 @@ TheAction = Annotated[FormAction, Depends(_form_action)]
 
 @router.get("/act/{act}")
 def show_form(request: Request, daemon: TheDaemon, action: TheAction) -> Response:
-    return _form(request, daemon, action, {})
+    if UNSENT not in request.query_params:
+        return _form(request, daemon, action, {})
+    typed = {name: value for name, value in request.query_params.items() if name in _TYPED}
+    error = "Nothing was done, since your sign-in had expired. Check the form, and send it again."
+    return _form(request, daemon, action, typed, error=error)
 
 
 @router.post("/act/{act}")
@@ -87,6 +110,9 @@ def do(request: Request, daemon: TheDaemon, action: TheAction, form: Form) -> Re
     except (InputError, ValueError, Busy) as error:
         status = error.status if isinstance(error, Busy) else 400
         return _form(request, daemon, action, form, status, str(error), seen.kill, keep=seen)
+    except SQLAlchemyError as error:
+        failed = f"Nothing was done, since the store failed: {cause(error)}"
+        return _form(request, daemon, action, form, 503, failed, seen.kill, keep=seen)
     return redirect(request, action.back)
 
 
@@ -107,9 +133,15 @@ def _form(
     """
     ends_a_kill = action.act in ("approve", "decline", "release")
     wanted = replace(action.seen, kill=kill) if kill and ends_a_kill else action.seen
-    plan = None
+    plan, incident, shown = None, None, None
     try:
+        incident = daemon.incident(action.target) if action.act == "resolve" else None
         plan = preview(daemon, action.plan, wanted)
+        shown = keep or plan.seen
+    except (SQLAlchemyError, Busy):
+        if not keep:
+            raise
+        shown = keep  # It can be sent again as it was, although its effects cannot be listed now.
     except InputError as refusal:
         if error is None and not isinstance(refusal, Conflict):
             raise
@@ -119,13 +151,13 @@ def _form(
         "act.html",
         status,
         **vars(action),
-        incident=daemon.incident(action.target) if action.act == "resolve" else None,
+        incident=incident,
         switch=daemon.config.switches.get(action.target),
         plan=plan,
         retraining=sorted(
             {name for one in (plan.resolves if plan else ()) for name in one.targets(Verb.COOLDOWN)}
         ),
-        seen=plan and orjson.dumps(keep or plan.seen).decode(),
+        seen=shown and orjson.dumps(shown).decode(),
         form=form,
         error=error,
     )

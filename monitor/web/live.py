@@ -13,11 +13,13 @@ from sqlalchemy.exc import SQLAlchemyError
 
 from monitor.config.errors import plain_message
 from monitor.daemon.daemon import Daemon
-from monitor.engine.history import Recording
+from monitor.engine.interval_recording import IntervalRecording
 from monitor.engine.summary import linked
 from monitor.model.errors import NotFound
 from monitor.store.database import cause
+from monitor.store.sources import limit_edits
 from monitor.store.sources.history import StoredHistory
+from monitor.store.sources.intervals import StoredIntervals
 from monitor.web.rendering import query, render
 from monitor.web.view_model import ViewModel
 from rules.core.errors import InputError
@@ -30,6 +32,7 @@ HEADERS = {
     "Referrer-Policy": "same-origin",
     "Cache-Control": "no-store",
 }
+_DOWNLOADS = ("/report", ".csv")
 
 
 def view_of(daemon: Daemon) -> ViewModel:
@@ -42,15 +45,19 @@ def view_of(daemon: Daemon) -> ViewModel:
     state = {"sources": daemon.sources(snapshot), "daemon": errors} | daemon.acting.status()
     known = snapshot.config, linked(snapshot.config, snapshot.statuses), state, time.time()
     if snapshot.read_error:
-        return ViewModel(*known, Recording(), lambda key: None, lambda name, most: [], lambda key: [])
+        empty = IntervalRecording()
+        return ViewModel(*known, empty, empty, lambda key: None, lambda name, most: [], lambda key: [])
 
     def incidents(name: str | None, most: int) -> list[Incident]:
         found = daemon.incidents(open=True, name=name, limit=most)
         return found + daemon.incidents(open=False, name=name, limit=most - len(found))
 
-    return ViewModel(
-        *known, StoredHistory(daemon.database), cache(daemon.incident), incidents, daemon.acting.timeline
-    )
+    def limits(name: str, identity: str) -> list[limit_edits.LimitEdit]:
+        with daemon.database.read() as connection:
+            return limit_edits.read(connection, name, identity)
+
+    histories = StoredHistory(daemon.database), StoredIntervals(daemon.database, known[-1])
+    return ViewModel(*known, *histories, cache(daemon.incident), incidents, daemon.acting.timeline, cache(limits))
 
 
 def root(request: Request) -> str:
@@ -69,8 +76,8 @@ def redirect(request: Request, address: str) -> Response:
 
 
 def page(request: Request, template: str, status: int = 200, **context: Any) -> Response:
-    signed_in = getattr(request.state, "signed_in", False)
-    html = render(template, root=root(request), here=here(request), signed_in=signed_in, **context)
+    visitor = {name: getattr(request.state, name, False) for name in ("signed_in", "may_act")}
+    html = render(template, root=root(request), here=here(request), **visitor, **context)
     return HTMLResponse(html, status, HEADERS)
 
 
@@ -82,10 +89,12 @@ class PageRoute(APIRoute):
 
         async def handle(request: Request) -> Response:
             try:
+                if not request.app.state.daemon.ready:
+                    raise HTTPException(503, "guardband is starting, and waits for its store. Nothing is judged yet.")
                 return await handler(request)
             except HTTPException as error:
                 if error.status_code == 401:
-                    return redirect(request, "sign-in" + query(back=here(request)))
+                    return redirect(request, "sign-in" + query(back=getattr(request.state, "back", here(request))))
                 status, message = error.status_code, str(error.detail)
             except RequestValidationError as error:
                 causes = (f"{found['loc'][-1]}: {plain_message(found)}" for found in error.errors())
@@ -94,6 +103,8 @@ class PageRoute(APIRoute):
                 status, message = 404 if isinstance(error, NotFound) else 400, str(error)
             except SQLAlchemyError as error:
                 status, message = 503, f"the store failed: {cause(error)}"
-            return page(request, "refused.html", status, code=status, message=message)
+            # Loading the page again may help, unless that would repeat a download or a form.
+            retry = status == 503 and request.method == "GET" and not request.url.path.endswith(_DOWNLOADS)
+            return page(request, "refused.html", status, code=status, message=message, retry=retry)
 
         return handle

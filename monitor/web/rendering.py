@@ -1,7 +1,7 @@
 """Rendering the templates. Every value is HTML-escaped, and its control characters are made visible."""
 
 import re
-from datetime import UTC, datetime
+from datetime import datetime
 from functools import cache
 from importlib.metadata import version
 from importlib.resources import files
@@ -12,19 +12,17 @@ import jinja2
 from markupsafe import Markup, escape
 
 from monitor.config.runbooks import is_link, runbook_for
-from monitor.config.serving import Serving
 from monitor.presentation import actions, phrases
 from monitor.presentation import rule_descriptions as words
 from monitor.presentation import status_notes as notes
-from monitor.web import view_model
-from monitor.web.charts import axes, layout, lines, plots
+from monitor.web import incident_history, view_model
+from monitor.web.charts import axes, drawing, numbers, plots
 from rules.core.quantities import show_duration, show_number
 from rules.core.text import plain
-from rules.model.constraint import Bounded
-from rules.model.verdicts import WORST_FIRST, show_slice
+from rules.model.verdicts import show_slice
 
-# Backticks become <code> only around verdicts and names of settings, so that users' text is left alone.
-_QUOTED = re.compile(f"`({'|'.join([*WORST_FIRST, *Bounded.model_fields, *Serving.model_fields])})`")
+_QUOTED = re.compile("`([^`]+)`")
+_ISO_TIME = re.compile(r"\b(\d{4}-\d\d-\d\d)T(\d\d:\d\d:\d\d)Z")
 
 
 def render(template: str, **context: Any) -> str:
@@ -47,12 +45,9 @@ def _seconds(time: float | str) -> float:
     return datetime.fromisoformat(time).timestamp() if isinstance(time, str) else time
 
 
-def _moment(time: float | str, form: str = "%Y-%m-%d %H:%M:%S UTC") -> str:
-    return datetime.fromtimestamp(_seconds(time), UTC).strftime(form)
-
-
 def _prose(text: str) -> Markup:
-    return Markup(_QUOTED.sub(r"<code>\1</code>", str(escape(plain(text)))))
+    """One of guardband's own sentences, with its backticks as code and its times as people write them."""
+    return Markup(_QUOTED.sub(r"<code>\1</code>", _ISO_TIME.sub(r"\1 \2 UTC", str(escape(plain(text))))))
 
 
 @cache
@@ -72,7 +67,7 @@ def _environment() -> jinja2.Environment:
         "duration": lambda seconds: show_duration(max(seconds, 1)),
         "slice_text": show_slice,
         "seconds": _seconds,
-        "moment": _moment,
+        "moment": lambda time, *form: phrases.show_moment(_seconds(time), *form),
         "counted": phrases.counted,
         "prose": _prose,
         "applied": lambda value, function: function(value),
@@ -86,13 +81,17 @@ def _environment() -> jinja2.Environment:
         "notes": notes,
         "phrases": phrases,
         "runbook_for": runbook_for,
-        "ChartLayout": layout.ChartLayout,
+        "drawing": drawing,
+        "readouts": numbers.readouts,
+        "history": incident_history,
+        "limit_applies": plots.limit_applies,
         "plots": plots.plots,
         "partner": plots.partner,
         "scale_for": axes.scale_for,
-        "sparkline": lines.sparkline,
+        "sparkline": plots.sparkline,
         "count_verdicts": view_model.count_verdicts,
         "of_window": view_model.of_window,
+        "of_finding": view_model.of_finding,
         "of_incident": view_model.of_incident,
     }
     return environment

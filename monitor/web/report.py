@@ -3,11 +3,12 @@
 import base64
 import hashlib
 
-from monitor.engine.history import Recording
+from monitor.engine.interval_recording import IntervalRecording
 from monitor.engine.replay_all import ReplayOutcome
 from monitor.presentation.status_notes import Record
 from monitor.reports.replay_period import incidents_in_period, scope_of_figures
 from monitor.web.rendering import render, static
+from monitor.web.stretch import Stretch
 from monitor.web.view_model import ViewModel
 from rules.model.verdicts import Incident, json_time
 
@@ -19,18 +20,23 @@ MAX_DETAILED = 25  # incidents that are shown with their proof and timeline
 def report(view: ViewModel, origin: str, log: list[Record] | None = None) -> str:
     """`origin` says where the events came from. Only a daemon has an audit `log`."""
     digest = base64.b64encode(hashlib.sha256(static("style.css").encode()).digest()).decode()
+    incidents = view.incidents(None, MAX_INCIDENTS + 1)
     return render(
         "report.html",
         view=view,
         origin=origin,
         log=log,
         root=None,
+        may_act=False,
+        stretch=Stretch(0, view.now or 0),
+        incidents=incidents,
+        detailed={one.key for one in incidents[:MAX_DETAILED]},
         policy=f"default-src 'none'; style-src 'sha256-{digest}'",
         most={"series": MAX_SERIES, "incidents": MAX_INCIDENTS, "detailed": MAX_DETAILED},
     )
 
 
-def replayed(outcome: ReplayOutcome, history: Recording) -> ViewModel:
+def replayed(outcome: ReplayOutcome, history: IntervalRecording) -> ViewModel:
     ordered = sorted(outcome.incidents, key=lambda one: (not one.open, -(one.opened_at or 0)))
     sources = {name: counts | {"troubles": []} for name, counts in outcome.sources.items()}
     for health_alert in outcome.health_alerts:
@@ -45,6 +51,7 @@ def replayed(outcome: ReplayOutcome, history: Recording) -> ViewModel:
         outcome.statuses,
         {"sources": sources},
         max(played.end for played in outcome.played.values()) or None,
+        history,
         history,
         {one.key: one for one in ordered}.get,
         incidents,

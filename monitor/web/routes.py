@@ -1,9 +1,9 @@
-"""The read-only pages: the overview, a constraint, incidents and the report."""
+"""The read-only pages: the overview, a constraint, incidents, the audit log and the report."""
 
 import math
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any
 
-from fastapi import APIRouter, Query, Request, Response
+from fastapi import APIRouter, HTTPException, Query, Request, Response
 
 from monitor.api.dependencies import TheDaemon, as_json, needs
 from monitor.api.history import Pairs, rule_named, series_from
@@ -12,21 +12,25 @@ from monitor.config.acting import stopped_by
 from monitor.daemon.daemon import Daemon
 from monitor.model.errors import NotFound
 from monitor.model.slices import within
+from monitor.web.charts.numbers import as_csv
+from monitor.web.charts.plots import plots
 from monitor.web.incident_events import first_events
+from monitor.web.incident_history import began
 from monitor.web.live import HEADERS, PageRoute, page, view_of
 from monitor.web.rendering import static
 from monitor.web.report import MAX_INCIDENTS, report
 from monitor.web.session import may, signed_in
+from monitor.web.stretch import AskedStretch, Stretch
 from monitor.web.view_model import ViewModel
-from rules.core.quantities import HOUR, parse_duration
+from rules.core.quantities import DAY, HOUR
 from rules.model.actions import Verb
-from rules.model.verdicts import OVERFLOW, Incident, show_slice
+from rules.model.verdicts import OVERFLOW, Incident, Status, show_slice
 
 router = APIRouter(route_class=PageRoute, dependencies=[signed_in("read")], include_in_schema=False)
 files = APIRouter(tags=["state"])
 
 ROWS = 50
-_TYPES = {"style.css": "text/css", "refresh.js": "text/javascript", "icon.svg": "image/svg+xml"}
+_TYPES = {"style.css": "text/css", "refresh.js": "text/javascript", "charts.js": "text/javascript", "icon.svg": "image/svg+xml"}
 
 Number = Annotated[int, Query(alias="page", ge=1, le=10**6)]
 
@@ -49,17 +53,17 @@ def constraint(
     daemon: TheDaemon,
     name: str,
     slice: Pairs,
-    last: Literal["1h", "1d", "7d", "30d", "all"] = "7d",
+    stretch: AskedStretch,
     search: str = "",
     number: Number = 1,
 ) -> Response:
     view = view_of(daemon)
-    rule, series = rule_named(view.config, name), view.series[name]
+    rule = rule_named(view.config, name)
+    if not (series := view.series.get(name)):
+        raise HTTPException(503, f"{name} is new, and has not been judged yet")
     named = series_from(view.config, rule, slice)
-    chosen = named or series[0].slice
-    found = series
-    for word in search.lower().split()[:10]:
-        found = [one for one in found if word in f"{show_slice(one.slice).lower()} {one.verdict}"]
+    chosen, found = named or series[0].slice, _matching(series, search)
+    stretch = stretch or _last_week(view)
     pages = max(1, math.ceil(len(found) / ROWS))
     number = min(number, pages)
     return _live_page(
@@ -68,13 +72,50 @@ def constraint(
         view,
         rule=rule,
         slice=chosen,
-        asked={"slice": named, "last": last, "search": search},
-        since=0 if last == "all" else (view.now or 0) - parse_duration(last),
+        asked={"slice": named, "search": search},
+        stretch=stretch,
+        stoppable=_stoppable(view.config, name, chosen),
         found=len(found),
         rows=found[(number - 1) * ROWS : number * ROWS],
         number=number,
         pages=pages,
     )
+
+
+def _last_week(view: ViewModel) -> Stretch:
+    return Stretch((view.now or 0) - 7 * DAY, view.now or 0, {"last": "7d"})
+
+
+def _matching(series: list[Status], search: str) -> list[Status]:
+    """Those that hold every word. The more of the words are whole values, the earlier a series comes."""
+    if not (words := search.lower().split()[:10]):
+        return series
+    for word in words:
+        series = [one for one in series if word in f"{show_slice(one.slice).lower()} {one.verdict}"]
+    wanted = {*words, " ".join(words)}
+
+    def exact(one: Status) -> int:
+        return sum(text.lower() in wanted for k, v in one.slice.items() for text in (v, f"{k}={v}"))
+
+    return sorted(series, key=exact, reverse=True)
+
+
+@router.get("/constraints/{name}/charts.csv")
+def chart_numbers(daemon: TheDaemon, name: str, slice: Pairs, stretch: AskedStretch) -> Response:
+    view = _whole_view(daemon)
+    rule = rule_named(view.config, name)
+    found = plots(view, rule, series_from(view.config, rule, slice), stretch or _last_week(view))
+    saved = {"Content-Disposition": f'attachment; filename="{rule.name}.csv"'}
+    return Response(as_csv(found), headers=HEADERS | saved, media_type="text/csv")
+
+
+@router.get("/audit-log")
+def audit_log(
+    request: Request, daemon: TheDaemon, before: Annotated[int | None, Query(ge=1, lt=2**63)] = None
+) -> Response:
+    found = daemon.acting.log(before=before, limit=ROWS + 1)
+    context = {"rows": found[:ROWS], "more": len(found) > ROWS, "before": before}
+    return _live_page(request, "audit_log.html", view_of(daemon), **context)
 
 
 @router.get("/incidents")
@@ -85,7 +126,7 @@ def incidents(request: Request, daemon: TheDaemon, only_open: bool = False, numb
 
 
 @router.get("/incidents/{key}")
-def incident(request: Request, daemon: TheDaemon, key: str) -> Response:
+def incident(request: Request, daemon: TheDaemon, key: str, stretch: AskedStretch) -> Response:
     if not (one := daemon.incident(key)):
         raise NotFound("no incident has this key; closed incidents are deleted after `retention`")
     view = view_of(daemon)
@@ -97,21 +138,25 @@ def incident(request: Request, daemon: TheDaemon, key: str) -> Response:
         for kill in view.kills
         if key in kill["incidents"] or (kill["switch"] in switches and within(one.slice, kill["slice"]))
     ]
-    # The chart runs from well before the proof began to as long after the incident closed.
-    began = (one.proof and one.proof.since) or one.opened_at or 0
-    margin = max(HOUR, (one.closed_at or view.now or 0) - began)
-    span = began - 2 * margin, (one.closed_at or math.inf) + margin
-    context = {"rule": rule, "kills": kills, "span": span, "stoppable": _stoppable(view.config, one)}
+    stoppable = _stoppable(view.config, one.name, one.slice)
+    context = {"rule": rule, "kills": kills, "stretch": stretch or _around(one, view), "stoppable": stoppable}
     listing = first_events(daemon, key) if may(request, daemon, "events") else None
     return _live_page(request, "incident.html", view, incident=one, listing=listing, **context)
 
 
-def _stoppable(config: Config, incident: Incident) -> dict[str, str] | None:
-    """The switch's slice that an operator would engage for this incident, if there is one."""
-    rule = config.constraint(incident.name)
+def _around(incident: Incident, view: ViewModel) -> Stretch:
+    """From well before the incident began to some time after it closed."""
+    now, start = view.now or 0, began(incident)
+    margin = max(HOUR, (incident.closed_at or now) - start)
+    return Stretch(max(0, start - 3 * margin), min(now, (incident.closed_at or now) + margin))
+
+
+def _stoppable(config: Config, name: str, series: dict[str, str]) -> dict[str, str] | None:
+    """The switch's slice that an operator would engage to stop this series, if there is one."""
+    rule = config.constraint(name)
     if not rule or not rule.kill:
         return None
-    slice = stopped_by(config, rule.kill, incident.slice)
+    slice = stopped_by(config, rule.kill, series)
     return None if OVERFLOW in slice.values() else slice
 
 
@@ -136,4 +181,11 @@ def static_file(name: str) -> Response:
 
 def _report(daemon: Daemon) -> str:
     origin = f"the daemon at {daemon.config.external_url or daemon.config.listen}"
-    return report(view_of(daemon), origin, daemon.acting.log(limit=MAX_INCIDENTS))
+    return report(_whole_view(daemon), origin, daemon.acting.log(limit=MAX_INCIDENTS))
+
+
+def _whole_view(daemon: Daemon) -> ViewModel:
+    """For a download, which must not leave out the incidents and the history that the store cannot give."""
+    if error := daemon.view().read_error:
+        raise HTTPException(503, f"the store failed: {error}")
+    return view_of(daemon)

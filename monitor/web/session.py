@@ -8,7 +8,7 @@ import hmac
 import re
 import time
 from typing import Annotated, Any
-from urllib.parse import parse_qsl
+from urllib.parse import parse_qs, parse_qsl
 
 from fastapi import APIRouter, Depends, HTTPException, Request, Response
 
@@ -20,6 +20,8 @@ from rules.core.quantities import HOUR
 
 COOKIE = "guardband_session"
 LIFETIME = int(12 * HOUR)
+UNSENT = "unsent"
+"""In a form's address: it was submitted without a valid sign-in, and the address has what was typed."""
 
 router = APIRouter(route_class=PageRoute, include_in_schema=False)
 
@@ -38,7 +40,9 @@ def signed_in(scope: Scope) -> Any:
     """Like `needs`, but also accepts a session cookie."""
 
     async def check(request: Request, daemon: TheDaemon) -> None:
-        _demand(request, daemon, scope)
+        demand(request, daemon, scope)
+        # Without `tokens`, whoever can read the pages may hold the generated token, and is asked for it.
+        request.state.may_act = not daemon.config.tokens or may(request, daemon, "admin")
 
     return Depends(check)
 
@@ -46,13 +50,13 @@ def signed_in(scope: Scope) -> Any:
 def may(request: Request, daemon: Daemon, scope: Scope) -> bool:
     """Whether a page may show what needs this scope."""
     try:
-        _demand(request, daemon, scope)
+        demand(request, daemon, scope)
     except HTTPException:
         return False
     return True
 
 
-def _demand(request: Request, daemon: Daemon, scope: Scope) -> None:
+def demand(request: Request, daemon: Daemon, scope: Scope) -> None:
     cookie = request.cookies.get(COOKIE, "")
     until = cookie.partition(".")[0]
     is_number = until.isascii() and until.isdigit() and len(until) < 12
@@ -104,6 +108,7 @@ def sign_in(request: Request, daemon: TheDaemon, form: Form, back: str = "") -> 
 
 def _form(request: Request, daemon: Daemon, back: str, error: str | None) -> Response:
     context = {"scope": _scope_for(back), "error": error, "generated": daemon.owner_token.path}
+    context["unsent"] = UNSENT in parse_qs(back.partition("?")[2])
     return page(request, "sign_in.html", 403 if error else 200, **context)
 
 

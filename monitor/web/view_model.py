@@ -1,7 +1,7 @@
 """The data that pages are rendered from. A running daemon and a replay both provide it."""
 
 from collections import Counter
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -9,14 +9,19 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from monitor.config import Config
+from monitor.config.acting import switch_fields
 from monitor.engine.history import History, HistorySample, Trace, points_of, series_id, trace
+from monitor.engine.intervals import Intervals, IntervalSource, interval_figures
 from monitor.engine.step_history import StepHistory
 from monitor.model.slices import within
 from monitor.presentation.status_notes import Record
+from monitor.store.sources.limit_edits import LimitEdit
+from rules.core.quantities import DAY, HOUR
 from rules.model.constraint import Constraint, Limit
-from rules.model.verdicts import WORST_FIRST, Incident, Status
+from rules.model.verdicts import OVERFLOW, WORST_FIRST, Finding, Incident, Status
 
 _RANK = {verdict: index for index, verdict in enumerate(WORST_FIRST)}
+MAX_CHOICES = 200
 
 
 class Figures(NamedTuple):
@@ -37,12 +42,15 @@ def of_window(one: Status) -> Figures:
     return Figures(one.limit, one.percent, one.estimate, one.lower, one.upper, one.n, one.since)
 
 
-def of_incident(one: Incident) -> Figures:
+def of_finding(one: Finding, percent: bool) -> Figures:
     if not (proof := one.proof):
-        return Figures(one.limit, one.percent, one.estimate)
-    return Figures(
-        one.limit, one.percent, proof.estimate, proof.lower, proof.upper, proof.n, proof.since, True
-    )
+        return Figures(one.limit, percent, one.estimate)
+    return Figures(one.limit, percent, proof.estimate, proof.lower, proof.upper, proof.n, proof.since, True)
+
+
+def of_incident(one: Incident) -> Figures:
+    """Its latest proof."""
+    return of_finding(one.history[-1], one.percent)
 
 
 @dataclass(frozen=True)
@@ -54,10 +62,13 @@ class ViewModel:
     now: float | None
     """None after a replay of input that has no time."""
     history: History
+    intervals: IntervalSource
     incident: Callable[[str], Incident | None]
     incidents: Callable[[str | None, int], list[Incident]]
     """Takes a constraint's name (None for all) and a limit. Open incidents come first, then the newest."""
     timeline: Callable[[str], list[Record]]
+    limit_edits: Callable[[str, str], list[LimitEdit]] = lambda name, identity: []
+    """Takes a constraint's name and identity."""
     steps: Mapping[str, StepHistory] = field(default_factory=dict)
     """The readings of constraints that are charted by step, because their input has no times."""
     period: str = ""
@@ -84,9 +95,29 @@ class ViewModel:
     def kills(self) -> list[Record]:
         return [kill for switch in self.state.get("switches", ()) for kill in switch["slices"]]
 
+    def kills_in(self, state: str) -> list[Record]:
+        return [kill for kill in self.kills if kill["state"] == state]
+
+    def stopping(self, switch: str, slice: dict[str, str]) -> Record | None:
+        """The engaged kill of this switch that covers the slice."""
+        covering = (k for k in self.kills_in("engaged") if k["switch"] == switch and within(slice, k["slice"]))
+        return next(covering, None)
+
+    def stoppable(self, switch: str) -> dict[str, list[str]]:
+        """For each of a switch's fields, the values that series have. Those of the worst series come first."""
+        values: dict[str, dict[str, None]] = {name: {} for name in switch_fields(self.config, switch)}
+        for name, found in values.items():
+            for series in self.series.values():
+                found |= dict.fromkeys(one.slice[name] for one in series if name in one.slice)
+            found.pop(OVERFLOW, None)
+        return {name: [*found][:MAX_CHOICES] for name, found in values.items()}
+
+    def open_incident(self, one: Status) -> Incident | None:
+        return self.incident(one.details["incident"]) if "incident" in one.details else None
+
     def figures(self, one: Status) -> Figures:
         """A long window dilutes a recent violation, so a violated series shows its proof."""
-        incident = self.incident(one.details["incident"]) if "incident" in one.details else None
+        incident = self.open_incident(one)
         return of_incident(incident) if incident and incident.proof else of_window(one)
 
     def silences(self, name: str, slice: dict[str, str]) -> list[Record]:
@@ -98,12 +129,46 @@ class ViewModel:
 
     def trace(self, rule: Constraint, slice: dict[str, str], since: float, until: float = np.inf) -> Trace:
         """A series' history. The current status is appended, since the last sample may be minutes old."""
-        identity = rule.identity(self.config.sources[rule.source])
+        identity = self._identity(rule)
         id = series_id(identity, slice)
         samples = [*self.history.samples(rule.name, id, since, until)]
         if samples and samples[-1].at < (self.now or 0) <= until and (one := self.find(rule.name, slice)):
             samples.append(HistorySample(self.now or 0, points_of(identity, [one]), []))
         return trace(samples, id)
+
+    def series_id(self, rule: Constraint, slice: dict[str, str]) -> int:
+        return series_id(self._identity(rule), slice)
+
+    def by_interval(
+        self, rule: Constraint, ids: Sequence[int], step: float, since: float, until: float
+    ) -> Intervals:
+        cells = self.intervals.cells(rule.name, ids, step, since, until)
+        return interval_figures(cells, step, rule.interval_figure(self.config.sources[rule.source]))
+
+    def over(self, rule: Constraint, slice: dict[str, str], since: float, until: float) -> Figures | None:
+        """The figures of the events between two times, which are rounded out to the intervals that are kept."""
+        source, step = self.config.sources[rule.source], self.intervals.finest(rule.name, since)
+        if until - since > 60 * DAY:
+            step = max(step, DAY)
+        elif until - since > DAY:
+            step = max(step, HOUR)
+        cells = self.intervals.cells(rule.name, [self.series_id(rule, slice)], step, since, until)
+        found = interval_figures(cells, np.inf, rule.interval_figure(source))
+        if not len(found.at):
+            return None
+        estimate, lower, upper = (float(one[0]) if np.isfinite(one[0]) else None for one in found[3:])
+        n, first = round(found.n[0]), cells["at"].min() // step * step
+        return Figures(rule.limit, rule.in_percent(source), estimate, lower, upper, n, first)
+
+    def limits(self, rule: Constraint) -> list[LimitEdit]:
+        """The limits that it has had, the oldest first. Empty for a kind without one."""
+        edits = self.limit_edits(rule.name, self._identity(rule))
+        if not edits or edits[-1].limit != rule.limit:
+            edits = [*edits, LimitEdit(self.now or 0, rule.limit)]
+        return edits if rule.limit.sides else []
+
+    def _identity(self, rule: Constraint) -> str:
+        return rule.identity(self.config.sources[rule.source])
 
 
 def count_verdicts(statuses: list[Status]) -> dict[str, int]:

@@ -12,11 +12,12 @@ MINUTE, HOUR, DAY = 60.0, 3600.0, 86400.0
 LONGEST = 100 * 365 * DAY
 
 _UNITS = {"y": 365 * DAY, "w": 7 * DAY, "d": DAY, "h": HOUR, "m": MINUTE, "s": 1.0, "ms": 0.001}
-_DURATION = re.compile("".join(rf"(?:([0-9]+(?:\.[0-9]+)?) ?{unit} ?)?" for unit in _UNITS))
+_SPELLINGS = ("y|years?", "w|weeks?", "d|days?", "h|hrs?|hours?", "m|mins?|minutes?", "s|secs?|seconds?", "ms")
+_DURATION = re.compile("".join(rf"(?:([0-9]+(?:\.[0-9]+)?) ?(?:{unit}) ?)?" for unit in _SPELLINGS))
 
 
 def parse_duration(text: Any) -> float:
-    """Seconds in `90s`, `1h30m` or `1.5d`."""
+    """Seconds in `90s`, `1h30m`, `1.5d` or `2 hours`."""
     match = _DURATION.fullmatch(text.strip()) if isinstance(text, str) and len(text) <= 60 else None
     if not match or not any(match.groups()):
         raise ValueError(
@@ -94,14 +95,16 @@ def show_duration(seconds: float) -> str:
     return "".join(parts[:2])
 
 
-def show_number(value: float | None, percent: bool = False) -> str:
+def show_number(value: float | None, percent: bool = False, more_digits: int = 0) -> str:
     """Four significant digits, or three for a percentage, which is never shown with an exponent."""
     if value is None:
         return "-"
     if percent:
-        digits = Decimal(f"{round(value * 100, 8) or 0:.3g}")
+        digits = Decimal(f"{round(value * 100, 8) or 0:.{3 + more_digits}g}")
         return f"{digits:f}%" if abs(value) < 9.99 else f"{value:,.0%}"
-    return f"{value:,.0f}" if 1000 <= abs(value) < 1e15 else f"{value:.4g}"
+    if 1000 <= abs(value) < 1e15:
+        return f"{round(value, more_digits):,}".removesuffix(".0")
+    return f"{value:.{4 + more_digits}g}"
 
 
 def show_time(seconds: float) -> str:

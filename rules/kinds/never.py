@@ -53,6 +53,9 @@ class Never(Constraint):
     def measure(self) -> str:
         return f"events with {self.never}"
 
+    def requirement(self, schema: Schema) -> str:
+        return f"no event may have {self.never}"
+
     def contributions(self, rows: IncidentRows) -> Contributions:
         values, first_at = rows.values(self.never), rows.incident.details.get("first_at")
         found = share_of_offenders(values > 0, ~np.isnan(values), f"share of {self.measure()}", 0.0)

@@ -17,6 +17,7 @@ from rules.state.records import RecordFormat, Stored, as_tuple
 
 Verdict = Literal["violated", "no_data", "undecided", "holds"]
 WORST_FIRST: tuple[Verdict, ...] = ("violated", "no_data", "undecided", "holds")
+_NOT_IN_JSON = ("explanation", "findings")
 
 
 def show_slice(values: dict[str, str]) -> str:
@@ -62,6 +63,16 @@ class Status:
 
 
 @dataclass(frozen=True)
+class Finding:
+    """One proof of an incident, with the limit that it was judged against."""
+
+    at: float | None
+    limit: Limit
+    estimate: float | None
+    proof: Proof | None
+
+
+@dataclass(frozen=True)
 class Incident:
     """One violation of one series, from its proof to its end. It describes itself without the rules."""
 
@@ -89,6 +100,13 @@ class Incident:
     details: Details = field(default_factory=Details)
     explanation: Explanation | None = None
     """The latest search for its causes. Like `actions`, an evaluator leaves it empty."""
+    findings: tuple[Finding, ...] = ()
+    """Its first proof and the latest ones, in order. Like `actions`, an evaluator leaves it empty."""
+
+    @property
+    def history(self) -> tuple[Finding, ...]:
+        """Its `findings`, or else the one proof that it has."""
+        return self.findings or (Finding(self.opened_at, self.limit, self.estimate, self.proof),)
 
     @property
     def cause(self) -> Cause | None:
@@ -123,7 +141,7 @@ class Incident:
     def as_json(self) -> dict[str, Any]:
         """The form that users see."""
         found = self.explanation
-        return {name: value for name, value in vars(self).items() if name != "explanation"} | {
+        return {name: value for name, value in vars(self).items() if name not in _NOT_IN_JSON} | {
             "limit": {"at_least": self.limit.low, "at_most": self.limit.high},
             "opened_at": json_time(self.opened_at),
             "closed_at": json_time(self.closed_at),
@@ -140,6 +158,10 @@ class Incident:
 PROOF = RecordFormat(
     "proof", Proof, {"since": "since", "n": "n", "estimate": "estimate", "lower": "lower", "upper": "upper"}
 )
+_LIMIT = Stored("limit", list, lambda ends: Limit(*ends))
+FINDING = RecordFormat(
+    "finding", Finding, {"at": "at", "limit": _LIMIT, "estimate": "estimate", "proof": PROOF.nested("proof")}
+)
 INCIDENT = RecordFormat(
     "incident",
     Incident,
@@ -150,7 +172,7 @@ INCIDENT = RecordFormat(
         "slice": "slice",
         "hard": "hard",
         "measure": "measure",
-        "limit": Stored("limit", list, lambda ends: Limit(*ends)),
+        "limit": _LIMIT,
         "percent": "percent",
         "opened_at": "opened_at",
         "opened_step": "opened_step",
@@ -169,6 +191,11 @@ INCIDENT = RecordFormat(
         ),
         "details": "details",
         "explanation": EXPLANATION.nested("explanation"),
+        "findings": Stored(
+            "findings",
+            lambda findings: list(map(FINDING.encode, findings)),
+            lambda records: tuple(map(FINDING.decode, records)),
+        ),
     },
 )
 

@@ -26,7 +26,7 @@ _INCIDENT = (
     "key name source slice hard measure limit percent opened_at opened_step closed_at closed_why estimate "
     "proof doubts examples actions details tainted causes cause_search"
 )
-_INTERVAL = "name slice at n estimate"
+_INTERVAL = "name slice at n estimate lower upper"
 
 
 def replay(
@@ -80,7 +80,7 @@ class Replay:
         _warn_of_bad_rows(self.json["sources"])
 
     def history(self, step: str | timedelta = "1h") -> "pd.DataFrame":
-        """Each series' `n` and `estimate` in each interval alone. `at` is the interval's start, in UTC."""
+        """Each series' `n`, `estimate` and bounds in each interval alone. `at` is its start, in UTC."""
         from guardband import frames
 
         step = f"{step.total_seconds()}s" if isinstance(step, timedelta) else step

@@ -1,1 +1,1 @@
-"""What the charts show, and where each mark goes. Templates turn that into SVG."""
+"""What the charts show. pygal draws them as SVG, which the style sheet colours."""

@@ -1,4 +1,4 @@
-"""The range of an axis, and the values that are labelled on it."""
+"""The range of an axis, and the times that are labelled on it."""
 
 import math
 from collections.abc import Iterable
@@ -8,10 +8,9 @@ from typing import NamedTuple
 import numpy as np
 
 from monitor.web.view_model import Figures
-from rules.core.quantities import DAY, HOUR, MINUTE, show_number
+from rules.core.quantities import DAY, HOUR, MINUTE
 
 _PADDING = 0.12  # of the range, at each end
-_LONGEST_LABEL = 11  # characters
 _TIME_INTERVALS = [
     *(count * unit for unit in (1, MINUTE) for count in (1, 2, 5, 10, 15, 30)),
     *(count * HOUR for count in (1, 2, 3, 6, 12)),
@@ -49,15 +48,6 @@ def scale_for(bars: list[Figures]) -> AxisScale:
     if any(bar.limit.low is None for bar in bars):
         required.append(0)
     return fitted(required, (value for bar in bars for value in (bar.lower, bar.upper)))
-
-
-def number_ticks(scale: AxisScale, most: int, percent: bool = False) -> dict[float, str]:
-    """Labels by value, at multiples of 1, 2 or 5 times a power of ten."""
-    shortest = (scale.high - scale.low) / most
-    power = 10.0 ** math.floor(math.log10(shortest))
-    interval = next(factor * power for factor in (1, 2, 5, 10) if factor * power >= shortest)
-    labels = {value: show_number(value, percent) for value in _multiples(interval, scale)}
-    return {value: text if len(text) <= _LONGEST_LABEL else f"{value:.3g}" for value, text in labels.items()}
 
 
 def time_ticks(scale: AxisScale, most: int) -> dict[float, str]:

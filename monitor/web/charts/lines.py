@@ -1,57 +1,93 @@
-"""Which points of a series' history are joined into lines, and the sparkline that shows only those."""
+"""The lines of a chart: a series' figure in each interval, or samples of its window."""
 
-from collections.abc import Iterator
+import math
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from monitor.engine.history import Trace
-from monitor.web.charts.axes import AxisScale, fitted
+from monitor.engine.intervals import Intervals
+from monitor.web.stretch import Stretch
 from monitor.web.view_model import ViewModel
 from rules.core.frame import Floats, Ints
-from rules.core.quantities import show_duration
+from rules.core.quantities import DAY, HOUR, MINUTE
 from rules.model.constraint import Constraint
 from rules.model.verdicts import WORST_FIRST
 
-_GAP_FACTOR = 8  # an interval this many times longer than its neighbours means that the daemon was down
+MAX_INTERVALS = 170
+_FEW_INTERVALS = 40
+_ENOUGH_EVENTS = 100  # in an interval, on average; with fewer, its figure is mostly noise
+_STEPS = [*(n * MINUTE for n in (1, 2, 5, 10, 30)), *(n * HOUR for n in (1, 2, 3, 6, 12)), DAY]
+_GAP_FACTOR = 8  # a pause this many times longer than its neighbours means that the daemon was down
 
 
-def with_gaps(trace: Trace, name: str = "estimate") -> Floats:
-    """One figure over time, NaN while there was no data: a flat line there would look healthy."""
-    return np.where(trace.points["verdict"] == WORST_FIRST.index("no_data"), np.nan, trace.figure(name))
+class Line(NamedTuple):
+    label: str
+    style: str
+    at: Floats
+    values: Floats
+    step: float = 0.0
+    """The length of the intervals that start `at`. It is 0 for samples."""
+    bounds: tuple[Floats, Floats] | None = None
+    n: Floats | None = None
+    unbroken: bool = False
+    """Whether samples are joined however far apart they lie."""
+
+    @property
+    def known(self) -> bool:
+        return bool(np.isfinite(self.values).any())
+
+    def runs(self) -> Iterator[Ints]:
+        """The indices of each unbroken part. A part ends at a NaN, and at a gap in time."""
+        pauses = neighbours = np.diff(self.at)
+        if len(pauses) > 2:
+            neighbours = np.maximum(np.append(pauses[1:], 0), np.append(0, pauses[:-1]))
+        is_gap = (not self.unbroken) & (pauses > (1.5 * self.step or _GAP_FACTOR * neighbours))
+        known = np.isfinite(self.values)
+        breaks = np.flatnonzero(is_gap | (known[1:] != known[:-1])) + 1
+        parts = np.split(np.arange(len(self.at)), breaks)
+        yield from (part for part in parts if len(part) and known[part[0]])
 
 
-def segments(at: Floats, values: Floats, break_at_gaps: bool = True) -> Iterator[Ints]:
-    """The indices of each unbroken line. A line ends at a NaN, and optionally at a long gap in time."""
-    intervals = neighbours = np.diff(at)
-    if len(intervals) > 2:
-        neighbours = np.maximum(np.append(intervals[1:], 0), np.append(0, intervals[:-1]))
-    known = np.isfinite(values)
-    is_gap = break_at_gaps & (intervals > _GAP_FACTOR * neighbours)
-    breaks = np.flatnonzero(is_gap | (known[1:] != known[:-1])) + 1
-    yield from (part for part in np.split(np.arange(len(at)), breaks) if len(part) and known[part[0]])
+def sampled(label: str, style: str, trace: Trace, figure: str = "estimate") -> Line:
+    """One figure of a series' window. It is NaN while there was no data: a flat line would look healthy."""
+    values = np.where(trace.points["verdict"] == WORST_FIRST.index("no_data"), np.nan, trace.figure(figure))
+    bounds = _any_bounds(trace.figure("lower"), trace.figure("upper")) if figure == "estimate" else None
+    return Line(label, style, trace.at, values, bounds=bounds)
 
 
-class Sparkline(NamedTuple):
-    """Coordinates are in percent of the drawing, from its top left."""
-
-    lines: list[str]
-    limits: list[float]
-    about: str
+def by_interval(label: str, style: str, found: Intervals, id: int, step: float) -> Line:
+    at, n, estimate, lower, upper = (column[found.id == id] for column in found[1:])
+    return Line(label, style, at, estimate, step, _any_bounds(lower, upper), n)
 
 
-def sparkline(view: ViewModel, rule: Constraint, slice: dict[str, str], since: float) -> Sparkline | None:
-    if steps := view.steps.get(rule.name):
-        at, values, *_ = steps.of(slice)
-    else:
-        trace = view.trace(rule, slice, since)
-        at, values = trace.at, with_gaps(trace)
-    if (known := np.flatnonzero(np.isfinite(values))).size < 2:
-        return None
-    x, y = AxisScale(at[known[0]], at[-1]), fitted([*values, *rule.limit])
-    lines = [
-        " ".join(f"{x.place(at[i])},{100 - y.place(values[i]):.1f}" for i in segment)
-        for segment in segments(at, values, break_at_gaps=not steps)
-    ]
-    about = "The readings by step" if steps else f"The last {show_duration(x.high - x.low)}"
-    return Sparkline(lines, [100 - y.place(end) for end in rule.limit.sides.values()], about)
+def fitting_intervals(
+    view: ViewModel, rule: Constraint, ids: Sequence[int], stretch: Stretch, most: int = MAX_INTERVALS
+) -> tuple[Intervals, float]:
+    """These series by interval, and the intervals' length, which suits the traffic of the first series."""
+    since, events, step = stretch.since, math.inf, 0.0
+    # Each reading says more exactly when the events begin, and so may allow shorter intervals.
+    for _ in range(3):
+        wanted = max(most if rule.sparse else min(most, events / _ENOUGH_EVENTS), min(most, _FEW_INTERVALS))
+        better = _step((stretch.until - since) / wanted, view.intervals.finest(rule.name, since))
+        if better == step:
+            break
+        step = better
+        found = view.by_interval(rule, ids, step, since, stretch.until)
+        if not len(found.at):
+            break
+        events = found.n[found.id == ids[0]].sum()
+        since = since if stretch.exact else max(since, found.at.min())
+    return found, step
+
+
+def _step(shortest: float, width: float) -> float:
+    """A round length that is a multiple of `width`."""
+    fitting = (step for step in _STEPS if step >= shortest and step % width == 0)
+    unit = DAY if DAY % width == 0 else width
+    return next(fitting, max(1, math.ceil(shortest / unit)) * unit)
+
+
+def _any_bounds(lower: Floats, upper: Floats) -> tuple[Floats, Floats] | None:
+    return (lower, upper) if np.isfinite(lower).any() or np.isfinite(upper).any() else None

@@ -1,27 +1,26 @@
 """What the charts of one series show."""
 
+import math
 from dataclasses import dataclass, field, replace
-from typing import NamedTuple
 
 import numpy as np
 
-from monitor.engine.history import Trace
-from monitor.web.charts.lines import with_gaps
+from monitor.engine.history import MAX_VERSIONS, Trace
+from monitor.store.sources.limit_edits import LimitEdit
+from monitor.web.charts.lines import Line, by_interval, fitting_intervals, sampled
+from monitor.web.stretch import Stretch
 from monitor.web.view_model import ViewModel
 from rules.core.frame import Floats
-from rules.model.constraint import Bounded, Constraint, Limit
+from rules.core.quantities import DAY, show_duration
+from rules.model.comparison import Compared
+from rules.model.constraint import Constraint, Limit
 from rules.model.verdicts import Incident, Status
 
 MAX_INCIDENTS = 200
 MAX_OTHER_VERSIONS = 3
-_NO_LIMIT = Limit(None, None)
+SPARKLINE_INTERVALS = 48
 
-
-class Line(NamedTuple):
-    label: str
-    style: str
-    at: Floats
-    values: Floats
+Span = tuple[float, float]
 
 
 @dataclass(frozen=True)
@@ -31,75 +30,78 @@ class Plot:
     until: float
     percent: bool
     lines: list[Line]
-    limit: Limit = _NO_LIMIT
-    band: Trace | None = None
-    incidents: list[Incident] = field(default_factory=list)
+    """The first is the main one, and is drawn with its bounds."""
+    limits: list[LimitEdit] = field(default_factory=list)
+    """The first also applies before its time."""
+    traffic: Line | None = None
+    proofs: list[Span] = field(default_factory=list)
+    incidents: list[Span] = field(default_factory=list)
     versions: dict[str, float] = field(default_factory=dict)
     about: str = ""
     stepped: bool = False
     """Whether the x axis is in training steps. Every time in the plot is then a step."""
 
 
-def plots(
-    view: ViewModel, rule: Constraint, slice: dict[str, str], since: float, until: float = np.inf
-) -> list[Plot]:
-    """The estimate, followed by the charts that explain it. Empty until the series has some history."""
+def plots(view: ViewModel, rule: Constraint, slice: dict[str, str], stretch: Stretch) -> list[Plot]:
+    """The figure of each interval, followed by the charts that explain it. Empty if there is no history."""
     if rule.name in view.steps:
         return _by_step(view, rule, slice)
-    own = view.trace(rule, slice, since, until)
-    if np.isfinite(with_gaps(own)).sum() < 2:
+    trace = view.trace(rule, slice, stretch.since, stretch.until)
+    window = sampled("Latest reading" if rule.sparse else "Whole window", "window", trace)
+    own, others, versions = _versions_by_interval(view, rule, slice, stretch, trace)
+    starts = [line.at[0] for line in (own, *others) if len(line.at)]
+    starts += window.at[np.isfinite(window.values)][:1].tolist()
+    if not len(own.at) and not window.known:
         return []
+    since = stretch.since if stretch.exact else max(stretch.since, min(starts))
     source = view.config.sources[rule.source]
-    figure = "Estimate" if isinstance(rule, Bounded) else "Value"
-    lines = [Line(figure, "own", own.at, with_gaps(own))]
-    if source.version and source.version in slice:
-        others = [version for version in own.versions if version != slice[source.version]]
-        for index, version in enumerate(others[-MAX_OTHER_VERSIONS:]):
-            other = view.trace(rule, slice | {source.version: version}, since, until)
-            lines.append(
-                Line(f"{source.version}={version}", f"other other-{index}", other.at, with_gaps(other))
-            )
-    lines = [line for line in lines if np.isfinite(line.values).any()]
-    start = min(line.at[np.isfinite(line.values)][0] for line in lines)
     # What all charts of this series have in common.
-    base = Plot("", start, own.at[-1], rule.in_percent(source), [])
+    base = Plot("", since, max(stretch.until, since + 1), rule.in_percent(source), [])
+    incidents = [one for one in view.incidents(rule.name, MAX_INCIDENTS) if one.slice == slice]
     main = replace(
-        base,
-        title=f"{figure} over time",
-        lines=lines,
-        limit=rule.limit,
-        band=own if np.isfinite(own.figure("lower")).any() else None,
-        incidents=[
-            one
-            for one in view.incidents(rule.name, MAX_INCIDENTS)
-            if one.slice == slice
-            and (one.opened_at or 0) <= base.until
-            and (one.closed_at or np.inf) >= start
-        ],
-        versions={version: at for version, at in own.versions.items() if at > start},
+        _with_incidents(base, incidents, own),
+        traffic=own._replace(label="Events", style="traffic", values=own.n, bounds=None) if len(own.at) else None,
+        versions={name: at for name, at in versions.items() if at > since},
     )
-    if any(one.proof for one in main.incidents):
-        main = replace(main, about="The line averages the whole window; a proof may rest on a shorter span.")
-    return [main, *_proxy_and_truth(view, rule, slice, own, base), *_multiplier(own, base)]
+    limits = view.limits(rule)
+    of_window = replace(main, title="Over the whole window", lines=[window._replace(style="own")], limits=limits)
+    main = replace(main, title=f"In each interval of {show_duration(own.step)}", lines=[own, *others])
+    if not own.known:
+        found = [replace(of_window, about="This figure is not kept by interval, so each point covers a window.")]
+    elif limit_applies(view, rule):
+        found = [replace(main, lines=[*main.lines, *[window] * window.known], limits=limits)]
+    elif limits:
+        main = replace(main, about=f"The limit is on the {rule.measure()} over the whole window.")
+        found = [main, *[replace(of_window, traffic=None)] * window.known]
+    else:
+        found = [main]
+    return [*found, *_proxy_and_truth(view, rule, slice, own, trace, base), *_multiplier(trace, base)]
 
 
-def _by_step(view: ViewModel, rule: Constraint, slice: dict[str, str]) -> list[Plot]:
-    at, own, *excess = view.steps[rule.name].of(slice)
-    if len(at) < 2:
-        return []
-    # An incident records only the step at which it opened, so a closed one is drawn as a line, not an area.
-    incidents = [
-        replace(one, opened_at=one.opened_step, closed_at=None if one.open else one.opened_step)
-        for one in view.incidents(rule.name, MAX_INCIDENTS)
-        if one.slice == slice
-    ]
+def sparkline(view: ViewModel, rule: Constraint, slice: dict[str, str], since: float) -> Plot | None:
+    """The line and the limit alone."""
+    limits, until = [LimitEdit(0, rule.limit)], view.now or 0
+    if steps := view.steps.get(rule.name):
+        at, values, *_ = steps.of(slice)
+        line, until = Line("", "own", at, values, unbroken=True), at[-1] if len(at) else 0
+    else:
+        id = view.series_id(rule, slice)
+        found, step = fitting_intervals(view, rule, [id], Stretch(since, until), SPARKLINE_INTERVALS)
+        line = by_interval("", "own", found, id, step)
+        if not line.known:
+            line = sampled("", "own", view.trace(rule, slice, since))
+        elif not limit_applies(view, rule):
+            limits = []
+    if not line.known or until <= line.at[0]:
+        return None
+    title = "The readings by step" if steps else f"The last {show_duration(until - line.at[0])}"
+    return Plot(title, line.at[0], until, False, [line._replace(bounds=None)], limits, stepped=bool(steps))
 
-    def plot(label: str, values: Floats, limit: Limit) -> Plot:
-        lines = [Line(label, "own", at, values)]
-        return Plot(f"{label} by step", at[0], at[-1], False, lines, limit, incidents=incidents, stepped=True)
 
-    beyond = (plot("Excess", values, Limit(None, 0.0)) for values in excess)
-    return [plot(rule.kind.title(), own, rule.limit), *beyond]
+def limit_applies(view: ViewModel, rule: Constraint) -> bool:
+    """Whether an interval's own figure can be held against the limit, as a total or a baseline's cannot."""
+    compared = isinstance(rule, Compared) and rule.compared_with
+    return not compared and not rule.interval_figure(view.config.sources[rule.source]).is_total
 
 
 def partner(view: ViewModel, rule: Constraint, slice: dict[str, str]) -> Status | None:
@@ -113,29 +115,99 @@ def partner(view: ViewModel, rule: Constraint, slice: dict[str, str]) -> Status 
     return next(agreeing, None)
 
 
+def _versions_by_interval(
+    view: ViewModel, rule: Constraint, slice: dict[str, str], stretch: Stretch, trace: Trace
+) -> tuple[Line, list[Line], dict[str, float]]:
+    """A series, the same slice of the newest other versions, and when each new version's events begin."""
+    key = view.config.sources[rule.source].version or ""
+    own, ids = slice.get(key, ""), {slice.get(key, ""): view.series_id(rule, slice)}
+    if key in slice:
+        names = dict.fromkeys([*trace.versions, *(one.slice[key] for one in view.series.get(rule.name, ()))])
+        ids |= {name: view.series_id(rule, slice | {key: name}) for name in [*names][-MAX_VERSIONS:]}
+    found, step = fitting_intervals(view, rule, [*ids.values()], stretch)
+    lines = {name: by_interval(f"{key}={name}", "own", found, id, step) for name, id in ids.items()}
+    began = dict(sorted(((name, x.at[0]) for name, x in lines.items() if len(x.at)), key=lambda x: x[1]))
+    newest = [name for name in began if name != own and lines[name].known][-MAX_OTHER_VERSIONS:]
+    others = [lines[name]._replace(style=f"other other-{index}") for index, name in enumerate(newest)]
+    if key not in slice:
+        return lines[own]._replace(label="Each interval"), [], {}
+    if any(at > stretch.since for at in began.values()):
+        earlier = view.intervals.cells(rule.name, [*ids.values()], DAY, 0, stretch.since // DAY * DAY)
+        began = {name: at for name, at in began.items() if ids[name] not in earlier["id"]}
+    return lines[own], others, began
+
+
+def _with_incidents(plot: Plot, incidents: list[Incident], own: Line) -> Plot:
+    def event_time(judged: float) -> float:
+        """Old events may be judged long after they happened, and then the last of them stands for it."""
+        before = own.at[own.at <= judged]
+        return min(judged, before[-1] + own.step) if len(before) else judged
+
+    proofs = [
+        (found.proof.since, event_time(found.at))
+        for one in incidents
+        for found in one.history
+        if found.proof and found.proof.since and found.at
+    ]
+    lasting = [(event_time(one.opened_at), one.closed_at or math.inf) for one in incidents if one.opened_at]
+    return replace(plot, proofs=_joined(proofs, plot), incidents=_joined(lasting, plot))
+
+
+def _joined(spans: list[Span], plot: Plot) -> list[Span]:
+    """The spans that the plot shows, with those that overlap made one."""
+    joined: list[Span] = []
+    for start, end in sorted(span for span in spans if span[0] <= plot.until and span[1] >= plot.since):
+        if joined and start <= joined[-1][1]:
+            joined[-1] = joined[-1][0], max(end, joined[-1][1])
+        else:
+            joined.append((start, end))
+    return joined
+
+
+def _by_step(view: ViewModel, rule: Constraint, slice: dict[str, str]) -> list[Plot]:
+    at, own, *excess = view.steps[rule.name].of(slice)
+    if len(at) < 2:
+        return []
+    # An incident records only the step at which it opened, so a closed one is drawn as a line, not an area.
+    incidents = [
+        (one.opened_step, math.inf if one.open else one.opened_step)
+        for one in view.incidents(rule.name, MAX_INCIDENTS)
+        if one.slice == slice and one.opened_step is not None
+    ]
+
+    def plot(label: str, values: Floats, limit: Limit) -> Plot:
+        lines, limits = [Line(label, "own", at, values, unbroken=True)], [LimitEdit(0, limit)] * bool(limit.sides)
+        return Plot(f"{label} by step", at[0], at[-1], False, lines, limits, incidents=incidents, stepped=True)
+
+    beyond = (plot("Excess", values, Limit(None, 0.0)) for values in excess)
+    return [plot(rule.kind.title(), own, rule.limit), *beyond]
+
+
 def _proxy_and_truth(
-    view: ViewModel, rule: Constraint, slice: dict[str, str], own: Trace, base: Plot
+    view: ViewModel, rule: Constraint, slice: dict[str, str], own: Line, trace: Trace, base: Plot
 ) -> list[Plot]:
     base = replace(base, title="Proxy and truth")
-    if np.isfinite(own.figure("truth")).any():
-        lines = [Line(name.title(), name, own.at, with_gaps(own, name)) for name in ("truth", "proxy")]
-        return [replace(base, lines=lines)]
+    if np.isfinite(trace.figure("truth")).any():
+        lines = [sampled(name.title(), name, trace, name) for name in ("truth", "proxy")]
+        return [replace(base, lines=lines, about="Each point covers a whole window.")]
     if not (one := partner(view, rule, slice)) or not (linked := view.config.constraint(one.name)):
         return []
-    other = view.trace(linked, one.slice, base.since, base.until)
-    if not np.isfinite(with_gaps(other)).any():
-        return []
     role, other_role = ("truth", "proxy") if rule.proxy else ("proxy", "truth")
-    line = Line(f"{one.name} (the {other_role})", other_role, other.at, with_gaps(other))
-    if linked.limit != rule.limit:  # so its unit may differ too
-        return [replace(base, title=f"Its {other_role}", lines=[line], limit=one.limit, percent=one.percent)]
-    lines = [Line(f"{rule.name} (the {role})", role, own.at, with_gaps(own)), line]
-    return [replace(base, lines=lines, limit=rule.limit)]
-
-
-def _multiplier(own: Trace, base: Plot) -> list[Plot]:
-    if not (own.figure("multiplier") > 0).any():
+    id, label = view.series_id(linked, one.slice), f"{one.name} (the {other_role})"
+    found = view.by_interval(linked, [id], own.step, base.since, base.until)
+    line = by_interval(label, other_role, found, id, own.step)._replace(bounds=None)
+    if not line.known:
         return []
-    line = Line("Multiplier", "own", own.at, with_gaps(own, "multiplier"))
+    limits = view.limits(linked) if limit_applies(view, linked) else []
+    if linked.limit != rule.limit or not own.known:  # Then its unit may differ too.
+        return [replace(base, title=f"Its {other_role}", lines=[line], limits=limits, percent=one.percent)]
+    own = own._replace(label=f"{rule.name} (the {role})", style=role, bounds=None)
+    return [replace(base, lines=[own, line], limits=limits)]
+
+
+def _multiplier(trace: Trace, base: Plot) -> list[Plot]:
+    if not (trace.figure("multiplier") > 0).any():
+        return []
+    line = sampled("Multiplier", "own", trace, "multiplier")
     about = "It rises while events are beyond the limit. It is an early warning, not a proof."
     return [replace(base, title="Online multiplier", lines=[line], percent=False, about=about)]

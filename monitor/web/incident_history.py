@@ -1,0 +1,57 @@
+"""What happened to an incident, in order of time, and how its series has done since."""
+
+import math
+from collections.abc import Iterator
+from datetime import datetime
+from typing import Any
+
+from monitor.presentation.status_notes import Record
+from monitor.web.view_model import Figures, ViewModel
+from rules.core.quantities import HOUR
+from rules.model.constraint import Constraint
+from rules.model.verdicts import Incident
+
+_ORDER = ("began", "opened", "worse", "proved", "limit", "closed", "action", "notice")
+
+
+def began(incident: Incident) -> float:
+    """The time of the first event that counts against it, as far as that is known."""
+    if first := incident.details.get("first_at"):
+        return datetime.fromisoformat(str(first)).timestamp()
+    proof = incident.history[0].proof
+    return (proof and proof.since) or incident.opened_at or 0
+
+
+def recent_figures(view: ViewModel, incident: Incident, rule: Constraint) -> dict[str, Figures | None]:
+    """By label. Empty if the constraint now measures something else, or its intervals have no figure."""
+    now, label = view.now or 0, "Since it began" if incident.open else "While it lasted"
+    whole = view.over(rule, incident.slice, began(incident), incident.closed_at or now)
+    if rule.measure() != incident.measure or not whole or whole.estimate is None:
+        return {}
+    return {label: whole, "In the last hour": view.over(rule, incident.slice, now - HOUR, now)}
+
+
+def timeline(view: ViewModel, incident: Incident) -> list[Record]:
+    """Each entry has a `kind`, and `at` in seconds, which is None for input without times."""
+    done = view.timeline(incident.key)
+    entries = [*_own_entries(view, incident)]
+    entries += [one | {"at": datetime.fromisoformat(one["at"]).timestamp()} for one in done]
+    # What was sent and done is timed to the second.
+    return sorted(entries, key=lambda one: (math.floor(one["at"] or 0), _ORDER.index(one["kind"])))
+
+
+def _own_entries(view: ViewModel, incident: Incident) -> Iterator[dict[str, Any]]:
+    first, opened = incident.history[0], incident.opened_at
+    if first.proof and first.proof.since and first.proof.since < (opened or 0):
+        yield {"kind": "began", "at": first.proof.since}
+    yield {"kind": "opened", "at": opened, "finding": first}
+    for before, one in zip(incident.history, incident.history[1:], strict=False):
+        worse = one.limit.excess(one.estimate or 0) > one.limit.excess(before.estimate or 0)
+        yield {"kind": "worse" if worse else "proved", "at": one.at, "finding": one}
+    rule = view.config.constraint(incident.name)
+    edits = view.limits(rule) if rule and rule.measure() == incident.measure else []
+    for old, new in zip(edits, edits[1:], strict=False):
+        if (opened or 0) < new.at <= (incident.closed_at or math.inf):
+            yield {"kind": "limit", "at": new.at, "old": old.limit, "new": new.limit}
+    if not incident.open:
+        yield {"kind": "closed", "at": incident.closed_at}

@@ -1,0 +1,48 @@
+"""The stretch of time that a page shows, as its address gives it."""
+
+import time
+from dataclasses import dataclass, field
+from datetime import datetime
+from typing import Annotated
+
+from fastapi import Depends, Query
+
+from monitor.api.history import period
+from rules.core.errors import InputError
+from rules.core.quantities import LONGEST, parse_duration, show_time
+
+
+@dataclass(frozen=True)
+class Stretch:
+    since: float
+    until: float
+    asked: dict[str, str] = field(default_factory=dict)
+    """The parameters of the address that chose it."""
+
+    @property
+    def exact(self) -> bool:
+        """Whether a chart starts at `since`, even if its first event comes much later."""
+        return "from" in self.asked
+
+
+def _asked_stretch(
+    last: str = "",
+    start: Annotated[datetime | None, Query(alias="from")] = None,
+    end: Annotated[datetime | None, Query(alias="to")] = None,
+) -> Stretch | None:
+    """None if the address leaves it to the page."""
+    if not (last or start or end):
+        return None
+    now = time.time()
+    try:
+        since, until = period(now, None if last in ("", "all") else parse_duration(last), start, end)
+    except ValueError as error:
+        raise InputError(str(error)) from None
+    until = min(until, now + LONGEST) if end else now
+    if since >= until:
+        raise InputError("this stretch of time ends before it begins")
+    asked = {"last": last, "from": start and show_time(since), "to": end and show_time(until)}
+    return Stretch(since, until, {name: value for name, value in asked.items() if value})
+
+
+AskedStretch = Annotated[Stretch | None, Depends(_asked_stretch)]
