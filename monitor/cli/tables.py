@@ -57,7 +57,7 @@ def print_series(series: list[Record], everything: bool = False) -> None:
             show_slice(one["slice"]),
             one["verdict"],
             show_number(one["estimate"], one["percent"]),
-            _bounds(one, one["percent"]),
+            _bounds(one, one),
             _limit(one),
             f"{one['n']:,}",
         )
@@ -178,8 +178,8 @@ def _excess(one: Record) -> float:
     return _as_limit(one).excess(one["estimate"]) if one["estimate"] is not None else 0
 
 
-def _bounds(one: Record, percent: bool) -> str:
-    return show_bounds(one["lower"], one["upper"], percent) or "-"
+def _bounds(figures: Record, one: Record) -> str:
+    return show_bounds(figures["lower"], figures["upper"], one["percent"], limit=_as_limit(one)) or "-"
 
 
 def _opened(one: Record) -> str:
@@ -197,5 +197,5 @@ def _closed(one: Record) -> str:
 def _proof(one: Record) -> str:
     if proof := one["proof"]:
         estimate = show_number(proof["estimate"], one["percent"])
-        return f"{estimate} ({_bounds(proof, one['percent'])}) on {proof['n']:,}"
+        return f"{estimate} ({_bounds(proof, one)}) on {proof['n']:,}"
     return show_number(one["estimate"], one["percent"])

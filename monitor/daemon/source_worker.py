@@ -62,6 +62,7 @@ class SourceWorker:
         self._progressed_at = math.inf
         self._max_rows = ROUND_ROWS  # halved after each failure, until one batch is left to blame
         self._retry_set_aside = True
+        self._limits_recorded = False
         self._may_rebuild = True  # false from a rebuild's failure until the next commit
         self.worker = Worker(f"judge {source}", self._turn, services.schedule, self._config.evaluate_every)
 
@@ -205,6 +206,7 @@ class SourceWorker:
                 rebuild.note_resolved(resolved_by_people(connection, name))
         edited = pipeline.follow_edits(armings(self._config), max(now, self._ticked))
         self._pipeline, self._intervals = pipeline, IntervalWriter(pipeline)
+        self._limits_recorded = False
         return [*closed, *edited]
 
     def _commit_round(
@@ -233,7 +235,7 @@ class SourceWorker:
             news = services.announce(connection, self.source, [*news, *fault_news], now, catching_up)
             history.record(connection, samples)
             self._intervals.record(connection, now)
-            if not self._may_rebuild:  # This is the pipeline's first commit.
+            if not self._limits_recorded:
                 limit_edits.record(connection, pipeline, now)
             report = {
                 "counts": pipeline.counts(),
@@ -253,7 +255,7 @@ class SourceWorker:
                 connection, self.source, self.epoch, revision=revision, ticked=now, report=report
             )
         self._revision, self._ticked, self._input_errors = revision, now, input_errors
-        self._may_rebuild = True
+        self._may_rebuild = self._limits_recorded = True
         services.announced(news)
 
     def _feed_pipeline(self, pipeline: SourcePipeline, taken: list[Waiting]) -> dict[str, Any]:

@@ -12,6 +12,7 @@ import jinja2
 from markupsafe import Markup, escape
 
 from monitor.config.runbooks import is_link, runbook_for
+from monitor.model.slices import within
 from monitor.presentation import actions, phrases
 from monitor.presentation import rule_descriptions as words
 from monitor.presentation import status_notes as notes
@@ -76,6 +77,7 @@ def _environment() -> jinja2.Environment:
         "version": version("guardband"),
         "static": lambda name: Markup(static(name)),
         "query": query,
+        "within": within,
         "words": words,
         "actions": actions,
         "notes": notes,

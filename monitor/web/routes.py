@@ -42,9 +42,9 @@ def _live_page(request: Request, template: str, view: ViewModel, **context: Any)
 
 
 @router.get("/")
-def overview(request: Request, daemon: TheDaemon) -> Response:
+def overview(request: Request, daemon: TheDaemon, label: str = "") -> Response:
     address = daemon.config.external_url or str(request.base_url).rstrip("/")
-    return _live_page(request, "overview.html", view_of(daemon), address=address)
+    return _live_page(request, "overview.html", view_of(daemon), address=address, label=label)
 
 
 @router.get("/constraints/{name}")

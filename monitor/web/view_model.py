@@ -95,6 +95,20 @@ class ViewModel:
     def kills(self) -> list[Record]:
         return [kill for switch in self.state.get("switches", ()) for kill in switch["slices"]]
 
+    @property
+    def labels(self) -> list[str]:
+        """Those of all constraints, each as `team=search`."""
+        return sorted({f"{k}={v}" for rule in self.config.constraints for k, v in rule.labels.items()})
+
+    def has_label(self, name: str, label: str) -> bool:
+        """Every constraint has the empty label."""
+        rule, (key, _, value) = self.config.constraint(name), label.partition("=")
+        return not label or bool(rule and rule.labels.get(key) == value)
+
+    def recent_incidents(self, label: str, most: int) -> list[Incident]:
+        found = self.incidents(None, 50 * most if label else most)
+        return [one for one in found if self.has_label(one.name, label)][:most]
+
     def kills_in(self, state: str) -> list[Record]:
         return [kill for kill in self.kills if kill["state"] == state]
 

@@ -40,10 +40,7 @@ class Multiplier(Constraint):
         return f"multiplier {self.multiplier.of}"
 
     def requirement(self, schema: Schema) -> str:
-        return (
-            f"{self.measure()} must not be negative, nor keep growing or stay at its cap "
-            f"while {self.multiplier.excess} is above 0"
-        )
+        return f"{self.measure()} must not be negative, nor keep growing while {self.multiplier.excess} is above 0"
 
     def why_no_automatic_kill(self) -> str | None:
         return "a multiplier's diagnosis is a heuristic and no proof; use `mode: approval`"
