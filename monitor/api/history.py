@@ -61,7 +61,9 @@ def history(
     )
 
 
-def period(now: float, last: float | None, start: datetime | None, end: datetime | None) -> tuple[float, float]:
+def period(
+    now: float, last: float | None, start: datetime | None, end: datetime | None
+) -> tuple[float, float]:
     """The times between which a request's `last`, `from` and `to` ask for figures."""
     if start and end and _seconds(start) >= _seconds(end):
         raise InputError("`from` must be before `to`")

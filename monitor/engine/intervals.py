@@ -129,7 +129,9 @@ def interval_figures(cells: Cells, step: float, figure: IntervalFigure) -> Inter
     with np.errstate(all="ignore"):
         estimates = figure.estimates(sums, starts)
         lower, upper = (np.where(np.isnan(estimates), np.nan, end) for end in figure.bounds(sums, starts))
-    return Intervals(cells["id"][starts], cells["at"][starts], run_sums(sums.n, starts), estimates, lower, upper)
+    return Intervals(
+        cells["id"][starts], cells["at"][starts], run_sums(sums.n, starts), estimates, lower, upper
+    )
 
 
 def interval_points(cells: Cells, step: float, figure: IntervalFigure) -> dict[int, list[dict[str, Any]]]:

@@ -109,7 +109,9 @@ class ActionPolicy:
         if transition.event != "worse" or not is_new or not rule:
             return replace(new, findings=findings)
         latest = Finding(transition.at, rule.limit, new.estimate, new.proof)
-        return replace(new, limit=rule.limit, findings=(findings[0], *findings[1:][2 - MAX_FINDINGS :], latest))
+        return replace(
+            new, limit=rule.limit, findings=(findings[0], *findings[1:][2 - MAX_FINDINGS :], latest)
+        )
 
     def _lasting_actions(self, known: Incident, new: Incident) -> tuple[Action, ...]:
         """If a rebuild has widened an incident, its kill may not cover it, and is considered again."""

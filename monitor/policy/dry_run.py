@@ -30,7 +30,8 @@ def dry_run(
     shown = {one.incident.key: one.incident for one in transitions if one.event != "worse"}
     latest = run.state.incidents
     return [
-        replace(one, actions=latest[key].actions, doubts=latest[key].doubts, findings=latest[key].findings) for key, one in shown.items()
+        replace(one, actions=latest[key].actions, doubts=latest[key].doubts, findings=latest[key].findings)
+        for key, one in shown.items()
     ]
 
 

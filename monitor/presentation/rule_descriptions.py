@@ -44,7 +44,7 @@ def terms(config: Config, rule: Constraint, timed: bool = True) -> dict[str, str
     source = config.sources[rule.source]
     settings = {
         "Measures": rule.measure(),
-        "Limit": rule.limit.show(rule.in_percent(source)),
+        "Limit": rule.limit.show(rule.in_percent(source)) or rule.requirement(source),
         "Source": rule.source,
         "Where": str(rule.where or ""),
         "Slices by": ", ".join(rule.slice_names(source)),

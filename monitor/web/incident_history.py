@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator
 from datetime import datetime
+from itertools import pairwise
 from typing import Any
 
 from monitor.presentation.status_notes import Record
@@ -45,12 +46,12 @@ def _own_entries(view: ViewModel, incident: Incident) -> Iterator[dict[str, Any]
     if first.proof and first.proof.since and first.proof.since < (opened or 0):
         yield {"kind": "began", "at": first.proof.since}
     yield {"kind": "opened", "at": opened, "finding": first}
-    for before, one in zip(incident.history, incident.history[1:], strict=False):
+    for before, one in pairwise(incident.history):
         worse = one.limit.excess(one.estimate or 0) > one.limit.excess(before.estimate or 0)
         yield {"kind": "worse" if worse else "proved", "at": one.at, "finding": one}
     rule = view.config.constraint(incident.name)
     edits = view.limits(rule) if rule and rule.measure() == incident.measure else []
-    for old, new in zip(edits, edits[1:], strict=False):
+    for old, new in pairwise(edits):
         if (opened or 0) < new.at <= (incident.closed_at or math.inf):
             yield {"kind": "limit", "at": new.at, "old": old.limit, "new": new.limit}
     if not incident.open:

@@ -57,7 +57,9 @@ def view_of(daemon: Daemon) -> ViewModel:
             return limit_edits.read(connection, name, identity)
 
     histories = StoredHistory(daemon.database), StoredIntervals(daemon.database, known[-1])
-    return ViewModel(*known, *histories, cache(daemon.incident), incidents, daemon.acting.timeline, cache(limits))
+    return ViewModel(
+        *known, *histories, cache(daemon.incident), incidents, daemon.acting.timeline, cache(limits)
+    )
 
 
 def root(request: Request) -> str:
@@ -90,11 +92,15 @@ class PageRoute(APIRoute):
         async def handle(request: Request) -> Response:
             try:
                 if not request.app.state.daemon.ready:
-                    raise HTTPException(503, "guardband is starting, and waits for its store. Nothing is judged yet.")
+                    raise HTTPException(
+                        503, "guardband is starting, and waits for its store. Nothing is judged yet."
+                    )
                 return await handler(request)
             except HTTPException as error:
                 if error.status_code == 401:
-                    return redirect(request, "sign-in" + query(back=getattr(request.state, "back", here(request))))
+                    return redirect(
+                        request, "sign-in" + query(back=getattr(request.state, "back", here(request)))
+                    )
                 status, message = error.status_code, str(error.detail)
             except RequestValidationError as error:
                 causes = (f"{found['loc'][-1]}: {plain_message(found)}" for found in error.errors())

@@ -30,7 +30,12 @@ router = APIRouter(route_class=PageRoute, dependencies=[signed_in("read")], incl
 files = APIRouter(tags=["state"])
 
 ROWS = 50
-_TYPES = {"style.css": "text/css", "refresh.js": "text/javascript", "charts.js": "text/javascript", "icon.svg": "image/svg+xml"}
+_TYPES = {
+    "style.css": "text/css",
+    "refresh.js": "text/javascript",
+    "charts.js": "text/javascript",
+    "icon.svg": "image/svg+xml",
+}
 
 Number = Annotated[int, Query(alias="page", ge=1, le=10**6)]
 

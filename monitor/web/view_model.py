@@ -114,11 +114,13 @@ class ViewModel:
 
     def stopping(self, switch: str, slice: dict[str, str]) -> Record | None:
         """The engaged kill of this switch that covers the slice."""
-        covering = (k for k in self.kills_in("engaged") if k["switch"] == switch and within(slice, k["slice"]))
+        covering = (
+            k for k in self.kills_in("engaged") if k["switch"] == switch and within(slice, k["slice"])
+        )
         return next(covering, None)
 
     def stoppable(self, switch: str) -> dict[str, list[str]]:
-        """For each of a switch's fields, the values that series have. Those of the worst series come first."""
+        """For each of a switch's fields, the values that series have, the worst series' first."""
         values: dict[str, dict[str, None]] = {name: {} for name in switch_fields(self.config, switch)}
         for name, found in values.items():
             for series in self.series.values():
@@ -160,7 +162,7 @@ class ViewModel:
         return interval_figures(cells, step, rule.interval_figure(self.config.sources[rule.source]))
 
     def over(self, rule: Constraint, slice: dict[str, str], since: float, until: float) -> Figures | None:
-        """The figures of the events between two times, which are rounded out to the intervals that are kept."""
+        """The figures of the events between two times, rounded out to the intervals that are kept."""
         source, step = self.config.sources[rule.source], self.intervals.finest(rule.name, since)
         if until - since > 60 * DAY:
             step = max(step, DAY)

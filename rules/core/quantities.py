@@ -12,7 +12,15 @@ MINUTE, HOUR, DAY = 60.0, 3600.0, 86400.0
 LONGEST = 100 * 365 * DAY
 
 _UNITS = {"y": 365 * DAY, "w": 7 * DAY, "d": DAY, "h": HOUR, "m": MINUTE, "s": 1.0, "ms": 0.001}
-_SPELLINGS = ("y|years?", "w|weeks?", "d|days?", "h|hrs?|hours?", "m|mins?|minutes?", "s|secs?|seconds?", "ms")
+_SPELLINGS = (
+    "y|years?",
+    "w|weeks?",
+    "d|days?",
+    "h|hrs?|hours?",
+    "m|mins?|minutes?",
+    "s|secs?|seconds?",
+    "ms",
+)
 _DURATION = re.compile("".join(rf"(?:([0-9]+(?:\.[0-9]+)?) ?(?:{unit}) ?)?" for unit in _SPELLINGS))
 
 

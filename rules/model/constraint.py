@@ -60,7 +60,7 @@ class Limit(NamedTuple):
         return max(0.0, min(shares, default=1.0))
 
     def show(self, percent: bool = False) -> str:
-        low, high = show_number(self.low, percent), show_number(self.high, percent)
+        low, high = (show_number(end, percent, more_digits=3) for end in self)
         if self.low is None:
             return "" if self.high is None else f"at most {high}"
         return f"at least {low}" if self.high is None else f"between {low} and {high}"
@@ -282,6 +282,10 @@ class Constraint(Settings):
     def linear_limits(self, events: AdviceEvents, schema: Schema) -> LinearLimits:
         """The limit in the form that `advise` needs. Without it, `advise` leaves the constraint out."""
         raise NotLinear(f"a `{self.kind}` is not a limit on a sum or an average of events")
+
+    def requirement(self, schema: Schema) -> str:
+        """The rule in words, as in `mean of harmful must be at most 2%`."""
+        return f"{self.measure()} must be {self.limit.show(self.in_percent(schema))}"
 
     def assumptions(self) -> Iterator[str]:
         """Sentences on what must be true for its verdicts to mean what they say."""

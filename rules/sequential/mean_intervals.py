@@ -36,4 +36,6 @@ def mean_figure(of: Measured, declared: Range | None, schema: Schema) -> Interva
 
     if isinstance(of, NamedMetric) and of.average:
         return IntervalFigure(terms, no_estimates)
-    return IntervalFigure(terms, lambda sums, starts: np.clip(ratios(sums, starts) ** (1 / power), low, high), bounds)
+    return IntervalFigure(
+        terms, lambda sums, starts: np.clip(ratios(sums, starts) ** (1 / power), low, high), bounds
+    )

@@ -32,7 +32,9 @@ class _Chart:
         self.plot, self.scale = plot, scale
         self._styles: list[str] = []
         ranges = {"xrange": (plot.since, plot.until), "range": tuple(scale)}
-        self._chart = pygal.XY(title="", style=_STYLE, css=[], js=[], no_prefix=True, **_FRAME | ranges | options)
+        self._chart = pygal.XY(
+            title="", style=_STYLE, css=[], js=[], no_prefix=True, **_FRAME | ranges | options
+        )
         self._chart.add_xml_filter(self._for_a_page)
         # The page's script measures this line, to tell the time under the pointer.
         self.add("extent", [(plot.since, scale.low), (plot.until, scale.low)])
@@ -73,7 +75,9 @@ class _Chart:
 
 def figure_svg(plot: Plot, width: int, height: int) -> Markup:
     axes = _axes(plot, width, plot.percent) | {"show_x_labels": not plot.traffic, "print_labels": True}
-    chart = _Chart(plot, value_scale(plot), width=width, height=height, min_scale=3, max_scale=height // 36, **axes)
+    chart = _Chart(
+        plot, value_scale(plot), width=width, height=height, min_scale=3, max_scale=height // 36, **axes
+    )
     chart.shade("incident", plot.incidents)
     chart.shade("proof", plot.proofs)
     _add_lines(chart)
@@ -126,7 +130,9 @@ def _add_lines(chart: _Chart) -> None:
     if main.bounds:
         chart.add("band", _band(main, *main.bounds, plot))
     for line in reversed(plot.lines):  # so that the main one is on top
-        chart.add(line.style, (p for run in _runs(line, plot) for p in (*_along(line, line.values, run), None)))
+        chart.add(
+            line.style, (p for run in _runs(line, plot) for p in (*_along(line, line.values, run), None))
+        )
     for side in (1, -1):
         chart.add("limit", _limit(plot, side))
 

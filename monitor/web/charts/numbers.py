@@ -44,7 +44,9 @@ def _readout(plot: Plot, at: float, step: float) -> str:
         if (index := _index(line, at, step)) is not None:
             _, estimate, lower, upper = _figures(line, index)
             bounds = show_bounds(lower, upper, plot.percent)
-            texts.append(f"{plain(line.label)}: {show_number(estimate, plot.percent)}{bounds and f' ({bounds})'}")
+            texts.append(
+                f"{plain(line.label)}: {show_number(estimate, plot.percent)}{bounds and f' ({bounds})'}"
+            )
     if plot.traffic and (index := _index(plot.traffic, at, step)) is not None:
         texts.append(counted(round(plot.traffic.values[index]), "event"))
     return "\n".join(texts)

@@ -60,14 +60,20 @@ def plots(view: ViewModel, rule: Constraint, slice: dict[str, str], stretch: Str
     incidents = [one for one in view.incidents(rule.name, MAX_INCIDENTS) if one.slice == slice]
     main = replace(
         _with_incidents(base, incidents, own),
-        traffic=own._replace(label="Events", style="traffic", values=own.n, bounds=None) if len(own.at) else None,
+        traffic=own._replace(label="Events", style="traffic", values=own.n, bounds=None)
+        if len(own.at)
+        else None,
         versions={name: at for name, at in versions.items() if at > since},
     )
     limits = view.limits(rule)
-    of_window = replace(main, title="Over the whole window", lines=[window._replace(style="own")], limits=limits)
+    of_window = replace(
+        main, title="Over the whole window", lines=[window._replace(style="own")], limits=limits
+    )
     main = replace(main, title=f"In each interval of {show_duration(own.step)}", lines=[own, *others])
     if not own.known:
-        found = [replace(of_window, about="This figure is not kept by interval, so each point covers a window.")]
+        found = [
+            replace(of_window, about="This figure is not kept by interval, so each point covers a window.")
+        ]
     elif limit_applies(view, rule):
         found = [replace(main, lines=[*main.lines, *[window] * window.known], limits=limits)]
     elif limits:
@@ -176,8 +182,13 @@ def _by_step(view: ViewModel, rule: Constraint, slice: dict[str, str]) -> list[P
     ]
 
     def plot(label: str, values: Floats, limit: Limit) -> Plot:
-        lines, limits = [Line(label, "own", at, values, unbroken=True)], [LimitEdit(0, limit)] * bool(limit.sides)
-        return Plot(f"{label} by step", at[0], at[-1], False, lines, limits, incidents=incidents, stepped=True)
+        lines, limits = (
+            [Line(label, "own", at, values, unbroken=True)],
+            [LimitEdit(0, limit)] * bool(limit.sides),
+        )
+        return Plot(
+            f"{label} by step", at[0], at[-1], False, lines, limits, incidents=incidents, stepped=True
+        )
 
     beyond = (plot("Excess", values, Limit(None, 0.0)) for values in excess)
     return [plot(rule.kind.title(), own, rule.limit), *beyond]

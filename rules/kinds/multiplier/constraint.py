@@ -40,7 +40,8 @@ class Multiplier(Constraint):
         return f"multiplier {self.multiplier.of}"
 
     def requirement(self, schema: Schema) -> str:
-        return f"{self.measure()} must not be negative, nor keep growing while {self.multiplier.excess} is above 0"
+        excess = self.multiplier.excess
+        return f"{self.measure()} must not be negative, nor keep growing while {excess} is above 0"
 
     def why_no_automatic_kill(self) -> str | None:
         return "a multiplier's diagnosis is a heuristic and no proof; use `mode: approval`"

@@ -59,9 +59,9 @@ def test_a_person_sees_the_demos_violation_approves_the_kill_and_releases_it(bro
                 expect(worst).to_contain_text(words)
 
             worst.get_by_role("link", name="Open the incident").click()
-            expect(page.locator(".lead")).to_contain_text("It must be at most 2%")
+            expect(page.locator(".lead").first).to_contain_text("It must be at most 2%")
             expect(page.locator(".timeline")).to_contain_text("Notice to oncall")
-            expect(page.locator(".chart .wide path.band").first).to_be_attached()
+            expect(page.locator(".chart .wide .band path").first).to_be_attached()
             assert allowed() == 200
 
             incident = page.url
@@ -93,7 +93,7 @@ def test_a_person_sees_the_demos_violation_approves_the_kill_and_releases_it(bro
                 shown = "model=" + model.replace("\n", "\\n")
                 page.locator("#slices").get_by_role("link", name=shown, exact=True).click()
                 expect(page.locator("h2").first).to_contain_text(f"Slice {shown} Violated")
-                assert page.locator("script").count() == 1
+                assert page.locator("script").count() == 2
             page.get_by_role("link", name="Open the incident").click()
             act(page, "Silence")
             expect(page.locator(".heading")).to_contain_text("silenced")
@@ -177,5 +177,5 @@ def test_a_replays_report_is_one_styled_file_with_every_kind_and_no_secret(brows
         for id, phrases in expected.items():
             for words in phrases:
                 expect(page.locator(f"#{id}")).to_contain_text(words, timeout=1000)
-        expect(page.locator("#constraint-harm .wide .version-label")).to_have_text("v2")
+        expect(page.locator("#constraint-harm .wide .version-label text.label")).to_have_text("v2")
         expect(page.locator("main")).to_contain_text("Ask for approval to engage serving")

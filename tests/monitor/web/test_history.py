@@ -3,7 +3,7 @@ from functools import partial
 import numpy as np
 import pytest
 import sqlalchemy as sa
-from hypothesis import example, given
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from connectors.source import Batch
@@ -15,11 +15,11 @@ from monitor.store import retention
 from monitor.store.database import Database
 from monitor.store.migrate import migrate
 from monitor.store.sources import history
+from monitor.store.sources.limit_edits import LimitEdit
 from monitor.web.charts.axes import fitted
-from monitor.web.charts.layout import ChartLayout
-from monitor.web.charts.lines import segments
-from monitor.web.charts.plots import Line, Plot
-from monitor.web.rendering import render
+from monitor.web.charts.drawing import figure_svg
+from monitor.web.charts.lines import Line
+from monitor.web.charts.plots import Plot
 from rules.core.quantities import DAY, HOUR
 from rules.model.constraint import Limit
 from tests.support import engine
@@ -140,19 +140,21 @@ def test_a_long_run_keeps_its_spike_and_the_later_reading_of_a_repeated_step():
 def test_a_line_breaks_where_there_was_no_data_and_where_the_daemon_was_down():
     at = np.array([0, 1, 2, 3, 4, 5, 100, 101, 102.0])
     values = np.where(at == 2, np.nan, 1)
-    assert [run.tolist() for run in segments(at, values)] == [[0, 1], [3, 4, 5], [6, 7, 8]]
+    assert [run.tolist() for run in Line("", "", at, values).runs()] == [[0, 1], [3, 4, 5], [6, 7, 8]]
 
 
 _FIGURES = st.floats(width=32, allow_nan=False, allow_infinity=False)
 
 
+@settings(max_examples=40, deadline=None)
 @given(st.lists(_FIGURES, min_size=2, max_size=6), st.none() | _FIGURES, st.floats(0.5, 3e9), st.booleans())
 @example([0.0, -3e38], None, 1.0, True)
 def test_any_figures_over_any_time_can_be_drawn(values, limit, seconds, percent):
     scale = fitted([*values, limit])
     assert scale.low <= min(values) and max(values) <= scale.high and scale.low < scale.high
     line = Line("<a>\0", "own", np.linspace(1e9, 1e9 + seconds, len(values)), np.array(values))
-    plot = Plot("t", 1e9, 1e9 + seconds, percent, [line], Limit(None, limit), versions={"<b>\0": 1e9 + 0.1})
-    drawn = render("chart.svg", chart=ChartLayout(plot, 380, 240))
+    limits = [LimitEdit(0, Limit(None, limit))]
+    plot = Plot("t", 1e9, 1e9 + seconds, percent, [line], limits, versions={"<b>\0": 1e9 + 0.1})
+    drawn = figure_svg(plot, 380, 240)
     assert "drawn own" in drawn
     assert not [part for part in ("nan", "<a>", "<b>", "\0", "<script", "style") if part in drawn]

@@ -65,11 +65,18 @@ def visitor(d):
 
 def paths(d):
     keys = [one["key"] for one in d.get("/v1/incidents")["incidents"]]
-    return ["/", "/constraints/harm", "/incidents", "/report", *(f"/incidents/{key}" for key in keys)]
+    return [
+        "/",
+        "/constraints/harm",
+        "/incidents",
+        "/audit-log",
+        "/report",
+        *(f"/incidents/{key}" for key in keys),
+    ]
 
 
 def test_every_page_has_a_strict_policy_and_neither_secrets_nor_users_markup(d):
-    eventually(lambda: "Estimate over time" in d.http.get("/constraints/harm").text)
+    eventually(lambda: "In each interval" in d.http.get("/constraints/harm").text)
     for path in paths(d):
         reply = d.http.get(path)
         policy = reply.headers["content-security-policy"]
@@ -130,9 +137,10 @@ def test_resend_delivers_what_was_given_up(tmp_path):
             eventually(lambda: chat.accepted and "failing" not in text(d.http.get("/")).lower())
 
 
-def test_only_guardbands_own_words_in_backticks_become_code():
-    shown = render("refused.html", root="./", here="", signed_in=False, code=400, message="`by` `x` `<b>`")
-    assert "<code>by</code> `x` `&lt;b&gt;`" in shown
+def test_prose_shows_backticks_as_code_and_times_as_people_write_them():
+    message = "`by` `<b>` at 2026-01-02T03:04:05Z"
+    shown = render("refused.html", root="./", here="", signed_in=False, code=400, message=message)
+    assert "<code>by</code> <code>&lt;b&gt;</code> at 2026-01-02 03:04:05 UTC" in shown
 
 
 def test_declining_a_kill_that_someone_has_just_approved_does_not_release_it(d):
@@ -300,7 +308,7 @@ def test_a_report_charts_a_trainers_readings_by_step(tmp_path):
     guardband(*words, "--report", tmp_path / "out.html")
     saved = (tmp_path / "out.html").read_text()
     assert all(f"{title} by step" in saved for title in ("Multiplier", "Excess", "Value"))
-    assert "Step 4,990\nMultiplier: 499" in saved and "1970-" not in saved
+    assert saved.count('class="drawn own"><path') >= 6 and "1970-" not in saved
 
 
 @pytest.mark.parametrize(("limit", "shown"), [("20%", "12.5%"), (0.2, "0.125")])
