@@ -1,6 +1,7 @@
 """Searches a source's kept events for the causes of its incidents. The daemon and the replay both use it."""
 
 import math
+from bisect import bisect_left
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
@@ -76,11 +77,11 @@ def _last(frame: Frame, most: float) -> Frame:
 
 
 def _newest(kept: KeptReader, labelled: bool, start: float, stop: float, most: float) -> float:
-    """The time from which the range has about `most` rows, to within a segment."""
-    if kept.count(start, stop, labelled) <= most:
-        return start
-    low, high = max(start, 0.0), min(stop, 1e11)
-    while high - low > 1:
-        middle = (low + high) / 2
-        low, high = (middle, high) if kept.count(middle, stop, labelled) > most else (low, middle)
-    return low
+    """The latest end of a segment after which the range still has `most` rows, or else its start."""
+    ends = kept.cuts(start, stop, labelled, rows=1)
+    partly = kept.count(stop, stop, labelled)  # These segments may have next to no rows in the range.
+
+    def too_late(time: float) -> bool:
+        return kept.count(math.nextafter(time, math.inf), stop, labelled) - partly < most
+
+    return [start, *ends][bisect_left(ends, True, key=too_late)]

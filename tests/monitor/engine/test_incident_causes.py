@@ -5,6 +5,8 @@ import pyarrow as pa
 import pytest
 
 from connectors.decode.typed_frames import typed
+from monitor.engine.incident_causes import prepare_search
+from monitor.engine.join import segment_list
 from monitor.engine.replay_all import play
 from rules.kinds import KINDS
 from rules.model.verdicts import Incident
@@ -29,7 +31,7 @@ def traffic(rng):
     }
 
 
-def incidents(tmp_path, rule, events, fields, labels=None, **source):
+def replayed(tmp_path, rule, events, fields, labels=None, **source):
     source = {
         "type": "http",
         "id": "id",
@@ -42,7 +44,11 @@ def incidents(tmp_path, rule, events, fields, labels=None, **source):
     feeds = {"events": lambda: [typed(pa.table(events), config.sources["s"])]}
     if labels:
         feeds["labels"] = lambda: [typed(pa.table(labels), config.sources["s"].labels())]
-    return play(config, {"s": feeds}).incidents
+    return play(config, {"s": feeds})
+
+
+def incidents(*given, **source):
+    return replayed(*given, **source).incidents
 
 
 # Each is a constraint, and the columns in which the `sick` events violate it.
@@ -136,6 +142,18 @@ def test_a_canary_is_compared_with_the_other_versions(tmp_path):
     )
     assert incident.cause.where == MEDICAL | {"tokens": {"at_least": 3000}}
     assert incident.explanation.baseline == "other versions" and incident.cause.before < 0.03
+
+
+@pytest.mark.parametrize("segment_rows", [300, 5000, 100_000])
+def test_a_bounded_search_gets_its_rows_however_large_the_segments(tmp_path, monkeypatch, segment_rows):
+    monkeypatch.setattr(segment_list, "SEGMENT_ROWS", segment_rows)
+    events = traffic(rng := np.random.default_rng(0))
+    events |= _bad(rng, (events["topic"] == "medical") & (np.arange(N) > 0.6 * N))
+    outcome = replayed(tmp_path, CASES["mean"][0], events, {"bad": "bool"})
+    config, kept = outcome.config, outcome.played["s"].pipeline.kept()
+    search = prepare_search(config, config.constraints[0], kept, outcome.incidents, [], 1000)
+    found = search(outcome.incidents[0])
+    assert (found.n, found.baseline, found.causes[0].where) == (1000, "before", MEDICAL)
 
 
 def test_each_slice_has_its_own_cause(tmp_path):
