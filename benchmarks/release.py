@@ -1,7 +1,7 @@
 """This version beside the last release, commit 4860154, by the CPU time of whole processes.
 
-The two take turns, and each figure is the least of three runs. The release is taken from Git, and runs with
-the same libraries.
+The two take turns. The first two figures are the least of three runs, and the others come from one. The
+release is taken from Git, and runs with the same libraries.
 
 Ingest is that of `benchmarks.ingest` with ticks of 2 s, counted until all is judged. Unlike the release, this
 version also keeps the events, and sums them by interval. Durable OTLP ingest posts spans with eleven
@@ -210,7 +210,10 @@ def unpack_release(into):
 def measure(quick: bool) -> list[Figure]:
     with tempfile.TemporaryDirectory() as name:
         release = unpack_release(Path(name, "release"))
-        return [compared(*work, release, 1 if quick else 3) for work in works(Path(name), 10 if quick else 1)]
+        return [
+            compared(*work, release, 3 if index < 2 and not quick else 1)
+            for index, work in enumerate(works(Path(name), 10 if quick else 1))
+        ]
 
 
 if __name__ == "__main__":
