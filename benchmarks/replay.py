@@ -17,7 +17,7 @@ from benchmarks.figures import Figure, main
 from benchmarks.processes import GUARDBAND, median
 
 PEERS = {
-    "river": (2, "river==0.28.0"),
+    "river": (2.4, "river==0.28.0"),
     "NannyML": (5, "nannyml==0.13.1 statsmodels==0.15.0 pandas==3.1.2"),
     "Evidently": (10, "evidently==0.7.23 pandas==2.3.3"),
 }
