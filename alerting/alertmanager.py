@@ -15,6 +15,7 @@ Label = Annotated[str, pydantic.StringConstraints(pattern=r"^[a-zA-Z_][a-zA-Z0-9
 
 class Alertmanager(Notifier):
     alerts = True
+    routes_by_labels = True
 
     url: Url
     """Its base URL."""

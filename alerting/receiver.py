@@ -112,6 +112,8 @@ class Notifier(Receiver):
     jobs = frozenset({"notify"})
     # Whether a notice opens an alert that a later one must close. Such a channel gets no one-off notices.
     alerts: ClassVar[bool] = False
+    # Whether an alert's labels and severity decide who is paged, so that unlike constraints cannot share it.
+    routes_by_labels: ClassVar[bool] = False
 
     update_every: Duration = 5 * MINUTE
     """The least time between two notices that an incident has grown worse or wider."""

@@ -1,12 +1,25 @@
 """An alert group: what a receiver sees as one alert."""
 
-from dataclasses import dataclass, field
+from dataclasses import astuple, dataclass, field
 
 from rules.model.verdicts import HEALTH_ALERT, HealthAlert
-from rules.state.records import RecordFormat
+from rules.state.records import RecordFormat, Stored
 
 NO_SOURCE = ""
 """Stands for the source in alerts that are about guardband itself, such as a failing receiver."""
+
+
+@dataclass(frozen=True)
+class VersionAlert:
+    """One receiver's alert about one version. The groups of several constraints may share it."""
+
+    key: str
+    """That of its first group."""
+    began: float
+    constraints: int = 1
+    """How many have joined it."""
+    ended: int = 0
+    """How many incidents were in the groups that have left it."""
 
 
 @dataclass
@@ -37,6 +50,12 @@ class AlertGroup:
     """The receivers that have not been notified of its latest change."""
     notice_count: int = 0
     """Numbers its notices, so that each has an id of its own."""
+    version_alerts: dict[str, VersionAlert] = field(default_factory=dict)
+    """By receiver, if its incidents are about one version."""
+
+    def alert_key(self, receiver: str) -> str:
+        """The key under which this receiver hears of it."""
+        return self.version_alerts[receiver].key if receiver in self.version_alerts else self.key
 
 
 ALERT_GROUP = RecordFormat(
@@ -57,5 +76,10 @@ ALERT_GROUP = RecordFormat(
         "told": "notified_at",
         "behind": "outdated",
         "notices": "notice_count",
+        "version_alerts": Stored(
+            "version_alerts",
+            lambda alerts: {receiver: astuple(alert) for receiver, alert in alerts.items()},
+            lambda stored: {receiver: VersionAlert(*alert) for receiver, alert in stored.items()},
+        ),
     },
 )

@@ -32,7 +32,7 @@ def record_causes(
 ) -> None:
     """`found` is by incident. The first cause of an `unexplained` one is sent at once, as an update.
 
-    A later change in the fields that a notice names waits for the receiver's `update_every`. The groups
+    A later change in the fields that a notice names waits for the receiver's `update_every`. The alerts
     in `told` need no update, since their first notices have yet to go and will have the cause.
     """
     state = notifications.state
@@ -47,7 +47,8 @@ def record_causes(
     before = {key: shown(group) for key, group in groups.items()}
     for key in found.keys() & state.incidents.keys():
         state.incidents[key] = replace(state.incidents[key], explanation=found[key])
-    for key, group in groups.items():
-        if group.notified_at and key not in told and shown(group) != before[key]:
-            group.outdated = list(group.notified_at)
-            notifications.send_due(group, urgent=before[key][0] in unexplained)
+    if changed := [group for key, group in groups.items() if shown(group) != before[key]]:
+        for group in changed:
+            behind = (name for name in group.notified_at if group.alert_key(name) not in told)
+            group.outdated = list(dict.fromkeys((*group.outdated, *behind)))
+        notifications.send_due(explained={before[group.key][0] for group in changed} & set(unexplained))

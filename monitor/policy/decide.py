@@ -44,8 +44,7 @@ def decide(
     grouping.mark_worse(changes.worse)
 
     urgent = set() if catching_up else _act(policy, grouping, state, effects)
-    for group in state.groups.values():
-        notifications.send_due(group, urgent=group.key in urgent)
+    notifications.send_due(urgent)
     return [_with_actions(event, state) for event in events]
 
 

@@ -21,6 +21,12 @@ BURST_GAP = 10 * MINUTE
 """Slices that fail together are proved at different ticks. A burst ends after this long with no new one."""
 JOINABLE_FOR = HOUR
 """How long incidents may join a shared group. They page nobody if the group's page was acknowledged."""
+HARD_JOINABLE_FOR = 5 * MINUTE
+
+
+def may_join(age: float, hard: bool) -> bool:
+    """Whether an incident may join an alert of this age. It is negative if the clock was set back."""
+    return 0 <= age <= (HARD_JOINABLE_FOR if hard else JOINABLE_FOR)
 
 
 @dataclass(frozen=True)
@@ -99,7 +105,8 @@ class AlertGrouper:
             return {one.slice.get(source.version) for one in incidents if source and source.version}
 
         for group in recent:
-            joinable = group.shared and self.now - group.created_at < JOINABLE_FOR
+            began = min([group.created_at, *(alert.began for alert in group.version_alerts.values())])
+            joinable = group.shared and may_join(self.now - began, new[0].hard)
             if joinable and versions(new) <= versions(self.state.members(group)):
                 return group
         return AlertGroup(digest("group", new[0].key), new[0].source, name, shared=True, created_at=self.now)

@@ -1,6 +1,7 @@
 """Which receivers are sent a notice about an alert group, and when: updates, reminders and silences."""
 
-from dataclasses import dataclass
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
 from alerting.notice import Event, Notice
@@ -9,11 +10,11 @@ from monitor.config.severity import health_alert_severity, notified, wanting
 from monitor.model.acting_state import ActingState
 from monitor.model.alert_group import AlertGroup
 from monitor.model.effects import Effects, OutboxMessage
-from monitor.model.kill import Kill
 from monitor.model.slices import within
 from monitor.policy.actions import ActionPolicy
 from monitor.policy.enforcement import with_enforcement
-from monitor.presentation.notices import about_health_alert, about_incidents, still_engaged
+from monitor.policy.version_alerts import assign_alerts, by_alert, leave_alert, version_of
+from monitor.presentation.notices import about_health_alert, about_incidents, still_engaged, worst_first
 from monitor.presentation.ownership import with_ownership
 from rules.model.actions import Verb
 from rules.model.health_causes import EARLY_WARNINGS
@@ -30,45 +31,66 @@ class Notifications:
     effects: Effects
     now: float
 
-    def send_due(self, group: AlertGroup, urgent: bool) -> None:
-        """Queue the notices that are due. An `urgent` change does not wait for `update_every`."""
-        held = set(group.held)
-        ready = [one for one in self.state.members(group) if one.key not in held]
-        unsilenced = [one for one in ready if not self._silenced(one.name, one.slice)]
-        # An incident that has just joined, or whose silence has ended, is a change to the group.
-        if not all(one.targets(Verb.NOTIFY) for one in unsilenced):
-            group.outdated = list(group.notified_at)
-        if unsilenced or (group.health_alert and not held):
-            self._send(group, unsilenced, urgent)
+    def send_due(self, urgent: Collection[str] = (), explained: Collection[str] = ()) -> None:
+        """Queue the notices that are due.
+
+        A change to one of the `urgent` groups does not wait for `update_every`. Nor does the first cause of
+        an `explained` incident, in the alerts that lead with it.
+        """
+        marks: list[tuple[Incident, bool]] = []
+        audible: dict[str, list[Incident]] = {}
+        listeners: dict[str, list[AlertGroup]] = {}
+        for group in self.state.groups.values():
+            held = set(group.held)
+            ready = [one for one in self.state.members(group) if one.key not in held]
+            audible[group.key] = [one for one in ready if not self._silenced(one.name, one.slice)]
+            # An incident that has just joined, or whose silence has ended, is a change to the group.
+            if not all(one.targets(Verb.NOTIFY) for one in audible[group.key]):
+                group.outdated = list(group.notified_at)
+            if audible[group.key] or (group.health_alert and not held):
+                for name in self._receivers(group):
+                    listeners.setdefault(name, []).append(group)
+            marks += [(one, self._silenced(one.name, one.slice)) for one in ready]
+        for name, groups in listeners.items():
+            told = {group.key for group in groups if name in group.notified_at}
+            assign_alerts(self.config, self.state, name, [one for one in groups if one.members], self.now)
+            for some in by_alert(groups, name).values():
+                incidents = [one for group in some for one in audible[group.key]]
+                hard = {group.key for group in some if any(one.hard for one in audible[group.key])}
+                changed = incidents and any(name in group.outdated for group in some)
+                at_once = (
+                    any(group.key in urgent for group in some)
+                    or bool(hard and hard.isdisjoint(told))  # The alert has just become critical.
+                    or bool(explained and changed and worst_first(incidents)[0].key in explained)
+                )
+                if event := self._due(some, name, at_once):
+                    self._send(name, some, event, incidents)
         policy = ActionPolicy(self.config, self.state, self.effects, self.now)
-        sent = {one.key for one in unsilenced}
-        for incident in ready:
-            policy.mark_notified(incident, silenced=incident.key not in sent)
+        for incident, silenced in marks:
+            policy.mark_notified(incident, silenced)
 
     def close(self, group: AlertGroup, last: Incident | None = None) -> None:
-        """Delete the group. Every receiver that was notified of it is sent its end, even during a silence."""
+        """Delete the group. Each alert that it was the last of is closed, even during a silence."""
         del self.state.groups[group.key]
-        if not group.notified_at:
-            return
-        notice = self._notice(group, "closed", [last] if last else [])
-        if last:
-            kills = [
-                kill
-                for kill in self.state.kills.values()
-                if kill.engaged and kill.switch in last.targets(Verb.KILL) and within(last.slice, kill.slice)
-            ]
-            notice = self._with_enforcement(still_engaged(notice, kills), kills)
-        self.effects.messages += [OutboxMessage(name, group.key, notice) for name in group.notified_at]
+        group.notice_count += 1
+        for name in group.notified_at:
+            if not leave_alert(self.state, name, group):
+                notice = self._notice(name, [group], "closed", [last] if last else [])
+                self.effects.messages.append(OutboxMessage(name, notice.key, notice))
 
-    def _send(self, group: AlertGroup, incidents: list[Incident], urgent: bool) -> None:
-        notices: dict[Event, Notice] = {}
-        for name in self._receivers(group):
-            if event := self._due(group, name, urgent):
-                if event not in notices:
-                    notices[event] = self._notice(group, event, incidents)
-                self.effects.messages.append(OutboxMessage(name, group.key, notices[event]))
-                group.notified_at[name] = self.now
-                group.outdated = [other for other in group.outdated if other != name]
+    def _send(self, name: str, groups: Sequence[AlertGroup], event: Event, incidents: list[Incident]) -> None:
+        key = groups[0].alert_key(name)
+        sharing = [group for group in self.state.groups.values() if group.alert_key(name) == key]
+        number = max(group.notice_count for group in sharing) + 1
+        for group in sharing:  # The notice leaves out silenced ones, which stay outdated until that ends.
+            group.outdated = list(dict.fromkeys((*group.outdated, name)))
+        for group in groups:
+            group.notice_count = number
+        self.effects.messages.append(OutboxMessage(name, key, self._notice(name, groups, event, incidents)))
+        self.effects.links.update((incident.key, key) for incident in incidents)
+        for group in groups:
+            group.notified_at[name] = self.now
+            group.outdated = [other for other in group.outdated if other != name]
 
     def _receivers(self, group: AlertGroup) -> list[str]:
         """A health alert goes to the receivers of the constraints it names, or else of its whole source."""
@@ -82,34 +104,50 @@ class Notifications:
         names = (name for rule in rules if rule for name in rule.notify)
         return wanting(self.config, names, health_alert_severity(self.config, alert))
 
-    def _due(self, group: AlertGroup, name: str, urgent: bool) -> Event | None:
-        """The kind of notice that this receiver should be sent now, if any."""
+    def _due(self, groups: Sequence[AlertGroup], name: str, urgent: bool) -> Event | None:
+        """The kind of notice that this receiver should be sent now about one alert, if any."""
         receiver = self.config.receivers[name]
         assert isinstance(receiver, Notifier)
-        if name not in group.notified_at:
+        if name not in groups[0].notified_at:
             return "opened"
-        elapsed = self.now - group.notified_at[name]
-        if urgent or (name in group.outdated and elapsed >= receiver.update_every):
+        elapsed = self.now - max(group.notified_at[name] for group in groups)
+        if urgent or (elapsed >= receiver.update_every and any(name in group.outdated for group in groups)):
             return "updated"
-        early_warning = group.health_alert and group.health_alert.cause in EARLY_WARNINGS
+        early_warning = groups[0].health_alert and groups[0].health_alert.cause in EARLY_WARNINGS
         if not early_warning and receiver.remind_every and elapsed >= receiver.remind_every:
             return "reminder"
         return None
 
-    def _notice(self, group: AlertGroup, event: Event, incidents: list[Incident]) -> Notice:
-        group.notice_count += 1
-        if alert := group.health_alert:
-            notice = about_health_alert(self.config, alert, group.notice_count, event, self.now)
-            return with_ownership(notice, self.config, alert.constraints)
-        keys = {one.key for one in incidents if one.open}
-        kills = [kill for kill in self.state.kills.values() if not keys.isdisjoint(kill.incidents)]
-        notice = about_incidents(
-            self.config, group.key, group.notice_count, event, incidents, self.now, group.total, kills
-        )
-        return self._with_enforcement(with_ownership(notice, self.config, [group.name]), kills)
-
-    def _with_enforcement(self, notice: Notice, kills: list[Kill]) -> Notice:
-        return with_enforcement(notice, self.config, self.state.switch_history, kills, self.state.deliveries)
+    def _notice(
+        self, name: str, groups: Sequence[AlertGroup], event: Event, incidents: list[Incident]
+    ) -> Notice:
+        config, number = self.config, groups[0].notice_count
+        if health_alert := groups[0].health_alert:
+            notice = about_health_alert(config, health_alert, number, event, self.now)
+            return with_ownership(notice, config, health_alert.constraints)
+        shared = groups[0].version_alerts.get(name)
+        ever_had = shared.constraints if shared else 1
+        if event == "closed":
+            (last,), constraints = incidents, ever_had
+            switches = last.targets(Verb.KILL)
+            if ever_had > 1:
+                switches += [
+                    rule.kill for rule in config.constraints if rule.kill and rule.source == last.source
+                ]
+            engaged = (kill for kill in self.state.kills.values() if kill.engaged)
+            kills = [kill for kill in engaged if kill.switch in switches and within(last.slice, kill.slice)]
+        else:
+            keys, constraints = {one.key for one in incidents}, len({one.name for one in incidents})
+            kills = [kill for kill in self.state.kills.values() if not keys.isdisjoint(kill.incidents)]
+        total = sum(group.total for group in groups) + (shared.ended if shared else 0)
+        key = groups[0].alert_key(name)
+        notice = about_incidents(config, key, number, event, incidents, self.now, total, kills, constraints)
+        if ever_had > 1:
+            notice = replace(notice, slice=version_of(config, incidents))
+        if event == "closed":
+            notice = still_engaged(notice, kills)
+        notice = with_ownership(notice, config, (group.name for group in groups))
+        return with_enforcement(notice, config, self.state.switch_history, kills, self.state.deliveries)
 
     def _silenced(self, constraint: str, slice: dict[str, str]) -> bool:
         return any(silence.covers(constraint, slice, self.now) for silence in self.state.silences)

@@ -48,10 +48,12 @@ def about_incidents(
     now: float,
     total: int,
     kills: Sequence[Kill] = (),
+    constraints: int = 1,
 ) -> Notice:
-    """One incident, or a summary of count that leads with the worst. `total` counts closed ones too.
+    """One incident, or a summary of several that leads with the worst. `total` counts closed ones too.
 
-    `kills` are those that the incidents ask for.
+    `kills` are those that the incidents ask for. If an alert is of several `constraints`, it is about one
+    version.
     """
     incidents = worst_first(incidents)
     worst, count = incidents[0], (total if event == "closed" else len(incidents))
@@ -66,10 +68,17 @@ def about_incidents(
             f"{config.external_url or config.local_url()}/v1/incidents/{worst.key}/events"
         )
     where = f" in {count:,} slices" if count > 1 else for_slice(worst.slice)
+    lead = f"{worst.name} is violated{where}"
+    ending = f"{worst.name}{where}"
+    if constraints > 1:
+        field = config.sources[worst.source].version if worst.source in config.sources else None
+        where = for_slice({name: value for name, value in worst.slice.items() if name == field})
+        lead = f"{constraints:,} constraints are violated{where}, worst {worst.name}"
+        ending = f"{constraints:,} constraints{where}, last {worst.name}"
     if event == "closed":
-        title, facts = f"{worst.name}{where}: {worst.closed_why}", _ending(worst, now)
+        title, facts = f"{ending}: {worst.closed_why}", _ending(worst, now)
     else:
-        title, facts = f"{worst.name} is violated{where}: {_figure(worst)}", _evidence(incidents)
+        title, facts = f"{lead}: {_figure(worst)}", _evidence(incidents)
         facts = _actions_taken(config, incidents, kills) | facts
         verbs = {action.verb for one in incidents for action in one.actions}
         title = one_line(title, MAX_TITLE - 350) + _cause_in_title(worst)  # with room for prefix and flags
@@ -95,7 +104,13 @@ def about_incidents(
 
 
 def worst_first(incidents: Sequence[Incident]) -> list[Incident]:
-    return sorted(incidents, key=lambda one: -one.limit.excess(one.estimate or 0))
+    """Hard ones lead. The excess counts as a share of the limit, since constraints differ in units."""
+
+    def badness(incident: Incident) -> tuple[bool, float]:
+        scale = max(map(abs, incident.limit.sides.values()), default=0.0) or 1.0
+        return incident.hard, incident.limit.excess(incident.estimate or 0) / scale
+
+    return sorted(incidents, key=badness, reverse=True)
 
 
 def lead_of(notice: Notice) -> str:
@@ -219,7 +234,10 @@ def _evidence(incidents: Sequence[Incident]) -> dict[str, str]:
     # The newest come first, so that an update names the slices that were added.
     if others := sorted(incidents[1:], key=lambda one: -(one.opened_at or 0))[: LISTED - 1]:
         more = f"and {len(incidents) - LISTED:,} more; " if len(incidents) > LISTED else ""
-        facts["Also"] = "; ".join(_short_slice(one.slice) for one in others)
+        facts["Also"] = "; ".join(
+            _short_slice(one.slice) if one.name == worst.name else one.name + for_slice(one.slice)
+            for one in others
+        )
         facts["All of them"] = f"{more}see `guardband incidents`"
     return facts
 

@@ -53,8 +53,6 @@ class FileAlert:
                     alert.key, _GROUP_SOURCE, alert.cause, health_alert=alert
                 )
             notifications = Notifications(config, state, effects, now)
-            for group in list(state.groups.values()):
-                if error:
-                    notifications.send_due(group, urgent=False)
-                else:
-                    notifications.close(group)
+            for group in [] if error else list(state.groups.values()):
+                notifications.close(group)
+            notifications.send_due()

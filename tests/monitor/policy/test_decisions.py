@@ -215,12 +215,14 @@ def test_200_slices_in_one_tick_are_200_incidents_one_notice_and_one_job(story):
     assert len({notice.key for notice in s.told("oncall")}) == 1
 
 
-def test_slices_that_are_proved_one_after_another_become_a_group_too(story):
+@pytest.mark.parametrize(("hard", "groups"), [(False, 1), (True, 5)])
+def test_slices_that_are_proved_one_after_another_become_a_group_too(story, hard, groups):
+    """Hard ones page anew every five minutes."""
     s = story()
     for n in range(100):
-        s.tick(opened(incident(f"k{n}", region=f"r{n}")), at=15 * n)
-    assert len({notice.key for notice in s.told("oncall")}) == 6
-    assert len(s.told("team")) <= 6 + 100 * 15 // 300
+        s.tick(opened(incident(f"k{n}", region=f"r{n}", hard=hard)), at=15 * n)
+    assert len({notice.key for notice in s.told("oncall")}) == 5 + groups
+    assert len(s.told("team")) <= 5 + groups + 100 * 15 // 300
 
 
 def test_a_later_incident_has_a_page_of_its_own_beside_a_group(story):
@@ -233,11 +235,13 @@ def test_a_later_incident_has_a_page_of_its_own_beside_a_group(story):
 def test_a_spreading_group_names_its_newcomers_and_takes_in_no_other_version_and_not_for_ever(story):
     s = story()
     for n in range(30):
-        s.tick(opened(incident(f"k{n}", region=f"r{n}", estimate=0.5 - n / 100), NOW + n), at=n)
+        s.tick(opened(incident(f"k{n}", region=f"r{n}", estimate=0.5 - n / 100, hard=False), NOW + n), at=n)
     s.tick(at=6 * MINUTE)
     assert s.told("team")[-1].facts["Also"].startswith("model=v2, region=r29;")
     assert "oncall opened" in s.tick(opened(incident("other", model="v3")), at=7 * MINUTE)
-    sent = [s.tick(opened(incident(f"m{n}", region=f"m{n}")), at=9 * MINUTE * n) for n in range(1, 8)]
+    sent = [
+        s.tick(opened(incident(f"m{n}", region=f"m{n}", hard=False)), at=9 * MINUTE * n) for n in range(1, 8)
+    ]
     assert ["oncall opened" in one for one in sent] == [False] * 6 + [True]
 
 
