@@ -22,6 +22,9 @@ class Marks(Protocol):
     def owners(self, marks: list[bytes]) -> dict[bytes, bytes]:
         """The owner of each of these marks that has one."""
 
+    def starting_with(self, prefixes: list[bytes]) -> list[tuple[bytes, bytes]]:
+        """The prefix and the owner of each mark that has one of these prefixes, which are of one length."""
+
 
 def digest(value: object) -> bytes:
     return xxh3_128_digest(str(value).encode())

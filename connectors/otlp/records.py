@@ -7,10 +7,12 @@ from connectors.decode.cells import as_text
 from connectors.decode.columns import Broken, field_columns, folded, roots, wanted
 from connectors.decode.typed_frames import typed_records
 from connectors.ignored_records import Ignored, shortlist
-from connectors.otlp.call_ids import RESPONSE_ID, ResponseIds
+from connectors.otlp.call_ids import RESPONSE_ID, Marks, ResponseIds
 from connectors.otlp.flat_record import Record
 from connectors.otlp.nested_spans import Claim, duplicate_spans
-from connectors.otlp.settings import EVALUATION, Otlp
+from connectors.otlp.openinference import SPAN_KIND, completed
+from connectors.otlp.parent_spans import ParentSpans
+from connectors.otlp.settings import EVALUATION, PARENT, Otlp
 from connectors.source import Batch
 from rules.spec.spelling import spell
 
@@ -40,13 +42,18 @@ def events(
     claim: Claim,
     responses: ResponseIds | None = None,
     labels: bool = False,
+    parents: Marks | None = None,
 ) -> Batch:
     """An evaluation is an event if the source reads its name; a span or log, if it holds a declared field.
 
     `responses` is for a source that joins by response id, and `labels` says that this is its label feed.
+    `parents` holds the spans of earlier requests, for a source that reads columns of a parent.
     """
     record_filter = _RecordFilter(source)
     taken, unmatched = list[Record](), list[Record]()
+    if source.convention == "openinference":
+        records = completed(records, [*wanted(source), *source.only, *source.skip], responses is not None)
+    inherits = parents and source.parent_columns and ParentSpans(records, source.parent_columns, parents)
     if source.only or source.skip:
         records = [record for record in records if _passes_only_and_skip(record, source)]
     for record in records:
@@ -66,6 +73,12 @@ def events(
         else record_filter.row(record)
         for record in taken
     ]
+    if inherits:
+        values, late_parts = inherits.join(taken, [*source.id, *filter(None, [source.time])])
+        rows = [
+            given | row if isinstance(row, dict) else row for given, row in zip(values, rows, strict=True)
+        ]
+        rows += late_parts
     return replace(typed_records(rows, source, now=now), ignored=record_filter.ignored(unmatched))
 
 
@@ -76,6 +89,10 @@ class _RecordFilter:
         columns = field_columns(source)
         self._columns = {column for name, column in columns.items() if name in source.fields}
         self._declared = {root for column in self._columns for root in roots(column)}
+        self._of_parents = (
+            {column.removeprefix(PARENT) for column in source.parent_columns} - _DERIVED - _GENERAL
+        )
+        self._openinference = source.convention == "openinference" and SPAN_KIND not in source.only
         self._identity = {*source.id, source.time, columns.get(source.version or "")}
         self._folded_keys = {folded(key) for column in wanted(source) for key in roots(column)}
         self._resources: dict[int, dict[str, Any]] = {}
@@ -100,6 +117,12 @@ class _RecordFilter:
 
     def ignored(self, records: list[Record]) -> Ignored:
         calls = [record for record in records if _is_answered_call(record)] if self._expects_calls else []
+        if self._of_parents:  # A parent that gives a value has been used.
+            records = [
+                record
+                for record in records
+                if self._of_parents.isdisjoint(record.columns) or (calls and _is_answered_call(record))
+            ]
         names = set[str]()
         for record in calls or records:
             names.update(_scores(record.columns) if record.kind == "evaluation" else record.columns)
@@ -110,6 +133,10 @@ class _RecordFilter:
         kind, columns = record.kind, record.columns
         if kind == "evaluation":
             return not self._columns.isdisjoint(_scores(columns))
+        if kind == "span" and self._openinference and columns.get(SPAN_KIND) != "LLM":
+            return False
+        if kind == "span" and self._of_parents and self._is_only_a_parent(columns):
+            return False
         if kind == "details" and self._needs_span(record):
             return False
         if kind == "log" and str(columns.get("event")).startswith(_GENAI):
@@ -117,6 +144,14 @@ class _RecordFilter:
             return not self._non_call_keys.isdisjoint(columns)
         return not self._distinctive.isdisjoint(columns) or (
             not self._declared.isdisjoint(columns) and _is_genai(columns)
+        )
+
+    def _is_only_a_parent(self, columns: dict[str, Any]) -> bool:
+        """Whether the span gives its children a value, and has only such columns as any span may have."""
+        return (
+            not self._of_parents.isdisjoint(columns)
+            and (self._declared - _GENERAL).isdisjoint(columns)
+            and not _names_a_model(columns)
         )
 
     def _needs_span(self, details: Record) -> bool:
@@ -147,10 +182,15 @@ def _is_answered_call(record: Record) -> bool:
     columns = record.columns
     return (
         record.kind == "span"
-        and any(name in columns for name in _MODEL_NAMES)
+        and _names_a_model(columns)
+        and columns.get(SPAN_KIND, "LLM") == "LLM"
         and columns.get("gen_ai.operation.name") in _INFERENCE
         and not (columns["failed"] or "error.type" in columns)
     )
+
+
+def _names_a_model(columns: dict[str, Any]) -> bool:
+    return any(name in columns for name in _MODEL_NAMES)
 
 
 def _is_genai(columns: dict[str, Any]) -> bool:

@@ -14,6 +14,8 @@ NEEDS_EXTRA = "OTLP needs an extra: pip install 'guardband[otlp]'"
 Signal = Literal["traces", "logs"]
 EVALUATION = "evaluation."
 """What an evaluation result's columns start with: `evaluation.NAME.value`, `.label` and `.error`."""
+PARENT = "parent."
+"""What a column starts with if it is read from a span above the event's own."""
 
 
 def _normalized(values: Any) -> Any:
@@ -30,6 +32,8 @@ class Otlp(Source):
     """What identifies an event. `call` is its span, which a label may name by `gen_ai.response.id`."""
     time: str | None = "time"
     """Default: when the span ended, or the log record's time."""
+    convention: Literal["genai", "openinference"] = "genai"
+    """Which attributes the instrumentation gives to a model call. OpenLLMetry's are `genai`."""
     only: Attributes = {}
     """Take only records whose attributes have one of these values, such as `service.name: chat`."""
     skip: Attributes = {}
@@ -38,13 +42,19 @@ class Otlp(Source):
     @model_validator(mode="before")
     @classmethod
     def _merge_by_default(cls, keys: Any) -> Any:
-        """An evaluation and its span are parts of one event, which may come in either order."""
+        """A span, its evaluation and its parent's values are parts of one event, in any order."""
         if isinstance(keys, dict) and isinstance(fields := keys.get("fields"), dict):
             columns = [field.get("from") for field in fields.values() if isinstance(field, dict)]
-            joins = "complete_within" in keys or any(str(c).startswith(EVALUATION) for c in columns)
+            joins = "complete_within" in keys or any(str(c).startswith((EVALUATION, PARENT)) for c in columns)
             if joins and keys.get("on_repeat", "merge") == "merge":
                 return {"on_repeat": "merge", "complete_within": "2m"} | keys
         return keys
+
+    @property
+    def parent_columns(self) -> list[str]:
+        return sorted(
+            {column for one in self.fields.values() if (column := one.from_ or "").startswith(PARENT)}
+        )
 
     @property
     def joins_by_call(self) -> bool:
@@ -54,6 +64,16 @@ class Otlp(Source):
 
     def problems(self) -> Iterator[Problem]:
         yield from super().problems()
+        if self.parent_columns and self.on_repeat != "merge":
+            yield Problem(("on_repeat",), "a parent span may come after its child, so this must be `merge`")
+        if self.parent_columns and len(self.parent_columns) == len(
+            {one.from_ or name for name, one in self.fields.items()}
+        ):
+            yield Problem(("fields",), "parents are not events, so declare a field of the call itself too")
+        if any(column.startswith(PARENT) for column in self.id):
+            yield Problem(
+                ("id",), "an event's id must come from its own span, since its parent may come later"
+            )
         for name, column in field_columns(self).items():
             if column.startswith("gen_ai.evaluation."):
                 yield Problem(

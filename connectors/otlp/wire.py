@@ -91,7 +91,9 @@ def _spans(
             parent = span.parent_span_id
             yield Record("span", columns, resource, f"{trace}-{id_text(parent)}" if parent else None)
             for event in span.events[:]:
-                if event.name == _RESULT:
+                if event.name == "exception" and columns["failed"]:
+                    columns.setdefault("exception.type", attributes(event.attributes).get("exception.type"))
+                elif event.name == _RESULT:
                     inherited = (*_OF_A_SPAN, RESPONSE_ID) if columns.get(RESPONSE_ID) else _OF_A_SPAN
                     result = attributes(event.attributes) | {name: columns[name] for name in inherited}
                     yield Record("evaluation", result, resource)

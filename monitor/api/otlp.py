@@ -20,6 +20,7 @@ from monitor.model.feeds import Feed
 from monitor.store.database import cause
 from monitor.store.otlp_marks import StoredMarks
 from rules.core.errors import InputError
+from rules.core.quantities import HOUR
 
 router = APIRouter(tags=["ingest"])
 
@@ -75,7 +76,8 @@ async def _store(request: Request, signal: Signal) -> Response:
         records, batches = wire.decode(body, signal, json, encoding), []
         for source, feed, settings in feeds:
             claim = StoredMarks(daemon.database, f"span {source} {feed}").claim
-            batches.append(events(records, settings, time.time(), claim, responses[source], feed != "events"))
+            labels, parents = feed != "events", _parent_marks(daemon, f"parent {source} {feed}", settings)
+            batches.append(events(records, settings, time.time(), claim, responses[source], labels, parents))
         return batches
 
     batches, reasons = await read_batches(request, parse), list[str]()
@@ -96,6 +98,12 @@ def _response_ids(daemon: Daemon, source: str) -> ResponseIds | None:
     # While the join remembers a response id, a second span that took it would be dropped as a repeat.
     remembered = max(settings.remember_ids, settings.truth.within if settings.truth else 0)
     return ResponseIds(StoredMarks(daemon.database, f"response {source}", remembered))
+
+
+def _parent_marks(daemon: Daemon, namespace: str, settings: Otlp) -> StoredMarks:
+    """These hold values of fields, so they are deleted sooner than other receipts."""
+    lifetime = max(HOUR, settings.complete_within or 0)
+    return StoredMarks(daemon.database, namespace, lifetime - daemon.config.retention.idempotency_keys)
 
 
 def _otlp_feeds(daemon: Daemon) -> list[tuple[str, Feed, Otlp]]:

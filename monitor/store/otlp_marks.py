@@ -1,4 +1,4 @@
-"""Keys that deduplicate OTLP calls. They are stored in the table of receipts, and pruned with those."""
+"""Keys that deduplicate OTLP calls and link spans. They are stored and pruned with the receipts."""
 
 import time
 from dataclasses import dataclass
@@ -11,6 +11,7 @@ from monitor.store.receipts import receipts
 
 _STEP = 5_000  # keys in one query
 _ROWS_PER_INSERT = 256
+_AFTER_ANY_MARK = b"\xff" * 64
 
 
 @dataclass(frozen=True)
@@ -47,14 +48,34 @@ class StoredMarks:
                 for key, owner in connection.execute(held.where(receipts.c.key.in_(keys[at : at + _STEP])))
             }
 
+    def starting_with(self, prefixes: list[bytes]) -> list[tuple[bytes, bytes]]:
+        """The prefix and the owner of each mark that has one of these prefixes, which are of one length."""
+        if not prefixes:
+            return []
+        own, found = slice(len(self._prefix), len(self._prefix) + len(prefixes[0])), []
+        ranges = [(self._prefix + one, self._prefix + one + _AFTER_ANY_MARK) for one in prefixes]
+        with self.database.read() as connection:
+            slot = _slot(connection)
+            for at in range(0, len(ranges), _ROWS_PER_INSERT):
+                some = ranges[at : at + _ROWS_PER_INSERT]
+                within = " OR ".join([f"key BETWEEN {slot} AND {slot}"] * len(some))
+                query = f"SELECT key, fingerprint FROM receipts WHERE {within}"
+                rows = connection.exec_driver_sql(query, tuple(chain.from_iterable(some)))
+                found += [(bytes(key)[own], bytes(owner)) for key, owner in rows]
+        return found
+
     @property
     def _prefix(self) -> bytes:
         return f"{self.namespace} ".encode()
 
 
+def _slot(connection: sa.Connection) -> str:
+    return "?" if connection.dialect.paramstyle == "qmark" else "%s"
+
+
 def _insert(connection: sa.Connection, rows: list[tuple[bytes, bytes, float]]) -> int:
     """Returns how many rows were new. Plain SQL, since SQLAlchemy's parameters cost more than the insert."""
-    slot = "?" if connection.dialect.paramstyle == "qmark" else "%s"
+    slot = _slot(connection)
     values = ", ".join([f"({slot}, {slot}, {slot}, '{{}}')"] * len(rows))
     statement = (
         f"INSERT INTO receipts (key, fingerprint, received, reply) VALUES {values} ON CONFLICT DO NOTHING"

@@ -1,0 +1,56 @@
+"""Gives OpenInference's spans what they lack or hide in JSON, and GenAI's names beside their own."""
+
+from collections.abc import Collection
+from typing import Any
+
+import orjson
+
+from connectors.otlp.call_ids import RESPONSE_ID
+from connectors.otlp.flat_record import Record
+
+SPAN_KIND = "openinference.span.kind"
+_PARAMETERS = "llm.invocation_parameters"
+_GENAI_NAMES = {
+    "llm.token_count.prompt": "gen_ai.usage.input_tokens",
+    "llm.token_count.completion": "gen_ai.usage.output_tokens",
+    "exception.type": "error.type",
+}
+
+
+def completed(records: list[Record], columns: Collection[str], joins: bool) -> list[Record]:
+    """`columns` are those that the source reads. If it `joins`, it needs each call's response id too."""
+    unpacked = [
+        key for key in ("metadata", _PARAMETERS) if any(column.startswith(f"{key}.") for column in columns)
+    ]
+    needs_id = joins or RESPONSE_ID in columns
+    return [
+        record._replace(columns=_completed(record.columns, unpacked, needs_id))
+        if record.kind == "span" and SPAN_KIND in record.columns
+        else record
+        for record in records
+    ]
+
+
+def _completed(given: dict[str, Any], unpacked: list[str], needs_id: bool) -> dict[str, Any]:
+    columns = given | {key: _object(given.get(key)) for key in unpacked if key in given}
+    if given[SPAN_KIND] != "LLM":
+        return columns
+    # A reply names a snapshot, such as gpt-4o-2024-08-06, and a failed call has only the name that was asked
+    # for. With both under one key, all failures would make up a version of their own.
+    parameters, answered = _object(given.get(_PARAMETERS)), given.get("llm.model_name")
+    asked = parameters.get("model") or parameters.get("model_name") or answered
+    found = {name: given.get(own) for own, name in _GENAI_NAMES.items()}
+    found |= {"gen_ai.request.model": asked, "gen_ai.response.model": answered}
+    if needs_id:
+        found[RESPONSE_ID] = _object(given.get("output.value")).get("id")
+    columns = {name: value for name, value in found.items() if value is not None} | columns
+    return columns | {"llm.model_name": asked} if asked else columns
+
+
+def _object(text: object) -> dict[str, Any]:
+    """Empty unless the text is a JSON object."""
+    try:
+        parsed = orjson.loads(text) if isinstance(text, str) else None
+    except orjson.JSONDecodeError:
+        return {}
+    return parsed if isinstance(parsed, dict) else {}
