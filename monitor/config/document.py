@@ -6,7 +6,7 @@ nothing of its spelling is lost. The models convert the rest, knowing what they 
 """
 
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, TypeAlias
 
@@ -37,19 +37,34 @@ _HINT = (
 class ConfigError(InputError):
     """Every mistake in a file, one on each line of the message."""
 
+    def __init__(
+        self, message: str, by_file: Mapping[str, str] | None = None, read: Iterable[str] = ()
+    ) -> None:
+        """`by_file` splits the message by included file, and `read` names all that were included."""
+        super().__init__(message)
+        self.by_file, self.read = dict(by_file or {}), tuple(read)
+
 
 class Document:
     """A parsed file, and the mistakes found in it so far."""
 
-    def __init__(self, path: Path, fill: Callable[["Document", Keys, str], str] | None = None) -> None:
-        """`fill` may rewrite each text value."""
+    def __init__(
+        self,
+        path: Path,
+        fill: Callable[["Document", Keys, str], str] | None = None,
+        given: Any = None,
+        folder: Path | None = None,
+    ) -> None:
+        """`fill` may rewrite each text value. With `given` data, the file is not read."""
         self.path, self._fill = path, fill
+        self.folder = folder or path.parent
+        """Where the paths in it start."""
         self._lines: dict[Keys, int] = {}
         self._errors: set[tuple[int, str]] = set()
         # For each anchor: its value, how many values that holds, and how deep they nest.
         self._anchors: dict[str, tuple[Any, int, int]] = {}
         self._values = self._deepest = 0
-        self.data = self._read()
+        self.data = self._read() if given is None else given
 
     def place(self, keys: Keys) -> str:
         """The `FILE:LINE` of these keys."""
@@ -60,9 +75,13 @@ class Document:
         where = "".join(f"[{key}]" if isinstance(key, int) else f".{key}" for key in keys).removeprefix(".")
         self._add(self._line(keys), f"{where}: {problem.message}" if where else problem.message)
 
+    @property
+    def errors(self) -> str:
+        return "\n".join(f"{self.path}:{line}: {text}" for line, text in sorted(self._errors))
+
     def raise_errors(self) -> None:
         if self._errors:
-            raise ConfigError("\n".join(f"{self.path}:{line}: {text}" for line, text in sorted(self._errors)))
+            raise ConfigError(self.errors)
 
     def _add(self, line: int, message: str) -> None:
         self._errors.add((line, _STRAY_SECRET.sub(r"\1...", message).replace("\n", " ")))

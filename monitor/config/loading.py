@@ -1,7 +1,7 @@
 """Loads a file into a `Config`, or reports all of its mistakes at once."""
 
 import difflib
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from itertools import chain
 from pathlib import Path
 from typing import Any
@@ -12,11 +12,11 @@ from alerting import RECEIVERS
 from connectors import SOURCES
 from connectors.source import Source
 from monitor.config import acting, serving
-from monitor.config.document import ConfigError, Document, Keys
+from monitor.config.document import Keys
 from monitor.config.errors import M, invalid_keys, validate
 from monitor.config.event_links import link_problems
+from monitor.config.includes import Blocks, Files
 from monitor.config.model import Config
-from monitor.config.secrets import Secrets
 from rules.kinds import KINDS
 from rules.model.comparison import no_reference
 from rules.model.constraint import Constraint
@@ -36,18 +36,21 @@ def load(path: Path, *, secrets: bool) -> Config:
 class Loader:
     """Checks each block by itself, so that one mistake hides no other."""
 
-    def __init__(self, path: Path, secrets: bool) -> None:
-        self.secrets = Secrets(required=secrets)
-        self.document = Document(path, self.secrets.fill)
-        data = self.document.data
-        if not isinstance(data, dict):
-            raise ConfigError(f"{path}:1: the file must have the keys `sources` and `constraints`")
+    def __init__(
+        self,
+        path: Path,
+        secrets: bool,
+        instead: Mapping[str, Blocks | None] | None = None,
+        without_rules: bool = False,
+    ) -> None:
+        """See `Files` for `instead`. `without_rules` leaves out all constraints, receivers and switches."""
+        self.files = Files(path, secrets, None if without_rules else instead or {})
+        blocks = self.files.data
         # Names whose own block is too broken to use. References to them are not reported as unknown.
         self._broken_names: set[str] = set()
         # For each block that failed validation, the keys of it that hold a mistake.
         self._invalid_keys: dict[Keys, set[str]] = {}
-        # Keys that start with `x-` exist only to hold YAML anchors.
-        blocks = {key: value for key, value in data.items() if not key.startswith("x-") and value is not None}
+        no_sources = blocks.get("sources") == {}
         if not isinstance(blocks.get("sources"), dict):
             self._invalid_keys[()] = {"sources"}
         sources = self._parse_named(blocks, "sources", SOURCES)
@@ -55,7 +58,7 @@ class Loader:
             self._check_source(name, source)
         constraints = self._constraints(blocks, sources)
         self._parse_named(blocks, "receivers", RECEIVERS)
-        if data.get("sources") == {}:
+        if no_sources:
             self._report([Problem(("sources",), "declare at least one")])
         config = self._validated(Config, blocks, ())
         if config is None:
@@ -66,17 +69,15 @@ class Loader:
             if secrets:  # The commands that do without secrets take `--reference`.
                 found += (*missing_references(config),)
             self._report_cross_checks((_renumbered(problem, list(constraints)) for problem in found), ())
-        self.document.raise_errors()
+        self.files.raise_errors()
         assert config is not None
+        config._by_file = self.files.constraint_names()
         self.config = config
 
     def _report(self, problems: Iterable[Problem], inside: Keys = ()) -> None:
         for problem in problems:
             if not (problem.unknown_name and problem.unknown_name.name in self._broken_names):
-                located = problem.under(*inside)
-                self.document.report(
-                    Problem(located.path, self.secrets.explain(located.path, problem.message))
-                )
+                self.files.report(problem.under(*inside))
 
     def _validated(self, model: type[M], block: Any, keys: Keys) -> M | None:
         parsed, problems = validate(model, block)
@@ -140,7 +141,7 @@ class Loader:
                 parsed[index] = constraint
             if isinstance(block, dict) and isinstance(name := block.get("name"), str):
                 if first.setdefault(name, index) != index:
-                    earlier = self.document.place(("constraints", first[name], "name"))
+                    earlier = self.files.place(("constraints", first[name], "name"))
                     self._report([Problem(("name",), f"{name!r} is already the name at {earlier}")], keys)
                 if constraint is None:
                     self._broken_names.add(name)

@@ -10,7 +10,7 @@ from monitor.config.acting import Acting
 from monitor.config.serving import Serving
 from rules.core.quantities import Duration
 from rules.model.constraint import Constraint
-from rules.spec.settings import Name
+from rules.spec.settings import Name, Names
 
 
 class Config(Serving, Acting):
@@ -18,11 +18,14 @@ class Config(Serving, Acting):
 
     evaluate_every: Duration = 15.0
     """Ticks fall on its multiples since the Unix epoch."""
+    include: Names = ()
+    """Files with more constraints, receivers and switches, such as `teams/*.yaml`. Paths start here."""
     sources: dict[Name, Source]
     constraints: list[Constraint]
     receivers: dict[Name, Receiver] = {}
 
     _path: Path = pydantic.PrivateAttr(Path("guardband.yaml"))
+    _by_file: dict[str, tuple[str, ...]] = pydantic.PrivateAttr({})
 
     @property
     def path(self) -> Path:
@@ -32,6 +35,10 @@ class Config(Serving, Acting):
     def folder(self) -> Path:
         """The folder that relative paths start from."""
         return self._path.absolute().parent
+
+    def constraints_in(self, file: str) -> tuple[str, ...]:
+        """The names of those that an included file declares, or with "" the main one."""
+        return self._by_file.get(file, ())
 
     def constraint(self, name: str) -> Constraint | None:
         return next((constraint for constraint in self.constraints if constraint.name == name), None)

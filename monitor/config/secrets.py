@@ -2,6 +2,7 @@
 
 import os
 import re
+from typing import Any
 
 from monitor.config.document import Document, Keys
 from rules.core.redaction import MIN_DISTINCTIVE, redact
@@ -47,6 +48,14 @@ class Secrets:
 
         return _REFERENCE.sub(value, text)
 
+    def fill_all(self, document: Document, keys: Keys, value: Any) -> Any:
+        """A copy of the value at `keys`, with every text in it filled in."""
+        if isinstance(value, dict):
+            return {key: self.fill_all(document, (*keys, key), inner) for key, inner in value.items()}
+        if isinstance(value, list):
+            return [self.fill_all(document, (*keys, index), inner) for index, inner in enumerate(value)]
+        return self.fill(document, keys, value) if isinstance(value, str) else value
+
     def explain(self, keys: Keys, message: str) -> str:
         """Make a message about the value at `keys` safe to show, by putting references in place of secrets.
 
@@ -63,7 +72,7 @@ class Secrets:
 
 
 def _read(document: Document, name: str) -> str:
-    with (document.path.parent / name).open(encoding="utf-8-sig") as file:
+    with (document.folder / name).open(encoding="utf-8-sig") as file:
         if len(text := file.read(_MAX_BYTES + 1)) > _MAX_BYTES:
             raise ValueError
     return text.strip()

@@ -44,8 +44,8 @@ class Daemon(Services):
         self.ready = False
         self.owner_token = OwnerToken()
         self._last_incidents: list[Incident] = []  # The status keeps showing these while the store is down.
-        file_alert = FileAlert(self, lambda: self.reloader.error)
-        self.reloader: Reloader = Reloader(self, self.reload, tried=file_alert.worker.wake)
+        self._file_alert = FileAlert(self, lambda: self.reloader.errors)
+        self.reloader: Reloader = Reloader(self, self.reload, tried=self._file_alert.worker.wake)
         self._supervisor = Supervisor(self)
         self._snapshots = SnapshotReader(self, lambda source: self._supervisor.source_workers.get(source))
         self._causes = CauseSearch(self, lambda: list(self._supervisor.source_workers))
@@ -53,15 +53,19 @@ class Daemon(Services):
         self._workers = [
             *self._causes.workers,
             self.reloader.worker,
-            file_alert.worker,
+            self._file_alert.worker,
             StoreAlert(self).worker,
             Worker("retention", self._prune, self.schedule, MINUTE),
         ]
 
     def open(self) -> None:
-        """Reach the store and bring it up to date. A failure is an `InputError`."""
+        """Reach the store and bring it up to date, and complete the config. A failure is an `InputError`."""
         with explained(self.database):
             migrate(self.database, self.config)
+            if self.config.include:
+                config = self.reloader.restore()
+                self.acting.reload(config)
+                self.configure(config)
 
     def start(self) -> None:
         self.owner_token.refresh(self.config, self.config.path)

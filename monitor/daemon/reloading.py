@@ -1,11 +1,14 @@
-"""Reloads the configuration file when it changes. If the new one is invalid, the old rules keep running."""
+"""Reloads the configuration files when they change. The old rules of one that is invalid keep running."""
 
 import logging
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
-from monitor.config import Config, load
+from monitor.config import Config
+from monitor.config.includes import MAIN, Blocks, matching
+from monitor.config.last_good import Running, load_with_last_good
+from monitor.daemon import saved_includes
 from monitor.daemon.services import Services
 from monitor.daemon.workers import Worker
 from rules.core.errors import InputError
@@ -21,12 +24,27 @@ class Reloader:
     ) -> None:
         """`tried` is called after each attempt, whether or not it worked."""
         self._services, self._apply, self._after_trying = services, apply, tried
-        self._last_attempted = self._last_polled = _content(services.config.path)
+        self._last_attempted = self._last_polled = _contents(services.config)
         self._forced = False
-        self.error: str | None = None
-        """Why the file on disk is not the one that is running."""
+        self.errors: dict[str, str] = {}
+        """For each file on disk that is not the one that is running, why."""
+        self._good: dict[str, Blocks] = {}
+        self._saved: dict[str, Blocks] = {}
         self.reloads = 0
         self.worker = Worker("reload", self._poll, services.schedule, 1.0)
+
+    @property
+    def error(self) -> str | None:
+        return "\n".join(self.errors.values()) or None
+
+    def restore(self) -> Config:
+        """The config to start with, in which an included file with a mistake has the rules that last ran."""
+        database, config = self._services.database, self._services.config
+        self._last_attempted = self._last_polled = _contents(config)
+        running = load_with_last_good(config.path, saved_includes.load(database, config))
+        self._adopt(running)
+        self._save(running.config)
+        return running.config
 
     def force_if_newer(self, than: float) -> None:
         """Reload if the file was edited after this time, such as between loading it and starting up."""
@@ -42,30 +60,54 @@ class Reloader:
     def _poll(self) -> None:
         # Compare content, not times, since Kubernetes swaps a symbolic link. Wait until two polls agree,
         # since a half-written file can be valid.
-        before, self._last_polled = self._last_polled, _content(self._services.config.path)
+        before, self._last_polled = self._last_polled, _contents(self._services.config)
         if self._forced or before == self._last_polled != self._last_attempted:
             self._forced, self._last_attempted = False, self._last_polled
             try:
                 self._reload()
             finally:
                 self._after_trying()
+        self._save(self._services.config)
 
     def _reload(self) -> None:
         old = self._services.config
         try:
-            new = load(old.path, secrets=True)
+            running = load_with_last_good(old.path, self._good)
+            new = running.config
             if changed := [key for key in _NEED_RESTART if getattr(old, key) != getattr(new, key)]:
                 raise InputError(f"{old.path}: a change of `{changed[0]}` needs a restart")
             self._apply(new)
         except InputError as error:
-            self.error = str(error)
-            log.error("the file was not reloaded; the old rules go on", extra={"cause": self.error})
+            self.errors = {MAIN: str(error)} | _of_included(self.errors)
+            log.error("the file was not reloaded; the old rules go on", extra={"cause": str(error)})
         except Exception as error:
-            self.error = f"{old.path}: the reload failed with {type(error).__name__}; the log says where"
+            cause = f"{old.path}: the reload failed with {type(error).__name__}; the log says where"
+            self.errors = {MAIN: cause} | _of_included(self.errors)
             raise
         else:
-            self.error, self.reloads = None, self.reloads + 1
+            self._adopt(running)
+            self.reloads += 1
             log.info("reloaded", extra={"constraints": len(new.constraints)})
+
+    def _adopt(self, running: Running) -> None:
+        self._good, self.errors = running.blocks, running.errors
+        for name, cause in running.errors.items():
+            log.error("an included file was not loaded", extra={"file": name, "cause": cause})
+
+    def _save(self, config: Config) -> None:
+        """If the store fails, the next poll tries again."""
+        if self._good != self._saved:
+            saved_includes.save(self._services.database, config, self._good)
+            self._saved = self._good
+
+
+def _of_included(errors: dict[str, str]) -> dict[str, str]:
+    return {name: error for name, error in errors.items() if name != MAIN}
+
+
+def _contents(config: Config) -> dict[str, bytes | None]:
+    names = (name for pattern in config.include for name in matching(config.path, pattern))
+    return {MAIN: _content(config.path)} | {name: _content(config.path.parent / name) for name in names}
 
 
 def _content(path: Path) -> bytes | None:

@@ -9,6 +9,7 @@ file_errors = sa.Table(
     "file_errors",
     metadata,
     sa.Column("replica", sa.Text, primary_key=True),
+    sa.Column("file", sa.Text, primary_key=True),
     sa.Column("error", sa.Text, nullable=False),
 )
 
@@ -17,12 +18,12 @@ def any_noted(connection: sa.Connection) -> bool:
     return connection.scalar(sa.select(file_errors.c.replica).limit(1)) is not None
 
 
-def note(connection: sa.Connection, replica: str, error: str | None) -> str | None:
-    """Record this replica's error, or that it has none. Returns that of any live replica."""
+def note(connection: sa.Connection, replica: str, errors: dict[str, str]) -> dict[str, str]:
+    """Record this replica's errors, by file. Returns those of all live replicas."""
     others = [name for name in leases.alive(connection) if name != replica]
     connection.execute(file_errors.delete().where(file_errors.c.replica.not_in(others)))
-    if error:
+    for file, error in errors.items():
         text = error.replace("\0", "").encode(errors="replace").decode()
-        connection.execute(file_errors.insert().values(replica=replica, error=text))
-    first: str | None = connection.scalar(sa.select(file_errors.c.error).order_by("replica").limit(1))
-    return first
+        connection.execute(file_errors.insert().values(replica=replica, file=file, error=text))
+    rows = connection.execute(file_errors.select().order_by(file_errors.c.replica.desc()))
+    return {row.file: row.error for row in rows}

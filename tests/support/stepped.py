@@ -16,7 +16,7 @@ import yaml
 from starlette.testclient import TestClient
 
 from monitor.api.app import create_app
-from monitor.config import load
+from monitor.config.last_good import load_before_store
 from monitor.daemon.daemon import Daemon
 from monitor.daemon.workers import Worker
 from tests.support.acting import NOW
@@ -69,7 +69,7 @@ class Stepped:
 
     def start(self):
         self._commits_left = None
-        daemon = self._current.daemon = Daemon(load(self.file, secrets=True))
+        daemon = self._current.daemon = Daemon(load_before_store(self.file))
         daemon.schedule.start = daemon.schedule.shutdown = lambda: None
         daemon._supervisor.wake = lambda source: self.judge()
         sa.event.listen(daemon.database.engine, "connect", _without_fsync)

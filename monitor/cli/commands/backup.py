@@ -17,11 +17,11 @@ def backup(
 
     Example: guardband backup --to monday.db
     """
-    from monitor.config import load
+    from monitor.config.last_good import load_before_store
     from monitor.store import backup as copying
     from monitor.store.database import Database
 
-    with Database.of(load(file, secrets=False)) as database:
+    with Database.of(load_before_store(file, secrets=False)) as database:
         copying.backup(database, to)
     say(f"Copied {database} to {to} ({to.stat().st_size / 2**20:,.1f} MiB).")
 

@@ -39,11 +39,8 @@ def check(
 
     loaded = Loader(file, secrets=send_test)
     config = loaded.config
-    problems = [f"{loaded.document.place(path)}: {message}" for path, message in warnings(config)]
-    problems += [
-        f"{loaded.document.place(keys)}: {cause}, which `run` needs"
-        for keys, cause in loaded.secrets.missing.items()
-    ]
+    problems = [f"{loaded.files.place(path)}: {message}" for path, message in warnings(config)]
+    problems += [f"{place}: {cause}, which `run` needs" for place, cause in loaded.files.missing_secrets()]
     probes = list(_probes(config)) if connect else []
     if send_test:
         from monitor.daemon.delivery.send_test import send_test as send

@@ -47,9 +47,9 @@ def run(
         signal.signal(number, lambda caught, _: signals.put(caught))
     gc.disable()  # until start-up is over; see `_favour_requests`
 
-    from monitor.config import load
+    from monitor.config.last_good import load_before_store
 
-    read_at, config = time.time(), load(file, secrets=True)
+    read_at, config = time.time(), load_before_store(file)
 
     from monitor.api.server import Server
     from monitor.daemon import logs
@@ -76,12 +76,13 @@ def run(
 
 
 def _start(server: "Server", wait_for_store: bool) -> None:
+    from monitor.config import ConfigError
     from rules.core.errors import InputError
 
     try:
         server.daemon.open()
     except InputError as error:
-        if not wait_for_store:
+        if not wait_for_store or isinstance(error, ConfigError):
             raise
         log.error("waiting for the store", extra={"cause": str(error)})
     else:

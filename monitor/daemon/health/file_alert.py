@@ -1,10 +1,12 @@
-"""The health alert, one for all replicas, that an edited configuration file could not be loaded."""
+"""For each edited configuration file that could not be loaded, one health alert for all replicas."""
 
 import time
 from collections.abc import Callable
 
 import sqlalchemy as sa
 
+from monitor.config import Config
+from monitor.config.includes import MAIN
 from monitor.daemon.services import Services
 from monitor.daemon.workers import Worker
 from monitor.model.alert_group import NO_SOURCE, AlertGroup
@@ -24,35 +26,51 @@ _MAX_ERROR_LENGTH = 300
 class FileAlert:
     """The alert is stored, so it also closes when the file is corrected and the daemon restarted."""
 
-    def __init__(self, services: Services, error: Callable[[], str | None]) -> None:
-        self._services, self._error = services, error
+    def __init__(self, services: Services, errors: Callable[[], dict[str, str]]) -> None:
+        self._services, self._errors = services, errors
         self.worker = Worker("file alert", self._check, services.schedule, MINUTE)
 
     def _check(self) -> None:
-        services, error = self._services, self._error()
+        services, errors = self._services, self._errors()
         with services.database.read() as connection:
             if not (
-                error or alert_groups.any_open(connection, _GROUP_SOURCE) or file_errors.any_noted(connection)
+                errors
+                or alert_groups.any_open(connection, _GROUP_SOURCE)
+                or file_errors.any_noted(connection)
             ):
                 return
+        first_lines = {file: error.partition("\n")[0][:_MAX_ERROR_LENGTH] for file, error in errors.items()}
         with services.database.write() as connection:
-            self._update(connection, error and error.partition("\n")[0][:_MAX_ERROR_LENGTH])
+            self._update(connection, first_lines)
 
-    def _update(self, connection: sa.Connection, own_error: str | None) -> None:
+    def _update(self, connection: sa.Connection, own_errors: dict[str, str]) -> None:
         config, now = self._services.config, time.time()
         with deciding(connection, _GROUP_SOURCE, now) as (state, effects):
-            error = file_errors.note(connection, self._services.replica, own_error)
-            if error and not state.groups:
-                message = (
-                    f"guardband did not load its edited file ({error}), and goes on with the old rules. "
-                    "Correct the file, or a restart may fail; `guardband check` lists its mistakes."
-                )
-                names = tuple(rule.name for rule in config.constraints)
-                alert = Finding(HealthCause.FILE, names, message).to_alert(NO_SOURCE, now)
-                state.groups[alert.key] = AlertGroup(
-                    alert.key, _GROUP_SOURCE, alert.cause, health_alert=alert
-                )
+            errors = file_errors.note(connection, self._services.replica, own_errors)
+            findings = (_finding(config, file, error) for file, error in errors.items())
+            by_name = {finding.name: finding for finding in findings}
             notifications = Notifications(config, state, effects, now)
-            for group in [] if error else list(state.groups.values()):
-                notifications.close(group)
+            for group in list(state.groups.values()):
+                if not by_name.pop(group.name, None):
+                    notifications.close(group)
+            for name, finding in by_name.items():
+                alert = finding.to_alert(NO_SOURCE, now)
+                state.groups[alert.key] = AlertGroup(alert.key, _GROUP_SOURCE, name, health_alert=alert)
             notifications.send_due()
+
+
+def _finding(config: Config, file: str, error: str) -> Finding:
+    """The receivers of an included file's constraints are told. If there are none, the main file's are."""
+    everyone = tuple(rule.name for rule in config.constraints)
+    if file == MAIN:
+        message = (
+            f"guardband did not load its edited file ({error}), and goes on with the old rules. "
+            "Correct the file, or a restart may fail; `guardband check` lists its mistakes."
+        )
+        return Finding(HealthCause.FILE, everyone, message)
+    running = "its old rules go on" if config.constraints_in(file) else "none of its constraints is running"
+    message = f"guardband did not load {file} ({error}), and {running}. `guardband check` lists its mistakes."
+    notifying = {rule.name for rule in config.constraints if rule.notify}
+    candidates = (config.constraints_in(file), config.constraints_in(MAIN))
+    names = next((some for some in candidates if notifying.intersection(some)), everyone)
+    return Finding(HealthCause.FILE, names, message, subject=file)

@@ -8,6 +8,7 @@ def upgrade_tables() -> None:
     op.create_table(
         "file_errors",
         sa.Column("replica", sa.Text(), nullable=False),
+        sa.Column("file", sa.Text(), nullable=False),
         sa.Column("error", sa.Text(), nullable=False),
-        sa.PrimaryKeyConstraint("replica", name="pk_file_errors"),
+        sa.PrimaryKeyConstraint("replica", "file", name="pk_file_errors"),
     )

@@ -1,0 +1,61 @@
+"""Loading for the daemon: an included file with a mistake is replaced by its last good blocks."""
+
+from collections.abc import Mapping
+from contextlib import suppress
+from pathlib import Path
+from typing import NamedTuple
+
+from monitor.config.document import ConfigError
+from monitor.config.includes import MAIN, Blocks
+from monitor.config.loading import Loader
+from monitor.config.model import Config
+
+
+class Running(NamedTuple):
+    config: Config
+    blocks: dict[str, Blocks]
+    """Those of each included file that the config was made from."""
+    errors: dict[str, str]
+    """For each included file that was not taken as it is on disk, why."""
+
+
+def load_with_last_good(path: Path, good: Mapping[str, Blocks], secrets: bool = True) -> Running:
+    """Raises `ConfigError` if the main file is valid with neither the new nor the `good` included ones."""
+    loader, instead = _revert_until_valid(path, good, secrets)
+    # A file may have failed only because of another, so each is tried again beside those that now run.
+    errors: dict[str, str] = {}
+    while waiting := [name for name in instead if name not in errors]:
+        fewer = {name: blocks for name, blocks in instead.items() if name != waiting[0]}
+        try:
+            loader, instead, errors = Loader(path, secrets, fewer), fewer, {}
+        except ConfigError as error:
+            errors[waiting[0]] = str(error)
+    return Running(loader.config, loader.files.written, errors)
+
+
+def load_before_store(path: Path, secrets: bool = True) -> Config:
+    """Enough of the file to listen and to open the store, which holds the last good blocks."""
+    try:
+        return load_with_last_good(path, {}, secrets).config
+    except ConfigError:
+        with suppress(ConfigError):
+            if (config := Loader(path, secrets, without_rules=True).config).include:
+                return config
+        raise
+
+
+def _revert_until_valid(
+    path: Path, good: Mapping[str, Blocks], secrets: bool
+) -> tuple[Loader, dict[str, Blocks | None]]:
+    instead: dict[str, Blocks | None] = {}
+    first: ConfigError | None = None
+    while True:
+        try:
+            return Loader(path, secrets, instead), instead
+        except ConfigError as error:
+            first = first or error
+            # A mistake can show in a file that was not edited, as when another drops a receiver that it uses.
+            suspects = error.by_file.keys() - {MAIN, *instead} or {*error.read, *good} - instead.keys()
+            if not suspects:
+                raise first from None
+            instead |= {name: good.get(name) for name in sorted(suspects)}
