@@ -63,7 +63,7 @@ class Scenario:
 
         _heading("4. Page, with the cause: the search of the kept events finds where v2 does harm")
         pages, messages = self._received["pagerduty"], self._received["slack"]
-        self._wait(lambda: pages and "Cause" in pages[-1]["payload"]["custom_details"] and len(messages) > 1)
+        self._wait(lambda: pages and "Cause" in pages[-1]["payload"]["custom_details"] and messages)
         page = pages[-1]["payload"]
         say(f"PagerDuty ({page['severity']}): {page['summary']}", colour="red")
         for label, text in page["custom_details"].items():

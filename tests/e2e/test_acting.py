@@ -151,13 +151,15 @@ def test_gateways_flags_and_gates_read_one_state(tmp_path):
 
 def test_an_incident_a_silence_a_switch_and_a_notice_under_way_outlast_kill_9_and_a_reload(tmp_path, told):
     file = rules(told.keys)
+    # They are about different versions, so that each has an alert of its own.
+    file["constraints"][0]["where"] = "model == 'v2'"
     file["constraints"].append(
-        file["constraints"][0] | {"name": "other", "where": "region == 'us'", "kill": None}
+        file["constraints"][0] | {"name": "other", "where": "model == 'v3'", "kill": None}
     )
     with daemon(tmp_path, file) as d:
         silence = json.loads(d.cli("silence", "other", "--for", "1h", *BY_ADA, "--json").stdout)
         told.hook.answers = [HANG]
-        d.post("chat", events(50, True, region="us"))
+        d.post("chat", events(50, True) + events(50, True, "v3"))
         before = d.judged()
         keys = {incident["name"]: incident["key"] for incident in before["incidents"]}
         eventually(
@@ -185,7 +187,9 @@ def test_an_incident_a_silence_a_switch_and_a_notice_under_way_outlast_kill_9_an
         eventually(lambda: told.pager.resolves and "Resolved" in told.chat.texts[-1])
         assert "the constraint was removed" in told.chat.texts[-1] and "thread_ts" in told.chat.bodies[-1]
         assert [event["dedup_key"] for event in told.pager.resolves] == [keys["harm"]]
-        assert d.series("other")["details"]["incident"] == keys["other"] and allowed(d, "v2") == [403]
+        assert d.series("other", model="v3")["details"]["incident"] == keys["other"] and allowed(d, "v2") == [
+            403
+        ]
         assert work(d, "release", "v2").status_code == 200
 
 

@@ -111,7 +111,7 @@ def test_postgresql_links_spans_too(tmp_path):
     spans, expected = forest(random.Random(3), time.time())
     with (
         postgres() as server,
-        daemon(tmp_path, rules(complete_within="1s") | {"store": server.url}, in_process=True) as d,
+        daemon(tmp_path, rules(complete_within="1s") | {"store": server.database()}, in_process=True) as d,
     ):
         for part in range(3):
             d.http.post("/v1/traces", json=traces(*spans[part::3])).raise_for_status()
