@@ -5,7 +5,9 @@ truth, a fourth constraint on it, and 1 s ticks. Memory is the process's anonymo
 second; the files that it maps are in the kernel's page cache, and here they all fit. Ingest is of the last
 tenth of the events, and counts the CPU time of the daemon and of the row-per-event SQLite, since that
 varies least. The labels name events picked at random from all that wait. The PostgreSQL server is on the
-same machine and runs without fsync. `WAITING_EVENTS` and `WAITING_STORES` in the environment change the run.
+same machine and runs without fsync; its size includes what the inbox has freed. These posts repeat parts
+of their ids, so they compress better than those of `benchmarks.many_waiting`. `WAITING_EVENTS` and
+`WAITING_STORES` in the environment change the run.
 """
 
 import contextlib
