@@ -77,25 +77,20 @@ class Source(Schema):
         time = self.time if self.time and self.time in columns else None
         return self.model_copy(update={"id": (), "time": time, "step": None})
 
-    def labels(self) -> "Source":
-        """The label feed as a source of its own: its fields are the truth's, and its time the label's."""
+    def labels(self, feed: str = "") -> "Source":
+        """A feed of truth as a source of its own: its fields are the truth's, and its time the label's."""
         from connectors import SOURCES
 
-        assert self.truth is not None
-        feed: dict[str, Any] = {
-            "type": "http",
-            "id": self.id,
-            "timezone": self.timezone,
-            "time": self.truth.time,
-        }
-        if self.truth.time:
-            feed["time_format"] = self.time_format
-        feed |= {"decimal": self.decimal} | (self.truth.from_ or {})
-        kind = SOURCES[str(feed["type"])]
+        truth = self.feeds[feed]
+        keys: dict[str, Any] = {"type": "http", "id": self.id, "timezone": self.timezone, "time": truth.time}
+        if truth.time:
+            keys["time_format"] = self.time_format
+        keys |= {"decimal": self.decimal} | (truth.from_ or {})
+        kind = SOURCES[str(keys["type"])]
         if issubclass(kind, Pulled):
             # A label counts at its event's time, so an old one cannot be mistaken for current traffic.
-            feed.setdefault("start", "beginning")
-        return kind.model_validate(feed | {"fields": self.truth.fields})
+            keys.setdefault("start", "beginning")
+        return kind.model_validate(keys | {"fields": truth.fields})
 
 
 def _start(value: Any) -> str:

@@ -57,8 +57,8 @@ def field_columns(source: Schema) -> dict[str, str]:
 
 
 def wanted(source: Schema) -> list[str]:
-    label_time = [source.truth.time] if source.truth and source.truth.time else []
-    return list(dict.fromkeys([*key_columns(source), *field_columns(source).values(), *label_time]))
+    columns = [*key_columns(source), *field_columns(source).values(), *source.label_times.values()]
+    return list(dict.fromkeys(columns))
 
 
 def top_level_keys(source: Schema) -> set[str]:

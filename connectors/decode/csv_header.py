@@ -54,7 +54,7 @@ def _first_rows(head: bytes) -> Iterator[Header]:
 def find_header(head: bytes, source: Schema) -> Header | None:
     """The first of the lines that name the most declared columns; among those, the widest."""
     names = {folded(name.rpartition("#")[0] or name) for name in wanted(source)}
-    enough = max(len(names) - len(source.truth_fields) - bool(source.truth and source.truth.time), 2)
+    enough = max(len(names) - len(source.truth_fields) - len(source.label_times), 2)
     best, most = None, (0, 0)
     for header in _first_rows(head):
         named = len(names.intersection(map(folded, header.names)))

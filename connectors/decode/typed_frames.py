@@ -130,11 +130,12 @@ def typed_cells(raw: Raw, source: Source, now: float | None, *, whole_file: bool
     for name, field in source.all_fields.items():
         read, kind = (_versions, string) if name == source.version else readers[field.type]
         columns[name] = faults.field(name, field.from_ or name, read, kind)
-    if source.truth and (column := source.truth.time) and column in raw.columns:
-        labelled = faults.field(
-            column, column, lambda c: _null_where_bad(_not_ahead(timestamps(c), now)), number
-        )
-        columns[LABEL_TIME] = labelled.fill_null(np.nan)
+    for name, column in source.label_times.items():
+        if column in raw.columns:
+            labelled = faults.field(
+                column, column, lambda c: _null_where_bad(_not_ahead(timestamps(c), now)), number
+            )
+            columns[name] = labelled.fill_null(np.nan)
 
     rejected, versions = len(raw.broken), {}
     if faults.dropped is not None:
@@ -173,8 +174,8 @@ def merged(batches: list[Batch]) -> Batch:
     for batch in batches:
         unreadable.update(batch.unreadable)
     frame = pa.concat_tables([batch.frame for batch in batches], promote_options="default")
-    if LABEL_TIME in frame.column_names:
-        frame = with_columns(frame, {LABEL_TIME: frame[LABEL_TIME].fill_null(np.nan)})
+    if times := [name for name in frame.column_names if name.startswith(LABEL_TIME)]:
+        frame = with_columns(frame, {name: frame[name].fill_null(np.nan) for name in times})
     return Batch(
         frame.combine_chunks(),
         sum(batch.rejected for batch in batches),

@@ -7,6 +7,7 @@ from pydantic import BeforeValidator, model_validator
 
 from connectors.decode.columns import field_columns
 from connectors.source import Source
+from rules.spec.schema import feed_path
 from rules.spec.settings import Names, Problem
 from rules.spec.spelling import spell
 
@@ -60,7 +61,7 @@ class Otlp(Source):
     def joins_by_call(self) -> bool:
         """Whether labels or evaluations must find their call, which they may name by its response id."""
         evaluated = any(column.startswith(EVALUATION) for column in field_columns(self).values())
-        return "call" in self.id and (evaluated or self.truth is not None)
+        return "call" in self.id and (evaluated or bool(self.feeds))
 
     def problems(self) -> Iterator[Problem]:
         yield from super().problems()
@@ -77,14 +78,10 @@ class Otlp(Source):
         for name, column in field_columns(self).items():
             if column.startswith("gen_ai.evaluation."):
                 yield Problem(
-                    ("fields", name) if name in self.fields else ("truth", "fields", name),
+                    self.field_path(name),
                     "a response can have several evaluations; name one, as in "
                     "`from: evaluation.Relevance.value` (or `.label`, or `.error`)",
                 )
-            elif (
-                column.startswith(EVALUATION)
-                and self.truth
-                and name in self.truth.fields
-                and not self.truth.from_
-            ):
-                yield Problem(("truth",), "to take evaluations as labels, add `from: {type: otlp}`")
+            for feed in self.feeds_with([name]) if column.startswith(EVALUATION) else ():
+                if not self.feeds[feed].from_:
+                    yield Problem(feed_path(feed), "to take evaluations as labels, add `from: {type: otlp}`")

@@ -16,7 +16,7 @@ from monitor.api.dependencies import DirectRoute, as_json, authorize, feeds_name
 from monitor.api.memory_budget import read_batches
 from monitor.daemon.daemon import Daemon
 from monitor.daemon.ingest.intake import Key, Post, reply_to
-from monitor.model.feeds import Feed
+from monitor.model.feeds import Feed, labels_of
 from rules.core.errors import InputError
 
 router = APIRouter(tags=["ingest"], route_class=DirectRoute)
@@ -26,7 +26,7 @@ MAX_SMALL_BODY = 4096
 
 _TEXT = {"schema": {"type": "string"}}
 _RECORD = {"type": "object", "additionalProperties": True}
-_OPENAPI = {
+_OPENAPI: dict[str, Any] = {
     "parameters": [
         {"name": "source", "in": "path", "required": True, **_TEXT},
         {"name": "Idempotency-Key", "in": "header", **_TEXT},
@@ -40,6 +40,9 @@ _OPENAPI = {
         }
     },
 }
+_OPENAPI_OF_FEED = _OPENAPI | {
+    "parameters": [*_OPENAPI["parameters"], {"name": "feed", "in": "path", "required": True, **_TEXT}]
+}
 
 
 @router.post("/v1/sources/{source}/events", openapi_extra=_OPENAPI)
@@ -52,6 +55,12 @@ async def post_events(request: Request) -> Response:
 async def post_labels(request: Request) -> Response:
     """Store ground truth, to be joined to events by id."""
     return await _take(request, "labels")
+
+
+@router.post("/v1/sources/{source}/labels/{feed}", openapi_extra=_OPENAPI_OF_FEED)
+async def post_labels_of_feed(request: Request) -> Response:
+    """Store the ground truth of one of a source's `truths`."""
+    return await _take(request, labels_of(request.path_params["feed"]))
 
 
 async def _take(request: Request, feed: Feed) -> Response:
@@ -89,6 +98,9 @@ def _dry_run(request: Request) -> bool:
 
 def _settings(daemon: Daemon, source: str, feed: Feed) -> Source:
     feeds = feeds_named(daemon, source)
+    if feed not in feeds and len(feeds) > 1:
+        paths = ", ".join(f"/v1/sources/{source}/{name}" for name in feeds if name != "events")
+        raise HTTPException(404, f"source {source} has no such feed of truth; post its labels to {paths}")
     if feed not in feeds:
         raise HTTPException(404, f"source {source} takes no labels; give it a `truth`")
     if feed == "events" and isinstance(feeds[feed], Pulled):

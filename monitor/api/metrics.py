@@ -11,6 +11,8 @@ from prometheus_client.registry import Collector
 
 from monitor.api.dependencies import TheDaemon, needs
 from monitor.api.series_metrics import series_text
+from monitor.model.feeds import labels_of
+from monitor.presentation.status_notes import counts_by_truth
 from monitor.daemon.daemon import Daemon
 from monitor.daemon.source_status import DaemonSnapshot, SourceSnapshot
 from monitor.engine.summary import linked
@@ -105,15 +107,16 @@ def _evaluation(view: DaemonSnapshot) -> Iterator[Metric]:
 
 def _counts(entries: dict[str, Any]) -> Iterator[Metric]:
     by_source = [({"source": name}, entry) for name, entry in entries.items()]
-    outcomes = ("accepted", "duplicates", "rejected")
+    outcomes = ("accepted", "duplicates", "merged", "rejected")
     events = (
-        (labels | {"outcome": outcome}, entry[outcome]) for labels, entry in by_source for outcome in outcomes
+        (labels | {"outcome": outcome}, entry[outcome]) for labels, entry in by_source for outcome in outcomes if outcome in entry
     )
     yield _counter("events", "Events judged, dropped as repeats, or rejected.", events)
     label_counts = (
-        (labels | {"state": state}, count)
+        (labels | ({"truth": feed} if feed else {}) | {"state": state}, count)
         for labels, entry in by_source
-        for state, count in entry.get("labels", {}).items()
+        for feed, counts in counts_by_truth(entry).items()
+        for state, count in counts.items()
         if isinstance(count, int)
     )
     yield _gauge("labels", "Labels by what became of them, and events that wait for one.", label_counts)
@@ -139,6 +142,11 @@ def _feeds(view: DaemonSnapshot, entries: dict[str, Any]) -> Iterator[Metric]:
         ({"source": name, "feed": "labels"}, entry["label_feed"])
         for name, entry in entries.items()
         if "label_feed" in entry
+    ]
+    feeds += [
+        ({"source": name, "feed": labels_of(truth)}, feed)
+        for name, entry in entries.items()
+        for truth, feed in entry.get("label_feeds", {}).items()
     ]
     unreadable = (
         (labels | {"field": field}, count)

@@ -96,7 +96,7 @@ def _response_ids(daemon: Daemon, source: str) -> ResponseIds | None:
     if "call" not in settings.id or (isinstance(settings, Otlp) and not settings.joins_by_call):
         return None
     # While the join remembers a response id, a second span that took it would be dropped as a repeat.
-    remembered = max(settings.remember_ids, settings.truth.within if settings.truth else 0)
+    remembered = max(settings.remember_ids, settings.longest_wait)
     return ResponseIds(StoredMarks(daemon.database, f"response {source}", remembered))
 
 

@@ -17,7 +17,7 @@ def wait_for_frames(rules: Path) -> None:
     """
     offered = {name: folded(name) for name in json.loads(sys.stdin.readline())}
     sources = load(rules, secrets=False).sources.values()
-    feeds = [*sources, *(source.labels() for source in sources if source.truth)]
+    feeds = [*sources, *(source.labels(feed) for source in sources for feed in source.feeds)]
     keys = {key for feed in feeds for key in top_level_keys(feed)}
     similar = {nearest(key, set(offered.values())) for key in keys}
     print(json.dumps([name for name, key in offered.items() if key in keys or key in similar]), flush=True)

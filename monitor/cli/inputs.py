@@ -16,7 +16,7 @@ Inputs = Annotated[
     typer.Option("--input", metavar="SOURCE=FILE", help="A source's events. Repeat it for more files."),
 ]
 Labels = Annotated[
-    list[str] | None, typer.Option("--labels", metavar="SOURCE=FILE", help="A source's ground truth.")
+    list[str] | None, typer.Option("--labels", metavar="SOURCE=FILE", help="Ground truth. For one of `truths`, SOURCE.FEED=FILE.")
 ]
 References = Annotated[
     list[str] | None,
@@ -27,20 +27,23 @@ _LARGE_INPUT = 50 << 20  # bytes; smaller input gets no progress bar
 
 
 def files_by_source(config: "Config", given: list[str] | None, option: str) -> dict[str, list[Path]]:
-    """Each source's files. `SOURCE=` may be left out when the rules have only one source."""
+    """Each source's files, or for `--labels` each feed's. `NAME=` may be left out when there is only one."""
     from rules.core.errors import InputError
     from rules.spec.settings import unknown
 
+    names, what = list(config.sources), "source"
+    if option == "--labels" and any(source.truths for source in config.sources.values()):
+        names, what = list(config.feeds_of_truth), "feed"
     files: dict[str, list[Path]] = {}
     for text in given or ():
         name, equals, file = text.partition("=")
-        if len(config.sources) == 1 and name not in config.sources and (not equals or Path(text).exists()):
-            name, file = next(iter(config.sources)), text
+        if len(names) == 1 and name not in names and (not equals or Path(text).exists()):
+            name, file = names[0], text
         elif not equals:
-            raise InputError(f"{option} {text}: write SOURCE=FILE, with one of {', '.join(config.sources)}")
-        if name not in config.sources:
-            raise InputError(f"{option} {text}: {unknown('source', name, config.sources)}")
-        if option == "--labels" and config.sources[name].truth is None:
+            raise InputError(f"{option} {text}: write {what.upper()}=FILE, with one of {', '.join(names)}")
+        if name not in names:
+            raise InputError(f"{option} {text}: {unknown(what, name, names)}")
+        if option == "--labels" and name not in config.feeds_of_truth:
             raise InputError(f"{option} {text}: source {name} declares no `truth`")
         path = Path(file).expanduser()
         if not path.exists():

@@ -8,16 +8,16 @@ from rules.spec.schema import Schema
 
 def overrun(name: str, source: Schema) -> str | None:
     """A warning that says what will be lost, if the stated traffic would exceed `max_ids`."""
-    truth = source.truth
+    truth = max(source.feeds.values(), key=lambda one: (one.sampling != "audit", one.within), default=None)
     traffic = source.traffic or (truth.traffic if truth else None)  # every label has an event
     if not (source.id and traffic):
         return None
     wait, lasts = truth.within if truth else 0.0, source.max_ids / traffic
-    if lasts >= (kept := max(source.remember_ids, wait)):
+    if lasts >= (kept := max(source.remember_ids, source.longest_wait)):
         return None
     keys = " and ".join(
         f"`{key}`"
-        for key, time in (("truth.within", wait), ("remember_ids", source.remember_ids))
+        for key, time in (("truth.within", source.longest_wait), ("remember_ids", source.remember_ids))
         if time > lasts
     )
     if not truth or wait <= lasts:

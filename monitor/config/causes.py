@@ -12,7 +12,7 @@ if TYPE_CHECKING:
 
 def searchable(config: "Config", rule: Constraint) -> Searchable:
     """The fields that its causes may name, of those that its source keeps."""
-    source = config.sources[rule.source]
+    source = config.source_of(rule)
     found = Searchable.of(rule, source, config.constraints)
     left_out = {name for name, field in source.all_fields.items() if field.keep is False}
     if source.keep_events == 0 or left_out & rule.columns(source):

@@ -20,11 +20,12 @@ from monitor.config.model import Config
 from rules.kinds import KINDS
 from rules.model.comparison import no_reference
 from rules.model.constraint import Constraint
+from rules.spec.schema import feed_path
 from rules.spec.settings import Family, Problem, S, nearest, undeclared, unknown
 
 # The kind of name that each key declares. While the key holds a mistake, those names may seem unknown.
 _DECLARES = {"sources": "source", "receivers": "receiver", "switches": "switch"} | dict.fromkeys(
-    ("fields", "truth", "counters", "gauges", "histograms"), "field"
+    ("fields", "truth", "truths", "counters", "gauges", "histograms"), "field"
 )
 
 
@@ -122,12 +123,13 @@ class Loader:
 
     def _check_source(self, name: str, source: Source) -> None:
         self._report_cross_checks(chain(source.problems(), link_problems(source)), ("sources", name))
-        if source.truth and source.truth.from_ is not None:
-            keys = ("sources", name, "truth", "from")
-            try:
-                self._report(source.labels().problems(), keys)
-            except (ValidationError, KeyError):
-                self._parse_typed(SOURCES, source.truth.from_, keys)
+        for feed, truth in source.feeds.items():
+            if truth.from_ is not None:
+                keys = ("sources", name, *feed_path(feed), "from")
+                try:
+                    self._report(source.labels(feed).problems(), keys)
+                except (ValidationError, KeyError):
+                    self._parse_typed(SOURCES, truth.from_, keys)
 
     def _constraints(self, blocks: dict[str, Any], sources: dict[str, Source]) -> dict[int, Constraint]:
         """Replace the list's blocks by their models. Returns the valid ones, by their index in the file."""
@@ -163,7 +165,7 @@ class Loader:
             if not meant or constraint.source in self._broken_names:
                 return None
             constraint = constraint.model_copy(update={"source": meant})
-        found = constraint.problems(sources[constraint.source])
+        found = constraint.problems(constraint.narrowed(sources[constraint.source]))
         self._report_cross_checks(found, keys, ("sources", constraint.source))
         return constraint
 

@@ -10,6 +10,7 @@ from monitor.config.acting import Acting
 from monitor.config.serving import Serving
 from rules.core.quantities import Duration
 from rules.model.constraint import Constraint
+from rules.spec.schema import Schema
 from rules.spec.settings import Name, Names
 
 
@@ -39,6 +40,19 @@ class Config(Serving, Acting):
     def constraints_in(self, file: str) -> tuple[str, ...]:
         """The names of those that an included file declares, or with "" the main one."""
         return self._by_file.get(file, ())
+
+    @property
+    def feeds_of_truth(self) -> dict[str, tuple[str, str]]:
+        """The source and the name of each, by what commands call it: `chat`, or `chat.review`."""
+        return {
+            f"{name}.{feed}" if feed else name: (name, feed)
+            for name, source in self.sources.items()
+            for feed in source.feeds
+        }
+
+    def source_of(self, rule: Constraint) -> Schema:
+        """A constraint's source, with only the feeds of truth that it reads."""
+        return rule.narrowed(self.sources[rule.source])
 
     def constraint(self, name: str) -> Constraint | None:
         return next((constraint for constraint in self.constraints if constraint.name == name), None)

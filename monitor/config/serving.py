@@ -10,6 +10,7 @@ from pydantic import AfterValidator, SecretStr
 
 from connectors.source import Pulled
 from rules.core.quantities import DAY, Duration
+from rules.spec.schema import feed_path
 from rules.spec.settings import Problem, Settings, unresolved
 
 if TYPE_CHECKING:
@@ -164,9 +165,10 @@ def _fleet_problems(config: "Config") -> Iterator[Problem]:
     for name, source in config.sources.items():
         if isinstance(source, Pulled) and source.read_by_each_replica() is None:
             yield Problem(("sources", name), message)
-        try:
-            labels = source.labels() if source.truth else None
-        except (KeyError, ValueError):
-            continue  # the loader reports what is wrong with `truth.from`
-        if isinstance(labels, Pulled) and labels.read_by_each_replica() is None:
-            yield Problem(("sources", name, "truth", "from"), message)
+        for feed in source.feeds:
+            try:
+                labels = source.labels(feed)
+            except (KeyError, ValueError):
+                continue  # the loader reports what is wrong with `truth.from`
+            if isinstance(labels, Pulled) and labels.read_by_each_replica() is None:
+                yield Problem(("sources", name, *feed_path(feed), "from"), message)

@@ -51,7 +51,7 @@ def warnings(config: Config) -> Iterator[ConfigWarning]:
 
 def _never_decided(config: Config, rule: Bounded) -> str | None:
     """A warning if even the most favourable data could not prove that the constraint holds."""
-    source = config.sources[rule.source]
+    source = config.source_of(rule)
     planner = Planner(rule.traffic_model(source, None, None).at_its_easiest(), source, config.evaluate_every)
     needed, traffic = planner.to_settle(planner.model.best), stated_traffic(rule, source)
     if needed == math.inf:

@@ -20,12 +20,16 @@ def _resolve_all(pipeline: SourcePipeline, now: float, keys: list[str], why: str
     return [end.incident.key for end in ends], [*ends]
 
 
-def _lease(pipeline: SourcePipeline, now: float, count: int) -> tuple[list[dict[str, Any]], News]:
-    return pipeline.joiner.lease(count, now), []
+def _lease(
+    pipeline: SourcePipeline, now: float, count: int, feed: str = "", slice: dict[str, str] | None = None
+) -> tuple[list[dict[str, Any]], News]:
+    return pipeline.joiner.lease(count, now, feed, slice), []
 
 
-def _audit_outcomes(pipeline: SourcePipeline, now: float, ids: list[int]) -> tuple[dict[str, int], News]:
-    return pipeline.joiner.outcomes(np.array(ids, np.uint64), now)._asdict(), []
+def _audit_outcomes(
+    pipeline: SourcePipeline, now: float, ids: list[int], feed: str = ""
+) -> tuple[dict[str, int], News]:
+    return pipeline.joiner.outcomes(np.array(ids, np.uint64), now, feed)._asdict(), []
 
 
 # Each takes a pipeline, the time and JSON arguments, and returns a JSON result and the events to announce.

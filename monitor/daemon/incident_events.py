@@ -1,10 +1,12 @@
 """Reads an incident's offending events from the store, on any replica."""
 
 from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import NamedTuple
 
 from monitor.daemon.kept_events import open_kept
 from monitor.daemon.services import Services
+from monitor.engine.join.kept_reader import KeptReader
 from monitor.engine.offending_events import OffendingEvents
 from monitor.model.errors import NotFound
 from monitor.presentation.event_records import EventRecords, Record
@@ -35,10 +37,17 @@ class IncidentEventReader:
         self.incident, rule = incident, self._config.constraint(incident.name)
         self._offending, self.records = None, EventRecords(Schema.model_validate({}), {})
         if rule and rule.source == incident.source:
-            schema = self._config.sources[rule.source]
+            schema = self._config.source_of(rule)
             self._offending = OffendingEvents(rule, schema, incident, others)
             fields = schema.all_fields if rule.needs_truth(schema) else schema.event_fields
             self.records = EventRecords(schema, fields)
+
+    @contextmanager
+    def _kept(self) -> Iterator[KeptReader]:
+        rule = self._config.constraint(self.incident.name)
+        assert rule is not None
+        with open_kept(self._database, self._config, rule.source) as kept:
+            yield kept.of(rule)
 
     def page(self, offset: int, limit: int) -> EventPage:
         if not (offending := self._offending):
@@ -52,7 +61,7 @@ class IncidentEventReader:
                 events.extend(self.records.of(frame.slice(max(offset - total, 0), limit - len(events))))
                 total += len(frame)
 
-        with open_kept(self._database, self._config, self.incident.source) as kept:
+        with self._kept() as kept:
             if obstacle := offending.obstacle(kept):
                 return EventPage([], 0, obstacle)
             count(offending.spared(kept))
@@ -69,14 +78,14 @@ class IncidentEventReader:
         """All of the events. No connection is held between two frames, since their reader may be slow."""
         if not (offending := self._offending):
             return
-        with open_kept(self._database, self._config, self.incident.source) as kept:
+        with self._kept() as kept:
             if offending.obstacle(kept):
                 return
             spared, periods = offending.spared(kept), offending.periods(kept)
         if spared is not None:
             yield spared
         for period in periods:
-            with open_kept(self._database, self._config, self.incident.source) as kept:
+            with self._kept() as kept:
                 found = offending.within(kept, period)
             if found is not None:
                 yield found

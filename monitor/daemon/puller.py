@@ -102,7 +102,7 @@ class Puller:
         elif behind_from is not None and len(batch.frame):
             behind_from, values["behind_until"] = None, now
         # An empty batch of labels shows that their feed is alive.
-        worth_storing = len(batch.frame) or batch.rejected or batch.reasons or self._feed == "labels"
+        worth_storing = len(batch.frame) or batch.rejected or batch.reasons or self._feed != "events"
         rows = [inbox_row(self._key.source, self._feed, self.settings, [batch], now)] if worth_storing else []
         with self._services.database.write() as connection:
             cursors.advance(connection, self._key, version, cursor=json.dumps(batch.cursor), **values)

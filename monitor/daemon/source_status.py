@@ -21,8 +21,11 @@ from monitor.daemon import clock_recovery as clock
 from monitor.daemon.services import Services, new_pipeline
 from monitor.daemon.source_worker import SourceWorker
 from monitor.engine.source_pipeline import SourcePipeline
+from monitor.model.feeds import show_feed, truth_of
 from monitor.store import retention
+from monitor.model.feeds import show_feed, truth_of
 from monitor.store.database import PATIENCE, cause
+from monitor.model.feeds import show_feed, truth_of
 from monitor.store.sources import checkpoints, cursors, inbox, leases
 from rules.core.quantities import show_duration
 from rules.model.health_causes import HealthCause
@@ -162,7 +165,10 @@ def source_entry(snapshot: SourceSnapshot, feeds: dict[Any, Any]) -> dict[str, A
     entry: dict[str, Any] = {"accepted": 0, "duplicates": 0, "rejected": 0} | report.get("counts", {})
     errors = [snapshot.error]
     for feed, settings in feeds.items():
-        feed_entry = entry if feed == "events" else entry.setdefault("label_feed", {})
+        if name := truth_of(feed):
+            feed_entry = entry.setdefault("label_feeds", {}).setdefault(name, {})
+        else:
+            feed_entry = entry if feed == "events" else entry.setdefault("label_feed", {})
         account = report.get("accounts", {}).get(feed, {})
         if feed == "events":
             feed_entry["duplicates"] += account.get("repeated", 0)
@@ -173,7 +179,7 @@ def source_entry(snapshot: SourceSnapshot, feeds: dict[Any, Any]) -> dict[str, A
         if isinstance(settings, Pulled):
             feed_entry["readers"] = [_reader(row, settings) for row in snapshot.readers if row.feed == feed]
             errors += [
-                f"Cannot read its {feed}: {reader['error']}"
+                f"Cannot read its {show_feed(feed)}: {reader['error']}"
                 for reader in feed_entry["readers"]
                 if reader["error"]
             ]

@@ -115,7 +115,8 @@ class Rewind(NamedTuple):
     def _frame(self, frame: Frame, new_keys: "_NewKeys") -> Frame:
         times = {
             name: pa.array(self.times(numbers(frame, name)), mask=~written(frame, name))
-            for name in _JOIN_SECONDS.intersection(frame.column_names)
+            for name in frame.column_names
+            if name.partition(".")[0] in _JOIN_SECONDS
         }
         return new_keys.applied(with_columns(frame, times))
 

@@ -3,6 +3,8 @@
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
 
+from monitor.engine.open_incidents import feed_read_by
+from monitor.model.feeds import labels_of, show_feed
 from monitor.model.health_alerts import Finding, OpenAlerts
 from rules.core.quantities import show_duration
 from rules.evaluation.coverage.coverage import Coverage
@@ -19,14 +21,16 @@ Evaluators = Mapping[str, ConstraintEvaluator]
 
 def silent_feeds(source: str, evaluators: Evaluators, now: float) -> Iterator[Finding]:
     """One finding for a feed that is silent for all of its constraints, or else one for each silent one."""
-    for feed, needs_truth in (("events", False), ("labels", True)):
-        readers = [name for name, evaluator in evaluators.items() if evaluator.needs_truth == needs_truth]
+    by_feed: dict[str, list[str]] = defaultdict(list)
+    for name, evaluator in evaluators.items():
+        by_feed["events" if (read := feed_read_by(evaluator)) is None else labels_of(read)].append(name)
+    for feed, readers in sorted(by_feed.items()):
         silent = [name for name in readers if evaluators[name].silent(now)]
         whole_feed = bool(silent) and silent == readers
         for names in [silent] if whole_feed else [[name] for name in silent]:
             if all(evaluators[name].coverage.alarm.raised for name in names):
                 continue  # A blind spot alert has already told their receivers why.
-            missing = feed if whole_feed else f"{feed} for {names[0]}"
+            missing = show_feed(feed) + ("" if whole_feed else f" for {names[0]}")
             duration = show_duration(evaluators[names[0]].stale_after)
             yield Finding(
                 HealthCause.NO_DATA,

@@ -23,11 +23,12 @@ class _Gatherer(SourcePipeline):
 def gather(
     name: str, source: Source, inputs: dict[Feed, Input], every: float
 ) -> tuple[Frame, Frame, ReplayResult]:
-    """The signed rows of all events, and of the labelled ones."""
+    """The signed rows of all events, and of the labelled ones. `source` has at most one feed of truth."""
     result = replay(lambda: _Gatherer(name, source, every), inputs, every)
     assert isinstance(result.pipeline, _Gatherer)
     joined = result.pipeline.joined
-    return _whole([one.events for one in joined]), _whole([one.labelled for one in joined]), result
+    labelled = _whole([one.labelled.get(source.feed) for one in joined])
+    return _whole([one.events for one in joined]), labelled, result
 
 
 def _whole(frames: list[Frame | None]) -> Frame:

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from connectors.ignored_records import NONE_IGNORED
-from monitor.model.feeds import Delivery
+from monitor.model.feeds import Delivery, kind_of
 from rules.core.frame import TIME, numbers
 from rules.evaluation.coverage.account import UNSET_BEFORE, Receipt
 from rules.model.blind_spots import Cause, RowOutcome
@@ -19,7 +19,7 @@ _REJECTED_LABELS = (
 
 def receipt(deliveries: Sequence[Delivery], live: bool) -> Receipt:
     """The summary for some deliveries, all of one feed."""
-    feed = deliveries[0].feed
+    feed = kind_of(deliveries[0].feed)
     rejected = [delivery for delivery in deliveries if delivery.rejected]
     versions: Counter[str] = Counter()
     for delivery in rejected:

@@ -2,13 +2,14 @@
 
 import io
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
 from monitor.engine.join.columns import keys, stacked
-from monitor.engine.join.kept_fields import KeptFields
+from monitor.engine.join.kept_fields import KeptFields, labelled_name
 from monitor.engine.join.kept_reader import KeptReader
 from monitor.model.feeds import Joined, sorted_by
 from rules.core.frame import CHANCE, FLOOR, ID, SIGN, TIME, Frame, numbers, where, with_columns
@@ -108,7 +109,8 @@ class StoredReference:
         self._kept_fields = KeptFields(source, constraints)
         self._read = {name for rule in constraints if rule.uses_reference for name in rule.columns(source)}
         schema = self._kept_fields.schema(source.all_fields, ID, TIME, SIGN, CHANCE, FLOOR, _DRAW)
-        self._samples = {name: _Sample(schema, self._storable) for name in ("events", "labelled")}
+        names = "events", *map(labelled_name, self._kept_fields.by_feed)
+        self._samples = {name: _Sample(schema, self._storable) for name in names}
         self._file_fields: dict[str, list[str | None]] | None = None  # as declared when the file was read
         self._saved, self._deleted = b"", Parts()
         self.error: str | None = None
@@ -129,27 +131,28 @@ class StoredReference:
     def begin_with(self, kept: Callable[[], KeptReader]) -> None:
         """Start a period that is new with the events of it that are still kept."""
         if self._period and not self._saved:
-            for name, sample in self._samples.items():
-                for frame in kept().batches(*self._period, labelled=name == "labelled"):
-                    sample.add(frame)
+            for feed in (None, *self._kept_fields.by_feed):
+                reader = replace(kept(), feed=feed or "")
+                for frame in reader.batches(*self._period, labelled=feed is not None):
+                    self._sample(feed).add(frame)
 
     def collect(self, joined: Joined) -> None:
         """Keep the rows whose events lie in the period."""
         if not self._period:
             return
-        for name, frame in (("events", joined.events), ("labelled", joined.labelled)):
+        for feed, frame in [(None, joined.events), *joined.labelled.items()]:
             if frame is not None and len(frame):
                 time = numbers(frame, TIME)
                 if (inside := (time >= self._period[0]) & (time < self._period[1])).any():
-                    self._samples[name].add(where(frame, inside))
+                    self._sample(feed).add(where(frame, inside))
 
-    def revision(self, labelled: bool) -> int:
+    def revision(self, feed: str | None) -> int:
         """It is 0 without a reference, and grows when a period gets more rows."""
-        offered = self._sample(labelled).offered
+        offered = self._sample(feed).offered
         return offered if self._period else min(offered, 1)
 
-    def rows(self, labelled: bool) -> Frame:
-        sample = self._sample(labelled)
+    def rows(self, feed: str | None) -> Frame:
+        sample = self._sample(feed)
         rows = sample.rows()
         return (
             with_columns(rows, {WHOLE_PERIOD: pa.nulls(len(rows))})
@@ -176,13 +179,15 @@ class StoredReference:
             self._deleted = dict.fromkeys(parts)
             return
         self._saved, self._file_fields = parts["state"], state["fields"]
-        load_all({name: blob for name, blob in parts.items() if name != "state"}, **self._samples)
+        removed = tuple(f"{name}/" for name in state["counts"].keys() - self._samples.keys())
+        self._deleted = dict.fromkeys(name for name in parts if name.startswith(removed))
+        load_all({name: parts[name] for name in parts.keys() - {"state", *self._deleted}}, **self._samples)
         for name, sample in self._samples.items():
-            sample.offered, sample.share = state["counts"][name]
+            sample.offered, sample.share = state["counts"].get(name, (0, 1.0))
 
-    def _sample(self, labelled: bool) -> _Sample:
-        """A file's rows hold their truth, and so serve both."""
-        return self._samples["labelled" if labelled and self._period else "events"]
+    def _sample(self, feed: str | None) -> _Sample:
+        """The labelled rows of a `Schema.feed`, or with None the events. A file's rows serve for all."""
+        return self._samples[labelled_name(feed) if feed is not None and self._period else "events"]
 
     def _hidden(self) -> frozenset[str]:
         return self._kept_fields.left_out | (self._kept_fields.hashed - self._read)

@@ -21,7 +21,7 @@ from rules.core.frame import ID, TIME, Frame, present, where, with_columns
 from rules.model.comparison import no_reference
 from rules.model.constraint import Constraint
 from rules.spec.reference import Reference
-from rules.spec.schema import Field
+from rules.spec.schema import Field, Truth
 
 _HEAD = 1 << 16  # the bytes that show whether a file has times
 _MOST_REJECTED = 0.01
@@ -77,14 +77,20 @@ def reference_rows(config: Config, name: str, batches: Iterable[Batch]) -> Frame
     """Batches that were typed with `for_reference`, as one frame whose truth is as the join would give it."""
     source, frame = config.sources[name], _whole(batches).frame
     frame = frame.select([column for column in (*source.all_fields, TIME) if column in frame.column_names])
-    assumed = source.truth.otherwise if source.truth else {}
+    assumed = {field for truth in source.feeds.values() for field in truth.otherwise}
     for rule in _readers(config, name):
         for field in sorted(rule.columns(source) - {source.version, *assumed}):
             if frame[field].null_count == len(frame):
                 raise InputError(
                     f"it has no values in column {field_columns(source)[field]!r}, which {rule.name} needs"
                 )
-    return _with_truth(frame, source) if source.truth else frame
+    read = {feed for rule in _readers(config, name) for feed in rule.feeds(source)}
+    truths = [truth for feed, truth in source.feeds.items() if feed in read or not feed]
+    if sum(truth.weighted for truth in truths) > 1 and any(_has_chances(frame, truth) for truth in truths):
+        raise InputError("a file with chances can be the reference of only one weighted or audited feed")
+    for truth in truths:
+        frame = _with_truth(frame, truth, source.version)
+    return frame
 
 
 def _whole(batches: Iterable[Batch]) -> Batch:
@@ -109,17 +115,18 @@ def _with_labels(events: Batch, labels: Batch, fields: list[str]) -> Batch:
     return Batch(with_columns(events.frame, columns))
 
 
-def _with_truth(frame: Frame, source: Source) -> Frame:
+def _has_chances(frame: Frame, truth: Truth) -> bool:
+    return bool(truth.probability and present(frame, truth.probability).any())
+
+
+def _with_truth(frame: Frame, truth: Truth, version: str | None) -> Frame:
     """Fill in `otherwise` and the chances. A file that gives no chances was labelled whole or at random."""
-    truth = source.truth
-    assert truth is not None
     labelled = np.any([present(frame, name) for name in label_fields(truth)], axis=0)
-    has_chances = truth.probability and present(frame, truth.probability).any()
-    if truth.sampling != "outcome" and not has_chances:
+    if truth.sampling != "outcome" and not _has_chances(frame, truth):
         return frame
     counts = labelled | (truth.sampling == "outcome")
     if truth.where:
-        counts &= truth.where.evaluate(frame, source.version) != 0
+        counts &= truth.where.evaluate(frame, version) != 0
     filled = completed(with_columns(where(frame, counts), {LABELLED: 1.0 * labelled[counts]}), truth)
     others = where(frame, ~counts).drop_columns(label_fields(truth))
     return pa.concat_tables([filled, others], promote_options="default")

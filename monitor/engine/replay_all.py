@@ -14,7 +14,7 @@ from monitor.engine.reference_files import needed_reference
 from monitor.engine.replay import Input, Observer, Period, ReplayResult, replay
 from monitor.engine.source_pipeline import SourcePipeline
 from monitor.engine.summary import linked, summary
-from monitor.model.feeds import Feed
+from monitor.model.feeds import Feed, labels_of
 from monitor.policy.dry_run import dry_run
 from rules.core.errors import InputError
 from rules.core.frame import Frame
@@ -114,6 +114,7 @@ def from_files(
         rules = [rule for rule in config.constraints if rule.source == name and source.on_repeat != "merge"]
         needed = {field for rule in rules for field in rule.columns(source)}
         inputs[name]["events"] = partial(read, paths, source, needed)
-    for name, paths in labels.items():
-        inputs[name]["labels"] = partial(read, paths, config.sources[name].labels(), set())
+    for key, paths in labels.items():
+        name, feed = config.feeds_of_truth[key]
+        inputs[name][labels_of(feed)] = partial(read, paths, config.sources[name].labels(feed), set())
     return inputs

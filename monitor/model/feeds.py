@@ -1,7 +1,8 @@
 """What goes into the engine, and what the join hands on to the constraints."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Literal, NamedTuple
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 import pyarrow as pa
@@ -9,7 +10,27 @@ import pyarrow as pa
 from connectors.ignored_records import NONE_IGNORED, Ignored
 from rules.core.frame import KNOWN, TIME, Frame, numbers, with_columns
 
-Feed = Literal["events", "labels"]
+Feed: TypeAlias = str
+"""`events`, `labels` for a single `truth`, or `labels/NAME` for one of `truths`. Rows are posted to this path."""
+
+
+def labels_of(truth: str) -> Feed:
+    """The feed that carries the labels of the truth with this name."""
+    return f"labels/{truth}" if truth else "labels"
+
+
+def truth_of(feed: Feed) -> str:
+    return feed.partition("/")[2]
+
+
+def kind_of(feed: Feed) -> str:
+    """`events` or `labels`."""
+    return feed.partition("/")[0]
+
+
+def show_feed(feed: Feed) -> str:
+    """As in "review labels"."""
+    return " ".join(reversed(feed.split("/")))
 
 
 @dataclass(frozen=True)
@@ -36,8 +57,8 @@ class Joined(NamedTuple):
 
     events: Frame | None = None
     """For constraints that need no labels."""
-    labelled: Frame | None = None
-    """For constraints that need labels: the event's fields and the label's, which are null until it comes."""
+    labelled: Mapping[str, Frame] = {}
+    """For constraints that need labels, by their `Schema.feed`: the event's fields and the label's."""
 
 
 def stamped(frame: Frame, feed: Feed, received: float | None) -> Frame:

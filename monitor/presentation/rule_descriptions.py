@@ -41,7 +41,7 @@ _LIKE_ESTIMATE = {
 
 def terms(config: Config, rule: Constraint, timed: bool = True) -> dict[str, str]:
     """A constraint's settings by label. In a replay that is not `timed`, its window does not apply."""
-    source = config.sources[rule.source]
+    source = config.source_of(rule)
     settings = {
         "Measures": rule.measure(),
         "Limit": rule.limit.show(rule.in_percent(source)) or rule.requirement(source),
@@ -68,7 +68,7 @@ def terms(config: Config, rule: Constraint, timed: bool = True) -> dict[str, str
 
 def assumptions(config: Config, rule: Constraint) -> Iterator[str]:
     """The assumptions on which a constraint's verdicts rest."""
-    source = config.sources[rule.source]
+    source = config.source_of(rule)
     yield from rule.assumptions()
     if source.truth and rule.needs_truth(source):
         sampling = source.truth.sampling

@@ -41,11 +41,19 @@ def _list_counts(counts: dict[str, int], even_if_zero: tuple[str, ...]) -> str:
     return ", ".join(f"{count:,} {outcome.replace('_', ' ')}" for outcome, count in shown.items())
 
 
+def counts_by_truth(source: Record) -> dict[str, dict[str, int]]:
+    """What became of the labels of each of a source's feeds of truth."""
+    counts: dict[str, dict[str, int]] = source.get("truths", {})
+    return {"": source["labels"]} if source.get("labels") else counts
+
+
 def source_counts(source: Record) -> Iterator[str]:
     """What became of a source's events and labels, one clause at a time."""
     yield ", ".join(f"{source.get(key, 0):,} {key}" for key in ("accepted", "duplicates", "rejected"))
-    if labels := source.get("labels"):
-        yield f"labels {label_counts(labels)}"
+    if merged := source.get("merged"):
+        yield f"{merged:,} later parts merged"
+    for feed, labels in counts_by_truth(source).items():
+        yield f"{feed} labels {label_counts(labels)}".lstrip()
     if (kept := source.get("kept")) and kept["events"] and kept["since"]:
         yield f"{kept['events']:,} kept, back to {kept['since']}"
     if ignored := source.get("ignored"):

@@ -58,7 +58,7 @@ def _check(model: TrafficModel, option: str, value: float | None, breaks: bool) 
 
 
 def _answer(config: Config, rule: Bounded, question: PlanQuestion) -> dict[str, Any]:
-    source = config.sources[rule.source]
+    source = config.source_of(rule)
     if question.sd is not None and question.sd <= 0:
         raise InputError("--sd must be above 0")
     model = rule.traffic_model(source, question.sd, question.base)

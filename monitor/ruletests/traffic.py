@@ -10,7 +10,7 @@ from connectors.decode.typed_frames import typed
 from connectors.http import Http
 from connectors.source import Batch, Source
 from monitor.config import Config
-from monitor.model.feeds import Feed
+from monitor.model.feeds import Feed, labels_of
 from monitor.ruletests.model import Events, Pattern, Scalar, bool_as_text
 from rules.core.frame import (
     STEP,
@@ -52,10 +52,11 @@ def _generate(block: Events, source: Source, ids: Ints, times: Floats) -> Iterat
     delayed = [key for key in source.truth_fields if block.labels_after and key in block.values]
     events = _typed(raw.drop_columns(delayed), source.all_fields, times, source.version)
     yield "events", _pieces(events, _as_read(events.frame, source, ids))
-    if block.labels_after and delayed:
-        labels = _typed(raw, source.truth_fields, times + block.labels_after)
-        has_value = np.any([present(labels.frame, key) for key in source.truth_fields], axis=0)
-        yield "labels", _pieces(labels, labels.frame.filter(has_value))
+    for feed in source.feeds_with(delayed):
+        fields = source.feeds[feed].fields
+        labels = _typed(raw, fields, times + (block.labels_after or 0))
+        has_value = np.any([present(labels.frame, key) for key in fields], axis=0)
+        yield labels_of(feed), _pieces(labels, labels.frame.filter(has_value))
 
 
 def _pieces(batch: Batch, frame: Frame) -> list[Batch]:

@@ -186,6 +186,14 @@ class Constraint(Settings):
     def needs_truth(self, schema: Schema) -> bool:
         return bool(self.names().union(self.by_names()) & schema.truth_fields.keys())
 
+    def feeds(self, schema: Schema) -> list[str]:
+        """The feeds of truth that it reads."""
+        return schema.feeds_with(self.names().union(self.by_names()))
+
+    def narrowed(self, schema: Schema) -> Schema:
+        """Its source with only those feeds. This is the schema that a kind's methods are given."""
+        return schema.narrowed(*self.feeds(schema)) if schema.truths else schema
+
     def by_expressions(self) -> dict[str, Expression]:
         return {entry: Expression(entry) for entry in self.by if not entry.isidentifier()}
 
@@ -219,6 +227,7 @@ class Constraint(Settings):
 
     def reach(self, schema: Schema) -> float:
         """The window in seconds."""
+        schema = self.narrowed(schema)
         return self.window or 7 * DAY + (
             schema.truth.within if schema.truth and self.needs_truth(schema) else 0
         )
@@ -231,7 +240,7 @@ class Constraint(Settings):
         """A digest of what is measured. Evidence lasts as long as this stays the same."""
         names = self.names().union(*(expression.names for expression in self.by_expressions().values()))
         fields = {name: schema.all_fields[name] for name in names}
-        truth = schema.truth if self.needs_truth(schema) else None
+        truth = self.narrowed(schema).truth if self.needs_truth(schema) else None
         keys, reference = (self.kind, *self.measures), schema.reference if self.uses_reference else None
         return identity(self, keys, fields, self.slice_fields(schema), truth, reference)
 
@@ -254,6 +263,8 @@ class Constraint(Settings):
                 f"only `quantile: {{of: {name}, q: ...}}` can read it",
             )
         yield from label_problems(self.labels, self.slice_names(schema))
+        if why := schema.why_not_together(self.feeds(schema)):
+            yield Problem((self.kind,), why)
         if self.kill and not self.hard:
             yield Problem(("kill",), "only a constraint with `hard: true` may kill", depends_on=("hard",))
 
@@ -399,7 +410,8 @@ class Bounded(Limited):
         return False
 
     def weighted(self, schema: Schema) -> bool:
-        return bool(schema.truth and schema.truth.weighted and self.needs_truth(schema))
+        truth = self.narrowed(schema).truth
+        return bool(truth and truth.weighted and self.needs_truth(schema))
 
     def problems(self, schema: Schema) -> Iterator[Problem]:
         yield from super().problems(schema)

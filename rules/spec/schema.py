@@ -1,14 +1,15 @@
 """What a source's events and labels look like, wherever they come from."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from datetime import UTC, datetime
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, Self
 from zoneinfo import ZoneInfo
 
 import pydantic
-from pydantic import AfterValidator, BeforeValidator
+from pydantic import AfterValidator, BeforeValidator, StringConstraints
 
+from rules.core.frame import LABEL_TIME
 from rules.core.quantities import DAY, Duration, Number, Rate, parse_duration
 from rules.spec.expressions import Expression
 from rules.spec.reference import Reference
@@ -16,6 +17,7 @@ from rules.spec.settings import Names, Problem, Settings, undeclared, unknown
 
 FieldType = Literal["number", "bool", "text"]
 Metric = Literal["counter", "gauge", "histogram"]
+MAX_FEEDS = 16
 EPOCH_UNITS = {"epoch_s": 1.0, "epoch_ms": 1e3, "epoch_us": 1e6, "epoch_ns": 1e9}
 
 
@@ -63,6 +65,7 @@ def _duration_or_zero(text: Any) -> float:
 
 
 Range = Annotated[tuple[Number, Number], AfterValidator(_ordered)]
+FeedName = Annotated[str, StringConstraints(pattern=r"^[A-Za-z0-9_][A-Za-z0-9_-]*$", max_length=50)]
 FieldName = Annotated[str, AfterValidator(_identifier)]
 
 
@@ -87,6 +90,7 @@ Fields = dict[
 # For each key of `truth` that belongs to one way of sampling: that way, and whether it requires the key.
 _SAMPLING_KEYS = {
     "otherwise": ("outcome", False),
+    "alive_with": ("outcome", False),
     "probability": ("weighted", True),
     "min_probability": ("weighted", True),
     "per_day": ("audit", True),
@@ -109,6 +113,8 @@ class Truth(Settings):
     """Which events can have an outcome at all."""
     otherwise: dict[str, bool | float | str] = {}
     """Under `outcome`: what an event counts as when no label came."""
+    alive_with: Literal["events"] | None = None
+    """Under `outcome`: after its first label, a quiet feed is taken to be alive for as long as events come."""
     probability: str | None = None
     """Under `weighted`: the field that holds each event's chance of being labelled."""
     min_probability: Number | None = pydantic.Field(None, gt=0, le=1)
@@ -171,6 +177,8 @@ class Schema(Settings):
     fields: Fields = {}
     """What to read. Everything else is dropped, and never stored or logged."""
     truth: Truth | None = None
+    truths: dict[FeedName, Truth] = pydantic.Field({}, max_length=MAX_FEEDS)
+    """Several feeds of truth by name, in place of `truth`. Each has the keys of a `truth`."""
     reference: Reference | None = None
     """What `compared_with: reference` compares with: `{file: PATH}`, or `{from: TIME, to: TIME}`."""
     on_repeat: Literal["ignore", "replace", "merge"] = "ignore"
@@ -200,8 +208,47 @@ class Schema(Settings):
         return self.fields
 
     @property
+    def feeds(self) -> dict[str, Truth]:
+        """Its feeds of truth by name. That of a single `truth` is empty."""
+        return self.truths or ({"": self.truth} if self.truth else {})
+
+    def feeds_with(self, fields: Collection[str]) -> list[str]:
+        """The feeds that declare any of these fields."""
+        return [name for name, truth in self.feeds.items() if not truth.fields.keys().isdisjoint(fields)]
+
+    def narrowed(self, *feeds: str) -> Self:
+        """The source as a reader of these feeds sees it: with only their fields, and with one `truth`.
+
+        Of two feeds, that is the one whose sampling is not `random`, or else the one with the longer wait.
+        """
+        if not (self.truths and feeds):
+            return self
+        truths = {name: self.truths[name] for name in sorted(feeds)}
+        leading = max(truths.values(), key=lambda one: (one.sampling != "random", one.within))
+        return self.model_copy(update={"truth": leading, "truths": truths})
+
+    @property
+    def feed(self) -> str:
+        """The name of a `narrowed` source's labelled rows: that of its feed, or those of two with a +."""
+        return "+".join(self.truths)
+
+    @property
+    def longest_wait(self) -> float:
+        return max((truth.within for truth in self.feeds.values()), default=0.0)
+
+    @property
+    def label_times(self) -> dict[str, str]:
+        """For each feed with a `time`, the internal column for it in an event's row, and the input's column."""
+        return {label_time(name): truth.time for name, truth in self.feeds.items() if truth.time}
+
+    @property
     def truth_fields(self) -> dict[str, Field]:
-        return self.truth.fields if self.truth else {}
+        return {name: field for truth in self.feeds.values() for name, field in truth.fields.items()}
+
+    def field_path(self, name: str) -> tuple[str, ...]:
+        """The keys under which a field is declared."""
+        feeds = [] if name in self.fields else self.feeds_with([name])
+        return (*(feed_path(feeds[0]) if feeds else ()), "fields", name)
 
     @property
     def all_fields(self) -> dict[str, Field]:
@@ -231,8 +278,7 @@ class Schema(Settings):
             yield from field_problems(("version",), self.version, self.event_fields, "text")
         for name, field in self.all_fields.items():
             if field.range and field.type != "number":
-                block = ("fields", name) if name in self.fields else ("truth", "fields", name)
-                yield Problem((*block, "range"), "only a number has a range")
+                yield Problem((*self.field_path(name), "range"), "only a number has a range")
         if self.on_repeat != "ignore" and not self.id:
             yield Problem(("on_repeat",), "`on_repeat` needs `id`", depends_on=("id",))
         if (self.on_repeat == "merge") != (self.complete_within is not None):
@@ -244,13 +290,50 @@ class Schema(Settings):
         if self.reference:
             yield from (problem.under("reference") for problem in self.reference.problems(self.timezone))
             if self.reference.labels and not self.truth:
-                yield Problem(("reference", "labels"), "`labels` needs `truth`", depends_on=("truth",))
-        if self.truth:
-            if not self.id:
-                yield Problem(
-                    ("truth",), "`truth` needs `id`, by which a label finds its event", depends_on=("id",)
-                )
-            yield from (problem.under("truth") for problem in self.truth.problems(self.event_fields))
+                message = "`labels` needs `truth`; with `truths`, put the labels in the rows of `file`"
+                yield Problem(("reference", "labels"), message, depends_on=("truth",))
+        yield from self._feed_problems()
+
+    def _feed_problems(self) -> Iterator[Problem]:
+        if self.truth and self.truths:
+            yield Problem(("truth",), "give `truth` a name, and move it under `truths`")
+        if self.feeds and not self.id:
+            key = "truths" if self.truths else "truth"
+            yield Problem((key,), f"`{key}` needs `id`, by which a label finds its event", depends_on=("id",))
+        for feed, truth in self.feeds.items():
+            yield from (problem.under(*feed_path(feed)) for problem in truth.problems(self.event_fields))
+            for name in truth.fields:
+                if (first := self.feeds_with([name])[0]) != feed:
+                    message = f"{name!r} is also a field of {first}; rename one, and give it `from: {name}`"
+                    yield Problem(("truths", feed, "fields", name), message)
+
+    def why_not_together(self, feeds: Collection[str]) -> str | None:
+        """Why no constraint can read all of these feeds, if so. It would count the events that have each."""
+        truths = [self.feeds[name] for name in feeds]
+        if len(truths) > 2:
+            return f"it reads the feeds {', '.join(feeds)}, and a constraint can read at most two"
+        if len(truths) < 2:
+            return None
+        both = " and ".join(f"{name} (`sampling: {self.feeds[name].sampling}`)" for name in feeds)
+        wheres = [truth.where and truth.where.normal for truth in truths]
+        if all(truth.sampling != "random" for truth in truths):
+            return (
+                f"it reads {both}. Each decides in its own way which events count and when, so the events "
+                "that have both labels are no fair sample; one of the two must have `sampling: random`"
+            )
+        leading = self.narrowed(*feeds).truth
+        if wheres[0] != wheres[1] and any(truth.where and truth is not leading for truth in truths):
+            return f"it reads {both}, which are about different events; give both the same `where`"
+        return None
+
+
+def feed_path(feed: str) -> tuple[str, ...]:
+    """The keys under which a source declares a feed of truth."""
+    return ("truths", feed) if feed else ("truth",)
+
+
+def label_time(feed: str) -> str:
+    return f"{LABEL_TIME}.{feed}" if feed else LABEL_TIME
 
 
 def field_problems(

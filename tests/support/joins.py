@@ -80,6 +80,6 @@ class Feeder:
         return self._collect(self.joiner.take(Delivery(feed, frame, self.now)))
 
     def _collect(self, joined):
-        for rows, frame in ((self.rows, joined.events), (self.labelled, joined.labelled)):
+        for rows, frame in ((self.rows, joined.events), (self.labelled, joined.labelled.get(""))):
             rows += [] if frame is None else frame.to_pylist()
         return self

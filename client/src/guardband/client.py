@@ -62,9 +62,9 @@ class Client:
         """Queue an event. The fields are encoded at once, so they may be changed afterwards."""
         self._add("events", fields)
 
-    def label(self, /, **fields: object) -> None:
-        """Queue the ground truth of an event: its id, and some of the source's `truth.fields`."""
-        self._add("labels", fields)
+    def label(self, feed: str = "", /, **fields: object) -> None:
+        """Queue an event's ground truth: its id and some truth fields. `feed` names one of the `truths`."""
+        self._add(f"labels/{quote(str(feed), safe='')}" if feed else "labels", fields)
 
     def allowed(self, switch: str, /, **slice: object) -> bool:
         """Whether this slice may serve. While the daemon is away its last answer stands, or else True."""

@@ -26,6 +26,7 @@ class FakeClient(Client):
         self.events: list[dict[str, Any]] = []
         """As the daemon would get them. A record that the real client would drop raises here."""
         self.labels: list[dict[str, Any]] = []
+        self.labels_by_feed: dict[str, list[dict[str, Any]]] = {}
         self.drawn: list[dict[str, Any]] = []
         """The events that `audits` will lease."""
         self.verdict = "holds"
@@ -48,8 +49,9 @@ class FakeClient(Client):
     def log(self, /, **fields: object) -> None:
         self.events.append(json.loads(encode(fields)))
 
-    def label(self, /, **fields: object) -> None:
+    def label(self, feed: str = "", /, **fields: object) -> None:
         self.labels.append(json.loads(encode(fields)))
+        self.labels_by_feed.setdefault(feed, []).append(self.labels[-1])
 
     def allowed(self, switch: str, /, **slice: object) -> bool:
         engaged = self._engaged.get(switch, [])

@@ -40,7 +40,7 @@ def advise(
 
     config = load(file, secrets=False)
     files, truth = files_by_source(config, inputs, "--input"), files_by_source(config, labels, "--labels")
-    if len(files) != 1 or truth.keys() - files.keys():
+    if len(files) != 1 or {config.feeds_of_truth[key][0] for key in truth} - files.keys():
         raise InputError(
             f"name the events of one source, as in --input {next(iter(config.sources))}=events.csv"
         )
@@ -51,9 +51,16 @@ def advise(
     except ValueError as error:
         raise InputError(f"--minimize: {error}") from None
     question.check(source)
+    # One feed of truth is read: that of the objective, or else that of the first constraint with one.
+    read = [*source.feeds_with(question.minimize.names), *(feed for r in rules for feed in r.feeds(source))][:1]
+    if len(source.feeds_with(question.minimize.names)) > 1:
+        raise InputError("--minimize: it can read only one feed of truth")
+    others = [rule for rule in rules if rule.feeds(source) not in ([], read)]
+    source, rules = source.narrowed(*(read or list(source.feeds)[:1])), [r for r in rules if r not in others]
+    truth = {key: paths for key, paths in truth.items() if config.feeds_of_truth[key][1] in source.feeds}
 
     needed = {score, per or score, *question.minimize.names}.union(*(rule.columns(source) for rule in rules))
-    with progress_bar([*files[name], *truth.get(name, ())]) as progress:
+    with progress_bar([*files[name], *(path for paths in truth.values() for path in paths)]) as progress:
         # The decision is recomputed, so its column may be missing although constraints read it.
         feeds = from_files(config.model_copy(update={"constraints": []}), files, truth, progress)[name]
         events, labelled, played = gather(name, source, feeds, config.evaluate_every)
@@ -67,6 +74,7 @@ def advise(
     advice["skipped"] |= {
         r.name: f"it is on source {r.source}" for r in config.constraints if r.source != name
     }
+    advice["skipped"] |= {rule.name: "it reads another feed of truth" for rule in others}
     if json:
         print_json(advice | {"sources": {name: counts}})
     else:

@@ -103,7 +103,8 @@ def _probes(config: "Config") -> Iterator[tuple[str, bool, str]]:
     from monitor.store import probe
 
     feeds = {f"source {name}": source for name, source in config.sources.items()}
-    feeds |= {f"labels of {name}": source.labels() for name, source in config.sources.items() if source.truth}
+    for key, (name, truth) in config.feeds_of_truth.items():
+        feeds[f"labels of {key}"] = config.sources[name].labels(truth)
     for name, feed in feeds.items():
         if isinstance(feed, Pulled):
             try:

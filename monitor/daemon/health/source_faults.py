@@ -7,7 +7,7 @@ import sqlalchemy as sa
 
 from connectors.source import Pulled
 from monitor.daemon.services import Services
-from monitor.model.feeds import Feed
+from monitor.model.feeds import kind_of, show_feed
 from monitor.model.health_alerts import Finding, OpenAlerts
 from monitor.store.sources import cursors, inbox, leases
 from rules.core.quantities import MINUTE
@@ -17,7 +17,7 @@ PATIENCE = 5 * MINUTE
 """How long a pulled feed may keep failing, beyond its usual interval, before an alert opens."""
 _FIRST_TRIES = 5
 """How many failures open an alert for a feed that has never been read, and so has no time to count from."""
-_UNREAD: dict[Feed, HealthCause] = {"events": HealthCause.UNREAD_EVENTS, "labels": HealthCause.UNREAD_LABELS}
+_UNREAD = {"events": HealthCause.UNREAD_EVENTS, "labels": HealthCause.UNREAD_LABELS}
 
 
 def open_faults(source: str, report: dict[str, Any]) -> OpenAlerts:
@@ -29,7 +29,7 @@ def find_faults(
     connection: sa.Connection, services: Services, source: str, faults: OpenAlerts, error: str | None = None
 ) -> list[Finding]:
     """`faults` are the alerts that are open so far, and `error` says why the evaluation failed, if it did."""
-    messages = {}
+    messages: dict[HealthCause, str] = {}
     if error:
         messages[HealthCause.EVALUATION_FAILED] = (
             f"guardband cannot judge source {source} ({error}), so nothing is being checked."
@@ -40,12 +40,14 @@ def find_faults(
             "They are kept, and tried again at each start and reload; the log has the cause."
         )
     for feed, settings in services.feeds.get(source, {}).items():
+        cause = _UNREAD[kind_of(feed)]
         # Time during which guardband was stopped does not count as failure, but an open alert stays open.
-        since = -math.inf if _UNREAD[feed] in faults.by_name else services.started
+        since = -math.inf if cause in faults.by_name else services.started
         if isinstance(settings, Pulled) and (
             why := _lasting_error(connection, source, feed, settings, since)
         ):
-            messages[_UNREAD[feed]] = f"guardband cannot read the {feed} of source {source}: {why}"
+            message = f"guardband cannot read the {show_feed(feed)} of source {source}: {why}"
+            messages[cause] = f"{messages[cause]}; {message}" if cause in messages else message
     constraints = tuple(rule.name for rule in services.config.constraints if rule.source == source)
     return [Finding(cause, constraints, message) for cause, message in messages.items()]
 

@@ -12,14 +12,14 @@ from connectors.decode import cells, ids
 from connectors.decode.typed_frames import MAX_REASONS, merged
 from connectors.ignored_records import Ignored
 from connectors.source import Batch, Source
-from monitor.model.feeds import Delivery, Feed, stamped
+from monitor.model.feeds import Delivery, Feed, labels_of, stamped
 from monitor.store.sources import inbox
 from rules.core.frame import ID, REF, STEP, Frame
 
 
 def feeds_of(source: Source) -> dict[Feed, Source]:
-    """The settings of each of a source's feeds: its events, and its labels if it has `truth`."""
-    return {"events": source, "labels": source.labels()} if source.truth else {"events": source}
+    """The settings of each of a source's feeds: its events, and the labels of each feed of truth."""
+    return {"events": source} | {labels_of(name): source.labels(name) for name in source.feeds}
 
 
 def inbox_row(
@@ -46,7 +46,7 @@ def inbox_row(
 
 
 def delivery(row: Any, feeds: dict[Feed, Source]) -> Delivery | None:
-    """An inbox row under the current settings, or None for labels of a source that no longer has truth."""
+    """An inbox row under the current settings, or None for labels of a feed that was removed."""
     if (settings := feeds.get(row.feed)) is None:
         return None
     frame, shape = stamped(inbox.frame_of(row.body), row.feed, row.received), row.account["shape"]

@@ -12,7 +12,7 @@ from monitor.engine.join.disk_index import DiskIndex
 from monitor.engine.join.hash_index import HashIndex
 from monitor.engine.join.segment import MemorySegment, Segment, Storage
 from monitor.engine.join.segment_list import SegmentList
-from rules.core.frame import STEP, Floats, Frame, numbers, where
+from rules.core.frame import LABEL_TIME, STEP, Floats, Frame, numbers, where
 from rules.core.sorted_runs import group_order, run_ends
 from rules.state import Parts
 
@@ -135,7 +135,7 @@ class AppendLog:
     def load(self, parts: dict[str, bytes]) -> None:
         if marker := next((name for name in parts if name.startswith("start/")), None):
             self._start, self._saved = int(marker.removeprefix("start/")), marker
-        self.segments.load({name: parts[name] for name in parts.keys() - {marker}}, optional=(STEP, KEPT_AT))
+        self.segments.load({name: parts[name] for name in parts.keys() - {marker}}, optional=(STEP, KEPT_AT, LABEL_TIME))
         if self._key:
             self._disk_index.open(self.segments.sealed)
             self._index_memory()

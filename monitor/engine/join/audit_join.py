@@ -1,10 +1,12 @@
 """The label join under `sampling: audit`: only sampled events wait for a label, in a queue to lease from."""
 
 import math
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from monitor.engine.join.append_log import AppendLog
 from monitor.engine.join.audit_outcomes import Outcomes, outcomes
@@ -45,13 +47,17 @@ class AuditJoin(LabelJoin):
         )
         return (self._audit if self._timed else self._audit_sample)(versions, posted, since, now)
 
-    def lease(self, count: int, now: float) -> list[dict[str, Any]]:
+    def lease(self, count: int, now: float, slice: Mapping[str, str]) -> list[dict[str, Any]]:
         """Lease up to `count` audits: expired leases first, then new audits within the day's budget.
 
-        The queue is in the order of a hash, so that what is leased does not depend on the events.
+        The queue is in the order of a hash, so that what is leased does not depend on the events, other
+        than by `slice`. Every series must lie wholly inside or outside that.
         """
         assert self._truth.per_day is not None
         queue = self._waiting_events.waiting(self._waiting_events.events.between(DUE, now, math.inf), now)
+        for name, value in slice.items():
+            wanted = value if self._source.event_fields[name].type == "text" else float(value == "true")
+            queue = queue.filter(pc.equal(queue[name], wanted))
         queue = queue.take(np.argsort(mixed(keys(queue, KEY), 2)))
         if self._counts["day"] != now // DAY:
             self._counts["day"], self._counts["leased_today"] = int(now // DAY), 0

@@ -20,7 +20,7 @@ IS_FIRST = "@first"  # 1 in an event's first version, and 0 in those that replac
 KEY = "@key"  # identifies an event, even if its id is used again after it was forgotten
 DUE = "@due"  # when a row stops waiting for its label, or for more rows to merge
 UNTIL = "@until"  # when a row may be forgotten
-IN_ROW = "@in_row"  # 1 for a label that came in its event's own row
+IN_ROW = "@in_row"  # 1 for a label in its event's own row, 0 for a posted one, -1 for a changed answer
 KEPT_AT = "@kept_at"  # the position of the kept event that holds the fields of this row, if one does
 
 

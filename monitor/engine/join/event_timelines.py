@@ -211,7 +211,7 @@ class EventTimelines:
     def _repeats(self) -> Ints:
         """The steps of new labels that repeat an earlier one.
 
-        A label in the event's own row is never a repeat.
+        A label in the event's own row is never a repeat, nor is an answer that a reviewer changed.
         """
         steps = self._competing_labels()
         if not len(steps):

@@ -1,7 +1,8 @@
 """Turns one source's deliveries into signed rows, in the daemon and in a replay alike."""
 
 import math
-from collections.abc import Iterable
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import numpy as np
@@ -10,15 +11,15 @@ from connectors.source import Source
 from monitor.engine.join.append_log import AppendLog
 from monitor.engine.join.audit_join import AuditJoin
 from monitor.engine.join.audit_outcomes import Outcomes
-from monitor.engine.join.columns import ARRIVAL, FIRST_SEEN, IS_FIRST, KEPT_AT, Keys, event_columns
+from monitor.engine.join.columns import ARRIVAL, FIRST_SEEN, IS_FIRST, Keys, event_columns
 from monitor.engine.join.disk_room import IDS_IN_MEMORY, SHARE, ids_that_fit
+from monitor.engine.join.feed_joins import NAMED, FeedJoins
 from monitor.engine.join.kept_events import KeptEvents, OpenIncidents
 from monitor.engine.join.kept_fields import KeptFields
 from monitor.engine.join.known_ids import KnownIds
-from monitor.engine.join.label_join import LabelJoin
 from monitor.engine.join.repeated_events import RepeatedEvents
 from monitor.engine.join.segment import Storage
-from monitor.model.feeds import Delivery, Joined, in_order, sorted_by
+from monitor.model.feeds import Delivery, Joined, in_order, sorted_by, truth_of
 from rules.core.frame import ENTERED, KNOWN, SIGN, Frame, numbers, where, with_columns
 from rules.core.quantities import DAY, LONGEST
 from rules.model.constraint import Constraint
@@ -46,25 +47,17 @@ class Joiner:
         storage: Storage | None = None,
     ) -> None:
         self._source, self._live, self._timed = source, live, live or source.timed
-        truth, self._storage = source.truth, storage or Storage()
+        self._storage = storage or Storage()
         self.kept = KeptEvents(KeptFields(source, constraints), live)
-        self._known_ids = KnownIds(
-            max(source.remember_ids, truth.within if truth else 0) if self._timed else math.inf
-        )
+        self._known_ids = KnownIds(max(source.remember_ids, source.longest_wait) if self._timed else math.inf)
         self._repeated_events = RepeatedEvents(source) if source.on_repeat != "ignore" else None
-        self._label_join = (
-            (AuditJoin if self._sampling() == "audit" else LabelJoin)(
-                source, self._known_ids, live, self.kept
-            )
-            if truth
-            else None
-        )
+        self._joins = FeedJoins(self._known_ids, live, self.kept)
         self._now = self._over_capacity_at = -math.inf
         self._duplicates = 0
         # With truth, events are held until the labels of the same period arrive in the next call.
         self._held: Frame | None = None
         self._events: list[Frame] = []
-        self._labelled: list[Frame] = []
+        self._labelled: dict[str, list[Frame]] = defaultdict(list)
         self._saved = b""
         self._deleted: Parts = {}
         for name, component in self._stored_components().items():
@@ -86,7 +79,7 @@ class Joiner:
     @property
     def behind(self) -> bool:
         """Whether more output is due than one call returns, so that `advance` should be called again."""
-        return bool(self._label_join and self._label_join.behind)
+        return any(join.behind for join in self._joins)
 
     def fit(self, max_kept: int, spare_in_store: int | None) -> None:
         """Set the limits, given the bytes that kept events may take, and those free for a local store."""
@@ -94,30 +87,29 @@ class Joiner:
         if spare_in_store is not None:
             self.kept.max_bytes = min(max_kept, int(SHARE * (self.kept.size + spare_in_store)))
         logs = [one.segments for one in self._components().values() if isinstance(one, AppendLog)]
-        logs += [self.kept.shared_log] if self._label_join else []
+        logs += [self.kept.shared_log] if self._joins else []
         fitting = ids_that_fit(logs, self._storage.cache, spare_in_store)
         self._set_capacity(self._in_memory_limit if fitting is None else min(self._max_ids, fitting))
 
     def trim_kept(self, now: float, incidents: OpenIncidents) -> None:
-        self.kept.trim(now, self._label_join.waiting_segments if self._label_join else (), incidents)
+        self.kept.trim(now, self._joins.waiting_segments(), incidents)
 
-    def take(self, delivery: Delivery) -> Joined:
-        """Join a delivery that is sorted by KNOWN. Its rows may only be returned by a later call."""
+    def take(self, delivery: Delivery, *others: Delivery) -> Joined:
+        """Join a delivery that is sorted by KNOWN. Its rows may only be returned by a later call.
+
+        Labels come together with those of the `others` feeds of truth for the same period.
+        """
         if not self._source.id:
             self.kept.add_events(delivery.frame, delivery.received)
             return Joined(delivery.frame)
-        frame = delivery.frame
-        if self._live:
-            arrival = np.full(len(frame), max(delivery.received, self._now))
-        else:
-            arrival = numbers(frame, KNOWN) if self._timed else np.zeros(len(frame))
-        frame = with_columns(frame, {ARRIVAL: arrival})
-        if delivery.feed == "labels":
-            self._step(frame, delivery.received if self._live else -math.inf)
-        elif len(frame):
+        if delivery.feed != "events":
+            labels = {truth_of(one.feed): self._with_arrival(one) for one in (delivery, *others)}
+            self._step(labels, max(one.received for one in (delivery, *others)) if self._live else -math.inf)
+        elif len(delivery.frame):
+            frame = self._with_arrival(delivery)
             self._flush_held_events()
             self._held = self._with_first_seen(frame)
-            if not self._label_join:
+            if not self._joins:
                 self._step()
         return self._take_output()
 
@@ -127,18 +119,21 @@ class Joiner:
             self._step(now=now if self._timed else 3 * LONGEST)
         return self._take_output()
 
-    def lease(self, count: int, now: float) -> list[dict[str, Any]]:
+    def lease(
+        self, count: int, now: float, feed: str = "", slice: Mapping[str, str] | None = None
+    ) -> list[dict[str, Any]]:
         """Up to `count` drawn events to label, each as its `id` and fields. Call it only after `advance`."""
-        return self._label_join.lease(count, now) if isinstance(self._label_join, AuditJoin) else []
+        join = self._joins.by_feed.get(feed)
+        return join.lease(count, now, slice or {}) if isinstance(join, AuditJoin) else []
 
-    def outcomes(self, ids: Keys, now: float) -> Outcomes:
+    def outcomes(self, ids: Keys, now: float, feed: str = "") -> Outcomes:
         """What would happen to audit answers with these hashed ids, if they arrived now."""
-        if not isinstance(self._label_join, AuditJoin):
+        if not isinstance(join := self._joins.by_feed.get(feed), AuditJoin):
             return Outcomes(not_drawn=len(ids))
         first_seen = self._known_ids.first_seen(
             ids, np.full(len(ids), now), self._source.complete_within or 0.0
         )
-        return self._label_join.outcomes(ids, first_seen, now)
+        return join.outcomes(ids, first_seen, now)
 
     def ends(self) -> float:
         """When the last of the rows taken so far becomes known. A replay should continue until then."""
@@ -151,26 +146,24 @@ class Joiner:
         first_seen = (
             -math.inf if merging is None else float(numbers(merging, FIRST_SEEN).max(initial=-math.inf))
         )
-        labelled = self._label_join.last_arrival() if self._label_join else -math.inf
-        return max(first_seen + (self._source.complete_within or 0), labelled)
+        return max(first_seen + (self._source.complete_within or 0), self._joins.last_arrival())
 
     def counts(self) -> dict[str, Any]:
-        """`duplicates`, and with truth `labels`: `joined`, `waiting`, `expired` and more."""
+        """`duplicates`, the later parts that were `merged`, and what became of each feed's labels."""
         self._flush_held_events()
-        return {"duplicates": self._duplicates} | (
-            {"labels": self._label_join.counts()} if self._label_join else {}
-        )
+        key = "merged" if self._source.on_repeat == "merge" else "duplicates"
+        return {"duplicates": 0, key: self._duplicates} | self._joins.counts()
 
     def problems(self, now: float) -> dict[HealthCause, str]:
         """What is wrong now, as a message for each cause."""
-        problems = self._label_join.problems(now) if self._label_join else {}
+        problems = {cause: text for join in self._joins for cause, text in join.problems(now).items()}
         if now - self._over_capacity_at <= DAY:
             limit, remedy = "the disk and `cache.max_mib` have room for", "Make more room"
             if self.capacity == self._max_ids:
                 limit, remedy = f"`max_ids` allows ({self._max_ids:,})", "Raise `max_ids`"
             sampled = (
                 " Only a random sample of events waits for a label, so verdicts that need labels come later."
-                if self._label_join and self._label_join.counts().get("not_sampled")
+                if any(join.counts().get("not_sampled") for join in self._joins)
                 else ""
             )
             problems[HealthCause.MAX_IDS] = (
@@ -189,7 +182,7 @@ class Joiner:
         """The parts that changed since the last call. Call it only after `advance`."""
         parts, self._deleted = self._deleted | dump_all(**self._components()), {}
         if self._source.id:
-            truths = {self._sampling(): self._label_join.state()} if self._label_join else {}
+            truths = self._joins.state()
             state = pack_json(
                 now=self._now, crowded_at=self._over_capacity_at, duplicates=self._duplicates, truths=truths
             )
@@ -204,7 +197,8 @@ class Joiner:
         components = self._components()
         logs = {name: blob for name, blob in parts.items() if name != "state"}
         current = {name.partition("/")[0] for name in components}
-        load_all(logs, **components, **dict.fromkeys(_OPTIONAL_PARTS - current, UNUSED))
+        optional = _OPTIONAL_PARTS | {name.partition("/")[0] for name in logs if name.startswith(NAMED)}
+        load_all(logs, **components, **dict.fromkeys(optional - current, UNUSED))
         prefixes = tuple(f"{name}/" for name in components)
         self._deleted = {name: None for name in logs if not name.startswith(prefixes)}
         if "state" in parts:
@@ -212,15 +206,14 @@ class Joiner:
             saved = unpack_json(self._saved, "now", "crowded_at", "duplicates", "truths")
             self._now, self._over_capacity_at = saved["now"], saved["crowded_at"]
             self._duplicates = saved["duplicates"]
-            if self._label_join and self._sampling() in saved["truths"]:
-                self._label_join.resume(saved["truths"][self._sampling()])
+            self._joins.resume(saved["truths"])
         self._clean_cache()
 
     def _set_capacity(self, ids: int) -> None:
         self.capacity = ids
         """How many ids there is room for."""
-        if self._label_join:
-            self._label_join.capacity = ids
+        for join in self._joins:
+            join.capacity = ids
 
     def _clean_cache(self) -> None:
         if (cache := self._storage.cache).names:
@@ -233,20 +226,21 @@ class Joiner:
             name: one for name, one in self._components().items() if isinstance(one, AppendLog | KeptEvents)
         }
 
-    def _sampling(self) -> str:
-        return self._source.truth.sampling if self._source.truth else ""
-
     def _components(self) -> dict[str, Any]:
         components: dict[str, Any] = {"kept": self.kept}
         if self._source.id:
             components |= {"seen": self._known_ids.log, "seen_waiting": self._known_ids.still_waiting}
         if self._repeated_events:
             components["versions"] = self._repeated_events.log
-        if self._label_join:
-            components |= {
-                f"{self._sampling()}/{name}": log for name, log in self._label_join.components.items()
-            }
-        return components
+        return components | self._joins.components()
+
+    def _with_arrival(self, delivery: Delivery) -> Frame:
+        frame = delivery.frame
+        if self._live:
+            arrival = np.full(len(frame), max(delivery.received, self._now))
+        else:
+            arrival = numbers(frame, KNOWN) if self._timed else np.zeros(len(frame))
+        return with_columns(frame, {ARRIVAL: arrival})
 
     def _with_first_seen(self, frame: Frame) -> Frame:
         first_seen, first = self._known_ids.register(frame, numbers(frame, ARRIVAL))
@@ -257,10 +251,11 @@ class Joiner:
         if self._held is not None:
             self._step()
 
-    def _step(self, labels: Frame | None = None, now: float = -math.inf) -> None:
+    def _step(self, labels: Mapping[str, Frame] | None = None, now: float = -math.inf) -> None:
         """Process the held events and these labels, and advance the clock past them and to `now`."""
         events, self._held, since = self._held, None, self._now
-        last = [numbers(frame, ARRIVAL)[-1] for frame in (events, labels) if frame is not None and len(frame)]
+        frames = (events, *(labels or {}).values())
+        last = [numbers(frame, ARRIVAL)[-1] for frame in frames if frame is not None and len(frame)]
         now = self._now = float(max(since, now, *last))
         if self._repeated_events:
             events = self._repeated_events.take(events, since, now)
@@ -274,20 +269,19 @@ class Joiner:
             events = self.kept.add_events(events, now)
             if self._repeated_events:
                 events = where(events, numbers(events, SIGN) > 0)
-        for rows in self._label_join.take(events, labels, since, now) if self._label_join else ():
-            self.kept.add_labelled(rows, now)
-            self._labelled.append(rows.drop_columns([KEPT_AT]))
+        for feed, rows in self._joins.take(events, labels or {}, since, now):
+            self._labelled[feed].append(rows)
         self._forget(now)
 
     def _forget(self, now: float) -> None:
         """Drop expired state, and note whether a lack of room forced out any that had not expired."""
-        known_ids, label_join, most, over_capacity = self._known_ids, self._label_join, self.capacity, False
-        if label_join:
-            over_capacity = label_join.forget(self._max_ids)
-            known_ids.forget(label_join.forgotten - 2 * known_ids.remember, SPARE_IDS)
+        known_ids, joins, most, over_capacity = self._known_ids, self._joins, self.capacity, False
+        if joins:
+            over_capacity = joins.forget(self._max_ids)
+            known_ids.forget(min(join.forgotten for join in joins) - 2 * known_ids.remember, SPARE_IDS)
         else:
             known_ids.forget(now - known_ids.remember)
-        over_capacity |= known_ids.cap(most, now, label_join.is_waiting if label_join else None)
+        over_capacity |= known_ids.cap(most, now, joins.is_waiting if joins else None)
         known_ids.still_waiting.cap(self._max_ids)
         if self._repeated_events:
             self._repeated_events.log.forget(
@@ -298,9 +292,10 @@ class Joiner:
             self._over_capacity_at = now
 
     def _take_output(self) -> Joined:
-        frames = [self._ordered(frames) for frames in (self._events, self._labelled)]
-        self._events, self._labelled = [], []
-        return Joined(*frames)
+        events, labelled = self._ordered(self._events), self._labelled
+        self._events, self._labelled = [], defaultdict(list)
+        ordered = {feed: self._ordered(frames) for feed, frames in labelled.items()}
+        return Joined(events, {feed: frame for feed, frame in ordered.items() if frame is not None})
 
     def _ordered(self, frames: list[Frame]) -> Frame | None:
         if not (frames := [frame for frame in frames if len(frame)]):

@@ -13,7 +13,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from monitor.engine.join.columns import ARRIVAL, KEPT_AT, conform, event_columns
-from monitor.engine.join.kept_fields import Completeness, KeptFields
+from monitor.engine.join.kept_fields import Completeness, KeptFields, labelled_name
 from monitor.engine.join.kept_reader import KeptReader, standing, with_event_columns
 from monitor.engine.join.segment import Segment, Storage
 from monitor.engine.join.segment_list import SegmentList
@@ -43,10 +43,10 @@ MAX_BYTES = 2**30
 class OpenIncidents(Protocol):
     def keys(self) -> Collection[str]: ...
 
-    def wanted(self, labelled: bool) -> bool:
-        """Whether any of them rests on rows of this sort."""
+    def wanted(self, feed: str | None) -> bool:
+        """Whether any of them rests on the labelled rows of this `Schema.feed`, or with None on events."""
 
-    def offenders(self, frame: Frame, labelled: bool) -> Mapping[str, Frame]:
+    def offenders(self, frame: Frame, feed: str | None) -> Mapping[str, Frame]:
         """Each incident's offenders among these rows, by its key."""
 
 
@@ -73,13 +73,18 @@ class KeptEvents:
         self.max_bytes = MAX_BYTES
         """For all but the events that wait for a label."""
         own = (*(name for name in event_columns(source) if source.id or name not in (ID, REF)), SIGN, ARRIVAL)
-        truth = source.truth
-        chances, wait = (CHANCE, FLOOR) if truth and truth.weighted else (), truth.within if truth else 0.0
         self._events = _KeptLog(
-            fields.schema(source.event_fields, *own), fields.duration and fields.duration + wait
+            fields.schema(source.event_fields, *own), fields.duration and fields.duration + source.longest_wait
         )
-        self._labelled = _KeptLog(fields.schema(source.all_fields, *own, *chances, KEPT_AT), fields.duration)
-        self._logs = {"events": self._events, "labelled": self._labelled}
+        self._labelled: dict[str, _KeptLog] = {}
+        for feed, read in fields.by_feed.items():
+            chances = (CHANCE, FLOOR) if read.truth and read.truth.weighted else ()
+            schema = fields.schema(read.all_fields, *own, *chances, KEPT_AT)
+            self._labelled[feed] = _KeptLog(schema, fields.duration)
+        self._logs = {"events": self._events} | {
+            labelled_name(feed): log for feed, log in self._labelled.items()
+        }
+        self._deleted: Parts = {}
         self._spared = SparedOffenders()
         self._settings = fields.settings
         self._since = dict.fromkeys(self._settings, -math.inf)
@@ -99,7 +104,7 @@ class KeptEvents:
         return [segment.file for segment in self._events.sealed]
 
     def reader(self) -> KeptReader:
-        copies = self._events.copy(), self._labelled.copy()
+        copies = self._events.copy(), {feed: log.copy() for feed, log in self._labelled.items()}
         return KeptReader(self.fields, *copies, self._completeness(), dict(self._spared.by_incident))
 
     @property
@@ -122,15 +127,15 @@ class KeptEvents:
             return frame
         start = self._events.end
         self._add(self._events, frame, now)
-        shared = self._live and self.fields.source.truth
+        shared = self._live and self._labelled
         return with_columns(frame, {KEPT_AT: np.arange(len(frame), dtype=float) + start}) if shared else frame
 
-    def add_labelled(self, frame: Frame, now: float) -> None:
+    def add_labelled(self, feed: str, frame: Frame, now: float) -> None:
         if self.fields.duration and len(frame):
             shared = ~np.isnan(numbers(frame, KEPT_AT))
             names = [*self.fields.source.event_fields, ID, REF] if shared.any() else []
             own = {name: _blanked(frame[name], shared, None) for name in names}
-            self._add(self._labelled, with_columns(frame, own), now)
+            self._add(self._labelled[feed], with_columns(frame, own), now)
 
     def without_kept(self, frame: Frame) -> Frame:
         """Blank the cells that `with_kept` can fill in again."""
@@ -153,10 +158,8 @@ class KeptEvents:
                 log.close_if_old(now)
         if self._spared.by_incident:
             self._spared.forget(incidents.keys(), now - self._events.duration if self._live else -math.inf)
-        free = {
-            self._events: _not_referred_to(list(self._events), waiting),
-            self._labelled: [*self._labelled],
-        }
+        free = {self._events: _not_referred_to(list(self._events), waiting)}
+        free |= {log: [*log] for log in self._labelled.values()}
         for log, segments in free.items() if self._live else ():
             old = [one for one in segments if one.value_range(ARRIVAL)[1] <= now - log.duration]
             self._drop(log, old)
@@ -176,7 +179,7 @@ class KeptEvents:
         self._since = {name: at if since == math.inf else since for name, since in self._since.items()}
 
     def dump(self) -> Parts:
-        parts = dump_all(**self._logs, spared=self._spared)
+        parts, self._deleted = self._deleted | dump_all(**self._logs, spared=self._spared), {}
         ends = {name: log.end for name, log in self._logs.items()}
         kept = self._completeness()
         if (state := pack_json(ends=ends, kept=kept)) != self._saved and (self._saved or kept):
@@ -185,14 +188,17 @@ class KeptEvents:
 
     def load(self, parts: dict[str, bytes]) -> None:
         self._saved = parts.get("state", b"")
-        load_all({name: parts[name] for name in parts.keys() - {"state"}}, **self._logs, spared=self._spared)
+        gone = {name for name in parts if name.startswith("labelled") and name.split("/")[0] not in self._logs}
+        self._deleted = dict.fromkeys(gone)
+        current = {name: parts[name] for name in parts.keys() - gone - {"state"}}
+        load_all(current, **self._logs, spared=self._spared)
         self._since = dict.fromkeys(self._settings, math.inf)
         if not self._saved:
             return
         with reading("state"):
             state = unpack_json(self._saved, "ends", "kept")
             for name, log in self._logs.items():
-                log.end = state["ends"][name]
+                log.end = state["ends"].get(name, 0)
             saved = state["kept"]
             for name, found in saved.items():
                 if self.fields.continues(name, found["setting"]):
@@ -224,31 +230,37 @@ class KeptEvents:
             return
         # An event that is dated ahead must not hide all that arrive until then.
         newest = max(min(one.value_range(TIME)[1], one.value_range(ARRIVAL)[1]) for one in segments)
-        names = ["@labelled" if log is self._labelled else "@events"]
-        if log is self._events and len(_not_referred_to(segments, self._labelled)) < len(segments):
-            names.append("@labelled")
+        names = [
+            f"@{name}"
+            for name, other in self._logs.items()
+            if other is log or (log is self._events and len(_not_referred_to(segments, other)) < len(segments))
+        ]
         self._since |= {name: max(self._since[name], newest) for name in names if name in self._since}
         log.remove(segments)
 
     def _spare(self, log: _KeptLog, segment: Segment, incidents: OpenIncidents) -> None:
         """Set aside the offenders that would be lost with this segment."""
-        reader, lost = self.reader(), []
-        if incidents.wanted(labelled := log is self._labelled):
-            lost.append((conform(segment.frame(), log.schema), labelled))
-        if not labelled and incidents.wanted(labelled=True):
-            rows = [
-                where(
-                    frame,
-                    (numbers(frame, KEPT_AT) >= segment.start) & (numbers(frame, KEPT_AT) < segment.end),
-                )
-                for one in self._labelled
-                if one.may_have(KEPT_AT, segment.start - 1, segment.end - 1)
-                for frame in [conform(one.frame(), self._labelled.schema)]
-            ]
-            lost += [(pa.concat_tables(rows), True)] if rows else []
-        for frame, labelled in lost:
-            offenders = incidents.offenders(standing(reader.completed(frame)), labelled)
-            self._spared.add(offenders, segment.value_range(ARRIVAL)[1])
+        reader = self.reader()
+        logs: dict[str | None, _KeptLog] = {None: self._events}
+        for feed, other in [*logs.items(), *self._labelled.items()]:
+            if not incidents.wanted(feed):
+                continue
+            if other is log:
+                lost = [conform(segment.frame(), log.schema)]
+            else:
+                lost = _referring_rows(other, segment) if log is self._events else []
+            if lost:
+                offenders = incidents.offenders(standing(reader.completed(pa.concat_tables(lost))), feed)
+                self._spared.add(offenders, segment.value_range(ARRIVAL)[1])
+
+
+def _referring_rows(labelled: _KeptLog, events: Segment) -> list[Frame]:
+    return [
+        where(frame, (numbers(frame, KEPT_AT) >= events.start) & (numbers(frame, KEPT_AT) < events.end))
+        for one in labelled
+        if one.may_have(KEPT_AT, events.start - 1, events.end - 1)
+        for frame in [conform(one.frame(), labelled.schema)]
+    ]
 
 
 def _blanked(column: pa.ChunkedArray, rows: Any, left: Any) -> Any:

@@ -32,11 +32,19 @@ class Completeness(TypedDict):
     """The time of the last event of which it was left out for its length."""
 
 
+def labelled_name(feed: str) -> str:
+    """The stored name of the labelled rows of this `Schema.feed`. With @ before it, that of their settings."""
+    return f"labelled.{feed}" if feed else "labelled"
+
+
 class KeptFields:
     """The settings for keeping one source's events. `constraints` are those on that source."""
 
     def __init__(self, source: Schema, constraints: Iterable[Constraint]) -> None:
         self.source, fields, constraints = source, source.all_fields, list(constraints)
+        readers = [*map(source.narrowed, source.feeds), *(rule.narrowed(source) for rule in constraints)]
+        self.by_feed = {schema.feed: schema for schema in readers if schema.truth}
+        """The source as each feed of truth sees it, and as each pair of them does that a constraint reads."""
         longest = max((rule.reach(source) for rule in constraints), default=0.0)
         self.duration = min(longest, MAX_DEFAULT) if source.keep_events is None else source.keep_events
         """For how many seconds events are kept, after their wait for labels."""
@@ -54,8 +62,10 @@ class KeptFields:
         if not self.duration:
             return {}
         settings: dict[str, dict[str, Any]] = {"@events": {}}
-        if truth := self.source.truth:
-            settings["@labelled"] = {
+        for feed, schema in self.by_feed.items():
+            truth = schema.truth
+            assert truth is not None
+            settings[f"@{labelled_name(feed)}"] = {
                 "sampling": truth.sampling,
                 "where": truth.where and truth.where.normal,
                 "otherwise": truth.otherwise,

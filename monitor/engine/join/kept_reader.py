@@ -2,18 +2,19 @@
 
 import math
 from collections.abc import Collection, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from monitor.engine.join.columns import ARRIVAL, KEPT_AT, conform, keys, stacked
-from monitor.engine.join.kept_fields import Completeness, KeptFields
+from monitor.engine.join.kept_fields import Completeness, KeptFields, labelled_name
 from monitor.engine.join.segment import SealedSegment, Segment
 from monitor.engine.join.segment_list import SegmentList
 from rules.core.frame import ID, SIGN, TIME, Frame, numbers, where, with_columns
 from rules.core.sorted_runs import group_order, run_ends
+from rules.model.constraint import Constraint
 
 
 @dataclass(frozen=True)
@@ -26,10 +27,16 @@ class KeptReader:
 
     fields: KeptFields
     events: SegmentList
-    labelled: SegmentList
+    labelled: Mapping[str, SegmentList]
     completeness: Mapping[str, Completeness]
     """For `@events`, `@labelled` and each field that is kept."""
     offenders: Mapping[str, Frame]
+    feed: str = ""
+    """The `Schema.feed` that `labelled` reads."""
+
+    def of(self, rule: Constraint) -> "KeptReader":
+        """The same snapshot, with the labelled rows that this constraint counts."""
+        return replace(self, feed=rule.narrowed(self.fields.source).feed)
 
     def read(
         self,
@@ -81,7 +88,7 @@ class KeptReader:
 
     def since(self, labelled: bool = False, fields: Collection[str] = ()) -> float:
         """All events with a later TIME are kept, with these fields. It is infinite if they are not kept."""
-        names = ("@labelled" if labelled else "@events", *fields)
+        names = (f"@{labelled_name(self.feed)}" if labelled else "@events", *fields)
         known = self.completeness
         return max(known[name]["since"] if name in known else math.inf for name in names)
 
@@ -103,7 +110,7 @@ class KeptReader:
         return with_columns(self.fields.shown(frame), signs).drop_columns([ARRIVAL])
 
     def _log(self, labelled: bool) -> SegmentList:
-        return self.labelled if labelled else self.events
+        return self.labelled[self.feed] if labelled else self.events
 
     def _segments(self, labelled: bool, start: float, stop: float) -> list[Segment]:
         low, log = math.nextafter(start, -math.inf), self._log(labelled) if self.fields.duration else ()

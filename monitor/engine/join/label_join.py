@@ -5,6 +5,7 @@ from collections import Counter
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 
 from monitor.engine.join.admission import Admission
 from monitor.engine.join.append_log import AppendLog
@@ -39,7 +40,6 @@ from rules.core.frame import (
     FLOOR,
     ID,
     KNOWN,
-    LABEL_TIME,
     SIGN,
     TIME,
     Floats,
@@ -51,7 +51,7 @@ from rules.core.frame import (
     with_columns,
 )
 from rules.model.health_causes import HealthCause
-from rules.spec.schema import Schema
+from rules.spec.schema import Schema, label_time
 from rules.state import check_names
 
 COUNTS = ("joined", "waiting", "expired", "early", "corrected", "duplicates", "ignored", "unlabelled")
@@ -60,6 +60,8 @@ MAX_DUE = 1 << 17
 
 
 class LabelJoin:
+    """Joins one feed of truth. `source` is narrowed to it."""
+
     def __init__(self, source: Schema, known_ids: KnownIds, live: bool, kept: KeptEvents) -> None:
         assert source.truth is not None
         self._source, self._truth, self._live = source, source.truth, live
@@ -107,6 +109,10 @@ class LabelJoin:
     def forgotten(self) -> float:
         """Events that were first seen more than `within` before this time can no longer get a label."""
         return self._forgotten
+
+    @property
+    def output_schema(self) -> pa.Schema:
+        return self._output_schema
 
     def take(self, versions: Frame | None, posted: Frame | None, since: float, now: float) -> list[Frame]:
         """Signed rows for new versions and posted labels.
@@ -202,7 +208,10 @@ class LabelJoin:
         labels = self._arriving_labels(where(versions, has_own_label & kept), posted, since, now)
         forgotten = self._forgotten
         if self._truth.sampling == "outcome":
-            feed = Watermark.moved(self._label_watermark, self._feed_steps(labels, posted is not None, now))
+            steps = self._feed_steps(labels, posted is not None, now)
+            if self._truth.alive_with:
+                steps = self._with_steps_of_events(steps, versions)
+            feed = Watermark.moved(self._label_watermark, steps)
             waits = Watermark(self._wait_watermark, self._wait_level(min(now, feed.level)), feed.steps)
             self._label_watermark, self._wait_watermark = feed.level, waits.level
             self._forgotten = waits.level - self._within  # A label may arrive after newer ones.
@@ -226,7 +235,8 @@ class LabelJoin:
         if len(own):
             arrival, time = numbers(own, ARRIVAL), np.full(len(own), -np.inf)
             if self._truth.time:
-                time = numbers(own, LABEL_TIME) if LABEL_TIME in own.column_names else time * np.nan
+                column = label_time(self._source.feed)
+                time = numbers(own, column) if column in own.column_names else time * np.nan
                 time = np.where(np.isnan(time), numbers(own, TIME), time)
             if self._timed and not self._live:
                 arrival = np.maximum(arrival, time)
@@ -235,7 +245,8 @@ class LabelJoin:
             self._future_labels.add(where(own, arrival > now))
             frames.append(where(own, arrival <= now))
         if posted is not None:
-            frames.append(with_columns(posted, {IN_ROW: np.zeros(len(posted))}))
+            marks = posted[IN_ROW].fill_null(0.0) if IN_ROW in posted.column_names else np.zeros(len(posted))
+            frames.append(with_columns(posted, {IN_ROW: marks}))
         return sorted_by(stacked(frames, self._future_labels.schema), ARRIVAL)
 
     def _feed_steps(self, labels: Frame, delivered: bool, now: float) -> Floats:
@@ -247,6 +258,14 @@ class LabelJoin:
         if self._timed and self._truth.time:
             feed_time = np.where(time == -np.inf, np.inf, np.minimum(time, arrival))
         return np.stack([feed_time, arrival, known], axis=1)
+
+    def _with_steps_of_events(self, steps: Floats, versions: Frame) -> Floats:
+        """Let events move the watermark too, once the feed has shown that it works."""
+        arrival = numbers(versions, ARRIVAL)
+        began = -math.inf if self._label_watermark > -math.inf else steps[:, 1].min(initial=math.inf)
+        moves = (arrival >= began) & (np.diff(arrival, prepend=-math.inf) > 0)
+        steps = np.concatenate([steps, arrival[moves, None].repeat(3, axis=1)])
+        return steps[np.argsort(steps[:, 1], kind="stable")]
 
     def _output_rows(self, rows: Frame, now: float) -> Frame:
         if self._truth.sampling == "weighted" and (wrong := has_wrong_probability(rows, self._truth)).any():

@@ -21,7 +21,6 @@ from rules.core.frame import (
     ENTERED,
     ID,
     KNOWN,
-    LABEL_TIME,
     SIGN,
     STEP,
     TIME,
@@ -43,7 +42,7 @@ from rules.core.sorted_runs import (
     run_starts,
     running_max,
 )
-from rules.spec.schema import Schema
+from rules.spec.schema import Schema, label_time
 
 
 class RepeatedEvents:
@@ -52,8 +51,9 @@ class RepeatedEvents:
     def __init__(self, source: Schema) -> None:
         self._merge, self._timed = source.on_repeat == "merge", source.timed
         self._merge_wait = source.complete_within or 0.0
-        self._content = [*source.all_fields, LABEL_TIME, *([STEP] if source.step else [])]
-        own = (*event_columns(source), LABEL_TIME, KEY, ARRIVAL, FIRST_SEEN, IS_FIRST, DUE)
+        self._label_times = [label_time(feed) for feed in source.truths or [""]]
+        self._content = [*source.all_fields, *self._label_times, *([STEP] if source.step else [])]
+        own = (*event_columns(source), *self._label_times, KEY, ARRIVAL, FIRST_SEEN, IS_FIRST, DUE)
         self.log = AppendLog(join_schema(source.all_fields, *own), KEY)
 
     def take(self, frame: Frame | None, since: float, now: float) -> Frame | None:
@@ -93,7 +93,7 @@ class RepeatedEvents:
             columns[TIME] = numbers(rows, TIME)[run_first(starts)]
         if self._merge:
             for name in self._content:
-                given = ~np.isnan(numbers(rows, name)) if name == LABEL_TIME else present(rows, name)
+                given = ~np.isnan(numbers(rows, name)) if name in self._label_times else present(rows, name)
                 columns[name] = cells(rows, name, last_marked(given, starts))
         return with_columns(rows, columns)
 

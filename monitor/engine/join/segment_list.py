@@ -122,7 +122,8 @@ class SegmentList:
         """`optional` names those of the join's own columns that a saved segment may have or lack."""
 
         def required(schema: pa.Schema) -> list[str]:
-            return [name for name in schema.names if name.startswith("@") and name not in optional]
+            own = (name for name in schema.names if name.startswith("@"))
+            return [name for name in own if name.partition(".")[0] not in optional]
 
         for name, blob in parts.items():
             with reading(name):

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from monitor.engine.join.kept_fields import MAX_TEXT, Completeness, KeptFields
+from monitor.engine.join.kept_fields import MAX_TEXT, Completeness, KeptFields, labelled_name
 from rules.core.quantities import show_time
 from rules.model.constraint import Bounded, Constraint
 
@@ -34,8 +34,8 @@ def plan_rebuild(rule: Constraint, fields: KeptFields, kept: Mapping[str, Comple
     def since(name: str) -> float:
         return kept[name]["since"] if name in kept and fields.continues(name, kept[name]["setting"]) else now
 
-    labelled = rule.needs_truth(fields.source)
-    if (start := since("@labelled" if labelled else "@events")) >= now:
+    labelled, feed = rule.needs_truth(fields.source), rule.narrowed(fields.source).feed
+    if (start := since(f"@{labelled_name(feed)}" if labelled else "@events")) >= now:
         return Plan(None, f"no {'labels' if labelled else 'events'} were kept under the present settings")
     plan = Plan(start)
     for name in needed:

@@ -79,7 +79,9 @@ class Rebuild:
         own, others = self._own.take(until), self._others.take(until)
         if own is not None:
             self._newest = max(self._newest, float(numbers(own, KNOWN)[-1]))
-        pass_on(self.evaluator, Joined(others, own) if self.evaluator.needs_truth else Joined(own), arrival)
+        labelled = {} if own is None else {self._kept.feed: own}
+        joined = Joined(others, labelled) if self.evaluator.needs_truth else Joined(own)
+        pass_on(self.evaluator, joined, arrival)
         return sum(len(frame) for frame in (own, others) if frame is not None)
 
     def _restart_resolved(self, until: float, still_open: Sequence[Incident]) -> None:

@@ -1,0 +1,89 @@
+"""The label joins of one source: one for each feed of truth, and one for each pair that a constraint reads."""
+
+import math
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import numpy as np
+
+from monitor.engine.join.audit_join import AuditJoin
+from monitor.engine.join.columns import KEPT_AT, Keys
+from monitor.engine.join.feed_pair import FeedPair
+from monitor.engine.join.kept_events import KeptEvents
+from monitor.engine.join.known_ids import KnownIds
+from monitor.engine.join.label_join import LabelJoin
+from monitor.engine.join.segment import Segment
+from rules.core.frame import Frame, Mask
+
+NAMED = "feed."
+"""The stored names of all that belongs to a named feed begin with this."""
+
+
+class FeedJoins:
+    """They share the known ids and the kept events, so that an event is stored once."""
+
+    def __init__(self, known_ids: KnownIds, live: bool, kept: KeptEvents) -> None:
+        self._kept, source, read = kept, kept.fields.source, kept.fields.by_feed
+        self.by_feed = {
+            name: (AuditJoin if truth.sampling == "audit" else LabelJoin)(read[name], known_ids, live, kept)
+            for name, truth in source.feeds.items()
+        }
+        self._pairs = {name: FeedPair(read[name], self.by_feed) for name in read if name not in self.by_feed}
+        self._stored_names = {
+            name: (f"{NAMED}{name}." if name else "") + (schema.truth.sampling if schema.truth else "")
+            for name, schema in read.items()
+        }
+
+    def __bool__(self) -> bool:
+        return bool(self.by_feed)
+
+    def __iter__(self) -> Iterator[LabelJoin]:
+        return iter(self.by_feed.values())
+
+    def take(
+        self, versions: Frame | None, labels: Mapping[str, Frame], since: float, now: float
+    ) -> Iterator[tuple[str, Frame]]:
+        """Signed rows for new versions of events and each feed's posted labels, with their `Schema.feed`."""
+        rows = {name: join.take(versions, labels.get(name), since, now) for name, join in self.by_feed.items()}
+        for name, pair in self._pairs.items():
+            rows[name] = [] if (frame := pair.take(rows, now)) is None else [frame]
+        for name, frames in rows.items():
+            for frame in frames:
+                self._kept.add_labelled(name, frame, now)
+                yield name, frame.drop_columns([KEPT_AT])
+
+    def forget(self, most: int) -> bool:
+        """Drop what has expired. Returns whether more was lost for lack of room."""
+        lost = [join.forget(most) for join in self] + [pair.forget(most) for pair in self._pairs.values()]
+        return any(lost)
+
+    def is_waiting(self, event_keys: Keys) -> Mask:
+        waiting: Mask = np.logical_or.reduce([join.is_waiting(event_keys) for join in self])
+        return waiting
+
+    def waiting_segments(self) -> list[Segment]:
+        return [segment for join in self for segment in join.waiting_segments]
+
+    def last_arrival(self) -> float:
+        return max((join.last_arrival() for join in self), default=-math.inf)
+
+    def counts(self) -> dict[str, Any]:
+        """`labels` for a single `truth`, or else `truths` with the same for each feed."""
+        counts = {name: join.counts() for name, join in self.by_feed.items()}
+        return {"labels": counts[""]} if "" in counts else {"truths": counts} if counts else {}
+
+    def components(self) -> dict[str, Any]:
+        joins: dict[str, LabelJoin | FeedPair] = {**self.by_feed, **self._pairs}
+        return {
+            f"{self._stored_names[feed]}/{name}": component
+            for feed, join in joins.items()
+            for name, component in join.components.items()
+        }
+
+    def state(self) -> dict[str, Any]:
+        return {self._stored_names[name]: join.state() for name, join in self.by_feed.items()}
+
+    def resume(self, state: dict[str, Any]) -> None:
+        for name, join in self.by_feed.items():
+            if self._stored_names[name] in state:
+                join.resume(state[self._stored_names[name]])

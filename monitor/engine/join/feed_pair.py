@@ -1,0 +1,77 @@
+"""Joins the labelled rows of two feeds of truth, for the constraints that read both."""
+
+from collections.abc import Mapping
+
+import numpy as np
+
+from monitor.engine.join.append_log import AppendLog
+from monitor.engine.join.columns import ARRIVAL, KEY, event_keys, join_schema, keys, stacked
+from monitor.engine.join.label_join import LabelJoin
+from rules.core.frame import ID, KNOWN, SIGN, TIME, Frame, numbers, with_columns
+from rules.core.sorted_runs import distinct, group_order, last_marked, previous
+from rules.spec.schema import Schema
+
+
+class FeedPair:
+    """An event counts while it counts in both feeds. `source` is narrowed to the two.
+
+    The leading feed gives the row, with its chance. The other is sampled at random, and only adds its fields.
+    """
+
+    def __init__(self, source: Schema, joins: Mapping[str, LabelJoin]) -> None:
+        self._feeds = sorted(source.truths, key=lambda name: source.truths[name] is not source.truth)
+        self._joins = [joins[name] for name in self._feeds]
+        self._added = source.truths[self._feeds[1]].fields
+        self._changes_for = source.longest_wait + (source.on_repeat != "ignore") * source.remember_ids
+        own = join_schema({}, KEY, ARRIVAL)
+        leading = self._joins[0].output_schema.append(own.field(KEY)).append(own.field(ARRIVAL))
+        other = join_schema(self._added, KNOWN, SIGN, KEY, ARRIVAL)
+        self.components = {"leading": AppendLog(leading, KEY), "other": AppendLog(other, KEY)}
+
+    def take(self, labelled: Mapping[str, list[Frame]], now: float) -> Frame | None:
+        """The signed rows that follow from each feed's new signed rows."""
+        logs = list(self.components.values())
+        new = [
+            stacked((_keyed(frame, now) for frame in labelled[feed]), log.schema)
+            for feed, log in zip(self._feeds, logs, strict=True)
+        ]
+        if not len(affected := distinct(np.concatenate([keys(frame, KEY) for frame in new]))):
+            return None
+        old = [log.newest(affected) for log in logs]
+        for log, frame in zip(logs, new, strict=True):
+            log.add(frame)
+        leading, other = (stacked(both, both[0].schema) for both in zip(old, new, strict=True))
+        is_new = np.concatenate(
+            [np.arange(len(frame)) >= len(was) for frame, was in zip((leading, other), old, strict=True)]
+        )
+        return self._paired(leading, other, is_new)
+
+    def forget(self, most: int) -> bool:
+        """Drop the rows that neither feed can change. Returns whether more were lost for lack of room."""
+        before = min(join.forgotten for join in self._joins) - self._changes_for
+        for log in self.components.values():
+            log.forget(ARRIVAL, before)
+        return sum(len(log.cap(most)) for log in self.components.values()) > 0
+
+    def _paired(self, leading: Frame, other: Frame, is_new: np.ndarray) -> Frame:
+        """Go through each event's rows in order. A new row counts if the other feed's last row stands."""
+        sign, known = (np.append(numbers(leading, name), numbers(other, name)) for name in (SIGN, KNOWN))
+        by_time = np.argsort(np.where(is_new, known, -np.inf), kind="stable")
+        order, starts = group_order(np.append(keys(leading, KEY), keys(other, KEY))[by_time])
+        order = by_time[order]
+        leads, stands = order < len(leading), np.append(sign[order] > 0, False)
+        last = last_marked(leads, starts), last_marked(~leads, starts)
+        own_before = np.where(leads, *(previous(one, starts, -1) for one in last))
+        partner = np.where(leads, last[1], last[0])
+        # A row from before the pair was made has never counted, and so cannot be retracted.
+        counts = is_new[order] & stands[partner] & (stands[:-1] | stands[own_before])
+        own, partner = order[counts], order[partner[counts]]
+        added = other.take(np.maximum(own, partner) - len(leading))
+        columns = {name: added[name] for name in self._added}
+        columns |= {SIGN: sign[own], KNOWN: np.maximum(known[own], known[partner])}
+        return with_columns(leading.take(np.minimum(own, partner)), columns).drop_columns([KEY, ARRIVAL])
+
+
+def _keyed(frame: Frame, now: float) -> Frame:
+    key = event_keys(keys(frame, ID), numbers(frame, TIME))
+    return with_columns(frame, {KEY: key, ARRIVAL: np.full(len(frame), now)})
