@@ -11,11 +11,11 @@ from prometheus_client.registry import Collector
 
 from monitor.api.dependencies import TheDaemon, needs
 from monitor.api.series_metrics import series_text
-from monitor.model.feeds import labels_of
-from monitor.presentation.status_notes import counts_by_truth
 from monitor.daemon.daemon import Daemon
 from monitor.daemon.source_status import DaemonSnapshot, SourceSnapshot
 from monitor.engine.summary import linked
+from monitor.model.feeds import labels_of
+from monitor.presentation.status_notes import counts_by_truth
 from rules.model.verdicts import WORST_FIRST, Status
 
 router = APIRouter(dependencies=[needs("read")], tags=["state"])
@@ -109,7 +109,10 @@ def _counts(entries: dict[str, Any]) -> Iterator[Metric]:
     by_source = [({"source": name}, entry) for name, entry in entries.items()]
     outcomes = ("accepted", "duplicates", "merged", "rejected")
     events = (
-        (labels | {"outcome": outcome}, entry[outcome]) for labels, entry in by_source for outcome in outcomes if outcome in entry
+        (labels | {"outcome": outcome}, entry[outcome])
+        for labels, entry in by_source
+        for outcome in outcomes
+        if outcome in entry
     )
     yield _counter("events", "Events judged, dropped as repeats, or rejected.", events)
     label_counts = (

@@ -16,7 +16,10 @@ Inputs = Annotated[
     typer.Option("--input", metavar="SOURCE=FILE", help="A source's events. Repeat it for more files."),
 ]
 Labels = Annotated[
-    list[str] | None, typer.Option("--labels", metavar="SOURCE=FILE", help="Ground truth. For one of `truths`, SOURCE.FEED=FILE.")
+    list[str] | None,
+    typer.Option(
+        "--labels", metavar="SOURCE=FILE", help="Ground truth. For one of `truths`, SOURCE.FEED=FILE."
+    ),
 ]
 References = Annotated[
     list[str] | None,

@@ -23,9 +23,7 @@ from monitor.daemon.source_worker import SourceWorker
 from monitor.engine.source_pipeline import SourcePipeline
 from monitor.model.feeds import show_feed, truth_of
 from monitor.store import retention
-from monitor.model.feeds import show_feed, truth_of
 from monitor.store.database import PATIENCE, cause
-from monitor.model.feeds import show_feed, truth_of
 from monitor.store.sources import checkpoints, cursors, inbox, leases
 from rules.core.quantities import show_duration
 from rules.model.health_causes import HealthCause

@@ -39,7 +39,7 @@ def prepare_search(
     The spans of the constraint's `others` incidents are left out of baselines. The newest `most_rows`
     are read from before the first incident's start, and as many from after it.
     """
-    schema, wanted = config.sources[rule.source], searchable(config, rule)
+    schema, wanted, kept = config.source_of(rule), searchable(config, rule), kept.of(rule)
     labelled, needed = rule.needs_truth(schema), rule.columns(schema)
     if not wanted.fields or not incidents or needed & (kept.fields.left_out | kept.fields.hashed):
         return lambda incident: None

@@ -1,6 +1,6 @@
 """What goes into the engine, and what the join hands on to the constraints."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple, TypeAlias
 
@@ -59,6 +59,16 @@ class Joined(NamedTuple):
     """For constraints that need no labels."""
     labelled: Mapping[str, Frame] = {}
     """For constraints that need labels, by their `Schema.feed`: the event's fields and the label's."""
+
+
+def by_feed(joined: Iterable[Joined]) -> dict[str | None, list[Frame]]:
+    """The frames that have rows: labelled ones under their `Schema.feed`, and events under None."""
+    frames: dict[str | None, list[Frame]] = {}
+    for one in joined:
+        for feed, frame in [(None, one.events), *one.labelled.items()]:
+            if frame is not None and len(frame):
+                frames.setdefault(feed, []).append(frame)
+    return frames
 
 
 def stamped(frame: Frame, feed: Feed, received: float | None) -> Frame:

@@ -52,7 +52,9 @@ def advise(
         raise InputError(f"--minimize: {error}") from None
     question.check(source)
     # One feed of truth is read: that of the objective, or else that of the first constraint with one.
-    read = [*source.feeds_with(question.minimize.names), *(feed for r in rules for feed in r.feeds(source))][:1]
+    read = [*source.feeds_with(question.minimize.names), *(feed for r in rules for feed in r.feeds(source))][
+        :1
+    ]
     if len(source.feeds_with(question.minimize.names)) > 1:
         raise InputError("--minimize: it can read only one feed of truth")
     others = [rule for rule in rules if rule.feeds(source) not in ([], read)]

@@ -44,7 +44,9 @@ class FeedJoins:
         self, versions: Frame | None, labels: Mapping[str, Frame], since: float, now: float
     ) -> Iterator[tuple[str, Frame]]:
         """Signed rows for new versions of events and each feed's posted labels, with their `Schema.feed`."""
-        rows = {name: join.take(versions, labels.get(name), since, now) for name, join in self.by_feed.items()}
+        rows = {
+            name: join.take(versions, labels.get(name), since, now) for name, join in self.by_feed.items()
+        }
         for name, pair in self._pairs.items():
             rows[name] = [] if (frame := pair.take(rows, now)) is None else [frame]
         for name, frames in rows.items():

@@ -74,7 +74,8 @@ class KeptEvents:
         """For all but the events that wait for a label."""
         own = (*(name for name in event_columns(source) if source.id or name not in (ID, REF)), SIGN, ARRIVAL)
         self._events = _KeptLog(
-            fields.schema(source.event_fields, *own), fields.duration and fields.duration + source.longest_wait
+            fields.schema(source.event_fields, *own),
+            fields.duration and fields.duration + source.longest_wait,
         )
         self._labelled: dict[str, _KeptLog] = {}
         for feed, read in fields.by_feed.items():
@@ -188,7 +189,9 @@ class KeptEvents:
 
     def load(self, parts: dict[str, bytes]) -> None:
         self._saved = parts.get("state", b"")
-        gone = {name for name in parts if name.startswith("labelled") and name.split("/")[0] not in self._logs}
+        gone = {
+            name for name in parts if name.startswith("labelled") and name.split("/")[0] not in self._logs
+        }
         self._deleted = dict.fromkeys(gone)
         current = {name: parts[name] for name in parts.keys() - gone - {"state"}}
         load_all(current, **self._logs, spared=self._spared)
@@ -233,7 +236,8 @@ class KeptEvents:
         names = [
             f"@{name}"
             for name, other in self._logs.items()
-            if other is log or (log is self._events and len(_not_referred_to(segments, other)) < len(segments))
+            if other is log
+            or (log is self._events and len(_not_referred_to(segments, other)) < len(segments))
         ]
         self._since |= {name: max(self._since[name], newest) for name in names if name in self._since}
         log.remove(segments)

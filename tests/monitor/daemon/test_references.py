@@ -193,7 +193,7 @@ def test_a_large_reference_is_an_even_sample(monkeypatch):
     stored = reference.StoredReference(pipeline({"fields": {"x": "number"}, "reference": PERIOD}).source, [])
     for part in np.split(np.arange(20_000), 40):
         stored.collect(Joined(ready(START + part, x=part).frame))
-    kept = stored.rows(False)["x"].to_numpy()
+    kept = stored.rows(None)["x"].to_numpy()
     assert 800 < len(kept) <= 1000
     assert np.histogram(kept, 4, (0, 20_000))[0] == pytest.approx([len(kept) / 4] * 4, rel=0.2)
 

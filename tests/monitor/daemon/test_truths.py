@@ -1,0 +1,193 @@
+"""Several feeds of truth on one source, in the daemon and in a replay."""
+
+import json
+
+import numpy as np
+import pyarrow as pa
+import pytest
+import yaml
+from pyarrow import parquet
+
+from monitor.config import load
+from monitor.config.document import ConfigError
+from monitor.engine.replay_all import from_files, play
+from monitor.store.sources import checkpoints
+from tests.support.cli import guardband
+from tests.support.engine import START
+from tests.support.stepped import stepped
+from tests.support.three_feeds import RULES, TRUTHS, file, traffic
+
+pytestmark = pytest.mark.slow
+
+EVENT = ["id", "model", "topic"]
+
+
+@pytest.fixture(scope="module")
+def daemon():
+    with stepped() as made:
+        yield made
+
+
+@pytest.fixture
+def d(daemon):
+    yield daemon
+    daemon.kill()
+
+
+def post(d, path, rows):
+    reply = d.http.post(f"/v1/sources/chat/{path}", json=rows)
+    assert reply.status_code < 300, reply.text
+    return reply.json()
+
+
+def figures(status):
+    return {one["name"]: (one["n"], one["estimate"]) for one in status["constraints"]}
+
+
+def status(d):
+    return d.http.get("/v1/status").json()
+
+
+def share(rows, test):
+    return len(rows), pytest.approx(np.mean([test(row) for row in rows]))
+
+
+def only(rows, *names):
+    return [{name: row[name] for name in names} for row in rows]
+
+
+def run_the_loop(d, rows):
+    """Post events and all three feeds, with a restart between them. Returns the rows that were audited."""
+    post(d, "events", only(rows, *EVENT))
+    d.run(20)
+    post(d, "labels/judge", only(rows, "id", "flagged"))
+    post(d, "labels/thumbs", only([row for row in rows if row["down"]], "id", "down"))
+    d.run(20)
+    d.kill()
+    d.start()
+    d.run(3600)
+    audited = [rows[int(one["id"])] for one in post(d, "audits?count=10000", None)["audits"]]
+    post(d, "labels/review", only(audited, "id", "harmful"))
+    post(d, "events", [{"id": "later", "model": "v1"}])
+    d.run(20)
+    return audited
+
+
+def test_the_daemon_gives_each_feeds_figure_and_compares_two(d, tmp_path):
+    d.begin(tmp_path, file())
+    rows = traffic(4000).to_pylist()
+    audited = run_the_loop(d, rows)
+    assert len(audited) > 300
+    found = status(d)
+    assert figures(found) == {
+        "judged": share(rows, lambda row: row["flagged"]),
+        "disliked": share(rows, lambda row: row["down"]),
+        "harm": share(audited, lambda row: row["harmful"]),
+        "missed": share(audited, lambda row: row["harmful"] and not row["flagged"]),
+    }
+    source = found["sources"]["chat"]
+    assert (source["accepted"], source["kept"]["events"]) == (4001, 4001)
+    assert source["truths"]["judge"]["joined"] == 4000
+    assert 'guardband_labels{source="chat",state="joined",truth="judge"} 4000' in d.http.get("/metrics").text
+    assert "review labels" in d.http.get("/").text
+    assert "/labels/judge" in d.http.post("/v1/sources/chat/labels", json=[]).json()["detail"]
+
+    missed = next(row for row in audited if row["harmful"] and not row["flagged"])
+    missed["flagged"] = True  # The judge's wait is over, so this changes nothing.
+    post(d, "labels/judge", only([missed], "id", "flagged"))
+    d.run(20)
+    assert figures(status(d)) == figures(found)
+
+
+def test_a_new_rule_is_rebuilt_from_its_feed_and_has_causes_and_a_removed_feed_is_deleted(d, tmp_path):
+    d.begin(tmp_path, file())
+    rows = traffic(4000).to_pylist()
+    for row in rows:
+        row["flagged"] &= row["topic"] == "law"
+    run_the_loop(d, rows)
+    strict = {"strict": {"mean": "flagged", "at_most": "1%", "bursts": "violate"}}
+    assert d.edit(file({"judge": TRUTHS["judge"]}, strict))
+    for _ in range(3):
+        d.run(60)
+    assert figures(status(d)) == {"strict": share(rows, lambda row: row["flagged"])}
+    (incident,) = status(d)["incidents"]
+    path = f"/v1/incidents/{incident['key']}"
+    assert d.http.get(path).json()["causes"][0]["where"] == {"topic": "law"}
+    events = d.http.get(f"{path}/events").json()["events"]
+    assert {(one["topic"], one["flagged"]) for one in events} == {("law", True)}
+    with d.inside.database.read() as connection:
+        names = " ".join(checkpoints.load(connection, "chat", join=True))
+    assert "judge" in names
+    assert "thumbs" not in names
+    assert "review" not in names
+
+
+@pytest.mark.parametrize(("alive_with", "first_label", "counted"), [(1, 1, 100), (1, 0, 0), (0, 1, 0)])
+def test_a_quiet_feed_is_alive_with_the_events_only_if_it_says_so_and_has_had_a_label(
+    d, tmp_path, alive_with, first_label, counted
+):
+    thumbs = {key: value for key, value in TRUTHS["thumbs"].items() if alive_with or key != "alive_with"}
+    d.begin(tmp_path, file({"thumbs": thumbs}, {"disliked": RULES["disliked"]}))
+    post(d, "events", [{"id": n, "model": "v1"} for n in range(100)])
+    if first_label:
+        post(d, "labels/thumbs", [{"id": 1, "down": True}])
+    d.run(3600)
+    assert not figures(status(d))["disliked"][0]
+    post(d, "events", [{"id": "later", "model": "v1"}])
+    d.run(20)
+    assert (figures(status(d))["disliked"][0] or 0) == counted
+
+
+def test_a_connector_reads_one_feed(d, tmp_path):
+    (tmp_path / "judge.jsonl").write_text('{"id": 1, "flagged": true}\n{"id": 2, "flagged": false}\n')
+    judge = TRUTHS["judge"] | {"from": {"type": "file", "path": "judge.jsonl"}}
+    d.begin(tmp_path, file(TRUTHS | {"judge": judge}))
+    post(d, "events", [{"id": n, "model": "v1"} for n in range(5)])
+    (puller,) = d.inside._supervisor._pullers.values()
+    puller.worker._job()
+    d.run(20)
+    assert figures(status(d))["judged"] == (2, 0.5)
+    assert status(d)["sources"]["chat"]["label_feeds"]["judge"]["readers"][0]["read_at"]
+
+
+def test_a_replay_gives_the_same_figures_from_files_as_from_the_events_own_rows(tmp_path):
+    table = traffic(40_000)
+    table = table.append_column("ts", pa.array(START + 4.0 * np.arange(len(table))))
+    (path := tmp_path / "guardband.yaml").write_text(yaml.safe_dump(file(time="ts")))
+    tables = {
+        "whole": table,
+        "events": table.select([*EVENT, "ts"]),
+        "judge": table.select(["id", "flagged"]),
+        "thumbs": table.filter(table["down"]).select(["id", "down"]),
+        "review": table.select(["id", "harmful"]),
+    }
+    for name, one in tables.items():
+        parquet.write_table(one, tmp_path / f"{name}.parquet")
+    labels = [f"--labels=chat.{name}={tmp_path / name}.parquet" for name in TRUTHS]
+    done = guardband("replay", str(path), f"--input=chat={tmp_path}/events.parquet", *labels, "--json")
+    found, rows = figures(json.loads(done.stdout)), table.to_pylist()
+    assert found["judged"] == share(rows, lambda row: row["flagged"])
+    assert found["disliked"][0] == pytest.approx(40_000 - 450, abs=5)
+    assert found["disliked"] == share(rows[: found["disliked"][0]], lambda row: row["down"])
+    assert found["harm"][1] == pytest.approx(0.1, abs=0.012)
+    assert found["missed"] == (found["harm"][0], pytest.approx(0.1 / 3, abs=0.008))
+    config = load(path, secrets=False)
+    assert figures(
+        play(config, from_files(config, {"chat": [tmp_path / "whole.parquet"]}, {})).as_json()
+    ) == {name: (n, pytest.approx(estimate)) for name, (n, estimate) in found.items()}
+
+
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [
+        (file(rules={"r": {"mean": "down and harmful", "at_most": 0.1}}), "must have `sampling: random`"),
+        (file(rules={"r": {"mean": "down and harmful and flagged", "at_most": 0.1}}), "at most two"),
+        (file(TRUTHS | {"second": TRUTHS["judge"]}), "also a field of judge"),
+        (file(truth=TRUTHS["judge"]), "move it under `truths`"),
+        (file(TRUTHS | {"judge": TRUTHS["judge"] | {"where": "topic == 'law'"}}), "the same `where`"),
+    ],
+)
+def test_check_says_why_feeds_do_not_go_together(tmp_path, settings, message):
+    (path := tmp_path / "guardband.yaml").write_text(yaml.safe_dump(settings))
+    with pytest.raises(ConfigError, match=message):
+        load(path, secrets=False)
