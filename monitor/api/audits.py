@@ -2,28 +2,32 @@
 
 import time
 from dataclasses import replace
-from typing import Annotated
+from typing import Annotated, Any
 
 import numpy as np
 import pyarrow as pa
 import pydantic
-from fastapi import APIRouter, HTTPException, Query, Request, Response
+from fastapi import APIRouter, Depends, HTTPException, Query, Request, Response
 from fastapi.concurrency import run_in_threadpool
 
 from connectors.decode import cells, ids
 from connectors.decode.http_body import read_body
 from connectors.source import Batch, Source
 from monitor.api.dependencies import TheDaemon, as_json, feeds_named, needs
+from monitor.api.history import Pairs, slice_from
 from monitor.api.memory_budget import read_batches
+from monitor.config.audit_queues import AuditQueue, audit_queues
 from monitor.daemon.daemon import Daemon
 from monitor.daemon.ingest.intake import Post, Unavailable
+from monitor.model.feeds import labels_of
 from monitor.presentation import audit_sheet as sheet
 from rules.core.errors import InputError
 from rules.core.frame import ID, REF, present, with_columns
 from rules.core.quantities import show_time
 from rules.spec.schema import Truth
+from rules.spec.spelling import spell
 
-router = APIRouter(tags=["audits"], dependencies=[needs("ingest")])
+router = APIRouter(tags=["audits"])
 
 DEFAULT_COUNT, MAX_COUNT = 10, 10_000
 
@@ -34,74 +38,105 @@ class LeaseRequest(pydantic.BaseModel, extra="forbid"):
     )
 
 
-@router.post("/v1/sources/{source}/audits")
+async def _queue(daemon: TheDaemon, source: str, feed: str | None = None) -> AuditQueue:
+    """`feed` is needed only if the source has several with audits."""
+    feeds_named(daemon, source)
+    if not (queues := audit_queues(daemon.config, source)):
+        raise HTTPException(404, f"source {source} has no audits; give its `truth` `sampling: audit`")
+    if len(chosen := [one for one in queues if feed in (None, one.feed)]) != 1:
+        names = ", ".join(one.feed for one in queues) or "nothing, since it has a single `truth`"
+        raise InputError(f"for the audits of source {source}, set `feed` to {names}")
+    return chosen[0]
+
+
+TheQueue = Annotated[AuditQueue, Depends(_queue)]
+
+
+@router.post("/v1/sources/{source}/audits", dependencies=[needs("review")])
 def lease(
     daemon: TheDaemon,
-    source: str,
+    queue: TheQueue,
+    slice: Pairs,
     body: LeaseRequest | None = None,
     count: Annotated[int | None, Query(ge=1, le=MAX_COUNT)] = None,
 ) -> Response:
     """Lease events to label next. Post their labels to `/labels`; an event that gets none is leased again."""
-    settings, truth = _audited_source(daemon, source)
-    until = show_time(time.time() + truth.lease)
-    audits = daemon.command(source, "lease", count=count or (body or LeaseRequest()).count)
-    columns = daemon.feeds[source]["labels"].id
+    until = show_time(time.time() + queue.truth.lease)
+    audits = leased(daemon, queue, count or (body or LeaseRequest()).count, slice)
+    columns = daemon.feeds[queue.source][labels_of(queue.feed)].id
     return as_json(
         {
             "audits": [
                 dict(zip(columns, _split_id(one["id"], len(columns)), strict=False)) | one for one in audits
             ],
             "leased_until": until,
-            "truth": list(truth.fields),
-            # A labeller who sees the proxy's score tends to agree with it.
-            "show": [name for name in settings.event_fields if name != truth.guided_by],
+            "truth": list(queue.truth.fields),
+            "show": queue.shown(),
         }
     )
 
 
 @router.post(
     "/v1/sources/{source}/audits/sheet",
+    dependencies=[needs("review", "ingest")],
     openapi_extra={"requestBody": {"content": {"text/csv": {"schema": {"type": "string"}}}}},
 )
-async def answer(daemon: TheDaemon, source: str, request: Request) -> Response:
+async def answer(daemon: TheDaemon, queue: TheQueue, request: Request) -> Response:
     """Store the answers in a sheet from `guardband audit export`. Rows left blank are skipped.
 
     `counted` is how many of them count, and `outcomes` says why the others do not. Both are null if the
     source is not being judged just now.
     """
-    settings, truth = _audited_source(daemon, source)
-    fields = {name: field.model_copy(update={"from_": None}) for name, field in truth.fields.items()}
-    layout = Source.model_validate(
-        {"type": "http", "id": sheet.ID_COLUMN, "fields": fields, "decimal": settings.decimal}
-    )
+    layout = sheet_layout(queue)
     kind, encoding = (request.headers.get(name, "") for name in ("content-type", "content-encoding"))
 
     def parse(body: bytes) -> list[Batch]:
         rows = read_body(body, kind, encoding, layout, now=time.time())
-        return [rows, _answers(rows, truth)]
+        return [rows, answers_in(rows, queue.truth)]
 
     rows, answers = await read_batches(request, parse)
-    outcomes = await run_in_threadpool(_outcomes, daemon, source, answers)
-    reply = await daemon.take(Post(source, "labels", daemon.feeds[source]["labels"], answers))
+    outcomes = await run_in_threadpool(_outcomes, daemon, queue, answers)
+    reply = await store_answers(daemon, queue, answers)
     counted = outcomes and outcomes["new"] + outcomes["repeated"]
     blank = len(rows.frame) - len(answers.frame)
     return as_json(reply | {"blank": blank, "counted": counted, "outcomes": outcomes})
 
 
-def _outcomes(daemon: Daemon, source: str, answers: Batch) -> dict[str, int] | None:
+def slice_of(queue: AuditQueue, pairs: list[str]) -> dict[str, str]:
+    """Parse and check the slice for which audits are wanted, with its values spelt as events' are."""
+    slice = {
+        name: value if name == queue.settings.version else spell(value, "text") or value
+        for name, value in slice_from(pairs).items()
+    }
+    queue.check_slice(slice)
+    return slice
+
+
+def leased(daemon: Daemon, queue: AuditQueue, count: int, pairs: list[str]) -> list[dict[str, Any]]:
+    slice = slice_of(queue, pairs)
+    return list(daemon.command(queue.source, "lease", count=count, feed=queue.feed, slice=slice))
+
+
+def sheet_layout(queue: AuditQueue) -> Source:
+    """How rows of answers are read."""
+    fields = {name: field.model_copy(update={"from_": None}) for name, field in queue.truth.fields.items()}
+    return Source.model_validate(
+        {"type": "http", "id": sheet.ID_COLUMN, "fields": fields, "decimal": queue.settings.decimal}
+    )
+
+
+async def store_answers(daemon: Daemon, queue: AuditQueue, answers: Batch) -> dict[str, Any]:
+    feed = labels_of(queue.feed)
+    return await daemon.take(Post(queue.source, feed, daemon.feeds[queue.source][feed], answers))
+
+
+def _outcomes(daemon: Daemon, queue: AuditQueue, answers: Batch) -> dict[str, int] | None:
     """None if no replica answers. The answers must be stored even then."""
+    ids = answers.frame[ID].to_pylist()
     try:
-        found: dict[str, int] = daemon.command(source, "audit_outcomes", ids=answers.frame[ID].to_pylist())
+        return dict(daemon.command(queue.source, "audit_outcomes", ids=ids, feed=queue.feed))
     except Unavailable:
         return None
-    return found
-
-
-def _audited_source(daemon: Daemon, source: str) -> tuple[Source, Truth]:
-    feeds = feeds_named(daemon, source)
-    if (truth := feeds["events"].truth) is None or truth.sampling != "audit":
-        raise HTTPException(404, f"source {source} has no audits; give its `truth` `sampling: audit`")
-    return feeds["events"], truth
 
 
 def _split_id(ref: str, columns: int) -> list[str]:
@@ -117,7 +152,7 @@ def _split_id(ref: str, columns: int) -> list[str]:
     return parts
 
 
-def _answers(rows: Batch, truth: Truth) -> Batch:
+def answers_in(rows: Batch, truth: Truth) -> Batch:
     """The rows that were filled in, with their events' ids. Any mistake refuses the whole sheet."""
     if rows.unreadable:
         raise InputError(f"nothing was taken, since some answers cannot be read: {'; '.join(rows.reasons)}")

@@ -34,17 +34,17 @@ async def the_daemon(request: Request) -> Daemon:
 TheDaemon = Annotated[Daemon, Depends(the_daemon)]
 
 
-def needs(scope: Scope) -> Any:
+def needs(scope: Scope, *others: Scope) -> Any:
     """For a route's or a router's `dependencies=[needs("read")]`."""
 
     async def check(request: Request) -> None:
-        authorize(request, scope)
+        authorize(request, scope, *others)
 
     return Depends(check)
 
 
-def authorize(request: Request, scope: Scope) -> None:
-    """Raise a 401 for a missing or wrong token, and a 403 for one that lacks the scope.
+def authorize(request: Request, scope: Scope, *others: Scope) -> None:
+    """Raise a 401 for a missing or wrong token, and a 403 for one with neither the scope nor the `others`.
 
     On `allow`, a 403 means that the slice is killed, so a lack of scope is a 401 there too.
     """
@@ -52,7 +52,7 @@ def authorize(request: Request, scope: Scope) -> None:
     if not demands_token(daemon, scope):
         return
     entry = token_entry(daemon, _presented_token(request.headers))
-    if entry and entry.allows(scope):
+    if entry and any(map(entry.allows, (scope, *others))):
         return
     detail = f"this needs a token with the scope `{scope}`"
     if not daemon.config.tokens:

@@ -14,9 +14,10 @@ from connectors.decode.json_rows import parsed, records_of
 from connectors.source import Batch, Pulled, Source
 from monitor.api.dependencies import DirectRoute, as_json, authorize, feeds_named
 from monitor.api.memory_budget import read_batches
+from monitor.config.audit_queues import audit_queues
 from monitor.daemon.daemon import Daemon
 from monitor.daemon.ingest.intake import Key, Post, reply_to
-from monitor.model.feeds import Feed, labels_of
+from monitor.model.feeds import Feed, labels_of, truth_of
 from rules.core.errors import InputError
 
 router = APIRouter(tags=["ingest"], route_class=DirectRoute)
@@ -64,9 +65,10 @@ async def post_labels_of_feed(request: Request) -> Response:
 
 
 async def _take(request: Request, feed: Feed) -> Response:
-    authorize(request, "ingest")
     daemon: Daemon = request.app.state.daemon
     source, headers = request.path_params["source"], request.headers
+    audited = feed != "events" and audit_queues(daemon.config, source, truth_of(feed))
+    authorize(request, "ingest", "review" if audited else "ingest")
     settings = _settings(daemon, source, feed)
     kind, encoding = headers.get("content-type", ""), headers.get("content-encoding", "")
     dry_run = _dry_run(request)

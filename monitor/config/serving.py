@@ -16,7 +16,7 @@ from rules.spec.settings import Problem, Settings, unresolved
 if TYPE_CHECKING:
     from monitor.config.model import Config
 
-Scope = Literal["ingest", "read", "events", "admin"]
+Scope = Literal["ingest", "read", "events", "review", "admin"]
 
 
 def _address(listen: str) -> tuple[str, int]:
@@ -67,7 +67,7 @@ class Token(Settings):
     token: Annotated[SecretStr, AfterValidator(_token)]
     scopes: tuple[Scope, ...] = pydantic.Field(min_length=1)
     """`ingest` posts events and labels, `read` reads state and switches, `events` reads the kept events of
-    incidents, and `admin` may do everything."""
+    incidents, `review` leases and answers audits, and `admin` may do everything."""
 
     def allows(self, scope: Scope) -> bool:
         return scope in self.scopes or "admin" in self.scopes

@@ -21,9 +21,13 @@ def written(audits: Sequence[dict[str, Any]], shown: Sequence[str], truth: Seque
     writer = csv.writer(sink, quoting=csv.QUOTE_ALL)
     writer.writerow([ID_COLUMN, *truth, *shown])
     for audit in audits:
-        marked = _ID_PREFIX + quote(audit["id"], safe="|:/")
-        writer.writerow([marked, *("" for _ in truth), *(as_cell(audit[name]) for name in shown)])
+        cells = (as_cell(audit[name]) for name in shown)
+        writer.writerow([id_cell(audit["id"]), *("" for _ in truth), *cells])
     return sink.getvalue()
+
+
+def id_cell(id: str) -> str:
+    return _ID_PREFIX + quote(id, safe="|:/")
 
 
 def id_of(cell: str) -> str | None:

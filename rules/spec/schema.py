@@ -114,7 +114,7 @@ class Truth(Settings):
     otherwise: dict[str, bool | float | str] = {}
     """Under `outcome`: what an event counts as when no label came."""
     alive_with: Literal["events"] | None = None
-    """Under `outcome`: after its first label, a quiet feed is taken to be alive for as long as events come."""
+    """Under `outcome`: after its first label, a quiet feed counts as alive for as long as events come."""
     probability: str | None = None
     """Under `weighted`: the field that holds each event's chance of being labelled."""
     min_probability: Number | None = pydantic.Field(None, gt=0, le=1)
@@ -238,7 +238,7 @@ class Schema(Settings):
 
     @property
     def label_times(self) -> dict[str, str]:
-        """For each feed with a `time`, the internal column for it in an event's row, and the input's column."""
+        """For each feed with a `time`, its internal column in an event's row, and the input's column."""
         return {label_time(name): truth.time for name, truth in self.feeds.items() if truth.time}
 
     @property

@@ -113,9 +113,11 @@ class Client:
         """Ask for the hard constraints' worst `verdict` on this slice, with a `summary`. `holds` passes."""
         return dict(self._request("GET", "/v1/gate", params=_texts(slice)))
 
-    def audits(self, count: int = 10) -> list[dict[str, Any]]:
+    def audits(self, count: int = 10, feed: str = "", **slice: object) -> list[dict[str, Any]]:
         """Lease up to `count` events that the daemon has drawn for an audit. Answer each with `label`."""
-        return list(self._request("POST", f"{self._source()}/audits", json={"count": count})["audits"])
+        params = {"feed": [feed] if feed else [], "slice": [f"{k}={text}" for k, text in _texts(slice).items()]}
+        reply = self._request("POST", f"{self._source()}/audits", params=params, json={"count": count})
+        return list(reply["audits"])
 
     def status(self) -> dict[str, Any]:
         """Ask for the verdicts, incidents, sources and switches, as `guardband status --json` prints them."""

@@ -80,8 +80,11 @@ class FakeClient(Client):
         verdict = "violated" if stopped else self.verdict
         return {"verdict": verdict, "summary": f"The fake's verdict is {verdict}.", "constraints": []}
 
-    def audits(self, count: int = 10) -> list[dict[str, Any]]:
-        leased, self.drawn = self.drawn[:count], self.drawn[count:]
+    def audits(self, count: int = 10, feed: str = "", **slice: object) -> list[dict[str, Any]]:
+        wanted = spell_slice(slice, {}).items()
+        inside = [one for one in self.drawn if wanted <= spell_slice({k: one[k] for k in slice}, {}).items()]
+        leased = inside[:count]
+        self.drawn = [one for one in self.drawn if not any(one is taken for taken in leased)]
         return leased
 
     def status(self) -> dict[str, Any]:

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 from typing import Annotated, Any
-from urllib.parse import quote
+from urllib.parse import quote, urlencode
 
 import typer
 
@@ -17,6 +17,7 @@ audit = typer.Typer(
 )
 
 Source = Annotated[str | None, typer.Option(help="The source. Default: the only one that has audits.")]
+Feed = Annotated[str | None, typer.Option(help="One of its `truths`. Default: the only one that has audits.")]
 
 # Why some imported answers do not count. Each text follows their number.
 _OUTCOMES = {
@@ -32,7 +33,11 @@ def export(
     file: File = DEFAULT_FILE,
     out: Annotated[Path, typer.Option(help="The CSV file to write. It must not exist.")] = Path("audits.csv"),
     count: Annotated[int, typer.Option(min=1, max=10_000, help="The most audits to lease.")] = 100,
+    slice: Annotated[
+        list[str] | None, typer.Option(metavar="FIELD=VALUE", help="Lease only audits of this slice.")
+    ] = None,
     source: Source = None,
+    feed: Feed = None,
     url: Url = None,
     token: Token = None,
     json: Json = False,
@@ -43,7 +48,8 @@ def export(
     """
     from monitor.presentation import audit_sheet as sheet
 
-    route, client = _audits_route(file, source), DaemonClient(file, url, token, "ingest")
+    route = f"{_audits_route(file, source)}?{_query(feed, slice)}"
+    client = DaemonClient(file, url, token, "review")
     try:
         # Create the file first, so that no lease is wasted on a file that cannot be written.
         # The byte order mark tells Excel that this is UTF-8.
@@ -79,6 +85,7 @@ def import_answers(
     file: File = DEFAULT_FILE,
     sheet: Annotated[Path, typer.Option("--input", help="The filled-in CSV file.")] = Path("audits.csv"),
     source: Source = None,
+    feed: Feed = None,
     url: Url = None,
     token: Token = None,
     json: Json = False,
@@ -93,7 +100,8 @@ def import_answers(
         body = sheet.read_bytes()
     except OSError as error:
         raise InputError(f"cannot read {sheet}: {error.strerror}") from None
-    route, client = f"{_audits_route(file, source)}/sheet", DaemonClient(file, url, token, "ingest")
+    route = f"{_audits_route(file, source)}/sheet?{_query(feed)}"
+    client = DaemonClient(file, url, token, "review")
     taken = client.request("POST", route, content=body, headers={"content-type": "text/csv"})
     answer(taken, json, _import_summary(taken))
     if taken["rejected"] and not json:
@@ -116,14 +124,18 @@ def _import_summary(reply: dict[str, Any]) -> str:
     return "\n".join([lead, *(f"  {found[name]:,} {why}" for name, why in _OUTCOMES.items() if found[name])])
 
 
+def _query(feed: str | None, slice: list[str] | None = None) -> str:
+    return urlencode({"feed": [feed] if feed else [], "slice": slice or []}, doseq=True)
+
+
 def _audits_route(file: Path, source: str | None) -> str:
     if source is None:
         from monitor.config import load
+        from monitor.config.audit_queues import audit_queues
 
         if not file.exists():
             raise InputError(f"there is no {file} to name the source; pass the file, or --source")
-        sources = load(file, secrets=False).sources
-        audited = [name for name, one in sources.items() if one.truth and one.truth.sampling == "audit"]
+        audited = sorted({queue.source for queue in audit_queues(load(file, secrets=False))})
         if not audited:
             raise InputError(f"no source in {file} has `sampling: audit`")
         if len(audited) > 1:

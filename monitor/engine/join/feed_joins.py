@@ -1,4 +1,4 @@
-"""The label joins of one source: one for each feed of truth, and one for each pair that a constraint reads."""
+"""The label joins of one source: one for each feed of truth, and for each pair that a constraint reads."""
 
 import math
 from collections.abc import Iterator, Mapping

@@ -33,7 +33,7 @@ class Completeness(TypedDict):
 
 
 def labelled_name(feed: str) -> str:
-    """The stored name of the labelled rows of this `Schema.feed`. With @ before it, that of their settings."""
+    """The stored name of the labelled rows of this `Schema.feed`. With an @, that of their settings."""
     return f"labelled.{feed}" if feed else "labelled"
 
 

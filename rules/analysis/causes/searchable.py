@@ -19,9 +19,9 @@ class Searchable:
         """It leaves out the outcome, the proxies that the file declares for it, and what a slice fixes."""
         others = [other for other in (rule, *constraints) if other.source == rule.source]
         units = {other.unit for other in others if isinstance(other, Bounded) and other.unit}
-        outcome = _measured(rule)
+        outcome = measured_fields(rule)
         stand_ins = (one for one in others if one.name == rule.proxy or _pairs(one, outcome))
-        skipped = outcome.union(*map(_measured, stand_ins), rule.slice_fields(schema), units, schema.metrics)
+        skipped = outcome.union(*map(measured_fields, stand_ins), rule.slice_fields(schema), units, schema.metrics)
         skipped |= compared_fields(rule)
         if truth := schema.truth if rule.needs_truth(schema) else None:
             skipped |= {name for name in (truth.guided_by, truth.probability) if name}
@@ -40,5 +40,5 @@ def _pairs(rule: Constraint, outcome: frozenset[str]) -> bool:
     return any(expression.names == outcome for _, expression in rule.expressions())
 
 
-def _measured(rule: Constraint) -> frozenset[str]:
+def measured_fields(rule: Constraint) -> frozenset[str]:
     return frozenset[str]().union(*(expression.names for _, expression in rule.expressions()))

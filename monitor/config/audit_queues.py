@@ -1,0 +1,71 @@
+"""A file's audit queues: what a reviewer may see of their events, and by what they may be sliced."""
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+from connectors.source import Source
+from rules.analysis.causes.searchable import measured_fields
+from rules.core.errors import InputError
+from rules.model.constraint import Constraint
+from rules.spec.schema import Truth
+
+if TYPE_CHECKING:
+    from monitor.config.model import Config
+
+
+@dataclass(frozen=True)
+class AuditQueue:
+    """One feed of truth that has `sampling: audit`. `feed` is empty for a single `truth`."""
+
+    config: "Config"
+    source: str
+    feed: str
+
+    @property
+    def name(self) -> str:
+        return f"{self.source}.{self.feed}" if self.feed else self.source
+
+    @property
+    def settings(self) -> Source:
+        return self.config.sources[self.source]
+
+    @property
+    def truth(self) -> Truth:
+        return self.settings.feeds[self.feed]
+
+    def shown(self) -> list[str]:
+        """All fields but the version and the proxies. A reviewer who sees those tends to go by them."""
+        readers = self._readers()
+        proxies = filter(None, (self.config.constraint(rule.proxy) for rule in readers if rule.proxy))
+        hidden = {self.settings.version, self.truth.guided_by}
+        hidden.update(*map(measured_fields, [*readers, *proxies]))
+        return [name for name in self.settings.event_fields if name not in hidden]
+
+    def check_slice(self, slice: dict[str, str]) -> None:
+        """Refuse a slice that is only a part of some series, since it would then weigh too much in that."""
+        fields = self.settings.event_fields
+        for name, value in slice.items():
+            if name not in fields or fields[name].type == "number":
+                raise InputError(f"slice: {name[:60]!r} is no text or bool field of source {self.source}")
+            if fields[name].type == "bool" and value not in ("true", "false"):
+                raise InputError(f"slice: {name} is true or false")
+            for rule in self._readers():
+                if name not in rule.slice_fields(self.settings):
+                    raise InputError(
+                        f"slice: reviewing one {name} first would bias {rule.name}, which counts all of them "
+                        f"together; give it `by: [{name}]`, or lease without this slice"
+                    )
+
+    def _readers(self) -> list[Constraint]:
+        own = (rule for rule in self.config.constraints if rule.source == self.source)
+        return [rule for rule in own if self.feed in rule.feeds(self.settings)]
+
+
+def audit_queues(config: "Config", source: str | None = None, feed: str | None = None) -> list[AuditQueue]:
+    """All of them, or those with this source and feed."""
+    queues = (AuditQueue(config, *names) for names in config.feeds_of_truth.values())
+    return [
+        one
+        for one in queues
+        if one.truth.sampling == "audit" and source in (None, one.source) and feed in (None, one.feed)
+    ]
