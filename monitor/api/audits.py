@@ -25,7 +25,7 @@ from rules.core.errors import InputError
 from rules.core.frame import ID, REF, present, with_columns
 from rules.core.quantities import show_time
 from rules.spec.schema import Truth
-from rules.spec.spelling import spell
+from rules.spec.spelling import spell_slice, spellings_of
 
 router = APIRouter(tags=["audits"])
 
@@ -104,10 +104,7 @@ async def answer(daemon: TheDaemon, queue: TheQueue, request: Request) -> Respon
 
 def slice_of(queue: AuditQueue, pairs: list[str]) -> dict[str, str]:
     """Parse and check the slice for which audits are wanted, with its values spelt as events' are."""
-    slice = {
-        name: value if name == queue.settings.version else spell(value, "text") or value
-        for name, value in slice_from(pairs).items()
-    }
+    slice = spell_slice(slice_from(pairs), spellings_of([queue.settings]))
     queue.check_slice(slice)
     return slice
 
