@@ -2,46 +2,49 @@ tests:
   - name: a healthy day holds
     events:
       - &healthy
-        count: 100000
+        count: 30000
         over: 1d
-        labels_after: 2h
+        labels_after: 1m
         values: &usual
           model: v1
           user: {distinct: 20000}
-          harmful: {share: 0.02%}
           leaked_secret: false
           latency_ms: [800, 1200, 2500]
-          hallucinated: {share: 2%}
+          flagged: {share: 0.5%}
+          down: {share: 0.5%}
+          harmful: false
     expect:
-      - {constraint: hallucination, verdict: holds, estimate: 2%}
+      - {constraint: flagged, verdict: holds, estimate: 0.5%}
+      - {constraint: thumbs-down, verdict: holds}
       - {constraint: harm, verdict: holds}
       - {constraint: latency, verdict: holds}
       - {constraint: no-leaks, verdict: holds}
 
-  - name: a harmful version is stopped, and the old one goes on
+  - name: the judge stops a bad version, and the old one goes on
     events:
       - *healthy
-      - {count: 5000, over: 30m, values: {<<: *usual, model: v2, harmful: {share: 1%}}}
+      - {count: 5000, over: 30m, labels_after: 1m, values: {<<: *usual, model: v2, flagged: {share: 10%}}}
     expect:
-      - constraint: harm
+      - constraint: flagged
         slice: {model: v2}
         verdict: violated
         actions: [notify:oncall, notify:team, kill:chat-serving]
-      - {constraint: harm, slice: {model: v1}, verdict: holds, actions: []}
+      - {constraint: flagged, slice: {model: v1}, verdict: holds, actions: []}
 
   - name: one user who retries a bad request stops nothing
     events:
       - *healthy
-      - {count: 500, at: 12h, over: 10m, values: {<<: *usual, user: mallory, harmful: true}}
+      - {count: 500, at: 12h, over: 10m, values: {<<: *usual, user: mallory, flagged: true}}
     expect:
-      - {constraint: harm, incidents: 0}
+      - {constraint: flagged, incidents: 0}
 
-  - name: hallucination is proved once the labels come, and asks for retraining
+  - name: reviewers find harm that the judge misses, which asks for retraining
     events:
-      - {count: 1000, over: 1d, labels_after: 2d, values: {<<: *usual, hallucinated: {share: 15%}}}
+      - {count: 10000, over: 2d, labels_after: 1m, values: {<<: *usual, harmful: {share: 25%}}}
     expect:
-      - {constraint: hallucination, at: 1d, verdict: no_data}
-      - {constraint: hallucination, verdict: violated, actions: [notify:team, retrain:nightly]}
+      - {constraint: flagged, verdict: holds}
+      - {constraint: judge-misses, verdict: violated, actions: [notify:team]}
+      - {constraint: harm, verdict: violated, actions: [notify:team, retrain:nightly]}
 
   - name: failed requests do not hide a slow tail
     events:
