@@ -40,6 +40,9 @@ ROUTERS = [
     "monitor.web.routes:router",
     "monitor.web.routes:files",
     "monitor.web.action_forms:router",
+    "monitor.web.review:pages",
+    "monitor.web.review:requests",
+    "monitor.web.review:files",
     "monitor.web.session:router",
 ]
 

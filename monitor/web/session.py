@@ -77,6 +77,8 @@ def _session(entry: Token, until: int) -> str:
 def _scope_for(back: str) -> Scope:
     if re.match(r"incidents/\w+/events", back):
         return "events"
+    if re.match(r"review\b", back):
+        return "review"
     return "admin" if back.startswith("act/") else "read"
 
 
@@ -97,7 +99,10 @@ def ask(request: Request, daemon: TheDaemon, back: str = "", code: str = "") -> 
 
 @router.post("/sign-in")
 def sign_in(request: Request, daemon: TheDaemon, form: Form, back: str = "") -> Response:
-    entry, scope = token_entry(daemon, form.get("token", "").strip()), _scope_for(back)
+    entry = token_entry(daemon, form.get("token", "").strip())
+    if entry and not back and entry.allows("review") and not entry.allows("read"):
+        back = "review"
+    scope = _scope_for(back)
     if not entry or not entry.allows(scope):
         error = (
             f"This token lacks the scope {scope}." if entry else "This token is not valid for this daemon."
