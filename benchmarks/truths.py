@@ -46,7 +46,9 @@ def cost(feeds: list[str], rounds: int) -> tuple[float, float, float]:
             }
             began = time.process_time()
             if "review" in feeds and (audits := live.joiner.lease(100, now - 2, "review")):
-                raw["labels/review"] = pa.table({"id": [one["id"] for one in audits], "harmful": [0] * len(audits)})
+                raw["labels/review"] = pa.table(
+                    {"id": [one["id"] for one in audits], "harmful": [0] * len(audits)}
+                )
             frames = {feed: typed(raw[feed], settings[feed]).frame for feed in raw if feed in settings}
             live.take([Delivery(feed, stamped(one, feed, now - 1), now - 1) for feed, one in frames.items()])
             live.tick(now)

@@ -2,7 +2,9 @@
 
 import numpy as np
 import pyarrow as pa
+import pytest
 
+EVENT = ["id", "model", "topic"]
 TRUTHS = {
     "judge": {"fields": {"flagged": "bool"}, "sampling": "random", "within": "10m"},
     "thumbs": {
@@ -36,3 +38,11 @@ def traffic(count, seed=0):
     columns = {"id": np.arange(count), "model": ["v1"] * count, "topic": rng.choice(["law", "food"], count)}
     truth = {"harmful": harmful, "flagged": harmful & (rng.random(count) < 2 / 3)}
     return pa.table(columns | truth | {"down": rng.random(count) < 0.005})
+
+
+def figures(status):
+    return {one["name"]: (one["n"], one["estimate"]) for one in status["constraints"]}
+
+
+def share(rows, test):
+    return len(rows), pytest.approx(np.mean([test(row) for row in rows]))

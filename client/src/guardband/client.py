@@ -115,7 +115,10 @@ class Client:
 
     def audits(self, count: int = 10, feed: str = "", **slice: object) -> list[dict[str, Any]]:
         """Lease up to `count` events that the daemon has drawn for an audit. Answer each with `label`."""
-        params = {"feed": [feed] if feed else [], "slice": [f"{k}={text}" for k, text in _texts(slice).items()]}
+        params = {
+            "feed": [feed] if feed else [],
+            "slice": [f"{k}={text}" for k, text in _texts(slice).items()],
+        }
         reply = self._request("POST", f"{self._source()}/audits", params=params, json={"count": count})
         return list(reply["audits"])
 

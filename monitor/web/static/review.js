@@ -1,5 +1,4 @@
 // Shows one leased audit at a time. The next is leased ahead, and answers are saved in the background.
-"use strict";
 
 const byId = (id) => document.getElementById(id);
 const { path, query } = byId("review").dataset;

@@ -21,7 +21,9 @@ class Searchable:
         units = {other.unit for other in others if isinstance(other, Bounded) and other.unit}
         outcome = measured_fields(rule)
         stand_ins = (one for one in others if one.name == rule.proxy or _pairs(one, outcome))
-        skipped = outcome.union(*map(measured_fields, stand_ins), rule.slice_fields(schema), units, schema.metrics)
+        skipped = outcome.union(
+            *map(measured_fields, stand_ins), rule.slice_fields(schema), units, schema.metrics
+        )
         skipped |= compared_fields(rule)
         if truth := schema.truth if rule.needs_truth(schema) else None:
             skipped |= {name for name in (truth.guided_by, truth.probability) if name}

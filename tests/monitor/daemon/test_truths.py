@@ -1,25 +1,12 @@
-"""Several feeds of truth on one source, in the daemon and in a replay."""
+"""Several feeds of truth on one source, in the daemon."""
 
-import json
-
-import numpy as np
-import pyarrow as pa
 import pytest
-import yaml
-from pyarrow import parquet
 
-from monitor.config import load
-from monitor.config.document import ConfigError
-from monitor.engine.replay_all import from_files, play
 from monitor.store.sources import checkpoints
-from tests.support.cli import guardband
-from tests.support.engine import START
 from tests.support.stepped import stepped
-from tests.support.three_feeds import RULES, TRUTHS, file, traffic
+from tests.support.three_feeds import EVENT, RULES, TRUTHS, figures, file, share, traffic
 
 pytestmark = pytest.mark.slow
-
-EVENT = ["id", "model", "topic"]
 
 
 @pytest.fixture(scope="module")
@@ -40,16 +27,8 @@ def post(d, path, rows):
     return reply.json()
 
 
-def figures(status):
-    return {one["name"]: (one["n"], one["estimate"]) for one in status["constraints"]}
-
-
 def status(d):
     return d.http.get("/v1/status").json()
-
-
-def share(rows, test):
-    return len(rows), pytest.approx(np.mean([test(row) for row in rows]))
 
 
 def only(rows, *names):
@@ -89,7 +68,7 @@ def test_the_daemon_gives_each_feeds_figure_and_compares_two(d, tmp_path):
     assert (source["accepted"], source["kept"]["events"]) == (4001, 4001)
     assert source["truths"]["judge"]["joined"] == 4000
     assert 'guardband_labels{source="chat",state="joined",truth="judge"} 4000' in d.http.get("/metrics").text
-    assert "review labels" in d.http.get("/").text
+    assert d.http.get("/constraints/missed").status_code == 200
     assert "/labels/judge" in d.http.post("/v1/sources/chat/labels", json=[]).json()["detail"]
 
     missed = next(row for row in audited if row["harmful"] and not row["flagged"])
@@ -104,7 +83,10 @@ def test_a_new_rule_is_rebuilt_from_its_feed_and_has_causes_and_a_removed_feed_i
     rows = traffic(4000).to_pylist()
     for row in rows:
         row["flagged"] &= row["topic"] == "law"
-    run_the_loop(d, rows)
+    for start in range(0, 4000, 500):
+        post(d, "events", only(rows[start : start + 500], *EVENT))
+        post(d, "labels/judge", only(rows[start : start + 500], "id", "flagged"))
+        d.run(600)
     strict = {"strict": {"mean": "flagged", "at_most": "1%", "bursts": "violate"}}
     assert d.edit(file({"judge": TRUTHS["judge"]}, strict))
     for _ in range(3):
@@ -148,46 +130,3 @@ def test_a_connector_reads_one_feed(d, tmp_path):
     d.run(20)
     assert figures(status(d))["judged"] == (2, 0.5)
     assert status(d)["sources"]["chat"]["label_feeds"]["judge"]["readers"][0]["read_at"]
-
-
-def test_a_replay_gives_the_same_figures_from_files_as_from_the_events_own_rows(tmp_path):
-    table = traffic(40_000)
-    table = table.append_column("ts", pa.array(START + 4.0 * np.arange(len(table))))
-    (path := tmp_path / "guardband.yaml").write_text(yaml.safe_dump(file(time="ts")))
-    tables = {
-        "whole": table,
-        "events": table.select([*EVENT, "ts"]),
-        "judge": table.select(["id", "flagged"]),
-        "thumbs": table.filter(table["down"]).select(["id", "down"]),
-        "review": table.select(["id", "harmful"]),
-    }
-    for name, one in tables.items():
-        parquet.write_table(one, tmp_path / f"{name}.parquet")
-    labels = [f"--labels=chat.{name}={tmp_path / name}.parquet" for name in TRUTHS]
-    done = guardband("replay", str(path), f"--input=chat={tmp_path}/events.parquet", *labels, "--json")
-    found, rows = figures(json.loads(done.stdout)), table.to_pylist()
-    assert found["judged"] == share(rows, lambda row: row["flagged"])
-    assert found["disliked"][0] == pytest.approx(40_000 - 450, abs=5)
-    assert found["disliked"] == share(rows[: found["disliked"][0]], lambda row: row["down"])
-    assert found["harm"][1] == pytest.approx(0.1, abs=0.012)
-    assert found["missed"] == (found["harm"][0], pytest.approx(0.1 / 3, abs=0.008))
-    config = load(path, secrets=False)
-    assert figures(
-        play(config, from_files(config, {"chat": [tmp_path / "whole.parquet"]}, {})).as_json()
-    ) == {name: (n, pytest.approx(estimate)) for name, (n, estimate) in found.items()}
-
-
-@pytest.mark.parametrize(
-    ("settings", "message"),
-    [
-        (file(rules={"r": {"mean": "down and harmful", "at_most": 0.1}}), "must have `sampling: random`"),
-        (file(rules={"r": {"mean": "down and harmful and flagged", "at_most": 0.1}}), "at most two"),
-        (file(TRUTHS | {"second": TRUTHS["judge"]}), "also a field of judge"),
-        (file(truth=TRUTHS["judge"]), "move it under `truths`"),
-        (file(TRUTHS | {"judge": TRUTHS["judge"] | {"where": "topic == 'law'"}}), "the same `where`"),
-    ],
-)
-def test_check_says_why_feeds_do_not_go_together(tmp_path, settings, message):
-    (path := tmp_path / "guardband.yaml").write_text(yaml.safe_dump(settings))
-    with pytest.raises(ConfigError, match=message):
-        load(path, secrets=False)
