@@ -148,7 +148,7 @@ class CauseSearch:
 
     def _end_of_kept(self, config: Config, rule: Constraint) -> int:
         with open_kept(self._services.database, config, rule.source) as kept:
-            return kept.end(rule.needs_truth(config.sources[rule.source]))
+            return kept.of(rule).end(rule.needs_truth(config.sources[rule.source]))
 
     def _explain(
         self, config: Config, rule: Constraint, due: list[Incident], most_rows: int

@@ -11,14 +11,14 @@ from monitor.engine.history_pieces import history_pieces
 from monitor.engine.join import Joiner
 from monitor.engine.join.kept_reader import KeptReader
 from monitor.engine.join.segment import Storage
-from monitor.engine.open_incidents import IncidentOffenders
+from monitor.engine.open_incidents import IncidentOffenders, feed_read_by
 from monitor.engine.part_prefixes import prefix_of, renamed_prefixes, saved_prefixes
 from monitor.engine.rebuild.corrections import countable
 from monitor.engine.rebuild.rebuilds import Rebuilds
 from monitor.engine.rebuild.wider_slices import WiderSlices
 from monitor.engine.receipts import receipt
 from monitor.engine.reference import StoredReference
-from monitor.model.feeds import Delivery, Joined, in_order
+from monitor.model.feeds import Delivery, Joined, by_feed, in_order, labels_of, truth_of
 from monitor.model.health_alerts import Finding, OpenAlerts, alert_name
 from rules.core.frame import Frame
 from rules.evaluation.edits.editable_settings import Arming
@@ -46,6 +46,13 @@ from rules.state.errors import reading
 News = list[Transition | HealthAlert]
 """The events that a tick produces: incidents and health alerts that open, change or close."""
 
+_COUNTS = ("events", "rejected", "rejected_labels")
+
+
+def _rejected(feed: str) -> str:
+    """The stored name of the count of a feed's rejected rows."""
+    return "rejected" if feed == "events" else f"rejected_{feed}"
+
 
 class SourcePipeline:
     """Joins one source's deliveries and evaluates its constraints. It reads no clock and sends nothing.
@@ -69,13 +76,14 @@ class SourcePipeline:
         self.reference = StoredReference(source, own)
         self.releases = Releases(source, self.timed) if any(rule.uses_releases for rule in own) else None
         self.declared = {
-            rule.name: ConstraintEvaluator(rule, source, every, self.timed, self.releases) for rule in own
+            rule.name: ConstraintEvaluator(rule, rule.narrowed(source), every, self.timed, self.releases)
+            for rule in own
         }
         self.evaluators = self.declared
         """Those of the `declared` that are judged at each tick. The others wait for their `rebuilds`."""
         self.rebuilds, self._wider = Rebuilds(), WiderSlices(self.declared)
         self.joiner = Joiner(source, live, own, storage and storage.under("join"))
-        self._counts = {"events": 0, "rejected": 0, "rejected_labels": 0}
+        self._counts = dict.fromkeys([*_COUNTS, *(_rejected(labels_of(name)) for name in source.truths)], 0)
         self.alerts = OpenAlerts(name)
         self._checkpoint = Checkpoint()
         self._saved = b""
@@ -88,16 +96,18 @@ class SourcePipeline:
 
         Many small ones cost little more than one large one.
         """
-        joined = []
-        for feed, rejected in (("events", "rejected"), ("labels", "rejected_labels")):
-            if of_feed := [delivery for delivery in deliveries if delivery.feed == feed]:
-                frame = in_order([delivery.frame for delivery in of_feed])
-                self._counts[rejected] += sum(delivery.rejected for delivery in of_feed)
-                self._counts["events"] += len(frame) * (feed == "events")
-                self._account_for(of_feed)
-                joined.append(
-                    self.joiner.take(Delivery(of_feed[0].feed, frame, max(one.received for one in of_feed)))
-                )
+        joined, whole = [], []
+        for feed in sorted({delivery.feed for delivery in deliveries}):
+            of_feed = [delivery for delivery in deliveries if delivery.feed == feed]
+            frame = in_order([delivery.frame for delivery in of_feed])
+            self._counts[_rejected(feed)] += sum(delivery.rejected for delivery in of_feed)
+            self._account_for(of_feed)
+            whole.append(Delivery(feed, frame, max(one.received for one in of_feed)))
+            if feed == "events":
+                self._counts["events"] += len(frame)
+                joined.append(self.joiner.take(whole.pop()))
+        if whole:
+            joined.append(self.joiner.take(*whole))
         if joined:
             self._fold(joined, max(delivery.received for delivery in deliveries))
 
@@ -167,11 +177,12 @@ class SourcePipeline:
         """The source's entry in the status."""
         joined = self.joiner.counts()
         counts = {
-            "accepted": self._counts["events"] - joined["duplicates"],
+            "accepted": self._counts["events"] - joined["duplicates"] - joined.get("merged", 0),
             "rejected": self._counts["rejected"],
         }
-        if "labels" in joined:
-            joined["labels"] = joined["labels"] | {"rejected": self._counts["rejected_labels"]}
+        for name in self.source.feeds:
+            labels = joined["truths"][name] if name else joined["labels"]
+            labels["rejected"] = self._counts[_rejected(labels_of(name))]
         return counts | joined
 
     def dump(self) -> Parts:
@@ -236,8 +247,9 @@ class SourcePipeline:
         self._saved = blob
         with reading("lane"):
             own = unpack_json(blob, "counts", "troubles")
-            check_names("count", own["counts"], self._counts)
-            self._counts = own["counts"]
+            self._counts, named = own["counts"], {name: 0 for name in self._counts if "/" in name}
+            check_names("count", (name for name in self._counts if "/" not in name), _COUNTS)
+            self._counts = named | self._counts
             self.alerts = OpenAlerts.from_json(self.name, own["troubles"])
 
     def _begin_rebuilds(self, unsaved: list[ConstraintEvaluator], now: float, rebuild: bool) -> None:
@@ -245,7 +257,7 @@ class SourcePipeline:
         kept = self.kept()
         for evaluator in unsaved:
             if rebuild:
-                self.rebuilds.begin(evaluator, kept, now)
+                self.rebuilds.begin(evaluator, kept.of(evaluator.constraint), now)
             else:
                 evaluator.earlier.record(None, "its rebuild failed", now + evaluator.context.window)
         if self.releases and self.releases.empty and self.source.version:
@@ -297,44 +309,44 @@ class SourcePipeline:
 
         def receive(evaluators: Iterable[ConstraintEvaluator]) -> None:
             for evaluator in evaluators:
-                if found.feed == "events" or evaluator.needs_truth:
+                read = (
+                    evaluator.needs_truth and truth_of(deliveries[0].feed) in evaluator.context.schema.feeds
+                )
+                if found.feed == "events" or read:
                     evaluator.coverage.account.receive(found, received)
 
         receive(self._running())
         self.rebuilds.hold(receive)
 
     def _fold(self, joined: list[Joined], received: float) -> None:
-        events = [one.events for one in joined if one.events is not None and len(one.events)]
-        labelled = [one.labelled for one in joined if one.labelled is not None and len(one.labelled)]
         for one in joined:
             self.reference.collect(one)
-        if self.releases and events:
-            self.releases.note(in_order(events))
-        pass_on = partial(self._pass_on, events, labelled, received if self._live else None)
-        pass_on(self._running())
-        if events or labelled:
-            self.rebuilds.hold(pass_on, rows=sum(map(len, [*events, *labelled])))
+        rows = by_feed(joined)
+        if self.releases and None in rows:
+            self.releases.note(in_order(rows[None]))
+        pass_on = partial(self._pass_on, rows, received if self._live else None)
+        pass_on(self.evaluators.values())
+        if rows:
+            self.rebuilds.hold(pass_on, rows=sum(len(frame) for frames in rows.values() for frame in frames))
 
     def _pass_on_kept(self, evaluator: ConstraintEvaluator, kept: Joined, arrival: float | None) -> None:
-        events, labelled = ([] if frame is None else [frame] for frame in kept)
-        self._pass_on(events, labelled, arrival, [evaluator], live=False)
+        self._pass_on(by_feed([kept]), arrival, [evaluator], live=False)
 
     def _pass_on(
         self,
-        events: list[Frame],
-        labelled: list[Frame],
+        joined: Mapping[str | None, list[Frame]],
         arrival: float | None,
         evaluators: Collection[ConstraintEvaluator],
         live: bool = True,
     ) -> None:
-        """Pass labelled rows to the evaluators that need truth, and events to the rest."""
+        """Pass labelled rows to the evaluators that read their feed, and events to the rest."""
+        events = joined.get(None, [])
         for delays in filter(None, (evaluator.label_delays for evaluator in evaluators)):
             for frame in events:
                 delays.count(frame, labelled=False)
-        for needs_truth, frames in ((False, events), (True, labelled)):
-            readers = [evaluator for evaluator in evaluators if evaluator.needs_truth == needs_truth]
-            frame = in_order(frames) if readers and frames else None
-            for evaluator in readers:
+        for feed in dict.fromkeys(map(feed_read_by, evaluators)):
+            frame = in_order(joined[feed]) if feed in joined else None
+            for evaluator in (one for one in evaluators if feed_read_by(one) == feed):
                 self._offer_reference(evaluator, frame)
                 if frame is not None:
                     rows = countable(frame, evaluator, self.joiner.kept.fields) if live else frame
@@ -356,8 +368,8 @@ class SourcePipeline:
 
     def _offer_reference(self, evaluator: ConstraintEvaluator, coming: Frame | None) -> None:
         if wait := evaluator.reference:
-            labelled = evaluator.needs_truth
-            wait.offer(self.reference.revision(labelled), partial(self.reference.rows, labelled), coming)
+            feed = feed_read_by(evaluator)
+            wait.offer(self.reference.revision(feed), partial(self.reference.rows, feed), coming)
             if wait.overdue and coming is not None:  # These rows go uncounted, so none may be taken back.
                 evaluator.added = self.joiner.clock
                 evaluator.earlier.discard()

@@ -11,7 +11,7 @@ from connectors.ignored_records import NONE_IGNORED, Ignored
 from rules.core.frame import KNOWN, TIME, Frame, numbers, with_columns
 
 Feed: TypeAlias = str
-"""`events`, `labels` for a single `truth`, or `labels/NAME` for one of `truths`. It is also their URL's end."""
+"""`events`, `labels` for a single `truth`, or `labels/NAME` for one of `truths`. Their URL ends in it."""
 
 
 def labels_of(truth: str) -> Feed:
