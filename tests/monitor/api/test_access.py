@@ -12,7 +12,7 @@ from tests.support.servers.certificates import certificate
 
 pytestmark = pytest.mark.slow
 
-SCOPES = ("ingest", "read", "events", "admin")
+SCOPES = ("ingest", "read", "events", "review", "admin")
 TOKENS = [{"token": f"secret-{scope}", "scopes": [scope]} for scope in SCOPES]
 SWITCHES = {"serving": {"mode": "approval"}}
 ALLOW, PROBES = "/v1/switches/serving/allow", ("/healthz", "/readyz")
@@ -20,6 +20,8 @@ ALLOW, PROBES = "/v1/switches/serving/allow", ("/healthz", "/readyz")
 
 def scope_of(method, path):
     """The rule, stated apart from the routes: whatever changes something, besides data, is `admin`."""
+    if path.endswith("/audits"):
+        return "review"
     if path.startswith(("/v1/sources/", "/v1/logs", "/v1/traces")) and method == "POST":
         return "ingest"
     if path.endswith("/events"):
@@ -42,7 +44,8 @@ def test_every_route_is_tried_with_no_token_a_wrong_one_and_each_scope(start):
         for token in (None, "wrong", "secret-", *(f"secret-{scope}" for scope in SCOPES)):
             headers = {"Authorization": f"Bearer {token}"} if token else {}
             code = d.http.request(method, path, headers=headers, json={}).status_code
-            if path in PROBES or token in (f"secret-{needed}", "secret-admin"):
+            answers = path.endswith("/audits/sheet") and token == "secret-review"
+            if path in PROBES or answers or token in (f"secret-{needed}", "secret-admin"):
                 assert code not in (401, 403) and code < 500, (method, path, token)
             else:
                 known = token in (entry["token"] for entry in TOKENS) and not path.startswith(ALLOW)
