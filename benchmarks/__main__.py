@@ -32,6 +32,7 @@ SECTIONS = {
     "release": "Against the last release",
     "commands": "Commands",
     "labels": "Labels",
+    "truths": "Several feeds of truth",
     "waiting": "Events that wait for labels",
     "many_waiting": "A hundred million waiting events",
     "large_posts": "Large posts",

@@ -87,7 +87,7 @@ def test_a_new_rule_is_rebuilt_from_its_feed_and_has_causes_and_a_removed_feed_i
         post(d, "events", only(rows[start : start + 500], *EVENT))
         post(d, "labels/judge", only(rows[start : start + 500], "id", "flagged"))
         d.run(600)
-    strict = {"strict": {"mean": "flagged", "at_most": "1%", "bursts": "violate"}}
+    strict = {"strict": {"mean": "flagged", "where": "model == 'v1'", "at_most": "1%", "bursts": "violate"}}
     assert d.edit(file({"judge": TRUTHS["judge"]}, strict))
     for _ in range(3):
         d.run(60)
