@@ -12,7 +12,6 @@ import jinja2
 from markupsafe import Markup, escape
 
 from monitor.config.runbooks import is_link, runbook_for
-from monitor.model.slices import within
 from monitor.presentation import actions, phrases
 from monitor.presentation import rule_descriptions as words
 from monitor.presentation import status_notes as notes
@@ -23,6 +22,7 @@ from rules.core.text import plain
 from rules.model.verdicts import show_slice
 
 _QUOTED = re.compile("`([^`]+)`")
+_DATE = re.compile(r"\b\d{4}-\d\d-\d\d(?= \d\d:)")
 _ISO_TIME = re.compile(r"\b(\d{4}-\d\d-\d\d)T(\d\d:\d\d:\d\d)Z")
 
 
@@ -48,7 +48,8 @@ def _seconds(time: float | str) -> float:
 
 def _prose(text: str) -> Markup:
     """One of guardband's own sentences, with its backticks as code and its times as people write them."""
-    return Markup(_QUOTED.sub(r"<code>\1</code>", _ISO_TIME.sub(r"\1 \2 UTC", str(escape(plain(text))))))
+    html = _ISO_TIME.sub(r"\1 \2 UTC", str(escape(plain(text))))
+    return Markup(_QUOTED.sub(r"<code>\1</code>", _DATE.sub(r'<span class="date">\g<0></span>', html)))
 
 
 @cache
@@ -77,7 +78,6 @@ def _environment() -> jinja2.Environment:
         "version": version("guardband"),
         "static": lambda name: Markup(static(name)),
         "query": query,
-        "within": within,
         "words": words,
         "actions": actions,
         "notes": notes,

@@ -112,12 +112,9 @@ class ViewModel:
     def kills_in(self, state: str) -> list[Record]:
         return [kill for kill in self.kills if kill["state"] == state]
 
-    def stopping(self, switch: str, slice: dict[str, str]) -> Record | None:
-        """The engaged kill of this switch that covers the slice."""
-        covering = (
-            k for k in self.kills_in("engaged") if k["switch"] == switch and within(slice, k["slice"])
-        )
-        return next(covering, None)
+    def kills_of(self, switch: str | None, slice: dict[str, str]) -> list[Record]:
+        """The kills of this switch, engaged or waiting, that cover the slice."""
+        return [kill for kill in self.kills if kill["switch"] == switch and within(slice, kill["slice"])]
 
     def stoppable(self, switch: str) -> dict[str, list[str]]:
         """For each of a switch's fields, the values that series have, the worst series' first."""

@@ -108,8 +108,11 @@ def value_scale(plot: Plot) -> AxisScale:
     for line in plot.lines:
         required += [np.nanmin(line.values, initial=np.inf), np.nanmax(line.values, initial=-np.inf)]
     main = plot.lines[0]
-    known = [values[np.isfinite(values)] for values in main.bounds or ()]
-    return fitted(required, (np.median(values) for values in known if values.size))
+    if not main.bounds or not main.known:
+        return fitted(required)
+    lower, upper = main.bounds
+    usual = [np.median(known) for values in main.bounds if (known := values[np.isfinite(values)]).size]
+    return fitted(required, [*usual, lower[np.nanargmin(main.values)], upper[np.nanargmax(main.values)]])
 
 
 def _axes(plot: Plot, width: int, percent: bool) -> dict[str, Any]:
@@ -148,10 +151,10 @@ def _runs(line: Line, plot: Plot) -> Iterator[Ints]:
 
 
 def _along(line: Line, values: Floats, run: Ints) -> list[tuple[float, float]]:
-    """Through the middle of each interval, and level from there to both ends. A lone sample is a dot."""
-    at = line.at[run]
-    xs = [at[0], *(at + line.step / 2), at[-1] + line.step]
-    return [*zip(map(float, xs), values[[run[0], *run, run[-1]]].tolist(), strict=True)]
+    """An interval is level from its start to its end. A lone sample is drawn twice, which makes a dot."""
+    offsets = (0, line.step) if line.step or len(run) == 1 else (0,)
+    points = zip(line.at[run].tolist(), values[run].tolist(), strict=True)
+    return [(at + offset, value) for at, value in points for offset in offsets]
 
 
 def _band(line: Line, lower: Floats, upper: Floats, plot: Plot) -> Iterator[Point]:
@@ -164,10 +167,8 @@ def _band(line: Line, lower: Floats, upper: Floats, plot: Plot) -> Iterator[Poin
 
 def _bars(line: Line) -> Iterator[Point]:
     for run in line.runs():
-        yield float(line.at[run[0]]), 0
-        for at, value in zip(line.at[run].tolist(), line.values[run].tolist(), strict=True):
-            yield from ((at, value), (at + line.step, value))
-        yield from ((float(line.at[run[-1]]) + line.step, 0), None)
+        tops = _along(line, line.values, run)
+        yield from ((tops[0][0], 0), *tops, (tops[-1][0], 0), None)
 
 
 def _limit(plot: Plot, side: int) -> Iterator[Point]:

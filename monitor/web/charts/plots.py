@@ -75,13 +75,14 @@ def plots(view: ViewModel, rule: Constraint, slice: dict[str, str], stretch: Str
             replace(of_window, about="This figure is not kept by interval, so each point covers a window.")
         ]
     elif limit_applies(view, rule):
-        found = [replace(main, lines=[*main.lines, *[window] * window.known], limits=limits)]
+        found = [replace(main, lines=[*main.lines, *[window] * _shows(window, base)], limits=limits)]
     elif limits:
         main = replace(main, about=f"The limit is on the {rule.measure()} over the whole window.")
-        found = [main, *[replace(of_window, traffic=None)] * window.known]
+        found = [main, *[replace(of_window, traffic=None)] * _shows(window, base)]
     else:
         found = [main]
-    return [*found, *_proxy_and_truth(view, rule, slice, own, trace, base), *_multiplier(trace, base)]
+    more = *_proxy_and_truth(view, rule, slice, own, trace, base), *_multiplier(trace, base)
+    return [*found, *(plot for plot in more if _shows(plot.lines[0], base))]
 
 
 def sparkline(view: ViewModel, rule: Constraint, slice: dict[str, str], since: float) -> Plot | None:
@@ -119,6 +120,12 @@ def partner(view: ViewModel, rule: Constraint, slice: dict[str, str]) -> Status 
         if all(slice.get(field, value) == value for field, value in one.slice.items())
     )
     return next(agreeing, None)
+
+
+def _shows(line: Line, plot: Plot) -> bool:
+    """Whether a line is long enough to be worth drawing. After a backfill, a window's samples are not."""
+    at = line.at[np.isfinite(line.values)]
+    return bool(len(at) and at[-1] + line.step - at[0] > (plot.until - plot.since) / 100)
 
 
 def _versions_by_interval(

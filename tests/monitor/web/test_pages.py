@@ -140,7 +140,7 @@ def test_resend_delivers_what_was_given_up(tmp_path):
 def test_prose_shows_backticks_as_code_and_times_as_people_write_them():
     message = "`by` `<b>` at 2026-01-02T03:04:05Z"
     shown = render("refused.html", root="./", here="", signed_in=False, code=400, message=message)
-    assert "<code>by</code> <code>&lt;b&gt;</code> at 2026-01-02 03:04:05 UTC" in shown
+    assert "<code>by</code> <code>&lt;b&gt;</code> at " in shown and "2026-01-02</span> 03:04:05 UTC" in shown
 
 
 def test_declining_a_kill_that_someone_has_just_approved_does_not_release_it(d):
