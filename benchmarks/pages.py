@@ -1,7 +1,8 @@
 """The dashboard of a daemon with 10,000 series and 30 days of history, and what it costs ingest.
 
 A real `guardband run` on SQLite has two constraints of 5,000 slices, some of them violated, and a third
-that a second source feeds. Its store is given 30 days of samples, at the times that thinning keeps.
+that a second source feeds. Its store is given 30 days of samples, at the times that thinning keeps,
+and as many minutes, hours and days of every series as it has room for.
 
 A page's time is the median of several requests. Each follows a tick that judged new events, so it includes
 computing the bounds of all series; "again" is the next request within the same tick.
@@ -27,9 +28,10 @@ from benchmarks.figures import Figure, main
 from benchmarks.posting import RULES, numbered, post_all
 from benchmarks.usage import cpu_seconds
 from monitor.engine.history import POINT, HistorySample
+from monitor.engine.intervals import CELL
 from monitor.store.database import Database
-from monitor.store.sources import history
-from rules.core.quantities import DAY
+from monitor.store.sources import history, intervals
+from rules.core.quantities import DAY, HOUR, MINUTE
 from tests.support.daemon import daemon
 from tests.support.programs import eventually
 
@@ -82,6 +84,14 @@ def age(database, series):
             for at in times[history.kept(times, now)]:
                 points["estimate"] += rng.normal(0, 0.001, len(points))
                 history.add(connection, name, HistorySample(at, points, []))
+            for width, count in ((DAY, 30), (HOUR, 60), (MINUTE, 60)):
+                cells = np.zeros((count, len(points)), CELL)
+                cells["id"], cells["at"] = points["id"], now - width * np.arange(count)[:, None]
+                cells["n"] = cells["denominator"] = cells["squared_weights"] = 200
+                cells["numerator"] = cells["squares"] = rng.binomial(200, 0.02, cells.shape)
+                pending = {"name": name, "width": 0, "at": now, "number": 0, "cells": cells.tobytes()}
+                connection.execute(intervals.intervals.insert(), pending)
+                intervals.merge_pending(connection, name, now)
 
 
 def timed(d, path):

@@ -6,9 +6,10 @@ from datetime import datetime
 from itertools import pairwise
 from typing import Any
 
+from monitor.presentation.phrases import show_moment
 from monitor.presentation.status_notes import Record
 from monitor.web.view_model import Figures, ViewModel
-from rules.core.quantities import HOUR
+from rules.core.quantities import HOUR, MINUTE
 from rules.model.constraint import Constraint
 from rules.model.verdicts import Incident
 
@@ -29,7 +30,10 @@ def recent_figures(view: ViewModel, incident: Incident, rule: Constraint) -> dic
     whole = view.over(rule, incident.slice, began(incident), incident.closed_at or now)
     if rule.measure() != incident.measure or not whole or whole.estimate is None:
         return {}
-    return {label: whole, "In the last hour": view.over(rule, incident.slice, now - HOUR, now)}
+    latest = view.over(rule, incident.slice, now - HOUR, now)
+    # With very many series, minutes are not kept for a whole hour.
+    start = latest.since if latest and latest.since and latest.since < now - HOUR - 2 * MINUTE else None
+    return {label: whole, f"Since {show_moment(start, '%H:%M UTC')}" if start else "In the last hour": latest}
 
 
 def timeline(view: ViewModel, incident: Incident) -> list[Record]:

@@ -78,7 +78,7 @@ def redirect(request: Request, address: str) -> Response:
 
 
 def page(request: Request, template: str, status: int = 200, **context: Any) -> Response:
-    visitor = {name: getattr(request.state, name, False) for name in ("signed_in", "may_act")}
+    visitor = {name: getattr(request.state, name, False) for name in ("signed_in", "may_act", "may_review")}
     html = render(template, root=root(request), here=here(request), **visitor, **context)
     return HTMLResponse(html, status, HEADERS)
 

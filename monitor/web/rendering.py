@@ -11,6 +11,7 @@ from urllib.parse import urlencode
 import jinja2
 from markupsafe import Markup, escape
 
+from monitor.config.audit_queues import audit_queues
 from monitor.config.runbooks import is_link, runbook_for
 from monitor.presentation import actions, phrases
 from monitor.presentation import rule_descriptions as words
@@ -82,6 +83,7 @@ def _environment() -> jinja2.Environment:
         "actions": actions,
         "notes": notes,
         "phrases": phrases,
+        "audit_queues": audit_queues,
         "runbook_for": runbook_for,
         "drawing": drawing,
         "readouts": numbers.readouts,

@@ -43,6 +43,7 @@ def signed_in(scope: Scope) -> Any:
         demand(request, daemon, scope)
         # Without `tokens`, whoever can read the pages may hold the generated token, and is asked for it.
         request.state.may_act = not daemon.config.tokens or may(request, daemon, "admin")
+        request.state.may_review = not daemon.config.tokens or may(request, daemon, "review")
 
     return Depends(check)
 
@@ -113,8 +114,8 @@ def sign_in(request: Request, daemon: TheDaemon, form: Form, back: str = "") -> 
 
 def _form(request: Request, daemon: Daemon, back: str, error: str | None) -> Response:
     context = {"scope": _scope_for(back), "error": error, "generated": daemon.owner_token.path}
-    context["unsent"] = UNSENT in parse_qs(back.partition("?")[2])
-    return page(request, "sign_in.html", 403 if error else 200, **context)
+    unsent = UNSENT in parse_qs(back.partition("?")[2])
+    return page(request, "sign_in.html", 403 if error else 200, unsent=unsent, **context)
 
 
 def _start_session(request: Request, entry: Token, back: str) -> Response:

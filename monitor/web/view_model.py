@@ -156,11 +156,11 @@ class ViewModel:
         self, rule: Constraint, ids: Sequence[int], step: float, since: float, until: float
     ) -> Intervals:
         cells = self.intervals.cells(rule.name, ids, step, since, until)
-        return interval_figures(cells, step, rule.interval_figure(self.config.sources[rule.source]))
+        return interval_figures(cells, step, rule.interval_figure(self.config.source_of(rule)))
 
     def over(self, rule: Constraint, slice: dict[str, str], since: float, until: float) -> Figures | None:
         """The figures of the events between two times, rounded out to the intervals that are kept."""
-        source, step = self.config.sources[rule.source], self.intervals.finest(rule.name, since)
+        source, step = self.config.source_of(rule), self.intervals.finest(rule.name, since)
         if until - since > 60 * DAY:
             step = max(step, DAY)
         elif until - since > DAY:
@@ -181,7 +181,7 @@ class ViewModel:
         return edits if rule.limit.sides else []
 
     def _identity(self, rule: Constraint) -> str:
-        return rule.identity(self.config.sources[rule.source])
+        return rule.identity(self.config.source_of(rule))
 
 
 def count_verdicts(statuses: list[Status]) -> dict[str, int]:

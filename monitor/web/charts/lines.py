@@ -66,18 +66,21 @@ def fitting_intervals(
     view: ViewModel, rule: Constraint, ids: Sequence[int], stretch: Stretch, most: int = MAX_INTERVALS
 ) -> tuple[Intervals, float]:
     """These series by interval, and the intervals' length, which suits the traffic of the first series."""
-    since, events, step = stretch.since, math.inf, 0.0
+    since, gathering, step = stretch.since, 0.0, 0.0
     # Each reading says more exactly when the events begin, and so may allow shorter intervals.
     for _ in range(3):
-        wanted = max(most if rule.sparse else min(most, events / _ENOUGH_EVENTS), min(most, _FEW_INTERVALS))
-        better = _step((stretch.until - since) / wanted, view.intervals.finest(rule.name, since))
+        length = stretch.until - since
+        shortest = max(length / most, min(gathering, length / _FEW_INTERVALS))
+        better = _step(shortest, view.intervals.finest(rule.name, since))
         if better == step:
             break
         step = better
         found = view.by_interval(rule, ids, step, since, stretch.until)
         if not len(found.at):
             break
-        events = found.n[found.id == ids[0]].sum()
+        own = found.n[found.id == ids[0]]
+        if len(own) and not rule.sparse:
+            gathering = step * _ENOUGH_EVENTS / own.mean()  # how long enough events take to come
         since = since if stretch.exact else max(since, found.at.min())
     return found, step
 

@@ -66,7 +66,7 @@ def _figures(line: Line, index: int) -> list[float | None]:
 
 def _rows(plot: Plot) -> Iterator[list[Any]]:
     traffic = [plot.traffic] if plot.traffic and not plot.lines[0].step else []
-    for line in (*plot.lines, *(one._replace(values=one.values * np.nan) for one in traffic)):
+    for line in (*plot.lines, *(one._replace(n=one.values, values=one.values * np.nan) for one in traffic)):
         for index, at in enumerate(line.at.tolist()):
             times = show_time(at) if line.step else None, show_time(at + line.step)
             yield [plot.title, as_cell(line.label), *times, *_figures(line, index)]

@@ -54,14 +54,14 @@ def plots(view: ViewModel, rule: Constraint, slice: dict[str, str], stretch: Str
     if not len(own.at) and not window.known:
         return []
     since = stretch.since if stretch.exact else max(stretch.since, min(starts))
-    source = view.config.sources[rule.source]
+    source = view.config.source_of(rule)
     # What all charts of this series have in common.
     base = Plot("", since, max(stretch.until, since + 1), rule.in_percent(source), [])
     incidents = [one for one in view.incidents(rule.name, MAX_INCIDENTS) if one.slice == slice]
     main = replace(
         _with_incidents(base, incidents, own),
-        traffic=own._replace(label="Events", style="traffic", values=own.n, bounds=None)
-        if len(own.at)
+        traffic=Line("Events", "traffic", own.at, own.n, own.step)
+        if own.n is not None and len(own.n)
         else None,
         versions={name: at for name, at in versions.items() if at > since},
     )
@@ -108,7 +108,7 @@ def sparkline(view: ViewModel, rule: Constraint, slice: dict[str, str], since: f
 def limit_applies(view: ViewModel, rule: Constraint) -> bool:
     """Whether an interval's own figure can be held against the limit, as a total or a baseline's cannot."""
     compared = isinstance(rule, Compared) and rule.compared_with
-    return not compared and not rule.interval_figure(view.config.sources[rule.source]).is_total
+    return not compared and not rule.interval_figure(view.config.source_of(rule)).is_total
 
 
 def partner(view: ViewModel, rule: Constraint, slice: dict[str, str]) -> Status | None:
@@ -132,7 +132,7 @@ def _versions_by_interval(
     view: ViewModel, rule: Constraint, slice: dict[str, str], stretch: Stretch, trace: Trace
 ) -> tuple[Line, list[Line], dict[str, float]]:
     """A series, the same slice of the newest other versions, and when each new version's events begin."""
-    key = view.config.sources[rule.source].version or ""
+    key = view.config.source_of(rule).version or ""
     own, ids = slice.get(key, ""), {slice.get(key, ""): view.series_id(rule, slice)}
     if key in slice:
         names = dict.fromkeys([*trace.versions, *(one.slice[key] for one in view.series.get(rule.name, ()))])

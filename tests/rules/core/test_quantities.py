@@ -20,6 +20,12 @@ def test_durations_are_read_as_people_write_them(text, seconds):
     assert parse_duration(text) == seconds
 
 
+def test_units_may_be_spelt_out_but_a_month_is_no_minute():
+    assert [*map(parse_duration, ("30min", "2 hours", "1 day 1 hr", "5 seconds"))] == [1800, 7200, 90000, 5]
+    with pytest.raises(ValueError, match="not a duration"):
+        parse_duration("1 month")
+
+
 @pytest.mark.parametrize("text", [15, "", "15", "-1s", "0s", "1m1h", "1e3s", "999y", "1M", None])
 def test_what_is_no_duration_is_refused(text):
     with pytest.raises(ValueError, match="duration"):
