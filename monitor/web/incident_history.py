@@ -56,7 +56,7 @@ def _own_entries(view: ViewModel, incident: Incident) -> Iterator[dict[str, Any]
     rule = view.config.constraint(incident.name)
     edits = view.limits(rule) if rule and rule.measure() == incident.measure else []
     for old, new in pairwise(edits):
-        if (opened or 0) < new.at <= (incident.closed_at or math.inf):
+        if (opened or 0) <= new.at <= (incident.closed_at or math.inf):
             yield {"kind": "limit", "at": new.at, "old": old.limit, "new": new.limit}
     if not incident.open:
         yield {"kind": "closed", "at": incident.closed_at}
