@@ -60,7 +60,9 @@ def measure(quick: bool) -> list[Figure]:
     return [
         Figure(
             f"{labels:,} labels joined to {events:,} stored events",
-            f"{joining.sum():.1f} s, {ratio:.1f}× the time of ingesting as many events",
+            f"{joining.sum():.1f} s, {ratio:.1f}× the time of ingesting as many events. The first round, "
+            f"which fills the cache, took {joining[0]:.1f} s, and the others "
+            f"{joining[1:].mean() / taking.mean():.1f}×",
             "within 3×",
             ratio <= 3,
         ),
