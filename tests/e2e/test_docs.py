@@ -20,9 +20,10 @@ every_page = pytest.mark.parametrize("page", PAGES)
 FIELDS = {"approved": "bool", "judge": "number", "review_chance": "number"}
 SOURCE = {"type": "http", "id": "id", "fields": FIELDS}
 CONSTRAINT = {"name": "approvals", "source": "chat", "mean": "approved", "at_most": 0.5}
-# Blocks that the page's scene runs, or a test in tests/client.
+# Blocks that the page's scene runs, or another test.
 SNIPPETS = {"docs/enforcement.md": ["python"], "docs/dashboard.md": ["nginx"]}
 SNIPPETS |= {"README.md": ["python"], "docs/python.md": ["python"] * 4}
+SNIPPETS |= {"examples/llm-assistant/README.md": ["python"] * 2}
 
 
 @every_page
@@ -44,7 +45,7 @@ def test_all_yaml_is_valid(page, tmp_path):
             (tmp_path / "t.yaml").write_text(text)
             assert {tuple(result.failures) for result in run_file(tmp_path / "t.yaml")} == {()}
             continue
-        if "truth" in keys:
+        if keys.keys() & {"truth", "truths"}:
             text = yaml.safe_dump({"sources": {"chat": SOURCE | keys}, "constraints": [CONSTRAINT]})
         elif "sources" not in keys:
             text += yaml.safe_dump({"sources": {"chat": SOURCE}, "constraints": [CONSTRAINT]})
