@@ -4,13 +4,16 @@ A live pipeline takes a million events in rounds of 20,000, five minutes apart. 
 judged and saved as the daemon would save it; HTTP and the store's own writes are left out. The one feed is a
 judge that labels every event. The three add thumbs down on 0.5% of them, under `sampling: outcome`, and
 audits, each with a constraint of its own. Each side runs in a new process. Times are CPU times, memory is the
-process's peak, and the store is what it holds at the end.
+process's peak, and the store is what it holds at the end. The replay has the same events, with
+their labels in their rows.
 """
 
+import operator
 import resource
 import tempfile
 import time
 from concurrent.futures import ProcessPoolExecutor
+from functools import partial
 from multiprocessing import get_context
 from pathlib import Path
 
@@ -20,6 +23,7 @@ from benchmarks.figures import Figure, main
 from connectors.decode.typed_frames import typed
 from monitor.engine.join.disk_cache import DiskCache
 from monitor.engine.join.segment import Storage
+from monitor.engine.replay import replay
 from monitor.model.feeds import Delivery, stamped
 from tests.support.engine import START, pipeline
 from tests.support.three_feeds import RULES, TRUTHS, file, traffic
@@ -59,10 +63,32 @@ def cost(feeds: list[str], rounds: int) -> tuple[float, float, float]:
     return seconds, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024, stored / 2**20
 
 
+def cost_of_replay(feeds: list[str], rounds: int) -> tuple[float, float]:
+    """CPU seconds and peak MiB of memory, with the labels in the events' own rows."""
+    source = file({name: TRUTHS[name] for name in feeds}, time="ts")["sources"]["chat"]
+    new_pipeline = partial(pipeline, source, *(RULES[READERS[name]] for name in feeds))
+
+    def batches():
+        for index in range(0, rounds, 10):
+            rows = traffic(10 * ROUND, index)
+            ids = rows["id"].to_numpy() + index * ROUND
+            rows = rows.set_column(0, "id", pa.array(ids).cast(pa.string()))
+            rows = rows.set_column(
+                5, "down", pa.array(rows["down"].to_numpy(), mask=~rows["down"].to_numpy())
+            )
+            yield typed(rows.append_column("ts", pa.array(START + ids * 300 / ROUND)), new_pipeline().source)
+
+    began = time.process_time()
+    assert all(status.n for status in replay(new_pipeline, {"events": batches}, 15.0).status())
+    return time.process_time() - began, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
+
+
 def measure(quick: bool) -> list[Figure]:
     with ProcessPoolExecutor(1, get_context("spawn"), max_tasks_per_child=1) as pool:
-        one, three = pool.map(cost, [["judge"], list(TRUTHS)], [9 if quick else 50] * 2)
-    works = ("CPU time", "s", "1.5x"), ("Memory", "MiB", "1.5x"), ("Stored", "MiB", "")
+        sides = [["judge"], list(TRUTHS)], [10 if quick else 50] * 2
+        one, three = map(operator.add, pool.map(cost, *sides), pool.map(cost_of_replay, *sides))
+    works = [("CPU time", "s", "1.5x"), ("Memory", "MiB", "1.5x"), ("Stored", "MiB", "")]
+    works += [("A replay's CPU time", "s", "1.5x"), ("A replay's memory", "MiB", "1.5x")]
     return [
         Figure(
             f"{work}, three feeds against one",

@@ -11,7 +11,7 @@ sources:
       model: text
       user: text
       topic: text
-      prompt: {type: text, keep: false}  # stored only for the events that wait for a label
+      prompt: {type: text, keep: false}  # stored only for the replies that are drawn for review
       reply: {type: text, keep: false}
       leaked_secret: bool
       latency_ms: number

@@ -44,11 +44,16 @@ class FeedJoins:
         self, versions: Frame | None, labels: Mapping[str, Frame], since: float, now: float
     ) -> Iterator[tuple[str, Frame]]:
         """Signed rows for new versions of events and each feed's posted labels, with their `Schema.feed`."""
+        fields = self._kept.fields
+        # Only reviewers need an event's whole text, of which each feed would otherwise hold a copy.
+        short = fields.without_unread(versions) if versions is not None and fields.source.truths else versions
         rows = {
-            name: join.take(versions, labels.get(name), since, now) for name, join in self.by_feed.items()
+            name: join.take(versions if isinstance(join, AuditJoin) else short, labels.get(name), since, now)
+            for name, join in self.by_feed.items()
         }
         for name, pair in self._pairs.items():
-            rows[name] = [] if (frame := pair.take(rows, now)) is None else [frame]
+            both = {feed: list(map(fields.without_unread, rows[feed])) for feed in pair.feeds}
+            rows[name] = [] if (frame := pair.take(both, now)) is None else [frame]
         for name, frames in rows.items():
             for frame in frames:
                 self._kept.add_labelled(name, frame, now)

@@ -19,9 +19,9 @@ class FeedPair:
     """
 
     def __init__(self, source: Schema, joins: Mapping[str, LabelJoin]) -> None:
-        self._feeds = sorted(source.truths, key=lambda name: source.truths[name] is not source.truth)
-        self._joins = [joins[name] for name in self._feeds]
-        self._added = source.truths[self._feeds[1]].fields
+        self.feeds = sorted(source.truths, key=lambda name: source.truths[name] is not source.truth)
+        self._joins = [joins[name] for name in self.feeds]
+        self._added = source.truths[self.feeds[1]].fields
         self._changes_for = source.longest_wait + (source.on_repeat != "ignore") * source.remember_ids
         own = join_schema({}, KEY, ARRIVAL)
         leading = self._joins[0].output_schema.append(own.field(KEY)).append(own.field(ARRIVAL))
@@ -33,7 +33,7 @@ class FeedPair:
         logs = list(self.components.values())
         new = [
             stacked((_keyed(frame, now) for frame in labelled[feed]), log.schema)
-            for feed, log in zip(self._feeds, logs, strict=True)
+            for feed, log in zip(self.feeds, logs, strict=True)
         ]
         if not len(affected := distinct(np.concatenate([keys(frame, KEY) for frame in new]))):
             return None

@@ -52,6 +52,10 @@ class KeptFields:
         self.hashed = frozenset(name for name in fields if name in units and fields[name].keep is None)
         self.left_out = frozenset(name for name in fields if fields[name].keep is False)
         self._shortened = {name for name, one in fields.items() if one.type == "text" and one.keep is None}
+        read = units.union(*(rule.columns(source) for rule in constraints), [source.version])
+        for truth in source.feeds.values():
+            read.update(truth.where.names if truth.where else (), [truth.probability])
+        self._unread = (self._shortened | self.left_out) & (source.event_fields.keys() - read)
         self._hidden = set(self.hashed | self.left_out)
         if any((fields[name].from_ or name) in source.id for name in self._hidden):
             self._hidden.add(REF)  # The id would give the field away.
@@ -111,6 +115,11 @@ class KeptFields:
             elif (long := self.too_long(frame, name)) is not None:
                 columns[name] = pc.if_else(long, None, column)
         return with_columns(frame, columns) if columns else frame
+
+    def without_unread(self, frame: Frame) -> Frame:
+        """Blank the values that are not kept, such as long text, in the fields that no constraint reads."""
+        unread = self.stored(frame.select([name for name in frame.column_names if name in self._unread]))
+        return with_columns(frame, dict(zip(unread.column_names, unread.columns, strict=True)))
 
     def shown(self, frame: Frame) -> Frame:
         """Stored rows as readers get them. Today's settings also apply to rows that were stored earlier."""

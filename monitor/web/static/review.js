@@ -85,15 +85,21 @@ function spoken(value) {
   return typeof value === "boolean" ? (value ? "yes" : "no") : String(value);
 }
 
+function field([name, value]) {
+  const [pair, text] = [document.createElement("div"), spoken(value)];
+  pair.classList.toggle("long", text.length > 24 || /\s/.test(text));
+  pair.append(element("dt", name), element("dd", text));
+  return pair;
+}
+
 function show(audit) {
   shown = audit;
   values = {};
   form.reset();
   for (const question of questions) question.disabled = !audit;
   if (!audit) return;
-  const rows = audit.fields.flatMap(([name, value]) => [element("dt", name), element("dd", spoken(value))]);
   byId("event").dataset.id = audit.id;
-  byId("event").querySelector("dl").replaceChildren(element("dt", "id"), element("dd", audit.id), ...rows);
+  byId("event").querySelector("dl").replaceChildren(...[["id", audit.id], ...audit.fields].map(field));
   Object.assign(byId("link"), { hidden: !audit.link, href: audit.link ?? "" });
   const earlier = Object.values(audit.earlier ?? {}).map(spoken).join(", ");
   byId("earlier").textContent = `You answered ${earlier}. That stands until you answer again.`;

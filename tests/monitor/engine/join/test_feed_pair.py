@@ -42,6 +42,17 @@ def test_an_event_counts_once_with_the_latest_label_of_each_feed(seed, on_repeat
     assert +net == Counter((id, *(model[field][id] for field in "xab")) for id in complete)
 
 
+def test_only_audits_hold_text_that_is_not_kept_and_that_no_constraint_reads():
+    review = {"fields": {"c": "bool"}, "sampling": "audit", "per_day": 10_000}
+    fields = {"reply": "text", "note": {"type": "text", "keep": False}}
+    source = {"id": "id", "fields": fields, "truths": TRUTHS | {"c": review}}
+    feeder = Feeder(source, constraints=[{"never": "a > 0", "where": "note == 'x'"}])
+    feeder.events([{"id": 1, "reply": "long " * 100, "note": "x", "a": 1}])
+    (row,) = feeder.joiner.advance(START).labelled["a"].to_pylist()
+    assert (row["reply"], row["note"]) == (None, "x")
+    assert feeder.restart().joiner.lease(1, START, "c")[0]["reply"] == "long " * 100
+
+
 def test_the_parts_of_a_merged_event_are_no_duplicates():
     feeder = Feeder({"id": "id", "fields": {"x": "number"}, "on_repeat": "merge", "complete_within": "1m"})
     assert feeder.events([{"id": 1}, {"id": 1, "x": 2}]).joiner.counts() == {"duplicates": 0, "merged": 1}
