@@ -47,10 +47,10 @@ def test_only_audits_hold_text_that_is_not_kept_and_that_no_constraint_reads():
     fields = {"reply": "text", "note": {"type": "text", "keep": False}}
     source = {"id": "id", "fields": fields, "truths": TRUTHS | {"c": review}}
     feeder = Feeder(source, constraints=[{"never": "a > 0", "where": "note == 'x'"}])
-    feeder.events([{"id": 1, "reply": "long " * 100, "note": "x", "a": 1}])
+    feeder.events([{"id": 1, "reply": "long" * 100, "note": "x", "a": 1}])
     (row,) = feeder.joiner.advance(START).labelled["a"].to_pylist()
     assert (row["reply"], row["note"]) == (None, "x")
-    assert feeder.restart().joiner.lease(1, START, "c")[0]["reply"] == "long " * 100
+    assert feeder.restart().joiner.lease(1, START, "c")[0]["reply"] == "long" * 100
 
 
 def test_the_parts_of_a_merged_event_are_no_duplicates():
