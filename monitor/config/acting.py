@@ -27,6 +27,8 @@ class Switch(Settings):
     """The fields whose values are stopped one by one. Default: the source's version."""
     enforce: Names = ()
     """Receivers that are called when it is engaged and released."""
+    keep_serving: int = pydantic.Field(0, ge=0)
+    """A kill that would leave fewer live versions than this asks a person first."""
 
 
 class Heartbeat(Settings):
@@ -57,6 +59,17 @@ def switch_fields(config: "Config", name: str) -> tuple[str, ...]:
 def stopped_by(config: "Config", name: str, slice: dict[str, str]) -> dict[str, str]:
     """The slice that a switch stops for an incident in this slice."""
     return {field: slice.get(field, "") for field in switch_fields(config, name)}
+
+
+def serving_fields(config: "Config", source: str) -> tuple[str, ...]:
+    """The fields of a source's events by which `keep_serving` must know what is live."""
+    switches = [
+        name
+        for name, switch in config.switches.items()
+        if switch.keep_serving and any(rule.source == source for rule in killers(config, name))
+    ]
+    fields = {field for name in switches for field in switch_fields(config, name)}
+    return tuple(sorted(fields & config.sources[source].event_fields.keys()))
 
 
 def problems(config: "Config") -> Iterator[Problem]:
@@ -112,6 +125,11 @@ def _kill_problems(config: "Config", rule: Constraint, name: str, fields: tuple[
     if config.switches[name].mode == "automatic" and (why := rule.why_no_automatic_kill()):
         yield f"switch {name!r} may not be `automatic`: {why}"
     if rule.source in config.sources:
+        if config.switches[name].keep_serving and config.sources[rule.source].version not in fields:
+            yield (
+                f"switch {name!r} has `keep_serving`, so it must stop one version at a time; "
+                f"give source {rule.source!r} a `version`, and list that in the switch's `by` if it has one"
+            )
         sliced = rule.slice_fields(config.sources[rule.source])
         for field in fields:
             if field not in sliced:

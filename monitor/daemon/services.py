@@ -7,6 +7,7 @@ from typing import Any
 import sqlalchemy as sa
 
 from monitor.config import Config
+from monitor.config.acting import serving_fields
 from monitor.daemon.acting.service import ActingService
 from monitor.daemon.ingest.batches import feeds_of
 from monitor.daemon.ingest.intake import Intake
@@ -14,7 +15,7 @@ from monitor.daemon.workers import new_schedule
 from monitor.engine.join.segment import Storage
 from monitor.engine.source_pipeline import News, SourcePipeline
 from monitor.store.database import Database
-from rules.model.verdicts import HealthAlert
+from rules.model.verdicts import HealthAlert, LiveSlices
 
 log = logging.getLogger(__name__)
 
@@ -33,10 +34,16 @@ class Services:
         self.config = config
 
     def announce(
-        self, connection: sa.Connection, source: str, news: News, now: float, catching_up: bool
+        self,
+        connection: sa.Connection,
+        source: str,
+        news: News,
+        now: float,
+        catching_up: bool,
+        live: LiveSlices = (),
     ) -> News:
         """Decide and record the actions for these events, in the caller's transaction."""
-        return self.acting.respond(connection, source, news, now, catching_up)
+        return self.acting.respond(connection, source, news, now, catching_up, live)
 
     def announced(self, news: News) -> None:
         """Once that transaction is committed, start delivery and log the events."""
@@ -58,5 +65,11 @@ class Services:
 
 def new_pipeline(config: Config, source: str, storage: Storage | None = None) -> SourcePipeline:
     return SourcePipeline(
-        source, config.sources[source], config.constraints, config.evaluate_every, live=True, storage=storage
+        source,
+        config.sources[source],
+        config.constraints,
+        config.evaluate_every,
+        live=True,
+        storage=storage,
+        serving=serving_fields(config, source),
     )

@@ -15,6 +15,7 @@ import sqlalchemy as sa
 
 from connectors.source import Pulled
 from monitor.config import Config
+from monitor.config.acting import serving_fields
 from monitor.config.outline import armings
 from monitor.daemon import clock_recovery as clock
 from monitor.daemon.acting.proxy_status import with_proxies
@@ -126,7 +127,8 @@ class SourceWorker:
             self._retry_set_aside = False
 
     def _pipeline_settings(self, config: Config) -> tuple[object, ...]:
-        return config.evaluate_every, config.sources[self.source], config.constraints, armings(config)
+        switches = armings(config), serving_fields(config, self.source)
+        return config.evaluate_every, config.sources[self.source], config.constraints, switches
 
     def _recover_from_clock_change(self) -> None:
         """If the clock has been set back, evaluate what arrived before that, and then rewind the source."""
@@ -232,7 +234,9 @@ class SourceWorker:
             faults = open_faults(self.source, before)
             fault_news = faults.update(find_faults(connection, services, self.source, faults), now)
             catching_up, unread = self._backfill.state(connection, now, self._config.evaluate_every, behind)
-            news = services.announce(connection, self.source, [*news, *fault_news], now, catching_up)
+            news = services.announce(
+                connection, self.source, [*news, *fault_news], now, catching_up, pipeline.live_slices()
+            )
             history.record(connection, samples)
             self._intervals.record(connection, now)
             if not self._limits_recorded:
@@ -306,7 +310,9 @@ class SourceWorker:
             report = {**self._lock_report(connection), "counts": counts}
             checkpoints.fence(connection, self.source, self.epoch, revision=self._revision + 1, report=report)
             checkpoints.save(connection, self.source, changed)
-            news = services.announce(connection, self.source, news, now, report["catching_up"])
+            news = services.announce(
+                connection, self.source, news, now, report["catching_up"], self._pipeline.live_slices()
+            )
             commands.reply(connection, command.key, {"result": result})
         self._revision += 1
         services.announced(news)

@@ -9,6 +9,7 @@ from typing import Any
 from connectors.decode.whole_file import read_file
 from connectors.source import Batch, Source
 from monitor.config import Config
+from monitor.config.acting import serving_fields
 from monitor.engine.incident_causes import explained
 from monitor.engine.reference_files import needed_reference
 from monitor.engine.replay import Input, Observer, Period, ReplayResult, replay
@@ -85,7 +86,12 @@ def play(
 
 def _pipeline(config: Config, name: str, reference: Frame | None) -> SourcePipeline:
     pipeline = SourcePipeline(
-        name, config.sources[name], config.constraints, config.evaluate_every, live=False
+        name,
+        config.sources[name],
+        config.constraints,
+        config.evaluate_every,
+        live=False,
+        serving=serving_fields(config, name),
     )
     if reference is not None:
         pipeline.reference.store_file(reference)

@@ -11,6 +11,7 @@ from monitor.engine.history_pieces import history_pieces
 from monitor.engine.join import Joiner
 from monitor.engine.join.kept_reader import KeptReader
 from monitor.engine.join.segment import Storage
+from monitor.engine.live_versions import LiveVersions
 from monitor.engine.open_incidents import IncidentOffenders, feed_read_by
 from monitor.engine.part_prefixes import prefix_of, renamed_prefixes, saved_prefixes
 from monitor.engine.rebuild.corrections import countable
@@ -28,7 +29,7 @@ from rules.evaluation.ticks import next_tick
 from rules.model.constraint import Bounded, Constraint
 from rules.model.health_causes import HealthCause
 from rules.model.releases import Releases, troubles
-from rules.model.verdicts import HealthAlert, Incident, Status, Transition
+from rules.model.verdicts import HealthAlert, Incident, LiveSlices, Status, Transition
 from rules.state import (
     UNUSED,
     Parts,
@@ -69,12 +70,14 @@ class SourcePipeline:
         every: float,
         live: bool,
         storage: Storage | None = None,
+        serving: Sequence[str] = (),
     ) -> None:
         self.name, self.source, self._live = name, source, live
         self.timed = live or source.timed
         own = [rule.beside(constraints) for rule in constraints if rule.source == name]
         self.reference = StoredReference(source, own)
         self.releases = Releases(source, self.timed) if any(rule.uses_releases for rule in own) else None
+        self._serving = LiveVersions(source, serving, self.timed) if serving else None
         self.declared = {
             rule.name: ConstraintEvaluator(rule, rule.narrowed(source), every, self.timed, self.releases)
             for rule in own
@@ -127,6 +130,8 @@ class SourcePipeline:
         if self._wider.evaluators:
             rebuilt, transitions = self._wider.settle([*rebuilt, *transitions], now), []
         self._note_troubles([])
+        if self._serving:
+            transitions = self._serving.advance(transitions, now)
         if not self.rebuilds.running:  # They still need the segments.
             self.joiner.trim_kept(now, IncidentOffenders(self._running()))
         news: News = [*transitions, *self._early_warnings()]
@@ -165,6 +170,10 @@ class SourcePipeline:
         judged = (incident for evaluator in self.evaluators.values() for incident in evaluator.incidents())
         return [*judged, *self._wider.incidents(), *self.rebuilds.incidents()]
 
+    def live_slices(self) -> LiveSlices:
+        """What was serving at the last tick, by the `serving` fields."""
+        return self._serving.slices() if self._serving else ()
+
     def kept(self) -> KeptReader:
         """A snapshot of the kept events."""
         return self.joiner.kept.reader()
@@ -190,7 +199,7 @@ class SourcePipeline:
         parts, self._pending_parts = self._pending_parts | prefixed("join", self.joiner.dump()), {}
         for evaluator in self.evaluators.values():
             parts |= prefixed(prefix_of(evaluator), evaluator.dump())
-        parts |= self._wider.dump()
+        parts |= self._wider.dump() | dump_all(serving=self._serving or UNUSED)
         parts |= dump_all(reference=self.reference, rebuilds=self.rebuilds, releases=self.releases or UNUSED)
         if (own := pack_json(counts=self._counts, troubles=self.alerts.as_json())) != self._saved:
             parts["lane"] = self._saved = own
@@ -223,6 +232,7 @@ class SourcePipeline:
             parts,
             join=self.joiner,
             rebuilds=self.rebuilds,
+            serving=self._serving or UNUSED,
             **own_parts,
             **evaluators,
             **dict.fromkeys(obsolete, UNUSED),
@@ -322,6 +332,8 @@ class SourcePipeline:
         for one in joined:
             self.reference.collect(one)
         rows = by_feed(joined)
+        if self._serving and None in rows:
+            self._serving.note(in_order(rows[None]))
         if self.releases and None in rows:
             self.releases.note(in_order(rows[None]))
         pass_on = partial(self._pass_on, rows, received if self._live else None)

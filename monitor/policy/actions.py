@@ -14,6 +14,7 @@ from monitor.model.acting_state import ActingState
 from monitor.model.effects import GUARDBAND, AuditEntry, Effects, OutboxMessage
 from monitor.model.kill import Kill
 from monitor.model.slices import within
+from monitor.policy.keep_serving import too_few_left
 from monitor.policy.switch_transitions import SwitchTransitions
 from monitor.presentation.notices import about_incidents, worst_first
 from monitor.presentation.ownership import with_ownership
@@ -21,7 +22,7 @@ from rules.core.quantities import show_time
 from rules.model.actions import Action, Verb
 from rules.model.constraint import Constraint
 from rules.model.doubts import show_doubts
-from rules.model.verdicts import OVERFLOW, Finding, Incident, Transition
+from rules.model.verdicts import OVERFLOW, Finding, Incident, LiveSlices, Transition
 
 if TYPE_CHECKING:
     from monitor.config import Config
@@ -42,7 +43,10 @@ class ChangedIncidents(NamedTuple):
 class ActionPolicy:
     """Does no I/O: it changes the `state` and adds to the `effects`."""
 
-    def __init__(self, config: "Config", state: ActingState, effects: Effects, now: float) -> None:
+    def __init__(
+        self, config: "Config", state: ActingState, effects: Effects, now: float, live: LiveSlices = ()
+    ) -> None:
+        self._live = live
         self._config, self._state, self._effects, self._now = config, state, effects, now
         self._switches = SwitchTransitions(config, state, effects, now)
 
@@ -124,9 +128,10 @@ class ActionPolicy:
     def _kill_all(self, keys: Sequence[str]) -> None:
         """Consider a kill for each of these incidents, and attach each to the kill that it asks for."""
         asking: dict[str, list[str]] = {}
-        for key in keys:
-            if kill := self._kill(self._without_stale_request(self._state.incidents[key])):
-                asking.setdefault(kill.key, []).append(key)
+        # Under `keep_serving` one kill can hold back the next, so the order must not depend on the caller.
+        for incident in worst_first(sorted((self._state.incidents[key] for key in keys), key=_series)):
+            if kill := self._kill(self._without_stale_request(incident)):
+                asking.setdefault(kill.key, []).append(incident.key)
         # After an edit of its constraint or switch, an incident may no longer ask for what it asked before.
         for kill in [kill for kill in self._state.kills.values() if not kill.engaged]:
             no_longer_asking = set(kill.incidents).intersection(keys) - set(asking.get(kill.key, ()))
@@ -178,6 +183,8 @@ class ActionPolicy:
                 self._mark(incident, Action(Verb.DRY_RUN, switch))
                 return None
             doubt = reason_to_ask(rule, incident, slice, self._config.sources[rule.source].version)
+            too_few = too_few_left(self._config, self._state, rule, slice, self._live)
+            doubt = "; ".join(filter(None, (doubt, too_few)))
             request = f"{reason}, but {doubt}" if doubt else reason
             if mode == "automatic" and not doubt:
                 kill = self._switches.engage(switch, slice, GUARDBAND, reason)
@@ -224,6 +231,10 @@ def reason_to_ask(rule: Constraint, incident: Incident, slice: dict[str, str], v
     if "" in slice.values() or (version and incident.slice.get(version) == ""):
         return "its events do not say which version or slice they are of"
     return show_doubts(incident.doubts)
+
+
+def _series(incident: Incident) -> tuple[str, list[tuple[str, str]]]:
+    return incident.name, sorted(incident.slice.items())
 
 
 def _is_whole_overflow(incident: Incident) -> bool:

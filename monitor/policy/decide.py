@@ -9,7 +9,7 @@ from monitor.model.effects import Effects
 from monitor.policy.actions import ActionPolicy
 from monitor.policy.grouping import AlertGrouper
 from monitor.policy.notifications import Notifications
-from rules.model.verdicts import HealthAlert, Transition
+from rules.model.verdicts import HealthAlert, LiveSlices, Transition
 
 if TYPE_CHECKING:
     from monitor.config import Config
@@ -22,12 +22,13 @@ def decide(
     events: Sequence[Transition | HealthAlert],
     now: float,
     catching_up: bool,
+    live: LiveSlices = (),
 ) -> list[Transition | HealthAlert]:
     """Change the `state` and add to the `effects`. Returns the events, with the actions that were taken.
 
     While the source is `catching_up` on a backlog, new incidents are held, since they may be over already.
     """
-    policy = ActionPolicy(config, state, effects, now)
+    policy = ActionPolicy(config, state, effects, now, live)
     grouping = AlertGrouper(config, state, effects, now)
     notifications = Notifications(config, state, effects, now)
 

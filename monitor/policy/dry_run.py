@@ -10,7 +10,7 @@ from monitor.model.acting_state import ActingState
 from monitor.model.effects import Effects
 from monitor.policy.actions import ActionPolicy
 from rules.model.actions import Verb
-from rules.model.verdicts import HealthAlert, Incident, Transition
+from rules.model.verdicts import HealthAlert, Incident, LiveSlices, Transition
 
 if TYPE_CHECKING:
     from monitor.config import Config
@@ -53,7 +53,8 @@ class _DryRun:
             self.tick(source, at, ())
 
     def tick(self, source: str, now: float, transitions: Sequence[Transition]) -> None:
-        policy, incidents = self._policy(now), self.state.incidents
+        live = next((one.live for one in transitions if one.live), ())
+        policy, incidents = self._policy(now, live), self.state.incidents
         changes = policy.record(transitions)
         affected = {*changes.opened, *changes.worse}
         for receiver, waiting_source in list(self._waiting):
@@ -66,8 +67,8 @@ class _DryRun:
             for receiver in incidents[key].targets(Verb.COOLDOWN):
                 self._waiting.setdefault((receiver, source), set()).add(key)
 
-    def _policy(self, now: float) -> ActionPolicy:
-        return ActionPolicy(self._config, self.state, Effects(), now)
+    def _policy(self, now: float, live: LiveSlices = ()) -> ActionPolicy:
+        return ActionPolicy(self._config, self.state, Effects(), now, live)
 
 
 def _time_and_source(transition: Transition) -> tuple[float, str]:

@@ -263,7 +263,16 @@ def _actions_taken(config: "Config", incidents: Sequence[Incident], kills: Seque
             if verb == Verb.APPROVAL_REQUESTED and not command:
                 command = _approve_command(target, slice, kills)
     clauses = dict.fromkeys(clause for some in taken.values() for clause in some)
-    return {"Done": "; ".join(clauses) or "nothing but this notice", "To approve": command}
+    # The incidents' own doubts are a fact of their own.
+    own = {doubt.message for incident in incidents for doubt in incident.doubts}
+    reasons = (
+        why for kill in kills if not kill.engaged for why in kill.reason.partition(", but ")[2].split("; ")
+    )
+    return {
+        "Done": "; ".join(clauses) or "nothing but this notice",
+        "It asks because": "; ".join(dict.fromkeys(why for why in reasons if why and why not in own)),
+        "To approve": command,
+    }
 
 
 def _approve_command(switch: str, slice: dict[str, str], kills: Sequence[Kill]) -> str:

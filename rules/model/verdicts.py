@@ -200,6 +200,10 @@ INCIDENT = RecordFormat(
 )
 
 
+LiveSlices = tuple[dict[str, str], ...]
+"""The versions that a source is serving, each with the other fields that a switch stops it by."""
+
+
 @dataclass(frozen=True)
 class Transition:
     """Something that happened to an incident. On `worse`, the incident carries the newer proof."""
@@ -207,6 +211,8 @@ class Transition:
     event: Literal["opened", "worse", "closed"]
     incident: Incident
     at: float | None
+    live: LiveSlices = ()
+    """As of `at`, if a switch has `keep_serving`. A replay decides only after its last tick."""
 
 
 @dataclass(frozen=True)

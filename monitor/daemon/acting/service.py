@@ -28,6 +28,7 @@ from monitor.store.acting import alert_groups, audit_log, outbox, silences
 from monitor.store.acting.state import deciding
 from monitor.store.database import Database, cause
 from rules.core.quantities import HOUR
+from rules.model.verdicts import LiveSlices
 
 if TYPE_CHECKING:
     from monitor.config import Config
@@ -93,7 +94,13 @@ class ActingService:
         self._dispatcher.wake()
 
     def respond(
-        self, connection: sa.Connection, source: str, news: News, now: float, catching_up: bool
+        self,
+        connection: sa.Connection,
+        source: str,
+        news: News,
+        now: float,
+        catching_up: bool,
+        live: LiveSlices = (),
     ) -> News:
         """Decide and record, in the tick's own transaction. Returns the events with their actions."""
         config, self._decided.effects = self._config, None
@@ -101,7 +108,7 @@ class ActingService:
         if not news and not alert_groups.any_open(connection, source):
             return news
         with deciding(connection, source, now) as (state, effects):
-            news = decide(config, state, effects, news, now, catching_up)
+            news = decide(config, state, effects, news, now, catching_up, live)
             if self.pages_wait:
                 hold_pages(Notifications(config, state, effects, now))
         self._decided.effects = effects if news or effects.messages or effects.entries else None

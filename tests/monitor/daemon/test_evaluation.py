@@ -154,9 +154,9 @@ def test_a_deep_inbox_is_judged_in_rounds_and_holds_its_pages_until_the_last(sta
         d.post("chat", events(100, bad=True))
     respond = d.inside.acting.respond
 
-    def noting(connection, source, news, now, catching_up):
+    def noting(connection, source, news, now, catching_up, live):
         rounds.append(catching_up)
-        return respond(connection, source, news, now, catching_up)
+        return respond(connection, source, news, now, catching_up, live)
 
     d.inside.acting.respond = noting
     time.sleep(0.1)  # so that all four lie before the first tick

@@ -1,12 +1,13 @@
 """Random events, edits, acts, enforcer failures and crashes against the real engine, policy and store.
 
-After each step, five statements must be true:
+After each step, six statements must be true:
 
 1. Only a clean proof kills by itself.
 2. Engaged means enforced, or it says otherwise.
 3. No edit, spelling or housekeeping lets a proved-bad version serve, or stops a healthy one.
 4. An act applies to what the person saw.
 5. The watched model cannot release its own switch.
+6. No kill by guardband leaves fewer live versions than `keep_serving`, and it holds back no other.
 
 The machine knows the truth about the traffic that it made up, and sees the daemon only through HTTP.
 """
@@ -91,11 +92,13 @@ class Rules:
     by: tuple[str, ...] = ("model",)
     path: str = "a"
     """Of the enforcer's URL. Each path is a gateway of its own."""
+    keep_serving: int = 0
 
     def file(self, url):
         receivers = {name: {"type": "webhook", "url": f"{url}/{path}"} for name, path in self._paths()}
         harm = {"at_most": self.limit, "kill": self.switch, "window": "90d"}
-        file = acting.rules(receivers, self.mode, {"by": list(self.by)}, harm, evaluate_every=f"{TICK}s")
+        switch = {"by": list(self.by), "keep_serving": self.keep_serving}
+        file = acting.rules(receivers, self.mode, switch, harm, evaluate_every=f"{TICK}s")
         return file | {
             "switches": {self.switch: file["switches"]["serving"]},
             "retention": {"incidents": "1d"},
@@ -190,9 +193,12 @@ def statement(number, holds, *particulars):
 
 
 class Switches(RuleBasedStateMachine):
-    def __init__(self, d, outside, folder):
+    def __init__(self, d, outside, folder, keep_serving):
         super().__init__()
-        self.d, self.outside, self.rules, self.folder = d, outside, Rules(), folder
+        self.d, self.outside, self.folder = d, outside, folder
+        self.rules = Rules(keep_serving=keep_serving)
+        self.heard, self.by_edited = {}, 0.0
+        """When each model last served in each region, and when the switch's `by` last changed."""
         self.numbers, self.forms = itertools.count(), []
         self.guilty = set()
         """The model and region of each series with clean evidence of harm, seen under `automatic`."""
@@ -204,7 +210,7 @@ class Switches(RuleBasedStateMachine):
         failure=FAILURES,
     )
     def begin(self, mode, first, failure):
-        self.rules, self.outside.failure = Rules(mode), failure
+        self.rules, self.outside.failure = replace(self.rules, mode=mode), failure
         self.d.begin(self.folder, self.rules.file(self.outside.url))
         self.post(Traffic(0, good=50), HEALTHY, "eu")
         self.world = World({}, {}, frozenset(), ())
@@ -226,18 +232,25 @@ class Switches(RuleBasedStateMachine):
         self.post(kind, spelling.format(model), region)
         if kind.proves(self.rules.limit) and self.rules.mode == "automatic":
             self.guilty.add((model, region))
+        asked_before = self.world.kills_of(model, region)
         self.d.die_after(crash)
         self.step()
         if kind == HARMFUL:
             found = [kill["state"] for kill in self.world.kills_of(model, region)]
-            statement(3, self.rules.mode != "automatic" or "engaged" in found, "harm goes on", model, region)
-            statement(3, self.rules.mode != "approval" or found, "nobody is asked", model, region)
+            statement(3, self.rules.mode == "dry_run" or found, "nobody is asked", model, region)
+            goes_on = self.rules.mode == "automatic" and "engaged" not in found
+            statement(3, not goes_on or self.rules.keep_serving, "harm goes on", model, region)
+            if goes_on and not asked_before:
+                slice = {field: {"model": model, "region": region}[field] for field in self.rules.by}
+                left = self.left_serving(slice, self.world, since=self.by_edited)
+                statement(6, len(left) < self.rules.keep_serving, "held back for nothing", slice, left)
 
     @rule(data=st.data(), crash=CRASHES, then=evenly([*TRAFFIC[:2], None]))
     def edit(self, data, crash, then):
         others = [edited for edit in EDITS if (edited := replace(self.rules, **edit)) != self.rules]
         edited = data.draw(evenly(others))
         if self.d.edit(edited.file(self.outside.url)):
+            self.by_edited = self.by_edited if edited.by == self.rules.by else self.d.clock.now
             self.rules = edited
         self.d.die_after(crash)
         self.step()
@@ -348,12 +361,26 @@ class Switches(RuleBasedStateMachine):
             if id not in before.engaged and kill["who"] == "guardband":
                 cause = [one for one in self.guilty if kill in after.kills_of(*one)]
                 statement(1, cause and self.rules.mode == "automatic", "killed", kill)
+                left = self.left_serving(kill["slice"], after)
+                statement(6, len(left) >= self.rules.keep_serving, "too few are left", kill, left)
         for id, kill in before.engaged.items():
             statement(3, by_a_person or id in after.engaged, "a kill is gone", kill)
         for key in before.open - after.open:
             if after.incidents.get(key, {}).get("closed_why", "").startswith("resolved"):
                 self.guilty.discard(tuple(before.incidents[key]["slice"].values()))
         self.world = after
+
+    def left_serving(self, slice, world, since=0.0):
+        """The other versions that have served there lately, and are not stopped."""
+        since = max(since, max(self.heard.values()) - 5 * MINUTE)
+        return {
+            model
+            for (model, region), at in self.heard.items()
+            if at >= since and model != slice["model"] and slice.get("region", region) == region
+            if not any(
+                kill["slice"].items() <= (slice | {"model": model}).items() for kill in world.engaged.values()
+            )
+        }
 
     @invariant()
     def a_proof_with_doubts_asks_and_says_why(self):
@@ -365,7 +392,8 @@ class Switches(RuleBasedStateMachine):
             kills = self.world.kills_of(**incident["slice"])
             statement(1, kills, "nobody is asked", incident)
             stopped = any(kill["state"] == "engaged" for kill in kills)
-            statement(1, stopped or incident["doubts"], "it asks, and gives no reason", incident)
+            too_few = any("`keep_serving`" in kill["reason"] for kill in kills)
+            statement(1, stopped or incident["doubts"] or too_few, "it asks, and gives no reason", incident)
 
     @invariant()
     def engaged_is_enforced_or_says_otherwise(self):
@@ -426,6 +454,7 @@ class Switches(RuleBasedStateMachine):
             for n, bad in enumerate(scores)
         ]
         self.d.stranger.post("/v1/sources/chat/events", json=rows).raise_for_status()
+        self.heard[model.strip(), region] = self.d.clock.now
 
 
 @pytest.fixture(scope="module")
@@ -437,12 +466,12 @@ def explore(tmp_path_factory):
         d.begin(empty, Rules().file(outside.url))
         d.kill()
 
-        def machine():
+        def machine(keep_serving):
             folder = tmp_path_factory.mktemp("run")
             shutil.copy(empty / "guardband.db", folder)
-            return Switches(d, outside, folder)
+            return Switches(d, outside, folder, keep_serving)
 
-        def run(examples):
+        def run(examples, keep_serving=0):
             limits = settings(
                 max_examples=examples,
                 stateful_step_count=12,
@@ -450,14 +479,15 @@ def explore(tmp_path_factory):
                 suppress_health_check=list(HealthCheck),
                 report_multiple_bugs=False,
             )
-            run_state_machine_as_test(seed(SEED)(machine), settings=limits)
+            run_state_machine_as_test(seed(SEED)(lambda: machine(keep_serving)), settings=limits)
 
         yield run
     logging.disable(logging.NOTSET)
 
 
-def test_the_five_statements_hold(explore):
-    explore(RUNS)
+@pytest.mark.parametrize(("keep_serving", "runs"), [(0, RUNS), (1, RUNS // 2), (2, RUNS // 4)])
+def test_the_six_statements_hold(explore, keep_serving, runs):
+    explore(runs, keep_serving)
 
 
 FAULTS = {
@@ -470,6 +500,7 @@ FAULTS = {
     ),
     "a form's preconditions are ignored": (4, "monitor.api.operate.Expect.seen", lambda _: Precondition()),
     "acts need no token": (5, "monitor.api.dependencies.demands_token", lambda *_: False),
+    "the last version is killed": (6, "monitor.policy.actions.too_few_left", lambda *_: ""),
 }
 
 
@@ -478,4 +509,4 @@ def test_the_machine_finds_a_statement_that_is_broken_on_purpose(explore, monkey
     number, target, replacement = FAULTS[fault]
     monkeypatch.setattr(target, replacement)
     with pytest.raises(Broken, match=f"statement {number} is broken"):
-        explore(200)
+        explore(200, keep_serving=2 if number == 6 else 0)

@@ -1,0 +1,82 @@
+"""Which versions of a source are serving, for a switch's `keep_serving`."""
+
+from collections.abc import Iterable
+from dataclasses import replace
+
+import numpy as np
+
+from monitor.model.feeds import in_order
+from rules.core.frame import KNOWN, TIME, Frame, numbers
+from rules.core.quantities import MINUTE
+from rules.model.slices import slice_keys
+from rules.model.verdicts import LiveSlices, Transition
+from rules.spec.schema import Schema
+from rules.state import Parts, check_names, pack_json, unpack_json
+
+LIVE_FOR = 5 * MINUTE
+"""A slice is live if it had an event this long before the source's newest. So a daily batch has some too."""
+MOST_SLICES = 10_000
+"""Beyond this, the slices that were seen longest ago are not live, so a kill asks rather than acts."""
+
+
+class LiveVersions:
+    """`fields` are the version and any others that the switches stop it by."""
+
+    def __init__(self, source: Schema, fields: Iterable[str], timed: bool) -> None:
+        self._fields, self._timed = {name: source.event_fields[name] for name in fields}, timed
+        self._last: dict[tuple[tuple[str, str], ...], float] = {}
+        self._pending: list[Frame] = []
+        self._changed = False
+
+    def note(self, events: Frame) -> None:
+        if self._timed:
+            self._pending.append(events.select([*self._fields, TIME, KNOWN]))
+        else:
+            self._count(events)
+
+    def advance(self, transitions: list[Transition], now: float) -> list[Transition]:
+        """Count the noted events. Each transition is given the slices that were live at its own tick."""
+        events, self._pending = in_order(self._pending) if self._pending else None, []
+        done, live = 0, {}
+        for tick in sorted({one.at or 0.0 for one in transitions if one.event != "closed"}):
+            if events is not None:
+                end = len(events) if tick >= now else int(np.searchsorted(numbers(events, KNOWN), tick))
+                self._count(events[done:end], now)
+                done = end
+            live[tick] = self.slices()
+        if events is not None:
+            self._count(events[done:], now)
+        return [replace(one, live=live.get(one.at or 0.0, ())) for one in transitions]
+
+    def slices(self) -> LiveSlices:
+        return tuple(map(dict, self._last))
+
+    def _count(self, events: Frame, now: float = 0.0) -> None:
+        """No time counts as later than `now`, whether a sender's clock is ahead or ours was."""
+        if not len(events):
+            return
+        codes, keys = slice_keys(events, self._fields)
+        times = np.full(len(keys), -np.inf)
+        np.fmax.at(times, codes, numbers(events, TIME) if self._timed else 0.0)
+        for values, time in zip(keys, times.tolist(), strict=True):
+            key = tuple(zip(self._fields, values, strict=True))
+            self._last[key] = max(time, self._last.get(key, time))
+        latest = sorted(((min(time, now), key) for key, time in self._last.items()), reverse=True)[
+            :MOST_SLICES
+        ]
+        self._last = {key: time for time, key in latest if time >= latest[0][0] - LIVE_FOR}
+        self._changed = True
+
+    def dump(self) -> Parts:
+        changed, self._changed = self._changed, False
+        if not changed:
+            return {}
+        return {
+            "all": pack_json(slices=[{"slice": list(key), "last": last} for key, last in self._last.items()])
+        }
+
+    def load(self, parts: dict[str, bytes]) -> None:
+        check_names("part", parts, (), ["all"])
+        if parts:
+            saved = unpack_json(parts["all"], "slices")["slices"]
+            self._last = {tuple(map(tuple, one["slice"])): one["last"] for one in saved}
