@@ -337,7 +337,7 @@ class SourcePipeline:
         if self.releases and None in rows:
             self.releases.note(in_order(rows[None]))
         pass_on = partial(self._pass_on, rows, received if self._live else None)
-        pass_on(self.evaluators.values())
+        pass_on(self._running())
         if rows:
             self.rebuilds.hold(pass_on, rows=sum(len(frame) for frames in rows.values() for frame in frames))
 
