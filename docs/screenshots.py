@@ -1,10 +1,12 @@
-"""Makes the pictures in docs/images from `guardband demo --serve`. Run: python -m docs.screenshots"""
+"""Makes the pictures in docs/images from two weeks of events. Run: python -m docs.screenshots"""
 
 import tempfile
-import time
 from pathlib import Path
 
-from tests.support.servers.browser import chromium, demo, tab
+from tests.support import fortnight
+from tests.support.daemon import daemon
+from tests.support.programs import eventually
+from tests.support.servers.browser import chromium, tab
 
 IMAGES = Path(__file__).with_name("images")
 WIDTH = 1200
@@ -20,15 +22,16 @@ def main():
     size = {"viewport": {"width": WIDTH, "height": 1400}, "device_scale_factor": 1.5}
     with (
         tempfile.TemporaryDirectory() as folder,
-        demo(Path(folder)) as url,
+        daemon(folder, fortnight.rules() | {"evaluate_every": "5s"}, in_process=True) as d,
         chromium() as browser,
-        tab(browser, url, **size) as page,
+        tab(browser, d.url, **size) as page,
     ):
-        time.sleep(15)  # so that the charts have something to show
-        page.goto(url)
+        fortnight.backfill(d, 250_000)
+        (incident,) = eventually(lambda: [one for one in d.status()["incidents"] if one["causes"]])
+        eventually(lambda: d.status()["switches"][0]["slices"])
+        page.goto(d.url)
         save(page, "dashboard.png", ".card:has(.incidents)")
-        page.get_by_role("link", name="See the proof").click()
-        page.wait_for_load_state()
+        page.goto(f"{d.url}/incidents/{incident['key']}")
         save(page, "incident.png", ".card:has(.chart)")
 
 

@@ -58,7 +58,7 @@ def events(now, count):
 
 
 def backfill(d, count=60_000):
-    """Post them all, and return once the incident of `harm` has its cause."""
+    """Post them all, and return them once they are judged."""
     frame = events(time.time(), count)
     for start in range(0, len(frame), 20_000):
         d.post("chat", frame[start : start + 20_000].to_dict("records"))

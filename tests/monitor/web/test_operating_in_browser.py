@@ -172,7 +172,7 @@ def test_start_up_and_a_failing_store_are_pages(page, d):
 
 
 def test_an_incident_keeps_its_proofs_and_the_edit_of_its_limit_until_its_constraint_goes(browser, tmp_path):
-    config = rules(constraint={"at_most": "2%"}, evaluate_every="500ms")
+    config = rules(constraint={"at_most": "2%", "window": "10m"}, evaluate_every="500ms")
     with (
         daemon(tmp_path, config, in_process=True) as d,
         tab(browser, d.url, expected="status of 404") as page,
@@ -184,7 +184,7 @@ def test_an_incident_keeps_its_proofs_and_the_edit_of_its_limit_until_its_constr
         page.goto(f"{d.url}/incidents/{incident['key']}")
         expect(page.locator(".lead").first).to_contain_text("was at most 2% then, and is at most 4% now")
         expect(page.locator(".timeline")).to_contain_text("The limit was edited")
-        d.post("chat", events(3_000, True))
+        eventually(lambda: d.post("chat", events(300, True)) and d.judged()["incidents"][0]["estimate"] > 0.2)
         expect(page.locator(".timeline")).to_contain_text("It got worse")
         expect(page.locator(".lead").first).to_contain_text("It must be at most 4%")
         expect(page.locator(".legend")).to_contain_text("at most 4%")
