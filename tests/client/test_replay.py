@@ -6,6 +6,7 @@ import os
 import subprocess
 import sys
 import uuid
+from datetime import timedelta
 
 import numpy as np
 import pandas as pd
@@ -115,10 +116,19 @@ def test_a_mistake_raises_with_its_cause(events):
         guardband.Error, match=r"^events: .* no column 'request_id'; did you mean 'reqest_id'"
     ):
         guardband.replay(RULES, events.rename(columns={"Request ID": "reqest_id"}))
-    with pytest.raises(guardband.Error, match=r"^rules:\d+: constraints\[0\].*flaged"):
+    with pytest.raises(guardband.Error, match=r"^rules: constraints\[0\].*flaged"):
         guardband.replay(RULES | {"constraints": [RULES["constraints"][0] | {"mean": "flaged"}]}, events)
     with pytest.raises(guardband.Error, match="expected a DataFrame or a path, and got ndarray"):
         guardband.replay(RULES, np.zeros(3))
+    with pytest.raises(guardband.Error, match="`events` must be a DataFrame or a path"):
+        guardband.replay(RULES, None)
+
+
+def test_a_dict_may_hold_timedeltas_and_numpys_numbers(events):
+    constraint = RULES["constraints"][0] | {"at_most": np.float32(0.5), "window": timedelta(hours=2)}
+    verdicts = guardband.replay(RULES | {"constraints": [constraint]}, events).verdicts
+    assert [one["at_most"] for one in verdicts.limit] == [0.5, 0.5]
+    assert all(50 <= n <= 70 for n in verdicts.n)
 
 
 SCRIPT = """

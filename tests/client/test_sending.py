@@ -90,6 +90,15 @@ def test_a_body_that_can_never_be_taken_is_counted_and_holds_nothing_up(server, 
     assert "refused 1 events: as the test says" in caplog.text
 
 
+def test_rejections_soon_after_a_warning_are_logged_together(server, caplog):
+    server.faults = [400] * 3
+    with guardband.Client(server.url, source="chat") as client:
+        for number in range(3):
+            client.log(id=number)
+            assert client.flush(60)
+    assert "refused 1 events" in caplog.text and "rejected 2 more events: as the test says" in caplog.text
+
+
 def test_labels_that_are_refused_do_not_hold_up_events(server, caplog):
     server.by_path["/v1/sources/chat/labels"] = 404
     client = guardband.Client(server.url, source="chat")

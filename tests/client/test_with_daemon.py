@@ -1,14 +1,18 @@
 """The client against the real daemon."""
 
 import asyncio
+import datetime
+import enum
 import subprocess
 import sys
 
+import numpy as np
 import pytest
 
 import guardband
 from guardband import Counts
 from guardband.connection import Connection
+from guardband.testing import FakeClient
 from tests.support.client import RULES, act
 from tests.support.daemon import daemon
 from tests.support.programs import eventually
@@ -90,6 +94,34 @@ def test_allowed_follows_the_switch_and_agrees_with_the_daemon_on_every_spelling
         assert not client.allowed("serving", model=1, unhashable=[])
         act(d, "release", "serving", model="1")
         eventually(lambda: client.allowed("serving", model=1))
+
+
+def test_a_kill_of_a_logged_slice_stops_the_value_that_was_logged(d):
+    values = [
+        enum.Enum("Model", {"LARGE": "large"}, type=str).LARGE,
+        enum.Enum("Model", {"SEVEN": 7}).SEVEN,
+        b"from-a-header",
+        np.True_,
+        np.float32(1.1),
+        datetime.datetime(2026, 1, 2, 3),
+    ]
+    before = {row["slice"].get("model") for row in d.judged()["constraints"]}
+    with guardband.Client(d.url, source="chat") as client:
+        for number, value in enumerate(values):
+            for copy in range(300):
+                client.log(request_id=f"typed{number}/{copy}", model=value, flagged=True)
+    logged = {row["slice"].get("model") for row in d.judged()["constraints"]} - before - {None}
+    assert len(logged) == len(values)
+    with guardband.Client(d.url) as client:
+        assert all(client.multiplier("flagged", model=value) > 0 for value in values)
+    fake = FakeClient()
+    for model in logged:
+        act(d, "engage", "serving", model=model)
+        fake.engage("serving", model=model)
+    with guardband.Client(d.url) as client:
+        assert [
+            value for value in values for one in (client, fake) if one.allowed("serving", model=value)
+        ] == []
 
 
 def test_a_mistaken_call_is_logged_once(d, caplog):

@@ -6,6 +6,7 @@ import time
 from collections.abc import Callable
 from typing import Any
 
+from guardband import termination
 from guardband.connection import Connection
 from guardband.sender import Counts, Sender
 from guardband.switches import Switches
@@ -13,7 +14,10 @@ from guardband.switches import Switches
 
 class Background:
     def __init__(self, connection: Connection, max_bytes: int) -> None:
-        self.connection = connection
+        # This import registers the exit handler, which then runs after any that the user registers later.
+        from multiprocessing.util import Finalize
+
+        self.connection, self._finalize = connection, Finalize
         self.senders: dict[str, Sender] = {}
         """By feed. Each starts with its first record, so that one feed's trouble does not hold up another."""
         self._max_bytes = max_bytes
@@ -27,13 +31,12 @@ class Background:
         self._closed.set()
 
     def sender(self, source_path: str, feed: str, at_exit: Callable[[], object]) -> Sender:
-        from multiprocessing.util import Finalize
-
         with self._lock:
             if feed not in self.senders:
                 self.senders[feed] = Sender(self.connection, f"{source_path}/{feed}", feed, self._max_bytes)
                 # Unlike `atexit`, this also runs when a child of `multiprocessing` ends.
-                self._finalizers.append(Finalize(None, at_exit, exitpriority=0))
+                self._finalizers.append(self._finalize(None, at_exit, exitpriority=0))
+                termination.register(self.senders[feed])
                 if self._closed.is_set():
                     self.close()
             return self.senders[feed]

@@ -8,8 +8,10 @@ from pathlib import Path
 from typing import Any, TypeVar
 from urllib.parse import quote
 
+from guardband import termination
 from guardband.background import Background
 from guardband.connection import Connection
+from guardband.encoding import as_logged
 from guardband.errors import Error
 from guardband.sender import Counts
 from guardband.spelling import spell
@@ -57,6 +59,8 @@ class Client:
         self._reported: set[str] = set()
         self._start(wait=True)
         _open.add(self)
+        if source:  # now, since the first event may come from another thread than the main one
+            termination.install()
 
     def log(self, /, **fields: object) -> None:
         """Queue an event. The fields are encoded at once, so they may be changed afterwards."""
@@ -194,7 +198,7 @@ class Client:
 
 
 def _texts(slice: Mapping[str, object]) -> dict[str, str]:
-    return {field: spell(value, "version") for field, value in slice.items()}
+    return {field: spell(as_logged(value), "version") for field, value in slice.items()}
 
 
 def _after_fork() -> None:

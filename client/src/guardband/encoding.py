@@ -17,6 +17,13 @@ def encode(record: Mapping[str, object]) -> str:
     return line
 
 
+def as_logged(value: object) -> object:
+    """A slice's value as the daemon gets it in an event, so that it matches a kill of that event's slice."""
+    if isinstance(value, enum.Enum):
+        return as_logged(value.value)
+    return value if value is None or isinstance(value, str | int | float) else _plain(value)
+
+
 def _plain(value: Any) -> object:
     """A value that JSON lacks, in the form that the daemon reads."""
     if hasattr(value, "isoformat"):

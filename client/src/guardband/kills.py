@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Mapping
 from typing import Any
 
+from guardband.encoding import as_logged
 from guardband.spelling import Spelling, spell_slice
 
 
@@ -41,7 +42,7 @@ class Kills:
         """
         if not self._stopped:
             return True
-        own = {field: value for field, value in slice.items() if field in self._fields}
+        own = {field: as_logged(value) for field, value in slice.items() if field in self._fields}
         asked = spell_slice(own, self._spellings, strict=False)
         return not any(self._may_be_stopped(asked, *shape) for shape in self._stopped.items())
 

@@ -4,6 +4,7 @@ import copy
 import html
 import json
 import os
+import re
 import shutil
 import tempfile
 import weakref
@@ -14,6 +15,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from guardband.command import run_replay
+from guardband.encoding import as_logged
 from guardband.errors import Error
 
 if TYPE_CHECKING:
@@ -50,6 +52,8 @@ class Replay:
     def __init__(self, rules: str | os.PathLike[str] | Mapping[str, Any], feeds: dict[str, Any]) -> None:
         from guardband import frames
 
+        if not _by_source(feeds["events"]):
+            raise Error("`events` must be a DataFrame or a path")
         self._folder = Path(tempfile.mkdtemp(prefix="guardband-replay-"))
         weakref.finalize(self, _remove, self._folder, os.getpid())
         self._versions: dict[Path, tuple[int, int] | None] = {}
@@ -83,7 +87,7 @@ class Replay:
         """Each series' `n`, `estimate` and bounds in each interval alone. `at` is its start, in UTC."""
         from guardband import frames
 
-        step = f"{step.total_seconds()}s" if isinstance(step, timedelta) else step
+        step = str(_setting(step))
         if step not in self._histories:
             self._histories[step] = self._run([f"--history={step}"])["history"]
         rows = [
@@ -118,7 +122,10 @@ class Replay:
         try:
             return run_replay([*self._arguments, *options], *choice)
         except Error as error:
-            raise Error(str(error).replace(f"{self._folder}{os.sep}", "")) from None
+            # The lines of the file that a dict was saved in would mean nothing to the user.
+            folder = re.escape(f"{self._folder}{os.sep}")
+            message = re.sub(rf"{folder}(?:(rules)(?::\d+)+)?", r"\1", str(error))
+            raise Error(message) from None
 
     def _watch(self, given: str | os.PathLike[str]) -> Path:
         path = Path(given).expanduser().absolute()
@@ -134,8 +141,13 @@ class Replay:
             for key in reference.keys() & {"file", "labels"} if isinstance(reference, dict) else ():
                 source["reference"][key] = self._watch(str(source["reference"][key]))
         path = self._folder / "rules"
-        path.write_text(json.dumps(rules, ensure_ascii=False, indent=1, default=str), encoding="utf-8")
+        path.write_text(json.dumps(rules, ensure_ascii=False, indent=1, default=_setting), encoding="utf-8")
         return path
+
+
+def _setting(value: object) -> object:
+    """A value that JSON lacks, as the rules would have it."""
+    return f"{value.total_seconds()}s" if isinstance(value, timedelta) else as_logged(value)
 
 
 def _by_source(given: Any) -> list[tuple[str, Any]]:

@@ -53,6 +53,8 @@ class Sender:
         self._flush_until = 0
         self._dropped: Counter[str] = Counter()
         self._reported: Counter[str] = Counter()
+        # Rejections that came too soon after a warning to have their own, and the last one's cause.
+        self._untold, self._untold_cause = 0, ""
         self._reporting = threading.RLock()
         self._warned_at: dict[str, float] = {}
         self._closed = False
@@ -66,8 +68,8 @@ class Sender:
         with self._lock:
             if not self._closed and self._bytes + len(line) <= self._max_bytes:
                 self._bytes += len(line) + OVERHEAD
-                self._added += 1
                 self._lines.append(line)
+                self._added += 1  # last, since a signal handler may flush between any two of these lines
                 if len(self._lines) == 1:
                     self._changed.notify_all()
                 return None
@@ -86,6 +88,12 @@ class Sender:
             timeout = None if deadline == math.inf else deadline - time.monotonic()
             self._changed.wait_for(lambda: self._settled >= wanted or self._closed, timeout)
             return self._settled >= wanted
+
+    def flush_before_end(self, deadline: float) -> None:
+        """Flush for a process that a signal is about to end. It stays open, as the process may yet go on."""
+        if not self.flush(deadline) and (unsent := self.counts().queued):
+            log.warning("guardband: the process is ending, and will lose %d unsent %s", unsent, self._noun)
+        self._report_drops(now=True)
 
     def close(self) -> None:
         """Give up what is still queued."""
@@ -148,10 +156,10 @@ class Sender:
                 )
             except Exception as error:  # the thread must outlive anything
                 if isinstance(error, Refused) and error.status in _BAD_BODY:
-                    self._warn("rejected", "the daemon refused %d %s: %s", len(batch), self._noun, error)
+                    self._report_rejection(len(batch), f"refused {len(batch)} {self._noun}", str(error))
                     return 0
-                if not self._closed:
-                    self._warn("failed", "cannot send %s, and will keep trying: %s", self._noun, error)
+                if not self._closed and self._due("failed"):
+                    log.warning("guardband: cannot send %s, and will keep trying: %s", self._noun, error)
             self._report_drops()
             time.sleep(pause * _jitter.uniform(0.5, 1))
             pause = min(2 * pause, MAX_PAUSE)
@@ -161,15 +169,17 @@ class Sender:
         if not isinstance(reply, dict) or "accepted" not in reply:
             raise Error(f"{self._connection.url} gave no receipt, so it may not be guardband")
         if reply["rejected"] or reply["unreadable"]:
-            self._warn(
-                "rejected",
-                "the daemon rejected %d %s, and could not read %d values: %s",
-                reply["rejected"],
-                self._noun,
-                sum(reply["unreadable"].values()),
-                "; ".join(reply["reasons"][:3]),
-            )
+            unreadable = sum(reply["unreadable"].values())
+            what = f"rejected {reply['rejected']} {self._noun}, and could not read {unreadable} values"
+            self._report_rejection(reply["rejected"], what, "; ".join(reply["reasons"][:3]))
         return int(reply["accepted"])
+
+    def _report_rejection(self, count: int, what: str, cause: str) -> None:
+        with self._reporting:
+            if self._due("rejected"):
+                log.warning("guardband: the daemon %s: %s", what, cause)
+            elif count:
+                self._untold, self._untold_cause = self._untold + count, cause
 
     def _report_drops(self, now: bool = False) -> None:
         with self._reporting:  # so that `close` does not return while the thread has yet to log
@@ -179,10 +189,11 @@ class Sender:
                 self._reported += new
                 for why, count in new.items():
                     log.warning("guardband: dropped %d %s, because %s", count, self._noun, why)
-
-    def _warn(self, sort: str, message: str, *values: object) -> None:
-        if self._due(sort):
-            log.warning(f"guardband: {message}", *values)
+            if self._untold and (now or self._due("rejected")):
+                count, self._untold = self._untold, 0
+                log.warning(
+                    "guardband: the daemon rejected %d more %s: %s", count, self._noun, self._untold_cause
+                )
 
     def _due(self, sort: str) -> bool:
         if due := time.monotonic() - self._warned_at.get(sort, -math.inf) >= WARN_EVERY:

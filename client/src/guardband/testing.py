@@ -4,7 +4,7 @@ import json
 from typing import Any
 
 from guardband.client import FLUSH_TIMEOUT, Client
-from guardband.encoding import encode
+from guardband.encoding import as_logged, encode
 from guardband.kills import Kills
 from guardband.sender import Counts
 from guardband.spelling import spell_slice
@@ -36,13 +36,13 @@ class FakeClient(Client):
 
     def engage(self, switch: str, /, **slice: object) -> None:
         """Stop this slice, or with none everything."""
-        self._engaged.setdefault(switch, []).append(spell_slice(slice, {}))
+        self._engaged.setdefault(switch, []).append(_spelt(slice))
 
     def release(self, switch: str, /, **slice: object) -> None:
-        self._engaged[switch] = [one for one in self._engaged[switch] if one != spell_slice(slice, {})]
+        self._engaged[switch] = [one for one in self._engaged[switch] if one != _spelt(slice)]
 
     def set_multiplier(self, constraint: str, value: float, /, **slice: object) -> None:
-        series = {"name": constraint, "slice": spell_slice(slice, {})}
+        series = {"name": constraint, "slice": _spelt(slice)}
         others = [one for one in self._multipliers if not series.items() <= one.items()]
         self._multipliers = [*others, series | {"value": value, "drifting": False}]
 
@@ -71,7 +71,7 @@ class FakeClient(Client):
         return list(self._multipliers)
 
     def multiplier(self, constraint: str, /, **slice: object) -> float:
-        wanted = spell_slice(slice, {}).items()
+        wanted = _spelt(slice).items()
         own = (one for one in self._multipliers if one["name"] == constraint)
         return max((float(one["value"]) for one in own if wanted <= one["slice"].items()), default=0.0)
 
@@ -81,11 +81,15 @@ class FakeClient(Client):
         return {"verdict": verdict, "summary": f"The fake's verdict is {verdict}.", "constraints": []}
 
     def audits(self, count: int = 10, feed: str = "", **slice: object) -> list[dict[str, Any]]:
-        wanted = spell_slice(slice, {}).items()
-        inside = [one for one in self.drawn if wanted <= spell_slice({k: one[k] for k in slice}, {}).items()]
+        wanted = _spelt(slice).items()
+        inside = [one for one in self.drawn if wanted <= _spelt({k: one[k] for k in slice}).items()]
         leased = inside[:count]
         self.drawn = [one for one in self.drawn if not any(one is taken for taken in leased)]
         return leased
 
     def status(self) -> dict[str, Any]:
         return {"constraints": [], "incidents": [], "sources": {}, "switches": []}
+
+
+def _spelt(slice: dict[str, object]) -> dict[str, str]:
+    return spell_slice({field: as_logged(value) for field, value in slice.items()}, {})

@@ -1,0 +1,107 @@
+"""Sends what is queued before SIGTERM ends the process, since no exit handler runs then.
+
+A program's own handling of the signal is left alone. It ends through an ordinary exit, which flushes.
+"""
+
+import _thread
+import contextlib
+import os
+import signal
+import sys
+import threading
+import time
+import weakref
+from typing import Any, Protocol
+
+TIMEOUT = 5.0  # seconds; Docker kills a container 10 seconds after SIGTERM, and Kubernetes after 30
+
+
+class Queue(Protocol):
+    def flush_before_end(self, deadline: float) -> None: ...
+
+
+_queues: "weakref.WeakValueDictionary[int, Queue]" = weakref.WeakValueDictionary()
+_forking = threading.local()
+
+
+def register(queue: Queue) -> None:
+    _queues[id(queue)] = queue
+    install()
+
+
+def install() -> None:
+    """Handle SIGTERM if nothing else does, which only the main thread may. It is safe to repeat."""
+    server = getattr(signal.getsignal(signal.SIGTERM), "__self__", None)
+    if isinstance(server, getattr(sys.modules.get("uvicorn.server"), "Server", ())):
+        _flush_after_shutdown(server)
+        return
+    # These are raised outside the main thread or interpreter, and by a Python that lacks CPython's `ctypes`.
+    with contextlib.suppress(ValueError, ImportError, AttributeError):
+        import ctypes
+
+        # Unlike `signal.getsignal`, this also sees a handler that a library has installed from C.
+        handler = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.c_int)(("PyOS_getsig", ctypes.pythonapi))
+        if not handler(signal.SIGTERM):
+            signal.signal(signal.SIGTERM, _on_sigterm)
+
+
+def _flush() -> None:
+    deadline = time.monotonic() + TIMEOUT
+    for reference in _queues.valuerefs():
+        if queue := reference():
+            queue.flush_before_end(deadline)
+
+
+def _flush_after_shutdown(server: Any) -> None:
+    """After its shutdown uvicorn puts back the handler that it found, and raises the signal again."""
+    original = server.shutdown
+
+    async def shutdown(*arguments: Any, **options: Any) -> None:
+        try:
+            await original(*arguments, **options)
+        finally:
+            _flush()
+
+    if getattr(original, "__module__", None) != __name__:
+        server.shutdown = shutdown
+
+
+def _on_sigterm(number: int, _frame: object) -> None:
+    if signal.getsignal(number) is not _on_sigterm:
+        # A later handler has called this one, as Lightning's does. That handler decides when to end.
+        return _flush()
+    signal.signal(number, lambda *_: None)  # `timeout` and some supervisors send the signal twice
+    # The interrupted code may hold a lock that logging or `threading` needs, so a bare thread ends the wait.
+    done = _thread.allocate_lock()
+    done.acquire()
+    try:
+        _thread.start_new_thread(lambda: done.acquire(timeout=TIMEOUT + 2) or os._exit(128 + number), ())
+        _flush()
+    finally:
+        signal.signal(number, signal.SIG_DFL)
+        signal.raise_signal(number)
+        # Only a container's first process gets here. It goes on, as it would have with no handler.
+        signal.signal(number, _on_sigterm)
+        done.release()
+
+
+def _before_fork() -> None:
+    """Python discards a signal that reaches a handler during a fork, so SIGTERM waits until that is over."""
+    _forking.mask = signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGTERM})
+
+
+def _after_fork() -> None:
+    if signal.SIGTERM not in getattr(_forking, "mask", ()):
+        signal.pthread_sigmask(signal.SIG_UNBLOCK, {signal.SIGTERM})
+
+
+def _in_child() -> None:
+    """A child has nothing queued, so it needs no handler until it logs."""
+    _queues.clear()
+    if signal.getsignal(signal.SIGTERM) is _on_sigterm:
+        signal.signal(signal.SIGTERM, signal.SIG_DFL)
+    _after_fork()
+
+
+if hasattr(os, "register_at_fork"):  # Windows has no fork
+    os.register_at_fork(before=_before_fork, after_in_parent=_after_fork, after_in_child=_in_child)
