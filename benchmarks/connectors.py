@@ -27,6 +27,9 @@ from prometheus_client.parser import text_string_to_metric_families
 from benchmarks.figures import Figure, main
 from connectors.otlp import wire
 from connectors.otlp.records import events
+from monitor.store.database import Database
+from monitor.store.migrate import migrate
+from monitor.store.otlp_marks import StoredMarks
 from tests.support import otlp
 from tests.support.servers.kafka import Cluster
 from tests.support.servers.pages import page
@@ -177,6 +180,33 @@ def spans(count: int, large: bool, folder: Path) -> Iterator[Figure]:
         yield rate(f"`otlp` in {name}, {count:,} spans", count, *best(take))
 
 
+def parent_spans(count: int, large: bool, folder: Path) -> Iterator[Figure]:
+    """Each call's parent comes in a later request. The links go through SQLite, as in the daemon."""
+    fields = {"tokens": {"type": "number", "from": "gen_ai.usage.output_tokens"}}
+    user = {"user": {"type": "text", "from": "parent.user.id"}}
+    calls = [otlp.span(n + 1, {"gen_ai.usage.output_tokens": 25}, count + n + 1) for n in range(count)]
+    parents = [otlp.span(count + n + 1, {"user.id": f"u{n}"}) for n in range(count)]
+    requests = (
+        json_format.ParseDict(otlp.traces(*some), ExportTraceServiceRequest()) for some in (calls, parents)
+    )
+    bodies, runs = [request.SerializeToString() for request in requests], itertools.count()
+
+    def take(fields: dict[str, Any], rows: int) -> None:
+        settings, run = source(type="otlp", fields=fields), next(runs)
+        claim, links = StoredMarks(database, f"span {run}").claim, StoredMarks(database, f"parent {run}")
+        decoded = (wire.decode(body, "traces", False) for body in bodies)
+        assert (
+            sum(len(events(one, settings, time.time(), claim, parents=links).frame) for one in decoded)
+            == rows
+        )
+
+    with Database("sqlite:///links.db", folder) as database:
+        migrate(database)
+        seconds, without = best(lambda: take(fields | user, 2 * count), lambda: take(fields, count))
+    name = f"`otlp` with a later parent's field, {count:,} calls; {seconds / without:.1f}× the time without"
+    yield rate(name, count, seconds)
+
+
 SIZES = {
     file: 200_000,
     kafka: 150_000,
@@ -185,6 +215,7 @@ SIZES = {
     prometheus: 10_000,
     mlflow: 50_000,
     spans: 5000,
+    parent_spans: 5000,
 }
 
 

@@ -43,7 +43,8 @@ class Reloader:
         self._last_attempted = self._last_polled = _contents(config)
         running = load_with_last_good(config.path, saved_includes.load(database, config))
         self._adopt(running)
-        self._save(running.config)
+        saved_includes.save(database, running.config, self._good)
+        self._saved = self._good
         return running.config
 
     def force_if_newer(self, than: float) -> None:

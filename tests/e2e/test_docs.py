@@ -40,6 +40,11 @@ def test_all_yaml_is_valid(page, tmp_path):
         keys = yaml.safe_load(text)
         if "typed_config" in keys:  # Envoy's own, which is only parsed
             continue
+        if "include" in keys:  # The page's last block is a file that it includes.
+            (tmp_path / "teams").mkdir()
+            (tmp_path / "teams/one.yaml").write_text(blocks(page, "yaml")[-1])
+        elif (tmp_path / "teams").exists() and text == blocks(page, "yaml")[-1]:
+            continue
         if "tests" in keys:
             rules.write_text(blocks("docs/configuration.md", "yaml")[0])
             (tmp_path / "t.yaml").write_text(text)

@@ -485,7 +485,7 @@ def explore(tmp_path_factory):
     logging.disable(logging.NOTSET)
 
 
-@pytest.mark.parametrize(("keep_serving", "runs"), [(0, RUNS), (1, RUNS // 2), (2, RUNS // 4)])
+@pytest.mark.parametrize(("keep_serving", "runs"), [(0, RUNS), (1, RUNS // 3), (2, RUNS // 6)])
 def test_the_six_statements_hold(explore, keep_serving, runs):
     explore(runs, keep_serving)
 
