@@ -100,6 +100,12 @@ def _opened(blob: bytes) -> Any:
     return parquet.ParquetFile(pa.BufferReader(blob))
 
 
+def needed_fields(rule: Constraint, source: Schema) -> frozenset[str]:
+    """The fields that a constraint needs of its reference."""
+    assumed = {field for truth in source.feeds.values() for field in truth.otherwise}
+    return rule.columns(source) - {source.version, *assumed}
+
+
 class StoredReference:
     """Only the replica that evaluates a source loads it. Constraints save what they derive from it."""
 
@@ -108,25 +114,43 @@ class StoredReference:
         self._period = source.reference.period(source.timezone) if source.reference else None
         self._kept_fields = KeptFields(source, constraints)
         self._read = {name for rule in constraints if rule.uses_reference for name in rule.columns(source)}
+        self._needed = {rule.name: needed_fields(rule, source) for rule in constraints if rule.uses_reference}
         schema = self._kept_fields.schema(source.all_fields, ID, TIME, SIGN, CHANCE, FLOOR, _DRAW)
         names = "events", *map(labelled_name, self._kept_fields.by_feed)
         self._samples = {name: _Sample(schema, self._storable) for name in names}
-        self._file_fields: dict[str, list[str | None]] | None = None  # as declared when the file was read
+        self._declared: dict[str, list[str | None]] | None = None  # the fields when its first rows came
+        self._empty: list[str] = []  # those in which its file had no values
         self._saved, self._deleted = b"", Parts()
         self.error: str | None = None
         """Why its file could not be read."""
 
     @property
     def wants_file(self) -> bool:
-        """Whether the file has yet to be read, or was read without a field that is now declared."""
-        stored = self._file_fields
+        """Whether the file has yet to be read, or was read without a field that is now declared or needed."""
+        stored = self._declared
         complete = stored is not None and all(stored.get(k) == v for k, v in self._fields().items())
-        return bool(self._setting and self._setting.file) and not complete
+        return bool(self._setting and self._setting.file) and (
+            not complete or any(map(self.lacking, self._needed))
+        )
+
+    def lacking(self, constraint: str) -> list[str]:
+        """The fields that a constraint needs and that were not stored, or stored as another type.
+
+        They would read as missing in every row, and so as a change.
+        """
+        if self._declared is None:
+            return []
+        stored = {name: declared[0] for name, declared in self._declared.items() if name not in self._empty}
+        fields = self._source.all_fields
+        return sorted(
+            name for name in self._needed[constraint] & fields.keys() if stored.get(name) != fields[name].type
+        )
 
     def store_file(self, frame: Frame) -> None:
         self._samples["events"].clear()
         self._samples["events"].add(frame)
-        self._file_fields, self.error = self._fields(), None
+        self._declared, self.error = self._fields(), None
+        self._empty = [name for name in frame.column_names if frame[name].null_count == len(frame)]
 
     def begin_with(self, kept: Callable[[], KeptReader]) -> None:
         """Start a period that is new with the events of it that are still kept."""
@@ -134,7 +158,7 @@ class StoredReference:
             for feed in (None, *self._kept_fields.by_feed):
                 reader = replace(kept(), feed=feed or "")
                 for frame in reader.batches(*self._period, labelled=feed is not None):
-                    self._sample(feed).add(frame)
+                    self._add(feed, frame)
 
     def collect(self, joined: Joined) -> None:
         """Keep the rows whose events lie in the period."""
@@ -144,7 +168,7 @@ class StoredReference:
             if frame is not None and len(frame):
                 time = numbers(frame, TIME)
                 if (inside := (time >= self._period[0]) & (time < self._period[1])).any():
-                    self._sample(feed).add(where(frame, inside))
+                    self._add(feed, where(frame, inside))
 
     def revision(self, feed: str | None) -> int:
         """It is 0 without a reference, and grows when a period gets more rows."""
@@ -163,9 +187,9 @@ class StoredReference:
     def dump(self) -> Parts:
         parts, self._deleted = self._deleted | dump_all(**self._samples), {}
         counts = {name: [sample.offered, sample.share] for name, sample in self._samples.items()}
-        hidden, fields = self._hidden(), self._file_fields
+        hidden, fields = self._hidden(), self._declared
         fields = fields and {name: declared for name, declared in fields.items() if name not in hidden}
-        state = pack_json(setting=self._key(), fields=fields, counts=counts)
+        state = pack_json(setting=self._key(), fields=fields, empty=self._empty, counts=counts)
         if self._setting and state != self._saved:
             parts["state"] = self._saved = state
         return parts
@@ -174,16 +198,21 @@ class StoredReference:
         """Resume. What was stored for another file or period is deleted."""
         if not parts:
             return
-        state = unpack_json(parts["state"], "setting", "fields", "counts")
+        state = unpack_json(parts["state"], "setting", "fields", "empty", "counts")
         if state["setting"] != self._key():
             self._deleted = dict.fromkeys(parts)
             return
-        self._saved, self._file_fields = parts["state"], state["fields"]
+        self._saved, self._declared, self._empty = parts["state"], state["fields"], state["empty"]
         removed = tuple(f"{name}/" for name in state["counts"].keys() - self._samples.keys())
         self._deleted = dict.fromkeys(name for name in parts if name.startswith(removed))
         load_all({name: parts[name] for name in parts.keys() - {"state", *self._deleted}}, **self._samples)
         for name, sample in self._samples.items():
             sample.offered, sample.share = state["counts"].get(name, (0, 1.0))
+
+    def _add(self, feed: str | None, frame: Frame) -> None:
+        self._sample(feed).add(frame)
+        if self._declared is None:
+            self._declared = self._fields()
 
     def _sample(self, feed: str | None) -> _Sample:
         """The labelled rows of a `Schema.feed`, or with None the events. A file's rows serve for all."""

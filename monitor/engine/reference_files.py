@@ -16,6 +16,7 @@ from connectors.source import Batch, Source
 from monitor.config import Config
 from monitor.engine.join.event_timelines import LABELLED
 from monitor.engine.join.missing_labels import completed, label_fields
+from monitor.engine.reference import needed_fields
 from rules.core.errors import InputError
 from rules.core.frame import ID, TIME, Frame, present, where, with_columns
 from rules.model.comparison import no_reference
@@ -77,19 +78,18 @@ def reference_rows(config: Config, name: str, batches: Iterable[Batch]) -> Frame
     """Batches that were typed with `for_reference`, as one frame whose truth is as the join would give it."""
     source, frame = config.sources[name], _whole(batches).frame
     frame = frame.select([column for column in (*source.all_fields, TIME) if column in frame.column_names])
-    assumed = {field for truth in source.feeds.values() for field in truth.otherwise}
-    for rule in _readers(config, name):
-        for field in sorted(rule.columns(source) - {source.version, *assumed}):
-            if frame[field].null_count == len(frame):
-                raise InputError(
-                    f"it has no values in column {field_columns(source)[field]!r}, which {rule.name} needs"
-                )
     read = {feed for rule in _readers(config, name) for feed in rule.feeds(source)}
     truths = [truth for feed, truth in source.feeds.items() if feed in read or not feed]
     if sum(truth.weighted for truth in truths) > 1 and any(_has_chances(frame, truth) for truth in truths):
         raise InputError("a file with chances can be the reference of only one weighted or audited feed")
     for truth in truths:
         frame = _with_truth(frame, truth, source.version)
+    for rule in _readers(config, name):
+        for field in sorted(needed_fields(rule, source)):
+            if frame[field].null_count == len(frame):
+                raise InputError(
+                    f"it has no values in column {field_columns(source)[field]!r}, which {rule.name} needs"
+                )
     return frame
 
 

@@ -380,8 +380,8 @@ class SourcePipeline:
 
     def _offer_reference(self, evaluator: ConstraintEvaluator, coming: Frame | None) -> None:
         if wait := evaluator.reference:
-            feed = feed_read_by(evaluator)
-            wait.offer(self.reference.revision(feed), partial(self.reference.rows, feed), coming)
+            feed, lacking = feed_read_by(evaluator), self.reference.lacking(evaluator.constraint.name)
+            wait.offer(self.reference.revision(feed), partial(self.reference.rows, feed), coming, lacking)
             if wait.overdue and coming is not None:  # These rows go uncounted, so none may be taken back.
                 evaluator.added = self.joiner.clock
                 evaluator.earlier.discard()

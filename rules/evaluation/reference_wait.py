@@ -19,6 +19,7 @@ class ReferenceWait:
             passed=0,  # whether a row from after the period has come
         )
         self.state.reserve(0)
+        self._lacking: list[str] = []
 
     @property
     def over(self) -> bool:
@@ -33,15 +34,19 @@ class ReferenceWait:
         """The rows that are to be compared with the reference."""
         return where(frame, numbers(frame, TIME) >= self._period[1]) if self._period else frame
 
-    def offer(self, revision: int, rows: Callable[[], Frame], coming: Frame | None = None) -> None:
-        """Give the evidence the reference, if it is new and any period has passed.
+    def offer(
+        self, revision: int, rows: Callable[[], Frame], coming: Frame | None, lacking: list[str]
+    ) -> None:
+        """Give the evidence the reference, if it is new and whole, and any period has passed.
 
-        `coming` holds the rows that are about to be folded.
+        `coming` holds the rows that are about to be folded, and `lacking` the needed fields that it lacks.
         """
+        self._lacking = lacking
         if coming is not None and not self.state["passed"][0]:
             self.state["passed"][0] = len(self.after_period(self._selection.relevant(coming))) > 0
         if (
             revision
+            and not lacking
             and revision != self.state["revision"][0]
             and (self.state["passed"][0] or not self._period)
         ):
@@ -50,6 +55,11 @@ class ReferenceWait:
 
     def summary(self) -> str:
         name = self._schema.reference_name
+        if self._lacking:
+            return (
+                f"Nothing is judged, since {name} was stored without {', '.join(self._lacking)}. "
+                "Use a reference that has every field, or leave the field out."
+            )
         if not self._period:
             return f"Nothing is judged, since {name} has not been read."
         if self.overdue:

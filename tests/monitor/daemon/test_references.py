@@ -102,6 +102,33 @@ def test_a_period_that_has_passed_is_taken_from_the_kept_events(d, tmp_path):
     assert baselines(status(d, [], events("v2", 4))) == {"harm": {"n": 2000, "estimate": 0.02}}
 
 
+@pytest.mark.parametrize("case", ["file deleted", "no such column", "declared all along", "period"])
+def test_a_field_that_the_stored_reference_lacks_is_an_alert_and_no_drift(case, d, tmp_path):
+    def sized(model):
+        return [row | {"size": n % 7} for n, row in enumerate(events(model, 50))]
+
+    fields, setting = SOURCE["fields"] | {"size": "number"}, {"file": "jan.csv"}
+    file, began = save(tmp_path / "jan.csv", events("v0", 50)), d.clock.now
+    if case == "period":
+        setting = {"from": show_time(began), "to": show_time(began + 60)}
+    first = fields if case == "declared all along" else SOURCE["fields"]
+    d.begin(tmp_path, rules(reference=setting, fields=first))
+    status(d, events("v0", 50))
+    d.clock.skip(60)
+    if case == "file deleted":
+        file.unlink()
+    drift = {"name": "inputs", "source": "chat", "drift": ["size"], "at_most": 0.2}
+    assert d.edit(rules(RULE, drift, reference=setting, fields=fields))
+    found = status(d, [], sized("v1"))
+    verdicts = {row["name"]: row["verdict"] for row in found["constraints"]}
+    assert (verdicts, found["incidents"]) == ({"harm": "holds", "inputs": "no_data"}, [])
+    assert "was stored without size" in str(found)
+    assert "no_reference" in str(found)
+    if case != "period":
+        save(file, sized("v0"))
+        assert {row["verdict"] for row in status(d, [], sized("v2"))["constraints"]} == {"holds"}
+
+
 def test_a_field_that_is_not_kept_is_compared_and_never_stored(d, tmp_path):
     fields = SOURCE["fields"] | {"user": {"type": "text", "keep": False}}
     save(tmp_path / "jan.csv", [row | {"user": "alice"} for row in events("v0", 50)])
