@@ -5,7 +5,14 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from rules.kinds.mean import Averaging
-from rules.kinds.metric.evidence import MacroEvidence, MetricEvidence, UnboundedError, WeightedMetric
+from rules.kinds.metric.evidence import (
+    COMPARED_CAP,
+    ComparedUnboundedError,
+    MacroEvidence,
+    MetricEvidence,
+    UnboundedError,
+    WeightedMetric,
+)
 from rules.model.evidence import Context, Evidence
 from rules.model.linear_limits import AdviceEvents, LinearLimits, NotLinear
 from rules.model.traffic import TrafficModel
@@ -49,7 +56,8 @@ class Metric(Averaging):
 
     def scale(self, schema: Schema) -> Scale:
         ranged = self.metric.scale(self.range, schema)
-        return ranged or self.metric.error_scale(_PLANNED_RANGE * (self.limit.high or 1))
+        times = COMPARED_CAP if self.compared_with else _PLANNED_RANGE
+        return ranged or self.metric.error_scale(times * (self.limit.high or 1))
 
     def identity(self, schema: Schema) -> str:
         """With no range, the limit sets the scale on which errors are kept."""
@@ -61,12 +69,8 @@ class Metric(Averaging):
     def range_problems(self, schema: Schema) -> Iterator[Problem]:
         yield from unit_problems(self.metric, self.unit)
         only_too_high = self.limit.low is None and (self.limit.high or 0) > 0
-        if (
-            self.metric.scale(self.range, schema)
-            or self.compared_with
-            or self.weighted(schema)
-            or not only_too_high
-        ):
+        can_be_capped = only_too_high and (self.compared_with or not self.weighted(schema))
+        if self.metric.scale(self.range, schema) or not can_be_capped:
             yield from super().range_problems(schema)
         else:
             yield from self.metric.problems(self.range, schema, ("metric",))
@@ -90,6 +94,11 @@ class Metric(Averaging):
             part.format(p=f"({metric.predicted})", a=f"({metric.actual})") for part in _RATIOS[metric.name]
         )
         return LinearLimits(events.sums(list(map(Expression, parts))).limit_means(self.limit.sides))
+
+    def evidence(self, context: Context) -> Evidence:
+        if self.compared_with and not self.metric.scale(self.range, context.schema):
+            return ComparedUnboundedError(self, context, self.metric, self.scale(context.schema))
+        return super().evidence(context)
 
     def own_evidence(self, context: Context) -> Evidence:
         metric, scale = self.metric, self.metric.scale(self.range, context.schema)

@@ -5,10 +5,13 @@ from dataclasses import replace
 import numpy as np
 
 from rules.core.frame import Floats, Ints, Mask
+from rules.core.quantities import show_number
 from rules.kinds.mean import MeanEvidence
+from rules.model.comparison import Compared
 from rules.model.constraint import Bounded
 from rules.model.evidence import Change, Context, Folded, Reading, Rows
 from rules.sequential.base import Finding
+from rules.sequential.baselines.compared_mean import ComparedMean
 from rules.sequential.mean_inputs import MeanInputs, as_points, some_rows
 from rules.sequential.mean_test import MeanTest
 from rules.sequential.named_metric import NamedMetric
@@ -20,6 +23,16 @@ from rules.stats.sufficient_statistics import SUM, N
 from rules.stats.time_buckets import TimeBuckets
 
 _CAP = 1000  # an error with no range is tested as at most this many times the limit, or its square as that
+COMPARED_CAP = 100
+"""The same against a baseline. It is lower, since the baseline's upper bound grows with the cap."""
+_NEEDS_RANGE = (
+    "This can be proved too high, but `holds` needs `range: [0, largest]`, since one unseen error could be "
+    "of any size."
+)
+
+
+def _without_upper_bounds(findings: list[Finding]) -> list[Finding]:
+    return [found._replace(proof=replace(found.proof, upper=None)) for found in findings]
 
 
 def _explained(readings: list[Reading], metric: NamedMetric) -> list[Reading]:
@@ -125,8 +138,7 @@ class UnboundedError(MeanTest):
         return changes
 
     def prove(self, looks: Looks, side: int, limit: Floats, heaviest: Ints) -> list[Finding]:
-        findings = super().prove(looks, side, limit, heaviest)
-        return [found._replace(proof=replace(found.proof, upper=None)) for found in findings]
+        return _without_upper_bounds(super().prove(looks, side, limit, heaviest))
 
     def read(self, series: Ints, now: float) -> list[Reading]:
         start = self.window(series, now)[0]
@@ -139,11 +151,7 @@ class UnboundedError(MeanTest):
             return reading
         details = reading.details.copy()
         if estimate <= self.limit.sides[1]:
-            details["needs"] = None
-            details["summary"] = (
-                "This can be proved too high, but `holds` needs `range: [0, largest]`, since one unseen "
-                "error could be of any size."
-            )
+            details["needs"], details["summary"] = None, _NEEDS_RANGE
         return replace(reading, holds=False, estimate=estimate, upper=None, details=details)
 
     def drop(self, accumulators: Ints) -> None:
@@ -152,3 +160,26 @@ class UnboundedError(MeanTest):
 
     def components(self) -> dict[str, object]:
         return super().components() | {"over_cap": self._over_cap}
+
+
+class ComparedUnboundedError(ComparedMean):
+    """An error with no range, against its baseline. Both sides are capped alike, and it never holds."""
+
+    def __init__(self, constraint: Compared, context: Context, metric: NamedMetric, scale: Scale) -> None:
+        super().__init__(constraint, context, metric, scale, str(metric))
+        cap = f"{show_number(scale.high)}, which is {COMPARED_CAP} times the limit"
+        self.range_cause = f"errors count as only {cap}, for want of a `range`"
+
+    def prove(self, looks: Looks, side: int, limit: Floats, heaviest: Ints) -> list[Finding]:
+        return _without_upper_bounds(super().prove(looks, side, limit, heaviest))
+
+    def read(self, series: Ints, now: float) -> list[Reading]:
+        return list(map(self._unbounded, super().read(series, now)))
+
+    def _unbounded(self, reading: Reading) -> Reading:
+        if reading.estimate is None:  # A first version holds, as it has no baseline.
+            return reading
+        details = reading.details.copy()
+        if reading.estimate <= self.limit.sides[1]:
+            details["needs"], details["summary"] = None, f"{details['summary']} {_NEEDS_RANGE}"
+        return replace(reading, holds=False, upper=None, details=details)

@@ -138,6 +138,26 @@ def test_an_error_with_no_range_is_exact_can_be_proved_too_high_and_never_holds(
     assert "`holds` needs `range" in high.details["summary"]
 
 
+@pytest.mark.parametrize("name", ["mae", "rmse"])
+def test_an_error_with_no_range_can_be_proved_above_its_reference_and_never_holds(name):
+    metric, then = {"name": name} | PRICE, sample(0, 20_000)
+
+    def status(rows):
+        rule = {"metric": metric, "compared_with": "reference", "at_most": 1}
+        (found,) = against_file(SOURCE, rule, rows, then).status()
+        return found
+
+    rows = sample(1, 20_000, skill=0.35)
+    worse = status(rows)
+    assert (worse.verdict, worse.upper) == ("violated", None)
+    assert figures(worse) == pytest.approx([of_scikit_learn(metric, one) for one in (rows, then)], rel=1e-3)
+    same = status(rows := sample(1, 20_000))
+    assert (same.verdict, same.upper) == ("undecided", None)
+    assert "`holds` needs `range" in same.details["summary"]
+    rows["guess"][:2] = 1e9
+    assert "2 errors count as only 100, which is 100 times the limit" in status(rows).details["summary"]
+
+
 def test_an_error_with_no_range_starts_afresh_when_its_limit_is_edited():
     def identity(**keys):
         return pipeline(SOURCE, {"metric": {"name": "mae"} | PRICE} | keys).evaluators["c0"].identity
@@ -235,7 +255,7 @@ def test_labels_drawn_mostly_from_flagged_events_give_the_true_recall():
         ({"metric": {"name": "mae", "class": 1} | PRICE}, "belong to precision"),
         ({"metric": {"name": "mae"} | PRICE, "range": [5, 9]}, "write [0, largest]"),
         (
-            {"metric": {"name": "mae"} | PRICE, "compared_with": "reference"},
+            {"metric": {"name": "mae"} | PRICE, "compared_with": "reference", "at_most": 0},
             "needs `range: [0, largest error]`",
         ),
         ({"metric": {"name": "recall"} | BINARY, "at_most": 90}, "did you mean 90%?"),
