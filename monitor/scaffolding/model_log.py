@@ -7,14 +7,17 @@ import numpy as np
 import pyarrow.compute as pc
 
 from connectors.decode import cells, ids
+from connectors.decode.columns import folded
 from monitor.scaffolding.columns import Column, Sample
 from monitor.scaffolding.writing import quoted, rounded_up
 from rules.core.errors import InputError
 from rules.core.frame import Floats
+from rules.core.quantities import show_number
 
 _SCORE = re.compile(r"(?i)(.*_)?(proba?|probability|score|confidence)(_.*)?")
 _PREDICTION = re.compile(r"(?i)(.*_)?(pred|prediction|predicted|forecast|y_?hat)(_.*)?")
 _TARGET = re.compile(r"(?i)y|y_true|(.*_)?(target|label|actual|truth|outcome)|(actual|true|target)_.*")
+_ROW_NUMBER = re.compile(r"(?i)__index_level_\d+__|unnamed: ?\d+|index|level_\d+")  # as pandas saves it
 _MOST_CLASSES = 20
 _MOST_CATEGORIES = 100  # text with more values than this is taken for names or free text
 _DRIFT_LIMIT = "at_most: 0.05  # no range or set of values may gain or lose more than 5% of the events"
@@ -41,12 +44,18 @@ class ModelLog:
         named = (key for key in fields if _PREDICTION.fullmatch(key) and key not in self._scores)
         self._prediction = next(named, None)
         targets = [key for key in truth or fields if _TARGET.fullmatch(key) and key != self._prediction]
-        self._target = next(iter(targets or truth), None)
+        self._target = next(iter(targets or self._named_after_prediction(truth or fields) or truth), None)
         self.recognised = bool(reference or (self._target and (self._prediction or self._scores)))
         if self._prediction and self._target and "text" in map(self._kind, (self._prediction, self._target)):
             for key in (self._prediction, self._target):  # classes can be compared only if both are text
                 own = self.truth if key in truth else self.fields
                 own[key] = own[key]._replace(kind="text")
+
+    def _named_after_prediction(self, columns: dict[str, Column]) -> list[str]:
+        """Such as `price` beside `predicted_price`, or `churn` beside `churn_proba`."""
+        matches = [_PREDICTION.fullmatch(self._prediction or ""), *map(_SCORE.fullmatch, self._scores)]
+        stems = {folded((found[1] or "") + (found[3] or "")) for found in matches if found}
+        return [key for key in columns if folded(key) in stems - {""}]
 
     def reference_lines(self) -> list[str]:
         if self._reference:
@@ -57,6 +66,10 @@ class ModelLog:
 
     def constraints(self) -> list[list[str]]:
         found = [*self._performance(), *self._drift()] if self.recognised else []
+        if found and not self._target and (self._prediction or self._scores):
+            found[0].append(
+                "# No target was found, so performance is not judged: give --labels, or call it y_true"
+            )
         if self._reference and not found:
             raise InputError(f"{self._reference.place} has none of the events' columns to compare")
         return found
@@ -111,10 +124,10 @@ class ModelLog:
         if self._in_reference(prediction, target):
             limit = [
                 _COMPARED,
-                f"at_most: {rounded_up(mae / 10)}  # above the reference's, of about {mae:.4g}",
+                f"at_most: {rounded_up(mae / 10)}  # above the reference's, of about {show_number(mae)}",
             ]
         else:
-            limit = [f"at_most: {rounded_up(mae * 1.1)}  # the sample has {mae:.4g}"]
+            limit = [f"at_most: {rounded_up(mae * 1.1)}  # the sample has {show_number(mae)}"]
         return [
             [
                 "mae",
@@ -167,6 +180,8 @@ class ModelLog:
     @staticmethod
     def _can_drift(column: Column) -> bool:
         """A row's number or a time never comes back to the reference's values, and a name rarely does."""
+        if _ROW_NUMBER.fullmatch(column.name):
+            return False
         if column.distinct <= _MOST_CATEGORIES:
             return column.name.lower() not in ("year", "month", "week", "date")
         return column.kind == "number" and bool((np.diff(column.values) < 0).any())

@@ -46,6 +46,14 @@ MODELS = {
         {"pred": lambda _, p: (p * 5) // 1, "y": lambda rng, _: rng.integers(5, size=N)},
         ["accuracy"],
     ),
+    "a target that names the prediction": (
+        {"predicted_price": lambda _, p: 900 * p, "price": lambda rng, p: rng.normal(900 * p, 50)},
+        ["mae", "calibration"],
+    ),
+    "a target that names the score": (
+        {"churn_proba": lambda _, p: p, "churn": outcome},
+        ["accuracy", "auc", "calibration"],
+    ),
     "regression": (
         {"Predicted price": lambda _, p: 900 * p, "target": lambda rng, p: rng.normal(900 * p, 50)},
         ["mae", "calibration"],
@@ -85,6 +93,18 @@ def test_the_usual_rules_are_drafted_and_run_as_they_are(tmp_path, model, given)
 def test_a_reference_without_a_model_gives_drift_alone(tmp_path):
     config, _ = drafted(tmp_path, events=log(1), reference=log(0))
     assert [rule.kind for rule in config.constraints] == ["drift"]
+
+
+def test_a_draft_says_when_it_found_no_target(tmp_path):
+    drafted(tmp_path, events=log(1, y_pred=animal), reference=log(0, y_pred=animal))
+    assert "No target was found" in (tmp_path / "guardband.yaml").read_text()
+
+
+@pytest.mark.parametrize("name", ["__index_level_0__", "Unnamed: 0", "index"])
+def test_the_index_of_a_shuffled_dataframe_is_no_input(tmp_path, name):
+    index = {name: lambda rng, _: rng.permutation(N)}
+    config, _ = drafted(tmp_path, events=log(1, **index), reference=log(0, **index))
+    assert config.constraint("inputs").drift == ("age",)
 
 
 def test_parquets_categories_stay_text_even_if_they_look_like_numbers(tmp_path):
