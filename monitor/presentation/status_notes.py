@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from typing import Any
 
+from monitor.presentation.phrases import counted
 from rules.model.health_causes import UNREAD_FEEDS
 
 Record = dict[str, Any]
@@ -15,9 +16,8 @@ def note(details: Record) -> str:
         notes.append("Stale: its input has stopped.")
     if "needs" in details:
         needs = details["needs"]
-        notes.append(
-            f"Needs about {needs:,} more events." if needs else "No number of such events would settle it."
-        )
+        more = f"Needs about {counted(needs, 'more event')}." if needs else None
+        notes.append(more or "No number of such events would settle it.")
     return " ".join(filter(None, notes))
 
 

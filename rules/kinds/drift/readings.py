@@ -43,13 +43,21 @@ def reading(
         narrower = float(large.any_margin(level)[0] / hoeffding(large.n, large.m, level)[0])
         to_hold = events_needed((limit - widest + by_chance) / narrower, m, level)
         needed = min(to_hold, events_needed(estimate - limit, m, level + _PROOF_LEVEL))
-        details["needs"] = whole_events((needed / n - 1) * samples.n[0])
+        growth = max(needed / n, _least_growth(estimate, lower, upper, limit))
+        details["needs"] = whole_events((growth - 1) * samples.n[0])
         if obstacle := _obstacle(samples, baseline, bursts, limit, lower, needed):
             details["summary"] = f"{details.get('summary', '')} {obstacle}".lstrip()
             details["needs"] = None
     # Only a proof may put the lower bound beyond the limit.
     lower = lower if violated else min(lower, limit)
     return Reading(round(samples.n[0]), upper <= limit, estimate, lower, upper, since, details=details)
+
+
+def _least_growth(estimate: float, lower: float, upper: float, limit: float) -> float:
+    """By what factor the count must grow at least, since a bound narrows no faster than its root."""
+    to_hold = upper / limit if limit else math.inf
+    to_violate = (estimate - lower) / (estimate - limit) if estimate > limit else math.inf
+    return min(to_hold, to_violate) ** 2
 
 
 def _obstacle(

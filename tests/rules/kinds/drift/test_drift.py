@@ -84,6 +84,13 @@ def test_unchanged_fields_come_to_hold_after_about_as_many_events_as_they_said()
     assert {(status.verdict, status.n, status.lower) for status in late} == {("holds", 20_000, 0)}
 
 
+def test_a_field_that_is_nearly_decided_still_needs_a_real_number_of_events():
+    now, then = story(lambda *_: None, n=8000)
+    for status in by_field(drifted(now, then)).values():
+        just_short = by_field(drifted(now, then, at_most=status.upper - 0.001))[status.slice["field"]]
+        assert just_short.details["needs"] > 100
+
+
 def test_a_rare_outcome_holds_a_low_limit_from_few_events():
     rng = np.random.default_rng(0)
     now, then = ({"refused": rng.random(8000) < 0.01} for _ in range(2))
