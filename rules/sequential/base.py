@@ -15,6 +15,7 @@ from rules.model.evidence import Change, Climb, Context, Evidence, Excursion, Pr
 from rules.sequential.batch_looks import BatchLooks
 from rules.sequential.bursts.allowance import Allowance
 from rules.sequential.change_search import ChangeSearch
+from rules.sequential.span_statistics import SpanStatistics
 from rules.sequential.units.cluster_test import ClusterMeans
 from rules.sequential.units.thinned_evidence import Units
 from rules.sequential.units.thinning import Owners
@@ -22,9 +23,8 @@ from rules.state import Columns, Parts, dump_all, load_all, prefixed
 from rules.stats.alpha_allocation import MixedStarts, SingleSpan, Spans
 from rules.stats.evaluation_points import FirstBuckets, Looks, SeriesTicks
 from rules.stats.lookback import oldest_reported
-from rules.stats.macro_average import ClassLayout
 from rules.stats.span_sums import SpanSums
-from rules.stats.sufficient_statistics import SUM, N, Points, accumulate, moments, width
+from rules.stats.sufficient_statistics import Points, accumulate, width
 from rules.stats.time_buckets import Cells, TimeBuckets
 
 Sums: TypeAlias = Callable[[Points, Mask | slice, Ints, int], Floats]
@@ -40,7 +40,7 @@ class Finding(NamedTuple):
     """The estimate in the unit that is tested, if the proof reports another, as a quantile's does."""
 
 
-class SequentialTest(Evidence):
+class SequentialTest(SpanStatistics, Evidence):
     """A series is violated once the sum of alpha x e-value over its spans reaches 1.
 
     A subclass adds points with `record`, and computes each span's evidence. In every method, `limit` is in
@@ -54,8 +54,6 @@ class SequentialTest(Evidence):
     """Whether the test uses a mixture over start times: see `MixedStarts`."""
     series_interact = False
     """Whether one series' incident can change what another is tested against."""
-    layout: ClassLayout | None = None
-    """For a macro average: how each cell keeps its classes."""
     extent = (-math.inf, math.inf)
     """The lowest and highest figure that is possible."""
 
@@ -162,48 +160,6 @@ class SequentialTest(Evidence):
         Each block has indexes into `series`, and their accumulators with the axes (series, slot).
         """
         yield np.arange(len(series)), series[:, None]
-
-    def moments(self, sums: Floats, side: int) -> Floats:
-        """From stored sums, along the last axis: the count, and the sums of scaled values and of their
-        squares.
-
-        Values of 0 or 1 leave out the squares. With sampling weights, each square is multiplied by the
-        squared weight, and two columns follow: the sums of the squared weights, alone and times the values.
-        """
-        return sums[..., [N, SUM]] if self.layout else moments(sums)
-
-    def statistics(self, sums: Floats) -> Floats:
-        """The sufficient statistics of a span, from its stored sums."""
-        return self.layout.statistics(sums) if self.layout else sums
-
-    def span_counts(
-        self, span_sums: SpanSums, accumulators: Ints, tick: Floats, starts: Floats, counts: Floats
-    ) -> Floats:
-        """The count and the sum of the values that are tested, with the axes (look, span, slot, 2).
-
-        `counts` has those of the first two `moments` of each span's own cells.
-        """
-        if self.layout:
-            return self.span_stats(span_sums, accumulators, tick, starts)[..., [N, SUM]]
-        counted: Floats = counts + self.timeless_counts(accumulators, tick)[:, None]
-        return counted
-
-    def span_stats(self, span_sums: SpanSums, accumulators: Ints, tick: Floats, starts: Floats) -> Floats:
-        """The statistics of some looks, with the axes (look, span, slot, column)."""
-        slots = accumulators.shape[1]
-        sums = span_sums.sums(accumulators.ravel(), tick.repeat(slots), starts.repeat(slots, axis=0))
-        by_slot = sums.reshape(*accumulators.shape, *sums.shape[1:]).swapaxes(1, 2)
-        return self.completed(accumulators, by_slot, tick, starts)
-
-    def completed(self, accumulators: Ints, sums: Floats, tick: Floats, starts: Floats) -> Floats:
-        """The result of `span_stats`, from the sums of the spans' own cells. A subclass may add others."""
-        return self.statistics(sums)
-
-    def timeless_counts(self, accumulators: Ints, tick: Floats) -> Floats:
-        """For each accumulator, the count and the sum of values that have no time and so lie
-        in every span.
-        """
-        return np.zeros((*accumulators.shape, 2))
 
     def part(self, side: int) -> str:
         """The name of the part of each cell that tests this side of the limit."""
