@@ -13,7 +13,7 @@ from monitor.model.alert_group import NO_SOURCE
 from monitor.model.kill import Kill
 from monitor.presentation.actions import DONE
 from monitor.presentation.notice_data import incident_data
-from monitor.presentation.phrases import show_bounds
+from monitor.presentation.phrases import counted, show_bounds
 from rules.core.quantities import show_duration, show_number, show_time
 from rules.core.text import one_line
 from rules.evaluation.proxy_link import HIDDEN
@@ -219,9 +219,9 @@ def _evidence(incidents: Sequence[Incident]) -> dict[str, str]:
         facts["Worst slice"] = _short_slice(worst.slice)
     facts |= _cause(worst)
     if proof := worst.proof:
-        bounds = show_bounds(proof.lower, proof.upper, worst.percent, both="between {} and {}")
+        bounds = show_bounds(proof.lower, proof.upper, worst.percent, "between {} and {}", worst.limit)
         since = "" if proof.since is None else f" since {show_time(proof.since)}"
-        facts["Proof"] = f"{bounds}, on {proof.n:,} events{since}"
+        facts["Proof"] = f"{bounds}, on {counted(proof.n, 'event')}{since}"
     if str(summary := worst.details.get("summary", "")) != _figure(worst):
         facts["Detail"] = str(summary)
     if doubts := show_doubts({doubt for one in incidents for doubt in one.doubts}):

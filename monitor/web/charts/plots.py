@@ -135,7 +135,8 @@ def _versions_by_interval(
     key = view.config.source_of(rule).version or ""
     own, ids = slice.get(key, ""), {slice.get(key, ""): view.series_id(rule, slice)}
     if key in slice:
-        names = dict.fromkeys([*trace.versions, *(one.slice[key] for one in view.series.get(rule.name, ()))])
+        present = (one.slice[key] for one in view.series.get(rule.name, ()) if key in one.slice)
+        names = dict.fromkeys([*trace.versions, *present])
         ids |= {name: view.series_id(rule, slice | {key: name}) for name in [*names][-MAX_VERSIONS:]}
     found, step = fitting_intervals(view, rule, [*ids.values()], stretch)
     lines = {name: by_interval(f"{key}={name}", "own", found, id, step) for name, id in ids.items()}

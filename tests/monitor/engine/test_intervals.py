@@ -91,6 +91,10 @@ def check(points, name, rows, step):
     assert [pd.Timestamp(point["at"]).timestamp() for point in points] == list(groups.groups)
     for point, (_, some) in zip(points, groups, strict=True):
         n, estimate = EXPECTED[name](some)
+        if name in ("total", "never", "value"):
+            assert not np.isfinite(np.array([point["lower"], point["upper"]], float)).any()
+        elif n > 60:
+            assert point["lower"] <= point["estimate"] <= point["upper"] > point["lower"], name
         assert (point["n"], point["estimate"]) == (
             n,
             pytest.approx(estimate, 0.04 if name == "p90" else 1e-9),

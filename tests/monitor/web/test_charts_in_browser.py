@@ -163,3 +163,22 @@ def test_no_page_has_backticks_iso_times_or_a_plural_of_one(page, d):
     page.set_viewport_size(PHONE)
     page.goto(d.process.sign_in_link)
     expect(page.get_by_role("link", name="guardband", exact=True)).to_be_visible()
+
+
+@pytest.mark.parametrize(
+    ("asked", "status"),
+    [
+        ("last=1ms", 200),
+        ("last=all", 200),
+        ("last=100y", 200),
+        ("from=0001-01-01T00:00&to=9999-12-31T23:59", 200),
+        ("to=2001-01-01T00:00", 200),
+        ("from=9999-01-01T00:00", 400),
+        ("to=1960-01-01T00:00", 400),
+        ("from=2026-01-02&to=2026-01-01", 400),
+        ("last=soon", 400),
+    ],
+)
+def test_any_stretch_is_drawn_or_refused(d, asked, status):
+    for path in ("constraints/harm?", "constraints/harm/charts.csv?slice=model=v2&", "constraints/no-leak?"):
+        assert d.http.get(f"/{path}{asked}").status_code == status, path
