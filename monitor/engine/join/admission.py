@@ -1,7 +1,8 @@
 """Chooses the events that wait for a label, when there is no room for all of them.
 
 Forgetting the oldest would lose just those whose labels are due. Instead a random share is admitted on
-arrival, before any label is known, and waits for its full time.
+arrival, before any label is known, and waits for its full time. Labels are not weighted by that share, so it
+is kept as steady as the traffic allows.
 """
 
 import math
@@ -13,45 +14,84 @@ from rules.core.frame import Mask
 from rules.core.hashing import mixed
 from rules.state import Parts, check_names, pack_json, unpack_json
 
-PERIODS = 64
+PERIODS = 256
 """Arrivals are counted in this many periods of the time for which an event is held."""
 FULL = 0.9
-"""All events are admitted until those of that time would take this share of the room."""
+"""The share of the room that the events of that time are meant to take."""
+FORECAST_FROM = 0.1
+"""Until this share of the room is taken, all events are admitted, however fast they come."""
+MIN_PERIODS = 3
+"""Traffic must have lasted for this many whole periods before it is expected to go on."""
+LATE = PERIODS // 16
+"""Events are assumed to leave this many periods late, which lowers the share gradually as the room fills."""
 
 
 class Admission:
-    """`held_for` is how many seconds an admitted event takes up room."""
+    """`held_for` is how many seconds an admitted event takes up room.
 
-    def __init__(self, held_for: float) -> None:
-        self._length = held_for / PERIODS
-        self._offered: dict[int, int] = {}
+    If `live`, sampling begins as soon as the traffic is expected to fill the room. A replay may end first.
+    """
+
+    def __init__(self, held_for: float, live: bool) -> None:
+        self._length, self._live = held_for / PERIODS, live
+        self._period = 0
+        self._counts = np.zeros((2, PERIODS), np.int64)  # offered and admitted, with the present period last
         self._changed = False
         self.sampling = False
         """Set when an event was refused."""
 
     def admitted(self, ids: Keys, now: float, held: int, capacity: int) -> Mask:
         """Mark the new events that may wait, given that `held` rows do so already."""
-        timed = math.isfinite(self._length)
-        period = int(now // self._length) if timed else 0
-        self._offered = {at: count for at, count in self._offered.items() if 0 <= period - at < PERIODS}
-        before = max(sum(self._offered.values()), held)
-        self._offered[period], self._changed = self._offered.get(period, 0) + len(ids), True
-        certain = max(0, int(FULL * capacity) - before)
+        self._move_to(int(now // self._length) if math.isfinite(self._length) else 0)
+        before = max(int(self._counts[0].sum()), held)
+        forecast = self._forecast() if self._live and before > FORECAST_FROM * capacity else 0
+        certain = 0 if forecast > capacity else max(0, int(FULL * capacity) - before)
+        self._counts[0, -1] += len(ids)
         admitted = np.arange(len(ids)) < certain
         if certain < len(ids):
-            elapsed = period - min(self._offered) + 1 if timed else PERIODS
-            expected = (before + len(ids)) * PERIODS / elapsed
-            # Offering only the free room to each stretch of `held_for` makes the sample level off at half.
-            share = max(capacity - held - certain, capacity / 100) / expected
+            share = self._share(len(ids), before + len(ids), held + certain, capacity)
             admitted |= (mixed(ids, 4) >> np.uint64(11)) / 2.0**53 < share
             self.sampling |= not admitted.all()
+        self._counts[1, -1] += admitted.sum()
+        self._changed = True
         return admitted
 
     def dump(self) -> Parts:
-        changed, self._changed = self._changed, False
-        return {"offered": pack_json(length=self._length, counts=[*self._offered.items()])} if changed else {}
+        if not self._changed:
+            return {}
+        self._changed, counts = False, self._counts[:, -self._elapsed() :].tolist()
+        return {"offered": pack_json(length=self._length, period=self._period, counts=counts)}
 
     def load(self, parts: dict[str, bytes]) -> None:
         check_names("part", parts, (), ["offered"])
-        if parts and (saved := unpack_json(parts["offered"], "length", "counts"))["length"] == self._length:
-            self._offered = dict(saved["counts"])
+        if parts:
+            saved = unpack_json(parts["offered"], "length", "period", "counts")
+            if saved["length"] == self._length:
+                self._period = saved["period"]
+                self._counts[:, -len(saved["counts"][0]) :] = saved["counts"]
+
+    def _move_to(self, period: int) -> None:
+        """If the clock was set back, the counts stay as they are."""
+        if (steps := min(period - self._period, PERIODS)) > 0:
+            self._counts = np.roll(self._counts, -steps, axis=1)
+            self._counts[:, -steps:] = 0
+        self._period = period
+
+    def _elapsed(self) -> int:
+        """The number of periods from the first that had events to the present one."""
+        return PERIODS - int(np.argmax(self._counts[0] > 0))
+
+    def _forecast(self) -> float:
+        """A low estimate of the events in a whole wait. A backfill or a daily batch is not extrapolated."""
+        offered = self._counts[0, -self._elapsed() :]
+        if len(whole := np.sort(offered[1:-1])) < MIN_PERIODS:
+            return 0
+        return float(offered.sum() + whole[len(whole) // 3] * (PERIODS - len(offered)))
+
+    def _share(self, new: int, offered: int, held: int, capacity: int) -> float:
+        """The largest share that can be kept up for a whole wait, as the events that are held leave."""
+        expected = offered * PERIODS / self._elapsed() if math.isfinite(self._length) else offered
+        leaving = np.concatenate([np.zeros(LATE), self._counts[1, :-LATE]])
+        room = (capacity - held + np.cumsum(leaving)) * PERIODS / np.arange(1, PERIODS + 1)
+        steady = min(FULL * capacity, float(room.min())) / expected
+        return max(min(steady, (capacity - held) / 2 / new), capacity / 100 / expected)

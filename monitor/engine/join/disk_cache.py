@@ -1,6 +1,7 @@
 """A folder of memory-mapped files that make sealed segments quick to search.
 
 Every file can be made again from the store, so one that is missing or cannot be written is never an error.
+A file ends in a checksum of its name and content. If that is wrong, the file counts as missing.
 """
 
 import math
@@ -13,8 +14,10 @@ from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
+from xxhash import xxh3_64
 
 MAX_RESERVE = 2**30
+_CHECKSUM_BYTES = 8
 
 
 def spare_bytes(folder: Path) -> int:
@@ -33,6 +36,7 @@ class DiskCache:
     def __init__(self, root: Path | None = None, source: str = "", max_bytes: float = math.inf) -> None:
         self._root, self._source, self.max_bytes = root, source, max_bytes
         self._sizes: dict[str, int] = {}
+        self._checked: set[str] = set()
         self.error: str | None = None
         """Why the last write failed, until one succeeds."""
         with suppress(OSError):
@@ -54,10 +58,20 @@ class DiskCache:
         return size < min(self.spare() or 0, self.max_bytes - self.size)
 
     def read(self, name: str) -> pa.Buffer | None:
-        if name in self._sizes:
-            with suppress(OSError), pa.memory_map(str(self._folder() / name)) as file:
-                return file.read_buffer()
-        return None
+        """Map a file. The first call for each reads all of it, to compare its checksum."""
+        if name not in self._sizes:
+            return None
+        try:
+            with pa.memory_map(str(self._folder() / name)) as file:
+                content, saved = file.read_buffer(max(0, file.size() - _CHECKSUM_BYTES)), file.read()
+        except OSError:
+            return None
+        if name not in self._checked:
+            (checksum := xxh3_64(name.encode())).update(content)
+            if checksum.digest() != saved:
+                return None
+            self._checked.add(name)
+        return content
 
     def write(self, name: str, pieces: Iterable[Any]) -> pa.Buffer | None:
         """Write these buffers as one file, and map it. The name appears only once the file is whole."""
@@ -69,7 +83,11 @@ class DiskCache:
             descriptor, draft = tempfile.mkstemp(dir=folder)
             try:
                 with open(descriptor, "wb") as file:
-                    file.writelines(pieces)
+                    checksum = xxh3_64(name.encode())
+                    for piece in pieces:
+                        file.write(piece)
+                        checksum.update(piece)
+                    file.write(checksum.digest())
                     file.flush()
                     os.fsync(descriptor)
                     size = file.tell()
@@ -80,11 +98,13 @@ class DiskCache:
             self.error = f"{self._root}: {error.strerror}"
             return None
         self._sizes[name], self.error = size, None
+        self._checked.add(name)
         return self.read(name)
 
     def keep_only(self, names: Collection[str]) -> None:
         for name in self._sizes.keys() - names:
             del self._sizes[name]
+            self._checked.discard(name)
             with suppress(OSError):
                 (self._folder() / name).unlink()
 

@@ -78,7 +78,7 @@ class LabelJoin:
         self._future_labels = AppendLog(schema, None)
         self._early = EarlyLabels(schema, known_ids, self._within, merge_wait, self._counts)
         self._waiting_events = WaitingEvents(source, schema, self._within, keep, self._counts, kept)
-        self._admission = Admission(keep + (self._within if source.truth.sampling == "outcome" else 0))
+        self._admission = Admission(keep + (self._within if source.truth.sampling == "outcome" else 0), live)
         self.capacity = source.max_ids
         """How many events there is room for."""
         self.behind = False

@@ -8,6 +8,7 @@ import pyarrow as pa
 import pytest
 
 from monitor.engine.join import label_join
+from monitor.engine.join.admission import Admission
 from monitor.engine.join.append_log import AppendLog
 from monitor.engine.join.disk_cache import DiskCache
 from monitor.engine.join.segment import ROWS, Storage
@@ -152,13 +153,24 @@ def test_a_restart_reads_no_sealed_segment(waiting):
     assert joins_all(waiting)
 
 
-def test_cut_files_are_made_again(waiting):
+DAMAGE = {
+    "cut": lambda data: data[:400],
+    "empty": lambda data: b"",
+    "zeroed": lambda data: bytes(len(data)),
+    "a hole": lambda data: data[:-300] + bytes(200) + data[-100:],
+    "other values": lambda data: data.replace(np.float64(1).tobytes(), np.float64(2).tobytes()),
+}
+
+
+@pytest.mark.parametrize("damage", DAMAGE)
+def test_damaged_files_are_made_again(waiting, damage):
     waiting.labels([{"id": 7, "bad": True}]).advance().save()
     files = list((waiting.cache / "s").iterdir())
     assert {file.suffix for file in files} == {".rows", ".index"}
     for file in files:
-        file.write_bytes(file.read_bytes()[:400])
+        file.write_bytes(DAMAGE[damage](file.read_bytes()))
     assert joins_all(waiting.restart())
+    assert {x for _, x in waiting.standing("x")} == {1}
 
 
 def test_the_cache_of_another_history_is_not_used(waiting):
@@ -186,20 +198,69 @@ def test_the_cache_empties_as_events_expire(waiting):
 @pytest.mark.parametrize("sampling", ["random", "outcome"])
 def test_without_room_an_unbiased_sample_waits_its_full_time(sampling):
     """Ten times too many events. Bad ones are labelled after 20 hours, and the others at once."""
-    feeder, rng = Feeder(source(sampling, "1d", max_ids=1200, remember_ids="1d")), np.random.default_rng(0)
-    bad = rng.random((48, 1000)) < 0.3
-    ids = np.arange(bad.size).reshape(bad.shape)
-    for step in range(48):
-        slow = ids[step - 10][bad[step - 10]] if step >= 10 else ids[0][:0]
-        labelled = np.concatenate([ids[step][~bad[step]], slow])
-        feeder.events({"id": ids[step], "x": np.ones(1000)}, START + 2 * HOUR * step)
-        feeder.labels({"id": labelled, "bad": bad.ravel()[labelled]}).advance()
-        assert feeder.counts()["waiting"] <= 1200
-    rows = [row for row in feeder.labelled if START + HOUR * 4 < row[TIME] < START + 3 * DAY]
-    assert np.mean([row["bad"] for row in rows]) == pytest.approx(0.3, abs=3 * (0.21 / len(rows)) ** 0.5)
-    assert len(rows) > 150
-    assert {(row[TIME] - START) // (12 * HOUR) for row in rows} == set(range(6))
-    assert "random sample" in feeder.joiner.problems(feeder.now)["max_ids"]
+    ids = np.arange(48_000).reshape(48, 1000)
+
+    def sample(bad):
+        feeder = Feeder(source(sampling, "1d", max_ids=1200, remember_ids="1d"))
+        for step in range(48):
+            slow = ids[step - 10][bad[step - 10]] if step >= 10 else ids[0][:0]
+            labelled = np.concatenate([ids[step][~bad[step]], slow])
+            feeder.events({"id": ids[step], "x": np.ones(1000)}, START + 2 * HOUR * step)
+            feeder.labels({"id": labelled, "bad": bad.ravel()[labelled]}).advance()
+            assert feeder.counts()["waiting"] <= 1200
+        assert "random sample" in feeder.joiner.problems(feeder.now)["max_ids"]
+        rows = [row for row in feeder.labelled if START + HOUR * 4 < row[TIME] < START + 3 * DAY]
+        assert all(row["bad"] == bad.ravel()[int(row[REF])] for row in rows)
+        assert {(row[TIME] - START) // (12 * HOUR) for row in rows} == set(range(6))
+        return sorted(row[REF] for row in rows)
+
+    chosen = sample(np.random.default_rng(0).random(ids.shape) < 0.3)
+    assert len(chosen) > 150
+    assert chosen == sample(np.zeros(ids.shape, bool)), "the labels must not decide which events count"
+
+
+def admitted(offered, capacity=100_000, live=True):
+    """How many of each step's events may wait, if they do so for 500 steps."""
+    rng, admission, counts = np.random.default_rng(0), Admission(500.0, live), []
+    for step, count in enumerate(offered):
+        ids, held = rng.integers(0, 2**63, count, np.uint64), sum(counts[-500:])
+        counts.append(int(admission.admitted(ids, START + step, held, capacity).sum()))
+        assert held + counts[-1] <= 1.01 * capacity
+        if step % 100 == 99:
+            saved, admission = admission.dump(), Admission(500.0, live)
+            admission.load(saved)
+    return np.array(counts)
+
+
+@pytest.mark.parametrize("bursty", [False, True])
+@pytest.mark.parametrize("excess", [1.2, 3, 10])
+def test_the_sample_is_even_over_time_from_the_first_wait_on(excess, bursty):
+    levels = np.random.default_rng(1).gamma(4, 1 / 4, 1500) if bursty else np.ones(1500)
+    offered = (200 * excess * levels).astype(int)
+    counts = admitted(offered)
+    for start in range(0, 1001, 250):
+        sample, whole = (np.cumsum(one[start : start + 500]) for one in (counts, offered))
+        # This is the most by which a change of the rate at any one time can move the sample's mean.
+        assert np.abs(sample / sample[-1] - whole / whole[-1]).max() < 0.16
+        assert sample[-1] > 80_000
+
+
+@pytest.mark.parametrize(
+    ("offered", "live"),
+    [
+        ([170] * 1200, True),
+        ([20_000] * 3 + [20] * 600, True),
+        (([12_000] + [0] * 71) * 14, True),
+        ([2000] * 40, False),
+    ],
+    ids=["steady", "backfill", "daily batches", "replay that ends early"],
+)
+def test_events_that_have_room_all_wait(offered, live):
+    assert admitted(offered, live=live).tolist() == offered
+
+
+def test_a_sudden_rise_of_traffic_neither_overfills_the_room_nor_ends_the_sample():
+    assert admitted([100] * 600 + [2000] * 1000)[600:].reshape(-1, 20).sum(axis=1).min() > 500
 
 
 def test_the_limits_follow_the_room_on_the_disk(waiting, monkeypatch):
