@@ -3,9 +3,9 @@
 A live pipeline takes a million events in rounds of 20,000, five minutes apart. Each round is typed, joined,
 judged and saved as the daemon would save it; HTTP and the store's own writes are left out. The one feed is a
 judge that labels every event. The three add thumbs down on 0.5% of them, under `sampling: outcome`, and
-audits, each with a constraint of its own. Each side runs in a new process. Times are CPU times, memory is the
-process's peak, and the store is what it holds at the end. The replay has the same events, with
-their labels in their rows.
+audits, each with a constraint of its own. Each side runs in a new process, and the live ones are the fastest
+of three. Times are CPU times, memory is the process's peak, and the store is what it holds at the end. The
+replay has the same events, with their labels in their rows.
 """
 
 import operator
@@ -86,7 +86,8 @@ def cost_of_replay(feeds: list[str], rounds: int) -> tuple[float, float]:
 def measure(quick: bool) -> list[Figure]:
     with ProcessPoolExecutor(1, get_context("spawn"), max_tasks_per_child=1) as pool:
         sides = [["judge"], list(TRUTHS)], [10 if quick else 50] * 2
-        one, three = map(operator.add, pool.map(cost, *sides), pool.map(cost_of_replay, *sides))
+        runs = [list(pool.map(cost, *sides)) for _ in range(1 if quick else 3)]
+        one, three = map(operator.add, map(min, zip(*runs, strict=True)), pool.map(cost_of_replay, *sides))
     works = [("CPU time", "s", "1.5x"), ("Memory", "MiB", "1.5x"), ("Stored", "MiB", "")]
     works += [("A replay's CPU time", "s", "1.5x"), ("A replay's memory", "MiB", "1.5x")]
     return [
@@ -95,6 +96,7 @@ def measure(quick: bool) -> list[Figure]:
             f"{b:.1f} {unit} against {a:.1f} {unit}: {b / a:.2f}x",
             target,
             b <= 1.5 * a if target else None,
+            "Under `outcome` every event is joined and judged again" * bool(target and b > 1.5 * a),
         )
         for (work, unit, target), a, b in zip(works, one, three, strict=True)
     ]
