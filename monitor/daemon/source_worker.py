@@ -62,6 +62,7 @@ class SourceWorker:
         self._baselines = BaselineSupply(services.database)
         self._progressed_at = math.inf
         self._max_rows = ROUND_ROWS  # halved after each failure, until one batch is left to blame
+        self._suspect: int | None = None  # the batch that last failed alone
         self._retry_set_aside = True
         self._limits_recorded = False
         self._may_rebuild = True  # false from a rebuild's failure until the next commit
@@ -185,11 +186,19 @@ class SourceWorker:
                 return
 
     def _isolate_failure(self, taken: list[Waiting], now: float) -> None:
-        """Halve a round that failed. A single batch is set aside only if the tick succeeds without it."""
+        """Halve a round that failed, and set a single batch aside if the tick succeeds only without it.
+
+        That must happen twice, because a fault of the engine may have ended between the two attempts.
+        """
         self._pipeline, self._max_rows = None, max(len(taken) // 2, 1)
-        if len(taken) == 1:
-            self._commit_round([], now, self._load(now), behind=True, set_aside=taken[0].id)
-            log.exception("a batch was set aside", extra={"source": self.source, "batch": taken[0].id})
+        if len(taken) > 1:
+            return
+        batch = taken[0].id
+        guilty = batch == self._suspect
+        self._commit_round([], now, self._load(now), behind=True, set_aside=batch if guilty else None)
+        self._suspect = None if guilty else batch
+        if guilty:
+            log.exception("a batch was set aside", extra={"source": self.source, "batch": batch})
 
     def _load(self, now: float) -> News:
         """Load the pipeline from the store. Returns what edits of the file did to open incidents."""

@@ -127,6 +127,22 @@ def test_a_failing_engine_is_told_and_blames_no_batch(start, pager):
     assert (status["constraints"][0]["n"], status["sources"]["chat"]["troubles"]) == (1005, [])
 
 
+def test_a_fault_that_ends_at_once_sets_no_batch_aside(start, pager, monkeypatch):
+    faults = [MemoryError()]
+
+    def fail_once(pipeline, deliveries, take=SourcePipeline.take):
+        if faults:
+            raise faults.pop()
+        take(pipeline, deliveries)
+
+    monkeypatch.setattr(SourcePipeline, "take", fail_once)
+    d = start(paging(pager))
+    d.post("chat", events(1000))
+    status = d.judged()
+    assert not faults and not pager.triggers
+    assert (status["constraints"][0]["n"], status["sources"]["chat"]["troubles"]) == (1000, [])
+
+
 def test_a_batch_that_breaks_the_engine_is_set_aside_loudly_and_tried_again(store, start, pager):
     def choke(pipeline, deliveries, take=SourcePipeline.take):
         take(pipeline, deliveries)
