@@ -299,6 +299,7 @@ def test_a_source_that_answers_nothing_then_nan_then_503_is_told_as_no_data_and_
         file["sources"]["chat"] = source | {"every": "200ms", "stale_after": "1s"}
         with daemon(tmp_path, file) as d:
             tried_twice(lambda _: matrix())
+            eventually(lambda: told.pager.open)
             tried_twice(lambda _: matrix({"metric": {}, "values": [[time.time() - 0.1, "NaN"]]}))
             eventually(lambda: d.status()["sources"]["chat"]["accepted"])
             tried_twice(lambda _: (503, "starting"))

@@ -76,4 +76,4 @@ def test_the_json_schema_accepts_all_yaml_of_the_docs_and_the_examples():
     ours = [file for file in files if file.keys() & schema["properties"].keys() and "image" not in file]
     assert len(ours) > 30
     for file in ours:
-        validator.validate(file)
+        validator.validate(json.loads(json.dumps(file, default=str)))  # An editor reads a date as text.

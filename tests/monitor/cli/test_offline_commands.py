@@ -138,7 +138,8 @@ def test_check_finds_that_an_otlp_source_lacks_its_extra(folder):
 def test_the_schema_accepts_the_examples_and_refuses_a_typo():
     validator = jsonschema.Draft202012Validator(json.loads(guardband("schema").stdout))
     for path in ROOT.glob("examples/*/guardband.yaml"):
-        validator.validate(yaml.safe_load(path.read_text()))
+        rules = yaml.safe_load(path.read_text())
+        validator.validate(json.loads(json.dumps(rules, default=str)))  # An editor reads a date as text.
     assert not validator.is_valid(yaml.safe_load(RULES.replace("at_most", "at_mots")))
 
 
