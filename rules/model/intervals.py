@@ -76,10 +76,14 @@ def mean_bounds(low: float, high: float, sums: Terms, starts: Mask) -> Bounds:
     """The Agresti-Coull interval, for values between `low` and `high` and Kish's effective sample size.
 
     It adds about two events at each end of the range, which allows for rare values that were not seen.
+    Without an upper end it is the plain normal interval, and there is none while all values are equal.
     """
     mean, weight = ratios(sums, starts), run_sums(sums.denominator, starts)
     variance = np.maximum(run_sums(sums.squares, starts) / weight - mean**2, 0)
     n, added = weight**2 / run_sums(sums.squared_weights, starts), Z**2 / 2
+    if np.isinf(high):
+        margin = Z * np.sqrt(np.where(variance > 1e-12 * mean**2, variance, np.nan) / n)
+        return np.maximum(mean - margin, low), mean + margin
     centre = (n * mean + added * (low + high)) / (n + 2 * added)
     deviations = n * (variance + (mean - centre) ** 2) + added * ((low - centre) ** 2 + (high - centre) ** 2)
     margin = Z * np.sqrt(deviations) / (n + 2 * added)
