@@ -48,6 +48,8 @@ class IntervalFigure(NamedTuple):
     bounds: Callable[[Terms, Mask], Bounds] = no_bounds
     is_total: bool = False
     """Whether the figure grows with the interval's length, so that the limit does not apply to it."""
+    enough_events: float = 100
+    """With fewer in an interval its figure is mostly noise, so charts choose longer intervals."""
 
 
 def averaged(value: Floats, rows: Rows, size: Floats | None = None) -> Terms:

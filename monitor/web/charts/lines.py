@@ -17,7 +17,6 @@ from rules.model.verdicts import WORST_FIRST
 
 MAX_INTERVALS = 170
 _FEW_INTERVALS = 40
-_ENOUGH_EVENTS = 100  # in an interval, on average; with fewer, its figure is mostly noise
 _STEPS = [*(n * MINUTE for n in (1, 2, 5, 10, 30)), *(n * HOUR for n in (1, 2, 3, 6, 12)), DAY]
 _GAP_FACTOR = 8  # a pause this many times longer than its neighbours means that the daemon was down
 
@@ -66,6 +65,7 @@ def fitting_intervals(
     view: ViewModel, rule: Constraint, ids: Sequence[int], stretch: Stretch, most: int = MAX_INTERVALS
 ) -> tuple[Intervals, float]:
     """These series by interval, and the intervals' length, which suits the traffic of the first series."""
+    enough = rule.interval_figure(view.config.source_of(rule)).enough_events
     since, gathering, step = stretch.since, 0.0, 0.0
     # Each reading says more exactly when the events begin, and so may allow shorter intervals.
     for _ in range(3):
@@ -80,7 +80,7 @@ def fitting_intervals(
             break
         own = found.n[found.id == ids[0]]
         if len(own) and not rule.sparse:
-            gathering = step * _ENOUGH_EVENTS / own.mean()  # how long enough events take to come
+            gathering = step * enough / own.mean()  # how long enough events take to come
         since = since if stretch.exact else max(since, found.at.min())
     return found, step
 

@@ -29,7 +29,10 @@ def gap_figure(means: IntervalFigure, fields: dict[str, Field], ratio: bool) -> 
         return (furthest, nearest) if ratio else (nearest, furthest)
 
     return IntervalFigure(
-        lambda rows: means.terms(rows)._replace(part=_parts(rows.frame, fields)), estimates, bounds
+        lambda rows: means.terms(rows)._replace(part=_parts(rows.frame, fields)),
+        estimates,
+        bounds,
+        enough_events=1_000,
     )
 
 

@@ -117,7 +117,9 @@ class Quantile(Compared):
             return binned(numbers(rows.frame, low_edge(str(of.field))), values, size)
 
         q = self.quantile.q
-        return IntervalFigure(terms, partial(quantiles, q), partial(quantile_bounds, q))
+        return IntervalFigure(
+            terms, partial(quantiles, q), partial(quantile_bounds, q), enough_events=30 / min(q, 1 - q)
+        )
 
     def evidence(self, context: Context) -> Evidence:
         if self.compared_with:

@@ -8,6 +8,7 @@ from rules.model.intervals import Bounds, Terms, Z
 from rules.stats.log_histogram import HUGE, bin_of
 
 _COARSER = 4  # than the bins of a status, since every interval keeps its own
+_BIN_WIDTH = 0.04  # as a share of its values
 
 
 def binned(low: Floats, high: Floats, n: Floats) -> Terms:
@@ -39,4 +40,4 @@ def quantile_bounds(q: float, sums: Terms, starts: Mask) -> Bounds:
         np.where((level > 0) & (level < 1), quantiles(np.clip(level, 0, 1), sums, starts), np.nan)
         for level in (q - margin, q + margin)
     )
-    return lower, upper
+    return lower - _BIN_WIDTH * np.abs(lower), upper + _BIN_WIDTH * np.abs(upper)
