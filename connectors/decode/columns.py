@@ -7,7 +7,7 @@ import unicodedata
 from collections.abc import Container, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
-from itertools import islice, repeat
+from itertools import chain, islice, repeat
 from typing import Any
 
 import pyarrow as pa
@@ -171,24 +171,43 @@ def _in_table(path: str, header: list[str], columns: list[Any]) -> pa.Array | No
 
 
 def from_records(records: list[Any], source: Schema, rows: Sequence[int]) -> Raw:
-    broken = []
-    if set(map(type, records)) - {dict}:
-        numbered = list(zip(rows, records, strict=True))
-        broken = [
-            (row, record.cause if isinstance(record, Broken) else "it is not a JSON object")
-            for row, record in numbered
-            if not isinstance(record, dict)
-        ]
-        rows = [row for row, record in numbered if isinstance(record, dict)]
-        records = [record for record in records if isinstance(record, dict)]
-    keys = _keys(records)
-    numeric = number_columns(source)
+    return from_record_lists([(records, rows)], source)
+
+
+def from_record_lists(lists: Iterable[tuple[list[Any], Sequence[int]]], source: Schema) -> Raw:
+    """Each list comes with its rows' numbers. Only its wanted values are held while the next is made."""
+    found: dict[str, list[Any]] = {}
+    kept: list[Sequence[int]] = []
+    broken: list[tuple[int, str]] = []
+    names: dict[str, str] = {}
+    paths, numeric, count = wanted(source), number_columns(source), 0
+    for records, rows in lists:
+        if set(map(type, records)) - {dict}:
+            numbered = list(zip(rows, records, strict=True))
+            broken += [
+                (row, record.cause if isinstance(record, Broken) else "it is not a JSON object")
+                for row, record in numbered
+                if not isinstance(record, dict)
+            ]
+            rows = [row for row, record in numbered if isinstance(record, dict)]
+            records = [record for record in records if isinstance(record, dict)]
+        keys = _keys(records)
+        names |= {name: str(spellings[0]) for name, spellings in keys.items()}
+        for name in paths:
+            if (values := _in_records(name, records, keys)) is not None:
+                found[name] = _padded(found.get(name, []), count)
+                found[name] += values
+        kept.append(rows)
+        count += len(records)
     columns = {
-        name: _array(values, name in numeric)
-        for name in wanted(source)
-        if (values := _in_records(name, records, keys)) is not None
+        name: _array(_padded(found.pop(name), count), name in numeric) for name in paths if name in found
     }
-    return Raw(columns, rows, broken, names=[str(spellings[0]) for spellings in keys.values()])
+    return Raw(columns, kept[0] if len(kept) == 1 else [*chain(*kept)], broken, names=[*names.values()])
+
+
+def _padded(values: list[Any], length: int) -> list[Any]:
+    values += repeat(None, length - len(values))
+    return values
 
 
 def _keys(records: list[dict[Any, Any]]) -> dict[str, list[Any]]:

@@ -3,14 +3,18 @@
 import gzip
 import io
 import zlib
+from collections.abc import Iterator
+from contextlib import suppress
+from typing import Any
 
 from connectors.decode import json_rows
 from connectors.decode.cells import shown
 from connectors.decode.chunks import FilePosition, count_lines, pieces
-from connectors.decode.columns import Broken, Raw, from_records
+from connectors.decode.columns import Broken, Raw, from_record_lists
 from connectors.decode.csv_header import find_header
 from connectors.decode.csv_rows import Delimited
 from connectors.decode.formats import GZIP, HEAD, format_of
+from connectors.decode.json_arrays import smaller_arrays
 from connectors.decode.typed_frames import merged, typed_cells
 from connectors.source import Batch, Source
 from rules.core.errors import InputError
@@ -34,6 +38,10 @@ class UnsupportedType(InputError):
     """The body's type or encoding cannot be read. The API answers 415."""
 
 
+class _NotOneValue(Exception):
+    """The body is not valid JSON as a whole, though its lines may be."""
+
+
 def read_body(body: bytes, content_type: str, content_encoding: str, source: Source, *, now: float) -> Batch:
     """Forms and plain text are refused, since any web page can post those across origins."""
     kind = content_type.partition(";")[0].strip().lower()
@@ -43,10 +51,9 @@ def read_body(body: bytes, content_type: str, content_encoding: str, source: Sou
             "send application/json, application/x-ndjson or text/csv"
         )
     body = unpacked(body, content_encoding).removeprefix(json_rows.BOM)
-    if kind not in _CSV and not isinstance(value := json_rows.parsed(body), Broken):
-        records = json_rows.records_of(value)
-        check_count(len(records))
-        return typed_cells(from_records(records, source, range(1, len(records) + 1)), source, now)
+    if kind not in _CSV:
+        with suppress(_NotOneValue):
+            return typed_cells(from_record_lists(_record_lists(body), source), source, now)
     if not body.strip():
         return typed_cells(Raw({}, ()), source, now)
     check_count(max(lines := count_lines(body), body.count(b"\r")))
@@ -62,7 +69,18 @@ def read_body(body: bytes, content_type: str, content_encoding: str, source: Sou
         raw = json_rows.JsonLines(source).cells(body, 1, lines)
         if raw.rows:
             return typed_cells(raw, source, now)
-    raise InputError(f"the body cannot be read: {value.cause}")
+    raise InputError(f"the body cannot be read: {json_rows.parsed(body).cause}")
+
+
+def _record_lists(body: bytes) -> Iterator[tuple[list[Any], range]]:
+    """The records of a body that is one JSON value, some at a time, with their numbers."""
+    count = 0
+    for piece in smaller_arrays(body):
+        if isinstance(value := json_rows.parsed(piece), Broken):
+            raise _NotOneValue
+        records = json_rows.records_of(value)
+        check_count(count := count + len(records))
+        yield records, range(count - len(records) + 1, count + 1)
 
 
 def _csv(body: bytes, source: Source, now: float) -> Batch:

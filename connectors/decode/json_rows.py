@@ -3,7 +3,7 @@
 import codecs
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import IO, Any
 
@@ -11,7 +11,8 @@ from pydantic_core import from_json
 
 from connectors.decode.cells import NOT_UTF8
 from connectors.decode.chunks import Unfinished, whole_lines
-from connectors.decode.columns import Broken, Raw, from_records
+from connectors.decode.columns import Broken, Raw, from_record_lists
+from connectors.decode.json_arrays import PIECE_BYTES
 from rules.core.errors import InputError
 from rules.spec.schema import Schema
 
@@ -50,15 +51,18 @@ class JsonLines:
 
     def cells(self, data: bytes, first_line: int, lines: int) -> Raw:
         texts = data.splitlines()
-        try:
-            records, numbers = list(map(from_json, texts)), range(first_line, first_line + len(texts))
-            raw = from_records(records, self._source, numbers)
-        except ValueError:
-            filled = {n: text for n, text in enumerate(texts, first_line) if text.removeprefix(BOM).strip()}
-            raw = from_records(
-                [parsed(text.rstrip(b", ")) for text in filled.values()], self._source, list(filled)
-            )
-        return replace(raw, unit="line")
+        step = 1 + len(texts) * PIECE_BYTES // (len(data) + 1)
+        lists = (_of_lines(texts[at : at + step], first_line + at) for at in range(0, len(texts), step))
+        return replace(from_record_lists(lists, self._source), unit="line")
+
+
+def _of_lines(texts: list[bytes], first_line: int) -> tuple[list[Any], Sequence[int]]:
+    """The record on each line that is not blank, and the numbers of those lines."""
+    try:
+        return list(map(from_json, texts)), range(first_line, first_line + len(texts))
+    except ValueError:
+        filled = {n: text for n, text in enumerate(texts, first_line) if text.removeprefix(BOM).strip()}
+        return [parsed(text.rstrip(b", ")) for text in filled.values()], list(filled)
 
 
 def records_of(value: Any) -> list[Any]:

@@ -47,6 +47,7 @@ class _Faults:
         self.remarks = [(row, f"{raw.unit} {row}: {cause}") for row, cause in raw.warnings]
         self.unreadable: dict[str, int] = {}
         self.details: dict[str, Any] = {}
+        self._nulls: dict[pa.DataType, pa.Array] = {}  # Absent columns share their memory.
 
     def key(self, column: str, read: Callable[[pa.Array], Read], kind: pa.DataType) -> pa.Array:
         """Read a column that every row needs."""
@@ -66,7 +67,9 @@ class _Faults:
 
     def read(self, column: str, read: Callable[[pa.Array], Read], kind: pa.DataType) -> Read:
         if column not in self.raw.columns:
-            return Read(pa.nulls(len(self.raw.rows), kind))
+            if kind not in self._nulls:
+                self._nulls[kind] = pa.nulls(len(self.raw.rows), kind)
+            return Read(self._nulls[kind])
         found = read(self.raw.columns[column])
         if found.unclear is not None:
             self.details.setdefault("unclear", self._reason(column, found.unclear, found.why)[1])
@@ -143,7 +146,10 @@ def typed_cells(raw: Raw, source: Source, now: float | None, *, whole_file: bool
         if source.version in columns:
             versions = _most_frequent(columns[source.version].filter(faults.dropped))
         kept = pa.array(~faults.dropped)
-        columns = {name: column.filter(kept) for name, column in columns.items()}
+        columns = {
+            name: column[: kept.true_count] if column.null_count == len(column) else column.filter(kept)
+            for name, column in columns.items()
+        }
     if source.id:
         columns[ID] = ids.hashed(columns[REF])
     if columns:
@@ -166,6 +172,14 @@ def _most_frequent(versions: pa.Array) -> dict[str, int]:
     return {slice_value(one["values"], "version"): one["counts"] for one in counts.take(order).to_pylist()}
 
 
+def concatenated(frames: list[pa.Table]) -> pa.Table:
+    """Typed frames of one source as one, without a copy of their fields."""
+    frame = pa.concat_tables(frames, promote_options="default")
+    if times := [name for name in frame.column_names if name.startswith(LABEL_TIME)]:
+        frame = with_columns(frame, {name: frame[name].fill_null(np.nan) for name in times})
+    return frame
+
+
 def merged(batches: list[Batch]) -> Batch:
     """Several batches of one source as one, with the last one's cursor."""
     if len(batches) == 1:
@@ -173,11 +187,8 @@ def merged(batches: list[Batch]) -> Batch:
     unreadable: Counter[str] = Counter()
     for batch in batches:
         unreadable.update(batch.unreadable)
-    frame = pa.concat_tables([batch.frame for batch in batches], promote_options="default")
-    if times := [name for name in frame.column_names if name.startswith(LABEL_TIME)]:
-        frame = with_columns(frame, {name: frame[name].fill_null(np.nan) for name in times})
     return Batch(
-        frame.combine_chunks(),
+        concatenated([batch.frame for batch in batches]).combine_chunks(),
         sum(batch.rejected for batch in batches),
         dict(unreadable),
         tuple(reason for batch in batches for reason in batch.reasons)[:MAX_REASONS],

@@ -90,6 +90,9 @@ def main() -> None:
     # Skip garbage collections that would find nothing: those during imports, and the one at exit.
     gc.set_threshold(100_000)
     atexit.register(gc.freeze)
+    if sys.argv[1:2] == ["run"]:
+        # Arrow's own allocator keeps freed memory for each thread, which adds up to 125 MiB to the peak.
+        os.environ.setdefault("ARROW_DEFAULT_MEMORY_POOL", "system")
     if sys.argv[1:2] == ["replay"]:
         from connectors.decode.arrow_and_pandas import defer_pandas
 

@@ -1,5 +1,6 @@
 """Converts batches to inbox rows, and inbox rows to deliveries. The file may be reloaded in between."""
 
+import math
 import uuid
 from collections import Counter
 from dataclasses import replace
@@ -9,12 +10,15 @@ import numpy as np
 import pyarrow as pa
 
 from connectors.decode import cells, ids
-from connectors.decode.typed_frames import MAX_REASONS, merged
+from connectors.decode.typed_frames import MAX_REASONS, concatenated, merged
 from connectors.ignored_records import Ignored
 from connectors.source import Batch, Source
 from monitor.model.feeds import Delivery, Feed, labels_of, stamped
 from monitor.store.sources import inbox
-from rules.core.frame import ID, REF, STEP, Frame
+from rules.core.frame import ID, KNOWN, REF, STEP, Frame, numbers
+
+SPLIT_FROM = 24 * 2**20
+PIECE_BYTES = 8 * 2**20
 
 
 def feeds_of(source: Source) -> dict[Feed, Source]:
@@ -43,6 +47,24 @@ def inbox_row(
     if whole.ignored.count:
         account["ignored"] = whole.ignored.as_json()
     return inbox.row(source, feed, received, whole.frame, account)
+
+
+def posted_rows(
+    source: str, feed: Feed, settings: Source, batches: list[Batch], received: float, repeated: int
+) -> list[dict[str, Any]]:
+    """As `inbox_row`, but events that would take much memory to judge become several rows, oldest first."""
+    if feed != "events" or (size := sum(batch.frame.nbytes for batch in batches)) <= SPLIT_FROM:
+        return [inbox_row(source, feed, settings, batches, received, repeated)]
+    frame = concatenated([batch.frame for batch in batches])
+    order = np.argsort(numbers(stamped(frame, feed, received), KNOWN), kind="stable")
+    pieces = np.array_split(order, min(math.ceil(size / PIECE_BYTES), len(order)))
+    # The first row carries the account of what was rejected.
+    accounts = merged([replace(batch, frame=batch.frame[:0]) for batch in batches])
+    first = replace(accounts, frame=frame.take(pieces[0]))
+    return [
+        inbox_row(source, feed, settings, [first], received, repeated),
+        *(inbox_row(source, feed, settings, [Batch(frame.take(rows))], received) for rows in pieces[1:]),
+    ]
 
 
 def delivery(row: Any, feeds: dict[Feed, Source]) -> Delivery | None:

@@ -17,7 +17,7 @@ from sqlalchemy.exc import IntegrityError, SQLAlchemyError
 from connectors.decode.typed_frames import typed_records
 from connectors.source import Batch, Source
 from monitor.config import Config
-from monitor.daemon.ingest.batches import inbox_row
+from monitor.daemon.ingest.batches import posted_rows
 from monitor.model.feeds import Feed
 from monitor.store import receipts
 from monitor.store.database import PATIENCE, Database, cause
@@ -185,7 +185,7 @@ class Intake:
                         known[post.key.digest] = receipts.row(*post.key, now, reply)
                         new_receipts.append(known[post.key.digest])
                 first = feed_posts[0]
-                rows.append(inbox_row(first.source, first.feed, first.settings, batches, now, repeated))
+                rows += posted_rows(first.source, first.feed, first.settings, batches, now, repeated)
             receipts.add(connection, new_receipts)
             self.append(connection, rows)
         for post, outcome in outcomes:

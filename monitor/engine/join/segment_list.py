@@ -27,6 +27,8 @@ from rules.state.errors import reading
 
 SEGMENT_ROWS = 1 << 17
 """Segments merge until they have about this many rows. The next `dump` seals them."""
+SEGMENT_BYTES = 24 * 2**20
+"""Or until they take this much memory, as fewer rows with long text or many fields do."""
 
 
 class SegmentList:
@@ -54,6 +56,7 @@ class SegmentList:
             frames.insert(0, self.in_memory.pop().frame())
             rows += len(frames[0])
         self._append(frames, closed=rows >= SEGMENT_ROWS)
+        self.in_memory[-1].closed |= self.in_memory[-1].size >= SEGMENT_BYTES
 
     def close(self) -> None:
         """Merge the segments that could still grow into one that cannot."""

@@ -29,9 +29,9 @@ inbox = sa.Table(
 )
 
 _OVERHEAD = 1024  # what a row costs besides its body, so that a limit in bytes also bounds their number
-# A body is copied several times on its way. One this large is mostly fields that its events lack, which
+# A body is copied several times on its way. One this large is often mostly fields that its events lack, which
 # compress to nothing. It still counts at its full size, since that is the memory that judging it takes.
-_COMPRESSED_FROM = 24 * 2**20
+_COMPRESSED_FROM = 4 * 2**20
 _INSERT = inbox.insert()
 
 

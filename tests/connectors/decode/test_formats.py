@@ -6,6 +6,7 @@ import io
 import json
 import math
 import os
+import random
 import threading
 from datetime import UTC, datetime, timedelta
 
@@ -15,7 +16,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from connectors.decode import chunks, http_body, json_rows, whole_file
+from connectors.decode import chunks, http_body, json_arrays, json_rows, whole_file
 from connectors.decode.chunks import FilePosition
 from connectors.decode.formats import Input
 from connectors.decode.http_body import MAX_BODY, TooLarge, UnsupportedType, read_body
@@ -382,3 +383,42 @@ def test_compas_is_read_whole():
     rows = merged(list(read_file(dataset("compas_two_year.csv"), source))).frame.to_pylist()
     scores = [r["decile_score"] for r in rows if r["race"] == "African-American" and not r["two_year_recid"]]
     assert (sum(score >= 5 for score in scores), len(scores)) == (805, 1795)
+
+
+@pytest.mark.parametrize("lines", [False, True])
+def test_a_body_that_is_parsed_in_pieces_reads_as_it_does_whole(lines, monkeypatch):
+    def outcome(body, piece_bytes):
+        for module in (json_arrays, json_rows):
+            monkeypatch.setattr(module, "PIECE_BYTES", piece_bytes)
+        try:
+            batch = post(body)
+        except InputError as error:
+            return str(error)
+        return repr(batch.frame.to_pylist()), batch.rejected, batch.unreadable, batch.reasons
+
+    rng, texts = random.Random(0), ["a", '"},{"', "\\", '\\"', "],[", "ü,"]
+    for turn in range(150):
+        records = [
+            {
+                "id": n,
+                "ts": 1.7e9,
+                rng.choice(["city", "City", "z"]): rng.choice(texts),
+                "n": [{}, {"a": [1, 2]}],
+            }
+            | rng.choice([{}, {}, {"bad": True}, {"my_score": rng.choice([1, 0.5, "x"])}, {"id": None}])
+            for n in range(8)
+        ]
+        records.insert(rng.randrange(9), 7)
+        body = "\n".join(map(json.dumps, records)) if lines else json.dumps(records, indent=turn % 2 or None)
+        if turn % 3:
+            at = rng.choice([1, len(body) - 1, body.find("7,") + 2, rng.randrange(len(body))])
+            body = body[:at] + rng.choice([",", "," + " " * 60, " " * 60 + ",", '"', "]", "}"]) + body[at:]
+        assert outcome(body, rng.randint(5, 40)) == outcome(body, 2**20), body
+
+
+def test_a_large_array_is_cut_between_its_own_items(monkeypatch):
+    monkeypatch.setattr(json_arrays, "PIECE_BYTES", 64)
+    items = [{"a": [{"b": 1}, {"c": '\\"},{\\'}], "n": n} for n in range(50)]
+    pieces = [json.loads(piece) for piece in json_arrays.smaller_arrays(json.dumps(items).encode())]
+    assert [item for piece in pieces for item in piece] == items
+    assert max(map(len, pieces)) <= 3

@@ -7,6 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from monitor.daemon.ingest import batches
 from tests.support.daemon import daemon
 from tests.support.harm import events, rules
 from tests.support.programs import eventually
@@ -156,3 +157,15 @@ def test_a_key_that_reaches_two_replicas_at_once_counts_once(postgresql, start):
                 )
             )
     assert fleet[1].judged()["constraints"][0]["n"] == 300
+
+
+def test_a_post_that_is_stored_in_pieces_counts_each_event_and_each_rejection_once(start, monkeypatch):
+    monkeypatch.setattr(batches, "SPLIT_FROM", 1000)
+    monkeypatch.setattr(batches, "PIECE_BYTES", 1000)
+    d, now = start(rules(source={"time": "ts"})), time.time()
+    rows = [{"id": n % 290, "ts": now - n % 290 * 7 % 290, "bad": n % 290 < 29} for n in range(300)]
+    assert d.post("chat", [*rows, {"bad": 1}])["rejected"] == 1
+    status = d.judged()
+    source, (constraint, *_) = status["sources"]["chat"], status["constraints"]
+    assert (source["accepted"], source["duplicates"], source["rejected"]) == (290, 10, 1)
+    assert (constraint["n"], constraint["estimate"]) == (290, pytest.approx(0.1))

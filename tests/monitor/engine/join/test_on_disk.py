@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 import pytest
 
-from monitor.engine.join import label_join
+from monitor.engine.join import label_join, segment_list
 from monitor.engine.join.admission import Admission
 from monitor.engine.join.append_log import AppendLog
 from monitor.engine.join.disk_cache import DiskCache
@@ -146,6 +146,17 @@ def waiting(segment_rows, tmp_path):
 def joins_all(feeder):
     feeder.events(events(range(2000))).labels([{"id": one, "bad": True} for one in range(2000)])
     return len(feeder.standing("x")) == 2000 == feeder.joiner.counts()["duplicates"]
+
+
+def test_long_text_leaves_memory_before_a_segment_has_its_rows(monkeypatch, tmp_path):
+    monkeypatch.setattr(segment_list, "SEGMENT_BYTES", 100_000)
+    feeder = Feeder(source(within="1d"), cache=tmp_path / "cache")
+    for start in range(0, 2000, 100):
+        rows = [row | {"note": "n" * 500} for row in events(range(start, start + 100))]
+        feeder.events(rows).advance().save()
+        in_memory = feeder.joiner._joins.by_feed[""].waiting_segments.in_memory
+        assert sum(segment.size for segment in in_memory) < 200_000
+    assert joins_all(feeder.restart())
 
 
 def test_a_restart_reads_no_sealed_segment(waiting):
