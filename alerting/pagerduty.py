@@ -4,7 +4,7 @@ from typing import Any
 
 from pydantic import SecretStr
 
-from alerting.notice import Severity
+from alerting.notice import Notice, Severity
 from alerting.receiver import Attempt, Header, Notifier, Url
 from alerting.wire import request
 from rules.core.quantities import show_time
@@ -21,22 +21,45 @@ class PagerDuty(Notifier):
     """PagerDuty may wake someone even for `info`, unless the service sets urgency by severity."""
 
     def send(self, attempt: Attempt) -> None:
-        notice = attempt.notice
-        event: dict[str, Any] = {
-            "routing_key": self.routing_key.get_secret_value(),
-            "dedup_key": notice.key,
-            "event_action": "resolve" if notice.event == "closed" else "trigger",
-        }
-        if notice.event != "closed":
-            event["payload"] = {
-                "summary": cut(notice.title, 1024),
-                "source": notice.data.get("source") or "guardband",
-                "severity": notice.severity,
-                "timestamp": show_time(notice.at),
-                "component": notice.name,
-                "class": notice.subject,
-                "custom_details": notice.facts | {"slice": notice.slice},
-            }
-            event["links"] = [{"href": url, "text": label} for label, url in notice.links.items()]
-            event["client"] = "guardband"
-        request(self.url, body=event, timeout=self.timeout)
+        """A warning that becomes urgent is replaced by a new alert.
+
+        A trigger under its own key may wake nobody, as the warning may have low urgency or be acknowledged.
+        """
+        notice, stage = attempt.notice, attempt.memo.get("stage")
+        urgent, urgent_key = notice.severity in ("error", "critical"), f"{notice.key}-urgent"
+        if notice.event == "closed":
+            if stage in ("replacing", "replaced"):
+                self._post("resolve", urgent_key)
+            if stage != "replaced":
+                self._post("resolve", notice.key)
+        elif stage == "replaced":
+            self._post("trigger", urgent_key, **_alert(notice))
+        elif stage == "replacing" or (stage == "warning" and urgent):
+            attempt.remember({"stage": "replacing"})
+            self._post("trigger", urgent_key, **_alert(notice))
+            self._post("resolve", notice.key)
+            attempt.remember({"stage": "replaced"})
+        else:
+            if notice.event == "opened" and not urgent:
+                attempt.remember({"stage": "warning"})
+            self._post("trigger", notice.key, **_alert(notice))
+
+    def _post(self, action: str, key: str, **alert: Any) -> None:
+        event = {"routing_key": self.routing_key.get_secret_value(), "dedup_key": key, "event_action": action}
+        request(self.url, body=event | alert, timeout=self.timeout)
+
+
+def _alert(notice: Notice) -> dict[str, Any]:
+    return {
+        "payload": {
+            "summary": cut(notice.title, 1024),
+            "source": notice.data.get("source") or "guardband",
+            "severity": notice.severity,
+            "timestamp": show_time(notice.at),
+            "component": notice.name,
+            "class": notice.subject,
+            "custom_details": notice.facts | {"slice": notice.slice},
+        },
+        "links": [{"href": url, "text": label} for label, url in notice.links.items()],
+        "client": "guardband",
+    }

@@ -1,6 +1,7 @@
 """What every channel must do, and each one's own format."""
 
 import base64
+import contextlib
 import logging
 import socket
 import time
@@ -17,7 +18,7 @@ from alerting.receiver import Failure, explain
 from alerting.template import checked, fill
 from rules.core.text import one_line
 from tests.support.acting import actions, incident, notice, send
-from tests.support.servers.receivers import HANG, pagerduty, slack, webhook
+from tests.support.servers.receivers import HANG, LOST, pagerduty, slack, webhook
 
 SECRET = "whsec_" + base64.b64encode(b"a key of thirty-two bytes, no more").decode()
 JOB = {"metadata": {"name": "retrain"}, "spec": {"template": {"spec": {"containers": [{"name": "train"}]}}}}
@@ -123,6 +124,22 @@ def test_a_page_says_what_where_how_sure_since_when_and_what_was_done(tmp_path):
         assert "https://wiki.example.com/harm" in said and "https://gb.example.com/incidents/a1" in said
     assert pager.triggers[0]["payload"]["severity"] == "critical"
     assert pager.triggers[0]["payload"]["summary"].endswith("[switch ENGAGED]")
+
+
+@pytest.mark.parametrize("answers", [[], [503], [LOST], [None, 503], [None, LOST]])
+@pytest.mark.parametrize("retried", [True, False])
+def test_a_warning_that_becomes_critical_pages_anew_and_leaves_no_alert_behind(page, answers, retried):
+    memo = {}
+    with pagerduty() as pager:
+        send(pager.receiver, replace(page, severity="warning"), memo)
+        pager.answers += answers
+        with pytest.raises(Failure) if answers else contextlib.nullcontext():
+            send(pager.receiver, replace(page, event="updated"), memo)
+        for severity in ("critical", "warning", "critical") if retried else ():
+            send(pager.receiver, replace(page, event="updated", severity=severity), memo)
+            assert pager.pages == [page.key, f"{page.key}-urgent"] and pager.open == {pager.pages[1]}
+        send(pager.receiver, replace(page, event="closed"), memo)
+    assert not pager.open
 
 
 @pytest.mark.parametrize("value", HOSTILE)
