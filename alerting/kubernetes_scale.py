@@ -31,6 +31,8 @@ class _Stopped(NamedTuple):
     namespace: str
     deployment: str
     replicas: int
+    unconfirmed: str | None = None
+    """The Deployment's version that a request to scale it down has named, until that request succeeds."""
 
 
 class KubernetesScale(Kubernetes):
@@ -73,16 +75,27 @@ class KubernetesScale(Kubernetes):
         scale = api.call(attempt.folder, "GET", "apps", _path(name), also={"NotFound"} if ours else ())
         if scale.status != 404 and (replicas := _replicas(scale)):
             # The count is stored before scaling, so a crash or a retry cannot make it zero.
-            if not ours:
-                attempt.remember(_memo([*stopped, _Stopped(namespace, name, replicas)]))
+            stopped = stopped if ours else [*stopped, _Stopped(namespace, name, replicas)]
+            attempt.remember(_memo(_with_unconfirmed(stopped, namespace, name, _version(scale))))
             api._scale(attempt.folder, name, 0, scale)
+            attempt.remember(_memo(_with_unconfirmed(stopped, namespace, name, None)))
         elif not ours:
             raise _already_zero(name)
 
     def _restore(self, folder: Path, one: _Stopped) -> None:
-        """Restore the count, unless someone has deleted the Deployment or scaled it up since the release."""
+        """Restore the count, unless someone has deleted the Deployment or scaled it up since the release.
+
+        A request to scale down that timed out can still take effect, until the Deployment's version changes.
+        Only another count changes it, so the Deployment may get one more replica for a moment.
+        """
         scale = self.call(folder, "GET", "apps", _path(one.deployment), also={"NotFound"})
-        if scale.status != 404 and not _replicas(scale):
+        if scale.status == 404:
+            return
+        at_risk = one.unconfirmed is not None and one.unconfirmed == _version(scale)
+        if at_risk and _replicas(scale) == one.replicas:
+            scale = self._scale(folder, one.deployment, one.replicas + 1, scale)
+        one_more = one.unconfirmed is not None and _replicas(scale) == one.replicas + 1
+        if at_risk or one_more or not _replicas(scale):
             self._scale(folder, one.deployment, one.replicas, scale)
 
     def _in_namespace(self, namespace: str) -> Self:
@@ -103,11 +116,11 @@ class KubernetesScale(Kubernetes):
             raise _already_zero(name)
         return f"may scale {name} from {replicas} (a dry run)"
 
-    def _scale(self, folder: Path, name: str, replicas: int, seen: Reply) -> None:
+    def _scale(self, folder: Path, name: str, replicas: int, seen: Reply) -> Reply:
         """The API server refuses this if the Deployment has changed since it was `seen`."""
-        version = seen.json().get("metadata", {}).get("resourceVersion")
+        version = _version(seen)
         condition = {"metadata": {"resourceVersion": version}} if version else {}
-        self.call(folder, "PATCH", "apps", _path(name), condition | {"spec": {"replicas": replicas}})
+        return self.call(folder, "PATCH", "apps", _path(name), condition | {"spec": {"replicas": replicas}})
 
 
 def _already_zero(name: str) -> Failure:
@@ -126,8 +139,21 @@ def _memo(stopped: list[_Stopped]) -> dict[str, Any]:
 def _from_memo(memo: dict[str, Any], namespace: str) -> list[_Stopped]:
     if not memo:
         return []
-    newest = _Stopped(memo.get("namespace", namespace), memo["deployment"], memo["replicas"])
+    newest = _Stopped(
+        memo.get("namespace", namespace), memo["deployment"], memo["replicas"], memo.get("unconfirmed")
+    )
     return [*_from_memo(memo.get("earlier", {}), namespace), newest]
+
+
+def _with_unconfirmed(
+    stopped: list[_Stopped], namespace: str, name: str, version: str | None
+) -> list[_Stopped]:
+    return [one._replace(unconfirmed=version) if one[:2] == (namespace, name) else one for one in stopped]
+
+
+def _version(scale: Reply) -> str | None:
+    version: str | None = scale.json().get("metadata", {}).get("resourceVersion")
+    return version
 
 
 def _replicas(scale: Reply) -> int:

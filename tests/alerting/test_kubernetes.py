@@ -94,7 +94,21 @@ def test_a_deployment_goes_to_zero_and_back_and_a_retried_trigger_makes_one_job(
         ((_, ok, why),) = send_test(configured(tmp_path, rules({"nightly": misspelt})))
         assert not ok and "backofLimit" in why
 
-        memo = {}
+        # A request to scale down times out, and reaches the server only after the release.
+        memo, delayed = {}, []
+
+        def time_out(*request):
+            delayed.append(request)
+            raise Failure("timed out")
+
+        with monkeypatch.context() as patch, pytest.raises(Failure, match="timed out"):
+            patch.setattr(KubernetesScale, "_scale", time_out)
+            send(scale, notice(tmp_path, event="engaged"), memo)
+        send(scale, notice(tmp_path, event="released"), memo)
+        with pytest.raises(Failure, match="Conflict"):
+            KubernetesScale._scale(*delayed[0])
+        assert (memo, replicas()) == ({}, [2, 3])
+
         send(scale, notice(tmp_path, event="engaged"), memo)
         assert memo and cluster.http.delete(f"{DEPLOYMENTS}/chat-v2").is_success
         send(scale, notice(tmp_path, event="released"), memo)
