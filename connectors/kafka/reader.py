@@ -5,7 +5,8 @@ crash between storing and committing therefore duplicates nothing. Under `per_re
 assigns the partitions, and a partition that moves resumes from the group's offset.
 
 An offset is meaningless once its log is truncated or its topic recreated. So a starting reader fetches the
-last message that was read again, and seeks by that message's time if it has changed.
+last message that was read again. If that has changed, it seeks by the message's time in a log that still has
+some of what was read, and reads any other log whole.
 """
 
 import math
@@ -17,9 +18,10 @@ from typing import Any, NamedTuple
 from connectors.decode.columns import Broken
 from connectors.decode.typed_frames import typed_records
 from connectors.kafka.framing import record_of
+from connectors.kafka.sampled_messages import Sample, holds_any, sample_of, thinned
 from connectors.kafka.settings import Kafka
 from connectors.kafka.topic import EARLIEST, LATEST, Offsets, Topic
-from connectors.source import Batch, Reader
+from connectors.source import Batch, Reader, SourceError
 
 BATCH = 10_000
 BATCH_BYTES = 32 << 20
@@ -37,6 +39,7 @@ class KafkaReader(Reader):
         self.source, self._topic = source, Topic(source)
         self._next_offsets: Offsets = {}
         self._last: dict[int, tuple[int, int]] = {}  # the offset and time of the last message read
+        self._samples: dict[int, list[Sample]] = {}
         self._committed: Offsets = {}
         self._details: dict[str, Any] = {}
 
@@ -47,6 +50,9 @@ class KafkaReader(Reader):
         if stored != self._next_offsets or not self._topic.is_open:
             self.close()
             self._last = {int(p): (offset, stamp) for p, (offset, stamp) in saved.get("last", {}).items()}
+            self._samples = {
+                int(p): [Sample(*one) for one in some] for p, some in saved.get("samples", {}).items()
+            }
         with self._topic.connected():
             ends = self._topic.offsets(self._topic.partitions(), LATEST)
             (self._join_group if self.source.per_replica else self._assign_partitions)(stored, ends, now)
@@ -75,6 +81,7 @@ class KafkaReader(Reader):
             "topic": self.source.topic,
             "offsets": {str(partition): at for partition, at in self._next_offsets.items()},
             "last": {str(partition): list(last) for partition, last in self._last.items()},
+            "samples": {str(partition): list(map(list, some)) for partition, some in self._samples.items()},
         }
 
     def _assign_partitions(self, stored: Offsets, ends: Offsets, now: float) -> None:
@@ -155,7 +162,7 @@ class KafkaReader(Reader):
             identity = None if message.error() else (offset, message.timestamp()[1])
             if offset < self._next_offsets[partition]:
                 if not identity or identity != self._last.get(partition):
-                    self._seek_by_time(partition, ends)
+                    self._seek_in_new_log(partition, ends)
                     moved_elsewhere.add(partition)
                 continue
             if offset > self._next_offsets[partition]:
@@ -164,16 +171,33 @@ class KafkaReader(Reader):
             if identity:
                 self._last[partition] = identity
                 unread.append(message)
+        self._take_samples(unread)
         return unread
 
-    def _seek_by_time(self, partition: int, ends: Offsets) -> None:
-        """The partition's log is not the one that was read, so continue from the last message's time."""
+    def _take_samples(self, messages: list[Any]) -> None:
+        """Sample the first and the last of these messages in each partition."""
+        for ordered in (reversed(messages), messages):
+            for partition, message in {one.partition(): one for one in ordered}.items():
+                self._samples[partition] = thinned([*self._samples.get(partition, []), sample_of(message)])
+
+    def _seek_in_new_log(self, partition: int, ends: Offsets) -> None:
+        """The partition's log is not the one that was read, so find where its unread messages begin."""
+        try:
+            samples = self._samples.get(partition)
+            unrelated = samples and not holds_any(self.source, partition, samples)
+        except SourceError:
+            self.close()  # The consumer has moved past messages that were not stored.
+            raise
         last = self._last.pop(partition, None)
+        if unrelated:
+            last, self._samples[partition] = None, []
         ends |= self._topic.offsets([partition], LATEST)
         # Unread messages may share the last one's millisecond, and ids drop those that were read.
         moment = max(last[1] + (0 if self.source.id else 1), 0) if last else EARLIEST
         self._next_offsets |= self._offsets_at(moment, {partition: ends[partition]})
         self._topic.seek(partition, self._next_offsets[partition])
+        earlier = self._samples.get(partition, [])
+        self._samples[partition] = [one for one in earlier if one.offset < self._next_offsets[partition]]
         self._details["log_replaced"] = self._details.get("log_replaced", 0) + 1
 
     def _count_deleted(self, gaps: list[_Gap]) -> None:

@@ -26,6 +26,7 @@ def _spelt(value: Any) -> Any:
 
 class Kafka(Pulled):
     cursor_keys = ("topic", "offsets", "last")
+    optional_cursor_keys = ("samples",)
 
     type: Literal["kafka"]
     brokers: Names = pydantic.Field(min_length=1)

@@ -111,15 +111,16 @@ def test_messages_that_retention_deleted_are_reported(cluster, stopped):
     [
         pytest.param([*range(6), 10, 11], id="truncated"),
         pytest.param([*range(6), *range(10, 20)], id="truncated, and grown past our offset"),
+        pytest.param([-2, -1, *range(6), *range(10, 20)], id="mirrored at other offsets"),
         pytest.param([10, 11], id="recreated"),
         pytest.param([*range(10, 30)], id="recreated, and grown past our offset"),
     ],
 )
 @pytest.mark.parametrize("keys", [{}, {"id": "x"}], ids=["no id", "an id, and a stamp twice"])
-def test_a_log_that_was_replaced_is_read_on_from_the_time_of_the_last_message(
-    cluster, log, keys, monkeypatch
-):
+def test_each_message_of_a_log_that_was_replaced_is_read_once(cluster, log, keys, monkeypatch):
     def stamp(x):
+        if x >= log[0] >= 10:  # A recreated topic is filled with older stamps.
+            return x
         return 1000 + (9 if keys and x == 10 else x)
 
     class KnowsTimes(confluent_kafka.Consumer):
