@@ -100,11 +100,16 @@ def floor_below(value: Any, overlap: Overlap | None, now: float, zone: str) -> A
     return as_cursor(min(moment, now) - (overlap.amount if overlap else 60), value, zone)
 
 
+def from_text(type_name: str, text: str) -> Any:
+    """A cursor value as it was before it was saved."""
+    return _TYPES[type_name](text)
+
+
 class Position:
     """Rows from the floor on are read again, and known by a hash of their content."""
 
     def __init__(self, saved: Any) -> None:
-        self.floor = _TYPES[saved["type"]](saved["floor"]) if saved and "floor" in saved else None
+        self.floor = from_text(saved["type"], saved["floor"]) if saved and "floor" in saved else None
         seen = base64.b64decode(saved["seen"]) if saved else b""
         self._expected = Counter(seen[at : at + _HASH_BYTES] for at in range(0, len(seen), _HASH_BYTES))
         self._values: list[Any] = []

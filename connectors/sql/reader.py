@@ -7,6 +7,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import closing, suppress
 from dataclasses import replace
 from datetime import datetime
+from functools import partial
 from operator import itemgetter
 from pathlib import Path
 from typing import Any
@@ -19,6 +20,7 @@ from connectors.decode.typed_frames import typed, typed_records
 from connectors.source import Batch, Reader, SourceError
 from connectors.sql.cursor import Position, as_cursor, floor_below
 from connectors.sql.database import SourceDatabase
+from connectors.sql.late_rows import LateRows
 from connectors.sql.settings import Sql
 from rules.spec.settings import unknown
 
@@ -41,6 +43,7 @@ class SqlReader(Reader):
         with self._database.connected() as connection:
             if not cursor:
                 position.floor = self._start(connection, at_end, now)
+            late_rows = LateRows(cursor and cursor.get("counted"), source.query, position.floor)
             result = self._select(connection, position.floor, lambda q, c: q.order_by(c), stream=True)
             names = list(result.keys())
             column = self._cursor_column(names)
@@ -53,7 +56,13 @@ class SqlReader(Reader):
                 elif at_end or not rows:
                     continue
                 batch = self._typed(names, [] if at_end else rows, now, first_row)
-                yield replace(batch, cursor=position.saved() | {"column": source.cursor})
+                if not more:
+                    self._database.restart_clock()
+                    batch = _with_late(
+                        batch, late_rows.count(partial(self._select, connection), position.floor)
+                    )
+                saved = {"column": source.cursor, "counted": late_rows.saved()}
+                yield replace(batch, cursor=position.saved() | saved)
                 first_row += len(rows)
 
     def probe(self) -> str:
@@ -151,6 +160,14 @@ class SqlReader(Reader):
             pass  # SQLite lets one column hold several types, and JSON columns differ from row to row
         records = [{names[at]: row[at] for at in read} for row in rows]
         return typed_records(records, self.source, now=now, first_row=first_row)
+
+
+def _with_late(batch: Batch, late: int) -> Batch:
+    """Count rows that came too late as rejected, so that enough of them are a blind spot."""
+    if not late:
+        return batch
+    reason = f"{late:,} of the rows committed later than `overlap` allows, and were not read; raise it"
+    return replace(batch, rejected=batch.rejected + late, reasons=(reason, *batch.reasons))
 
 
 def _statement(query: str) -> sa.TextClause:

@@ -21,7 +21,7 @@ def _overlap(text: Any) -> Overlap:
 
 class Sql(Pulled):
     cursor_keys = ("column", "seen")
-    optional_cursor_keys = ("floor", "type")
+    optional_cursor_keys = ("floor", "type", "counted")
 
     type: Literal["sql"]
     url: SecretStr

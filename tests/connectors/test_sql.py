@@ -8,6 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from connectors.source import SourceError
+from connectors.sql import late_rows
 from connectors.sql import reader as sql_reader
 from rules.core.frame import TIME
 from tests.support.servers.mariadb import mariadb
@@ -83,6 +84,25 @@ def test_a_row_stamped_0900_and_committed_at_0905_counts_once_at_0900(urls, form
         pull.restart()
         assert pull.read(NOW) == [{TIME: NINE.timestamp(), "x": 3}]
         assert not pull.read(NOW)
+
+
+@pytest.mark.parametrize("query", ["SELECT * FROM t", "SELECT * FROM t WHERE at > :cursor"])
+@pytest.mark.parametrize("form", FORMS)
+def test_a_row_that_commits_after_the_overlap_is_rejected_once(urls, form, query, monkeypatch):
+    monkeypatch.setattr(late_rows, "WATCHED", 5)
+    database, kind, spelt = FORMS[form]
+    table = Table(urls[database], kind)
+    with table.pull(query=query, overlap="1m") as pull:
+        for minutes in (range(20), range(20, 23), range(23, 30)):
+            table.add(*[(spelt(NINE + timedelta(minutes=x)), x) for x in minutes])
+            pull.read(NOW)
+        assert not any(batch.rejected for batch in pull.batches)
+        table.add((spelt(NINE + timedelta(minutes=25)), -1), (spelt(NINE + timedelta(minutes=40)), 40))
+        pull.restart()
+        assert xs(pull.read(NOW)) == [40] and "`overlap`" in pull.batches[-1].reasons[0]
+        table.run("DELETE FROM t WHERE x = 26")
+        pull.read(NOW)
+    assert sum(batch.rejected for batch in pull.batches) == 1
 
 
 @pytest.mark.parametrize("form", FORMS)
