@@ -30,7 +30,7 @@ _BETWEEN = re.compile(r"[\s,]*")
 def parsed(text: bytes) -> Any:
     """One JSON value, or `Broken`. This parser keeps long integers exact, and knows NaN and Infinity."""
     try:
-        return from_json(text.removeprefix(BOM))
+        return from_json(text.removeprefix(BOM), cache_strings="keys")
     except ValueError as error:
         if "unicode code point" in str(error):
             return Broken(f"it {NOT_UTF8}")

@@ -1,7 +1,8 @@
 """A folder of memory-mapped files that make sealed segments quick to search.
 
 Every file can be made again from the store, so one that is missing or cannot be written is never an error.
-A file ends in a checksum of its name and content. If that is wrong, the file counts as missing.
+A file ends in a checksum of its name and content. If that is wrong, as it may be after a power cut, the
+file counts as missing.
 """
 
 import math
@@ -88,8 +89,6 @@ class DiskCache:
                         file.write(piece)
                         checksum.update(piece)
                     file.write(checksum.digest())
-                    file.flush()
-                    os.fsync(descriptor)
                     size = file.tell()
                 os.replace(draft, folder / name)
             finally:

@@ -88,8 +88,12 @@ class DiskIndex:
         for run in self._runs:
             first = np.searchsorted(run.entries, wanted)
             hit = run.entries.take(first, mode="clip") & ~_OFFSET == wanted
-            first = first[hit]
-            counts = np.searchsorted(run.entries, wanted[hit] | _OFFSET, "right") - first
+            first, hits = first[hit], wanted[hit]
+            counts = np.ones(len(first), np.int64)
+            repeated = run.entries.take(first + 1, mode="clip") & ~_OFFSET == hits
+            counts[repeated] = (
+                np.searchsorted(run.entries, hits[repeated] | _OFFSET, "right") - first[repeated]
+            )
             at = np.repeat(first + counts - np.cumsum(counts), counts) + np.arange(counts.sum())
             found.append((run.entries[at] & _OFFSET).astype(np.int64) + run.start)
         positions = np.sort(np.concatenate(found))

@@ -150,7 +150,8 @@ class SealedSegment(Segment):
                     return frame
         if not cache.has_room(self.plain_size):
             return self.uncached(columns)
-        cache.write(self.file, [_stream(frame := self.uncached(), None)])
+        frame = self.uncached()
+        cache.write(self.file, (message.serialize() for message in (frame.schema, *frame.to_batches())))
         return frame
 
     def uncached(self, columns: Collection[str] | None = None) -> Frame:
