@@ -15,6 +15,15 @@ _REJECTED_LABELS = (
     "their labels were rejected for a bad id or time, or are no records. Fix the labels' ids and "
     "`truth.time`, or the source's `time_format` and `timezone`"
 )
+_STUCK_ID = (
+    "they were dropped as repeats, but differ from each other and share one id. Give each event an id of "
+    "its own, or set `on_repeat: replace` if they restate one event"
+)
+
+
+def stuck_id_receipt(lost: int) -> Receipt:
+    """Moves events that were dropped for a stuck id from the accepted rows to the rejected ones."""
+    return Receipt("events", -lost, lost, Counter(), _STUCK_ID, 0)
 
 
 def receipt(deliveries: Sequence[Delivery], live: bool) -> Receipt:

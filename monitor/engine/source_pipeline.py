@@ -17,11 +17,12 @@ from monitor.engine.part_prefixes import prefix_of, renamed_prefixes, saved_pref
 from monitor.engine.rebuild.corrections import countable
 from monitor.engine.rebuild.rebuilds import Rebuilds
 from monitor.engine.rebuild.wider_slices import WiderSlices
-from monitor.engine.receipts import receipt
+from monitor.engine.receipts import receipt, stuck_id_receipt
 from monitor.engine.reference import StoredReference
 from monitor.model.feeds import Delivery, Joined, by_feed, in_order, labels_of, truth_of
 from monitor.model.health_alerts import Finding, OpenAlerts, alert_name
 from rules.core.frame import Frame
+from rules.evaluation.coverage.account import Receipt
 from rules.evaluation.edits.editable_settings import Arming
 from rules.evaluation.evaluator import ConstraintEvaluator
 from rules.evaluation.incidents import REDEFINED, closed, saved_incidents
@@ -104,11 +105,13 @@ class SourcePipeline:
             of_feed = [delivery for delivery in deliveries if delivery.feed == feed]
             frame = in_order([delivery.frame for delivery in of_feed])
             self._counts[_rejected(feed)] += sum(delivery.rejected for delivery in of_feed)
-            self._account_for(of_feed)
+            self._account_for(of_feed, receipt(of_feed, self._live))
             whole.append(Delivery(feed, frame, max(one.received for one in of_feed)))
             if feed == "events":
                 self._counts["events"] += len(frame)
                 joined.append(self.joiner.take(whole.pop()))
+                if lost := self.joiner.stuck_ids.take_lost():
+                    self._account_for(of_feed, stuck_id_receipt(lost))
         if whole:
             joined.append(self.joiner.take(*whole))
         if joined:
@@ -312,9 +315,8 @@ class SourcePipeline:
         """The evaluators that take the live rows."""
         return [*self.evaluators.values(), *self._wider.evaluators]
 
-    def _account_for(self, deliveries: list[Delivery]) -> None:
+    def _account_for(self, deliveries: list[Delivery], found: Receipt) -> None:
         """Record accepted and rejected rows of one feed in the accounts of the constraints that read it."""
-        found = receipt(deliveries, self._live)
         received = max(delivery.received for delivery in deliveries) if self._live else None
 
         def receive(evaluators: Iterable[ConstraintEvaluator]) -> None:

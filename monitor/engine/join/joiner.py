@@ -19,6 +19,7 @@ from monitor.engine.join.kept_fields import KeptFields
 from monitor.engine.join.known_ids import KnownIds
 from monitor.engine.join.repeated_events import RepeatedEvents
 from monitor.engine.join.segment import Storage
+from monitor.engine.join.stuck_ids import StuckIds
 from monitor.model.feeds import Delivery, Joined, in_order, sorted_by, truth_of
 from rules.core.frame import ENTERED, KNOWN, SIGN, Frame, numbers, where, with_columns
 from rules.core.quantities import DAY, LONGEST
@@ -54,6 +55,7 @@ class Joiner:
         self._joins = FeedJoins(self._known_ids, live, self.kept)
         self._now = self._over_capacity_at = -math.inf
         self._duplicates = 0
+        self.stuck_ids = StuckIds(source)
         # With truth, events are held until the labels of the same period arrive in the next call.
         self._held: Frame | None = None
         self._events: list[Frame] = []
@@ -245,6 +247,8 @@ class Joiner:
     def _with_first_seen(self, frame: Frame) -> Frame:
         first_seen, first = self._known_ids.register(frame, numbers(frame, ARRIVAL))
         self._duplicates += len(frame) - int(first.sum())
+        if not self._repeated_events:
+            self.stuck_ids.note(frame, ~first)
         return with_columns(frame, {FIRST_SEEN: first_seen, IS_FIRST: 1.0 * first})
 
     def _flush_held_events(self) -> None:

@@ -478,3 +478,18 @@ def test_nothing_holds_between_the_batches_of_old_rows_that_a_notice_is_about():
         live.step(rows(50) + rows(300 * (step % 4 == 0), ts=START - 400 * DAY))
         assert not live.told or live.status().verdict == "undecided"
     assert live.told == [("opened", "outside_window")]
+
+
+@pytest.mark.parametrize("each_step", [20, 300])
+def test_a_sender_that_is_stuck_on_one_id_is_a_blind_spot(each_step):
+    live = healthy(PLAIN, source=SOURCE | {"id": "id"})
+    live.run(HOUR, lambda: rows(300) + rows(each_step, id="stuck", harmful=True))
+    assert live.told == [("opened", "rejected")] and "share one id" in live.notices[0].message
+    assert live.status().verdict == "undecided"
+
+
+def test_a_sender_that_retries_for_ever_is_no_blind_spot():
+    live = healthy(PLAIN, source=SOURCE | {"id": "id"})
+    again = rows(30, ts=START)
+    live.run(HOUR, lambda: rows(300) + again * 20)
+    assert not live.told and live.status().verdict == "holds"
