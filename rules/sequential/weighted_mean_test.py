@@ -106,6 +106,9 @@ class WeightedMeanTest(MeanTest):
     ) -> None:
         self._value, self._floors = value, MinimumInclusion()
         self._audited = bool(context.schema.truth and context.schema.truth.sampling == "audit")
+        # With two feeds a row needs both labels, or one that settles an `and` alone would bias the estimate.
+        labels = context.schema.truth_fields if len(context.schema.truths) > 1 else {}
+        self._needed = [name for name in constraint.names() if name in labels and labels[name].type != "text"]
         self._nodes = _VALUES[[0, -1]] if binary else _VALUES
         # After the nodes, the grid has rows for values below the range, above it, and unusable. Weight 0 is
         # not stored.
@@ -114,6 +117,8 @@ class WeightedMeanTest(MeanTest):
 
     def fold(self, rows: Rows) -> Folded:
         x, floor = self._value(rows), rounded_down(numbers(rows.frame, FLOOR))
+        for name in self._needed:
+            x = np.where(np.isnan(numbers(rows.frame, name)), np.nan, x)
         points, weight = as_points(rows, rows.series, x), np.minimum(floor / numbers(rows.frame, CHANCE), 1)
         self._floors.note(*(column[rows.sign > 0] for column in (rows.time, rows.tick, floor)))
 

@@ -78,6 +78,20 @@ def test_the_daemon_gives_each_feeds_figure_and_compares_two(d, tmp_path):
     assert figures(status(d)) == figures(found)
 
 
+def test_a_rule_on_two_feeds_goes_by_the_events_that_have_both_labels(d, tmp_path):
+    """Where the judge's label alone settles the expression, an unanswered audit must not dilute it."""
+    d.begin(tmp_path, file(rules={"caught": {"mean": "harmful and flagged", "at_most": "20%"}}))
+    rows = traffic(2000).to_pylist()
+    post(d, "events", only(rows, *EVENT))
+    post(d, "labels/judge", only(rows, "id", "flagged"))
+    d.run(3600)
+    leased = [rows[int(one["id"])] for one in post(d, "audits?count=10000", None)["audits"]]
+    answered = leased[: len(leased) // 2]
+    post(d, "labels/review", only(answered, "id", "harmful"))
+    d.run(20)
+    assert figures(status(d)) == {"caught": share(answered, lambda row: row["harmful"] and row["flagged"])}
+
+
 def test_a_new_rule_is_rebuilt_from_its_feed_and_has_causes_and_a_removed_feed_is_deleted(d, tmp_path):
     d.begin(tmp_path, file())
     rows = traffic(4000).to_pylist()
