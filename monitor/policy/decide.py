@@ -38,6 +38,7 @@ def decide(
         elif alert.key in state.groups:
             notifications.close(state.groups[alert.key])
 
+    soft = [key for key, incident in state.incidents.items() if not incident.hard]
     changes = policy.record([event for event in events if isinstance(event, Transition)])
     for group, last_incident in grouping.remove(changes.closed):
         notifications.close(group, last_incident)
@@ -45,6 +46,8 @@ def decide(
     grouping.mark_worse(changes.worse)
 
     urgent = set() if catching_up else _act(policy, grouping, state, effects)
+    if made_hard := {key for key in soft if state.incidents[key].hard}:
+        urgent.update(group.key for key, group in state.groups_by_member().items() if key in made_hard)
     notifications.send_due(urgent)
     return [_with_actions(event, state) for event in events]
 

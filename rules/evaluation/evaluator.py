@@ -249,7 +249,7 @@ class ConstraintEvaluator:
         """After a load: what the edits since the state was saved do to the open incidents."""
         transitions = self._edits.follow(arming, self.slices.all(), now)
         self._missing_text.follow_edits()
-        return transitions + self._incidents.reopen_renamed(now)
+        return transitions + self._incidents.reopen_renamed(now) + self._incidents.follow_hard(now)
 
     def end_rebuild(
         self, still_open: Sequence[Incident], edited_at: float, delay: float, now: float

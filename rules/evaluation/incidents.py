@@ -91,6 +91,15 @@ class Incidents:
                 transitions.append(self.prove(change, old.slice, old.examples))
         return transitions
 
+    def follow_hard(self, now: float) -> list[Transition]:
+        """Give the open incidents the constraint's `hard`, if an edit has changed that."""
+        transitions = []
+        for series, old in self.by_series().items():
+            if old.hard != self._rule.hard:
+                self._open[series] = replace(old, hard=self._rule.hard).as_record()
+                transitions.append(self.amend(series, old.doubts, now))
+        return transitions
+
     def succeed(self, still_open: Sequence[Incident], edited_at: float, now: float) -> list[Transition]:
         """After a rebuild: report the open incidents, and settle those `still_open` from before the edit.
 

@@ -188,3 +188,27 @@ def test_40_rules_in_three_files_and_one_bad_canary_make_one_alert_which_resolve
                 d.run(1)
                 assert len(pager.open) == left
         assert (len(pager.pages), len(pager.resolves)) == (1, 1)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("edit", [False, True], ids=["another rule is hard", "the rule is made hard"])
+def test_a_hard_violation_after_a_warning_pages_anew_and_is_the_only_open_alert(tmp_path, edit):
+    def file(hard):
+        rules = [rule("first", notify="oncall", hard=hard)]
+        return {"constraints": [*rules, rule("later", notify="oncall", hard=True, at_most=0.8)]}
+
+    with stepped() as d, serving(PagerDuty()) as pager, contextlib.ExitStack() as stack:
+        write(tmp_path, "a", file(hard=False))
+        d.begin(tmp_path, MAIN | {"receivers": {"oncall": pager.receiver}})
+        stack.callback(d.kill)
+        d.http.post("/v1/sources/chat/events", json=events(20, True) + events(20, False, tag=1))
+        d.run(15)
+        assert [one["payload"]["severity"] for one in pager.triggers] == ["warning"]
+        if edit:
+            write(tmp_path, "a", file(hard=True))
+            reload(d)
+        else:
+            d.http.post("/v1/sources/chat/events", json=events(1000, True, tag=2))
+        d.run(15)
+        assert len(pager.pages) == 2 and pager.open == {pager.pages[1]}
+        assert pager.triggers[-1]["payload"]["severity"] == "critical"
