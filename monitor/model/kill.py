@@ -56,6 +56,7 @@ KILL = RecordFormat(
         "incidents": as_tuple("incidents"),
         "enforced": as_tuple("enforced"),
     },
+    marked=False,  # Old replicas read it during a rolling upgrade.
 )
 
 

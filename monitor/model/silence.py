@@ -37,4 +37,5 @@ SILENCE = RecordFormat(
         "who": "who",
         "reason": "reason",
     },
+    marked=False,  # Old replicas read it during a rolling upgrade.
 )

@@ -17,6 +17,7 @@ from sqlalchemy.exc import DBAPIError, SQLAlchemyError
 from monitor.store.write_health import WriteHealth
 from rules.core.errors import InputError
 from rules.spec.settings import unresolved
+from rules.state.migration import FORMAT
 
 if TYPE_CHECKING:
     from monitor.config.model import Config
@@ -28,6 +29,11 @@ OUTAGES = (sa.exc.OperationalError, sa.exc.InterfaceError, sa.exc.TimeoutError)
 """Failures of the database itself, as opposed to those that the data being written causes."""
 
 _MAX_KEYS = 5_000  # in one query
+# An upgraded store refuses a writer that does not name its format, such as a replica of an older version.
+_BEGIN_WRITE = (
+    f"SELECT set_config('lock_timeout', '{PATIENCE}s', true), "
+    f"set_config('guardband.format', '{FORMAT}', true)"
+)
 
 T = TypeVar("T")
 
@@ -80,7 +86,7 @@ class Database:
     def _transaction(self) -> Iterator[sa.Connection]:
         if self.shared:
             with self.engine.begin() as connection:
-                connection.exec_driver_sql(f"SET LOCAL lock_timeout = '{PATIENCE}s'")
+                connection.exec_driver_sql(_BEGIN_WRITE)
                 yield connection
             return
         # SQLite's own wait for the write lock polls, which lets a busy writer starve the others.

@@ -29,11 +29,14 @@ def as_tuple(attribute: str) -> Stored:
 class RecordFormat(Generic[T]):
     """How one dataclass is stored. `fields` maps each stored name to its attribute, and must cover them all.
 
-    `kind` names the record in errors, and is the name of the function that migrates it.
+    `kind` names the record in errors, and is the name of the function that migrates it. A record that is
+    not `marked` carries no format and so counts as format 1, which lets a replica of that format read it.
     """
 
-    def __init__(self, kind: str, cls: type[T], fields: Mapping[str, str | Stored]) -> None:
-        self._kind, self._cls = kind, cls
+    def __init__(
+        self, kind: str, cls: type[T], fields: Mapping[str, str | Stored], *, marked: bool = True
+    ) -> None:
+        self._kind, self._cls, self._marked = kind, cls, marked
         self._fields = {name: Stored(one) if isinstance(one, str) else one for name, one in fields.items()}
         attributes = {field.name for field in dataclasses.fields(cls)}  # type: ignore[arg-type]
         if differing := attributes ^ {field.attribute for field in self._fields.values()}:
@@ -44,7 +47,7 @@ class RecordFormat(Generic[T]):
         return Stored(attribute, self.encode, self.decode)
 
     def encode(self, value: T) -> dict[str, Any]:
-        record: dict[str, Any] = {"format": FORMAT}
+        record: dict[str, Any] = {"format": FORMAT} if self._marked else {}
         for name, field in self._fields.items():
             held = getattr(value, field.attribute)
             record[name] = None if held is None else field.encode(held)

@@ -10,7 +10,7 @@ from monitor.store.database import clock, upsert
 from monitor.store.schema import metadata
 
 groups = sa.Table(
-    "cases",
+    "alert_groups",
     metadata,
     sa.Column("key", sa.Text, primary_key=True),
     sa.Column("source", sa.Text, nullable=False, index=True),

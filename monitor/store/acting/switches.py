@@ -7,7 +7,7 @@ from monitor.store.database import insert, upsert
 from monitor.store.schema import metadata
 
 kills = sa.Table(
-    "latches",
+    "kills",
     metadata,
     sa.Column("place", sa.Text, primary_key=True),
     sa.Column("record", sa.JSON, nullable=False),

@@ -11,7 +11,7 @@ from monitor.store.schema import metadata
 from monitor.store.sources.checkpoints import head, sources
 
 replicas = sa.Table(
-    "replicas",
+    "heartbeats",
     metadata,
     sa.Column("name", sa.Text, primary_key=True),
     sa.Column("expires", sa.Double, nullable=False),

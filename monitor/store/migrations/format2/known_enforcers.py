@@ -17,13 +17,13 @@ if TYPE_CHECKING:
 log = logging.getLogger(__name__)
 
 _parts = sa.table("parts", sa.column("source"), sa.column("name"))
-_latches = sa.table("latches", sa.column("place"), sa.column("record", sa.JSON))
+_kills = sa.table("kills", sa.column("place"), sa.column("record", sa.JSON))
 
 
 def upgrade_rows(connection: sa.Connection, config: "Config") -> None:
     if connection.execute(_parts.delete().where(_parts.c.source == "", _parts.c.name == "enlisted")).rowcount:
         return
-    for place, latch in connection.execute(_latches.select()).all():
+    for place, latch in connection.execute(_kills.select()).all():
         switch = config.switches.get(latch["switch"])
         if not (
             switch and latch["engaged"] and latch["slice"].keys() == {*switch_fields(config, latch["switch"])}
@@ -31,6 +31,6 @@ def upgrade_rows(connection: sa.Connection, config: "Config") -> None:
             continue
         if names := [name for name in dict.fromkeys(switch.enforce) if name not in latch["enforced"]]:
             record = latch | {"enforced": [*latch["enforced"], *names]}
-            connection.execute(_latches.update().where(_latches.c.place == place).values(record=record))
+            connection.execute(_kills.update().where(_kills.c.place == place).values(record=record))
             about = {"switch": latch["switch"], "slice": latch["slice"], "receivers": names}
             log.warning("not enforced by all its receivers; to do so, engage it again", extra=about)

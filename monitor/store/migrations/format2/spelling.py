@@ -19,7 +19,7 @@ from rules.state import under
 
 ORDER = -1  # it reads rows as format 1 wrote them
 
-_latches = sa.table("latches", sa.column("place"), sa.column("record", sa.JSON))
+_kills = sa.table("kills", sa.column("place"), sa.column("record", sa.JSON))
 _silences = sa.table("silences", sa.column("id"), sa.column("record", sa.JSON))
 _incidents = sa.table("incidents", sa.column("key"), sa.column("record", sa.JSON))
 _outbox = sa.table("outbox", sa.column("thread"))
@@ -53,7 +53,7 @@ def upgrade_rows(connection: sa.Connection, config: Config) -> None:
 def _upgrade_kills(connection: sa.Connection, config: Config) -> None:
     """Kills whose slices become equal are merged. If any of them is engaged, the result is too."""
     merged: dict[str, dict[str, Any]] = {}
-    rows = connection.execute(sa.select(_latches)).all()
+    rows = connection.execute(sa.select(_kills)).all()
     for old, record in sorted(rows, key=lambda row: (not row.record["engaged"], row.record["since"])):
         spellings = switch_spellings(config, record["switch"])
         record["slice"] = spell_slice(record["slice"], spellings, strict=False)
@@ -62,9 +62,9 @@ def _upgrade_kills(connection: sa.Connection, config: Config) -> None:
             kept[key] = list(dict.fromkeys([*kept[key], *record[key]]))
         if new != old:  # so that a release still follows its engagement
             connection.execute(_outbox.update().where(_outbox.c.thread == old).values(thread=new))
-    connection.execute(_latches.delete())
+    connection.execute(_kills.delete())
     for new, record in merged.items():
-        connection.execute(_latches.insert().values(place=new, record=record))
+        connection.execute(_kills.insert().values(place=new, record=record))
 
 
 def _upgrade_incidents(connection: sa.Connection, config: Config) -> None:
