@@ -7,6 +7,7 @@ BIN := $(VENV)/bin
 FLOORS_TESTS := tests/client/test_sending.py tests/client/test_replay.py \
 	tests/alerting/test_channels.py tests/e2e/test_demo.py tests/connectors/test_contract.py \
 	tests/connectors/decode/test_formats.py tests/connectors/otlp tests/monitor/api/test_metrics.py \
+	tests/connectors/prometheus/test_selectors.py \
 	tests/monitor/cli/test_offline_commands.py tests/monitor/store/test_old_stores.py \
 	tests/monitor/web/test_pages.py
 

@@ -55,7 +55,7 @@ def counts(status):
         ("openllmetry", rules(complete_within="1s")),
     ],
 )
-def test_each_call_counts_once_with_its_user_and_a_failed_one_keeps_its_model(
+def test_each_openai_call_counts_once_with_its_user_and_a_failed_one_keeps_its_model(
     tmp_path, instrumentation, file
 ):
     with daemon(tmp_path, file, in_process=True) as d:
