@@ -66,7 +66,7 @@ class KubernetesScale(Kubernetes):
         if not attempt.by_has_changed:
             namespace, name = self.namespace, fill(self.deployment, {"slice": attempt.notice.slice}) or ""
         elif stopped:
-            namespace, name, _ = stopped[-1]
+            namespace, name = stopped[-1].namespace, stopped[-1].deployment
         else:
             raise Failure("the switch's `by` has changed since this kill; engage its new slice", final=True)
         _refuse_our_own(name)

@@ -173,7 +173,7 @@ def test_a_sqlite_file_gives_back_the_space_that_a_backlog_took(tmp_path):
     with Database("sqlite:///guardband.db", tmp_path) as database:
         migrate(database)
         with database.write() as connection:
-            inbox.append(connection, [batch(rows=1_000_000)])
+            inbox.append(connection, [batch(rows=250_000)] * 4)  # One large batch would be compressed.
             connection.execute(inbox.inbox.delete())
             before = retention.size(connection)
         for _ in range(4):
