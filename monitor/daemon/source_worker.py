@@ -11,6 +11,7 @@ import time
 from collections.abc import Iterator
 from typing import Any
 
+import pyarrow as pa
 import sqlalchemy as sa
 
 from connectors.source import Pulled
@@ -274,6 +275,8 @@ class SourceWorker:
     def _feed_pipeline(self, pipeline: SourcePipeline, taken: list[Waiting]) -> dict[str, Any]:
         """Pass these inbox rows to the pipeline. Returns each feed's totals of bad input, including them."""
         input_errors = self._input_errors
+        if sum(row.size for row in taken) >= ROUND_BYTES:
+            pa.default_memory_pool().release_unused()  # what other threads freed after a large post
         for page in _chunks(taken, PAGE_BYTES):
             if self.worker.stopping:  # The lease is being given up. The batches stay for its next holder.
                 raise checkpoints.Fenced
