@@ -12,20 +12,26 @@ from xxhash import xxh3_64_digest, xxh3_128_digest
 
 from connectors.otlp.call_ids import RESPONSE_ID
 from connectors.otlp.flat_record import Record
+from connectors.otlp.parent_spans import MAX_DEPTH
 from connectors.otlp.settings import Otlp
 
 Claim = Callable[[dict[bytes, bytes]], set[bytes]]
 """Gives each mark to the owner beside it, unless it has one. Returns the marks that have another owner."""
 
 _OWNED_BY_A_CHILD = b""
+_CALL_KEYS = {
+    RESPONSE_ID,
+    *(f"gen_ai.usage.{kind}_tokens" for kind in ("input", "prompt", "output", "completion")),
+}
 
 
-def duplicate_spans(spans: list[Record], source: Otlp, claim: Claim) -> set[str]:
-    """The ids of the spans whose call is counted through another span."""
+def duplicate_spans(spans: list[Record], request: list[Record], source: Otlp, claim: Claim) -> set[str]:
+    """The ids of those `spans` whose call is counted through another. `request` has all of its records."""
+    between = _spans_between(spans, request)
     span_of, owner_of, parent_of = {}, {}, {}  # each by mark
     first_id, *other_ids = source.id or ["span"]
     for _, columns, _, parent in spans:
-        if (span_id := columns["span"]) and (marks := _marks(columns, span_id, parent)):
+        if (span_id := columns["span"]) and (marks := _marks(columns, span_id, between.get(parent, parent))):
             event_id = f"{columns.get(first_id)}"
             for name in other_ids:
                 event_id += f" {columns.get(name)}"
@@ -50,6 +56,20 @@ def duplicate_spans(spans: list[Record], source: Otlp, claim: Claim) -> set[str]
     earlier_parents = {mark: first_descendant[mark] for mark in taken & first_descendant.keys()}
     duplicates = wrappers | (taken & innermost.keys()) | _covered_children(earlier_parents, innermost, claim)
     return {span_of[mark] for mark in duplicates}
+
+
+def _spans_between(spans: list[Record], request: list[Record]) -> dict[str | None, str | None]:
+    """For each span that describes no call, such as an HTTP request's, the nearest above it that may."""
+    above: dict[str | None, str | None] = {
+        one.columns["span"]: one.parent for one in request if one.kind == "span" and one.parent
+    }
+    for _, columns, _, _ in spans if above else ():
+        if not _CALL_KEYS.isdisjoint(columns):
+            above.pop(columns["span"], None)
+    above.pop(None, None)
+    for _ in range(MAX_DEPTH.bit_length()):  # Each round doubles the reach.
+        above = {span: above.get(parent, parent) for span, parent in above.items()}
+    return above
 
 
 def _covered_children(child_of: dict[bytes, bytes], owner_of: dict[bytes, bytes], claim: Claim) -> set[bytes]:

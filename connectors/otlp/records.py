@@ -54,12 +54,14 @@ def events(
     if source.convention == "openinference":
         records = completed(records, [*wanted(source), *source.only, *source.skip], responses is not None)
     inherits = parents and source.parent_columns and ParentSpans(records, source.parent_columns, parents)
+    request = records
     if source.only or source.skip:
         records = [record for record in records if _passes_only_and_skip(record, source)]
     for record in records:
         if record.kind in record_filter.relevant_kinds:
             (taken if record_filter.matches(record) else unmatched).append(record)
-    if duplicates := duplicate_spans([record for record in taken if record.kind == "span"], source, claim):
+    spans = [record for record in taken if record.kind == "span"]
+    if duplicates := duplicate_spans(spans, request, source, claim):
         taken = [one for one in taken if one.kind != "span" or one.columns["span"] not in duplicates]
     if responses:
         # Copies, since `call` differs from source to source.

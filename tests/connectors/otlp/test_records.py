@@ -58,12 +58,19 @@ def counted(*requests, **keys):
 
 USED = {"gen_ai.usage.output_tokens": 25}
 TOP, MIDDLE, CALL, TWIN = span(1, USED), span(2, USED, 1), span(3, USED, 2), span(4, USED, 2)
+HTTP = span(2, {}, 1)
 
 
 @pytest.mark.parametrize(
     ("requests", "expected"),
     [
         ([[MIDDLE], [CALL]], [1, 0]),
+        ([[CALL, HTTP, TOP]], [1]),
+        ([[CALL, HTTP], [TOP]], [1, 0]),
+        ([[TOP], [CALL, HTTP]], [1, 0]),
+        ([[CALL, TWIN, HTTP, TOP]], [2]),
+        ([[CALL, span(2, {}, 5), span(5, {}, 6), span(6, {}, 1), TOP]], [1]),
+        ([[CALL, span(2, {}, 5), span(5, {}, 2)]], [1]),
         ([[CALL], [MIDDLE]], [1, 0]),
         ([[TOP], [MIDDLE], [CALL]], [1, 0, 0]),
         ([[MIDDLE], [TOP], [CALL]], [1, 0, 0]),
