@@ -71,7 +71,8 @@ class BatchLooks:
             starts >= np.maximum(evidence.earliest(span_sums, steps, oldest), since[steps.series])[:, None]
         )
         if evidence.min_span:
-            length = newest[:, None] - np.maximum(starts, first[:, None])
+            end = span_sums.last_bucket(newest, steps.tick)
+            length = end[:, None] - np.maximum(starts, first[:, None])
             usable &= length >= evidence.min_span
         # Matured spans are not mixed over start times, so they get the plain allocation.
         span_alphas = (

@@ -15,7 +15,10 @@ from rules.sequential.excursions import Excursions
 from rules.sequential.incident_changes import IncidentChanges
 from rules.sequential.look_tests import LookTests, Test
 from rules.stats.evaluation_points import AT_ONCE, Looks, SeriesTicks, first_hits
-from rules.stats.span_sums import PastSpanSums, SpanSums
+from rules.stats.span_sums import BackfillSpanSums, PastSpanSums, SpanSums
+
+_BACKFILL_AGE = 300.0
+"""Events that are this many seconds behind their series' newest are also tested without the newer ones."""
 
 
 class _Hits(NamedTuple):
@@ -35,8 +38,8 @@ class _Search(NamedTuple):
     """The oldest start of a span that may be used."""
     test: Test
     apply: Callable[[Looks, int, Floats], list[Change]]
-    past: bool = False
-    """Whether spans end at their tick, and not at the newest event."""
+    past: type[PastSpanSums] | None = None
+    """The sums to use if spans end at their tick, and not at the newest event."""
 
 
 class ChangeSearch:
@@ -96,6 +99,11 @@ class ChangeSearch:
         open_side = state["side"][steps.series]
         for side in sides:
             yield _Search(open_side == 0, side, end(side), cutoff, tests.opens, incidents.report)
+        if evidence.context.timed and not evidence.context.simulated:
+            behind = evidence.newest(self._batch.span_sums, steps) - steps.tick
+            backfill, test = (open_side == 0) & (behind > _BACKFILL_AGE), tests.opens_in_backfill
+            for side in sides:
+                yield _Search(backfill, side, end(side), cutoff, test, incidents.report, BackfillSpanSums)
         if evidence.units:
             hourly = (open_side == 0) & evidence.units.hourly(steps)
             for side in sides:
@@ -108,7 +116,7 @@ class ChangeSearch:
             yield recovery
             # History that arrived after newer events may itself show that the violation in it has ended.
             history = is_open & (steps.tick < state["opened"][steps.series])
-            yield recovery._replace(among=history, since=state["opened_tick"], past=True)
+            yield recovery._replace(among=history, since=state["opened_tick"], past=PastSpanSums)
             # An incident is worse once newer events prove that its last reported estimate is exceeded.
             worst = side * np.maximum(side * state["estimate"], side * end(side))
             yield _Search(is_open, side, worst, since_reported, tests.proved, incidents.report)
@@ -140,7 +148,7 @@ class ChangeSearch:
         # While the delay of labels may depend on their value, only matured spans are tested.
         waiting = maturity.wait(steps.tick) > 0 if maturity else np.zeros(len(steps.tick), bool)
         possible = self._tests.worth_testing(steps, side, limit, since, test)
-        sums = PastSpanSums(batch.span_sums, self._evidence.spans) if past else batch.span_sums
+        sums = past(batch.span_sums, self._evidence.spans) if past else batch.span_sums
         yield found(sums, possible & ~waiting)
         if maturity and waiting.any() and not past:
             yield found(batch.matured, waiting)

@@ -16,6 +16,13 @@ from rules.stats.span_sums import PastSpanSums
 Test: TypeAlias = Callable[[int, Floats, Looks], Mask]
 """Takes a side, each look's limit and the looks, and returns which looks pass."""
 
+BACKFILL_MARGIN = 30.0
+"""The log evidence that a span which ends in the past needs beyond the usual.
+
+Such spans have no alpha of their own. With this margin, a union bound over a year of possible ends, and over
+all levels of starts, comes to a few millionths of the budget.
+"""
+
 
 class LookTests:
     """Each `Test` combines an e-value with the burst allowance, and with thinning under `unit`."""
@@ -48,6 +55,10 @@ class LookTests:
         proved = self.proved_if_independent(side, limit, looks, beyond | unusual)
         self.unusual[side].append(SeriesTicks(looks.series, looks.tick).where(proved & ~beyond))
         return proved & beyond
+
+    def opens_in_backfill(self, side: int, limit: Floats, looks: Looks) -> Mask:
+        """As `proved`, with the margin for spans that end in the past."""
+        return self.proved(side, limit, looks._replace(log_alpha=looks.log_alpha - BACKFILL_MARGIN))
 
     def proved(self, side: int, limit: Floats, looks: Looks) -> Mask:
         """The looks at which a violation is proved, and goes beyond the burst allowance."""

@@ -56,6 +56,10 @@ class SpanSums:
         """The cells of `other`, with spans that end where this object's spans end."""
         return other
 
+    def last_bucket(self, newest: Floats, ticks: Floats) -> Floats:
+        """Where each look's spans end, for measuring their length."""
+        return newest
+
     @cached_property
     def _totals(self) -> Floats:
         return _prefix_sums(self.cells.sums)
@@ -209,12 +213,34 @@ class PastSpanSums(SpanSums):
 
     @cached_property
     def counts(self) -> SpanSums:
-        return PastSpanSums(self.whole.counts, self._spans)
+        return type(self)(self.whole.counts, self._spans)
+
+    def _ends(self, accumulators: Ints, ticks: Floats) -> Floats:
+        return self._spans.merged(ticks, np.maximum(self.newest(accumulators, ticks), ticks))
 
     def sums(self, accumulators: Ints, ticks: Floats, starts: Floats) -> Floats:
-        ends = self._spans.merged(ticks, np.maximum(self.newest(accumulators, ticks), ticks))[:, None]
+        ends = self._ends(accumulators, ticks)[:, None]
         sums: Floats = self.whole.sums(accumulators, ticks, np.minimum(starts, ends))
         return sums - self.whole.sums(accumulators, ticks, ends)
+
+
+class BackfillSpanSums(PastSpanSums):
+    """Past spans that include the bucket of their tick, so that the end of a backfill is tested too."""
+
+    def __init__(self, whole: SpanSums, spans: Spans) -> None:
+        super().__init__(whole, spans)
+        self._others: dict[SpanSums, SpanSums] = {}
+
+    def last_bucket(self, newest: Floats, ticks: Floats) -> Floats:
+        return np.minimum(newest, ticks)
+
+    def over(self, other: SpanSums) -> SpanSums:
+        if other not in self._others:
+            self._others[other] = BackfillSpanSums(other, self._spans)
+        return self._others[other]
+
+    def _ends(self, accumulators: Ints, ticks: Floats) -> Floats:
+        return self._spans.bucket(ticks) + self._spans.finest
 
 
 def _prefix_sums(sums: Floats) -> Floats:

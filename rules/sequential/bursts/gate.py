@@ -176,7 +176,8 @@ class BurstGate:
             )
             n, hits = np.moveaxis(counts, -1, 0)
             usable = looks.log_alpha[some] > -np.inf
-            seconds = np.maximum(looks.starts[some, :1] - looks.starts[some], TRAFFIC_PERIOD)
+            end = looks.span_sums.last_bucket(looks.starts[some, 0], looks.tick[some])
+            seconds = np.maximum(end[:, None] - looks.starts[some], TRAFFIC_PERIOD)
             traffic = (sums[..., 0] / seconds[..., None]).max(axis=1)
             yield _Spans(
                 some,

@@ -6,6 +6,7 @@ import pytest
 from monitor.model.feeds import Delivery, stamped
 from rules.core.quantities import DAY, HOUR, MINUTE
 from rules.model.verdicts import Transition
+from tests.support import bursty
 from tests.support.engine import START, pipeline, ready, traffic
 
 SOURCE = {
@@ -53,3 +54,34 @@ def test_a_healthy_live_sender_does_not_end_the_violation_of_a_late_one_at_once(
     rows, now = np.arange(len(time)), START + 12 * HOUR
     posts = [(now, rows[len(late[0]) :]), (now + 15, rows[: len(late[0])])]
     assert posted(KINDS[0], time, bad, posts) == ["opened"]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("rule", KINDS)
+@pytest.mark.parametrize(("rate", "news"), [(0.8, ["opened"]), (0.05, [])])
+def test_a_bad_hour_of_backfill_is_not_drowned_by_the_day_that_came_before_it(rule, rate, news):
+    time, bad = traffic(np.random.default_rng(0), (HOUR, rate), (DAY, 0.01), per_minute=30)
+    posts = [(time[-1], time >= START + HOUR), (time[-1] + 15, time < START + HOUR)]
+    assert posted(rule, time, bad, posts) == news
+
+
+def test_a_backfill_shorter_than_min_span_opens_nothing():
+    time, bad = traffic(np.random.default_rng(0), (10 * MINUTE, 1.0), (DAY, 0.0), per_minute=30)
+    late = time < START + 10 * MINUTE
+    assert not posted(KINDS[2], time, bad, [(time[-1], ~late), (time[-1] + 15, late)])
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("sort", [bursty.independent, bursty.conversations(0.3), bursty.daily(0.5)])
+def test_healthy_mornings_that_arrive_after_their_evenings_open_nothing(sort):
+    for seed in range(3):
+        n, bad = sort(np.random.default_rng(seed), bursty.rates((12, 0.018)), 20)
+        live, minute = pipeline(bursty.SOURCE, bursty.RATE, live=True), np.arange(len(n))
+        history = [(8, minute < 8 * 1440)]
+        halves = [(day + 1, minute // 720 == 2 * day + half) for day in range(8, 12) for half in (1, 0)]
+        for number, (day, some) in enumerate(history + halves):
+            at = START + day * DAY + 15 * number
+            frame = bursty.rows(n * some, bad * some).frame
+            live.take([Delivery("events", stamped(frame, "events", at), at)])
+            news = [one for one in live.tick(at + 15) if isinstance(one, Transition)]
+            assert not (number and [one for one in news if one.event == "opened"])
