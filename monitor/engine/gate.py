@@ -14,7 +14,7 @@ from rules.model.constraint import Constraint
 from rules.model.details import Details
 from rules.model.verdicts import OVERFLOW, WORST_FIRST, Status
 from rules.spec.settings import unknown
-from rules.spec.spelling import spell_slice
+from rules.spec.spelling import same_value, spell_slice
 
 MAX_LISTED = 100
 
@@ -39,7 +39,9 @@ def gate(
     if empty := [key for key, value in slice.items() if not value]:
         raise InputError(f"the slice has no value for {empty[0][:100]!r}; is a variable unset?")
     series = [status for status in statuses if status.name in hard]
-    relevant = [one for one in series if all(one.slice.get(key, v) == v for key, v in slice.items())]
+    relevant = [
+        one for one in series if all(same_value(one.slice.get(key, v), v) for key, v in slice.items())
+    ]
     with_series = {status.name for status in relevant}
     # An overflow series mixes many slices, so its verdict may not be this slice's.
     relevant += [

@@ -2,6 +2,8 @@
 
 import re
 
+from rules.spec.spelling import same_value
+
 # A field may be an expression from `by`, whose own `=` is in quotes or in an operator after a space.
 _PAIR = re.compile(r"""((?:'[^']*'|"[^"]*"| [=!<>]=|[^=])*+)(=?)(.*)""", re.DOTALL)
 
@@ -15,4 +17,4 @@ def split_pair(text: str) -> tuple[str, ...]:
 
 def within(slice: dict[str, str], wider: dict[str, str]) -> bool:
     """Whether `slice` has every value that `wider` has. Every slice lies within the empty one."""
-    return wider.items() <= slice.items()
+    return all(field in slice and same_value(slice[field], value) for field, value in wider.items())

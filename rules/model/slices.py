@@ -9,7 +9,7 @@ import numpy as np
 from rules.core.frame import Floats, Frame, Ints, Mask, combinations, marked, with_columns
 from rules.spec.expressions import Expression
 from rules.spec.schema import Field
-from rules.spec.spelling import MAX_VALUE, OVERFLOW, slice_value
+from rules.spec.spelling import MAX_VALUE, OVERFLOW, same_value, slice_value, without_hash
 from rules.state import Columns, Parts, Records, dump_all, load_all
 
 MOST_OVERFLOWS = 100
@@ -38,7 +38,7 @@ def with_computed(frame: Frame, fields: dict[str, Field]) -> Frame:
 def slice_rows(frame: Frame, fields: dict[str, Field], values: dict[str, str]) -> Mask:
     """The rows that have these values, which may be those of only some of the fields."""
     codes, keys = slice_keys(frame, {name: fields[name] for name in values})
-    return np.array([key == tuple(values.values()) for key in keys], bool)[codes]
+    return np.array([all(map(same_value, key, values.values())) for key in keys], bool)[codes]
 
 
 def slice_keys(frame: Frame, fields: dict[str, Field]) -> tuple[Ints, list[tuple[str, ...]]]:
@@ -176,6 +176,8 @@ class Slices:
         self._free = [slot for slot in range(max(self._keys, default=0)) if slot not in self._keys]
 
     def _slot_of(self, key: tuple[str, ...]) -> int:
+        if key not in self._slots and (cut := tuple(map(without_hash, key))) in self._slots:
+            key = cut
         if key not in self._slots and len(self._slots) - self._overflow_slots >= self._most:
             key = self._overflow_of(key)
         if key not in self._slots:

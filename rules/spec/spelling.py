@@ -17,6 +17,8 @@ from guardband.spelling import (
     OVERFLOW,
     Spelling,
     bool_of,
+    same_value,
+    without_hash,
 )
 from rules.core.errors import InputError
 
@@ -24,7 +26,7 @@ if TYPE_CHECKING:
     from rules.spec.schema import Schema
 
 __all__ = ["BOOLS", "BOOL_TEXT", "MAX_VALUE", "MISSING", "MISSING_TEXT", "OVERFLOW", "Spelling", "bool_of"]
-__all__ += ["slice_value", "spell", "spell_slice", "spellings_of"]
+__all__ += ["same_value", "slice_value", "spell", "spell_slice", "spellings_of", "without_hash"]
 
 P = ParamSpec("P")
 T = TypeVar("T")

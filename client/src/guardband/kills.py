@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from guardband.encoding import as_logged
-from guardband.spelling import Spelling, spell_slice
+from guardband.spelling import Spelling, same_value, spell_slice, without_hash
 
 
 class Kills:
@@ -55,13 +55,14 @@ class Kills:
     ) -> bool:
         """Whether the slice agrees, as far as it is given, with one of the `stopped` values of `fields`."""
         if all(field in asked for field in fields):
-            return tuple(asked[field] for field in fields) in stopped
+            values = tuple(asked[field] for field in fields)
+            return values in stopped or tuple(map(without_hash, values)) in stopped
         # A field that has left `by` may have been renamed to one that has joined it.
         renamed = {asked[field] for field in self.by if field in asked and field not in fields}
 
         def agrees(field: str, value: str) -> bool:
             if field in asked:
-                return asked[field] == value
-            return field in self.by or not renamed or value in renamed
+                return same_value(asked[field], value)
+            return field in self.by or not renamed or any(same_value(value, one) for one in renamed)
 
         return any(all(map(agrees, fields, values)) for values in stopped)

@@ -6,6 +6,7 @@ two of them match whenever they mean the same value. Spelling a value a second t
 The daemon uses this module too, so that the client matches a kill exactly as the daemon does.
 """
 
+import hashlib
 import math
 import re
 import unicodedata
@@ -17,7 +18,7 @@ Spelling = Literal["number", "bool", "text", "version"]
 """A field's type. `version` is text in which `1.0` and `1` are different values."""
 
 MAX_VALUE = 500
-"""How many characters of a slice's value are kept."""
+"""How many characters of a slice's value are kept. A hash stands for the rest."""
 OVERFLOW = "(overflow)"
 """The value of every field in the slice that pools those past `max_slices`."""
 
@@ -39,6 +40,7 @@ _PADDING = " \t\n\v\f\r\x1c\x1d\x1e\x1f\x85\u2028\u2029\0"
 _TYPESET = str.maketrans(dict.fromkeys(_SPACES, " ") | dict.fromkeys(_INVISIBLE, ""))
 # A whole number with decimals, or an exponent as programs write one. `1e5` is left alone: it may be a hash.
 _FLOAT = re.compile(r"-?(?:(?:0|[1-9][0-9]*)\.0+|[1-9](?:\.[0-9]+)?[eE][-+][0-9]{1,2})")
+_SHORTENED = re.compile(rf".{{{MAX_VALUE}}}…[0-9a-f]{{16}}", re.DOTALL)
 _BINARY = re.compile(r"[01]([.,]0*)?")
 
 
@@ -89,9 +91,21 @@ def _positional(text: str) -> str:
 
 
 def slice_value(value: object, spelling: Spelling) -> str:
-    """`spell`, cut to the length that a slice keeps."""
+    """`spell`, shortened to the length that a slice keeps. Values that differ stay different."""
     text = spell(value, spelling)
-    return text if len(text) <= MAX_VALUE else spell(text[:MAX_VALUE], spelling)
+    if len(text) <= MAX_VALUE or _SHORTENED.fullmatch(text):
+        return text
+    return f"{text[:MAX_VALUE]}…{hashlib.sha256(text.encode(errors='surrogatepass')).hexdigest()[:16]}"
+
+
+def without_hash(value: str) -> str:
+    """A slice's value as a store of format 1 held it. Such a slice or kill covers all that begin with it."""
+    return value if len(value) <= MAX_VALUE else spell(value[:MAX_VALUE], "version")
+
+
+def same_value(one: str, other: str) -> bool:
+    """Whether two values of slices match, if either may be `without_hash`."""
+    return one == without_hash(other) or other in (one, without_hash(one))
 
 
 def spell_slice(

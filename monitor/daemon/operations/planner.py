@@ -32,7 +32,7 @@ from rules.core.errors import InputError
 from rules.model.actions import Verb
 from rules.model.verdicts import Incident
 from rules.spec.settings import unknown
-from rules.spec.spelling import spell_slice
+from rules.spec.spelling import spell_slice, without_hash
 
 if TYPE_CHECKING:
     pass
@@ -244,7 +244,10 @@ class ActPlanner(ConflictChecker):
         """Normalise the values, unless a kill has them as given: a field's type may have been edited."""
         if slice_key(switch, slice) in self.state.kills:
             return slice
-        return spell_slice(slice, switch_spellings(self.config, switch))
+        spelt = spell_slice(slice, switch_spellings(self.config, switch))
+        cut = {field: without_hash(value) for field, value in spelt.items()}
+        kills = self.state.kills
+        return cut if slice_key(switch, cut) in kills and slice_key(switch, spelt) not in kills else spelt
 
 
 def resend_key(receiver: str | None) -> str:

@@ -13,6 +13,8 @@ from hypothesis import strategies as st
 from connectors.decode import cells
 from connectors.decode.whole_file import read_file
 from rules.core.errors import InputError
+from rules.model.slices import Slices
+from rules.spec.schema import Field
 from rules.spec.spelling import MAX_VALUE, MISSING_TEXT, slice_value, spell
 from tests.support.acting import events, rules
 from tests.support.daemon import daemon
@@ -69,7 +71,7 @@ def test_a_column_is_spelt_as_its_cells_are_and_spelling_twice_changes_nothing(c
     assert read == [spell(value, spelling) or None for value in column]
     assert spell(spell(cell, spelling), spelling) == spell(cell, spelling)
     long = slice_value("x" * (MAX_VALUE - 1) + cell, spelling)
-    assert len(long) <= MAX_VALUE and slice_value(long, spelling) == long
+    assert len(long) <= MAX_VALUE + 17 and slice_value(long, spelling) == long
 
 
 @pytest.mark.parametrize("kind", [pa.float64(), pa.float32(), pa.decimal128(5, 2), "csv", "commas", "jsonl"])
@@ -193,3 +195,37 @@ def test_every_route_finds_a_slice_in_the_spelling_of_its_events(tmp_path):
 @given(st.floats(allow_nan=False) | st.sampled_from([1e-7, 1e-6, 999999999.5, 1e9, 1e10, 1.5e10, 100.0]))
 def test_one_number_is_spelt_as_arrow_spells_a_column(number):
     assert spell(number, "number") == pa.scalar(number + 0.0).cast(pa.string()).as_py()
+
+
+LONG = "x" * MAX_VALUE
+
+
+@pytest.mark.slow
+def test_values_that_differ_after_500_characters_are_killed_apart(tmp_path):
+    with daemon(tmp_path, rules({})) as d:
+
+        def allowed():
+            asked = ({"model": LONG + end} for end in "ab")
+            return [d.http.get("/v1/switches/serving/allow", params=one).is_success for one in asked]
+
+        def act(act, model):
+            body = {"slice": {"model": model}, "name": "ada", "reason": "a drill"}
+            d.http.post(f"/v1/switches/serving/{act}", json=body).raise_for_status()
+
+        act("engage", LONG + "a")
+        assert allowed() == [False, True]
+        act("release", LONG + "a")
+        act("engage", LONG)  # as format 1 stored the kill of either
+        assert allowed() == [False, False]
+        act("release", LONG + "b")
+        assert allowed() == [True, True]
+
+
+def test_long_values_have_a_series_each_unless_format_1_stored_one_for_them():
+    def series(*values):
+        return slices.assign(pa.table({"model": [*values]})).tolist()
+
+    slices = Slices({"model": Field(type="text")}, most=10, timed=True)
+    assert series(LONG + "a", LONG + "b", "y" * MAX_VALUE) == [0, 1, 2]
+    assert series(LONG + "b", "y" * 600) == [1, 2]
+    assert slices.values(1) == {"model": slice_value(LONG + "b", "text")}
