@@ -4,7 +4,7 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Container, Iterator
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import datetime
 from pathlib import Path
 from typing import Annotated, Any, ClassVar
@@ -38,6 +38,13 @@ class Batch:
     rejected_versions: dict[str, int] = field(default_factory=dict)
     """How many of the rejected rows named each version, for the most frequent versions."""
     ignored: Ignored = NONE_IGNORED
+
+    def with_lost(self, rows: int, why: str) -> "Batch":
+        """Count rows that could not be read as rejected, so that enough of them are a blind spot."""
+        if not rows:
+            return self
+        reasons = (f"{rows:,} of the rows {why}", *self.reasons)
+        return replace(self, rejected=self.rejected + rows, reasons=reasons)
 
 
 class SourceError(Exception):

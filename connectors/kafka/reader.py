@@ -57,7 +57,11 @@ class KafkaReader(Reader):
             ends = self._topic.offsets(self._topic.partitions(), LATEST)
             (self._join_group if self.source.per_replica else self._assign_partitions)(stored, ends, now)
             while True:
-                batch = typed_records(self._consume(ends), self.source, now=max(now, time.time()))
+                records, deleted = self._consume(ends)
+                batch = typed_records(records, self.source, now=max(now, time.time()))
+                batch = batch.with_lost(
+                    deleted, "were deleted by the topic's retention before they were read"
+                )
                 lag = self._lag(ends)
                 yield replace(
                     batch, cursor=self._cursor(), details=batch.details | self._details | {"lag": lag}
@@ -129,8 +133,8 @@ class KafkaReader(Reader):
     def _lag(self, ends: Offsets) -> int:
         return sum(max(ends.get(p, 0) - self._next_offsets[p], 0) for p in self._topic.assigned())
 
-    def _consume(self, ends: Offsets) -> list[Any]:
-        """The next records. A message that holds none is passed over, and counts as rejected."""
+    def _consume(self, ends: Offsets) -> tuple[list[Any], int]:
+        """The next records, and how many were deleted unread. A message that holds none is `Broken`."""
         records: list[Any] = []
         gaps: list[_Gap] = []
         size, before, deadline = 0, dict(self._next_offsets), time.monotonic() + self.source.timeout
@@ -148,8 +152,7 @@ class KafkaReader(Reader):
                 break
             if not moved and time.monotonic() > deadline:
                 raise self._topic.failure("Kafka holds messages but sent none within `timeout`")
-        self._count_deleted(gaps)
-        return records
+        return records, self._count_deleted(gaps)
 
     def _unread(self, messages: list[Any], ends: Offsets, gaps: list[_Gap]) -> list[Any]:
         """Move past these messages, and add to `gaps` the offsets that they skip."""
@@ -200,7 +203,7 @@ class KafkaReader(Reader):
         self._samples[partition] = [one for one in earlier if one.offset < self._next_offsets[partition]]
         self._details["log_replaced"] = self._details.get("log_replaced", 0) + 1
 
-    def _count_deleted(self, gaps: list[_Gap]) -> None:
+    def _count_deleted(self, gaps: list[_Gap]) -> int:
         """Count messages that retention deleted unread: the gaps before the start of the log.
 
         Gaps within the log come from compaction and transactions, and are no loss.
@@ -208,6 +211,7 @@ class KafkaReader(Reader):
         earliest = self._topic.offsets([*{gap.partition for gap in gaps}], EARLIEST) if gaps else {}
         if lost := sum(max(min(end, earliest[partition]) - first, 0) for partition, first, end in gaps):
             self._details["deleted_before_read"] = self._details.get("deleted_before_read", 0) + lost
+        return lost
 
     def _commit(self, offsets: Offsets) -> None:
         """A refused commit loses nothing, since the cursor is stored; it only misleads lag monitors."""

@@ -58,9 +58,8 @@ class SqlReader(Reader):
                 batch = self._typed(names, [] if at_end else rows, now, first_row)
                 if not more:
                     self._database.restart_clock()
-                    batch = _with_late(
-                        batch, late_rows.count(partial(self._select, connection), position.floor)
-                    )
+                    late = late_rows.count(partial(self._select, connection), position.floor)
+                    batch = batch.with_lost(late, "committed later than `overlap` allows; raise it")
                 saved = {"column": source.cursor, "counted": late_rows.saved()}
                 yield replace(batch, cursor=position.saved() | saved)
                 first_row += len(rows)
@@ -160,14 +159,6 @@ class SqlReader(Reader):
             pass  # SQLite lets one column hold several types, and JSON columns differ from row to row
         records = [{names[at]: row[at] for at in read} for row in rows]
         return typed_records(records, self.source, now=now, first_row=first_row)
-
-
-def _with_late(batch: Batch, late: int) -> Batch:
-    """Count rows that came too late as rejected, so that enough of them are a blind spot."""
-    if not late:
-        return batch
-    reason = f"{late:,} of the rows committed later than `overlap` allows, and were not read; raise it"
-    return replace(batch, rejected=batch.rejected + late, reasons=(reason, *batch.reasons))
 
 
 def _statement(query: str) -> sa.TextClause:

@@ -104,6 +104,7 @@ def test_messages_that_retention_deleted_are_reported(cluster, stopped):
         cluster.send("t", [{"x": 1, "filler": "." * 500_000}] * 20, partitions=1)  # the mock keeps 5 MB
         pull.read()
     assert 0 < pull.details["deleted_before_read"] == 21 - len(pull.rows)
+    assert sum(batch.rejected for batch in pull.batches) == 21 - len(pull.rows)
 
 
 @pytest.mark.parametrize(
