@@ -5,11 +5,10 @@ A form carries what it showed, and the action is refused if that has changed by 
 
 from dataclasses import dataclass, replace
 from typing import Annotated, Literal
-from urllib.parse import parse_qsl
 
 import orjson
 import pydantic
-from fastapi import APIRouter, Depends, HTTPException, Request, Response
+from fastapi import APIRouter, Depends, Request, Response
 from sqlalchemy.exc import SQLAlchemyError
 
 from monitor.api.dependencies import TheDaemon
@@ -28,20 +27,9 @@ from rules.core.errors import InputError
 from rules.core.quantities import parse_duration
 from rules.model.actions import Verb
 
-_TYPED = ("name", "reason", "duration")
-
 
 async def _admin(request: Request, daemon: TheDaemon) -> None:
-    """If the sign-in has expired, the address to come back to carries what was typed."""
-    try:
-        demand(request, daemon, "admin")
-    except HTTPException:
-        if request.method == "POST":
-            form = dict(parse_qsl((await request.body()).decode(errors="replace")))
-            typed = {name: form[name][:2000] for name in _TYPED if name in form}
-            back = request.url.include_query_params(**typed, **{UNSENT: 1})
-            request.state.back = f"{back.path[1:]}?{back.query}"
-        raise
+    demand(request, daemon, "admin")
 
 
 router = APIRouter(route_class=PageRoute, dependencies=[Depends(_admin)], include_in_schema=False)
@@ -88,11 +76,7 @@ TheAction = Annotated[FormAction, Depends(_form_action)]
 
 @router.get("/act/{act}")
 def show_form(request: Request, daemon: TheDaemon, action: TheAction) -> Response:
-    if UNSENT not in request.query_params:
-        return _form(request, daemon, action, {})
-    typed = {name: value for name, value in request.query_params.items() if name in _TYPED}
-    error = "Nothing was done, since your sign-in had expired. Check the form, and send it again."
-    return _form(request, daemon, action, typed, error=error)
+    return _form(request, daemon, action, {})
 
 
 @router.post("/act/{act}")
@@ -101,6 +85,9 @@ def do(request: Request, daemon: TheDaemon, action: TheAction, form: Form) -> Re
         seen = Expect.model_validate_json(form["seen"]).seen() if "seen" in form else action.seen
     except pydantic.ValidationError:
         raise InputError("the submitted form is malformed; open it again") from None
+    if UNSENT in form:
+        expired = "Nothing was done, since your sign-in had expired. Check the form, and send it again."
+        return _form(request, daemon, action, form, 200, expired, seen.kill, keep=seen)
     try:
         action.do(Operator(daemon, form.get("name", ""), form.get("reason", ""), seen), form)
     except AlreadyDone:

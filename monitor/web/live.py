@@ -72,9 +72,12 @@ def here(request: Request) -> str:
     return request.url.path[1:] + (f"?{request.url.query}" if request.url.query else "")
 
 
-def redirect(request: Request, address: str) -> Response:
-    """Redirect to an address under the root, so that no address can lead to another site."""
-    return RedirectResponse(root(request) + address, 303, HEADERS)
+def redirect(request: Request, address: str, with_form: bool = False) -> Response:
+    """Redirect to an address under the root, so that no address can lead to another site.
+
+    `with_form` has the browser post the same form there. Unlike an address, that reaches no proxy's log.
+    """
+    return RedirectResponse(root(request) + address, 307 if with_form else 303, HEADERS)
 
 
 def page(request: Request, template: str, status: int = 200, **context: Any) -> Response:
@@ -98,9 +101,7 @@ class PageRoute(APIRoute):
                 return await handler(request)
             except HTTPException as error:
                 if error.status_code == 401:
-                    return redirect(
-                        request, "sign-in" + query(back=getattr(request.state, "back", here(request)))
-                    )
+                    return redirect(request, "sign-in" + query(back=here(request)), request.method == "POST")
                 status, message = error.status_code, str(error.detail)
             except RequestValidationError as error:
                 causes = (f"{found['loc'][-1]}: {plain_message(found)}" for found in error.errors())

@@ -8,7 +8,7 @@ import hmac
 import re
 import time
 from typing import Annotated, Any
-from urllib.parse import parse_qs, parse_qsl
+from urllib.parse import parse_qsl
 
 from fastapi import APIRouter, Depends, HTTPException, Request, Response
 
@@ -21,7 +21,7 @@ from rules.core.quantities import HOUR
 COOKIE = "guardband_session"
 LIFETIME = int(12 * HOUR)
 UNSENT = "unsent"
-"""In a form's address: it was submitted without a valid sign-in, and the address has what was typed."""
+"""A field of a form that comes back from signing in. That form is shown again, and nothing is done."""
 
 router = APIRouter(route_class=PageRoute, include_in_schema=False)
 
@@ -100,6 +100,10 @@ def ask(request: Request, daemon: TheDaemon, back: str = "", code: str = "") -> 
 
 @router.post("/sign-in")
 def sign_in(request: Request, daemon: TheDaemon, form: Form, back: str = "") -> Response:
+    """A form that was sent without a valid sign-in is posted here, and goes back once there is one."""
+    unsent = {name: value for name, value in form.items() if name != "token"}
+    if unsent and "token" not in form:
+        return _form(request, daemon, back, None, unsent)
     entry = token_entry(daemon, form.get("token", "").strip())
     if entry and not back and entry.allows("review") and not entry.allows("read"):
         back = "review"
@@ -108,18 +112,20 @@ def sign_in(request: Request, daemon: TheDaemon, form: Form, back: str = "") -> 
         error = (
             f"This token lacks the scope {scope}." if entry else "This token is not valid for this daemon."
         )
-        return _form(request, daemon, back, error)
-    return _start_session(request, entry, back)
+        return _form(request, daemon, back, error, unsent)
+    return _start_session(request, entry, back, with_form=UNSENT in unsent)
 
 
-def _form(request: Request, daemon: Daemon, back: str, error: str | None) -> Response:
+def _form(
+    request: Request, daemon: Daemon, back: str, error: str | None, unsent: dict[str, str] | None = None
+) -> Response:
     context = {"scope": _scope_for(back), "error": error, "generated": daemon.owner_token.path}
-    unsent = UNSENT in parse_qs(back.partition("?")[2])
-    return page(request, "sign_in.html", 403 if error else 200, unsent=unsent, **context)
+    hidden = unsent | {UNSENT: "1"} if unsent else {}
+    return page(request, "sign_in.html", 403 if error else 200, unsent=hidden, **context)
 
 
-def _start_session(request: Request, entry: Token, back: str) -> Response:
-    reply = redirect(request, back)
+def _start_session(request: Request, entry: Token, back: str, with_form: bool = False) -> Response:
+    reply = redirect(request, back, with_form)
     _set_cookie(request, reply, _session(entry, int(time.time()) + LIFETIME), LIFETIME)
     return reply
 

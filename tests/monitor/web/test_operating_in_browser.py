@@ -55,7 +55,7 @@ def sign_in(page, scope="admin"):
 
 @pytest.fixture
 def page(browser, d):
-    with tab(browser, d.url, expected="status of (404|503)", viewport=PHONE) as opened:
+    with tab(browser, d.url, expected="status of (403|404|503)", viewport=PHONE) as opened:
         opened.goto(f"{d.url}/sign-in?back=audit-log")
         sign_in(opened)
         yield opened
@@ -97,11 +97,18 @@ def test_a_form_outlasts_an_expired_sign_in_and_a_locked_store_and_its_silence_s
         expect(page.get_by_label("For how long")).to_have_value("2 hours")
         assert not d.get("/v1/silences")["silences"]
 
+    addresses = []
+    page.on("request", lambda asked: addresses.append(asked.url))
     page.context.clear_cookies()
     page.get_by_role("button", name="Silence").click()
     expect(page.get_by_role("status")).to_contain_text("Nothing was done")
+    page.get_by_label("Token").fill("mistyped")
+    page.get_by_role("button", name="Sign in").click()
+    expect(page.get_by_role("alert")).to_contain_text("not valid")
     sign_in(page)
     kept()
+    assert "secret-admin" not in page.content()
+    assert addresses and not [one for one in addresses if re.search("ada|known|hours|secret", one)]
     with mock.patch("monitor.daemon.operations.operator.Operator.silence", side_effect=LOCKED):
         page.get_by_role("button", name="Silence").click()
         expect(page.get_by_role("alert")).to_contain_text("database is locked")

@@ -89,7 +89,8 @@ def test_every_page_has_a_strict_policy_and_neither_secrets_nor_users_markup(d):
 def test_no_page_or_form_opens_without_a_session(d, visitor):
     for path in [*paths(d), "/act/resolve?target=x"]:
         assert visitor.get(path, follow_redirects=True).url.path == "/sign-in"
-    assert visitor.post("/act/engage?target=s&slice=region=r001", data=ADA).status_code == 303
+    refused = visitor.post("/act/engage?target=s&slice=region=r001", data=ADA, follow_redirects=True)
+    assert refused.url.path == "/sign-in" and "Nothing was done" in refused.text
     assert d.get("/v1/switches/s/allow", region="r001")["allow"]
     assert visitor.get("/v1/report").status_code == visitor.get("/v1/history").status_code == 401
 
