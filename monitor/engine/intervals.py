@@ -125,7 +125,8 @@ def interval_figures(cells: Cells, step: float, figure: IntervalFigure) -> Inter
     if not len(cells):
         return Intervals(np.zeros(0, np.int64), *np.zeros((5, 0)))
     cells = cells[np.lexsort([cells[name] for name in ("part", "at", "id")])]
-    starts, sums = run_starts(cells["id"], cells["at"]), Terms(*(cells[name] for name in _SUMS))
+    starts = run_starts(cells["id"], cells["at"])
+    sums = Terms(*(cells[name] for name in (*_SUMS, "part")))
     with np.errstate(all="ignore"):
         estimates = figure.estimates(sums, starts)
         lower, upper = (np.where(np.isnan(estimates), np.nan, end) for end in figure.bounds(sums, starts))

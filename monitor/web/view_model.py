@@ -171,7 +171,12 @@ class ViewModel:
             return None
         estimate, lower, upper = (float(one[0]) if np.isfinite(one[0]) else None for one in found[3:])
         n, first = round(found.n[0]), cells["at"].min() // step * step
-        return Figures(rule.limit, rule.in_percent(source), estimate, lower, upper, n, first)
+        return Figures(rule.limit, self.intervals_in_percent(rule), estimate, lower, upper, n, first)
+
+    def intervals_in_percent(self, rule: Constraint) -> bool:
+        source = self.config.source_of(rule)
+        of_one_group = rule.interval_figure(source).of_one_group
+        return rule.groups_in_percent(source) if of_one_group else rule.in_percent(source)
 
     def limits(self, rule: Constraint) -> list[LimitEdit]:
         """The limits that it has had, the oldest first. Empty for a kind without one."""

@@ -14,7 +14,8 @@ from rules.deterministic.ordered_readings import known
 from rules.deterministic.runs import ROUNDING
 from rules.model.constraint import Constraint, Limit
 from rules.model.details import Details
-from rules.model.evidence import Context, Evidence, Reading
+from rules.model.evidence import Context, Evidence, Reading, Rows
+from rules.model.intervals import IntervalFigure, mean_of
 from rules.spec.expressions import Expression
 from rules.spec.schema import Schema
 from rules.spec.settings import Problem, Settings
@@ -81,6 +82,15 @@ class Kkt(Constraint):
     def limit(self) -> Limit:
         return Limit(None, self.tolerance)
 
+    @property
+    def passes_up_to(self) -> float:
+        return self.tolerance * (1 + ROUNDING)
+
+    @property
+    def needed(self) -> int:
+        """How many of its expressions, from the first, a checkpoint must have values for."""
+        return 1 + 2 * (len(self.kkt.inequalities) + len(self.kkt.equalities))
+
     def expressions(self) -> Iterator[tuple[tuple[str | int, ...], Expression]]:
         yield ("kkt", "objective"), self.kkt.objective
         for key in ("inequalities", "equalities"):
@@ -101,6 +111,35 @@ class Kkt(Constraint):
                 ("kkt",), "nothing to check: give `inequalities`, `equalities`, `dual` or `gradient_norm`"
             )
 
+    def residuals(self, values: Floats) -> dict[str, Floats]:
+        """The residual of each KKT condition, for each checkpoint. NaN where a value that it needs is
+        missing.
+        """
+        multiplier, excess = values[:, 1 : self.needed : 2], values[:, 2 : self.needed : 2]
+        count = len(self.kkt.inequalities)
+        with np.errstate(all="ignore"):
+            violation = np.hstack([excess[:, :count], np.abs(excess[:, count:])])
+            residuals = {
+                "feasibility": violation.max(axis=1, initial=0),
+                "sign": (-multiplier[:, :count]).max(axis=1, initial=0) + 0.0,
+                "slackness": np.abs(multiplier * excess)[:, :count].max(axis=1, initial=0),
+            }
+            if self.kkt.gradient_norm:
+                residuals["stationarity"] = np.abs(values[:, self.needed])
+            if self.kkt.dual:
+                # Only a feasible point's objective is bound to lie above the dual value.
+                gap, feasible = values[:, 0] - values[:, -1], residuals["feasibility"] <= self.passes_up_to
+                residuals["duality_gap"] = np.where(feasible, np.abs(gap), np.maximum(gap, 0))
+        return residuals
+
+    def interval_figure(self, schema: Schema) -> IntervalFigure:
+        def largest_residual(rows: Rows) -> Floats:
+            values = np.column_stack([rows.values(expression) for _, expression in self.expressions()])
+            largest = np.fmax.reduce(list(self.residuals(values).values()))
+            return np.where(np.isfinite(values[:, : self.needed]).all(axis=1), largest, np.nan)
+
+        return mean_of(largest_residual)
+
     def evidence(self, context: Context) -> Evidence:
         return KktEvidence(self, context)
 
@@ -111,34 +150,11 @@ class KktEvidence(LatestReading):
     """
 
     def __init__(self, constraint: Kkt, context: Context) -> None:
-        self._kkt, self._tolerance = constraint.kkt, constraint.tolerance * (1 + ROUNDING)
+        self._kkt, self._tolerance = constraint.kkt, constraint.passes_up_to
         self._terms = (*self._kkt.inequalities, *self._kkt.equalities)
-        self._needed = 1 + 2 * len(self._terms)
+        self._needed, self._residuals = constraint.needed, constraint.residuals
         expressions = [expression for _, expression in constraint.expressions()]
         super().__init__(context, 0.0, expressions[: self._needed], expressions[self._needed :])
-
-    def _split(self, values: Floats) -> tuple[Floats, Floats]:
-        return values[:, 1 : self._needed : 2], values[:, 2 : self._needed : 2]
-
-    def _residuals(self, values: Floats) -> dict[str, Floats]:
-        """The residual of each KKT condition, for each checkpoint. NaN where a value that it needs is
-        missing.
-        """
-        (multiplier, excess), count = self._split(values), len(self._kkt.inequalities)
-        with np.errstate(all="ignore"):
-            violation = np.hstack([excess[:, :count], np.abs(excess[:, count:])])
-            residuals = {
-                "feasibility": violation.max(axis=1, initial=0),
-                "sign": (-multiplier[:, :count]).max(axis=1, initial=0) + 0.0,
-                "slackness": np.abs(multiplier * excess)[:, :count].max(axis=1, initial=0),
-            }
-            if self._kkt.gradient_norm:
-                residuals["stationarity"] = np.abs(values[:, self._needed])
-            if self._kkt.dual:
-                # Only a feasible point's objective is bound to lie above the dual value.
-                gap, feasible = values[:, 0] - values[:, -1], residuals["feasibility"] <= self._tolerance
-                residuals["duality_gap"] = np.where(feasible, np.abs(gap), np.maximum(gap, 0))
-        return residuals
 
     def standing(self, values: Floats) -> Floats:
         residuals = np.array(list(self._residuals(values).values()))

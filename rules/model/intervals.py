@@ -48,6 +48,8 @@ class IntervalFigure(NamedTuple):
     bounds: Callable[[Terms, Mask], Bounds] = no_bounds
     is_total: bool = False
     """Whether the figure grows with the interval's length, so that the limit does not apply to it."""
+    of_one_group: bool = False
+    """Whether it is one group's own figure, whereas the limit is on a comparison of groups."""
     enough_events: float = 100
     """With fewer in an interval its figure is mostly noise, so charts choose longer intervals."""
 

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from monitor.engine.history import MAX_VERSIONS, Trace
+from monitor.presentation.phrases import show_moment
 from monitor.store.sources.limit_edits import LimitEdit
 from monitor.web.charts.lines import Line, by_interval, fitting_intervals, sampled
 from monitor.web.stretch import Stretch
@@ -69,20 +70,35 @@ def plots(view: ViewModel, rule: Constraint, slice: dict[str, str], stretch: Str
     of_window = replace(
         main, title="Over the whole window", lines=[window._replace(style="own")], limits=limits
     )
-    main = replace(main, title=f"In each interval of {show_duration(own.step)}", lines=[own, *others])
+    title, percent = f"In each interval of {show_duration(own.step)}", view.intervals_in_percent(rule)
+    main = replace(main, title=title, lines=[own, *others], percent=percent)
+    is_total = rule.interval_figure(source).is_total
+    if is_total and own.known and own.at[-1] + own.step > (view.now or math.inf):
+        main = replace(main, about="The last interval is not over, so its total may still grow. ")
     if not own.known:
-        found = [
-            replace(of_window, about="This figure is not kept by interval, so each point covers a window.")
-        ]
+        found = [replace(of_window, about=_about_window(window, own, base))]
     elif limit_applies(view, rule):
         found = [replace(main, lines=[*main.lines, *[window] * _shows(window, base)], limits=limits)]
     elif limits:
-        main = replace(main, about=f"The limit is on the {rule.measure()} over the whole window.")
+        about = main.about if is_total else "The line is this slice's own figure, and no comparison. "
+        main = replace(main, about=f"{about}The limit is on the {rule.measure()} over the whole window.")
         found = [main, *[replace(of_window, traffic=None)] * _shows(window, base)]
     else:
         found = [main]
     more = *_proxy_and_truth(view, rule, slice, own, trace, base), *_multiplier(trace, base)
     return [*found, *(plot for plot in more if _shows(plot.lines[0], base))]
+
+
+def _about_window(window: Line, own: Line, plot: Plot) -> str:
+    """A chart that has events and no line must say why, or it would pass for one with nothing wrong."""
+    about = "This figure is not kept by interval, so each point covers a window."
+    if not window.known:
+        return f"{about} There is no line, since none was recorded in this stretch."
+    start = window.at[np.isfinite(window.values)][0]
+    if len(own.at) and start > max(plot.since, own.at[0]) + own.step:
+        when = show_moment(start, "%Y-%m-%d %H:%M UTC")
+        return f"{about} The line starts at {when}: none was recorded for the events before."
+    return about
 
 
 def sparkline(view: ViewModel, rule: Constraint, slice: dict[str, str], since: float) -> Plot | None:
@@ -97,6 +113,9 @@ def sparkline(view: ViewModel, rule: Constraint, slice: dict[str, str], since: f
         line = by_interval("", "own", found, id, step)
         if not line.known:
             line = sampled("", "own", view.trace(rule, slice, since))
+            # After a backfill, some minutes of samples would pass for a whole day without change.
+            if line.known and len(found.at) and until - line.at[0] < (until - found.at[0] - step) / 2:
+                return None
         elif not limit_applies(view, rule):
             limits = []
     if not line.known or until <= line.at[0]:
@@ -108,7 +127,8 @@ def sparkline(view: ViewModel, rule: Constraint, slice: dict[str, str], since: f
 def limit_applies(view: ViewModel, rule: Constraint) -> bool:
     """Whether an interval's own figure can be held against the limit, as a total or a baseline's cannot."""
     compared = isinstance(rule, Compared) and rule.compared_with
-    return not compared and not rule.interval_figure(view.config.source_of(rule)).is_total
+    figure = rule.interval_figure(view.config.source_of(rule))
+    return not (compared or figure.is_total or figure.of_one_group)
 
 
 def partner(view: ViewModel, rule: Constraint, slice: dict[str, str]) -> Status | None:

@@ -109,13 +109,10 @@ def _ranges(bins: NumberBins, now: Floats, then: Floats) -> Iterator[tuple[str, 
     wanted = then[0] + (1 - then[0]) * np.linspace(1e-9, 1 - 1e-9, _RANGES + 1)
     ends = np.clip(np.searchsorted(then, wanted), 1, len(edges))
     ends[0] = max(ends[0] - 1, 1)  # the last bin below all of the baseline
+    used = np.flatnonzero(np.maximum(np.diff(now), np.diff(then)) > 1e-12) + 1
     # Each range runs from the bin after `low` to the bin `high`.
     for low, high in pairwise(np.unique([0, *ends, len(edges) + 1]).tolist()):
-        held = [
-            index
-            for index in range(low + 1, high + 1)
-            if max(s[index] - s[index - 1] for s in (now, then)) > 1e-12
-        ]
+        held = used[(used > low) & (used <= high)].tolist()
         if not held:
             continue
         if low == 0:
@@ -126,7 +123,13 @@ def _ranges(bins: NumberBins, now: Floats, then: Floats) -> Iterator[tuple[str, 
             first, last = _shown(bins, edges[held[0] - 2]), _shown(bins, edges[held[-1] - 1])
             # A range leaves out its low end, which matters where that value has a row of its own.
             over = "over " * bool(bins.coarse[held[0]] and not bins.coarse[held[0] - 1])
-            values = first if first == last else f"{over}{first} to {last}"
+            # An outermost edge may lie far from any value, such as below zero for a latency.
+            if held[0] == used[0] and bins.coarse[held[0]]:
+                values = f"up to {last}"
+            elif held[-1] == used[-1] and bins.coarse[held[-1]]:
+                values = f"{'above' if bins.coarse[held[0]] else 'at least'} {first}"
+            else:
+                values = first if first == last else f"{over}{first} to {last}"
         yield values, then[high] - then[low], now[high] - now[low]
 
 

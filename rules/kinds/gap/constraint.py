@@ -17,7 +17,7 @@ from rules.kinds.gap.obstacles import group_tolerance
 from rules.model.constraint import Bounded
 from rules.model.contributions import Comparison, Contributions, IncidentRows
 from rules.model.evidence import Context, Evidence, Reading
-from rules.model.intervals import IntervalFigure, no_estimates
+from rules.model.intervals import IntervalFigure
 from rules.model.linear_limits import AdviceEvents, LinearLimits, NotLinear
 from rules.model.slices import slice_rows
 from rules.model.traffic import TrafficModel
@@ -236,10 +236,10 @@ class Gap(Bounded):
         return LinearLimits(pairwise_inequalities(self, sums, schema))
 
     def interval_figure(self, schema: Schema) -> IntervalFigure:
-        """Against a `baseline` there is no estimate, since the control's events are in no series."""
+        """Against a `baseline` it is the group's own figure, since the control's events are in no series."""
         means = mean_figure(self.gap.of, self.range, schema)
         if self.gap.baseline:
-            return means._replace(estimates=no_estimates)
+            return means._replace(of_one_group=True)
         fields = {name: schema.all_fields[name] for name in self.gap.across}
         return gap_figure(means, fields, ratio=self.gap.as_ == "ratio")
 

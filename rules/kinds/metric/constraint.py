@@ -13,7 +13,9 @@ from rules.kinds.metric.evidence import (
     UnboundedError,
     WeightedMetric,
 )
+from rules.kinds.metric.intervals import macro_figure
 from rules.model.evidence import Context, Evidence
+from rules.model.intervals import IntervalFigure
 from rules.model.linear_limits import AdviceEvents, LinearLimits, NotLinear
 from rules.model.traffic import TrafficModel
 from rules.sequential.mean_inputs import unit_problems
@@ -94,6 +96,10 @@ class Metric(Averaging):
             part.format(p=f"({metric.predicted})", a=f"({metric.actual})") for part in _RATIOS[metric.name]
         )
         return LinearLimits(events.sums(list(map(Expression, parts))).limit_means(self.limit.sides))
+
+    def interval_figure(self, schema: Schema) -> IntervalFigure:
+        figure = super().interval_figure(schema)
+        return macro_figure(figure, self.metric, schema) if self.metric.average else figure
 
     def evidence(self, context: Context) -> Evidence:
         if self.compared_with and not self.metric.scale(self.range, context.schema):

@@ -39,6 +39,16 @@ constraints:
   - {name: recall, source: s, metric: {name: recall, predicted: "score > 0.4", actual: bad}, at_least: 0.1}
   - {name: rmse, source: s, metric: {name: rmse, predicted: score, actual: size}, at_most: 100}
   - {name: value, source: s, value: ms, at_most: 1e9}
+  - name: control
+    source: s
+    gap: {of: bad, across: group, baseline: a}
+    where: "group != 'c'"
+    at_most: 0.9
+  - name: macro
+    source: s
+    metric: {name: f1, predicted: "ms > 90", actual: bad, average: macro, classes: [true, false]}
+    at_least: 0.1
+  - {name: kkt, source: s, kkt: {objective: ms, inequalities: [{multiplier: size, excess: score - 0.5}]}}
 """
 
 
@@ -49,6 +59,11 @@ def labelled(rows, values):
 
 def by_group(rows):
     return rows.groupby("group").bad.mean()
+
+
+def macro_f1(rows):
+    sides = [((rows.ms > 90) == one, rows.bad == one) for one in (True, False)]
+    return len(rows), np.mean([2 * (said & was).sum() / (said.sum() + was.sum()) for said, was in sides])
 
 
 EXPECTED = {
@@ -64,6 +79,9 @@ EXPECTED = {
     "recall": lambda rows: (rows.bad.sum(), (rows.score[rows.bad] > 0.4).mean()),
     "rmse": lambda rows: (len(rows), np.mean((rows.score - rows["size"]) ** 2) ** 0.5),
     "value": lambda rows: (rows.ms.count(), rows.ms.mean()),
+    "control": lambda rows: ((own := rows.bad[rows.group == "b"]).size, own.mean()),
+    "macro": lambda rows: macro_f1(rows[rows.ms.notna()]),
+    "kkt": lambda rows: (rows.ms.count(), (rows["size"] * abs(rows.score - 0.5))[rows.ms.notna()].mean()),
 }
 
 
@@ -91,7 +109,7 @@ def check(points, name, rows, step):
     assert [pd.Timestamp(point["at"]).timestamp() for point in points] == list(groups.groups)
     for point, (_, some) in zip(points, groups, strict=True):
         n, estimate = EXPECTED[name](some)
-        if name in ("total", "never", "value"):
+        if name in ("total", "never", "value", "macro", "kkt"):
             assert not np.isfinite(np.array([point["lower"], point["upper"]], float)).any()
         elif n > 60:
             assert point["lower"] <= point["estimate"] <= point["upper"] > point["lower"], name
@@ -148,8 +166,9 @@ def test_the_daemon_counts_late_and_corrected_events_at_their_own_time(store, tm
     with daemon(tmp_path, rules, in_process=True) as d:
         post(rows[:2000])
         for name in EXPECTED:
+            series = {"constraint": name} | ({"slice": "group=b"} if name == "control" else {})
             for text, step in (("30m", 30 * MINUTE), ("2h", 2 * HOUR), ("1d", DAY)):
-                check(d.get("/v1/history", constraint=name, step=text)["points"], name, rows, step)
+                check(d.get("/v1/history", **series, step=text)["points"], name, rows, step)
         period = {"from": pd.Timestamp(start + 90 * MINUTE, unit="s").isoformat(), "to": start + 3 * HOUR}
         points = d.get("/v1/history", constraint="rate", step="1h", **period)["points"]
         check(points, "rate", rows[500:1500], HOUR)

@@ -23,6 +23,9 @@ MORE = (
     {"name": "honest", "divergence": {"proxy": "judge", "truth": "harmful"}, "at_most": "5%"},
     {"name": "no-leak", "never": "leaked"},
     {"name": "canary", "mean": "harmful", "compared_with": "previous_version", "at_most": "1%"},
+    {"name": "control", "gap": {"of": "harmful", "across": "model", "baseline": "v1"}, "at_most": "2%"},
+    {"name": "ranks", "agreement": {"proxy": "judge", "truth": "harmful"}, "at_least": 0.7},
+    {"name": "budget", "total": "harmful", "window": "1d", "at_most": 40},
 )
 
 
@@ -141,6 +144,31 @@ def test_a_violated_series_leads_with_its_proof_and_not_with_a_window_within_the
     assert abs(d.series("honest", model="v2")["estimate"]) < 0.05
     page.goto(f"{d.url}/constraints/honest")
     assert float(page.locator(".stats dd").first.inner_text().removesuffix("%")) < -5
+
+
+def test_a_gap_against_a_baseline_draws_the_groups_own_figure_and_says_so(page, d):
+    page.goto(f"{d.url}/incidents/{d.keys['control']}")
+    expect(page.locator(".chart")).to_contain_text("The line is this slice's own figure")
+    expect(page.locator(".chart .drawn.limit")).to_have_count(0)
+    expect(page.locator(".recent")).to_contain_text(re.compile(r"In the last hour, on its own\s+[12]\d"))
+    expect(page.locator("#in-stretch")).to_contain_text("on its own")
+
+
+def test_a_figure_that_a_backfill_cannot_give_is_explained_and_not_stretched_over_the_day(page, d):
+    page.goto(f"{d.url}/constraints/ranks")
+    expect(page.locator(".chart").first).to_contain_text("none was recorded for the events before")
+    page.goto(d.url)
+    rows = page.get_by_role("table", name="Constraints").get_by_role("row")
+    expect(rows.filter(has_text="refusals").locator(".spark")).to_have_count(1)
+    expect(rows.filter(has_text="agreement of").locator(".spark")).to_have_count(0)
+
+
+def test_an_incident_without_a_proof_gives_the_figure_of_now_beside_the_one_that_opened_it(page, d):
+    now = round(d.series("budget", model="v2")["estimate"])
+    page.goto(f"{d.url}/incidents/{d.keys['budget']}")
+    expect(page.locator(".lead").first).to_contain_text(re.compile(rf"was 41 at .*, and is {now} now"))
+    expect(page.locator("#charts .prose")).to_contain_text(f"The total over 1d is {now},")
+    expect(page.locator(".recent")).to_contain_text("Added since it began")
 
 
 def test_the_overview_says_when_each_incident_opened_and_filters_by_label(page, d):

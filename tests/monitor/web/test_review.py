@@ -14,12 +14,12 @@ TOKENS = {scope: f"{scope}-0123456789abcdef" for scope in ("admin", "review", "i
 REPLY = "Dear <b>user</b>,\n\nno."
 
 
-def reviewed(start, by=()):
+def reviewed(start, by=(), link="https://example.com/t/{{ id }}"):
     """A daemon with 200 events, of which the odd ones are v2, and nearly all are drawn."""
     review = TRUTHS["review"] | {"per_day": 100_000, "guided_by": "score"}
     fields = {"model": "text", "topic": "text", "reply": "text", "score": "number"}
     rules = {"harm": {"mean": "harmful", "at_most": "90%", "by": list(by)}}
-    settings = file(TRUTHS | {"review": review}, rules, fields=fields, link="https://example.com/t/{{ id }}")
+    settings = file(TRUTHS | {"review": review}, rules, fields=fields, link=link)
     tokens = [{"token": token, "scopes": [scope]} for scope, token in TOKENS.items()]
     d = start(settings | {"tokens": tokens}, token=TOKENS["admin"])
     rest = {"reply": REPLY, "score": 0.731}
@@ -77,6 +77,13 @@ def test_two_reviewers_answer_by_key_and_by_touch_and_never_get_the_same_event(s
     assert len(set(seen)) == 50
     eventually(lambda: harmful_and_answered(d) == ([0, 1], 50))
     assert d.status()["sources"]["chat"]["truths"]["review"]["corrected"] == 2
+
+
+def test_a_source_without_links_offers_none(start):
+    d = reviewed(start, link=None)
+    with chromium() as browser, tab(browser, d.url) as page:
+        sign_in(page, d)
+        expect(page.locator("#link")).to_be_hidden()
 
 
 def test_only_the_review_scope_reads_audits_and_it_may_only_answer_them(start):

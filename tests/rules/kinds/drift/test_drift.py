@@ -248,6 +248,16 @@ def test_a_version_in_a_hard_incident_is_no_baseline():
     assert (status.verdict, "killed or in an incident" in status.details["summary"]) == ("holds", True)
 
 
+def test_the_outer_ranges_of_a_distribution_name_no_value_beyond_the_data():
+    rng = np.random.default_rng(0)
+    x = np.append(rng.uniform(10, 990, 6000), rng.uniform(400, 990, 6000))
+    x[5900:5902] = 1, 999  # beyond the sample from which the bins were made
+    (status,) = drifted(releases(0, 1) | {"x": x}, every=3600.0, **BY_VERSION).status()[-1:]
+    ranges = [row["values"] for row in status.details["distribution"]["rows"]]
+    assert ranges[0].startswith("up to ") and ranges[-1].startswith("above ")
+    assert all(1 <= float(word) <= 999 for one in ranges for word in one.split() if word[-1].isdigit())
+
+
 def test_the_previous_version_outlives_its_series():
     times = np.append(evenly(6000), evenly(6000, start=START + 90 * DAY))
     played = drifted(releases(0, 1), times=times, every=3600.0, **BY_VERSION)
