@@ -152,6 +152,8 @@ def test_a_gap_against_a_baseline_draws_the_groups_own_figure_and_says_so(page, 
     expect(page.locator(".chart .drawn.limit")).to_have_count(0)
     expect(page.locator(".recent")).to_contain_text(re.compile(r"In the last hour, on its own\s+[12]\d"))
     expect(page.locator("#in-stretch")).to_contain_text("on its own")
+    expect(page.locator(".causes")).to_contain_text("topic=medical")
+    expect(page.locator(".causes")).not_to_contain_text("worse")
 
 
 def test_a_figure_that_a_backfill_cannot_give_is_explained_and_not_stretched_over_the_day(page, d):
