@@ -21,8 +21,8 @@ import pyarrow as pa
 
 from benchmarks.figures import Figure, main
 from connectors.decode.typed_frames import typed
-from monitor.engine.join.disk_cache import DiskCache
-from monitor.engine.join.segment import Storage
+from monitor.engine.join.log.disk_cache import DiskCache
+from monitor.engine.join.log.segment import Storage
 from monitor.engine.replay import replay
 from monitor.model.feeds import Delivery, stamped
 from tests.support.engine import START, pipeline

@@ -10,8 +10,8 @@ from monitor.config.loading import missing_references
 from monitor.config.model import Config
 from rules.analysis.planning.planner import Planner, stated_traffic
 from rules.core.quantities import show_duration
+from rules.model.bounded import Bounded
 from rules.model.comparison import Compared
-from rules.model.constraint import Bounded
 
 
 class ConfigWarning(NamedTuple):

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from monitor.daemon.kept_events import open_kept
 from monitor.daemon.services import Services
-from monitor.engine.join.kept_reader import KeptReader
+from monitor.engine.join.kept.reader import KeptReader
 from monitor.engine.offending_events import OffendingEvents
 from monitor.model.errors import NotFound
 from monitor.presentation.event_records import EventRecords, Record

@@ -6,10 +6,10 @@ from contextlib import contextmanager
 from functools import partial
 
 from monitor.config import Config
-from monitor.engine.join.kept_events import KeptEvents
-from monitor.engine.join.kept_fields import Completeness, KeptFields
-from monitor.engine.join.kept_reader import KeptReader
-from monitor.engine.join.segment import Storage
+from monitor.engine.join.kept.events import KeptEvents
+from monitor.engine.join.kept.fields import Completeness, KeptFields
+from monitor.engine.join.kept.reader import KeptReader
+from monitor.engine.join.log.segment import Storage
 from monitor.store.database import Database
 from monitor.store.sources import checkpoints
 from rules.state import under

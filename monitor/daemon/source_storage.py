@@ -9,8 +9,8 @@ from contextlib import suppress
 from pathlib import Path
 
 from monitor.config import Config
-from monitor.engine.join.disk_cache import DiskCache, spare_bytes
-from monitor.engine.join.segment import Storage
+from monitor.engine.join.log.disk_cache import DiskCache, spare_bytes
+from monitor.engine.join.log.segment import Storage
 from monitor.store import retention
 from monitor.store.database import Database
 from monitor.store.sources import checkpoints

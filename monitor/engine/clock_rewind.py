@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 
 from monitor.engine.join.columns import ARRIVAL, DUE, FIRST_SEEN, KEY, UNTIL, event_keys, keys
 from monitor.engine.join.event_timelines import CLOSES, LEASED
-from monitor.engine.join.segment import (
+from monitor.engine.join.log.segment import (
     ROWS,
     SUMMARY,
     SealedSegment,

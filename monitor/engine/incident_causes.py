@@ -11,7 +11,7 @@ import pyarrow as pa
 
 from monitor.config import Config
 from monitor.config.causes import searchable
-from monitor.engine.join.kept_reader import KeptReader
+from monitor.engine.join.kept.reader import KeptReader
 from monitor.presentation.notices import worst_first
 from rules.analysis.causes.explain import explain
 from rules.analysis.causes.incident_events import ConstraintEvents, time_range

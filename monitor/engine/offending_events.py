@@ -5,8 +5,8 @@ from collections.abc import Collection, Sequence
 from itertools import pairwise
 from typing import NamedTuple
 
-from monitor.engine.join.kept_fields import MAX_TEXT
-from monitor.engine.join.kept_reader import KeptReader
+from monitor.engine.join.kept.fields import MAX_TEXT
+from monitor.engine.join.kept.reader import KeptReader
 from rules.analysis.causes.incident_events import ConstraintEvents, still_measured, time_range
 from rules.core.frame import Frame, where
 from rules.core.quantities import show_time

@@ -9,8 +9,8 @@ import numpy as np
 import pyarrow as pa
 
 from monitor.engine.join.columns import keys, stacked
-from monitor.engine.join.kept_fields import KeptFields, labelled_name
-from monitor.engine.join.kept_reader import KeptReader
+from monitor.engine.join.kept.fields import KeptFields, labelled_name
+from monitor.engine.join.kept.reader import KeptReader
 from monitor.model.feeds import Joined, sorted_by
 from rules.core.frame import CHANCE, FLOOR, ID, SIGN, TIME, Frame, numbers, where, with_columns
 from rules.core.hashing import mixed

@@ -9,8 +9,8 @@ from connectors.source import Source
 from monitor.engine import health_checks
 from monitor.engine.history_pieces import history_pieces
 from monitor.engine.join import Joiner
-from monitor.engine.join.kept_reader import KeptReader
-from monitor.engine.join.segment import Storage
+from monitor.engine.join.kept.reader import KeptReader
+from monitor.engine.join.log.segment import Storage
 from monitor.engine.live_versions import LiveVersions
 from monitor.engine.open_incidents import IncidentOffenders, feed_read_by
 from monitor.engine.part_prefixes import prefix_of, renamed_prefixes, saved_prefixes
@@ -27,7 +27,8 @@ from rules.evaluation.edits.editable_settings import Arming
 from rules.evaluation.evaluator import ConstraintEvaluator
 from rules.evaluation.incidents import REDEFINED, closed, saved_incidents
 from rules.evaluation.ticks import next_tick
-from rules.model.constraint import Bounded, Constraint
+from rules.model.bounded import Bounded
+from rules.model.constraint import Constraint
 from rules.model.health_causes import HealthCause
 from rules.model.releases import Releases, troubles
 from rules.model.verdicts import HealthAlert, Incident, LiveSlices, Status, Transition

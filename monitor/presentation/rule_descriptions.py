@@ -12,7 +12,8 @@ from monitor.presentation.phrases import show_bounds
 from monitor.presentation.status_notes import Record
 from rules.core.quantities import show_duration, show_number
 from rules.evaluation.proxy_link import HIDDEN, HIDES
-from rules.model.constraint import Bounded, Constraint
+from rules.model.bounded import Bounded
+from rules.model.constraint import Constraint
 from rules.spec.schema import EPOCH_UNITS, Schema
 
 VERDICTS = {"violated": "Violated", "no_data": "No data", "undecided": "Undecided", "holds": "Holds"}

@@ -11,7 +11,7 @@ from rules.analysis.planning.planner import Planner, stated_traffic
 from rules.core.errors import InputError
 from rules.core.quantities import MINUTE, show_duration, show_number
 from rules.evaluation.short_window import cure
-from rules.model.constraint import Bounded
+from rules.model.bounded import Bounded
 from rules.model.traffic import TrafficModel
 from rules.spec.settings import unknown
 

@@ -7,7 +7,7 @@ from typing import Any, Literal, NamedTuple
 
 from monitor.config import Config
 from monitor.config.outline import ConstraintOutline, Outline, SwitchOutline
-from monitor.engine.join.kept_fields import KeptFields
+from monitor.engine.join.kept.fields import KeptFields
 from monitor.engine.rebuild.plan import plan_rebuild
 from monitor.policy.switch_history import updated
 from rules.evaluation.edits.renames import renamed

@@ -30,7 +30,8 @@ from rules.evaluation.row_selection import RowSelection
 from rules.evaluation.series_expiry import SeriesExpiry
 from rules.evaluation.short_window import explained
 from rules.evaluation.statuses import StatusBuilder, with_burst
-from rules.model.constraint import Bounded, Constraint
+from rules.model.bounded import Bounded
+from rules.model.constraint import Constraint
 from rules.model.evidence import Change, Climb, Context, Rows
 from rules.model.releases import Releases
 from rules.model.slices import Slices

@@ -15,7 +15,8 @@ from rules.core.hashing import mixed
 from rules.core.quantities import DAY, HOUR, MINUTE, show_duration
 from rules.core.sorted_runs import run_starts, run_sums, running_sum
 from rules.evaluation.ticks import next_tick
-from rules.model.constraint import Bounded, Constraint
+from rules.model.bounded import Bounded
+from rules.model.constraint import Constraint
 from rules.model.evidence import Rows
 from rules.spec.schema import Schema, Truth
 from rules.state import Columns, Parts, dump_all, load_all

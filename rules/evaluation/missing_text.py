@@ -13,7 +13,8 @@ import numpy as np
 
 from rules.core.frame import ENTERED, KNOWN, Ints, Mask, numbers, present
 from rules.evaluation.incidents import Incidents
-from rules.model.constraint import Bounded, Constraint
+from rules.model.bounded import Bounded
+from rules.model.constraint import Constraint
 from rules.model.doubts import Doubt, doubt_if
 from rules.model.evidence import Change, Context, Evidence, Rows
 from rules.sequential.mean_inputs import some_rows

@@ -4,7 +4,8 @@ import math
 from dataclasses import replace
 
 from rules.core.quantities import DAY, HOUR, show_duration
-from rules.model.constraint import Bounded, Constraint
+from rules.model.bounded import Bounded
+from rules.model.constraint import Constraint
 from rules.model.evidence import Context, Reading
 
 

@@ -7,8 +7,8 @@ from dataclasses import replace
 import numpy as np
 
 from rules.core.frame import Floats, Frame, Ints
+from rules.model.bounded import Bounded
 from rules.model.comparison import Compared
-from rules.model.constraint import Bounded
 from rules.model.contributions import Contributions, IncidentRows, against_limit
 from rules.model.evidence import Context, Evidence, Folded, Reading, Rows
 from rules.model.intervals import IntervalFigure

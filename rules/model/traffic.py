@@ -7,7 +7,8 @@ from typing import NamedTuple
 
 from rules.core.errors import InputError
 from rules.core.frame import Floats, Ints
-from rules.model.constraint import Bounded, Limit
+from rules.model.bounded import Bounded
+from rules.model.constraint import Limit
 from rules.model.evidence import Context, Evidence
 
 Draw = Callable[[Floats, Floats], Floats]

@@ -11,7 +11,7 @@ from pydantic import Discriminator, Tag, model_validator
 
 from rules.core.frame import Floats, Frame, Ints, Mask
 from rules.core.sorted_runs import reflected_sum, run_ends, run_starts, run_sums
-from rules.model.constraint import Bounded
+from rules.model.bounded import Bounded
 from rules.model.contributions import IncidentRows
 from rules.model.evidence import Context, Folded, Rows
 from rules.sequential.base import Sums

@@ -7,7 +7,7 @@ import numpy as np
 from rules.core.frame import Floats, Ints, Mask
 from rules.core.quantities import show_number
 from rules.core.sorted_runs import run_starts
-from rules.model.constraint import Bounded
+from rules.model.bounded import Bounded
 from rules.model.evidence import Change, Context, Excess, Proof, Reading
 from rules.sequential.base import Finding, SequentialTest
 from rules.sequential.readings import check_mean, decide, unusable_details, whole_events

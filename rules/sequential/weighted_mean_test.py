@@ -20,7 +20,7 @@ import numpy as np
 from rules.core.frame import CHANCE, FLOOR, Floats, Ints, Mask, numbers
 from rules.core.quantities import show_number
 from rules.core.sorted_runs import run_starts
-from rules.model.constraint import Bounded
+from rules.model.bounded import Bounded
 from rules.model.details import Details
 from rules.model.evidence import Change, Context, Folded, Proof, Reading, Rows
 from rules.sequential.base import Finding

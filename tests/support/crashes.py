@@ -73,7 +73,7 @@ def sending(*steps):
 
 def _run(file):
     from monitor.cli import main
-    from monitor.engine.join import segment_list
+    from monitor.engine.join.log import segment_list
 
     segment_list.SEGMENT_ROWS = SEGMENT_ROWS
     os.dup2(os.open(file.with_name("daemon.log"), os.O_WRONLY | os.O_APPEND), 2)

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from rules.kinds import KINDS
-from rules.model.constraint import Bounded
+from rules.model.bounded import Bounded
 from tests.support.engine import START
 
 

@@ -14,11 +14,9 @@ adds the new one.
 | `event_timelines` | Works out the signed rows from the history of each event |
 | `missing_labels` | Fills in what a missing or unusable label means |
 | `audit_join`, `audit_sampler` | Choose the events to label under `sampling: audit` |
-| `admission`, `disk_room` | Choose a sample of events to wait, when the disk has no room for all |
-| `kept_events`, `kept_fields`, `spared_offenders` | Keep the output, so that it can be read again |
-| `kept_reader` | Reads it |
-| `append_log`, `segment_list`, `segment` | Store the rows, the newest in memory and the rest in the store |
-| `hash_index`, `disk_index`, `disk_cache` | Find them by hash, in memory and in memory-mapped files |
+| `admission` | Chooses a sample of events to wait, when the disk has no room for all |
+| `kept` | Keeps the output, so that it can be read again |
+| `log` | Stores rows, the newest in memory and the rest in the store, and finds them by hash |
 """
 
 from monitor.engine.join.joiner import Joiner

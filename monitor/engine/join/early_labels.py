@@ -6,9 +6,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from monitor.engine.join.append_log import AppendLog
 from monitor.engine.join.columns import ARRIVAL, FIRST_SEEN, IS_FIRST, KEY, UNTIL, event_keys, keys, stacked
 from monitor.engine.join.known_ids import KnownIds
+from monitor.engine.join.log.append_log import AppendLog
 from rules.core.frame import ID, Frame, Mask, numbers, where, with_columns
 from rules.core.sorted_runs import distinct
 

@@ -4,9 +4,9 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from monitor.engine.join.append_log import AppendLog
 from monitor.engine.join.columns import ARRIVAL, KEY, event_keys, join_schema, keys, stacked
 from monitor.engine.join.label_join import LabelJoin
+from monitor.engine.join.log.append_log import AppendLog
 from rules.core.frame import ID, KNOWN, SIGN, TIME, Frame, numbers, with_columns
 from rules.core.sorted_runs import distinct, group_order, last_marked, previous
 from rules.spec.schema import Schema

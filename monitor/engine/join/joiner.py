@@ -8,17 +8,17 @@ from typing import Any
 import numpy as np
 
 from connectors.source import Source
-from monitor.engine.join.append_log import AppendLog
 from monitor.engine.join.audit_join import AuditJoin
 from monitor.engine.join.audit_outcomes import Outcomes
 from monitor.engine.join.columns import ARRIVAL, FIRST_SEEN, IS_FIRST, Keys, event_columns
-from monitor.engine.join.disk_room import IDS_IN_MEMORY, SHARE, ids_that_fit
 from monitor.engine.join.feed_joins import NAMED, FeedJoins
-from monitor.engine.join.kept_events import KeptEvents, OpenIncidents
-from monitor.engine.join.kept_fields import KeptFields
+from monitor.engine.join.kept.events import KeptEvents, OpenIncidents
+from monitor.engine.join.kept.fields import KeptFields
 from monitor.engine.join.known_ids import KnownIds
+from monitor.engine.join.log.append_log import AppendLog
+from monitor.engine.join.log.disk_room import IDS_IN_MEMORY, SHARE, ids_that_fit
+from monitor.engine.join.log.segment import Storage
 from monitor.engine.join.repeated_events import RepeatedEvents
-from monitor.engine.join.segment import Storage
 from monitor.engine.join.stuck_ids import StuckIds
 from monitor.model.feeds import Delivery, Joined, in_order, sorted_by, truth_of
 from rules.core.frame import ENTERED, KNOWN, SIGN, Frame, numbers, where, with_columns

@@ -8,7 +8,6 @@ import numpy as np
 import pyarrow as pa
 
 from monitor.engine.join.admission import Admission
-from monitor.engine.join.append_log import AppendLog
 from monitor.engine.join.columns import (
     ARRIVAL,
     DUE,
@@ -27,10 +26,11 @@ from monitor.engine.join.columns import (
 )
 from monitor.engine.join.early_labels import EarlyLabels
 from monitor.engine.join.event_timelines import EXPECTS_LABEL
-from monitor.engine.join.kept_events import KeptEvents
+from monitor.engine.join.kept.events import KeptEvents
 from monitor.engine.join.known_ids import KnownIds
+from monitor.engine.join.log.append_log import AppendLog
+from monitor.engine.join.log.segment_list import SegmentList
 from monitor.engine.join.missing_labels import completed, has_wrong_probability, label_fields
-from monitor.engine.join.segment_list import SegmentList
 from monitor.engine.join.waiting_events import WaitingEvents
 from monitor.engine.join.watermark import Progress, Watermark
 from monitor.model.feeds import sorted_by

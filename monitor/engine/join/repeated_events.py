@@ -2,7 +2,6 @@
 
 import numpy as np
 
-from monitor.engine.join.append_log import AppendLog
 from monitor.engine.join.columns import (
     ARRIVAL,
     DUE,
@@ -17,6 +16,7 @@ from monitor.engine.join.columns import (
     keys,
     stacked,
 )
+from monitor.engine.join.log.append_log import AppendLog
 from rules.core.frame import (
     ENTERED,
     ID,

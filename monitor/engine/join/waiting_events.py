@@ -6,7 +6,6 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from monitor.engine.join.append_log import AppendLog
 from monitor.engine.join.columns import (
     ARRIVAL,
     DUE,
@@ -30,7 +29,8 @@ from monitor.engine.join.event_timelines import (
     OldAndNew,
     Reached,
 )
-from monitor.engine.join.kept_events import KeptEvents
+from monitor.engine.join.kept.events import KeptEvents
+from monitor.engine.join.log.append_log import AppendLog
 from monitor.engine.join.watermark import Progress, Watermark
 from rules.core.frame import (
     CHANCE,

@@ -2,10 +2,10 @@
 
 import math
 
-from monitor.engine.join.kept_fields import KeptFields
+from monitor.engine.join.kept.fields import KeptFields
 from rules.core.frame import ENTERED, TIME, Frame, numbers, where
 from rules.evaluation.evaluator import ConstraintEvaluator
-from rules.model.constraint import Bounded
+from rules.model.bounded import Bounded
 
 
 def countable(frame: Frame, evaluator: ConstraintEvaluator, fields: KeptFields) -> Frame:

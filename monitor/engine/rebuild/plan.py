@@ -3,9 +3,10 @@
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from monitor.engine.join.kept_fields import MAX_TEXT, Completeness, KeptFields, labelled_name
+from monitor.engine.join.kept.fields import MAX_TEXT, Completeness, KeptFields, labelled_name
 from rules.core.quantities import show_time
-from rules.model.constraint import Bounded, Constraint
+from rules.model.bounded import Bounded
+from rules.model.constraint import Constraint
 
 
 class Plan(NamedTuple):

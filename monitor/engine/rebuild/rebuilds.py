@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
-from monitor.engine.join.kept_reader import KeptReader
+from monitor.engine.join.kept.reader import KeptReader
 from monitor.engine.rebuild.plan import plan_rebuild
 from monitor.engine.rebuild.rebuild import Held, PassOn, Rebuild
 from rules.evaluation.evaluator import ConstraintEvaluator

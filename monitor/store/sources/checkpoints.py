@@ -4,7 +4,7 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from monitor.engine.join.segment import ROWS
+from monitor.engine.join.log.segment import ROWS
 from monitor.store.database import upsert
 from monitor.store.schema import metadata
 from rules.state import Parts

@@ -3,7 +3,8 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from rules.model.constraint import Bounded, Constraint
+from rules.model.bounded import Bounded
+from rules.model.constraint import Constraint
 from rules.spec.schema import Field, Schema
 
 

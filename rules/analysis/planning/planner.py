@@ -8,7 +8,7 @@ import numpy as np
 from rules.core.frame import Floats, Ints
 from rules.core.quantities import DAY
 from rules.evaluation.ticks import next_tick
-from rules.model.constraint import Bounded
+from rules.model.bounded import Bounded
 from rules.model.evidence import Context
 from rules.model.slices import slot_cost
 from rules.model.traffic import Draw, Traffic, TrafficModel

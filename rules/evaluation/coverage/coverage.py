@@ -13,7 +13,8 @@ from rules.evaluation.coverage.excluded import Excluded
 from rules.evaluation.coverage.labels import LabelCoverage
 from rules.evaluation.coverage.shares import REJECTED, SeriesLayout, Shares, shares
 from rules.model.blind_spots import COUNTED, LEFT_OUT, TOO_OLD, BlindSpot, Cause, RowOutcome
-from rules.model.constraint import Bounded, Constraint
+from rules.model.bounded import Bounded
+from rules.model.constraint import Constraint
 from rules.model.evidence import Context, Evidence, Reading, Rows
 from rules.model.materiality import FEWEST_ROWS, floor, material
 from rules.model.slices import Slices

@@ -2,7 +2,8 @@
 
 from typing import Any, Literal, NamedTuple
 
-from rules.model.constraint import Bounded, Constraint, Limit
+from rules.model.bounded import Bounded
+from rules.model.constraint import Constraint, Limit
 from rules.model.evidence import Change
 
 Mode = Literal["dry_run", "approval", "automatic"]

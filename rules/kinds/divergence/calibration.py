@@ -7,7 +7,7 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from rules.core.frame import ID, Floats, Ints, Mask
-from rules.model.constraint import Bounded
+from rules.model.bounded import Bounded
 from rules.model.details import Details
 from rules.model.evidence import Context, Excess, Folded, Reading, Rows
 from rules.sequential.base import Finding

@@ -19,7 +19,7 @@ from rules.kinds.divergence.calibration import (
     ReferenceSums,
 )
 from rules.kinds.divergence.diagnosis import CLEAR_CHANGE, BeforeAndAfter, Diagnoser, LabelMoments
-from rules.model.constraint import Bounded
+from rules.model.bounded import Bounded
 from rules.model.details import Details
 from rules.model.evidence import Change, Climb, Context, Evidence, Excursion, Folded, Reading, Rows, Tolerated
 from rules.sequential.base import SequentialTest

@@ -8,8 +8,9 @@ import pydantic
 from rules.core.quantities import show_duration
 from rules.kinds.drift import gained
 from rules.kinds.drift.evidence import DriftEvidence
+from rules.model.bounded import Bounded
 from rules.model.comparison import Ago, Compared, ComparedWith
-from rules.model.constraint import Bounded, Constraint
+from rules.model.constraint import Constraint
 from rules.model.contributions import Contributions, IncidentRows
 from rules.model.evidence import Context, Evidence, Reading
 from rules.model.slices import Facets

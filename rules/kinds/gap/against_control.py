@@ -11,7 +11,7 @@ from rules.core.sorted_runs import run_first, run_starts
 from rules.kinds.gap import obstacles
 from rules.kinds.gap.evidence import GapTest, Grouping, group_names, show_names
 from rules.kinds.gap.groups import SHARED
-from rules.model.constraint import Bounded
+from rules.model.bounded import Bounded
 from rules.model.details import Details
 from rules.model.evidence import Context, Reading, Rows
 from rules.model.slices import slice_keys

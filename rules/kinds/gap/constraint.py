@@ -14,7 +14,7 @@ from rules.kinds.gap.against_control import AgainstControl
 from rules.kinds.gap.evidence import AmongGroups, Grouping, group_name, group_names, show_names
 from rules.kinds.gap.intervals import gap_figure
 from rules.kinds.gap.obstacles import group_tolerance
-from rules.model.constraint import Bounded
+from rules.model.bounded import Bounded
 from rules.model.contributions import Comparison, Contributions, IncidentRows
 from rules.model.evidence import Context, Evidence, Reading
 from rules.model.intervals import IntervalFigure

@@ -12,7 +12,7 @@ from rules.core.quantities import show_number
 from rules.kinds.gap import obstacles
 from rules.kinds.gap.groups import Groups
 from rules.model.blind_spots import Obstacle
-from rules.model.constraint import Bounded
+from rules.model.bounded import Bounded
 from rules.model.details import Details, GroupDetails
 from rules.model.evidence import Context, Excess, Folded, GroupPairs, Reading, Rows
 from rules.model.slices import slice_keys

@@ -7,8 +7,8 @@ import pyarrow as pa
 
 from rules.core.frame import Floats
 from rules.kinds.gap.constraint import Gap, GapOf
+from rules.model.bounded import Bounded
 from rules.model.comparison import Compared
-from rules.model.constraint import Bounded
 from rules.model.evidence import Context, Evidence, Rows
 from rules.model.traffic import Draw, Traffic, TrafficModel, checked_base
 from rules.sequential.simulated_mean import INDEPENDENT_EVENTS, WIDEST_SPREAD, two_point_counts

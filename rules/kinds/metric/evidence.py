@@ -7,8 +7,8 @@ import numpy as np
 from rules.core.frame import Floats, Ints, Mask
 from rules.core.quantities import show_number
 from rules.kinds.mean import MeanEvidence
+from rules.model.bounded import Bounded
 from rules.model.comparison import Compared
-from rules.model.constraint import Bounded
 from rules.model.evidence import Change, Context, Folded, Reading, Rows
 from rules.sequential.base import Finding
 from rules.sequential.baselines.compared_mean import ComparedMean

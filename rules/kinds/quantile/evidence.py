@@ -10,7 +10,8 @@ import numpy as np
 
 from rules.core.frame import Floats, Ints, Mask, bucket_count, low_edge, numbers
 from rules.core.quantities import show_number
-from rules.model.constraint import Bounded, Limit
+from rules.model.bounded import Bounded
+from rules.model.constraint import Limit
 from rules.model.details import Details
 from rules.model.evidence import Change, Context, Excess, Folded, Proof, Reading, Rows
 from rules.sequential.base import Finding

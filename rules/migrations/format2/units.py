@@ -10,7 +10,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from rules.migrations.edits import drop_parts, edit_arrays, matching
-from rules.model.constraint import Bounded, Constraint
+from rules.model.bounded import Bounded
+from rules.model.constraint import Constraint
 from rules.spec.schema import Schema
 
 _COUNTS, _WIDTH = 5, 37  # the columns of a rate's sums, and of a number's

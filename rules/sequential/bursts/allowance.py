@@ -5,7 +5,7 @@ from collections.abc import Callable, Collection
 import numpy as np
 
 from rules.core.frame import Floats, Ints, Mask
-from rules.model.constraint import Bounded
+from rules.model.bounded import Bounded
 from rules.model.evidence import Tolerated
 from rules.sequential.bursts.gate import BurstGate, Measured
 from rules.sequential.bursts.history import RETIRED

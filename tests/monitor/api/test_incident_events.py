@@ -7,7 +7,7 @@ from unittest.mock import ANY
 import pytest
 
 from monitor.engine import offending_events
-from monitor.engine.join import segment_list
+from monitor.engine.join.log import segment_list
 from rules.core.errors import InputError
 from tests.support import acting
 from tests.support.servers.receivers import webhook

@@ -7,7 +7,7 @@ import pytest
 
 from monitor.daemon.kept_events import open_kept
 from monitor.daemon.source_storage import cache_folder, remove_unused_caches
-from monitor.engine.join import segment_list
+from monitor.engine.join.log import segment_list
 from monitor.store.sources import checkpoints
 from rules.core.frame import REF
 

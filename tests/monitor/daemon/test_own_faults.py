@@ -13,8 +13,8 @@ import yaml
 
 from monitor.daemon.workers import Worker, new_schedule
 from monitor.engine.clock_rewind import Rewind
-from monitor.engine.join import segment_list
-from monitor.engine.join.segment import read_segment
+from monitor.engine.join.log import segment_list
+from monitor.engine.join.log.segment import read_segment
 from monitor.store import database
 from monitor.store.sources import checkpoints
 from rules.core.quantities import DAY, HOUR

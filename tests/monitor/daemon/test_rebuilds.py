@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from monitor.engine.join import segment_list
+from monitor.engine.join.log import segment_list
 from monitor.engine.rebuild import kept_queue, rebuild, rebuilds
 from monitor.store.sources import checkpoints
 from rules.core.quantities import DAY

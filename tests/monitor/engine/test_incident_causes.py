@@ -6,7 +6,7 @@ import pytest
 
 from connectors.decode.typed_frames import typed
 from monitor.engine.incident_causes import prepare_search
-from monitor.engine.join import segment_list
+from monitor.engine.join.log import segment_list
 from monitor.engine.replay_all import play
 from rules.kinds import KINDS
 from rules.model.verdicts import Incident

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from monitor.engine.join import segment_list
+from monitor.engine.join.log import segment_list
 from monitor.engine.rebuild import kept_queue, rebuilds
 from monitor.model.feeds import Delivery, stamped
 from rules.core.frame import TIME, numbers

@@ -18,7 +18,7 @@ from alembic import command
 from alembic.config import Config
 
 from monitor.config import load
-from monitor.engine.join import segment_list
+from monitor.engine.join.log import segment_list
 from monitor.engine.source_pipeline import SourcePipeline
 from monitor.store import migrate
 from monitor.store.database import Database

@@ -1,6 +1,6 @@
 import pytest
 
-from monitor.engine.join import segment_list
+from monitor.engine.join.log import segment_list
 
 
 @pytest.fixture

@@ -6,7 +6,7 @@ import re
 import numpy as np
 import pytest
 
-from monitor.engine.join.segment import SpilledSegment, read_segment
+from monitor.engine.join.log.segment import SpilledSegment, read_segment
 from monitor.model.feeds import Delivery, stamped
 from rules.core.frame import KNOWN, REF, TIME
 from rules.core.quantities import DAY, HOUR

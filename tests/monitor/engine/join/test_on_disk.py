@@ -7,11 +7,12 @@ import numpy as np
 import pyarrow as pa
 import pytest
 
-from monitor.engine.join import label_join, segment_list
+from monitor.engine.join import label_join
 from monitor.engine.join.admission import Admission
-from monitor.engine.join.append_log import AppendLog
-from monitor.engine.join.disk_cache import DiskCache
-from monitor.engine.join.segment import ROWS, Storage
+from monitor.engine.join.log import segment_list
+from monitor.engine.join.log.append_log import AppendLog
+from monitor.engine.join.log.disk_cache import DiskCache
+from monitor.engine.join.log.segment import ROWS, Storage
 from rules.core.frame import CHANCE, REF, SIGN, TIME
 from rules.core.quantities import DAY, HOUR
 from tests.support.engine import START

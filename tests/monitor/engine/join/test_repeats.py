@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from monitor.engine.join.append_log import AppendLog
+from monitor.engine.join.log.append_log import AppendLog
 from rules.core.frame import KNOWN, TIME
 from rules.core.quantities import DAY, HOUR
 from tests.support.engine import START, play

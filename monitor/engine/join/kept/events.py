@@ -1,4 +1,4 @@
-"""Keeps the join's output, so that events can be read again after they were counted.
+"""Writes the join's output to segments, and drops those that are too old or too many.
 
 In the daemon an event is stored once. Its row among the waiting events, and its rows with labels, hold its
 position here as KEPT_AT, and of its fields only those that may not be kept.
@@ -13,11 +13,11 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from monitor.engine.join.columns import ARRIVAL, KEPT_AT, conform, event_columns
-from monitor.engine.join.kept_fields import Completeness, KeptFields, labelled_name
-from monitor.engine.join.kept_reader import KeptReader, standing, with_event_columns
-from monitor.engine.join.segment import Segment, Storage
-from monitor.engine.join.segment_list import SegmentList
-from monitor.engine.join.spared_offenders import SparedOffenders
+from monitor.engine.join.kept.fields import Completeness, KeptFields, labelled_name
+from monitor.engine.join.kept.reader import KeptReader, standing, with_event_columns
+from monitor.engine.join.kept.spared_offenders import SparedOffenders
+from monitor.engine.join.log.segment import Segment, Storage
+from monitor.engine.join.log.segment_list import SegmentList
 from rules.core.frame import (
     CHANCE,
     FLOOR,

@@ -12,7 +12,7 @@ import numpy as np
 import pyarrow as pa
 from xxhash import xxh3_128_hexdigest
 
-from monitor.engine.join.disk_cache import DiskCache
+from monitor.engine.join.log.disk_cache import DiskCache
 from rules.core.frame import TIME, Floats, Frame, numbers, with_columns
 from rules.state import pack_json, unpack_json
 from rules.state.checkpoint import SEALED

@@ -12,8 +12,8 @@ from typing import NamedTuple
 import numpy as np
 
 from monitor.engine.join.columns import Keys, keys
-from monitor.engine.join.disk_cache import DiskCache
-from monitor.engine.join.segment import SealedSegment
+from monitor.engine.join.log.disk_cache import DiskCache
+from monitor.engine.join.log.segment import SealedSegment
 from rules.core.frame import Ints
 from rules.core.sorted_runs import distinct
 

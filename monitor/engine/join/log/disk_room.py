@@ -3,8 +3,8 @@
 import math
 from collections.abc import Iterable
 
-from monitor.engine.join.disk_cache import DiskCache
-from monitor.engine.join.segment_list import SegmentList
+from monitor.engine.join.log.disk_cache import DiskCache
+from monitor.engine.join.log.segment_list import SegmentList
 
 MIN_IDS = 100_000
 """Even a full disk leaves this many, so that there is always a sample to judge."""

@@ -8,10 +8,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from monitor.engine.join.columns import KEPT_AT, Keys, is_in, keys, stacked
-from monitor.engine.join.disk_index import DiskIndex
-from monitor.engine.join.hash_index import HashIndex
-from monitor.engine.join.segment import MemorySegment, Segment, Storage
-from monitor.engine.join.segment_list import SegmentList
+from monitor.engine.join.log.disk_index import DiskIndex
+from monitor.engine.join.log.hash_index import HashIndex
+from monitor.engine.join.log.segment import MemorySegment, Segment, Storage
+from monitor.engine.join.log.segment_list import SegmentList
 from rules.core.frame import LABEL_TIME, STEP, Floats, Frame, numbers, where
 from rules.core.sorted_runs import group_order, run_ends
 from rules.state import Parts

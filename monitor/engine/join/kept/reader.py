@@ -9,9 +9,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from monitor.engine.join.columns import ARRIVAL, KEPT_AT, conform, keys, stacked
-from monitor.engine.join.kept_fields import Completeness, KeptFields, labelled_name
-from monitor.engine.join.segment import SealedSegment, Segment
-from monitor.engine.join.segment_list import SegmentList
+from monitor.engine.join.kept.fields import Completeness, KeptFields, labelled_name
+from monitor.engine.join.log.segment import SealedSegment, Segment
+from monitor.engine.join.log.segment_list import SegmentList
 from rules.core.frame import ID, SIGN, TIME, Frame, numbers, where, with_columns
 from rules.core.sorted_runs import group_order, run_ends
 from rules.model.constraint import Constraint

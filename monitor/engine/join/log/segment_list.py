@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 
 from monitor.engine.join.columns import conform, stacked
-from monitor.engine.join.segment import (
+from monitor.engine.join.log.segment import (
     ROWS,
     SUMMARY,
     MemorySegment,

@@ -6,7 +6,7 @@ import numpy as np
 import pyarrow as pa
 
 from monitor.engine.join.columns import ARRIVAL
-from monitor.engine.join.segment import read_segment, write_segment
+from monitor.engine.join.log.segment import read_segment, write_segment
 from rules.core.frame import Frame, numbers, where, with_columns
 from rules.state import Parts
 
