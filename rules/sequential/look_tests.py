@@ -160,6 +160,9 @@ class LookTests:
                 span_sums=looks.span_sums.over(self._units.span_sums(side, anonymous=False))
             )
         unnamed = self._batch.log_evidence(side, limit, tested) < 0
+        # A proof may survive each doubt alone and still fail under both, so they are also applied together.
+        for doubt, applies in self._doubts_of_values(tested, side, limit).items():
+            doubts[doubt] |= applies & ~lasting & ~unnamed
         return doubts | {Doubt.FEW_UNITS: lasting, Doubt.MISSING_UNITS: unnamed & ~lasting}
 
     def _doubts_of_values(self, looks: Looks, side: int, limit: Floats) -> dict[Doubt, Mask]:

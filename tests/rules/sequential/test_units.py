@@ -117,6 +117,14 @@ def test_harm_in_long_conversations_opens_an_incident_that_asks_before_it_kills(
     assert incident.doubts == {Doubt.FEW_UNITS}
 
 
+def test_a_proof_that_needs_either_missing_units_or_missing_values_is_not_clean():
+    """30 bad events have no unit. The 9 that have one prove nothing if the 600 unscored ones are good."""
+    bad, user = np.repeat([1, 1, np.nan], [30, 9, 600]), np.r_[np.full(30, -1), :609]
+    events = stream(np.repeat([1.0, 61.0], [30, 609]), bad, user)
+    changes = play(SOURCE, RULE, events, every=60, until=START + 5 * MINUTE).news
+    assert changes and all(change.incident.doubts for change in changes)
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize("kind", KINDS)
 def test_a_proof_is_clean_only_if_it_stands_without_the_events_that_have_no_unit(kind):
