@@ -20,7 +20,7 @@ pytestmark = pytest.mark.slow
 
 def test_a_reload_that_fails_in_an_unforeseen_way_shows_that_the_old_rules_run(start, monkeypatch):
     d = start(rules())
-    monkeypatch.setattr(reloading, "load", lambda path, secrets: {}["a secret"])
+    monkeypatch.setattr(reloading, "load_with_last_good", lambda path, good: {}["a secret"])
     d.inside.reloader.force()
     told = eventually(lambda: d.status()["daemon"]["file_error"], timeout=20)
     assert "KeyError" in told and "a secret" not in told
