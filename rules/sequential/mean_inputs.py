@@ -178,7 +178,11 @@ def some_rows(rows: Rows, chosen: Mask | slice) -> Rows:
 
 
 class ComputedMeanTest(MeanTest):
-    """The mean of a value that a kind computes itself. `value` returns each row's scaled value."""
+    """The mean of a value that a kind computes itself.
+
+    `value` returns each row's value, mapped onto [0, 1] by `scale`, or NaN if the row has none. Set `binary`
+    if every such value is 0 or 1, so that fewer sums are stored.
+    """
 
     def __init__(
         self,

@@ -155,7 +155,7 @@ def _fit_logistic(scores: Floats, truth: Floats) -> Floats:
         chance = expit(design @ fit)
         hessian = (design.T * (chance * (1 - chance))) @ design + np.diag(prior)
         step = np.linalg.solve(hessian, design.T @ (truth - chance) - prior * fit)
-        fit += step / max(1, np.abs(step).max())
+        fit += step / max(1, np.abs(step).max())  # a full step can overshoot, so none is longer than 1
         if np.abs(step).max() < 1e-6:
             break
     return fit

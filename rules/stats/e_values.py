@@ -123,7 +123,8 @@ def confidence_bound(stats: Floats, log_alpha: Floats, side: int) -> Floats:
 def events_to_reject(stats: Floats, log_alpha: Floats, side: int, null_mean: Floats | float) -> Floats:
     """How many events in all would reject the null, if later events are like those in `stats`.
 
-    It is infinite if no betting fraction's e-value is growing. The axes are those of `confidence_bound`.
+    It is infinite if no betting fraction's e-value is growing. The axes are those of `confidence_bound`, but
+    here `side` is that of the bet: +1 to show that the mean is higher than `null_mean`.
     """
     log_threshold = -log_alpha[..., None] - LOG_UNIFORM_WEIGHTS
     with np.errstate(divide="ignore", invalid="ignore"):

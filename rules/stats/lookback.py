@@ -59,6 +59,7 @@ def oldest_reported(time_buckets: TimeBuckets, blocks: Blocks, series: Ints, clo
     """
     spans = time_buckets.spans
     oldest = np.full(len(series), spans.oldest(clock))
+    # `some` holds indexes into `series`. Without extended spans, every series keeps the window's start.
     for some, accumulators in blocks(series) if spans.extends and len(series) else ():
         newest, first = (
             time_buckets.newest(accumulators).max(axis=1),
@@ -68,6 +69,7 @@ def oldest_reported(time_buckets: TimeBuckets, blocks: Blocks, series: Ints, clo
             continue
         some, now = some[may_extend], np.maximum(newest[may_extend], clock)
         starts = spans.starts(spans.bucket(now), extended=True)
+        # Go back no further than the shortest span that holds the first event. A longer one adds no events.
         lowest = np.maximum(spans.merged(first[may_extend], now), spans.furthest(clock))
         usable = (starts >= lowest[:, None]) & (
             starts > time_buckets.too_full(accumulators[may_extend]).max(axis=1)[:, None]

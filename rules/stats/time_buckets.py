@@ -245,6 +245,7 @@ class Difference(NamedTuple):
 
 
 def _taken(values: Floats, index: Ints, exists: Mask, otherwise: float) -> Floats:
+    """`values[index]` where `exists`, and `otherwise` elsewhere, where the index may be out of range."""
     found = np.full(np.shape(index), otherwise)
     found[exists] = values[index[exists]]
     return found
