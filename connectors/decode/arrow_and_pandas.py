@@ -26,6 +26,10 @@ def defer_pandas() -> None:
         sys.meta_path.remove(finder)
 
 
-def resume_pandas() -> None:
-    """Undo `defer_pandas`. Without pandas, Arrow cannot turn times with nanoseconds into Python values."""
-    pa.array([0]).to_pandas()
+def resume_pandas_for(schema: pa.Schema) -> None:
+    """Undo `defer_pandas` if the schema may hold times with nanoseconds, at any depth.
+
+    Without pandas, Arrow cannot turn those into Python values.
+    """
+    if any(mark in str(kind) for kind in schema.types for mark in ("[ns", "extension<")):
+        pa.array([0]).to_pandas()

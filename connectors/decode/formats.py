@@ -14,7 +14,7 @@ from typing import IO, TYPE_CHECKING, Any, Literal, cast
 import pyarrow as pa
 
 from connectors.decode import chunks, json_rows
-from connectors.decode.arrow_and_pandas import resume_pandas
+from connectors.decode.arrow_and_pandas import resume_pandas_for
 from connectors.decode.chunks import FilePosition, Piece, Unfinished, Writer
 from connectors.decode.columns import folded, from_records, from_table, require_columns, top_level_keys
 from connectors.decode.csv_header import find_header
@@ -69,11 +69,12 @@ class Input:
 
         if self.zipped or not self.file.seekable():
             raise InputError("Parquet is read from a plain file, not through a pipe or gzip")
-        resume_pandas()
         try:
-            return ParquetFile(self.file, buffer_size=2**20, pre_buffer=False)
+            file = ParquetFile(self.file, buffer_size=2**20, pre_buffer=False)
         except pa.ArrowInvalid:
             raise Unfinished("the Parquet file is cut short or damaged") from None
+        resume_pandas_for(file.schema_arrow)
+        return file
 
     @property
     def has_lines(self) -> bool:

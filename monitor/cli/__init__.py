@@ -97,6 +97,9 @@ def main() -> None:
         from connectors.decode.arrow_and_pandas import defer_pandas
 
         defer_pandas()
+        # Once a block this large has been freed, glibc reuses the memory of NumPy's temporary arrays, and
+        # does not fetch new pages for each. See the dynamic M_MMAP_THRESHOLD in mallopt(3).
+        bytes(30 * 2**20)
     app = build([name for name in sys.argv[1:2] if name in COMMANDS] or list(COMMANDS))
     try:
         app(prog_name="guardband")

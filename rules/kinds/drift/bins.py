@@ -53,18 +53,30 @@ class NumberBins:
 
     def codes(self, values: Floats) -> Codes:
         """A table by equal steps places most values, in a fifth of the time that a binary search takes."""
-        codes: Codes = self._table.take(self._cell(values))
+        cells = self._cell(values)
+        codes: Codes = self._table.take(cells)
         unplaced = np.flatnonzero(codes == 0)
-        rest = values[unplaced]
-        codes[unplaced] = np.where(np.isnan(rest), 0, np.searchsorted(self.edges, rest) + 1)
+        codes[unplaced] = self._near_edges(values[unplaced], cells[unplaced])
         return codes
+
+    def _near_edges(self, values: Floats, cells: NDArray[np.intp]) -> Codes:
+        """The bins of values whose cell holds an edge. Only those past its second edge need a search."""
+        edges, below = np.append(self.edges, np.inf), self._edges_below.take(cells)
+        below += edges.take(below) < values
+        further = np.flatnonzero(edges.take(below) < values)
+        below[further] = np.searchsorted(self.edges, values[further])
+        return np.where(np.isnan(values), 0, below + 1)
+
+    @cached_property
+    def _edges_below(self) -> Codes:
+        """For each cell, the number of edges in the cells before it."""
+        return np.searchsorted(self._cell(self.edges), np.arange(_CELLS)).astype(np.uint8)
 
     @cached_property
     def _table(self) -> Codes:
         """Each cell's bin, or 0 where the cell holds an edge or may hold a missing value."""
-        cells = self._cell(self.edges)
-        table = (np.searchsorted(cells, np.arange(_CELLS)) + 1).astype(np.uint8)
-        table[cells], table[0] = 0, 0
+        table: Codes = self._edges_below + 1
+        table[self._cell(self.edges)], table[0] = 0, 0
         return table
 
     def _cell(self, values: Floats) -> NDArray[np.intp]:
@@ -105,7 +117,7 @@ class CategoryBins:
         """`keep` is the field's setting. A category that may not be shown is named by its number."""
         rows, values = text(frame, field)
         bins = [self._bin(value, keep) if value else 0 for value in values]
-        return np.array(bins, np.uint8)[rows]
+        return np.array(bins, np.uint8).take(rows)
 
     def _bin(self, value: str, keep: bool | None) -> int:
         hashed = xxh3_64_intdigest(value.encode())

@@ -8,6 +8,7 @@ The other kinds keep sums for each tick. Here that would be a hundred numbers fo
 """
 
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -74,11 +75,13 @@ class Layout:
 
     def counted(self, rows: Binned, group: Ints, groups: int) -> Floats:
         """The counts of the rows, by group and column."""
-        width = int(self.offsets[-1])
-        cells = rows.codes + self.offsets[:-1, None]
-        cells += group * width
-        weights = None if (rows.sign == 1).all() else np.tile(rows.sign, len(cells))
-        return np.bincount(cells.ravel(), weights, groups * width).reshape(groups, width).astype(float)
+        counts = np.empty((groups, self.offsets[-1]))
+        weights = None if (rows.sign == 1).all() else rows.sign
+        for codes, (first, end) in zip(rows.codes, pairwise(self.offsets.tolist()), strict=True):
+            cells = group * (width := end - first)
+            cells += codes
+            counts[:, first:end] = np.bincount(cells, weights, groups * width).reshape(groups, width)
+        return counts
 
     def events(self, counts: Floats) -> Floats:
         """The number of events in each row of counts."""
@@ -91,8 +94,14 @@ class Layout:
         count = before + np.append(0, np.cumsum(np.abs(sign)))
         # A young series has looks at 16, 32 and 64 events too.
         step = count // BLOCK_EVENTS + np.frexp(np.clip(count, 8, BLOCK_EVENTS))[1]
-        hourly = np.maximum(np.ceil(np.ceil(tick / period) * period / every) * every, tick)
+        ticks = _without_repeats(tick)
+        hourly = np.maximum(np.ceil(np.ceil(ticks / period) * period / every) * every, ticks)
         return np.union1d(tick[np.diff(step) > 0], hourly)
+
+
+def _without_repeats(ticks: Floats) -> Floats:
+    """One of each run of equal ticks."""
+    return np.append(ticks[:1], ticks[1:][ticks[1:] != ticks[:-1]])
 
 
 class Blocks:
@@ -120,7 +129,8 @@ class Blocks:
         if not self._rows:
             self.marks["tick"][0] = self.marks["clock"][0] = tick[1] - self._layout.context.every
         ends = np.union1d(self._layout.block_ends(tick[1:], rows.sign, self._rows), self.due)
-        ends = ends[np.unique(np.searchsorted(ends, tick if self.due < np.inf else tick[1:]))]
+        ticks = _without_repeats(tick if self.due < np.inf else tick[1:])
+        ends = ends[np.unique(np.searchsorted(ends, ticks))]
         self.due = ends[-1] if ends[-1] > now else np.inf
         self._rows += np.abs(rows.sign).sum()
         ends = ends[ends <= now]

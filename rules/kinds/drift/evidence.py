@@ -193,7 +193,8 @@ class DriftEvidence(Evidence):
         slot, field = divmod(series, self._facets.size)
         bins, columns = self._fields.bins[field], slice(*self._layout.offsets[field : field + 2])
         totals, m = set_counts(bins, self._slices[slot].counts[:, columns]), self._layout.events(then.counts)
-        now = totals[end] - totals[start]
+        now = totals.take(end, axis=0)
+        now -= totals.take(start, axis=0)
         now /= n[:, None]
         shares = set_counts(bins, then.counts[:, columns]) / np.maximum(m, 1)[:, None]
         shares = np.broadcast_to(shares, now.shape) if len(shares) == 1 else shares[then.of_span]

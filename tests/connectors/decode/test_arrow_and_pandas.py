@@ -22,10 +22,14 @@ def events(count):
     return pd.DataFrame({"ts": stamps, "bad": np.arange(count) % 10 // 9, "batch": stamps[0]})
 
 
-def test_a_plain_file_is_replayed_without_importing_pandas(tmp_path):
+@pytest.mark.parametrize("name", ["events.csv", "events.parquet"])
+def test_a_plain_file_is_replayed_without_importing_pandas(tmp_path, name):
     (tmp_path / "guardband.yaml").write_text(RULES % "null")
     events(1000).to_csv(tmp_path / "events.csv", index=False)
-    done = guardband("replay", "--input", "events.csv", cwd=tmp_path, env={"PYTHONPROFILEIMPORTTIME": "1"})
+    events(1000).astype({"ts": "datetime64[ms]", "batch": "datetime64[us]"}).to_parquet(
+        tmp_path / "events.parquet"
+    )
+    done = guardband("replay", "--input", name, cwd=tmp_path, env={"PYTHONPROFILEIMPORTTIME": "1"})
     assert "10%" in done.stdout and "pyarrow.csv" in done.stderr and "pandas.core" not in done.stderr
 
 

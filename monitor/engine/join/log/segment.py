@@ -7,6 +7,7 @@ from collections.abc import Callable, Collection
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property
+from typing import IO
 
 import numpy as np
 import pyarrow as pa
@@ -102,12 +103,15 @@ class SpilledSegment(MemorySegment):
         super().__init__(segment.start, frame, closed=True)
         self._ranges = _own_ranges(frame)
         self._like_time = [name for name in self._ranges if name != TIME and frame[name].equals(frame[TIME])]
-        self._packed, self._frame = _stream(frame.drop_columns(self._like_time), "lz4"), None
-        with suppress(OSError), tempfile.NamedTemporaryFile() as file:
-            file.write(self._packed)
-            file.flush()
-            with pa.memory_map(file.name) as mapped:
-                self._packed = mapped.read_buffer()
+        frame, self._frame = frame.drop_columns(self._like_time), None
+        try:
+            with tempfile.NamedTemporaryFile() as file:
+                _write(file, frame, "lz4")
+                file.flush()
+                with pa.memory_map(file.name) as mapped:
+                    self._packed = mapped.read_buffer()
+        except OSError:
+            self._packed = _stream(frame, "lz4")
 
     @cached_property
     def size(self) -> int:
@@ -203,11 +207,14 @@ def write_segment(frame: Frame) -> bytes:
 
 
 def _stream(frame: Frame, compression: str | None) -> pa.Buffer:
-    sink = pa.BufferOutputStream()
+    _write(sink := pa.BufferOutputStream(), frame, compression)
+    return sink.getvalue()
+
+
+def _write(sink: IO[bytes] | pa.NativeFile, frame: Frame, compression: str | None) -> None:
     options = pa.ipc.IpcWriteOptions(compression=compression, use_threads=False)
     with pa.ipc.new_stream(sink, frame.schema, options=options) as writer:
         writer.write_table(frame)
-    return sink.getvalue()
 
 
 def _without_nulls(frame: Frame) -> Frame:

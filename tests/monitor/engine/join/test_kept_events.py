@@ -1,7 +1,10 @@
 """What is kept of events, for how long, and in how much room."""
 
+import errno
 import math
 import re
+from contextlib import nullcontext
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -145,7 +148,15 @@ def test_past_the_size_limit_the_oldest_go_but_an_open_incidents_offenders_stay(
     assert made.kept().spared(incident.key) is None
 
 
-def test_a_replay_keeps_all_its_events_out_of_memory(segment_rows):
+def fail_to_write(data):
+    raise OSError(errno.ENOSPC, "No space left on device")
+
+
+@pytest.mark.parametrize("disk_full", [False, True])
+def test_a_replay_keeps_all_its_events_in_spilled_segments(segment_rows, monkeypatch, disk_full):
+    if disk_full:
+        file = SimpleNamespace(write=fail_to_write, closed=False)
+        monkeypatch.setattr("tempfile.NamedTemporaryFile", lambda: nullcontext(file))
     segment_rows(100)
     events = {"id": np.arange(1000), "t": START + np.arange(1000) * HOUR, "x": np.arange(1000) % 2}
     kept = play({"id": "id", "time": "t", "fields": {"x": "bool"}}, RULE, events, size=150).pipeline.kept()
