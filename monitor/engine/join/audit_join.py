@@ -54,7 +54,8 @@ class AuditJoin(LabelJoin):
         than by `slice`. Every series must lie wholly inside or outside that.
         """
         assert self._truth.per_day is not None
-        queue = self._waiting_events.waiting(self._waiting_events.events.between(DUE, now, math.inf), now)
+        not_due = self._waiting_events.events.between(DUE, now, math.inf, only=KEY)
+        queue = self._waiting_events.waiting(not_due, now)
         for name, value in slice.items():
             wanted = value if self._source.event_fields[name].type == "text" else float(value == "true")
             queue = queue.filter(pc.equal(queue[name], wanted))

@@ -69,8 +69,17 @@ def event_keys(ids: Keys, first_seen: Floats) -> Keys:
 
 
 def is_in(values: Keys, others: Keys) -> Mask:
+    if not len(values):
+        return np.zeros(0, bool)
     found: Mask = pc.is_in(pa.array(values), pa.array(others)).to_numpy(zero_copy_only=False)
     return found
+
+
+def taken(frame: Frame, rows: Ints) -> Frame:
+    """These rows of the frame. It copies nothing if they are consecutive."""
+    if len(rows) and rows[-1] - rows[0] == len(rows) - 1 and (np.diff(rows) == 1).all():
+        return frame.slice(int(rows[0]), len(rows))
+    return frame.take(rows)
 
 
 def cells(frame: Frame, column: str, rows: Ints) -> pa.ChunkedArray:

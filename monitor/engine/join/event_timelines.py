@@ -15,7 +15,9 @@ from monitor.engine.join.columns import (
     Keys,
     cells,
     equality_codes,
+    is_in,
     keys,
+    taken,
 )
 from rules.core.frame import (
     ENTERED,
@@ -61,12 +63,34 @@ class OldAndNew(NamedTuple):
 
 
 class Reached(NamedTuple):
-    """The events that a watermark reaches now. `before` marks the event rows that it had already passed."""
+    """The event rows that a watermark reaches now. `before` marks those that it had already passed."""
 
-    keys: Keys
+    rows: Ints
     arrival: Floats
     known: Floats
     before: Mask
+
+
+class _Output(NamedTuple):
+    """Signed rows, before the cells of their events and labels are copied."""
+
+    ranks: Ints
+    """The arrival rank of the step that caused each row. They are sorted."""
+    events: Ints
+    labels: dict[str, Ints]
+    """For each truth field, the row of the label that gives its value, or -1."""
+    columns: dict[str, Floats]
+
+    def merged(self, other: "_Output") -> "_Output":
+        """The rows of both, in the order of arrival."""
+        ranks = np.append(self.ranks, other.ranks)
+        order = np.argsort(ranks, kind="stable")
+        return _Output(
+            ranks[order],
+            np.append(self.events, other.events)[order],
+            {name: np.append(rows, other.labels[name])[order] for name, rows in self.labels.items()},
+            {name: np.append(values, other.columns[name])[order] for name, values in self.columns.items()},
+        )
 
 
 class EventTimelines:
@@ -76,6 +100,9 @@ class EventTimelines:
     overtaken: a later audit was answered without a lease. In each run, old steps come first, and new ones
     follow by arrival. An event's output row after a step depends only on its own run, so it does not matter
     how the steps were split into deliveries.
+
+    Under `sampling: outcome`, most events are plain: they have one version and no label. Such an event
+    needs no run, since it gives a single row, when its wait ends.
     """
 
     def __init__(
@@ -89,11 +116,12 @@ class EventTimelines:
     ) -> None:
         self._truth, self._counts, self._overtaken = truth, counts, overtaken
         self._events, self._labels = events.frame, labels.frame
-        sizes = len(events.frame), len(labels.frame), len(due.keys), len(overtaken.keys)
+        sizes = len(events.frame), len(labels.frame), len(due.rows), len(overtaken.rows)
         kind = np.repeat([_VERSION, _LABEL, _DUE, _OVERTAKEN], sizes)
         row = np.concatenate([np.arange(n) for n in sizes])
         new = row >= np.array([events.old, labels.old, 0, 0])[kind]
-        key = np.concatenate([keys(events.frame, KEY), keys(labels.frame, KEY), due.keys, overtaken.keys])
+        event_key, label_key = keys(events.frame, KEY), keys(labels.frame, KEY)
+        key = np.concatenate([event_key, label_key, event_key[due.rows], event_key[overtaken.rows]])
         arrival, known = (
             np.concatenate([numbers(events.frame, name), numbers(labels.frame, name), *rest])
             for name, *rest in (
@@ -102,8 +130,15 @@ class EventTimelines:
             )
         )
         by_arrival = np.argsort(np.where(new, arrival, -np.inf), kind="stable")
-        order, starts = group_order(key[by_arrival])
-        self._arrival_rank, order = order, by_arrival[order]
+        ranks, self._plain = np.arange(len(key)), None
+        if truth.sampling == "outcome":
+            plain = _is_plain(event_key, label_key)
+            in_run = np.concatenate([~plain, np.ones(len(label_key), bool), ~plain[due.rows]])[by_arrival]
+            ranks, ends = np.flatnonzero(in_run), np.flatnonzero(~in_run & (kind[by_arrival] == _DUE))
+            self._plain = self._end_waits(due, row[by_arrival[ends]], ends)
+        order, starts = group_order(key[by_arrival[ranks]])
+        self._arrival_rank = ranks[order]
+        order = by_arrival[self._arrival_rank]
         self._kind, self._row, self._new, self._starts = kind[order], row[order], new[order], starts
         self._arrival, self._known = arrival[order], known[order]
         version = last_marked(self._kind == _VERSION, starts)
@@ -160,16 +195,35 @@ class EventTimelines:
             entered = self._event_values(ENTERED)[as_of]
         else:  # The event entered the output with its first label.
             entered = self._arrival[last_marked(first, starts)[as_of]]
-        return with_columns(
-            self._events.take(self._event[as_of]),
-            {name: cells(self._labels, name, rows[as_of]) for name, rows in sources.items()}
-            | {
+        output = _Output(
+            self._arrival_rank[caused_by],
+            self._event[as_of],
+            {name: rows[as_of] for name, rows in sources.items()},
+            {
                 SIGN: np.where(as_of == caused_by, 1.0, -1.0),
                 ENTERED: entered,
                 KNOWN: running_max(np.maximum(known, self._event_values(KNOWN, -np.inf)), starts)[caused_by],
                 LABELLED: 1.0 * labelled[as_of] + (first[as_of] & (as_of == caused_by)),
             },
         )
+        if self._plain is not None:
+            output = self._plain.merged(output)
+        truths = {name: cells(self._labels, name, rows) for name, rows in output.labels.items()}
+        return with_columns(taken(self._events, output.events), truths | output.columns)
+
+    def _end_waits(self, due: Reached, which: Ints, ranks: Ints) -> _Output:
+        """Count the plain events at these positions in `due` as unlabelled, and give their rows."""
+        expects_label = numbers(self._events, EXPECTS_LABEL)[due.rows[which]] == 1
+        which, ranks = which[expects_label], ranks[expects_label]
+        rows, count = due.rows[which], len(which)
+        self._counts.update(waiting=-count, unlabelled=count)
+        columns = {
+            SIGN: np.ones(count),
+            ENTERED: numbers(self._events, ENTERED)[rows],
+            KNOWN: np.maximum(due.known[which], numbers(self._events, KNOWN)[rows]),
+            LABELLED: np.zeros(count),
+        }
+        return _Output(ranks, rows, dict.fromkeys(self._truth.fields, np.full(count, -1)), columns)
 
     def _is_decided(self, labelled: Mask) -> Mask:
         """Mark the steps at which an event is in the output, if it can have a label at all."""
@@ -251,3 +305,9 @@ class EventTimelines:
                 )
                 corrected[steps] |= both[: len(steps)] != both[len(steps) :]
         return corrected
+
+
+def _is_plain(versions: Keys, labels: Keys) -> Mask:
+    """Mark the versions whose event has no other version and no label."""
+    ordered = np.sort(versions)
+    return ~is_in(versions, np.append(ordered[~run_starts(ordered)], labels))

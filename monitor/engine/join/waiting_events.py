@@ -90,7 +90,8 @@ class WaitingEvents:
         changing = [keys(labels, KEY), keys(new, KEY)[~first]]
         for column, watermark in ((DUE, progress.waits), (ENTERED, progress.answers)):
             if watermark.level > -np.inf:
-                changing.append(keys(self.events.between(column, watermark.passed, watermark.level), KEY))
+                reached = self.events.between(column, watermark.passed, watermark.level, only=KEY)
+                changing.append(keys(reached, KEY))
                 changing.append(keys(new, KEY)[numbers(new, column) <= watermark.level])
         if not len(affected := distinct(np.concatenate(changing))):
             self.events.add(new)
@@ -193,12 +194,15 @@ def _reached(events: OldAndNew, column: str, watermark: Watermark) -> Reached:
     A new event may be reached as soon as it arrives.
     """
     key = keys(events.frame, KEY)
-    time = numbers(events.frame, column) if watermark.level > -np.inf else np.full(len(key), np.inf)
+    if watermark.level == -np.inf:
+        return Reached(np.zeros(0, np.int64), np.zeros(0), np.zeros(0), np.zeros(len(key), bool))
+    time = numbers(events.frame, column)
     before = (time <= watermark.passed) & (np.arange(len(key)) < events.old)
     rows = np.flatnonzero((time <= watermark.level) & ~before)
-    if len(rows):
-        rows = rows[pc.index_in(pa.array(key[rows]), pa.array(key)).to_numpy() == rows]
+    if len(new := rows[rows >= events.old]):  # An event has at most one old row.
+        is_first = pc.index_in(pa.array(key[new]), pa.array(key)).to_numpy() == new
+        rows = np.append(rows[rows < events.old], new[is_first])
     arrival, known = watermark.reaches(time[rows])
     if column == DUE:
         arrival, known = np.maximum(arrival, time[rows]), np.maximum(known, time[rows])
-    return Reached(key[rows], np.maximum(arrival, numbers(events.frame, ARRIVAL)[rows]), known, before)
+    return Reached(rows, np.maximum(arrival, numbers(events.frame, ARRIVAL)[rows]), known, before)

@@ -131,13 +131,19 @@ def with_event_columns(frame: Frame, events: SegmentList) -> Frame:
     names = [name for name in frame.column_names if name in events.schema.names and frame[name].null_count]
     if not (names := [name for name in names if name != SIGN]):
         return frame
-    positions, index = np.unique(at[shared].astype(np.int64), return_inverse=True)
-    row = np.zeros(len(frame), np.int64)
-    row[shared] = index
-    found = events.rows(positions, [TIME, *(name for name in names if name != TIME)]).take(
-        pa.array(row, mask=~shared)
-    )
-    return with_columns(frame, {name: pc.coalesce(frame[name], found[name]) for name in names})
+    wanted = [TIME, *(name for name in names if name != TIME)]
+    if shared.all() and (at[1:] > at[:-1]).all():
+        found = events.rows(at.astype(np.int64), wanted)
+    else:
+        positions, index = np.unique(at[shared].astype(np.int64), return_inverse=True)
+        row = np.zeros(len(frame), np.int64)
+        row[shared] = index
+        found = events.rows(positions, wanted).take(pa.array(row, mask=~shared))
+    partly = [name for name in names if frame[name].null_count < len(frame)]
+    filled = {
+        name: pc.coalesce(frame[name], found[name]) if name in partly else found[name] for name in names
+    }
+    return with_columns(frame, filled)
 
 
 def standing(frame: Frame) -> Frame:

@@ -13,7 +13,7 @@ from monitor.engine.join.log.hash_index import HashIndex
 from monitor.engine.join.log.segment import MemorySegment, Segment, Storage
 from monitor.engine.join.log.segment_list import SegmentList
 from rules.core.frame import LABEL_TIME, STEP, Floats, Frame, numbers, where
-from rules.core.sorted_runs import group_order, run_ends
+from rules.core.sorted_runs import distinct, group_order, run_ends
 from rules.state import Parts
 
 MAX_DROPPED = 1 << 19
@@ -76,15 +76,15 @@ class AppendLog:
             values[found < 0] = rows[column].take(pc.index_in(pa.array(rest), rows[self._key])).to_numpy()
         return values
 
-    def between(self, column: str, low: float, high: float) -> Frame:
-        """The rows whose value is above `low` and at most `high`."""
-        frames = []
+    def between(self, column: str, low: float, high: float, only: str | None = None) -> Frame:
+        """The rows whose value is above `low` and at most `high`, with all columns or `only` one."""
+        frames, schema = [], pa.schema([self.schema.field(only)]) if only else self.schema
         for segment in self._scanned(column, low, high):
             frame = segment.frame().slice(max(0, self._start - segment.start))
             values = numbers(frame, column)
-            frames.append(where(frame, (values > low) & (values <= high)))
+            frames.append(where(frame.select([only]) if only else frame, (values > low) & (values <= high)))
             segment.note_scan(column, values, high)
-        return stacked(frames, self.schema)
+        return stacked(frames, schema)
 
     def reach(self, column: str, low: float, high: float, rows: int) -> float:
         """How far `between` may go towards `high` to return about this many rows of sealed segments."""
@@ -159,8 +159,10 @@ class AppendLog:
         return where(rows, is_in(keys(rows, self._key), wanted)) if len(rows) else rows
 
     def _last_of_each(self, rows: Frame) -> Frame:
-        order, starts = group_order(keys(rows, self._key))
-        return rows if starts.all() else rows.take(np.sort(order[run_ends(starts)]))
+        if len(distinct(key := keys(rows, self._key))) == len(rows):
+            return rows
+        order, starts = group_order(key)
+        return rows.take(np.sort(order[run_ends(starts)]))
 
     def _drop(self, start: int) -> None:
         """Forget the rows before a position. A segment in memory is rewritten once most of it is gone."""

@@ -6,7 +6,7 @@ from itertools import pairwise
 import numpy as np
 import pyarrow as pa
 
-from monitor.engine.join.columns import conform, stacked
+from monitor.engine.join.columns import conform, stacked, taken
 from monitor.engine.join.log.segment import (
     ROWS,
     SUMMARY,
@@ -163,4 +163,4 @@ class SegmentList:
 def _taken(frame: Frame, rows: Ints, columns: Collection[str] | None) -> Frame:
     if columns is not None:
         frame = frame.select([name for name in frame.column_names if name in columns])
-    return frame.take(rows)
+    return taken(frame, rows)
