@@ -152,7 +152,9 @@ def test_the_daemon_bounds_slices_groups_ids_and_its_inbox_and_says_so(tmp_path)
         assert (refused.status_code, "limits.inbox_mib" in refused.text) == (429, True)
         d.reload(file)
         listed = eventually(lambda: [row for row in d.judged()["constraints"] if row["n"] and row["slice"]])
-        assert (len(listed), max(len(row["slice"]["g"]) for row in listed)) == (1001, 500)
+        longest = max((row["slice"]["g"] for row in listed), key=len)
+        # The first 500 characters, a separator and 16 digits of a hash.
+        assert (len(listed), longest[:500], len(longest)) == (1001, "long" * 125, 517)
         assert d.series("sliced", g="(overflow)")["n"] == 99_000
         assert (d.series("grouped")["verdict"], "(overflow)" in str(d.series("grouped"))) == (
             "undecided",
