@@ -1,7 +1,6 @@
 """The client alone, installed into an empty environment."""
 
 import re
-import subprocess
 import sys
 
 import pytest
@@ -9,15 +8,9 @@ import pytest
 from tests.e2e.manual import blocks
 from tests.support.client import RULES
 from tests.support.daemon import daemon
-from tests.support.programs import ROOT
+from tests.support.programs import ROOT, run
 
 pytestmark = pytest.mark.slow
-
-
-def run(*command, cwd):
-    done = subprocess.run([*map(str, command)], cwd=cwd, capture_output=True, text=True)
-    assert done.returncode == 0, done.stdout + done.stderr
-    return done.stdout
 
 
 @pytest.mark.parametrize("origin", ["wheel", "git"])

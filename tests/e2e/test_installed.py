@@ -1,18 +1,11 @@
 """Installed outside the checkout, as users get it."""
 
 import site
-import subprocess
 import sys
 
 import pytest
 
-from tests.support.programs import ROOT
-
-
-def run(*command, cwd):
-    done = subprocess.run([*map(str, command)], cwd=cwd, capture_output=True, text=True)
-    assert done.returncode == 0, done.stdout + done.stderr
-    return done.stdout
+from tests.support.programs import ROOT, run
 
 
 @pytest.mark.parametrize("origin", ["wheel", "git"])

@@ -56,3 +56,10 @@ def running(*command, log, **options):
         except subprocess.TimeoutExpired:
             process.kill()
             process.wait()
+
+
+def run(*command, cwd):
+    """Run a command that must succeed, and return what it printed."""
+    done = subprocess.run([*map(str, command)], cwd=cwd, capture_output=True, text=True)
+    assert done.returncode == 0, done.stdout + done.stderr
+    return done.stdout
