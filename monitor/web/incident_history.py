@@ -13,7 +13,8 @@ from rules.core.quantities import HOUR, MINUTE
 from rules.model.constraint import Constraint
 from rules.model.verdicts import Incident
 
-_ORDER = ("began", "opened", "worse", "proved", "limit", "closed", "action", "notice")
+# The order of entries that have the same time. A tick applies an edit before it judges.
+_ORDER = ("began", "opened", "limit", "worse", "proved", "closed", "action", "notice")
 
 
 def began(incident: Incident) -> float:
@@ -41,8 +42,13 @@ def timeline(view: ViewModel, incident: Incident) -> list[Record]:
     done = view.timeline(incident.key)
     entries = [*_own_entries(view, incident)]
     entries += [one | {"at": datetime.fromisoformat(one["at"]).timestamp()} for one in done]
-    # What was sent and done is timed to the second.
-    return sorted(entries, key=lambda one: (math.floor(one["at"] or 0), _ORDER.index(one["kind"])))
+    return sorted(entries, key=place_in_timeline)
+
+
+def place_in_timeline(entry: Record) -> tuple[int, bool, float, int]:
+    """Actions and notices are timed only to the second, so they follow the other entries of that second."""
+    at, kind = entry["at"] or 0, entry["kind"]
+    return math.floor(at), kind in ("action", "notice"), at, _ORDER.index(kind)
 
 
 def _own_entries(view: ViewModel, incident: Incident) -> Iterator[dict[str, Any]]:
