@@ -1,4 +1,4 @@
-# From the root of the checkout: docker build -f deploy/image/Dockerfile -t guardband:0.1.0 .
+# From the root of the checkout: docker build -f deploy/image/Dockerfile -t guardband:0.2.0 .
 FROM python:3.11-slim-bookworm AS build
 ARG EXTRAS=postgres,kafka,otlp
 WORKDIR /src

@@ -83,7 +83,7 @@ spec:
         # It has no probes, on purpose. The model would wait for a startup probe, and would leave its Service
         # on a failed readiness probe, or during the restart after a failed liveness probe.
         - name: guardband
-          image: registry.example.com/guardband:0.1.0  # EDIT
+          image: registry.example.com/guardband:0.2.0  # EDIT
           restartPolicy: Always
           command: [guardband-sidecar, /etc/guardband/guardband.yaml]
           env:

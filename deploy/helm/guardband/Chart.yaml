@@ -2,6 +2,6 @@ apiVersion: v2
 name: guardband
 description: Watches a deployed model's constraints, proves violations, and pages, retrains or stops it.
 type: application
-version: 0.1.0
-appVersion: 0.1.0
+version: 0.2.0
+appVersion: 0.2.0
 kubeVersion: ">=1.27.0-0"
