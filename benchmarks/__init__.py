@@ -1,1 +1,1 @@
-"""Timings and simulations. `python -m benchmarks` runs them all and rewrites docs/figures.md."""
+"""Timings and simulations. `python -m benchmarks` runs them all and rewrites the pages of figures."""
