@@ -19,9 +19,9 @@ import pyarrow.csv
 from benchmarks.figures import Figure, main
 from connectors.source import Batch
 from rules.core.quantities import DAY
-from tests.support.audits import binormal, labels_to_prove, rows
 from tests.support.datasets import dataset
 from tests.support.engine import START, play
+from tests.support.simulations.audits import binormal, labels_to_prove, rows
 
 
 def wikipedia():

@@ -13,7 +13,7 @@ import numpy as np
 from benchmarks.bursts import OTHERS, PROMISED, runs_of
 from benchmarks.figures import Figure, main
 from rules.core.quantities import HOUR
-from tests.support.baselines import BURSTY_FORMS, days_against_baseline
+from tests.support.simulations.baselines import BURSTY_FORMS, days_against_baseline
 
 HEALTHY, MARGIN = 0.015, 0.005
 JUMPS = {0.03: 7, 0.06: 2}  # each new rate, and the days for which it is watched

@@ -24,9 +24,9 @@ from benchmarks import rivals
 from benchmarks.figures import Figure, main
 from benchmarks.rivals import HEALTHY, LIMIT, PER_MINUTE
 from rules.core.quantities import DAY, MINUTE
-from tests.support import bursty, flights
-from tests.support.bursty import MINUTES_A_DAY, days_of_incidents, rates, replayed
 from tests.support.engine import START
+from tests.support.simulations import bursty, flights
+from tests.support.simulations.bursty import MINUTES_A_DAY, days_of_incidents, rates, replayed
 
 PROMISED = {
     "Conversations 0.1": bursty.conversations(0.1),

@@ -33,10 +33,10 @@ from monitor.daemon.workers import stop_all
 from monitor.engine.incident_causes import prepare_search
 from monitor.engine.replay_all import play
 from rules.core.frame import TIME
-from tests.support import planted
 from tests.support.acting import configured
 from tests.support.daemon import daemon
-from tests.support.planted import OF_A_CONVERSATION, SORTS, is_right, outcomes, segment, traffic
+from tests.support.simulations import planted
+from tests.support.simulations.planted import OF_A_CONVERSATION, SORTS, is_right, outcomes, segment, traffic
 
 FILE = {
     "sources": {"s": {"type": "http"} | planted.SOURCE},

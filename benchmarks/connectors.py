@@ -30,11 +30,11 @@ from connectors.otlp.records import events
 from monitor.store.database import Database
 from monitor.store.migrate import migrate
 from monitor.store.otlp_marks import StoredMarks
-from tests.support import otlp
 from tests.support.servers.kafka import Cluster
 from tests.support.servers.pages import page
 from tests.support.servers.postgres import postgres
 from tests.support.sources import source
+from tests.support.telemetry import otlp
 
 START = 1_767_225_600
 EVENTS = {"id": "id", "time": "ts", "fields": {"model": "text", "score": "number", "bad": "bool"}}

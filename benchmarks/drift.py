@@ -34,8 +34,8 @@ from benchmarks.figures import Figure, main
 from benchmarks.processes import GUARDBAND, once
 from benchmarks.replay import HERE, QUIET, peer_python
 from rules.core.quantities import HOUR
-from tests.support.drifting import drifted, source_of
 from tests.support.engine import START
+from tests.support.simulations.drifting import drifted, source_of
 
 PEERS = ("NannyML", "Evidently")
 SIZES = (250, CHUNK, 5000)

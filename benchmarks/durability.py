@@ -18,9 +18,9 @@ from pathlib import Path
 
 from benchmarks.figures import Figure, main
 from benchmarks.posting import RULES, numbered, post_all
-from benchmarks.usage import cpu_seconds, memory_mib
 from tests.support.crashes import survive_kills
 from tests.support.daemon import daemon
+from tests.support.usage import cpu_seconds, memory_mib
 
 
 def crashes(folder, kills):

@@ -19,8 +19,8 @@ import numpy as np
 
 from benchmarks.figures import Figure, main
 from benchmarks.posting import RULES, events, numbered, post_all
-from benchmarks.usage import cpu_seconds, memory_mib
 from tests.support.daemon import daemon
+from tests.support.usage import cpu_seconds, memory_mib
 
 
 def row_per_event(folder, total, clock=time.perf_counter):

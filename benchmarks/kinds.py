@@ -17,9 +17,9 @@ import pyarrow.parquet
 import yaml
 
 from benchmarks.figures import Figure, growth, main
-from benchmarks.live_series import FIELDS, KINDS, LiveSeries, columns
 from benchmarks.processes import GUARDBAND, once
 from tests.support.engine import START
+from tests.support.simulations.live_series import FIELDS, KINDS, LiveSeries, columns
 
 SERIES = 10_000
 

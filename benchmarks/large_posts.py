@@ -15,9 +15,9 @@ import numpy as np
 import orjson
 
 from benchmarks.figures import Figure, main
-from benchmarks.usage import memory_mib
 from tests.support.crashes import deliver
 from tests.support.daemon import daemon
+from tests.support.usage import memory_mib
 
 SOURCE = {
     "type": "http",

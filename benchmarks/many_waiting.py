@@ -16,7 +16,6 @@ import pyarrow as pa
 
 from benchmarks.figures import Figure, main
 from benchmarks.posting import events, numbered
-from benchmarks.usage import memory_mib
 from benchmarks.waiting import FILE, POST, cost, peak_memory, settled, size, store_size
 from connectors.decode import ids
 from connectors.decode.typed_frames import typed_records
@@ -29,6 +28,7 @@ from monitor.store.sources import checkpoints
 from rules.core.frame import ID, REF, TIME, with_columns
 from rules.core.hashing import mixed
 from tests.support.daemon import daemon
+from tests.support.usage import memory_mib
 
 ROUND = 200_000
 

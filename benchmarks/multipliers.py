@@ -7,7 +7,7 @@ of 0.5 from noise of deviation 1, and an incident is partly luck.
 """
 
 from benchmarks.figures import Figure, main
-from tests.support.dual_ascent import feasible, infeasible, outcomes
+from tests.support.simulations.dual_ascent import feasible, infeasible, outcomes
 
 SEED = 1000
 NOISES = [(0, 1), (0.9, 1), (0.95, 1), (0.99, 1), (0.998, 1), (0.9, 0.3), (0.99, 0.3), (0.9, 2), (0.99, 2)]

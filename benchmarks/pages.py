@@ -26,7 +26,6 @@ import numpy as np
 
 from benchmarks.figures import Figure, main
 from benchmarks.posting import RULES, numbered, post_all
-from benchmarks.usage import cpu_seconds
 from monitor.engine.history import POINT, HistorySample
 from monitor.engine.intervals import CELL
 from monitor.store.database import Database
@@ -34,6 +33,7 @@ from monitor.store.sources import history, intervals
 from rules.core.quantities import DAY, HOUR, MINUTE
 from tests.support.daemon import daemon
 from tests.support.programs import eventually
+from tests.support.usage import cpu_seconds
 
 TICK = 3
 

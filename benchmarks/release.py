@@ -34,11 +34,11 @@ from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTrace
 from benchmarks import posting, workload
 from benchmarks.figures import Figure, main
 from benchmarks.processes import GUARDBAND, once
-from benchmarks.usage import cpu_seconds
 from rules.core.quantities import DAY, HOUR
-from tests.support import otlp
 from tests.support.daemon import daemon
 from tests.support.engine import START
+from tests.support.telemetry import otlp
+from tests.support.usage import cpu_seconds
 
 RELEASE = "4860154"
 ROOT = Path(__file__).parents[1]

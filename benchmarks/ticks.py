@@ -15,9 +15,9 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 
 from benchmarks.figures import Figure, main
-from benchmarks.usage import memory_mib
 from tests.support.daemon import daemon
 from tests.support.harm import rules
+from tests.support.usage import memory_mib
 
 
 def scrape(d):

@@ -26,7 +26,7 @@ from monitor.engine.join.log.segment import Storage
 from monitor.engine.replay import replay
 from monitor.model.feeds import Delivery, stamped
 from tests.support.engine import START, pipeline
-from tests.support.three_feeds import RULES, TRUTHS, file, traffic
+from tests.support.simulations.three_feeds import RULES, TRUTHS, file, traffic
 
 ROUND = 20_000
 READERS = {"judge": "judged", "thumbs": "disliked", "review": "harm"}

@@ -25,9 +25,9 @@ import orjson
 from benchmarks.figures import Figure, main
 from benchmarks.ingest import row_per_event
 from benchmarks.posting import RULES, numbered, post_all
-from benchmarks.usage import cpu_seconds, memory_mib
 from tests.support.daemon import daemon
 from tests.support.servers.postgres import postgres
+from tests.support.usage import cpu_seconds, memory_mib
 
 TRUTH = {"fields": {"harmful": "bool"}, "sampling": "random"}
 FILE = {

@@ -11,7 +11,7 @@ under `unit`, one in eight hours merges the sums by cluster.
 import numpy as np
 
 from benchmarks.figures import Figure, main
-from benchmarks.live_series import KINDS, LiveSeries
+from tests.support.simulations.live_series import KINDS, LiveSeries
 
 MB = 1e6
 

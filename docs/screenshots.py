@@ -3,10 +3,10 @@
 import tempfile
 from pathlib import Path
 
-from tests.support import fortnight
 from tests.support.daemon import daemon
 from tests.support.programs import eventually
 from tests.support.servers.browser import chromium, tab
+from tests.support.simulations import fortnight
 
 IMAGES = Path(__file__).with_name("images")
 WIDTH = 1200

@@ -16,12 +16,12 @@ from monitor.store.database import Database as Store
 from monitor.store.migrate import migrate
 from monitor.store.sources.cursors import cursors
 from rules.state import StateError
-from tests.support import released_store
-from tests.support.released_store import FOLDER, PULLED
 from tests.support.series import Database
 from tests.support.servers.kafka import Cluster
 from tests.support.servers.pages import page
 from tests.support.sources import Pull, source
+from tests.support.stores import released_store
+from tests.support.stores.released_store import FOLDER, PULLED
 
 pytestmark = pytest.mark.slow
 

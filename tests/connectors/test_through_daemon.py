@@ -12,12 +12,12 @@ import yaml
 
 from tests.support.daemon import daemon
 from tests.support.datasets import dataset
-from tests.support.otlp import evaluation, logs, span, traces
 from tests.support.programs import ROOT, eventually
 from tests.support.servers.kafka import Cluster
 from tests.support.servers.pages import page
 from tests.support.servers.postgres import postgres
 from tests.support.servers.prometheus import prometheus
+from tests.support.telemetry.otlp import evaluation, logs, span, traces
 
 pytestmark = pytest.mark.slow
 

@@ -11,12 +11,12 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from benchmarks.usage import memory_mib
 from monitor.api import connection_limit, guard, server
 from tests.hardening.caps import MIB, cap, needs_prlimit
 from tests.support.daemon import daemon
 from tests.support.harm import events, rules
 from tests.support.programs import eventually
+from tests.support.usage import memory_mib
 
 pytestmark = needs_prlimit
 

@@ -4,8 +4,8 @@ import json
 
 from connectors.otlp import wire
 from connectors.otlp.records import events
-from tests.support.otlp import AT, span, traces
 from tests.support.sources import source
+from tests.support.telemetry.otlp import AT, span, traces
 
 KIND = "openinference.span.kind"
 COLUMNS = {

@@ -14,10 +14,10 @@ from monitor.store.receipts import receipts
 from rules.core.quantities import HOUR, MINUTE
 from tests.support.acting import NOW, configured
 from tests.support.daemon import daemon
-from tests.support.otlp import span, traces
 from tests.support.programs import ROOT, eventually
 from tests.support.servers.postgres import postgres
 from tests.support.stepped import stepped
+from tests.support.telemetry.otlp import span, traces
 
 GENAI = {"model": "gen_ai.request.model", "tokens": "gen_ai.usage.output_tokens"}
 OPENINFERENCE = {"model": "llm.model_name", "tokens": "llm.token_count.completion"}
@@ -59,7 +59,15 @@ def test_each_openai_call_counts_once_with_its_user_and_a_failed_one_keeps_its_m
     tmp_path, instrumentation, file
 ):
     with daemon(tmp_path, file, in_process=True) as d:
-        command = [sys.executable, "-m", "tests.support.openai_app", d.url, "v1", "40", instrumentation]
+        command = [
+            sys.executable,
+            "-m",
+            "tests.support.telemetry.openai_app",
+            d.url,
+            "v1",
+            "40",
+            instrumentation,
+        ]
         app = subprocess.run(
             command, cwd=ROOT, env=os.environ | {"NO_PROXY": "*"}, capture_output=True, text=True
         )

@@ -14,8 +14,8 @@ from connectors.otlp.records import events
 from connectors.otlp.wire import decode
 from rules.core.errors import InputError
 from rules.core.frame import REF, TIME
-from tests.support.otlp import AT, evaluation, logs, span, traces
 from tests.support.sources import problems, source
+from tests.support.telemetry.otlp import AT, evaluation, logs, span, traces
 
 TOKENS = {"tokens": {"type": "number", "from": "gen_ai.usage.output_tokens"}}
 JUDGED = {

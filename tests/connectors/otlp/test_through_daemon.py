@@ -13,9 +13,9 @@ from google.rpc.status_pb2 import Status
 
 from monitor.api.refusals import _status
 from tests.support.daemon import daemon
-from tests.support.otlp import evaluation, logs, span, traces
 from tests.support.programs import ROOT, eventually
 from tests.support.servers.postgres import postgres
+from tests.support.telemetry.otlp import evaluation, logs, span, traces
 
 pytestmark = pytest.mark.slow
 
@@ -116,7 +116,7 @@ def test_a_posted_label_finds_its_call_by_the_response_id(tmp_path):
 def test_the_openai_instrumentation_gives_the_same_figures_with_its_events_on_and_off(tmp_path, emit):
     environment = os.environ | {"OTEL_INSTRUMENTATION_GENAI_EMIT_EVENT": str(emit), "NO_PROXY": "*"}
     with in_process(tmp_path, config(joined=True)) as d:
-        command = [sys.executable, "-m", "tests.support.openai_app", d.url, "v1", "100"]
+        command = [sys.executable, "-m", "tests.support.telemetry.openai_app", d.url, "v1", "100"]
         app = subprocess.run(command, cwd=ROOT, env=environment, capture_output=True, text=True)
         assert app.stdout.strip() == str(100 * emit), app.stderr
         assert figures(d, "error-rate") == (100, 0.2)

@@ -12,9 +12,9 @@ from monitor.engine.gate import gate
 from tests.support.cli import guardband
 from tests.support.engine import play
 from tests.support.harm import events, rules
-from tests.support.otlp import span, traces
 from tests.support.programs import eventually
 from tests.support.servers.receivers import webhook
+from tests.support.telemetry.otlp import span, traces
 
 pytestmark = pytest.mark.slow
 

@@ -15,9 +15,9 @@ from monitor.engine import reference
 from monitor.engine.replay_all import from_files, play
 from monitor.model.feeds import Joined
 from rules.core.quantities import show_time
-from tests.support.baselines import PERIOD
 from tests.support.cli import guardband, guardband_json
 from tests.support.engine import START, pipeline, ready
+from tests.support.simulations.baselines import PERIOD
 from tests.support.stepped import stepped
 
 SOURCE = {"type": "http", "id": "id", "version": "model", "fields": {"model": "text", "bad": "bool"}}

@@ -3,8 +3,8 @@
 import pytest
 
 from monitor.store.sources import checkpoints
+from tests.support.simulations.three_feeds import EVENT, RULES, TRUTHS, figures, file, share, traffic
 from tests.support.stepped import stepped
-from tests.support.three_feeds import EVENT, RULES, TRUTHS, figures, file, share, traffic
 
 pytestmark = pytest.mark.slow
 

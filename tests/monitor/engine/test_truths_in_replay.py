@@ -13,7 +13,7 @@ from monitor.config.document import ConfigError
 from monitor.engine.replay_all import from_files, play
 from tests.support.cli import guardband
 from tests.support.engine import START
-from tests.support.three_feeds import EVENT, TRUTHS, figures, file, share, traffic
+from tests.support.simulations.three_feeds import EVENT, TRUTHS, figures, file, share, traffic
 
 pytestmark = pytest.mark.slow
 

@@ -5,9 +5,9 @@ import time
 import pytest
 
 from monitor.store.sources.history import history
-from tests.support.old_store import STORES, WAITING, environment
 from tests.support.programs import eventually
 from tests.support.servers.receivers import pagerduty
+from tests.support.stores.old_store import STORES, WAITING, environment
 
 pytestmark = pytest.mark.slow
 

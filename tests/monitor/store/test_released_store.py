@@ -26,10 +26,10 @@ from monitor.store.sources import checkpoints as state
 from monitor.store.sources import cursors
 from rules.spec.settings import Settings
 from rules.state import StateError
-from tests.support import released_store
 from tests.support.programs import ROOT, eventually
-from tests.support.released_store import FOLDER, PULLED, UNJUDGED, WHO
 from tests.support.servers.receivers import pagerduty, webhook
+from tests.support.stores import released_store
+from tests.support.stores.released_store import FOLDER, PULLED, UNJUDGED, WHO
 
 pytestmark = pytest.mark.slow
 

@@ -11,9 +11,9 @@ import pytest
 from playwright.sync_api import expect
 
 from rules.core.quantities import DAY, HOUR
-from tests.support import fortnight
 from tests.support.daemon import daemon
 from tests.support.servers.browser import PHONE, chromium, tab
+from tests.support.simulations import fortnight
 
 pytestmark = pytest.mark.slow
 

@@ -6,7 +6,7 @@ from playwright.sync_api import expect
 
 from tests.support.programs import eventually
 from tests.support.servers.browser import PHONE, chromium, tab
-from tests.support.three_feeds import TRUTHS, file
+from tests.support.simulations.three_feeds import TRUTHS, file
 
 pytestmark = pytest.mark.slow
 

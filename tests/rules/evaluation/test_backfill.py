@@ -6,8 +6,8 @@ import pytest
 from monitor.model.feeds import Delivery, stamped
 from rules.core.quantities import DAY, HOUR, MINUTE
 from rules.model.verdicts import Transition
-from tests.support import bursty
 from tests.support.engine import START, pipeline, ready, traffic
+from tests.support.simulations import bursty
 
 SOURCE = {
     "time": "ts",

@@ -6,9 +6,10 @@ from sklearn.metrics import roc_auc_score
 
 from rules.core.frame import bucket_count, low_edge
 from rules.core.quantities import DAY, HOUR
-from tests.support import bursty
-from tests.support.audits import whole_budgets
-from tests.support.baselines import (
+from tests.support.engine import START, play, ready
+from tests.support.simulations import bursty
+from tests.support.simulations.audits import whole_budgets
+from tests.support.simulations.baselines import (
     BURSTY_FORMS,
     PERIOD,
     against_file,
@@ -17,7 +18,6 @@ from tests.support.baselines import (
     figures,
     opened,
 )
-from tests.support.engine import START, play, ready
 
 FIELDS = {"model": "text", "run": "text", "score": {"type": "number", "range": [0, 1]}, "chance": "number"}
 TRUTH = {"bad": "bool", "loss": "number"}

@@ -5,9 +5,9 @@ from sklearn import metrics
 
 from rules.core.quantities import DAY, HOUR
 from rules.kinds import KINDS
-from tests.support.audits import whole_budgets
-from tests.support.baselines import against_file, evenly, figures
 from tests.support.engine import pipeline, play
+from tests.support.simulations.audits import whole_budgets
+from tests.support.simulations.baselines import against_file, evenly, figures
 
 FIELDS = {"p": "bool", "a": "bool", "said": "text", "was": "text", "g": "text", "user": "text"}
 SOURCE = {"fields": FIELDS | dict.fromkeys(("chance", "guess", "price", "digit", "truth"), "number")}

@@ -8,8 +8,8 @@ from hypothesis import strategies as st
 from rules.deterministic.runs import sliding
 from rules.stats.batch_means import long_run_variance
 from tests.support.datasets import dataset
-from tests.support.dual_ascent import feasible, infeasible, outcomes, readings, watched
 from tests.support.engine import START, pipeline, play
+from tests.support.simulations.dual_ascent import feasible, infeasible, outcomes, readings, watched
 
 FIELDS = {"lam": "number", "g": "number"}
 SOURCE = {"step": "step", "fields": FIELDS}

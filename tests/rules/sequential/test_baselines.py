@@ -9,8 +9,8 @@ from rules.core.frame import TIME, numbers
 from rules.core.quantities import DAY, HOUR
 from rules.kinds import KINDS
 from rules.sequential.baselines.evidence import AgainstBaseline
-from tests.support.baselines import PERIOD, against_file, evenly, figures, opened
 from tests.support.engine import START, batch, pipeline, play
+from tests.support.simulations.baselines import PERIOD, against_file, evenly, figures, opened
 
 FIELDS = {"bad": "bool", "model": "text", "topic": "text", "slow": "bool", "user": "text"}
 SOURCE = {"time": "ts", "fields": FIELDS}

@@ -9,8 +9,9 @@ from monitor.model.feeds import Delivery, stamped
 from rules.core.frame import TIME
 from rules.core.quantities import DAY, HOUR, MINUTE
 from rules.model.doubts import Doubt
-from tests.support import flights
-from tests.support.bursty import (
+from tests.support.engine import START, pipeline, play, ready
+from tests.support.simulations import flights
+from tests.support.simulations.bursty import (
     MINUTES_A_DAY,
     RATE,
     SOURCE,
@@ -24,7 +25,6 @@ from tests.support.bursty import (
     rows,
     wander,
 )
-from tests.support.engine import START, pipeline, play, ready
 
 SORTS = {
     "mild conversations": conversations(0.1),

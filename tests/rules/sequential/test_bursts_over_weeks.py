@@ -8,7 +8,8 @@ from connectors.source import Batch
 from rules.core.frame import TIME
 from rules.core.quantities import DAY, HOUR, MINUTE
 from rules.model.doubts import Doubt
-from tests.support.bursty import (
+from tests.support.engine import START, play
+from tests.support.simulations.bursty import (
     MINUTES_A_DAY,
     RATE,
     SOURCE,
@@ -20,7 +21,6 @@ from tests.support.bursty import (
     replayed,
     rows,
 )
-from tests.support.engine import START, play
 
 
 def evening_peaks(seed, *phases):

@@ -8,8 +8,8 @@ from rules.evaluation.evaluator import ConstraintEvaluator
 from rules.kinds import KINDS
 from rules.sequential.weighted_mean_test import WeightedMeanTest
 from rules.stats.inclusion_probability import MinimumInclusion
-from tests.support.audits import whole_budgets
 from tests.support.engine import START, pipeline, play, ready
+from tests.support.simulations.audits import whole_budgets
 
 DAY = 86_400
 TRUTH = {"fields": {"harm": "bool", "rating": {"type": "number", "range": [1, 5]}}, "within": "1h"}

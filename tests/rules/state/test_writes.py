@@ -3,9 +3,9 @@
 import numpy as np
 import pytest
 
-from benchmarks.live_series import KINDS, LiveSeries
 from rules.sequential.base import SequentialTest
 from tests.support.engine import START, play, ready
+from tests.support.simulations.live_series import KINDS, LiveSeries
 
 pytestmark = pytest.mark.slow
 

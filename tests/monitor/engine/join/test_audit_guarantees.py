@@ -8,8 +8,16 @@ import pytest
 
 from connectors.source import Batch
 from rules.core.quantities import HOUR
-from tests.support.audits import binormal, day_and_night, labels_to_prove, rows, scores, source, whole_budgets
 from tests.support.engine import START, play
+from tests.support.simulations.audits import (
+    binormal,
+    day_and_night,
+    labels_to_prove,
+    rows,
+    scores,
+    source,
+    whole_budgets,
+)
 
 pytestmark = pytest.mark.slow
 

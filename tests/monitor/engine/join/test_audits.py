@@ -7,9 +7,9 @@ import pytest
 from connectors.source import Batch
 from rules.core.frame import CHANCE, FLOOR, ID, KNOWN, REF, TIME
 from rules.core.quantities import DAY, HOUR
-from tests.support.audits import day_and_night, rows, scores, source
 from tests.support.engine import START
 from tests.support.joins import Feeder
+from tests.support.simulations.audits import day_and_night, rows, scores, source
 
 
 def traffic(seed=0, days=4, shift=0.0, per_day=20_000):

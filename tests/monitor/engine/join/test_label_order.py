@@ -10,8 +10,8 @@ from rules.core.frame import ID, REF, TIME
 from rules.core.quantities import DAY, HOUR
 from rules.model.verdicts import Transition
 from tests.support.acting import notice
-from tests.support.audits import rows, source
 from tests.support.engine import START, pipeline, play
+from tests.support.simulations.audits import rows, source
 
 pytestmark = pytest.mark.slow
 

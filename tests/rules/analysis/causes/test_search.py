@@ -3,8 +3,8 @@
 import numpy as np
 import pytest
 
-from tests.support import planted
-from tests.support.planted import OF_A_CONVERSATION, SORTS, SOURCE, explained, segment, traffic
+from tests.support.simulations import planted
+from tests.support.simulations.planted import OF_A_CONVERSATION, SORTS, SOURCE, explained, segment, traffic
 
 BEFORE, DURING = 12_000, 3000
 MEDICAL = {"topic": "to3"}

@@ -13,8 +13,8 @@ from rules.kinds import KINDS
 from rules.model.doubts import Doubt
 from rules.model.verdicts import Transition
 from rules.spec.schema import Schema
-from tests.support.drifting import by_field, drift_pipeline, drifted, evenly, found, source_of
 from tests.support.engine import START, batch, play, ready
+from tests.support.simulations.drifting import by_field, drift_pipeline, drifted, evenly, found, source_of
 
 
 def healthy(rng, n):

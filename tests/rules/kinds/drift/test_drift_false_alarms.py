@@ -6,9 +6,9 @@ import pytest
 from rules.core.quantities import DAY
 from rules.model.doubts import Doubt
 from rules.sequential.incident_changes import USUAL_BURST
-from tests.support import bursty
-from tests.support.drifting import drifted, found, of_counts
 from tests.support.engine import START
+from tests.support.simulations import bursty
+from tests.support.simulations.drifting import drifted, found, of_counts
 
 pytestmark = pytest.mark.slow
 

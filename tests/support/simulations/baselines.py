@@ -6,8 +6,8 @@ from connectors.source import Batch
 from monitor.engine.replay import replay
 from rules.core.frame import TIME, numbers, with_columns
 from rules.core.quantities import DAY, show_time
-from tests.support import bursty
 from tests.support.engine import START, batch, pipeline, play
+from tests.support.simulations import bursty
 
 PERIOD = {"from": "2026-01-01", "to": "2026-01-03"}
 """A reference of the first two days from `START`."""

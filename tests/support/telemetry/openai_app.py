@@ -1,8 +1,9 @@
 """An application that calls the `openai` client under one of the instrumentations of it.
 
-Run as `python -m tests.support.openai_app GUARDBAND_URL MODEL CALLS [INSTRUMENTATION]`. The model server is a
-mock on loopback that fails every fifth call, answers with the name of a snapshot and, like Ollama, repeats
-its response ids. Every other call is streamed. Each is two levels below a request that names its user.
+Run as `python -m tests.support.telemetry.openai_app GUARDBAND_URL MODEL CALLS [INSTRUMENTATION]`. The model
+server is a mock on loopback that fails every fifth call, answers with the name of a snapshot and, like
+Ollama, repeats its response ids. Every other call is streamed. Each is two levels below a request that names
+its user.
 """
 
 import contextlib

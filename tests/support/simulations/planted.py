@@ -15,8 +15,8 @@ from rules.core.frame import TIME
 from rules.model.constraint import Limit
 from rules.model.evidence import Proof
 from rules.model.verdicts import Incident
-from tests.support.bursty import _EXACTLY
 from tests.support.engine import START, pipeline
+from tests.support.simulations.bursty import _EXACTLY
 
 TEXTS = {"topic": 12, "template": 4, "region": 6, "language": 8, "plan": 3, "tenant": 40}
 NUMBERS = ("prompt_tokens", "temperature", "latency")
