@@ -5,6 +5,7 @@ from hypothesis import settings
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)
 settings.load_profile("seeded")
+pytest.register_assert_rewrite("tests.e2e.scenes")
 
 
 @pytest.hookimpl(wrapper=True)
