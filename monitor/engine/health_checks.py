@@ -3,20 +3,53 @@
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
 
+from monitor.engine.join import Joiner
 from monitor.engine.open_incidents import feed_read_by
+from monitor.engine.reference import StoredReference
 from monitor.model.feeds import labels_of, show_feed
-from monitor.model.health_alerts import Finding, OpenAlerts
+from monitor.model.health_alerts import Finding, OpenAlerts, alert_name
 from rules.core.quantities import show_duration
 from rules.evaluation.coverage.coverage import Coverage
 from rules.evaluation.evaluator import ConstraintEvaluator
 from rules.model.blind_spots import Cause
 from rules.model.health_causes import BLIND_SPOTS, HealthCause
-from rules.model.verdicts import show_slice
+from rules.model.verdicts import HealthAlert, show_slice
 
 _MAX_NAMED = 3
 
 Evaluators = Mapping[str, ConstraintEvaluator]
 """A source's evaluators, by the name of their constraint."""
+
+
+def update_alerts(
+    alerts: OpenAlerts, evaluators: Evaluators, joiner: Joiner, reference: StoredReference, now: float
+) -> list[HealthAlert]:
+    """Run all checks, and return the alerts that opened or closed."""
+    lasting, findings = blind_spots(evaluators, alerts)
+    findings += [
+        *(Finding(cause, tuple(evaluators), text) for cause, text in joiner.problems(now).items()),
+        *silent_feeds(alerts.source, evaluators, now),
+        *missing_reference(evaluators, reference.error),
+        *label_delays(evaluators),
+        *overflows(evaluators, now),
+    ]
+    warnings = {
+        alert_name(HealthCause(cause), name)
+        for name, evaluator in evaluators.items()
+        for cause in evaluator.warnings.open()
+    }
+    return alerts.update(findings, now, keep=lasting | warnings)
+
+
+def early_warnings(evaluators: Evaluators, alerts: OpenAlerts) -> Iterator[HealthAlert]:
+    """Unlike other health alerts, these carry the tick at which they began or ended, even in a replay."""
+    for name, evaluator in evaluators.items():
+        for cause, at, message in evaluator.warnings.take_news():
+            warning = Finding(HealthCause(cause), (name,), message or "", subject=name)
+            if warning.name in alerts.by_name:
+                yield alerts.close(warning.name, at)
+            if message:
+                yield alerts.open(warning, at)
 
 
 def silent_feeds(source: str, evaluators: Evaluators, now: float) -> Iterator[Finding]:

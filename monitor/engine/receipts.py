@@ -1,15 +1,18 @@
-"""Summarises the rows that a source rejected or ignored before its constraints could see them."""
+"""Counts the rows that a source accepted, and those that it rejected or ignored before any constraint."""
 
 from collections import Counter
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
 from connectors.ignored_records import NONE_IGNORED
-from monitor.model.feeds import Delivery, kind_of
+from connectors.source import Source
+from monitor.model.feeds import Delivery, kind_of, labels_of
 from rules.core.frame import TIME, numbers
 from rules.evaluation.coverage.account import UNSET_BEFORE, Receipt
 from rules.model.blind_spots import Cause, RowOutcome
+from rules.state import check_names
 
 _REJECTED_LABELS = (
     "their labels were rejected for a bad id or time, or are no records. Fix the labels' ids and "
@@ -19,6 +22,47 @@ _STUCK_ID = (
     "they were dropped as repeats, but differ from each other and share one id. Give each event an id of "
     "its own, or set `on_repeat: replace` if they restate one event"
 )
+_STORED_COUNTS = ("events", "rejected", "rejected_labels")
+
+
+class RowCounts:
+    """A source's totals since it began, for its status."""
+
+    def __init__(self, source: Source) -> None:
+        self._source = source
+        self.by_name = dict.fromkeys(
+            [*_STORED_COUNTS, *(_rejected(labels_of(name)) for name in source.truths)], 0
+        )
+
+    @property
+    def events(self) -> int:
+        return self.by_name["events"]
+
+    def add(self, feed: str, accepted: int, rejected: int) -> None:
+        self.by_name[_rejected(feed)] += rejected
+        if feed == "events":
+            self.by_name["events"] += accepted
+
+    def restore(self, saved: dict[str, int]) -> None:
+        """A named feed of truth has a `/` in its count's name. It may have been added since the save."""
+        check_names("count", (name for name in saved if "/" not in name), _STORED_COUNTS)
+        self.by_name = {name: 0 for name in self.by_name if "/" in name} | saved
+
+    def status(self, joined: dict[str, Any]) -> dict[str, Any]:
+        """These counts together with those of the join."""
+        counts = {
+            "accepted": self.events - joined["duplicates"] - joined.get("merged", 0),
+            "rejected": self.by_name["rejected"],
+        }
+        for name in self._source.feeds:
+            labels = joined["truths"][name] if name else joined["labels"]
+            labels["rejected"] = self.by_name[_rejected(labels_of(name))]
+        return counts | joined
+
+
+def _rejected(feed: str) -> str:
+    """The stored name of the count of a feed's rejected rows."""
+    return "rejected" if feed == "events" else f"rejected_{feed}"
 
 
 def stuck_id_receipt(lost: int) -> Receipt:

@@ -1,41 +1,35 @@
 """One source with all of its constraints: the unit that is leased, saved and replayed."""
 
 import math
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from functools import partial
 from typing import Any
 
 from connectors.source import Source
 from monitor.engine import health_checks
-from monitor.engine.history_pieces import history_pieces
 from monitor.engine.join import Joiner
 from monitor.engine.join.kept.reader import KeptReader
 from monitor.engine.join.log.segment import Storage
 from monitor.engine.live_versions import LiveVersions
-from monitor.engine.open_incidents import IncidentOffenders, feed_read_by
+from monitor.engine.open_incidents import IncidentOffenders
 from monitor.engine.part_prefixes import prefix_of, renamed_prefixes, saved_prefixes
-from monitor.engine.rebuild.corrections import countable
 from monitor.engine.rebuild.rebuilds import Rebuilds
 from monitor.engine.rebuild.wider_slices import WiderSlices
-from monitor.engine.receipts import receipt, stuck_id_receipt
+from monitor.engine.receipts import RowCounts, receipt, stuck_id_receipt
 from monitor.engine.reference import StoredReference
-from monitor.model.feeds import Delivery, Joined, by_feed, in_order, labels_of, truth_of
-from monitor.model.health_alerts import Finding, OpenAlerts, alert_name
-from rules.core.frame import Frame
+from monitor.engine.row_routing import RowRouter
+from monitor.model.feeds import Delivery, Joined, by_feed, in_order, truth_of
+from monitor.model.health_alerts import OpenAlerts
 from rules.evaluation.coverage.account import Receipt
 from rules.evaluation.edits.editable_settings import Arming
 from rules.evaluation.evaluator import ConstraintEvaluator
 from rules.evaluation.incidents import REDEFINED, closed, saved_incidents
-from rules.evaluation.ticks import next_tick
-from rules.model.bounded import Bounded
 from rules.model.constraint import Constraint
-from rules.model.health_causes import HealthCause
 from rules.model.releases import Releases, troubles
 from rules.model.verdicts import HealthAlert, Incident, LiveSlices, Status, Transition
 from rules.state import (
     UNUSED,
     Parts,
-    check_names,
     dump_all,
     load_all,
     pack_json,
@@ -48,13 +42,6 @@ from rules.state.errors import reading
 
 News = list[Transition | HealthAlert]
 """The events that a tick produces: incidents and health alerts that open, change or close."""
-
-_COUNTS = ("events", "rejected", "rejected_labels")
-
-
-def _rejected(feed: str) -> str:
-    """The stored name of the count of a feed's rejected rows."""
-    return "rejected" if feed == "events" else f"rejected_{feed}"
 
 
 class SourcePipeline:
@@ -88,13 +75,12 @@ class SourcePipeline:
         """Those of the `declared` that are judged at each tick. The others wait for their `rebuilds`."""
         self.rebuilds, self._wider = Rebuilds(), WiderSlices(self.declared)
         self.joiner = Joiner(source, live, own, storage and storage.under("join"))
-        self._counts = dict.fromkeys([*_COUNTS, *(_rejected(labels_of(name)) for name in source.truths)], 0)
+        self._router = RowRouter(self.joiner, self.reference, every)
+        self._counts = RowCounts(source)
         self.alerts = OpenAlerts(name)
         self._checkpoint = Checkpoint()
         self._saved = b""
         self._pending_parts: Parts = {}
-        self._every, self._ticked = every, -math.inf
-        self._unreported: list[Transition] = []
 
     def take(self, deliveries: Sequence[Delivery]) -> None:
         """Join deliveries and add them to the evidence.
@@ -105,11 +91,10 @@ class SourcePipeline:
         for feed in sorted({delivery.feed for delivery in deliveries}):
             of_feed = [delivery for delivery in deliveries if delivery.feed == feed]
             frame = in_order([delivery.frame for delivery in of_feed])
-            self._counts[_rejected(feed)] += sum(delivery.rejected for delivery in of_feed)
+            self._counts.add(feed, len(frame), sum(delivery.rejected for delivery in of_feed))
             self._account_for(of_feed, receipt(of_feed, self._live))
             whole.append(Delivery(feed, frame, max(one.received for one in of_feed)))
             if feed == "events":
-                self._counts["events"] += len(frame)
                 joined.append(self.joiner.take(whole.pop()))
                 if lost := self.joiner.stuck_ids.take_lost():
                     self._account_for(of_feed, stuck_id_receipt(lost))
@@ -122,10 +107,10 @@ class SourcePipeline:
         """Evaluate what was taken, at every tick that it covers, and advance time to `now`."""
         # In a replay, a row known exactly on a tick belongs to the next tick, wherever batches end.
         before = math.nextafter(now, -math.inf) if self.timed and not self._live else now
-        self._ticked = now
+        self._router.last_tick = now
         rebuilt = self._advance_rebuilds(now)
         self._fold([self.joiner.advance(before)], now)
-        transitions, self._unreported = self._unreported, []
+        transitions = self._router.take_transitions()
         # Which version is the previous one depends on the incidents of the other constraints.
         for evaluator in sorted(self._running(), key=lambda one: one.constraint.uses_releases):
             if evaluator.constraint.uses_releases:
@@ -138,11 +123,12 @@ class SourcePipeline:
             transitions = self._serving.advance(transitions, now)
         if not self.rebuilds.running:  # They still need the segments.
             self.joiner.trim_kept(now, IncidentOffenders(self._running()))
-        news: News = [*transitions, *self._early_warnings()]
+        news: News = [*transitions, *health_checks.early_warnings(self.evaluators, self.alerts)]
         news.sort(key=lambda one: one.at or 0)
         for evaluator in self.evaluators.values() if self._live else ():
             evaluator.review(now)
-        return [*rebuilt, *news, *self._check_health(now)]
+        health = health_checks.update_alerts(self.alerts, self.evaluators, self.joiner, self.reference, now)
+        return [*rebuilt, *news, *health]
 
     def conclude(self, now: float) -> list[HealthAlert]:
         """Open alerts for a replay's blind spots, after its last tick, so that batch sizes do not matter."""
@@ -188,15 +174,7 @@ class SourcePipeline:
 
     def counts(self) -> dict[str, Any]:
         """The source's entry in the status."""
-        joined = self.joiner.counts()
-        counts = {
-            "accepted": self._counts["events"] - joined["duplicates"] - joined.get("merged", 0),
-            "rejected": self._counts["rejected"],
-        }
-        for name in self.source.feeds:
-            labels = joined["truths"][name] if name else joined["labels"]
-            labels["rejected"] = self._counts[_rejected(labels_of(name))]
-        return counts | joined
+        return self._counts.status(self.joiner.counts())
 
     def dump(self) -> Parts:
         """The parts of the state that changed since the last call. Call it only after a `tick`."""
@@ -205,7 +183,7 @@ class SourcePipeline:
             parts |= prefixed(prefix_of(evaluator), evaluator.dump())
         parts |= self._wider.dump() | dump_all(serving=self._serving or UNUSED)
         parts |= dump_all(reference=self.reference, rebuilds=self.rebuilds, releases=self.releases or UNUSED)
-        if (own := pack_json(counts=self._counts, troubles=self.alerts.as_json())) != self._saved:
+        if (own := pack_json(counts=self._counts.by_name, troubles=self.alerts.as_json())) != self._saved:
             parts["lane"] = self._saved = own
         return self._checkpoint.seal(parts)
 
@@ -224,7 +202,11 @@ class SourcePipeline:
         constraints |= {old: constraints[new] for old, new in moved.items()}
         parts = self._checkpoint.open(parts, self.source, constraints, without=() if join else HOLDER_ONLY)
         if "lane" in parts:
-            self._load_own(parts.pop("lane"))
+            self._saved = parts.pop("lane")
+            with reading("lane"):
+                own = unpack_json(self._saved, "counts", "troubles")
+                self._counts.restore(own["counts"])
+                self.alerts = OpenAlerts.from_json(self.name, own["troubles"])
         for old, new in moved.items():
             own = {name: parts.pop(f"{old}/{name}") for name in under(old, parts)}
             parts |= prefixed(new, own)
@@ -243,28 +225,19 @@ class SourcePipeline:
         )
         obsolete -= self._wider.load(parts, obsolete)
         self._note_troubles([])
-        self.joiner.kept.begin(now if self._counts["events"] else -math.inf)
+        self.joiner.kept.begin(now if self._counts.events else -math.inf)
         if join:
             self.reference.begin_with(self.kept)
         unsaved = [evaluator for prefix, evaluator in evaluators.items() if prefix not in saved]
         for evaluator in unsaved:
             evaluator.added = self.joiner.clock
-        if unsaved and self._counts["events"]:
+        if unsaved and self._counts.events:
             if join:
                 self._begin_rebuilds(unsaved, now, rebuild)
             else:  # A constraint is first saved when its rebuild has ended.
                 self.rebuilds.awaited = {one.constraint.name: one.constraint for one in unsaved}
             self._choose_evaluators()
         return self._abandon(parts, obsolete, now)
-
-    def _load_own(self, blob: bytes) -> None:
-        self._saved = blob
-        with reading("lane"):
-            own = unpack_json(blob, "counts", "troubles")
-            self._counts, named = own["counts"], {name: 0 for name in self._counts if "/" in name}
-            check_names("count", (name for name in self._counts if "/" not in name), _COUNTS)
-            self._counts = named | self._counts
-            self.alerts = OpenAlerts.from_json(self.name, own["troubles"])
 
     def _begin_rebuilds(self, unsaved: list[ConstraintEvaluator], now: float, rebuild: bool) -> None:
         """These constraints are new or changed, on a source that has had events."""
@@ -296,7 +269,7 @@ class SourcePipeline:
         """Judge some more kept events. Returns what the rebuilds that this ends do to incidents."""
         if not self.rebuilds.running:
             return []
-        transitions = self.rebuilds.advance(self._pass_on_kept, now)
+        transitions = self.rebuilds.advance(self._router.pass_on_kept, now)
         self._choose_evaluators()
         return transitions
 
@@ -339,85 +312,12 @@ class SourcePipeline:
             self._serving.note(in_order(rows[None]))
         if self.releases and None in rows:
             self.releases.note(in_order(rows[None]))
-        pass_on = partial(self._pass_on, rows, received if self._live else None)
+        pass_on = partial(self._router.pass_on, rows, received if self._live else None)
         pass_on(self._running())
         if rows:
             self.rebuilds.hold(pass_on, rows=sum(len(frame) for frames in rows.values() for frame in frames))
-
-    def _pass_on_kept(self, evaluator: ConstraintEvaluator, kept: Joined, arrival: float | None) -> None:
-        self._pass_on(by_feed([kept]), arrival, [evaluator], live=False)
-
-    def _pass_on(
-        self,
-        joined: Mapping[str | None, list[Frame]],
-        arrival: float | None,
-        evaluators: Collection[ConstraintEvaluator],
-        live: bool = True,
-    ) -> None:
-        """Pass labelled rows to the evaluators that read their feed, and events to the rest."""
-        events = joined.get(None, [])
-        for delays in filter(None, (evaluator.label_delays for evaluator in evaluators)):
-            for frame in events:
-                delays.count(frame, labelled=False)
-        for feed in dict.fromkeys(map(feed_read_by, evaluators)):
-            frame = in_order(joined[feed]) if feed in joined else None
-            for evaluator in (one for one in evaluators if feed_read_by(one) == feed):
-                self._offer_reference(evaluator, frame)
-                if frame is not None:
-                    rows = countable(frame, evaluator, self.joiner.kept.fields) if live else frame
-                    self._feed(evaluator, rows, arrival)
-        for label_coverage in filter(None, (evaluator.coverage.labels for evaluator in evaluators)):
-            for frame in events:
-                label_coverage.note_events(frame, arrival)
-
-    def _feed(self, evaluator: ConstraintEvaluator, frame: Frame, arrival: float | None) -> None:
-        """A long history is judged as if its pieces had been posted in turn. The next tick reports on it."""
-        pieces = [frame]
-        if arrival is not None and isinstance(evaluator.constraint, Bounded):
-            pieces = history_pieces(frame, self._every)
-        for piece in pieces:
-            evaluator.fold(piece, arrival)
-            if arrival is not None and len(pieces) > 1:
-                tick = self._ticked if arrival <= self._ticked else float(next_tick(arrival, self._every))
-                self._unreported += evaluator.judge(tick)
-
-    def _offer_reference(self, evaluator: ConstraintEvaluator, coming: Frame | None) -> None:
-        if wait := evaluator.reference:
-            feed, lacking = feed_read_by(evaluator), self.reference.lacking(evaluator.constraint.name)
-            wait.offer(self.reference.revision(feed), partial(self.reference.rows, feed), coming, lacking)
-            if wait.overdue and coming is not None:  # These rows go uncounted, so none may be taken back.
-                evaluator.added = self.joiner.clock
-                evaluator.earlier.discard()
 
     def _note_troubles(self, transitions: list[Transition]) -> None:
         if self.releases and self.source.version:
             ended = [one.incident for one in transitions if one.event == "closed"]
             self.releases.troubles = troubles([*self.incidents(), *ended], self.source.version)
-
-    def _early_warnings(self) -> Iterator[HealthAlert]:
-        """Unlike other health alerts, these carry the tick at which they began or ended, even in a replay."""
-        for name, evaluator in self.evaluators.items():
-            for cause, at, message in evaluator.warnings.take_news():
-                warning = Finding(HealthCause(cause), (name,), message or "", subject=name)
-                if warning.name in self.alerts.by_name:
-                    yield self.alerts.close(warning.name, at)
-                if message:
-                    yield self.alerts.open(warning, at)
-
-    def _check_health(self, now: float) -> list[HealthAlert]:
-        """Run the health checks, and return the alerts that opened or closed."""
-        evaluators = self.evaluators
-        lasting, findings = health_checks.blind_spots(evaluators, self.alerts)
-        findings += [
-            *(Finding(cause, tuple(evaluators), text) for cause, text in self.joiner.problems(now).items()),
-            *health_checks.silent_feeds(self.name, evaluators, now),
-            *health_checks.missing_reference(evaluators, self.reference.error),
-            *health_checks.label_delays(evaluators),
-            *health_checks.overflows(evaluators, now),
-        ]
-        warnings = {
-            alert_name(HealthCause(cause), name)
-            for name, evaluator in evaluators.items()
-            for cause in evaluator.warnings.open()
-        }
-        return self.alerts.update(findings, now, keep=lasting | warnings)

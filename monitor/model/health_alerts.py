@@ -37,7 +37,7 @@ class OpenAlerts:
     """The open health alerts of one source, by name. Each change returns the events to announce."""
 
     def __init__(self, source: str, alerts: Mapping[str, HealthAlert] | None = None) -> None:
-        self._source = source
+        self.source = source
         self.by_name = dict(alerts or {})
 
     @classmethod
@@ -48,7 +48,7 @@ class OpenAlerts:
         return {name: HEALTH_ALERT.encode(alert) for name, alert in self.by_name.items()}
 
     def open(self, finding: Finding, at: float) -> HealthAlert:
-        alert = self.by_name[finding.name] = finding.to_alert(self._source, at)
+        alert = self.by_name[finding.name] = finding.to_alert(self.source, at)
         return alert
 
     def close(self, name: str, at: float) -> HealthAlert:

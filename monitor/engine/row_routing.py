@@ -1,0 +1,75 @@
+"""Passes a source's joined rows to the constraints that read them."""
+
+import math
+from collections.abc import Collection, Mapping
+from functools import partial
+
+from monitor.engine.history_pieces import history_pieces
+from monitor.engine.join import Joiner
+from monitor.engine.open_incidents import feed_read_by
+from monitor.engine.rebuild.corrections import countable
+from monitor.engine.reference import StoredReference
+from monitor.model.feeds import Joined, by_feed, in_order
+from rules.core.frame import Frame
+from rules.evaluation.evaluator import ConstraintEvaluator
+from rules.evaluation.ticks import next_tick
+from rules.model.bounded import Bounded
+from rules.model.verdicts import Transition
+
+
+class RowRouter:
+    def __init__(self, joiner: Joiner, reference: StoredReference, every: float) -> None:
+        self._joiner, self._reference, self._every = joiner, reference, every
+        self.last_tick = -math.inf
+        self._transitions: list[Transition] = []
+
+    def pass_on(
+        self,
+        joined: Mapping[str | None, list[Frame]],
+        arrival: float | None,
+        evaluators: Collection[ConstraintEvaluator],
+        live: bool = True,
+    ) -> None:
+        """Pass labelled rows to the evaluators that read their feed, and events to the rest."""
+        events = joined.get(None, [])
+        for delays in filter(None, (evaluator.label_delays for evaluator in evaluators)):
+            for frame in events:
+                delays.count(frame, labelled=False)
+        for feed in dict.fromkeys(map(feed_read_by, evaluators)):
+            frame = in_order(joined[feed]) if feed in joined else None
+            for evaluator in (one for one in evaluators if feed_read_by(one) == feed):
+                self._offer_reference(evaluator, frame)
+                if frame is not None:
+                    rows = countable(frame, evaluator, self._joiner.kept.fields) if live else frame
+                    self._fold(evaluator, rows, arrival)
+        for label_coverage in filter(None, (evaluator.coverage.labels for evaluator in evaluators)):
+            for frame in events:
+                label_coverage.note_events(frame, arrival)
+
+    def pass_on_kept(self, evaluator: ConstraintEvaluator, kept: Joined, arrival: float | None) -> None:
+        """Pass kept rows to an evaluator that is being rebuilt."""
+        self.pass_on(by_feed([kept]), arrival, [evaluator], live=False)
+
+    def take_transitions(self) -> list[Transition]:
+        """What the pieces of long histories have done to incidents since the last call."""
+        transitions, self._transitions = self._transitions, []
+        return transitions
+
+    def _fold(self, evaluator: ConstraintEvaluator, frame: Frame, arrival: float | None) -> None:
+        """A long history is judged as if its pieces had been posted in turn. The next tick reports on it."""
+        pieces = [frame]
+        if arrival is not None and isinstance(evaluator.constraint, Bounded):
+            pieces = history_pieces(frame, self._every)
+        for piece in pieces:
+            evaluator.fold(piece, arrival)
+            if arrival is not None and len(pieces) > 1:
+                tick = self.last_tick if arrival <= self.last_tick else float(next_tick(arrival, self._every))
+                self._transitions += evaluator.judge(tick)
+
+    def _offer_reference(self, evaluator: ConstraintEvaluator, coming: Frame | None) -> None:
+        if wait := evaluator.reference:
+            feed, lacking = feed_read_by(evaluator), self._reference.lacking(evaluator.constraint.name)
+            wait.offer(self._reference.revision(feed), partial(self._reference.rows, feed), coming, lacking)
+            if wait.overdue and coming is not None:  # These rows go uncounted, so none may be taken back.
+                evaluator.added = self._joiner.clock
+                evaluator.earlier.discard()
