@@ -5,9 +5,9 @@ from typing import Annotated, Any
 
 import pydantic
 
+from alerting.http_request import request, revealed
 from alerting.notice import Notice
 from alerting.receiver import Attempt, Failure, Header, Notifier, Url
-from alerting.wire import request, revealed
 from rules.core.quantities import HOUR, MINUTE, Duration, show_time
 
 Label = Annotated[str, pydantic.StringConstraints(pattern=r"^[a-zA-Z_][a-zA-Z0-9_]*$")]

@@ -9,8 +9,8 @@ from typing import Any
 
 from pydantic import SecretStr
 
+from alerting.http_request import Reply, request
 from alerting.receiver import Failure, Receiver, Url
-from alerting.wire import Reply, request
 
 _ACCOUNT = Path("/var/run/secrets/kubernetes.io/serviceaccount")
 _REFUSALS = (401, 403, 404, 409)

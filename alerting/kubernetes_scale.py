@@ -8,11 +8,11 @@ from typing import Annotated, Any, NamedTuple, Self
 
 from pydantic import AfterValidator
 
+from alerting.http_request import Reply
 from alerting.kubernetes import Kubernetes, valid_name
 from alerting.notice import digest
 from alerting.receiver import Attempt, Failure
 from alerting.template import fill, placeholders
-from alerting.wire import Reply
 
 # Kubernetes names a Deployment's Pod NAME-HASH-RANDOM in this alphabet, and cuts what precedes RANDOM to 58.
 _GENERATED = "[bcdfghjklmnpqrstvwxz2456789]"

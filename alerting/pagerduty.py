@@ -4,9 +4,9 @@ from typing import Any
 
 from pydantic import SecretStr
 
+from alerting.http_request import request
 from alerting.notice import Notice, Severity
 from alerting.receiver import Attempt, Header, Notifier, Url
-from alerting.wire import request
 from rules.core.quantities import show_time
 from rules.core.text import cut
 

@@ -5,9 +5,9 @@ from urllib.parse import quote
 
 from pydantic import SecretStr, model_validator
 
+from alerting.http_request import request
 from alerting.notice import Notice
 from alerting.receiver import Attempt, Failure, Header, Notifier, Url
-from alerting.wire import request
 from rules.core.quantities import HOUR, Duration
 from rules.core.text import cut
 

@@ -8,10 +8,10 @@ import orjson
 import pydantic
 from pydantic import AfterValidator, SecretStr
 
+from alerting.http_request import request, revealed
 from alerting.notice import Notice, digest
 from alerting.receiver import Attempt, Failure, Header, Notifier, Retrainer, Url
 from alerting.template import checked, fill
-from alerting.wire import request, revealed
 from rules.spec.settings import Settings, unresolved
 
 

@@ -29,7 +29,7 @@ from benchmarks.figures import Figure, main
 from benchmarks.replay import HERE, peer_python
 from connectors.source import Batch
 from monitor.daemon.kept_events import open_kept
-from monitor.daemon.workers import stop_all
+from monitor.daemon.periodic_jobs import stop_all
 from monitor.engine.incident_causes import prepare_search
 from monitor.engine.replay_all import play
 from rules.core.frame import TIME

@@ -29,7 +29,7 @@ from connectors.otlp import wire
 from connectors.otlp.records import events
 from monitor.store.database import Database
 from monitor.store.migrate import migrate
-from monitor.store.otlp_marks import StoredMarks
+from monitor.store.otlp_keys import StoredMarks
 from tests.support.servers.kafka import Cluster
 from tests.support.servers.pages import page
 from tests.support.servers.postgres import postgres

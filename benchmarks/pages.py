@@ -26,8 +26,8 @@ import numpy as np
 
 from benchmarks.figures import Figure, main
 from benchmarks.posting import RULES, numbered, post_all
-from monitor.engine.history import POINT, HistorySample
-from monitor.engine.intervals import CELL
+from monitor.engine.history.intervals import CELL
+from monitor.engine.history.samples import POINT, HistorySample
 from monitor.store.database import Database
 from monitor.store.sources import history, intervals
 from rules.core.quantities import DAY, HOUR, MINUTE

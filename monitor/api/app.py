@@ -13,8 +13,8 @@ from starlette.requests import ClientDisconnect
 
 from connectors.decode.http_body import TooLarge, UnsupportedType
 from monitor.api.dependencies import RETRY, as_json, needs
-from monitor.api.guard import Guard
-from monitor.api.refusals import refusal
+from monitor.api.error_replies import refusal
+from monitor.api.request_checks import Guard
 from monitor.config.errors import plain_message
 from monitor.daemon.daemon import Daemon
 from monitor.daemon.ingest.intake import Busy, KeyReused
@@ -28,8 +28,8 @@ ROUTERS = [
     "monitor.api.events:router",
     "monitor.api.switches:router",
     "monitor.api.otlp:router",
-    "monitor.api.state:router",
-    "monitor.api.state:probes",
+    "monitor.api.status:router",
+    "monitor.api.status:probes",
     "monitor.api.gate:router",
     "monitor.api.audits:router",
     "monitor.api.operate:router",

@@ -8,7 +8,7 @@ from monitor.api.dependencies import RETRY, TheDaemon, as_json, needs
 from monitor.api.switches import slice_of, switch_cache_of
 from monitor.daemon.daemon import Daemon
 from monitor.engine.gate import gate
-from monitor.engine.summary import linked
+from monitor.engine.status_json import linked
 
 router = APIRouter(dependencies=[needs("read")], tags=["gate"])
 

@@ -8,9 +8,9 @@ from fastapi import APIRouter, Query, Response
 
 from monitor.api.dependencies import TheDaemon, as_json, needs
 from monitor.config import Config
-from monitor.config.spellings import rule_spellings
-from monitor.engine.history import series_id, trace
-from monitor.engine.intervals import interval_points
+from monitor.config.slice_spelling import rule_spellings
+from monitor.engine.history.intervals import interval_points
+from monitor.engine.history.samples import series_id, trace
 from monitor.model.errors import NotFound
 from monitor.model.slices import split_pair
 from monitor.store.sources.history import StoredHistory

@@ -13,7 +13,7 @@ from monitor.api.dependencies import TheDaemon, needs
 from monitor.api.series_metrics import series_text
 from monitor.daemon.daemon import Daemon
 from monitor.daemon.source_status import DaemonSnapshot, SourceSnapshot
-from monitor.engine.summary import linked
+from monitor.engine.status_json import linked
 from monitor.model.feeds import labels_of
 from monitor.presentation.status_notes import counts_by_truth
 from rules.model.verdicts import WORST_FIRST, Status

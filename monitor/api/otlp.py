@@ -12,13 +12,13 @@ from connectors.otlp.records import events
 from connectors.otlp.settings import NEEDS_EXTRA, Otlp, Signal
 from connectors.source import Batch
 from monitor.api.dependencies import RETRY, authorize
+from monitor.api.error_replies import JSON, PROTOBUF, media_type, refusal
 from monitor.api.memory_budget import read_batches
-from monitor.api.refusals import JSON, PROTOBUF, media_type, refusal
 from monitor.daemon.daemon import Daemon
 from monitor.daemon.ingest.intake import Busy, Post
 from monitor.model.feeds import Feed
 from monitor.store.database import cause
-from monitor.store.otlp_marks import StoredMarks
+from monitor.store.otlp_keys import StoredMarks
 from rules.core.errors import InputError
 from rules.core.quantities import HOUR
 

@@ -18,7 +18,7 @@ from monitor.api.app import create_app
 from monitor.api.connection_limit import ConnectionLimit, LimitedProtocol, raise_open_file_limit
 from monitor.config import Config
 from monitor.daemon.daemon import Daemon
-from monitor.daemon.workers import Worker
+from monitor.daemon.periodic_jobs import Worker
 from rules.core.errors import InputError
 from rules.core.quantities import MINUTE
 

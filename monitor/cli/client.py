@@ -27,7 +27,7 @@ Token = Annotated[
 ]
 
 
-class Unreachable(InputError):
+class DaemonUnreachable(InputError):
     """The daemon gave no answer, or answered with 429 or a server error. A retry may succeed."""
 
 
@@ -75,7 +75,7 @@ class DaemonClient:
             hint = "; start `guardband run`, or say where it is with --url"
             if self._connection.url.startswith("https:"):
                 hint += f". For TLS, set SSL_CERT_FILE to a private CA, and {CERT} to your certificate"
-            raise Unreachable(f"{error}{'' if error.status else hint}") from None
+            raise DaemonUnreachable(f"{error}{'' if error.status else hint}") from None
         except guardband.Refused as error:
             hint = f"{self._token_error}; pass --token, or set GUARDBAND_TOKEN"
             raise InputError(f"{error}{hint if error.status in (401, 403) else ''}") from None

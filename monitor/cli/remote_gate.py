@@ -3,7 +3,7 @@
 import time
 from typing import Any
 
-from monitor.cli.client import DaemonClient, Unreachable
+from monitor.cli.client import DaemonClient, DaemonUnreachable
 from monitor.cli.options import DEFAULT_FILE
 from monitor.cli.output import say
 
@@ -19,7 +19,7 @@ def wait_for_gate(url: str, token: str | None, slice: dict[str, str], wait: floa
             if out_of_time or result["verdict"] in ("holds", "violated"):
                 return result
             reason = result["summary"]
-        except Unreachable as error:
+        except DaemonUnreachable as error:
             if out_of_time:
                 raise
             reason = str(error)

@@ -14,10 +14,10 @@ from dataclasses import dataclass, replace
 from sqlalchemy.exc import SQLAlchemyError
 
 from monitor.config import Config
-from monitor.config.causes import searchable
+from monitor.config.can_have_causes import searchable
 from monitor.daemon.kept_events import open_kept
+from monitor.daemon.periodic_jobs import Worker
 from monitor.daemon.services import Services
-from monitor.daemon.workers import Worker
 from monitor.engine.incident_causes import MOST_INCIDENTS, prepare_search
 from monitor.engine.source_pipeline import News
 from monitor.policy.causes import record_causes

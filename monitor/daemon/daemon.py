@@ -14,14 +14,14 @@ from monitor.daemon.cause_search import CauseSearch
 from monitor.daemon.health.file_alert import FileAlert
 from monitor.daemon.health.store_alert import StoreAlert
 from monitor.daemon.ingest.intake import Post, Reply
+from monitor.daemon.periodic_jobs import Worker, stop_all
 from monitor.daemon.reloading import Reloader
 from monitor.daemon.services import Services
 from monitor.daemon.source_status import DaemonSnapshot, SnapshotReader, source_entry
 from monitor.daemon.source_storage import remove_unused_caches
 from monitor.daemon.supervisor import Supervisor
-from monitor.daemon.workers import Worker, stop_all
 from monitor.engine.source_pipeline import News
-from monitor.engine.summary import linked, summary
+from monitor.engine.status_json import linked, summary
 from monitor.store import retention
 from monitor.store.acting import incidents
 from monitor.store.database import explained

@@ -12,8 +12,8 @@ from connectors.deadline import Watched
 from connectors.source import Batch, Pulled, SourceError
 from monitor.daemon.ingest.backfill import is_history
 from monitor.daemon.ingest.batches import inbox_row
+from monitor.daemon.periodic_jobs import Worker
 from monitor.daemon.services import Services
-from monitor.daemon.workers import Worker
 from monitor.model.feeds import Feed
 from monitor.store.sources import cursors
 from monitor.store.sources.checkpoints import Fenced

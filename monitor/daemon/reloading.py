@@ -9,8 +9,8 @@ from monitor.config import Config
 from monitor.config.includes import MAIN, Blocks, matching
 from monitor.config.last_good import Running, load_with_last_good
 from monitor.daemon import saved_includes
+from monitor.daemon.periodic_jobs import Worker
 from monitor.daemon.services import Services
-from monitor.daemon.workers import Worker
 from rules.core.errors import InputError
 
 log = logging.getLogger(__name__)

@@ -11,7 +11,7 @@ from monitor.config.acting import serving_fields
 from monitor.daemon.acting.service import ActingService
 from monitor.daemon.ingest.batches import feeds_of
 from monitor.daemon.ingest.intake import Intake
-from monitor.daemon.workers import new_schedule
+from monitor.daemon.periodic_jobs import new_schedule
 from monitor.engine.join.log.segment import Storage
 from monitor.engine.source_pipeline import News, SourcePipeline
 from monitor.store.database import Database

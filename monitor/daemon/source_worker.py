@@ -17,7 +17,7 @@ import sqlalchemy as sa
 from connectors.source import Pulled
 from monitor.config import Config
 from monitor.config.acting import serving_fields
-from monitor.config.outline import armings
+from monitor.config.reload_settings import armings
 from monitor.daemon import clock_recovery as clock
 from monitor.daemon.acting.proxy_status import with_proxies
 from monitor.daemon.baselines import BaselineSupply
@@ -25,9 +25,9 @@ from monitor.daemon.commands import COMMANDS
 from monitor.daemon.health.source_faults import find_faults, open_faults
 from monitor.daemon.ingest import batches
 from monitor.daemon.ingest.backfill import BackfillDetector, PostedHistory
+from monitor.daemon.periodic_jobs import Worker
 from monitor.daemon.services import Services, new_pipeline
 from monitor.daemon.source_storage import spare_in_store, storage_of
-from monitor.daemon.workers import Worker
 from monitor.engine.clock_rewind import Rewind
 from monitor.engine.source_pipeline import News, SourcePipeline
 from monitor.store.acting.incidents import resolved_by_people

@@ -7,10 +7,10 @@ from contextlib import suppress
 from connectors.http import Http
 from connectors.source import Pulled
 from monitor.daemon.health.source_faults import open_faults
+from monitor.daemon.periodic_jobs import Worker, stop_all
 from monitor.daemon.puller import Puller
 from monitor.daemon.services import Services
 from monitor.daemon.source_worker import SourceWorker
-from monitor.daemon.workers import Worker, stop_all
 from monitor.engine.source_pipeline import News, SourcePipeline
 from monitor.model.feeds import Feed
 from monitor.store import retention

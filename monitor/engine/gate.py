@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import Any
 
 from monitor.config import Config
-from monitor.config.spellings import rule_spellings
+from monitor.config.slice_spelling import rule_spellings
 from monitor.model.kill import Kill
 from monitor.model.slices import within
 from monitor.presentation.notices import for_slice

@@ -3,11 +3,11 @@
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
 
+from monitor.engine.incident_offenders import feed_read_by
 from monitor.engine.join import Joiner
-from monitor.engine.open_incidents import feed_read_by
 from monitor.engine.reference import StoredReference
 from monitor.model.feeds import labels_of, show_feed
-from monitor.model.health_alerts import Finding, OpenAlerts, alert_name
+from monitor.model.health_alerts import HealthFinding, OpenAlerts, alert_name
 from rules.core.quantities import show_duration
 from rules.evaluation.coverage.coverage import Coverage
 from rules.evaluation.evaluator import ConstraintEvaluator
@@ -27,7 +27,7 @@ def update_alerts(
     """Run all checks, and return the alerts that opened or closed."""
     lasting, findings = blind_spots(evaluators, alerts)
     findings += [
-        *(Finding(cause, tuple(evaluators), text) for cause, text in joiner.problems(now).items()),
+        *(HealthFinding(cause, tuple(evaluators), text) for cause, text in joiner.problems(now).items()),
         *silent_feeds(alerts.source, evaluators, now),
         *missing_reference(evaluators, reference.error),
         *label_delays(evaluators),
@@ -45,14 +45,14 @@ def early_warnings(evaluators: Evaluators, alerts: OpenAlerts) -> Iterator[Healt
     """Unlike other health alerts, these carry the tick at which they began or ended, even in a replay."""
     for name, evaluator in evaluators.items():
         for cause, at, message in evaluator.warnings.take_news():
-            warning = Finding(HealthCause(cause), (name,), message or "", subject=name)
+            warning = HealthFinding(HealthCause(cause), (name,), message or "", subject=name)
             if warning.name in alerts.by_name:
                 yield alerts.close(warning.name, at)
             if message:
                 yield alerts.open(warning, at)
 
 
-def silent_feeds(source: str, evaluators: Evaluators, now: float) -> Iterator[Finding]:
+def silent_feeds(source: str, evaluators: Evaluators, now: float) -> Iterator[HealthFinding]:
     """One finding for a feed that is silent for all of its constraints, or else one for each silent one."""
     by_feed: dict[str, list[str]] = defaultdict(list)
     for name, evaluator in evaluators.items():
@@ -65,7 +65,7 @@ def silent_feeds(source: str, evaluators: Evaluators, now: float) -> Iterator[Fi
                 continue  # A blind spot alert has already told their receivers why.
             missing = show_feed(feed) + ("" if whole_feed else f" for {names[0]}")
             duration = show_duration(evaluators[names[0]].stale_after)
-            yield Finding(
+            yield HealthFinding(
                 HealthCause.NO_DATA,
                 tuple(names),
                 f"Source {source} has brought no usable {missing} in {duration}, "
@@ -74,23 +74,23 @@ def silent_feeds(source: str, evaluators: Evaluators, now: float) -> Iterator[Fi
             )
 
 
-def overflows(evaluators: Evaluators, now: float) -> Iterator[Finding]:
+def overflows(evaluators: Evaluators, now: float) -> Iterator[HealthFinding]:
     for name, evaluator in evaluators.items():
         if evaluator.overflowing(now):
             message = (
                 f"{name} has more than {evaluator.constraint.max_slices:,} slices. The rest share one "
                 "series, which can hide a violation; raise `max_slices` or slice by fewer values."
             )
-            yield Finding(HealthCause.OVERFLOW, (name,), message, subject=name)
+            yield HealthFinding(HealthCause.OVERFLOW, (name,), message, subject=name)
         if evaluator.evidence.pools_groups():
             message = (
                 f"{name} has more groups than `max_groups`. The rest are pooled, which can hide a violation, "
                 "so it does not hold; raise `max_groups` or list the `groups` that matter."
             )
-            yield Finding(HealthCause.OVERFLOW, (name,), message, subject=f"{name}/groups")
+            yield HealthFinding(HealthCause.OVERFLOW, (name,), message, subject=f"{name}/groups")
 
 
-def missing_reference(evaluators: Evaluators, error: str | None) -> Iterator[Finding]:
+def missing_reference(evaluators: Evaluators, error: str | None) -> Iterator[HealthFinding]:
     """`error` says why the reference's file could not be read."""
     waits = {
         name: one.reference for name, one in evaluators.items() if one.reference and one.reference.overdue
@@ -98,18 +98,18 @@ def missing_reference(evaluators: Evaluators, error: str | None) -> Iterator[Fin
     if waits:
         why = f"Cannot read {error}." if error else next(iter(waits.values())).summary()
         message = f"{_first_few(list(waits))} cannot be checked. {why}"
-        yield Finding(HealthCause.NO_REFERENCE, tuple(waits), message)
+        yield HealthFinding(HealthCause.NO_REFERENCE, tuple(waits), message)
 
 
-def label_delays(evaluators: Evaluators) -> Iterator[Finding]:
+def label_delays(evaluators: Evaluators) -> Iterator[HealthFinding]:
     for name, evaluator in evaluators.items():
         if (delays := evaluator.label_delays) and (message := delays.message):
             # The stage is part of the subject, so that a confirmed dependence opens a new alert and is sent.
             stage = "found" if delays.dependent else "waiting"
-            yield Finding(HealthCause.LABEL_DELAY, (name,), message, subject=f"{name}/{stage}")
+            yield HealthFinding(HealthCause.LABEL_DELAY, (name,), message, subject=f"{name}/{stage}")
 
 
-def blind_spots(evaluators: Evaluators, alerts: OpenAlerts) -> tuple[set[str], list[Finding]]:
+def blind_spots(evaluators: Evaluators, alerts: OpenAlerts) -> tuple[set[str], list[HealthFinding]]:
     """The names of the blind spot alerts that stay open, and findings for newly blind constraints.
 
     An alert lasts while any of its constraints is blind. Constraints that go blind together share one.
@@ -126,7 +126,7 @@ def blind_spots(evaluators: Evaluators, alerts: OpenAlerts) -> tuple[set[str], l
         if name not in reported and coverage.spots:
             by_cause[coverage.spots[0].cause].append(name)
     findings = [
-        Finding(
+        HealthFinding(
             HealthCause(cause.outcome),
             tuple(names),
             _blind_spot_message(names, blind[names[0]]),

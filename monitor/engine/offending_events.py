@@ -19,7 +19,7 @@ PERIOD_ROWS = 1 << 19
 """About how many kept events are in memory at a time."""
 
 
-class Period(NamedTuple):
+class TimeSlot(NamedTuple):
     start: float
     stop: float
 
@@ -77,15 +77,17 @@ class OffendingEvents:
                 )
         return None
 
-    def periods(self, kept: KeptReader) -> list[Period]:
+    def periods(self, kept: KeptReader) -> list[TimeSlot]:
         cuts = kept.cuts(self._start, self._stop, self._labelled, PERIOD_ROWS)
-        return [Period(*ends) for ends in pairwise([self._start, *cuts, self._stop])]
+        return [TimeSlot(*ends) for ends in pairwise([self._start, *cuts, self._stop])]
 
     def spared(self, kept: KeptReader) -> Frame | None:
         """Those that were set aside when their segments were dropped. They come before any period."""
         return kept.spared(self._incident.key)
 
-    def within(self, kept: KeptReader, period: Period, fields: Collection[str] | None = None) -> Frame | None:
+    def within(
+        self, kept: KeptReader, period: TimeSlot, fields: Collection[str] | None = None
+    ) -> Frame | None:
         frame = kept.read(*period, labelled=self._labelled, fields=fields)
         events = ConstraintEvents(self._rule, self._schema, frame)
         return offenders_among(events, self._incident, self._previous_end)

@@ -14,7 +14,7 @@ from monitor.engine.incident_causes import explained
 from monitor.engine.reference_files import needed_reference
 from monitor.engine.replay import Input, Observer, Period, ReplayResult, replay
 from monitor.engine.source_pipeline import SourcePipeline
-from monitor.engine.summary import linked, summary
+from monitor.engine.status_json import linked, summary
 from monitor.model.feeds import Feed, labels_of
 from monitor.policy.dry_run import dry_run
 from rules.core.errors import InputError

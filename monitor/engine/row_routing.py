@@ -4,9 +4,9 @@ import math
 from collections.abc import Collection, Mapping
 from functools import partial
 
-from monitor.engine.history_pieces import history_pieces
+from monitor.engine.backfill_pieces import history_pieces
+from monitor.engine.incident_offenders import feed_read_by
 from monitor.engine.join import Joiner
-from monitor.engine.open_incidents import feed_read_by
 from monitor.engine.rebuild.corrections import countable
 from monitor.engine.reference import StoredReference
 from monitor.model.feeds import Joined, by_feed, in_order

@@ -7,16 +7,16 @@ from typing import Any
 
 from connectors.source import Source
 from monitor.engine import health_checks
+from monitor.engine.checkpoint_prefixes import prefix_of, renamed_prefixes, saved_prefixes
+from monitor.engine.incident_offenders import IncidentOffenders
 from monitor.engine.join import Joiner
 from monitor.engine.join.kept.reader import KeptReader
 from monitor.engine.join.log.segment import Storage
 from monitor.engine.live_versions import LiveVersions
-from monitor.engine.open_incidents import IncidentOffenders
-from monitor.engine.part_prefixes import prefix_of, renamed_prefixes, saved_prefixes
 from monitor.engine.rebuild.rebuilds import Rebuilds
 from monitor.engine.rebuild.wider_slices import WiderSlices
-from monitor.engine.receipts import RowCounts, receipt, stuck_id_receipt
 from monitor.engine.reference import StoredReference
+from monitor.engine.row_counts import RowCounts, receipt, stuck_id_receipt
 from monitor.engine.row_routing import RowRouter
 from monitor.model.feeds import Delivery, Joined, by_feed, in_order, truth_of
 from monitor.model.health_alerts import OpenAlerts

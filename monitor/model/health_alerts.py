@@ -13,7 +13,7 @@ def alert_name(cause: HealthCause, subject: str = "") -> str:
     return f"{cause}/{subject}" if subject else str(cause)
 
 
-class Finding(NamedTuple):
+class HealthFinding(NamedTuple):
     """Something that is wrong at present."""
 
     cause: HealthCause
@@ -47,14 +47,16 @@ class OpenAlerts:
     def as_json(self) -> dict[str, Any]:
         return {name: HEALTH_ALERT.encode(alert) for name, alert in self.by_name.items()}
 
-    def open(self, finding: Finding, at: float) -> HealthAlert:
+    def open(self, finding: HealthFinding, at: float) -> HealthAlert:
         alert = self.by_name[finding.name] = finding.to_alert(self.source, at)
         return alert
 
     def close(self, name: str, at: float) -> HealthAlert:
         return replace(self.by_name.pop(name), event="closed", at=at)
 
-    def update(self, findings: Iterable[Finding], now: float, keep: Container[str] = ()) -> list[HealthAlert]:
+    def update(
+        self, findings: Iterable[HealthFinding], now: float, keep: Container[str] = ()
+    ) -> list[HealthAlert]:
         """Make the open alerts match the findings, and leave those named in `keep` as they are.
 
         An alert that stays open takes its finding's latest message, and is not announced again.

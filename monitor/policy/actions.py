@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, NamedTuple
 from alerting.notice import digest
 from alerting.receiver import Retrainer
 from monitor.config.acting import stopped_by
-from monitor.config.causes import searchable
+from monitor.config.can_have_causes import searchable
 from monitor.config.severity import notified
 from monitor.model.acting_state import ActingState
 from monitor.model.effects import GUARDBAND, AuditEntry, Effects, OutboxMessage

@@ -3,7 +3,7 @@
 from collections.abc import Collection, Mapping
 from dataclasses import replace
 
-from monitor.config.causes import searchable
+from monitor.config.can_have_causes import searchable
 from monitor.model.alert_group import AlertGroup
 from monitor.policy.notifications import Notifications
 from monitor.presentation.notices import lead_of, worst_first

@@ -4,14 +4,14 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
-from monitor.config.outline import SwitchOutline, outline_switches
+from monitor.config.reload_settings import SwitchSettings, switch_settings
 from monitor.model.known_switch import KnownSwitch, SwitchHistory
 
 if TYPE_CHECKING:
     from monitor.config import Config
 
 
-def updated(history: SwitchHistory, switches: Mapping[str, SwitchOutline]) -> SwitchHistory:
+def updated(history: SwitchHistory, switches: Mapping[str, SwitchSettings]) -> SwitchHistory:
     """The history after loading a file with these switches. Applying the same ones again changes nothing."""
     added = [name for name in switches if name not in history or not history[name].in_file]
     result = {}
@@ -38,10 +38,10 @@ def current_name(history: SwitchHistory, name: str) -> str:
 
 def name_in_file(config: "Config", history: SwitchHistory, name: str) -> str:
     """`current_name` for a history that may not have seen this file yet."""
-    return name if name in config.switches else current_name(updated(history, outline_switches(config)), name)
+    return name if name in config.switches else current_name(updated(history, switch_settings(config)), name)
 
 
-def _successor(gone: KnownSwitch, switches: Mapping[str, SwitchOutline], added: list[str]) -> str | None:
+def _successor(gone: KnownSwitch, switches: Mapping[str, SwitchSettings], added: list[str]) -> str | None:
     """The switch that took over its constraints, or else one that was added in the edit that removed it."""
     candidates = [
         name for name, switch in switches.items() if set(switch.constraints) & set(gone.constraints)

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 from alerting.notice import Event, digest
 from alerting.receiver import Notifier
 from monitor.config.acting import killers
-from monitor.config.outline import outline_switches
+from monitor.config.reload_settings import switch_settings
 from monitor.model.acting_state import ActingState
 from monitor.model.effects import GUARDBAND, AuditEntry, Effects, OutboxMessage
 from monitor.model.kill import Kill, slice_key
@@ -32,7 +32,7 @@ def engaged_under_any_name(config: "Config", state: ActingState, switch: str) ->
     engaged = [kill for kill in state.kills.values() if kill.engaged]
     history = {}
     if not config.switches.keys() >= {switch, *(kill.switch for kill in engaged)}:
-        history = updated(state.switch_history, outline_switches(config))
+        history = updated(state.switch_history, switch_settings(config))
     return [one for one in engaged if current_name(history, one.switch) == current_name(history, switch)]
 
 

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from typing import Any, Literal, NamedTuple
 
 from monitor.config import Config
-from monitor.config.outline import ConstraintOutline, Outline, SwitchOutline
+from monitor.config.reload_settings import ConstraintSettings, ReloadSettings, SwitchSettings
 from monitor.engine.join.kept.fields import KeptFields
 from monitor.engine.rebuild.plan import plan_rebuild
 from monitor.policy.switch_history import updated
@@ -30,7 +30,7 @@ class Effect(NamedTuple):
 
 def preview(outline: Record, config: Config, status: Record) -> list[Effect]:
     """`outline` and `status` are the daemon's answers to GET /v1/outline and /v1/status."""
-    running, edited = Outline.model_validate(outline), Outline.of(config)
+    running, edited = ReloadSettings.model_validate(outline), ReloadSettings.of(config)
     incidents: dict[str, list[Record]] = defaultdict(list)
     for incident in status["incidents"]:
         if incident["closed_why"] is None:
@@ -86,7 +86,7 @@ def _start_of(config: Config, name: str, outline: Record, status: Record) -> tup
     )
 
 
-def _outlasts(config: Config, name: str, old: ConstraintOutline, incident: Record) -> bool:
+def _outlasts(config: Config, name: str, old: ConstraintSettings, incident: Record) -> bool:
     """Whether the edit only adds a `by`, which leaves this incident's violation standing."""
     rule = config.constraint(name)
     wider = outlasting(rule, incident["slice"]) if rule and rule.source == old.source else None
@@ -94,7 +94,7 @@ def _outlasts(config: Config, name: str, old: ConstraintOutline, incident: Recor
 
 
 def _on_same_measure(
-    name: str, old: ConstraintOutline, new_name: str, new: ConstraintOutline, incidents: list[Record]
+    name: str, old: ConstraintSettings, new_name: str, new: ConstraintSettings, incidents: list[Record]
 ) -> Iterator[Effect]:
     if new_name != name:
         yield Effect("evidence", name, f"{name} is renamed to {new_name}, and keeps its evidence")
@@ -132,14 +132,14 @@ def _on_incidents(
     yield Effect("incidents", name, message)
 
 
-def _lapses(incident: Record, old: ConstraintOutline, new: ConstraintOutline) -> bool:
+def _lapses(incident: Record, old: ConstraintSettings, new: ConstraintSettings) -> bool:
     proof = incident["proof"] and Proof(**incident["proof"] | {"since": None})
     edited = any(doubt["reason"] == Doubt.EDIT.value for doubt in incident["doubts"])
     return edited and not new.terms.accepts(Change(0, "worse", 0.0, incident["estimate"], proof), old.terms)
 
 
 def _on_switch(
-    name: str, old: SwitchOutline, new_name: str, edited: Outline, engaged: list[dict[str, str]]
+    name: str, old: SwitchSettings, new_name: str, edited: ReloadSettings, engaged: list[dict[str, str]]
 ) -> Iterator[str]:
     stopped = _some([show_slice(slice) or "everything" for slice in engaged])
     stays = f"; it stays engaged for {stopped}" if engaged else ""

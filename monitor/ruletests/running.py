@@ -10,7 +10,7 @@ from typing import Any
 from monitor.config import Config, load
 from monitor.config.document import Document
 from monitor.config.errors import validate
-from monitor.config.spellings import rule_spellings
+from monitor.config.slice_spelling import rule_spellings
 from monitor.engine.replay_all import Inputs, ReplayOutcome, play
 from monitor.presentation.phrases import series_title
 from monitor.ruletests.model import Expectation, RuleTest, Suite

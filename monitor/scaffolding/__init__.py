@@ -5,7 +5,7 @@ from pathlib import Path
 
 from connectors.decode.formats import opened
 from monitor.scaffolding import events, metrics
-from monitor.scaffolding.columns import Sample, sampled
+from monitor.scaffolding.columns import FileSample, sampled
 from rules.core.errors import InputError
 
 _METRICS = re.compile(
@@ -32,11 +32,11 @@ def _from_metrics(sample: str) -> str | None:
     return None
 
 
-def _sample(name: str, folder: Path) -> Sample:
+def _sample(name: str, folder: Path) -> FileSample:
     with opened(path := _plain_file(name)) as file:
         columns = sampled(file)
     path, folder = path.absolute(), folder.absolute()
-    return Sample(str(path.relative_to(folder) if path.is_relative_to(folder) else path), columns)
+    return FileSample(str(path.relative_to(folder) if path.is_relative_to(folder) else path), columns)
 
 
 def _plain_file(name: str) -> Path:

@@ -37,7 +37,7 @@ class Column(NamedTuple):
         return self.kind == "number" and bool(((self.values >= 0) & (self.values <= 1)).all())
 
 
-class Sample(NamedTuple):
+class FileSample(NamedTuple):
     place: str
     """The file's path, as the draft writes it."""
     columns: list[Column]

@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 from connectors.decode import cells, ids
 from connectors.decode.columns import folded
 from connectors.decode.times import day_month_formats, like_serials, times
-from monitor.scaffolding.columns import Column, Sample, source_with
+from monitor.scaffolding.columns import Column, FileSample, source_with
 from monitor.scaffolding.model_log import ModelLog
 from monitor.scaffolding.writing import document, field, identifier, quoted, rounded_up
 from rules.core.errors import InputError
@@ -88,7 +88,7 @@ def _is_id(column: Column) -> bool:
     return not read.values.null_count and len(read.values.unique()) == len(column.cells)
 
 
-def draft(events: Sample, labels: Sample | None, reference: Sample | None) -> str:
+def draft(events: FileSample, labels: FileSample | None, reference: FileSample | None) -> str:
     place, columns = events
     name = identifier(PurePath(place).name.partition(".")[0] or "events")
     lines = ["type: file  # or `http`, with no `path`, to have events posted", f"path: {quoted(place)}"]
@@ -142,7 +142,7 @@ def _field_lines(fields: dict[str, Column]) -> list[str]:
 
 
 def _truth(
-    labels: Sample, event_id: Column | None, fields: dict[str, Column]
+    labels: FileSample, event_id: Column | None, fields: dict[str, Column]
 ) -> tuple[dict[str, Column], list[str]]:
     """The fields of the labels, and the other lines of `truth`. The events keep their own columns."""
     if not event_id:

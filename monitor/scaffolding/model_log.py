@@ -8,7 +8,7 @@ import pyarrow.compute as pc
 
 from connectors.decode import cells, ids
 from connectors.decode.columns import folded
-from monitor.scaffolding.columns import Column, Sample
+from monitor.scaffolding.columns import Column, FileSample
 from monitor.scaffolding.writing import quoted, rounded_up
 from rules.core.errors import InputError
 from rules.core.frame import Floats
@@ -29,11 +29,11 @@ class ModelLog:
 
     def __init__(
         self,
-        events: Sample,
+        events: FileSample,
         fields: dict[str, Column],
         truth: dict[str, Column],
-        labels: Sample | None,
-        reference: Sample | None,
+        labels: FileSample | None,
+        reference: FileSample | None,
         event_id: Column | None,
         version: str | None,
     ) -> None:

@@ -5,7 +5,7 @@ import sqlalchemy as sa
 from monitor.config.serving import Retention
 from monitor.store.acting.incidents import incidents
 from monitor.store.database import Database
-from monitor.store.receipts import receipts
+from monitor.store.idempotency_keys import receipts
 from monitor.store.sources.checkpoints import parts, sources
 from monitor.store.sources.commands import RESOLVE, commands
 from monitor.store.sources.cursors import cursors

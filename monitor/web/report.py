@@ -3,12 +3,12 @@
 import base64
 import hashlib
 
-from monitor.engine.interval_recording import IntervalRecording
+from monitor.engine.history.replay_intervals import IntervalRecording
 from monitor.engine.replay_all import ReplayOutcome
 from monitor.presentation.status_notes import Record
 from monitor.reports.replay_period import incidents_in_period, scope_of_figures
 from monitor.web.rendering import render, static
-from monitor.web.stretch import Stretch
+from monitor.web.time_range import Stretch
 from monitor.web.view_model import ViewModel
 from rules.model.verdicts import Incident, json_time
 

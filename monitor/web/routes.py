@@ -14,13 +14,13 @@ from monitor.model.errors import NotFound
 from monitor.model.slices import within
 from monitor.web.charts.numbers import as_csv
 from monitor.web.charts.plots import plots
+from monitor.web.daemon_view import HEADERS, PageRoute, page, view_of
 from monitor.web.incident_events import first_events
 from monitor.web.incident_history import began
-from monitor.web.live import HEADERS, PageRoute, page, view_of
 from monitor.web.rendering import static
 from monitor.web.report import MAX_INCIDENTS, report
 from monitor.web.session import may, signed_in
-from monitor.web.stretch import AskedStretch, Stretch
+from monitor.web.time_range import AskedStretch, Stretch
 from monitor.web.view_model import ViewModel
 from rules.core.quantities import DAY, HOUR
 from rules.model.actions import Verb

@@ -10,9 +10,9 @@ import numpy as np
 
 from monitor.config import Config
 from monitor.config.acting import switch_fields
-from monitor.engine.history import History, HistorySample, Trace, points_of, series_id, trace
-from monitor.engine.intervals import Intervals, IntervalSource, interval_figures
-from monitor.engine.step_history import StepHistory
+from monitor.engine.history.intervals import Intervals, IntervalSource, interval_figures
+from monitor.engine.history.samples import HistorySample, SampleHistory, Trace, points_of, series_id, trace
+from monitor.engine.history.trainer_steps import StepHistory
 from monitor.model.slices import within
 from monitor.presentation.status_notes import Record
 from monitor.store.sources.limit_edits import LimitEdit
@@ -61,7 +61,7 @@ class ViewModel:
     """The rest of the status: `sources`, and a daemon's `switches`, `silences`, `receivers` and `daemon`."""
     now: float | None
     """None after a replay of input that has no time."""
-    history: History
+    history: SampleHistory
     intervals: IntervalSource
     incident: Callable[[str], Incident | None]
     incidents: Callable[[str | None, int], list[Incident]]

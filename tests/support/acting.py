@@ -10,7 +10,7 @@ from alerting import RECEIVERS
 from alerting.receiver import Attempt
 from monitor.config import load
 from monitor.daemon.acting.service import ActingService
-from monitor.daemon.workers import new_schedule
+from monitor.daemon.periodic_jobs import new_schedule
 from monitor.presentation.notices import about_incidents
 from monitor.store.database import Database
 from monitor.store.migrate import migrate

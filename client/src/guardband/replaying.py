@@ -14,9 +14,9 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from guardband.command import run_replay
 from guardband.encoding import as_logged
 from guardband.errors import Error
+from guardband.replay_process import run_replay
 
 if TYPE_CHECKING:
     import pandas as pd

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from monitor.cli.client import DaemonClient, Token, Unreachable, Url
+from monitor.cli.client import DaemonClient, DaemonUnreachable, Token, Url
 from monitor.cli.options import DEFAULT_FILE, File, Json
 from monitor.cli.output import print_json, say
 from rules.core.errors import InputError
@@ -91,7 +91,7 @@ def _preview(
     except InputError as error:
         if url:
             raise
-        if not isinstance(error, Unreachable):
+        if not isinstance(error, DaemonUnreachable):
             warnings.append(f"cannot tell what a reload would do: {error}")
         return None
 

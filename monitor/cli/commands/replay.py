@@ -10,7 +10,7 @@ from monitor.cli.options import DEFAULT_FILE, All, File, Json
 from monitor.cli.output import print_json, say_prose
 
 if TYPE_CHECKING:
-    from monitor.engine.interval_recording import IntervalRecording
+    from monitor.engine.history.replay_intervals import IntervalRecording
     from monitor.engine.replay import Observer
     from monitor.engine.replay_all import ReplayOutcome
 
@@ -57,7 +57,7 @@ def replay(
 
 
 def _interval_recording(step: str, json: bool) -> "IntervalRecording":
-    from monitor.engine.interval_recording import IntervalRecording
+    from monitor.engine.history.replay_intervals import IntervalRecording
     from rules.core.errors import InputError
     from rules.core.quantities import parse_duration
 
@@ -78,7 +78,7 @@ def _replay_with_report(
     recording: "IntervalRecording | None",
 ) -> "ReplayOutcome":
     from monitor.cli.commands.report import check_target, save
-    from monitor.engine.interval_recording import IntervalRecording
+    from monitor.engine.history.replay_intervals import IntervalRecording
     from monitor.web.report import replayed, report
 
     check_target(out)

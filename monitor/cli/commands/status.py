@@ -8,7 +8,7 @@ from typing import Annotated, Any
 
 import typer
 
-from monitor.cli.client import DaemonClient, Token, Unreachable, Url
+from monitor.cli.client import DaemonClient, DaemonUnreachable, Token, Url
 from monitor.cli.options import DEFAULT_FILE, All, File, Json
 from monitor.cli.output import print_json, say
 
@@ -44,12 +44,12 @@ def _refresh(client: DaemonClient, everything: bool, json: bool) -> None:
 
     try:
         found = client.get("/v1/status")
-    except Unreachable as error:
+    except DaemonUnreachable as error:
         found = error
     with screen() if sys.stdout.isatty() and not json else nullcontext():
         if not json:
             say(time.strftime("As of %Y-%m-%dT%H:%M:%SZ", time.gmtime()), colour="bold")
-        if isinstance(found, Unreachable):
+        if isinstance(found, DaemonUnreachable):
             say(found, colour="red", err=json)
         else:
             _show(found, everything, json)

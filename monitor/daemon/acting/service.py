@@ -15,7 +15,7 @@ from monitor.daemon.acting.switch_cache import SwitchCache
 from monitor.daemon.delivery.heartbeat import HeartbeatSender
 from monitor.daemon.delivery.reconcile import reconcile, stalled
 from monitor.daemon.delivery.worker import DeliveryWorker
-from monitor.daemon.workers import Worker, stop_all
+from monitor.daemon.periodic_jobs import Worker, stop_all
 from monitor.engine.source_pipeline import News
 from monitor.model.alert_group import NO_SOURCE
 from monitor.model.effects import Effects

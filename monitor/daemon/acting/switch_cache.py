@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING, Any
 from alerting.notice import digest
 from guardband.kills import Kills
 from monitor.config.acting import switch_fields
-from monitor.config.outline import outline_switches
-from monitor.config.spellings import switch_spellings
+from monitor.config.reload_settings import switch_settings
+from monitor.config.slice_spelling import switch_spellings
 from monitor.model.errors import NotFound
 from monitor.model.kill import Kill
 from monitor.model.known_switch import SwitchHistory
@@ -28,7 +28,7 @@ class SwitchCache:
     """
 
     def __init__(self, config: "Config", kills: Iterable[Kill], history: SwitchHistory | None = None) -> None:
-        self.history = updated(history or {}, outline_switches(config))
+        self.history = updated(history or {}, switch_settings(config))
         self.kills = sorted(kills, key=lambda kill: (kill.switch, kill.since, kill.key))
         self._modes: dict[str, str] = {name: switch.mode for name, switch in config.switches.items()}
         self.fields = {name: switch_fields(config, name) for name in config.switches}

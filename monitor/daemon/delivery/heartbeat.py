@@ -6,9 +6,9 @@ from typing import TYPE_CHECKING, Any
 
 from sqlalchemy.exc import SQLAlchemyError
 
+from alerting.http_request import request
 from alerting.receiver import explain
-from alerting.wire import request
-from monitor.daemon.workers import Worker
+from monitor.daemon.periodic_jobs import Worker
 from monitor.store.acting import alert_groups
 from monitor.store.database import Database
 

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 
 import sqlalchemy as sa
 
-from monitor.config.outline import outline_switches
+from monitor.config.reload_settings import switch_settings
 from monitor.model.alert_group import NO_SOURCE
 from monitor.model.enforcer_delivery import Deliveries, EnforcerDelivery
 from monitor.model.kill import Kill
@@ -47,7 +47,7 @@ def reconcile(connection: sa.Connection, config: "Config", new_file: bool) -> No
             (enforcement.make_due if one.confirmed else enforcement.send_again)(connection, one)
         if not new_file:
             return
-        state.switch_history = updated(state.switch_history, outline_switches(config))
+        state.switch_history = updated(state.switch_history, switch_settings(config))
         wanted = {one.id for one in _wanted(config, state.switch_history, kills, deliveries)}
         for one in deliveries.values():
             if one.id in wanted:

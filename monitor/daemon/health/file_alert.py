@@ -7,10 +7,10 @@ import sqlalchemy as sa
 
 from monitor.config import Config
 from monitor.config.includes import MAIN
+from monitor.daemon.periodic_jobs import Worker
 from monitor.daemon.services import Services
-from monitor.daemon.workers import Worker
 from monitor.model.alert_group import NO_SOURCE, AlertGroup
-from monitor.model.health_alerts import Finding
+from monitor.model.health_alerts import HealthFinding
 from monitor.policy.notifications import Notifications
 from monitor.store import file_errors
 from monitor.store.acting import alert_groups
@@ -59,7 +59,7 @@ class FileAlert:
             notifications.send_due()
 
 
-def _finding(config: Config, file: str, error: str) -> Finding:
+def _finding(config: Config, file: str, error: str) -> HealthFinding:
     """The receivers of an included file's constraints are told. If there are none, the main file's are."""
     everyone = tuple(rule.name for rule in config.constraints)
     if file == MAIN:
@@ -67,10 +67,10 @@ def _finding(config: Config, file: str, error: str) -> Finding:
             f"guardband did not load its edited file ({error}), and goes on with the old rules. "
             "Correct the file, or a restart may fail; `guardband check` lists its mistakes."
         )
-        return Finding(HealthCause.FILE, everyone, message)
+        return HealthFinding(HealthCause.FILE, everyone, message)
     running = "its old rules go on" if config.constraints_in(file) else "none of its constraints is running"
     message = f"guardband did not load {file} ({error}), and {running}. `guardband check` lists its mistakes."
     notifying = {rule.name for rule in config.constraints if rule.notify}
     candidates = (config.constraints_in(file), config.constraints_in(MAIN))
     names = next((some for some in candidates if notifying.intersection(some)), everyone)
-    return Finding(HealthCause.FILE, names, message, subject=file)
+    return HealthFinding(HealthCause.FILE, names, message, subject=file)

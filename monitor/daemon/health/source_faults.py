@@ -8,7 +8,7 @@ import sqlalchemy as sa
 from connectors.source import Pulled
 from monitor.daemon.services import Services
 from monitor.model.feeds import kind_of, show_feed
-from monitor.model.health_alerts import Finding, OpenAlerts
+from monitor.model.health_alerts import HealthFinding, OpenAlerts
 from monitor.store.sources import cursors, inbox, leases
 from rules.core.quantities import MINUTE
 from rules.model.health_causes import HealthCause
@@ -27,7 +27,7 @@ def open_faults(source: str, report: dict[str, Any]) -> OpenAlerts:
 
 def find_faults(
     connection: sa.Connection, services: Services, source: str, faults: OpenAlerts, error: str | None = None
-) -> list[Finding]:
+) -> list[HealthFinding]:
     """`faults` are the alerts that are open so far, and `error` says why the evaluation failed, if it did."""
     messages: dict[HealthCause, str] = {}
     if error:
@@ -49,7 +49,7 @@ def find_faults(
             message = f"guardband cannot read the {show_feed(feed)} of source {source}: {why}"
             messages[cause] = f"{messages[cause]}; {message}" if cause in messages else message
     constraints = tuple(rule.name for rule in services.config.constraints if rule.source == source)
-    return [Finding(cause, constraints, message) for cause, message in messages.items()]
+    return [HealthFinding(cause, constraints, message) for cause, message in messages.items()]
 
 
 def _lasting_error(

@@ -12,10 +12,10 @@ from typing import Any
 from alerting.notice import Event
 from alerting.receiver import Attempt, Failure, explain
 from monitor.config.severity import health_alert_severity, wanting
+from monitor.daemon.periodic_jobs import Worker
 from monitor.daemon.services import Services
-from monitor.daemon.workers import Worker
 from monitor.model.alert_group import NO_SOURCE
-from monitor.model.health_alerts import Finding
+from monitor.model.health_alerts import HealthFinding
 from monitor.presentation.notices import about_health_alert
 from rules.core.quantities import MINUTE
 from rules.model.health_causes import HealthCause
@@ -58,7 +58,9 @@ class StoreAlert:
             "Free its disk, or restore the database; it then recovers by itself."
         )
         names = tuple(rule.name for rule in config.constraints)
-        self._alert = Finding(HealthCause.STORE, names, message, subject=replica).to_alert(NO_SOURCE, since)
+        self._alert = HealthFinding(HealthCause.STORE, names, message, subject=replica).to_alert(
+            NO_SOURCE, since
+        )
         notified = (name for rule in config.constraints for name in rule.notify)
         for name in wanting(config, notified, health_alert_severity(config, self._alert)):
             self._senders.append(sender := _DirectSender(self._services, name, self._alert))

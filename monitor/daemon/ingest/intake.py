@@ -19,7 +19,7 @@ from connectors.source import Batch, Source
 from monitor.config import Config
 from monitor.daemon.ingest.batches import posted_rows
 from monitor.model.feeds import Feed
-from monitor.store import receipts
+from monitor.store import idempotency_keys
 from monitor.store.database import PATIENCE, Database, cause
 from monitor.store.sources import inbox
 from rules.core.errors import InputError
@@ -170,7 +170,7 @@ class Intake:
         outcomes: list[tuple[Post, Reply | Exception]] = []
         with self._database.write() as connection:
             now, rows, new_receipts = time.time(), [], []
-            known = receipts.find(connection, [post.key.digest for post in posts if post.key])
+            known = idempotency_keys.find(connection, [post.key.digest for post in posts if post.key])
             for feed_posts in _by_feed(posts):
                 batches, repeated = [], 0
                 for post in feed_posts:
@@ -182,11 +182,11 @@ class Intake:
                     batches.append(post.rows)
                     outcomes.append((post, reply := reply_to(post.rows)))
                     if post.key:
-                        known[post.key.digest] = receipts.row(*post.key, now, reply)
+                        known[post.key.digest] = idempotency_keys.row(*post.key, now, reply)
                         new_receipts.append(known[post.key.digest])
                 first = feed_posts[0]
                 rows += posted_rows(first.source, first.feed, first.settings, batches, now, repeated)
-            receipts.add(connection, new_receipts)
+            idempotency_keys.add(connection, new_receipts)
             self.append(connection, rows)
         for post, outcome in outcomes:
             post.outcome = outcome

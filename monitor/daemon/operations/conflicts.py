@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 
 import sqlalchemy as sa
 
-from monitor.config.outline import outline_switches
+from monitor.config.reload_settings import switch_settings
 from monitor.daemon.operations.preconditions import (
     AlreadyDone,
     Author,
@@ -120,6 +120,6 @@ class ConflictChecker:
 
     def _names_of(self, switch: str) -> set[str]:
         """Every name that a switch has had. The log files a kill under the name that it began with."""
-        history = updated(self.state.switch_history, outline_switches(self.config))
+        history = updated(self.state.switch_history, switch_settings(self.config))
         current = current_name(history, switch)
         return {switch, *(name for name in history if current_name(history, name) == current)}

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 from alerting.notice import digest
 from monitor.config.acting import stopped_by, switch_fields
-from monitor.config.spellings import rule_spellings, switch_spellings
+from monitor.config.slice_spelling import rule_spellings, switch_spellings
 from monitor.daemon.operations.conflicts import ENGAGING_ACTIONS, ConflictChecker
 from monitor.daemon.operations.plan import Plan
 from monitor.daemon.operations.preconditions import (

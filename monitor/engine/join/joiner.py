@@ -16,7 +16,7 @@ from monitor.engine.join.kept.events import KeptEvents, OpenIncidents
 from monitor.engine.join.kept.fields import KeptFields
 from monitor.engine.join.known_ids import KnownIds
 from monitor.engine.join.log.append_log import AppendLog
-from monitor.engine.join.log.disk_room import IDS_IN_MEMORY, SHARE, ids_that_fit
+from monitor.engine.join.log.disk_capacity import IDS_IN_MEMORY, SHARE, ids_that_fit
 from monitor.engine.join.log.segment import Storage
 from monitor.engine.join.repeated_events import RepeatedEvents
 from monitor.engine.join.stuck_ids import StuckIds

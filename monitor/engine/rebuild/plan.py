@@ -9,7 +9,7 @@ from rules.model.bounded import Bounded
 from rules.model.constraint import Constraint
 
 
-class Plan(NamedTuple):
+class RebuildPlan(NamedTuple):
     since: float | None
     """The kept events with a later time serve. None if none do."""
     obstacle: str = ""
@@ -21,30 +21,38 @@ def needed_fields(rule: Constraint, fields: KeptFields) -> frozenset[str]:
     return rule.columns(fields.source).union(filter(None, [unit]))
 
 
-def plan_rebuild(rule: Constraint, fields: KeptFields, kept: Mapping[str, Completeness], now: float) -> Plan:
+def plan_rebuild(
+    rule: Constraint, fields: KeptFields, kept: Mapping[str, Completeness], now: float
+) -> RebuildPlan:
     """`fields` follows the edited file, and `kept` says what was kept before the edit."""
     if not fields.duration:
-        return Plan(None, "its source has `keep_events: 0`")
+        return RebuildPlan(None, "its source has `keep_events: 0`")
     needed = sorted(needed_fields(rule, fields))
     for name in needed:
         if name in fields.left_out:
-            return Plan(None, f"`{name}` has `keep: false`")
+            return RebuildPlan(None, f"`{name}` has `keep: false`")
         if name in fields.hashed & rule.columns(fields.source):
-            return Plan(None, f"`{name}` is a `unit`, which is kept only as a hash without `keep: true`")
+            return RebuildPlan(
+                None, f"`{name}` is a `unit`, which is kept only as a hash without `keep: true`"
+            )
 
     def since(name: str) -> float:
         return kept[name]["since"] if name in kept and fields.continues(name, kept[name]["setting"]) else now
 
     labelled, feed = rule.needs_truth(fields.source), rule.narrowed(fields.source).feed
     if (start := since(f"@{labelled_name(feed)}" if labelled else "@events")) >= now:
-        return Plan(None, f"no {'labels' if labelled else 'events'} were kept under the present settings")
-    plan = Plan(start)
+        return RebuildPlan(
+            None, f"no {'labels' if labelled else 'events'} were kept under the present settings"
+        )
+    plan = RebuildPlan(start)
     for name in needed:
         if (first := since(name)) >= now:
-            return Plan(None, f"`{name}` was not kept")
+            return RebuildPlan(None, f"`{name}` was not kept")
         if first > start:
-            plan = Plan(start := first, f"`{name}` has been kept only since {show_time(first)}")
+            plan = RebuildPlan(start := first, f"`{name}` has been kept only since {show_time(first)}")
         if (last := kept[name]["until"]) > start:
             left_out = f"values of `{name}` that have over {MAX_TEXT} characters are not kept"
-            plan = Plan(start := last, f"{left_out} without `keep: true`, and one is from {show_time(last)}")
+            plan = RebuildPlan(
+                start := last, f"{left_out} without `keep: true`, and one is from {show_time(last)}"
+            )
     return plan

@@ -6,7 +6,7 @@ from typing import TypeAlias
 
 import numpy as np
 
-from monitor.engine.history_pieces import history_pieces
+from monitor.engine.backfill_pieces import history_pieces
 from monitor.engine.join.kept.reader import KeptReader
 from monitor.engine.rebuild.kept_queue import KeptQueue
 from monitor.engine.rebuild.plan import needed_fields

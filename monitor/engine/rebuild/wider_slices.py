@@ -8,7 +8,7 @@ key, and with that its page. The wider one stays behind it, and takes the key ba
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 
-from monitor.engine.part_prefixes import WIDER, prefix_of
+from monitor.engine.checkpoint_prefixes import WIDER, prefix_of
 from monitor.presentation.notices import worst_first
 from rules.evaluation.edits.successors import outlasting
 from rules.evaluation.evaluator import ConstraintEvaluator

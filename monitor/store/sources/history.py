@@ -9,7 +9,7 @@ from collections.abc import Sequence
 import numpy as np
 import sqlalchemy as sa
 
-from monitor.engine.history import POINT, HistorySample, sample
+from monitor.engine.history.samples import POINT, HistorySample, sample
 from monitor.engine.source_pipeline import SourcePipeline
 from monitor.store.database import Database
 from monitor.store.schema import metadata

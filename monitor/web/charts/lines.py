@@ -6,9 +6,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from monitor.engine.history import Trace
-from monitor.engine.intervals import Intervals
-from monitor.web.stretch import Stretch
+from monitor.engine.history.intervals import Intervals
+from monitor.engine.history.samples import Trace
+from monitor.web.time_range import Stretch
 from monitor.web.view_model import ViewModel
 from rules.core.frame import Floats, Ints
 from rules.core.quantities import DAY, HOUR, MINUTE

@@ -5,11 +5,11 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from monitor.engine.history import MAX_VERSIONS, Trace
+from monitor.engine.history.samples import MAX_VERSIONS, Trace
 from monitor.presentation.phrases import show_moment
 from monitor.store.sources.limit_edits import LimitEdit
 from monitor.web.charts.lines import Line, by_interval, fitting_intervals, sampled
-from monitor.web.stretch import Stretch
+from monitor.web.time_range import Stretch
 from monitor.web.view_model import ViewModel
 from rules.core.frame import Floats
 from rules.core.quantities import DAY, show_duration

@@ -10,7 +10,7 @@ import pytest
 import sqlalchemy as sa
 
 from monitor.config import ConfigError
-from monitor.store.receipts import receipts
+from monitor.store.idempotency_keys import receipts
 from rules.core.quantities import HOUR, MINUTE
 from tests.support.acting import NOW, configured
 from tests.support.daemon import daemon

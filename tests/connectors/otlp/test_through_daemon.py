@@ -11,7 +11,7 @@ import pytest
 import yaml
 from google.rpc.status_pb2 import Status
 
-from monitor.api.refusals import _status
+from monitor.api.error_replies import _status
 from tests.support.daemon import daemon
 from tests.support.programs import ROOT, eventually
 from tests.support.servers.postgres import postgres

@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 import yaml
 
-from monitor.daemon.workers import Worker, new_schedule
+from monitor.daemon.periodic_jobs import Worker, new_schedule
 from monitor.engine.clock_rewind import Rewind
 from monitor.engine.join.log import segment_list
 from monitor.engine.join.log.segment import read_segment

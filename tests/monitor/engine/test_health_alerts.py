@@ -1,7 +1,7 @@
 import random
 from typing import get_args
 
-from monitor.model.health_alerts import Finding, OpenAlerts
+from monitor.model.health_alerts import HealthFinding, OpenAlerts
 from rules.model.blind_spots import RowOutcome
 from rules.model.evidence import EarlyCause
 from rules.model.health_causes import BLIND_SPOTS, EARLY_WARNINGS, HealthCause
@@ -11,7 +11,7 @@ def test_every_episode_opens_once_and_closes_once_under_one_key_across_restarts(
     draw, alerts, announced, keys = random.Random(0), OpenAlerts("chat"), {}, set()
     for now in range(300):
         subjects = {subject for subject in "abc" if draw.random() < 0.6}
-        findings = [Finding(HealthCause.OVERFLOW, (one,), f"at {now}", one) for one in subjects]
+        findings = [HealthFinding(HealthCause.OVERFLOW, (one,), f"at {now}", one) for one in subjects]
         for event in alerts.update(findings, now):
             if event.event == "opened":
                 assert event.key not in keys
@@ -25,7 +25,7 @@ def test_every_episode_opens_once_and_closes_once_under_one_key_across_restarts(
 
 
 def test_an_alert_that_is_kept_stays_open_without_a_finding():
-    alerts, finding = OpenAlerts("chat"), Finding(HealthCause.DRIFT, ("harm",), "It drifts.", "harm")
+    alerts, finding = OpenAlerts("chat"), HealthFinding(HealthCause.DRIFT, ("harm",), "It drifts.", "harm")
     opened = alerts.open(finding, 1)
     assert alerts.update([], 2, keep={finding.name}) == []
     assert [(one.event, one.key, one.at) for one in alerts.update([], 3)] == [("closed", opened.key, 3)]

@@ -8,8 +8,8 @@ import pytest
 import sqlalchemy as sa
 
 from monitor.config import load
-from monitor.engine.interval_recording import IntervalRecording
-from monitor.engine.intervals import CELL
+from monitor.engine.history.intervals import CELL
+from monitor.engine.history.replay_intervals import IntervalRecording
 from monitor.engine.replay_all import from_files, play
 from monitor.store.sources import intervals
 from monitor.store.sources.intervals import StoredIntervals

@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from monitor.config.outline import SwitchOutline
+from monitor.config.reload_settings import SwitchSettings
 from monitor.engine.gate import gate
 from monitor.policy.dry_run import dry_run
 from monitor.policy.switch_history import current_name, updated
@@ -14,7 +14,7 @@ from tests.support.acting import configured, incident, opened, rules
 
 
 def switch(*constraints, by=("model",)):
-    return SwitchOutline(mode="automatic", by=by, enforce=(), constraints=constraints)
+    return SwitchSettings(mode="automatic", by=by, enforce=(), constraints=constraints)
 
 
 @given(st.lists(st.sampled_from("abcd"), min_size=1, max_size=8), st.booleans())

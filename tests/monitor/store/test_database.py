@@ -10,7 +10,7 @@ from alembic.runtime.migration import MigrationContext
 
 from monitor.config import load
 from monitor.config.serving import Retention
-from monitor.store import probe, receipts, retention
+from monitor.store import idempotency_keys, probe, retention
 from monitor.store.acting.incidents import incidents
 from monitor.store.database import Database
 from monitor.store.migrate import VERSION_TABLE, migrate, newest, version
@@ -158,7 +158,7 @@ def test_retention_deletes_only_what_is_old_and_finished(database):
         kept = [
             {"key": b"%d" % n, "fingerprint": b"", "received": at, "reply": {}} for n, at in enumerate(times)
         ]
-        receipts.add(connection, kept)
+        idempotency_keys.add(connection, kept)
         inbox.append(
             connection, [batch(old), batch(old) | {"set_aside": True}, batch(old) | {"source": "gone"}]
         )
@@ -166,7 +166,7 @@ def test_retention_deletes_only_what_is_old_and_finished(database):
     with database.read() as connection:
         assert set(connection.scalars(sa.select(incidents.c.key))) == {"open", "recent"}
         assert len(inbox.waiting(connection, "chat", now, 10)) == 1
-    assert count(database, receipts.receipts) == count(database, inbox.inbox) == 1
+    assert count(database, idempotency_keys.receipts) == count(database, inbox.inbox) == 1
 
 
 def test_a_sqlite_file_gives_back_the_space_that_a_backlog_took(tmp_path):

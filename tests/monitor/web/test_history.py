@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from connectors.source import Batch
 from monitor.config.serving import Retention
-from monitor.engine.history import ABSENT, POINT, HistorySample, Recording, series_id, trace
+from monitor.engine.history.samples import ABSENT, POINT, HistorySample, Recording, series_id, trace
 from monitor.engine.replay import OBSERVED_TICKS, replay
 from monitor.model.feeds import Delivery, stamped
 from monitor.store import retention

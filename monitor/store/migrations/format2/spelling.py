@@ -9,8 +9,8 @@ import numpy as np
 import sqlalchemy as sa
 
 from monitor.config import Config
-from monitor.config.spellings import rule_spellings, switch_spellings
-from monitor.engine.history import series_id
+from monitor.config.slice_spelling import rule_spellings, switch_spellings
+from monitor.engine.history.samples import series_id
 from monitor.model.kill import slice_key
 from rules.migrations.format2.spelling import changed_keys, respelt_frame
 from rules.model.constraint import Constraint

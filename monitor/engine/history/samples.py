@@ -10,8 +10,8 @@ import orjson
 import xxhash
 from numpy.typing import NDArray
 
+from monitor.engine.history.trainer_steps import StepHistory
 from monitor.engine.source_pipeline import SourcePipeline
-from monitor.engine.step_history import StepHistory
 from rules.core.frame import Floats
 from rules.evaluation.evaluator import ConstraintEvaluator
 from rules.model.details import online_multiplier_of
@@ -59,7 +59,7 @@ class Trace:
         return {"points": rows, "versions": {name: json_time(at) for name, at in self.versions.items()}}
 
 
-class History(Protocol):
+class SampleHistory(Protocol):
     def samples(self, name: str, id: int, since: float, until: float) -> Sequence[HistorySample]:
         """A constraint's samples, the oldest first. They may leave out series other than this one."""
 

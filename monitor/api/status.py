@@ -6,7 +6,7 @@ from fastapi import APIRouter, HTTPException, Query, Response
 
 from monitor.api.dependencies import TheDaemon, as_json, needs
 from monitor.api.history import Pairs, rule_named, series_from
-from monitor.config.outline import Outline
+from monitor.config.reload_settings import ReloadSettings
 from monitor.daemon.kept_events import completeness
 from monitor.model.slices import within
 from rules.core.errors import InputError
@@ -27,7 +27,7 @@ def outline(daemon: TheDaemon) -> Response:
     """The running constraints, switches and kept fields, which `guardband check` compares with a file."""
     config = daemon.config
     kept = {source: completeness(daemon.database, config, source) for source in config.sources}
-    return as_json(Outline.of(config).model_dump(mode="json") | {"kept": kept})
+    return as_json(ReloadSettings.of(config).model_dump(mode="json") | {"kept": kept})
 
 
 @router.get("/v1/incidents")

@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from monitor.engine.history import series_id
+from monitor.engine.history.samples import series_id
 from rules.core.frame import Floats, Ints
 from rules.core.sorted_runs import run_starts, run_sums
 from rules.evaluation.evaluator import ConstraintEvaluator

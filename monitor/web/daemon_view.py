@@ -13,8 +13,8 @@ from sqlalchemy.exc import SQLAlchemyError
 
 from monitor.config.errors import plain_message
 from monitor.daemon.daemon import Daemon
-from monitor.engine.interval_recording import IntervalRecording
-from monitor.engine.summary import linked
+from monitor.engine.history.replay_intervals import IntervalRecording
+from monitor.engine.status_json import linked
 from monitor.model.errors import NotFound
 from monitor.store.database import cause
 from monitor.store.sources import limit_edits

@@ -1,6 +1,6 @@
 import pytest
 
-from monitor.engine import history_pieces
+from monitor.engine import backfill_pieces
 from monitor.model.feeds import Delivery, stamped
 from rules.model.verdicts import Transition
 from tests.support.engine import START, batch, pipeline
@@ -20,10 +20,10 @@ def test_a_posted_history_has_the_same_incidents_whole_and_in_pieces(name, monke
             (one.event, one.incident.slice, one.at) for one in live.tick(NOW) if isinstance(one, Transition)
         ]
         figures = [(one.slice, one.verdict, one.n) for one in live.status(NOW)]
-        return changes, figures, len(history_pieces.history_pieces(frame, 15.0))
+        return changes, figures, len(backfill_pieces.history_pieces(frame, 15.0))
 
     whole = judged()
-    monkeypatch.setattr(history_pieces, "PIECE_ROWS", 1500)
+    monkeypatch.setattr(backfill_pieces, "PIECE_ROWS", 1500)
     in_pieces = judged()
     assert (whole[2], in_pieces[2]) == (1, 5)
     assert in_pieces[:2] == whole[:2]

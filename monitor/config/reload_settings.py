@@ -12,7 +12,7 @@ if TYPE_CHECKING:
     from monitor.config.model import Config
 
 
-class ConstraintOutline(pydantic.BaseModel):
+class ConstraintSettings(pydantic.BaseModel):
     source: str
     identity: str
     """A digest of what it measures."""
@@ -20,7 +20,7 @@ class ConstraintOutline(pydantic.BaseModel):
     arming: Arming | None
 
 
-class SwitchOutline(pydantic.BaseModel):
+class SwitchSettings(pydantic.BaseModel):
     mode: Mode
     by: tuple[str, ...]
     enforce: tuple[str, ...]
@@ -28,14 +28,14 @@ class SwitchOutline(pydantic.BaseModel):
     """Those that name it under `kill`."""
 
 
-class Outline(pydantic.BaseModel):
-    constraints: dict[str, ConstraintOutline]
-    switches: dict[str, SwitchOutline]
+class ReloadSettings(pydantic.BaseModel):
+    constraints: dict[str, ConstraintSettings]
+    switches: dict[str, SwitchSettings]
 
     @classmethod
     def of(cls, config: "Config") -> Self:
         constraints = {
-            rule.name: ConstraintOutline(
+            rule.name: ConstraintSettings(
                 source=rule.source,
                 identity=rule.identity(config.sources[rule.source]),
                 terms=EditableSettings.of(rule, rule.reach(config.sources[rule.source])),
@@ -43,12 +43,12 @@ class Outline(pydantic.BaseModel):
             )
             for rule in config.constraints
         }
-        return cls(constraints=constraints, switches=outline_switches(config))
+        return cls(constraints=constraints, switches=switch_settings(config))
 
 
-def outline_switches(config: "Config") -> dict[str, SwitchOutline]:
+def switch_settings(config: "Config") -> dict[str, SwitchSettings]:
     return {
-        name: SwitchOutline(
+        name: SwitchSettings(
             mode=switch.mode,
             by=switch_fields(config, name),
             enforce=switch.enforce,

@@ -13,8 +13,8 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from connectors.decode.http_body import MAX_BODY
 from monitor.api.connection_limit import head_size
 from monitor.api.dependencies import RETRY, is_allow_path
+from monitor.api.error_replies import refusal
 from monitor.api.memory_budget import MemoryBudget, Reservation
-from monitor.api.refusals import refusal
 from monitor.config import Config
 from monitor.daemon.daemon import Daemon
 

@@ -7,7 +7,7 @@ from itertools import chain
 import sqlalchemy as sa
 
 from monitor.store.database import Database
-from monitor.store.receipts import receipts
+from monitor.store.idempotency_keys import receipts
 
 _STEP = 5_000  # keys in one query
 _ROWS_PER_INSERT = 256

@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from typing import Any
 
-from monitor.engine.history import Recording
-from monitor.engine.intervals import Cells, IntervalCollector, interval_points, merged, overlapping
+from monitor.engine.history.intervals import Cells, IntervalCollector, interval_points, merged, overlapping
+from monitor.engine.history.samples import Recording
 from monitor.engine.source_pipeline import SourcePipeline
 from rules.core.errors import InputError
 from rules.core.quantities import DAY, HOUR, MINUTE
