@@ -64,7 +64,7 @@ class Mlflow(Endpoint):
         return MlflowReader(self, folder)
 
 
-class _Point(NamedTuple):
+class _MetricPoint(NamedTuple):
     """One value of a metric. MLflow sorts points by timestamp and step."""
 
     timestamp: int
@@ -73,7 +73,7 @@ class _Point(NamedTuple):
     value: Any
 
 
-class _Position(NamedTuple):
+class _MetricPosition(NamedTuple):
     """How far one metric has been read."""
 
     token: str
@@ -84,8 +84,8 @@ class _Position(NamedTuple):
 
 
 class _HistoryPage(NamedTuple):
-    points: list[_Point]
-    position: _Position
+    points: list[_MetricPoint]
+    position: _MetricPosition
     has_more: bool
     late: int
 
@@ -154,7 +154,7 @@ class MlflowReader(Reader):
 
     def _page(
         self, run: str, keys: dict[str, Any]
-    ) -> tuple[list[_Point], dict[str, Any], bool, list[Broken]]:
+    ) -> tuple[list[_MetricPoint], dict[str, Any], bool, list[Broken]]:
         """Read the next page of every metric.
 
         Returns the points up to the time to which all metrics are known, the new positions, whether more
@@ -162,9 +162,10 @@ class MlflowReader(Reader):
         mistaken for a resumed run.
         """
         # For the same reason, a metric that was added to the configuration starts where the others are.
-        furthest = _Position("", max((last for _, last, _ in keys.values()), default=[-1, 0]), None)
+        furthest = _MetricPosition("", max((last for _, last, _ in keys.values()), default=[-1, 0]), None)
         pages = {
-            key: self._history(run, key, _Position(*keys.get(key, furthest))) for key in self.source.keys
+            key: self._history(run, key, _MetricPosition(*keys.get(key, furthest)))
+            for key in self.source.keys
         }
         horizon = min((page.points[-1][:2] for page in pages.values() if page.has_more), default=None)
         taken, positions, late = [], {}, []
@@ -174,14 +175,16 @@ class MlflowReader(Reader):
             late += [Broken(f"a point of {key!r} is stamped earlier than one that was already read")] * missed
         return list(heapq.merge(*taken, key=lambda point: point[:2])), positions, horizon is not None, late
 
-    def _history(self, run: str, key: str, position: _Position) -> _HistoryPage:
+    def _history(self, run: str, key: str, position: _MetricPosition) -> _HistoryPage:
         """The first page that has points after this position, or else the last."""
         token, behind, followed = position.token, 0, set()
         while True:
             asked = {"run_id": run, "metric_key": key, "max_results": PAGE}
             page = self._get("metrics/get-history", asked | ({"page_token": token} if token else {}))
             listed = [
-                _Point(int(found["timestamp"]), int(found.get("step", 0)), key, found.get("value", "NaN"))
+                _MetricPoint(
+                    int(found["timestamp"]), int(found.get("step", 0)), key, found.get("value", "NaN")
+                )
                 for found in page.get("metrics", ())
             ]
             points = sorted((p for p in listed if p[:2] > tuple(position.last)), key=lambda point: point[:2])
@@ -189,7 +192,9 @@ class MlflowReader(Reader):
             next_token = page.get("next_page_token")
             if points or not next_token:
                 late = 0 if position.passed is None else max(behind - position.passed, 0)
-                return _HistoryPage(points, _Position(token, position.last, passed), bool(next_token), late)
+                return _HistoryPage(
+                    points, _MetricPosition(token, position.last, passed), bool(next_token), late
+                )
             if next_token in followed:
                 raise SourceError(f"MLflow's pages lead in a circle for the metric {key!r}")
             followed.add(token := next_token)
@@ -215,7 +220,7 @@ class MlflowReader(Reader):
         return reply[part] if part else reply
 
 
-def _joined(waiting: list[dict[str, Any]], points: list[_Point]) -> list[dict[str, Any]]:
+def _joined(waiting: list[dict[str, Any]], points: list[_MetricPoint]) -> list[dict[str, Any]]:
     """Points as rows. A metric that is logged for a step again, as by a resumed run, opens a new row."""
     rows = [dict(row) for row in waiting]
     by_step = {row["step"]: row for row in rows}

@@ -24,7 +24,7 @@ _LINE = re.compile(rb"[^\r\n]*+(?:\r\n?|\n)|[^\r\n]++")
 csv.field_size_limit(2 * MAX_LINE)
 
 
-class Header(NamedTuple):
+class CsvHeader(NamedTuple):
     names: list[str]
     delimiter: str
     end: int
@@ -39,7 +39,7 @@ def reader(data: bytes, delimiter: str) -> Any:
     return csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
 
 
-def _first_rows(head: bytes) -> Iterator[Header]:
+def _first_rows(head: bytes) -> Iterator[CsvHeader]:
     """Candidate headers: each of the first lines, split at each delimiter that it contains."""
     lines = [line[0] for line in islice(_LINE.finditer(head), MAX_TITLE)]
     for at, line in enumerate(lines):
@@ -48,10 +48,10 @@ def _first_rows(head: bytes) -> Iterator[Header]:
                 rows = reader(b"".join(lines[at : at + _HEADER_LINES]), delimiter)
                 names, taken = [name.strip() for name in next(rows, ())], at + rows.line_num
                 if any(names):
-                    yield Header(names, delimiter, sum(map(len, lines[:taken])), taken)
+                    yield CsvHeader(names, delimiter, sum(map(len, lines[:taken])), taken)
 
 
-def find_header(head: bytes, source: Schema) -> Header | None:
+def find_header(head: bytes, source: Schema) -> CsvHeader | None:
     """The first of the lines that name the most declared columns; among those, the widest."""
     names = {folded(name.rpartition("#")[0] or name) for name in wanted(source)}
     enough = max(len(names) - len(source.truth_fields) - len(source.label_times), 2)

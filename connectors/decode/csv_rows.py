@@ -17,7 +17,7 @@ import pyarrow.csv
 from connectors.decode import numerals
 from connectors.decode.chunks import count_lines, require_text, whole_lines
 from connectors.decode.columns import Raw, number_columns, only_one, places, require_columns, wanted, whole
-from connectors.decode.csv_header import Header, reader
+from connectors.decode.csv_header import CsvHeader, reader
 from connectors.decode.json_rows import BOM
 from rules.core.errors import InputError
 from rules.spec.schema import Schema
@@ -29,7 +29,7 @@ _TOTAL_WARNING = "it is labelled `Total`, and counts as an event; delete it if i
 
 
 class Delimited:
-    def __init__(self, header: Header, head: bytes, source: Schema) -> None:
+    def __init__(self, header: CsvHeader, head: bytes, source: Schema) -> None:
         if len(header.names) > MAX_COLUMNS:
             raise InputError(f"line {header.lines} has more than {MAX_COLUMNS:,} columns")
         self._places = {name: found for name in wanted(source) if (found := places(name, header.names))}

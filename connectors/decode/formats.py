@@ -53,7 +53,7 @@ def format_of(head: bytes, csv: bool = False) -> Format:
     return "json" if _JSON_KEY.search(head[:_SNIFF]) else "csv"
 
 
-class Input:
+class InputFile:
     """An open file, decompressed if it is gzip. `pieces` may be called only once."""
 
     def __init__(self, file: io.BufferedReader, name: str) -> None:
@@ -81,11 +81,11 @@ class Input:
         return self.format in ("csv", "jsonl")
 
     @contextmanager
-    def again(self) -> Iterator["Input"]:
+    def again(self) -> Iterator["InputFile"]:
         """The same open file from its start, without losing this one's place."""
         here = self.file.tell()
         self.file.seek(0)
-        yield Input(self.file, self._name)
+        yield InputFile(self.file, self._name)
         self.file.seek(here)
 
     def rows(self, source: Schema) -> Iterator[Any]:
@@ -141,11 +141,11 @@ def _records(records: Iterator[Any], source: Schema, done: int) -> Iterator[Piec
 
 
 @contextmanager
-def opened(path: Path) -> Iterator[Input]:
+def opened(path: Path) -> Iterator[InputFile]:
     """Whatever goes wrong while the file is read becomes an `InputError` that names it."""
     try:
         with path.open("rb") as file:
-            yield Input(file, path.name)
+            yield InputFile(file, path.name)
     except (InputError, OSError, EOFError, zlib.error, pa.ArrowException) as error:
         kind = Unfinished if isinstance(error, Unfinished | EOFError) else InputError
         raise kind(f"{path}: {getattr(error, 'strerror', None) or error}") from None

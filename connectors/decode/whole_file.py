@@ -12,7 +12,7 @@ import pyarrow.compute as pc
 from connectors.decode import cells
 from connectors.decode.chunks import FilePosition, Piece
 from connectors.decode.columns import absent_columns, require_columns
-from connectors.decode.formats import Input, opened
+from connectors.decode.formats import InputFile, opened
 from connectors.decode.times import SERIAL, day_month_formats, like_serials, times
 from connectors.decode.typed_frames import typed_cells
 from connectors.source import Batch, Source
@@ -97,7 +97,7 @@ def _refuse_serials(first: Batch, source: Source) -> None:
         raise InputError(f"`{source.time}`: {seconds[0]:.12g} {SERIAL}")
 
 
-def _fraction_read(file: Input, piece: Piece) -> float:
+def _fraction_read(file: InputFile, piece: Piece) -> float:
     if file.format == "parquet":
         return piece.end.offset / int(file.parquet.metadata.num_rows)
     size = os.fstat(file.file.fileno()).st_size if file.file.seekable() else 0

@@ -19,7 +19,7 @@ from typing import NamedTuple
 from xxhash import xxh3_64_hexdigest
 
 from connectors.decode.chunks import Piece
-from connectors.decode.formats import Input, opened
+from connectors.decode.formats import InputFile, opened
 from rules.core.errors import InputError
 from rules.spec.schema import Schema
 
@@ -59,7 +59,7 @@ def statuses(paths: Iterable[str]) -> Statuses:
     return dict(sorted(found.values(), key=lambda item: (item[1].st_mtime_ns, item[0])))
 
 
-def after(entry: FileEntry, piece: Piece, file: Input, source: Schema) -> FileEntry:
+def after(entry: FileEntry, piece: Piece, file: InputFile, source: Schema) -> FileEntry:
     """The entry of a file that has been read to the end of this piece."""
     head = (
         entry.head if entry.offset >= max(_HEAD_BYTES, _HEAD_ROWS) else _head(file, source, piece.end.offset)
@@ -67,14 +67,14 @@ def after(entry: FileEntry, piece: Piece, file: Input, source: Schema) -> FileEn
     return FileEntry(entry.inode, *piece.end, head, xxh3_64_hexdigest(piece.tail), len(piece.tail))
 
 
-def _head(file: Input, source: Schema, offset: int) -> str:
+def _head(file: InputFile, source: Schema, offset: int) -> str:
     if file.has_lines:
         return xxh3_64_hexdigest(file.head[: min(offset, _HEAD_BYTES)])
     with file.again() as again:
         return xxh3_64_hexdigest(ascii(list(islice(again.rows(source), min(offset, _HEAD_ROWS)))).encode())
 
 
-def continues(file: Input, entry: FileEntry, source: Schema) -> bool:
+def continues(file: InputFile, entry: FileEntry, source: Schema) -> bool:
     """Whether this file holds the content that was read for this entry."""
     if not entry.offset:
         return True

@@ -18,7 +18,7 @@ from typing import Any, NamedTuple
 from connectors.decode.columns import Broken
 from connectors.decode.typed_frames import typed_records
 from connectors.kafka.framing import record_of
-from connectors.kafka.sampled_messages import Sample, holds_any, sample_of, thinned
+from connectors.kafka.sampled_messages import Fingerprint, holds_any, sample_of, thinned
 from connectors.kafka.settings import Kafka
 from connectors.kafka.topic import EARLIEST, LATEST, Offsets, Topic
 from connectors.source import Batch, Reader, SourceError
@@ -28,7 +28,7 @@ BATCH_BYTES = 32 << 20
 _POLL = 0.05
 
 
-class _Gap(NamedTuple):
+class _SkippedOffsets(NamedTuple):
     partition: int
     first: int
     end: int
@@ -39,7 +39,7 @@ class KafkaReader(Reader):
         self.source, self._topic = source, Topic(source)
         self._next_offsets: Offsets = {}
         self._last: dict[int, tuple[int, int]] = {}  # the offset and time of the last message read
-        self._samples: dict[int, list[Sample]] = {}
+        self._samples: dict[int, list[Fingerprint]] = {}
         self._committed: Offsets = {}
         self._details: dict[str, Any] = {}
 
@@ -51,7 +51,7 @@ class KafkaReader(Reader):
             self.close()
             self._last = {int(p): (offset, stamp) for p, (offset, stamp) in saved.get("last", {}).items()}
             self._samples = {
-                int(p): [Sample(*one) for one in some] for p, some in saved.get("samples", {}).items()
+                int(p): [Fingerprint(*one) for one in some] for p, some in saved.get("samples", {}).items()
             }
         with self._topic.connected():
             ends = self._topic.offsets(self._topic.partitions(), LATEST)
@@ -136,7 +136,7 @@ class KafkaReader(Reader):
     def _consume(self, ends: Offsets) -> tuple[list[Any], int]:
         """The next records, and how many were deleted unread. A message that holds none is `Broken`."""
         records: list[Any] = []
-        gaps: list[_Gap] = []
+        gaps: list[_SkippedOffsets] = []
         size, before, deadline = 0, dict(self._next_offsets), time.monotonic() + self.source.timeout
         while len(records) < BATCH and size < BATCH_BYTES:
             messages = self._topic.messages(_POLL if self._next_offsets == before else 0)
@@ -154,7 +154,7 @@ class KafkaReader(Reader):
                 raise self._topic.failure("Kafka holds messages but sent none within `timeout`")
         return records, self._count_deleted(gaps)
 
-    def _unread(self, messages: list[Any], ends: Offsets, gaps: list[_Gap]) -> list[Any]:
+    def _unread(self, messages: list[Any], ends: Offsets, gaps: list[_SkippedOffsets]) -> list[Any]:
         """Move past these messages, and add to `gaps` the offsets that they skip."""
         unread, moved_elsewhere = [], set[int]()
         for message in messages:
@@ -169,7 +169,7 @@ class KafkaReader(Reader):
                     moved_elsewhere.add(partition)
                 continue
             if offset > self._next_offsets[partition]:
-                gaps.append(_Gap(partition, self._next_offsets[partition], offset))
+                gaps.append(_SkippedOffsets(partition, self._next_offsets[partition], offset))
             self._next_offsets[partition] = offset + 1 if identity else offset
             if identity:
                 self._last[partition] = identity
@@ -203,7 +203,7 @@ class KafkaReader(Reader):
         self._samples[partition] = [one for one in earlier if one.offset < self._next_offsets[partition]]
         self._details["log_replaced"] = self._details.get("log_replaced", 0) + 1
 
-    def _count_deleted(self, gaps: list[_Gap]) -> int:
+    def _count_deleted(self, gaps: list[_SkippedOffsets]) -> int:
         """Count messages that retention deleted unread: the gaps before the start of the log.
 
         Gaps within the log come from compaction and transactions, and are no loss.

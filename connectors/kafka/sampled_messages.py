@@ -14,25 +14,25 @@ _SEARCHED = 1000
 """How many messages are searched, from the place where one should be."""
 
 
-class Sample(NamedTuple):
+class Fingerprint(NamedTuple):
     offset: int
     stamp: int
     digest: str
 
 
-def sample_of(message: Any) -> Sample:
-    return Sample(message.offset(), message.timestamp()[1], xxh3_64_hexdigest(message.value() or b""))
+def sample_of(message: Any) -> Fingerprint:
+    return Fingerprint(message.offset(), message.timestamp()[1], xxh3_64_hexdigest(message.value() or b""))
 
 
-def thinned(samples: list[Sample]) -> list[Sample]:
+def thinned(samples: list[Fingerprint]) -> list[Fingerprint]:
     """Of samples in the order of reading, the oldest at each power of 8 of the distance from the newest."""
-    kept: dict[int, Sample] = {}
+    kept: dict[int, Fingerprint] = {}
     for one in samples:
         kept.setdefault(((samples[-1].offset - one.offset).bit_length() + 2) // 3, one)
     return list(kept.values())
 
 
-def holds_any(source: Kafka, partition: int, samples: list[Sample]) -> bool:
+def holds_any(source: Kafka, partition: int, samples: list[Fingerprint]) -> bool:
     """Whether the partition has one of these messages, at its old offset or else at its time."""
     for one in reversed(samples):
         with closing(Topic(source)) as topic, topic.connected():
@@ -42,7 +42,7 @@ def holds_any(source: Kafka, partition: int, samples: list[Sample]) -> bool:
     return False
 
 
-def _follows(source: Kafka, partition: int, offset: int, wanted: Sample) -> bool:
+def _follows(source: Kafka, partition: int, offset: int, wanted: Fingerprint) -> bool:
     with closing(Topic(source)) as topic, topic.connected():
         topic.assign({partition: offset})
         searched, deadline = 0, time.monotonic() + source.timeout

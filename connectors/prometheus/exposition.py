@@ -22,7 +22,7 @@ _INVALID_LINE = re.compile(
 )
 
 
-class Exposition:
+class MetricsPage:
     def __init__(self, body: bytes, content_type: str, quoted: Callable[[str], str]) -> None:
         """`quoted` makes a piece of the page safe to show in a message."""
         self._page, self._quoted = b"\n" + body, quoted

@@ -36,7 +36,7 @@ OLDEST, SEARCH = 3600 * DAY, 30 * DAY
 _NOT_PROMETHEUS = "the reply is not that of Prometheus; `url` is the part before /api/v1"
 
 
-class _Found(NamedTuple):
+class _SeriesSamples(NamedTuple):
     labels: dict[str, str]
     times: Floats
     values: Floats
@@ -164,12 +164,14 @@ class PrometheusReader(Reader):
         owner = np.repeat(np.arange(len(series)), list(map(len, times[1:])))
         return Samples(series, owner, np.concatenate(times), np.concatenate(values), merged=True)
 
-    def _range(self, selector: Selector, begin: float, end: float) -> list[_Found]:
+    def _range(self, selector: Selector, begin: float, end: float) -> list[_SeriesSamples]:
         span = math.ceil((end - begin) * 1000)
         result = self._query(f"{selector}[{span}ms]", time=f"{end:.3f}")
-        if not all(isinstance(found, _Found | dict) for found in result):
+        if not all(isinstance(found, _SeriesSamples | dict) for found in result):
             raise SourceError(_NOT_PROMETHEUS)
-        return [found for found in result if isinstance(found, _Found)]  # the rest are native histograms
+        return [
+            found for found in result if isinstance(found, _SeriesSamples)
+        ]  # the rest are native histograms
 
     def _query(self, query: str, **more: str) -> Any:
         form = {"query": query, "timeout": f"{self.source.timeout:.3f}", **more}
@@ -194,7 +196,7 @@ def _compact(found: dict[str, Any]) -> Any:
     with _expecting_prometheus():
         found["metric"].pop("__name__", None)
         times, values = zip(*found["values"], strict=True)
-        return _Found(found["metric"], np.array(times, float), np.array(list(map(float, values))))
+        return _SeriesSamples(found["metric"], np.array(times, float), np.array(list(map(float, values))))
 
 
 @contextmanager

@@ -18,7 +18,7 @@ from rules.core.sorted_runs import run_starts
 REMEMBER = DAY
 """How long a series that has vanished is remembered."""
 
-Rows = dict[str, Any]
+RowColumns = dict[str, Any]
 _GROUP = "_group"
 
 
@@ -87,7 +87,7 @@ class SampleFrames:
             unseen[unseen] = is_preexisting(steps.owner[unseen], steps.time[unseen])
             steps = steps.where(~unseen)
 
-        page = _Page(self.source, samples)
+        page = _SampleGroups(self.source, samples)
         counted = steps.where(metric[steps.owner] == "counter")
         self.resets += int(counted.reset.sum())
         parts = [page.counters(counted), page.gauges(steps.where(gauge[steps.owner]), self.hold)]
@@ -124,7 +124,7 @@ def _edge(series: Series) -> float:
         return np.nan
 
 
-class _Page:
+class _SampleGroups:
     """Series that agree in every declared label form a group, and a row is a group at one time."""
 
     def __init__(self, source: Metrics, samples: Samples) -> None:
@@ -136,7 +136,7 @@ class _Page:
             tuple([series.labels.get(label) or None for label in self.read]) for series in samples.series
         )
 
-    def counters(self, steps: CounterSteps) -> Rows:
+    def counters(self, steps: CounterSteps) -> RowColumns:
         group, rise = self.group[steps.owner], steps.rise(steps.reset)
         rows, place = _distinct(group, steps.time)
         return {_GROUP: group[rows], TIME: steps.time[rows]} | {
@@ -144,11 +144,11 @@ class _Page:
             for name in self.source.counters
         }
 
-    def gauges(self, steps: CounterSteps, hold: float) -> Rows:
+    def gauges(self, steps: CounterSteps, hold: float) -> RowColumns:
         samples = self.samples
         # Complex numbers sort by group and then by time.
         rows = np.unique(self.group[steps.owner] + 1j * steps.time)
-        found: Rows = {_GROUP: rows.real.astype(np.int64), TIME: rows.imag}
+        found: RowColumns = {_GROUP: rows.real.astype(np.int64), TIME: rows.imag}
         for name in self.source.gauges:
             target, _ = _numbered(
                 (series.labels.get("job"), series.labels.get("instance") or at)
@@ -165,7 +165,7 @@ class _Page:
             found[name] = pa.array(bounded, mask=~some)
         return found
 
-    def histogram(self, name: str, steps: CounterSteps) -> tuple[Rows, int]:
+    def histogram(self, name: str, steps: CounterSteps) -> tuple[RowColumns, int]:
         series = self.samples.series
         edge = np.array([_edge(one) if one.field == name else np.nan for one in series])
         family, _ = _numbered(
@@ -182,7 +182,7 @@ class _Page:
             bucket_count(name): np.bincount(place, new.observations).astype(float),
         }, new.resets
 
-    def batch(self, parts: list[Rows], details: dict[str, Any]) -> Batch:
+    def batch(self, parts: list[RowColumns], details: dict[str, Any]) -> Batch:
         """The rows in the order of time, each with its group's labels as typed fields."""
         rows = pa.concat_tables(map(pa.table, parts), promote_options="default").sort_by(TIME)
         cells = {

@@ -11,7 +11,7 @@ from urllib.parse import urlsplit
 
 import numpy as np
 
-from connectors.prometheus.exposition import Exposition
+from connectors.prometheus.exposition import MetricsPage
 from connectors.prometheus.sample_frames import CURSOR_KEYS, SampleFrames, rewound
 from connectors.prometheus.series import Metrics, Samples, Series, check_series
 from connectors.source import Batch, Reader
@@ -72,7 +72,7 @@ class ScrapeReader(Reader):
         selectors = self.source.selectors
         # A server writes other characters in a name as underscores, unless it is asked not to.
         accept = _ACCEPT if all(selector.classic for selector in selectors.values()) else _ACCEPT_ANY_NAME
-        page = Exposition(*self.client.fetch("GET", headers={"Accept": accept}), self.client.quoted)
+        page = MetricsPage(*self.client.fetch("GET", headers={"Accept": accept}), self.client.quoted)
         wanted = defaultdict(list)
         for field, selector in selectors.items():
             for name in page.spellings(selector.name):

@@ -8,7 +8,7 @@ from connectors.endpoint.settings import Endpoint
 from connectors.prometheus.selectors import Selector, SeriesSelector
 from connectors.source import SourceError
 from rules.core.frame import Floats, Ints
-from rules.spec.schema import Field, FieldName, Metric
+from rules.spec.schema import Field, FieldName, MetricType
 from rules.spec.settings import Problem
 
 MAX_SERIES = 200_000
@@ -47,11 +47,11 @@ class Metrics(Endpoint):
     """Field name to series selector, with or without `_bucket`. The field holds the new observations."""
 
     @property
-    def _declared(self) -> dict[Metric, dict[str, Selector]]:
+    def _declared(self) -> dict[MetricType, dict[str, Selector]]:
         return {"counter": self.counters, "gauge": self.gauges, "histogram": self.histograms}
 
     @property
-    def metrics(self) -> dict[str, Metric]:
+    def metrics(self) -> dict[str, MetricType]:
         return {name: metric for metric, selectors in self._declared.items() for name in selectors}
 
     @property

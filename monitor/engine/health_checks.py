@@ -11,7 +11,7 @@ from monitor.model.health_alerts import HealthFinding, OpenAlerts, alert_name
 from rules.core.quantities import show_duration
 from rules.evaluation.coverage.coverage import Coverage
 from rules.evaluation.evaluator import ConstraintEvaluator
-from rules.model.blind_spots import Cause
+from rules.model.blind_spots import RowCause
 from rules.model.health_causes import BLIND_SPOTS, HealthCause
 from rules.model.verdicts import HealthAlert, show_slice
 
@@ -121,7 +121,7 @@ def blind_spots(evaluators: Evaluators, alerts: OpenAlerts) -> tuple[set[str], l
         if alert.cause in BLIND_SPOTS and blind.keys() & alert.constraints
     }
     reported = {name for alert in lasting.values() for name in alert.constraints}
-    by_cause: dict[Cause, list[str]] = defaultdict(list)
+    by_cause: dict[RowCause, list[str]] = defaultdict(list)
     for name, coverage in blind.items():
         if name not in reported and coverage.spots:
             by_cause[coverage.spots[0].cause].append(name)

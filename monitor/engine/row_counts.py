@@ -11,7 +11,7 @@ from connectors.source import Source
 from monitor.model.feeds import Delivery, kind_of, labels_of
 from rules.core.frame import TIME, numbers
 from rules.evaluation.coverage.account import UNSET_BEFORE, Receipt
-from rules.model.blind_spots import Cause, RowOutcome
+from rules.model.blind_spots import RowCause, RowOutcome
 from rules.state import check_names
 
 _REJECTED_LABELS = (
@@ -77,7 +77,7 @@ def receipt(deliveries: Sequence[Delivery], live: bool) -> Receipt:
     versions: Counter[str] = Counter()
     for delivery in rejected:
         versions.update(delivery.rejected_versions)
-    advice = _REJECTED_LABELS if feed == "labels" else Cause(RowOutcome.REJECTED).advice()
+    advice = _REJECTED_LABELS if feed == "labels" else RowCause(RowOutcome.REJECTED).advice()
     if example := next((one.reasons[0] for one in reversed(rejected) if one.reasons), None):
         advice += f" ({example})"
     # Most ignored records are other traffic, but a model call that no field matches may hide a violation.

@@ -12,7 +12,7 @@ from connectors.decode import cells
 from connectors.decode.chunks import FilePosition, require_text, whole_lines
 from connectors.decode.columns import folded, places
 from connectors.decode.csv_header import guess_names
-from connectors.decode.formats import Input
+from connectors.decode.formats import InputFile
 from connectors.decode.json_rows import parsed
 from connectors.http import Http
 from rules.core.errors import InputError
@@ -50,7 +50,7 @@ def source_with(**keys: Any) -> Http:
     return Http.model_validate({"type": "http", **keys})
 
 
-def sampled(file: Input) -> list[Column]:
+def sampled(file: InputFile) -> list[Column]:
     """The first rows of every column."""
     names = list(dict.fromkeys(filter(None, _names(file))))[:MAX_COLUMNS]
     fields = {f"f{at}": {"type": "number", "from": name} for at, name in enumerate(names)}
@@ -66,7 +66,7 @@ def sampled(file: Input) -> list[Column]:
     raise InputError("it holds no events: a header with rows below it, or JSON objects")
 
 
-def _categories(file: Input) -> set[str]:
+def _categories(file: InputFile) -> set[str]:
     """The columns that a Parquet file marks as categories. Those of numbers are marked only by pandas."""
     if file.format != "parquet":
         return set()
@@ -76,7 +76,7 @@ def _categories(file: Input) -> set[str]:
     return marked | {field.name for field in schema if pa.types.is_dictionary(field.type)}
 
 
-def _names(file: Input) -> Iterator[str]:
+def _names(file: InputFile) -> Iterator[str]:
     if file.format == "csv":
         require_text(file.head[: whole_lines(file.head)])
         header = guess_names(file.head)

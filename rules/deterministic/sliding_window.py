@@ -25,7 +25,7 @@ _CELL = np.dtype(
 )
 _BLOCKS = 256
 
-Cells = NDArray[Any]
+WindowCells = NDArray[Any]
 
 
 class Moves(NamedTuple):
@@ -48,9 +48,9 @@ class SlidingWindow:
         self._context = context
         self.grain = math.ceil(context.window / grains / context.every) * context.every
         self.totals = Columns(**dict.fromkeys(SUMS, 0))
-        self._blocks: dict[int, Cells] = {}
+        self._blocks: dict[int, WindowCells] = {}
         self._due: dict[int, float] = {}
-        self._new: list[Cells] = []
+        self._new: list[WindowCells] = []
         self._changed: set[int] = set()
         self._saved = RowSets()
 
@@ -93,7 +93,7 @@ class SlidingWindow:
             self._count(gone, -1)
         return _moves(new, gone, self._leaves(gone))
 
-    def cells(self) -> Cells:
+    def cells(self) -> WindowCells:
         """All cells within the window, block by block."""
         return _joined([self._blocks[key] for key in sorted(self._blocks)])
 
@@ -130,15 +130,15 @@ class SlidingWindow:
         ticks: Floats = np.floor((time + self._context.window) / self._context.every) + 1
         return ticks * self._context.every
 
-    def _leaves(self, cells: Cells) -> Floats:
+    def _leaves(self, cells: WindowCells) -> Floats:
         """The tick at which each cell leaves the window."""
         return self._tick_after(np.where(cells["slot"] % 2, cells["first"], cells["last"]))
 
-    def _block(self, cells: Cells) -> Ints:
+    def _block(self, cells: WindowCells) -> Ints:
         blocks: Ints = cells["slot"] // (2 * math.ceil(self._context.window / self.grain / _BLOCKS))
         return blocks
 
-    def _merged(self, cells: Cells) -> Cells:
+    def _merged(self, cells: WindowCells) -> WindowCells:
         # A row so late that its cell may already have left is not merged into it. Otherwise the result would
         # depend on when the ticks were judged.
         late = cells["tick"] >= self._tick_after(cells["slot"] // 2 * self.grain)
@@ -156,19 +156,19 @@ class SlidingWindow:
             merged[name] = reduction.reduceat(cells[name], at)
         return merged
 
-    def _pop_block(self, block: int) -> Cells:
+    def _pop_block(self, block: int) -> WindowCells:
         self._changed.add(block)
         del self._due[block]
         return self._blocks.pop(block)
 
-    def _store(self, cells: Cells) -> None:
+    def _store(self, cells: WindowCells) -> None:
         cells = cells[np.argsort(self._block(cells), kind="stable")]
         blocks, at = np.unique(self._block(cells), return_index=True)
         for block, some in zip(blocks.tolist(), np.split(cells, at)[1:], strict=True):
             self._blocks[block], self._due[block] = some.copy(), float(self._leaves(some).min())
             self._changed.add(block)
 
-    def _count(self, cells: Cells, sign: int) -> None:
+    def _count(self, cells: WindowCells, sign: int) -> None:
         for name in SUMS:
             self.totals[name][:] += sign * np.bincount(cells["series"], cells[name], len(self.totals))
 
@@ -177,12 +177,12 @@ class SlidingWindow:
         self._count(self.cells(), 1)
 
 
-def _joined(parts: list[Cells]) -> Cells:
+def _joined(parts: list[WindowCells]) -> WindowCells:
     """Concatenate cells. This goes through bytes, since NumPy would compare the dtype of every part."""
     return np.concatenate([np.empty(0, np.uint8), *(part.view(np.uint8) for part in parts)]).view(_CELL)
 
 
-def _moves(new: Cells, gone: Cells, left_at: Floats) -> Moves:
+def _moves(new: WindowCells, gone: WindowCells, left_at: Floats) -> Moves:
     series, tick = np.append(new["series"], gone["series"]), np.append(new["tick"], left_at)
     order = np.lexsort((tick, series))
     starts = run_starts(series[order], tick[order])

@@ -22,7 +22,7 @@ class RowOutcome(StrEnum):
     NO_BASELINE = "no_baseline"
 
 
-class Cause(NamedTuple):
+class RowCause(NamedTuple):
     outcome: RowOutcome
     field: str = ""
     """The field that is at fault, if one is."""
@@ -31,7 +31,7 @@ class Cause(NamedTuple):
         return f"{self.outcome}:{self.field}"
 
     @classmethod
-    def parse(cls, text: str) -> "Cause":
+    def parse(cls, text: str) -> "RowCause":
         outcome, _, name = text.partition(":")
         return cls(RowOutcome(outcome), name)
 
@@ -41,9 +41,9 @@ class Cause(NamedTuple):
         return with_field.format(self.field) if self.field else plain
 
 
-COUNTED = Cause(RowOutcome.COUNTED)
-LEFT_OUT = Cause(RowOutcome.LEFT_OUT)
-TOO_OLD = Cause(RowOutcome.OUTSIDE_WINDOW)
+COUNTED = RowCause(RowOutcome.COUNTED)
+LEFT_OUT = RowCause(RowOutcome.LEFT_OUT)
+TOO_OLD = RowCause(RowOutcome.OUTSIDE_WINDOW)
 """A real time that is older than the window. Where the time was never set, the cause names its column."""
 
 _ADVICE = {
@@ -83,9 +83,9 @@ _ADVICE = {
 class Obstacle(NamedTuple):
     """Why a kind cannot judge a series, whatever the quality of its own rows."""
 
-    cause: Cause
+    cause: RowCause
     advice: str
-    """What is wrong and how to fix it, as in `Cause.advice`."""
+    """What is wrong and how to fix it, as in `RowCause.advice`."""
     share: float = 1.0
     group: str = ""
     """The one group whose values are unusable, if that is the obstacle. `share` is then of its rows."""
@@ -95,7 +95,7 @@ class Obstacle(NamedTuple):
 class BlindSpot:
     """A material part of one slice's traffic that its constraint cannot judge."""
 
-    cause: Cause
+    cause: RowCause
     share: float
     rows: float
     """How many rows show it."""

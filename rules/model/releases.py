@@ -35,7 +35,7 @@ class _Version:
     predecessors: list[str]
 
 
-class Trouble(NamedTuple):
+class IncidentPeriod(NamedTuple):
     """The ticks during which a version had an open incident."""
 
     version: str
@@ -45,10 +45,12 @@ class Trouble(NamedTuple):
     hard: bool
 
 
-def troubles(incidents: Iterable["Incident"], version: str) -> list[Trouble]:
+def troubles(incidents: Iterable["Incident"], version: str) -> list[IncidentPeriod]:
     """`version` is the source's field."""
     return [
-        Trouble(one.slice[version], one.name, one.opened_at or 0.0, one.closed_at or math.inf, one.hard)
+        IncidentPeriod(
+            one.slice[version], one.name, one.opened_at or 0.0, one.closed_at or math.inf, one.hard
+        )
         for one in incidents
         if version in one.slice
     ]
@@ -60,7 +62,7 @@ class Releases:
         self._timed = timed
         self._versions: dict[str, _Version] = {}
         self._events, self._killed, self._changed = 0, list[str](), False
-        self.troubles: list[Trouble] = []
+        self.troubles: list[IncidentPeriod] = []
         """The open incidents, and those that closed during the ticks that are being judged."""
 
     @property

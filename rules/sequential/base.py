@@ -18,7 +18,7 @@ from rules.sequential.change_search import ChangeSearch
 from rules.sequential.span_statistics import SpanStatistics
 from rules.sequential.units.cluster_test import ClusterMeans
 from rules.sequential.units.thinned_evidence import Units
-from rules.sequential.units.thinning import Owners
+from rules.sequential.units.thinning import PointUnits
 from rules.state import Columns, Parts, dump_all, load_all, prefixed
 from rules.stats.alpha_allocation import MixedStarts, SingleSpan, Spans
 from rules.stats.evaluation_points import FirstBuckets, Looks, SeriesTicks
@@ -221,7 +221,7 @@ class SequentialTest(SpanStatistics, Evidence):
         return components | (prefixed("units", self.units.components()) if self.units else {})
 
     def record(
-        self, points: Points, units_of: Rows | Owners | None = None, part: str = ""
+        self, points: Points, units_of: Rows | PointUnits | None = None, part: str = ""
     ) -> dict[int, Points]:
         """Add the points' sufficient statistics to one part of the cells. See `enter` for the rest."""
         index, part_width = self._part_names.index(part), width(self.binary)
@@ -236,7 +236,7 @@ class SequentialTest(SpanStatistics, Evidence):
     def enter(
         self,
         points: Points,
-        units_of: Rows | Owners | None,
+        units_of: Rows | PointUnits | None,
         sums: Sums,
         part: str = "",
         weight: Floats | float = 1,
@@ -254,8 +254,8 @@ class SequentialTest(SpanStatistics, Evidence):
 
         enter(self.time_buckets, points, live := self.live(points))
         if self.units and (unit := self.constraint.unit):
-            owners = Owners.of(units_of, unit) if isinstance(units_of, Rows) else units_of
-            owners = owners or Owners.nobody(len(points.accumulator))
+            owners = PointUnits.of(units_of, unit) if isinstance(units_of, Rows) else units_of
+            owners = owners or PointUnits.nobody(len(points.accumulator))
             live = np.ones(len(points.accumulator), bool) if live is None else live
             return self.units.add(points, owners, part, live, self.influence, enter, weight)
         return dict.fromkeys(self.limit.sides, points)

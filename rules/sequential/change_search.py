@@ -28,7 +28,7 @@ class _Hits(NamedTuple):
     apply: Callable[[SeriesTicks], list[Change]]
 
 
-class _Search(NamedTuple):
+class _TestToRun(NamedTuple):
     """One test, and the steps to try it at. `limit` and `since` are indexed by series."""
 
     among: Mask
@@ -92,41 +92,41 @@ class ChangeSearch:
         self._tests.unusual = {side: [] for side in self._evidence.limit.sides}
         return first, [hits for search in self._searches(steps) for hits in self._run(search, steps, first)]
 
-    def _searches(self, steps: SeriesTicks) -> Iterator[_Search]:
+    def _searches(self, steps: SeriesTicks) -> Iterator[_TestToRun]:
         """The tests that apply to each step, given its series' state. At the same tick, the earlier wins."""
         evidence, state, tests, incidents = self._evidence, self._state, self._tests, self._incidents
         sides, end, cutoff = evidence.limit.sides, self._batch.limit_end, self._batch.cutoff()
         open_side = state["side"][steps.series]
         for side in sides:
-            yield _Search(open_side == 0, side, end(side), cutoff, tests.opens, incidents.report)
+            yield _TestToRun(open_side == 0, side, end(side), cutoff, tests.opens, incidents.report)
         if evidence.context.timed and not evidence.context.simulated:
             behind = evidence.newest(self._batch.span_sums, steps) - steps.tick
             backfill, test = (open_side == 0) & (behind > _BACKFILL_AGE), tests.opens_in_backfill
             for side in sides:
-                yield _Search(backfill, side, end(side), cutoff, test, incidents.report, BackfillSpanSums)
+                yield _TestToRun(backfill, side, end(side), cutoff, test, incidents.report, BackfillSpanSums)
         if evidence.units:
             hourly = (open_side == 0) & evidence.units.hourly(steps)
             for side in sides:
-                yield _Search(hourly, side, end(side), cutoff, tests.lasts_across_units, incidents.report)
+                yield _TestToRun(hourly, side, end(side), cutoff, tests.lasts_across_units, incidents.report)
         since_opened, since_reported = (state[name] + evidence.spans.finest for name in ("opened", "told"))
         for side in (1, -1):
             if not (is_open := open_side == side).any():
                 continue
-            recovery = _Search(is_open, side, end(side), since_opened, tests.recovered, incidents.close)
+            recovery = _TestToRun(is_open, side, end(side), since_opened, tests.recovered, incidents.close)
             yield recovery
             # History that arrived after newer events may itself show that the violation in it has ended.
             history = is_open & (steps.tick < state["opened"][steps.series])
             yield recovery._replace(among=history, since=state["opened_tick"], past=PastSpanSums)
             # An incident is worse once newer events prove that its last reported estimate is exceeded.
             worst = side * np.maximum(side * state["estimate"], side * end(side))
-            yield _Search(is_open, side, worst, since_reported, tests.proved, incidents.report)
+            yield _TestToRun(is_open, side, worst, since_reported, tests.proved, incidents.report)
             if side in sides:
                 doubted = is_open & (state["doubted"][steps.series] > 0)
-                yield _Search(doubted, side, end(side), cutoff, tests.clean, incidents.report)
+                yield _TestToRun(doubted, side, end(side), cutoff, tests.clean, incidents.report)
                 cold_start = is_open & tests.opened_cold(steps, side)
-                yield _Search(cold_start, side, end(side), cutoff, tests.usual, incidents.dismiss)
+                yield _TestToRun(cold_start, side, end(side), cutoff, tests.usual, incidents.dismiss)
 
-    def _run(self, search: _Search, steps: SeriesTicks, first: Floats) -> Iterator[_Hits]:
+    def _run(self, search: _TestToRun, steps: SeriesTicks, first: Floats) -> Iterator[_Hits]:
         """Find each series' first hit before its tick in `first`, and move `first` back to that hit."""
         among, side, limit, since, test, apply, past = search
         steps = steps.where(among & (steps.tick < first[steps.series]))

@@ -16,7 +16,7 @@ from rules.spec.reference import Reference
 from rules.spec.settings import Names, Problem, Settings, undeclared, unknown
 
 FieldType = Literal["number", "bool", "text"]
-Metric = Literal["counter", "gauge", "histogram"]
+MetricType = Literal["counter", "gauge", "histogram"]
 MAX_FEEDS = 16
 EPOCH_UNITS = {"epoch_s": 1.0, "epoch_ms": 1e3, "epoch_us": 1e6, "epoch_ns": 1e9}
 
@@ -259,7 +259,7 @@ class Schema(Settings):
         return f"the reference ({self.reference})" if self.reference else "the reference"
 
     @property
-    def metrics(self) -> dict[str, Metric]:
+    def metrics(self) -> dict[str, MetricType]:
         """The fields that are read from metrics. In a row of another metric they are absent, not unusable."""
         return {}
 

@@ -15,7 +15,7 @@ from rules.state.parts import by_first_name
 Keys: TypeAlias = NDArray[np.uint64]
 
 
-class Page:
+class SumsPage:
     """Rows in the order in which their keys first came, with a sorted index of the keys."""
 
     def __init__(self, rows: NDArray[Any], segments: Segments) -> None:
@@ -68,7 +68,7 @@ class KeyedSums:
 
     def __init__(self, width: int) -> None:
         self._dtype = np.dtype([("key", "u8"), ("line", "i4"), ("sums", "f8", (width,))])
-        self.pages: dict[int, Page] = {}
+        self.pages: dict[int, SumsPage] = {}
         self._changed: set[int] = set()
         self._deleted: Parts = {}
 
@@ -119,11 +119,11 @@ class KeyedSums:
         for number, own in by_first_name(parts).items():
             with reading(number):
                 segments = Segments()
-                self.pages[int(number)] = Page(segments.load(own, self._dtype.names or ()), segments)
+                self.pages[int(number)] = SumsPage(segments.load(own, self._dtype.names or ()), segments)
 
     def _merge(self, page: int, new: NDArray[Any]) -> None:
         if page not in self.pages:
-            self.pages[page] = Page(np.empty(0, self._dtype), Segments())
+            self.pages[page] = SumsPage(np.empty(0, self._dtype), Segments())
         self.pages[page].add(new)
         self._changed.add(page)
 

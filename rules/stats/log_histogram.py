@@ -24,7 +24,7 @@ _ZERO = 1 << 14  # added to a signed bin number, to make it positive in a key
 _ONE = 100 * _PER_OCTAVE + 1  # the bin of the value 1
 
 
-class Bins(NamedTuple):
+class BinSums(NamedTuple):
     """Occupied bins, with one entry for each key and time bucket."""
 
     key: Ints
@@ -33,19 +33,19 @@ class Bins(NamedTuple):
     sums: Floats
     """The count and the sum of the values. For a histogram metric: the count and the sums of both edges."""
 
-    def where(self, chosen: Mask | Ints) -> "Bins":
-        return Bins._make(column[chosen] for column in self)
+    def where(self, chosen: Mask | Ints) -> "BinSums":
+        return BinSums._make(column[chosen] for column in self)
 
     @property
     def series(self) -> Ints:
         return self.key >> (_BIN_BITS + 2)
 
     @staticmethod
-    def join(parts: "list[Bins]") -> "Bins":
-        return Bins._make(np.concatenate(columns) for columns in zip(*parts, strict=True))
+    def join(parts: "list[BinSums]") -> "BinSums":
+        return BinSums._make(np.concatenate(columns) for columns in zip(*parts, strict=True))
 
 
-class Found(NamedTuple):
+class QuantileBin(NamedTuple):
     """For each series, one bin's part, edges and mean value. Figures are NaN if there is no such bin."""
 
     part: Ints
@@ -54,10 +54,10 @@ class Found(NamedTuple):
     high: Floats
 
 
-class Distribution:
+class SortedBins:
     """Some series' bins in order of value. `masses` holds the exact counts, with the axes (series, part)."""
 
-    def __init__(self, series: Ints, masses: Floats, bins: Bins) -> None:
+    def __init__(self, series: Ints, masses: Floats, bins: BinSums) -> None:
         order = np.argsort(bins.key, kind="stable")
         starts = run_starts(bins.key[order])
         sums = run_sums(bins.sums[order], starts)
@@ -71,7 +71,7 @@ class Distribution:
         count: Floats = self._masses.sum(axis=1)
         return count
 
-    def at(self, rank: Floats, after: bool = False) -> Found:
+    def at(self, rank: Floats, after: bool = False) -> QuantileBin:
         """For each series, the first bin at which the cumulative count reaches `rank`, or with `after`
         exceeds it.
         """
@@ -94,7 +94,7 @@ class Distribution:
         else:  # a histogram metric's value is its bucket's upper edge, unless that is infinite
             high, low = means.T
             figures[:, exists] = low, np.where(high < HUGE / 2, high, low), high
-        return Found(part, *np.where(np.abs(figures) < HUGE / 2, figures, np.nan))
+        return QuantileBin(part, *np.where(np.abs(figures) < HUGE / 2, figures, np.nan))
 
 
 class LogHistogram:
@@ -107,9 +107,9 @@ class LogHistogram:
 
     def __init__(self, spans: Spans, width: int) -> None:
         self._spans = spans
-        self._empty = Bins(np.empty(0, np.int64), np.empty(0), np.empty((0, width)))
-        self._runs: list[Bins] = []
-        self._new: list[tuple[Bins, Floats]] = []
+        self._empty = BinSums(np.empty(0, np.int64), np.empty(0), np.empty((0, width)))
+        self._runs: list[BinSums] = []
+        self._new: list[tuple[BinSums, Floats]] = []
         self._changed: set[int] = set()
 
     def add(self, series: Ints, time: Floats, tick: Floats, part: Ints, n: Floats, *values: Floats) -> None:
@@ -119,9 +119,9 @@ class LogHistogram:
         values = tuple(np.clip(column, -HUGE, HUGE) for column in values)
         key = ((series * 4 + part) << _BIN_BITS) + bin_of(values[0]) + _ZERO
         sums = np.column_stack([n, *(n * column for column in values)])
-        self._new.append((Bins(key, self._spans.bucket(time), sums), tick))
+        self._new.append((BinSums(key, self._spans.bucket(time), sums), tick))
 
-    def distribution(self, series: Ints, since: Floats, until: Floats, masses: Floats) -> Distribution:
+    def distribution(self, series: Ints, since: Floats, until: Floats, masses: Floats) -> SortedBins:
         """The distribution of each series' values from the time `since` on that were known by the tick
         `until`.
         """
@@ -131,9 +131,9 @@ class LogHistogram:
         for bins, tick in (*((run, -np.inf) for run in self._runs), *self._new):
             row = np.minimum(bins.series, len(first) - 1)
             chosen.append(bins.where((bins.bucket >= first[row]) & (tick <= last[row])))
-        return Distribution(series, masses, Bins.join(chosen))
+        return SortedBins(series, masses, BinSums.join(chosen))
 
-    def pooled(self, series: Ints, since: Floats, before: Floats) -> Distribution:
+    def pooled(self, series: Ints, since: Floats, before: Floats) -> SortedBins:
         """The distribution of each series' values in the buckets of a period, whatever their parts."""
         first, end = np.full((2, series.max(initial=0) + 2), np.inf)
         first[series], end[series] = self._spans.bucket(since), before
@@ -141,10 +141,10 @@ class LogHistogram:
         for bins in (*self._runs, *(bins for bins, _ in self._new)):
             row = np.minimum(bins.series, len(first) - 1)
             chosen.append(bins.where((bins.bucket >= first[row]) & (bins.bucket < end[row])))
-        bins, masses = Bins.join(chosen), np.zeros((len(series), 3))
+        bins, masses = BinSums.join(chosen), np.zeros((len(series), 3))
         masses[:, INSIDE] = np.bincount(bins.series, bins.sums[:, 0], len(first))[series].round(6)
         key = bins.key & ~(3 << _BIN_BITS) | INSIDE << _BIN_BITS
-        return Distribution(series, masses, bins._replace(key=key))
+        return SortedBins(series, masses, bins._replace(key=key))
 
     @property
     def unsettled(self) -> bool:
@@ -162,7 +162,7 @@ class LogHistogram:
             merging.append(self._runs.pop())
             self._changed.add(len(self._runs))
         self._changed.add(len(self._runs))
-        self._runs.append(self._merged(Bins.join(merging), cutoff, incident_open))
+        self._runs.append(self._merged(BinSums.join(merging), cutoff, incident_open))
 
     def forget(self, series: Ints) -> None:
         """Drop all bins of these series."""
@@ -178,7 +178,7 @@ class LogHistogram:
     def load(self, parts: dict[str, bytes]) -> None:
         self._runs = [_unpacked(parts[name]) for name in sorted(parts, key=int)]
 
-    def _merged(self, bins: Bins, cutoff: Floats, incident_open: Mask) -> Bins:
+    def _merged(self, bins: BinSums, cutoff: Floats, incident_open: Mask) -> BinSums:
         """Drop expired bins, move the others to coarser time buckets, and add up those that then coincide."""
         spans, series = self._spans, bins.series
         newest = np.full(len(cutoff), -(2.0**36))
@@ -193,7 +193,7 @@ class LogHistogram:
         order = np.argsort(bin_and_bucket)
         starts = run_starts(bin_and_bucket[order])
         firsts = order[starts]
-        return Bins(bins.key[firsts], bins.bucket[firsts], run_sums(bins.sums[order], starts))
+        return BinSums(bins.key[firsts], bins.bucket[firsts], run_sums(bins.sums[order], starts))
 
 
 def bin_of(values: Floats) -> Ints:
@@ -209,10 +209,10 @@ def _edges(bins: Ints) -> tuple[Floats, Floats]:
     return np.minimum(near, far), np.maximum(near, far)
 
 
-def _packed(bins: Bins) -> bytes:
+def _packed(bins: BinSums) -> bytes:
     return pack(key=bins.key, bucket=bins.bucket, sums=bins.sums)
 
 
-def _unpacked(blob: bytes) -> Bins:
+def _unpacked(blob: bytes) -> BinSums:
     arrays = unpack(blob, "key", "bucket", "sums")
-    return Bins(arrays["key"], arrays["bucket"], arrays["sums"])
+    return BinSums(arrays["key"], arrays["bucket"], arrays["sums"])

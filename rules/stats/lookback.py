@@ -17,14 +17,14 @@ from rules.stats.span_sums import SpanSums
 from rules.stats.sufficient_statistics import events
 from rules.stats.time_buckets import TimeBuckets
 
-Blocks: TypeAlias = Callable[[Ints], Iterator[tuple[Ints, Ints]]]
+SplitSeries: TypeAlias = Callable[[Ints], Iterator[tuple[Ints, Ints]]]
 """Splits series into blocks. Each has indexes into the series, and their accumulators by series and slot."""
 
 
 def oldest_tested(
     spans: Spans,
     span_sums: SpanSums,
-    blocks: Blocks,
+    blocks: SplitSeries,
     steps: SeriesTicks,
     clock: Floats,
     newest: Floats,
@@ -52,7 +52,7 @@ def oldest_tested(
     return oldest
 
 
-def oldest_reported(time_buckets: TimeBuckets, blocks: Blocks, series: Ints, clock: float) -> Floats:
+def oldest_reported(time_buckets: TimeBuckets, blocks: SplitSeries, series: Ints, clock: float) -> Floats:
     """For each series, the start of the span that its reported figures cover at the time `clock`.
 
     It applies the rule of `oldest_tested` to settled cells only, so `time_buckets` must hold no new ones.

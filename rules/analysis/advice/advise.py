@@ -9,7 +9,7 @@ import numpy as np
 from rules.analysis.advice.conflicts import move, smallest_conflict
 from rules.analysis.advice.linear_program import TOLERANCE, ThresholdProgram
 from rules.analysis.advice.linearise import Linearised, SlicedEvents, linearise
-from rules.analysis.advice.threshold_grid import Sums, ThresholdGrid, signs
+from rules.analysis.advice.threshold_grid import ThresholdGrid, ThresholdSums, signs
 from rules.core.errors import InputError
 from rules.core.frame import Floats, Frame, Ints, numbers
 from rules.deterministic.ordered_readings import known
@@ -56,7 +56,7 @@ def advise(
     frames = [_scored(labelled if truth else events, question.score, truth) for truth in used]
     per = {question.per: schema.event_fields[question.per]} if question.per else {}
     grid = ThresholdGrid(frames, question.score, question.decision, per, schema.version)
-    samples, sums = dict(zip(used, grid.samples, strict=True)), Sums(grid)
+    samples, sums = dict(zip(used, grid.samples, strict=True)), ThresholdSums(grid)
     objective_events = SlicedEvents(sums, samples[needs_truth], schema)
     try:
         objective = objective_events.sums([question.minimize])
@@ -80,7 +80,7 @@ def advise(
         notes.append(
             f"Only events with `{schema.truth.where}` have ground truth, and nothing is known of the rest."
         )
-    answer = _Answer(program, grid, limits)
+    answer = _AdviceReport(program, grid, limits)
     today = None if np.isnan(sums.today).any() else answer.outcome(sums.today)
     advice = answer.solved()
     affected = {rule.name for rule in rules if question.decision in rule.columns(schema)}
@@ -117,7 +117,7 @@ def _scored(frame: Frame, score: str, labelled: bool) -> Frame:
     return frame if usable.all() else frame.filter(usable)
 
 
-class _Answer:
+class _AdviceReport:
     """Solves the program and describes the result in JSON."""
 
     def __init__(self, program: ThresholdProgram, grid: ThresholdGrid, limits: list[Linearised]) -> None:

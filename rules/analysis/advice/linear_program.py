@@ -13,7 +13,7 @@ from scipy import sparse
 from scipy.optimize import Bounds, LinearConstraint, linprog, milp
 
 from rules.analysis.advice.linearise import Linearised
-from rules.analysis.advice.threshold_grid import Sums
+from rules.analysis.advice.threshold_grid import ThresholdSums
 from rules.core.errors import InputError
 from rules.core.frame import Floats, Ints, Mask
 from rules.model.linear_limits import LinearForm
@@ -38,7 +38,7 @@ class ThresholdProgram:
     `constraint` gives the index of the constraint that each row belongs to.
     """
 
-    def __init__(self, sums: Sums, objective: LinearForm, limits: list[Linearised]) -> None:
+    def __init__(self, sums: ThresholdSums, objective: LinearForm, limits: list[Linearised]) -> None:
         sums.seal()
         self._sums, self._grid = sums, sums.grid
         rows = [row for limit in limits for row in limit.rows]

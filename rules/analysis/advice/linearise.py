@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from rules.analysis.advice.threshold_grid import ScoredEvents, Sums, signs
+from rules.analysis.advice.threshold_grid import ScoredEvents, ThresholdSums, signs
 from rules.core.frame import TIME, Mask, numbers, present
 from rules.model.constraint import Constraint
 from rules.model.linear_limits import Inequality, NotLinear, SliceSums
@@ -31,7 +31,7 @@ class Linearised(NamedTuple):
 class SlicedEvents:
     """The `AdviceEvents` of one constraint, or of the objective."""
 
-    all_sums: Sums
+    all_sums: ThresholdSums
     sample: ScoredEvents
     schema: Schema
     where: Expression | None = None
@@ -85,7 +85,7 @@ class SlicedEvents:
         return labelled
 
 
-def linearise(rule: Constraint, sums: Sums, sample: ScoredEvents, schema: Schema) -> Linearised:
+def linearise(rule: Constraint, sums: ThresholdSums, sample: ScoredEvents, schema: Schema) -> Linearised:
     events = SlicedEvents(sums, sample, schema, rule.where, rule.slice_types(schema), rule.by_names())
     if sample.decision in events.by_names.union(events.slice_fields):
         raise NotLinear(_DEPENDS_ON_DECISION)

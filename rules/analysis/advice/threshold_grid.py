@@ -93,7 +93,7 @@ def _weights(frame: Frame) -> Floats:
     return signs(frame) / np.where(chance > 0, chance, np.inf)
 
 
-class Sums:
+class ThresholdSums:
     """Sums over events, each a linear function of a mixture of thresholds. The first is the constant 1."""
 
     def __init__(self, grid: ThresholdGrid) -> None:

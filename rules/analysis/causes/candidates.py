@@ -11,9 +11,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from rules.analysis.causes.fields import Binned
-from rules.analysis.causes.rises import Dependence, Rise, Segments
-from rules.analysis.causes.sample import COUNT, DURING, Sample
+from rules.analysis.causes.fields import BinnedField
+from rules.analysis.causes.rises import Dependence, Rise, SegmentSums
+from rules.analysis.causes.sample import COUNT, DURING, SearchedRows
 from rules.analysis.causes.statistics import critical
 from rules.core.frame import Floats, Ints, Mask
 
@@ -28,14 +28,14 @@ _WIDEST_RANGE = 0.8  # a share of the events; to name nearly all of them helps n
 class Candidate(NamedTuple):
     score: float
     conditions: tuple[int, ...]
-    segment: Segments
+    segment: SegmentSums
     """With one entry."""
 
 
 class Conditions:
     """All fields' conditions, numbered in one sequence."""
 
-    def __init__(self, fields: Sequence[Binned], dependence: Sequence[tuple[float, float]]) -> None:
+    def __init__(self, fields: Sequence[BinnedField], dependence: Sequence[tuple[float, float]]) -> None:
         self.fields = fields
         sizes = [len(field.first) for field in fields]
         self.owner = np.repeat(np.arange(len(fields)), sizes)
@@ -44,7 +44,7 @@ class Conditions:
         self.dependence = np.array(dependence)[self.owner].T
         self.is_range = np.array([field.edges is not None for field in fields])[self.owner]
 
-    def locate(self, condition: int) -> tuple[Binned, int]:
+    def locate(self, condition: int) -> tuple[BinnedField, int]:
         """Its field, and its number there."""
         index = self.owner[condition]
         return self.fields[index], int(condition - self._starts[index])
@@ -55,7 +55,7 @@ class Conditions:
         )
         return found
 
-    def sums(self, sample: Sample) -> Floats:
+    def sums(self, sample: SearchedRows) -> Floats:
         parts = []
         for field in self.fields:
             running = np.zeros((3, 2, field.bins + 1))
@@ -76,7 +76,7 @@ class Conditions:
 
 
 class Beam:
-    def __init__(self, conditions: Conditions, sample: Sample, rise: Rise) -> None:
+    def __init__(self, conditions: Conditions, sample: SearchedRows, rise: Rise) -> None:
         self._conditions, self._sample, self._rise = conditions, sample, rise
         self._singles = conditions.sums(sample)
         self._dispersion = sample.dispersion(DURING)
@@ -120,7 +120,7 @@ class Beam:
             sums[COUNT, DURING] <= _WIDEST_RANGE * sample.totals[COUNT, DURING]
         )
         prominence = np.where(possible, rise.prominence(sums, rise.totals) - penalty, -np.inf)
-        segments = Segments(sums, log_level, Dependence(*dependence), conditions.prominent(prominence))
+        segments = SegmentSums(sums, log_level, Dependence(*dependence), conditions.prominent(prominence))
         scores = np.where(possible, rise.score(segments), -np.inf)
         chosen = np.flatnonzero(scores >= critical(log_level) / 2)
         scores -= penalty
@@ -151,7 +151,7 @@ class Beam:
         return stands_out, changed
 
 
-def _some(segments: Segments, chosen: Ints) -> Segments:
+def _some(segments: SegmentSums, chosen: Ints) -> SegmentSums:
     sums, log_level, (values, traffic), prominent = segments
     dependence = Dependence(values[chosen], traffic[chosen])
-    return Segments(sums[..., chosen], log_level[chosen], dependence, prominent[chosen])
+    return SegmentSums(sums[..., chosen], log_level[chosen], dependence, prominent[chosen])

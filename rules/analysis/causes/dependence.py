@@ -7,8 +7,8 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from rules.analysis.causes.fields import Binned
-from rules.analysis.causes.sample import BAD, BEFORE, DURING, Sample
+from rules.analysis.causes.fields import BinnedField
+from rules.analysis.causes.sample import BAD, BEFORE, DURING, SearchedRows
 from rules.core.frame import Floats, Ints
 
 _BLOCKS = (512, 128, 32, 8)
@@ -21,10 +21,10 @@ _FEWEST_BAD = 30  # with fewer bad events, the baseline cannot show whether they
 _FEWEST_CLUSTERS, _LARGEST_CLUSTER = 500, 0.02  # the share of the rows in that of a typical row
 
 
-class History:
+class DesignEffects:
     """What the order of the rows shows about their dependence. `units` number each row's user or the like."""
 
-    def __init__(self, fields: Sequence[Binned], sample: Sample, units: Sequence[Ints]) -> None:
+    def __init__(self, fields: Sequence[BinnedField], sample: SearchedRows, units: Sequence[Ints]) -> None:
         self._fields, self._span = fields, len(sample.rows) - sample.split
         period = sample.period(BEFORE if sample.split else DURING)
         rows, weight = sample.rows[period], sample.weight[period]
@@ -40,7 +40,7 @@ class History:
         self.values = self.of_values(sample, BEFORE)
         """For each field, the design effect of the differences between its values in the baseline."""
 
-    def of_values(self, sample: Sample, which: int) -> dict[str, float]:
+    def of_values(self, sample: SearchedRows, which: int) -> dict[str, float]:
         """Fields whose values come in runs are likely to do so for one reason, and share their evidence."""
         found = {field.name: self._measured(field, sample, which) for field in self._fields}
         shared = _effect([found[name] for name in self._in_runs], likely=True)
@@ -49,7 +49,7 @@ class History:
             for name, one in found.items()
         }
 
-    def of_one_burst(self, field: Binned, sample: Sample) -> float:
+    def of_one_burst(self, field: BinnedField, sample: SearchedRows) -> float:
         """The design effect within the incident, which one long conversation may have opened by itself.
 
         A true cause may come and go as well, so this counts only as far as the field's runs can explain it.
@@ -58,7 +58,7 @@ class History:
             return 1.0
         return min(self._widened(_effect([self._measured(field, sample, DURING)])), self.traffic[field.name])
 
-    def _measured(self, field: Binned, sample: Sample, which: int) -> "_Measured":
+    def _measured(self, field: BinnedField, sample: SearchedRows, which: int) -> "_VarianceRatios":
         period = sample.period(which)
         return _over_time(field, sample.rows[period], sample.bad[period], sample.weight[period], self._span)
 
@@ -66,7 +66,7 @@ class History:
         return 1 + self._tails * (effect - 1)
 
 
-def _conversations(lasting: Sequence[Binned]) -> Ints | None:
+def _conversations(lasting: Sequence[BinnedField]) -> Ints | None:
     """Numbers the rows by all fields whose values come in runs, if together they tell many runs apart."""
     if not lasting:
         return None
@@ -78,7 +78,7 @@ def _conversations(lasting: Sequence[Binned]) -> Ints | None:
     return numbered if len(shares) >= _FEWEST_CLUSTERS and shares @ shares <= _LARGEST_CLUSTER else None
 
 
-def _effect(measured: Sequence["_Measured"], likely: bool = False) -> float:
+def _effect(measured: Sequence["_VarianceRatios"], likely: bool = False) -> float:
     """The design effect of these fields on average, at the length of block that shows the largest.
 
     Unless dependence is `likely`, it must be proved. If it is, the estimate's error counts towards it.
@@ -92,21 +92,23 @@ def _effect(measured: Sequence["_Measured"], likely: bool = False) -> float:
     return max(float((ratio + likely * error).max()), 1.0)
 
 
-class _Measured(NamedTuple):
+class _VarianceRatios(NamedTuple):
     """For each of `_BLOCKS`, a variance over that of independent events, and its standard error."""
 
     ratio: Floats
     error: Floats
 
 
-def _over_time(field: Binned, rows: Ints, mass: Floats, exposure: Floats | None, span: int) -> _Measured:
+def _over_time(
+    field: BinnedField, rows: Ints, mass: Floats, exposure: Floats | None, span: int
+) -> _VarianceRatios:
     """How much more a field's values swing against each other over time than independent events would.
 
     The rows are cut into blocks, each no longer than `span` rows if possible. Each block's `mass` is shared
     among the field's values by their `exposure` and their usual rates, or without one by their usual shares.
     What moves all values at once, such as the time of day, therefore counts for nothing.
     """
-    found = _Measured(np.ones(len(_BLOCKS)), np.zeros(len(_BLOCKS)))
+    found = _VarianceRatios(np.ones(len(_BLOCKS)), np.zeros(len(_BLOCKS)))
     if not (total := mass.sum()) or len(rows) < 2 * _BLOCKS[-1]:
         return found
     codes = field.codes[rows].astype(np.intp)

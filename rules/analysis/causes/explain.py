@@ -7,11 +7,11 @@ from typing import NamedTuple
 import numpy as np
 
 from rules.analysis.causes import fields as binning
-from rules.analysis.causes.fields import Binned
+from rules.analysis.causes.fields import BinnedField
 from rules.analysis.causes.incident_events import IncidentEvents
 from rules.analysis.causes.rises import FEWEST_EVENTS, MeanRise, SumChange
-from rules.analysis.causes.sample import Sample
-from rules.analysis.causes.search import Found, search
+from rules.analysis.causes.sample import SearchedRows
+from rules.analysis.causes.search import FoundCause, search
 from rules.analysis.causes.searchable import Searchable
 from rules.analysis.causes.uninformative import counts_time, restates_outcome
 from rules.core.frame import Floats, Frame, Ints, Mask
@@ -21,7 +21,7 @@ FEWEST_BASELINE = 100
 """A baseline with fewer events is not used."""
 
 
-class _Baseline(NamedTuple):
+class _BaselineRows(NamedTuple):
     rows: Mask
     name: str | None
 
@@ -37,19 +37,21 @@ def explain(events: IncidentEvents, searchable: Searchable, timed: bool) -> Expl
     baseline = _baseline(events, usable, during, value, weight)
     rows = np.concatenate([np.flatnonzero(baseline.rows), np.flatnonzero(during)])
     split = int(baseline.rows.sum())
-    plain = Sample(np.arange(len(rows)), split, value[rows], weight[rows], size[rows])
+    plain = SearchedRows(np.arange(len(rows)), split, value[rows], weight[rows], size[rows])
     causes = _causes(events, searchable, plain, rows) if plain.count[split:].sum() >= FEWEST_EVENTS else []
     since, until = (float(time[rows[at]]) if timed else None for at in (split, -1))
     n = round(size[during].sum())
     return Explanation(tuple(causes), found.figure, found.percent, n, since, until, baseline.name)
 
 
-def _baseline(events: IncidentEvents, usable: Mask, during: Mask, value: Floats, weight: Floats) -> _Baseline:
+def _baseline(
+    events: IncidentEvents, usable: Mask, during: Mask, value: Floats, weight: Floats
+) -> _BaselineRows:
     """The first set of events that is large enough, and that was healthier than the incident's."""
     found = events.contributions
     if found.comparison:
         rows = found.comparison.reference & usable
-        return _Baseline(rows, found.comparison.name if rows.any() else None)
+        return _BaselineRows(rows, found.comparison.name if rows.any() else None)
     now = found.side * np.average(value[during], weights=weight[during])
     # A past that was about as far beyond the limit as the present explains nothing.
     allowed = now if found.allowed is None else found.side * found.allowed
@@ -60,11 +62,11 @@ def _baseline(events: IncidentEvents, usable: Mask, during: Mask, value: Floats,
         if (rows.sum() if found.size is None else found.size[rows].sum()) >= FEWEST_BASELINE:
             then = found.side * np.average(value[rows], weights=weight[rows])
             if name == BEFORE if found.cumulative else then <= max(allowed, (now + allowed) / 2):
-                return _Baseline(rows, name)
-    return _Baseline(np.zeros(len(usable), bool), None)
+                return _BaselineRows(rows, name)
+    return _BaselineRows(np.zeros(len(usable), bool), None)
 
 
-def _causes(events: IncidentEvents, searchable: Searchable, plain: Sample, rows: Ints) -> list[Cause]:
+def _causes(events: IncidentEvents, searchable: Searchable, plain: SearchedRows, rows: Ints) -> list[Cause]:
     found = events.contributions
     summed = found.cumulative and plain.split > 0
     # Values are mapped onto [0, 1], with 1 as the worst. Zero stays an end, so that factors keep their sense.
@@ -77,7 +79,7 @@ def _causes(events: IncidentEvents, searchable: Searchable, plain: Sample, rows:
         value = np.clip(value, low, high)
         return (value - low if summed or found.side > 0 else high - value) / (high - low)
 
-    sample = Sample(plain.rows, plain.split, scaled(plain.value), plain.weight, plain.count)
+    sample = SearchedRows(plain.rows, plain.split, scaled(plain.value), plain.weight, plain.count)
     others = events.frame.drop_columns(found.not_causes.intersection(events.frame.column_names))
     fields, units = _columns(others, rows, searchable, sample)
     if not fields:
@@ -98,8 +100,8 @@ def _duration(events: IncidentEvents, rows: Mask) -> float:
 
 
 def _columns(
-    frame: Frame, rows: Ints, searchable: Searchable, sample: Sample
-) -> tuple[list[Binned], list[Ints]]:
+    frame: Frame, rows: Ints, searchable: Searchable, sample: SearchedRows
+) -> tuple[list[BinnedField], list[Ints]]:
     """The fields that are worth a search, and the rows' numbers in each unit and id that some rows share."""
     names = [name for name in (*searchable.fields, *searchable.units) if name in frame.column_names]
     frame, fields, units = frame.select(names), [], []
@@ -123,7 +125,7 @@ def _columns(
     return useful, units
 
 
-def _cause(found: Found, plain: Sample) -> Cause:
+def _cause(found: FoundCause, plain: SearchedRows) -> Cause:
     """With its figures in the constraint's own unit."""
     (count, weight, total), (_, all_weight, all_total) = plain.where(found.rows).totals, plain.totals
     with np.errstate(all="ignore"):

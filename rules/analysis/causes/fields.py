@@ -33,7 +33,7 @@ _ONE_SIDED = 0.7  # the prior weight of the ranges that are open at one end
 
 
 @dataclass(frozen=True)
-class Binned:
+class BinnedField:
     name: str
     codes: Ints
     """Each row's bin. The last bin is that of absent values."""
@@ -96,7 +96,7 @@ def as_units(codes: Ints, distinct: int, usual: slice | None) -> Ints:
     return np.where(absent[codes], distinct + np.arange(len(codes)), codes)
 
 
-def of_text(name: str, codes: Ints, values: list[str]) -> Binned:
+def of_text(name: str, codes: Ints, values: list[str]) -> BinnedField:
     """Long text counts as absent, as it does in the kept events."""
     absent = np.array([not value or len(value) > LONGEST_VALUE for value in values] + [True])
     if absent[:-1].any():
@@ -104,17 +104,17 @@ def of_text(name: str, codes: Ints, values: list[str]) -> Binned:
     return _of_values(name, codes, values)
 
 
-def of_bool(frame: Frame, name: str) -> Binned:
+def of_bool(frame: Frame, name: str) -> BinnedField:
     return _of_values(name, np.nan_to_num(numbers(frame, name), nan=2), (False, True))
 
 
-def _of_values(name: str, codes: Any, values: Sequence[str | bool]) -> Binned:
+def _of_values(name: str, codes: Any, values: Sequence[str | bool]) -> BinnedField:
     first = np.arange(len(values) + 1)
     cost = np.full(len(first), math.log(len(first)))
-    return Binned(name, codes.astype(np.int16), len(first), first, first + 1, cost, values)
+    return BinnedField(name, codes.astype(np.int16), len(first), first, first + 1, cost, values)
 
 
-def of_number(frame: Frame, name: str) -> Binned:
+def of_number(frame: Frame, name: str) -> BinnedField:
     values = numbers(frame, name)
     some = values[:: max(1, len(values) // _QUANTILE_SAMPLE) | 1]
     edges = _edges(some[np.isfinite(some)])
@@ -126,7 +126,7 @@ def of_number(frame: Frame, name: str) -> Binned:
     first[sides == 0], end[sides == 0] = len(edges) + 1, len(edges) + 2
     closed = sides == 2
     prior = np.where(closed, (1 - _ONE_SIDED) / max(closed.sum(), 1), _ONE_SIDED / (~closed).sum())
-    return Binned(name, codes, len(edges) + 2, first, end, -np.log(prior), edges=edges, numbers=values)
+    return BinnedField(name, codes, len(edges) + 2, first, end, -np.log(prior), edges=edges, numbers=values)
 
 
 def _edges(values: Floats) -> Floats:

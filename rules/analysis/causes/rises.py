@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from rules.analysis.causes.sample import BAD, BEFORE, COUNT, DURING, WEIGHT, Sample
+from rules.analysis.causes.sample import BAD, BEFORE, COUNT, DURING, WEIGHT, SearchedRows
 from rules.analysis.causes.statistics import TINY, above_rest, critical, excess, limits, ratio, rose_more
 from rules.core.frame import Floats, Mask
 from rules.model.causes import Shift
@@ -32,7 +32,7 @@ class Dependence(NamedTuple):
     traffic: Floats
 
 
-class Segments(NamedTuple):
+class SegmentSums(NamedTuple):
     sums: Floats
     log_level: Floats
     """The log of the chance with which each may be named wrongly. These allow for the whole search."""
@@ -45,7 +45,7 @@ class Segments(NamedTuple):
 class Rise(ABC):
     """`sample` has the rows that earlier causes have left, and `whole` the totals of all rows."""
 
-    def __init__(self, sample: Sample, whole: Floats) -> None:
+    def __init__(self, sample: SearchedRows, whole: Floats) -> None:
         self.totals, self.whole = sample.totals[..., None], whole[..., None]
 
     @abstractmethod
@@ -57,11 +57,11 @@ class Rise(ABC):
         return self.prominence(pairs, half)
 
     @abstractmethod
-    def score(self, segments: Segments) -> Floats:
+    def score(self, segments: SegmentSums) -> Floats:
         """The evidence by which causes are ranked."""
 
     @abstractmethod
-    def accepted(self, segments: Segments) -> Mask: ...
+    def accepted(self, segments: SegmentSums) -> Mask: ...
 
     @abstractmethod
     def share(self, sums: Floats) -> Floats:
@@ -84,7 +84,7 @@ class Rise(ABC):
 class MeanRise(Rise):
     """Without a baseline, the rise is measured from `floor`."""
 
-    def __init__(self, sample: Sample, whole: Floats, floor: float) -> None:
+    def __init__(self, sample: SearchedRows, whole: Floats, floor: float) -> None:
         super().__init__(sample, whole)
         self._floor, self._compared = floor, whole[WEIGHT, BEFORE] > 0
         self._dispersion = np.array([[sample.dispersion(period)] for period in (BEFORE, DURING)])
@@ -100,13 +100,13 @@ class MeanRise(Rise):
         among = np.stack(np.broadcast_arrays(self.totals[:, BEFORE], half[:, DURING]), axis=1)
         return np.maximum(self._above_even(usual, among), self._growth(pairs, half))
 
-    def score(self, segments: Segments) -> Floats:
+    def score(self, segments: SegmentSums) -> Floats:
         """How far a segment lies above an even rise. One that has grown is measured against the rest."""
         found, grown = self._above_even(segments.sums, self.totals), self._grown(segments)
         found[grown] = self.prominence(segments.sums[..., grown], self.totals)
         return found
 
-    def accepted(self, segments: Segments) -> Mask:
+    def accepted(self, segments: SegmentSums) -> Mask:
         sums, level = segments.sums, critical(segments.log_level)
         own, rest = _means(sums, self.totals)
         stands_out = segments.prominent & (
@@ -167,7 +167,7 @@ class MeanRise(Rise):
         mix: Floats = np.maximum(traffic[DURING] - traffic[BEFORE], 0) * (own[BEFORE] - rest[BEFORE])
         return mix
 
-    def _grown(self, segments: Segments) -> Mask:
+    def _grown(self, segments: SegmentSums) -> Mask:
         """Whether a segment has a clearly larger share of the events, and that adds much to the rise."""
         sums = segments.sums
         (own, rest), traffic = _means(sums, self.totals), ratio(sums[WEIGHT], self.totals[WEIGHT])
@@ -236,7 +236,7 @@ class SumChange(Rise):
     `length` is the incident's duration over the baseline's. With a `side` of -1, the total has fallen.
     """
 
-    def __init__(self, sample: Sample, whole: Floats, length: float, side: int) -> None:
+    def __init__(self, sample: SearchedRows, whole: Floats, length: float, side: int) -> None:
         super().__init__(sample, whole)
         self._length, self._side = length, side
         self._larger = DURING if side > 0 else BEFORE
@@ -247,10 +247,10 @@ class SumChange(Rise):
         found = above_rest(own[self._larger], own.sum(axis=0), others[self._larger], others.sum(axis=0))
         return found / float(self._clump)
 
-    def score(self, segments: Segments) -> Floats:
+    def score(self, segments: SegmentSums) -> Floats:
         return self.prominence(segments.sums, self.totals)
 
-    def accepted(self, segments: Segments) -> Mask:
+    def accepted(self, segments: SegmentSums) -> Mask:
         sums, rest = segments.sums, self.totals - segments.sums
         found = self.score(segments) >= critical(segments.log_level) * segments.dependence.traffic
         found &= self.large_enough(sums, self._larger) & (self.share(sums) >= SMALLEST_SHARE)

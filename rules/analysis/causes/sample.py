@@ -14,7 +14,7 @@ BEFORE, DURING = range(2)
 
 
 @dataclass(frozen=True)
-class Sample:
+class SearchedRows:
     """The baseline's rows and then the incident's, each in the order of time."""
 
     rows: Ints
@@ -30,10 +30,10 @@ class Sample:
     def period(self, which: int) -> slice:
         return slice(self.split, None) if which == DURING else slice(self.split)
 
-    def where(self, kept: Mask) -> "Sample":
+    def where(self, kept: Mask) -> "SearchedRows":
         at = np.flatnonzero(kept)
         split = int(np.searchsorted(at, self.split))
-        return Sample(self.rows[at], split, self.value[at], self.weight[at], self.count[at])
+        return SearchedRows(self.rows[at], split, self.value[at], self.weight[at], self.count[at])
 
     @cached_property
     def bad(self) -> Floats:

@@ -6,10 +6,10 @@ from typing import NamedTuple
 import numpy as np
 
 from rules.analysis.causes.candidates import Beam, Candidate, Conditions
-from rules.analysis.causes.dependence import History, among_units
-from rules.analysis.causes.fields import Binned
+from rules.analysis.causes.dependence import DesignEffects, among_units
+from rules.analysis.causes.fields import BinnedField
 from rules.analysis.causes.rises import SMALLEST_SHARE, Dependence, Rise
-from rules.analysis.causes.sample import BAD, DURING, WEIGHT, Sample
+from rules.analysis.causes.sample import BAD, DURING, WEIGHT, SearchedRows
 from rules.analysis.causes.statistics import TINY
 from rules.core.frame import Floats, Ints, Mask
 from rules.model.causes import Condition, Shift
@@ -20,7 +20,7 @@ FEWEST_UNITS = 10
 _ATTEMPTS = 8  # candidates that are checked row by row, for each cause
 
 
-class Found(NamedTuple):
+class FoundCause(NamedTuple):
     where: dict[str, Condition]
     rows: Mask
     """All rows of the sample that match, also those of earlier causes."""
@@ -29,10 +29,13 @@ class Found(NamedTuple):
 
 
 def search(
-    sample: Sample, fields: Sequence[Binned], units: Sequence[Ints], rise_of: Callable[[Sample, Floats], Rise]
-) -> Iterator[Found]:
+    sample: SearchedRows,
+    fields: Sequence[BinnedField],
+    units: Sequence[Ints],
+    rise_of: Callable[[SearchedRows, Floats], Rise],
+) -> Iterator[FoundCause]:
     """`units` number each row's user, conversation and the like. `rise_of` gets the rows that are left."""
-    history = History(fields, sample, units)
+    history = DesignEffects(fields, sample, units)
     conditions = Conditions(fields, [(history.values[one.name], history.traffic[one.name]) for one in fields])
     left, whole = sample, rise_of(sample, sample.totals)
     for _ in range(MOST_CAUSES):
@@ -50,7 +53,7 @@ def search(
             return
         rows = conditions.matches(candidate.conditions, sample.rows)
         located = map(conditions.locate, sorted(candidate.conditions))
-        yield Found(
+        yield FoundCause(
             {field.name: field.describe(index) for field, index in located},
             rows,
             min(1.0, float(rise.share(candidate.segment.sums)[0])),
@@ -68,7 +71,12 @@ def _shared(rows: Ints, units: Sequence[Ints]) -> bool:
 
 
 def _confirmed(
-    candidate: Candidate, fields: list[Binned], sample: Sample, matches: Mask, history: History, rise: Rise
+    candidate: Candidate,
+    fields: list[BinnedField],
+    sample: SearchedRows,
+    matches: Mask,
+    history: DesignEffects,
+    rise: Rise,
 ) -> bool:
     """Whether the segment still stands out, given how its own rows vary."""
     own, rest = sample.where(matches), sample.where(~matches)

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from rules.analysis.causes.fields import Binned
-from rules.analysis.causes.sample import BAD, BEFORE, WEIGHT, Sample
+from rules.analysis.causes.fields import BinnedField
+from rules.analysis.causes.sample import BAD, BEFORE, WEIGHT, SearchedRows
 from rules.core.frame import Floats
 
 _EXPLAINED = 0.9  # the share of the outcome's variance
@@ -12,7 +12,7 @@ _FEWEST_OUTCOMES = 10
 _LOOKED_AT = 20_000
 
 
-def restates_outcome(field: Binned, sample: Sample, binary: bool) -> bool:
+def restates_outcome(field: BinnedField, sample: SearchedRows, binary: bool) -> bool:
     """Whether the field all but gives the outcome, as an error's code gives the error.
 
     A segment that fails completely in an outage does so too. It differs in that it used to have good events.
@@ -27,7 +27,7 @@ def restates_outcome(field: Binned, sample: Sample, binary: bool) -> bool:
     return (_explained(weight, bad) >= _EXPLAINED and _was_no_different(sums)) or _separates(field, sample)
 
 
-def counts_time(field: Binned, sample: Sample) -> bool:
+def counts_time(field: BinnedField, sample: SearchedRows) -> bool:
     """Whether it is a number that rises with time, such as a serial number."""
     order = np.arange(len(sample.rows), dtype=float)
     return _correlated(field, sample, order) or (
@@ -48,7 +48,7 @@ def _was_no_different(sums: Floats) -> bool:
     return bool(bad >= weight / 2)
 
 
-def _separates(field: Binned, sample: Sample) -> bool:
+def _separates(field: BinnedField, sample: SearchedRows) -> bool:
     """Whether some threshold on a number tells the bad rows from the good, between its bins too."""
     if field.numbers is None or not (bad := sample.value > 0.5).any():
         return False
@@ -60,7 +60,7 @@ def _separates(field: Binned, sample: Sample) -> bool:
     return bool(beyond * _EXPLAINED <= len(theirs))
 
 
-def _correlated(field: Binned, sample: Sample, other: Floats) -> bool:
+def _correlated(field: BinnedField, sample: SearchedRows, other: Floats) -> bool:
     if field.numbers is None or field.bins < 10:
         return False
     step = max(1, len(other) // _LOOKED_AT)

@@ -8,8 +8,8 @@ import numpy as np
 
 from rules.core.frame import ENTERED, KNOWN, SIGN, Floats, Frame, Ints, Mask, numbers, present
 from rules.core.quantities import DAY
-from rules.evaluation.coverage.buckets import ArrivalBuckets, Counts
-from rules.model.blind_spots import COUNTED, LEFT_OUT, TOO_OLD, Cause, RowOutcome
+from rules.evaluation.coverage.buckets import ArrivalBuckets, RowCounts
+from rules.model.blind_spots import COUNTED, LEFT_OUT, TOO_OLD, RowCause, RowOutcome
 from rules.model.constraint import Constraint
 from rules.model.evidence import Context, Rows
 from rules.state import Parts, Records, dump_all, load_all
@@ -30,7 +30,7 @@ class Receipt(NamedTuple):
     rejected_versions: Mapping[str, int]
     """How many of the rejected rows named each version."""
     advice: str = ""
-    """What is wrong with the rejected rows and how to fix it, if more is known than `Cause.advice` says."""
+    """What is wrong with the rejected rows and how to fix it, if `RowCause.advice` says too little."""
     unset_times: int = 0
     """In a replay: how many of the accepted rows have a time before UNSET_BEFORE."""
 
@@ -47,7 +47,12 @@ class Periods(NamedTuple):
         return cls(ArrivalBuckets(context.stale_after, 12), ArrivalBuckets(window, 8))
 
     def add(
-        self, cause: Cause, series: Ints, sign: Floats | None, when: Floats | float, now: float | None = None
+        self,
+        cause: RowCause,
+        series: Ints,
+        sign: Floats | None,
+        when: Floats | float,
+        now: float | None = None,
     ) -> None:
         if now is None:
             now = float(when[-1]) if isinstance(when, np.ndarray) else when
@@ -71,7 +76,7 @@ class Account:
         """For rows that are already counted, the events that they stand for. Otherwise it stays empty."""
         self.ungrouped = Periods.of(context)
         """For a gap among groups, the rows that name no group."""
-        self.undated = Counts()
+        self.undated = RowCounts()
         """A replay's rejected rows. They have no place in time, so they count against the whole input."""
         self.advice = Records()
         """Its only entry, under the key 0, is the advice of the newest receipt with rejected rows."""
@@ -109,8 +114,8 @@ class Account:
             self.window.expire(received)
 
     @property
-    def unset_time(self) -> Cause:
-        return Cause(RowOutcome.OUTSIDE_WINDOW, self._context.schema.time or "time")
+    def unset_time(self) -> RowCause:
+        return RowCause(RowOutcome.OUTSIDE_WINDOW, self._context.schema.time or "time")
 
     def leave_out(self, frame: Frame, left_out: Mask, received: float | None) -> None:
         """Count the rows that `where` excludes."""
@@ -148,7 +153,7 @@ class Account:
             self.suspicious |= cause not in (COUNTED, LEFT_OUT)
         return fresh
 
-    def _causes(self, rows: Rows, usable: Mask, too_old: Mask | None) -> Iterator[tuple[Cause, Ints]]:
+    def _causes(self, rows: Rows, usable: Mask, too_old: Mask | None) -> Iterator[tuple[RowCause, Ints]]:
         """Each cause with its rows. A row gets the first cause that applies to it."""
         remaining = np.ones(len(usable), bool)
         for cause, applies in self._tests(rows, usable, too_old):
@@ -158,7 +163,7 @@ class Account:
             if not remaining.any():
                 return
 
-    def _tests(self, rows: Rows, usable: Mask, too_old: Mask | None) -> Iterator[tuple[Cause, Mask]]:
+    def _tests(self, rows: Rows, usable: Mask, too_old: Mask | None) -> Iterator[tuple[RowCause, Mask]]:
         frame, fields = rows.frame, self._context.schema.all_fields
         if too_old is not None:
             yield self.unset_time, too_old & (rows.time < UNSET_BEFORE)
@@ -167,21 +172,24 @@ class Account:
         for name in self._names:
             if ends := fields[name].range:
                 values = numbers(frame, name)
-                yield Cause(RowOutcome.OUT_OF_RANGE, name), usable & ((values < ends[0]) | (values > ends[1]))
+                yield (
+                    RowCause(RowOutcome.OUT_OF_RANGE, name),
+                    usable & ((values < ends[0]) | (values > ends[1])),
+                )
         if (sizes := self._constraint.row_sizes(frame, self._context.schema)) is not None:
             yield LEFT_OUT, (sizes == 0) & ~rows.unsure
         for name in self._names:
             if fields[name].type != "text":
                 yield (
-                    Cause(RowOutcome.UNREADABLE, name),
+                    RowCause(RowOutcome.UNREADABLE, name),
                     present(frame, name) & np.isnan(numbers(frame, name)),
                 )
         for name in self._names:
-            yield Cause(RowOutcome.UNSCORED, name), ~present(frame, name)
+            yield RowCause(RowOutcome.UNSCORED, name), ~present(frame, name)
         yield LEFT_OUT, rows.series < 0  # in none of the groups that are compared
-        yield Cause(RowOutcome.UNREADABLE), np.ones(len(usable), bool)
+        yield RowCause(RowOutcome.UNREADABLE), np.ones(len(usable), bool)
 
-    def total(self, buckets: ArrivalBuckets, now: float, newer_than: float = np.inf) -> Counts:
+    def total(self, buckets: ArrivalBuckets, now: float, newer_than: float = np.inf) -> RowCounts:
         counts = buckets.total(now, newer_than)
         counts.merge(self.undated)
         if now < 2 * UNSET_BEFORE:  # the whole input counts its time from 0
@@ -193,7 +201,7 @@ class Account:
             buckets.forget(series)
 
 
-def by_outcome(counts: Counts, moved: Mapping[RowOutcome, Ints]) -> dict[str, int]:
+def by_outcome(counts: RowCounts, moved: Mapping[RowOutcome, Ints]) -> dict[str, int]:
     """The counts as users see them. The usable rows of the `moved` series have the outcome given for them."""
     totals: Counter[RowOutcome] = Counter({RowOutcome.REJECTED: counts.rejected.total()})
     for cause, count in counts.shared.items():

@@ -7,35 +7,35 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from rules.core.frame import Floats, Ints
-from rules.model.blind_spots import Cause
+from rules.model.blind_spots import RowCause
 from rules.state import Parts, pack_json, unpack_json
 
 
 @dataclass
-class Counts:
-    by_series: dict[Cause, Floats] = field(default_factory=dict)
+class RowCounts:
+    by_series: dict[RowCause, Floats] = field(default_factory=dict)
     """For each cause, an array that is indexed by series. Their lengths may differ."""
-    shared: Counter[Cause] = field(default_factory=Counter)
+    shared: Counter[RowCause] = field(default_factory=Counter)
     """Rows that belong to no series."""
     delivered: Counter[str] = field(default_factory=Counter)
     """Rows that the source accepted, by feed."""
     rejected: Counter[tuple[str, str]] = field(default_factory=Counter)
     """Rows that it rejected, by feed and version. The version is empty where it is not known."""
 
-    def add(self, cause: Cause, counts: Floats) -> None:
+    def add(self, cause: RowCause, counts: Floats) -> None:
         old = self.by_series.get(cause, counts[:0])
         longer, shorter = (counts.copy(), old) if len(counts) > len(old) else (old, counts)
         longer[: len(shorter)] += shorter
         self.by_series[cause] = longer
 
-    def merge(self, other: "Counts") -> None:
+    def merge(self, other: "RowCounts") -> None:
         for cause, counts in other.by_series.items():
             self.add(cause, counts)
         self.shared.update(other.shared)
         self.delivered.update(other.delivered)
         self.rejected.update(other.rejected)
 
-    def of(self, cause: Cause, size: int) -> Floats:
+    def of(self, cause: RowCause, size: int) -> Floats:
         """One count for each of `size` series. A correction may take back a row that has expired."""
         counts, known = np.zeros(size), self.by_series.get(cause, np.empty(0))[:size]
         counts[: len(known)] = np.maximum(known, 0)
@@ -47,17 +47,17 @@ class ArrivalBuckets:
 
     def __init__(self, period: float, buckets: int) -> None:
         self.period, self.width = period, period / buckets
-        self._buckets: dict[float, Counts] = {}  # by their start
+        self._buckets: dict[float, RowCounts] = {}  # by their start
         self._changed: set[float] = set()
 
     def start(self, time: float) -> float:
         return math.floor(time / self.width) * self.width
 
-    def at(self, time: float) -> Counts:
+    def at(self, time: float) -> RowCounts:
         """The bucket of this time, for the caller to change."""
         self._changed.add(start := self.start(time))
         if start not in self._buckets:
-            self._buckets[start] = Counts()
+            self._buckets[start] = RowCounts()
         return self._buckets[start]
 
     def expire(self, now: float) -> None:
@@ -66,7 +66,9 @@ class ArrivalBuckets:
             del self._buckets[start]
             self._changed.add(start)
 
-    def add(self, cause: Cause, series: Ints, sign: Floats | None, time: Floats | float, now: float) -> None:
+    def add(
+        self, cause: RowCause, series: Ints, sign: Floats | None, time: Floats | float, now: float
+    ) -> None:
         """Count rows at their times, which are in order. Series -1 is that of shared rows."""
         self.expire(now)
         if not isinstance(time, np.ndarray):
@@ -81,14 +83,14 @@ class ArrivalBuckets:
             first = last
 
     @staticmethod
-    def _add(bucket: Counts, cause: Cause, series: Ints, sign: Floats | None) -> None:
+    def _add(bucket: RowCounts, cause: RowCause, series: Ints, sign: Floats | None) -> None:
         counts = np.bincount(series + 1, sign).astype(float)
         bucket.shared[cause] += int(counts[0])
         bucket.add(cause, counts[1:])
 
-    def total(self, now: float, newer_than: float = math.inf, older_than: float = 0.0) -> Counts:
+    def total(self, now: float, newer_than: float = math.inf, older_than: float = 0.0) -> RowCounts:
         """The sum of the buckets that hold a time whose age lies between the two."""
-        total, oldest = Counts(), self.start(now - min(newer_than, self.period))
+        total, oldest = RowCounts(), self.start(now - min(newer_than, self.period))
         for start, bucket in self._buckets.items():
             if oldest <= start <= now - older_than:
                 total.merge(bucket)
@@ -112,7 +114,7 @@ class ArrivalBuckets:
         self._buckets = {float(start): _decoded(blob) for start, blob in parts.items()}
 
 
-def _encoded(bucket: Counts) -> bytes:
+def _encoded(bucket: RowCounts) -> bytes:
     return pack_json(
         by_series={str(cause): counts.astype(np.int64) for cause, counts in bucket.by_series.items()},
         shared={str(cause): count for cause, count in bucket.shared.items()},
@@ -121,11 +123,11 @@ def _encoded(bucket: Counts) -> bytes:
     )
 
 
-def _decoded(blob: bytes) -> Counts:
+def _decoded(blob: bytes) -> RowCounts:
     record = unpack_json(blob, "by_series", "shared", "delivered", "rejected")
-    return Counts(
-        {Cause.parse(cause): np.array(counts, float) for cause, counts in record["by_series"].items()},
-        Counter({Cause.parse(cause): count for cause, count in record["shared"].items()}),
+    return RowCounts(
+        {RowCause.parse(cause): np.array(counts, float) for cause, counts in record["by_series"].items()},
+        Counter({RowCause.parse(cause): count for cause, count in record["shared"].items()}),
         Counter(record["delivered"]),
         Counter({(feed, version): count for feed, version, count in record["rejected"]}),
     )

@@ -8,11 +8,11 @@ import numpy as np
 from rules.core.frame import KNOWN, Floats, Ints, Mask, numbers, present
 from rules.evaluation.coverage.account import Account, by_outcome
 from rules.evaluation.coverage.alarm import Alarm
-from rules.evaluation.coverage.buckets import Counts
+from rules.evaluation.coverage.buckets import RowCounts
 from rules.evaluation.coverage.excluded import Excluded
 from rules.evaluation.coverage.labels import LabelCoverage
 from rules.evaluation.coverage.shares import REJECTED, SeriesLayout, Shares, shares
-from rules.model.blind_spots import COUNTED, LEFT_OUT, TOO_OLD, BlindSpot, Cause, RowOutcome
+from rules.model.blind_spots import COUNTED, LEFT_OUT, TOO_OLD, BlindSpot, RowCause, RowOutcome
 from rules.model.bounded import Bounded
 from rules.model.constraint import Constraint
 from rules.model.evidence import Context, Evidence, Reading, Rows
@@ -151,7 +151,7 @@ class Coverage:
             found |= self._material(sample, lasting, layout, candidates, readings, now, for_notice)
         return found, others + list(self._wholly_rejected(recent, lasting if ended else current, layout))
 
-    def _any_unusable(self, counts: Counts) -> bool:
+    def _any_unusable(self, counts: RowCounts) -> bool:
         causes = counts.by_series.keys() | {cause for cause, count in counts.shared.items() if count}
         unversioned = self._series["no_version"].any()
         return bool(counts.rejected or causes - {COUNTED, LEFT_OUT} or unversioned)
@@ -167,7 +167,7 @@ class Coverage:
         rows = sum((newest.of(cause, layout.size) for cause in newest.by_series), np.zeros(layout.size))
         return (rows > 0) | bool(newest.rejected)
 
-    def _excused(self, counts: Counts, size: int, now: float, for_notice: bool) -> dict[Cause, Floats]:
+    def _excused(self, counts: RowCounts, size: int, now: float, for_notice: bool) -> dict[RowCause, Floats]:
         """The unusable rows that are a fault only if they keep coming: a backfill, and missing readings."""
         buckets, stale_after, excused = self.account.recent, self._context.stale_after, {}
         sparse = [c for c in counts.by_series if self._constraint.sparse and c.outcome == RowOutcome.UNSCORED]
@@ -266,13 +266,15 @@ class Coverage:
             return {}
         rows = account.recent.total(now, newer_than=age).of(COUNTED, size)
         named = 1 - account.ungrouped.window.total(now).of(COUNTED, size) / np.maximum(lasting.rows[:-1], 1)
-        cause = Cause(RowOutcome.UNSCORED, ", ".join(self._groups))
+        cause = RowCause(RowOutcome.UNSCORED, ", ".join(self._groups))
         return {
             one: self._spot(cause, rows[one], rows[one], self._slices.values_of_rows(one))
             for one in np.flatnonzero((absent >= rows) & (rows * named >= CERTAIN_ROWS)).tolist()
         }
 
-    def _wholly_rejected(self, counts: Counts, sample: Shares, layout: SeriesLayout) -> Iterator[BlindSpot]:
+    def _wholly_rejected(
+        self, counts: RowCounts, sample: Shares, layout: SeriesLayout
+    ) -> Iterator[BlindSpot]:
         """Rejected rows of a version, or of a feed, that has no other rows to weigh them against."""
         rule, schema = self._constraint, self._context.schema
         sees_all = not (rule.where or rule.needs_truth(schema) or self._evidence.grouped_by or schema.metrics)
@@ -289,7 +291,7 @@ class Coverage:
                 elif count > self._best_tolerance * (count + accepted):
                     yield self._spot(REJECTED, count, count + accepted, {self._version: version})
 
-    def _spot(self, cause: Cause, rows: float, total: float, values: dict[str, str]) -> BlindSpot:
+    def _spot(self, cause: RowCause, rows: float, total: float, values: dict[str, str]) -> BlindSpot:
         advice = (cause == REJECTED and self.account.advice.get(0)) or cause.advice()
         return BlindSpot(cause, float(rows / total), rows, advice, values, rows >= CERTAIN_ROWS)
 

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from rules.core.frame import KNOWN, SIGN, Floats, Frame, Ints, numbers, where
-from rules.model.blind_spots import BlindSpot, Cause, RowOutcome
+from rules.model.blind_spots import BlindSpot, RowCause, RowOutcome
 from rules.model.constraint import Constraint
 from rules.model.evidence import Context
 from rules.model.slices import Slices
@@ -74,7 +74,7 @@ class LabelCoverage:
             unlabelled &= (now - since > self._within + quiet / 2) & (now - seen <= quiet)
             # Where every slice's labels have stopped, the feed is dead, which has its own notice.
             unlabelled &= state["labelled"].max(initial=-np.inf) > since + min(self._within, stale_after / 2)
-        cause = Cause(RowOutcome.UNSCORED)
+        cause = RowCause(RowOutcome.UNSCORED)
         for one in series[unlabelled].tolist():
             if OVERFLOW not in (values := self._slices.values(one)).values():
                 yield BlindSpot(cause, 1.0, float(state["waiting"][one]), cause.advice(), values)

@@ -6,12 +6,12 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from rules.core.frame import Floats, Ints
-from rules.evaluation.coverage.buckets import Counts
-from rules.model.blind_spots import COUNTED, LEFT_OUT, Cause, RowOutcome
+from rules.evaluation.coverage.buckets import RowCounts
+from rules.model.blind_spots import COUNTED, LEFT_OUT, RowCause, RowOutcome
 from rules.model.materiality import FEWEST_ROWS
 from rules.model.slices import Slices
 
-REJECTED = Cause(RowOutcome.REJECTED)
+REJECTED = RowCause(RowOutcome.REJECTED)
 
 
 class SeriesLayout:
@@ -39,7 +39,7 @@ class Shares:
     """The series' own rows, of every outcome but `left_out`."""
     total: Floats
     """Its own rows, plus its part of those that no series got, such as rejected ones."""
-    unusable: dict[Cause, Floats]
+    unusable: dict[RowCause, Floats]
     unusable_shared: bool
     """Whether a row that several series share, such as a baseline's, was unusable."""
 
@@ -52,12 +52,16 @@ class Shares:
         unusable = self.all_unusable
         return np.where(unusable >= FEWEST_ROWS, unusable / np.maximum(self.total, 1e-300), 0)
 
-    def main_cause(self, series: int) -> Cause:
+    def main_cause(self, series: int) -> RowCause:
         return max(sorted(self.unusable), key=lambda cause: self.unusable[cause][series])
 
 
 def shares(
-    counts: Counts, events: Counts, layout: SeriesLayout, unset_time: Cause, ignored: dict[Cause, Floats]
+    counts: RowCounts,
+    events: RowCounts,
+    layout: SeriesLayout,
+    unset_time: RowCause,
+    ignored: dict[RowCause, Floats],
 ) -> Shares:
     """`ignored` are rows that do not count against their series, such as those of one backfill.
 
@@ -83,7 +87,11 @@ def shares(
 
 
 def _charged(
-    by_cause: dict[Cause, Floats], rejected: Floats, counts: Counts, layout: SeriesLayout, unset_time: Cause
+    by_cause: dict[RowCause, Floats],
+    rejected: Floats,
+    counts: RowCounts,
+    layout: SeriesLayout,
+    unset_time: RowCause,
 ) -> Shares:
     """Add to each series' own rows its part of those that were lost or have no version."""
     size = layout.size
@@ -100,7 +108,7 @@ def _charged(
     pooled_total = total.sum()
     if len(unnamed := layout.unversioned):
         # A row with no version may be any version's, so it is charged in full to each that has traffic.
-        cause, stray = Cause(RowOutcome.NO_VERSION, layout.version or ""), np.zeros(size)
+        cause, stray = RowCause(RowOutcome.NO_VERSION, layout.version or ""), np.zeros(size)
         stray[layout.family[unnamed]] = rows[unnamed]
         unusable[cause] = np.where(rows > 0, stray[layout.family], 0)
         pooled[cause] = by_cause[COUNTED][unnamed].sum()
@@ -116,7 +124,7 @@ def _charged(
     )
 
 
-def _rejected_per_row(counts: Counts, layout: SeriesLayout, rows: Floats) -> Floats:
+def _rejected_per_row(counts: RowCounts, layout: SeriesLayout, rows: Floats) -> Floats:
     """How many rejected rows each series has for each of its own."""
     ratio, seen = np.zeros(layout.size), rows.sum()
     for (feed, version), count in counts.rejected.items():

@@ -14,7 +14,7 @@ from rules.model.comparison import Compared
 from rules.model.details import Details
 from rules.model.evidence import Change, Context, Folded, Reading, Rows
 from rules.sequential import mean_inputs
-from rules.sequential.baselines.evidence import AgainstBaseline, Sample
+from rules.sequential.baselines.evidence import AgainstBaseline, PointBatch
 from rules.sequential.baselines.wording import Figure
 from rules.sequential.mean_inputs import as_points, plain_sums, some_rows
 from rules.sequential.units.cluster_test import ClusterMeans
@@ -43,7 +43,7 @@ class ComparedAgreement(AgainstBaseline):
         proxy, truth = rows.values(self._proxy), rows.values(self._truth)
         usable, kept = ~np.isnan(proxy) & ~np.isnan(truth), self._kept(rows)
         unusable = as_points(rows, rows.series, np.full(len(proxy), np.nan)).where(kept & ~usable)
-        self.add(Sample(unusable, plain_sums(True)))
+        self.add(PointBatch(unusable, plain_sums(True)))
         beyond, paired = rows.beyond | np.isinf(proxy) | np.isinf(truth), usable & kept
         self._pairs.add(some_rows(rows, paired), proxy[paired], truth[paired], beyond[paired])
         return Folded(usable, np.zeros(len(usable), bool))
@@ -58,10 +58,10 @@ class ComparedAgreement(AgainstBaseline):
 
     def judge(self, now: float) -> list[Change]:
         if new_pairs := self._pairs.take(now):
-            self.add(Sample(new_pairs[0], plain_sums(True), new_pairs[1]))
+            self.add(PointBatch(new_pairs[0], plain_sums(True), new_pairs[1]))
         return super().judge(now)
 
-    def reference_sample(self, rows: Rows) -> Sample:
+    def reference_sample(self, rows: Rows) -> PointBatch:
         """Each slice is one point: its mean score over many pairings, and the number of pairs in one.
 
         By Jensen's inequality that is no more evidence than the pairings give on average.
@@ -72,7 +72,7 @@ class ComparedAgreement(AgainstBaseline):
         firsts = np.flatnonzero(run_starts(rows.series[order]))
         found = [self._agreement(proxy[some], truth[some]) for some in np.split(order, firsts)[1:]]
         (n, x), zeros = np.reshape(found, (-1, 2)).T, np.zeros(len(firsts))
-        return Sample(Points(rows.series[order[firsts]], zeros, zeros, n, x, zeros > 0), plain_sums(True))
+        return PointBatch(Points(rows.series[order[firsts]], zeros, zeros, n, x, zeros > 0), plain_sums(True))
 
     def _agreement(self, proxy: Floats, truth: Floats) -> tuple[float, float]:
         if self._opposites:

@@ -10,7 +10,7 @@ from rules.core.hashing import mixed
 from rules.core.quantities import HOUR
 from rules.core.sorted_runs import run_ends, run_first, run_starts
 from rules.model.evidence import Context, Rows
-from rules.sequential.units.thinning import Owners
+from rules.sequential.units.thinning import PointUnits
 from rules.state import Parts, RowSet, RowSets, prefixed, under
 from rules.stats.sufficient_statistics import Points
 
@@ -50,11 +50,11 @@ class LabelPairs:
         if ID in rows.frame.column_names:
             labels["luck"] = rows.frame[ID].to_numpy()
         if self._unit:
-            labels["unit"] = Owners.of(rows, self._unit).units[:, 0]
+            labels["unit"] = PointUnits.of(rows, self._unit).units[:, 0]
         if len(labels):
             self._new.append(labels)
 
-    def take(self, now: float) -> tuple[Points, Owners, Ints] | None:
+    def take(self, now: float) -> tuple[Points, PointUnits, Ints] | None:
         """Since the last call: the pairs formed and undone, their units, and the series of each new label."""
         if not self._new:
             return None
@@ -83,7 +83,7 @@ class LabelPairs:
         order = order[np.argsort(pairs["tick"][order], kind="stable")]
         pairs, sign = pairs.take(order), sign[order]
         points = Points(pairs["line"], pairs["time"], pairs["tick"], sign, pairs["score"], pairs["beyond"])
-        return points, Owners(pairs["units"], pairs["keys"].sum(axis=1)), series
+        return points, PointUnits(pairs["units"], pairs["keys"].sum(axis=1)), series
 
     def _pair(self, added: NDArray[Any]) -> NDArray[Any]:
         self._waiting["tick"] = -np.inf

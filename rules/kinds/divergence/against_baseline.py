@@ -7,7 +7,7 @@ import numpy as np
 from rules.kinds.divergence.evidence import ProxyAndTruth
 from rules.model.comparison import Compared
 from rules.model.evidence import Context, Folded, Rows
-from rules.sequential.baselines.evidence import AgainstBaseline, Sample, by_chance
+from rules.sequential.baselines.evidence import AgainstBaseline, PointBatch, by_chance
 from rules.sequential.baselines.wording import Figure
 from rules.sequential.mean_inputs import as_points, plain_sums
 from rules.stats.scale import Scale
@@ -29,7 +29,7 @@ class ComparedDivergence(AgainstBaseline):
         self.add(sample := self.reference_sample(rows))
         return Folded(~np.isnan(sample.points.x), np.zeros(len(rows.sign), bool))
 
-    def reference_sample(self, rows: Rows) -> Sample:
+    def reference_sample(self, rows: Rows) -> PointBatch:
         sides = self._sides
         assert sides.proxy_scale is not None
         proxy, truth = (
@@ -39,4 +39,4 @@ class ComparedDivergence(AgainstBaseline):
         rows = replace(rows, beyond=rows.beyond | (np.abs(proxy - 0.5) > 0.5) | (np.abs(truth - 0.5) > 0.5))
         rows = by_chance(rows) if self.weighted else rows
         x = (np.clip(proxy, 0, 1) - np.clip(truth, 0, 1) + 1) / 2
-        return Sample(as_points(rows, rows.series, x), plain_sums(False), rows)
+        return PointBatch(as_points(rows, rows.series, x), plain_sums(False), rows)

@@ -14,7 +14,7 @@ from rules.core.sorted_runs import run_starts
 from rules.kinds.drift.baselines import NONE
 from rules.kinds.drift.bins import Bins, Codes
 from rules.kinds.drift.blocks import BLOCK_EVENTS, Blocks
-from rules.kinds.drift.distance import Samples, margin
+from rules.kinds.drift.distance import SamplePairs, margin
 from rules.sequential.bursts.history import WARM_DAYS, BurstHistory
 from rules.sequential.bursts.profile import DAYS, Profile, Tolerance, learn
 from rules.sequential.bursts.summaries import BEYOND, BLOCK, FAR_BEYOND, SUMMARY, Summaries, day_of, summarise
@@ -32,7 +32,7 @@ class Bursts(NamedTuple):
     """Those of its rates, and of its baseline's, that vary more than independent events would."""
     warm: bool
 
-    def widened(self, samples: Samples) -> Samples:
+    def widened(self, samples: SamplePairs) -> SamplePairs:
         """The samples with their effective sizes: those of independent events that say as much."""
         if self.profile is None:
             return samples

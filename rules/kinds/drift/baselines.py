@@ -15,7 +15,7 @@ from rules.state import Parts, Records, dump_all, load_all
 NONE = -1
 
 
-class Then(NamedTuple):
+class BaselineCounts(NamedTuple):
     """The baselines of some spans of one slice."""
 
     counts: Floats
@@ -38,7 +38,7 @@ class Baseline(ABC):
         self._sources = slices
 
     @abstractmethod
-    def of(self, slot: int, start: Ints, end: Ints) -> Then:
+    def of(self, slot: int, start: Ints, end: Ints) -> BaselineCounts:
         """For the spans between these positions among a slot's marks."""
 
     @abstractmethod
@@ -63,7 +63,7 @@ class Baseline(ABC):
         load_all(parts)
 
 
-class Reference(Baseline):
+class ReferenceBaseline(Baseline):
     """One reference serves every version. Its slices are numbered, and each has its key and its counts."""
 
     def __init__(
@@ -72,12 +72,12 @@ class Reference(Baseline):
         super().__init__(context, slices, key_of)
         self.saved = Records()
 
-    def of(self, slot: int, start: Ints, end: Ints) -> Then:
+    def of(self, slot: int, start: Ints, end: Ints) -> BaselineCounts:
         key = self._key_of(slot)[bool(self._context.schema.version) :]
         found = [number for number, one in self.saved.items() if one["key"] == key]
         counts = np.array([self.saved[number]["counts"] for number in found], float)
         names = [f"in {self._context.schema.reference_name}"]
-        return Then(counts, names, found, np.full(len(end), 0 if found else NONE))
+        return BaselineCounts(counts, names, found, np.full(len(end), 0 if found else NONE))
 
     def why_none(self, slot: int) -> tuple[str, bool]:
         return f"Nothing is judged, since {self._context.schema.reference_name} has no such events.", False
@@ -110,7 +110,7 @@ class PreviousVersion(Baseline):
         self._name, self._in_incident = name, in_incident
         self._retired = Records()
 
-    def of(self, slot: int, start: Ints, end: Ints) -> Then:
+    def of(self, slot: int, start: Ints, end: Ints) -> BaselineCounts:
         """The nearest predecessor that is fit, or else the nearest that has only soft incidents."""
         releases, (version, *rest) = self._context.releases, self._key_of(slot)
         looks, look_of = np.unique(end, return_inverse=True)
@@ -134,7 +134,7 @@ class PreviousVersion(Baseline):
                 names[look], teachers[look] = f"in version {earlier}", other
             if (rank == 2).all():
                 break
-        return Then(counts, names, teachers, np.where(rank[look_of] > 0, look_of, NONE))
+        return BaselineCounts(counts, names, teachers, np.where(rank[look_of] > 0, look_of, NONE))
 
     def why_none(self, slot: int) -> tuple[str, bool]:
         releases, version = self._context.releases, self._key_of(slot)[0]
@@ -181,7 +181,7 @@ class OwnPast(Baseline):
         super().__init__(context, slices, key_of)
         self._ago = ago
 
-    def of(self, slot: int, start: Ints, end: Ints) -> Then:
+    def of(self, slot: int, start: Ints, end: Ints) -> BaselineCounts:
         own, blocks = self._slices[slot].marks, self._sources[slot]
         marks, pinned = blocks.marks, np.flatnonzero(blocks.marks["pinned"])
         times, until = marks["newest"][pinned], own["newest"][end] - self._ago
@@ -194,7 +194,9 @@ class OwnPast(Baseline):
         counts = blocks.counts[pairs % len(marks)] - blocks.counts[pairs // len(marks)]
         found = np.full(len(end), NONE)
         found[usable] = index
-        return Then(counts, [f"{show_duration(self._ago)} earlier"] * len(pairs), [NONE] * len(pairs), found)
+        return BaselineCounts(
+            counts, [f"{show_duration(self._ago)} earlier"] * len(pairs), [NONE] * len(pairs), found
+        )
 
     def earliest(self, slot: int) -> float:
         return float(self._sources[slot].marks["since"][0]) + self._ago

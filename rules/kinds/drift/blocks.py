@@ -56,7 +56,7 @@ class Binned(NamedTuple):
         return Binned._make(np.concatenate(columns, axis=-1) for columns in zip(*parts, strict=True))
 
 
-class Spans(NamedTuple):
+class MarkSpans(NamedTuple):
     """Sorted by `end`. That and `start` are positions among the marks."""
 
     start: Ints
@@ -177,7 +177,7 @@ class Blocks:
         within: Mask = (age <= context.window) | slow
         return within
 
-    def spans(self, looks: Ints, budget: Budget) -> Spans:
+    def spans(self, looks: Ints, budget: Budget) -> MarkSpans:
         """The spans to test at these looks, each with its share of one series' budget.
 
         Level k gets 2 / ((k + 2)(k + 3)) of the budget. Each of its looks gets that in proportion to the time
@@ -185,7 +185,7 @@ class Blocks:
         than the budget, whatever the traffic.
         """
         if not self._layout.context.timed:
-            return Spans(looks * 0, looks, np.full(len(looks), np.log(budget.chance)))
+            return MarkSpans(looks * 0, looks, np.full(len(looks), np.log(budget.chance)))
         index, clock = self.marks["index"], self.marks["clock"]
         levels = np.arange(_level(index[looks]).max() + 1)
         tested = (levels <= _level(index[looks])[:, None])[..., None]
@@ -198,7 +198,7 @@ class Blocks:
         lengths = np.where(level == 0, len(_LENGTHS), len(_LENGTHS) - _SHORTEST + 1)
         alpha = budget.chance * waited * 2 / ((level + 2) * (level + 3) * lengths)
         usable &= alpha > 0
-        return Spans(start[usable], end[usable], np.log(alpha[usable]))
+        return MarkSpans(start[usable], end[usable], np.log(alpha[usable]))
 
     def window_start(self, now: float, floor: float) -> Ints:
         """Where the reported window starts, in an array of one. The window covers most of the reach."""

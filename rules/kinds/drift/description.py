@@ -8,7 +8,7 @@ import numpy as np
 from rules.core.frame import Floats
 from rules.core.quantities import show_number
 from rules.kinds.drift.bins import NAMED, CategoryBins, NumberBins
-from rules.kinds.drift.distance import Samples
+from rules.kinds.drift.distance import SamplePairs
 from rules.model.details import Details, Distribution, DistributionRow
 
 _RANGES = 10
@@ -17,7 +17,7 @@ _MOST_NAMED = 3
 _WORTH_SAYING = 1 / 4  # of the distance
 
 
-def distribution(samples: Samples, baseline: str) -> Distribution:
+def distribution(samples: SamplePairs, baseline: str) -> Distribution:
     """For the first pair of samples. A number's ranges each hold about a tenth of the baseline."""
     bins, now, then = samples.bins, samples.now[0], samples.then[0]
     rows = _ranges(bins, now, then) if isinstance(bins, NumberBins) else _categories(bins, now, then)
@@ -29,7 +29,7 @@ def distribution(samples: Samples, baseline: str) -> Distribution:
     return {"baseline": baseline, "baseline_n": round(samples.m[0]), "rows": shown}
 
 
-def what_moved(field: str, samples: Samples, baseline: str) -> Details:
+def what_moved(field: str, samples: SamplePairs, baseline: str) -> Details:
     """The `summary` and the `diagnosis` of the first pair of samples, with the largest change first."""
     bins, now, then = samples.bins, samples.now[0], samples.then[0]
     if isinstance(bins, NumberBins):

@@ -27,7 +27,7 @@ _FOR_EDGES, _FOR_RANKS = math.log(5 / 4), math.log(10)
 _FOR_DIFFERENCE, _FOR_VARIANCE = math.log(5 / 4), math.log(20)
 
 
-class Samples(NamedTuple):
+class SamplePairs(NamedTuple):
     """Pairs of samples. `now` and `then` hold shares by pair and bin, which are cumulative for a number."""
 
     bins: Bins
@@ -37,8 +37,8 @@ class Samples(NamedTuple):
     m: Floats
     """With `n`, the sizes of the two samples."""
 
-    def where(self, chosen: Mask | Ints) -> "Samples":
-        return Samples(self.bins, self.now[chosen], self.then[chosen], self.n[chosen], self.m[chosen])
+    def where(self, chosen: Mask | Ints) -> "SamplePairs":
+        return SamplePairs(self.bins, self.now[chosen], self.then[chosen], self.n[chosen], self.m[chosen])
 
     def distance(self) -> Floats:
         apart = self.now - self.then
@@ -115,7 +115,7 @@ class Samples(NamedTuple):
 
 
 def set_counts(bins: Bins, counts: Floats) -> Floats:
-    """Counts by bin, along the last axis, in the form whose shares `Samples` holds."""
+    """Counts by bin, along the last axis, in the form whose shares `SamplePairs` holds."""
     return counts.cumsum(axis=-1) if bins.ordered else counts[..., : bins.used]
 
 

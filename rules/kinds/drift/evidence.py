@@ -10,14 +10,21 @@ import numpy as np
 from rules.core.frame import Floats, Ints, Mask
 from rules.core.sorted_runs import group_order
 from rules.kinds.drift.allowance import Bursts, FieldBursts, rates_of
-from rules.kinds.drift.baselines import NONE, Baseline, OwnPast, PreviousVersion, Reference, Then
+from rules.kinds.drift.baselines import (
+    NONE,
+    Baseline,
+    BaselineCounts,
+    OwnPast,
+    PreviousVersion,
+    ReferenceBaseline,
+)
 from rules.kinds.drift.blocks import Binned, Blocks, Layout
 from rules.kinds.drift.description import distribution, what_moved
-from rules.kinds.drift.distance import Samples, set_counts
+from rules.kinds.drift.distance import SamplePairs, set_counts
 from rules.kinds.drift.fields import FIRST_EVENTS, FieldBins
 from rules.kinds.drift.gained import gained
 from rules.kinds.drift.readings import reading
-from rules.kinds.drift.search import Search, Tested, new_state
+from rules.kinds.drift.search import FieldSearch, TestedSpans, new_state
 from rules.model.comparison import Ago
 from rules.model.details import Details
 from rules.model.evidence import Change, Context, Evidence, Folded, Reading, Rows
@@ -66,7 +73,7 @@ class DriftEvidence(Evidence):
         if self._ago:
             return OwnPast(context, self._slices, key_of, self._ago)
         if self._rule.uses_reference:
-            return Reference(context, self._slices, key_of)
+            return ReferenceBaseline(context, self._slices, key_of)
         return PreviousVersion(context, self._slices, key_of, self._rule.name, in_incident)
 
     def _lay_out(self) -> None:
@@ -74,7 +81,7 @@ class DriftEvidence(Evidence):
             self._layout.offsets = self._fields.offsets()
 
     def take_reference(self, rows: Rows) -> None:
-        assert isinstance(self._baseline, Reference)
+        assert isinstance(self._baseline, ReferenceBaseline)
         rows, schema = some_rows(rows, ~rows.unsure), self._context.schema
         self._fields.learn(rows.frame)
         self._lay_out()
@@ -167,7 +174,7 @@ class DriftEvidence(Evidence):
         log_alpha, since, tick, n = (column[usable] for column in (log_alpha, since, tick, n))
         then, index = then._replace(of_span=then.of_span[usable]), blocks.marks["index"]
         level = np.log(self._context.slot_cost(np.array([first]))) - log_alpha
-        spans = Tested(
+        spans = TestedSpans(
             index[start], index[end], since, tick, level, n / np.maximum(tick - since, TRAFFIC_PERIOD)
         )
         for series in range(first, first + self._facets.size):
@@ -177,19 +184,19 @@ class DriftEvidence(Evidence):
                 return self._bursts_at(series, then.teachers[then.of_span[span]], tick[span])
 
             describe = partial(self._details, series, samples, then)
-            for change in Search(
+            for change in FieldSearch(
                 series, self._state, self._limit, spans, samples, bursts, describe
             ).changes():
                 self._tell_history(change)
                 yield change
 
-    def _has_events(self, then: Then) -> Mask:
+    def _has_events(self, then: BaselineCounts) -> Mask:
         found: Mask = (
             np.append(self._layout.events(then.counts) >= 1 if len(then.counts) else [], 0)[then.of_span] > 0
         )
         return found
 
-    def _samples(self, series: int, start: Ints, end: Ints, n: Floats, then: Then) -> Samples:
+    def _samples(self, series: int, start: Ints, end: Ints, n: Floats, then: BaselineCounts) -> SamplePairs:
         slot, field = divmod(series, self._facets.size)
         bins, columns = self._fields.bins[field], slice(*self._layout.offsets[field : field + 2])
         totals, m = set_counts(bins, self._slices[slot].counts[:, columns]), self._layout.events(then.counts)
@@ -198,14 +205,14 @@ class DriftEvidence(Evidence):
         now /= n[:, None]
         shares = set_counts(bins, then.counts[:, columns]) / np.maximum(m, 1)[:, None]
         shares = np.broadcast_to(shares, now.shape) if len(shares) == 1 else shares[then.of_span]
-        return Samples(bins, now, shares, n, m[then.of_span])
+        return SamplePairs(bins, now, shares, n, m[then.of_span])
 
     def _bursts_at(self, series: int, teacher: int, tick: float) -> Bursts:
         if teacher != NONE:
             teacher = teacher * self._facets.size + series % self._facets.size
         return self._bursts.on(int(day_of(np.array(tick))), series, teacher, self._rule.uses_reference)
 
-    def _details(self, series: int, samples: Samples, then: Then, span: int) -> Details:
+    def _details(self, series: int, samples: SamplePairs, then: BaselineCounts, span: int) -> Details:
         one, baseline = samples.where(np.array([span])), then.names[then.of_span[span]]
         field = self._facets.values[series % self._facets.size]
         return what_moved(field, one, baseline) | {
@@ -225,7 +232,7 @@ class DriftEvidence(Evidence):
             self._bursts.history.open_incidents(rates, first_day, day)
 
     def read(self, series: Ints, now: float) -> list[Reading]:
-        windows: dict[tuple[int, float], tuple[Ints, Then]] = {}
+        windows: dict[tuple[int, float], tuple[Ints, BaselineCounts]] = {}
         found, costs = [], self._context.slot_cost(series).tolist()
         for one, cost in zip(series.tolist(), costs, strict=True):
             if (slot := one // self._facets.size) not in self._slices:
@@ -240,12 +247,12 @@ class DriftEvidence(Evidence):
             found.append(self._read(one, *windows[key], self._window_level(cost), now))
         return found
 
-    def _window(self, slot: int, floor: float, now: float) -> tuple[Ints, Then]:
+    def _window(self, slot: int, floor: float, now: float) -> tuple[Ints, BaselineCounts]:
         """Where the window starts, and its baseline. It is cut to the events that have one, if any do."""
         blocks = self._slices[slot]
         start = blocks.window_start(now, max(floor, self._baseline.earliest(slot)))
         if start[0] == blocks.last:
-            return blocks.window_start(now, floor), Then(np.empty(0), [], [], np.array([NONE]))
+            return blocks.window_start(now, floor), BaselineCounts(np.empty(0), [], [], np.array([NONE]))
         return start, self._baseline.of(slot, start, np.array([blocks.last]))
 
     def _window_level(self, cost: float) -> float:
@@ -255,7 +262,7 @@ class DriftEvidence(Evidence):
         # Hoeffding's maximal inequality covers a doubling at the cost of a few percent of the level.
         return math.log(cost * windows / budget.chance) * (1.03 if context.timed else 1)
 
-    def _read(self, series: int, start: Ints, then: Then, level: float, now: float) -> Reading:
+    def _read(self, series: int, start: Ints, then: BaselineCounts, level: float, now: float) -> Reading:
         slot, field = divmod(series, self._facets.size)
         blocks = self._slices[slot]
         n = blocks.events(start, end := np.array([blocks.last]))

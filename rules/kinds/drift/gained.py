@@ -5,7 +5,7 @@ import numpy as np
 from rules.core.frame import Floats, Frame, Mask, numbers, present
 from rules.core.quantities import show_number
 from rules.kinds.drift.bins import NumberBins, category_name
-from rules.kinds.drift.distance import Samples
+from rules.kinds.drift.distance import SamplePairs
 from rules.model.contributions import Contributions
 from rules.model.details import Gained
 from rules.model.slices import slice_keys
@@ -14,7 +14,7 @@ from rules.spec.schema import Field
 _MOST_CATEGORIES = 10
 
 
-def gained(samples: Samples) -> Gained:
+def gained(samples: SamplePairs) -> Gained:
     """For the first pair of samples."""
     bins, apart = samples.bins, samples.now[0] - samples.then[0]
     if abs(apart[0]) >= samples.distance()[0] / 2:

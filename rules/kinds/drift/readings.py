@@ -6,7 +6,7 @@ import numpy as np
 
 from rules.kinds.drift.allowance import Bursts
 from rules.kinds.drift.description import distribution, what_moved
-from rules.kinds.drift.distance import Samples, events_needed, hoeffding
+from rules.kinds.drift.distance import SamplePairs, events_needed, hoeffding
 from rules.model.details import Details
 from rules.model.evidence import Reading
 from rules.sequential.readings import whole_events
@@ -16,7 +16,7 @@ _PROOF_LEVEL = 8  # about how much higher the level of a proof is than that of t
 
 def reading(
     field: str,
-    samples: Samples,
+    samples: SamplePairs,
     baseline: str,
     bursts: Bursts,
     level: float,
@@ -61,7 +61,7 @@ def _least_growth(estimate: float, lower: float, upper: float, limit: float) -> 
 
 
 def _obstacle(
-    samples: Samples, baseline: str, bursts: Bursts, limit: float, lower: float, needed: float
+    samples: SamplePairs, baseline: str, bursts: Bursts, limit: float, lower: float, needed: float
 ) -> str:
     estimate, widest = samples.distance()[0], samples.widest()[0]
     if lower > limit and bursts.profile is not None:

@@ -8,7 +8,7 @@ import numpy as np
 from rules.core.frame import Floats, Ints, Mask
 from rules.core.quantities import DAY
 from rules.kinds.drift.allowance import Bursts
-from rules.kinds.drift.distance import Samples, hoeffding
+from rules.kinds.drift.distance import SamplePairs, hoeffding
 from rules.model.details import Details
 from rules.model.doubts import Doubt, doubt_if
 from rules.model.evidence import Change, Proof
@@ -30,7 +30,7 @@ def new_state() -> Columns:
     )
 
 
-class Tested(NamedTuple):
+class TestedSpans(NamedTuple):
     """Spans of one slice, in the order of their looks. `start` and `end` are the indexes of marks."""
 
     start: Ints
@@ -41,13 +41,13 @@ class Tested(NamedTuple):
     traffic: Floats
 
 
-class _Found(NamedTuple):
+class _SpanChange(NamedTuple):
     span: int
     event: Literal["opened", "worse", "closed"]
     why: str = ""
 
 
-class Search:
+class FieldSearch:
     """`bursts` says what is known at a span's look, and `describe` gives the details of a span's proof."""
 
     def __init__(
@@ -55,8 +55,8 @@ class Search:
         series: int,
         state: Columns,
         limit: float,
-        spans: Tested,
-        samples: Samples,
+        spans: TestedSpans,
+        samples: SamplePairs,
         bursts: Callable[[int], Bursts],
         describe: Callable[[int], Details],
     ) -> None:
@@ -78,7 +78,7 @@ class Search:
     def _own(self, name: str) -> float:
         return float(self._state[name][self._series])
 
-    def _next(self, among: Mask) -> _Found | None:
+    def _next(self, among: Mask) -> _SpanChange | None:
         spans = self._spans
         if self._own("opened_tick") == np.inf:
             return self._first_proof(among, self._limit, "opened")
@@ -99,7 +99,9 @@ class Search:
         for day in np.unique(days).tolist():
             yield (part := some[days == day]), self._bursts(int(part[0]))
 
-    def _first_proof(self, among: Mask, limit: float, event: Literal["opened", "worse"]) -> _Found | None:
+    def _first_proof(
+        self, among: Mask, limit: float, event: Literal["opened", "worse"]
+    ) -> _SpanChange | None:
         """The strongest span of the first look that proves a distance beyond the limit and its allowance."""
         spans, samples = self._spans, self._samples
         if not len(some := np.flatnonzero(among & (self._most > limit))):
@@ -110,10 +112,10 @@ class Search:
             allowance = bursts.allowance(samples.n[part], spans.traffic[part], VIOLATION, limit)
             if len(passed := np.flatnonzero((lower > limit) & (difference - allowance > limit))):
                 passed = passed[spans.end[part[passed]] == spans.end[part[passed[0]]]]
-                return _Found(int(part[passed[lower[passed].argmax()]]), event)
+                return _SpanChange(int(part[passed[lower[passed].argmax()]]), event)
         return None
 
-    def _first_recovery(self, among: Mask) -> _Found | None:
+    def _first_recovery(self, among: Mask) -> _SpanChange | None:
         """The first span that is proved within the limit, with no newer span that is proved beyond it."""
         spans, samples = self._spans, self._samples
         some = np.flatnonzero(among & (self._distance < self._limit))
@@ -123,19 +125,19 @@ class Search:
             for span in part[np.maximum(upper, self._distance[part] + lull) <= self._limit].tolist():
                 newer = (spans.end == spans.end[span]) & (spans.start > spans.start[span])
                 if not self._first_proof(newer, self._limit, "worse"):
-                    return _Found(span, "closed", "recovered")
+                    return _SpanChange(span, "closed", "recovered")
         return None
 
-    def _first_usual(self, among: Mask) -> _Found | None:
+    def _first_usual(self, among: Mask) -> _SpanChange | None:
         """The first span of a bursty field that holds the incident's start and lies within the limit."""
         spans = self._spans
         whole = (spans.since < self._own("opened_tick")) | (spans.tick - spans.since >= 3 * DAY)
         for part, bursts in self._by_day(np.flatnonzero(among & whole & (self._distance <= self._limit))):
             if bursts.profile is not None:
-                return _Found(int(part[0]), "closed", USUAL_BURST)
+                return _SpanChange(int(part[0]), "closed", USUAL_BURST)
         return None
 
-    def _report(self, found: _Found) -> Change:
+    def _report(self, found: _SpanChange) -> Change:
         span, state, series = found.span, self._state, self._series
         at, end, bursts = float(self._spans.tick[span]), self._spans.end[span], self._bursts(span)
         if found.event == "opened":
@@ -149,7 +151,7 @@ class Search:
         doubts = doubt_if(Doubt.COLD_START, state["doubted"][series])
         return Change(series, found.event, at, estimate, proof, None, doubts, self._describe(span))
 
-    def _close(self, found: _Found) -> Change:
+    def _close(self, found: _SpanChange) -> Change:
         self._state["opened_tick"][self._series] = np.inf
         if found.why != USUAL_BURST:  # the spans from before a recovery must not open it again
             self._state["floor"][self._series] = self._spans.since[found.span]

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 
-from rules.model.blind_spots import Cause, Obstacle, RowOutcome
+from rules.model.blind_spots import Obstacle, RowCause, RowOutcome
 from rules.model.constraint import Limit
 from rules.model.evidence import Reading
 from rules.model.materiality import floor
@@ -28,7 +28,7 @@ def group_tolerance(limit: Limit, contrast: Contrast, reading: Reading | None) -
 
 def missing_baseline(name: str) -> Obstacle:
     return Obstacle(
-        Cause(RowOutcome.NO_BASELINE),
+        RowCause(RowOutcome.NO_BASELINE),
         f"the baseline, {name}, has no usable events in the window. Check the spelling of `baseline`, or "
         "name a group that has traffic",
     )
@@ -36,14 +36,14 @@ def missing_baseline(name: str) -> Obstacle:
 
 def missing_groups(names: str) -> Obstacle:
     return Obstacle(
-        Cause(RowOutcome.NO_BASELINE),
+        RowCause(RowOutcome.NO_BASELINE),
         f"they are to be compared with {names}, which has no usable events in the window. Check the spelling "
         "in `groups`, or take it out",
     )
 
 
 def no_groups(fields: str) -> Obstacle:
-    cause = Cause(RowOutcome.UNSCORED, fields)
+    cause = RowCause(RowOutcome.UNSCORED, fields)
     return Obstacle(cause, cause.advice())
 
 
@@ -57,7 +57,7 @@ def unusable_group(counts: Mapping[str, tuple[int, int]], tolerance: float, meas
     if name is None or shares[name] <= max(tolerance, floor(1.0)):
         return None
     return Obstacle(
-        Cause(RowOutcome.UNSCORED, measured),
+        RowCause(RowOutcome.UNSCORED, measured),
         f"their `{measured}` is missing or unreadable. Fix whatever should supply it for that group",
         shares[name],
         name or "(unknown)",

@@ -20,7 +20,7 @@ from rules.state import Columns, Parts, dump_all, load_all
 from rules.stats.batch_means import long_run_variance
 
 
-class _Test(NamedTuple):
+class _Thresholds(NamedTuple):
     """What a span must show. A ratio is the mean excess of its last two thirds over that of its first."""
 
     ratio: float
@@ -39,11 +39,11 @@ class _Test(NamedTuple):
 # than itself, and is tried far more often, so it must be much clearer. An excess that converges falls further
 # over a longer span, so there a lower bound tells it apart. The constants were chosen by simulation.
 _TESTS = (
-    _Test(0.9, 0.9, 10, ROUNDING, 9),
-    _Test(0.9, 0.7, 8, ROUNDING, 6),
-    _Test(0.9, 0.45, 5, STEADY, 5),
-    _Test(0.8, 0.2, 2.5, STEADY, 4),
-    _Test(0.6, 0.05, 1, STEADY, 4),
+    _Thresholds(0.9, 0.9, 10, ROUNDING, 9),
+    _Thresholds(0.9, 0.7, 8, ROUNDING, 6),
+    _Thresholds(0.9, 0.45, 5, STEADY, 5),
+    _Thresholds(0.8, 0.2, 2.5, STEADY, 4),
+    _Thresholds(0.6, 0.05, 1, STEADY, 4),
 )
 _ERRORS = 3
 # A violation is over when the excess is under a quarter of what it was, and clearly under three quarters.
@@ -89,10 +89,10 @@ class _Thirds:
         return self.after > self.before * (1 + share)
 
 
-class _Span:
+class _BatchHistory:
     """The newest batches of one size for each series. A batch sums up `size` rows of the span below."""
 
-    def __init__(self, size: int, batches: int, test: _Test) -> None:
+    def __init__(self, size: int, batches: int, test: _Thresholds) -> None:
         self._size, self._batches, self._test = size, batches, test
         self.history = RecentReadings(batches, len(_COLUMNS))
         self.pending = Columns(rows=0, multiplier=0, excess=0, over_from=np.inf, shown=0, step=np.inf)
@@ -176,8 +176,8 @@ def _explodes(excess: Floats) -> Mask:
 class Persistence:
     def __init__(self, readings: int) -> None:
         size = -(-readings // _BATCHES)
-        self._spans = [_Span(size, readings // (2 * size) * 2, _TESTS[0])] + [
-            _Span(2, _BATCHES, _TESTS[min(level, len(_TESTS) - 1)]) for level in range(1, _SPANS)
+        self._spans = [_BatchHistory(size, readings // (2 * size) * 2, _TESTS[0])] + [
+            _BatchHistory(2, _BATCHES, _TESTS[min(level, len(_TESTS) - 1)]) for level in range(1, _SPANS)
         ]
 
     def follow(self, series: Ints, multiplier: Floats, excess: Floats, step: Floats) -> Findings:

@@ -29,7 +29,7 @@ from rules.spec.expressions import Expression
 from rules.state import UNUSED, Columns
 from rules.stats import sufficient_statistics
 from rules.stats.evaluation_points import Looks
-from rules.stats.log_histogram import INSIDE, Distribution, Found, LogHistogram
+from rules.stats.log_histogram import INSIDE, LogHistogram, QuantileBin, SortedBins
 from rules.stats.sufficient_statistics import BEYOND, COUNTS, NULLS, N
 
 _PAST_BUCKETS = 48  # under `ago`, each of these is an epoch
@@ -209,7 +209,7 @@ class ComparedQuantile(QuantileEvidence):
             figures[:, some] = self._bounded(self._archived.pooled(entries, start, end), unknown, log_alpha)
         return figures
 
-    def _bounded(self, values: Distribution, unknown: Floats, log_alpha: Floats) -> Floats:
+    def _bounded(self, values: SortedBins, unknown: Floats, log_alpha: Floats) -> Floats:
         """Rows of the count, the quantile and its two bounds, with `unknown` more values at their worst."""
         n, found = values.n, {}
         for side in (1, -1):
@@ -218,7 +218,7 @@ class ComparedQuantile(QuantileEvidence):
         low, high = np.nan_to_num(found[-1].low, nan=-np.inf), np.nan_to_num(found[1].high, nan=np.inf)
         return np.array([n, values.at(self.q * n).value, low, high])
 
-    def figures(self, middle: Found, found: dict[int, Found]) -> Floats:
+    def figures(self, middle: QuantileBin, found: dict[int, QuantileBin]) -> Floats:
         return np.array([middle.value, found[-1].low, found[1].high])
 
     def prove(self, looks: Looks, side: int, limit: Floats, heaviest: Ints) -> list[Finding]:

@@ -20,7 +20,7 @@ from rules.sequential.readings import check_mean, decide, whole_events
 from rules.spec.expressions import Expression
 from rules.stats import e_values, sufficient_statistics
 from rules.stats.evaluation_points import Looks
-from rules.stats.log_histogram import ABOVE, BELOW, INSIDE, Found, LogHistogram
+from rules.stats.log_histogram import ABOVE, BELOW, INSIDE, LogHistogram, QuantileBin
 from rules.stats.scale import Scale
 from rules.stats.sufficient_statistics import BEYOND, COUNTS, NULLS, SUM, N, Points
 
@@ -131,7 +131,9 @@ class QuantileEvidence(MeanTest):
             oldest = np.where(looks.log_alpha > -np.inf, looks.starts, np.inf).min(axis=1)
             every = self.values.distribution(looks.series, oldest, until, masses)
             first = every.at(n - masses[:, ABOVE], True) if side > 0 else every.at(masses[:, BELOW])
-            found[-side] = Found._make(np.where(short, *two) for two in zip(first, found[-side], strict=True))
+            found[-side] = QuantileBin._make(
+                np.where(short, *two) for two in zip(first, found[-side], strict=True)
+            )
         figures = self.figures(values.at(self.q * n), found)
         findings = []
         for (proof, *_), row in zip(rates, figures.T.tolist(), strict=True):
@@ -192,7 +194,7 @@ class QuantileEvidence(MeanTest):
             count -= np.log(total) * total / (terms @ odds)
         return count
 
-    def figures(self, middle: Found, found: dict[int, Found]) -> Floats:
+    def figures(self, middle: QuantileBin, found: dict[int, QuantileBin]) -> Floats:
         """Rows of the estimate, the lower bound and the upper bound.
 
         A bin that contains the limit was split there, so its figures are clipped at the limit.

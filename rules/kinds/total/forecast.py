@@ -5,10 +5,12 @@ import numpy as np
 from rules.core.frame import Floats
 from rules.core.sorted_runs import run_ends, run_starts, scan
 from rules.deterministic.runs import ROUNDING
-from rules.deterministic.sliding_window import Cells
+from rules.deterministic.sliding_window import WindowCells
 
 
-def forecast(cells: Cells, size: int, budget: float, window: float, now: float) -> tuple[Floats, Floats]:
+def forecast(
+    cells: WindowCells, size: int, budget: float, window: float, now: float
+) -> tuple[Floats, Floats]:
     """For each of `size` series, the pace per second and the time it runs out; NaN where there is none.
 
     The pace is that of the later half of the time which the series' rows cover.

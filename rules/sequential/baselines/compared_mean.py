@@ -5,7 +5,7 @@ import numpy as np
 from rules.core.frame import Ints
 from rules.model.comparison import Compared
 from rules.model.evidence import Context, Folded, Rows
-from rules.sequential.baselines.evidence import AgainstBaseline, Sample, by_chance
+from rules.sequential.baselines.evidence import AgainstBaseline, PointBatch, by_chance
 from rules.sequential.baselines.wording import Figure
 from rules.sequential.mean_inputs import MeanInputs, Measured
 from rules.sequential.named_metric import NamedMetric
@@ -27,15 +27,15 @@ class ComparedMean(AgainstBaseline):
     def fold(self, rows: Rows) -> Folded:
         rows = by_chance(rows) if self.weighted else rows
         points, units_of, x = self._inputs.points(rows, rows.series)
-        self.add(Sample(points, self._inputs.summed(units_of), units_of))
+        self.add(PointBatch(points, self._inputs.summed(units_of), units_of))
         # Which values lie beyond the limit depends on the baseline, unless they are 0 or 1.
         offending = np.isin(x, [float(side > 0) for side in self.limit.sides]) & self.binary
         return Folded(~np.isnan(x), offending & self._inputs.counts(rows))
 
-    def reference_sample(self, rows: Rows) -> Sample:
+    def reference_sample(self, rows: Rows) -> PointBatch:
         inputs = MeanInputs(self._of, self.contrast.scale, self.context)
         points, units_of, _ = inputs.points(by_chance(rows) if self.weighted else rows, rows.series)
-        return Sample(points, inputs.summed(units_of))
+        return PointBatch(points, inputs.summed(units_of))
 
     def drop(self, accumulators: Ints) -> None:
         super().drop(accumulators)

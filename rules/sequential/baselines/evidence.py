@@ -21,7 +21,7 @@ from rules.sequential.baselines.link import BaselineLink
 from rules.sequential.group_readings import GroupReading, read_groups
 from rules.sequential.group_test import GroupTest
 from rules.sequential.units.cluster_test import ClusterMeans
-from rules.sequential.units.thinning import Owners
+from rules.sequential.units.thinning import PointUnits
 from rules.spec.schema import Schema
 from rules.stats import e_values, sufficient_statistics
 from rules.stats.evaluation_points import Looks, SeriesTicks
@@ -35,12 +35,12 @@ BASELINE = -2  # stands in the second slot of every series
 _LATEST = np.array([np.inf])
 
 
-class Sample(NamedTuple):
+class PointBatch(NamedTuple):
     """Points, how they are summed, and whose they are."""
 
     points: Points
     sums: Sums
-    units_of: Rows | Owners | None = None
+    units_of: Rows | PointUnits | None = None
 
 
 def by_chance(rows: Rows) -> Rows:
@@ -81,10 +81,10 @@ class AgainstBaseline(GroupTest):
         return self._link.baselines
 
     @abstractmethod
-    def reference_sample(self, rows: Rows) -> Sample:
+    def reference_sample(self, rows: Rows) -> PointBatch:
         """The points of the reference. Each row's series is its entry in the archive."""
 
-    def add(self, sample: Sample) -> None:
+    def add(self, sample: PointBatch) -> None:
         points = sample.points
         self.enter(points, sample.units_of, sample.sums)
         if self._link.archives_events:

@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from rules.core.quantities import show_number
-from rules.model.blind_spots import Cause, Obstacle, RowOutcome
+from rules.model.blind_spots import Obstacle, RowCause, RowOutcome
 from rules.model.comparison import BASELINE, NOW
 from rules.model.constraint import Limit
 from rules.model.details import Details, GroupDetails
@@ -13,10 +13,10 @@ from rules.model.evidence import Reading
 from rules.sequential.baselines.choice import Baselines, FromReference
 from rules.sequential.readings import needs_beside_fixed_error
 
-Groups = dict[str, GroupDetails]
+BothFigures = dict[str, GroupDetails]
 
 
-def groups(n: Sequence[float], figures: Sequence[float | None]) -> Groups:
+def groups(n: Sequence[float], figures: Sequence[float | None]) -> BothFigures:
     """The form of `details.groups`, from the figures of the series and of its baseline."""
     return {
         name: {"n": round(count), "estimate": figure if count > 0.5 else None}
@@ -34,7 +34,7 @@ class Figure(NamedTuple):
         figure = show_number(now["estimate"], self.percent)
         return f"The {self.name} is {figure} over {now['n']:,} {self.counted}"
 
-    def compared(self, both: Groups, baseline: str) -> Details:
+    def compared(self, both: BothFigures, baseline: str) -> Details:
         """`baseline` is as `Baselines.name` gives it."""
         if not both[NOW]["n"]:
             return {"groups": both}
@@ -43,7 +43,7 @@ class Figure(NamedTuple):
 
 
 def without_baseline(
-    words: Figure, both: Groups, baselines: Baselines, series: int, since: float | None
+    words: Figure, both: BothFigures, baselines: Baselines, series: int, since: float | None
 ) -> Reading:
     """A first version holds, so that it stops no rollout. A reference that lacks a slice is a blind spot."""
     n, obstacle = both[NOW]["n"], None
@@ -52,7 +52,7 @@ def without_baseline(
         advice = (
             "the reference has no usable events like them. Use one that has, or leave them out with `where`"
         )
-        obstacle = Obstacle(Cause(RowOutcome.NO_BASELINE), advice)
+        obstacle = Obstacle(RowCause(RowOutcome.NO_BASELINE), advice)
     details: Details = {"groups": both, "summary": summary}
     holds = n > 0 and baselines.needs_none(series)
     return Reading(n, holds, since=since, details=details, obstacle=obstacle)

@@ -89,7 +89,7 @@ class BurstHistory:
     def __init__(self, grade: Callable[[Summaries], None]) -> None:
         self._grade = grade
         self._blocks = OpenBlocks()
-        self._days, self._incidents = _Rows(SUMMARY), _Rows(_INCIDENT)
+        self._days, self._incidents = _PagedRows(SUMMARY), _PagedRows(_INCIDENT)
         self._clock = Columns(today=-_OPEN)
         self._clock.reserve(0)
         self._learnt: dict[int, Learnt] = {}
@@ -247,7 +247,7 @@ def _in_ongoing_excess(rows: Summaries) -> Mask:
     return ongoing[::-1]
 
 
-class _Rows:
+class _PagedRows:
     """Rows that each belong to an accumulator, saved in pages of many accumulators."""
 
     def __init__(self, dtype: np.dtype[np.void]) -> None:

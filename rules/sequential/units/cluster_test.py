@@ -13,7 +13,7 @@ import numpy as np
 
 from rules.core.frame import Floats, Ints, Mask
 from rules.core.quantities import DAY, HOUR, Budget
-from rules.sequential.units.thinning import Owners
+from rules.sequential.units.thinning import PointUnits
 from rules.stats.keyed_sums import KeyedSums
 from rules.stats.sufficient_statistics import Points
 from rules.stats.time_buckets import Cells, group
@@ -66,7 +66,7 @@ class Clusters:
         tests = (budget.period / HOUR + 1) * (len(self._spacings) + 1) * _KEEP / 2 if self._timed else 1
         return math.log(tests * sides / budget.chance)
 
-    def add(self, points: Points, owners: Owners, chosen: Mask) -> None:
+    def add(self, points: Points, owners: PointUnits, chosen: Mask) -> None:
         point, column = np.nonzero((owners.units != 0) & (chosen & ~np.isnan(points.x))[:, None])
         if len(point):
             cluster = (owners.units[point, column] % np.uint64(CLUSTERS)).astype(np.int64)

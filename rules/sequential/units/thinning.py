@@ -24,7 +24,7 @@ _STEPS = 2.0**16  # costs are rounded up to multiples of 1 / _STEPS, so their su
 _LEFT_OUT, _TAKEN_BACK = 1, -1
 
 
-class Owners(NamedTuple):
+class PointUnits(NamedTuple):
     """The unit or units that each point belongs to."""
 
     units: Keys
@@ -33,14 +33,14 @@ class Owners(NamedTuple):
     """Distinguishes a unit's points. A correction has the key of the point that it corrects."""
 
     @staticmethod
-    def of(rows: Rows, field: str) -> "Owners":
+    def of(rows: Rows, field: str) -> "PointUnits":
         codes, names = text(rows.frame, field)
         hashes = [xxh3_64_intdigest(name.encode()) if name else 0 for name in names]
-        return Owners(np.array(hashes, np.uint64)[codes, None], rows.event_keys())
+        return PointUnits(np.array(hashes, np.uint64)[codes, None], rows.event_keys())
 
     @staticmethod
-    def nobody(count: int) -> "Owners":
-        return Owners(np.zeros((count, 1), np.uint64), np.zeros(count, np.uint64))
+    def nobody(count: int) -> "PointUnits":
+        return PointUnits(np.zeros((count, 1), np.uint64), np.zeros(count, np.uint64))
 
 
 def influence(x: Floats, side: int, mean: float, binary: bool) -> Floats:
@@ -68,7 +68,7 @@ class Thinning:
         self._added, self._events = KeyedSums(1), KeyedSums(1)
         self._expiry = Expiry()
 
-    def weights(self, points: Points, owners: Owners, cost: Floats) -> Floats:
+    def weights(self, points: Points, owners: PointUnits, cost: Floats) -> Floats:
         """The part of each point that counts. `cost` is the `influence` of one of its events.
 
         It is 0 or 1, except that a row which stands for many events is cut down to one worst event.

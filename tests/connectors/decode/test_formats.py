@@ -18,7 +18,7 @@ from hypothesis import strategies as st
 
 from connectors.decode import chunks, http_body, json_arrays, json_rows, whole_file
 from connectors.decode.chunks import FilePosition
-from connectors.decode.formats import Input
+from connectors.decode.formats import InputFile
 from connectors.decode.http_body import MAX_BODY, TooLarge, UnsupportedType, read_body
 from connectors.decode.typed_frames import merged, typed_cells, typed_records
 from connectors.decode.whole_file import read_file
@@ -312,7 +312,7 @@ def test_what_the_csv_module_writes_is_read_back_wherever_it_is_cut(rows, delimi
         [("a", "other", "b"), *((a, f"x{o}", b) for a, o, b in rows)]
     )
     source = Http.model_validate({"type": "http", "fields": {"a": "text", "b": "text"}})
-    file = Input(io.BufferedReader(io.BytesIO(text.getvalue().encode())), "x.csv")
+    file = InputFile(io.BufferedReader(io.BytesIO(text.getvalue().encode())), "x.csv")
     file.stream.seek(len(head := file.head[: len("a,other,b" + end)]))
     file.head = head
     batches = [

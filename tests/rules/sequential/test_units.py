@@ -11,7 +11,7 @@ from rules.core.frame import with_columns
 from rules.core.quantities import DAY, HOUR, MINUTE
 from rules.model.doubts import Doubt
 from rules.model.slices import Slices
-from rules.sequential.units.thinning import Owners, Thinning, influence
+from rules.sequential.units.thinning import PointUnits, Thinning, influence
 from rules.stats import sufficient_statistics
 from rules.stats.sufficient_statistics import Points
 from tests.support.engine import START, play, ready
@@ -212,7 +212,7 @@ def test_a_unit_adds_less_than_two_worst_events_to_every_e_value_in_an_hour(side
         mean, count = rng.uniform(0.01, 0.99), 300
         x = np.clip(mean + side * rng.exponential(10 ** rng.uniform(-2, 0), count) - side * 0.003, 0, 1)
         points = Points(np.zeros(count, int), *np.zeros((2, count)), np.ones(count), x, np.zeros(count, bool))
-        owners = Owners(np.ones((count, 1), np.uint64), np.arange(count, dtype=np.uint64))
+        owners = PointUnits(np.ones((count, 1), np.uint64), np.arange(count, dtype=np.uint64))
         counted = Thinning(0).weights(points, owners, influence(x, side, mean, False))
         fractions = sufficient_statistics.FRACTIONS[side][:, None]
         gains = np.log1p(fractions * np.r_[x, side > 0]) - np.log1p(fractions * mean)
@@ -230,11 +230,13 @@ def test_corrections_leave_each_unit_one_bad_event_however_the_rows_are_cut():
             rows.append((event, 1, now[event]))
         event, sign, x = (np.array(column) for column in zip(*rows, strict=True))
         points = Points(event * 0, x * 0, x * 0, sign * 1.0, x, x < 0)
-        owners = Owners((event[:, None] % 4 + 1).astype(np.uint64), event.astype(np.uint64))
+        owners = PointUnits((event[:, None] % 4 + 1).astype(np.uint64), event.astype(np.uint64))
         whole, thinning, pieces = Thinning(DAY).weights(points, owners, x), Thinning(DAY), []
         store = {}
         for some in np.array_split(np.arange(len(x)), 40):
-            pieces.append(thinning.weights(points.where(some), Owners(*(c[some] for c in owners)), x[some]))
+            pieces.append(
+                thinning.weights(points.where(some), PointUnits(*(c[some] for c in owners)), x[some])
+            )
             store = {name: blob for name, blob in (store | thinning.dump()).items() if blob is not None}
             (thinning := Thinning(DAY)).load({name: blob for name, blob in store.items() if blob})
         assert (np.concatenate(pieces) == whole).all()

@@ -4,7 +4,7 @@ import pytest
 from scipy.stats import ks_2samp
 
 from rules.kinds.drift.bins import NAMED, QUANTILES, CategoryBins, NumberBins
-from rules.kinds.drift.distance import Samples, set_counts
+from rules.kinds.drift.distance import SamplePairs, set_counts
 
 SHAPES = {
     "normal": lambda rng, n: rng.normal(size=n),
@@ -21,7 +21,7 @@ SHAPES = {
 def samples(bins, now, then):
     """From counts by pair and bin."""
     n, m = now.sum(axis=1), then.sum(axis=1)
-    return Samples(bins, set_counts(bins, now) / n[:, None], set_counts(bins, then) / m[:, None], n, m)
+    return SamplePairs(bins, set_counts(bins, now) / n[:, None], set_counts(bins, then) / m[:, None], n, m)
 
 
 def counted(bins, values):
