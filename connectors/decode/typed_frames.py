@@ -9,9 +9,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from connectors.decode import cells, ids
+from connectors.decode.bad_cell_wording import described
 from connectors.decode.cells import Implausible, Read, Unreadable
 from connectors.decode.columns import Raw, from_records, from_table
-from connectors.decode.quoting import described
 from connectors.decode.times import SERIAL, like_serials, times
 from connectors.ignored_records import NONE_IGNORED
 from connectors.source import Batch, Source

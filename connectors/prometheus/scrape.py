@@ -11,7 +11,7 @@ from urllib.parse import urlsplit
 
 import numpy as np
 
-from connectors.prometheus.exposition import MetricsPage
+from connectors.prometheus.metrics_page import MetricsPage
 from connectors.prometheus.sample_frames import CURSOR_KEYS, SampleFrames, rewound
 from connectors.prometheus.series import Metrics, Samples, Series, check_series
 from connectors.source import Batch, Reader

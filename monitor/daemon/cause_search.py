@@ -27,7 +27,7 @@ from monitor.store.acting import incidents, outbox
 from monitor.store.acting.state import deciding
 from rules.analysis.causes.incident_events import still_measured
 from rules.core.quantities import HOUR, MINUTE
-from rules.evaluation.edits.successors import as_proved
+from rules.evaluation.edits.rebuilt_incidents import as_proved
 from rules.model.causes import Explanation
 from rules.model.constraint import Constraint
 from rules.model.verdicts import Incident, Transition

@@ -10,7 +10,7 @@ from monitor.engine.join.kept.reader import KeptReader
 from rules.analysis.causes.incident_events import ConstraintEvents, still_measured, time_range
 from rules.core.frame import Frame, where
 from rules.core.quantities import show_time
-from rules.evaluation.edits.successors import as_proved
+from rules.evaluation.edits.rebuilt_incidents import as_proved
 from rules.model.constraint import Constraint
 from rules.model.verdicts import OVERFLOW, Incident
 from rules.spec.schema import Schema

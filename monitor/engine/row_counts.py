@@ -10,7 +10,7 @@ from connectors.ignored_records import NONE_IGNORED
 from connectors.source import Source
 from monitor.model.feeds import Delivery, kind_of, labels_of
 from rules.core.frame import TIME, numbers
-from rules.evaluation.coverage.account import UNSET_BEFORE, Receipt
+from rules.evaluation.coverage.row_outcomes import UNSET_BEFORE, Receipt
 from rules.model.blind_spots import RowCause, RowOutcome
 from rules.state import check_names
 

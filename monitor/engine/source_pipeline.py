@@ -14,18 +14,18 @@ from monitor.engine.join.kept.reader import KeptReader
 from monitor.engine.join.log.segment import Storage
 from monitor.engine.live_versions import LiveVersions
 from monitor.engine.rebuild.rebuilds import Rebuilds
-from monitor.engine.rebuild.wider_slices import WiderSlices
+from monitor.engine.rebuild.resliced_incidents import ReslicedIncidents
 from monitor.engine.reference import StoredReference
 from monitor.engine.row_counts import RowCounts, receipt, stuck_id_receipt
 from monitor.engine.row_routing import RowRouter
 from monitor.model.feeds import Delivery, Joined, by_feed, in_order, truth_of
 from monitor.model.health_alerts import OpenAlerts
-from rules.evaluation.coverage.account import Receipt
+from rules.evaluation.coverage.row_outcomes import Receipt
 from rules.evaluation.edits.editable_settings import Arming
 from rules.evaluation.evaluator import ConstraintEvaluator
 from rules.evaluation.incidents import REDEFINED, closed, saved_incidents
 from rules.model.constraint import Constraint
-from rules.model.releases import Releases, troubles
+from rules.model.releases import Releases, incident_periods
 from rules.model.verdicts import HealthAlert, Incident, LiveSlices, Status, Transition
 from rules.state import (
     UNUSED,
@@ -73,7 +73,7 @@ class SourcePipeline:
         }
         self.evaluators = self.declared
         """Those of the `declared` that are judged at each tick. The others wait for their `rebuilds`."""
-        self.rebuilds, self._wider = Rebuilds(), WiderSlices(self.declared)
+        self.rebuilds, self._wider = Rebuilds(), ReslicedIncidents(self.declared)
         self.joiner = Joiner(source, live, own, storage and storage.under("join"))
         self._router = RowRouter(self.joiner, self.reference, every)
         self._counts = RowCounts(source)
@@ -114,11 +114,11 @@ class SourcePipeline:
         # Which version is the previous one depends on the incidents of the other constraints.
         for evaluator in sorted(self._running(), key=lambda one: one.constraint.uses_releases):
             if evaluator.constraint.uses_releases:
-                self._note_troubles(transitions)
+                self._note_incident_periods(transitions)
             transitions += evaluator.judge(now)
         if self._wider.evaluators:
             rebuilt, transitions = self._wider.settle([*rebuilt, *transitions], now), []
-        self._note_troubles([])
+        self._note_incident_periods([])
         if self._serving:
             transitions = self._serving.advance(transitions, now)
         if not self.rebuilds.running:  # They still need the segments.
@@ -143,7 +143,7 @@ class SourcePipeline:
 
     def resolve(self, key: str, now: float, why: str) -> Transition | None:
         """Close the open incident with this key, if there is one. Call it only after a `tick`."""
-        owners: list[ConstraintEvaluator | WiderSlices] = [*self.evaluators.values(), self._wider]
+        owners: list[ConstraintEvaluator | ReslicedIncidents] = [*self.evaluators.values(), self._wider]
         if end := next(filter(None, (owner.resolve(key, now, why) for owner in owners)), None):
             self._wider.settle([end], now)
             if rebuild := self.rebuilds.running.get(end.incident.name):
@@ -224,7 +224,7 @@ class SourcePipeline:
             **dict.fromkeys(obsolete, UNUSED),
         )
         obsolete -= self._wider.load(parts, obsolete)
-        self._note_troubles([])
+        self._note_incident_periods([])
         self.joiner.kept.begin(now if self._counts.events else -math.inf)
         if join:
             self.reference.begin_with(self.kept)
@@ -317,7 +317,7 @@ class SourcePipeline:
         if rows:
             self.rebuilds.hold(pass_on, rows=sum(len(frame) for frames in rows.values() for frame in frames))
 
-    def _note_troubles(self, transitions: list[Transition]) -> None:
+    def _note_incident_periods(self, transitions: list[Transition]) -> None:
         if self.releases and self.source.version:
             ended = [one.incident for one in transitions if one.event == "closed"]
-            self.releases.troubles = troubles([*self.incidents(), *ended], self.source.version)
+            self.releases.incidents = incident_periods([*self.incidents(), *ended], self.source.version)

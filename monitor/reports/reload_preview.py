@@ -10,8 +10,8 @@ from monitor.config.reload_settings import ConstraintSettings, ReloadSettings, S
 from monitor.engine.join.kept.fields import KeptFields
 from monitor.engine.rebuild.plan import plan_rebuild
 from monitor.policy.switch_history import updated
+from rules.evaluation.edits.rebuilt_incidents import outlasting
 from rules.evaluation.edits.renames import renamed
-from rules.evaluation.edits.successors import outlasting
 from rules.model.actions import Action
 from rules.model.doubts import Doubt
 from rules.model.evidence import Change, Proof

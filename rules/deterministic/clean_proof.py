@@ -6,7 +6,7 @@ import numpy as np
 
 from rules.core.frame import Ints, Mask
 from rules.core.sorted_runs import run_ends, run_starts
-from rules.deterministic.runs import latch
+from rules.deterministic.row_scans import latch
 from rules.state import Columns
 
 

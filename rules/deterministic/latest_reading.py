@@ -11,7 +11,7 @@ from rules.core.quantities import show_duration, show_time
 from rules.core.sorted_runs import last_marked_or_first, previous, run_ends, run_starts
 from rules.deterministic.clean_proof import Doubted, change_events
 from rules.deterministic.ordered_readings import ReadingQueue, Readings, known
-from rules.deterministic.runs import first_tick, latch
+from rules.deterministic.row_scans import first_tick, latch
 from rules.model.doubts import Doubt, doubt_if
 from rules.model.evidence import Change, Context, Evidence, Folded, Reading, Rows
 from rules.spec.expressions import Expression

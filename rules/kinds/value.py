@@ -9,7 +9,7 @@ from rules.core.frame import Floats
 from rules.core.quantities import Duration, show_number
 from rules.deterministic.latest_reading import BAD, GOOD, LatestReading
 from rules.deterministic.ordered_readings import known
-from rules.deterministic.runs import beyond
+from rules.deterministic.row_scans import beyond
 from rules.model.constraint import Limited
 from rules.model.evidence import Context, Evidence, Reading
 from rules.model.intervals import IntervalFigure, mean_of

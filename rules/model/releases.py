@@ -45,7 +45,7 @@ class IncidentPeriod(NamedTuple):
     hard: bool
 
 
-def troubles(incidents: Iterable["Incident"], version: str) -> list[IncidentPeriod]:
+def incident_periods(incidents: Iterable["Incident"], version: str) -> list[IncidentPeriod]:
     """`version` is the source's field."""
     return [
         IncidentPeriod(
@@ -62,7 +62,7 @@ class Releases:
         self._timed = timed
         self._versions: dict[str, _Version] = {}
         self._events, self._killed, self._changed = 0, list[str](), False
-        self.troubles: list[IncidentPeriod] = []
+        self.incidents: list[IncidentPeriod] = []
         """The open incidents, and those that closed during the ticks that are being judged."""
 
     @property
@@ -80,7 +80,7 @@ class Releases:
     def unfit(self, version: str, ticks: Floats, besides: str, only_hard: bool = False) -> Mask:
         """The ticks at which a version is killed, or in an incident of any constraint but `besides`."""
         unfit = np.full(ticks.shape, version in self._killed)
-        for one in self.troubles:
+        for one in self.incidents:
             if one.version == version and one.constraint != besides and one.hard >= only_hard:
                 unfit |= (ticks >= one.opened) & ((ticks < one.closed) | (one.closed == math.inf))
         return unfit

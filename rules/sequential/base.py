@@ -16,9 +16,9 @@ from rules.sequential.batch_looks import BatchLooks
 from rules.sequential.bursts.allowance import Allowance
 from rules.sequential.change_search import ChangeSearch
 from rules.sequential.span_statistics import SpanStatistics
+from rules.sequential.units.capped_evidence import Units
 from rules.sequential.units.cluster_test import ClusterMeans
-from rules.sequential.units.thinned_evidence import Units
-from rules.sequential.units.thinning import PointUnits
+from rules.sequential.units.hourly_cap import PointUnits
 from rules.state import Columns, Parts, dump_all, load_all, prefixed
 from rules.stats.alpha_allocation import MixedStarts, SingleSpan, Spans
 from rules.stats.evaluation_points import FirstBuckets, Looks, SeriesTicks

@@ -13,7 +13,7 @@ from rules.sequential.batch_looks import BatchLooks
 from rules.sequential.bursts.summaries import day_of
 from rules.sequential.excursions import Excursions
 from rules.sequential.incident_changes import IncidentChanges
-from rules.sequential.look_tests import LookTests, Test
+from rules.sequential.incident_conditions import IncidentConditions, Test
 from rules.stats.evaluation_points import AT_ONCE, Looks, SeriesTicks, first_hits
 from rules.stats.span_sums import BackfillSpanSums, PastSpanSums, SpanSums
 
@@ -47,7 +47,7 @@ class ChangeSearch:
 
     def __init__(self, batch: BatchLooks) -> None:
         self._batch, self._evidence, self._state = batch, batch.evidence, batch.evidence.state
-        self._tests = LookTests(batch)
+        self._tests = IncidentConditions(batch)
         self._incidents = IncidentChanges(batch, self._tests)
         self.excursions = Excursions(batch, self._tests)
 

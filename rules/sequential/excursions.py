@@ -9,12 +9,12 @@ import numpy as np
 from rules.core.frame import Floats
 from rules.model.evidence import Climb, EarlyCause, Excursion
 from rules.sequential.batch_looks import BatchLooks
-from rules.sequential.look_tests import LookTests
+from rules.sequential.incident_conditions import IncidentConditions
 from rules.stats.evaluation_points import SeriesTicks
 
 
 class Excursions:
-    def __init__(self, batch: BatchLooks, tests: LookTests) -> None:
+    def __init__(self, batch: BatchLooks, tests: IncidentConditions) -> None:
         self._batch, self._tests, self._evidence = batch, tests, batch.evidence
         self._state, self._allowance = batch.evidence.state, batch.evidence.allowance
         self._bursts: list[Excursion] = []

@@ -17,7 +17,7 @@ from rules.model.evidence import Context, Proof
 from rules.sequential.base import Finding, SequentialTest
 from rules.sequential.pair_terms import NEGLIGIBLE, SUSPECTS, PairTerms, centre, suspect_pairs
 from rules.sequential.units.cluster_test import ClusterMeans, log_evidence
-from rules.sequential.units.thinning import influence
+from rules.sequential.units.hourly_cap import influence
 from rules.sequential.unusable_values import out_of_range_cause
 from rules.stats import e_values, sufficient_statistics
 from rules.stats.evaluation_points import Looks, SeriesTicks

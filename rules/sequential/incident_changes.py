@@ -11,7 +11,7 @@ from rules.core.quantities import DAY
 from rules.model.evidence import Change, Proof
 from rules.sequential.batch_looks import BatchLooks
 from rules.sequential.bursts.summaries import day_of
-from rules.sequential.look_tests import LookTests
+from rules.sequential.incident_conditions import IncidentConditions
 from rules.stats.evaluation_points import Looks, SeriesTicks
 
 USUAL_BURST = "it is within the bursts that this series has since shown to be usual"
@@ -20,7 +20,7 @@ USUAL_BURST = "it is within the bursts that this series has since shown to be us
 class IncidentChanges:
     """In each method, `looks` holds at most one look for each series, and `limit` is indexed by series."""
 
-    def __init__(self, batch: BatchLooks, tests: LookTests) -> None:
+    def __init__(self, batch: BatchLooks, tests: IncidentConditions) -> None:
         self._batch, self._tests, self._evidence = batch, tests, batch.evidence
         self._state, self._allowance = batch.evidence.state, batch.evidence.allowance
 

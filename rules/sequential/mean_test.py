@@ -12,7 +12,7 @@ from rules.model.evidence import Change, Context, Excess, Proof, Reading
 from rules.sequential.base import Finding, SequentialTest
 from rules.sequential.readings import check_mean, decide, unusable_details, whole_events
 from rules.sequential.units.cluster_test import ClusterMeans, log_evidence
-from rules.sequential.units.thinning import influence
+from rules.sequential.units.hourly_cap import influence
 from rules.sequential.unusable_values import out_of_range_cause
 from rules.stats import e_values, sufficient_statistics
 from rules.stats.alpha_allocation import MixedStarts

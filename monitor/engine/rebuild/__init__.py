@@ -6,7 +6,7 @@
 | `kept_queue` | Reads them in the order in which they became known |
 | `rebuild` | Judges them, a piece at a time, and then hands the constraint over to the live rows |
 | `rebuilds` | A source's rebuilds, and the incidents that stay open until those have ended |
-| `wider_slices` | Keeps an incident open after a `by` is added, although no finer slice has a proof |
+| `resliced_incidents` | Keeps an incident open after a `by` is added, although no finer slice has a proof |
 | `corrections` | Lets later corrections take back only what was counted |
 
 Nothing of a constraint is saved until its rebuild has ended. After a crash it therefore starts again, from

@@ -12,7 +12,7 @@ from monitor.engine.rebuild.kept_queue import KeptQueue
 from monitor.engine.rebuild.plan import needed_fields
 from monitor.model.feeds import Joined
 from rules.core.frame import ENTERED, KNOWN, SIGN, TIME, Frame, numbers, with_columns
-from rules.evaluation.edits.successors import restarted_by
+from rules.evaluation.edits.rebuilt_incidents import restarted_by
 from rules.evaluation.evaluator import ConstraintEvaluator
 from rules.evaluation.ticks import next_tick
 from rules.model.verdicts import Incident, Transition

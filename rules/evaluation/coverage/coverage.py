@@ -6,12 +6,12 @@ from typing import Any
 import numpy as np
 
 from rules.core.frame import KNOWN, Floats, Ints, Mask, numbers, present
-from rules.evaluation.coverage.account import Account, by_outcome
-from rules.evaluation.coverage.alarm import Alarm
+from rules.evaluation.coverage.alert_timing import AlertTiming
 from rules.evaluation.coverage.buckets import RowCounts
-from rules.evaluation.coverage.excluded import Excluded
-from rules.evaluation.coverage.labels import LabelCoverage
-from rules.evaluation.coverage.shares import REJECTED, SeriesLayout, Shares, shares
+from rules.evaluation.coverage.excluded_slices import Excluded
+from rules.evaluation.coverage.row_outcomes import RowOutcomes, by_outcome
+from rules.evaluation.coverage.unjudged_shares import REJECTED, SeriesLayout, Shares, shares
+from rules.evaluation.coverage.unlabelled_slices import LabelCoverage
 from rules.model.blind_spots import COUNTED, LEFT_OUT, TOO_OLD, BlindSpot, RowCause, RowOutcome
 from rules.model.bounded import Bounded
 from rules.model.constraint import Constraint
@@ -34,8 +34,8 @@ class Coverage:
         self._version = schema.version if schema.version in fields else None
         self._exact = not isinstance(constraint, Bounded) and not constraint.sparse
         self._best_tolerance = constraint.unusable_tolerance(schema, None)
-        self.account = Account(constraint, context)
-        self.alarm = Alarm(context.stale_after)
+        self.account = RowOutcomes(constraint, context)
+        self.alarm = AlertTiming(context.stale_after)
         self.spots: list[BlindSpot] = []
         """Those of the last review, the largest first."""
         sampled = constraint.needs_truth(schema) and schema.truth and schema.truth.sampling != "outcome"

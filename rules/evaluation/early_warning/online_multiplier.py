@@ -15,7 +15,7 @@ import numpy as np
 from rules.core.frame import Floats, Ints, Mask
 from rules.core.quantities import DAY
 from rules.core.sorted_runs import last_marked_or_first, reflected_sum, run_ends, run_starts, running_sum
-from rules.deterministic.runs import latch
+from rules.deterministic.row_scans import latch
 from rules.evaluation.early_warning.pair_rounds import LIMIT, Rounds
 from rules.evaluation.early_warning.tick_counts import Ticks
 from rules.model.details import Details

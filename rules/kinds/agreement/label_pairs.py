@@ -10,7 +10,7 @@ from rules.core.hashing import mixed
 from rules.core.quantities import HOUR
 from rules.core.sorted_runs import run_ends, run_first, run_starts
 from rules.model.evidence import Context, Rows
-from rules.sequential.units.thinning import PointUnits
+from rules.sequential.units.hourly_cap import PointUnits
 from rules.state import Parts, RowSet, RowSets, prefixed, under
 from rules.stats.sufficient_statistics import Points
 

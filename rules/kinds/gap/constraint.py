@@ -29,9 +29,9 @@ from rules.spec.expressions import Expression
 from rules.spec.schema import Range, Schema, field_problems
 from rules.spec.settings import Names, Problem, Settings
 from rules.spec.spelling import slice_value, spellings_of
-from rules.stats.root_contrast import contrast_of
 from rules.stats.scale import Scale
 from rules.stats.two_sample import Contrast
+from rules.stats.two_sample_rms import contrast_of
 
 _MOST_LINES = 2_000_000  # series times groups
 

@@ -23,9 +23,9 @@ from rules.sequential.group_test import NO_ACCUMULATOR, GroupTest
 from rules.sequential.mean_inputs import MeanInputs, Measured, some_rows
 from rules.spec.schema import Field
 from rules.state import Columns
-from rules.stats.root_contrast import RootDifference
 from rules.stats.sufficient_statistics import N, Points
 from rules.stats.two_sample import Contrast, mean
+from rules.stats.two_sample_rms import RootDifference
 
 _MULTIPLIER_GROUPS = 6  # only the pairs among the first so many groups have an online multiplier
 

@@ -13,7 +13,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 from rules.core.frame import Floats, Ints, Mask
 from rules.core.sorted_runs import run_ends, run_first, run_starts
-from rules.deterministic.runs import ROUNDING
+from rules.deterministic.row_scans import ROUNDING
 from rules.kinds.multiplier.diagnosis import STEADY
 from rules.kinds.multiplier.recent_readings import RecentReadings
 from rules.state import Columns, Parts, dump_all, load_all

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from rules.core.frame import Floats
-from rules.deterministic.runs import LARGEST
+from rules.deterministic.row_scans import LARGEST
 from rules.kinds.total.evidence import TotalEvidence
 from rules.model.constraint import Limited
 from rules.model.contributions import Contributions, IncidentRows

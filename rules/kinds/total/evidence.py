@@ -7,7 +7,7 @@ from rules.core.quantities import HOUR, LONGEST, show_duration, show_number, sho
 from rules.core.sorted_runs import run_ends, run_starts, run_sums, scan
 from rules.deterministic.clean_proof import Doubted, change_events
 from rules.deterministic.ordered_readings import known, steps_of
-from rules.deterministic.runs import LARGEST, beyond, first_tick, latch
+from rules.deterministic.row_scans import LARGEST, beyond, first_tick, latch
 from rules.deterministic.sliding_window import SUMS, Moves, SlidingWindow, doubts
 from rules.kinds.total.forecast import forecast
 from rules.model.constraint import Limited

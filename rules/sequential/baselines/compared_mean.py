@@ -9,8 +9,8 @@ from rules.sequential.baselines.evidence import AgainstBaseline, PointBatch, by_
 from rules.sequential.baselines.wording import Figure
 from rules.sequential.mean_inputs import MeanInputs, Measured
 from rules.sequential.named_metric import NamedMetric
-from rules.stats.root_contrast import contrast_of
 from rules.stats.scale import Scale
+from rules.stats.two_sample_rms import contrast_of
 
 
 class ComparedMean(AgainstBaseline):

@@ -21,7 +21,7 @@ from rules.sequential.baselines.link import BaselineLink
 from rules.sequential.group_readings import GroupReading, read_groups
 from rules.sequential.group_test import GroupTest
 from rules.sequential.units.cluster_test import ClusterMeans
-from rules.sequential.units.thinning import PointUnits
+from rules.sequential.units.hourly_cap import PointUnits
 from rules.spec.schema import Schema
 from rules.stats import e_values, sufficient_statistics
 from rules.stats.evaluation_points import Looks, SeriesTicks

@@ -13,7 +13,7 @@ import numpy as np
 
 from rules.core.frame import Floats, Ints, Mask
 from rules.core.quantities import DAY, HOUR, Budget
-from rules.sequential.units.thinning import PointUnits
+from rules.sequential.units.hourly_cap import PointUnits
 from rules.stats.keyed_sums import KeyedSums
 from rules.stats.sufficient_statistics import Points
 from rules.stats.time_buckets import Cells, group

@@ -11,7 +11,7 @@ from rules.core.frame import with_columns
 from rules.core.quantities import DAY, HOUR, MINUTE
 from rules.model.doubts import Doubt
 from rules.model.slices import Slices
-from rules.sequential.units.thinning import PointUnits, Thinning, influence
+from rules.sequential.units.hourly_cap import PointUnits, Thinning, influence
 from rules.stats import sufficient_statistics
 from rules.stats.sufficient_statistics import Points
 from tests.support.engine import START, play, ready

@@ -9,7 +9,7 @@ _ROWS_TO_TRUST = 20
 _LONGEST_HOLD = 5  # times `stale_after`
 
 
-class Alarm:
+class AlertTiming:
     """The alert starts at once on clear evidence, and otherwise after half of `stale_after`.
 
     It ends after half of `stale_after` without a blind spot. If unusable rows were rare, a pause in them

@@ -66,7 +66,7 @@ class Periods(NamedTuple):
         load_all(parts, recent=self.recent, window=self.window)
 
 
-class Account:
+class RowOutcomes:
     """Rows are counted by their arrival, both over `stale_after` and over the window."""
 
     def __init__(self, constraint: Constraint, context: Context) -> None:

@@ -14,7 +14,7 @@ from rules.core.sorted_runs import run_ends, run_starts
 from rules.model.bounded import Bounded
 from rules.model.evidence import Context
 from rules.sequential.units.cluster_test import Clusters
-from rules.sequential.units.thinning import PointUnits, Thinning
+from rules.sequential.units.hourly_cap import PointUnits, Thinning
 from rules.state import UNUSED, Columns, prefixed
 from rules.stats.evaluation_points import SeriesTicks
 from rules.stats.span_sums import SpanSums

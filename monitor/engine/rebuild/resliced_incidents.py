@@ -10,7 +10,7 @@ from contextlib import suppress
 
 from monitor.engine.checkpoint_prefixes import WIDER, prefix_of
 from monitor.presentation.notices import worst_first
-from rules.evaluation.edits.successors import outlasting
+from rules.evaluation.edits.rebuilt_incidents import outlasting
 from rules.evaluation.evaluator import ConstraintEvaluator
 from rules.evaluation.incidents import saved_incidents
 from rules.model.verdicts import Incident, Status, Transition
@@ -19,7 +19,7 @@ from rules.state import Parts, StateError, prefixed, under
 _SUMMARY = "Proved before a `by` was added. It stays until it recovers, or a finer slice has a proof."
 
 
-class WiderSlices:
+class ReslicedIncidents:
     def __init__(self, declared: Mapping[str, ConstraintEvaluator]) -> None:
         self._declared = declared
         self.evaluators: list[ConstraintEvaluator] = []

@@ -24,7 +24,7 @@ all levels of starts, comes to a few millionths of the budget.
 """
 
 
-class LookTests:
+class IncidentConditions:
     """Each `Test` combines an e-value with the burst allowance, and with thinning under `unit`."""
 
     def __init__(self, batch: BatchLooks) -> None:
