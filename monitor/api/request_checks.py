@@ -2,6 +2,7 @@
 
 import asyncio
 import ipaddress
+import re
 from collections import Counter
 from urllib.parse import urlsplit
 
@@ -27,7 +28,8 @@ MAX_COMMANDS = 16 * 2**20
 
 _PROBES = ("/healthz", "/readyz")
 _FOR_PROGRAMS = ("/v1", "/ofrep", "/metrics", "/openapi.json")
-_POSTS = ("/events", "/labels", "/audits/sheet", "/v1/logs", "/v1/traces")
+_POSTS = re.compile(r"/v1/(logs|traces|sources/[^/]+/(events|labels|labels/[^/]+|audits/sheet))")
+"""The paths that take events or labels."""
 _POST_COST = 16 * 2**10  # bytes of overhead for each waiting post
 _SMALL_COMMAND = 16 * 2**10
 
@@ -55,7 +57,7 @@ class Guard:
         if refused := self._refusal(path, headers):
             reply = refusal(Request(scope), refused.status_code, refused.detail, refused.headers)
             return await reply(scope, receive, counted)
-        is_post = path.startswith("/v1/") and path.endswith(_POSTS)
+        is_post = bool(_POSTS.fullmatch(path))
         reservation = scope["state"]["reservation"] = Reservation(self._posts if is_post else self._commands)
         try:
             return await self._app(scope, _limited(receive, headers, reservation, is_post), counted)

@@ -52,6 +52,14 @@ def run_the_loop(d, rows):
     return audited
 
 
+def test_a_named_feed_takes_as_large_a_body_as_events_do(d, tmp_path):
+    d.begin(tmp_path, file())
+    body = '{"id": "1", "flagged": true}'.ljust(2 * 2**20)
+    headers = {"content-type": "application/json"}
+    reply = d.http.post("/v1/sources/chat/labels/judge", content=body, headers=headers)
+    assert (reply.status_code, reply.json().get("accepted")) == (200, 1)
+
+
 def test_the_daemon_gives_each_feeds_figure_and_compares_two(d, tmp_path):
     d.begin(tmp_path, file())
     rows = traffic(4000).to_pylist()
