@@ -31,12 +31,13 @@ def say(text: object = "", *, colour: str | None = None, err: bool = False) -> N
         typer.echo(plain(text), err=err)
 
 
-def answer(result: Any, json: bool, text: str) -> None:
-    """Print the result as JSON if `--json` was given, and otherwise the text."""
+def answer(result: Any, json: bool, *lines: str) -> None:
+    """Print the result as JSON if `--json` was given, and otherwise the lines."""
     if json:
         print_json(result)
     else:
-        say(text)
+        for line in lines:
+            say(line)
 
 
 def say_prose(text: str, *, colour: str | None = None) -> None:

@@ -25,18 +25,16 @@ def unsilence_outcome(reply: Record) -> str:
     return " ".join(["Ended.", *_side_effects(reply)])
 
 
-def dry_run_outcome(plan: Record) -> str:
+def dry_run_outcome(plan: Record) -> list[str]:
     effects = [f"Incident {one['key']}, {_named(one['name'], one)}, is resolved." for one in plan["resolves"]]
     effects += _side_effects(plan)
     kill, state = plan["expect"]["kill"], plan["expect"]["state"]
     options = f"--kill {kill} --state {state}" if kill else f"--state {state}"
-    return "\n".join(
-        [
-            "Nothing was done. If you go ahead:" if effects else "Nothing was done.",
-            *(f"  {effect}" for effect in effects),
-            f"To act only if nothing changes in the meantime, add {options}",
-        ]
-    )
+    return [
+        "Nothing was done. If you go ahead:" if effects else "Nothing was done.",
+        *(f"  {effect}" for effect in effects),
+        f"To act only if nothing changes in the meantime, add {options}",
+    ]
 
 
 def _side_effects(reply: Record) -> list[str]:

@@ -131,6 +131,6 @@ def test_an_import_says_how_many_answers_count_and_why_the_rest_do_not(tmp_path)
         d.post("chat", [{"request": f"s{i}", "judge": 0.5} for i in range(100)])
         eventually(lambda: d.judged()["sources"]["chat"]["labels"]["unlabelled"] >= 100)
         assert "0 of 100 answers count" in (said := imported(f"s{i}" for i in range(100)))
-        assert "100 came too late" in said
+        assert said.splitlines()[1].startswith("  100 came too late")
         labels = d.judged()["sources"]["chat"]["labels"]
         assert labels["joined"] == 3 and labels["expired"] >= 100

@@ -103,7 +103,7 @@ def import_answers(
     route = f"{_audits_route(file, source)}/sheet?{_query(feed)}"
     client = DaemonClient(file, url, token, "review")
     taken = client.request("POST", route, content=body, headers={"content-type": "text/csv"})
-    answer(taken, json, _import_summary(taken))
+    answer(taken, json, *_import_summary(taken))
     if taken["rejected"] and not json:
         say(
             f"{taken['rejected']:,} rows were left out: {'; '.join(taken['reasons'])}",
@@ -112,16 +112,16 @@ def import_answers(
         )
 
 
-def _import_summary(reply: dict[str, Any]) -> str:
+def _import_summary(reply: dict[str, Any]) -> list[str]:
     given, counted = reply["accepted"], reply.get("counted")
     blank = f"{reply['blank']:,} rows were blank"
     if counted is None:
-        return f"Stored {given:,} answers; {blank}. The source is not being judged, so none counts yet."
+        return [f"Stored {given:,} answers; {blank}. The source is not being judged, so none counts yet."]
     lead = f"Took {given:,} answers; {blank}. All of them count."
     if counted < given or not given:
         lead = f"{counted:,} of {given:,} answers count; {blank}."
     found = reply["outcomes"]
-    return "\n".join([lead, *(f"  {found[name]:,} {why}" for name, why in _OUTCOMES.items() if found[name])])
+    return [lead, *(f"  {found[name]:,} {why}" for name, why in _OUTCOMES.items() if found[name])]
 
 
 def _query(feed: str | None, slice: list[str] | None = None) -> str:

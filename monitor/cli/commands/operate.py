@@ -43,7 +43,8 @@ def resolve(
     client = DaemonClient(file, url, token, "admin")
     body = {"name": name, "reason": reason, "expect": {"kill": kill, "state": state}, "dry_run": dry_run}
     done = client.post(f"/v1/incidents/{quote(key, safe='')}/resolve", body)
-    answer(done, json, dry_run_outcome(done) if dry_run else resolve_outcome(done))
+    lines = dry_run_outcome(done) if dry_run else [resolve_outcome(done)]
+    answer(done, json, *lines)
 
 
 def silence(

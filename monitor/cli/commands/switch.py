@@ -50,7 +50,8 @@ def _add_command(action: str, description: str, model: str, why: str) -> None:
         reply = DaemonClient(file, url, token, "admin").post(
             f"/v1/switches/{quote(switch_name, safe='')}/{action}", body
         )
-        answer(reply, json, dry_run_outcome(reply) if dry_run else switch_outcome(action, switch_name, reply))
+        lines = dry_run_outcome(reply) if dry_run else [switch_outcome(action, switch_name, reply)]
+        answer(reply, json, *lines)
 
     example = f'guardband switch {action} chat-serving --slice model={model} --name ada --reason "{why}"'
     switch.command(action, help=f"{description}\n\nExample: {example}")(command)

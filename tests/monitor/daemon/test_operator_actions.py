@@ -271,6 +271,7 @@ def test_the_command_line_names_the_kill_and_says_all_that_it_did(one):
     assert old in guardband("switch", "list", "--url", one.a.url, "--token", TOKEN).stdout
     planned = one.cli("switch", "decline", *slice, "--dry-run").stdout
     assert key in planned and f"--kill {old} --state awaiting_approval" in planned and one.kill()
+    assert planned.splitlines()[0] == "Nothing was done. If you go ahead:"
     assert f"The waiting kill on serving (model={one.model}) is withdrawn" in one.cli("resolve", key).stdout
     one.harm()
     assert "resolved by bob" in one.cli("switch", "approve", *slice, "--kill", old, code=2).stderr
