@@ -15,11 +15,11 @@ from rules.core.errors import InputError
 if TYPE_CHECKING:
     from monitor.config.serving import Scope, Serving
 
-Url = Annotated[
+DaemonUrl = Annotated[
     str | None,
     typer.Option(envvar="GUARDBAND_URL", help="The daemon's URL. Default: the file's `listen`."),
 ]
-Token = Annotated[
+ApiToken = Annotated[
     str | None,
     typer.Option(
         envvar="GUARDBAND_TOKEN", help="An API token. Default: one from the file, or the generated one."

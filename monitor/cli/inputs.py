@@ -8,9 +8,12 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from rules.core.errors import InputError
+
 if TYPE_CHECKING:
     from monitor.config import Config
-
+    from monitor.engine.replay import Observer
+    from monitor.engine.replay_all import ReplayOutcome
 Inputs = Annotated[
     list[str] | None,
     typer.Option("--input", metavar="SOURCE=FILE", help="A source's events. Repeat it for more files."),
@@ -31,7 +34,6 @@ _LARGE_INPUT = 50 << 20  # bytes; smaller input gets no progress bar
 
 def files_by_source(config: "Config", given: list[str] | None, option: str) -> dict[str, list[Path]]:
     """Each source's files, or for `--labels` each feed's. `NAME=` may be left out when there is only one."""
-    from rules.core.errors import InputError
     from rules.spec.settings import unknown
 
     names, what = list(config.sources), "source"
@@ -58,7 +60,6 @@ def files_by_source(config: "Config", given: list[str] | None, option: str) -> d
 def given_references(config: "Config", given: list[str] | None) -> "Config":
     """The config with the files of `--reference`."""
     from monitor.engine.reference_files import with_references
-    from rules.core.errors import InputError
 
     files = files_by_source(config, given, "--reference")
     if several := [name for name, paths in files.items() if len(paths) > 1]:
@@ -85,3 +86,21 @@ def progress_bar(paths: list[Path]) -> Iterator[Callable[[Path, float], None] | 
             bar.update(task, completed=sum(done.values()))
 
         yield report
+
+
+def replay_files(
+    file: Path,
+    inputs: list[str] | None,
+    labels: list[str] | None,
+    observer: "Observer | None" = None,
+    references: list[str] | None = None,
+) -> "ReplayOutcome":
+    from monitor.config import load
+    from monitor.engine.replay_all import from_files, play
+
+    config = given_references(load(file, secrets=False), references)
+    if not inputs:
+        raise InputError(f"name the events to judge, as in --input {next(iter(config.sources))}=events.csv")
+    events, truth = files_by_source(config, inputs, "--input"), files_by_source(config, labels, "--labels")
+    with progress_bar([path for paths in (*events.values(), *truth.values()) for path in paths]) as progress:
+        return play(config, from_files(config, events, truth, progress), observer=observer)

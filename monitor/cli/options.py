@@ -1,16 +1,19 @@
 """The arguments and options that several commands share."""
 
+from collections.abc import Callable
 from enum import StrEnum
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, TypeVar
 
 import typer
 
 from monitor.model.slices import split_pair
+from rules.core.errors import InputError
 
 DEFAULT_FILE = Path("guardband.yaml")
+T = TypeVar("T")
 
-File = Annotated[Path, typer.Argument(metavar="FILE", help="The configuration file.")]
+RulesFile = Annotated[Path, typer.Argument(metavar="FILE", help="The configuration file.")]
 Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 All = Annotated[bool, typer.Option("--all", help="Show every row, not only the worst.")]
 
@@ -18,7 +21,7 @@ All = Annotated[bool, typer.Option("--all", help="Show every row, not only the w
 Who = Annotated[str, typer.Option("--name", envvar="GUARDBAND_NAME", help="Your name, for the audit log.")]
 Reason = Annotated[str, typer.Option(help="Why, for the audit log.")]
 Slice = Annotated[list[str] | None, typer.Option(metavar="FIELD=VALUE", help="A field of the slice.")]
-Kill = Annotated[
+KillId = Annotated[
     str | None,
     typer.Option(metavar="ID", help="Act only if the slice's kill still has this id; see `switch list`."),
 ]
@@ -53,3 +56,11 @@ def slice_from(given: list[str] | None) -> dict[str, str]:
             )
         slice[field] = value
     return slice
+
+
+def parsed(option: str, parse: Callable[[str], T], text: str) -> T:
+    """An option's value. If it cannot be read, the error names the option."""
+    try:
+        return parse(text)
+    except ValueError as error:
+        raise InputError(f"{option}: {error}") from None

@@ -13,7 +13,7 @@ _MAX_BLOCKS = 8
 _LONGEST_WORD = 40  # a longer word may be split
 _UNLIMITED = 1_000  # columns
 
-Rows = Sequence[Sequence[Text]]
+TextRows = Sequence[Sequence[Text]]
 
 
 def print_fitted(
@@ -50,7 +50,7 @@ def _column_widths(console: Console, columns: list[tuple[str, ...]]) -> list[int
     return [width + int(more * granted) for width, more in zip(least, wanted, strict=True)]
 
 
-def _table(headers: Sequence[str], rows: Rows, widths: list[int], right: Sequence[str]) -> Table:
+def _table(headers: Sequence[str], rows: TextRows, widths: list[int], right: Sequence[str]) -> Table:
     table = Table(box=None, pad_edge=False, header_style="bold")
     for header, width in zip(headers, widths, strict=True):
         table.add_column(header, justify="right" if header in right else "left", overflow="fold", width=width)
@@ -59,7 +59,7 @@ def _table(headers: Sequence[str], rows: Rows, widths: list[int], right: Sequenc
     return table
 
 
-def _blocks(headers: Sequence[str], rows: Rows) -> Table:
+def _blocks(headers: Sequence[str], rows: TextRows) -> Table:
     """Each row as a list of headers and values, with an empty line between rows."""
     grid = Table.grid(padding=(0, _COLUMN_GAP))
     grid.add_column(style="bold", no_wrap=True)

@@ -17,7 +17,7 @@ MAX_INCIDENTS = 1_000
 MAX_DETAILED = 25  # incidents that are shown with their proof and timeline
 
 
-def report(view: ViewModel, origin: str, log: list[Record] | None = None) -> str:
+def report_page(view: ViewModel, origin: str, log: list[Record] | None = None) -> str:
     """`origin` says where the events came from. Only a daemon has an audit `log`."""
     digest = base64.b64encode(hashlib.sha256(static("style.css").encode()).digest()).decode()
     incidents = view.incidents(None, MAX_INCIDENTS + 1)

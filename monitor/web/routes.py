@@ -18,7 +18,7 @@ from monitor.web.daemon_view import HEADERS, PageRoute, page, view_of
 from monitor.web.incident_events import first_events
 from monitor.web.incident_history import began
 from monitor.web.rendering import static
-from monitor.web.report import MAX_INCIDENTS, report
+from monitor.web.report import MAX_INCIDENTS, report_page
 from monitor.web.session import may, signed_in
 from monitor.web.time_range import AskedStretch, Stretch
 from monitor.web.view_model import ViewModel
@@ -186,7 +186,7 @@ def static_file(name: str) -> Response:
 
 def _report(daemon: Daemon) -> str:
     origin = f"the daemon at {daemon.config.external_url or daemon.config.listen}"
-    return report(_whole_view(daemon), origin, daemon.acting.log(limit=MAX_INCIDENTS))
+    return report_page(_whole_view(daemon), origin, daemon.acting.log(limit=MAX_INCIDENTS))
 
 
 def _whole_view(daemon: Daemon) -> ViewModel:

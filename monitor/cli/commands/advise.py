@@ -5,12 +5,13 @@ from typing import Annotated, Any
 import typer
 
 from monitor.cli.inputs import Inputs, Labels, files_by_source, progress_bar
-from monitor.cli.options import DEFAULT_FILE, File, Json
+from monitor.cli.options import DEFAULT_FILE, Json, RulesFile, parsed
 from monitor.cli.output import print_json, print_table, say
+from rules.core.errors import InputError
 
 
 def advise(
-    file: File = DEFAULT_FILE,
+    file: RulesFile = DEFAULT_FILE,
     *,
     inputs: Inputs = None,
     labels: Labels = None,
@@ -35,7 +36,6 @@ def advise(
     from monitor.engine.joined_tables import gather
     from monitor.engine.replay_all import from_files
     from rules.analysis.advice.advise import AdviceQuestion, advise
-    from rules.core.errors import InputError
     from rules.spec.expressions import Expression
 
     config = load(file, secrets=False)
@@ -46,17 +46,12 @@ def advise(
         )
     (name,) = files
     source, rules = config.sources[name], [rule for rule in config.constraints if rule.source == name]
-    try:
-        question = AdviceQuestion(score, decision, Expression(minimize), per)
-    except ValueError as error:
-        raise InputError(f"--minimize: {error}") from None
+    question = AdviceQuestion(score, decision, parsed("--minimize", Expression, minimize), per)
     question.check(source)
     # One feed of truth is read: that of the objective, or else that of the first constraint with one.
-    read = [*source.feeds_with(question.minimize.names), *(feed for r in rules for feed in r.feeds(source))][
-        :1
-    ]
-    if len(source.feeds_with(question.minimize.names)) > 1:
+    if len(of_objective := source.feeds_with(question.minimize.names)) > 1:
         raise InputError("--minimize: it can read only one feed of truth")
+    read = [*of_objective, *(feed for rule in rules for feed in rule.feeds(source))][:1]
     others = [rule for rule in rules if rule.feeds(source) not in ([], read)]
     source, rules = source.narrowed(*(read or list(source.feeds)[:1])), [r for r in rules if r not in others]
     truth = {key: paths for key, paths in truth.items() if config.feeds_of_truth[key][1] in source.feeds}

@@ -6,8 +6,8 @@ from urllib.parse import quote, urlencode
 
 import typer
 
-from monitor.cli.client import DaemonClient, Token, Url
-from monitor.cli.options import DEFAULT_FILE, File, Json
+from monitor.cli.client import ApiToken, DaemonClient, DaemonUrl
+from monitor.cli.options import DEFAULT_FILE, Json, RulesFile
 from monitor.cli.output import answer, say
 from rules.core.errors import InputError
 
@@ -16,8 +16,10 @@ audit = typer.Typer(
     no_args_is_help=True,
 )
 
-Source = Annotated[str | None, typer.Option(help="The source. Default: the only one that has audits.")]
-Feed = Annotated[str | None, typer.Option(help="One of its `truths`. Default: the only one that has audits.")]
+SourceName = Annotated[str | None, typer.Option(help="The source. Default: the only one that has audits.")]
+FeedName = Annotated[
+    str | None, typer.Option(help="One of its `truths`. Default: the only one that has audits.")
+]
 
 # Why some imported answers do not count. Each text follows their number.
 _OUTCOMES = {
@@ -30,16 +32,16 @@ _OUTCOMES = {
 
 @audit.command()
 def export(
-    file: File = DEFAULT_FILE,
+    file: RulesFile = DEFAULT_FILE,
     out: Annotated[Path, typer.Option(help="The CSV file to write. It must not exist.")] = Path("audits.csv"),
     count: Annotated[int, typer.Option(min=1, max=10_000, help="The most audits to lease.")] = 100,
     slice: Annotated[
         list[str] | None, typer.Option(metavar="FIELD=VALUE", help="Lease only audits of this slice.")
     ] = None,
-    source: Source = None,
-    feed: Feed = None,
-    url: Url = None,
-    token: Token = None,
+    source: SourceName = None,
+    feed: FeedName = None,
+    url: DaemonUrl = None,
+    token: ApiToken = None,
     json: Json = False,
 ) -> None:
     """Lease audits, and write them with an empty column for each truth field.
@@ -82,12 +84,12 @@ def export(
 
 @audit.command("import")
 def import_answers(
-    file: File = DEFAULT_FILE,
+    file: RulesFile = DEFAULT_FILE,
     sheet: Annotated[Path, typer.Option("--input", help="The filled-in CSV file.")] = Path("audits.csv"),
-    source: Source = None,
-    feed: Feed = None,
-    url: Url = None,
-    token: Token = None,
+    source: SourceName = None,
+    feed: FeedName = None,
+    url: DaemonUrl = None,
+    token: ApiToken = None,
     json: Json = False,
 ) -> None:
     """Post the answers in an exported sheet. Blank rows stay in the queue, and a second import does no harm.

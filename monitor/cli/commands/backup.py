@@ -5,13 +5,13 @@ from typing import Annotated
 
 import typer
 
-from monitor.cli.options import DEFAULT_FILE, File
+from monitor.cli.options import DEFAULT_FILE, RulesFile
 from monitor.cli.output import say
 
 
 def backup(
     to: Annotated[Path, typer.Option("--to", "--output", "-o", help="The SQLite file to write.")],
-    file: File = DEFAULT_FILE,
+    file: RulesFile = DEFAULT_FILE,
 ) -> None:
     """Copy the store into a SQLite file, while the daemon runs.
 
@@ -28,7 +28,7 @@ def backup(
 
 def move(
     source: Annotated[Path, typer.Option("--from", help="A stopped daemon's SQLite store, or a backup.")],
-    file: File = DEFAULT_FILE,
+    file: RulesFile = DEFAULT_FILE,
 ) -> None:
     """Copy a SQLite store into the configured `store`.
 

@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from monitor.cli.client import DaemonClient, DaemonUnreachable, Token, Url
-from monitor.cli.options import DEFAULT_FILE, File, Json
+from monitor.cli.client import ApiToken, DaemonClient, DaemonUnreachable, DaemonUrl
+from monitor.cli.options import DEFAULT_FILE, Json, RulesFile
 from monitor.cli.output import print_json, say
 from rules.core.errors import InputError
 
@@ -18,13 +18,13 @@ if TYPE_CHECKING:
 
 
 def check(
-    file: File = DEFAULT_FILE,
+    file: RulesFile = DEFAULT_FILE,
     connect: Annotated[bool, typer.Option("--connect", help="Also probe each source and the store.")] = False,
     send_test: Annotated[
         bool, typer.Option("--send-test", help="Send a test notice to each receiver.")
     ] = False,
-    url: Url = None,
-    token: Token = None,
+    url: DaemonUrl = None,
+    token: ApiToken = None,
     json: Json = False,
 ) -> None:
     """Find every mistake in the rules. Exits 2 for a bad file, and 1 if a probe or a test notice fails.

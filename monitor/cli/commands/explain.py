@@ -6,8 +6,8 @@ from urllib.parse import quote
 
 import typer
 
-from monitor.cli.client import DaemonClient, Token, Url
-from monitor.cli.inputs import Inputs, Labels, References
+from monitor.cli.client import ApiToken, DaemonClient, DaemonUrl
+from monitor.cli.inputs import Inputs, Labels, References, replay_files
 from monitor.cli.options import DEFAULT_FILE, Json, file_and
 from monitor.cli.output import print_json, say, say_prose
 from rules.core.errors import InputError
@@ -21,8 +21,8 @@ def explain(
     labels: Labels = None,
     references: References = None,
     constraint: Annotated[str | None, typer.Option(help="With --input: only this constraint.")] = None,
-    url: Url = None,
-    token: Token = None,
+    url: DaemonUrl = None,
+    token: ApiToken = None,
     json: Json = False,
 ) -> None:
     """Name the causes of an incident. Give the key of a daemon's incident, or events to replay.
@@ -59,7 +59,6 @@ def _replayed(
     file: Path, inputs: list[str], labels: list[str] | None, references: list[str] | None, name: str | None
 ) -> tuple[list[dict[str, Any]], list[str]]:
     """The incidents, and what was read, without which the lack of an incident or a cause would mislead."""
-    from monitor.cli.commands.replay import replay_files
     from monitor.config import load
     from monitor.presentation.status_notes import source_counts
     from rules.spec.settings import unknown

@@ -5,15 +5,16 @@ from typing import Annotated
 
 import typer
 
-from monitor.cli.inputs import Inputs, Labels, References
-from monitor.cli.options import DEFAULT_FILE, File, Json, slice_from
+from monitor.cli.inputs import Inputs, Labels, References, replay_files
+from monitor.cli.options import DEFAULT_FILE, Json, RulesFile, parsed, slice_from
 from monitor.cli.output import COLOURS, print_json, say, say_prose
+from rules.core.errors import InputError
 
 EXIT_CODES = {"holds": 0, "violated": 1}
 
 
 def gate(
-    file: File = DEFAULT_FILE,
+    file: RulesFile = DEFAULT_FILE,
     inputs: Inputs = None,
     labels: Labels = None,
     references: References = None,
@@ -36,7 +37,6 @@ def gate(
     Example: guardband gate --url http://127.0.0.1:9788 --slice model=v2 --wait 30m
     """
     from monitor.cli.tables import print_series, print_sources
-    from rules.core.errors import InputError
     from rules.core.quantities import parse_duration
 
     chosen, period = slice_from(slice), ""
@@ -47,13 +47,9 @@ def gate(
     if url:
         from monitor.cli.remote_gate import wait_for_gate
 
-        try:
-            seconds = parse_duration(wait) if wait else 0.0
-        except ValueError as error:
-            raise InputError(f"--wait: {error}") from None
+        seconds = parsed("--wait", parse_duration, wait) if wait else 0.0
         result = wait_for_gate(url, token, chosen, seconds)
     else:
-        from monitor.cli.commands.replay import replay_files
         from monitor.engine import gate as judging
         from monitor.reports.replay_period import period_note
 

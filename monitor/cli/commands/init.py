@@ -8,6 +8,7 @@ import typer
 
 from monitor.cli.options import DEFAULT_FILE
 from monitor.cli.output import say
+from rules.core.errors import InputError
 
 
 def init(
@@ -30,7 +31,6 @@ def init(
     Example: guardband init events.csv --output rules.yaml
     """
     from monitor.scaffolding import draft
-    from rules.core.errors import InputError
 
     target = output or DEFAULT_FILE
     text = draft(sample, target.parent, labels, reference).encode()

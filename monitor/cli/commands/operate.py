@@ -5,15 +5,15 @@ from urllib.parse import quote
 
 import typer
 
-from monitor.cli.client import DaemonClient, Token, Url
+from monitor.cli.client import ApiToken, DaemonClient, DaemonUrl
 from monitor.cli.options import (
     DEFAULT_FILE,
     DryRun,
-    File,
     InState,
     Json,
-    Kill,
+    KillId,
     Reason,
+    RulesFile,
     Slice,
     Who,
     file_and,
@@ -26,11 +26,11 @@ def resolve(
     words: Annotated[list[str], typer.Argument(metavar="[FILE] KEY", help="The incident's key.")],
     name: Who,
     reason: Reason,
-    kill: Kill = None,
+    kill: KillId = None,
     state: InState = None,
     dry_run: DryRun = False,
-    url: Url = None,
-    token: Token = None,
+    url: DaemonUrl = None,
+    token: ApiToken = None,
     json: Json = False,
 ) -> None:
     """Close an incident, and reset its series' evidence. A switch that it engaged stays engaged.
@@ -55,8 +55,8 @@ def silence(
     name: Who,
     reason: Reason,
     slice: Slice = None,
-    url: Url = None,
-    token: Token = None,
+    url: DaemonUrl = None,
+    token: ApiToken = None,
     json: Json = False,
 ) -> None:
     """Mute a constraint's notices for a while. Kills and retraining go on.
@@ -70,7 +70,9 @@ def silence(
     answer(made, json, f"Silenced until {made['until']}. To end it sooner: guardband unsilence {made['id']}")
 
 
-def silences(file: File = DEFAULT_FILE, url: Url = None, token: Token = None, json: Json = False) -> None:
+def silences(
+    file: RulesFile = DEFAULT_FILE, url: DaemonUrl = None, token: ApiToken = None, json: Json = False
+) -> None:
     """List the silences in force.
 
     Example: guardband silences
@@ -88,8 +90,8 @@ def unsilence(
     words: Annotated[list[str], typer.Argument(metavar="[FILE] ID", help="The silence's id.")],
     name: Who,
     reason: Reason,
-    url: Url = None,
-    token: Token = None,
+    url: DaemonUrl = None,
+    token: ApiToken = None,
     json: Json = False,
 ) -> None:
     """End a silence early. Incidents that opened under it are notified at the next tick.
@@ -107,10 +109,10 @@ def unsilence(
 def resend(
     name: Who,
     reason: Reason,
-    file: File = DEFAULT_FILE,
+    file: RulesFile = DEFAULT_FILE,
     receiver: Annotated[str | None, typer.Option(help="Only the notices to this receiver.")] = None,
-    url: Url = None,
-    token: Token = None,
+    url: DaemonUrl = None,
+    token: ApiToken = None,
     json: Json = False,
 ) -> None:
     """Retry the notices whose delivery was given up. They keep their keys.

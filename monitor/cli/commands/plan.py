@@ -5,7 +5,7 @@ from typing import Annotated, Any
 
 import typer
 
-from monitor.cli.options import DEFAULT_FILE, File, Json
+from monitor.cli.options import DEFAULT_FILE, Json, RulesFile, parsed
 from monitor.cli.output import print_json, say
 
 
@@ -14,7 +14,7 @@ def _option(help: str, metavar: str = "VALUE") -> Any:
 
 
 def plan(
-    file: File = DEFAULT_FILE,
+    file: RulesFile = DEFAULT_FILE,
     constraint: Annotated[
         str | None, _option("Default: every constraint with confidence bounds.", "NAME")
     ] = None,
@@ -37,17 +37,10 @@ def plan(
     """
     from monitor.config import load
     from monitor.reports.plan import PlanQuestion, answers, in_words
-    from rules.core.errors import InputError
     from rules.core.quantities import parse_number, parse_rate
 
     def read(parse: Callable[[str], float], **given: str | None) -> dict[str, float]:
-        values: dict[str, float] = {}
-        for option, text in given.items():
-            try:
-                values |= {} if text is None else {option: parse(text)}
-            except ValueError as error:
-                raise InputError(f"--{option}: {error}") from None
-        return values
+        return {name: parsed(f"--{name}", parse, text) for name, text in given.items() if text is not None}
 
     values = read(parse_number, regression=regression, healthy=healthy, sd=sd, base=base)
     question = PlanQuestion(constraint, slices, **values, **read(parse_rate, traffic=traffic, labels=labels))

@@ -5,18 +5,17 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from monitor.cli.inputs import Inputs, Labels, References, files_by_source, given_references, progress_bar
-from monitor.cli.options import DEFAULT_FILE, All, File, Json
+from monitor.cli.inputs import Inputs, Labels, References, replay_files
+from monitor.cli.options import DEFAULT_FILE, All, Json, RulesFile
 from monitor.cli.output import print_json, say_prose
+from rules.core.errors import InputError
 
 if TYPE_CHECKING:
     from monitor.engine.history.replay_intervals import IntervalRecording
-    from monitor.engine.replay import Observer
-    from monitor.engine.replay_all import ReplayOutcome
 
 
 def replay(
-    file: File = DEFAULT_FILE,
+    file: RulesFile = DEFAULT_FILE,
     inputs: Inputs = None,
     labels: Labels = None,
     references: References = None,
@@ -39,7 +38,15 @@ def replay(
         wait_for_frames(file)
     recording = None if history is None else _interval_recording(history, json)
     if report:
-        outcome = _replay_with_report(file, inputs, labels, references, report, recording)
+        from monitor.cli.commands.report import check_target, save
+        from monitor.engine.history.replay_intervals import IntervalRecording
+        from monitor.web.report import replayed, report_page
+
+        check_target(report)
+        charts = recording or IntervalRecording()
+        outcome = replay_files(file, inputs, labels, charts, references)
+        names = ", ".join(Path(given.split("=", 1)[-1]).name for given in (*(inputs or ()), *(labels or ())))
+        save(report, report_page(replayed(outcome, charts), f"a replay of {names} under {file.name}"))
     else:
         outcome = replay_files(file, inputs, labels, recording, references)
     if json:
@@ -58,7 +65,6 @@ def replay(
 
 def _interval_recording(step: str, json: bool) -> "IntervalRecording":
     from monitor.engine.history.replay_intervals import IntervalRecording
-    from rules.core.errors import InputError
     from rules.core.quantities import parse_duration
 
     if not json:
@@ -67,41 +73,3 @@ def _interval_recording(step: str, json: bool) -> "IntervalRecording":
         return IntervalRecording(parse_duration(step))
     except ValueError as error:
         raise InputError(f"the step of the history: {error}") from None
-
-
-def _replay_with_report(
-    file: Path,
-    inputs: list[str] | None,
-    labels: list[str] | None,
-    references: list[str] | None,
-    out: Path,
-    recording: "IntervalRecording | None",
-) -> "ReplayOutcome":
-    from monitor.cli.commands.report import check_target, save
-    from monitor.engine.history.replay_intervals import IntervalRecording
-    from monitor.web.report import replayed, report
-
-    check_target(out)
-    outcome = replay_files(file, inputs, labels, history := recording or IntervalRecording(), references)
-    names = ", ".join(Path(given.split("=", 1)[-1]).name for given in (*(inputs or ()), *(labels or ())))
-    save(out, report(replayed(outcome, history), f"a replay of {names} under {file.name}"))
-    return outcome
-
-
-def replay_files(
-    file: Path,
-    inputs: list[str] | None,
-    labels: list[str] | None,
-    observer: "Observer | None" = None,
-    references: list[str] | None = None,
-) -> "ReplayOutcome":
-    from monitor.config import load
-    from monitor.engine.replay_all import from_files, play
-    from rules.core.errors import InputError
-
-    config = given_references(load(file, secrets=False), references)
-    if not inputs:
-        raise InputError(f"name the events to judge, as in --input {next(iter(config.sources))}=events.csv")
-    events, truth = files_by_source(config, inputs, "--input"), files_by_source(config, labels, "--labels")
-    with progress_bar([path for paths in (*events.values(), *truth.values()) for path in paths]) as progress:
-        return play(config, from_files(config, events, truth, progress), observer=observer)

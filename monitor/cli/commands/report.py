@@ -6,17 +6,17 @@ from typing import Annotated
 
 import typer
 
-from monitor.cli.client import DaemonClient, Token, Url
-from monitor.cli.options import DEFAULT_FILE, File
+from monitor.cli.client import ApiToken, DaemonClient, DaemonUrl
+from monitor.cli.options import DEFAULT_FILE, RulesFile
 from monitor.cli.output import say
 from rules.core.errors import InputError
 
 
 def report(
-    file: File = DEFAULT_FILE,
+    file: RulesFile = DEFAULT_FILE,
     out: Annotated[Path, typer.Option(help="The file to write.")] = Path("guardband-report.html"),
-    url: Url = None,
-    token: Token = None,
+    url: DaemonUrl = None,
+    token: ApiToken = None,
 ) -> None:
     """Save a daemon's report as one HTML file. It has the rules, verdicts, charts, incidents and actions.
 

@@ -11,7 +11,8 @@ from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
-from monitor.cli.options import DEFAULT_FILE, File
+from monitor.cli.options import DEFAULT_FILE, RulesFile
+from rules.core.errors import InputError
 
 if TYPE_CHECKING:
     from monitor.api.server import Server
@@ -20,7 +21,7 @@ log = logging.getLogger(__name__)
 
 
 def run(
-    file: File = DEFAULT_FILE,
+    file: RulesFile = DEFAULT_FILE,
     replica: Annotated[
         str | None,
         typer.Option(
@@ -77,7 +78,6 @@ def run(
 
 def _start(server: "Server", wait_for_store: bool) -> None:
     from monitor.config import ConfigError
-    from rules.core.errors import InputError
 
     try:
         server.daemon.open()

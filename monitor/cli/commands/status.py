@@ -8,20 +8,20 @@ from typing import Annotated, Any
 
 import typer
 
-from monitor.cli.client import DaemonClient, DaemonUnreachable, Token, Url
-from monitor.cli.options import DEFAULT_FILE, All, File, Json
+from monitor.cli.client import ApiToken, DaemonClient, DaemonUnreachable, DaemonUrl
+from monitor.cli.options import DEFAULT_FILE, All, Json, RulesFile
 from monitor.cli.output import print_json, say
 
 _PAGE = 10_000  # the most incidents that the daemon returns in one reply
 
 
 def status(
-    file: File = DEFAULT_FILE,
+    file: RulesFile = DEFAULT_FILE,
     watch: Annotated[bool, typer.Option("--watch", help="Keep refreshing, until Ctrl-C.")] = False,
     every: Annotated[float, typer.Option(min=0.1, max=3600, help="Seconds between refreshes.")] = 5,
     everything: All = False,
-    url: Url = None,
-    token: Token = None,
+    url: DaemonUrl = None,
+    token: ApiToken = None,
     json: Json = False,
 ) -> None:
     """Show a running daemon's verdicts, the worst first. Also its switches, silences and health alerts.
@@ -65,15 +65,15 @@ def _show(found: Any, everything: bool, json: bool) -> None:
 
 
 def incidents(
-    file: File = DEFAULT_FILE,
+    file: RulesFile = DEFAULT_FILE,
     only_open: Annotated[bool, typer.Option("--open", help="List only open incidents.")] = False,
     constraint: Annotated[str | None, typer.Option(help="Only the incidents of this constraint.")] = None,
     limit: Annotated[
         int | None, typer.Option(min=1, help="The most to list. Default: 100, or all with --csv.")
     ] = None,
     csv: Annotated[bool, typer.Option("--csv", help="Print CSV that is safe in a spreadsheet.")] = False,
-    url: Url = None,
-    token: Token = None,
+    url: DaemonUrl = None,
+    token: ApiToken = None,
     json: Json = False,
 ) -> None:
     """List a running daemon's incidents. The newest come first, with the keys that `resolve` takes.

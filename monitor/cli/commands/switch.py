@@ -5,15 +5,15 @@ from urllib.parse import quote
 
 import typer
 
-from monitor.cli.client import DaemonClient, Token, Url
+from monitor.cli.client import ApiToken, DaemonClient, DaemonUrl
 from monitor.cli.options import (
     DEFAULT_FILE,
     DryRun,
-    File,
     InState,
     Json,
-    Kill,
+    KillId,
     Reason,
+    RulesFile,
     Slice,
     Who,
     file_and,
@@ -35,11 +35,11 @@ def _add_command(action: str, description: str, model: str, why: str) -> None:
         name: Who,
         reason: Reason,
         slice: Slice = None,
-        kill: Kill = None,
+        kill: KillId = None,
         state: InState = None,
         dry_run: DryRun = False,
-        url: Url = None,
-        token: Token = None,
+        url: DaemonUrl = None,
+        token: ApiToken = None,
         json: Json = False,
     ) -> None:
         from monitor.presentation.operator_replies import dry_run_outcome, switch_outcome
@@ -69,7 +69,7 @@ _add_command(
 
 @switch.command("list")
 def list_switches(
-    file: File = DEFAULT_FILE, url: Url = None, token: Token = None, json: Json = False
+    file: RulesFile = DEFAULT_FILE, url: DaemonUrl = None, token: ApiToken = None, json: Json = False
 ) -> None:
     """Show every switch, and what is engaged or waits for approval, and whether it is enforced.
 
@@ -86,11 +86,11 @@ def list_switches(
 
 @switch.command()
 def log(
-    file: File = DEFAULT_FILE,
+    file: RulesFile = DEFAULT_FILE,
     only: Annotated[str | None, typer.Option("--switch", help="Only the entries about this switch.")] = None,
     limit: Annotated[int, typer.Option(help="How many entries.")] = 100,
-    url: Url = None,
-    token: Token = None,
+    url: DaemonUrl = None,
+    token: ApiToken = None,
     json: Json = False,
 ) -> None:
     """Show the audit log, the newest first: kills, approvals, releases, silences and resolves.
