@@ -96,9 +96,9 @@ class MemorySegment(Segment):
 
 
 class SpilledSegment(MemorySegment):
-    """A replay's closed segment, compressed into a temporary file. Without room, it stays in memory."""
+    """A replay's closed segment, in a temporary file. Without room, it stays in memory, compressed."""
 
-    def __init__(self, segment: MemorySegment) -> None:
+    def __init__(self, segment: MemorySegment, compressed: bool) -> None:
         frame = _without_nulls(segment.frame())
         super().__init__(segment.start, frame, closed=True)
         self._ranges = _own_ranges(frame)
@@ -106,7 +106,7 @@ class SpilledSegment(MemorySegment):
         frame, self._frame = frame.drop_columns(self._like_time), None
         try:
             with tempfile.NamedTemporaryFile() as file:
-                _write(file, frame, "lz4")
+                _write(file, frame, "lz4" if compressed else None)
                 file.flush()
                 with pa.memory_map(file.name) as mapped:
                     self._packed = mapped.read_buffer()

@@ -29,6 +29,8 @@ SEGMENT_ROWS = 1 << 17
 """Segments merge until they have about this many rows. The next `dump` seals them."""
 SEGMENT_BYTES = 24 * 2**20
 """Or until they take this much memory, as fewer rows with long text or many fields do."""
+UNCOMPRESSED_BYTES = 256 * 2**20
+"""Compression takes longer than writing, so a replay compresses its segments only past this size."""
 
 
 class SegmentList:
@@ -73,8 +75,10 @@ class SegmentList:
             >= SEGMENT_ROWS // 4
         ):
             self.close()
+            compressed = sum(one.size for one in self.in_memory) > UNCOMPRESSED_BYTES
             self.in_memory = [
-                one if isinstance(one, SpilledSegment) else SpilledSegment(one) for one in self.in_memory
+                one if isinstance(one, SpilledSegment) else SpilledSegment(one, compressed)
+                for one in self.in_memory
             ]
 
     def remove(self, segments: Collection[Segment]) -> None:

@@ -158,6 +158,7 @@ def test_a_replay_keeps_all_its_events_in_spilled_segments(segment_rows, monkeyp
         file = SimpleNamespace(write=fail_to_write, closed=False)
         monkeypatch.setattr("tempfile.NamedTemporaryFile", lambda: nullcontext(file))
     segment_rows(100)
+    monkeypatch.setattr("monitor.engine.join.log.segment_list.UNCOMPRESSED_BYTES", 20_000)  # about half
     events = {"id": np.arange(1000), "t": START + np.arange(1000) * HOUR, "x": np.arange(1000) % 2}
     kept = play({"id": "id", "time": "t", "fields": {"x": "bool"}}, RULE, events, size=150).pipeline.kept()
     assert kept.read()["x"].to_pylist() == events["x"].tolist()
