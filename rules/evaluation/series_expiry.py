@@ -42,17 +42,18 @@ class SweepSchedule:
         sweeps = np.append(due[~returns_in_time], self.due(seen))
         return np.unique(sweeps[sweeps <= known[-1]])
 
-    def around_arrivals(self, known: Floats, codes: Ints, earlier: float) -> Floats:
-        """The sweeps up to the last of these rows that fall just before or after a slice may take a slot.
-
-        A slice may also have taken one at the time `earlier`, which is before these rows.
-        """
+    def arrivals(self, known: Floats, codes: Ints) -> Floats:
+        """The times, in order, at which the slice of one of these rows may take a slot."""
         order = np.argsort(codes, kind="stable")
         codes, times = codes[order], known[order]
         has_slot = np.append(False, (codes[1:] == codes[:-1]) & (times[1:] < self.due(times[:-1])))
-        before = np.floor(np.append(times[~has_slot], earlier) / self._interval)
+        return np.sort(times[~has_slot])
+
+    def around(self, times: Floats, until: float) -> Floats:
+        """The sweeps up to `until` that fall just before or after one of these times."""
+        before = np.floor(times / self._interval)
         sweeps = np.append(before, before + 1) * self._interval
-        return np.unique(sweeps[sweeps <= known[-1]])
+        return np.unique(sweeps[sweeps <= until])
 
     def after(self, now: float) -> float:
         """The first sweep after this time."""
@@ -77,23 +78,42 @@ class SeriesExpiry:
         self._early = SweepSchedule(retire_after, context.every)
         self._next_early = -np.inf
 
-    def sweeps_among(self, frame: Frame, reached: float) -> list[float]:
-        """The sweeps after `reached` that a daemon would have met among these rows, and that may matter."""
+    def sweeps_among(self, frame: Frame, reached: float) -> Iterator[float]:
+        """The sweeps after `reached` that a daemon would have met among these rows, and that may matter.
+
+        The caller must fold the rows before each sweep, and judge there, before it takes the next.
+        """
         if not (self._timed and len(frame)):
-            return []
-        known, seen, found = numbers(frame, KNOWN), self._slices.times["seen"], set()
+            return
+        known, seen, regular = numbers(frame, KNOWN), self._slices.times["seen"], set()
         schedules = [(self._series, self._fields, seen)]
         if groups := self._evidence.grouped_by:
             schedules.append((self._groups, self._fields + groups, self._evidence.groups_seen()))
         for schedule, fields, last_seen in schedules:
             if schedule.may_fall_among(known, last_seen):
-                found.update(schedule.among(known, combinations(frame, fields)[0], last_seen).tolist())
+                regular.update(schedule.among(known, combinations(frame, fields)[0], last_seen).tolist())
+        early, arrivals = self._early_sweeps(frame, reached)
+        sweeps = sorted(sweep for sweep in regular | early if sweep > reached)
+        arrived, folded = np.searchsorted(arrivals, sweeps).tolist(), 0
+        for index, sweep in enumerate(sweeps):
+            # An early sweep does nothing until slots are scarce. The one before that is needed too, since
+            # `expired_series` takes all sweeps since its last call to have met as many slices as there are.
+            last = index + 1 == len(sweeps)
+            if last or sweep in regular or self._slices.crowded(arrived[index + 1] - folded):
+                folded = arrived[index]
+                yield sweep
+
+    def _early_sweeps(self, frame: Frame, reached: float) -> tuple[set[float], Floats]:
+        """The early sweeps that may matter among these rows, and the times at which a slot may be taken."""
+        known, seen = numbers(frame, KNOWN), self._slices.times["seen"]
         if self._fields and self._early.may_fall_among(known, seen):
             codes, keys = combinations(frame, self._fields)
             if self._slices.crowded(len(keys)):
-                found.update(self._early.among(known, codes, seen))
-                found.update(self._early.around_arrivals(known, codes, reached))
-        return sorted(float(sweep) for sweep in found if sweep > reached)
+                arrivals = self._early.arrivals(known, codes)
+                # A slice may also have taken a slot at `reached`, before these rows.
+                around = self._early.around(np.append(arrivals, reached), known[-1])
+                return {*self._early.among(known, codes, seen).tolist(), *around.tolist()}, arrivals
+        return set(), np.empty(0)
 
     def expired_series(self, now: float) -> Iterator[Mask]:
         """The series to forget, sweep by sweep. The caller must release each lot before it takes the next."""

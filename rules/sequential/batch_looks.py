@@ -20,7 +20,7 @@ if TYPE_CHECKING:
     from rules.sequential.base import SequentialTest
 
 _FEW_SERIES = 16  # so few are cheaper to test than to screen
-_MOST_STEPS = 4  # for each series; over more, the bound of `ceiling` is too loose to be of use
+_MOST_STEPS = 64  # for each series; over more, the bound of `ceiling` is too loose to be of use
 
 
 class BatchLooks:

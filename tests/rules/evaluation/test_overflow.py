@@ -3,7 +3,9 @@
 import numpy as np
 import pytest
 
-from rules.core.quantities import DAY
+from rules.core.frame import KNOWN
+from rules.core.quantities import DAY, HOUR
+from rules.evaluation.series_expiry import SeriesExpiry
 from rules.model.slices import MOST_OVERFLOWS, slot_cost
 from rules.model.verdicts import OVERFLOW
 from tests.support.engine import START, play
@@ -48,6 +50,27 @@ def test_which_slices_have_a_slot_does_not_depend_on_how_the_input_is_cut(seed):
     )
     whole, cut = (play(SOURCE, RULE | {"max_slices": 12}, events, size=size).status() for size in (9999, 45))
     assert [(one.slice, one.n, one.upper) for one in whole] == [(one.slice, one.n, one.upper) for one in cut]
+
+
+@pytest.mark.parametrize("most", [16, 60])
+def test_a_replay_skips_only_the_sweeps_that_would_free_no_slot(monkeypatch, most):
+    rng, jobs = np.random.default_rng(most), np.arange(150).repeat(12)
+    times = START + rng.uniform(0, 40 * HOUR, 150)[jobs] + rng.uniform(0, HOUR / 2, len(jobs))
+    order = np.argsort(times)
+    events = {"t": times[order], "job": (jobs[order] % 120).astype(str), "bad": jobs[order] % 9 == 0}
+    source = {"time": "t", "retire_after": "1h", "fields": {"job": "text", "bad": "bool"}}
+
+    def results():
+        played = play(source, RULE | {"by": "job", "max_slices": most}, events, size=700)
+        return played.incidents(), played.status()
+
+    def every_sweep(self, frame, reached):
+        first, last = (frame[KNOWN][at].as_py() for at in (0, -1))
+        return np.arange(self._early.after(first if reached == -np.inf else reached), last, HOUR / 2).tolist()
+
+    skipping = results()
+    monkeypatch.setattr(SeriesExpiry, "sweeps_among", every_sweep)
+    assert skipping[0] and skipping == results()
 
 
 def test_a_retired_version_with_an_open_incident_keeps_its_slots():
