@@ -20,8 +20,8 @@ from benchmarks.waiting import FILE, POST, cost, peak_memory, settled, size, sto
 from connectors.decode import ids
 from connectors.decode.typed_frames import typed_records
 from monitor.config import load
-from monitor.daemon.services import new_pipeline
 from monitor.daemon.source_storage import storage_of
+from monitor.engine.source_pipeline import new_pipeline
 from monitor.model.feeds import Delivery, stamped
 from monitor.store.database import Database
 from monitor.store.sources import checkpoints

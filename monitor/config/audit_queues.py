@@ -57,7 +57,7 @@ class AuditQueue:
                     )
 
     def _readers(self) -> list[Constraint]:
-        own = (rule for rule in self.config.constraints if rule.source == self.source)
+        own = self.config.constraints_on(self.source)
         return [rule for rule in own if self.feed in rule.feeds(self.settings)]
 
 

@@ -37,6 +37,9 @@ class Config(Serving, Acting):
         """The folder that relative paths start from."""
         return self._path.absolute().parent
 
+    def constraints_on(self, source: str) -> list[Constraint]:
+        return [rule for rule in self.constraints if rule.source == source]
+
     def constraints_in(self, file: str) -> tuple[str, ...]:
         """The names of those that an included file declares, or with "" the main one."""
         return self._by_file.get(file, ())

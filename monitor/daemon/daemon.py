@@ -97,8 +97,8 @@ class Daemon(Services):
         self.owner_token.refresh(config, config.path)
         self._supervisor.reload()
 
-    def announced(self, news: News) -> None:
-        super().announced(news)
+    def committed(self, news: News) -> None:
+        super().committed(news)
         self._causes.follow(news)
 
     async def take(self, post: Post) -> Reply:

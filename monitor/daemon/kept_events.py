@@ -20,8 +20,7 @@ _PREFIX = "join/kept"
 @contextmanager
 def open_kept(database: Database, config: Config, source: str) -> Iterator[KeptReader]:
     """The events as of the last commit. It holds a connection, so read what is needed and then leave."""
-    constraints = [rule for rule in config.constraints if rule.source == source]
-    kept = KeptEvents(KeptFields(config.sources[source], constraints), live=True)
+    kept = KeptEvents(KeptFields(config.sources[source], config.constraints_on(source)), live=True)
     with database.read() as connection:
         kept.attach(Storage(partial(checkpoints.fetch, connection, source)).under(_PREFIX))
         kept.load(under(_PREFIX, checkpoints.load_under(connection, source, _PREFIX)))

@@ -4,18 +4,14 @@ import logging
 import time
 from typing import Any
 
-import sqlalchemy as sa
-
 from monitor.config import Config
-from monitor.config.acting import serving_fields
 from monitor.daemon.acting.service import ActingService
 from monitor.daemon.ingest.batches import feeds_of
 from monitor.daemon.ingest.intake import Intake
 from monitor.daemon.periodic_jobs import new_schedule
-from monitor.engine.join.log.segment import Storage
-from monitor.engine.source_pipeline import News, SourcePipeline
+from monitor.engine.source_pipeline import News
 from monitor.store.database import Database
-from rules.model.verdicts import HealthAlert, LiveSlices
+from rules.model.verdicts import HealthAlert
 
 log = logging.getLogger(__name__)
 
@@ -33,20 +29,8 @@ class Services:
         self.feeds = {name: feeds_of(source) for name, source in config.sources.items()}
         self.config = config
 
-    def announce(
-        self,
-        connection: sa.Connection,
-        source: str,
-        news: News,
-        now: float,
-        catching_up: bool,
-        live: LiveSlices = (),
-    ) -> News:
-        """Decide and record the actions for these events, in the caller's transaction."""
-        return self.acting.respond(connection, source, news, now, catching_up, live)
-
-    def announced(self, news: News) -> None:
-        """Once that transaction is committed, start delivery and log the events."""
+    def committed(self, news: News) -> None:
+        """Start delivery and log the events, once the transaction of `acting.respond` is committed."""
         self.acting.committed()
         for item in news:
             level = logging.INFO if item.event == "closed" else logging.WARNING
@@ -61,15 +45,3 @@ class Services:
                     f"incident {item.event}",
                     extra=about | {"actions": list(map(str, incident.actions))},
                 )
-
-
-def new_pipeline(config: Config, source: str, storage: Storage | None = None) -> SourcePipeline:
-    return SourcePipeline(
-        source,
-        config.sources[source],
-        config.constraints,
-        config.evaluate_every,
-        live=True,
-        storage=storage,
-        serving=serving_fields(config, source),
-    )

@@ -18,9 +18,9 @@ from connectors.otlp.settings import Otlp
 from connectors.source import Pulled
 from monitor.config import Config
 from monitor.daemon import clock_recovery as clock
-from monitor.daemon.services import Services, new_pipeline
+from monitor.daemon.services import Services
 from monitor.daemon.source_worker import SourceWorker
-from monitor.engine.source_pipeline import SourcePipeline
+from monitor.engine.source_pipeline import SourcePipeline, new_pipeline
 from monitor.model.feeds import show_feed, truth_of
 from monitor.store import retention
 from monitor.store.database import PATIENCE, cause
@@ -215,9 +215,7 @@ def _reader(row: Any, settings: Pulled) -> dict[str, Any]:
 
 
 def _no_data(config: Config, source: str) -> list[Status]:
-    return [
-        Status(rule.name, {}, "no_data", rule.limit) for rule in config.constraints if rule.source == source
-    ]
+    return [Status(rule.name, {}, "no_data", rule.limit) for rule in config.constraints_on(source)]
 
 
 def _error(view: DaemonSnapshot, snapshot: SourceSnapshot) -> str | None:

@@ -26,10 +26,10 @@ from monitor.daemon.health.source_faults import find_faults, open_faults
 from monitor.daemon.ingest import batches
 from monitor.daemon.ingest.backfill import BackfillDetector, PostedHistory
 from monitor.daemon.periodic_jobs import Worker
-from monitor.daemon.services import Services, new_pipeline
+from monitor.daemon.services import Services
 from monitor.daemon.source_storage import spare_in_store, storage_of
 from monitor.engine.clock_rewind import Rewind
-from monitor.engine.source_pipeline import News, SourcePipeline
+from monitor.engine.source_pipeline import News, SourcePipeline, new_pipeline
 from monitor.store.acting.incidents import resolved_by_people
 from monitor.store.database import OUTAGES
 from monitor.store.sources import checkpoints, commands, history, inbox, limit_edits
@@ -244,7 +244,7 @@ class SourceWorker:
             faults = open_faults(self.source, before)
             fault_news = faults.update(find_faults(connection, services, self.source, faults), now)
             catching_up, unread = self._backfill.state(connection, now, self._config.evaluate_every, behind)
-            news = services.announce(
+            news = services.acting.respond(
                 connection, self.source, [*news, *fault_news], now, catching_up, pipeline.live_slices()
             )
             history.record(connection, samples)
@@ -270,7 +270,7 @@ class SourceWorker:
             )
         self._revision, self._ticked, self._input_errors = revision, now, input_errors
         self._may_rebuild = self._limits_recorded = True
-        services.announced(news)
+        services.committed(news)
 
     def _feed_pipeline(self, pipeline: SourcePipeline, taken: list[Waiting]) -> dict[str, Any]:
         """Pass these inbox rows to the pipeline. Returns each feed's totals of bad input, including them."""
@@ -322,12 +322,12 @@ class SourceWorker:
             report = {**self._lock_report(connection), "counts": counts}
             checkpoints.fence(connection, self.source, self.epoch, revision=self._revision + 1, report=report)
             checkpoints.save(connection, self.source, changed)
-            news = services.announce(
+            news = services.acting.respond(
                 connection, self.source, news, now, report["catching_up"], self._pipeline.live_slices()
             )
             commands.reply(connection, command.key, {"result": result})
         self._revision += 1
-        services.announced(news)
+        services.committed(news)
 
     def report_fault(self, error: str) -> None:
         """Open a health alert that evaluation is failing, unless it is open. A committed tick closes it."""
@@ -335,17 +335,16 @@ class SourceWorker:
         with services.database.write() as connection:
             report = self._lock_report(connection)
             held = report.get("catching_up", False)
-            catching_up = self._backfill.actions_wait(
-                held
-            )  # The wait must time out even if no tick succeeds.
+            # The wait must time out even if no tick succeeds.
+            catching_up = self._backfill.actions_wait(held)
             faults = open_faults(self.source, report)
             if HealthCause.EVALUATION_FAILED in faults.by_name and catching_up == held:
                 return
             fault_news = faults.update(find_faults(connection, services, self.source, faults, error), now)
             report |= {"faults": faults.as_json(), "catching_up": catching_up}
             checkpoints.fence(connection, self.source, self.epoch, report=report)
-            news = services.announce(connection, self.source, [*fault_news], now, catching_up)
-        services.announced(news)
+            news = services.acting.respond(connection, self.source, [*fault_news], now, catching_up)
+        services.committed(news)
 
 
 def _chunks(rows: list[Waiting], limit: int) -> Iterator[list[Waiting]]:

@@ -114,17 +114,15 @@ class Supervisor:
             source, Http.model_validate({"type": "http"}), [], services.config.evaluate_every, live=True
         )
         with services.database.write() as connection:
-            head, parts = (
-                checkpoints.head(connection, source),
-                checkpoints.load(connection, source, join=False),
-            )
+            head = checkpoints.head(connection, source)
+            parts = checkpoints.load(connection, source, join=False)
             if not retention.forget(connection, source):
                 return
             news: News = [*pipeline.load(parts, now, join=False)]
             for alerts in (pipeline.alerts, open_faults(source, head.report)):
                 news += alerts.update([], now)
-            news = services.announce(connection, source, news, now, catching_up=False)
-        services.announced(news)
+            news = services.acting.respond(connection, source, news, now, catching_up=False)
+        services.committed(news)
         log.info("a source was removed, with its evidence", extra={"source": source})
 
     def _look_for_commands(self) -> None:

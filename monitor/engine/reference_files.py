@@ -1,4 +1,4 @@
-"""Reads a reference from files, or from batches that the caller has."""
+"""Reads a source's reference from its files."""
 
 from collections.abc import Container, Iterable, Mapping
 from pathlib import Path
@@ -55,11 +55,11 @@ def read_reference(config: Config, name: str) -> Frame:
     try:
         as_read = source.for_reference(_columns(path, source))
         if not labels:
-            return reference_rows(config, name, read_file(path, as_read))
+            return _reference_rows(config, name, read_file(path, as_read))
         events = _whole(read_file(path, as_read.model_copy(update={"id": source.id})))
         feed = source.labels().for_reference().model_copy(update={"id": source.id})
         answers = _whole(read_file(config.folder / labels, feed))
-        return reference_rows(config, name, [_with_labels(events, answers, list(source.truth_fields))])
+        return _reference_rows(config, name, [_with_labels(events, answers, list(source.truth_fields))])
     except InputError as error:
         raise InputError(f"the reference of source {name}, {source.reference}: {error}") from None
 
@@ -74,7 +74,7 @@ def _columns(path: Path, source: Source) -> Container[str]:
         return next((piece.cells().columns for piece in pieces), ())
 
 
-def reference_rows(config: Config, name: str, batches: Iterable[Batch]) -> Frame:
+def _reference_rows(config: Config, name: str, batches: Iterable[Batch]) -> Frame:
     """Batches that were typed with `for_reference`, as one frame whose truth is as the join would give it."""
     source, frame = config.sources[name], _whole(batches).frame
     frame = frame.select([column for column in (*source.all_fields, TIME) if column in frame.column_names])
@@ -104,7 +104,7 @@ def _whole(batches: Iterable[Batch]) -> Batch:
 
 
 def _readers(config: Config, name: str) -> list[Constraint]:
-    return [rule for rule in config.constraints if rule.source == name and rule.uses_reference]
+    return [rule for rule in config.constraints_on(name) if rule.uses_reference]
 
 
 def _with_labels(events: Batch, labels: Batch, fields: list[str]) -> Batch:

@@ -1,6 +1,6 @@
 """Replays all the sources of a file, and combines the results."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -9,11 +9,10 @@ from typing import Any
 from connectors.decode.whole_file import read_file
 from connectors.source import Batch, Source
 from monitor.config import Config
-from monitor.config.acting import serving_fields
 from monitor.engine.incident_causes import explained
 from monitor.engine.reference_files import needed_reference
 from monitor.engine.replay import Input, Observer, Period, ReplayResult, replay
-from monitor.engine.source_pipeline import SourcePipeline
+from monitor.engine.source_pipeline import SourcePipeline, new_pipeline
 from monitor.engine.status_json import linked, summary
 from monitor.model.feeds import Feed, labels_of
 from monitor.policy.dry_run import dry_run
@@ -60,23 +59,14 @@ class ReplayOutcome:
 
 
 def play(
-    config: Config,
-    inputs: Inputs,
-    until: float | None = None,
-    observer: Observer | None = None,
-    references: Mapping[str, Frame] | None = None,
+    config: Config, inputs: Inputs, until: float | None = None, observer: Observer | None = None
 ) -> ReplayOutcome:
-    """Replay every source. One with no input is `no_data`, as is one that went silent before `until`.
-
-    `references` holds the rows of any reference that is not to be read from its file.
-    """
+    """Replay every source. One with no input is `no_data`, as is one that went silent before `until`."""
     played = {}
     for name in config.sources:
-        reference = (references or {}).get(name)
-        if reference is None and inputs.get(name):
-            reference = needed_reference(config, name)
-        new_pipeline = partial(_pipeline, config, name, reference)
-        played[name] = replay(new_pipeline, inputs.get(name, {}), config.evaluate_every, until, observer)
+        feeds = inputs.get(name, {})
+        pipeline = partial(_pipeline, config, name, needed_reference(config, name) if feeds else None)
+        played[name] = replay(pipeline, feeds, config.evaluate_every, until, observer)
     statuses = [status for one in played.values() for status in one.status()]
     news = sorted((news for one in played.values() for news in one.news), key=lambda news: news.at or 0)
     incidents = dry_run(config, news, max(one.end for one in played.values()))
@@ -85,14 +75,7 @@ def play(
 
 
 def _pipeline(config: Config, name: str, reference: Frame | None) -> SourcePipeline:
-    pipeline = SourcePipeline(
-        name,
-        config.sources[name],
-        config.constraints,
-        config.evaluate_every,
-        live=False,
-        serving=serving_fields(config, name),
-    )
+    pipeline = new_pipeline(config, name, live=False)
     if reference is not None:
         pipeline.reference.store_file(reference)
     return pipeline
@@ -117,7 +100,7 @@ def from_files(
     inputs: Inputs = {name: {} for name in config.sources}
     for name, paths in events.items():
         source = config.sources[name]
-        rules = [rule for rule in config.constraints if rule.source == name and source.on_repeat != "merge"]
+        rules = config.constraints_on(name) if source.on_repeat != "merge" else []
         needed = {field for rule in rules for field in rule.columns(source)}
         inputs[name]["events"] = partial(read, paths, source, needed)
     for key, paths in labels.items():

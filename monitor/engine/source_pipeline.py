@@ -6,6 +6,8 @@ from functools import partial
 from typing import Any
 
 from connectors.source import Source
+from monitor.config import Config
+from monitor.config.acting import serving_fields
 from monitor.engine import health_checks
 from monitor.engine.checkpoint_prefixes import prefix_of, renamed_prefixes, saved_prefixes
 from monitor.engine.incident_offenders import IncidentOffenders
@@ -168,10 +170,6 @@ class SourcePipeline:
         """A snapshot of the kept events."""
         return self.joiner.kept.reader()
 
-    def health_alerts(self) -> list[HealthAlert]:
-        """The open health alerts."""
-        return list(self.alerts.by_name.values())
-
     def counts(self) -> dict[str, Any]:
         """The source's entry in the status."""
         return self._counts.status(self.joiner.counts())
@@ -321,3 +319,11 @@ class SourcePipeline:
         if self.releases and self.source.version:
             ended = [one.incident for one in transitions if one.event == "closed"]
             self.releases.incidents = incident_periods([*self.incidents(), *ended], self.source.version)
+
+
+def new_pipeline(
+    config: Config, source: str, storage: Storage | None = None, live: bool = True
+) -> SourcePipeline:
+    """The pipeline for one of a file's sources."""
+    settings, serving = config.sources[source], serving_fields(config, source)
+    return SourcePipeline(source, settings, config.constraints, config.evaluate_every, live, storage, serving)

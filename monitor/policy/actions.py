@@ -3,10 +3,11 @@
 import math
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 from alerting.notice import digest
 from alerting.receiver import Retrainer
+from monitor.config import Config
 from monitor.config.acting import stopped_by
 from monitor.config.can_have_causes import searchable
 from monitor.config.severity import notified
@@ -23,9 +24,6 @@ from rules.model.actions import Action, Verb
 from rules.model.constraint import Constraint
 from rules.model.doubts import show_doubts
 from rules.model.verdicts import OVERFLOW, Finding, Incident, LiveSlices, Transition
-
-if TYPE_CHECKING:
-    from monitor.config import Config
 
 WAIT_FOR_CAUSES = 30.0
 """The most seconds for which a retraining request waits for the first search of its incident."""
@@ -44,7 +42,7 @@ class ActionPolicy:
     """Does no I/O: it changes the `state` and adds to the `effects`."""
 
     def __init__(
-        self, config: "Config", state: ActingState, effects: Effects, now: float, live: LiveSlices = ()
+        self, config: Config, state: ActingState, effects: Effects, now: float, live: LiveSlices = ()
     ) -> None:
         self._live = live
         self._config, self._state, self._effects, self._now = config, state, effects, now

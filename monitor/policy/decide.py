@@ -2,8 +2,8 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING
 
+from monitor.config import Config
 from monitor.model.acting_state import ActingState
 from monitor.model.effects import Effects
 from monitor.policy.actions import ActionPolicy
@@ -11,12 +11,9 @@ from monitor.policy.grouping import AlertGrouper
 from monitor.policy.notifications import Notifications
 from rules.model.verdicts import HealthAlert, LiveSlices, Transition
 
-if TYPE_CHECKING:
-    from monitor.config import Config
-
 
 def decide(
-    config: "Config",
+    config: Config,
     state: ActingState,
     effects: Effects,
     events: Sequence[Transition | HealthAlert],

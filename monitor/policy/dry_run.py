@@ -4,20 +4,17 @@ import itertools
 import math
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING
 
+from monitor.config import Config
 from monitor.model.acting_state import ActingState
 from monitor.model.effects import Effects
 from monitor.policy.actions import ActionPolicy
 from rules.model.actions import Verb
 from rules.model.verdicts import HealthAlert, Incident, LiveSlices, Transition
 
-if TYPE_CHECKING:
-    from monitor.config import Config
-
 
 def dry_run(
-    config: "Config", events: Iterable[Transition | HealthAlert], end: float = -math.inf
+    config: Config, events: Iterable[Transition | HealthAlert], end: float = -math.inf
 ) -> list[Incident]:
     """Every incident once, with the actions a daemon would have taken by `end` if no person had acted."""
     run = _DryRun(config)
@@ -38,7 +35,7 @@ def dry_run(
 class _DryRun:
     """The daemon visits every open incident at every tick. This visits only those that can have changed."""
 
-    def __init__(self, config: "Config") -> None:
+    def __init__(self, config: Config) -> None:
         self._config, self.state = config, ActingState()
         # By receiver and source, the keys of the incidents whose retraining waits for a cooldown.
         self._waiting: dict[tuple[str, str], set[str]] = {}

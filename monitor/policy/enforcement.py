@@ -6,9 +6,10 @@ the kill, and for as long as none reports otherwise.
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from alerting.notice import Notice
+from monitor.config import Config
 from monitor.config.acting import switch_fields
 from monitor.model.enforcer_delivery import Deliveries, EnforcerDelivery
 from monitor.model.kill import Kill
@@ -16,9 +17,6 @@ from monitor.model.known_switch import SwitchHistory
 from monitor.policy.switch_history import name_in_file
 from monitor.presentation.notices import MAX_FACT, for_slice
 from rules.core.text import one_line
-
-if TYPE_CHECKING:
-    from monitor.config import Config
 
 NOT_ENFORCED = "engaged, not yet enforced"
 
@@ -32,7 +30,7 @@ class Enforcer:
     error: str | None = None
 
 
-def enforcers(config: "Config", history: SwitchHistory, kill: Kill) -> tuple[str, ...]:
+def enforcers(config: Config, history: SwitchHistory, kill: Kill) -> tuple[str, ...]:
     """The receivers that must enforce a kill. A switch that was removed keeps those that it had."""
     if not kill.engaged:
         return ()
@@ -40,14 +38,14 @@ def enforcers(config: "Config", history: SwitchHistory, kill: Kill) -> tuple[str
     return tuple(dict.fromkeys(switch.enforce)) if switch else kill.enforced
 
 
-def by_has_changed(config: "Config", history: SwitchHistory, switch: str, slice: Mapping[str, str]) -> bool:
+def by_has_changed(config: Config, history: SwitchHistory, switch: str, slice: Mapping[str, str]) -> bool:
     """Whether a kill is older than an edit of `by`, so that today's receivers might stop too much."""
     switch = name_in_file(config, history, switch)
     return switch in config.switches and slice.keys() != set(switch_fields(config, switch))
 
 
 def progress(
-    config: "Config", history: SwitchHistory, kill: Kill, deliveries: Deliveries, committed: bool = True
+    config: Config, history: SwitchHistory, kill: Kill, deliveries: Deliveries, committed: bool = True
 ) -> list[Enforcer]:
     """Each enforcer's progress. A kill that is not `committed` yet has no deliveries, which is no error."""
     found = []
@@ -65,7 +63,7 @@ def progress(
     return found
 
 
-def as_json(config: "Config", history: SwitchHistory, kill: Kill, deliveries: Deliveries) -> dict[str, Any]:
+def as_json(config: Config, history: SwitchHistory, kill: Kill, deliveries: Deliveries) -> dict[str, Any]:
     """The keys that the API adds to a slice of a switch. `enforced` is null if nothing is to enforce it."""
     found = progress(config, history, kill, deliveries)
     enforced = all(one.enforced for one in found) if found else None
@@ -77,7 +75,7 @@ def as_json(config: "Config", history: SwitchHistory, kill: Kill, deliveries: De
     }
 
 
-def unconfirmed_releases(config: "Config", deliveries: Deliveries) -> list[EnforcerDelivery]:
+def unconfirmed_releases(config: Config, deliveries: Deliveries) -> list[EnforcerDelivery]:
     """The slices that are released, but that an enforcer may still hold."""
     return [
         one
@@ -87,7 +85,7 @@ def unconfirmed_releases(config: "Config", deliveries: Deliveries) -> list[Enfor
 
 
 def with_enforcement(
-    notice: Notice, config: "Config", history: SwitchHistory, kills: Iterable[Kill], deliveries: Deliveries
+    notice: Notice, config: Config, history: SwitchHistory, kills: Iterable[Kill], deliveries: Deliveries
 ) -> Notice:
     """A notice that says how far these kills are enforced, with the unenforced ones first."""
     waiting, done = [], []

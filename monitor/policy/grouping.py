@@ -2,18 +2,15 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
 from alerting.notice import digest
+from monitor.config import Config
 from monitor.model.acting_state import ActingState
 from monitor.model.alert_group import AlertGroup
 from monitor.model.effects import Effects
 from rules.core.quantities import HOUR, MINUTE
 from rules.model.health_causes import HealthCause
 from rules.model.verdicts import HealthAlert, Incident
-
-if TYPE_CHECKING:
-    from monitor.config import Config
 
 MAX_SEPARATE = 5
 """In one burst, this many of a constraint's incidents get a group each. Further ones share a group."""
@@ -31,7 +28,7 @@ def may_join(age: float, hard: bool) -> bool:
 
 @dataclass(frozen=True)
 class AlertGrouper:
-    config: "Config"
+    config: Config
     state: ActingState
     effects: Effects
     now: float

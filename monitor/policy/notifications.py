@@ -2,10 +2,10 @@
 
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING
 
 from alerting.notice import Event, Notice
 from alerting.receiver import Notifier
+from monitor.config import Config
 from monitor.config.severity import health_alert_severity, notified, wanting
 from monitor.model.acting_state import ActingState
 from monitor.model.alert_group import AlertGroup
@@ -20,13 +20,10 @@ from rules.model.actions import Verb
 from rules.model.health_causes import EARLY_WARNINGS
 from rules.model.verdicts import Incident
 
-if TYPE_CHECKING:
-    from monitor.config import Config
-
 
 @dataclass(frozen=True)
 class Notifications:
-    config: "Config"
+    config: Config
     state: ActingState
     effects: Effects
     now: float
@@ -97,9 +94,7 @@ class Notifications:
         alert = group.health_alert
         if alert is None:
             return notified(self.config, group.name)
-        affected = alert.constraints or [
-            rule.name for rule in self.config.constraints if rule.source == alert.source
-        ]
+        affected = alert.constraints or [rule.name for rule in self.config.constraints_on(alert.source)]
         rules = (self.config.constraint(name) for name in affected if not self._silenced(name, {}))
         names = (name for rule in rules if rule for name in rule.notify)
         return wanting(self.config, names, health_alert_severity(self.config, alert))
@@ -131,9 +126,7 @@ class Notifications:
             (last,), constraints = incidents, ever_had
             switches = last.targets(Verb.KILL)
             if ever_had > 1:
-                switches += [
-                    rule.kill for rule in config.constraints if rule.kill and rule.source == last.source
-                ]
+                switches += [rule.kill for rule in config.constraints_on(last.source) if rule.kill]
             engaged = (kill for kill in self.state.kills.values() if kill.engaged)
             kills = [kill for kill in engaged if kill.switch in switches and within(last.slice, kill.slice)]
         else:

@@ -1,9 +1,9 @@
 """The health alert about a failing receiver, which is sent to the other receivers."""
 
 from dataclasses import replace
-from typing import TYPE_CHECKING
 
 from alerting.notice import Event, digest
+from monitor.config import Config
 from monitor.config.severity import health_alert_severity, wanting
 from monitor.model.acting_state import ActingState
 from monitor.model.alert_group import NO_SOURCE, AlertGroup
@@ -15,9 +15,6 @@ from monitor.presentation.notices import about_health_alert, for_slice
 from rules.core.quantities import MINUTE
 from rules.model.health_causes import HealthCause
 from rules.model.verdicts import HealthAlert
-
-if TYPE_CHECKING:
-    from monitor.config import Config
 
 MAX_NAMED_SLICES = 3
 UPDATE_EVERY = 5 * MINUTE
@@ -33,7 +30,7 @@ def failing_deliveries(state: ActingState, receiver: str) -> list[EnforcerDelive
 
 
 def open_alert(
-    config: "Config", state: ActingState, effects: Effects, receiver: str, error: str, now: float
+    config: Config, state: ActingState, effects: Effects, receiver: str, error: str, now: float
 ) -> None:
     """Alert once for each episode, so that receivers which all fail do not alert each other for ever.
 
@@ -68,7 +65,7 @@ def open_alert(
         group.notified_at[name] = now
 
 
-def close_alert(config: "Config", state: ActingState, effects: Effects, receiver: str, now: float) -> None:
+def close_alert(config: Config, state: ActingState, effects: Effects, receiver: str, now: float) -> None:
     for group in [group for group in state.groups.values() if group.name == receiver]:
         if group.health_alert:
             # What the alert said about switches is no longer true, so the closing notice must not repeat it.

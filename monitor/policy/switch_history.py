@@ -2,13 +2,10 @@
 
 from collections.abc import Mapping
 from dataclasses import replace
-from typing import TYPE_CHECKING
 
+from monitor.config import Config
 from monitor.config.reload_settings import SwitchSettings, switch_settings
 from monitor.model.known_switch import KnownSwitch, SwitchHistory
-
-if TYPE_CHECKING:
-    from monitor.config import Config
 
 
 def updated(history: SwitchHistory, switches: Mapping[str, SwitchSettings]) -> SwitchHistory:
@@ -27,6 +24,11 @@ def updated(history: SwitchHistory, switches: Mapping[str, SwitchSettings]) -> S
     return result
 
 
+def history_under(config: Config, history: SwitchHistory) -> SwitchHistory:
+    """The history once it has seen this file."""
+    return updated(history, switch_settings(config))
+
+
 def current_name(history: SwitchHistory, name: str) -> str:
     """The name that a switch has now. One that was removed keeps its last."""
     for _ in history:
@@ -36,9 +38,9 @@ def current_name(history: SwitchHistory, name: str) -> str:
     return name
 
 
-def name_in_file(config: "Config", history: SwitchHistory, name: str) -> str:
+def name_in_file(config: Config, history: SwitchHistory, name: str) -> str:
     """`current_name` for a history that may not have seen this file yet."""
-    return name if name in config.switches else current_name(updated(history, switch_settings(config)), name)
+    return name if name in config.switches else current_name(history_under(config, history), name)
 
 
 def _successor(gone: KnownSwitch, switches: Mapping[str, SwitchSettings], added: list[str]) -> str | None:

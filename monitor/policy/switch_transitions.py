@@ -1,42 +1,38 @@
 """Requesting, engaging and releasing a kill. Each change is logged and sent to the switch's enforcers."""
 
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING
 
 from alerting.notice import Event, digest
 from alerting.receiver import Notifier
+from monitor.config import Config
 from monitor.config.acting import killers
-from monitor.config.reload_settings import switch_settings
 from monitor.model.acting_state import ActingState
 from monitor.model.effects import GUARDBAND, AuditEntry, Effects, OutboxMessage
 from monitor.model.kill import Kill, slice_key
 from monitor.model.known_switch import SwitchHistory
 from monitor.model.slices import within
 from monitor.policy import enforcement
-from monitor.policy.switch_history import current_name, name_in_file, updated
+from monitor.policy.switch_history import current_name, history_under, name_in_file
 from monitor.presentation.notices import about_switch
 
-if TYPE_CHECKING:
-    from monitor.config import Config
 
-
-def enforcers_to_notify(config: "Config", history: SwitchHistory, kill: Kill) -> list[str]:
+def enforcers_to_notify(config: Config, history: SwitchHistory, kill: Kill) -> list[str]:
     """The enforcers not yet sent this kill. Empty if `by` has changed, since they might stop too much."""
     if enforcement.by_has_changed(config, history, kill.switch, kill.slice):
         return []
     return [name for name in enforcement.enforcers(config, history, kill) if name not in kill.enforced]
 
 
-def engaged_under_any_name(config: "Config", state: ActingState, switch: str) -> list[Kill]:
+def engaged_under_any_name(config: Config, state: ActingState, switch: str) -> list[Kill]:
     """The switch's engaged kills. Each keeps the name its switch had, since enforcers know it by that."""
     engaged = [kill for kill in state.kills.values() if kill.engaged]
     history = {}
     if not config.switches.keys() >= {switch, *(kill.switch for kill in engaged)}:
-        history = updated(state.switch_history, switch_settings(config))
+        history = history_under(config, state.switch_history)
     return [one for one in engaged if current_name(history, one.switch) == current_name(history, switch)]
 
 
-def find_kill(config: "Config", state: ActingState, switch: str, slice: dict[str, str]) -> Kill | None:
+def find_kill(config: Config, state: ActingState, switch: str, slice: dict[str, str]) -> Kill | None:
     if kill := state.kills.get(slice_key(switch, slice)):
         return kill
     return next((one for one in engaged_under_any_name(config, state, switch) if one.slice == slice), None)
@@ -44,7 +40,7 @@ def find_kill(config: "Config", state: ActingState, switch: str, slice: dict[str
 
 @dataclass(frozen=True)
 class SwitchTransitions:
-    config: "Config"
+    config: Config
     state: ActingState
     effects: Effects
     now: float

@@ -2,19 +2,16 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING
 
 from alerting.receiver import Notifier
+from monitor.config import Config
 from monitor.model.acting_state import ActingState
 from monitor.model.alert_group import AlertGroup, VersionAlert
 from monitor.policy.grouping import BURST_GAP, may_join
 from rules.model.verdicts import OVERFLOW, Incident
 
-if TYPE_CHECKING:
-    from monitor.config import Config
 
-
-def version_of(config: "Config", incidents: Sequence[Incident]) -> dict[str, str]:
+def version_of(config: Config, incidents: Sequence[Incident]) -> dict[str, str]:
     """The version that all these incidents of one source are about, as a slice. Empty if there is none."""
     source = config.sources.get(incidents[0].source)
     if not (source and source.version):
@@ -32,7 +29,7 @@ def by_alert(groups: Iterable[AlertGroup], receiver: str) -> dict[str, list[Aler
 
 
 def assign_alerts(
-    config: "Config", state: ActingState, receiver: str, groups: Sequence[AlertGroup], now: float
+    config: Config, state: ActingState, receiver: str, groups: Sequence[AlertGroup], now: float
 ) -> None:
     """Give an alert to each of these groups that the receiver has yet to hear of."""
     if all(receiver in group.notified_at for group in groups):

@@ -3,9 +3,10 @@
 import shlex
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from alerting.notice import Event, Notice, digest
+from monitor.config import Config
 from monitor.config.acting import stopped_by
 from monitor.config.runbooks import is_link, runbook_for
 from monitor.config.severity import health_alert_severity, incident_severity
@@ -20,9 +21,6 @@ from rules.evaluation.proxy_link import HIDDEN
 from rules.model.actions import Verb
 from rules.model.doubts import show_doubts
 from rules.model.verdicts import HealthAlert, Incident, json_time, show_slice
-
-if TYPE_CHECKING:
-    from monitor.config import Config
 
 LISTED = 10
 """How many slices a summary names."""
@@ -40,7 +38,7 @@ _PREFIXES = {
 
 
 def about_incidents(
-    config: "Config",
+    config: Config,
     key: str,
     number: int,
     event: Event,
@@ -138,7 +136,7 @@ def still_engaged(notice: Notice, kills: Sequence[Kill]) -> Notice:
 
 
 def about_health_alert(
-    config: "Config", health_alert: HealthAlert, number: int, event: Event, now: float
+    config: Config, health_alert: HealthAlert, number: int, event: Event, now: float
 ) -> Notice:
     facts = {"Affects": ", ".join(health_alert.constraints)} if health_alert.constraints else {}
     facts["Since"] = show_time(health_alert.at)
@@ -247,7 +245,7 @@ def _ending(incident: Incident, now: float) -> dict[str, str]:
     return {"Open for": show_duration(lasted), "Incident": incident.key}
 
 
-def _actions_taken(config: "Config", incidents: Sequence[Incident], kills: Sequence[Kill]) -> dict[str, str]:
+def _actions_taken(config: Config, incidents: Sequence[Incident], kills: Sequence[Kill]) -> dict[str, str]:
     """What was done, and how to approve the first kill that waits.
 
     A switch may stop more than the incident's slice, so the text names the slice that the switch stops.

@@ -2,17 +2,14 @@
 
 from collections.abc import Iterable
 from dataclasses import replace
-from typing import TYPE_CHECKING
 
 from alerting.notice import Notice
+from monitor.config import Config
 from monitor.presentation.notices import MAX_FACT
 from rules.core.text import one_line
 
-if TYPE_CHECKING:
-    from monitor.config import Config
 
-
-def with_ownership(notice: Notice, config: "Config", constraints: Iterable[str]) -> Notice:
+def with_ownership(notice: Notice, config: Config, constraints: Iterable[str]) -> Notice:
     """People read the labels of all these constraints. Programs route by those that all of them share."""
     names = set(constraints)
     rules = [rule for rule in config.constraints if rule.name in names]

@@ -74,7 +74,7 @@ def _start_of(config: Config, name: str, outline: Record, status: Record) -> tup
     rule = config.constraint(name)
     assert rule is not None
     schema, source = config.sources[rule.source], status["sources"].get(rule.source, {})
-    fields = KeptFields(schema, [one for one in config.constraints if one.source == rule.source])
+    fields = KeptFields(schema, config.constraints_on(rule.source))
     since, obstacle = plan_rebuild(rule, fields, outline.get("kept", {}).get(rule.source, {}), time.time())
     if not source.get("accepted"):
         return False, "it starts afresh, since its source has had no events"

@@ -7,20 +7,18 @@ import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Self, TypeVar
+from typing import Any, Self, TypeVar
 
 import orjson
 import sqlalchemy as sa
 from sqlalchemy.dialects import postgresql, sqlite
 from sqlalchemy.exc import DBAPIError, SQLAlchemyError
 
+from monitor.config import Config
 from monitor.store.write_health import WriteHealth
 from rules.core.errors import InputError
 from rules.spec.settings import unresolved
 from rules.state.migration import FORMAT
-
-if TYPE_CHECKING:
-    from monitor.config.model import Config
 
 PATIENCE = 10
 """Seconds to wait for a lock or a connection."""
@@ -57,7 +55,7 @@ class Database:
         self.engine = self._postgresql(replica) if self.shared else self._sqlite()
 
     @classmethod
-    def of(cls, config: "Config", replica: str = "") -> Self:
+    def of(cls, config: Config, replica: str = "") -> Self:
         if unresolved(url := config.store.get_secret_value()):
             raise InputError(f"`store` in {config.path} refers to a variable or a file that is not there")
         return cls(url, config.folder, replica)

@@ -2,7 +2,6 @@
 
 from functools import cache
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import sqlalchemy as sa
 from alembic import command
@@ -10,18 +9,16 @@ from alembic.config import Config as AlembicConfig
 from alembic.runtime.migration import MigrationContext
 from alembic.script import ScriptDirectory
 
+from monitor.config import Config
 from monitor.store.database import Database
 from rules.core.errors import InputError
-
-if TYPE_CHECKING:
-    from monitor.config import Config
 
 VERSION_TABLE = "guardband_version"
 _SCRIPTS = Path(__file__).with_name("migrations")
 _LOCK = int.from_bytes(b"guardbnd")
 
 
-def migrate(database: Database, config: "Config | None" = None) -> None:
+def migrate(database: Database, config: Config | None = None) -> None:
     """All steps or none. Replicas that start together take turns. Only an older store needs `config`."""
     database.check_folder()
     if database.file and not database.file.exists():

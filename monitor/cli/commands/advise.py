@@ -45,7 +45,7 @@ def advise(
             f"name the events of one source, as in --input {next(iter(config.sources))}=events.csv"
         )
     (name,) = files
-    source, rules = config.sources[name], [rule for rule in config.constraints if rule.source == name]
+    source, rules = config.sources[name], config.constraints_on(name)
     question = AdviceQuestion(score, decision, parsed("--minimize", Expression, minimize), per)
     question.check(source)
     # One feed of truth is read: that of the objective, or else that of the first constraint with one.

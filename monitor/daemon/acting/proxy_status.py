@@ -2,24 +2,21 @@
 
 import logging
 from dataclasses import replace
-from typing import TYPE_CHECKING
 
 from sqlalchemy.exc import SQLAlchemyError
 
+from monitor.config import Config
 from monitor.engine.source_pipeline import News, SourcePipeline
 from monitor.store.database import Database
 from monitor.store.sources import checkpoints
 from rules.evaluation.proxy_link import HIDDEN, flag_hidden
 from rules.model.verdicts import Status, Transition
 
-if TYPE_CHECKING:
-    from monitor.config import Config
-
 log = logging.getLogger(__name__)
 
 
 def with_proxies(
-    database: Database, config: "Config", pipeline: SourcePipeline, events: News, now: float
+    database: Database, config: Config, pipeline: SourcePipeline, events: News, now: float
 ) -> News:
     """The pipeline's events, in which each proof names the proxy that hides it.
 
@@ -45,7 +42,7 @@ def with_proxies(
 
 
 def _statuses(
-    database: Database, config: "Config", pipeline: SourcePipeline, name: str, now: float
+    database: Database, config: Config, pipeline: SourcePipeline, name: str, now: float
 ) -> list[Status]:
     """A proxy of another source, which another replica may hold, is read from its last checkpoint."""
     rule = config.constraint(name)

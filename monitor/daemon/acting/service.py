@@ -4,12 +4,13 @@ import logging
 import threading
 import time
 from collections.abc import Callable, Iterator
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import sqlalchemy as sa
 from prometheus_client.core import Metric
 from sqlalchemy.exc import SQLAlchemyError
 
+from monitor.config import Config
 from monitor.daemon.acting import status_cache
 from monitor.daemon.acting.switch_cache import SwitchCache
 from monitor.daemon.delivery.heartbeat import HeartbeatSender
@@ -30,9 +31,6 @@ from monitor.store.database import Database, cause
 from rules.core.quantities import HOUR
 from rules.model.verdicts import LiveSlices
 
-if TYPE_CHECKING:
-    from monitor.config import Config
-
 log = logging.getLogger(__name__)
 
 POLL = 1.0
@@ -40,7 +38,7 @@ POLL = 1.0
 
 
 class ActingService:
-    def __init__(self, database: Database, config: "Config", replica: str, schedule: Any) -> None:
+    def __init__(self, database: Database, config: Config, replica: str, schedule: Any) -> None:
         self.pages_wait = False
         """Set where a search for causes runs, which completes and releases the first notices."""
         self._database, self._config, self._replica = database, config, replica
@@ -80,7 +78,7 @@ class ActingService:
         for delivery_worker in self._delivery_workers.values():
             delivery_worker.wait(deadline)
 
-    def reload(self, config: "Config") -> None:
+    def reload(self, config: Config) -> None:
         for delivery_worker in self._delivery_workers.values():
             delivery_worker.reload(config)
         new = config.receivers.keys() - self._delivery_workers.keys()

@@ -2,11 +2,12 @@
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import sqlalchemy as sa
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 
+from monitor.config import Config
 from monitor.daemon.acting.switch_cache import SwitchCache
 from monitor.model.alert_group import NO_SOURCE
 from monitor.model.enforcer_delivery import Deliveries
@@ -17,9 +18,6 @@ from monitor.store.acting.enforcement import load as load_deliveries
 from monitor.store.database import clock
 from rules.model.verdicts import json_time
 
-if TYPE_CHECKING:
-    from monitor.config import Config
-
 
 @dataclass(frozen=True)
 class StatusCache:
@@ -29,10 +27,10 @@ class StatusCache:
     silences: list[Silence]
     failing: set[str]
     receivers: dict[str, dict[str, Any]]
-    config: "Config"
+    config: Config
     deliveries: Deliveries
 
-    def under(self, config: "Config") -> "StatusCache":
+    def under(self, config: Config) -> "StatusCache":
         return replace(
             self,
             switch_cache=SwitchCache(config, self.switch_cache.kills, self.switch_cache.history),
@@ -65,7 +63,7 @@ class StatusCache:
         }
 
 
-def read(connection: sa.Connection, config: "Config", last: StatusCache | None) -> StatusCache:
+def read(connection: sa.Connection, config: Config, last: StatusCache | None) -> StatusCache:
     """Cheap while nothing has changed since the `last`, since every replica does this every second."""
     now, revision = clock(connection), switches.revision(connection)
     if last and last.revision == revision:

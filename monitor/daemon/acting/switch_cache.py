@@ -3,22 +3,19 @@
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from alerting.notice import digest
 from guardband.kills import Kills
+from monitor.config import Config
 from monitor.config.acting import switch_fields
-from monitor.config.reload_settings import switch_settings
 from monitor.config.slice_spelling import switch_spellings
 from monitor.model.errors import NotFound
 from monitor.model.kill import Kill
 from monitor.model.known_switch import SwitchHistory
-from monitor.policy.switch_history import current_name, updated
+from monitor.policy.switch_history import current_name, history_under
 from rules.core.errors import InputError
 from rules.spec.settings import unknown
-
-if TYPE_CHECKING:
-    from monitor.config import Config
 
 
 class SwitchCache:
@@ -27,8 +24,8 @@ class SwitchCache:
     A switch that was renamed answers under each of its names, with the kills of all of them.
     """
 
-    def __init__(self, config: "Config", kills: Iterable[Kill], history: SwitchHistory | None = None) -> None:
-        self.history = updated(history or {}, switch_settings(config))
+    def __init__(self, config: Config, kills: Iterable[Kill], history: SwitchHistory) -> None:
+        self.history = history_under(config, history)
         self.kills = sorted(kills, key=lambda kill: (kill.switch, kill.since, kill.key))
         self._modes: dict[str, str] = {name: switch.mode for name, switch in config.switches.items()}
         self.fields = {name: switch_fields(config, name) for name in config.switches}

@@ -2,18 +2,16 @@
 
 import logging
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from sqlalchemy.exc import SQLAlchemyError
 
 from alerting.http_request import request
 from alerting.receiver import explain
+from monitor.config import Config
 from monitor.daemon.periodic_jobs import Worker
 from monitor.store.acting import alert_groups
 from monitor.store.database import Database
-
-if TYPE_CHECKING:
-    from monitor.config import Config
 
 log = logging.getLogger(__name__)
 
@@ -22,7 +20,7 @@ RETRY_EVERY = 5.0
 
 
 class HeartbeatSender:
-    def __init__(self, database: Database, config: Callable[[], "Config"], schedule: Any) -> None:
+    def __init__(self, database: Database, config: Callable[[], Config], schedule: Any) -> None:
         self._database, self._config = database, config
         self.worker = Worker("heartbeat", self._send, schedule, RETRY_EVERY)
 
@@ -34,7 +32,7 @@ class HeartbeatSender:
         self.worker.reschedule(interval)
 
 
-def beat(database: Database, config: "Config") -> bool:
+def beat(database: Database, config: Config) -> bool:
     """Call, if every source has been evaluated within three ticks on some replica. Says whether it did."""
     assert config.heartbeat is not None
     try:

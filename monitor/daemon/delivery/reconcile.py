@@ -6,27 +6,23 @@ somewhere else, leaves `enforce` or comes back, and rows that were given up whil
 
 import time
 from collections.abc import Iterable
-from typing import TYPE_CHECKING
 
 import sqlalchemy as sa
 
-from monitor.config.reload_settings import switch_settings
+from monitor.config import Config
 from monitor.model.alert_group import NO_SOURCE
 from monitor.model.enforcer_delivery import Deliveries, EnforcerDelivery
 from monitor.model.kill import Kill
 from monitor.model.known_switch import SwitchHistory
 from monitor.policy import receiver_health
 from monitor.policy.enforcement import by_has_changed, enforcers, unconfirmed_releases
-from monitor.policy.switch_history import updated
+from monitor.policy.switch_history import history_under
 from monitor.store.acting import enforcement, outbox
 from monitor.store.acting.state import deciding
 
-if TYPE_CHECKING:
-    from monitor.config import Config
-
 
 def stalled(
-    config: "Config", history: SwitchHistory, kills: Iterable[Kill], deliveries: Deliveries
+    config: Config, history: SwitchHistory, kills: Iterable[Kill], deliveries: Deliveries
 ) -> list[EnforcerDelivery]:
     """The deliveries that are wanted, and that nothing will try or check again."""
     return [
@@ -36,7 +32,7 @@ def stalled(
     ]
 
 
-def reconcile(connection: sa.Connection, config: "Config", new_file: bool) -> None:
+def reconcile(connection: sa.Connection, config: Config, new_file: bool) -> None:
     """Only a `new_file` stops or redirects a delivery.
 
     Replicas reload at different times, and would otherwise keep undoing each other's work.
@@ -47,7 +43,7 @@ def reconcile(connection: sa.Connection, config: "Config", new_file: bool) -> No
             (enforcement.make_due if one.confirmed else enforcement.send_again)(connection, one)
         if not new_file:
             return
-        state.switch_history = updated(state.switch_history, switch_settings(config))
+        state.switch_history = history_under(config, state.switch_history)
         wanted = {one.id for one in _wanted(config, state.switch_history, kills, deliveries)}
         for one in deliveries.values():
             if one.id in wanted:
@@ -60,7 +56,7 @@ def reconcile(connection: sa.Connection, config: "Config", new_file: bool) -> No
 
 
 def _follow_receiver(
-    connection: sa.Connection, config: "Config", history: SwitchHistory, delivery: EnforcerDelivery
+    connection: sa.Connection, config: Config, history: SwitchHistory, delivery: EnforcerDelivery
 ) -> None:
     """An edit may have fixed a failing receiver, or pointed it at something new."""
     target = config.receivers[delivery.receiver].target
@@ -76,7 +72,7 @@ def _follow_receiver(
 
 
 def _wanted(
-    config: "Config", history: SwitchHistory, kills: Iterable[Kill], deliveries: Deliveries
+    config: Config, history: SwitchHistory, kills: Iterable[Kill], deliveries: Deliveries
 ) -> list[EnforcerDelivery]:
     of_kills = [
         delivery

@@ -3,16 +3,13 @@
 import secrets
 import time
 from collections.abc import Iterator
-from typing import TYPE_CHECKING
 
 from alerting.receiver import Attempt, Notifier, Receiver, explain
+from monitor.config import Config
 from monitor.presentation.notices import about_test
 
-if TYPE_CHECKING:
-    from monitor.config import Config
 
-
-def send_test(config: "Config") -> Iterator[tuple[str, bool, str]]:
+def send_test(config: Config) -> Iterator[tuple[str, bool, str]]:
     """Each receiver's name, whether it works, and a summary. Nothing is retrained, scaled or enforced."""
     notified = {name for rule in config.constraints for name in rule.notify}
     enforcing = {name for switch in config.switches.values() for name in switch.enforce}
@@ -27,7 +24,7 @@ def send_test(config: "Config") -> Iterator[tuple[str, bool, str]]:
             yield name, False, explain(error, receiver)
 
 
-def _page(config: "Config", receiver: Receiver) -> str:
+def _page(config: Config, receiver: Receiver) -> str:
     """An alert is left open, since one that is resolved at once may reach no phone."""
     now = time.time()
     receiver.send(Attempt(about_test(secrets.token_hex(12), now), now, config.folder))

@@ -6,11 +6,12 @@ import threading
 import time
 from collections import Counter
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from sqlalchemy.exc import SQLAlchemyError
 
 from alerting.receiver import Attempt, Failure, Receiver, explain
+from monitor.config import Config
 from monitor.model.alert_group import NO_SOURCE
 from monitor.model.known_switch import SwitchHistory
 from monitor.policy import receiver_health
@@ -19,9 +20,6 @@ from monitor.store.acting import alert_groups, outbox, switch_history, switches
 from monitor.store.acting.state import deciding
 from monitor.store.database import Database, cause
 from rules.core.quantities import MINUTE
-
-if TYPE_CHECKING:
-    from monitor.config import Config
 
 log = logging.getLogger(__name__)
 
@@ -36,7 +34,7 @@ class DeliveryWorker:
     """Its thread lives only while there is something to send."""
 
     def __init__(
-        self, database: Database, config: "Config", replica: str, name: str, changed: Callable[[], None]
+        self, database: Database, config: Config, replica: str, name: str, changed: Callable[[], None]
     ) -> None:
         self._database, self._name, self._changed = database, name, changed
         self._config, self._replica = config, replica
@@ -48,7 +46,7 @@ class DeliveryWorker:
         self.carrying: outbox.Claimed | None = None
         self.attempts: Counter[str] = Counter()
 
-    def reload(self, config: "Config") -> None:
+    def reload(self, config: Config) -> None:
         """A receiver that was removed from the file is still sent the ends of its open alerts."""
         receiver = config.receivers.get(self._name, self._receiver)
         if receiver != self._receiver:

@@ -48,7 +48,7 @@ def find_faults(
         ):
             message = f"guardband cannot read the {show_feed(feed)} of source {source}: {why}"
             messages[cause] = f"{messages[cause]}; {message}" if cause in messages else message
-    constraints = tuple(rule.name for rule in services.config.constraints if rule.source == source)
+    constraints = tuple(rule.name for rule in services.config.constraints_on(source))
     return [HealthFinding(cause, constraints, message) for cause, message in messages.items()]
 
 

@@ -1,17 +1,15 @@
 """Checks an operation against what its author saw, and explains a refusal from the audit log."""
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
 import sqlalchemy as sa
 
-from monitor.config.reload_settings import switch_settings
+from monitor.config import Config
 from monitor.daemon.operations.preconditions import (
     AlreadyDone,
     Author,
     Conflict,
     Precondition,
-    moment,
     state_of,
     who_did,
 )
@@ -19,12 +17,10 @@ from monitor.model.acting_state import ActingState
 from monitor.model.effects import AuditEntry
 from monitor.model.kill import Kill
 from monitor.model.silence import Silence
-from monitor.policy.switch_history import current_name, updated
+from monitor.policy.switch_history import current_name, history_under
 from monitor.presentation.notices import for_slice
+from monitor.presentation.phrases import show_moment
 from monitor.store.acting import audit_log
-
-if TYPE_CHECKING:
-    from monitor.config import Config
 
 # The audit log's actions that end a kill, each with its verb for messages, and those that engage one.
 _ENDINGS = {"released": "released", "declined": "declined", "withdrawn": "withdrew"}
@@ -36,7 +32,7 @@ class ConflictChecker:
     """`state` holds the alert groups of all sources. With no `author`, nothing counts as a repeat."""
 
     connection: sa.Connection
-    config: "Config"
+    config: Config
     state: ActingState
     now: float
     seen: Precondition
@@ -109,7 +105,7 @@ class ConflictChecker:
             if entry := self._last(silence.id, ("silenced",), after=self.seen.log_id):
                 what = f"silenced {silence.constraint or 'every constraint'}{for_slice(silence.slice)}"
                 text = who_did(entry._replace(reason=silence.reason), what, self.now)
-                text += f" That lasts until {moment(silence.until)}."
+                text += f" That lasts until {show_moment(silence.until)}."
                 raise self._refusal(text, entry if repeatable else None)
 
     def _last(self, key: str, actions: tuple[str, ...], after: int = 0) -> AuditEntry | None:
@@ -120,6 +116,6 @@ class ConflictChecker:
 
     def _names_of(self, switch: str) -> set[str]:
         """Every name that a switch has had. The log files a kill under the name that it began with."""
-        history = updated(self.state.switch_history, switch_settings(self.config))
+        history = history_under(self.config, self.state.switch_history)
         current = current_name(history, switch)
         return {switch, *(name for name in history if current_name(history, name) == current)}

@@ -1,7 +1,7 @@
 """A plan: everything that one operation would change."""
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from monitor.daemon.operations.preconditions import (
     Precondition,
@@ -11,9 +11,6 @@ from monitor.daemon.operations.resolve_incidents import Queued
 from monitor.model.kill import Kill
 from monitor.model.silence import Silence
 from rules.model.verdicts import Incident
-
-if TYPE_CHECKING:
-    pass
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,7 @@ A form shows a plan. The operation plans again in its own transaction, and check
 import secrets
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from alerting.notice import digest
 from monitor.config.acting import stopped_by, switch_fields
@@ -17,7 +17,6 @@ from monitor.daemon.operations.preconditions import (
     AlreadyDone,
     Conflict,
     Precondition,
-    moment,
     who_did,
 )
 from monitor.daemon.operations.resolve_incidents import Queued, being_resolved, resolved_by
@@ -27,15 +26,13 @@ from monitor.model.silence import Silence
 from monitor.model.slices import within
 from monitor.policy.switch_transitions import find_kill
 from monitor.presentation.notices import for_slice
+from monitor.presentation.phrases import show_moment
 from monitor.store.acting import audit_log, incidents
 from rules.core.errors import InputError
 from rules.model.actions import Verb
 from rules.model.verdicts import Incident
 from rules.spec.settings import unknown
 from rules.spec.spelling import spell_slice, without_hash
-
-if TYPE_CHECKING:
-    pass
 
 
 @dataclass(frozen=True)
@@ -72,7 +69,7 @@ class ActPlanner(ConflictChecker):
             incident = replace(incident, closed_at=closing.at, closed_why=closing.why)
         if not incident.open:
             kind = AlreadyDone if self._resolved_by_author(incident.closed_why) else Conflict
-            when = moment(incident.closed_at or self.now)
+            when = show_moment(incident.closed_at or self.now)
             raise kind(f"This incident was closed already, at {when}: {incident.closed_why}.")
         backed = [kill for kill in self.state.kills.values() if key in kill.incidents]
         kill = min(backed, key=lambda one: one.key != self.seen.kill, default=None)
@@ -193,7 +190,7 @@ class ActPlanner(ConflictChecker):
             more = f", and {len(new) - 1:,} more" if len(new) > 1 else ""
             raise Conflict(
                 f"This would now also resolve {first.name}{for_slice(first.slice)}, which opened at "
-                f"{moment(first.opened_at or self.now)}{more}."
+                f"{show_moment(first.opened_at or self.now)}{more}."
             )
         for one in withdrawn:
             if self.seen.withdraws is not None and one.key not in self.seen.withdraws:

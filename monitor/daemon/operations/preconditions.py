@@ -1,11 +1,11 @@
 """What a person saw before acting, and the refusal that they get if it has changed."""
 
 from dataclasses import dataclass
-from datetime import UTC, datetime
 from typing import Literal, NamedTuple
 
 from monitor.model.effects import AuditEntry
 from monitor.model.kill import Kill
+from monitor.presentation.phrases import show_moment
 from rules.core.errors import InputError
 from rules.core.quantities import show_duration
 
@@ -47,8 +47,4 @@ def state_of(kill: Kill | None) -> SwitchState:
 def who_did(entry: AuditEntry, what: str, now: float) -> str:
     """A sentence such as `ada released it at 2026-01-01 09:30:00 UTC, 2m ago (patched).`"""
     ago = show_duration(max(now - entry.at, 1))
-    return f"{entry.who} {what} at {moment(entry.at)}, {ago} ago ({entry.reason})."
-
-
-def moment(time: float) -> str:
-    return datetime.fromtimestamp(time, UTC).strftime("%Y-%m-%d %H:%M:%S UTC")
+    return f"{entry.who} {what} at {show_moment(entry.at)}, {ago} ago ({entry.reason})."

@@ -8,7 +8,7 @@ import yaml
 
 from connectors.decode.typed_frames import typed_records
 from monitor.config import load
-from monitor.daemon.services import new_pipeline
+from monitor.engine.source_pipeline import new_pipeline
 from monitor.model.feeds import Delivery, stamped
 from rules.core.errors import InputError
 from rules.core.quantities import DAY

@@ -74,7 +74,7 @@ def test_each_slice_meets_its_own_part_of_the_reference_whatever_its_version():
         status.slice["topic"]: status.verdict for status in played.status() if status.slice["model"] == "v2"
     }
     assert verdicts == {"a": "holds", "b": "violated", "new": "undecided"}
-    (alert,) = played.pipeline.health_alerts()
+    (alert,) = played.pipeline.alerts.by_name.values()
     assert alert.cause == "no_baseline"
     assert "topic=new" in alert.message
 
@@ -108,7 +108,10 @@ def test_a_period_is_the_reference_long_after_it_has_left_the_window():
 def test_a_period_that_is_not_over_or_is_empty_is_never_health(start, summary, alerts):
     played = play(SOURCE | {"reference": PERIOD}, REFERENCE, served((start, 1, "v1", 0)), every=HOUR)
     (status,) = played.status()
-    assert (status.verdict, [alert.cause for alert in played.pipeline.health_alerts()]) == ("no_data", alerts)
+    assert (status.verdict, [alert.cause for alert in played.pipeline.alerts.by_name.values()]) == (
+        "no_data",
+        alerts,
+    )
     assert summary in status.details["summary"]
 
 

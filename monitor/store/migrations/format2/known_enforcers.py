@@ -5,14 +5,11 @@ did, and say so with the part `enlisted`. Every store of format 2 does.
 """
 
 import logging
-from typing import TYPE_CHECKING
 
 import sqlalchemy as sa
 
+from monitor.config import Config
 from monitor.config.acting import switch_fields
-
-if TYPE_CHECKING:
-    from monitor.config import Config
 
 log = logging.getLogger(__name__)
 
@@ -20,7 +17,7 @@ _parts = sa.table("parts", sa.column("source"), sa.column("name"))
 _kills = sa.table("kills", sa.column("place"), sa.column("record", sa.JSON))
 
 
-def upgrade_rows(connection: sa.Connection, config: "Config") -> None:
+def upgrade_rows(connection: sa.Connection, config: Config) -> None:
     if connection.execute(_parts.delete().where(_parts.c.source == "", _parts.c.name == "enlisted")).rowcount:
         return
     for place, latch in connection.execute(_kills.select()).all():
