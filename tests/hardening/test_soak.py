@@ -106,7 +106,7 @@ def judge(services, pipeline, deliveries, now):
     samples = history.due(services.database, pipeline, now)
     with services.database.write() as connection:
         checkpoints.save(connection, pipeline.name, pipeline.dump())
-        services.announce(connection, pipeline.name, news, now, False)
+        services.acting.respond(connection, pipeline.name, news, now, False)
         history.record(connection, samples)
     return [one.incident.name for one in news if isinstance(one, Transition) and one.event == "opened"]
 
