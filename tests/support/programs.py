@@ -24,8 +24,13 @@ def program(name):
 
 
 def free_port():
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
+    """A port that nothing listens on, and that the kernel gives to no other test for the next minute.
+
+    The port's side of a connection closes first, which leaves it in TIME_WAIT. A server can still bind it by
+    number, since servers set SO_REUSEADDR.
+    """
+    with socket.create_server(("127.0.0.1", 0)) as probe, socket.create_connection(probe.getsockname()):
+        probe.accept()[0].close()
         return probe.getsockname()[1]
 
 
