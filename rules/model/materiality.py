@@ -6,6 +6,7 @@ import numpy as np
 
 from rules.core.frame import Floats, Mask
 from rules.model.constraint import EXACT_TOLERANCE
+from rules.stats.numerics import bernoulli_divergence
 
 FEWEST_ROWS = 3
 """Fewer unusable rows than this say nothing about the share of a limit with bounds."""
@@ -33,7 +34,6 @@ def material(
     if exact:
         return above
     share, limit = np.clip(share, 1e-300, 1 - 1e-12), np.clip(tolerance, 1e-12, 1 - 1e-12)
-    divergence = share * np.log(share / limit) + (1 - share) * np.log((1 - share) / (1 - limit))
-    significant = (total * divergence > _LOG_SURPRISE) & (unusable >= FEWEST_ROWS)
+    significant = (total * bernoulli_divergence(share, limit) > _LOG_SURPRISE) & (unusable >= FEWEST_ROWS)
     above &= significant | (lasting_share > tolerance)
     return above

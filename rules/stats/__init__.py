@@ -9,10 +9,16 @@ Read `e_values` first for the test, then `alpha_allocation` for how the false-al
     tick         a time at which evidence is judged; an event's tick is the first at which it is known
     cell         the sums of one accumulator in one bucket that became known at one tick
     span         the events from some start time up to the newest; each span has its own e-process
-    look         one series at one tick, with all of its spans, as in a trial's interim analysis
+    step         one series at one tick
+    look         a step with all of its spans, as in a trial's interim analysis
+    slot         the place of one group's accumulator within its series
+    settled      of a cell: judged and stored; `kept` cells are settled, and `new` ones are not yet
+    extended     of a span: starting before the window, which a series with few events may use
     alpha        the part of the false-alarm budget that a test may spend
     side         +1 for "the mean is higher" or a limit's high end, and -1 for lower or its low end
     stats        sufficient statistics, along the last axis of an array; see `sufficient_statistics`
+
+Functions work on many series or looks at once, along the leading axes of their arrays.
 
 For an overview of the field, see Ramdas, Grünwald, Vovk and Shafer (2023), "Game-theoretic statistics and
 safe anytime-valid inference", Statistical Science 38(4).

@@ -6,7 +6,7 @@ e-value over its spans reaches 1. By Ville's inequality, the chance of that in o
 the total alpha of the spans that the period tests.
 
 To keep the spans few, starts are organised in levels. Level k has a start at every multiple of 2^k times the
-finest spacing, and only its newest `KEEP` starts are live.
+finest spacing, and only its newest `LIVE_STARTS` starts are live.
 
 Summing e-processes over start times follows Shin, Ramdas and Rinaldo (2024), "E-detectors: a nonparametric
 framework for sequential change detection", New England Journal of Statistics in Data Science 2(2).
@@ -20,7 +20,7 @@ from rules.core.frame import Floats, Ints
 from rules.core.quantities import Budget
 
 FINEST = 16.0  # the spacing of level 0 in seconds, unless the window is very short
-KEEP = 12  # the live starts at each level
+LIVE_STARTS = 12  # the live starts at each level
 # An *extended* span starts before the window, and serves series with little traffic: see `lookback`.
 MAX_EXTENDED_EVENTS = 20_000  # it is tested only while it holds no more events than this
 EXTENDED_PART = 0.02  # the part of the budget that all extended spans share
@@ -38,18 +38,21 @@ class Spans:
         self.extends = longest > window
         self.finest = min(FINEST, 2.0 ** math.floor(math.log2(window / 8)))
         spacings = [self.finest]
-        while spacings[-1] * KEEP < self.longest:
+        while spacings[-1] * LIVE_STARTS < self.longest:
             spacings.append(spacings[-1] * 2)
         self._spacings = np.array(spacings)
-        self._top = int(np.searchsorted(self._spacings * KEEP, window))  # the window's coarsest level
+        # The finest level whose live starts cover the whole window. Any coarser ones are extended.
+        self._window_level = int(np.searchsorted(self._spacings * LIVE_STARTS, window))
         # The newer half of a level's starts are also starts of the level below. Each is listed only once, at
         # its finest level, where it gets the alpha of all its levels.
-        listed = [(k, age) for k in range(len(spacings)) for age in range(KEEP // 2 if k else 0, KEEP)]
+        listed = [
+            (k, age) for k in range(len(spacings)) for age in range(LIVE_STARTS // 2 if k else 0, LIVE_STARTS)
+        ]
         self._level, self._age = np.array(listed).T
         # A period tests the starts that fall within it, and those that are live when it begins.
-        starts_per_period = np.ceil(budget.period / self._spacings) + KEEP
+        starts_per_period = np.ceil(budget.period / self._spacings) + LIVE_STARTS
         per_start = budget.chance / (sides * starts_per_period)
-        window_levels = self._top + 1
+        window_levels = self._window_level + 1
         extended_levels = len(spacings) - window_levels
         # The alpha of one start at each level: for a span on its own, and for a term of the sum over spans.
         self._single_alphas = per_start[:window_levels] / window_levels
@@ -67,7 +70,7 @@ class Spans:
 
         `newest` has one entry for each look. The levels beyond the window's are listed only if `extended`.
         """
-        listed = extended | (self._level <= self._top)
+        listed = extended | (self._level <= self._window_level)
         spacing = self._spacings[self._level[listed]]
         starts: Floats = (np.floor(newest[:, None] / spacing) - self._age[listed]) * spacing
         return starts
@@ -78,9 +81,9 @@ class Spans:
         A start gets the alpha of every level at which it is live: from the one that lists it up to the
         coarsest whose spacing divides it.
         """
-        below_level = np.concatenate([[0], np.cumsum(self._alphas)])
-        finest_level = self._level[: starts.shape[1]]
-        logs: Floats = np.log(below_level[self._coarsest_level(starts) + 1] - below_level[finest_level])
+        alpha_below = np.concatenate([[0], np.cumsum(self._alphas)])  # entry k sums the levels below k
+        finest, coarsest = self._level[: starts.shape[1]], self._coarsest_level(starts)
+        logs: Floats = np.log(alpha_below[coarsest + 1] - alpha_below[finest])
         return logs
 
     def log_alpha(self, start: Floats) -> Floats:
@@ -88,18 +91,18 @@ class Spans:
 
         It is that of the coarsest of the window's levels that has this start.
         """
-        level = np.minimum(self._coarsest_level(self.bucket(start)), self._top)
+        level = np.minimum(self._coarsest_level(self.bucket(start)), self._window_level)
         logs: Floats = np.log(self._single_alphas[level])
         return logs
 
     @property
     def log_total(self) -> float:
         """The log of an upper bound on the total alpha of the spans that are live at one time."""
-        return math.log(self._alphas.sum() * KEEP)
+        return math.log(self._alphas.sum() * LIVE_STARTS)
 
     def oldest(self, clock: Floats | float) -> Floats:
         """The start of the span that is reported as the window at this time. It covers 75 to 100% of it."""
-        return _next_multiple(np.asarray(clock) - self.window, self._spacings[self._top])
+        return _next_multiple(np.asarray(clock) - self.window, self._spacings[self._window_level])
 
     def furthest(self, clock: Floats | float) -> Floats:
         """The oldest start that any series may use at this time, including extended spans."""
@@ -109,8 +112,10 @@ class Spans:
         return np.minimum(start, self.oldest(clock))
 
     def coarse(self, bucket: Floats) -> Floats:
-        """Round each bucket down to a time at which a reported window can start."""
-        start: Floats = np.floor(bucket / self._spacings[self._top]) * self._spacings[self._top]
+        """Round each bucket down to the spacing of the window's level, where a reported window can start."""
+        start: Floats = (
+            np.floor(bucket / self._spacings[self._window_level]) * self._spacings[self._window_level]
+        )
         return start
 
     def merged(self, bucket: Floats, newest: Floats) -> Floats:
@@ -121,9 +126,11 @@ class Spans:
         last_level = len(self._spacings) - 1
         # The finest level that reaches back to the bucket. Rounding down may put it one start too far back
         # for that level, and then the next level has it.
-        level = np.minimum(np.searchsorted(self._spacings * KEEP, newest - bucket, side="right"), last_level)
+        level = np.minimum(
+            np.searchsorted(self._spacings * LIVE_STARTS, newest - bucket, side="right"), last_level
+        )
         spacing = self._spacings[level]
-        expired = np.floor(newest / spacing) - np.floor(bucket / spacing) >= KEEP
+        expired = np.floor(newest / spacing) - np.floor(bucket / spacing) >= LIVE_STARTS
         spacing = self._spacings[np.minimum(level + expired, last_level)]
         start: Floats = np.floor(bucket / spacing) * spacing
         return start
@@ -163,14 +170,18 @@ class MixedStarts(Spans):
         return -np.diff(starts, axis=1, prepend=starts[:, :1] + self.finest)
 
     def log_alphas(self, starts: Floats) -> Floats:
-        """By look and span, the log of the total alpha of the starts that each live start stands for."""
-        age = starts[:, :1] - starts
+        """By look and span, the log of the total alpha of the starts that each live start stands for.
+
+        That is the alpha per second, times the seconds up to the next newer start, times the decay with age.
+        """
+        age = starts[:, :1] - starts  # in seconds before the newest start
         decay = self._decay_after / np.maximum(age, self._decay_after)
         decay *= np.where(age > self.window, self._extended_factor, 1)
         return np.log(self._alpha_per_second * self.widths(starts) * decay)
 
     @property
     def log_total(self) -> float:
+        """As in `Spans`: the alpha per second times the seconds that are live, with their decay."""
         return math.log(self._alpha_per_second * self._live_seconds)
 
 
@@ -179,7 +190,7 @@ class SingleSpan(Spans):
 
     def __init__(self, budget: Budget, sides: int) -> None:
         self.window = self.longest = math.inf
-        self.finest, self.extends, self._top = FINEST, False, 0
+        self.finest, self.extends, self._window_level = FINEST, False, 0
         self._spacings = np.array([FINEST])
         self._level = self._age = np.zeros(1, np.int64)
         self._alphas = self._single_alphas = np.array([budget.chance / sides])

@@ -42,9 +42,15 @@ class Pace:
     """The expected number of audits in each hour, newest first."""
 
     def advance(self, time: float, oldest: float) -> None:
-        """Advance to the hour that holds `time`. `oldest` is the time of the oldest arriving event."""
-        steps = int(min(time // HOUR - self.hour, _WEEK_HOURS + 1))
-        self.events, self.spent = (np.append(np.zeros(steps), a)[: len(a)] for a in (self.events, self.spent))
+        """Shift the hourly counts so that their first entry is the hour of `time`.
+
+        `oldest` is the time of the oldest arriving event. After a week with no events, the pace starts afresh
+        from it.
+        """
+        hours_passed = int(min(time // HOUR - self.hour, _WEEK_HOURS + 1))
+        self.events, self.spent = (
+            np.append(np.zeros(hours_passed), counts)[: len(counts)] for counts in (self.events, self.spent)
+        )
         self.hour = time // HOUR
         if not self.events.any():
             self.oldest_event, self.first_arrival = oldest, time
@@ -83,16 +89,17 @@ class Pace:
         That happens while the estimate of traffic lags: on the first day, and after a surge. `age` is the
         seconds since the oldest event.
         """
-        spent = self.spent[1:].sum() / self.per_day
-        slowdown = (1 - spent) / (1 - age / DAY) if age < DAY else (1.05 / max(spent, 1.05)) ** 4
+        budget_spent = self.spent[1:].sum() / self.per_day  # in the last 24 whole hours
+        if age < DAY:  # spread what is left of the budget over what is left of the day
+            slowdown = (1 - budget_spent) / (1 - age / DAY)
+        else:  # tolerate 5% too much, and brake steeply beyond that
+            slowdown = (1.05 / max(budget_spent, 1.05)) ** 4
         return float(np.clip(slowdown, 0.25, 1))
 
 
 @dataclass
 class Guide:
-    """How informative a label is at each value of the proxy: the piecewise linear curve of `worth` over
-    `knots`.
-    """
+    """How informative a label is at each value of the proxy: `worth`, interpolated between `knots`."""
 
     knots: Floats = field(default_factory=lambda: np.zeros(1))
     worth: Floats = field(default_factory=lambda: np.ones(1))
@@ -112,7 +119,7 @@ class Guide:
         return np.minimum(1, base * (UNIFORM + (1 - UNIFORM) * worth)), np.minimum(1, base * UNIFORM)
 
 
-def learn(proxies: Floats, truths: Floats, recent: Floats) -> Guide:
+def fit_guide(proxies: Floats, truths: Floats, recent: Floats) -> Guide:
     """Fit a guide to earlier labels.
 
     `proxies` has one entry for each label. `truths` has the axes (label, field), and values in [0, 1].

@@ -25,7 +25,11 @@ def long_run_variance(batches: Floats) -> Floats:
 
 
 def _autoregressive(batches: Floats) -> Floats:
-    """The long-run variance of each row, from an AR(1) model of its residuals around a linear trend."""
+    """The long-run variance of each row, from an AR(1) model of its residuals around a linear trend.
+
+    With the lag-one correlation r, that is the variance of the innovations over (1 - r)². The trend is
+    removed first, so that a steady rise does not count as noise.
+    """
     n = batches.shape[1]
     time = np.arange(n) - (n - 1) / 2
     centred = batches - batches.mean(axis=1, keepdims=True)

@@ -9,7 +9,7 @@ from rules.core.frame import Floats, Ints
 from rules.core.sorted_runs import distinct
 from rules.state import Parts, Segments
 
-_LINE, _BUCKET, _SUMS = range(3)
+_ACCUMULATOR, _BUCKET, _SUMS = range(3)  # the columns of the table; the sums fill all from `_SUMS` on
 _FREE = -1  # the accumulator of a row that holds no cell
 
 
@@ -30,47 +30,57 @@ class CellStore:
 
     def ranges(self, accumulators: Ints) -> tuple[Ints, Ints]:
         """For each accumulator, the position of its first cell, and the one after its last."""
-        return self.accumulator.searchsorted(accumulators), self.accumulator.searchsorted(
-            accumulators, "right"
-        )
+        first = self.accumulator.searchsorted(accumulators)
+        return first, self.accumulator.searchsorted(accumulators, "right")
 
     def positions(self, accumulators: Ints) -> Ints:
         """The positions of all cells of these accumulators, in order. An accumulator may be repeated."""
         first, end = self.ranges(distinct(accumulators.ravel()))
         counts = end - first
+        # All the ranges from `first` to `end`, concatenated without a loop.
         positions: Ints = np.arange(counts.sum()) + np.repeat(end - np.cumsum(counts), counts)
         return positions
 
     def sums(self, positions: Ints, columns: slice) -> Floats:
+        """Some columns of the sums of the cells at these positions, with the axes (cell, column)."""
         sums: Floats = self._table[:, _SUMS:][self._row[positions], columns]
         return sums
 
     def remove(self, positions: Ints) -> None:
+        """Delete the cells at these positions, and free their rows of the table."""
         if not len(positions):
             return
         rows, kept = self._row[positions], np.ones(len(self._row), bool)
-        self._table[rows, _LINE], self._changed[rows], kept[positions] = _FREE, True, False
+        kept[positions] = False
+        self._table[rows, _ACCUMULATOR], self._changed[rows] = _FREE, True
         self._free = np.append(self._free, rows)
         self.accumulator, self.bucket, self._row = self.accumulator[kept], self.bucket[kept], self._row[kept]
 
     def insert(self, accumulator: Ints, older: Ints, bucket: Floats, sums: Floats) -> None:
-        """Add sorted cells. `older` is how many of its accumulator's present cells precede each."""
+        """Add cells, which are sorted by accumulator and bucket.
+
+        For each, `older` is how many cells of its accumulator already in the store have an older bucket.
+        """
         rows = self._take_rows(len(bucket))
-        self._table[rows, _LINE], self._table[rows, _BUCKET] = accumulator, bucket
+        self._table[rows, _ACCUMULATOR], self._table[rows, _BUCKET] = accumulator, bucket
         self._table[rows, _SUMS:], self._changed[rows] = sums, True
         positions = self.accumulator.searchsorted(accumulator) + older + np.arange(len(rows))
-        present = np.ones(len(self._row) + len(rows), bool)
-        present[positions] = False
+        is_old = np.ones(len(self._row) + len(rows), bool)
+        is_old[positions] = False
 
-        def joined(old: NDArray[Any], new: NDArray[Any]) -> NDArray[Any]:
-            both = np.empty(len(present), old.dtype)
-            both[present], both[positions] = old, new
+        def interleaved(old: NDArray[Any], new: NDArray[Any]) -> NDArray[Any]:
+            both = np.empty(len(is_old), old.dtype)
+            both[is_old], both[positions] = old, new
             return both
 
-        self.accumulator, self.bucket = joined(self.accumulator, accumulator), joined(self.bucket, bucket)
-        self._row = joined(self._row, rows)
+        self.accumulator, self.bucket = (
+            interleaved(self.accumulator, accumulator),
+            interleaved(self.bucket, bucket),
+        )
+        self._row = interleaved(self._row, rows)
 
     def dump(self) -> Parts:
+        """The parts that save the rows which have changed. A store that has become empty is deleted."""
         changed = np.flatnonzero(self._changed)
         self._changed[changed] = False
         if len(changed) and not len(self._row):
@@ -83,20 +93,24 @@ class CellStore:
             return
         rows = self._segments.load(parts, self._dtype.names or ())
         self._table = rows.view(float).reshape(len(rows), _SUMS + self.width)
-        line, bucket = self._table[:, _LINE].astype(np.int64), self._table[:, _BUCKET]
-        order = np.lexsort((bucket, line))
-        self._free, self._row = np.split(order, [np.count_nonzero(line == _FREE)])
-        self.accumulator, self.bucket = line[self._row], bucket[self._row]
+        accumulator, bucket = self._table[:, _ACCUMULATOR].astype(np.int64), self._table[:, _BUCKET]
+        order = np.lexsort((bucket, accumulator))  # the free rows sort first
+        self._free, self._row = np.split(order, [np.count_nonzero(accumulator == _FREE)])
+        self.accumulator, self.bucket = accumulator[self._row], bucket[self._row]
         self._changed, self._rows_used = np.zeros(len(rows), bool), len(rows)
 
     def _saved_rows(self, numbers: Ints) -> NDArray[Any]:
         """Free rows are saved without the sums that they last held."""
         rows = self._table.take(numbers, axis=0)
-        rows[rows[:, _LINE] == _FREE, _BUCKET:] = 0
+        rows[rows[:, _ACCUMULATOR] == _FREE, _BUCKET:] = 0
         return rows.view(self._dtype)[:, 0]
 
     def _take_rows(self, count: int) -> Ints:
-        """Rows for so many cells. Those freed last come first, since they must be saved anyway."""
+        """Allocate `count` rows of the table, and grow it by half if it is full.
+
+        Free rows are reused first. Of those, the most recently freed are taken, since they must be saved
+        anyway.
+        """
         self._free, reused = np.split(self._free, [max(len(self._free) - count, 0)])
         fresh = np.arange(self._rows_used, self._rows_used + count - len(reused))
         self._rows_used += len(fresh)

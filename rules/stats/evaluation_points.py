@@ -1,5 +1,6 @@
 """The points in time at which series are evaluated. One batch of events can cover many of them."""
 
+import math
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -14,9 +15,7 @@ _WORTH_A_CALL = 128  # for fewer looks, most of a test's time is overhead
 
 
 class SeriesTicks(NamedTuple):
-    """Pairs of a series and a tick at which to evaluate it, called *steps*. They are usually sorted by series
-    and then by tick.
-    """
+    """*Steps*: pairs of a series and a tick at which to evaluate it, usually sorted by both."""
 
     series: Ints
     tick: Floats
@@ -44,13 +43,7 @@ class Looks(NamedTuple):
         return start
 
     def where(self, chosen: Mask | Ints) -> "Looks":
-        return Looks(
-            self.span_sums,
-            self.series[chosen],
-            self.tick[chosen],
-            self.starts[chosen],
-            self.log_alpha[chosen],
-        )
+        return Looks(self.span_sums, *(column[chosen] for column in self[1:]))
 
 
 class FirstBuckets:
@@ -58,12 +51,16 @@ class FirstBuckets:
 
     def __init__(self, before: Floats, steps: SeriesTicks, bucket: Floats) -> None:
         """`before` is the first bucket so far, by series. `steps` and `bucket` describe the new cells."""
+        self._before = before
+        # Only a cell that is older than its series' first bucket can change anything.
         earlier = np.flatnonzero(bucket < before[steps.series])
         order = earlier[np.lexsort((steps.tick[earlier], steps.series[earlier]))]
-        self._before, self._series = before, np.append(steps.series[order], -1)
+        series, tick = steps.where(order)
+        oldest_so_far = -running_max(-bucket[order], run_starts(series))
         # Complex numbers sort by their real and then their imaginary part, so one search finds both.
-        self._keys = steps.series[order] + 1j * steps.tick[order]
-        self._first = np.append(-running_max(-bucket[order], run_starts(steps.series[order])), np.inf)
+        self._keys = series + 1j * tick
+        # A search that finds no earlier key gives the index -1, so these end with an entry for no series.
+        self._series, self._first = np.append(series, -1), np.append(oldest_so_far, np.inf)
 
     def at(self, series: Ints, tick: Floats) -> Floats:
         """The first bucket of each series as of its tick, or infinity if it had no event yet."""
@@ -74,19 +71,20 @@ class FirstBuckets:
 def first_hits(steps: SeriesTicks, test: Callable[[SeriesTicks], Mask]) -> SeriesTicks:
     """For each series, the first of its sorted steps that passes `test`, if any does.
 
-    Each series' steps are tested in blocks that grow slowly, so little work is done beyond its first hit.
+    All series are searched together, in rounds. Each round tests the next few steps of every series that has
+    no hit yet, so little work is done beyond a series' first hit.
     """
-    rank = np.arange(len(steps.series)) - run_first(run_starts(steps.series))
-    waiting, rank_limit = np.arange(len(rank)), 0
+    rank = np.arange(len(steps.series)) - run_first(run_starts(steps.series))  # within its series, from 0
+    untested, ranks_done = np.arange(len(rank)), 0
     hits = [np.empty(0, np.int64)]
-    while len(waiting):
-        series_left = int(np.count_nonzero(rank[waiting] == rank_limit))
-        rank_limit += max(min(-(-_WORTH_A_CALL // series_left), 16), rank_limit // 4)
-        block = waiting[rank[waiting] < rank_limit]
+    while len(untested):
+        # Take enough steps to be worth a call, and at least a quarter as many as have been tested.
+        series_left = int(np.count_nonzero(rank[untested] == ranks_done))
+        ranks_done += max(min(math.ceil(_WORTH_A_CALL / series_left), 16), ranks_done // 4)
+        block = untested[rank[untested] < ranks_done]
         chunks = np.array_split(block, len(block) // AT_ONCE + 1)
         passed = block[np.concatenate([test(steps.where(chunk)) for chunk in chunks])]
         hits.append(passed[run_starts(steps.series[passed])])
-        waiting = waiting[
-            (rank[waiting] >= rank_limit) & ~np.isin(steps.series[waiting], steps.series[passed])
-        ]
+        has_hit = np.isin(steps.series[untested], steps.series[passed])
+        untested = untested[(rank[untested] >= ranks_done) & ~has_hit]
     return steps.where(np.concatenate(hits))

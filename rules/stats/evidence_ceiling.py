@@ -7,6 +7,7 @@ import numpy as np
 
 from rules.core.frame import Floats, Ints
 from rules.core.sorted_runs import run_ends, run_starts
+from rules.stats.numerics import bernoulli_divergence
 from rules.stats.sufficient_statistics import FRACTIONS, SUM, N
 from rules.stats.time_buckets import Cells
 
@@ -14,46 +15,56 @@ _ROUNDING = 1e-6
 
 
 class Ceiling:
-    """For the `kept` and `new` cells of accumulators below `size`. `binary` is that of their statistics.
+    """The bound for the `kept` and `new` cells of the accumulators 0 to `size` - 1.
 
-    At any tick, a span holds an accumulator's newest kept cells and some of its new ones. A log e-value adds
-    up over cells, so it is at most the best for any run of newest kept cells, plus that for each new cell.
+    At any tick, a span holds a *suffix* of an accumulator's kept cells, from some cell up to the newest, and
+    some of its new cells. A log e-value adds up over cells. So it is at most the highest for any suffix, plus
+    that of every new cell for which it is positive. `binary` says that all values are 0 or 1.
     """
 
     def __init__(self, kept: Cells, new: Cells, size: int, binary: bool) -> None:
         self._size, self._binary, self._new = size, binary, new
         starts = run_starts(kept.accumulator)
-        last = np.flatnonzero(run_ends(starts))[np.cumsum(starts) - 1]
+        newest_cell = np.flatnonzero(run_ends(starts))[np.cumsum(starts) - 1]  # of each cell's accumulator
 
-        def to_newest(column: Floats) -> Floats:
+        def suffix_sums(column: Floats) -> Floats:
             running = np.cumsum(column)
-            sums: Floats = running[last] - running + column
+            sums: Floats = running[newest_cell] - running + column
             return sums
 
-        self._owner, self._n, self._sum = kept.accumulator, *(to_newest(kept.sums[:, c]) for c in (N, SUM))
+        self._accumulator = kept.accumulator
+        self._suffix_n, self._suffix_sum = suffix_sums(kept.sums[:, N]), suffix_sums(kept.sums[:, SUM])
         self.totals: Floats = np.zeros((size, 2))
         """Each accumulator's count and sum over all of its cells."""
-        self.totals[self._owner[starts]] = np.column_stack([self._n[starts], self._sum[starts]])
+        whole = np.column_stack([self._suffix_n[starts], self._suffix_sum[starts]])
+        self.totals[kept.accumulator[starts]] = whole
         self.totals += np.column_stack([np.bincount(new.accumulator, new.sums[:, c], size) for c in (N, SUM)])
 
     def against(self, side: int, null_mean: Floats) -> Floats:
-        """For each accumulator, the bound on this side of its entry in `null_mean`."""
+        """For each accumulator, a bound on any span's log e-value against its entry in `null_mean`."""
         ceiling, new = np.zeros(self._size), self._new
-        np.maximum.at(ceiling, *self._highest(self._owner, self._n, self._sum, side, null_mean))
-        np.add.at(ceiling, *self._highest(new.accumulator, new.sums[:, N], new.sums[:, SUM], side, null_mean))
+        suffixes = self._bounds(self._accumulator, self._suffix_n, self._suffix_sum, side, null_mean)
+        np.maximum.at(ceiling, *suffixes)
+        np.add.at(ceiling, *self._bounds(new.accumulator, new.sums[:, N], new.sums[:, SUM], side, null_mean))
         return ceiling
 
-    def _highest(
+    def _bounds(
         self, accumulator: Ints, n: Floats, total: Floats, side: int, null_mean: Floats
     ) -> tuple[Ints, Floats]:
-        """The accumulators of the sums whose log e-value may be above 0, and a bound on each."""
+        """Upper bounds on the log e-values of sets of events, each given by its count and its sum.
+
+        Returns the accumulator and the bound of each set whose mean lies beyond the null mean. The others
+        have a log e-value of at most 0. A set in which corrections have left a sum outside [0, n] has no
+        bound, and gets infinity.
+        """
         null_mean = np.clip(null_mean, 1e-300, 1 - 1e-16)[accumulator]
-        retracts = (total < -_ROUNDING) | (total > n + _ROUNDING)
-        some = np.flatnonzero(retracts | ((side * (total - null_mean * n) > 0) & (n > 0)))
-        n, null_mean = n[some], null_mean[some]
-        mean = np.clip(total[some] / np.maximum(n, 1e-300), 1e-300, 1 - 1e-16)
+        unbounded = (total < -_ROUNDING) | (total > n + _ROUNDING)
+        chosen = np.flatnonzero(unbounded | ((side * (total - null_mean * n) > 0) & (n > 0)))
+        n, null_mean = n[chosen], null_mean[chosen]
+        mean = np.clip(total[chosen] / np.maximum(n, 1e-300), 1e-300, 1 - 1e-16)
         if self._binary:  # no betting fraction beats the maximised likelihood ratio
-            each = mean * np.log(mean / null_mean) + (1 - mean) * np.log((1 - mean) / (1 - null_mean))
+            per_event = bernoulli_divergence(mean, null_mean)
         else:  # by Jensen's inequality, the best case is that all values equal their mean
-            each = np.log1p(FRACTIONS[side][-1] * mean) - np.log1p(FRACTIONS[side][-1] * null_mean)
-        return accumulator[some], np.where(retracts[some], np.inf, n * each)
+            largest_bet = FRACTIONS[side][-1]
+            per_event = np.log1p(largest_bet * mean) - np.log1p(largest_bet * null_mean)
+        return accumulator[chosen], np.where(unbounded[chosen], np.inf, n * per_event)

@@ -39,15 +39,17 @@ class MinimumInclusion:
             self._new.append(np.array([tick, time, floor]))
 
     def admit(self, now: float) -> None:
-        """Add the queued labels to the record. Ticks after `now` count as `now`."""
+        """Add the queued labels to the record, one column for each tick. No tick is after `now`."""
         if not self._new:
             return
-        new, self._new = np.concatenate(self._new, axis=1), []
-        tick, time, floor = new[:, np.argsort(new[0], kind="stable")]
-        firsts = np.flatnonzero(run_starts(tick := np.minimum(tick, now)))
+        labels, self._new = np.concatenate(self._new, axis=1), []
+        tick, time, floor = labels[:, np.argsort(labels[_TICK], kind="stable")]
+        tick = np.minimum(tick, now)
+        firsts = np.flatnonzero(run_starts(tick))
         new = np.array([tick[firsts], np.maximum.reduceat(time, firsts), np.minimum.reduceat(floor, firsts)])
         rows = np.concatenate([self._still_needed(), new], axis=1)
-        rows[:_FLOOR] = np.maximum.accumulate(rows[:_FLOOR], axis=1)
+        # Neither ticks nor times may go back, since `lowest` searches both.
+        rows[[_TICK, _TIME]] = np.maximum.accumulate(rows[[_TICK, _TIME]], axis=1)
         self._set_rows(rows)
         self._changed = True
 
@@ -80,15 +82,17 @@ class MinimumInclusion:
             self._set_rows(unpack(parts["all"], "rows")["rows"])
 
     def _still_needed(self) -> Floats:
-        """The ticks whose floor is below all later ones. No other can be the minimum of a span
-        that ends now.
+        """The columns of the record whose floor is below all later ones.
+
+        Later spans end after all of these ticks, so no other column can be the minimum of one.
         """
         later_minimum = np.minimum.accumulate(self._rows[_FLOOR, :0:-1])[::-1]
         return self._rows[:, self._rows[_FLOOR] < np.append(later_minimum, np.inf)]
 
     def _set_rows(self, rows: Floats) -> None:
-        """Store the record, with a sparse table whose level k holds the minimum of 2^k floors from each tick
-        on.
+        """Store the record, and index it so that `lowest` finds the minimum of any range at once.
+
+        The index is a sparse table: its level k holds the minimum of the 2^k floors from each column on.
         """
         levels = [rows[_FLOOR]]
         while (reach := 2 ** (len(levels) - 1)) * 2 <= rows.shape[1]:

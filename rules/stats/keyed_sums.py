@@ -26,32 +26,34 @@ class SumsPage:
 
     def between(self, low: int, high: int) -> NDArray[Any]:
         """The rows whose keys lie from `low` up to, but not including, `high`."""
-        return self.rows.take(
-            self._order[slice(*np.searchsorted(self._keys, np.array([low, high], np.uint64)))]
-        )
+        first, end = np.searchsorted(self._keys, np.array([low, high], np.uint64))
+        return self.rows.take(self._order[first:end])
 
     def find(self, keys: Keys) -> tuple[Mask, Ints]:
-        """Which of these keys it has, and their rows."""
+        """A mask of the keys that the page has, and for those the indexes of their rows."""
         at = np.searchsorted(self._keys, keys)
         found = at < len(self._keys)
         found[found] = self._keys[at[found]] == keys[found]
         return found, self._order[at[found]]
 
     def add(self, new: NDArray[Any]) -> None:
+        """Add these rows' sums to the rows that have their keys, and append rows for unknown keys."""
         new = new.take(np.argsort(new["key"], kind="stable"))
         starts = run_starts(new["key"])
-        sums, new = run_sums(new["sums"], starts), new.compress(starts)
+        sums, new = run_sums(new["sums"], starts), new.compress(starts)  # one row for each key
         new["sums"] = sums
         found, rows = self.find(new["key"])
         self.rows["sums"][rows] += sums[found]
         self.rows["line"][rows], self.changed[rows] = new["line"][found], True
-        if len(new := new.compress(~found & sums.any(axis=1))):
-            at = np.searchsorted(self._keys, new["key"])
-            self._keys = np.insert(self._keys, at, new["key"])
-            self._order = np.insert(self._order, at, len(self.rows) + np.arange(len(new)))
+
+        unknown = new.compress(~found & sums.any(axis=1))
+        if len(unknown):
+            at = np.searchsorted(self._keys, unknown["key"])
+            self._keys = np.insert(self._keys, at, unknown["key"])
+            self._order = np.insert(self._order, at, len(self.rows) + np.arange(len(unknown)))
             # Through bytes, since NumPy copies structured rows field by field.
-            self.rows = np.append(self.rows.view(np.uint8), new.view(np.uint8)).view(new.dtype)
-            self.changed = np.append(self.changed, np.ones(len(new), bool))
+            self.rows = np.append(self.rows.view(np.uint8), unknown.view(np.uint8)).view(unknown.dtype)
+            self.changed = np.append(self.changed, np.ones(len(unknown), bool))
 
     def dump(self) -> Parts:
         changed = np.flatnonzero(self.changed)
@@ -73,9 +75,7 @@ class KeyedSums:
         self._deleted: Parts = {}
 
     def get(self, page: Ints, key: Keys) -> Floats:
-        """The sums of each pair of a page and a key, of shape (pair, width). They are 0 for an
-        unknown pair.
-        """
+        """The sums of each pair of a page and a key, of shape (pair, width); 0 for an unknown pair."""
         sums = np.zeros((len(key), *self._dtype["sums"].shape))
         known = np.flatnonzero(np.isin(page, list(self.pages)))
         for number, some in _by_page(page[known]):
@@ -96,6 +96,7 @@ class KeyedSums:
         self.discard(page)
 
     def discard(self, page: int) -> None:
+        """Delete a page, if it exists. The next `dump` deletes its saved parts."""
         if gone := self.pages.pop(page, None):
             self._deleted |= prefixed(str(page), gone.segments.clear())
             self._changed.discard(page)
@@ -129,9 +130,7 @@ class KeyedSums:
 
 
 class Expiry:
-    """Tracks when each page last changed, so that idle pages can be discarded. Add changed
-    pages to `used`.
-    """
+    """Finds the pages that have been idle for long. The owner adds each page that it changes to `used`."""
 
     def __init__(self) -> None:
         self.used: set[int] = set()

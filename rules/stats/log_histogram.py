@@ -40,6 +40,10 @@ class BinSums(NamedTuple):
     def series(self) -> Ints:
         return self.key >> (_BIN_BITS + 2)
 
+    @property
+    def part(self) -> Ints:
+        return (self.key >> _BIN_BITS) & 3
+
     @staticmethod
     def join(parts: "list[BinSums]") -> "BinSums":
         return BinSums._make(np.concatenate(columns) for columns in zip(*parts, strict=True))
@@ -72,29 +76,33 @@ class SortedBins:
         return count
 
     def at(self, rank: Floats, after: bool = False) -> QuantileBin:
-        """For each series, the first bin at which the cumulative count reaches `rank`, or with `after`
-        exceeds it.
+        """For each series, the bin of the value at `rank`, counted in events from the lowest value.
+
+        That is the first bin whose cumulative count reaches `rank`, or with `after` exceeds it. The exact
+        counts decide its part, and it is the bin at the same relative position among that part's bins.
         """
         part_ends, row = np.cumsum(self._masses, axis=1), np.arange(len(rank))
-        target = np.maximum(rank + (1e-6 if after else -1e-6), 1e-7)
-        # Find the part by the exact counts, and then the bin at the same relative position within that part.
+        target = np.maximum(
+            rank + (1e-6 if after else -1e-6), 1e-7
+        )  # nudged, so that rounding decides no tie
         part = np.minimum((part_ends < target[:, None]).sum(axis=1), ABOVE)
         position_in_part = 1 - (part_ends[row, part] - target) / np.maximum(self._masses[row, part], 1e-9)
-        first, last = (
-            np.searchsorted(self._keys, (self._series * 4 + p) << _BIN_BITS) for p in (part, part + 1)
-        )
-        wanted = self._running[first] + position_in_part * (self._running[last] - self._running[first])
-        exists = (last > first) & (rank >= 0) & (target <= part_ends[:, -1])
-        index = np.clip(np.searchsorted(self._running, wanted) - 1, first, last - 1)[exists]
-        means = self._sums[index, 1:] / self._sums[index, :1]
+        first, end = (np.searchsorted(self._keys, _first_key(self._series, p)) for p in (part, part + 1))
+        wanted = self._running[first] + position_in_part * (self._running[end] - self._running[first])
+        exists = (end > first) & (rank >= 0) & (target <= part_ends[:, -1])
+        index = np.clip(np.searchsorted(self._running, wanted) - 1, first, end - 1)[exists]
         figures = np.full((3, len(rank)), np.nan)
+        figures[:, exists] = self._figures(index)
+        return QuantileBin(part, *np.where(np.abs(figures) < HUGE / 2, figures, np.nan))
+
+    def _figures(self, index: Ints) -> tuple[Floats, Floats, Floats]:
+        """The lower edge, the mean value and the upper edge of these bins."""
+        means = self._sums[index, 1:] / self._sums[index, :1]
         if means.shape[1] == 1:
             low, high = _edges((self._keys[index] & ((1 << _BIN_BITS) - 1)) - _ZERO)
-            figures[:, exists] = low, np.clip(means[:, 0], low, high), high
-        else:  # a histogram metric's value is its bucket's upper edge, unless that is infinite
-            high, low = means.T
-            figures[:, exists] = low, np.where(high < HUGE / 2, high, low), high
-        return QuantileBin(part, *np.where(np.abs(figures) < HUGE / 2, figures, np.nan))
+            return low, np.clip(means[:, 0], low, high), high
+        high, low = means.T  # a histogram metric's value is its bucket's upper edge, unless that is infinite
+        return low, np.where(high < HUGE / 2, high, low), high
 
 
 class LogHistogram:
@@ -113,38 +121,38 @@ class LogHistogram:
         self._changed: set[int] = set()
 
     def add(self, series: Ints, time: Floats, tick: Floats, part: Ints, n: Floats, *values: Floats) -> None:
-        """Add `n` observations for each row. `values` is one column, or the upper and lower edges of a
-        metric's buckets.
+        """Add `n` observations for each row.
+
+        `values` is one column, or for a histogram metric two: the upper and the lower edges of its buckets.
         """
         values = tuple(np.clip(column, -HUGE, HUGE) for column in values)
-        key = ((series * 4 + part) << _BIN_BITS) + bin_of(values[0]) + _ZERO
+        key = _first_key(series, part) + bin_of(values[0]) + _ZERO
         sums = np.column_stack([n, *(n * column for column in values)])
         self._new.append((BinSums(key, self._spans.bucket(time), sums), tick))
 
     def distribution(self, series: Ints, since: Floats, until: Floats, masses: Floats) -> SortedBins:
-        """The distribution of each series' values from the time `since` on that were known by the tick
-        `until`.
-        """
-        first, last = np.full((2, series.max(initial=0) + 2), np.inf)
-        first[series], last[series] = self._spans.bucket(since), until
+        """Each series' values from the time `since` on that were known by the tick `until`."""
+        return SortedBins(series, masses, self._select(series, since, np.inf, until))
+
+    def pooled(self, series: Ints, since: Floats, before: Floats) -> SortedBins:
+        """Each series' values from the time `since` to `before`, all counted as one part."""
+        bins, masses = self._select(series, since, before, np.inf), np.zeros((len(series), 3))
+        counts = np.bincount(bins.series, bins.sums[:, 0], series.max(initial=0) + 1)
+        masses[:, INSIDE] = counts[series].round(6)
+        all_inside = bins.key & ~(3 << _BIN_BITS) | INSIDE << _BIN_BITS
+        return SortedBins(series, masses, bins._replace(key=all_inside))
+
+    def _select(self, series: Ints, since: Floats, before: Floats | float, until: Floats | float) -> BinSums:
+        """The bins of these series from the time `since` to `before` that were known by the tick `until`."""
+        # Tables by series. Any other series begins at infinity, and the last entry serves all higher ones.
+        first, end, last_tick = np.full((3, series.max(initial=0) + 2), np.inf)
+        first[series], end[series], last_tick[series] = self._spans.bucket(since), before, until
         chosen = [self._empty]
         for bins, tick in (*((run, -np.inf) for run in self._runs), *self._new):
             row = np.minimum(bins.series, len(first) - 1)
-            chosen.append(bins.where((bins.bucket >= first[row]) & (tick <= last[row])))
-        return SortedBins(series, masses, BinSums.join(chosen))
-
-    def pooled(self, series: Ints, since: Floats, before: Floats) -> SortedBins:
-        """The distribution of each series' values in the buckets of a period, whatever their parts."""
-        first, end = np.full((2, series.max(initial=0) + 2), np.inf)
-        first[series], end[series] = self._spans.bucket(since), before
-        chosen = [self._empty]
-        for bins in (*self._runs, *(bins for bins, _ in self._new)):
-            row = np.minimum(bins.series, len(first) - 1)
-            chosen.append(bins.where((bins.bucket >= first[row]) & (bins.bucket < end[row])))
-        bins, masses = BinSums.join(chosen), np.zeros((len(series), 3))
-        masses[:, INSIDE] = np.bincount(bins.series, bins.sums[:, 0], len(first))[series].round(6)
-        key = bins.key & ~(3 << _BIN_BITS) | INSIDE << _BIN_BITS
-        return SortedBins(series, masses, bins._replace(key=key))
+            in_period = (bins.bucket >= first[row]) & (bins.bucket < end[row])
+            chosen.append(bins.where(in_period & (tick <= last_tick[row])))
+        return BinSums.join(chosen)
 
     @property
     def unsettled(self) -> bool:
@@ -152,8 +160,10 @@ class LogHistogram:
         return bool(self._new)
 
     def settle(self, cutoff: Floats, incident_open: Mask) -> None:
-        """Merge the new bins into the runs, dropping any before `cutoff`. Both arguments are indexed by
-        series.
+        """Merge the new bins into the runs, and drop any before `cutoff`. Both arguments are by series.
+
+        The newest runs are merged in too, as long as each is at most about twice the size of what is merged
+        so far.
         """
         if not self._new:
             return
@@ -173,21 +183,26 @@ class LogHistogram:
 
     def dump(self) -> Parts:
         changed, self._changed = self._changed, set()
-        return {str(i): _packed(self._runs[i]) if i < len(self._runs) else None for i in changed}
+        return dict.fromkeys(map(str, changed)) | {
+            str(index): pack(key=run.key, bucket=run.bucket, sums=run.sums)
+            for index, run in enumerate(self._runs)
+            if index in changed
+        }
 
     def load(self, parts: dict[str, bytes]) -> None:
-        self._runs = [_unpacked(parts[name]) for name in sorted(parts, key=int)]
+        saved = (unpack(parts[name], "key", "bucket", "sums") for name in sorted(parts, key=int))
+        self._runs = [BinSums(run["key"], run["bucket"], run["sums"]) for run in saved]
 
     def _merged(self, bins: BinSums, cutoff: Floats, incident_open: Mask) -> BinSums:
         """Drop expired bins, move the others to coarser time buckets, and add up those that then coincide."""
         spans, series = self._spans, bins.series
-        newest = np.full(len(cutoff), -(2.0**36))
+        newest = np.full(len(cutoff), -(2.0**36))  # by series; finite, so that it can be rounded
         np.maximum.at(newest, series, bins.bucket)
-        lowest = np.maximum(spans.bucket(cutoff), spans.furthest(newest))[series]
-        coarse = (((bins.key >> _BIN_BITS) & 3) == INSIDE) & ~incident_open[series]
+        oldest_kept = np.maximum(spans.bucket(cutoff), spans.furthest(newest))[series]
+        coarse = (bins.part == INSIDE) & ~incident_open[series]
         bucket = spans.merged(bins.bucket, newest[series])
         bucket = np.where(coarse, spans.coarse(bucket), bucket)
-        bins = bins._replace(bucket=np.maximum(bucket, lowest)).where(bins.bucket >= lowest)
+        bins = bins._replace(bucket=np.maximum(bucket, oldest_kept)).where(bins.bucket >= oldest_kept)
         buckets = np.unique(bins.bucket)
         bin_and_bucket = bins.key * len(buckets) + np.searchsorted(buckets, bins.bucket)
         order = np.argsort(bin_and_bucket)
@@ -203,16 +218,13 @@ def bin_of(values: Floats) -> Ints:
     return bins
 
 
+def _first_key(series: Ints, part: Ints) -> Ints:
+    """The lowest key that a bin of this series and part can have."""
+    key: Ints = (series * 4 + part) << _BIN_BITS
+    return key
+
+
 def _edges(bins: Ints) -> tuple[Floats, Floats]:
     """The lower and upper edge of each signed bin number."""
     near, far = (np.sign(bins) * 2.0 ** ((np.abs(bins) - _ONE + step) / _PER_OCTAVE) for step in (0, 1))
     return np.minimum(near, far), np.maximum(near, far)
-
-
-def _packed(bins: BinSums) -> bytes:
-    return pack(key=bins.key, bucket=bins.bucket, sums=bins.sums)
-
-
-def _unpacked(blob: bytes) -> BinSums:
-    arrays = unpack(blob, "key", "bucket", "sums")
-    return BinSums(arrays["key"], arrays["bucket"], arrays["sums"])

@@ -19,17 +19,18 @@ class ClassLayout(NamedTuple):
 
     classes: int
     shared: int = 1
-    """For how many classes one event counts."""
+    """For how many classes one event counts: all but its own in a false positive rate, and else one."""
 
     @property
     def width(self) -> int:
         return COUNTS + 2 * self.classes
 
     def counts(self, sums: Floats) -> Floats:
+        """The number of events of each class, along the last axis."""
         return sums[..., COUNTS + self.classes :]
 
     def rates(self, sums: Floats) -> Floats:
-        """A class with no events has a rate of 0, as in scikit-learn."""
+        """Each class's hits over its count, along the last axis. With no events, 0, as in scikit-learn."""
         hits, counts = sums[..., COUNTS : COUNTS + self.classes], self.counts(sums)
         return np.where(counts > 1e-6, hits / np.maximum(counts, 1e-6), 0)
 
@@ -38,7 +39,10 @@ class ClassLayout(NamedTuple):
         return average
 
     def statistics(self, sums: Floats) -> Floats:
-        """The statistics of the macro average. They hold no events while any class has none."""
+        """The sufficient statistics of the macro average, from a span's stored sums.
+
+        Every class counts as many events as the smallest, so they hold no events while any class has none.
+        """
         stats = sums[..., :COUNTS].copy()
         stats[..., N] = np.maximum(self.counts(sums).min(axis=-1), 0) * self.classes / self.shared
         stats[..., SUM] = stats[..., N] * self.average(sums)

@@ -25,6 +25,7 @@ class MaturedSpanSums(SpanSums):
         self._others: dict[SpanSums, SpanSums] = {}
 
     def over(self, other: SpanSums) -> SpanSums:
+        """The cells of `other`, with their newest events left out in the same way."""
         if other.new is self.new:
             return self
         if other not in self._others:

@@ -35,8 +35,20 @@ def rel_entr(x: Floats, y: Floats) -> Floats:
     return found
 
 
+def bernoulli_divergence(p: Floats, q: Floats) -> Floats:
+    """The Kullback-Leibler divergence of a rate p from a rate q, which must lie strictly between 0 and 1.
+
+    n times this is the log-likelihood ratio of p against q, for n events whose observed rate is p.
+    """
+    return rel_entr(p, q) + rel_entr(1 - p, 1 - q)
+
+
 def half_squared_deviate(log_tail: Floats | float) -> Floats:
-    """z²/2 for the z that a standard normal exceeds with this log probability, of -600 to log(1/2)."""
+    """z²/2, where a standard normal value exceeds z with the probability exp(`log_tail`).
+
+    That is the critical value of a one-sided log-likelihood ratio. It is read from a table, which covers a
+    `log_tail` from about -600 to log(1/2).
+    """
     return np.asarray(np.interp(np.negative(log_tail), _MINUS_LOG_TAILS, _DEVIATES**2 / 2))
 
 

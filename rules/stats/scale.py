@@ -32,7 +32,7 @@ class RootScale(Scale):
 
     def scaled(self, value: Floats | float) -> Floats:
         share = super().scaled(value)
-        squared: Floats = share * np.abs(share)
+        squared: Floats = share * np.abs(share)  # keeps the sign, so a negative value stays out of range
         return squared
 
     def unscaled(self, x: Floats) -> Floats:

@@ -18,10 +18,10 @@ _EXACT = 2.0**50  # a double holds every eighth of a second up to this
 
 
 class StartTimeMixture:
-    """An event counts for the starts at or before it.
+    """Span sums in which each event is weighted by the share of the mixed start times that precede it.
 
-    In a span's oldest bucket, its weight therefore rises linearly with its time, from almost 0 to 1. The
-    weighted sum follows from the bucket's first moment in time, which `TimeBuckets` keeps.
+    Only in a span's oldest bucket is that share below 1. There it rises linearly with the event's time, so
+    the weighted sum follows from the bucket's first moment in time, which `TimeBuckets` keeps.
     """
 
     def __init__(
@@ -50,8 +50,9 @@ class StartTimeMixture:
         return averaged
 
     def _by_time(self, cells: Cells, moments: Floats | float) -> Cells:
-        """The cells with each sum multiplied by its time since the origin. `moments` adds the time within a
-        merged bucket.
+        """The cells with each sum multiplied by its time since the origin.
+
+        `moments` holds the same sums weighted by the time since each bucket's own start, which is added.
         """
         return cells._replace(
             sums=moments + (cells.bucket - self._origin)[:, None].astype(self._dtype) * cells.sums

@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from rules.core.frame import Floats, Ints, Mask
-from rules.core.sorted_runs import distinct, run_starts, run_sums
+from rules.core.sorted_runs import distinct, run_ends, run_starts, run_sums
 from rules.state import Parts
 from rules.stats.alpha_allocation import MAX_EXTENDED_EVENTS, Spans
 from rules.stats.cell_store import CellStore
@@ -37,7 +37,11 @@ class Cells(NamedTuple):
 
 
 def time_key(accumulator: Ints, bucket: Floats) -> Ints:
-    """An integer key that sorts by accumulator and then by time. No bucket is finer than 1/8 of a second."""
+    """An integer key that sorts by accumulator and then by time.
+
+    The low 42 bits hold the bucket in eighths of a second, the finest spacing, offset so that it may be
+    negative.
+    """
     key: Ints = (accumulator << 42) + (bucket * 8).astype(np.int64) + (1 << 40)
     return key
 
@@ -54,13 +58,14 @@ def group(accumulator: Ints, bucket: Floats, tick: Floats) -> tuple[Ints, Ints]:
         pair[order] = np.cumsum(run_starts(tick[order], bucket[order])) - 1
     pairs = int(pair.max()) + 1
     code = accumulator * pairs + pair
-    codes = (int(accumulator.max()) + 1) * pairs
-    if codes > 4 * len(code):  # too sparse for a lookup table
-        _, sample, cell = np.unique(code, return_index=True, return_inverse=True)
-        return cell, sample
-    sample = np.full(codes, -1)
-    sample[code] = np.arange(len(code))
-    return (np.cumsum(sample >= 0) - 1)[code], sample[sample >= 0]
+    possible_codes = (int(accumulator.max()) + 1) * pairs
+    if possible_codes > 4 * len(code):  # too sparse for a lookup table
+        _, row, cell = np.unique(code, return_index=True, return_inverse=True)
+        return cell, row
+    row_of_code = np.full(possible_codes, -1)
+    row_of_code[code] = np.arange(len(code))
+    occurs = row_of_code >= 0
+    return (np.cumsum(occurs) - 1)[code], row_of_code[occurs]
 
 
 class TimeBuckets:
@@ -82,8 +87,10 @@ class TimeBuckets:
         self._new.append(cells)
 
     def enter(self, points: Points, sums: Callable[[Ints, int], Floats]) -> None:
-        """Add points as new cells. `sums(cell, cells)` gets each point's cell number and the number of cells,
-        and returns one row of sums for each cell.
+        """Add points as new cells, one for each accumulator, bucket and tick.
+
+        `sums(cell, cells)` gets each point's cell number and the number of cells, and returns a row of sums
+        for each cell.
         """
         if len(points.accumulator):
             bucket = self.spans.bucket(points.time)
@@ -91,9 +98,7 @@ class TimeBuckets:
             self.add(Cells(points.accumulator[row], bucket[row], points.tick[row], sums(cell, len(row))))
 
     def take_new(self, now: float) -> Cells | None:
-        """Remove and return the new cells, with ticks after `now` set to `now`. Pass them to `settle` once
-        judged.
-        """
+        """Remove and return the new cells, with no tick after `now`. Pass them to `settle` once judged."""
         if not self._new:
             return None
         new, self._new = Cells.join(self._new), []
@@ -123,18 +128,17 @@ class TimeBuckets:
         return _taken(self._store.bucket, first, first < end, np.inf)
 
     def too_full(self, accumulators: Ints) -> Floats:
-        """For each accumulator, the newest bucket whose span holds more than `MAX_EXTENDED_EVENTS` events, or
-        minus infinity if none does.
+        """For each accumulator, the newest start of a span with more than `MAX_EXTENDED_EVENTS` events.
+
+        It is minus infinity if there is no such span.
         """
         accumulator, bucket, _, sums = self.kept(accumulators, COUNTS)
-        before = np.append(0, np.cumsum(events(sums)))
+        events_before = np.append(0, np.cumsum(events(sums)))  # each cell, over all of these accumulators
         first, end = (np.searchsorted(accumulator, accumulators, side) for side in ("left", "right"))
         # Corrections can make a count negative, so the running total may dip.
-        cell = (
-            np.minimum(np.searchsorted(np.maximum.accumulate(before), before[end] - MAX_EXTENDED_EVENTS), end)
-            - 1
-        )
-        return _taken(bucket, cell, cell >= first, -np.inf)
+        rising = np.maximum.accumulate(events_before)
+        oldest_that_fits = np.minimum(np.searchsorted(rising, events_before[end] - MAX_EXTENDED_EVENTS), end)
+        return _taken(bucket, oldest_that_fits - 1, oldest_that_fits > first, -np.inf)
 
     def needed_from(self, accumulators: Ints) -> Floats:
         """The oldest bucket that each accumulator must keep.
@@ -148,18 +152,21 @@ class TimeBuckets:
         return np.clip(self.too_full(accumulators), self.spans.furthest(newest), self.spans.oldest(newest))
 
     def totals(self, accumulators: Ints, since: Floats) -> Floats:
-        """Each accumulator's settled sums from the bucket that holds its `since` on, of shape (accumulator,
-        width).
-        """
+        """Each accumulator's settled sums from the bucket of its `since` on, by accumulator and column."""
         store = self._store
         keys = time_key(store.accumulator, store.bucket)
         first = np.searchsorted(keys, time_key(accumulators, self.spans.bucket(since)))
         last = np.searchsorted(store.accumulator, accumulators, side="right")
         totals = np.zeros((len(accumulators), self.width))
-        for offset in range(int((last - first).max(initial=0))):
+        for offset in range(int((last - first).max(initial=0))):  # an accumulator has few buckets
             unfinished = np.flatnonzero(first + offset < last)
             totals[unfinished] += store.sums(first[unfinished] + offset, slice(self.width))
         return totals
+
+    def totals_by_slot(self, accumulators: Ints, since: Floats) -> Floats:
+        """As `totals`, for `accumulators` with the axes (series, slot) and one `since` for each series."""
+        totals = self.totals(accumulators.ravel(), since.repeat(accumulators.shape[1]))
+        return totals.reshape(*accumulators.shape, -1)
 
     def settle(self, new: Cells, cutoff: Callable[[Ints], Floats]) -> None:
         """Store the new cells. In their accumulators, merge old buckets and drop those that have expired.
@@ -168,34 +175,42 @@ class TimeBuckets:
         """
         store, touched = self._store, distinct(new.accumulator)
         stored = store.positions(touched)
-        # The stored cells come first, and then the new ones.
-        owner = np.append(store.accumulator[stored], new.accumulator)
+        # One entry for each cell: the stored ones first, and then the new ones.
+        accumulator = np.append(store.accumulator[stored], new.accumulator)
         old_bucket = np.append(store.bucket[stored], new.bucket)
+
+        # Find the bucket that each cell now belongs in, and sort those that have not expired by it.
         newest = np.full(touched[-1] + 1, -np.inf)
-        np.maximum.at(newest, owner, old_bucket)
+        np.maximum.at(newest, accumulator, old_bucket)
         oldest = newest.copy()
         oldest[touched] = np.maximum(self.spans.bucket(cutoff(touched)), self.spans.furthest(newest[touched]))
-        bucket = np.maximum(self.spans.merged(old_bucket, newest[owner]), oldest[owner])
-        live, keys = np.flatnonzero(old_bucket >= oldest[owner]), time_key(owner, bucket)
-        order = live[np.argsort(keys[live], kind="stable")]
+        bucket = np.maximum(self.spans.merged(old_bucket, newest[accumulator]), oldest[accumulator])
+        unexpired, keys = np.flatnonzero(old_bucket >= oldest[accumulator]), time_key(accumulator, bucket)
+        order = unexpired[np.argsort(keys[unexpired], kind="stable")]
         starts = run_starts(keys[order])
-        # Most stored cells neither move nor gain anything, and their sums are not touched.
-        stays = starts & np.roll(starts, -1) & (order < len(stored)) & (bucket == old_bucket)[order]
-        moving, starts = order[~stays], starts[~stays]
+
+        # Most stored cells keep their bucket and have it to themselves. Their sums are not touched.
+        stays = starts & run_ends(starts) & (order < len(stored)) & (bucket == old_bucket)[order]
+        staying, moving, starts = order[stays], order[~stays], starts[~stays]
+
+        # Of the other cells, those that share a bucket are added to the first of them.
         sums = self._moved_sums(stored, new, moving, (old_bucket - bucket)[moving])
         merged, into = sums[starts], np.cumsum(starts)[~starts] - 1
         merged[into[run_starts(into)]] += run_sums(sums[~starts], run_starts(into))
-        store.remove(np.delete(stored, order[stays]))
+
+        store.remove(np.delete(stored, staying))
         added = moving[starts]
-        places = np.searchsorted(keys[order[stays]], keys[added]) - np.searchsorted(
-            owner[order[stays]], owner[added]
-        )
-        store.insert(owner[added], places, bucket[added], merged)
+        first_staying = np.searchsorted(accumulator[staying], accumulator[added])
+        older = np.searchsorted(keys[staying], keys[added]) - first_staying
+        store.insert(accumulator[added], older, bucket[added], merged)
         if self.spans.extends:
             self._trim(touched)
 
     def _moved_sums(self, stored: Ints, new: Cells, chosen: Ints, shift: Floats) -> Floats:
-        """The sums and moments of some stored and new cells, once their buckets start `shift` sooner."""
+        """The sums and moments of some cells, after each one's bucket has moved `shift` seconds back.
+
+        `chosen` indexes the cells at the positions `stored`, followed by the `new` ones.
+        """
         sums, is_new = np.zeros((len(chosen), self._store.width)), chosen >= len(stored)
         sums[~is_new] = self._store.sums(stored[chosen[~is_new]], slice(None))
         sums[is_new, : self.width] = new.sums[chosen[is_new] - len(stored)]
@@ -232,7 +247,7 @@ class TimeBuckets:
 
 
 class Difference(NamedTuple):
-    """The result of `TimeBuckets.less`. Its methods are those of `TimeBuckets`, for all its accumulators."""
+    """The result of `TimeBuckets.less`. It stands in for a `TimeBuckets` that has just these cells."""
 
     cells: Cells
     width: int

@@ -14,6 +14,7 @@ import numpy as np
 
 from rules.core.frame import Floats, Ints
 from rules.stats.e_values import LOG_UNIFORM_WEIGHTS, confidence_bound, log_e_values
+from rules.stats.numerics import bernoulli_divergence
 from rules.stats.scale import Scale
 from rules.stats.sufficient_statistics import COUNTS, FRACTIONS, SUM, N, log_payoffs
 
@@ -87,6 +88,7 @@ class Contrast(NamedTuple):
         top_payoffs, bottom_payoffs = weighted_payoffs(top, 1), weighted_payoffs(bottom, -1)
 
         def tangent(pairs: Ints, bottom_mean: Floats) -> Floats:
+            """The log of the product of both groups' e-values, and its slope, at these bottom means."""
             top_mean = np.clip(slope[pairs] * bottom_mean + offset[pairs], 0, 1)
             up, up_slope = averaged_e_value(top_payoffs[pairs], top[pairs, N], 1, top_mean)
             down, down_slope = averaged_e_value(bottom_payoffs[pairs], bottom[pairs, N], -1, bottom_mean)
@@ -107,7 +109,9 @@ class Contrast(NamedTuple):
         # Measure the growth rate on a huge sample, where the weights of the fractions no longer matter.
         boost = 1e8 / smaller[apart, None]
         boosted = top[apart] * boost, bottom[apart] * boost
+        # `rate` is then the log e-value that each further copy of the present sample adds.
         rate = self.log_e_value(*boosted, distance[apart], np.zeros(len(apart))) / boost[:, 0]
+        # On a real sample, each group's best fraction must also make up for its own weight.
         log_threshold = -log_alpha[apart] - 2 * (_LOG_BET + LOG_UNIFORM_WEIGHTS.mean()) - 1
         factor = np.full(len(top), np.inf)
         factor[apart] = np.where(rate > 0, log_threshold / np.maximum(rate, 1e-300), np.inf)
@@ -122,7 +126,11 @@ class Contrast(NamedTuple):
         return least
 
     def own_error(self, stats: Floats, log_alpha: Floats) -> Floats:
-        """How uncertain a difference stays because of this group, however large the other one grows."""
+        """How uncertain a difference stays because of this group, however large the other one grows.
+
+        That is the larger distance from its mean to its bounds when it supplies the whole rejection
+        threshold.
+        """
         ends = (split_bounds(stats, log_alpha, side)[..., -1] for side in (1, -1))
         return self.figure(np.maximum(*(np.abs(self.distance(end, mean(stats))) for end in ends)))
 
@@ -142,8 +150,8 @@ def max_log_e_value(groups: Floats, side: int, null_mean: Floats) -> Floats:
     if groups.shape[-1] > COUNTS:
         by_group = log_e_values(groups[row, group], side, null_mean[row]).max(axis=-1)
     else:  # for values of 0 or 1, no fraction beats the maximised likelihood ratio
-        x, m = np.clip(means[row, group], 1e-300, 1 - 1e-16), null_mean[row]
-        by_group = groups[row, group, N] * (x * np.log(x / m) + (1 - x) * np.log((1 - x) / (1 - m)))
+        rate = np.clip(means[row, group], 1e-300, 1 - 1e-16)
+        by_group = groups[row, group, N] * bernoulli_divergence(rate, null_mean[row])
     highest = np.zeros(len(groups))
     np.maximum.at(highest, row, by_group)
     return highest
@@ -167,7 +175,7 @@ def _bottom_range(slope: Floats, offset: Floats) -> tuple[Floats, Floats]:
 
 
 def weighted_payoffs(stats: Floats, side: int) -> Floats:
-    """The `payoffs` of `averaged_e_value`."""
+    """By row and fraction, the log payoff plus the log weight of the fraction; for `averaged_e_value`."""
     payoffs: Floats = log_payoffs(stats, side) + LOG_UNIFORM_WEIGHTS + _LOG_BET
     return payoffs
 
@@ -195,6 +203,7 @@ def _convex_minimum(
     tangent is taken. A function with a value below `negligible` gets minus infinity.
     """
     minimum = np.full(len(guess), -np.inf)
+    # Bracket each minimum between the guess and the end of the range that lies downhill from it.
     first = tangent(np.arange(len(guess)), np.clip(guess, low, high))
     active = np.flatnonzero(first[_VALUE] >= negligible)
     first, rising = first[:, active], first[_SLOPE, active] > 0
@@ -204,6 +213,8 @@ def _convex_minimum(
         lowest_seen = np.minimum(left[_VALUE], right[_VALUE])
         bracketed = (left[_SLOPE] < 0) & (right[_SLOPE] > 0)
         width = right[_AT] - left[_AT]
+        # The two tangents cross `step` to the right of `left`. Unless they slope towards each other, the
+        # minimum lies at an end.
         gap_at_left = left[_VALUE] - right[_VALUE] + right[_SLOPE] * width
         step = np.clip(gap_at_left / np.where(bracketed, right[_SLOPE] - left[_SLOPE], 1), 0, width)
         crossing = np.where(

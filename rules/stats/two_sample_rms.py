@@ -1,4 +1,7 @@
-"""The two-sample e-value for root mean squares, whose scaled means are those of the squares."""
+"""The two-sample e-value for root mean squares, such as an RMSE.
+
+What is summed are the scaled squares, so a "mean" here is a mean square, and the figure is its root.
+"""
 
 import numpy as np
 
@@ -11,51 +14,59 @@ _STEPS = np.linspace(0, 1, 33)
 
 
 def contrast_of(scale: Scale, ratio: bool = False) -> Contrast:
+    """The way to compare two groups whose values are on this scale."""
     if not isinstance(scale, RootScale):
         return Contrast(scale, ratio)
     return RootRatio(scale, True) if ratio else RootDifference(scale, False)
 
 
 class RootRatio(Contrast):
+    """The ratio of two roots. If its log is d, then the mean squares have the ratio exp(2d)."""
+
     def linear_form(self, distance: Floats, bottom: Floats | None = None) -> tuple[Floats, Floats]:
         return np.exp(2 * distance), np.zeros_like(distance)
 
 
 class RootDifference(Contrast):
-    """The means that lie a given distance apart form a curve, and not a line."""
+    """The difference of two roots. Mean squares whose roots lie a given distance apart form a curve."""
 
     def distance(self, top: Floats, bottom: Floats) -> Floats:
         distance: Floats = _root(top) - _root(bottom)
         return distance
 
     def linear_form(self, distance: Floats, bottom: Floats | None = None) -> tuple[Floats, Floats]:
-        """The curve's tangent."""
+        """The tangent at `bottom` of the curve top = (sqrt(bottom) + distance)²."""
         assert bottom is not None
-        root = np.maximum(_root(bottom), 1e-6)
-        top = np.maximum(root + distance, 0)
-        return top / root, top * (top - root)
+        bottom_root = np.maximum(_root(bottom), 1e-6)
+        top_root = np.maximum(bottom_root + distance, 0)
+        return top_root / bottom_root, top_root * (top_root - bottom_root)
 
     def around(self, centre: Floats, distance: Floats) -> tuple[Floats, Floats]:
-        bottom = np.clip(_root(centre) - distance / 2, *_root_range(distance))
-        return (bottom + distance) ** 2, bottom**2
+        bottom_root = np.clip(_root(centre) - distance / 2, *_root_range(distance))
+        return (bottom_root + distance) ** 2, bottom_root**2
 
     def log_e_value(self, top: Floats, bottom: Floats, distance: Floats, negligible: Floats) -> Floats:
-        """A lower bound on the minimum along the curve, which is cut into short pieces.
+        """As in `Contrast`, but the log e-value need not be convex along a curve, so this is a lower bound.
 
-        The top's e-value falls along it and the bottom's rises, so each is taken at its lower end of a piece.
+        The curve is cut into short pieces. As the means rise along it, the top group's e-value falls and the
+        bottom group's rises. So on one piece, the first is lowest at its end, and the second at its start.
         """
-        found = np.full(len(top), -np.inf)
-        middle = self.around((mean(top) + mean(bottom)) / 2, distance)
-        at_middle = _log_e_values(top, 1, middle[0][:, None]) + _log_e_values(bottom, -1, middle[1][:, None])
-        some = np.flatnonzero(at_middle[:, 0] >= negligible)
-        top, bottom, distance = top[some], bottom[some], distance[some, None]
+        lower_bound = np.full(len(top), -np.inf)
+        # The value at any one point is at least the minimum, which rules out most pairs.
+        top_mean, bottom_mean = self.around((mean(top) + mean(bottom)) / 2, distance)
+        at_middle = _log_e_values(top, 1, top_mean[:, None]) + _log_e_values(bottom, -1, bottom_mean[:, None])
+        pairs = np.flatnonzero(at_middle[:, 0] >= negligible)
+        top, bottom, distance = top[pairs], bottom[pairs], distance[pairs, None]
+
+        # The pieces are short between the two points at which one group's null mean equals its sample mean.
         low, high = _root_range(distance)
         first, last = _root(mean(bottom))[:, None], _root(mean(top))[:, None] - distance
         between = np.clip(first + np.maximum(last - first, 0) * _STEPS, low, high)
-        roots = np.column_stack([low, between, high])
-        up, down = _log_e_values(top, 1, (roots + distance) ** 2), _log_e_values(bottom, -1, roots**2)
-        found[some] = (up[:, 1:] + down[:, :-1]).min(axis=1)
-        return found
+        bottom_roots = np.column_stack([low, between, high])
+        of_top = _log_e_values(top, 1, (bottom_roots + distance) ** 2)
+        of_bottom = _log_e_values(bottom, -1, bottom_roots**2)
+        lower_bound[pairs] = (of_top[:, 1:] + of_bottom[:, :-1]).min(axis=1)
+        return lower_bound
 
 
 def _root(x: Floats) -> Floats:
@@ -63,11 +74,11 @@ def _root(x: Floats) -> Floats:
 
 
 def _root_range(distance: Floats) -> tuple[Floats, Floats]:
-    """The bottom roots for which the top root is in [0, 1]."""
+    """The lowest and highest bottom root for which both roots are in [0, 1]."""
     return np.maximum(-distance, 0), np.minimum(1 - distance, 1)
 
 
 def _log_e_values(stats: Floats, side: int, null_means: Floats) -> Floats:
-    """With the axes of `null_means`, which has a row for each group."""
+    """Each group's averaged log e-value against several null means. Both are by group and mean."""
     payoffs, n = weighted_payoffs(stats, side), stats[:, N]
     return np.column_stack([averaged_e_value(payoffs, n, side, np.clip(m, 0, 1))[0] for m in null_means.T])

@@ -14,7 +14,7 @@ from rules.core.quantities import DAY, HOUR
 from rules.core.sorted_runs import run_starts
 from rules.spec.schema import Truth
 from rules.state import Parts, check_names, pack, unpack
-from rules.stats.audit_sampling import Guide, Pace, learn
+from rules.stats.audit_sampling import Guide, Pace, fit_guide
 
 MAX_RECENT = 4096
 """How many of the latest events are kept to estimate the proxy's distribution."""
@@ -137,7 +137,7 @@ class AuditSampler:
         return self._proxy is not None and (self._draws_left <= 0 or time - self._learnt_at >= DAY)
 
     def _learn(self, time: float) -> None:
-        self._guide = learn(self._examples[:, 0], self._examples[:, 1:], self._recent)
+        self._guide = fit_guide(self._examples[:, 0], self._examples[:, 1:], self._recent)
         self._learnt_at, self._draws_left = time, max(20, len(self._examples) // 8)
 
     def _drawn(self, ids: Keys, proxies: Floats, base: Floats) -> Floats:
