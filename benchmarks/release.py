@@ -5,7 +5,7 @@ release is taken from Git, and runs with the same libraries.
 
 Ingest is that of `benchmarks.ingest` with ticks of 2 s, counted until all is judged. Unlike the release, this
 version also keeps the events, and sums them by interval. Durable OTLP ingest posts spans with eleven
-attributes, 1,000 to a request; most of its time goes to the store's marks, by which each call counts once.
+attributes, 1,000 to a request. Each has a parent, and is the only call of its trace.
 
 The late labels cover half of a week's events, and come an hour after them on average. Each short-lived slice
 has 30 events in half an hour. The release learns no bursts, which is about half of that replay now.
@@ -144,7 +144,7 @@ def spans(posts):
         call = {"gen_ai.operation.name": "chat", "gen_ai.response.id": f"chatcmpl-POST-{n:012d}"}
         rest = {"gen_ai.provider.name": "openai", "gen_ai.request.temperature": 0.7, "user.id": f"u{n % 300}"}
         values = usage | models | call | rest | {"server.address": "llm", "server.port": 443}
-        ids = {"traceId": b"TRACE-NUMBER----", "spanId": b"%08d" % n}
+        ids = {"traceId": b"%06dNUMBER----" % n, "spanId": b"%08d" % n, "parentSpanId": b"%07d^" % n}
         return otlp.span(n, values) | {key: base64.b64encode(raw).decode() for key, raw in ids.items()}
 
     draft = json_format.ParseDict(otlp.traces(*map(span, range(1000))), ExportTraceServiceRequest())
@@ -195,7 +195,7 @@ def works(folder, scale):
     short = replay_of_short_lived(folder, slices)
     yield f"`replay` of a month with {slices:,} short-lived slices", short, TWICE_AS_FAST
     yield "The OTLP connector, 100,000 spans in protobuf", decoding(folder), TWICE_AS_FAST
-    yield f"Durable OTLP ingest of {events // 20:,} spans", spans(events // 20_000), NO_SLOWER
+    yield f"Durable OTLP ingest of {events // 20:,} spans", spans(events // 20_000), TWICE_AS_FAST
     yield "`plan` of ten constraints", partial(plan, folder), TWICE_AS_FAST
 
 

@@ -205,6 +205,11 @@ def from_record_lists(lists: Iterable[tuple[list[Any], Sequence[int]]], source: 
     return Raw(columns, kept[0] if len(kept) == 1 else [*chain(*kept)], broken, names=[*names.values()])
 
 
+def declared_values(record: dict[Any, Any], source: Schema) -> dict[str, Any]:
+    """A flat record that gives the same row, and holds nothing else."""
+    return {path: values[0] for path in wanted(source) if (values := _in_records(path, [record]))}
+
+
 def _padded(values: list[Any], length: int) -> list[Any]:
     values += repeat(None, length - len(values))
     return values

@@ -1,102 +1,158 @@
 """Counts a call once when nested instrumentation, such as a framework and its client, gives it several spans.
 
-A parent and its child describe the same call if they have the same token counts or the same response id.
-They may arrive in separate requests, in either order. So each span claims a durable mark for itself and one
-for its parent, and whichever of the two spans comes second finds the parent's mark taken.
+They arrive in any order, and at any replica, so the store has a mark for each trace with a call: its spans'
+parents, and what became of those that describe calls. An event cannot be taken back. So a span that is likely
+to be a repeat is held in that mark, and becomes an event if later spans show that it is a call of its own.
 """
 
 from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any
 
-from xxhash import xxh3_64_digest, xxh3_128_digest
+import orjson
+from xxhash import xxh3_64_digest, xxh3_64_intdigest
 
-from connectors.otlp.call_ids import RESPONSE_ID
-from connectors.otlp.flat_record import Record
-from connectors.otlp.parent_spans import MAX_DEPTH
+from connectors.decode.columns import field_columns
+from connectors.otlp.call_ids import RESPONSE_ID, Columns
+from connectors.otlp.flat_record import Record, names_a_model
 from connectors.otlp.settings import Otlp
+from connectors.otlp.span_tree import CallSpan, Parents, SpanTree, Verdict
 
-Claim = Callable[[dict[bytes, bytes]], set[bytes]]
-"""Gives each mark to the owner beside it, unless it has one. Returns the marks that have another owner."""
+Revise = Callable[[dict[bytes, bytes | None], Callable[[bytes, bytes], bytes]], object]
+"""Stores each new mark's value, unless that is None. A mark that is there already gets the value that the
+function makes of the mark and its stored value."""
 
-_OWNED_BY_A_CHILD = b""
-_CALL_KEYS = {
-    RESPONSE_ID,
-    *(f"gen_ai.usage.{kind}_tokens" for kind in ("input", "prompt", "output", "completion")),
-}
-
-
-def duplicate_spans(spans: list[Record], request: list[Record], source: Otlp, claim: Claim) -> set[str]:
-    """The ids of those `spans` whose call is counted through another. `request` has all of its records."""
-    between = _spans_between(spans, request)
-    span_of, owner_of, parent_of = {}, {}, {}  # each by mark
-    first_id, *other_ids = source.id or ["span"]
-    for _, columns, _, parent in spans:
-        if (span_id := columns["span"]) and (marks := _marks(columns, span_id, between.get(parent, parent))):
-            event_id = f"{columns.get(first_id)}"
-            for name in other_ids:
-                event_id += f" {columns.get(name)}"
-            owner = xxh3_128_digest(event_id.encode())
-            for mark, parent_mark in marks:
-                span_of[mark], owner_of[mark] = span_id, owner
-                if parent_mark:
-                    parent_of[mark] = parent_mark
-
-    # Within one request, the innermost span counts.
-    wrappers = span_of.keys() & parent_of.values()
-    innermost = (
-        {mark: owner for mark, owner in owner_of.items() if mark not in wrappers} if wrappers else owner_of
-    )
-    first_descendant: dict[bytes, bytes] = {}
-    for inner in innermost if parent_of else ():
-        mark = inner
-        while mark in parent_of and (mark := parent_of[mark]) not in first_descendant:
-            first_descendant[mark] = inner
-
-    taken = claim(innermost | dict.fromkeys(first_descendant, _OWNED_BY_A_CHILD))
-    earlier_parents = {mark: first_descendant[mark] for mark in taken & first_descendant.keys()}
-    duplicates = wrappers | (taken & innermost.keys()) | _covered_children(earlier_parents, innermost, claim)
-    return {span_of[mark] for mark in duplicates}
+MAX_CALLS, MAX_SPANS = 2_000, 20_000
+"""How many of a trace's latest are remembered."""
+_TOTALS = ("invoke_agent", "invoke_workflow")
 
 
-def _spans_between(spans: list[Record], request: list[Record]) -> dict[str | None, str | None]:
-    """For each span that describes no call, such as an HTTP request's, the nearest above it that may."""
-    above: dict[str | None, str | None] = {
-        one.columns["span"]: one.parent for one in request if one.kind == "span" and one.parent
-    }
-    for _, columns, _, _ in spans if above else ():
-        if not _CALL_KEYS.isdisjoint(columns):
-            above.pop(columns["span"], None)
-    above.pop(None, None)
-    for _ in range(MAX_DEPTH.bit_length()):  # Each round doubles the reach.
-        above = {span: above.get(parent, parent) for span, parent in above.items()}
-    return above
+@dataclass
+class _Trace:
+    parents: Parents = field(default_factory=dict)
+    calls: list[CallSpan] = field(default_factory=list)
+    held: dict[str, Columns] = field(default_factory=dict)
+    """The declared values of each span that is, or was, a likely repeat."""
+    released_by: dict[str, str] = field(default_factory=dict)
+    """For a held span that has come to count, a span of the request that showed it. If the store refused
+    that request's events, it comes again, and must release the same spans."""
+
+    @classmethod
+    def loaded(cls, stored: bytes) -> "_Trace":
+        parents, calls, *rest = orjson.loads(stored)
+        return cls(parents, [CallSpan(*call) for call in calls], *rest)
+
+    def dumped(self) -> bytes:
+        calls = {call.span: [*vars(call).values()] for call in self.calls[-MAX_CALLS:]}
+        parents = dict([*self.parents.items()][-MAX_SPANS:])
+        rest = ({k: v for k, v in one.items() if k in calls} for one in (self.held, self.released_by))
+        return orjson.dumps([parents, [*calls.values()], *rest])
 
 
-def _covered_children(child_of: dict[bytes, bytes], owner_of: dict[bytes, bytes], claim: Claim) -> set[bytes]:
-    """The marks of the children whose parent arrived earlier, and was counted in their place.
+class NestedSpans:
+    """The spans that a source has `taken` from a request. `declared` gives the values that may be stored."""
 
-    A parent stands for one child only: the one that claims its mark with `+` appended. A child that has its
-    parent's event id is left in, since the join merges or drops it by that id.
-    """
-    as_same_event = {parent: owner_of[child] for parent, child in child_of.items()}
-    as_only_child = {parent + b"+": child for parent, child in child_of.items()}
-    taken = claim(as_same_event | as_only_child)
-    return {child for parent, child in child_of.items() if parent in taken and parent + b"+" not in taken}
+    def __init__(self, source: Otlp, taken: list[Record], declared: Callable[[Record], Columns]) -> None:
+        self._taken, self._declared = taken, declared
+        self._id = () if {"call", "span"} & {*source.id} else source.id
+        columns = field_columns(source).values()
+        self._reads_tokens = any("usage." in column or "token_count." in column for column in columns)
+        self._arrived: dict[str, tuple[Parents, list[tuple[Any, ...]]]] = {}  # by trace
+        self._judged: dict[str, _Trace] = {}
+
+    def once_each(self, request: list[Record], revise: Revise) -> list[Record]:
+        """The taken records without the repeats, and with the held spans that the request releases."""
+        self._group_by_trace(request)
+        ids = {xxh3_64_digest(trace_id.encode()): trace_id for trace_id in self._arrived}
+        revise(
+            {mark: self._first(trace_id) for mark, trace_id in ids.items()},
+            lambda mark, stored: self._merged(ids[mark], _Trace.loaded(stored)),
+        )
+        repeats, released = set[str](), list[Record]()
+        for trace_id, trace in self._judged.items():
+            repeats.update(
+                f"{trace_id}-{call.span}" for call in trace.calls if call.verdict != Verdict.COUNTED
+            )
+            parents, _ = self._arrived[trace_id]
+            for span, cause in trace.released_by.items():
+                if cause in parents and span not in parents:
+                    parent = trace.parents.get(span)
+                    released.append(Record("span", trace.held[span], {}, parent and f"{trace_id}-{parent}"))
+        once = (one for one in self._taken if one.kind != "span" or one.columns["span"] not in repeats)
+        return [*(once if repeats else self._taken), *released]
+
+    def _group_by_trace(self, request: list[Record]) -> None:
+        """Within a trace, a span's id is without that of the trace."""
+        taken = set(map(id, self._taken))
+        for record in request:
+            kind, columns, _, parent = record
+            if kind == "span" and (span := columns["span"]):
+                trace_id, _, span = span.partition("-")
+                parents, calls = self._arrived.setdefault(trace_id, ({}, []))
+                parents[span] = parent and parent[len(trace_id) + 1 :]
+                if id(record) in taken and (call := self._call(span, columns)):
+                    calls.append(call)
+
+    def _call(self, span: str, columns: Columns) -> tuple[Any, ...] | None:
+        """The values of a `CallSpan`. Most are stored and never read, and a tuple is much cheaper to make."""
+        get = columns.get
+        read, written = get("gen_ai.usage.input_tokens"), get("gen_ai.usage.output_tokens")
+        if type(read) is not int or type(written) is not int:  # Older instrumentation has other names.
+            read = _count(get("gen_ai.usage.prompt_tokens") if read is None else read)
+            written = _count(get("gen_ai.usage.completion_tokens") if written is None else written)
+        response, has_tokens = get(RESPONSE_ID), read is not None or written is not None
+        if not (has_tokens or response or names_a_model(columns)):
+            return None
+        return (
+            span,
+            columns["time"] or 0,
+            columns["duration_ms"] or 0,
+            read,
+            written,
+            columns["failed"] or "error.type" in columns,
+            xxh3_64_intdigest(str(response).encode()) if response else None,
+            xxh3_64_intdigest(str([*map(get, self._id)]).encode()) if self._id else None,
+            self._reads_tokens and has_tokens and get("gen_ai.operation.name") in _TOTALS,
+        )
+
+    def _first(self, trace_id: str) -> bytes | None:
+        """Its mark if nothing of it came earlier. Usually its calls have one parent, and so all count."""
+        parents, calls = self._arrived[trace_id]
+        if len(calls) > 1 and len({parents[span] for span, *_ in calls}) > 1:
+            return self._merged(trace_id, _Trace())
+        return orjson.dumps((parents, calls)) if calls else None
+
+    def _merged(self, trace_id: str, trace: _Trace) -> bytes:
+        """Add this request's spans, and return the mark. A span that is sent again keeps its verdict."""
+        parents, calls = self._arrived[trace_id]
+        trace.parents |= parents
+        known = {call.span for call in trace.calls}
+        new = [CallSpan(*call) for call in {call[0]: call for call in calls if call[0] not in known}.values()]
+        likely = [call for call in trace.calls if call.verdict == Verdict.LIKELY_REPEAT]
+        tree = SpanTree(trace.parents, (call for call in trace.calls if call.verdict == Verdict.COUNTED))
+        # Repeats are placed again to find each call's innermost span. As copies, they keep their verdicts.
+        tree.judge(replace(call) for call in trace.calls if call.verdict == Verdict.REPEAT)
+        tree.judge(likely + new)
+        for call in likely:
+            if call.verdict == Verdict.COUNTED:
+                trace.released_by[call.span] = next(iter(parents))
+            elif call.verdict == Verdict.REPEAT:
+                del trace.held[call.span]
+        for call in new:
+            if call.verdict == Verdict.LIKELY_REPEAT:
+                trace.held[call.span] = self._declared(self._records[f"{trace_id}-{call.span}"])
+        trace.calls += new
+        self._judged[trace_id] = trace
+        return trace.dumped()
+
+    @cached_property
+    def _records(self) -> dict[str, Record]:
+        return {record.columns["span"]: record for record in self._taken if record.kind == "span"}
 
 
-def _marks(columns: dict[str, Any], span_id: str, parent: str | None) -> list[tuple[bytes, bytes | None]]:
-    """The span's mark, and its parent's, for its token counts and for its response id. Stores hold these."""
-    get, marks = columns.get, []
-    # Older instrumentation uses the second names.
-    taken = str(get("gen_ai.usage.input_tokens", get("gen_ai.usage.prompt_tokens", "")))
-    given = str(get("gen_ai.usage.output_tokens", get("gen_ai.usage.completion_tokens", "")))
-    if taken or given:
-        tokens = f" [{taken!r}, {given!r}]"
-        parent_mark = xxh3_128_digest((parent + tokens).encode()) if parent else None
-        marks.append((xxh3_128_digest((span_id + tokens).encode()), parent_mark))
-    if response := get(RESPONSE_ID):
-        # A common prefix puts both on one page of the store's index, which makes them cheaper to write.
-        prefix = xxh3_64_digest(str(response).encode())
-        parent_mark = prefix + xxh3_64_digest(parent.encode()) if parent else None
-        marks.append((prefix + xxh3_64_digest(span_id.encode()), parent_mark))
-    return marks
+def _count(value: Any) -> float | None:
+    """Some instrumentation writes its numbers as text."""
+    if value is None or type(value) is int:
+        return value
+    return float(value) if str(value).replace(".", "", 1).isdecimal() and len(str(value)) < 20 else None

@@ -69,7 +69,10 @@ class ParentSpans:
         for number, (event, parent) in enumerate(zip(events, parents, strict=True)):
             key = event.columns["span"] if event.kind == "span" else None
             own = {name: event.columns.get(name, event.resource.get(name)) for name in identity}
-            children[key or number] = parent, _Child(key, self._new[key].values if key else {}, own)
+            children[key or number] = (
+                parent,
+                _Child(key, self._new[key].values if key in self._new else {}, own),
+            )
         waiting: dict[str, list[Any]] = {}
         for parent, child in children.values():
             if parent and len(self._given_by(parent)) < self._wanted:

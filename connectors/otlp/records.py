@@ -4,12 +4,12 @@ from dataclasses import replace
 from typing import Any
 
 from connectors.decode.cells import as_text
-from connectors.decode.columns import Broken, field_columns, folded, roots, wanted
+from connectors.decode.columns import Broken, declared_values, field_columns, folded, roots, wanted
 from connectors.decode.typed_frames import typed_records
 from connectors.ignored_records import Ignored, shortlist
 from connectors.otlp.call_ids import RESPONSE_ID, Marks, ResponseIds
-from connectors.otlp.flat_record import Record
-from connectors.otlp.nested_spans import Claim, duplicate_spans
+from connectors.otlp.flat_record import Record, names_a_model
+from connectors.otlp.nested_spans import NestedSpans, Revise
 from connectors.otlp.openinference import SPAN_KIND, completed
 from connectors.otlp.parent_spans import ParentSpans
 from connectors.otlp.settings import EVALUATION, PARENT, Otlp
@@ -28,7 +28,6 @@ _GENAI = "gen_ai."
 _DETAILS_PREFIXES = (_GENAI, "openai.", "error.", "server.")
 """The prefixes of the attributes that instrumentation gives to both a call's span and its details log."""
 _DERIVED = {*_SPAN_COLUMNS, "time", "span", "trace_id", "call"}
-_MODEL_NAMES = ("gen_ai.request.model", "gen_ai.response.model", "llm.model_name")
 _INFERENCE = (None, "chat", "text_completion", "generate_content")
 """The values of `gen_ai.operation.name` in a call that generates an answer."""
 _NON_CALL_PREFIXES = ("gen_ai.tool.", "gen_ai.agent.", "gen_ai.embeddings.", "gen_ai.data_source.")
@@ -39,7 +38,7 @@ def events(
     records: list[Record],
     source: Otlp,
     now: float,
-    claim: Claim,
+    revise: Revise,
     responses: ResponseIds | None = None,
     labels: bool = False,
     parents: Marks | None = None,
@@ -60,9 +59,8 @@ def events(
     for record in records:
         if record.kind in record_filter.relevant_kinds:
             (taken if record_filter.matches(record) else unmatched).append(record)
-    spans = [record for record in taken if record.kind == "span"]
-    if duplicates := duplicate_spans(spans, request, source, claim):
-        taken = [one for one in taken if one.kind != "span" or one.columns["span"] not in duplicates]
+    if "span" in record_filter.relevant_kinds:
+        taken = NestedSpans(source, taken, record_filter.declared).once_each(request, revise)
     if responses:
         # Copies, since `call` differs from source to source.
         taken = [Record(kind, dict(columns), resource, parent) for kind, columns, resource, parent in taken]
@@ -88,7 +86,7 @@ class _RecordFilter:
     """Decides which records a source takes, and turns them into rows."""
 
     def __init__(self, source: Otlp) -> None:
-        columns = field_columns(source)
+        self._source, columns = source, field_columns(source)
         self._columns = {column for name, column in columns.items() if name in source.fields}
         self._declared = {root for column in self._columns for root in roots(column)}
         self._of_parents = (
@@ -153,7 +151,7 @@ class _RecordFilter:
         return (
             not self._of_parents.isdisjoint(columns)
             and (self._declared - _GENERAL).isdisjoint(columns)
-            and not _names_a_model(columns)
+            and not names_a_model(columns)
         )
 
     def _needs_span(self, details: Record) -> bool:
@@ -178,21 +176,22 @@ class _RecordFilter:
             self._resources[id(record.resource)] = shared
         return shared | columns if shared else columns
 
+    def declared(self, span: Record) -> dict[str, Any]:
+        """Only those of a span's columns that its event is made of."""
+        ids = {key: span.columns[key] for key in ("span", "call", RESPONSE_ID) if key in span.columns}
+        return declared_values(self.row(span), self._source) | ids
+
 
 def _is_answered_call(record: Record) -> bool:
     """A call that failed has no tokens or response, so it may rightly lack every declared field."""
     columns = record.columns
     return (
         record.kind == "span"
-        and _names_a_model(columns)
+        and names_a_model(columns)
         and columns.get(SPAN_KIND, "LLM") == "LLM"
         and columns.get("gen_ai.operation.name") in _INFERENCE
         and not (columns["failed"] or "error.type" in columns)
     )
-
-
-def _names_a_model(columns: dict[str, Any]) -> bool:
-    return any(name in columns for name in _MODEL_NAMES)
 
 
 def _is_genai(columns: dict[str, Any]) -> bool:

@@ -5,7 +5,7 @@ sources:
   calls:
     type: otlp
     version: model
-    # These spans add up the tokens of the calls below them, which would then count twice.
+    # These spans may name a model too, but are not calls to it.
     skip:
       gen_ai.operation.name: [invoke_agent, invoke_workflow, create_agent, execute_tool]
     fields:

@@ -75,9 +75,10 @@ async def _store(request: Request, signal: Signal) -> Response:
     def parse(body: bytes) -> list[Batch]:
         records, batches = wire.decode(body, signal, json, encoding), []
         for source, feed, settings in feeds:
-            claim = StoredMarks(daemon.database, f"span {source} {feed}").claim
-            labels, parents = feed != "events", _parent_marks(daemon, f"parent {source} {feed}", settings)
-            batches.append(events(records, settings, time.time(), claim, responses[source], labels, parents))
+            revise = _short_lived_marks(daemon, f"trace {source} {feed}", settings).revise
+            parents = _short_lived_marks(daemon, f"parent {source} {feed}", settings)
+            labels = feed != "events"
+            batches.append(events(records, settings, time.time(), revise, responses[source], labels, parents))
         return batches
 
     batches, reasons = await read_batches(request, parse), list[str]()
@@ -100,7 +101,7 @@ def _response_ids(daemon: Daemon, source: str) -> ResponseIds | None:
     return ResponseIds(StoredMarks(daemon.database, f"response {source}", remembered))
 
 
-def _parent_marks(daemon: Daemon, namespace: str, settings: Otlp) -> StoredMarks:
+def _short_lived_marks(daemon: Daemon, namespace: str, settings: Otlp) -> StoredMarks:
     """These hold values of fields, so they are deleted sooner than other receipts."""
     lifetime = max(HOUR, settings.complete_within or 0)
     return StoredMarks(daemon.database, namespace, lifetime - daemon.config.retention.idempotency_keys)

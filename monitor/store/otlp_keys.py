@@ -1,15 +1,16 @@
 """Keys that deduplicate OTLP calls and link spans. They are stored and pruned with the receipts."""
 
 import time
+from collections.abc import Callable
 from dataclasses import dataclass
 from itertools import chain
 
 import sqlalchemy as sa
+from xxhash import xxh32_digest
 
-from monitor.store.database import Database
-from monitor.store.idempotency_keys import receipts
+from monitor.store.database import Database, chunks, upsert
+from monitor.store.idempotency_keys import receipts, row
 
-_STEP = 5_000  # keys in one query
 _ROWS_PER_INSERT = 256
 _AFTER_ANY_MARK = b"\xff" * 64
 
@@ -25,28 +26,28 @@ class StoredMarks:
         """Store each mark's owner, unless it has one already. Return the marks that have another owner."""
         if not marks:
             return set()
-        prefix, received = self._prefix, time.time() + self.keep_longer
-        rows = [(prefix + mark, marks[mark], received) for mark in sorted(marks)]
         with self.database.write() as connection:
-            starts = range(0, len(rows), _ROWS_PER_INSERT)
-            inserted = sum(_insert(connection, rows[at : at + _ROWS_PER_INSERT]) for at in starts)
-        if inserted == len(rows):
-            return set()
-        held = self.owners(list(marks))
+            held = self._held(connection, self._insert(connection, marks))
         return {mark for mark, owner in held.items() if owner != marks[mark]}
+
+    def revise(self, marks: dict[bytes, bytes | None], merge: Callable[[bytes, bytes], bytes]) -> None:
+        """Store each new mark's value, unless that is None. Give any other mark `merge(mark, its value)`."""
+        values = {mark: value for mark, value in marks.items() if value is not None}
+        others = self.owners([mark for mark, value in marks.items() if value is None])
+        if not (values or others):
+            return
+        with self.database.write() as connection:
+            held = self._held(connection, [*self._insert(connection, values), *others], lock=True)
+            received = time.time() + self.keep_longer
+            merged = [row(self._prefix + mark, merge(mark, old), received, {}) for mark, old in held.items()]
+            upsert(connection, receipts, merged)
 
     def owners(self, marks: list[bytes]) -> dict[bytes, bytes]:
         """The owner of each of these marks that has one."""
         if not marks:
             return {}
-        prefix, held = self._prefix, sa.select(receipts.c.key, receipts.c.fingerprint)
-        keys = [prefix + mark for mark in marks]
         with self.database.read() as connection:
-            return {
-                key.removeprefix(prefix): owner
-                for at in range(0, len(keys), _STEP)
-                for key, owner in connection.execute(held.where(receipts.c.key.in_(keys[at : at + _STEP])))
-            }
+            return self._held(connection, marks)
 
     def starting_with(self, prefixes: list[bytes]) -> list[tuple[bytes, bytes]]:
         """The prefix and the owner of each mark that has one of these prefixes, which are of one length."""
@@ -64,20 +65,39 @@ class StoredMarks:
                 found += [(bytes(key)[own], bytes(owner)) for key, owner in rows]
         return found
 
+    def _held(self, connection: sa.Connection, marks: list[bytes], lock: bool = False) -> dict[bytes, bytes]:
+        """Replicas lock and insert marks in the order of their keys, so that they cannot deadlock."""
+        prefix, held = self._prefix, sa.select(receipts.c.key, receipts.c.fingerprint)
+        if lock:
+            held = held.order_by(receipts.c.key).with_for_update()
+        return {
+            key.removeprefix(prefix): owner
+            for keys in chunks([prefix + mark for mark in sorted(marks)])
+            for key, owner in connection.execute(held.where(receipts.c.key.in_(keys)))
+        }
+
+    def _insert(self, connection: sa.Connection, marks: dict[bytes, bytes]) -> list[bytes]:
+        """Return those that were there already. In plain SQL, since SQLAlchemy would double the cost."""
+        prefix, received, slot = self._prefix, time.time() + self.keep_longer, _slot(connection)
+        ordered, there = sorted(marks), []
+        for at in range(0, len(ordered), _ROWS_PER_INSERT):
+            some = ordered[at : at + _ROWS_PER_INSERT]
+            rows = ", ".join([f"({slot}, {slot}, {slot}, '{{}}')"] * len(some))
+            statement = (
+                f"INSERT INTO receipts (key, fingerprint, received, reply) VALUES {rows} "
+                "ON CONFLICT DO NOTHING RETURNING key"
+            )
+            values = [value for mark in some for value in (prefix + mark, marks[mark], received)]
+            if len(inserted := connection.exec_driver_sql(statement, tuple(values)).all()) < len(some):
+                new = {bytes(key) for (key,) in inserted}
+                there += [mark for mark in some if prefix + mark not in new]
+        return there
+
     @property
     def _prefix(self) -> bytes:
-        return f"{self.namespace} ".encode()
+        """It is short, since most of the time for a mark goes to writing pages of the index."""
+        return xxh32_digest(self.namespace.encode())
 
 
 def _slot(connection: sa.Connection) -> str:
     return "?" if connection.dialect.paramstyle == "qmark" else "%s"
-
-
-def _insert(connection: sa.Connection, rows: list[tuple[bytes, bytes, float]]) -> int:
-    """Returns how many rows were new. Plain SQL, since SQLAlchemy's parameters cost more than the insert."""
-    slot = _slot(connection)
-    values = ", ".join([f"({slot}, {slot}, {slot}, '{{}}')"] * len(rows))
-    statement = (
-        f"INSERT INTO receipts (key, fingerprint, received, reply) VALUES {values} ON CONFLICT DO NOTHING"
-    )
-    return connection.exec_driver_sql(statement, tuple(chain.from_iterable(rows))).rowcount

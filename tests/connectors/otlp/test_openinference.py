@@ -20,7 +20,7 @@ def read(spans, **keys):
     fields = {name: {"type": "text", "from": column} for name, column in COLUMNS.items()}
     settings = source(type="otlp", convention="openinference", fields=fields, **keys)
     records = wire.decode(json.dumps(traces(*spans)).encode(), "traces", True)
-    frame = events(records, settings, AT, lambda _: set()).frame
+    frame = events(records, settings, AT, lambda *_: None).frame
     return [tuple(row.values()) for row in frame.select(list(COLUMNS)).to_pylist()]
 
 

@@ -110,7 +110,7 @@ def test_any_order_of_arrival_with_retries_and_a_restart_gives_the_same_slices(t
         assert counts(d.http.get("/v1/status").json()) == expected
         d.run(HOUR)
         with d.inside.database.read() as connection:
-            assert not any(key.startswith(b"parent") for key in connection.scalars(sa.select(receipts.c.key)))
+            assert not connection.scalars(sa.select(receipts.c.key)).all()
         d.kill()
 
 

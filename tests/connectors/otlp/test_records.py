@@ -26,7 +26,7 @@ JUDGED = {
 
 def taken(request, **keys):
     records = decode(json.dumps(request).encode(), "logs" if "resourceLogs" in request else "traces", True)
-    return events(records, source(type="otlp", **keys), AT + 10, lambda *_: set()).frame.to_pylist()
+    return events(records, source(type="otlp", **keys), AT + 10, lambda *_: None).frame.to_pylist()
 
 
 def test_a_span_has_its_attributes_its_resource_and_derived_columns():
@@ -45,56 +45,7 @@ def test_tokens_that_a_parent_repeats_count_once(name):
     assert [row["tokens"] for row in taken(request, fields=fields)] == [25]
 
 
-def counted(*requests, **keys):
-    """The events of each request, as the store keeps marks between them."""
-    owners, settings = {}, source(type="otlp", fields=TOKENS, **keys)
-
-    def claim(marks):
-        return {mark for mark, owner in marks.items() if owners.setdefault(mark, owner) != owner}
-
-    decoded = (decode(json.dumps(traces(*spans)).encode(), "traces", True) for spans in requests)
-    return [len(events(records, settings, AT + 10, claim).frame) for records in decoded]
-
-
 USED = {"gen_ai.usage.output_tokens": 25}
-TOP, MIDDLE, CALL, TWIN = span(1, USED), span(2, USED, 1), span(3, USED, 2), span(4, USED, 2)
-HTTP = span(2, {}, 1)
-
-
-@pytest.mark.parametrize(
-    ("requests", "expected"),
-    [
-        ([[MIDDLE], [CALL]], [1, 0]),
-        ([[CALL, HTTP, TOP]], [1]),
-        ([[CALL, HTTP], [TOP]], [1, 0]),
-        ([[TOP], [CALL, HTTP]], [1, 0]),
-        ([[CALL, TWIN, HTTP, TOP]], [2]),
-        ([[CALL, span(2, {}, 5), span(5, {}, 6), span(6, {}, 1), TOP]], [1]),
-        ([[CALL, span(2, {}, 5), span(5, {}, 2)]], [1]),
-        ([[CALL], [MIDDLE]], [1, 0]),
-        ([[TOP], [MIDDLE], [CALL]], [1, 0, 0]),
-        ([[MIDDLE], [TOP], [CALL]], [1, 0, 0]),
-        ([[TOP], [CALL, MIDDLE]], [1, 0]),
-        ([[MIDDLE], [CALL, MIDDLE]], [1, 0]),
-        ([[CALL], [TWIN], [MIDDLE]], [1, 1, 0]),
-        ([[MIDDLE], [CALL], [TWIN]], [1, 0, 1]),
-        ([[MIDDLE], [CALL, TWIN]], [1, 1]),
-        ([[MIDDLE], [span(3, {"gen_ai.usage.output_tokens": 7}, 2)]], [1, 1]),
-    ],
-)
-def test_a_call_counts_once_whichever_of_its_spans_comes_first(requests, expected):
-    assert counted(*requests) == expected
-
-
-def test_a_parent_that_the_store_refused_still_counts_when_it_is_sent_again_after_its_child():
-    assert counted([MIDDLE], [CALL], [MIDDLE], [CALL]) == [1, 0, 1, 0]
-
-
-def test_a_parent_and_its_child_with_one_response_id_are_one_call_and_two_siblings_are_two():
-    about, other = ({"gen_ai.usage.output_tokens": n, "gen_ai.response.id": "r"} for n in (25, 7))
-    parent, child, sibling = span(1, other), span(2, about, 1), span(3, about, 1)
-    assert counted([parent], [child]) == counted([child], [parent]) == [1, 0]
-    assert counted([child], [sibling]) == [1, 1]
 
 
 def within(*tags, inner):
@@ -277,16 +228,3 @@ def test_protobuf_gives_the_records_that_json_gives_and_a_damaged_attribute_is_r
         assert repr(found) == repr([values | {"time": AT} for values in about])
     with pytest.raises(InputError, match="not an OTLP request"):
         decode(body.replace(b"\x0a\x04same", b"\x0a\x7fsame"), "traces", False)
-
-
-def test_the_marks_that_stores_hold_do_not_change():
-    request, claimed = traces(span(2, {"gen_ai.usage.output_tokens": 25, "gen_ai.response.id": "r"}, 1)), {}
-    records = decode(json.dumps(request).encode(), "traces", True)
-    settings = source(type="otlp", id=["call", "name"], fields=TOKENS)
-    events(records, settings, AT, lambda marks: claimed.update(marks) or set())
-    assert {mark.hex(): owner.hex() for mark, owner in claimed.items()} == {
-        "23d48ebbd015d1d212823d0b570caa7e": "e829246a33df9e5270cd1d28503d4abc",
-        "bd7b38f7b4af0b35f23669f532d6276a": "e829246a33df9e5270cd1d28503d4abc",
-        "ed6b42a7c06ff1f2d18a600b805448ab": "",
-        "bd7b38f7b4af0b35386f06e6b3d87abf": "",
-    }
