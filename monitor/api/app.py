@@ -14,7 +14,7 @@ from starlette.requests import ClientDisconnect
 from connectors.decode.http_body import TooLarge, UnsupportedType
 from monitor.api.dependencies import RETRY, as_json, needs
 from monitor.api.error_replies import refusal
-from monitor.api.request_checks import Guard
+from monitor.api.request_checks import RequestChecks
 from monitor.config.errors import plain_message
 from monitor.daemon.daemon import Daemon
 from monitor.daemon.ingest.intake import Busy, KeyReused
@@ -63,7 +63,7 @@ def create_app(daemon: Daemon) -> FastAPI:
         """This description."""
         return as_json(app.openapi())
 
-    app.add_middleware(Guard, daemon=daemon, replies=app.state.replies)
+    app.add_middleware(RequestChecks, daemon=daemon, replies=app.state.replies)
     for failure in (
         HTTPException,
         InputError,

@@ -16,7 +16,7 @@ from monitor.api.dependencies import DirectRoute, as_json, authorize, feeds_name
 from monitor.api.memory_budget import read_batches
 from monitor.config.audit_queues import audit_queues
 from monitor.daemon.daemon import Daemon
-from monitor.daemon.ingest.intake import Key, Post, reply_to
+from monitor.daemon.ingest.intake import IdempotencyKey, Post, reply_to
 from monitor.model.feeds import Feed, labels_of, truth_of
 from rules.core.errors import InputError
 
@@ -116,7 +116,7 @@ def _records(body: bytes) -> list[Any]:
     return records_of(value) if isinstance(value := parsed(body), dict | list) else []
 
 
-def _key(given: str, body: bytes) -> Key:
+def _key(given: str, body: bytes) -> IdempotencyKey:
     # The fingerprint equals gzip's trailer, the CRC and size, so a retry matches however it was compressed.
     fingerprint = body[-8:] if body.startswith(GZIP) else struct.pack("<II", zlib.crc32(body), len(body))
-    return Key(hashlib.sha256(given.encode()).digest()[:16], fingerprint)
+    return IdempotencyKey(hashlib.sha256(given.encode()).digest()[:16], fingerprint)

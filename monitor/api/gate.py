@@ -29,7 +29,7 @@ def pass_gate(daemon: TheDaemon, request: Request) -> Response:
 
 
 def _verdict(daemon: Daemon, request: Request) -> dict[str, Any]:
-    view = daemon.view()
+    view = daemon.snapshot()
     if error := view.store_error:
         raise HTTPException(503, f"nothing is being judged while the store fails: {error}", RETRY)
     statuses = linked(view.config, view.statuses)

@@ -8,7 +8,7 @@ from fastapi.responses import StreamingResponse
 
 from monitor.api.dependencies import TheDaemon, as_json, needs
 from monitor.daemon.incident_events import IncidentEventReader
-from monitor.presentation.event_records import Record
+from monitor.presentation.status_notes import Record
 
 router = APIRouter(dependencies=[needs("events")], tags=["state"])
 

@@ -1,7 +1,7 @@
 """Verdicts and guardband's own health, for Prometheus."""
 
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from importlib.metadata import version
 from typing import Any
 
@@ -12,6 +12,7 @@ from prometheus_client.registry import Collector
 from monitor.api.dependencies import TheDaemon, needs
 from monitor.api.series_metrics import series_text
 from monitor.daemon.daemon import Daemon
+from monitor.daemon.metric_families import LabelledValues, counter, gauge
 from monitor.daemon.source_status import DaemonSnapshot, SourceSnapshot
 from monitor.engine.status_json import linked
 from monitor.model.feeds import labels_of
@@ -22,13 +23,11 @@ router = APIRouter(dependencies=[needs("read")], tags=["state"])
 
 _VERSION = version("guardband")
 
-Samples = Iterable[tuple[dict[str, str], float | None]]
-
 
 @router.get("/metrics", response_class=Response)
 def metrics(request: Request, daemon: TheDaemon) -> Response:
     """Metrics in Prometheus's text format."""
-    view = daemon.view()
+    view = daemon.snapshot()
     statuses = sorted(linked(view.config, view.statuses), key=lambda one: WORST_FIRST.index(one.verdict))
     registry = CollectorRegistry()
     registry.register(DaemonCollector(daemon, view, statuses, request.app.state.replies))
@@ -53,24 +52,24 @@ class DaemonCollector(Collector):
         yield from _counts(entries)
         yield from _feeds(view, entries)
         store_up = not (view.store_error or daemon.intake.failure)
-        yield _gauge("build_info", "The version that is running.", [({"version": _VERSION}, 1)])
-        yield _gauge(
+        yield gauge("build_info", "The version that is running.", [({"version": _VERSION}, 1)])
+        yield gauge(
             "store_up", "Whether the store can be read and written, and took the last post.", [({}, store_up)]
         )
-        yield _gauge("store_size_bytes", "The store's size on disk.", [({}, view.store_size)])
-        yield _gauge("replicas", "Replicas whose heartbeat is current.", [({}, len(view.replicas))])
-        yield _gauge(
+        yield gauge("store_size_bytes", "The store's size on disk.", [({}, view.store_size)])
+        yield gauge("replicas", "Replicas whose heartbeat is current.", [({}, len(view.replicas))])
+        yield gauge(
             "config_ok", "Whether the file on disk is the one running.", [({}, not daemon.reloader.error)]
         )
         replies = [({"code": str(code)}, count) for code, count in sorted(self._replies.items())]
-        yield _counter("http_replies", "This replica's HTTP replies.", replies)
+        yield counter("http_replies", "This replica's HTTP replies.", replies)
         yield from daemon.acting.collect()
 
 
 def _verdicts(view: DaemonSnapshot, statuses: list[Status]) -> Iterator[Metric]:
     counts = Counter((status.name, status.verdict) for status in statuses)
     pairs = [(rule, verdict) for rule in view.config.constraints for verdict in WORST_FIRST]
-    yield _gauge(
+    yield gauge(
         "series",
         "How many of a constraint's series have each verdict.",
         (
@@ -79,26 +78,26 @@ def _verdicts(view: DaemonSnapshot, statuses: list[Status]) -> Iterator[Metric]:
         ),
     )
     omitted = max(0, len(statuses) - view.config.limits.metric_series)
-    yield _gauge("series_omitted", "Series past `limits.metric_series`.", [({}, omitted)])
+    yield gauge("series_omitted", "Series past `limits.metric_series`.", [({}, omitted)])
 
 
 def _evaluation(view: DaemonSnapshot) -> Iterator[Metric]:
-    def each(value: Callable[[SourceSnapshot], float | None]) -> Samples:
+    def each(value: Callable[[SourceSnapshot], float | None]) -> LabelledValues:
         return [({"source": name}, value(snapshot)) for name, snapshot in view.sources.items()]
 
-    yield _gauge("source_judged", "Whether judging is on time and working.", each(lambda one: not one.error))
-    yield _gauge("last_tick_timestamp_seconds", "The last tick committed.", each(lambda one: one.ticked))
-    yield _gauge("tick_duration_seconds", "How long it took.", each(lambda one: one.report.get("took")))
-    yield _gauge("catching_up", "Whether actions are held.", each(lambda one: one.report.get("catching_up")))
-    yield _gauge("inbox_events", "Events that wait to be judged.", each(lambda one: one.backlog.events))
-    yield _gauge("inbox_bytes", "The size of those events.", each(lambda one: one.backlog.size))
-    yield _gauge("inbox_limit_bytes", "Past it, posts get 429.", [({}, view.config.limits.inbox_mib * 2**20)])
+    yield gauge("source_judged", "Whether judging is on time and working.", each(lambda one: not one.error))
+    yield gauge("last_tick_timestamp_seconds", "The last tick committed.", each(lambda one: one.ticked))
+    yield gauge("tick_duration_seconds", "How long it took.", each(lambda one: one.report.get("took")))
+    yield gauge("catching_up", "Whether actions are held.", each(lambda one: one.report.get("catching_up")))
+    yield gauge("inbox_events", "Events that wait to be judged.", each(lambda one: one.backlog.events))
+    yield gauge("inbox_bytes", "The size of those events.", each(lambda one: one.backlog.size))
+    yield gauge("inbox_limit_bytes", "Past it, posts get 429.", [({}, view.config.limits.inbox_mib * 2**20)])
     with_ids = {name: source for name, source in view.config.sources.items() if source.id}
     ids = [({"source": name}, view.sources[name].report.get("ids")) for name in with_ids]
-    yield _gauge("ids", "Ids that are remembered.", ids)
+    yield gauge("ids", "Ids that are remembered.", ids)
     limits = [({"source": name}, view.sources[name].report.get("ids_limit")) for name in with_ids]
-    yield _gauge("ids_limit", "The source's `max_ids`, or fewer if the disk has no room for them.", limits)
-    yield _gauge(
+    yield gauge("ids_limit", "The source's `max_ids`, or fewer if the disk has no room for them.", limits)
+    yield gauge(
         "kept_bytes",
         "The size of the kept events.",
         each(lambda one: one.report.get("kept", {}).get("bytes")),
@@ -114,7 +113,7 @@ def _counts(entries: dict[str, Any]) -> Iterator[Metric]:
         for outcome in outcomes
         if outcome in entry
     )
-    yield _counter("events", "Events judged, dropped as repeats, or rejected.", events)
+    yield counter("events", "Events judged, dropped as repeats, or rejected.", events)
     label_counts = (
         (labels | ({"truth": feed} if feed else {}) | {"state": state}, count)
         for labels, entry in by_source
@@ -122,7 +121,7 @@ def _counts(entries: dict[str, Any]) -> Iterator[Metric]:
         for state, count in counts.items()
         if isinstance(count, int)
     )
-    yield _gauge("labels", "Labels by what became of them, and events that wait for one.", label_counts)
+    yield gauge("labels", "Labels by what became of them, and events that wait for one.", label_counts)
     rows = (
         ({"constraint": name, "period": period, "outcome": outcome}, count)
         for entry in entries.values()
@@ -130,13 +129,13 @@ def _counts(entries: dict[str, Any]) -> Iterator[Metric]:
         for period, counts in periods.items()
         for outcome, count in counts.items()
     )
-    yield _gauge("constraint_rows", "A constraint's rows by what became of them.", rows)
+    yield gauge("constraint_rows", "A constraint's rows by what became of them.", rows)
     alerts = (
         (labels | {"cause": cause}, 1)
         for labels, entry in by_source
         for cause in {alert["cause"] for alert in entry["troubles"]}
     )
-    yield _gauge("trouble", "1 for each cause of an open health alert.", alerts)
+    yield gauge("trouble", "1 for each cause of an open health alert.", alerts)
 
 
 def _feeds(view: DaemonSnapshot, entries: dict[str, Any]) -> Iterator[Metric]:
@@ -156,20 +155,20 @@ def _feeds(view: DaemonSnapshot, entries: dict[str, Any]) -> Iterator[Metric]:
         for labels, feed in feeds
         for field, count in feed.get("unreadable", {}).items()
     )
-    yield _counter("unreadable_values", "Values that could not be read as their field's type.", unreadable)
+    yield counter("unreadable_values", "Values that could not be read as their field's type.", unreadable)
     ignored = ((labels, feed["ignored"]) for labels, feed in feeds if "ignored" in feed)
-    yield _counter("ignored_records", "OTLP records that held no declared field.", ignored)
+    yield counter("ignored_records", "OTLP records that held no declared field.", ignored)
     readers = [
         (labels | {"replica": reader["replica"] or ""}, reader)
         for labels, feed in feeds
         for reader in feed.get("readers", ())
     ]
-    yield _gauge(
+    yield gauge(
         "reader_up",
         "Whether a pulled feed's last read worked.",
         ((labels, not reader["error"]) for labels, reader in readers),
     )
-    yield _counter(
+    yield counter(
         "reader_failures", "Reads that failed.", ((labels, reader["failures"]) for labels, reader in readers)
     )
     read = (
@@ -177,19 +176,4 @@ def _feeds(view: DaemonSnapshot, entries: dict[str, Any]) -> Iterator[Metric]:
         for name, snapshot in view.sources.items()
         for reader in snapshot.readers
     )
-    yield _gauge("reader_success_timestamp_seconds", "The last read that worked.", read)
-
-
-def _gauge(name: str, about: str, samples: Samples) -> Metric:
-    return _with_samples(Metric(f"guardband_{name}", about, "gauge"), "", samples)
-
-
-def _counter(name: str, about: str, samples: Samples) -> Metric:
-    return _with_samples(Metric(f"guardband_{name}", about, "counter"), "_total", samples)
-
-
-def _with_samples(family: Metric, suffix: str, samples: Samples) -> Metric:
-    for labels, value in samples:
-        if value is not None:
-            family.add_sample(family.name + suffix, labels, float(value))
-    return family
+    yield gauge("reader_success_timestamp_seconds", "The last read that worked.", read)

@@ -5,7 +5,7 @@ from operator import methodcaller
 from typing import Annotated, Any, Literal
 
 import pydantic
-from fastapi import APIRouter, HTTPException, Query, Request, Response
+from fastapi import APIRouter, Query, Request, Response
 from starlette.datastructures import QueryParams
 
 from monitor.api.dependencies import TheDaemon, as_json, needs
@@ -13,8 +13,9 @@ from monitor.api.switches import slice_of
 from monitor.daemon.daemon import Daemon
 from monitor.daemon.operations.operator import Operator, preview
 from monitor.daemon.operations.plan import Plan
-from monitor.daemon.operations.planner import ActPlanner
+from monitor.daemon.operations.planner import OperationPlanner
 from monitor.daemon.operations.preconditions import Precondition, SwitchState
+from monitor.model.errors import NO_INCIDENT, NotFound
 from rules.core.quantities import Duration
 from rules.spec.settings import Name
 
@@ -22,21 +23,21 @@ router = APIRouter(tags=["operating"])
 _READ, _ADMIN = [needs("read")], [needs("admin")]
 
 # A limit on length also makes pydantic refuse text that is not valid Unicode.
-Text = Annotated[str, pydantic.StringConstraints(max_length=2000)]
+ShortText = Annotated[str, pydantic.StringConstraints(max_length=2000)]
 
 
-Key = Annotated[str, pydantic.StringConstraints(pattern="^[0-9a-z]{1,64}$")]
+RecordId = Annotated[str, pydantic.StringConstraints(pattern="^[0-9a-z]{1,64}$")]
 
 
 class Expect(pydantic.BaseModel, extra="forbid"):
     """What the caller saw. If it no longer holds, the answer is 409 and nothing is done."""
 
-    kill: Key | None = pydantic.Field(None, description="The kill's `id`, from GET /v1/switches.")
+    kill: RecordId | None = pydantic.Field(None, description="The kill's `id`, from GET /v1/switches.")
     state: SwitchState | None = None
-    incidents: tuple[Key, ...] | None = pydantic.Field(
+    incidents: tuple[RecordId, ...] | None = pydantic.Field(
         None, description="The incidents that the action may resolve."
     )
-    withdraws: tuple[Key, ...] | None = pydantic.Field(
+    withdraws: tuple[RecordId, ...] | None = pydantic.Field(
         None, description="The unapproved kills it may withdraw."
     )
     log_id: int | None = pydantic.Field(None, ge=0, lt=2**63, description="The log's newest `id`.")
@@ -46,29 +47,32 @@ class Expect(pydantic.BaseModel, extra="forbid"):
 
 
 class Act(pydantic.BaseModel, extra="forbid"):
-    name: Text = pydantic.Field(description="Who does this.")
-    reason: Text
+    name: ShortText = pydantic.Field(description="Who does this.")
+    reason: ShortText
     expect: Expect = Expect.model_validate({})
     dry_run: bool = pydantic.Field(False, description="Only return the effects, and an `expect`.")
 
     def run(
-        self, daemon: Daemon, plan: Callable[[ActPlanner], Plan], do: Callable[[Operator], dict[str, Any]]
+        self,
+        daemon: Daemon,
+        plan: Callable[[OperationPlanner], Plan],
+        do: Callable[[Operator], dict[str, Any]],
     ) -> Response:
         operator = Operator(daemon, self.name, self.reason, self.expect.seen())
         return as_json(preview(daemon, plan, self.expect.seen()).as_json() if self.dry_run else do(operator))
 
 
 class SliceAct(Act):
-    slice: dict[Text, Text] = pydantic.Field({}, max_length=100)
+    slice: dict[ShortText, ShortText] = pydantic.Field({}, max_length=100)
 
 
 class NewSilence(SliceAct):
-    constraint: Text | None = pydantic.Field(description="Null silences all of them.")
+    constraint: ShortText | None = pydantic.Field(description="Null silences all of them.")
     duration: Duration
 
 
 class Resend(Act):
-    receiver: Text | None = None
+    receiver: ShortText | None = None
 
 
 def _switch_route(act: Literal["engage", "approve", "decline", "release"], description: str) -> None:
@@ -116,7 +120,7 @@ def resolve(daemon: TheDaemon, key: str, body: Act) -> Response:
 def timeline(daemon: TheDaemon, key: str) -> Response:
     """What was sent and done about an incident, the oldest first."""
     if daemon.incident(key) is None:
-        raise HTTPException(404, "no incident has this key")
+        raise NotFound(NO_INCIDENT)
     return as_json({"timeline": daemon.acting.timeline(key)})
 
 

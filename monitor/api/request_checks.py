@@ -34,7 +34,7 @@ _POST_COST = 16 * 2**10  # bytes of overhead for each waiting post
 _SMALL_COMMAND = 16 * 2**10
 
 
-class Guard:
+class RequestChecks:
     def __init__(self, app: ASGIApp, daemon: Daemon, replies: Counter[int]) -> None:
         self._app, self._daemon, self._replies = app, daemon, replies
         self._posts = MemoryBudget(

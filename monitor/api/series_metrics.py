@@ -17,14 +17,14 @@ from rules.spec.rule_labels import RESERVED_IN_METRICS
 MAX_LABEL = 200
 _ESCAPES = str.maketrans({"\\": r"\\", "\n": r"\n", '"': r"\""})
 
-Samples = Iterable[tuple[str, float | None]]
+RenderedSamples = Iterable[tuple[str, float | None]]
 
 
 def series_text(statuses: list[Status], rule_labels: Mapping[str, dict[str, str]]) -> str:
     """`rule_labels` has each constraint's `labels`, by its name."""
     series = [(_labels(status, rule_labels[status.name]), status) for status in statuses]
 
-    def each(value: Callable[[Status], float | None]) -> Samples:
+    def each(value: Callable[[Status], float | None]) -> RenderedSamples:
         return ((labels, value(status)) for labels, status in series)
 
     verdicts = ((f'{labels},verdict="{status.verdict}"', 1) for labels, status in series)
@@ -50,7 +50,7 @@ def series_text(statuses: list[Status], rule_labels: Mapping[str, dict[str, str]
     return "".join(families)
 
 
-def _gauge(name: str, about: str, samples: Samples) -> str:
+def _gauge(name: str, about: str, samples: RenderedSamples) -> str:
     name = f"guardband_{name}"
     lines = (f"{name}{{{labels}}} {floatToGoString(n)}\n" for labels, n in samples if n is not None)  # type: ignore[no-untyped-call]
     return f"# HELP {name} {about}\n# TYPE {name} gauge\n{''.join(lines)}"

@@ -2,12 +2,13 @@
 
 from typing import Annotated, Literal
 
-from fastapi import APIRouter, HTTPException, Query, Response
+from fastapi import APIRouter, Query, Response
 
 from monitor.api.dependencies import TheDaemon, as_json, needs
 from monitor.api.history import Pairs, rule_named, series_from
 from monitor.config.reload_settings import ReloadSettings
 from monitor.daemon.kept_events import completeness
+from monitor.model.errors import NO_INCIDENT, NotFound
 from monitor.model.slices import within
 from rules.core.errors import InputError
 from rules.spec.settings import Name, unknown
@@ -49,7 +50,7 @@ def incident(daemon: TheDaemon, key: str) -> Response:
     """One incident."""
     if found := daemon.incident(key):
         return as_json(found.as_json())
-    raise HTTPException(404, "no incident has this key")
+    raise NotFound(NO_INCIDENT)
 
 
 @router.get("/v1/multipliers")

@@ -15,7 +15,7 @@ MAIN = ""
 MAX_FILES = 200
 _SECTIONS = {"constraints": list, "receivers": dict, "switches": dict}
 
-Blocks = dict[str, Any]
+FileBlocks = dict[str, Any]
 """The sections of one included file as they are written, with `${...}` not filled in."""
 
 
@@ -33,7 +33,7 @@ class _File(NamedTuple):
 class Files:
     """Keys are those of the merged `data`, in which the main file's constraints come first."""
 
-    def __init__(self, path: Path, secrets: bool, instead: Mapping[str, Blocks | None] | None) -> None:
+    def __init__(self, path: Path, secrets: bool, instead: Mapping[str, FileBlocks | None] | None) -> None:
         """The files in `instead` are not read. They have the given blocks, or with None are left out.
 
         If `instead` itself is None, no file's constraints, receivers or switches are taken.
@@ -43,7 +43,7 @@ class Files:
         if not isinstance(main.data, dict):
             raise ConfigError(f"{path}:1: the file must have the keys `sources` and `constraints`")
         self.data = _without_anchors(main.data)
-        self.written: dict[str, Blocks] = {}
+        self.written: dict[str, FileBlocks] = {}
         self._files = {MAIN: _File(main, own_secrets)}
         self._origins: dict[Keys, tuple[str, Keys]] = {}
         self._unreadable: dict[str, str] = {}
@@ -112,7 +112,7 @@ class Files:
             self.raise_errors()
         return names
 
-    def _include(self, name: str, folder: Path, required: bool, saved: Blocks | None) -> None:
+    def _include(self, name: str, folder: Path, required: bool, saved: FileBlocks | None) -> None:
         document = Document(folder / name, given=saved, folder=folder)
         if not isinstance(document.data, dict):  # An empty file may be half written.
             raise ConfigError(

@@ -6,20 +6,20 @@ from pathlib import Path
 from typing import NamedTuple
 
 from monitor.config.document import ConfigError
-from monitor.config.includes import MAIN, Blocks
+from monitor.config.includes import MAIN, FileBlocks
 from monitor.config.loading import Loader
 from monitor.config.model import Config
 
 
 class Running(NamedTuple):
     config: Config
-    blocks: dict[str, Blocks]
+    blocks: dict[str, FileBlocks]
     """Those of each included file that the config was made from."""
     errors: dict[str, str]
     """For each included file that was not taken as it is on disk, why."""
 
 
-def load_with_last_good(path: Path, good: Mapping[str, Blocks], secrets: bool = True) -> Running:
+def load_with_last_good(path: Path, good: Mapping[str, FileBlocks], secrets: bool = True) -> Running:
     """Raises `ConfigError` if the main file is valid with neither the new nor the `good` included ones."""
     loader, instead = _revert_until_valid(path, good, secrets)
     # A file may have failed only because of another, so each is tried again beside those that now run.
@@ -45,9 +45,9 @@ def load_before_store(path: Path, secrets: bool = True) -> Config:
 
 
 def _revert_until_valid(
-    path: Path, good: Mapping[str, Blocks], secrets: bool
-) -> tuple[Loader, dict[str, Blocks | None]]:
-    instead: dict[str, Blocks | None] = {}
+    path: Path, good: Mapping[str, FileBlocks], secrets: bool
+) -> tuple[Loader, dict[str, FileBlocks | None]]:
+    instead: dict[str, FileBlocks | None] = {}
     first: ConfigError | None = None
     while True:
         try:

@@ -15,7 +15,7 @@ from monitor.config import acting, serving
 from monitor.config.document import Keys
 from monitor.config.errors import M, invalid_keys, validate
 from monitor.config.event_links import link_problems
-from monitor.config.includes import Blocks, Files
+from monitor.config.includes import FileBlocks, Files
 from monitor.config.model import Config
 from rules.kinds import KINDS
 from rules.model.comparison import no_reference
@@ -41,7 +41,7 @@ class Loader:
         self,
         path: Path,
         secrets: bool,
-        instead: Mapping[str, Blocks | None] | None = None,
+        instead: Mapping[str, FileBlocks | None] | None = None,
         without_rules: bool = False,
     ) -> None:
         """See `Files` for `instead`. `without_rules` leaves out all constraints, receivers and switches."""

@@ -13,7 +13,7 @@ from monitor.daemon import commands
 from monitor.daemon.cause_search import CauseSearch
 from monitor.daemon.health.file_alert import FileAlert
 from monitor.daemon.health.store_alert import StoreAlert
-from monitor.daemon.ingest.intake import Post, Reply
+from monitor.daemon.ingest.intake import Post, PostReply
 from monitor.daemon.periodic_jobs import Worker, stop_all
 from monitor.daemon.reloading import Reloader
 from monitor.daemon.services import Services
@@ -101,16 +101,16 @@ class Daemon(Services):
         super().committed(news)
         self._causes.follow(news)
 
-    async def take(self, post: Post) -> Reply:
+    async def take(self, post: Post) -> PostReply:
         """Return once the post is on disk. It raises `Busy` if the sender should try again."""
         return await self.intake.take(post)
 
-    def view(self) -> DaemonSnapshot:
+    def snapshot(self) -> DaemonSnapshot:
         return self._snapshots.current()
 
     def statuses(self) -> list[Status]:
-        view = self.view()
-        return linked(view.config, view.statuses)
+        snapshot = self.snapshot()
+        return linked(snapshot.config, snapshot.statuses)
 
     def incidents(self, **filters: Any) -> list[Incident]:
         """The newest first; the filters are `open`, `name`, `since`, `limit` and `offset`."""
@@ -121,27 +121,27 @@ class Daemon(Services):
         with self.database.read() as connection:
             return incidents.find(connection, key)
 
-    def sources(self, view: DaemonSnapshot) -> dict[str, Any]:
+    def sources(self, snapshot: DaemonSnapshot) -> dict[str, Any]:
         return {
-            name: source_entry(snapshot, self.feeds.get(name, {})) for name, snapshot in view.sources.items()
+            name: source_entry(source, self.feeds.get(name, {})) for name, source in snapshot.sources.items()
         }
 
     def summary(self) -> dict[str, Any]:
         """What /v1/status serves."""
-        view = self.view()
-        if not view.read_error:
+        snapshot = self.snapshot()
+        if not snapshot.read_error:
             listed = self.incidents(open=True) + self.incidents(open=False, limit=RECENT_INCIDENTS)
             self._last_incidents = sorted(
                 {one.key: one for one in listed}.values(), key=lambda one: one.opened_at or 0
             )
         about_daemon = {
             "replica": self.replica,
-            "replicas": view.replicas,
+            "replicas": snapshot.replicas,
             "reloads": self.reloader.reloads,
             "file_error": self.reloader.error,
-            "store_error": view.store_error or self.intake.failure,
+            "store_error": snapshot.store_error or self.intake.failure,
         }
-        verdicts = summary(view.config, view.statuses, self._last_incidents, self.sources(view))
+        verdicts = summary(snapshot.config, snapshot.statuses, self._last_incidents, self.sources(snapshot))
         return verdicts | self.acting.status() | {"daemon": about_daemon}
 
     def command(self, source: str, name: str, **arguments: Any) -> Any:

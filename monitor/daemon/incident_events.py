@@ -8,8 +8,9 @@ from monitor.daemon.kept_events import open_kept
 from monitor.daemon.services import Services
 from monitor.engine.join.kept.reader import KeptReader
 from monitor.engine.offending_events import OffendingEvents
-from monitor.model.errors import NotFound
-from monitor.presentation.event_records import EventRecords, Record
+from monitor.model.errors import NO_INCIDENT, NotFound
+from monitor.presentation.event_records import EventRecords
+from monitor.presentation.status_notes import Record
 from monitor.store.acting import incidents
 from rules.core.frame import Frame
 from rules.spec.schema import Schema
@@ -32,7 +33,7 @@ class IncidentEventReader:
         self._database, self._config = services.database, services.config
         with self._database.read() as connection:
             if not (incident := incidents.find(connection, key)):
-                raise NotFound("no incident has this key; closed incidents are deleted after `retention`")
+                raise NotFound(NO_INCIDENT)
             others = incidents.newest(connection, open=False, name=incident.name, limit=_EARLIER_INCIDENTS)
         self.incident, rule = incident, self._config.constraint(incident.name)
         self._offending, self.records = None, EventRecords(Schema.model_validate({}), {})

@@ -15,6 +15,7 @@ from monitor.daemon.ingest.batches import inbox_row
 from monitor.daemon.periodic_jobs import Worker
 from monitor.daemon.services import Services
 from monitor.model.feeds import Feed
+from monitor.store.database import storable
 from monitor.store.sources import cursors
 from monitor.store.sources.checkpoints import Fenced
 from rules.core.errors import InputError
@@ -121,7 +122,7 @@ class Puller:
         expected = isinstance(error, SourceError | InputError)
         # Only a connector's own messages are known to hold no secret.
         message = str(error) if expected else f"the connector failed with {type(error).__name__}"
-        message = message.replace("\0", "").encode(errors="replace").decode()
+        message = storable(message)
         self._failures += 1
         pause = min(self.settings.every * (2 ** min(self._failures - 1, 4) - 1), MAX_BACKOFF)
         self._next_try = time.monotonic() + pause

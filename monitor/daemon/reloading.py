@@ -6,7 +6,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from monitor.config import Config
-from monitor.config.includes import MAIN, Blocks, matching
+from monitor.config.includes import MAIN, FileBlocks, matching
 from monitor.config.last_good import Running, load_with_last_good
 from monitor.daemon import saved_includes
 from monitor.daemon.periodic_jobs import Worker
@@ -28,8 +28,8 @@ class Reloader:
         self._forced = False
         self.errors: dict[str, str] = {}
         """For each file on disk that is not the one that is running, why."""
-        self._good: dict[str, Blocks] = {}
-        self._saved: dict[str, Blocks] = {}
+        self._good: dict[str, FileBlocks] = {}
+        self._saved: dict[str, FileBlocks] = {}
         self.reloads = 0
         self.worker = Worker("reload", self._poll, services.schedule, 1.0)
 

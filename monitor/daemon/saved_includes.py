@@ -15,7 +15,7 @@ import orjson
 
 from alerting.receiver import Receiver
 from monitor.config import Config
-from monitor.config.includes import Blocks
+from monitor.config.includes import FileBlocks
 from monitor.config.owner_token import token_path
 from monitor.store import included_files
 from monitor.store.database import Database
@@ -27,7 +27,7 @@ _STAND_IN = {"type": "webhook", "url": "${GUARDBAND_LOST_RECEIVER}"}
 """What the store has in place of such a receiver. It can do every job, and fails at it, which is reported."""
 
 
-def save(database: Database, config: Config, files: dict[str, Blocks]) -> None:
+def save(database: Database, config: Config, files: dict[str, FileBlocks]) -> None:
     private = {
         name: block
         for blocks in files.values()
@@ -45,7 +45,7 @@ def save(database: Database, config: Config, files: dict[str, Blocks]) -> None:
         included_files.save(connection, _with_receivers(files, dict.fromkeys(private, _STAND_IN)))
 
 
-def load(database: Database, config: Config) -> dict[str, Blocks]:
+def load(database: Database, config: Config) -> dict[str, FileBlocks]:
     with database.read() as connection:
         files = included_files.load(connection)
     try:
@@ -61,7 +61,7 @@ def load(database: Database, config: Config) -> dict[str, Blocks]:
     return _with_receivers(files, {name: private[name] for name in hidden if name in private})
 
 
-def _with_receivers(files: dict[str, Blocks], replaced: dict[str, Any]) -> dict[str, Blocks]:
+def _with_receivers(files: dict[str, FileBlocks], replaced: dict[str, Any]) -> dict[str, FileBlocks]:
     return {
         file: blocks
         | {"receivers": {name: replaced.get(name, one) for name, one in blocks.get("receivers", {}).items()}}

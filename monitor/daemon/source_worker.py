@@ -195,10 +195,10 @@ class SourceWorker:
         if len(taken) > 1:
             return
         batch = taken[0].id
-        guilty = batch == self._suspect
-        self._commit_round([], now, self._load(now), behind=True, set_aside=batch if guilty else None)
-        self._suspect = None if guilty else batch
-        if guilty:
+        failed_twice = batch == self._suspect
+        self._commit_round([], now, self._load(now), behind=True, set_aside=batch if failed_twice else None)
+        self._suspect = None if failed_twice else batch
+        if failed_twice:
             log.exception("a batch was set aside", extra={"source": self.source, "batch": batch})
 
     def _load(self, now: float) -> News:

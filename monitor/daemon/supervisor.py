@@ -67,20 +67,20 @@ class Supervisor:
         services, config = self._services, self._services.config
         held = {name: one.epoch for name, one in self.source_workers.items() if not one.worker.stopping}
         with services.database.write() as connection:
-            share = leases.renew(connection, services.replica, config.sources, held, config.lease)
+            renewed = leases.renew(connection, services.replica, config.sources, held, config.lease)
         source_workers = {
-            name: one for name, one in self.source_workers.items() if share.held.get(name) == one.epoch
+            name: one for name, one in self.source_workers.items() if renewed.held.get(name) == one.epoch
         }
         for name in self.source_workers.keys() - source_workers.keys():
             self.source_workers[name].worker.stop()
             log.info("no longer judging", extra={"source": name})
-        for name in (share.held.keys() - source_workers.keys()) & services.feeds.keys():
-            source_workers[name] = SourceWorker(services, name, share.held[name])
+        for name in (renewed.held.keys() - source_workers.keys()) & services.feeds.keys():
+            source_workers[name] = SourceWorker(services, name, renewed.held[name])
             source_workers[name].worker.start()
-            log.info("judging", extra={"source": name, "epoch": share.held[name]})
+            log.info("judging", extra={"source": name, "epoch": renewed.held[name]})
         self.source_workers = source_workers
         self._assign_pullers()
-        for name in share.removed:
+        for name in renewed.removed:
             self._remove(name)
 
     def _hand_over_stalled(self) -> None:

@@ -21,7 +21,7 @@ from rules.core.frame import Frame
 from rules.model.health_causes import HealthCause
 from rules.model.verdicts import HealthAlert, Incident, Status, json_time
 
-Inputs = dict[str, dict[Feed, Input]]
+InputsBySource = dict[str, dict[Feed, Input]]
 
 
 @dataclass(frozen=True)
@@ -59,7 +59,7 @@ class ReplayOutcome:
 
 
 def play(
-    config: Config, inputs: Inputs, until: float | None = None, observer: Observer | None = None
+    config: Config, inputs: InputsBySource, until: float | None = None, observer: Observer | None = None
 ) -> ReplayOutcome:
     """Replay every source. One with no input is `no_data`, as is one that went silent before `until`."""
     played = {}
@@ -86,7 +86,7 @@ def from_files(
     events: dict[str, list[Path]],
     labels: dict[str, list[Path]],
     progress: Callable[[Path, float], None] | None = None,
-) -> Inputs:
+) -> InputsBySource:
     def read(paths: list[Path], source: Source, needed: set[str]) -> Iterator[Batch]:
         for path in paths:
             for batch in read_file(path, source, progress and partial(progress, path)):
@@ -97,7 +97,7 @@ def from_files(
                     )
                 yield batch
 
-    inputs: Inputs = {name: {} for name in config.sources}
+    inputs: InputsBySource = {name: {} for name in config.sources}
     for name, paths in events.items():
         source = config.sources[name]
         rules = config.constraints_on(name) if source.on_repeat != "merge" else []

@@ -25,7 +25,7 @@ _STUCK_ID = (
 _STORED_COUNTS = ("events", "rejected", "rejected_labels")
 
 
-class RowCounts:
+class SourceCounts:
     """A source's totals since it began, for its status."""
 
     def __init__(self, source: Source) -> None:

@@ -18,7 +18,7 @@ from monitor.engine.live_versions import LiveVersions
 from monitor.engine.rebuild.rebuilds import Rebuilds
 from monitor.engine.rebuild.resliced_incidents import ReslicedIncidents
 from monitor.engine.reference import StoredReference
-from monitor.engine.row_counts import RowCounts, receipt, stuck_id_receipt
+from monitor.engine.row_counts import SourceCounts, receipt, stuck_id_receipt
 from monitor.engine.row_routing import RowRouter
 from monitor.model.feeds import Delivery, Joined, by_feed, in_order, truth_of
 from monitor.model.health_alerts import OpenAlerts
@@ -78,7 +78,7 @@ class SourcePipeline:
         self.rebuilds, self._wider = Rebuilds(), ReslicedIncidents(self.declared)
         self.joiner = Joiner(source, live, own, storage and storage.under("join"))
         self._router = RowRouter(self.joiner, self.reference, every)
-        self._counts = RowCounts(source)
+        self._counts = SourceCounts(source)
         self.alerts = OpenAlerts(name)
         self._checkpoint = Checkpoint()
         self._saved = b""

@@ -10,10 +10,10 @@ import numpy as np
 
 from monitor.config.event_links import EventLinks, record_key
 from monitor.presentation.audit_sheet import as_cell
+from monitor.presentation.status_notes import Record
 from rules.core.frame import REF, TIME, Frame, numbers
 from rules.spec.schema import Field, Schema
 
-Record = dict[str, Any]
 _CSV_ROWS = 10_000  # at a time
 
 

@@ -3,13 +3,14 @@
 import time
 from collections import defaultdict
 from collections.abc import Iterator
-from typing import Any, Literal, NamedTuple
+from typing import Literal, NamedTuple
 
 from monitor.config import Config
 from monitor.config.reload_settings import ConstraintSettings, ReloadSettings, SwitchSettings
 from monitor.engine.join.kept.fields import KeptFields
 from monitor.engine.rebuild.plan import plan_rebuild
 from monitor.policy.switch_history import updated
+from monitor.presentation.status_notes import Record
 from rules.evaluation.edits.rebuilt_incidents import outlasting
 from rules.evaluation.edits.renames import renamed
 from rules.model.actions import Action
@@ -17,18 +18,17 @@ from rules.model.doubts import Doubt
 from rules.model.evidence import Change, Proof
 from rules.model.verdicts import show_slice
 
-Record = dict[str, Any]
 LISTED = 5  # incidents or slices that one sentence names
 
 
-class Effect(NamedTuple):
+class ReloadEffect(NamedTuple):
     on: Literal["evidence", "incidents", "switch"]
     name: str
     """The constraint or the switch."""
     message: str
 
 
-def preview(outline: Record, config: Config, status: Record) -> list[Effect]:
+def preview(outline: Record, config: Config, status: Record) -> list[ReloadEffect]:
     """`outline` and `status` are the daemon's answers to GET /v1/outline and /v1/status."""
     running, edited = ReloadSettings.model_validate(outline), ReloadSettings.of(config)
     incidents: dict[str, list[Record]] = defaultdict(list)
@@ -37,14 +37,14 @@ def preview(outline: Record, config: Config, status: Record) -> list[Effect]:
             incidents[incident["name"]].append(incident)
     measured = ({n: (c.source, c.identity) for n, c in o.constraints.items()} for o in (running, edited))
     new_names = renamed(*measured)
-    effects: list[Effect] = []
+    effects: list[ReloadEffect] = []
     for name, old in running.constraints.items():
         if new := edited.constraints.get(new_name := new_names.get(name, name)):
             if (new.source, new.identity) == (old.source, old.identity):
                 effects += _on_same_measure(name, old, new_name, new, incidents[name])
                 continue
             rebuilt, how = _start_of(config, name, outline, status)
-            effects.append(Effect("evidence", name, f"{name} measures something else, so {how}"))
+            effects.append(ReloadEffect("evidence", name, f"{name} measures something else, so {how}"))
             if lasting := [one for one in incidents[name] if _outlasts(config, name, old, one)]:
                 outcome = "would stay open, and pass to the first finer slice that has a proof"
                 effects += _on_incidents(name, lasting, outcome)
@@ -54,18 +54,18 @@ def preview(outline: Record, config: Config, status: Record) -> list[Effect]:
                 effects += _on_incidents(name, incidents[name], outcome)
                 continue
         else:
-            effects.append(Effect("evidence", name, f"{name} is removed, so its evidence is discarded"))
+            effects.append(ReloadEffect("evidence", name, f"{name} is removed, so its evidence is discarded"))
         effects += _on_incidents(name, incidents[name], "would close", closing=True)
     for name in edited.constraints:
         if name not in running.constraints and name not in new_names.values():
             how = _start_of(config, name, outline, status)[1]
-            effects.append(Effect("evidence", name, f"{name} is new, so {how}"))
+            effects.append(ReloadEffect("evidence", name, f"{name} is new, so {how}"))
     history = updated(updated({}, running.switches), edited.switches)
     slices = {switch["name"]: switch["slices"] for switch in status.get("switches", [])}
     for name, switch in running.switches.items():
         engaged = [one["slice"] for one in slices.get(name, []) if one["state"] != "awaiting_approval"]
         messages = _on_switch(name, switch, history[name].renamed_to or name, edited, engaged)
-        effects += [Effect("switch", name, message) for message in messages]
+        effects += [ReloadEffect("switch", name, message) for message in messages]
     return effects
 
 
@@ -95,15 +95,15 @@ def _outlasts(config: Config, name: str, old: ConstraintSettings, incident: Reco
 
 def _on_same_measure(
     name: str, old: ConstraintSettings, new_name: str, new: ConstraintSettings, incidents: list[Record]
-) -> Iterator[Effect]:
+) -> Iterator[ReloadEffect]:
     if new_name != name:
-        yield Effect("evidence", name, f"{name} is renamed to {new_name}, and keeps its evidence")
+        yield ReloadEffect("evidence", name, f"{name} is renamed to {new_name}, and keeps its evidence")
         yield from _on_incidents(name, incidents, f"would close, and open again under {new_name}")
     if new.terms != old.terms:
         limit = new.terms.limit
         what = "its new settings" if limit == old.terms.limit else f"its new limit ({limit.show()})"
         asks = "; a proof that only this edit makes from it waits for approval" if new.arming else ""
-        yield Effect("evidence", name, f"{name} keeps its evidence, which is judged by {what}{asks}")
+        yield ReloadEffect("evidence", name, f"{name} keeps its evidence, which is judged by {what}{asks}")
         lapsing = [one for one in incidents if _lapses(one, old, new)]
         incidents = [one for one in incidents if one not in lapsing]
         yield from _on_incidents(name, lapsing, "came from an earlier edit, and would close", closing=True)
@@ -119,7 +119,7 @@ def _on_same_measure(
 
 def _on_incidents(
     name: str, incidents: list[Record], outcome: str, closing: bool = False
-) -> Iterator[Effect]:
+) -> Iterator[ReloadEffect]:
     if not incidents:
         return
     listed = _some([f"{one['key']} ({show_slice(one['slice']) or 'all events'})" for one in incidents])
@@ -129,7 +129,7 @@ def _on_incidents(
         message += "; the kill that waits for approval lapses, unless another incident asks for it"
     if closing and "kill" in verbs:
         message += "; what is engaged stays engaged"
-    yield Effect("incidents", name, message)
+    yield ReloadEffect("incidents", name, message)
 
 
 def _lapses(incident: Record, old: ConstraintSettings, new: ConstraintSettings) -> bool:

@@ -54,7 +54,7 @@ def bool_as_text(value: Any) -> Any:
 
 
 Offset = Annotated[float, BeforeValidator(lambda text: 0 if text in (0, "0s") else parse_duration(text))]
-Text = Annotated[str, BeforeValidator(bool_as_text)]
+SliceValue = Annotated[str, BeforeValidator(bool_as_text)]
 
 
 class Events(Settings):
@@ -78,7 +78,7 @@ class Events(Settings):
 
 class Expectation(Settings):
     constraint: str
-    slice: dict[str, Text] = {}
+    slice: dict[str, SliceValue] = {}
     """Every series that has these values must meet the expectation, and there must be one."""
     at: Duration | None = None
     """From the start of the test. Default: just after the last event or label."""

@@ -11,7 +11,7 @@ from monitor.config import Config, load
 from monitor.config.document import Document
 from monitor.config.errors import validate
 from monitor.config.slice_spelling import rule_spellings
-from monitor.engine.replay_all import Inputs, ReplayOutcome, play
+from monitor.engine.replay_all import InputsBySource, ReplayOutcome, play
 from monitor.presentation.phrases import series_title
 from monitor.ruletests.model import Expectation, RuleTest, Suite
 from monitor.ruletests.traffic import START, batches
@@ -55,7 +55,7 @@ def run_file(path: Path, adapted: Callable[[Config], Config] = lambda config: co
 def _failures(config: Config, test: RuleTest) -> Iterator[tuple[int, str]]:
     """Each failure's message, after the index of its expectation."""
     feeds = batches(config, test.events)
-    inputs: Inputs = {
+    inputs: InputsBySource = {
         name: {feed: partial(iter, some) for feed, some in one.items()} for name, one in feeds.items()
     }
 

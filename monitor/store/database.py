@@ -209,3 +209,8 @@ def explained(database: Database) -> Iterator[None]:
         yield
     except SQLAlchemyError as error:
         raise InputError(f"cannot use the store {database}: {cause(error)}") from None
+
+
+def storable(text: str) -> str:
+    """Text without NUL and unpaired surrogates, which a database's driver would refuse."""
+    return text.replace("\0", "").encode(errors="replace").decode()

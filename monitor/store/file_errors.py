@@ -2,6 +2,7 @@
 
 import sqlalchemy as sa
 
+from monitor.store.database import storable
 from monitor.store.schema import metadata
 from monitor.store.sources import leases
 
@@ -23,7 +24,6 @@ def note(connection: sa.Connection, replica: str, errors: dict[str, str]) -> dic
     others = [name for name in leases.alive(connection) if name != replica]
     connection.execute(file_errors.delete().where(file_errors.c.replica.not_in(others)))
     for file, error in errors.items():
-        text = error.replace("\0", "").encode(errors="replace").decode()
-        connection.execute(file_errors.insert().values(replica=replica, file=file, error=text))
+        connection.execute(file_errors.insert().values(replica=replica, file=file, error=storable(error)))
     rows = connection.execute(file_errors.select().order_by(file_errors.c.replica.desc()))
     return {row.file: row.error for row in rows}

@@ -13,12 +13,12 @@ from sqlalchemy.exc import SQLAlchemyError
 
 from monitor.api.dependencies import TheDaemon
 from monitor.api.history import Pairs, slice_from
-from monitor.api.operate import Expect, Key
+from monitor.api.operate import Expect, RecordId
 from monitor.daemon.daemon import Daemon
 from monitor.daemon.ingest.intake import Busy
 from monitor.daemon.operations.operator import Operator, preview
 from monitor.daemon.operations.plan import Plan
-from monitor.daemon.operations.planner import ActPlanner
+from monitor.daemon.operations.planner import OperationPlanner
 from monitor.daemon.operations.preconditions import AlreadyDone, Conflict, Precondition
 from monitor.store.database import cause
 from monitor.web.daemon_view import PageRoute, page, redirect
@@ -34,14 +34,14 @@ async def _admin(request: Request, daemon: TheDaemon) -> None:
 
 router = APIRouter(route_class=PageRoute, dependencies=[Depends(_admin)], include_in_schema=False)
 
-Act = Literal["approve", "decline", "engage", "release", "resolve", "silence", "unsilence", "resend"]
+ActName = Literal["approve", "decline", "engage", "release", "resolve", "silence", "unsilence", "resend"]
 
 
 @dataclass(frozen=True)
 class FormAction:
     """The parameters in a form's URL. They include the kill's id, so a reload cannot pick another kill."""
 
-    act: Act
+    act: ActName
     target: str
     slice: dict[str, str]
     kill: str | None
@@ -52,7 +52,7 @@ class FormAction:
         """Release requires an engaged switch here, whereas the API lets it decline a waiting kill too."""
         return Precondition(self.kill, "engaged" if self.act == "release" else None)
 
-    def plan(self, planner: ActPlanner) -> Plan:
+    def plan(self, planner: OperationPlanner) -> Plan:
         by_name = self.act in ("resolve", "unsilence", "resend")
         plan: Plan = getattr(planner, self.act)(self.target, *([] if by_name else [self.slice]))
         return plan
@@ -67,7 +67,9 @@ class FormAction:
                 getattr(operator, self.act)(self.target, self.slice)
 
 
-def _form_action(act: Act, target: str, slice: Pairs, kill: Key | None = None, back: str = "") -> FormAction:
+def _form_action(
+    act: ActName, target: str, slice: Pairs, kill: RecordId | None = None, back: str = ""
+) -> FormAction:
     return FormAction(act, target, slice_from(slice), kill, back)
 
 

@@ -13,7 +13,7 @@ from sqlalchemy.exc import SQLAlchemyError
 
 from monitor.config.errors import plain_message
 from monitor.daemon.daemon import Daemon
-from monitor.engine.history.replay_intervals import IntervalRecording
+from monitor.engine.history.replay_recording import ReplayRecording
 from monitor.engine.status_json import linked
 from monitor.model.errors import NotFound
 from monitor.store.database import cause
@@ -37,7 +37,7 @@ _DOWNLOADS = ("/report", ".csv")
 
 def view_of(daemon: Daemon) -> ViewModel:
     """If the store cannot be read, this has the last known statuses and the error, but no history."""
-    snapshot = daemon.view()
+    snapshot = daemon.snapshot()
     errors = {
         "file_error": daemon.reloader.error,
         "store_error": snapshot.store_error or daemon.intake.failure,
@@ -45,7 +45,7 @@ def view_of(daemon: Daemon) -> ViewModel:
     state = {"sources": daemon.sources(snapshot), "daemon": errors} | daemon.acting.status()
     known = snapshot.config, linked(snapshot.config, snapshot.statuses), state, time.time()
     if snapshot.read_error:
-        empty = IntervalRecording()
+        empty = ReplayRecording()
         return ViewModel(*known, empty, empty, lambda key: None, lambda name, most: [], lambda key: [])
 
     def incidents(name: str | None, most: int) -> list[Incident]:

@@ -3,7 +3,7 @@
 import base64
 import hashlib
 
-from monitor.engine.history.replay_intervals import IntervalRecording
+from monitor.engine.history.replay_recording import ReplayRecording
 from monitor.engine.replay_all import ReplayOutcome
 from monitor.presentation.status_notes import Record
 from monitor.reports.replay_period import incidents_in_period, scope_of_figures
@@ -36,7 +36,7 @@ def report_page(view: ViewModel, origin: str, log: list[Record] | None = None) -
     )
 
 
-def replayed(outcome: ReplayOutcome, history: IntervalRecording) -> ViewModel:
+def replayed(outcome: ReplayOutcome, history: ReplayRecording) -> ViewModel:
     ordered = sorted(outcome.incidents, key=lambda one: (not one.open, -(one.opened_at or 0)))
     sources = {name: counts | {"troubles": []} for name, counts in outcome.sources.items()}
     for health_alert in outcome.health_alerts:

@@ -10,7 +10,7 @@ from monitor.api.history import Pairs, rule_named, series_from
 from monitor.config import Config
 from monitor.config.acting import stopped_by
 from monitor.daemon.daemon import Daemon
-from monitor.model.errors import NotFound
+from monitor.model.errors import NO_INCIDENT, NotFound
 from monitor.model.slices import within
 from monitor.web.charts.numbers import as_csv
 from monitor.web.charts.plots import plots
@@ -37,7 +37,7 @@ _TYPES = {
     "icon.svg": "image/svg+xml",
 }
 
-Number = Annotated[int, Query(alias="page", ge=1, le=10**6)]
+PageNumber = Annotated[int, Query(alias="page", ge=1, le=10**6)]
 
 
 def _live_page(request: Request, template: str, view: ViewModel, **context: Any) -> Response:
@@ -60,7 +60,7 @@ def constraint(
     slice: Pairs,
     stretch: AskedStretch,
     search: str = "",
-    number: Number = 1,
+    number: PageNumber = 1,
 ) -> Response:
     view = view_of(daemon)
     rule = rule_named(view.config, name)
@@ -124,7 +124,9 @@ def audit_log(
 
 
 @router.get("/incidents")
-def incidents(request: Request, daemon: TheDaemon, only_open: bool = False, number: Number = 1) -> Response:
+def incidents(
+    request: Request, daemon: TheDaemon, only_open: bool = False, number: PageNumber = 1
+) -> Response:
     found = daemon.incidents(open=only_open or None, limit=ROWS + 1, offset=(number - 1) * ROWS)
     context = {"rows": found[:ROWS], "more": len(found) > ROWS, "number": number, "only_open": only_open}
     return _live_page(request, "incidents.html", view_of(daemon), **context)
@@ -133,7 +135,7 @@ def incidents(request: Request, daemon: TheDaemon, only_open: bool = False, numb
 @router.get("/incidents/{key}")
 def incident(request: Request, daemon: TheDaemon, key: str, stretch: AskedStretch) -> Response:
     if not (one := daemon.incident(key)):
-        raise NotFound("no incident has this key; closed incidents are deleted after `retention`")
+        raise NotFound(NO_INCIDENT)
     view = view_of(daemon)
     rule = view.config.constraint(one.name)
     asked = set(one.targets(Verb.KILL))
@@ -191,6 +193,6 @@ def _report(daemon: Daemon) -> str:
 
 def _whole_view(daemon: Daemon) -> ViewModel:
     """For a download, which must not leave out the incidents and the history that the store cannot give."""
-    if error := daemon.view().read_error:
+    if error := daemon.snapshot().read_error:
         raise HTTPException(503, f"the store failed: {error}")
     return view_of(daemon)

@@ -16,8 +16,8 @@ audit = typer.Typer(
     no_args_is_help=True,
 )
 
-SourceName = Annotated[str | None, typer.Option(help="The source. Default: the only one that has audits.")]
-FeedName = Annotated[
+AuditedSource = Annotated[str | None, typer.Option(help="The source. Default: the only one that has audits.")]
+AuditedFeed = Annotated[
     str | None, typer.Option(help="One of its `truths`. Default: the only one that has audits.")
 ]
 
@@ -38,8 +38,8 @@ def export(
     slice: Annotated[
         list[str] | None, typer.Option(metavar="FIELD=VALUE", help="Lease only audits of this slice.")
     ] = None,
-    source: SourceName = None,
-    feed: FeedName = None,
+    source: AuditedSource = None,
+    feed: AuditedFeed = None,
     url: DaemonUrl = None,
     token: ApiToken = None,
     json: Json = False,
@@ -86,8 +86,8 @@ def export(
 def import_answers(
     file: RulesFile = DEFAULT_FILE,
     sheet: Annotated[Path, typer.Option("--input", help="The filled-in CSV file.")] = Path("audits.csv"),
-    source: SourceName = None,
-    feed: FeedName = None,
+    source: AuditedSource = None,
+    feed: AuditedFeed = None,
     url: DaemonUrl = None,
     token: ApiToken = None,
     json: Json = False,

@@ -14,7 +14,7 @@ from rules.core.errors import InputError
 
 if TYPE_CHECKING:
     from monitor.config import Config
-    from monitor.reports.reload_preview import Effect
+    from monitor.reports.reload_preview import ReloadEffect
 
 
 def check(
@@ -80,7 +80,7 @@ def _may_be_running(config: "Config") -> bool:
 
 def _preview(
     config: "Config", url: str | None, token: str | None, warnings: list[str]
-) -> "list[Effect] | None":
+) -> "list[ReloadEffect] | None":
     """What a reload would do. None if no daemon answers, which is an error only if `url` was given."""
     from monitor.reports.reload_preview import preview
 

@@ -11,7 +11,7 @@ from monitor.cli.output import print_json, say_prose
 from rules.core.errors import InputError
 
 if TYPE_CHECKING:
-    from monitor.engine.history.replay_intervals import IntervalRecording
+    from monitor.engine.history.replay_recording import ReplayRecording
 
 
 def replay(
@@ -39,11 +39,11 @@ def replay(
     recording = None if history is None else _interval_recording(history, json)
     if report:
         from monitor.cli.commands.report import check_target, save
-        from monitor.engine.history.replay_intervals import IntervalRecording
+        from monitor.engine.history.replay_recording import ReplayRecording
         from monitor.web.report import replayed, report_page
 
         check_target(report)
-        charts = recording or IntervalRecording()
+        charts = recording or ReplayRecording()
         outcome = replay_files(file, inputs, labels, charts, references)
         names = ", ".join(Path(given.split("=", 1)[-1]).name for given in (*(inputs or ()), *(labels or ())))
         save(report, report_page(replayed(outcome, charts), f"a replay of {names} under {file.name}"))
@@ -63,13 +63,13 @@ def replay(
         say_prose(f"By {show_time(at)}: {message}" if at else message, colour="yellow")
 
 
-def _interval_recording(step: str, json: bool) -> "IntervalRecording":
-    from monitor.engine.history.replay_intervals import IntervalRecording
+def _interval_recording(step: str, json: bool) -> "ReplayRecording":
+    from monitor.engine.history.replay_recording import ReplayRecording
     from rules.core.quantities import parse_duration
 
     if not json:
         raise InputError("--history needs --json; for charts, use --report")
     try:
-        return IntervalRecording(parse_duration(step))
+        return ReplayRecording(parse_duration(step))
     except ValueError as error:
         raise InputError(f"the step of the history: {error}") from None

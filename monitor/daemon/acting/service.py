@@ -11,7 +11,7 @@ from prometheus_client.core import Metric
 from sqlalchemy.exc import SQLAlchemyError
 
 from monitor.config import Config
-from monitor.daemon.acting import status_cache
+from monitor.daemon.acting import metrics, status_cache
 from monitor.daemon.acting.switch_cache import SwitchCache
 from monitor.daemon.delivery.heartbeat import HeartbeatSender
 from monitor.daemon.delivery.reconcile import reconcile, stalled
@@ -20,7 +20,7 @@ from monitor.daemon.periodic_jobs import Worker, stop_all
 from monitor.engine.source_pipeline import News
 from monitor.model.alert_group import NO_SOURCE
 from monitor.model.effects import Effects
-from monitor.policy import enforcement, receiver_health
+from monitor.policy import receiver_health
 from monitor.policy.causes import PAGE_WAIT, hold_pages
 from monitor.policy.decide import decide
 from monitor.policy.notifications import Notifications
@@ -42,7 +42,7 @@ class ActingService:
         self.pages_wait = False
         """Set where a search for causes runs, which completes and releases the first notices."""
         self._database, self._config, self._replica = database, config, replica
-        self._view: status_cache.StatusCache | None = None
+        self._cache: status_cache.StatusCache | None = None
         self._reading = threading.Lock()
         self._decided = threading.local()
         self._delivery_workers: dict[str, DeliveryWorker] = {}
@@ -62,33 +62,33 @@ class ActingService:
 
     def start(self) -> None:
         """The switches are loaded when this returns, unless the store is down."""
-        _despite_the_store(self._read)
-        _despite_the_store(self._recover, quietly=True)
-        _despite_the_store(self._tell_new_enforcers, quietly=True)
-        _despite_the_store(self._reconcile, quietly=True)
+        _attempt(self._read)
+        _attempt(self._recover, quietly=True)
+        _attempt(self._tell_new_enforcers, quietly=True)
+        _attempt(self._reconcile, quietly=True)
         for worker in self._workers:
             worker.start()
 
     def stop(self) -> None:
         """Requests under way get a second. One that takes longer is sent again later, under the same key."""
         deadline = time.monotonic() + 1
-        for delivery_worker in self._delivery_workers.values():
-            delivery_worker.stop()
+        for worker in self._delivery_workers.values():
+            worker.stop()
         stop_all(self._workers, deadline)
-        for delivery_worker in self._delivery_workers.values():
-            delivery_worker.wait(deadline)
+        for worker in self._delivery_workers.values():
+            worker.wait(deadline)
 
     def reload(self, config: Config) -> None:
-        for delivery_worker in self._delivery_workers.values():
-            delivery_worker.reload(config)
+        for worker in self._delivery_workers.values():
+            worker.reload(config)
         new = config.receivers.keys() - self._delivery_workers.keys()
         self._delivery_workers = self._delivery_workers | {
             n: DeliveryWorker(self._database, config, self._replica, n, self._dispatcher.wake) for n in new
         }
         with self._reading:
             self._config = config
-            self._view = self._view and self._view.under(config)
-        _despite_the_store(self._reconcile, quietly=True)
+            self._cache = self._cache and self._cache.under(config)
+        _attempt(self._reconcile, quietly=True)
         self._dispatcher.wake()
 
     def respond(
@@ -125,35 +125,30 @@ class ActingService:
                 log.warning("switch %s", entry.action, extra=about)
         if any(message.hold == PAGE_WAIT for message in effects.messages):
             threading.Timer(PAGE_WAIT, self._dispatcher.wake).start()
-        _despite_the_store(self._read)
+        _attempt(self._read)
         self._dispatcher.wake()
 
     @property
     def switch_cache(self) -> SwitchCache | None:
         """None until the switches have been read once."""
-        return self._view.switch_cache if self._view else None
+        return self._cache.switch_cache if self._cache else None
 
     def switches(self) -> list[dict[str, Any]]:
-        return self._view.switches() if self._view else []
+        return self._cache.switches() if self._cache else []
 
     def enforcement(self, kill_id: str) -> dict[str, Any]:
         """How far the kill with this id is enforced, in the keys that `switches` adds to its slice."""
-        seen = self._view
-        kill = seen and next((one for one in seen.switch_cache.kills if one.key == kill_id), None)
-        return (
-            enforcement.as_json(seen.config, seen.switch_cache.history, kill, seen.deliveries)
-            if seen and kill
-            else {}
-        )
+        cache = self._cache
+        kill = cache and next((one for one in cache.switch_cache.kills if one.key == kill_id), None)
+        return cache.enforcement(kill) if cache and kill else {}
 
     def status(self) -> dict[str, Any]:
-        return self._view.status() if self._view else {}
+        return self._cache.status() if self._cache else {}
 
     def collect(self) -> Iterator[Metric]:
-        if self._view:
-            yield from status_cache.families(
-                self._view, {name: c.attempts for name, c in self._delivery_workers.items()}
-            )
+        if self._cache:
+            attempts = {name: worker.attempts for name, worker in self._delivery_workers.items()}
+            yield from metrics.families(self._cache, attempts)
 
     def timeline(self, key: str) -> list[dict[str, Any]]:
         """What was done and sent about an incident, oldest first.
@@ -175,9 +170,9 @@ class ActingService:
             return audit_log.newest(connection, switch, before, limit)
 
     def _read(self) -> set[str]:
-        """Returns the receivers with something to send. The lock keeps an old view from replacing a newer."""
+        """Returns the receivers with something to send. The lock keeps an old read from replacing a newer."""
         with self._reading, self._database.read() as connection:
-            self._view = status_cache.read(connection, self._config, self._view)
+            self._cache = status_cache.read(connection, self._config, self._cache)
             return outbox.ready(connection)
 
     def _dispatch(self) -> None:
@@ -192,9 +187,7 @@ class ActingService:
             outbox.recover(connection, self._replica)
 
     def _renew_claims(self) -> None:
-        if rows := [
-            row for delivery_worker in self._delivery_workers.values() if (row := delivery_worker.carrying)
-        ]:
+        if rows := [row for worker in self._delivery_workers.values() if (row := worker.in_flight)]:
             with self._database.write() as connection:
                 outbox.renew(connection, rows)
 
@@ -209,12 +202,13 @@ class ActingService:
         self.follow(effects)
 
     def _reconcile(self) -> None:
-        config, seen = self._config, self._view
-        if seen and seen.failing - config.receivers.keys():
+        config, cache = self._config, self._cache
+        if cache and cache.failing - config.receivers.keys():
             self._pruner.wake()  # It closes the alerts about receivers that were removed from the file.
         new_file = config is not self._reconciled
-        if seen and (
-            new_file or stalled(config, seen.switch_cache.history, seen.switch_cache.kills, seen.deliveries)
+        if cache and (
+            new_file
+            or stalled(config, cache.switch_cache.history, cache.switch_cache.kills, cache.deliveries)
         ):
             with self._database.write() as connection:
                 reconcile(connection, config, new_file)
@@ -233,7 +227,7 @@ class ActingService:
             silences.prune(connection, now)
 
 
-def _despite_the_store(work: Callable[[], object], quietly: bool = False) -> None:
+def _attempt(work: Callable[[], object], quietly: bool = False) -> None:
     """Run work that a worker will repeat, so that a failure need not reach the caller."""
     try:
         work()

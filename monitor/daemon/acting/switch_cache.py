@@ -27,7 +27,6 @@ class SwitchCache:
     def __init__(self, config: Config, kills: Iterable[Kill], history: SwitchHistory) -> None:
         self.history = history_under(config, history)
         self.kills = sorted(kills, key=lambda kill: (kill.switch, kill.since, kill.key))
-        self._modes: dict[str, str] = {name: switch.mode for name, switch in config.switches.items()}
         self.fields = {name: switch_fields(config, name) for name in config.switches}
         engaged = defaultdict(list)
         for kill in self.kills:
@@ -65,14 +64,3 @@ class SwitchCache:
         """The data that `allows` uses, under a `revision` that is the same on every replica."""
         switches = {name: self._by_switch[self.name(name)].as_json() for name in self.names()}
         return {"revision": digest(switches), "switches": switches}
-
-    def as_json(self) -> list[dict[str, Any]]:
-        return [
-            {
-                "name": name,
-                "mode": self._modes.get(name),
-                "by": list(fields),
-                "slices": [kill.as_json() for kill in self.kills if self.name(kill.switch) == name],
-            }
-            for name, fields in self.fields.items()
-        ]

@@ -43,7 +43,7 @@ class DeliveryWorker:
         self._stopping = False
         self._not_before = 0.0
         self._failing_since = math.inf
-        self.carrying: outbox.Claimed | None = None
+        self.in_flight: outbox.Claimed | None = None
         self.attempts: Counter[str] = Counter()
 
     def reload(self, config: Config) -> None:
@@ -83,14 +83,14 @@ class DeliveryWorker:
                     history = switch_history.load(connection) if row and row.enforces else {}
                 if row is None:
                     return
-                self.carrying = row
+                self.in_flight = row
                 self._settle(row, self._send(receiver, row, history))
-                self.carrying = None
+                self.in_flight = None
                 self._changed()
         except SQLAlchemyError as error:
             log.warning("cannot deliver to %s while the store fails: %s", self._name, cause(error))
         finally:
-            self.carrying = None
+            self.in_flight = None
 
     def _send(self, receiver: Receiver, row: outbox.Claimed, history: SwitchHistory) -> Failure | None:
         def remember(memo: dict[str, Any]) -> None:

@@ -48,7 +48,7 @@ class KeyReused(InputError):
     """An `Idempotency-Key` came back with another body."""
 
 
-class Key(NamedTuple):
+class IdempotencyKey(NamedTuple):
     """A post's `Idempotency-Key`, hashed."""
 
     digest: bytes
@@ -56,7 +56,7 @@ class Key(NamedTuple):
     """A checksum of the body."""
 
 
-Reply = dict[str, Any]
+PostReply = dict[str, Any]
 
 
 @dataclass(slots=True)
@@ -66,8 +66,8 @@ class Post:
     settings: Source
     rows: Batch | list[Any]
     """Small posts stay raw records for now, since converting many at once costs little more than one."""
-    key: Key | None = None
-    outcome: Reply | Exception | None = None
+    key: IdempotencyKey | None = None
+    outcome: PostReply | Exception | None = None
     settled: asyncio.Event = field(default_factory=asyncio.Event)
 
 
@@ -95,7 +95,7 @@ class Intake:
             self._queue.put(None)
             self._thread.join(timeout)
 
-    async def take(self, post: Post) -> Reply:
+    async def take(self, post: Post) -> PostReply:
         if self.hung():
             raise Unavailable(_HUNG)
         self._loop = asyncio.get_running_loop()
@@ -167,7 +167,7 @@ class Intake:
 
     def _commit(self, posts: list[Post]) -> None:
         """Store the posts in one transaction, and set their outcomes only once that is committed."""
-        outcomes: list[tuple[Post, Reply | Exception]] = []
+        outcomes: list[tuple[Post, PostReply | Exception]] = []
         with self._database.write() as connection:
             now, rows, new_receipts = time.time(), [], []
             known = idempotency_keys.find(connection, [post.key.digest for post in posts if post.key])
@@ -232,7 +232,7 @@ def _converted(records: list[Any], settings: Source, now: float) -> Batch | Exce
         return error
 
 
-def reply_to(batch: Batch) -> Reply:
+def reply_to(batch: Batch) -> PostReply:
     return {
         "accepted": len(batch.frame),
         "rejected": batch.rejected,
@@ -241,8 +241,8 @@ def reply_to(batch: Batch) -> Reply:
     }
 
 
-def _repeated_reply(key: Key, receipt: dict[str, Any]) -> Reply | Exception:
+def _repeated_reply(key: IdempotencyKey, receipt: dict[str, Any]) -> PostReply | Exception:
     if receipt["fingerprint"] != key.fingerprint:
         return KeyReused("this Idempotency-Key was used for another body; give each batch a key of its own")
-    reply: Reply = receipt["reply"] | {"repeated": True}
+    reply: PostReply = receipt["reply"] | {"repeated": True}
     return reply

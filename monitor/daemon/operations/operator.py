@@ -9,9 +9,9 @@ from typing import TYPE_CHECKING, Any
 from monitor.daemon.ingest.intake import Unavailable
 from monitor.daemon.operations import resolve_incidents
 from monitor.daemon.operations.plan import Plan
-from monitor.daemon.operations.planner import ActPlanner, resend_key
+from monitor.daemon.operations.planner import OperationPlanner, resend_key
 from monitor.daemon.operations.preconditions import Author, Precondition
-from monitor.daemon.operations.resolve_incidents import Queued, resolved_by
+from monitor.daemon.operations.resolve_incidents import QueuedResolve, resolved_by
 from monitor.model.effects import GUARDBAND, AuditEntry
 from monitor.model.silence import Silence
 from monitor.policy.switch_transitions import SwitchTransitions
@@ -30,11 +30,11 @@ REPEAT_WITHIN = MINUTE
 """An identical engage or silence by the same person within this time counts as a double submission."""
 
 
-def preview(daemon: "Daemon", plan: Callable[[ActPlanner], Plan], seen: Precondition) -> Plan:
+def preview(daemon: "Daemon", plan: Callable[[OperationPlanner], Plan], seen: Precondition) -> Plan:
     """What an operation would do now, from one snapshot of the store."""
     now = time.time()
     with daemon.database.read() as connection:
-        return plan(ActPlanner(connection, daemon.config, snapshot(connection, now), now, seen))
+        return plan(OperationPlanner(connection, daemon.config, snapshot(connection, now), now, seen))
 
 
 class Operator:
@@ -125,27 +125,27 @@ class Operator:
         return count
 
     @contextmanager
-    def _deciding(self) -> Iterator[tuple[ActPlanner, SwitchTransitions]]:
+    def _deciding(self) -> Iterator[tuple[OperationPlanner, SwitchTransitions]]:
         now = time.time()
         with (
             self._daemon.database.write() as connection,
             deciding(connection, None, now) as (state, effects),
         ):
-            planner = ActPlanner(connection, self._config, state, now, self._seen, self._author)
+            planner = OperationPlanner(connection, self._config, state, now, self._seen, self._author)
             yield planner, SwitchTransitions(self._config, state, effects, now)
         self._daemon.acting.follow(effects)
 
     def _engage(
-        self, planner: ActPlanner, transitions: SwitchTransitions, switch: str, slice: dict[str, str]
+        self, planner: OperationPlanner, transitions: SwitchTransitions, switch: str, slice: dict[str, str]
     ) -> dict[str, Any]:
         kill = transitions.engage(switch, slice, *self._author)
-        incidents = planner.behind(kill)
+        incidents = planner.incidents_behind(kill)
         for incident in incidents:
             transitions.state.incidents[incident.key] = incident.with_actions(Action(Verb.KILL, switch))
             transitions.effects.links.add((incident.key, kill.key))
         return transitions.save(replace(kill, incidents=tuple(one.key for one in incidents))).as_json()
 
-    def _end(self, switch: str, make_plan: Callable[[ActPlanner], Plan]) -> dict[str, Any]:
+    def _end(self, switch: str, make_plan: Callable[[OperationPlanner], Plan]) -> dict[str, Any]:
         """The switch changes at once, since that must work even while the source cannot be evaluated."""
         with self._deciding() as (planner, transitions):
             plan = make_plan(planner)
@@ -158,14 +158,16 @@ class Operator:
         done = {"id": plan.seen.kill, "switch": switch, "slice": plan.slice, "resolved": resolved}
         return done | plan.side_effects()
 
-    def _resolve(self, planner: ActPlanner, transitions: SwitchTransitions, plan: Plan) -> list[Queued]:
+    def _resolve(
+        self, planner: OperationPlanner, transitions: SwitchTransitions, plan: Plan
+    ) -> list[QueuedResolve]:
         """Withdraw requests now, so that nobody can approve one before its incidents have closed."""
         for kill in plan.withdraws:
             transitions.release(kill, GUARDBAND, f"its last incident was {resolved_by(self._author)}")
         why = resolved_by(self._author)
         return [*plan.awaits, *resolve_incidents.queue(planner.connection, plan.resolves, why, planner.now)]
 
-    def _wait(self, queued: Sequence[Queued], done_so_far: str) -> list[str]:
+    def _wait(self, queued: Sequence[QueuedResolve], done_so_far: str) -> list[str]:
         """Returns the keys of the incidents that were still open."""
         try:
             return [key for one in queued for key in self._daemon.result(one.source, one.key)]

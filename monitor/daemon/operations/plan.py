@@ -7,7 +7,7 @@ from monitor.daemon.operations.preconditions import (
     Precondition,
     state_of,
 )
-from monitor.daemon.operations.resolve_incidents import Queued
+from monitor.daemon.operations.resolve_incidents import QueuedResolve
 from monitor.model.kill import Kill
 from monitor.model.silence import Silence
 from rules.model.verdicts import Incident
@@ -28,7 +28,7 @@ class Plan:
     """The silence that the operation is about."""
     other_silences: tuple[Silence, ...] = ()
     """Other silences that mute some of the same notices."""
-    awaits: tuple[Queued, ...] = ()
+    awaits: tuple[QueuedResolve, ...] = ()
     """The commands that an earlier try of this operation has queued, and that have not run yet."""
 
     @property

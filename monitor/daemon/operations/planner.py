@@ -19,8 +19,8 @@ from monitor.daemon.operations.preconditions import (
     Precondition,
     who_did,
 )
-from monitor.daemon.operations.resolve_incidents import Queued, being_resolved, resolved_by
-from monitor.model.errors import NotFound
+from monitor.daemon.operations.resolve_incidents import QueuedResolve, being_resolved, resolved_by
+from monitor.model.errors import NO_INCIDENT, NotFound
 from monitor.model.kill import Kill, slice_key
 from monitor.model.silence import Silence
 from monitor.model.slices import within
@@ -36,7 +36,7 @@ from rules.spec.spelling import spell_slice, without_hash
 
 
 @dataclass(frozen=True)
-class ActPlanner(ConflictChecker):
+class OperationPlanner(ConflictChecker):
     """One method for each operation. Each returns its `Plan`, or raises the reason why it is refused."""
 
     def engage(self, switch: str, slice: dict[str, str]) -> Plan:
@@ -62,7 +62,7 @@ class ActPlanner(ConflictChecker):
 
     def resolve(self, key: str) -> Plan:
         if (incident := incidents.find(self.connection, key)) is None:
-            raise NotFound("no incident has this key; closed ones last as long as `retention` says")
+            raise NotFound(NO_INCIDENT)
         if (closing := self._closing.get(key)) and incident.open:
             if self._resolved_by_author(closing.why):
                 return self._plan(incident.slice, awaits=(closing,))
@@ -121,7 +121,7 @@ class ActPlanner(ConflictChecker):
             raise self._refusal(who_did(entry, "queued these notices again", self.now), entry)
         return self._plan({})
 
-    def behind(self, kill: Kill) -> list[Incident]:
+    def incidents_behind(self, kill: Kill) -> list[Incident]:
         """The open incidents that asked for a kill, or would have."""
         switches = self._names_of(kill.switch)
         names = {rule.name for rule in self.config.constraints if rule.kill in switches}
@@ -139,7 +139,7 @@ class ActPlanner(ConflictChecker):
         return [one for one in every if one.key not in self._closing]
 
     @cached_property
-    def _closing(self) -> dict[str, Queued]:
+    def _closing(self) -> dict[str, QueuedResolve]:
         return being_resolved(self.connection)
 
     def _plan(self, slice: dict[str, str], **effects: Any) -> Plan:
@@ -154,7 +154,7 @@ class ActPlanner(ConflictChecker):
             raise self._conflict(
                 switch, slice, kill, ("declined",) if declining else ("released", "declined")
             )
-        return self._resolving(kill.slice, kill, self.behind(kill), ended=kill)
+        return self._resolving(kill.slice, kill, self.incidents_behind(kill), ended=kill)
 
     def _unfinished(self, switch: str, slice: dict[str, str]) -> Plan | None:
         """What is left of a release whose incidents are still open, since their source did not answer."""

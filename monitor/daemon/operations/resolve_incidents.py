@@ -14,7 +14,7 @@ from monitor.store.sources import commands
 from rules.model.verdicts import Incident
 
 
-class Queued(NamedTuple):
+class QueuedResolve(NamedTuple):
     """A command that closes incidents."""
 
     source: str
@@ -27,20 +27,22 @@ def resolved_by(author: Author) -> str:
     return f"{RESOLVED_BY} {author.who}: {author.reason}"
 
 
-def queue(connection: sa.Connection, incidents: Sequence[Incident], why: str, now: float) -> list[Queued]:
+def queue(
+    connection: sa.Connection, incidents: Sequence[Incident], why: str, now: float
+) -> list[QueuedResolve]:
     """One command for each source."""
     queued = []
     for source in dict.fromkeys(one.source for one in incidents):
         arguments = {"keys": [one.key for one in incidents if one.source == source], "why": why}
         key = commands.ask(connection, source, commands.RESOLVE, arguments, now)
-        queued.append(Queued(source, key, why, now))
+        queued.append(QueuedResolve(source, key, why, now))
     return queued
 
 
-def being_resolved(connection: sa.Connection) -> dict[str, Queued]:
+def being_resolved(connection: sa.Connection) -> dict[str, QueuedResolve]:
     """The commands that have not run yet, by the keys of their incidents."""
     return {
-        key: Queued(row.source, row.key, row.arguments["why"], row.asked_at)
+        key: QueuedResolve(row.source, row.key, row.arguments["why"], row.asked_at)
         for row in commands.pending(connection)
         if row.name == commands.RESOLVE
         for key in row.arguments["keys"]

@@ -21,14 +21,14 @@ _SUMS = ("n", "numerator", "denominator", "squares", "squared_weights")
 CELL = np.dtype([*_KEYS, *((name, "<f8") for name in _SUMS)])
 """The sums of one part of a series, in the interval that starts `at`."""
 
-Cells = NDArray[np.void]
+IntervalCells = NDArray[np.void]
 
 
 class IntervalSource(Protocol):
     def finest(self, name: str, since: float) -> float:
         """The shortest interval by which a constraint's sums reach back to `since`."""
 
-    def cells(self, name: str, ids: Sequence[int], step: float, since: float, until: float) -> Cells:
+    def cells(self, name: str, ids: Sequence[int], step: float, since: float, until: float) -> IntervalCells:
         """The cells of these series in the intervals of `step` that overlap `since` to `until`."""
 
 
@@ -50,12 +50,12 @@ class IntervalCollector:
         self.figure = evaluator.constraint.interval_figure(evaluator.context.schema)
         self.new_slices: dict[int, dict[str, str]] = {}
         """The slice of each id that was first seen since the last `take`."""
-        self.cells: list[Cells] = []
+        self.cells: list[IntervalCells] = []
         self._evaluator, self.width = evaluator, width
         self._ids = np.zeros(0, np.int64)  # by series; 0 if it is not known
         evaluator.listener = self._add
 
-    def take(self) -> Cells:
+    def take(self) -> IntervalCells:
         cells, self.cells, self.new_slices = self.cells, [], {}
         return cells[0] if len(cells) == 1 else merged(cells, self.width)
 
@@ -95,7 +95,7 @@ class IntervalCollector:
             self.new_slices[id] = values
 
 
-def merged(cells: Iterable[Cells], width: float) -> Cells:
+def merged(cells: Iterable[IntervalCells], width: float) -> IntervalCells:
     """These cells added up in intervals of `width`, which must be a multiple of their own."""
     joined = np.frombuffer(b"".join(some.tobytes() for some in cells), CELL)
     columns = {name: joined[name] for name in CELL.names or ()}
@@ -108,14 +108,16 @@ def merged(cells: Iterable[Cells], width: float) -> Cells:
     return result
 
 
-def overlapping(cells: Cells, ids: Sequence[int], step: float, since: float, until: float) -> Cells:
+def overlapping(
+    cells: IntervalCells, ids: Sequence[int], step: float, since: float, until: float
+) -> IntervalCells:
     own = cells[np.isin(cells["id"], ids)]
     starts = own["at"] // step * step
-    found: Cells = own[(starts + step > since) & (starts < until)]
+    found: IntervalCells = own[(starts + step > since) & (starts < until)]
     return found
 
 
-def interval_figures(cells: Cells, step: float, figure: IntervalFigure) -> Intervals:
+def interval_figures(cells: IntervalCells, step: float, figure: IntervalFigure) -> Intervals:
     """With an infinite `step`, all of a series' cells make one interval."""
     if np.isinf(step):
         cells, step = cells.copy(), 1.0
@@ -135,7 +137,9 @@ def interval_figures(cells: Cells, step: float, figure: IntervalFigure) -> Inter
     )
 
 
-def interval_points(cells: Cells, step: float, figure: IntervalFigure) -> dict[int, list[dict[str, Any]]]:
+def interval_points(
+    cells: IntervalCells, step: float, figure: IntervalFigure
+) -> dict[int, list[dict[str, Any]]]:
     """For each series' id, its intervals with events as the API gives them, the oldest first."""
     columns = (column.tolist() for column in interval_figures(cells, step, figure))
     points: dict[int, list[dict[str, Any]]] = {}

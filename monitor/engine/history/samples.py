@@ -1,4 +1,4 @@
-"""The figures of series over time, for charts: the format of a sample, and a replay's samples."""
+"""The figures of series over time, for charts: samples of their windows."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -10,8 +10,6 @@ import orjson
 import xxhash
 from numpy.typing import NDArray
 
-from monitor.engine.history.trainer_steps import StepHistory
-from monitor.engine.source_pipeline import SourcePipeline
 from rules.core.frame import Floats
 from rules.evaluation.evaluator import ConstraintEvaluator
 from rules.model.details import online_multiplier_of
@@ -24,14 +22,14 @@ ABSENT = -1
 MAX_VERSIONS = 20
 """A sample with more versions than this names none, since a chart could not mark them."""
 
-Points = NDArray[np.void]
+SamplePoints = NDArray[np.void]
 
 
 class HistorySample(NamedTuple):
     """The series of one constraint at one tick, sorted by id."""
 
     at: float
-    points: Points
+    points: SamplePoints
     versions: list[str]
 
 
@@ -40,7 +38,7 @@ class Trace:
     """One series over time, the oldest point first."""
 
     at: Floats
-    points: Points
+    points: SamplePoints
     versions: dict[str, float]
     """When each version of the constraint's source was first sampled."""
 
@@ -69,7 +67,7 @@ def series_id(identity: str, slice: dict[str, str]) -> int:
     return xxhash.xxh3_64_intdigest(orjson.dumps([identity, sorted(slice.items())])) >> 1
 
 
-def points_of(identity: str, statuses: Sequence[Status]) -> Points:
+def points_of(identity: str, statuses: Sequence[Status]) -> SamplePoints:
     rows = [
         (
             series_id(identity, one.slice),
@@ -106,38 +104,3 @@ def trace(samples: Sequence[HistorySample], id: int) -> Trace:
     first_sampled = {version: one.at for one in reversed(samples) for version in one.versions}
     versions = dict(sorted(first_sampled.items(), key=itemgetter(1)))
     return Trace(np.array([one.at for one in samples]), points, versions)
-
-
-class Recording:
-    """Observes a replay, and keeps samples that are evenly spread however long it turns out to be."""
-
-    MAX_SAMPLES = 300
-    SERIES_PER_TICK = 1_000
-    """A constraint with more series than this is sampled at fewer ticks."""
-
-    def __init__(self) -> None:
-        self.steps: dict[str, StepHistory] = {}
-        self._samples: dict[str, list[HistorySample]] = {}
-        self._skip: dict[str, int] = {}
-
-    def begin(self, pipeline: SourcePipeline) -> None:
-        for name, evaluator in pipeline.evaluators.items():
-            self._samples[name], self._skip[name] = [], 0
-            if pipeline.source.step and not pipeline.timed and evaluator.constraint.charted_by_step:
-                evaluator.listener = self.steps[name] = StepHistory(evaluator)
-
-    def ticked(self, pipeline: SourcePipeline, now: float) -> None:
-        for name, evaluator in pipeline.evaluators.items() if pipeline.timed else ():
-            if self._skip[name]:
-                self._skip[name] -= 1
-                continue
-            kept = self._samples[name]
-            kept.append(sample(evaluator, now))
-            self._skip[name] = len(kept[-1].points) // self.SERIES_PER_TICK
-            if len(kept) > self.MAX_SAMPLES:
-                # Thin the samples to one for each step of time.
-                step = (now - kept[0].at) / (self.MAX_SAMPLES // 2)
-                kept[1:] = {(one.at - kept[0].at) // step: one for one in kept[1:]}.values()
-
-    def samples(self, name: str, id: int, since: float, until: float) -> Sequence[HistorySample]:
-        return [one for one in self._samples.get(name, ()) if since <= one.at <= until]

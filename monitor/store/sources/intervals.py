@@ -13,7 +13,7 @@ from collections.abc import Sequence
 import numpy as np
 import sqlalchemy as sa
 
-from monitor.engine.history.intervals import CELL, Cells, IntervalCollector, merged, overlapping
+from monitor.engine.history.intervals import CELL, IntervalCells, IntervalCollector, merged, overlapping
 from monitor.engine.source_pipeline import SourcePipeline
 from monitor.store.database import Database
 from monitor.store.schema import metadata
@@ -83,7 +83,7 @@ class StoredIntervals:
         with self._database.read() as connection:
             return next((w for w in KEPT_FOR if self._kept_from(connection, name, w) <= since), DAY)
 
-    def cells(self, name: str, ids: Sequence[int], step: float, since: float, until: float) -> Cells:
+    def cells(self, name: str, ids: Sequence[int], step: float, since: float, until: float) -> IntervalCells:
         width = max(width for width in KEPT_FOR if step % width == 0)
         first, end = since // step * step, math.ceil(until / step) * step
         wanted = _of(name, width) & (intervals.c.at >= first) & (intervals.c.at < end)
@@ -92,14 +92,14 @@ class StoredIntervals:
             query = sa.select(intervals.c.cells).where(wanted | _of(name, _PENDING))
             blobs, kept_from = connection.scalars(query).all(), self._kept_from(connection, name, width)
         cells = overlapping(_cells(b"".join(blobs)), ids, step, since, until)
-        whole: Cells = cells[cells["at"] // step * step >= kept_from]
+        whole: IntervalCells = cells[cells["at"] // step * step >= kept_from]
         return whole
 
     def _kept_from(self, connection: sa.Connection, name: str, width: float) -> float:
         return max(self._now - KEPT_FOR[width], _dropped_until(connection, name, width) + width)
 
 
-def _add(connection: sa.Connection, name: str, width: float, cells: Cells) -> None:
+def _add(connection: sa.Connection, name: str, width: float, cells: IntervalCells) -> None:
     times = np.unique(cells["at"]).tolist()
     stored: list[bytes] = []
     for start in range(0, len(times), 5_000):  # databases limit the parameters of a statement
@@ -136,5 +136,5 @@ def _of(name: str, width: float) -> sa.ColumnElement[bool]:
     return (intervals.c.name == name) & (intervals.c.width == width)
 
 
-def _cells(blob: bytes) -> Cells:
+def _cells(blob: bytes) -> IntervalCells:
     return np.frombuffer(blob, CELL)

@@ -28,7 +28,7 @@ _END_FROZEN = sa.text(
 )
 
 
-class Share(NamedTuple):
+class HeldLeases(NamedTuple):
     held: dict[str, int]
     """The epoch of each source that this replica holds."""
     removed: list[str]
@@ -37,7 +37,7 @@ class Share(NamedTuple):
 
 def renew(
     connection: sa.Connection, replica: str, declared: Collection[str], held: dict[str, int], lease: float
-) -> Share:
+) -> HeldLeases:
     """Renew the heartbeat, take free sources while this replica is the least loaded, and shed any excess."""
     now = clock(connection)
     upsert(connection, replicas, [{"name": replica, "expires": now + lease, "sources": list(declared)}])
@@ -63,7 +63,7 @@ def renew(
             mine |= _assign(connection, row, replica)
             load[replica] += 1
     known = {name for member in fleet for name in member.sources}
-    return Share(mine, [row.name for row in rows if row.name not in known])
+    return HeldLeases(mine, [row.name for row in rows if row.name not in known])
 
 
 def hand_over(connection: sa.Connection, replica: str, source: str) -> None:

@@ -9,7 +9,7 @@ import sqlalchemy as sa
 
 from monitor.config import load
 from monitor.engine.history.intervals import CELL
-from monitor.engine.history.replay_intervals import IntervalRecording
+from monitor.engine.history.replay_recording import ReplayRecording
 from monitor.engine.replay_all import from_files, play
 from monitor.store.sources import intervals
 from monitor.store.sources.intervals import StoredIntervals
@@ -123,7 +123,7 @@ def test_a_replay_gives_each_kinds_figure_for_each_interval(tmp_path):
     (tmp_path / "g.yaml").write_text(RULES)
     rows = traffic(1_767_225_600)
     rows.sample(frac=1, random_state=0).to_csv(tmp_path / "e.csv")
-    config, recording = load(tmp_path / "g.yaml", secrets=False), IntervalRecording(90 * MINUTE)
+    config, recording = load(tmp_path / "g.yaml", secrets=False), ReplayRecording(90 * MINUTE)
     play(config, from_files(config, {"s": [tmp_path / "e.csv"]}, {}), observer=recording)
     series = recording.intervals()
     assert [one["name"] for one in series] == list(EXPECTED)
@@ -141,7 +141,7 @@ def test_a_slice_that_takes_the_place_of_a_retired_one_has_its_own_history(tmp_p
         {"ts": 1_767_225_600 + days * DAY, "group": [f"g{day:02}" for day in days], "ms": days}
     )
     rows.to_csv(tmp_path / "e.csv")
-    config, recording = load(tmp_path / "g.yaml", secrets=False), IntervalRecording(DAY)
+    config, recording = load(tmp_path / "g.yaml", secrets=False), ReplayRecording(DAY)
     outcome = play(config, from_files(config, {"s": [tmp_path / "e.csv"]}, {}), observer=recording)
     assert outcome.played["s"].pipeline.evaluators["total"].slices.all().max() < 6
     found = {one["slice"]["group"]: [p["estimate"] for p in one["points"]] for one in recording.intervals()}

@@ -8,7 +8,8 @@ from hypothesis import strategies as st
 
 from connectors.source import Batch
 from monitor.config.serving import Retention
-from monitor.engine.history.samples import ABSENT, POINT, HistorySample, Recording, series_id, trace
+from monitor.engine.history.replay_recording import MAX_SAMPLES, ReplayRecording
+from monitor.engine.history.samples import ABSENT, POINT, HistorySample, series_id, trace
 from monitor.engine.replay import OBSERVED_TICKS, replay
 from monitor.model.feeds import Delivery, stamped
 from monitor.store import retention
@@ -104,7 +105,7 @@ def test_an_observed_replay_has_an_even_history_and_the_same_incidents(size, shu
     order = rng.permutation(len(times)) if shuffled else np.arange(len(times))
     frame = engine.ready(times[order], bad=bad[order]).frame
     inputs = {"events": lambda: [Batch(frame.slice(at, size)) for at in range(0, len(frame), size)]}
-    recording = Recording()
+    recording = ReplayRecording()
     plain, seen = (
         replay(lambda: engine.pipeline(SOURCE, RULE), inputs, 15, None, o) for o in (None, recording)
     )
@@ -113,7 +114,7 @@ def test_an_observed_replay_has_an_even_history_and_the_same_incidents(size, shu
     assert spans[0] == spans[1] != []
     id = series_id(seen.pipeline.evaluators["c0"].identity, {})
     found = trace(recording.samples("c0", id, 0, np.inf), id)
-    assert 0.9 * OBSERVED_TICKS <= len(found.at) <= Recording.MAX_SAMPLES
+    assert 0.9 * OBSERVED_TICKS <= len(found.at) <= MAX_SAMPLES
     assert np.diff([times[0], *found.at]).min() > 0 and np.diff([times[0], *found.at]).max() < HOUR / 3
     whole = found.at < seen.incidents()[0].closed_at  # recovery drops the older evidence
     np.testing.assert_equal(found.points["n"][whole], np.searchsorted(times, found.at[whole]))
@@ -129,7 +130,7 @@ def test_a_long_run_keeps_its_spike_and_the_later_reading_of_a_repeated_step():
         {"events": lambda: [engine.batch(rows, pipeline().source)]},
         15,
         None,
-        recording := Recording(),
+        recording := ReplayRecording(),
     )
     steps, values = recording.steps["c0"].of({"run": "a"})
     assert len(steps) <= 1_000 and (np.diff(steps) > 0).all()
