@@ -87,8 +87,10 @@ def _options(
 def main() -> None:
     # Nothing here needs BLAS threads, and starting them costs CPU time.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    # Nor are pydantic's plugins wanted, and looking for them reads every installed package's metadata.
+    os.environ.setdefault("PYDANTIC_DISABLE_PLUGINS", "true")
     # Skip garbage collections that would find nothing: those during imports, and the one at exit.
-    gc.set_threshold(100_000)
+    gc.set_threshold(300_000)
     atexit.register(gc.freeze)
     if sys.argv[1:2] == ["run"]:
         # Arrow's own allocator keeps freed memory for each thread, which adds up to 125 MiB to the peak.
