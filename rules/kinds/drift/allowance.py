@@ -4,6 +4,7 @@ A field's bins are put into eight groups, and each gives a rate: the share of ev
 in it or below. A reference that has times is learnt from too, so that there is no cold start.
 """
 
+from functools import cache
 from typing import NamedTuple
 
 import numpy as np
@@ -173,17 +174,20 @@ def _rates(bins: list[Bins], counts: Floats) -> Floats:
     """From counts by row and column, the events and the hits by row and rate, along the last axis."""
     found, start = [], 0
     for one in bins:
-        index = np.arange(one.width)
-        if one.ordered:  # the first rate is that of missing values
-            member = index[:, None] <= np.arange(RATES) * one.width // RATES
-        else:
-            member = index[:, None] % RATES == np.arange(RATES)
         own, start = counts[:, start : start + one.width], start + one.width
-        found.append(own @ member.astype(float))
+        found.append(own @ _members(one.width, one.ordered))
     hits = np.hstack(found)
     return np.stack(
         [np.broadcast_to(counts[:, : bins[0].width].sum(axis=1)[:, None], hits.shape), hits], axis=-1
     )
+
+
+@cache
+def _members(width: int, ordered: bool) -> Floats:
+    """By bin and rate, 1 where the bin counts towards the rate. A number's first counts missing values."""
+    index, rate = np.arange(width)[:, None], np.arange(RATES)
+    members: Floats = (index <= rate * width // RATES if ordered else index % RATES == rate).astype(float)
+    return members
 
 
 def _cells(first: int, bucket: Floats, tick: Floats, rates: Floats) -> Cells:

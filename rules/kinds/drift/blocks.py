@@ -77,10 +77,11 @@ class Layout:
         """The counts of the rows, by group and column."""
         counts = np.empty((groups, self.offsets[-1]))
         weights = None if (rows.sign == 1).all() else rows.sign
+        width = int(np.diff(self.offsets).max())
+        starts = group * width
         for codes, (first, end) in zip(rows.codes, pairwise(self.offsets.tolist()), strict=True):
-            cells = group * (width := end - first)
-            cells += codes
-            counts[:, first:end] = np.bincount(cells, weights, groups * width).reshape(groups, width)
+            found = np.bincount(starts + codes, weights, groups * width).reshape(groups, width)
+            counts[:, first:end] = found[:, : end - first]
         return counts
 
     def events(self, counts: Floats) -> Floats:
@@ -93,7 +94,7 @@ class Layout:
         every, period = self.context.every, min(HOUR, self.context.window / 8)
         count = before + np.append(0, np.cumsum(np.abs(sign)))
         # A young series has looks at 16, 32 and 64 events too.
-        step = count // BLOCK_EVENTS + np.frexp(np.clip(count, 8, BLOCK_EVENTS))[1]
+        step = np.floor(count / BLOCK_EVENTS) + np.frexp(np.clip(count, 8, BLOCK_EVENTS))[1]
         ticks = _without_repeats(tick)
         hourly = np.maximum(np.ceil(np.ceil(ticks / period) * period / every) * every, ticks)
         return np.union1d(tick[np.diff(step) > 0], hourly)
@@ -159,7 +160,9 @@ class Blocks:
         """Add each row to the marks from its position on."""
         lowest = int(position.min(initial=self.last))
         added = self._layout.counted(rows, position - lowest, len(self.marks) - lowest)
-        self.counts[lowest:] += added.cumsum(axis=0, out=added)
+        for before, row in pairwise(added):  # `cumsum` down the columns takes several times as long
+            row += before
+        self.counts[lowest:] += added
         since = self.marks["since"].copy()
         np.minimum.at(since, position[position > 0] - 1, rows.time[position > 0])
         self.marks["since"] = np.minimum.accumulate(since[::-1])[::-1]

@@ -24,7 +24,8 @@ from rules.kinds.drift.distance import SamplePairs, set_counts
 from rules.kinds.drift.fields import FIRST_EVENTS, FieldBins
 from rules.kinds.drift.gained import gained
 from rules.kinds.drift.readings import reading
-from rules.kinds.drift.search import FieldSearch, TestedSpans, new_state
+from rules.kinds.drift.screen import Screen
+from rules.kinds.drift.search import FieldSearch, TestedSpans, least_margin, new_state
 from rules.model.comparison import Ago
 from rules.model.details import Details
 from rules.model.evidence import Change, Context, Evidence, Folded, Reading, Rows
@@ -177,7 +178,7 @@ class DriftEvidence(Evidence):
         spans = TestedSpans(
             index[start], index[end], since, tick, level, n / np.maximum(tick - since, TRAFFIC_PERIOD)
         )
-        for series in range(first, first + self._facets.size):
+        for series in self._may_change(slot, start, end, n, level, then):
             samples = self._samples(series, start, end, n, then)
 
             def bursts(span: int, series: int = series) -> Bursts:
@@ -189,6 +190,22 @@ class DriftEvidence(Evidence):
             ).changes():
                 self._tell_history(change)
                 yield change
+
+    def _may_change(
+        self, slot: int, start: Ints, end: Ints, n: Floats, level: Floats, then: BaselineCounts
+    ) -> Iterator[int]:
+        """The slot's series, except those with no incident that none of these spans can open."""
+        counts, first = self._slices[slot].counts, slot * self._facets.size
+        if len(then.counts) > 1:
+            yield from range(first, first + self._facets.size)
+            return
+        least = self._limit + least_margin(n, self._layout.events(then.counts), level)
+        screen = Screen(self._layout.events(counts), start, end, least)
+        for field, bins in enumerate(self._fields.bins):
+            columns = slice(*self._layout.offsets[field : field + 2])
+            is_open = self._state["opened_tick"][first + field] < np.inf
+            if is_open or screen.passes(bins, counts[:, columns], then.counts[0, columns]):
+                yield first + field
 
     def _has_events(self, then: BaselineCounts) -> Mask:
         found: Mask = (

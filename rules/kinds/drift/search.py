@@ -30,6 +30,12 @@ def new_state() -> Columns:
     )
 
 
+def least_margin(n: Floats, m: Floats, level: Floats) -> Floats:
+    """No lower bound is nearer to the distance than this, so most spans need none."""
+    margin: Floats = np.minimum(hoeffding(n, m, level), 1.5 * level / n)
+    return margin
+
+
 class TestedSpans(NamedTuple):
     """Spans of one slice, in the order of their looks. `start` and `end` are the indexes of marks."""
 
@@ -63,10 +69,7 @@ class FieldSearch:
         self._series, self._state, self._limit = series, state, limit
         self._spans, self._samples, self._bursts, self._describe = spans, samples, bursts, describe
         self._distance = samples.distance()
-        # No margin is narrower than this, so most spans need no bound.
-        self._most = self._distance - np.minimum(
-            hoeffding(samples.n, samples.m, spans.level), 1.5 * spans.level / samples.n
-        )
+        self._most = self._distance - least_margin(samples.n, samples.m, spans.level)
 
     def changes(self) -> Iterator[Change]:
         """The state follows each change before it is yielded."""

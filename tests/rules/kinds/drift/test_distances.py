@@ -5,6 +5,7 @@ from scipy.stats import ks_2samp
 
 from rules.kinds.drift.bins import NAMED, QUANTILES, CategoryBins, NumberBins
 from rules.kinds.drift.distance import SamplePairs, set_counts
+from rules.kinds.drift.screen import Screen
 
 SHAPES = {
     "normal": lambda rng, n: rng.normal(size=n),
@@ -85,3 +86,17 @@ def test_categories_past_the_named_ones_are_pooled_and_widen_the_upper_bound():
     assert len(bins.names) == NAMED
     assert pair.distance()[0] < 0.2
     assert pair.widest()[0] == pytest.approx(1)
+
+
+@pytest.mark.parametrize("ordered", [True, False])
+@pytest.mark.parametrize("block", [100, 10**9])
+def test_the_screen_passes_every_distance_above_its_least_and_none_clearly_below(ordered, block):
+    rng, names = np.random.default_rng(0), list("abcdefghi")
+    bins = NumberBins(np.arange(80.0)) if ordered else CategoryBins(list(range(9)), names)
+    then, now = (np.pad(rng.dirichlet([2] * bins.used), (0, bins.width - bins.used)) for _ in range(2))
+    counts = rng.multinomial(block, now, 40).cumsum(axis=0).astype(float)
+    for start, end in np.sort([rng.choice(40, 2, replace=False) for _ in range(50)])[..., None]:
+        distance = samples(bins, counts[end] - counts[start], 5000 * then[None]).distance()
+        below, above = (Screen(counts.sum(axis=1), start, end, distance + step) for step in (-1e-12, 0.01))
+        assert below.passes(bins, counts, 5000 * then)
+        assert not above.passes(bins, counts, 5000 * then)
