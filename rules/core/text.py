@@ -12,9 +12,7 @@ def plain(text: object) -> str:
 
 
 def cut(text: str, most: int) -> str:
-    """Truncate text to `most` bytes of UTF-8. That meets a limit of `most` however a service counts
-    characters.
-    """
+    """Truncate text to `most` bytes of UTF-8, which is short enough however a service counts."""
     encoded = text.encode()
     return text if len(encoded) <= most else encoded[: most - 3].decode(errors="ignore") + "…"
 
@@ -22,3 +20,8 @@ def cut(text: str, most: int) -> str:
 def one_line(text: str, most: int) -> str:
     """Text that is escaped by `plain` and then truncated by `cut`."""
     return cut(plain(text[: most + 1]), most)
+
+
+def sentences(*parts: str | None) -> str:
+    """The parts that are not empty, one after another."""
+    return " ".join(filter(None, parts))

@@ -10,8 +10,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from rules.core.frame import KNOWN, SIGN, Floats, Frame, Ints, Mask, numbers
+from rules.core.frame import KNOWN, Floats, Frame, Ints, Mask, numbers
 from rules.core.hashing import mixed
+from rules.core.joined_rows import signs
 from rules.core.quantities import DAY, HOUR, MINUTE, show_duration
 from rules.core.sorted_runs import run_starts, run_sums, running_sum
 from rules.evaluation.ticks import next_tick
@@ -19,7 +20,7 @@ from rules.model.bounded import Bounded
 from rules.model.constraint import Constraint
 from rules.model.evidence import Rows
 from rules.spec.schema import Schema, Truth
-from rules.state import Columns, Parts, dump_all, load_all
+from rules.state import Columns, Composite
 from rules.stats.keyed_sums import Expiry, KeyedSums
 
 _PAGE = 3 * HOUR
@@ -50,7 +51,7 @@ class _Additions(NamedTuple):
     totals: dict[str, Floats]
 
 
-class LabelDelays:
+class LabelDelays(Composite):
     """One constraint's test, over all of its series. It is idle while events arrive with their labels."""
 
     def __init__(
@@ -88,7 +89,7 @@ class LabelDelays:
     def count(self, frame: Frame, labelled: bool) -> None:
         """Count the source's events that can get a label, or those that got one."""
         if self._finding_may_be_early():
-            sign = numbers(frame, SIGN) if SIGN in frame.column_names else np.ones(len(frame))
+            sign = signs(frame)
             if self._truth.where and not labelled:
                 sign = sign * (self._truth.where.evaluate(frame, self._version) != 0)
             tick = next_tick(numbers(frame, KNOWN), self._every)
@@ -183,13 +184,7 @@ class LabelDelays:
         for strata in self._strata:
             strata.drop(series)
 
-    def dump(self) -> Parts:
-        return dump_all(**self._components())
-
-    def load(self, parts: dict[str, bytes]) -> None:
-        load_all(parts, **self._components())
-
-    def _components(self) -> dict[str, object]:
+    def components(self) -> dict[str, object]:
         return {
             "state": self._state,
             "expiry": self._expiry,

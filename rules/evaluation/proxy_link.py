@@ -6,6 +6,7 @@ from dataclasses import replace
 from typing import Final, Literal
 
 from rules.core.quantities import show_number
+from rules.core.text import sentences
 from rules.model.constraint import Constraint
 from rules.model.verdicts import Status
 
@@ -29,7 +30,7 @@ def flag_hidden(constraints: Sequence[Constraint], statuses: Sequence[Status]) -
     def flag(status: Status, key: Literal["hidden_by_proxy", "hides"], other: str, sentence: str) -> None:
         details = copies.get(id(status), status).details
         if key not in details:
-            details = details | {"summary": f"{sentence} {details.get('summary', '')}".rstrip()}
+            details = details | {"summary": sentences(sentence, details.get("summary"))}
             details[key] = other
             copies[id(status)] = replace(status, details=details)
 

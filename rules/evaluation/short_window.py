@@ -4,6 +4,7 @@ import math
 from dataclasses import replace
 
 from rules.core.quantities import DAY, HOUR, show_duration
+from rules.core.text import sentences
 from rules.model.bounded import Bounded
 from rules.model.constraint import Constraint
 from rules.model.evidence import Context, Reading
@@ -36,5 +37,5 @@ def explained(reading: Reading, rule: Constraint, context: Context, now: float) 
         f"At this traffic and this figure, a window of {show_duration(rule.window)} can never decide: it "
         f"holds about {capacity:,.0f} events, and a verdict takes {wanted:,}. {cure(wanted, per_second)}"
     )
-    summary = " ".join(filter(None, (reading.details.get("summary"), sentence)))
+    summary = sentences(reading.details.get("summary"), sentence)
     return replace(reading, details=reading.details | {"summary": summary})

@@ -137,20 +137,20 @@ class Mean(Averaging):
 
 class MeanEvidence(MeanTest):
     def __init__(self, constraint: Bounded, context: Context, of: Measured, scale: Scale) -> None:
-        self._averager = inputs = MeanInputs(of, scale, context)
+        self._inputs = inputs = MeanInputs(of, scale, context)
         super().__init__(
             constraint, context, inputs.binary, scale, inputs.layout.width if inputs.layout else 0
         )
         self.layout = inputs.layout
 
     def fold(self, rows: Rows) -> Folded:
-        points, units_of, x = self._averager.points(rows, rows.series)
-        counted = self.enter(points, units_of, self._averager.summed(units_of))
-        return Folded(~np.isnan(x), self.offending(x) & self._averager.counts(rows), self.excess(counted))
+        points, units_of, x = self._inputs.points(rows, rows.series)
+        counted = self.enter(points, units_of, self._inputs.summed(units_of))
+        return Folded(~np.isnan(x), self.offending(x) & self._inputs.counts(rows), self.excess(counted))
 
     def drop(self, accumulators: Ints) -> None:
         super().drop(accumulators)
-        self._averager.forget(accumulators)
+        self._inputs.forget(accumulators)
 
     def components(self) -> dict[str, object]:
-        return super().components() | self._averager.components()
+        return super().components() | self._inputs.components()

@@ -5,7 +5,7 @@ from typing import Literal, TypeAlias
 
 from rules.core.quantities import show_number, show_time
 from rules.core.text import one_line
-from rules.state.records import RecordFormat, Stored
+from rules.state.records import RecordFormat, as_tuple
 
 Condition: TypeAlias = str | bool | dict[str, float] | None
 """A field's value, None for an absent one, or a number's range with `at_least`, `at_most` or both."""
@@ -141,11 +141,7 @@ EXPLANATION = RecordFormat(
     "explanation",
     Explanation,
     {
-        "causes": Stored(
-            "causes",
-            lambda causes: list(map(CAUSE.encode, causes)),
-            lambda held: tuple(map(CAUSE.decode, held)),
-        ),
+        "causes": as_tuple("causes", CAUSE.encode, CAUSE.decode),
         **{name: name for name in ("figure", "percent", "n", "since", "until", "baseline")},
     },
 )

@@ -2,7 +2,7 @@
 
 from abc import abstractmethod
 from collections.abc import Callable, Iterator, Sequence
-from typing import TYPE_CHECKING, Annotated, Any, ClassVar, NamedTuple, Self
+from typing import Annotated, Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 import pydantic
@@ -19,9 +19,6 @@ from rules.spec.rule_labels import RuleLabels, label_problems
 from rules.spec.schema import Field, Schema, field_problems
 from rules.spec.settings import Name, Names, Problem, Settings
 from rules.state.identity import identity
-
-if TYPE_CHECKING:
-    pass
 
 EXACT_TOLERANCE = 0.001
 """The share of rows that may go unjudged where any one of them could be a violation."""

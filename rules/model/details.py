@@ -4,6 +4,7 @@
 own declares them in a subclass, in its own module. Users see every key, so none may be renamed.
 """
 
+from collections.abc import Sequence
 from typing import TypedDict
 
 
@@ -32,6 +33,17 @@ class BlindSpotDetails(TypedDict):
 class GroupDetails(TypedDict):
     n: int
     estimate: float | None
+
+
+def group_details(
+    names: Sequence[str | None], n: Sequence[float], figures: Sequence[float | None]
+) -> dict[str, GroupDetails]:
+    """The form of `details.groups`. A slot whose name is None is left out."""
+    return {
+        name: {"n": round(count), "estimate": figure if count > 0.5 else None}
+        for name, count, figure in zip(names, n, figures, strict=True)
+        if name is not None
+    }
 
 
 class DistributionRow(TypedDict):

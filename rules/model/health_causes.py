@@ -2,6 +2,8 @@
 
 from enum import StrEnum
 
+from rules.model.blind_spots import RowOutcome
+
 
 class HealthCause(StrEnum):
     """Why a health alert is open. The values are stored, and shown in the status, notices and metrics."""
@@ -38,16 +40,6 @@ class HealthCause(StrEnum):
     RECEIVER = "receiver"
 
 
-BLIND_SPOTS = frozenset(
-    {
-        HealthCause.REJECTED,
-        HealthCause.OUTSIDE_WINDOW,
-        HealthCause.UNREADABLE,
-        HealthCause.OUT_OF_RANGE,
-        HealthCause.UNSCORED,
-        HealthCause.NO_VERSION,
-        HealthCause.NO_BASELINE,
-    }
-)
+BLIND_SPOTS = frozenset(cause for cause in HealthCause if cause.value in set(RowOutcome))
 EARLY_WARNINGS = frozenset({HealthCause.DRIFT, HealthCause.BURST})
 UNREAD_FEEDS = frozenset({HealthCause.UNREAD_EVENTS, HealthCause.UNREAD_LABELS})

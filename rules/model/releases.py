@@ -12,7 +12,7 @@ from rules.core.frame import TIME, Floats, Frame, Ints, Mask, numbers
 from rules.core.quantities import MINUTE
 from rules.model.slices import slice_keys
 from rules.spec.schema import Schema
-from rules.state import Parts, check_names, pack_json, unpack_json
+from rules.state import SinglePart, pack_json, unpack_json
 
 if TYPE_CHECKING:
     from rules.model.verdicts import Incident
@@ -56,12 +56,12 @@ def incident_periods(incidents: Iterable["Incident"], version: str) -> list[Inci
     ]
 
 
-class Releases:
+class Releases(SinglePart):
     def __init__(self, schema: Schema | None = None, timed: bool = True) -> None:
         self._field = {schema.version: schema.all_fields[schema.version]} if schema and schema.version else {}
         self._timed = timed
         self._versions: dict[str, _Version] = {}
-        self._events, self._killed, self._changed = 0, list[str](), False
+        self._events, self._killed = 0, list[str]()
         self.incidents: list[IncidentPeriod] = []
         """The open incidents, and those that closed during the ticks that are being judged."""
 
@@ -85,6 +85,16 @@ class Releases:
                 unfit |= (ticks >= one.opened) & ((ticks < one.closed) | (one.closed == math.inf))
         return unfit
 
+    def why_no_predecessor(self, version: str, besides: str) -> str | None:
+        """A sentence on why no version can be this one's baseline, which is no fault; None if one can."""
+        if self.is_first(version):
+            return f"{version} is the first version, so it has nothing to be compared with."
+        now = np.array([np.inf])
+        ruled_out = [self.unfit(one, now, besides, only_hard=True)[0] for one in self.predecessors(version)]
+        if ruled_out and all(ruled_out):
+            return "Every earlier version is killed or in an incident, so there is nothing to compare with."
+        return None
+
     def needed(self) -> set[str]:
         """The versions that one which served lately, or the next one, may be compared with."""
         latest = sorted(self._versions, key=lambda name: -self._versions[name].last)[:_MOST_PREDECESSORS]
@@ -92,7 +102,7 @@ class Releases:
 
     def set_killed(self, versions: Iterable[str]) -> None:
         if (killed := sorted(set(versions))) != self._killed:
-            self._killed, self._changed = killed, True
+            self._killed, self.changed = killed, True
 
     def note(self, events: Frame) -> None:
         """Take in events, in the order in which they became known."""
@@ -114,7 +124,7 @@ class Releases:
                 known.events += int(counts[code])
                 known.last = self._events + int(last[code])
         self._events += len(codes)
-        self._changed |= bool(len(codes))
+        self.changed |= bool(len(codes))
 
     def _release(self, name: str, time: float) -> None:
         """Rank the versions so far. Of those that began together with this one, the names give the order."""
@@ -143,19 +153,14 @@ class Releases:
             del versions[min(versions, key=lambda other: versions[other].last)]
         versions[name] = _Version(now, now, 0, time, earlier[:_MOST_PREDECESSORS])
 
-    def dump(self) -> Parts:
-        changed, self._changed = self._changed, False
-        if not changed:
-            return {}
+    def to_blob(self) -> bytes:
         versions = {name: asdict(one) for name, one in self._versions.items()}
-        return {"all": pack_json(events=self._events, versions=versions, killed=self._killed)}
+        return pack_json(events=self._events, versions=versions, killed=self._killed)
 
-    def load(self, parts: dict[str, bytes]) -> None:
-        check_names("part", parts, (), ["all"])
-        if parts:
-            saved = unpack_json(parts["all"], "events", "versions", "killed")
-            self._events, self._killed = saved["events"], saved["killed"]
-            self._versions = {name: _Version(**one) for name, one in saved["versions"].items()}
+    def restore(self, blob: bytes) -> None:
+        saved = unpack_json(blob, "events", "versions", "killed")
+        self._events, self._killed = saved["events"], saved["killed"]
+        self._versions = {name: _Version(**one) for name, one in saved["versions"].items()}
 
 
 def _natural(name: str) -> list[tuple[int, str]]:

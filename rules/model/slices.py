@@ -10,7 +10,7 @@ from rules.core.frame import Floats, Frame, Ints, Mask, combinations, marked, wi
 from rules.spec.expressions import Expression
 from rules.spec.schema import Field
 from rules.spec.spelling import MAX_VALUE, OVERFLOW, same_value, slice_value, without_hash
-from rules.state import Columns, Parts, Records, dump_all, load_all
+from rules.state import Columns, Composite, Records
 
 MOST_OVERFLOWS = 100
 """Versions that have an overflow series of their own. The overflows of any more share one."""
@@ -49,6 +49,13 @@ def slice_keys(frame: Frame, fields: dict[str, Field]) -> tuple[Ints, list[tuple
         tuple(spelling.get(value, _cut(value)) for value, spelling in zip(key, spellings, strict=True))
         for key in keys
     ]
+
+
+def distinct_slice_keys(frame: Frame, fields: dict[str, Field]) -> tuple[Ints, list[tuple[str, ...]]]:
+    """As `slice_keys`, with each key listed once."""
+    codes, keys = slice_keys(frame, fields)
+    number_of = {key: number for number, key in enumerate(dict.fromkeys(keys))}
+    return np.array([number_of[key] for key in keys], np.int64)[codes], list(number_of)
 
 
 def _cut(value: str) -> str:
@@ -91,7 +98,7 @@ class Facets(NamedTuple):
         return series
 
 
-class Slices:
+class Slices(Composite):
     """A slice takes the lowest free slot, whose number is its series. Earlier slots get more alpha.
 
     Slices past the first `most` are pooled in the overflow. If `versioned`, the first field is the version,
@@ -165,11 +172,11 @@ class Slices:
         self._keys.remove(empty.tolist())
         self.overflows.difference_update(self.facets.of_slots(empty).ravel().tolist())
 
-    def dump(self) -> Parts:
-        return dump_all(keys=self._keys, times=self.times)
+    def components(self) -> dict[str, object]:
+        return {"keys": self._keys, "times": self.times}
 
     def load(self, parts: dict[str, bytes]) -> None:
-        load_all(parts, keys=self._keys, times=self.times)
+        super().load(parts)
         self._slots = {tuple(key): slot for slot, key in self._keys.items()}
         pooling = np.array([slot for key, slot in self._slots.items() if self._is_overflow(key)], np.int64)
         self.overflows = set(self.facets.of_slots(pooling).ravel().tolist())

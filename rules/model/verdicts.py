@@ -186,16 +186,10 @@ INCIDENT = RecordFormat(
             lambda names: frozenset(map(Doubt, names)),
         ),
         "examples": as_tuple("examples"),
-        "actions": Stored(
-            "actions", lambda actions: list(map(str, actions)), lambda texts: tuple(map(Action.parse, texts))
-        ),
+        "actions": as_tuple("actions", str, Action.parse),
         "details": "details",
         "explanation": EXPLANATION.nested("explanation"),
-        "findings": Stored(
-            "findings",
-            lambda findings: list(map(FINDING.encode, findings)),
-            lambda records: tuple(map(FINDING.decode, records)),
-        ),
+        "findings": as_tuple("findings", FINDING.encode, FINDING.decode),
     },
 )
 

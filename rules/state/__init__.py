@@ -3,18 +3,20 @@
 from rules.state.blobs import pack, pack_json, unpack, unpack_json, unpack_rows
 from rules.state.components import PAGE, Columns, Records
 from rules.state.errors import StateError, check_names, safe_cause
-from rules.state.parts import UNUSED, Parts, dump_all, load_all, prefixed, under
+from rules.state.parts import UNUSED, Composite, Parts, SinglePart, dump_all, load_all, prefixed, under
 from rules.state.segments import RowSet, RowSets, Segments
 
 __all__ = [
     "PAGE",
     "UNUSED",
     "Columns",
+    "Composite",
     "Parts",
     "Records",
     "RowSet",
     "RowSets",
     "Segments",
+    "SinglePart",
     "StateError",
     "check_names",
     "dump_all",

@@ -56,9 +56,9 @@ def unpack_unchecked(blob: bytes) -> dict[str, NDArray[Any]]:
     return arrays
 
 
-def unpack_rows(blob: bytes, dtype: np.dtype[Any], name: str = "rows") -> NDArray[Any]:
+def unpack_rows(blob: bytes, dtype: np.dtype[Any]) -> NDArray[Any]:
     """The one structured array of a blob. Its columns must be those of `dtype`, in any order."""
-    return with_columns_in_order(unpack(blob, name)[name], dtype.names or ()).astype(dtype, copy=False)
+    return with_columns_in_order(unpack(blob, "rows")["rows"], dtype.names or ()).astype(dtype, copy=False)
 
 
 def with_columns_in_order(rows: NDArray[Any], columns: Sequence[str]) -> NDArray[Any]:

@@ -1,6 +1,4 @@
-"""The checkpoint of one source: its parts, their format, and manifests that reveal a lost or
-unexpected part.
-"""
+"""One source's checkpoint: its parts, their format, and manifests that reveal a lost or unknown part."""
 
 from collections import defaultdict
 from collections.abc import Callable, Container, Mapping
@@ -61,9 +59,7 @@ class Checkpoint:
         return parts
 
     def seal(self, changed: Parts) -> Parts:
-        """The changed parts, plus the manifests that must change with them. Write them all in one
-        transaction.
-        """
+        """The changed parts, and the manifests that change with them. Write all in one transaction."""
         changed, self._migrated = self._migrated | changed, {}
         stale = set() if self._root else set(self._groups)
         for name, blob in changed.items():

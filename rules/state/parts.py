@@ -1,5 +1,6 @@
 """State as a tree of named blobs, called parts, so that the store writes only what changed."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from typing import Any, TypeAlias, TypeVar
 
@@ -42,6 +43,43 @@ def load_all(parts: dict[str, bytes], /, **components: Any) -> None:
     for name, component in components.items():
         with reading(name):
             component.load(under(name, parts))
+
+
+class Composite(ABC):
+    """A component whose saved state is that of its own components."""
+
+    @abstractmethod
+    def components(self) -> dict[str, object]:
+        """Everything that is saved, by its stored name. Each has `dump` and `load`."""
+
+    def dump(self) -> Parts:
+        """The parts that changed since the last call or `load`."""
+        return dump_all(**self.components())
+
+    def load(self, parts: dict[str, bytes]) -> None:
+        """Resume, on a new object, from the newest dump of every part."""
+        load_all(parts, **self.components())
+
+
+class SinglePart(ABC):
+    """A small component that is saved whole, as one part, whenever it has set `changed`."""
+
+    changed = False
+
+    @abstractmethod
+    def to_blob(self) -> bytes: ...
+
+    @abstractmethod
+    def restore(self, blob: bytes) -> None: ...
+
+    def dump(self) -> Parts:
+        changed, self.changed = self.changed, False
+        return {"all": self.to_blob()} if changed else {}
+
+    def load(self, parts: dict[str, bytes]) -> None:
+        check_names("part", parts, (), ["all"])
+        if parts:
+            self.restore(parts["all"])
 
 
 class _Unused:

@@ -22,8 +22,11 @@ class Stored(NamedTuple):
     decode: Callable[[Any], Any] = _unchanged
 
 
-def as_tuple(attribute: str) -> Stored:
-    return Stored(attribute, list, tuple)
+def as_tuple(
+    attribute: str, encode: Callable[[Any], Any] = _unchanged, decode: Callable[[Any], Any] = _unchanged
+) -> Stored:
+    """A tuple, stored as a list. `encode` and `decode` convert each of its items."""
+    return Stored(attribute, lambda items: list(map(encode, items)), lambda items: tuple(map(decode, items)))
 
 
 class RecordFormat(Generic[T]):

@@ -7,7 +7,7 @@ import numpy as np
 
 from rules.core.frame import Floats
 from rules.core.sorted_runs import run_starts
-from rules.state import Parts, check_names, pack, unpack
+from rules.state import SinglePart, pack, unpack
 
 _STEPS_PER_DOUBLING = 64
 _TICK, _TIME, _FLOOR = range(3)  # the rows of the record, which has one column for each tick
@@ -21,7 +21,7 @@ def rounded_down(floor: Floats) -> Floats:
     return rounded
 
 
-class MinimumInclusion:
+class MinimumInclusion(SinglePart):
     """Records, for each tick, the newest event time so far and the lowest floor among that tick's labels.
 
     A span's minimum is taken over all ticks since the first label of an event in the span. Late labels of
@@ -30,7 +30,6 @@ class MinimumInclusion:
 
     def __init__(self) -> None:
         self._new: list[Floats] = []
-        self._changed = False
         self._set_rows(np.array([[-np.inf], [-np.inf], [0.0]]))
 
     def note(self, time: Floats, tick: Floats, floor: Floats) -> None:
@@ -51,7 +50,7 @@ class MinimumInclusion:
         # Neither ticks nor times may go back, since `lowest` searches both.
         rows[[_TICK, _TIME]] = np.maximum.accumulate(rows[[_TICK, _TIME]], axis=1)
         self._set_rows(rows)
-        self._changed = True
+        self.changed = True
 
     def lowest(self, start: Floats, tick: Floats) -> Floats:
         """The lowest floor of the spans from `start` on, as of `tick`, or 0 for a span with no label by then.
@@ -72,14 +71,11 @@ class MinimumInclusion:
         newest: Floats = self._rows[_FLOOR, np.searchsorted(self._rows[_TICK], tick, side="right") - 1]
         return newest
 
-    def dump(self) -> Parts:
-        changed, self._changed = self._changed, False
-        return {"all": pack(rows=self._still_needed())} if changed else {}
+    def to_blob(self) -> bytes:
+        return pack(rows=self._still_needed())
 
-    def load(self, parts: dict[str, bytes]) -> None:
-        check_names("part", parts, (), ["all"])
-        if parts:
-            self._set_rows(unpack(parts["all"], "rows")["rows"])
+    def restore(self, blob: bytes) -> None:
+        self._set_rows(unpack(blob, "rows")["rows"])
 
     def _still_needed(self) -> Floats:
         """The columns of the record whose floor is below all later ones.

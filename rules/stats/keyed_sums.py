@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from rules.core.frame import Floats, Ints, Mask
 from rules.core.sorted_runs import run_starts, run_sums
-from rules.state import Parts, Segments, pack_json, prefixed, unpack_json
+from rules.state import Parts, Segments, SinglePart, pack_json, prefixed, unpack_json
 from rules.state.errors import reading
 from rules.state.parts import by_first_name
 
@@ -129,13 +129,12 @@ class KeyedSums:
         self._changed.add(page)
 
 
-class Expiry:
+class Expiry(SinglePart):
     """Finds the pages that have been idle for long. The owner adds each page that it changes to `used`."""
 
     def __init__(self) -> None:
         self.used: set[int] = set()
         self._last: dict[int, float] = {}
-        self._changed = False
 
     def due(self, now: float, after: float) -> list[int]:
         """Return, and stop tracking, the pages that have not changed for more than `after` seconds."""
@@ -143,17 +142,15 @@ class Expiry:
         due = [page for page, last in self._last.items() if last < now - after]
         for page in due:
             del self._last[page]
-        self._changed |= bool(self.used or due)
+        self.changed |= bool(self.used or due)
         self.used.clear()
         return due
 
-    def dump(self) -> Parts:
-        changed, self._changed = self._changed, False
-        return {"all": pack_json(hours=sorted(self._last.items()))} if changed else {}
+    def to_blob(self) -> bytes:
+        return pack_json(hours=sorted(self._last.items()))
 
-    def load(self, parts: dict[str, bytes]) -> None:
-        if parts:
-            self._last = dict(unpack_json(parts["all"], "hours")["hours"])
+    def restore(self, blob: bytes) -> None:
+        self._last = dict(unpack_json(blob, "hours")["hours"])
 
 
 def _by_page(page: Ints) -> Iterator[tuple[int, Ints]]:

@@ -9,9 +9,10 @@ import numpy as np
 from rules.analysis.advice.conflicts import move, smallest_conflict
 from rules.analysis.advice.linear_program import TOLERANCE, ThresholdProgram
 from rules.analysis.advice.linearise import Linearised, SlicedEvents, linearise
-from rules.analysis.advice.threshold_grid import ThresholdGrid, ThresholdSums, signs
+from rules.analysis.advice.threshold_grid import ThresholdGrid, ThresholdSums
 from rules.core.errors import InputError
 from rules.core.frame import Floats, Frame, Ints, numbers
+from rules.core.joined_rows import signs
 from rules.deterministic.ordered_readings import known
 from rules.model.constraint import Constraint
 from rules.model.linear_limits import NotLinear, check_size

@@ -2,15 +2,17 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from itertools import compress
 from typing import NamedTuple
 
 import numpy as np
 
-from rules.analysis.advice.threshold_grid import ScoredEvents, ThresholdSums, signs
+from rules.analysis.advice.threshold_grid import ScoredEvents, ThresholdSums
 from rules.core.frame import TIME, Mask, numbers, present
+from rules.core.joined_rows import signs
 from rules.model.constraint import Constraint
 from rules.model.linear_limits import Inequality, NotLinear, SliceSums
-from rules.model.slices import slice_keys
+from rules.model.slices import distinct_slice_keys
 from rules.spec.expressions import Expression
 from rules.spec.schema import Field, Schema
 
@@ -62,17 +64,15 @@ class SlicedEvents:
         self.unusable = int(signs(sample.frame)[labelled & ~usable].sum())
 
         declared = self.schema.all_fields | self.slice_fields
-        codes, repeated_keys = slice_keys(sample.frame, {name: declared[name] for name in by})
-        index_of = {key: index for index, key in enumerate(dict.fromkeys(repeated_keys))}
-        slice_of_row = np.array([index_of[key] for key in repeated_keys])[codes]
-        sizes = np.bincount(slice_of_row, counts.max(axis=0) * sample.weight, len(index_of))
+        slice_of_row, keys = distinct_slice_keys(sample.frame, {name: declared[name] for name in by})
+        sizes = np.bincount(slice_of_row, counts.max(axis=0) * sample.weight, len(keys))
         has_events = sizes > 1e-9
         if not has_events.any():
             raise NotLinear("no usable event counts towards it")
         return SliceSums(
-            keys=[key for key, index in index_of.items() if has_events[index]],
-            numerators=self.all_sums.add(sample, slice_of_row, len(index_of), amounts)[has_events].tolist(),
-            denominators=self.all_sums.add(sample, slice_of_row, len(index_of), counts)[has_events].tolist(),
+            keys=list(compress(keys, has_events)),
+            numerators=self.all_sums.add(sample, slice_of_row, len(keys), amounts)[has_events].tolist(),
+            denominators=self.all_sums.add(sample, slice_of_row, len(keys), counts)[has_events].tolist(),
             sizes=sizes[has_events].tolist(),
             fixed=bool((counts[0] == counts[1]).all()),
         )

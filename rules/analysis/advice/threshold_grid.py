@@ -7,7 +7,8 @@ import pandas as pd
 from scipy import sparse
 
 from rules.core.errors import InputError
-from rules.core.frame import CHANCE, SIGN, Floats, Frame, Ints, numbers, with_columns
+from rules.core.frame import CHANCE, Floats, Frame, Ints, numbers, with_columns
+from rules.core.joined_rows import signs
 from rules.core.sorted_runs import run_starts
 from rules.model.slices import slice_keys
 from rules.spec.expressions import Expression
@@ -79,10 +80,6 @@ class ThresholdGrid:
 
     def group_of(self, points: Ints) -> Ints:
         return np.searchsorted(self.starts, points, side="right") - 1
-
-
-def signs(frame: Frame) -> Floats:
-    return numbers(frame, SIGN) if SIGN in frame.column_names else np.ones(len(frame))
 
 
 def _weights(frame: Frame) -> Floats:

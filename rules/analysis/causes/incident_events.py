@@ -7,11 +7,11 @@ from dataclasses import dataclass
 import numpy as np
 
 from rules.analysis.causes.searchable import compared_fields
-from rules.core.frame import CHANCE, TIME, Floats, Frame, Ints, Mask, numbers, present, where
+from rules.core.frame import CHANCE, TIME, Floats, Frame, Mask, numbers, present, where
 from rules.evaluation.incidents import REDEFINED
 from rules.model.constraint import Constraint
 from rules.model.contributions import Contributions, IncidentRows
-from rules.model.slices import slice_keys, slice_rows
+from rules.model.slices import distinct_slice_keys, slice_rows
 from rules.model.verdicts import Incident
 from rules.spec.schema import Schema
 
@@ -82,9 +82,10 @@ class ConstraintEvents:
         # The other versions, and the groups that the constraint compares, belong with a slice's own events.
         self._free = {schema.version, *compared_fields(rule)}
         self._fixed = [name for name in self._types if name not in self._free]
-        codes, keys = slice_keys(self._frame, {name: self._types[name] for name in self._fixed})
-        self._numbers = {key: number for number, key in enumerate(dict.fromkeys(keys))}
-        self._codes: Ints = np.array([self._numbers[key] for key in keys], np.int64)[codes]
+        self._codes, keys = distinct_slice_keys(
+            self._frame, {name: self._types[name] for name in self._fixed}
+        )
+        self._numbers = {key: number for number, key in enumerate(keys)}
 
     def of(self, incident: Incident, others: Sequence[Incident] = ()) -> IncidentEvents | None:
         """`others` are the constraint's other incidents. None if it has no events here, or rests on none."""

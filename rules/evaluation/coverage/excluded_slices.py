@@ -6,7 +6,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from rules.core.frame import KNOWN, Frame, Mask, numbers
+from rules.core.frame import Frame, Mask
+from rules.core.joined_rows import arrivals
 from rules.model.constraint import Constraint
 from rules.model.evidence import Context
 from rules.model.slices import Slices
@@ -42,7 +43,7 @@ class Excluded:
         The times are rounded, so that they seldom have to be saved.
         """
         series, times = self._slices.assign(frame), self._slices.times
-        arrival = numbers(frame, KNOWN) if received is None else np.full(len(frame), received)
+        arrival = arrivals(frame, received)
         rounded = np.floor(arrival / self._step) * self._step
         for name, some in (("seen", slice(None)), ("heard", np.flatnonzero(kept))):
             np.fmax.at(times[name], series[some], rounded[some])

@@ -4,19 +4,20 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from rules.core.frame import KNOWN, SIGN, Floats, Frame, Ints, numbers, where
+from rules.core.frame import SIGN, Floats, Frame, Ints, numbers, where
+from rules.core.joined_rows import arrivals
 from rules.model.blind_spots import BlindSpot, RowCause, RowOutcome
 from rules.model.constraint import Constraint
 from rules.model.evidence import Context
 from rules.model.slices import Slices
 from rules.model.verdicts import OVERFLOW
-from rules.state import Columns, Parts, dump_all, load_all
+from rules.state import Columns, Composite
 
 FEWEST_EXPECTED = 20
 """A slice is unlabelled once this many labels would have come at the rate of the other slices."""
 
 
-class LabelCoverage:
+class LabelCoverage(Composite):
     """Counts each slice's events and labels, since a constraint on sampled truth sees only labelled rows."""
 
     def __init__(self, constraint: Constraint, context: Context, fields: list[str]) -> None:
@@ -58,7 +59,7 @@ class LabelCoverage:
         for test in self._filters:
             frame = where(frame, test.evaluate(frame, self._context.schema.version) != 0)
         series = self._slices.assign(frame)
-        arrival = numbers(frame, KNOWN) if received is None else np.full(len(frame), received)
+        arrival = arrivals(frame, received)
         self._state.reserve(series)
         np.fmax.at(self._slices.times["seen"], series, arrival)
         return series, arrival
@@ -79,8 +80,5 @@ class LabelCoverage:
             if OVERFLOW not in (values := self._slices.values(one)).values():
                 yield BlindSpot(cause, 1.0, float(state["waiting"][one]), cause.advice(), values)
 
-    def dump(self) -> Parts:
-        return dump_all(slices=self._slices, state=self._state)
-
-    def load(self, parts: dict[str, bytes]) -> None:
-        load_all(parts, slices=self._slices, state=self._state)
+    def components(self) -> dict[str, object]:
+        return {"slices": self._slices, "state": self._state}

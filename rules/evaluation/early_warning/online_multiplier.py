@@ -20,7 +20,7 @@ from rules.evaluation.early_warning.pair_rounds import LIMIT, Rounds
 from rules.evaluation.early_warning.tick_counts import Ticks
 from rules.model.details import Details
 from rules.model.evidence import Context, Excess, Rows
-from rules.state import UNUSED, Columns, Parts, dump_all, load_all
+from rules.state import UNUSED, Columns, Composite, load_all
 
 STEP = 0.02  # what one more offending event than the limit allows adds to the value
 MOST_GAIN = 0.5  # a tick adds at most this times its relative excess, or heavy traffic would make it swing
@@ -152,7 +152,7 @@ def _alarm_height(n: Floats, hits: Floats, limit: float, inverse_alpha: Floats) 
         return np.where((mean < limit) & (theta > 0), np.log(climbs * inverse_alpha) / theta, np.inf)
 
 
-class OnlineMultipliers:
+class OnlineMultipliers(Composite):
     """The multipliers of one constraint's series: one for each side, or for each side and pair of groups."""
 
     def __init__(self, context: Context, sides: list[int], min_span: float) -> None:
@@ -211,9 +211,6 @@ class OnlineMultipliers:
         for rounds in self._rounds.values():
             rounds.forget(series)
 
-    def dump(self) -> Parts:
-        return dump_all(**self._components())
-
     def load(self, parts: dict[str, bytes]) -> None:
         unused = {f"rounds {name}": UNUSED for name in _NAMES.values()}  # of a limit that was removed
         for name in {name.partition("/")[0] for name in parts}:
@@ -224,13 +221,13 @@ class OnlineMultipliers:
                     self._walk(side, name.removeprefix(start))
                 else:
                     unused[name] = UNUSED
-        load_all(parts, **unused | self._components())
+        load_all(parts, **unused | self.components())
 
     def _walk(self, side: int, pair: str = "") -> _CusumWalk:
         if (name := _NAMES[side] + pair) not in self._walks:
             self._walks[name] = _CusumWalk(side, self._context, self._min_span)
         return self._walks[name]
 
-    def _components(self) -> dict[str, object]:
+    def components(self) -> dict[str, object]:
         rounds = {f"rounds {_NAMES[side]}": one for side, one in self._rounds.items()}
         return {**rounds, **{name: walk.state for name, walk in self._walks.items()}}

@@ -3,6 +3,7 @@
 import math
 import sys
 
+from rules.core.text import sentences
 from rules.model.verdicts import Status
 from rules.state import Records
 
@@ -38,5 +39,5 @@ class EarlierEvents:
             for status in statuses:
                 status.details["not_rebuilt"] = sentence
                 if status.verdict in ("no_data", "undecided"):
-                    status.details["summary"] = f"{status.details.get('summary', '')} {sentence}".lstrip()
+                    status.details["summary"] = sentences(status.details.get("summary"), sentence)
         return statuses

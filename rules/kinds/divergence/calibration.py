@@ -16,7 +16,7 @@ from rules.sequential.group_test import GroupTest
 from rules.sequential.mean_inputs import as_points
 from rules.sequential.readings import needs_beside_fixed_error
 from rules.sequential.units.cluster_test import ClusterMeans
-from rules.state import Parts, check_names, pack, unpack
+from rules.state import SinglePart, pack, unpack
 from rules.stats import sufficient_statistics
 from rules.stats.evaluation_points import Looks
 from rules.stats.numerics import isotonic
@@ -39,7 +39,7 @@ class Roles(NamedTuple):
     later: Mask
 
 
-class Calibration:
+class Calibration(SinglePart):
     """A fifth of the first labels fit the map, and the rest are its reference. Then both are frozen."""
 
     def __init__(self, labels: int) -> None:
@@ -50,7 +50,6 @@ class Calibration:
             "fit": np.empty((2, 0)),
             "knots": np.zeros((2, 1)),
         }
-        self._changed = False
 
     @property
     def seen(self) -> int:
@@ -80,7 +79,7 @@ class Calibration:
         used = learning
         new = np.array([proxy, truth])[:, fresh & fitting & ~rows.beyond]
         kept["fit"] = np.concatenate([kept["fit"], new], axis=1)
-        kept["seen"][0], self._changed = min(self.seen + fresh.sum(), self.labels), True
+        kept["seen"][0], self.changed = min(self.seen + fresh.sum(), self.labels), True
         if self.seen >= self._fitting and kept["fit"].size:
             kept["knots"], kept["fit"] = isotonic(*kept["fit"]), np.empty((2, 0))
         if ids is not None:
@@ -88,33 +87,27 @@ class Calibration:
             fitting, used = np.isin(ids, kept["ids"][: self._fitting]), np.isin(ids, kept["ids"])
         return Roles(usable & used & learning & ~fitting & ~rows.beyond, ~(usable & used))
 
-    def dump(self) -> Parts:
-        changed, self._changed = self._changed, False
-        return {"all": pack(**self._kept)} if changed else {}
+    def to_blob(self) -> bytes:
+        return pack(**self._kept)
 
-    def load(self, parts: dict[str, bytes]) -> None:
-        check_names("part", parts, (), ["all"])
-        if parts:
-            self._kept = unpack(parts["all"], "seen", "ids", "fit", "knots")
+    def restore(self, blob: bytes) -> None:
+        self._kept = unpack(blob, "seen", "ids", "fit", "knots")
 
 
-class ReferenceSums:
+class ReferenceSums(SinglePart):
     """Sums over the reference's labels."""
 
     def __init__(self, width: int) -> None:
-        self.sums, self._changed = np.zeros(width), False
+        self.sums = np.zeros(width)
 
     def add(self, sums: Floats) -> None:
-        self.sums, self._changed = self.sums + sums, True
+        self.sums, self.changed = self.sums + sums, True
 
-    def dump(self) -> Parts:
-        changed, self._changed = self._changed, False
-        return {"all": pack(sums=self.sums)} if changed else {}
+    def to_blob(self) -> bytes:
+        return pack(sums=self.sums)
 
-    def load(self, parts: dict[str, bytes]) -> None:
-        check_names("part", parts, (), ["all"])
-        if parts:
-            self.sums = unpack(parts["all"], "sums")["sums"]
+    def restore(self, blob: bytes) -> None:
+        self.sums = unpack(blob, "sums")["sums"]
 
 
 class AgainstReference(GroupTest):

@@ -9,6 +9,7 @@ import numpy as np
 from rules.core.frame import CHANCE, Floats, Ints, Mask, numbers, with_columns
 from rules.core.quantities import show_number
 from rules.core.sorted_runs import run_ends, run_starts, running_sum
+from rules.core.text import sentences
 from rules.kinds.divergence import diagnosis
 from rules.kinds.divergence.baseline_version import BaselineVersions, choose_baseline
 from rules.kinds.divergence.calibration import (
@@ -135,9 +136,8 @@ class DivergenceEvidence(Evidence):
             explanations = self._explain([changes[index] for index in proved], new)
             for index, details in zip(proved, explanations, strict=True):
                 own = changes[index].details
-                summary = " ".join(filter(None, (details.get("summary"), own.get("summary"))))
                 merged = own | details
-                if summary:
+                if summary := sentences(details.get("summary"), own.get("summary")):
                     merged["summary"] = summary
                 changes[index] = replace(changes[index], details=merged)
         self._moments.settle(new, lambda accumulators: np.full(len(accumulators), -np.inf))
@@ -251,11 +251,14 @@ class DivergenceEvidence(Evidence):
             )
         apart = proved or found.lower > 0 or found.upper < 0
         details: DivergenceDetails = {**found.details, **self._details(whole, compared, apart)}
-        sentences = [details.get("summary") if whole.n else None, found.details.get("summary")]
+        details["summary"] = sentences(
+            details.get("summary") if whole.n else None, found.details.get("summary")
+        )
         if self._calibration and not found.holds and details["needs"] is None:
             least = show_number(details["smallest_provable"], self._diagnoser.percent)
-            sentences.append(f"With this `calibrate`, no shift under {least} can be proved.")
-        details["summary"] = " ".join(filter(None, sentences))
+            details["summary"] = sentences(
+                details["summary"], f"With this `calibrate`, no shift under {least} can be proved."
+            )
         details["mean_absolute_difference"] = {
             "estimate": size.estimate,
             "lower": size.lower,

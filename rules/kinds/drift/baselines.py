@@ -1,6 +1,6 @@
 """The counts that a span is compared with: the reference's, the previous version's, or its own past."""
 
-from abc import ABC, abstractmethod
+from abc import abstractmethod
 from collections.abc import Callable
 from typing import NamedTuple, Self
 
@@ -10,7 +10,7 @@ from rules.core.frame import Floats, Ints, Mask
 from rules.core.quantities import show_duration
 from rules.kinds.drift.blocks import Blocks
 from rules.model.evidence import Context
-from rules.state import Parts, Records, dump_all, load_all
+from rules.state import Composite, Records
 
 NONE = -1
 
@@ -28,7 +28,7 @@ class BaselineCounts(NamedTuple):
     """Each span's baseline, or `NONE`."""
 
 
-class Baseline(ABC):
+class Baseline(Composite):
     """`slices` holds the blocks of each slot."""
 
     def __init__(
@@ -53,14 +53,11 @@ class Baseline(ABC):
         """Take the baselines from other evidence of the same constraint, which has seen more."""
         self._sources = other._sources
 
-    def retire(self, slot: int) -> None:  # noqa: B027
+    def retire(self, slot: int) -> None:
         """This slot's blocks are about to be dropped."""
 
-    def dump(self) -> Parts:
+    def components(self) -> dict[str, object]:
         return {}
-
-    def load(self, parts: dict[str, bytes]) -> None:
-        load_all(parts)
 
 
 class ReferenceBaseline(Baseline):
@@ -85,11 +82,8 @@ class ReferenceBaseline(Baseline):
     def share(self, other: Self) -> None:
         self.saved = other.saved
 
-    def dump(self) -> Parts:
-        return dump_all(reference=self.saved)
-
-    def load(self, parts: dict[str, bytes]) -> None:
-        load_all(parts, reference=self.saved)
+    def components(self) -> dict[str, object]:
+        return {"reference": self.saved}
 
 
 class PreviousVersion(Baseline):
@@ -128,7 +122,8 @@ class PreviousVersion(Baseline):
             else:
                 saved = (one["counts"] for one in self._retired.values() if one["key"] == [earlier, *rest])
                 found = np.zeros_like(counts) + next(saved, 0)
-            own_rank = (found.any(axis=1) & ~self._ruled_out(earlier, ticks)) * (2 - unfit)
+            ruled_out = releases.unfit(earlier, ticks, self._name, only_hard=True)
+            own_rank = (found.any(axis=1) & ~ruled_out) * (2 - unfit)  # 2 if fit, 1 if only usable
             for look in np.flatnonzero(own_rank > rank).tolist():
                 counts[look], rank[look] = found[look], own_rank[look]
                 names[look], teachers[look] = f"in version {earlier}", other
@@ -137,19 +132,8 @@ class PreviousVersion(Baseline):
         return BaselineCounts(counts, names, teachers, np.where(rank[look_of] > 0, look_of, NONE))
 
     def why_none(self, slot: int) -> tuple[str, bool]:
-        releases, version = self._context.releases, self._key_of(slot)[0]
-        if releases.is_first(version):
-            return f"{version} is the first version, so it has nothing to be compared with.", True
-        earlier = [self._ruled_out(one, np.array([np.inf]))[0] for one in releases.predecessors(version)]
-        if earlier and all(earlier):
-            return (
-                "Every earlier version is killed or in an incident, so there is nothing to compare with.",
-                True,
-            )
-        return "Nothing is judged, since no earlier version has such events.", False
-
-    def _ruled_out(self, version: str, ticks: Floats) -> Mask:
-        return self._context.releases.unfit(version, ticks, self._name, only_hard=True)
+        why = self._context.releases.why_no_predecessor(self._key_of(slot)[0], self._name)
+        return why or "Nothing is judged, since no earlier version has such events.", bool(why)
 
     def share(self, other: Self) -> None:
         super().share(other)
@@ -165,11 +149,8 @@ class PreviousVersion(Baseline):
             (counts,) = self._slices[slot].last_window(np.array([np.inf]))
             self._retired[max(self._retired, default=-1) + 1] = {"key": key, "counts": counts.tolist()}
 
-    def dump(self) -> Parts:
-        return dump_all(retired=self._retired)
-
-    def load(self, parts: dict[str, bytes]) -> None:
-        load_all(parts, retired=self._retired)
+    def components(self) -> dict[str, object]:
+        return {"retired": self._retired}
 
 
 class OwnPast(Baseline):

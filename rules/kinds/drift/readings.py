@@ -4,6 +4,7 @@ import math
 
 import numpy as np
 
+from rules.core.text import sentences
 from rules.kinds.drift.allowance import Bursts
 from rules.kinds.drift.description import distribution, what_moved
 from rules.kinds.drift.distance import SamplePairs, events_needed, hoeffding
@@ -46,7 +47,7 @@ def reading(
         growth = max(needed / n, _least_growth(estimate, lower, upper, limit))
         details["needs"] = whole_events((growth - 1) * samples.n[0])
         if obstacle := _obstacle(samples, baseline, bursts, limit, lower, needed):
-            details["summary"] = f"{details.get('summary', '')} {obstacle}".lstrip()
+            details["summary"] = sentences(details.get("summary"), obstacle)
             details["needs"] = None
     # Only a proof may put the lower bound beyond the limit.
     lower = lower if violated else min(lower, limit)

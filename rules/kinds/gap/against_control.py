@@ -12,7 +12,7 @@ from rules.kinds.gap import obstacles
 from rules.kinds.gap.evidence import GapTest, Grouping, group_names, show_names
 from rules.kinds.gap.groups import SHARED
 from rules.model.bounded import Bounded
-from rules.model.details import Details
+from rules.model.details import Details, group_details
 from rules.model.evidence import Context, Reading, Rows
 from rules.model.slices import slice_keys
 from rules.sequential.group_readings import GroupReading, read_groups
@@ -118,16 +118,16 @@ class AgainstControl(GapTest):
 
     def read(self, series: Ints, now: float) -> list[Reading]:
         return [
-            self._reading(spread) if spread.n[0] else replace(spread.reading, n=0)
-            for spread in read_groups(self, series, now)
+            self._reading(measured) if measured.n[0] else replace(measured.reading, n=0)
+            for measured in read_groups(self, series, now)
         ]
 
-    def _reading(self, spread: GroupReading) -> Reading:
-        missing = not spread.n[1] and spread.accumulators[1] != self.groups.pool(SHARED)
+    def _reading(self, measured: GroupReading) -> Reading:
+        missing = not measured.n[1] and measured.accumulators[1] != self.groups.pool(SHARED)
         obstacle = obstacles.missing_baseline(show_names([self._control])) if missing else None
         return self.with_obstacle(
-            spread.with_details(**self._details(spread.accumulators, spread.n, spread.means)),
-            spread,
+            measured.with_details(**self._details(measured.accumulators, measured.n, measured.means)),
+            measured,
             obstacle,
         )
 
@@ -140,7 +140,7 @@ class AgainstControl(GapTest):
 
     def _details(self, accumulators: list[int], n: Sequence[float], means: Sequence[float]) -> Details:
         names = [self.groups.names[accumulators[0]], self._control]
-        groups = self.group_details(names, n, means)
+        groups = group_details(names, n, means)
         if accumulators[1] == self.groups.pool(SHARED):
             summary = "The baseline has more slices than are kept, so this one has none; raise `max_slices`."
             return {"groups": groups, "summary": summary}

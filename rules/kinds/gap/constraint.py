@@ -33,7 +33,7 @@ from rules.stats.scale import Scale
 from rules.stats.two_sample import Contrast
 from rules.stats.two_sample_rms import contrast_of
 
-_MOST_LINES = 2_000_000  # series times groups
+_MOST_ACCUMULATORS = 2_000_000  # series times groups
 
 
 def _values(group: Any) -> Any:
@@ -246,7 +246,7 @@ class Gap(Bounded):
     def evidence(self, context: Context) -> Evidence:
         gap, schema = self.gap, context.schema
         chosen = tuple(dict.fromkeys(self.group_name(group, schema) for group in gap.groups))
-        most = len(chosen) or min(self.max_groups, _MOST_LINES // (self.max_slices + 1) - 1)
+        most = len(chosen) or min(self.max_groups, _MOST_ACCUMULATORS // (self.max_slices + 1) - 1)
         fields = {name: schema.all_fields[name] for name in gap.across}
         grouping = Grouping(gap.of, contrast_of(self.scale(schema), gap.as_ == "ratio"), fields, chosen, most)
         if gap.baseline:

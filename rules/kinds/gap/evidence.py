@@ -13,7 +13,7 @@ from rules.kinds.gap import obstacles
 from rules.kinds.gap.groups import Groups
 from rules.model.blind_spots import Obstacle
 from rules.model.bounded import Bounded
-from rules.model.details import Details, GroupDetails
+from rules.model.details import Details, GroupDetails, group_details
 from rules.model.evidence import Context, Excess, Folded, GroupPairs, Reading, Rows
 from rules.model.slices import slice_keys
 from rules.model.verdicts import OVERFLOW
@@ -54,9 +54,9 @@ class GapTest(GroupTest):
     names_offenders = False
 
     def __init__(self, constraint: Bounded, context: Context, grouping: Grouping, signed: bool) -> None:
-        self.averager = MeanInputs(grouping.of, grouping.contrast.scale, context)
+        self.inputs = MeanInputs(grouping.of, grouping.contrast.scale, context)
         super().__init__(
-            constraint, context, self.averager.binary, grouping.contrast, signed, self.averager.layout
+            constraint, context, self.inputs.binary, grouping.contrast, signed, self.inputs.layout
         )
         self.grouping = grouping
         self.groups = Groups(grouping.most, constraint.max_slices)
@@ -91,8 +91,8 @@ class GapTest(GroupTest):
         placed, usable = accumulator != NO_ACCUMULATOR, np.zeros(len(accumulator), bool)
         if not placed.any():
             return Folded(usable=placed, offending=placed)
-        points, units_of, x = self.averager.points(some_rows(rows, placed), accumulator[placed])
-        counted = self.enter(points, units_of, self.averager.summed(units_of))
+        points, units_of, x = self.inputs.points(some_rows(rows, placed), accumulator[placed])
+        counted = self.enter(points, units_of, self.inputs.summed(units_of))
         usable[placed] = ~np.isnan(x)
         # The online multiplier needs a limit that is linear in the groups' means.
         sides = {} if self.layout or isinstance(self.contrast, RootDifference) else self.limit.sides
@@ -119,29 +119,17 @@ class GapTest(GroupTest):
         self.links.clear(series)
 
     def components(self) -> dict[str, object]:
-        return (
-            super().components() | self.averager.components() | {"groups": self.groups, "links": self.links}
-        )
+        return super().components() | self.inputs.components() | {"groups": self.groups, "links": self.links}
 
     def drop(self, accumulators: Ints) -> None:
         super().drop(accumulators)
-        self.averager.forget(accumulators)
+        self.inputs.forget(accumulators)
         self.groups.release(accumulators)
 
-    def group_details(
-        self, names: Sequence[str | None], n: Sequence[float], means: Sequence[float]
-    ) -> dict[str, GroupDetails]:
-        """The form of `details.groups`."""
-        return {
-            name: {"n": round(count), "estimate": value if count > 0.5 else None}
-            for name, count, value in zip(names, n, means, strict=True)
-            if name is not None
-        }
-
-    def with_obstacle(self, reading: Reading, spread: GroupReading, obstacle: Obstacle | None) -> Reading:
+    def with_obstacle(self, reading: Reading, measured: GroupReading, obstacle: Obstacle | None) -> Reading:
         """The reading with this obstacle, or else with that of a group that has too many unusable values."""
-        if obstacle is None and any(spread.unusable):
-            rows = zip(spread.accumulators, spread.n, spread.unusable, strict=True)
+        if obstacle is None and any(measured.unusable):
+            rows = zip(measured.accumulators, measured.n, measured.unusable, strict=True)
             counts = {
                 self.name_of(accumulator): (n, unusable) for accumulator, n, unusable in rows if unusable
             }
@@ -203,23 +191,23 @@ class AmongGroups(GapTest):
         seen = zip(accumulators, stats[:, N] > 0.5, strict=False)
         names = [self.groups.names[accumulator] if there else None for accumulator, there in seen]
         means = self.contrast.scale.unscaled(mean(stats))
-        groups = self.group_details(names, stats[:, N].tolist(), means.tolist())
+        groups = group_details(names, stats[:, N].tolist(), means.tolist())
         pair = [self.groups.names[accumulators[slot]] for slot in slots]
         return {"groups": groups, "pair": pair, "summary": self.comparison_sentence(groups, *pair)}
 
     def read(self, series: Ints, now: float) -> list[Reading]:
-        return [self._reading(spread) for spread in read_groups(self, series, now)]
+        return [self._reading(measured) for measured in read_groups(self, series, now)]
 
-    def _reading(self, spread: GroupReading) -> Reading:
+    def _reading(self, measured: GroupReading) -> Reading:
         names = [
             self.groups.names[accumulator] if n else None
-            for accumulator, n in zip(spread.accumulators, spread.n, strict=True)
+            for accumulator, n in zip(measured.accumulators, measured.n, strict=True)
         ]
-        groups = self.group_details(names, spread.n, spread.means)
+        groups = group_details(names, measured.n, measured.means)
         ranked = sorted(groups, key=lambda name: groups[name]["estimate"] or 0.0)
         blocked = obstacle = None
         if missing := [name for name in self.grouping.chosen if name not in groups]:
-            groups |= self.group_details(missing, [0] * len(missing), [0] * len(missing))
+            groups |= group_details(missing, [0] * len(missing), [0] * len(missing))
             blocked = f"No usable events for {show_names(missing)}, so the gap cannot hold."
             obstacle = obstacles.missing_groups(show_names(missing))
         elif OVERFLOW in groups:
@@ -229,9 +217,9 @@ class AmongGroups(GapTest):
             obstacle = None if ranked[0].strip("|") else obstacles.no_groups(", ".join(self.grouped_by))
         sentences = [self.comparison_sentence(groups, ranked[-1], ranked[0])] if len(ranked) > 1 else []
         if not (sentences := sentences + ([blocked] if blocked else [])):
-            return spread.with_details(groups=groups)
+            return measured.with_details(groups=groups)
         reading = self.with_obstacle(
-            spread.with_details(groups=groups, summary=" ".join(sentences)), spread, obstacle
+            measured.with_details(groups=groups, summary=" ".join(sentences)), measured, obstacle
         )
         if not blocked:
             return reading

@@ -8,12 +8,12 @@ import pyarrow as pa
 from rules.core.frame import Floats, Ints
 from rules.model.verdicts import OVERFLOW
 from rules.sequential.group_test import NO_ACCUMULATOR
-from rules.state import Columns, Parts, Records, dump_all, load_all
+from rules.state import Columns, Composite, Records
 
 SHARED = -1  # the owner of control groups
 
 
-class Groups:
+class Groups(Composite):
     """A group takes the lowest free slot of its owner, which is a series or SHARED.
 
     Once an owner has its maximum of groups, further ones are pooled in an overflow group.
@@ -76,11 +76,11 @@ class Groups:
         self.accumulators.clear(accumulators)
         self._table = None
 
-    def dump(self) -> Parts:
-        return dump_all(names=self.names, lines=self.accumulators)
+    def components(self) -> dict[str, object]:
+        return {"names": self.names, "lines": self.accumulators}
 
     def load(self, parts: dict[str, bytes]) -> None:
-        load_all(parts, names=self.names, lines=self.accumulators)
+        super().load(parts)
         for accumulator, name in self.names.items():
             self._by_owner.setdefault(int(self.accumulators["owner"][accumulator]), {})[name] = accumulator
             self._slots[accumulator] = int(self.accumulators["seat"][accumulator])

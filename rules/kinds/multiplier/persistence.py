@@ -16,7 +16,7 @@ from rules.core.sorted_runs import run_ends, run_first, run_starts
 from rules.deterministic.row_scans import ROUNDING
 from rules.kinds.multiplier.diagnosis import STEADY
 from rules.kinds.multiplier.recent_readings import RecentReadings
-from rules.state import Columns, Parts, dump_all, load_all
+from rules.state import Columns, Composite
 from rules.stats.batch_means import long_run_variance
 
 
@@ -173,7 +173,7 @@ def _explodes(excess: Floats) -> Mask:
         return logarithm.after - logarithm.before > _TESTS[0].above_zero * np.hypot(*logarithm.errors())
 
 
-class Persistence:
+class Persistence(Composite):
     def __init__(self, readings: int) -> None:
         size = -(-readings // _BATCHES)
         self._spans = [_BatchHistory(size, readings // (2 * size) * 2, _TESTS[0])] + [
@@ -213,12 +213,8 @@ class Persistence:
             span.history.put(series[span.history.has(series)], np.nan)
             span.pending.clear(series)
 
-    def dump(self) -> Parts:
-        return dump_all(**self._components())
-
-    def load(self, parts: dict[str, bytes]) -> None:
-        load_all(parts, **self._components())
-
-    def _components(self) -> dict[str, RecentReadings | Columns]:
-        histories = {f"batches{level}": span.history for level, span in enumerate(self._spans)}
+    def components(self) -> dict[str, object]:
+        histories: dict[str, object] = {
+            f"batches{level}": span.history for level, span in enumerate(self._spans)
+        }
         return histories | {f"pending{level}": span.pending for level, span in enumerate(self._spans)}

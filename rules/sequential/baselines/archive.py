@@ -5,8 +5,7 @@ from functools import cached_property
 import numpy as np
 
 from rules.core.frame import Floats, Ints
-from rules.state import Columns, Records
-from rules.state.parts import Parts, dump_all, load_all
+from rules.state import Columns, Composite, Records
 from rules.stats.alpha_allocation import Spans
 from rules.stats.span_sums import SpanSums
 from rules.stats.time_buckets import Cells, TimeBuckets
@@ -33,7 +32,7 @@ class EvenSpans(Spans):
         return self.bucket(np.asarray(clock) - self.window)
 
 
-class Archive:
+class Archive(Composite):
     """Between `open` and `close`, `sums` gives the state at any tick that the new cells cover."""
 
     def __init__(self, spans: Spans, width: int) -> None:
@@ -95,9 +94,9 @@ class Archive:
         self._new = new
         vars(self).pop("sums", None)
 
-    def dump(self) -> Parts:
-        return dump_all(keys=self._keys, times=self._times, ledger=self.buckets)
+    def components(self) -> dict[str, object]:
+        return {"keys": self._keys, "times": self._times, "ledger": self.buckets}
 
     def load(self, parts: dict[str, bytes]) -> None:
-        load_all(parts, keys=self._keys, times=self._times, ledger=self.buckets)
+        super().load(parts)
         self.entries = {tuple(key): entry for entry, key in self._keys.items()}

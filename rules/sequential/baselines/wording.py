@@ -8,7 +8,7 @@ from rules.core.quantities import show_number
 from rules.model.blind_spots import Obstacle, RowCause, RowOutcome
 from rules.model.comparison import BASELINE, NOW
 from rules.model.constraint import Limit
-from rules.model.details import Details, GroupDetails
+from rules.model.details import Details, GroupDetails, group_details
 from rules.model.evidence import Reading
 from rules.sequential.baselines.choice import Baselines, FromReference
 from rules.sequential.readings import needs_beside_fixed_error
@@ -18,10 +18,7 @@ BothFigures = dict[str, GroupDetails]
 
 def groups(n: Sequence[float], figures: Sequence[float | None]) -> BothFigures:
     """The form of `details.groups`, from the figures of the series and of its baseline."""
-    return {
-        name: {"n": round(count), "estimate": figure if count > 0.5 else None}
-        for name, count, figure in zip((NOW, BASELINE), n, figures, strict=True)
-    }
+    return group_details((NOW, BASELINE), n, figures)
 
 
 class Figure(NamedTuple):

@@ -14,7 +14,7 @@ from rules.core.hashing import mixed
 from rules.core.quantities import HOUR
 from rules.core.sorted_runs import run_starts, running_sum
 from rules.model.evidence import Rows
-from rules.state import Parts, dump_all, load_all
+from rules.state import Composite
 from rules.stats.keyed_sums import Expiry, KeyedSums, Keys
 from rules.stats.sufficient_statistics import FRACTIONS, Points
 
@@ -56,7 +56,7 @@ def influence(x: Floats, side: int, mean: float, binary: bool) -> Floats:
     return share
 
 
-class Thinning:
+class Thinning(Composite):
     """How much each unit has added to one test in each hour. Units that added nothing are not stored.
 
     Each unit's hours begin at its own offset, so that units do not all start counting again at once.
@@ -98,9 +98,7 @@ class Thinning:
         return weights
 
     def _count(self, entries: "_Entries") -> Mask:
-        """Which entries count. They are sorted by hour and unit, and then in the order in which they became
-        known.
-        """
+        """Which entries count. They are sorted by hour, then unit, then the time they became known."""
         hour, key, event, accumulator, sign, cost = entries
         starts = run_starts(hour, key)
         added, status = self._added.get(hour, key)[:, 0], self._events.get(hour, event)[:, 0]
@@ -131,11 +129,8 @@ class Thinning:
         self._added.drop(accumulators)
         self._events.drop(accumulators)
 
-    def dump(self) -> Parts:
-        return dump_all(added=self._added, events=self._events, expiry=self._expiry)
-
-    def load(self, parts: dict[str, bytes]) -> None:
-        load_all(parts, added=self._added, events=self._events, expiry=self._expiry)
+    def components(self) -> dict[str, object]:
+        return {"added": self._added, "events": self._events, "expiry": self._expiry}
 
 
 class _Entries(NamedTuple):
