@@ -42,7 +42,6 @@ ROUTERS = [
     "monitor.web.action_forms:router",
     "monitor.web.review:pages",
     "monitor.web.review:requests",
-    "monitor.web.review:files",
     "monitor.web.session:router",
 ]
 

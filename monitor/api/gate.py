@@ -8,7 +8,7 @@ from monitor.api.dependencies import RETRY, TheDaemon, as_json, needs
 from monitor.api.switches import slice_of, switch_cache_of
 from monitor.daemon.daemon import Daemon
 from monitor.engine.gate import gate
-from monitor.engine.status_json import linked
+from monitor.engine.status_json import ordered_statuses
 
 router = APIRouter(dependencies=[needs("read")], tags=["gate"])
 
@@ -32,5 +32,5 @@ def _verdict(daemon: Daemon, request: Request) -> dict[str, Any]:
     view = daemon.snapshot()
     if error := view.store_error:
         raise HTTPException(503, f"nothing is being judged while the store fails: {error}", RETRY)
-    statuses = linked(view.config, view.statuses)
+    statuses = ordered_statuses(view.config, view.statuses)
     return gate(view.config, statuses, slice_of(request.query_params), switch_cache_of(request).kills)

@@ -14,7 +14,7 @@ from monitor.api.series_metrics import series_text
 from monitor.daemon.daemon import Daemon
 from monitor.daemon.metric_families import LabelledValues, counter, gauge
 from monitor.daemon.source_status import DaemonSnapshot, SourceSnapshot
-from monitor.engine.status_json import linked
+from monitor.engine.status_json import ordered_statuses
 from monitor.model.feeds import labels_of
 from monitor.presentation.status_notes import counts_by_truth
 from rules.model.verdicts import WORST_FIRST, Status
@@ -28,7 +28,9 @@ _VERSION = version("guardband")
 def metrics(request: Request, daemon: TheDaemon) -> Response:
     """Metrics in Prometheus's text format."""
     view = daemon.snapshot()
-    statuses = sorted(linked(view.config, view.statuses), key=lambda one: WORST_FIRST.index(one.verdict))
+    statuses = sorted(
+        ordered_statuses(view.config, view.statuses), key=lambda one: WORST_FIRST.index(one.verdict)
+    )
     registry = CollectorRegistry()
     registry.register(DaemonCollector(daemon, view, statuses, request.app.state.replies))
     ProcessCollector(namespace="guardband", registry=registry)

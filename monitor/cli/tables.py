@@ -5,7 +5,7 @@ import sys
 
 from monitor.cli.output import print_table, say, say_prose
 from monitor.presentation.audit_sheet import as_cell
-from monitor.presentation.phrases import series_title, show_bounds
+from monitor.presentation.phrases import first_few, series_title, show_bounds
 from monitor.presentation.status_notes import (
     Record,
     health_alerts,
@@ -90,8 +90,7 @@ def print_incidents(incidents: list[Record], everything: bool = False, keys: boo
         for doubt in one.get("doubts", ()):
             doubted.setdefault(doubt["message"], []).append(_title(one))
     for message, titles in doubted.items():
-        others = f" and {len(titles) - 1:,} more" if len(titles) > 1 else ""
-        say_prose(f"Caution, for {titles[0]}{others}: {message}.", colour="yellow")
+        say_prose(f"Caution, for {first_few(titles, 1)}: {message}.", colour="yellow")
 
 
 def print_incidents_csv(incidents: list[Record]) -> None:

@@ -43,7 +43,7 @@ class Acting(Settings):
     heartbeat: Heartbeat | None = None
 
 
-def killers(config: "Config", switch: str) -> list[Constraint]:
+def constraints_of_switch(config: "Config", switch: str) -> list[Constraint]:
     """The constraints that name this switch under `kill`."""
     return [rule for rule in config.constraints if rule.kill == switch and rule.source in config.sources]
 
@@ -52,7 +52,9 @@ def switch_fields(config: "Config", name: str) -> tuple[str, ...]:
     """The fields of a switch's slice."""
     if (by := config.switches[name].by) is not None:
         return by
-    sources = [config.sources[rule.source] for rule in killers(config, name)] or config.sources.values()
+    sources = [
+        config.sources[rule.source] for rule in constraints_of_switch(config, name)
+    ] or config.sources.values()
     return tuple(dict.fromkeys(source.version for source in sources if source.version))
 
 
@@ -66,7 +68,7 @@ def serving_fields(config: "Config", source: str) -> tuple[str, ...]:
     switches = [
         name
         for name, switch in config.switches.items()
-        if switch.keep_serving and any(rule.source == source for rule in killers(config, name))
+        if switch.keep_serving and any(rule.source == source for rule in constraints_of_switch(config, name))
     ]
     fields = {field for name in switches for field in switch_fields(config, name)}
     return tuple(sorted(fields & config.sources[source].event_fields.keys()))

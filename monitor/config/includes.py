@@ -30,7 +30,7 @@ class _File(NamedTuple):
     secrets: Secrets
 
 
-class Files:
+class ConfigFiles:
     """Keys are those of the merged `data`, in which the main file's constraints come first."""
 
     def __init__(self, path: Path, secrets: bool, instead: Mapping[str, FileBlocks | None] | None) -> None:

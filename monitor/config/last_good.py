@@ -11,15 +11,15 @@ from monitor.config.loading import Loader
 from monitor.config.model import Config
 
 
-class Running(NamedTuple):
+class RunningConfig(NamedTuple):
     config: Config
     blocks: dict[str, FileBlocks]
-    """Those of each included file that the config was made from."""
+    """The blocks of each included file, from which the config was made."""
     errors: dict[str, str]
     """For each included file that was not taken as it is on disk, why."""
 
 
-def load_with_last_good(path: Path, good: Mapping[str, FileBlocks], secrets: bool = True) -> Running:
+def load_with_last_good(path: Path, good: Mapping[str, FileBlocks], secrets: bool = True) -> RunningConfig:
     """Raises `ConfigError` if the main file is valid with neither the new nor the `good` included ones."""
     loader, instead = _revert_until_valid(path, good, secrets)
     # A file may have failed only because of another, so each is tried again beside those that now run.
@@ -30,7 +30,7 @@ def load_with_last_good(path: Path, good: Mapping[str, FileBlocks], secrets: boo
             loader, instead, errors = Loader(path, secrets, fewer), fewer, {}
         except ConfigError as error:
             errors[waiting[0]] = str(error)
-    return Running(loader.config, loader.files.written, errors)
+    return RunningConfig(loader.config, loader.files.written, errors)
 
 
 def load_before_store(path: Path, secrets: bool = True) -> Config:

@@ -15,7 +15,7 @@ from monitor.config import acting, serving
 from monitor.config.document import Keys
 from monitor.config.errors import M, invalid_keys, validate
 from monitor.config.event_links import link_problems
-from monitor.config.includes import FileBlocks, Files
+from monitor.config.includes import ConfigFiles, FileBlocks
 from monitor.config.model import Config
 from rules.kinds import KINDS
 from rules.model.comparison import no_reference
@@ -44,8 +44,8 @@ class Loader:
         instead: Mapping[str, FileBlocks | None] | None = None,
         without_rules: bool = False,
     ) -> None:
-        """See `Files` for `instead`. `without_rules` leaves out all constraints, receivers and switches."""
-        self.files = Files(path, secrets, None if without_rules else instead or {})
+        """See `ConfigFiles` for `instead`. `without_rules` omits all constraints, receivers and switches."""
+        self.files = ConfigFiles(path, secrets, None if without_rules else instead or {})
         blocks = self.files.data
         # Names whose own block is too broken to use. References to them are not reported as unknown.
         self._broken_names: set[str] = set()

@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING, Self
 
 import pydantic
 
-from monitor.config.acting import killers, switch_fields
+from monitor.config.acting import constraints_of_switch, switch_fields
 from rules.evaluation.edits.editable_settings import Arming, EditableSettings, Mode
 from rules.model.constraint import Constraint
 
@@ -52,7 +52,7 @@ def switch_settings(config: "Config") -> dict[str, SwitchSettings]:
             mode=switch.mode,
             by=switch_fields(config, name),
             enforce=switch.enforce,
-            constraints=tuple(rule.name for rule in killers(config, name)),
+            constraints=tuple(rule.name for rule in constraints_of_switch(config, name)),
         )
         for name, switch in config.switches.items()
     }

@@ -25,7 +25,7 @@ def health_alert_severity(config: "Config", health_alert: HealthAlert) -> Severi
     return "error" if hard else "warning"
 
 
-def wanting(config: "Config", names: Iterable[str], severity: Severity) -> list[str]:
+def receivers_wanting(config: "Config", names: Iterable[str], severity: Severity) -> list[str]:
     """Those of these receivers whose `min_severity` admits this, each once."""
     return [
         name
@@ -37,4 +37,4 @@ def wanting(config: "Config", names: Iterable[str], severity: Severity) -> list[
 def notified(config: "Config", constraint: str) -> list[str]:
     """The receivers that hear of a constraint's incidents."""
     rule = config.constraint(constraint)
-    return wanting(config, rule.notify, incident_severity(rule.hard)) if rule else []
+    return receivers_wanting(config, rule.notify, incident_severity(rule.hard)) if rule else []

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
-from monitor.config.acting import killers
+from monitor.config.acting import constraints_of_switch
 from rules.model.constraint import Constraint
 from rules.spec.spelling import Spelling, spellings_of
 
@@ -26,4 +26,6 @@ def rule_spellings(config: "Config", rules: Iterable[Constraint]) -> dict[str, S
 
 def switch_spellings(config: "Config", switch: str) -> dict[str, Spelling]:
     """Each field's spelling. Sources that can engage this switch take precedence over the others."""
-    return spellings_of(config.sources.values()) | rule_spellings(config, killers(config, switch))
+    return spellings_of(config.sources.values()) | rule_spellings(
+        config, constraints_of_switch(config, switch)
+    )

@@ -1,6 +1,6 @@
 """Searches for the causes of incidents, on threads of its own, after they have been committed.
 
-So no kill waits for it. A quick search of the newest events completes an incident's first notice, which goes
+No kill therefore waits. A quick search of the newest events completes an incident's first notice, which goes
 without it after `PAGE_WAIT`. The full search follows, ever more seldom while the incident lasts, and once
 more when it closes.
 """
@@ -40,7 +40,7 @@ MOST_ROWS = 1_000_000
 """How many of an incident's newest events are searched, and how many from before it."""
 PAGE_ROWS = 25_000
 """The same, in the quick search."""
-_REST = 10  # an incident waits this many times as long as its last search kept a core busy
+_WAIT_FACTOR = 10  # an incident waits this many times as long as its last search kept a core busy
 
 
 @dataclass
@@ -142,7 +142,7 @@ class CauseSearch:
             age = time.time() - (stored[key].opened_at or 0)
             followed[key].position = position
             followed[key].due = time.monotonic() + max(
-                config.evaluate_every, min(age / 4, HOUR), _REST * took
+                config.evaluate_every, min(age / 4, HOUR), _WAIT_FACTOR * took
             )
             followed[key].named |= bool(stored[key].cause or (key in found and found[key].causes))
 

@@ -11,7 +11,7 @@ from monitor.engine.source_pipeline import News, SourcePipeline
 from monitor.store.database import Database
 from monitor.store.sources import commands
 
-PATIENCE = 30.0
+ANSWER_TIMEOUT = 30.0
 
 
 def _resolve_all(pipeline: SourcePipeline, now: float, keys: list[str], why: str) -> tuple[list[str], News]:
@@ -56,13 +56,13 @@ def run(
 def result(database: Database, source: str, key: str, wake: Callable[[], None]) -> Any:
     """Wait for the result of a command that is in the store."""
     wake()
-    answer, deadline = None, time.monotonic() + PATIENCE
+    answer, deadline = None, time.monotonic() + ANSWER_TIMEOUT
     while answer is None and time.monotonic() < deadline:
         time.sleep(0.02)
         with database.read() as connection:
             answer = commands.answer(connection, key)
     if answer is None:
-        raise Unavailable(f"the replica that judges {source} did not answer in {PATIENCE:.0f} s")
+        raise Unavailable(f"the replica that judges {source} did not answer in {ANSWER_TIMEOUT:.0f} s")
     if "error" in answer:
         raise Unavailable(f"the replica that judges {source} failed with {answer['error']}")
     return answer["result"]

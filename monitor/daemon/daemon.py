@@ -21,10 +21,10 @@ from monitor.daemon.source_status import DaemonSnapshot, SnapshotReader, source_
 from monitor.daemon.source_storage import remove_unused_caches
 from monitor.daemon.supervisor import Supervisor
 from monitor.engine.source_pipeline import News
-from monitor.engine.status_json import linked, summary
+from monitor.engine.status_json import ordered_statuses, summary
 from monitor.store import retention
 from monitor.store.acting import incidents
-from monitor.store.database import explained
+from monitor.store.database import reporting_failures
 from monitor.store.migrate import migrate
 from monitor.store.sources import leases
 from rules.core.quantities import MINUTE
@@ -60,7 +60,7 @@ class Daemon(Services):
 
     def open(self) -> None:
         """Reach the store and bring it up to date, and complete the config. A failure is an `InputError`."""
-        with explained(self.database):
+        with reporting_failures(self.database):
             migrate(self.database, self.config)
             if self.config.include:
                 config = self.reloader.restore()
@@ -69,7 +69,7 @@ class Daemon(Services):
 
     def start(self) -> None:
         self.owner_token.refresh(self.config, self.config.path)
-        with explained(self.database):
+        with reporting_failures(self.database):
             self.acting.start()
         self.schedule.start()
         self.intake.start()
@@ -110,7 +110,7 @@ class Daemon(Services):
 
     def statuses(self) -> list[Status]:
         snapshot = self.snapshot()
-        return linked(snapshot.config, snapshot.statuses)
+        return ordered_statuses(snapshot.config, snapshot.statuses)
 
     def incidents(self, **filters: Any) -> list[Incident]:
         """The newest first; the filters are `open`, `name`, `since`, `limit` and `offset`."""

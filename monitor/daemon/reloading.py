@@ -7,7 +7,7 @@ from pathlib import Path
 
 from monitor.config import Config
 from monitor.config.includes import MAIN, FileBlocks, matching
-from monitor.config.last_good import Running, load_with_last_good
+from monitor.config.last_good import RunningConfig, load_with_last_good
 from monitor.daemon import saved_includes
 from monitor.daemon.periodic_jobs import Worker
 from monitor.daemon.services import Services
@@ -90,7 +90,7 @@ class Reloader:
             self.reloads += 1
             log.info("reloaded", extra={"constraints": len(new.constraints)})
 
-    def _adopt(self, running: Running) -> None:
+    def _adopt(self, running: RunningConfig) -> None:
         self._good, self.errors = running.blocks, running.errors
         for name, cause in running.errors.items():
             log.error("an included file was not loaded", extra={"file": name, "cause": cause})

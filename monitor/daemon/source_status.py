@@ -23,7 +23,7 @@ from monitor.daemon.source_worker import SourceWorker
 from monitor.engine.source_pipeline import SourcePipeline, new_pipeline
 from monitor.model.feeds import show_feed, truth_of
 from monitor.store import retention
-from monitor.store.database import PATIENCE, cause
+from monitor.store.database import STORE_TIMEOUT, cause
 from monitor.store.sources import checkpoints, cursors, inbox, leases
 from rules.core.quantities import show_duration
 from rules.model.health_causes import HealthCause
@@ -82,7 +82,7 @@ class SnapshotReader:
     def current(self) -> DaemonSnapshot:
         """The latest snapshot, or the previous one if the store fails. Bounds are computed once a commit."""
         # If the last read failed, the one in progress probably will too, so do not wait long for it.
-        if self._reading.acquire(timeout=0.5 if self._last.read_error else PATIENCE):
+        if self._reading.acquire(timeout=0.5 if self._last.read_error else STORE_TIMEOUT):
             try:
                 view = self._last = self._refreshed(self._last)
             finally:

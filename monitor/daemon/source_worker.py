@@ -62,7 +62,7 @@ class SourceWorker:
         self._backfill = BackfillDetector(source)
         self._baselines = BaselineSupply(services.database)
         self._progressed_at = math.inf
-        self._max_rows = ROUND_ROWS  # halved after each failure, until one batch is left to blame
+        self._max_rows = ROUND_ROWS  # halved after each failure, to find the batch that fails
         self._suspect: int | None = None  # the batch that last failed alone
         self._retry_set_aside = True
         self._limits_recorded = False
@@ -96,7 +96,7 @@ class SourceWorker:
                 self._recover_from_clock_change()
                 self._catch_up()
                 self._run_commands()
-                if self._rebuilding:  # Each turn advances it, and lets ticks and commands in.
+                if self._rebuilding:  # Each run advances it, and lets ticks and commands in.
                     self.worker.wake()
             except checkpoints.Fenced:
                 self._pipeline = None
@@ -175,7 +175,7 @@ class SourceWorker:
             except (*OUTAGES, checkpoints.Fenced):
                 raise
             except Exception:
-                if rebuilding:  # It must not stop the source, or get a batch blamed.
+                if rebuilding:  # Its failure must not stop the source, or set a batch aside.
                     log.exception("a rebuild failed", extra={"source": self.source})
                     self._pipeline, self._may_rebuild = None, False
                 elif taken:

@@ -8,6 +8,7 @@ from monitor.engine.join import Joiner
 from monitor.engine.reference import StoredReference
 from monitor.model.feeds import labels_of, show_feed
 from monitor.model.health_alerts import HealthFinding, OpenAlerts, alert_name
+from monitor.presentation.phrases import first_few
 from rules.core.quantities import show_duration
 from rules.evaluation.coverage.coverage import Coverage
 from rules.evaluation.evaluator import ConstraintEvaluator
@@ -97,7 +98,7 @@ def missing_reference(evaluators: Evaluators, error: str | None) -> Iterator[Hea
     }
     if waits:
         why = f"Cannot read {error}." if error else next(iter(waits.values())).summary()
-        message = f"{_first_few(list(waits))} cannot be checked. {why}"
+        message = f"{first_few(list(waits), _MAX_NAMED)} cannot be checked. {why}"
         yield HealthFinding(HealthCause.NO_REFERENCE, tuple(waits), message)
 
 
@@ -141,12 +142,7 @@ def _blind_spot_message(names: list[str], coverage: Coverage) -> str:
     worst, *others = coverage.spots
     sentences = [worst.sentence(names[0], f" for {show_slice(worst.slice)}" if worst.slice else "")]
     if slices := [show_slice(spot.slice) for spot in others if spot.slice]:
-        sentences.append(f"It has blind spots for {_first_few(slices)} too.")
+        sentences.append(f"It has blind spots for {first_few(slices, _MAX_NAMED)} too.")
     if len(names) > 1:
-        sentences.append(f"The same goes for {_first_few(names[1:])}.")
+        sentences.append(f"The same goes for {first_few(names[1:], _MAX_NAMED)}.")
     return " ".join([*sentences, "This could hide a violation, so it does not hold."])
-
-
-def _first_few(names: list[str]) -> str:
-    more = f" and {len(names) - _MAX_NAMED:,} more" if len(names) > _MAX_NAMED else ""
-    return "; ".join(names[:_MAX_NAMED]) + more

@@ -34,7 +34,7 @@ def prepare_search(
     others: Sequence[Incident],
     most_rows: float = math.inf,
 ) -> Search:
-    """Read the events of these incidents of one constraint. The search then needs `kept` no more.
+    """Read the events of these incidents of one constraint. `kept` may be closed afterwards.
 
     The spans of the constraint's `others` incidents are left out of baselines. The newest `most_rows`
     are read from before the first incident's start, and as many from after it.
@@ -79,7 +79,7 @@ def _last(frame: Frame, most: float) -> Frame:
 def _newest(kept: KeptReader, labelled: bool, start: float, stop: float, most: float) -> float:
     """The latest end of a segment after which the range still has `most` rows, or else its start."""
     ends = kept.cuts(start, stop, labelled, rows=1)
-    partly = kept.count(stop, stop, labelled)  # These segments may have next to no rows in the range.
+    partly = kept.count(stop, stop, labelled)  # Segments that straddle `stop` may have few rows in range.
 
     def too_late(time: float) -> bool:
         return kept.count(math.nextafter(time, math.inf), stop, labelled) - partly < most

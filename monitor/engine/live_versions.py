@@ -14,7 +14,7 @@ from rules.spec.schema import Schema
 from rules.state import Parts, check_names, pack_json, unpack_json
 
 LIVE_FOR = 5 * MINUTE
-"""A slice is live if it had an event this long before the source's newest. So a daily batch has some too."""
+"""A slice is live if it has an event within this time of the source's newest, which suits batches too."""
 MOST_SLICES = 10_000
 """Beyond this, the slices that were seen longest ago are not live, so a kill asks rather than acts."""
 
@@ -52,7 +52,7 @@ class LiveVersions:
         return tuple(map(dict, self._last))
 
     def _count(self, events: Frame, now: float = 0.0) -> None:
-        """No time counts as later than `now`, whether a sender's clock is ahead or ours was."""
+        """Times are capped at `now`, in case a sender's clock is ahead, or ours was."""
         if not len(events):
             return
         codes, keys = slice_keys(events, self._fields)
@@ -61,9 +61,8 @@ class LiveVersions:
         for values, time in zip(keys, times.tolist(), strict=True):
             key = tuple(zip(self._fields, values, strict=True))
             self._last[key] = max(time, self._last.get(key, time))
-        latest = sorted(((min(time, now), key) for key, time in self._last.items()), reverse=True)[
-            :MOST_SLICES
-        ]
+        capped = ((min(time, now), key) for key, time in self._last.items())
+        latest = sorted(capped, reverse=True)[:MOST_SLICES]
         self._last = {key: time for time, key in latest if time >= latest[0][0] - LIVE_FOR}
         self._changed = True
 

@@ -100,7 +100,7 @@ def _opened(blob: bytes) -> Any:
     return parquet.ParquetFile(pa.BufferReader(blob))
 
 
-def needed_fields(rule: Constraint, source: Schema) -> frozenset[str]:
+def needed_in_reference(rule: Constraint, source: Schema) -> frozenset[str]:
     """The fields that a constraint needs of its reference."""
     assumed = {field for truth in source.feeds.values() for field in truth.otherwise}
     return rule.columns(source) - {source.version, *assumed}
@@ -114,7 +114,9 @@ class StoredReference:
         self._period = source.reference.period(source.timezone) if source.reference else None
         self._kept_fields = KeptFields(source, constraints)
         self._read = {name for rule in constraints if rule.uses_reference for name in rule.columns(source)}
-        self._needed = {rule.name: needed_fields(rule, source) for rule in constraints if rule.uses_reference}
+        self._needed = {
+            rule.name: needed_in_reference(rule, source) for rule in constraints if rule.uses_reference
+        }
         schema = self._kept_fields.schema(source.all_fields, ID, TIME, SIGN, CHANCE, FLOOR, _DRAW)
         names = "events", *map(labelled_name, self._kept_fields.by_feed)
         self._samples = {name: _Sample(schema, self._storable) for name in names}

@@ -13,7 +13,7 @@ from monitor.engine.incident_causes import explained
 from monitor.engine.reference_files import needed_reference
 from monitor.engine.replay import Input, Observer, Period, ReplayResult, replay
 from monitor.engine.source_pipeline import SourcePipeline, new_pipeline
-from monitor.engine.status_json import linked, summary
+from monitor.engine.status_json import ordered_statuses, summary
 from monitor.model.feeds import Feed, labels_of
 from monitor.policy.dry_run import dry_run
 from rules.core.errors import InputError
@@ -71,7 +71,9 @@ def play(
     news = sorted((news for one in played.values() for news in one.news), key=lambda news: news.at or 0)
     incidents = dry_run(config, news, max(one.end for one in played.values()))
     kept = {name: one.pipeline.kept() for name, one in played.items()}
-    return ReplayOutcome(config, played, linked(config, statuses), explained(config, kept, incidents))
+    return ReplayOutcome(
+        config, played, ordered_statuses(config, statuses), explained(config, kept, incidents)
+    )
 
 
 def _pipeline(config: Config, name: str, reference: Frame | None) -> SourcePipeline:

@@ -123,7 +123,7 @@ class SourcePipeline:
         self._note_incident_periods([])
         if self._serving:
             transitions = self._serving.advance(transitions, now)
-        if not self.rebuilds.running:  # They still need the segments.
+        if not self.rebuilds.running:  # A rebuild still reads the old segments.
             self.joiner.trim_kept(now, IncidentOffenders(self._running()))
         news: News = [*transitions, *health_checks.early_warnings(self.evaluators, self.alerts)]
         news.sort(key=lambda one: one.at or 0)

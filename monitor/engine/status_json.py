@@ -8,7 +8,7 @@ from rules.evaluation.proxy_link import flag_hidden
 from rules.model.verdicts import Incident, Status
 
 
-def linked(config: Config, statuses: Iterable[Status]) -> list[Status]:
+def ordered_statuses(config: Config, statuses: Iterable[Status]) -> list[Status]:
     """The statuses of all sources in the order of the file, with the notes that link proxies to truth."""
     place = {constraint.name: index for index, constraint in enumerate(config.constraints)}
     ordered = sorted(
@@ -25,7 +25,9 @@ def summary(
         rule.name: {"description": rule.description, "labels": rule.labels} for rule in config.constraints
     }
     return {
-        "constraints": [status.as_json() | about[status.name] for status in linked(config, statuses)],
+        "constraints": [
+            status.as_json() | about[status.name] for status in ordered_statuses(config, statuses)
+        ],
         "incidents": [incident.as_json() for incident in incidents],
         "sources": sources,
     }

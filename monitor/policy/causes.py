@@ -1,4 +1,4 @@
-"""Records the causes that a search has found, and tells the receivers of those that are news."""
+"""Records the causes that a search has found, and notifies receivers of those that are new."""
 
 from collections.abc import Collection, Mapping
 from dataclasses import replace
@@ -39,7 +39,7 @@ def record_causes(
     groups = {group.key: group for key, group in state.groups_by_member().items() if key in found}
 
     def shown(group: AlertGroup) -> tuple[str, object]:
-        """The incident that the group's notices lead with, and its cause but for the ends of ranges."""
+        """The group's worst incident and its cause. A range that only moves counts as the same cause."""
         worst = worst_first(state.members(group))[0]
         where = worst.cause.where if worst.cause else {}
         return worst.key, {name: isinstance(value, dict) or value for name, value in where.items()}

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from alerting.notice import Event, Notice
 from alerting.receiver import Notifier
 from monitor.config import Config
-from monitor.config.severity import health_alert_severity, notified, wanting
+from monitor.config.severity import health_alert_severity, notified, receivers_wanting
 from monitor.model.acting_state import ActingState
 from monitor.model.alert_group import AlertGroup
 from monitor.model.effects import Effects, OutboxMessage
@@ -97,7 +97,7 @@ class Notifications:
         affected = alert.constraints or [rule.name for rule in self.config.constraints_on(alert.source)]
         rules = (self.config.constraint(name) for name in affected if not self._silenced(name, {}))
         names = (name for rule in rules if rule for name in rule.notify)
-        return wanting(self.config, names, health_alert_severity(self.config, alert))
+        return receivers_wanting(self.config, names, health_alert_severity(self.config, alert))
 
     def _due(self, groups: Sequence[AlertGroup], name: str, urgent: bool) -> Event | None:
         """The kind of notice that this receiver should be sent now about one alert, if any."""

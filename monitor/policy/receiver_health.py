@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from alerting.notice import Event, digest
 from monitor.config import Config
-from monitor.config.severity import health_alert_severity, wanting
+from monitor.config.severity import health_alert_severity, receivers_wanting
 from monitor.model.acting_state import ActingState
 from monitor.model.alert_group import NO_SOURCE, AlertGroup
 from monitor.model.effects import Effects, OutboxMessage
@@ -58,7 +58,7 @@ def open_alert(
     group.health_alert, group.changed_at = alert, now
 
     others = (name for rule in config.constraints for name in rule.notify if name != receiver)
-    for name in wanting(config, others, health_alert_severity(config, alert)):
+    for name in receivers_wanting(config, others, health_alert_severity(config, alert)):
         event: Event = "updated" if name in group.notified_at else "opened"
         notice = about_health_alert(config, alert, group.notice_count, event, now)
         effects.messages.append(OutboxMessage(name, group.key, notice))

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from alerting.notice import Event, digest
 from alerting.receiver import Notifier
 from monitor.config import Config
-from monitor.config.acting import killers
+from monitor.config.acting import constraints_of_switch
 from monitor.model.acting_state import ActingState
 from monitor.model.effects import GUARDBAND, AuditEntry, Effects, OutboxMessage
 from monitor.model.kill import Kill, slice_key
@@ -24,7 +24,7 @@ def enforcers_to_notify(config: Config, history: SwitchHistory, kill: Kill) -> l
 
 
 def engaged_under_any_name(config: Config, state: ActingState, switch: str) -> list[Kill]:
-    """The switch's engaged kills. Each keeps the name its switch had, since enforcers know it by that."""
+    """The switch's engaged kills, also under its former names, by which enforcers still know them."""
     engaged = [kill for kill in state.kills.values() if kill.engaged]
     history = {}
     if not config.switches.keys() >= {switch, *(kill.switch for kill in engaged)}:
@@ -131,7 +131,7 @@ class SwitchTransitions:
         if who != GUARDBAND:
             receivers += [
                 name
-                for rule in killers(self.config, self._name_in_file(kill.switch))
+                for rule in constraints_of_switch(self.config, self._name_in_file(kill.switch))
                 for name in rule.notify
                 if isinstance(receiver := self.config.receivers[name], Notifier) and not receiver.alerts
             ]

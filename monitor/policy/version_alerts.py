@@ -31,7 +31,7 @@ def by_alert(groups: Iterable[AlertGroup], receiver: str) -> dict[str, list[Aler
 def assign_alerts(
     config: Config, state: ActingState, receiver: str, groups: Sequence[AlertGroup], now: float
 ) -> None:
-    """Give an alert to each of these groups that the receiver has yet to hear of."""
+    """Assign each group that the receiver has not been notified of to a new or an existing alert."""
     if all(receiver in group.notified_at for group in groups):
         return
     notifier = config.receivers[receiver]

@@ -1,5 +1,6 @@
 """Words that notices, pages and the command line have in common."""
 
+from collections.abc import Sequence
 from datetime import UTC, datetime
 
 from rules.core.quantities import show_number
@@ -13,6 +14,12 @@ _NEGLIGIBLE = 1e-5
 def counted(number: float, noun: str = "", plural: str = "") -> str:
     """As in `1 event` or `1,200 events`."""
     return f"{number:,.0f} {noun if number == 1 or not noun else plural or noun + 's'}".rstrip()
+
+
+def first_few(items: Sequence[str], most: int, separator: str = "; ") -> str:
+    """As in `a; b and 3 more`."""
+    more = f" and {len(items) - most:,} more" if len(items) > most else ""
+    return separator.join(items[:most]) + more
 
 
 def series_title(name: str, slice: dict[str, str]) -> str:

@@ -3,6 +3,7 @@
 import time
 from collections import defaultdict
 from collections.abc import Iterator
+from functools import partial
 from typing import Literal, NamedTuple
 
 from monitor.config import Config
@@ -10,6 +11,7 @@ from monitor.config.reload_settings import ConstraintSettings, ReloadSettings, S
 from monitor.engine.join.kept.fields import KeptFields
 from monitor.engine.rebuild.plan import plan_rebuild
 from monitor.policy.switch_history import updated
+from monitor.presentation.phrases import first_few
 from monitor.presentation.status_notes import Record
 from rules.evaluation.edits.rebuilt_incidents import outlasting
 from rules.evaluation.edits.renames import renamed
@@ -19,6 +21,7 @@ from rules.model.evidence import Change, Proof
 from rules.model.verdicts import show_slice
 
 LISTED = 5  # incidents or slices that one sentence names
+_some = partial(first_few, most=LISTED, separator=" and ")
 
 
 class ReloadEffect(NamedTuple):
@@ -81,9 +84,8 @@ def _start_of(config: Config, name: str, outline: Record, status: Record) -> tup
     if since is None or not source["kept"]["events"]:
         return False, f"it starts afresh, since {obstacle or 'no events are kept'}"
     how = "it is rebuilt from the kept events" + (f", though {obstacle}" if obstacle else "")
-    return True, f"{how}; a violation that they prove pages" + ", and its kill waits for approval" * bool(
-        rule.kill
-    )
+    kill = ", and its kill waits for approval" if rule.kill else ""
+    return True, f"{how}; a violation that they prove pages{kill}"
 
 
 def _outlasts(config: Config, name: str, old: ConstraintSettings, incident: Record) -> bool:
@@ -159,8 +161,3 @@ def _on_switch(
         yield f"switch {new_name} is engaged for {stopped}, which {', '.join(added)} would now enforce"
     if engaged and (removed := [receiver for receiver in old.enforce if receiver not in new.enforce]):
         yield f"switch {new_name} is engaged for {stopped}, and {', '.join(removed)} leaves `enforce`"
-
-
-def _some(items: list[str]) -> str:
-    more = f" and {len(items) - LISTED:,} more" if len(items) > LISTED else ""
-    return " and ".join(items[:LISTED]) + more

@@ -8,10 +8,10 @@ if TYPE_CHECKING:
 
 def probe(config: "Config") -> str:
     """Say in a few words what the store holds, changing nothing. A failure is an `InputError`."""
-    from monitor.store.database import Database, explained
+    from monitor.store.database import Database, reporting_failures
     from monitor.store.migrate import newest, version
 
-    with Database.of(config) as database, explained(database):
+    with Database.of(config) as database, reporting_failures(database):
         if database.file and not database.file.exists():
             database.check_folder()
             return f"{database} will be created"

@@ -7,7 +7,7 @@ from pathlib import Path
 import sqlalchemy as sa
 
 from monitor.config import Config
-from monitor.store.database import Database, explained
+from monitor.store.database import Database, reporting_failures
 from monitor.store.migrate import migrate, newest, version
 from monitor.store.schema import all_tables
 from monitor.store.sources.leases import replicas
@@ -20,7 +20,7 @@ def backup(database: Database, target: Path) -> None:
     """One moment of a store that may be in use, as a SQLite file that only its owner can read."""
     if target.exists():
         raise InputError(f"{target} exists; a backup overwrites nothing")
-    with explained(database):
+    with reporting_failures(database):
         found = _existing(database)
         try:
             with tempfile.TemporaryDirectory(dir=target.parent, prefix=".guardband-") as folder:
@@ -36,11 +36,11 @@ def backup(database: Database, target: Path) -> None:
 
 def move(source: Database, target: Database, config: Config) -> int:
     """Copy a SQLite store that no daemon is using into an empty one, all or nothing. Returns the rows."""
-    with explained(source):
+    with reporting_failures(source):
         _existing(source)
         source.claim()
         migrate(source, config)
-    with explained(target):
+    with reporting_failures(target):
         migrate(target, config)
         return _copy(source, target)
 

@@ -20,7 +20,7 @@ from rules.core.errors import InputError
 from rules.spec.settings import unresolved
 from rules.state.migration import FORMAT
 
-PATIENCE = 10
+STORE_TIMEOUT = 10
 """Seconds to wait for a lock or a connection."""
 
 OUTAGES = (sa.exc.OperationalError, sa.exc.InterfaceError, sa.exc.TimeoutError)
@@ -29,7 +29,7 @@ OUTAGES = (sa.exc.OperationalError, sa.exc.InterfaceError, sa.exc.TimeoutError)
 _MAX_KEYS = 5_000  # in one query
 # An upgraded store refuses a writer that does not name its format, such as a replica of an older version.
 _BEGIN_WRITE = (
-    f"SELECT set_config('lock_timeout', '{PATIENCE}s', true), "
+    f"SELECT set_config('lock_timeout', '{STORE_TIMEOUT}s', true), "
     f"set_config('guardband.format', '{FORMAT}', true)"
 )
 
@@ -88,7 +88,7 @@ class Database:
                 yield connection
             return
         # SQLite's own wait for the write lock polls, which lets a busy writer starve the others.
-        if not self._write_lock.acquire(timeout=PATIENCE):
+        if not self._write_lock.acquire(timeout=STORE_TIMEOUT):
             raise sa.exc.TimeoutError("the store is busy")
         try:
             with self.engine.begin() as connection:
@@ -130,7 +130,7 @@ class Database:
     def _sqlite(self) -> sa.Engine:
         engine = _engine(
             self._url.set(database=str(self.file)),
-            connect_args={"isolation_level": None, "timeout": PATIENCE},
+            connect_args={"isolation_level": None, "timeout": STORE_TIMEOUT},
         )
 
         @sa.event.listens_for(engine, "connect")
@@ -164,7 +164,7 @@ def _engine(url: sa.URL, **options: Any) -> sa.Engine:
     return sa.create_engine(
         url,
         hide_parameters=True,
-        pool_timeout=PATIENCE,
+        pool_timeout=STORE_TIMEOUT,
         pool_use_lifo=True,
         json_serializer=lambda value: orjson.dumps(value, option=orjson.OPT_SERIALIZE_NUMPY).decode(),
         json_deserializer=orjson.loads,
@@ -203,7 +203,7 @@ def cause(error: SQLAlchemyError) -> str:
 
 
 @contextmanager
-def explained(database: Database) -> Iterator[None]:
+def reporting_failures(database: Database) -> Iterator[None]:
     """For commands: a failure of the store ends them with its cause."""
     try:
         yield

@@ -44,7 +44,7 @@ def prune(database: Database, retention: Retention, now: float) -> None:
 
 
 def forget(connection: sa.Connection, source: str) -> bool:
-    """Delete all of a source but its incidents. False if another replica was first."""
+    """Delete a source's state, except its incidents. Returns False if another replica has done so."""
     found = connection.execute(sources.delete().where(sources.c.name == source)).rowcount
     for table in (parts, inbox, cursors, commands):
         connection.execute(table.delete().where(table.c.source == source))

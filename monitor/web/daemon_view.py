@@ -14,7 +14,7 @@ from sqlalchemy.exc import SQLAlchemyError
 from monitor.config.errors import plain_message
 from monitor.daemon.daemon import Daemon
 from monitor.engine.history.replay_recording import ReplayRecording
-from monitor.engine.status_json import linked
+from monitor.engine.status_json import ordered_statuses
 from monitor.model.errors import NotFound
 from monitor.store.database import cause
 from monitor.store.sources import limit_edits
@@ -43,7 +43,7 @@ def view_of(daemon: Daemon) -> ViewModel:
         "store_error": snapshot.store_error or daemon.intake.failure,
     }
     state = {"sources": daemon.sources(snapshot), "daemon": errors} | daemon.acting.status()
-    known = snapshot.config, linked(snapshot.config, snapshot.statuses), state, time.time()
+    known = snapshot.config, ordered_statuses(snapshot.config, snapshot.statuses), state, time.time()
     if snapshot.read_error:
         empty = ReplayRecording()
         return ViewModel(*known, empty, empty, lambda key: None, lambda name, most: [], lambda key: [])

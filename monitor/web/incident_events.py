@@ -21,7 +21,7 @@ router = APIRouter(
 FIRST_ROWS = 25
 ROWS = 200
 _SLOW = 0.25  # seconds
-_REST = 20  # a slow listing is used again for this many times as long as it took
+_REUSE_FACTOR = 20  # a slow listing is used again for this many times as long as it took
 
 
 class Listing(NamedTuple):
@@ -43,7 +43,7 @@ class FirstEvents:
         reader = IncidentEventReader(daemon, key)
         listing = Listing(reader.page(0, FIRST_ROWS), reader.records.fields)
         if (took := time.monotonic() - started) > _SLOW:
-            self._slow[key] = started + _REST * took, config, listing
+            self._slow[key] = started + _REUSE_FACTOR * took, config, listing
         return listing
 
 

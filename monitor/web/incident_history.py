@@ -26,7 +26,10 @@ def began(incident: Incident) -> float:
 
 
 def recent_figures(view: ViewModel, incident: Incident, rule: Constraint) -> dict[str, Figures | None]:
-    """By label. Empty if the constraint now measures something else, or its intervals have no figure."""
+    """The figures since it began and of the last hour, by label.
+
+    Empty if the constraint now measures something else, or its intervals have no figure.
+    """
     now, label = view.now or 0, "Since it began" if incident.open else "While it lasted"
     whole = view.over(rule, incident.slice, began(incident), incident.closed_at or now)
     if rule.measure() != incident.measure or not whole or whole.estimate is None:

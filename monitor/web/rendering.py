@@ -94,7 +94,6 @@ def _environment() -> jinja2.Environment:
         "scale_for": axes.scale_for,
         "sparkline": plots.sparkline,
         "count_verdicts": view_model.count_verdicts,
-        "of_window": view_model.of_window,
         "of_finding": view_model.of_finding,
         "of_incident": view_model.of_incident,
     }

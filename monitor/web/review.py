@@ -17,14 +17,12 @@ from monitor.config.event_links import EventLinks, record_key
 from monitor.engine.join.columns import IN_ROW
 from monitor.presentation import audit_sheet as sheet
 from monitor.web.daemon_view import HEADERS, PageRoute, page
-from monitor.web.rendering import static
 from monitor.web.session import signed_in
 from rules.core.errors import InputError
 from rules.core.frame import with_columns
 
 pages = APIRouter(route_class=PageRoute, dependencies=[signed_in("review")], include_in_schema=False)
 requests = APIRouter(dependencies=[signed_in("review")], include_in_schema=False)
-files = APIRouter(include_in_schema=False)
 
 
 class Wanted(pydantic.BaseModel, extra="forbid"):
@@ -71,13 +69,3 @@ async def answer(daemon: TheDaemon, queue: TheQueue, given: Answer) -> Response:
     if given.changed:
         answers = replace(answers, frame=with_columns(answers.frame, {IN_ROW: np.full(1, -1.0)}))
     return as_json(await store_answers(daemon, queue, answers))
-
-
-@files.get("/review/review.js")
-def script() -> Response:
-    return Response(static("review.js"), media_type="text/javascript")
-
-
-@files.get("/review/review.css")
-def style() -> Response:
-    return Response(static("review.css"), media_type="text/css")

@@ -32,6 +32,8 @@ files = APIRouter(tags=["state"])
 ROWS = 50
 _TYPES = {
     "style.css": "text/css",
+    "review.css": "text/css",
+    "review.js": "text/javascript",
     "refresh.js": "text/javascript",
     "charts.js": "text/javascript",
     "icon.svg": "image/svg+xml",

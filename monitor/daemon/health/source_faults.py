@@ -13,7 +13,7 @@ from monitor.store.sources import cursors, inbox, leases
 from rules.core.quantities import MINUTE
 from rules.model.health_causes import HealthCause
 
-PATIENCE = 5 * MINUTE
+MAX_FAILING = 5 * MINUTE
 """How long a pulled feed may keep failing, beyond its usual interval, before an alert opens."""
 _FIRST_TRIES = 5
 """How many failures open an alert for a feed that has never been read, and so has no time to count from."""
@@ -60,7 +60,7 @@ def _lasting_error(
         if row.read_at is None:
             lasts = row.failures >= _FIRST_TRIES
         else:
-            lasts = row.tried_at - max(row.read_at + settings.every, since) > PATIENCE
+            lasts = row.tried_at - max(row.read_at + settings.every, since) > MAX_FAILING
         if lasts and row.replica in ("", *leases.alive(connection)):
             return str(row.error)
     return None

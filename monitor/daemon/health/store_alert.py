@@ -11,7 +11,7 @@ from typing import Any
 
 from alerting.notice import Event
 from alerting.receiver import Attempt, Failure, explain
-from monitor.config.severity import health_alert_severity, wanting
+from monitor.config.severity import health_alert_severity, receivers_wanting
 from monitor.daemon.periodic_jobs import Worker
 from monitor.daemon.services import Services
 from monitor.model.alert_group import NO_SOURCE
@@ -62,7 +62,7 @@ class StoreAlert:
             NO_SOURCE, since
         )
         notified = (name for rule in config.constraints for name in rule.notify)
-        for name in wanting(config, notified, health_alert_severity(config, self._alert)):
+        for name in receivers_wanting(config, notified, health_alert_severity(config, self._alert)):
             self._senders.append(sender := _DirectSender(self._services, name, self._alert))
             sender.worker.start()
 

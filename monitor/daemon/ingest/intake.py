@@ -20,7 +20,7 @@ from monitor.config import Config
 from monitor.daemon.ingest.batches import posted_rows
 from monitor.model.feeds import Feed
 from monitor.store import idempotency_keys
-from monitor.store.database import PATIENCE, Database, cause
+from monitor.store.database import STORE_TIMEOUT, Database, cause
 from monitor.store.sources import inbox
 from rules.core.errors import InputError
 
@@ -121,7 +121,7 @@ class Intake:
 
     def hung(self) -> bool:
         """Whether a commit of posts has taken so long that further ones are refused."""
-        return 0 < self._commit_began < time.monotonic() - 2 * PATIENCE
+        return 0 < self._commit_began < time.monotonic() - 2 * STORE_TIMEOUT
 
     def _run(self) -> None:
         busy = False

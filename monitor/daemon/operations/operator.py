@@ -40,7 +40,7 @@ def preview(daemon: "Daemon", plan: Callable[[OperationPlanner], Plan], seen: Pr
 class Operator:
     """Methods wait for the store, and return JSON. A refusal is an `InputError`, and changes nothing.
 
-    Each operation checks what its author has `seen` in the transaction that carries it out.
+    `seen` is the state that the author was shown. Each operation checks it in its own transaction.
     """
 
     def __init__(self, daemon: "Daemon", who: str, reason: str, seen: Precondition) -> None:

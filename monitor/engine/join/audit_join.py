@@ -164,5 +164,5 @@ class AuditJoin(LabelJoin):
 
 
 def _concatenated(frames: list[Frame]) -> Frame:
-    in_round = [frame for frame in frames if len(frame)] or frames[:1]
-    return pa.concat_tables(in_round, promote_options="default").combine_chunks()
+    with_rows = [frame for frame in frames if len(frame)] or frames[:1]
+    return pa.concat_tables(with_rows, promote_options="default").combine_chunks()

@@ -11,9 +11,9 @@ from rules.model.constraint import Constraint
 
 class RebuildPlan(NamedTuple):
     since: float | None
-    """The kept events with a later time serve. None if none do."""
+    """The kept events after this time can be used. None if no kept event can."""
     obstacle: str = ""
-    """A clause that says why none do, or why older ones that are kept do not."""
+    """A clause that says why none can be used, or why the older ones cannot."""
 
 
 def needed_fields(rule: Constraint, fields: KeptFields) -> frozenset[str]:

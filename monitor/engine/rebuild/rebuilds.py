@@ -38,7 +38,7 @@ class Rebuilds:
         return [Incident.from_record(one) for one in self._open.values() if name in (None, one["name"])]
 
     def keep_open(self, incidents: Sequence[Incident]) -> None:
-        """Replace those incidents."""
+        """Set the incidents that stay open until the rebuilds have ended."""
         if list(incidents) != self.incidents():
             self._open.remove(list(self._open))
             for number, incident in enumerate(incidents):

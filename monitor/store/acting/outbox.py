@@ -162,7 +162,7 @@ def claim(
     query = query.order_by(outbox.c.state, outbox.c.attempts > 0, outbox.c.due, outbox.c.id).limit(1)
     while row := connection.execute(query.with_for_update(skip_locked=True, of=outbox)).first():
         update = outbox.update().where(outbox.c.id == row.id)
-        # A superseded kill whose claim expired may still arrive. Sent first, it is only a duplicate.
+        # An expired claim's request may still arrive. Send that kill again first, so it is a duplicate.
         needed = row.state == "pending" and (row.claim is not None or row.queued >= now - CLAIM)
         if not row.enforces or row.newest or (row.event == "engaged" and needed and not only_endings):
             break

@@ -79,7 +79,7 @@ def thin(connection: sa.Connection, name: str, now: float) -> None:
 
 
 def kept(times: Floats, now: float) -> Mask:
-    """The first of the sorted times in each cell of a grid whose step doubles with age."""
+    """Mark the samples to keep: the first in each interval, where intervals double in length with age."""
     step = 2.0 ** np.floor(np.log2(np.maximum(now - times, SHORTEST) / DETAIL))
     return np.append(True, times[1:] // step[1:] != times[:-1] // step[1:])
 

@@ -103,7 +103,7 @@ def sparkline_svg(plot: Plot) -> Markup:
 
 
 def value_scale(plot: Plot) -> AxisScale:
-    """The lines and the limits set it, with room for the usual bounds. Proofs do not."""
+    """A scale that shows the lines and the limits, with room for typical bounds."""
     required = [end for edit in plot.limits for end in edit.limit.sides.values()] or [0.0]
     for line in plot.lines:
         required += [np.nanmin(line.values, initial=np.inf), np.nanmax(line.values, initial=-np.inf)]

@@ -53,7 +53,7 @@ def test_a_backlog_that_outlasts_the_hold_on_pages_still_does_not_hold(start, tm
 
 def test_a_commit_of_posts_that_hangs_shows_although_the_store_can_be_read(start, monkeypatch):
     d, go_on, type_posts = start(rules()), threading.Event(), intake._convert_records
-    monkeypatch.setattr(intake, "PATIENCE", 0.05)
+    monkeypatch.setattr(intake, "STORE_TIMEOUT", 0.05)
     monkeypatch.setattr(intake, "_convert_records", lambda posts: go_on.wait(60) and type_posts(posts))
     with ThreadPoolExecutor(1) as pool:
         first = pool.submit(d.post, "chat", events(1))

@@ -219,7 +219,7 @@ def test_a_worker_goes_on_when_its_timer_is_set_for_a_time_that_is_far_away():
 
 
 def test_the_gate_answers_503_while_sqlite_is_locked(start, tmp_path, monkeypatch):
-    monkeypatch.setattr(database, "PATIENCE", 0.2)
+    monkeypatch.setattr(database, "STORE_TIMEOUT", 0.2)
     with webhook() as hook:
         d = start(rules(hook.receiver, lease="15s"))
         d.post("chat", [{"bad": False}] * 1000)

@@ -58,18 +58,12 @@ class KeptReader:
         *,
         labelled: bool = False,
         fields: Collection[str] | None = None,
-        after: int = 0,
     ) -> Iterator[Frame]:
-        """Signed rows, a segment at a time. `after` is the `end` of an earlier snapshot.
-
-        The row that a negative one retracts may no longer be kept.
-        """
+        """Signed rows, a segment at a time. The row that a negative one retracts may no longer be kept."""
         schema = self._schema(labelled, fields)
         for segment in self._segments(labelled, start, stop):
-            if segment.end > after:
-                frame = _within(segment, schema, start, stop, max(0, after - segment.start))
-                if len(frame := self.completed(frame)):
-                    yield frame
+            if len(frame := self.completed(_within(segment, schema, start, stop))):
+                yield frame
 
     def end(self, labelled: bool = False) -> int:
         """The position after the last row."""
@@ -157,8 +151,8 @@ def standing(frame: Frame) -> Frame:
     return frame.drop_columns([SIGN])
 
 
-def _within(segment: Segment, schema: pa.Schema, start: float, stop: float, skipped: int = 0) -> Frame:
+def _within(segment: Segment, schema: pa.Schema, start: float, stop: float) -> Frame:
     read = segment.uncached if isinstance(segment, SealedSegment) else segment.frame
-    frame = conform(read(schema.names), schema).slice(skipped)
+    frame = conform(read(schema.names), schema)
     times = numbers(frame, TIME)
     return where(frame, (times >= start) & (times < stop))

@@ -11,7 +11,7 @@ from rules.core.frame import Frame, numbers, where, with_columns
 from rules.state import Parts
 
 MAX_SPARED = 100_000
-"""For all incidents of a source together. Each keeps its earliest."""
+"""The most rows for all incidents of a source together. Each incident keeps its earliest."""
 
 
 class SparedOffenders:
