@@ -53,6 +53,8 @@ def _never_decided(config: Config, rule: Bounded) -> str | None:
     """A warning if even the most favourable data could not prove that the constraint holds."""
     source = config.source_of(rule)
     planner = Planner(rule.traffic_model(source, None, None).at_its_easiest(), source, config.evaluate_every)
+    if planner.model.never_holds:  # More traffic would not help, and its status says what would.
+        return None
     needed, traffic = planner.to_settle(planner.model.best), stated_traffic(rule, source)
     if needed == math.inf:
         return f"{rule.name} can never be proved to hold, since its limit leaves no room; see `never`"

@@ -74,7 +74,7 @@ def _answer(config: Config, rule: Bounded, question: PlanQuestion) -> dict[str, 
     planner = Planner(model, source, config.evaluate_every, question.slices)
     if stated and stated * planner.window > MOST_EVENTS:
         raise InputError(f"{rule.name}: a plan covers at most {MOST_EVENTS:g} events in a window")
-    to_hold = planner.to_hold(healthy)
+    to_hold, can_hold = planner.to_hold(healthy), not model.never_holds
     pace = stated or max(USUAL_TRAFFIC, 4 * to_hold / planner.window if to_hold < math.inf else 0)
     reach = planner.reach(pace)
     lag = truth.within if truth and truth.sampling == "outcome" else 0.0
@@ -100,12 +100,15 @@ def _answer(config: Config, rule: Bounded, question: PlanQuestion) -> dict[str, 
         "percent": model.percent,
         "per_second": stated,
         "window": reach,
-        "cure": cure(to_hold, pace) if rule.window and pace * reach < to_hold < math.inf else None,
+        "cure": cure(to_hold, pace)
+        if rule.window and can_hold and pace * reach < to_hold < math.inf
+        else None,
         "regression": regression,
         "healthy": healthy,
         "catch": cost(float(delays[len(delays) // 2])),
         "catch_nine_in_ten": cost(float(delays[len(delays) * 9 // 10])),
-        "holds": cost(to_hold / pace if to_hold <= pace * reach else math.inf),
+        "holds": cost(to_hold / pace if can_hold and to_hold <= pace * reach else math.inf),
+        "never_holds": model.never_holds or None,
         "assumes": [text for text, applies in assumes.items() if applies],
     }
 
@@ -121,7 +124,9 @@ def in_words(plan: dict[str, Any]) -> str:
     rows = {
         f"Catch a jump from {healthy} to {regression}": cost(plan["catch"]),
         "  nine times in ten, within": cost(plan["catch_nine_in_ten"]),
-        f"Prove `holds` at {healthy}": cost(plan["holds"]),
+        f"Prove `holds` at {healthy}": f"never {never}"
+        if (never := plan["never_holds"])
+        else cost(plan["holds"]),
     }
     lines = [f"{plan['name']}: {plan['figure']}, {plan['limit']}"]
     lines += [f"  {label:{max(map(len, rows))}}  {text}" for label, text in rows.items()]

@@ -43,6 +43,8 @@ class TrafficModel(ABC):
     """The share of events that end up in the evidence's count."""
     sd: float | None = None
     """The standard deviation of one event. None is the largest that the range allows, as for a rate."""
+    never_holds: str = ""
+    """Why no events can prove `holds`, if none can. It follows the word "never"."""
 
     @abstractmethod
     def evidence(self, context: Context, traffic: Traffic, draw: Draw) -> Evidence:

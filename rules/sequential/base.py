@@ -52,6 +52,8 @@ class SequentialTest(SpanStatistics, Evidence):
 
     mixes_starts: ClassVar[bool] = False
     """Whether the test uses a mixture over start times: see `MixedStarts`."""
+    extra_columns: ClassVar[int] = 0
+    """How many sums of its own a subclass appends to each cell's sufficient statistics."""
     series_interact = False
     """Whether one series' incident can change what another is tested against."""
     extent = (-math.inf, math.inf)
@@ -78,9 +80,8 @@ class SequentialTest(SpanStatistics, Evidence):
             else SingleSpan(budget, sides)
         )
         self._part_names = parts
-        time_buckets = partial(
-            TimeBuckets, self.spans, columns or width(binary) * len(parts), moments=self.mixes_starts
-        )
+        columns = columns or width(binary) * len(parts) + self.extra_columns
+        time_buckets = partial(TimeBuckets, self.spans, columns, moments=self.mixes_starts)
         self.time_buckets = time_buckets()
         """The sums of all events. Figures, `holds` and recovery always use these, even under `unit`."""
         self.units = (

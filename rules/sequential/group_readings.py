@@ -94,7 +94,7 @@ def _block(
     holds, needs = decide(checks, can_hold)
     columns = (counts, holds, np.where(comparable, extremes.figures, np.nan).T, since, needs)
     n, unusable = (np.rint(stats[..., column]).astype(int) for column in (N, NULLS))
-    groups = (accumulators, n, test.contrast.scale.unscaled(mean(stats)), unusable)
+    groups = (accumulators, n, test.group_figures(stats), unusable)
     for row in zip(*(column.tolist() for column in (*columns, *groups)), strict=True):
         yield GroupReading(_reading(test.range_cause, *row[:5]), *row[5:])
 

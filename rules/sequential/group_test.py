@@ -86,6 +86,10 @@ class GroupTest(SequentialTest):
         """A hook to change the statistics that are to prove a violation on this side."""
         return stats
 
+    def group_figures(self, stats: Floats) -> Floats:
+        """Each group's own figure, as it is reported."""
+        return self.contrast.scale.unscaled(mean(stats))
+
     def accumulators(self, series: Ints) -> Ints:
         accumulators = np.unique(self.members(series))
         return accumulators[accumulators >= 0]

@@ -13,6 +13,7 @@ An array called `stats` has any leading axes, and these columns along its last:
     the rest     the sum of log(1 + kx) over the values x, for each betting fraction k of each side
 
 For values that are 0 or 1, and for counts, the last sums follow from SUM and are not stored.
+For other values, a test may append sums of its own, which the functions here leave as they are.
 """
 
 from typing import NamedTuple
@@ -29,7 +30,10 @@ COUNTS = 5  # the number of columns that every array of statistics has
 GRID_SIZE = 16
 LOG_ODDS = {side: side * 0.01 * 1.6 ** np.arange(GRID_SIZE) for side in (1, -1)}
 FRACTIONS = {side: np.expm1(log_odds) for side, log_odds in LOG_ODDS.items()}
-_PAYOFF_COLUMNS = {1: slice(COUNTS, COUNTS + GRID_SIZE), -1: slice(COUNTS + GRID_SIZE, None)}
+_PAYOFF_COLUMNS = {
+    1: slice(COUNTS, COUNTS + GRID_SIZE),
+    -1: slice(COUNTS + GRID_SIZE, COUNTS + 2 * GRID_SIZE),
+}
 
 
 class Points(NamedTuple):

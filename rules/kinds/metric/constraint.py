@@ -5,15 +5,9 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from rules.kinds.mean import Averaging
-from rules.kinds.metric.evidence import (
-    COMPARED_CAP,
-    ComparedUnboundedError,
-    MacroEvidence,
-    MetricEvidence,
-    UnboundedError,
-    WeightedMetric,
-)
+from rules.kinds.metric.evidence import MacroEvidence, MetricEvidence, WeightedMetric
 from rules.kinds.metric.intervals import macro_figure
+from rules.kinds.metric.unbounded import COMPARED_CAP, ComparedUnboundedError, UnboundedError
 from rules.model.evidence import Context, Evidence
 from rules.model.intervals import IntervalFigure
 from rules.model.linear_limits import AdviceEvents, LinearLimits, NotLinear
@@ -84,7 +78,10 @@ class Metric(Averaging):
             if metric.average
             else metric.counts_only and f"that only the events that are {metric.counts_only} are counted"
         )
-        return replace(model, assumes="; ".join(filter(None, (model.assumes, counted))))
+        never_holds = "" if metric.scale(self.range, schema) else "without a `range`"
+        return replace(
+            model, assumes="; ".join(filter(None, (model.assumes, counted))), never_holds=never_holds
+        )
 
     def linear_limits(self, events: AdviceEvents, schema: Schema) -> LinearLimits:
         self.refuse_advice_if_compared()

@@ -14,8 +14,10 @@ from rules.stats.two_sample_rms import contrast_of
 
 
 class ComparedMean(AgainstBaseline):
+    inputs_type: type[MeanInputs] = MeanInputs
+
     def __init__(self, constraint: Compared, context: Context, of: Measured, scale: Scale, name: str) -> None:
-        self._of, self._inputs = of, MeanInputs(of, scale, context)
+        self._of, self._inputs = of, self.inputs_type(of, scale, context)
         counted = "weighted events" if constraint.weighted(context.schema) else "events"
         if isinstance(of, NamedMetric) and of.counts_only:
             counted += f" that are {of.counts_only}"
@@ -33,7 +35,7 @@ class ComparedMean(AgainstBaseline):
         return Folded(~np.isnan(x), offending & self._inputs.counts(rows))
 
     def reference_sample(self, rows: Rows) -> PointBatch:
-        inputs = MeanInputs(self._of, self.contrast.scale, self.context)
+        inputs = self.inputs_type(self._of, self.contrast.scale, self.context)
         points, units_of, _ = inputs.points(by_chance(rows) if self.weighted else rows, rows.series)
         return PointBatch(points, inputs.summed(units_of))
 

@@ -211,11 +211,7 @@ class AgainstBaseline(GroupTest):
         return possible
 
     def pair_details(self, series: int, slots: list[int], stats: Floats) -> Details:
-        return {"groups": wording.groups(stats[:, N].tolist(), self._means(stats))}
-
-    def _means(self, stats: Floats) -> list[float]:
-        means: list[float] = self.contrast.scale.unscaled(mean(stats)).tolist()
-        return means
+        return {"groups": wording.groups(stats[:, N].tolist(), self.group_figures(stats).tolist())}
 
     def prove(self, looks: Looks, side: int, limit: Floats, heaviest: Ints) -> list[Finding]:
         findings, entries = (

@@ -7,7 +7,7 @@ from scipy.stats import norm
 
 from monitor.config import load
 from monitor.config.warnings import warnings
-from monitor.reports.plan import PlanQuestion, answers
+from monitor.reports.plan import PlanQuestion, answers, in_words
 from rules.core.errors import InputError
 from rules.core.quantities import DAY
 from tests.support.cli import guardband
@@ -199,3 +199,10 @@ def test_a_plan_shows_a_limit_as_it_was_written(tmp_path):
 def test_a_question_that_has_no_answer_is_refused(tmp_path, question, cause):
     with pytest.raises(InputError, match=cause):
         answers(config(tmp_path, CASES["a gap"][0]), PlanQuestion(None, 1, **question))
+
+
+def test_an_error_with_no_range_has_no_time_to_hold(tmp_path):
+    rule = {"metric": {"name": "mae", "predicted": "ms", "actual": "x"}, "at_most": 5}
+    (plan,) = answers(config(tmp_path, rule), PlanQuestion(None, 1))
+    assert (plan["holds"], plan["cure"]) == (None, None)
+    assert "never without a `range`" in in_words(plan)

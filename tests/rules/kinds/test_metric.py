@@ -155,7 +155,33 @@ def test_an_error_with_no_range_can_be_proved_above_its_reference_and_never_hold
     assert (same.verdict, same.upper) == ("undecided", None)
     assert "`holds` needs `range" in same.details["summary"]
     rows["guess"][:2] = 1e9
-    assert "2 errors count as only 100, which is 100 times the limit" in status(rows).details["summary"]
+    assert "2 errors are tested as only 100, which is 100 times the limit" in status(rows).details["summary"]
+
+
+@pytest.mark.parametrize("name", ["mae", "rmse"])
+@pytest.mark.parametrize("keys", [{}, {"compared_with": "reference"}, {"unit": "user"}], ids=str)
+def test_errors_above_the_cap_are_reported_whole(name, keys):
+    metric, then, rows = {"name": name} | PRICE, sample(0, 20_000), sample(1, 20_000, skill=0.35)
+    played = against_file(SOURCE, {"metric": metric, "at_most": 0.02} | keys, rows, then)
+    expected = of_scikit_learn(metric, rows) - ("compared_with" in keys) * of_scikit_learn(metric, then)
+    (status,), (incident,) = played.status(), played.incidents()
+    assert [status.estimate, incident.estimate] == pytest.approx([expected] * 2)
+    assert 0.02 <= incident.proof.lower < expected
+
+
+@pytest.mark.parametrize("name", ["mae", "rmse"])
+@pytest.mark.parametrize("share_of_limit", [-20, 1])
+def test_a_reference_with_errors_above_the_cap_does_not_prove_a_change_within_the_limit(name, share_of_limit):
+    """One error in ten of the reference is ten times the cap. Capped, any of these series looks far worse."""
+    true = {"mae": 100, "rmse": 1000 * 0.1**0.5}[name]
+    rule = {"metric": {"name": name} | PRICE, "compared_with": "reference", "at_most": 1, "by": "g"}
+    rng, rows = (
+        np.random.default_rng(0),
+        {"price": np.zeros(60_000), "g": (np.arange(60_000) % 30).astype(str)},
+    )
+    then = rows | {"guess": 1000.0 * (rng.random(60_000) < 0.1)}
+    played = against_file(SOURCE, rule, rows | {"guess": np.full(60_000, true + share_of_limit)}, then)
+    assert (len(played.status()), played.incidents()) == (30, [])
 
 
 def test_an_error_with_no_range_starts_afresh_when_its_limit_is_edited():
