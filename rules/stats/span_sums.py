@@ -60,6 +60,10 @@ class SpanSums:
         """Where each look's spans end, for measuring their length."""
         return newest
 
+    def until(self, accumulators: Ints, ticks: Floats, starts: Floats) -> Floats | None:
+        """The time before which each look's events lie, or None if its spans reach the newest event."""
+        return None
+
     @cached_property
     def _totals(self) -> Floats:
         return _prefix_sums(self.cells.sums)
@@ -218,6 +222,9 @@ class PastSpanSums(SpanSums):
     def _ends(self, accumulators: Ints, ticks: Floats) -> Floats:
         return self._spans.merged(ticks, np.maximum(self.newest(accumulators, ticks), ticks))
 
+    def until(self, accumulators: Ints, ticks: Floats, starts: Floats) -> Floats:
+        return self._ends(accumulators, ticks)
+
     def sums(self, accumulators: Ints, ticks: Floats, starts: Floats) -> Floats:
         ends = self._ends(accumulators, ticks)[:, None]
         sums: Floats = self.whole.sums(accumulators, ticks, np.minimum(starts, ends))
@@ -241,6 +248,13 @@ class BackfillSpanSums(PastSpanSums):
 
     def _ends(self, accumulators: Ints, ticks: Floats) -> Floats:
         return self._spans.bucket(ticks) + self._spans.finest
+
+    def until(self, accumulators: Ints, ticks: Floats, starts: Floats) -> Floats:
+        """Settled events in the merged bucket of the tick may lie anywhere before the next start."""
+        bucket = time_key(accumulators, super()._ends(accumulators, ticks))
+        settled = np.isin(bucket, time_key(self.kept.accumulator, self.kept.bucket))
+        next_start = np.where(starts > ticks[:, None], starts, starts[:, :1]).min(axis=1)
+        return np.maximum(self._ends(accumulators, ticks), np.where(settled, next_start, -np.inf))
 
 
 def _prefix_sums(sums: Floats) -> Floats:

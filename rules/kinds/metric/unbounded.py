@@ -157,4 +157,6 @@ def _never_holding(reading: Reading, estimate: float, limit: float, summary: str
     details = reading.details.copy()
     if estimate <= limit:
         details["needs"], details["summary"] = None, f"{summary} {_NEEDS_RANGE}".lstrip()
+    elif "out_of_range" in details:  # The count would be that for the capped errors.
+        details.pop("needs", None)
     return replace(reading, holds=False, estimate=estimate, upper=None, details=details)

@@ -132,15 +132,19 @@ class ComparedQuantile(QuantileEvidence):
             if self._ago
             else min(2 ** math.floor(math.log2(age / 4)), self._longest_epoch)
         )
+        return float(self._epoch["ends"][0]) if self._in_epoch(tick) else (tick // length + 1) * length + 1e-6
+
+    def _in_epoch(self, tick: float) -> bool:
+        """Under `ago`, events backfilled into an earlier epoch need the baseline of their own time."""
         ends = float(self._epoch["ends"][0])
-        return ends if tick < ends else (tick // length + 1) * length + 1e-6
+        return tick < ends and not (self._ago and tick < ends - self._longest_epoch - 1)
 
     def _begin_stretch(self, first: Rows, rest: Rows) -> None:
         """The baselines include the first tick's rows, so that input with no times has them too."""
         tick, known = float(first.tick[0]), self._known()
         new = np.setdiff1d(np.append(first.series, rest.series), known)
         self._archive_own(first, tick)
-        if tick < self._epoch["ends"][0]:
+        if self._in_epoch(tick):
             known = known[
                 self._link.entries(known, np.full(len(known), np.inf)) != self._bounds["entry"][known]
             ]

@@ -21,6 +21,7 @@ from rules.sequential.mean_inputs import some_rows
 from rules.stats.alpha_allocation import Spans
 from rules.stats.evaluation_points import SeriesTicks
 from rules.stats.lookback import oldest_tested
+from rules.stats.span_sums import SpanSums
 from rules.stats.sufficient_statistics import events
 
 _PAST_BUCKETS = 168  # for a week, each is an hour
@@ -38,8 +39,8 @@ class Baselines(ABC):
         self._most = 2 * constraint.max_slices + 16
 
     @abstractmethod
-    def sums(self, series: Ints, entries: Ints, tick: Floats, starts: Floats) -> Floats:
-        """The baseline's sums, with the axes (look, span, column)."""
+    def sums(self, series: Ints, entries: Ints, tick: Floats, starts: Floats, until: Floats | None) -> Floats:
+        """The baseline's sums, with the axes (look, span, column). `until` is as in `SpanSums.until`."""
 
     @abstractmethod
     def name(self, entry: int) -> str:
@@ -108,7 +109,7 @@ class FromReference(Baselines):
         rows = replace(reference, series=entries[codes])
         return some_rows(rows, rows.series != NO_ENTRY)
 
-    def sums(self, series: Ints, entries: Ints, tick: Floats, starts: Floats) -> Floats:
+    def sums(self, series: Ints, entries: Ints, tick: Floats, starts: Floats, until: Floats | None) -> Floats:
         whole = self.archive.sums.sums(entries, tick, np.zeros((len(tick), 1)))
         return np.broadcast_to(whole, (*starts.shape, whole.shape[-1]))
 
@@ -141,8 +142,10 @@ class FromPast(Baselines):
         start = self.archive.spans.bucket(newest - self._context.window)
         return start - self._shift, newest + self._step - self._shift
 
-    def sums(self, series: Ints, entries: Ints, tick: Floats, starts: Floats) -> Floats:
+    def sums(self, series: Ints, entries: Ints, tick: Floats, starts: Floats, until: Floats | None) -> Floats:
         oldest, end = (time[:, None] for time in self.period(series, entries, tick))
+        if until is not None:
+            end = np.clip(np.ceil(until[:, None] / self._step) * self._step - self._shift, oldest, end)
         starts = np.clip(self.archive.spans.bucket(starts) - self._shift, oldest, end)
         sums: Floats = self.archive.sums.sums(entries, tick, starts)
         return sums - self.archive.sums.sums(entries, tick, end)
@@ -212,7 +215,7 @@ class FromPreviousVersion(Baselines):
         oldest = oldest_tested(spans, sums, alone, SeriesTicks(entries, tick), newest, newest, first)
         return oldest, np.full(len(series), np.inf)
 
-    def sums(self, series: Ints, entries: Ints, tick: Floats, starts: Floats) -> Floats:
+    def sums(self, series: Ints, entries: Ints, tick: Floats, starts: Floats, until: Floats | None) -> Floats:
         archive, own = self.archive, self._find(series)
         oldest = self.period(series, entries, tick)[0][:, None]
         # A canary is compared from its own start, or it would be blamed for the time of day.
@@ -221,9 +224,17 @@ class FromPreviousVersion(Baselines):
         def of(some: Ints) -> Floats:
             return archive.spans.merged(starts, np.maximum(archive.sums.newest(some, tick), 0)[:, None])
 
+        def in_span(sums: SpanSums, some: Ints, first: Floats) -> Floats:
+            found = sums.sums(some, tick, first)
+            return (
+                found if until is None else found - sums.sums(some, tick, np.maximum(first, until[:, None]))
+            )
+
         counts, same = archive.sums.counts, np.maximum(of(entries), oldest)
-        beside = events(counts.sums(entries, tick, same)) >= _BESIDE * events(counts.sums(own, tick, of(own)))
-        return archive.sums.sums(entries, tick, np.where(beside, same, oldest))
+        beside = events(in_span(counts, entries, same)) >= _BESIDE * events(in_span(counts, own, of(own)))
+        return np.where(
+            beside[..., None], in_span(archive.sums, entries, same), archive.sums.sums(entries, tick, oldest)
+        )
 
     def needs_none(self, series: int) -> bool:
         version, releases, latest = self._version(series), self._releases, np.array([np.inf])

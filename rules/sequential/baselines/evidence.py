@@ -124,28 +124,40 @@ class AgainstBaseline(GroupTest):
     def members(self, series: Ints) -> Ints:
         return np.column_stack([series, np.full(len(series), BASELINE)])
 
-    def baseline_stats(self, series: Ints, tick: Floats, starts: Floats) -> Floats:
+    def baseline_stats(
+        self, series: Ints, tick: Floats, starts: Floats, until: Floats | None = None
+    ) -> Floats:
         """With the axes (look, span, column)."""
-        return self.statistics(self.baselines.sums(series, self._link.entries(series, tick), tick, starts))
+        entries = self._link.entries(series, tick)
+        return self.statistics(self.baselines.sums(series, entries, tick, starts, until))
 
     def completed(self, accumulators: Ints, sums: Floats, tick: Floats, starts: Floats) -> Floats:
         stats = self.statistics(sums)
         stats[:, :, 1] = self.baseline_stats(accumulators[:, 0], tick, starts)
         return stats
 
+    def span_stats(self, span_sums: SpanSums, accumulators: Ints, tick: Floats, starts: Floats) -> Floats:
+        """The baseline of a span that ends in the past ends there too."""
+        stats, series = super().span_stats(span_sums, accumulators, tick, starts), accumulators[:, 0]
+        if (until := span_sums.until(series, tick, starts)) is not None:
+            stats[:, :, 1] = self.baseline_stats(series, tick, starts, until)
+        return stats
+
     def timeless_counts(self, accumulators: Ints, tick: Floats) -> Floats:
         """The baseline of each series' whole window."""
-        return self._counts(accumulators, tick, np.full((len(tick), 1), LONG_AGO))[:, 0]
+        return self._counts(accumulators, tick, np.full((len(tick), 1), LONG_AGO), None)[:, 0]
 
     def span_counts(
         self, span_sums: SpanSums, accumulators: Ints, tick: Floats, starts: Floats, counts: Floats
     ) -> Floats:
         if self.layout:
             return super().span_counts(span_sums, accumulators, tick, starts, counts)
-        return counts + self._counts(accumulators, tick, starts)
+        return counts + self._counts(
+            accumulators, tick, starts, span_sums.until(accumulators[:, 0], tick, starts)
+        )
 
-    def _counts(self, accumulators: Ints, tick: Floats, starts: Floats) -> Floats:
-        counts = self.baseline_stats(accumulators[:, 0], tick, starts)[..., [N, SUM]]
+    def _counts(self, accumulators: Ints, tick: Floats, starts: Floats, until: Floats | None) -> Floats:
+        counts = self.baseline_stats(accumulators[:, 0], tick, starts, until)[..., [N, SUM]]
         return np.stack([np.zeros_like(counts), counts], axis=2)
 
     def clustered(self, accumulators: Ints, means: Callable[[Ints, str], ClusterMeans]) -> ClusterMeans:

@@ -85,3 +85,33 @@ def test_healthy_mornings_that_arrive_after_their_evenings_open_nothing(sort):
             live.take([Delivery("events", stamped(frame, "events", at), at)])
             news = [one for one in live.tick(at + 15) if isinstance(one, Transition)]
             assert not (number and [one for one in news if one.event == "opened"])
+
+
+AGAINST_BASELINE = [
+    {"mean": "bad", "at_most": "5%", "compared_with": {"ago": "1d"}},
+    {"mean": "bad", "at_most": "5%", "compared_with": "previous_version"},
+    {"quantile": {"of": "x", "q": 0.5}, "at_most": 0.5, "compared_with": {"ago": "1d"}},
+    {"agreement": {"proxy": "p", "truth": "truth"}, "at_least": -0.1, "compared_with": {"ago": "1d"}},
+]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("rule", AGAINST_BASELINE, ids=str)
+@pytest.mark.parametrize(("also_in_baseline", "news"), [(False, ["opened"]), (True, [])])
+def test_backfilled_hours_are_compared_with_the_same_hours_of_their_baseline(rule, also_in_baseline, news):
+    rng, time = np.random.default_rng(0), START + np.arange(0, 2 * DAY, 2.0)
+    hour, by_version = (time - START) // HOUR, rule["compared_with"] == "previous_version"
+    model = np.where(by_version & (np.arange(len(time)) % 2 == 0), "v1", "v2")
+    late = (hour == 38) | (hour == 39)
+    daily = (1 + np.cos(2 * np.pi * (time - START - 15 * HOUR) / DAY)) / 2
+    harm = daily if also_in_baseline else 1.0 * (late & (model == "v2"))
+    truth, noise = rng.random(len(time)) < 0.5, rng.normal(size=len(time)) / 4
+    columns = {"model": model, "truth": truth, "bad": rng.random(len(time)) < 0.1 + 0.8 * harm}
+    columns |= {"x": noise + 2 * harm, "p": noise + truth * (0.5 - harm)}
+    fields = {"model": "text", "truth": "bool", "bad": "bool", "x": "number", "p": "number"}
+    live = pipeline({"time": "ts", "version": "model", "fields": fields}, rule, live=True, every=600.0)
+    for at, rows in ((time[-1], ~late), (time[-1] + 600, late)):
+        frame = ready(time[rows], **{name: values[rows] for name, values in columns.items()}).frame
+        live.take([Delivery("events", stamped(frame, "events", at), at)])
+        found = [one.event for one in live.tick(at + 600) if isinstance(one, Transition)]
+    assert [event for event in found if event != "worse"] == news
