@@ -3,6 +3,8 @@
 Forgetting the oldest would lose just those whose labels are due. Instead a random share is admitted on
 arrival, before any label is known, and waits for its full time. Labels are not weighted by that share, so it
 is kept as steady as the traffic allows.
+
+Each id has a fixed draw between 0 and 1, and is admitted if that is below the share.
 """
 
 import math
@@ -10,7 +12,7 @@ import math
 import numpy as np
 
 from monitor.engine.join.columns import Keys
-from rules.core.frame import Mask
+from rules.core.frame import Floats, Mask
 from rules.core.hashing import mixed
 from rules.state import Parts, check_names, pack_json, unpack_json
 
@@ -24,6 +26,8 @@ MIN_PERIODS = 3
 """Traffic must have lasted for this many whole periods before it is expected to go on."""
 LATE = PERIODS // 16
 """Events are assumed to leave this many periods late, which lowers the share gradually as the room fills."""
+HEADROOM = 2
+"""Where a later row can bring the label, ids are remembered up to this many times the steady share."""
 
 
 class Admission:
@@ -36,13 +40,14 @@ class Admission:
         self._length, self._live = held_for / PERIODS, live
         self._period = 0
         self._counts = np.zeros((2, PERIODS), np.int64)  # offered and admitted, with the present period last
+        self._lowest_forgotten = np.ones(PERIODS)  # the lowest draw of the ids forgotten in each period
         self._changed = False
         self.sampling = False
         """Set when an event was refused."""
 
     def admitted(self, ids: Keys, now: float, held: int, capacity: int) -> Mask:
         """Mark the new events that may wait, given that `held` rows do so already."""
-        self._move_to(int(now // self._length) if math.isfinite(self._length) else 0)
+        self._move_to(now)
         before = max(int(self._counts[0].sum()), held)
         forecast = self._forecast() if self._live and before > FORECAST_FROM * capacity else 0
         certain = 0 if forecast > capacity else max(0, int(FULL * capacity) - before)
@@ -50,31 +55,53 @@ class Admission:
         admitted = np.arange(len(ids)) < certain
         if certain < len(ids):
             share = self._share(len(ids), before + len(ids), held + certain, capacity)
-            admitted |= (mixed(ids, 4) >> np.uint64(11)) / 2.0**53 < share
-            self.sampling |= not admitted.all()
+            admitted |= _draws(ids) < share
+        if (lowest := self._lowest_forgotten.min()) < 1:
+            admitted &= _draws(ids) < lowest
+        self.sampling |= not admitted.all()
         self._counts[1, -1] += admitted.sum()
         self._changed = True
         return admitted
+
+    def might_admit(self, ids: Keys, capacity: int) -> Mask:
+        """Mark the ids that could be admitted soon, if they were forgotten and then came again."""
+        if not (offered := int(self._counts[0].sum())):
+            return np.zeros(len(ids), bool)
+        return _draws(ids) < HEADROOM * FULL * capacity / self._expected(offered)
+
+    def exclude(self, forgotten: Keys, now: float) -> None:
+        """For one wait, admit no id that could be one of these.
+
+        A later row of a forgotten id looks like a new event. If it came to bring a label, admitting it
+        would choose an event for what its label says.
+        """
+        self._move_to(now)
+        self._lowest_forgotten[-1] = _draws(forgotten).min(initial=self._lowest_forgotten[-1])
+        self._changed |= len(forgotten) > 0
 
     def dump(self) -> Parts:
         if not self._changed:
             return {}
         self._changed, counts = False, self._counts[:, -self._elapsed() :].tolist()
-        return {"offered": pack_json(length=self._length, period=self._period, counts=counts)}
+        lowest = self._lowest_forgotten.tolist() if self._lowest_forgotten.min() < 1 else [1]
+        return {"offered": pack_json(length=self._length, period=self._period, counts=counts, lowest=lowest)}
 
     def load(self, parts: dict[str, bytes]) -> None:
         check_names("part", parts, (), ["offered"])
         if parts:
-            saved = unpack_json(parts["offered"], "length", "period", "counts")
+            saved = unpack_json(parts["offered"], "length", "period", "counts", "lowest")
             if saved["length"] == self._length:
                 self._period = saved["period"]
                 self._counts[:, -len(saved["counts"][0]) :] = saved["counts"]
+                self._lowest_forgotten[:] = saved["lowest"]
 
-    def _move_to(self, period: int) -> None:
+    def _move_to(self, now: float) -> None:
         """If the clock was set back, the counts stay as they are."""
+        period = int(now // self._length) if math.isfinite(self._length) else 0
         if (steps := min(period - self._period, PERIODS)) > 0:
             self._counts = np.roll(self._counts, -steps, axis=1)
             self._counts[:, -steps:] = 0
+            self._lowest_forgotten = np.append(self._lowest_forgotten[steps:], np.ones(steps))
         self._period = period
 
     def _elapsed(self) -> int:
@@ -88,10 +115,18 @@ class Admission:
             return 0
         return float(offered.sum() + whole[len(whole) // 3] * (PERIODS - len(offered)))
 
+    def _expected(self, offered: int) -> float:
+        """The events in a whole wait, at the rate of those that were offered so far."""
+        return offered * PERIODS / self._elapsed() if math.isfinite(self._length) else offered
+
     def _share(self, new: int, offered: int, held: int, capacity: int) -> float:
         """The largest share that can be kept up for a whole wait, as the events that are held leave."""
-        expected = offered * PERIODS / self._elapsed() if math.isfinite(self._length) else offered
+        expected = self._expected(offered)
         leaving = np.concatenate([np.zeros(LATE), self._counts[1, :-LATE]])
         room = (capacity - held + np.cumsum(leaving)) * PERIODS / np.arange(1, PERIODS + 1)
         steady = min(FULL * capacity, float(room.min())) / expected
         return max(min(steady, (capacity - held) / 2 / new), capacity / 100 / expected)
+
+
+def _draws(ids: Keys) -> Floats:
+    return (mixed(ids, 4) >> np.uint64(11)) / 2.0**53

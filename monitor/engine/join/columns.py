@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from rules.core.frame import ID, KNOWN, REF, STEP, TIME, Floats, Frame, Ints, Mask
 from rules.core.hashing import mixed
+from rules.core.sorted_runs import distinct, group_order, run_ends
 from rules.spec.schema import Field, Schema
 
 Keys: TypeAlias = NDArray[np.uint64]
@@ -73,6 +74,14 @@ def is_in(values: Keys, others: Keys) -> Mask:
         return np.zeros(0, bool)
     found: Mask = pc.is_in(pa.array(values), pa.array(others)).to_numpy(zero_copy_only=False)
     return found
+
+
+def last_of_each(frame: Frame, column: str) -> Frame:
+    """The last row for each of the hashes in this column, in the order of the frame."""
+    if len(distinct(key := keys(frame, column))) == len(frame):
+        return frame
+    order, starts = group_order(key)
+    return frame.take(np.sort(order[run_ends(starts)]))
 
 
 def taken(frame: Frame, rows: Ints) -> Frame:

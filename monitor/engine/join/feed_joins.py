@@ -68,6 +68,16 @@ class FeedJoins:
         waiting: Mask = np.logical_or.reduce([join.is_waiting(event_keys) for join in self])
         return waiting
 
+    def needed_ids(self, ids: Keys, event_keys: Keys, unexpired: Mask, *, now: float) -> Mask:
+        """Of ids that there is no room for, mark those without which the sample would be biased."""
+        needed = self.is_waiting(event_keys)
+        if self._kept.fields.source.on_repeat != "ignore":
+            for join in self:
+                needed |= unexpired & join.admission.might_admit(ids, join.capacity)
+            for join in self:
+                join.admission.exclude(ids[unexpired & ~needed], now)
+        return needed
+
     def waiting_segments(self) -> list[Segment]:
         return [segment for join in self for segment in join.waiting_segments]
 

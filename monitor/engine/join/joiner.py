@@ -3,6 +3,7 @@
 import math
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -17,7 +18,7 @@ from monitor.engine.join.kept.fields import KeptFields
 from monitor.engine.join.known_ids import KnownIds
 from monitor.engine.join.log.append_log import AppendLog
 from monitor.engine.join.log.disk_capacity import IDS_IN_MEMORY, SHARE, ids_that_fit
-from monitor.engine.join.log.segment import Storage
+from monitor.engine.join.log.segment import Segment, Storage
 from monitor.engine.join.repeated_events import RepeatedEvents
 from monitor.engine.join.stuck_ids import StuckIds
 from monitor.model.feeds import Delivery, Joined, in_order, sorted_by, truth_of
@@ -29,7 +30,12 @@ from rules.state import UNUSED, Parts, dump_all, load_all, pack_json, unpack_jso
 
 SPARE_IDS = 100_000
 """With truth, this many ids are kept after they expire, so a very late label is not mistaken for early."""
-_OPTIONAL_PARTS = {"seen", "seen_waiting", "versions", "random", "outcome", "weighted", "audit"}
+ROWS_PER_EVENT = 10
+"""Versions and labels may number this many times `max_ids`, since dropping any would bias the sample."""
+_OPTIONAL_PARTS = {
+    *("seen", "seen_waiting", "versions", "versions_waiting", "versions_incomplete"),
+    *("random", "outcome", "weighted", "audit"),
+}
 """The groups of parts that an edit of the source can make unnecessary."""
 
 
@@ -51,7 +57,7 @@ class Joiner:
         self._storage = storage or Storage()
         self.kept = KeptEvents(KeptFields(source, constraints), live)
         self._known_ids = KnownIds(max(source.remember_ids, source.longest_wait) if self._timed else math.inf)
-        self._repeated_events = RepeatedEvents(source) if source.on_repeat != "ignore" else None
+        self._repeated_events = RepeatedEvents(source, self.kept) if source.on_repeat != "ignore" else None
         self._joins = FeedJoins(self._known_ids, live, self.kept)
         self._now = self._over_capacity_at = -math.inf
         self._duplicates = 0
@@ -85,16 +91,18 @@ class Joiner:
 
     def fit(self, max_kept: int, spare_in_store: int | None) -> None:
         """Set the limits, given the bytes that kept events may take, and those free for a local store."""
+        self._storage.cache.recheck()
         self.kept.max_bytes = max_kept
         if spare_in_store is not None:
-            self.kept.max_bytes = min(max_kept, int(SHARE * (self.kept.size + spare_in_store)))
+            room = self.kept.size_besides(self._referring_segments()) + spare_in_store
+            self.kept.max_bytes = min(max_kept, int(SHARE * room))
         logs = [one.segments for one in self._components().values() if isinstance(one, AppendLog)]
-        logs += [self.kept.shared_log] if self._joins else []
-        fitting = ids_that_fit(logs, self._storage.cache, spare_in_store)
+        fitting = ids_that_fit([*logs, *self.kept.shared_logs], self._storage.cache, spare_in_store)
         self._set_capacity(self._in_memory_limit if fitting is None else min(self._max_ids, fitting))
+        self._storage.cache.free_reserve()
 
     def trim_kept(self, now: float, incidents: OpenIncidents) -> None:
-        self.kept.trim(now, self._joins.waiting_segments(), incidents)
+        self.kept.trim(now, self._referring_segments(), incidents)
 
     def take(self, delivery: Delivery, *others: Delivery) -> Joined:
         """Join a delivery that is sorted by KNOWN. Its rows may only be returned by a later call.
@@ -140,15 +148,8 @@ class Joiner:
     def ends(self) -> float:
         """When the last of the rows taken so far becomes known. A replay should continue until then."""
         self._flush_held_events()
-        merging = (
-            self._repeated_events.log.between(FIRST_SEEN, -math.inf, math.inf)
-            if self._repeated_events
-            else None
-        )
-        first_seen = (
-            -math.inf if merging is None else float(numbers(merging, FIRST_SEEN).max(initial=-math.inf))
-        )
-        return max(first_seen + (self._source.complete_within or 0), self._joins.last_arrival())
+        last_due = self._repeated_events.last_due() if self._repeated_events else -math.inf
+        return max(last_due, self._joins.last_arrival())
 
     def counts(self) -> dict[str, Any]:
         """`duplicates`, the later parts that were `merged`, and what became of each feed's labels."""
@@ -217,6 +218,10 @@ class Joiner:
         for join in self._joins:
             join.capacity = ids
 
+    def _referring_segments(self) -> list[Segment]:
+        versions = self._repeated_events.counted.segments if self._repeated_events else ()
+        return [*self._joins.waiting_segments(), *versions]
+
     def _clean_cache(self) -> None:
         if (cache := self._storage.cache).names:
             cache.keep_only(
@@ -233,7 +238,7 @@ class Joiner:
         if self._source.id:
             components |= {"seen": self._known_ids.log, "seen_waiting": self._known_ids.still_waiting}
         if self._repeated_events:
-            components["versions"] = self._repeated_events.log
+            components |= self._repeated_events.components
         return components | self._joins.components()
 
     def _with_arrival(self, delivery: Delivery) -> Frame:
@@ -272,6 +277,7 @@ class Joiner:
             )
             events = self.kept.add_events(events, now)
             if self._repeated_events:
+                self._repeated_events.note_output(events)
                 events = where(events, numbers(events, SIGN) > 0)
         for feed, rows in self._joins.take(events, labels or {}, since, now):
             self._labelled[feed].append(rows)
@@ -280,18 +286,17 @@ class Joiner:
     def _forget(self, now: float) -> None:
         """Drop expired state, and note whether a lack of room forced out any that had not expired."""
         known_ids, joins, most, over_capacity = self._known_ids, self._joins, self.capacity, False
+        max_rows = ROWS_PER_EVENT * self._max_ids
         if joins:
-            over_capacity = joins.forget(self._max_ids)
+            over_capacity = joins.forget(max_rows)
             known_ids.forget(min(join.forgotten for join in joins) - 2 * known_ids.remember, SPARE_IDS)
         else:
             known_ids.forget(now - known_ids.remember)
-        over_capacity |= known_ids.cap(most, now, joins.is_waiting if joins else None)
-        known_ids.still_waiting.cap(self._max_ids)
+        over_capacity |= known_ids.cap(most, now, partial(joins.needed_ids, now=now) if joins else None)
+        known_ids.still_waiting.cap(max_rows)
         if self._repeated_events:
-            self._repeated_events.log.forget(
-                FIRST_SEEN, now - max(known_ids.remember, self._source.complete_within or 0)
-            )
-            over_capacity |= len(self._repeated_events.log.cap(most)) > 0
+            self._repeated_events.forget(now, known_ids.remember)
+            over_capacity |= self._repeated_events.cap(most, max_rows, joins.is_waiting if joins else None)
         if over_capacity:
             self._over_capacity_at = now
 

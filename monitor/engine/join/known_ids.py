@@ -17,20 +17,24 @@ class KnownIds:
         self.remember = remember
         self.log = AppendLog(join_schema({}, ID, FIRST_SEEN), ID)
         self.still_waiting = AppendLog(self.log.schema, ID)
-        """Ids that `log` had no room for, but whose events wait for a label."""
+        """Ids that `log` had no room for, but that the sample of waiting events needs."""
 
     def forget(self, before: float, spare: int = 0) -> None:
         self.log.forget(FIRST_SEEN, before, spare)
         self.still_waiting.forget(FIRST_SEEN, before)
 
-    def cap(self, most: int, now: float, is_waiting: Callable[[Keys], Mask] | None) -> bool:
-        """Keep the newest ids, and those whose KEY `is_waiting`. Returns whether any went too early."""
+    def cap(self, most: int, now: float, needed: Callable[[Keys, Keys, Mask], Mask] | None) -> bool:
+        """Keep the newest ids, and those that are `needed`. Returns whether any went too early.
+
+        `needed` is given the ids that would go, their events' KEY, and the marks of those not yet expired.
+        """
         if not len(dropped := self.log.cap(most)):
             return False
-        first_seen = numbers(dropped, FIRST_SEEN)
-        if is_waiting:
-            self.still_waiting.add(where(dropped, is_waiting(event_keys(keys(dropped, ID), first_seen))))
-        return bool(first_seen[-1] + self.remember >= now)
+        ids, first_seen = keys(dropped, ID), numbers(dropped, FIRST_SEEN)
+        unexpired = first_seen + self.remember >= now
+        if needed:
+            self.still_waiting.add(where(dropped, needed(ids, event_keys(ids, first_seen), unexpired)))
+        return bool(unexpired[-1])
 
     def register(self, frame: Frame, arrival: Floats) -> tuple[Floats, Mask]:
         """Remember these rows' ids. Returns each row's FIRST_SEEN, and whether it is its event's first."""

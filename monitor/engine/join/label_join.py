@@ -78,7 +78,7 @@ class LabelJoin:
         self._future_labels = AppendLog(schema, None)
         self._early = EarlyLabels(schema, known_ids, self._within, merge_wait, self._counts)
         self._waiting_events = WaitingEvents(source, schema, self._within, keep, self._counts, kept)
-        self._admission = Admission(keep + (self._within if source.truth.sampling == "outcome" else 0), live)
+        self.admission = Admission(keep + (self._within if source.truth.sampling == "outcome" else 0), live)
         self.capacity = source.max_ids
         """How many events there is room for."""
         self.behind = False
@@ -94,7 +94,7 @@ class LabelJoin:
             "early": self._early.log,
             "events": self._waiting_events.events,
             "labels": self._waiting_events.labels,
-            "admission": self._admission,
+            "admission": self.admission,
         }
 
     @property
@@ -123,7 +123,7 @@ class LabelJoin:
 
     def forget(self, most: int) -> bool:
         """Drop what has expired. Returns whether more was lost for lack of room since the last call."""
-        sampling, self._admission.sampling = self._admission.sampling, False
+        sampling, self.admission.sampling = self.admission.sampling, False
         lost = self._early.drop(self._early.log.cap(self.capacity)) + len(self._future_labels.cap(most))
         return self._waiting_events.forget(self._current_progress(), most) or lost > 0 or sampling
 
@@ -185,7 +185,7 @@ class LabelJoin:
         kept: Mask = (numbers(versions, EXPECTS_LABEL) == 1) | (self._source.on_repeat != "ignore")
         if len(new := np.flatnonzero(kept & (numbers(versions, IS_FIRST) == 1))):
             held = len(self._waiting_events.events)
-            kept[new] = self._admission.admitted(keys(versions, ID)[new], now, held, self.capacity)
+            kept[new] = self.admission.admitted(keys(versions, ID)[new], now, held, self.capacity)
             self._counts["not_sampled"] += int(numbers(versions, EXPECTS_LABEL)[new][~kept[new]].sum())
         return kept
 

@@ -1,5 +1,8 @@
 """`on_repeat: replace` and `merge`: the rows of one id as versions of one event."""
 
+import math
+from collections.abc import Callable
+
 import numpy as np
 
 from monitor.engine.join.columns import (
@@ -7,16 +10,22 @@ from monitor.engine.join.columns import (
     DUE,
     FIRST_SEEN,
     IS_FIRST,
+    KEPT_AT,
     KEY,
+    Keys,
     cells,
     equality_codes,
     event_columns,
     event_keys,
     join_schema,
     keys,
+    last_of_each,
     stacked,
 )
+from monitor.engine.join.kept.events import KeptEvents
+from monitor.engine.join.kept.referring_log import ReferringLog
 from monitor.engine.join.log.append_log import AppendLog
+from monitor.model.feeds import sorted_by
 from rules.core.frame import (
     ENTERED,
     ID,
@@ -48,28 +57,62 @@ from rules.spec.schema import Schema, label_time
 class RepeatedEvents:
     """Keeps each event's latest version. A version counts from its DUE, and retracts the one before it."""
 
-    def __init__(self, source: Schema) -> None:
-        self._merge, self._timed = source.on_repeat == "merge", source.timed
+    def __init__(self, source: Schema, kept: KeptEvents) -> None:
+        self._merge, self._timed, self._kept = source.on_repeat == "merge", source.timed, kept
         self._merge_wait = source.complete_within or 0.0
         self._label_times = [label_time(feed) for feed in source.truths or [""]]
         self._content = [*source.all_fields, *self._label_times, *([STEP] if source.step else [])]
         own = (*event_columns(source), *self._label_times, KEY, ARRIVAL, FIRST_SEEN, IS_FIRST, DUE)
-        self.log = AppendLog(join_schema(source.all_fields, *own), KEY)
+        self._schema = join_schema(source.all_fields, *own)
+        self.counted = ReferringLog(join_schema(source.all_fields, *own, KEPT_AT), kept)
+        """The versions that have been output."""
+        self._incomplete = AppendLog(self._schema, KEY)  # merged parts whose DUE has not come
+        self._still_waiting = AppendLog(self._schema, KEY)  # see `cap`
+        self.components = {
+            "versions_waiting": self._still_waiting,
+            "versions": self.counted,
+            "versions_incomplete": self._incomplete,
+        }
+
+    def note_output(self, signed: Frame) -> None:
+        """Store the versions that `take` returned, once they have their KEPT_AT."""
+        self.counted.add(where(signed, numbers(signed, SIGN) > 0))
+
+    def last_due(self) -> float:
+        segments = *self.counted.segments, *self._incomplete.segments
+        return max((segment.value_range(DUE)[1] for segment in segments), default=-math.inf)
+
+    def forget(self, now: float, remember: float) -> None:
+        for log in (self.counted, self._still_waiting):
+            log.forget(FIRST_SEEN, now - max(remember, self._merge_wait))
+        self._incomplete.forget(DUE, math.nextafter(now, math.inf))
+
+    def cap(self, most: int, max_rows: int, is_waiting: Callable[[Keys], Mask] | None) -> bool:
+        """Keep the `most` newest versions, and those whose KEY `is_waiting`. Returns whether any went.
+
+        A later version may bring the label. Without the one before it, only slow labels would be lost.
+        """
+        if len(dropped := self.counted.cap(most)) and is_waiting:
+            self._still_waiting.add(self._kept.with_kept(where(dropped, is_waiting(keys(dropped, KEY)))))
+        return len(dropped) + len(self._still_waiting.cap(max_rows)) + len(self._incomplete.cap(max_rows)) > 0
 
     def take(self, frame: Frame | None, since: float, now: float) -> Frame | None:
         """Signed rows for new rows, and for stored ones whose `complete_within` ended after `since`."""
-        newly_due = self.log.between(DUE, since, now)
+        logs = self.components.values()
+        newly_due = np.concatenate([keys(log.between(DUE, since, now, only=KEY), KEY) for log in logs])
         if frame is None:
             if not len(newly_due):
                 return None
-            frame = self.log.empty
+            frame = self._incomplete.empty
         first_seen = numbers(frame, FIRST_SEEN)
         frame = with_columns(
             frame, {KEY: event_keys(keys(frame, ID), first_seen), DUE: first_seen + self._merge_wait}
         )
         repeats = keys(frame, KEY)[numbers(frame, IS_FIRST) == 0]
-        kept = self.log.newest(distinct(np.concatenate([repeats, keys(newly_due, KEY)])))
-        both = stacked([kept, frame], self.log.schema)
+        wanted = distinct(np.concatenate([repeats, newly_due]))
+        stored = stacked((log.newest(wanted) for log in logs if len(log) and len(wanted)), self._schema)
+        kept = last_of_each(sorted_by(stored, ARRIVAL), KEY)
+        both = stacked([kept, frame], self._schema)
         order, starts = group_order(keys(both, KEY))
         # A repeat is dropped if the version that it would retract has been forgotten.
         has_first_version = ((order < len(kept)) | (numbers(both, IS_FIRST)[order] == 1))[run_first(starts)]
@@ -80,8 +123,8 @@ class RepeatedEvents:
         rows = self._filled(both.take(order), starts)
         changed = self._changed(rows, starts)
         rows, order, starts = where(rows, changed), order[changed], starts[changed]
-        last = np.flatnonzero(run_ends(starts) & (order >= len(kept)))
-        self.log.add(rows.take(last[np.argsort(order[last])]))
+        last = np.flatnonzero(run_ends(starts) & (order >= len(kept)) & (numbers(rows, DUE) > now))
+        self._incomplete.add(rows.take(last[np.argsort(order[last])]))
         return self._signed(rows, order, starts, order < len(kept), since, now)
 
     def _filled(self, rows: Frame, starts: Mask) -> Frame:

@@ -14,7 +14,6 @@ from monitor.engine.join.columns import (
     KEPT_AT,
     KEY,
     UNTIL,
-    Keys,
     event_columns,
     is_in,
     join_schema,
@@ -30,6 +29,7 @@ from monitor.engine.join.event_timelines import (
     Reached,
 )
 from monitor.engine.join.kept.events import KeptEvents
+from monitor.engine.join.kept.referring_log import ReferringLog
 from monitor.engine.join.log.append_log import AppendLog
 from monitor.engine.join.watermark import Progress, Watermark
 from rules.core.frame import (
@@ -49,20 +49,6 @@ from rules.core.sorted_runs import distinct, group_order, run_first
 from rules.spec.schema import Schema
 
 
-class _EventLog(AppendLog):
-    """Stores no cell that the kept events hold. Of its methods, only `newest` fills those in again."""
-
-    def __init__(self, schema: pa.Schema, kept: KeptEvents) -> None:
-        super().__init__(schema, KEY)
-        self._kept = kept
-
-    def add(self, frame: Frame) -> None:
-        super().add(self._kept.without_kept(frame))
-
-    def newest(self, wanted: Keys) -> Frame:
-        return self._kept.with_kept(super().newest(wanted))
-
-
 class WaitingEvents:
     """`within` is how long a label may take, and `keep` how long after FIRST_SEEN an event can change."""
 
@@ -80,7 +66,7 @@ class WaitingEvents:
         by_sampling = {"outcome": [ENTERED], "audit": [ENTERED, CHANCE, FLOOR, LEASED]}
         self._inherited = [DUE, CLOSES, *by_sampling.get(self._truth.sampling, [])]
         own = (*event_columns(source), KEY, ARRIVAL, UNTIL, EXPECTS_LABEL, KEPT_AT, *self._inherited)
-        self.events = _EventLog(join_schema(source.event_fields, *own), kept)
+        self.events = ReferringLog(join_schema(source.event_fields, *own), kept)
         self.labels = AppendLog(labels, KEY)
 
     def take(self, versions: Frame, labels: Frame, progress: Progress) -> Frame | None:

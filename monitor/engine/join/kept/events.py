@@ -1,7 +1,7 @@
 """Writes the join's output to segments, and drops those that are too old or too many.
 
-In the daemon an event is stored once. Its row among the waiting events, and its rows with labels, hold its
-position here as KEPT_AT, and of its fields only those that may not be kept.
+In the daemon an event is stored once. Its rows among the waiting events and the latest versions, and those
+with labels, hold its position here as KEPT_AT, and of its fields only those that may not be kept.
 """
 
 import math
@@ -71,7 +71,7 @@ class KeptEvents:
     def __init__(self, fields: KeptFields, live: bool) -> None:
         self.fields, self._live, source = fields, live, fields.source
         self.max_bytes = MAX_BYTES
-        """For all but the events that wait for a label."""
+        """For all but the events that wait for a label or can still change."""
         own = (*(name for name in event_columns(source) if source.id or name not in (ID, REF)), SIGN, ARRIVAL)
         self._events = _KeptLog(
             fields.schema(source.event_fields, *own),
@@ -85,6 +85,9 @@ class KeptEvents:
         self._logs = {"events": self._events} | {
             labelled_name(feed): log for feed, log in self._labelled.items()
         }
+        # Without truth, the latest versions must not hold on to events for longer than `keep_events`.
+        outlasts_versions = source.on_repeat != "ignore" and fields.duration >= source.remember_ids
+        self._shared = live and (bool(self._labelled) or outlasts_versions)
         self._deleted: Parts = {}
         self._spared = SparedOffenders()
         self._settings = fields.settings
@@ -97,9 +100,13 @@ class KeptEvents:
             log.storage = storage.under(name)
 
     @property
-    def shared_log(self) -> SegmentList:
-        """The log that waiting events refer to."""
-        return self._events
+    def shared_logs(self) -> list[SegmentList]:
+        """The log that waiting events and the latest versions refer to, if they do."""
+        return [self._events] if self._shared else []
+
+    def size_besides(self, referring: Iterable[Segment]) -> int:
+        """The bytes that `max_bytes` limits: all but the events that these segments refer to."""
+        return sum(one.size for segments in self._unreferenced(referring).values() for one in segments)
 
     def cache_files(self) -> list[str]:
         return [segment.file for segment in self._events.sealed]
@@ -128,8 +135,9 @@ class KeptEvents:
             return frame
         start = self._events.end
         self._add(self._events, frame, now)
-        shared = self._live and self._labelled
-        return with_columns(frame, {KEPT_AT: np.arange(len(frame), dtype=float) + start}) if shared else frame
+        if not self._shared:
+            return frame
+        return with_columns(frame, {KEPT_AT: np.arange(len(frame), dtype=float) + start})
 
     def add_labelled(self, feed: str, frame: Frame, now: float) -> None:
         if self.fields.duration and len(frame):
@@ -140,7 +148,9 @@ class KeptEvents:
 
     def without_kept(self, frame: Frame) -> Frame:
         """Blank the cells that `with_kept` can fill in again."""
-        if not len(frame) or not (shared := ~np.isnan(numbers(frame, KEPT_AT))).any():
+        if not len(frame) or KEPT_AT not in frame.column_names:
+            return frame
+        if not (shared := ~np.isnan(numbers(frame, KEPT_AT))).any():
             return frame
         names = [*self.fields.source.event_fields, ID, REF, TIME, KNOWN]
         return with_columns(
@@ -150,8 +160,8 @@ class KeptEvents:
     def with_kept(self, frame: Frame) -> Frame:
         return with_event_columns(frame, self._events) if len(frame) else frame
 
-    def trim(self, now: float, waiting: Iterable[Segment], incidents: OpenIncidents) -> None:
-        """Drop the segments that are too old or too many, but none that the `waiting` ones refer to."""
+    def trim(self, now: float, referring: Iterable[Segment], incidents: OpenIncidents) -> None:
+        """Drop the segments that are too old or too many, but none that the `referring` ones refer to."""
         if not self._live and self.size <= self.max_bytes:
             return
         if self._live:
@@ -159,8 +169,7 @@ class KeptEvents:
                 log.close_if_old(now)
         if self._spared.by_incident:
             self._spared.forget(incidents.keys(), now - self._events.duration if self._live else -math.inf)
-        free = {self._events: _not_referred_to(list(self._events), waiting)}
-        free |= {log: [*log] for log in self._labelled.values()}
+        free = self._unreferenced(referring)
         for log, segments in free.items() if self._live else ():
             old = [one for one in segments if one.value_range(ARRIVAL)[1] <= now - log.duration]
             self._drop(log, old)
@@ -208,6 +217,10 @@ class KeptEvents:
                     self._since[name], self._long_until[name] = found["since"], found["until"]
             if any(self._settings.get(name) != saved[name]["setting"] for name in saved):
                 self._spared.clear()  # They may hold what is no longer to be kept.
+
+    def _unreferenced(self, referring: Iterable[Segment]) -> dict[_KeptLog, list[Segment]]:
+        events = {self._events: _not_referred_to(list(self._events), referring)}
+        return events | {log: [*log] for log in self._labelled.values()}
 
     def _completeness(self) -> dict[str, Completeness]:
         return {

@@ -7,13 +7,12 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from monitor.engine.join.columns import KEPT_AT, Keys, is_in, keys, stacked
+from monitor.engine.join.columns import KEPT_AT, Keys, is_in, keys, last_of_each, stacked
 from monitor.engine.join.log.disk_index import DiskIndex
 from monitor.engine.join.log.hash_index import HashIndex
 from monitor.engine.join.log.segment import MemorySegment, Segment, Storage
 from monitor.engine.join.log.segment_list import SegmentList
 from rules.core.frame import LABEL_TIME, STEP, Floats, Frame, numbers, where
-from rules.core.sorted_runs import distinct, group_order, run_ends
 from rules.state import Parts
 
 MAX_DROPPED = 1 << 19
@@ -58,7 +57,7 @@ class AppendLog:
         recent = self.segments.rows(np.sort(found[found >= 0]))
         if not self.segments.sealed:
             return recent
-        return stacked([self._last_of_each(self._sealed_rows(wanted[found < 0])), recent], self.schema)
+        return stacked([last_of_each(self._sealed_rows(wanted[found < 0]), self._key), recent], self.schema)
 
     def every(self, wanted: Keys) -> Frame:
         """All rows with these distinct hashes, in the order of the log."""
@@ -72,7 +71,7 @@ class AppendLog:
             hits = hits[np.argsort(found[hits])]
             values[hits] = numbers(self.segments.rows(found[hits], [column]), column)
         if self.segments.sealed and len(rows := self._sealed_rows(rest := wanted[found < 0], column)):
-            rows = self._last_of_each(rows)
+            rows = last_of_each(rows, self._key)
             values[found < 0] = rows[column].take(pc.index_in(pa.array(rest), rows[self._key])).to_numpy()
         return values
 
@@ -127,6 +126,7 @@ class AppendLog:
             for segment in self.segments.sealed[len(self.segments.in_memory) - len(unsealed) :]:
                 self._disk_index.add(segment, keys(unsealed[segment.start].frame(), self._key))
             self._index_memory()
+        self._disk_index.write_again()
         if (marker := f"start/{self._start}" if len(self) else None) != self._saved:
             parts |= {name: blob for name, blob in ((self._saved, None), (marker, b"-")) if name}
             self._saved = marker
@@ -157,12 +157,6 @@ class AppendLog:
         positions = self._disk_index.candidates(wanted, self._start)
         rows = self.segments.rows(positions, [self._key, column] if column else None)
         return where(rows, is_in(keys(rows, self._key), wanted)) if len(rows) else rows
-
-    def _last_of_each(self, rows: Frame) -> Frame:
-        if len(distinct(key := keys(rows, self._key))) == len(rows):
-            return rows
-        order, starts = group_order(key)
-        return rows.take(np.sort(order[run_ends(starts)]))
 
     def _drop(self, start: int) -> None:
         """Forget the rows before a position. A segment in memory is rewritten once most of it is gone."""

@@ -17,8 +17,11 @@ from typing import Any
 import pyarrow as pa
 from xxhash import xxh3_64
 
+UNPACKED = ".rows"
+"""Ends the name of a file with a segment's rows. Without it, they are read from the store."""
 MAX_RESERVE = 2**30
 _CHECKSUM_BYTES = 8
+_PROBE = "probe"
 
 
 def spare_bytes(folder: Path) -> int:
@@ -102,10 +105,26 @@ class DiskCache:
 
     def keep_only(self, names: Collection[str]) -> None:
         for name in self._sizes.keys() - names:
-            del self._sizes[name]
-            self._checked.discard(name)
-            with suppress(OSError):
-                (self._folder() / name).unlink()
+            self._delete(name)
+
+    def free_reserve(self) -> None:
+        """Delete unpacked segments until the disk has its reserve again, which the store may need."""
+        missing = -(self.spare() or 0)
+        for name in list(self._sizes) if missing > 0 else ():
+            if missing > 0 and name.endswith(UNPACKED):
+                missing -= self._sizes[name]
+                self._delete(name)
+
+    def recheck(self) -> None:
+        """Clear the error if files can be written again, since the next write may be days away."""
+        if self.error and self.has_room(0) and self.write(_PROBE, []) is not None:
+            self._delete(_PROBE)
+
+    def _delete(self, name: str) -> None:
+        del self._sizes[name]
+        self._checked.discard(name)
+        with suppress(OSError):
+            (self._folder() / name).unlink()
 
     def _folder(self) -> Path:
         """The root may lie in a folder that all users share, so it is trusted only if it is this user's."""

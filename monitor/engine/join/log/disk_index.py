@@ -7,6 +7,7 @@ only a candidate, and the caller compares the whole hash in the row.
 import math
 import re
 from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -43,7 +44,7 @@ class _Run(NamedTuple):
 
 
 class DiskIndex:
-    """A run that cannot be written stays in memory."""
+    """A run that cannot be written stays in memory until it can."""
 
     def __init__(self, key: str, cache: DiskCache) -> None:
         self._key, self._cache = key, cache
@@ -75,9 +76,18 @@ class DiskIndex:
     def add(self, segment: SealedSegment, hashes: Keys) -> None:
         """Index the segment that follows the last one."""
         entries = np.sort(hashes & ~_OFFSET | np.arange(len(hashes), dtype=np.uint64))
-        self._runs.append(self._written(segment.start, segment.digest, lambda: iter([entries])))
+        self._runs.append(
+            self._written(segment.start, _file(segment, segment.start), lambda: iter([entries]))
+        )
         while self._should_merge(last := self._runs[-MERGED:]):
-            self._runs[-MERGED:] = [self._written(last[0].start, segment.digest, lambda: _merged(last))]
+            start = last[0].start
+            self._runs[-MERGED:] = [self._written(start, _file(segment, start), lambda: _merged(last))]
+
+    def write_again(self) -> None:
+        """Move the runs that are in memory to files, if there is room for them now."""
+        for at, run in enumerate(self._runs):
+            if run.file not in self._cache.names and self._cache.has_room(run.entries.nbytes):
+                self._runs[at] = self._written(run.start, run.file, partial(iter, [run.entries]))
 
     def forget(self, start: int) -> None:
         self._runs = [run for run in self._runs if run.end > start]
@@ -105,11 +115,14 @@ class DiskIndex:
         adjacent = rows == runs[-1].end - runs[0].start
         return len(runs) == MERGED and runs[0].tier <= runs[-1].tier and adjacent and rows <= MAX_RUN
 
-    def _written(self, start: int, digest: str, pieces: Callable[[], Iterator[Keys]]) -> _Run:
-        name = f"{digest}-{start}.index"
+    def _written(self, start: int, name: str, pieces: Callable[[], Iterator[Keys]]) -> _Run:
         mapped = self._cache.write(name, pieces())
         entries = np.concatenate([*pieces()]) if mapped is None else np.frombuffer(mapped, np.uint64)
         return _Run(start, entries, name)
+
+
+def _file(last: SealedSegment, start: int) -> str:
+    return f"{last.digest}-{start}.index"
 
 
 def _merged(runs: list[_Run]) -> Iterator[Keys]:

@@ -13,7 +13,7 @@ import numpy as np
 import pyarrow as pa
 from xxhash import xxh3_128_hexdigest
 
-from monitor.engine.join.log.disk_cache import DiskCache
+from monitor.engine.join.log.disk_cache import UNPACKED, DiskCache
 from rules.core.frame import TIME, Floats, Frame, numbers, with_columns
 from rules.state import pack_json, unpack_json
 from rules.state.checkpoint import SEALED
@@ -139,7 +139,7 @@ class SealedSegment(Segment):
         """Its bytes without compression, as in the cache."""
         self.digest: str = found["digest"]
         """Identifies its rows and those of all segments before it."""
-        self.file = f"{self.digest}.rows"
+        self.file = self.digest + UNPACKED
         self._gaps: dict[str, tuple[float, float]] = {}
 
     @property

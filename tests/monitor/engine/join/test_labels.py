@@ -134,9 +134,9 @@ def test_early_labels_and_waiting_events_are_bounded_by_max_ids_and_loudly():
 
 def test_an_event_whose_labels_were_crowded_out_does_not_count_twice():
     feeder = Feeder(source(fields={"stars": "number"}) | {"max_ids": 10}).events(events("ab"))
-    feeder.labels([{"id": "a", "stars": 1}]).labels([{"id": "b", "stars": i} for i in range(10)])
+    feeder.labels([{"id": "a", "stars": 1}]).labels([{"id": "b", "stars": i} for i in range(100)])
     feeder.advance().restart().labels([{"id": "a", "stars": 2}])
-    assert feeder.standing("stars") == [("a", 1), ("b", 9)]
+    assert feeder.standing("stars") == [("a", 1), ("b", 99)]
 
 
 def test_a_long_replay_keeps_only_what_can_still_change():

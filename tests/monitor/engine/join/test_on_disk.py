@@ -12,7 +12,7 @@ from monitor.engine.join.admission import Admission
 from monitor.engine.join.log import segment_list
 from monitor.engine.join.log.append_log import AppendLog
 from monitor.engine.join.log.disk_cache import DiskCache
-from monitor.engine.join.log.segment import ROWS, Storage
+from monitor.engine.join.log.segment import ROWS, Storage, read_segment
 from rules.core.frame import CHANCE, REF, SIGN, TIME
 from rules.core.quantities import DAY, HOUR
 from tests.support.engine import START
@@ -21,6 +21,7 @@ from tests.support.joins import Feeder
 pytestmark = pytest.mark.slow
 
 FIELDS = {"x": "number", "note": "text", "secret": {"type": "text", "keep": False}}
+LATER_ROWS = {"replace": {}, "merge": {"complete_within": "1m"}}
 SAMPLING = {
     "random": {},
     "outcome": {"otherwise": {"bad": False}, "where": "x != 0"},
@@ -198,6 +199,36 @@ def test_a_cache_that_cannot_be_written_loses_nothing_and_is_reported(waiting):
     assert "cannot be written" in waiting.joiner.problems(START)["cache"]
 
 
+def test_a_cache_that_works_again_gets_its_index_back_and_is_no_longer_reported(waiting):
+    shutil.rmtree(waiting.cache)
+    waiting.cache.write_text("a file in the place of the folder")
+    waiting.restart().cache.unlink()
+    waiting.joiner.fit(2**30, None)
+    assert "cache" not in waiting.joiner.problems(START)
+    assert waiting.advance().restart().fetched.count(waiting.fetched[0]) == 1
+    assert joins_all(waiting)
+
+
+def test_the_cache_gives_up_its_unpacked_segments_when_the_disk_fills(waiting, monkeypatch):
+    waiting.labels([{"id": 7, "bad": True}]).advance().save()
+    monkeypatch.setattr(DiskCache, "spare", lambda _: -(10**9))
+    waiting.joiner.fit(2**30, -(10**9))
+    assert joins_all(waiting.advance())
+    assert {file.suffix for file in (waiting.cache / "s").iterdir()} == {".index"}
+
+
+@pytest.mark.parametrize("on_repeat", LATER_ROWS)
+def test_an_event_that_can_change_is_stored_once_and_outlives_the_limit_on_kept_events(on_repeat):
+    keys = {"id": "id", "fields": FIELDS, "keep_events": "7d", "on_repeat": on_repeat}
+    feeder = Feeder(keys | LATER_ROWS[on_repeat])
+    feeder.events([{"id": 1, "x": 1, "note": "first", "secret": "s"}]).advance(START + HOUR).save()
+    frames = [read_segment(blob) for blob in feeder.store.values() if blob.startswith(b"\xff" * 4)]
+    assert sum(row.get("note") == "first" for frame in frames for row in frame.to_pylist()) == 1
+    feeder.joiner.fit(0, None)
+    feeder.advance(START + DAY).restart().events([{"id": 1, "x": 2, "note": "second", "secret": "s"}])
+    assert feeder.standing("x", "note", "secret", labelled=False) == [("1", 2, "second", "s")]
+
+
 def test_the_cache_empties_as_events_expire(waiting):
     assert joins_all(waiting)
     waiting.advance().save()
@@ -229,6 +260,43 @@ def test_without_room_an_unbiased_sample_waits_its_full_time(sampling):
     chosen = sample(np.random.default_rng(0).random(ids.shape) < 0.3)
     assert len(chosen) > 150
     assert chosen == sample(np.zeros(ids.shape, bool)), "the labels must not decide which events count"
+
+
+@pytest.mark.parametrize(("sampling", "on_repeat"), [("random", "replace"), ("outcome", "merge")])
+def test_the_sample_is_unbiased_when_a_later_row_of_the_event_brings_its_label(sampling, on_repeat):
+    """Three times too many events. Bad ones get their label after 20 hours, when their ids have no room."""
+    ids = np.arange(32_000).reshape(32, 1000)
+    bad = np.random.default_rng(0).random(ids.size) < 0.3
+    keys = {"on_repeat": on_repeat, "max_ids": 4000, "remember_ids": "1d"} | LATER_ROWS[on_repeat]
+    feeder = Feeder(source(sampling, "1d", **keys))
+    for step in range(32):
+        slow = ids[step - 5][bad[ids[step - 5]]] if step >= 5 else ids[0][:0]
+        labelled = np.concatenate([ids[step][~bad[ids[step]]], slow])
+        feeder.events({"id": ids[step], "x": np.ones(1000)}, START + 4 * HOUR * step).advance(feeder.now + 90)
+        feeder.events({"id": labelled, "x": np.ones(len(labelled)), "bad": bad[labelled]}).advance()
+        if step % 8 == 7:
+            feeder.restart()
+    rows = [row for row in feeder.labelled if row[TIME] < START + 4 * DAY]
+    assert len(rows) > 1000
+    assert feeder.counts()["not_sampled"] > 10_000
+    assert feeder.counts()["unlabelled"] == 0
+    for row in rows:
+        event = int(row[REF])
+        assert row["bad"] == bad[event], "a label was lost"
+        assert row[TIME] == START + 4 * HOUR * (event // 1000), "a later row was taken for a new event"
+    assert np.mean([row["bad"] for row in rows]) == pytest.approx(0.3, abs=0.025)
+
+
+def test_several_labels_for_each_event_do_not_change_the_sample():
+    def sample(labels):
+        feeder = Feeder(source("outcome", "1d", max_ids=1000))
+        feeder.events(events(range(3000))).advance()
+        for label in range(labels):
+            feeder.labels([{"id": one, "bad": label == 0} for one in range(3000)]).advance()
+        return [one for one, *_ in feeder.labels([], START + 2 * DAY).standing()]
+
+    assert len(sample(1)) > 800
+    assert sample(2) == sample(1)
 
 
 def admitted(offered, capacity=100_000, live=True):
@@ -285,7 +353,7 @@ def test_the_limits_follow_the_room_on_the_disk(waiting, monkeypatch):
     assert (capacity(10**13, 10**13), joiner.kept.max_bytes) == (2 * 10**9, 2**30)
     assert 10**8 / 500 < capacity(10**13, 10**8) < capacity(10**8) < 10**8 / 150
     assert capacity(-(10**8), 0) == 100_000
-    assert 0 < joiner.kept.max_bytes < joiner.kept.size
+    assert joiner.kept.max_bytes == 0, "the room that waiting events take is not free for others"
     assert capacity(None) == 20_000_000
     joiner._storage.cache.max_bytes = 10**8
     assert 10**8 / 400 < capacity(10**13) < 10**8 / 100
