@@ -1,18 +1,13 @@
-"""The settings that say what is done about a violation, and their checks."""
+"""The settings that say what is done about a violation, and which slices a switch stops."""
 
-from collections.abc import Iterator
 from typing import TYPE_CHECKING, Literal
 
 import pydantic
 
-from alerting import RECEIVERS
-from alerting.kubernetes_scale import KubernetesScale
-from alerting.receiver import Job, Url
-from monitor.config.document import Keys
-from monitor.config.runbooks import runbook_problems
+from alerting.receiver import Url
 from rules.core.quantities import MINUTE, Duration
 from rules.model.constraint import Constraint
-from rules.spec.settings import Name, Names, Problem, Settings, undeclared, unknown
+from rules.spec.settings import Name, Names, Settings
 
 if TYPE_CHECKING:
     from monitor.config.model import Config
@@ -72,82 +67,3 @@ def serving_fields(config: "Config", source: str) -> tuple[str, ...]:
     ]
     fields = {field for name in switches for field in switch_fields(config, name)}
     return tuple(sorted(fields & config.sources[source].event_fields.keys()))
-
-
-def problems(config: "Config") -> Iterator[Problem]:
-    """The mistakes in how constraints and switches refer to receivers and switches."""
-    retrainers = {rule.retrain for rule in config.constraints if rule.retrain}
-    for index, rule in enumerate(config.constraints):
-        path = ("constraints", index)
-        for position, name in enumerate(rule.notify):
-            yield from _receiver_problems(config, (*path, "notify", position), name, "notify", retrainers)
-        if source := config.sources.get(rule.source):
-            yield from (Problem((*path, "runbook"), text) for text in runbook_problems(rule, source))
-        if rule.retrain:
-            yield from _receiver_problems(config, (*path, "retrain"), rule.retrain, "retrain", retrainers)
-        if rule.kill and rule.kill not in config.switches:
-            yield undeclared((*path, "kill"), "switch", rule.kill, config.switches)
-        elif rule.kill:
-            found = _kill_problems(config, rule, rule.kill, switch_fields(config, rule.kill))
-            yield from (Problem((*path, "kill"), text) for text in found)
-    yield from _enforcer_problems(config, retrainers)
-
-
-def _enforcer_problems(config: "Config", retrainers: set[str]) -> Iterator[Problem]:
-    # For each Deployment, the first switch and receiver that scale it.
-    scaled_by: dict[object, tuple[str, str]] = {}
-    for name, switch in config.switches.items():
-        for position, target in enumerate(switch.enforce):
-            keys: Keys = ("switches", name, "enforce", position)
-            yield from _receiver_problems(config, keys, target, "enforce", retrainers)
-            if isinstance(receiver := config.receivers.get(target), KubernetesScale):
-                scaled = receiver.url, receiver.namespace, receiver.deployment
-                if (other := scaled_by.setdefault(scaled, (name, target))) != (name, target):
-                    twice = f"{other[0]!r} scales this Deployment too, by {other[1]!r}"
-                    yield Problem(keys, f"{twice}; releasing one would undo both")
-                yield from (Problem(keys, text) for text in _scale_problems(config, name, receiver))
-
-
-def _receiver_problems(
-    config: "Config", path: Keys, name: str, job: Job, retrainers: set[str]
-) -> Iterator[Problem]:
-    if name not in config.receivers:
-        yield undeclared(path, "receiver", name, config.receivers)
-    elif job not in (receiver := config.receivers[name]).jobs:
-        able = " or ".join(kind for kind in RECEIVERS if job in RECEIVERS[kind].jobs)
-        yield Problem(path, f"{name!r} is of type {receiver.type}, which cannot {job}; use {able}")
-    elif job != "retrain" and name in retrainers:
-        yield Problem(
-            path,
-            f"{name!r} also retrains, and would retrain on every notice; declare two receivers",
-        )
-
-
-def _kill_problems(config: "Config", rule: Constraint, name: str, fields: tuple[str, ...]) -> Iterator[str]:
-    if config.switches[name].mode == "automatic" and (why := rule.why_no_automatic_kill()):
-        yield f"switch {name!r} may not be `automatic`: {why}"
-    if rule.source in config.sources:
-        if config.switches[name].keep_serving and config.sources[rule.source].version not in fields:
-            yield (
-                f"switch {name!r} has `keep_serving`, so it must stop one version at a time; "
-                f"give source {rule.source!r} a `version`, and list that in the switch's `by` if it has one"
-            )
-        sliced = rule.slice_fields(config.sources[rule.source])
-        for field in fields:
-            if field not in sliced:
-                yield (
-                    f"switch {name!r} stops one {field!r} at a time, and this is not sliced by it; "
-                    "add it to the constraint's `by`, or change the switch's `by`"
-                )
-
-
-def _scale_problems(config: "Config", name: str, receiver: KubernetesScale) -> Iterator[str]:
-    fields = switch_fields(config, name)
-    for field in sorted(receiver.fields.difference(fields)):
-        yield f"in the Deployment's name: {unknown('slice field', field, fields)}"
-    for field in fields:
-        if field not in receiver.fields:
-            yield (
-                f"one bad {field!r} would stop a Deployment that may serve another; put "
-                f"{{{{ slice.{field} }}}} in its name, or give the switch `by: []` to stop everything"
-            )

@@ -11,7 +11,7 @@ from pydantic import ValidationError
 from alerting import RECEIVERS
 from connectors import SOURCES
 from connectors.source import Source
-from monitor.config import acting, serving
+from monitor.config.cross_checks import cross_check
 from monitor.config.document import Keys
 from monitor.config.errors import M, invalid_keys, validate
 from monitor.config.event_links import link_problems
@@ -66,7 +66,7 @@ class Loader:
             config, _ = validate(Config, {key: blocks[key] for key in blocks.keys() - self._invalid_keys[()]})
         if config is not None:
             config._path = path
-            found = (*serving.problems(config), *acting.problems(config), *_proxy_problems(config))
+            found = tuple(cross_check(config))
             if secrets:  # The commands that do without secrets take `--reference`.
                 found += (*missing_references(config),)
             self._report_cross_checks((_renumbered(problem, list(constraints)) for problem in found), ())
@@ -179,15 +179,6 @@ def _kind_problems(block: Any, kinds: list[str]) -> Iterator[Problem]:
         yield Problem((typos[0],), unknown("kind", typos[0], KINDS))
     else:
         yield Problem((), f"a constraint needs a kind: one of the keys {', '.join(KINDS)}")
-
-
-def _proxy_problems(config: Config) -> Iterator[Problem]:
-    names = {constraint.name for constraint in config.constraints}
-    for index, constraint in enumerate(config.constraints):
-        if constraint.proxy == constraint.name:
-            yield Problem(("constraints", index, "proxy"), "a constraint cannot be its own proxy")
-        elif constraint.proxy and constraint.proxy not in names:
-            yield undeclared(("constraints", index, "proxy"), "constraint", constraint.proxy, names)
 
 
 def missing_references(config: Config) -> Iterator[Problem]:

@@ -1,20 +1,13 @@
 """The settings that say where the daemon listens and keeps its state, and who may call it."""
 
-import ipaddress
 import re
-from collections.abc import Iterator
-from typing import TYPE_CHECKING, Annotated, Literal
+from typing import Annotated, Literal
 
 import pydantic
 from pydantic import AfterValidator, SecretStr
 
-from connectors.source import Pulled
 from rules.core.quantities import DAY, Duration
-from rules.spec.schema import feed_path
-from rules.spec.settings import Problem, Settings, unresolved
-
-if TYPE_CHECKING:
-    from monitor.config.model import Config
+from rules.spec.settings import Settings, unresolved
 
 Scope = Literal["ingest", "read", "events", "review", "admin"]
 
@@ -54,13 +47,6 @@ def _token(token: SecretStr) -> SecretStr:
     if not unresolved(text) and not re.fullmatch(r"[!-~]+", text):
         raise ValueError("a token is printable ASCII with no spaces; make one with `openssl rand -hex 24`")
     return SecretStr(text)
-
-
-def is_loopback(host: str) -> bool:
-    try:
-        return ipaddress.ip_address(host).is_loopback
-    except ValueError:
-        return host.lower() == "localhost"
 
 
 class Token(Settings):
@@ -138,37 +124,3 @@ class Serving(Settings):
         host, listed = self.address
         host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(host, host)
         return f"http{'s' if self.tls else ''}://{f'[{host}]' if ':' in host else host}:{port or listed}"
-
-
-def problems(config: "Config") -> Iterator[Problem]:
-    if not config.tokens and not unresolved(config.listen) and not is_loopback(config.address[0]):
-        yield Problem(
-            ("listen",),
-            f"listening on {config.listen} without `tokens` would let anyone post events and pull switches; "
-            "add `tokens`, or listen on 127.0.0.1",
-        )
-    seen = [entry.token.get_secret_value() for entry in config.tokens]
-    for index, token in enumerate(seen):
-        if token in seen[:index]:
-            yield Problem(
-                ("tokens", index, "token"), "this token is listed twice; list it once, with all its scopes"
-            )
-    if config.shared_store:
-        yield from _fleet_problems(config)
-
-
-def _fleet_problems(config: "Config") -> Iterator[Problem]:
-    message = (
-        "replicas share this store, so say `per_replica: true` if each has its own copy of this, "
-        "or `per_replica: false` if all see the same one"
-    )
-    for name, source in config.sources.items():
-        if isinstance(source, Pulled) and source.read_by_each_replica() is None:
-            yield Problem(("sources", name), message)
-        for feed in source.feeds:
-            try:
-                labels = source.labels(feed)
-            except (KeyError, ValueError):
-                continue  # the loader reports what is wrong with `truth.from`
-            if isinstance(labels, Pulled) and labels.read_by_each_replica() is None:
-                yield Problem(("sources", name, *feed_path(feed), "from"), message)

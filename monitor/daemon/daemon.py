@@ -17,7 +17,8 @@ from monitor.daemon.ingest.intake import Post, PostReply
 from monitor.daemon.periodic_jobs import Worker, stop_all
 from monitor.daemon.reloading import Reloader
 from monitor.daemon.services import Services
-from monitor.daemon.source_status import DaemonSnapshot, SnapshotReader, source_entry
+from monitor.daemon.source_entry import source_entry
+from monitor.daemon.source_status import DaemonSnapshot, SnapshotReader
 from monitor.daemon.source_storage import remove_unused_caches
 from monitor.daemon.supervisor import Supervisor
 from monitor.engine.source_pipeline import News

@@ -13,21 +13,17 @@ from typing import Any
 import sqlalchemy as sa
 from sqlalchemy.exc import SQLAlchemyError
 
-from connectors.ignored_records import Ignored
-from connectors.otlp.settings import Otlp
-from connectors.source import Pulled
 from monitor.config import Config
 from monitor.daemon import clock_recovery as clock
 from monitor.daemon.services import Services
 from monitor.daemon.source_worker import SourceWorker
 from monitor.engine.source_pipeline import SourcePipeline, new_pipeline
-from monitor.model.feeds import show_feed, truth_of
 from monitor.store import retention
 from monitor.store.database import STORE_TIMEOUT, cause
 from monitor.store.sources import checkpoints, cursors, inbox, leases
 from rules.core.quantities import show_duration
 from rules.model.health_causes import HealthCause
-from rules.model.verdicts import HEALTH_ALERT, Status, json_time
+from rules.model.verdicts import Status
 from rules.state import safe_cause
 
 log = logging.getLogger(__name__)
@@ -155,63 +151,6 @@ class SnapshotReader:
             return SourceSnapshot(
                 _no_data(config, head.name), error=f"Its evidence cannot be read ({safe_cause(error)})."
             )
-
-
-def source_entry(snapshot: SourceSnapshot, feeds: dict[Any, Any]) -> dict[str, Any]:
-    """A source's entry in the status."""
-    report = snapshot.report
-    entry: dict[str, Any] = {"accepted": 0, "duplicates": 0, "rejected": 0} | report.get("counts", {})
-    errors = [snapshot.error]
-    for feed, settings in feeds.items():
-        if name := truth_of(feed):
-            feed_entry = entry.setdefault("label_feeds", {}).setdefault(name, {})
-        else:
-            feed_entry = entry if feed == "events" else entry.setdefault("label_feed", {})
-        account = report.get("accounts", {}).get(feed, {})
-        if feed == "events":
-            feed_entry["duplicates"] += account.get("repeated", 0)
-        feed_entry |= {"unreadable": account.get("unreadable", {}), "reasons": account.get("reasons", [])}
-        if isinstance(settings, Otlp):
-            ignored = Ignored.from_json(account.get("ignored"))
-            feed_entry |= {"ignored": ignored.count, "ignored_attributes": list(ignored.attributes)}
-        if isinstance(settings, Pulled):
-            feed_entry["readers"] = [_reader(row, settings) for row in snapshot.readers if row.feed == feed]
-            errors += [
-                f"Cannot read its {show_feed(feed)}: {reader['error']}"
-                for reader in feed_entry["readers"]
-                if reader["error"]
-            ]
-    alerts = map(HEALTH_ALERT.decode, [*report.get("troubles", []), *report.get("faults", {}).values()])
-    return entry | {
-        "error": next(filter(None, errors), None),
-        "accounts": report.get("rows", {}),
-        "kept": report.get("kept", {"events": 0, "bytes": 0, "since": None}),
-        "waiting": snapshot.backlog.events,
-        "catching_up": report.get("catching_up", False),
-        "judged_at": json_time(snapshot.ticked),
-        "judged_by": snapshot.holder,
-        "troubles": [
-            {"cause": alert.cause, "message": alert.message, "since": json_time(alert.at)} for alert in alerts
-        ],
-    }
-
-
-def _reader_error(row: Any, settings: Pulled) -> str | None:
-    quiet = time.time() - row.tried_at
-    if not row.error and quiet > 2 * (settings.every + settings.timeout):
-        return f"no read has finished for {show_duration(quiet)}"
-    error: str | None = row.error
-    return error
-
-
-def _reader(row: Any, settings: Pulled) -> dict[str, Any]:
-    return {
-        "replica": row.replica or None,
-        "read_at": json_time(row.read_at),
-        "failures": row.failures,
-        "error": _reader_error(row, settings),
-        "details": row.details,
-    }
 
 
 def _no_data(config: Config, source: str) -> list[Status]:

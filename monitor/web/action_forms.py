@@ -21,7 +21,7 @@ from monitor.daemon.operations.plan import Plan
 from monitor.daemon.operations.planner import OperationPlanner
 from monitor.daemon.operations.preconditions import AlreadyDone, Conflict, Precondition
 from monitor.store.database import cause
-from monitor.web.daemon_view import PageRoute, page, redirect
+from monitor.web.replies import PageRoute, page, redirect
 from monitor.web.session import UNSENT, Form, demand
 from rules.core.errors import InputError
 from rules.core.quantities import parse_duration

@@ -11,7 +11,8 @@ from monitor.api.incident_events import csv_reply
 from monitor.config import Config
 from monitor.daemon.daemon import Daemon
 from monitor.daemon.incident_events import EventPage, IncidentEventReader
-from monitor.web.daemon_view import PageRoute, page, view_of
+from monitor.web.daemon_view import view_of
+from monitor.web.replies import PageRoute, page
 from monitor.web.session import signed_in
 
 router = APIRouter(

@@ -16,7 +16,7 @@ from monitor.config.audit_queues import audit_queues
 from monitor.config.event_links import EventLinks, record_key
 from monitor.engine.join.columns import IN_ROW
 from monitor.presentation import audit_sheet as sheet
-from monitor.web.daemon_view import HEADERS, PageRoute, page
+from monitor.web.replies import HEADERS, PageRoute, page
 from monitor.web.session import signed_in
 from rules.core.errors import InputError
 from rules.core.frame import with_columns

@@ -14,10 +14,11 @@ from monitor.model.errors import NO_INCIDENT, NotFound
 from monitor.model.slices import within
 from monitor.web.charts.numbers import as_csv
 from monitor.web.charts.plots import plots
-from monitor.web.daemon_view import HEADERS, PageRoute, page, view_of
+from monitor.web.daemon_view import view_of
 from monitor.web.incident_events import first_events
 from monitor.web.incident_history import began
 from monitor.web.rendering import static
+from monitor.web.replies import HEADERS, PageRoute, page
 from monitor.web.report import MAX_INCIDENTS, report_page
 from monitor.web.session import may, signed_in
 from monitor.web.time_range import AskedStretch, Stretch

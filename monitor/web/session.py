@@ -15,7 +15,7 @@ from fastapi import APIRouter, Depends, HTTPException, Request, Response
 from monitor.api.dependencies import TheDaemon, accepted_tokens, authorize, demands_token, token_entry
 from monitor.config.serving import Scope, Token
 from monitor.daemon.daemon import Daemon
-from monitor.web.daemon_view import PageRoute, page, redirect
+from monitor.web.replies import PageRoute, page, redirect
 from rules.core.quantities import HOUR
 
 COOKIE = "guardband_session"

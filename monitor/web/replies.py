@@ -1,0 +1,80 @@
+"""The HTTP replies that all pages share: their headers, redirects and errors."""
+
+from collections.abc import Callable, Coroutine
+from typing import Any
+
+from fastapi import HTTPException, Request, Response
+from fastapi.exceptions import RequestValidationError
+from fastapi.responses import HTMLResponse, RedirectResponse
+from fastapi.routing import APIRoute
+from sqlalchemy.exc import SQLAlchemyError
+
+from monitor.config.errors import plain_message
+from monitor.model.errors import NotFound
+from monitor.store.database import cause
+from monitor.web.rendering import query, render
+from rules.core.errors import InputError
+
+HEADERS = {
+    "Content-Security-Policy": "default-src 'none'; style-src 'self'; script-src 'self'; img-src 'self'; "
+    "connect-src 'self'; form-action 'self'; base-uri 'none'; frame-ancestors 'none'",
+    # Under `no-referrer`, a browser would hide the Origin that forms are checked by.
+    "Referrer-Policy": "same-origin",
+    "Cache-Control": "no-store",
+}
+_DOWNLOADS = ("/report", ".csv")
+
+
+def root(request: Request) -> str:
+    """Every link is relative, so that the pages work behind any path prefix."""
+    return "../" * (request.url.path.count("/") - 1) or "./"
+
+
+def here(request: Request) -> str:
+    """This page's address, from the root."""
+    return request.url.path[1:] + (f"?{request.url.query}" if request.url.query else "")
+
+
+def redirect(request: Request, address: str, with_form: bool = False) -> Response:
+    """Redirect to an address under the root, so that no address can lead to another site.
+
+    `with_form` has the browser post the same form there. Unlike an address, that reaches no proxy's log.
+    """
+    return RedirectResponse(root(request) + address, 307 if with_form else 303, HEADERS)
+
+
+def page(request: Request, template: str, status: int = 200, **context: Any) -> Response:
+    visitor = {name: getattr(request.state, name, False) for name in ("signed_in", "may_act", "may_review")}
+    html = render(template, root=root(request), here=here(request), **visitor, **context)
+    return HTMLResponse(html, status, HEADERS)
+
+
+class PageRoute(APIRoute):
+    """A route whose errors are shown as HTML pages, not as JSON."""
+
+    def get_route_handler(self) -> Callable[[Request], Coroutine[Any, Any, Response]]:
+        handler = super().get_route_handler()
+
+        async def handle(request: Request) -> Response:
+            try:
+                if not request.app.state.daemon.ready:
+                    raise HTTPException(
+                        503, "guardband is starting, and waits for its store. Nothing is judged yet."
+                    )
+                return await handler(request)
+            except HTTPException as error:
+                if error.status_code == 401:
+                    return redirect(request, "sign-in" + query(back=here(request)), request.method == "POST")
+                status, message = error.status_code, str(error.detail)
+            except RequestValidationError as error:
+                causes = (f"{found['loc'][-1]}: {plain_message(found)}" for found in error.errors())
+                status, message = 400, "; ".join(causes)
+            except InputError as error:
+                status, message = 404 if isinstance(error, NotFound) else 400, str(error)
+            except SQLAlchemyError as error:
+                status, message = 503, f"the store failed: {cause(error)}"
+            # Loading the page again may help, unless that would repeat a download or a form.
+            retry = status == 503 and request.method == "GET" and not request.url.path.endswith(_DOWNLOADS)
+            return page(request, "refused.html", status, code=status, message=message, retry=retry)
+
+        return handle
