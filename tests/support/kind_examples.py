@@ -1,7 +1,7 @@
 """An example of every kind of constraint, and events that violate them all.
 
-A new kind joins the contract tests, the odd replays and the soak by a line in `EXAMPLES`. Unless it is
-`sparse`, it also needs a line in `CASES` of `tests/monitor/engine/test_incident_causes.py`.
+A new kind joins the contract tests, those of causes and offending events, the odd replays and the soak by a
+line in `EXAMPLES`.
 """
 
 from typing import Any, NamedTuple

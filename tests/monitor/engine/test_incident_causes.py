@@ -12,6 +12,7 @@ from rules.kinds import KINDS
 from rules.model.verdicts import Incident
 from tests.support.acting import configured
 from tests.support.engine import START
+from tests.support.kind_examples import EXAMPLES, SOURCE, story
 
 N = 12_000
 FIELDS = {"model": "text", "topic": "text", "region": "text", "group": "text", "tokens": "number"}
@@ -102,9 +103,12 @@ CASES = {
 }
 
 
-def test_every_kind_that_rests_on_events_has_a_case():
-    on_events = {name for name in KINDS if not KINDS[name].sparse}
-    assert {name.split()[0] for name in CASES} == on_events
+@pytest.mark.slow
+@pytest.mark.parametrize("name", [name for name in EXAMPLES if not KINDS[name.split()[0]].sparse])
+def test_every_kind_that_rests_on_events_has_its_incidents_searched(tmp_path, name):
+    explanation = incidents(tmp_path, EXAMPLES[name].keys, story(), SOURCE["fields"])[0].explanation
+    assert explanation.n >= 100 and explanation.baseline
+    assert explanation.until > START + 2 * 3600  # when the story turns bad
 
 
 @pytest.mark.parametrize("name", CASES)

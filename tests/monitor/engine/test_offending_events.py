@@ -16,7 +16,7 @@ def test_offenders_are_events_of_the_bad_version_and_come_once(name):
     result = play(SOURCE, EXAMPLES[name].keys, story())
     rule, kept = result.pipeline.evaluators["c0"].constraint, result.pipeline.kept()
     offending = OffendingEvents(rule, result.pipeline.source, result.incidents()[0], [])
-    if rule.kind in ("value", "multiplier", "kkt"):
+    if rule.sparse:
         assert "one by one" in offending.obstacle(kept)
         return
     assert offending.obstacle(kept) is None
