@@ -87,10 +87,8 @@ def pieces(
         if cut:
             lines = count_lines(chunk := data[:cut])
             cells = partial(layout.cells, chunk, at.lines + 1, lines)
-            at, data = (
-                FilePosition(at.offset + cut, at.lines + lines - (chunk[-1:] not in b"\r\n")),
-                data[cut:],
-            )
+            at = FilePosition(at.offset + cut, at.lines + lines - (chunk[-1:] not in b"\r\n"))
+            data = data[cut:]
         elif len(data) <= MAX_LINE and not ended:
             more = stream.read(min(len(data), MAX_LINE + 1 - len(data)))
             data, ended = data + more, not more

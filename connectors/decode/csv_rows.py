@@ -67,9 +67,7 @@ class Delimited:
         return match.end() if match else whole_lines(data)
 
     def finished(self, line: bytes, quiet: bool) -> bool:
-        """Whether a last line with no line end is complete. Its last cell may be cut, so the file must be
-        quiet.
-        """
+        """Whether a last line with no line end is whole. Unless the file is quiet, a cell may be cut."""
         return quiet and len(next(reader(line, self._header.delimiter), ())) >= len(self._header.names)
 
     def cells(self, data: bytes, first_line: int, lines: int) -> Raw:

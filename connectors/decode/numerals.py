@@ -43,9 +43,7 @@ def proven_mark(text: str) -> str | None:
 
 
 def column(cells: pa.Array, mark: str, ambiguous: str) -> pa.Array:
-    """Parse the cells with this decimal mark. The others, and any like 1,234 with an `ambiguous` mark, are
-    null.
-    """
+    """The numbers that have this decimal mark. Others are null, as is 1,234 if `,` is `ambiguous`."""
     cells = _replaced(cells, _TYPESET)
     valid = pc.match_substring_regex(cells, _VALID[mark].pattern)
     if ambiguous:

@@ -15,7 +15,7 @@ from rules.deterministic.row_scans import first_tick, latch
 from rules.model.doubts import Doubt, doubt_if
 from rules.model.evidence import Change, Context, Evidence, Folded, Reading, Rows
 from rules.spec.expressions import Expression
-from rules.state import Columns, Parts, dump_all, load_all
+from rules.state import Columns
 
 BAD, UNSURE, GOOD = 1.0, 0.0, -1.0
 
@@ -83,10 +83,8 @@ class LatestReading(Evidence):
         self._queue.skip(series[broken & ~starts])
         # An unusable reading repeats the last usable one, at its own tick.
         last_usable = last_marked_or_first(~broken, starts)
-        rows, standing = (
-            rows.where(last_usable)._replace(tick=rows.tick),
-            np.nan_to_num(standing[last_usable]),
-        )
+        rows = rows.where(last_usable)._replace(tick=rows.tick)
+        standing = np.nan_to_num(standing[last_usable])
         muted = starts[last_usable] & (state["muted"][series] > 0)
         standing[muted | ((standing == GOOD) & (broken | rows.beyond))] = UNSURE
 
@@ -171,9 +169,9 @@ class LatestReading(Evidence):
         self._state.clear(series)
         self._queue.state.clear(series)
 
-    def dump(self) -> Parts:
-        return dump_all(state=self._state, inbox=self._queue.state, doubted=self._doubted.state)
+    def components(self) -> dict[str, object]:
+        return {"state": self._state, "inbox": self._queue.state, "doubted": self._doubted.state}
 
     def load(self, parts: dict[str, bytes]) -> None:
-        load_all(parts, state=self._state, inbox=self._queue.state, doubted=self._doubted.state)
+        super().load(parts)
         self._resumed = True

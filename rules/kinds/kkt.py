@@ -18,7 +18,7 @@ from rules.model.evidence import Context, Evidence, Reading, Rows
 from rules.model.intervals import IntervalFigure, mean_of
 from rules.spec.expressions import Expression
 from rules.spec.schema import Schema
-from rules.spec.settings import Problem, Settings
+from rules.spec.settings import KeyPath, Problem, Settings
 
 _MEANING = {
     "feasibility": "a constraint is broken, so this is no solution",
@@ -91,7 +91,7 @@ class Kkt(Constraint):
         """How many of its expressions, from the first, a checkpoint must have values for."""
         return 1 + 2 * (len(self.kkt.inequalities) + len(self.kkt.equalities))
 
-    def expressions(self) -> Iterator[tuple[tuple[str | int, ...], Expression]]:
+    def expressions(self) -> Iterator[tuple[KeyPath, Expression]]:
         yield ("kkt", "objective"), self.kkt.objective
         for key in ("inequalities", "equalities"):
             for index, term in enumerate(getattr(self.kkt, key)):
@@ -112,9 +112,7 @@ class Kkt(Constraint):
             )
 
     def residuals(self, values: Floats) -> dict[str, Floats]:
-        """The residual of each KKT condition, for each checkpoint. NaN where a value that it needs is
-        missing.
-        """
+        """Each KKT condition's residual at each checkpoint; NaN where a value that it needs is missing."""
         multiplier, excess = values[:, 1 : self.needed : 2], values[:, 2 : self.needed : 2]
         count = len(self.kkt.inequalities)
         with np.errstate(all="ignore"):

@@ -16,14 +16,14 @@ from rules.model.linear_limits import AdviceEvents, LinearLimits
 from rules.model.traffic import TrafficModel
 from rules.sequential import mean_inputs
 from rules.sequential.baselines.compared_mean import ComparedMean
-from rules.sequential.mean_inputs import Averaged, MeanInputs, Measured, Path
+from rules.sequential.mean_inputs import Averaged, MeanInputs, Measured
 from rules.sequential.mean_intervals import mean_figure
 from rules.sequential.mean_test import MeanTest
 from rules.sequential.simulated_mean import WIDEST_SPREAD, OneMean
 from rules.sequential.weighted_mean_test import WeightedMeanTest
 from rules.spec.expressions import Expression
 from rules.spec.schema import Range, Schema
-from rules.spec.settings import Problem
+from rules.spec.settings import KeyPath, Problem
 from rules.stats.scale import Scale
 
 
@@ -47,7 +47,7 @@ class Averaging(Compared):
     def own_evidence(self, context: Context) -> Evidence:
         """The evidence without `compared_with`."""
 
-    def expressions(self) -> Iterator[tuple[Path, Expression]]:
+    def expressions(self) -> Iterator[tuple[KeyPath, Expression]]:
         return mean_inputs.expressions_of(self.of, (self.kind,))
 
     def can_pool(self) -> bool:
@@ -70,10 +70,8 @@ class Averaging(Compared):
 
     def contributions(self, rows: IncidentRows) -> Contributions:
         schema, figure = rows.schema, mean_inputs.row_figure(self.of)
-        value, size = (
-            mean_inputs.row_means(self.of, self.scale(schema), rows),
-            self.row_sizes(rows.frame, schema),
-        )
+        value = mean_inputs.row_means(self.of, self.scale(schema), rows)
+        size = self.row_sizes(rows.frame, schema)
         found = against_limit(self.on_its_own(rows), value, figure, self.in_percent(schema), size)
         return found if figure == self.figure() else found._replace(allowed=None)
 

@@ -20,7 +20,8 @@ from rules.model.intervals import IntervalFigure, total_of
 from rules.model.linear_limits import AdviceEvents, LinearLimits
 from rules.spec.expressions import Expression
 from rules.spec.schema import Schema
-from rules.state import Columns, Parts, Records, dump_all, load_all
+from rules.spec.settings import KeyPath
+from rules.state import Columns, Records
 
 _GRAINS = 100  # the resolution of the window, which affects only the counts in the status
 _HIT = np.dtype(
@@ -44,7 +45,7 @@ class Never(Constraint):
     never: Expression
     """What must not be true of any event. A number or a counter is true when it is above 0."""
 
-    def expressions(self) -> Iterator[tuple[tuple[str | int, ...], Expression]]:
+    def expressions(self) -> Iterator[tuple[KeyPath, Expression]]:
         yield ("never",), self.never
 
     def can_pool(self) -> bool:
@@ -171,9 +172,9 @@ class NeverEvidence(Evidence):
         self._doubted.remove(series.tolist())
         self._clock.clear(series)
 
-    def dump(self) -> Parts:
-        return dump_all(window=self._window, open=self._open, doubted=self._doubted, clock=self._clock)
+    def components(self) -> dict[str, object]:
+        return {"window": self._window, "open": self._open, "doubted": self._doubted, "clock": self._clock}
 
     def load(self, parts: dict[str, bytes]) -> None:
-        load_all(parts, window=self._window, open=self._open, doubted=self._doubted, clock=self._clock)
+        super().load(parts)
         self._window.totals.reserve(len(self._clock) - 1)

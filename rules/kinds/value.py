@@ -15,7 +15,7 @@ from rules.model.evidence import Context, Evidence, Reading
 from rules.model.intervals import IntervalFigure, mean_of
 from rules.spec.expressions import Expression
 from rules.spec.schema import Schema
-from rules.spec.settings import Problem
+from rules.spec.settings import KeyPath, Problem
 
 
 class Value(Limited):
@@ -28,7 +28,7 @@ class Value(Limited):
     for_: Duration | None = pydantic.Field(None, alias="for")
     """How long it must stay beyond its limit to open an incident, and within it to close one."""
 
-    def expressions(self) -> Iterator[tuple[tuple[str | int, ...], Expression]]:
+    def expressions(self) -> Iterator[tuple[KeyPath, Expression]]:
         yield ("value",), self.value
 
     def can_pool(self) -> bool:

@@ -17,7 +17,7 @@ from rules.model.slices import Computed, Facets
 from rules.spec.expressions import Expression
 from rules.spec.rule_labels import RuleLabels, label_problems
 from rules.spec.schema import Field, Schema, field_problems
-from rules.spec.settings import Name, Names, Problem, Settings
+from rules.spec.settings import KeyPath, Name, Names, Problem, Settings
 from rules.state.identity import identity
 
 EXACT_TOLERANCE = 0.001
@@ -109,7 +109,7 @@ class Constraint(Settings):
     runbook: str | None = None
 
     @abstractmethod
-    def expressions(self) -> Iterator[tuple[tuple[str | int, ...], Expression]]:
+    def expressions(self) -> Iterator[tuple[KeyPath, Expression]]:
         """The kind's own expressions, each with its path in the file. All must give a number or a bool."""
 
     @abstractmethod

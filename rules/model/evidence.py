@@ -5,7 +5,7 @@ The engine filters events, gives each slice a number and keeps incidents, stalen
 """
 
 import math
-from abc import ABC, abstractmethod
+from abc import abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import ClassVar, Literal, NamedTuple, Protocol, Self, TypeAlias
@@ -20,7 +20,7 @@ from rules.model.doubts import CLEAN, Doubts
 from rules.model.releases import Releases
 from rules.spec.expressions import Expression
 from rules.spec.schema import Schema
-from rules.state import Parts
+from rules.state import Composite
 
 
 class Maturity(Protocol):
@@ -235,8 +235,12 @@ class Tolerated(NamedTuple):
     """Like `excess`, in events beyond those that the limit allows."""
 
 
-class Evidence(ABC):
-    """Everything that one constraint has seen."""
+class Evidence(Composite):
+    """Everything that one constraint has seen.
+
+    A kind lists its state in `components`. That is saved after `judge`, and the limit may have been edited by
+    the time that it is loaded.
+    """
 
     grouped_by: tuple[str, ...] = ()
     """The fields that name the groups within a series, if it has any."""
@@ -252,14 +256,14 @@ class Evidence(ABC):
         """How many seconds before a change its rows may lie. Used for changes that have no `Proof`."""
         return math.inf
 
-    def take_reference(self, rows: Rows) -> None:  # noqa: B027
+    def take_reference(self, rows: Rows) -> None:
         """Summarise the source's reference, if the constraint `uses_reference`, and save that summary.
 
         The rows passed `where`, are in the order of time, and have no series. This is called before the first
         `fold`, and again with all rows whenever a reference that is a period gets more.
         """
 
-    def share_reference(self, other: Self) -> None:  # noqa: B027
+    def share_reference(self, other: Self) -> None:
         """Use the reference that other evidence of this constraint has learnt, if the kind has one."""
 
     def withdraw(self, series: int) -> None:
@@ -278,14 +282,14 @@ class Evidence(ABC):
         """Whether some series has more groups than it can tell apart."""
         return False
 
-    def forget_groups(self, quiet: Mask) -> None:  # noqa: B027
+    def forget_groups(self, quiet: Mask) -> None:
         """Forget the `quiet` groups, in the order of `groups_seen`, unless they are still needed."""
 
     def shared(self, frame: Frame) -> Mask | None:
         """The rows that form no series of their own, such as those of a control group."""
         return None
 
-    def measure_climbs(self, climbs: list[Climb]) -> None:  # noqa: B027
+    def measure_climbs(self, climbs: list[Climb]) -> None:
         """Ask the next `judge`, which covers these climbs' ticks, to report their figures in `excursions`."""
 
     def excursions(self) -> list[Excursion]:
@@ -328,11 +332,3 @@ class Evidence(ABC):
         """Called after `forget`. The next slices to get these numbers may use only times from `since` on."""
         for one, time in zip(series.tolist(), since.tolist(), strict=True):
             self.rearm(one, time)
-
-    @abstractmethod
-    def dump(self) -> Parts:
-        """The parts of the state that changed since the last call or `load`. Called after `judge`."""
-
-    @abstractmethod
-    def load(self, parts: dict[str, bytes]) -> None:
-        """Resume, on fresh evidence, from the newest dump of every part. Limits may have been edited."""

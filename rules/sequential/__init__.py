@@ -1,3 +1,1 @@
-"""The sequential tests on which every kind with confidence bounds is built. `rules.stats` defines their
-terms.
-"""
+"""The sequential tests behind every kind with confidence bounds. `rules.stats` defines their terms."""

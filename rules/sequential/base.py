@@ -104,9 +104,7 @@ class SequentialTest(SpanStatistics, Evidence):
 
     @cached_property
     def allowance(self) -> Allowance:
-        """The tolerance for bursts. It is made on first use, since a subclass may first convert the limit's
-        unit.
-        """
+        """The burst allowance. It is made on first use, since a subclass may first convert the limit."""
         thinned = self.units.thinned if self.units else {}
         parts = {side: self.part(side) for side in self.limit.sides}
         return Allowance(self, self.constraint, self.limit.sides, parts, thinned.keys())
@@ -132,9 +130,7 @@ class SequentialTest(SpanStatistics, Evidence):
 
     @abstractmethod
     def influence(self, points: Points, side: int) -> Floats:
-        """The most that one event of each point can add to a proof on this side, relative to
-        the worst event.
-        """
+        """The most that each point's event can add to a proof on this side, relative to the worst event."""
 
     @abstractmethod
     def across_units(self, series: int, side: int, means: Callable[[Ints, str], ClusterMeans]) -> float:
@@ -352,9 +348,7 @@ class SequentialTest(SpanStatistics, Evidence):
         return self.allowance.bursty(SeriesTicks(series, np.full(len(series), now)))
 
     def settle(self, now: float) -> None:
-        """Store new events without judging them. It replaces `judge` in a test that only supplies figures,
-        and so has no `unit`.
-        """
+        """In place of `judge`, for a test that only supplies figures and has no `unit`: store new events."""
         if (new := self.time_buckets.take_new(now)) is not None:
             self.time_buckets.settle(new, self.cutoffs)
 

@@ -1,6 +1,4 @@
-"""Excursions beyond a limit that open no incident: bursts within the allowance, and climbs of
-the multiplier.
-"""
+"""Excursions beyond a limit that open no incident: tolerated bursts, and climbs of the multiplier."""
 
 from collections.abc import Iterator
 
@@ -36,9 +34,7 @@ class Excursions:
         return found
 
     def note_bursts(self, first: Floats, horizon: float) -> None:
-        """Collect the unusual bursts up to `horizon` that came before their series' next
-        change, at `first`.
-        """
+        """Collect the unusual bursts up to `horizon` that precede their series' next change, at `first`."""
         for side, found in self._tests.unusual.items():
             if not any(len(some.series) for some in found):
                 continue
@@ -59,10 +55,8 @@ class Excursions:
             for side in self._evidence.limit.sides:
                 limit = self._batch.limit_end(side)[looks.series]
                 proved = self._tests.proved_if_independent(side, limit, looks, np.ones(len(limit), bool))
-                gate, tested = (
-                    self._allowance.of_tested_events(side),
-                    self._batch.tested(looks.where(proved), side),
-                )
+                gate = self._allowance.of_tested_events(side)
+                tested = self._batch.tested(looks.where(proved), side)
                 self._allowance.tolerate(tested.series, gate.in_events(tested, side, limit[proved]))
 
     def _measured(
@@ -80,8 +74,6 @@ class Excursions:
             for index, step in enumerate(some.tolist()):
                 if (n[index] > 0).sum() >= min(accumulators.shape[1], 2):
                     series, at = int(steps.series[step]), float(steps.tick[step])
-                    events, figure = (
-                        round(counts[index, :, 0].sum()),
-                        evidence.show_figure(means[index], side),
-                    )
+                    events = round(counts[index, :, 0].sum())
+                    figure = evidence.show_figure(means[index], side)
                     yield Excursion(cause, series, side, at, events, figure)

@@ -26,9 +26,7 @@ class GroupReading(NamedTuple):
     unusable: list[int]
 
     def with_details(self, **details: Unpack[Details]) -> Reading:
-        """The reading with more details. Its own warning about unusable values stays at the end of the
-        summary.
-        """
+        """The reading with more details. Its warning about unusable values stays last in the summary."""
         own = self.reading.details
         if "summary" in details and "summary" in own:
             own = own | {"summary": f"{details['summary']} {own['summary']}"}

@@ -1,6 +1,4 @@
-"""The sequential test of the distance between groups' means, used by `gap` and by a calibrated
-`divergence`.
-"""
+"""The sequential test of the distance between groups' means, for `gap`, `calibrate` and baselines."""
 
 import math
 from abc import abstractmethod
@@ -63,9 +61,7 @@ class GroupTest(SequentialTest):
 
     @abstractmethod
     def pair_details(self, series: int, slots: list[int], stats: Floats) -> Details:
-        """The details of a proof about the groups in these two slots. `stats` holds every
-        slot's statistics.
-        """
+        """The details of a proof about the groups in these two slots. `stats` has a row for every slot."""
 
     def pair_cost(self, slots: Ints, groups: Ints) -> Floats:
         """What each pair's alpha is divided by, given the higher of its slots and the number of groups."""
@@ -95,9 +91,7 @@ class GroupTest(SequentialTest):
         return accumulators[accumulators >= 0]
 
     def blocks(self, series: Ints, at_once: int = _AT_ONCE) -> Iterator[tuple[Ints, Ints]]:
-        """Indexes into `series` with their `members`, in blocks of bounded size and similar
-        numbers of slots.
-        """
+        """Indexes into `series` with their `members`, in bounded blocks with similar numbers of slots."""
         distinct, index = np.unique(series, return_inverse=True)
         members = self.members(distinct)
         used = ((members != NO_ACCUMULATOR) * np.arange(1, members.shape[1] + 1)).max(axis=1, initial=2)
@@ -168,10 +162,8 @@ class GroupTest(SequentialTest):
         # Only the pairs that lie furthest apart are tested. Leaving pairs out is conservative.
         for pair in np.argsort(-np.nan_to_num(excess, nan=-1).max(axis=1))[: SUSPECTS**2].tolist():
             top, bottom = found.at(tops[pair]), found.at(bottoms[pair])
-            residual, share = (
-                top.residual - slope[pair, :, None] * bottom.residual,
-                (top.share + bottom.share) / 2,
-            )
+            residual = top.residual - slope[pair, :, None] * bottom.residual
+            share = (top.share + bottom.share) / 2
             best = max(best, log_evidence(excess[pair], residual, share) - math.log(cost[pair]))
         return best
 
@@ -211,16 +203,12 @@ class GroupTest(SequentialTest):
         return logsumexp(log_alpha + cusum[np.cumsum(differs) - 1].reshape(differs.shape)) >= -0.01
 
     def recovery_evidence(self, looks: Looks, side: int, limit: Floats) -> Floats:
-        """The incident's pair must be proved within the limit, in a span where no pair has an e-value above
-        1.
-        """
+        """The incident's pair must be proved within the limit, in a span where no pair's e-value passes 1."""
         spans = looks.starts.shape[1]
         evidence, distance = np.full(looks.starts.shape, -np.inf), self.distance(limit, side)
         for part, accumulators in self.blocks(looks.series):
-            stats, slots = (
-                self._stats(looks, part, accumulators),
-                self.incident_pair(looks.series[part], side),
-            )
+            stats = self._stats(looks, part, accumulators)
+            slots = self.incident_pair(looks.series[part], side)
             every = np.arange(len(part))
             high, low = (
                 sufficient_statistics.at_worst(stats[every, :, slots[:, i]], end)
@@ -373,19 +361,15 @@ class GroupTest(SequentialTest):
             terms = self._terms(sufficient_statistics.in_range(stats), looks.log_alpha[part], side, distance)
             if missing:
                 top, bottom = stats[terms.look, terms.span, terms.slots.T]
-                top, bottom = (
-                    sufficient_statistics.for_clean_proof(top, 1, missing),
-                    sufficient_statistics.for_clean_proof(bottom, -1, missing),
-                )
+                top = sufficient_statistics.for_clean_proof(top, 1, missing)
+                bottom = sufficient_statistics.for_clean_proof(bottom, -1, missing)
                 apart = self.contrast.distance(mean(top), mean(bottom)) > distance[terms.look]
                 terms = terms._replace(top=top, bottom=bottom).where(apart)
             evidence[part] = logsumexp(terms.by_span(self.contrast, distance, stats.shape[1]))
         return evidence
 
     def _furthest_rejected(self, terms: PairTerms, rejected: Floats, kept: Floats, spans: int) -> Floats:
-        """For each look, the largest distance that is rejected, by bisection between
-        `rejected` and `kept`.
-        """
+        """For each look, the largest distance that is rejected, by bisection from `rejected` to `kept`."""
         for _ in range(12):
             middle = (rejected + kept) / 2
             passed = logsumexp(terms.by_span(self.contrast, middle, spans)) >= 0

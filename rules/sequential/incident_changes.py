@@ -80,9 +80,7 @@ class IncidentChanges:
         return self._closed(looks, "recovered")
 
     def dismiss(self, looks: Looks, side: int, limit: Floats) -> list[Change]:
-        """Close incidents that were ordinary bursts. Their evidence is kept, since it is part of normal
-        traffic.
-        """
+        """Close incidents that were ordinary bursts. Their evidence is kept, as part of normal traffic."""
         return self._closed(looks, USUAL_BURST)
 
     def _closed(self, looks: Looks, why: str) -> list[Change]:

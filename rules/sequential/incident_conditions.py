@@ -114,9 +114,7 @@ class IncidentConditions:
         return passed
 
     def recovered(self, side: int, limit: Floats, looks: Looks) -> Mask:
-        """The looks that prove a recovery, unless the events since its strongest span also
-        prove a relapse.
-        """
+        """The looks that prove a recovery, unless the events in its strongest span also prove a relapse."""
         weights = self._evidence.recovery_evidence(looks, side, limit)
         passed = logsumexp(weights) >= 0
         if not passed.any():
@@ -132,9 +130,7 @@ class IncidentConditions:
         return passed
 
     def usual(self, side: int, limit: Floats, looks: Looks) -> Mask:
-        """The looks at which an incident that opened before bursts were learnt turns out to be an ordinary
-        burst.
-        """
+        """The looks at which an incident from the cold start turns out to be an ordinary burst."""
         gates = (self._allowance.of_tested_events(side), self._allowance.of_all_events(side))
         usual = gates[0].explains(self._batch.tested(looks, side), side, limit)
         return usual & gates[1].explains(looks, side, limit) if self._units else usual

@@ -1,6 +1,4 @@
-"""The input of `mean` and `gap`, which is an expression or rows that are already counted, and its conversion
-to points.
-"""
+"""What is averaged (an expression, a named metric or counted rows), and its conversion to points."""
 
 from collections.abc import Callable, Iterator
 from dataclasses import replace
@@ -19,12 +17,10 @@ from rules.sequential.mean_test import MeanTest
 from rules.sequential.named_metric import NamedMetric
 from rules.spec.expressions import Expression
 from rules.spec.schema import Range, Schema
-from rules.spec.settings import Problem, Settings
+from rules.spec.settings import KeyPath, Problem, Settings
 from rules.state import Columns
 from rules.stats.scale import Scale
 from rules.stats.sufficient_statistics import Points, accumulate
-
-Path: TypeAlias = tuple[str | int, ...]
 
 
 class Counted(Settings):
@@ -65,7 +61,7 @@ Averaged = Annotated[
 Measured: TypeAlias = Expression | Counted | NamedMetric
 
 
-def expressions_of(of: Measured, path: Path) -> Iterator[tuple[Path, Expression]]:
+def expressions_of(of: Measured, path: KeyPath) -> Iterator[tuple[KeyPath, Expression]]:
     if isinstance(of, Expression):
         yield path, of
     elif isinstance(of, NamedMetric):
@@ -127,7 +123,7 @@ def scale_of(of: Measured, declared: Range | None, schema: Schema) -> Scale | No
     return Scale(*declared) if declared else None
 
 
-def range_problems(of: Measured, declared: Range | None, schema: Schema, path: Path) -> Iterator[Problem]:
+def range_problems(of: Measured, declared: Range | None, schema: Schema, path: KeyPath) -> Iterator[Problem]:
     """Mistakes in the declared range. Call it only after the expressions have passed their own checks."""
     if isinstance(of, NamedMetric):
         yield from of.problems(declared, schema, path)

@@ -27,9 +27,7 @@ from rules.stats.time_buckets import Cells
 
 
 class MeanTest(SequentialTest):
-    """The test of `rules.stats.e_values`. A subclass supplies `fold`, which turns rows into points and
-    records them.
-    """
+    """The test of `rules.stats.e_values`. A subclass writes `fold`, which records rows as points."""
 
     mixes_starts = True
     units_per_point = 1
@@ -69,9 +67,7 @@ class MeanTest(SequentialTest):
         )
 
     def side_stats(self, sums: Floats, side: int, recovery: bool) -> Floats:
-        """From stored sums, the statistics that test one side of the limit for a violation or
-        for a recovery.
-        """
+        """From stored sums, the statistics that test one side of the limit for a violation or a recovery."""
         return sufficient_statistics.at_worst(sums, side) if recovery else sums
 
     def moments(self, sums: Floats, side: int) -> Floats:
@@ -176,10 +172,8 @@ class MeanTest(SequentialTest):
         return highest[series] + SLACK
 
     def prove(self, looks: Looks, side: int, limit: Floats, heaviest: Ints) -> list[Finding]:
-        tested, mean = (
-            self.side_stats(self._tested_sums(looks, slice(None)), side, False),
-            self.scale.clipped(limit),
-        )
+        tested = self.side_stats(self._tested_sums(looks, slice(None)), side, False)
+        mean = self.scale.clipped(limit)
         start = looks.start_of(heaviest)
         span = self.side_stats(
             looks.span_sums.sums(looks.series, looks.tick, start[:, None])[:, 0], side, False

@@ -16,7 +16,7 @@ from pydantic import BeforeValidator
 from rules.core.frame import Floats, Frame, Ints, text
 from rules.spec.expressions import Expression
 from rules.spec.schema import Range, Schema
-from rules.spec.settings import Problem, Settings
+from rules.spec.settings import KeyPath, Problem, Settings
 from rules.spec.spelling import spell
 from rules.stats.macro_average import ClassLayout
 from rules.stats.scale import RootScale, Scale
@@ -104,9 +104,7 @@ class NamedMetric(Settings):
     def error_scale(self, largest: float) -> Scale:
         return RootScale(0, largest) if self.name == "rmse" else Scale(0, largest)
 
-    def problems(
-        self, declared: Range | None, schema: Schema, path: tuple[str | int, ...]
-    ) -> Iterator[Problem]:
+    def problems(self, declared: Range | None, schema: Schema, path: KeyPath) -> Iterator[Problem]:
         """Call it only once `expression` has passed its own checks."""
         if declared and self.name in ERRORS and declared[0]:
             yield Problem(("range",), "this is the range of an error's size, so write [0, largest]")
@@ -164,10 +162,8 @@ class NamedMetric(Settings):
             found = np.bincount(cell * width + classes % width, counts, cells * width)
             return found.reshape(cells, width)[:, :-1].astype(float)
 
-        both, total = (
-            counted(actual, n * (predicted == actual)),
-            np.bincount(cell, n, cells)[:, None].astype(float),
-        )
+        both = counted(actual, n * (predicted == actual))
+        total = np.bincount(cell, n, cells)[:, None].astype(float)
         return self.tally(both, counted(predicted, n), counted(actual, n), total)
 
     def classes_of(self, frame: Frame, schema: Schema) -> tuple[Ints, Ints]:

@@ -51,7 +51,5 @@ class SpanStatistics:
         return self.statistics(sums)
 
     def timeless_counts(self, accumulators: Ints, tick: Floats) -> Floats:
-        """For each accumulator, the count and the sum of values that have no time and so lie
-        in every span.
-        """
+        """Each accumulator's count and sum of the values that have no time, and so lie in every span."""
         return np.zeros((*accumulators.shape, 2))

@@ -13,7 +13,7 @@ from rules.core.frame import LABEL_TIME
 from rules.core.quantities import DAY, Duration, Number, Rate, parse_duration
 from rules.spec.expressions import Expression
 from rules.spec.reference import Reference
-from rules.spec.settings import Names, Problem, Settings, undeclared, unknown
+from rules.spec.settings import KeyPath, Names, Problem, Settings, undeclared, unknown
 
 FieldType = Literal["number", "bool", "text"]
 MetricType = Literal["counter", "gauge", "histogram"]
@@ -337,7 +337,7 @@ def label_time(feed: str) -> str:
 
 
 def field_problems(
-    path: tuple[str | int, ...], name: str, fields: dict[str, Field], *types: FieldType
+    path: KeyPath, name: str, fields: dict[str, Field], *types: FieldType
 ) -> Iterator[Problem]:
     """Check that a key names a declared field, of one of these types if any are given."""
     if name not in fields:

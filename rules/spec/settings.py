@@ -32,6 +32,10 @@ class Settings(BaseModel):
         return schema
 
 
+KeyPath = tuple[str | int, ...]
+"""The keys and list indexes that lead to a value in the file."""
+
+
 class UnknownName(NamedTuple):
     """A name that is used in the file, but not declared."""
 
@@ -43,7 +47,7 @@ class UnknownName(NamedTuple):
 class Problem(NamedTuple):
     """A mistake in the file, and the keys that lead to it from the block that reports it."""
 
-    path: tuple[str | int, ...]
+    path: KeyPath
     message: str
     depends_on: tuple[str, ...] = ()
     """Keys of the same block whose absence can cause this. If one holds a mistake, only that is reported."""
@@ -55,9 +59,7 @@ class Problem(NamedTuple):
         return self._replace(path=(*keys, *self.path))
 
 
-def undeclared(
-    path: tuple[str | int, ...], what: str, name: str, known: Iterable[str], hint: str = ""
-) -> Problem:
+def undeclared(path: KeyPath, what: str, name: str, known: Iterable[str], hint: str = "") -> Problem:
     """The problem that the value at `path` refers to a name that is not declared."""
     return Problem(path, unknown(what, name, known) + hint, unknown_name=UnknownName(what, name))
 

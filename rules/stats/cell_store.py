@@ -73,10 +73,8 @@ class CellStore:
             both[is_old], both[positions] = old, new
             return both
 
-        self.accumulator, self.bucket = (
-            interleaved(self.accumulator, accumulator),
-            interleaved(self.bucket, bucket),
-        )
+        self.accumulator = interleaved(self.accumulator, accumulator)
+        self.bucket = interleaved(self.bucket, bucket)
         self._row = interleaved(self._row, rows)
 
     def dump(self) -> Parts:

@@ -61,10 +61,8 @@ def oldest_reported(time_buckets: TimeBuckets, blocks: SplitSeries, series: Ints
     oldest = np.full(len(series), spans.oldest(clock))
     # `some` holds indexes into `series`. Without extended spans, every series keeps the window's start.
     for some, accumulators in blocks(series) if spans.extends and len(series) else ():
-        newest, first = (
-            time_buckets.newest(accumulators).max(axis=1),
-            time_buckets.first(accumulators).min(axis=1),
-        )
+        newest = time_buckets.newest(accumulators).max(axis=1)
+        first = time_buckets.first(accumulators).min(axis=1)
         if not (may_extend := (first < oldest[some]) & (newest >= oldest[some])).any():
             continue
         some, now = some[may_extend], np.maximum(newest[may_extend], clock)

@@ -129,10 +129,8 @@ class SpanSums:
         used[used] = self.cells.bucket[used] >= since[self.cells.accumulator[used]]
         cusum = np.zeros(len(used))
         if used.any():
-            accumulator, settled = (
-                self.cells.accumulator[used],
-                np.flatnonzero(self.cells.tick[used] == -np.inf),
-            )
+            accumulator = self.cells.accumulator[used]
+            settled = np.flatnonzero(self.cells.tick[used] == -np.inf)
             increments = log_e_values(accumulator, self.cells.sums[used])
             increments[:, settled[run_ends(run_starts(accumulator[settled]))]] += slack
             by_fraction = reflected_sum(increments, run_starts(accumulator))

@@ -17,7 +17,7 @@ from rules.core.quantities import DAY
 from rules.core.sorted_runs import last_marked_or_first, reflected_sum, run_ends, run_starts, running_sum
 from rules.deterministic.row_scans import latch
 from rules.evaluation.early_warning.pair_rounds import LIMIT, Rounds
-from rules.evaluation.early_warning.tick_counts import Ticks
+from rules.evaluation.early_warning.tick_counts import TickCounts
 from rules.model.details import Details
 from rules.model.evidence import Context, Excess, Rows
 from rules.state import UNUSED, Columns, Composite, load_all
@@ -51,16 +51,16 @@ class _CusumWalk:
         # was 0.
         counts = dict.fromkeys(("value", "height", "drifting", "n", "hits", "usual_n", "usual_hits"), 0)
         self.state = Columns(era=-np.inf, began=-np.inf, **counts)
-        self.trace: list[tuple[Ticks, Floats, Mask]] = []
+        self.trace: list[tuple[TickCounts, Floats, Mask]] = []
 
-    def advance(self, steps: Ticks, limit: float, walks: int) -> list[DriftChange]:
+    def advance(self, steps: TickCounts, limit: float, walks: int) -> list[DriftChange]:
         """Advance by these ticks. `walks` is how many multipliers share a series' false-warning budget."""
         self.state.reserve(steps.series)
         limit, era = min(max(limit, _EDGE), 1 - _EDGE), np.floor(steps.tick / HALF_LIFE)
         eras = np.unique(era[run_starts(era)]).tolist()
         return [drift for one in eras for drift in self._walk(steps.where(era == one), one, limit, walks)]
 
-    def _walk(self, steps: Ticks, era: float, limit: float, walks: int) -> list[DriftChange]:
+    def _walk(self, steps: TickCounts, era: float, limit: float, walks: int) -> list[DriftChange]:
         state, starts = self.state, run_starts(steps.series)
         first, last = np.flatnonzero(starts), np.flatnonzero(run_ends(starts))
         series = steps.series[first]
@@ -159,13 +159,13 @@ class OnlineMultipliers(Composite):
         self._context, self._sides, self._min_span = context, sides, min_span
         self._walks: dict[str, _CusumWalk] = {}
         self._rounds = {side: Rounds() for side in sides}
-        self._new: dict[int, tuple[Excess, list[Ticks]]] = {}
+        self._new: dict[int, tuple[Excess, list[TickCounts]]] = {}
 
     def fold(self, rows: Rows, excesses: tuple[Excess, ...]) -> None:
         for excess in excesses:
             series, tick = excess.at or (rows.series, rows.tick)
             n = rows.sign if excess.n is None else excess.n if excess.at else excess.n * rows.sign
-            steps = Ticks(series, tick, n, n * np.clip(excess.x, 0, 1))
+            steps = TickCounts(series, tick, n, n * np.clip(excess.x, 0, 1))
             if not (usable := np.isfinite(steps.hits) & (series >= 0)).all():
                 steps = steps.where(usable)
             if len(steps.series):
@@ -176,10 +176,10 @@ class OnlineMultipliers(Composite):
             walk.trace.clear()
         new, self._new, drift_changes, sides = self._new, {}, [], len(self._sides)
         for side, (excess, parts) in new.items():
-            steps, limit = Ticks.due(parts, now), float(excess.limit)
+            steps, limit = TickCounts.due(parts, now), float(excess.limit)
             if pairs := excess.pairs:
                 walks = sides * math.comb(pairs.slots, 2) * len(pairs.tops)
-                for pair, rounds in self._rounds[side].play(steps, pairs, limit):
+                for pair, rounds in self._rounds[side].split(steps, pairs, limit):
                     drift_changes += self._walk(side, f" {pair}").advance(rounds, LIMIT, walks)
                 continue
             if side < 0:

@@ -14,7 +14,7 @@ import numpy as np
 
 from rules.core.frame import Floats, Ints
 from rules.core.sorted_runs import run_ends, run_starts, running_sum
-from rules.evaluation.early_warning.tick_counts import Ticks
+from rules.evaluation.early_warning.tick_counts import TickCounts
 from rules.model.evidence import GroupPairs
 from rules.state import Columns, Parts, dump_all, load_all
 
@@ -32,7 +32,7 @@ class Rounds:
             lambda: Columns(own=-1, other=-1, **dict.fromkeys(_MARKS, 0))
         )
 
-    def play(self, counts: Ticks, pairs: GroupPairs, limit: float) -> Iterator[tuple[str, Ticks]]:
+    def split(self, counts: TickCounts, pairs: GroupPairs, limit: float) -> Iterator[tuple[str, TickCounts]]:
         """From counts by accumulator, yield each ordered pair of slots by name, with its rounds."""
         owner = pairs.owners(counts.series)
         series = np.unique(owner[owner >= 0])
@@ -57,10 +57,10 @@ class Rounds:
                 weight = n.prod(axis=1) / n.sum(axis=1)
                 for top in pairs.tops if len(row) else ():
                     excess = (means[:, top] - pairs.slope * means[:, 1 - top] - limit) / max(pairs.slope, 1)
-                    rounds = Ticks(owner[row], counts.tick[row], weight, weight * (LIMIT + excess))
+                    rounds = TickCounts(owner[row], counts.tick[row], weight, weight * (LIMIT + excess))
                     yield f"{slot}-{later}-{top}", rounds
 
-    def _added(self, counts: Ticks) -> tuple[Floats, Floats]:
+    def _added(self, counts: TickCounts) -> tuple[Floats, Floats]:
         """Add the counts. Returns every accumulator's totals before them, and each row's totals after it."""
         before = np.column_stack([self._totals[name] for name in _TOTALS])
         firsts, added = run_starts(counts.series), np.column_stack([counts.n, counts.hits])

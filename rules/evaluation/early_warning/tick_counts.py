@@ -8,16 +8,16 @@ from rules.core.frame import Floats, Ints, Mask
 from rules.core.sorted_runs import run_starts, run_sums
 
 
-class Ticks(NamedTuple):
+class TickCounts(NamedTuple):
     series: Ints
     tick: Floats
     n: Floats
     hits: Floats
 
-    def where(self, chosen: Mask | Ints) -> "Ticks":
-        return Ticks._make(column[chosen] for column in self)
+    def where(self, chosen: Mask | Ints) -> "TickCounts":
+        return TickCounts._make(column[chosen] for column in self)
 
-    def summed(self) -> "Ticks":
+    def summed(self) -> "TickCounts":
         """One row for each series and tick, sorted by both."""
         steps, series = self, self.series
         if (series[1:] < series[:-1]).any():
@@ -28,14 +28,14 @@ class Ticks(NamedTuple):
         if starts.all():
             return steps
         at = np.flatnonzero(starts)
-        return Ticks(
+        return TickCounts(
             steps.series[at], steps.tick[at], run_sums(steps.n, starts), run_sums(steps.hits, starts)
         )
 
     @staticmethod
-    def due(parts: "list[Ticks]", now: float) -> "Ticks":
+    def due(parts: "list[TickCounts]", now: float) -> "TickCounts":
         """Parts that are each summed, as one. A tick after `now` counts at `now`."""
         if len(parts) == 1 and parts[0].tick.max() <= now:
             return parts[0]
         series, tick, n, hits = (np.concatenate(columns) for columns in zip(*parts, strict=True))
-        return Ticks(series, np.minimum(tick, now), n, hits).summed()
+        return TickCounts(series, np.minimum(tick, now), n, hits).summed()

@@ -18,12 +18,12 @@ from rules.model.evidence import Change, Context, Evidence, Folded, Proof, Readi
 from rules.model.traffic import TrafficModel, checked_base
 from rules.sequential import mean_inputs
 from rules.sequential.base import Finding
-from rules.sequential.mean_inputs import Path, as_points, some_rows
+from rules.sequential.mean_inputs import as_points, some_rows
 from rules.sequential.mean_test import MeanTest
 from rules.sequential.simulated_mean import OneMean
 from rules.spec.expressions import Expression
 from rules.spec.schema import Schema
-from rules.spec.settings import Problem, Settings
+from rules.spec.settings import KeyPath, Problem, Settings
 from rules.state import Columns
 from rules.stats.evaluation_points import Looks
 from rules.stats.scale import Scale
@@ -45,7 +45,7 @@ class Agreement(Compared):
 
     agreement: AgreementOf
 
-    def expressions(self) -> Iterator[tuple[Path, Expression]]:
+    def expressions(self) -> Iterator[tuple[KeyPath, Expression]]:
         yield ("agreement", "proxy"), self.agreement.proxy
         yield ("agreement", "truth"), self.agreement.truth
 

@@ -1,5 +1,6 @@
-"""Each event's own agreement: the share of the events with another truth that the proxy orders it against
-correctly. For a bool truth these are DeLong's placement values, whose mean is the AUC.
+"""Each event's own agreement: the share of its pairs with other truths that the proxy orders correctly.
+
+For a bool truth these are DeLong's placement values, whose mean is the AUC.
 """
 
 import numpy as np

@@ -32,10 +32,8 @@ class ComparedDivergence(AgainstBaseline):
     def reference_sample(self, rows: Rows) -> PointBatch:
         sides = self._sides
         assert sides.proxy_scale is not None
-        proxy, truth = (
-            sides.proxy_scale.scaled(rows.values(sides.proxy)),
-            sides.truth_scale.scaled(rows.values(sides.truth)),
-        )
+        proxy = sides.proxy_scale.scaled(rows.values(sides.proxy))
+        truth = sides.truth_scale.scaled(rows.values(sides.truth))
         rows = replace(rows, beyond=rows.beyond | (np.abs(proxy - 0.5) > 0.5) | (np.abs(truth - 0.5) > 0.5))
         rows = by_chance(rows) if self.weighted else rows
         x = (np.clip(proxy, 0, 1) - np.clip(truth, 0, 1) + 1) / 2

@@ -19,11 +19,10 @@ from rules.model.evidence import Context, Evidence, Reading
 from rules.model.intervals import IntervalFigure, mean_bounds, mean_of
 from rules.model.traffic import TrafficModel
 from rules.sequential import mean_inputs
-from rules.sequential.mean_inputs import Path
 from rules.sequential.simulated_mean import OneMean
 from rules.spec.expressions import Expression
 from rules.spec.schema import Range, Schema
-from rules.spec.settings import Problem, Settings
+from rules.spec.settings import KeyPath, Problem, Settings
 from rules.stats.numerics import isotonic
 from rules.stats.scale import Scale
 
@@ -50,7 +49,7 @@ class Divergence(Compared):
     def limit(self) -> Limit:
         return Limit(None, None) if self.at_most is None else Limit(-self.at_most, self.at_most)
 
-    def expressions(self) -> Iterator[tuple[Path, Expression]]:
+    def expressions(self) -> Iterator[tuple[KeyPath, Expression]]:
         yield ("divergence", "proxy"), self.divergence.proxy
         yield ("divergence", "truth"), self.divergence.truth
 

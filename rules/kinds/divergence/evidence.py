@@ -27,7 +27,7 @@ from rules.sequential.base import SequentialTest
 from rules.sequential.mean_inputs import ComputedMeanTest, some_rows
 from rules.sequential.weighted_mean_test import WeightedMeanTest
 from rules.spec.expressions import Expression
-from rules.state import UNUSED, Parts, dump_all, load_all
+from rules.state import UNUSED
 from rules.stats.scale import Scale
 from rules.stats.span_sums import SpanSums
 from rules.stats.sufficient_statistics import Points
@@ -180,10 +180,8 @@ class DivergenceEvidence(Evidence):
         if self._calibration:
             before = np.broadcast_to(self._reference.sums, after.shape)
         elif self._versions:
-            theirs, row = (
-                np.stack([sums(accumulators) for accumulators in relatives.T], axis=1),
-                np.arange(len(after)),
-            )
+            theirs = np.stack([sums(accumulators) for accumulators in relatives.T], axis=1)
+            row = np.arange(len(after))
             column = choose_baseline(theirs, self._proof.state["first"][relatives], now)
             column[diagnosis.change_score(LabelMoments.of(before), LabelMoments.of(after)) > CLEAR_CHANGE] = 0
             before = np.where(column[:, None] > 0, theirs[row, column], before)
@@ -303,13 +301,7 @@ class DivergenceEvidence(Evidence):
         if self._versions:
             self._versions.forget(series)
 
-    def dump(self) -> Parts:
-        return dump_all(**self._components())
-
-    def load(self, parts: dict[str, bytes]) -> None:
-        load_all(parts, **self._components())
-
-    def _components(self) -> dict[str, object]:
+    def components(self) -> dict[str, object]:
         components = {"proof": self._proof, "size": self._size, "moments": self._moments}
         if self._calibration:
             return components | {"map": self._calibration, "reference": self._reference}

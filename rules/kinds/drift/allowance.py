@@ -19,7 +19,7 @@ from rules.kinds.drift.distance import SamplePairs, margin
 from rules.sequential.bursts.history import WARM_DAYS, BurstHistory
 from rules.sequential.bursts.profile import DAYS, Profile, Tolerance, learn
 from rules.sequential.bursts.summaries import BEYOND, BLOCK, FAR_BEYOND, SUMMARY, Summaries, day_of, summarise
-from rules.state import Columns, Parts, dump_all, load_all, pack, unpack_rows
+from rules.state import Columns, Composite, Parts, pack, unpack_rows
 from rules.stats.time_buckets import Cells
 
 RATES = 8
@@ -54,7 +54,7 @@ class Bursts(NamedTuple):
         return most
 
 
-class FieldBursts:
+class FieldBursts(Composite):
     """A series' rates are the accumulators from `RATES` times its number on."""
 
     def __init__(self, limit: float, applies: bool) -> None:
@@ -84,14 +84,14 @@ class FieldBursts:
             self.history.add(Cells.join(self._new))
             self._new = []
 
-    def on(self, day: int, series: int, teacher: int, in_reference: bool) -> Bursts:
-        """`teacher` is the baseline's series, or `NONE`. With `in_reference` it is one of the reference."""
+    def on(self, day: int, series: int, burst_source: int, in_reference: bool) -> Bursts:
+        """`burst_source` is the baseline's series, or `NONE`. With `in_reference` it is the reference's."""
         if not self._applies:
             return Bursts(None, True)
         learnt = self.history.on(day)
         profiles = [learnt.of(rates_of(series))[0]]
-        if teacher != NONE:
-            profiles.append((self.of_reference if in_reference else learnt).of(rates_of(teacher))[0])
+        if burst_source != NONE:
+            profiles.append((self.of_reference if in_reference else learnt).of(rates_of(burst_source))[0])
         both = Profile._make(np.concatenate(columns) for columns in zip(*profiles, strict=True))
         bursty = both.take(np.flatnonzero(both.bursty)) if both.bursty.any() else None
         return Bursts(bursty, bool(both.days.max() >= WARM_DAYS))
@@ -108,11 +108,8 @@ class FieldBursts:
         apart = np.abs(rate - then) - margin(rate, rows["n"], then, np.maximum(m, 1), _CLEARLY)
         rows["level"] = np.where(apart > 2 * self._limit, FAR_BEYOND, BEYOND * (apart > self._limit))
 
-    def dump(self) -> Parts:
-        return dump_all(history=self.history, baselines=self._baselines)
-
-    def load(self, parts: dict[str, bytes]) -> None:
-        load_all(parts, history=self.history, baselines=self._baselines)
+    def components(self) -> dict[str, object]:
+        return {"history": self.history, "baselines": self._baselines}
 
 
 class ReferenceBursts:

@@ -22,7 +22,7 @@ class BaselineCounts(NamedTuple):
     """By baseline and column."""
     names: list[str]
     """What people call each baseline, as in `in version v1`."""
-    teachers: list[int]
+    burst_sources: list[int]
     """For each baseline, the slot or the slice of the reference whose bursts it has; else `NONE`."""
     of_span: Ints
     """Each span's baseline, or `NONE`."""
@@ -111,14 +111,12 @@ class PreviousVersion(Baseline):
         ticks = self._slices[slot].marks["tick"][looks]
         live = {tuple(self._key_of(other)): other for other in self._sources}
         counts = np.zeros((len(looks), self._slices[slot].counts.shape[1]))
-        names, teachers, rank = [""] * len(looks), [NONE] * len(looks), np.zeros(len(looks))
+        names, burst_sources, rank = [""] * len(looks), [NONE] * len(looks), np.zeros(len(looks))
         for earlier in releases.predecessors(version):
             other, unfit = live.get((earlier, *rest), NONE), releases.unfit(earlier, ticks, self._name)
             if other != NONE:
-                found, unfit = (
-                    self._sources[other].last_window(ticks),
-                    unfit | self._in_incident(other, ticks),
-                )
+                found = self._sources[other].last_window(ticks)
+                unfit = unfit | self._in_incident(other, ticks)
             else:
                 saved = (one["counts"] for one in self._retired.values() if one["key"] == [earlier, *rest])
                 found = np.zeros_like(counts) + next(saved, 0)
@@ -126,10 +124,10 @@ class PreviousVersion(Baseline):
             own_rank = (found.any(axis=1) & ~ruled_out) * (2 - unfit)  # 2 if fit, 1 if only usable
             for look in np.flatnonzero(own_rank > rank).tolist():
                 counts[look], rank[look] = found[look], own_rank[look]
-                names[look], teachers[look] = f"in version {earlier}", other
+                names[look], burst_sources[look] = f"in version {earlier}", other
             if (rank == 2).all():
                 break
-        return BaselineCounts(counts, names, teachers, np.where(rank[look_of] > 0, look_of, NONE))
+        return BaselineCounts(counts, names, burst_sources, np.where(rank[look_of] > 0, look_of, NONE))
 
     def why_none(self, slot: int) -> tuple[str, bool]:
         why = self._context.releases.why_no_predecessor(self._key_of(slot)[0], self._name)

@@ -39,7 +39,7 @@ MARK = np.dtype(
 )
 
 
-class Binned(NamedTuple):
+class BinnedRows(NamedTuple):
     """Rows in the order of their ticks. `codes` has the axes (field, row)."""
 
     slot: Ints
@@ -48,12 +48,12 @@ class Binned(NamedTuple):
     sign: Floats
     codes: Codes
 
-    def where(self, chosen: Ints | slice) -> "Binned":
-        return Binned._make(column[..., chosen] for column in self)
+    def where(self, chosen: Ints | slice) -> "BinnedRows":
+        return BinnedRows._make(column[..., chosen] for column in self)
 
     @staticmethod
-    def join(parts: "list[Binned]") -> "Binned":
-        return Binned._make(np.concatenate(columns, axis=-1) for columns in zip(*parts, strict=True))
+    def join(parts: "list[BinnedRows]") -> "BinnedRows":
+        return BinnedRows._make(np.concatenate(columns, axis=-1) for columns in zip(*parts, strict=True))
 
 
 class MarkSpans(NamedTuple):
@@ -73,7 +73,7 @@ class Layout:
     offsets: Ints
     """The first column of each field's bins, and then the number of columns. It is set once they are made."""
 
-    def counted(self, rows: Binned, group: Ints, groups: int) -> Floats:
+    def counted(self, rows: BinnedRows, group: Ints, groups: int) -> Floats:
         """The counts of the rows, by group and column."""
         counts = np.empty((groups, self.offsets[-1]))
         weights = None if (rows.sign == 1).all() else rows.sign
@@ -123,7 +123,7 @@ class Blocks:
         """The position of the open block's end."""
         return len(self.marks) - 1
 
-    def add(self, rows: Binned, now: float) -> Ints:
+    def add(self, rows: BinnedRows, now: float) -> Ints:
         """Count rows, and end the blocks that are due by `now`. Returns the positions of the new looks."""
         first, open_end = self.last, self.marks[-1].copy()
         tick = np.maximum.accumulate(np.append(open_end["tick"], rows.tick))
@@ -156,7 +156,7 @@ class Blocks:
         if len(new) > 1:
             self.counts = np.concatenate([self.counts, self.counts[-1:].repeat(len(new) - 1, axis=0)])
 
-    def _count(self, rows: Binned, position: Ints) -> None:
+    def _count(self, rows: BinnedRows, position: Ints) -> None:
         """Add each row to the marks from its position on."""
         lowest = int(position.min(initial=self.last))
         added = self._layout.counted(rows, position - lowest, len(self.marks) - lowest)
@@ -264,10 +264,8 @@ class Blocks:
         order = np.argsort(marks["index"])
         self.marks, self.counts = marks[order], counts[order]
         self.due, self._rows = float(end["until"][0]), float(end["rows"][0])
-        self._saved, self._changed_from = (
-            {name: one["marks"].tobytes() for name, one in found.items()},
-            np.inf,
-        )
+        self._saved = {name: one["marks"].tobytes() for name, one in found.items()}
+        self._changed_from = np.inf
 
     def deleted(self) -> Parts:
         return dict.fromkeys([*self._saved, "open"])

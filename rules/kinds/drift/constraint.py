@@ -17,7 +17,7 @@ from rules.model.slices import Facets
 from rules.model.traffic import TrafficModel
 from rules.spec.expressions import Expression
 from rules.spec.schema import Field, Schema, field_problems
-from rules.spec.settings import Names, Problem
+from rules.spec.settings import KeyPath, Names, Problem
 from rules.state.identity import identity
 
 FIELD = "field"
@@ -59,7 +59,7 @@ class Drift(Compared):
     def facets(self, schema: Schema) -> Facets:
         return Facets(FIELD, self.fields(schema))
 
-    def expressions(self) -> Iterator[tuple[tuple[str | int, ...], Expression]]:
+    def expressions(self) -> Iterator[tuple[KeyPath, Expression]]:
         return iter(())
 
     def columns(self, schema: Schema) -> frozenset[str]:

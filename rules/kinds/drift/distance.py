@@ -84,7 +84,7 @@ class SamplePairs(NamedTuple):
         """A lower bound from the Mann-Whitney statistic, which shows a small shift soonest.
 
         Where the distributions are equal, it is sub-Gaussian with its usual variance. A distance of d moves
-        its tail by at most d against a large baseline, and halving the bound leaves room for a small one.
+        its tail by at most d against a large baseline, and halving the bound leaves headroom for a small one.
         """
         middle = (self.then[:, 1:] + self.then[:, :-1]) / 2
         statistic = (np.diff(self.now, axis=1) * middle).sum(axis=1) + self.now[:, 0] * self.then[:, 0] / 2
@@ -125,9 +125,9 @@ def hoeffding(n: Floats, m: Floats, level: Floats | float) -> Floats:
     return error
 
 
-def events_needed(room: float, m: float, level: float) -> float:
-    """The `n` at which `hoeffding` equals `room`. It is infinite if the other sample alone needs more."""
-    inverse = 2 * max(room, 0) ** 2 / level - 1 / m
+def events_needed(headroom: float, m: float, level: float) -> float:
+    """The `n` at which `hoeffding` equals `headroom`. It is infinite if the other sample alone needs more."""
+    inverse = 2 * max(headroom, 0) ** 2 / level - 1 / m
     return 1 / inverse if inverse > 0 else math.inf
 
 

@@ -18,7 +18,7 @@ from rules.kinds.drift.baselines import (
     PreviousVersion,
     ReferenceBaseline,
 )
-from rules.kinds.drift.blocks import Binned, Blocks, Layout
+from rules.kinds.drift.blocks import BinnedRows, Blocks, Layout
 from rules.kinds.drift.description import distribution, what_moved
 from rules.kinds.drift.distance import SamplePairs, set_counts
 from rules.kinds.drift.fields import FIRST_EVENTS, FieldBins
@@ -29,7 +29,7 @@ from rules.kinds.drift.search import FieldSearch, TestedSpans, least_margin, new
 from rules.model.comparison import Ago
 from rules.model.details import Details
 from rules.model.evidence import Change, Context, Evidence, Folded, Reading, Rows
-from rules.model.slices import slice_keys
+from rules.model.slices import distinct_slice_keys
 from rules.sequential.bursts.profile import TRAFFIC_PERIOD
 from rules.sequential.bursts.summaries import day_of
 from rules.sequential.mean_inputs import some_rows
@@ -57,7 +57,7 @@ class DriftEvidence(Evidence):
         self._ago = constraint.compared_with.ago if isinstance(constraint.compared_with, Ago) else None
         self._layout = Layout(context, self._ago, np.zeros(2, np.int64))
         self._baseline = self._new_baseline()
-        self._pending: list[Binned] = []
+        self._pending: list[BinnedRows] = []
         self._deleted: Parts = {}
         self._shares_reference = False
 
@@ -87,16 +87,14 @@ class DriftEvidence(Evidence):
         self._fields.learn(rows.frame)
         self._lay_out()
         by = {name: field for name, field in self._rule.slice_types(schema).items() if name != schema.version}
-        codes, keys = slice_keys(rows.frame, by)
-        numbers = {key: number for number, key in enumerate(dict.fromkeys(keys))}
-        number = np.array([numbers[key] for key in keys], np.int64)[codes]
-        binned = Binned(number, rows.time, rows.tick, rows.sign, self._fields.codes(rows.frame))
+        number, keys = distinct_slice_keys(rows.frame, by)
+        binned = BinnedRows(number, rows.time, rows.tick, rows.sign, self._fields.codes(rows.frame))
         largest = sorted(_by_slot(binned).items(), key=lambda one: -len(one[1].time))[:MOST_REFERENCE_SLICES]
-        saved, named = self._baseline.saved, list(numbers)
+        saved = self._baseline.saved
         saved.remove(list(saved))
         for index, (one, own) in enumerate(largest):
             (counts,) = self._layout.counted(own, np.zeros(len(own.time), np.int64), 1)
-            saved[index] = {"key": list(named[one]), "counts": counts.tolist()}
+            saved[index] = {"key": list(keys[one]), "counts": counts.tolist()}
         self._bursts.of_reference.learn(self._fields.bins, [(own.time, own.codes) for _, own in largest])
 
     def share_reference(self, other: Self) -> None:
@@ -113,7 +111,7 @@ class DriftEvidence(Evidence):
             self._take(self._fields.binned(rows, rows.series // self._facets.size))
         return Folded(usable, np.zeros(len(usable), bool))
 
-    def _take(self, rows: Binned | None) -> None:
+    def _take(self, rows: BinnedRows | None) -> None:
         self._lay_out()
         if rows and self._context.timed:
             self._pending.append(rows)
@@ -125,7 +123,7 @@ class DriftEvidence(Evidence):
             self._take(self._fields.release())
         if not self._pending and all(blocks.due > now for blocks in self._slices.values()):
             return []
-        rows = Binned.join(self._pending or [self._no_rows()])
+        rows = BinnedRows.join(self._pending or [self._no_rows()])
         self._pending, changes, done = [], [], 0
         rows = rows._replace(tick=np.minimum(rows.tick, now))
         ticks, step = np.maximum.accumulate(rows.tick), _COUNTS_AT_ONCE // self._layout.offsets[-1]
@@ -135,11 +133,13 @@ class DriftEvidence(Evidence):
             done = cut
         return changes
 
-    def _no_rows(self) -> Binned:
+    def _no_rows(self) -> BinnedRows:
         empty = np.empty(0)
-        return Binned(empty.astype(np.int64), empty, empty, empty, np.empty((self._facets.size, 0), np.uint8))
+        return BinnedRows(
+            empty.astype(np.int64), empty, empty, empty, np.empty((self._facets.size, 0), np.uint8)
+        )
 
-    def _add(self, rows: Binned, now: float) -> dict[int, Ints]:
+    def _add(self, rows: BinnedRows, now: float) -> dict[int, Ints]:
         """Count the rows. Returns the new looks of each slot that has any."""
         by_slot = _by_slot(rows)
         series = self._facets.of_slots(np.array(list(by_slot), np.int64))
@@ -182,7 +182,7 @@ class DriftEvidence(Evidence):
             samples = self._samples(series, start, end, n, then)
 
             def bursts(span: int, series: int = series) -> Bursts:
-                return self._bursts_at(series, then.teachers[then.of_span[span]], tick[span])
+                return self._bursts_at(series, then.burst_sources[then.of_span[span]], tick[span])
 
             describe = partial(self._details, series, samples, then)
             for change in FieldSearch(
@@ -224,10 +224,10 @@ class DriftEvidence(Evidence):
         shares = np.broadcast_to(shares, now.shape) if len(shares) == 1 else shares[then.of_span]
         return SamplePairs(bins, now, shares, n, m[then.of_span])
 
-    def _bursts_at(self, series: int, teacher: int, tick: float) -> Bursts:
-        if teacher != NONE:
-            teacher = teacher * self._facets.size + series % self._facets.size
-        return self._bursts.on(int(day_of(np.array(tick))), series, teacher, self._rule.uses_reference)
+    def _bursts_at(self, series: int, burst_source: int, tick: float) -> Bursts:
+        if burst_source != NONE:
+            burst_source = burst_source * self._facets.size + series % self._facets.size
+        return self._bursts.on(int(day_of(np.array(tick))), series, burst_source, self._rule.uses_reference)
 
     def _details(self, series: int, samples: SamplePairs, then: BaselineCounts, span: int) -> Details:
         one, baseline = samples.where(np.array([span])), then.names[then.of_span[span]]
@@ -290,7 +290,7 @@ class DriftEvidence(Evidence):
             summary, no_fault = self._baseline.why_none(slot)
             return Reading(round(n[0]), no_fault, since=since, details={"summary": summary})
         samples = self._samples(series, start, end, n, then)
-        bursts = self._bursts_at(series, then.teachers[then.of_span[0]], now)
+        bursts = self._bursts_at(series, then.burst_sources[then.of_span[0]], now)
         violated, name = self._state["opened_tick"][series] < np.inf, self._facets.values[field]
         return reading(
             name,
@@ -331,7 +331,7 @@ class DriftEvidence(Evidence):
                 self._baseline.retire(slot)
             self._deleted |= prefixed(f"slots/{slot}", self._slices.pop(slot).deleted())
 
-    def _components(self) -> dict[str, object]:
+    def components(self) -> dict[str, object]:
         own: dict[str, object] = {"state": self._state, "bursts": self._bursts}
         shared = {"fields": self._fields, "baseline": self._baseline, "usual": self._bursts.of_reference}
         return own if self._shares_reference else own | shared
@@ -339,18 +339,18 @@ class DriftEvidence(Evidence):
     def dump(self) -> Parts:
         deleted, self._deleted = self._deleted, {}
         slots = {f"slots/{slot}": blocks for slot, blocks in self._slices.items()}
-        return deleted | dump_all(**self._components(), **slots)
+        return deleted | dump_all(**self.components(), **slots)
 
     def load(self, parts: dict[str, bytes]) -> None:
         saved = under("slots", parts)
-        load_all({name: parts[name] for name in parts if not name.startswith("slots/")}, **self._components())
+        load_all({name: parts[name] for name in parts if not name.startswith("slots/")}, **self.components())
         for slot in {name.partition("/")[0] for name in saved}:
             self._slices[int(slot)] = Blocks(self._layout)
         load_all(saved, **{str(slot): blocks for slot, blocks in self._slices.items()})
         self._lay_out()
 
 
-def _by_slot(rows: Binned) -> dict[int, Binned]:
+def _by_slot(rows: BinnedRows) -> dict[int, BinnedRows]:
     if not len(rows.slot) or (rows.slot == rows.slot[0]).all():
         return dict.fromkeys(rows.slot[:1].tolist(), rows)
     order, starts = group_order(rows.slot)

@@ -4,7 +4,7 @@ import numpy as np
 
 from rules.core.frame import Floats, Frame, Ints, numbers
 from rules.kinds.drift.bins import Bins, BoolBins, CategoryBins, Codes, NumberBins
-from rules.kinds.drift.blocks import Binned
+from rules.kinds.drift.blocks import BinnedRows
 from rules.model.evidence import Rows
 from rules.spec.schema import Field
 from rules.state import Parts, check_names, pack, pack_json, unpack, unpack_json
@@ -53,10 +53,10 @@ class FieldBins:
         """Each row's bins, by field and row."""
         return np.stack([self._codes(frame, name) for name in self.fields])
 
-    def binned(self, rows: Rows, slot: Ints) -> Binned | None:
+    def binned(self, rows: Rows, slot: Ints) -> BinnedRows | None:
         """The rows in their bins. While there are too few to make the bins from, they are held back."""
         if self.ready:
-            return Binned(slot, rows.time, rows.tick, rows.sign, self.codes(rows.frame))
+            return BinnedRows(slot, rows.time, rows.tick, rows.sign, self.codes(rows.frame))
         values = [
             numbers(rows.frame, name) if name in self._numbers else self._codes(rows.frame, name)
             for name in self.fields
@@ -64,7 +64,7 @@ class FieldBins:
         self._waiting = np.hstack([self._waiting, [slot, rows.time, rows.tick, rows.sign, *values]])
         return self.release() if self._waiting.shape[1] >= FIRST_EVENTS else None
 
-    def release(self) -> Binned | None:
+    def release(self) -> BinnedRows | None:
         """Make the bins from the rows that were held back, if there are any, and return those."""
         (slot, time, tick, sign, *values), self._waiting = self._waiting, self._waiting[:, :0].copy()
         if not len(slot):
@@ -75,7 +75,7 @@ class FieldBins:
             self._edges[name].codes(one) if name in self._edges else one for name, one in columns.items()
         ]
         tick = np.maximum(tick, tick[:FIRST_EVENTS].max())
-        return Binned(slot.astype(np.int64), time, tick, sign, np.array(codes, np.uint8))
+        return BinnedRows(slot.astype(np.int64), time, tick, sign, np.array(codes, np.uint8))
 
     def forget(self, slots: Ints) -> None:
         self._waiting = self._waiting[:, ~np.isin(self._waiting[0], slots)]

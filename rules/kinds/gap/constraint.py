@@ -22,12 +22,12 @@ from rules.model.linear_limits import AdviceEvents, LinearLimits, NotLinear
 from rules.model.slices import slice_rows
 from rules.model.traffic import TrafficModel
 from rules.sequential import mean_inputs
-from rules.sequential.mean_inputs import Averaged, Path
+from rules.sequential.mean_inputs import Averaged
 from rules.sequential.mean_intervals import mean_figure
 from rules.sequential.named_metric import NamedMetric
 from rules.spec.expressions import Expression
 from rules.spec.schema import Range, Schema, field_problems
-from rules.spec.settings import Names, Problem, Settings
+from rules.spec.settings import KeyPath, Names, Problem, Settings
 from rules.spec.spelling import slice_value, spellings_of
 from rules.stats.scale import Scale
 from rules.stats.two_sample import Contrast
@@ -87,7 +87,7 @@ class Gap(Bounded):
     max_groups: int = pydantic.Field(100, ge=2, le=300)
     """Further groups of a series are pooled into one, and it then cannot hold."""
 
-    def expressions(self) -> Iterator[tuple[Path, Expression]]:
+    def expressions(self) -> Iterator[tuple[KeyPath, Expression]]:
         return mean_inputs.expressions_of(self.gap.of, ("gap", "of"))
 
     def names(self) -> frozenset[str]:
@@ -192,7 +192,7 @@ class Gap(Bounded):
                 yield Problem(("gap", "across", index), f"{name!r} is named twice in `across` and `by`")
         if not known:
             return
-        listed: dict[Path, tuple[str, ...]] = {("groups", i): group for i, group in enumerate(gap.groups)}
+        listed: dict[KeyPath, tuple[str, ...]] = {("groups", i): group for i, group in enumerate(gap.groups)}
         names = set()
         for path, group in (listed | ({("baseline",): gap.baseline} if gap.baseline else {})).items():
             try:

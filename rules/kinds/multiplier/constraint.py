@@ -11,7 +11,7 @@ from rules.model.evidence import Context, Evidence
 from rules.model.intervals import IntervalFigure, mean_of
 from rules.spec.expressions import Expression
 from rules.spec.schema import Schema
-from rules.spec.settings import Settings
+from rules.spec.settings import KeyPath, Settings
 
 
 class Reported(Settings):
@@ -32,7 +32,7 @@ class Multiplier(Constraint):
 
     multiplier: Reported
 
-    def expressions(self) -> Iterator[tuple[tuple[str | int, ...], Expression]]:
+    def expressions(self) -> Iterator[tuple[KeyPath, Expression]]:
         yield ("multiplier", "of"), self.multiplier.of
         yield ("multiplier", "excess"), self.multiplier.excess
 

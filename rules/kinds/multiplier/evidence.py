@@ -14,7 +14,7 @@ from rules.model.details import Details
 from rules.model.doubts import Doubt, doubt_if
 from rules.model.evidence import Change, Context, Evidence, Folded, Reading, Rows
 from rules.spec.expressions import Expression
-from rules.state import Columns, Parts, dump_all, load_all
+from rules.state import Columns
 
 _COLUMNS = _OF, _EXCESS, _STEP, _TIME, _PEAK = range(5)  # of the history
 _HEALTHY = ("slack", "binding")
@@ -190,11 +190,16 @@ class MultiplierEvidence(Evidence):
         self._queue.state.clear(series)
         self._spans.forget(series)
 
-    def dump(self) -> Parts:
-        return dump_all(history=self._history, state=self._state, inbox=self._queue.state, spans=self._spans)
+    def components(self) -> dict[str, object]:
+        return {
+            "history": self._history,
+            "state": self._state,
+            "inbox": self._queue.state,
+            "spans": self._spans,
+        }
 
     def load(self, parts: dict[str, bytes]) -> None:
-        load_all(parts, history=self._history, state=self._state, inbox=self._queue.state, spans=self._spans)
+        super().load(parts)
         self._history.reserve(np.flatnonzero(self._state["seen"]))
 
 

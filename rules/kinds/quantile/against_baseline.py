@@ -44,10 +44,8 @@ class ComparedQuantile(QuantileEvidence):
         baselines = baselines_of(constraint, context, COUNTS, self.spans, _PAST_BUCKETS)
         self._link, self._ago = BaselineLink(baselines, self.state), isinstance(constraint.compared_with, Ago)
         self._archived = LogHistogram(baselines.archive.spans, 3 if self.histogram else 2)
-        self._weighted, self._audited = (
-            constraint.weighted(context.schema),
-            is_audited(constraint, context.schema),
-        )
+        self._weighted = constraint.weighted(context.schema)
+        self._audited = is_audited(constraint, context.schema)
         counted = "weighted values" if self._weighted else "values"
         self._words = wording.Figure(
             f"{percentile(q)} of {of}", constraint.in_percent(context.schema), counted
@@ -251,10 +249,8 @@ class ComparedQuantile(QuantileEvidence):
 
     def read(self, series: Ints, now: float) -> list[Reading]:
         (start, log_alpha), latest = self.window(series, now), np.full(len(series), np.inf)
-        counts, entries = (
-            self.time_buckets.totals(series, start)[:, :COUNTS],
-            self._link.entries(series, latest),
-        )
+        counts = self.time_buckets.totals(series, start)[:, :COUNTS]
+        entries = self._link.entries(series, latest)
         own = self._bounded(self.values.pooled(series, start, latest), counts[:, NULLS], log_alpha)
         theirs = self._baseline(series, entries, *self._baselines.period(series, entries, latest), True)
         columns = series, entries, counts, self.since(series, start), own.T, theirs.T

@@ -18,11 +18,10 @@ from rules.model.evidence import Context, Evidence, Reading, Rows
 from rules.model.intervals import IntervalFigure, Terms
 from rules.model.linear_limits import AdviceEvents, LinearLimits, NotLinear
 from rules.model.traffic import TrafficModel
-from rules.sequential.mean_inputs import Path
 from rules.sequential.simulated_mean import OneMean
 from rules.spec.expressions import Expression
 from rules.spec.schema import Schema
-from rules.spec.settings import Problem, Settings
+from rules.spec.settings import KeyPath, Problem, Settings
 from rules.stats.scale import Scale
 
 
@@ -40,7 +39,7 @@ class Quantile(Compared):
 
     quantile: QuantileOf
 
-    def expressions(self) -> Iterator[tuple[Path, Expression]]:
+    def expressions(self) -> Iterator[tuple[KeyPath, Expression]]:
         yield ("quantile", "of"), self.quantile.of
 
     def can_pool(self) -> bool:

@@ -14,7 +14,7 @@ from rules.model.intervals import IntervalFigure, total_of
 from rules.model.linear_limits import ONE, AdviceEvents, Inequality, LinearLimits, NotLinear
 from rules.spec.expressions import Expression
 from rules.spec.schema import Schema
-from rules.spec.settings import Problem
+from rules.spec.settings import KeyPath, Problem
 
 
 class Total(Limited):
@@ -23,7 +23,7 @@ class Total(Limited):
     total: Expression
     """What each event spends. A negative amount is a refund."""
 
-    def expressions(self) -> Iterator[tuple[tuple[str | int, ...], Expression]]:
+    def expressions(self) -> Iterator[tuple[KeyPath, Expression]]:
         yield ("total",), self.total
 
     def measure(self) -> str:

@@ -15,7 +15,7 @@ from rules.model.details import Details
 from rules.model.doubts import Doubt, doubt_if
 from rules.model.evidence import Change, Context, Evidence, Folded, Reading, Rows
 from rules.spec.expressions import Expression
-from rules.state import Columns, Parts, dump_all, load_all
+from rules.state import Columns
 
 MARGIN = 0.05  # how far inside its limit a total must be for its incident to close
 # The window's resolution: as fine as a budget of cells for all series allows.
@@ -235,10 +235,10 @@ class TotalEvidence(Evidence):
         self._window.forget(series)
         self._state.clear(series)
 
-    def dump(self) -> Parts:
-        return dump_all(window=self._window, state=self._state, doubted=self._doubted.state)
+    def components(self) -> dict[str, object]:
+        return {"window": self._window, "state": self._state, "doubted": self._doubted.state}
 
     def load(self, parts: dict[str, bytes]) -> None:
-        load_all(parts, window=self._window, state=self._state, doubted=self._doubted.state)
+        super().load(parts)
         self._window.totals.reserve(len(self._state) - 1)
         self._resumed = True

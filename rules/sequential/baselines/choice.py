@@ -188,10 +188,8 @@ class FromPreviousVersion(Baselines):
         version, and to compare with nothing would let anything pass.
         """
         distinct, index = np.unique(series, return_inverse=True)
-        keys, troubled = (
-            [self.key(one) for one in distinct.tolist()],
-            set(map(self._version, violated.tolist())),
-        )
+        keys = [self.key(one) for one in distinct.tolist()]
+        troubled = set(map(self._version, violated.tolist()))
         nearest, fit = np.full(len(series), NO_ENTRY), np.full(len(series), NO_ENTRY)
         for version in {key[0] for key in keys}:
             for earlier in reversed(self._releases.predecessors(version)):

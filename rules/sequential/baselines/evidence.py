@@ -226,10 +226,8 @@ class AgainstBaseline(GroupTest):
         return {"groups": wording.groups(stats[:, N].tolist(), self.group_figures(stats).tolist())}
 
     def prove(self, looks: Looks, side: int, limit: Floats, heaviest: Ints) -> list[Finding]:
-        findings, entries = (
-            super().prove(looks, side, limit, heaviest),
-            self._link.entries(looks.series, looks.tick),
-        )
+        findings = super().prove(looks, side, limit, heaviest)
+        entries = self._link.entries(looks.series, looks.tick)
         self._link.pin(looks.series, entries)
         return [
             Finding(

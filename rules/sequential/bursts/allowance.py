@@ -42,9 +42,7 @@ class Allowance:
         self._state = Columns(n=0, excess=0, allowance=0, noticed_day=-np.inf)
 
     def of_all_events(self, side: int) -> BurstGate:
-        """The gate for a side, before thinning. If an edit removed the side of an open incident, any gate
-        serves.
-        """
+        """A side's gate before thinning. If an edit removed an open incident's side, any gate serves."""
         return self._by_part[self._parts.get(side, next(iter(self._by_part)))]
 
     def of_tested_events(self, side: int) -> BurstGate:
@@ -99,9 +97,7 @@ class Allowance:
         return [Tolerated(round(n), *rest) if n else None for n, *rest in zip(*columns, strict=True)]
 
     def unnoticed(self, steps: SeriesTicks) -> SeriesTicks:
-        """Each series' first step on each day that has had no notice yet. Those days are then marked as
-        noticed.
-        """
+        """Each series' first step on each day that has had no notice. Marks those days as noticed."""
         self._state.reserve(steps.series)
         days, noticed = day_of(steps.tick), self._state["noticed_day"]
         firsts = np.unique(steps.series + 1j * days, return_index=True)[1]

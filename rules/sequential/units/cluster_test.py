@@ -25,9 +25,7 @@ _YOUNGEST = 6 * HOUR  # a younger series is not tested
 
 
 class ClusterMeans(NamedTuple):
-    """The means of some accumulators over some spans. The other two arrays add a last axis for
-    the clusters.
-    """
+    """Means by accumulator and span. The other two arrays add a last axis for the clusters."""
 
     mean: Floats
     residual: Floats

@@ -78,11 +78,9 @@ class Thinning(Composite):
         named[:, 1:] &= owners.units[:, 1:] != owners.units[:, :1]
         point, column = np.nonzero(named)
         weights: Floats = 1 / np.maximum(cost * named.any(axis=1), 1)
-        unit, accumulator, sign = (
-            owners.units[point, column],
-            points.accumulator[point],
-            np.sign(points.n[point]),
-        )
+        unit = owners.units[point, column]
+        accumulator = points.accumulator[point]
+        sign = np.sign(points.n[point])
         hour = np.floor((points.time[point] + (unit >> np.uint64(32)) % np.uint64(HOUR)) / HOUR)
         entries = _Entries(
             hour.astype(np.int64),
