@@ -9,28 +9,20 @@ After each step, six statements must be true:
 5. The watched model cannot release its own switch.
 6. No kill by guardband leaves fewer live versions than `keep_serving`, and it holds back no other.
 
-The machine knows the truth about the traffic that it made up, and sees the daemon only through HTTP.
+The machine knows the truth about the traffic that it made up, and sees the daemon only through HTTP. Its
+choices depend on the seed alone. Hypothesis is not used, since it also draws constants from the source code.
 """
 
 import itertools
 import logging
 import os
+import random
 import re
 import shutil
 import stat
 from dataclasses import dataclass, replace
 
 import pytest
-from hypothesis import HealthCheck, Phase, note, seed, settings
-from hypothesis import strategies as st
-from hypothesis.stateful import (
-    RuleBasedStateMachine,
-    initialize,
-    invariant,
-    precondition,
-    rule,
-    run_state_machine_as_test,
-)
 
 from monitor.daemon.operations.preconditions import Precondition
 from rules.core.quantities import DAY, MINUTE
@@ -41,23 +33,17 @@ from tests.support.stepped import stepped
 
 pytestmark = pytest.mark.slow
 
-
-def evenly(options):
-    """`sampled_from` favours the first option, which leaves too much untried in a few runs."""
-    return st.randoms(use_true_random=True).map(lambda random: random.choice(options))
-
-
 SEED = int(os.environ.get("GUARDBAND_SWITCH_SEED", 0))
 RUNS = int(os.environ.get("GUARDBAND_SWITCH_RUNS", 12))
+STEPS = 12
 TICK = 10
 REGIONS = ("eu", "us")
 HEALTHY = "v0"
-MODELS = evenly(["v1", "v1", "v2"])
-REGION = evenly(REGIONS)
-FAILURES = evenly([None, None, None, 404, 500, 409, LOST])
-PEOPLE = evenly(["ada", "bob"])
-SPELLINGS = evenly(["{}", " {}", "{}\n"])
-CRASHES = evenly([None, None, None, 0, 1, 2, 3])
+MODELS = ("v1", "v1", "v2")
+FAILURES = (None, None, None, 404, 500, 409, LOST)
+PEOPLE = ("ada", "bob")
+SPELLINGS = ("{}", " {}", "{}\n")
+CRASHES = (None, None, None, 0, 1, 2, 3)
 """After how many commits of a step the process dies."""
 
 
@@ -192,9 +178,9 @@ def statement(number, holds, *particulars):
         raise Broken(f"statement {number} is broken: {particulars}")
 
 
-class Switches(RuleBasedStateMachine):
-    def __init__(self, d, outside, folder, keep_serving):
-        super().__init__()
+class Switches:
+    def __init__(self, d, outside, folder, keep_serving, seed):
+        self.pick = random.Random(seed).choice
         self.d, self.outside, self.folder = d, outside, folder
         self.rules = Rules(keep_serving=keep_serving)
         self.heard, self.by_edited = {}, 0.0
@@ -204,11 +190,39 @@ class Switches(RuleBasedStateMachine):
         """The model and region of each series with clean evidence of harm, seen under `automatic`."""
         outside.reset()
 
-    @initialize(
-        mode=evenly(["automatic", "approval", "dry_run"]),
-        first=evenly(TRAFFIC),
-        failure=FAILURES,
-    )
+    def run(self):
+        """The steps are printed, so that a failure's report shows what led to it."""
+        try:
+            for step, *options in itertools.chain(
+                [(self.begin, ("automatic", "approval", "dry_run"), TRAFFIC, FAILURES)],
+                (self.pick(self.possible_steps()) for _ in range(STEPS)),
+            ):
+                arguments = [self.pick(some) for some in options]
+                print(step.__name__, *map(repr, arguments))
+                step(*arguments)
+                self.a_proof_with_doubts_asks_and_says_why()
+                self.engaged_is_enforced_or_says_otherwise()
+                self.just_what_is_engaged_is_refused()
+                self.nobody_acts_without_the_token()
+        finally:
+            self.d.kill()
+
+    def possible_steps(self):
+        """Each is a method, with the options for each of its arguments."""
+        edits = [edit for edit in EDITS if replace(self.rules, **edit) != self.rules]
+        steps = [
+            (self.send, [HARMFUL] * 3 + TRAFFIC, MODELS, REGIONS, SPELLINGS, CRASHES),
+            (self.edit, edits, CRASHES, [*TRAFFIC[:2], None]),
+            (self.act, PEOPLE, CRASHES),
+        ]
+        if self.world.kills or self.outside.stopped:
+            steps.append((self.wait, (MINUTE, 3 * DAY), CRASHES, FAILURES))
+        if self.world.kills:
+            steps.append((self.race, [*REGIONS, None]))
+        if self.forms:
+            steps.append((self.submit_an_old_form, PEOPLE, CRASHES))
+        return steps
+
     def begin(self, mode, first, failure):
         self.rules, self.outside.failure = replace(self.rules, mode=mode), failure
         self.d.begin(self.folder, self.rules.file(self.outside.url))
@@ -216,18 +230,8 @@ class Switches(RuleBasedStateMachine):
         self.world = World({}, {}, frozenset(), ())
         self.send(first, "v1", "eu")
 
-    def teardown(self):
-        self.d.kill()
-
     # What happens
 
-    @rule(
-        kind=evenly([HARMFUL] * 3 + TRAFFIC),
-        model=MODELS,
-        region=REGION,
-        spelling=SPELLINGS,
-        crash=CRASHES,
-    )
     def send(self, kind, model, region, spelling="{}", crash=None):
         self.post(kind, spelling.format(model), region)
         if kind.proves(self.rules.limit) and self.rules.mode == "automatic":
@@ -245,10 +249,8 @@ class Switches(RuleBasedStateMachine):
                 left = self.left_serving(slice, self.world, since=self.by_edited)
                 statement(6, len(left) < self.rules.keep_serving, "held back for nothing", slice, left)
 
-    @rule(data=st.data(), crash=CRASHES, then=evenly([*TRAFFIC[:2], None]))
-    def edit(self, data, crash, then):
-        others = [edited for edit in EDITS if (edited := replace(self.rules, **edit)) != self.rules]
-        edited = data.draw(evenly(others))
+    def edit(self, edit, crash, then):
+        edited = replace(self.rules, **edit)
         if self.d.edit(edited.file(self.outside.url)):
             self.by_edited = self.by_edited if edited.by == self.rules.by else self.d.clock.now
             self.rules = edited
@@ -257,8 +259,6 @@ class Switches(RuleBasedStateMachine):
         if then:
             self.send(then, "v1", "eu")
 
-    @precondition(lambda self: self.world.kills or self.outside.stopped)
-    @rule(seconds=evenly([MINUTE, 3 * DAY]), crash=CRASHES, failure=FAILURES)
     def wait(self, seconds, crash, failure):
         """Days outlast `give_up_after` and the retention. An enforcer that recovers must catch up."""
         self.d.die_after(crash)
@@ -278,32 +278,27 @@ class Switches(RuleBasedStateMachine):
 
     # What people do
 
-    @rule(data=st.data(), who=PEOPLE, crash=CRASHES)
-    def act(self, data, who, crash):
+    def act(self, who, crash):
         """Someone opens a form and submits it, perhaps twice."""
-        form = self.open_a_form(data)
+        form = self.open_a_form()
         self.submit(form, who, crash)
         if crash is None:
             before = self.world
             self.submit(form, who)
             statement(4, self.world.log == before.log, "a second effect", self.world.log)
 
-    @precondition(lambda self: self.world.kills)
-    @rule(data=st.data(), meanwhile=evenly([*REGIONS, None]))
-    def race(self, data, meanwhile):
+    def race(self, meanwhile):
         """Two people open forms. More harm may come between their submitting them."""
-        first, second = self.open_a_form(data), self.open_a_form(data)
+        first, second = self.open_a_form(), self.open_a_form()
         self.submit(first, "ada")
         if meanwhile:
             self.send(HARMFUL, "v1", meanwhile)
         self.submit(second, "bob")
 
-    @precondition(lambda self: self.forms)
-    @rule(data=st.data(), who=PEOPLE, crash=CRASHES)
-    def submit_an_old_form(self, data, who, crash):
-        self.submit(data.draw(evenly(self.forms)), who, crash)
+    def submit_an_old_form(self, who, crash):
+        self.submit(self.pick(self.forms), who, crash)
 
-    def open_a_form(self, data):
+    def open_a_form(self):
         kills, choices = list(self.world.kills.values()), []
         for one in sorted(kills, key=lambda kill: sorted(kill["slice"].items())):
             acts = ["release"] if one["state"] == "engaged" else ["decline", "approve"]
@@ -319,11 +314,11 @@ class Switches(RuleBasedStateMachine):
             (one for one in kills if (one["switch"], one["slice"]) == (self.rules.switch, slice)), None
         )
         choices += [("engage", self.rules.switch, slice, kill), ("silence", "harm", {"model": "v1"}, None)]
-        act, target, slice, kill = data.draw(evenly(choices))
+        act, target, slice, kill = self.pick(choices)
         self.forms.append(
             Opened(act, open_form(self.d.http, act, target, **slice), kill, self.world, self.rules)
         )
-        note(f"opened {act} {target} {slice}")
+        print(f"opened {act} {target} {slice}")
         return self.forms[-1]
 
     def submit(self, opened, who, crash=None):
@@ -382,7 +377,6 @@ class Switches(RuleBasedStateMachine):
             )
         }
 
-    @invariant()
     def a_proof_with_doubts_asks_and_says_why(self):
         for kill in self.world.kills.values():
             if kill["state"] != "engaged":
@@ -395,7 +389,6 @@ class Switches(RuleBasedStateMachine):
             too_few = any("`keep_serving`" in kill["reason"] for kill in kills)
             statement(1, stopped or incident["doubts"] or too_few, "it asks, and gives no reason", incident)
 
-    @invariant()
     def engaged_is_enforced_or_says_otherwise(self):
         for kill in self.world.engaged.values():
             held = (self.rules.path, frozenset(kill["slice"].items())) in self.outside.stopped
@@ -409,7 +402,6 @@ class Switches(RuleBasedStateMachine):
                 statement(2, "not yet enforced" in notice["text"] + notice["summary"], notice)
         self.outside.notices.clear()
 
-    @invariant()
     def just_what_is_engaged_is_refused(self):
         spelling = ("{}", "{} ", "\t{}")[next(self.numbers) % 3]
         for model, region in [(HEALTHY, "eu"), *itertools.product(("v1", "v2"), REGIONS)]:
@@ -421,7 +413,6 @@ class Switches(RuleBasedStateMachine):
         code = self.d.stranger.get("/v1/switches/serving/allow", params={"model": HEALTHY}).status_code
         statement(3, code == 200, "a healthy version is refused", code)
 
-    @invariant()
     def nobody_acts_without_the_token(self):
         statement(5, stat.S_IMODE(self.d.inside.owner_token.path.stat().st_mode) == 0o600)
         kill = next(iter(self.world.kills.values()), {"switch": self.rules.switch, "slice": {"model": "v1"}})
@@ -466,20 +457,11 @@ def explore(tmp_path_factory):
         d.begin(empty, Rules().file(outside.url))
         d.kill()
 
-        def machine(keep_serving):
-            folder = tmp_path_factory.mktemp("run")
-            shutil.copy(empty / "guardband.db", folder)
-            return Switches(d, outside, folder, keep_serving)
-
-        def run(examples, keep_serving=0):
-            limits = settings(
-                max_examples=examples,
-                stateful_step_count=12,
-                phases=[Phase.generate],
-                suppress_health_check=list(HealthCheck),
-                report_multiple_bugs=False,
-            )
-            run_state_machine_as_test(seed(SEED)(lambda: machine(keep_serving)), settings=limits)
+        def run(runs, keep_serving=0):
+            for number in range(runs):
+                folder = tmp_path_factory.mktemp("run")
+                shutil.copy(empty / "guardband.db", folder)
+                Switches(d, outside, folder, keep_serving, f"{SEED}/{keep_serving}/{number}").run()
 
         yield run
     logging.disable(logging.NOTSET)
