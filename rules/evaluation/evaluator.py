@@ -172,8 +172,8 @@ class ConstraintEvaluator:
             self.label_delays.fold(rows, offending)
         self._examples.note(rows, offending)
         self._edits.fold(rows, offending)
-        self._missing_text.fold(rows, offending)
-        self._account_for(rows, usable, received)
+        unscored = self._missing_text.fold(rows, offending)
+        self._account_for(rows, usable & ~unscored, received)
 
     def _account_for(self, rows: Rows, usable: Mask, received: float | None) -> None:
         arrival = numbers(rows.frame, KNOWN) if received is None else np.full(len(usable), received)
@@ -259,11 +259,15 @@ class ConstraintEvaluator:
         for arrivals in (self._feed["heard"], self.slices.times["heard"], self.slices.times["seen"]):
             arrivals += delay
         self.doubt_evidence(edited_at)
-        return self._incidents.succeed(still_open, edited_at, now)
+        return self._incidents.succeed(still_open, edited_at, now, counted=bool(len(self.slices.all())))
 
     def doubt_evidence(self, edited_at: float) -> None:
         """From now on, a proof that uses the present evidence asks before it kills."""
         self._edits.doubt_all(self.slices.all(), edited_at)
+
+    def supersede(self) -> None:
+        """The file no longer declares what this measures, so no further proof kills by itself."""
+        self._edits.superseded = True
 
     def continue_incident(self, earlier: Incident, key: str) -> bool:
         return self._incidents.continue_incident(earlier, key)

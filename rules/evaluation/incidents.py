@@ -16,6 +16,8 @@ from rules.model.verdicts import Incident, Transition
 from rules.state import Columns, Records, under
 
 REDEFINED = "the constraint now measures something else"
+_NOT_PROVED = f"{REDEFINED}, of which the kept events prove no violation"
+_NOTHING_COUNTED = f"{REDEFINED}, and counts NONE of the kept events, so check its `where` and its fields"
 
 
 class Incidents:
@@ -100,10 +102,13 @@ class Incidents:
                 transitions.append(self.amend(series, old.doubts, now))
         return transitions
 
-    def succeed(self, still_open: Sequence[Incident], edited_at: float, now: float) -> list[Transition]:
+    def succeed(
+        self, still_open: Sequence[Incident], edited_at: float, now: float, counted: bool
+    ) -> list[Transition]:
         """After a rebuild: report the open incidents, and settle those `still_open` from before the edit.
 
         The worst new incident that overlaps an old one takes its key, and with that its page and its kill.
+        `counted` says whether the constraint took any of the kept events.
         """
         new, transitions = self.by_series(), []
         taken: dict[int, Incident] = {}
@@ -114,9 +119,7 @@ class Incidents:
                 why = f"the violation goes on as incident {taken[candidates[0]].key}"
                 transitions.append(closed(old, now, f"{REDEFINED}, and {why}"))
             else:
-                transitions.append(
-                    closed(old, now, f"{REDEFINED}, of which the kept events prove no violation")
-                )
+                transitions.append(closed(old, now, _NOT_PROVED if counted else _NOTHING_COUNTED))
         for series, incident in new.items():
             if before := taken.get(series):
                 incident = incident.continuing(before)

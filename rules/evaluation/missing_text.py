@@ -1,8 +1,11 @@
-"""Stops an automatic kill whose proof rests on text fields that were missing.
+"""Keeps a verdict from resting on text fields that were missing.
 
-Against a literal, absent text is "", so `status != 'ok'` is true of every event whose `status` is misspelt or
-lost. From the first event of a series that offends only in this way, a second copy of the evidence takes such
-events as missing values. A proof has `Doubt.MISSING_TEXT` until that copy has a clean proof too.
+Against a literal, absent text is "", so `status != 'ok'` is true, and `status == 'error'` false, of every
+event whose `status` is misspelt or lost. Unless the rule says what absence means, neither result is trusted:
+
+- An event that passes only in this way is unscored, so that enough of them are a blind spot.
+- From the first event of a series that offends only in this way, a second copy of the evidence takes such
+  events as missing values. A proof has `Doubt.MISSING_TEXT` until that copy has a clean proof too.
 """
 
 from collections.abc import Iterator
@@ -18,22 +21,19 @@ from rules.model.constraint import Constraint
 from rules.model.doubts import Doubt, doubt_if
 from rules.model.evidence import Change, Context, Evidence, Rows
 from rules.sequential.mean_inputs import some_rows
+from rules.spec.expressions import Expression
 from rules.state import UNUSED, Columns, Parts, dump_all, load_all, under
 
 
 class MissingTextReview:
     def __init__(self, rule: Constraint, context: Context, evidence: Evidence, incidents: Incidents) -> None:
         self._rule, self._context, self._evidence, self._incidents = rule, context, evidence, incidents
-        fields = context.schema.all_fields
-        self._expressions = [
-            (expression, texts)
-            for _, expression in rule.expressions()
-            if (texts := [name for name in expression.names if fields[name].type == "text"])
-        ]
+        self._expressions = [expression for _, expression in rule.expressions()]
         self._state = Columns(
             collected_since=np.nan,  # when the series' second evidence starts
             proved=0,  # whether that evidence has a clean proof
         )
+        self._shared = Columns(collected_since=np.nan)  # the first such row that all series share
 
     @cached_property
     def _second_evidence(self) -> Evidence:
@@ -43,20 +43,27 @@ class MissingTextReview:
             rule = rule.model_copy(update={"bursts": "violate"})
         return rule.evidence(self._context)
 
-    def fold(self, rows: Rows, offending: Mask) -> None:
-        if not self._expressions:
-            return
-        assumed = self._assumed(rows, offending)
-        if not assumed.any() and not self._active():
-            return
+    def fold(self, rows: Rows, offending: Mask) -> Mask:
+        """Returns the rows that pass only because their absent text was taken to be ""."""
+        in_values = self._undecided(rows, self._expressions)
+        assumed = self._assumed(rows, offending, in_values)
+        if assumed.any() or self._active():
+            self._collect(rows, assumed)
+        return in_values & ~offending
+
+    def _collect(self, rows: Rows, assumed: Mask) -> None:
         self._state.reserve(rows.series)
-        starts, own = self._state["collected_since"], assumed & (rows.series >= 0) & (rows.sign > 0)
+        starts, own, new = self._state["collected_since"], rows.series >= 0, assumed & (rows.sign > 0)
         # A correction has the ENTERED of the row that it corrects, so both are collected or neither is.
         entered = numbers(rows.frame, ENTERED if ENTERED in rows.frame.column_names else KNOWN)
-        first = own & np.isnan(np.append(starts, np.nan)[rows.series])
-        np.fmin.at(starts, rows.series[first], entered[first])
         # Rows that all series share, such as a control group's, have the series -1.
-        since = np.append(starts, np.fmin.reduce(starts, initial=np.inf))[rows.series]
+        if (new & ~own).any() and not len(self._shared):
+            self._shared.reserve(0)
+            self._shared["collected_since"][0] = entered[new & ~own].min()
+        shared_since = np.fmin.reduce(self._shared["collected_since"], initial=np.inf)
+        first = own & (new | (entered >= shared_since)) & np.isnan(np.append(starts, np.nan)[rows.series])
+        np.fmin.at(starts, rows.series[first], entered[first])
+        since = np.append(starts, np.fmin.reduce(starts, initial=shared_since))[rows.series]
         if (collected := entered >= since).any():
             self._second_evidence.share_reference(self._evidence)
             self._second_evidence.fold(some_rows(replace(rows, unsure=rows.unsure | assumed), collected))
@@ -102,28 +109,35 @@ class MissingTextReview:
             self._state.clear(series)
 
     def dump(self) -> Parts:
-        return dump_all(state=self._state, evidence=self._second_evidence if len(self._state) else UNUSED)
+        used = len(self._state) or len(self._shared)
+        return dump_all(
+            state=self._state, shared=self._shared, evidence=self._second_evidence if used else UNUSED
+        )
 
     def load(self, parts: dict[str, bytes]) -> None:
+        used = under("state", parts) or under("shared", parts)
         load_all(
-            parts, state=self._state, evidence=self._second_evidence if under("state", parts) else UNUSED
+            parts, state=self._state, shared=self._shared, evidence=self._second_evidence if used else UNUSED
         )
         if self._active():
             self._second_evidence.share_reference(self._evidence)
 
-    def _assumed(self, rows: Rows, offending: Mask) -> Mask:
-        """The rows that count against the model only because their absent text was taken to be ""."""
-        assumed = np.zeros(len(offending), bool)
-        if self._evidence.names_offenders and not offending.any():
-            return assumed
-        for expression, texts in self._expressions:
-            if all(present(rows.frame, name).all() for name in texts):
-                continue
-            against = offending if self._evidence.names_offenders else rows.values(expression) > 0
-            assumed |= against & np.isnan(
-                expression.evaluate(rows.frame, rows.version, absent_is_unknown=True)
-            )
-        return assumed
+    def _assumed(self, rows: Rows, offending: Mask, in_values: Mask) -> Mask:
+        """The rows that may count against the model only because of absent text."""
+        assumed = in_values | self._undecided(rows, [self._rule.where] if self._rule.where else [])
+        for name in self._evidence.grouped_by:
+            assumed |= ~present(rows.frame, name) & (rows.series >= 0)
+        # Where rows are compared with each other, any of them may count against it.
+        return assumed & offending if self._evidence.names_offenders else assumed
+
+    def _undecided(self, rows: Rows, expressions: list[Expression]) -> Mask:
+        """The rows for which one of these expressions has a value only if absent text is ""."""
+        found, frame = np.zeros(len(rows.series), bool), rows.frame
+        for one in expressions:
+            if one.reads_absent_text(frame):
+                unknown = np.isnan(one.evaluate(frame, rows.version, absent_is_unknown=True))
+                found |= unknown & ~np.isnan(rows.values(one))
+        return found
 
     def _active(self) -> bool:
-        return bool(len(self._state)) and not np.isnan(self._state["collected_since"]).all()
+        return bool(len(self._shared)) or not np.isnan(self._state["collected_since"]).all()

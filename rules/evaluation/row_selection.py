@@ -29,7 +29,8 @@ class RowSelection:
     def evaluate_where(self, frame: Frame) -> tuple[Mask | None, Mask]:
         """Which relevant rows `where` keeps (None without one), and which rows cannot be decided.
 
-        A row that cannot be decided is kept, and counts as unusable.
+        A row that cannot be decided is kept, and counts as unusable. So does one that `where` would leave out
+        only because of absent text.
         """
         unsure = np.zeros(len(frame), bool)
         for name in self._required:
@@ -38,7 +39,11 @@ class RowSelection:
                 unsure |= np.array([not value for value in values], bool)[codes]
         if not self._where:
             return None, unsure
-        passes = np.where(unsure, np.nan, self._where.evaluate(frame, self._context.schema.version))
+        version = self._context.schema.version
+        passes = self._where.evaluate(frame, version)
+        if self._where.reads_absent_text(frame):
+            unsure |= (passes == 0) & np.isnan(self._where.evaluate(frame, version, absent_is_unknown=True))
+        passes = np.where(unsure, np.nan, passes)
         return passes != 0, np.isnan(passes)
 
     def rows(self, frame: Frame, unsure: Mask) -> Rows:

@@ -30,7 +30,7 @@ _MESSAGES = {
     Doubt.MISSING_UNITS: "the proof rests on events with no `unit`, which may all come from one",
     Doubt.FEW_UNITS: "the excess lies in repeated events of some units, and is not proved without them",
     Doubt.COLD_START: "fewer than seven healthy days have been seen, so this may be an ordinary burst",
-    Doubt.EDIT: "the proof rests on events from before the configuration was edited",
+    Doubt.EDIT: "the proof rests on how things stood before the configuration was edited",
     Doubt.ARMED: "the proof is older than an edit of the switch, and newer events have not repeated it yet",
 }
 

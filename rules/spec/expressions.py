@@ -123,6 +123,9 @@ class Expression:
             values = _value(self._tree, frame, version, absent_is_unknown)
             return np.broadcast_to(np.asarray(values, float), len(frame))
 
+    def reads_absent_text(self, frame: Frame) -> bool:
+        return any(frame[name].null_count and frame[name].type == "string" for name in self.names)
+
     def column(self, frame: Frame, version: str | None = None) -> Any:
         """Each row's value, as a frame holds a field of the expression's type."""
         if not _is_text(self._tree, frame):

@@ -1,8 +1,8 @@
 """Keeps a page open when a `by` is added in mid-incident, although no finer slice has a proof yet.
 
-If the whole violates the limit, so does one of its parts. The evaluator from before the edit therefore runs
-on until its incidents have closed, and opens no others. The first finer incident takes such an incident's
-key, and with that its page. The wider one stays behind it, and takes the key back if that `by` is replaced.
+The evaluator from before the edit runs on until its incidents have closed, and opens no others. The first
+finer incident takes such an incident's key, and with that its page. The wider one stays behind it, and takes
+the key back if that `by` is replaced. It may still kill only if its violation implies one in a finer slice.
 """
 
 from collections.abc import Iterator, Mapping, Sequence
@@ -16,7 +16,9 @@ from rules.evaluation.incidents import saved_incidents
 from rules.model.verdicts import Incident, Status, Transition
 from rules.state import Parts, StateError, prefixed, under
 
-_SUMMARY = "Proved before a `by` was added. It stays until it recovers, or a finer slice has a proof."
+_SUMMARY = (
+    "Proved before a `by` was added. It stays until it recovers or is resolved, or a finer slice has a proof."
+)
 
 
 class ReslicedIncidents:
@@ -45,10 +47,12 @@ class ReslicedIncidents:
         if not finer or not (rule := outlasting(finer.constraint, incidents[0].slice)):
             return False
         context = finer.context
-        evaluator = ConstraintEvaluator(rule, context.schema, context.every, context.timed)
+        evaluator = ConstraintEvaluator(rule, context.schema, context.every, context.timed, context.releases)
         if prefix.removesuffix(WIDER) != prefix_of(evaluator):
             return False
         evaluator.load(dict(own))
+        if not rule.can_pool():
+            evaluator.supersede()
         self.evaluators.append(evaluator)
         self._stored[_prefix(evaluator)] = set(own)
         if prefix != _prefix(evaluator):

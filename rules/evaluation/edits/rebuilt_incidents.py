@@ -18,9 +18,9 @@ def as_proved(rule: Constraint, slice: Slice) -> Constraint:
 
 
 def outlasting(rule: Constraint, slice: Slice) -> Constraint | None:
-    """`as_proved`, if a `by` was added and this slice's violation implies one in a finer slice."""
+    """`as_proved`, if a `by` was added."""
     wider = as_proved(rule, slice)
-    return wider if wider is not rule and rule.can_pool() else None
+    return None if wider is rule else wider
 
 
 def overlapping(old: Sequence[Incident], new: Mapping[int, Incident]) -> Iterator[tuple[Incident, list[int]]]:

@@ -4,6 +4,9 @@ A proof gets `Doubt.EDIT` if it uses events from before an edit, and might not s
 settings. That is so for any proof that uses the events from which a constraint was rebuilt. An open incident
 gets `Doubt.ARMED` when its switch becomes `automatic`. To settle either doubt, a second, empty copy of the
 evidence is given only the rows that arrive afterwards, and must prove it again.
+
+A gauge's next reading is no new evidence, since it repeats the last one. Its doubt therefore lasts until the
+series has been within the edited limit, or is beyond the earlier limit too.
 """
 
 from dataclasses import replace
@@ -18,7 +21,7 @@ from rules.core.sorted_runs import distinct
 from rules.evaluation.edits.editable_settings import Arming, EditableSettings
 from rules.evaluation.incidents import Incidents
 from rules.model.constraint import Constraint, Limit
-from rules.model.doubts import CLEAN, Doubt, Doubts, doubt_if
+from rules.model.doubts import Doubt, Doubts, doubt_if
 from rules.model.evidence import Change, Context, Evidence, Rows
 from rules.model.verdicts import Transition
 from rules.sequential.mean_inputs import some_rows
@@ -83,6 +86,8 @@ class EditReview:
             proved=0,  # whether the new evidence alone has a clean proof
         )
         self._offended: set[int] = set()
+        self.superseded = False
+        """Whether the file no longer declares this constraint. Every further proof then has a doubt."""
 
     @cached_property
     def _new_evidence(self) -> Evidence:
@@ -147,6 +152,8 @@ class EditReview:
 
     def review(self, change: Change) -> Change:
         """A change of the main evidence, with the doubts of edits added. Call it before it is applied."""
+        if self.superseded and change.event != "closed":
+            return replace(change, doubts=change.doubts | {Doubt.EDIT})
         if not self._log.earlier and not self._active():
             return change
         self._state.reserve(change.series)
@@ -175,21 +182,25 @@ class EditReview:
 
     def settled(self, proofs: dict[int, Change], now: float) -> list[Change]:
         """The incidents that lose a doubt. Call it once the main evidence's changes are applied."""
-        if not self._active():
+        if self._rule.sparse and self._log.earlier:
+            self._note_gauges_within_limit(now)
+        if self.superseded or not self._active():
             return []
         changes, offended, self._offended = [], self._offended, set()
         for series in self._doubted().tolist():
             incident = self._incidents.of(series)
             if series in proofs:
-                left, change = CLEAN, replace(proofs[series], event="worse")
-            elif series in offended and self._evidence.cumulative:
+                change = replace(proofs[series], event="worse")
+            elif series in offended and (self._evidence.cumulative or self._gauge_proved(series)):
                 (reading,) = self._evidence.read(np.array([series]), now)
                 if reading.estimate is None or self._settings.limit.excess(reading.estimate) <= 0:
                     continue
+                if self._rule.sparse and reading.details.get("out_of_range"):
+                    continue
                 change = Change(series, "worse", now, reading.estimate, details=reading.details)
-                left = self._remaining(change) - {Doubt.ARMED}
             else:
                 continue
+            left = self._remaining(change) - {Doubt.ARMED}
             if (doubts := incident.doubts - EDIT_DOUBTS | left) != incident.doubts:
                 changes.append(replace(change, doubts=doubts))
         if self._log.edited_at and now > self._log.edited_at + MINUTE + 2 * self._context.every:
@@ -216,7 +227,12 @@ class EditReview:
             self._new_evidence.share_reference(self._evidence)
 
     def _rests_on_edit(self, change: Change) -> bool:
-        if not self._state["predates"][change.series] or self._state["proved"][change.series]:
+        if not self._state["predates"][change.series]:
+            return False
+        limits = (self._settings._replace(limit=settings.limit) for _, settings in self._log.earlier)
+        if self._rule.sparse and not all(one.accepts(change, self._settings) for one in limits):
+            return True
+        if self._state["proved"][change.series]:
             return False
         proof = change.proof
         since = proof.since if proof and proof.since is not None else change.at - self._evidence.looks_back
@@ -224,6 +240,15 @@ class EditReview:
             until >= since and not settings.accepts(change, self._settings)
             for until, settings in self._log.earlier
         )
+
+    def _note_gauges_within_limit(self, now: float) -> None:
+        """What such a series does from now on owes nothing to the edit."""
+        if len(series := self._incidents.without(np.flatnonzero(self._state["predates"]))):
+            within = np.array([reading.holds for reading in self._evidence.read(series, now)])
+            self._state["predates"][series[within]] = 0
+
+    def _gauge_proved(self, series: int) -> bool:
+        return self._rule.sparse and bool(self._state["proved"][series])
 
     def _remaining(self, change: Change) -> Doubts:
         """The doubts of edits that an open incident keeps in spite of this newer proof."""

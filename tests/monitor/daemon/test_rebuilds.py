@@ -165,7 +165,10 @@ def test_an_incident_closes_if_the_new_measure_holds_and_a_new_one_opens_if_that
     (first,) = chat.open()
     chat.edit(mode="approval", where="topic == 'code'")
     assert (chat.open(), chat.kills()) == ([], [])
-    assert "prove no violation" in chat.get(f"incidents/{first['key']}")["closed_why"]
+    assert (
+        "counts NONE of the kept events, so check its `where`"
+        in chat.get(f"incidents/{first['key']}")["closed_why"]
+    )
     chat.edit(mode="approval")
     (second,) = chat.open()
     assert second["key"] != first["key"] and ("incident.opened", second["key"]) in chat.notices()

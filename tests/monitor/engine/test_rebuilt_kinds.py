@@ -56,3 +56,22 @@ def test_a_rebuilt_constraint_has_the_figures_and_incidents_of_one_that_always_r
     assert figures(added, START + end) == figures(always, START + end)
     assert [one.slice for one in added.incidents()] == [one.slice for one in always.incidents()] != []
     assert all(one.doubts - {Doubt.EDIT} <= {Doubt.COLD_START} for one in added.incidents())
+
+
+@pytest.mark.parametrize("name", EXAMPLES)
+def test_an_incident_of_any_kind_outlasts_a_by_whose_slices_prove_nothing(name):
+    rule, edit = EXAMPLES[name].keys, 15 * STEP
+    source = SOURCE | {"keep_events": 0, "fields": SOURCE["fields"] | {"plan": "text"}}
+    before = pipeline(source, rule, live=True)
+    events = batch(story(), before.source).frame
+    run(before, events, 0, edit)
+    after = pipeline(source, rule | {"by": [*rule.get("by", []), "plan"]}, live=True)
+    parts = {part: blob for part, blob in before.dump().items() if blob is not None}
+    news = after.load(parts, START + edit) + after.tick(START + edit + 15)
+    keys = [one.key for one in before.incidents()]
+    assert [one.key for one in after.incidents()] == keys != [], news
+    assert [
+        one.details["incident"] for one in after.status(START + edit + 15) if one.verdict == "violated"
+    ] == keys
+    run(after, events, edit, edit + STEP)
+    assert set(keys) <= {one.key for one in after.incidents()}

@@ -42,6 +42,16 @@ class Running:
             news += self._tick()
         return news
 
+    def read(self, *readings):
+        """One reading of the gauge `y` at each tick."""
+        news = []
+        for reading in readings:
+            if self.restarts:
+                self._load(self.rule, self.arming)
+            self.take({"y": [float(reading)], "v": ["v1"]})
+            news += self._tick()
+        return news
+
     def take(self, rows, feed="events"):
         source = self.pipeline.source if feed == "events" else self.pipeline.source.labels()
         frame = stamped(batch(rows, source).frame, feed, self.now + 1)
@@ -54,7 +64,7 @@ class Running:
     def _load(self, rule, arming):
         self.rule, self.arming, self.pipeline = rule, arming, pipeline(self.source, rule, live=True)
         self.pending = self.pipeline.load(self.parts, self.now)
-        self.pending += self.pipeline.follow_edits(dict.fromkeys(self.pipeline.evaluators, arming), self.now)
+        self.pending += self.pipeline.follow_edits(dict.fromkeys(self.pipeline.declared, arming), self.now)
 
     def _tick(self):
         self.now += 15
@@ -99,16 +109,46 @@ def test_a_larger_budget_of_false_alarms_is_such_an_edit():
     assert running.doubts() == [{Doubt.EDIT}]
 
 
-@pytest.mark.parametrize("typo", [{"at_least": 0.5}, {"at_least": 0.5, "for": "30s"}])
-def test_a_reading_from_before_an_edit_has_a_doubt_until_the_next_one(typo):
-    rule = {"value": "x", "at_most": 2}
-    running = Running(rule)
-    running.post(1, 0)
-    running.edit(rule | typo)
-    running.post(0, 0, ticks=3)
+GAUGE = {"value": "y", "at_most": 80}
+
+
+@pytest.mark.parametrize("restarts", [False, True])
+@pytest.mark.parametrize("typo", [{"at_most": 8}, {"at_most": 8, "for": "30s"}, {"at_least": 70}])
+def test_a_gauge_that_an_edit_puts_beyond_its_limit_has_a_doubt_until_it_breaks_the_old_one(typo, restarts):
+    running = Running(GAUGE, restarts=restarts)
+    running.read(60)
+    running.edit(GAUGE | typo)
+    running.read(60, 61, 59, 62)
     assert running.doubts() == [{Doubt.EDIT}]
-    running.post(1, 0, ticks=4)
+    assert not running.read(90)[-1].incident.doubts and running.doubts() == [set()]
+
+
+def test_so_has_one_whose_next_reading_comes_with_the_edit():
+    running = Running(GAUGE)
+    running.read(60)
+    running._load(GAUGE | {"at_most": 8}, AUTOMATIC)
+    assert [one.incident.doubts for one in running.read(60, 60)] == [{Doubt.EDIT}]
+
+
+@pytest.mark.parametrize("first", [60, 75])
+def test_a_gauge_that_has_been_within_its_edited_limit_breaks_it_without_a_doubt(first):
+    running = Running(GAUGE)
+    running.read(first)
+    running.edit(GAUGE | {"at_most": 70})
+    running.read(60, 75)
     assert running.doubts() == [set()]
+
+
+@pytest.mark.parametrize("kind", ["mean", "gap", "total", "value", "quantile"])
+def test_a_rename_in_the_same_edit_does_not_remove_the_doubt(kind):
+    rule, typo = {
+        "value": ({"value": "y + 1", "at_most": 5}, {"at_most": 0.5}),
+        "quantile": ({"quantile": {"of": "y + 1", "q": 0.9}, "at_most": 5}, {"at_most": 0.5}),
+    }.get(kind) or TYPOS[kind]
+    running = Running(rule | {"name": "old"})
+    running.post(10_000, 0.01, ticks=3)
+    news = running.edit(rule | typo | {"name": "new"}) + running.post(1, 0, ticks=8)
+    assert news[0].event == "opened" and Doubt.EDIT in news[0].incident.doubts
 
 
 @pytest.mark.slow
@@ -244,3 +284,18 @@ def test_a_renamed_constraint_keeps_its_evidence_and_its_incident_opens_under_th
     ]
     (status,) = running.pipeline.status(running.now)
     assert (status.name, status.verdict, status.n) == ("new", "violated", 1000)
+
+
+@pytest.mark.parametrize("restarts", [False, True])
+def test_a_spent_budget_stays_open_when_by_is_added_but_no_longer_kills(restarts):
+    rule = {"total": "y", "at_most": 100}
+    running = Running(rule, DRY_RUN, restarts)
+    running.take({"y": [60.0, 60.0], "g": ["a", "b"], "v": ["v1"] * 2})
+    (opened,) = running._tick()
+    news = running.edit(rule | {"by": ["g"]}) + running.post(5, 1, ticks=3)
+    assert [(one.key, one.slice) for one in running.pipeline.incidents()] == [
+        (opened.incident.key, {"v": "v1"})
+    ]
+    assert all(one.event == "worse" and one.incident.doubts for one in news)
+    running.post(50, 1)
+    assert [(one.key, one.slice["g"]) for one in running.pipeline.incidents()] == [(opened.incident.key, "b")]

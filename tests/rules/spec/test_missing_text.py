@@ -1,4 +1,6 @@
-"""A proof that rests on absent text has a doubt, and one that stands without it is clean."""
+"""A proof that rests on absent text has a doubt, and one that stands without it is clean. Nothing holds
+because of it.
+"""
 
 import numpy as np
 import pytest
@@ -7,7 +9,7 @@ from rules.model.doubts import Doubt
 from rules.model.verdicts import Transition
 from tests.support.engine import START, play
 
-SOURCE = {"time": "t", "fields": {"status": "text", "arm": "text"}}
+SOURCE = {"time": "t", "fields": {"status": "text", "arm": "text", "bad": "bool"}}
 AT_ONCE = {"bursts": "violate"}
 RULES = {
     "mean": {"mean": "status != 'ok'", "at_most": 0.1} | AT_ONCE,
@@ -16,6 +18,7 @@ RULES = {
     "gap": {"gap": {"of": "status != 'ok'", "across": "arm"}, "at_most": 0.1} | AT_ONCE,
     "never": {"never": "status != 'ok'"},
     "total": {"total": "status != 'ok'", "at_most": 50},
+    "gap of successes": {"gap": {"of": "status == 'ok'", "across": "arm"}, "at_most": 0.1} | AT_ONCE,
 }
 
 
@@ -64,3 +67,69 @@ def test_a_rule_that_names_absence_means_it(mean):
 def test_absent_text_that_counts_for_the_model_casts_no_doubt():
     rule = {"mean": "status == 'error'", "at_most": 0.1} | AT_ONCE
     assert not proofs(rule, (500, 0.5, 0.5))[0][1]
+
+
+def test_text_that_goes_missing_in_the_control_casts_a_doubt_too():
+    rule = {"gap": {"of": "status == 'ok'", "across": "arm", "baseline": "b"}, "at_most": 0.1} | AT_ONCE
+    found = proofs(rule, (300, 0, 0), (700, 0, 0.8))
+    assert found and all(doubts == {Doubt.MISSING_TEXT} for _, doubts in found)
+    assert not proofs(rule, (600, 0.7, 0.03))[-1][1]
+
+
+def judged(rule, status, bad):
+    rows = {"t": START + np.arange(len(status)), "status": status, "bad": bad}
+    played = play(SOURCE, rule, rows)
+    (found,) = played.status()
+    return found, [one.incident.doubts for one in played.news if isinstance(one, Transition)]
+
+
+@pytest.mark.parametrize(
+    "rule",
+    [
+        {"mean": "status == 'error'", "at_most": 0.1},
+        {"never": "status in ['leak', 'error']"},
+        {"total": "status == 'error'", "at_most": 50},
+        {"mean": "bad", "where": "status == 'ok'", "at_most": 0.1},
+    ],
+)
+def test_nothing_holds_on_text_that_is_absent(rule):
+    assert judged(rule, ["ok"] * 4000, [False] * 4000)[0].verdict == "holds"
+    status, proofs = judged(rule, ["ok", None] * 2000, [False] * 4000)
+    assert (status.verdict, proofs) == ("undecided", [])
+    assert (status.details["blind"]["cause"], status.details["blind"]["field"]) == ("unscored", "status")
+
+
+@pytest.mark.parametrize(
+    "keys",
+    [
+        {"mean": "status is not null and status == 'error'"},
+        {"mean": "status == 'error'", "where": "status is not null"},
+        {"mean": "bad", "where": "status is not null and status == 'ok'"},
+        {"mean": "bad", "where": "status != 'test'"},
+        {"mean": "bad and status == 'error'"},
+    ],
+)
+def test_it_holds_if_absence_is_named_or_hides_nothing(keys):
+    assert judged(keys | {"at_most": 0.1}, ["ok", None] * 2000, [False] * 4000)[0].verdict == "holds"
+
+
+@pytest.mark.parametrize(
+    "rule",
+    [
+        {"mean": "bad", "where": "status != 'test'", "at_most": 0.1},
+        {"gap": {"of": "bad", "across": "status"}, "at_most": 0.1},
+    ],
+)
+def test_events_that_count_only_for_want_of_text_give_no_clean_proof(rule):
+    bad = [False, False, True] * 600
+    _, proofs = judged(rule | AT_ONCE, ["a", "b", None] * 600, bad)
+    assert proofs and all(doubts == {Doubt.MISSING_TEXT} for doubts in proofs)
+    _, proofs = judged(rule | AT_ONCE, ["a", None, "b"] * 600, bad)
+    assert not proofs[-1]
+
+
+def test_a_proxy_whose_text_goes_missing_gives_no_clean_proof_of_lost_agreement():
+    rule = {"agreement": {"proxy": "status == 'error'", "truth": "bad"}, "at_least": 0.8} | AT_ONCE
+    bad = np.random.default_rng(1).random(2000) < 0.5
+    _, proofs = judged(rule, ["error" if one else "ok" for one in bad[:200]] + [None] * 1800, bad)
+    assert proofs and all(doubts == {Doubt.MISSING_TEXT} for doubts in proofs)
