@@ -15,6 +15,7 @@ from pydantic import BeforeValidator
 from connectors.ignored_records import NONE_IGNORED, Ignored
 from rules.core.frame import Frame
 from rules.core.quantities import Duration, parse_duration
+from rules.model.rejected_rows import RejectedRows
 from rules.spec.schema import Schema
 from rules.state import check_names
 from rules.state.errors import reading
@@ -35,8 +36,8 @@ class Batch:
     """Plain JSON: where to read on from, once this batch is stored."""
     details: dict[str, Any] = field(default_factory=dict)
     """Plain JSON for the source's status, such as selectors that never matched. The newest is shown."""
-    rejected_versions: dict[str, int] = field(default_factory=dict)
-    """How many of the rejected rows named each version, for the most frequent versions."""
+    rejected_rows: RejectedRows = ()
+    """The fields of those rejected rows that could be parsed."""
     ignored: Ignored = NONE_IGNORED
 
     def with_lost(self, rows: int, why: str) -> "Batch":

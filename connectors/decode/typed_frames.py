@@ -17,10 +17,9 @@ from connectors.ignored_records import NONE_IGNORED
 from connectors.source import Batch, Source
 from rules.core.frame import ID, LABEL_TIME, REF, STEP, TIME, Mask, with_columns
 from rules.core.quantities import MINUTE, show_duration
-from rules.spec.spelling import slice_value
+from rules.model.rejected_rows import RejectedRows, sample_rejected
 
 MAX_REASONS = 10
-MAX_VERSIONS = 20
 MAX_AHEAD = 5 * MINUTE
 """How far a sender's clock may run ahead of the daemon's."""
 
@@ -140,11 +139,11 @@ def typed_cells(raw: Raw, source: Source, now: float | None, *, whole_file: bool
             )
             columns[name] = labelled.fill_null(np.nan)
 
-    rejected, versions = len(raw.broken), {}
+    rejected = len(raw.broken)
+    sample: RejectedRows = ()
     if faults.dropped is not None:
         rejected += int(faults.dropped.sum())
-        if source.version in columns:
-            versions = _most_frequent(columns[source.version].filter(faults.dropped))
+        sample = sample_rejected({name: columns[name] for name in source.all_fields}, faults.dropped)
         kept = pa.array(~faults.dropped)
         columns = {
             name: column[: kept.true_count] if column.null_count == len(column) else column.filter(kept)
@@ -162,14 +161,8 @@ def typed_cells(raw: Raw, source: Source, now: float | None, *, whole_file: bool
         faults.unreadable,
         faults.reasons(),
         details=faults.details,
-        rejected_versions=versions,
+        rejected_rows=sample,
     )
-
-
-def _most_frequent(versions: pa.Array) -> dict[str, int]:
-    counts = versions.drop_null().value_counts()
-    order = np.argsort(-counts.field("counts").to_numpy(), kind="stable")[:MAX_VERSIONS]
-    return {slice_value(one["values"], "version"): one["counts"] for one in counts.take(order).to_pylist()}
 
 
 def concatenated(frames: list[pa.Table]) -> pa.Table:
@@ -195,9 +188,7 @@ def merged(batches: list[Batch]) -> Batch:
         batches[-1].cursor,
         {key: value for batch in batches for key, value in batch.details.items()},
         ignored=sum((b.ignored for b in batches if b.ignored.count), NONE_IGNORED),
-        rejected_versions=dict(
-            sum((Counter(b.rejected_versions) for b in batches if b.rejected), Counter[str]())
-        ),
+        rejected_rows=[row for batch in batches if batch.rejected for row in batch.rejected_rows],
     )
 
 

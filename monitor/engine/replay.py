@@ -1,7 +1,6 @@
 """Runs a pipeline over historical data, in event time. Nothing is stored or sent."""
 
 import math
-from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, Protocol
@@ -108,7 +107,7 @@ class _Stream:
         self.feed, self._notes = feed, notes
         self._waiting: Frame | None = None
         self._rejected = 0
-        self._rejected_versions: Counter[str] = Counter()
+        self._rejected_rows: list[tuple[dict[str, Any], int]] = []
         self.reached = -math.inf
         self.done = False
         self.period: Period | None = None
@@ -140,12 +139,12 @@ class _Stream:
             return []
         due, self._waiting = self._waiting.slice(0, cut), self._waiting.slice(cut)
         rejected, self._rejected = self._rejected, 0
-        versions, self._rejected_versions = self._rejected_versions, Counter()
-        return [Delivery(self.feed, due, float(known[cut - 1]) if cut else -math.inf, rejected, versions)]
+        sample, self._rejected_rows = self._rejected_rows, []
+        return [Delivery(self.feed, due, float(known[cut - 1]) if cut else -math.inf, rejected, sample)]
 
     def _frame(self, batch: Batch) -> Frame:
         self._rejected += batch.rejected
-        self._rejected_versions.update(batch.rejected_versions)
+        self._rejected_rows += batch.rejected_rows
         self._notes.update(batch.details)
         for name, count in batch.unreadable.items():
             unreadable = self._notes.setdefault("unreadable", {})

@@ -1,6 +1,5 @@
 """Counts the rows that a source accepted, and those that it rejected or ignored before any constraint."""
 
-from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
@@ -67,16 +66,14 @@ def _rejected(feed: str) -> str:
 
 def stuck_id_receipt(lost: int) -> Receipt:
     """Moves events that were dropped for a stuck id from the accepted rows to the rejected ones."""
-    return Receipt("events", -lost, lost, Counter(), _STUCK_ID, 0)
+    return Receipt("events", -lost, lost, (), _STUCK_ID, 0)
 
 
 def receipt(deliveries: Sequence[Delivery], live: bool) -> Receipt:
     """The summary for some deliveries, all of one feed."""
     feed = kind_of(deliveries[0].feed)
     rejected = [delivery for delivery in deliveries if delivery.rejected]
-    versions: Counter[str] = Counter()
-    for delivery in rejected:
-        versions.update(delivery.rejected_versions)
+    sample = [row for delivery in rejected for row in delivery.rejected_rows]
     advice = _REJECTED_LABELS if feed == "labels" else RowCause(RowOutcome.REJECTED).advice()
     if example := next((one.reasons[0] for one in reversed(rejected) if one.reasons), None):
         advice += f" ({example})"
@@ -90,4 +87,4 @@ def receipt(deliveries: Sequence[Delivery], live: bool) -> Receipt:
     if not live and feed == "events":
         unset = sum(int(np.count_nonzero(numbers(one.frame, TIME) < UNSET_BEFORE)) for one in deliveries)
     accepted = sum(len(delivery.frame) for delivery in deliveries)
-    return Receipt(feed, accepted, lost + ignored.calls, versions, advice, unset)
+    return Receipt(feed, accepted, lost + ignored.calls, sample, advice, unset)

@@ -1,7 +1,7 @@
 """What goes into the engine, and what the join hands on to the constraints."""
 
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
@@ -9,6 +9,7 @@ import pyarrow as pa
 
 from connectors.ignored_records import NONE_IGNORED, Ignored
 from rules.core.frame import KNOWN, TIME, Frame, numbers, with_columns
+from rules.model.rejected_rows import RejectedRows
 
 Feed: TypeAlias = str
 """`events`, `labels` for a single `truth`, or `labels/NAME` for one of `truths`. Their URL ends in it."""
@@ -46,7 +47,7 @@ class Delivery:
     received: float
     """When it arrived, or in a replay its last row's KNOWN. An empty delivery shows the feed is alive."""
     rejected: int = 0
-    rejected_versions: dict[str, int] = field(default_factory=dict)
+    rejected_rows: RejectedRows = ()
     reasons: tuple[str, ...] = ()
     ignored: Ignored = NONE_IGNORED
     """`rejected` and the fields after it are copied from the connector's `Batch`."""

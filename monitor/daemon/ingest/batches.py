@@ -42,8 +42,8 @@ def inbox_row(
         "unreadable": whole.unreadable,
         "reasons": whole.reasons,
     }
-    if whole.rejected_versions:
-        account["rejected_versions"] = whole.rejected_versions
+    if whole.rejected_rows:
+        account["rejected_rows"] = whole.rejected_rows
     if whole.ignored.count:
         account["ignored"] = whole.ignored.as_json()
     return inbox.row(source, feed, received, whole.frame, account)
@@ -74,9 +74,9 @@ def delivery(row: Any, feeds: dict[Feed, Source]) -> Delivery | None:
     frame, shape = stamped(inbox.frame_of(row.body), row.feed, row.received), row.account["shape"]
     if shape != _column_types(settings):
         frame = _migrated(frame, shape, settings)
-    versions, reasons = row.account.get("rejected_versions", {}), tuple(row.account["reasons"])
+    sample, reasons = row.account.get("rejected_rows", ()), tuple(row.account["reasons"])
     ignored = Ignored.from_json(row.account.get("ignored"))
-    return Delivery(row.feed, frame, row.received, row.account["rejected"], versions, reasons, ignored)
+    return Delivery(row.feed, frame, row.received, row.account["rejected"], sample, reasons, ignored)
 
 
 def add_input_errors(accounts: dict[str, Any], row: Any) -> dict[str, Any]:

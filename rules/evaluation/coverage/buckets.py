@@ -21,6 +21,8 @@ class RowCounts:
     """Rows that the source accepted, by feed."""
     rejected: Counter[tuple[str, str]] = field(default_factory=Counter)
     """Rows that it rejected, by feed and version. The version is empty where it is not known."""
+    rejected_slices: Counter[tuple[str, ...]] = field(default_factory=Counter)
+    """Those of the rejected events whose slice is known, by their version and their values of `by`."""
 
     def add(self, cause: RowCause, counts: Floats) -> None:
         old = self.by_series.get(cause, counts[:0])
@@ -34,6 +36,7 @@ class RowCounts:
         self.shared.update(other.shared)
         self.delivered.update(other.delivered)
         self.rejected.update(other.rejected)
+        self.rejected_slices.update(other.rejected_slices)
 
     def of(self, cause: RowCause, size: int) -> Floats:
         """One count for each of `size` series. A correction may take back a row that has expired."""
@@ -120,14 +123,16 @@ def _encoded(bucket: RowCounts) -> bytes:
         shared={str(cause): count for cause, count in bucket.shared.items()},
         delivered=bucket.delivered,
         rejected=[[*key, count] for key, count in bucket.rejected.items()],
+        rejected_slices=list(bucket.rejected_slices.items()),
     )
 
 
 def _decoded(blob: bytes) -> RowCounts:
-    record = unpack_json(blob, "by_series", "shared", "delivered", "rejected")
+    record = unpack_json(blob, "by_series", "shared", "delivered", "rejected", "rejected_slices")
     return RowCounts(
         {RowCause.parse(cause): np.array(counts, float) for cause, counts in record["by_series"].items()},
         Counter({RowCause.parse(cause): count for cause, count in record["shared"].items()}),
         Counter(record["delivered"]),
         Counter({(feed, version): count for feed, version, count in record["rejected"]}),
+        Counter({tuple(key): count for key, count in record["rejected_slices"]}),
     )

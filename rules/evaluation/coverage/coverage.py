@@ -131,7 +131,7 @@ class Coverage:
         others = list(self.labels.blind_spots(now)) if self.labels else []
         if not (self._compares or self._any_unusable(window if ended else recent)):
             return {}, others
-        layout = SeriesLayout(self._slices, self._version)
+        layout = SeriesLayout(self._slices, self._version, self._constraint.by)
         found: dict[int, BlindSpot] = {}
         readings = {} if readings is None else readings
         current, lasting = (
@@ -275,24 +275,33 @@ class Coverage:
     def _wholly_rejected(
         self, counts: RowCounts, sample: Shares, layout: SeriesLayout
     ) -> Iterator[BlindSpot]:
-        """Rejected rows of a version, or of a feed, that has no other rows to weigh them against."""
+        """Rejected rows of a feed, a version or a slice that has no other rows to weigh them against."""
         rule, schema = self._constraint, self._context.schema
         sees_all = not (rule.where or rule.needs_truth(schema) or self._evidence.grouped_by or schema.metrics)
+        unseen: list[tuple[str, dict[str, str], int]] = []
         for (feed, version), count in counts.rejected.items():
-            accepted, series = counts.delivered[feed], layout.by_version.get(version)
-            if count < FEWEST_ROWS:
-                continue
             if not (version and self._version):
-                if not accepted:
+                if not counts.delivered[feed] and count >= FEWEST_ROWS:
                     yield self._spot(REJECTED, count, count, {})
-            elif series is None or not sample.rows[series].any():
-                if sees_all:
-                    yield self._spot(REJECTED, count, count, {self._version: version})
-                elif count > self._best_tolerance * (count + accepted):
-                    yield self._spot(REJECTED, count, count + accepted, {self._version: version})
+            elif not sample.rows[layout.by_version.get(version, [])].any():
+                unseen.append((feed, {self._version: version}, count))
+        # While there is an overflow, a slice with no series may have its rows there.
+        for key, count in () if self._slices.overflows else counts.rejected_slices.items():
+            of_version = layout.by_version.get(key[0], layout.series[:0]) if self._version else layout.series
+            if sample.rows[of_version].any() and not sample.rows[layout.of_slice(key)].any():
+                values = {self._version: key[0]} if self._version else {}
+                unseen.append(("events", values | dict(zip(rule.by, key[1:], strict=True)), count))
+        for feed, values, count in unseen:
+            total = count if sees_all else count + counts.delivered[feed]
+            if count >= FEWEST_ROWS and (sees_all or count > self._best_tolerance * total):
+                yield self._spot(REJECTED, count, total, values)
 
     def _spot(self, cause: RowCause, rows: float, total: float, values: dict[str, str]) -> BlindSpot:
         advice = (cause == REJECTED and self.account.advice.get(0)) or cause.advice()
+        field = self._context.schema.all_fields.get(cause.field)
+        is_text = field and field.type == "text" and cause.field not in self._evidence.grouped_by
+        if cause.outcome == RowOutcome.UNSCORED and is_text:
+            advice += f". If it is often absent with no fault, write `{cause.field} is not null and ...`"
         return BlindSpot(cause, float(rows / total), rows, advice, values, rows >= CERTAIN_ROWS)
 
     def forget(self, series: Ints) -> None:

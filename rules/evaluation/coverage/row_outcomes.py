@@ -12,12 +12,16 @@ from rules.evaluation.coverage.buckets import ArrivalBuckets, RowCounts
 from rules.model.blind_spots import COUNTED, LEFT_OUT, TOO_OLD, RowCause, RowOutcome
 from rules.model.constraint import Constraint
 from rules.model.evidence import Context, Rows
+from rules.model.rejected_rows import RejectedRows, rejected_frame
+from rules.model.slices import slice_keys
 from rules.state import Parts, Records, dump_all, load_all
 
 UNSET_BEFORE = 365 * DAY
 """A time in the first year of the Unix epoch was never set, or counts from a machine's boot."""
 MAX_VERSIONS = 20
 """Rejected rows are told apart by this many versions in a bucket. The rest have an unknown one."""
+MAX_SLICES = 100
+"""The same for their slices."""
 _MAX_SIZE = 1e12  # A row that claims more events is taken to be of unknown size, so that sums fit an int64.
 
 
@@ -27,8 +31,7 @@ class Receipt(NamedTuple):
     feed: str
     accepted: int
     rejected: int
-    rejected_versions: Mapping[str, int]
-    """How many of the rejected rows named each version."""
+    rejected_rows: RejectedRows
     advice: str = ""
     """What is wrong with the rejected rows and how to fix it, if `RowCause.advice` says too little."""
     unset_times: int = 0
@@ -96,15 +99,19 @@ class RowOutcomes:
 
     def receive(self, receipt: Receipt, received: float | None) -> None:
         buckets = [self.undated] if received is None else [self.recent.at(received), self.window.at(received)]
+        versions, slices = self._rejected_by_version(receipt), self._rejected_by_slice(receipt)
         for bucket in buckets:
             bucket.delivered[receipt.feed] += receipt.accepted
             unknown = receipt.rejected
-            for version, count in receipt.rejected_versions.items():
+            for version, count in versions.most_common():
                 if (receipt.feed, version) in bucket.rejected or len(bucket.rejected) < MAX_VERSIONS:
                     bucket.rejected[receipt.feed, version] += count
                     unknown -= count
             if unknown:
                 bucket.rejected[receipt.feed, ""] += unknown
+            for key, count in slices.most_common():
+                if key in bucket.rejected_slices or len(bucket.rejected_slices) < MAX_SLICES:
+                    bucket.rejected_slices[key] += count
         if receipt.unset_times:
             self.undated.shared[self.unset_time] += receipt.unset_times
         if receipt.rejected:
@@ -112,6 +119,30 @@ class RowOutcomes:
         if received is not None:
             self.recent.expire(received)
             self.window.expire(received)
+
+    def _version_of(self, row: Mapping[str, object]) -> str:
+        return str(row.get(self._context.schema.version or "") or "")
+
+    def _rejected_by_version(self, receipt: Receipt) -> Counter[str]:
+        counts: Counter[str] = Counter()
+        for row, count in receipt.rejected_rows:
+            counts[self._version_of(row)] += count
+        del counts[""]
+        return counts
+
+    def _rejected_by_slice(self, receipt: Receipt) -> Counter[tuple[str, ...]]:
+        """The rejected events that have every value of `by`, and that `where` might keep."""
+        rule, schema, rows = self._constraint, self._context.schema, receipt.rejected_rows
+        counts: Counter[tuple[str, ...]] = Counter()
+        if not (rows and rule.by and receipt.feed == "events"):
+            return counts
+        frame, types = rejected_frame(rows, rule.columns(schema), schema.all_fields), rule.slice_types(schema)
+        codes, keys = slice_keys(frame, {name: types[name] for name in rule.by})
+        kept = rule.where.evaluate(frame, schema.version) != 0 if rule.where else np.ones(len(rows), bool)
+        for (row, count), code, keep in zip(rows, codes.tolist(), kept.tolist(), strict=True):
+            if keep and all(keys[code]):
+                counts[self._version_of(row), *keys[code]] += count
+        return counts
 
     @property
     def unset_time(self) -> RowCause:

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 
@@ -17,8 +18,8 @@ REJECTED = RowCause(RowOutcome.REJECTED)
 class SeriesLayout:
     """Each series' version, and its family: the series that differ from it only in their version."""
 
-    def __init__(self, slices: Slices, version: str | None) -> None:
-        self.series, self.version = slices.all(), version
+    def __init__(self, slices: Slices, version: str | None, by: tuple[str, ...]) -> None:
+        self.series, self.version, self._slices, self._by = slices.all(), version, slices, by
         self.size = int(self.series.max(initial=-1)) + 1
         self.family = np.zeros(self.size, np.int64)
         versions: dict[str, list[int]] = defaultdict(list)
@@ -29,6 +30,18 @@ class SeriesLayout:
             self.family[one] = families.setdefault(tuple(values.values()), len(families))
         self.by_version: dict[str, Ints] = {name: np.array(some) for name, some in versions.items()}
         self.unversioned: Ints = self.by_version.pop("", np.empty(0, np.int64))
+
+    def of_slice(self, key: tuple[str, ...]) -> list[int]:
+        """The series with a version and values of `by`, as in `RowCounts.rejected_slices`."""
+        return self._by_slice.get(key if self.version else key[1:], [])
+
+    @cached_property
+    def _by_slice(self) -> dict[tuple[str, ...], list[int]]:
+        names, found = (self.version, *self._by) if self.version else self._by, defaultdict(list)
+        for one in self.series.tolist():
+            values = self._slices.values_of_rows(one)
+            found[tuple(values[name] for name in names)].append(one)
+        return found
 
 
 @dataclass
@@ -126,8 +139,12 @@ def _charged(
 
 def _rejected_per_row(counts: RowCounts, layout: SeriesLayout, rows: Floats) -> Floats:
     """How many rejected rows each series has for each of its own."""
-    ratio, seen = np.zeros(layout.size), rows.sum()
-    for (feed, version), count in counts.rejected.items():
+    ratio, seen, unplaced = np.zeros(layout.size), rows.sum(), counts.rejected.copy()
+    for key, count in counts.rejected_slices.items():
+        if own := rows[in_slice := layout.of_slice(key)].sum():
+            ratio[in_slice] += count / max(counts.delivered["events"] * own / seen, 1)
+            unplaced["events", key[0]] -= count
+    for (feed, version), count in (+unplaced).items():
         accepted = counts.delivered[feed]
         if feed == "labels":  # if only bad outcomes are reported, most rows never had a label
             accepted = max(accepted, int(seen) + counts.shared[LEFT_OUT])

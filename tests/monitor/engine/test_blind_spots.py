@@ -63,7 +63,7 @@ class Live:
                 at = self.now - 1
                 timed = [row if "ts" in row else row | {"ts": at + row.get("ahead", 0)} for row in records]
                 batch = typed_records(timed, settings, now=at)
-                lost = batch.rejected, batch.rejected_versions, batch.reasons
+                lost = batch.rejected, batch.rejected_rows, batch.reasons
                 self.pipeline.take([Delivery(feed, stamped(batch.frame, feed, at), at, *lost)])
         news = self.pipeline.tick(self.now)
         self.notices += [one for one in news if isinstance(one, HealthAlert) and one.cause != "drift"]
@@ -163,6 +163,38 @@ def test_a_version_whose_every_row_is_rejected_is_shown_and_told(others):
     live = Live(USUAL).run(2 * HOUR, lambda: rows(others) + rows(20, "v2", ts="soon"))
     assert live.told == [("opened", "rejected")]
     assert live.status(model="v2").verdict == "no_data"
+
+
+@pytest.mark.parametrize("by", ["region", "region == 'c'", "bin(x, [5])"])
+@pytest.mark.parametrize(("accepted", "verdict"), [(1000, "undecided"), (0, "no_data")])
+def test_rejected_rows_block_their_own_slice_however_small_it_is(by, accepted, verdict):
+    small = {"region": "c", "x": 9}
+    live = Live(PLAIN | {"by": [by], "at_most": "5%"})
+    live.step(rows(10_000) + rows(accepted, **small) + rows(150, ts="soon", **small))
+    live.restart()
+    statuses = live.pipeline.status(live.now)
+    (blind,) = (one for one in statuses if one.verdict != "holds")
+    assert (blind.verdict, blind.n, blind.details["blind"]["cause"]) == (verdict, accepted, "rejected")
+    assert blind.details["blind"]["share"] == pytest.approx(150 / (150 + accepted))
+    assert live.told == [("opened", "rejected")]
+
+
+def test_a_sample_of_many_rejected_rows_stands_for_all():
+    live = Live(PLAIN | {"by": ["region"]})
+    live.step(rows(4000) + rows(3000, ts="soon", region="a") + rows(1000, ts="soon", region="b"))
+    shares = [one.details["blind"]["share"] for one in live.pipeline.status(live.now)]
+    assert shares == pytest.approx([3 / 5, 1 / 3], abs=0.05) and live.account()["rejected"] == 4000
+
+
+def test_rejected_rows_of_a_slice_that_where_leaves_out_make_no_series():
+    live = Live(PLAIN | {"by": ["region"], "where": "region != 'c'"})
+    live.step(rows(4000) + rows(200, ts="soon", region="c"))
+    assert [one.slice["region"] for one in live.pipeline.status(live.now)] == ["a", "b"]
+
+
+def test_absent_text_is_told_with_the_way_to_declare_it():
+    live = Live({"never": "region == 'leak'"}).run(STEP, lambda: rows(100, region=None))
+    assert live.told == [("opened", "unscored")] and "`region is not null and" in live.notices[0].message
 
 
 @pytest.mark.parametrize(("value", "cause"), [("violence", "unreadable"), (None, "unscored")])
