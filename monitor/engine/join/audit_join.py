@@ -81,13 +81,13 @@ class AuditJoin(LabelJoin):
         today = self._counts["leased_today"] if self._wait_watermark < (self._counts["day"] + 1) * DAY else 0
         return super().counts() | {"drawn": self._counts["drawn"], "leased_today": today}
 
-    def _kept(self, versions: Frame, now: float) -> Mask:
-        """Keep only the events that were drawn, and any later versions."""
+    def _may_wait(self, versions: Frame, now: float) -> Mask:
+        """Only the events that were drawn wait, with any later versions."""
         drawn: Mask = ~np.isnan(numbers(versions, CHANCE))
         self._counts["drawn"] += int(drawn.sum())
         return np.where(numbers(versions, IS_FIRST) == 1, drawn, True)
 
-    def _refers_to_kept(self, kept: Mask) -> bool:
+    def _refers_to_kept(self, waiting: Mask) -> bool:
         """Audits are few, and a labeller is shown all of their fields."""
         return False
 

@@ -180,18 +180,21 @@ class LabelJoin:
         key = event_keys(keys(versions, ID), numbers(versions, FIRST_SEEN))
         return with_columns(versions, {KEY: key, EXPECTS_LABEL: 1.0 * expects_label})
 
-    def _kept(self, versions: Frame, now: float) -> Mask:
-        """An event that can have no outcome is kept only if a later version could change that."""
-        kept: Mask = (numbers(versions, EXPECTS_LABEL) == 1) | (self._source.on_repeat != "ignore")
-        if len(new := np.flatnonzero(kept & (numbers(versions, IS_FIRST) == 1))):
+    def _may_wait(self, versions: Frame, now: float) -> Mask:
+        """Mark the rows that wait for a label. One with no outcome waits only if it may be replaced."""
+        waiting: Mask = (numbers(versions, EXPECTS_LABEL) == 1) | (self._source.on_repeat != "ignore")
+        if len(new := np.flatnonzero(waiting & (numbers(versions, IS_FIRST) == 1))):
             held = len(self._waiting_events.events)
-            kept[new] = self.admission.admitted(keys(versions, ID)[new], now, held, self.capacity)
-            self._counts["not_sampled"] += int(numbers(versions, EXPECTS_LABEL)[new][~kept[new]].sum())
-        return kept
+            waiting[new] = self.admission.admitted(keys(versions, ID)[new], now, held, self.capacity)
+            self._counts["not_sampled"] += int(numbers(versions, EXPECTS_LABEL)[new][~waiting[new]].sum())
+        return waiting
 
-    def _refers_to_kept(self, kept: Mask) -> bool:
-        """A reference holds on to a whole segment of kept events, so a minority stores its own fields."""
-        return bool(2 * kept.sum() >= len(kept))
+    def _refers_to_kept(self, waiting: Mask) -> bool:
+        """Whether these rows refer to the kept events for their fields, or store a copy.
+
+        A reference keeps a whole segment from being dropped, which is wasteful if few of its events wait.
+        """
+        return bool(2 * waiting.sum() >= len(waiting))
 
     def _wait_level(self, wanted: float) -> float:
         """How far towards `wanted` one step can end the wait of events."""
@@ -200,12 +203,12 @@ class LabelJoin:
         return level
 
     def _join(self, versions: Frame, posted: Frame | None, since: float, now: float) -> list[Frame]:
-        kept = self._kept(versions, now)
-        if KEPT_AT in versions.column_names and not self._refers_to_kept(kept):
+        waiting = self._may_wait(versions, now)
+        if KEPT_AT in versions.column_names and not self._refers_to_kept(waiting):
             versions = versions.drop_columns([KEPT_AT])
         has_own_label = np.any([present(versions, name) for name in label_fields(self._truth)], axis=0)
-        self._counts["ignored"] += int((has_own_label & ~kept).sum())
-        labels = self._arriving_labels(where(versions, has_own_label & kept), posted, since, now)
+        self._counts["ignored"] += int((has_own_label & ~waiting).sum())
+        labels = self._arriving_labels(where(versions, has_own_label & waiting), posted, since, now)
         forgotten = self._forgotten
         if self._truth.sampling == "outcome":
             steps = self._feed_steps(labels, posted is not None, now)
@@ -218,7 +221,7 @@ class LabelJoin:
         else:
             waits = Watermark(self._wait_watermark, self._wait_level(now))
             self._wait_watermark = self._forgotten = waits.level
-        labels, versions = self._early.pair(labels, versions, since, now), where(versions, kept)
+        labels, versions = self._early.pair(labels, versions, since, now), where(versions, waiting)
         rows = self._waiting_events.take(
             versions, labels, Progress(waits, forgotten, self._unleased_watermark(versions, labels))
         )

@@ -111,21 +111,21 @@ class RepeatedEvents:
         repeats = keys(frame, KEY)[numbers(frame, IS_FIRST) == 0]
         wanted = distinct(np.concatenate([repeats, newly_due]))
         stored = stacked((log.newest(wanted) for log in logs if len(log) and len(wanted)), self._schema)
-        kept = last_of_each(sorted_by(stored, ARRIVAL), KEY)
-        both = stacked([kept, frame], self._schema)
+        earlier = last_of_each(sorted_by(stored, ARRIVAL), KEY)
+        both = stacked([earlier, frame], self._schema)
         order, starts = group_order(keys(both, KEY))
         # A repeat is dropped if the version that it would retract has been forgotten.
-        has_first_version = ((order < len(kept)) | (numbers(both, IS_FIRST)[order] == 1))[run_first(starts)]
+        accepted = ((order < len(earlier)) | (numbers(both, IS_FIRST)[order] == 1))[run_first(starts)]
         if self._timed and not self._merge:
             time = numbers(both, TIME)[order]
-            has_first_version &= time == running_max(time, starts)
-        order, starts = order[has_first_version], starts[has_first_version]
+            accepted &= time == running_max(time, starts)
+        order, starts = order[accepted], starts[accepted]
         rows = self._filled(both.take(order), starts)
         changed = self._changed(rows, starts)
         rows, order, starts = where(rows, changed), order[changed], starts[changed]
-        last = np.flatnonzero(run_ends(starts) & (order >= len(kept)) & (numbers(rows, DUE) > now))
+        last = np.flatnonzero(run_ends(starts) & (order >= len(earlier)) & (numbers(rows, DUE) > now))
         self._incomplete.add(rows.take(last[np.argsort(order[last])]))
-        return self._signed(rows, order, starts, order < len(kept), since, now)
+        return self._signed(rows, order, starts, order < len(earlier), since, now)
 
     def _filled(self, rows: Frame, starts: Mask) -> Frame:
         """Give each version what it inherits from earlier ones: times and, in a merge, missing values."""
@@ -148,10 +148,12 @@ class RepeatedEvents:
             changed[repeated] |= run_starts(*map(equality_codes, columns))
         return changed
 
-    def _signed(self, rows: Frame, order: Ints, starts: Mask, kept: Mask, since: float, now: float) -> Frame:
+    def _signed(
+        self, rows: Frame, order: Ints, starts: Mask, earlier: Mask, since: float, now: float
+    ) -> Frame:
         """For each version that counts for the first time, a retraction of the previous one and itself."""
         arrival, due = numbers(rows, ARRIVAL), numbers(rows, DUE)
-        already_output = kept & (due <= since)
+        already_output = earlier & (due <= since)
         visible = due <= now
         if self._merge:
             visible &= already_output | run_ends(starts) | (np.roll(arrival, -1) > due)
