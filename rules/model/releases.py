@@ -74,9 +74,6 @@ class Releases(SinglePart):
         """The versions that served before this one, the nearest first. The first version has none."""
         return self._versions[version].predecessors if version in self._versions else []
 
-    def is_first(self, version: str) -> bool:
-        return version in self._versions and not self._versions[version].predecessors
-
     def unfit(self, version: str, ticks: Floats, besides: str, only_hard: bool = False) -> Mask:
         """The ticks at which a version is killed, or in an incident of any constraint but `besides`."""
         unfit = np.full(ticks.shape, version in self._killed)
@@ -87,7 +84,7 @@ class Releases(SinglePart):
 
     def why_no_predecessor(self, version: str, besides: str) -> str | None:
         """A sentence on why no version can be this one's baseline, which is no fault; None if one can."""
-        if self.is_first(version):
+        if version in self._versions and not self.predecessors(version):
             return f"{version} is the first version, so it has nothing to be compared with."
         now = np.array([np.inf])
         ruled_out = [self.unfit(one, now, besides, only_hard=True)[0] for one in self.predecessors(version)]

@@ -19,7 +19,7 @@ from rules.sequential.span_statistics import SpanStatistics
 from rules.sequential.units.capped_evidence import Units
 from rules.sequential.units.cluster_test import ClusterMeans
 from rules.sequential.units.hourly_cap import PointUnits
-from rules.state import Columns, Parts, dump_all, load_all, prefixed
+from rules.state import Columns, prefixed
 from rules.stats.alpha_allocation import MixedStarts, SingleSpan, Spans
 from rules.stats.evaluation_points import FirstBuckets, Looks, SeriesTicks
 from rules.stats.lookback import oldest_reported
@@ -212,7 +212,7 @@ class SequentialTest(SpanStatistics, Evidence):
         return SeriesTicks(owner, new.tick).where(owner >= 0)
 
     def components(self) -> dict[str, object]:
-        """Everything that is saved, by its stored name."""
+
         components: dict[str, object] = {"state": self.state, "ledger": self.time_buckets}
         components |= prefixed("bursts", self.allowance.components())
         return components | (prefixed("units", self.units.components()) if self.units else {})
@@ -274,8 +274,7 @@ class SequentialTest(SpanStatistics, Evidence):
         start = self.window_start(series, now)
 
         def sums(some: Ints, accumulators: Ints) -> Floats:
-            totals = self.time_buckets.totals(accumulators.ravel(), start[some].repeat(accumulators.shape[1]))
-            return totals.reshape(*accumulators.shape, -1)
+            return self.time_buckets.totals_by_slot(accumulators, start[some])
 
         dispersion = self.allowance.dispersion(SeriesTicks(series, np.full(len(series), now)), sums)
         return start, self.single_span_log_alpha(series, start) * dispersion
@@ -375,12 +374,6 @@ class SequentialTest(SpanStatistics, Evidence):
         self.allowance.retire(accumulators)
         if self.units:
             self.units.drop(accumulators)
-
-    def dump(self) -> Parts:
-        return dump_all(**self.components())
-
-    def load(self, parts: dict[str, bytes]) -> None:
-        load_all(parts, **self.components())
 
     def cutoffs(self, accumulators: Ints) -> Floats:
         """For each accumulator, the time before which its evidence is discarded."""

@@ -37,8 +37,8 @@ def read_groups(test: GroupTest, series: Ints, now: float) -> list[GroupReading]
     found: dict[int, GroupReading] = {}
     start, log_alpha = test.window(series, now)
     for part, accumulators in test.blocks(series):
-        totals = test.time_buckets.totals(accumulators.ravel(), start[part].repeat(accumulators.shape[1]))
-        sums, latest = totals.reshape(len(part), 1, accumulators.shape[1], -1), np.full(len(part), np.inf)
+        sums = test.time_buckets.totals_by_slot(accumulators, start[part])[:, None]
+        latest = np.full(len(part), np.inf)
         stats = test.completed(accumulators, sums, latest, test.spans.bucket(start[part, None]))[:, 0]
         since = test.since(series[part], start[part])
         found.update(

@@ -41,10 +41,7 @@ class SpanStatistics:
 
     def span_stats(self, span_sums: SpanSums, accumulators: Ints, tick: Floats, starts: Floats) -> Floats:
         """The statistics of some looks, with the axes (look, span, slot, column)."""
-        slots = accumulators.shape[1]
-        sums = span_sums.sums(accumulators.ravel(), tick.repeat(slots), starts.repeat(slots, axis=0))
-        by_slot = sums.reshape(*accumulators.shape, *sums.shape[1:]).swapaxes(1, 2)
-        return self.completed(accumulators, by_slot, tick, starts)
+        return self.completed(accumulators, span_sums.sums_by_slot(accumulators, tick, starts), tick, starts)
 
     def completed(self, accumulators: Ints, sums: Floats, tick: Floats, starts: Floats) -> Floats:
         """The result of `span_stats`, from the sums of the spans' own cells. A subclass may add others."""

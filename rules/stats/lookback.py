@@ -10,7 +10,7 @@ from typing import TypeAlias
 
 import numpy as np
 
-from rules.core.frame import Floats, Ints
+from rules.core.frame import Floats, Ints, Mask
 from rules.stats.alpha_allocation import MAX_EXTENDED_EVENTS, Spans
 from rules.stats.evaluation_points import SeriesTicks
 from rules.stats.span_sums import SpanSums
@@ -18,7 +18,7 @@ from rules.stats.sufficient_statistics import events
 from rules.stats.time_buckets import TimeBuckets
 
 SplitSeries: TypeAlias = Callable[[Ints], Iterator[tuple[Ints, Ints]]]
-"""Splits series into blocks. Each has indexes into the series, and their accumulators by series and slot."""
+"""Splits series into blocks. A block has indexes into them, and their accumulators by series and slot."""
 
 
 def oldest_tested(
@@ -38,17 +38,16 @@ def oldest_tested(
     """
     oldest = spans.oldest(clock)
     may_extend = np.flatnonzero(spans.extends & (first < oldest) & (newest >= oldest))
-    for part, accumulators in blocks(steps.series[may_extend]) if len(may_extend) else ():
-        some = may_extend[part]
-        slow = (
-            _most_events(span_sums, accumulators, steps.tick[some], oldest[some, None])[:, 0]
-            <= MAX_EXTENDED_EVENTS
-        )
-        if slow.any():
-            some, starts = some[slow], spans.starts(newest[some[slow]], extended=True)
-            counts = _most_events(span_sums.counts, accumulators[slow], steps.tick[some], starts)
-            usable = (counts <= MAX_EXTENDED_EVENTS) & (starts >= spans.furthest(clock[some])[:, None])
-            oldest[some] = np.minimum(oldest[some], np.where(usable, starts, np.inf).min(axis=1))
+    for block, accumulators in blocks(steps.series[may_extend]) if len(may_extend) else ():
+        some = may_extend[block]
+        # Most series have too many events in the window alone, which one span is enough to show.
+        is_slow = _few_enough(span_sums, accumulators, steps.tick[some], oldest[some, None])[:, 0]
+        if is_slow.any():
+            slow = some[is_slow]
+            starts = spans.starts(newest[slow], extended=True)
+            usable = _few_enough(span_sums.counts, accumulators[is_slow], steps.tick[slow], starts)
+            usable &= starts >= spans.furthest(clock[slow])[:, None]
+            oldest[slow] = np.minimum(oldest[slow], np.where(usable, starts, np.inf).min(axis=1))
     return oldest
 
 
@@ -69,19 +68,14 @@ def oldest_reported(time_buckets: TimeBuckets, blocks: SplitSeries, series: Ints
         starts = spans.starts(spans.bucket(now), extended=True)
         # Go back no further than the shortest span that holds the first event. A longer one adds no events.
         lowest = np.maximum(spans.merged(first[may_extend], now), spans.furthest(clock))
-        usable = (starts >= lowest[:, None]) & (
-            starts > time_buckets.too_full(accumulators[may_extend]).max(axis=1)[:, None]
-        )
+        too_full = time_buckets.too_full(accumulators[may_extend]).max(axis=1)
+        usable = (starts >= lowest[:, None]) & (starts > too_full[:, None])
         oldest[some] = np.minimum(oldest[some], np.where(usable, starts, np.inf).min(axis=1))
     return oldest
 
 
-def _most_events(span_sums: SpanSums, accumulators: Ints, ticks: Floats, starts: Floats) -> Floats:
-    """By step and span, the number of events in the step's busiest accumulator.
-
-    `accumulators` has the axes (step, slot), `ticks` (step,) and `starts` (step, span).
-    """
-    slots = accumulators.shape[1]
-    sums = span_sums.sums(accumulators.ravel(), ticks.repeat(slots), starts.repeat(slots, axis=0))
-    most: Floats = events(sums).reshape(*accumulators.shape, -1).max(axis=1)
-    return most
+def _few_enough(span_sums: SpanSums, accumulators: Ints, ticks: Floats, starts: Floats) -> Mask:
+    """By step and span, whether no accumulator has more than `MAX_EXTENDED_EVENTS` events in the span."""
+    counts = events(span_sums.sums_by_slot(accumulators, ticks, starts))
+    few: Mask = counts.max(axis=-1) <= MAX_EXTENDED_EVENTS
+    return few

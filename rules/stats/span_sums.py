@@ -12,7 +12,8 @@ from rules.stats.numerics import logsumexp
 from rules.stats.sufficient_statistics import COUNTS
 from rules.stats.time_buckets import Cells, Difference, TimeBuckets, time_key
 
-_WORTH_AVERAGING = (4, 25)  # outside this range, the average seldom decides whether a span is tested
+# For a CUSUM outside this range, averaging over fractions seldom changes whether a step is tested.
+_WORTH_AVERAGING = (4, 25)
 
 
 class SpanSums:
@@ -35,17 +36,20 @@ class SpanSums:
         late = cells.bucket < running_max(cells.bucket, run_starts(cells.accumulator))
         self.cells = cells.where(~late) if late.any() else cells
         self.late = cells.where(late)
+        # `cells` is sorted both by arrival and by time, so either key can be searched.
         self._arrivals = arrival[~late]
         self._keys = time_key(self.cells.accumulator, self.cells.bucket)
-        self._late_levels: dict[int, tuple[Ints, Floats, Ints]] = {}
-        late_keys = time_key(self.late.accumulator, self.late.bucket)
-        self._late_keys, self._late_buckets = np.unique(late_keys, return_inverse=True)
+
+        # `late` is sorted only by arrival, so it needs a second order, by time.
         self._late_arrivals = arrival[late]
-        by_time = np.argsort(late_keys, kind="stable")
-        self._late_times = late_keys[by_time]
+        late_keys = time_key(self.late.accumulator, self.late.bucket)
+        self._late_by_time = np.argsort(late_keys, kind="stable")
+        self._late_times = late_keys[self._late_by_time]
         # Entry i is the arrival key by which the i oldest late cells had all arrived.
-        self._late_complete = np.maximum.accumulate(np.append(-1, self._late_arrivals[by_time]))
-        self._late_by_time = by_time
+        self._late_complete = np.maximum.accumulate(np.append(-1, self._late_arrivals[self._late_by_time]))
+        # For the segment tree: the distinct late buckets, each late cell's number among them, and the levels.
+        self._late_keys, self._late_buckets = np.unique(late_keys, return_inverse=True)
+        self._late_levels: dict[int, tuple[Ints, Floats, Ints]] = {}
 
     @property
     def whole(self) -> "SpanSums":
@@ -53,7 +57,11 @@ class SpanSums:
         return self
 
     def over(self, other: "SpanSums") -> "SpanSums":
-        """The cells of `other`, with spans that end where this object's spans end."""
+        """The cells of `other`, with spans that end where this object's spans end.
+
+        Here they end at the newest event, as those of `other` do. Subclasses that end them sooner override
+        this.
+        """
         return other
 
     def last_bucket(self, newest: Floats, ticks: Floats) -> Floats:
@@ -80,9 +88,7 @@ class SpanSums:
         return SpanSums(kept, new)
 
     def position(self, accumulators: Ints, ticks: Floats) -> Ints:
-        """For each accumulator and tick, the index in `cells` just after its last cell that had arrived by
-        then.
-        """
+        """For each accumulator and tick, the index in `cells` just after the last that it had by then."""
         return np.searchsorted(self._arrivals, self._arrival(accumulators, ticks), side="right")
 
     def newest(self, accumulators: Ints, ticks: Floats) -> Floats:
@@ -108,6 +114,12 @@ class SpanSums:
                 sums[has_late] += self._late_sums(accumulators[has_late], ticks[has_late], keys[has_late])
         return sums
 
+    def sums_by_slot(self, accumulators: Ints, ticks: Floats, starts: Floats) -> Floats:
+        """As `sums`, with `accumulators` by look and slot, and the axes (look, span, slot, column)."""
+        slots = accumulators.shape[1]
+        sums = self.sums(accumulators.ravel(), ticks.repeat(slots), starts.repeat(slots, axis=0))
+        return sums.reshape(*accumulators.shape, *sums.shape[1:]).swapaxes(1, 2)
+
     def cusum(
         self,
         accumulators: Ints,
@@ -130,9 +142,10 @@ class SpanSums:
         cusum = np.zeros(len(used))
         if used.any():
             accumulator = self.cells.accumulator[used]
-            settled = np.flatnonzero(self.cells.tick[used] == -np.inf)
             increments = log_e_values(accumulator, self.cells.sums[used])
-            increments[:, settled[run_ends(run_starts(accumulator[settled]))]] += slack
+            settled = np.flatnonzero(self.cells.tick[used] == -np.inf)
+            last_settled = settled[run_ends(run_starts(accumulator[settled]))]
+            increments[:, last_settled] += slack
             by_fraction = reflected_sum(increments, run_starts(accumulator))
             highest = by_fraction.max(axis=0)
             if log_weights is not None:
@@ -146,17 +159,17 @@ class SpanSums:
         return accumulators * (len(self._ticks) + 1) + np.searchsorted(self._ticks, ticks, side="right")
 
     def _late_sums(self, accumulators: Ints, ticks: Floats, keys: Ints) -> Floats:
-        """The late cells' contribution to `sums`. `keys` holds the `time_key` of each start, by look and
-        span.
+        """The late cells' part of `sums`. `keys` holds the `time_key` of each start, by look and span.
 
         If every late cell before a span's start has arrived, the sum is all that has arrived minus all that
         is older. The remaining spans need `_late_blocks`.
         """
-        arrival, older = self._arrival(accumulators, ticks)[:, None], np.searchsorted(self._late_times, keys)
-        arrived, by_time = self._late_totals
-        sums: Floats = arrived[np.searchsorted(self._late_arrivals, arrival, side="right")]
-        sums = sums - by_time.take(older, axis=0)
-        look, span = np.nonzero(self._late_complete[older] > arrival)
+        arrival = self._arrival(accumulators, ticks)[:, None]
+        cells_arrived = np.searchsorted(self._late_arrivals, arrival, side="right")
+        cells_older = np.searchsorted(self._late_times, keys)
+        by_arrival, by_time = self._late_totals
+        sums: Floats = by_arrival[cells_arrived] - by_time.take(cells_older, axis=0)
+        look, span = np.nonzero(self._late_complete[cells_older] > arrival)
         sums[look, span] = self._late_blocks(accumulators[look], ticks[look], keys[look, span])
         return sums
 
@@ -170,22 +183,25 @@ class SpanSums:
         newest = time_key(accumulators, np.maximum(self.newest(accumulators, tick), 0))
         low, high = (np.searchsorted(self._late_keys, ends) for ends in (keys, newest))
         sums = np.zeros((len(low), self.late.sums.shape[1]), self.late.sums.dtype)
-        level, rank, ranks = 0, np.searchsorted(self._ticks, tick, side="right"), len(self._ticks) + 1
+        level, tick_rank = 0, np.searchsorted(self._ticks, tick, side="right")  # as in `_arrival`
         while (unfinished := low < high).any():
             arrivals, totals, firsts = self._late_level(level)
+            # An odd edge of the range cuts a block of the next level in half, so add that half now.
             for edge, inward in ((low, 1), (high, -1)):
                 odd = np.flatnonzero(unfinished & (edge & 1 == 1))
                 block = edge[odd] + min(inward, 0)
-                last = np.searchsorted(arrivals, block * ranks + rank[odd], side="right")
-                within = totals.take(last, axis=0) - totals.take(firsts[block], axis=0)
-                sums[odd] = sums.take(odd, axis=0) + within
+                end = np.searchsorted(arrivals, block * (len(self._ticks) + 1) + tick_rank[odd], side="right")
+                arrived_in_block = totals.take(end, axis=0) - totals.take(firsts[block], axis=0)
+                sums[odd] = sums.take(odd, axis=0) + arrived_in_block
                 edge[odd] += inward
             low, high, level = low >> 1, high >> 1, level + 1
         return sums
 
     def _late_level(self, level: int) -> tuple[Ints, Floats, Ints]:
-        """One level of the segment tree: the sorted arrival keys of blocks of 2^level buckets, prefix sums
-        over them, and the index of each block's first key.
+        """One level of the segment tree, whose blocks each cover 2^level late buckets. It is built once.
+
+        Returns the sorted `_arrival` keys of each block and tick, the prefix sums up to each key, and the
+        index of each block's first key.
         """
         if level not in self._late_levels:
             block = self._late_buckets >> level
@@ -218,12 +234,14 @@ class PastSpanSums(SpanSums):
         return type(self)(self.whole.counts, self._spans)
 
     def _ends(self, accumulators: Ints, ticks: Floats) -> Floats:
+        """The bucket before which each look's spans end."""
         return self._spans.merged(ticks, np.maximum(self.newest(accumulators, ticks), ticks))
 
     def until(self, accumulators: Ints, ticks: Floats, starts: Floats) -> Floats:
         return self._ends(accumulators, ticks)
 
     def sums(self, accumulators: Ints, ticks: Floats, starts: Floats) -> Floats:
+        """A span that ends early is the whole span, less the one that starts at that end."""
         ends = self._ends(accumulators, ticks)[:, None]
         sums: Floats = self.whole.sums(accumulators, ticks, np.minimum(starts, ends))
         return sums - self.whole.sums(accumulators, ticks, ends)

@@ -114,8 +114,8 @@ def moments(stats: Floats) -> Floats:
 
 
 def in_range(stats: Floats) -> Floats:
-    """The statistics without the values that were out of range."""
-    return _add_binary(stats, -stats[..., BEYOND], -stats[..., BEYOND_SUM])
+    """The statistics without the values that were out of range. Those were clipped, so each is 0 or 1."""
+    return _add_binary(stats, n=-stats[..., BEYOND], ones=-stats[..., BEYOND_SUM])
 
 
 def at_worst(stats: Floats, side: int) -> Floats:
@@ -124,7 +124,7 @@ def at_worst(stats: Floats, side: int) -> Floats:
     That is the worst case for showing that this side of a limit is kept.
     """
     unusable = stats[..., NULLS] + stats[..., BEYOND]
-    return _add_binary(in_range(stats), unusable, unusable * (side > 0)) if unusable.any() else stats
+    return _add_binary(in_range(stats), n=unusable, ones=unusable * (side > 0)) if unusable.any() else stats
 
 
 def for_clean_proof(stats: Floats, side: int, missing: bool) -> Floats:
@@ -134,7 +134,7 @@ def for_clean_proof(stats: Floats, side: int, missing: bool) -> Floats:
     of the range that weakens the proof.
     """
     nulls = stats[..., NULLS]
-    return _add_binary(in_range(stats), nulls, nulls * (side < 0)) if missing else in_range(stats)
+    return _add_binary(in_range(stats), n=nulls, ones=nulls * (side < 0)) if missing else in_range(stats)
 
 
 def _add_binary(stats: Floats, n: Floats, ones: Floats) -> Floats:

@@ -13,6 +13,7 @@ from typing import Self
 import numpy as np
 
 from rules.core.frame import Floats, Ints
+from rules.core.text import sentences
 from rules.kinds.quantile.evidence import QuantileEvidence, finite, percentile
 from rules.model.comparison import Ago, Compared
 from rules.model.details import Details
@@ -274,7 +275,7 @@ class ComparedQuantile(QuantileEvidence):
         )
         details: Details = self._words.compared(groups, self._baselines.name(entry))
         if unusable := unusable_details(counts, "values lie outside their field's range"):
-            details |= unusable | {"summary": f"{details.get('summary', '')} {unusable['summary']}".lstrip()}
+            details |= unusable | {"summary": sentences(details.get("summary"), unusable["summary"])}
         estimate, lower, upper = finite([own[1] - theirs[1], bounds[-1], bounds[1]])
         return Reading(round(counts[N]), holds, estimate, lower, upper, since, details=details)
 

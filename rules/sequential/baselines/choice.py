@@ -235,19 +235,14 @@ class FromPreviousVersion(Baselines):
         )
 
     def needs_none(self, series: int) -> bool:
-        version, releases, latest = self._version(series), self._releases, np.array([np.inf])
-        earlier = releases.predecessors(version)
-        ruled_out = [releases.unfit(one, latest, self._constraint.name, only_hard=True)[0] for one in earlier]
-        return releases.is_first(version) or (bool(ruled_out) and all(ruled_out))
+        return bool(self._releases.why_no_predecessor(self._version(series), self._constraint.name))
 
     def name(self, entry: int) -> str:
         return f"of the previous version ({self.archive.key(entry)[0]})"
 
     def why_none(self, series: int) -> str:
-        if self._releases.is_first(version := self._version(series)):
-            return f"{version} is the first version, so it has nothing to be compared with."
-        if self.needs_none(series):
-            return "Every earlier version is killed or in an incident, so there is nothing to compare with."
+        if why := self._releases.why_no_predecessor(self._version(series), self._constraint.name):
+            return why
         place = " for this slice" if len(self.key(series)) > 1 else ""
         return f"There is nothing to compare with: no earlier version has usable events{place}."
 
