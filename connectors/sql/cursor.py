@@ -100,16 +100,21 @@ def floor_below(value: Any, overlap: Overlap | None, now: float, zone: str) -> A
     return as_cursor(min(moment, now) - (overlap.amount if overlap else 60), value, zone)
 
 
-def from_text(type_name: str, text: str) -> Any:
+def to_text(value: Any) -> list[str] | None:
+    """A cursor value as plain JSON."""
+    return None if value is None else [type(value).__name__, str(value)]
+
+
+def from_text(saved: Sequence[str] | None) -> Any:
     """A cursor value as it was before it was saved."""
-    return _TYPES[type_name](text)
+    return _TYPES[saved[0]](saved[1]) if saved else None
 
 
 class Position:
     """Rows from the floor on are read again, and known by a hash of their content."""
 
     def __init__(self, saved: Any) -> None:
-        self.floor = from_text(saved["type"], saved["floor"]) if saved and "floor" in saved else None
+        self.floor = from_text((saved["type"], saved["floor"])) if saved and "floor" in saved else None
         seen = base64.b64decode(saved["seen"]) if saved else b""
         self._expected = Counter(seen[at : at + _HASH_BYTES] for at in range(0, len(seen), _HASH_BYTES))
         self._values: list[Any] = []

@@ -1,63 +1,116 @@
-"""Notices rows that commit below the cursor's floor, by counting the newest rows there at every read."""
+"""Finds the rows that commit below the cursor's floor, among the newest of those that lie there.
 
-from collections.abc import Callable
+Reading all of those again at every read would be slow. So the database only counts them, and they are read
+again if their number has risen, and now and then. Each is known by a hash of its cursor and its id, so an
+update of another column does not make it new.
+"""
+
+import base64
+import bisect
+from collections import Counter
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from operator import itemgetter
 from typing import Any
 
-import sqlalchemy as sa
-from xxhash import xxh3_64_hexdigest
+from xxhash import xxh32_digest
 
-from connectors.sql.cursor import from_text
+from connectors.sql.cursor import from_text, to_text
 
-WATCHED = 50_000
-"""At least this many rows below the floor are counted, and at most twice as many."""
+WATCHED = 25_000
+"""At least this many rows below the floor are known."""
+_BLOCKS = 10
+_HASH_BYTES = 4
 
-Select = Callable[[Any, Callable[[Any, Any], Any]], Any]
-"""Runs the query from a cursor value on, as changed by a function of the statement and its cursor column."""
+
+@dataclass
+class _Block:
+    """Rows that are forgotten together. Their cursors are at least `low`, and below the next block's."""
+
+    low: Any
+    hashes: bytes = b""
+    keys: list[Any] = field(default_factory=list)
+    """Rows that have no hash yet. Most of a long read's are forgotten before they need one."""
+
+    def __len__(self) -> int:
+        return len(self.hashes) // _HASH_BYTES + len(self.keys)
 
 
 class LateRows:
-    """`_rows` rows had a cursor from `_low` up to `_high` at the last read. An edited query starts afresh."""
+    def __init__(self, saved: Any, floor: Any) -> None:
+        self._blocks, self._gone, self._floor = [_Block(floor)], 0, floor
+        self._above: list[Any] = []  # the cursor and the id of this read's rows from the floor on
+        if saved:
+            self._blocks = [_Block(from_text(low), base64.b64decode(text)) for low, text in saved["blocks"]]
+            self._gone = saved["gone"]
 
-    def __init__(self, saved: Any, query: str, floor: Any) -> None:
-        self._query = xxh3_64_hexdigest(query.encode())
-        self._low, self._high, self._rows = floor, None, 0
-        if saved and saved["query"] == self._query:
-            self._low, self._high = (edge and from_text(*edge) for edge in saved["range"])
-            self._rows = saved["rows"]
+    @property
+    def low(self) -> Any:
+        """The lowest cursor that is watched, or None if all are."""
+        return self._blocks[0].low
 
-    def count(self, select: Select, floor: Any) -> int:
-        """How many rows have appeared in the range since the last call. It then extends to `floor`."""
-        if floor is None:
-            return 0
-        before, high = self._rows, self._high
-        self._rows, in_old_range = self._counts(select, floor, floor if high is None else high)
-        self._high = floor
-        if self._rows > 2 * WATCHED:
-            newest = select(
-                self._low,
-                lambda q, c: (
-                    q.with_only_columns(c)
-                    .where(c < sa.literal(floor))
-                    .order_by(c.desc())
-                    .offset(WATCHED)
-                    .limit(1)
-                ),
-            )
-            if (low := newest.scalar()) is not None:
-                self._low = low
-                self._rows, _ = self._counts(select, floor, floor)
-        return 0 if high is None else max(in_old_range - before, 0)
+    @property
+    def earlier_floor(self) -> Any:
+        """The query's own `:cursor`. With the floor itself, `> :cursor` would miss the rows on it."""
+        return self._blocks[-1].low
+
+    def surplus(self, rows: int) -> int:
+        """By how many the database's count of rows, from `low` up to the floor, is more than expected."""
+        return rows - (sum(map(len, self._blocks)) - self._gone)
+
+    def expect(self, rows: int) -> None:
+        self._gone -= self.surplus(rows)
+
+    def finder(self, key: Sequence[int]) -> Callable[[Sequence[Any]], tuple[list[Any], int]]:
+        """A function for the watched rows as they are read again. `key` has the cursor's and id's columns.
+
+        It returns the rows that are new, and how many more are new but have the key of one that was read.
+        """
+        hashes = b"".join(block.hashes for block in self._blocks)
+        unmatched = Counter(hashes[at : at + _HASH_BYTES] for at in range(0, len(hashes), _HASH_BYTES))
+
+        def find(rows: Sequence[Any]) -> tuple[list[Any], int]:
+            new, added = [], []
+            for row, row_hash in zip(rows, _hashes([*map(_getter(key), rows)]), strict=True):
+                if unmatched[row_hash]:
+                    unmatched[row_hash] -= 1
+                    continue
+                added.append(row_hash)
+                if row_hash not in unmatched:
+                    new.append(row)
+            self._blocks[-1].hashes += b"".join(added)
+            return new, len(added) - len(new)
+
+        return find
+
+    def note(self, rows: Sequence[Any], key: Sequence[int], floor: Any) -> None:
+        """Take in the next rows of a read, in the cursor's order, and the floor that follows from them."""
+        self._above += map(_getter(key), rows)
+        if below := bisect.bisect_left(self._above, floor, key=itemgetter(0)):
+            if len(self._blocks[-1]) * _BLOCKS >= WATCHED:
+                self._blocks.append(_Block(self._floor))
+            self._blocks[-1].keys += self._above[:below]
+            del self._above[:below]
+        self._floor = floor
+        while sum(map(len, self._blocks[1:])) >= WATCHED:
+            del self._blocks[0]
 
     def saved(self) -> dict[str, Any]:
-        edges = [None if one is None else [type(one).__name__, str(one)] for one in (self._low, self._high)]
-        return {"query": self._query, "range": edges, "rows": self._rows}
+        for block in self._blocks:
+            block.hashes, block.keys = block.hashes + b"".join(_hashes(block.keys)), []
+        blocks = [[to_text(block.low), base64.b64encode(block.hashes).decode()] for block in self._blocks]
+        return {"blocks": blocks, "gone": self._gone}
 
-    def _counts(self, select: Select, high: Any, inner: Any) -> tuple[int, int]:
-        """The rows below `high`, and those of them below `inner`."""
 
-        def shape(query: Any, column: Any) -> Any:
-            below = sa.func.count(sa.case((column < sa.literal(inner), 1)))
-            return query.with_only_columns(sa.func.count(), below).where(column < sa.literal(high))
+def _getter(key: Sequence[int]) -> Callable[[Any], Any]:
+    """Always gives a tuple, whose first item is the cursor."""
+    return itemgetter(*key) if len(key) > 1 else itemgetter(slice(key[0], key[0] + 1))
 
-        whole, part = select(self._low, shape).one()
-        return whole, part
+
+def _hashes(keys: list[Any]) -> list[bytes]:
+    if not keys:
+        return []
+    if getattr(keys[0][0], "tzinfo", None):  # Its text would depend on the session's time zone.
+        keys = [(key[0].timestamp(), *key[1:]) for key in keys]
+    template = "%s\0" * len(keys[0])
+    return [xxh32_digest((template % tuple(key)).encode(errors="replace")) for key in keys]

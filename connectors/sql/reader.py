@@ -7,13 +7,13 @@ from collections.abc import Iterator, Sequence
 from contextlib import closing, suppress
 from dataclasses import replace
 from datetime import datetime
-from functools import partial
 from operator import itemgetter
 from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
 import sqlalchemy as sa
+from xxhash import xxh3_64_hexdigest
 
 from connectors.decode.columns import field_columns, key_columns, places, roots, wanted
 from connectors.decode.typed_frames import typed, typed_records
@@ -22,10 +22,15 @@ from connectors.sql.cursor import Position, as_cursor, floor_below
 from connectors.sql.database import SourceDatabase
 from connectors.sql.late_rows import LateRows
 from connectors.sql.settings import Sql
+from rules.core.quantities import MINUTE
 from rules.spec.settings import unknown
 
 CHUNK = 20_000
 CHUNK_BYTES = 32 << 20
+CHECK_EVERY = 5 * MINUTE
+"""How often to look for rows that have no cursor, and for late ones that deleted rows may have hidden."""
+_SAME_KEY = "committed late, with the cursor of a row that was read; declare an `id`, or raise `overlap`"
+_NO_CURSOR = "have a null `cursor`; give them one with COALESCE, or leave them out in the query"
 _LOWEST = (-(2**31) + 1, datetime(1900, 1, 1), "")
 
 
@@ -33,6 +38,8 @@ class SqlReader(Reader):
     def __init__(self, source: Sql, folder: Path) -> None:
         self.source, self._database = source, SourceDatabase(source, folder)
         self._query = _statement(source.query)
+        self._fingerprint = xxh3_64_hexdigest(repr((source.query, source.id)).encode())
+        self._checked_at, self._has_changed = -math.inf, True
 
     def read(self, cursor: Any, now: float) -> Iterator[Batch]:
         source = self.source
@@ -40,34 +47,93 @@ class SqlReader(Reader):
             cursor = None
         position, first_row = Position(cursor), 1
         at_end = not cursor and source.starts_at_end
+        watched = (cursor or {}).get("watched", {})
+        watched = watched if watched.get("for") == self._fingerprint else {}
         with self._database.connected() as connection:
             if not cursor:
                 position.floor = self._start(connection, at_end, now)
-            late_rows = LateRows(cursor and cursor.get("counted"), source.query, position.floor)
-            result = self._select(connection, position.floor, lambda q, c: q.order_by(c), stream=True)
+            late_rows, nulls = LateRows(watched, position.floor), watched.get("nulls")
+            is_due = not 0 <= now - self._checked_at < CHECK_EVERY
+
+            def saved(with_watched: bool = True) -> dict[str, Any]:
+                whole: dict[str, Any] = position.saved() | {"column": source.cursor}
+                if with_watched:
+                    whole["watched"] = late_rows.saved() | {"for": self._fingerprint, "nulls": nulls}
+                return whole
+
+            if watched and position.floor is not None:
+                for batch in self._late(connection, late_rows, position.floor, is_due, now):
+                    yield replace(batch, cursor=saved())
+            bound = late_rows.earlier_floor
+            result = self._select(connection, position.floor, lambda q, c: q.order_by(c), bound, stream=True)
             names = list(result.keys())
-            column = self._cursor_column(names)
+            key = self._key_columns(names)
             for rows, more in self._chunks(result):
                 if rows:
-                    floor = floor_below(rows[-1][column], source.overlap, now, source.timezone)
-                    rows = position.advance(rows, column, floor)
+                    floor = floor_below(rows[-1][key[0]], source.overlap, now, source.timezone)
+                    read, rows = rows, position.advance(rows, key[0], floor)
+                    late_rows.note(read, key, position.floor)
+                    self._has_changed |= bool(rows)
                 if not more:
                     position.caught_up()
                 elif at_end or not rows:
                     continue
                 batch = self._typed(names, [] if at_end else rows, now, first_row)
-                if not more:
-                    self._database.restart_clock()
-                    late = late_rows.count(partial(self._select, connection), position.floor)
-                    batch = batch.with_lost(late, "committed later than `overlap` allows; raise it")
-                saved = {"column": source.cursor, "counted": late_rows.saved()}
-                yield replace(batch, cursor=position.saved() | saved)
+                if not more and (is_due or nulls is None):
+                    # A source that begins later than the table is not concerned with its earlier rows.
+                    before = nulls if cursor or at_end or source.start not in (None, "beginning") else 0
+                    nulls, self._checked_at = max(self._null_cursors(connection, names), before or 0), now
+                    batch = batch.with_lost(0 if before is None else nulls - before, _NO_CURSOR)
+                # Hashing the watched rows for each chunk of a long read would double its cost.
+                yield replace(batch, cursor=saved(with_watched=not more))
                 first_row += len(rows)
+
+    def _late(
+        self, connection: sa.Connection, late_rows: LateRows, floor: Any, is_due: bool, now: float
+    ) -> Iterator[Batch]:
+        """The rows that have committed below the floor.
+
+        Rows that are deleted, or updated to a later cursor, can hide new ones from the count. So if the table
+        has changed at all, they are also sought whenever a check `is_due`.
+        """
+        low = late_rows.low
+
+        def watched(query: Any, column: Any) -> Any:
+            return query.where(column < sa.literal(floor))
+
+        def counted(query: Any, column: Any) -> Any:
+            return watched(query, column).with_only_columns(sa.func.count())
+
+        rows_now = self._select(connection, low, counted, low).scalar_one()
+        surplus = late_rows.surplus(rows_now)
+        self._has_changed |= surplus != 0
+        if surplus > 0 or (is_due and self._has_changed):
+            self._database.restart_clock()
+            result = self._select(connection, low, watched, low, stream=True)
+            names = list(result.keys())
+            find = late_rows.finder(self._key_columns(names))
+            for rows, _ in self._chunks(result):
+                new, unknown = find(rows)
+                if new or unknown:
+                    yield self._typed(names, new, now, 1).with_lost(unknown, _SAME_KEY)
+            self._has_changed = False
+        late_rows.expect(rows_now)
+        self._database.restart_clock()
+
+    def _null_cursors(self, connection: sa.Connection, names: list[str]) -> int:
+        """How many rows hold a field but no cursor. A label that is yet to be given holds neither."""
+        columns = field_columns(self.source).values()
+        fields = {names[at] for column in columns for at in _columns_for(column, names)}
+        filled = [sa.or_(*(sa.column(name).is_not(None) for name in sorted(fields)))] if fields else []
+        rows = self._everything().where(sa.column(self.source.cursor).is_(None), *filled)
+        self._database.restart_clock()
+        counted = self._executed(connection, rows.with_only_columns(sa.func.count()), None)
+        return int(counted.scalar_one())
 
     def probe(self) -> str:
         with self._database.connected() as connection:
             result = self._select(connection, None, lambda q, c: q.order_by(c.desc()).limit(1))
-            column, row = self._cursor_column(list(result.keys())), result.first()
+            column, row = self._key_columns(list(result.keys()))[0], result.first()
         if row is None:
             return "the query runs, and has no rows yet"
         floor_below(row[column], self.source.overlap, time.time(), self.source.timezone)
@@ -116,15 +182,20 @@ class SqlReader(Reader):
             raise SourceError("`cursor` holds no times, so `start` can only be `beginning` or `end`")
         return floor
 
-    def _select(self, connection: sa.Connection, floor: Any, shape: Any, stream: bool = False) -> Any:
+    def _select(
+        self, connection: sa.Connection, floor: Any, shape: Any, bound: Any = None, stream: bool = False
+    ) -> Any:
         """The query's rows from `floor` on. Values are only ever bound, never written into the SQL."""
         column: sa.ColumnClause[Any] = sa.column(self.source.cursor)
         known = column.is_not(None) if floor is None else column >= sa.literal(floor)
-        rows = shape(self._everything().where(known), column)
-        if floor is None and "cursor" in self._query.compile().params:
-            floor = self._lowest(connection)
+        return self._executed(connection, shape(self._everything().where(known), column), bound, stream)
+
+    def _executed(self, connection: sa.Connection, statement: Any, bound: Any, stream: bool = False) -> Any:
+        """`bound` is the value of the query's own `:cursor`."""
+        if bound is None and "cursor" in self._query.compile().params:
+            bound = self._lowest(connection)
         options = {"stream_results": stream, "max_row_buffer": 1}
-        return connection.execute(rows, {"cursor": floor}, execution_options=options)
+        return connection.execute(statement, {"cursor": bound}, execution_options=options)
 
     def _lowest(self, connection: sa.Connection) -> Any:
         """A value for the query's own `:cursor` before there is one, of a type that the database takes."""
@@ -138,14 +209,14 @@ class SqlReader(Reader):
     def _everything(self) -> Any:
         return sa.select(sa.text("*")).select_from(self._query.columns().subquery("q"))
 
-    def _cursor_column(self, names: list[str]) -> int:
-        """The index of the cursor column. Also checks that the result has every declared column."""
+    def _key_columns(self, names: list[str]) -> list[int]:
+        """The indexes of the cursor and the id. Also checks that the result has every declared column."""
         source, columns = self.source, field_columns(self.source)
         fields = [columns[name] for name in source.fields if not (name == "replica" and source.per_replica)]
         for name in (source.cursor, *key_columns(source), *fields):
             if not _columns_for(name, names):
                 raise SourceError(f"the query's result has an {unknown('column', name, names)}")
-        return _columns_for(source.cursor, names)[0]
+        return [_columns_for(name, names)[0] for name in (source.cursor, *source.id)]
 
     def _typed(self, names: list[str], rows: Sequence[Any], now: float, first_row: int) -> Batch:
         read = sorted({at for name in wanted(self.source) for at in _columns_for(name, names)})

@@ -21,7 +21,7 @@ def _overlap(text: Any) -> Overlap:
 
 class Sql(Pulled):
     cursor_keys = ("column", "seen")
-    optional_cursor_keys = ("floor", "type", "counted")
+    optional_cursor_keys = ("floor", "type", "watched")
 
     type: Literal["sql"]
     url: SecretStr
@@ -31,7 +31,7 @@ class Sql(Pulled):
     cursor: str
     """The column of the result that grows as rows are written: a time or a serial number."""
     overlap: Annotated[Overlap, PlainValidator(_overlap, json_schema_input_type=str | float)] | None = None
-    """How far behind the cursor a row may be committed. Default: 1m for times, and 1000 for serials."""
+    """How far behind the newest row each read starts. Default: 1m for times, and 1000 for serials."""
 
     def reader(self, folder: Path) -> Reader:
         from connectors.sql.reader import SqlReader

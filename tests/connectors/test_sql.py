@@ -1,10 +1,11 @@
 import contextlib
+import itertools
 import sqlite3
 from datetime import UTC, datetime, timedelta
 
 import pytest
 import sqlalchemy as sa
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from connectors.source import SourceError
@@ -88,21 +89,74 @@ def test_a_row_stamped_0900_and_committed_at_0905_counts_once_at_0900(urls, form
 
 @pytest.mark.parametrize("query", ["SELECT * FROM t", "SELECT * FROM t WHERE at > :cursor"])
 @pytest.mark.parametrize("form", FORMS)
-def test_a_row_that_commits_after_the_overlap_is_rejected_once(urls, form, query, monkeypatch):
-    monkeypatch.setattr(late_rows, "WATCHED", 5)
+def test_a_row_that_commits_after_the_overlap_counts_once(urls, form, query, monkeypatch):
+    monkeypatch.setattr(late_rows, "WATCHED", 8)
     database, kind, spelt = FORMS[form]
     table = Table(urls[database], kind)
     with table.pull(query=query, overlap="1m") as pull:
         for minutes in (range(20), range(20, 23), range(23, 30)):
             table.add(*[(spelt(NINE + timedelta(minutes=x)), x) for x in minutes])
             pull.read(NOW)
-        assert not any(batch.rejected for batch in pull.batches)
-        table.add((spelt(NINE + timedelta(minutes=25)), -1), (spelt(NINE + timedelta(minutes=40)), 40))
+        table.add((spelt(NINE + timedelta(minutes=24.5)), -1), (spelt(NINE + timedelta(minutes=40)), 40))
         pull.restart()
-        assert xs(pull.read(NOW)) == [40] and "`overlap`" in pull.batches[-1].reasons[0]
+        assert xs(pull.read(NOW)) == [-1, 40]
         table.run("DELETE FROM t WHERE x = 26")
+        table.run("UPDATE t SET x = 99 WHERE x = 27")
+        assert not pull.read(NOW + sql_reader.CHECK_EVERY)
+    assert sorted(xs(pull.rows)) == [-1, *range(30), 40] and not any(one.rejected for one in pull.batches)
+
+
+@pytest.mark.parametrize(("keys", "read", "rejected"), [({"id": "x"}, [9], 0), ({}, [], 1)])
+def test_a_late_row_with_the_cursor_of_another_is_told_from_it_by_its_id(urls, keys, read, rejected):
+    table = Table(urls["sqlite"], "integer")
+    table.add((1, 1), (50, 2))
+    with table.pull(overlap=1, **keys) as pull:
         pull.read(NOW)
-    assert sum(batch.rejected for batch in pull.batches) == 1
+        table.add((1, 9))
+        assert xs(pull.read(NOW)) == read and not pull.read(NOW)
+    assert sum(batch.rejected for batch in pull.batches) == rejected
+
+
+def test_a_late_row_is_found_although_an_update_hides_it_from_the_count(urls):
+    table = Table(urls["sqlite"], "integer")
+    table.add((1, 1), (50, 2))
+    with table.pull(overlap=1, id="x") as pull:
+        pull.read(NOW)
+        pull.read(NOW + sql_reader.CHECK_EVERY)
+        table.run("UPDATE t SET at = 60 WHERE x = 1")
+        table.add((2, 9))
+        assert xs(pull.read(NOW + sql_reader.CHECK_EVERY)) == [1]
+        assert xs(pull.read(NOW + 2 * sql_reader.CHECK_EVERY)) == [9]
+
+
+@pytest.mark.parametrize("database", ["postgres", "mysql", "sqlite"])
+def test_rows_with_a_field_and_no_cursor_are_rejected_once(urls, database):
+    table = Table(urls[database], "integer")
+    table.add((1, 1), (None, 2), (None, None))
+    with table.pull() as pull:
+        pull.read(NOW)
+        assert pull.batches[-1].rejected == 1 and "COALESCE" in pull.batches[-1].reasons[0]
+        table.add((None, 3))
+        pull.restart()
+        pull.read(NOW)
+        pull.read(NOW + sql_reader.CHECK_EVERY)
+    assert sum(batch.rejected for batch in pull.batches) == 2
+
+
+@settings(max_examples=25)
+@given(st.lists(st.tuples(st.lists(st.integers(0, 30), max_size=6), st.integers(0, 3)), max_size=6))
+def test_rows_count_once_however_late_they_commit(tmp_path_factory, rounds):
+    table = Table(f"sqlite:///{tmp_path_factory.mktemp('sql')}/t.db", "integer")
+    numbers = itertools.count()
+    with table.pull(overlap=2, id="x", query="SELECT * FROM t WHERE at > :cursor") as pull:
+        for cursors, stored in rounds:
+            if cursors:
+                table.add(*[(at, next(numbers)) for at in cursors])
+            with contextlib.closing(pull.reader.read(pull.cursor, NOW)) as batches:
+                for _, batch in zip(range(stored), batches, strict=False):
+                    pull.store(batch)
+        pull.read(NOW)
+    assert sorted(xs(pull.rows)) == list(range(next(numbers)))
 
 
 @pytest.mark.parametrize("form", FORMS)
@@ -147,11 +201,11 @@ def test_a_cursor_may_be_a_date_or_text_that_many_rows_share(urls, kind, values)
 @given(st.lists(st.tuples(st.lists(st.integers(0, 2), max_size=8), st.integers(0, 3)), max_size=5))
 def test_equal_and_late_rows_each_count_once_wherever_a_read_is_cut_short(tmp_path_factory, rounds):
     path = tmp_path_factory.mktemp("sql") / "t.db"
-    settings = {"query": "SELECT * FROM t", "cursor": "x", "overlap": 2, "fields": {"x": "number"}}
+    keys = {"query": "SELECT * FROM t", "cursor": "x", "overlap": 2, "fields": {"x": "number"}}
     with (
         pytest.MonkeyPatch.context() as patch,
         contextlib.closing(sqlite3.connect(path, isolation_level=None)) as database,
-        Pull(source(type="sql", url=f"sqlite:///{path}", start="beginning", **settings)) as pull,
+        Pull(source(type="sql", url=f"sqlite:///{path}", start="beginning", **keys)) as pull,
     ):
         patch.setattr(sql_reader, "CHUNK", 3)
         database.executescript("PRAGMA synchronous = OFF; CREATE TABLE t (x)")
