@@ -126,9 +126,9 @@ class PrometheusReader(Reader):
     ) -> Mask:
         """Which of these series, first seen at these times, hold counts from before their first scrape.
 
-        A series that its target lacked a scrape earlier is new. So is a series of a new target, unless the
-        process is old (it was relabelled, or only now discovered), or these are the first samples that the
-        source finds.
+        A series that its target lacked a scrape earlier is new. So is a series of a new target, unless these
+        are the first samples that the source finds, or the process is old. Without its start time, it is
+        taken to be old if its address was scraped under other labels until just now.
         """
         instances = {samples.series[at].labels.get("instance", "") for at in owner}
         among = (Matcher("instance", "=~", "|".join(map(re.escape, sorted(instances)))),)
@@ -139,13 +139,16 @@ class PrometheusReader(Reader):
         first_scrapes_end = samples.time.min() + self.source.overlap if first_read else -math.inf
 
         def is_preexisting(series: Series, seen: float) -> bool:
-            old = seen <= first_scrapes_end
+            starts, relabelled = [], False
             for name, labels, times, values in targets.get(series.labels.get("instance"), ()):
-                if labels.items() <= series.labels.items():
-                    if name == "up" and seen in times and values[times < seen].any():
-                        return False
-                    old |= name != "up" and bool((values[times == seen] < seen - YOUNG).any())
-            return old
+                is_own = labels.items() <= series.labels.items()
+                if name != "up":
+                    starts += list(values[times == seen]) if is_own else []
+                elif not (is_own and seen in times):
+                    relabelled |= seen - self.source.overlap <= times[-1] < seen and bool(values[-1])
+                elif values[times < seen].any():
+                    return False
+            return seen <= first_scrapes_end or (min(starts) < seen - YOUNG if starts else relabelled)
 
         return np.array(
             [is_preexisting(samples.series[at], seen) for at, seen in zip(owner, time, strict=True)], bool

@@ -118,10 +118,11 @@ def test_a_pod_that_starts_later_counts_from_zero_and_one_that_returns_from_wher
         assert [row["n"] for row in pull.read(T + 10_000)] == [7, 2]
 
 
-def test_a_relabelled_target_does_not_bring_its_whole_life_with_it(server, database):
+@pytest.mark.parametrize("started", ["process_start_time_seconds", "another_metric"])
+def test_a_relabelled_target_does_not_bring_its_whole_life_with_it(server, database, started):
     with pulled(server, counters={"n": "n"}) as pull:
         for at, labels in enumerate([{}, {}, {"team": "ml"}, {"team": "ml"}]):
-            for name, value in (("n", 9000 + at), ("up", 1), ("process_start_time_seconds", T - 86400)):
+            for name, value in (("n", 9000 + at), ("up", 1), (started, T - 86400)):
                 database.add(name, T + 15 * at, value, instance="a", **labels)
             pull.read(T + 15 * at)
     assert pull.total("n") == 2
