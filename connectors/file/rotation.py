@@ -6,6 +6,7 @@ file is a known one if its first bytes, and those just before the stored offset,
 
 import glob
 import os
+import re
 import stat
 from bisect import bisect_left
 from collections import defaultdict
@@ -28,6 +29,8 @@ Statuses = dict[str, os.stat_result]
 _HEAD_BYTES = 4096
 _HEAD_ROWS = 20_000
 _TRAINER = "trainer_state.json"
+_ROTATED = re.compile(r"[.-](?:(?P<number>[0-9]{1,4})|(?P<date>[0-9][0-9_T-]{7,}))(?:\.[a-z]+){0,2}")
+"""What rotation adds to a name, as in `events.log.2` and `events-20260301.log.gz`."""
 
 
 class FileEntry(NamedTuple):
@@ -106,6 +109,28 @@ class _Folder:
             found.update(self._names[first:end])
         return sorted(found, key=lambda name: (self.files[name].st_mtime_ns, name), reverse=True)
 
+    def rotated_after(self, path: str, rotated: str) -> list[str]:
+        """The files that were rotated from `path` later than this one. Their names and times must agree."""
+        stem = os.path.splitext(path)[0]
+        endings = {
+            name: _ROTATED.fullmatch(name, len(path if name.startswith(path) else stem))
+            for name in self.named_after(path)
+        }
+        if not (own := endings.get(rotated)):
+            return []
+
+        def is_later(ending: re.Match[str]) -> bool:
+            if own["number"] and ending["number"]:
+                return int(ending["number"]) < int(own["number"])
+            return bool(own["date"] and ending["date"] and ending["date"] > own["date"])
+
+        written = self.files[rotated].st_mtime_ns
+        return [
+            name
+            for name, ending in endings.items()
+            if ending and is_later(ending) and self.files[name].st_mtime_ns >= written
+        ]
+
 
 class RotationSearch:
     """Matches the files that are there now with the entries of the last read."""
@@ -115,6 +140,7 @@ class RotationSearch:
         """The matches, and known files that have been renamed out of the glob."""
         self.entries: dict[str, FileEntry] = {}
         self._unreadable: set[str] = set()
+        self._found_as: dict[FileEntry, str] = {}
         self._source = source
         self._start = cache(self._read_start)
         self._folder = cache(_Folder)
@@ -140,6 +166,9 @@ class RotationSearch:
         for path in new:
             if path not in self.entries:
                 self._add_new(path)
+        for path, entry in before.items():
+            if (rotated := self._found_as.get(entry, path)) != path:
+                self._add_rotated_since(path, rotated)
         if lost and (self._unreadable or not self.files):
             self._keep_lost_entries(lost)
 
@@ -175,8 +204,17 @@ class RotationSearch:
                 and (version(status) == entry.done or self._matches_entry(path, entry))
             ):
                 self.files[path], self.entries[path] = status, entry._replace(inode=status.st_ino)
+                self._found_as[entry] = path
                 return True
         return False
+
+    def _add_rotated_since(self, path: str, rotated: str) -> None:
+        """A log that was rotated twice between two reads has left a file that `path` never matched."""
+        folder = self._folder(os.path.dirname(path))
+        for name in folder.rotated_after(path, rotated):
+            if name not in self.entries:
+                self.files[name] = folder.files[name]
+                self._add_new(name)
 
     def _add_new(self, path: str) -> None:
         """A new file is read from its start, unless it is a copy of one that is still being followed."""

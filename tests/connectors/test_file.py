@@ -85,6 +85,31 @@ def test_rows_written_just_before_a_rotation_are_neither_lost_nor_doubled(tmp_pa
     assert (sorted(tail.read()), tail.read(), tail.read(later=99)) == ([3, 4, 5, 6, 7], [], [])
 
 
+@pytest.mark.parametrize(
+    "names",
+    [
+        ["a.log.4.gz", "a.log.3.gz", "a.log.2.gz", "a.log.1"],
+        [f"a.log.2026-03-0{day}" for day in range(1, 5)],
+        [f"a-2026030{day}.log.gz" for day in range(1, 5)],
+    ],
+)
+def test_a_log_that_is_rotated_three_times_between_two_reads_is_read_whole(tmp_path, names):
+    def rotate(name):
+        (compress if name.endswith(".gz") else Path.rename)(log, tmp_path / name)
+
+    tail, log = Tail(tmp_path, "a.log"), tmp_path / "a.log"
+    append(log, rows(0))
+    rotate(names[0])
+    append(log, rows(1))
+    assert tail.read() == [1]
+    for n, name in enumerate(names[1:], 2):
+        append(log, rows(n))
+        rotate(name)
+    append(log, rows(5))
+    append(tmp_path / "a.log.bak", rows(9))
+    assert (sorted(tail.read()), tail.read(later=99), tail.read(later=99)) == ([2, 3, 4, 5], [], [])
+
+
 def test_a_renamed_file_is_followed_until_its_writer_lets_go_and_is_then_forgotten(tmp_path):
     tail, log = Tail(tmp_path, "a.log"), tmp_path / "a.log"
     append(log, rows(1))
