@@ -4,7 +4,8 @@ import difflib
 import re
 import sys
 import unicodedata
-from collections.abc import Container, Iterable, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Container, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from itertools import chain, islice, repeat
@@ -174,9 +175,17 @@ def from_records(records: list[Any], source: Schema, rows: Sequence[int]) -> Raw
     return from_record_lists([(records, rows)], source)
 
 
-def from_record_lists(lists: Iterable[tuple[list[Any], Sequence[int]]], source: Schema) -> Raw:
-    """Each list comes with its rows' numbers. Only its wanted values are held while the next is made."""
+def from_record_lists(
+    lists: Iterable[tuple[list[Any], Sequence[int]]],
+    source: Schema,
+    check_cells: Callable[[int], None] = lambda cells: None,
+) -> Raw:
+    """Each list comes with its rows' numbers. Only its wanted values are held while the next is made.
+
+    `check_cells` is given the number of cells so far, before they take memory.
+    """
     found: dict[str, list[Any]] = {}
+    kinds: defaultdict[str, set[type]] = defaultdict(set)
     kept: list[Sequence[int]] = []
     broken: list[tuple[int, str]] = []
     names: dict[str, str] = {}
@@ -193,14 +202,22 @@ def from_record_lists(lists: Iterable[tuple[list[Any], Sequence[int]]], source: 
             records = [record for record in records if isinstance(record, dict)]
         keys = _keys(records)
         names |= {name: str(spellings[0]) for name, spellings in keys.items()}
+        kept.append(rows)
+        earlier, count = count, count + len(records)
         for name in paths:
             if (values := _in_records(name, records, keys)) is not None:
-                found[name] = _padded(found.get(name, []), count)
-                found[name] += values
-        kept.append(rows)
-        count += len(records)
+                kinds[name] |= set(map(type, values))
+                if kinds[name] & {dict, list}:  # Neither is a cell, and what they hold may take much memory.
+                    values = [() if isinstance(value, dict | list) else value for value in values]
+                column = found.setdefault(name, [])
+                check_cells(count * len(found))
+                _padded(column, earlier).extend(values)
+        check_cells(count * len(found))
+        del records
     columns = {
-        name: _array(_padded(found.pop(name), count), name in numeric) for name in paths if name in found
+        name: _array(_padded(found.pop(name), count), name in numeric, kinds[name])
+        for name in paths
+        if name in found
     }
     return Raw(columns, kept[0] if len(kept) == 1 else [*chain(*kept)], broken, names=[*names.values()])
 
@@ -253,9 +270,9 @@ def _in_records(
     return found[0] if found else None
 
 
-def _array(values: list[Any], numeric: bool = False) -> pa.Array:
+def _array(values: list[Any], numeric: bool = False, types: set[type] | None = None) -> pa.Array:
     """Values of one plain type as they are, and any others as the text that a CSV file would hold."""
-    kinds = set(map(type, values)) - {type(None)}
+    kinds = (types or set(map(type, values))) - {type(None)}
     if numeric and kinds <= {int, float}:
         with suppress(OverflowError, pa.ArrowInvalid):
             return pa.array(values, pa.float64())

@@ -3,8 +3,9 @@
 import gzip
 import io
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from typing import Any
 
 from connectors.decode import json_rows
@@ -14,7 +15,7 @@ from connectors.decode.columns import Broken, Raw, from_record_lists
 from connectors.decode.csv_header import find_header
 from connectors.decode.csv_rows import Delimited
 from connectors.decode.formats import GZIP, HEAD, format_of
-from connectors.decode.json_arrays import smaller_arrays
+from connectors.decode.json_arrays import PIECE_BYTES, smaller_arrays
 from connectors.decode.typed_frames import merged, typed_cells
 from connectors.source import Batch, Source
 from rules.core.errors import InputError
@@ -24,7 +25,12 @@ MAX_BODY = 16 * 2**20
 MAX_EVENTS = 250_000
 MAX_PARTS = 2_000_000
 """Objects and arrays in one body: each costs thirty times more in memory than on the wire."""
+MAX_VALUES = 750_000
+"""In one event, which is parsed whole."""
+MAX_CELLS = 6_000_000
+"""Events of JSON times the columns that any of them has. Only events that lack most columns can reach it."""
 
+_SMALL_PIECE = 3 * PIECE_BYTES  # A piece of an array is larger only if one of its items is large.
 _CSV = {"text/csv", "application/csv", "text/tab-separated-values"}
 _UNNAMED = {"", "application/octet-stream", "application/gzip"}
 _JSON = ("json", "jsonl", "jsonlines", "json-lines")
@@ -53,10 +59,10 @@ def read_body(body: bytes, content_type: str, content_encoding: str, source: Sou
     body = unpacked(body, content_encoding).removeprefix(json_rows.BOM)
     if kind not in _CSV:
         with suppress(_NotOneValue):
-            return typed_cells(from_record_lists(_record_lists(body), source), source, now)
+            return typed_cells(from_record_lists(_record_lists(body), source, _check_cells), source, now)
     if not body.strip():
         return typed_cells(Raw({}, ()), source, now)
-    check_count(max(lines := count_lines(body), body.count(b"\r")))
+    check_count(max(count_lines(body), body.count(b"\r")))
     try:
         found = format_of(body[:HEAD], kind in _CSV)
     except InputError as error:
@@ -66,9 +72,10 @@ def read_body(body: bytes, content_type: str, content_encoding: str, source: Sou
     if found == "csv" and not kind.endswith(_JSON):
         return _csv(body, source, now)
     if found != "json":
-        raw = json_rows.JsonLines(source).cells(body, 1, lines)
+        raw = replace(from_record_lists(_lists_of_lines(body), source, _check_cells), unit="line")
         if raw.rows:
             return typed_cells(raw, source, now)
+        _check_values(body)
     raise InputError(f"the body cannot be read: {json_rows.parsed(body).cause}")
 
 
@@ -76,11 +83,21 @@ def _record_lists(body: bytes) -> Iterator[tuple[list[Any], range]]:
     """The records of a body that is one JSON value, some at a time, with their numbers."""
     count = 0
     for piece in smaller_arrays(body):
+        if not json_rows.DOCUMENT.match(body) and _has_too_many_values(piece):
+            raise _NotOneValue  # They may be those of many lines.
+        _check_values(piece)
         if isinstance(value := json_rows.parsed(piece), Broken):
             raise _NotOneValue
         records = json_rows.records_of(value)
         check_count(count := count + len(records))
         yield records, range(count - len(records) + 1, count + 1)
+        del value, records
+
+
+def _lists_of_lines(body: bytes) -> Iterator[tuple[list[Any], Sequence[int]]]:
+    for texts, first_line in json_rows.groups_of_lines(body, 1):
+        _check_values(max(texts, key=len))
+        yield json_rows.of_lines(texts, first_line)
 
 
 def _csv(body: bytes, source: Source, now: float) -> Batch:
@@ -93,7 +110,7 @@ def _csv(body: bytes, source: Source, now: float) -> Batch:
     return merged([typed_cells(raw, source, now) for raw in raws])
 
 
-def unpacked(body: bytes, encoding: str) -> bytes:
+def unpacked(body: bytes, encoding: str, max_parts: int = MAX_PARTS) -> bytes:
     """A body after gzip, if it is within the limits of size."""
     encoding = encoding.strip().lower()
     if encoding not in ("", "identity", "gzip", "x-gzip"):
@@ -105,14 +122,23 @@ def unpacked(body: bytes, encoding: str) -> bytes:
             raise InputError("the body is not valid gzip, or is cut short") from None
     if len(body) > MAX_BODY:
         raise TooLarge(f"a body may hold {MAX_BODY >> 20} MiB, also after gzip; send smaller batches")
-    if len(body) > MAX_PARTS:
-        check_parts(body.count(b"{") + body.count(b"["))
+    if len(body) > max_parts and body.count(b"{") + body.count(b"[") > max_parts:
+        raise TooLarge(f"a body may hold {max_parts:,} objects and arrays; send smaller batches")
     return body
 
 
-def check_parts(parts: int) -> None:
-    if parts > MAX_PARTS:
-        raise TooLarge(f"a body may hold {MAX_PARTS:,} objects and arrays; send smaller batches")
+def _has_too_many_values(text: bytes) -> bool:
+    return len(text) > _SMALL_PIECE and sum(map(text.count, (b",", b"{", b"["))) > MAX_VALUES
+
+
+def _check_values(text: bytes) -> None:
+    if _has_too_many_values(text):
+        raise TooLarge(f"one event may hold {MAX_VALUES:,} values; leave out those that no field reads")
+
+
+def _check_cells(cells: int) -> None:
+    if cells > MAX_CELLS:
+        raise TooLarge(f"a body's events times their fields may be {MAX_CELLS:,}; send smaller batches")
 
 
 def check_count(events: int) -> None:

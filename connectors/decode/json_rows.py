@@ -24,6 +24,7 @@ DOCUMENT = re.compile(
     rb'\s*(?:\[\s*[{\]]|\[\s*[\r\n]|\{\s*[\r\n]|\{[^\n]*,\r?\n\s*"|\{[^\n]*?"log_history": ?\[)'
 )
 """The start of JSON that cannot be read line by line."""
+_LINE_END = re.compile(rb"\r\n?|\n")
 _BETWEEN = re.compile(r"[\s,]*")
 
 
@@ -50,13 +51,20 @@ class JsonLines:
         return isinstance(parsed(line), dict)
 
     def cells(self, data: bytes, first_line: int, lines: int) -> Raw:
-        texts = data.splitlines()
-        step = 1 + len(texts) * PIECE_BYTES // (len(data) + 1)
-        lists = (_of_lines(texts[at : at + step], first_line + at) for at in range(0, len(texts), step))
+        lists = (of_lines(texts, line) for texts, line in groups_of_lines(data, first_line))
         return replace(from_record_lists(lists, self._source), unit="line")
 
 
-def _of_lines(texts: list[bytes], first_line: int) -> tuple[list[Any], Sequence[int]]:
+def groups_of_lines(data: bytes, first_line: int) -> Iterator[tuple[list[bytes], int]]:
+    """About `PIECE_BYTES` of lines at a time, with the number of the first."""
+    start = 0
+    while start < len(data):
+        end = found.end() if (found := _LINE_END.search(data, start + PIECE_BYTES)) else len(data)
+        yield (texts := data[start:end].splitlines()), first_line
+        start, first_line = end, first_line + len(texts)
+
+
+def of_lines(texts: list[bytes], first_line: int) -> tuple[list[Any], Sequence[int]]:
     """The record on each line that is not blank, and the numbers of those lines."""
     try:
         return list(map(from_json, texts)), range(first_line, first_line + len(texts))

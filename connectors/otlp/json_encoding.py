@@ -16,13 +16,17 @@ _MAX_DEPTH = 100  # as in protobuf itself
 
 
 def arguments(value: Any, descriptor: Any, depth: int = 0) -> Any:
-    """The arguments for a message of this type. Unknown fields are left out, as OTLP requires."""
+    """The arguments for a message of this type. Unknown fields are left out, as OTLP requires.
+
+    It reuses the lists of `value`, so that a large export is not in memory twice.
+    """
     if isinstance(value, list) and 0 < depth <= _MAX_DEPTH:
         if descriptor.name in _RECORD_TYPES:
             check_count(len(value))
-        if descriptor.name == "KeyValue":
-            return [_attribute(item, descriptor, depth + 1) for item in value]
-        return [arguments(item, descriptor, depth + 1) for item in value]
+        convert = _attribute if descriptor.name == "KeyValue" else arguments
+        for at, item in enumerate(value):
+            value[at] = convert(item, descriptor, depth + 1)
+        return value
     if not isinstance(value, dict) or depth > _MAX_DEPTH:
         raise ValueError(f"a {descriptor.name} is not an object, or is nested too deeply")
     fields, found = _fields(descriptor), {}

@@ -22,6 +22,9 @@ from connectors.otlp.json_encoding import arguments
 from connectors.otlp.settings import Signal
 from rules.core.errors import InputError
 
+MAX_JSON_PARTS = 1_000_000
+"""Objects and arrays in JSON, which is parsed whole. An export of attributes has fewer even at 16 MiB."""
+
 _RESULT = "gen_ai.evaluation.result"
 _DETAILS = "gen_ai.client.inference.operation.details"
 _OF_A_SPAN = ("trace_id", "span", "call", "name", "time", "duration_ms", "failed")
@@ -30,7 +33,7 @@ _LENGTH_DELIMITED = 2
 
 
 def decode(body: bytes, signal: Signal, json: bool, encoding: str = "") -> list[Record]:
-    body = unpacked(body, encoding)
+    body = unpacked(body, encoding, MAX_JSON_PARTS if json else MAX_PARTS)
     kind = traces.ExportTraceServiceRequest if signal == "traces" else logs.ExportLogsServiceRequest
     try:
         if json:

@@ -196,7 +196,12 @@ REQUESTS = {
     "bytes after gzip": (EVENTS, 413, lambda past: gzip.compress(b"{}" + b" " * (16 * MIB - 2 + past), 1)),
     "events": (EVENTS, 413, lambda past: json.dumps([{}] * (250_000 + past))),
     "lines": (EVENTS, 413, lambda past: "{}\n" * (250_000 + past)),
-    "objects and arrays": (EVENTS, 413, lambda past: f'{{"x": [{"[]," * (1_999_998 + past)}1]}}'),
+    "objects and arrays": (
+        EVENTS,
+        413,
+        lambda past: json.dumps([{"x": [[]] * 997}] * 2002 + [{}] * (1 + past)),
+    ),
+    "values of an event": (EVENTS, 413, lambda past: json.dumps({"x": [1000] * (749_999 + past)})),
     "another body": ("/v1/silences", 413, lambda past: silence(MIB + past)),
     "a silence": ("/v1/silences", 400, lambda past: silence(duration=f"{90 * 24 + past}h")),
     "audits": ("/v1/sources/audited/audits", 422, lambda past: json.dumps({"count": 10_000 + past})),

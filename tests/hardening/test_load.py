@@ -148,7 +148,7 @@ def test_small_bodies_that_grow_when_they_are_typed_count_at_their_new_size(tmp_
 
 def test_the_worst_load_that_the_limits_allow_fits_in_1_5_gib_and_allow_answers(tmp_path, connect):
     texts = json.dumps([{"bad": 0, "region": "x" * 400}] * 39_000).encode()
-    objects = b'{"bad": 0, "x": [' + b'{"a":1},' * 1_999_990 + b"1]}"
+    objects = b'{"bad": 0, "x": [' + b'{"a":1},' * 374_990 + b"1]}"
     # The last member is all that a gzip body tells of its size.
     bodies = [gzip.compress(body) + gzip.compress(b"") for body in (objects, texts)]
     with daemon(tmp_path, RULES) as d:

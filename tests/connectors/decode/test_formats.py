@@ -375,6 +375,27 @@ def test_a_body_past_a_limit_is_refused():
             post(body)
 
 
+@pytest.mark.parametrize("layout", [b"%b", b"[%b]", b"[\n%b\n]", b"{}\n%b\n"])
+def test_an_event_with_too_many_values_to_parse_at_once_is_refused(layout):
+    event = b'{"unread": [' + b"12345," * http_body.MAX_VALUES + b"0]}"
+    with pytest.raises(TooLarge, match="one event may hold"):
+        post(layout % event)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("layout", [(b"[", b",", b"]"), (b"", b"\n", b""), (b"", b"\r", b"")])
+def test_the_limit_on_values_is_for_each_event_and_that_on_cells_for_the_body(layout, monkeypatch):
+    source = Http.model_validate({"type": "http", "fields": {"x": "number", "y": "number"}})
+    start, between, end = layout
+    event = b'{"x": 1, "y": [' + b"1," * 2000 + b"0]}"
+    body = start + between.join([event] * 1000) + end
+    batch = http_body.read_body(body, "application/json", "", source, now=0)
+    assert (len(batch.frame), batch.unreadable) == (1000, {"y": 1000})
+    monkeypatch.setattr(http_body, "MAX_CELLS", 1999)
+    with pytest.raises(TooLarge, match="events times their fields"):
+        http_body.read_body(body, "application/json", "", source, now=0)
+
+
 def test_compas_is_read_whole():
     fields = {"race": "text", "decile_score": "number", "two_year_recid": "bool"}
     source = Http.model_validate(

@@ -184,7 +184,8 @@ def test_json_gives_the_message_that_protobufs_own_parser_gives():
     codes = (2, "2", "STATUS_CODE_ERROR", "STATUS_CODE_NEW", 9)
     request = traces(*(span(1, {}, 2) | {"attributes": pairs, "status": {"code": code}} for code in codes))
     expected = json_format.ParseDict(request, ExportTraceServiceRequest(), ignore_unknown_fields=True)
-    assert ExportTraceServiceRequest(**arguments(request, expected.DESCRIPTOR)) == expected
+    parsed = json.loads(json.dumps(request))
+    assert ExportTraceServiceRequest(**arguments(parsed, expected.DESCRIPTOR)) == expected
 
 
 KEYS = st.sampled_from(
