@@ -23,7 +23,7 @@ from rules.core.quantities import show_time
 from rules.model.actions import Action, Verb
 from rules.model.constraint import Constraint
 from rules.model.doubts import show_doubts
-from rules.model.verdicts import OVERFLOW, Finding, Incident, LiveSlices, Transition
+from rules.model.verdicts import OVERFLOW, DatedProof, Incident, LiveSlices, Transition
 
 WAIT_FOR_CAUSES = 30.0
 """The most seconds for which a retraining request waits for the first search of its incident."""
@@ -110,7 +110,7 @@ class ActionPolicy:
         is_new = all((one.estimate, one.proof) != (new.estimate, new.proof) for one in findings)
         if transition.event != "worse" or not is_new or not rule:
             return replace(new, findings=findings)
-        latest = Finding(transition.at, rule.limit, new.estimate, new.proof)
+        latest = DatedProof(transition.at, rule.limit, new.estimate, new.proof)
         return replace(
             new, limit=rule.limit, findings=(findings[0], *findings[1:][2 - MAX_FINDINGS :], latest)
         )

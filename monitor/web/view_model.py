@@ -18,7 +18,7 @@ from monitor.presentation.status_notes import Record
 from monitor.store.sources.limit_edits import LimitEdit
 from rules.core.quantities import DAY, HOUR
 from rules.model.constraint import Constraint, Limit
-from rules.model.verdicts import OVERFLOW, WORST_FIRST, Finding, Incident, Status
+from rules.model.verdicts import OVERFLOW, WORST_FIRST, DatedProof, Incident, Status
 
 _RANK = {verdict: index for index, verdict in enumerate(WORST_FIRST)}
 MAX_CHOICES = 200
@@ -42,7 +42,7 @@ def of_window(one: Status) -> Figures:
     return Figures(one.limit, one.percent, one.estimate, one.lower, one.upper, one.n, one.since)
 
 
-def of_finding(one: Finding, percent: bool) -> Figures:
+def of_finding(one: DatedProof, percent: bool) -> Figures:
     if not (proof := one.proof):
         return Figures(one.limit, percent, one.estimate)
     return Figures(one.limit, percent, proof.estimate, proof.lower, proof.upper, proof.n, proof.since, True)

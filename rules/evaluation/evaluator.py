@@ -14,6 +14,7 @@ from rules.core.frame import (
     numbers,
     where,
 )
+from rules.core.joined_rows import arrivals
 from rules.core.quantities import HOUR
 from rules.evaluation.coverage.coverage import Coverage
 from rules.evaluation.early_warning.messages import EarlyWarnings
@@ -38,10 +39,10 @@ from rules.model.slices import Slices
 from rules.model.verdicts import Incident, Status, Transition
 from rules.sequential.mean_inputs import some_rows
 from rules.spec.schema import Schema
-from rules.state import UNUSED, Columns, Parts, dump_all, load_all
+from rules.state import UNUSED, Columns, Composite
 
 
-class ConstraintEvaluator:
+class ConstraintEvaluator(Composite):
     def __init__(
         self,
         constraint: Constraint,
@@ -176,7 +177,7 @@ class ConstraintEvaluator:
         self._account_for(rows, usable & ~unscored, received)
 
     def _account_for(self, rows: Rows, usable: Mask, received: float | None) -> None:
-        arrival = numbers(rows.frame, KNOWN) if received is None else np.full(len(usable), received)
+        arrival = arrivals(rows.frame, received)
         own, usable = marked(rows.series >= 0), self.coverage.record(rows, usable, received) & (rows.sign > 0)
         self.slices.note_arrivals(rows.series[own], arrival[own], usable[own])
         if usable.any():
@@ -256,8 +257,8 @@ class ConstraintEvaluator:
         self, still_open: Sequence[Incident], edited_at: float, delay: float, now: float
     ) -> list[Transition]:
         """All that was judged so far are kept events, which arrived `delay` seconds after they were known."""
-        for arrivals in (self._feed["heard"], self.slices.times["heard"], self.slices.times["seen"]):
-            arrivals += delay
+        for times in (self._feed["heard"], self.slices.times["heard"], self.slices.times["seen"]):
+            times += delay
         self.doubt_evidence(edited_at)
         return self._incidents.succeed(still_open, edited_at, now, counted=bool(len(self.slices.all())))
 
@@ -317,13 +318,7 @@ class ConstraintEvaluator:
         marked = self.coverage.mark(statuses, dict(zip(statuses, readings, strict=True)), now, ended)
         return sorted(marked, key=lambda status: [*status.slice.values()])
 
-    def dump(self) -> Parts:
-        return dump_all(**self._components())
-
-    def load(self, parts: dict[str, bytes]) -> None:
-        load_all(parts, **self._components())
-
-    def _components(self) -> dict[str, object]:
+    def components(self) -> dict[str, object]:
         components: dict[str, object] = {
             "evidence": self.evidence,
             "edits": self._edits,

@@ -63,7 +63,7 @@ class Status:
 
 
 @dataclass(frozen=True)
-class Finding:
+class DatedProof:
     """One proof of an incident, with the limit that it was judged against."""
 
     at: float | None
@@ -100,13 +100,13 @@ class Incident:
     details: Details = field(default_factory=Details)
     explanation: Explanation | None = None
     """The latest search for its causes. Like `actions`, an evaluator leaves it empty."""
-    findings: tuple[Finding, ...] = ()
+    findings: tuple[DatedProof, ...] = ()
     """Its first proof and the latest ones, in order. Like `actions`, an evaluator leaves it empty."""
 
     @property
-    def history(self) -> tuple[Finding, ...]:
+    def history(self) -> tuple[DatedProof, ...]:
         """Its `findings`, or else the one proof that it has."""
-        return self.findings or (Finding(self.opened_at, self.limit, self.estimate, self.proof),)
+        return self.findings or (DatedProof(self.opened_at, self.limit, self.estimate, self.proof),)
 
     @property
     def cause(self) -> Cause | None:
@@ -160,7 +160,9 @@ PROOF = RecordFormat(
 )
 _LIMIT = Stored("limit", list, lambda ends: Limit(*ends))
 FINDING = RecordFormat(
-    "finding", Finding, {"at": "at", "limit": _LIMIT, "estimate": "estimate", "proof": PROOF.nested("proof")}
+    "finding",
+    DatedProof,
+    {"at": "at", "limit": _LIMIT, "estimate": "estimate", "proof": PROOF.nested("proof")},
 )
 INCIDENT = RecordFormat(
     "incident",

@@ -22,7 +22,7 @@ from pydantic_core import core_schema
 
 from rules.core.frame import Floats, Frame, Text, numbers, present, text
 from rules.spec.bins import binned, read_edges
-from rules.spec.settings import Problem, undeclared, unknown
+from rules.spec.settings import KeyPath, Problem, undeclared, unknown
 from rules.spec.spelling import Spelling, spell
 
 if TYPE_CHECKING:
@@ -97,9 +97,7 @@ class Expression:
     def type(self, fields: "Mapping[str, Field]") -> str:
         return _type(self._tree, fields)
 
-    def problems(
-        self, path: tuple[str | int, ...], fields: "Mapping[str, Field]", *types: str
-    ) -> Iterator[Problem]:
+    def problems(self, path: KeyPath, fields: "Mapping[str, Field]", *types: str) -> Iterator[Problem]:
         """Unknown names, mismatched types, and a result that is not one of `types`."""
         if missing := sorted(self.names - fields.keys()):
             bare = {name for name in missing if re.search(rf"[=!]= *{re.escape(name)}\b", self.source)}
@@ -330,10 +328,8 @@ def _text(node: ast.expr, frame: Frame, version: str | None, absent_is_unknown: 
         case ast.Call(args=[number, edges]):
             return binned(value(number), read_edges(edges))
         case ast.IfExp(test, chosen, other):
-            holds, (a, b) = (
-                value(test),
-                (_text(x, frame, version, absent_is_unknown) for x in (chosen, other)),
-            )
+            holds = value(test)
+            (a, b) = (_text(x, frame, version, absent_is_unknown) for x in (chosen, other))
             codes = np.where(holds == 1, a.codes, len(a.values) + b.codes)
             values = [*a.values, *b.values, ""]
             return Text(np.where(np.isnan(holds), len(values) - 1, codes), values)

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from rules.core.frame import KNOWN, Floats, Ints, Mask, numbers, present
+from rules.core.text import sentences
 from rules.evaluation.coverage.alert_timing import AlertTiming
 from rules.evaluation.coverage.buckets import RowCounts
 from rules.evaluation.coverage.excluded_slices import Excluded
@@ -19,7 +20,7 @@ from rules.model.evidence import Context, Evidence, Reading, Rows
 from rules.model.materiality import FEWEST_ROWS, floor, material
 from rules.model.slices import Slices
 from rules.model.verdicts import Status
-from rules.state import UNUSED, Columns, Parts, dump_all, load_all
+from rules.state import UNUSED, Columns, Composite
 
 CERTAIN_ROWS = 10
 """Fewer unusable rows than this may be a fluke at the start of healthy traffic."""
@@ -27,7 +28,7 @@ _PROMPT_SERIES = 100  # with more, blind spots are looked for once a bucket and 
 _POOLED = -1
 
 
-class Coverage:
+class Coverage(Composite):
     def __init__(self, constraint: Constraint, context: Context, evidence: Evidence, slices: Slices) -> None:
         self._constraint, self._context, self._evidence, self._slices = constraint, context, evidence, slices
         schema, fields = context.schema, constraint.slice_fields(context.schema)
@@ -308,13 +309,7 @@ class Coverage:
         self.account.forget(series)
         self._series.clear(series)
 
-    def dump(self) -> Parts:
-        return dump_all(**self._components())
-
-    def load(self, parts: dict[str, bytes]) -> None:
-        load_all(parts, **self._components())
-
-    def _components(self) -> dict[str, object]:
+    def components(self) -> dict[str, object]:
         return {
             "recent": self.account.recent,
             "window": self.account.window,
@@ -336,6 +331,6 @@ def _mark_blind(status: Status, spot: BlindSpot) -> None:
     if status.verdict == "holds":
         status.verdict = "undecided"
     details["blind"] = spot.as_json()
-    details["summary"] = f"{details.get('summary', '')} {spot.sentence()}".lstrip()
+    details["summary"] = sentences(details.get("summary"), spot.sentence())
     if details.get("needs"):
         del details["needs"]

@@ -91,7 +91,8 @@ class FieldBursts(Composite):
         learnt = self.history.on(day)
         profiles = [learnt.of(rates_of(series))[0]]
         if burst_source != NONE:
-            profiles.append((self.of_reference if in_reference else learnt).of(rates_of(burst_source))[0])
+            rates = rates_of(burst_source)
+            profiles.append(self.of_reference.of(rates) if in_reference else learnt.of(rates)[0])
         both = Profile._make(np.concatenate(columns) for columns in zip(*profiles, strict=True))
         bursty = both.take(np.flatnonzero(both.bursty)) if both.bursty.any() else None
         return Bursts(bursty, bool(both.days.max() >= WARM_DAYS))
@@ -142,13 +143,11 @@ class ReferenceBursts:
         self._keep(np.concatenate(found))
         self._changed = True
 
-    def of(self, accumulators: Ints) -> tuple[Profile]:
+    def of(self, accumulators: Ints) -> Profile:
+        """An accumulator that the reference lacks gets the empty profile, which is the last."""
         index = np.searchsorted(self._accumulators, accumulators)
-        return (
-            self._profiles.take(
-                np.where(np.append(self._accumulators, -1)[index] == accumulators, index, -1)
-            ),
-        )
+        known = np.append(self._accumulators, -1)[index] == accumulators
+        return self._profiles.take(np.where(known, index, -1))
 
     def _keep(self, days: Summaries) -> None:
         self._days = days
