@@ -1,9 +1,12 @@
 """Which joined rows a constraint looks at, and their conversion to the `Rows` that its evidence takes."""
 
+from collections.abc import Iterable
+
 import numpy as np
 
 from rules.core.frame import KNOWN, SIGN, TIME, Frame, Mask, numbers, present, text, where
 from rules.evaluation.ticks import next_tick
+from rules.model.bounded import Bounded
 from rules.model.constraint import Constraint
 from rules.model.evidence import Context, Evidence, Rows
 from rules.model.slices import Slices, with_computed
@@ -17,6 +20,11 @@ class RowSelection:
         self._required = sorted(
             names.union(constraint.by_names()) & (schema.truth_fields.keys() | schema.metrics.keys())
         )
+        self._texts = [name for name in self._required if schema.all_fields[name].type == "text"]
+        # An estimate needs a usable label of each feed, even where the event's own fields settle the value,
+        # as in `harmful and topic == 'law'`. Otherwise unlabelled events would count for one outcome only.
+        read = (names.intersection(truth.fields).difference(self._texts) for truth in schema.feeds.values())
+        self._labels = [fields for fields in read if fields and isinstance(constraint, Bounded)]
         self._slice_types = constraint.slice_types(schema)
         self._ranges = {name: ends for name in names if (ends := schema.all_fields[name].range)}
 
@@ -32,19 +40,18 @@ class RowSelection:
         A row that cannot be decided is kept, and counts as unusable. So does one that `where` would leave out
         only because of absent text.
         """
-        unsure = np.zeros(len(frame), bool)
-        for name in self._required:
-            if frame[name].type == "string":
-                codes, values = text(frame, name)
-                unsure |= np.array([not value for value in values], bool)[codes]
+        unsure = _any_empty(frame, self._texts)
+        for fields in self._labels:
+            unsure |= np.all([np.isnan(numbers(frame, name)) for name in fields], axis=0)
         if not self._where:
             return None, unsure
         version = self._context.schema.version
         passes = self._where.evaluate(frame, version)
+        unknown = _any_empty(frame, self._where.names.intersection(self._texts))
         if self._where.reads_absent_text(frame):
-            unsure |= (passes == 0) & np.isnan(self._where.evaluate(frame, version, absent_is_unknown=True))
-        passes = np.where(unsure, np.nan, passes)
-        return passes != 0, np.isnan(passes)
+            unknown |= (passes == 0) & np.isnan(self._where.evaluate(frame, version, absent_is_unknown=True))
+        passes = np.where(unknown, np.nan, passes)
+        return passes != 0, unsure | np.isnan(passes)
 
     def rows(self, frame: Frame, unsure: Mask) -> Rows:
         """Give each kept row its series, which creates the series of new slices."""
@@ -85,3 +92,12 @@ class RowSelection:
         heard = np.append(heard, heard.max(initial=-np.inf))  # The last is for shared rows, of series -1.
         late: Mask = rows.time < heard[rows.series] - context.lag - context.window
         return late
+
+
+def _any_empty(frame: Frame, names: Iterable[str]) -> Mask:
+    """The rows in which one of these text fields is empty, which is how the join marks an unusable label."""
+    empty = np.zeros(len(frame), bool)
+    for name in names:
+        codes, values = text(frame, name)
+        empty |= np.array([not value for value in values], bool)[codes]
+    return empty

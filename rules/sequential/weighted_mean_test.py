@@ -106,9 +106,6 @@ class WeightedMeanTest(MeanTest):
     ) -> None:
         self._value, self._floors = value, MinimumInclusion()
         self._audited = bool(context.schema.truth and context.schema.truth.sampling == "audit")
-        # With two feeds a row needs both labels, or one that settles an `and` alone would bias the estimate.
-        labels = context.schema.truth_fields if len(context.schema.truths) > 1 else {}
-        self._needed = [name for name in constraint.names() if name in labels and labels[name].type != "text"]
         self._nodes = _VALUES[[0, -1]] if binary else _VALUES
         # After the nodes, the grid has rows for values below the range, above it, and unusable. Weight 0 is
         # not stored.
@@ -117,8 +114,6 @@ class WeightedMeanTest(MeanTest):
 
     def fold(self, rows: Rows) -> Folded:
         x, floor = self._value(rows), rounded_down(numbers(rows.frame, FLOOR))
-        for name in self._needed:
-            x = np.where(np.isnan(numbers(rows.frame, name)), np.nan, x)
         points, weight = as_points(rows, rows.series, x), np.minimum(floor / numbers(rows.frame, CHANCE), 1)
         self._floors.note(*(column[rows.sign > 0] for column in (rows.time, rows.tick, floor)))
 
@@ -147,11 +142,12 @@ class WeightedMeanTest(MeanTest):
     def moments(self, sums: Floats, side: int) -> Floats:
         """A label drawn with chance p stands for 1 / p events."""
         x = self._column_values()
-        w, x = np.where(np.isnan(x), 0, np.resize(_WEIGHTS[1:], len(x))), np.nan_to_num(x)
-        mass = sums[..., COUNTS:]
+        w, mass = np.resize(_WEIGHTS[1:], len(x)), sums[..., COUNTS:] * ~np.isnan(x)
+        x = np.nan_to_num(x)
         # The grid holds each label divided by its floor, and the squared weights need that factor twice.
-        labels = sums[..., N] + sums[..., NULLS]
-        inverse_floor = np.abs(mass.sum(axis=-1)) / np.maximum(np.abs(labels), 1)
+        # It is taken from the usable labels alone, since an answer and the open audit that it retracts
+        # add up to nothing.
+        inverse_floor = np.abs(mass.sum(axis=-1)) / np.maximum(np.abs(sums[..., N]), 1)
         squared = mass @ np.column_stack([w**2 * x**2, w**2, w**2 * x]) * inverse_floor[..., None]
         return np.concatenate([mass @ np.column_stack([w, w * x]), squared], axis=-1)
 

@@ -206,7 +206,8 @@ class BurstGate:
         overshoot = self._kind.overshoot(spans.mean, spans.mean, side, spans.limit[:, None])
         # Every allowance includes the excess that independent events need, which rules out most spans.
         least = self._least_margin(spans)
-        look, span = np.nonzero(spans.usable & (overshoot * np.sqrt(spans.n.max(axis=-1)) > least[:, None]))
+        most = spans.n.max(axis=-1, initial=0)  # retracted weights can leave a count just below 0
+        look, span = np.nonzero(spans.usable & (overshoot * np.sqrt(most) > least[:, None]))
         n, mean, passed = spans.n[look, span, None], spans.mean[look, span], []
         for tolerance in tolerances:
             up, down = (
