@@ -13,7 +13,7 @@ from fastapi.concurrency import run_in_threadpool
 from connectors.decode import cells, ids
 from connectors.decode.http_body import read_body
 from connectors.source import Batch, Source
-from monitor.api.dependencies import TheDaemon, as_json, feeds_named, needs
+from monitor.api.dependencies import TheDaemon, as_json, feeds_named, has_scope, needs
 from monitor.api.history import Pairs, slice_from
 from monitor.api.memory_budget import read_batches
 from monitor.config.audit_queues import AuditQueue, audit_queues
@@ -54,15 +54,22 @@ TheQueue = Annotated[AuditQueue, Depends(_queue)]
 
 @router.post("/v1/sources/{source}/audits", dependencies=[needs("review")])
 def lease(
+    request: Request,
     daemon: TheDaemon,
     queue: TheQueue,
     slice: Pairs,
     body: LeaseRequest | None = None,
     count: Annotated[int | None, Query(ge=1, le=MAX_COUNT)] = None,
 ) -> Response:
-    """Lease events to label next. Post their labels to `/labels`; an event that gets none is leased again."""
+    """Lease events to label next. Post their labels to `/labels`; an event that gets none is leased again.
+
+    A token without the scope `events` gets only the fields in `show`.
+    """
     until = show_time(time.time() + queue.truth.lease)
     audits = leased(daemon, queue, count or (body or LeaseRequest()).count, slice)
+    shown = queue.shown()
+    if daemon.config.tokens and not has_scope(request, "events"):
+        audits = [{name: one[name] for name in ("id", *shown)} for one in audits]
     columns = daemon.feeds[queue.source][labels_of(queue.feed)].id
     return as_json(
         {
@@ -71,7 +78,7 @@ def lease(
             ],
             "leased_until": until,
             "truth": list(queue.truth.fields),
-            "show": queue.shown(),
+            "show": shown,
         }
     )
 

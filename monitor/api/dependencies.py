@@ -68,6 +68,12 @@ def authorize(request: Request, scope: Scope, *others: Scope) -> None:
     raise HTTPException(401, detail, {"WWW-Authenticate": f'{scheme} realm="guardband"'})
 
 
+def has_scope(request: Request, scope: Scope) -> bool:
+    """Whether the caller's token has this scope."""
+    entry = token_entry(request.app.state.daemon, _presented_token(request.headers))
+    return bool(entry and entry.allows(scope))
+
+
 def demands_token(daemon: Daemon, scope: Scope) -> bool:
     """Without `tokens`, only `admin` and `events` need one. Raises a 403 if it could not be generated."""
     if daemon.config.tokens:

@@ -100,6 +100,18 @@ def test_only_the_review_scope_reads_audits_and_it_may_only_answer_them(start):
     assert [status("ingest", path) < 300 for path in paths] == [False, True, True, True, False]
 
 
+def test_a_reviewers_token_gets_neither_the_version_nor_the_proxy_from_the_api(start):
+    d = reviewed(start)
+
+    def fields(scope):
+        headers = {"Authorization": f"Bearer {TOKENS[scope]}"}
+        reply = httpx.post(f"{d.url}/v1/sources/chat/audits?count=1", headers=headers, trust_env=False)
+        return set(reply.json()["audits"][0])
+
+    assert fields("review") == {"id", "topic", "reply"}
+    assert fields("admin") == {"id", "topic", "reply", "model", "score"}
+
+
 @pytest.mark.parametrize("by", [(), ("topic",)])
 def test_a_slice_is_leased_only_if_no_figure_mixes_it_with_others(start, by):
     d = reviewed(start, by)
