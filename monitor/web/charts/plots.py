@@ -118,6 +118,11 @@ def sparkline(view: ViewModel, rule: Constraint, slice: dict[str, str], since: f
                 return None
         elif not limit_applies(view, rule):
             limits = []
+            if rule.interval_figure(view.config.source_of(rule)).is_total:
+                # The total of an interval that is not over would look like a fall.
+                until = until // step * step
+                over = line.at < until
+                line = Line("", "own", line.at[over], line.values[over], step)
     if not line.known or until <= line.at[0]:
         return None
     title = "The readings by step" if steps else f"The last {show_duration(until - line.at[0])}"
