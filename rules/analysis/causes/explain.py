@@ -84,13 +84,14 @@ def _causes(events: IncidentEvents, searchable: Searchable, plain: SearchedRows,
     fields, units = _columns(others, rows, searchable, sample)
     if not fields:
         return []
+    time = events.time[rows]
     if summed:
         length = _duration(events, events.during) / _duration(events, ~events.during & events.healthy)
-        results = search(sample, fields, units, partial(SumChange, length=length, side=found.side))
+        results = search(sample, fields, units, time, partial(SumChange, length=length, side=found.side))
     else:
         floor = 0.0 if found.allowed is None else float(scaled(np.array(found.allowed)))
         reached = np.average(sample.value[plain.split :], weights=sample.weight[plain.split :]) > floor
-        results = search(sample, fields, units, partial(MeanRise, floor=floor * reached))
+        results = search(sample, fields, units, time, partial(MeanRise, floor=floor * reached))
     return sorted((_cause(one, plain) for one in results), key=lambda cause: -cause.share)
 
 

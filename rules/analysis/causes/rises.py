@@ -22,7 +22,7 @@ _STEEPER = 2.0  # how many times the rest's rise a cause's must be
 _CONFIRM = 3.2  # the z with which the baseline confirms a segment that was chosen without it
 _CONFIRM_ORDINARY = 2.4  # the same, for one that looks like the rest in the baseline
 _LEAP = 20.0  # a segment that has surely risen by this factor was not always bad
-_GROWTH = 1.5  # the factor by which a segment's odds among all events must grow
+GROWTH = 1.5  # the factor by which a segment's odds among all events must grow
 
 
 class Dependence(NamedTuple):
@@ -185,7 +185,7 @@ class MeanRise(Rise):
         good, all_good = sums[WEIGHT] - sums[BAD], among[WEIGHT] - among[BAD]
         odds = ratio(good, all_good - good)
         found = above_rest(good[DURING], good.sum(axis=0), all_good[DURING], all_good.sum(axis=0))
-        return np.where(odds[DURING] >= _GROWTH * odds[BEFORE], found / self._clump, 0)
+        return np.where(odds[DURING] >= GROWTH * odds[BEFORE], found / self._clump, 0)
 
     def _above_even(self, sums: Floats, among: Floats) -> Floats:
         """The evidence that a segment's mean is above the highest that an even rise would give it.
@@ -259,6 +259,7 @@ class SumChange(Rise):
             found &= (
                 self._moved(sums) * rest[usual, BEFORE] >= _STEEPER * self._moved(rest) * sums[usual, BEFORE]
             )
+        found &= self._net(sums) >= SMALLEST_SHARE * self._moved(self.whole)
         return found
 
     def share(self, sums: Floats) -> Floats:
@@ -274,6 +275,14 @@ class SumChange(Rise):
     def left(self) -> float:
         return float(self.share(self.totals)[0])
 
-    def _moved(self, sums: Floats) -> Floats:
-        moved: Floats = self._side * (sums[BAD, DURING] - self._length * sums[BAD, BEFORE])
+    def _net(self, sums: Floats) -> Floats:
+        """What a segment adds by its own amounts, and by events that did not just move over from the rest."""
+        rest = self.totals - sums
+        usual = ratio(rest[BAD], rest[WEIGHT])
+        events = np.minimum(self._moved(sums, WEIGHT), np.maximum(self._moved(self.totals, WEIGHT), 0))
+        net: Floats = events * usual[self._larger] + self._moved(sums - sums[WEIGHT] * usual)
+        return net
+
+    def _moved(self, sums: Floats, column: int = BAD) -> Floats:
+        moved: Floats = self._side * (sums[column, DURING] - self._length * sums[column, BEFORE])
         return moved

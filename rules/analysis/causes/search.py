@@ -8,8 +8,9 @@ import numpy as np
 from rules.analysis.causes.candidates import Beam, Candidate, Conditions
 from rules.analysis.causes.dependence import DesignEffects, among_units
 from rules.analysis.causes.fields import BinnedField
-from rules.analysis.causes.rises import SMALLEST_SHARE, Dependence, Rise
+from rules.analysis.causes.rises import SMALLEST_SHARE, Dependence, MeanRise, Rise
 from rules.analysis.causes.sample import BAD, DURING, WEIGHT, SearchedRows
+from rules.analysis.causes.side_effects import is_side_effect
 from rules.analysis.causes.statistics import TINY
 from rules.core.frame import Floats, Ints, Mask
 from rules.model.causes import Condition, Shift
@@ -32,16 +33,18 @@ def search(
     sample: SearchedRows,
     fields: Sequence[BinnedField],
     units: Sequence[Ints],
+    time: Floats,
     rise_of: Callable[[SearchedRows, Floats], Rise],
 ) -> Iterator[FoundCause]:
     """`units` number each row's user, conversation and the like. `rise_of` gets the rows that are left."""
     history = DesignEffects(fields, sample, units)
-    conditions = Conditions(fields, [(history.values[one.name], history.traffic[one.name]) for one in fields])
-    left, whole = sample, rise_of(sample, sample.totals)
-    for _ in range(MOST_CAUSES):
+    left, whole, causes = sample, rise_of(sample, sample.totals), 0
+    while fields and causes < MOST_CAUSES:
         rise = whole if left is sample else rise_of(left, sample.totals)
         if rise.left() < SMALLEST_SHARE:
             return
+        effects = [(history.values[one.name], history.traffic[one.name]) for one in fields]
+        conditions = Conditions(fields, effects)
         for candidate in _distinct(Beam(conditions, left, rise).candidates())[:_ATTEMPTS]:
             matches = conditions.matches(candidate.conditions, left.rows)
             own = [conditions.locate(one)[0] for one in candidate.conditions]
@@ -51,6 +54,10 @@ def search(
                 break
         else:
             return
+        if isinstance(rise, MeanRise) and (wrong := _side_effects(candidate, conditions, left, time)):
+            # Such a field's other conditions would crowd out the true cause, so search again without it.
+            fields = [one for one in fields if one.name not in wrong]
+            continue
         rows = conditions.matches(candidate.conditions, sample.rows)
         located = map(conditions.locate, sorted(candidate.conditions))
         yield FoundCause(
@@ -59,7 +66,21 @@ def search(
             min(1.0, float(rise.share(candidate.segment.sums)[0])),
             whole.change(sample.where(rows).totals[..., None]),
         )
-        left = left.where(~matches)
+        left, causes = left.where(~matches), causes + 1
+
+
+def _side_effects(
+    candidate: Candidate, conditions: Conditions, sample: SearchedRows, time: Floats
+) -> set[str]:
+    """The candidate's fields that only accompany the rise. Each half of a pair is judged in the other."""
+    fields = [conditions.locate(one)[0] for one in candidate.conditions]
+    halves = [conditions.matches([one], sample.rows) for one in candidate.conditions]
+    others = halves[::-1] if len(halves) == 2 else [np.ones(len(sample.rows), bool)]
+    return {
+        field.name
+        for field, inside, among in zip(fields, halves, others, strict=True)
+        if is_side_effect(field, sample, inside, among, time)
+    }
 
 
 def _distinct(candidates: list[Candidate]) -> list[Candidate]:

@@ -4,7 +4,7 @@ Values lie in [0, 1], and are treated as binomial with a dispersion (quasi-likel
 log-likelihood ratio, which is 0 unless the segment differs in the bad direction.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
@@ -13,13 +13,18 @@ from rules.stats.numerics import half_squared_deviate, rel_entr
 
 TINY = 1e-12
 
-LINKS: tuple[Callable[[Floats], Floats], ...] = (
+Link = Callable[[Floats], Floats]
+LINKS: tuple[Link, ...] = (
     lambda mean: mean,
     lambda mean: np.log(mean + TINY),
     lambda mean: -np.log1p(TINY - mean),
 )
 """The ways in which a rise can be even: by the same amount, by the same factor, or by the same factor in the
 share of good events."""
+
+
+def log_odds(mean: Floats) -> Floats:
+    return np.log(mean + TINY) - np.log1p(TINY - mean)
 
 
 def ratio(top: Floats, bottom: Floats) -> Floats:
@@ -61,7 +66,9 @@ def limits(mean: Floats, n: Floats, z: Floats | float) -> tuple[Floats, Floats]:
     return np.clip(np.minimum(centre - reach, low), 0, 1), np.clip(np.maximum(centre + reach, high), 0, 1)
 
 
-def rose_more(own: Floats, own_n: Floats, rest: Floats, rest_n: Floats, z: Floats | float) -> Mask:
+def rose_more(
+    own: Floats, own_n: Floats, rest: Floats, rest_n: Floats, z: Floats | float, links: Sequence[Link] = LINKS
+) -> Mask:
     """For each link, whether the segment's mean rose more than the rest's did. Rows are periods.
 
     The four means' limits are combined by the method of variance estimates recovery (Zou and Donner, 2008).
@@ -70,7 +77,7 @@ def rose_more(own: Floats, own_n: Floats, rest: Floats, rest_n: Floats, z: Float
     means = np.clip([own[1], rest[0], own[0], rest[1]], 0, 1)
     worst = np.array([own_low[1], rest_low[0], own_high[0], rest_high[1]])
     found = []
-    for link in LINKS:
+    for link in links:
         linked = link(means)
         margin = np.sqrt(np.sum((linked - link(worst)) ** 2, axis=0))
         found.append(linked[0] + linked[1] - linked[2] - linked[3] > margin)
