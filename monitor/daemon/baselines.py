@@ -13,7 +13,6 @@ from rules.core.errors import InputError
 class BaselineSupply:
     def __init__(self, database: Database) -> None:
         self._database = database
-        self._failed: list[int] = []
 
     def refresh(self, config: Config, pipeline: SourcePipeline) -> None:
         """Call it before each round."""
@@ -27,15 +26,16 @@ class BaselineSupply:
             )
 
     def _read_file(self, config: Config, pipeline: SourcePipeline) -> None:
-        """A file that cannot be read is tried again once it changes."""
+        """A file that cannot be read, or that lacks a field, is tried again once it changes."""
         setting, attempt = pipeline.source.reference, list[int]()
         assert setting is not None
         for name in filter(None, (setting.file, setting.labels)):
             with suppress(OSError):
                 attempt.append((config.folder / name).stat().st_ctime_ns)
-        if attempt == self._failed and pipeline.reference.error:
+        if attempt == pipeline.reference.files_read:
             return
+        pipeline.reference.files_read = attempt
         try:
             pipeline.reference.store_file(read_reference(config, pipeline.name))
         except InputError as error:
-            pipeline.reference.error, self._failed = str(error), attempt
+            pipeline.reference.error = str(error)

@@ -94,11 +94,14 @@ def overflows(evaluators: Evaluators, now: float) -> Iterator[HealthFinding]:
 def missing_reference(evaluators: Evaluators, error: str | None) -> Iterator[HealthFinding]:
     """`error` says why the reference's file could not be read."""
     waits = {
-        name: one.reference for name, one in evaluators.items() if one.reference and one.reference.overdue
+        name: wait
+        for name, one in evaluators.items()
+        if (wait := one.reference) and (wait.overdue or wait.in_part)
     }
     if waits:
-        why = f"Cannot read {error}." if error else next(iter(waits.values())).summary()
-        message = f"{first_few(list(waits), _MAX_NAMED)} cannot be checked. {why}"
+        first = min(waits.values(), key=lambda wait: wait.over)
+        why = f"Cannot read {error}." if error and not first.over else first.summary()
+        message = f"{first_few(list(waits), _MAX_NAMED)} cannot be {'fully ' * first.over}checked. {why}"
         yield HealthFinding(HealthCause.NO_REFERENCE, tuple(waits), message)
 
 

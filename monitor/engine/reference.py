@@ -1,7 +1,7 @@
 """A source's stored reference: the rows of its file, or those that arrive for its period."""
 
 import io
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -101,9 +101,15 @@ def _opened(blob: bytes) -> Any:
 
 
 def needed_in_reference(rule: Constraint, source: Schema) -> frozenset[str]:
-    """The fields that a constraint needs of its reference."""
+    """The fields that a constraint reads in its reference."""
     assumed = {field for truth in source.feeds.values() for field in truth.otherwise}
-    return rule.columns(source) - {source.version, *assumed}
+    return rule.columns(source).intersection(source.all_fields) - {source.version, *assumed}
+
+
+def blocking_fields(rule: Constraint, source: Schema, absent: Iterable[str]) -> list[str]:
+    """Those that a constraint reads, of the fields that its reference lacks, unless it can do without."""
+    lacking = needed_in_reference(rule, source).intersection(absent)
+    return [] if rule.can_do_without(lacking, source) else sorted(lacking)
 
 
 class StoredReference:
@@ -114,39 +120,41 @@ class StoredReference:
         self._period = source.reference.period(source.timezone) if source.reference else None
         self._kept_fields = KeptFields(source, constraints)
         self._read = {name for rule in constraints if rule.uses_reference for name in rule.columns(source)}
-        self._needed = {
-            rule.name: needed_in_reference(rule, source) for rule in constraints if rule.uses_reference
-        }
+        self._readers = {rule.name: rule for rule in constraints if rule.uses_reference}
+        self._needed = {name for rule in self._readers.values() for name in needed_in_reference(rule, source)}
         schema = self._kept_fields.schema(source.all_fields, ID, TIME, SIGN, CHANCE, FLOOR, _DRAW)
         names = "events", *map(labelled_name, self._kept_fields.by_feed)
         self._samples = {name: _Sample(schema, self._storable) for name in names}
         self._declared: dict[str, list[str | None]] | None = None  # the fields when its first rows came
-        self._empty: list[str] = []  # those in which its file had no values
+        self._empty: list[str] = []  # those that its file had no values of, or the kept events only some
         self._saved, self._deleted = b"", Parts()
         self.error: str | None = None
         """Why its file could not be read."""
+        self.files_read: list[int] | None = None
+        """When its files had last changed, at the last attempt to read them."""
 
     @property
     def wants_file(self) -> bool:
         """Whether the file has yet to be read, or was read without a field that is now declared or needed."""
         stored = self._declared
         complete = stored is not None and all(stored.get(k) == v for k, v in self._fields().items())
-        return bool(self._setting and self._setting.file) and (
-            not complete or any(map(self.lacking, self._needed))
-        )
+        return bool(self._setting and self._setting.file) and (not complete or bool(self._absent()))
 
     def lacking(self, constraint: str) -> list[str]:
-        """The fields that a constraint needs and that were not stored, or stored as another type.
+        """The fields without which a constraint cannot use this reference."""
+        absent = self._absent()
+        return blocking_fields(self._readers[constraint], self._source, absent) if absent else []
 
-        They would read as missing in every row, and so as a change.
+    def _absent(self) -> set[str]:
+        """The needed fields that were not stored whole, or were stored as another type.
+
+        They would read as missing values, and so as a change.
         """
         if self._declared is None:
-            return []
+            return set()
         stored = {name: declared[0] for name, declared in self._declared.items() if name not in self._empty}
         fields = self._source.all_fields
-        return sorted(
-            name for name in self._needed[constraint] & fields.keys() if stored.get(name) != fields[name].type
-        )
+        return {name for name in self._needed if stored.get(name) != fields[name].type}
 
     def store_file(self, frame: Frame) -> None:
         self._samples["events"].clear()
@@ -161,6 +169,8 @@ class StoredReference:
                 reader = replace(kept(), feed=feed or "")
                 for frame in reader.batches(*self._period, labelled=feed is not None):
                     self._add(feed, frame)
+                    incomplete = reader.incomplete_fields(numbers(frame, TIME).min())
+                    self._empty = sorted(incomplete.union(self._empty))
 
     def collect(self, joined: Joined) -> None:
         """Keep the rows whose events lie in the period."""
@@ -180,6 +190,7 @@ class StoredReference:
     def rows(self, feed: str | None) -> Frame:
         sample = self._sample(feed)
         rows = sample.rows()
+        rows = with_columns(rows, {name: pa.nulls(len(rows), rows[name].type) for name in self._absent()})
         return (
             with_columns(rows, {WHOLE_PERIOD: pa.nulls(len(rows))})
             if self._period and sample.share == 1

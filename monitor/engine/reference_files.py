@@ -16,7 +16,7 @@ from connectors.source import Batch, Source
 from monitor.config import Config
 from monitor.engine.join.event_timelines import LABELLED
 from monitor.engine.join.missing_labels import completed, label_fields
-from monitor.engine.reference import needed_in_reference
+from monitor.engine.reference import blocking_fields
 from rules.core.errors import InputError
 from rules.core.frame import ID, TIME, Frame, present, where, with_columns
 from rules.model.comparison import no_reference
@@ -84,12 +84,11 @@ def _reference_rows(config: Config, name: str, batches: Iterable[Batch]) -> Fram
         raise InputError("a file with chances can be the reference of only one weighted or audited feed")
     for truth in truths:
         frame = _with_truth(frame, truth, source.version)
-    for rule in _readers(config, name):
-        for field in sorted(needed_in_reference(rule, source)):
-            if frame[field].null_count == len(frame):
-                raise InputError(
-                    f"it has no values in column {field_columns(source)[field]!r}, which {rule.name} needs"
-                )
+    empty = [field for field in frame.column_names if frame[field].null_count == len(frame)]
+    lacking = {rule.name: blocking_fields(rule, source, empty) for rule in _readers(config, name)}
+    if lacking and all(lacking.values()):  # If any constraint can use the file, only the others wait.
+        reader, (field, *_) = next(iter(lacking.items()))
+        raise InputError(f"it has no values in column {field_columns(source)[field]!r}, which {reader} needs")
     return frame
 
 

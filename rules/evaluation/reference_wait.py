@@ -4,6 +4,7 @@ from collections.abc import Callable
 
 from rules.core.frame import TIME, Frame, numbers, where
 from rules.evaluation.row_selection import RowSelection
+from rules.model.comparison import without_values
 from rules.model.evidence import Context, Evidence
 from rules.state import Columns
 
@@ -30,6 +31,11 @@ class ReferenceWait:
         """Whether events are going unjudged that should have been compared."""
         return not self.over and (not self._period or bool(self.state["passed"][0]))
 
+    @property
+    def in_part(self) -> bool:
+        """Whether it has a reference, which serves for only some of its fields."""
+        return self.over and bool(self._evidence.fields_without_reference())
+
     def after_period(self, frame: Frame) -> Frame:
         """The rows that are to be compared with the reference."""
         return where(frame, numbers(frame, TIME) >= self._period[1]) if self._period else frame
@@ -55,6 +61,8 @@ class ReferenceWait:
 
     def summary(self) -> str:
         name = self._schema.reference_name
+        if self.in_part:
+            return without_values(name, self._evidence.fields_without_reference())
         if self._lacking:
             return (
                 f"Nothing is judged, since {name} was stored without {', '.join(self._lacking)}. "

@@ -42,6 +42,13 @@ def no_reference(rule: Constraint) -> str:
     return f"{rule.name} is compared with a reference, and source {rule.source} has none; give it `reference`"
 
 
+def without_values(reference: str, fields: list[str]) -> str:
+    return (
+        f"Nothing is judged of {', '.join(fields)}, of which {reference} has no values. "
+        "Name another reference, or leave the field out."
+    )
+
+
 class Compared(Bounded):
     """A constraint with bounds that may be compared with a baseline."""
 

@@ -203,6 +203,10 @@ class Constraint(Settings):
         """Every field that it reads, for its values or its slices."""
         return self.names().union(self.by_names(), filter(str.isidentifier, self.slice_fields(schema)))
 
+    def can_do_without(self, fields: frozenset[str], schema: Schema) -> bool:
+        """Whether it can judge anything against a reference that lacks these of its `columns`."""
+        return not fields
+
     def slice_types(self, schema: Schema) -> dict[str, Field]:
         """The declaration of each of `slice_fields`."""
         fields = schema.all_fields

@@ -263,6 +263,10 @@ class Evidence(Composite):
         `fold`, and again with all rows whenever a reference that is a period gets more.
         """
 
+    def fields_without_reference(self) -> list[str]:
+        """The fields that go unjudged, while others are judged, since the reference has no values of them."""
+        return []
+
     def share_reference(self, other: Self) -> None:
         """Use the reference that other evidence of this constraint has learnt, if the kind has one."""
 

@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import asdict, dataclass
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -18,6 +18,8 @@ if TYPE_CHECKING:
     from rules.model.verdicts import Incident
 
 MOST_VERSIONS = 200
+BESIDE = 0.1
+"""With this share of a span's events, the previous version is compared over the same time."""
 _MOST_PREDECESSORS = 8
 _SERVING = 200  # a version is serving if it had one of this many latest events
 _FEW_EVENTS = 20
@@ -74,7 +76,7 @@ class Releases(SinglePart):
         """The versions that served before this one, the nearest first. The first version has none."""
         return self._versions[version].predecessors if version in self._versions else []
 
-    def unfit(self, version: str, ticks: Floats, besides: str, only_hard: bool = False) -> Mask:
+    def _unfit(self, version: str, ticks: Floats, besides: str, only_hard: bool = False) -> Mask:
         """The ticks at which a version is killed, or in an incident of any constraint but `besides`."""
         unfit = np.full(ticks.shape, version in self._killed)
         for one in self.incidents:
@@ -82,12 +84,33 @@ class Releases(SinglePart):
                 unfit |= (ticks >= one.opened) & ((ticks < one.closed) | (one.closed == math.inf))
         return unfit
 
+    def previous(
+        self, version: str, ticks: Floats, constraint: str, state_of: Callable[[str], tuple[Mask, Mask]]
+    ) -> Ints:
+        """For each tick, the baseline's position among the `predecessors`, or -1 if there is none.
+
+        That is the nearest one that has events, and is neither killed nor in an incident. Failing that, one
+        with only soft incidents will do: a drift of the inputs may stay open for every version, and to
+        compare with nothing would let anything pass. `state_of` gives the ticks at which a version has events
+        for this constraint, and those at which it has an open incident of it.
+        """
+        nearest, fit = np.full(len(ticks), -1), np.full(len(ticks), -1)
+        for position, earlier in enumerate(self.predecessors(version)):
+            has_events, violated = state_of(earlier)
+            usable = has_events & ~self._unfit(earlier, ticks, constraint, only_hard=True)
+            nearest[usable & (nearest < 0)] = position
+            fit[usable & (fit < 0) & ~violated & ~self._unfit(earlier, ticks, constraint)] = position
+            if (fit >= 0).all():
+                break
+        chosen: Ints = np.where(fit < 0, nearest, fit)
+        return chosen
+
     def why_no_predecessor(self, version: str, besides: str) -> str | None:
         """A sentence on why no version can be this one's baseline, which is no fault; None if one can."""
         if version in self._versions and not self.predecessors(version):
             return f"{version} is the first version, so it has nothing to be compared with."
         now = np.array([np.inf])
-        ruled_out = [self.unfit(one, now, besides, only_hard=True)[0] for one in self.predecessors(version)]
+        ruled_out = [self._unfit(one, now, besides, only_hard=True)[0] for one in self.predecessors(version)]
         if ruled_out and all(ruled_out):
             return "Every earlier version is killed or in an incident, so there is nothing to compare with."
         return None

@@ -5,11 +5,13 @@ from collections.abc import Callable
 from typing import NamedTuple, Self
 
 import numpy as np
+from numpy.typing import NDArray
 
 from rules.core.frame import Floats, Ints, Mask
 from rules.core.quantities import show_duration
-from rules.kinds.drift.blocks import Blocks
+from rules.kinds.drift.blocks import BLOCK_EVENTS, Blocks
 from rules.model.evidence import Context
+from rules.model.releases import BESIDE
 from rules.state import Composite, Records
 
 NONE = -1
@@ -49,9 +51,16 @@ class Baseline(Composite):
         """No span that begins before this time has a baseline."""
         return -np.inf
 
+    def lacks(self, columns: slice) -> bool:
+        """Whether a field that has these columns was never recorded, so that it is no baseline."""
+        return False
+
     def share(self, other: Self) -> None:
         """Take the baselines from other evidence of the same constraint, which has seen more."""
         self._sources = other._sources
+
+    def note_opened(self, slot: int, tick: float) -> None:
+        """One of this slot's fields has opened an incident."""
 
     def retire(self, slot: int) -> None:
         """This slot's blocks are about to be dropped."""
@@ -79,6 +88,9 @@ class ReferenceBaseline(Baseline):
     def why_none(self, slot: int) -> tuple[str, bool]:
         return f"Nothing is judged, since {self._context.schema.reference_name} has no such events.", False
 
+    def lacks(self, columns: slice) -> bool:
+        return not any(any(one["counts"][columns]) for one in self.saved.values())
+
     def share(self, other: Self) -> None:
         self.saved = other.saved
 
@@ -87,9 +99,9 @@ class ReferenceBaseline(Baseline):
 
 
 class PreviousVersion(Baseline):
-    """The previous version's window, as it stood at that version's last look.
+    """The same slice of the previous version: over the same span while both serve, or else its last window.
 
-    `in_incident` gives the ticks at which a slot has an open incident of this constraint.
+    `opened` gives the tick since which a slot has had an open incident of this constraint, or infinity.
     """
 
     def __init__(
@@ -98,36 +110,80 @@ class PreviousVersion(Baseline):
         slices: dict[int, Blocks],
         key_of: Callable[[int], list[str]],
         name: str,
-        in_incident: Callable[[int, Floats], Mask],
+        opened: Callable[[int], float],
     ) -> None:
         super().__init__(context, slices, key_of)
-        self._name, self._in_incident = name, in_incident
-        self._retired = Records()
+        self._name, self._opened = name, opened
+        self._retired, self._pinned = Records(), Records()
+        self._borrowed = False
 
     def of(self, slot: int, start: Ints, end: Ints) -> BaselineCounts:
-        """The nearest predecessor that is fit, or else the nearest that has only soft incidents."""
-        releases, (version, *rest) = self._context.releases, self._key_of(slot)
-        looks, look_of = np.unique(end, return_inverse=True)
-        ticks = self._slices[slot].marks["tick"][looks]
-        live = {tuple(self._key_of(other)): other for other in self._sources}
-        counts = np.zeros((len(looks), self._slices[slot].counts.shape[1]))
-        names, burst_sources, rank = [""] * len(looks), [NONE] * len(looks), np.zeros(len(looks))
-        for earlier in releases.predecessors(version):
-            other, unfit = live.get((earlier, *rest), NONE), releases.unfit(earlier, ticks, self._name)
-            if other != NONE:
-                found = self._sources[other].last_window(ticks)
-                unfit = unfit | self._in_incident(other, ticks)
+        ticks, rest = self._slices[slot].marks["tick"][end], self._key_of(slot)[1:]
+        versions = self._chosen(slot, ticks)
+        if slot in self._pinned:
+            versions[ticks >= self._opened(slot)] = self._pinned[slot]
+        counts, of_span = [np.empty((0, self._slices[slot].counts.shape[1]))], np.full(len(end), NONE)
+        names, teachers, live = list[str](), list[int](), self._slots()
+        for version in sorted(set(versions.tolist()) - {""}):
+            some, other = versions == version, live.get((version, *rest), NONE)
+            if other == NONE:
+                found, index = self._saved([version, *rest]), np.zeros(some.sum(), np.int64)
             else:
-                saved = (one["counts"] for one in self._retired.values() if one["key"] == [earlier, *rest])
-                found = np.zeros_like(counts) + next(saved, 0)
-            ruled_out = releases.unfit(earlier, ticks, self._name, only_hard=True)
-            own_rank = (found.any(axis=1) & ~ruled_out) * (2 - unfit)  # 2 if fit, 1 if only usable
-            for look in np.flatnonzero(own_rank > rank).tolist():
-                counts[look], rank[look] = found[look], own_rank[look]
-                names[look], burst_sources[look] = f"in version {earlier}", other
-            if (rank == 2).all():
-                break
-        return BaselineCounts(counts, names, burst_sources, np.where(rank[look_of] > 0, look_of, NONE))
+                found, index = self._serving(self._sources[other], self._slices[slot], start[some], end[some])
+            if len(found):
+                of_span[some] = len(names) + index
+                counts.append(found)
+                names += [f"in version {version}"] * len(found)
+                teachers += [other] * len(found)
+        return BaselineCounts(np.concatenate(counts), names, teachers, of_span)
+
+    def _chosen(self, slot: int, ticks: Floats) -> NDArray[np.object_]:
+        """For each tick, the version that `Releases.previous` chooses, or an empty name."""
+        releases, (version, *rest), live = self._context.releases, self._key_of(slot), self._slots()
+
+        def state_of(earlier: str) -> tuple[Mask, Mask]:
+            opened = min(
+                (self._opened(one) for key, one in live.items() if key[0] == earlier), default=np.inf
+            )
+            if (other := live.get((earlier, *rest), NONE)) == NONE:
+                return np.full(len(ticks), self._saved([earlier, *rest]).any()), ticks >= opened
+            blocks = self._sources[other]
+            return blocks.layout.events(blocks.counts)[blocks.last_look(ticks)] > 0, ticks >= opened
+
+        names = np.array([*releases.predecessors(version), ""], object)
+        return names[releases.previous(version, ticks, self._name, state_of)]
+
+    def _slots(self) -> dict[tuple[str, ...], int]:
+        return {tuple(self._key_of(slot)): slot for slot in self._sources}
+
+    def _saved(self, key: list[str]) -> Floats:
+        """The last window of a retired slice, as one row of counts, or no row."""
+        return np.array([one["counts"] for one in self._retired.values() if one["key"] == key], float)
+
+    @staticmethod
+    def _serving(theirs: Blocks, own: Blocks, start: Ints, end: Ints) -> tuple[Floats, Ints]:
+        """As `Blocks.between`, for the baselines of some of our own spans.
+
+        Their marks lie at other times than ours, so traffic is compared as a rate.
+        """
+        since, tick = own.marks["since"][start], own.marks["tick"][end]
+        last = theirs.last_look(tick)
+        windows, index = theirs.last_window(last)
+        following = theirs.marks["since"][last]
+        latest_known = np.where(following < tick, following, theirs.marks["newest"][last])
+        if not (overlaps := latest_known > own.marks["since"][0]).any():
+            return windows, index
+        same, began = theirs.counts_since(since, last)
+        # Up to a block of their events may have come since their last look.
+        their_rate = (theirs.layout.events(same) + BLOCK_EVENTS) / np.maximum(tick - began, 1)
+        beside = overlaps & (their_rate >= BESIDE * own.events(start, end) / np.maximum(tick - since, 1))
+        index[beside] = len(windows) + np.arange(beside.sum())
+        return np.concatenate([windows, same[beside]]), index
+
+    def note_opened(self, slot: int, tick: float) -> None:
+        """An open incident keeps the version that proved it. A slice's fields all keep that of the first."""
+        if not self._borrowed and tick == self._opened(slot):
+            self._pinned[slot] = self._chosen(slot, np.array([tick]))[0]
 
     def why_none(self, slot: int) -> tuple[str, bool]:
         why = self._context.releases.why_no_predecessor(self._key_of(slot)[0], self._name)
@@ -135,20 +191,23 @@ class PreviousVersion(Baseline):
 
     def share(self, other: Self) -> None:
         super().share(other)
-        self._in_incident, self._retired = other._in_incident, other._retired
+        self._opened, self._retired, self._pinned = other._opened, other._retired, other._pinned
+        self._borrowed = True
 
     def retire(self, slot: int) -> None:
         needed, key = self._context.releases.needed(), self._key_of(slot)
+        self._pinned.remove([slot] * (slot in self._pinned))
         old = self._retired.items()
         self._retired.remove(
             [number for number, one in old if one["key"][0] not in needed or one["key"] == key]
         )
         if key[0] in needed:
-            (counts,) = self._slices[slot].last_window(np.array([np.inf]))
+            blocks = self._slices[slot]
+            (counts,), _ = blocks.last_window(blocks.last_look(np.array([np.inf])))
             self._retired[max(self._retired, default=-1) + 1] = {"key": key, "counts": counts.tolist()}
 
     def components(self) -> dict[str, object]:
-        return {"retired": self._retired}
+        return {"retired": self._retired, "pinned": self._pinned}
 
 
 class OwnPast(Baseline):
@@ -169,12 +228,11 @@ class OwnPast(Baseline):
         usable = (
             (first < last) & (marks["since"][first] <= until) & (marks["newest"][last] < own["since"][start])
         )
-        pairs, index = np.unique(first[usable] * len(marks) + last[usable], return_inverse=True)
-        counts = blocks.counts[pairs % len(marks)] - blocks.counts[pairs // len(marks)]
+        counts, index = blocks.between(first[usable], last[usable])
         found = np.full(len(end), NONE)
         found[usable] = index
         return BaselineCounts(
-            counts, [f"{show_duration(self._ago)} earlier"] * len(pairs), [NONE] * len(pairs), found
+            counts, [f"{show_duration(self._ago)} earlier"] * len(counts), [NONE] * len(counts), found
         )
 
     def earliest(self, slot: int) -> float:

@@ -7,6 +7,7 @@ spans of 4 to 7 times 2^k blocks, so only a few marks of each level need be kept
 The other kinds keep sums for each tick. Here that would be a hundred numbers for every field and tick.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 from typing import NamedTuple
@@ -109,7 +110,7 @@ class Blocks:
     """The last row of `marks` and `counts` is the end of the open block, and holds all events so far."""
 
     def __init__(self, layout: Layout) -> None:
-        self._layout = layout
+        self.layout = layout
         self.marks = np.array([(index, -np.inf, -np.inf, -np.inf, np.inf, True) for index in (0, 1)], MARK)
         self.counts = np.zeros((2, layout.offsets[-1]))
         self.due = np.inf
@@ -123,13 +124,16 @@ class Blocks:
         """The position of the open block's end."""
         return len(self.marks) - 1
 
-    def add(self, rows: BinnedRows, now: float) -> Ints:
-        """Count rows, and end the blocks that are due by `now`. Returns the positions of the new looks."""
+    def add(self, rows: BinnedRows, now: float, also_at: Sequence[float] = ()) -> Ints:
+        """Count rows, and end the blocks that are due by `now`. Returns the positions of the new looks.
+
+        A block ends at each of the ticks `also_at` too.
+        """
         first, open_end = self.last, self.marks[-1].copy()
         tick = np.maximum.accumulate(np.append(open_end["tick"], rows.tick))
         if not self._rows:
-            self.marks["tick"][0] = self.marks["clock"][0] = tick[1] - self._layout.context.every
-        ends = np.union1d(self._layout.block_ends(tick[1:], rows.sign, self._rows), self.due)
+            self.marks["tick"][0] = self.marks["clock"][0] = tick[1] - self.layout.context.every
+        ends = np.union1d(self.layout.block_ends(tick[1:], rows.sign, self._rows), [self.due, *also_at])
         ticks = _without_repeats(tick if self.due < np.inf else tick[1:])
         ends = ends[np.unique(np.searchsorted(ends, ticks))]
         self.due = ends[-1] if ends[-1] > now else np.inf
@@ -148,9 +152,9 @@ class Blocks:
         new = np.zeros(len(ends), MARK)
         new["index"], new["tick"], new["since"] = before["index"] + steps, ends, np.inf
         new["newest"] = newest[np.searchsorted(tick, ends, side="right") - 1]
-        least = steps * self._layout.context.every
+        least = steps * self.layout.context.every
         new["clock"] = np.maximum.accumulate(np.maximum(ends - least, before["clock"])) + least
-        if ago := self._layout.ago:
+        if ago := self.layout.ago:
             new["pinned"] = np.diff(np.append(before["tick"], ends) // (ago / _PAST_STEPS)) > 0
         self.marks = np.append(self.marks[:-1], new)
         if len(new) > 1:
@@ -159,7 +163,7 @@ class Blocks:
     def _count(self, rows: BinnedRows, position: Ints) -> None:
         """Add each row to the marks from its position on."""
         lowest = int(position.min(initial=self.last))
-        added = self._layout.counted(rows, position - lowest, len(self.marks) - lowest)
+        added = self.layout.counted(rows, position - lowest, len(self.marks) - lowest)
         for before, row in pairwise(added):  # `cumsum` down the columns takes several times as long
             row += before
         self.counts[lowest:] += added
@@ -169,13 +173,18 @@ class Blocks:
         self._changed_from = min(self._changed_from, self.marks["index"][lowest])
 
     def events(self, start: Ints, end: Ints) -> Floats:
-        totals = self._layout.events(self.counts)
+        totals = self.layout.events(self.counts)
         between: Floats = totals[end] - totals[start]
         return between
 
+    def between(self, start: Ints, end: Ints) -> tuple[Floats, Ints]:
+        """The counts of each distinct span, and every span's index among those."""
+        pairs, index = np.unique(start * len(self.marks) + end, return_inverse=True)
+        return self.counts[pairs % len(self.marks)] - self.counts[pairs // len(self.marks)], index
+
     def in_reach(self, start: Ints, end: Ints, now: Floats | float) -> Mask:
         """The spans that lie within the window, or that may be longer since they hold few events."""
-        context, age = self._layout.context, now - self.marks["since"][start]
+        context, age = self.layout.context, now - self.marks["since"][start]
         slow = (self.events(start, end) <= MAX_EXTENDED_EVENTS) & (age <= context.longest)
         within: Mask = (age <= context.window) | slow
         return within
@@ -187,7 +196,7 @@ class Blocks:
         since the one before, and divides it among its spans. So the looks of any period add up to no more
         than the budget, whatever the traffic.
         """
-        if not self._layout.context.timed:
+        if not self.layout.context.timed:
             return MarkSpans(looks * 0, looks, np.full(len(looks), np.log(budget.chance)))
         index, clock = self.marks["index"], self.marks["clock"]
         levels = np.arange(_level(index[looks]).max() + 1)
@@ -209,12 +218,34 @@ class Blocks:
         usable = self._live(np.array(self.last - 1)) & self.in_reach(start, np.array(self.last), now)
         return np.append(start[usable & (self.marks["since"] >= floor)], self.last)[:1]
 
-    def last_window(self, ticks: Floats) -> Floats:
-        """For each tick, the counts in the window of the last look that had come by then."""
-        look = np.maximum(np.searchsorted(self.marks["tick"][:-1], ticks, side="right") - 1, 0)
-        start = np.minimum(self._live(look[:, None]).argmax(axis=1), look)
-        counts: Floats = self.counts[look] - self.counts[start]
-        return counts
+    def last_look(self, ticks: Floats) -> Ints:
+        """For each tick, the position of the last look that had come by then, or 0."""
+        return np.maximum(np.searchsorted(self.marks["tick"][:-1], ticks, side="right") - 1, 0)
+
+    def last_window(self, look: Ints) -> tuple[Floats, Ints]:
+        """As `between`, for the whole window of each of these looks."""
+        looks, row = np.unique(look, return_inverse=True)
+        return self.between(np.minimum(self._live(looks[:, None]).argmax(axis=1), looks)[row], look)
+
+    def counts_since(self, time: Floats, look: Ints) -> tuple[Floats, Floats]:
+        """The counts from each time to its look, but at least one block's, and the time at which they begin.
+
+        The events between the two marks around that time count in proportion, as if they had come evenly.
+        """
+        looks, row = np.unique(look, return_inverse=True)
+        live, position, since = self._live(looks[:, None]), np.arange(len(self.marks)), self.marks["since"]
+        wanted = np.maximum(np.minimum(np.searchsorted(self.marks["newest"], time), look) - 1, 0)
+        before = np.maximum.accumulate(live * position, axis=1)[row, wanted]
+        before = np.minimum(np.maximum(before, live.argmax(axis=1)[row]), look)
+        after = np.minimum((live[row] & (position > before[:, None])).argmax(axis=1), look)
+        inner = (before < after) & (after < look)
+        begins = np.where(inner, np.clip(time, since[before], since[after]), since[before])
+        part = np.zeros(len(time))
+        part[inner] = (begins[inner] - since[before[inner]]) / (
+            since[after[inner]] - since[before[inner]] + 1e-9
+        )
+        left_out = part[:, None] * (self.counts[after] - self.counts[before])
+        return self.counts[look] - self.counts[before] - left_out, begins
 
     def _live(self, look: Ints) -> Mask:
         """Along a last axis, the marks at which spans may still start once this look has come."""
@@ -226,7 +257,7 @@ class Blocks:
     def trim(self) -> None:
         """Drop the marks that no later span can use."""
         marks, look, kept = self.marks, self.marks[-2], self._live(np.array(self.last - 1))
-        if ago := self._layout.ago:
+        if ago := self.layout.ago:
             # One mark from before the oldest time that can be asked for must stay.
             pinned = np.flatnonzero(marks["pinned"])
             too_old = np.searchsorted(marks["newest"][pinned], look["newest"] - 2 * ago)
@@ -241,7 +272,7 @@ class Blocks:
             return {}
         marks = self.marks[:-1]
         names = np.char.add("level", _level(marks["index"]).astype(str))
-        if ago := self._layout.ago:
+        if ago := self.layout.ago:
             steps = (marks["tick"] // (8 * ago / _PAST_STEPS)).astype(np.int64)
             names = np.where(marks["pinned"], np.char.add("past", steps.astype(str)), names)
         parts: Parts = dict.fromkeys(self._saved.keys() - set(names))

@@ -65,6 +65,10 @@ class Drift(Compared):
     def columns(self, schema: Schema) -> frozenset[str]:
         return super().columns(schema).union(self.fields(schema))
 
+    def can_do_without(self, fields: frozenset[str], schema: Schema) -> bool:
+        """Each field is judged alone, so one that the reference has is enough."""
+        return fields.isdisjoint(super().columns(schema)) and not fields.issuperset(self.fields(schema))
+
     def identity(self, schema: Schema) -> str:
         fields = self.declared(schema)
         return identity(self, (), fields, (super().identity(schema), *fields), None)

@@ -26,10 +26,11 @@ from rules.kinds.drift.gained import gained
 from rules.kinds.drift.readings import reading
 from rules.kinds.drift.screen import Screen
 from rules.kinds.drift.search import FieldSearch, TestedSpans, least_margin, new_state
-from rules.model.comparison import Ago
+from rules.model.comparison import Ago, without_values
 from rules.model.details import Details
 from rules.model.evidence import Change, Context, Evidence, Folded, Reading, Rows
 from rules.model.slices import distinct_slice_keys
+from rules.sequential.baselines.wording import NOT_IN_REFERENCE
 from rules.sequential.bursts.profile import TRAFFIC_PERIOD
 from rules.sequential.bursts.summaries import day_of
 from rules.sequential.mean_inputs import some_rows
@@ -67,15 +68,14 @@ class DriftEvidence(Evidence):
         def key_of(slot: int) -> list[str]:
             return list(context.slice_of(slot * size).values())[:-1]
 
-        def in_incident(slot: int, ticks: Floats) -> Mask:
-            since: float = self._state["opened_tick"][slot * size : (slot + 1) * size].min()
-            return ticks >= since
+        def opened(slot: int) -> float:
+            return float(self._state["opened_tick"][slot * size : (slot + 1) * size].min())
 
         if self._ago:
             return OwnPast(context, self._slices, key_of, self._ago)
         if self._rule.uses_reference:
             return ReferenceBaseline(context, self._slices, key_of)
-        return PreviousVersion(context, self._slices, key_of, self._rule.name, in_incident)
+        return PreviousVersion(context, self._slices, key_of, self._rule.name, opened)
 
     def _lay_out(self) -> None:
         if self._fields.ready:
@@ -103,6 +103,25 @@ class DriftEvidence(Evidence):
         self._baseline.share(other._baseline)
         self._shares_reference = True
         self._lay_out()
+
+    def fields_without_reference(self) -> list[str]:
+        size = self._facets.size
+        return [
+            name
+            for field, name in enumerate(self._facets.values)
+            if self._slices and self._baseline.lacks(self._present(field))
+            if any(self._without_reference(slot * size + field) for slot in self._slices)
+        ]
+
+    def _without_reference(self, series: int) -> bool:
+        """Whether the field has values, and the reference none. They may just not have been logged then."""
+        slot, field = divmod(series, self._facets.size)
+        present = self._present(field)
+        return self._baseline.lacks(present) and bool(self._slices[slot].counts[-1, present].any())
+
+    def _present(self, field: int) -> slice:
+        """A field's columns, without that of its missing values."""
+        return slice(self._layout.offsets[field] + 1, self._layout.offsets[field + 1])
 
     def fold(self, rows: Rows) -> Folded:
         usable = ~rows.unsure
@@ -145,14 +164,23 @@ class DriftEvidence(Evidence):
         series = self._facets.of_slots(np.array(list(by_slot), np.int64))
         self._state.reserve(series)
         self._state["gone"][series] = 0
-        self._slices.update({slot: Blocks(self._layout) for slot in by_slot.keys() - self._slices.keys()})
-        due = {slot: self._no_rows() for slot, blocks in self._slices.items() if blocks.due <= now}
-        looks = {slot: self._slices[slot].add(own, now) for slot, own in sorted((due | by_slot).items())}
+        new = by_slot.keys() - self._slices.keys()
+        self._slices.update({slot: Blocks(self._layout) for slot in new})
+        # A block ends where a version begins, which shows whether the one before it goes on serving.
+        begins = [by_slot[slot].tick[0] for slot in new if self._rule.uses_releases and self._context.timed]
+        due = {
+            slot: self._no_rows()
+            for slot, blocks in self._slices.items()
+            if blocks.due <= now or (begins and blocks.due < np.inf)
+        }
+        looks = {
+            slot: self._slices[slot].add(own, now, begins) for slot, own in sorted((due | by_slot).items())
+        }
         return {slot: own for slot, own in looks.items() if len(own)}
 
     def _test(self, looks: dict[int, Ints]) -> list[Change]:
         for slot, own in looks.items() if self._context.timed else ():
-            then = self._baseline.of(slot, own[-1:] - 1, own[-1:])
+            then = self._baseline.of(slot, np.zeros(1, np.int64), own[-1:])
             counts = None if then.of_span[0] == NONE or self._ago else then.counts[then.of_span[0]]
             self._bursts.note(slot, self._fields.bins, self._slices[slot], own, counts)
         self._bursts.learn()
@@ -179,6 +207,8 @@ class DriftEvidence(Evidence):
             index[start], index[end], since, tick, level, n / np.maximum(tick - since, TRAFFIC_PERIOD)
         )
         for series in self._may_change(slot, start, end, n, level, then):
+            if self._without_reference(series):
+                continue
             samples = self._samples(series, start, end, n, then)
 
             def bursts(span: int, series: int = series) -> Bursts:
@@ -189,6 +219,8 @@ class DriftEvidence(Evidence):
                 series, self._state, self._limit, spans, samples, bursts, describe
             ).changes():
                 self._tell_history(change)
+                if change.event == "opened":
+                    self._baseline.note_opened(slot, change.at)
                 yield change
 
     def _may_change(
@@ -288,7 +320,13 @@ class DriftEvidence(Evidence):
         since = float(blocks.marks["since"][start[0]])
         if not self._has_events(then)[0]:
             summary, no_fault = self._baseline.why_none(slot)
-            return Reading(round(n[0]), no_fault, since=since, details={"summary": summary})
+            obstacle = NOT_IN_REFERENCE if self._rule.uses_reference else None
+            return Reading(
+                round(n[0]), no_fault, since=since, details={"summary": summary}, obstacle=obstacle
+            )
+        if self._without_reference(series):
+            summary = without_values(self._context.schema.reference_name, [self._facets.values[field]])
+            return Reading(round(n[0]), False, since=since, details={"summary": summary})
         samples = self._samples(series, start, end, n, then)
         bursts = self._bursts_at(series, then.burst_sources[then.of_span[0]], now)
         violated, name = self._state["opened_tick"][series] < np.inf, self._facets.values[field]

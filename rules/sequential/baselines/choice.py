@@ -11,10 +11,11 @@ from typing import ClassVar
 
 import numpy as np
 
-from rules.core.frame import Floats, Ints
+from rules.core.frame import Floats, Ints, Mask
 from rules.core.quantities import show_duration
 from rules.model.comparison import Ago, Compared
 from rules.model.evidence import Context, Rows
+from rules.model.releases import BESIDE
 from rules.model.slices import slice_keys
 from rules.sequential.baselines.archive import LONG_AGO, NO_ENTRY, Archive, EvenSpans, Key
 from rules.sequential.mean_inputs import some_rows
@@ -25,7 +26,6 @@ from rules.stats.span_sums import SpanSums
 from rules.stats.sufficient_statistics import events
 
 _PAST_BUCKETS = 168  # for a week, each is an hour
-_BESIDE = 0.1  # the previous version runs beside a span if it has this share of the span's count
 
 
 class Baselines(ABC):
@@ -182,26 +182,29 @@ class FromPreviousVersion(Baselines):
         self._releases = context.releases
 
     def entries(self, series: Ints, tick: Floats, violated: Ints) -> Ints:
-        """The nearest predecessor that has events, and is neither killed nor in an incident.
-
-        Failing that, one with only soft incidents will do. A drift of the inputs may stay open for every
-        version, and to compare with nothing would let anything pass.
-        """
+        in_incident = set(map(self._version, violated.tolist()))
         distinct, index = np.unique(series, return_inverse=True)
-        keys = [self.key(one) for one in distinct.tolist()]
-        troubled = set(map(self._version, violated.tolist()))
-        nearest, fit = np.full(len(series), NO_ENTRY), np.full(len(series), NO_ENTRY)
+        keys, chosen = [self.key(one) for one in distinct.tolist()], np.full(len(series), NO_ENTRY)
         for version in {key[0] for key in keys}:
-            for earlier in reversed(self._releases.predecessors(version)):
-                theirs = [(earlier, *key[1:]) if key[0] == version else () for key in keys]
-                entry = np.array([self.archive.entries.get(key, NO_ENTRY) for key in theirs])[index]
-                exists = self.archive.sums.newest(entry, tick) > -np.inf
-                exists &= ~self._releases.unfit(earlier, tick, self._constraint.name, only_hard=True)
-                nearest[exists] = entry[exists]
-                if earlier not in troubled:
-                    exists &= ~self._releases.unfit(earlier, tick, self._constraint.name)
-                    fit[exists] = entry[exists]
-        chosen: Ints = np.where(fit == NO_ENTRY, nearest, fit)
+            own = np.array([key[0] == version for key in keys])[index]
+            slices = [key[1:] for key in keys]
+            chosen[own] = self._previous_entries(version, slices, index[own], tick[own], in_incident)
+        return chosen
+
+    def _previous_entries(
+        self, version: str, slices: list[Key], slice_of: Ints, tick: Floats, in_incident: set[str]
+    ) -> Ints:
+        """For the looks of one version. `slice_of` has each look's index among the `slices`."""
+        candidates = []
+
+        def state_of(earlier: str) -> tuple[Mask, Mask]:
+            entries = np.array([self.archive.entries.get((earlier, *rest), NO_ENTRY) for rest in slices])
+            candidates.append(entries[slice_of])
+            has_events = self.archive.sums.newest(entries[slice_of], tick) > -np.inf
+            return has_events, np.full(len(tick), earlier in in_incident)
+
+        position = self._releases.previous(version, tick, self._constraint.name, state_of)
+        chosen: Ints = np.array([*candidates, np.full(len(tick), NO_ENTRY)])[position, np.arange(len(tick))]
         return chosen
 
     def period(self, series: Ints, entries: Ints, tick: Floats) -> tuple[Floats, Floats]:
@@ -229,7 +232,7 @@ class FromPreviousVersion(Baselines):
             )
 
         counts, same = archive.sums.counts, np.maximum(of(entries), oldest)
-        beside = events(in_span(counts, entries, same)) >= _BESIDE * events(in_span(counts, own, of(own)))
+        beside = events(in_span(counts, entries, same)) >= BESIDE * events(in_span(counts, own, of(own)))
         return np.where(
             beside[..., None], in_span(archive.sums, entries, same), archive.sums.sums(entries, tick, oldest)
         )

@@ -14,6 +14,10 @@ from rules.sequential.baselines.choice import Baselines, FromReference
 from rules.sequential.readings import needs_beside_fixed_error
 
 BothFigures = dict[str, GroupDetails]
+NOT_IN_REFERENCE = Obstacle(
+    RowCause(RowOutcome.NO_BASELINE),
+    "the reference has no usable events like them. Use one that has, or leave them out with `where`",
+)
 
 
 def groups(n: Sequence[float], figures: Sequence[float | None]) -> BothFigures:
@@ -43,13 +47,9 @@ def without_baseline(
     words: Figure, both: BothFigures, baselines: Baselines, series: int, since: float | None
 ) -> Reading:
     """A first version holds, so that it stops no rollout. A reference that lacks a slice is a blind spot."""
-    n, obstacle = both[NOW]["n"], None
+    n = both[NOW]["n"]
     summary = baselines.why_none(series) + (f" {words.alone(both[NOW])}." if n else "")
-    if isinstance(baselines, FromReference):
-        advice = (
-            "the reference has no usable events like them. Use one that has, or leave them out with `where`"
-        )
-        obstacle = Obstacle(RowCause(RowOutcome.NO_BASELINE), advice)
+    obstacle = NOT_IN_REFERENCE if isinstance(baselines, FromReference) else None
     details: Details = {"groups": both, "summary": summary}
     holds = n > 0 and baselines.needs_none(series)
     return Reading(n, holds, since=since, details=details, obstacle=obstacle)

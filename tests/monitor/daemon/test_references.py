@@ -17,6 +17,7 @@ from monitor.model.feeds import Joined
 from rules.core.quantities import show_time
 from tests.support.cli import guardband, guardband_json
 from tests.support.engine import START, pipeline, ready
+from tests.support.programs import eventually
 from tests.support.simulations.baselines import PERIOD
 from tests.support.stepped import stepped
 
@@ -127,6 +128,68 @@ def test_a_field_that_the_stored_reference_lacks_is_an_alert_and_no_drift(case, 
     if case != "period":
         save(file, sized("v0"))
         assert {row["verdict"] for row in status(d, [], sized("v2"))["constraints"]} == {"holds"}
+
+
+def test_a_file_that_lacks_one_constraints_field_serves_the_others(d, tmp_path):
+    save(tmp_path / "jan.csv", events("v0", 50))
+    slow = RULE | {"name": "slow", "mean": "slow"}
+    d.begin(
+        tmp_path, rules(RULE, slow, reference={"file": "jan.csv"}, fields=SOURCE["fields"] | {"slow": "bool"})
+    )
+    found = status(d, [row | {"slow": False} for row in events("v1", 50)])
+    assert {row["name"]: row["verdict"] for row in found["constraints"]} == {
+        "harm": "holds",
+        "slow": "no_data",
+    }
+    assert "was stored without slow" in str(found)
+
+
+def test_a_field_that_was_kept_for_only_part_of_a_period_is_no_drift(d, tmp_path):
+    drift = {"name": "inputs", "source": "chat", "drift": ["bad"], "at_most": 0.2}
+    d.begin(tmp_path, rules(drift | {"compared_with": {"ago": "1d"}}))
+    began = d.clock.now
+    status(d, events("v0", 50))
+    period = {"from": show_time(began - 1), "to": show_time(d.clock.now + 100)}
+    fields = SOURCE["fields"] | {"size": "number"}
+    assert d.edit(rules(drift | {"drift": ["bad", "size"]}, reference=period, fields=fields))
+    status(d, [row | {"size": 1} for row in events("v1", 50)])
+    d.clock.skip(100)
+    found = status(d, [row | {"size": 1} for row in events("v2", 50)])
+    verdicts = {row["slice"]["field"]: row["verdict"] for row in found["constraints"]}
+    assert (verdicts, found["incidents"]) == ({"bad": "holds", "size": "undecided"}, [])
+    assert "no_reference" in str(found)
+
+
+@pytest.mark.slow
+def test_another_replica_takes_over_a_reference_and_its_drift_without_the_file(postgresql, start, tmp_path):
+    def sized(model, every, shift):
+        return [row | {"size": n % 100 + shift} for n, row in enumerate(events(model, every))]
+
+    def verdicts(replica):
+        return [(row["name"], row["verdict"], row["n"]) for row in replica.judged()["constraints"]]
+
+    drift = {"name": "inputs", "source": "chat", "drift": ["size"], "at_most": 0.2}
+    canary = drift | {"name": "canary", "compared_with": "previous_version"}
+    fields = SOURCE["fields"] | {"size": "number"}
+    config = rules(RULE, drift, canary, reference={"file": "jan.csv"}, fields=fields)
+    config["store"] = postgresql.database()
+    (tmp_path / "a").mkdir()
+    save(tmp_path / "a" / "jan.csv", sized("v0", 50, 0))
+    holder = start(config, "a")
+    holder.post("chat", sized("v1", 50, 0))
+    healthy = {(name, "holds", 2000) for name in ("harm", "inputs", "canary")}
+    eventually(lambda: set(verdicts(holder)) == healthy)
+    other = start(config, "b")
+    eventually(lambda: set(verdicts(other)) == healthy)
+    holder.stop()
+    other.post("chat", sized("v2", 4, 50))
+    eventually(lambda: len(other.status()["incidents"]) == 3)
+    found = other.status()
+    assert found["sources"]["chat"]["judged_by"] == other.inside.replica
+    assert "no_reference" not in str(found)
+    proved = {one["name"]: (one["slice"]["model"], one["estimate"]) for one in found["incidents"]}
+    expected = {"harm": 0.23, "inputs": 0.5, "canary": 0.5}
+    assert proved == {name: ("v2", pytest.approx(figure, abs=0.02)) for name, figure in expected.items()}
 
 
 def test_a_field_that_is_not_kept_is_compared_and_never_stored(d, tmp_path):

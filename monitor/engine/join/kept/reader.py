@@ -86,6 +86,12 @@ class KeptReader:
         known = self.completeness
         return max(known[name]["since"] if name in known else math.inf for name in names)
 
+    def incomplete_fields(self, start: float) -> set[str]:
+        """The fields whose values cannot all be read back from the kept events of this time and later."""
+        first, known = max(start, self.since()), self.completeness
+        whole = {name for name, kept in known.items() if kept["since"] <= first and kept["until"] < start}
+        return self.fields.source.all_fields.keys() - (whole - self.fields.hashed)
+
     def last_arrival(self, labelled: bool = False) -> float:
         return max((segment.value_range(ARRIVAL)[1] for segment in self._log(labelled)), default=-math.inf)
 

@@ -190,6 +190,7 @@ def test_each_slice_is_compared_with_the_same_slice_of_the_reference():
     statuses = {status.slice["region"]: status for status in played.status()}
     assert [statuses[name].verdict for name in ("eu", "us", "apac")] == ["holds", "violated", "undecided"]
     assert "has no such events" in statuses["apac"].details["summary"]
+    assert [alert.cause for alert in played.pipeline.alerts.by_name.values()] == ["no_baseline"]
 
 
 def test_without_times_the_whole_input_is_judged_once():
@@ -234,6 +235,48 @@ def test_each_version_is_compared_with_the_last_one_that_is_in_no_incident():
     assert (first.estimate, "first version" in first.details["summary"]) == (None, True)
     baselines = [one.details["distribution"]["baseline"] for one in (second, third, fourth)]
     assert baselines == ["in version v1", "in version v2", "in version v2"]
+
+
+def test_a_version_whose_other_slice_is_in_an_incident_is_no_baseline():
+    columns = releases(0, 0, 0) | {"region": np.tile(["eu", "us"], 9000)}
+    columns["x"] += (columns["model"] == "v2") & (columns["region"] == "eu")
+    statuses = drifted(columns, by="region", **BY_VERSION).status()
+    newest = [one.details["distribution"]["baseline"] for one in statuses if one.slice["model"] == "v3"]
+    assert newest == ["in version v1"] * 2
+
+
+@pytest.mark.parametrize("share", [0.05, 0.5, 0.85])
+@pytest.mark.parametrize(("shift", "incidents"), [(0, 0), (1, 1)])
+def test_a_canary_is_compared_with_the_same_hours_of_the_version_beside_it(share, shift, incidents):
+    rng, times = np.random.default_rng(4), evenly(40_000)
+    canary = (times > START + 26 * HOUR) & (rng.random(len(times)) < share)
+    x = rng.normal(size=len(times)) + 2 * np.sin(2 * np.pi * (times - START) / DAY) + shift * canary
+    played = drifted({"model": np.where(canary, "v2", "v1"), "x": x}, **BY_VERSION | {"at_most": 0.03})
+    assert len(played.incidents()) == incidents
+    assert played.status()[-1].details["distribution"]["baseline_n"] < 15_000
+
+
+def test_an_open_incident_keeps_the_version_that_proved_it():
+    columns = releases(0, 0.15, 2)
+    live = drift_pipeline(
+        source_of(columns, version="model"), {"compared_with": "previous_version", "at_most": 0.2}, live=True
+    )
+    now = START + 18 * HOUR
+    live.take([Delivery("events", stamped(ready(evenly(18_000), **columns).frame, "events", now), now)])
+    live.tick(now)
+    live.releases.set_killed(["v2"])
+    status = live.status(now)[-1]
+    assert (status.verdict, status.details["distribution"]["baseline"]) == ("violated", "in version v2")
+
+
+def test_a_field_that_the_reference_has_no_values_of_is_told_of_and_the_others_are_judged():
+    now, then = story(CHANGES["median rose"][1])
+    then |= {"score": np.full(20_000, np.nan), "unused": np.full(20_000, np.nan)}
+    played = drifted(now | {"unused": np.full(6000, np.nan)}, then, at_most=0.1)
+    verdicts = {name: one.verdict for name, one in by_field(played).items() if one.verdict != "holds"}
+    assert verdicts == {"tokens": "violated", "score": "undecided"}
+    (alert,) = played.pipeline.alerts.by_name.values()
+    assert (alert.cause, "Nothing is judged of score, of which" in alert.message) == ("no_reference", True)
 
 
 def test_a_version_in_a_hard_incident_is_no_baseline():
