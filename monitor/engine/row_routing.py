@@ -58,7 +58,8 @@ class RowRouter:
     def _fold(self, evaluator: ConstraintEvaluator, frame: Frame, arrival: float | None) -> None:
         """A long history is judged as if its pieces had been posted in turn. The next tick reports on it."""
         pieces = [frame]
-        if arrival is not None and isinstance(evaluator.constraint, Bounded):
+        needs_pieces = isinstance(evaluator.constraint, Bounded) and not evaluator.evidence.bounds_own_memory
+        if arrival is not None and needs_pieces:
             pieces = history_pieces(frame, self._every)
         for piece in pieces:
             evaluator.fold(piece, arrival)

@@ -248,6 +248,9 @@ class Evidence(Composite):
     names_offenders: ClassVar[bool] = True
     """Whether `fold` tells which rows offend. A kind that compares rows with each other cannot."""
 
+    bounds_own_memory: ClassVar[bool] = False
+    """Whether `judge` takes a long history in parts by itself, and so should be given it whole."""
+
     cumulative: ClassVar[bool] = False
     """Whether its figure is a sum, so that any offending row adds to a violation."""
 

@@ -45,6 +45,7 @@ _COUNTS_AT_ONCE = 2**25  # the most rows times bins that are judged together, wh
 
 class DriftEvidence(Evidence):
     names_offenders = False
+    bounds_own_memory = True
     sampled = True
     """False in a plan, whose counts may be expected values."""
 
