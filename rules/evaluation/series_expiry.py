@@ -5,14 +5,35 @@ That happens in sweeps at fixed times, so that a replay gives the daemon's resul
 
 import math
 from collections.abc import Iterator
+from typing import NamedTuple
 
 import numpy as np
 
 from rules.core.frame import KNOWN, Floats, Frame, Ints, Mask, combinations, numbers
 from rules.core.quantities import DAY
+from rules.core.sorted_runs import previous, run_ends, run_starts
 from rules.model.constraint import Constraint
 from rules.model.evidence import Context, Evidence
-from rules.model.slices import Slices
+from rules.model.slices import Slices, distinct_slice_keys
+
+
+class _Pauses(NamedTuple):
+    """The periods in which a slice has no row. That before its first and that after its last are endless."""
+
+    began: Floats
+    ended: Floats
+
+    @staticmethod
+    def among(known: Floats, codes: Ints, least: float) -> "_Pauses":
+        """Those of at least `least` seconds, for rows that are `known` then and have these slices."""
+        order = np.argsort(codes.astype(np.min_scalar_type(codes.max())), kind="stable")
+        times, starts = known[order], run_starts(codes[order])
+        began = np.append(previous(times, starts, -np.inf), last := times[run_ends(starts)])
+        ended = np.append(times, np.full(len(last), np.inf))
+        return _Pauses(began, ended).where(ended - began >= least)
+
+    def where(self, chosen: Mask) -> "_Pauses":
+        return _Pauses(self.began[chosen], self.ended[chosen])
 
 
 class SweepSchedule:
@@ -34,26 +55,17 @@ class SweepSchedule:
         """A quick test of whether anything can expire by the last of the rows that are `known` then."""
         return bool(self.due(np.fmin.reduce(seen, initial=known[0])) <= known[-1])
 
-    def among(self, known: Floats, codes: Ints, seen: Floats) -> Floats:
-        """The sweeps up to the last of these rows that may forget one of their slices, or one `seen`."""
-        order = np.argsort(codes, kind="stable")
-        codes, due = codes[order], self.due(known[order])
-        returns_in_time = np.append((codes[1:] == codes[:-1]) & (known[order][1:] < due[:-1]), False)
-        sweeps = np.append(due[~returns_in_time], self.due(seen))
-        return np.unique(sweeps[sweeps <= known[-1]])
+    def during(self, pauses: _Pauses, seen: Floats, until: float) -> set[float]:
+        """The sweeps up to `until` that may forget a slice in one of these pauses, or one that was `seen`."""
+        due = self.due(pauses.began)
+        sweeps = np.append(due[due <= pauses.ended], self.due(seen))
+        return set(np.unique(sweeps[sweeps <= until]).tolist())
 
-    def arrivals(self, known: Floats, codes: Ints) -> Floats:
-        """The times, in order, at which the slice of one of these rows may take a slot."""
-        order = np.argsort(codes, kind="stable")
-        codes, times = codes[order], known[order]
-        has_slot = np.append(False, (codes[1:] == codes[:-1]) & (times[1:] < self.due(times[:-1])))
-        return np.sort(times[~has_slot])
-
-    def around(self, times: Floats, until: float) -> Floats:
+    def around(self, times: Floats, until: float) -> set[float]:
         """The sweeps up to `until` that fall just before or after one of these times."""
         before = np.floor(times / self._interval)
         sweeps = np.append(before, before + 1) * self._interval
-        return np.unique(sweeps[sweeps <= until])
+        return set(np.unique(sweeps[sweeps <= until]).tolist())
 
     def after(self, now: float) -> float:
         """The first sweep after this time."""
@@ -72,7 +84,8 @@ class SeriesExpiry:
         retire_after: float,
     ) -> None:
         self._evidence, self._slices, self._timed = evidence, slices, context.timed
-        self._fields = constraint.slice_fields(context.schema)
+        self._fields, self._retire_after = constraint.slice_types(context.schema), retire_after
+        self._slots_have_alpha = bool(constraint.slot_hold)
         self._series = SweepSchedule(max(retire_after + constraint.slot_hold, context.window), context.every)
         self._groups = SweepSchedule(context.window + context.lag + constraint.slot_hold, context.every)
         self._early = SweepSchedule(retire_after, context.every)
@@ -85,35 +98,43 @@ class SeriesExpiry:
         """
         if not (self._timed and len(frame)):
             return
-        known, seen, regular = numbers(frame, KNOWN), self._slices.times["seen"], set()
-        schedules = [(self._series, self._fields, seen)]
-        if groups := self._evidence.grouped_by:
-            schedules.append((self._groups, self._fields + groups, self._evidence.groups_seen()))
-        for schedule, fields, last_seen in schedules:
-            if schedule.may_fall_among(known, last_seen):
-                regular.update(schedule.among(known, combinations(frame, fields)[0], last_seen).tolist())
-        early, arrivals = self._early_sweeps(frame, reached)
-        sweeps = sorted(sweep for sweep in regular | early if sweep > reached)
+        needed, if_crowded, arrivals = self._series_sweeps(frame, reached)
+        needed |= self._group_sweeps(frame)
+        sweeps = sorted(sweep for sweep in needed | if_crowded if sweep > reached)
         arrived, folded = np.searchsorted(arrivals, sweeps).tolist(), 0
         for index, sweep in enumerate(sweeps):
-            # An early sweep does nothing until slots are scarce. The one before that is needed too, since
-            # `expired_series` takes all sweeps since its last call to have met as many slices as there are.
+            # The last sweep before slots are scarce is needed too, since `expired_series` takes all sweeps
+            # since its last call to have met as many slices as there are.
             last = index + 1 == len(sweeps)
-            if last or sweep in regular or self._slices.crowded(arrived[index + 1] - folded):
+            if last or sweep in needed or self._slices.crowded(arrived[index + 1] - folded):
                 folded = arrived[index]
                 yield sweep
 
-    def _early_sweeps(self, frame: Frame, reached: float) -> tuple[set[float], Floats]:
-        """The early sweeps that may matter among these rows, and the times at which a slot may be taken."""
+    def _series_sweeps(self, frame: Frame, reached: float) -> tuple[set[float], set[float], Floats]:
+        """The sweeps that matter, those that do while slots are scarce, and when a slot may be taken."""
         known, seen = numbers(frame, KNOWN), self._slices.times["seen"]
-        if self._fields and self._early.may_fall_among(known, seen):
-            codes, keys = combinations(frame, self._fields)
-            if self._slices.crowded(len(keys)):
-                arrivals = self._early.arrivals(known, codes)
-                # A slice may also have taken a slot at `reached`, before these rows.
-                around = self._early.around(np.append(arrivals, reached), known[-1])
-                return {*self._early.among(known, codes, seen).tolist(), *around.tolist()}, arrivals
-        return set(), np.empty(0)
+        early = bool(self._fields) and self._early.may_fall_among(known, seen)
+        if not (early or self._series.may_fall_among(known, seen)):
+            return set(), set(), np.empty(0)
+        codes, keys = distinct_slice_keys(frame, self._fields)
+        pauses = _Pauses.among(known, codes, self._retire_after)
+        finite = pauses.where(pauses.ended < np.inf)
+        # If all slots are alike, a slice that does not come back can as well be forgotten later.
+        needed = self._series.during(pauses if self._slots_have_alpha else finite, seen, known[-1])
+        if not self._slices.crowded(len(keys)):
+            return needed, set(), np.empty(0)
+        # A slice may also have taken a slot at `reached`, before these rows.
+        if_crowded = self._early.around(np.append(finite.ended, reached), known[-1])
+        for schedule in (self._series, self._early):
+            if_crowded |= schedule.during(pauses, seen, known[-1])
+        return needed, if_crowded, np.sort(finite.ended)
+
+    def _group_sweeps(self, frame: Frame) -> set[float]:
+        known, seen, groups = numbers(frame, KNOWN), self._evidence.groups_seen(), self._evidence.grouped_by
+        if not (groups and self._groups.may_fall_among(known, seen)):
+            return set()
+        codes, _ = combinations(frame, (*self._fields, *groups))
+        return self._groups.during(_Pauses.among(known, codes, 0), seen, known[-1])
 
     def expired_series(self, now: float) -> Iterator[Mask]:
         """The series to forget, sweep by sweep. The caller must release each lot before it takes the next."""

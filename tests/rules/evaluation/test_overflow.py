@@ -52,8 +52,9 @@ def test_which_slices_have_a_slot_does_not_depend_on_how_the_input_is_cut(seed):
     assert [(one.slice, one.n, one.upper) for one in whole] == [(one.slice, one.n, one.upper) for one in cut]
 
 
+@pytest.mark.parametrize("rule", [RULE, {"never": "bad", "window": "1h"}])
 @pytest.mark.parametrize("most", [16, 60])
-def test_a_replay_skips_only_the_sweeps_that_would_free_no_slot(monkeypatch, most):
+def test_a_replay_skips_only_the_sweeps_that_change_nothing(monkeypatch, rule, most):
     rng, jobs = np.random.default_rng(most), np.arange(150).repeat(12)
     times = START + rng.uniform(0, 40 * HOUR, 150)[jobs] + rng.uniform(0, HOUR / 2, len(jobs))
     order = np.argsort(times)
@@ -61,7 +62,7 @@ def test_a_replay_skips_only_the_sweeps_that_would_free_no_slot(monkeypatch, mos
     source = {"time": "t", "retire_after": "1h", "fields": {"job": "text", "bad": "bool"}}
 
     def results():
-        played = play(source, RULE | {"by": "job", "max_slices": most}, events, size=700)
+        played = play(source, rule | {"by": "job", "max_slices": most}, events, size=700)
         return played.incidents(), played.status()
 
     def every_sweep(self, frame, reached):
