@@ -22,6 +22,16 @@ def group_order(values: NDArray[T]) -> tuple[Ints, Mask]:
     return order, starts
 
 
+def sort_order(*keys: NDArray[Any]) -> Ints:
+    """The order of a stable sort by the first key, then the second, and so on. Sorted rows cost little."""
+    tied = np.ones(max(len(keys[0]) - 1, 0), bool)
+    for key in keys:
+        if (tied & (key[1:] < key[:-1])).any():
+            return np.lexsort(keys[::-1])
+        tied &= key[1:] == key[:-1]
+    return np.arange(len(keys[0]))
+
+
 def distinct(values: NDArray[T]) -> NDArray[T]:
     """The distinct values, sorted. `np.unique` takes several times as long."""
     values = np.sort(values)
@@ -39,7 +49,7 @@ def run_starts(*keys: NDArray[Any]) -> Mask:
 
 def run_ends(starts: Mask) -> Mask:
     """The last row of each run."""
-    return np.roll(starts, -1)
+    return np.concatenate([starts[1:], starts[:1]])
 
 
 def run_first(starts: Mask) -> Ints:
@@ -65,7 +75,7 @@ def previous(values: NDArray[T], starts: Mask, before: Floats | float) -> NDArra
 
 def run_sums(values: Floats, starts: Mask) -> Floats:
     """One sum for each run."""
-    return np.add.reduceat(values, np.flatnonzero(starts), axis=0) if len(values) else values
+    return values.copy() if starts.all() else np.add.reduceat(values, np.flatnonzero(starts), axis=0)
 
 
 def running_sum(values: Floats, starts: Mask) -> Floats:

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from rules.core.frame import Floats, Ints, Mask
-from rules.core.sorted_runs import run_starts
+from rules.core.sorted_runs import run_starts, sort_order
 from rules.stats.alpha_allocation import Spans
 from rules.stats.evaluation_points import AT_ONCE, Looks, SeriesTicks
 from rules.stats.lookback import oldest_tested
@@ -33,17 +33,22 @@ class BatchLooks:
     def __init__(self, evidence: "SequentialTest", new: Cells, wanted: Ints) -> None:
         self.evidence, self._state, self._units = evidence, evidence.state, evidence.units
         steps = evidence.steps(new)
-        steps = steps.where(np.lexsort((steps.tick, steps.series)))
+        steps = steps.where(sort_order(*steps))
         steps = steps.where(run_starts(*steps))
         starts = run_starts(steps.series)
         self.series = steps.series[starts]
         """All the series that have a step, even if it is left out."""
         tested = self._may_change(steps, new, wanted)
         self.steps = steps.where(tested[np.cumsum(starts) - 1])
-        accumulators = evidence.accumulators(self.series[tested])
-        self.span_sums = SpanSums(evidence.time_buckets.kept(accumulators), new, evidence.time_buckets)
+        self._new, self._accumulators = new, evidence.accumulators(self.series[tested])
         if self._units:
-            self._units.prepare(steps, accumulators)
+            self._units.prepare(steps, self._accumulators)
+
+    @cached_property
+    def span_sums(self) -> SpanSums:
+        """A batch in which no series can change never needs them."""
+        time_buckets = self.evidence.time_buckets
+        return SpanSums(time_buckets.kept(self._accumulators), self._new, time_buckets)
 
     def _may_change(self, steps: SeriesTicks, new: Cells, wanted: Ints) -> Mask:
         """Which of `series` are wanted, have an incident, or may reach a proof."""

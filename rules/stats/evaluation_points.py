@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from rules.core.frame import Floats, Ints, Mask
-from rules.core.sorted_runs import run_first, run_starts, running_max
+from rules.core.sorted_runs import previous, run_first, run_starts, running_max, sort_order
 from rules.stats.span_sums import SpanSums
 
 AT_ONCE = 2048  # the most looks that are evaluated together, which bounds memory
@@ -43,7 +43,7 @@ class Looks(NamedTuple):
         return start
 
     def where(self, chosen: Mask | Ints) -> "Looks":
-        return Looks(self.span_sums, *(column[chosen] for column in self[1:]))
+        return Looks._make([self.span_sums, *(column[chosen] for column in self[1:])])
 
 
 class FirstBuckets:
@@ -54,7 +54,9 @@ class FirstBuckets:
         self._before = before
         # Only a cell that is older than its series' first bucket can change anything.
         earlier = np.flatnonzero(bucket < before[steps.series])
-        order = earlier[np.lexsort((steps.tick[earlier], steps.series[earlier]))]
+        order = earlier[sort_order(*steps.where(earlier))]
+        # Nor can one that is no older than the cell before it.
+        order = order[bucket[order] < previous(bucket[order], run_starts(steps.series[order]), np.inf)]
         series, tick = steps.where(order)
         oldest_so_far = -running_max(-bucket[order], run_starts(series))
         # Complex numbers sort by their real and then their imaginary part, so one search finds both.

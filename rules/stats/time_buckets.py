@@ -29,7 +29,11 @@ class Cells(NamedTuple):
     sums: Floats
 
     def where(self, chosen: Mask | Ints | slice) -> "Cells":
-        return Cells._make(column[chosen] for column in self)
+        if isinstance(chosen, slice):
+            return Cells._make(column[chosen] for column in self)
+        # On a table, `take` is several times as fast as indexing.
+        rows = np.flatnonzero(chosen) if chosen.dtype == bool else chosen
+        return Cells._make(column.take(rows, axis=0) for column in self)
 
     @staticmethod
     def join(parts: "list[Cells]") -> "Cells":
@@ -195,8 +199,8 @@ class TimeBuckets:
 
         # Of the other cells, those that share a bucket are added to the first of them.
         sums = self._moved_sums(stored, new, moving, (old_bucket - bucket)[moving])
-        merged, into = sums[starts], np.cumsum(starts)[~starts] - 1
-        merged[into[run_starts(into)]] += run_sums(sums[~starts], run_starts(into))
+        merged, into = sums.compress(starts, axis=0), np.cumsum(starts)[~starts] - 1
+        merged[into[run_starts(into)]] += run_sums(sums.compress(~starts, axis=0), run_starts(into))
 
         store.remove(np.delete(stored, staying))
         added = moving[starts]
@@ -213,10 +217,9 @@ class TimeBuckets:
         """
         sums, is_new = np.zeros((len(chosen), self._store.width)), chosen >= len(stored)
         sums[~is_new] = self._store.sums(stored[chosen[~is_new]], slice(None))
-        sums[is_new, : self.width] = new.sums[chosen[is_new] - len(stored)]
+        sums[is_new, : self.width] = new.sums.take(chosen[is_new] - len(stored), axis=0)
         if self._store.width > self.width:  # moments are measured from the bucket's start
-            moved = np.flatnonzero(shift > 0)
-            sums[moved, self.width :] += shift[moved, None] * sums[moved, : self.width]
+            sums[:, self.width :] += shift[:, None] * sums[:, : self.width]
         return sums
 
     def _trim(self, accumulators: Ints) -> None:

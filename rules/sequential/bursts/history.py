@@ -105,7 +105,7 @@ class BurstHistory:
         self._compact()
         days = day_of(cells.tick)
         today = max(self.today, int(days.max()))
-        blocks = cells._replace(bucket=cells.bucket // BLOCK * BLOCK)
+        blocks = cells._replace(bucket=np.floor(cells.bucket / BLOCK) * BLOCK)
         ended = self._blocks.take_all() if today > self.today else []
         if (past := days < today).any():
             ended.append(

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from rules.core.frame import Floats, Ints, Mask
-from rules.core.sorted_runs import run_first, run_starts
+from rules.core.sorted_runs import run_ends, run_starts
 from rules.sequential.bursts.summaries import BLOCK, WIDTHS, Summaries, event_size
 
 DAYS = 28
@@ -16,6 +16,7 @@ TRAFFIC_PERIOD = WIDTHS[_TRAFFIC_SCALE] * BLOCK
 
 _USUAL_PEAK = 1.25  # times the usual traffic; the bursts that were learnt already include such peaks
 _RUNS = (1, 2, 3)  # the lengths in days of the bursts that are measured from daily totals
+_FEW_DAYS = 2
 _MOST_FROM_ONE_DAY = 3.0  # standard errors, so that no single day can show an accumulator to be bursty
 _SIGNIFICANT = 3.0  # standard errors of the dispersion within days
 _SIGNIFICANT_BETWEEN_DAYS = 4.0  # this statistic is skewed, so it needs more
@@ -192,13 +193,21 @@ def learn(rows: Summaries) -> tuple[Ints, Profile]:
 
     One more profile, which is empty, comes last.
     """
-    newest_first = rows[::-1]
-    starts = run_starts(newest_first["line"])
-    age = np.arange(len(rows)) - run_first(starts)
-    accumulators = newest_first["line"][starts][::-1]
-    days = np.zeros((len(accumulators) + 1, min(max(int(age.max(initial=0)) + 1, 2), DAYS)), rows.dtype)
-    days[(len(accumulators) - np.cumsum(starts))[age < DAYS], age[age < DAYS]] = newest_first[age < DAYS]
+    ends = np.flatnonzero(run_ends(run_starts(rows["line"]))) + 1
+    lengths = np.append(np.diff(ends, prepend=0), 0)
+    # Short-lived accumulators can be most of them, so they get a narrower table than the others.
+    widths = np.minimum(np.where(lengths > _FEW_DAYS, DAYS, _FEW_DAYS + _RUNS[-1]), max(lengths.max(), 2))
+    padded, parts = np.append(rows, np.zeros(1, rows.dtype)), []
+    for width in np.unique(widths):
+        some, age = np.flatnonzero(widths == width)[:, None], np.arange(width)
+        index = np.where(age < lengths[some], np.append(ends, 0)[some] - 1 - age, -1)
+        parts.append(_profiles(padded.take(index)))
+    joined = Profile._make(map(np.concatenate, zip(*parts, strict=True)))
+    return rows["line"][ends - 1], joined.take(np.argsort(np.argsort(widths, kind="stable")))
 
+
+def _profiles(days: Summaries) -> Profile:
+    """From summaries by accumulator and day, the newest first, and followed by empty ones."""
     count, events = (days["n"] > 0).sum(axis=1), days["n"].sum(axis=1)
     divisor = np.maximum(events, 1e-12)
     variance = days["variance"].sum(axis=1) / divisor
@@ -222,7 +231,7 @@ def learn(rows: Summaries) -> tuple[Ints, Profile]:
     typical = np.minimum(ranked[np.arange(len(days)), count // 2], worst)
     mean = days["hits"].sum(axis=1) / divisor
     run_rises, run_sizes = _largest_runs(days["hits"] - mean[:, None] * days["n"], days["n"])
-    return accumulators, Profile(
+    return Profile(
         days=count.astype(float),
         events=events,
         bursty=any_bursts,

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from rules.core.frame import Floats, Ints
 from rules.core.quantities import DAY, MINUTE
-from rules.core.sorted_runs import run_starts, run_sums
+from rules.core.sorted_runs import run_starts, run_sums, sort_order
 from rules.stats.time_buckets import Cells
 
 BLOCK = 5 * MINUTE
@@ -61,7 +61,7 @@ def day_key(accumulator: Ints, day: Ints) -> Ints:
 def merge_blocks(blocks: Cells) -> Cells:
     """One cell for each accumulator, tick and block, in that order."""
     blocks = merge_neighbours(blocks)
-    return merge_neighbours(blocks.where(np.lexsort((blocks.bucket, blocks.tick, blocks.accumulator))))
+    return merge_neighbours(blocks.where(sort_order(blocks.accumulator, blocks.tick, blocks.bucket)))
 
 
 def merge_neighbours(blocks: Cells) -> Cells:
@@ -81,7 +81,7 @@ def summarise(blocks: Cells) -> Summaries:
     blocks = blocks.where(blocks.sums[:, 0] > 1e-9)  # leave out blocks that only retract events
     if not len(blocks.accumulator):
         return np.empty(0, SUMMARY)
-    day, block_of_day = np.divmod((blocks.bucket // BLOCK).astype(np.int64), _BLOCKS_PER_DAY)
+    day, block_of_day = np.divmod(np.floor(blocks.bucket / BLOCK).astype(np.int64), _BLOCKS_PER_DAY)
     firsts = run_starts(blocks.accumulator, blocks.tick, day)
     summary_of = np.cumsum(firsts) - 1
     n, hits, squares, squared_weights, weighted_hits = _all_moments(blocks.sums)
@@ -113,8 +113,8 @@ def combine(rows: Summaries, *keys: NDArray[Any]) -> Summaries:
     """One summary for each value of the keys, in their order."""
     if not len(rows):
         return rows
-    order = np.lexsort(keys[::-1])
-    rows, starts = rows[order], np.flatnonzero(run_starts(*(key[order] for key in keys)))
+    order = sort_order(*keys)
+    rows, starts = rows.take(order), np.flatnonzero(run_starts(*(key[order] for key in keys)))
     if len(starts) == len(rows):
         return rows
     combined = rows[starts]
