@@ -14,8 +14,8 @@ from connectors.decode import cells, ids
 from connectors.decode.http_body import read_body
 from connectors.source import Batch, Source
 from monitor.api.dependencies import TheDaemon, as_json, feeds_named, has_scope, needs
-from monitor.api.history import Pairs, slice_from
 from monitor.api.memory_budget import read_batches
+from monitor.api.query_parameters import Pairs, slice_from
 from monitor.config.audit_queues import AuditQueue, audit_queues
 from monitor.daemon.daemon import Daemon
 from monitor.daemon.ingest.intake import Post, Unavailable

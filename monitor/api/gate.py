@@ -5,7 +5,8 @@ from typing import Any
 from fastapi import APIRouter, HTTPException, Request, Response
 
 from monitor.api.dependencies import RETRY, TheDaemon, as_json, needs
-from monitor.api.switches import slice_of, switch_cache_of
+from monitor.api.query_parameters import slice_in_query
+from monitor.api.switches import switch_cache_of
 from monitor.daemon.daemon import Daemon
 from monitor.engine.gate import gate
 from monitor.engine.status_json import ordered_statuses
@@ -33,4 +34,4 @@ def _verdict(daemon: Daemon, request: Request) -> dict[str, Any]:
     if error := view.store_error:
         raise HTTPException(503, f"nothing is being judged while the store fails: {error}", RETRY)
     statuses = ordered_statuses(view.config, view.statuses)
-    return gate(view.config, statuses, slice_of(request.query_params), switch_cache_of(request).kills)
+    return gate(view.config, statuses, slice_in_query(request.query_params), switch_cache_of(request).kills)

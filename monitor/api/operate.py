@@ -9,7 +9,7 @@ from fastapi import APIRouter, Query, Request, Response
 from starlette.datastructures import QueryParams
 
 from monitor.api.dependencies import TheDaemon, as_json, needs
-from monitor.api.switches import slice_of
+from monitor.api.query_parameters import slice_in_query
 from monitor.daemon.daemon import Daemon
 from monitor.daemon.operations.operator import Operator, preview
 from monitor.daemon.operations.plan import Plan
@@ -77,7 +77,7 @@ class Resend(Act):
 
 def _switch_route(act: Literal["engage", "approve", "decline", "release"], description: str) -> None:
     def endpoint(daemon: TheDaemon, request: Request, name: str, body: SliceAct) -> Response:
-        slice = slice_of(
+        slice = slice_in_query(
             QueryParams([*dict.fromkeys([*request.query_params.multi_items(), *body.slice.items()])])
         )
         call = methodcaller(act, name, slice)

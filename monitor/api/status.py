@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 from fastapi import APIRouter, Query, Response
 
 from monitor.api.dependencies import TheDaemon, as_json, needs
-from monitor.api.history import Pairs, rule_named, series_from
+from monitor.api.query_parameters import Pairs, rule_named, series_from
 from monitor.config.reload_settings import ReloadSettings
 from monitor.daemon.kept_events import completeness
 from monitor.model.errors import NO_INCIDENT, NotFound

@@ -8,6 +8,7 @@ from starlette.datastructures import QueryParams
 
 from alerting.notice import digest
 from monitor.api.dependencies import RETRY, DirectRoute, as_json, authorize, needs
+from monitor.api.query_parameters import slice_in_query
 from monitor.daemon.acting.switch_cache import SwitchCache
 from monitor.model.errors import NotFound
 from rules.core.errors import InputError
@@ -24,7 +25,7 @@ async def allow(request: Request) -> Response:
     """
     authorize(request, "read")
     header = request.headers.get("guardband-slice")
-    slice = slice_of(request.query_params if header is None else QueryParams(header))
+    slice = slice_in_query(request.query_params if header is None else QueryParams(header))
     allowed = switch_cache_of(request).allows(request.path_params["name"], slice)
     return as_json({"allow": allowed}, 200 if allowed else 403, {"Cache-Control": "no-store"})
 
@@ -80,12 +81,6 @@ async def evaluate_flags(request: Request) -> Response:
     if etag["ETag"] in request.headers.get("if-none-match", ""):
         return Response(status_code=304, headers=etag)
     return as_json({"flags": flags}, headers=etag)
-
-
-def slice_of(query: QueryParams) -> dict[str, str]:
-    if len(query.multi_items()) != len(query):
-        raise InputError("a slice has one value for each field, and this repeats one")
-    return dict(query)
 
 
 def switch_cache_of(request: Request) -> SwitchCache:

@@ -12,8 +12,8 @@ from fastapi import APIRouter, Depends, Request, Response
 from sqlalchemy.exc import SQLAlchemyError
 
 from monitor.api.dependencies import TheDaemon
-from monitor.api.history import Pairs, slice_from
 from monitor.api.operate import Expect, RecordId
+from monitor.api.query_parameters import Pairs, slice_from
 from monitor.daemon.daemon import Daemon
 from monitor.daemon.ingest.intake import Busy
 from monitor.daemon.operations.operator import Operator, preview

@@ -6,7 +6,7 @@ from typing import Annotated, Any
 from fastapi import APIRouter, HTTPException, Query, Request, Response
 
 from monitor.api.dependencies import TheDaemon, as_json, needs
-from monitor.api.history import Pairs, rule_named, series_from
+from monitor.api.query_parameters import Pairs, rule_named, series_from
 from monitor.config import Config
 from monitor.config.acting import stopped_by
 from monitor.daemon.daemon import Daemon
@@ -21,7 +21,7 @@ from monitor.web.rendering import static
 from monitor.web.replies import HEADERS, PageRoute, page
 from monitor.web.report import MAX_INCIDENTS, report_page
 from monitor.web.session import may, signed_in
-from monitor.web.time_range import AskedStretch, Stretch
+from monitor.web.time_range import AskedTimeRange, TimeRange
 from monitor.web.view_model import ViewModel
 from rules.core.quantities import DAY, HOUR
 from rules.model.actions import Verb
@@ -61,7 +61,7 @@ def constraint(
     daemon: TheDaemon,
     name: str,
     slice: Pairs,
-    stretch: AskedStretch,
+    stretch: AskedTimeRange,
     search: str = "",
     number: PageNumber = 1,
 ) -> Response:
@@ -90,8 +90,8 @@ def constraint(
     )
 
 
-def _last_week(view: ViewModel) -> Stretch:
-    return Stretch((view.now or 0) - 7 * DAY, view.now or 0, {"last": "7d"})
+def _last_week(view: ViewModel) -> TimeRange:
+    return TimeRange((view.now or 0) - 7 * DAY, view.now or 0, {"last": "7d"})
 
 
 def _matching(series: list[Status], search: str) -> list[Status]:
@@ -109,7 +109,7 @@ def _matching(series: list[Status], search: str) -> list[Status]:
 
 
 @router.get("/constraints/{name}/charts.csv")
-def chart_numbers(daemon: TheDaemon, name: str, slice: Pairs, stretch: AskedStretch) -> Response:
+def chart_numbers(daemon: TheDaemon, name: str, slice: Pairs, stretch: AskedTimeRange) -> Response:
     view = _whole_view(daemon)
     rule = rule_named(view.config, name)
     found = plots(view, rule, series_from(view.config, rule, slice), stretch or _last_week(view))
@@ -136,7 +136,7 @@ def incidents(
 
 
 @router.get("/incidents/{key}")
-def incident(request: Request, daemon: TheDaemon, key: str, stretch: AskedStretch) -> Response:
+def incident(request: Request, daemon: TheDaemon, key: str, stretch: AskedTimeRange) -> Response:
     if not (one := daemon.incident(key)):
         raise NotFound(NO_INCIDENT)
     view = view_of(daemon)
@@ -154,11 +154,11 @@ def incident(request: Request, daemon: TheDaemon, key: str, stretch: AskedStretc
     return _live_page(request, "incident.html", view, incident=one, listing=listing, **context)
 
 
-def _around(incident: Incident, view: ViewModel) -> Stretch:
+def _around(incident: Incident, view: ViewModel) -> TimeRange:
     """From well before the incident began to some time after it closed."""
     now, start = view.now or 0, began(incident)
     margin = max(HOUR, (incident.closed_at or now) - start)
-    return Stretch(max(0, start - 3 * margin), min(now, (incident.closed_at or now) + margin))
+    return TimeRange(max(0, start - 3 * margin), min(now, (incident.closed_at or now) + margin))
 
 
 def _stoppable(config: Config, name: str, series: dict[str, str]) -> dict[str, str] | None:

@@ -7,13 +7,13 @@ from typing import Annotated
 
 from fastapi import Depends, Query
 
-from monitor.api.history import period
+from monitor.api.query_parameters import period
 from rules.core.errors import InputError
 from rules.core.quantities import LONGEST, parse_duration, show_time
 
 
 @dataclass(frozen=True)
-class Stretch:
+class TimeRange:
     since: float
     until: float
     asked: dict[str, str] = field(default_factory=dict)
@@ -25,11 +25,11 @@ class Stretch:
         return "from" in self.asked
 
 
-def _asked_stretch(
+def _asked_range(
     last: str = "",
     start: Annotated[datetime | None, Query(alias="from")] = None,
     end: Annotated[datetime | None, Query(alias="to")] = None,
-) -> Stretch | None:
+) -> TimeRange | None:
     """None if the address leaves it to the page."""
     if not (last or start or end):
         return None
@@ -42,7 +42,7 @@ def _asked_stretch(
     if since >= until:
         raise InputError("this stretch of time ends before it begins")
     asked = {"last": last, "from": start and show_time(since), "to": end and show_time(until)}
-    return Stretch(since, until, {name: value for name, value in asked.items() if value})
+    return TimeRange(since, until, {name: value for name, value in asked.items() if value})
 
 
-AskedStretch = Annotated[Stretch | None, Depends(_asked_stretch)]
+AskedTimeRange = Annotated[TimeRange | None, Depends(_asked_range)]

@@ -9,7 +9,7 @@ from monitor.engine.history.samples import MAX_VERSIONS, Trace
 from monitor.presentation.phrases import show_moment
 from monitor.store.sources.limit_edits import LimitEdit
 from monitor.web.charts.lines import Line, by_interval, fitting_intervals, sampled
-from monitor.web.time_range import Stretch
+from monitor.web.time_range import TimeRange
 from monitor.web.view_model import ViewModel
 from rules.core.frame import Floats
 from rules.core.quantities import DAY, show_duration
@@ -43,7 +43,7 @@ class Plot:
     """Whether the x axis is in training steps. Every time in the plot is then a step."""
 
 
-def plots(view: ViewModel, rule: Constraint, slice: dict[str, str], stretch: Stretch) -> list[Plot]:
+def plots(view: ViewModel, rule: Constraint, slice: dict[str, str], stretch: TimeRange) -> list[Plot]:
     """The figure of each interval, followed by the charts that explain it. Empty if there is no history."""
     if rule.name in view.steps:
         return _by_step(view, rule, slice)
@@ -109,7 +109,7 @@ def sparkline(view: ViewModel, rule: Constraint, slice: dict[str, str], since: f
         line, until = Line("", "own", at, values, unbroken=True), at[-1] if len(at) else 0
     else:
         id = view.series_id(rule, slice)
-        found, step = fitting_intervals(view, rule, [id], Stretch(since, until), SPARKLINE_INTERVALS)
+        found, step = fitting_intervals(view, rule, [id], TimeRange(since, until), SPARKLINE_INTERVALS)
         line = by_interval("", "own", found, id, step)
         if not line.known:
             line = sampled("", "own", view.trace(rule, slice, since))
@@ -154,7 +154,7 @@ def _shows(line: Line, plot: Plot) -> bool:
 
 
 def _versions_by_interval(
-    view: ViewModel, rule: Constraint, slice: dict[str, str], stretch: Stretch, trace: Trace
+    view: ViewModel, rule: Constraint, slice: dict[str, str], stretch: TimeRange, trace: Trace
 ) -> tuple[Line, list[Line], dict[str, float]]:
     """A series, the same slice of the newest other versions, and when each new version's events begin."""
     key = view.config.source_of(rule).version or ""

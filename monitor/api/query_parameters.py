@@ -1,0 +1,57 @@
+"""Reads the constraint, slice and period that a request names. The API and the pages share these."""
+
+from datetime import UTC, datetime
+from typing import Annotated
+
+from fastapi import Query
+from starlette.datastructures import QueryParams
+
+from monitor.config import Config
+from monitor.config.slice_spelling import rule_spellings
+from monitor.model.errors import NotFound
+from monitor.model.slices import split_pair
+from rules.core.errors import InputError
+from rules.core.quantities import LONGEST
+from rules.model.constraint import Constraint
+from rules.spec.settings import unknown
+from rules.spec.spelling import spell_slice
+
+Pairs = Annotated[list[str], Query(default_factory=list, description="FIELD=VALUE, once for each field.")]
+
+
+def rule_named(config: Config, name: str) -> Constraint:
+    if rule := config.constraint(name):
+        return rule
+    raise NotFound(unknown("constraint", name[:100], [rule.name for rule in config.constraints]))
+
+
+def series_from(config: Config, rule: Constraint, pairs: list[str]) -> dict[str, str]:
+    """Parse a slice of this constraint, with its values normalised as its series' are."""
+    return spell_slice(slice_from(pairs), rule_spellings(config, [rule]))
+
+
+def slice_from(pairs: list[str]) -> dict[str, str]:
+    values = {field: value for field, equals, value in map(split_pair, pairs) if equals}
+    if len(values) != len(pairs):
+        raise InputError("write each field of a slice once, as in slice=model=v2")
+    return values
+
+
+def slice_in_query(query: QueryParams) -> dict[str, str]:
+    if len(query.multi_items()) != len(query):
+        raise InputError("a slice has one value for each field, and this repeats one")
+    return dict(query)
+
+
+def period(
+    now: float, last: float | None, start: datetime | None, end: datetime | None
+) -> tuple[float, float]:
+    """The times between which a request's `last`, `from` and `to` ask for figures."""
+    if start and end and _seconds(start) >= _seconds(end):
+        raise InputError("`from` must be before `to`")
+    since = max(now - last if last else 0, _seconds(start) if start else 0)
+    return since, _seconds(end) if end else now + LONGEST
+
+
+def _seconds(moment: datetime) -> float:
+    return moment.replace(tzinfo=moment.tzinfo or UTC).timestamp()
