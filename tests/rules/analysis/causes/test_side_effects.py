@@ -3,7 +3,9 @@
 import numpy as np
 import pytest
 
-from tests.support.simulations import planted
+from monitor.config.can_have_causes import searchable
+from tests.support.acting import configured
+from tests.support.simulations import planted, three_feeds
 
 BEFORE, DURING = 6000, 4000
 ROW = np.arange(BEFORE + DURING)
@@ -80,3 +82,10 @@ def test_a_move_to_a_dearer_plan_is_a_cause_of_a_total(rng, events):
     plan = SIDE_EFFECTS["a new plan"](rng, events.columns, None)["plan"]
     cost = rng.gamma(4, 1, len(ROW)) * (1 + 2 * (plan == "new"))
     assert named(events, TOTAL, cost=cost, plan=plan) == [{"plan"}]
+
+
+def test_the_score_that_guides_audits_is_no_cause_for_any_feed(tmp_path):
+    truths = three_feeds.TRUTHS | {"review": three_feeds.TRUTHS["review"] | {"guided_by": "score"}}
+    fields = {"model": "text", "topic": "text", "score": "number"}
+    config = configured(tmp_path, three_feeds.file(truths, fields=fields))
+    assert [list(searchable(config, rule).fields) for rule in config.constraints] == [["topic"]] * 4
