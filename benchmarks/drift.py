@@ -42,7 +42,7 @@ SIZES = (250, CHUNK, 5000)
 SHIFTS = (0.05, 0.1, 0.2)
 EVENTS, FIELDS, BUDGET = CHUNK * CHUNKS, 20, 0.01
 MISSED = 80_000
-WHERE_IT_GOES = "About half of the time is imports, and reading and keeping the events"
+WHERE_IT_GOES = "Over half of the time is imports, and reading and keeping the events"
 
 
 def run_peer(name, *arguments):

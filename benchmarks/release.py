@@ -8,7 +8,7 @@ version also keeps the events, and sums them by interval. Durable OTLP ingest po
 attributes, 1,000 to a request. Each has a parent, and is the only call of its trace.
 
 The late labels cover half of a week's events, and come an hour after them on average. Each short-lived slice
-has 30 events in half an hour. The release learns no bursts, which is about half of that replay now.
+has 30 events in half an hour. The release learns no bursts, and under a short window it is at its slowest.
 The time of `plan` is for twelve constraints, less that for two, so it leaves out the start of the process.
 """
 
@@ -43,6 +43,10 @@ from tests.support.usage import cpu_seconds
 RELEASE = "4860154"
 ROOT = Path(__file__).parents[1]
 NO_SLOWER, TWICE_AS_FAST = 1.05, 0.5
+SHORT_LIVED = {
+    "a rate": {"mean": "bad", "at_most": 0.05},
+    "`never` with a window of 15 minutes": {"never": "bad", "window": "15m"},
+}
 DECODE = """
 import gc, sys, time
 from connectors import SOURCES
@@ -97,11 +101,11 @@ def replay_of_late_labels(folder, size):
     return partial(command, "replay", rules, "--input", events, "--labels", labels)
 
 
-def replay_of_short_lived(folder, slices):
+def replay_of_short_lived(folder, slices, rule):
     rng, job = np.random.default_rng(0), np.arange(slices).repeat(30)
     times = START + job * (30 * DAY / slices) + rng.uniform(0, HOUR / 2, len(job))
     order, bad = np.argsort(times), rng.random(len(job)) < 0.01
-    rule = {"mean": "bad", "at_most": 0.05, "by": "job", "max_slices": slices}
+    rule = rule | {"by": "job", "max_slices": slices}
     rules = write_rules(folder / "jobs.yaml", {"time": "ts", "fields": {"job": "text", "bad": "bool"}}, rule)
     events = write_csv(folder / "jobs.csv", ts=times[order].round(3), job=job[order], bad=bad)
     return partial(command, "replay", rules, "--input", events)
@@ -192,8 +196,9 @@ def works(folder, scale):
     yield f"`replay` of workload W, {events:,} events", replay_of_w(folder, events), NO_SLOWER
     late = replay_of_late_labels(folder, events // 2)
     yield f"`replay` of {events // 2:,} events with late labels", late, NO_SLOWER
-    short = replay_of_short_lived(folder, slices)
-    yield f"`replay` of a month with {slices:,} short-lived slices", short, TWICE_AS_FAST
+    for words, rule in SHORT_LIVED.items():
+        short = replay_of_short_lived(folder, slices, rule)
+        yield f"`replay` of a month with {slices:,} short-lived slices, {words}", short, TWICE_AS_FAST
     yield "The OTLP connector, 100,000 spans in protobuf", decoding(folder), TWICE_AS_FAST
     yield f"Durable OTLP ingest of {events // 20:,} spans", spans(events // 20_000), TWICE_AS_FAST
     yield "`plan` of ten constraints", partial(plan, folder), TWICE_AS_FAST
