@@ -9,13 +9,11 @@ from typing import Any
 from connectors.decode.whole_file import read_file
 from connectors.source import Batch, Source
 from monitor.config import Config
-from monitor.engine.incident_causes import explained
 from monitor.engine.reference_files import needed_reference
 from monitor.engine.replay import Input, Observer, Period, ReplayResult, replay
 from monitor.engine.source_pipeline import SourcePipeline, new_pipeline
 from monitor.engine.status_json import ordered_statuses, summary
 from monitor.model.feeds import Feed, labels_of
-from monitor.policy.dry_run import dry_run
 from rules.core.errors import InputError
 from rules.core.frame import Frame
 from rules.model.health_causes import HealthCause
@@ -68,12 +66,19 @@ def play(
         pipeline = partial(_pipeline, config, name, needed_reference(config, name) if feeds else None)
         played[name] = replay(pipeline, feeds, config.evaluate_every, until, observer)
     statuses = [status for one in played.values() for status in one.status()]
+    return ReplayOutcome(config, played, ordered_statuses(config, statuses), _incidents(config, played))
+
+
+def _incidents(config: Config, played: dict[str, ReplayResult]) -> list[Incident]:
+    """The incidents with their actions and causes. A replay that has none is spared those imports."""
+    if not any(one.incidents() for one in played.values()):
+        return []
+    from monitor.engine.incident_causes import explained
+    from monitor.policy.dry_run import dry_run
+
     news = sorted((news for one in played.values() for news in one.news), key=lambda news: news.at or 0)
     incidents = dry_run(config, news, max(one.end for one in played.values()))
-    kept = {name: one.pipeline.kept() for name, one in played.items()}
-    return ReplayOutcome(
-        config, played, ordered_statuses(config, statuses), explained(config, kept, incidents)
-    )
+    return explained(config, {name: one.pipeline.kept() for name, one in played.items()}, incidents)
 
 
 def _pipeline(config: Config, name: str, reference: Frame | None) -> SourcePipeline:

@@ -132,9 +132,13 @@ class Slices(Composite):
         return first
 
     def note_arrivals(self, series: Ints, arrival: Floats, usable: Mask) -> None:
-        """Record when rows came, for all the series of their slots."""
-        for name, some in (("seen", slice(None)), ("heard", marked(usable))):
-            np.fmax.at(self.times[name], series[some], arrival[some])
+        """Record when rows came, which is in order, for all the series of their slots."""
+        latest, some = np.full(len(self.times), np.nan), marked(usable)
+        latest[series[some]] = arrival[some]  # where an index repeats, the last value stays
+        np.fmax(self.times["heard"], latest, out=self.times["heard"])
+        if not usable.all():
+            latest[series] = arrival
+        np.fmax(self.times["seen"], latest, out=self.times["seen"])
         if self.facets.size > 1:
             together = self.facets.of_slots(np.flatnonzero(np.bincount(series // self.facets.size)))
             for times in (self.times["seen"], self.times["heard"]):

@@ -87,7 +87,8 @@ class ArrivalBuckets:
 
     @staticmethod
     def _add(bucket: RowCounts, cause: RowCause, series: Ints, sign: Floats | None) -> None:
-        counts = np.bincount(series + 1, sign).astype(float)
+        weights = None if sign is None or (sign == 1).all() else sign  # without weights it is twice as fast
+        counts = np.bincount(series + 1, weights).astype(float)
         bucket.shared[cause] += int(counts[0])
         bucket.add(cause, counts[1:])
 

@@ -45,8 +45,7 @@ class Excluded:
         series, times = self._slices.assign(frame), self._slices.times
         arrival = arrivals(frame, received)
         rounded = np.floor(arrival / self._step) * self._step
-        for name, some in (("seen", slice(None)), ("heard", np.flatnonzero(kept))):
-            np.fmax.at(times[name], series[some], rounded[some])
+        self._slices.note_arrivals(series, rounded, kept)
         self._slices.release(np.flatnonzero(times["seen"] < self._oldest(arrival[-1])))
 
     def _oldest(self, now: float) -> float:
