@@ -137,7 +137,7 @@ class ConstraintEvaluator(Composite):
             self.label_delays.count(frame, labelled=True)
         if self.coverage.labels:
             self.coverage.labels.note_labels(frame, received)
-        kept, unsure = self._selection.evaluate_where(frame)
+        kept, unsure = self._selection.evaluate_where(frame, self._missing_text.lost_in_where(frame))
         if kept is not None:
             if not kept.all():
                 self._note_arrival(
@@ -174,6 +174,7 @@ class ConstraintEvaluator(Composite):
         self._examples.note(rows, offending)
         self._edits.fold(rows, offending)
         unscored = self._missing_text.fold(rows, offending)
+        rows = replace(rows, optional=self._missing_text.optional)
         self._account_for(rows, usable & ~unscored, received)
 
     def _account_for(self, rows: Rows, usable: Mask, received: float | None) -> None:

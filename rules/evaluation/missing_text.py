@@ -1,20 +1,22 @@
 """Keeps a verdict from resting on text fields that were missing.
 
 Against a literal, absent text is "", so `status != 'ok'` is true, and `status == 'error'` false, of every
-event whose `status` is misspelt or lost. Unless the rule says what absence means, neither result is trusted:
+event whose `status` is misspelt or lost. Unless the rule says what absence means:
 
-- An event that passes only in this way is unscored, so that enough of them are a blind spot.
-- From the first event of a series that offends only in this way, a second copy of the evidence takes such
-  events as missing values. A proof has `Doubt.MISSING_TEXT` until that copy has a clean proof too.
+- An event that passes only because it lacks an expected field is unscored, so that enough of them are a blind
+  spot. `ExpectedText` says which fields are expected.
+- From the first event of a series that offends only because of absent text, a second copy of the evidence
+  takes such events as missing values. A proof has `Doubt.MISSING_TEXT` until that copy has a clean proof too.
 """
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
 
-from rules.core.frame import ENTERED, KNOWN, Ints, Mask, numbers, present
+from rules.core.frame import ENTERED, KNOWN, Frame, Ints, Mask, numbers, present
+from rules.evaluation.expected_text import ExpectedText
 from rules.evaluation.incidents import Incidents
 from rules.model.bounded import Bounded
 from rules.model.constraint import Constraint
@@ -29,6 +31,12 @@ class MissingTextReview:
     def __init__(self, rule: Constraint, context: Context, evidence: Evidence, incidents: Incidents) -> None:
         self._rule, self._context, self._evidence, self._incidents = rule, context, evidence, incidents
         self._expressions = [expression for _, expression in rule.expressions()]
+        self._where, fields = [rule.where] if rule.where else [], context.schema.all_fields
+        self._texts = [name for name in rule.names() if fields[name].type == "text"]
+        # `where` sees all events, and the values only those that it keeps.
+        self._in_where = ExpectedText(self._where, fields)
+        self._in_values = ExpectedText(self._expressions, fields)
+        self._lost_in_where: list[str] = []
         self._state = Columns(
             collected_since=np.nan,  # when the series' second evidence starts
             proved=0,  # whether that evidence has a clean proof
@@ -43,13 +51,22 @@ class MissingTextReview:
             rule = rule.model_copy(update={"bursts": "violate"})
         return rule.evidence(self._context)
 
+    @property
+    def optional(self) -> frozenset[str]:
+        return self._in_where.optional | self._in_values.optional
+
+    def lost_in_where(self, frame: Frame) -> list[str]:
+        """The expected fields of `where` that some of these rows lack. Call it before they are folded."""
+        self._lost_in_where = self._in_where.lost(frame)
+        return self._lost_in_where
+
     def fold(self, rows: Rows, offending: Mask) -> Mask:
-        """Returns the rows that pass only because their absent text was taken to be ""."""
-        in_values = self._undecided(rows, self._expressions)
-        assumed = self._assumed(rows, offending, in_values)
+        """Returns the rows that pass only because they lack an expected field."""
+        lost = _resting_on(rows, self._expressions, self._in_values.lost(rows.frame, offending))
+        assumed = self._assumed(rows, offending, lost)
         if assumed.any() or self._active():
             self._collect(rows, assumed)
-        return in_values & ~offending
+        return lost & ~offending
 
     def _collect(self, rows: Rows, assumed: Mask) -> None:
         self._state.reserve(rows.series)
@@ -109,35 +126,43 @@ class MissingTextReview:
             self._state.clear(series)
 
     def dump(self) -> Parts:
-        used = len(self._state) or len(self._shared)
-        return dump_all(
-            state=self._state, shared=self._shared, evidence=self._second_evidence if used else UNUSED
-        )
+        return dump_all(**self._components(bool(len(self._state) or len(self._shared))))
 
     def load(self, parts: dict[str, bytes]) -> None:
-        used = under("state", parts) or under("shared", parts)
-        load_all(
-            parts, state=self._state, shared=self._shared, evidence=self._second_evidence if used else UNUSED
-        )
+        load_all(parts, **self._components(bool(under("state", parts) or under("shared", parts))))
         if self._active():
             self._second_evidence.share_reference(self._evidence)
 
-    def _assumed(self, rows: Rows, offending: Mask, in_values: Mask) -> Mask:
+    def _components(self, collecting: bool) -> dict[str, object]:
+        return {
+            "state": self._state,
+            "shared": self._shared,
+            "evidence": self._second_evidence if collecting else UNUSED,
+            "expected_in_where": self._in_where.state,
+            "expected_in_values": self._in_values.state,
+        }
+
+    def _assumed(self, rows: Rows, offending: Mask, lost: Mask) -> Mask:
         """The rows that may count against the model only because of absent text."""
-        assumed = in_values | self._undecided(rows, [self._rule.where] if self._rule.where else [])
+        assumed = lost | _resting_on(rows, self._where, self._lost_in_where)
         for name in self._evidence.grouped_by:
             assumed |= ~present(rows.frame, name) & (rows.series >= 0)
-        # Where rows are compared with each other, any of them may count against it.
-        return assumed & offending if self._evidence.names_offenders else assumed
-
-    def _undecided(self, rows: Rows, expressions: list[Expression]) -> Mask:
-        """The rows for which one of these expressions has a value only if absent text is ""."""
-        found, frame = np.zeros(len(rows.series), bool), rows.frame
-        for one in expressions:
-            if one.reads_absent_text(frame):
-                unknown = np.isnan(one.evaluate(frame, rows.version, absent_is_unknown=True))
-                found |= unknown & ~np.isnan(rows.values(one))
-        return found
+        if self._evidence.names_offenders:
+            texts = self._texts if offending.any() else []
+            return offending & (assumed | _resting_on(rows, self._expressions, texts))
+        # Where rows are compared with each other, any of those may count against it, and any that is true.
+        for one in self._expressions:
+            if (resting := _resting_on(rows, [one], self._texts)).any():
+                assumed |= resting & (rows.values(one) > 0)
+        return assumed
 
     def _active(self) -> bool:
         return bool(len(self._shared)) or not np.isnan(self._state["collected_since"]).all()
+
+
+def _resting_on(rows: Rows, expressions: list[Expression], fields: Collection[str]) -> Mask:
+    """The usable rows for which an expression has a value only if absent text in these fields is ""."""
+    found = np.zeros(len(rows.series), bool)
+    for one in expressions if fields else ():
+        found |= one.rests_on_absent(rows.frame, rows.version, fields) & ~rows.unsure
+    return found

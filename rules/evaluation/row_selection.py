@@ -1,6 +1,6 @@
 """Which joined rows a constraint looks at, and their conversion to the `Rows` that its evidence takes."""
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 
 import numpy as np
 
@@ -34,11 +34,11 @@ class RowSelection:
             frame = where(frame, present(frame, name))
         return with_computed(frame, self._slice_types)
 
-    def evaluate_where(self, frame: Frame) -> tuple[Mask | None, Mask]:
+    def evaluate_where(self, frame: Frame, lost: Collection[str] = ()) -> tuple[Mask | None, Mask]:
         """Which relevant rows `where` keeps (None without one), and which rows cannot be decided.
 
         A row that cannot be decided is kept, and counts as unusable. So does one that `where` would leave out
-        only because of absent text.
+        only because it lacks one of the `lost` text fields.
         """
         unsure = _any_empty(frame, self._texts)
         for fields in self._labels:
@@ -48,8 +48,8 @@ class RowSelection:
         version = self._context.schema.version
         passes = self._where.evaluate(frame, version)
         unknown = _any_empty(frame, self._where.names.intersection(self._texts))
-        if self._where.reads_absent_text(frame):
-            unknown |= (passes == 0) & np.isnan(self._where.evaluate(frame, version, absent_is_unknown=True))
+        if lost:
+            unknown |= (passes == 0) & self._where.rests_on_absent(frame, version, lost)
         passes = np.where(unknown, np.nan, passes)
         return passes != 0, unsure | np.isnan(passes)
 

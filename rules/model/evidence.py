@@ -90,6 +90,8 @@ class Rows:
     """Where a field that the constraint reads lies outside its declared range."""
     version: str | None = None
     """The source's version field, whose values keep their spelling."""
+    optional: frozenset[str] = frozenset()
+    """Text fields that healthy events lack too. They are the last to be blamed for an unusable row."""
 
     def event_keys(self) -> NDArray[np.uint64]:
         """What a correction has in common with the row that it corrects: its id, or else its time."""

@@ -12,7 +12,7 @@ import operator
 import re
 import unicodedata
 import warnings
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from functools import reduce
 from typing import TYPE_CHECKING, Any
 
@@ -20,7 +20,7 @@ import numpy as np
 import pyarrow as pa
 from pydantic_core import core_schema
 
-from rules.core.frame import Floats, Frame, Text, numbers, present, text
+from rules.core.frame import Floats, Frame, Mask, Text, numbers, present, text
 from rules.spec.bins import binned, read_edges
 from rules.spec.settings import KeyPath, Problem, undeclared, unknown
 from rules.spec.spelling import Spelling, spell
@@ -111,25 +111,31 @@ class Expression:
         except ValueError as error:
             yield Problem(path, str(error))
 
-    def evaluate(self, frame: Frame, version: str | None = None, absent_is_unknown: bool = False) -> Floats:
+    def evaluate(
+        self, frame: Frame, version: str | None = None, unknown_if_absent: Collection[str] = ()
+    ) -> Floats:
         """Each row's value; NaN where it is unknown. Do not write to it.
 
-        `version` names the field in which a literal `'1.0'` does not match `1`. With `absent_is_unknown`,
-        absent text is unknown against literals too, unless one of them is `''`.
+        `version` names the field in which a literal `'1.0'` does not match `1`. In the fields
+        `unknown_if_absent`, absent text is unknown against literals too, unless one of them is `''`.
         """
         with np.errstate(all="ignore"):
-            values = _value(self._tree, frame, version, absent_is_unknown)
+            values = _value(self._tree, frame, version, unknown_if_absent)
             return np.broadcast_to(np.asarray(values, float), len(frame))
 
-    def reads_absent_text(self, frame: Frame) -> bool:
-        return any(frame[name].null_count and frame[name].type == "string" for name in self.names)
+    def rests_on_absent(self, frame: Frame, version: str | None, fields: Collection[str]) -> Mask:
+        """The rows that have a value only because absent text in one of these fields is taken to be ""."""
+        if not any(frame[name].null_count for name in self.names.intersection(fields)):
+            return np.zeros(len(frame), bool)
+        resting: Mask = np.isnan(self.evaluate(frame, version, fields))
+        return resting & ~np.isnan(self.evaluate(frame, version))
 
     def column(self, frame: Frame, version: str | None = None) -> Any:
         """Each row's value, as a frame holds a field of the expression's type."""
         if not _is_text(self._tree, frame):
             return self.evaluate(frame, version) + 0.0
         with np.errstate(all="ignore"):
-            codes, values = _text(self._tree, frame, version, False)
+            codes, values = _text(self._tree, frame, version, ())
         return pa.array([value or None for value in values], pa.string()).take(codes)
 
     @classmethod
@@ -250,13 +256,13 @@ def _type(node: ast.expr, fields: "Mapping[str, Field]") -> str:
     raise ValueError(f"`{ast.unparse(node)[:80]}` is not part of the expression language")
 
 
-def _value(node: ast.expr, frame: Frame, version: str | None, absent_is_unknown: bool) -> Any:
+def _value(node: ast.expr, frame: Frame, version: str | None, unknown_if_absent: Collection[str]) -> Any:
     def value(node: ast.expr) -> Any:
-        return _value(node, frame, version, absent_is_unknown)
+        return _value(node, frame, version, unknown_if_absent)
 
     def compare(test: Callable[..., Any], left: ast.expr, right: ast.expr) -> Any:
         if _is_text(left, frame):
-            return _compare_text(test, left, right, frame, version, absent_is_unknown)
+            return _compare_text(test, left, right, frame, version, unknown_if_absent)
         a, b = value(left), value(right)
         return np.where(np.isnan(a) | np.isnan(b), math.nan, test(a, b))
 
@@ -289,7 +295,7 @@ def _value(node: ast.expr, frame: Frame, version: str | None, absent_is_unknown:
         ):
             literals = [item.value for item in xs if isinstance(item, ast.Constant)]
             if isinstance(left, ast.Name) and _is_text(left, frame) and len(literals) == len(xs):
-                found = _among_text(frame, left.id, literals, version, absent_is_unknown)
+                found = _among_text(frame, left.id, literals, version, unknown_if_absent)
             else:
                 found = _three_valued(
                     [np.float64(0), *(compare(operator.eq, left, item) for item in xs)], 1.0
@@ -312,11 +318,11 @@ def _is_text(node: ast.expr, frame: Frame) -> bool:
     return False
 
 
-def _text(node: ast.expr, frame: Frame, version: str | None, absent_is_unknown: bool) -> Text:
+def _text(node: ast.expr, frame: Frame, version: str | None, unknown_if_absent: Collection[str]) -> Text:
     """Text that is unknown is absent. A value may be listed twice."""
 
     def value(node: ast.expr) -> Floats:
-        return np.broadcast_to(_value(node, frame, version, absent_is_unknown), len(frame))
+        return np.broadcast_to(_value(node, frame, version, unknown_if_absent), len(frame))
 
     match node:
         case ast.Name(name):
@@ -329,7 +335,7 @@ def _text(node: ast.expr, frame: Frame, version: str | None, absent_is_unknown: 
             return binned(value(number), read_edges(edges))
         case ast.IfExp(test, chosen, other):
             holds = value(test)
-            (a, b) = (_text(x, frame, version, absent_is_unknown) for x in (chosen, other))
+            (a, b) = (_text(x, frame, version, unknown_if_absent) for x in (chosen, other))
             codes = np.where(holds == 1, a.codes, len(a.values) + b.codes)
             values = [*a.values, *b.values, ""]
             return Text(np.where(np.isnan(holds), len(values) - 1, codes), values)
@@ -337,14 +343,14 @@ def _text(node: ast.expr, frame: Frame, version: str | None, absent_is_unknown: 
 
 
 def _among_text(
-    frame: Frame, name: str, literals: list[Any], version: str | None, absent_is_unknown: bool
+    frame: Frame, name: str, literals: list[Any], version: str | None, unknown_if_absent: Collection[str]
 ) -> Any:
     """Whether a field is among the literals, in one pass over the rows however long the list is."""
     spelling: Spelling = "version" if name == version else "text"
     wanted = {spell(literal, spelling) for literal in literals}
     codes, values = text(frame, name)
     found = np.array([value in wanted for value in values], float)
-    if absent_is_unknown and "" not in wanted:
+    if name in unknown_if_absent and "" not in wanted:
         found[[not value for value in values]] = math.nan
     return found[codes]
 
@@ -355,7 +361,7 @@ def _compare_text(
     right: ast.expr,
     frame: Frame,
     version: str | None,
-    absent_is_unknown: bool,
+    unknown_if_absent: Collection[str],
 ) -> Any:
     fields = [ast.unparse(side) for side in (left, right) if not isinstance(side, ast.Constant)]
     spelling: Spelling = "version" if fields == [version] else "text"
@@ -365,7 +371,7 @@ def _compare_text(
         if isinstance(node, ast.Constant):
             return np.array([spell(node.value, spelling)], object), 0
         codes, values = (
-            text(frame, node.id) if spelling == "version" else _text(node, frame, version, absent_is_unknown)
+            text(frame, node.id) if spelling == "version" else _text(node, frame, version, unknown_if_absent)
         )
         return np.array(values, object), codes
 
@@ -373,7 +379,8 @@ def _compare_text(
     if len(fields) < 2:  # each distinct value is compared once
         found = test(a, b).astype(float)
         literal, values = (a[0], b) if isinstance(left, ast.Constant) else (b[0], a)
-        if absent_is_unknown and fields and literal:
+        names = (node.id for one in (left, right) for node in ast.walk(one) if isinstance(node, ast.Name))
+        if literal and any(name in unknown_if_absent for name in names):
             found[values == ""] = math.nan
         return found[a_codes + b_codes]
     absent = (a == "")[a_codes] | (b == "")[b_codes]

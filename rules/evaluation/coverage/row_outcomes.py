@@ -215,7 +215,7 @@ class RowOutcomes:
                     RowCause(RowOutcome.UNREADABLE, name),
                     present(frame, name) & np.isnan(numbers(frame, name)),
                 )
-        for name in self._names:
+        for name in sorted(self._names, key=rows.optional.__contains__):
             yield RowCause(RowOutcome.UNSCORED, name), ~present(frame, name)
         yield LEFT_OUT, rows.series < 0  # in none of the groups that are compared
         yield RowCause(RowOutcome.UNREADABLE), np.ones(len(usable), bool)

@@ -193,7 +193,9 @@ def test_rejected_rows_of_a_slice_that_where_leaves_out_make_no_series():
 
 
 def test_absent_text_is_told_with_the_way_to_declare_it():
-    live = Live({"never": "region == 'leak'"}).run(STEP, lambda: rows(100, region=None))
+    live = Live({"never": "region == 'leak'"})
+    live.step(rows(500))
+    live.run(STEP, lambda: rows(100, region=None))
     assert live.told == [("opened", "unscored")] and "`region is not null and" in live.notices[0].message
 
 

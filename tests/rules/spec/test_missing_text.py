@@ -1,13 +1,15 @@
 """A proof that rests on absent text has a doubt, and one that stands without it is clean. Nothing holds
-because of it.
+because an expected field is lost, and an optional one changes nothing.
 """
 
 import numpy as np
 import pytest
 
+from monitor.model.feeds import Delivery, stamped
+from rules.evaluation.expected_text import FIRST_EVENTS
 from rules.model.doubts import Doubt
 from rules.model.verdicts import Transition
-from tests.support.engine import START, play
+from tests.support.engine import START, batch, pipeline, play
 
 SOURCE = {"time": "t", "fields": {"status": "text", "arm": "text", "bad": "bool"}}
 AT_ONCE = {"bursts": "violate"}
@@ -52,6 +54,8 @@ def test_real_failures_get_a_clean_proof_though_some_text_is_missing(kind):
 @pytest.mark.parametrize("kind", RULES)
 def test_failures_that_follow_lift_the_doubt_at_the_same_tick_in_any_batches(kind):
     phases = (300, 0, 0.8), (500, 0.7, 0)
+    if kind == "gap of successes":  # Absence makes no event true here, so the field must be an expected one.
+        phases = (300, 0, 0), *phases
     found = proofs(RULES[kind], *phases)
     assert found[0][1] == {Doubt.MISSING_TEXT} and not found[-1][1]
     assert proofs(RULES[kind], *phases, size=170) == found
@@ -76,27 +80,80 @@ def test_text_that_goes_missing_in_the_control_casts_a_doubt_too():
     assert not proofs(rule, (600, 0.7, 0.03))[-1][1]
 
 
-def judged(rule, status, bad):
-    rows = {"t": START + np.arange(len(status)), "status": status, "bad": bad}
-    played = play(SOURCE, rule, rows)
+FIRST = ["ok"] * FIRST_EVENTS
+PASSING = [
+    {"mean": "status == 'error'", "at_most": 0.1},
+    {"mean": "status != 'error'", "at_least": 0.9},
+    {"never": "status in ['leak', 'error']"},
+    {"total": "status == 'error'", "at_most": 50},
+    {"mean": "bad", "where": "status == 'ok'", "at_most": 0.1},
+    {"mean": "arm == 'broken' or status == 'error'", "at_most": 0.1},
+]
+
+
+def judged(rule, status, bad=None, size=200_000, **more):
+    """The status, and the doubts of each transition. `arm` is always absent, unless it is given."""
+    rows = {"t": START + np.arange(len(status)), "status": status, "bad": bad or [False] * len(status)}
+    played = play(SOURCE, rule, rows | more, size=size)
     (found,) = played.status()
     return found, [one.incident.doubts for one in played.news if isinstance(one, Transition)]
+
+
+@pytest.mark.parametrize("size", [333, 200_000])
+@pytest.mark.parametrize("rule", PASSING)
+def test_nothing_holds_once_an_expected_field_is_lost(rule, size):
+    status, proofs = judged(rule, FIRST + [None, "ok"] * 1000, size=size)
+    assert (status.verdict, proofs) == ("undecided", [])
+    assert (status.details["blind"]["cause"], status.details["blind"]["field"]) == ("unscored", "status")
+
+
+@pytest.mark.parametrize("size", [333, 200_000])
+@pytest.mark.parametrize("rule", PASSING)
+def test_a_field_that_one_of_the_first_events_lacks_is_optional(rule, size):
+    status, proofs = judged(rule, [*FIRST[1:], None, *FIRST, *[None, "ok"] * 1000], size=size)
+    assert (status.verdict, proofs, status.details.get("blind")) == ("holds", [], None)
 
 
 @pytest.mark.parametrize(
     "rule",
     [
-        {"mean": "status == 'error'", "at_most": 0.1},
-        {"never": "status in ['leak', 'error']"},
-        {"total": "status == 'error'", "at_most": 50},
-        {"mean": "bad", "where": "status == 'ok'", "at_most": 0.1},
+        {"mean": "status == 'error'"},
+        {"gap": {"of": "status == 'error'", "across": "arm"}},
+        {"mean": "bad", "where": "status == 'error'"},
+        {"mean": "bad", "where": "status != 'error'"},
     ],
 )
-def test_nothing_holds_on_text_that_is_absent(rule):
-    assert judged(rule, ["ok"] * 4000, [False] * 4000)[0].verdict == "holds"
-    status, proofs = judged(rule, ["ok", None] * 2000, [False] * 4000)
-    assert (status.verdict, proofs) == ("undecided", [])
-    assert (status.details["blind"]["cause"], status.details["blind"]["field"]) == ("unscored", "status")
+def test_an_optional_field_casts_no_doubt(rule):
+    status = [None, None, None, "error"] * 500
+    _, proofs = judged(rule | AT_ONCE | {"at_most": 0.1}, status, [True] * 2000, arm=["a", "b"] * 1000)
+    assert proofs and not any(proofs)
+
+
+def test_an_outage_at_the_start_does_not_make_its_error_expected():
+    status, _ = judged(PASSING[0] | {"window": "1h"}, ["error"] * 600 + [None] * 5000)
+    assert status.verdict == "holds"
+
+
+def test_a_field_is_expected_in_the_events_that_where_keeps():
+    rule, sampled = PASSING[0] | {"where": "bad"}, [False, True] * 1000
+    status, _ = judged(rule, [None, "ok"] * 600 + [None] * 800, sampled)
+    assert status.details["blind"]["field"] == "status"
+
+
+@pytest.mark.parametrize("rule", [PASSING[0], PASSING[4]])
+@pytest.mark.parametrize(("first", "causes"), [("ok", ["unscored"]), (None, [])])
+def test_a_new_version_without_the_field_gets_a_notice_only_if_it_is_expected(rule, first, causes):
+    source, parts, news = {"version": "arm", "fields": SOURCE["fields"]}, {}, []
+    posts = [("v1", [first] + ["ok"] * 299), ("v1", ["ok"] * 300), ("v2", [None] * 300)]
+    for tick, (version, status) in enumerate(posts):
+        restarted, now = pipeline(source, rule, live=True), START + 15 * tick
+        restarted.load(parts, now)
+        rows = batch({"status": status, "arm": [version] * 300, "bad": [False] * 300}, restarted.source)
+        restarted.take([Delivery("events", stamped(rows.frame, "events", now + 1), now + 1)])
+        news += restarted.tick(now + 15)
+        parts = {name: blob for name, blob in (parts | restarted.dump()).items() if blob is not None}
+    assert [one.cause for one in news] == causes
+    assert all(one.verdict == "holds" for one in restarted.status(now + 15)) == (not causes)
 
 
 @pytest.mark.parametrize(
@@ -110,7 +167,7 @@ def test_nothing_holds_on_text_that_is_absent(rule):
     ],
 )
 def test_it_holds_if_absence_is_named_or_hides_nothing(keys):
-    assert judged(keys | {"at_most": 0.1}, ["ok", None] * 2000, [False] * 4000)[0].verdict == "holds"
+    assert judged(keys | {"at_most": 0.1}, FIRST + ["ok", None] * 2000)[0].verdict == "holds"
 
 
 @pytest.mark.parametrize(
@@ -121,15 +178,15 @@ def test_it_holds_if_absence_is_named_or_hides_nothing(keys):
     ],
 )
 def test_events_that_count_only_for_want_of_text_give_no_clean_proof(rule):
-    bad = [False, False, True] * 600
-    _, proofs = judged(rule | AT_ONCE, ["a", "b", None] * 600, bad)
+    bad = [False] * FIRST_EVENTS + [False, False, True] * 600
+    _, proofs = judged(rule | AT_ONCE, FIRST + ["a", "b", None] * 600, bad)
     assert proofs and all(doubts == {Doubt.MISSING_TEXT} for doubts in proofs)
-    _, proofs = judged(rule | AT_ONCE, ["a", None, "b"] * 600, bad)
+    _, proofs = judged(rule | AT_ONCE, FIRST + ["a", None, "b"] * 600, bad)
     assert not proofs[-1]
 
 
 def test_a_proxy_whose_text_goes_missing_gives_no_clean_proof_of_lost_agreement():
     rule = {"agreement": {"proxy": "status == 'error'", "truth": "bad"}, "at_least": 0.8} | AT_ONCE
-    bad = np.random.default_rng(1).random(2000) < 0.5
-    _, proofs = judged(rule, ["error" if one else "ok" for one in bad[:200]] + [None] * 1800, bad)
+    bad = (np.random.default_rng(1).random(2400) < 0.5).tolist()
+    _, proofs = judged(rule, ["error" if one else "ok" for one in bad[:600]] + [None] * 1800, bad)
     assert proofs and all(doubts == {Doubt.MISSING_TEXT} for doubts in proofs)
