@@ -69,12 +69,7 @@ def reply(signal: Signal, rejected: int, reasons: str, json: bool) -> bytes:
     """Success, which is partial if records were rejected or there is a warning."""
     count = "rejected_spans" if signal == "traces" else "rejected_log_records"
     kind: Any = traces.ExportTraceServiceResponse if signal == "traces" else logs.ExportLogsServiceResponse
-    return _encoded(
-        kind(partial_success={count: rejected, "error_message": reasons} if reasons else None), json
-    )
-
-
-def _encoded(message: Any, json: bool) -> bytes:
+    message = kind(partial_success={count: rejected, "error_message": reasons} if reasons else None)
     return orjson.dumps(json_format.MessageToDict(message)) if json else bytes(message.SerializeToString())
 
 

@@ -62,9 +62,7 @@ class BatchLooks:
         return may_change
 
     def looks(self, span_sums: SpanSums, steps: SeriesTicks, since: Floats) -> Looks:
-        """The steps with their spans and alphas. `since`, indexed by series, is the oldest start that may be
-        used.
-        """
+        """The steps with their spans and alphas. `since`, by series, is the oldest start that may be used."""
         evidence, spans = self.evidence, self.evidence.spans
         newest = evidence.newest(span_sums, steps)
         clock, first = np.maximum(newest, steps.tick - evidence.context.lag), evidence.firsts.at(*steps)
@@ -101,9 +99,7 @@ class BatchLooks:
         return MaturedSpanSums(self.span_sums, self.evidence.spans, self.evidence.context.maturity.wait)
 
     def tested(self, looks: Looks, side: int) -> Looks:
-        """The same looks at the events that must prove a violation, which under `unit` are the
-        thinned ones.
-        """
+        """The same looks at the events that must prove a violation: under `unit`, the thinned ones."""
         return looks._replace(span_sums=looks.span_sums.over(self.tested_sums(side)))
 
     def tested_sums(self, side: int) -> SpanSums:
@@ -111,10 +107,7 @@ class BatchLooks:
 
     def accumulator_sums(self, steps: SeriesTicks, start: Floats, some: Ints, accumulators: Ints) -> Floats:
         """For the steps `some`, each accumulator's sums from the step's `start` on, by step and slot."""
-        ticks, starts = (column[some].repeat(accumulators.shape[1]) for column in (steps.tick, start))
-        return self.span_sums.sums(accumulators.ravel(), ticks, starts[:, None]).reshape(
-            *accumulators.shape, -1
-        )
+        return self.span_sums.sums_by_slot(accumulators, steps.tick[some], start[some, None])[:, 0]
 
     def log_evidence(self, side: int, limit: Floats, looks: Looks) -> Floats:
         """For each look, the log of the sum of alpha x e-value over spans. A violation needs 0 or more."""
@@ -125,7 +118,5 @@ class BatchLooks:
         return self.evidence.spans.bucket(self._state["floor"])
 
     def limit_end(self, side: int) -> Floats:
-        """One end of the limit, for every series. It is infinite if an edit removed the end of an open
-        incident.
-        """
+        """One end of the limit, for every series; infinite if an edit removed that of an open incident."""
         return np.full(len(self._state), self.evidence.limit.sides.get(side, side * np.inf))

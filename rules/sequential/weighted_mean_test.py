@@ -84,9 +84,7 @@ class GridLabels:
         return np.where(np.abs(rejected) < 21, expit(rejected), side < 0)
 
     def growth_needed(self, log_alpha: Floats, side: int, mean: Floats) -> Floats:
-        """By what factor each look's first span must grow to reject `mean`. It is infinite if
-        none would do.
-        """
+        """By what factor each look's first span must grow to reject `mean`; infinite if none would do."""
         best = self.log_e_values(side, mean).max(axis=-1)
         return np.where(best > 1e-12, (-log_alpha - _LOG_WEIGHT) / np.maximum(best, 1e-12), np.inf)[:, 0]
 
@@ -125,9 +123,7 @@ class WeightedMeanTest(MeanTest):
         return Folded(~np.isnan(x), self.offending(x), self.excess(weighed))
 
     def _sums(self, points: Points, weight: Floats, floor: Floats, cell: Ints, cells: int) -> Floats:
-        """For each cell, the unweighted counts and then the grid, which holds each label's count over its
-        floor.
-        """
+        """By cell, the unweighted counts, and then the grid, where a label's mass is divided by its floor."""
         x, null, nodes = np.nan_to_num(points.x), np.isnan(points.x), len(self._nodes)
         at = np.interp(x, self._nodes, np.arange(nodes))
         at = np.where(null, nodes + 2, np.where(points.beyond, nodes + x, at))
@@ -191,9 +187,7 @@ class WeightedMeanTest(MeanTest):
     def worth_testing(
         self, span_sums: SpanSums, steps: SeriesTicks, side: int, limit: Floats, since: Floats, recovery: bool
     ) -> Mask:
-        """The CUSUM screen of `MeanTest`, scaled by the newest floor, which no span's lowest
-        floor exceeds.
-        """
+        """The CUSUM screen of `MeanTest`, times the newest floor, which no span's lowest floor exceeds."""
         x, direction = (self._worst(side), -side) if recovery else (self._favourable(side), side)
         weights, mean = np.resize(_WEIGHTS[1:], len(x)), self.scale.clipped(limit)
 
@@ -237,9 +231,7 @@ class WeightedMeanTest(MeanTest):
         return findings
 
     def _unanswered(self, answered: int, figure: float, unanswered: int) -> Details:
-        """Details that say how many of a proof's audits are unanswered, since its figures count those at
-        their best.
-        """
+        """Says how many of a proof's audits are unanswered, since its figures count those at their best."""
         shown = show_number(figure, self.constraint.in_percent(self.context.schema))
         summary = (
             f"Of these {answered + unanswered:,} audits, {answered:,} are answered, at {shown}. "
@@ -316,18 +308,14 @@ class WeightedMeanTest(MeanTest):
 
 
 def _log_factors(x: Floats, w: Floats, side: int, mean: Floats) -> Floats:
-    """log(1 + b w (x - m)) for each null mean m, grid column (x, w) and betting fraction b,
-    along those axes.
-    """
+    """log(1 + b w (x - m)), with the axes (null mean m, grid column of x and w, betting fraction b)."""
     mean = np.clip(mean, 1e-12, 1 - 1e-12)[:, None]
     logs: Floats = np.log1p((w * (x - mean) / (mean if side > 0 else mean - 1))[..., None] * _FRACTIONS)
     return logs
 
 
 def _neighbours(at: Floats) -> list[tuple[Ints, Floats]]:
-    """For fractional positions on a grid: the node below and the node above, each with its interpolation
-    weight.
-    """
+    """For fractional positions on a grid, the nodes below and above, with their interpolation weights."""
     return [(np.floor(at).astype(np.int64), 1 - at % 1), (np.ceil(at).astype(np.int64), at % 1)]
 
 

@@ -9,7 +9,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from rules.core.frame import Floats, Mask
-from rules.stats.numerics import half_squared_deviate, rel_entr
+from rules.stats.numerics import bernoulli_divergence, half_squared_deviate
 
 TINY = 1e-12
 
@@ -51,9 +51,7 @@ def above_rest(bad: Floats, weight: Floats, all_bad: Floats, all_weight: Floats)
 
 
 def _divergence(mean: Floats, expected: Floats) -> Floats:
-    mean, expected = np.clip(mean, 0, 1), np.clip(expected, TINY, 1 - TINY)
-    found: Floats = rel_entr(mean, expected) + rel_entr(1 - mean, 1 - expected)
-    return found
+    return bernoulli_divergence(np.clip(mean, 0, 1), np.clip(expected, TINY, 1 - TINY))
 
 
 def limits(mean: Floats, n: Floats, z: Floats | float) -> tuple[Floats, Floats]:

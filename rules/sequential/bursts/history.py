@@ -27,7 +27,7 @@ from rules.sequential.bursts.summaries import (
     merge_neighbours,
     summarise,
 )
-from rules.state import PAGE, Columns, Parts, RowSets, dump_all, load_all
+from rules.state import PAGE, Columns, Composite, Parts, RowSets
 from rules.stats.time_buckets import Cells
 
 WARM_DAYS = 7
@@ -80,7 +80,7 @@ class Learnt(NamedTuple):
         return RecentDays._make(found[name] * usable for name in RecentDays._fields)
 
 
-class BurstHistory:
+class BurstHistory(Composite):
     """Daily summaries and incidents. Their stored column `line` holds the accumulator.
 
     `grade` is called to set the `level` of new summaries, which it gets sorted by accumulator and day.
@@ -161,12 +161,9 @@ class BurstHistory:
 
     def dump(self) -> Parts:
         self._compact()
-        return dump_all(**self._components())
+        return super().dump()
 
-    def load(self, parts: dict[str, bytes]) -> None:
-        load_all(parts, **self._components())
-
-    def _components(self) -> dict[str, object]:
+    def components(self) -> dict[str, object]:
         return {
             "blocks": self._blocks,
             "days": self._days,

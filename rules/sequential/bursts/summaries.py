@@ -142,9 +142,7 @@ def _all_moments(sums: Floats) -> tuple[Floats, ...]:
 
 
 def _add_dispersion(rows: Summaries, scale: int, summary_of: Ints, intervals: Floats) -> None:
-    """Fill in one time scale of the summaries, from the sums over each interval and the summary it belongs
-    to.
-    """
+    """Fill in one time scale of the summaries, from each interval's sums and the index of its summary."""
 
     def total(values: Floats) -> Floats:
         return np.bincount(summary_of, values, len(rows)).astype(float)
