@@ -10,7 +10,9 @@ from pathlib import Path
 
 import pytest
 
+from monitor.store.acting import silences
 from tests.monitor.store.test_released_store import restore
+from tests.support.clock import set_clock
 
 pytestmark = pytest.mark.slow
 
@@ -21,8 +23,7 @@ MADE_AT = 1_798_913_776
 def test_stored_slices_and_kills_take_the_new_spelling(store, start, tmp_path, monkeypatch):
     (saved := tmp_path / "saved.db").write_bytes(gzip.decompress((FOLDER / "guardband.db.gz").read_bytes()))
     restore(store, tmp_path, saved)
-    since, clock = round(time.time()) - MADE_AT - 120, time.time
-    monkeypatch.setattr(time, "time", lambda: clock() - since)
+    set_clock(monkeypatch, MADE_AT + 120)
     d = start((FOLDER / "guardband.yaml").read_text() + f"store: {store}\n")
     status = d.judged()
 
@@ -30,7 +31,8 @@ def test_stored_slices_and_kills_take_the_new_spelling(store, start, tmp_path, m
     assert stopped == [{"model": "1.0", "tier": "1"}, {"model": "v7", "tier": "true"}]
     for query in ("model=1.0&tier=1.0", "model=1.0&tier=1", "model=%20v7%0A&tier=TRUE"):
         assert d.http.get(f"/v1/switches/serving/allow?{query}").status_code == 403
-    assert [one["slice"] for one in status["silences"]] == [{"tier": "1"}]
+    with d.inside.database.read() as connection:  # By PostgreSQL's clock, the silence has expired.
+        assert [one.slice for one in silences.active(connection, time.time())] == [{"tier": "1"}]
     assert [one["slice"] for one in status["incidents"]] == [stopped[0]]
     points = d.get("/v1/history", constraint="harm", slice=["model=1.0", "tier=North Side"])["points"]
     assert points[0]["n"] == 20 and points[0]["at"] < time.strftime("%FT%TZ", time.gmtime(MADE_AT + 1))

@@ -1,10 +1,10 @@
 import gzip
 import json
-import time
 
 import pytest
 
 from monitor.store.sources.history import history
+from tests.support.clock import set_clock
 from tests.support.programs import eventually
 from tests.support.servers.receivers import pagerduty
 from tests.support.stores.old_store import STORES, WAITING, environment
@@ -20,8 +20,7 @@ def test_the_earliest_store_of_format_1_opens_with_everything_in_it(start, tmp_p
     folder = STORES / "0001"
     was = json.loads((folder / "status.json").read_text())
     (tmp_path / "guardband.db").write_bytes(gzip.decompress((folder / "guardband.db.gz").read_bytes()))
-    since, clock = round(time.time()) - was["made_at"] - 120, time.time
-    monkeypatch.setattr(time, "time", lambda: clock() - since)  # two minutes after it was made
+    set_clock(monkeypatch, was["made_at"] + 120)
     with pagerduty() as pager:
         for name, value in environment(pager).items():
             monkeypatch.setenv(name, value)

@@ -27,6 +27,7 @@ from monitor.store.sources import checkpoints as state
 from monitor.store.sources import cursors
 from rules.spec.settings import Settings
 from rules.state import StateError
+from tests.support.clock import set_clock
 from tests.support.programs import ROOT, eventually
 from tests.support.servers.receivers import pagerduty, webhook
 from tests.support.stores import released_store
@@ -65,8 +66,7 @@ def restore(url, folder, saved=None):
 @pytest.fixture
 def services(monkeypatch):
     """The receivers, two minutes after the store was made. The pulled sources refuse connections."""
-    since, clock = round(time.time()) - WAS["made_at"] - 120, time.time
-    monkeypatch.setattr(time, "time", lambda: clock() - since)
+    set_clock(monkeypatch, WAS["made_at"] + 120)
     with pagerduty() as pager, webhook() as edge, socket.socket() as closed:
         closed.bind(("127.0.0.1", 0))
         address = f"127.0.0.1:{closed.getsockname()[1]}"
