@@ -4,7 +4,8 @@ from collections.abc import Collection, Iterable
 
 import numpy as np
 
-from rules.core.frame import KNOWN, SIGN, TIME, Frame, Mask, numbers, present, text, where
+from rules.core.frame import KNOWN, TIME, Frame, Mask, numbers, present, text, where
+from rules.core.joined_rows import signs
 from rules.evaluation.ticks import next_tick
 from rules.model.bounded import Bounded
 from rules.model.constraint import Constraint
@@ -63,7 +64,7 @@ class RowSelection:
             series[~shared] = self._slices.assign(frame.filter(~shared))
         beyond = self._beyond(frame)
         tick = next_tick(numbers(frame, KNOWN), context.every) if context.timed else np.zeros(len(frame))
-        sign = numbers(frame, SIGN) if SIGN in frame.column_names else np.ones(len(frame))
+        sign = signs(frame)
         return Rows(frame, series, numbers(frame, TIME), tick, sign, unsure, beyond, context.schema.version)
 
     def reference_rows(self, frame: Frame) -> Rows:

@@ -6,7 +6,7 @@ import pytest
 from rules.core.sorted_runs import run_ends, run_starts
 from rules.kinds.multiplier.recent_readings import RecentReadings
 from rules.state import Columns, RowSets, StateError, pack, segments, unpack
-from rules.stats.keyed_sums import KeyedSums
+from rules.stats.keyed_sums import Expiry, KeyedSums
 
 ROW = np.dtype([("key", "u8"), ("flag", "?"), ("sums", "f8", (2,))])
 
@@ -123,3 +123,12 @@ def test_keyed_sums_agree_with_a_plain_table_across_restarts(seed):
             (loaded := KeyedSums(1)).load(store)
             sums = loaded if rng.random() < 0.5 else sums
         assert (sums.get(pages, keys.astype(np.uint64)).reshape(3, 200) == expected).all()
+
+
+def test_a_component_of_one_part_is_saved_under_its_known_name_and_refuses_another():
+    expiry = Expiry()
+    expiry.changed = True
+    parts = expiry.dump()
+    assert [*parts] == ["all"] and expiry.dump() == {}
+    with pytest.raises(StateError, match="unknown part"):
+        Expiry().load(parts | {"other": b""})
