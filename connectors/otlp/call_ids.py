@@ -10,7 +10,7 @@ from typing import Any, Protocol
 from xxhash import xxh3_128_digest
 
 RESPONSE_ID = "gen_ai.response.id"
-Columns = dict[str, Any]
+ColumnValues = dict[str, Any]
 
 
 class Marks(Protocol):
@@ -36,7 +36,7 @@ class ResponseIds:
     def __init__(self, marks: Marks) -> None:
         self._marks = marks
 
-    def name_calls(self, calls: list[Columns]) -> None:
+    def name_calls(self, calls: list[ColumnValues]) -> None:
         """Set `call` to the response id in each record whose span is the first to have it."""
         named = [
             (digest(row[RESPONSE_ID]), digest(row["call"]), row) for row in calls if row.get(RESPONSE_ID)
@@ -51,7 +51,7 @@ class ResponseIds:
                 repeated[_repeated(response)] = b""
         self._marks.claim(repeated)
 
-    def find_calls(self, labels: list[Columns]) -> None:
+    def find_calls(self, labels: list[ColumnValues]) -> None:
         """Set `call` in records that describe a call, such as evaluations, or to None if it is ambiguous.
 
         The response id is preferred, since a label's span may be the judge's. Once that id has repeated, only

@@ -14,10 +14,10 @@ import orjson
 from xxhash import xxh3_64_digest, xxh3_64_intdigest
 
 from connectors.decode.columns import field_columns
-from connectors.otlp.call_ids import RESPONSE_ID, Columns
+from connectors.otlp.call_ids import RESPONSE_ID, ColumnValues
 from connectors.otlp.flat_record import Record, names_a_model
 from connectors.otlp.settings import Otlp
-from connectors.otlp.span_tree import CallSpan, Parents, SpanTree, Verdict
+from connectors.otlp.span_tree import CallRole, CallSpan, Parents, SpanTree
 
 Revise = Callable[[dict[bytes, bytes | None], Callable[[bytes, bytes], bytes]], object]
 """Stores each new mark's value, unless that is None. A mark that is there already gets the value that the
@@ -32,7 +32,7 @@ _TOTALS = ("invoke_agent", "invoke_workflow")
 class _Trace:
     parents: Parents = field(default_factory=dict)
     calls: list[CallSpan] = field(default_factory=list)
-    held: dict[str, Columns] = field(default_factory=dict)
+    held: dict[str, ColumnValues] = field(default_factory=dict)
     """The declared values of each span that is, or was, a likely repeat."""
     released_by: dict[str, str] = field(default_factory=dict)
     """For a held span that has come to count, a span of the request that showed it. If the store refused
@@ -53,7 +53,7 @@ class _Trace:
 class NestedSpans:
     """The spans that a source has `taken` from a request. `declared` gives the values that may be stored."""
 
-    def __init__(self, source: Otlp, taken: list[Record], declared: Callable[[Record], Columns]) -> None:
+    def __init__(self, source: Otlp, taken: list[Record], declared: Callable[[Record], ColumnValues]) -> None:
         self._taken, self._declared = taken, declared
         self._id = () if {"call", "span"} & {*source.id} else source.id
         columns = field_columns(source).values()
@@ -72,7 +72,7 @@ class NestedSpans:
         repeats, released = set[str](), list[Record]()
         for trace_id, trace in self._judged.items():
             repeats.update(
-                f"{trace_id}-{call.span}" for call in trace.calls if call.verdict != Verdict.COUNTED
+                f"{trace_id}-{call.span}" for call in trace.calls if call.verdict != CallRole.COUNTED
             )
             parents, _ = self._arrived[trace_id]
             for span, cause in trace.released_by.items():
@@ -94,7 +94,7 @@ class NestedSpans:
                 if id(record) in taken and (call := self._call(span, columns)):
                     calls.append(call)
 
-    def _call(self, span: str, columns: Columns) -> tuple[Any, ...] | None:
+    def _call(self, span: str, columns: ColumnValues) -> tuple[Any, ...] | None:
         """The values of a `CallSpan`. Most are stored and never read, and a tuple is much cheaper to make."""
         get = columns.get
         read, written = get("gen_ai.usage.input_tokens"), get("gen_ai.usage.output_tokens")
@@ -129,18 +129,18 @@ class NestedSpans:
         trace.parents |= parents
         known = {call.span for call in trace.calls}
         new = [CallSpan(*call) for call in {call[0]: call for call in calls if call[0] not in known}.values()]
-        likely = [call for call in trace.calls if call.verdict == Verdict.LIKELY_REPEAT]
-        tree = SpanTree(trace.parents, (call for call in trace.calls if call.verdict == Verdict.COUNTED))
+        likely = [call for call in trace.calls if call.verdict == CallRole.LIKELY_REPEAT]
+        tree = SpanTree(trace.parents, (call for call in trace.calls if call.verdict == CallRole.COUNTED))
         # Repeats are placed again to find each call's innermost span. As copies, they keep their verdicts.
-        tree.judge(replace(call) for call in trace.calls if call.verdict == Verdict.REPEAT)
+        tree.judge(replace(call) for call in trace.calls if call.verdict == CallRole.REPEAT)
         tree.judge(likely + new)
         for call in likely:
-            if call.verdict == Verdict.COUNTED:
+            if call.verdict == CallRole.COUNTED:
                 trace.released_by[call.span] = next(iter(parents))
-            elif call.verdict == Verdict.REPEAT:
+            elif call.verdict == CallRole.REPEAT:
                 del trace.held[call.span]
         for call in new:
-            if call.verdict == Verdict.LIKELY_REPEAT:
+            if call.verdict == CallRole.LIKELY_REPEAT:
                 trace.held[call.span] = self._declared(self._records[f"{trace_id}-{call.span}"])
         trace.calls += new
         self._judged[trace_id] = trace

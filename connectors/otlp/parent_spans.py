@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 import orjson
 
-from connectors.otlp.call_ids import Columns, Marks, digest
+from connectors.otlp.call_ids import ColumnValues, Marks, digest
 from connectors.otlp.flat_record import Record
 from connectors.otlp.settings import PARENT
 
@@ -22,15 +22,15 @@ _UP, _DOWN = b"^", b"v"
 
 class _Span(NamedTuple):
     parent: str | None
-    values: Columns
+    values: ColumnValues
     """Those that it gives to the events below it, by column."""
 
 
 class _Child(NamedTuple):
     span: str | None
     """None for a log."""
-    values: Columns
-    identity: Columns | None
+    values: ColumnValues
+    identity: ColumnValues | None
     """If it is an event, the columns that a further part of it needs."""
 
 
@@ -49,15 +49,17 @@ class ParentSpans:
         }
         self._known = dict(self._new)
 
-    def join(self, events: list[Record], identity: Collection[str]) -> tuple[list[Columns], list[Columns]]:
+    def join(
+        self, events: list[Record], identity: Collection[str]
+    ) -> tuple[list[ColumnValues], list[ColumnValues]]:
         """The values that each of these events inherits, and the further parts of earlier events."""
         parents = [one.columns["span"] if one.kind == "log" else one.parent for one in events]
         self._store(events, parents, identity)
         self._load_ancestors({*parents, *(span.parent for span in self._new.values())})
         return [self._given_by(parent) for parent in parents], self._late_parts()
 
-    def _given_by(self, span_id: str | None) -> Columns:
-        values: Columns = {}
+    def _given_by(self, span_id: str | None) -> ColumnValues:
+        values: ColumnValues = {}
         for _ in range(MAX_DEPTH):
             if len(values) == self._wanted or (span := self._known.get(span_id)) is None:
                 break
@@ -93,7 +95,7 @@ class ParentSpans:
             self._known |= found
             span_ids = {span.parent for span in found.values()}
 
-    def _late_parts(self) -> list[Columns]:
+    def _late_parts(self) -> list[ColumnValues]:
         parts, seen = [], set(self._new)
         giving = {key: values for key in self._new if (values := self._given_by(key))}
         for _ in range(MAX_DEPTH):

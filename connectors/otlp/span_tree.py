@@ -18,7 +18,7 @@ _COMPARED = 50
 """A span that has no link to a call is compared with this many of the latest that look like it."""
 
 
-class Verdict(IntEnum):
+class CallRole(IntEnum):
     COUNTED = 0
     REPEAT = 1
     LIKELY_REPEAT = 2
@@ -41,7 +41,7 @@ class CallSpan:
     """A hash of its event's id, if that is not its span's."""
     is_total: bool
     """Whether its tokens are those of all the calls below it, as an agent's are."""
-    verdict: Verdict = Verdict.COUNTED
+    verdict: CallRole = CallRole.COUNTED
 
     @property
     def tokens(self) -> tuple[float | None, float | None]:
@@ -73,26 +73,26 @@ class SpanTree:
         for call in sorted(calls, key=lambda call: (-len(self._above(call)), call.seconds)):
             call.verdict = self._verdict(call)
 
-    def _verdict(self, call: CallSpan) -> Verdict:
+    def _verdict(self, call: CallSpan) -> CallRole:
         if (below := self._below.get(call.span)) and (
             any(_wraps(call, inner) for inner in below) or _adds_up(call, below)
         ):
-            return Verdict.REPEAT
+            return CallRole.REPEAT
         for span in self._above(call):
             if (outer := self._innermost.get(span)) and _wraps(outer, call):
                 self._replace(outer, call)
                 # If both have one id, the join merges them or drops the second.
                 same_event = call.event and call.event == outer.event and span in self._earlier
-                return Verdict.COUNTED if same_event else Verdict.REPEAT
+                return CallRole.COUNTED if same_event else CallRole.REPEAT
         for key in call.identifiers():
             for other in reversed(self._alike[key][-_COMPARED:]):
                 if self._may_wrap(call, other):
-                    return Verdict.LIKELY_REPEAT
+                    return CallRole.LIKELY_REPEAT
                 if other.span in self._innermost and self._may_wrap(other, call):
                     self._replace(other, call)
-                    return Verdict.LIKELY_REPEAT
+                    return CallRole.LIKELY_REPEAT
         self._add(call)
-        return Verdict.COUNTED
+        return CallRole.COUNTED
 
     def _may_wrap(self, outer: CallSpan, inner: CallSpan) -> bool:
         """Whether spans that have yet to arrive could link them. Two services' clocks may differ."""
@@ -142,6 +142,6 @@ def _wraps(outer: CallSpan, inner: CallSpan) -> bool:
 
 def _adds_up(outer: CallSpan, below: list[CallSpan]) -> bool:
     """Whether its tokens are the sum of those that were counted below it."""
-    counted = [inner.tokens for inner in below if inner.verdict == Verdict.COUNTED]
+    counted = [inner.tokens for inner in below if inner.verdict == CallRole.COUNTED]
     sums = [sum(tokens[side] or 0 for tokens in counted) for side in (0, 1)]
     return any(sums) and sums == [amount or 0 for amount in outer.tokens]

@@ -16,9 +16,9 @@ from numpy.typing import NDArray
 from connectors.prometheus.selectors import NUMERIC_LABELS
 from connectors.prometheus.series import Samples
 from rules.core.frame import Floats, Ints, Mask
+from rules.core.hashing import Keys
 from rules.core.sorted_runs import run_ends, run_starts
 
-Keys = NDArray[np.uint64]
 LastSamples = NDArray[np.void]
 """The last sample of each series, in the order of its key."""
 

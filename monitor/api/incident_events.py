@@ -8,7 +8,7 @@ from fastapi.responses import StreamingResponse
 
 from monitor.api.dependencies import TheDaemon, as_json, needs
 from monitor.daemon.incident_events import IncidentEventReader
-from monitor.presentation.status_notes import Record
+from monitor.presentation.status_notes import JsonObject
 
 router = APIRouter(dependencies=[needs("events")], tags=["state"])
 
@@ -41,7 +41,7 @@ def incident_events(
     return as_json({"events": events, "total": total, "next": following, "note": note}, headers=_PRIVATE)
 
 
-def csv_reply(reader: IncidentEventReader, batches: Iterable[list[Record]] | None = None) -> Response:
+def csv_reply(reader: IncidentEventReader, batches: Iterable[list[JsonObject]] | None = None) -> Response:
     """By default, all of the incident's events."""
     rows = reader.records.as_csv(batches or reader.records.batches(reader.frames()))
     saved = {"Content-Disposition": f'attachment; filename="incident-{reader.incident.key}.csv"'}

@@ -20,7 +20,7 @@ All = Annotated[bool, typer.Option("--all", help="Show every row, not only the w
 # For the commands by which a person acts on a running daemon.
 Who = Annotated[str, typer.Option("--name", envvar="GUARDBAND_NAME", help="Your name, for the audit log.")]
 Reason = Annotated[str, typer.Option(help="Why, for the audit log.")]
-Slice = Annotated[list[str] | None, typer.Option(metavar="FIELD=VALUE", help="A field of the slice.")]
+SlicePairs = Annotated[list[str] | None, typer.Option(metavar="FIELD=VALUE", help="A field of the slice.")]
 KillId = Annotated[
     str | None,
     typer.Option(metavar="ID", help="Act only if the slice's kill still has this id; see `switch list`."),

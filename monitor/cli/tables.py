@@ -7,7 +7,7 @@ from monitor.cli.output import print_table, say, say_prose
 from monitor.presentation.audit_sheet import as_cell
 from monitor.presentation.phrases import first_few, series_title, show_bounds
 from monitor.presentation.status_notes import (
-    Record,
+    JsonObject,
     health_alerts,
     input_problems,
     not_judged,
@@ -23,7 +23,7 @@ MAX_ROWS = 60
 MAX_CAUSES = 10
 
 
-def print_summary(summary: Record, everything: bool = False, period: str = "") -> None:
+def print_summary(summary: JsonObject, everything: bool = False, period: str = "") -> None:
     """Health alerts come first, because they say how far the verdicts can be trusted."""
     for about, message in health_alerts(summary):
         say_prose(f"{about}: {message}", colour="red")
@@ -43,7 +43,7 @@ def print_summary(summary: Record, everything: bool = False, period: str = "") -
     print_sources(summary["sources"])
 
 
-def print_series(series: list[Record], everything: bool = False) -> None:
+def print_series(series: list[JsonObject], everything: bool = False) -> None:
     """A table with the worst series first, followed by their notes."""
     order = {name: index for index, name in enumerate(dict.fromkeys(one["name"] for one in series))}
     ranked = sorted(
@@ -71,7 +71,7 @@ def print_series(series: list[Record], everything: bool = False) -> None:
         say_prose(line)
 
 
-def print_incidents(incidents: list[Record], everything: bool = False, keys: bool = False) -> None:
+def print_incidents(incidents: list[JsonObject], everything: bool = False, keys: bool = False) -> None:
     """If the list has to be cut short, open incidents come first."""
     fits = everything or len(incidents) <= MAX_ROWS
     shown = incidents if fits else sorted(incidents, key=lambda one: bool(one["closed_why"]))[:MAX_ROWS]
@@ -93,7 +93,7 @@ def print_incidents(incidents: list[Record], everything: bool = False, keys: boo
         say_prose(f"Caution, for {first_few(titles, 1)}: {message}.", colour="yellow")
 
 
-def print_incidents_csv(incidents: list[Record]) -> None:
+def print_incidents_csv(incidents: list[JsonObject]) -> None:
     plain = ("key", "name", "source", "slice", "hard", "measure", "opened_at", "closed_at", "closed_why")
     columns = (*plain, "estimate", "lower", "upper", "n", "since", "at_least", "at_most", "actions")
     writer = csv.writer(sys.stdout, quoting=csv.QUOTE_ALL)
@@ -104,8 +104,8 @@ def print_incidents_csv(incidents: list[Record]) -> None:
         writer.writerow(as_cell(flat.get(column)) for column in columns)
 
 
-def print_switches(switches: list[Record]) -> None:
-    def slices(switch: Record) -> list[Record]:
+def print_switches(switches: list[JsonObject]) -> None:
+    def slices(switch: JsonObject) -> list[JsonObject]:
         kills = [row | {"state": row["summary"]} if row.get("enforcers") else row for row in switch["slices"]]
         freed = {show_slice(row["slice"]): row["slice"] for row in switch.get("releasing", ())}
         rows = kills + [{"slice": slice, "state": "released, not yet restored"} for slice in freed.values()]
@@ -125,19 +125,19 @@ def print_switches(switches: list[Record]) -> None:
                 say(f"{what}: {row['receiver']} has not confirmed: {row['error']}", colour="red")
 
 
-def print_silences(silences: list[Record]) -> None:
+def print_silences(silences: list[JsonObject]) -> None:
     rows = ((one["id"], one["constraint"] or "*", *_cells(one, "until", "who", "reason")) for one in silences)
     print_table(("Silence", "Constraint", "Slice", "Until", "Who", "Reason"), rows)
 
 
-def print_audit_log(entries: list[Record]) -> None:
+def print_audit_log(entries: list[JsonObject]) -> None:
     rows = (
         (one["at"], one["action"], one["switch"] or "-", *_cells(one, "who", "reason")) for one in entries
     )
     print_table(("At", "Action", "Switch", "Slice", "Who", "Reason"), rows)
 
 
-def _cells(one: Record, *keys: str) -> list[str]:
+def _cells(one: JsonObject, *keys: str) -> list[str]:
     """The record's slice, and then the values of these keys. An empty one shows as a dash."""
     return [cell or "-" for cell in (show_slice(one["slice"] or {}), *map(one.get, keys))]
 
@@ -147,12 +147,12 @@ def _print_omitted(count: int, what: str) -> None:
         say(f"... and {count:,} more {what}; --all shows them.")
 
 
-def print_sources(sources: dict[str, Record]) -> None:
+def print_sources(sources: dict[str, JsonObject]) -> None:
     for name, counts in sources.items():
         _print_source(name, counts)
 
 
-def _print_source(name: str, counts: Record) -> None:
+def _print_source(name: str, counts: JsonObject) -> None:
     say_prose(f"{name}: " + "; ".join(source_counts(counts)))
     for constraint, periods in counts.get("accounts", {}).items():
         if sum(periods["window"].values()) > periods["window"]["counted"]:
@@ -161,39 +161,39 @@ def _print_source(name: str, counts: Record) -> None:
         say(f"  {cause}", colour="yellow")
 
 
-def _title(one: Record) -> str:
+def _title(one: JsonObject) -> str:
     return series_title(one["name"], one["slice"])
 
 
-def _as_limit(one: Record) -> Limit:
+def _as_limit(one: JsonObject) -> Limit:
     return Limit(one["limit"]["at_least"], one["limit"]["at_most"])
 
 
-def _limit(one: Record) -> str:
+def _limit(one: JsonObject) -> str:
     return _as_limit(one).show(one["percent"]) or "-"
 
 
-def _excess(one: Record) -> float:
+def _excess(one: JsonObject) -> float:
     return _as_limit(one).excess(one["estimate"]) if one["estimate"] is not None else 0
 
 
-def _bounds(figures: Record, one: Record) -> str:
+def _bounds(figures: JsonObject, one: JsonObject) -> str:
     return show_bounds(figures["lower"], figures["upper"], one["percent"], limit=_as_limit(one)) or "-"
 
 
-def _opened(one: Record) -> str:
+def _opened(one: JsonObject) -> str:
     return f"step {one['opened_step']:g}" if one["opened_step"] is not None else one["opened_at"] or "-"
 
 
-def _since(one: Record) -> str:
+def _since(one: JsonObject) -> str:
     return f", opened {one['opened_at']}" if one["opened_at"] else ""
 
 
-def _closed(one: Record) -> str:
+def _closed(one: JsonObject) -> str:
     return one["closed_at"] or one["closed_why"] or "still open"
 
 
-def _proof(one: Record) -> str:
+def _proof(one: JsonObject) -> str:
     if proof := one["proof"]:
         estimate = show_number(proof["estimate"], one["percent"])
         return f"{estimate} ({_bounds(proof, one)}) on {proof['n']:,}"

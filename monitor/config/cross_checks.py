@@ -8,12 +8,11 @@ from alerting.kubernetes_scale import KubernetesScale
 from alerting.receiver import Job
 from connectors.source import Pulled
 from monitor.config.acting import switch_fields
-from monitor.config.document import Keys
 from monitor.config.model import Config
 from monitor.config.runbooks import runbook_problems
 from rules.model.constraint import Constraint
 from rules.spec.schema import feed_path
-from rules.spec.settings import Problem, undeclared, unknown, unresolved
+from rules.spec.settings import KeyPath, Problem, undeclared, unknown, unresolved
 
 
 def cross_check(config: Config) -> Iterator[Problem]:
@@ -87,7 +86,7 @@ def _enforcer_problems(config: Config, retrainers: set[str]) -> Iterator[Problem
     scaled_by: dict[object, tuple[str, str]] = {}
     for name, switch in config.switches.items():
         for position, target in enumerate(switch.enforce):
-            keys: Keys = ("switches", name, "enforce", position)
+            keys: KeyPath = ("switches", name, "enforce", position)
             yield from _receiver_problems(config, keys, target, "enforce", retrainers)
             if isinstance(receiver := config.receivers.get(target), KubernetesScale):
                 scaled = receiver.url, receiver.namespace, receiver.deployment
@@ -98,7 +97,7 @@ def _enforcer_problems(config: Config, retrainers: set[str]) -> Iterator[Problem
 
 
 def _receiver_problems(
-    config: Config, path: Keys, name: str, job: Job, retrainers: set[str]
+    config: Config, path: KeyPath, name: str, job: Job, retrainers: set[str]
 ) -> Iterator[Problem]:
     if name not in config.receivers:
         yield undeclared(path, "receiver", name, config.receivers)

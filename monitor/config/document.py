@@ -8,20 +8,18 @@ nothing of its spelling is lost. The models convert the rest, knowing what they 
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any
 
 import yaml
 
 from rules.core.errors import InputError
-from rules.spec.settings import Problem
+from rules.spec.settings import KeyPath, Problem
 
 MAX_BYTES = 4 << 20
 MAX_DEPTH = 40
 MAX_VALUES = 500_000  # after aliases are expanded
 MAX_MISTAKES = 200
 _CHARACTERS_PER_VALUE = 16  # A long text counts as many values, so that aliases cannot multiply it.
-
-Keys: TypeAlias = tuple[str | int, ...]
 
 _WORDS: dict[str, Any] = {"true": True, "false": False, "null": None, "~": None, "": None}
 _NUMBER = re.compile(r"-?[0-9]{1,18}(\.[0-9]{1,18})?")
@@ -51,7 +49,7 @@ class Document:
     def __init__(
         self,
         path: Path,
-        fill: Callable[["Document", Keys, str], str] | None = None,
+        fill: Callable[["Document", KeyPath, str], str] | None = None,
         given: Any = None,
         folder: Path | None = None,
     ) -> None:
@@ -59,18 +57,18 @@ class Document:
         self.path, self._fill = path, fill
         self.folder = folder or path.parent
         """Where the paths in it start."""
-        self._lines: dict[Keys, int] = {}
+        self._lines: dict[KeyPath, int] = {}
         self._errors: set[tuple[int, str]] = set()
         # For each anchor: its value, how many values that holds, and how deep they nest.
         self._anchors: dict[str, tuple[Any, int, int]] = {}
         self._values = self._deepest = 0
         self.data = self._read() if given is None else given
 
-    def place(self, keys: Keys) -> str:
+    def place(self, keys: KeyPath) -> str:
         """The `FILE:LINE` of these keys."""
         return f"{self.path}:{self._line(keys)}"
 
-    def report(self, problem: Problem, inside: Keys = ()) -> None:
+    def report(self, problem: Problem, inside: KeyPath = ()) -> None:
         keys = (*inside, *problem.path)
         where = "".join(f"[{key}]" if isinstance(key, int) else f".{key}" for key in keys).removeprefix(".")
         self._add(self._line(keys), f"{where}: {problem.message}" if where else problem.message)
@@ -89,7 +87,7 @@ class Document:
             self._errors.add((max(self._errors)[0] + 1, f"stopped looking after {MAX_MISTAKES} mistakes"))
             self.raise_errors()
 
-    def _line(self, keys: Keys) -> int:
+    def _line(self, keys: KeyPath) -> int:
         """The line of these keys, or else of the nearest block that contains them."""
         return next((self._lines[keys[:n]] for n in range(len(keys), 0, -1) if keys[:n] in self._lines), 1)
 
@@ -132,7 +130,7 @@ class Document:
             ) from None
         return data
 
-    def _build(self, event: Any, events: Iterator[Any], keys: Keys) -> Any:
+    def _build(self, event: Any, events: Iterator[Any], keys: KeyPath) -> Any:
         """Build the value that starts with `event`, within the limits on size and depth."""
         self._lines.setdefault(keys, _line_of(event))
         before, deepest, self._deepest = self._values, self._deepest, len(keys)
@@ -162,7 +160,7 @@ class Document:
         self._deepest = max(self._deepest, deepest)
         return value
 
-    def _mapping(self, events: Iterator[Any], keys: Keys, in_braces: bool) -> dict[str, Any]:
+    def _mapping(self, events: Iterator[Any], keys: KeyPath, in_braces: bool) -> dict[str, Any]:
         own: dict[str, Any] = {}
         while not isinstance(key := next(events), yaml.MappingEndEvent):
             if not isinstance(key, yaml.ScalarEvent):
@@ -184,7 +182,7 @@ class Document:
             own = other | own
         return own
 
-    def _scalar(self, event: Any, keys: Keys) -> Any:
+    def _scalar(self, event: Any, keys: KeyPath) -> Any:
         text: str = event.value
         if event.tag not in (None, "tag:yaml.org,2002:str"):
             raise self._fatal(_line_of(event), "YAML reads a value that starts with ! as a tag; quote it")

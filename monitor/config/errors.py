@@ -7,9 +7,9 @@ from typing import Any, TypeVar, get_args
 from pydantic import BaseModel, ValidationError
 from pydantic_core import ErrorDetails
 
-from monitor.config.document import MAX_MISTAKES, Keys
+from monitor.config.document import MAX_MISTAKES
 from rules.spec.docstrings import key_descriptions
-from rules.spec.settings import Problem, nearest, unknown
+from rules.spec.settings import KeyPath, Problem, nearest, unknown
 
 M = TypeVar("M", bound=BaseModel)
 
@@ -47,7 +47,7 @@ def validate(model: type[M], data: Any) -> tuple[M | None, list[Problem]]:
     except ValidationError as failure:
         errors = failure.errors(include_url=False)[:MAX_MISTAKES]
     located = [(_keys(data, error["loc"]), error) for error in errors]
-    problems: dict[tuple[Keys, str | int], Problem] = {}
+    problems: dict[tuple[KeyPath, str | int], Problem] = {}
     for keys, error in _root_causes(model, located):
         # Each member of a union reports an error for the same value. Keep only the first.
         about = error["loc"][-1] if error["type"] == "missing" else ""
@@ -58,7 +58,7 @@ def validate(model: type[M], data: Any) -> tuple[M | None, list[Problem]]:
         return None, list(problems.values())
 
 
-def _without_bad_keys(data: Any, located: list[tuple[Keys, ErrorDetails]]) -> Any:
+def _without_bad_keys(data: Any, located: list[tuple[KeyPath, ErrorDetails]]) -> Any:
     """A copy without the block's own keys that hold an error, and without unknown keys at any depth."""
     rest = copy.deepcopy(data)
     for keys, error in located:
@@ -77,8 +77,8 @@ def invalid_keys(model: type[BaseModel], problems: list[Problem]) -> set[str]:
 
 
 def _root_causes(
-    model: type[BaseModel], located: list[tuple[Keys, ErrorDetails]]
-) -> Iterator[tuple[Keys, ErrorDetails]]:
+    model: type[BaseModel], located: list[tuple[KeyPath, ErrorDetails]]
+) -> Iterator[tuple[KeyPath, ErrorDetails]]:
     """Drop the errors that follow from another.
 
     These are that a mistyped or misplaced key is missing, and that a list of bad items is too short.
@@ -99,7 +99,7 @@ def _root_causes(
         yield keys, error
 
 
-def _intended_keys(model: type[BaseModel], unknown_key: Keys) -> tuple[str, ...]:
+def _intended_keys(model: type[BaseModel], unknown_key: KeyPath) -> tuple[str, ...]:
     """What an unknown key was probably meant to be: `(similar_key,)`, `(sibling_block, key)` or `()`."""
     key, fields = str(unknown_key[-1]), _fields(_models_at(model, unknown_key[:-1]))
     if similar := nearest(key, fields):
@@ -108,7 +108,7 @@ def _intended_keys(model: type[BaseModel], unknown_key: Keys) -> tuple[str, ...]
     return next(((block, key) for block in blocks), ())
 
 
-def _keys(data: Any, location: Keys) -> Keys:
+def _keys(data: Any, location: KeyPath) -> KeyPath:
     """The part of an error's location that is in the file, without the names of union members."""
     keys = []
     for key in location:
@@ -159,7 +159,7 @@ def _fields(models: list[type[BaseModel]]) -> dict[str, Any]:
     return {field.alias or name: field for model in models for name, field in model.model_fields.items()}
 
 
-def _models_at(model: type[BaseModel], location: Keys) -> list[type[BaseModel]]:
+def _models_at(model: type[BaseModel], location: KeyPath) -> list[type[BaseModel]]:
     """The models that a value may be. A key that is no field of theirs is a name or an index."""
     models = [model]
     for key in location:

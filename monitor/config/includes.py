@@ -6,9 +6,9 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from monitor.config.document import ConfigError, Document, Keys
+from monitor.config.document import ConfigError, Document
 from monitor.config.secrets import Secrets
-from rules.spec.settings import Problem
+from rules.spec.settings import KeyPath, Problem
 
 MAIN = ""
 """Stands for the main file among the names of included ones, which are their paths from its folder."""
@@ -45,7 +45,7 @@ class ConfigFiles:
         self.data = _without_anchors(main.data)
         self.written: dict[str, FileBlocks] = {}
         self._files = {MAIN: _File(main, own_secrets)}
-        self._origins: dict[Keys, tuple[str, Keys]] = {}
+        self._origins: dict[KeyPath, tuple[str, KeyPath]] = {}
         self._unreadable: dict[str, str] = {}
         if instead is None:
             self.data |= {section: kind() for section, kind in _SECTIONS.items()}
@@ -61,7 +61,7 @@ class ConfigFiles:
         if self._unreadable:  # Whatever they declare would be reported as unknown.
             self.raise_errors()
 
-    def place(self, keys: Keys) -> str:
+    def place(self, keys: KeyPath) -> str:
         """The `FILE:LINE` of these keys."""
         file, own = self._locate(keys)
         return file.document.place(own)
@@ -90,7 +90,7 @@ class ConfigFiles:
             names[self._origins.get(("constraints", index), (MAIN,))[0]].append(rule.name)
         return {file: tuple(some) for file, some in names.items()}
 
-    def _locate(self, keys: Keys) -> tuple[_File, Keys]:
+    def _locate(self, keys: KeyPath) -> tuple[_File, KeyPath]:
         name, block = self._origins.get(keys[:2], (MAIN, keys[:2]))
         return self._files[name], (*block, *keys[2:])
 

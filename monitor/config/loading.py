@@ -12,7 +12,6 @@ from alerting import RECEIVERS
 from connectors import SOURCES
 from connectors.source import Source
 from monitor.config.cross_checks import cross_check
-from monitor.config.document import Keys
 from monitor.config.errors import M, invalid_keys, validate
 from monitor.config.event_links import link_problems
 from monitor.config.includes import ConfigFiles, FileBlocks
@@ -21,7 +20,7 @@ from rules.kinds import KINDS
 from rules.model.comparison import no_reference
 from rules.model.constraint import Constraint
 from rules.spec.schema import feed_path
-from rules.spec.settings import Family, Problem, S, nearest, undeclared, unknown
+from rules.spec.settings import Family, KeyPath, Problem, S, nearest, undeclared, unknown
 
 # The kind of name that each key declares. While the key holds a mistake, those names may seem unknown.
 _DECLARES = {"sources": "source", "receivers": "receiver", "switches": "switch"} | dict.fromkeys(
@@ -50,7 +49,7 @@ class Loader:
         # Names whose own block is too broken to use. References to them are not reported as unknown.
         self._broken_names: set[str] = set()
         # For each block that failed validation, the keys of it that hold a mistake.
-        self._invalid_keys: dict[Keys, set[str]] = {}
+        self._invalid_keys: dict[KeyPath, set[str]] = {}
         no_sources = blocks.get("sources") == {}
         if not isinstance(blocks.get("sources"), dict):
             self._invalid_keys[()] = {"sources"}
@@ -75,19 +74,19 @@ class Loader:
         config._by_file = self.files.constraint_names()
         self.config = config
 
-    def _report(self, problems: Iterable[Problem], inside: Keys = ()) -> None:
+    def _report(self, problems: Iterable[Problem], inside: KeyPath = ()) -> None:
         for problem in problems:
             if not (problem.unknown_name and problem.unknown_name.name in self._broken_names):
                 self.files.report(problem.under(*inside))
 
-    def _validated(self, model: type[M], block: Any, keys: Keys) -> M | None:
+    def _validated(self, model: type[M], block: Any, keys: KeyPath) -> M | None:
         parsed, problems = validate(model, block)
         self._report(problems, keys)
         if problems:
             self._invalid_keys[keys] = invalid_keys(model, problems)
         return parsed
 
-    def _report_cross_checks(self, problems: Iterable[Problem], keys: Keys, source: Keys = ()) -> None:
+    def _report_cross_checks(self, problems: Iterable[Problem], keys: KeyPath, source: KeyPath = ()) -> None:
         """Report the problems that the checks across keys found in the block at `keys`.
 
         The block, and its `source`, were parsed without their invalid keys. A problem that may follow from
@@ -103,7 +102,7 @@ class Loader:
             if not (name_was_dropped or key_was_dropped or block_is_partial):
                 self._report([problem], keys)
 
-    def _parse_typed(self, family: Family[S], block: Any, keys: Keys) -> S | None:
+    def _parse_typed(self, family: Family[S], block: Any, keys: KeyPath) -> S | None:
         if not isinstance(block, dict) or block.get("type") is None:
             self._report([Problem(keys, f"`type` is required: one of {', '.join(family)}")])
             return None
@@ -150,7 +149,7 @@ class Loader:
         blocks["constraints"] = list(parsed.values())
         return parsed
 
-    def _constraint(self, block: Any, keys: Keys, sources: dict[str, Source]) -> Constraint | None:
+    def _constraint(self, block: Any, keys: KeyPath, sources: dict[str, Source]) -> Constraint | None:
         kinds = [key for key in block if key in KINDS] if isinstance(block, dict) else []
         if len(kinds) != 1:
             self._report(_kind_problems(block, kinds), keys)

@@ -4,9 +4,9 @@ import os
 import re
 from typing import Any
 
-from monitor.config.document import Document, Keys
+from monitor.config.document import Document
 from rules.core.redaction import MIN_DISTINCTIVE, redact
-from rules.spec.settings import Problem
+from rules.spec.settings import KeyPath, Problem
 
 _REFERENCE = re.compile(r"\$(\$)\{|\$\{(?:file:([^}]+)|([A-Za-z_][A-Za-z0-9_]*))\}|\$\{")
 _MALFORMED = "write a secret as ${VAR}, with letters, digits and _, or as ${file:PATH}; $${ is a plain ${"
@@ -18,10 +18,10 @@ class Secrets:
 
     def __init__(self, required: bool) -> None:
         self._required = required
-        self.missing: dict[Keys, str] = {}
-        self._filled: dict[Keys, dict[str, str]] = {}
+        self.missing: dict[KeyPath, str] = {}
+        self._filled: dict[KeyPath, dict[str, str]] = {}
 
-    def fill(self, document: Document, keys: Keys, text: str) -> str:
+    def fill(self, document: Document, keys: KeyPath, text: str) -> str:
         def value(reference: re.Match[str]) -> str:
             escaped, file, variable = reference.groups()
             if escaped:
@@ -48,7 +48,7 @@ class Secrets:
 
         return _REFERENCE.sub(value, text)
 
-    def fill_all(self, document: Document, keys: Keys, value: Any) -> Any:
+    def fill_all(self, document: Document, keys: KeyPath, value: Any) -> Any:
         """A copy of the value at `keys`, with every text in it filled in."""
         if isinstance(value, dict):
             return {key: self.fill_all(document, (*keys, key), inner) for key, inner in value.items()}
@@ -56,7 +56,7 @@ class Secrets:
             return [self.fill_all(document, (*keys, index), inner) for index, inner in enumerate(value)]
         return self.fill(document, keys, value) if isinstance(value, str) else value
 
-    def explain(self, keys: Keys, message: str) -> str:
+    def explain(self, keys: KeyPath, message: str) -> str:
         """Make a message about the value at `keys` safe to show, by putting references in place of secrets.
 
         If that value's secret could not be filled in, the reason for that is returned instead.

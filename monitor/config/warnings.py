@@ -5,17 +5,17 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from monitor.config.capacity import overrun
-from monitor.config.document import Keys
 from monitor.config.loading import missing_references
 from monitor.config.model import Config
 from rules.analysis.planning.planner import Planner, stated_traffic
 from rules.core.quantities import show_duration
 from rules.model.bounded import Bounded
 from rules.model.comparison import Compared
+from rules.spec.settings import KeyPath
 
 
 class ConfigWarning(NamedTuple):
-    path: Keys
+    path: KeyPath
     message: str
 
 

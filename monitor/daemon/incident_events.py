@@ -10,7 +10,7 @@ from monitor.engine.join.kept.reader import KeptReader
 from monitor.engine.offending_events import OffendingEvents
 from monitor.model.errors import NO_INCIDENT, NotFound
 from monitor.presentation.event_records import EventRecords
-from monitor.presentation.status_notes import Record
+from monitor.presentation.status_notes import JsonObject
 from monitor.store.acting import incidents
 from rules.core.frame import Frame
 from rules.spec.schema import Schema
@@ -20,7 +20,7 @@ _EARLIER_INCIDENTS = 1000
 
 
 class EventPage(NamedTuple):
-    events: list[Record]
+    events: list[JsonObject]
     total: int
     note: str | None
     """Why events are missing, if they may be."""
@@ -53,7 +53,7 @@ class IncidentEventReader:
     def page(self, offset: int, limit: int) -> EventPage:
         if not (offending := self._offending):
             return EventPage([], 0, _REMOVED)
-        events: list[Record] = []
+        events: list[JsonObject] = []
         total = 0
 
         def count(frame: Frame | None) -> None:

@@ -3,11 +3,11 @@
 import decimal
 from collections.abc import Iterator
 
-from monitor.presentation.status_notes import Record
+from monitor.presentation.status_notes import JsonObject
 from rules.core.quantities import show_number
 
 
-def feasibility(advice: Record) -> str:
+def feasibility(advice: JsonObject) -> str:
     events = f"on these {advice['n']:,} events"
     if advice["feasible"]:
         which = "The constraints that a threshold can change" if advice["skipped"] else "The constraints"
@@ -20,7 +20,7 @@ def feasibility(advice: Record) -> str:
     )
 
 
-def shadow_prices(advice: Record) -> Iterator[str]:
+def shadow_prices(advice: JsonObject) -> Iterator[str]:
     for name, price in advice["shadow_prices"].items():
         rule = advice["constraints"][name]
         words, step = ("for each percentage point", 0.01) if rule["percent"] else ("for each unit", 1)
@@ -37,7 +37,7 @@ def shadow_prices(advice: Record) -> Iterator[str]:
         yield "There is no room: some limit can only just be met."
 
 
-def conflict(advice: Record) -> Iterator[str]:
+def conflict(advice: JsonObject) -> Iterator[str]:
     names = advice["conflicts"]
     together = " together" if len(names) > 1 else ""
     yield f"{' and '.join(names)} cannot be met{together}. Retrain the model, or move a limit:"

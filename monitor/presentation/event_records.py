@@ -10,7 +10,7 @@ import numpy as np
 
 from monitor.config.event_links import EventLinks, record_key
 from monitor.presentation.audit_sheet import as_cell
-from monitor.presentation.status_notes import Record
+from monitor.presentation.status_notes import JsonObject
 from rules.core.frame import REF, TIME, Frame, numbers
 from rules.spec.schema import Field, Schema
 
@@ -30,7 +30,7 @@ class EventRecords:
         self.fields = list(self._fields)
         self.columns = ["time", *["id"] * self._has_ids, *self.fields, "link"]
 
-    def of(self, frame: Frame) -> list[Record]:
+    def of(self, frame: Frame) -> list[JsonObject]:
         times = np.round(numbers(frame, TIME) * 1e6).astype(np.int64) // 1000
         columns = [np.datetime_as_string(times.astype("datetime64[ms]"), timezone="UTC").tolist()]
         columns += [frame[REF].to_pylist()] if self._has_ids else []
@@ -40,12 +40,12 @@ class EventRecords:
             record["link"] = self._links.of(record)
         return records
 
-    def batches(self, frames: Iterable[Frame]) -> Iterator[list[Record]]:
+    def batches(self, frames: Iterable[Frame]) -> Iterator[list[JsonObject]]:
         for frame in frames:
             for start in range(0, len(frame), _CSV_ROWS):
                 yield self.of(frame.slice(start, _CSV_ROWS))
 
-    def as_csv(self, batches: Iterable[list[Record]]) -> Iterator[str]:
+    def as_csv(self, batches: Iterable[list[JsonObject]]) -> Iterator[str]:
         """A header, and then the rows of each batch. No text can start a formula in a spreadsheet."""
         yield csv_text([self.columns])
         for records in batches:

@@ -1,10 +1,10 @@
 """What an operator's action did, or would do, in sentences. Each is made from the API's reply."""
 
-from monitor.presentation.status_notes import Record
+from monitor.presentation.status_notes import JsonObject
 from rules.model.verdicts import show_slice
 
 
-def switch_outcome(action: str, switch: str, reply: Record) -> str:
+def switch_outcome(action: str, switch: str, reply: JsonObject) -> str:
     where = f" for {show_slice(reply['slice'])}" if reply["slice"] else ""
     if action == "decline":
         sentences = [f"The kill on {switch}{where} is declined."]
@@ -17,15 +17,15 @@ def switch_outcome(action: str, switch: str, reply: Record) -> str:
     return " ".join([*sentences, *_side_effects(reply)])
 
 
-def resolve_outcome(reply: Record) -> str:
+def resolve_outcome(reply: JsonObject) -> str:
     return " ".join([f"Resolved {_named(reply['name'], reply)}.", *_side_effects(reply)])
 
 
-def unsilence_outcome(reply: Record) -> str:
+def unsilence_outcome(reply: JsonObject) -> str:
     return " ".join(["Ended.", *_side_effects(reply)])
 
 
-def dry_run_outcome(plan: Record) -> list[str]:
+def dry_run_outcome(plan: JsonObject) -> list[str]:
     effects = [f"Incident {one['key']}, {_named(one['name'], one)}, is resolved." for one in plan["resolves"]]
     effects += _side_effects(plan)
     kill, state = plan["expect"]["kill"], plan["expect"]["state"]
@@ -37,7 +37,7 @@ def dry_run_outcome(plan: Record) -> list[str]:
     ]
 
 
-def _side_effects(reply: Record) -> list[str]:
+def _side_effects(reply: JsonObject) -> list[str]:
     """What happens to other kills, and what other silences still mute."""
     withdrawn, engaged = reply.get("withdraws", ()), reply.get("stays_engaged", ())
     return [
@@ -51,5 +51,5 @@ def _side_effects(reply: Record) -> list[str]:
     ]
 
 
-def _named(name: str, record: Record) -> str:
+def _named(name: str, record: JsonObject) -> str:
     return f"{name} ({show_slice(record['slice'] or {}) or '-'})"

@@ -9,7 +9,7 @@ from zoneinfo import ZoneInfo
 
 from monitor.config import Config
 from monitor.presentation.phrases import show_bounds
-from monitor.presentation.status_notes import Record
+from monitor.presentation.status_notes import JsonObject
 from rules.core.quantities import show_duration, show_number
 from rules.evaluation.proxy_link import HIDDEN, HIDES
 from rules.model.bounded import Bounded
@@ -82,7 +82,7 @@ def first_post(config: Config, name: str, address: str) -> list[str]:
     It is a dry run, since any made-up event could change a verdict.
     """
     source = config.sources[name]
-    event: Record = dict.fromkeys(source.id, "1")
+    event: JsonObject = dict.fromkeys(source.id, "1")
     for key, field in source.fields.items():
         number = field.range[0] if field.range else 1
         event[field.from_ or key] = {"text": "example", "bool": False, "number": number}[field.type]
@@ -105,7 +105,7 @@ def _time_as(source: Schema, now: float) -> str | int:
     return local.strftime(source.time_format) if source.time_format else local.isoformat()
 
 
-def other_details(details: Record, percent: bool = False, prefix: str = "") -> Iterator[tuple[str, str]]:
+def other_details(details: JsonObject, percent: bool = False, prefix: str = "") -> Iterator[tuple[str, str]]:
     """A label and a text for each detail that is not shown elsewhere. Nested keys follow `prefix`."""
     for key, value in details.items():
         term = f"{prefix} {key}".replace("_", " ").strip().capitalize().removesuffix(" value")

@@ -6,10 +6,10 @@ from typing import Any
 from monitor.presentation.phrases import counted
 from rules.model.health_causes import UNREAD_FEEDS
 
-Record = dict[str, Any]
+JsonObject = dict[str, Any]
 
 
-def note(details: Record) -> str:
+def note(details: JsonObject) -> str:
     """The sentences that go with a series' figures."""
     notes = [details.get("summary", "")]
     if details.get("stale") and details.get("incident"):
@@ -21,7 +21,7 @@ def note(details: Record) -> str:
     return " ".join(filter(None, notes))
 
 
-def not_judged(details: Record) -> str:
+def not_judged(details: JsonObject) -> str:
     """Names the groups or slices whose events are all filtered out."""
     names = details.get("not_judged")
     return f"Not judged, since `where` leaves out all of their events: {'; '.join(names)}." if names else ""
@@ -41,13 +41,13 @@ def _list_counts(counts: dict[str, int], even_if_zero: tuple[str, ...]) -> str:
     return ", ".join(f"{count:,} {outcome.replace('_', ' ')}" for outcome, count in shown.items())
 
 
-def counts_by_truth(source: Record) -> dict[str, dict[str, int]]:
+def counts_by_truth(source: JsonObject) -> dict[str, dict[str, int]]:
     """What became of the labels of each of a source's feeds of truth."""
     counts: dict[str, dict[str, int]] = source.get("truths", {})
     return {"": source["labels"]} if source.get("labels") else counts
 
 
-def source_counts(source: Record) -> Iterator[str]:
+def source_counts(source: JsonObject) -> Iterator[str]:
     """What became of a source's events and labels, one clause at a time."""
     yield ", ".join(f"{source.get(key, 0):,} {key}" for key in ("accepted", "duplicates", "rejected"))
     if merged := source.get("merged"):
@@ -63,7 +63,7 @@ def source_counts(source: Record) -> Iterator[str]:
         yield "unreadable values: " + ", ".join(f"{count:,} of {name}" for name, count in unreadable.items())
 
 
-def input_problems(source: Record) -> Iterator[str]:
+def input_problems(source: JsonObject) -> Iterator[str]:
     """Why rows were refused, and what a source's readers could not find."""
     yield from source.get("reasons", ())
     for reader in source.get("readers", ()):
@@ -74,11 +74,11 @@ def input_problems(source: Record) -> Iterator[str]:
             yield f"{name} has samples that are no counts"
 
 
-def failing(receiver: Record) -> bool:
+def failing(receiver: JsonObject) -> bool:
     return bool(receiver["failing"] or receiver["failed"] or (receiver["pending"] and receiver["error"]))
 
 
-def health_alerts(status: Record) -> Iterator[tuple[str, str]]:
+def health_alerts(status: JsonObject) -> Iterator[tuple[str, str]]:
     """Every problem that keeps guardband from judging or notifying, as a subject and a message."""
     daemon = status.get("daemon", {})
     for key, about in (("store_error", "The store is failing"), ("file_error", "The file was not reloaded")):

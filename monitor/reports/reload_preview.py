@@ -12,7 +12,7 @@ from monitor.engine.join.kept.fields import KeptFields
 from monitor.engine.rebuild.plan import plan_rebuild
 from monitor.policy.switch_history import updated
 from monitor.presentation.phrases import first_few
-from monitor.presentation.status_notes import Record
+from monitor.presentation.status_notes import JsonObject
 from rules.evaluation.edits.rebuilt_incidents import outlasting
 from rules.evaluation.edits.renames import renamed
 from rules.model.actions import Action
@@ -31,10 +31,10 @@ class ReloadEffect(NamedTuple):
     message: str
 
 
-def preview(outline: Record, config: Config, status: Record) -> list[ReloadEffect]:
+def preview(outline: JsonObject, config: Config, status: JsonObject) -> list[ReloadEffect]:
     """`outline` and `status` are the daemon's answers to GET /v1/outline and /v1/status."""
     running, edited = ReloadSettings.model_validate(outline), ReloadSettings.of(config)
-    incidents: dict[str, list[Record]] = defaultdict(list)
+    incidents: dict[str, list[JsonObject]] = defaultdict(list)
     for incident in status["incidents"]:
         if incident["closed_why"] is None:
             incidents[incident["name"]].append(incident)
@@ -72,7 +72,7 @@ def preview(outline: Record, config: Config, status: Record) -> list[ReloadEffec
     return effects
 
 
-def _start_of(config: Config, name: str, outline: Record, status: Record) -> tuple[bool, str]:
+def _start_of(config: Config, name: str, outline: JsonObject, status: JsonObject) -> tuple[bool, str]:
     """Whether a new or changed constraint would be rebuilt, and a clause that says how it would start."""
     rule = config.constraint(name)
     assert rule is not None
@@ -88,7 +88,7 @@ def _start_of(config: Config, name: str, outline: Record, status: Record) -> tup
     return True, f"{how}; a violation that they prove pages{kill}"
 
 
-def _outlasts(config: Config, name: str, old: ConstraintSettings, incident: Record) -> bool:
+def _outlasts(config: Config, name: str, old: ConstraintSettings, incident: JsonObject) -> bool:
     """Whether the edit only adds a `by`, which leaves this incident's violation standing."""
     rule = config.constraint(name)
     wider = outlasting(rule, incident["slice"]) if rule and rule.source == old.source else None
@@ -96,7 +96,7 @@ def _outlasts(config: Config, name: str, old: ConstraintSettings, incident: Reco
 
 
 def _on_same_measure(
-    name: str, old: ConstraintSettings, new_name: str, new: ConstraintSettings, incidents: list[Record]
+    name: str, old: ConstraintSettings, new_name: str, new: ConstraintSettings, incidents: list[JsonObject]
 ) -> Iterator[ReloadEffect]:
     if new_name != name:
         yield ReloadEffect("evidence", name, f"{name} is renamed to {new_name}, and keeps its evidence")
@@ -120,7 +120,7 @@ def _on_same_measure(
 
 
 def _on_incidents(
-    name: str, incidents: list[Record], outcome: str, closing: bool = False
+    name: str, incidents: list[JsonObject], outcome: str, closing: bool = False
 ) -> Iterator[ReloadEffect]:
     if not incidents:
         return
@@ -134,7 +134,7 @@ def _on_incidents(
     yield ReloadEffect("incidents", name, message)
 
 
-def _lapses(incident: Record, old: ConstraintSettings, new: ConstraintSettings) -> bool:
+def _lapses(incident: JsonObject, old: ConstraintSettings, new: ConstraintSettings) -> bool:
     proof = incident["proof"] and Proof(**incident["proof"] | {"since": None})
     edited = any(doubt["reason"] == Doubt.EDIT.value for doubt in incident["doubts"])
     return edited and not new.terms.accepts(Change(0, "worse", 0.0, incident["estimate"], proof), old.terms)

@@ -7,7 +7,7 @@ from itertools import pairwise
 from typing import Any
 
 from monitor.presentation.phrases import show_moment
-from monitor.presentation.status_notes import Record
+from monitor.presentation.status_notes import JsonObject
 from monitor.web.view_model import Figures, ViewModel
 from rules.core.quantities import HOUR, MINUTE
 from rules.model.constraint import Constraint
@@ -40,7 +40,7 @@ def recent_figures(view: ViewModel, incident: Incident, rule: Constraint) -> dic
     return {label: whole, f"Since {show_moment(start, '%H:%M UTC')}" if start else "In the last hour": latest}
 
 
-def timeline(view: ViewModel, incident: Incident) -> list[Record]:
+def timeline(view: ViewModel, incident: Incident) -> list[JsonObject]:
     """Each entry has a `kind`, and `at` in seconds, which is None for input without times."""
     done = view.timeline(incident.key)
     entries = [*_own_entries(view, incident)]
@@ -48,7 +48,7 @@ def timeline(view: ViewModel, incident: Incident) -> list[Record]:
     return sorted(entries, key=place_in_timeline)
 
 
-def place_in_timeline(entry: Record) -> tuple[int, bool, float, int]:
+def place_in_timeline(entry: JsonObject) -> tuple[int, bool, float, int]:
     """Actions and notices are timed only to the second, so they follow the other entries of that second."""
     at, kind = entry["at"] or 0, entry["kind"]
     return math.floor(at), kind in ("action", "notice"), at, _ORDER.index(kind)

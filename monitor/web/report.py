@@ -5,7 +5,7 @@ import hashlib
 
 from monitor.engine.history.replay_recording import ReplayRecording
 from monitor.engine.replay_all import ReplayOutcome
-from monitor.presentation.status_notes import Record
+from monitor.presentation.status_notes import JsonObject
 from monitor.reports.replay_period import incidents_in_period, scope_of_figures
 from monitor.web.rendering import render, static
 from monitor.web.time_range import TimeRange
@@ -17,7 +17,7 @@ MAX_INCIDENTS = 1_000
 MAX_DETAILED = 25  # incidents that are shown with their proof and timeline
 
 
-def report_page(view: ViewModel, origin: str, log: list[Record] | None = None) -> str:
+def report_page(view: ViewModel, origin: str, log: list[JsonObject] | None = None) -> str:
     """`origin` says where the events came from. Only a daemon has an audit `log`."""
     digest = base64.b64encode(hashlib.sha256(static("style.css").encode()).digest()).decode()
     incidents = view.incidents(None, MAX_INCIDENTS + 1)

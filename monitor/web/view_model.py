@@ -14,7 +14,7 @@ from monitor.engine.history.intervals import Intervals, IntervalSource, interval
 from monitor.engine.history.samples import HistorySample, SampleHistory, Trace, points_of, series_id, trace
 from monitor.engine.history.trainer_steps import StepHistory
 from monitor.model.slices import within
-from monitor.presentation.status_notes import Record
+from monitor.presentation.status_notes import JsonObject
 from monitor.store.sources.limit_edits import LimitEdit
 from rules.core.quantities import DAY, HOUR
 from rules.model.constraint import Constraint, Limit
@@ -57,7 +57,7 @@ def of_incident(one: Incident) -> Figures:
 class ViewModel:
     config: Config
     statuses: list[Status]
-    state: Record
+    state: JsonObject
     """The rest of the status: `sources`, and a daemon's `switches`, `silences`, `receivers` and `daemon`."""
     now: float | None
     """None after a replay of input that has no time."""
@@ -66,7 +66,7 @@ class ViewModel:
     incident: Callable[[str], Incident | None]
     incidents: Callable[[str | None, int], list[Incident]]
     """Takes a constraint's name (None for all) and a limit. Open incidents come first, then the newest."""
-    timeline: Callable[[str], list[Record]]
+    timeline: Callable[[str], list[JsonObject]]
     limit_edits: Callable[[str, str], list[LimitEdit]] = lambda name, identity: []
     """Takes a constraint's name and identity."""
     steps: Mapping[str, StepHistory] = field(default_factory=dict)
@@ -92,7 +92,7 @@ class ViewModel:
         return count_verdicts([series[0] for series in self.series.values()])
 
     @property
-    def kills(self) -> list[Record]:
+    def kills(self) -> list[JsonObject]:
         return [kill for switch in self.state.get("switches", ()) for kill in switch["slices"]]
 
     @property
@@ -109,10 +109,10 @@ class ViewModel:
         found = self.incidents(None, 50 * most if label else most)
         return [one for one in found if self.has_label(one.name, label)][:most]
 
-    def kills_in(self, state: str) -> list[Record]:
+    def kills_in(self, state: str) -> list[JsonObject]:
         return [kill for kill in self.kills if kill["state"] == state]
 
-    def kills_of(self, switch: str | None, slice: dict[str, str]) -> list[Record]:
+    def kills_of(self, switch: str | None, slice: dict[str, str]) -> list[JsonObject]:
         """The kills of this switch, engaged or waiting, that cover the slice."""
         return [kill for kill in self.kills if kill["switch"] == switch and within(slice, kill["slice"])]
 
@@ -133,8 +133,8 @@ class ViewModel:
         incident = self.open_incident(one)
         return of_incident(incident) if incident and incident.proof else of_window(one)
 
-    def silences(self, name: str, slice: dict[str, str]) -> list[Record]:
-        listed: list[Record] = self.state.get("silences", [])
+    def silences(self, name: str, slice: dict[str, str]) -> list[JsonObject]:
+        listed: list[JsonObject] = self.state.get("silences", [])
         return [one for one in listed if one["constraint"] in (None, name) and within(slice, one["slice"])]
 
     def find(self, name: str, slice: dict[str, str]) -> Status | None:

@@ -1,18 +1,17 @@
 """A sparse table of sums by 64-bit key, in pages that are discarded whole."""
 
 from collections.abc import Iterator
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from rules.core.frame import Floats, Ints, Mask
+from rules.core.hashing import Keys
 from rules.core.sorted_runs import run_starts, run_sums
 from rules.state import Parts, Segments, SinglePart, pack_json, prefixed, unpack_json
 from rules.state.errors import reading
 from rules.state.parts import by_first_name
-
-Keys: TypeAlias = NDArray[np.uint64]
 
 
 class SumsPage:

@@ -11,9 +11,8 @@ import math
 
 import numpy as np
 
-from monitor.engine.join.columns import Keys
 from rules.core.frame import Floats, Mask
-from rules.core.hashing import mixed
+from rules.core.hashing import Keys, mixed
 from rules.state import Parts, check_names, pack_json, unpack_json
 
 PERIODS = 256

@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 
 from monitor.engine.join.audit_outcomes import Outcomes, outcomes
 from monitor.engine.join.audit_sampler import AuditSampler, eligible, no_chances, with_chances
-from monitor.engine.join.columns import ARRIVAL, DUE, IS_FIRST, KEY, Keys, keys
+from monitor.engine.join.columns import ARRIVAL, DUE, IS_FIRST, KEY, keys
 from monitor.engine.join.event_timelines import LEASED
 from monitor.engine.join.kept.events import KeptEvents
 from monitor.engine.join.known_ids import KnownIds
@@ -18,7 +18,7 @@ from monitor.engine.join.label_join import LabelJoin
 from monitor.engine.join.log.append_log import AppendLog
 from monitor.engine.join.watermark import Progress, Watermark
 from rules.core.frame import CHANCE, ID, REF, Floats, Frame, Mask, numbers, where
-from rules.core.hashing import mixed
+from rules.core.hashing import Keys, mixed
 from rules.core.quantities import DAY
 from rules.spec.schema import Schema
 

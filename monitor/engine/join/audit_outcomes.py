@@ -4,9 +4,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from monitor.engine.join.columns import UNTIL, Keys, event_keys
+from monitor.engine.join.columns import UNTIL, event_keys
 from monitor.engine.join.waiting_events import WaitingEvents
 from rules.core.frame import Floats
+from rules.core.hashing import Keys
 
 
 class Outcomes(NamedTuple):

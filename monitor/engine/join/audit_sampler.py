@@ -6,10 +6,10 @@ from collections.abc import Iterator
 import numpy as np
 from numpy.typing import NDArray
 
-from monitor.engine.join.columns import ARRIVAL, IS_FIRST, Keys, keys
+from monitor.engine.join.columns import ARRIVAL, IS_FIRST, keys
 from monitor.engine.join.event_timelines import EXPECTS_LABEL, FIRST_LABEL, LABELLED, LEASED
 from rules.core.frame import CHANCE, FLOOR, ID, KNOWN, Floats, Frame, Mask, numbers, with_columns
-from rules.core.hashing import mixed
+from rules.core.hashing import Keys, mixed
 from rules.core.quantities import DAY, HOUR
 from rules.core.sorted_runs import run_starts
 from rules.spec.schema import Truth

@@ -1,19 +1,15 @@
 """The join's own columns, and the operations on frames that its stages share."""
 
 from collections.abc import Iterable, Mapping
-from typing import TypeAlias
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-from numpy.typing import NDArray
 
 from rules.core.frame import ID, KNOWN, REF, STEP, TIME, Floats, Frame, Ints, Mask
-from rules.core.hashing import mixed
+from rules.core.hashing import Keys, mixed
 from rules.core.sorted_runs import distinct, group_order, run_ends
 from rules.spec.schema import Field, Schema
-
-Keys: TypeAlias = NDArray[np.uint64]
 
 ARRIVAL = "@arrival"  # when a row arrived: the daemon's clock, or the row's KNOWN in a replay
 FIRST_SEEN = "@born"  # the ARRIVAL of an event's first row

@@ -12,7 +12,6 @@ from monitor.engine.join.columns import (
     IN_ROW,
     KEY,
     UNTIL,
-    Keys,
     cells,
     equality_codes,
     is_in,
@@ -32,6 +31,7 @@ from rules.core.frame import (
     present,
     with_columns,
 )
+from rules.core.hashing import Keys
 from rules.core.sorted_runs import (
     group_order,
     last_marked,

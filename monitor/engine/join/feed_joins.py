@@ -7,13 +7,14 @@ from typing import Any
 import numpy as np
 
 from monitor.engine.join.audit_join import AuditJoin
-from monitor.engine.join.columns import KEPT_AT, Keys
+from monitor.engine.join.columns import KEPT_AT
 from monitor.engine.join.feed_pair import FeedPair
 from monitor.engine.join.kept.events import KeptEvents
 from monitor.engine.join.known_ids import KnownIds
 from monitor.engine.join.label_join import LabelJoin
 from monitor.engine.join.log.segment import Segment
 from rules.core.frame import Frame, Mask
+from rules.core.hashing import Keys
 
 NAMED = "feed."
 """The stored names of all that belongs to a named feed begin with this."""

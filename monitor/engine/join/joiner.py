@@ -11,7 +11,7 @@ import numpy as np
 from connectors.source import Source
 from monitor.engine.join.audit_join import AuditJoin
 from monitor.engine.join.audit_outcomes import Outcomes
-from monitor.engine.join.columns import ARRIVAL, FIRST_SEEN, IS_FIRST, Keys, event_columns
+from monitor.engine.join.columns import ARRIVAL, FIRST_SEEN, IS_FIRST, event_columns
 from monitor.engine.join.feed_joins import NAMED, FeedJoins
 from monitor.engine.join.kept.events import KeptEvents, OpenIncidents
 from monitor.engine.join.kept.fields import KeptFields
@@ -23,6 +23,7 @@ from monitor.engine.join.repeated_events import RepeatedEvents
 from monitor.engine.join.stuck_ids import StuckIds
 from monitor.model.feeds import Delivery, Joined, in_order, sorted_by, truth_of
 from rules.core.frame import ENTERED, KNOWN, SIGN, Frame, numbers, where, with_columns
+from rules.core.hashing import Keys
 from rules.core.quantities import DAY, LONGEST
 from rules.model.constraint import Constraint
 from rules.model.health_causes import HealthCause

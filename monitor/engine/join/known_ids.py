@@ -4,9 +4,10 @@ from collections.abc import Callable
 
 import numpy as np
 
-from monitor.engine.join.columns import FIRST_SEEN, Keys, event_keys, join_schema, keys, stacked
+from monitor.engine.join.columns import FIRST_SEEN, event_keys, join_schema, keys, stacked
 from monitor.engine.join.log.append_log import AppendLog
 from rules.core.frame import ID, Floats, Frame, Mask, numbers, where, with_columns
+from rules.core.hashing import Keys
 from rules.core.sorted_runs import distinct, group_order, last_marked, run_starts
 
 

@@ -17,7 +17,6 @@ from monitor.engine.join.columns import (
     KEPT_AT,
     KEY,
     UNTIL,
-    Keys,
     event_columns,
     event_keys,
     join_schema,
@@ -50,6 +49,7 @@ from rules.core.frame import (
     where,
     with_columns,
 )
+from rules.core.hashing import Keys
 from rules.model.health_causes import HealthCause
 from rules.spec.schema import Schema, label_time
 from rules.state import check_names

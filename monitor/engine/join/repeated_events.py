@@ -12,7 +12,6 @@ from monitor.engine.join.columns import (
     IS_FIRST,
     KEPT_AT,
     KEY,
-    Keys,
     cells,
     equality_codes,
     event_columns,
@@ -41,6 +40,7 @@ from rules.core.frame import (
     where,
     with_columns,
 )
+from rules.core.hashing import Keys
 from rules.core.sorted_runs import (
     distinct,
     group_order,

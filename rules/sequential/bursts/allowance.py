@@ -7,7 +7,7 @@ import numpy as np
 from rules.core.frame import Floats, Ints, Mask
 from rules.model.bounded import Bounded
 from rules.model.evidence import Tolerated
-from rules.sequential.bursts.gate import BurstGate, Measured
+from rules.sequential.bursts.gate import BurstGate, GatedTest
 from rules.sequential.bursts.history import RETIRED
 from rules.sequential.bursts.summaries import day_of
 from rules.state import UNUSED, Columns
@@ -26,7 +26,7 @@ class Allowance:
 
     def __init__(
         self,
-        kind: Measured,
+        kind: GatedTest,
         constraint: Bounded,
         ends: dict[int, float],
         parts: dict[int, str],

@@ -34,7 +34,7 @@ from rules.stats.span_sums import SpanSums
 from rules.stats.time_buckets import Cells
 
 
-class Measured(Protocol):
+class GatedTest(Protocol):
     """What the gate needs to know of a kind. `SequentialTest` describes each method."""
 
     def moments(self, sums: Floats, side: int) -> Floats: ...
@@ -70,7 +70,7 @@ class BurstGate:
     If `applies` is false, it learns but gives no series an allowance.
     """
 
-    def __init__(self, kind: Measured, ends: dict[int, float], applies: bool) -> None:
+    def __init__(self, kind: GatedTest, ends: dict[int, float], applies: bool) -> None:
         self._kind, self._ends, self._applies = kind, ends, applies
         self.history = BurstHistory(self._grade)
         self._counts: WeakKeyDictionary[SpanSums, SpanSums] = WeakKeyDictionary()

@@ -10,12 +10,12 @@ import numpy as np
 from xxhash import xxh3_64_intdigest
 
 from rules.core.frame import Floats, Ints, Mask, text
-from rules.core.hashing import mixed
+from rules.core.hashing import Keys, mixed
 from rules.core.quantities import HOUR
 from rules.core.sorted_runs import run_starts, running_sum
 from rules.model.evidence import Rows
 from rules.state import Composite
-from rules.stats.keyed_sums import Expiry, KeyedSums, Keys
+from rules.stats.keyed_sums import Expiry, KeyedSums
 from rules.stats.sufficient_statistics import FRACTIONS, Points
 
 _LATENESS = 3 * HOUR  # how long an hour is remembered for events that come late

@@ -2,10 +2,11 @@
 
 import pyarrow as pa
 
-from monitor.engine.join.columns import KEY, Keys
+from monitor.engine.join.columns import KEY
 from monitor.engine.join.kept.events import KeptEvents
 from monitor.engine.join.log.append_log import AppendLog
 from rules.core.frame import Frame
+from rules.core.hashing import Keys
 
 
 class ReferringLog(AppendLog):

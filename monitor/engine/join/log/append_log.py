@@ -7,12 +7,13 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from monitor.engine.join.columns import KEPT_AT, Keys, is_in, keys, last_of_each, stacked
+from monitor.engine.join.columns import KEPT_AT, is_in, keys, last_of_each, stacked
 from monitor.engine.join.log.disk_index import DiskIndex
 from monitor.engine.join.log.hash_index import HashIndex
 from monitor.engine.join.log.segment import MemorySegment, Segment, Storage
 from monitor.engine.join.log.segment_list import SegmentList
 from rules.core.frame import LABEL_TIME, STEP, Floats, Frame, numbers, where
+from rules.core.hashing import Keys
 from rules.state import Parts
 
 MAX_DROPPED = 1 << 19

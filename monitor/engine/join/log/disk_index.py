@@ -12,10 +12,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from monitor.engine.join.columns import Keys, keys
+from monitor.engine.join.columns import keys
 from monitor.engine.join.log.disk_cache import DiskCache
 from monitor.engine.join.log.segment import SealedSegment
 from rules.core.frame import Ints
+from rules.core.hashing import Keys
 from rules.core.sorted_runs import distinct
 
 MAX_RUN = 1 << 24

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from monitor.engine.join.columns import Keys
 from rules.core.frame import Ints
+from rules.core.hashing import Keys
 from rules.core.sorted_runs import group_order
 
 GROWTH = 6
