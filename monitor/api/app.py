@@ -1,4 +1,4 @@
-"""Assembles the routers into one application, and maps each kind of failure to a reply."""
+"""Assembles the routers into one application, with its handlers of errors."""
 
 import importlib
 from collections import Counter
@@ -7,21 +7,13 @@ from typing import Any
 
 from fastapi import FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
-from sqlalchemy.exc import SQLAlchemyError
-from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
 
-from connectors.decode.http_body import TooLarge, UnsupportedType
-from monitor.api.dependencies import RETRY, as_json, needs
-from monitor.api.error_replies import refusal
+from monitor.api.dependencies import as_json, needs
+from monitor.api.error_replies import EXPECTED_ERRORS, refusal
 from monitor.api.request_checks import RequestChecks
 from monitor.config.errors import plain_message
 from monitor.daemon.daemon import Daemon
-from monitor.daemon.ingest.intake import Busy, KeyReused
-from monitor.daemon.operations.preconditions import Conflict
-from monitor.model.errors import NotFound
-from monitor.store.database import cause
-from rules.core.errors import InputError
 
 # Each router's module and name. They are tried in this order, so the busiest come first.
 ROUTERS = [
@@ -45,8 +37,6 @@ ROUTERS = [
     "monitor.web.session:router",
 ]
 
-_STATUS: dict[type, int] = {TooLarge: 413, UnsupportedType: 415, KeyReused: 422, NotFound: 404, Conflict: 409}
-
 
 def create_app(daemon: Daemon) -> FastAPI:
     # FastAPI's own telemetry would cost every request, and could feed guardband's traces back into it.
@@ -63,25 +53,12 @@ def create_app(daemon: Daemon) -> FastAPI:
         return as_json(app.openapi())
 
     app.add_middleware(RequestChecks, daemon=daemon, replies=app.state.replies)
-    for failure in (
-        HTTPException,
-        InputError,
-        Busy,
-        SQLAlchemyError,
-        RequestValidationError,
-        ClientDisconnect,
-    ):
+    for failure in (*EXPECTED_ERRORS, RequestValidationError, ClientDisconnect):
         app.add_exception_handler(failure, _error_reply)
     return app
 
 
 async def _error_reply(request: Request, error: Exception) -> Response:
-    if isinstance(error, HTTPException):
-        return refusal(request, error.status_code, error.detail, error.headers)
-    if isinstance(error, Busy):
-        return as_json({"detail": str(error)}, error.status, RETRY)
-    if isinstance(error, SQLAlchemyError):
-        return as_json({"detail": f"the store failed: {cause(error)}"}, 503, RETRY)
     if isinstance(error, RequestValidationError):
         if isinstance(error.body, bytes):  # For example, curl's -d sends the content type of a form.
             return as_json({"detail": "send the body as JSON, with Content-Type: application/json"}, 422)
@@ -89,5 +66,4 @@ async def _error_reply(request: Request, error: Exception) -> Response:
             f"{'.'.join(map(str, found['loc']))}: {plain_message(found)}" for found in error.errors()[:10]
         )
         return as_json({"detail": "; ".join(causes).encode(errors="replace").decode()}, 422)
-    status = next((code for kind, code in _STATUS.items() if isinstance(error, kind)), 400)
-    return as_json({"detail": str(error)}, status)
+    return refusal(request, error)

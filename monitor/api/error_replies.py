@@ -1,10 +1,32 @@
-"""The body of a refusal: `{"detail": ...}`, or on OTLP's paths the `google.rpc.Status` that OTLP requires."""
+"""The HTTP status and message of each error, for the API and the pages alike, and the API's reply with them.
 
-from collections.abc import Mapping
+The body is `{"detail": ...}`, or on OTLP's paths the `google.rpc.Status` that OTLP requires.
+"""
 
 from fastapi import Request, Response
+from sqlalchemy.exc import SQLAlchemyError
+from starlette.exceptions import HTTPException
 
-from monitor.api.dependencies import as_json
+from connectors.decode.http_body import TooLarge, UnsupportedType
+from monitor.api.dependencies import RETRY, as_json
+from monitor.daemon.ingest.intake import Busy, KeyReused, Unavailable
+from monitor.daemon.operations.preconditions import Conflict
+from monitor.model.errors import NotFound
+from monitor.store.database import cause
+from rules.core.errors import InputError
+
+EXPECTED_ERRORS = (HTTPException, InputError, Busy, SQLAlchemyError)
+"""The errors that refuse a request. Any other is a bug in guardband."""
+_STATUSES: dict[type[Exception], int] = {
+    NotFound: 404,
+    Conflict: 409,
+    TooLarge: 413,
+    UnsupportedType: 415,
+    KeyReused: 422,
+    Unavailable: 503,  # It is a kind of `Busy`, so it comes first.
+    Busy: 429,
+    SQLAlchemyError: 503,
+}
 
 JSON, PROTOBUF = "application/json", "application/x-protobuf"
 _OTLP_PATHS = ("/v1/traces", "/v1/logs", "/v1/metrics")
@@ -15,12 +37,23 @@ def media_type(request: Request) -> str:
     return request.headers.get("content-type", "").partition(";")[0].strip().lower()
 
 
-def refusal(request: Request, status: int, cause: str, headers: Mapping[str, str] | None = None) -> Response:
+def http_error(error: Exception) -> HTTPException:
+    """The status, message and headers that report an error. Bad input of no listed kind is a 400."""
+    if isinstance(error, HTTPException):
+        return error
+    status = next((status for kind, status in _STATUSES.items() if isinstance(error, kind)), 400)
+    message = f"the store failed: {cause(error)}" if isinstance(error, SQLAlchemyError) else str(error)
+    return HTTPException(status, message, RETRY if status in (429, 503) else None)
+
+
+def refusal(request: Request, error: Exception) -> Response:
+    refused = http_error(error)
+    status, message, headers = refused.status_code, refused.detail, dict(refused.headers or {})
     if request.scope["path"] not in _OTLP_PATHS:
-        return as_json({"detail": cause}, status, dict(headers or {}))
+        return as_json({"detail": message}, status, headers)
     if media_type(request) == JSON:
-        return as_json({"message": cause}, status, dict(headers or {}))
-    return Response(_status(cause), status, headers, PROTOBUF)
+        return as_json({"message": message}, status, headers)
+    return Response(_status(message), status, headers, PROTOBUF)
 
 
 def _status(message: str) -> bytes:

@@ -3,29 +3,24 @@
 import time
 
 from fastapi import APIRouter, Request, Response
-from sqlalchemy.exc import SQLAlchemyError
 from starlette.exceptions import HTTPException
 
-from connectors.decode.http_body import TooLarge, UnsupportedType
+from connectors.decode.http_body import UnsupportedType
 from connectors.otlp.call_ids import ResponseIds
 from connectors.otlp.records import events
 from connectors.otlp.settings import NEEDS_EXTRA, Otlp, Signal
 from connectors.source import Batch
 from monitor.api.dependencies import RETRY, authorize
-from monitor.api.error_replies import JSON, PROTOBUF, media_type, refusal
+from monitor.api.error_replies import JSON, PROTOBUF, media_type
 from monitor.api.memory_budget import read_batches
 from monitor.daemon.daemon import Daemon
-from monitor.daemon.ingest.intake import Busy, Post
+from monitor.daemon.ingest.intake import Post
 from monitor.model.feeds import Feed
-from monitor.store.database import cause
 from monitor.store.otlp_keys import StoredMarks
-from rules.core.errors import InputError
 from rules.core.quantities import HOUR
 
 router = APIRouter(tags=["ingest"])
 
-_RETRIED = (429, 503)
-"""The only statuses of ours that an exporter retries. On any other refusal it drops its data."""
 _OPENAPI = {"requestBody": {"content": {JSON: {"schema": {"type": "object"}}, PROTOBUF: {}}}}
 
 
@@ -45,17 +40,10 @@ async def _take(request: Request, signal: Signal) -> Response:
     try:
         return await _store(request, signal)
     except HTTPException as error:
-        if error.status_code != 408:
-            raise
-        status, message = 503, error.detail
-    except Busy as error:
-        status, message = error.status, str(error)
-    except SQLAlchemyError as error:
-        status, message = 503, f"the store cannot take events: {cause(error)}"
-    except InputError as error:
-        status = 413 if isinstance(error, TooLarge) else 415 if isinstance(error, UnsupportedType) else 400
-        message = str(error)
-    return refusal(request, status, message, RETRY if status in _RETRIED else None)
+        if error.status_code == 408:
+            # Of our statuses, an exporter retries only 429 and 503. On any other it drops its data.
+            raise HTTPException(503, error.detail, RETRY) from None
+        raise
 
 
 async def _store(request: Request, signal: Signal) -> Response:

@@ -12,6 +12,7 @@ from fastapi import APIRouter, Depends, Request, Response
 from sqlalchemy.exc import SQLAlchemyError
 
 from monitor.api.dependencies import TheDaemon
+from monitor.api.error_replies import http_error
 from monitor.api.operate import Expect, RecordId
 from monitor.api.query_parameters import Pairs, slice_from
 from monitor.daemon.daemon import Daemon
@@ -20,7 +21,6 @@ from monitor.daemon.operations.operator import Operator, preview
 from monitor.daemon.operations.plan import Plan
 from monitor.daemon.operations.planner import OperationPlanner
 from monitor.daemon.operations.preconditions import AlreadyDone, Conflict, Precondition
-from monitor.store.database import cause
 from monitor.web.replies import PageRoute, page, redirect
 from monitor.web.session import UNSENT, Form, demand
 from rules.core.errors import InputError
@@ -94,14 +94,14 @@ def do(request: Request, daemon: TheDaemon, action: TheAction, form: Form) -> Re
         action.do(Operator(daemon, form.get("name", ""), form.get("reason", ""), seen), form)
     except AlreadyDone:
         pass  # After a double click, the browser shows only the second reply, so that must succeed too.
-    except Conflict as error:
-        return _form(request, daemon, action, form, 409, f"Nothing was done. {error}", seen.kill)
-    except (InputError, ValueError, Busy) as error:
-        status = error.status if isinstance(error, Busy) else 400
-        return _form(request, daemon, action, form, status, str(error), seen.kill, keep=seen)
-    except SQLAlchemyError as error:
-        failed = f"Nothing was done, since the store failed: {cause(error)}"
-        return _form(request, daemon, action, form, 503, failed, seen.kill, keep=seen)
+    except (InputError, ValueError, Busy, SQLAlchemyError) as error:
+        refused = http_error(error)
+        status, message = refused.status_code, refused.detail
+        if isinstance(error, Conflict):
+            return _form(request, daemon, action, form, status, f"Nothing was done. {message}", seen.kill)
+        if isinstance(error, SQLAlchemyError):
+            message = f"Nothing was done, since {message}"
+        return _form(request, daemon, action, form, status, message, seen.kill, keep=seen)
     return redirect(request, action.back)
 
 
@@ -134,7 +134,7 @@ def _form(
     except InputError as refusal:
         if error is None and not isinstance(refusal, Conflict):
             raise
-        status, error = (status, error) if error else (409, str(refusal))
+        status, error = (status, error) if error else (http_error(refusal).status_code, str(refusal))
     return page(
         request,
         "act.html",

@@ -7,11 +7,9 @@ from fastapi import HTTPException, Request, Response
 from fastapi.exceptions import RequestValidationError
 from fastapi.responses import HTMLResponse, RedirectResponse
 from fastapi.routing import APIRoute
-from sqlalchemy.exc import SQLAlchemyError
 
+from monitor.api.error_replies import EXPECTED_ERRORS, http_error
 from monitor.config.errors import plain_message
-from monitor.model.errors import NotFound
-from monitor.store.database import cause
 from monitor.web.rendering import query, render
 from rules.core.errors import InputError
 
@@ -62,17 +60,14 @@ class PageRoute(APIRoute):
                         503, "guardband is starting, and waits for its store. Nothing is judged yet."
                     )
                 return await handler(request)
-            except HTTPException as error:
-                if error.status_code == 401:
-                    return redirect(request, "sign-in" + query(back=here(request)), request.method == "POST")
-                status, message = error.status_code, str(error.detail)
             except RequestValidationError as error:
                 causes = (f"{found['loc'][-1]}: {plain_message(found)}" for found in error.errors())
-                status, message = 400, "; ".join(causes)
-            except InputError as error:
-                status, message = 404 if isinstance(error, NotFound) else 400, str(error)
-            except SQLAlchemyError as error:
-                status, message = 503, f"the store failed: {cause(error)}"
+                refused = http_error(InputError("; ".join(causes)))
+            except EXPECTED_ERRORS as error:
+                refused = http_error(error)
+            status, message = refused.status_code, refused.detail
+            if status == 401:
+                return redirect(request, "sign-in" + query(back=here(request)), request.method == "POST")
             # Loading the page again may help, unless that would repeat a download or a form.
             retry = status == 503 and request.method == "GET" and not request.url.path.endswith(_DOWNLOADS)
             return page(request, "refused.html", status, code=status, message=message, retry=retry)

@@ -33,15 +33,11 @@ _BUSY_GROUP, _LINGER = 5, 0.003
 
 
 class Busy(Exception):
-    """Nothing was taken, and the sender should try again: 429."""
-
-    status = 429
+    """Nothing was taken, and the sender should try again."""
 
 
 class Unavailable(Busy):
-    """The store, or the replica that judges a source, did not answer: 503."""
-
-    status = 503
+    """The store, or the replica that judges a source, did not answer."""
 
 
 class KeyReused(InputError):
