@@ -48,7 +48,7 @@ class GatedTest(Protocol):
     def cutoffs(self, accumulators: Ints) -> Floats: ...
 
 
-class _Spans(NamedTuple):
+class _SpanMeans(NamedTuple):
     """Some looks of one day whose series have an allowance. `n` and `mean` are by look, span and slot."""
 
     looks: Ints
@@ -116,9 +116,7 @@ class BurstGate:
         return explains
 
     def in_events(self, looks: Looks, side: int, limit: Floats) -> Floats:
-        """One row for each look, about the span nearest to its allowance: its count, its excess and that
-        allowance.
-        """
+        """For each look, the count, the excess and the allowance of the span nearest to its allowance."""
         found = np.zeros((len(limit), 3))
         for spans in self._spans(looks, side, limit):
             overshoot = partial(self._kind.overshoot, side=side, limit=spans.limit[:, None])
@@ -163,23 +161,19 @@ class BurstGate:
                 if (bursty := ((own.bursty | borrows) & (accumulators >= 0)).any(axis=1)).any():
                     yield that_day[part[bursty]], accumulators[bursty], learnt
 
-    def _spans(self, looks: Looks, side: int, limit: Floats, recovery: bool = False) -> Iterator[_Spans]:
+    def _spans(self, looks: Looks, side: int, limit: Floats, recovery: bool = False) -> Iterator[_SpanMeans]:
         """The counts and means of the looks that have an allowance, in blocks."""
         steps = SeriesTicks(looks.series, looks.tick)
         for some, accumulators, learnt in self._with_allowance(steps, side, recovery):
-            slots = accumulators.shape[1]
-            ticks, starts = looks.tick[some].repeat(slots), looks.starts[some].repeat(slots, axis=0)
-            sums = self._counts_of(looks.span_sums).sums(accumulators.ravel(), ticks, starts)
-            sums = sums.reshape(*accumulators.shape, -1, 2).swapaxes(1, 2)
-            counts = self._kind.span_counts(
-                looks.span_sums, accumulators, looks.tick[some], looks.starts[some], sums
-            )
+            tick, starts = looks.tick[some], looks.starts[some]
+            sums = self._counts_of(looks.span_sums).sums_by_slot(accumulators, tick, starts)
+            counts = self._kind.span_counts(looks.span_sums, accumulators, tick, starts, sums)
             n, hits = np.moveaxis(counts, -1, 0)
             usable = looks.log_alpha[some] > -np.inf
             end = looks.span_sums.last_bucket(looks.starts[some, 0], looks.tick[some])
             seconds = np.maximum(end[:, None] - looks.starts[some], TRAFFIC_PERIOD)
             traffic = (sums[..., 0] / seconds[..., None]).max(axis=1)
-            yield _Spans(
+            yield _SpanMeans(
                 some,
                 looks.tick[some],
                 looks.series[some],
@@ -201,7 +195,7 @@ class BurstGate:
             self._counts[span_sums] = span_sums.over(SpanSums(kept, new))
         return self._counts[span_sums]
 
-    def _exceeds(self, spans: _Spans, side: int, tolerances: Sequence[Tolerance]) -> list[Mask]:
+    def _exceeds(self, spans: _SpanMeans, side: int, tolerances: Sequence[Tolerance]) -> list[Mask]:
         """For each tolerance, the looks at which some span passes the limit by more than its allowance."""
         overshoot = self._kind.overshoot(spans.mean, spans.mean, side, spans.limit[:, None])
         # Every allowance includes the excess that independent events need, which rules out most spans.
@@ -218,7 +212,7 @@ class BurstGate:
             passed.append(np.bincount(look[beyond], minlength=len(spans.looks)) > 0)
         return passed
 
-    def _least_margin(self, spans: _Spans) -> Floats:
+    def _least_margin(self, spans: _SpanMeans) -> Floats:
         """For each look, a lower bound on any span's margin times the square root of its count."""
         own, borrows = spans.learnt.of(spans.accumulators)
         variance = np.maximum(own.variance, borrows * spans.learnt.pooled.variance)
@@ -226,7 +220,7 @@ class BurstGate:
         return proof_excess(np.ones(1), least / 2, np.zeros(1))
 
     def _margins(
-        self, spans: _Spans, look: Ints | slice, n: Floats, side: int, tolerance: Tolerance
+        self, spans: _SpanMeans, look: Ints | slice, n: Floats, side: int, tolerance: Tolerance
     ) -> tuple[Floats, Floats]:
         """The allowances for a rise and for a fall, each divided by `n`, which is by look, span and slot."""
         own, borrows = spans.learnt.of(spans.accumulators[look, None])
@@ -248,7 +242,7 @@ class BurstGate:
 
         return margin(1), margin(-1)
 
-    def _persists(self, spans: _Spans, side: int) -> Mask:
+    def _persists(self, spans: _SpanMeans, side: int) -> Mask:
         """The looks whose series has been beyond the limit for too long to call it a burst."""
         _, first, index = np.unique(spans.series, return_index=True, return_inverse=True)
         accumulators, learnt = spans.accumulators[first], spans.learnt
