@@ -29,7 +29,7 @@ _TOTALS = ("invoke_agent", "invoke_workflow")
 
 
 @dataclass
-class _Trace:
+class _TraceCalls:
     parents: Parents = field(default_factory=dict)
     calls: list[CallSpan] = field(default_factory=list)
     held: dict[str, ColumnValues] = field(default_factory=dict)
@@ -39,7 +39,7 @@ class _Trace:
     that request's events, it comes again, and must release the same spans."""
 
     @classmethod
-    def loaded(cls, stored: bytes) -> "_Trace":
+    def loaded(cls, stored: bytes) -> "_TraceCalls":
         parents, calls, *rest = orjson.loads(stored)
         return cls(parents, [CallSpan(*call) for call in calls], *rest)
 
@@ -59,7 +59,7 @@ class NestedSpans:
         columns = field_columns(source).values()
         self._reads_tokens = any("usage." in column or "token_count." in column for column in columns)
         self._arrived: dict[str, tuple[Parents, list[tuple[Any, ...]]]] = {}  # by trace
-        self._judged: dict[str, _Trace] = {}
+        self._judged: dict[str, _TraceCalls] = {}
 
     def once_each(self, request: list[Record], revise: Revise) -> list[Record]:
         """The taken records without the repeats, and with the held spans that the request releases."""
@@ -67,7 +67,7 @@ class NestedSpans:
         ids = {xxh3_64_digest(trace_id.encode()): trace_id for trace_id in self._arrived}
         revise(
             {mark: self._first(trace_id) for mark, trace_id in ids.items()},
-            lambda mark, stored: self._merged(ids[mark], _Trace.loaded(stored)),
+            lambda mark, stored: self._merged(ids[mark], _TraceCalls.loaded(stored)),
         )
         repeats, released = set[str](), list[Record]()
         for trace_id, trace in self._judged.items():
@@ -120,10 +120,10 @@ class NestedSpans:
         """Its mark if nothing of it came earlier. Usually its calls have one parent, and so all count."""
         parents, calls = self._arrived[trace_id]
         if len(calls) > 1 and len({parents[span] for span, *_ in calls}) > 1:
-            return self._merged(trace_id, _Trace())
+            return self._merged(trace_id, _TraceCalls())
         return orjson.dumps((parents, calls)) if calls else None
 
-    def _merged(self, trace_id: str, trace: _Trace) -> bytes:
+    def _merged(self, trace_id: str, trace: _TraceCalls) -> bytes:
         """Add this request's spans, and return the mark. A span that is sent again keeps its verdict."""
         parents, calls = self._arrived[trace_id]
         trace.parents |= parents

@@ -25,7 +25,7 @@ def matching(path: Path, pattern: str) -> list[str]:
     return sorted(str(Path(name)) for name in names if (path.parent / name).absolute() != path.absolute())
 
 
-class _File(NamedTuple):
+class _ParsedFile(NamedTuple):
     document: Document
     secrets: Secrets
 
@@ -44,7 +44,7 @@ class ConfigFiles:
             raise ConfigError(f"{path}:1: the file must have the keys `sources` and `constraints`")
         self.data = _without_anchors(main.data)
         self.written: dict[str, FileBlocks] = {}
-        self._files = {MAIN: _File(main, own_secrets)}
+        self._files = {MAIN: _ParsedFile(main, own_secrets)}
         self._origins: dict[KeyPath, tuple[str, KeyPath]] = {}
         self._unreadable: dict[str, str] = {}
         if instead is None:
@@ -90,7 +90,7 @@ class ConfigFiles:
             names[self._origins.get(("constraints", index), (MAIN,))[0]].append(rule.name)
         return {file: tuple(some) for file, some in names.items()}
 
-    def _locate(self, keys: KeyPath) -> tuple[_File, KeyPath]:
+    def _locate(self, keys: KeyPath) -> tuple[_ParsedFile, KeyPath]:
         name, block = self._origins.get(keys[:2], (MAIN, keys[:2]))
         return self._files[name], (*block, *keys[2:])
 
@@ -119,7 +119,7 @@ class ConfigFiles:
                 f"{document.path}:1: the file must have `constraints`, `receivers` or `switches`"
             )
         secrets = Secrets(required=required and saved is None)
-        self._files[name] = _File(document, secrets)
+        self._files[name] = _ParsedFile(document, secrets)
         self.written[name] = _without_anchors(document.data)
         for section, blocks in self.written[name].items():
             if section not in _SECTIONS:

@@ -10,7 +10,7 @@ _FAILURE_LIFETIME = 10.0
 """Seconds for which a failure outlasts the successes of other writers."""
 
 
-class _Failure(NamedTuple):
+class _FailedWrite(NamedTuple):
     cause: str
     at: float
     transient: bool
@@ -22,7 +22,7 @@ class WriteHealth:
 
     def __init__(self) -> None:
         self._lock = threading.Lock()
-        self._failures: dict[str, _Failure] = {}
+        self._failures: dict[str, _FailedWrite] = {}
 
     @property
     def failure(self) -> str | None:
@@ -41,7 +41,7 @@ class WriteHealth:
             error, exc.OperationalError | exc.InterfaceError | exc.InternalError | exc.TimeoutError
         ):
             with self._lock:
-                failure = _Failure(cause, time.monotonic(), not _out_of_space(error))
+                failure = _FailedWrite(cause, time.monotonic(), not _out_of_space(error))
                 self._failures[threading.current_thread().name] = failure
 
     def succeeded(self) -> None:

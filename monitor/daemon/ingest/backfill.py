@@ -33,7 +33,7 @@ def is_history(times: Any, arrived: float, read_every: float = 0.0) -> Any:
     return times < arrived - max(HISTORY_AGE, 3 * read_every)
 
 
-class _Progress(NamedTuple):
+class _HistoryRead(NamedTuple):
     arrived: float
     newest: float
     """The newest event time in the history that had arrived by then."""
@@ -47,8 +47,8 @@ class PostedHistory:
 
     def __init__(self) -> None:
         self._live_arrived = -math.inf
-        self._first = self._latest = _Progress(-math.inf, 0.0)
-        self._at_proof: _Progress | None = None
+        self._first = self._latest = _HistoryRead(-math.inf, 0.0)
+        self._at_proof: _HistoryRead | None = None
 
     def note_delivery(self, delivery: Delivery, tick_length: float) -> None:
         if delivery.feed != "events":
@@ -60,9 +60,9 @@ class PostedHistory:
         if len(history):
             newest = float(history.max())
             if arrived - self._latest.arrived > _pause(tick_length):
-                self._first = self._latest = _Progress(arrived, newest)
+                self._first = self._latest = _HistoryRead(arrived, newest)
                 self._at_proof = None
-            self._latest = _Progress(arrived, max(self._latest.newest, newest))
+            self._latest = _HistoryRead(arrived, max(self._latest.newest, newest))
 
     def note_proofs(self, news: News, now: float) -> None:
         """Beside live traffic, actions wait once history proves a violation, and until live events do."""
@@ -76,7 +76,7 @@ class PostedHistory:
         only_history = now - self._live_arrived > pause
         return only_history or (self._at_proof is not None and self._outpaces_clock(self._at_proof))
 
-    def _outpaces_clock(self, since: _Progress) -> bool:
+    def _outpaces_clock(self, since: _HistoryRead) -> bool:
         return self._latest.newest - since.newest >= MIN_SPEED * (self._latest.arrived - since.arrived)
 
 
