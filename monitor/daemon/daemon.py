@@ -135,6 +135,7 @@ class Daemon(Services):
             self._last_incidents = sorted(
                 {one.key: one for one in listed}.values(), key=lambda one: one.opened_at or 0
             )
+            self.acting.refresh()  # Otherwise an incident could be listed without its kill and its notices.
         about_daemon = {
             "replica": self.replica,
             "replicas": snapshot.replicas,

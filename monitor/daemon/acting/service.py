@@ -62,7 +62,7 @@ class ActingService:
 
     def start(self) -> None:
         """The switches are loaded when this returns, unless the store is down."""
-        _attempt(self._read)
+        self.refresh()
         _attempt(self._recover, quietly=True)
         _attempt(self._tell_new_enforcers, quietly=True)
         _attempt(self._reconcile, quietly=True)
@@ -125,8 +125,12 @@ class ActingService:
                 log.warning("switch %s", entry.action, extra=about)
         if any(message.hold == PAGE_WAIT for message in effects.messages):
             threading.Timer(PAGE_WAIT, self._dispatcher.wake).start()
-        _attempt(self._read)
+        self.refresh()
         self._dispatcher.wake()
+
+    def refresh(self) -> None:
+        """Read the switches, silences and receivers anew. If the store fails, the last ones stand."""
+        _attempt(self._read)
 
     @property
     def switch_cache(self) -> SwitchCache | None:

@@ -5,6 +5,7 @@ import pytest
 import sqlalchemy as sa
 
 from monitor.daemon import source_worker, supervisor
+from monitor.daemon.acting.service import ActingService
 from monitor.engine.source_pipeline import SourcePipeline
 from tests.support.engine import play
 from tests.support.harm import events, rules
@@ -54,6 +55,16 @@ def test_a_commit_that_fails_counts_nothing_twice(store, start, monkeypatch):
     assert len(failures) == 2
     assert (status["constraints"][0]["n"], status["sources"]["chat"]["duplicates"]) == (100, 0)
     assert len(status["incidents"]) == 1
+
+
+def test_a_status_that_lists_an_incident_has_its_kill_before_the_replica_has_polled(start, monkeypatch):
+    monkeypatch.setattr(ActingService, "committed", lambda _: None)  # as on a replica that did not judge it
+    monkeypatch.setattr(ActingService, "_dispatch", lambda _: None)
+    d = start(rules(constraint={"hard": True, "kill": "serving"}, switches={"serving": {"mode": "approval"}}))
+    d.post("chat", events(100, bad=True))
+    status = d.judged()
+    (incident,), (kill,) = status["incidents"], status["switches"][0]["slices"]
+    assert kill["incidents"] == [incident["key"]]
 
 
 def test_a_stalled_evaluator_never_shows_as_holds_and_delays_no_post(start):
@@ -175,7 +186,7 @@ def test_a_deep_inbox_is_judged_in_rounds_and_holds_its_pages_until_the_last(sta
         return respond(connection, source, news, now, catching_up, live)
 
     d.inside.acting.respond = noting
-    time.sleep(0.1)  # so that all four lie before the first tick
+    time.sleep(0.25)  # longer than a tick, so that all four lie before the first
     d.reload(paging(pager))
     eventually(lambda: pager.triggers)
     assert rounds.count(True) >= 3
@@ -236,8 +247,8 @@ def test_a_changed_file_is_followed_and_a_bad_one_leaves_the_old_rules(start):
     (d.folder / "..data").mkdir()
     d.file.rename(d.folder / "..data" / "guardband.yaml")
     d.file.symlink_to("..data/guardband.yaml")
-    eventually(lambda: d.series("harm")["limit"]["at_most"] == 0.5)
-    assert (d.series("harm")["n"], d.status()["daemon"]["file_error"]) == (10, None)
+    eventually(lambda: d.status()["daemon"]["file_error"] is None)
+    assert (d.series("harm")["n"], d.series("harm")["limit"]["at_most"]) == (10, 0.5)
 
 
 @pytest.mark.parametrize(
