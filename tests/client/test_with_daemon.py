@@ -122,6 +122,8 @@ def test_a_kill_of_a_logged_slice_stops_the_value_that_was_logged(d):
         assert [
             value for value in values for one in (client, fake) if one.allowed("serving", model=value)
         ] == []
+    for model in logged:  # Another test asks this daemon about `True`.
+        act(d, "release", "serving", model=model)
 
 
 def test_a_mistaken_call_is_logged_once(d, caplog):

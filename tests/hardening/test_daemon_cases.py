@@ -8,21 +8,22 @@ from rules.core.quantities import DAY, show_time
 from tests.support.daemon import daemon
 from tests.support.programs import eventually
 from tests.support.servers.receivers import pagerduty, slack
+from tests.support.stepped import stepped
+
+
+def file(receiver, source=None, **constraint):
+    fields = {"bad": "bool", "g": "text"}
+    rule = {"name": "c", "source": "s", "mean": "bad", "at_most": "5%", "notify": "team"}
+    return {
+        "sources": {"s": {"type": "http", "fields": fields} | (source or {})},
+        "constraints": [rule | constraint],
+        "receivers": {"team": receiver},
+    }
 
 
 @pytest.fixture
 def watching(tmp_path):
-    def started(receiver, source=None, **constraint):
-        fields = {"bad": "bool", "g": "text"}
-        rule = {"name": "c", "source": "s", "mean": "bad", "at_most": "5%", "notify": "team"}
-        file = {
-            "sources": {"s": {"type": "http", "fields": fields} | (source or {})},
-            "constraints": [rule | constraint],
-            "receivers": {"team": receiver},
-        }
-        return daemon(tmp_path, file, in_process=True)
-
-    return started
+    return lambda *arguments, **keys: daemon(tmp_path, file(*arguments, **keys), in_process=True)
 
 
 def test_three_events_send_nothing_and_odd_times_do_not_move_the_clock(watching):
@@ -39,12 +40,15 @@ def test_three_events_send_nothing_and_odd_times_do_not_move_the_clock(watching)
         assert (len(pager.requests), d.series("c")["n"]) == (1, 103)
 
 
-def test_an_incident_whose_input_stops_is_stale_and_never_resolved(watching):
-    with pagerduty() as pager, watching(pager.receiver, {"stale_after": "1s"}, window="2s") as d:
-        d.post("s", [{"bad": 1}] * 100)
-        eventually(lambda: len(pager.triggers) == 2)  # the violation, and the silence
-        eventually(lambda: d.series("c")["n"] == 0)
-        row = d.series("c")
+def test_an_incident_whose_input_stops_is_stale_and_never_resolved(tmp_path):
+    with pagerduty() as pager, stepped() as d:
+        d.begin(tmp_path, file(pager.receiver, {"stale_after": "1m"}, window="2m"))
+        d.http.post("/v1/sources/s/events", json=[{"bad": 1}] * 100).raise_for_status()
+        for _ in range(10):
+            d.run(30)
+        (row,) = d.http.get("/v1/status").json()["constraints"]
+        d.kill()
+        assert (len(pager.triggers), row["n"]) == (2, 0)  # the violation, and the silence
         assert (row["verdict"], row["details"]["stale"], pager.resolves) == ("violated", True, [])
 
 

@@ -20,6 +20,8 @@ from monitor.store.sources import checkpoints
 from rules.core.quantities import DAY, HOUR
 from rules.state.blobs import holds_arrays, unpack_unchecked
 from tests.support import every_kind
+from tests.support.acting import NOW
+from tests.support.clock import set_clock
 from tests.support.daemon import daemon
 from tests.support.programs import eventually
 from tests.support.servers.pages import page
@@ -104,9 +106,9 @@ def future_times(name, blob, since):
     ]
 
 
-def test_every_kind_and_every_join_goes_on_and_keeps_no_time_of_the_wrong_clock(start, ahead, monkeypatch):
+def test_every_kind_and_every_join_goes_on_and_keeps_no_time_of_the_wrong_clock(start, monkeypatch):
     monkeypatch.setattr(segment_list, "SEGMENT_ROWS", 50)  # The events are sealed, and their labels are not.
-    file = yaml.safe_load(every_kind.RULES) | {"evaluate_every": "500ms", "lease": "1s"}
+    file = yaml.safe_load(every_kind.RULES) | {"evaluate_every": "500ms"}
     for source in file["sources"].values():
         source.pop("time", None)
     score = {"score": {"type": "number", "range": [0, 1]}, "user": "text"}
@@ -136,11 +138,11 @@ def test_every_kind_and_every_join_goes_on_and_keeps_no_time_of_the_wrong_clock(
         return d.judged()
 
     with webhook() as hook:
-        ahead(DAY)
+        set_clock(monkeypatch, NOW + DAY)
         d = start(file | {"receivers": {"team": hook.receiver}})
         post(range(100))
         before = label(range(40))
-        ahead(0)
+        set_clock(monkeypatch, int(time.time()) - DAY)
         after = judged_since(d, time.time())
         figures = [
             [(row["name"], row["n"], row["verdict"]) for row in one["constraints"]] for one in (before, after)
@@ -219,10 +221,12 @@ def test_a_worker_goes_on_when_its_timer_is_set_for_a_time_that_is_far_away():
 
 
 def test_the_gate_answers_503_while_sqlite_is_locked(start, tmp_path, monkeypatch):
-    monkeypatch.setattr(database, "STORE_TIMEOUT", 0.2)
     with webhook() as hook:
         d = start(rules(hook.receiver, lease="15s"))
         d.post("chat", [{"bad": False}] * 1000)
+        d.stop()
+        monkeypatch.setattr(database, "STORE_TIMEOUT", 0.2)  # only now, or a slow disk could fail that post
+        d.start()
         eventually(lambda: d.http.post("/v1/gate").status_code == 200)
         with contextlib.closing(sqlite3.connect(tmp_path / "guardband.db", timeout=30)) as other:
             other.execute("BEGIN IMMEDIATE")

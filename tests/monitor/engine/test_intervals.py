@@ -1,7 +1,5 @@
 """The history by `step` gives each interval's own figure, in a replay and from the daemon's store."""
 
-import time
-
 import numpy as np
 import pandas as pd
 import pytest
@@ -14,6 +12,8 @@ from monitor.engine.replay_all import from_files, play
 from monitor.store.sources import intervals
 from monitor.store.sources.intervals import StoredIntervals
 from rules.core.quantities import DAY, HOUR, MINUTE
+from tests.support.acting import NOW
+from tests.support.clock import set_clock
 from tests.support.daemon import daemon
 
 RULES = """
@@ -151,7 +151,8 @@ def test_a_slice_that_takes_the_place_of_a_retired_one_has_its_own_history(tmp_p
 @pytest.mark.slow
 def test_the_daemon_counts_late_and_corrected_events_at_their_own_time(store, tmp_path, monkeypatch):
     rules = f"{RULES}store: {store}"
-    start = (time.time() - 8 * HOUR) // (2 * HOUR) * 2 * HOUR
+    start = NOW - 2 * HOUR  # The events lie on both sides of midnight.
+    set_clock(monkeypatch, start + 9 * HOUR)
     rows = traffic(start)
 
     def post(some):
@@ -181,8 +182,9 @@ def test_past_its_room_the_store_drops_the_oldest_intervals_and_never_gives_part
     tmp_path, monkeypatch
 ):
     monkeypatch.setattr(intervals, "MAX_BYTES", 5 * CELL.itemsize)
+    set_clock(monkeypatch, NOW + HOUR)
     with daemon(tmp_path, RULES, in_process=True) as d:
-        database, now = d.inside.database, time.time() // DAY * DAY
+        database, now = d.inside.database, NOW
 
         def add(hours):
             cells = np.array([(7, now - hour * HOUR, 0, 1, 1, 1, 1, 1) for hour in hours], CELL).tobytes()

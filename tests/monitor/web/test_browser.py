@@ -1,12 +1,11 @@
 """Real Chromium, through the demo and behind a proxy. `tab` fails on any console error or outside request."""
 
-import time
-
 import httpx
 import pytest
 from playwright.sync_api import expect
 
 from tests.support import every_kind
+from tests.support.acting import NOW
 from tests.support.cli import guardband
 from tests.support.daemon import daemon
 from tests.support.harm import events, rules
@@ -154,7 +153,7 @@ def test_behind_a_prefix_a_link_leads_through_sign_in_by_keyboard_and_a_lost_dae
 
 
 def test_a_replays_report_is_one_styled_file_with_every_kind_and_no_secret(browser, tmp_path):
-    frames = every_kind.events(time.time(), regions=HOSTILE[1:5], count=15_000)
+    frames = every_kind.events(NOW, regions=HOSTILE[1:5], count=15_000)
     text = every_kind.RULES.replace("RECEIVER", "9").replace("evaluate_every: 1m", "evaluate_every: 3h")
     guardband(*every_kind.replay_words(tmp_path, text, frames), "--report", out := tmp_path / "out.html")
     assert "hunter2" not in out.read_text()
@@ -176,6 +175,6 @@ def test_a_replays_report_is_one_styled_file_with_every_kind_and_no_secret(brows
         }
         for id, phrases in expected.items():
             for words in phrases:
-                expect(page.locator(f"#{id}")).to_contain_text(words, timeout=1000)
+                expect(page.locator(f"#{id}")).to_contain_text(words)
         expect(page.locator("#constraint-harm .wide .version-label text.label")).to_have_text("v2")
         expect(page.locator("main")).to_contain_text("Ask for approval to engage serving")

@@ -11,6 +11,8 @@ import pytest
 from playwright.sync_api import expect
 
 from rules.core.quantities import DAY, HOUR
+from tests.support.acting import NOW
+from tests.support.clock import set_clock
 from tests.support.daemon import daemon
 from tests.support.servers.browser import PHONE, chromium, tab
 from tests.support.simulations import fortnight
@@ -19,6 +21,8 @@ pytestmark = pytest.mark.slow
 
 expect.set_options(timeout=60_000)
 
+END = NOW + 12 * HOUR + 60
+"""Intervals follow the clock, so the time of day decides which events share one."""
 MORE = (
     {"name": "honest", "divergence": {"proxy": "judge", "truth": "harmful"}, "at_most": "5%"},
     {"name": "no-leak", "never": "leaked"},
@@ -38,10 +42,13 @@ def browser():
 @pytest.fixture(scope="module")
 def d(tmp_path_factory):
     config = fortnight.rules(*MORE) | {"evaluate_every": "5s"}
-    with daemon(tmp_path_factory.mktemp("charts"), config, in_process=True) as started:
-        started.frame = fortnight.backfill(started).assign(ts=lambda frame: pd.to_datetime(frame.ts))
-        started.keys = {one["name"]: one["key"] for one in started.status()["incidents"]}
-        yield started
+    with pytest.MonkeyPatch.context() as patch:
+        set_clock(patch, END)
+        with daemon(tmp_path_factory.mktemp("charts"), config, in_process=True) as started:
+            frame = fortnight.backfill(started, end=END)
+            started.frame = frame.assign(ts=pd.to_datetime(frame.ts))
+            started.keys = {one["name"]: one["key"] for one in started.status()["incidents"]}
+            yield started
 
 
 @pytest.fixture

@@ -67,12 +67,13 @@ def fill(page, reason="as agreed"):
 
 
 def test_a_slice_without_an_incident_is_stopped_by_a_button_and_comes_first_on_a_phone(page, d):
+    waiting = len(d.get("/v1/incidents", state="open")["incidents"])  # Another test may have resolved one.
     page.goto(d.url)
     page.get_by_label("region").select_option("region=tenant-7")
     page.get_by_role("button", name="Engage s").click()
     fill(page)
     page.get_by_role("button", name="Engage").click()
-    expect(page.locator(".kills")).to_have_text("1 kill is engaged, and 30 kills wait for approval.")
+    expect(page.locator(".kills")).to_have_text(f"1 kill is engaged, and {waiting} kills wait for approval.")
     for shown in (page.locator(".kills"), page.locator(".callout").first):
         expect(shown).to_be_in_viewport(ratio=1)
     expect(page.locator(".callout").first).to_contain_text("is engaged region=tenant-7")
@@ -142,7 +143,7 @@ def test_typed_text_outlasts_a_refresh_and_an_exact_match_comes_first(page, d):
 
 
 def test_a_report_of_30_incidents_has_no_dead_link_and_splits_no_word_on_a4(browser, d, tmp_path):
-    key = d.status()["incidents"][0]["key"]
+    key = d.status()["incidents"][-1]["key"]  # The other tests use the first.
     d.http.post(f"/v1/incidents/{key}/resolve", json={"name": "ada", "reason": "a fluke"}).raise_for_status()
     (saved := tmp_path / "report.html").write_text(d.http.get("/report").text)
     with tab(browser, saved.as_uri(), viewport={"width": 700, "height": 1000}) as page:
@@ -175,7 +176,7 @@ def test_start_up_and_a_failing_store_are_pages(page, d):
     expect(page.locator("h1")).to_contain_text("violated")
     with mock.patch.object(d.inside.database, "read", side_effect=LOCKED):
         assert page.goto(f"{d.url}/report").status == 503
-    expect(page.locator("h1")).to_have_text("Not available")
+        expect(page.locator("h1")).to_have_text("Not available")
 
 
 def test_an_incident_keeps_its_proofs_and_the_edit_of_its_limit_until_its_constraint_goes(browser, tmp_path):

@@ -60,11 +60,12 @@ def test_two_reviewers_answer_by_key_and_by_touch_and_never_get_the_same_event(s
             assert page.locator("#link").get_attribute("href") == f"https://example.com/t/{shown(page)}"
             assert not any(hidden in page.content() for hidden in ("0.731", ">v1<", ">v2<"))
             assert page.evaluate("document.documentElement.scrollWidth <= innerWidth")
-        for _ in range(25):
+        for count in range(1, 26):
             seen.append(shown(desktop))
             desktop.keyboard.press("ny"[seen[-1] % 2])
             seen.append(shown(phone))
             phone.get_by_role("button", name=("No", "Yes")[seen[-1] % 2]).tap()
+            expect(phone.locator("#progress")).to_contain_text(f"{count} answered")  # A tap clicks late.
         for key in ("yn", "ny")[seen[-2] % 2]:  # A wrong answer, and then the first one again.
             desktop.keyboard.press("u")
             assert shown(desktop) == seen[-2]

@@ -57,9 +57,9 @@ def events(now, count):
     )
 
 
-def backfill(d, count=60_000):
+def backfill(d, count=60_000, end=None):
     """Post them all, and return them once they are judged."""
-    frame = events(time.time(), count)
+    frame = events(end or time.time(), count)
     for start in range(0, len(frame), 20_000):
         d.post("chat", frame[start : start + 20_000].to_dict("records"))
     d.judged()
