@@ -1,12 +1,15 @@
 """The health alert that the store is failing.
 
-The outbox is in that store, so these notices are sent directly. What was sent is remembered only in memory,
-and each replica reports for itself.
+The outbox is in that store, so these notices are sent directly. Each replica reports for itself. It marks
+an open alert with an empty file, for which even a full disk has room, in order to close it after a restart.
 """
 
 import logging
 import math
+import os
 import time
+from contextlib import suppress
+from pathlib import Path
 from typing import Any
 
 from alerting.notice import Event
@@ -14,6 +17,7 @@ from alerting.receiver import Attempt, Failure, explain
 from monitor.config.severity import health_alert_severity, receivers_wanting
 from monitor.daemon.periodic_jobs import Worker
 from monitor.daemon.services import Services
+from monitor.daemon.source_storage import cache_folder
 from monitor.model.alert_group import NO_SOURCE
 from monitor.model.health_alerts import HealthFinding
 from monitor.presentation.notices import about_health_alert
@@ -33,28 +37,54 @@ class StoreAlert:
         self._last_failure = -math.inf
         self._alert: HealthAlert | None = None
         self._senders: list[_DirectSender] = []
+        self._markers: list[Path] = []
+        self._resumed = False
         self.worker = Worker("store alert", self._check, services.schedule, 1.0, last=self._stop)
 
     def _check(self) -> None:
         now, health = time.monotonic(), self._services.database.health
         patience = min(2 * self._services.config.lease, MINUTE)
+        if not self._resumed:
+            self._resumed = True
+            self._resume(now)
         if error := health.failure:
             # Measure from failure to failure, so that one failed write that is never retried is no outage.
             self._last_failure = health.failed_at or now
             self._first_failure = self._first_failure or self._last_failure
             if self._alert is None and self._last_failure - self._first_failure >= patience:
-                self._open(error, since=time.time() - (now - self._first_failure))
+                since = int(time.time() - (now - self._first_failure))
+                with suppress(OSError):
+                    (marker := Path(f"{self._marker_prefix()}{since}")).touch(0o600, exist_ok=False)
+                    self._markers.append(marker)
+                self._open(f" ({error})", since)
         elif now - self._last_failure > patience:
             for sender in self._senders:
                 sender.close_alert()
             self._senders = [sender for sender in self._senders if not sender.worker.stopping]
             self._first_failure = self._alert = None
+            while self._markers and not self._senders:
+                self._markers.pop().unlink(missing_ok=True)
 
-    def _open(self, error: str, since: float) -> None:
+    def _marker_prefix(self) -> Path:
+        """A marker lies beside the cache, and its name ends in the time at which its alert began."""
+        return cache_folder(self._services.database, self._services.config).with_suffix(".alert-")
+
+    def _resume(self, now: float) -> None:
+        """Take up the alerts that were open when this replica last stopped."""
+        prefix = self._marker_prefix()
+        with suppress(OSError):
+            for marker in prefix.parent.iterdir():
+                since = marker.name.removeprefix(prefix.name)
+                if since != marker.name and since.isdecimal() and marker.lstat().st_uid == os.geteuid():
+                    self._markers.append(marker)
+                    self._last_failure = now
+                    self._open("", int(since), sent=True)
+
+    def _open(self, error: str, since: float, sent: bool = False) -> None:
         config, replica = self._services.config, self._services.replica
         who = f"Replica {replica} of guardband" if config.shared_store else "guardband"
         message = (
-            f"{who} cannot write to its store ({error}), so events are refused and nothing is being checked. "
+            f"{who} cannot write to its store{error}, so events are refused and nothing is being checked. "
             "Free its disk, or restore the database; it then recovers by itself."
         )
         names = tuple(rule.name for rule in config.constraints)
@@ -63,7 +93,7 @@ class StoreAlert:
         )
         notified = (name for rule in config.constraints for name in rule.notify)
         for name in receivers_wanting(config, notified, health_alert_severity(config, self._alert)):
-            self._senders.append(sender := _DirectSender(self._services, name, self._alert))
+            self._senders.append(sender := _DirectSender(self._services, name, self._alert, sent))
             sender.worker.start()
 
     def _stop(self) -> None:
@@ -74,11 +104,11 @@ class StoreAlert:
 class _DirectSender:
     """Sends one alert to one receiver. Each has its own worker, so a receiver that hangs delays no other."""
 
-    def __init__(self, services: Services, name: str, alert: HealthAlert) -> None:
+    def __init__(self, services: Services, name: str, alert: HealthAlert, sent: bool) -> None:
         self._services, self._name, self._alert = services, name, alert
         self._receiver = services.config.receivers[name]
         self._memo: dict[str, Any] = {}
-        self._opened = self._closing = False
+        self._opened, self._closing = sent, False
         self._repeat_at = math.inf
         self.worker = Worker(f"alert {name}", self._send_due, services.schedule, 1.0)
 
