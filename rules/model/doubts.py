@@ -14,6 +14,7 @@ class Doubt(Enum):
     MISSING_UNITS = "missing_units"
     FEW_UNITS = "few_units"
     COLD_START = "cold_start"
+    LATE_EVENTS = "late_events"
     EDIT = "edit"
     ARMED = "armed"
 
@@ -30,6 +31,7 @@ _MESSAGES = {
     Doubt.MISSING_UNITS: "the proof rests on events with no `unit`, which may all come from one",
     Doubt.FEW_UNITS: "the excess lies in repeated events of some units, and is not proved without them",
     Doubt.COLD_START: "fewer than seven healthy days have been seen, so this may be an ordinary burst",
+    Doubt.LATE_EVENTS: "the proof rests on old events that arrived after newer ones, so it may be over",
     Doubt.EDIT: "the proof rests on how things stood before the configuration was edited",
     Doubt.ARMED: "the proof is older than an edit of the switch, and newer events have not repeated it yet",
 }

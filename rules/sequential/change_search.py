@@ -13,12 +13,9 @@ from rules.sequential.batch_looks import BatchLooks
 from rules.sequential.bursts.summaries import day_of
 from rules.sequential.excursions import Excursions
 from rules.sequential.incident_changes import IncidentChanges
-from rules.sequential.incident_conditions import IncidentConditions, Test
+from rules.sequential.incident_conditions import BACKFILL_AGE, NEEDS_NEWER_EVENTS, IncidentConditions, Test
 from rules.stats.evaluation_points import AT_ONCE, Looks, SeriesTicks, first_hits
 from rules.stats.span_sums import BackfillSpanSums, PastSpanSums, SpanSums
-
-_BACKFILL_AGE = 300.0
-"""Events that are this many seconds behind their series' newest are also tested without the newer ones."""
 
 
 class _Hits(NamedTuple):
@@ -101,7 +98,7 @@ class ChangeSearch:
             yield _TestToRun(open_side == 0, side, end(side), cutoff, tests.opens, incidents.report)
         if evidence.context.timed and not evidence.context.simulated:
             behind = evidence.newest(self._batch.span_sums, steps) - steps.tick
-            backfill, test = (open_side == 0) & (behind > _BACKFILL_AGE), tests.opens_in_backfill
+            backfill, test = (open_side == 0) & (behind > BACKFILL_AGE), tests.opens_in_backfill
             for side in sides:
                 yield _TestToRun(backfill, side, end(side), cutoff, test, incidents.report, BackfillSpanSums)
         if evidence.units:
@@ -122,7 +119,8 @@ class ChangeSearch:
             yield _TestToRun(is_open, side, worst, since_reported, tests.proved, incidents.report)
             if side in sides:
                 doubted = is_open & (state["doubted"][steps.series] > 0)
-                yield _TestToRun(doubted, side, end(side), cutoff, tests.clean, incidents.report)
+                since = np.where(state["doubted"] == NEEDS_NEWER_EVENTS, since_opened, cutoff)
+                yield _TestToRun(doubted, side, end(side), since, tests.clean, incidents.report)
                 cold_start = is_open & tests.opened_cold(steps, side)
                 yield _TestToRun(cold_start, side, end(side), cutoff, tests.usual, incidents.dismiss)
 

@@ -8,10 +8,11 @@ import numpy as np
 
 from rules.core.frame import Floats
 from rules.core.quantities import DAY
+from rules.model.doubts import Doubt
 from rules.model.evidence import Change, Proof
 from rules.sequential.batch_looks import BatchLooks
 from rules.sequential.bursts.summaries import day_of
-from rules.sequential.incident_conditions import IncidentConditions
+from rules.sequential.incident_conditions import BACKFILL_AGE, NEEDS_NEWER_EVENTS, IncidentConditions
 from rules.stats.evaluation_points import Looks, SeriesTicks
 
 USUAL_BURST = "it is within the bursts that this series has since shown to be usual"
@@ -40,8 +41,9 @@ class IncidentChanges:
         # One clean proof is enough, so a later one cannot bring doubts back.
         unsettled = opening | (state["doubted"][series] > 0)
         reasons = {doubt: applies & unsettled for doubt, applies in self._tests.doubts(looks, side).items()}
+        late = reasons[Doubt.LATE_EVENTS] = opening & (newest - looks.tick > BACKFILL_AGE)
         doubts = [frozenset(d for d in reasons if reasons[d][look]) for look in range(len(series))]
-        state["doubted"][series] = list(map(bool, doubts))
+        state["doubted"][series] = np.where(late, NEEDS_NEWER_EVENTS, list(map(bool, doubts)))
         state["side"][series] = side
         state["opened"][series[opening]] = newest[opening]
         state["opened_tick"][series[opening]] = looks.tick[opening]

@@ -16,6 +16,13 @@ from rules.stats.span_sums import PastSpanSums
 Test: TypeAlias = Callable[[int, Floats, Looks], Mask]
 """Takes a side, each look's limit and the looks, and returns which looks pass."""
 
+BACKFILL_AGE = 300.0
+"""Events that are this many seconds behind their series' newest are also tested without the newer ones.
+
+An incident that they open may be over already, so only newer events can give it a clean proof.
+"""
+NEEDS_NEWER_EVENTS = 2
+"""The value of `doubted` for such an incident."""
 BACKFILL_MARGIN = 30.0
 """The log evidence that a span which ends in the past needs beyond the usual.
 
