@@ -78,6 +78,7 @@ class ConstraintEvaluator(Composite):
             constraint.longest_reach(schema),
             self.slices.values,
             releases or Releases(),
+            lambda: self._edits.just_edited,
         )
         self.evidence = constraint.evidence(self.context)
         self.retire_after = schema.retire_after or max(self.context.window, self.stale_after)
@@ -297,7 +298,10 @@ class ConstraintEvaluator(Composite):
 
     def status(self, now: float, ended: bool = False) -> list[Status]:
         """Every series that is not retired. Once a replay has `ended`, only unusable rows make one stale."""
-        return self.earlier.noted(self._status(now, ended), now)
+        statuses = self._status(now, ended)
+        if self.evidence.cumulative and self.constraint.limit.high is not None:
+            statuses = self.earlier.without_understated(statuses, self.context, now)
+        return self.earlier.noted(statuses, now)
 
     def _status(self, now: float, ended: bool) -> list[Status]:
         if self.reference and not self.reference.over:

@@ -57,6 +57,8 @@ class Context:
     """The values of a series' slice, by field."""
     releases: Releases = field(default_factory=Releases)
     """The order of the source's versions. It is kept only if a constraint `uses_releases`."""
+    just_edited: Callable[[], bool] = lambda: False
+    """Whether the settings were edited since the last `judge`, so that quiet series must be judged too."""
     simulated: bool = False
     """True for a plan, which judges once and needs only the tick of each series' first incident."""
 

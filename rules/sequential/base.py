@@ -99,7 +99,7 @@ class SequentialTest(SpanStatistics, Evidence):
             opened_tick=np.nan,  # the tick at which it opened, which is earlier if a backfill proved it
             told=np.nan,  # the newest bucket when it was last reported
             estimate=np.nan,  # the estimate that was last reported
-            doubted=0,  # whether the open incident has yet to get a clean proof
+            doubted=0,  # 1 while the open incident has had no clean proof, or NEEDS_NEWER_EVENTS
         )
 
     @cached_property
@@ -301,7 +301,9 @@ class SequentialTest(SpanStatistics, Evidence):
     def judge(self, now: float) -> list[Change]:
         climbs, self._climbs, self._excursions = self._climbs, [], []
         if self.context.maturity and self.context.maturity.revisit:
-            self._revisit(now)
+            self._revisit(self.state["first"] < np.inf, now)
+        elif self.context.just_edited():
+            self._revisit((self.state["first"] < np.inf) & (self.state["side"] == 0), now)
         if (new := self.time_buckets.take_new(now)) is None:
             return []
         thinned = self.units.take_new(now) if self.units else {}
@@ -316,9 +318,9 @@ class SequentialTest(SpanStatistics, Evidence):
             self.units.settle(now, self.cutoffs)
         return changes
 
-    def _revisit(self, now: float) -> None:
-        """Force an evaluation of every series at this tick, by adding an empty cell to each accumulator."""
-        accumulators = self.accumulators(np.flatnonzero(self.state["first"] < np.inf))
+    def _revisit(self, series: Mask, now: float) -> None:
+        """Force an evaluation of these series at this tick, by adding an empty cell to each accumulator."""
+        accumulators = self.accumulators(np.flatnonzero(series))
         newest = self.time_buckets.newest(accumulators)
         zeros = np.zeros(len(accumulators))
         points = Points(accumulators, newest, zeros + now, zeros, zeros, zeros > 0).where(newest > -np.inf)

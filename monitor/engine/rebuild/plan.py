@@ -44,7 +44,8 @@ def plan_rebuild(
         return RebuildPlan(
             None, f"no {'labels' if labelled else 'events'} were kept under the present settings"
         )
-    plan = RebuildPlan(start)
+    short = start > now - rule.reach(fields.source)
+    plan = RebuildPlan(start, f"the kept events reach back only to {show_time(start)}" if short else "")
     for name in needed:
         if (first := since(name)) >= now:
             return RebuildPlan(None, f"`{name}` was not kept")

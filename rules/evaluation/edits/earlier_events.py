@@ -2,8 +2,11 @@
 
 import math
 import sys
+from dataclasses import replace
 
+from rules.core.quantities import show_time
 from rules.core.text import sentences
+from rules.model.evidence import Context
 from rules.model.verdicts import Status
 from rules.state import Records
 
@@ -30,6 +33,26 @@ class EarlierEvents:
     def discard(self) -> None:
         if self.since < math.inf:
             self.state[0] = self.state[0] | {"since": None}
+
+    def without_understated(self, statuses: list[Status], context: Context, now: float) -> list[Status]:
+        """A sum does not hold while its window reaches back to events that were not counted.
+
+        A version that had no event within `stale_after` of the first counted ones is taken to be newer.
+        """
+        if not self.obstacle:
+            return statuses
+        whole_at = min(self.since + context.window, self.state[0]["until"])
+        if now >= whole_at:
+            return statuses
+        version, newer = context.schema.version or "", whole_at - context.window + context.stale_after
+        older = {one.slice.get(version) for one in statuses if not version or (one.since or 0) <= newer}
+        summary = f"The total may be higher, so it cannot hold before {show_time(whole_at)}."
+        return [
+            replace(one, verdict="undecided", details=one.details | {"summary": summary})
+            if one.verdict == "holds" and one.slice.get(version) in older
+            else one
+            for one in statuses
+        ]
 
     def noted(self, statuses: list[Status], now: float) -> list[Status]:
         """Add the obstacle to each status, and to its summary while it has no verdict."""

@@ -86,6 +86,8 @@ class EditReview:
             proved=0,  # whether the new evidence alone has a clean proof
         )
         self._offended: set[int] = set()
+        self.just_edited = False
+        """Set from an edit of the settings until the evidence has been judged by them."""
         self.superseded = False
         """Whether the file no longer declares this constraint. Every further proof then has a doubt."""
 
@@ -105,7 +107,7 @@ class EditReview:
         if settings != self._settings:
             reach = now - self._context.window - self._context.lag
             log.earlier = [*(one for one in log.earlier if one[0] > reach), (now, settings)]
-            log.edited_at = now
+            log.edited_at, self.just_edited = now, True
             self._state["predates"][series] = 1
         transitions = []
         for one, incident in self._incidents.by_series().items():
@@ -182,6 +184,7 @@ class EditReview:
 
     def settled(self, proofs: dict[int, Change], now: float) -> list[Change]:
         """The incidents that lose a doubt. Call it once the main evidence's changes are applied."""
+        self.just_edited = False
         if self._rule.sparse and self._log.earlier:
             self._note_gauges_within_limit(now)
         if self.superseded or not self._active():

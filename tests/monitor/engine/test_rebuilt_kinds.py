@@ -75,3 +75,26 @@ def test_an_incident_of_any_kind_outlasts_a_by_whose_slices_prove_nothing(name):
     ] == keys
     run(after, events, edit, edit + STEP)
     assert set(keys) <= {one.key for one in after.incidents()}
+
+
+@pytest.mark.parametrize(("keep", "whole_after"), [(0, 6), ("1h", 5), ("1d", 0)])
+def test_a_total_that_lacks_older_amounts_holds_only_once_its_window_has_passed_them(keep, whole_after):
+    source, rule = SOURCE | {"keep_events": keep}, {"total": "load", "at_most": 1000, "window": "6h"}
+
+    def verdicts(live, hour, models=("v1",)):
+        now = START + hour * 3600
+        rows = {"id": [f"{one}{hour}" for one in models], "model": list(models), "load": [1.0] * len(models)}
+        frame = batch(rows | {"ts": [now - 1] * len(models)}, live.source).frame
+        live.take([Delivery("events", stamped(frame, "events", now - 1), now - 1)])
+        live.tick(now)
+        return [one.verdict for one in live.status(now)]
+
+    before, after = (
+        pipeline(source, rule, live=True),
+        pipeline(source, rule | {"where": "load > 0"}, live=True),
+    )
+    assert [verdicts(before, hour) for hour in range(4)] == [["holds"]] * 4
+    after.load({part: blob for part, blob in before.dump().items() if blob is not None}, START + 3 * 3600)
+    for hour in range(1, 8):
+        old, *new = verdicts(after, 3 + hour, ["v1", "v2"] if hour > 2 else ["v1"])
+        assert old == ("holds" if hour >= whole_after else "undecided") and set(new) <= {"holds"}

@@ -93,7 +93,8 @@ TYPOS = {
 def test_a_proof_that_an_edit_makes_from_older_evidence_has_a_doubt_and_lapses_with_it(rule, typo, restarts):
     running = Running(rule, restarts=restarts)
     assert running.post(10_000, 0.01, ticks=3) == []
-    (opened,) = running.edit(rule | typo) + running.post(1, 0, ticks=8)
+    (opened,) = running.edit(rule | typo)
+    assert running.post(1, 0, ticks=8) == []
     assert Doubt.EDIT in opened.incident.doubts and running.doubts() == [{Doubt.EDIT}]
     (closed,) = running.edit(rule) + running.post(1, 0)
     assert (closed.incident.key, closed.incident.closed_why) == (opened.incident.key, LAPSED)
