@@ -38,6 +38,8 @@ class Archive(Composite):
     def __init__(self, spans: Spans, width: int) -> None:
         self.spans, self.buckets = spans, TimeBuckets(spans, width)
         self.entries: dict[Key, int] = {}
+        self.revision = 0
+        """It rises whenever `entries` changes."""
         self._keys, self._times = Records(), Columns(began=np.inf)
         self._new: Cells | None = None
 
@@ -47,6 +49,7 @@ class Archive(Composite):
             count = len(self._keys)
             entry = count if count not in self._keys else min(set(range(count)) - self._keys.keys())
             self.entries[key], self._keys[entry] = entry, key
+            self.revision += 1
         return self.entries[key]
 
     def key(self, entry: int) -> Key:
@@ -86,6 +89,7 @@ class Archive(Composite):
             for entry in entries.tolist():
                 del self.entries[self.key(entry)]
             self._keys.remove(entries.tolist())
+            self.revision += 1
             self._times.clear(entries)
             self.buckets.drop(entries)
             self._replace_new(self._new)
@@ -100,3 +104,4 @@ class Archive(Composite):
     def load(self, parts: dict[str, bytes]) -> None:
         super().load(parts)
         self.entries = {tuple(key): entry for entry, key in self._keys.items()}
+        self.revision += 1

@@ -5,11 +5,12 @@ span). Every choice depends on times and counts, and never on the values that ar
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Hashable, Iterator
 from dataclasses import replace
 from typing import ClassVar
 
 import numpy as np
+from xxhash import xxh3_64_intdigest
 
 from rules.core.frame import Floats, Ints, Mask
 from rules.core.quantities import show_duration
@@ -25,6 +26,7 @@ from rules.stats.lookback import oldest_tested
 from rules.stats.span_sums import SpanSums
 from rules.stats.sufficient_statistics import events
 
+_UNKNOWN = NO_ENTRY - 1
 _PAST_BUCKETS = 168  # for a week, each is an hour
 
 
@@ -37,6 +39,8 @@ class Baselines(ABC):
     def __init__(self, constraint: Compared, context: Context, archive: Archive) -> None:
         self._constraint, self._context, self.archive = constraint, context, archive
         self._most = 2 * constraint.max_slices + 16
+        self._lookups: dict[Hashable, Ints] = {}
+        self._revision = archive.revision
 
     @abstractmethod
     def sums(self, series: Ints, entries: Ints, tick: Floats, starts: Floats, until: Floats | None) -> Floats:
@@ -55,7 +59,9 @@ class Baselines(ABC):
 
     def own_entries(self, series: Ints) -> Ints:
         """The entries in which these series' events are kept, to serve as a baseline later."""
-        return _for_each(series, lambda one: self.archive.entry(self.key(one)))
+        for one in np.unique(series[self._find(series) == NO_ENTRY]).tolist():
+            self.archive.entry(self.key(one))
+        return self._find(series)
 
     def entries(self, series: Ints, tick: Floats, violated: Ints) -> Ints:
         """The entry that each look is compared with. `violated` has the series with an open incident."""
@@ -83,8 +89,23 @@ class Baselines(ABC):
         newest_first = entries[np.argsort(-self.archive.buckets.newest(entries), kind="stable")]
         return np.setdiff1d(newest_first[self._most :], self._find(live))
 
+    def forget_lookups(self) -> None:
+        """Call it when series are forgotten, since other slices will take their numbers."""
+        self._lookups, self._revision = {}, self.archive.revision
+
     def _find(self, series: Ints) -> Ints:
-        return _for_each(series, lambda one: self.archive.entries.get(self.key(one), NO_ENTRY))
+        return self._looked_up("own", series, lambda key: self.archive.entries.get(key, NO_ENTRY))
+
+    def _looked_up(self, name: Hashable, series: Ints, of_key: Callable[[Key], int]) -> Ints:
+        """A number for each series. It is computed once for each `name`, until the entries change."""
+        if self._revision != self.archive.revision:
+            self.forget_lookups()
+        known = self._lookups.get(name, np.zeros(0, np.int64))
+        if (lacking := int(series.max(initial=-1)) + 1 - len(known)) > 0:
+            known = self._lookups[name] = np.append(known, np.full(lacking, _UNKNOWN))
+        if len(new := np.unique(series[known[series] == _UNKNOWN])):
+            known[new] = [of_key(self.key(one)) for one in new.tolist()]
+        return known[series]
 
 
 class FromReference(Baselines):
@@ -183,24 +204,19 @@ class FromPreviousVersion(Baselines):
 
     def entries(self, series: Ints, tick: Floats, violated: Ints) -> Ints:
         in_incident = set(map(self._version, violated.tolist()))
-        distinct, index = np.unique(series, return_inverse=True)
-        keys, chosen = [self.key(one) for one in distinct.tolist()], np.full(len(series), NO_ENTRY)
-        for version in {key[0] for key in keys}:
-            own = np.array([key[0] == version for key in keys])[index]
-            slices = [key[1:] for key in keys]
-            chosen[own] = self._previous_entries(version, slices, index[own], tick[own], in_incident)
+        chosen, codes = np.full(len(series), NO_ENTRY), self._looked_up("version", series, _version_code)
+        for code in np.unique(codes):
+            own = codes == code
+            chosen[own] = self._previous_entries(series[own], tick[own], in_incident)
         return chosen
 
-    def _previous_entries(
-        self, version: str, slices: list[Key], slice_of: Ints, tick: Floats, in_incident: set[str]
-    ) -> Ints:
-        """For the looks of one version. `slice_of` has each look's index among the `slices`."""
-        candidates = []
+    def _previous_entries(self, series: Ints, tick: Floats, in_incident: set[str]) -> Ints:
+        """For the looks of one version."""
+        version, candidates = self._version(int(series[0])), []
 
         def state_of(earlier: str) -> tuple[Mask, Mask]:
-            entries = np.array([self.archive.entries.get((earlier, *rest), NO_ENTRY) for rest in slices])
-            candidates.append(entries[slice_of])
-            has_events = self.archive.sums.newest(entries[slice_of], tick) > -np.inf
+            candidates.append(entries := self._find_under(series, earlier))
+            has_events = self.archive.sums.newest(entries, tick) > -np.inf
             return has_events, np.full(len(tick), earlier in in_incident)
 
         position = self._releases.previous(version, tick, self._constraint.name, state_of)
@@ -255,6 +271,11 @@ class FromPreviousVersion(Baselines):
         unused = [entry for key, entry in self.archive.entries.items() if key[0] not in needed]
         return np.union1d(np.array(unused, np.int64), super().obsolete(live))
 
+    def _find_under(self, series: Ints, version: str) -> Ints:
+        """The entries of the same slices under another version."""
+        known = self.archive.entries
+        return self._looked_up((version,), series, lambda key: known.get((version, *key[1:]), NO_ENTRY))
+
     def _version(self, series: int) -> str:
         return self.key(series)[0]
 
@@ -282,8 +303,6 @@ def baselines_of(
     return FromPreviousVersion(constraint, context, width, spans)
 
 
-def _for_each(series: Ints, entry_of: Callable[[int], int]) -> Ints:
-    distinct = np.flatnonzero(np.bincount(series))
-    entries = np.full(distinct.max(initial=0) + 1, NO_ENTRY)
-    entries[distinct] = [entry_of(one) for one in distinct.tolist()]
-    return entries[series]
+def _version_code(key: Key) -> int:
+    """A number that stands for the version of this slice."""
+    return xxh3_64_intdigest(key[0].encode(errors="surrogatepass")) >> 1

@@ -25,10 +25,11 @@ from rules.sequential.units.hourly_cap import PointUnits
 from rules.spec.schema import Schema
 from rules.stats import e_values, sufficient_statistics
 from rules.stats.evaluation_points import Looks, SeriesTicks
+from rules.stats.evidence_ceiling import Ceiling
 from rules.stats.macro_average import ClassLayout
 from rules.stats.span_sums import SpanSums
-from rules.stats.sufficient_statistics import SUM, N, Points
-from rules.stats.time_buckets import TimeBuckets
+from rules.stats.sufficient_statistics import COUNTS, SUM, N, Points
+from rules.stats.time_buckets import Cells, TimeBuckets
 from rules.stats.two_sample import Contrast, mean
 
 BASELINE = -2  # stands in the second slot of every series
@@ -192,23 +193,14 @@ class AgainstBaseline(GroupTest):
     ) -> Mask:
         """As in `GroupTest`, with the highest CUSUM that the baseline's entry has at any time."""
         series = steps.series[run_starts(steps.series)]
-        if len(steps.series) < 4 * len(series) or self.layout:
-            return np.ones(len(steps.series), bool)
         entries, archive = self._link.entries(*steps), self.baselines.archive.sums
-        if not (known := entries != NO_ENTRY).any():
-            return np.zeros(len(entries), bool)
-        way, entry, owner = -side if recovery else side, entries[known], steps.series[known]
-        used, size = np.unique(entry), int(entry.max()) + 1
-        usual = np.zeros(size)
-        usual[used] = mean(archive.sums(used, np.full(len(used), np.inf), np.full((len(used), 1), LONG_AGO)))[
-            :, 0
-        ]
-        # Any allowed pair of means will do. The baseline's is its own mean, moved a quarter of the way.
-        distance = self.distance(limit[owner], side) * (-1 if recovery else 1)
-        pair = self.contrast.around(usual[entry] + way * distance / 4, distance)[::way]
-        ours, theirs = np.full(len(limit), float(way > 0)), np.full(size, float(way < 0))
-        (np.minimum if way > 0 else np.maximum).at(ours, owner, pair[0])
-        (np.maximum if way > 0 else np.minimum).at(theirs, entry, pair[1])
+        known: Mask = entries != NO_ENTRY
+        if len(steps.series) < 4 * len(series) or self.layout or not known.any():
+            return known
+        way, used = -side if recovery else side, np.unique(entries[known])
+        distance = self.distance(limit, side) * (-1 if recovery else 1)
+        ours, theirs = self._allowed_means(steps.series[known], entries[known], way, distance)
+        size = len(theirs)
 
         def log_e_values(direction: int, null_mean: Floats, accumulator: Ints, sums: Floats) -> Floats:
             stats = sufficient_statistics.at_worst(sums, -direction) if recovery else sums
@@ -221,6 +213,41 @@ class AgainstBaseline(GroupTest):
         late = np.isin(steps.series, span_sums.late.accumulator) | np.isin(entries, archive.late.accumulator)
         possible: Mask = known & (late | (own + highest[entries] >= self.evidence_needed(steps.series)))
         return possible
+
+    def ceiling(self, series: Ints, new: Cells) -> Floats:
+        """As in `worth_testing`. A baseline need not reach the newest cell, so any of its cells may count."""
+        if self.layout or self.weighted:
+            return np.full(len(series), np.inf)
+        steps, archive = self.steps(new), self.baselines.archive.sums
+        entries, size = self._link.entries(*steps), int(max(series.max(), new.accumulator.max())) + 1
+        highest, known = np.full(size, -np.inf), entries != NO_ENTRY
+        if not known.any():
+            return highest[series]
+        owner, entry = steps.series[known], entries[known]
+        cells = Cells.join([one._replace(sums=one.sums[:, :COUNTS]) for one in (archive.cells, archive.late)])
+        cells = cells.where(np.isin(cells.accumulator, entry, kind="table"))
+        own = Ceiling(self.time_buckets.kept(np.unique(owner), COUNTS), new, size, self.binary)
+        baseline = Ceiling(cells.where(np.zeros(0, np.int64)), cells, int(entry.max()) + 1, self.binary)
+        for side, end in self.limit.sides.items():
+            ours, theirs = self._allowed_means(owner, entry, side, self.distance(np.full(size, end), side))
+            bound = own.against(side, ours)[owner] + baseline.against(-side, theirs)[entry]
+            np.maximum.at(highest, owner, bound)
+        return highest[series]
+
+    def _allowed_means(self, owner: Ints, entry: Ints, way: int, distance: Floats) -> tuple[Floats, Floats]:
+        """Means by series and by entry, at which the e-value bounds that of each `owner` with its `entry`.
+
+        Any allowed pair of means will do. The baseline's is its own mean, moved a quarter of the way.
+        `distance` is indexed by series.
+        """
+        used, size = np.unique(entry), int(entry.max()) + 1
+        usual, whole = np.zeros(size), (np.full(len(used), np.inf), np.full((len(used), 1), LONG_AGO))
+        usual[used] = mean(self.baselines.archive.sums.sums(used, *whole))[:, 0]
+        pair = self.contrast.around(usual[entry] + way * distance[owner] / 4, distance[owner])[::way]
+        ours, theirs = np.full(len(distance), float(way > 0)), np.full(size, float(way < 0))
+        (np.minimum if way > 0 else np.maximum).at(ours, owner, pair[0])
+        (np.maximum if way > 0 else np.minimum).at(theirs, entry, pair[1])
+        return ours, theirs
 
     def pair_details(self, series: int, slots: list[int], stats: Floats) -> Details:
         return {"groups": wording.groups(stats[:, N].tolist(), self.group_figures(stats).tolist())}

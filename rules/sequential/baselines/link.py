@@ -49,6 +49,7 @@ class BaselineLink:
     def forget(self, series: Ints) -> Ints:
         """Call it once the test has forgotten these series. Returns the entries that were dropped."""
         self._pinned.clear(series)
+        self.baselines.forget_lookups()
         if self.borrowed:
             return np.empty(0, np.int64)
         obsolete = self.baselines.obsolete(np.flatnonzero(self._state["first"] < np.inf))
