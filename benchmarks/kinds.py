@@ -6,6 +6,9 @@ times the events may take at most ten times as long.
 
 The tick is that of healthy traffic, in which each series has 30 ticks of history and gets five events. Its
 time is CPU time, and the median of three. A series with an open incident, or close to a proof, costs more.
+Against the previous version, two versions share those five events. A `drift` is against the previous version,
+with a series for each field and slice. It tests a slice once in 128 events and at the end of each hour, and
+only counts in between. To save time, that of 10 fields has two ticks of history.
 """
 
 import tempfile
@@ -18,8 +21,9 @@ import yaml
 
 from benchmarks.figures import Figure, growth, main
 from benchmarks.processes import GUARDBAND, once
+from rules.core.quantities import HOUR
 from tests.support.engine import START
-from tests.support.simulations.live_series import FIELDS, KINDS, LiveSeries, columns
+from tests.support.simulations.live_series import COMPARED, FIELDS, KINDS, LiveSeries, columns
 
 SERIES = 10_000
 
@@ -49,14 +53,19 @@ def replays(folder, size):
     return seconds
 
 
-def tick(name, count):
-    live = LiveSeries([KINDS[name]], count)
-    busy, idle = sorted(live.tick_of_all() for _ in range(3))[1], live.tick_of(0)
+def tick(name, live, count, after=0):
+    busy, idle = sorted(live.tick_of_all(after) for _ in range(3))[1], live.tick_of(0)
     result = (
         f"{busy.seconds:.2f} s and {busy.written / 1e6:.0f} MB when all changed, "
         f"{idle.seconds * 1000:.0f} ms when none did"
     )
     return Figure(f"A tick over {count:,} series: {name}", result, "0.5 s", busy.seconds < 0.5)
+
+
+def drift_ticks(fields, count, past):
+    keys = {"drift": [f"f{n}" for n in range(fields)], "compared_with": "previous_version", "at_most": 0.2}
+    live, name = LiveSeries([keys], count // fields, past), f"drift of {fields} fields"
+    return [tick(name, live, count), tick(f"{name}, at the end of an hour", live, count, HOUR)]
 
 
 def measure(quick: bool) -> list[Figure]:
@@ -66,7 +75,8 @@ def measure(quick: bool) -> list[Figure]:
     figures = [
         growth(f"{name}, {size:,} and {10 * size:,} events", usual[name], large[name]) for name in usual
     ]
-    return figures + [tick(name, count) for name in KINDS]
+    figures += [tick(name, LiveSeries([keys], count), count) for name, keys in (KINDS | COMPARED).items()]
+    return figures + drift_ticks(100, count, past=30) + drift_ticks(10, count, past=2)
 
 
 if __name__ == "__main__":

@@ -29,6 +29,21 @@ KINDS = {
         "tolerance": 0.1,
     },
 }
+_WITH_BASELINE = {
+    "mean": {"mean": "bad", "at_most": 0.02},
+    "metric": {"metric": KINDS["metric"]["metric"], "at_least": -0.1},
+    "quantile": {"quantile": {"of": "load", "q": 0.9}, "at_most": 1},
+    "divergence": KINDS["divergence"],
+    "agreement": {"agreement": KINDS["agreement"]["agreement"], "at_least": -0.1},
+}
+COMPARED = {
+    f"{name} against {baseline}": keys | {"compared_with": compared_with}
+    for name, keys in _WITH_BASELINE.items()
+    for baseline, compared_with in (
+        ("the previous version", "previous_version"),
+        ("a day ago", {"ago": "1d"}),
+    )
+}
 
 
 def columns(rng, n):
@@ -61,20 +76,26 @@ class Tick(NamedTuple):
 class LiveSeries:
     """Constraints on healthy traffic with so many slices, each of which has `past` ticks of history.
 
-    Those ticks are spread over six days, so that each fills a time bucket of its own.
+    Those ticks are spread over six days, so that each fills a time bucket of its own. Against the previous
+    version, half of the slices are of each of two versions. A `drift` may name any fields, and gets numbers.
     """
 
     def __init__(self, constraints, slices, past=30):
-        self._rng, self._slices, self._now = np.random.default_rng(1), slices, START
+        self._rng, self._now = np.random.default_rng(1), START
+        self._inputs = [name for keys in constraints for name in keys.get("drift", ())]
+        source = {"time": "ts", "fields": FIELDS | {"s": "text"} | dict.fromkeys(self._inputs, "number")}
+        versioned = any(keys.get("compared_with") == "previous_version" for keys in constraints)
+        self._slices = slices // 2 if versioned else slices
         sliced = [keys | {"by": "s", "max_slices": slices} for keys in constraints]
-        self._live = pipeline({"time": "ts", "fields": FIELDS | {"s": "text"}}, *sliced, live=True)
-        self.store = {}
+        self._live = pipeline(source | ({"version": "model"} if versioned else {}), *sliced, live=True)
+        self.parts = {}
         # It ends at noon, since the first tick after midnight also sums up the day.
         for age in np.geomspace(6 * 86400, 60, past):
             self._now = START + 43200 - age // 15 * 15
             self.tick_of_all()
 
-    def tick_of_all(self):
+    def tick_of_all(self, after=0):
+        self._now += after
         return self._tick(np.arange(self._slices).repeat(5))
 
     def tick_of(self, events, age=1):
@@ -86,11 +107,12 @@ class LiveSeries:
         healthy = {
             name: column[: len(slices)] for name, column in columns(self._rng, 2 * len(slices)).items()
         }
+        healthy |= {name: self._rng.normal(size=len(slices)) for name in self._inputs}
         frame = ready(np.full(len(slices), now - age), s=slices.astype(str), **healthy).frame
         began = time.process_time()
         self._live.take([Delivery("events", stamped(frame, "events", now), now)] * bool(len(slices)))
         self._live.tick(now)
         self.changed = self._live.dump()
         seconds = time.process_time() - began
-        self.store |= {name: len(blob or b"") for name, blob in self.changed.items()}
+        self.parts |= self.changed
         return Tick(seconds, sum(len(name) + len(blob or b"") for name, blob in self.changed.items()))
