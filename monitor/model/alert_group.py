@@ -29,7 +29,7 @@ class AlertGroup:
     key: str
     source: str
     name: str
-    """The name of the constraint, or of the receiver that is failing."""
+    """The name of the constraint, or of the receiver or the included file that is failing."""
     members: list[str] = field(default_factory=list)
     """The keys of its incidents that are still open."""
     health_alert: HealthAlert | None = None

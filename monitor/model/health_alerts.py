@@ -1,4 +1,8 @@
-"""The life cycle of health alerts: a check reports findings, and `OpenAlerts` opens and closes the alerts."""
+"""The life cycle of health alerts: a check reports findings, and `OpenAlerts` opens and closes the alerts.
+
+Every health alert goes through it. Only the place where they are kept between checks differs: a source's are
+in its state, those about files and receivers in their alert groups, and that about the store in memory.
+"""
 
 from collections.abc import Container, Iterable, Mapping
 from dataclasses import replace
@@ -59,14 +63,16 @@ class OpenAlerts:
     ) -> list[HealthAlert]:
         """Make the open alerts match the findings, and leave those named in `keep` as they are.
 
-        An alert that stays open takes its finding's latest message, and is not announced again.
+        An alert that stays open takes its finding's message and constraints, and is not announced again.
         """
         current = {finding.name: finding for finding in findings}
         ended = sorted(name for name in self.by_name if name not in current and name not in keep)
         events = [self.close(name, now) for name in ended]
         for name, finding in sorted(current.items()):
             if name in self.by_name:
-                self.by_name[name] = replace(self.by_name[name], message=finding.message)
+                self.by_name[name] = replace(
+                    self.by_name[name], constraints=finding.constraints, message=finding.message
+                )
             else:
                 events.append(self.open(finding, now))
         return events

@@ -2,19 +2,20 @@
 
 from dataclasses import replace
 
-from alerting.notice import Event, digest
+from alerting.notice import Event
 from monitor.config import Config
 from monitor.config.severity import health_alert_severity, receivers_wanting
 from monitor.model.acting_state import ActingState
 from monitor.model.alert_group import NO_SOURCE, AlertGroup
 from monitor.model.effects import Effects, OutboxMessage
 from monitor.model.enforcer_delivery import EnforcerDelivery
+from monitor.model.health_alerts import HealthFinding
 from monitor.policy.enforcement import NOT_ENFORCED
 from monitor.policy.notifications import Notifications
+from monitor.policy.own_alerts import update_own_alerts
 from monitor.presentation.notices import about_health_alert, for_slice
 from rules.core.quantities import MINUTE
 from rules.model.health_causes import HealthCause
-from rules.model.verdicts import HealthAlert
 
 MAX_NAMED_SLICES = 3
 UPDATE_EVERY = 5 * MINUTE
@@ -37,26 +38,26 @@ def open_alert(
     An open alert is updated only when the receiver fails at another kill or release.
     """
     undone = _describe(failing_deliveries(state, receiver))
-    group = next((group for group in state.groups.values() if group.name == receiver), None)
+    group = _group_of(state, receiver)
     if group and group.health_alert:
         nothing_new = not undone or group.health_alert.message.startswith(undone)
         updated_recently = group.notice_count and now - group.changed_at < UPDATE_EVERY
         if nothing_new or updated_recently:
             return
         group.notice_count += 1
-        since = group.health_alert.at
-    else:
-        group, since = AlertGroup(digest("receiver", receiver, now), NO_SOURCE, receiver, created_at=now), now
-        state.groups[group.key] = group
 
     switches = [name for name, switch in config.switches.items() if receiver in switch.enforce]
     affected = tuple(rule.name for rule in config.constraints if rule.kill in switches)
     risk = f", so switch {', '.join(switches)} may NOT BE ENFORCED" if switches else ""
     advice = "guardband keeps trying." if undone else "Once it is fixed, run `guardband resend`."
     message = f"{undone}Notices to {receiver} are not getting through{risk} ({error}). {advice}"
-    alert = HealthAlert("opened", group.key, HealthCause.RECEIVER, NO_SOURCE, affected, message, since)
-    group.health_alert, group.changed_at = alert, now
+    finding = HealthFinding(HealthCause.RECEIVER, affected, message, subject=receiver)
+    update_own_alerts(Notifications(config, state, effects, now), NO_SOURCE, [finding], only=receiver)
+    group = _group_of(state, receiver)
+    assert group and group.health_alert
+    alert, group.changed_at = group.health_alert, now
 
+    # Unlike other health alerts, it goes to every other receiver, whatever is silenced, and has no reminders.
     others = (name for rule in config.constraints for name in rule.notify if name != receiver)
     for name in receivers_wanting(config, others, health_alert_severity(config, alert)):
         event: Event = "updated" if name in group.notified_at else "opened"
@@ -66,12 +67,15 @@ def open_alert(
 
 
 def close_alert(config: Config, state: ActingState, effects: Effects, receiver: str, now: float) -> None:
-    for group in [group for group in state.groups.values() if group.name == receiver]:
-        if group.health_alert:
-            # What the alert said about switches is no longer true, so the closing notice must not repeat it.
-            message = f"Notices to {receiver} are no longer failing."
-            group.health_alert = replace(group.health_alert, message=message)
-        Notifications(config, state, effects, now).close(group)
+    if (group := _group_of(state, receiver)) and group.health_alert:
+        # What the alert said about switches is no longer true, so the closing notice must not repeat it.
+        message = f"Notices to {receiver} are no longer failing."
+        group.health_alert = replace(group.health_alert, message=message)
+    update_own_alerts(Notifications(config, state, effects, now), NO_SOURCE, [], only=receiver)
+
+
+def _group_of(state: ActingState, receiver: str) -> AlertGroup | None:
+    return next((group for group in state.groups.values() if group.name == receiver), None)
 
 
 def _describe(deliveries: list[EnforcerDelivery]) -> str:

@@ -9,9 +9,9 @@ from monitor.config import Config
 from monitor.config.includes import MAIN
 from monitor.daemon.periodic_jobs import Worker
 from monitor.daemon.services import Services
-from monitor.model.alert_group import NO_SOURCE, AlertGroup
 from monitor.model.health_alerts import HealthFinding
 from monitor.policy.notifications import Notifications
+from monitor.policy.own_alerts import update_own_alerts
 from monitor.store import file_errors
 from monitor.store.acting import alert_groups
 from monitor.store.acting.state import deciding
@@ -47,15 +47,9 @@ class FileAlert:
         config, now = self._services.config, time.time()
         with deciding(connection, _GROUP_SOURCE, now) as (state, effects):
             errors = file_errors.note(connection, self._services.replica, own_errors)
-            findings = (_finding(config, file, error) for file, error in errors.items())
-            by_name = {finding.name: finding for finding in findings}
+            findings = [_finding(config, file, error) for file, error in errors.items()]
             notifications = Notifications(config, state, effects, now)
-            for group in list(state.groups.values()):
-                if not by_name.pop(group.name, None):
-                    notifications.close(group)
-            for name, finding in by_name.items():
-                alert = finding.to_alert(NO_SOURCE, now)
-                state.groups[alert.key] = AlertGroup(alert.key, _GROUP_SOURCE, name, health_alert=alert)
+            update_own_alerts(notifications, _GROUP_SOURCE, findings)
             notifications.send_due()
 
 

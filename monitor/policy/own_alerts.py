@@ -1,0 +1,36 @@
+"""Health alerts about guardband as a whole, which no source's state holds. Their groups are their record."""
+
+from collections.abc import Sequence
+
+from monitor.model.alert_group import NO_SOURCE, AlertGroup
+from monitor.model.health_alerts import HealthFinding, OpenAlerts, alert_name
+from monitor.policy.notifications import Notifications
+
+
+def update_own_alerts(
+    notifications: Notifications,
+    stored_under: str,
+    findings: Sequence[HealthFinding],
+    only: str | None = None,
+) -> None:
+    """Make the alert groups match the findings. Each group is named after its finding's subject.
+
+    The state must hold just the groups that are `stored_under` this name, in place of a source's.
+    With `only`, the groups of all other subjects are left as they are.
+    """
+    groups, now = notifications.state.groups, notifications.now
+    stored = {
+        alert_name(alert.cause, group.name): alert
+        for group in groups.values()
+        if (alert := group.health_alert) and only in (None, group.name)
+    }
+    alerts = OpenAlerts(NO_SOURCE, stored)
+    for change in alerts.update(findings, now):
+        if change.event == "closed":
+            notifications.close(groups[change.key])
+    for finding in findings:
+        alert = alerts.by_name[finding.name]
+        group = groups.setdefault(
+            alert.key, AlertGroup(alert.key, stored_under, finding.subject, created_at=now)
+        )
+        group.health_alert = alert
