@@ -19,7 +19,7 @@ from monitor.daemon.periodic_jobs import Worker
 from monitor.daemon.services import Services
 from monitor.daemon.source_storage import cache_folder
 from monitor.model.alert_group import NO_SOURCE
-from monitor.model.health_alerts import HealthFinding
+from monitor.model.health_alerts import HealthFinding, OpenAlerts
 from monitor.presentation.notices import about_health_alert
 from rules.core.quantities import MINUTE
 from rules.model.health_causes import HealthCause
@@ -35,7 +35,7 @@ class StoreAlert:
         self._services = services
         self._first_failure: float | None = None
         self._last_failure = -math.inf
-        self._alert: HealthAlert | None = None
+        self._alerts = OpenAlerts(NO_SOURCE)
         self._senders: list[_DirectSender] = []
         self._markers: list[Path] = []
         self._resumed = False
@@ -51,19 +51,24 @@ class StoreAlert:
             # Measure from failure to failure, so that one failed write that is never retried is no outage.
             self._last_failure = health.failed_at or now
             self._first_failure = self._first_failure or self._last_failure
-            if self._alert is None and self._last_failure - self._first_failure >= patience:
+            if self._last_failure - self._first_failure >= patience:
                 since = int(time.time() - (now - self._first_failure))
-                with suppress(OSError):
-                    (marker := Path(f"{self._marker_prefix()}{since}")).touch(0o600, exist_ok=False)
-                    self._markers.append(marker)
-                self._open(f" ({error})", since)
+                for opened in self._alerts.update([self._finding(error)], since):
+                    self._mark(since)
+                    self._notify(opened)
         elif now - self._last_failure > patience:
-            for sender in self._senders:
-                sender.close_alert()
+            self._first_failure = None
+            if self._alerts.update([], time.time()):
+                for sender in self._senders:
+                    sender.close_alert()
             self._senders = [sender for sender in self._senders if not sender.worker.stopping]
-            self._first_failure = self._alert = None
             while self._markers and not self._senders:
                 self._markers.pop().unlink(missing_ok=True)
+
+    def _mark(self, since: int) -> None:
+        with suppress(OSError):
+            (marker := Path(f"{self._marker_prefix()}{since}")).touch(0o600, exist_ok=False)
+            self._markers.append(marker)
 
     def _marker_prefix(self) -> Path:
         """A marker lies beside the cache, and its name ends in the time at which its alert began."""
@@ -78,22 +83,25 @@ class StoreAlert:
                 if since != marker.name and since.isdecimal() and marker.lstat().st_uid == os.geteuid():
                     self._markers.append(marker)
                     self._last_failure = now
-                    self._open("", int(since), sent=True)
+                    self._notify(self._alerts.open(self._finding(), int(since)), sent=True)
 
-    def _open(self, error: str, since: float, sent: bool = False) -> None:
+    def _finding(self, error: str = "") -> HealthFinding:
         config, replica = self._services.config, self._services.replica
         who = f"Replica {replica} of guardband" if config.shared_store else "guardband"
+        why = f" ({error})" if error else ""
         message = (
-            f"{who} cannot write to its store{error}, so events are refused and nothing is being checked. "
+            f"{who} cannot write to its store{why}, so events are refused and nothing is being checked. "
             "Free its disk, or restore the database; it then recovers by itself."
         )
         names = tuple(rule.name for rule in config.constraints)
-        self._alert = HealthFinding(HealthCause.STORE, names, message, subject=replica).to_alert(
-            NO_SOURCE, since
-        )
+        return HealthFinding(HealthCause.STORE, names, message, subject=replica)
+
+    def _notify(self, alert: HealthAlert, sent: bool = False) -> None:
+        """If it was `sent` before a restart, its receivers are not told again that it opened."""
+        config = self._services.config
         notified = (name for rule in config.constraints for name in rule.notify)
-        for name in receivers_wanting(config, notified, health_alert_severity(config, self._alert)):
-            self._senders.append(sender := _DirectSender(self._services, name, self._alert, sent))
+        for name in receivers_wanting(config, notified, health_alert_severity(config, alert)):
+            self._senders.append(sender := _DirectSender(self._services, name, alert, sent))
             sender.worker.start()
 
     def _stop(self) -> None:
