@@ -60,6 +60,10 @@ class _Sample:
     def clear(self) -> None:
         self._chunks, self.share = [], 1.0
 
+    def store_again(self) -> None:
+        """Have the next `dump` write all rows anew, with only what may be stored now."""
+        self._chunks = [(rows, stacked([_decoded(chunk)], self._schema)) for rows, chunk in self._chunks]
+
     def rows(self) -> Frame:
         """The rows that stand once corrections are applied, in the order of time."""
         frame = stacked((_decoded(chunk) for _, chunk in self._chunks), self._schema)
@@ -221,6 +225,8 @@ class StoredReference:
         load_all({name: parts[name] for name in parts.keys() - {"state", *self._deleted}}, **self._samples)
         for name, sample in self._samples.items():
             sample.offered, sample.share = state["counts"].get(name, (0, 1.0))
+            if self._kept_fields.left_out.intersection(self._declared or ()):
+                sample.store_again()
 
     def _add(self, feed: str | None, frame: Frame) -> None:
         self._sample(feed).add(frame)

@@ -115,3 +115,8 @@ class FieldBins:
             waiting: dict[str, Floats] = unpack(parts["waiting"], *names)
             self._waiting = np.vstack([waiting[name] for name in names])
         self._saved = self._size()
+        for name, bins in self._categories.items():
+            numbered = [f"#{number + 1}" for number in range(len(bins.names))]
+            field = self.fields[name]
+            if field.type == "text" and field.keep is False and bins.names != numbered:
+                bins.names, self._saved = numbered, (-1, self._saved[1])  # so that `dump` overwrites them

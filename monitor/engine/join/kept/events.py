@@ -13,6 +13,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from monitor.engine.join.columns import ARRIVAL, KEPT_AT, conform, event_columns
+from monitor.engine.join.kept.erasure import Erasure
 from monitor.engine.join.kept.fields import Completeness, KeptFields, labelled_name
 from monitor.engine.join.kept.reader import KeptReader, standing, with_event_columns
 from monitor.engine.join.kept.spared_offenders import SparedOffenders
@@ -89,7 +90,7 @@ class KeptEvents:
         outlasts_versions = source.on_repeat != "ignore" and fields.duration >= source.remember_ids
         self._shared = live and (bool(self._labelled) or outlasts_versions)
         self._deleted: Parts = {}
-        self._spared = SparedOffenders()
+        self._spared, self._erasure = SparedOffenders(), Erasure(fields, self._logs)
         self._settings = fields.settings
         self._since = dict.fromkeys(self._settings, -math.inf)
         self._long_until = dict.fromkeys(self._settings, -math.inf)
@@ -183,13 +184,16 @@ class KeptEvents:
             self._spare(log, oldest, incidents)
             self._drop(log, [oldest])
             sizes[log] -= oldest.size
+        if self._erasure.state:
+            self._erasure.free = {one for segments in free.values() for one in segments}
 
     def begin(self, at: float) -> None:
         """After `load`: whatever the saved state did not keep is kept from this time on."""
         self._since = {name: at if since == math.inf else since for name, since in self._since.items()}
 
     def dump(self) -> Parts:
-        parts, self._deleted = self._deleted | dump_all(**self._logs, spared=self._spared), {}
+        parts, self._deleted = self._deleted | self._erasure.step(), {}
+        parts |= dump_all(**self._logs, spared=self._spared, erasure=self._erasure.state)
         ends = {name: log.end for name, log in self._logs.items()}
         kept = self._completeness()
         if (state := pack_json(ends=ends, kept=kept)) != self._saved and (self._saved or kept):
@@ -203,7 +207,7 @@ class KeptEvents:
         }
         self._deleted = dict.fromkeys(gone)
         current = {name: parts[name] for name in parts.keys() - gone - {"state"}}
-        load_all(current, **self._logs, spared=self._spared)
+        load_all(current, **self._logs, spared=self._spared, erasure=self._erasure.state)
         self._since = dict.fromkeys(self._settings, math.inf)
         if not self._saved:
             return
@@ -217,6 +221,8 @@ class KeptEvents:
                     self._since[name], self._long_until[name] = found["since"], found["until"]
             if any(self._settings.get(name) != saved[name]["setting"] for name in saved):
                 self._spared.clear()  # They may hold what is no longer to be kept.
+            if any(name not in self._settings for name in saved if not name.startswith("@")):
+                self._erasure.begin()
 
     def _unreferenced(self, referring: Iterable[Segment]) -> dict[_KeptLog, list[Segment]]:
         events = {self._events: _not_referred_to(list(self._events), referring)}

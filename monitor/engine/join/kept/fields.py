@@ -117,6 +117,13 @@ class KeptFields:
                 columns[name] = pc.if_else(long, None, column)
         return with_columns(frame, columns) if columns else frame
 
+    def without_left_out(self, frame: Frame) -> Frame:
+        """Stored rows, without the columns that give away a field with `keep: false`."""
+        gone = self.left_out | self._hidden & {REF}
+        return frame.select(
+            [name for name in frame.column_names if (name.partition("@")[0] or name) not in gone]
+        )
+
     def without_unread(self, frame: Frame) -> Frame:
         """Blank the values that are not kept, such as long text, in the fields that no constraint reads."""
         unread = self.stored(frame.select([name for name in frame.column_names if name in self._unread]))

@@ -86,6 +86,16 @@ class SegmentList:
         self.sealed = [segment for segment in self.sealed if segment.start not in gone]
         self.in_memory = [segment for segment in self.in_memory if segment.start not in gone]
 
+    def overwrite(self, segment: Segment, frame: Frame) -> Parts:
+        """Put as many other rows in a segment's place. Commit the parts with those of the next `dump`."""
+        if isinstance(segment, SealedSegment):
+            summary, blob = sealed_parts(frame, segment.digest)
+            self.sealed[self.sealed.index(segment)] = SealedSegment(segment.name, summary, blob, self.storage)
+            return {segment.name + SUMMARY: summary, segment.name + ROWS: blob}
+        assert isinstance(segment, MemorySegment)
+        self.in_memory[self.in_memory.index(segment)] = MemorySegment(segment.start, frame, segment.closed)
+        return {segment.name: write_segment(frame)} if segment.name in self._saved else {}
+
     def has(self, positions: Ints) -> Mask:
         """Mark the positions whose segment was not removed."""
         edges = [edge for segment in self for edge in (segment.start, segment.end)]

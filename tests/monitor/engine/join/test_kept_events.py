@@ -7,12 +7,15 @@ from contextlib import nullcontext
 from types import SimpleNamespace
 
 import numpy as np
+import pyarrow as pa
 import pytest
+from pyarrow import parquet
 
+from monitor.engine.join.log import segment_list
 from monitor.engine.join.log.segment import SpilledSegment, read_segment
 from monitor.model.feeds import Delivery, stamped
 from rules.core.frame import KNOWN, REF, TIME
-from rules.core.quantities import DAY, HOUR
+from rules.core.quantities import DAY, HOUR, show_time
 from tests.support.engine import START, batch, pipeline, play
 from tests.support.joins import Feeder
 
@@ -91,6 +94,48 @@ def test_an_edit_hides_what_was_kept_and_waiting_events_still_join_whole(edit):
     assert feeder.standing("user") == [("r1", "ann")]
     assert not any(feeder.joiner.kept.reader().read()["user"].to_pylist())
     assert feeder.joiner.kept.reader().since(fields=["user"]) == math.inf
+
+
+@pytest.mark.parametrize("truth", [{}, TRUTH])
+@pytest.mark.parametrize("user", [{"user": FIELDS["email"]}, {}], ids=["not kept", "not declared"])
+@pytest.mark.parametrize("rows", [1, 1000], ids=["sealed", "in memory"])
+def test_a_field_that_is_no_longer_kept_is_erased_once_no_event_waits(
+    truth, user, rows, monkeypatch, tmp_path
+):
+    monkeypatch.setattr(segment_list, "SEGMENT_ROWS", rows)
+    feeder = Feeder(SOURCE | truth, constraints=[RULE], cache=tmp_path)
+    for number in range(10):
+        feeder.events([EVENT | {"id": f"r{number}"}]).advance().save()
+    assert stored_values(feeder).count("ann") == 10
+    fields = {name: field for name, field in FIELDS.items() if name != "user"} | user
+    feeder.restart(SOURCE | truth | {"fields": fields})
+    for _ in range(3):
+        feeder.advance().restart()
+    if truth and user:
+        assert feeder.labels([{"id": "r0", "bad": True}]).standing("user") == [("r0", "ann")]
+    for _ in range(3 if truth else 0):
+        feeder.advance(START + 1.5 * DAY).restart()
+    assert "ann" not in stored_values(feeder)
+    assert feeder.restart().joiner.kept.reader().read()["reply"].to_pylist() == [EVENT["reply"]] * 10
+
+
+def test_such_a_field_is_erased_from_a_reference_and_from_drifts_categories_too():
+    period = {"from": show_time(START), "to": show_time(START + HOUR)}
+    source = {"time": "t", "version": "v", "reference": period}
+    rules = {"drift": ["user"], "compared_with": "previous_version", "at_most": 0.2}, RULE
+    parts, found = {}, []
+    for keep, now in [(True, START + 15), (False, START + 30)]:
+        fields = {"x": "bool", "v": "text", "user": {"type": "text", "keep": keep}}
+        live = pipeline(source | {"fields": fields}, *rules, live=True)
+        live.load(parts, now - 15)
+        rows = batch({"t": [now - 1], "user": ["annabel"], "v": ["v1"], "x": [False]}, live.source).frame
+        live.take([Delivery("events", stamped(rows, "events", now - 1), now - 1)])
+        live.tick(now)
+        parts = {name: blob for name, blob in (parts | live.dump()).items() if blob is not None}
+        tables = [parquet.read_table(pa.BufferReader(one)) for one in parts.values() if one[:4] == b"PAR1"]
+        named = any(b"annabel" in blob for name, blob in parts.items() if name.startswith("watch/"))
+        found.append((named, any("annabel" in one["user"].to_pylist() for one in tables)))
+    assert found == [(True, True), (False, False)]
 
 
 def test_a_field_is_complete_only_since_it_was_declared_and_a_new_unit_is_hashed_throughout():
