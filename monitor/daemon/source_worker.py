@@ -29,7 +29,9 @@ from monitor.daemon.periodic_jobs import Worker
 from monitor.daemon.services import Services
 from monitor.daemon.source_storage import spare_in_store, storage_of
 from monitor.engine.clock_rewind import Rewind
+from monitor.engine.feed_renames import FeedMove, plan_move
 from monitor.engine.source_pipeline import News, SourcePipeline, new_pipeline
+from monitor.model.feeds import labels_of
 from monitor.store.acting.incidents import resolved_by_people
 from monitor.store.database import OUTAGES
 from monitor.store.sources import checkpoints, commands, history, inbox, limit_edits
@@ -210,6 +212,9 @@ class SourceWorker:
             if head is None or head.epoch != self.epoch:
                 raise checkpoints.Fenced
             parts = checkpoints.load(connection, self.source, join=True)
+        if move := plan_move(parts, pipeline.source):
+            self._move_feeds(move)
+            return self._load(now)
         self._revision, self._ticked = head.revision, head.ticked or 0.0
         self._input_errors = head.report.get("accounts", {})
         closed = pipeline.load(parts, max(now, self._ticked), rebuild=self._may_rebuild)
@@ -220,6 +225,14 @@ class SourceWorker:
         self._pipeline, self._intervals = pipeline, IntervalWriter(pipeline)
         self._limits_recorded = False
         return [*closed, *edited]
+
+    def _move_feeds(self, move: FeedMove) -> None:
+        with self._services.database.write() as connection:
+            checkpoints.fence(connection, self.source, self.epoch)
+            checkpoints.rename(connection, self.source, move.moved)
+            checkpoints.save(connection, self.source, move.changed)
+            for old, new in move.feeds.items():
+                inbox.rename_feed(connection, self.source, labels_of(old), labels_of(new))
 
     def _commit_round(
         self, taken: list[Waiting], now: float, news: News, behind: bool, set_aside: int | None = None

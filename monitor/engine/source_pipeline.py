@@ -10,6 +10,7 @@ from monitor.config import Config
 from monitor.config.acting import serving_fields
 from monitor.engine import health_checks
 from monitor.engine.checkpoint_prefixes import prefix_of, renamed_prefixes, saved_prefixes
+from monitor.engine.feed_renames import FEEDS, feeds_part
 from monitor.engine.incident_offenders import IncidentOffenders
 from monitor.engine.join import Joiner
 from monitor.engine.join.kept.reader import KeptReader
@@ -81,7 +82,7 @@ class SourcePipeline:
         self._counts = SourceCounts(source)
         self.alerts = OpenAlerts(name)
         self._checkpoint = Checkpoint()
-        self._saved = b""
+        self._saved = self._saved_feeds = b""
         self._pending_parts: Parts = {}
 
     def take(self, deliveries: Sequence[Delivery]) -> None:
@@ -183,6 +184,10 @@ class SourcePipeline:
         parts |= dump_all(reference=self.reference, rebuilds=self.rebuilds, releases=self.releases or UNUSED)
         if (own := pack_json(counts=self._counts.by_name, troubles=self.alerts.as_json())) != self._saved:
             parts["lane"] = self._saved = own
+        if (self.source.feeds or self._saved_feeds) and (
+            feeds := feeds_part(self.source)
+        ) != self._saved_feeds:
+            parts[FEEDS] = self._saved_feeds = feeds
         return self._checkpoint.seal(parts)
 
     def load(
@@ -199,6 +204,7 @@ class SourcePipeline:
         constraints = {prefix: evaluator.constraint for prefix, evaluator in evaluators.items()}
         constraints |= {old: constraints[new] for old, new in moved.items()}
         parts = self._checkpoint.open(parts, self.source, constraints, without=() if join else HOLDER_ONLY)
+        self._saved_feeds = parts.pop(FEEDS, b"")
         if "lane" in parts:
             self._saved = parts.pop("lane")
             with reading("lane"):

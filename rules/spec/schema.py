@@ -224,7 +224,8 @@ class Schema(Settings):
         if not (self.truths and feeds):
             return self
         truths = {name: self.truths[name] for name in sorted(feeds)}
-        leading = max(truths.values(), key=lambda one: (one.sampling != "random", one.within))
+        by_fields = sorted(truths.values(), key=lambda one: sorted(one.fields))  # so that names settle no tie
+        leading = max(by_fields, key=lambda one: (one.sampling != "random", one.within))
         return self.model_copy(update={"truth": leading, "truths": truths})
 
     @property

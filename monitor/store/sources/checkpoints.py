@@ -82,3 +82,10 @@ def save(connection: sa.Connection, source: str, changed: Parts) -> None:
         {"source": source, "name": name, "blob": blob} for name, blob in changed.items() if blob is not None
     ]
     upsert(connection, parts, kept)
+
+
+def rename(connection: sa.Connection, source: str, new_names: dict[str, str]) -> None:
+    if new_names:
+        chosen = parts.update().where(parts.c.source == source, parts.c.name == sa.bindparam("old"))
+        names = [{"old": old, "new": new} for old, new in new_names.items()]
+        connection.execute(chosen.values(name=sa.bindparam("new")), names)

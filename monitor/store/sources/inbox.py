@@ -110,3 +110,7 @@ def backlogs(connection: sa.Connection) -> dict[str, Backlog]:
         sa.select(inbox.c.source, events, sa.func.sum(inbox.c.size)).group_by("source")
     )
     return {source: Backlog(int(events), int(size)) for source, events, size in found}
+
+
+def rename_feed(connection: sa.Connection, source: str, old: str, new: str) -> None:
+    connection.execute(inbox.update().where(inbox.c.source == source, inbox.c.feed == old).values(feed=new))

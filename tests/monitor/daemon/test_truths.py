@@ -1,7 +1,10 @@
 """Several feeds of truth on one source, in the daemon."""
 
+import json
+
 import pytest
 
+from monitor.engine.join.log import segment_list
 from monitor.store.sources import checkpoints
 from tests.support.simulations.three_feeds import EVENT, RULES, TRUTHS, figures, file, share, traffic
 from tests.support.stepped import stepped
@@ -98,6 +101,48 @@ def test_a_rule_on_two_feeds_goes_by_the_events_that_have_both_labels(d, tmp_pat
     post(d, "labels/review", only(answered, "id", "harmful"))
     d.run(20)
     assert figures(status(d)) == {"caught": share(answered, lambda row: row["harmful"] and row["flagged"])}
+
+
+def test_renamed_feeds_keep_their_waiting_events_their_labels_and_their_pairs(d, tmp_path, monkeypatch):
+    monkeypatch.setattr(segment_list, "SEGMENT_ROWS", 300)
+    truths = {"judge": TRUTHS["judge"], "second": TRUTHS["judge"] | {"fields": {"harmful": "bool"}}}
+    rules = {name: RULES[name] for name in ("judged", "harm", "missed")}
+    d.begin(tmp_path, file(truths, rules))
+    rows = traffic(1000).to_pylist()
+    post(d, "events", only(rows, *EVENT))
+    post(d, "labels/judge", only(rows[:600], "id", "flagged"))
+    d.run(20)
+    post(d, "labels/judge", only(rows[600:], "id", "flagged"))  # These are still in the inbox at the edit.
+    d.kill()
+    (tmp_path / "guardband.yaml").write_text(
+        json.dumps(file({"z": truths["judge"], "a": truths["second"]}, rules))
+    )
+    d.start()
+    d.run(20)
+    post(d, "labels/a", only(rows, "id", "harmful"))
+    d.run(20)
+    assert figures(status(d)) == {
+        "judged": share(rows, lambda row: row["flagged"]),
+        "harm": share(rows, lambda row: row["harmful"]),
+        "missed": share(rows, lambda row: row["harmful"] and not row["flagged"]),
+    }
+
+
+def test_a_truth_that_moves_under_truths_keeps_its_waiting_events_and_its_kept_labels(d, tmp_path):
+    rules = {"judged": RULES["judged"]}
+    d.begin(tmp_path, file({}, rules, truth=TRUTHS["judge"]))
+    rows = traffic(1000).to_pylist()
+    post(d, "events", only(rows, *EVENT))
+    post(d, "labels", only(rows[:600], "id", "flagged"))
+    d.run(20)
+    assert d.edit(file({"judge": TRUTHS["judge"]}, rules | {"new": {"mean": "not flagged", "at_least": 0.5}}))
+    post(d, "labels/judge", only(rows[600:], "id", "flagged"))
+    for _ in range(3):
+        d.run(20)
+    assert figures(status(d)) == {
+        "judged": share(rows, lambda row: row["flagged"]),
+        "new": share(rows, lambda row: not row["flagged"]),
+    }
 
 
 def test_a_new_rule_is_rebuilt_from_its_feed_and_has_causes_and_a_removed_feed_is_deleted(d, tmp_path):
