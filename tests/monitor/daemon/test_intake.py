@@ -8,6 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from monitor.daemon.ingest import batches
+from monitor.daemon.source_worker import SourceWorker
 from tests.support.daemon import daemon
 from tests.support.harm import events, rules
 from tests.support.programs import eventually
@@ -169,3 +170,23 @@ def test_a_post_that_is_stored_in_pieces_counts_each_event_and_each_rejection_on
     source, (constraint, *_) = status["sources"]["chat"], status["constraints"]
     assert (source["accepted"], source["duplicates"], source["rejected"]) == (290, 10, 1)
     assert (constraint["n"], constraint["estimate"]) == (290, pytest.approx(0.1))
+
+
+@pytest.mark.slow
+def test_the_daemon_is_ready_and_takes_posts_before_it_has_read_what_waits(tmp_path, monkeypatch):
+    load, loading, may_load = SourceWorker._load, threading.Event(), threading.Event()
+
+    def held_back(worker, now):
+        loading.set()
+        may_load.wait()
+        return load(worker, now)
+
+    monkeypatch.setattr(SourceWorker, "_load", held_back)
+    with daemon(tmp_path, rules(), in_process=True) as d:
+        try:
+            eventually(loading.is_set)
+            assert d.http.get("/readyz").status_code == 200
+            d.post("chat", events(3))
+        finally:
+            may_load.set()
+        assert d.judged()["constraints"][0]["n"] == 3
