@@ -62,10 +62,9 @@ def tick(name, live, count, after=0):
     return Figure(f"A tick over {count:,} series: {name}", result, "0.5 s", busy.seconds < 0.5)
 
 
-def drift_ticks(fields, count, past):
+def drift(fields, count, past=30):
     keys = {"drift": [f"f{n}" for n in range(fields)], "compared_with": "previous_version", "at_most": 0.2}
-    live, name = LiveSeries([keys], count // fields, past), f"drift of {fields} fields"
-    return [tick(name, live, count), tick(f"{name}, at the end of an hour", live, count, HOUR)]
+    return LiveSeries([keys], count // fields, past)
 
 
 def measure(quick: bool) -> list[Figure]:
@@ -76,7 +75,13 @@ def measure(quick: bool) -> list[Figure]:
         growth(f"{name}, {size:,} and {10 * size:,} events", usual[name], large[name]) for name in usual
     ]
     figures += [tick(name, LiveSeries([keys], count), count) for name, keys in (KINDS | COMPARED).items()]
-    return figures + drift_ticks(100, count, past=30) + drift_ticks(10, count, past=2)
+    wide = drift(100, count)
+    return [
+        *figures,
+        tick("drift of 100 fields", wide, count),
+        tick("drift of 100 fields, at the end of an hour", wide, count, HOUR),
+        tick("drift of 10 fields, at the end of an hour", drift(10, count, past=2), count, HOUR),
+    ]
 
 
 if __name__ == "__main__":

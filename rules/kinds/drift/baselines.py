@@ -1,11 +1,12 @@
 """The counts that a span is compared with: the reference's, the previous version's, or its own past."""
 
 from abc import abstractmethod
+from collections import defaultdict
 from collections.abc import Callable
 from typing import NamedTuple, Self
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 from rules.core.frame import Floats, Ints, Mask
 from rules.core.quantities import show_duration
@@ -98,10 +99,18 @@ class ReferenceBaseline(Baseline):
         return {"reference": self.saved}
 
 
+class _SlotIndex(NamedTuple):
+    """The slots of these `blocks`."""
+
+    blocks: list[Blocks]
+    by_key: dict[tuple[str, ...], int]
+    by_version: dict[str, Ints]
+
+
 class PreviousVersion(Baseline):
     """The same slice of the previous version: over the same span while both serve, or else its last window.
 
-    `opened` gives the tick since which a slot has had an open incident of this constraint, or infinity.
+    `opened` gives the tick since which any of some slots has had an open incident, or infinity.
     """
 
     def __init__(
@@ -110,12 +119,13 @@ class PreviousVersion(Baseline):
         slices: dict[int, Blocks],
         key_of: Callable[[int], list[str]],
         name: str,
-        opened: Callable[[int], float],
+        opened: Callable[[ArrayLike], float],
     ) -> None:
         super().__init__(context, slices, key_of)
         self._name, self._opened = name, opened
         self._retired, self._pinned = Records(), Records()
         self._borrowed = False
+        self._index = _SlotIndex([], {}, {})
 
     def of(self, slot: int, start: Ints, end: Ints) -> BaselineCounts:
         ticks, rest = self._slices[slot].marks["tick"][end], self._key_of(slot)[1:]
@@ -123,7 +133,7 @@ class PreviousVersion(Baseline):
         if slot in self._pinned:
             versions[ticks >= self._opened(slot)] = self._pinned[slot]
         counts, of_span = [np.empty((0, self._slices[slot].counts.shape[1]))], np.full(len(end), NONE)
-        names, teachers, live = list[str](), list[int](), self._slots()
+        names, teachers, live = list[str](), list[int](), self._slots().by_key
         for version in sorted(set(versions.tolist()) - {""}):
             some, other = versions == version, live.get((version, *rest), NONE)
             if other == NONE:
@@ -142,10 +152,8 @@ class PreviousVersion(Baseline):
         releases, (version, *rest), live = self._context.releases, self._key_of(slot), self._slots()
 
         def state_of(earlier: str) -> tuple[Mask, Mask]:
-            opened = min(
-                (self._opened(one) for key, one in live.items() if key[0] == earlier), default=np.inf
-            )
-            if (other := live.get((earlier, *rest), NONE)) == NONE:
+            opened = self._opened(live.by_version[earlier]) if earlier in live.by_version else np.inf
+            if (other := live.by_key.get((earlier, *rest), NONE)) == NONE:
                 return np.full(len(ticks), self._saved([earlier, *rest]).any()), ticks >= opened
             blocks = self._sources[other]
             return blocks.layout.events(blocks.counts)[blocks.last_look(ticks)] > 0, ticks >= opened
@@ -153,8 +161,17 @@ class PreviousVersion(Baseline):
         names = np.array([*releases.predecessors(version), ""], object)
         return names[releases.previous(version, ticks, self._name, state_of)]
 
-    def _slots(self) -> dict[tuple[str, ...], int]:
-        return {tuple(self._key_of(slot)): slot for slot in self._sources}
+    def _slots(self) -> _SlotIndex:
+        """It is made again only when a slice has come or gone."""
+        if (blocks := list(self._sources.values())) != self._index.blocks:
+            by_key, by_version = (
+                {tuple(self._key_of(slot)): slot for slot in self._sources},
+                defaultdict(list),
+            )
+            for key, slot in by_key.items():
+                by_version[key[0]].append(slot)
+            self._index = _SlotIndex(blocks, by_key, {one: np.array(own) for one, own in by_version.items()})
+        return self._index
 
     def _saved(self, key: list[str]) -> Floats:
         """The last window of a retired slice, as one row of counts, or no row."""

@@ -6,6 +6,7 @@ from functools import partial
 from typing import TYPE_CHECKING, Self
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from rules.core.frame import Floats, Ints, Mask
 from rules.core.sorted_runs import group_order
@@ -69,8 +70,8 @@ class DriftEvidence(Evidence):
         def key_of(slot: int) -> list[str]:
             return list(context.slice_of(slot * size).values())[:-1]
 
-        def opened(slot: int) -> float:
-            return float(self._state["opened_tick"][slot * size : (slot + 1) * size].min())
+        def opened(slots: ArrayLike) -> float:
+            return float(self._state["opened_tick"][self._facets.of_slots(np.atleast_1d(slots))].min())
 
         if self._ago:
             return OwnPast(context, self._slices, key_of, self._ago)
