@@ -21,6 +21,9 @@ from rules.core.frame import Floats, is_written_nan
 MAX_COLUMNS = 200
 _ROWS = 20_000
 _DEPTH = 4
+_FEW_VERSIONS = 50
+# As in 2027.01-rc, 2.1b3 or 1.2.3, but not 1.234.567 or 2.5ms.
+_VERSION_NUMBER = r"^[0-9]+(\.[0-9]+)+([-+][a-z].*|(a|b|rc)[0-9]+|\.[0-9]{1,2})$"
 
 
 class Column(NamedTuple):
@@ -105,12 +108,13 @@ def _paths(record: Any, prefix: str) -> Iterator[str]:
 def _typed(name: str, column: pa.Array, commas: bool | None, category: bool) -> Column:
     """Infer a column's type.
 
-    A few bad cells do not make it text, but a leading zero does. A column with a number above 1 is not a
-    bool.
+    A few bad cells do not make it text, but a leading zero does, and so does a version number among few
+    values. A column with a number above 1 is not a bool.
     """
     text = cells.texts(column).values.drop_null()
     distinct = len(text.unique())
-    if not category and not pc.any(pc.match_substring_regex(text, r"^0[0-9]")).as_py():
+    no_number = r"^0[0-9]" + (f"|{_VERSION_NUMBER}" if distinct <= _FEW_VERSIONS else "")
+    if not category and not pc.any(pc.match_substring_regex(text, no_number)).as_py():
         for kind, read in (("bool", cells.bools(column)), ("number", cells.numbers(column, None, commas))):
             unclear = read.unclear is not None
             values = (cells.numbers(column, ".") if unclear else read).values.drop_null().to_numpy()

@@ -25,7 +25,10 @@ _TIME = re.compile(
 _BAD = re.compile(r"harm|toxic|error|fail|fraud|flag|unsafe|bad|refus|abort|violat", re.IGNORECASE)
 _GOOD = re.compile(r"correct|success|passed|accura|helpful|^ok$", re.IGNORECASE)
 _COST = re.compile(r"latency|duration|loss|cost", re.IGNORECASE)
-_VERSIONS = tuple(map(folded, ("model_version", "version", "model", "model_name")))
+_VERSIONS = tuple(map(folded, ("model_version", "version", "model", "model_name", "release")))
+_VERSION_LIKE = re.compile(
+    r"(?i:(.*[_. -])?(version|release|revision|build))|.*[a-z](Version|Release|Revision|Build)"
+)
 _STEPS = ("step", "global_step", "epoch")
 _DATED = r"^\d\d?[-/.]|^\d{6}"
 _DATE_FORMATS = [*day_month_formats("%Y"), *day_month_formats("%y"), "%Y%m%d"]
@@ -110,7 +113,11 @@ def draft(events: FileSample, labels: FileSample | None, reference: FileSample |
 
     fields: dict[str, Column] = {}
     for column in [c for c in columns if c is not event_id and c is not time] or columns[:1]:
-        label = _ID.fullmatch(column.name.lower()) or folded(column.name) in _VERSIONS
+        label = (
+            _ID.fullmatch(column.name.lower())
+            or _VERSION_LIKE.fullmatch(column.name)
+            or folded(column.name) in _VERSIONS
+        )
         fields[identifier(column.name, fields)] = column._replace(kind="text") if label else column
     version = next((key for known in _VERSIONS for key in fields if folded(key) == known), None)
     if version and fields[version].kind == "text":

@@ -83,11 +83,27 @@ def test_a_draft_finds_the_id_the_time_the_version_and_each_fields_type(tmp_path
     assert (len(batch.frame), batch.reasons, batch.details) == (40, (), {})
 
 
-@pytest.mark.parametrize("name", ["Model Version", "model-version", "modelVersion", "Model Name"])
+@pytest.mark.parametrize("name", ["Model Version", "model-version", "modelVersion", "Model Name", "release"])
 def test_a_version_is_found_however_its_column_is_spelt_and_stays_text(name, tmp_path):
     _, source = from_text(f"{name},bad\n2.1,0\n2.10,1\n", tmp_path)
     frame = next(read_file(tmp_path / "sample", source)).frame
     assert frame[source.version].to_pylist() == ["2.1", "2.10"]
+
+
+@pytest.mark.parametrize(
+    ("name", "last", "kind"),
+    [
+        ("promptVersion", "2027.01", "text"),
+        ("app_build", "2027.01", "text"),
+        ("train", "2027.01-rc", "text"),
+        ("train", "2027.1.2", "text"),
+        ("conversion", "2027.01", "number"),
+        ("wait", "2027.01ms", "number"),
+    ],
+)
+def test_versions_that_look_like_numbers_are_known_by_their_name_or_by_one_value(name, last, kind, tmp_path):
+    _, source = from_text(f"{name},bad\n" + "2026.11,0\n2026.12,1\n" * 20 + f"{last},0\n", tmp_path)
+    assert source.fields[name].type == kind
 
 
 def test_a_spreadsheets_export_is_drafted_below_its_title(tmp_path):
