@@ -45,6 +45,13 @@ class Cause:
         return ", ".join(self.conditions)
 
     @property
+    def still_better_than_rest(self) -> bool:
+        """Whether its figure has moved towards that of the other events, and not beyond it."""
+        if self.estimate is None or self.before is None:
+            return False
+        return (self.estimate - self.before) * (self.estimate - self.rest) < 0
+
+    @property
     def change_in_words(self) -> str:
         return _SHIFTS.get(self.change or "", "")
 
@@ -82,6 +89,9 @@ class Explanation:
             "fewer": traffic,
         }.get(cause.change or "", figures)
         share = f"{cause.share:.0%} of the {'change' if self.baseline else 'excess'}"
+        if cause.change == "worse" and cause.still_better_than_rest:
+            what = f"{now} on {cause.n:,} events, against {before} {then}, though the rest is at {rest}"
+            return f"{cause.segment} is worse than {then}: {what} ({share})"
         return f"{cause.segment} is {cause.change_in_words or 'worse than the rest'}: {what} ({share})"
 
     @property

@@ -92,6 +92,15 @@ def test_more_of_an_always_bad_segment_is_told_from_a_worse_one(rng, events):
     )
 
 
+def test_a_segment_that_rose_but_is_still_below_the_rest_is_called_worse_than_before(rng, events):
+    chances = np.where(events.matching(MEDICAL), 0.01 + 0.25 * events.during, 0.35)
+    frame = events.frame(bad=planted.outcomes(rng, events, chances))
+    found = explained(frame, events.time[events.during][0], SOURCE, {"mean": "bad", "at_most": 0.345})
+    (cause,) = found.causes
+    assert cause.before < cause.estimate < cause.rest
+    assert found.sentence(cause).startswith("topic=to3 is worse than before: ")
+
+
 def test_an_always_bad_segment_does_not_hide_the_one_that_got_worse(rng, events):
     chances = (
         0.002 + 0.3 * events.matching(MEDICAL) + 0.1 * events.matching({"region": "re4"}) * events.during
