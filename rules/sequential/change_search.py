@@ -145,7 +145,10 @@ class ChangeSearch:
 
         # While the delay of labels may depend on their value, only matured spans are tested.
         waiting = maturity.wait(steps.tick) > 0 if maturity else np.zeros(len(steps.tick), bool)
-        possible = self._tests.worth_testing(steps, side, limit, since, test)
+        # The screen bounds only the spans that reach the newest event.
+        possible = (
+            np.ones_like(waiting) if past else self._tests.worth_testing(steps, side, limit, since, test)
+        )
         sums = past(batch.span_sums, self._evidence.spans) if past else batch.span_sums
         yield found(sums, possible & ~waiting)
         if maturity and waiting.any() and not past:

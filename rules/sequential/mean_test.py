@@ -138,16 +138,13 @@ class MeanTest(SequentialTest):
     def worth_testing(
         self, span_sums: SpanSums, steps: SeriesTicks, side: int, limit: Floats, since: Floats, recovery: bool
     ) -> Mask:
-        """No span's e-value exceeds the CUSUM, which one pass computes for every tick.
-
-        The CUSUM leaves out late cells, so a series that has any is always tested.
-        """
+        """No span's e-value exceeds the CUSUM, which one pass computes for every tick."""
         series = steps.series[run_starts(steps.series)]
         if len(steps.series) < 4 * len(series):  # so few steps are cheaper to test than to screen
             return np.ones(len(steps.series), bool)
         mean, direction = self.scale.clipped(limit), -side if recovery else side
-        cusum = span_sums.cusum(
-            series,
+        cusum = span_sums.cusum_at(
+            *steps,
             since,
             lambda accumulator, sums: e_values.cell_log_e_values(
                 self.side_stats(sums, side, recovery), direction, mean, accumulator
@@ -155,9 +152,7 @@ class MeanTest(SequentialTest):
             SLACK,
             self._log_weights,
         )
-        enough = self.evidence_needed(steps.series)
-        late = np.isin(steps.series, span_sums.late.accumulator)
-        possible: Mask = late | (cusum[span_sums.position(*steps) - 1] >= enough)
+        possible: Mask = cusum >= self.evidence_needed(steps.series)
         return possible
 
     def ceiling(self, series: Ints, new: Cells) -> Floats:

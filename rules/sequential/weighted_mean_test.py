@@ -197,10 +197,8 @@ class WeightedMeanTest(MeanTest):
             runs = zip(np.split(sums[:, COUNTS:], firsts[1:]), logs, strict=True)
             return np.concatenate([own.T @ run.T for run, own in runs], axis=1)
 
-        cusum = span_sums.cusum(steps.series[run_starts(steps.series)], since, log_e_values)
-        cusum = cusum[span_sums.position(*steps) - 1] * self._floors.newest(steps.tick)
-        enough = self.evidence_needed(steps.series)
-        possible: Mask = np.isin(steps.series, span_sums.late.accumulator) | (cusum >= enough)
+        cusum = span_sums.cusum_at(*steps, since, log_e_values) * self._floors.newest(steps.tick)
+        possible: Mask = cusum >= self.evidence_needed(steps.series)
         return possible
 
     def prove(self, looks: Looks, side: int, limit: Floats, heaviest: Ints) -> list[Finding]:

@@ -141,18 +141,49 @@ class SpanSums:
         used[used] = self.cells.bucket[used] >= since[self.cells.accumulator[used]]
         cusum = np.zeros(len(used))
         if used.any():
-            accumulator = self.cells.accumulator[used]
-            increments = log_e_values(accumulator, self.cells.sums[used])
-            settled = np.flatnonzero(self.cells.tick[used] == -np.inf)
-            last_settled = settled[run_ends(run_starts(accumulator[settled]))]
-            increments[:, last_settled] += slack
-            by_fraction = reflected_sum(increments, run_starts(accumulator))
-            highest = by_fraction.max(axis=0)
-            if log_weights is not None:
-                high = np.flatnonzero((highest > _WORTH_AVERAGING[0]) & (highest < _WORTH_AVERAGING[1]))
-                highest[high] = logsumexp(by_fraction[:, high].T + log_weights)
-            cusum[used] = highest
+            cells = self.cells.where(used)
+            increments = _with_slack(log_e_values(cells.accumulator, cells.sums), cells, slack)
+            cusum[used] = _over_fractions(
+                reflected_sum(increments, run_starts(cells.accumulator)), log_weights
+            )
         return cusum
+
+    def cusum_at(
+        self,
+        accumulators: Ints,
+        ticks: Floats,
+        since: Floats,
+        log_e_values: Callable[[Ints, Floats], Floats],
+        slack: float = 0,
+        log_weights: Floats | None = None,
+    ) -> Floats:
+        """For each accumulator and tick, a bound on `cusum` that allows for late cells.
+
+        It takes all cells up to the newest bucket in order of time, as if none were late. Those that had not
+        arrived by the tick can have lowered that by no more than their losses, so these are added back.
+        """
+        wanted = accumulators[run_starts(accumulators)]
+        if not np.isin(wanted, self.late.accumulator).any():
+            by_cell = self.cusum(wanted, since, log_e_values, slack, log_weights)
+            return by_cell[self.position(accumulators, ticks) - 1]
+        cells, keys = (
+            Cells.join([self.cells, self.late]),
+            np.append(self._keys, self._late_keys[self._late_buckets]),
+        )
+        used = np.flatnonzero(np.isin(cells.accumulator, wanted, kind="table"))
+        used = used[cells.bucket[used] >= since[cells.accumulator[used]]]
+        if not len(used):
+            return np.zeros(len(ticks))
+        used = used[np.argsort(keys[used], kind="stable")]
+        cells, arrivals = cells.where(used), np.append(self._arrivals, self._late_arrivals)[used]
+        increments = log_e_values(cells.accumulator, cells.sums)
+        losses, by_arrival = np.maximum(-increments, 0).T, np.argsort(arrivals, kind="stable")
+        by_time = reflected_sum(_with_slack(increments, cells, slack), run_starts(cells.accumulator))
+        newest = time_key(accumulators, np.nan_to_num(self.newest(accumulators, ticks), neginf=0))
+        no_newer = np.searchsorted(keys[used], newest, side="right")
+        arrived = np.searchsorted(arrivals[by_arrival], self._arrival(accumulators, ticks), side="right")
+        outstanding = _prefix_sums(losses)[no_newer] - _prefix_sums(losses[by_arrival])[arrived]
+        return _over_fractions(by_time[:, no_newer - 1] + outstanding.T, log_weights)
 
     def _arrival(self, accumulators: Ints, ticks: Floats) -> Ints:
         """An integer key that sorts by accumulator and then by tick."""
@@ -271,6 +302,22 @@ class BackfillSpanSums(PastSpanSums):
         settled = np.isin(bucket, time_key(self.kept.accumulator, self.kept.bucket))
         next_start = np.where(starts > ticks[:, None], starts, starts[:, :1]).min(axis=1)
         return np.maximum(self._ends(accumulators, ticks), np.where(settled, next_start, -np.inf))
+
+
+def _with_slack(increments: Floats, cells: Cells, slack: float) -> Floats:
+    """Add `slack`, in place, to each accumulator's last settled cell."""
+    settled = np.flatnonzero(cells.tick == -np.inf)
+    increments[:, settled[run_ends(run_starts(cells.accumulator[settled]))]] += slack
+    return increments
+
+
+def _over_fractions(by_fraction: Floats, log_weights: Floats | None) -> Floats:
+    """The highest along the first axis, or the weighted average where that may change a decision."""
+    highest: Floats = by_fraction.max(axis=0)
+    if log_weights is not None:
+        high = np.flatnonzero((highest > _WORTH_AVERAGING[0]) & (highest < _WORTH_AVERAGING[1]))
+        highest[high] = logsumexp(by_fraction[:, high].T + log_weights)
+    return highest
 
 
 def _prefix_sums(sums: Floats) -> Floats:

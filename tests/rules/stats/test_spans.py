@@ -88,6 +88,26 @@ def test_a_span_holds_exactly_the_cells_that_had_arrived_however_late(seed):
     assert span_sums.sums(accumulator, tick, starts)[..., 0].tolist() == expected
 
 
+@given(SEEDS, st.booleans())
+def test_the_cusum_bounds_every_span_and_is_exact_once_the_late_cells_have_arrived(seed, shared_buckets):
+    rng = np.random.default_rng(seed)
+    accumulator, bucket = np.sort(rng.integers(0, 3, 90)), rng.choice(90, 90, shared_buckets) * 16.0
+    tick = bucket + 16 * rng.integers(0, 9, 90) * (rng.random(90) < 0.5)
+    value, since = rng.integers(-9, 8, 90).astype(float), rng.integers(0, 20, 3) * 16.0
+    time_buckets = TimeBuckets(Spans(DAY, BUDGET, 1), 1)
+    time_buckets.add(Cells(accumulator, bucket, tick, value[:, None]))
+    span_sums = SpanSums(time_buckets.kept(accumulator), time_buckets.take_new(np.inf))
+    starts = np.maximum(np.arange(91) * 16.0, since[accumulator, None])
+
+    def slack_at(ticks):
+        best = span_sums.sums(accumulator, ticks, starts)[..., 0].max(axis=1)
+        return span_sums.cusum_at(accumulator, ticks, since, lambda _, sums: sums.T.copy()) - best
+
+    assert slack_at(tick).min() >= 0
+    # Where cells share a bucket, the bound also covers a start between them.
+    assert shared_buckets or not slack_at(np.full(90, tick.max())).any()
+
+
 @given(st.lists(st.tuples(st.integers(0, 3), st.integers(-9, 9)), min_size=1))
 def test_a_reflected_sum_is_the_recursion_in_each_run(rows):
     runs, steps = np.array(sorted(rows, key=lambda row: row[0])).T
