@@ -20,6 +20,9 @@ Input = Callable[[], Iterable[Batch]]
 MAX_REASONS = 5
 OBSERVED_TICKS = 60
 """For an observer, the time from the first row to the newest gets about this many ticks."""
+OBSERVED_READ_AHEAD = 128 * 2**20
+"""For an observer, this many bytes are read before the first tick, so that the ticks are spread over more of
+the period. Otherwise the first batch alone would get as many as the whole needs."""
 
 
 class Observer(Protocol):
@@ -129,6 +132,10 @@ class _Stream:
         """The KNOWN of the first buffered row. For labels with no time, it is minus infinity."""
         return float(numbers(self._waiting, KNOWN)[0]) if self._waiting else math.inf
 
+    @property
+    def buffered_bytes(self) -> int:
+        return self._waiting.nbytes if self._waiting else 0
+
     def before(self, time: float) -> list[Delivery]:
         """Remove and return the buffered rows that were known before this time."""
         if self._waiting is None:
@@ -189,10 +196,14 @@ def _play(
                     take(now)
                     tick(now)
 
+    def reading_ahead() -> bool:
+        wanted = observer and pipeline.timed and evaluated == -math.inf
+        return bool(wanted) and sum(feed.buffered_bytes for feed in feeds) < OBSERVED_READ_AHEAD
+
     while unfinished := [feed for feed in feeds if not feed.done]:
         min(unfinished, key=lambda feed: feed.reached).read(evaluated)
         reached = min(stop, min((feed.reached for feed in feeds if not feed.done), default=-math.inf))
-        if reached == -math.inf:
+        if reached == -math.inf or reading_ahead():
             continue
         # Every feed has been read up to `reached`, so all rows of the ticks before it are available.
         if pipeline.timed and (complete := float(next_tick(reached, every)) - every) > evaluated:

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from connectors.source import Batch
 from monitor.config.serving import Retention
-from monitor.engine.history.replay_recording import MAX_SAMPLES, ReplayRecording
+from monitor.engine.history.replay_recording import ReplayRecording
 from monitor.engine.history.samples import ABSENT, POINT, HistorySample, series_id, trace
 from monitor.engine.replay import OBSERVED_TICKS, replay
 from monitor.model.feeds import Delivery, stamped
@@ -114,7 +114,7 @@ def test_an_observed_replay_has_an_even_history_and_the_same_incidents(size, shu
     assert spans[0] == spans[1] != []
     id = series_id(seen.pipeline.evaluators["c0"].identity, {})
     found = trace(recording.samples("c0", id, 0, np.inf), id)
-    assert 0.9 * OBSERVED_TICKS <= len(found.at) <= MAX_SAMPLES
+    assert 0.9 * OBSERVED_TICKS <= len(found.at) <= OBSERVED_TICKS + 2
     assert np.diff([times[0], *found.at]).min() > 0 and np.diff([times[0], *found.at]).max() < HOUR / 3
     whole = found.at < seen.incidents()[0].closed_at  # recovery drops the older evidence
     np.testing.assert_equal(found.points["n"][whole], np.searchsorted(times, found.at[whole]))
