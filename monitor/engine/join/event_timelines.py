@@ -8,6 +8,7 @@ import pyarrow as pa
 
 from monitor.engine.join.columns import (
     ARRIVAL,
+    DUE,
     FIRST_SEEN,
     IN_ROW,
     KEY,
@@ -146,7 +147,7 @@ class EventTimelines:
         self._due = self._after(_DUE, due)
         self._accepted = (self._kind == _LABEL) & ~self._new
 
-    def admit(self, within: float) -> Frame:
+    def admit(self, within: float, closed: float) -> Frame:
         """Decide which of the new labels count, and return those, so that the caller stores them."""
         steps = np.flatnonzero((self._kind == _LABEL) & self._new)
         time, arrival, first_seen = (
@@ -155,7 +156,7 @@ class EventTimelines:
         event, late = self._event[steps], arrival > first_seen + within
         if self._truth.sampling == "outcome":
             # A lagging label feed delays the end of its events' wait, so its labels are not late.
-            late &= (event < 0) | (self._due[steps] & (self._truth.time is None))
+            late &= (event < 0) | (self._due[steps] & (self._event_values(DUE)[steps] <= closed))
         if self._truth.time:
             late |= time > self._event_values(CLOSES)[steps]
         self._accepted[steps[~late & (event >= 0)]] = True

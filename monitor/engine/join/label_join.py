@@ -31,7 +31,7 @@ from monitor.engine.join.log.append_log import AppendLog
 from monitor.engine.join.log.segment_list import SegmentList
 from monitor.engine.join.missing_labels import completed, has_wrong_probability, label_fields
 from monitor.engine.join.waiting_events import WaitingEvents
-from monitor.engine.join.watermark import Progress, Watermark
+from monitor.engine.join.watermark import CatchUp, Progress, Watermark
 from monitor.model.feeds import sorted_by
 from rules.core.frame import (
     CHANCE,
@@ -71,6 +71,7 @@ class LabelJoin:
         self._label_watermark = -math.inf  # how far the label feed, or the unleased audit answers, have got
         self._wait_watermark = -math.inf  # events with a DUE up to this no longer wait for a label
         self._forgotten = -math.inf  # rows with an UNTIL before this have been dropped
+        self._catch_up = CatchUp()
         self._wrong_probability_at = -math.inf
         schema = join_schema(source.truth.fields, ID, TIME, KNOWN, ARRIVAL, IN_ROW, FIRST_SEEN, KEY, UNTIL)
         merge_wait = source.complete_within or 0.0
@@ -155,6 +156,7 @@ class LabelJoin:
             "reach": self._label_watermark,
             "passed": self._wait_watermark,
             "forgotten": self._forgotten,
+            "catch_up": self._catch_up._asdict(),
             "wrong_at": self._wrong_probability_at,
         }
 
@@ -163,6 +165,7 @@ class LabelJoin:
         self._counts.update(state["counts"])
         self._label_watermark, self._wait_watermark = state["reach"], state["passed"]
         self._forgotten, self._wrong_probability_at = state["forgotten"], state["wrong_at"]
+        self._catch_up = CatchUp(**state["catch_up"])
 
     def _current_progress(self) -> Progress:
         """The watermarks where they stand, for a step in which no time passes."""
@@ -212,19 +215,23 @@ class LabelJoin:
         forgotten = self._forgotten
         if self._truth.sampling == "outcome":
             steps = self._feed_steps(labels, posted is not None, now)
+            self._catch_up = self._catch_up.at(now)
+            if self._live and not self._truth.time and len(steps):
+                self._catch_up = self._catch_up.after_post(self._label_watermark, now)
             if self._truth.alive_with:
                 steps = self._with_steps_of_events(steps, versions)
             feed = Watermark.moved(self._label_watermark, steps)
             waits = Watermark(self._wait_watermark, self._wait_level(min(now, feed.level)), feed.steps)
             self._label_watermark, self._wait_watermark = feed.level, waits.level
-            self._forgotten = waits.level - self._within  # A label may arrive after newer ones.
+            # A label may arrive after newer ones.
+            self._forgotten = min(waits.level - self._within, self._catch_up.since)
         else:
             waits = Watermark(self._wait_watermark, self._wait_level(now))
             self._wait_watermark = self._forgotten = waits.level
         labels, versions = self._early.pair(labels, versions, since, now), where(versions, waiting)
-        rows = self._waiting_events.take(
-            versions, labels, Progress(waits, forgotten, self._unleased_watermark(versions, labels))
-        )
+        closed = -math.inf if self._truth.time else self._catch_up.since
+        progress = Progress(waits, forgotten, self._unleased_watermark(versions, labels), closed)
+        rows = self._waiting_events.take(versions, labels, progress)
         return [] if rows is None else [self._output_rows(rows, now)]
 
     def _unleased_watermark(self, versions: Frame, labels: Frame) -> Watermark:

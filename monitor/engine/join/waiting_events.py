@@ -170,7 +170,7 @@ class WaitingEvents:
         both = OldAndNew(stacked([old, labels], old.schema), len(old))
         reached = _reached(events, DUE, progress.waits), _reached(events, ENTERED, progress.answers)
         timelines = EventTimelines(self._truth, events, both, *reached, self._counts)
-        self.labels.add(timelines.admit(self._within))
+        self.labels.add(timelines.admit(self._within, progress.closed))
         return timelines.rows()
 
 

@@ -7,6 +7,9 @@ from typing import NamedTuple
 import numpy as np
 
 from rules.core.frame import Floats
+from rules.core.quantities import HOUR
+
+LONGEST_CATCH_UP = HOUR
 
 
 @dataclass(frozen=True)
@@ -33,6 +36,25 @@ class Watermark:
         return steps[:, 1], steps[:, 2]
 
 
+class CatchUp(NamedTuple):
+    """The posts that follow a silence of a feed whose labels have no time. They count as one delivery.
+
+    The first post ends the wait of the events that fell due `since` the silence began. Their labels may
+    be in the next posts, so those events still take labels `until` a later time.
+    """
+
+    since: float = math.inf
+    until: float = -math.inf
+
+    def at(self, now: float) -> "CatchUp":
+        return self if now <= self.until else CatchUp()
+
+    def after_post(self, previous: float, now: float) -> "CatchUp":
+        """It lasts for half of the silence, so that a steady feed's next post is no part of it."""
+        until = now + min((now - previous) / 2, LONGEST_CATCH_UP)
+        return CatchUp(min(self.since, previous), max(self.until, until))
+
+
 class Progress(NamedTuple):
     waits: Watermark
     """Compared with DUE. Under `sampling: outcome`, a wait ends only once the label feed has got as far."""
@@ -40,3 +62,5 @@ class Progress(NamedTuple):
     """Rows with an UNTIL before this are gone."""
     answers: Watermark = Watermark()
     """Compared with ENTERED, under `sampling: audit`: the newest audit that was answered without a lease."""
+    closed: float = math.inf
+    """Under `sampling: outcome`, an event whose DUE is after this takes labels though its wait has ended."""

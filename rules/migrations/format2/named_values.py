@@ -1,6 +1,7 @@
 """Format 1 stored the values of three JSON parts by position. Format 2 names them."""
 
 import json
+import math
 from collections.abc import Mapping
 
 from rules.migrations.edits import matching
@@ -22,4 +23,5 @@ def upgrade_source(parts: dict[str, bytes], schema: Schema, constraints: Mapping
             for sampling, state in values.get("truths", {}).items():
                 keys = ("counts", "reach", "passed", "forgotten", "wrong_at")
                 values["truths"][sampling] = dict(zip(keys, state, strict=True))
+                values["truths"][sampling]["catch_up"] = {"since": math.inf, "until": -math.inf}
             parts[name] = pack_json(**values)

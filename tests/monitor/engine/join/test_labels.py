@@ -178,6 +178,23 @@ def test_a_label_feed_that_lags_loses_no_bad_news():
     assert feeder.standing("bad") == [("a", 1), ("b", 1), ("c", 0)]
 
 
+@pytest.mark.parametrize("silence", [25 * HOUR, 30 * DAY])
+def test_labels_with_no_time_may_come_in_several_posts_after_a_silence(silence):
+    feeder = Feeder(source("outcome", otherwise={"bad": False})).events(events("abcd")).labels([])
+    for minutes, id in ((0, "a"), (1, "b"), (30, "c"), (120, "d")):
+        feeder.labels(label(id, 1), START + silence + minutes * MINUTE).advance().restart()
+    assert feeder.standing("bad") == [("a", 1), ("b", 1), ("c", 1), ("d", 0)]
+    assert feeder.counts()["expired"] == 1
+
+
+def test_a_steady_feed_with_no_time_gets_no_longer_than_within():
+    feeder = Feeder(source("outcome", otherwise={"bad": False})).events(events("a"))
+    for minutes in range(-90, 20, 10):
+        feeder.labels([], START + DAY + minutes * MINUTE).advance()
+    feeder.labels(label("a", 1), START + DAY + 20 * MINUTE)
+    assert (feeder.standing("bad"), feeder.counts()["expired"]) == ([("a", 0)], 1)
+
+
 def test_a_replay_that_was_given_no_labels_is_no_good_news():
     rows = [{"id": i, "t": START + i * HOUR} for i in range(1000)]
     assert play(source("outcome", otherwise={"bad": False}), HARM, rows).status()[0].verdict == "no_data"
