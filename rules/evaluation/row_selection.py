@@ -11,28 +11,40 @@ from rules.model.bounded import Bounded
 from rules.model.constraint import Constraint
 from rules.model.evidence import Context, Evidence, Rows
 from rules.model.slices import Slices, with_computed
+from rules.spec.expressions import Expression
 
 
 class RowSelection:
     def __init__(self, constraint: Constraint, context: Context, evidence: Evidence, slices: Slices) -> None:
         self._where, self._context, self._evidence, self._slices = constraint.where, context, evidence, slices
         schema, names = context.schema, constraint.names()
+        self._measured = [expression for _, expression in constraint.expressions()]
+        expressions = [*self._measured, *filter(None, [self._where])]
+        # A label may lack a field that its others can make needless, such as the severity of no harm.
+        needed = set(constraint.by_names()).union(*(one.names - one.optional_names for one in expressions))
+        optional = {name for one in expressions for name in one.names & schema.truth_fields.keys()} - needed
+        sparse = names.union(constraint.by_names()) & (schema.truth_fields.keys() | schema.metrics.keys())
         # Most rows lack ground truth and metrics. Such a row is not meant for this constraint, and no fault.
-        self._required = sorted(
-            names.union(constraint.by_names()) & (schema.truth_fields.keys() | schema.metrics.keys())
-        )
-        self._texts = [name for name in self._required if schema.all_fields[name].type == "text"]
+        # One that is meant for it has a field of each of these sets.
+        self._required = {frozenset({name}) for name in sparse - optional} | {
+            fields
+            for one in expressions
+            for truth in schema.feeds.values()
+            if (fields := one.names.intersection(truth.fields))
+        }
+        texts = {name for name in sparse if schema.all_fields[name].type == "text"}
+        self._texts, self._optional_texts = texts - optional, texts & optional
         # An estimate needs a usable label of each feed, even where the event's own fields settle the value,
         # as in `harmful and topic == 'law'`. Otherwise unlabelled events would count for one outcome only.
-        read = (names.intersection(truth.fields).difference(self._texts) for truth in schema.feeds.values())
+        read = (names.intersection(truth.fields) for truth in schema.feeds.values())
         self._labels = [fields for fields in read if fields and isinstance(constraint, Bounded)]
         self._slice_types = constraint.slice_types(schema)
         self._ranges = {name: ends for name in names if (ends := schema.all_fields[name].range)}
 
     def relevant(self, frame: Frame) -> Frame:
         """The rows with the ground truth and the metrics that the constraint reads, and `by` computed."""
-        for name in self._required:
-            frame = where(frame, present(frame, name))
+        for fields in self._required:
+            frame = where(frame, np.any([present(frame, name) for name in fields], axis=0))
         return with_computed(frame, self._slice_types)
 
     def evaluate_where(self, frame: Frame, lost: Collection[str] = ()) -> tuple[Mask | None, Mask]:
@@ -43,16 +55,25 @@ class RowSelection:
         """
         unsure = _any_empty(frame, self._texts)
         for fields in self._labels:
-            unsure |= np.all([np.isnan(numbers(frame, name)) for name in fields], axis=0)
+            unsure |= np.all([_has_no_value(frame, name) for name in fields], axis=0)
+        for expression in self._measured:
+            unsure |= self._needs_empty_text(frame, expression)
         if not self._where:
             return None, unsure
         version = self._context.schema.version
         passes = self._where.evaluate(frame, version)
         unknown = _any_empty(frame, self._where.names.intersection(self._texts))
+        unknown |= self._needs_empty_text(frame, self._where)
         if lost:
             unknown |= (passes == 0) & self._where.rests_on_absent(frame, version, lost)
         passes = np.where(unknown, np.nan, passes)
         return passes != 0, unsure | np.isnan(passes)
+
+    def _needs_empty_text(self, frame: Frame, expression: Expression) -> Mask:
+        """The rows in which a label's text is absent or unusable, and the other fields settle nothing."""
+        if expression.names.isdisjoint(self._optional_texts):
+            return np.zeros(len(frame), bool)
+        return np.isnan(expression.evaluate(frame, self._context.schema.version, self._optional_texts))
 
     def rows(self, frame: Frame, unsure: Mask) -> Rows:
         """Give each kept row its series, which creates the series of new slices."""
@@ -93,6 +114,10 @@ class RowSelection:
         heard = np.append(heard, heard.max(initial=-np.inf))  # The last is for shared rows, of series -1.
         late: Mask = rows.time < heard[rows.series] - context.lag - context.window
         return late
+
+
+def _has_no_value(frame: Frame, name: str) -> Mask:
+    return _any_empty(frame, [name]) if frame[name].type == "string" else np.isnan(numbers(frame, name))
 
 
 def _any_empty(frame: Frame, names: Iterable[str]) -> Mask:

@@ -94,6 +94,11 @@ class Expression:
         """The field's name, if the expression is nothing else."""
         return self._tree.id if isinstance(self._tree, ast.Name) else None
 
+    @property
+    def optional_names(self) -> frozenset[str]:
+        """The fields without which it can still have a value, as both in `harmful and severity > 3`."""
+        return self.names - _needed(self._tree)
+
     def type(self, fields: "Mapping[str, Field]") -> str:
         return _type(self._tree, fields)
 
@@ -305,6 +310,18 @@ def _value(node: ast.expr, frame: Frame, version: str | None, unknown_if_absent:
             links = zip(ops, (left, *others), others, strict=False)
             return _three_valued([compare(_COMPARISONS[type(op)], a, b) for op, a, b in links], 0.0)
     raise AssertionError(f"{ast.dump(node)} passed the type check")
+
+
+def _needed(node: ast.AST) -> set[str]:
+    """The names that no branch of `and`, `or` or `if` does without."""
+    match node:
+        case ast.Name(name):
+            return {name}
+        case ast.BoolOp(_, operands):
+            return set.intersection(*map(_needed, operands))
+        case ast.IfExp(test, chosen, other):
+            return _needed(test) | (_needed(chosen) & _needed(other))
+    return set().union(*map(_needed, ast.iter_child_nodes(node)))
 
 
 def _is_text(node: ast.expr, frame: Frame) -> bool:
