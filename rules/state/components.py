@@ -8,7 +8,7 @@ import orjson
 from numpy.typing import NDArray
 
 from rules.core.frame import Ints
-from rules.state.errors import reading
+from rules.state.errors import check_names, reading
 from rules.state.parts import Parts
 from rules.state.segments import Segments
 
@@ -92,6 +92,7 @@ class Records(dict[int, Any]):
         return parts
 
     def load(self, parts: dict[str, bytes]) -> None:
+        check_names("part", parts, (), filter(str.isdecimal, parts))
         for page, blob in parts.items():
             with reading(page):
                 self.update(orjson.loads(blob))

@@ -25,7 +25,7 @@ from rules.model.doubts import Doubt, Doubts, doubt_if
 from rules.model.evidence import Change, Context, Evidence, Rows
 from rules.model.verdicts import Transition
 from rules.sequential.mean_inputs import some_rows
-from rules.state import UNUSED, Columns, Parts, dump_all, load_all, pack_json, under, unpack_json
+from rules.state import UNUSED, Columns, Parts, check_names, dump_all, load_all, pack_json, under, unpack_json
 
 EDIT_DOUBTS = frozenset({Doubt.EDIT, Doubt.ARMED})
 LAPSED = "the edit that it rested on was changed or undone"
@@ -52,6 +52,7 @@ class EditLog:
         return {"all": self._packed()}
 
     def load(self, parts: dict[str, bytes]) -> None:
+        check_names("part", parts, (), ["all"])
         if parts:
             saved = unpack_json(parts["all"], "terms", "arming", "earlier", "edited_at")
             self.settings, self.edited_at = _from_record(saved["terms"]), saved["edited_at"]

@@ -19,7 +19,7 @@ from rules.kinds.drift.distance import SamplePairs, margin
 from rules.sequential.bursts.history import WARM_DAYS, BurstHistory
 from rules.sequential.bursts.profile import DAYS, Profile, Tolerance, learn
 from rules.sequential.bursts.summaries import BEYOND, BLOCK, FAR_BEYOND, SUMMARY, Summaries, day_of, summarise
-from rules.state import Columns, Composite, Parts, pack, unpack_rows
+from rules.state import Columns, Composite, Parts, check_names, pack, unpack_rows
 from rules.stats.time_buckets import Cells
 
 RATES = 8
@@ -158,6 +158,7 @@ class ReferenceBursts:
         return {"days": pack(rows=self._days)} if changed else {}
 
     def load(self, parts: dict[str, bytes]) -> None:
+        check_names("part", parts, (), ["days"])
         if parts:
             self._keep(unpack_rows(parts["days"], SUMMARY))
 

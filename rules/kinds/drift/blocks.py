@@ -18,7 +18,7 @@ from rules.core.frame import Floats, Ints, Mask
 from rules.core.quantities import HOUR, Budget
 from rules.kinds.drift.bins import Codes
 from rules.model.evidence import Context
-from rules.state import Parts, pack, unpack
+from rules.state import Parts, check_names, pack, unpack
 from rules.stats.alpha_allocation import MAX_EXTENDED_EVENTS
 
 BLOCK_EVENTS = 128
@@ -287,6 +287,7 @@ class Blocks:
         return parts | {"open": pack(marks=self.marks[-1:], counts=self.counts[-1:], **state)}
 
     def load(self, parts: dict[str, bytes]) -> None:
+        check_names("part", parts, ["open"], (name for name in parts if name.startswith(("level", "past"))))
         end = unpack(parts["open"], "marks", "counts", "until", "rows")
         found = {name: unpack(blob, "marks", "counts") for name, blob in parts.items() if name != "open"}
         marks, counts = (
