@@ -26,7 +26,7 @@ import numpy as np
 
 from benchmarks.figures import Figure, main
 from benchmarks.posting import RULES, numbered, post_all
-from monitor.engine.history.intervals import CELL
+from monitor.engine.history.interval_sums import CELL
 from monitor.engine.history.samples import POINT, HistorySample
 from monitor.store.database import Database
 from monitor.store.sources import history, intervals

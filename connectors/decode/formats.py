@@ -14,11 +14,11 @@ from typing import IO, TYPE_CHECKING, Any, Literal, cast
 import pyarrow as pa
 
 from connectors.decode import chunks, json_rows
-from connectors.decode.arrow_and_pandas import resume_pandas_for
 from connectors.decode.chunks import FilePosition, Piece, Unfinished, Writer
 from connectors.decode.columns import folded, from_records, from_table, require_columns, top_level_keys
 from connectors.decode.csv_header import find_header
 from connectors.decode.csv_rows import Delimited
+from connectors.decode.deferred_pandas_import import resume_pandas_for
 from rules.core.errors import InputError
 from rules.spec.schema import Schema
 

@@ -8,7 +8,7 @@ from fastapi import APIRouter, Query, Response
 
 from monitor.api.dependencies import TheDaemon, as_json, needs
 from monitor.api.query_parameters import Pairs, period, rule_named, series_from
-from monitor.engine.history.intervals import interval_points
+from monitor.engine.history.interval_sums import interval_points
 from monitor.engine.history.samples import series_id, trace
 from monitor.store.sources.history import StoredHistory
 from monitor.store.sources.intervals import StoredIntervals

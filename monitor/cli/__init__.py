@@ -96,7 +96,7 @@ def main() -> None:
         # Arrow's own allocator keeps freed memory for each thread, which adds up to 125 MiB to the peak.
         os.environ.setdefault("ARROW_DEFAULT_MEMORY_POOL", "system")
     if sys.argv[1:2] == ["replay"]:
-        from connectors.decode.arrow_and_pandas import defer_pandas
+        from connectors.decode.deferred_pandas_import import defer_pandas
 
         defer_pandas()
         # Once a block this large has been freed, glibc reuses the memory of NumPy's temporary arrays, and

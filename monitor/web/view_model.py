@@ -10,7 +10,7 @@ import numpy as np
 
 from monitor.config import Config
 from monitor.config.acting import switch_fields
-from monitor.engine.history.intervals import Intervals, IntervalSource, interval_figures
+from monitor.engine.history.interval_sums import Intervals, IntervalSource, interval_figures
 from monitor.engine.history.samples import HistorySample, SampleHistory, Trace, points_of, series_id, trace
 from monitor.engine.history.trainer_steps import StepHistory
 from monitor.model.slices import within

@@ -18,8 +18,8 @@ from rules.sequential.units.cluster_test import ClusterMeans, log_evidence
 from rules.sequential.units.hourly_cap import influence
 from rules.sequential.unusable_values import out_of_range_cause
 from rules.stats import e_values, sufficient_statistics
+from rules.stats.e_value_upper_bound import Ceiling
 from rules.stats.evaluation_points import Looks, SeriesTicks
-from rules.stats.evidence_ceiling import Ceiling
 from rules.stats.macro_average import ClassLayout
 from rules.stats.numerics import logsumexp
 from rules.stats.span_sums import SpanSums

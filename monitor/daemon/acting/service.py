@@ -14,7 +14,7 @@ from monitor.config import Config
 from monitor.daemon.acting import metrics, status_cache
 from monitor.daemon.acting.switch_cache import SwitchCache
 from monitor.daemon.delivery.heartbeat import HeartbeatSender
-from monitor.daemon.delivery.reconcile import reconcile, stalled
+from monitor.daemon.delivery.reconcile_switches import reconcile, stalled
 from monitor.daemon.delivery.worker import DeliveryWorker
 from monitor.daemon.periodic_jobs import Worker, stop_all
 from monitor.engine.source_pipeline import News

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
-from monitor.engine.history.intervals import (
+from monitor.engine.history.interval_sums import (
     IntervalCells,
     IntervalCollector,
     interval_points,

@@ -13,7 +13,7 @@ from collections.abc import Sequence
 import numpy as np
 import sqlalchemy as sa
 
-from monitor.engine.history.intervals import CELL, IntervalCells, IntervalCollector, merged, overlapping
+from monitor.engine.history.interval_sums import CELL, IntervalCells, IntervalCollector, merged, overlapping
 from monitor.engine.source_pipeline import SourcePipeline
 from monitor.store.database import Database
 from monitor.store.schema import metadata

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from monitor.engine.history.intervals import Intervals
+from monitor.engine.history.interval_sums import Intervals
 from monitor.engine.history.samples import Trace
 from monitor.web.time_range import TimeRange
 from monitor.web.view_model import ViewModel

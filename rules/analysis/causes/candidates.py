@@ -13,7 +13,7 @@ import numpy as np
 
 from rules.analysis.causes.fields import BinnedField
 from rules.analysis.causes.rises import Dependence, Rise, SegmentSums
-from rules.analysis.causes.sample import COUNT, DURING, SearchedRows
+from rules.analysis.causes.searched_rows import COUNT, DURING, SearchedRows
 from rules.analysis.causes.statistics import critical
 from rules.core.frame import Floats, Ints, Mask
 

@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from rules.analysis.causes.fields import BinnedField
-from rules.analysis.causes.sample import BAD, BEFORE, DURING, SearchedRows
+from rules.analysis.causes.searched_rows import BAD, BEFORE, DURING, SearchedRows
 from rules.core.frame import Floats, Ints
 
 _BLOCKS = (512, 128, 32, 8)

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from rules.analysis.causes.sample import BAD, BEFORE, COUNT, DURING, WEIGHT, SearchedRows
+from rules.analysis.causes.searched_rows import BAD, BEFORE, COUNT, DURING, WEIGHT, SearchedRows
 from rules.analysis.causes.statistics import TINY, above_rest, critical, excess, limits, ratio, rose_more
 from rules.core.frame import Floats, Mask
 from rules.model.causes import Shift

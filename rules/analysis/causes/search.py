@@ -9,7 +9,7 @@ from rules.analysis.causes.candidates import Beam, Candidate, Conditions
 from rules.analysis.causes.dependence import DesignEffects, among_units
 from rules.analysis.causes.fields import BinnedField
 from rules.analysis.causes.rises import SMALLEST_SHARE, Dependence, MeanRise, Rise
-from rules.analysis.causes.sample import BAD, DURING, WEIGHT, SearchedRows
+from rules.analysis.causes.searched_rows import BAD, DURING, WEIGHT, SearchedRows
 from rules.analysis.causes.side_effects import is_side_effect
 from rules.analysis.causes.statistics import TINY
 from rules.core.frame import Floats, Ints, Mask

@@ -10,7 +10,7 @@ import numpy as np
 
 from rules.analysis.causes.fields import BinnedField
 from rules.analysis.causes.rises import GROWTH
-from rules.analysis.causes.sample import BAD, BEFORE, DURING, WEIGHT, SearchedRows
+from rules.analysis.causes.searched_rows import BAD, BEFORE, DURING, WEIGHT, SearchedRows
 from rules.analysis.causes.statistics import TINY, limits, log_odds, ratio, rose_more
 from rules.core.frame import Floats, Mask
 from rules.core.sorted_runs import run_first, run_starts

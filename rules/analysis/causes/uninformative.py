@@ -3,7 +3,7 @@
 import numpy as np
 
 from rules.analysis.causes.fields import BinnedField
-from rules.analysis.causes.sample import BAD, BEFORE, WEIGHT, SearchedRows
+from rules.analysis.causes.searched_rows import BAD, BEFORE, WEIGHT, SearchedRows
 from rules.core.frame import Floats
 
 _EXPLAINED = 0.9  # the share of the outcome's variance

@@ -24,8 +24,8 @@ from rules.sequential.units.cluster_test import ClusterMeans
 from rules.sequential.units.hourly_cap import PointUnits
 from rules.spec.schema import Schema
 from rules.stats import e_values, sufficient_statistics
+from rules.stats.e_value_upper_bound import Ceiling
 from rules.stats.evaluation_points import Looks, SeriesTicks
-from rules.stats.evidence_ceiling import Ceiling
 from rules.stats.macro_average import ClassLayout
 from rules.stats.span_sums import SpanSums
 from rules.stats.sufficient_statistics import COUNTS, SUM, N, Points

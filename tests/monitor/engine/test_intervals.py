@@ -6,7 +6,7 @@ import pytest
 import sqlalchemy as sa
 
 from monitor.config import load
-from monitor.engine.history.intervals import CELL
+from monitor.engine.history.interval_sums import CELL
 from monitor.engine.history.replay_recording import ReplayRecording
 from monitor.engine.replay_all import from_files, play
 from monitor.store.sources import intervals

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from rules.stats import e_values
-from rules.stats.evidence_ceiling import Ceiling
+from rules.stats.e_value_upper_bound import Ceiling
 from rules.stats.sufficient_statistics import Points, accumulate
 from rules.stats.time_buckets import Cells
 
