@@ -26,7 +26,7 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from benchmarks.figures import Figure, main
 from connectors.otlp import wire
-from connectors.otlp.records import events
+from connectors.otlp.event_selection import events
 from monitor.store.database import Database
 from monitor.store.migrate import migrate
 from monitor.store.otlp_keys import StoredMarks

@@ -8,7 +8,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, ClassVar, Literal, NamedTuple
 
-from connectors.decode.columns import Broken, field_columns
+from connectors.decode.column_lookup import Broken, field_columns
 from connectors.decode.typed_frames import typed_records
 from connectors.endpoint.settings import Endpoint
 from connectors.source import Batch, Reader, SourceError

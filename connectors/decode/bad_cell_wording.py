@@ -6,7 +6,7 @@ cell is quoted only where it cannot be private.
 
 import re
 
-from connectors.decode.cells import Implausible, Unclear, Unreadable, shown
+from connectors.decode.cell_conversion import Implausible, Unclear, Unreadable, shown
 
 _HARMLESS = re.compile(
     r"(?i)[-+]?[0-9]{0,3}([.,][0-9]{1,3})?|[-+]?inf(inity)?|nan|true|false|-+|\?+|#[a-z/0]{3,6}[!?]"

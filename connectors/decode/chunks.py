@@ -7,8 +7,8 @@ from typing import IO, Literal, NamedTuple, Protocol
 
 import numpy as np
 
-from connectors.decode.cells import NOT_UTF8
-from connectors.decode.columns import Raw
+from connectors.decode.cell_conversion import NOT_UTF8
+from connectors.decode.column_lookup import Raw
 from rules.core.errors import InputError
 
 Writer = Literal["busy", "quiet", "done"]

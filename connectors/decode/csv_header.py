@@ -12,7 +12,7 @@ from itertools import islice
 from typing import Any, NamedTuple
 
 from connectors.decode.chunks import MAX_LINE
-from connectors.decode.columns import folded, wanted
+from connectors.decode.column_lookup import folded, wanted
 from rules.spec.schema import Schema
 
 MAX_TITLE = 100

@@ -16,7 +16,15 @@ import pyarrow.csv
 
 from connectors.decode import numerals
 from connectors.decode.chunks import count_lines, require_text, whole_lines
-from connectors.decode.columns import Raw, number_columns, only_one, places, require_columns, wanted, whole
+from connectors.decode.column_lookup import (
+    Raw,
+    number_columns,
+    only_one,
+    places,
+    require_columns,
+    wanted,
+    whole,
+)
 from connectors.decode.csv_header import CsvHeader, reader
 from connectors.decode.json_rows import BOM
 from rules.core.errors import InputError

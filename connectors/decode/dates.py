@@ -7,7 +7,7 @@ import re
 from contextlib import suppress
 from datetime import datetime, timedelta, timezone, tzinfo
 
-from connectors.decode.cells import Unclear
+from connectors.decode.cell_conversion import Unclear
 
 MAX_DAYS = 10_000
 

@@ -15,7 +15,7 @@ import pyarrow as pa
 
 from connectors.decode import chunks, json_rows
 from connectors.decode.chunks import FilePosition, Piece, Unfinished, Writer
-from connectors.decode.columns import folded, from_records, from_table, require_columns, top_level_keys
+from connectors.decode.column_lookup import folded, from_records, from_table, require_columns, top_level_keys
 from connectors.decode.csv_header import find_header
 from connectors.decode.csv_rows import Delimited
 from connectors.decode.deferred_pandas_import import resume_pandas_for

@@ -9,13 +9,13 @@ from dataclasses import replace
 from typing import Any
 
 from connectors.decode import json_rows
-from connectors.decode.cells import shown
+from connectors.decode.cell_conversion import shown
 from connectors.decode.chunks import FilePosition, count_lines, pieces
-from connectors.decode.columns import Broken, Raw, from_record_lists
+from connectors.decode.column_lookup import Broken, Raw, from_record_lists
 from connectors.decode.csv_header import find_header
 from connectors.decode.csv_rows import Delimited
 from connectors.decode.formats import GZIP, HEAD, format_of
-from connectors.decode.json_arrays import PIECE_BYTES, smaller_arrays
+from connectors.decode.json_array_splitting import PIECE_BYTES, smaller_arrays
 from connectors.decode.typed_frames import merged, typed_cells
 from connectors.source import Batch, Source
 from rules.core.errors import InputError

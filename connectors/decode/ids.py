@@ -8,9 +8,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from xxhash import xxh3_64_intdigest
 
-from connectors.decode import cells
-from connectors.decode.cells import Read, Unreadable
-from rules.spec.spelling import MISSING_TEXT
+from connectors.decode import cell_conversion
+from connectors.decode.cell_conversion import Read, Unreadable
+from rules.spec.canonical_values import MISSING_TEXT
 
 MAX_ID = 1024
 """In bytes, for each part of an id."""
@@ -28,22 +28,22 @@ def _part(text: str) -> str | None:
         raise Unreadable("has been rounded to a floating-point number; write long ids as text")
     if not text or text in MISSING_TEXT:
         return None
-    return whole[1] if whole else unicodedata.normalize("NFC", cells.require_scalar(text))
+    return whole[1] if whole else unicodedata.normalize("NFC", cell_conversion.require_scalar(text))
 
 
 def part(column: pa.Array) -> Read:
     """One column of an id, as text."""
-    column = cells.plain(column)
+    column = cell_conversion.plain(column)
     if pa.types.is_integer(column.type):
         return Read(column.cast(pa.string()))
     if _needs_no_change(column):
         return Read(column)
-    return cells.read_distinct(column, _part, pa.string())
+    return cell_conversion.read_distinct(column, _part, pa.string())
 
 
 def _needs_no_change(column: pa.Array) -> bool:
     """Whether `_part` is sure to leave every cell as it is."""
-    encoded = cells.normalized_bytes(column)
+    encoded = cell_conversion.normalized_bytes(column)
     return encoded is not None and not (
         (encoded.lengths > MAX_ID).any()
         or (encoded.data[encoded.ends - np.minimum(encoded.lengths, 2)] == ord(".")).any()

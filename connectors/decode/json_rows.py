@@ -9,10 +9,10 @@ from typing import IO, Any
 
 from pydantic_core import from_json
 
-from connectors.decode.cells import NOT_UTF8
+from connectors.decode.cell_conversion import NOT_UTF8
 from connectors.decode.chunks import Unfinished, whole_lines
-from connectors.decode.columns import Broken, Raw, from_record_lists
-from connectors.decode.json_arrays import PIECE_BYTES
+from connectors.decode.column_lookup import Broken, Raw, from_record_lists
+from connectors.decode.json_array_splitting import PIECE_BYTES
 from rules.core.errors import InputError
 from rules.spec.schema import Schema
 

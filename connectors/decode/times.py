@@ -18,9 +18,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from connectors.decode import cells
-from connectors.decode.cells import Read, Unclear, Unreadable
-from connectors.decode.columns import whole
+from connectors.decode import cell_conversion
+from connectors.decode.cell_conversion import Read, Unclear, Unreadable
+from connectors.decode.column_lookup import whole
 from connectors.decode.dates import Dates
 from rules.core.frame import Floats, Mask
 from rules.spec.schema import EPOCH_UNITS, Schema
@@ -41,7 +41,7 @@ _DAY_OR_MONTH = re.compile(r"[0-9]{1,2}([-/.]) ?[0-9]{1,2}\1 ?([0-9]{4}|[0-9]{2}
 
 def times(column: pa.Array, source: Schema, commas: bool | None = False) -> Read:
     """Most cells are read as a column. `_parse_cell` reads the others, or says what is wrong with them."""
-    column, pattern, zone = cells.plain(column), source.time_format, source.timezone
+    column, pattern, zone = cell_conversion.plain(column), source.time_format, source.timezone
     if pa.types.is_date(column.type):
         column = column.cast(pa.timestamp("s"))
     is_timestamp = pa.types.is_timestamp(column.type)
@@ -53,15 +53,17 @@ def times(column: pa.Array, source: Schema, commas: bool | None = False) -> Read
         vectorized = _with_format(column, pattern, zone)
     elif column.null_count < len(column):
         if column.type != pa.string() or _NUMERIC.fullmatch(_first(column)[0].as_py()):
-            vectorized = _epoch_seconds(cells.numbers(column, source.decimal, commas).values, pattern)
-        elif len(column) > cells.FEW:
+            vectorized = _epoch_seconds(
+                cell_conversion.numbers(column, source.decimal, commas).values, pattern
+            )
+        elif len(column) > cell_conversion.FEW:
             vectorized = _near_iso(column, zone) or _by_minute(column, read)
     if vectorized is None:
-        return cells.read_distinct(_as_text(column), read, pa.float64())
+        return cell_conversion.read_distinct(_as_text(column), read, pa.float64())
     seconds = vectorized.to_numpy(zero_copy_only=False)
     if (in_range := (seconds >= 0) & (seconds < LATEST)).all():
         return Read(vectorized)
-    return cells.read_remaining(_as_text(column), pa.array(seconds, mask=~in_range), read)
+    return cell_conversion.read_remaining(_as_text(column), pa.array(seconds, mask=~in_range), read)
 
 
 def like_serials(seconds: Floats, source: Schema) -> Mask:
@@ -104,8 +106,8 @@ def _iso(column: pa.Array, zone: str) -> pa.Array | None:
     """Seconds, if the cells are all ISO 8601, and all with an offset or all without."""
     first = _first(column)
     for kind in (pa.timestamp("ns", "UTC"), pa.timestamp("ns")):
-        if len(first) and cells.exact_cast(first, kind) is not None:
-            stamps = cells.exact_cast(column, kind)
+        if len(first) and cell_conversion.exact_cast(first, kind) is not None:
+            stamps = cell_conversion.exact_cast(column, kind)
             return None if stamps is None else _seconds(stamps, zone)
     return None
 
@@ -113,7 +115,7 @@ def _iso(column: pa.Array, zone: str) -> pa.Array | None:
 def _by_minute(column: pa.Array, read: Callable[[str], float | None]) -> pa.Array:
     """Seconds for the cells that have a time with seconds. Each distinct minute is parsed only once."""
     before, seconds, after = pc.extract_regex(column, _SECONDS).flatten()
-    minutes = cells.read_distinct(
+    minutes = cell_conversion.read_distinct(
         pc.binary_join_element_wise(before, after, ":00"), read, pa.float64()
     ).values
     micros = pc.add(pc.multiply(minutes, 1e6), pc.round(pc.multiply(seconds.cast(pa.float64()), 1e6)))
@@ -179,7 +181,7 @@ def _parse_cell(
     source: Schema, pattern: str | None, commas: bool | None, dates: Dates, text: str
 ) -> float | None:
     """One cell, or None if it is empty."""
-    if cells.absent(text):
+    if cell_conversion.absent(text):
         return None
     when = _parse_with_format(text, pattern) if pattern and pattern not in EPOCH_UNITS else dates.read(text)
     if when is None:
@@ -212,7 +214,11 @@ def _epoch(text: str, source: Schema, unit: str | None, commas: bool | None) -> 
         )
     number = None
     with suppress(Unreadable):
-        number = cells.number(text, source.decimal, commas) if text.lower() not in ("true", "false") else None
+        number = (
+            cell_conversion.number(text, source.decimal, commas)
+            if text.lower() not in ("true", "false")
+            else None
+        )
     if number is None:
         raise Unreadable("is no time; write ISO 8601 or an epoch number, or set `time_format`")
     if not unit and _like_dates(number):

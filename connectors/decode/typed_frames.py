@@ -8,10 +8,10 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from connectors.decode import cells, ids
+from connectors.decode import cell_conversion, ids
 from connectors.decode.bad_cell_wording import described
-from connectors.decode.cells import Implausible, Read, Unreadable
-from connectors.decode.columns import Raw, from_records, from_table
+from connectors.decode.cell_conversion import Implausible, Read, Unreadable
+from connectors.decode.column_lookup import Raw, from_records, from_table
 from connectors.decode.times import SERIAL, like_serials, times
 from connectors.ignored_records import NONE_IGNORED
 from connectors.source import Batch, Source
@@ -86,7 +86,7 @@ class _Faults:
         row = self.raw.rows[at]
         if why is None:
             return row, f"{self.raw.unit} {row}: `{column}` is missing"
-        cell = cells.plain(self.raw.columns[column][at : at + 1])
+        cell = cell_conversion.plain(self.raw.columns[column][at : at + 1])
         value = (cell.cast(pa.string()) if pa.types.is_temporal(cell.type) else cell)[0].as_py()
         return row, f"{self.raw.unit} {row}: `{column}`: {described(value, why(at))} {why(at)}"
 
@@ -103,11 +103,11 @@ def typed_cells(raw: Raw, source: Source, now: float | None, *, whole_file: bool
     faults, number, string = _Faults(raw), pa.float64(), pa.string()
 
     def numbers(column: pa.Array) -> Read:
-        return cells.numbers(column, source.decimal, raw.commas)
+        return cell_conversion.numbers(column, source.decimal, raw.commas)
 
     def texts(column: pa.Array) -> Read:
         commas = source.decimal == "," if source.decimal else raw.commas is not False
-        return cells.texts(column, commas=commas)
+        return cell_conversion.texts(column, commas=commas)
 
     def timestamps(column: pa.Array) -> Read:
         return times(column, source, raw.commas)
@@ -128,7 +128,7 @@ def typed_cells(raw: Raw, source: Source, now: float | None, *, whole_file: bool
         columns[STEP] = faults.key(source.step, numbers, number)
         not_finite = ~np.isfinite(columns[STEP].to_numpy(zero_copy_only=False))
         faults.reject(source.step, not_finite, lambda at: Unreadable("is not finite"))
-    readers = {"number": (numbers, number), "bool": (cells.bools, number), "text": (texts, string)}
+    readers = {"number": (numbers, number), "bool": (cell_conversion.bools, number), "text": (texts, string)}
     for name, field in source.all_fields.items():
         read, kind = (_versions, string) if name == source.version else readers[field.type]
         columns[name] = faults.field(name, field.from_ or name, read, kind)
@@ -193,7 +193,7 @@ def merged(batches: list[Batch]) -> Batch:
 
 
 def _versions(column: pa.Array) -> Read:
-    return cells.texts(column, "version")
+    return cell_conversion.texts(column, "version")
 
 
 def _in_the_future(ahead: float) -> Unreadable:

@@ -9,9 +9,9 @@ from pathlib import Path
 
 import pyarrow.compute as pc
 
-from connectors.decode import cells
+from connectors.decode import cell_conversion
 from connectors.decode.chunks import FilePosition, Piece
-from connectors.decode.columns import absent_columns, require_columns
+from connectors.decode.column_lookup import absent_columns, require_columns
 from connectors.decode.formats import InputFile, opened
 from connectors.decode.times import SERIAL, day_month_formats, like_serials, times
 from connectors.decode.typed_frames import typed_cells
@@ -79,7 +79,7 @@ def _with_inferred_time_format(path: Path, source: Source) -> Source | None:
             if (column := piece.cells().columns.get(source.time)) is None:
                 continue
             # Every pattern reads ISO 8601, so those cells tell nothing.
-            column = cells.texts(column).values
+            column = cell_conversion.texts(column).values
             column = column.filter(pc.invert(pc.match_substring_regex(column, r"^\d{4}-.{5}T")))
             for some in (column[:20], column):
                 candidates = [one for one in candidates if times(some, one).bad is None]

@@ -13,7 +13,7 @@ from typing import Any
 import pyarrow.compute as pc
 
 from connectors.decode.chunks import FilePosition, Unfinished, Writer
-from connectors.decode.columns import Raw, absent_columns, require_columns
+from connectors.decode.column_lookup import Raw, absent_columns, require_columns
 from connectors.decode.formats import opened
 from connectors.decode.typed_frames import merged, typed_cells
 from connectors.file import rotation

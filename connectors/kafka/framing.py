@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from connectors.decode.columns import Broken
+from connectors.decode.column_lookup import Broken
 from connectors.decode.json_rows import parsed
 
 _HEADER_SIZES = {b"\x00": 5, b"\x01": 17}

@@ -15,10 +15,10 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any, NamedTuple
 
-from connectors.decode.columns import Broken
+from connectors.decode.column_lookup import Broken
 from connectors.decode.typed_frames import typed_records
 from connectors.kafka.framing import record_of
-from connectors.kafka.sampled_messages import Fingerprint, holds_any, sample_of, thinned
+from connectors.kafka.message_fingerprints import Fingerprint, holds_any, sample_of, thinned
 from connectors.kafka.settings import Kafka
 from connectors.kafka.topic import EARLIEST, LATEST, Offsets, Topic
 from connectors.source import Batch, Reader, SourceError

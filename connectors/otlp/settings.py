@@ -5,11 +5,11 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, model_validator
 
-from connectors.decode.columns import field_columns
+from connectors.decode.column_lookup import field_columns
 from connectors.source import Source
+from rules.spec.canonical_values import spell
 from rules.spec.schema import feed_path
 from rules.spec.settings import Names, Problem
-from rules.spec.spelling import spell
 
 NEEDS_EXTRA = "OTLP needs an extra: pip install 'guardband[otlp]'"
 Signal = Literal["traces", "logs"]

@@ -9,7 +9,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from enum import IntEnum
 
-from connectors.otlp.parent_spans import MAX_DEPTH
+from connectors.otlp.parent_attributes import MAX_DEPTH
 
 Parents = dict[str, str | None]
 """The parent of each span that has arrived."""

@@ -13,8 +13,8 @@ import orjson
 import pyarrow as pa
 from numpy.typing import NDArray
 
+from connectors.prometheus.metric_fields import Samples
 from connectors.prometheus.selectors import NUMERIC_LABELS
-from connectors.prometheus.series import Samples
 from rules.core.frame import Floats, Ints, Mask
 from rules.core.hashing import Keys
 from rules.core.sorted_runs import run_ends, run_starts

@@ -12,9 +12,9 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
+from connectors.prometheus.metric_fields import Metrics, Samples, Series, check_series
 from connectors.prometheus.sample_frames import CURSOR_KEYS, SampleFrames, rewound
 from connectors.prometheus.selectors import Matcher, Selector
-from connectors.prometheus.series import Metrics, Samples, Series, check_series
 from connectors.source import Batch, Reader, SourceError, TooMuch
 from rules.core.frame import Floats, Ints, Mask
 from rules.core.quantities import DAY, HOUR, MINUTE, Duration

@@ -7,9 +7,9 @@ import numpy as np
 import pyarrow as pa
 
 from connectors.decode.typed_frames import typed
-from connectors.prometheus import gauges, increments
+from connectors.prometheus import gauge_sums, increments
 from connectors.prometheus.increments import CounterSteps, digest, identity
-from connectors.prometheus.series import NUMBER, Metrics, Samples, Series, check_series
+from connectors.prometheus.metric_fields import NUMBER, Metrics, Samples, Series, check_series
 from connectors.source import Batch, Source
 from rules.core.frame import TIME, Floats, Ints, Mask, bucket_count, low_edge, with_columns
 from rules.core.quantities import DAY
@@ -158,9 +158,9 @@ class _SampleGroups:
             owner, time = samples.owner[mine], samples.time[mine]
             first, end = (
                 np.searchsorted(rows, self.group[owner] + 1j * moment)
-                for moment in (time, gauges.expiry(target[owner], time, hold))
+                for moment in (time, gauge_sums.expiry(target[owner], time, hold))
             )
-            total, some = gauges.held_sum(first, end, samples.value[mine], len(rows))
+            total, some = gauge_sums.held_sum(first, end, samples.value[mine], len(rows))
             bounded = np.sign(np.abs(total)) if self.source.event_fields[name].type == "bool" else total
             found[name] = pa.array(bounded, mask=~some)
         return found

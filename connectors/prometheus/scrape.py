@@ -11,9 +11,9 @@ from urllib.parse import urlsplit
 
 import numpy as np
 
+from connectors.prometheus.metric_fields import Metrics, Samples, Series, check_series
 from connectors.prometheus.metrics_page import MetricsPage
 from connectors.prometheus.sample_frames import CURSOR_KEYS, SampleFrames, rewound
-from connectors.prometheus.series import Metrics, Samples, Series, check_series
 from connectors.source import Batch, Reader
 from rules.spec.settings import Problem
 

@@ -15,7 +15,7 @@ import pyarrow as pa
 import sqlalchemy as sa
 from xxhash import xxh3_64_hexdigest
 
-from connectors.decode.columns import field_columns, key_columns, places, roots, wanted
+from connectors.decode.column_lookup import field_columns, key_columns, places, roots, wanted
 from connectors.decode.typed_frames import typed, typed_records
 from connectors.source import Batch, Reader, SourceError
 from connectors.sql.cursor import Position, as_cursor, floor_below

@@ -23,8 +23,8 @@ ROUTERS = [
     "monitor.api.status:router",
     "monitor.api.status:probes",
     "monitor.api.gate:router",
-    "monitor.api.audits:router",
-    "monitor.api.operate:router",
+    "monitor.api.audit_queue:router",
+    "monitor.api.operator_actions:router",
     "monitor.api.metrics:router",
     "monitor.api.history:router",
     "monitor.api.incident_events:router",
@@ -32,8 +32,8 @@ ROUTERS = [
     "monitor.web.routes:router",
     "monitor.web.routes:files",
     "monitor.web.action_forms:router",
-    "monitor.web.review:pages",
-    "monitor.web.review:requests",
+    "monitor.web.labelling_page:pages",
+    "monitor.web.labelling_page:requests",
     "monitor.web.session:router",
 ]
 

@@ -11,7 +11,7 @@ from fastapi.routing import APIRoute
 from starlette.datastructures import Headers
 
 from connectors.source import Source
-from monitor.config.serving import Scope, Token
+from monitor.config.server_settings import Scope, Token
 from monitor.daemon.daemon import Daemon
 from monitor.model.feeds import Feed
 from rules.spec.settings import unknown

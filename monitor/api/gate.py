@@ -8,7 +8,7 @@ from monitor.api.dependencies import RETRY, TheDaemon, as_json, needs
 from monitor.api.query_parameters import slice_in_query
 from monitor.api.switches import switch_cache_of
 from monitor.daemon.daemon import Daemon
-from monitor.engine.gate import gate
+from monitor.engine.rollout_gate import gate
 from monitor.engine.status_json import ordered_statuses
 
 router = APIRouter(dependencies=[needs("read")], tags=["gate"])

@@ -7,7 +7,7 @@ from starlette.exceptions import HTTPException
 
 from connectors.decode.http_body import UnsupportedType
 from connectors.otlp.call_ids import ResponseIds
-from connectors.otlp.records import events
+from connectors.otlp.event_selection import events
 from connectors.otlp.settings import NEEDS_EXTRA, Otlp, Signal
 from connectors.source import Batch
 from monitor.api.dependencies import RETRY, authorize

@@ -13,8 +13,8 @@ from monitor.model.slices import split_pair
 from rules.core.errors import InputError
 from rules.core.quantities import LONGEST
 from rules.model.constraint import Constraint
+from rules.spec.canonical_values import spell_slice
 from rules.spec.settings import unknown
-from rules.spec.spelling import spell_slice
 
 Pairs = Annotated[list[str], Query(default_factory=list, description="FIELD=VALUE, once for each field.")]
 

@@ -13,12 +13,12 @@ from typing import Any
 
 from guardband import Client
 from monitor.api.server import Server
-from monitor.cli.client import DaemonClient
+from monitor.cli.daemon_client import DaemonClient
 from monitor.cli.output import say
 from monitor.cli.tables import print_series
 from monitor.config import load
-from monitor.demo.model import Service
-from monitor.demo.receivers import Received, receivers
+from monitor.demo.fake_receivers import Received, receivers
+from monitor.demo.simulated_service import Service
 
 STEP_TIMEOUT = 120.0  # seconds; far longer than any step takes
 OPERATOR = {"name": "the demo's operator"}

@@ -3,7 +3,7 @@
 import time
 from typing import Any
 
-from monitor.cli.client import DaemonClient, DaemonUnreachable
+from monitor.cli.daemon_client import DaemonClient, DaemonUnreachable
 from monitor.cli.options import DEFAULT_FILE
 from monitor.cli.output import say
 

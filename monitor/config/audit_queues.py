@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from connectors.source import Source
-from rules.analysis.causes.searchable import measured_fields
+from rules.analysis.causes.searchable_fields import measured_fields
 from rules.core.errors import InputError
 from rules.model.constraint import Constraint
 from rules.spec.schema import Truth

@@ -7,7 +7,7 @@ from alerting import RECEIVERS
 from alerting.kubernetes_scale import KubernetesScale
 from alerting.receiver import Job
 from connectors.source import Pulled
-from monitor.config.acting import switch_fields
+from monitor.config.action_settings import switch_fields
 from monitor.config.model import Config
 from monitor.config.runbooks import runbook_problems
 from rules.model.constraint import Constraint

@@ -7,7 +7,7 @@ from typing import Any, TypeVar, get_args
 from pydantic import BaseModel, ValidationError
 from pydantic_core import ErrorDetails
 
-from monitor.config.document import MAX_MISTAKES
+from monitor.config.yaml_document import MAX_MISTAKES
 from rules.spec.docstrings import key_descriptions
 from rules.spec.settings import KeyPath, Problem, nearest, unknown
 

@@ -6,8 +6,8 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from monitor.config.document import ConfigError, Document
 from monitor.config.secrets import Secrets
+from monitor.config.yaml_document import ConfigError, Document
 from rules.spec.settings import KeyPath, Problem
 
 MAIN = ""

@@ -5,10 +5,10 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from monitor.config.document import ConfigError
 from monitor.config.includes import MAIN, FileBlocks
 from monitor.config.loading import Loader
 from monitor.config.model import Config
+from monitor.config.yaml_document import ConfigError
 
 
 class RunningConfig(NamedTuple):

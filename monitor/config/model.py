@@ -6,8 +6,8 @@ import pydantic
 
 from alerting.receiver import Receiver
 from connectors.source import Source
-from monitor.config.acting import Acting
-from monitor.config.serving import Serving
+from monitor.config.action_settings import Acting
+from monitor.config.server_settings import Serving
 from rules.core.quantities import Duration
 from rules.model.constraint import Constraint
 from rules.spec.schema import Schema

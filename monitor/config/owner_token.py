@@ -17,7 +17,7 @@ from urllib.parse import unquote
 
 from pydantic import SecretStr
 
-from monitor.config.serving import Serving, Token
+from monitor.config.server_settings import Serving, Token
 
 log = logging.getLogger(__name__)
 

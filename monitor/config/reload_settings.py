@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING, Self
 
 import pydantic
 
-from monitor.config.acting import constraints_of_switch, switch_fields
+from monitor.config.action_settings import constraints_of_switch, switch_fields
 from rules.evaluation.edits.editable_settings import Arming, EditableSettings, Mode
 from rules.model.constraint import Constraint
 

@@ -4,7 +4,7 @@ import os
 import re
 from typing import Any
 
-from monitor.config.document import Document
+from monitor.config.yaml_document import Document
 from rules.core.redaction import MIN_DISTINCTIVE, redact
 from rules.spec.settings import KeyPath, Problem
 

@@ -3,9 +3,9 @@
 from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
-from monitor.config.acting import constraints_of_switch
+from monitor.config.action_settings import constraints_of_switch
 from rules.model.constraint import Constraint
-from rules.spec.spelling import Spelling, spellings_of
+from rules.spec.canonical_values import Spelling, spellings_of
 
 if TYPE_CHECKING:
     from monitor.config.model import Config

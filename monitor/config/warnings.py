@@ -4,12 +4,12 @@ import math
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from monitor.config.capacity import overrun
+from monitor.config.id_capacity import overrun
 from monitor.config.loading import missing_references
 from monitor.config.model import Config
-from rules.analysis.planning.planner import Planner, stated_traffic
+from rules.analysis.planning.sample_size import Planner, stated_traffic
 from rules.core.quantities import show_duration
-from rules.model.bounded import Bounded
+from rules.model.bounded_constraint import Bounded
 from rules.model.comparison import Compared
 from rules.spec.settings import KeyPath
 

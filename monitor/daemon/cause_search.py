@@ -14,13 +14,13 @@ from dataclasses import dataclass, replace
 from sqlalchemy.exc import SQLAlchemyError
 
 from monitor.config import Config
-from monitor.config.can_have_causes import searchable
+from monitor.config.cause_search_eligibility import searchable
 from monitor.daemon.kept_events import open_kept
 from monitor.daemon.periodic_jobs import Worker
-from monitor.daemon.services import Services
+from monitor.daemon.shared_state import Services
 from monitor.engine.incident_causes import MOST_INCIDENTS, prepare_search
 from monitor.engine.source_pipeline import News
-from monitor.policy.causes import record_causes
+from monitor.policy.cause_notices import record_causes
 from monitor.policy.notifications import Notifications
 from monitor.presentation.notices import lead_of, with_causes, worst_first
 from monitor.store.acting import incidents, outbox

@@ -9,16 +9,16 @@ from sqlalchemy.exc import SQLAlchemyError
 
 from monitor.config import Config
 from monitor.config.owner_token import OwnerToken
-from monitor.daemon import commands
+from monitor.daemon import pipeline_commands
 from monitor.daemon.cause_search import CauseSearch
-from monitor.daemon.health.file_alert import FileAlert
+from monitor.daemon.health.config_error_alert import FileAlert
 from monitor.daemon.health.store_alert import StoreAlert
 from monitor.daemon.ingest.intake import Post, PostReply
 from monitor.daemon.periodic_jobs import Worker, stop_all
 from monitor.daemon.reloading import Reloader
-from monitor.daemon.services import Services
-from monitor.daemon.source_entry import source_entry
+from monitor.daemon.shared_state import Services
 from monitor.daemon.source_status import DaemonSnapshot, SnapshotReader
+from monitor.daemon.source_status_json import source_entry
 from monitor.daemon.source_storage import remove_unused_caches
 from monitor.daemon.supervisor import Supervisor
 from monitor.engine.source_pipeline import News
@@ -147,12 +147,14 @@ class Daemon(Services):
         return verdicts | self.acting.status() | {"daemon": about_daemon}
 
     def command(self, source: str, name: str, **arguments: Any) -> Any:
-        """Run one of `commands.COMMANDS` on the source's pipeline, and return its result once committed."""
-        return commands.run(self.database, source, name, arguments, lambda: self._supervisor.wake(source))
+        """Run one of `pipeline_commands.COMMANDS` on the source, and return its result once committed."""
+        return pipeline_commands.run(
+            self.database, source, name, arguments, lambda: self._supervisor.wake(source)
+        )
 
     def result(self, source: str, key: str) -> Any:
         """Wait for the result of a command that the caller has already stored."""
-        return commands.result(self.database, source, key, lambda: self._supervisor.wake(source))
+        return pipeline_commands.result(self.database, source, key, lambda: self._supervisor.wake(source))
 
     def _prune(self) -> None:
         retention.prune(self.database, self.config.retention, time.time())

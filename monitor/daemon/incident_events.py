@@ -5,7 +5,7 @@ from contextlib import contextmanager
 from typing import NamedTuple
 
 from monitor.daemon.kept_events import open_kept
-from monitor.daemon.services import Services
+from monitor.daemon.shared_state import Services
 from monitor.engine.join.kept.reader import KeptReader
 from monitor.engine.offending_events import OffendingEvents
 from monitor.model.errors import NO_INCIDENT, NotFound

@@ -6,9 +6,9 @@ from contextlib import contextmanager
 from functools import partial
 
 from monitor.config import Config
-from monitor.engine.join.kept.events import KeptEvents
 from monitor.engine.join.kept.fields import Completeness, KeptFields
 from monitor.engine.join.kept.reader import KeptReader
+from monitor.engine.join.kept.writer import KeptEvents
 from monitor.engine.join.log.segment import Storage
 from monitor.store.database import Database
 from monitor.store.sources import checkpoints

@@ -10,7 +10,7 @@ from monitor.config.includes import MAIN, FileBlocks, matching
 from monitor.config.last_good import RunningConfig, load_with_last_good
 from monitor.daemon import saved_includes
 from monitor.daemon.periodic_jobs import Worker
-from monitor.daemon.services import Services
+from monitor.daemon.shared_state import Services
 from rules.core.errors import InputError
 
 log = logging.getLogger(__name__)

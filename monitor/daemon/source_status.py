@@ -15,7 +15,7 @@ from sqlalchemy.exc import SQLAlchemyError
 
 from monitor.config import Config
 from monitor.daemon import clock_recovery as clock
-from monitor.daemon.services import Services
+from monitor.daemon.shared_state import Services
 from monitor.daemon.source_worker import SourceWorker
 from monitor.engine.source_pipeline import SourcePipeline, new_pipeline
 from monitor.store import retention

@@ -16,17 +16,17 @@ import sqlalchemy as sa
 
 from connectors.source import Pulled
 from monitor.config import Config
-from monitor.config.acting import serving_fields
+from monitor.config.action_settings import serving_fields
 from monitor.config.reload_settings import armings
 from monitor.daemon import clock_recovery as clock
-from monitor.daemon.acting.proxy_status import with_proxies
+from monitor.daemon.acting.hidden_violations import with_proxies
 from monitor.daemon.baselines import BaselineSupply
-from monitor.daemon.commands import COMMANDS
 from monitor.daemon.health.source_faults import find_faults, open_faults
-from monitor.daemon.ingest import batches
+from monitor.daemon.ingest import inbox_rows
 from monitor.daemon.ingest.backfill import BackfillDetector, PostedHistory
 from monitor.daemon.periodic_jobs import Worker
-from monitor.daemon.services import Services
+from monitor.daemon.pipeline_commands import COMMANDS
+from monitor.daemon.shared_state import Services
 from monitor.daemon.source_storage import spare_in_store, storage_of
 from monitor.engine.clock_rewind import Rewind
 from monitor.engine.feed_renames import FeedMove, plan_move
@@ -121,7 +121,7 @@ class SourceWorker:
         if new is not old and self.source in new.sources:
             if self._pipeline_settings(old) != self._pipeline_settings(new):
                 self._pipeline = None
-            self._config, self._feeds = new, batches.feeds_of(new.sources[self.source])
+            self._config, self._feeds = new, inbox_rows.feeds_of(new.sources[self.source])
             self._retry_set_aside = True
             self.worker.reschedule(new.evaluate_every)
         if self._retry_set_aside:
@@ -295,14 +295,14 @@ class SourceWorker:
                 raise checkpoints.Fenced
             with self._services.database.read() as connection:
                 rows = inbox.fetch(connection, [row.id for row in page])
-            deliveries = [delivery for row in rows if (delivery := batches.delivery(row, self._feeds))]
+            deliveries = [delivery for row in rows if (delivery := inbox_rows.delivery(row, self._feeds))]
             pipeline.take(deliveries)
             self._progressed_at = time.monotonic()
             if pipeline.source.time and not isinstance(pipeline.source, Pulled):
                 for delivery in deliveries:
                     self._backfill.posted.note_delivery(delivery, self._config.evaluate_every)
             for row in rows:
-                input_errors = batches.add_input_errors(input_errors, row)
+                input_errors = inbox_rows.add_input_errors(input_errors, row)
         return input_errors
 
     def _lock_report(self, connection: sa.Connection) -> dict[str, Any]:

@@ -8,8 +8,8 @@ from connectors.http import Http
 from connectors.source import Pulled
 from monitor.daemon.health.source_faults import open_faults
 from monitor.daemon.periodic_jobs import Worker, stop_all
-from monitor.daemon.puller import Puller
-from monitor.daemon.services import Services
+from monitor.daemon.shared_state import Services
+from monitor.daemon.source_poller import Puller
 from monitor.daemon.source_worker import SourceWorker
 from monitor.engine.source_pipeline import News, SourcePipeline
 from monitor.model.feeds import Feed

@@ -5,12 +5,12 @@ from collections.abc import Iterator, Mapping
 
 from monitor.engine.incident_offenders import feed_read_by
 from monitor.engine.join import Joiner
-from monitor.engine.reference import StoredReference
+from monitor.engine.stored_reference import StoredReference
 from monitor.model.feeds import labels_of, show_feed
 from monitor.model.health_alerts import HealthFinding, OpenAlerts, alert_name
 from monitor.presentation.phrases import first_few
 from rules.core.quantities import show_duration
-from rules.evaluation.coverage.coverage import Coverage
+from rules.evaluation.coverage.blind_spots import Coverage
 from rules.evaluation.evaluator import ConstraintEvaluator
 from rules.model.blind_spots import RowCause
 from rules.model.health_causes import BLIND_SPOTS, HealthCause

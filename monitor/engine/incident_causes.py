@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 
 from monitor.config import Config
-from monitor.config.can_have_causes import searchable
+from monitor.config.cause_search_eligibility import searchable
 from monitor.engine.join.kept.reader import KeptReader
 from monitor.presentation.notices import worst_first
 from rules.analysis.causes.explain import explain

@@ -8,7 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from connectors.decode.chunks import FilePosition
-from connectors.decode.columns import field_columns
+from connectors.decode.column_lookup import field_columns
 from connectors.decode.formats import opened
 from connectors.decode.typed_frames import merged
 from connectors.decode.whole_file import read_file
@@ -16,7 +16,7 @@ from connectors.source import Batch, Source
 from monitor.config import Config
 from monitor.engine.join.event_timelines import LABELLED
 from monitor.engine.join.missing_labels import completed, label_fields
-from monitor.engine.reference import blocking_fields
+from monitor.engine.stored_reference import blocking_fields
 from rules.core.errors import InputError
 from rules.core.frame import ID, TIME, Frame, present, where, with_columns
 from rules.model.comparison import no_reference

@@ -8,12 +8,12 @@ from monitor.engine.backfill_pieces import history_pieces
 from monitor.engine.incident_offenders import feed_read_by
 from monitor.engine.join import Joiner
 from monitor.engine.rebuild.corrections import countable
-from monitor.engine.reference import StoredReference
+from monitor.engine.stored_reference import StoredReference
 from monitor.model.feeds import Joined, by_feed, in_order
 from rules.core.frame import Frame
 from rules.evaluation.evaluator import ConstraintEvaluator
 from rules.evaluation.ticks import next_tick
-from rules.model.bounded import Bounded
+from rules.model.bounded_constraint import Bounded
 from rules.model.verdicts import Transition
 
 

@@ -7,7 +7,7 @@ from typing import Any
 
 from connectors.source import Source
 from monitor.config import Config
-from monitor.config.acting import serving_fields
+from monitor.config.action_settings import serving_fields
 from monitor.engine import health_checks
 from monitor.engine.checkpoint_prefixes import prefix_of, renamed_prefixes, saved_prefixes
 from monitor.engine.feed_renames import FEEDS, feeds_part
@@ -16,11 +16,11 @@ from monitor.engine.join import Joiner
 from monitor.engine.join.kept.reader import KeptReader
 from monitor.engine.join.log.segment import Storage
 from monitor.engine.live_versions import LiveVersions
-from monitor.engine.rebuild.rebuilds import Rebuilds
+from monitor.engine.rebuild.coordinator import Rebuilds
 from monitor.engine.rebuild.resliced_incidents import ReslicedIncidents
-from monitor.engine.reference import StoredReference
 from monitor.engine.row_counts import SourceCounts, receipt, stuck_id_receipt
 from monitor.engine.row_routing import RowRouter
+from monitor.engine.stored_reference import StoredReference
 from monitor.model.feeds import Delivery, Joined, by_feed, in_order, truth_of
 from monitor.model.health_alerts import OpenAlerts
 from rules.evaluation.coverage.row_outcomes import Receipt
@@ -28,8 +28,8 @@ from rules.evaluation.edits.editable_settings import Arming
 from rules.evaluation.evaluator import ConstraintEvaluator
 from rules.evaluation.incidents import REDEFINED, closed, saved_incidents
 from rules.model.constraint import Constraint
-from rules.model.releases import Releases, incident_periods
 from rules.model.verdicts import HealthAlert, Incident, LiveSlices, Status, Transition
+from rules.model.version_order import Releases, incident_periods
 from rules.state import (
     UNUSED,
     Parts,

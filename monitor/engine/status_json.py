@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from monitor.config import Config
-from rules.evaluation.proxy_link import flag_hidden
+from rules.evaluation.hidden_violations import flag_hidden
 from rules.model.verdicts import Incident, Status
 
 

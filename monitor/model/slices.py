@@ -2,7 +2,7 @@
 
 import re
 
-from rules.spec.spelling import same_value
+from rules.spec.canonical_values import same_value
 
 # A field may be an expression from `by`, whose own `=` is in quotes or in an operator after a space.
 _PAIR = re.compile(r"""((?:'[^']*'|"[^"]*"| [=!<>]=|[^=])*+)(=?)(.*)""", re.DOTALL)

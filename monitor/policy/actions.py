@@ -8,21 +8,21 @@ from typing import NamedTuple
 from alerting.notice import digest
 from alerting.receiver import Retrainer
 from monitor.config import Config
-from monitor.config.acting import stopped_by
-from monitor.config.can_have_causes import searchable
+from monitor.config.action_settings import stopped_by
+from monitor.config.cause_search_eligibility import searchable
 from monitor.config.severity import notified
 from monitor.model.acting_state import ActingState
 from monitor.model.effects import GUARDBAND, AuditEntry, Effects, OutboxMessage
 from monitor.model.kill import Kill
 from monitor.model.slices import within
-from monitor.policy.keep_serving import too_few_left
+from monitor.policy.min_serving_versions import too_few_left
 from monitor.policy.switch_transitions import SwitchTransitions
+from monitor.presentation.notice_labels import with_ownership
 from monitor.presentation.notices import about_incidents, worst_first
-from monitor.presentation.ownership import with_ownership
 from rules.core.quantities import show_time
 from rules.model.actions import Action, Verb
 from rules.model.constraint import Constraint
-from rules.model.doubts import show_doubts
+from rules.model.proof_doubts import show_doubts
 from rules.model.verdicts import OVERFLOW, DatedProof, Incident, LiveSlices, Transition
 
 WAIT_FOR_CAUSES = 30.0

@@ -10,7 +10,7 @@ from typing import Any
 
 from alerting.notice import Notice
 from monitor.config import Config
-from monitor.config.acting import switch_fields
+from monitor.config.action_settings import switch_fields
 from monitor.model.enforcer_delivery import Deliveries, EnforcerDelivery
 from monitor.model.kill import Kill
 from monitor.model.known_switch import SwitchHistory

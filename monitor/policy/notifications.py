@@ -14,8 +14,8 @@ from monitor.model.slices import within
 from monitor.policy.actions import ActionPolicy
 from monitor.policy.enforcement import with_enforcement
 from monitor.policy.version_alerts import assign_alerts, by_alert, leave_alert, version_of
+from monitor.presentation.notice_labels import with_ownership
 from monitor.presentation.notices import about_health_alert, about_incidents, still_engaged, worst_first
-from monitor.presentation.ownership import with_ownership
 from rules.model.actions import Verb
 from rules.model.health_causes import EARLY_WARNINGS
 from rules.model.verdicts import Incident

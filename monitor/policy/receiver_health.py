@@ -10,9 +10,9 @@ from monitor.model.alert_group import NO_SOURCE, AlertGroup
 from monitor.model.effects import Effects, OutboxMessage
 from monitor.model.enforcer_delivery import EnforcerDelivery
 from monitor.model.health_alerts import HealthFinding
+from monitor.policy.daemon_health_alerts import update_own_alerts
 from monitor.policy.enforcement import NOT_ENFORCED
 from monitor.policy.notifications import Notifications
-from monitor.policy.own_alerts import update_own_alerts
 from monitor.presentation.notices import about_health_alert, for_slice
 from rules.core.quantities import MINUTE
 from rules.model.health_causes import HealthCause

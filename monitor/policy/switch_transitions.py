@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from alerting.notice import Event, digest
 from alerting.receiver import Notifier
 from monitor.config import Config
-from monitor.config.acting import constraints_of_switch
+from monitor.config.action_settings import constraints_of_switch
 from monitor.model.acting_state import ActingState
 from monitor.model.effects import GUARDBAND, AuditEntry, Effects, OutboxMessage
 from monitor.model.kill import Kill, slice_key

@@ -7,7 +7,7 @@ from typing import Any
 
 from alerting.notice import Event, Notice, digest
 from monitor.config import Config
-from monitor.config.acting import stopped_by
+from monitor.config.action_settings import stopped_by
 from monitor.config.runbooks import is_link, runbook_for
 from monitor.config.severity import health_alert_severity, incident_severity
 from monitor.model.alert_group import NO_SOURCE
@@ -17,9 +17,9 @@ from monitor.presentation.notice_data import incident_data
 from monitor.presentation.phrases import counted, show_bounds
 from rules.core.quantities import show_duration, show_number, show_time
 from rules.core.text import one_line
-from rules.evaluation.proxy_link import HIDDEN
+from rules.evaluation.hidden_violations import HIDDEN
 from rules.model.actions import Verb
-from rules.model.doubts import show_doubts
+from rules.model.proof_doubts import show_doubts
 from rules.model.verdicts import HealthAlert, Incident, json_time, show_slice
 
 LISTED = 10

@@ -11,8 +11,8 @@ from monitor.config import Config
 from monitor.presentation.phrases import show_bounds
 from monitor.presentation.status_notes import JsonObject
 from rules.core.quantities import show_duration, show_number
-from rules.evaluation.proxy_link import HIDDEN, HIDES
-from rules.model.bounded import Bounded
+from rules.evaluation.hidden_violations import HIDDEN, HIDES
+from rules.model.bounded_constraint import Bounded
 from rules.model.constraint import Constraint
 from rules.spec.schema import EPOCH_UNITS, Schema
 

@@ -16,8 +16,8 @@ from monitor.presentation.status_notes import JsonObject
 from rules.evaluation.edits.rebuilt_incidents import outlasting
 from rules.evaluation.edits.renames import renamed
 from rules.model.actions import Action
-from rules.model.doubts import Doubt
 from rules.model.evidence import Change, Proof
+from rules.model.proof_doubts import Doubt
 from rules.model.verdicts import show_slice
 
 LISTED = 5  # incidents or slices that one sentence names

@@ -11,7 +11,7 @@ from connectors.http import Http
 from connectors.source import Batch, Source
 from monitor.config import Config
 from monitor.model.feeds import Feed, labels_of
-from monitor.ruletests.model import Events, Pattern, Scalar, bool_as_text
+from monitor.ruletests.file_schema import Events, Pattern, Scalar, bool_as_text
 from rules.core.frame import (
     STEP,
     TIME,

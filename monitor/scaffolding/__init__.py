@@ -4,8 +4,8 @@ import re
 from pathlib import Path
 
 from connectors.decode.formats import opened
-from monitor.scaffolding import events, metrics
-from monitor.scaffolding.columns import FileSample, sampled
+from monitor.scaffolding import from_events, from_metrics_page
+from monitor.scaffolding.type_inference import FileSample, sampled
 from rules.core.errors import InputError
 
 _METRICS = re.compile(
@@ -17,7 +17,7 @@ def draft(sample: str, folder: Path, labels: str | None = None, reference: str |
     """The text of a file that is to be saved in `folder`."""
     if (of_metrics := _from_metrics(sample)) is None:
         others = (_sample(name, folder) if name else None for name in (labels, reference))
-        return events.draft(_sample(sample, folder), *others)
+        return from_events.draft(_sample(sample, folder), *others)
     if labels or reference:
         raise InputError("--labels and --reference go with a file of events, and not with metrics")
     return of_metrics
@@ -25,10 +25,10 @@ def draft(sample: str, folder: Path, labels: str | None = None, reference: str |
 
 def _from_metrics(sample: str) -> str | None:
     if sample.startswith(("http://", "https://")):
-        return metrics.from_url(sample)
+        return from_metrics_page.from_url(sample)
     with opened(_plain_file(sample)) as file:
         if file.format == "csv" and _METRICS.search(file.head[:4096]):
-            return metrics.from_page(file.head + file.stream.read(metrics.MAX_PAGE))
+            return from_metrics_page.from_page(file.head + file.stream.read(from_metrics_page.MAX_PAGE))
     return None
 
 

@@ -2,7 +2,7 @@
 
 import sqlalchemy as sa
 
-from monitor.config.serving import Retention
+from monitor.config.server_settings import Retention
 from monitor.store.acting.incidents import incidents
 from monitor.store.database import Database
 from monitor.store.idempotency_keys import receipts

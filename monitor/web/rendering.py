@@ -17,7 +17,7 @@ from monitor.presentation import actions, phrases
 from monitor.presentation import rule_descriptions as words
 from monitor.presentation import status_notes as notes
 from monitor.web import incident_history, view_model
-from monitor.web.charts import axes, drawing, numbers, plots
+from monitor.web.charts import axes, drawing, plots, tooltips_and_csv
 from rules.core.quantities import show_duration, show_number
 from rules.core.text import plain
 from rules.model.verdicts import show_slice
@@ -86,7 +86,7 @@ def _environment() -> jinja2.Environment:
         "audit_queues": audit_queues,
         "runbook_for": runbook_for,
         "drawing": drawing,
-        "readouts": numbers.readouts,
+        "readouts": tooltips_and_csv.readouts,
         "history": incident_history,
         "limit_applies": plots.limit_applies,
         "plots": plots.plots,

@@ -8,12 +8,12 @@ from fastapi import APIRouter, HTTPException, Query, Request, Response
 from monitor.api.dependencies import TheDaemon, as_json, needs
 from monitor.api.query_parameters import Pairs, rule_named, series_from
 from monitor.config import Config
-from monitor.config.acting import stopped_by
+from monitor.config.action_settings import stopped_by
 from monitor.daemon.daemon import Daemon
 from monitor.model.errors import NO_INCIDENT, NotFound
 from monitor.model.slices import within
-from monitor.web.charts.numbers import as_csv
 from monitor.web.charts.plots import plots
+from monitor.web.charts.tooltips_and_csv import as_csv
 from monitor.web.daemon_view import view_of
 from monitor.web.incident_events import first_events
 from monitor.web.incident_history import began

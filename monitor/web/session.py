@@ -13,7 +13,7 @@ from urllib.parse import parse_qsl
 from fastapi import APIRouter, Depends, HTTPException, Request, Response
 
 from monitor.api.dependencies import TheDaemon, accepted_tokens, authorize, demands_token, token_entry
-from monitor.config.serving import Scope, Token
+from monitor.config.server_settings import Scope, Token
 from monitor.daemon.daemon import Daemon
 from monitor.web.replies import PageRoute, page, redirect
 from rules.core.quantities import HOUR

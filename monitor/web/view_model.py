@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from monitor.config import Config
-from monitor.config.acting import switch_fields
+from monitor.config.action_settings import switch_fields
 from monitor.engine.history.interval_sums import Intervals, IntervalSource, interval_figures
 from monitor.engine.history.samples import HistorySample, SampleHistory, Trace, points_of, series_id, trace
 from monitor.engine.history.trainer_steps import StepHistory

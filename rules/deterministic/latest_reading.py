@@ -12,8 +12,8 @@ from rules.core.sorted_runs import last_marked_or_first, previous, run_ends, run
 from rules.deterministic.clean_proof import Doubted, change_events
 from rules.deterministic.ordered_readings import ReadingQueue, Readings, known
 from rules.deterministic.row_scans import first_tick, latch
-from rules.model.doubts import Doubt, doubt_if
 from rules.model.evidence import Change, Context, Evidence, Folded, Reading, Rows
+from rules.model.proof_doubts import Doubt, doubt_if
 from rules.spec.expressions import Expression
 from rules.state import Columns
 

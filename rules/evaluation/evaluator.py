@@ -16,27 +16,27 @@ from rules.core.frame import (
 )
 from rules.core.joined_rows import arrivals
 from rules.core.quantities import HOUR
-from rules.evaluation.coverage.coverage import Coverage
+from rules.evaluation.coverage.blind_spots import Coverage
 from rules.evaluation.early_warning.messages import EarlyWarnings
 from rules.evaluation.early_warning.online_multiplier import OnlineMultipliers
 from rules.evaluation.edits.earlier_events import EarlierEvents
 from rules.evaluation.edits.editable_settings import Arming
-from rules.evaluation.edits.review import EditReview
+from rules.evaluation.edits.kill_safeguard import EditReview
 from rules.evaluation.example_ids import Examples
 from rules.evaluation.incidents import Incidents
-from rules.evaluation.label_delays import LabelDelays
-from rules.evaluation.missing_text import MissingTextReview
+from rules.evaluation.label_delay_bias import LabelDelays
+from rules.evaluation.missing_text_verdicts import MissingTextReview
 from rules.evaluation.reference_wait import ReferenceWait
 from rules.evaluation.row_selection import RowSelection
 from rules.evaluation.series_expiry import SeriesExpiry
-from rules.evaluation.short_window import explained
 from rules.evaluation.statuses import StatusBuilder, with_burst
-from rules.model.bounded import Bounded
+from rules.evaluation.window_too_short import explained
+from rules.model.bounded_constraint import Bounded
 from rules.model.constraint import Constraint
 from rules.model.evidence import Change, Climb, Context, Rows
-from rules.model.releases import Releases
 from rules.model.slices import Slices
 from rules.model.verdicts import Incident, Status, Transition
+from rules.model.version_order import Releases
 from rules.sequential.mean_inputs import some_rows
 from rules.spec.schema import Schema
 from rules.state import UNUSED, Columns, Composite

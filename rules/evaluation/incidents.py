@@ -10,8 +10,8 @@ import orjson
 from rules.core.frame import Ints
 from rules.evaluation.edits.rebuilt_incidents import overlapping
 from rules.model.constraint import Constraint
-from rules.model.doubts import Doubts
 from rules.model.evidence import Change, Context
+from rules.model.proof_doubts import Doubts
 from rules.model.verdicts import Incident, Transition
 from rules.state import Columns, Records, under
 

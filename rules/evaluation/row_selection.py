@@ -7,7 +7,7 @@ import numpy as np
 from rules.core.frame import KNOWN, TIME, Frame, Mask, numbers, present, text, where
 from rules.core.joined_rows import signs
 from rules.evaluation.ticks import next_tick
-from rules.model.bounded import Bounded
+from rules.model.bounded_constraint import Bounded
 from rules.model.constraint import Constraint
 from rules.model.evidence import Context, Evidence, Rows
 from rules.model.slices import Slices, with_computed

@@ -6,8 +6,8 @@ import numpy as np
 
 from rules.core.quantities import show_duration
 from rules.evaluation.incidents import Incidents
-from rules.evaluation.label_delays import LabelDelays
-from rules.model.bounded import Bounded
+from rules.evaluation.label_delay_bias import LabelDelays
+from rules.model.bounded_constraint import Bounded
 from rules.model.constraint import Constraint, Limit
 from rules.model.details import Details
 from rules.model.evidence import Context, Reading, Tolerated

@@ -15,7 +15,7 @@ from rules.deterministic.row_scans import ROUNDING
 from rules.model.constraint import Constraint, Limit
 from rules.model.details import Details
 from rules.model.evidence import Context, Evidence, Reading, Rows
-from rules.model.intervals import IntervalFigure, mean_of
+from rules.model.interval_history import IntervalFigure, mean_of
 from rules.spec.expressions import Expression
 from rules.spec.schema import Schema
 from rules.spec.settings import KeyPath, Problem, Settings

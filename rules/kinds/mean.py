@@ -7,13 +7,13 @@ from dataclasses import replace
 import numpy as np
 
 from rules.core.frame import Floats, Frame, Ints
-from rules.model.bounded import Bounded
+from rules.model.bounded_constraint import Bounded
 from rules.model.comparison import Compared
 from rules.model.contributions import Contributions, IncidentRows, against_limit
 from rules.model.evidence import Context, Evidence, Folded, Reading, Rows
-from rules.model.intervals import IntervalFigure
+from rules.model.interval_history import IntervalFigure
 from rules.model.linear_limits import AdviceEvents, LinearLimits
-from rules.model.traffic import TrafficModel
+from rules.model.simulated_traffic import TrafficModel
 from rules.sequential import mean_inputs
 from rules.sequential.baselines.compared_mean import ComparedMean
 from rules.sequential.mean_inputs import Averaged, MeanInputs, Measured
@@ -24,7 +24,7 @@ from rules.sequential.weighted_mean_test import WeightedMeanTest
 from rules.spec.expressions import Expression
 from rules.spec.schema import Range, Schema
 from rules.spec.settings import KeyPath, Problem
-from rules.stats.scale import Scale
+from rules.stats.unit_interval_scale import Scale
 
 
 class Averaging(Compared):
@@ -85,7 +85,7 @@ class Averaging(Compared):
 
     def traffic_model(self, schema: Schema, sd: float | None, base: float | None) -> TrafficModel:
         if self.compared_with:
-            from rules.kinds.gap.traffic import beside_baseline
+            from rules.kinds.gap.simulated_traffic import beside_baseline
 
             return beside_baseline(self, self.scale(schema), self.is_rate(schema), schema, sd, base)
         model = OneMean(self, self.limit, Scale(*self.scale(schema)), self.measure(), self.in_percent(schema))

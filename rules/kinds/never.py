@@ -14,10 +14,10 @@ from rules.deterministic.sliding_window import SUMS, SlidingWindow, doubts
 from rules.model.constraint import Constraint, Limit
 from rules.model.contributions import Contributions, IncidentRows, share_of_offenders
 from rules.model.details import Details
-from rules.model.doubts import Doubt, doubt_if
 from rules.model.evidence import Change, Context, Evidence, Folded, Reading, Rows
-from rules.model.intervals import IntervalFigure, total_of
+from rules.model.interval_history import IntervalFigure, total_of
 from rules.model.linear_limits import AdviceEvents, LinearLimits
+from rules.model.proof_doubts import Doubt, doubt_if
 from rules.spec.expressions import Expression
 from rules.spec.schema import Schema
 from rules.spec.settings import KeyPath

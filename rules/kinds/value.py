@@ -12,7 +12,7 @@ from rules.deterministic.ordered_readings import known
 from rules.deterministic.row_scans import beyond
 from rules.model.constraint import Limited
 from rules.model.evidence import Context, Evidence, Reading
-from rules.model.intervals import IntervalFigure, mean_of
+from rules.model.interval_history import IntervalFigure, mean_of
 from rules.spec.expressions import Expression
 from rules.spec.schema import Schema
 from rules.spec.settings import KeyPath, Problem

@@ -7,7 +7,7 @@ from typing import Annotated, Any, Literal, TypeAlias
 from pydantic import Discriminator, Tag
 
 from rules.core.quantities import MINUTE, Duration, show_duration
-from rules.model.bounded import Bounded
+from rules.model.bounded_constraint import Bounded
 from rules.model.constraint import Constraint, Limit
 from rules.model.contributions import IncidentRows
 from rules.model.evidence import Reading

@@ -16,15 +16,15 @@ from numpy.typing import NDArray
 from rules.core.frame import ID, Floats, Frame, Ints, Mask
 from rules.model.blind_spots import Obstacle
 from rules.model.details import Details
-from rules.model.doubts import CLEAN, Doubts
-from rules.model.releases import Releases
+from rules.model.proof_doubts import CLEAN, Doubts
+from rules.model.version_order import Releases
 from rules.spec.expressions import Expression
 from rules.spec.schema import Schema
 from rules.state import Composite
 
 
 class Maturity(Protocol):
-    """Whether the newest labels may count in a proof. `rules.evaluation.label_delays` decides."""
+    """Whether the newest labels may count in a proof. `rules.evaluation.label_delay_bias` decides."""
 
     revisit: bool
     """Whether every series must be judged now, since its older labels may have come to count."""

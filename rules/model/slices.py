@@ -7,9 +7,9 @@ from typing import NamedTuple
 import numpy as np
 
 from rules.core.frame import Floats, Frame, Ints, Mask, combinations, marked, with_columns
+from rules.spec.canonical_values import MAX_VALUE, OVERFLOW, same_value, slice_value, without_hash
 from rules.spec.expressions import Expression
 from rules.spec.schema import Field
-from rules.spec.spelling import MAX_VALUE, OVERFLOW, same_value, slice_value, without_hash
 from rules.state import Columns, Composite, Records
 
 MOST_OVERFLOWS = 100

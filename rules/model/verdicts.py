@@ -9,10 +9,10 @@ from rules.model.actions import Action, Verb, merge_actions
 from rules.model.causes import EXPLANATION, Cause, Explanation
 from rules.model.constraint import Limit
 from rules.model.details import Details
-from rules.model.doubts import CLEAN, Doubt, Doubts, in_order
 from rules.model.evidence import Proof
 from rules.model.health_causes import HealthCause
-from rules.spec.spelling import OVERFLOW as OVERFLOW
+from rules.model.proof_doubts import CLEAN, Doubt, Doubts, in_order
+from rules.spec.canonical_values import OVERFLOW as OVERFLOW
 from rules.state.records import RecordFormat, Stored, as_tuple
 
 Verdict = Literal["violated", "no_data", "undecided", "holds"]

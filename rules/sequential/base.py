@@ -9,7 +9,7 @@ from typing import ClassVar, NamedTuple, TypeAlias
 import numpy as np
 
 from rules.core.frame import Floats, Ints, Mask
-from rules.model.bounded import Bounded
+from rules.model.bounded_constraint import Bounded
 from rules.model.details import Details
 from rules.model.evidence import Change, Climb, Context, Evidence, Excursion, Proof, Rows, Tolerated
 from rules.sequential.batch_looks import BatchLooks

@@ -10,7 +10,7 @@ from rules.core.quantities import DAY
 from rules.core.sorted_runs import run_ends, run_starts
 from rules.model.evidence import Change
 from rules.sequential.batch_looks import BatchLooks
-from rules.sequential.bursts.summaries import day_of
+from rules.sequential.bursts.daily_summaries import day_of
 from rules.sequential.excursions import Excursions
 from rules.sequential.incident_changes import IncidentChanges
 from rules.sequential.incident_conditions import BACKFILL_AGE, NEEDS_NEWER_EVENTS, IncidentConditions, Test

@@ -9,7 +9,7 @@ import numpy as np
 from rules.core.frame import Floats, Ints, Mask
 from rules.core.quantities import show_number
 from rules.core.sorted_runs import run_starts
-from rules.model.bounded import Bounded
+from rules.model.bounded_constraint import Bounded
 from rules.model.details import Details
 from rules.model.evidence import Context, Proof
 from rules.sequential.base import Finding, SequentialTest

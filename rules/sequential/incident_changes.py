@@ -8,10 +8,10 @@ import numpy as np
 
 from rules.core.frame import Floats
 from rules.core.quantities import DAY
-from rules.model.doubts import Doubt
 from rules.model.evidence import Change, Proof
+from rules.model.proof_doubts import Doubt
 from rules.sequential.batch_looks import BatchLooks
-from rules.sequential.bursts.summaries import day_of
+from rules.sequential.bursts.daily_summaries import day_of
 from rules.sequential.incident_conditions import BACKFILL_AGE, NEEDS_NEWER_EVENTS, IncidentConditions
 from rules.stats.evaluation_points import Looks, SeriesTicks
 

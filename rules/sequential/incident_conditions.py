@@ -6,7 +6,7 @@ from typing import TypeAlias
 import numpy as np
 
 from rules.core.frame import Floats, Ints, Mask
-from rules.model.doubts import Doubt
+from rules.model.proof_doubts import Doubt
 from rules.sequential.batch_looks import BatchLooks
 from rules.sequential.units.cluster_test import ClusterMeans
 from rules.stats.evaluation_points import Looks, SeriesTicks

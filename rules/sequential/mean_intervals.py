@@ -6,7 +6,15 @@ import numpy as np
 
 from rules.core.frame import Mask
 from rules.model.evidence import Rows
-from rules.model.intervals import Bounds, IntervalFigure, Terms, averaged, mean_bounds, no_estimates, ratios
+from rules.model.interval_history import (
+    Bounds,
+    IntervalFigure,
+    Terms,
+    averaged,
+    mean_bounds,
+    no_estimates,
+    ratios,
+)
 from rules.sequential.mean_inputs import Counted, Measured, scale_of
 from rules.sequential.named_metric import NamedMetric
 from rules.spec.schema import Range, Schema

@@ -7,7 +7,7 @@ import numpy as np
 from rules.core.frame import Floats, Ints, Mask
 from rules.core.quantities import show_number
 from rules.core.sorted_runs import run_starts
-from rules.model.bounded import Bounded
+from rules.model.bounded_constraint import Bounded
 from rules.model.evidence import Change, Context, Excess, Proof, Reading
 from rules.sequential.base import Finding, SequentialTest
 from rules.sequential.readings import check_mean, decide, unusable_details, whole_events
@@ -19,11 +19,11 @@ from rules.stats.alpha_allocation import MixedStarts
 from rules.stats.e_value_upper_bound import Ceiling
 from rules.stats.evaluation_points import Looks, SeriesTicks
 from rules.stats.numerics import logsumexp
-from rules.stats.scale import Scale
 from rules.stats.span_sums import SpanSums
 from rules.stats.start_time_mixture import SLACK, StartTimeMixture
 from rules.stats.sufficient_statistics import BEYOND, COUNTS, SUM, N, Points
 from rules.stats.time_buckets import Cells
+from rules.stats.unit_interval_scale import Scale
 
 
 class MeanTest(SequentialTest):

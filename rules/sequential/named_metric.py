@@ -14,12 +14,12 @@ import pydantic
 from pydantic import BeforeValidator
 
 from rules.core.frame import Floats, Frame, Ints, text
+from rules.spec.canonical_values import spell
 from rules.spec.expressions import Expression
 from rules.spec.schema import Range, Schema
 from rules.spec.settings import KeyPath, Problem, Settings
-from rules.spec.spelling import spell
 from rules.stats.macro_average import ClassLayout
-from rules.stats.scale import RootScale, Scale
+from rules.stats.unit_interval_scale import RootScale, Scale
 
 ERRORS = ("mae", "rmse")
 _PER_CLASS = {

@@ -7,10 +7,10 @@ import numpy as np
 
 from rules.core.frame import Floats
 from rules.model.evidence import Context, Evidence, Folded, Rows
-from rules.model.traffic import Draw, Traffic, TrafficModel
+from rules.model.simulated_traffic import Draw, Traffic, TrafficModel
 from rules.sequential.mean_test import MeanTest
-from rules.stats.scale import Scale
 from rules.stats.sufficient_statistics import Points
+from rules.stats.unit_interval_scale import Scale
 
 INDEPENDENT_EVENTS = {"bursts": "violate"}
 """The settings of a simulated constraint, whose events have no bursts to learn."""

@@ -20,7 +20,7 @@ import numpy as np
 from rules.core.frame import CHANCE, FLOOR, Floats, Ints, Mask, numbers
 from rules.core.quantities import show_number
 from rules.core.sorted_runs import run_starts
-from rules.model.bounded import Bounded
+from rules.model.bounded_constraint import Bounded
 from rules.model.details import Details
 from rules.model.evidence import Change, Context, Folded, Proof, Reading, Rows
 from rules.sequential.base import Finding
@@ -31,10 +31,10 @@ from rules.stats import sufficient_statistics
 from rules.stats.evaluation_points import Looks, SeriesTicks
 from rules.stats.inclusion_probability import MinimumInclusion, rounded_down
 from rules.stats.numerics import expit, logsumexp
-from rules.stats.scale import Scale
 from rules.stats.span_sums import SpanSums
 from rules.stats.sufficient_statistics import BEYOND, COUNTS, NULLS, N, Points
 from rules.stats.time_buckets import Cells
+from rules.stats.unit_interval_scale import Scale
 
 # The betting fractions, as the largest part of the e-value that one label can remove.
 _FRACTIONS = np.array([0.95, 0.85, 0.7, *(0.5 / 1.6 ** np.arange(13))])

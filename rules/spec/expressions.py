@@ -22,8 +22,8 @@ from pydantic_core import core_schema
 
 from rules.core.frame import Floats, Frame, Mask, Text, numbers, present, text
 from rules.spec.bins import binned, read_edges
+from rules.spec.canonical_values import Spelling, spell
 from rules.spec.settings import KeyPath, Problem, undeclared, unknown
-from rules.spec.spelling import Spelling, spell
 
 if TYPE_CHECKING:
     from rules.spec.schema import Field

@@ -1,10 +1,10 @@
 """Saved state: named blobs and JSON records, with a format version, explicit names and migrations."""
 
 from rules.state.blobs import pack, pack_json, unpack, unpack_json, unpack_rows
-from rules.state.components import PAGE, Columns, Records
 from rules.state.errors import StateError, check_names, safe_cause
 from rules.state.parts import UNUSED, Composite, Parts, SinglePart, dump_all, load_all, prefixed, under
 from rules.state.segments import RowSet, RowSets, Segments
+from rules.state.series_containers import PAGE, Columns, Records
 
 __all__ = [
     "PAGE",

@@ -15,8 +15,8 @@ import numpy as np
 from rules.core.frame import Floats, Ints
 from rules.stats.e_values import LOG_UNIFORM_WEIGHTS, confidence_bound, log_e_values
 from rules.stats.numerics import bernoulli_divergence
-from rules.stats.scale import Scale
 from rules.stats.sufficient_statistics import COUNTS, FRACTIONS, SUM, N, log_payoffs
+from rules.stats.unit_interval_scale import Scale
 
 # The weight of the betting fraction 0, whose e-value is always 1, in each group's average. Without it, a
 # large group's e-value would fall towards 0 at means far from its own, and the minimum would be found there.

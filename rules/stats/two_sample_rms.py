@@ -6,9 +6,9 @@ What is summed are the scaled squares, so a "mean" here is a mean square, and th
 import numpy as np
 
 from rules.core.frame import Floats
-from rules.stats.scale import RootScale, Scale
 from rules.stats.sufficient_statistics import N
 from rules.stats.two_sample import Contrast, averaged_e_value, mean, weighted_payoffs
+from rules.stats.unit_interval_scale import RootScale, Scale
 
 _STEPS = np.linspace(0, 1, 33)
 

@@ -10,7 +10,7 @@ import yaml
 
 from monitor.cli import COMMANDS
 from monitor.config import load
-from monitor.ruletests.running import run_file
+from monitor.ruletests.runner import run_file
 from tests.e2e.manual import CLI, PAGES, blocks, parsed
 from tests.support.programs import ROOT
 

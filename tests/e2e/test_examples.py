@@ -4,7 +4,7 @@ import pandas as pd
 import pytest
 
 from monitor.config import load
-from monitor.ruletests.running import run_file
+from monitor.ruletests.runner import run_file
 from tests.support.cli import guardband_json
 from tests.support.datasets import dataset
 from tests.support.programs import ROOT

@@ -2,7 +2,7 @@
 
 import pytest
 
-from rules.model.doubts import Doubt
+from rules.model.proof_doubts import Doubt
 from tests.support.acting import events, rules
 from tests.support.daemon import daemon
 from tests.support.programs import eventually

@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 import yaml
 
-from monitor.daemon.services import Services
+from monitor.daemon.shared_state import Services
 from monitor.engine.source_pipeline import new_pipeline
 from monitor.model.feeds import Delivery, stamped
 from monitor.store import retention

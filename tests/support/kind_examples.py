@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from rules.kinds import KINDS
-from rules.model.bounded import Bounded
+from rules.model.bounded_constraint import Bounded
 from tests.support.engine import START
 
 

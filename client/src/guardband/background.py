@@ -6,10 +6,10 @@ import time
 from collections.abc import Callable
 from typing import Any
 
-from guardband import termination
+from guardband import sigterm_flush
 from guardband.connection import Connection
 from guardband.sender import Counts, Sender
-from guardband.switches import Switches
+from guardband.switch_cache import Switches
 
 
 class Background:
@@ -36,7 +36,7 @@ class Background:
                 self.senders[feed] = Sender(self.connection, f"{source_path}/{feed}", feed, self._max_bytes)
                 # Unlike `atexit`, this also runs when a child of `multiprocessing` ends.
                 self._finalizers.append(self._finalize(None, at_exit, exitpriority=0))
-                termination.register(self.senders[feed])
+                sigterm_flush.register(self.senders[feed])
                 if self._closed.is_set():
                     self.close()
             return self.senders[feed]

@@ -8,14 +8,14 @@ from pathlib import Path
 from typing import Any, TypeVar
 from urllib.parse import quote
 
-from guardband import termination
+from guardband import sigterm_flush
 from guardband.background import Background
+from guardband.canonical_values import spell
 from guardband.connection import Connection
 from guardband.encoding import as_logged
 from guardband.errors import Error
 from guardband.sender import Counts
-from guardband.spelling import spell
-from guardband.switches import TIMEOUT, Switches, default_state_dir
+from guardband.switch_cache import TIMEOUT, Switches, default_state_dir
 
 log = logging.getLogger("guardband")
 
@@ -60,7 +60,7 @@ class Client:
         self._start(wait=True)
         _open.add(self)
         if source:  # now, since the first event may come from another thread than the main one
-            termination.install()
+            sigterm_flush.install()
 
     def log(self, /, **fields: object) -> None:
         """Queue an event. The fields are encoded at once, so they may be changed afterwards."""

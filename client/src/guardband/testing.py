@@ -3,11 +3,11 @@
 import json
 from typing import Any
 
+from guardband.canonical_values import spell_slice
 from guardband.client import FLUSH_TIMEOUT, Client
 from guardband.encoding import as_logged, encode
-from guardband.kills import Kills
+from guardband.kill_matching import Kills
 from guardband.sender import Counts
-from guardband.spelling import spell_slice
 
 
 class FakeClient(Client):

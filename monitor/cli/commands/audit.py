@@ -6,7 +6,7 @@ from urllib.parse import quote, urlencode
 
 import typer
 
-from monitor.cli.client import ApiToken, DaemonClient, DaemonUrl
+from monitor.cli.daemon_client import ApiToken, DaemonClient, DaemonUrl
 from monitor.cli.options import DEFAULT_FILE, Json, RulesFile
 from monitor.cli.output import answer, say
 from rules.core.errors import InputError

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from monitor.cli.client import ApiToken, DaemonClient, DaemonUnreachable, DaemonUrl
+from monitor.cli.daemon_client import ApiToken, DaemonClient, DaemonUnreachable, DaemonUrl
 from monitor.cli.options import DEFAULT_FILE, Json, RulesFile
 from monitor.cli.output import print_json, say
 from rules.core.errors import InputError

@@ -6,7 +6,7 @@ from urllib.parse import quote
 
 import typer
 
-from monitor.cli.client import ApiToken, DaemonClient, DaemonUrl
+from monitor.cli.daemon_client import ApiToken, DaemonClient, DaemonUrl
 from monitor.cli.inputs import Inputs, Labels, References, replay_files
 from monitor.cli.options import DEFAULT_FILE, Json, file_and
 from monitor.cli.output import print_json, say, say_prose

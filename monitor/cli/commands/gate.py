@@ -50,7 +50,7 @@ def gate(
         seconds = parsed("--wait", parse_duration, wait) if wait else 0.0
         result = wait_for_gate(url, token, chosen, seconds)
     else:
-        from monitor.engine import gate as judging
+        from monitor.engine import rollout_gate as judging
         from monitor.reports.replay_period import period_note
 
         outcome = replay_files(file, inputs, labels, references=references)

@@ -33,7 +33,7 @@ def replay(
     Example: guardband replay rules.yaml --input chat=march.csv --labels chat=ratings.csv
     """
     if choose_columns:
-        from monitor.cli.frame_columns import wait_for_frames
+        from monitor.cli.dataframe_columns import wait_for_frames
 
         wait_for_frames(file)
     recording = None if history is None else _interval_recording(history, json)

@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from monitor.cli.client import ApiToken, DaemonClient, DaemonUrl
+from monitor.cli.daemon_client import ApiToken, DaemonClient, DaemonUrl
 from monitor.cli.options import DEFAULT_FILE, RulesFile
 from monitor.cli.output import say
 from rules.core.errors import InputError

@@ -8,7 +8,7 @@ from typing import Annotated, Any
 
 import typer
 
-from monitor.cli.client import ApiToken, DaemonClient, DaemonUnreachable, DaemonUrl
+from monitor.cli.daemon_client import ApiToken, DaemonClient, DaemonUnreachable, DaemonUrl
 from monitor.cli.options import DEFAULT_FILE, All, Json, RulesFile
 from monitor.cli.output import print_json, say
 

@@ -5,7 +5,7 @@ from urllib.parse import quote
 
 import typer
 
-from monitor.cli.client import ApiToken, DaemonClient, DaemonUrl
+from monitor.cli.daemon_client import ApiToken, DaemonClient, DaemonUrl
 from monitor.cli.options import (
     DEFAULT_FILE,
     DryRun,

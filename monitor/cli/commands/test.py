@@ -21,7 +21,7 @@ def test(
 
     Example: guardband test guardband.test.yaml
     """
-    from monitor.ruletests.running import run_file
+    from monitor.ruletests.runner import run_file
 
     adapted = partial(given_references, given=references)
     results = [result for path in files for result in run_file(path, adapted)]

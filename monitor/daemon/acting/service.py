@@ -21,7 +21,7 @@ from monitor.engine.source_pipeline import News
 from monitor.model.alert_group import NO_SOURCE
 from monitor.model.effects import Effects
 from monitor.policy import receiver_health
-from monitor.policy.causes import PAGE_WAIT, hold_pages
+from monitor.policy.cause_notices import PAGE_WAIT, hold_pages
 from monitor.policy.decide import decide
 from monitor.policy.notifications import Notifications
 from monitor.policy.switch_transitions import SwitchTransitions, enforcers_to_notify

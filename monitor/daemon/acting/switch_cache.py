@@ -6,9 +6,9 @@ from functools import cached_property
 from typing import Any
 
 from alerting.notice import digest
-from guardband.kills import Kills
+from guardband.kill_matching import Kills
 from monitor.config import Config
-from monitor.config.acting import switch_fields
+from monitor.config.action_settings import switch_fields
 from monitor.config.slice_spelling import switch_spellings
 from monitor.model.errors import NotFound
 from monitor.model.kill import Kill

@@ -6,7 +6,7 @@ from typing import Any
 import sqlalchemy as sa
 
 from connectors.source import Pulled
-from monitor.daemon.services import Services
+from monitor.daemon.shared_state import Services
 from monitor.model.feeds import kind_of, show_feed
 from monitor.model.health_alerts import HealthFinding, OpenAlerts
 from monitor.store.sources import cursors, inbox, leases

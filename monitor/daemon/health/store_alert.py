@@ -16,7 +16,7 @@ from alerting.notice import Event
 from alerting.receiver import Attempt, Failure, explain
 from monitor.config.severity import health_alert_severity, receivers_wanting
 from monitor.daemon.periodic_jobs import Worker
-from monitor.daemon.services import Services
+from monitor.daemon.shared_state import Services
 from monitor.daemon.source_storage import cache_folder
 from monitor.model.alert_group import NO_SOURCE
 from monitor.model.health_alerts import HealthFinding, OpenAlerts

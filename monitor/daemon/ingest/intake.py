@@ -17,7 +17,7 @@ from sqlalchemy.exc import IntegrityError, SQLAlchemyError
 from connectors.decode.typed_frames import typed_records
 from connectors.source import Batch, Source
 from monitor.config import Config
-from monitor.daemon.ingest.batches import posted_rows
+from monitor.daemon.ingest.inbox_rows import posted_rows
 from monitor.model.feeds import Feed
 from monitor.store import idempotency_keys
 from monitor.store.database import STORE_TIMEOUT, Database, cause

@@ -9,7 +9,7 @@ from functools import cached_property
 from typing import Any
 
 from alerting.notice import digest
-from monitor.config.acting import stopped_by, switch_fields
+from monitor.config.action_settings import stopped_by, switch_fields
 from monitor.config.slice_spelling import rule_spellings, switch_spellings
 from monitor.daemon.operations.conflicts import ENGAGING_ACTIONS, ConflictChecker
 from monitor.daemon.operations.plan import Plan
@@ -31,8 +31,8 @@ from monitor.store.acting import audit_log, incidents
 from rules.core.errors import InputError
 from rules.model.actions import Verb
 from rules.model.verdicts import Incident
+from rules.spec.canonical_values import spell_slice, without_hash
 from rules.spec.settings import unknown
-from rules.spec.spelling import spell_slice, without_hash
 
 
 @dataclass(frozen=True)

@@ -12,7 +12,7 @@ from rules.core.frame import Floats, Ints
 from rules.core.sorted_runs import run_starts, run_sums
 from rules.evaluation.evaluator import ConstraintEvaluator
 from rules.model.evidence import Rows
-from rules.model.intervals import IntervalFigure, Terms
+from rules.model.interval_history import IntervalFigure, Terms
 from rules.model.verdicts import json_time
 from rules.stats.time_buckets import group
 

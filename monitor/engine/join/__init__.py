@@ -6,7 +6,7 @@ adds the new one.
 | Module | Job |
 |---|---|
 | `known_ids` | Recognises an id that was seen before |
-| `stuck_ids` | Finds a sender that gives many events one id |
+| `reused_id_detection` | Finds a sender that gives many events one id |
 | `repeated_events` | Treats the rows of one id as versions of one event |
 | `label_join` | Coordinates the join with labels, using the next four |
 | `early_labels` | Keeps labels that arrive before their event |

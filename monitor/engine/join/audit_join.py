@@ -8,11 +8,11 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from monitor.engine.join.audit_outcomes import Outcomes, outcomes
+from monitor.engine.join.audit_import_preview import Outcomes, outcomes
 from monitor.engine.join.audit_sampler import AuditSampler, eligible, no_chances, with_chances
 from monitor.engine.join.columns import ARRIVAL, DUE, IS_FIRST, KEY, keys
 from monitor.engine.join.event_timelines import LEASED
-from monitor.engine.join.kept.events import KeptEvents
+from monitor.engine.join.kept.writer import KeptEvents
 from monitor.engine.join.known_ids import KnownIds
 from monitor.engine.join.label_join import LabelJoin
 from monitor.engine.join.log.append_log import AppendLog

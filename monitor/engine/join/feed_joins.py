@@ -8,7 +8,7 @@ import numpy as np
 
 from monitor.engine.join.audit_join import AuditJoin
 from monitor.engine.join.columns import KEPT_AT
-from monitor.engine.join.kept.events import KeptEvents
+from monitor.engine.join.kept.writer import KeptEvents
 from monitor.engine.join.known_ids import KnownIds
 from monitor.engine.join.label_join import LabelJoin
 from monitor.engine.join.log.segment import Segment

@@ -9,18 +9,18 @@ from typing import Any
 import numpy as np
 
 from connectors.source import Source
+from monitor.engine.join.audit_import_preview import Outcomes
 from monitor.engine.join.audit_join import AuditJoin
-from monitor.engine.join.audit_outcomes import Outcomes
 from monitor.engine.join.columns import ARRIVAL, FIRST_SEEN, IS_FIRST, event_columns
 from monitor.engine.join.feed_joins import NAMED, FeedJoins
-from monitor.engine.join.kept.events import KeptEvents, OpenIncidents
 from monitor.engine.join.kept.fields import KeptFields
+from monitor.engine.join.kept.writer import KeptEvents, OpenIncidents
 from monitor.engine.join.known_ids import KnownIds
 from monitor.engine.join.log.append_log import AppendLog
 from monitor.engine.join.log.disk_capacity import IDS_IN_MEMORY, SHARE, ids_that_fit
 from monitor.engine.join.log.segment import Segment, Storage
 from monitor.engine.join.repeated_events import RepeatedEvents
-from monitor.engine.join.stuck_ids import StuckIds
+from monitor.engine.join.reused_id_detection import StuckIds
 from monitor.model.feeds import Delivery, Joined, in_order, sorted_by, truth_of
 from rules.core.frame import ENTERED, KNOWN, SIGN, Frame, numbers, where, with_columns
 from rules.core.hashing import Keys

@@ -25,7 +25,7 @@ from monitor.engine.join.columns import (
 )
 from monitor.engine.join.early_labels import EarlyLabels
 from monitor.engine.join.event_timelines import EXPECTS_LABEL
-from monitor.engine.join.kept.events import KeptEvents
+from monitor.engine.join.kept.writer import KeptEvents
 from monitor.engine.join.known_ids import KnownIds
 from monitor.engine.join.log.append_log import AppendLog
 from monitor.engine.join.log.segment_list import SegmentList

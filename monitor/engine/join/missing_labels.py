@@ -8,8 +8,8 @@ import pyarrow.compute as pc
 
 from monitor.engine.join.event_timelines import LABELLED
 from rules.core.frame import CHANCE, FLOOR, Frame, Mask, numbers, present, with_columns
+from rules.spec.canonical_values import spell
 from rules.spec.schema import Truth
-from rules.spec.spelling import spell
 
 
 def label_fields(truth: Truth) -> list[str]:

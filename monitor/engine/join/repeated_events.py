@@ -21,8 +21,8 @@ from monitor.engine.join.columns import (
     last_of_each,
     stacked,
 )
-from monitor.engine.join.kept.events import KeptEvents
-from monitor.engine.join.kept.referring_log import ReferringLog
+from monitor.engine.join.kept.pointer_log import ReferringLog
+from monitor.engine.join.kept.writer import KeptEvents
 from monitor.engine.join.log.append_log import AppendLog
 from monitor.model.feeds import sorted_by
 from rules.core.frame import (

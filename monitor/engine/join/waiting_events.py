@@ -28,8 +28,8 @@ from monitor.engine.join.event_timelines import (
     OldAndNew,
     Reached,
 )
-from monitor.engine.join.kept.events import KeptEvents
-from monitor.engine.join.kept.referring_log import ReferringLog
+from monitor.engine.join.kept.pointer_log import ReferringLog
+from monitor.engine.join.kept.writer import KeptEvents
 from monitor.engine.join.log.append_log import AppendLog
 from monitor.engine.join.watermark import Progress, Watermark
 from rules.core.frame import (

@@ -3,9 +3,9 @@
 | Module | Job |
 |---|---|
 | `plan` | Says which kept events can serve a constraint, for the daemon and for `check` |
-| `kept_queue` | Reads them in the order in which they became known |
-| `rebuild` | Judges them, a piece at a time, and then hands the constraint over to the live rows |
-| `rebuilds` | A source's rebuilds, and the incidents that stay open until those have ended |
+| `read_ahead` | Reads them in the order in which they became known |
+| `constraint_rebuild` | Judges them, a piece at a time, and then hands the constraint over to the live rows |
+| `coordinator` | A source's rebuilds, and the incidents that stay open until those have ended |
 | `resliced_incidents` | Keeps an incident open after a `by` is added, although no finer slice has a proof |
 | `corrections` | Lets later corrections take back only what was counted |
 

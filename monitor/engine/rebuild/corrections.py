@@ -5,7 +5,7 @@ import math
 from monitor.engine.join.kept.fields import KeptFields
 from rules.core.frame import ENTERED, TIME, Frame, numbers, where
 from rules.evaluation.evaluator import ConstraintEvaluator
-from rules.model.bounded import Bounded
+from rules.model.bounded_constraint import Bounded
 
 
 def countable(frame: Frame, evaluator: ConstraintEvaluator, fields: KeptFields) -> Frame:

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from monitor.engine.join.kept.fields import MAX_TEXT, Completeness, KeptFields, labelled_name
 from rules.core.quantities import show_time
-from rules.model.bounded import Bounded
+from rules.model.bounded_constraint import Bounded
 from rules.model.constraint import Constraint
 
 

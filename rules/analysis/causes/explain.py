@@ -6,14 +6,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from rules.analysis.causes import fields as binning
-from rules.analysis.causes.fields import BinnedField
+from rules.analysis.causes import field_binning as binning
+from rules.analysis.causes.field_binning import BinnedField
 from rules.analysis.causes.incident_events import IncidentEvents
-from rules.analysis.causes.rises import FEWEST_EVENTS, MeanRise, SumChange
+from rules.analysis.causes.rise_attribution import FEWEST_EVENTS, MeanRise, SumChange
 from rules.analysis.causes.search import FoundCause, search
-from rules.analysis.causes.searchable import Searchable
+from rules.analysis.causes.searchable_fields import Searchable
 from rules.analysis.causes.searched_rows import SearchedRows
-from rules.analysis.causes.uninformative import counts_time, restates_outcome
+from rules.analysis.causes.uninformative_fields import counts_time, restates_outcome
 from rules.core.frame import Floats, Frame, Ints, Mask
 from rules.model.causes import BEFORE, OTHER_VERSIONS, Cause, Explanation
 

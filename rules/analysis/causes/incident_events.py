@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from rules.analysis.causes.searchable import compared_fields
+from rules.analysis.causes.searchable_fields import compared_fields
 from rules.core.frame import CHANCE, TIME, Floats, Frame, Mask, numbers, present, where
 from rules.evaluation.incidents import REDEFINED
 from rules.model.constraint import Constraint

@@ -5,13 +5,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from rules.analysis.causes.candidates import Beam, Candidate, Conditions
-from rules.analysis.causes.dependence import DesignEffects, among_units
-from rules.analysis.causes.fields import BinnedField
-from rules.analysis.causes.rises import SMALLEST_SHARE, Dependence, MeanRise, Rise
+from rules.analysis.causes.beam_search import Beam, Candidate, Conditions
+from rules.analysis.causes.design_effects import DesignEffects, among_units
+from rules.analysis.causes.field_binning import BinnedField
+from rules.analysis.causes.rise_attribution import SMALLEST_SHARE, Dependence, MeanRise, Rise
 from rules.analysis.causes.searched_rows import BAD, DURING, WEIGHT, SearchedRows
+from rules.analysis.causes.segment_tests import TINY
 from rules.analysis.causes.side_effects import is_side_effect
-from rules.analysis.causes.statistics import TINY
 from rules.core.frame import Floats, Ints, Mask
 from rules.model.causes import Condition, Shift
 

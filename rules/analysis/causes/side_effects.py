@@ -8,10 +8,10 @@ import math
 
 import numpy as np
 
-from rules.analysis.causes.fields import BinnedField
-from rules.analysis.causes.rises import GROWTH
+from rules.analysis.causes.field_binning import BinnedField
+from rules.analysis.causes.rise_attribution import GROWTH
 from rules.analysis.causes.searched_rows import BAD, BEFORE, DURING, WEIGHT, SearchedRows
-from rules.analysis.causes.statistics import TINY, limits, log_odds, ratio, rose_more
+from rules.analysis.causes.segment_tests import TINY, limits, log_odds, ratio, rose_more
 from rules.core.frame import Floats, Mask
 from rules.core.sorted_runs import run_first, run_starts
 

@@ -16,7 +16,7 @@ from rules.core.frame import Floats, Ints, Mask
 from rules.core.quantities import DAY
 from rules.core.sorted_runs import last_marked_or_first, reflected_sum, run_ends, run_starts, running_sum
 from rules.deterministic.row_scans import latch
-from rules.evaluation.early_warning.pair_rounds import LIMIT, Rounds
+from rules.evaluation.early_warning.gap_reduction import LIMIT, Rounds
 from rules.evaluation.early_warning.tick_counts import TickCounts
 from rules.model.details import Details
 from rules.model.evidence import Context, Excess, Rows

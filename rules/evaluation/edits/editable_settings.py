@@ -2,7 +2,7 @@
 
 from typing import Any, Literal, NamedTuple
 
-from rules.model.bounded import Bounded
+from rules.model.bounded_constraint import Bounded
 from rules.model.constraint import Constraint, Limit
 from rules.model.evidence import Change
 

@@ -14,14 +14,14 @@ from rules.model.comparison import Compared
 from rules.model.details import Details
 from rules.model.evidence import Change, Context, Folded, Reading, Rows
 from rules.sequential import mean_inputs
-from rules.sequential.baselines.evidence import AgainstBaseline, PointBatch
+from rules.sequential.baselines.two_sample_test import AgainstBaseline, PointBatch
 from rules.sequential.baselines.wording import Figure
 from rules.sequential.mean_inputs import as_points, plain_sums, some_rows
 from rules.sequential.units.cluster_test import ClusterMeans
 from rules.spec.expressions import Expression
-from rules.stats.scale import Scale
 from rules.stats.sufficient_statistics import Points
 from rules.stats.two_sample import Contrast
+from rules.stats.unit_interval_scale import Scale
 
 _PAIRINGS = 16  # a reference whose truth is a number is paired at random this many times
 _SALT = 21

@@ -15,7 +15,7 @@ from rules.model.comparison import Compared
 from rules.model.contributions import Contributions, IncidentRows, against_limit
 from rules.model.details import Details
 from rules.model.evidence import Change, Context, Evidence, Folded, Proof, Reading, Rows
-from rules.model.traffic import TrafficModel, checked_base
+from rules.model.simulated_traffic import TrafficModel, checked_base
 from rules.sequential import mean_inputs
 from rules.sequential.base import Finding
 from rules.sequential.mean_inputs import as_points, some_rows
@@ -26,8 +26,8 @@ from rules.spec.schema import Schema
 from rules.spec.settings import KeyPath, Problem, Settings
 from rules.state import Columns
 from rules.stats.evaluation_points import Looks
-from rules.stats.scale import Scale
 from rules.stats.sufficient_statistics import SUM, N
+from rules.stats.unit_interval_scale import Scale
 
 _USUAL = 0.75  # the agreement of a baseline, for `plan`
 _REVERSED_BELOW = 0.3
@@ -85,7 +85,7 @@ class Agreement(Compared):
         else:
             assumes, pairs_per_label = "truths that seldom tie", 0.5
         if self.compared_with:
-            from rules.kinds.gap.traffic import beside_baseline
+            from rules.kinds.gap.simulated_traffic import beside_baseline
 
             model = beside_baseline(self, Scale(), True, schema, None, _USUAL)
             return replace(

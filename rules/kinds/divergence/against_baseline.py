@@ -7,11 +7,11 @@ import numpy as np
 from rules.kinds.divergence.evidence import ProxyAndTruth
 from rules.model.comparison import Compared
 from rules.model.evidence import Context, Folded, Rows
-from rules.sequential.baselines.evidence import AgainstBaseline, PointBatch, by_chance
+from rules.sequential.baselines.two_sample_test import AgainstBaseline, PointBatch, by_chance
 from rules.sequential.baselines.wording import Figure
 from rules.sequential.mean_inputs import as_points, plain_sums
-from rules.stats.scale import Scale
 from rules.stats.two_sample import Contrast
+from rules.stats.unit_interval_scale import Scale
 
 
 class ComparedDivergence(AgainstBaseline):

@@ -7,7 +7,7 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from rules.core.frame import ID, Floats, Ints, Mask
-from rules.model.bounded import Bounded
+from rules.model.bounded_constraint import Bounded
 from rules.model.details import Details
 from rules.model.evidence import Context, Excess, Folded, Reading, Rows
 from rules.sequential.base import Finding
@@ -20,9 +20,9 @@ from rules.state import SinglePart, pack, unpack
 from rules.stats import sufficient_statistics
 from rules.stats.evaluation_points import Looks
 from rules.stats.numerics import isotonic
-from rules.stats.scale import Scale
 from rules.stats.sufficient_statistics import N, Points
 from rules.stats.two_sample import Contrast, mean
+from rules.stats.unit_interval_scale import Scale
 
 REFERENCE = -2  # the accumulator of the labels that measure the map's own error
 

@@ -16,15 +16,15 @@ from rules.model.comparison import Compared
 from rules.model.constraint import Constraint, Limit
 from rules.model.contributions import Contributions, IncidentRows, against_limit
 from rules.model.evidence import Context, Evidence, Reading
-from rules.model.intervals import IntervalFigure, mean_bounds, mean_of
-from rules.model.traffic import TrafficModel
+from rules.model.interval_history import IntervalFigure, mean_bounds, mean_of
+from rules.model.simulated_traffic import TrafficModel
 from rules.sequential import mean_inputs
 from rules.sequential.simulated_mean import OneMean
 from rules.spec.expressions import Expression
 from rules.spec.schema import Range, Schema
 from rules.spec.settings import KeyPath, Problem, Settings
 from rules.stats.numerics import isotonic
-from rules.stats.scale import Scale
+from rules.stats.unit_interval_scale import Scale
 
 
 class DivergenceOf(Settings):
@@ -145,7 +145,7 @@ class Divergence(Compared):
             assumes += ", and a calibration without error"
         differences = Scale(-width, width)
         if self.compared_with:
-            from rules.kinds.gap.traffic import beside_baseline
+            from rules.kinds.gap.simulated_traffic import beside_baseline
 
             model = beside_baseline(self, differences, False, schema, sd, None)
             return replace(model, assumes=f"{assumes}, in a baseline as large as the series")

@@ -20,7 +20,7 @@ from rules.kinds.divergence.calibration import (
     ReferenceSums,
 )
 from rules.kinds.divergence.diagnosis import CLEAR_CHANGE, BeforeAndAfter, Diagnoser, LabelMoments
-from rules.model.bounded import Bounded
+from rules.model.bounded_constraint import Bounded
 from rules.model.details import Details
 from rules.model.evidence import Change, Climb, Context, Evidence, Excursion, Folded, Reading, Rows, Tolerated
 from rules.sequential.base import SequentialTest
@@ -28,10 +28,10 @@ from rules.sequential.mean_inputs import ComputedMeanTest, some_rows
 from rules.sequential.weighted_mean_test import WeightedMeanTest
 from rules.spec.expressions import Expression
 from rules.state import UNUSED
-from rules.stats.scale import Scale
 from rules.stats.span_sums import SpanSums
 from rules.stats.sufficient_statistics import Points
 from rules.stats.time_buckets import Cells, TimeBuckets
+from rules.stats.unit_interval_scale import Scale
 
 _DIFFERENCE = "@difference"
 

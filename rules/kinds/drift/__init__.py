@@ -2,15 +2,15 @@
 
 Read the modules in this order:
 
-    bins         a field's values, as small numbers
-    fields       the bins of all the fields together
-    distance     the distance between two sets of counts, and its confidence bounds
-    blocks       a slice's counts by bin over time, and the spans that are tested
-    baselines    the counts that a span is compared with
-    allowance    what the burst allowance makes of the bounds
-    search       the looks at which a field's incident opens, worsens and closes
-    readings     a field's figures over its window
-    description  what moved, in words, and the two distributions for display
-    gained       the values that gained most, for the search for causes
-    evidence     all of these together
+    bins             a field's values, as small numbers
+    field_bins       the bins of all the fields together
+    distance         the distance between two sets of counts, and its confidence bounds
+    count_history    a slice's counts by bin over time, and the spans that are tested
+    baselines        the counts that a span is compared with
+    burst_allowance  what the burst allowance makes of the bounds
+    change_search    the looks at which a field's incident opens, worsens and closes
+    readings         a field's figures over its window
+    description      what moved, in words, and the two distributions for display
+    top_gainers      the values that gained most, for the search for causes
+    evidence         all of these together
 """

@@ -10,9 +10,9 @@ from numpy.typing import ArrayLike, NDArray
 
 from rules.core.frame import Floats, Ints, Mask
 from rules.core.quantities import show_duration
-from rules.kinds.drift.blocks import BLOCK_EVENTS, Blocks
+from rules.kinds.drift.count_history import BLOCK_EVENTS, Blocks
 from rules.model.evidence import Context
-from rules.model.releases import BESIDE
+from rules.model.version_order import BESIDE
 from rules.state import Composite, Records
 
 NONE = -1

@@ -6,19 +6,19 @@ from typing import Literal, Self
 import pydantic
 
 from rules.core.quantities import show_duration
-from rules.kinds.drift import gained
+from rules.kinds.drift import top_gainers
 from rules.kinds.drift.evidence import DriftEvidence
-from rules.model.bounded import Bounded
+from rules.model.bounded_constraint import Bounded
 from rules.model.comparison import Ago, Compared, ComparedWith
 from rules.model.constraint import Constraint
 from rules.model.contributions import Contributions, IncidentRows
 from rules.model.evidence import Context, Evidence, Reading
+from rules.model.simulated_traffic import TrafficModel
 from rules.model.slices import Facets
-from rules.model.traffic import TrafficModel
 from rules.spec.expressions import Expression
 from rules.spec.schema import Field, Schema, field_problems
 from rules.spec.settings import KeyPath, Names, Problem
-from rules.state.identity import identity
+from rules.state.constraint_digest import identity
 
 FIELD = "field"
 MOST_FIELDS = 200
@@ -83,7 +83,9 @@ class Drift(Compared):
 
     def contributions(self, rows: IncidentRows) -> Contributions | None:
         name = rows.incident.slice[FIELD]
-        return gained.contributions(rows.frame, name, rows.schema.all_fields, rows.incident.details["gained"])
+        return top_gainers.contributions(
+            rows.frame, name, rows.schema.all_fields, rows.incident.details["gained"]
+        )
 
     def problems(self, schema: Schema) -> Iterator[Problem]:
         yield from super().problems(schema)
@@ -123,7 +125,7 @@ class Drift(Compared):
         yield "Missing values count as one more value."
 
     def traffic_model(self, schema: Schema, sd: float | None, base: float | None) -> TrafficModel:
-        from rules.kinds.drift.traffic import one_share  # it imports this module
+        from rules.kinds.drift.simulated_traffic import one_share  # it imports this module
 
         return one_share(self, schema, base)
 

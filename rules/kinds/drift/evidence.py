@@ -10,7 +10,6 @@ from numpy.typing import ArrayLike
 
 from rules.core.frame import Floats, Ints, Mask
 from rules.core.sorted_runs import group_order
-from rules.kinds.drift.allowance import Bursts, FieldBursts, rates_of
 from rules.kinds.drift.baselines import (
     NONE,
     Baseline,
@@ -19,21 +18,22 @@ from rules.kinds.drift.baselines import (
     PreviousVersion,
     ReferenceBaseline,
 )
-from rules.kinds.drift.blocks import BinnedRows, Blocks, Layout
+from rules.kinds.drift.burst_allowance import Bursts, FieldBursts, rates_of
+from rules.kinds.drift.change_search import FieldSearch, TestedSpans, least_margin, new_state
+from rules.kinds.drift.count_history import BinnedRows, Blocks, Layout
 from rules.kinds.drift.description import distribution, what_moved
 from rules.kinds.drift.distance import SamplePairs, set_counts
-from rules.kinds.drift.fields import FIRST_EVENTS, FieldBins
-from rules.kinds.drift.gained import gained
+from rules.kinds.drift.field_bins import FIRST_EVENTS, FieldBins
+from rules.kinds.drift.prefilter import Screen
 from rules.kinds.drift.readings import reading
-from rules.kinds.drift.screen import Screen
-from rules.kinds.drift.search import FieldSearch, TestedSpans, least_margin, new_state
+from rules.kinds.drift.top_gainers import gained
 from rules.model.comparison import Ago, without_values
 from rules.model.details import Details
 from rules.model.evidence import Change, Context, Evidence, Folded, Reading, Rows
 from rules.model.slices import distinct_slice_keys
 from rules.sequential.baselines.wording import NOT_IN_REFERENCE
+from rules.sequential.bursts.daily_summaries import day_of
 from rules.sequential.bursts.profile import TRAFFIC_PERIOD
-from rules.sequential.bursts.summaries import day_of
 from rules.sequential.mean_inputs import some_rows
 from rules.state import Parts, dump_all, load_all, prefixed, under
 

@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from rules.core.text import sentences
-from rules.kinds.drift.allowance import Bursts
+from rules.kinds.drift.burst_allowance import Bursts
 from rules.kinds.drift.description import distribution, what_moved
 from rules.kinds.drift.distance import SamplePairs, events_needed, hoeffding
 from rules.model.details import Details

@@ -8,10 +8,10 @@ import orjson
 
 from rules.core.frame import Floats, Frame, Ints, Mask
 from rules.core.sorted_runs import run_first, run_starts
-from rules.kinds.gap import obstacles
+from rules.kinds.gap import missing_groups
 from rules.kinds.gap.evidence import GapTest, Grouping, group_names, show_names
 from rules.kinds.gap.groups import SHARED
-from rules.model.bounded import Bounded
+from rules.model.bounded_constraint import Bounded
 from rules.model.details import Details, group_details
 from rules.model.evidence import Context, Reading, Rows
 from rules.model.slices import slice_keys
@@ -124,7 +124,7 @@ class AgainstControl(GapTest):
 
     def _reading(self, measured: GroupReading) -> Reading:
         missing = not measured.n[1] and measured.accumulators[1] != self.groups.pool(SHARED)
-        obstacle = obstacles.missing_baseline(show_names([self._control])) if missing else None
+        obstacle = missing_groups.missing_baseline(show_names([self._control])) if missing else None
         return self.with_obstacle(
             measured.with_details(**self._details(measured.accumulators, measured.n, measured.means)),
             measured,

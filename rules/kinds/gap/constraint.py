@@ -12,26 +12,26 @@ from rules.core.errors import InputError
 from rules.core.frame import Floats, Frame
 from rules.kinds.gap.against_control import AgainstControl
 from rules.kinds.gap.evidence import AmongGroups, Grouping, group_name, group_names, show_names
-from rules.kinds.gap.intervals import gap_figure
-from rules.kinds.gap.obstacles import group_tolerance
-from rules.model.bounded import Bounded
+from rules.kinds.gap.interval_history import gap_figure
+from rules.kinds.gap.missing_groups import group_tolerance
+from rules.model.bounded_constraint import Bounded
 from rules.model.contributions import Comparison, Contributions, IncidentRows
 from rules.model.evidence import Context, Evidence, Reading
-from rules.model.intervals import IntervalFigure
+from rules.model.interval_history import IntervalFigure
 from rules.model.linear_limits import AdviceEvents, LinearLimits, NotLinear
+from rules.model.simulated_traffic import TrafficModel
 from rules.model.slices import slice_rows
-from rules.model.traffic import TrafficModel
 from rules.sequential import mean_inputs
 from rules.sequential.mean_inputs import Averaged
 from rules.sequential.mean_intervals import mean_figure
 from rules.sequential.named_metric import NamedMetric
+from rules.spec.canonical_values import slice_value, spellings_of
 from rules.spec.expressions import Expression
 from rules.spec.schema import Range, Schema, field_problems
 from rules.spec.settings import KeyPath, Names, Problem, Settings
-from rules.spec.spelling import slice_value, spellings_of
-from rules.stats.scale import Scale
 from rules.stats.two_sample import Contrast
 from rules.stats.two_sample_rms import contrast_of
+from rules.stats.unit_interval_scale import Scale
 
 _MOST_ACCUMULATORS = 2_000_000  # series times groups
 
@@ -221,14 +221,14 @@ class Gap(Bounded):
         return mean_inputs.is_rate(self.gap.of, schema)
 
     def traffic_model(self, schema: Schema, sd: float | None, base: float | None) -> TrafficModel:
-        from rules.kinds.gap.traffic import two_groups
+        from rules.kinds.gap.simulated_traffic import two_groups
 
         return two_groups(
             self, self.gap, self.scale(schema), self.groups_in_percent(schema), schema, sd, base
         )
 
     def linear_limits(self, events: AdviceEvents, schema: Schema) -> LinearLimits:
-        from rules.kinds.gap.advice import pairwise_inequalities
+        from rules.kinds.gap.linear_limits import pairwise_inequalities
 
         if isinstance(self.gap.of, NamedMetric):
             raise NotLinear("a gap between named metrics is not linear in a mixture")

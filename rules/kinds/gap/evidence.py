@@ -9,10 +9,10 @@ import numpy as np
 
 from rules.core.frame import Floats, Frame, Ints, Mask
 from rules.core.quantities import show_number
-from rules.kinds.gap import obstacles
+from rules.kinds.gap import missing_groups
 from rules.kinds.gap.groups import Groups
 from rules.model.blind_spots import Obstacle
-from rules.model.bounded import Bounded
+from rules.model.bounded_constraint import Bounded
 from rules.model.details import Details, GroupDetails, group_details
 from rules.model.evidence import Context, Excess, Folded, GroupPairs, Reading, Rows
 from rules.model.slices import slice_keys
@@ -133,8 +133,8 @@ class GapTest(GroupTest):
             counts = {
                 self.name_of(accumulator): (n, unusable) for accumulator, n, unusable in rows if unusable
             }
-            tolerance = obstacles.group_tolerance(self.limit, self.contrast, reading)
-            obstacle = obstacles.unusable_group(counts, tolerance, str(self.grouping.of))
+            tolerance = missing_groups.group_tolerance(self.limit, self.contrast, reading)
+            obstacle = missing_groups.unusable_group(counts, tolerance, str(self.grouping.of))
         return replace(reading, obstacle=obstacle) if obstacle else reading
 
     def name_of(self, accumulator: int) -> str:
@@ -209,12 +209,12 @@ class AmongGroups(GapTest):
         if missing := [name for name in self.grouping.chosen if name not in groups]:
             groups |= group_details(missing, [0] * len(missing), [0] * len(missing))
             blocked = f"No usable events for {show_names(missing)}, so the gap cannot hold."
-            obstacle = obstacles.missing_groups(show_names(missing))
+            obstacle = missing_groups.missing_groups(show_names(missing))
         elif OVERFLOW in groups:
             blocked = f"Groups past the first {self.grouping.most} are pooled, so the gap cannot hold."
         elif len(groups) == 1:
             blocked = f"Only {show_names(ranked)} has usable events, so there is nothing to compare."
-            obstacle = None if ranked[0].strip("|") else obstacles.no_groups(", ".join(self.grouped_by))
+            obstacle = None if ranked[0].strip("|") else missing_groups.no_groups(", ".join(self.grouped_by))
         sentences = [self.comparison_sentence(groups, ranked[-1], ranked[0])] if len(ranked) > 1 else []
         if not (sentences := sentences + ([blocked] if blocked else [])):
             return measured.with_details(groups=groups)

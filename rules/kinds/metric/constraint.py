@@ -6,18 +6,18 @@ from dataclasses import replace
 
 from rules.kinds.mean import Averaging
 from rules.kinds.metric.evidence import MacroEvidence, MetricEvidence, WeightedMetric
-from rules.kinds.metric.intervals import macro_figure
-from rules.kinds.metric.unbounded import COMPARED_CAP, ComparedUnboundedError, UnboundedError
+from rules.kinds.metric.interval_history import macro_figure
+from rules.kinds.metric.unbounded_error import COMPARED_CAP, ComparedUnboundedError, UnboundedError
 from rules.model.evidence import Context, Evidence
-from rules.model.intervals import IntervalFigure
+from rules.model.interval_history import IntervalFigure
 from rules.model.linear_limits import AdviceEvents, LinearLimits, NotLinear
-from rules.model.traffic import TrafficModel
+from rules.model.simulated_traffic import TrafficModel
 from rules.sequential.mean_inputs import unit_problems
 from rules.sequential.named_metric import NamedMetric
 from rules.spec.expressions import Expression
 from rules.spec.schema import Range, Schema
 from rules.spec.settings import Problem
-from rules.stats.scale import Scale
+from rules.stats.unit_interval_scale import Scale
 
 _RATIOS = {
     "accuracy": ["{p} == {a}"],

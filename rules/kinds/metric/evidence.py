@@ -6,15 +6,15 @@ import numpy as np
 
 from rules.core.frame import Floats, Ints, Mask
 from rules.kinds.mean import MeanEvidence
-from rules.model.bounded import Bounded
+from rules.model.bounded_constraint import Bounded
 from rules.model.evidence import Context, Folded, Reading, Rows
 from rules.sequential.mean_inputs import MeanInputs, some_rows
 from rules.sequential.named_metric import NamedMetric
 from rules.sequential.weighted_mean_test import WeightedMeanTest
 from rules.stats.evaluation_points import SeriesTicks
-from rules.stats.scale import Scale
 from rules.stats.span_sums import SpanSums
 from rules.stats.sufficient_statistics import SUM, N
+from rules.stats.unit_interval_scale import Scale
 
 
 def _explained(readings: list[Reading], metric: NamedMetric) -> list[Reading]:

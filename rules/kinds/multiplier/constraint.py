@@ -8,7 +8,7 @@ from rules.core.quantities import Number
 from rules.kinds.multiplier.evidence import MultiplierEvidence
 from rules.model.constraint import Constraint
 from rules.model.evidence import Context, Evidence
-from rules.model.intervals import IntervalFigure, mean_of
+from rules.model.interval_history import IntervalFigure, mean_of
 from rules.spec.expressions import Expression
 from rules.spec.schema import Schema
 from rules.spec.settings import KeyPath, Settings

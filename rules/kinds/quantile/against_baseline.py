@@ -22,8 +22,8 @@ from rules.sequential.base import Finding
 from rules.sequential.baselines import wording
 from rules.sequential.baselines.archive import NO_ENTRY
 from rules.sequential.baselines.choice import Baselines, FromReference, baselines_of, with_share
-from rules.sequential.baselines.evidence import by_chance, is_audited
-from rules.sequential.baselines.link import BaselineLink
+from rules.sequential.baselines.sharing import BaselineLink
+from rules.sequential.baselines.two_sample_test import by_chance, is_audited
 from rules.sequential.mean_inputs import as_points, plain_sums, some_rows
 from rules.sequential.readings import unusable_details
 from rules.spec.expressions import Expression

@@ -10,19 +10,19 @@ from rules.core.frame import Floats, Frame, bucket_count, low_edge, numbers
 from rules.core.quantities import Number, show_number
 from rules.kinds.quantile.against_baseline import ComparedQuantile
 from rules.kinds.quantile.evidence import QuantileEvidence, percentile
-from rules.kinds.quantile.intervals import binned, quantile_bounds, quantiles
+from rules.kinds.quantile.interval_history import binned, quantile_bounds, quantiles
 from rules.model.comparison import Compared
 from rules.model.constraint import Limit
 from rules.model.contributions import Contributions, IncidentRows, share_of_offenders
 from rules.model.evidence import Context, Evidence, Reading, Rows
-from rules.model.intervals import IntervalFigure, Terms
+from rules.model.interval_history import IntervalFigure, Terms
 from rules.model.linear_limits import AdviceEvents, LinearLimits, NotLinear
-from rules.model.traffic import TrafficModel
+from rules.model.simulated_traffic import TrafficModel
 from rules.sequential.simulated_mean import OneMean
 from rules.spec.expressions import Expression
 from rules.spec.schema import Schema
 from rules.spec.settings import KeyPath, Problem, Settings
-from rules.stats.scale import Scale
+from rules.stats.unit_interval_scale import Scale
 
 
 class QuantileOf(Settings):

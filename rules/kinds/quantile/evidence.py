@@ -10,7 +10,7 @@ import numpy as np
 
 from rules.core.frame import Floats, Ints, Mask, bucket_count, low_edge, numbers
 from rules.core.quantities import show_number
-from rules.model.bounded import Bounded
+from rules.model.bounded_constraint import Bounded
 from rules.model.constraint import Limit
 from rules.model.details import Details
 from rules.model.evidence import Change, Context, Excess, Folded, Proof, Reading, Rows
@@ -21,8 +21,8 @@ from rules.spec.expressions import Expression
 from rules.stats import e_values, sufficient_statistics
 from rules.stats.evaluation_points import Looks
 from rules.stats.log_histogram import ABOVE, BELOW, INSIDE, LogHistogram, QuantileBin
-from rules.stats.scale import Scale
 from rules.stats.sufficient_statistics import BEYOND, COUNTS, NULLS, SUM, N, Points
+from rules.stats.unit_interval_scale import Scale
 
 
 class QuantileDetails(Details, total=False):

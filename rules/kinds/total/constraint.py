@@ -10,7 +10,7 @@ from rules.kinds.total.evidence import TotalEvidence
 from rules.model.constraint import Limited
 from rules.model.contributions import Contributions, IncidentRows
 from rules.model.evidence import Context, Evidence, Rows
-from rules.model.intervals import IntervalFigure, total_of
+from rules.model.interval_history import IntervalFigure, total_of
 from rules.model.linear_limits import ONE, AdviceEvents, Inequality, LinearLimits, NotLinear
 from rules.spec.expressions import Expression
 from rules.spec.schema import Schema

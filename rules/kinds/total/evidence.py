@@ -12,8 +12,8 @@ from rules.deterministic.sliding_window import SUMS, Moves, SlidingWindow, doubt
 from rules.kinds.total.forecast import forecast
 from rules.model.constraint import Limited
 from rules.model.details import Details
-from rules.model.doubts import Doubt, doubt_if
 from rules.model.evidence import Change, Context, Evidence, Folded, Reading, Rows
+from rules.model.proof_doubts import Doubt, doubt_if
 from rules.spec.expressions import Expression
 from rules.state import Columns
 

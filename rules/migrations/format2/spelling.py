@@ -17,8 +17,8 @@ from rules.kinds.gap.constraint import Gap
 from rules.kinds.gap.evidence import group_name
 from rules.migrations.edits import edit_arrays, matching
 from rules.model.constraint import Constraint
+from rules.spec.canonical_values import Spelling, spell, spell_slice, spellings_of
 from rules.spec.schema import Schema
-from rules.spec.spelling import Spelling, spell, spell_slice, spellings_of
 
 _ARROW_STREAM = b"\xff\xff\xff\xff"
 _GROUP_VALUE = re.compile(r"(?:^|\|)((?:\\.|[^|\\])*)", re.DOTALL)

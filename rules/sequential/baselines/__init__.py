@@ -1,7 +1,7 @@
 """`compared_with`: the two-sample test of each series against its baseline.
 
-archive   sums by slice and time, which outlive their series
-choice    which of those sums a span is compared with, for each form of `compared_with`
-link      one evidence's use of them
-evidence  the test, and its words
+archive          sums by slice and time, which outlive their series
+choice           which of those sums a span is compared with, for each form of `compared_with`
+sharing          one evidence's use of them
+two_sample_test  the test, and its words
 """

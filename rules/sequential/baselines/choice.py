@@ -16,8 +16,8 @@ from rules.core.frame import Floats, Ints, Mask
 from rules.core.quantities import show_duration
 from rules.model.comparison import Ago, Compared
 from rules.model.evidence import Context, Rows
-from rules.model.releases import BESIDE
 from rules.model.slices import slice_keys
+from rules.model.version_order import BESIDE
 from rules.sequential.baselines.archive import LONG_AGO, NO_ENTRY, Archive, EvenSpans, Key
 from rules.sequential.mean_inputs import some_rows
 from rules.stats.alpha_allocation import Spans

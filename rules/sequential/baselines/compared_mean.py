@@ -5,12 +5,12 @@ import numpy as np
 from rules.core.frame import Ints
 from rules.model.comparison import Compared
 from rules.model.evidence import Context, Folded, Rows
-from rules.sequential.baselines.evidence import AgainstBaseline, PointBatch, by_chance
+from rules.sequential.baselines.two_sample_test import AgainstBaseline, PointBatch, by_chance
 from rules.sequential.baselines.wording import Figure
 from rules.sequential.mean_inputs import MeanInputs, Measured
 from rules.sequential.named_metric import NamedMetric
-from rules.stats.scale import Scale
 from rules.stats.two_sample_rms import contrast_of
+from rules.stats.unit_interval_scale import Scale
 
 
 class ComparedMean(AgainstBaseline):

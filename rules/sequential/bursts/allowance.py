@@ -5,11 +5,11 @@ from collections.abc import Callable, Collection
 import numpy as np
 
 from rules.core.frame import Floats, Ints, Mask
-from rules.model.bounded import Bounded
+from rules.model.bounded_constraint import Bounded
 from rules.model.evidence import Tolerated
-from rules.sequential.bursts.gate import BurstGate, GatedTest
+from rules.sequential.bursts.allowance_test import BurstGate, GatedTest
+from rules.sequential.bursts.daily_summaries import day_of
 from rules.sequential.bursts.history import RETIRED
-from rules.sequential.bursts.summaries import day_of
 from rules.state import UNUSED, Columns
 from rules.stats.evaluation_points import SeriesTicks
 from rules.stats.time_buckets import Cells

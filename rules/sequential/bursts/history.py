@@ -12,10 +12,7 @@ import numpy as np
 from rules.core.frame import Floats, Ints, Mask
 from rules.core.quantities import DAY
 from rules.core.sorted_runs import run_first, run_starts
-from rules.sequential.bursts.blocks import OpenBlocks
-from rules.sequential.bursts.lasting import RECENT_DAYS, RecentDays
-from rules.sequential.bursts.profile import DAYS, Profile, learn
-from rules.sequential.bursts.summaries import (
+from rules.sequential.bursts.daily_summaries import (
     BLOCK,
     FAR_BEYOND,
     SUMMARY,
@@ -27,6 +24,9 @@ from rules.sequential.bursts.summaries import (
     merge_neighbours,
     summarise,
 )
+from rules.sequential.bursts.five_minute_sums import OpenBlocks
+from rules.sequential.bursts.profile import DAYS, Profile, learn
+from rules.sequential.bursts.sustained_excess import RECENT_DAYS, RecentDays
 from rules.state import PAGE, Columns, Composite, Parts, RowSets
 from rules.stats.time_buckets import Cells
 

@@ -6,7 +6,7 @@ import numpy as np
 
 from rules.core.frame import Floats, Ints, Mask
 from rules.core.sorted_runs import run_ends, run_starts
-from rules.sequential.bursts.summaries import BLOCK, WIDTHS, Summaries, event_size
+from rules.sequential.bursts.daily_summaries import BLOCK, WIDTHS, Summaries, event_size
 
 DAYS = 28
 """How many of an accumulator's newest healthy days are learnt from."""

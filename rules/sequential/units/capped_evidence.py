@@ -11,7 +11,7 @@ import numpy as np
 from rules.core.frame import Floats, Ints, Mask
 from rules.core.quantities import HOUR
 from rules.core.sorted_runs import run_ends, run_starts
-from rules.model.bounded import Bounded
+from rules.model.bounded_constraint import Bounded
 from rules.model.evidence import Context
 from rules.sequential.units.cluster_test import Clusters
 from rules.sequential.units.hourly_cap import PointUnits, Thinning

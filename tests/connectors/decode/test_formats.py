@@ -16,7 +16,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from connectors.decode import chunks, http_body, json_arrays, json_rows, whole_file
+from connectors.decode import chunks, http_body, json_array_splitting, json_rows, whole_file
 from connectors.decode.chunks import FilePosition
 from connectors.decode.formats import InputFile
 from connectors.decode.http_body import MAX_BODY, TooLarge, UnsupportedType, read_body
@@ -409,7 +409,7 @@ def test_compas_is_read_whole():
 @pytest.mark.parametrize("lines", [False, True])
 def test_a_body_that_is_parsed_in_pieces_reads_as_it_does_whole(lines, monkeypatch):
     def outcome(body, piece_bytes):
-        for module in (json_arrays, json_rows):
+        for module in (json_array_splitting, json_rows):
             monkeypatch.setattr(module, "PIECE_BYTES", piece_bytes)
         try:
             batch = post(body)
@@ -438,8 +438,8 @@ def test_a_body_that_is_parsed_in_pieces_reads_as_it_does_whole(lines, monkeypat
 
 
 def test_a_large_array_is_cut_between_its_own_items(monkeypatch):
-    monkeypatch.setattr(json_arrays, "PIECE_BYTES", 64)
+    monkeypatch.setattr(json_array_splitting, "PIECE_BYTES", 64)
     items = [{"a": [{"b": 1}, {"c": '\\"},{\\'}], "n": n} for n in range(50)]
-    pieces = [json.loads(piece) for piece in json_arrays.smaller_arrays(json.dumps(items).encode())]
+    pieces = [json.loads(piece) for piece in json_array_splitting.smaller_arrays(json.dumps(items).encode())]
     assert [item for piece in pieces for item in piece] == items
     assert max(map(len, pieces)) <= 3

@@ -3,7 +3,7 @@
 import json
 
 from connectors.otlp import wire
-from connectors.otlp.records import events
+from connectors.otlp.event_selection import events
 from tests.support.sources import source
 from tests.support.telemetry.otlp import AT, span, traces
 

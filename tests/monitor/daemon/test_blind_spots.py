@@ -8,7 +8,7 @@ import yaml
 
 from monitor.config import load
 from monitor.config.warnings import warnings
-from monitor.engine.gate import gate
+from monitor.engine.rollout_gate import gate
 from tests.support.cli import guardband
 from tests.support.engine import play
 from tests.support.harm import events, rules

@@ -9,7 +9,7 @@ import pytest
 
 from monitor.daemon import cause_search
 from monitor.daemon.acting import service
-from monitor.policy import causes
+from monitor.policy import cause_notices
 from tests.support.acting import rules
 from tests.support.programs import eventually
 from tests.support.servers.receivers import pagerduty, webhook
@@ -48,7 +48,7 @@ def test_the_cause_reaches_the_page_the_retraining_request_and_the_dashboard(
     start, store, receivers, monkeypatch
 ):
     pager, hook = receivers
-    for module in (causes, service):  # so that a busy machine cannot make the search late
+    for module in (cause_notices, service):  # so that a busy machine cannot make the search late
         monkeypatch.setattr(module, "PAGE_WAIT", 600)
     monkeypatch.setattr(service.threading, "Timer", mock.Mock())
     d = start(file(pager, hook, store=store))

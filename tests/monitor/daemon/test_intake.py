@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from monitor.daemon.ingest import batches
+from monitor.daemon.ingest import inbox_rows
 from monitor.daemon.source_worker import SourceWorker
 from tests.support.daemon import daemon
 from tests.support.harm import events, rules
@@ -161,8 +161,8 @@ def test_a_key_that_reaches_two_replicas_at_once_counts_once(postgresql, start):
 
 
 def test_a_post_that_is_stored_in_pieces_counts_each_event_and_each_rejection_once(start, monkeypatch):
-    monkeypatch.setattr(batches, "SPLIT_FROM", 1000)
-    monkeypatch.setattr(batches, "PIECE_BYTES", 1000)
+    monkeypatch.setattr(inbox_rows, "SPLIT_FROM", 1000)
+    monkeypatch.setattr(inbox_rows, "PIECE_BYTES", 1000)
     d, now = start(rules(source={"time": "ts"})), time.time()
     rows = [{"id": n % 290, "ts": now - n % 290 * 7 % 290, "bad": n % 290 < 29} for n in range(300)]
     assert d.post("chat", [*rows, {"bad": 1}])["rejected"] == 1

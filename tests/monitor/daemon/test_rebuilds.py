@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from monitor.engine.join.log import segment_list
-from monitor.engine.rebuild import kept_queue, rebuild, rebuilds
+from monitor.engine.rebuild import constraint_rebuild, coordinator, read_ahead
 from monitor.store.sources import checkpoints
 from rules.core.quantities import DAY
 from tests.support.edited_chat import TICK, Chat
@@ -32,8 +32,8 @@ def chat(daemon, tmp_path):
 @pytest.fixture
 def in_small_steps(monkeypatch):
     monkeypatch.setattr(segment_list, "SEGMENT_ROWS", 100)
-    monkeypatch.setattr(kept_queue, "READ_AHEAD", 100)
-    monkeypatch.setattr(rebuilds, "STEP_ROWS", 100)
+    monkeypatch.setattr(read_ahead, "READ_AHEAD", 100)
+    monkeypatch.setattr(coordinator, "STEP_ROWS", 100)
 
 
 def doubts(incident):
@@ -306,7 +306,7 @@ def test_a_feed_that_runs_a_day_late_is_not_silent_after_a_rebuild(chat):
 
 
 def test_a_rebuild_that_fails_leaves_the_constraint_to_start_afresh(chat, monkeypatch):
-    monkeypatch.setattr(rebuild.Rebuild, "step", lambda *_: 1 / 0)
+    monkeypatch.setattr(constraint_rebuild.Rebuild, "step", lambda *_: 1 / 0)
     chat.begin()
     chat.post(50, False)
     chat.post(30, False, run=False)

@@ -11,7 +11,7 @@ import yaml
 
 from monitor.config import load
 from monitor.config.warnings import warnings
-from monitor.engine import reference
+from monitor.engine import stored_reference
 from monitor.engine.replay_all import from_files, play
 from monitor.model.feeds import Joined
 from rules.core.quantities import show_time
@@ -279,8 +279,10 @@ def test_check_warns_of_a_limit_that_an_unchanged_model_breaks(limit, warned, tm
 
 
 def test_a_large_reference_is_an_even_sample(monkeypatch):
-    monkeypatch.setattr(reference, "MAX_ROWS", 1000)
-    stored = reference.StoredReference(pipeline({"fields": {"x": "number"}, "reference": PERIOD}).source, [])
+    monkeypatch.setattr(stored_reference, "MAX_ROWS", 1000)
+    stored = stored_reference.StoredReference(
+        pipeline({"fields": {"x": "number"}, "reference": PERIOD}).source, []
+    )
     for part in np.split(np.arange(20_000), 40):
         stored.collect(Joined(ready(START + part, x=part).frame))
     kept = stored.rows(None)["x"].to_numpy()

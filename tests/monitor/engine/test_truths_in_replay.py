@@ -9,7 +9,7 @@ import yaml
 from pyarrow import parquet
 
 from monitor.config import load
-from monitor.config.document import ConfigError
+from monitor.config.yaml_document import ConfigError
 from monitor.engine.replay_all import from_files, play
 from tests.support.cli import guardband
 from tests.support.engine import START

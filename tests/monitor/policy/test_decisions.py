@@ -17,7 +17,7 @@ from monitor.policy.decide import decide
 from monitor.policy.dry_run import dry_run
 from monitor.policy.switch_transitions import SwitchTransitions
 from rules.core.quantities import DAY, HOUR, MINUTE
-from rules.model.doubts import Doubt, doubt_if
+from rules.model.proof_doubts import Doubt, doubt_if
 from rules.model.verdicts import OVERFLOW, HealthAlert, Transition
 from tests.support.acting import NOW, QUIET, closed, configured, incident, opened, rules
 from tests.support.engine import play, ready, traffic

@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from monitor.config.reload_settings import SwitchSettings
-from monitor.engine.gate import gate
+from monitor.engine.rollout_gate import gate
 from monitor.policy.dry_run import dry_run
 from monitor.policy.switch_history import current_name, updated
 from rules.model.constraint import Limit

@@ -477,10 +477,14 @@ FAULTS = {
     "any reply confirms a kill": (2, "monitor.model.enforcer_delivery.EnforcerDelivery.confirmed", True),
     "allow compares raw text": (
         3,
-        "guardband.kills.spell_slice",
+        "guardband.kill_matching.spell_slice",
         lambda values, *_, **__: dict(values),
     ),
-    "a form's preconditions are ignored": (4, "monitor.api.operate.Expect.seen", lambda _: Precondition()),
+    "a form's preconditions are ignored": (
+        4,
+        "monitor.api.operator_actions.Expect.seen",
+        lambda _: Precondition(),
+    ),
     "acts need no token": (5, "monitor.api.dependencies.demands_token", lambda *_: False),
     "the last version is killed": (6, "monitor.policy.actions.too_few_left", lambda *_: ""),
 }

@@ -9,7 +9,7 @@ from alembic.autogenerate import compare_metadata
 from alembic.runtime.migration import MigrationContext
 
 from monitor.config import load
-from monitor.config.serving import Retention
+from monitor.config.server_settings import Retention
 from monitor.store import idempotency_keys, probe, retention
 from monitor.store.acting.incidents import incidents
 from monitor.store.database import Database

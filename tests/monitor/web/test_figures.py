@@ -7,9 +7,9 @@ from hypothesis import strategies as st
 
 from monitor.presentation.phrases import show_bounds, show_figure
 from rules.core.sorted_runs import run_starts
-from rules.kinds.quantile.intervals import binned, quantile_bounds
+from rules.kinds.quantile.interval_history import binned, quantile_bounds
 from rules.model.constraint import Limit
-from rules.model.intervals import Terms, mean_bounds
+from rules.model.interval_history import Terms, mean_bounds
 
 INTERVALS, EVENTS = 1_000, 200
 

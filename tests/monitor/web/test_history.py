@@ -7,7 +7,7 @@ from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from connectors.source import Batch
-from monitor.config.serving import Retention
+from monitor.config.server_settings import Retention
 from monitor.engine.history.replay_recording import ReplayRecording
 from monitor.engine.history.samples import ABSENT, POINT, HistorySample, series_id, trace
 from monitor.engine.replay import OBSERVED_TICKS, replay

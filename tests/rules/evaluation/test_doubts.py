@@ -5,7 +5,7 @@ import pytest
 
 from rules.migrations.format2 import segments
 from rules.migrations.format2.doubts import upgrade_constraint
-from rules.model.doubts import Doubt
+from rules.model.proof_doubts import Doubt
 from rules.model.verdicts import Transition
 from rules.state import Columns, Records, dump_all, pack, under
 from tests.support.engine import START, play

@@ -5,8 +5,8 @@ import pytest
 
 from monitor.model.feeds import Delivery, stamped
 from rules.evaluation.edits.editable_settings import Arming
-from rules.evaluation.edits.review import EDIT_DOUBTS, LAPSED
-from rules.model.doubts import Doubt
+from rules.evaluation.edits.kill_safeguard import EDIT_DOUBTS, LAPSED
+from rules.model.proof_doubts import Doubt
 from rules.model.verdicts import Transition
 from tests.support.engine import START, batch, pipeline
 

@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 from scipy.optimize import isotonic_regression
 
 from monitor.model.feeds import Delivery, stamped
-from rules.evaluation.proxy_link import flag_hidden
+from rules.evaluation.hidden_violations import flag_hidden
 from rules.kinds import KINDS
 from rules.stats.numerics import isotonic
 from tests.support.datasets import dataset

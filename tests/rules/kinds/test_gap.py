@@ -12,8 +12,8 @@ from rules.model.verdicts import Transition
 from rules.sequential.group_test import GroupTest
 from rules.stats import e_values
 from rules.stats.numerics import logsumexp
-from rules.stats.scale import Scale
 from rules.stats.two_sample import Contrast
+from rules.stats.unit_interval_scale import Scale
 from tests.support.datasets import dataset
 from tests.support.engine import START, pipeline, play, ready
 

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from monitor.model.feeds import Delivery, stamped
-from rules.analysis.planning.planner import Planner
+from rules.analysis.planning.sample_size import Planner
 from rules.core.frame import TIME, numbers
 from rules.kinds import KINDS
 from rules.model.verdicts import Transition

@@ -8,7 +8,7 @@ from monitor.model.feeds import Delivery, stamped
 from rules.core.frame import TIME, numbers
 from rules.core.quantities import DAY, HOUR
 from rules.kinds import KINDS
-from rules.sequential.baselines.evidence import AgainstBaseline
+from rules.sequential.baselines.two_sample_test import AgainstBaseline
 from tests.support.engine import START, batch, pipeline, play
 from tests.support.simulations.baselines import PERIOD, against_file, evenly, figures, opened
 

@@ -8,7 +8,7 @@ from connectors.source import Batch
 from monitor.model.feeds import Delivery, stamped
 from rules.core.frame import TIME
 from rules.core.quantities import DAY, HOUR, MINUTE
-from rules.model.doubts import Doubt
+from rules.model.proof_doubts import Doubt
 from tests.support.engine import START, pipeline, play, ready
 from tests.support.simulations import flights
 from tests.support.simulations.bursty import (

@@ -7,7 +7,7 @@ import pytest
 from connectors.source import Batch
 from rules.core.frame import TIME
 from rules.core.quantities import DAY, HOUR, MINUTE
-from rules.model.doubts import Doubt
+from rules.model.proof_doubts import Doubt
 from tests.support.engine import START, play
 from tests.support.simulations.bursty import (
     MINUTES_A_DAY,

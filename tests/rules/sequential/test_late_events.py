@@ -5,7 +5,7 @@ import pytest
 
 from monitor.model.feeds import Delivery, stamped
 from rules.core.quantities import HOUR
-from rules.model.doubts import Doubt
+from rules.model.proof_doubts import Doubt
 from rules.model.verdicts import Transition
 from tests.support.engine import START, batch, pipeline
 

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from rules.sequential import batch_looks
-from rules.sequential.baselines.evidence import AgainstBaseline
+from rules.sequential.baselines.two_sample_test import AgainstBaseline
 from tests.support.engine import START, play, ready
 
 SOURCE = {

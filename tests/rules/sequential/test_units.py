@@ -9,7 +9,7 @@ from scipy.stats import binom
 
 from rules.core.frame import with_columns
 from rules.core.quantities import DAY, HOUR, MINUTE
-from rules.model.doubts import Doubt
+from rules.model.proof_doubts import Doubt
 from rules.model.slices import Slices
 from rules.sequential.units.hourly_cap import PointUnits, Thinning, influence
 from rules.stats import sufficient_statistics

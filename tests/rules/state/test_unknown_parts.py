@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 from monitor.model.feeds import Delivery, stamped
-from rules.kinds.drift.allowance import ReferenceBursts
-from rules.sequential.bursts.summaries import SUMMARY
+from rules.kinds.drift.burst_allowance import ReferenceBursts
+from rules.sequential.bursts.daily_summaries import SUMMARY
 from rules.state import StateError, pack
 from tests.support.engine import START, batch, pipeline
 from tests.support.kind_examples import EXAMPLES, SOURCE, story

@@ -10,7 +10,7 @@ import pyarrow as pa
 
 from rules.analysis.causes.explain import explain
 from rules.analysis.causes.incident_events import ConstraintEvents
-from rules.analysis.causes.searchable import Searchable
+from rules.analysis.causes.searchable_fields import Searchable
 from rules.core.frame import TIME
 from rules.model.constraint import Limit
 from rules.model.evidence import Proof

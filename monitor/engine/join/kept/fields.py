@@ -13,7 +13,7 @@ from monitor.engine.join.columns import join_schema
 from rules.core.frame import ID, REF, Frame, Mask, bucket_count, low_edge, with_columns
 from rules.core.hashing import mixed
 from rules.core.quantities import DAY
-from rules.model.bounded import Bounded
+from rules.model.bounded_constraint import Bounded
 from rules.model.constraint import Constraint
 from rules.spec.schema import Field, Schema
 

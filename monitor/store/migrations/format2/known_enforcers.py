@@ -9,7 +9,7 @@ import logging
 import sqlalchemy as sa
 
 from monitor.config import Config
-from monitor.config.acting import switch_fields
+from monitor.config.action_settings import switch_fields
 
 log = logging.getLogger(__name__)
 

@@ -16,7 +16,7 @@ from monitor.config import Config
 from monitor.config.slice_spelling import switch_spellings
 from monitor.model.kill import slice_key
 from monitor.store.database import clock
-from rules.spec.spelling import spell_slice
+from rules.spec.canonical_values import spell_slice
 
 ORDER = -2  # it stops their writes before any other step begins, and reads kills before they are respelt
 

@@ -1,4 +1,4 @@
-"""Gives stored kills, silences, incidents, history and waiting batches the spelling of `rules.spec.spelling`.
+"""Gives stored kills, silences, incidents, history and waiting batches their canonical spelling.
 
 The series' own state is respelt by the step of the same name in `rules.migrations.format2`.
 """
@@ -14,7 +14,7 @@ from monitor.engine.history.samples import series_id
 from monitor.model.kill import slice_key
 from rules.migrations.format2.spelling import changed_keys, respelt_frame
 from rules.model.constraint import Constraint
-from rules.spec.spelling import spell_slice, spellings_of
+from rules.spec.canonical_values import spell_slice, spellings_of
 from rules.state import under
 
 ORDER = -1  # it reads rows as format 1 wrote them

@@ -5,7 +5,7 @@ from scipy.stats import ks_2samp
 
 from rules.kinds.drift.bins import NAMED, QUANTILES, CategoryBins, NumberBins
 from rules.kinds.drift.distance import SamplePairs, set_counts
-from rules.kinds.drift.screen import Screen
+from rules.kinds.drift.prefilter import Screen
 
 SHAPES = {
     "normal": lambda rng, n: rng.normal(size=n),

@@ -6,11 +6,11 @@ import pytest
 from monitor.model.feeds import Delivery, stamped
 from rules.analysis.causes.explain import explain
 from rules.analysis.causes.incident_events import ConstraintEvents
-from rules.analysis.causes.searchable import Searchable
+from rules.analysis.causes.searchable_fields import Searchable
 from rules.core.frame import TIME, numbers
 from rules.core.quantities import DAY, HOUR
 from rules.kinds import KINDS
-from rules.model.doubts import Doubt
+from rules.model.proof_doubts import Doubt
 from rules.model.verdicts import Transition
 from rules.spec.schema import Schema
 from tests.support.engine import START, batch, play, ready

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from rules.core.quantities import DAY
-from rules.model.doubts import Doubt
+from rules.model.proof_doubts import Doubt
 from rules.sequential.incident_changes import USUAL_BURST
 from tests.support.engine import START
 from tests.support.simulations import bursty

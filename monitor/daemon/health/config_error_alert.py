@@ -1,0 +1,70 @@
+"""For each edited configuration file that could not be loaded, one health alert for all replicas."""
+
+import time
+from collections.abc import Callable
+
+import sqlalchemy as sa
+
+from monitor.config import Config
+from monitor.config.includes import MAIN
+from monitor.daemon.periodic_jobs import Worker
+from monitor.daemon.shared_state import Services
+from monitor.model.health_alerts import HealthFinding
+from monitor.policy.daemon_health_alerts import update_own_alerts
+from monitor.policy.notifications import Notifications
+from monitor.store import config_errors
+from monitor.store.acting import alert_groups
+from monitor.store.acting.state import deciding
+from rules.core.quantities import MINUTE
+from rules.model.health_causes import HealthCause
+
+_GROUP_SOURCE = "@file"
+"""The alert group is stored under this in place of a source. No source's name can start with `@`."""
+_MAX_ERROR_LENGTH = 300
+
+
+class FileAlert:
+    """The alert is stored, so it also closes when the file is corrected and the daemon restarted."""
+
+    def __init__(self, services: Services, errors: Callable[[], dict[str, str]]) -> None:
+        self._services, self._errors = services, errors
+        self.worker = Worker("file alert", self._check, services.schedule, MINUTE)
+
+    def _check(self) -> None:
+        services, errors = self._services, self._errors()
+        with services.database.read() as connection:
+            if not (
+                errors
+                or alert_groups.any_open(connection, _GROUP_SOURCE)
+                or config_errors.any_noted(connection)
+            ):
+                return
+        first_lines = {file: error.partition("\n")[0][:_MAX_ERROR_LENGTH] for file, error in errors.items()}
+        with services.database.write() as connection:
+            self._update(connection, first_lines)
+
+    def _update(self, connection: sa.Connection, own_errors: dict[str, str]) -> None:
+        config, now = self._services.config, time.time()
+        with deciding(connection, _GROUP_SOURCE, now) as (state, effects):
+            errors = config_errors.note(connection, self._services.replica, own_errors)
+            findings = [_finding(config, file, error) for file, error in errors.items()]
+            notifications = Notifications(config, state, effects, now)
+            update_own_alerts(notifications, _GROUP_SOURCE, findings)
+            notifications.send_due()
+
+
+def _finding(config: Config, file: str, error: str) -> HealthFinding:
+    """The receivers of an included file's constraints are told. If there are none, the main file's are."""
+    everyone = tuple(rule.name for rule in config.constraints)
+    if file == MAIN:
+        message = (
+            f"guardband did not load its edited file ({error}), and goes on with the old rules. "
+            "Correct the file, or a restart may fail; `guardband check` lists its mistakes."
+        )
+        return HealthFinding(HealthCause.FILE, everyone, message)
+    running = "its old rules go on" if config.constraints_in(file) else "none of its constraints is running"
+    message = f"guardband did not load {file} ({error}), and {running}. `guardband check` lists its mistakes."
+    notifying = {rule.name for rule in config.constraints if rule.notify}
+    candidates = (config.constraints_in(file), config.constraints_in(MAIN))
+    names = next((some for some in candidates if notifying.intersection(some)), everyone)
+    return HealthFinding(HealthCause.FILE, names, message, subject=file)

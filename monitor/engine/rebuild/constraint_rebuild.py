@@ -1,0 +1,110 @@
+"""Judges one constraint's kept events as a replay would, a piece at a time."""
+
+import math
+from collections.abc import Callable, Iterator, Sequence
+from typing import TypeAlias
+
+import numpy as np
+
+from monitor.engine.backfill_pieces import history_pieces
+from monitor.engine.join.kept.reader import KeptReader
+from monitor.engine.rebuild.plan import needed_fields
+from monitor.engine.rebuild.read_ahead import KeptQueue
+from monitor.model.feeds import Joined
+from rules.core.frame import ENTERED, KNOWN, SIGN, TIME, Frame, numbers, with_columns
+from rules.evaluation.edits.rebuilt_incidents import restarted_by
+from rules.evaluation.evaluator import ConstraintEvaluator
+from rules.evaluation.ticks import next_tick
+from rules.model.verdicts import Incident, Transition
+
+PassOn: TypeAlias = Callable[[ConstraintEvaluator, Joined, float | None], None]
+"""Folds joined rows into an evaluator. The last argument is their arrival, or None to use their KNOWN."""
+Held: TypeAlias = Callable[[list[ConstraintEvaluator]], None]
+"""Gives evaluators some live input that arrived during their rebuild."""
+
+
+class Rebuild:
+    """`kept` is a snapshot from the time `began`. Only its events with a time after `since` are read."""
+
+    def __init__(self, evaluator: ConstraintEvaluator, kept: KeptReader, since: float, began: float) -> None:
+        self.evaluator, self._kept, self._since, self._began = evaluator, kept, since, began
+        self._own = KeptQueue(self._frames(evaluator.needs_truth))
+        counts_events = evaluator.label_delays or evaluator.coverage.labels
+        # Such a constraint compares its labelled rows with all events.
+        self._others = KeptQueue(self._frames(labelled=False) if counts_events else iter(()))
+        self._judged = self._newest = -math.inf  # the last tick, and the highest KNOWN of its own rows
+        self._resolved: list[Incident] = []
+        self.held: list[Held] = []
+        self.held_rows = 0
+        self.done = False
+
+    def note_resolved(self, incidents: Sequence[Incident]) -> None:
+        """People closed these incidents of the constraint, so the events before that must not open others."""
+        self._resolved = sorted([*self._resolved, *incidents], key=_closing_time)
+
+    def step(self, pass_on: PassOn, still_open: Sequence[Incident]) -> int:
+        """Judge the next piece, and return how many rows it had."""
+        queues, every = (self._own, self._others), self.evaluator.context.every
+        for queue in queues:
+            queue.fill()
+        pieces = [history_pieces(one.waiting, every)[0] for one in queues if one.waiting is not None]
+        if not pieces:
+            self.done = True
+            return 0
+        until = min(float(numbers(piece, KNOWN)[-1]) for piece in pieces)
+        until = min([until, *map(_closing_time, self._resolved[:1])])
+        # The history by `step` is only ever added to, so these rows could count twice in it.
+        listener, self.evaluator.listener = self.evaluator.listener, None
+        # Rows that arrived long after their time may belong to ticks that have been judged.
+        count = self._fold(pass_on, min(until, self._judged - every), self._judged)
+        count += self._fold(pass_on, until, None)
+        self.evaluator.listener = listener
+        if self._newest > -math.inf:
+            self._judged = max(self._judged, min(float(next_tick(until, every)), self._began))
+            self.evaluator.judge(self._judged)
+        self._restart_resolved(until, still_open)
+        return count
+
+    def finish(self, still_open: Sequence[Incident], now: float) -> list[Transition]:
+        """Report the violations that stand, settle the incidents `still_open`, and fold what was held."""
+        self._restart_resolved(math.inf, still_open)
+        arrived = self._kept.last_arrival(self.evaluator.needs_truth)
+        delay = max(0.0, arrived - self._newest) if self._newest > -math.inf else 0.0
+        transitions = self.evaluator.end_rebuild(still_open, self._began, delay, now)
+        for give in self.held:
+            give([self.evaluator])
+        return transitions
+
+    def _fold(self, pass_on: PassOn, until: float, arrival: float | None) -> int:
+        own, others = self._own.take(until), self._others.take(until)
+        if own is not None:
+            self._newest = max(self._newest, float(numbers(own, KNOWN)[-1]))
+        labelled = {} if own is None else {self._kept.feed: own}
+        joined = Joined(others, labelled) if self.evaluator.needs_truth else Joined(own)
+        pass_on(self.evaluator, joined, arrival)
+        return sum(len(frame) for frame in (own, others) if frame is not None)
+
+    def _restart_resolved(self, until: float, still_open: Sequence[Incident]) -> None:
+        evaluator = self.evaluator
+        while self._resolved and _closing_time(self._resolved[0]) <= until:
+            resolved = self._resolved.pop(0)
+            for series in evaluator.slices.all().tolist():
+                if restarted_by(resolved, evaluator.slices.values(series), still_open):
+                    evaluator.restart(series, _closing_time(resolved), resolved.closed_why or "")
+
+    def _frames(self, labelled: bool) -> Iterator[Frame]:
+        """The kept rows, with the columns that the join gave them."""
+        kept, schema = self._kept, self.evaluator.context.schema
+        fields = needed_fields(self.evaluator.constraint, kept.fields)
+        if schema.truth and schema.truth.where:
+            fields |= schema.truth.where.names
+        for frame in kept.batches(math.nextafter(self._since, math.inf), labelled=labelled, fields=fields):
+            if labelled or schema.on_repeat != "ignore":
+                # A row's ENTERED is not kept. What matters is that its retraction has the same.
+                yield with_columns(frame, {ENTERED: np.minimum(numbers(frame, TIME), self._began)})
+            else:
+                yield frame.drop_columns([SIGN])
+
+
+def _closing_time(incident: Incident) -> float:
+    return incident.closed_at or -math.inf

@@ -1,0 +1,92 @@
+"""A source's constraints that are being rebuilt, and the incidents that wait for the results."""
+
+from collections.abc import Iterator, Sequence
+
+from monitor.engine.join.kept.reader import KeptReader
+from monitor.engine.rebuild.constraint_rebuild import Held, PassOn, Rebuild
+from monitor.engine.rebuild.plan import plan_rebuild
+from rules.evaluation.evaluator import ConstraintEvaluator
+from rules.evaluation.incidents import closed
+from rules.model.constraint import Constraint
+from rules.model.details import Details
+from rules.model.verdicts import Incident, Status, Transition
+from rules.state import Parts, Records
+
+STEP_ROWS = 1 << 17
+"""About how many kept rows are judged between two chances for a live tick."""
+MAX_HELD_ROWS = 1 << 21
+"""Once this many live rows wait in memory for a rebuild, it runs to its end before the next tick."""
+
+
+class Rebuilds:
+    def __init__(self) -> None:
+        self.running: dict[str, Rebuild] = {}
+        self.awaited: dict[str, Constraint] = {}
+        """The constraints that have no verdict yet. A pipeline that only reports has none of them running."""
+        self._open = Records()
+
+    def begin(self, evaluator: ConstraintEvaluator, kept: KeptReader, now: float) -> None:
+        """Start on a constraint that has no saved state, if any kept events can serve it."""
+        rule = evaluator.constraint
+        since, obstacle = plan_rebuild(rule, kept.fields, kept.completeness, now)
+        evaluator.earlier.record(since, obstacle, until=now + evaluator.context.window)
+        if since is not None and kept.count(since, labelled=evaluator.needs_truth):
+            self.running[rule.name], self.awaited[rule.name] = Rebuild(evaluator, kept, since, now), rule
+
+    def incidents(self, name: str | None = None) -> list[Incident]:
+        """The open incidents of what the constraints, or the one with this name, measured before."""
+        return [Incident.from_record(one) for one in self._open.values() if name in (None, one["name"])]
+
+    def keep_open(self, incidents: Sequence[Incident]) -> None:
+        """Set the incidents that stay open until the rebuilds have ended."""
+        if list(incidents) != self.incidents():
+            self._open.remove(list(self._open))
+            for number, incident in enumerate(incidents):
+                self._open[number] = incident.as_record()
+
+    def hold(self, give: Held, rows: int = 0) -> None:
+        """Keep live input back until each rebuild has judged all that came before it."""
+        for rebuild in self.running.values():
+            rebuild.held.append(give)
+            rebuild.held_rows += rows
+
+    def advance(self, pass_on: PassOn, now: float) -> list[Transition]:
+        """Judge some more kept rows. Returns what the rebuilds that this ends do to incidents."""
+        left, transitions = STEP_ROWS, []
+        for name, rebuild in list(self.running.items()):
+            still_open = self.incidents(name)
+            while not rebuild.done and (left > 0 or rebuild.held_rows > MAX_HELD_ROWS):
+                left -= rebuild.step(pass_on, still_open)
+            if rebuild.done:
+                transitions += rebuild.finish(still_open, now)
+                self.keep_open([one for one in self.incidents() if one.name != name])
+                del self.running[name], self.awaited[name]
+        return transitions
+
+    def resolve(self, key: str, now: float, why: str) -> Transition | None:
+        for number, record in self._open.items():
+            if record["key"] == key:
+                end = closed(Incident.from_record(record), now, why)
+                self._open.remove([number])
+                self.running[end.incident.name].note_resolved([end.incident])
+                return end
+        return None
+
+    def status(self, wider: Sequence[Incident]) -> Iterator[Status]:
+        """`wider` are the open incidents of slices that an added `by` has split."""
+        details: Details = {
+            "summary": "The constraint was edited, and is being rebuilt from the kept events."
+        }
+        for name, rule in self.awaited.items():
+            still_open = [*self.incidents(name), *(one for one in wider if one.name == name)]
+            for one in still_open:
+                own = details | {"incident": one.key}
+                yield Status(name, one.slice, "violated", one.limit, details=own, percent=one.percent)
+            if not still_open:
+                yield Status(name, {}, "no_data", rule.limit, details=details.copy())
+
+    def dump(self) -> Parts:
+        return self._open.dump()
+
+    def load(self, parts: dict[str, bytes]) -> None:
+        self._open.load(parts)

@@ -1,0 +1,35 @@
+"""A switch's `keep_serving`: a kill that would leave too few versions asks a person."""
+
+from monitor.config import Config
+from monitor.config.action_settings import serving_fields
+from monitor.model.acting_state import ActingState
+from monitor.model.slices import within
+from monitor.policy.switch_transitions import engaged_under_any_name
+from monitor.presentation.phrases import counted
+from rules.model.constraint import Constraint
+from rules.model.verdicts import LiveSlices
+
+
+def too_few_left(
+    config: Config, state: ActingState, rule: Constraint, slice: dict[str, str], live: LiveSlices
+) -> str:
+    """Why the constraint's kill of this slice needs approval, or empty. `live` is of its source."""
+    version = config.sources[rule.source].version
+    if not (rule.kill and version and (least := config.switches[rule.kill].keep_serving)):
+        return ""
+    # A version that any switch of this source has stopped cannot take the traffic.
+    switches = {other.kill for other in config.constraints_on(rule.source) if other.kill}
+    stopped = [kill.slice for name in switches for kill in engaged_under_any_name(config, state, name)]
+    place = {
+        name: slice[name] for name in serving_fields(config, rule.source) if name in slice and name != version
+    }
+    left = {
+        one[version]
+        for one in live
+        if one.get(version, "") not in ("", slice[version])
+        and within(one, place)
+        and not any(within(slice | one, killed) for killed in stopped)
+    }
+    if len(left) >= least:
+        return ""
+    return f"the kill would leave {counted(len(left), 'live version')}, and `keep_serving` is {least}"
