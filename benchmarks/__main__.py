@@ -11,7 +11,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from benchmarks.figures import Figure, table
+from benchmarks.support.figures import Figure, table
 
 ROOT = Path(__file__).parents[1]
 PAGES = {

@@ -11,7 +11,7 @@ import pandas as pd
 from evidently.legacy.calculations.stattests import get_stattest
 from evidently.legacy.core import ColumnType
 
-from benchmarks import drift_data
+from benchmarks.support import drift_data
 
 
 def judged(reference, events, size):

@@ -11,7 +11,7 @@ from pathlib import Path
 import nannyml
 import pandas as pd
 
-from benchmarks import drift_data
+from benchmarks.support import drift_data
 
 
 def judged(reference, events, **chunking):

@@ -2,7 +2,7 @@
 
 The e-process tests whether the limit is kept over every span of time, which real traffic breaks whenever one
 conversation goes wrong or an evening is worse than a morning. The allowance is a second condition, so it only
-removes alarms. It is a heuristic, and `benchmarks/bursts.py` measures how well it works.
+removes alarms. It is a heuristic, and `benchmarks/simulations/bursts.py` measures how well it works.
 
     daily_summaries   each day's events, reduced to a few numbers
     history           those summaries over time, less the days of incidents

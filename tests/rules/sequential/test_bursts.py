@@ -1,4 +1,4 @@
-"""The burst allowance, through the real engine. `benchmarks/bursts.py` has the same claims over more runs."""
+"""The burst allowance, through the real engine. The benchmark `bursts` has the same over more runs."""
 
 import numpy as np
 import pyarrow as pa

@@ -1,4 +1,4 @@
-"""The search alone, on seeded incidents. benchmarks/causes.py runs more of them, through a replay."""
+"""The search alone, on seeded incidents. The benchmark `causes` runs more of them, through a replay."""
 
 import numpy as np
 import pytest

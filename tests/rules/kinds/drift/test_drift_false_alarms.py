@@ -1,4 +1,4 @@
-"""The budgets here are large, so that a few runs would show a broken one. `benchmarks/drift.py` has more."""
+"""The budgets here are large, so that a few runs would show a broken one. The benchmark `drift` has more."""
 
 import numpy as np
 import pytest

@@ -14,7 +14,7 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 
-from benchmarks.figures import Figure, main
+from benchmarks.support.figures import Figure, main
 from connectors.decode.typed_frames import typed
 from monitor.engine.join.log.disk_cache import DiskCache
 from monitor.engine.join.log.segment import Storage

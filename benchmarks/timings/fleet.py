@@ -1,16 +1,17 @@
 """Two replicas on a real PostgreSQL on this machine, with the default lease and tick.
 
-Ingest is the workload of `benchmarks.ingest`, posted to the replica that does not judge it, and timed to the
-last acknowledgement. The server runs without fsync, so this is guardband's cost and not the disk's. Failover
-runs from `kill -9` of the replica that holds the source's lease until the other has committed a tick.
+Ingest is the workload of the benchmark `ingest`, posted to the replica that does not judge it, and timed to
+the last acknowledgement. The server runs without fsync, so this is guardband's cost and not the disk's.
+Failover runs from `kill -9` of the replica that holds the source's lease until the other has committed a
+tick.
 """
 
 import tempfile
 import time
 from pathlib import Path
 
-from benchmarks.figures import Figure, main
-from benchmarks.posting import RULES, numbered, post_all
+from benchmarks.support.figures import Figure, main
+from benchmarks.support.posting import RULES, numbered, post_all
 from tests.support.daemon import daemon
 from tests.support.programs import eventually
 from tests.support.servers.postgres import postgres

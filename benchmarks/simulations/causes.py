@@ -25,8 +25,8 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from benchmarks.figures import Figure, main
-from benchmarks.replay import HERE, peer_python
+from benchmarks.support.figures import Figure, main
+from benchmarks.support.peer_environments import SCRIPTS, peer_python
 from connectors.source import Batch
 from monitor.daemon.kept_events import open_kept
 from monitor.daemon.periodic_jobs import stop_all
@@ -74,8 +74,8 @@ def save(path, events, bad):
 
 
 def sliceline(paths, alphas):
-    python = peer_python("sliceline", "sliceline[optimized]==0.3.0 pandas pyarrow")
-    command = [python, HERE / "peers" / "with_sliceline.py", json.dumps(alphas), *paths]
+    python = peer_python("sliceline")
+    command = [python, SCRIPTS / "with_sliceline.py", json.dumps(alphas), *paths]
     lines = subprocess.run(command, check=True, capture_output=True, text=True).stdout.splitlines()
     found = [json.loads(line) for line in lines]
     return {alpha: [one for one in found if one["alpha"] == alpha] for alpha in alphas}

@@ -7,45 +7,19 @@ and compares them with limits. guardband does the same and also gives bounds. Ea
 environment of its own under .tools/peers, with its telemetry off.
 """
 
-import subprocess
-import sys
 import tempfile
 from pathlib import Path
 
-from benchmarks import workload
-from benchmarks.figures import Figure, main
-from benchmarks.processes import GUARDBAND, median
+from benchmarks.support import workload
+from benchmarks.support.figures import Figure, main
+from benchmarks.support.peer_environments import QUIET, SCRIPTS, peer_python
+from benchmarks.support.processes import GUARDBAND, median
 
-PEERS = {
-    "river": (2.4, "river==0.28.0"),
-    "NannyML": (5, "nannyml==0.13.1 statsmodels==0.15.0 pandas==3.1.2"),
-    "Evidently": (10, "evidently==0.7.23 pandas==2.3.3"),
-}
-QUIET = dict.fromkeys(
-    (
-        "DO_NOT_TRACK",
-        "EVIDENTLY_DISABLE_TELEMETRY",
-        "NML_DISABLE_USAGE_LOGGING",
-        "NML_DISABLE_USER_ANALYTICS",
-    ),
-    "1",
-)
-HERE = Path(__file__).parent
-
-
-def peer_python(name, requirements=None):
-    """The interpreter of a peer's own environment, which is made at its first use."""
-    home = HERE.parent / ".tools" / "peers" / name.lower()
-    if not (home / ".installed").exists():
-        subprocess.run([sys.executable, "-m", "venv", home], check=True)
-        wanted = (requirements or PEERS[name][1]).split()
-        subprocess.run([home / "bin" / "pip", "install", "--quiet", *wanted], check=True)
-        (home / ".installed").touch()
-    return home / "bin" / "python"
+TARGETS = {"river": 2.4, "NannyML": 5, "Evidently": 10}
 
 
 def peer(name, events, runs):
-    return median(peer_python(name), HERE / "peers" / f"with_{name.lower()}.py", events, runs=runs, env=QUIET)
+    return median(peer_python(name), SCRIPTS / f"with_{name.lower()}.py", events, runs=runs, env=QUIET)
 
 
 def ours(folder, events, every, runs):
@@ -65,7 +39,7 @@ def measure(quick: bool) -> list[Figure]:
         folder = Path(name)
         events = workload.write(folder / "w.csv", size)
         hourly, default = ours(folder, events, "1h", runs), ours(folder, events, "15s", runs)
-        figures = [against(name, size, hourly, peer(name, events, runs), PEERS[name][0]) for name in PEERS]
+        figures = [against(name, size, hourly, peer(name, events, runs), TARGETS[name]) for name in TARGETS]
         events = workload.write(folder / "w.csv", 10 * size)
         large = ours(folder, events, "1h", runs)
         figures.append(against("river", 10 * size, large, peer("river", events, 1), 4))

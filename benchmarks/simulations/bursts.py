@@ -20,9 +20,9 @@ import zlib
 
 import numpy as np
 
-from benchmarks import rivals
-from benchmarks.figures import Figure, main
-from benchmarks.rivals import HEALTHY, LIMIT, PER_MINUTE
+from benchmarks.support import rivals
+from benchmarks.support.figures import Figure, main
+from benchmarks.support.rivals import HEALTHY, LIMIT, PER_MINUTE
 from rules.core.quantities import DAY, MINUTE
 from tests.support.engine import START
 from tests.support.simulations import bursty, flights

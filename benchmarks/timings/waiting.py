@@ -1,12 +1,12 @@
 """Events that wait for labels, in a real `guardband run` on SQLite and on PostgreSQL.
 
-The events are those of `benchmarks.ingest`, with ids of 32 characters and six fields. The source also has
+The events are those of the benchmark `ingest`, with ids of 32 characters and six fields. The source also has
 truth, a fourth constraint on it, and 1 s ticks. Memory is the process's anonymous memory, read ten times a
 second; the files that it maps are in the kernel's page cache, and here they all fit. Ingest is of the last
 tenth of the events, and counts the CPU time of the daemon and of the row-per-event SQLite, since that
 varies least. The labels name events picked at random from all that wait. The PostgreSQL server is on the
 same machine and runs without fsync; its size includes what the inbox has freed. These posts repeat parts
-of their ids, so they compress better than those of `benchmarks.many_waiting`. `WAITING_EVENTS` and
+of their ids, so they compress better than those of the benchmark `many_waiting`. `WAITING_EVENTS` and
 `WAITING_STORES` in the environment change the run.
 """
 
@@ -22,9 +22,9 @@ from pathlib import Path
 import numpy as np
 import orjson
 
-from benchmarks.figures import Figure, main
-from benchmarks.ingest import row_per_event
-from benchmarks.posting import RULES, numbered, post_all
+from benchmarks.support.figures import Figure, main
+from benchmarks.support.posting import RULES, numbered, post_all
+from benchmarks.timings.ingest import row_per_event
 from tests.support.daemon import daemon
 from tests.support.servers.postgres import postgres
 from tests.support.usage import cpu_seconds, memory_mib

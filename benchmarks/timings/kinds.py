@@ -19,8 +19,8 @@ import pyarrow as pa
 import pyarrow.parquet
 import yaml
 
-from benchmarks.figures import Figure, growth, main
-from benchmarks.processes import GUARDBAND, once
+from benchmarks.support.figures import Figure, growth, main
+from benchmarks.support.processes import GUARDBAND, once
 from rules.core.quantities import HOUR
 from tests.support.engine import START
 from tests.support.simulations.live_series import COMPARED, FIELDS, KINDS, LiveSeries, columns

@@ -17,8 +17,8 @@ from pathlib import Path
 
 import numpy as np
 
-from benchmarks.figures import Figure, main
-from benchmarks.posting import RULES, events, numbered, post_all
+from benchmarks.support.figures import Figure, main
+from benchmarks.support.posting import RULES, events, numbered, post_all
 from tests.support.daemon import daemon
 from tests.support.usage import cpu_seconds, memory_mib
 

@@ -28,11 +28,11 @@ import pyarrow.parquet as pq
 from scipy.spatial.distance import jensenshannon
 from scipy.stats import norm
 
-from benchmarks import drift_data
-from benchmarks.drift_data import CHUNK, CHUNKS, REFERENCE
-from benchmarks.figures import Figure, main
-from benchmarks.processes import GUARDBAND, once
-from benchmarks.replay import HERE, QUIET, peer_python
+from benchmarks.support import drift_data
+from benchmarks.support.drift_data import CHUNK, CHUNKS, REFERENCE
+from benchmarks.support.figures import Figure, main
+from benchmarks.support.peer_environments import QUIET, ROOT, SCRIPTS, peer_python
+from benchmarks.support.processes import GUARDBAND, once
 from rules.core.quantities import HOUR
 from tests.support.engine import START
 from tests.support.simulations.drifting import drifted, source_of
@@ -46,8 +46,8 @@ WHERE_IT_GOES = "Over half of the time is imports, and reading and keeping the e
 
 
 def run_peer(name, *arguments):
-    script = HERE / "peers" / f"drift_with_{name.lower()}.py"
-    once(peer_python(name), script, *arguments, env=QUIET | {"PYTHONPATH": str(HERE.parent)})
+    script = SCRIPTS / f"drift_with_{name.lower()}.py"
+    once(peer_python(name), script, *arguments, env=QUIET | {"PYTHONPATH": str(ROOT)})
 
 
 def jensen_shannon(reference, chunks):

@@ -13,7 +13,7 @@ from pathlib import Path
 import numpy as np
 import orjson
 
-from benchmarks.figures import Figure, main
+from benchmarks.support.figures import Figure, main
 from tests.support.daemon import daemon
 from tests.support.programs import eventually
 

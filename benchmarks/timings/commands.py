@@ -13,8 +13,8 @@ import numpy as np
 import pandas as pd
 import yaml
 
-from benchmarks.figures import Figure, growth, main
-from benchmarks.processes import GUARDBAND, once
+from benchmarks.support.figures import Figure, growth, main
+from benchmarks.support.processes import GUARDBAND, once
 from tests.support.daemon import daemon
 from tests.support.programs import eventually
 

@@ -16,7 +16,7 @@ import time
 import numpy as np
 import pyarrow.csv
 
-from benchmarks.figures import Figure, main
+from benchmarks.support.figures import Figure, main
 from connectors.source import Batch
 from rules.core.quantities import DAY
 from tests.support.datasets import dataset

@@ -24,7 +24,7 @@ from google.protobuf import json_format
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 from prometheus_client.parser import text_string_to_metric_families
 
-from benchmarks.figures import Figure, main
+from benchmarks.support.figures import Figure, main
 from connectors.otlp import wire
 from connectors.otlp.event_selection import events
 from monitor.store.database import Database

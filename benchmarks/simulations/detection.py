@@ -14,16 +14,16 @@ from pathlib import Path
 
 import numpy as np
 
-from benchmarks import rivals
-from benchmarks.figures import Figure, main
-from benchmarks.rivals import HEALTHY, LIMIT, MONTH, PER_MINUTE
+from benchmarks.support import rivals
+from benchmarks.support.figures import Figure, main
+from benchmarks.support.rivals import HEALTHY, LIMIT, MONTH, PER_MINUTE
 from tests.support.engine import START, play, ready
 
 # Each new rate, and the minutes for which guardband is given it.
 RATES = {0.025: 6000, 0.03: 2000, 0.04: 600, 0.06: 240, 0.1: 90, 0.2: 45}
 WINDOWS = (15, 30, 60, 120, 240, 480, 720, 1440)
 WEEK = 7 * 1440
-CHART = Path(__file__).parents[1] / "docs" / "images" / "detection.svg"
+CHART = Path(__file__).parents[2] / "docs" / "images" / "detection.svg"
 
 
 def guardband(rng, positions, minutes):

@@ -15,7 +15,7 @@ from pathlib import Path
 
 import numpy as np
 
-from benchmarks.figures import Figure, main
+from benchmarks.support.figures import Figure, main
 from monitor.store.database import Database
 from monitor.store.migrate import migrate
 from monitor.store.sources import checkpoints

@@ -20,7 +20,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from benchmarks.figures import Figure, main
+from benchmarks.support.figures import Figure, main
 from connectors.decode.whole_file import read_file
 from monitor.cli.commands.advise import advise
 from monitor.config import load

@@ -1,6 +1,6 @@
 """A hundred million events that wait for labels, on SQLite.
 
-The source is that of `benchmarks.waiting`. To save time, the events are put into the store by the daemon's
+The source is that of the benchmark `waiting`. To save time, the events are put into the store by the daemon's
 own pipeline in rounds of 200,000, without HTTP. A real `guardband run` then starts on that store, takes a
 million more events over HTTP, and twice joins 100,000 labels for events picked at random from all that wait.
 The first lot unpacks every segment into the cache. It needs 25 GB of disk.
@@ -14,9 +14,9 @@ import numpy as np
 import orjson
 import pyarrow as pa
 
-from benchmarks.figures import Figure, main
-from benchmarks.posting import events, numbered
-from benchmarks.waiting import FILE, POST, cost, peak_memory, settled, size, store_size
+from benchmarks.support.figures import Figure, main
+from benchmarks.support.posting import events, numbered
+from benchmarks.timings.waiting import FILE, POST, cost, peak_memory, settled, size, store_size
 from connectors.decode import ids
 from connectors.decode.typed_frames import typed_records
 from monitor.config import load

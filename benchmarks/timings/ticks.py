@@ -14,7 +14,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 
-from benchmarks.figures import Figure, main
+from benchmarks.support.figures import Figure, main
 from tests.support.daemon import daemon
 from tests.support.harm import rules
 from tests.support.usage import memory_mib

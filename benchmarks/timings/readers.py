@@ -9,7 +9,7 @@ import time
 from datetime import datetime, timedelta
 from pathlib import Path
 
-from benchmarks.figures import Figure, main
+from benchmarks.support.figures import Figure, main
 from connectors.decode.whole_file import read_file
 from connectors.http import Http
 

@@ -16,8 +16,8 @@ import tempfile
 import time
 from pathlib import Path
 
-from benchmarks.figures import Figure, main
-from benchmarks.posting import RULES, numbered, post_all
+from benchmarks.support.figures import Figure, main
+from benchmarks.support.posting import RULES, numbered, post_all
 from tests.support.crashes import survive_kills
 from tests.support.daemon import daemon
 from tests.support.usage import cpu_seconds, memory_mib

@@ -3,8 +3,8 @@
 The two take turns. The first two figures are the least of three runs, and the others come from one. The
 release is taken from Git, and runs with the same libraries.
 
-Ingest is that of `benchmarks.ingest` with ticks of 2 s, counted until all is judged. Unlike the release, this
-version also keeps the events, and sums them by interval. Durable OTLP ingest posts spans with eleven
+Ingest is that of the benchmark `ingest` with ticks of 2 s, counted until all is judged. Unlike the release,
+this version also keeps the events, and sums them by interval. Durable OTLP ingest posts spans with eleven
 attributes, 1,000 to a request. Each has a parent, and is the only call of its trace.
 
 The late labels cover half of a week's events, and come an hour after them on average. Each short-lived slice
@@ -31,9 +31,9 @@ import yaml
 from google.protobuf import json_format
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 
-from benchmarks import posting, workload
-from benchmarks.figures import Figure, main
-from benchmarks.processes import GUARDBAND, once
+from benchmarks.support import posting, workload
+from benchmarks.support.figures import Figure, main
+from benchmarks.support.processes import GUARDBAND, once
 from rules.core.quantities import DAY, HOUR
 from tests.support.daemon import daemon
 from tests.support.engine import START
@@ -41,7 +41,7 @@ from tests.support.telemetry import otlp
 from tests.support.usage import cpu_seconds
 
 RELEASE = "4860154"
-ROOT = Path(__file__).parents[1]
+ROOT = Path(__file__).parents[2]
 NO_SLOWER, TWICE_AS_FAST = 1.05, 0.5
 SHORT_LIVED = {
     "a rate": {"mean": "bad", "at_most": 0.05},
@@ -166,7 +166,7 @@ def spans(posts):
 
 
 def decoding(folder):
-    """The OTLP connector alone, on the spans of `benchmarks.connectors`. Its modules have been renamed."""
+    """The OTLP connector alone, on the spans of the benchmark `connectors`. Its modules have been renamed."""
     about = {"gen_ai.operation.name": "chat", "gen_ai.request.model": "v1", "gen_ai.usage.output_tokens": 25}
     request = otlp.traces(*(otlp.span(n + 1, about) for n in range(5000)))
     (body := folder / "spans").write_bytes(

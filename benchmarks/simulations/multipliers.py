@@ -6,7 +6,7 @@ chosen on such runs, with other seeds. At a correlation of 0.99 or more, a run i
 of 0.5 from noise of deviation 1, and an incident is partly luck.
 """
 
-from benchmarks.figures import Figure, main
+from benchmarks.support.figures import Figure, main
 from tests.support.simulations.dual_ascent import feasible, infeasible, outcomes
 
 SEED = 1000

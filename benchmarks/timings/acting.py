@@ -20,8 +20,8 @@ from pathlib import Path
 
 import numpy as np
 
-from benchmarks.figures import Figure, main
-from benchmarks.posting import RULES, numbered, post_all
+from benchmarks.support.figures import Figure, main
+from benchmarks.support.posting import RULES, numbered, post_all
 from tests.support.acting import events, rules
 from tests.support.daemon import daemon
 from tests.support.programs import eventually

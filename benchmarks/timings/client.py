@@ -19,9 +19,9 @@ import numpy as np
 import pandas as pd
 
 import guardband
-from benchmarks import workload
-from benchmarks.figures import Figure, main
-from benchmarks.posting import RULES, events
+from benchmarks.support import workload
+from benchmarks.support.figures import Figure, main
+from benchmarks.support.posting import RULES, events
 from tests.support.cli import guardband as command
 from tests.support.client import act
 from tests.support.daemon import daemon

@@ -24,8 +24,8 @@ from pathlib import Path
 
 import numpy as np
 
-from benchmarks.figures import Figure, main
-from benchmarks.posting import RULES, numbered, post_all
+from benchmarks.support.figures import Figure, main
+from benchmarks.support.posting import RULES, numbered, post_all
 from monitor.engine.history.interval_sums import CELL
 from monitor.engine.history.samples import POINT, HistorySample
 from monitor.store.database import Database

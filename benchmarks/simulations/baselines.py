@@ -10,8 +10,8 @@ stand beside those of a fixed limit of 2%, which has no baseline to be uncertain
 
 import numpy as np
 
-from benchmarks.bursts import OTHERS, PROMISED, runs_of
-from benchmarks.figures import Figure, main
+from benchmarks.simulations.bursts import OTHERS, PROMISED, runs_of
+from benchmarks.support.figures import Figure, main
 from rules.core.quantities import HOUR
 from tests.support.simulations.baselines import BURSTY_FORMS, days_against_baseline
 

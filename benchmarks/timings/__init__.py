@@ -1,0 +1,1 @@
+"""Time, memory and disk, through the interfaces that users call."""
