@@ -6,7 +6,8 @@ e-value over its spans reaches 1. By Ville's inequality, the chance of that in o
 the total alpha of the spans that the period tests.
 
 To keep the spans few, starts are organised in levels. Level k has a start at every multiple of 2^k times the
-finest spacing, and only its newest `LIVE_STARTS` starts are live.
+finest spacing, and only its newest `LIVE_STARTS` starts are live. Levels beyond those that cover the window
+give *extended* spans, which only a series with few events may use.
 
 Summing e-processes over start times follows Shin, Ramdas and Rinaldo (2024), "E-detectors: a nonparametric
 framework for sequential change detection", New England Journal of Statistics in Data Science 2(2).

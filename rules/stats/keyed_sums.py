@@ -116,6 +116,7 @@ class KeyedSums:
         return parts
 
     def load(self, parts: dict[str, bytes]) -> None:
+        """Restore the pages that `dump` saved. Each part's name begins with its page's number."""
         for number, own in by_first_name(parts).items():
             with reading(number):
                 segments = Segments()

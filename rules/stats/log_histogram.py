@@ -121,7 +121,7 @@ class LogHistogram:
         self._changed: set[int] = set()
 
     def add(self, series: Ints, time: Floats, tick: Floats, part: Ints, n: Floats, *values: Floats) -> None:
-        """Add `n` observations for each row.
+        """Add `n` observations for each row, known from `tick` on. `part` is BELOW, INSIDE or ABOVE.
 
         `values` is one column, or for a histogram metric two: the upper and the lower edges of its buckets.
         """
@@ -144,7 +144,8 @@ class LogHistogram:
 
     def _select(self, series: Ints, since: Floats, before: Floats | float, until: Floats | float) -> BinSums:
         """The bins of these series from the time `since` to `before` that were known by the tick `until`."""
-        # Tables by series. Any other series begins at infinity, and the last entry serves all higher ones.
+        # Look-up tables, indexed by series. A series that was not asked for begins at infinity, so none of
+        # its bins is chosen. The extra last entry stands for every series above the highest one asked for.
         first, end, last_tick = np.full((3, series.max(initial=0) + 2), np.inf)
         first[series], end[series], last_tick[series] = self._spans.bucket(since), before, until
         chosen = [self._empty]

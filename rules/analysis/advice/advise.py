@@ -1,4 +1,4 @@
-"""From events and constraints to the advice, as plain JSON."""
+"""The entry point of `advise`: the score thresholds that best meet the constraints, as plain JSON."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass

@@ -1,1 +1,1 @@
-"""The `divergence` kind."""
+"""The `divergence` kind: how far a proxy, such as a judge's score, lies from the ground truth."""
