@@ -21,7 +21,7 @@ from monitor.engine.join.columns import (
     last_of_each,
     stacked,
 )
-from monitor.engine.join.kept.pointer_log import ReferringLog
+from monitor.engine.join.kept.pointer_log import PointerLog
 from monitor.engine.join.kept.writer import KeptEvents
 from monitor.engine.join.log.append_log import AppendLog
 from monitor.model.feeds import sorted_by
@@ -64,7 +64,7 @@ class RepeatedEvents:
         self._content = [*source.all_fields, *self._label_times, *([STEP] if source.step else [])]
         own = (*event_columns(source), *self._label_times, KEY, ARRIVAL, FIRST_SEEN, IS_FIRST, DUE)
         self._schema = join_schema(source.all_fields, *own)
-        self.counted = ReferringLog(join_schema(source.all_fields, *own, KEPT_AT), kept)
+        self.counted = PointerLog(join_schema(source.all_fields, *own, KEPT_AT), kept)
         """The versions that have been output."""
         self._incomplete = AppendLog(self._schema, KEY)  # merged parts whose DUE has not come
         self._still_waiting = AppendLog(self._schema, KEY)  # see `cap`

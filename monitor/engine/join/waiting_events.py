@@ -28,7 +28,7 @@ from monitor.engine.join.event_timelines import (
     OldAndNew,
     Reached,
 )
-from monitor.engine.join.kept.pointer_log import ReferringLog
+from monitor.engine.join.kept.pointer_log import PointerLog
 from monitor.engine.join.kept.writer import KeptEvents
 from monitor.engine.join.log.append_log import AppendLog
 from monitor.engine.join.watermark import Progress, Watermark
@@ -66,7 +66,7 @@ class WaitingEvents:
         by_sampling = {"outcome": [ENTERED], "audit": [ENTERED, CHANCE, FLOOR, LEASED]}
         self._inherited = [DUE, CLOSES, *by_sampling.get(self._truth.sampling, [])]
         own = (*event_columns(source), KEY, ARRIVAL, UNTIL, EXPECTS_LABEL, KEPT_AT, *self._inherited)
-        self.events = ReferringLog(join_schema(source.event_fields, *own), kept)
+        self.events = PointerLog(join_schema(source.event_fields, *own), kept)
         self.labels = AppendLog(labels, KEY)
 
     def take(self, versions: Frame, labels: Frame, progress: Progress) -> Frame | None:

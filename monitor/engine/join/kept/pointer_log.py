@@ -9,7 +9,7 @@ from rules.core.frame import Frame
 from rules.core.hashing import Keys
 
 
-class ReferringLog(AppendLog):
+class PointerLog(AppendLog):
     """A row with a KEPT_AT stores no cell that the kept event holds. Only `newest` fills those in again."""
 
     def __init__(self, schema: pa.Schema, kept: KeptEvents) -> None:
