@@ -34,6 +34,7 @@ _SNIFF = 2**16
 _JSON_LINE = re.compile(rb'\A\s*\{|^\{"', re.MULTILINE)
 _JSON_KEY = re.compile(rb'\{\r?\n[ \t]*"[^"\n]+":')  # indented JSON below something that is not
 _ROWS = 2**17
+_ROW_BYTES = 16  # a short row of text, by which a size in bytes becomes a number of Parquet's rows
 _RECORDS = 20_000
 
 
@@ -105,7 +106,7 @@ class InputFile:
             file = self.parquet
             found = from_table(file.schema_arrow.empty_table(), source).columns
             require_columns(found, file.schema_arrow.names, source)
-            return _tables(file, source, at.offset)
+            return _tables(file, source, at.offset, min(size // _ROW_BYTES + 1, _ROWS))
         if self.format == "json":
             return _records(self.rows(source), source, at.offset)
         layout: chunks.FileLayout = json_rows.JsonLines(source)
@@ -124,9 +125,10 @@ def _needed(file: "ParquetFile", source: Schema) -> list[str]:
     return list(dict.fromkeys(name for name in file.schema_arrow.names if folded(name) in keys))
 
 
-def _tables(file: "ParquetFile", source: Schema, skip: int) -> Iterator[Piece]:
+def _tables(file: "ParquetFile", source: Schema, skip: int, rows: int) -> Iterator[Piece]:
     done = 0
-    for batch in file.iter_batches(_ROWS, columns=_needed(file, source)):
+    # Each of Arrow's threads would fetch memory of its own, which costs about as much as the decoding.
+    for batch in file.iter_batches(rows, columns=_needed(file, source), use_threads=False):
         start, done = done, done + len(batch)
         if done > skip:
             table = pa.Table.from_batches([batch[max(skip - start, 0) :]])
