@@ -15,6 +15,7 @@ import pyarrow as pa
 
 from connectors.decode.cell_conversion import as_text, shown
 from rules.core.errors import InputError
+from rules.core.frame import whole
 from rules.spec.schema import Schema
 
 _PLAIN = {float: pa.float64(), int: pa.int64(), str: pa.string(), bool: pa.bool_()}
@@ -136,13 +137,6 @@ def from_table(table: pa.Table, source: Schema, first_row: int = 1) -> Raw:
         {name: cells for name, cells in found.items() if cells is not None},
         range(first_row, first_row + len(table)),
     )
-
-
-def whole(cells: pa.Array | pa.ChunkedArray) -> pa.Array:
-    """The cells as one contiguous array."""
-    if not isinstance(cells, pa.ChunkedArray):
-        return cells
-    return cells.chunk(0) if cells.num_chunks == 1 else cells.combine_chunks()
 
 
 def roots(path: str) -> list[str]:

@@ -23,11 +23,11 @@ from connectors.decode.column_lookup import (
     places,
     require_columns,
     wanted,
-    whole,
 )
 from connectors.decode.csv_header import CsvHeader, reader
 from connectors.decode.json_rows import BOM
 from rules.core.errors import InputError
+from rules.core.frame import whole
 from rules.spec.schema import Schema
 
 MAX_COLUMNS = 20_000

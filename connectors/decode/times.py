@@ -20,9 +20,8 @@ import pyarrow.compute as pc
 
 from connectors.decode import cell_conversion
 from connectors.decode.cell_conversion import Read, Unclear, Unreadable
-from connectors.decode.column_lookup import whole
 from connectors.decode.dates import Dates
-from rules.core.frame import Floats, Mask
+from rules.core.frame import Floats, Mask, whole
 from rules.spec.schema import EPOCH_UNITS, Schema
 
 LATEST = datetime(2200, 1, 1, tzinfo=UTC).timestamp()

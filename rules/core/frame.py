@@ -86,9 +86,16 @@ def written(frame: Frame, column: str) -> Mask:
     return mask
 
 
+def whole(cells: pa.Array | pa.ChunkedArray) -> pa.Array:
+    """The cells as one contiguous array."""
+    if not isinstance(cells, pa.ChunkedArray):
+        return cells
+    return cells.chunk(0) if cells.num_chunks == 1 else cells.combine_chunks()
+
+
 def text(frame: Frame, column: str) -> Text:
     """A column as text. Absent values are the empty string."""
-    cells = frame[column].combine_chunks().cast(pa.string())
+    cells = whole(frame[column]).cast(pa.string())
     encoded = (cells.fill_null("") if cells.null_count else cells).dictionary_encode()
     return Text(encoded.indices.to_numpy().astype(np.int64), encoded.dictionary.to_pylist())
 

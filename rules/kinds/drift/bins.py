@@ -56,7 +56,9 @@ class NumberBins:
         cells = self._cell(values)
         codes: Codes = self._table.take(cells)
         unplaced = np.flatnonzero(codes == 0)
-        codes[unplaced] = self._near_edges(values[unplaced], cells[unplaced])
+        if 2 * len(unplaced) > len(values):  # as with whole numbers, most of which are edges
+            return self._near_edges(values, cells)
+        codes[unplaced] = self._near_edges(values.take(unplaced), cells.take(unplaced))
         return codes
 
     def _near_edges(self, values: Floats, cells: NDArray[np.intp]) -> Codes:
@@ -65,7 +67,8 @@ class NumberBins:
         below += edges.take(below) < values
         further = np.flatnonzero(edges.take(below) < values)
         below[further] = np.searchsorted(self.edges, values[further])
-        return np.where(np.isnan(values), 0, below + 1)
+        codes: Codes = (below + 1) * ~np.isnan(values)
+        return codes
 
     @cached_property
     def _edges_below(self) -> Codes:
@@ -80,11 +83,12 @@ class NumberBins:
         return table
 
     def _cell(self, values: Floats) -> NDArray[np.intp]:
+        """The cells cover twice the range of the inner edges, so that few values lie beyond them."""
         inner = len(self.edges) // 32
         low, high = self.edges[inner], self.edges[-1 - inner]
         with np.errstate(all="ignore"):
-            scaled = values - low
-            scaled *= (_CELLS - 1) / (high - low)
+            scaled = values - (low - (high - low) / 2)
+            scaled *= _CELLS / 2 / (high - low)
         np.fmax(scaled, 0, out=scaled)
         cells: NDArray[np.intp] = np.fmin(scaled, _CELLS - 1, out=scaled).astype(np.intp)
         return cells

@@ -76,13 +76,13 @@ class Layout:
 
     def counted(self, rows: BinnedRows, group: Ints, groups: int) -> Floats:
         """The counts of the rows, by group and column."""
-        counts = np.empty((groups, self.offsets[-1]))
+        counts = np.zeros((groups, self.offsets[-1]))
         weights = None if (rows.sign == 1).all() else rows.sign
-        width = int(np.diff(self.offsets).max())
+        width = int(rows.codes.max(initial=0)) + 1
         starts = group * width
         for codes, (first, end) in zip(rows.codes, pairwise(self.offsets.tolist()), strict=True):
             found = np.bincount(starts + codes, weights, groups * width).reshape(groups, width)
-            counts[:, first:end] = found[:, : end - first]
+            counts[:, first : min(end, first + width)] = found[:, : end - first]
         return counts
 
     def events(self, counts: Floats) -> Floats:
@@ -157,8 +157,8 @@ class Blocks:
         if ago := self.layout.ago:
             new["pinned"] = np.diff(np.append(before["tick"], ends) // (ago / _PAST_STEPS)) > 0
         self.marks = np.append(self.marks[:-1], new)
-        if len(new) > 1:
-            self.counts = np.concatenate([self.counts, self.counts[-1:].repeat(len(new) - 1, axis=0)])
+        if len(new) > 1:  # each new mark starts with the counts of the last
+            self.counts = self.counts.take(np.arange(len(self.marks)), axis=0, mode="clip")
 
     def _count(self, rows: BinnedRows, position: Ints) -> None:
         """Add each row to the marks from its position on."""
@@ -167,9 +167,9 @@ class Blocks:
         for before, row in pairwise(added):  # `cumsum` down the columns takes several times as long
             row += before
         self.counts[lowest:] += added
-        since = self.marks["since"].copy()
-        np.minimum.at(since, position[position > 0] - 1, rows.time[position > 0])
-        self.marks["since"] = np.minimum.accumulate(since[::-1])[::-1]
+        since = np.append(np.inf, self.marks["since"])  # by the position of the mark that follows
+        np.minimum.at(since, position, rows.time)
+        self.marks["since"] = np.minimum.accumulate(since[:0:-1])[::-1]
         self._changed_from = min(self._changed_from, self.marks["index"][lowest])
 
     def events(self, start: Ints, end: Ints) -> Floats:
