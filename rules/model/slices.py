@@ -45,10 +45,11 @@ def slice_keys(frame: Frame, fields: dict[str, Field]) -> tuple[Ints, list[tuple
     """Like `combinations`, with values as users see them. An unknown one is empty. A key may repeat."""
     codes, keys = combinations(with_computed(frame, fields), tuple(fields))
     spellings = [_SPELLINGS[field.type] for field in fields.values()]
-    return codes, [
-        tuple(spelling.get(value, _cut(value)) for value, spelling in zip(key, spellings, strict=True))
-        for key in keys
+    columns = [
+        [spelling.get(value, _cut(value)) for value in values]
+        for spelling, values in zip(spellings, zip(*keys, strict=True), strict=False)  # there may be no keys
     ]
+    return codes, list(zip(*columns, strict=True)) if columns else keys
 
 
 def distinct_slice_keys(frame: Frame, fields: dict[str, Field]) -> tuple[Ints, list[tuple[str, ...]]]:

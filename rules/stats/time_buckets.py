@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from rules.core.frame import Floats, Ints, Mask
-from rules.core.sorted_runs import distinct, run_ends, run_starts, run_sums
+from rules.core.sorted_runs import distinct, group_order, run_ends, run_starts, run_sums
 from rules.state import Parts
 from rules.stats.alpha_allocation import MAX_EXTENDED_EVENTS, Spans
 from rules.stats.cell_store import CellStore
@@ -64,8 +64,9 @@ def group(accumulator: Ints, bucket: Floats, tick: Floats) -> tuple[Ints, Ints]:
     code = accumulator * pairs + pair
     possible_codes = (int(accumulator.max()) + 1) * pairs
     if possible_codes > 4 * len(code):  # too sparse for a lookup table
-        _, row, cell = np.unique(code, return_index=True, return_inverse=True)
-        return cell, row
+        (order, starts), cell = group_order(code), np.empty_like(code)
+        cell[order] = np.cumsum(starts) - 1
+        return cell, order[starts]
     row_of_code = np.full(possible_codes, -1)
     row_of_code[code] = np.arange(len(code))
     occurs = row_of_code >= 0
