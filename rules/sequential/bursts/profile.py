@@ -291,12 +291,22 @@ def _largest_runs(deviation: Floats, n: Floats) -> tuple[Floats, Floats]:
     return signed.max(axis=-1), np.take_along_axis(sizes[:, None], largest, axis=-1)[..., 0]
 
 
+def _cautious_sum(by_age: Floats) -> Floats:
+    """The sum of the days' signs of bursts, in which the newest day counts for no more than some earlier one.
+
+    That day may hold the start of a regression, and an allowance learnt from it would delay the proof.
+    """
+    newest, earlier = by_age[:, 0], by_age[:, 1:]
+    total: Floats = np.minimum(newest, earlier.max(axis=1, initial=0)) + earlier.sum(axis=1)
+    return total
+
+
 def _dispersion_within_days(days: Summaries, count: Ints) -> tuple[Floats, Mask]:
     """For each accumulator and time scale, the dispersion, and whether it or a finer one is significant."""
     scores = np.minimum(
         days["covariance"] / np.sqrt(np.maximum(days["covariance_noise"], 1e-12)), _MOST_FROM_ONE_DAY
     )
-    combined = np.maximum(scores, -_MOST_FROM_ONE_DAY).sum(axis=1) / np.sqrt(np.maximum(count, 1))[:, None]
+    combined = _cautious_sum(np.maximum(scores, -_MOST_FROM_ONE_DAY)) / np.sqrt(np.maximum(count, 1))[:, None]
     bursty = np.logical_or.accumulate(combined > _SIGNIFICANT, axis=1)
     spread = np.sort(days["covariance"] + days["variance"][..., None], axis=1)
     spread[:, -1] = np.minimum(spread[:, -1], _OUTLIER**2 * spread[:, -2])
@@ -324,7 +334,8 @@ def _between_days(days: Summaries, variance: Floats) -> _BetweenDays:
     change = np.diff(days["hits"] / n, axis=1) * paired
     weight = paired / (1 / n[:, 1:] + 1 / n[:, :-1])
     # Among independent events, each of these is the square of a standard normal value.
-    squares = np.sort(change**2 * weight / np.maximum(variance, 1e-12)[:, None], axis=1)
+    by_age = change**2 * weight / np.maximum(variance, 1e-12)[:, None]
+    squares = np.sort(by_age, axis=1)
     third_largest = squares[:, -3:][:, :1] * (pairs > 2)[:, None]
     dispersion = squares.sum(axis=1) / np.maximum(pairs, 1)
     margin = _SIGNIFICANT_BETWEEN_DAYS * np.sqrt(3 / np.maximum(pairs, 1))
@@ -332,7 +343,7 @@ def _between_days(days: Summaries, variance: Floats) -> _BetweenDays:
     mean_change = (np.abs(change) * weight).sum(axis=1) / np.maximum(weight.sum(axis=1), 1e-12)
     return _BetweenDays(
         dispersion,
-        significant=(pairs > 2) & (dispersion > 1 + margin),
+        significant=(pairs > 2) & (_cautious_sum(by_age) / np.maximum(pairs, 1) > 1 + margin),
         usual_dispersion=np.minimum(squares, third_largest).sum(axis=1) / np.maximum(pairs, 1),
         deviation=mean_change * np.sqrt(np.pi) / 2,
     )

@@ -65,8 +65,13 @@ def test_a_jump_is_caught_within_hours_and_a_mild_lasting_breach_within_two_week
     assert after(7, replayed(*made(SORTS[sort], 3, (7, 0.015), (14, 0.025))))
 
 
-def test_independent_events_are_caught_at_the_same_tick_as_by_the_plain_proof():
-    runs = [made(independent, seed, (7, 0.015), (0.3, 0.05)) for seed in range(10)]
+@pytest.mark.parametrize(
+    "phases",
+    [[(7, 0.015), (0.3, 0.05)], [(7.7, 0.01), (2, 0.025)]],
+    ids=["a jump", "a mild rise that begins on a day within the limit"],
+)
+def test_independent_events_are_caught_at_the_same_tick_as_by_the_plain_proof(phases):
+    runs = [made(independent, seed, *phases) for seed in range(10)]
     same = [
         days_of_incidents(replayed(*run)) == days_of_incidents(replayed(*run, bursts="violate"))
         for run in runs
