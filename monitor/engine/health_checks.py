@@ -29,7 +29,7 @@ def update_alerts(
     lasting, findings = blind_spots(evaluators, alerts)
     findings += [
         *(HealthFinding(cause, tuple(evaluators), text) for cause, text in joiner.problems(now).items()),
-        *silent_feeds(alerts.source, evaluators, now),
+        *silent_feeds(alerts, evaluators, now),
         *missing_reference(evaluators, reference.error),
         *label_delays(evaluators),
         *overflows(evaluators, now),
@@ -53,7 +53,7 @@ def early_warnings(evaluators: Evaluators, alerts: OpenAlerts) -> Iterator[Healt
                 yield alerts.open(warning, at)
 
 
-def silent_feeds(source: str, evaluators: Evaluators, now: float) -> Iterator[HealthFinding]:
+def silent_feeds(alerts: OpenAlerts, evaluators: Evaluators, now: float) -> Iterator[HealthFinding]:
     """One finding for a feed that is silent for all of its constraints, or else one for each silent one."""
     by_feed: dict[str, list[str]] = defaultdict(list)
     for name, evaluator in evaluators.items():
@@ -62,17 +62,20 @@ def silent_feeds(source: str, evaluators: Evaluators, now: float) -> Iterator[He
         silent = [name for name in readers if evaluators[name].silent(now)]
         whole_feed = bool(silent) and silent == readers
         for names in [silent] if whole_feed else [[name] for name in silent]:
-            if all(evaluators[name].coverage.alarm.raised for name in names):
-                continue  # A blind spot alert has already told their receivers why.
             missing = show_feed(feed) + ("" if whole_feed else f" for {names[0]}")
             duration = show_duration(evaluators[names[0]].stale_after)
-            yield HealthFinding(
+            finding = HealthFinding(
                 HealthCause.NO_DATA,
                 tuple(names),
-                f"Source {source} has brought no usable {missing} in {duration}, "
+                f"Source {alerts.source} has brought no usable {missing} in {duration}, "
                 "so nothing is being checked.",
                 subject=feed if whole_feed else f"{feed}/{names[0]}",
             )
+            # A blind spot alert says more, so this one does not open beside it. One that is already open
+            # stays, since closing it would tell its receivers that usable events have returned.
+            explained = all(evaluators[name].coverage.alarm.raised for name in names)
+            if not explained or finding.name in alerts.by_name:
+                yield finding
 
 
 def overflows(evaluators: Evaluators, now: float) -> Iterator[HealthFinding]:

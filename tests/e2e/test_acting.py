@@ -301,12 +301,12 @@ def test_a_source_that_answers_nothing_then_nan_then_503_is_told_as_no_data_and_
             tried_twice(lambda _: matrix())
             eventually(lambda: told.pager.open)
             tried_twice(lambda _: matrix({"metric": {}, "values": [[time.time() - 0.1, "NaN"]]}))
-            eventually(lambda: d.status()["sources"]["chat"]["accepted"])
+            eventually(lambda: "`gap` is unreadable" in told.pager.triggers[-1]["payload"]["summary"])
             tried_twice(lambda _: (503, "starting"))
             eventually(lambda: told.pager.open and "503" in d.status()["sources"]["chat"]["error"])
             assert d.http.get("/v1/switches/serving/allow").status_code == 200
-    (trigger,) = told.pager.triggers
-    assert "no usable events" in trigger["payload"]["summary"] and not told.hook.requests
+    (silent,) = [one for one in told.pager.triggers if "no usable events" in one["payload"]["summary"]]
+    assert silent["dedup_key"] in told.pager.open and not told.hook.requests
 
 
 def test_each_violated_slice_of_compas_is_one_message_and_one_trigger(tmp_path, told):

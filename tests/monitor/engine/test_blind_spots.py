@@ -439,6 +439,13 @@ def test_a_feed_that_dies_while_blind_is_then_told_as_dead():
     assert live.told == [("opened", "unscored"), ("closed", "unscored"), ("opened", "no_data")]
 
 
+def test_a_dead_feed_that_returns_with_unusable_rows_is_not_told_as_recovered():
+    live = Live(PLAIN).run(HOUR, lambda: rows(100)).run(DAY)
+    live.run(HOUR, lambda: rows(100, harmful=None))
+    assert live.told == [("opened", "no_data"), ("opened", "unscored")]
+    assert live.run(DAY, lambda: rows(100)).told[2:] == [("closed", "no_data"), ("closed", "unscored")]
+
+
 def test_every_row_has_exactly_one_outcome():
     rng, live, sent = np.random.default_rng(0), Live(PLAIN | {"where": "y", "by": "region"}), 0
     choices = {
