@@ -157,6 +157,19 @@ def test_an_upgrade_calls_an_added_enforcer_only_if_the_old_version_would_have(
     assert [body["type"].removeprefix("switch.") for body in added.bodies] == told
 
 
+def test_a_move_to_named_feeds_waits_for_the_upgrade_and_loses_no_waiting_event(start, services, tmp_path):
+    restore("sqlite:///guardband.db", tmp_path)
+    moved = rules()
+    moved["sources"]["late"]["truths"] = {"judge": moved["sources"]["late"].pop("truth")}
+    d = start(moved)
+    eventually(lambda: "move it under `truths`" in (d.status()["sources"]["late"]["error"] or ""))
+    for file in (rules(), moved):
+        d.reload(file)
+        d.judged()
+    d.post("late", [{"id": n, "bad": False} for n in range(40, 100)], "labels/judge")
+    assert d.judged()["sources"]["late"]["truths"]["judge"]["joined"] == 100
+
+
 @pytest.fixture(scope="module")
 def released(tmp_path_factory):
     """The file, and each source's parts."""
