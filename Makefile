@@ -20,8 +20,9 @@ demo: $(DEMO_VENV)/.installed
 test-fast: $(VENV)/.installed
 	$(BIN)/pytest -q -n 2 --dist worksteal -m 'not slow' tests/rules tests/connectors tests/alerting tests/monitor
 
+# Three workers keep two cores busy, since many tests wait for a server.
 test: lint
-	$(BIN)/pytest -n 2 --dist worksteal
+	$(BIN)/pytest -n 3 --dist worksteal
 
 # The lowest version of each dependency that pyproject.toml allows, under tests that between them use them all.
 floors: $(VENV)/.installed
