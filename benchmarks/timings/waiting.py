@@ -3,11 +3,13 @@
 The events are those of the benchmark `ingest`, with ids of 32 characters and six fields. The source also has
 truth, a fourth constraint on it, and 1 s ticks. Memory is the process's anonymous memory, read ten times a
 second; the files that it maps are in the kernel's page cache, and here they all fit. Ingest is of the last
-tenth of the events, and counts the CPU time of the daemon and of the row-per-event SQLite, since that
-varies least. The labels name events picked at random from all that wait. The PostgreSQL server is on the
-same machine and runs without fsync; its size includes what the inbox has freed. These posts repeat parts
-of their ids, so they compress better than those of the benchmark `many_waiting`. `WAITING_EVENTS` and
-`WAITING_STORES` in the environment change the run.
+tenth of the events, from the first post until all are judged. It is given by the clock, and by the CPU time
+of the daemon and of the row-per-event SQLite, which uses one core and waits for the disk.
+
+The labels name events picked at random from all that wait. The PostgreSQL server is on the same machine and
+runs without fsync; its size includes what the inbox has freed. These posts repeat parts of their ids, so they
+compress better than those of the benchmark `many_waiting`. `WAITING_EVENTS` and `WAITING_STORES` in the
+environment change the run.
 """
 
 import contextlib
@@ -40,6 +42,7 @@ FILE = {
     ],
 }
 POST = 1_000
+CLOCKS = {"a second": time.perf_counter, "a CPU second": time.process_time}
 
 
 @contextlib.contextmanager
@@ -114,7 +117,7 @@ def store_size(d):
     )
 
 
-def run(folder, name, store, total, baseline):
+def run(folder, name, store, total, baselines):
     bodies, tenth = numbered(POST, total // POST), total // POST // 10
     picked = np.random.default_rng(0).choice(total, min(total // 10, 300_000) + 3, replace=False).tolist()
     with daemon(folder, FILE | {"store": store}) as d:
@@ -122,7 +125,9 @@ def run(folder, name, store, total, baseline):
             cost(d, islice(bodies, tenth))
             early, early_peak = memory_mib(d.process.pid, "RssAnon"), peak[0]
             cost(d, islice(bodies, 8 * tenth))
-            rate = total / 10 / cost(d, bodies)
+            began = time.perf_counter()
+            rates = {"a CPU second": total / 10 / cost(d, bodies)}
+            rates["a second"] = total / 10 / (time.perf_counter() - began)
             late, late_peak = memory_mib(d.process.pid, "RssAnon"), peak[0]
             assert settled(d)["labels"]["waiting"] == total
             joining = cost(d, labels(picked[3:]), "labels") / len(picked[3:])
@@ -142,12 +147,15 @@ def run(folder, name, store, total, baseline):
             "under 600 MiB, and within 1.3×",
             peak[0] < 600 and late <= 1.3 * early,
         ),
-        Figure(
-            f"{name}: ingest with that many waiting",
-            f"{rate:,.0f} events a CPU second, {rate / baseline:.1f} times row-per-event SQLite "
-            f"({baseline:,.0f})",
-            "2 times SQLite",
-            rate >= 2 * baseline,
+        *(
+            Figure(
+                f"{name}: ingest with that many waiting",
+                f"{rates[unit]:,.0f} events {unit}, {rates[unit] / baseline:.1f} times row-per-event SQLite "
+                f"({baseline:,.0f})",
+                "2 times SQLite",
+                rates[unit] >= 2 * baseline,
+            )
+            for unit, baseline in baselines.items()
         ),
         Figure(f"{name}: {len(picked) - 3:,} scattered labels", f"{joining * 1e6:.0f} µs of CPU each"),
         Figure(
@@ -164,16 +172,21 @@ def run(folder, name, store, total, baseline):
     ]
 
 
+def baseline_rate(total, clock):
+    with tempfile.TemporaryDirectory() as folder:
+        return row_per_event(Path(folder), total, clock)[0]
+
+
 def measure(quick: bool) -> list[Figure]:
     total, figures = int(os.environ.get("WAITING_EVENTS", 300_000 if quick else 10_000_000)), []
     stores = os.environ.get("WAITING_STORES", "SQLite PostgreSQL").split()
     with tempfile.TemporaryDirectory() as name:
-        baseline, _ = row_per_event(Path(name), total, time.process_time)
+        baselines = {unit: baseline_rate(total, clock) for unit, clock in CLOCKS.items()}
         if "SQLite" in stores:
-            figures += run(Path(name, "sqlite"), "SQLite", "sqlite:///guardband.db", total, baseline)
+            figures += run(Path(name, "sqlite"), "SQLite", "sqlite:///guardband.db", total, baselines)
         if "PostgreSQL" in stores:
             with postgres() as server:
-                figures += run(Path(name, "postgresql"), "PostgreSQL", server.database(), total, baseline)
+                figures += run(Path(name, "postgresql"), "PostgreSQL", server.database(), total, baselines)
     return figures
 
 

@@ -13,8 +13,11 @@ from connectors.decode.http_body import MAX_BODY
 from connectors.source import Batch
 from monitor.api.dependencies import RETRY
 
-# More threads would only compete with the event loop for the GIL, and hold more parsed bodies in memory.
-_READERS = ThreadPoolExecutor(2, "read body")
+# Small bodies never wait behind large ones. More threads would only compete for the GIL, and hold more
+# parsed bodies in memory.
+_SMALL_READER = ThreadPoolExecutor(1, "read small body")
+_LARGE_READER = ThreadPoolExecutor(1, "read large body")
+_LARGE_BYTES = 2**20
 
 
 @dataclass
@@ -63,7 +66,8 @@ async def read_batches(request: Request, parse: Callable[[bytes], list[Batch]]) 
         reservation.check(reservation.size)
         return parse(body)
 
-    batches = await asyncio.get_running_loop().run_in_executor(_READERS, parse_within_budget)
+    reader = _LARGE_READER if reservation.size > _LARGE_BYTES else _SMALL_READER
+    batches = await asyncio.get_running_loop().run_in_executor(reader, parse_within_budget)
     # A parsed post is kept even past the limit. Otherwise, large posts could all refuse each other for ever.
     reservation.force(sum(batch.frame.nbytes for batch in batches))
     return batches

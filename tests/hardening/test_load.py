@@ -12,6 +12,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from monitor.api import connection_limit, request_checks, server
+from monitor.api import events as events_api
 from tests.hardening.caps import MIB, cap, needs_prlimit
 from tests.support.daemon import daemon
 from tests.support.harm import events, rules
@@ -134,6 +135,27 @@ def test_a_caller_without_a_token_takes_no_memory_from_posts(tmp_path, connect):
         for path, code in {"events": b" 401 ", "audits/sheet": b" 401 ", "audits": b" 413 "}.items():
             request = head(16 * MIB, f"/v1/sources/chat/{path}", "Expect: 100-continue\r\n")
             assert code in connect(d, request).recv(1000)
+
+
+def test_a_small_post_does_not_wait_while_large_ones_are_parsed(tmp_path, monkeypatch):
+    began, may_end, read_body = threading.Event(), threading.Event(), events_api.read_body
+
+    def held_if_large(body, *more, **options):
+        if len(body) > MIB:
+            began.set()
+            assert may_end.wait(60)
+        return read_body(body, *more, **options)
+
+    monkeypatch.setattr(events_api, "read_body", held_if_large)
+    with daemon(tmp_path, RULES, in_process=True) as d, ThreadPoolExecutor() as senders:
+        large = [senders.submit(d.post, "chat", [{"bad": 0, "text": "x" * MIB}]) for _ in range(3)]
+        assert began.wait(60)
+        try:
+            for _ in range(5):
+                assert d.post("chat", events(2000), timeout=20)["accepted"] == 2000
+        finally:
+            may_end.set()
+        assert [post.result()["accepted"] for post in large] == [1] * 3
 
 
 def test_small_bodies_that_grow_when_they_are_typed_count_at_their_new_size(tmp_path):
