@@ -128,4 +128,5 @@ def where(frame: Frame, kept: Mask) -> Frame:
     """The rows that `kept` marks. It copies nothing if that is all of them or none."""
     if kept.all():
         return frame
-    return frame.filter(kept) if kept.any() else frame.slice(0, 0)
+    # An empty slice would keep the whole frame in memory.
+    return frame.filter(kept) if kept.any() else pa.Table.from_batches([], frame.schema)

@@ -81,8 +81,11 @@ def last_of_each(frame: Frame, column: str) -> Frame:
 
 
 def taken(frame: Frame, rows: Ints) -> Frame:
-    """These rows of the frame. It copies nothing if they are consecutive."""
-    if len(rows) and rows[-1] - rows[0] == len(rows) - 1 and (np.diff(rows) == 1).all():
+    """These rows of the frame. It copies nothing if they are consecutive, and most of it.
+
+    A slice keeps the whole frame in memory, so one row from each of many segments must be copied.
+    """
+    if 2 * len(rows) > len(frame) and rows[-1] - rows[0] == len(rows) - 1 and (np.diff(rows) == 1).all():
         return frame.slice(int(rows[0]), len(rows))
     return frame.take(rows)
 

@@ -161,6 +161,31 @@ def test_long_text_leaves_memory_before_a_segment_has_its_rows(monkeypatch, tmp_
     assert joins_all(feeder.restart())
 
 
+@pytest.mark.parametrize(
+    ("read", "found"),
+    [
+        (lambda log: log.newest(np.arange(40, dtype=np.uint64) * np.uint64(10_000 << 24)), 40),
+        (lambda log: log.between("@at", 0.5, 1.5), 40),
+        (lambda log: log.between("@at", 0.2, 0.7), 0),
+    ],
+    ids=["a row of each", "a scan", "a scan that finds nothing"],
+)
+def test_few_rows_of_many_segments_keep_none_of_those_in_memory(read, found, segment_rows):
+    segment_rows(10_000)
+    store, held = {}, []
+
+    def fetch(name):
+        held.append(pa.total_allocated_bytes())
+        return store[name]
+
+    (log := AppendLog(pa.schema({"key": pa.uint64(), "@at": pa.float64()}), "key")).attach(Storage(fetch))
+    for keys in np.arange(400_000, dtype=np.uint64).reshape(40, -1):
+        log.add(pa.table({"key": keys << np.uint64(24), "@at": np.arange(10_000.0)}))
+        store |= log.dump()
+    assert len(read(log)) == found and len(held) == 40
+    assert held[-1] - held[0] < 4 * log.segments.sealed[0].plain_size
+
+
 def test_a_restart_reads_no_sealed_segment(waiting):
     assert waiting.restart().fetched == []
     assert joins_all(waiting)
