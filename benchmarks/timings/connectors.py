@@ -193,10 +193,10 @@ def parent_spans(count: int, large: bool, folder: Path) -> Iterator[Figure]:
 
     def take(fields: dict[str, Any], rows: int) -> None:
         settings, run = source(type="otlp", fields=fields), next(runs)
-        claim, links = StoredMarks(database, f"span {run}").claim, StoredMarks(database, f"parent {run}")
+        revise, links = StoredMarks(database, f"span {run}").revise, StoredMarks(database, f"parent {run}")
         decoded = (wire.decode(body, "traces", False) for body in bodies)
         assert (
-            sum(len(events(one, settings, time.time(), claim, parents=links).frame) for one in decoded)
+            sum(len(events(one, settings, time.time(), revise, parents=links).frame) for one in decoded)
             == rows
         )
 
