@@ -160,6 +160,9 @@ class SealedSegment(Segment):
 
     def uncached(self, columns: Collection[str] | None = None) -> Frame:
         """As `frame`, straight from the store."""
+        # The few rows that are taken from each segment split the memory that it leaves free, so that
+        # glibc cannot reuse it for the next one. Unless it is released, the process grows with every read.
+        pa.default_memory_pool().release_unused()
         fetch = self._storage.fetch
         return read_segment(fetch(self.name + ROWS) if fetch else self._blob, columns)
 
