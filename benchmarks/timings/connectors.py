@@ -181,11 +181,13 @@ def spans(count: int, large: bool, folder: Path) -> Iterator[Figure]:
 
 
 def parent_spans(count: int, large: bool, folder: Path) -> Iterator[Figure]:
-    """Each call's parent comes in a later request. The links go through SQLite, as in the daemon."""
+    """Each call has its own trace, and its parent comes later. Links go through SQLite, as in the daemon."""
     fields = {"tokens": {"type": "number", "from": "gen_ai.usage.output_tokens"}}
     user = {"user": {"type": "text", "from": "parent.user.id"}}
     calls = [otlp.span(n + 1, {"gen_ai.usage.output_tokens": 25}, count + n + 1) for n in range(count)]
     parents = [otlp.span(count + n + 1, {"user.id": f"u{n}"}) for n in range(count)]
+    for number, (call, parent) in enumerate(zip(calls, parents, strict=True)):
+        call["traceId"] = parent["traceId"] = f"{number + 1:032X}"
     requests = (
         json_format.ParseDict(otlp.traces(*some), ExportTraceServiceRequest()) for some in (calls, parents)
     )
