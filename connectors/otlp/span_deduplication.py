@@ -134,6 +134,9 @@ class NestedSpans:
         # Repeats are placed again to find each call's innermost span. As copies, they keep their verdicts.
         tree.judge(replace(call) for call in trace.calls if call.verdict == CallRole.REPEAT)
         tree.judge(likely + new)
+        for call in (trace.calls + new)[:-MAX_CALLS]:  # These will be forgotten, so they cannot be held.
+            if call.verdict == CallRole.LIKELY_REPEAT:
+                call.verdict = CallRole.COUNTED
         for call in likely:
             if call.verdict == CallRole.COUNTED:
                 trace.released_by[call.span] = next(iter(parents))

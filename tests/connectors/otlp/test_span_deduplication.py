@@ -6,6 +6,7 @@ import random
 
 import pytest
 
+from connectors.otlp import span_deduplication
 from connectors.otlp.event_selection import events
 from connectors.otlp.wire import decode
 from tests.support.sources import source
@@ -140,6 +141,14 @@ def test_a_child_with_its_parents_id_is_left_for_the_join_to_merge():
 
 def test_spans_that_are_each_others_parents_do_no_harm():
     assert counted([CALL, span(2, {}, 5), span(5, {}, 2), span(6, used(7), 6)]) == [2]
+
+
+@pytest.mark.parametrize("size", [1, 7, 30])
+def test_a_held_span_counts_when_its_trace_has_too_many_calls_to_remember_it(size, monkeypatch):
+    monkeypatch.setattr(span_deduplication, "MAX_CALLS", 10)
+    calls = [span(n, USED, 100 + n) for n in range(1, 31)]
+    parents = [span(100 + n, {}) for n in range(1, 31)]
+    assert sum(counted(*(calls[at : at + size] for at in range(0, 30, size)), parents)) == 30
 
 
 def test_the_marks_that_stores_hold_do_not_change():
