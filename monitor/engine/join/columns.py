@@ -81,9 +81,9 @@ def last_of_each(frame: Frame, column: str) -> Frame:
 
 
 def taken(frame: Frame, rows: Ints) -> Frame:
-    """These rows of the frame. It copies nothing if they are consecutive, and most of it.
+    """These rows of the frame. Consecutive rows that make up more than half of it are not copied.
 
-    A slice keeps the whole frame in memory, so one row from each of many segments must be copied.
+    Fewer rows are always copied, since a slice would keep the whole frame in memory.
     """
     if 2 * len(rows) > len(frame) and rows[-1] - rows[0] == len(rows) - 1 and (np.diff(rows) == 1).all():
         return frame.slice(int(rows[0]), len(rows))
