@@ -20,6 +20,8 @@ class Example(NamedTuple):
     """Keys that replace those in the soak test, which judges once a day."""
     order_free: bool = False
     """Whether a sample without times gives the same figures in any order."""
+    has_range: bool = True
+    """Whether its figure cannot leave [-1, 1], so that a limit of 15 can only be a mistake for 15%."""
 
 
 SOURCE = {
@@ -48,10 +50,13 @@ EXAMPLES = {
         {"mean": "bad", "compared_with": "previous_version", "at_most": 0.05}, order_free=True
     ),
     "metric": Example({"metric": _DECISION | {"name": "f1"}, "at_least": 0.8}, order_free=True),
-    "quantile": Example({"quantile": {"of": "load", "q": 0.9}, "at_most": 2}, order_free=True),
+    "quantile": Example(
+        {"quantile": {"of": "load", "q": 0.9}, "at_most": 2}, order_free=True, has_range=False
+    ),
     "quantile against the previous version": Example(
         {"quantile": {"of": "load", "q": 0.9}, "compared_with": "previous_version", "at_most": 0.5},
         order_free=True,
+        has_range=False,
     ),
     "gap": Example({"gap": {"of": "bad", "across": "group"}, "at_most": 0.1}, order_free=True),
     "gap to a baseline": Example(
@@ -63,8 +68,12 @@ EXAMPLES = {
     "agreement": Example({"agreement": {"proxy": "score", "truth": "label"}, "at_least": 0.7}),
     "drift": Example({"drift": ["load", "group"], "compared_with": "previous_version", "at_most": 0.2}),
     "never": Example({"never": "load > 2"}, in_soak={"by": "group"}),
-    "total": Example({"total": "load", "at_most": 900, "window": "1h"}, in_soak={"at_most": 3000}),
-    "value": Example({"value": "load", "at_most": 2, "for": "3m"}, in_soak={"by": "group", "for": None}),
+    "total": Example(
+        {"total": "load", "at_most": 900, "window": "1h"}, in_soak={"at_most": 3000}, has_range=False
+    ),
+    "value": Example(
+        {"value": "load", "at_most": 2, "for": "3m"}, in_soak={"by": "group", "for": None}, has_range=False
+    ),
     "multiplier": Example({"multiplier": {"of": "lam", "excess": "load - 2", "readings": 100}}),
     "kkt": Example(
         {

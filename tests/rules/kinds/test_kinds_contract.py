@@ -9,6 +9,7 @@ from monitor.model.feeds import Delivery, stamped
 from rules.analysis.planning.sample_size import Planner
 from rules.core.frame import TIME, numbers
 from rules.kinds import KINDS
+from rules.model.constraint import Limited
 from rules.model.verdicts import Transition
 from rules.sequential import batch_looks
 from tests.support.engine import START, batch, pipeline, play
@@ -16,6 +17,11 @@ from tests.support.kind_examples import EXAMPLES, SOURCE, has_bounds, story
 
 EVERY = 60.0
 ORDER_FREE = [name for name, example in EXAMPLES.items() if example.order_free]
+LIMITED_WITH_RANGE = [
+    name
+    for name, example in EXAMPLES.items()
+    if example.has_range and issubclass(KINDS[name.split()[0]], Limited)
+]
 
 every_kind = pytest.mark.parametrize("name", EXAMPLES)
 
@@ -126,6 +132,37 @@ def test_a_resolved_incident_is_not_reopened_by_what_was_already_known(name):
     assert live.resolve(incident.key, now, "fixed").incident.closed_why == "fixed"
     assert not [news for news in live.tick(now + EVERY) if isinstance(news, Transition)]
     assert "violated" not in {status.verdict for status in live.status(now + EVERY)}
+
+
+@every_kind
+def test_a_correction_takes_back_the_row_that_it_replaces(name):
+    def figures(*posts):
+        live = pipeline(SOURCE | {"on_repeat": "replace"}, EXAMPLES[name].keys, every=EVERY, live=True)
+        for count, frame in enumerate(posts):
+            now = START + 7200 + count
+            live.take([Delivery("events", stamped(frame, "events", now), now)])
+            live.tick(now)
+        return rounded([[s.slice, s.n, s.estimate] for s in live.status(START + 7210)])
+
+    healthy = EVENTS.frame.filter(numbers(EVENTS.frame, TIME) < START + 7200)
+    earlier, right = healthy[:-6], healthy[-6:]
+    wrong = right
+    for field, value in {"bad": 1.0, "score": 0.9, "load": 3.0, "lam": 2.0}.items():
+        wrong = wrong.set_column(wrong.column_names.index(field), field, [np.full(len(right), value)])
+    expected = figures(earlier, right)
+    assert figures(earlier, wrong) != expected
+    if name == "agreement":  # It counts pairs, and a corrected label's old partner is not paired again.
+        expected = [[values, pytest.approx(n - 1.5, abs=1.5), estimate] for values, n, estimate in expected]
+    assert figures(earlier, wrong, right) == expected
+
+
+@pytest.mark.parametrize("name", LIMITED_WITH_RANGE)
+def test_a_limit_that_the_figure_can_never_reach_is_refused(name):
+    kind, keys = KINDS[name.split()[0]], EXAMPLES[name].keys
+    end = "at_most" if "at_most" in keys else "at_least"
+    constraint = kind.model_validate({"name": "c", "source": "s"} | keys | {end: 15})
+    (problem,) = constraint.problems(pipeline(SOURCE).source)
+    assert "15 lies outside the possible range" in problem.message
 
 
 @every_kind
