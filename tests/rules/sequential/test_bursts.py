@@ -51,6 +51,7 @@ def with_clumps(days, last):
     return n, bad
 
 
+@pytest.mark.slow
 def test_healthy_bursty_months_open_next_to_no_incident_where_the_plain_proof_opens_one_in_most():
     """At 2% of months, three of 24 would come about once in a hundred seeds; at 20%, nearly always."""
     months = [made(generate, seed, (37, 0.018)) for generate in SORTS.values() for seed in range(6)]
@@ -58,6 +59,7 @@ def test_healthy_bursty_months_open_next_to_no_incident_where_the_plain_proof_op
     assert all(replayed(*month, bursts="violate").incidents() for month in months[::6])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("sort", SORTS)
 def test_a_jump_is_caught_within_hours_and_a_mild_lasting_breach_within_two_weeks(sort):
     jumps = [after(7, replayed(*made(SORTS[sort], seed, (7, 0.015), (1, 0.1)))) for seed in range(3)]
@@ -65,6 +67,7 @@ def test_a_jump_is_caught_within_hours_and_a_mild_lasting_breach_within_two_week
     assert after(7, replayed(*made(SORTS[sort], 3, (7, 0.015), (14, 0.025))))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "phases",
     [[(7, 0.015), (0.3, 0.05)], [(7.7, 0.01), (2, 0.025)]],
@@ -99,12 +102,14 @@ def test_an_incident_that_comes_back_every_third_day_is_opened_each_time():
     assert len(after(7, replayed(*made(independent, 0, *phases)))) == 6
 
 
+@pytest.mark.slow
 def test_real_flights_open_few_incidents_and_a_lasting_jump_is_still_caught():
     assert len(flights.replayed().incidents()) <= 3
     assert len(flights.replayed(bursts="violate").incidents()) >= 15
     assert max(flights.days_to_catch_a_jump(day) for day in (20, 75.5, 130.2, 165.7)) <= 4
 
 
+@pytest.mark.slow
 def test_a_usual_burst_is_undecided_and_says_by_how_many_events():
     played = replayed(*with_clumps(10, last=40))
     (status,) = played.status()
@@ -130,6 +135,7 @@ def test_a_burst_twice_the_largest_sends_one_notice_with_the_figure_and_the_limi
     ]
 
 
+@pytest.mark.slow
 def test_bounds_widen_to_cover_a_rate_that_comes_in_clumps():
     def bounds(seed, **keys):
         rng = np.random.default_rng(seed)
@@ -168,6 +174,7 @@ def together(*batches):
     return Batch(pa.concat_tables([batch.frame for batch in batches]).sort_by(TIME))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("window", ["7d", "1h"])
 def test_a_new_version_borrows_its_siblings_bursts_and_days_also_after_they_retire(window):
     def incidents(last):
@@ -220,6 +227,7 @@ def outages(kind, days, broken_days=0.0):
     return ready(START + minute * MINUTE, bad=bad, score=score, **columns)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", KINDS)
 def test_every_kind_tolerates_its_usual_outages_and_catches_a_lasting_one(kind):
     source, events = {"time": "ts", "fields": FIELDS}, outages(kind, 10.3, broken_days=0.5)
@@ -229,6 +237,7 @@ def test_every_kind_tolerates_its_usual_outages_and_catches_a_lasting_one(kind):
     assert after(7, strict)
 
 
+@pytest.mark.slow
 def test_results_do_not_depend_on_batches_or_on_restarts():
     old, new = (
         made(conversations(0.3), 1, (4, 0.018), (0.3, 0.2), (5, 0.018)),
@@ -256,6 +265,7 @@ def test_results_do_not_depend_on_batches_or_on_restarts():
     assert story(news) == story(whole.news)
 
 
+@pytest.mark.slow
 def test_what_is_learnt_stays_bounded():
     def size(days):
         parts = replayed(*made(daily(0.5), 0, (days, 0.01))).pipeline.dump()

@@ -35,6 +35,7 @@ def weeks(seed, count, weekdays, weekend):
     return independent(np.random.default_rng(seed), rates(*[(5, weekdays), (2, weekend)] * count), 20)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("growth", [20, 100])
 def test_more_traffic_with_the_same_daily_peak_opens_no_incident(growth):
     played = replayed(*evening_peaks(0, (10, 100, 0.018), (4, 100 * growth, 0.018)))
@@ -60,11 +61,13 @@ def with_canary(rate):
     return status
 
 
+@pytest.mark.slow
 def test_a_small_version_is_not_hidden_by_the_bursts_of_a_busy_one():
     assert with_canary(0.15).verdict == "violated"
     assert with_canary(0).upper < 0.05
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("start", [START, START + 12 * HOUR], ids=["at midnight", "at noon"])
 def test_usual_weekends_open_no_incident_and_send_no_notice(start):
     for seed in range(2):
@@ -78,11 +81,13 @@ def test_a_first_weekend_on_the_sixth_and_seventh_days_never_kills_by_itself():
     assert incidents and all(incident.doubts == {Doubt.COLD_START} for incident in incidents)
 
 
+@pytest.mark.slow
 def test_a_breach_of_the_weekly_average_is_caught_though_weekdays_stay_within_the_limit():
     n, bad = np.concatenate([weeks(0, 3, 0.014, 0.028), weeks(1, 3, 0.018, 0.038)], axis=1)
     assert [day for day in days_of_incidents(replayed(n, bad)) if day > 21]
 
 
+@pytest.mark.slow
 def test_bad_days_that_come_and_go_are_not_learnt_as_normal_once_they_break_the_average():
     slowly_worse = [
         phase for peak in np.linspace(0.02, 0.06, 20) for phase in ((1, min(peak, 0.05)), (2, 0.015))
