@@ -1,7 +1,7 @@
 """The looks that one batch of new events calls for: which series are evaluated when, and over which spans."""
 
 from collections.abc import Iterator
-from functools import cached_property
+from functools import cached_property, partial
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -11,10 +11,10 @@ from rules.core.sorted_runs import run_starts, sort_order
 from rules.stats.alpha_allocation import Spans
 from rules.stats.evaluation_points import AT_ONCE, Looks, SeriesTicks
 from rules.stats.lookback import oldest_tested
-from rules.stats.matured_spans import MaturedSpanSums
 from rules.stats.numerics import logsumexp
 from rules.stats.span_sums import SpanSums
 from rules.stats.time_buckets import Cells
+from rules.stats.truncated_spans import MaturedSpanSums
 
 if TYPE_CHECKING:
     from rules.sequential.base import SequentialTest
@@ -46,9 +46,9 @@ class BatchLooks:
 
     @cached_property
     def span_sums(self) -> SpanSums:
-        """A batch in which no series can change never needs them."""
-        time_buckets = self.evidence.time_buckets
-        return SpanSums(time_buckets.kept(self._accumulators), self._new, time_buckets)
+        """The sums of all events. They are made on first use, since often no series can change."""
+        stored, accumulators = self.evidence.time_buckets, self._accumulators
+        return SpanSums(stored.kept(accumulators), self._new, partial(stored.moments, accumulators))
 
     def _may_change(self, steps: SeriesTicks, new: Cells, wanted: Ints) -> Mask:
         """Which of `series` are wanted, have an incident, or may reach a proof."""

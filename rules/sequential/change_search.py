@@ -15,7 +15,8 @@ from rules.sequential.excursions import Excursions
 from rules.sequential.incident_changes import IncidentChanges
 from rules.sequential.incident_conditions import BACKFILL_AGE, NEEDS_NEWER_EVENTS, IncidentConditions, Test
 from rules.stats.evaluation_points import AT_ONCE, Looks, SeriesTicks, first_hits
-from rules.stats.span_sums import BackfillSpanSums, PastSpanSums, SpanSums
+from rules.stats.span_sums import SpanSums
+from rules.stats.truncated_spans import BackfillSpanSums, PastSpanSums
 
 
 class _Hits(NamedTuple):

@@ -11,7 +11,7 @@ from rules.sequential.batch_looks import BatchLooks
 from rules.sequential.units.cluster_test import ClusterMeans
 from rules.stats.evaluation_points import Looks, SeriesTicks
 from rules.stats.numerics import logsumexp
-from rules.stats.span_sums import PastSpanSums
+from rules.stats.truncated_spans import PastSpanSums
 
 Test: TypeAlias = Callable[[int, Floats, Looks], Mask]
 """Takes a side, each look's limit and the looks, and returns which looks pass."""

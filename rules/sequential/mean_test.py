@@ -130,8 +130,8 @@ class MeanTest(SequentialTest):
     def _tested_sums(self, looks: Looks, some: Ints | slice) -> Floats:
         """The spans' sums, averaged over start times if their alpha was allocated to such a mixture."""
         span_sums = looks.span_sums
-        if isinstance(self.spans, MixedStarts) and span_sums.time_buckets and span_sums not in self._mixtures:
-            self._mixtures[span_sums] = StartTimeMixture(self.spans, span_sums.time_buckets, span_sums)
+        if isinstance(self.spans, MixedStarts) and span_sums.kept_moments and span_sums not in self._mixtures:
+            self._mixtures[span_sums] = StartTimeMixture(self.spans, span_sums, span_sums.kept_moments())
         summed = self._mixtures.get(span_sums, span_sums)
         return summed.sums(looks.series[some], looks.tick[some], looks.starts[some])
 

@@ -1,16 +1,19 @@
-"""Queries for the sums over many spans at many ticks at once."""
+"""Computes the sums over many spans at many ticks at once, and the CUSUM that bounds their e-values."""
 
 from collections.abc import Callable
 from functools import cached_property
+from typing import TypeAlias
 
 import numpy as np
 
-from rules.core.frame import Floats, Ints
+from rules.core.frame import Floats, Ints, Mask
 from rules.core.sorted_runs import reflected_sum, run_ends, run_starts, running_max
-from rules.stats.alpha_allocation import Spans
 from rules.stats.numerics import logsumexp
 from rules.stats.sufficient_statistics import COUNTS
-from rules.stats.time_buckets import Cells, Difference, TimeBuckets, time_key
+from rules.stats.time_buckets import Cells, time_key
+
+CellLogEValues: TypeAlias = Callable[[Ints, Floats], Floats]
+"""Maps cells' accumulators and sums to their log e-values, with the axes (betting fraction, cell)."""
 
 # For a CUSUM outside this range, averaging over fractions seldom changes whether a step is tested.
 _WORTH_AVERAGING = (4, 25)
@@ -20,12 +23,14 @@ class SpanSums:
     """The settled (`kept`) and `new` cells together, as they stood at each tick that the new cells cover.
 
     Most cells arrive in order of time, so the sum over a span is the difference of two prefix sums. These are
-    `cells`. The others, such as late labels, are `late`, and are summed separately. `time_buckets` is needed
-    only for a mixture over start times.
+    `cells`. The others, such as late labels, are `late`, and are summed separately.
+
+    `kept_moments` is given only for a mixture over start times. It returns the `TimeBuckets.moments` of the
+    kept cells.
     """
 
-    def __init__(self, kept: Cells, new: Cells, time_buckets: TimeBuckets | Difference | None = None) -> None:
-        self.kept, self.new, self.time_buckets = kept, new, time_buckets
+    def __init__(self, kept: Cells, new: Cells, kept_moments: Callable[[], Floats] | None = None) -> None:
+        self.kept, self.new, self.kept_moments = kept, new, kept_moments
         self._ticks = np.unique(new.tick)
         cells = Cells.join([kept, new])
         # Sort by accumulator, tick and bucket. A cell is late if one with a newer bucket precedes it.
@@ -51,21 +56,20 @@ class SpanSums:
         self._late_keys, self._late_buckets = np.unique(late_keys, return_inverse=True)
         self._late_levels: dict[int, tuple[Ints, Floats, Ints]] = {}
 
+    # The next four methods say where spans end. Here that is the newest event, and the subclasses in
+    # `truncated_spans` override them.
+
     @property
     def whole(self) -> "SpanSums":
         """The same cells, with spans that reach the newest event. This differs only for `PastSpanSums`."""
         return self
 
     def over(self, other: "SpanSums") -> "SpanSums":
-        """The cells of `other`, with spans that end where this object's spans end.
-
-        Here they end at the newest event, as those of `other` do. Subclasses that end them sooner override
-        this.
-        """
+        """The cells of `other`, with spans that end where this object's spans end."""
         return other
 
     def last_bucket(self, newest: Floats, ticks: Floats) -> Floats:
-        """Where each look's spans end, for measuring their length."""
+        """Where each look's spans end, for measuring their length. `newest` is its series' newest bucket."""
         return newest
 
     def until(self, accumulators: Ints, ticks: Floats, starts: Floats) -> Floats | None:
@@ -74,6 +78,7 @@ class SpanSums:
 
     @cached_property
     def _totals(self) -> Floats:
+        """The prefix sums of `cells`."""
         return _prefix_sums(self.cells.sums)
 
     @cached_property
@@ -94,9 +99,8 @@ class SpanSums:
     def newest(self, accumulators: Ints, ticks: Floats) -> Floats:
         """Each accumulator's newest bucket as of its tick, or minus infinity if it had none."""
         last = self.position(accumulators, ticks) - 1
-        return np.where(
-            (last >= 0) & (self.cells.accumulator[last] == accumulators), self.cells.bucket[last], -np.inf
-        )
+        is_own = (last >= 0) & (self.cells.accumulator[last] == accumulators)
+        return np.where(is_own, self.cells.bucket[last], -np.inf)
 
     def sums(self, accumulators: Ints, ticks: Floats, starts: Floats) -> Floats:
         """The sums over spans, with the axes (look, span, column).
@@ -124,7 +128,7 @@ class SpanSums:
         self,
         accumulators: Ints,
         since: Floats,
-        log_e_values: Callable[[Ints, Floats], Floats],
+        log_e_values: CellLogEValues,
         slack: float = 0,
         log_weights: Floats | None = None,
     ) -> Floats:
@@ -133,19 +137,16 @@ class SpanSums:
         This is the CUSUM statistic of Page (1954), "Continuous inspection schemes", Biometrika 41. Only cells
         of these `accumulators` count, from `since` on, which is indexed by accumulator. The others get 0.
 
-        `log_e_values` maps cells' accumulators and sums to an array with the axes (fraction, cell). Spans
-        that start among the settled cells get `slack` added, since merged buckets hide their best start.
-        With `log_weights`, a high result is that of the weighted average over fractions, which is lower.
+        Spans that start among the settled cells get `slack` added, since merged buckets hide their best
+        start. With `log_weights`, a high result is that of the weighted average over fractions, which is
+        lower.
         """
-        used = np.isin(self.cells.accumulator, accumulators, kind="table")
-        used[used] = self.cells.bucket[used] >= since[self.cells.accumulator[used]]
+        used = _selected(self.cells, accumulators, since)
         cusum = np.zeros(len(used))
         if used.any():
             cells = self.cells.where(used)
-            increments = _with_slack(log_e_values(cells.accumulator, cells.sums), cells, slack)
-            cusum[used] = _over_fractions(
-                reflected_sum(increments, run_starts(cells.accumulator)), log_weights
-            )
+            by_fraction = _cusum_by_fraction(log_e_values(cells.accumulator, cells.sums), cells, slack)
+            cusum[used] = _over_fractions(by_fraction, log_weights)
         return cusum
 
     def cusum_at(
@@ -153,40 +154,42 @@ class SpanSums:
         accumulators: Ints,
         ticks: Floats,
         since: Floats,
-        log_e_values: Callable[[Ints, Floats], Floats],
+        log_e_values: CellLogEValues,
         slack: float = 0,
         log_weights: Floats | None = None,
     ) -> Floats:
-        """For each accumulator and tick, a bound on `cusum` that allows for late cells.
+        """For each accumulator and tick, an upper bound on the `cusum` of all cells, including late ones.
 
-        It takes all cells up to the newest bucket in order of time, as if none were late. Those that had not
-        arrived by the tick can have lowered that by no more than their losses, so these are added back.
+        It runs the CUSUM over all cells up to the newest bucket in order of time, as if none were late. Those
+        that had not arrived by the tick can have lowered it by no more than their *losses*, the negative
+        parts of their log e-values, so these are added back.
         """
         wanted = accumulators[run_starts(accumulators)]
         if not np.isin(wanted, self.late.accumulator).any():
             by_cell = self.cusum(wanted, since, log_e_values, slack, log_weights)
             return by_cell[self.position(accumulators, ticks) - 1]
-        cells, keys = (
-            Cells.join([self.cells, self.late]),
-            np.append(self._keys, self._late_keys[self._late_buckets]),
-        )
-        used = np.flatnonzero(np.isin(cells.accumulator, wanted, kind="table"))
-        used = used[cells.bucket[used] >= since[cells.accumulator[used]]]
+
+        # The CUSUM in order of time.
+        cells = Cells.join([self.cells, self.late])
+        keys = np.append(self._keys, self._late_keys[self._late_buckets])
+        used = np.flatnonzero(_selected(cells, wanted, since))
         if not len(used):
             return np.zeros(len(ticks))
         used = used[np.argsort(keys[used], kind="stable")]
         cells, arrivals = cells.where(used), np.append(self._arrivals, self._late_arrivals)[used]
         increments = log_e_values(cells.accumulator, cells.sums)
         losses, by_arrival = np.maximum(-increments, 0).T, np.argsort(arrivals, kind="stable")
-        by_time = reflected_sum(_with_slack(increments, cells, slack), run_starts(cells.accumulator))
+        by_time = _cusum_by_fraction(increments, cells, slack)
+
+        # For each tick, count the cells up to its newest bucket, and those of them that had arrived.
         newest = time_key(accumulators, np.nan_to_num(self.newest(accumulators, ticks), neginf=0))
-        no_newer = np.searchsorted(keys[used], newest, side="right")
+        up_to_newest = np.searchsorted(keys[used], newest, side="right")
         arrived = np.searchsorted(arrivals[by_arrival], self._arrival(accumulators, ticks), side="right")
-        outstanding = _prefix_sums(losses)[no_newer] - _prefix_sums(losses[by_arrival])[arrived]
-        return _over_fractions(by_time[:, no_newer - 1] + outstanding.T, log_weights)
+        losses_to_come = _prefix_sums(losses)[up_to_newest] - _prefix_sums(losses[by_arrival])[arrived]
+        return _over_fractions(by_time[:, up_to_newest - 1] + losses_to_come.T, log_weights)
 
     def _arrival(self, accumulators: Ints, ticks: Floats) -> Ints:
-        """An integer key that sorts by accumulator and then by tick."""
+        """An integer key that sorts by accumulator and then by the tick's rank among the new cells' ticks."""
         return accumulators * (len(self._ticks) + 1) + np.searchsorted(self._ticks, ticks, side="right")
 
     def _late_sums(self, accumulators: Ints, ticks: Floats, keys: Ints) -> Floats:
@@ -208,10 +211,11 @@ class SpanSums:
         """The sum of late cells in each of a flat list of spans, by a segment tree over the late buckets.
 
         A span covers a range of those buckets. The range is cut into aligned blocks of 1, 2, 4, ... buckets,
-        and each block has prefix sums over the ticks.
+        and each block has prefix sums over the ticks. `keys` holds the `time_key` of each span's start.
         """
         # Late cells that have arrived are older than its accumulator's newest bucket.
         newest = time_key(accumulators, np.maximum(self.newest(accumulators, tick), 0))
+        # Each span covers the blocks from `low` up to, but not including, `high`. A block starts as a bucket.
         low, high = (np.searchsorted(self._late_keys, ends) for ends in (keys, newest))
         sums = np.zeros((len(low), self.late.sums.shape[1]), self.late.sums.dtype)
         level, tick_rank = 0, np.searchsorted(self._ticks, tick, side="right")  # as in `_arrival`
@@ -220,7 +224,7 @@ class SpanSums:
             # An odd edge of the range cuts a block of the next level in half, so add that half now.
             for edge, inward in ((low, 1), (high, -1)):
                 odd = np.flatnonzero(unfinished & (edge & 1 == 1))
-                block = edge[odd] + min(inward, 0)
+                block = edge[odd] + min(inward, 0)  # the block at `low`, or the one just below `high`
                 end = np.searchsorted(arrivals, block * (len(self._ticks) + 1) + tick_rank[odd], side="right")
                 arrived_in_block = totals.take(end, axis=0) - totals.take(firsts[block], axis=0)
                 sums[odd] = sums.take(odd, axis=0) + arrived_in_block
@@ -245,74 +249,28 @@ class SpanSums:
         return self._late_levels[level]
 
 
-class PastSpanSums(SpanSums):
-    """Spans that end at their tick and not at the newest event, for history that arrived after newer events.
+def _selected(cells: Cells, accumulators: Ints, since: Floats) -> Mask:
+    """Which cells are of these accumulators, and not older than `since`, which is indexed by accumulator."""
+    selected = np.isin(cells.accumulator, accumulators, kind="table")
+    selected[selected] = cells.bucket[selected] >= since[cells.accumulator[selected]]
+    return selected
 
-    They leave out the merged bucket that holds the tick, since it may reach beyond it. They are not mixed
-    over start times.
+
+def _cusum_by_fraction(increments: Floats, cells: Cells, slack: float) -> Floats:
+    """Each accumulator's CUSUM after each of its cells, from their log e-values by fraction and cell.
+
+    `slack` is first added, in place, to the increment of each accumulator's last settled cell.
     """
-
-    def __init__(self, whole: SpanSums, spans: Spans) -> None:
-        super().__init__(whole.kept, whole.new)
-        self._whole, self._spans = whole, spans
-
-    @property
-    def whole(self) -> SpanSums:
-        return self._whole
-
-    @cached_property
-    def counts(self) -> SpanSums:
-        return type(self)(self.whole.counts, self._spans)
-
-    def _ends(self, accumulators: Ints, ticks: Floats) -> Floats:
-        """The bucket before which each look's spans end."""
-        return self._spans.merged(ticks, np.maximum(self.newest(accumulators, ticks), ticks))
-
-    def until(self, accumulators: Ints, ticks: Floats, starts: Floats) -> Floats:
-        return self._ends(accumulators, ticks)
-
-    def sums(self, accumulators: Ints, ticks: Floats, starts: Floats) -> Floats:
-        """A span that ends early is the whole span, less the one that starts at that end."""
-        ends = self._ends(accumulators, ticks)[:, None]
-        sums: Floats = self.whole.sums(accumulators, ticks, np.minimum(starts, ends))
-        return sums - self.whole.sums(accumulators, ticks, ends)
-
-
-class BackfillSpanSums(PastSpanSums):
-    """Past spans that include the bucket of their tick, so that the end of a backfill is tested too."""
-
-    def __init__(self, whole: SpanSums, spans: Spans) -> None:
-        super().__init__(whole, spans)
-        self._others: dict[SpanSums, SpanSums] = {}
-
-    def last_bucket(self, newest: Floats, ticks: Floats) -> Floats:
-        return np.minimum(newest, ticks)
-
-    def over(self, other: SpanSums) -> SpanSums:
-        if other not in self._others:
-            self._others[other] = BackfillSpanSums(other, self._spans)
-        return self._others[other]
-
-    def _ends(self, accumulators: Ints, ticks: Floats) -> Floats:
-        return self._spans.bucket(ticks) + self._spans.finest
-
-    def until(self, accumulators: Ints, ticks: Floats, starts: Floats) -> Floats:
-        """Settled events in the merged bucket of the tick may lie anywhere before the next start."""
-        bucket = time_key(accumulators, super()._ends(accumulators, ticks))
-        settled = np.isin(bucket, time_key(self.kept.accumulator, self.kept.bucket))
-        next_start = np.where(starts > ticks[:, None], starts, starts[:, :1]).min(axis=1)
-        return np.maximum(self._ends(accumulators, ticks), np.where(settled, next_start, -np.inf))
-
-
-def _with_slack(increments: Floats, cells: Cells, slack: float) -> Floats:
-    """Add `slack`, in place, to each accumulator's last settled cell."""
     settled = np.flatnonzero(cells.tick == -np.inf)
     increments[:, settled[run_ends(run_starts(cells.accumulator[settled]))]] += slack
-    return increments
+    return reflected_sum(increments, run_starts(cells.accumulator))
 
 
 def _over_fractions(by_fraction: Floats, log_weights: Floats | None) -> Floats:
-    """The highest along the first axis, or the weighted average where that may change a decision."""
+    """Reduce log e-values over the betting fractions, the first axis, to a bound on their weighted average.
+
+    The maximum is a cheap bound. The average itself is computed only where it may change a decision.
+    """
     highest: Floats = by_fraction.max(axis=0)
     if log_weights is not None:
         high = np.flatnonzero((highest > _WORTH_AVERAGING[0]) & (highest < _WORTH_AVERAGING[1]))

@@ -9,7 +9,7 @@ import numpy as np
 from rules.core.frame import Floats, Ints
 from rules.stats.alpha_allocation import MixedStarts
 from rules.stats.span_sums import SpanSums
-from rules.stats.time_buckets import Cells, Difference, TimeBuckets
+from rules.stats.time_buckets import Cells
 
 # A span's mixed log e-value is capped at this much above the log e-value of all its events. The events that
 # a proof reports then support it, and the mixture need not be computed for spans that are far from a proof.
@@ -21,16 +21,14 @@ class StartTimeMixture:
     """Span sums in which each event is weighted by the share of the mixed start times that precede it.
 
     Only in a span's oldest bucket is that share below 1. There it rises linearly with the event's time, so
-    the weighted sum follows from the bucket's first moment in time, which `TimeBuckets` keeps.
+    the weighted sum follows from the bucket's first moment in time. `moments` holds that for each of the
+    kept cells of `span_sums`, as `TimeBuckets.moments` returns it.
     """
 
-    def __init__(
-        self, spans: MixedStarts, time_buckets: TimeBuckets | Difference, span_sums: SpanSums
-    ) -> None:
+    def __init__(self, spans: MixedStarts, span_sums: SpanSums, moments: Floats) -> None:
         self._span_sums, self._spans = span_sums, spans
         kept, new = span_sums.kept, span_sums.new
-        self._origin = min(kept.bucket.min(initial=np.inf), new.bucket.min())
-        moments = time_buckets.moments(kept.accumulator)
+        self._origin = min(kept.bucket.min(initial=np.inf), new.bucket.min())  # times are counted from it
         # Cumulative sums of times multiplied by counts can need more than a double's 53 bits.
         elapsed = max(kept.bucket.max(initial=-np.inf), new.bucket.max()) - self._origin + spans.longest
         sums = np.concatenate([kept.sums, new.sums])
@@ -39,7 +37,10 @@ class StartTimeMixture:
         self._moments = SpanSums(self._by_time(kept, moments), self._by_time(new, 0.0))
 
     def sums(self, accumulators: Ints, ticks: Floats, starts: Floats) -> Floats:
-        """As `SpanSums.sums`, but averaged. `starts` must hold all live starts, newest first."""
+        """As `SpanSums.sums`, but averaged over the start times that each live start stands for.
+
+        `starts` must hold all live starts, newest first.
+        """
         whole = self._span_sums.sums(accumulators, ticks, starts)
         # A span's oldest bucket is what it holds beyond the next newer span.
         oldest = np.diff(whole, axis=1, prepend=0)

@@ -28,7 +28,12 @@ class Cells(NamedTuple):
     """The first tick at which the cell is known. It is minus infinity for a settled cell."""
     sums: Floats
 
+    def negated(self) -> "Cells":
+        """The cells that cancel these."""
+        return self._replace(sums=-self.sums)
+
     def where(self, chosen: Mask | Ints | slice) -> "Cells":
+        """Only the chosen cells."""
         if isinstance(chosen, slice):
             return Cells._make(column[chosen] for column in self)
         # On a table, `take` is several times as fast as indexing.
@@ -37,6 +42,7 @@ class Cells(NamedTuple):
 
     @staticmethod
     def join(parts: "list[Cells]") -> "Cells":
+        """The cells of all the parts, one after another."""
         return Cells._make(np.concatenate(columns) for columns in zip(*parts, strict=True))
 
 
@@ -61,12 +67,13 @@ def group(accumulator: Ints, bucket: Floats, tick: Floats) -> tuple[Ints, Ints]:
         order = np.lexsort((bucket, tick))
         pair[order] = np.cumsum(run_starts(tick[order], bucket[order])) - 1
     pairs = int(pair.max()) + 1
-    code = accumulator * pairs + pair
+    code = accumulator * pairs + pair  # one integer for each combination, in the order that is wanted
     possible_codes = (int(accumulator.max()) + 1) * pairs
     if possible_codes > 4 * len(code):  # too sparse for a lookup table
         (order, starts), cell = group_order(code), np.empty_like(code)
         cell[order] = np.cumsum(starts) - 1
         return cell, order[starts]
+    # A combination's cell number is the count of smaller codes that occur.
     row_of_code = np.full(possible_codes, -1)
     row_of_code[code] = np.arange(len(code))
     occurs = row_of_code >= 0
@@ -89,6 +96,7 @@ class TimeBuckets:
         self._new: list[Cells] = []
 
     def add(self, cells: Cells) -> None:
+        """Queue new cells for `take_new`."""
         self._new.append(cells)
 
     def enter(self, points: Points, sums: Callable[[Ints, int], Floats]) -> None:
@@ -114,13 +122,8 @@ class TimeBuckets:
         return self._columns(accumulators, slice(columns or self.width))
 
     def moments(self, accumulators: Ints) -> Floats:
-        """The time-weighted sums of the cells that `kept` returns."""
+        """For the cells that `kept` returns, the sums weighted by the seconds since their bucket's start."""
         return self._columns(accumulators, slice(self.width, None)).sums
-
-    def less(self, other: "TimeBuckets", accumulators: Ints) -> "Difference":
-        """These accumulators' settled cells minus those of `other`."""
-        own, theirs = (time_buckets._columns(accumulators, slice(None)) for time_buckets in (self, other))
-        return Difference(Cells.join([own, theirs._replace(sums=-theirs.sums)]), self.width)
 
     def newest(self, accumulators: Ints) -> Floats:
         """Each accumulator's newest settled bucket, or minus infinity if it has none."""
@@ -138,11 +141,13 @@ class TimeBuckets:
         It is minus infinity if there is no such span.
         """
         accumulator, bucket, _, sums = self.kept(accumulators, COUNTS)
-        events_before = np.append(0, np.cumsum(events(sums)))  # each cell, over all of these accumulators
+        # Entry i counts the events in the first i cells, so a span's count is a difference of two entries.
+        events_before = np.append(0, np.cumsum(events(sums)))
         first, end = (np.searchsorted(accumulator, accumulators, side) for side in ("left", "right"))
         # Corrections can make a count negative, so the running total may dip.
         rising = np.maximum.accumulate(events_before)
         oldest_that_fits = np.minimum(np.searchsorted(rising, events_before[end] - MAX_EXTENDED_EVENTS), end)
+        # The span that starts one cell earlier is too full, if the accumulator has such a cell.
         return _taken(bucket, oldest_that_fits - 1, oldest_that_fits > first, -np.inf)
 
     def needed_from(self, accumulators: Ints) -> Floats:
@@ -203,6 +208,7 @@ class TimeBuckets:
         merged, into = sums.compress(starts, axis=0), np.cumsum(starts)[~starts] - 1
         merged[into[run_starts(into)]] += run_sums(sums.compress(~starts, axis=0), run_starts(into))
 
+        # Replace them in the store. `older` counts the staying cells of the accumulator before each new one.
         store.remove(np.delete(stored, staying))
         added = moving[starts]
         first_staying = np.searchsorted(accumulator[staying], accumulator[added])
@@ -224,8 +230,9 @@ class TimeBuckets:
         return sums
 
     def _trim(self, accumulators: Ints) -> None:
-        """Drop the buckets that these sorted accumulators no longer need."""
+        """Drop these sorted accumulators' buckets from before `needed_from`, which the leader decides."""
         store, leader = self._store, self._leader or self
+        # Only an accumulator that reaches back beyond its window can have any.
         accumulators = accumulators[self.first(accumulators) < self.spans.oldest(leader.newest(accumulators))]
         if len(accumulators):
             stored, needed = store.positions(accumulators), leader.needed_from(accumulators)
@@ -248,19 +255,6 @@ class TimeBuckets:
         chosen = store.positions(accumulators)
         ticks = np.full(len(chosen), -np.inf)
         return Cells(store.accumulator[chosen], store.bucket[chosen], ticks, store.sums(chosen, columns))
-
-
-class Difference(NamedTuple):
-    """The result of `TimeBuckets.less`. It stands in for a `TimeBuckets` that has just these cells."""
-
-    cells: Cells
-    width: int
-
-    def kept(self, accumulators: Ints) -> Cells:
-        return self.cells._replace(sums=self.cells.sums[:, : self.width])
-
-    def moments(self, accumulators: Ints) -> Floats:
-        return self.cells.sums[:, self.width :]
 
 
 def _taken(values: Floats, index: Ints, exists: Mask, otherwise: float) -> Floats:

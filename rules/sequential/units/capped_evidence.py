@@ -4,6 +4,7 @@ Figures and `holds` never use it.
 """
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import TypeAlias
 
 import numpy as np
@@ -19,7 +20,7 @@ from rules.state import UNUSED, Columns, prefixed
 from rules.stats.evaluation_points import SeriesTicks
 from rules.stats.span_sums import SpanSums
 from rules.stats.sufficient_statistics import Points
-from rules.stats.time_buckets import Cells, Difference, TimeBuckets
+from rules.stats.time_buckets import Cells, TimeBuckets
 
 Enter: TypeAlias = Callable[[TimeBuckets, Points, Mask], None]
 """Adds the chosen points to the given time buckets."""
@@ -103,15 +104,15 @@ class Units:
     def span_sums(self, side: int, anonymous: bool = True) -> SpanSums:
         """The thinned events, with or without those that have no unit."""
         if (side, anonymous) not in self._span_sums:
-            time_buckets: TimeBuckets | Difference = self.thinned[side]
-            new = self._new[self.thinned[side]]
+            thinned, accumulators = self.thinned[side], self._accumulators
+            kept, new = thinned.kept(accumulators), self._new[thinned]
+            moments: Callable[[], Floats] = partial(thinned.moments, accumulators)
             if not anonymous:
-                time_buckets = self.thinned[side].less(self._anonymous, self._accumulators)
-                if (theirs := self._new.get(self._anonymous)) is not None:
-                    new = Cells.join([new, theirs._replace(sums=-theirs.sums)])
-            self._span_sums[side, anonymous] = SpanSums(
-                time_buckets.kept(self._accumulators), new, time_buckets
-            )
+                kept = Cells.join([kept, self._anonymous.kept(accumulators).negated()])
+                if self._anonymous in self._new:
+                    new = Cells.join([new, self._new[self._anonymous].negated()])
+                moments = partial(np.concatenate, [moments(), -self._anonymous.moments(accumulators)])
+            self._span_sums[side, anonymous] = SpanSums(kept, new, moments)
         return self._span_sums[side, anonymous]
 
     def settle(self, now: float, floors: Callable[[Ints], Floats]) -> None:

@@ -129,7 +129,8 @@ def test_a_mixed_span_is_the_average_over_its_starts_after_merging_and_with_late
         new = time_buckets.take_new(np.inf)
         if start < 300:
             time_buckets.settle(new, lambda accumulators: np.full(len(accumulators), -np.inf))
-    mixture = StartTimeMixture(spans, time_buckets, SpanSums(time_buckets.kept(accumulator), new))
+    span_sums = SpanSums(time_buckets.kept(accumulator), new)
+    mixture = StartTimeMixture(spans, span_sums, time_buckets.moments(accumulator))
     starts = spans.starts(bucket.max(keepdims=True))
     live = starts[0] >= spans.oldest(bucket.max())
     expected = [
