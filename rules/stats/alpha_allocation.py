@@ -37,6 +37,7 @@ class Spans:
     def __init__(self, window: float, budget: Budget, sides: int, longest: float = 0) -> None:
         self.window, self.longest = window, max(window, longest)
         self.extends = longest > window
+        # A power of two, so that rounding to a spacing is exact. A window has at least 8 buckets.
         self.finest = min(FINEST, 2.0 ** math.floor(math.log2(window / 8)))
         spacings = [self.finest]
         while spacings[-1] * LIVE_STARTS < self.longest:
@@ -45,7 +46,7 @@ class Spans:
         # The finest level whose live starts cover the whole window. Any coarser ones are extended.
         self._window_level = int(np.searchsorted(self._spacings * LIVE_STARTS, window))
         # The newer half of a level's starts are also starts of the level below. Each is listed only once, at
-        # its finest level, where it gets the alpha of all its levels.
+        # its finest level, where it gets the alpha of all its levels. Age 0 is a level's newest start.
         listed = [
             (k, age) for k in range(len(spacings)) for age in range(LIVE_STARTS // 2 if k else 0, LIVE_STARTS)
         ]
@@ -64,7 +65,7 @@ class Spans:
 
     def bucket(self, time: Floats) -> Floats:
         """The start of the finest time bucket that holds each time."""
-        return np.floor(time / self.finest) * self.finest
+        return _round_down(time, self.finest)
 
     def starts(self, newest: Floats, extended: bool = False) -> Floats:
         """The live starts, with the axes (look, span) and the newest span first.
@@ -83,6 +84,7 @@ class Spans:
         coarsest whose spacing divides it.
         """
         alpha_below = np.concatenate([[0], np.cumsum(self._alphas)])  # entry k sums the levels below k
+        # Column i of `starts` is listed by the level `_level[i]`. The extended ones come last, if at all.
         finest, coarsest = self._level[: starts.shape[1]], self._coarsest_level(starts)
         logs: Floats = np.log(alpha_below[coarsest + 1] - alpha_below[finest])
         return logs
@@ -90,7 +92,8 @@ class Spans:
     def log_alpha(self, start: Floats) -> Floats:
         """The log alpha for the confidence bounds of one span on its own, such as the window.
 
-        It is that of the coarsest of the window's levels that has this start.
+        It is the alpha of one start at the coarsest level whose spacing divides `start`, up to the level of
+        the window. Each start has one such level, so together these alphas keep within the budget.
         """
         level = np.minimum(self._coarsest_level(self.bucket(start)), self._window_level)
         logs: Floats = np.log(self._single_alphas[level])
@@ -102,7 +105,10 @@ class Spans:
         return math.log(self._alphas.sum() * LIVE_STARTS)
 
     def oldest(self, clock: Floats | float) -> Floats:
-        """The start of the span that is reported as the window at this time. It covers 75 to 100% of it."""
+        """The start of the span that is reported as the window at the time `clock`.
+
+        It is the oldest start of the window's level that lies within the window, and covers 75 to 100% of it.
+        """
         return _next_multiple(np.asarray(clock) - self.window, self._spacings[self._window_level])
 
     def furthest(self, clock: Floats | float) -> Floats:
@@ -114,10 +120,7 @@ class Spans:
 
     def coarse(self, bucket: Floats) -> Floats:
         """Round each bucket down to the spacing of the window's level, where a reported window can start."""
-        start: Floats = (
-            np.floor(bucket / self._spacings[self._window_level]) * self._spacings[self._window_level]
-        )
-        return start
+        return _round_down(bucket, self._spacings[self._window_level])
 
     def merged(self, bucket: Floats, newest: Floats) -> Floats:
         """Round each bucket down to a start that is live when the series' newest bucket is `newest`.
@@ -127,14 +130,11 @@ class Spans:
         last_level = len(self._spacings) - 1
         # The finest level that reaches back to the bucket. Rounding down may put it one start too far back
         # for that level, and then the next level has it.
-        level = np.minimum(
-            np.searchsorted(self._spacings * LIVE_STARTS, newest - bucket, side="right"), last_level
-        )
+        reach = self._spacings * LIVE_STARTS  # in seconds, by level
+        level = np.minimum(np.searchsorted(reach, newest - bucket, side="right"), last_level)
         spacing = self._spacings[level]
         expired = np.floor(newest / spacing) - np.floor(bucket / spacing) >= LIVE_STARTS
-        spacing = self._spacings[np.minimum(level + expired, last_level)]
-        start: Floats = np.floor(bucket / spacing) * spacing
-        return start
+        return _round_down(bucket, self._spacings[np.minimum(level + expired, last_level)])
 
     def _coarsest_level(self, starts: Floats) -> Ints:
         """The highest level whose spacing divides each start: the trailing zero bits of its bucket number."""
@@ -157,9 +157,10 @@ class MixedStarts(Spans):
         # A period pays for the starts within it, and for those that are live when it begins. So that a long
         # window leaves enough for a new regression, a start's alpha decays as 1 / age after `_decay_after`.
         self._decay_after = min(max(budget.period / 15, self.finest), window)
-        # The integral of that decay over the live starts, in seconds at full alpha.
+        # The integral of min(1, _decay_after / age) over the window, plus the newest bucket. So the live
+        # starts together cost as much as this many seconds of starts at full alpha.
         self._live_seconds = self._decay_after * (1 + math.log(window / self._decay_after)) + self.finest
-        # Extended spans are scaled down further, so that together they cost at most their part.
+        # The same integral beyond the window is scaled down, so that extended spans cost at most their part.
         extended_seconds = self._decay_after * math.log(self.longest / window)
         allowed_seconds = min(extended_seconds, EXTENDED_PART * (budget.period + self._live_seconds))
         self._extended_factor = allowed_seconds / extended_seconds if extended_seconds else 1.0
@@ -167,7 +168,7 @@ class MixedStarts(Spans):
         self._alpha_per_second = budget.chance / (sides * (budget.period + self._live_seconds + self.finest))
 
     def widths(self, starts: Floats) -> Floats:
-        """By look and span, the seconds from each start to the next newer one."""
+        """By look and span, the seconds from each start to the next newer one; one bucket for the newest."""
         return -np.diff(starts, axis=1, prepend=starts[:, :1] + self.finest)
 
     def log_alphas(self, starts: Floats) -> Floats:
@@ -190,6 +191,7 @@ class SingleSpan(Spans):
     """For events without times: one span that starts at 0, is judged once and gets the whole budget."""
 
     def __init__(self, budget: Budget, sides: int) -> None:
+        """Sets the attributes of `Spans` for one level with one start."""
         self.window = self.longest = math.inf
         self.finest, self.extends, self._window_level = FINEST, False, 0
         self._spacings = np.array([FINEST])
@@ -197,7 +199,13 @@ class SingleSpan(Spans):
         self._alphas = self._single_alphas = np.array([budget.chance / sides])
 
     def oldest(self, clock: Floats | float) -> Floats:
+        """The window is the one span."""
         return np.zeros_like(clock, float)
+
+
+def _round_down(time: Floats, spacing: Floats | float) -> Floats:
+    """The last multiple of `spacing` at or before each time."""
+    return np.floor(time / spacing) * spacing
 
 
 def _next_multiple(time: Floats, spacing: float) -> Floats:

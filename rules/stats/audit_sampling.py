@@ -21,6 +21,7 @@ PLANNED = 0.95
 """The part of the daily budget that sampling aims for, so that the queue drains after a heavy day."""
 
 _WEEK_HOURS = 7 * 24
+# A guide's knots lie at these quantiles of the proxy, which are evenly spaced as standard normal scores.
 _NORMAL_SCORES = np.linspace(-3.5, 3.5, 57)
 _QUANTILES = np.array([NormalDist().cdf(z) for z in _NORMAL_SCORES])
 
@@ -62,8 +63,8 @@ class Pace:
         known by then. Traffic is estimated as the largest of three counts, so that a surge lowers the rate at
         once and a quiet day does not raise it.
         """
-        age = self.hour * HOUR - self.oldest_event
-        days = int(min(max(age, 0) // DAY, 7))
+        age = max(self.hour * HOUR - self.oldest_event, 0)
+        days = int(min(age // DAY, 7))  # the whole days that `events` covers
         last_24_whole_hours = self.events[1:25].sum()
         average_day = self.events[1 : 1 + 24 * days].sum() / max(days, 1)
         day_up_to_now = self.events[:24].sum() + new_so_far
@@ -74,7 +75,7 @@ class Pace:
         initial_span = 12 * HOUR if stamped_at_midnight else 4 * HOUR
         shortest_span = np.where(times == self.first_arrival, initial_span, HOUR)
         traffic *= DAY / np.clip(times - self.oldest_event, shortest_span, DAY)
-        base: Floats = PLANNED * self.per_day * self._slowdown(max(age, 0)) / traffic
+        base: Floats = PLANNED * self.per_day * self._slowdown(age) / traffic
         return base
 
     def count(self, chances: Floats) -> None:
@@ -99,7 +100,11 @@ class Pace:
 
 @dataclass
 class Guide:
-    """How informative a label is at each value of the proxy: `worth`, interpolated between `knots`."""
+    """How informative a label is at each value of the proxy: `worth`, interpolated between `knots`.
+
+    The proxy is a cheap score, such as a judge model's, that is known before an event is labelled. The
+    default guide gives every value the same worth.
+    """
 
     knots: Floats = field(default_factory=lambda: np.zeros(1))
     worth: Floats = field(default_factory=lambda: np.ones(1))
@@ -113,7 +118,8 @@ class Guide:
     def chances(self, proxies: Floats, base: Floats) -> tuple[Floats, Floats]:
         """Each event's probability of an audit, and the lowest that any proxy value would have given it.
 
-        `base` is each event's base rate. An event with no proxy value gets the average worth.
+        `base` is each event's base rate. The part `UNIFORM` of it applies to all events alike, and the rest
+        is multiplied by the event's worth. An event with no proxy value gets the average worth, which is 1.
         """
         worth = np.where(np.isnan(proxies), 1, np.interp(proxies, self.knots, self.worth))
         return np.minimum(1, base * (UNIFORM + (1 - UNIFORM) * worth)), np.minimum(1, base * UNIFORM)
@@ -137,12 +143,12 @@ def fit_guide(proxies: Floats, truths: Floats, recent: Floats) -> Guide:
     # Regress on the normal score of each knot's mid-rank, so that the proxy's own scale does not matter.
     ranks = (np.searchsorted(known, knots) + np.searchsorted(known, knots, "right")) / (2 * len(known))
     scores = np.interp(ranks, _QUANTILES, _NORMAL_SCORES)
-    curves = []
+    curves = []  # the worth at each knot, for each field whose labels vary
     for truth in truths.T:
         usable = np.isfinite(truth) & np.isfinite(proxies)
         if usable.any() and np.ptp(truth[usable]) > 0:
             intercept, slope = _fit_logistic(np.interp(proxies[usable], knots, scores), truth[usable])
-            chance = expit(intercept + slope * scores)
+            chance = expit(intercept + slope * scores)  # that the label is 1, at each knot
             mean = np.interp(recent, knots, chance).mean()
             worth = np.sqrt(chance * (1 - mean) ** 2 + (1 - chance) * mean**2)
             curves.append(Guide(knots, worth).scaled_to(recent).worth)

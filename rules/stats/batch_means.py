@@ -7,7 +7,7 @@ import numpy as np
 
 from rules.core.frame import Floats
 
-_FEWEST_PAIRS = 8
+_FEWEST_PAIRS = 8  # of batches, for a second estimate from their means
 _RANDOM_WALK = 2.5
 """With n batches, a correlation of 1 - _RANDOM_WALK / n acts like a random walk, the worst case."""
 
@@ -21,7 +21,8 @@ def long_run_variance(batches: Floats) -> Floats:
     variance = _autoregressive(batches)
     if batches.shape[1] < 2 * _FEWEST_PAIRS:
         return variance
-    return np.maximum(variance, 2 * _autoregressive((batches[:, ::2] + batches[:, 1::2]) / 2))
+    pair_means = (batches[:, ::2] + batches[:, 1::2]) / 2
+    return np.maximum(variance, 2 * _autoregressive(pair_means))  # k batches make only k / 2 pairs
 
 
 def _autoregressive(batches: Floats) -> Floats:
@@ -33,11 +34,12 @@ def _autoregressive(batches: Floats) -> Floats:
     n = batches.shape[1]
     time = np.arange(n) - (n - 1) / 2
     centred = batches - batches.mean(axis=1, keepdims=True)
-    trend = np.einsum("ij,j->i", centred, time) / (time @ time)
+    trend = np.einsum("ij,j->i", centred, time) / (time @ time)  # each row's least-squares slope
     residuals = centred - np.outer(trend, time)
     with np.errstate(all="ignore"):
         squares = np.einsum("ij,ij->i", residuals, residuals)
         lag1 = np.nan_to_num(np.einsum("ij,ij->i", residuals[:, 1:], residuals[:, :-1]) / squares)
+        # The residuals' variance, with two degrees of freedom spent on the trend, times 1 - r².
         innovations = squares / (n - 2) * (1 - np.maximum(lag1, 0) ** 2)
         # The sample correlation of detrended values is too low by about (2 + 4r) / n.
         correlation = np.clip(lag1 + (2 + 4 * lag1) / n, 0, 1 - _RANDOM_WALK / n)

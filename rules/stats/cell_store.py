@@ -1,4 +1,4 @@
-"""The memory behind `TimeBuckets`. Changing a few cells moves and saves only their own sums."""
+"""Stores the settled cells of `TimeBuckets`, so that changing a few moves and saves only their own sums."""
 
 from typing import Any
 
@@ -64,11 +64,13 @@ class CellStore:
         rows = self._take_rows(len(bucket))
         self._table[rows, _ACCUMULATOR], self._table[rows, _BUCKET] = accumulator, bucket
         self._table[rows, _SUMS:], self._changed[rows] = sums, True
+        # A new cell follows the stored cells of lower accumulators, its `older` ones, and earlier new cells.
         positions = self.accumulator.searchsorted(accumulator) + older + np.arange(len(rows))
         is_old = np.ones(len(self._row) + len(rows), bool)
         is_old[positions] = False
 
         def interleaved(old: NDArray[Any], new: NDArray[Any]) -> NDArray[Any]:
+            """One array with `new` at `positions`, and `old` everywhere else."""
             both = np.empty(len(is_old), old.dtype)
             both[is_old], both[positions] = old, new
             return both
@@ -87,6 +89,7 @@ class CellStore:
         return self._segments.dump(changed, self._dtype.itemsize, self._saved_rows)
 
     def load(self, parts: dict[str, bytes]) -> None:
+        """Restore the table that `dump` saved, and rebuild the sorted list of cells from it."""
         if not parts:
             return
         rows = self._segments.load(parts, self._dtype.names or ())
@@ -98,7 +101,7 @@ class CellStore:
         self._changed, self._rows_used = np.zeros(len(rows), bool), len(rows)
 
     def _saved_rows(self, numbers: Ints) -> NDArray[Any]:
-        """Free rows are saved without the sums that they last held."""
+        """A copy of these rows of the table in their stored form. The old sums of a free row are zeroed."""
         rows = self._table.take(numbers, axis=0)
         rows[rows[:, _ACCUMULATOR] == _FREE, _BUCKET:] = 0
         return rows.view(self._dtype)[:, 0]

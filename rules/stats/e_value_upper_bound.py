@@ -7,7 +7,7 @@ import numpy as np
 
 from rules.core.frame import Floats, Ints
 from rules.core.sorted_runs import run_ends, run_starts
-from rules.stats.numerics import bernoulli_divergence
+from rules.stats.numerics import bernoulli_divergence, strictly_inside
 from rules.stats.sufficient_statistics import FRACTIONS, SUM, N
 from rules.stats.time_buckets import Cells
 
@@ -28,6 +28,7 @@ class Ceiling:
         newest_cell = np.flatnonzero(run_ends(starts))[np.cumsum(starts) - 1]  # of each cell's accumulator
 
         def suffix_sums(column: Floats) -> Floats:
+            """For each kept cell, the sum from it up to its accumulator's newest."""
             running = np.cumsum(column)
             sums: Floats = running[newest_cell] - running + column
             return sums
@@ -41,7 +42,10 @@ class Ceiling:
         self.totals += np.column_stack([np.bincount(new.accumulator, new.sums[:, c], size) for c in (N, SUM)])
 
     def against(self, side: int, null_mean: Floats) -> Floats:
-        """For each accumulator, a bound on any span's log e-value against its entry in `null_mean`."""
+        """For each accumulator, a bound on any span's log e-value against its entry in `null_mean`.
+
+        It is the highest bound of any suffix, plus the bounds of the new cells.
+        """
         ceiling, new = np.zeros(self._size), self._new
         suffixes = self._bounds(self._accumulator, self._suffix_n, self._suffix_sum, side, null_mean)
         np.maximum.at(ceiling, *suffixes)
@@ -57,14 +61,14 @@ class Ceiling:
         have a log e-value of at most 0. A set in which corrections have left a sum outside [0, n] has no
         bound, and gets infinity.
         """
-        null_mean = np.clip(null_mean, 1e-300, 1 - 1e-16)[accumulator]
+        null_mean = strictly_inside(null_mean)[accumulator]
         unbounded = (total < -_ROUNDING) | (total > n + _ROUNDING)
         chosen = np.flatnonzero(unbounded | ((side * (total - null_mean * n) > 0) & (n > 0)))
         n, null_mean = n[chosen], null_mean[chosen]
-        mean = np.clip(total[chosen] / np.maximum(n, 1e-300), 1e-300, 1 - 1e-16)
+        mean = strictly_inside(total[chosen] / np.maximum(n, 1e-300))
         if self._binary:  # no betting fraction beats the maximised likelihood ratio
             per_event = bernoulli_divergence(mean, null_mean)
-        else:  # by Jensen's inequality, the best case is that all values equal their mean
+        else:  # by Jensen's inequality, the best case is that all values equal their mean, at the largest bet
             largest_bet = FRACTIONS[side][-1]
             per_event = np.log1p(largest_bet * mean) - np.log1p(largest_bet * null_mean)
         return accumulator[chosen], np.where(unbounded[chosen], np.inf, n * per_event)

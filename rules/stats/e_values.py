@@ -35,9 +35,10 @@ LOG_REGRESSION_WEIGHTS = np.log(_PREFERENCE / _PREFERENCE.sum())
 
 
 def log_e_values(stats: Floats, side: int, null_mean: Floats | float) -> Floats:
-    """The log e-value of each betting fraction, which becomes the last axis.
+    """The log e-value of each betting fraction k, which becomes the last axis.
 
-    `null_mean` broadcasts against the leading axes of `stats`.
+    For n values x and the null mean m, it is the sum of log(1 + kx), minus n log(1 + km). `null_mean`
+    broadcasts against the leading axes of `stats`.
     """
     cost_per_event = np.log1p(np.multiply.outer(null_mean, FRACTIONS[side]))
     return log_payoffs(stats, side) - stats[..., N, None] * cost_per_event
@@ -87,7 +88,8 @@ def furthest_rejected(
     """For each look, the furthest mean on this side that all spans together still reject.
 
     For side +1 that is a lower confidence bound. The axes are those of `span_evidence`, and `null_mean` must
-    be rejected. The total evidence is convex in the mean, so Newton's method never overshoots its root.
+    be rejected. The result is the mean at which the evidence, summed over spans and fractions, falls to 0.
+    That sum is convex in the mean, so Newton's method from `null_mean` never overshoots.
     """
     fractions, n = FRACTIONS[side], stats[..., N, None]
     weighted_payoffs = log_payoffs(stats, side) + log_alpha[..., None] + log_weights  # look, span, fraction
@@ -96,6 +98,7 @@ def furthest_rejected(
         expected_payoff = 1 + mean[active, None, None] * fractions
         terms = weighted_payoffs[active] - n[active] * np.log(expected_payoff)
         evidence = logsumexp(terms.reshape(len(active), -1))
+        # The derivative of a log-sum-exp is the average of its terms' derivatives, weighted by their shares.
         term_weights = np.exp(terms - evidence[:, None, None])
         minus_slope = (term_weights * n[active] * fractions / expected_payoff).sum(axis=(1, 2))
         mean[active] += evidence / minus_slope
@@ -109,8 +112,8 @@ def confidence_bound(stats: Floats, log_alpha: Floats, side: int) -> Floats:
     """The upper (side +1) or lower (side -1) confidence bound on the mean, from one span.
 
     `log_alpha` and the result have the leading axes of `stats`. An upper bound comes from betting that the
-    mean is lower. Each fraction gets an equal part of alpha, the mean at which its e-value just rejects has a
-    closed form, and the tightest of those means is the bound.
+    mean is lower. Each fraction k gets an equal part of alpha. Its e-value just rejects the mean m for which
+    log payoff - n log(1 + km) equals the log threshold. The tightest of those means is the bound.
     """
     log_threshold = -log_alpha[..., None] - LOG_UNIFORM_WEIGHTS
     n = np.maximum(stats[..., N, None], 1e-300)
@@ -123,8 +126,9 @@ def confidence_bound(stats: Floats, log_alpha: Floats, side: int) -> Floats:
 def events_to_reject(stats: Floats, log_alpha: Floats, side: int, null_mean: Floats | float) -> Floats:
     """How many events in all would reject the null, if later events are like those in `stats`.
 
-    It is infinite if no betting fraction's e-value is growing. The axes are those of `confidence_bound`, but
-    here `side` is that of the bet: +1 to show that the mean is higher than `null_mean`.
+    Each betting fraction's log e-value is taken to go on growing at its average rate so far, and the first to
+    reach its threshold decides. The result is infinite if none is growing. The axes are those of
+    `confidence_bound`, but here `side` is that of the bet: +1 to show that the mean is above `null_mean`.
     """
     log_threshold = -log_alpha[..., None] - LOG_UNIFORM_WEIGHTS
     with np.errstate(divide="ignore", invalid="ignore"):

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from rules.core.frame import Floats, Ints, Mask
 from rules.core.sorted_runs import previous, run_first, run_starts, running_max, sort_order
@@ -12,6 +13,7 @@ from rules.stats.span_sums import SpanSums
 
 AT_ONCE = 2048  # the most looks that are evaluated together, which bounds memory
 _WORTH_A_CALL = 128  # for fewer looks, most of a test's time is overhead
+_WORTH_SCREENING = 4  # steps for each series; fewer are cheaper to test than to screen
 
 
 class SeriesTicks(NamedTuple):
@@ -21,7 +23,21 @@ class SeriesTicks(NamedTuple):
     tick: Floats
 
     def where(self, chosen: Mask | Ints) -> "SeriesTicks":
+        """Only the chosen steps."""
         return SeriesTicks(self.series[chosen], self.tick[chosen])
+
+    @property
+    def sort_keys(self) -> NDArray[np.complex128]:
+        """One number for each step, which sorts by series and then by tick.
+
+        NumPy orders complex numbers by their real and then their imaginary part.
+        """
+        return self.series + 1j * self.tick
+
+    @property
+    def too_few_to_screen(self) -> bool:
+        """Whether testing all these sorted steps costs less than first ruling some out with a CUSUM."""
+        return len(self.series) < _WORTH_SCREENING * int(run_starts(self.series).sum())
 
 
 class Looks(NamedTuple):
@@ -37,12 +53,17 @@ class Looks(NamedTuple):
     starts: Floats
     log_alpha: Floats
 
+    @property
+    def steps(self) -> SeriesTicks:
+        return SeriesTicks(self.series, self.tick)
+
     def start_of(self, span: Ints) -> Floats:
         """The start of one span of each look, given its index."""
         start: Floats = self.starts[np.arange(len(span)), span]
         return start
 
     def where(self, chosen: Mask | Ints) -> "Looks":
+        """Only the chosen looks, over the same sums."""
         return Looks._make([self.span_sums, *(column[chosen] for column in self[1:])])
 
 
@@ -57,16 +78,18 @@ class FirstBuckets:
         order = earlier[sort_order(*steps.where(earlier))]
         # Nor can one that is no older than the cell before it.
         order = order[bucket[order] < previous(bucket[order], run_starts(steps.series[order]), np.inf)]
-        series, tick = steps.where(order)
-        oldest_so_far = -running_max(-bucket[order], run_starts(series))
-        # Complex numbers sort by their real and then their imaginary part, so one search finds both.
-        self._keys = series + 1j * tick
+        changes = steps.where(order)
+        oldest_so_far = -running_max(-bucket[order], run_starts(changes.series))
+        self._keys = changes.sort_keys
         # A search that finds no earlier key gives the index -1, so these end with an entry for no series.
-        self._series, self._first = np.append(series, -1), np.append(oldest_so_far, np.inf)
+        self._series, self._first = np.append(changes.series, -1), np.append(oldest_so_far, np.inf)
 
     def at(self, series: Ints, tick: Floats) -> Floats:
-        """The first bucket of each series as of its tick, or infinity if it had no event yet."""
-        last = np.searchsorted(self._keys, series + 1j * tick, side="right") - 1
+        """The first bucket of each series as of its tick, or infinity if it had no event yet.
+
+        That is the one after the series' last change by then, or else the one from before the new cells.
+        """
+        last = np.searchsorted(self._keys, SeriesTicks(series, tick).sort_keys, side="right") - 1
         return np.where(self._series[last] == series, self._first[last], self._before[series])
 
 
@@ -80,13 +103,14 @@ def first_hits(steps: SeriesTicks, test: Callable[[SeriesTicks], Mask]) -> Serie
     untested, ranks_done = np.arange(len(rank)), 0
     hits = [np.empty(0, np.int64)]
     while len(untested):
-        # Take enough steps to be worth a call, and at least a quarter as many as have been tested.
+        # Take up to 16 steps of each series to make the call worthwhile, but at least a quarter as many as
+        # have been tested, so that a long search needs few rounds.
         series_left = int(np.count_nonzero(rank[untested] == ranks_done))
         ranks_done += max(min(math.ceil(_WORTH_A_CALL / series_left), 16), ranks_done // 4)
         block = untested[rank[untested] < ranks_done]
         chunks = np.array_split(block, len(block) // AT_ONCE + 1)
         passed = block[np.concatenate([test(steps.where(chunk)) for chunk in chunks])]
-        hits.append(passed[run_starts(steps.series[passed])])
+        hits.append(passed[run_starts(steps.series[passed])])  # the first of each series
         has_hit = np.isin(steps.series[untested], steps.series[passed])
         untested = untested[(rank[untested] >= ranks_done) & ~has_hit]
     return steps.where(np.concatenate(hits))

@@ -14,10 +14,9 @@ _TICK, _TIME, _FLOOR = range(3)  # the rows of the record, which has one column 
 
 
 def rounded_down(floor: Floats) -> Floats:
-    """Round floors down by at most about 1%, so that fewer distinct values need to be recorded."""
-    rounded: Floats = 2 ** (
-        np.floor(np.log2(np.maximum(floor, 1e-15)) * _STEPS_PER_DOUBLING) / _STEPS_PER_DOUBLING
-    )
+    """Round floors down to a logarithmic grid, by at most about 1%, so that few values need recording."""
+    steps = np.floor(np.log2(np.maximum(floor, 1e-15)) * _STEPS_PER_DOUBLING)
+    rounded: Floats = 2 ** (steps / _STEPS_PER_DOUBLING)
     return rounded
 
 
@@ -30,6 +29,7 @@ class MinimumInclusion(SinglePart):
 
     def __init__(self) -> None:
         self._new: list[Floats] = []
+        # The record starts with a column that precedes every tick and time, so that no search runs off it.
         self._set_rows(np.array([[-np.inf], [-np.inf], [0.0]]))
 
     def note(self, time: Floats, tick: Floats, floor: Floats) -> None:
@@ -57,14 +57,14 @@ class MinimumInclusion(SinglePart):
 
         The two arguments broadcast against each other.
         """
+        # The span's columns run from the first that has an event from `start` on, to the last up to `tick`.
         first = np.searchsorted(self._rows[_TIME], start)
         end = np.searchsorted(self._rows[_TICK], tick, side="right")
         # Two overlapping ranges of length 2^level cover the columns from `first` up to `end`.
         level = np.log2(np.maximum(end - first, 1)).astype(np.int64)
-        lowest = np.minimum(
-            self._range_minima[level, np.minimum(first, end - 1)], self._range_minima[level, end - 2**level]
-        )
-        return np.where(end > first, lowest, 0)
+        from_first = self._range_minima[level, np.minimum(first, end - 1)]
+        up_to_end = self._range_minima[level, end - 2**level]
+        return np.where(end > first, np.minimum(from_first, up_to_end), 0)
 
     def newest(self, tick: Floats) -> Floats:
         """The floor of the latest labels at each tick. No span's lowest floor is above it."""
@@ -80,8 +80,10 @@ class MinimumInclusion(SinglePart):
     def _still_needed(self) -> Floats:
         """The columns of the record whose floor is below all later ones.
 
-        Later spans end after all of these ticks, so no other column can be the minimum of one.
+        From now on, a span that includes a column also includes all later ones. So a column with a later
+        floor that is as low can never decide a minimum, and is dropped.
         """
+        # For each column but the last, the lowest floor of the columns after it.
         later_minimum = np.minimum.accumulate(self._rows[_FLOOR, :0:-1])[::-1]
         return self._rows[:, self._rows[_FLOOR] < np.append(later_minimum, np.inf)]
 
@@ -91,6 +93,7 @@ class MinimumInclusion(SinglePart):
         The index is a sparse table: its level k holds the minimum of the 2^k floors from each column on.
         """
         levels = [rows[_FLOOR]]
+        # Each level joins two ranges of the level below. Entries that wrap around the end are never read.
         while (reach := 2 ** (len(levels) - 1)) * 2 <= rows.shape[1]:
             levels.append(np.minimum(levels[-1], np.roll(levels[-1], -reach)))
         self._rows, self._range_minima = rows, np.array(levels)

@@ -15,7 +15,10 @@ from rules.state.parts import by_first_name
 
 
 class SumsPage:
-    """Rows in the order in which their keys first came, with a sorted index of the keys."""
+    """One page of `KeyedSums`: rows in the order in which their keys came, and a sorted index of the keys.
+
+    A row never moves, so only those marked `changed` need to be saved. `segments` does the saving.
+    """
 
     def __init__(self, rows: NDArray[Any], segments: Segments) -> None:
         self.rows, self.segments = rows, segments
@@ -45,7 +48,7 @@ class SumsPage:
         self.rows["sums"][rows] += sums[found]
         self.rows["line"][rows], self.changed[rows] = new["line"][found], True
 
-        unknown = new.compress(~found & sums.any(axis=1))
+        unknown = new.compress(~found & sums.any(axis=1))  # a new key with nothing to add needs no row
         if len(unknown):
             at = np.searchsorted(self._keys, unknown["key"])
             self._keys = np.insert(self._keys, at, unknown["key"])
@@ -55,6 +58,7 @@ class SumsPage:
             self.changed = np.append(self.changed, np.ones(len(unknown), bool))
 
     def dump(self) -> Parts:
+        """The parts that save the rows which have changed since the last call."""
         changed = np.flatnonzero(self.changed)
         self.changed[changed] = False
         return self.segments.dump(changed, self.rows.itemsize, self.rows.take)
@@ -109,6 +113,7 @@ class KeyedSums:
                 self._changed.add(number)
 
     def dump(self) -> Parts:
+        """The parts that delete the discarded pages and save the changed ones, under each page's number."""
         parts, self._deleted = self._deleted, {}
         while self._changed:
             number = self._changed.pop()
@@ -123,6 +128,7 @@ class KeyedSums:
                 self.pages[int(number)] = SumsPage(segments.load(own, self._dtype.names or ()), segments)
 
     def _merge(self, page: int, new: NDArray[Any]) -> None:
+        """Add rows to a page, which is created if it does not exist."""
         if page not in self.pages:
             self.pages[page] = SumsPage(np.empty(0, self._dtype), Segments())
         self.pages[page].add(new)
@@ -134,7 +140,7 @@ class Expiry(SinglePart):
 
     def __init__(self) -> None:
         self.used: set[int] = set()
-        self._last: dict[int, float] = {}
+        self._last: dict[int, float] = {}  # by page, the time at which it was last found in `used`
 
     def due(self, now: float, after: float) -> list[int]:
         """Return, and stop tracking, the pages that have not changed for more than `after` seconds."""

@@ -18,10 +18,10 @@ from rules.stats.alpha_allocation import Spans
 
 BELOW, INSIDE, ABOVE = range(3)  # a value's *part*: where it lies relative to the limit
 HUGE = 2.0**100  # a value of this size stands for infinity
-_PER_OCTAVE = 72
-_BIN_BITS = 15
+_PER_OCTAVE = 72  # bins for each doubling of the value
+_BIN_BITS = 15  # the low bits of a key, which hold the bin
 _ZERO = 1 << 14  # added to a signed bin number, to make it positive in a key
-_ONE = 100 * _PER_OCTAVE + 1  # the bin of the value 1
+_ONE = 100 * _PER_OCTAVE + 1  # the bin of the value 1, so that the smallest size, 1 / HUGE, has bin 1
 
 
 class BinSums(NamedTuple):
@@ -38,10 +38,12 @@ class BinSums(NamedTuple):
 
     @property
     def series(self) -> Ints:
+        """Each entry's series, unpacked from its key."""
         return self.key >> (_BIN_BITS + 2)
 
     @property
     def part(self) -> Ints:
+        """BELOW, INSIDE or ABOVE for each entry, unpacked from its key."""
         return (self.key >> _BIN_BITS) & 3
 
     @staticmethod
@@ -62,16 +64,18 @@ class SortedBins:
     """Some series' bins in order of value. `masses` holds the exact counts, with the axes (series, part)."""
 
     def __init__(self, series: Ints, masses: Floats, bins: BinSums) -> None:
+        """Add up each bin over its time buckets, and leave out those that corrections have emptied."""
         order = np.argsort(bins.key, kind="stable")
         starts = run_starts(bins.key[order])
         sums = run_sums(bins.sums[order], starts)
         occupied = sums[:, 0] > 1e-6
         self._keys, self._sums = bins.key[order][starts][occupied], sums[occupied]
-        self._running = np.append(0, np.cumsum(self._sums[:, 0]))
+        self._running = np.append(0, np.cumsum(self._sums[:, 0]))  # entry i counts the first i bins' values
         self._series, self._masses = series, masses
 
     @property
     def n(self) -> Floats:
+        """Each series' exact number of values."""
         count: Floats = self._masses.sum(axis=1)
         return count
 
@@ -81,12 +85,13 @@ class SortedBins:
         That is the first bin whose cumulative count reaches `rank`, or with `after` exceeds it. The exact
         counts decide its part, and it is the bin at the same relative position among that part's bins.
         """
+        nudge = 1e-6 if after else -1e-6  # so that rounding decides no tie
+        target = np.maximum(rank + nudge, 1e-7)
+        # By the exact counts: the part that holds the rank, and how far through it the rank is, from 0 to 1.
         part_ends, row = np.cumsum(self._masses, axis=1), np.arange(len(rank))
-        target = np.maximum(
-            rank + (1e-6 if after else -1e-6), 1e-7
-        )  # nudged, so that rounding decides no tie
         part = np.minimum((part_ends < target[:, None]).sum(axis=1), ABOVE)
         position_in_part = 1 - (part_ends[row, part] - target) / np.maximum(self._masses[row, part], 1e-9)
+        # By the histogram's own counts: the bin that lies as far through the bins of that part.
         first, end = (np.searchsorted(self._keys, _first_key(self._series, p)) for p in (part, part + 1))
         wanted = self._running[first] + position_in_part * (self._running[end] - self._running[first])
         exists = (end > first) & (rank >= 0) & (target <= part_ends[:, -1])
@@ -96,9 +101,12 @@ class SortedBins:
         return QuantileBin(part, *np.where(np.abs(figures) < HUGE / 2, figures, np.nan))
 
     def _figures(self, index: Ints) -> tuple[Floats, Floats, Floats]:
-        """The lower edge, the mean value and the upper edge of these bins."""
+        """The lower edge, the mean value and the upper edge of these bins.
+
+        A histogram metric, as from Prometheus, has buckets of its own, whose edges are reported instead.
+        """
         means = self._sums[index, 1:] / self._sums[index, :1]
-        if means.shape[1] == 1:
+        if means.shape[1] == 1:  # plain values
             low, high = _edges((self._keys[index] & ((1 << _BIN_BITS) - 1)) - _ZERO)
             return low, np.clip(means[:, 0], low, high), high
         high, low = means.T  # a histogram metric's value is its bucket's upper edge, unless that is infinite
@@ -114,6 +122,7 @@ class LogHistogram:
     """
 
     def __init__(self, spans: Spans, width: int) -> None:
+        """`width` is the number of columns in `BinSums.sums`: 2, or 3 for a histogram metric."""
         self._spans = spans
         self._empty = BinSums(np.empty(0, np.int64), np.empty(0), np.empty((0, width)))
         self._runs: list[BinSums] = []
@@ -131,15 +140,21 @@ class LogHistogram:
         self._new.append((BinSums(key, self._spans.bucket(time), sums), tick))
 
     def distribution(self, series: Ints, since: Floats, until: Floats, masses: Floats) -> SortedBins:
-        """Each series' values from the time `since` on that were known by the tick `until`."""
+        """Each series' values from the time `since` on that were known by the tick `until`.
+
+        `masses` holds their exact counts, by series and part.
+        """
         return SortedBins(series, masses, self._select(series, since, np.inf, until))
 
     def pooled(self, series: Ints, since: Floats, before: Floats) -> SortedBins:
-        """Each series' values from the time `since` to `before`, all counted as one part."""
+        """Each series' values from the time `since` to `before`, for a caller that has no exact counts.
+
+        All are relabelled as INSIDE, and the histogram's own count stands in for the exact one.
+        """
         bins, masses = self._select(series, since, before, np.inf), np.zeros((len(series), 3))
         counts = np.bincount(bins.series, bins.sums[:, 0], series.max(initial=0) + 1)
         masses[:, INSIDE] = counts[series].round(6)
-        all_inside = bins.key & ~(3 << _BIN_BITS) | INSIDE << _BIN_BITS
+        all_inside = (bins.key & ~(3 << _BIN_BITS)) | (INSIDE << _BIN_BITS)  # replaces the part's two bits
         return SortedBins(series, masses, bins._replace(key=all_inside))
 
     def _select(self, series: Ints, since: Floats, before: Floats | float, until: Floats | float) -> BinSums:
@@ -149,7 +164,8 @@ class LogHistogram:
         first, end, last_tick = np.full((3, series.max(initial=0) + 2), np.inf)
         first[series], end[series], last_tick[series] = self._spans.bucket(since), before, until
         chosen = [self._empty]
-        for bins, tick in (*((run, -np.inf) for run in self._runs), *self._new):
+        settled = [(run, -np.inf) for run in self._runs]  # known at every tick
+        for bins, tick in (*settled, *self._new):
             row = np.minimum(bins.series, len(first) - 1)
             in_period = (bins.bucket >= first[row]) & (bins.bucket < end[row])
             chosen.append(bins.where(in_period & (tick <= last_tick[row])))
@@ -183,6 +199,7 @@ class LogHistogram:
                 self._changed.add(index)
 
     def dump(self) -> Parts:
+        """One part for each run that has changed, named by its index; None for a run that was merged away."""
         changed, self._changed = self._changed, set()
         return dict.fromkeys(map(str, changed)) | {
             str(index): pack(key=run.key, bucket=run.bucket, sums=run.sums)
@@ -204,6 +221,7 @@ class LogHistogram:
         bucket = spans.merged(bins.bucket, newest[series])
         bucket = np.where(coarse, spans.coarse(bucket), bucket)
         bins = bins._replace(bucket=np.maximum(bucket, oldest_kept)).where(bins.bucket >= oldest_kept)
+        # Sort by one integer that stands for the key and the bucket, and sum each run of equal ones.
         buckets = np.unique(bins.bucket)
         bin_and_bucket = bins.key * len(buckets) + np.searchsorted(buckets, bins.bucket)
         order = np.argsort(bin_and_bucket)
@@ -213,7 +231,10 @@ class LogHistogram:
 
 
 def bin_of(values: Floats) -> Ints:
-    """The signed bin number of each value. It rises with the value, and is 0 for 0."""
+    """The signed bin number of each value. It rises with the value, and is 0 for 0.
+
+    Its size grows by `_PER_OCTAVE` whenever the value's size doubles.
+    """
     size = np.floor(np.log2(np.maximum(np.abs(values), 1 / HUGE)) * _PER_OCTAVE) + _ONE
     bins: Ints = (np.sign(values) * size).astype(np.int64)
     return bins
@@ -226,6 +247,7 @@ def _first_key(series: Ints, part: Ints) -> Ints:
 
 
 def _edges(bins: Ints) -> tuple[Floats, Floats]:
-    """The lower and upper edge of each signed bin number."""
+    """The lower and upper edge of each signed bin number, by inverting `bin_of`."""
+    # The edges nearer to and further from 0. For negative values, the further one is the lower.
     near, far = (np.sign(bins) * 2.0 ** ((np.abs(bins) - _ONE + step) / _PER_OCTAVE) for step in (0, 1))
     return np.minimum(near, far), np.maximum(near, far)

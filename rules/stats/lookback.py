@@ -18,7 +18,10 @@ from rules.stats.sufficient_statistics import events
 from rules.stats.time_buckets import TimeBuckets
 
 SplitSeries: TypeAlias = Callable[[Ints], Iterator[tuple[Ints, Ints]]]
-"""Splits series into blocks. A block has indexes into them, and their accumulators by series and slot."""
+"""Splits an array of series into blocks that bound memory.
+
+Each block is a pair: indexes into that array, and those series' accumulators by series and slot.
+"""
 
 
 def oldest_tested(
@@ -34,7 +37,7 @@ def oldest_tested(
 
     The arrays have one entry for each step: `clock` is its time, and `newest` and `first` are the buckets of
     its series' newest and first events. Only a series with events both before and in the window can look
-    further back.
+    further back. It then gets the oldest live start whose span has few enough events.
     """
     oldest = spans.oldest(clock)
     may_extend = np.flatnonzero(spans.extends & (first < oldest) & (newest >= oldest))
@@ -68,6 +71,7 @@ def oldest_reported(time_buckets: TimeBuckets, blocks: SplitSeries, series: Ints
         starts = spans.starts(spans.bucket(now), extended=True)
         # Go back no further than the shortest span that holds the first event. A longer one adds no events.
         lowest = np.maximum(spans.merged(first[may_extend], now), spans.furthest(clock))
+        # Nor as far as the newest start at which one of the series' accumulators has too many events.
         too_full = time_buckets.too_full(accumulators[may_extend]).max(axis=1)
         usable = (starts >= lowest[:, None]) & (starts > too_full[:, None])
         oldest[some] = np.minimum(oldest[some], np.where(usable, starts, np.inf).min(axis=1))

@@ -15,7 +15,10 @@ from rules.stats.sufficient_statistics import COUNTS, SUM, N
 
 
 class ClassLayout(NamedTuple):
-    """Stored sums hold the statistics of all classes pooled, then each class's hits, then its counts."""
+    """The columns of a macro average's sums: the statistics of all classes pooled, then hits, then counts.
+
+    A class's *hits* and *count* are the numerator and the denominator of its rate.
+    """
 
     classes: int
     shared: int = 1
@@ -23,6 +26,7 @@ class ClassLayout(NamedTuple):
 
     @property
     def width(self) -> int:
+        """The number of columns."""
         return COUNTS + 2 * self.classes
 
     def counts(self, sums: Floats) -> Floats:
@@ -35,6 +39,7 @@ class ClassLayout(NamedTuple):
         return np.where(counts > 1e-6, hits / np.maximum(counts, 1e-6), 0)
 
     def average(self, sums: Floats) -> Floats:
+        """The macro average: the unweighted mean of the classes' rates."""
         average: Floats = self.rates(sums).mean(axis=-1)
         return average
 

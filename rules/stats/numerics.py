@@ -1,7 +1,7 @@
 """Small numerical functions that scipy also has.
 
 `replay` needs them, and importing `scipy.special` or `scipy.optimize` would add several tenths of a second
-to every run. The tests compare each of them with scipy's.
+to every run. The tests compare them with scipy's.
 """
 
 import math
@@ -10,6 +10,7 @@ import numpy as np
 
 from rules.core.frame import Floats
 
+# A table of z, and of -log P(Z > z) for a standard normal Z.
 _DEVIATES = np.linspace(0, 6, 601) ** 2
 _MINUS_LOG_TAILS = np.array([-math.log(math.erfc(z / math.sqrt(2)) / 2) for z in _DEVIATES])
 
@@ -29,8 +30,13 @@ def expit(log_odds: Floats) -> Floats:
     return probability
 
 
+def strictly_inside(rate: Floats) -> Floats:
+    """Rates clipped to the open interval (0, 1), so that the logs of both p and 1 - p are finite."""
+    return np.clip(rate, 1e-300, 1 - 1e-16)
+
+
 def rel_entr(x: Floats, y: Floats) -> Floats:
-    """x log(x / y), for x of at least 0 and y above 0."""
+    """One term of a relative entropy: x log(x / y), for x of at least 0 and y above 0. It is 0 where x is."""
     found: Floats = x * np.log(np.where(x > 0, x / y, 1))
     return found
 
@@ -60,10 +66,10 @@ def isotonic(x: Floats, y: Floats) -> Floats:
     """
     levels, index, counts = np.unique(x, return_inverse=True, return_counts=True)
     rank = np.cumsum(counts)[index] - counts[index] / 2
-    direction = 1 if (rank - rank.mean()) @ y >= 0 else -1
+    direction = 1 if (rank - rank.mean()) @ y >= 0 else -1  # a falling fit is a rising fit to -y
     blocks: list[tuple[float, float, float]] = []  # each holds a count, a sum of x and a sum of y
     for n, sum_x, sum_y in zip(counts, levels * counts, np.bincount(index, direction * y), strict=True):
-        while blocks and blocks[-1][2] / blocks[-1][0] > sum_y / n:
+        while blocks and blocks[-1][2] / blocks[-1][0] > sum_y / n:  # pool while the last mean is higher
             n, sum_x, sum_y = (a + b for a, b in zip(blocks.pop(), (n, sum_x, sum_y), strict=True))
         blocks.append((n, sum_x, sum_y))
     sizes, sums_x, sums_y = np.array(blocks).T

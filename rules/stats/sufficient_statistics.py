@@ -49,7 +49,8 @@ class Points(NamedTuple):
     beyond: Mask
     """Whether the value was out of range, and has been clipped."""
 
-    def where(self, chosen: Mask | Ints) -> "Points":
+    def where(self, chosen: Mask | Ints | slice) -> "Points":
+        """Only the chosen points."""
         return Points._make(column[chosen] for column in self)
 
 
@@ -86,7 +87,7 @@ def log_payoffs(stats: Floats, side: int) -> Floats:
 
 
 def log_payoffs_by_fraction(stats: Floats, side: int) -> Floats:
-    """`log_payoffs` of a table of statistics, with the axes (fraction, row)."""
+    """The transpose of `log_payoffs` for a table of statistics, with the axes (fraction, row)."""
     if stats.shape[-1] == COUNTS:
         return np.multiply.outer(LOG_ODDS[side], stats[:, SUM])
     return log_payoffs(stats, side).T
@@ -131,7 +132,7 @@ def for_clean_proof(stats: Floats, side: int, missing: bool) -> Floats:
     """The statistics for a proof of a violation on this side that does not rely on bad values.
 
     Values that were out of range are removed. With `missing`, each missing value is also counted, at the end
-    of the range that weakens the proof.
+    of the range that weakens the proof: as 0 on side +1, and as 1 on side -1.
     """
     nulls = stats[..., NULLS]
     return _add_binary(in_range(stats), n=nulls, ones=nulls * (side < 0)) if missing else in_range(stats)
@@ -142,7 +143,7 @@ def _add_binary(stats: Floats, n: Floats, ones: Floats) -> Floats:
     changed = stats.copy()
     changed[..., N] += n
     changed[..., SUM] += ones
-    if stats.shape[-1] > COUNTS:
+    if stats.shape[-1] > COUNTS:  # each 1 adds log(1 + k) to the log payoffs, and each 0 adds nothing
         for side, columns in _PAYOFF_COLUMNS.items():
             changed[..., columns] += ones[..., None] * LOG_ODDS[side]
     return changed

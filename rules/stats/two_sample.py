@@ -14,7 +14,7 @@ import numpy as np
 
 from rules.core.frame import Floats, Ints
 from rules.stats.e_values import LOG_UNIFORM_WEIGHTS, confidence_bound, log_e_values
-from rules.stats.numerics import bernoulli_divergence
+from rules.stats.numerics import bernoulli_divergence, strictly_inside
 from rules.stats.sufficient_statistics import COUNTS, FRACTIONS, SUM, N, log_payoffs
 from rules.stats.unit_interval_scale import Scale
 
@@ -41,7 +41,7 @@ class Contrast(NamedTuple):
     ratio: bool
 
     def distance(self, top: Floats, bottom: Floats) -> Floats:
-        """The distance between scaled means, element by element."""
+        """The difference or the log ratio of scaled means, element by element."""
         if not self.ratio:
             return top - bottom
         log_top, log_bottom = (np.log(np.maximum(self.scale.unscaled(x), 1e-200)) for x in (top, bottom))
@@ -49,13 +49,13 @@ class Contrast(NamedTuple):
         return log_ratio
 
     def from_figure(self, figure: Floats) -> Floats:
-        """Convert a figure, such as a limit, to a distance."""
+        """Convert a difference or a ratio in the original unit, such as a limit, to a distance."""
         if self.ratio:
             return np.clip(np.log(np.maximum(figure, 1e-200)), -_MAX_LOG_RATIO, _MAX_LOG_RATIO)
         return np.clip(figure / (self.scale.high - self.scale.low), -1, 1)
 
     def figure(self, distance: Floats) -> Floats:
-        """Convert a distance to a figure."""
+        """The inverse of `from_figure`. A log ratio that was clipped becomes a ratio of 0 or infinity."""
         if self.ratio:
             ratio = np.where(distance <= -_MAX_LOG_RATIO, 0, np.exp(distance))
             return np.where(distance >= _MAX_LOG_RATIO, np.inf, ratio)
@@ -68,11 +68,13 @@ class Contrast(NamedTuple):
         """
         if not self.ratio:
             return np.ones_like(distance), distance
+        # With the ratio r, solve low + width x top = r (low + width x bottom) for top.
         return np.exp(distance), np.expm1(distance) * self.scale.low / (self.scale.high - self.scale.low)
 
     def around(self, centre: Floats, distance: Floats) -> tuple[Floats, Floats]:
         """A top and a bottom mean at this distance, with their midpoint as near `centre` as [0, 1] allows."""
         slope, offset = self.linear_form(distance)
+        # Solve (top + bottom) / 2 = centre, where top = slope x bottom + offset.
         bottom = np.clip((2 * centre - offset) / (1 + slope), *_bottom_range(slope, offset))
         return np.clip(slope * bottom + offset, 0, 1), bottom
 
@@ -111,7 +113,8 @@ class Contrast(NamedTuple):
         boosted = top[apart] * boost, bottom[apart] * boost
         # `rate` is then the log e-value that each further copy of the present sample adds.
         rate = self.log_e_value(*boosted, distance[apart], np.zeros(len(apart))) / boost[:, 0]
-        # On a real sample, each group's best fraction must also make up for its own weight.
+        # On a real sample, each group's best fraction must also make up for its own weight in the average.
+        # Its neighbours on the grid add a little, which the last term allows for.
         log_threshold = -log_alpha[apart] - 2 * (_LOG_BET + LOG_UNIFORM_WEIGHTS.mean()) - 1
         factor = np.full(len(top), np.inf)
         factor[apart] = np.where(rate > 0, log_threshold / np.maximum(rate, 1e-300), np.inf)
@@ -120,7 +123,9 @@ class Contrast(NamedTuple):
     def lower_bound(self, top_lower: Floats, bottom_upper: Floats) -> Floats:
         """A lower confidence bound on the distance, from each group's `split_bounds` along the last axis.
 
-        What one group supplies of the threshold the other need not, so the splits are paired in reverse.
+        If the top group supplies a small part of the rejection threshold, the bottom one must supply a large
+        part, so the splits are paired in reverse order. Each pairing gives a distance, and the bound is the
+        least of them.
         """
         least: Floats = self.distance(top_lower, bottom_upper[..., ::-1]).min(axis=-1)
         return least
@@ -128,8 +133,8 @@ class Contrast(NamedTuple):
     def own_error(self, stats: Floats, log_alpha: Floats) -> Floats:
         """How uncertain a difference stays because of this group, however large the other one grows.
 
-        That is the larger distance from its mean to its bounds when it supplies the whole rejection
-        threshold.
+        That is the larger distance from its mean to its two bounds, in the original unit. The bounds are
+        those of the last split, in which this group supplies the whole rejection threshold.
         """
         ends = (split_bounds(stats, log_alpha, side)[..., -1] for side in (1, -1))
         return self.figure(np.maximum(*(np.abs(self.distance(end, mean(stats))) for end in ends)))
@@ -143,14 +148,15 @@ def mean(stats: Floats) -> Floats:
 def max_log_e_value(groups: Floats, side: int, null_mean: Floats) -> Floats:
     """For each row, a cheap upper bound on the log e-value of any of its groups, at any betting fraction.
 
-    `groups` has the axes (row, group, column), and `null_mean` has one entry for each row.
+    `groups` holds statistics with the axes (row, group, column), and `null_mean` has one entry for each row.
+    Only a group whose mean lies beyond the null mean on this side can have a log e-value above 0.
     """
-    means, null_mean = mean(groups), np.clip(null_mean, 1e-300, 1 - 1e-16)
+    means, null_mean = mean(groups), strictly_inside(null_mean)
     row, group = np.nonzero((side * (means - null_mean[:, None]) > 0) & (groups[..., N] > 0))
     if groups.shape[-1] > COUNTS:
         by_group = log_e_values(groups[row, group], side, null_mean[row]).max(axis=-1)
     else:  # for values of 0 or 1, no fraction beats the maximised likelihood ratio
-        rate = np.clip(means[row, group], 1e-300, 1 - 1e-16)
+        rate = strictly_inside(means[row, group])
         by_group = groups[row, group, N] * bernoulli_divergence(rate, null_mean[row])
     highest = np.zeros(len(groups))
     np.maximum.at(highest, row, by_group)
@@ -164,7 +170,9 @@ def split_bounds(stats: Floats, log_alpha: Floats, side: int) -> Floats:
     this group supplies one part of that. Parts are rounded up for both groups, so that the few splits which
     are tried cover all others. A group with no values gets the end of the range.
     """
+    # A group's log e-value is never below `_LOG_NO_BET`, so only the rest of the threshold is split.
     log_thresholds = _LOG_NO_BET + _SPLITS * (-log_alpha[..., None] - 2 * _LOG_NO_BET)
+    # Reaching a threshold is a one-sample test at alpha = 1 / threshold, times the weight of all the bets.
     bounds = [confidence_bound(stats, _LOG_BET - log_thresholds[..., i], side) for i in range(len(_SPLITS))]
     return np.where(stats[..., N, None] > 1e-9, np.stack(bounds, axis=-1), float(side > 0))
 
@@ -183,14 +191,17 @@ def weighted_payoffs(stats: Floats, side: int) -> Floats:
 def averaged_e_value(payoffs: Floats, n: Floats, side: int, null_mean: Floats) -> tuple[Floats, Floats]:
     """For each row, a group's log e-value averaged over fractions, and its derivative in the null mean.
 
-    `payoffs` has the axes (row, fraction), and holds the log payoffs plus the fractions' log weights.
+    `payoffs` is the result of `weighted_payoffs`, and `n` is each row's count. The average includes the
+    fraction 0, which adds the constant `_NO_BET`.
     """
     expected_payoff = 1 + null_mean[:, None] * FRACTIONS[side]
     terms = payoffs - n[:, None] * np.log(expected_payoff)
     largest = terms.max(axis=1, initial=_LOG_NO_BET)  # factored out, so that nothing overflows
     scaled = np.exp(terms - largest[:, None])
     total = scaled.sum(axis=1) + np.exp(_LOG_NO_BET - largest)
-    return largest + np.log(total), -n * ((scaled / expected_payoff) @ FRACTIONS[side]) / total
+    # A term's derivative in the null mean m is -n k / (1 + km). They are averaged by their shares of the sum.
+    derivative = -n * ((scaled / expected_payoff) @ FRACTIONS[side]) / total
+    return largest + np.log(total), derivative
 
 
 def _convex_minimum(
@@ -217,12 +228,12 @@ def _convex_minimum(
         # minimum lies at an end.
         gap_at_left = left[_VALUE] - right[_VALUE] + right[_SLOPE] * width
         step = np.clip(gap_at_left / np.where(bracketed, right[_SLOPE] - left[_SLOPE], 1), 0, width)
-        crossing = np.where(
-            bracketed, np.minimum(left[_VALUE] + left[_SLOPE] * step, lowest_seen), lowest_seen
-        )
+        at_crossing = left[_VALUE] + left[_SLOPE] * step
+        lower_bound = np.where(bracketed, np.minimum(at_crossing, lowest_seen), lowest_seen)
         matters = lowest_seen >= negligible[active]
-        minimum[active] = np.where(matters, crossing, -np.inf)
-        inexact = matters & (lowest_seen - crossing > 0.01 + 1e-3 * np.abs(lowest_seen))
+        minimum[active] = np.where(matters, lower_bound, -np.inf)
+        # The minimum lies between `lower_bound` and `lowest_seen`. Narrow the bracket until they are close.
+        inexact = matters & (lowest_seen - lower_bound > 0.01 + 1e-3 * np.abs(lowest_seen))
         if not inexact.any():
             break
         active, left, right = active[inexact], left[:, inexact], right[:, inexact]

@@ -31,9 +31,11 @@ class RootScale(Scale):
     """For a root mean square of values from 0: their squares are mapped onto [0, 1]."""
 
     def scaled(self, value: Floats | float) -> Floats:
+        """The square of each value's position in the range."""
         share = super().scaled(value)
         squared: Floats = share * np.abs(share)  # keeps the sign, so a negative value stays out of range
         return squared
 
     def unscaled(self, x: Floats) -> Floats:
+        """Map a mean of scaled squares back to a root mean square in the original unit."""
         return super().unscaled(np.sqrt(np.maximum(x, 0)))
