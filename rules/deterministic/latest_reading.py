@@ -7,7 +7,6 @@ from dataclasses import replace
 import numpy as np
 
 from rules.core.frame import Floats, Ints, Mask
-from rules.core.quantities import show_duration, show_time
 from rules.core.sorted_runs import last_marked_or_first, previous, run_ends, run_starts
 from rules.deterministic.clean_proof import Doubted, change_events
 from rules.deterministic.ordered_readings import ReadingQueue, Readings, known
@@ -16,6 +15,8 @@ from rules.model.evidence import Change, Context, Evidence, Folded, Reading, Row
 from rules.model.proof_doubts import Doubt, doubt_if
 from rules.spec.expressions import Expression
 from rules.state import Columns
+from rules.wording.evidence_notes import waiting_to_change
+from rules.wording.unusable_values import LATEST_OUT_OF_RANGE
 
 BAD, UNSURE, GOOD = 1.0, 0.0, -1.0
 
@@ -146,13 +147,10 @@ class LatestReading(Evidence):
         if reading.n and (step := known(state["step"][series])) is not None:
             details["step"] = step
         if standing == (GOOD if is_open else BAD) and self._hold:
-            details["summary"] = (
-                f"{'Within' if is_open else 'Beyond'} its limit since {show_time(state['began'][series])}; "
-                f"the incident {'closes' if is_open else 'opens'} after {show_duration(self._hold)} of that."
-            )
+            details["summary"] = waiting_to_change(is_open, state["began"][series], self._hold)
         if state["beyond"][series] and reading.n:
             details["out_of_range"] = 1
-            details["summary"] = "The latest reading lies outside its field's range, so this cannot hold."
+            details["summary"] = LATEST_OUT_OF_RANGE
         details |= self._queue.details(series, bool(state["broken"][series]))
         since = known(state["time"][series]) if reading.n else None
         return replace(reading, holds=bool(standing == GOOD), since=since, details=details)

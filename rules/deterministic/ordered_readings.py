@@ -12,6 +12,7 @@ from rules.model.details import Details
 from rules.model.evidence import Context, Rows
 from rules.spec.expressions import Expression
 from rules.state import Columns
+from rules.wording.unusable_values import LATEST_UNUSABLE
 
 
 def known(value: float) -> float | None:
@@ -99,9 +100,7 @@ class ReadingQueue:
         count = int(self.state["unusable"][series])
         details: Details = {"unusable": count} if count else {}
         if broken:
-            details["summary"] = (
-                "The latest reading is unusable (NaN, infinite or unreadable), so this cannot hold."
-            )
+            details["summary"] = LATEST_UNUSABLE
         return details
 
 

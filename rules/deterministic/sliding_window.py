@@ -18,6 +18,7 @@ from rules.model.constraint import EXACT_TOLERANCE
 from rules.model.details import Details
 from rules.model.evidence import Context, Rows
 from rules.state import Columns, Parts, RowSets
+from rules.wording.unusable_values import out_of_range_in_window, unusable_in_window
 
 SUMS = ("n", "amount", "unusable", "beyond")
 _CELL = np.dtype(
@@ -201,10 +202,10 @@ def doubts(n: float, unusable: float, beyond: float) -> Details:
     details: Details = {}
     if unusable > 0.5:
         details["unusable"] = round(unusable)
-        details["summary"] = f"{unusable:,.0f} values are missing or unreadable, so this cannot hold."
+        details["summary"] = unusable_in_window(unusable)
     if beyond > 0.5:
         details["out_of_range"] = round(beyond)
-        details["summary"] = f"{beyond:,.0f} values lie outside their field's range, so this cannot hold."
+        details["summary"] = out_of_range_in_window(beyond)
     if round(unusable + beyond) <= EXACT_TOLERANCE * (n + unusable):
         details.pop("summary", None)
     return details

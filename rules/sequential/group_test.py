@@ -16,7 +16,6 @@ from rules.sequential.base import Finding, SequentialTest
 from rules.sequential.pair_terms import NEGLIGIBLE, SUSPECTS, PairTerms, centre, suspect_pairs
 from rules.sequential.units.cluster_test import ClusterMeans, log_evidence
 from rules.sequential.units.hourly_cap import influence
-from rules.sequential.unusable_values import out_of_range_cause
 from rules.stats import e_values, sufficient_statistics
 from rules.stats.e_value_upper_bound import Ceiling
 from rules.stats.evaluation_points import Looks, SeriesTicks
@@ -26,6 +25,7 @@ from rules.stats.span_sums import SpanSums
 from rules.stats.sufficient_statistics import COUNTS, N, Points
 from rules.stats.time_buckets import Cells
 from rules.stats.two_sample import Contrast, max_log_e_value, mean, split_bounds
+from rules.wording.unusable_values import out_of_range_cause
 
 NO_ACCUMULATOR = -1
 _AT_ONCE = 4096  # the most looks times groups that are evaluated together, which bounds memory

@@ -21,6 +21,7 @@ from rules.spec.settings import KeyPath, Problem, Settings
 from rules.state import Columns
 from rules.stats.sufficient_statistics import Points, accumulate
 from rules.stats.unit_interval_scale import Scale
+from rules.wording.evidence_notes import true_positive_share
 
 
 class Counted(Settings):
@@ -108,7 +109,7 @@ def row_figure(of: Measured) -> str:
         pooled = "false_positive_rate" if of.name == "false_positive_rate" else "accuracy"
         return str(of.model_copy(update={"name": pooled, "average": None}))
     if of.name == "f1":
-        return f"share of true positives among the events that are {of.counts_only}"
+        return true_positive_share(of.counts_only)
     return str(of.model_copy(update={"name": "mae"}) if of.name == "rmse" else of)
 
 

@@ -10,10 +10,9 @@ from rules.core.sorted_runs import run_starts
 from rules.model.bounded_constraint import Bounded
 from rules.model.evidence import Change, Context, Excess, Proof, Reading
 from rules.sequential.base import Finding, SequentialTest
-from rules.sequential.readings import check_mean, decide, unusable_details, whole_events
+from rules.sequential.readings import check_mean, decide, whole_events
 from rules.sequential.units.cluster_test import ClusterMeans, log_evidence
 from rules.sequential.units.hourly_cap import influence
-from rules.sequential.unusable_values import out_of_range_cause
 from rules.stats import e_values, sufficient_statistics
 from rules.stats.alpha_allocation import MixedStarts
 from rules.stats.e_value_upper_bound import Ceiling
@@ -24,6 +23,7 @@ from rules.stats.start_time_mixture import SLACK, StartTimeMixture
 from rules.stats.sufficient_statistics import BEYOND, COUNTS, SUM, N, Points
 from rules.stats.time_buckets import Cells
 from rules.stats.unit_interval_scale import Scale
+from rules.wording.unusable_values import out_of_range_cause, unusable_details
 
 
 class MeanTest(SequentialTest):
@@ -32,6 +32,8 @@ class MeanTest(SequentialTest):
     mixes_starts = True
     units_per_point = 1
     """It is 2 where a point is a pair. That enters both its units' clusters, which halves the residuals."""
+    audited = False
+    """Whether a missing value is an audit that may yet be answered."""
 
     def __init__(
         self,
@@ -217,7 +219,7 @@ class MeanTest(SequentialTest):
     def reading(
         self, counts: list[float], holds: bool, figures: list[float], since: float, needs: float
     ) -> Reading:
-        details = unusable_details(counts, self._range_cause)
+        details = unusable_details(counts, self._range_cause, self.audited)
         if counts[N] < 0.5:
             return Reading(0, False, since=since, details=details)
         if not holds:

@@ -7,10 +7,10 @@ from typing import NamedTuple
 import numpy as np
 
 from rules.core.frame import Floats, Mask
-from rules.model.details import Details
 from rules.model.evidence import Reading
 from rules.stats.e_values import events_to_reject
-from rules.stats.sufficient_statistics import BEYOND, NULLS, N
+from rules.stats.sufficient_statistics import N
+from rules.wording.unusable_values import unusable_details as unusable_details
 
 
 class SideCheck(NamedTuple):
@@ -62,15 +62,3 @@ def needs_beside_fixed_error(reading: Reading, margin: float, error: float) -> i
 def whole_events(needs: float) -> int | None:
     """A count from `decide` as users see it: at least 1, or None if no number would do."""
     return max(1, math.ceil(needs)) if needs < math.inf else None
-
-
-def unusable_details(counts: list[float], range_cause: str) -> Details:
-    """The details about missing and out-of-range values, from the first columns of a series' statistics."""
-    details: Details = {}
-    if nulls := round(counts[NULLS]):
-        details["unusable"] = nulls
-        details["summary"] = f"{nulls:,} missing or unreadable values count at their worst for `holds`."
-    if beyond := round(counts[BEYOND]):
-        details["out_of_range"] = beyond
-        details["summary"] = f"{beyond:,} {range_cause}, so this cannot hold."
-    return details

@@ -18,10 +18,8 @@ from collections.abc import Callable
 import numpy as np
 
 from rules.core.frame import CHANCE, FLOOR, Floats, Ints, Mask, numbers
-from rules.core.quantities import show_number
 from rules.core.sorted_runs import run_starts
 from rules.model.bounded_constraint import Bounded
-from rules.model.details import Details
 from rules.model.evidence import Change, Context, Folded, Proof, Reading, Rows
 from rules.sequential.base import Finding
 from rules.sequential.mean_inputs import as_points
@@ -35,6 +33,7 @@ from rules.stats.span_sums import SpanSums
 from rules.stats.sufficient_statistics import BEYOND, COUNTS, NULLS, N, Points
 from rules.stats.time_buckets import Cells
 from rules.stats.unit_interval_scale import Scale
+from rules.wording.unusable_values import unanswered_details
 
 # The betting fractions, as the largest part of the e-value that one label can remove.
 _FRACTIONS = np.array([0.95, 0.85, 0.7, *(0.5 / 1.6 ** np.arange(13))])
@@ -103,7 +102,7 @@ class WeightedMeanTest(MeanTest):
         value: Callable[[Rows], Floats],
     ) -> None:
         self._value, self._floors = value, MinimumInclusion()
-        self._audited = bool(context.schema.truth and context.schema.truth.sampling == "audit")
+        self.audited = bool(context.schema.truth and context.schema.truth.sampling == "audit")
         self._nodes = _VALUES[[0, -1]] if binary else _VALUES
         # After the nodes, the grid has rows for values below the range, above it, and unusable. Weight 0 is
         # not stored.
@@ -161,7 +160,7 @@ class WeightedMeanTest(MeanTest):
         Reviewers may answer harmful audits first, so an unanswered audit counts in the model's favour. The
         e-value is then at most what it will be once all are answered, in any order.
         """
-        return self._column_values(below, above, float(side < 0) if self._audited else np.nan)
+        return self._column_values(below, above, float(side < 0) if self.audited else np.nan)
 
     def _labels(self, looks: Looks, part: Ints, x: Floats) -> GridLabels:
         sums = looks.span_sums.sums(looks.series[part], looks.tick[part], looks.starts[part])
@@ -203,10 +202,11 @@ class WeightedMeanTest(MeanTest):
 
     def prove(self, looks: Looks, side: int, limit: Floats, heaviest: Ints) -> list[Finding]:
         findings, mean = [], self.scale.clipped(limit)
+        percent = self.constraint.in_percent(self.context.schema)
         span = np.arange(len(heaviest))[:, None], heaviest[:, None]
         strongest = looks._replace(starts=looks.starts[span], log_alpha=looks.log_alpha[span])
         counts = looks.span_sums.sums(strongest.series, strongest.tick, strongest.starts)[:, 0, [N, NULLS]]
-        counts = np.rint(counts * [1, self._audited]).astype(np.int64)
+        counts = np.rint(counts * [1, self.audited]).astype(np.int64)
         for part in _chunks(len(mean)):
             estimate = self._labels(strongest, part, self._favourable(side)).estimate()[:, 0]
             outer = self._labels(strongest, part, self._favourable(-side)).furthest_rejected(
@@ -224,23 +224,9 @@ class WeightedMeanTest(MeanTest):
             )
             columns = counts[part].tolist(), answers.tolist(), figures.T.tolist()
             for (answered, unanswered), figure, row in zip(*columns, strict=True):
-                details = self._unanswered(answered, figure, unanswered) if unanswered else {}
+                details = unanswered_details(answered, figure, unanswered, percent) if unanswered else {}
                 findings.append(Finding(Proof(None, answered + unanswered, *row), details))
         return findings
-
-    def _unanswered(self, answered: int, figure: float, unanswered: int) -> Details:
-        """Says how many of a proof's audits are unanswered, since its figures count those at their best."""
-        shown = show_number(figure, self.constraint.in_percent(self.context.schema))
-        summary = (
-            f"Of these {answered + unanswered:,} audits, {answered:,} are answered, at {shown}. "
-            f"The other {unanswered:,} are unanswered or unusable, and count at their best."
-        )
-        return {
-            "answered": answered,
-            "answered_estimate": figure,
-            "unanswered": unanswered,
-            "summary": summary,
-        }
 
     def clean_evidence(self, looks: Looks, side: int, limit: Floats, missing: bool) -> Floats:
         x = (
@@ -273,13 +259,13 @@ class WeightedMeanTest(MeanTest):
             for side in (1, -1)
         }
         bounds = {side: cautious[side].furthest_rejected(span_alpha, -side) for side in (1, -1)}
-        open_audits = sums[:, NULLS] * self._audited
+        open_audits = sums[:, NULLS] * self.audited
         n = sums[:, N] + sums[:, NULLS] - open_audits
         checks = []
         for side, end in ends.items():
             mean = np.full(len(series), self.scale.clipped(end))
             # An open audit will be answered, but any other unusable value stays unusable.
-            expected = plain if self._audited else cautious[side]
+            expected = plain if self.audited else cautious[side]
             to_hold = more_events(expected.growth_needed(span_alpha, -side, mean), n)
             to_violate = more_events(plain.growth_needed(span_alpha, side, mean), n)
             checks.append(SideCheck(side * (bounds[side] - mean) <= 0, to_hold, to_violate))
@@ -288,18 +274,6 @@ class WeightedMeanTest(MeanTest):
         figures = self.scale.unscaled(np.array([plain.estimate()[:, 0], bounds[-1], bounds[1]]))
         columns = (sums[:, :COUNTS], holds, figures.T, self.since(series, start), needs)
         return [self.reading(*row) for row in zip(*(column.tolist() for column in columns), strict=True)]
-
-    def reading(
-        self, counts: list[float], holds: bool, figures: list[float], since: float, needs: float
-    ) -> Reading:
-        reading = super().reading(counts, holds, figures, since, needs)
-        details = reading.details
-        if self._audited and "unusable" in details and "out_of_range" not in details:
-            details["summary"] = (
-                f"{details['unusable']:,} audits have no usable answer. They count at their worst for "
-                "`holds`, and at their best for `violated`."
-            )
-        return reading
 
     def components(self) -> dict[str, object]:
         return super().components() | {"floors": self._floors}

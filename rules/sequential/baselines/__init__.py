@@ -3,5 +3,6 @@
 archive          sums by slice and time, which outlive their series
 choice           which of those sums a span is compared with, for each form of `compared_with`
 sharing          one evidence's use of them
-two_sample_test  the test, and its words
+two_sample_test  the test
+compared_mean    that test for a mean or a named metric
 """

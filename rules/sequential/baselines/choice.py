@@ -13,7 +13,6 @@ import numpy as np
 from xxhash import xxh3_64_intdigest
 
 from rules.core.frame import Floats, Ints, Mask
-from rules.core.quantities import show_duration
 from rules.model.comparison import Ago, Compared
 from rules.model.evidence import Context, Rows
 from rules.model.slices import slice_keys
@@ -25,6 +24,7 @@ from rules.stats.evaluation_points import SeriesTicks
 from rules.stats.lookback import oldest_tested
 from rules.stats.span_sums import SpanSums
 from rules.stats.sufficient_statistics import events
+from rules.wording.baselines import baseline_name, empty_baseline
 
 _UNKNOWN = NO_ENTRY - 1
 _PAST_BUCKETS = 168  # for a week, each is an hour
@@ -46,15 +46,23 @@ class Baselines(ABC):
     def sums(self, series: Ints, entries: Ints, tick: Floats, starts: Floats, until: Floats | None) -> Floats:
         """The baseline's sums, with the axes (look, span, column). `until` is as in `SpanSums.until`."""
 
-    @abstractmethod
     def name(self, entry: int) -> str:
         """Where a figure is from, as in `in the reference`."""
+        version = self.archive.key(entry)[0] if self._constraint.uses_releases else None
+        return baseline_name(self._constraint, self._context.schema, version)
 
-    @abstractmethod
     def why_none(self, series: int) -> str:
         """A sentence for a series whose baseline has no events."""
+        constraint, schema = self._constraint, self._context.schema
+        other_fields = self.key(series)[1:] if constraint.uses_releases else self.key(series)
+        return self.why_none_is_needed(series) or empty_baseline(constraint, schema, bool(other_fields))
+
+    def why_none_is_needed(self, series: int) -> str | None:
+        """A sentence on why it is no fault that this series has no baseline, if that is so."""
+        return None
 
     def key(self, series: int) -> Key:
+        """The key of the series' slice in the archive."""
         return tuple(self._context.slice_of(series).values())
 
     def own_entries(self, series: Ints) -> Ints:
@@ -78,10 +86,6 @@ class Baselines(ABC):
     def earliest(self, series: Ints) -> Floats:
         """The time from which each series has a baseline."""
         return np.full(len(series), -np.inf)
-
-    def needs_none(self, series: int) -> bool:
-        """Whether it is no fault that this series has no baseline."""
-        return False
 
     def obsolete(self, live: Ints) -> Ints:
         """The entries that can be dropped, given the series that remain."""
@@ -134,15 +138,6 @@ class FromReference(Baselines):
         whole = self.archive.sums.sums(entries, tick, np.zeros((len(tick), 1)))
         return np.broadcast_to(whole, (*starts.shape, whole.shape[-1]))
 
-    def name(self, entry: int) -> str:
-        return f"in {self._context.schema.reference_name}"
-
-    def why_none(self, series: int) -> str:
-        place = " for this slice" if self._fields else ""
-        return (
-            f"There is nothing to compare with: {self._context.schema.reference_name} has no events{place}."
-        )
-
     def obsolete(self, live: Ints) -> Ints:
         return np.empty(0, np.int64)
 
@@ -153,7 +148,7 @@ class FromPast(Baselines):
     alpha_cost = 5
 
     def __init__(self, constraint: Compared, context: Context, width: int, ago: float, buckets: int) -> None:
-        self._ago, self._step = ago, float(round(ago / buckets))
+        self._step = float(round(ago / buckets))  # the width of a bucket
         self._shift = round(ago / self._step) * self._step
         spans = EvenSpans(self._step, self._shift + context.window + 2 * self._step)
         super().__init__(constraint, context, Archive(spans, width))
@@ -182,12 +177,6 @@ class FromPast(Baselines):
 
     def earliest(self, series: Ints) -> Floats:
         return self.archive.began(self._find(series)) + self._shift
-
-    def name(self, entry: int) -> str:
-        return f"from {show_duration(self._ago)} earlier"
-
-    def why_none(self, series: int) -> str:
-        return f"There is nothing to compare with: it has no events from {show_duration(self._ago)} earlier."
 
 
 class FromPreviousVersion(Baselines):
@@ -253,17 +242,8 @@ class FromPreviousVersion(Baselines):
             beside[..., None], in_span(archive.sums, entries, same), archive.sums.sums(entries, tick, oldest)
         )
 
-    def needs_none(self, series: int) -> bool:
-        return bool(self._releases.why_no_predecessor(self._version(series), self._constraint.name))
-
-    def name(self, entry: int) -> str:
-        return f"of the previous version ({self.archive.key(entry)[0]})"
-
-    def why_none(self, series: int) -> str:
-        if why := self._releases.why_no_predecessor(self._version(series), self._constraint.name):
-            return why
-        place = " for this slice" if len(self.key(series)) > 1 else ""
-        return f"There is nothing to compare with: no earlier version has usable events{place}."
+    def why_none_is_needed(self, series: int) -> str | None:
+        return self._releases.why_no_predecessor(self._version(series), self._constraint.name)
 
     def obsolete(self, live: Ints) -> Ints:
         serving = set(map(self._version, live.tolist()))

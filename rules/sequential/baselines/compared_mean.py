@@ -6,11 +6,11 @@ from rules.core.frame import Ints
 from rules.model.comparison import Compared
 from rules.model.evidence import Context, Folded, Rows
 from rules.sequential.baselines.two_sample_test import AgainstBaseline, PointBatch, by_chance
-from rules.sequential.baselines.wording import Figure
 from rules.sequential.mean_inputs import MeanInputs, Measured
 from rules.sequential.named_metric import NamedMetric
 from rules.stats.two_sample_rms import contrast_of
 from rules.stats.unit_interval_scale import Scale
+from rules.wording.baselines import Figure, counted_events
 
 
 class ComparedMean(AgainstBaseline):
@@ -18,9 +18,8 @@ class ComparedMean(AgainstBaseline):
 
     def __init__(self, constraint: Compared, context: Context, of: Measured, scale: Scale, name: str) -> None:
         self._of, self._inputs = of, self.inputs_type(of, scale, context)
-        counted = "weighted events" if constraint.weighted(context.schema) else "events"
-        if isinstance(of, NamedMetric) and of.counts_only:
-            counted += f" that are {of.counts_only}"
+        only = of.counts_only if isinstance(of, NamedMetric) else None
+        counted = counted_events(constraint.weighted(context.schema), only)
         words = Figure(name, constraint.in_percent(context.schema), counted)
         super().__init__(
             constraint, context, self._inputs.binary, contrast_of(scale), words, self._inputs.layout

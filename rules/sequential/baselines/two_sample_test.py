@@ -14,10 +14,10 @@ from rules.model.comparison import NOW, WHOLE_PERIOD, Compared
 from rules.model.details import Details
 from rules.model.evidence import Change, Context, Reading, Rows
 from rules.sequential.base import Finding, Sums
-from rules.sequential.baselines import wording
 from rules.sequential.baselines.archive import LONG_AGO, NO_ENTRY
 from rules.sequential.baselines.choice import Baselines, FromReference, baselines_of, within_budget
 from rules.sequential.baselines.sharing import BaselineLink
+from rules.sequential.baselines.wording import groups, with_fixed_baseline, without_baseline
 from rules.sequential.group_readings import GroupReading, read_groups
 from rules.sequential.group_test import GroupTest
 from rules.sequential.units.cluster_test import ClusterMeans
@@ -31,6 +31,7 @@ from rules.stats.span_sums import SpanSums
 from rules.stats.sufficient_statistics import COUNTS, SUM, N, Points
 from rules.stats.time_buckets import Cells, TimeBuckets
 from rules.stats.two_sample import Contrast, mean
+from rules.wording.baselines import Figure
 
 BASELINE = -2  # stands in the second slot of every series
 _LATEST = np.array([np.inf])
@@ -67,7 +68,7 @@ class AgainstBaseline(GroupTest):
         context: Context,
         binary: bool,
         contrast: Contrast,
-        words: wording.Figure,
+        words: Figure,
         layout: ClassLayout | None = None,
     ) -> None:
         super().__init__(within_budget(constraint), context, binary, contrast, True, layout)
@@ -250,7 +251,7 @@ class AgainstBaseline(GroupTest):
         return ours, theirs
 
     def pair_details(self, series: int, slots: list[int], stats: Floats) -> Details:
-        return {"groups": wording.groups(stats[:, N].tolist(), self.group_figures(stats).tolist())}
+        return {"groups": groups(stats[:, N].tolist(), self.group_figures(stats).tolist())}
 
     def prove(self, looks: Looks, side: int, limit: Floats, heaviest: Ints) -> list[Finding]:
         findings = super().prove(looks, side, limit, heaviest)
@@ -273,15 +274,16 @@ class AgainstBaseline(GroupTest):
         columns = series.tolist(), self._link.entries(series, tick).tolist(), errors.tolist()
         return list(map(self._reading, *columns, read_groups(self, series, now)))
 
-    def _reading(self, series: int, entry: int, error: float, spread: GroupReading) -> Reading:
-        groups = wording.groups(spread.n, spread.means)
-        if not spread.n[1]:
-            return wording.without_baseline(self._words, groups, self.baselines, series, spread.reading.since)
-        reading = spread.with_details(**self._words.compared(groups, self.baselines.name(entry)))
-        reading = replace(reading, n=spread.n[0])
+    def _reading(self, series: int, entry: int, error: float, measured: GroupReading) -> Reading:
+        """One series' reading. `error` is the uncertainty of its baseline, if that is a reference."""
+        both = groups(measured.n, measured.means)
+        if not measured.n[1]:
+            return without_baseline(self._words, both, self.baselines, series, measured.reading.since)
+        reading = measured.with_details(**self._words.compared(both, self.baselines.name(entry)))
+        reading = replace(reading, n=measured.n[0])
         if not self.constraint.uses_reference or self.state["side"][series]:
             return reading
-        return wording.with_fixed_baseline(reading, self.limit, error, self._words)
+        return with_fixed_baseline(reading, self.limit, error, self._words)
 
     def forget(self, series: Ints) -> None:
         super().forget(series)

@@ -1,46 +1,22 @@
-"""What is compared with what, in words and with both figures."""
+"""Builds the readings of series whose baseline is missing, or is a reference with an error of its own."""
 
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import NamedTuple
 
-from rules.core.quantities import show_number
-from rules.model.blind_spots import Obstacle, RowCause, RowOutcome
 from rules.model.comparison import BASELINE, NOW
 from rules.model.constraint import Limit
-from rules.model.details import Details, GroupDetails, group_details
+from rules.model.details import Details, group_details
 from rules.model.evidence import Reading
 from rules.sequential.baselines.choice import Baselines, FromReference
 from rules.sequential.readings import needs_beside_fixed_error
-
-BothFigures = dict[str, GroupDetails]
-NOT_IN_REFERENCE = Obstacle(
-    RowCause(RowOutcome.NO_BASELINE),
-    "the reference has no usable events like them. Use one that has, or leave them out with `where`",
-)
+from rules.wording.baselines import NOT_IN_REFERENCE as NOT_IN_REFERENCE
+from rules.wording.baselines import BothFigures
+from rules.wording.baselines import Figure as Figure
 
 
 def groups(n: Sequence[float], figures: Sequence[float | None]) -> BothFigures:
     """The form of `details.groups`, from the figures of the series and of its baseline."""
     return group_details((NOW, BASELINE), n, figures)
-
-
-class Figure(NamedTuple):
-    name: str
-    """As in `mean of harmful`."""
-    percent: bool
-    counted: str = "events"
-
-    def alone(self, now: GroupDetails) -> str:
-        figure = show_number(now["estimate"], self.percent)
-        return f"The {self.name} is {figure} over {now['n']:,} {self.counted}"
-
-    def compared(self, both: BothFigures, baseline: str) -> Details:
-        """`baseline` is as `Baselines.name` gives it."""
-        if not both[NOW]["n"]:
-            return {"groups": both}
-        then = f"{show_number(both[BASELINE]['estimate'], self.percent)} over {both[BASELINE]['n']:,}"
-        return {"groups": both, "summary": f"{self.alone(both[NOW])}, against {then} {baseline}."}
 
 
 def without_baseline(
@@ -51,7 +27,7 @@ def without_baseline(
     summary = baselines.why_none(series) + (f" {words.alone(both[NOW])}." if n else "")
     obstacle = NOT_IN_REFERENCE if isinstance(baselines, FromReference) else None
     details: Details = {"groups": both, "summary": summary}
-    holds = n > 0 and baselines.needs_none(series)
+    holds = n > 0 and bool(baselines.why_none_is_needed(series))
     return Reading(n, holds, since=since, details=details, obstacle=obstacle)
 
 
@@ -62,8 +38,5 @@ def with_fixed_baseline(reading: Reading, limit: Limit, error: float, words: Fig
     margin = abs(limit.excess(reading.estimate))
     details = reading.details | {"needs": needs_beside_fixed_error(reading, margin, error)}
     if margin <= error:
-        details["summary"] += (
-            f" The reference is itself uncertain by {show_number(error, words.percent)}, so it takes a "
-            "larger one to decide a figure this near the limit."
-        )
+        details["summary"] += f" {words.uncertain_reference(error)}"
     return replace(reading, details=details)

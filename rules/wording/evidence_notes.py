@@ -1,0 +1,21 @@
+"""Short notes on what evidence counts or assumes, and on why it keeps an incident waiting or closes it."""
+
+from rules.core.quantities import show_duration, show_time
+
+USUAL_BURST = "it is within the bursts that this series has since shown to be usual"
+"""Why an incident from the cold start was closed."""
+WIDEST_SPREAD = "values as spread out as their range allows (see --sd)"
+"""What a plan assumes if it is given no standard deviation."""
+
+
+def true_positive_share(counted: str | None) -> str:
+    """F1 as a plain mean over the events that it counts."""
+    return f"share of true positives among the events that are {counted}"
+
+
+def waiting_to_change(is_open: bool, since: float, hold: float) -> str:
+    """For readings that must stay on their side of the limit for `hold` seconds to change the verdict."""
+    return (
+        f"{'Within' if is_open else 'Beyond'} its limit since {show_time(since)}; "
+        f"the incident {'closes' if is_open else 'opens'} after {show_duration(hold)} of that."
+    )
