@@ -1,4 +1,7 @@
-"""Finds the row at which an incident that opened with doubts gets its first clean proof."""
+"""Finds the row at which an incident that opened with doubts gets its first clean proof.
+
+A proof has doubts if it rests on missing or out-of-range values, and is otherwise *clean*.
+"""
 
 from typing import Literal
 

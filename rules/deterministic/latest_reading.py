@@ -74,6 +74,7 @@ class LatestReading(Evidence):
         return self._judge_series(np.flatnonzero(waiting), new, now)
 
     def _judge_series(self, judged: Ints, new: Readings, now: float) -> list[Change]:
+        """Judge these series' new readings in order, keep the last of each, and return the changes."""
         state = self._state
         # Each series' run of rows begins with the reading that it had before.
         rows = Readings.join([self._kept(judged), new])
@@ -100,18 +101,15 @@ class LatestReading(Evidence):
         at = np.maximum(tick, first_tick(began + self._hold, self._context.every)) if self._hold else tick
         due = (at < next_tick) & (at <= now) & ((at == tick) | (at - rows.time <= self._context.stale_after))
         due |= self._queue.stepped & (at == tick) & ~starts
-        is_open, flips = latch(
-            due & (standing == BAD), due & (standing == GOOD), starts, state["open"][series]
-        )
+        opens, closes = due & (standing == BAD), due & (standing == GOOD)
+        is_open, flips = latch(opens, closes, starts, state["open"][series])
 
         columns = {"open": is_open, "standing": standing, "broken": broken, "muted": muted, "began": began}
         columns |= {"tick": tick, "time": rows.time, "step": rows.step, "beyond": rows.beyond}
         for name, column in (columns | dict(zip(self._values, rows.values.T, strict=True))).items():
             state[name][series[ends]] = column[ends]
         np.maximum.at(self._queue.state["clock"], series[flips], at[flips])
-        cleared = self._doubted.cleared(
-            series, is_open, flips, due & (standing == BAD) & ~rows.beyond & ~broken
-        )
+        cleared = self._doubted.cleared(series, is_open, flips, clean=opens & ~rows.beyond & ~broken)
         changed, events = change_events(is_open, flips, cleared)
         return [
             Change(

@@ -21,6 +21,7 @@ def known(value: float) -> float | None:
 
 
 def steps_of(rows: Rows) -> Floats:
+    """Each row's training step, or NaN if the source has none."""
     return numbers(rows.frame, STEP) if STEP in rows.frame.column_names else np.full(len(rows.time), np.nan)
 
 
@@ -50,6 +51,7 @@ class ReadingQueue:
     ) -> None:
         self._needed, self._expressions = needed, (*needed, *more)
         self.stepped = context.schema.step is not None
+        # By series: the count of unusable readings, and the time and the tick of the last that was judged.
         self.state = Columns(unusable=0, newest=-np.inf, clock=-np.inf)
         self._new: list[Readings] = []
 
@@ -70,21 +72,17 @@ class ReadingQueue:
 
         Without steps, a reading that is older than one already judged is dropped.
         """
-        none = np.empty(0)
-        values = np.empty((0, len(self._expressions)))
-        empty = Readings(none.astype(np.int64), none, none, none, none.astype(bool), values)
         if not self._new:
-            return empty
+            none, values = np.empty(0), np.empty((0, len(self._expressions)))
+            return Readings(none.astype(np.int64), none, none, none, none.astype(bool), values)
         new, self._new = Readings.join(self._new), []
         new = new._replace(tick=np.minimum(np.maximum(new.tick, self.state["clock"][new.series]), now))
         if self.stepped:
             new = _sort_if_shuffled(new.where(np.lexsort((new.tick, new.series))))
         else:
             new = new.where(np.lexsort((new.time, new.tick, new.series)))
-            newest = np.maximum(
-                scan(np.maximum, new.time, run_starts(new.series)), self.state["newest"][new.series]
-            )
-            new = new.where(new.time >= newest)
+            newest_so_far = scan(np.maximum, new.time, run_starts(new.series))
+            new = new.where(new.time >= np.maximum(newest_so_far, self.state["newest"][new.series]))
         ends = run_ends(run_starts(new.series))
         self.state["clock"][new.series[ends]] = new.tick[ends]
         # Cap the time at the tick, so that one reading from the future cannot hide those after it.

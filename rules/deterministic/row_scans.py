@@ -1,4 +1,4 @@
-"""State that passes from row to row within each series, without a loop over the rows."""
+"""Array operations on readings, with no loop over rows: a limit with rounding, a latch, sliding windows."""
 
 import numpy as np
 
@@ -25,7 +25,10 @@ def first_tick(time: Floats, every: float) -> Floats:
 
 
 def latch(opens: Mask, closes: Mask, starts: Mask, before: Floats) -> tuple[Mask, Ints]:
-    """Whether it is open after each row, and the rows that changed that. `before` is given for each row."""
+    """A set-reset latch for each run: whether it is open after each row, and the rows that changed that.
+
+    A row that neither `opens` nor `closes` keeps the state. `before` is each row's run's initial state.
+    """
     decided = last_marked_or_first(opens | closes, starts)
     state = opens[decided] | (~closes[decided] & (before > 0))
     return state, np.flatnonzero(state != previous(state.astype(float), starts, before))

@@ -45,12 +45,14 @@ class Moves(NamedTuple):
 
 
 class SlidingWindow:
+    """`totals` holds each series' `SUMS` over the window, which is cut into about `grains` intervals."""
+
     def __init__(self, context: Context, grains: int) -> None:
         self._context = context
         self.grain = math.ceil(context.window / grains / context.every) * context.every
         self.totals = Columns(**dict.fromkeys(SUMS, 0))
         self._blocks: dict[int, WindowCells] = {}
-        self._due: dict[int, float] = {}
+        self._due: dict[int, float] = {}  # by block, the first tick at which one of its cells leaves
         self._new: list[WindowCells] = []
         self._changed: set[int] = set()
         self._saved = RowSets()
@@ -140,6 +142,7 @@ class SlidingWindow:
         return blocks
 
     def _merged(self, cells: WindowCells) -> WindowCells:
+        """One cell for each series and slot."""
         # A row so late that its cell may already have left is not merged into it. Otherwise the result would
         # depend on when the ticks were judged.
         late = cells["tick"] >= self._tick_after(cells["slot"] // 2 * self.grain)
@@ -148,13 +151,10 @@ class SlidingWindow:
         cells = cells[order]
         at = np.flatnonzero(run_starts(cells["series"], cells["slot"], apart[order]))
         merged = cells[at]
-        reductions: dict[str, np.ufunc] = {
-            "first": np.minimum,
-            "last": np.maximum,
-            **dict.fromkeys(SUMS, np.add),
-        }
-        for name, reduction in reductions.items():
-            merged[name] = reduction.reduceat(cells[name], at)
+        merged["first"] = np.minimum.reduceat(cells["first"], at)
+        merged["last"] = np.maximum.reduceat(cells["last"], at)
+        for name in SUMS:
+            merged[name] = np.add.reduceat(cells[name], at)
         return merged
 
     def _pop_block(self, block: int) -> WindowCells:
@@ -198,7 +198,7 @@ def _moves(new: WindowCells, gone: WindowCells, left_at: Floats) -> Moves:
 
 
 def doubts(n: float, unusable: float, beyond: float) -> Details:
-    """The details of a window whose values could not all be trusted. It holds unless they have a summary."""
+    """The details about a window's bad values. They have a summary if too many are bad for it to hold."""
     details: Details = {}
     if unusable > 0.5:
         details["unusable"] = round(unusable)

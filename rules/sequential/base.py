@@ -8,7 +8,7 @@ from typing import ClassVar, NamedTuple, TypeAlias
 
 import numpy as np
 
-from rules.core.frame import Floats, Ints, Mask
+from rules.core.frame import Floats, Ints, Mask, marked
 from rules.model.bounded_constraint import Bounded
 from rules.model.details import Details
 from rules.model.evidence import Change, Climb, Context, Evidence, Excursion, Proof, Rows, Tolerated
@@ -105,9 +105,8 @@ class SequentialTest(SpanStatistics, Evidence):
     @cached_property
     def allowance(self) -> Allowance:
         """The burst allowance. It is made on first use, since a subclass may first convert the limit."""
-        thinned = self.units.thinned if self.units else {}
         parts = {side: self.part(side) for side in self.limit.sides}
-        return Allowance(self, self.constraint, self.limit.sides, parts, thinned.keys())
+        return Allowance(self, self.constraint, self.limit.sides, parts)
 
     @abstractmethod
     def violation_evidence(self, looks: Looks, side: int, limit: Floats) -> Floats:
@@ -140,23 +139,8 @@ class SequentialTest(SpanStatistics, Evidence):
         """
 
     @abstractmethod
-    def overshoot(self, low: Floats, high: Floats, side: int, limit: Floats) -> Floats:
-        """How far beyond the limit a series must lie, if each accumulator's scaled mean is from `low` to
-        `high`.
-
-        The last axis holds the accumulators that `compared` gives. One with no events has NaN.
-        """
-
-    @abstractmethod
     def show_figure(self, means: Floats, side: int) -> str:
         """One series' figure as text, from the scaled means of the accumulators that `compared` gives."""
-
-    def compared(self, series: Ints, side: int, recovery: bool) -> Iterator[tuple[Ints, Ints]]:
-        """The accumulators whose means decide each series' verdict, in blocks.
-
-        Each block has indexes into `series`, and their accumulators with the axes (series, slot).
-        """
-        yield np.arange(len(series)), series[:, None]
 
     def part(self, side: int) -> str:
         """The name of the part of each cell that tests this side of the limit."""
@@ -184,10 +168,6 @@ class SequentialTest(SpanStatistics, Evidence):
         needed: Floats = np.log(self.context.slot_cost(series)) - self.spans.log_total - 0.01  # for rounding
         return needed
 
-    def owners(self, accumulators: Ints) -> Ints:
-        """The series of each accumulator, or -1 where several series share it."""
-        return accumulators
-
     def accumulators(self, series: Ints) -> Ints:
         """All the accumulators that these series read."""
         return series
@@ -212,7 +192,6 @@ class SequentialTest(SpanStatistics, Evidence):
         return SeriesTicks(owner, new.tick).where(owner >= 0)
 
     def components(self) -> dict[str, object]:
-
         components: dict[str, object] = {"state": self.state, "ledger": self.time_buckets}
         components |= prefixed("bursts", self.allowance.components())
         return components | (prefixed("units", self.units.components()) if self.units else {})
@@ -244,17 +223,17 @@ class SequentialTest(SpanStatistics, Evidence):
         label stands for.
         """
 
-        def enter(time_buckets: TimeBuckets, points: Points, chosen: Mask | None) -> None:
-            some = slice(None) if chosen is None or chosen.all() else chosen
-            kept = Points._make(column[some] for column in points)
+        def add_to(time_buckets: TimeBuckets, points: Points, chosen: Mask | None) -> None:
+            some = slice(None) if chosen is None else marked(chosen)
+            kept = points.where(some)
             time_buckets.enter(kept, partial(sums, kept, some))
 
-        enter(self.time_buckets, points, live := self.live(points))
+        add_to(self.time_buckets, points, live := self.live(points))
         if self.units and (unit := self.constraint.unit):
             owners = PointUnits.of(units_of, unit) if isinstance(units_of, Rows) else units_of
             owners = owners or PointUnits.nobody(len(points.accumulator))
             live = np.ones(len(points.accumulator), bool) if live is None else live
-            return self.units.add(points, owners, part, live, self.influence, enter, weight)
+            return self.units.add(points, owners, part, live, self.influence, add_to, weight)
         return dict.fromkeys(self.limit.sides, points)
 
     def live(self, points: Points) -> Mask | None:
@@ -280,9 +259,8 @@ class SequentialTest(SpanStatistics, Evidence):
         return start, self.single_span_log_alpha(series, start) * dispersion
 
     def window_start(self, series: Ints, now: float) -> Floats:
-        oldest = oldest_reported(
-            self.time_buckets, self.accumulators_by_series, series, now - self.context.lag
-        )
+        clock = now - self.context.lag
+        oldest = oldest_reported(self.time_buckets, self.accumulators_by_series, series, clock)
         return np.maximum(oldest, self.state["floor"][series])
 
     def accumulators_by_series(self, series: Ints) -> Iterator[tuple[Ints, Ints]]:
@@ -324,17 +302,17 @@ class SequentialTest(SpanStatistics, Evidence):
         newest = self.time_buckets.newest(accumulators)
         zeros = np.zeros(len(accumulators))
         points = Points(accumulators, newest, zeros + now, zeros, zeros, zeros > 0).where(newest > -np.inf)
-        self.enter(
-            points, None, lambda *chosen: np.zeros((chosen[-1], self.time_buckets.width)), self._part_names[0]
-        )
+
+        def no_sums(points: Points, chosen: Mask | slice, cell: Ints, cells: int) -> Floats:
+            return np.zeros((cells, self.time_buckets.width))
+
+        self.enter(points, None, no_sums, self._part_names[0])
 
     def _note_first_buckets(self, new: Cells) -> None:
         owner = self.owners(new.accumulator)
-        owned = np.flatnonzero(owner >= 0)
-        self.firsts = FirstBuckets(
-            self.state["first"].copy(), SeriesTicks(owner, new.tick).where(owned), new.bucket[owned]
-        )
-        np.minimum.at(self.state["first"], owner[owned], new.bucket[owned])
+        steps, bucket = SeriesTicks(owner, new.tick).where(owner >= 0), new.bucket[owner >= 0]
+        self.firsts = FirstBuckets(self.state["first"].copy(), steps, bucket)
+        np.minimum.at(self.state["first"], steps.series, bucket)
 
     def measure_climbs(self, climbs: list[Climb]) -> None:
         self._climbs = climbs
@@ -376,8 +354,3 @@ class SequentialTest(SpanStatistics, Evidence):
         self.allowance.retire(accumulators)
         if self.units:
             self.units.drop(accumulators)
-
-    def cutoffs(self, accumulators: Ints) -> Floats:
-        """For each accumulator, the time before which its evidence is discarded."""
-        floors: Floats = np.append(self.state["floor"], -np.inf)[self.owners(accumulators)]
-        return floors

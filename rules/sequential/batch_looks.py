@@ -70,19 +70,15 @@ class BatchLooks:
             spans, self.span_sums, evidence.accumulators_by_series, steps, clock, newest, first
         )
         starts = spans.starts(newest, extended=bool((oldest < spans.oldest(clock)).any()))
-        usable = (
-            starts >= np.maximum(evidence.earliest(span_sums, steps, oldest), since[steps.series])[:, None]
-        )
+        earliest = np.maximum(evidence.earliest(span_sums, steps, oldest), since[steps.series])
+        usable = starts >= earliest[:, None]
         if evidence.min_span:
             end = span_sums.last_bucket(newest, steps.tick)
             length = end[:, None] - np.maximum(starts, first[:, None])
             usable &= length >= evidence.min_span
         # Matured spans are not mixed over start times, so they get the plain allocation.
-        span_alphas = (
-            Spans.log_alphas(spans, starts)
-            if isinstance(span_sums, MaturedSpanSums)
-            else spans.log_alphas(starts)
-        )
+        matured = isinstance(span_sums, MaturedSpanSums)
+        span_alphas = Spans.log_alphas(spans, starts) if matured else spans.log_alphas(starts)
         log_alpha = span_alphas - np.log(evidence.context.slot_cost(steps.series))[:, None]
         return Looks(span_sums, *steps, starts, np.where(usable, log_alpha, -np.inf))
 
@@ -103,6 +99,7 @@ class BatchLooks:
         return looks._replace(span_sums=looks.span_sums.over(self.tested_sums(side)))
 
     def tested_sums(self, side: int) -> SpanSums:
+        """The sums of the events that must prove a violation on this side."""
         return self._units.span_sums(side) if self._units and side in self._units.thinned else self.span_sums
 
     def accumulator_sums(self, steps: SeriesTicks, start: Floats, some: Ints, accumulators: Ints) -> Floats:

@@ -59,9 +59,8 @@ class ChangeSearch:
             found, done = self._next_changes(steps)
             changes += found
             steps = steps.where(steps.tick > done[steps.series])
-        self.excursions.note_tolerated(
-            self._batch.steps.where(run_ends(run_starts(self._batch.steps.series)))
-        )
+        is_last = run_ends(run_starts(self._batch.steps.series))
+        self.excursions.note_tolerated(self._batch.steps.where(is_last))
         return changes
 
     def _next_changes(self, steps: SeriesTicks) -> tuple[list[Change], Floats]:
@@ -131,13 +130,11 @@ class ChangeSearch:
         steps = steps.where(among & (steps.tick < first[steps.series]))
         if not len(steps.series):
             return
-        batch, maturity = self._batch, self._evidence.context.maturity
+        batch, tests, maturity = self._batch, self._tests, self._evidence.context.maturity
 
         def hits_in(sums: SpanSums, chosen: Mask, test: Test) -> SeriesTicks:
-            candidates = steps.where(chosen & (steps.tick < first[steps.series]))
-            return first_hits(
-                candidates, lambda at: test(side, limit[at.series], batch.looks(sums, at, since))
-            )
+            untried = steps.where(chosen & (steps.tick < first[steps.series]))
+            return first_hits(untried, lambda at: test(side, limit[at.series], batch.looks(sums, at, since)))
 
         def found(sums: SpanSums, chosen: Mask) -> _Hits:
             hits = hits_in(sums, chosen, test)
@@ -147,14 +144,11 @@ class ChangeSearch:
         # While the delay of labels may depend on their value, only matured spans are tested.
         waiting = maturity.wait(steps.tick) > 0 if maturity else np.zeros(len(steps.tick), bool)
         # The screen bounds only the spans that reach the newest event.
-        possible = (
-            np.ones_like(waiting) if past else self._tests.worth_testing(steps, side, limit, since, test)
-        )
+        possible = np.ones_like(waiting) if past else tests.worth_testing(steps, side, limit, since, test)
         sums = past(batch.span_sums, self._evidence.spans) if past else batch.span_sums
         yield found(sums, possible & ~waiting)
         if maturity and waiting.any() and not past:
             yield found(batch.matured, waiting)
-            if test == self._tests.opens and len(
-                hits_in(sums, possible & waiting, self._tests.proved).series
-            ):
+            # Report it if the immature labels would have proved what the matured ones do not yet.
+            if test == tests.opens and len(hits_in(sums, possible & waiting, tests.proved).series):
                 maturity.withhold()

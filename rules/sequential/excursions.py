@@ -12,6 +12,8 @@ from rules.stats.evaluation_points import SeriesTicks
 
 
 class Excursions:
+    """Collects and measures the excursions of one batch."""
+
     def __init__(self, batch: BatchLooks, tests: IncidentConditions) -> None:
         self._batch, self._tests, self._evidence = batch, tests, batch.evidence
         self._state, self._allowance = batch.evidence.state, batch.evidence.allowance
@@ -41,11 +43,9 @@ class Excursions:
             steps = SeriesTicks(*(np.concatenate(columns) for columns in zip(*found, strict=True)))
             steps = steps.where((steps.tick < first[steps.series]) & (steps.tick <= horizon))
             for looks in self._batch.in_blocks(self._allowance.unnoticed(steps)):
-                weights = self._evidence.violation_evidence(
-                    looks, side, self._batch.limit_end(side)[looks.series]
-                )
-                start = looks.start_of(weights.argmax(axis=1))
-                self._bursts += self._measured("burst", SeriesTicks(looks.series, looks.tick), side, start)
+                limit = self._batch.limit_end(side)[looks.series]
+                heaviest = self._evidence.violation_evidence(looks, side, limit).argmax(axis=1)
+                self._bursts += self._measured("burst", looks.steps, side, looks.start_of(heaviest))
 
     def note_tolerated(self, last: SeriesTicks) -> None:
         """Record which series would be violated at their last step if they had no burst allowance."""
@@ -65,9 +65,8 @@ class Excursions:
         """An excursion for each step, with the count and the figure of its events from `start` on."""
         evidence = self._evidence
         for some, accumulators in evidence.compared(steps.series, side, False) if len(start) else ():
-            counts = evidence.moments(self._batch.accumulator_sums(steps, start, some, accumulators), side)[
-                ..., :2
-            ]
+            sums = self._batch.accumulator_sums(steps, start, some, accumulators)
+            counts = evidence.moments(sums, side)[..., :2]
             span = self._batch.span_sums, accumulators, steps.tick[some], start[some, None]
             n, hits = np.moveaxis(evidence.span_counts(*span, counts[:, None])[:, 0], -1, 0)
             means = np.where(n > 0, hits / np.maximum(n, 1e-9), np.nan)

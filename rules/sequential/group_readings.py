@@ -35,6 +35,7 @@ class GroupReading(NamedTuple):
 
 
 def read_groups(test: GroupTest, series: Ints, now: float) -> list[GroupReading]:
+    """The reading of each series over its window."""
     found: dict[int, GroupReading] = {}
     start, log_alpha = test.window(series, now)
     for part, accumulators in test.blocks(series):
@@ -42,9 +43,8 @@ def read_groups(test: GroupTest, series: Ints, now: float) -> list[GroupReading]
         latest = np.full(len(part), np.inf)
         stats = test.completed(accumulators, sums, latest, test.spans.bucket(start[part, None]))[:, 0]
         since = test.since(series[part], start[part])
-        found.update(
-            zip(part.tolist(), _block(test, accumulators, stats, log_alpha[part], since), strict=True)
-        )
+        readings = _block(test, accumulators, stats, log_alpha[part], since)
+        found.update(zip(part.tolist(), readings, strict=True))
     return [found[index] for index in range(len(series))]
 
 
@@ -118,9 +118,8 @@ def _extremes(test: GroupTest, stats: Floats, worst: dict[int, Floats], log_alph
         (sign,) = test.limit.sides  # -1 for a ratio, which is shown as bottom over top
         observed, possible = {sign: (top, bottom)}, {sign: np.divmod(most.argmax(axis=1), len(slots))}
     estimate = contrast.distance(means[series, top], means[series, bottom])
-    return _Extremes(
-        contrast.figure(sign * np.array([estimate, *(lower, upper)[::sign]])), observed, possible
-    )
+    figures = contrast.figure(sign * np.array([estimate, *(lower, upper)[::sign]]))
+    return _Extremes(figures, observed, possible)
 
 
 def _reading(

@@ -16,13 +16,22 @@ from rules.sequential.base import Finding, SequentialTest
 from rules.sequential.pair_terms import NEGLIGIBLE, SUSPECTS, PairTerms, centre, suspect_pairs
 from rules.sequential.units.cluster_test import ClusterMeans, log_evidence
 from rules.sequential.units.hourly_cap import influence
-from rules.stats import e_values, sufficient_statistics
-from rules.stats.e_value_upper_bound import Ceiling
+from rules.stats import e_values
+from rules.stats.e_value_upper_bound import Ceiling, easiest_null_means
 from rules.stats.evaluation_points import Looks, SeriesTicks
 from rules.stats.macro_average import ClassLayout
 from rules.stats.numerics import logsumexp
-from rules.stats.span_sums import SpanSums
-from rules.stats.sufficient_statistics import COUNTS, N, Points
+from rules.stats.span_sums import CellLogEValues, SpanSums
+from rules.stats.sufficient_statistics import (
+    COUNTS,
+    SUM,
+    N,
+    Points,
+    at_worst,
+    for_clean_proof,
+    in_range,
+    width,
+)
 from rules.stats.time_buckets import Cells
 from rules.stats.two_sample import Contrast, max_log_e_value, mean, split_bounds
 from rules.wording.unusable_values import out_of_range_cause
@@ -33,8 +42,7 @@ _SPARSEST = 100  # with more slots than this for each new cell, a table of all s
 
 
 class GroupTest(SequentialTest):
-    """The test of `rules.stats.two_sample`. A series has one accumulator for each group, in a numbered
-    *slot*.
+    """The test of `rules.stats.two_sample`. A series has an accumulator for each group, in a numbered *slot*.
 
     A `signed` test has two groups, and its figure compares the first with the second. Otherwise the figure
     compares the two groups that lie furthest apart, and a ratio is inverted so that it is at most 1.
@@ -75,7 +83,9 @@ class GroupTest(SequentialTest):
         """A hook to add the statistics of values that have no time, and so lie in every span."""
         return stats
 
-    def completed(self, accumulators: Ints, sums: Floats, tick: Floats, starts: Floats) -> Floats:
+    def completed(
+        self, accumulators: Ints, sums: Floats, tick: Floats, starts: Floats, until: Floats | None = None
+    ) -> Floats:
         return self.with_timeless(accumulators[:, None], self.statistics(sums))
 
     def against_model(self, stats: Floats, side: int) -> Floats:
@@ -95,11 +105,11 @@ class GroupTest(SequentialTest):
         distinct, index = np.unique(series, return_inverse=True)
         members = self.members(distinct)
         used = ((members != NO_ACCUMULATOR) * np.arange(1, members.shape[1] + 1)).max(axis=1, initial=2)
-        widths = np.minimum(2 ** np.ceil(np.log2(used)).astype(int), members.shape[1])
-        for width in np.unique(widths).tolist():
-            alike = np.flatnonzero(widths[index] == width)
-            for part in np.array_split(alike, min(len(alike), len(alike) * width // at_once + 1)):
-                yield part, members[index[part], :width]
+        widths = np.minimum(2 ** np.ceil(np.log2(used)).astype(int), members.shape[1])  # powers of two
+        for slots in np.unique(widths).tolist():
+            alike = np.flatnonzero(widths[index] == slots)
+            for part in np.array_split(alike, min(len(alike), len(alike) * slots // at_once + 1)):
+                yield part, members[index[part], :slots]
 
     def distance(self, figure: Floats, side: int) -> Floats:
         """How far the top group may lie above the bottom one, if `figure` is the limit on this side."""
@@ -109,9 +119,8 @@ class GroupTest(SequentialTest):
         """A recovery depends only on the pair that the incident is about."""
         for part, accumulators in self.blocks(series):
             if recovery and not self.signed:
-                accumulators = np.take_along_axis(
-                    accumulators, self.incident_pair(series[part], side), axis=1
-                )
+                pair = self.incident_pair(series[part], side)
+                accumulators = np.take_along_axis(accumulators, pair, axis=1)
             yield part, accumulators
 
     def overshoot(self, low: Floats, high: Floats, side: int, limit: Floats) -> Floats:
@@ -129,8 +138,8 @@ class GroupTest(SequentialTest):
         return show_number(float(figure), self.constraint.in_percent(self.context.schema))
 
     def timeless_counts(self, accumulators: Ints, tick: Floats) -> Floats:
-        empty = np.zeros((*accumulators.shape, sufficient_statistics.width(self.binary)))
-        return self.with_timeless(accumulators, empty)[..., [N, sufficient_statistics.SUM]]
+        empty = np.zeros((*accumulators.shape, width(self.binary)))
+        return self.with_timeless(accumulators, empty)[..., [N, SUM]]
 
     def influence(self, points: Points, side: int) -> Floats:
         """There is no single null mean, so a value is measured from the far end of the range.
@@ -145,19 +154,13 @@ class GroupTest(SequentialTest):
 
     def across_units(self, series: int, side: int, means: Callable[[Ints, str], ClusterMeans]) -> float:
         (accumulators,) = self.members(np.array([series]))
-        if self.signed:
-            tops, bottoms = np.array([[0], [1]])[::side]
-        else:
-            tops, bottoms = np.nonzero(
-                (accumulators != NO_ACCUMULATOR)[:, None] & (accumulators != NO_ACCUMULATOR)
-            )
+        used = accumulators != NO_ACCUMULATOR
+        tops, bottoms = np.array([[0], [1]])[::side] if self.signed else np.nonzero(used[:, None] & used)
         found = self.clustered(accumulators, means)
         distance = self.distance(np.full(found.mean[tops].shape, self.limit.sides[side]), side)
         slope, offset = self.contrast.linear_form(distance, found.mean[bottoms])
         excess = found.mean[tops] - slope * found.mean[bottoms] - offset
-        cost = self.pair_cost(
-            np.maximum(tops, bottoms), np.full(len(tops), (accumulators != NO_ACCUMULATOR).sum())
-        )
+        cost = self.pair_cost(np.maximum(tops, bottoms), np.full(len(tops), used.sum()))
         best = -math.inf
         # Only the pairs that lie furthest apart are tested. Leaving pairs out is conservative.
         for pair in np.argsort(-np.nan_to_num(excess, nan=-1).max(axis=1))[: SUSPECTS**2].tolist():
@@ -178,14 +181,11 @@ class GroupTest(SequentialTest):
         return newest
 
     def violation_evidence(self, looks: Looks, side: int, limit: Floats) -> Floats:
-        spans = looks.starts.shape[1]
-        evidence, distance = np.full(looks.starts.shape, -np.inf), self.distance(limit, side)
-        for part, accumulators in self.blocks(looks.series):
-            stats = self._stats(looks, part, accumulators)
-            close = self._could_pass(stats, looks.log_alpha[part], distance[part])
-            if len(part := part[close]):
-                terms = self._terms(stats[close], looks.log_alpha[part], side, distance[part])
-                evidence[part] = terms.by_span(self.contrast, distance[part], spans)
+        evidence = np.full(looks.starts.shape, -np.inf)
+        for part, _, stats, log_alpha, distance in self._look_blocks(looks, side, limit):
+            if (close := self._could_pass(stats, log_alpha, distance)).any():
+                terms = self._terms(stats[close], log_alpha[close], side, distance[close])
+                evidence[part[close]] = terms.by_span(self.contrast, distance[close], stats.shape[1])
         return evidence
 
     def _could_pass(self, stats: Floats, log_alpha: Floats, distance: Floats) -> Mask:
@@ -199,35 +199,28 @@ class GroupTest(SequentialTest):
         look, span = np.nonzero(differs := np.diff(events, axis=1, prepend=np.nan) != 0)
         cells = stats[look, span]
         top, bottom = self.contrast.around(centre(cells), distance[look])
-        cusum = max_log_e_value(cells, 1, top) + max_log_e_value(cells, -1, bottom)
-        return logsumexp(log_alpha + cusum[np.cumsum(differs) - 1].reshape(differs.shape)) >= -0.01
+        bound = max_log_e_value(cells, 1, top) + max_log_e_value(cells, -1, bottom)
+        return logsumexp(log_alpha + bound[np.cumsum(differs) - 1].reshape(differs.shape)) >= -0.01
 
     def recovery_evidence(self, looks: Looks, side: int, limit: Floats) -> Floats:
         """The incident's pair must be proved within the limit, in a span where no pair's e-value passes 1."""
-        spans = looks.starts.shape[1]
-        evidence, distance = np.full(looks.starts.shape, -np.inf), self.distance(limit, side)
-        for part, accumulators in self.blocks(looks.series):
-            stats = self._stats(looks, part, accumulators)
-            slots = self.incident_pair(looks.series[part], side)
-            every = np.arange(len(part))
-            high, low = (
-                sufficient_statistics.at_worst(stats[every, :, slots[:, i]], end)
-                for i, end in enumerate((1, -1))
-            )
+        evidence, spans = np.full(looks.starts.shape, -np.inf), looks.starts.shape[1]
+        for part, accumulators, stats, log_alpha, distance in self._look_blocks(looks, side, limit):
+            slots, every = self.incident_pair(looks.series[part], side), np.arange(len(part))
+            high, low = at_worst(stats[every, :, slots[:, 0]], 1), at_worst(stats[every, :, slots[:, 1]], -1)
             cost = self.pair_cost(slots.max(axis=1), (accumulators != NO_ACCUMULATOR).sum(axis=1))
-            log_alpha = looks.log_alpha[part] - np.log(cost)[:, None]
-            inside = self.contrast.distance(mean(high), mean(low)) < distance[part, None]
-            look, span = np.nonzero(
-                inside & (np.minimum(high[..., N], low[..., N]) > 0) & (log_alpha > -np.inf)
-            )
-            terms = PairTerms(
-                look, span, slots[look], low[look, span], high[look, span], log_alpha[look, span]
-            )
-            found = terms.by_span(self.contrast, -distance[part], spans)
+            log_alpha = log_alpha - np.log(cost)[:, None]
+            inside = self.contrast.distance(mean(high), mean(low)) < distance[:, None]
+            has_events = np.minimum(high[..., N], low[..., N]) > 0
+            look, span = np.nonzero(inside & has_events & (log_alpha > -np.inf))
+            # To prove that a pair is within the limit, its two groups swap roles.
+            top, bottom = low[look, span], high[look, span]
+            terms = PairTerms(look, span, slots[look], top, bottom, log_alpha[look, span])
+            found = terms.by_span(self.contrast, -distance, spans)
             if not self.signed and found.max() > NEGLIGIBLE:
-                others = self._terms(stats, np.where(found > -np.inf, 0.0, -np.inf), side, distance[part])
+                others = self._terms(stats, np.where(found > -np.inf, 0.0, -np.inf), side, distance)
                 others = others._replace(log_alpha=np.zeros(len(others.look)))
-                found[others.by_span(self.contrast, distance[part], spans) > 0] = -np.inf
+                found[others.by_span(self.contrast, distance, spans) > 0] = -np.inf
             evidence[part] = found
         return evidence
 
@@ -238,20 +231,21 @@ class GroupTest(SequentialTest):
 
         The means are chosen around the groups' centre, which keeps both factors low.
         """
-        series = steps.series[run_starts(steps.series)]
-        if len(steps.series) < 4 * len(series) or self.layout:
+        if steps.too_few_to_screen or self.layout:
             return np.ones(len(steps.series), bool)
         possible = np.empty(len(steps.series), bool)
         late = np.unique(span_sums.late.accumulator)
         distance = self.distance(limit, side) * (-1 if recovery else 1)
         enough = self.evidence_needed(steps.series)
         for part, accumulators in self.blocks(steps.series, 256 * _AT_ONCE):
+            # `some` and `members` have one row for each series of the block. `row` gives that of each step.
             firsts = run_starts(steps.series[part])
             some, members, row = steps.series[part][firsts], accumulators[firsts], np.cumsum(firsts) - 1
             if recovery:
                 members = np.take_along_axis(members, self.incident_pair(some, side)[:, ::-1], axis=1)
             elif self.signed:
                 members = members[:, ::side]
+            # The accumulators that may be the top group, and those that may be the bottom one.
             ends = (members[:, :1], members[:, 1:]) if recovery or self.signed else (members, members)
             starts = np.repeat(np.maximum(since[some], -(2.0**36)), members.shape[1])[:, None]
             totals = span_sums.sums(members.ravel(), np.full(members.size, np.inf), starts)
@@ -267,7 +261,9 @@ class GroupTest(SequentialTest):
     def ceiling(self, series: Ints, new: Cells) -> Floats:
         """As in `worth_testing`, this bounds the e-value by its value at one pair of allowed means."""
         members = self.members(series)
-        if members.size > _SPARSEST * len(new.accumulator) or not self._all_in_cells(members):
+        # The bound needs statistics that are simply the sums of cells, unlike a macro average or a reference.
+        all_in_cells = not self.layout and members.min() >= NO_ACCUMULATOR
+        if members.size > _SPARSEST * len(new.accumulator) or not all_in_cells:
             return super().ceiling(series, new)
         size = max(members.max(), new.accumulator.max()) + 2  # the last stands for `NO_ACCUMULATOR`
         ceiling = Ceiling(self.time_buckets.kept(members, COUNTS), new, size, self.binary)
@@ -277,17 +273,11 @@ class GroupTest(SequentialTest):
             means = self.contrast.around(middle, self.distance(np.full(len(series), end), side))
             both = np.zeros(len(series))
             for accumulators, direction, at in zip(ends, (1, -1), means, strict=True):
-                # An accumulator that series share gets the null mean that gives the highest bound.
-                null_mean = np.full(size, float(direction > 0))
-                furthest = np.minimum if direction > 0 else np.maximum
-                furthest.at(null_mean, accumulators.ravel(), at.repeat(accumulators.shape[1]))
+                each = at.repeat(accumulators.shape[1])
+                null_mean = easiest_null_means(size, accumulators.ravel(), each, direction)
                 both += ceiling.against(direction, null_mean)[accumulators].max(axis=1)
             highest = np.maximum(highest, both)
         return highest
-
-    def _all_in_cells(self, members: Ints) -> bool:
-        """Whether the statistics of these slots are simply the sums of their cells."""
-        return not (self.layout or members.min() < NO_ACCUMULATOR)
 
     def _cusum(
         self,
@@ -303,39 +293,28 @@ class GroupTest(SequentialTest):
         """For each step, the highest CUSUM among the accumulators of its series, against the null mean `at`.
 
         `accumulators`, `at` and `since` have one row for each series, and `row` and `tick` one entry for each
-        step. An accumulator that series share is tested against the mean that gives it the highest CUSUM.
+        step.
         """
         known = accumulators >= 0
         size, rows = int(accumulators.max(initial=0)) + 1, np.nonzero(known)[0]
-        null_mean, start = np.full(size, 1.0 if side > 0 else 0.0), np.full(size, np.inf)
-        (np.minimum if side > 0 else np.maximum).at(null_mean, accumulators[known], at[rows])
+        null_mean = easiest_null_means(size, accumulators[known], at[rows], side)
+        start = np.full(size, np.inf)
         np.minimum.at(start, accumulators[known], since[rows])
-
-        def view(sums: Floats) -> Floats:
-            return sufficient_statistics.at_worst(sums, -side) if recovery else sums
-
-        by_cell = span_sums.cusum(
-            accumulators[known],
-            start,
-            lambda accumulator, sums: e_values.cell_log_e_values(view(sums), side, null_mean, accumulator),
-        )
+        by_cell = span_sums.cusum(accumulators[known], start, cell_log_e_values(side, null_mean, recovery))
         last = span_sums.position(accumulators[row], tick[:, None]) - 1
         cusum = np.where(span_sums.cells.accumulator[last] == accumulators[row], by_cell[last], 0)
-        timeless = view(
-            self.with_timeless(accumulators, np.zeros((*accumulators.shape, span_sums.cells.sums.shape[1])))
-        )
+        timeless = self.with_timeless(accumulators, np.zeros((*accumulators.shape, self.time_buckets.width)))
+        timeless = at_worst(timeless, -side) if recovery else timeless
         cusum += e_values.log_e_values(timeless, side, at[:, None]).max(axis=-1, initial=0)[row]
         highest: Floats = cusum.max(axis=1)
         return highest
 
     def prove(self, looks: Looks, side: int, limit: Floats, heaviest: Ints) -> list[Finding]:
         findings: dict[int, Finding] = {}
-        for part, accumulators in self.blocks(looks.series):
-            stats, distance = self._stats(looks, part, accumulators), self.distance(limit[part], side)
-            terms = self._terms(stats, looks.log_alpha[part], side, distance)
-            evidence = np.where(
-                terms.span == heaviest[part][terms.look], terms.evidence(self.contrast, distance), -np.inf
-            )
+        for part, _, stats, log_alpha, distance in self._look_blocks(looks, side, limit):
+            terms = self._terms(stats, log_alpha, side, distance)
+            in_heaviest = terms.span == heaviest[part][terms.look]
+            evidence = np.where(in_heaviest, terms.evidence(self.contrast, distance), -np.inf)
             order = np.lexsort((-evidence, terms.look))
             best = terms.where(order[run_starts(terms.look[order])])  # the strongest pair of each look
             spans = stats[best.look, best.span]
@@ -356,13 +335,11 @@ class GroupTest(SequentialTest):
     def clean_evidence(self, looks: Looks, side: int, limit: Floats, missing: bool) -> Floats:
         """In each pair, the top group's missing values count as low and the bottom group's as high."""
         evidence = np.empty(len(looks.series))
-        for part, accumulators in self.blocks(looks.series):
-            stats, distance = self._stats(looks, part, accumulators), self.distance(limit[part], side)
-            terms = self._terms(sufficient_statistics.in_range(stats), looks.log_alpha[part], side, distance)
+        for part, _, stats, log_alpha, distance in self._look_blocks(looks, side, limit):
+            terms = self._terms(in_range(stats), log_alpha, side, distance)
             if missing:
                 top, bottom = stats[terms.look, terms.span, terms.slots.T]
-                top = sufficient_statistics.for_clean_proof(top, 1, missing)
-                bottom = sufficient_statistics.for_clean_proof(bottom, -1, missing)
+                top, bottom = for_clean_proof(top, 1, missing), for_clean_proof(bottom, -1, missing)
                 apart = self.contrast.distance(mean(top), mean(bottom)) > distance[terms.look]
                 terms = terms._replace(top=top, bottom=bottom).where(apart)
             evidence[part] = logsumexp(terms.by_span(self.contrast, distance, stats.shape[1]))
@@ -376,12 +353,25 @@ class GroupTest(SequentialTest):
             rejected, kept = np.where(passed, middle, rejected), np.where(passed, kept, middle)
         return rejected
 
-    def _stats(self, looks: Looks, part: Ints, accumulators: Ints) -> Floats:
-        """The statistics of some looks, with the axes (look, span, slot, column)."""
-        return self.span_stats(looks.span_sums, accumulators, looks.tick[part], looks.starts[part])
+    def _look_blocks(
+        self, looks: Looks, side: int, limit: Floats
+    ) -> Iterator[tuple[Ints, Ints, Floats, Floats, Floats]]:
+        """The `blocks` of the looks' series, each with its `span_stats`, log alphas and allowed distances."""
+        for part, accumulators in self.blocks(looks.series):
+            stats = self.span_stats(looks.span_sums, accumulators, looks.tick[part], looks.starts[part])
+            yield part, accumulators, stats, looks.log_alpha[part], self.distance(limit[part], side)
 
     def _terms(self, stats: Floats, log_alpha: Floats, side: int, distance: Floats) -> PairTerms:
-        only = [0, 1][::side] if self.signed else None
-        return suspect_pairs(
-            self.contrast, self.against_model(stats, side), log_alpha, distance, only, self.pair_cost
-        )
+        """The pairs of groups that may prove a violation on this side."""
+        stats, only = self.against_model(stats, side), [0, 1][::side] if self.signed else None
+        return suspect_pairs(self.contrast, stats, log_alpha, distance, only, self.pair_cost)
+
+
+def cell_log_e_values(side: int, null_mean: Floats, recovery: bool) -> CellLogEValues:
+    """The increments of one group's CUSUM. For a recovery, unusable values count against the bet."""
+
+    def increments(accumulator: Ints, sums: Floats) -> Floats:
+        stats = at_worst(sums, -side) if recovery else sums
+        return e_values.cell_log_e_values(stats, side, null_mean, accumulator)
+
+    return increments

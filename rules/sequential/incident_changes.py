@@ -31,10 +31,8 @@ class IncidentChanges:
         findings = evidence.prove(looks, side, limit[series], heaviest)
         start = looks.start_of(heaviest)
         since = evidence.since(series, np.maximum(start, state["floor"][series]), looks.tick).tolist()
-        steps = SeriesTicks(series, looks.tick)
-        dispersion = self._allowance.dispersion(
-            steps, partial(self._batch.accumulator_sums, steps, start)
-        ).tolist()
+        steps = looks.steps
+        dispersion = self._allowance.dispersion(steps, partial(self._batch.accumulator_sums, steps, start))
         opening = state["side"][series] == 0
         newest = evidence.newest(looks.span_sums, steps)
         # One clean proof is enough, so a later one cannot bring doubts back.
@@ -51,7 +49,7 @@ class IncidentChanges:
         self._note_opened(steps.where(opening), np.array(since)[opening])
         changes = []
         for look, (proof, details, _) in enumerate(findings):
-            proof = replace(self._widened(proof, side, dispersion[look]), since=since[look])
+            proof = replace(self._widened(proof, side, float(dispersion[look])), since=since[look])
             event: Literal["opened", "worse"] = "opened" if opening[look] else "worse"
             at = float(looks.tick[look])
             changes.append(
@@ -92,6 +90,7 @@ class IncidentChanges:
         return [Change(series, "closed", at, why=why) for series, at in closings]
 
     def _note_opened(self, steps: SeriesTicks, since: Floats) -> None:
+        """Keep the burst allowance from learning from the days of these new incidents, from `since` on."""
         first_day = np.zeros(len(self._state), np.int64)
         first_day[steps.series] = since // DAY
         for day in np.unique(days := day_of(steps.tick)).tolist():

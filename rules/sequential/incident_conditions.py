@@ -1,14 +1,14 @@
 """The conditions under which an incident opens, gets a clean proof, or closes."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import TypeAlias
 
 import numpy as np
 
-from rules.core.frame import Floats, Ints, Mask
+from rules.core.frame import Floats, Mask
 from rules.model.proof_doubts import Doubt
 from rules.sequential.batch_looks import BatchLooks
-from rules.sequential.units.cluster_test import ClusterMeans
 from rules.stats.evaluation_points import Looks, SeriesTicks
 from rules.stats.numerics import logsumexp
 from rules.stats.truncated_spans import PastSpanSums
@@ -56,11 +56,9 @@ class IncidentConditions:
 
     def opens(self, side: int, limit: Floats, looks: Looks) -> Mask:
         """As `proved`. It also adds to `unusual`."""
-        beyond, unusual = self._allowance.of_tested_events(side).violates(
-            self._batch.tested(looks, side), side, limit
-        )
+        beyond, unusual = self._beyond_allowance(side, limit, looks)
         proved = self.proved_if_independent(side, limit, looks, beyond | unusual)
-        self.unusual[side].append(SeriesTicks(looks.series, looks.tick).where(proved & ~beyond))
+        self.unusual[side].append(looks.steps.where(proved & ~beyond))
         return proved & beyond
 
     def opens_in_backfill(self, side: int, limit: Floats, looks: Looks) -> Mask:
@@ -69,10 +67,11 @@ class IncidentConditions:
 
     def proved(self, side: int, limit: Floats, looks: Looks) -> Mask:
         """The looks at which a violation is proved, and goes beyond the burst allowance."""
-        beyond, _ = self._allowance.of_tested_events(side).violates(
-            self._batch.tested(looks, side), side, limit
-        )
+        beyond, _ = self._beyond_allowance(side, limit, looks)
         return self.proved_if_independent(side, limit, looks, beyond)
+
+    def _beyond_allowance(self, side: int, limit: Floats, looks: Looks) -> tuple[Mask, Mask]:
+        return self._allowance.of_tested_events(side).violates(self._batch.tested(looks, side), side, limit)
 
     def proved_if_independent(self, side: int, limit: Floats, looks: Looks, among: Mask) -> Mask:
         """The looks, of those in `among`, whose e-value proves a violation, with no allowance for bursts.
@@ -86,30 +85,23 @@ class IncidentConditions:
         return passed
 
     def lasts_across_units(self, side: int, limit: Floats, looks: Looks) -> Mask:
-        """The second way to open an incident under `unit`, for harm that thinning hides. Its proof is never
-        clean.
+        """The second way to open an incident under `unit`, for harm that thinning hides.
 
-        All events must prove the violation, and so must the test of `cluster_test` over a day or more.
+        All events must prove the violation, and so must the test of `cluster_test` over a day or more. Such a
+        proof is never clean.
         """
         assert self._units
         evidence, context = self._evidence, self._evidence.context
         passed = self._batch.log_evidence(side, limit, looks) >= 0
         passed &= self._allowance.of_all_events(side).violates(looks, side, limit)[0]
-        clusters, first = self._units.clusters, evidence.firsts.at(looks.series, looks.tick)
-        test = next(iter(clusters.values()))
+        test, first = next(iter(self._units.clusters.values())), evidence.firsts.at(*looks.steps)
         threshold = test.threshold(evidence.constraint.false_alarm, len(evidence.limit.sides))
         needed = threshold + np.log(context.slot_cost(looks.series))
         for look in np.flatnonzero(passed).tolist():
             series, tick = int(looks.series[look]), float(looks.tick[look])
-            starts = test.starts(
-                tick - context.lag, first[look], self._state["floor"][series], evidence.min_span
-            )
-
-            def means(
-                accumulators: Ints, part: str, tick: float = tick, starts: Floats = starts
-            ) -> ClusterMeans:
-                return clusters[part].means(accumulators, tick, starts)
-
+            cutoff = self._state["floor"][series]
+            starts = test.starts(tick - context.lag, first[look], cutoff, evidence.min_span)
+            means = partial(self._units.cluster_means, tick, starts)
             passed[look] = len(starts) > 0 and evidence.across_units(series, side, means) >= needed[look]
         return passed
 
@@ -131,9 +123,8 @@ class IncidentConditions:
         since = looks._replace(span_sums=looks.span_sums.whole, log_alpha=log_alpha)
         passed &= self._batch.log_evidence(side, limit, since) < 0
         if not isinstance(looks.span_sums, PastSpanSums) and side in self._evidence.limit.sides:
-            passed[passed] = self._allowance.of_all_events(side).recovers(
-                looks.where(passed), side, limit[passed]
-            )
+            gate = self._allowance.of_all_events(side)
+            passed[passed] = gate.recovers(looks.where(passed), side, limit[passed])
         return passed
 
     def usual(self, side: int, limit: Floats, looks: Looks) -> Mask:
@@ -155,13 +146,13 @@ class IncidentConditions:
             doubts[Doubt.COLD_START] = self._allowance.cold(side, looks.tick)
         if not self._units:
             return doubts
+        # `lasting` marks the proofs that only `lasts_across_units` gives.
         tested, lasting = self._batch.tested(looks, side), ~self.proved(side, limit, looks)
         for doubt, applies in self._doubts_of_values(tested, side, limit).items():
             doubts[doubt] |= applies & ~lasting
-        if side in self._units.thinned:
-            tested = looks._replace(
-                span_sums=looks.span_sums.over(self._units.span_sums(side, anonymous=False))
-            )
+        if side in self._units.thinned:  # test again without the events that have no unit
+            named = self._units.span_sums(side, anonymous=False)
+            tested = looks._replace(span_sums=looks.span_sums.over(named))
         unnamed = self._batch.log_evidence(side, limit, tested) < 0
         # A proof may survive each doubt alone and still fail under both, so they are also applied together.
         for doubt, applies in self._doubts_of_values(tested, side, limit).items():

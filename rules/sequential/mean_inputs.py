@@ -87,6 +87,7 @@ def is_binary(of: Measured, schema: Schema) -> bool:
 
 
 def row_sizes(of: Measured, frame: Frame, schema: Schema) -> Floats | None:
+    """How many events each row stands for, or None if that is one each."""
     return of.total.evaluate(frame, schema.version) if isinstance(of, Counted) else None
 
 
@@ -102,7 +103,7 @@ def row_means(of: Measured, scale: Scale, rows: IncidentRows) -> Floats:
 
 
 def row_figure(of: Measured) -> str:
-    """What the plain mean of `row_means` is."""
+    """The name of the figure that the plain mean of `row_means` gives."""
     if not isinstance(of, NamedMetric):
         return f"mean of {of}"
     if of.average:
@@ -155,9 +156,8 @@ def as_points(rows: Rows, accumulator: Ints, x: Floats, n: Floats | None = None)
     beyond = (x < 0) | (x > 1)
     if rows.beyond.any():
         beyond |= rows.beyond & ~np.isnan(x)
-    return Points(
-        accumulator, rows.time, rows.tick, rows.sign if n is None else rows.sign * n, inside, beyond
-    )
+    events = rows.sign if n is None else rows.sign * n
+    return Points(accumulator, rows.time, rows.tick, events, inside, beyond)
 
 
 def plain_sums(binary: bool) -> Sums:
@@ -220,9 +220,8 @@ class MeanInputs:
             amount, total = rows.values(self._of.amount), rows.values(self._of.total)
             valid = np.isfinite(total) & (total >= 0)
             total = np.where(valid, total, 1)
-            count = np.where(valid, amount - total * self._scale.low, np.nan) / (
-                self._scale.high - self._scale.low
-            )
+            low, high = self._scale
+            count = np.where(valid, amount - total * low, np.nan) / (high - low)  # the sum of scaled values
             with np.errstate(all="ignore"):
                 x = count / total
             if self._counters:

@@ -6,21 +6,20 @@ import numpy as np
 
 from rules.core.frame import Floats, Ints, Mask
 from rules.core.quantities import show_number
-from rules.core.sorted_runs import run_starts
 from rules.model.bounded_constraint import Bounded
 from rules.model.evidence import Change, Context, Excess, Proof, Reading
 from rules.sequential.base import Finding, SequentialTest
 from rules.sequential.readings import check_mean, decide, whole_events
 from rules.sequential.units.cluster_test import ClusterMeans, log_evidence
 from rules.sequential.units.hourly_cap import influence
-from rules.stats import e_values, sufficient_statistics
+from rules.stats import e_values
 from rules.stats.alpha_allocation import MixedStarts
 from rules.stats.e_value_upper_bound import Ceiling
 from rules.stats.evaluation_points import Looks, SeriesTicks
 from rules.stats.numerics import logsumexp
 from rules.stats.span_sums import SpanSums
 from rules.stats.start_time_mixture import SLACK, StartTimeMixture
-from rules.stats.sufficient_statistics import BEYOND, COUNTS, SUM, N, Points
+from rules.stats.sufficient_statistics import BEYOND, COUNTS, SUM, N, Points, at_worst, for_clean_proof
 from rules.stats.time_buckets import Cells
 from rules.stats.unit_interval_scale import Scale
 from rules.wording.unusable_values import out_of_range_cause, unusable_details
@@ -50,6 +49,10 @@ class MeanTest(SequentialTest):
         self._log_weights = e_values.LOG_REGRESSION_WEIGHTS if context.timed else e_values.LOG_UNIFORM_WEIGHTS
         self._mixtures: dict[SpanSums, StartTimeMixture] = {}
 
+    def scaled_end(self, side: int) -> float:
+        """One end of the limit on the scale of [0, 1], which is that side's null mean."""
+        return float(self.scale.clipped(self.limit.sides[side]))
+
     def offending(self, x: Floats) -> Mask:
         """Which scaled values are themselves beyond the limit."""
         beyond = [side * x > side * self.scale.scaled(end) for side, end in self.limit.sides.items()]
@@ -58,19 +61,13 @@ class MeanTest(SequentialTest):
     def excess(self, counted: dict[int, Points]) -> tuple[Excess, ...]:
         """The input of the online multiplier, from the points that `record` returned for each side."""
         return tuple(
-            Excess(
-                side,
-                float(self.scale.clipped(self.limit.sides[side])),
-                points.x,
-                points.n,
-                (points.accumulator, points.tick),
-            )
+            Excess(side, self.scaled_end(side), points.x, points.n, (points.accumulator, points.tick))
             for side, points in counted.items()
         )
 
     def side_stats(self, sums: Floats, side: int, recovery: bool) -> Floats:
         """From stored sums, the statistics that test one side of the limit for a violation or a recovery."""
-        return sufficient_statistics.at_worst(sums, side) if recovery else sums
+        return at_worst(sums, side) if recovery else sums
 
     def moments(self, sums: Floats, side: int) -> Floats:
         return super().moments(self.side_stats(sums, side, False), side)
@@ -80,20 +77,16 @@ class MeanTest(SequentialTest):
         return beyond
 
     def show_figure(self, means: Floats, side: int) -> str:
-        return show_number(
-            float(self.scale.unscaled(means[0])), self.constraint.in_percent(self.context.schema)
-        )
+        figure = float(self.scale.unscaled(means[0]))
+        return show_number(figure, self.constraint.in_percent(self.context.schema))
 
     def influence(self, points: Points, side: int) -> Floats:
-        return influence(points.x, side, float(self.scale.clipped(self.limit.sides[side])), self.binary)
+        return influence(points.x, side, self.scaled_end(side), self.binary)
 
     def across_units(self, series: int, side: int, means: Callable[[Ints, str], ClusterMeans]) -> float:
         mean, residual, share = means(np.array([series]), self.part(side))
-        return log_evidence(
-            side * (mean - self.scale.clipped(self.limit.sides[side])),
-            side * residual * self.units_per_point,
-            share,
-        )
+        excess = side * (mean - self.scaled_end(side))
+        return log_evidence(excess, side * residual * self.units_per_point, share)
 
     def judge(self, now: float) -> list[Change]:
         changes, self._mixtures = super().judge(now), {}
@@ -111,9 +104,8 @@ class MeanTest(SequentialTest):
         direction = -side if recovery else side
 
         def evidence_of(sums: Floats, log_alpha: Floats, mean: Floats) -> Floats:
-            return e_values.span_evidence(
-                self.side_stats(sums, side, recovery), log_alpha, direction, mean, self._log_weights
-            )
+            stats = self.side_stats(sums, side, recovery)
+            return e_values.span_evidence(stats, log_alpha, direction, mean, self._log_weights)
 
         if self.binary:
             evidence = evidence_of(span_sums.sums(series, tick, starts), log_alpha, mean)
@@ -141,19 +133,15 @@ class MeanTest(SequentialTest):
         self, span_sums: SpanSums, steps: SeriesTicks, side: int, limit: Floats, since: Floats, recovery: bool
     ) -> Mask:
         """No span's e-value exceeds the CUSUM, which one pass computes for every tick."""
-        series = steps.series[run_starts(steps.series)]
-        if len(steps.series) < 4 * len(series):  # so few steps are cheaper to test than to screen
+        if steps.too_few_to_screen:
             return np.ones(len(steps.series), bool)
         mean, direction = self.scale.clipped(limit), -side if recovery else side
-        cusum = span_sums.cusum_at(
-            *steps,
-            since,
-            lambda accumulator, sums: e_values.cell_log_e_values(
-                self.side_stats(sums, side, recovery), direction, mean, accumulator
-            ),
-            SLACK,
-            self._log_weights,
-        )
+
+        def increments(accumulator: Ints, sums: Floats) -> Floats:
+            stats = self.side_stats(sums, side, recovery)
+            return e_values.cell_log_e_values(stats, direction, mean, accumulator)
+
+        cusum = span_sums.cusum_at(*steps, since, increments, SLACK, self._log_weights)
         possible: Mask = cusum >= self.evidence_needed(steps.series)
         return possible
 
@@ -162,9 +150,9 @@ class MeanTest(SequentialTest):
             return super().ceiling(series, new)
         cells = self.time_buckets.kept(series, None if self.binary else COUNTS), new
         highest = np.zeros(size := len(self.state))
-        for side, end in self.limit.sides.items():
+        for side in self.limit.sides:
             kept, new = (some._replace(sums=self.side_stats(some.sums, side, False)) for some in cells)
-            null_mean = np.full(size, self.scale.clipped(end))
+            null_mean = np.full(size, self.scaled_end(side))
             highest = np.maximum(highest, Ceiling(kept, new, size, self.binary).against(side, null_mean))
         return highest[series] + SLACK
 
@@ -172,37 +160,31 @@ class MeanTest(SequentialTest):
         tested = self.side_stats(self._tested_sums(looks, slice(None)), side, False)
         mean = self.scale.clipped(limit)
         start = looks.start_of(heaviest)
-        span = self.side_stats(
-            looks.span_sums.sums(looks.series, looks.tick, start[:, None])[:, 0], side, False
-        )
+        sums = looks.span_sums.sums(looks.series, looks.tick, start[:, None])[:, 0]
+        span = self.side_stats(sums, side, False)
         n, estimate = span[:, N], span[:, SUM] / span[:, N]
         # The bound that faces the limit uses all spans, and the other uses only the strongest.
         inner = e_values.furthest_rejected(tested, looks.log_alpha, side, mean, self._log_weights)
         inner = side * np.minimum(side * inner, side * estimate)
         outer = e_values.confidence_bound(span, self.single_span_log_alpha(looks.series, start), side)
-        figures = self.scale.unscaled(
-            np.array([estimate, np.minimum(inner, outer), np.maximum(inner, outer)])
-        )
-        return [
-            Finding(Proof(None, round(count), *row), {})
-            for count, row in zip(n.tolist(), figures.T.tolist(), strict=True)
-        ]
+        return [Finding(proof, {}) for proof in self.proofs(n, estimate, inner, outer)]
+
+    def proofs(self, n: Floats, estimate: Floats, inner: Floats, outer: Floats) -> list[Proof]:
+        """One proof for each look, from its scaled estimate and its two bounds in either order."""
+        scaled = np.array([estimate, np.minimum(inner, outer), np.maximum(inner, outer)])
+        rows = zip(n.tolist(), self.scale.unscaled(scaled).T.tolist(), strict=True)
+        return [Proof(None, round(count), *figures) for count, figures in rows]
 
     def clean_evidence(self, looks: Looks, side: int, limit: Floats, missing: bool) -> Floats:
-        tested = sufficient_statistics.for_clean_proof(
-            self.side_stats(self._tested_sums(looks, slice(None)), side, False), side, missing
-        )
-        return logsumexp(
-            e_values.span_evidence(
-                tested, looks.log_alpha, side, self.scale.clipped(limit), self._log_weights
-            )
-        )
+        tested = self.side_stats(self._tested_sums(looks, slice(None)), side, False)
+        clean, mean = for_clean_proof(tested, side, missing), self.scale.clipped(limit)
+        return logsumexp(e_values.span_evidence(clean, looks.log_alpha, side, mean, self._log_weights))
 
     def read(self, series: Ints, now: float) -> list[Reading]:
         start, log_alpha = self.window(series, now)
         stats = self.statistics(self.time_buckets.totals(series, start))
-        ends = {side: self.scale.clipped(end) for side, end in self.limit.sides.items()}
-        worst = {side: sufficient_statistics.at_worst(stats, side) for side in ends}
+        ends = {side: self.scaled_end(side) for side in self.limit.sides}
+        worst = {side: at_worst(stats, side) for side in ends}
         bounds = {
             side: e_values.confidence_bound(worst.get(side, stats), log_alpha, side) for side in (1, -1)
         }
@@ -212,11 +194,17 @@ class MeanTest(SequentialTest):
         ]
         holds, needs = decide(checks, can_hold=stats[:, BEYOND] < 0.5)
         estimate = stats[:, SUM] / np.maximum(stats[:, N], 1e-300)
-        figures = self.scale.unscaled(np.array([estimate, bounds[-1], bounds[1]]))
-        columns = (stats[:, :COUNTS], holds, figures.T, self.since(series, start), needs)
-        return [self.reading(*row) for row in zip(*(column.tolist() for column in columns), strict=True)]
+        figures = np.array([estimate, bounds[-1], bounds[1]])
+        return self.readings(stats, holds, figures, self.since(series, start), needs)
 
-    def reading(
+    def readings(
+        self, stats: Floats, holds: Mask, scaled: Floats, since: Floats, needs: Floats
+    ) -> list[Reading]:
+        """One reading for each series. `scaled` has rows for the estimate and the lower and upper bounds."""
+        columns = (stats[:, :COUNTS], holds, self.scale.unscaled(scaled).T, since, needs)
+        return list(map(self._one_reading, *(column.tolist() for column in columns)))
+
+    def _one_reading(
         self, counts: list[float], holds: bool, figures: list[float], since: float, needs: float
     ) -> Reading:
         details = unusable_details(counts, self._range_cause, self.audited)

@@ -1,22 +1,54 @@
-"""How a sequential test turns its stored sums into the statistics of a span."""
+"""How a sequential test's stored sums make up its series, and the statistics of their spans."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
 
 import numpy as np
 
 from rules.core.frame import Floats, Ints
+from rules.state import Columns
 from rules.stats.macro_average import ClassLayout
 from rules.stats.span_sums import SpanSums
 from rules.stats.sufficient_statistics import SUM, N, moments
 
 
-class SpanStatistics:
-    """A test overrides these if its cells have another layout, or if some of its values lie in no cell."""
+class SpanStatistics(ABC):
+    """The part of a `SequentialTest` that the burst allowance needs.
 
+    By default a series is one accumulator. A test overrides these methods if it compares several, if its
+    cells have another layout, or if some of its values lie in no cell.
+    """
+
+    state: Columns
+    """By series; see `SequentialTest`."""
     layout: ClassLayout | None = None
     """For a macro average: how each cell keeps its classes."""
 
+    def owners(self, accumulators: Ints) -> Ints:
+        """The series of each accumulator, or -1 where several series share it."""
+        return accumulators
+
+    def cutoffs(self, accumulators: Ints) -> Floats:
+        """For each accumulator, the time before which its evidence is discarded."""
+        floors: Floats = np.append(self.state["floor"], -np.inf)[self.owners(accumulators)]
+        return floors
+
+    def compared(self, series: Ints, side: int, recovery: bool) -> Iterator[tuple[Ints, Ints]]:
+        """The accumulators whose means decide each series' verdict, in blocks.
+
+        Each block has indexes into `series`, and their accumulators with the axes (series, slot).
+        """
+        yield np.arange(len(series)), series[:, None]
+
+    @abstractmethod
+    def overshoot(self, low: Floats, high: Floats, side: int, limit: Floats) -> Floats:
+        """The least that a series lies beyond the limit, if its scaled means are from `low` to `high`.
+
+        The last axis holds the accumulators that `compared` gives. One with no events has NaN.
+        """
+
     def moments(self, sums: Floats, side: int) -> Floats:
-        """From stored sums, along the last axis: the count, and the sums of scaled values and of their
-        squares.
+        """From stored sums, along the last axis: the count, the sum of scaled values and that of squares.
 
         Values of 0 or 1 leave out the squares. With sampling weights, each square is multiplied by the
         squared weight, and two columns follow: the sums of the squared weights, alone and times the values.
@@ -32,7 +64,7 @@ class SpanStatistics:
     ) -> Floats:
         """The count and the sum of the values that are tested, with the axes (look, span, slot, 2).
 
-        `counts` has those of the first two `moments` of each span's own cells.
+        `counts` has the same for each span's own cells, from their first two `moments`.
         """
         if self.layout:
             return self.span_stats(span_sums, accumulators, tick, starts)[..., [N, SUM]]
@@ -41,10 +73,17 @@ class SpanStatistics:
 
     def span_stats(self, span_sums: SpanSums, accumulators: Ints, tick: Floats, starts: Floats) -> Floats:
         """The statistics of some looks, with the axes (look, span, slot, column)."""
-        return self.completed(accumulators, span_sums.sums_by_slot(accumulators, tick, starts), tick, starts)
+        sums = span_sums.sums_by_slot(accumulators, tick, starts)
+        until = span_sums.until(accumulators[:, 0], tick, starts)
+        return self.completed(accumulators, sums, tick, starts, until)
 
-    def completed(self, accumulators: Ints, sums: Floats, tick: Floats, starts: Floats) -> Floats:
-        """The result of `span_stats`, from the sums of the spans' own cells. A subclass may add others."""
+    def completed(
+        self, accumulators: Ints, sums: Floats, tick: Floats, starts: Floats, until: Floats | None = None
+    ) -> Floats:
+        """The result of `span_stats`, from the sums of the spans' own cells.
+
+        A subclass adds the values that lie in no cell, such as a baseline's. `until` is as in `SpanSums`.
+        """
         return self.statistics(sums)
 
     def timeless_counts(self, accumulators: Ints, tick: Floats) -> Floats:

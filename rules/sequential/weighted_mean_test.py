@@ -20,7 +20,7 @@ import numpy as np
 from rules.core.frame import CHANCE, FLOOR, Floats, Ints, Mask, numbers
 from rules.core.sorted_runs import run_starts
 from rules.model.bounded_constraint import Bounded
-from rules.model.evidence import Change, Context, Folded, Proof, Reading, Rows
+from rules.model.evidence import Change, Context, Folded, Reading, Rows
 from rules.sequential.base import Finding
 from rules.sequential.mean_inputs import as_points
 from rules.sequential.mean_test import MeanTest
@@ -55,17 +55,15 @@ class GridLabels:
         mass = sums[..., COUNTS:]
         used = np.flatnonzero(~np.isnan(x) & mass.any(axis=(0, 1)))
         self._mass = mass[..., used] * floor[..., None]
-        self._column_values, self._w = x[used], np.resize(_WEIGHTS[1:], len(x))[used]
+        self._x, self._w = x[used], _column_weights(x)[used]
 
     def estimate(self) -> Floats:
         """The weighted mean, by look and span."""
-        return np.clip(
-            self._mass @ (self._w * self._column_values) / np.maximum(self._mass @ self._w, 1e-300), 0, 1
-        )
+        return np.clip(self._mass @ (self._w * self._x) / np.maximum(self._mass @ self._w, 1e-300), 0, 1)
 
     def log_e_values(self, side: int, mean: Floats) -> Floats:
         """The log e-values against each look's null `mean`, with the axes (look, span, fraction)."""
-        log_e_values: Floats = self._mass @ _log_factors(self._column_values, self._w, side, mean)
+        log_e_values: Floats = self._mass @ _log_factors(self._x, self._w, side, mean)
         return log_e_values
 
     def evidence(self, log_alpha: Floats, side: int, mean: Floats) -> Floats:
@@ -106,8 +104,8 @@ class WeightedMeanTest(MeanTest):
         self._nodes = _VALUES[[0, -1]] if binary else _VALUES
         # After the nodes, the grid has rows for values below the range, above it, and unusable. Weight 0 is
         # not stored.
-        self._columns = (len(self._nodes) + 3) * (len(_WEIGHTS) - 1)
-        super().__init__(constraint, context, binary, scale, COUNTS + self._columns)
+        grid_columns = (len(self._nodes) + 3) * (len(_WEIGHTS) - 1)
+        super().__init__(constraint, context, binary, scale, COUNTS + grid_columns)
 
     def fold(self, rows: Rows) -> Folded:
         x, floor = self._value(rows), rounded_down(numbers(rows.frame, FLOOR))
@@ -124,7 +122,7 @@ class WeightedMeanTest(MeanTest):
     def _sums(self, points: Points, weight: Floats, floor: Floats, cell: Ints, cells: int) -> Floats:
         """By cell, the unweighted counts, and then the grid, where a label's mass is divided by its floor."""
         x, null, nodes = np.nan_to_num(points.x), np.isnan(points.x), len(self._nodes)
-        at = np.interp(x, self._nodes, np.arange(nodes))
+        at = np.interp(x, self._nodes, np.arange(nodes))  # each label's row, as a fractional position
         at = np.where(null, nodes + 2, np.where(points.beyond, nodes + x, at))
         mass = np.zeros(cells * (nodes + 3) * len(_WEIGHTS))
         for row, row_fraction in _neighbours(at):
@@ -137,7 +135,7 @@ class WeightedMeanTest(MeanTest):
     def moments(self, sums: Floats, side: int) -> Floats:
         """A label drawn with chance p stands for 1 / p events."""
         x = self._column_values()
-        w, mass = np.resize(_WEIGHTS[1:], len(x)), sums[..., COUNTS:] * ~np.isnan(x)
+        w, mass = _column_weights(x), sums[..., COUNTS:] * ~np.isnan(x)
         x = np.nan_to_num(x)
         # The grid holds each label divided by its floor, and the squared weights need that factor twice.
         # It is taken from the usable labels alone, since an answer and the open audit that it retracts
@@ -154,13 +152,13 @@ class WeightedMeanTest(MeanTest):
         """The column values for a proof that this side of the limit is kept."""
         return self._column_values(*[float(side > 0)] * 3)
 
-    def _favourable(self, side: int, below: float = 0, above: float = 1) -> Floats:
+    def _favourable(self, side: int) -> Floats:
         """The column values for a proof that this side of the limit is broken.
 
         Reviewers may answer harmful audits first, so an unanswered audit counts in the model's favour. The
         e-value is then at most what it will be once all are answered, in any order.
         """
-        return self._column_values(below, above, float(side < 0) if self.audited else np.nan)
+        return self._column_values(unusable=float(side < 0) if self.audited else np.nan)
 
     def _labels(self, looks: Looks, part: Ints, x: Floats) -> GridLabels:
         sums = looks.span_sums.sums(looks.series[part], looks.tick[part], looks.starts[part])
@@ -169,9 +167,8 @@ class WeightedMeanTest(MeanTest):
     def _grid_evidence(self, looks: Looks, x: Floats, side: int, limit: Floats) -> Floats:
         mean = self.scale.clipped(limit)
         parts = _chunks(len(mean))
-        return np.concatenate(
-            [self._labels(looks, p, x).evidence(looks.log_alpha[p], side, mean[p]) for p in parts]
-        )
+        by_part = [self._labels(looks, p, x).evidence(looks.log_alpha[p], side, mean[p]) for p in parts]
+        return np.concatenate(by_part)
 
     def violation_evidence(self, looks: Looks, side: int, limit: Floats) -> Floats:
         return self._grid_evidence(looks, self._favourable(side), side, limit)
@@ -188,9 +185,10 @@ class WeightedMeanTest(MeanTest):
     ) -> Mask:
         """The CUSUM screen of `MeanTest`, times the newest floor, which no span's lowest floor exceeds."""
         x, direction = (self._worst(side), -side) if recovery else (self._favourable(side), side)
-        weights, mean = np.resize(_WEIGHTS[1:], len(x)), self.scale.clipped(limit)
+        weights, mean = _column_weights(x), self.scale.clipped(limit)
 
         def log_e_values(accumulator: Ints, sums: Floats) -> Floats:
+            """Adjacent cells with the same null mean share one table of factors."""
             firsts = np.flatnonzero(run_starts(mean[accumulator]))
             logs = np.nan_to_num(_log_factors(x, weights, direction, mean[accumulator[firsts]]))
             runs = zip(np.split(sums[:, COUNTS:], firsts[1:]), logs, strict=True)
@@ -207,33 +205,25 @@ class WeightedMeanTest(MeanTest):
         strongest = looks._replace(starts=looks.starts[span], log_alpha=looks.log_alpha[span])
         counts = looks.span_sums.sums(strongest.series, strongest.tick, strongest.starts)[:, 0, [N, NULLS]]
         counts = np.rint(counts * [1, self.audited]).astype(np.int64)
+        favourable, as_answered = self._favourable(side), self._column_values()
         for part in _chunks(len(mean)):
-            estimate = self._labels(strongest, part, self._favourable(side)).estimate()[:, 0]
-            outer = self._labels(strongest, part, self._favourable(-side)).furthest_rejected(
-                strongest.log_alpha[part], -side
-            )
-            inner = self._labels(looks, part, self._favourable(side)).furthest_rejected(
-                looks.log_alpha[part], side
-            )
+            estimate = self._labels(strongest, part, favourable).estimate()[:, 0]
+            # The bound that faces the limit uses all spans, and the other uses only the strongest.
+            inner = self._labels(looks, part, favourable).furthest_rejected(looks.log_alpha[part], side)
             inner = side * np.minimum(np.maximum(side * inner, side * mean[part]), side * estimate)
-            figures = self.scale.unscaled(
-                np.array([estimate, np.minimum(inner, outer), np.maximum(inner, outer)])
-            )
-            answers = self.scale.unscaled(
-                self._labels(strongest, part, self._column_values()).estimate()[:, 0]
-            )
-            columns = counts[part].tolist(), answers.tolist(), figures.T.tolist()
-            for (answered, unanswered), figure, row in zip(*columns, strict=True):
+            unfavourable = self._labels(strongest, part, self._favourable(-side))
+            outer = unfavourable.furthest_rejected(strongest.log_alpha[part], -side)
+            proofs = self.proofs(counts[part].sum(axis=1), estimate, inner, outer)
+            answers = self.scale.unscaled(self._labels(strongest, part, as_answered).estimate()[:, 0])
+            rows = zip(proofs, counts[part].tolist(), answers.tolist(), strict=True)
+            for proof, (answered, unanswered), figure in rows:
                 details = unanswered_details(answered, figure, unanswered, percent) if unanswered else {}
-                findings.append(Finding(Proof(None, answered + unanswered, *row), details))
+                findings.append(Finding(proof, details))
         return findings
 
     def clean_evidence(self, looks: Looks, side: int, limit: Floats, missing: bool) -> Floats:
-        x = (
-            self._column_values(np.nan, np.nan, float(side < 0))
-            if missing
-            else self._favourable(side, np.nan, np.nan)
-        )
+        # Labels that were out of range are left out. An unanswered audit always counts in the model's favour.
+        x = self._column_values(np.nan, np.nan, float(side < 0) if missing or self.audited else np.nan)
         return logsumexp(self._grid_evidence(looks, x, side, limit))
 
     def judge(self, now: float) -> list[Change]:
@@ -252,31 +242,30 @@ class WeightedMeanTest(MeanTest):
         sums, span_alpha = self.time_buckets.totals(series, start), log_alpha[:, None]
         floor = self._floors.lowest(self.spans.bucket(start)[:, None], np.array(np.inf))
         plain, ends = GridLabels(sums[:, None], self._column_values(), floor), self.limit.sides
-        cautious = {
-            side: GridLabels(
-                sums[:, None], self._worst(side) if side in ends else self._favourable(-side), floor
-            )
-            for side in (1, -1)
-        }
+        values = {side: self._worst(side) if side in ends else self._favourable(-side) for side in (1, -1)}
+        cautious = {side: GridLabels(sums[:, None], x, floor) for side, x in values.items()}
         bounds = {side: cautious[side].furthest_rejected(span_alpha, -side) for side in (1, -1)}
         open_audits = sums[:, NULLS] * self.audited
         n = sums[:, N] + sums[:, NULLS] - open_audits
         checks = []
-        for side, end in ends.items():
-            mean = np.full(len(series), self.scale.clipped(end))
+        for side in ends:
+            mean = np.full(len(series), self.scaled_end(side))
             # An open audit will be answered, but any other unusable value stays unusable.
             expected = plain if self.audited else cautious[side]
             to_hold = more_events(expected.growth_needed(span_alpha, -side, mean), n)
             to_violate = more_events(plain.growth_needed(span_alpha, side, mean), n)
             checks.append(SideCheck(side * (bounds[side] - mean) <= 0, to_hold, to_violate))
         holds, needs = decide(checks, can_hold=sums[:, BEYOND] < 0.5)
-        needs = np.maximum(needs, open_audits)
-        figures = self.scale.unscaled(np.array([plain.estimate()[:, 0], bounds[-1], bounds[1]]))
-        columns = (sums[:, :COUNTS], holds, figures.T, self.since(series, start), needs)
-        return [self.reading(*row) for row in zip(*(column.tolist() for column in columns), strict=True)]
+        figures = np.array([plain.estimate()[:, 0], bounds[-1], bounds[1]])
+        return self.readings(sums, holds, figures, self.since(series, start), np.maximum(needs, open_audits))
 
     def components(self) -> dict[str, object]:
         return super().components() | {"floors": self._floors}
+
+
+def _column_weights(x: Floats) -> Floats:
+    """The weight of each grid column, to go with the values `x` of `_column_values`."""
+    return np.resize(_WEIGHTS[1:], len(x))
 
 
 def _log_factors(x: Floats, w: Floats, side: int, mean: Floats) -> Floats:

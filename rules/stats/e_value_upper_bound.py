@@ -72,3 +72,15 @@ class Ceiling:
             largest_bet = FRACTIONS[side][-1]
             per_event = np.log1p(largest_bet * mean) - np.log1p(largest_bet * null_mean)
         return accumulator[chosen], np.where(unbounded[chosen], np.inf, n * per_event)
+
+
+def easiest_null_means(size: int, accumulators: Ints, null_means: Floats, side: int) -> Floats:
+    """One null mean for each of the accumulators 0 to `size` - 1, from any number that are listed for it.
+
+    An accumulator that several series share gets the null mean against which its e-value on this side is
+    highest: the lowest for side +1. So one bound serves them all. An accumulator that is not listed gets the
+    far end of the range, against which it has no evidence.
+    """
+    easiest = np.full(size, float(side > 0))
+    (np.minimum if side > 0 else np.maximum).at(easiest, accumulators, null_means)
+    return easiest

@@ -1,4 +1,4 @@
-"""Sums by slice and time that outlive their series. Each slice has a numbered *entry*."""
+"""Keeps the sums that serve as baselines, by slice and time. They outlive their series."""
 
 from functools import cached_property
 
@@ -33,7 +33,10 @@ class EvenSpans(Spans):
 
 
 class Archive(Composite):
-    """Between `open` and `close`, `sums` gives the state at any tick that the new cells cover."""
+    """Each slice has a numbered *entry*, which is its accumulator in `buckets`.
+
+    Between `open` and `close`, `sums` gives the state at any tick that the new cells cover.
+    """
 
     def __init__(self, spans: Spans, width: int) -> None:
         self.spans, self.buckets = spans, TimeBuckets(spans, width)

@@ -7,7 +7,6 @@ span). Every choice depends on times and counts, and never on the values that ar
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Iterator
 from dataclasses import replace
-from typing import ClassVar
 
 import numpy as np
 from xxhash import xxh3_64_intdigest
@@ -33,12 +32,9 @@ _PAST_BUCKETS = 168  # for a week, each is an hour
 class Baselines(ABC):
     """The baselines of all of one constraint's series."""
 
-    alpha_cost: ClassVar[float] = 1
-    """What the budget of false alarms is divided by. `docs/references.md` says why."""
-
     def __init__(self, constraint: Compared, context: Context, archive: Archive) -> None:
         self._constraint, self._context, self.archive = constraint, context, archive
-        self._most = 2 * constraint.max_slices + 16
+        self._most = 2 * constraint.max_slices + 16  # entries
         self._lookups: dict[Hashable, Ints] = {}
         self._revision = archive.revision
 
@@ -98,6 +94,7 @@ class Baselines(ABC):
         self._lookups, self._revision = {}, self.archive.revision
 
     def _find(self, series: Ints) -> Ints:
+        """The entry of each series' own slice, or `NO_ENTRY`."""
         return self._looked_up("own", series, lambda key: self.archive.entries.get(key, NO_ENTRY))
 
     def _looked_up(self, name: Hashable, series: Ints, of_key: Callable[[Key], int]) -> Ints:
@@ -145,8 +142,6 @@ class FromReference(Baselines):
 class FromPast(Baselines):
     """The same span of the same series some time earlier, widened to whole buckets."""
 
-    alpha_cost = 5
-
     def __init__(self, constraint: Compared, context: Context, width: int, ago: float, buckets: int) -> None:
         self._step = float(round(ago / buckets))  # the width of a bucket
         self._shift = round(ago / self._step) * self._step
@@ -184,8 +179,6 @@ class FromPreviousVersion(Baselines):
 
     The version is the first of a slice's fields.
     """
-
-    alpha_cost = 2
 
     def __init__(self, constraint: Compared, context: Context, width: int, spans: Spans) -> None:
         super().__init__(constraint, context, Archive(spans, width))
@@ -227,20 +220,22 @@ class FromPreviousVersion(Baselines):
         # A canary is compared from its own start, or it would be blamed for the time of day.
         starts = np.maximum(starts, np.nan_to_num(archive.began(own), posinf=0)[:, None])
 
-        def of(some: Ints) -> Floats:
+        def stored_starts(some: Ints) -> Floats:
+            """The starts, rounded down to the merged buckets of these entries."""
             return archive.spans.merged(starts, np.maximum(archive.sums.newest(some, tick), 0)[:, None])
 
         def in_span(sums: SpanSums, some: Ints, first: Floats) -> Floats:
             found = sums.sums(some, tick, first)
-            return (
-                found if until is None else found - sums.sums(some, tick, np.maximum(first, until[:, None]))
-            )
+            if until is None:
+                return found
+            return found - sums.sums(some, tick, np.maximum(first, until[:, None]))
 
-        counts, same = archive.sums.counts, np.maximum(of(entries), oldest)
-        beside = events(in_span(counts, entries, same)) >= BESIDE * events(in_span(counts, own, of(own)))
-        return np.where(
-            beside[..., None], in_span(archive.sums, entries, same), archive.sums.sums(entries, tick, oldest)
-        )
+        # The same span serves if the previous version has enough events in it, and otherwise its last window.
+        counts, same = archive.sums.counts, np.maximum(stored_starts(entries), oldest)
+        own_events = events(in_span(counts, own, stored_starts(own)))
+        beside = events(in_span(counts, entries, same)) >= BESIDE * own_events
+        last_window = archive.sums.sums(entries, tick, oldest)
+        return np.where(beside[..., None], in_span(archive.sums, entries, same), last_window)
 
     def why_none_is_needed(self, series: int) -> str | None:
         return self._releases.why_no_predecessor(self._version(series), self._constraint.name)
@@ -261,13 +256,14 @@ class FromPreviousVersion(Baselines):
 
 
 def within_budget(constraint: Compared) -> Compared:
-    """The constraint with the budget of false alarms that its two-sample test may spend."""
-    form: dict[str, type[Baselines]] = {"reference": FromReference, "previous_version": FromPreviousVersion}
-    cost = form.get(str(constraint.compared_with), FromPast).alpha_cost
-    return with_share(constraint, 1 / cost)
+    """The constraint with the budget that its two-sample test may spend. `docs/references.md` says why."""
+    if isinstance(constraint.compared_with, Ago):
+        return with_share(constraint, 1 / 5)
+    return with_share(constraint, 1 if constraint.uses_reference else 1 / 2)
 
 
 def with_share(constraint: Compared, share: float) -> Compared:
+    """The constraint with this share of its budget of false alarms."""
     budget = constraint.false_alarm._replace(chance=constraint.false_alarm.chance * share)
     return constraint.model_copy(update={"false_alarm": budget})
 

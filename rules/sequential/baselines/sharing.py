@@ -14,7 +14,7 @@ from rules.stats.sufficient_statistics import Points
 
 
 class BaselineLink:
-    """`state` is that of the sequential test."""
+    """Also pins each open incident to its baseline. `state` is that of the sequential test."""
 
     def __init__(self, baselines: Baselines, state: Columns) -> None:
         self.baselines, self._state, self.borrowed = baselines, state, False

@@ -19,16 +19,15 @@ from rules.sequential.baselines.choice import Baselines, FromReference, baseline
 from rules.sequential.baselines.sharing import BaselineLink
 from rules.sequential.baselines.wording import groups, with_fixed_baseline, without_baseline
 from rules.sequential.group_readings import GroupReading, read_groups
-from rules.sequential.group_test import GroupTest
+from rules.sequential.group_test import GroupTest, cell_log_e_values
 from rules.sequential.units.cluster_test import ClusterMeans
 from rules.sequential.units.hourly_cap import PointUnits
 from rules.spec.schema import Schema
-from rules.stats import e_values, sufficient_statistics
-from rules.stats.e_value_upper_bound import Ceiling
+from rules.stats.e_value_upper_bound import Ceiling, easiest_null_means
 from rules.stats.evaluation_points import Looks, SeriesTicks
 from rules.stats.macro_average import ClassLayout
 from rules.stats.span_sums import SpanSums
-from rules.stats.sufficient_statistics import COUNTS, SUM, N, Points
+from rules.stats.sufficient_statistics import COUNTS, SUM, N, Points, for_clean_proof
 from rules.stats.time_buckets import Cells, TimeBuckets
 from rules.stats.two_sample import Contrast, mean
 from rules.wording.baselines import Figure
@@ -38,7 +37,7 @@ _LATEST = np.array([np.inf])
 
 
 class PointBatch(NamedTuple):
-    """Points, how they are summed, and whose they are."""
+    """Points, how they are summed into cells, and the units that they belong to."""
 
     points: Points
     sums: Sums
@@ -55,12 +54,15 @@ def by_chance(rows: Rows) -> Rows:
 
 
 def is_audited(constraint: Compared, schema: Schema) -> bool:
-    """Reviewers may answer harmful audits first, so an unanswered one must count in the model's favour."""
+    """Whether its labels are audits, of which an unanswered one must count in the model's favour.
+
+    Reviewers may answer the harmful ones first.
+    """
     return constraint.weighted(schema) and bool(schema.truth and schema.truth.sampling == "audit")
 
 
 class AgainstBaseline(GroupTest):
-    """A subclass passes its points to `add`. `words` describe the figure on its own."""
+    """A group test of two slots: the series and its baseline. A subclass passes its points to `add`."""
 
     def __init__(
         self,
@@ -103,7 +105,7 @@ class AgainstBaseline(GroupTest):
             self._learn_bursts(points, sums)
 
     def _learn_bursts(self, points: Points, sums: Sums) -> None:
-        """A period's events are never judged, but they can spare the constraint its cold start."""
+        """Learn the burst allowance from a reference that is a whole period, so there is no cold start."""
         buckets = TimeBuckets(self.spans, self.time_buckets.width)
         points = points._replace(
             accumulator=np.zeros_like(points.accumulator), tick=self.spans.bucket(points.time)
@@ -129,20 +131,15 @@ class AgainstBaseline(GroupTest):
     def baseline_stats(
         self, series: Ints, tick: Floats, starts: Floats, until: Floats | None = None
     ) -> Floats:
-        """With the axes (look, span, column)."""
+        """The baseline of each span, by look, span and column. It ends at `until` if the span does."""
         entries = self._link.entries(series, tick)
         return self.statistics(self.baselines.sums(series, entries, tick, starts, until))
 
-    def completed(self, accumulators: Ints, sums: Floats, tick: Floats, starts: Floats) -> Floats:
+    def completed(
+        self, accumulators: Ints, sums: Floats, tick: Floats, starts: Floats, until: Floats | None = None
+    ) -> Floats:
         stats = self.statistics(sums)
-        stats[:, :, 1] = self.baseline_stats(accumulators[:, 0], tick, starts)
-        return stats
-
-    def span_stats(self, span_sums: SpanSums, accumulators: Ints, tick: Floats, starts: Floats) -> Floats:
-        """The baseline of a span that ends in the past ends there too."""
-        stats, series = super().span_stats(span_sums, accumulators, tick, starts), accumulators[:, 0]
-        if (until := span_sums.until(series, tick, starts)) is not None:
-            stats[:, :, 1] = self.baseline_stats(series, tick, starts, until)
+        stats[:, :, 1] = self.baseline_stats(accumulators[:, 0], tick, starts, until)
         return stats
 
     def timeless_counts(self, accumulators: Ints, tick: Floats) -> Floats:
@@ -154,11 +151,11 @@ class AgainstBaseline(GroupTest):
     ) -> Floats:
         if self.layout:
             return super().span_counts(span_sums, accumulators, tick, starts, counts)
-        return counts + self._counts(
-            accumulators, tick, starts, span_sums.until(accumulators[:, 0], tick, starts)
-        )
+        until = span_sums.until(accumulators[:, 0], tick, starts)
+        return counts + self._counts(accumulators, tick, starts, until)
 
     def _counts(self, accumulators: Ints, tick: Floats, starts: Floats, until: Floats | None) -> Floats:
+        """By look, span and slot: zeros for the series itself, and its baseline's count and sum."""
         counts = self.baseline_stats(accumulators[:, 0], tick, starts, until)[..., [N, SUM]]
         return np.stack([np.zeros_like(counts), counts], axis=2)
 
@@ -171,10 +168,8 @@ class AgainstBaseline(GroupTest):
     def against_model(self, stats: Floats, side: int) -> Floats:
         if not self._audited:
             return stats
-        slots = [
-            sufficient_statistics.for_clean_proof(stats[:, :, i], side * (1 - 2 * i), True) for i in (0, 1)
-        ]
-        return np.stack(slots, axis=2)
+        own, baseline = stats[:, :, 0], stats[:, :, 1]
+        return np.stack([for_clean_proof(own, side, True), for_clean_proof(baseline, -side, True)], axis=2)
 
     def earliest(self, span_sums: SpanSums, steps: SeriesTicks, oldest: Floats) -> Floats:
         return np.maximum(oldest, self._first_with_baseline(steps.series, span_sums.newest(*steps)))
@@ -184,6 +179,7 @@ class AgainstBaseline(GroupTest):
         return np.maximum(super().window_start(series, now), first)
 
     def _first_with_baseline(self, series: Ints, newest: Floats) -> Floats:
+        """The start from which each series has a baseline, or minus infinity if that restricts nothing."""
         first, start = self.baselines.earliest(series), np.full(len(series), -np.inf)
         some = np.isfinite(first) & (first <= newest)
         start[some] = self.spans.merged(first[some], newest[some])
@@ -196,21 +192,17 @@ class AgainstBaseline(GroupTest):
         series = steps.series[run_starts(steps.series)]
         entries, archive = self._link.entries(*steps), self.baselines.archive.sums
         known: Mask = entries != NO_ENTRY
-        if len(steps.series) < 4 * len(series) or self.layout or not known.any():
+        if steps.too_few_to_screen or self.layout or not known.any():
             return known
         way, used = -side if recovery else side, np.unique(entries[known])
         distance = self.distance(limit, side) * (-1 if recovery else 1)
         ours, theirs = self._allowed_means(steps.series[known], entries[known], way, distance)
         size = len(theirs)
-
-        def log_e_values(direction: int, null_mean: Floats, accumulator: Ints, sums: Floats) -> Floats:
-            stats = sufficient_statistics.at_worst(sums, -direction) if recovery else sums
-            return e_values.cell_log_e_values(stats, direction, null_mean, accumulator)
-
-        by_cell = archive.cusum(used, np.full(size, -np.inf), partial(log_e_values, -way, theirs))
+        by_cell = archive.cusum(used, np.full(size, -np.inf), cell_log_e_values(-way, theirs, recovery))
         highest, cells = np.zeros(size), np.flatnonzero(by_cell)
         np.maximum.at(highest, archive.cells.accumulator[cells], by_cell[cells])
-        own = span_sums.cusum(series, since, partial(log_e_values, way, ours))[span_sums.position(*steps) - 1]
+        own = span_sums.cusum(series, since, cell_log_e_values(way, ours, recovery))
+        own = own[span_sums.position(*steps) - 1]
         late = np.isin(steps.series, span_sums.late.accumulator) | np.isin(entries, archive.late.accumulator)
         possible: Mask = known & (late | (own + highest[entries] >= self.evidence_needed(steps.series)))
         return possible
@@ -238,17 +230,16 @@ class AgainstBaseline(GroupTest):
     def _allowed_means(self, owner: Ints, entry: Ints, way: int, distance: Floats) -> tuple[Floats, Floats]:
         """Means by series and by entry, at which the e-value bounds that of each `owner` with its `entry`.
 
-        Any allowed pair of means will do. The baseline's is its own mean, moved a quarter of the way.
-        `distance` is indexed by series.
+        Any pair of means that the null allows gives a bound. This pair is centred a quarter of `distance`
+        away from the baseline's own mean. `distance` is indexed by series, and `way` is +1 if the series is
+        the top group.
         """
         used, size = np.unique(entry), int(entry.max()) + 1
         usual, whole = np.zeros(size), (np.full(len(used), np.inf), np.full((len(used), 1), LONG_AGO))
         usual[used] = mean(self.baselines.archive.sums.sums(used, *whole))[:, 0]
         pair = self.contrast.around(usual[entry] + way * distance[owner] / 4, distance[owner])[::way]
-        ours, theirs = np.full(len(distance), float(way > 0)), np.full(size, float(way < 0))
-        (np.minimum if way > 0 else np.maximum).at(ours, owner, pair[0])
-        (np.maximum if way > 0 else np.minimum).at(theirs, entry, pair[1])
-        return ours, theirs
+        ours = easiest_null_means(len(distance), owner, pair[0], way)
+        return ours, easiest_null_means(size, entry, pair[1], -way)
 
     def pair_details(self, series: int, slots: list[int], stats: Floats) -> Details:
         return {"groups": groups(stats[:, N].tolist(), self.group_figures(stats).tolist())}

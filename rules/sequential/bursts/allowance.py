@@ -1,15 +1,16 @@
 """One constraint's burst allowance: a gate for each stream of events that it tests."""
 
-from collections.abc import Callable, Collection
+from collections.abc import Callable
 
 import numpy as np
 
 from rules.core.frame import Floats, Ints, Mask
 from rules.model.bounded_constraint import Bounded
 from rules.model.evidence import Tolerated
-from rules.sequential.bursts.allowance_test import BurstGate, GatedTest
-from rules.sequential.bursts.daily_summaries import day_of
+from rules.sequential.bursts.allowance_test import BurstGate
+from rules.sequential.bursts.daily_summaries import day_key, day_of
 from rules.sequential.bursts.history import RETIRED
+from rules.sequential.span_statistics import SpanStatistics
 from rules.state import UNUSED, Columns
 from rules.stats.evaluation_points import SeriesTicks
 from rules.stats.time_buckets import Cells
@@ -18,27 +19,24 @@ _THINNED = {1: "thinned high", -1: "thinned low"}
 
 
 class Allowance:
-    """`ends` and `parts` give each side's limit and the part of a cell that tests it. Under `unit`, each of
-    the `thinned` sides has a second gate, for its thinned events.
+    """The `BurstGate`s of one test, and the bursts that they tolerate at present.
+
+    `ends` and `parts` give each side's limit and the part of a cell that tests it. Sides that use the same
+    part share a gate. Under `unit`, each side has a second gate, for its thinned events.
 
     It also learns under `bursts: violate`, so that the setting can be edited without a new cold start.
     """
 
     def __init__(
-        self,
-        kind: GatedTest,
-        constraint: Bounded,
-        ends: dict[int, float],
-        parts: dict[int, str],
-        thinned: Collection[int],
+        self, test: SpanStatistics, constraint: Bounded, ends: dict[int, float], parts: dict[int, str]
     ) -> None:
         def gate(*sides: int) -> BurstGate:
-            return BurstGate(kind, {side: ends[side] for side in sides}, constraint.bursts == "tolerate")
+            return BurstGate(test, {side: ends[side] for side in sides}, constraint.bursts == "tolerate")
 
         self._by_part = {
             part: gate(*(side for side in parts if parts[side] == part)) for part in parts.values()
         }
-        self._parts, self._thinned = parts, {side: gate(side) for side in thinned}
+        self._parts, self._thinned = parts, {side: gate(side) for side in ends if constraint.unit}
         self._state = Columns(n=0, excess=0, allowance=0, noticed_day=-np.inf)
 
     def of_all_events(self, side: int) -> BurstGate:
@@ -100,7 +98,7 @@ class Allowance:
         """Each series' first step on each day that has had no notice. Marks those days as noticed."""
         self._state.reserve(steps.series)
         days, noticed = day_of(steps.tick), self._state["noticed_day"]
-        firsts = np.unique(steps.series + 1j * days, return_index=True)[1]
+        firsts = np.unique(day_key(steps.series, days), return_index=True)[1]
         firsts = firsts[days[firsts] > noticed[steps.series[firsts]]]
         np.maximum.at(noticed, steps.series[firsts], days[firsts])
         return steps.where(firsts)

@@ -67,9 +67,8 @@ def merge_blocks(blocks: Cells) -> Cells:
 def merge_neighbours(blocks: Cells) -> Cells:
     """Merge the cells of one accumulator, tick and block that are adjacent, as most are."""
     starts = run_starts(blocks.accumulator, blocks.tick, blocks.bucket)
-    return Cells(
-        blocks.accumulator[starts], blocks.bucket[starts], blocks.tick[starts], run_sums(blocks.sums, starts)
-    )
+    sums = run_sums(blocks.sums, starts)
+    return Cells(blocks.accumulator[starts], blocks.bucket[starts], blocks.tick[starts], sums)
 
 
 def summarise(blocks: Cells) -> Summaries:

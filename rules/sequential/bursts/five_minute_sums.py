@@ -13,9 +13,7 @@ _PAGE = 15 * MINUTE  # one page covers the arrivals of this long, so that a tick
 
 
 class OpenBlocks:
-    """Cells whose bucket is a five-minute block. They are saved in pages by tick, and then have the page's
-    end as their tick.
-    """
+    """Cells whose bucket is a five-minute block. Once saved in a page, their tick is that page's end."""
 
     def __init__(self) -> None:
         self._pages: dict[int, Cells] = {}
@@ -55,9 +53,8 @@ class OpenBlocks:
 
     def load(self, parts: dict[str, bytes]) -> None:
         for page, rows in self._saved.load(parts, ("line", "start", "sums")).items():
-            self._pages[page] = Cells(
-                rows["line"], rows["start"], np.full(len(rows), page * _PAGE), rows["sums"]
-            )
+            ticks = np.full(len(rows), page * _PAGE)
+            self._pages[page] = Cells(rows["line"], rows["start"], ticks, rows["sums"])
 
     def _fill_pages(self) -> None:
         if not self._unsaved:
@@ -74,8 +71,7 @@ class OpenBlocks:
 def _rows(blocks: Cells | None) -> Table | None:
     if blocks is None:
         return None
-    rows = np.empty(
-        len(blocks.bucket), [("line", "i8"), ("start", "f8"), ("sums", "f8", blocks.sums.shape[1:])]
-    )
+    columns = [("line", "i8"), ("start", "f8"), ("sums", "f8", blocks.sums.shape[1:])]
+    rows = np.empty(len(blocks.bucket), np.dtype(columns))
     rows["line"], rows["start"], rows["sums"] = blocks.accumulator, blocks.bucket, blocks.sums
     return rows

@@ -1,4 +1,4 @@
-"""The past from which one constraint's accumulators learn their allowances.
+"""Keeps the daily summaries and the incidents from which one constraint's accumulators learn allowances.
 
 What is known on a day depends only on what had arrived before it began. A replay that judges many days in
 one call therefore uses the same allowances as a daemon would have.
@@ -108,9 +108,8 @@ class BurstHistory(Composite):
         blocks = cells._replace(bucket=np.floor(cells.bucket / BLOCK) * BLOCK)
         ended = self._blocks.take_all() if today > self.today else []
         if (past := days < today).any():
-            ended.append(
-                merge_neighbours(blocks.where(past)._replace(tick=(days[past] + 1).astype(float) * DAY))
-            )
+            midnight = (days[past] + 1).astype(float) * DAY
+            ended.append(merge_neighbours(blocks.where(past)._replace(tick=midnight)))
             blocks = blocks.where(~past)
         self._blocks.add(blocks)
         self._clock["today"][0] = today

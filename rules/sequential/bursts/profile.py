@@ -85,10 +85,9 @@ class Profile(NamedTuple):
 
     @property
     def unusual_events(self) -> Floats:
-        """For a rate, the count of its rarer outcome. A short past shows few of the bursts that can come."""
-        count: Floats = (
-            self.events * self.variance / np.maximum(event_size(self.mean, self.variance), 1e-12) ** 2
-        )
+        """How much the past can show of bursts: for a rate, about the count of its rarer outcome."""
+        size = np.maximum(event_size(self.mean, self.variance), 1e-12)
+        count: Floats = self.events * self.variance / size**2
         return count
 
     @property
@@ -160,9 +159,8 @@ class Profile(NamedTuple):
         by_scale += tolerance.worst * (worst - typical) + tolerance.largest * (largest - typical)
         clumps = _share_of_clumps(self.dispersion[..., :-1])
         grown = np.maximum.accumulate(by_scale * _growth(clumps, surge[..., None]), axis=-1)
-        return _interpolate(
-            n / surge, self.sizes[..., :-1], grown, by_scale[..., 0] * np.sqrt(clumps[..., 0])
-        )
+        at_zero = by_scale[..., 0] * np.sqrt(clumps[..., 0])
+        return _interpolate(n / surge, self.sizes[..., :-1], grown, at_zero)
 
     def _over_days(self, n: Floats, direction: int, slack: Floats) -> Floats:
         """The most that a run of healthy days with `n` events has passed the limit by."""
@@ -211,9 +209,8 @@ def _profiles(days: Summaries) -> Profile:
     count, events = (days["n"] > 0).sum(axis=1), days["n"].sum(axis=1)
     divisor = np.maximum(events, 1e-12)
     variance = days["variance"].sum(axis=1) / divisor
-    sizes = (
-        np.column_stack([days["squared_sizes"].sum(axis=1), (days["n"] ** 2).sum(axis=1)]) / divisor[:, None]
-    )
+    squared_sizes = np.column_stack([days["squared_sizes"].sum(axis=1), (days["n"] ** 2).sum(axis=1)])
+    sizes = squared_sizes / divisor[:, None]  # of the interval in which the average event lies
     within, bursty = _dispersion_within_days(days, count)
     between = _between_days(days, variance)
     any_bursts = bursty[:, -1] | between.significant
@@ -260,18 +257,19 @@ def _clumping(dispersion: Floats) -> Floats:
 
 
 def _share_of_clumps(dispersion: Floats) -> Floats:
+    """At each time scale, the part of the dispersion above 1 that `_clumping` explains."""
     share: Floats = np.minimum(_clumping(dispersion)[..., None] / np.maximum(dispersion - 1, 1e-12), 1)
     return share
 
 
 def _growth(share_of_clumps: Floats, surge: Floats) -> Floats:
-    """A swing of the rate grows in proportion to the traffic, and clumps as its square root."""
+    """How much a burst grows at `surge` times the traffic: swings in proportion, and clumps as its root."""
     growth: Floats = np.sqrt(share_of_clumps * surge + (1 - share_of_clumps) * surge**2)
     return growth
 
 
 def _since_grown(days: Summaries, sizes: Floats) -> Floats:
-    """How many times each day's traffic the profile's `sizes` stand for, which follow the busiest days.
+    """For each day, the profile's usual traffic over that day's, by which its bursts are scaled up.
 
     It is at most the median day's figure, so that one clump on a very quiet day is not magnified.
     """
@@ -303,10 +301,9 @@ def _cautious_sum(by_age: Floats) -> Floats:
 
 def _dispersion_within_days(days: Summaries, count: Ints) -> tuple[Floats, Mask]:
     """For each accumulator and time scale, the dispersion, and whether it or a finer one is significant."""
-    scores = np.minimum(
-        days["covariance"] / np.sqrt(np.maximum(days["covariance_noise"], 1e-12)), _MOST_FROM_ONE_DAY
-    )
-    combined = _cautious_sum(np.maximum(scores, -_MOST_FROM_ONE_DAY)) / np.sqrt(np.maximum(count, 1))[:, None]
+    z_scores = days["covariance"] / np.sqrt(np.maximum(days["covariance_noise"], 1e-12))
+    z_scores = np.clip(z_scores, -_MOST_FROM_ONE_DAY, _MOST_FROM_ONE_DAY)
+    combined = _cautious_sum(z_scores) / np.sqrt(np.maximum(count, 1))[:, None]
     bursty = np.logical_or.accumulate(combined > _SIGNIFICANT, axis=1)
     spread = np.sort(days["covariance"] + days["variance"][..., None], axis=1)
     spread[:, -1] = np.minimum(spread[:, -1], _OUTLIER**2 * spread[:, -2])

@@ -56,7 +56,7 @@ def lasting_bounds(
 
 
 def _standard_error(days: RecentDays) -> Floats:
-    """Of the mean over all the days, from how much they differ. What repeats each week is not error."""
+    """The standard error of the mean of all the days, from how they differ other than by a weekly rhythm."""
     count, events = len(days.n), np.maximum(days.n.sum(axis=0), 1e-9)
     residual = days.hits - days.n * days.hits.sum(axis=0) / events
     between_days = count * residual.var(axis=0, ddof=1)

@@ -14,9 +14,9 @@ from rules.core.quantities import HOUR
 from rules.core.sorted_runs import run_ends, run_starts
 from rules.model.bounded_constraint import Bounded
 from rules.model.evidence import Context
-from rules.sequential.units.cluster_test import Clusters
+from rules.sequential.units.cluster_test import ClusterMeans, Clusters
 from rules.sequential.units.hourly_cap import PointUnits, Thinning
-from rules.state import UNUSED, Columns, prefixed
+from rules.state import UNUSED, Columns
 from rules.stats.evaluation_points import SeriesTicks
 from rules.stats.span_sums import SpanSums
 from rules.stats.sufficient_statistics import Points
@@ -79,11 +79,7 @@ class Units:
     def take_new(self, now: float) -> dict[int, Cells]:
         """Returns each side's new thinned cells."""
         all_buckets = (*self.thinned.values(), self._anonymous)
-        self._new = {
-            time_buckets: new
-            for time_buckets in all_buckets
-            if (new := time_buckets.take_new(now)) is not None
-        }
+        self._new = {buckets: new for buckets in all_buckets if (new := buckets.take_new(now)) is not None}
         for clusters in self.clusters.values():
             clusters.take_new(now)
         return {side: self._new[time_buckets] for side, time_buckets in self.thinned.items()}
@@ -94,12 +90,12 @@ class Units:
         self._last_step.reserve(steps.series)
         hour, firsts = steps.tick // HOUR, run_starts(steps.series)
         before = np.where(firsts, self._last_step["hour"][steps.series], np.roll(hour, 1))
-        self._hourly = (steps.series + 1j * steps.tick)[hour != before]
+        self._hourly = steps.sort_keys[hour != before]
         self._last_step["hour"][steps.series[firsts]] = hour[run_ends(firsts)]
 
     def hourly(self, steps: SeriesTicks) -> Mask:
         """The steps that are their series' first in an hour."""
-        return np.isin(steps.series + 1j * steps.tick, self._hourly)
+        return np.isin(steps.sort_keys, self._hourly)
 
     def span_sums(self, side: int, anonymous: bool = True) -> SpanSums:
         """The thinned events, with or without those that have no unit."""
@@ -115,6 +111,9 @@ class Units:
             self._span_sums[side, anonymous] = SpanSums(kept, new, moments)
         return self._span_sums[side, anonymous]
 
+    def cluster_means(self, tick: float, starts: Floats, accumulators: Ints, part: str) -> ClusterMeans:
+        return self.clusters[part].means(accumulators, tick, starts)
+
     def settle(self, now: float, floors: Callable[[Ints], Floats]) -> None:
         for time_buckets, new in self._new.items():
             time_buckets.settle(new, floors)
@@ -125,11 +124,12 @@ class Units:
             thinning.settle(now)
 
     def drop(self, accumulators: Ints) -> None:
-        components: list[TimeBuckets | Clusters | Thinning] = [*self.thinned.values(), self._anonymous]
-        components += self.clusters.values()
-        components += self._thinnings()
-        for component in components:
-            component.drop(accumulators)
+        for time_buckets in (*self.thinned.values(), self._anonymous):
+            time_buckets.drop(accumulators)
+        for clusters in self.clusters.values():
+            clusters.sums.drop(accumulators)
+        for thinning in self._thinnings():
+            thinning.drop(accumulators)
 
     def forget(self, series: Ints) -> None:
         self._last_step.clear(series)
@@ -137,7 +137,7 @@ class Units:
     def components(self) -> dict[str, object]:
         components: dict[str, object] = {"anonymous": self._anonymous, "looked": self._last_step}
         for index, clusters in enumerate(self.clusters.values()):
-            components |= prefixed(f"clusters/{index}", clusters.components())
+            components[f"clusters/{index}/sums"] = clusters.sums
         for side, name in _SIDES.items():
             if side not in self.thinned:
                 components[name] = UNUSED  # an edit may have removed this side of the limit

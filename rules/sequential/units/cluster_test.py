@@ -55,7 +55,7 @@ class Clusters:
         self._timed, self._longest = timed, max(window, 2 * DAY)
         levels = math.ceil(math.log2(self._longest / (_KEEP * _BLOCK))) + 1 if timed else 1
         self._spacings = _BLOCK * 2.0 ** np.arange(levels)
-        self._sums = KeyedSums(2)
+        self.sums = KeyedSums(2)
         self._new: list[Cells] = []
         self._pending = Cells(np.empty(0, np.int64), np.empty(0), np.empty(0), np.empty((0, 2)))
 
@@ -95,7 +95,7 @@ class Clusters:
         sums = np.zeros((len(accumulators), len(starts) + 1, CLUSTERS, 2))
         for row in np.flatnonzero(accumulators >= 0).tolist():
             ends = (accumulators[row] + np.arange(2)) * CLUSTERS
-            for block, page in self._sums.pages.items():
+            for block, page in self.sums.pages.items():
                 rows = page.between(*ends)
                 newest_span = np.searchsorted(starts, block, side="right")
                 sums[row, newest_span, rows["key"] % CLUSTERS] += rows["sums"]
@@ -115,19 +115,13 @@ class Clusters:
         if not len(key):
             return
         self._pending = self._pending.where(slice(0))
-        self._sums.add(block.astype(np.int64), key.astype(np.uint64), key // CLUSTERS, sums)
+        self.sums.add(block.astype(np.int64), key.astype(np.uint64), key // CLUSTERS, sums)
         starts = self._live_starts(clock) if self._timed else np.zeros(1)
-        for page in sorted(self._sums.pages):
+        for page in sorted(self.sums.pages):
             if page < starts[0]:
-                self._sums.discard(page)
+                self.sums.discard(page)
             elif page < starts[-1] and page not in starts:
-                self._sums.move(page, int(starts[starts < page][-1]))
-
-    def drop(self, accumulators: Ints) -> None:
-        self._sums.drop(accumulators)
-
-    def components(self) -> dict[str, object]:
-        return {"sums": self._sums}
+                self.sums.move(page, int(starts[starts < page][-1]))
 
     def _live_starts(self, clock: float) -> Floats:
         spacing = self._spacings[:, None]

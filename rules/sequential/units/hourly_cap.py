@@ -1,10 +1,11 @@
-"""Which of a unit's events count towards a proof.
+"""Decides which of a unit's events count towards a proof, which is called *thinning*.
 
 A unit is left out for the rest of its hour once it has added as much as one worst event. Whether an event
 counts then depends only on earlier events, so the e-process over the events that remain is still valid.
 """
 
-from typing import NamedTuple
+from collections.abc import Iterable
+from typing import Any, NamedTuple
 
 import numpy as np
 from xxhash import xxh3_64_intdigest
@@ -82,14 +83,10 @@ class Thinning(Composite):
         accumulator = points.accumulator[point]
         sign = np.sign(points.n[point])
         hour = np.floor((points.time[point] + (unit >> np.uint64(32)) % np.uint64(HOUR)) / HOUR)
-        entries = _Entries(
-            hour.astype(np.int64),
-            key := unit ^ mixed(accumulator.astype(np.uint64)),
-            mixed(key) ^ owners.event[point],
-            accumulator,
-            sign,
-            np.ceil(np.minimum(cost[point], 1) * _STEPS) / _STEPS,
-        )
+        key = unit ^ mixed(accumulator.astype(np.uint64))  # of this unit in this accumulator
+        event = mixed(key) ^ owners.event[point]
+        rounded_cost = np.ceil(np.minimum(cost[point], 1) * _STEPS) / _STEPS
+        entries = _Entries(hour.astype(np.int64), key, event, accumulator, sign, rounded_cost)
         order = np.lexsort((entries.key, entries.hour))
         counts = self._count(_Entries._make(column[order] for column in entries))
         weights[point[order[~counts]]] = 0
@@ -105,10 +102,8 @@ class Thinning(Composite):
         if (corrected := (sign < 0) | (status != 0)).any():
             run = np.cumsum(starts)
             some = np.flatnonzero(np.isin(run, run[corrected]))
-            columns = (starts, added, event, status, sign, cost)
-            counts[some], status_change[some] = _with_corrections(
-                *(column[some].tolist() for column in columns)
-            )
+            columns = (column[some].tolist() for column in (starts, added, event, status, sign, cost))
+            counts[some], status_change[some] = _with_corrections(zip(*columns, strict=True))
         adds = counts & (cost > 0)
         self._added.add(hour[adds], key[adds], accumulator[adds], (sign * cost)[adds, None])
         self._expiry.used.update(hour[adds].tolist())
@@ -142,14 +137,7 @@ class _Entries(NamedTuple):
     cost: Floats
 
 
-def _with_corrections(
-    starts: list[bool],
-    added: list[float],
-    events: list[int],
-    statuses: list[float],
-    signs: list[float],
-    costs: list[float],
-) -> tuple[list[bool], list[float]]:
+def _with_corrections(rows: Iterable[tuple[Any, ...]]) -> tuple[list[bool], list[float]]:
     """Whether each entry counts, and the change in its event's status, in hours that hold a correction.
 
     Retracting an event undoes what it added. Its new value is then treated as a new event, except that a
@@ -158,11 +146,9 @@ def _with_corrections(
     """
     counts, status_change, total = [], [], 0.0
     known: dict[int, float] = {}
-    for start, stored, event, status, sign, cost in zip(
-        starts, added, events, statuses, signs, costs, strict=True
-    ):
-        if start:
-            total, known = stored, {}
+    for starts_hour, added_before, event, status, sign, cost in rows:
+        if starts_hour:
+            total, known = added_before, {}
         status = known.get(event, status)
         if sign < 0:
             counted = status != _LEFT_OUT
