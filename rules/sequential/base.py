@@ -351,6 +351,7 @@ class SequentialTest(SpanStatistics, Evidence):
     def drop(self, accumulators: Ints) -> None:
         """Discard these accumulators, whose numbers may then be used again."""
         self.time_buckets.drop(accumulators)
-        self.allowance.retire(accumulators)
+        for history in self.allowance.histories if len(accumulators) else ():
+            history.retire(accumulators)
         if self.units:
             self.units.drop(accumulators)

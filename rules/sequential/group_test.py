@@ -22,16 +22,7 @@ from rules.stats.evaluation_points import Looks, SeriesTicks
 from rules.stats.macro_average import ClassLayout
 from rules.stats.numerics import logsumexp
 from rules.stats.span_sums import CellLogEValues, SpanSums
-from rules.stats.sufficient_statistics import (
-    COUNTS,
-    SUM,
-    N,
-    Points,
-    at_worst,
-    for_clean_proof,
-    in_range,
-    width,
-)
+from rules.stats.sufficient_statistics import COUNTS, N, Points, at_worst, for_clean_proof, in_range
 from rules.stats.time_buckets import Cells
 from rules.stats.two_sample import Contrast, max_log_e_value, mean, split_bounds
 from rules.wording.unusable_values import out_of_range_cause
@@ -78,15 +69,6 @@ class GroupTest(SequentialTest):
     def incident_pair(self, series: Ints, side: int) -> Ints:
         """The slots of the top and the bottom group of each series' open incident."""
         return np.tile([0, 1][::side], (len(series), 1))
-
-    def with_timeless(self, accumulators: Ints, stats: Floats) -> Floats:
-        """A hook to add the statistics of values that have no time, and so lie in every span."""
-        return stats
-
-    def completed(
-        self, accumulators: Ints, sums: Floats, tick: Floats, starts: Floats, until: Floats | None = None
-    ) -> Floats:
-        return self.with_timeless(accumulators[:, None], self.statistics(sums))
 
     def against_model(self, stats: Floats, side: int) -> Floats:
         """A hook to change the statistics that are to prove a violation on this side."""
@@ -136,10 +118,6 @@ class GroupTest(SequentialTest):
         pair = means[:2] if self.signed else np.array([np.nanmax(means), np.nanmin(means)])[::side]
         figure = self.contrast.figure(self.contrast.distance(pair[0], pair[1]))
         return show_number(float(figure), self.constraint.in_percent(self.context.schema))
-
-    def timeless_counts(self, accumulators: Ints, tick: Floats) -> Floats:
-        empty = np.zeros((*accumulators.shape, width(self.binary)))
-        return self.with_timeless(accumulators, empty)[..., [N, SUM]]
 
     def influence(self, points: Points, side: int) -> Floats:
         """There is no single null mean, so a value is measured from the far end of the range.

@@ -85,7 +85,9 @@ class IncidentChanges:
     def _closed(self, looks: Looks, why: str) -> list[Change]:
         self._state["side"][looks.series] = 0
         for day in np.unique(days := day_of(looks.tick)).tolist():
-            self._allowance.close_incidents(self._evidence.own_accumulators(looks.series[days == day]), day)
+            accumulators = self._evidence.own_accumulators(looks.series[days == day])
+            for history in self._allowance.histories:
+                history.close_incidents(accumulators, day)
         closings = zip(looks.series.tolist(), looks.tick.tolist(), strict=True)
         return [Change(series, "closed", at, why=why) for series, at in closings]
 
@@ -95,4 +97,5 @@ class IncidentChanges:
         first_day[steps.series] = since // DAY
         for day in np.unique(days := day_of(steps.tick)).tolist():
             accumulators = self._evidence.own_accumulators(steps.series[days == day])
-            self._allowance.open_incidents(accumulators, first_day[self._evidence.owners(accumulators)], day)
+            for history in self._allowance.histories:
+                history.open_incidents(accumulators, first_day[self._evidence.owners(accumulators)], day)

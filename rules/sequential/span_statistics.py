@@ -9,7 +9,7 @@ from rules.core.frame import Floats, Ints
 from rules.state import Columns
 from rules.stats.macro_average import ClassLayout
 from rules.stats.span_sums import SpanSums
-from rules.stats.sufficient_statistics import SUM, N, moments
+from rules.stats.sufficient_statistics import SUM, N, moments, width
 
 
 class SpanStatistics(ABC):
@@ -19,8 +19,8 @@ class SpanStatistics(ABC):
     cells have another layout, or if some of its values lie in no cell.
     """
 
+    binary: bool
     state: Columns
-    """By series; see `SequentialTest`."""
     layout: ClassLayout | None = None
     """For a macro average: how each cell keeps its classes."""
 
@@ -84,8 +84,13 @@ class SpanStatistics(ABC):
 
         A subclass adds the values that lie in no cell, such as a baseline's. `until` is as in `SpanSums`.
         """
-        return self.statistics(sums)
+        return self.with_timeless(accumulators[:, None], self.statistics(sums))
+
+    def with_timeless(self, accumulators: Ints, stats: Floats) -> Floats:
+        """A hook to add the statistics of values that have no time, and so lie in every span."""
+        return stats
 
     def timeless_counts(self, accumulators: Ints, tick: Floats) -> Floats:
-        """Each accumulator's count and sum of the values that have no time, and so lie in every span."""
-        return np.zeros((*accumulators.shape, 2))
+        """Each accumulator's count and sum of the values that have no time."""
+        empty = np.zeros((*accumulators.shape, width(self.binary)))
+        return self.with_timeless(accumulators, empty)[..., [N, SUM]]

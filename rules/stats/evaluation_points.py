@@ -23,7 +23,6 @@ class SeriesTicks(NamedTuple):
     tick: Floats
 
     def where(self, chosen: Mask | Ints) -> "SeriesTicks":
-        """Only the chosen steps."""
         return SeriesTicks(self.series[chosen], self.tick[chosen])
 
     @property

@@ -26,7 +26,6 @@ class ClassLayout(NamedTuple):
 
     @property
     def width(self) -> int:
-        """The number of columns."""
         return COUNTS + 2 * self.classes
 
     def counts(self, sums: Floats) -> Floats:

@@ -78,7 +78,6 @@ class SpanSums:
 
     @cached_property
     def _totals(self) -> Floats:
-        """The prefix sums of `cells`."""
         return _prefix_sums(self.cells.sums)
 
     @cached_property

@@ -50,7 +50,6 @@ class Points(NamedTuple):
     """Whether the value was out of range, and has been clipped."""
 
     def where(self, chosen: Mask | Ints | slice) -> "Points":
-        """Only the chosen points."""
         return Points._make(column[chosen] for column in self)
 
 

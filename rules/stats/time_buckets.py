@@ -33,7 +33,6 @@ class Cells(NamedTuple):
         return self._replace(sums=-self.sums)
 
     def where(self, chosen: Mask | Ints | slice) -> "Cells":
-        """Only the chosen cells."""
         if isinstance(chosen, slice):
             return Cells._make(column[chosen] for column in self)
         # On a table, `take` is several times as fast as indexing.
@@ -42,7 +41,6 @@ class Cells(NamedTuple):
 
     @staticmethod
     def join(parts: "list[Cells]") -> "Cells":
-        """The cells of all the parts, one after another."""
         return Cells._make(np.concatenate(columns) for columns in zip(*parts, strict=True))
 
 

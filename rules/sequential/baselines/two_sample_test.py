@@ -17,9 +17,10 @@ from rules.sequential.base import Finding, Sums
 from rules.sequential.baselines.archive import LONG_AGO, NO_ENTRY
 from rules.sequential.baselines.choice import Baselines, FromReference, baselines_of, within_budget
 from rules.sequential.baselines.sharing import BaselineLink
-from rules.sequential.baselines.wording import groups, with_fixed_baseline, without_baseline
+from rules.sequential.baselines.wording import groups, without_baseline
 from rules.sequential.group_readings import GroupReading, read_groups
 from rules.sequential.group_test import GroupTest, cell_log_e_values
+from rules.sequential.readings import needs_beside_fixed_error
 from rules.sequential.units.cluster_test import ClusterMeans
 from rules.sequential.units.hourly_cap import PointUnits
 from rules.spec.schema import Schema
@@ -272,9 +273,15 @@ class AgainstBaseline(GroupTest):
             return without_baseline(self._words, both, self.baselines, series, measured.reading.since)
         reading = measured.with_details(**self._words.compared(both, self.baselines.name(entry)))
         reading = replace(reading, n=measured.n[0])
-        if not self.constraint.uses_reference or self.state["side"][series]:
+        undecided = not reading.holds and not self.state["side"][series]
+        if not (self.constraint.uses_reference and undecided) or reading.estimate is None:
             return reading
-        return with_fixed_baseline(reading, self.limit, error, self._words)
+        # More events do not lessen the reference's own error, so `needs` must allow for it.
+        margin = abs(self.limit.excess(reading.estimate))
+        details = reading.details | {"needs": needs_beside_fixed_error(reading, margin, error)}
+        if margin <= error:
+            details["summary"] += f" {self._words.uncertain_reference(error)}"
+        return replace(reading, details=details)
 
     def forget(self, series: Ints) -> None:
         super().forget(series)

@@ -37,6 +37,7 @@ class Allowance:
             part: gate(*(side for side in parts if parts[side] == part)) for part in parts.values()
         }
         self._parts, self._thinned = parts, {side: gate(side) for side in ends if constraint.unit}
+        self.histories = [gate.history for gate in (*self._by_part.values(), *self._thinned.values())]
         self._state = Columns(n=0, excess=0, allowance=0, noticed_day=-np.inf)
 
     def of_all_events(self, side: int) -> BurstGate:
@@ -74,14 +75,6 @@ class Allowance:
         highest: Floats = np.max([gate.dispersion(steps, sums) for gate in self._by_part.values()], axis=0)
         return highest
 
-    def open_incidents(self, accumulators: Ints, first_days: Ints, day: int) -> None:
-        for gate in self._gates():
-            gate.history.open_incidents(accumulators, first_days, day)
-
-    def close_incidents(self, accumulators: Ints, day: int) -> None:
-        for gate in self._gates():
-            gate.history.close_incidents(accumulators, day)
-
     def tolerate(self, series: Ints, figures: Floats | float) -> None:
         """Note what `BurstGate.in_events` gives for these series, or 0 where they are in no burst."""
         self._state.reserve(series)
@@ -103,10 +96,6 @@ class Allowance:
         np.maximum.at(noticed, steps.series[firsts], days[firsts])
         return steps.where(firsts)
 
-    def retire(self, accumulators: Ints) -> None:
-        for gate in self._gates() if len(accumulators) else ():
-            gate.history.retire(accumulators)
-
     def forget(self, series: Ints) -> None:
         self._state.clear(series)
 
@@ -115,6 +104,3 @@ class Allowance:
         gates |= {_THINNED[side]: gate for side, gate in self._thinned.items()}
         removed_sides = dict.fromkeys(_THINNED.values(), UNUSED)
         return {"state": self._state, **removed_sides, **{name: gate.history for name, gate in gates.items()}}
-
-    def _gates(self) -> list[BurstGate]:
-        return [*self._by_part.values(), *self._thinned.values()]
