@@ -51,12 +51,17 @@ class Spans:
             (k, age) for k in range(len(spacings)) for age in range(LIVE_STARTS // 2 if k else 0, LIVE_STARTS)
         ]
         self._level, self._age = np.array(listed).T
+        self._allocate(budget, sides)
+
+    def _allocate(self, budget: Budget, sides: int) -> None:
+        """Set the alpha of one start at each level, so that all which a period tests add up to the budget."""
         # A period tests the starts that fall within it, and those that are live when it begins.
         starts_per_period = np.ceil(budget.period / self._spacings) + LIVE_STARTS
         per_start = budget.chance / (sides * starts_per_period)
         window_levels = self._window_level + 1
-        extended_levels = len(spacings) - window_levels
-        # The alpha of one start at each level: for a span on its own, and for a term of the sum over spans.
+        extended_levels = len(self._spacings) - window_levels
+        # `_single_alphas` is for the bounds of a span on its own, and `_alphas` for a term of the sum over
+        # spans. In that sum, the extended levels share `EXTENDED_PART`, and the others share the rest.
         self._single_alphas = per_start[:window_levels] / window_levels
         self._alphas = np.append(
             self._single_alphas * (1 - EXTENDED_PART * bool(extended_levels)),

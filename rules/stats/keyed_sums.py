@@ -153,6 +153,7 @@ class Expiry(SinglePart):
         return due
 
     def to_blob(self) -> bytes:
+        """Each page with its time of last use, under the stored name `hours`."""
         return pack_json(hours=sorted(self._last.items()))
 
     def restore(self, blob: bytes) -> None:

@@ -208,6 +208,7 @@ class LogHistogram:
         }
 
     def load(self, parts: dict[str, bytes]) -> None:
+        """Restore the runs that `dump` saved, in the order of their indexes."""
         saved = (unpack(parts[name], "key", "bucket", "sums") for name in sorted(parts, key=int))
         self._runs = [BinSums(run["key"], run["bucket"], run["sums"]) for run in saved]
 

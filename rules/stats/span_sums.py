@@ -8,6 +8,7 @@ import numpy as np
 
 from rules.core.frame import Floats, Ints, Mask
 from rules.core.sorted_runs import reflected_sum, run_ends, run_starts, running_max
+from rules.stats.late_cells import LateCells, arrival_key, prefix_sums
 from rules.stats.numerics import logsumexp
 from rules.stats.sufficient_statistics import COUNTS
 from rules.stats.time_buckets import Cells, time_key
@@ -23,7 +24,7 @@ class SpanSums:
     """The settled (`kept`) and `new` cells together, as they stood at each tick that the new cells cover.
 
     Most cells arrive in order of time, so the sum over a span is the difference of two prefix sums. These are
-    `cells`. The others, such as late labels, are `late`, and are summed separately.
+    `cells`. The others, such as late labels, are `late`, and `LateCells` sums them.
 
     `kept_moments` is given only for a mixture over start times. It returns the `TimeBuckets.moments` of the
     kept cells.
@@ -34,27 +35,16 @@ class SpanSums:
         self._ticks = np.unique(new.tick)
         cells = Cells.join([kept, new])
         # Sort by accumulator, tick and bucket. A cell is late if one with a newer bucket precedes it.
-        arrival = self._arrival(cells.accumulator, np.maximum(cells.tick, self._ticks[0]))
+        arrival = arrival_key(cells.accumulator, np.maximum(cells.tick, self._ticks[0]), self._ticks)
         order = np.argsort(time_key(cells.accumulator, cells.bucket), kind="stable")
         order = order[np.argsort(arrival[order], kind="stable")]
         cells, arrival = cells.where(order), arrival[order]
         late = cells.bucket < running_max(cells.bucket, run_starts(cells.accumulator))
         self.cells = cells.where(~late) if late.any() else cells
         self.late = cells.where(late)
+        self._arrivals, self._late_arrivals = arrival[~late], arrival[late]
         # `cells` is sorted both by arrival and by time, so either key can be searched.
-        self._arrivals = arrival[~late]
         self._keys = time_key(self.cells.accumulator, self.cells.bucket)
-
-        # `late` is sorted only by arrival, so it needs a second order, by time.
-        self._late_arrivals = arrival[late]
-        late_keys = time_key(self.late.accumulator, self.late.bucket)
-        self._late_by_time = np.argsort(late_keys, kind="stable")
-        self._late_times = late_keys[self._late_by_time]
-        # Entry i is the arrival key by which the i oldest late cells had all arrived.
-        self._late_complete = np.maximum.accumulate(np.append(-1, self._late_arrivals[self._late_by_time]))
-        # For the segment tree: the distinct late buckets, each late cell's number among them, and the levels.
-        self._late_keys, self._late_buckets = np.unique(late_keys, return_inverse=True)
-        self._late_levels: dict[int, tuple[Ints, Floats, Ints]] = {}
 
     # The next four methods say where spans end. Here that is the newest event, and the subclasses in
     # `truncated_spans` override them.
@@ -78,12 +68,11 @@ class SpanSums:
 
     @cached_property
     def _totals(self) -> Floats:
-        return _prefix_sums(self.cells.sums)
+        return prefix_sums(self.cells.sums)
 
     @cached_property
-    def _late_totals(self) -> tuple[Floats, Floats]:
-        """The prefix sums of the late cells, in order of arrival and in order of time."""
-        return _prefix_sums(self.late.sums), _prefix_sums(self.late.sums[self._late_by_time])
+    def _late_index(self) -> LateCells:
+        return LateCells(self.late, self._late_arrivals, self._ticks)
 
     @cached_property
     def counts(self) -> "SpanSums":
@@ -93,7 +82,7 @@ class SpanSums:
 
     def position(self, accumulators: Ints, ticks: Floats) -> Ints:
         """For each accumulator and tick, the index in `cells` just after the last that it had by then."""
-        return np.searchsorted(self._arrivals, self._arrival(accumulators, ticks), side="right")
+        return np.searchsorted(self._arrivals, arrival_key(accumulators, ticks, self._ticks), side="right")
 
     def newest(self, accumulators: Ints, ticks: Floats) -> Floats:
         """Each accumulator's newest bucket as of its tick, or minus infinity if it had none."""
@@ -111,10 +100,11 @@ class SpanSums:
         end = self.position(accumulators, ticks)[:, None]
         first = np.minimum(np.searchsorted(self._keys, keys), end)
         sums: Floats = self._totals.take(end, axis=0) - self._totals.take(first, axis=0)
-        if len(self._late_keys):
+        if len(self._late_arrivals):
             has_late = np.flatnonzero(np.isin(accumulators, self.late.accumulator, kind="table"))
             if len(has_late):
-                sums[has_late] += self._late_sums(accumulators[has_late], ticks[has_late], keys[has_late])
+                looks = accumulators[has_late], ticks[has_late]
+                sums[has_late] += self._late_index.sums(*looks, keys[has_late], self.newest(*looks))
         return sums
 
     def sums_by_slot(self, accumulators: Ints, ticks: Floats, starts: Floats) -> Floats:
@@ -170,7 +160,7 @@ class SpanSums:
 
         # The CUSUM in order of time.
         cells = Cells.join([self.cells, self.late])
-        keys = np.append(self._keys, self._late_keys[self._late_buckets])
+        keys = np.append(self._keys, time_key(self.late.accumulator, self.late.bucket))
         used = np.flatnonzero(_selected(cells, wanted, since))
         if not len(used):
             return np.zeros(len(ticks))
@@ -183,69 +173,11 @@ class SpanSums:
         # For each tick, count the cells up to its newest bucket, and those of them that had arrived.
         newest = time_key(accumulators, np.nan_to_num(self.newest(accumulators, ticks), neginf=0))
         up_to_newest = np.searchsorted(keys[used], newest, side="right")
-        arrived = np.searchsorted(arrivals[by_arrival], self._arrival(accumulators, ticks), side="right")
-        losses_to_come = _prefix_sums(losses)[up_to_newest] - _prefix_sums(losses[by_arrival])[arrived]
+        arrived = np.searchsorted(
+            arrivals[by_arrival], arrival_key(accumulators, ticks, self._ticks), "right"
+        )
+        losses_to_come = prefix_sums(losses)[up_to_newest] - prefix_sums(losses[by_arrival])[arrived]
         return _over_fractions(by_time[:, up_to_newest - 1] + losses_to_come.T, log_weights)
-
-    def _arrival(self, accumulators: Ints, ticks: Floats) -> Ints:
-        """An integer key that sorts by accumulator and then by the tick's rank among the new cells' ticks."""
-        return accumulators * (len(self._ticks) + 1) + np.searchsorted(self._ticks, ticks, side="right")
-
-    def _late_sums(self, accumulators: Ints, ticks: Floats, keys: Ints) -> Floats:
-        """The late cells' part of `sums`. `keys` holds the `time_key` of each start, by look and span.
-
-        If every late cell before a span's start has arrived, the sum is all that has arrived minus all that
-        is older. The remaining spans need `_late_blocks`.
-        """
-        arrival = self._arrival(accumulators, ticks)[:, None]
-        cells_arrived = np.searchsorted(self._late_arrivals, arrival, side="right")
-        cells_older = np.searchsorted(self._late_times, keys)
-        by_arrival, by_time = self._late_totals
-        sums: Floats = by_arrival[cells_arrived] - by_time.take(cells_older, axis=0)
-        look, span = np.nonzero(self._late_complete[cells_older] > arrival)
-        sums[look, span] = self._late_blocks(accumulators[look], ticks[look], keys[look, span])
-        return sums
-
-    def _late_blocks(self, accumulators: Ints, tick: Floats, keys: Ints) -> Floats:
-        """The sum of late cells in each of a flat list of spans, by a segment tree over the late buckets.
-
-        A span covers a range of those buckets. The range is cut into aligned blocks of 1, 2, 4, ... buckets,
-        and each block has prefix sums over the ticks. `keys` holds the `time_key` of each span's start.
-        """
-        # Late cells that have arrived are older than its accumulator's newest bucket.
-        newest = time_key(accumulators, np.maximum(self.newest(accumulators, tick), 0))
-        # Each span covers the blocks from `low` up to, but not including, `high`. A block starts as a bucket.
-        low, high = (np.searchsorted(self._late_keys, ends) for ends in (keys, newest))
-        sums = np.zeros((len(low), self.late.sums.shape[1]), self.late.sums.dtype)
-        level, tick_rank = 0, np.searchsorted(self._ticks, tick, side="right")  # as in `_arrival`
-        while (unfinished := low < high).any():
-            arrivals, totals, firsts = self._late_level(level)
-            # An odd edge of the range cuts a block of the next level in half, so add that half now.
-            for edge, inward in ((low, 1), (high, -1)):
-                odd = np.flatnonzero(unfinished & (edge & 1 == 1))
-                block = edge[odd] + min(inward, 0)  # the block at `low`, or the one just below `high`
-                end = np.searchsorted(arrivals, block * (len(self._ticks) + 1) + tick_rank[odd], side="right")
-                arrived_in_block = totals.take(end, axis=0) - totals.take(firsts[block], axis=0)
-                sums[odd] = sums.take(odd, axis=0) + arrived_in_block
-                edge[odd] += inward
-            low, high, level = low >> 1, high >> 1, level + 1
-        return sums
-
-    def _late_level(self, level: int) -> tuple[Ints, Floats, Ints]:
-        """One level of the segment tree, whose blocks each cover 2^level late buckets. It is built once.
-
-        Returns the sorted `_arrival` keys of each block and tick, the prefix sums up to each key, and the
-        index of each block's first key.
-        """
-        if level not in self._late_levels:
-            block = self._late_buckets >> level
-            arrivals = self._arrival(block, self.late.tick)
-            order = np.argsort(arrivals)
-            last = run_ends(run_starts(arrivals[order]))
-            totals = _prefix_sums(self.late.sums[order])
-            firsts = np.flatnonzero(run_starts(block[order][last]))
-            self._late_levels[level] = arrivals[order][last], totals[np.append(True, last)], firsts
-        return self._late_levels[level]
 
 
 def _selected(cells: Cells, accumulators: Ints, since: Floats) -> Mask:
@@ -275,10 +207,3 @@ def _over_fractions(by_fraction: Floats, log_weights: Floats | None) -> Floats:
         high = np.flatnonzero((highest > _WORTH_AVERAGING[0]) & (highest < _WORTH_AVERAGING[1]))
         highest[high] = logsumexp(by_fraction[:, high].T + log_weights)
     return highest
-
-
-def _prefix_sums(sums: Floats) -> Floats:
-    """Row i of the result is the sum of the first i rows."""
-    totals = np.zeros((len(sums) + 1, sums.shape[1]), sums.dtype)
-    np.cumsum(sums, axis=0, out=totals[1:])
-    return totals

@@ -26,6 +26,7 @@ class StartTimeMixture:
     """
 
     def __init__(self, spans: MixedStarts, span_sums: SpanSums, moments: Floats) -> None:
+        """Prepare a second set of span sums, in which each event is weighted by its time."""
         self._span_sums, self._spans = span_sums, spans
         kept, new = span_sums.kept, span_sums.new
         self._origin = min(kept.bucket.min(initial=np.inf), new.bucket.min())  # times are counted from it

@@ -42,6 +42,7 @@ class TruncatedSpanSums(SpanSums, ABC):
 
     @cached_property
     def counts(self) -> SpanSums:
+        """The same truncated spans over only the first few columns."""
         return self.over(self._whole.counts)
 
     def sums(self, accumulators: Ints, ticks: Floats, starts: Floats) -> Floats:
@@ -78,6 +79,7 @@ class PastSpanSums(TruncatedSpanSums):
 
     @property
     def whole(self) -> SpanSums:
+        """The same cells, with spans that reach the newest event."""
         return self._whole
 
     def _ends(self, accumulators: Ints, ticks: Floats) -> Floats:
@@ -85,6 +87,7 @@ class PastSpanSums(TruncatedSpanSums):
         return self._stored_bucket(accumulators, ticks, ticks)
 
     def until(self, accumulators: Ints, ticks: Floats, starts: Floats) -> Floats:
+        """The time before which each look's events lie."""
         return self._ends(accumulators, ticks)
 
 
@@ -92,9 +95,11 @@ class BackfillSpanSums(PastSpanSums):
     """Past spans that include the bucket of their tick, so that the end of a backfill is tested too."""
 
     def last_bucket(self, newest: Floats, ticks: Floats) -> Floats:
+        """For measuring its length, a span ends at its tick, or at the newest bucket if that is older."""
         return np.minimum(newest, ticks)
 
     def _ends(self, accumulators: Ints, ticks: Floats) -> Floats:
+        """The bucket after that of the tick."""
         return self._spans.bucket(ticks) + self._spans.finest
 
     def until(self, accumulators: Ints, ticks: Floats, starts: Floats) -> Floats:
