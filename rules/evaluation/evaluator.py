@@ -17,7 +17,7 @@ from rules.core.frame import (
 from rules.core.joined_rows import arrivals
 from rules.core.quantities import HOUR
 from rules.evaluation.coverage.blind_spots import Coverage
-from rules.evaluation.early_warning.messages import EarlyWarnings
+from rules.evaluation.early_warning.episodes import EarlyWarnings
 from rules.evaluation.early_warning.online_multiplier import OnlineMultipliers
 from rules.evaluation.edits.earlier_events import EarlierEvents
 from rules.evaluation.edits.editable_settings import Arming
@@ -84,7 +84,7 @@ class ConstraintEvaluator(Composite):
         self.retire_after = schema.retire_after or max(self.context.window, self.stale_after)
         self._selection = RowSelection(constraint, self.context, self.evidence, self.slices)
         self.reference = (
-            ReferenceWait(self.context, self.evidence, self._selection, self.needs_truth)
+            ReferenceWait(constraint, self.context, self.evidence, self._selection)
             if constraint.uses_reference
             else None
         )
@@ -95,7 +95,7 @@ class ConstraintEvaluator(Composite):
         percent = constraint.in_percent(schema)
         min_span = constraint.min_span if isinstance(constraint, Bounded) else None
         self._online = OnlineMultipliers(self.context, list(constraint.limit.sides), min_span or 0.0)
-        self.warnings = EarlyWarnings(constraint, percent, self.slices.values)
+        self.warnings = EarlyWarnings(constraint, self.context)
         self.listener: Callable[[Rows], None] | None = None
         """Called with all rows that are folded."""
         self.coverage = Coverage(constraint, self.context, self.evidence, self.slices)

@@ -5,10 +5,10 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Final, Literal
 
-from rules.core.quantities import show_number
 from rules.core.text import sentences
 from rules.model.constraint import Constraint
 from rules.model.verdicts import Status
+from rules.wording.status_summaries import hidden_violation
 
 HIDDEN: Final = "hidden_by_proxy"
 HIDES: Final = "hides"
@@ -40,9 +40,9 @@ def flag_hidden(constraints: Sequence[Constraint], statuses: Sequence[Status]) -
             holding = [proxy for proxy in proxies if proxy.verdict == "holds"]
             if holding and not any(proxy.verdict == "violated" for proxy in proxies):
                 for truth in truths:
-                    flag(truth, HIDDEN, proxy_name, _sentence(truth, holding[0]))
+                    flag(truth, HIDDEN, proxy_name, hidden_violation(truth, holding[0]))
                 for proxy in holding:
-                    flag(proxy, HIDES, name, _sentence(truths[0], proxy))
+                    flag(proxy, HIDES, name, hidden_violation(truths[0], proxy))
     return [copies.get(id(status), status) for status in statuses]
 
 
@@ -56,16 +56,3 @@ def _matches(truths: list[Status], proxies: list[Status]) -> Iterator[tuple[list
         for status in statuses:
             matches[tuple(status.slice.get(field) for field in shared)][side].append(status)
     yield from (match for match in matches.values() if match[0])
-
-
-def _sentence(truth: Status, proxy: Status) -> str:
-    return (
-        f"The proxy hides a violation: {proxy.name} holds{_figure(proxy)} "
-        f"while {truth.name} is violated{_figure(truth)}."
-    )
-
-
-def _figure(status: Status) -> str:
-    limit = status.limit.show(status.percent)
-    figure = "" if status.estimate is None else f" at {show_number(status.estimate, status.percent)}"
-    return f"{figure} ({limit})" if limit else figure

@@ -14,10 +14,8 @@ from rules.model.evidence import Change, Context
 from rules.model.proof_doubts import Doubts
 from rules.model.verdicts import Incident, Transition
 from rules.state import Columns, Records, under
-
-REDEFINED = "the constraint now measures something else"
-_NOT_PROVED = f"{REDEFINED}, of which the kept events prove no violation"
-_NOTHING_COUNTED = f"{REDEFINED}, and counts NONE of the kept events, so check its `where` and its fields"
+from rules.wording.closing_reasons import NOT_PROVED, NOTHING_COUNTED, continued_as, renamed_to
+from rules.wording.closing_reasons import REDEFINED as REDEFINED
 
 
 class Incidents:
@@ -87,9 +85,7 @@ class Incidents:
                 change = Change(
                     series, "opened", now, old.estimate, old.proof, old.opened_step, old.doubts, old.details
                 )
-                transitions.append(
-                    self.close(series, now, f"the constraint was renamed to {self._rule.name}")
-                )
+                transitions.append(self.close(series, now, renamed_to(self._rule.name)))
                 transitions.append(self.prove(change, old.slice, old.examples))
         return transitions
 
@@ -116,10 +112,9 @@ class Incidents:
             if (series := next((one for one in candidates if one not in taken), None)) is not None:
                 taken[series] = old
             elif candidates:
-                why = f"the violation goes on as incident {taken[candidates[0]].key}"
-                transitions.append(closed(old, now, f"{REDEFINED}, and {why}"))
+                transitions.append(closed(old, now, continued_as(taken[candidates[0]].key)))
             else:
-                transitions.append(closed(old, now, _NOT_PROVED if counted else _NOTHING_COUNTED))
+                transitions.append(closed(old, now, NOT_PROVED if counted else NOTHING_COUNTED))
         for series, incident in new.items():
             if before := taken.get(series):
                 incident = incident.continuing(before)

@@ -13,7 +13,7 @@ import numpy as np
 from rules.core.frame import KNOWN, Floats, Frame, Ints, Mask, numbers
 from rules.core.hashing import mixed
 from rules.core.joined_rows import signs
-from rules.core.quantities import DAY, HOUR, MINUTE, show_duration
+from rules.core.quantities import DAY, HOUR, MINUTE
 from rules.core.sorted_runs import run_starts, run_sums, running_sum
 from rules.evaluation.ticks import next_tick
 from rules.model.bounded_constraint import Bounded
@@ -22,6 +22,7 @@ from rules.model.evidence import Rows
 from rules.spec.schema import Schema, Truth
 from rules.state import Columns, Composite
 from rules.stats.keyed_sums import Expiry, KeyedSums
+from rules.wording.label_delays import delay_depends_on_value, waiting_for_labels
 
 _PAGE = 3 * HOUR
 # The width of a stratum, and the most labels that it may hold. Wide ones serve where labels are few.
@@ -162,23 +163,11 @@ class LabelDelays(Composite):
     @property
     def message(self) -> str | None:
         """The explanation for users, if delays depend on labels or a proof is waiting for that test."""
-        state, sampling = self._state, self._truth.sampling
-        cure = "`sampling: outcome`" if sampling == "random" else "`sampling: audit`, or else `outcome`"
+        state = self._state
         if self.dependent:
-            sooner = "lower" if state["sum0"][0] + state["sum1"][0] > 0 else "higher"
-            wait = show_duration(np.ceil(state["wait"][0] / MINUTE) * MINUTE)
-            return (
-                f"Labels with a {sooner} `{self._value}` come sooner than others, which "
-                f"`sampling: {sampling}` rules out, so the newest figures of {self._name} mislead. It cannot "
-                f"hold, and a violation must be proved on events older than {wait}. Set {cure}."
-            )
-        if state["withheld"][0]:
-            return (
-                f"The first labels put {self._name} beyond its limit, but most events have no label yet, and "
-                "bad news may be coming first. The proof waits for more labels, for at most "
-                f"{show_duration(self._truth.within)}. If bad news does come first, or alone, set {cure}."
-            )
-        return None
+            lower_first = state["sum0"][0] + state["sum1"][0] > 0
+            return delay_depends_on_value(self._name, self._truth, self._value, lower_first, state["wait"][0])
+        return waiting_for_labels(self._name, self._truth) if state["withheld"][0] else None
 
     def forget(self, series: Ints) -> None:
         for strata in self._strata:

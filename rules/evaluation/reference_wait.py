@@ -5,14 +5,17 @@ from collections.abc import Callable
 from rules.core.frame import TIME, Frame, numbers, where
 from rules.evaluation.row_selection import RowSelection
 from rules.model.comparison import without_values
+from rules.model.constraint import Constraint
 from rules.model.evidence import Context, Evidence
 from rules.state import Columns
+from rules.wording.status_summaries import without_reference
 
 
 class ReferenceWait:
-    def __init__(self, context: Context, evidence: Evidence, selection: RowSelection, labelled: bool) -> None:
-        self._schema, self._evidence, self._selection = context.schema, evidence, selection
-        self._awaited = "labelled events" if labelled else "events"
+    def __init__(
+        self, rule: Constraint, context: Context, evidence: Evidence, selection: RowSelection
+    ) -> None:
+        self._rule, self._schema, self._evidence, self._selection = rule, context.schema, evidence, selection
         setting = context.schema.reference
         self._period = setting.period(context.schema.timezone) if setting else None
         self.state = Columns(
@@ -60,16 +63,6 @@ class ReferenceWait:
             self.state["revision"][0] = revision
 
     def summary(self) -> str:
-        name = self._schema.reference_name
         if self.in_part:
-            return without_values(name, self._evidence.fields_without_reference())
-        if self._lacking:
-            return (
-                f"Nothing is judged, since {name} was stored without {', '.join(self._lacking)}. "
-                "Use a reference that has every field, or leave the field out."
-            )
-        if not self._period:
-            return f"Nothing is judged, since {name} has not been read."
-        if self.overdue:
-            return f"Nothing is judged, since {name} holds no {self._awaited}."
-        return f"Collecting {name}. Only later events are judged."
+            return without_values(self._schema.reference_name, self._evidence.fields_without_reference())
+        return without_reference(self._rule, self._schema, self._lacking, self.overdue)

@@ -4,20 +4,15 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from rules.core.quantities import show_duration
 from rules.evaluation.incidents import Incidents
 from rules.evaluation.label_delay_bias import LabelDelays
 from rules.model.bounded_constraint import Bounded
 from rules.model.constraint import Constraint, Limit
-from rules.model.details import Details
+from rules.model.details import BurstDetails, Details
 from rules.model.evidence import Context, Reading, Tolerated
 from rules.model.slices import Slices
 from rules.model.verdicts import Status, Verdict
-
-_FEW_UNITS = (
-    "Over all events this is beyond the limit. But the excess lies in repeated events of some "
-    "units, and in too few units to prove a violation."
-)
+from rules.wording import status_summaries
 
 
 @dataclass(frozen=True)
@@ -32,10 +27,8 @@ class StatusBuilder:
 
     def without_series(self, retire_after: float) -> Status:
         """The status of a constraint that has had no series yet, or whose series have all retired."""
-        awaited = "labelled events" if self.rule.needs_truth(self.context.schema) else "events"
-        matched = " have matched `where`" if self.rule.where else ""
-        when = f"in the last {show_duration(retire_after)}" if len(self.slices.all()) else "yet"
-        details: Details = {"summary": f"No {awaited}{matched} {when}."}
+        quiet_for = retire_after if len(self.slices.all()) else None
+        details: Details = {"summary": status_summaries.no_series(self.rule, self.context.schema, quiet_for)}
         return Status(self.rule.name, {}, "no_data", self.limit, details=details, percent=self.percent)
 
     def of(self, series: int, reading: Reading, multiplier: Details, stale: bool, now: float) -> Status:
@@ -63,21 +56,20 @@ class StatusBuilder:
                 details["summary"] = delays.message or ""
             return "violated"
         if stale:
-            had_usable = times["heard"][series] > -np.inf
-            when = f"for {show_duration(self.context.stale_after)}" if had_usable else "yet"
-            details["summary"] = f"Nothing usable {when}."
+            quiet_for = self.context.stale_after if times["heard"][series] > -np.inf else None
+            details["summary"] = status_summaries.nothing_usable(quiet_for)
             return "no_data"
         if not reading.n and now - times["resolved"][series] > self.context.window:
-            details.setdefault("summary", "No usable event lies within the window.")
+            details.setdefault("summary", status_summaries.EMPTY_WINDOW)
             return "no_data"
         if series in self.slices.overflows:
-            details["summary"] = f"Every slice past the first {self.rule.max_slices:,}; raise `max_slices`."
+            details["summary"] = status_summaries.overflow(self.rule)
             return "undecided"
         if delays and delays.message and (delays.dependent or not reading.holds):
             details["summary"], details["needs"] = delays.message, None
             return "undecided"
         if self._beyond_in_few_units(reading) and not details.get("burst"):
-            details["summary"], details["needs"] = _FEW_UNITS, None
+            details["summary"], details["needs"] = status_summaries.FEW_UNITS, None
         return "holds" if reading.holds else "undecided"
 
     def _beyond_in_few_units(self, reading: Reading) -> bool:
@@ -95,12 +87,7 @@ def with_burst(reading: Reading, burst: Tolerated | None) -> Reading:
     """A series that would be violated but for its burst allowance does not hold, and its summary says why."""
     if burst is None:
         return reading
-    excess, allowance = round(burst.excess), round(burst.allowance)
-    summary = (
-        f"A burst: the last {burst.n:,} events hold {excess:,} more bad ones than the limit allows. This "
-        f"series has bursts when it is healthy too, so a violation needs more than {allowance:,}."
-    )
-    details: Details = {"burst": {"n": burst.n, "excess": excess, "allowance": allowance}, "summary": summary}
-    details = reading.details | details
+    shown = BurstDetails(n=burst.n, excess=round(burst.excess), allowance=round(burst.allowance))
+    details = reading.details | {"burst": shown, "summary": status_summaries.tolerated_burst(shown)}
     details.pop("needs", None)  # it is the burst's end or growth that settles it, and no number of events
     return replace(reading, holds=False, details=details)

@@ -21,6 +21,7 @@ from rules.model.evidence import Context, Evidence, Reading, Rows
 from rules.model.slices import Slices
 from rules.model.verdicts import Status
 from rules.state import UNUSED, Columns, Composite
+from rules.wording.blind_spots import with_hint_for_optional_text
 
 CERTAIN_ROWS = 10
 """Fewer unusable rows than this may be a fluke at the start of healthy traffic."""
@@ -302,7 +303,7 @@ class Coverage(Composite):
         field = self._context.schema.all_fields.get(cause.field)
         is_text = field and field.type == "text" and cause.field not in self._evidence.grouped_by
         if cause.outcome == RowOutcome.UNSCORED and is_text:
-            advice += f". If it is often absent with no fault, write `{cause.field} is not null and ...`"
+            advice = with_hint_for_optional_text(advice, cause.field)
         return BlindSpot(cause, float(rows / total), rows, advice, values, rows >= CERTAIN_ROWS)
 
     def forget(self, series: Ints) -> None:

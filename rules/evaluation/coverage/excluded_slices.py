@@ -13,9 +13,9 @@ from rules.model.evidence import Context
 from rules.model.slices import Slices
 from rules.model.verdicts import OVERFLOW, Status, show_slice
 from rules.state import Parts
+from rules.wording.blind_spots import not_judged
 
 MAX_TRACKED = 10_000
-MAX_NAMED = 10
 
 
 class Excluded:
@@ -59,8 +59,7 @@ class Excluded:
             if OVERFLOW not in (values := self._slices.values(one)).values():
                 by_version[values.get(self._version or "")].append(show_slice(values))
         for version, names in by_version.items():
-            more = [f"and {len(names) - MAX_NAMED:,} more"] if len(names) > MAX_NAMED else []
-            listed = sorted(names)[:MAX_NAMED] + more
+            listed = not_judged(names)
             for status in statuses:
                 if status.slice.get(self._version or "", version) == version:
                     status.details.setdefault("not_judged", []).extend(listed)

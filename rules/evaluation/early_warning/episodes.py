@@ -1,12 +1,17 @@
-"""Merges the drifts of all of a constraint's multipliers into one warning, with one start and one end."""
+"""Starts and ends a constraint's early warnings. They notify, and never kill or retrain.
+
+The drifts of all of its series make one warning, with one start and one end, and so do their bursts.
+"""
 
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from rules.core.quantities import DAY
 from rules.evaluation.early_warning.online_multiplier import DriftChange
-from rules.model.evidence import Change
+from rules.model.constraint import Constraint
+from rules.model.evidence import Change, Context, EarlyCause, Excursion
 from rules.state import Parts, check_names, pack_json, unpack_json
+from rules.wording.early_warnings import early_warning
 
 QUIET_PERIOD = DAY
 """How long all multipliers must be back at 0 before the warning ends, so daily peaks give one warning."""
@@ -82,3 +87,60 @@ class WarningEpisode:
         saved = unpack_json(self._saved, "warning", "drifting", "ends")
         self.warning, self._ends = saved["warning"], saved["ends"]
         self._drifting = {(series, side) for series, side in saved["drifting"]}
+
+
+class WarningChange(NamedTuple):
+    cause: EarlyCause
+    at: float
+    message: str | None
+    """None where the warning ends."""
+
+
+class EarlyWarnings:
+    """A steady series warns when its online multiplier climbs, and a bursty one after an unusual burst."""
+
+    def __init__(self, rule: Constraint, context: Context) -> None:
+        self._rule, self._context = rule, context
+        self.by_cause: dict[EarlyCause, WarningEpisode] = {
+            "drift": WarningEpisode(),
+            "burst": WarningEpisode(),
+        }
+        self._changes: list[WarningChange] = []
+
+    def follow(
+        self,
+        drift_changes: Sequence[DriftChange],
+        excursions: Sequence[Excursion],
+        changes: Sequence[Change],
+        incidents: int,
+        now: float,
+    ) -> None:
+        """Take in what one `judge` found. `incidents` is how many were open before its changes."""
+        found = {(one.cause, one.series, one.at): one for one in excursions}
+        climbs = [
+            drift
+            for drift in drift_changes
+            if not drift.drifting or ("drift", drift.series, drift.at) in found
+        ]
+        # A burst has no end event, so it counts as a drift that ends as soon as it starts.
+        bursts = [
+            DriftChange(one.at, one.series, one.side, begins, one.at)
+            for one in excursions
+            if one.cause == "burst"
+            for begins in (True, False)
+        ]
+        for (cause, episode), events in zip(self.by_cause.items(), (climbs, bursts), strict=True):
+            for at, series in episode.follow(events, changes, incidents, now):
+                excursion = None if series is None else found[cause, series, at]
+                message = early_warning(self._rule, self._context, excursion) if excursion else None
+                self._changes.append(WarningChange(cause, at, message))
+
+    def take_news(self) -> list[WarningChange]:
+        changes, self._changes = self._changes, []
+        return changes
+
+    def open(self) -> list[EarlyCause]:
+        return [cause for cause, episode in self.by_cause.items() if episode.warning]
+
+    def components(self) -> dict[str, object]:
+        return {str(cause): episode for cause, episode in self.by_cause.items()}

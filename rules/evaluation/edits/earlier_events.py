@@ -4,11 +4,11 @@ import math
 import sys
 from dataclasses import replace
 
-from rules.core.quantities import show_time
 from rules.core.text import sentences
 from rules.model.evidence import Context
 from rules.model.verdicts import Status
 from rules.state import Records
+from rules.wording.status_summaries import not_rebuilt, understated_total
 
 
 class EarlierEvents:
@@ -46,7 +46,7 @@ class EarlierEvents:
             return statuses
         version, newer = context.schema.version or "", whole_at - context.window + context.stale_after
         older = {one.slice.get(version) for one in statuses if not version or (one.since or 0) <= newer}
-        summary = f"The total may be higher, so it cannot hold before {show_time(whole_at)}."
+        summary = understated_total(whole_at)
         return [
             replace(one, verdict="undecided", details=one.details | {"summary": summary})
             if one.verdict == "holds" and one.slice.get(version) in older
@@ -57,8 +57,7 @@ class EarlierEvents:
     def noted(self, statuses: list[Status], now: float) -> list[Status]:
         """Add the obstacle to each status, and to its summary while it has no verdict."""
         if self.obstacle and now < self.state[0]["until"]:
-            some = "Events" if self.since == math.inf else "Some events"
-            sentence = f"{some} from before the constraint was edited do not count, because {self.obstacle}."
+            sentence = not_rebuilt(self.obstacle, some_count=self.since < math.inf)
             for status in statuses:
                 status.details["not_rebuilt"] = sentence
                 if status.verdict in ("no_data", "undecided"):

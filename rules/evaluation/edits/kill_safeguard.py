@@ -26,9 +26,9 @@ from rules.model.proof_doubts import Doubt, Doubts, doubt_if
 from rules.model.verdicts import Transition
 from rules.sequential.mean_inputs import some_rows
 from rules.state import UNUSED, Columns, Parts, check_names, dump_all, load_all, pack_json, under, unpack_json
+from rules.wording.closing_reasons import LAPSED
 
 EDIT_DOUBTS = frozenset({Doubt.EDIT, Doubt.ARMED})
-LAPSED = "the edit that it rested on was changed or undone"
 _OTHER_MEASURE = EditableSettings(Limit(None, None), {"rebuilt": True})
 """Stands for what ran before a rebuild. It accepts no proof, since no constraint has this setting."""
 

@@ -5,9 +5,10 @@ import pytest
 
 from monitor.model.feeds import Delivery, stamped
 from rules.evaluation.edits.editable_settings import Arming
-from rules.evaluation.edits.kill_safeguard import EDIT_DOUBTS, LAPSED
+from rules.evaluation.edits.kill_safeguard import EDIT_DOUBTS
 from rules.model.proof_doubts import Doubt
 from rules.model.verdicts import Transition
+from rules.wording.closing_reasons import LAPSED
 from tests.support.engine import START, batch, pipeline
 
 FIELDS = {"x": "bool", "y": "number", "score": "bool", "g": "text", "v": "text"}
