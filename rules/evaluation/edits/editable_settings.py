@@ -1,10 +1,11 @@
-"""The settings of a constraint that can be edited while it keeps its evidence."""
+"""The settings of a constraint that can be edited while it keeps its evidence, and the log of their edits."""
 
 from typing import Any, Literal, NamedTuple
 
 from rules.model.bounded_constraint import Bounded
 from rules.model.constraint import Constraint, Limit
 from rules.model.evidence import Change
+from rules.state import SinglePart, pack_json, unpack_json
 
 Mode = Literal["dry_run", "approval", "automatic"]
 
@@ -62,3 +63,39 @@ class EditableSettings(NamedTuple):
             if tested is not None and estimate is not None and side * end <= side * tested < side * estimate:
                 return True
         return False
+
+
+class EditLog(SinglePart):
+    """A constraint's settings as the daemon last ran them, and those that they replaced."""
+
+    def __init__(self) -> None:
+        self.settings: EditableSettings | None = None
+        self.arming: Arming | None = None
+        self.earlier: list[tuple[float, EditableSettings]] = []
+        """Each with the time at which it was replaced."""
+        self.edited_at: float | None = None
+        """The time of the last edit. It is set only while new evidence is collected for every series."""
+
+    def to_blob(self) -> bytes:
+        arming = self.arming
+        return pack_json(
+            terms=self.settings and _record(self.settings),
+            arming=arming and {"switch": arming.switch, "mode": arming.mode, "by": arming.by},
+            earlier=[_record(settings) | {"until": until} for until, settings in self.earlier],
+            edited_at=self.edited_at,
+        )
+
+    def restore(self, blob: bytes) -> None:
+        saved = unpack_json(blob, "terms", "arming", "earlier", "edited_at")
+        self.settings, self.edited_at = _from_record(saved["terms"]), saved["edited_at"]
+        self.earlier = [(one["until"], _from_record(one)) for one in saved["earlier"]]
+        if arming := saved["arming"]:
+            self.arming = Arming(arming["switch"], arming["mode"], tuple(arming["by"]))
+
+
+def _record(settings: EditableSettings) -> dict[str, Any]:
+    return {"at_least": settings.limit.low, "at_most": settings.limit.high, "settings": settings.settings}
+
+
+def _from_record(record: dict[str, Any]) -> EditableSettings:
+    return EditableSettings(Limit(record["at_least"], record["at_most"]), record["settings"])

@@ -11,67 +11,25 @@ series has been within the edited limit, or is beyond the earlier limit too.
 
 from dataclasses import replace
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 
 from rules.core.frame import ENTERED, Ints, Mask, numbers
 from rules.core.quantities import MINUTE
 from rules.core.sorted_runs import distinct
-from rules.evaluation.edits.editable_settings import Arming, EditableSettings
+from rules.evaluation.edits.editable_settings import Arming, EditableSettings, EditLog
 from rules.evaluation.incidents import Incidents
 from rules.model.constraint import Constraint, Limit
 from rules.model.evidence import Change, Context, Evidence, Rows
 from rules.model.proof_doubts import Doubt, Doubts, doubt_if
 from rules.model.verdicts import Transition
 from rules.sequential.mean_inputs import some_rows
-from rules.state import UNUSED, Columns, Parts, check_names, dump_all, load_all, pack_json, under, unpack_json
+from rules.state import UNUSED, Columns, Parts, dump_all, load_all, under
 from rules.wording.closing_reasons import LAPSED
 
 EDIT_DOUBTS = frozenset({Doubt.EDIT, Doubt.ARMED})
 _OTHER_MEASURE = EditableSettings(Limit(None, None), {"rebuilt": True})
 """Stands for what ran before a rebuild. It accepts no proof, since no constraint has this setting."""
-
-
-class EditLog:
-    """A constraint's settings as the daemon last ran them, and those that they replaced."""
-
-    def __init__(self) -> None:
-        self.settings: EditableSettings | None = None
-        self.arming: Arming | None = None
-        self.earlier: list[tuple[float, EditableSettings]] = []
-        """Each with the time at which it was replaced."""
-        self.edited_at: float | None = None
-        """The time of the last edit. It is set only while new evidence is collected for every series."""
-        self._saved = self._values()
-
-    def dump(self) -> Parts:
-        if (values := self._values()) == self._saved:
-            return {}
-        self._saved = values
-        return {"all": self._packed()}
-
-    def load(self, parts: dict[str, bytes]) -> None:
-        check_names("part", parts, (), ["all"])
-        if parts:
-            saved = unpack_json(parts["all"], "terms", "arming", "earlier", "edited_at")
-            self.settings, self.edited_at = _from_record(saved["terms"]), saved["edited_at"]
-            self.earlier = [(one["until"], _from_record(one)) for one in saved["earlier"]]
-            if arming := saved["arming"]:
-                self.arming = Arming(arming["switch"], arming["mode"], tuple(arming["by"]))
-            self._saved = self._values()
-
-    def _values(self) -> tuple[object, ...]:
-        return self.settings, self.arming, tuple(self.earlier), self.edited_at
-
-    def _packed(self) -> bytes:
-        arming = self.arming
-        return pack_json(
-            terms=self.settings and _record(self.settings),
-            arming=arming and {"switch": arming.switch, "mode": arming.mode, "by": arming.by},
-            earlier=[_record(settings) | {"until": until} for until, settings in self.earlier],
-            edited_at=self.edited_at,
-        )
 
 
 class EditReview:
@@ -101,8 +59,10 @@ class EditReview:
         """Compare the settings with those last run, and return the changes that this makes to incidents."""
         log = self._log
         settings, armed = log.settings, log.arming
-        log.settings, log.arming = self._settings, arming
-        if settings is None or (settings, armed) == (self._settings, arming):
+        if (settings, armed) == (self._settings, arming):
+            return []
+        log.settings, log.arming, log.changed = self._settings, arming, True
+        if settings is None:  # its first run
             return []
         self._state.reserve(series)
         if settings != self._settings:
@@ -127,6 +87,7 @@ class EditReview:
         """After a rebuild: all the evidence of these series is from before the edit."""
         self._state.reserve(series)
         self._log.earlier, self._log.edited_at = [(edited_at, _OTHER_MEASURE)], edited_at
+        self._log.changed = True
         self._state["predates"][series] = 1
         for one, incident in self._incidents.by_series().items():
             self._incidents.amend(one, incident.doubts | {Doubt.EDIT}, edited_at)
@@ -208,7 +169,7 @@ class EditReview:
             if (doubts := incident.doubts - EDIT_DOUBTS | left) != incident.doubts:
                 changes.append(replace(change, doubts=doubts))
         if self._log.edited_at and now > self._log.edited_at + MINUTE + 2 * self._context.every:
-            self._log.edited_at = None
+            self._log.edited_at, self._log.changed = None, True
         if self._log.edited_at is None:
             self.stop_collecting(np.setdiff1d(np.flatnonzero(self._collected()), self._doubted()))
         return changes
@@ -273,11 +234,3 @@ class EditReview:
         if len(series := np.intersect1d(series, fed)):
             self._new_evidence.forget(series)
             self._state["collected_since"][series], self._state["proved"][series] = np.nan, 0
-
-
-def _record(settings: EditableSettings) -> dict[str, Any]:
-    return {"at_least": settings.limit.low, "at_most": settings.limit.high, "settings": settings.settings}
-
-
-def _from_record(record: dict[str, Any]) -> EditableSettings:
-    return EditableSettings(Limit(record["at_least"], record["at_most"]), record["settings"])
