@@ -5,15 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from rules.core.frame import (
-    KNOWN,
-    Frame,
-    Ints,
-    Mask,
-    marked,
-    numbers,
-    where,
-)
+from rules.core.frame import KNOWN, Frame, Ints, Mask, marked, numbers, where
 from rules.core.joined_rows import arrivals
 from rules.core.quantities import HOUR
 from rules.evaluation.coverage.blind_spots import Coverage
@@ -31,7 +23,6 @@ from rules.evaluation.row_selection import RowSelection
 from rules.evaluation.series_expiry import SeriesExpiry
 from rules.evaluation.statuses import StatusBuilder, with_burst
 from rules.evaluation.window_too_short import explained
-from rules.model.bounded_constraint import Bounded
 from rules.model.constraint import Constraint
 from rules.model.evidence import Change, Climb, Context, Rows
 from rules.model.slices import Slices
@@ -39,10 +30,12 @@ from rules.model.verdicts import Incident, Status, Transition
 from rules.model.version_order import Releases
 from rules.sequential.mean_inputs import some_rows
 from rules.spec.schema import Schema
-from rules.state import UNUSED, Columns, Composite
+from rules.state import UNUSED, Composite, Scalars
 
 
 class ConstraintEvaluator(Composite):
+    """Call `fold` with new rows, then `judge` and `review` at each tick. `status` may follow at any time."""
+
     def __init__(
         self,
         constraint: Constraint,
@@ -67,18 +60,18 @@ class ConstraintEvaluator(Composite):
         self.stale_after = quiet + (truth.within if truth else 0)
         self.label_delays = LabelDelays.of(constraint, schema, every, timed)
         self.context = Context(
-            schema,
-            constraint.reach(schema),
-            every,
-            timed,
-            lag,
-            self.slices.cost,
-            self.stale_after,
-            self.label_delays,
-            constraint.longest_reach(schema),
-            self.slices.values,
-            releases or Releases(),
-            lambda: self._edits.just_edited,
+            schema=schema,
+            window=constraint.reach(schema),
+            every=every,
+            timed=timed,
+            lag=lag,
+            slot_cost=self.slices.cost,
+            stale_after=self.stale_after,
+            maturity=self.label_delays,
+            longest=constraint.longest_reach(schema),
+            slice_of=self.slices.values,
+            releases=releases or Releases(),
+            just_edited=lambda: self._edits.just_edited,
         )
         self.evidence = constraint.evidence(self.context)
         self.retire_after = schema.retire_after or max(self.context.window, self.stale_after)
@@ -92,9 +85,7 @@ class ConstraintEvaluator(Composite):
         self._reached = -np.inf  # the time of the last row or tick; sweeps before it have been made
         # A replay also judges at the sweeps within a batch. The next `judge` returns what they found.
         self._unreported: list[Transition] = []
-        percent = constraint.in_percent(schema)
-        min_span = constraint.min_span if isinstance(constraint, Bounded) else None
-        self._online = OnlineMultipliers(self.context, list(constraint.limit.sides), min_span or 0.0)
+        self._online = OnlineMultipliers(constraint, self.context)
         self.warnings = EarlyWarnings(constraint, self.context)
         self.listener: Callable[[Rows], None] | None = None
         """Called with all rows that are folded."""
@@ -105,49 +96,34 @@ class ConstraintEvaluator(Composite):
         self.earlier = EarlierEvents()
         self._missing_text = MissingTextReview(constraint, self.context, self.evidence, self._incidents)
         self._statuses = StatusBuilder(
-            constraint,
-            self.context,
-            self.slices,
-            self._incidents,
-            self.label_delays,
-            constraint.limit,
-            percent,
+            constraint, self.context, self.slices, self._incidents, self.label_delays
         )
         # `heard` is the last arrival of a row that was usable or that `where` left out, or else the first
         # tick. `added` is the join's clock when the constraint was added to a source that was running.
-        self._feed = Columns(heard=np.nan, added=-np.inf)
-        self._feed.reserve(0)
+        self._feed = Scalars(heard=np.nan, added=-np.inf)
 
     @property
     def added(self) -> float:
-        return float(self._feed["added"][0])
+        return self._feed["added"]
 
     @added.setter
     def added(self, clock: float) -> None:
-        self._feed["added"][0] = clock
+        self._feed["added"] = clock
 
     def fold(self, frame: Frame, received: float | None) -> None:
         """Take in joined rows. Without `received`, each arrived when it became known."""
         frame = self._selection.relevant(frame)
-        if self.reference and not self.reference.over:
-            if len(frame):
-                self._note_arrival(numbers(frame, KNOWN)[-1] if received is None else received)
-            return
-        frame = self.reference.after_period(frame) if self.reference else frame
+        if self.reference:
+            if not self.reference.over:
+                if len(frame):
+                    self._note_arrival(arrivals(frame, received)[-1])
+                return
+            frame = self.reference.after_period(frame)
         if self.label_delays:
             self.label_delays.count(frame, labelled=True)
         if self.coverage.labels:
             self.coverage.labels.note_labels(frame, received)
-        kept, unsure = self._selection.evaluate_where(frame, self._missing_text.lost_in_where(frame))
-        if kept is not None:
-            if not kept.all():
-                self._note_arrival(
-                    numbers(frame, KNOWN).compress(~kept).max() if received is None else received
-                )
-                self.coverage.account.leave_out(frame, ~kept, received)
-            if self.coverage.excluded and len(frame):
-                self.coverage.excluded.note(frame, kept, received)
-            frame, unsure = where(frame, kept), unsure.compress(kept)
+        frame, unsure = self._apply_where(frame, received)
         done = 0
         for sweep in self._expiry.sweeps_among(frame, self._reached) if received is None else ():
             cut = int(np.searchsorted(numbers(frame, KNOWN), sweep))
@@ -155,6 +131,18 @@ class ConstraintEvaluator(Composite):
             self._judge(sweep)
             done = cut
         self._fold(frame[done:], unsure[done:], received)
+
+    def _apply_where(self, frame: Frame, received: float | None) -> tuple[Frame, Mask]:
+        """The rows that `where` keeps, and which of them it could not decide. The rest are only counted."""
+        kept, unsure = self._selection.evaluate_where(frame, self._missing_text.lost_in_where(frame))
+        if kept is None:
+            return frame, unsure
+        if not kept.all():
+            self._note_arrival(numbers(frame, KNOWN).compress(~kept).max() if received is None else received)
+            self.coverage.account.leave_out(frame, ~kept, received)
+        if self.coverage.excluded and len(frame):
+            self.coverage.excluded.note(frame, kept, received)
+        return where(frame, kept), unsure.compress(kept)
 
     def _fold(self, frame: Frame, unsure: Mask, received: float | None) -> None:
         if not len(frame):
@@ -186,27 +174,27 @@ class ConstraintEvaluator(Composite):
             self._note_arrival(arrival[marked(usable)].max())
 
     def judge(self, now: float) -> list[Transition]:
+        """Judge every tick up to `now`, and return what happened to incidents since the last call."""
         self._judge(now)
         transitions, self._unreported = self._unreported, []
         return transitions
 
     def _judge(self, now: float) -> None:
-        self._reached, transitions = now, self._unreported
-        if np.isnan(self._feed["heard"][0]):
+        self._reached = now
+        if np.isnan(self._feed["heard"]):
             self._note_arrival(now)
         drift_changes = self._online.judge(now)
-        self.evidence.measure_climbs(
-            [Climb(t.series, t.side, t.at, t.began) for t in drift_changes if t.drifting]
-        )
+        climbs = [Climb(one.series, one.side, one.at, one.began) for one in drift_changes if one.drifting]
+        self.evidence.measure_climbs(climbs)
         if self.label_delays:
             self.label_delays.judge(now)
         changes = self.evidence.judge(now)
         self.warnings.follow(drift_changes, self.evidence.excursions(), changes, len(self._incidents), now)
         proofs = self._edits.judge(now)
         for change in self._missing_text.review(changes, now):
-            transitions.append(self._apply(self._edits.review(change), now))
+            self._unreported.append(self._apply(self._edits.review(change), now))
         for change in self._edits.settled(proofs, now):
-            transitions.append(self._apply(self._missing_text.doubted(change, now), now))
+            self._unreported.append(self._apply(self._missing_text.doubted(change, now), now))
         self._examples.settle()
         for quiet in self._expiry.expired_series(now):
             self._forget(self._without_incident(quiet), now)
@@ -222,15 +210,19 @@ class ConstraintEvaluator(Composite):
             # A slot's alpha pays for each start time only once, so its next slice must use later ones.
             recent = seen[gone] > now - max(self.context.window, self.constraint.slot_hold)
             self.evidence.hand_over(gone[recent], seen[gone[recent]] - self.context.lag)
-        self._edits.forget(gone)
-        self._missing_text.forget(gone)
-        self._online.forget(gone)
+        holders = (
+            self._edits,
+            self._missing_text,
+            self._online,
+            self.coverage,
+            self._examples,
+            self._incidents,
+        )
+        for holder in holders:
+            holder.forget(gone)
         if self.label_delays:
             self.label_delays.forget(gone)
-        self.coverage.forget(gone)
         self.slices.release(gone)
-        self._examples.kept.remove(gone.tolist())
-        self._incidents.forget(gone)
 
     def review(self, now: float, ended: bool = False) -> None:
         """Look for blind spots, after `judge`."""
@@ -244,7 +236,7 @@ class ConstraintEvaluator(Composite):
 
     def silent(self, now: float) -> bool:
         """Whether the whole feed has brought nothing usable for too long."""
-        return bool(now - self._feed["heard"][0] > self.stale_after)
+        return bool(now - self._feed["heard"] > self.stale_after)
 
     def overflowing(self, now: float) -> bool:
         return any(now - self.slices.times["seen"][one] <= self.retire_after for one in self.slices.overflows)
@@ -259,7 +251,8 @@ class ConstraintEvaluator(Composite):
         self, still_open: Sequence[Incident], edited_at: float, delay: float, now: float
     ) -> list[Transition]:
         """All that was judged so far are kept events, which arrived `delay` seconds after they were known."""
-        for times in (self._feed["heard"], self.slices.times["heard"], self.slices.times["seen"]):
+        self._feed["heard"] += delay
+        for times in (self.slices.times["heard"], self.slices.times["seen"]):
             times += delay
         self.doubt_evidence(edited_at)
         return self._incidents.succeed(still_open, edited_at, now, counted=bool(len(self.slices.all())))
@@ -289,10 +282,10 @@ class ConstraintEvaluator(Composite):
     def restart(self, series: int, now: float, why: str) -> Transition | None:
         """Reset the evidence of a series, and close its incident if it has one."""
         self.evidence.rearm(series, now)
-        self._edits.stop_collecting(np.array([series]))
-        self._missing_text.forget(np.array([series]))
-        self._online.forget(np.array([series]))
-        self._examples.kept.remove([series])
+        only = np.array([series])
+        self._edits.stop_collecting(only)
+        for holder in (self._missing_text, self._online, self._examples):
+            holder.forget(only)
         self.slices.times["resolved"][series] = now
         return self._incidents.close(series, now, why) if self.has_incident(series) else None
 
@@ -306,13 +299,10 @@ class ConstraintEvaluator(Composite):
     def _status(self, now: float, ended: bool) -> list[Status]:
         if self.reference and not self.reference.over:
             return [replace(self._statuses.without_series(0), details={"summary": self.reference.summary()})]
-        series = np.setdiff1d(
-            self.slices.all(), self._without_incident(now - self.slices.times["seen"] > self.retire_after)
-        )
-        if not len(series):
-            return self.coverage.mark({}, {}, now, ended) or [
-                self._statuses.without_series(self.retire_after)
-            ]
+        retired = self._without_incident(now - self.slices.times["seen"] > self.retire_after)
+        if not len(series := np.setdiff1d(self.slices.all(), retired)):
+            blind = self.coverage.mark({}, {}, now, ended)
+            return blind or [self._statuses.without_series(self.retire_after)]
         until = self.slices.times["seen"][series] if ended else now
         stale = until - self.slices.times["heard"][series] > self.stale_after
         readings = list(map(with_burst, self.evidence.read(series, now), self.evidence.tolerated(series)))
@@ -320,11 +310,11 @@ class ConstraintEvaluator(Composite):
         online = self._online.details(series, bursty=self.evidence.bursty(series, now))
         rows = zip(series.tolist(), readings, online, stale.tolist(), strict=True)
         statuses = {row[0]: self._statuses.of(*row, now) for row in rows}
-        marked = self.coverage.mark(statuses, dict(zip(statuses, readings, strict=True)), now, ended)
-        return sorted(marked, key=lambda status: [*status.slice.values()])
+        listed = self.coverage.mark(statuses, dict(zip(statuses, readings, strict=True)), now, ended)
+        return sorted(listed, key=lambda status: [*status.slice.values()])
 
     def components(self) -> dict[str, object]:
-        components: dict[str, object] = {
+        return {
             "evidence": self.evidence,
             "edits": self._edits,
             "earlier": self.earlier.state,
@@ -337,11 +327,11 @@ class ConstraintEvaluator(Composite):
             "label_delays": self.label_delays or UNUSED,
             "coverage": self.coverage,
             "reference": self.reference.state if self.reference else UNUSED,
+            **self._incidents.components(),
         }
-        return components | self._incidents.components()
 
     def _note_arrival(self, arrival: float) -> None:
-        self._feed["heard"][0] = np.fmax(self._feed["heard"][0], arrival)
+        self._feed["heard"] = np.fmax(self._feed["heard"], arrival)
 
     def _without_incident(self, quiet: Mask) -> Ints:
         """The quiet series that may be dropped. One with an open incident is always kept."""

@@ -1,5 +1,7 @@
 """A few ids of offending events for each series, so that a page can name them."""
 
+from itertools import groupby
+from operator import itemgetter
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -19,17 +21,17 @@ class _Offenders(NamedTuple):
     series: Ints
     tick: Floats
     time: Floats
-    row: Ints
     refs: Any
 
-    def entries(self, chosen: Ints | slice) -> list[tuple[float, str]]:
-        ids = self.refs.take(self.row[chosen]).to_pylist()
+    def entries(self, chosen: Ints) -> list[tuple[float, str]]:
+        ids = self.refs.take(chosen).to_pylist()
         return [(time, ref[:MAX_LENGTH]) for time, ref in zip(self.time[chosen].tolist(), ids, strict=True)]
 
 
 class Examples:
     def __init__(self) -> None:
         self.kept = Records()
+        """For each series, the time and id of its newest offenders."""
         self._new: list[_Offenders] = []
 
     def note(self, rows: Rows, offending: Mask) -> None:
@@ -40,9 +42,7 @@ class Examples:
         # Only the last few rows of each tick can ever be shown.
         row = row[_last_few(rows.series[row], rows.tick[row])]
         refs = rows.frame[REF].take(row).combine_chunks()
-        self._new.append(
-            _Offenders(rows.series[row], rows.tick[row], rows.time[row], np.arange(len(row)), refs)
-        )
+        self._new.append(_Offenders(rows.series[row], rows.tick[row], rows.time[row], refs))
 
     def of(self, series: int, tick: float, since: float) -> tuple[str, ...]:
         """The newest offenders that were known at a tick, none of them older than `since`."""
@@ -50,20 +50,20 @@ class Examples:
         for new in self._new:
             first, last = np.searchsorted(new.series, [series, series + 1])
             last = first + np.searchsorted(new.tick[first:last], tick, side="right")
-            found += new.entries(slice(max(first, last - SHOWN), last))
+            found += new.entries(np.arange(max(first, last - SHOWN), last))
         return tuple(dict.fromkeys(ref for time, ref in found if time >= since))[-SHOWN:]
 
     def settle(self) -> None:
         """Call once every tick has been judged: keep only the newest few examples of each series."""
         for new in self._new:
             chosen = np.flatnonzero(_last_few(new.series))
-            entries = new.entries(chosen)
-            firsts = np.flatnonzero(run_starts(new.series[chosen])).tolist()
-            for series, first, end in zip(
-                new.series[chosen][firsts].tolist(), firsts, [*firsts[1:], None], strict=False
-            ):
-                self.kept[series] = [*self.kept.get(series, ()), *entries[first:end]][-SHOWN:]
+            by_series = zip(new.series[chosen].tolist(), new.entries(chosen), strict=True)
+            for series, own in groupby(by_series, key=itemgetter(0)):
+                self.kept[series] = [*self.kept.get(series, ()), *(entry for _, entry in own)][-SHOWN:]
         self._new.clear()
+
+    def forget(self, series: Ints) -> None:
+        self.kept.remove(series.tolist())
 
 
 def _last_few(*keys: Any) -> Mask:

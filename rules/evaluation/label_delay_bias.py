@@ -15,12 +15,13 @@ from rules.core.hashing import mixed
 from rules.core.joined_rows import signs
 from rules.core.quantities import DAY, HOUR, MINUTE
 from rules.core.sorted_runs import run_starts, run_sums, running_sum
+from rules.deterministic.row_scans import latch
 from rules.evaluation.ticks import next_tick
 from rules.model.bounded_constraint import Bounded
 from rules.model.constraint import Constraint
 from rules.model.evidence import Rows
 from rules.spec.schema import Schema, Truth
-from rules.state import Columns, Composite
+from rules.state import Composite, Scalars
 from rules.stats.keyed_sums import Expiry, KeyedSums
 from rules.wording.label_delays import delay_depends_on_value, waiting_for_labels
 
@@ -47,6 +48,8 @@ class DelayFinding(IntEnum):
 
 
 class _Additions(NamedTuple):
+    """Terms that the next `judge` adds to the running totals, with the tick and event time of each."""
+
     tick: Floats
     time: Floats
     totals: dict[str, Floats]
@@ -55,28 +58,25 @@ class _Additions(NamedTuple):
 class LabelDelays(Composite):
     """One constraint's test, over all of its series. It is idle while events arrive with their labels."""
 
-    def __init__(
-        self, constraint: Bounded, truth: Truth, version: str | None, window: float, every: float
-    ) -> None:
+    def __init__(self, constraint: Bounded, schema: Schema, truth: Truth, every: float) -> None:
         expressions = [expression for _, expression in constraint.expressions()]
         self._value = next((e for e in expressions if e.names & truth.fields.keys()), expressions[0])
         self._name, self._truth, self._every = constraint.name, truth, every
-        self._version = version
+        self._version, window = schema.version, constraint.reach(schema)
         self._memory = max(truth.within, 7 * DAY)
         self._longest_wait = min(truth.within, window / 2)  # so that a window always holds matured events
         self._strata, self._expiry = [KeyedSums(5) for _ in _STRATA], Expiry()
-        self._state = Columns(
+        self._state = Scalars(
             **dict.fromkeys(_POWERS, 0),
-            origin=0,
-            began=np.inf,
+            origin=0,  # the time at which an event has the weight 1
+            began=np.inf,  # the tick of the first label that was tested
             finding=DelayFinding.NONE,
-            wait=0,
-            withheld=0,
-            revisited=0,
+            wait=0,  # the last result of `wait`
+            withheld=0,  # whether a proof is being held back
+            revisited=0,  # the last hour in which a finding had every series judged again
         )
-        self._state.reserve(0)
         self._new: list[_Additions] = []
-        self._labels, self.revisit = 0, False
+        self._new_labels, self.revisit = 0, False
         self._ticks, self._waits = np.empty(0), np.zeros(1)
 
     @staticmethod
@@ -84,12 +84,13 @@ class LabelDelays(Composite):
         """The test, if the constraint's bounds assume that a label's delay says nothing."""
         truth = schema.truth if timed and constraint.needs_truth(schema) else None
         if truth and truth.sampling in ("random", "weighted") and isinstance(constraint, Bounded):
-            return LabelDelays(constraint, truth, schema.version, constraint.reach(schema), every)
+            return LabelDelays(constraint, schema, truth, every)
         return None
 
     def count(self, frame: Frame, labelled: bool) -> None:
         """Count the source's events that can get a label, or those that got one."""
-        if self._finding_may_be_early():
+        # Only `TOO_EARLY` uses these counts, and it lasts for at most `within`.
+        if self._state["origin"] < self._state["began"] + self._truth.within:
             sign = signs(frame)
             if self._truth.where and not labelled:
                 sign = sign * (self._truth.where.evaluate(frame, self._version) != 0)
@@ -103,12 +104,12 @@ class LabelDelays(Composite):
         known, value = numbers(rows.frame, KNOWN), rows.values(self._value)
         delay = np.maximum(known - rows.time, self._every)  # within a tick, all are on time
         used = np.isfinite(value) & ~_corrections(rows, known)
-        if not used.any() or (self._state["began"][0] == np.inf and self._nothing_awaited(delay)):
+        if not used.any() or (self._state["began"] == np.inf and self._nothing_awaited(delay)):
             return
         tick, time, delay = rows.tick[used], rows.time[used], delay[used]
-        self._state["began"][0] = min(self._state["began"][0], tick[0])
-        before = self._state["labels"][0] + self._labels + np.arange(len(tick))
-        self._labels += len(tick)
+        self._state["began"] = min(self._state["began"], tick[0])
+        before = self._state["labels"] + self._new_labels + np.arange(len(tick))
+        self._new_labels += len(tick)
         ones = np.ones(len(tick))
         totals = {"labels": ones, "offending_first": ones * offending[used] * (before < _FIRST_LABELS)}
         self._add(tick, time, totals | {"weight": ones, "delay": delay, "delay_squared": delay**2})
@@ -122,28 +123,27 @@ class LabelDelays(Composite):
     def judge(self, now: float) -> None:
         """Compute the finding at each tick with new data. Call it before the evidence is judged."""
         state = self._state
-        if state["finding"][0] and now // HOUR != state["revisited"][0]:
+        if state["finding"] and now // HOUR != state["revisited"]:
             self._add(np.array([now]), np.array([now]), {})  # time alone can end a wait
-        new, self._new, self._labels, self.revisit = self._new, [], 0, False
-        self._ticks, self._waits = np.empty(0), state["wait"][:1].copy()
-        if not new or state["began"][0] == np.inf:  # while idle, only keep the counts
+        new, self._new, self._new_labels, self.revisit = self._new, [], 0, False
+        self._ticks, self._waits = np.empty(0), np.array([state["wait"]])
+        if not new or state["began"] == np.inf:  # while idle, only keep the counts
             for name, changes in (item for some in new for item in some.totals.items()):
-                state[name][0] += changes.sum()
+                state[name] += changes.sum()
             return
         self._ticks = np.unique(np.minimum(np.concatenate([some.tick for some in new]), now))
         totals = self._running_totals(new, now)
         finding = self._findings(totals)
-        mean = totals["delay"] / np.maximum(totals["weight"], 1e-300)
-        spread = np.sqrt(
-            np.maximum(totals["delay_squared"] / np.maximum(totals["weight"], 1e-300) - mean**2, 0)
-        )
+        weight = np.maximum(totals["weight"], 1e-300)
+        mean = totals["delay"] / weight
+        spread = np.sqrt(np.maximum(totals["delay_squared"] / weight - mean**2, 0))
         waits = np.choose(finding, [0, np.inf, np.minimum(mean + 5 * spread, self._longest_wait)])
         self._waits = np.append(self._waits, waits)
-        if state["finding"][0] or finding.any():
-            self.revisit = bool(now // HOUR != state["revisited"][0] or not finding[-1])
-            state["revisited"][0] = now // HOUR
-        state["withheld"][0] *= (finding == DelayFinding.TOO_EARLY).all()
-        state["finding"][0], state["wait"][0] = finding[-1], waits[-1]
+        if state["finding"] or finding.any():
+            self.revisit = bool(now // HOUR != state["revisited"] or not finding[-1])
+            state["revisited"] = now // HOUR
+        state["withheld"] *= (finding == DelayFinding.TOO_EARLY).all()
+        state["finding"], state["wait"] = finding[-1], waits[-1]
         for page in self._expiry.due(now, self._truth.within + _PAGE):
             for strata in self._strata:
                 strata.discard(page)
@@ -154,20 +154,20 @@ class LabelDelays(Composite):
 
     def withhold(self) -> None:
         """Record that a proof was held back: it would have passed if all labels had counted."""
-        self._state["withheld"][0] = self._state["finding"][0] == DelayFinding.TOO_EARLY
+        self._state["withheld"] = self._state["finding"] == DelayFinding.TOO_EARLY
 
     @property
     def dependent(self) -> bool:
-        return bool(self._state["finding"][0] == DelayFinding.DEPENDENT)
+        return self._state["finding"] == DelayFinding.DEPENDENT
 
     @property
     def message(self) -> str | None:
         """The explanation for users, if delays depend on labels or a proof is waiting for that test."""
         state = self._state
         if self.dependent:
-            lower_first = state["sum0"][0] + state["sum1"][0] > 0
-            return delay_depends_on_value(self._name, self._truth, self._value, lower_first, state["wait"][0])
-        return waiting_for_labels(self._name, self._truth) if state["withheld"][0] else None
+            lower_first = state["sum0"] + state["sum1"] > 0
+            return delay_depends_on_value(self._name, self._truth, self._value, lower_first, state["wait"])
+        return waiting_for_labels(self._name, self._truth) if state["withheld"] else None
 
     def forget(self, series: Ints) -> None:
         for strata in self._strata:
@@ -184,13 +184,10 @@ class LabelDelays(Composite):
     def _nothing_awaited(self, delay: Floats) -> bool:
         """Whether these labels are all on time, and most events have one."""
         events, answered = (
-            self._state[name][0] + sum(some.totals[name].sum() for some in self._new if name in some.totals)
+            self._state[name] + sum(some.totals[name].sum() for some in self._new if name in some.totals)
             for name in ("events", "answered")
         )
         return bool(delay.max() <= self._every and 2 * answered >= events)
-
-    def _finding_may_be_early(self) -> bool:
-        return bool(self._state["origin"][0] < self._state["began"][0] + self._truth.within)
 
     def _add(self, tick: Floats, time: Floats, totals: dict[str, Floats]) -> None:
         if len(tick):
@@ -216,7 +213,7 @@ class LabelDelays(Composite):
 
     def _running_totals(self, new: list[_Additions], now: float) -> dict[str, Floats]:
         """The value of each total at each new tick. Older labels fade out exponentially."""
-        state, origin = self._state, max(self._state["origin"][0], self._ticks[-1])
+        state, origin = self._state, max(self._state["origin"], self._ticks[-1])
 
         def recency(time: Floats) -> Floats:
             weight: Floats = np.exp(np.clip((time - origin) / self._memory, -300, 0))
@@ -227,13 +224,13 @@ class LabelDelays(Composite):
             at, weight = np.searchsorted(self._ticks, np.minimum(tick, now)), recency(time)
             for name, change in changes.items():
                 added[name] += np.bincount(at, change * weight ** _POWERS[name], len(self._ticks))
-        faded = recency(state["origin"][:1])
+        faded = recency(np.array([state["origin"]]))
         totals = {
-            name: state[name][0] * faded**power + np.cumsum(added[name]) for name, power in _POWERS.items()
+            name: state[name] * faded**power + np.cumsum(added[name]) for name, power in _POWERS.items()
         }
         for name, total in totals.items():
-            state[name][0] = total[-1]
-        state["origin"][0] = origin
+            state[name] = total[-1]
+        state["origin"] = origin
         return totals
 
     def _findings(self, totals: dict[str, Floats]) -> Ints:
@@ -245,21 +242,16 @@ class LabelDelays(Composite):
         scored = sizes > 1e-9 * totals["weight"]
         z = np.where(scored, sums / np.sqrt(np.maximum(squares, 1e-300)), 0)
         z = np.abs(z).max(axis=0)
-        decided = np.maximum.accumulate(np.where((z >= _DETECTED) | (z < _CLEARED), np.arange(len(z)), -1))
-        dependent = np.where(
-            decided < 0, self._state["finding"][0] == DelayFinding.DEPENDENT, z[decided] >= _DETECTED
-        )
+        one_run = np.arange(len(z)) == 0
+        dependent, _ = latch(z >= _DETECTED, z < _CLEARED, one_run, np.full(len(z), self.dependent))
         one_sided = (~scored | (np.abs(sums) >= _ONE_SIDED * sizes)).all(axis=0)
         unclear = (totals["mixed"] < 0.5) | (
             scored.any(axis=0) & (one_sided | (totals["labels"] < _FIRST_LABELS))
         )
         early = (totals["offending_first"] > 0) & (2 * totals["answered"] < totals["events"])
-        early &= self._ticks < self._state["began"][0] + self._truth.within
-        return np.where(
-            dependent,
-            DelayFinding.DEPENDENT,
-            np.where(early & unclear, DelayFinding.TOO_EARLY, DelayFinding.NONE),
-        )
+        early &= self._ticks < self._state["began"] + self._truth.within
+        otherwise = np.where(early & unclear, DelayFinding.TOO_EARLY, DelayFinding.NONE)
+        return np.where(dependent, DelayFinding.DEPENDENT, otherwise)
 
 
 def _covariance(sums: Floats, most: float) -> tuple[Floats, Mask]:

@@ -7,7 +7,7 @@ from rules.evaluation.row_selection import RowSelection
 from rules.model.comparison import without_values
 from rules.model.constraint import Constraint
 from rules.model.evidence import Context, Evidence
-from rules.state import Columns
+from rules.state import Scalars
 from rules.wording.status_summaries import without_reference
 
 
@@ -18,21 +18,21 @@ class ReferenceWait:
         self._rule, self._schema, self._evidence, self._selection = rule, context.schema, evidence, selection
         setting = context.schema.reference
         self._period = setting.period(context.schema.timezone) if setting else None
-        self.state = Columns(
+        self.state = Scalars(
             revision=0,  # that of the reference which the evidence has; 0 for none
             passed=0,  # whether a row from after the period has come
         )
-        self.state.reserve(0)
         self._lacking: list[str] = []
 
     @property
     def over(self) -> bool:
-        return bool(self.state["revision"][0])
+        """Whether the evidence has its reference."""
+        return bool(self.state["revision"])
 
     @property
     def overdue(self) -> bool:
         """Whether events are going unjudged that should have been compared."""
-        return not self.over and (not self._period or bool(self.state["passed"][0]))
+        return not self.over and (not self._period or bool(self.state["passed"]))
 
     @property
     def in_part(self) -> bool:
@@ -51,16 +51,12 @@ class ReferenceWait:
         `coming` holds the rows that are about to be folded, and `lacking` the needed fields that it lacks.
         """
         self._lacking = lacking
-        if coming is not None and not self.state["passed"][0]:
-            self.state["passed"][0] = len(self.after_period(self._selection.relevant(coming))) > 0
-        if (
-            revision
-            and not lacking
-            and revision != self.state["revision"][0]
-            and (self.state["passed"][0] or not self._period)
-        ):
+        if coming is not None and not self.state["passed"]:
+            self.state["passed"] = len(self.after_period(self._selection.relevant(coming))) > 0
+        usable = revision and not lacking and (self.state["passed"] or not self._period)
+        if usable and revision != self.state["revision"]:
             self._evidence.take_reference(self._selection.reference_rows(rows()))
-            self.state["revision"][0] = revision
+            self.state["revision"] = revision
 
     def summary(self) -> str:
         if self.in_part:

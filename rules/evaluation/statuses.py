@@ -7,7 +7,7 @@ import numpy as np
 from rules.evaluation.incidents import Incidents
 from rules.evaluation.label_delay_bias import LabelDelays
 from rules.model.bounded_constraint import Bounded
-from rules.model.constraint import Constraint, Limit
+from rules.model.constraint import Constraint
 from rules.model.details import BurstDetails, Details
 from rules.model.evidence import Context, Reading, Tolerated
 from rules.model.slices import Slices
@@ -15,15 +15,16 @@ from rules.model.verdicts import Status, Verdict
 from rules.wording import status_summaries
 
 
-@dataclass(frozen=True)
+@dataclass
 class StatusBuilder:
     rule: Constraint
     context: Context
     slices: Slices
     incidents: Incidents
     label_delays: LabelDelays | None
-    limit: Limit
-    percent: bool
+
+    def __post_init__(self) -> None:
+        self.limit, self.percent = self.rule.limit, self.rule.in_percent(self.context.schema)
 
     def without_series(self, retire_after: float) -> Status:
         """The status of a constraint that has had no series yet, or whose series have all retired."""

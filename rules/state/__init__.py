@@ -4,7 +4,7 @@ from rules.state.blobs import pack, pack_json, unpack, unpack_json, unpack_rows
 from rules.state.errors import StateError, check_names, safe_cause
 from rules.state.parts import UNUSED, Composite, Parts, SinglePart, dump_all, load_all, prefixed, under
 from rules.state.segments import RowSet, RowSets, Segments
-from rules.state.series_containers import PAGE, Columns, Records
+from rules.state.series_containers import PAGE, Columns, Records, Scalars
 
 __all__ = [
     "PAGE",
@@ -15,6 +15,7 @@ __all__ = [
     "Records",
     "RowSet",
     "RowSets",
+    "Scalars",
     "Segments",
     "SinglePart",
     "StateError",

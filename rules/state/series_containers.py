@@ -64,6 +64,29 @@ class Columns:
             self._saved = rows.tobytes()
 
 
+class Scalars:
+    """A few numbers that belong to no series. They are saved as the first row of `Columns`."""
+
+    def __init__(self, **defaults: float) -> None:
+        self._columns = Columns(**defaults)
+        self.reset()
+
+    def __getitem__(self, name: str) -> float:
+        return float(self._columns[name][0])
+
+    def __setitem__(self, name: str, value: float) -> None:
+        self._columns[name][0] = value
+
+    def reset(self) -> None:
+        self._columns.clear(0)
+
+    def dump(self) -> Parts:
+        return self._columns.dump()
+
+    def load(self, parts: dict[str, bytes]) -> None:
+        self._columns.load(parts)
+
+
 class Records(dict[int, Any]):
     """A JSON value for each series. After changing one in place, or deleting it, `touch` it."""
 

@@ -3,7 +3,7 @@
 import numpy as np
 
 from rules.model.blind_spots import BlindSpot
-from rules.state import Columns
+from rules.state import Scalars
 
 _ROWS_TO_TRUST = 20
 _LONGEST_HOLD = 5  # times `stale_after`
@@ -18,30 +18,27 @@ class AlertTiming:
 
     def __init__(self, stale_after: float) -> None:
         self._stale_after = stale_after
-        self.state = Columns(raised=0, since=np.nan, last=np.nan, most_rows=0)
-        self.state.reserve(0)
+        # `since` and `last` are the first and the latest review that found a blind spot.
+        self.state = Scalars(raised=0, since=np.nan, last=np.nan, most_rows=0)
 
     @property
     def raised(self) -> bool:
-        return bool(self.state["raised"][0])
+        return bool(self.state["raised"])
 
     @property
     def pending(self) -> bool:
-        return not self.raised and not np.isnan(self.state["since"][0])
+        return not self.raised and not np.isnan(self.state["since"])
 
     def follow(self, spots: list[BlindSpot], now: float, final: bool) -> None:
         """Update it after a review. `final` means that no more rows are expected, so waiting is useless."""
         state = self.state
         if spots:
-            state["since"][0], state["last"][0] = np.fmin(state["since"][0], now), now
-            state["most_rows"][0] = max(state["most_rows"][0], *(spot.rows for spot in spots))
-            if (
-                final
-                or any(spot.certain for spot in spots)
-                or now - state["since"][0] >= self._stale_after / 2
-            ):
-                state["raised"][0] = 1
+            state["since"], state["last"] = np.fmin(state["since"], now), now
+            state["most_rows"] = max(state["most_rows"], *(spot.rows for spot in spots))
+            lasted = now - state["since"] >= self._stale_after / 2
+            if final or lasted or any(spot.certain for spot in spots):
+                state["raised"] = 1
             return
-        hold = np.clip(_ROWS_TO_TRUST / max(state["most_rows"][0], 1), 0.5, _LONGEST_HOLD)
-        if not self.raised or final or abs(now - state["last"][0]) >= hold * self._stale_after:
-            state.clear(0)
+        hold = np.clip(_ROWS_TO_TRUST / max(state["most_rows"], 1), 0.5, _LONGEST_HOLD)
+        if not self.raised or final or abs(now - state["last"]) >= hold * self._stale_after:
+            state.reset()

@@ -12,7 +12,6 @@ from rules.model.constraint import Constraint
 from rules.model.evidence import Context
 from rules.model.slices import Slices
 from rules.model.verdicts import OVERFLOW, Status, show_slice
-from rules.state import Parts
 from rules.wording.blind_spots import not_judged
 
 MAX_TRACKED = 10_000
@@ -28,7 +27,7 @@ class Excluded:
         schema, self._window = context.schema, context.window
         fields = constraint.slice_types(schema) | {name: schema.all_fields[name] for name in grouped_by}
         self._version = schema.version if schema.version not in grouped_by else None
-        self._slices = Slices(fields, MAX_TRACKED, True)
+        self.slices = Slices(fields, MAX_TRACKED, True)
         self._step = context.window / 8
 
     @staticmethod
@@ -42,30 +41,24 @@ class Excluded:
 
         The times are rounded, so that they seldom have to be saved.
         """
-        series, times = self._slices.assign(frame), self._slices.times
+        series, times = self.slices.assign(frame), self.slices.times
         arrival = arrivals(frame, received)
         rounded = np.floor(arrival / self._step) * self._step
-        self._slices.note_arrivals(series, rounded, kept)
-        self._slices.release(np.flatnonzero(times["seen"] < self._oldest(arrival[-1])))
+        self.slices.note_arrivals(series, rounded, kept)
+        self.slices.release(np.flatnonzero(times["seen"] < self._oldest(arrival[-1])))
 
     def _oldest(self, now: float) -> float:
         return math.floor((now - self._window) / self._step) * self._step
 
-    def name(self, statuses: list[Status], now: float) -> None:
+    def list_in(self, statuses: list[Status], now: float) -> None:
         """Add `not_judged` to the series that such a group belongs to, or that stand beside such a slice."""
-        times, oldest = self._slices.times, self._oldest(now)
+        times, oldest = self.slices.times, self._oldest(now)
         by_version: dict[str | None, list[str]] = defaultdict(list)
         for one in np.flatnonzero((times["seen"] >= oldest) & (times["heard"] < oldest)).tolist():
-            if OVERFLOW not in (values := self._slices.values(one)).values():
+            if OVERFLOW not in (values := self.slices.values(one)).values():
                 by_version[values.get(self._version or "")].append(show_slice(values))
         for version, names in by_version.items():
             listed = not_judged(names)
             for status in statuses:
                 if status.slice.get(self._version or "", version) == version:
                     status.details.setdefault("not_judged", []).extend(listed)
-
-    def dump(self) -> Parts:
-        return self._slices.dump()
-
-    def load(self, parts: dict[str, bytes]) -> None:
-        self._slices.load(parts)

@@ -11,7 +11,7 @@ from rules.core.quantities import DAY
 from rules.evaluation.coverage.buckets import ArrivalBuckets, RowCounts
 from rules.model.blind_spots import COUNTED, LEFT_OUT, TOO_OLD, RowCause, RowOutcome
 from rules.model.constraint import Constraint
-from rules.model.evidence import Context, Rows
+from rules.model.evidence import Context, Evidence, Rows
 from rules.model.rejected_rows import RejectedRows, rejected_frame
 from rules.model.slices import slice_keys
 from rules.state import Parts, Records, dump_all, load_all
@@ -72,13 +72,21 @@ class Periods(NamedTuple):
 class RowOutcomes:
     """Rows are counted by their arrival, both over `stale_after` and over the window."""
 
-    def __init__(self, constraint: Constraint, context: Context) -> None:
-        self._constraint, self._context, schema = constraint, context, context.schema
+    def __init__(self, constraint: Constraint, context: Context, evidence: Evidence) -> None:
+        self._constraint, self._context, self._evidence, schema = (
+            constraint,
+            context,
+            evidence,
+            context.schema,
+        )
         self.recent, self.window = self._rows = Periods.of(context)
         self.events = Periods.of(context)
         """For rows that are already counted, the events that they stand for. Otherwise it stays empty."""
+        self.group_fields = [
+            name for name in evidence.grouped_by if name not in constraint.slice_fields(schema)
+        ]
         self.ungrouped = Periods.of(context)
-        """For a gap among groups, the rows that name no group."""
+        """For a gap among groups, the rows that have none of the `group_fields`."""
         self.undated = RowCounts()
         """A replay's rejected rows. They have no place in time, so they count against the whole input."""
         self.advice = Records()
@@ -154,14 +162,19 @@ class RowOutcomes:
         arrival = numbers(frame, KNOWN).compress(left_out) if received is None else received
         self._rows.add(LEFT_OUT, np.full(np.count_nonzero(left_out), -1), sign, arrival)
 
-    def record(self, rows: Rows, usable: Mask, received: float | None, outdated: Mask | None) -> Mask:
+    def record(self, rows: Rows, usable: Mask, received: float | None) -> Mask:
         """Count rows that were folded, and return those that keep their series fresh."""
         context, arrival = self._context, numbers(rows.frame, KNOWN) if received is None else received
         sign = rows.sign if SIGN in rows.frame.column_names else None
-        too_old = rows.time < arrival - context.lag - context.window if received is not None else None
-        if too_old is not None and outdated is not None:
-            too_old |= outdated
-        fresh = usable if too_old is None else usable & ~too_old
+        if self.group_fields and all(rows.frame[name].null_count for name in self.group_fields):
+            absent = ~np.any([present(rows.frame, name) for name in self.group_fields], axis=0)
+            self.ungrouped.add(COUNTED, rows.series, rows.sign * (absent & usable), arrival)
+        fresh, too_old = usable, None
+        if received is not None:  # a replay finds no row too old
+            too_old = rows.time < received - context.lag - context.window
+            if (outdated := self._evidence.outdated(rows)) is not None:
+                too_old |= outdated
+            fresh = usable & ~too_old
         sizes = self._constraint.row_sizes(rows.frame, context.schema)
         events = None if sizes is None else rows.sign * np.where((sizes > 0) & (sizes < _MAX_SIZE), sizes, 0)
         if fresh.all() and not rows.beyond.any():
@@ -195,6 +208,7 @@ class RowOutcomes:
                 return
 
     def _tests(self, rows: Rows, usable: Mask, too_old: Mask | None) -> Iterator[tuple[RowCause, Mask]]:
+        """Each cause, in order of precedence, with the rows that it applies to."""
         frame, fields = rows.frame, self._context.schema.all_fields
         if too_old is not None:
             yield self.unset_time, too_old & (rows.time < UNSET_BEFORE)
@@ -203,25 +217,22 @@ class RowOutcomes:
         for name in self._names:
             if ends := fields[name].range:
                 values = numbers(frame, name)
-                yield (
-                    RowCause(RowOutcome.OUT_OF_RANGE, name),
-                    usable & ((values < ends[0]) | (values > ends[1])),
-                )
+                outside = (values < ends[0]) | (values > ends[1])
+                yield RowCause(RowOutcome.OUT_OF_RANGE, name), usable & outside
         if (sizes := self._constraint.row_sizes(frame, self._context.schema)) is not None:
             yield LEFT_OUT, (sizes == 0) & ~rows.unsure
         for name in self._names:
             if fields[name].type != "text":
-                yield (
-                    RowCause(RowOutcome.UNREADABLE, name),
-                    present(frame, name) & np.isnan(numbers(frame, name)),
-                )
+                unreadable = present(frame, name) & np.isnan(numbers(frame, name))
+                yield RowCause(RowOutcome.UNREADABLE, name), unreadable
         for name in sorted(self._names, key=rows.optional.__contains__):
             yield RowCause(RowOutcome.UNSCORED, name), ~present(frame, name)
         yield LEFT_OUT, rows.series < 0  # in none of the groups that are compared
         yield RowCause(RowOutcome.UNREADABLE), np.ones(len(usable), bool)
 
-    def total(self, buckets: ArrivalBuckets, now: float, newer_than: float = np.inf) -> RowCounts:
-        counts = buckets.total(now, newer_than)
+    def total(self, buckets: ArrivalBuckets, now: float) -> RowCounts:
+        """The sum of the buckets and the `undated` rows."""
+        counts = buckets.total(now)
         counts.merge(self.undated)
         if now < 2 * UNSET_BEFORE:  # the whole input counts its time from 0
             del counts.shared[self.unset_time]

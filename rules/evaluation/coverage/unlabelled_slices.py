@@ -4,8 +4,8 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from rules.core.frame import SIGN, Floats, Frame, Ints, numbers, where
-from rules.core.joined_rows import arrivals
+from rules.core.frame import Floats, Frame, Ints, where
+from rules.core.joined_rows import arrivals, signs
 from rules.model.blind_spots import BlindSpot, RowCause, RowOutcome
 from rules.model.constraint import Constraint
 from rules.model.evidence import Context
@@ -54,8 +54,7 @@ class LabelCoverage(Composite):
             state.clear(ended)
 
     def _assign(self, frame: Frame, received: float | None) -> tuple[Ints, Floats]:
-        if SIGN in frame.column_names:
-            frame = where(frame, numbers(frame, SIGN) > 0)
+        frame = where(frame, signs(frame) > 0)
         for test in self._filters:
             frame = where(frame, test.evaluate(frame, self._context.schema.version) != 0)
         series = self._slices.assign(frame)

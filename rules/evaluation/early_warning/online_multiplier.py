@@ -18,6 +18,8 @@ from rules.core.sorted_runs import last_marked_or_first, reflected_sum, run_ends
 from rules.deterministic.row_scans import latch
 from rules.evaluation.early_warning.gap_reduction import LIMIT, Rounds
 from rules.evaluation.early_warning.tick_counts import TickCounts
+from rules.model.bounded_constraint import Bounded
+from rules.model.constraint import Constraint
 from rules.model.details import Details
 from rules.model.evidence import Context, Excess, Rows
 from rules.state import UNUSED, Columns, Composite, load_all
@@ -44,7 +46,7 @@ class DriftChange(NamedTuple):
 class _CusumWalk:
     """The multipliers of all series for one upper limit on a mean. The caller mirrors a lower limit."""
 
-    def __init__(self, side: int, context: Context, min_span: float) -> None:
+    def __init__(self, side: int, context: Context, min_span: float | None) -> None:
         self.side, self._context, self._min_span = side, context, min_span
         # `value` is the multiplier and `height` the CUSUM. `n` and `hits` are past counts, which halve with
         # each `era`. `usual_n` and `usual_hits` are those counts at `began`, the last tick at which `height`
@@ -52,20 +54,24 @@ class _CusumWalk:
         counts = dict.fromkeys(("value", "height", "drifting", "n", "hits", "usual_n", "usual_hits"), 0)
         self.state = Columns(era=-np.inf, began=-np.inf, **counts)
         self.trace: list[tuple[TickCounts, Floats, Mask]] = []
+        """The ticks of the last `judge`, with the value after each and whether it was drifting."""
 
     def advance(self, steps: TickCounts, limit: float, walks: int) -> list[DriftChange]:
         """Advance by these ticks. `walks` is how many multipliers share a series' false-warning budget."""
         self.state.reserve(steps.series)
         limit, era = min(max(limit, _EDGE), 1 - _EDGE), np.floor(steps.tick / HALF_LIFE)
-        eras = np.unique(era[run_starts(era)]).tolist()
-        return [drift for one in eras for drift in self._walk(steps.where(era == one), one, limit, walks)]
+        drift_changes = []
+        for one in np.unique(era[run_starts(era)]).tolist():
+            drift_changes += self._advance_in_era(steps.where(era == one), one, limit, walks)
+        return drift_changes
 
-    def _walk(self, steps: TickCounts, era: float, limit: float, walks: int) -> list[DriftChange]:
+    def _advance_in_era(self, steps: TickCounts, era: float, limit: float, walks: int) -> list[DriftChange]:
         state, starts = self.state, run_starts(steps.series)
         first, last = np.flatnonzero(starts), np.flatnonzero(run_ends(starts))
         series = steps.series[first]
 
         def with_carry(name: str, moves: Floats) -> Floats:
+            """The moves, with each series' saved level added to its first."""
             moves = moves.copy()
             moves[first] += state[name][series]
             return moves
@@ -117,7 +123,7 @@ class _CusumWalk:
             for at, one, up, since in drift_changes
         ]
 
-    def each(self, series: Ints, tick: float) -> Floats:
+    def at_each(self, series: Ints, tick: float) -> Floats:
         """The result of `at` for many series, with a column for each."""
         if tick == np.inf and series.max() < len(self.state):
             return np.array([self.state["value"][series], self.state["drifting"][series]])
@@ -155,10 +161,11 @@ def _alarm_height(n: Floats, hits: Floats, limit: float, inverse_alpha: Floats) 
 class OnlineMultipliers(Composite):
     """The multipliers of one constraint's series: one for each side, or for each side and pair of groups."""
 
-    def __init__(self, context: Context, sides: list[int], min_span: float) -> None:
-        self._context, self._sides, self._min_span = context, sides, min_span
+    def __init__(self, rule: Constraint, context: Context) -> None:
+        self._context, self._sides = context, list(rule.limit.sides)
+        self._min_span = rule.min_span if isinstance(rule, Bounded) else None
         self._walks: dict[str, _CusumWalk] = {}
-        self._rounds = {side: Rounds() for side in sides}
+        self._rounds = {side: Rounds() for side in self._sides}
         self._new: dict[int, tuple[Excess, list[TickCounts]]] = {}
 
     def fold(self, rows: Rows, excesses: tuple[Excess, ...]) -> None:
@@ -180,11 +187,11 @@ class OnlineMultipliers(Composite):
             if pairs := excess.pairs:
                 walks = sides * math.comb(pairs.slots, 2) * len(pairs.tops)
                 for pair, rounds in self._rounds[side].split(steps, pairs, limit):
-                    drift_changes += self._walk(side, f" {pair}").advance(rounds, LIMIT, walks)
+                    drift_changes += self._walk_for(side, f" {pair}").advance(rounds, LIMIT, walks)
                 continue
             if side < 0:
                 steps, limit = steps._replace(hits=steps.n - steps.hits), 1 - limit
-            drift_changes += self._walk(side).advance(steps, limit, sides)
+            drift_changes += self._walk_for(side).advance(steps, limit, sides)
         return drift_changes
 
     def details(self, series: Ints, tick: float = np.inf, bursty: Mask | bool = False) -> list[Details]:
@@ -194,7 +201,7 @@ class OnlineMultipliers(Composite):
         """
         if not (walks := sorted(self._walks.values(), key=lambda walk: -walk.side)):
             return [Details()] * len(series)
-        found = np.array([walk.each(series, tick) for walk in walks])
+        found = np.array([walk.at_each(series, tick) for walk in walks])
         values, drifting = found[:, 0].round(9), found[:, 1].any(axis=0) & ~np.asarray(bursty)
         columns = values.max(axis=0).tolist(), np.asarray(drifting).tolist(), values.argmax(axis=0).tolist()
         return [
@@ -218,12 +225,12 @@ class OnlineMultipliers(Composite):
                 if not re.fullmatch(rf"{start}( [\d-]+)?", name):
                     continue
                 if side in self._sides:
-                    self._walk(side, name.removeprefix(start))
+                    self._walk_for(side, name.removeprefix(start))
                 else:
                     unused[name] = UNUSED
         load_all(parts, **unused | self.components())
 
-    def _walk(self, side: int, pair: str = "") -> _CusumWalk:
+    def _walk_for(self, side: int, pair: str = "") -> _CusumWalk:
         if (name := _NAMES[side] + pair) not in self._walks:
             self._walks[name] = _CusumWalk(side, self._context, self._min_span)
         return self._walks[name]

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from monitor.model.feeds import Delivery, stamped
-from rules.evaluation.lost_text_detection import FIRST_EVENTS
+from rules.evaluation.missing_text_verdicts import FIRST_EVENTS
 from rules.model.proof_doubts import Doubt
 from rules.model.verdicts import Transition
 from tests.support.engine import START, batch, pipeline, play
