@@ -32,6 +32,11 @@ def sort_order(*keys: NDArray[Any]) -> Ints:
     return np.arange(len(keys[0]))
 
 
+def code_order(codes: Ints) -> Ints:
+    """The order of a stable sort of small numbers from 0. In 16 bits or fewer, NumPy uses a radix sort."""
+    return np.argsort(codes.astype(np.min_scalar_type(codes.max())), kind="stable")
+
+
 def distinct(values: NDArray[T]) -> NDArray[T]:
     """The distinct values, sorted. `np.unique` takes several times as long."""
     values = np.sort(values)

@@ -11,7 +11,7 @@ import numpy as np
 
 from rules.core.frame import KNOWN, Floats, Frame, Ints, Mask, combinations, numbers
 from rules.core.quantities import DAY
-from rules.core.sorted_runs import previous, run_ends, run_starts
+from rules.core.sorted_runs import code_order, previous, run_ends, run_starts
 from rules.model.constraint import Constraint
 from rules.model.evidence import Context, Evidence
 from rules.model.slices import Slices, distinct_slice_keys
@@ -26,7 +26,7 @@ class _Pauses(NamedTuple):
     @staticmethod
     def among(known: Floats, codes: Ints, least: float) -> "_Pauses":
         """Those of at least `least` seconds, for rows that are `known` then and have these slices."""
-        order = np.argsort(codes.astype(np.min_scalar_type(codes.max())), kind="stable")
+        order = code_order(codes)
         times, starts = known[order], run_starts(codes[order])
         began = np.append(previous(times, starts, -np.inf), last := times[run_ends(starts)])
         ended = np.append(times, np.full(len(last), np.inf))

@@ -67,8 +67,9 @@ class Bounded(Limited):
         return False
 
     def weighted(self, schema: Schema) -> bool:
-        truth = self.narrowed(schema).truth
-        return bool(truth and truth.weighted and self.needs_truth(schema))
+        """Whether it reads labels that were drawn with unequal chances."""
+        truth = self.truth_settings(schema)
+        return bool(truth and truth.weighted)
 
     def problems(self, schema: Schema) -> Iterator[Problem]:
         yield from super().problems(schema)

@@ -73,11 +73,9 @@ class Compared(Bounded):
 
     def difference_problems(self, low: float, high: float) -> Iterator[Problem]:
         """Check the limit, given the values that the figure can take on its own."""
-        return (
-            self.limit_problems(low - high, high - low)
-            if self.compared_with
-            else self.limit_problems(low, high)
-        )
+        if self.compared_with:
+            low, high = low - high, high - low
+        return self.limit_problems(low, high)
 
     def tolerance_within(self, reading: Reading | None, low: float, high: float) -> float:
         """`unusable_tolerance`, given the values that the figure can take on its own."""
@@ -121,14 +119,11 @@ class Compared(Bounded):
         if self.uses_releases and not schema.version:
             message = f"`previous_version` needs `version` on source {self.source}, to tell versions apart"
             yield Problem(("compared_with",), message)
-        buckets = "histogram" in map(schema.metrics.get, self.names())
-        if self.uses_reference and schema.reference and schema.reference.file and buckets:
+        reference, fields = schema.reference if self.uses_reference else None, schema.all_fields
+        if reference and reference.file and "histogram" in map(schema.metrics.get, self.names()):
             yield Problem(("compared_with",), "a file cannot hold a histogram; make the reference a period")
-        if self.uses_reference and schema.reference and schema.reference.to:
-            fields = schema.all_fields
-            for name in sorted(
-                name for name in self.columns(schema) & fields.keys() if fields[name].keep is False
-            ):
+        for name in sorted(self.columns(schema) & fields.keys()) if reference and reference.to else ():
+            if fields[name].keep is False:
                 message = (
                     f"{name!r} has `keep: false`, so a period cannot store it; make the reference a file"
                 )

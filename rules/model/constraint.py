@@ -16,7 +16,7 @@ from rules.model.linear_limits import AdviceEvents, LinearLimits, NotLinear
 from rules.model.slices import Computed, Facets
 from rules.spec.expressions import Expression
 from rules.spec.rule_labels import RuleLabels, label_problems
-from rules.spec.schema import Field, Schema, field_problems
+from rules.spec.schema import Field, Schema, Truth, field_problems
 from rules.spec.settings import KeyPath, Name, Names, Problem, Settings
 from rules.state.constraint_digest import identity
 
@@ -42,12 +42,14 @@ class Limit(NamedTuple):
             return 0.0 if high is None else value - high
         return low - value if high is None else max(value - high, low - value)
 
+    def safest(self, lowest: float, highest: float) -> float:
+        """The value in this range that lies furthest inside the limit."""
+        return lowest if self.low is None else highest if self.high is None else (self.low + self.high) / 2
+
     def headroom(self, estimate: float | None, lowest: float, highest: float) -> float:
         """The share of values that, at the worst end of their range, would take `estimate` to the limit."""
         if estimate is None:
-            estimate = (
-                lowest if self.low is None else highest if self.high is None else (self.low + self.high) / 2
-            )
+            estimate = self.safest(lowest, highest)
         worst = {1: highest, -1: lowest}
         shares = [
             side * (end - estimate) / max(side * (worst[side] - estimate), 1e-300)
@@ -61,6 +63,9 @@ class Limit(NamedTuple):
         if self.low is None:
             return "" if self.high is None else f"at most {high}"
         return f"at least {low}" if self.high is None else f"between {low} and {high}"
+
+    def as_json(self) -> dict[str, float | None]:
+        return {"at_least": self.low, "at_most": self.high}
 
 
 def _normalised(by: tuple[str, ...]) -> tuple[str, ...]:
@@ -176,20 +181,24 @@ class Constraint(Settings):
         return False
 
     def names(self) -> frozenset[str]:
-        """The fields whose values it needs."""
+        """The fields that its expressions and `where` read."""
         used = [expression.names for _, expression in self.expressions()]
         return frozenset(self.where.names if self.where else ()).union(*used)
 
     def needs_truth(self, schema: Schema) -> bool:
-        return bool(self.names().union(self.by_names()) & schema.truth_fields.keys())
+        return bool(self.feeds(schema))
 
     def feeds(self, schema: Schema) -> list[str]:
         """The feeds of truth that it reads."""
-        return schema.feeds_with(self.names().union(self.by_names()))
+        return schema.feeds_with(self.names() | self.by_names())
 
     def narrowed(self, schema: Schema) -> Schema:
         """Its source with only those feeds. This is the schema that a kind's methods are given."""
         return schema.narrowed(*self.feeds(schema)) if schema.truths else schema
+
+    def truth_settings(self, schema: Schema) -> Truth | None:
+        """The settings of the labels that it reads; None if it reads none."""
+        return self.narrowed(schema).truth if self.needs_truth(schema) else None
 
     def by_expressions(self) -> dict[str, Expression]:
         return {entry: Expression(entry) for entry in self.by if not entry.isidentifier()}
@@ -216,10 +225,11 @@ class Constraint(Settings):
         return {name: fields[name] for name in self.slice_fields(schema)}
 
     def slice_fields(self, schema: Schema) -> tuple[str, ...]:
+        """The source's version field, if it has one, and then the entries of `by`."""
         return tuple(dict.fromkeys((schema.version, *self.by) if schema.version else self.by))
 
     def facets(self, schema: Schema) -> Facets:
-        """The figures that it takes from each row, if there are several and each is a slice."""
+        """For a kind that measures several things in each row, such as several fields: one slice for each."""
         return Facets()
 
     def slice_names(self, schema: Schema) -> tuple[str, ...]:
@@ -228,10 +238,8 @@ class Constraint(Settings):
 
     def reach(self, schema: Schema) -> float:
         """The window in seconds."""
-        schema = self.narrowed(schema)
-        return self.window or 7 * DAY + (
-            schema.truth.within if schema.truth and self.needs_truth(schema) else 0
-        )
+        truth = self.truth_settings(schema)
+        return self.window or 7 * DAY + (truth.within if truth else 0)
 
     def longest_reach(self, schema: Schema) -> float:
         """How far back a series with little traffic may look."""
@@ -241,15 +249,13 @@ class Constraint(Settings):
         """A digest of what is measured. Evidence lasts as long as this stays the same."""
         names = self.names().union(*(expression.names for expression in self.by_expressions().values()))
         fields = {name: schema.all_fields[name] for name in names}
-        truth = self.narrowed(schema).truth if self.needs_truth(schema) else None
         keys, reference = (self.kind, *self.measures), schema.reference if self.uses_reference else None
-        return identity(self, keys, fields, self.slice_fields(schema), truth, reference)
+        return identity(self, keys, fields, self.slice_fields(schema), self.truth_settings(schema), reference)
 
     def problems(self, schema: Schema) -> Iterator[Problem]:
         """The configuration errors that can only be found given the source's schema. A kind extends this."""
         fields = schema.all_fields
-        for path, expression in self.expressions():
-            yield from expression.problems(path, fields, "number", "bool")
+        yield from self._expression_problems(schema)
         if self.where:
             yield from self.where.problems(("where",), fields, "bool")
         for index, name in enumerate(self.by):
@@ -276,8 +282,11 @@ class Constraint(Settings):
 
     def well_typed(self, schema: Schema) -> bool:
         """Whether the kind's expressions are sound, so that checks which build on them can run."""
-        fields = schema.all_fields
-        return not any(any(e.problems(path, fields, "number", "bool")) for path, e in self.expressions())
+        return not any(self._expression_problems(schema))
+
+    def _expression_problems(self, schema: Schema) -> Iterator[Problem]:
+        for path, expression in self.expressions():
+            yield from expression.problems(path, schema.all_fields, "number", "bool")
 
     def can_pool(self) -> bool:
         """Whether a violation in several slices pooled together shows that one of them has a violation."""

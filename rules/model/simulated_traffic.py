@@ -65,8 +65,7 @@ class TrafficModel(ABC):
     @property
     def best(self) -> float:
         """The value at which it is easiest to prove that the constraint holds."""
-        low, high = self.limit
-        return self.scale[0] if low is None else self.scale[1] if high is None else (low + high) / 2
+        return self.limit.safest(*self.scale)
 
     def toward(self, odds: float) -> float:
         """The value whose odds are `odds` times the limit's, on a scale from the best value to the worst."""

@@ -126,6 +126,7 @@ class Slices(Composite):
         self.times = Columns(seen=np.nan, heard=-np.inf, resolved=-np.inf)
 
     def assign(self, frame: Frame) -> Ints:
+        """Each row's series, or with facets the first of them. A new slice is given a slot."""
         codes, keys = slice_keys(frame, self._fields)
         series = self.facets.of_slots(np.array([self._slot_of(key) for key in keys], np.int64))
         self.times.reserve(series)
@@ -188,6 +189,7 @@ class Slices(Composite):
         self._free = [slot for slot in range(max(self._keys, default=0)) if slot not in self._keys]
 
     def _slot_of(self, key: tuple[str, ...]) -> int:
+        # Format 1 saved a long value truncated and without its hash. Such a slice takes all that begin so.
         if key not in self._slots and (cut := tuple(map(without_hash, key))) in self._slots:
             key = cut
         if key not in self._slots and len(self._slots) - self._overflow_slots >= self._most:

@@ -56,7 +56,7 @@ class Status:
             "upper": self.upper,
             "n": self.n,
             "since": json_time(self.since),
-            "limit": {"at_least": self.limit.low, "at_most": self.limit.high},
+            "limit": self.limit.as_json(),
             "percent": self.percent,
             "details": self.details,
         }
@@ -142,7 +142,7 @@ class Incident:
         """The form that users see."""
         found = self.explanation
         return {name: value for name, value in vars(self).items() if name not in _NOT_IN_JSON} | {
-            "limit": {"at_least": self.limit.low, "at_most": self.limit.high},
+            "limit": self.limit.as_json(),
             "opened_at": json_time(self.opened_at),
             "closed_at": json_time(self.closed_at),
             "proof": self.proof and asdict(self.proof) | {"since": json_time(self.proof.since)},

@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 
 MOST_VERSIONS = 200
 BESIDE = 0.1
-"""With this share of a span's events, the previous version is compared over the same time."""
+"""A previous version with this many events for each of a series' own is compared over the same time."""
 _MOST_PREDECESSORS = 8
 _SERVING = 200  # a version is serving if it had one of this many latest events
 _FEW_EVENTS = 20
@@ -59,6 +59,8 @@ def incident_periods(incidents: Iterable["Incident"], version: str) -> list[Inci
 
 
 class Releases(SinglePart):
+    """Learns from a source's events which versions preceded each one, and picks a baseline among them."""
+
     def __init__(self, schema: Schema | None = None, timed: bool = True) -> None:
         self._field = {schema.version: schema.all_fields[schema.version]} if schema and schema.version else {}
         self._timed = timed

@@ -1,5 +1,4 @@
-"""The version of the saved format, and the runner of the steps in `rules.migrations` that upgrade older
-state.
+"""Upgrades older saved state to the current format, by running the steps in `rules.migrations`.
 
 The steps are looked up by name when old state is loaded, because they depend on higher layers.
 """

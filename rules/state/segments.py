@@ -96,19 +96,19 @@ class Segments:
         """
         current = self._current.tolist()
         replaced, moved = [], 0
-        for name in sorted(self._numbers, key=current.__getitem__):
-            rows, written = current[name], changed + moved
+        for segment in sorted(self._numbers, key=current.__getitem__):
+            rows, written = current[segment], changed + moved
             small = rows <= max(written * 2, few) and written + rows <= full
-            outdated = 2 * rows <= len(self._numbers[name]) and moved + rows <= max(changed, full)
+            outdated = 2 * rows <= len(self._numbers[segment]) and moved + rows <= max(changed, full)
             if small or outdated:
-                replaced.append(name)
+                replaced.append(segment)
                 moved += rows
         return replaced
 
-    def _remove(self, name: int) -> NDArray[np.int32]:
+    def _remove(self, segment: int) -> NDArray[np.int32]:
         """Forget a segment, and return the numbers of its current rows."""
-        numbers = self._numbers.pop(name)
-        current: NDArray[np.int32] = numbers[self._home[numbers] == name]
+        numbers = self._numbers.pop(segment)
+        current: NDArray[np.int32] = numbers[self._home[numbers] == segment]
         return current
 
 

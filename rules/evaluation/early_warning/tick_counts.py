@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from rules.core.frame import Floats, Ints, Mask
-from rules.core.sorted_runs import run_starts, run_sums
+from rules.core.sorted_runs import code_order, run_starts, run_sums
 
 
 class TickCounts(NamedTuple):
@@ -21,7 +21,7 @@ class TickCounts(NamedTuple):
         """One row for each series and tick, sorted by both."""
         steps, series = self, self.series
         if (series[1:] < series[:-1]).any():
-            steps = self.where(np.argsort(series.astype(np.min_scalar_type(series.max())), kind="stable"))
+            steps = self.where(code_order(series))
         if ((steps.tick[1:] < steps.tick[:-1]) & (steps.series[1:] == steps.series[:-1])).any():
             steps = steps.where(np.lexsort((steps.tick, steps.series)))
         starts = run_starts(steps.series, steps.tick)

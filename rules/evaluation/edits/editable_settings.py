@@ -49,7 +49,8 @@ class EditableSettings(NamedTuple):
         """Whether a proof that was made under other settings is certain to stand under these too."""
         for key in self.settings.keys() | proved_under.settings.keys():
             ours, theirs = self.settings.get(key), proved_under.settings.get(key)
-            if (ours or 0) > (theirs or 0) if key in _HARDER_WHEN_RAISED else ours != theirs:
+            may_be_harder = (ours or 0) > (theirs or 0) if key in _HARDER_WHEN_RAISED else ours != theirs
+            if may_be_harder:
                 return False
         if self.limit == proved_under.limit:
             return True
