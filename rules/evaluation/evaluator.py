@@ -22,7 +22,7 @@ from rules.evaluation.reference_wait import ReferenceWait
 from rules.evaluation.row_selection import RowSelection
 from rules.evaluation.series_expiry import SeriesExpiry
 from rules.evaluation.statuses import StatusBuilder, with_burst
-from rules.evaluation.window_too_short import explained
+from rules.evaluation.window_too_short import with_window_advice
 from rules.model.constraint import Constraint
 from rules.model.evidence import Change, Climb, Context, Rows
 from rules.model.slices import Slices
@@ -167,11 +167,12 @@ class ConstraintEvaluator(Composite):
         self._account_for(rows, usable & ~unscored, received)
 
     def _account_for(self, rows: Rows, usable: Mask, received: float | None) -> None:
+        """Count each row's outcome, and note when its series and the feed last had a usable one."""
         arrival = arrivals(rows.frame, received)
-        own, usable = marked(rows.series >= 0), self.coverage.record(rows, usable, received) & (rows.sign > 0)
-        self.slices.note_arrivals(rows.series[own], arrival[own], usable[own])
-        if usable.any():
-            self._note_arrival(arrival[marked(usable)].max())
+        own, fresh = marked(rows.series >= 0), self.coverage.record(rows, usable, received) & (rows.sign > 0)
+        self.slices.note_arrivals(rows.series[own], arrival[own], fresh[own])
+        if fresh.any():
+            self._note_arrival(arrival[marked(fresh)].max())
 
     def judge(self, now: float) -> list[Transition]:
         """Judge every tick up to `now`, and return what happened to incidents since the last call."""
@@ -250,7 +251,7 @@ class ConstraintEvaluator(Composite):
     def end_rebuild(
         self, still_open: Sequence[Incident], edited_at: float, delay: float, now: float
     ) -> list[Transition]:
-        """All that was judged so far are kept events, which arrived `delay` seconds after they were known."""
+        """Call it once the kept events are judged. They arrived `delay` seconds after they became known."""
         self._feed["heard"] += delay
         for times in (self.slices.times["heard"], self.slices.times["seen"]):
             times += delay
@@ -306,7 +307,7 @@ class ConstraintEvaluator(Composite):
         until = self.slices.times["seen"][series] if ended else now
         stale = until - self.slices.times["heard"][series] > self.stale_after
         readings = list(map(with_burst, self.evidence.read(series, now), self.evidence.tolerated(series)))
-        readings = [explained(reading, self.constraint, self.context, now) for reading in readings]
+        readings = [with_window_advice(one, self.constraint, self.context, now) for one in readings]
         online = self._online.details(series, bursty=self.evidence.bursty(series, now))
         rows = zip(series.tolist(), readings, online, stale.tolist(), strict=True)
         statuses = {row[0]: self._statuses.of(*row, now) for row in rows}

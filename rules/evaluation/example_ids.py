@@ -1,4 +1,4 @@
-"""A few ids of offending events for each series, so that a page can name them."""
+"""Keeps a few ids of offending events for each series, so that a page can name them."""
 
 from itertools import groupby
 from operator import itemgetter

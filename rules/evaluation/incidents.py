@@ -1,4 +1,4 @@
-"""One constraint's open incidents, by series."""
+"""Opens, updates and closes one constraint's incidents, and keeps the open ones by series."""
 
 import hashlib
 from collections.abc import Sequence

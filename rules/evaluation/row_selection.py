@@ -1,10 +1,10 @@
-"""Which joined rows a constraint looks at, and their conversion to the `Rows` that its evidence takes."""
+"""Selects the joined rows that a constraint looks at, and turns them into the `Rows` of its evidence."""
 
 from collections.abc import Collection, Iterable
 
 import numpy as np
 
-from rules.core.frame import KNOWN, TIME, Frame, Mask, numbers, present, text, where
+from rules.core.frame import KNOWN, TIME, Floats, Frame, Ints, Mask, numbers, present, text, where
 from rules.core.joined_rows import signs
 from rules.evaluation.ticks import next_tick
 from rules.model.bounded_constraint import Bounded
@@ -23,9 +23,9 @@ class RowSelection:
         # A label may lack a field that its others can make needless, such as the severity of no harm.
         needed = set(constraint.by_names()).union(*(one.names - one.optional_names for one in expressions))
         optional = {name for one in expressions for name in one.names & schema.truth_fields.keys()} - needed
-        sparse = names.union(constraint.by_names()) & (schema.truth_fields.keys() | schema.metrics.keys())
         # Most rows lack ground truth and metrics. Such a row is not meant for this constraint, and no fault.
-        # One that is meant for it has a field of each of these sets.
+        # One that is meant for it has a field of each of the sets in `_required`.
+        sparse = names.union(constraint.by_names()) & (schema.truth_fields.keys() | schema.metrics.keys())
         self._required = {frozenset({name}) for name in sparse - optional} | {
             fields
             for one in expressions
@@ -38,7 +38,7 @@ class RowSelection:
         # as in `harmful and topic == 'law'`. Otherwise unlabelled events would count for one outcome only.
         read = (names.intersection(truth.fields) for truth in schema.feeds.values())
         self._labels = [fields for fields in read if fields and isinstance(constraint, Bounded)]
-        self._slice_types = constraint.slice_types(schema)
+        self._version, self._slice_types = schema.version, constraint.slice_types(schema)
         self._ranges = {name: ends for name in names if (ends := schema.all_fields[name].range)}
 
     def relevant(self, frame: Frame) -> Frame:
@@ -60,12 +60,11 @@ class RowSelection:
             unsure |= self._needs_empty_text(frame, expression)
         if not self._where:
             return None, unsure
-        version = self._context.schema.version
-        passes = self._where.evaluate(frame, version)
+        passes = self._where.evaluate(frame, self._version)
         unknown = _any_empty(frame, self._where.names.intersection(self._texts))
         unknown |= self._needs_empty_text(frame, self._where)
         if lost:
-            unknown |= (passes == 0) & self._where.rests_on_absent(frame, version, lost)
+            unknown |= (passes == 0) & self._where.rests_on_absent(frame, self._version, lost)
         passes = np.where(unknown, np.nan, passes)
         return passes != 0, unsure | np.isnan(passes)
 
@@ -73,7 +72,7 @@ class RowSelection:
         """The rows in which a label's text is absent or unusable, and the other fields settle nothing."""
         if expression.names.isdisjoint(self._optional_texts):
             return np.zeros(len(frame), bool)
-        return np.isnan(expression.evaluate(frame, self._context.schema.version, self._optional_texts))
+        return np.isnan(expression.evaluate(frame, self._version, self._optional_texts))
 
     def rows(self, frame: Frame, unsure: Mask) -> Rows:
         """Give each kept row its series, which creates the series of new slices."""
@@ -83,10 +82,8 @@ class RowSelection:
         else:
             series = np.full(len(frame), -1)
             series[~shared] = self._slices.assign(frame.filter(~shared))
-        beyond = self._beyond(frame)
         tick = next_tick(numbers(frame, KNOWN), context.every) if context.timed else np.zeros(len(frame))
-        sign = signs(frame)
-        return Rows(frame, series, numbers(frame, TIME), tick, sign, unsure, beyond, context.schema.version)
+        return self._as_rows(frame, series, tick, signs(frame), unsure)
 
     def reference_rows(self, frame: Frame) -> Rows:
         """The rows of a reference that the constraint reads. They form no series, and have no tick."""
@@ -94,14 +91,13 @@ class RowSelection:
         if kept is not None:
             frame, unsure = where(frame, kept), unsure[kept]
         series, tick, sign = np.full(len(frame), -1), np.zeros(len(frame)), np.ones(len(frame))
-        version = self._context.schema.version
-        return Rows(frame, series, numbers(frame, TIME), tick, sign, unsure, self._beyond(frame), version)
+        return self._as_rows(frame, series, tick, sign, unsure)
 
-    def _beyond(self, frame: Frame) -> Mask:
+    def _as_rows(self, frame: Frame, series: Ints, tick: Floats, sign: Floats, unsure: Mask) -> Rows:
         beyond = np.zeros(len(frame), bool)
         for name, (low, high) in self._ranges.items():
             beyond |= (numbers(frame, name) < low) | (numbers(frame, name) > high)
-        return beyond
+        return Rows(frame, series, numbers(frame, TIME), tick, sign, unsure, beyond, self._version)
 
     def backfilled(self, rows: Rows) -> Mask:
         """The rows that were already outside the window when their series last had a live row.

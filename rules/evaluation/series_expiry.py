@@ -1,4 +1,4 @@
-"""When quiet series and groups are forgotten.
+"""Decides when quiet series and groups are forgotten.
 
 That happens in sweeps at fixed times, so that a replay gives the daemon's result whatever its batch size.
 """

@@ -23,7 +23,7 @@ def cure(events: float, per_second: float) -> str:
     )
 
 
-def explained(reading: Reading, rule: Constraint, context: Context, now: float) -> Reading:
+def with_window_advice(reading: Reading, rule: Constraint, context: Context, now: float) -> Reading:
     """The reading, with a summary if the events that it needs will never fit in the window."""
     needs = reading.details.get("needs")
     if not (needs and reading.n and isinstance(rule, Bounded) and rule.window and context.timed):

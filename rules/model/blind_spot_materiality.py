@@ -1,4 +1,4 @@
-"""The one test of whether the rows that a constraint cannot judge could hide a violation."""
+"""Tests whether the rows that a constraint cannot judge are enough to hide a violation."""
 
 import math
 

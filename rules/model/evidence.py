@@ -24,7 +24,7 @@ from rules.state import Composite
 
 
 class Maturity(Protocol):
-    """Whether the newest labels may count in a proof. `rules.evaluation.label_delay_bias` decides."""
+    """Says how old an event must be before its label counts in a proof. `LabelDelays` implements it."""
 
     revisit: bool
     """Whether every series must be judged now, since its older labels may have come to count."""

@@ -1,6 +1,6 @@
-"""A constraint's figure over each interval of time alone, from sums that can be added up and taken back.
+"""Computes a constraint's figure for each interval of a chart, from sums that can be added and taken back.
 
-These figures are for reading, and no verdict rests on them. Their bounds are approximate 95% confidence
+These figures are only displayed, and no verdict rests on them. Their bounds are approximate 95% confidence
 intervals, each for its own interval of independent events.
 """
 

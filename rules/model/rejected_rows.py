@@ -1,4 +1,4 @@
-"""The declared fields of rejected rows, which say whose slices lost them."""
+"""Keeps a sample of the rows that a source rejected, so that each loss can be charged to its slice."""
 
 import math
 from collections.abc import Iterable, Mapping, Sequence

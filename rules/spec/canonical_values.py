@@ -1,6 +1,6 @@
-"""The spelling of values, which is defined in the client's package since it must match kills in the same way.
+"""Spells each value of a field in one way, and raises `InputError` for one that the field cannot hold.
 
-Here a value that its field cannot hold is an `InputError`.
+The rules themselves are in the client's package, since the client must match kills in the same way.
 """
 
 from collections.abc import Callable, Iterable

@@ -1,4 +1,4 @@
-"""One source's checkpoint: its parts, their format, and manifests that reveal a lost or unknown part."""
+"""Checks, upgrades and lists one source's saved parts. Manifests reveal a part that is lost or unknown."""
 
 from collections import defaultdict
 from collections.abc import Callable, Container, Mapping
@@ -17,7 +17,9 @@ new part rewrites little.
 SEALED = "sealed"
 """A folder of parts that may be very many. Each of its subfolders is a group of its own."""
 HOLDER_ONLY = ("join", "reference")
-"""The large groups of parts, which are not needed to report the state."""
+"""The large groups of parts. Only the holder of the source's lease needs them; a status report does not."""
+_CONSTRAINTS = "watch"
+"""The folder of the constraints' parts."""
 
 
 class Checkpoint:
@@ -43,7 +45,7 @@ class Checkpoint:
         def needed(group: str) -> bool:
             """Damage to a constraint that has left the file must not stop the others."""
             return group.partition("/")[0] not in without and (
-                group in constraints or not group.startswith("watch/")
+                group in constraints or not group.startswith(f"{_CONSTRAINTS}/")
             )
 
         parts = {name: blob for name, blob in stored.items() if not is_manifest(name)}
@@ -86,7 +88,7 @@ def is_manifest(name: str) -> bool:
 def _group(name: str) -> str:
     """Each constraint's parts are a group, and other parts are grouped by the start of their names."""
     path = name.split("/")
-    if path[0] == "watch":
+    if path[0] == _CONSTRAINTS:
         return "/".join(path[:3])
     return "/".join(path[: path.index(SEALED) + 2]) if SEALED in path else path[0]
 

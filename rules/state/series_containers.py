@@ -1,4 +1,4 @@
-"""Containers for per-series state, which are saved many series to a part."""
+"""Holds numbers or JSON values for each series, and saves those that changed, many series to a part."""
 
 from collections.abc import Iterable
 from typing import Any

@@ -20,7 +20,7 @@ from rules.model.slices import Slices
 from rules.model.verdicts import Status
 from rules.state import UNUSED, Columns, Composite
 
-_PROMPT_SERIES = 100  # with more, blind spots are looked for once a bucket and not at every tick
+_PROMPT_SERIES = 200  # with room for more, blind spots are looked for once a bucket and not at every tick
 
 
 class Coverage(Composite):
@@ -57,7 +57,7 @@ class Coverage(Composite):
         `unproved` picks the series with no open incident. A blind spot in any other hides nothing.
         """
         account, alarm = self.account, self.alarm
-        prompt = account.suspicious and not alarm.raised and len(self._slices.times) <= 2 * _PROMPT_SERIES
+        prompt = account.suspicious and not alarm.raised and len(self._slices.times) <= _PROMPT_SERIES
         if (bucket := account.recent.start(now)) == self._reviewed and not prompt:
             return
         self._reviewed, account.suspicious = bucket, False

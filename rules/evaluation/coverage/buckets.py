@@ -30,6 +30,12 @@ class RowCounts:
         longer[: len(shorter)] += shorter
         self.by_series[cause] = longer
 
+    def add_rows(self, cause: RowCause, series: Ints, sign: Floats | None) -> None:
+        weights = None if sign is None or (sign == 1).all() else sign  # without weights it is twice as fast
+        counts = np.bincount(series + 1, weights).astype(float)
+        self.shared[cause] += int(counts[0])
+        self.add(cause, counts[1:])
+
     def merge(self, other: "RowCounts") -> None:
         for cause, counts in other.by_series.items():
             self.add(cause, counts)
@@ -75,22 +81,15 @@ class ArrivalBuckets:
         """Count rows at their times, which are in order. Series -1 is that of shared rows."""
         self.expire(now)
         if not isinstance(time, np.ndarray):
-            self._add(self.at(time), cause, series, sign)
+            self.at(time).add_rows(cause, series, sign)
             return
         first = int(np.searchsorted(time, self.start(now - self.period)))
         while first < len(time):
             last = max(first + 1, int(np.searchsorted(time, self.start(time[first]) + self.width)))
-            self._add(
-                self.at(time[first]), cause, series[first:last], None if sign is None else sign[first:last]
+            self.at(time[first]).add_rows(
+                cause, series[first:last], None if sign is None else sign[first:last]
             )
             first = last
-
-    @staticmethod
-    def _add(bucket: RowCounts, cause: RowCause, series: Ints, sign: Floats | None) -> None:
-        weights = None if sign is None or (sign == 1).all() else sign  # without weights it is twice as fast
-        counts = np.bincount(series + 1, weights).astype(float)
-        bucket.shared[cause] += int(counts[0])
-        bucket.add(cause, counts[1:])
 
     def total(self, now: float, newer_than: float = math.inf, older_than: float = 0.0) -> RowCounts:
         """The sum of the buckets that hold a time whose age lies between the two."""

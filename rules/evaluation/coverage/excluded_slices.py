@@ -1,4 +1,4 @@
-"""Slices and groups that have events, of which `where` leaves none to judge."""
+"""Finds the slices and groups that have events, but none that pass `where`."""
 
 import math
 from collections import defaultdict

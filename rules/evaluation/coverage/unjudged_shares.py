@@ -1,4 +1,4 @@
-"""For each series, how many rows were judged and how many were not, by cause."""
+"""Works out each series' share of unjudged rows by cause, including its part of those that no series got."""
 
 from collections import defaultdict
 from dataclasses import dataclass, replace
@@ -112,7 +112,7 @@ def _charged(
     rows = sum(unusable.values(), by_cause[COUNTED])
     # A row that the source lost is charged in proportion: to its version if that is known, or else to all.
     lost = {REJECTED: rows * rejected}
-    if unset := counts.shared[unset_time] if counts.delivered else 0:
+    if counts.delivered and (unset := counts.shared[unset_time]):
         lost[unset_time] = rows * unset / max(counts.delivered["events"] - unset, 1)
     total = sum(lost.values(), rows)
     for cause, count in lost.items():

@@ -1,4 +1,4 @@
-"""Slices whose events keep coming and get no labels, while others do."""
+"""Finds the slices whose events keep coming and get no labels, while others do."""
 
 from collections.abc import Iterator
 
@@ -66,6 +66,7 @@ class LabelCoverage(Composite):
     def blind_spots(self, now: float) -> Iterator[BlindSpot]:
         state, stale_after, series = self._state, self._context.stale_after, self._slices.all()
         since, seen = state["since"][series], self._slices.times["seen"][series]
+        # The labels and events of all other slices give the rate at which this one should get labels.
         labels, events = (state[name][series].sum() - state[name][series] for name in ("labels", "events"))
         expected = state["waiting"][series] * np.minimum(labels / np.maximum(events, 1), 1)
         unlabelled = expected >= FEWEST_EXPECTED

@@ -44,15 +44,18 @@ class Rounds:
         before, totals = self._added(counts)
         keys = counts.series + 1j * counts.tick  # complex numbers sort by both parts
         for slot in range(members.shape[1] - 1):
+            # The ticks at which this slot's group has events, each of which may end a round.
             rows = np.flatnonzero(np.isin(counts.series, members[:, slot]) & (counts.n > 0.5))
             rows = rows[np.argsort(owner[rows], kind="stable")]
             theirs = members[np.searchsorted(series, owner[rows])]
             for later in range(slot + 1, members.shape[1]):
                 row, other = rows[theirs[:, later] >= 0], theirs[theirs[:, later] >= 0, later]
+                # The other group's totals as of each of those ticks.
                 last = np.searchsorted(keys, other + 1j * counts.tick[row], side="right") - 1
                 known = ((last >= 0) & (counts.series[last] == other))[:, None]
                 both = totals[row], np.where(known, totals[last], before[other])
                 ended, sums = self._ended(f"{slot}-{later}", owner[row], (counts.series[row], other), both)
+                # The columns of `sums` are the events and hits of one group, and then those of the other.
                 row, n, means = row[ended], sums[:, ::2], sums[:, 1::2] / sums[:, ::2]
                 weight = n.prod(axis=1) / n.sum(axis=1)
                 for top in pairs.tops if len(row) else ():

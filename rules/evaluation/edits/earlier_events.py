@@ -1,4 +1,4 @@
-"""Which events from before a constraint was added or changed it has counted, and why it lacks others."""
+"""Records how far back a new or edited constraint has counted events, and notes any gap in its statuses."""
 
 import math
 import sys
@@ -16,8 +16,8 @@ class EarlierEvents:
         self.state = Records()
 
     def record(self, since: float | None, obstacle: str, until: float) -> None:
-        """Those with a time after `since` count. Statuses mention any `obstacle` until the time `until`."""
-        finite = since and max(since, -sys.float_info.max)
+        """Events after `since` count. `obstacle` says why others do not, and is shown until `until`."""
+        finite = since and max(since, -sys.float_info.max)  # JSON has no infinity
         self.state[0] = {"since": finite, "obstacle": obstacle, "until": until}
 
     @property

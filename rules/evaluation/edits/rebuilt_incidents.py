@@ -18,7 +18,7 @@ def as_proved(rule: Constraint, slice: Slice) -> Constraint:
 
 
 def outlasting(rule: Constraint, slice: Slice) -> Constraint | None:
-    """`as_proved`, if a `by` was added."""
+    """The constraint under which such an incident goes on being judged; None if no `by` was added."""
     wider = as_proved(rule, slice)
     return None if wider is rule else wider
 
