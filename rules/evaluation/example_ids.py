@@ -1,7 +1,5 @@
 """Keeps a few ids of offending events for each series, so that a page can name them."""
 
-from itertools import groupby
-from operator import itemgetter
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -57,9 +55,10 @@ class Examples:
         """Call once every tick has been judged: keep only the newest few examples of each series."""
         for new in self._new:
             chosen = np.flatnonzero(_last_few(new.series))
-            by_series = zip(new.series[chosen].tolist(), new.entries(chosen), strict=True)
-            for series, own in groupby(by_series, key=itemgetter(0)):
-                self.kept[series] = [*self.kept.get(series, ()), *(entry for _, entry in own)][-SHOWN:]
+            entries, series = new.entries(chosen), new.series[chosen]
+            firsts = np.flatnonzero(run_starts(series)).tolist()
+            for one, first, end in zip(series[firsts].tolist(), firsts, [*firsts[1:], None], strict=False):
+                self.kept[one] = [*self.kept.get(one, ()), *entries[first:end]][-SHOWN:]
         self._new.clear()
 
     def forget(self, series: Ints) -> None:
