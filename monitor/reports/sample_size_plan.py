@@ -1,4 +1,4 @@
-"""`plan`: a user's question put to the planner, and its answer in JSON and in words."""
+"""Answers `guardband plan`: how many events it takes to catch a regression, or to prove `holds`."""
 
 import math
 from dataclasses import dataclass
@@ -7,9 +7,11 @@ from typing import Any
 import numpy as np
 
 from monitor.config import Config
+from monitor.presentation.sample_size import assumptions
+from monitor.presentation.sample_size import in_words as in_words
 from rules.analysis.planning.sample_size import Planner, stated_traffic
 from rules.core.errors import InputError
-from rules.core.quantities import MINUTE, show_duration, show_number
+from rules.core.quantities import MINUTE
 from rules.evaluation.window_too_short import cure
 from rules.model.bounded_constraint import Bounded
 from rules.model.simulated_traffic import TrafficModel
@@ -44,7 +46,7 @@ def answers(config: Config, question: PlanQuestion) -> list[dict[str, Any]]:
     return [_answer(config, rule, question) for rule in rules.values()]
 
 
-def _check(model: TrafficModel, option: str, value: float | None, breaks: bool) -> None:
+def _check_option(model: TrafficModel, option: str, value: float | None, breaks: bool) -> None:
     if value is None:
         return
     low, high = model.scale
@@ -62,8 +64,8 @@ def _answer(config: Config, rule: Bounded, question: PlanQuestion) -> dict[str, 
     if question.sd is not None and question.sd <= 0:
         raise InputError("--sd must be above 0")
     model = rule.traffic_model(source, question.sd, question.base)
-    _check(model, "regression", question.regression, breaks=True)
-    _check(model, "healthy", question.healthy, breaks=False)
+    _check_option(model, "regression", question.regression, breaks=True)
+    _check_option(model, "healthy", question.healthy, breaks=False)
     regression = model.toward(2) if question.regression is None else question.regression
     healthy = model.toward(0.5) if question.healthy is None else question.healthy
     truth = source.truth if rule.needs_truth(source) else None
@@ -87,12 +89,6 @@ def _answer(config: Config, rule: Bounded, question: PlanQuestion) -> dict[str, 
         return {"events": among, "labels": counted if truth else None, "seconds": stated and seconds + lag}
 
     delays = np.sort(planner.to_catch(healthy, regression, pace))
-    assumes = {
-        model.assumes: model.assumes,
-        f"few bad events from each {rule.unit} in an hour": rule.unit,
-        "labels drawn evenly; a good proxy needs fewer": rule.weighted(source),
-        "labels that come at once; add their delay": truth and not lag,
-    }
     return {
         "name": rule.name,
         "figure": model.figure,
@@ -109,31 +105,5 @@ def _answer(config: Config, rule: Bounded, question: PlanQuestion) -> dict[str, 
         "catch_nine_in_ten": cost(float(delays[len(delays) * 9 // 10])),
         "holds": cost(to_hold / pace if can_hold and to_hold <= pace * reach else math.inf),
         "never_holds": model.never_holds or None,
-        "assumes": [text for text, applies in assumes.items() if applies],
+        "assumes": assumptions(rule, source, model, instant_labels=bool(truth and not lag)),
     }
-
-
-def in_words(plan: dict[str, Any]) -> str:
-    def cost(needed: dict[str, Any] | None) -> str:
-        if needed is None:
-            return f"not at this traffic, in a window of {show_duration(plan['window'])}"
-        parts = [f"{needed[what]:,} {what}" for what in ("labels", "events") if needed[what]]
-        return ", ".join([*parts, show_duration(needed["seconds"])] if needed["seconds"] else parts)
-
-    regression, healthy = (show_number(plan[key], plan["percent"]) for key in ("regression", "healthy"))
-    rows = {
-        f"Catch a jump from {healthy} to {regression}": cost(plan["catch"]),
-        "  nine times in ten, within": cost(plan["catch_nine_in_ten"]),
-        f"Prove `holds` at {healthy}": f"never {never}"
-        if (never := plan["never_holds"])
-        else cost(plan["holds"]),
-    }
-    lines = [f"{plan['name']}: {plan['figure']}, {plan['limit']}"]
-    lines += [f"  {label:{max(map(len, rows))}}  {text}" for label, text in rows.items()]
-    if plan["cure"]:
-        lines.append(f"  This window can never hold enough events. {plan['cure']}")
-    if plan["assumes"]:
-        lines.append(f"  Assumes {'; '.join(plan['assumes'])}.")
-    if not plan["per_second"]:
-        lines.append("  For times, give --traffic or --labels, or `traffic` in the file.")
-    return "\n".join(lines)
