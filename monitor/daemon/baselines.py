@@ -1,4 +1,4 @@
-"""What a source's pipeline needs from outside for `compared_with`: its reference's file, and the kills."""
+"""Gives a pipeline what `compared_with` needs from outside: the reference file, and the killed versions."""
 
 from contextlib import suppress
 
@@ -10,32 +10,29 @@ from monitor.store.database import Database
 from rules.core.errors import InputError
 
 
-class BaselineSupply:
-    def __init__(self, database: Database) -> None:
-        self._database = database
+def refresh_baselines(database: Database, config: Config, pipeline: SourcePipeline) -> None:
+    """Call it before each round of evaluation."""
+    if pipeline.reference.wants_file:
+        _read_file(config, pipeline)
+    if pipeline.releases and (version := pipeline.source.version):
+        with database.read() as connection:
+            kills = switches.load(connection).values()
+        pipeline.releases.set_killed(
+            kill.slice[version] for kill in kills if kill.engaged and version in kill.slice
+        )
 
-    def refresh(self, config: Config, pipeline: SourcePipeline) -> None:
-        """Call it before each round."""
-        if pipeline.reference.wants_file:
-            self._read_file(config, pipeline)
-        if pipeline.releases and (version := pipeline.source.version):
-            with self._database.read() as connection:
-                kills = switches.load(connection).values()
-            pipeline.releases.set_killed(
-                kill.slice[version] for kill in kills if kill.engaged and version in kill.slice
-            )
 
-    def _read_file(self, config: Config, pipeline: SourcePipeline) -> None:
-        """A file that cannot be read, or that lacks a field, is tried again once it changes."""
-        setting, attempt = pipeline.source.reference, list[int]()
-        assert setting is not None
-        for name in filter(None, (setting.file, setting.labels)):
-            with suppress(OSError):
-                attempt.append((config.folder / name).stat().st_ctime_ns)
-        if attempt == pipeline.reference.files_read:
-            return
-        pipeline.reference.files_read = attempt
-        try:
-            pipeline.reference.store_file(read_reference(config, pipeline.name))
-        except InputError as error:
-            pipeline.reference.error = str(error)
+def _read_file(config: Config, pipeline: SourcePipeline) -> None:
+    """A file that cannot be read, or that lacks a field, is tried again once it changes."""
+    setting, change_times = pipeline.source.reference, list[int]()
+    assert setting is not None
+    for name in filter(None, (setting.file, setting.labels)):
+        with suppress(OSError):
+            change_times.append((config.folder / name).stat().st_ctime_ns)
+    if change_times == pipeline.reference.files_read:
+        return
+    pipeline.reference.files_read = change_times
+    try:
+        pipeline.reference.store_file(read_reference(config, pipeline.name))
+    except InputError as error:
+        pipeline.reference.error = str(error)

@@ -1,8 +1,7 @@
-"""Searches for the causes of incidents, on threads of its own, after they have been committed.
+"""Searches for the causes of incidents in the background, once they are committed, so that no kill waits.
 
-No kill therefore waits. A quick search of the newest events completes an incident's first notice, which goes
-without it after `PAGE_WAIT`. The full search follows, ever more seldom while the incident lasts, and once
-more when it closes.
+A quick search of the newest events completes an incident's first notice, which waits for at most `PAGE_WAIT`.
+The full search follows. It is repeated at growing intervals while the incident lasts, and when it closes.
 """
 
 import logging
@@ -46,15 +45,14 @@ _WAIT_FACTOR = 10  # an incident waits this many times as long as its last searc
 @dataclass
 class _Followed:
     due: float = 0.0
-    """On the monotonic clock."""
+    """When it is next searched, on the monotonic clock."""
     position: int = -1
     """The end of the kept events at its last search."""
-    named: bool = False
-    """Whether it has ever had a cause."""
+    had_cause: bool = False
 
 
 class CauseSearch:
-    """`leased` gives the sources that this replica evaluates."""
+    """Follows the incidents of the `leased` sources, which are those that this replica evaluates."""
 
     def __init__(self, services: Services, leased: Callable[[], Iterable[str]]) -> None:
         self._services, self._leased = services, leased
@@ -63,11 +61,11 @@ class CauseSearch:
         self._followed: dict[str, dict[str, _Followed]] = {}  # by constraint, and then by incident
         self._loaded: tuple[Config, set[str]] | None = None
         self._quick = Worker("causes for pages", self._search_for_pages, services.schedule, MINUTE)
-        self._full = Worker("causes", self._turn, services.schedule, POLL)
+        self._full = Worker("causes", self._search_due, services.schedule, POLL)
         self.workers = [self._quick, self._full]
 
     def follow(self, news: News) -> None:
-        """Call it once the news is committed."""
+        """Queue searches for the incidents that have changed. Call it once the news is committed."""
         transitions = [one for one in news if isinstance(one, Transition)]
         if any(one.event == "opened" for one in transitions):
             self._opened.put([one.incident for one in transitions])
@@ -79,7 +77,7 @@ class CauseSearch:
         self._changed.put(changed)
         self._full.wake()
 
-    def _turn(self) -> None:
+    def _search_due(self) -> None:
         config, leased = self._services.config, set(self._leased())
         rules = {rule.name: rule for rule in config.constraints if rule.source in leased}
         if not self._loaded or self._loaded[0] is not config or self._loaded[1] != leased:
@@ -104,7 +102,7 @@ class CauseSearch:
         for incident in worst_first(changed):
             followed = self._followed.get(incident.name)
             if followed is not None and (incident.key in followed or len(followed) < MOST_INCIDENTS):
-                followed.setdefault(incident.key, _Followed(named=incident.cause is not None))
+                followed.setdefault(incident.key, _Followed(had_cause=incident.cause is not None))
                 followed[incident.key].due, followed[incident.key].position = 0.0, -1
 
     def _search_for_pages(self) -> None:
@@ -125,14 +123,14 @@ class CauseSearch:
             self._follow(opened)
 
     def _search(self, config: Config, rule: Constraint, keys: list[str]) -> None:
-        """Those incidents that have no new events since their last search are passed over."""
+        """Search these incidents in full, except those with no new events, and schedule their next search."""
         database, followed, started = self._services.database, self._followed[rule.name], time.thread_time()
         with database.read() as connection:
             stored = incidents.load(connection, keys)
         position = self._end_of_kept(config, rule)
         due = [one for one in stored.values() if followed[one.key].position != position]
         found = self._explain(config, rule, due, MOST_ROWS)
-        unexplained = [key for key in found if not (followed[key].named or stored[key].cause)]
+        unexplained = [key for key in found if not (followed[key].had_cause or stored[key].cause)]
         self._save(config, rule, stored, found, unexplained)
         took = time.thread_time() - started
         for key in keys:
@@ -144,7 +142,7 @@ class CauseSearch:
             followed[key].due = time.monotonic() + max(
                 config.evaluate_every, min(age / 4, HOUR), _WAIT_FACTOR * took
             )
-            followed[key].named |= bool(stored[key].cause or (key in found and found[key].causes))
+            followed[key].had_cause |= bool(stored[key].cause or (key in found and found[key].causes))
 
     def _end_of_kept(self, config: Config, rule: Constraint) -> int:
         with open_kept(self._services.database, config, rule.source) as kept:
@@ -153,7 +151,7 @@ class CauseSearch:
     def _explain(
         self, config: Config, rule: Constraint, due: list[Incident], most_rows: int
     ) -> dict[str, Explanation]:
-        """If the search fails, the incidents stand without a cause."""
+        """The explanations, by incident. If the search fails, that is logged and the incidents get none."""
         database = self._services.database
         found: dict[str, Explanation | None] = {}
         with database.read() as connection:
@@ -198,12 +196,12 @@ class CauseSearch:
             state.incidents |= incidents.load(connection, [*searched.keys() - state.incidents.keys()])
             known = {key: one.explanation for key, one in state.incidents.items() if one.explanation}
             found = {key: one for key, one in found.items() if not (for_pages and key in known)}
-            told = set()
+            unsent = set()
             for event in ("opened",) if for_pages else ("opened", "retrain"):
                 for id, notice in outbox.held(connection, event):
                     if incident := searched.get(key := lead_of(notice)):
                         incident = replace(incident, explanation=found.get(key) or known.get(key))
                         outbox.release(connection, id, with_causes(notice, incident))
-                        told.add(notice.key)
-            record_causes(Notifications(config, state, effects, now), found, unexplained, told)
+                        unsent.add(notice.key)
+            record_causes(Notifications(config, state, effects, now), found, unexplained, unsent)
         services.acting.follow(effects)

@@ -60,8 +60,7 @@ def rewind_source(connection: sa.Connection, source: str, schema: Schema, rewind
             if one.source == source and one.opened_at
         ),
     )
-    for table in (history, intervals):
+    for table in (history, intervals, limit_edits):
         connection.execute(table.delete().where(table.c.at > now + MINUTE))
-    connection.execute(limit_edits.delete().where(limit_edits.c.at > now + MINUTE))
     for column in (outbox.c.due, outbox.c.queued, cursors.c.behind_from, cursors.c.behind_until):
         connection.execute(column.table.update().where(column > now + MINUTE).values({column.name: now}))

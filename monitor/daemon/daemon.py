@@ -27,7 +27,7 @@ from monitor.store import retention
 from monitor.store.acting import incidents
 from monitor.store.database import reporting_failures
 from monitor.store.migrate import migrate
-from monitor.store.sources import leases
+from monitor.store.sources import commands, leases
 from rules.core.quantities import MINUTE
 from rules.model.verdicts import Incident, Status
 
@@ -148,13 +148,18 @@ class Daemon(Services):
 
     def command(self, source: str, name: str, **arguments: Any) -> Any:
         """Run one of `pipeline_commands.COMMANDS` on the source, and return its result once committed."""
-        return pipeline_commands.run(
-            self.database, source, name, arguments, lambda: self._supervisor.wake(source)
-        )
+        with self.database.write() as connection:
+            key = commands.ask(connection, source, name, arguments, time.time())
+        try:
+            return self.result(source, key)
+        finally:
+            with self.database.write() as connection:
+                commands.withdraw(connection, key)
 
     def result(self, source: str, key: str) -> Any:
         """Wait for the result of a command that the caller has already stored."""
-        return pipeline_commands.result(self.database, source, key, lambda: self._supervisor.wake(source))
+        self._supervisor.wake(source)
+        return pipeline_commands.wait_for_result(self.database, source, key)
 
     def _prune(self) -> None:
         retention.prune(self.database, self.config.retention, time.time())

@@ -9,13 +9,12 @@ from monitor.daemon.shared_state import Services
 from monitor.engine.join.kept.reader import KeptReader
 from monitor.engine.offending_events import OffendingEvents
 from monitor.model.errors import NO_INCIDENT, NotFound
-from monitor.presentation.event_records import EventRecords
+from monitor.presentation.event_records import CONSTRAINT_REMOVED, EventRecords
 from monitor.presentation.status_notes import JsonObject
 from monitor.store.acting import incidents
 from rules.core.frame import Frame
 from rules.spec.schema import Schema
 
-_REMOVED = "The constraint has been removed, so this incident's events cannot be told."
 _EARLIER_INCIDENTS = 1000
 
 
@@ -52,27 +51,21 @@ class IncidentEventReader:
 
     def page(self, offset: int, limit: int) -> EventPage:
         if not (offending := self._offending):
-            return EventPage([], 0, _REMOVED)
-        events: list[JsonObject] = []
-        total = 0
-
-        def count(frame: Frame | None) -> None:
-            nonlocal total
-            if frame is not None:
-                events.extend(self.records.of(frame.slice(max(offset - total, 0), limit - len(events))))
-                total += len(frame)
-
+            return EventPage([], 0, CONSTRAINT_REMOVED)
         with self._kept() as kept:
             if obstacle := offending.obstacle(kept):
                 return EventPage([], 0, obstacle)
-            count(offending.spared(kept))
+            events, total = [], 0
+            if (spared := offending.spared(kept)) is not None:
+                events, total = self.records.of(spared.slice(offset, limit)), len(spared)
             for period in offending.periods(kept):
                 # Most periods are only counted, which needs few of the fields.
                 found = offending.within(kept, period, offending.needed)
-                if found is not None and len(events) < limit and total + len(found) > max(offset, total):
-                    count(offending.within(kept, period))
-                else:
-                    total += 0 if found is None else len(found)
+                size = 0 if found is None else len(found)
+                on_page = len(events) < limit and total + size > max(offset, total)
+                if on_page and (whole := offending.within(kept, period)) is not None:
+                    events += self.records.of(whole.slice(max(offset - total, 0), limit - len(events)))
+                total += size
             return EventPage(events, total, offending.gap(kept))
 
     def frames(self) -> Iterator[Frame]:

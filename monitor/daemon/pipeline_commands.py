@@ -15,12 +15,12 @@ ANSWER_TIMEOUT = 30.0
 
 
 def _resolve_all(pipeline: SourcePipeline, now: float, keys: list[str], why: str) -> tuple[list[str], News]:
-    """The keys of the incidents that were still open, and their ends."""
+    """Returns the keys of the incidents that were still open, and the transitions that close them."""
     ends = [end for key in keys if (end := pipeline.resolve(key, now, why))]
     return [end.incident.key for end in ends], [*ends]
 
 
-def _lease(
+def _lease_audits(
     pipeline: SourcePipeline, now: float, count: int, feed: str = "", slice: dict[str, str] | None = None
 ) -> tuple[list[dict[str, Any]], News]:
     return pipeline.joiner.lease(count, now, feed, slice), []
@@ -35,27 +35,13 @@ def _audit_outcomes(
 # Each takes a pipeline, the time and JSON arguments, and returns a JSON result and the events to announce.
 COMMANDS: dict[str, Callable[..., tuple[Any, News]]] = {
     commands.RESOLVE: _resolve_all,
-    "lease": _lease,
+    "lease": _lease_audits,
     "audit_outcomes": _audit_outcomes,
 }
 
 
-def run(
-    database: Database, source: str, name: str, arguments: dict[str, Any], wake: Callable[[], None]
-) -> Any:
-    """Queue a command, and wait for its result."""
-    with database.write() as connection:
-        key = commands.ask(connection, source, name, arguments, time.time())
-    try:
-        return result(database, source, key, wake)
-    finally:
-        with database.write() as connection:
-            commands.withdraw(connection, key)
-
-
-def result(database: Database, source: str, key: str, wake: Callable[[], None]) -> Any:
-    """Wait for the result of a command that is in the store."""
-    wake()
+def wait_for_result(database: Database, source: str, key: str) -> Any:
+    """Poll the store until the command with this key has been answered."""
     answer, deadline = None, time.monotonic() + ANSWER_TIMEOUT
     while answer is None and time.monotonic() < deadline:
         time.sleep(0.02)

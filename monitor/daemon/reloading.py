@@ -27,8 +27,8 @@ class Reloader:
         self._last_attempted = self._last_polled = _contents(services.config)
         self._forced = False
         self.errors: dict[str, str] = {}
-        """For each file on disk that is not the one that is running, why."""
-        self._good: dict[str, FileBlocks] = {}
+        """By file, why its content on disk is not what is running."""
+        self._good: dict[str, FileBlocks] = {}  # each included file's last valid content
         self._saved: dict[str, FileBlocks] = {}
         self.reloads = 0
         self.worker = Worker("reload", self._poll, services.schedule, 1.0)
@@ -43,8 +43,7 @@ class Reloader:
         self._last_attempted = self._last_polled = _contents(config)
         running = load_with_last_good(config.path, saved_includes.load(database, config))
         self._adopt(running)
-        saved_includes.save(database, running.config, self._good)
-        self._saved = self._good
+        self._save(running.config)
         return running.config
 
     def force_if_newer(self, than: float) -> None:
@@ -68,7 +67,8 @@ class Reloader:
                 self._reload()
             finally:
                 self._after_trying()
-        self._save(self._services.config)
+        if self._good != self._saved:  # If the store fails, the next poll tries again.
+            self._save(self._services.config)
 
     def _reload(self) -> None:
         old = self._services.config
@@ -79,16 +79,20 @@ class Reloader:
                 raise InputError(f"{old.path}: a change of `{changed[0]}` needs a restart")
             self._apply(new)
         except InputError as error:
-            self.errors = {MAIN: str(error)} | _of_included(self.errors)
+            self._note_main_error(str(error))
             log.error("the file was not reloaded; the old rules go on", extra={"cause": str(error)})
         except Exception as error:
             cause = f"{old.path}: the reload failed with {type(error).__name__}; the log says where"
-            self.errors = {MAIN: cause} | _of_included(self.errors)
+            self._note_main_error(cause)
             raise
         else:
             self._adopt(running)
             self.reloads += 1
             log.info("reloaded", extra={"constraints": len(new.constraints)})
+
+    def _note_main_error(self, error: str) -> None:
+        of_included = {name: other for name, other in self.errors.items() if name != MAIN}
+        self.errors = {MAIN: error} | of_included
 
     def _adopt(self, running: RunningConfig) -> None:
         self._good, self.errors = running.blocks, running.errors
@@ -96,14 +100,8 @@ class Reloader:
             log.error("an included file was not loaded", extra={"file": name, "cause": cause})
 
     def _save(self, config: Config) -> None:
-        """If the store fails, the next poll tries again."""
-        if self._good != self._saved:
-            saved_includes.save(self._services.database, config, self._good)
-            self._saved = self._good
-
-
-def _of_included(errors: dict[str, str]) -> dict[str, str]:
-    return {name: error for name, error in errors.items() if name != MAIN}
+        saved_includes.save(self._services.database, config, self._good)
+        self._saved = self._good
 
 
 def _contents(config: Config) -> dict[str, bytes | None]:

@@ -29,10 +29,7 @@ _STAND_IN = {"type": "webhook", "url": "${GUARDBAND_LOST_RECEIVER}"}
 
 def save(database: Database, config: Config, files: dict[str, FileBlocks]) -> None:
     private = {
-        name: block
-        for blocks in files.values()
-        for name, block in blocks.get("receivers", {}).items()
-        if _may_hold_a_secret(block, config.receivers[name])
+        name: block for name, block in _receivers(files) if _may_hold_a_secret(block, config.receivers[name])
     }
     try:
         _write_privately(_private_path(config), private)
@@ -52,13 +49,12 @@ def load(database: Database, config: Config) -> dict[str, FileBlocks]:
         private = orjson.loads(_private_path(config).read_bytes())
     except (OSError, ValueError):
         return files
-    hidden = [
-        name
-        for one in files.values()
-        for name, block in one.get("receivers", {}).items()
-        if block == _STAND_IN
-    ]
+    hidden = [name for name, block in _receivers(files) if block == _STAND_IN]
     return _with_receivers(files, {name: private[name] for name in hidden if name in private})
+
+
+def _receivers(files: dict[str, FileBlocks]) -> list[tuple[str, Any]]:
+    return [named for blocks in files.values() for named in blocks.get("receivers", {}).items()]
 
 
 def _with_receivers(files: dict[str, FileBlocks], replaced: dict[str, Any]) -> dict[str, FileBlocks]:

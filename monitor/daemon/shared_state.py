@@ -1,4 +1,4 @@
-"""The state and services that all parts of a daemon share."""
+"""What all parts of a daemon share: the config, the store, the schedule, the intake and acting."""
 
 import logging
 import time
@@ -38,10 +38,6 @@ class Services:
                 about: dict[str, Any] = {"source": item.source, "cause": item.cause, "detail": item.message}
                 log.log(level, f"trouble {item.event}", extra=about)
             else:
-                incident = item.incident
+                incident, actions = item.incident, list(map(str, item.incident.actions))
                 about = {"constraint": incident.name, "slice": incident.slice, "key": incident.key}
-                log.log(
-                    level,
-                    f"incident {item.event}",
-                    extra=about | {"actions": list(map(str, incident.actions))},
-                )
+                log.log(level, f"incident {item.event}", extra=about | {"actions": actions})

@@ -15,6 +15,7 @@ from monitor.daemon.ingest.inbox_rows import inbox_row
 from monitor.daemon.periodic_jobs import Worker
 from monitor.daemon.shared_state import Services
 from monitor.model.feeds import Feed
+from monitor.presentation.daemon_faults import CONNECTOR_CRASHED
 from monitor.store.database import storable
 from monitor.store.sources import cursors
 from monitor.store.sources.checkpoints import Fenced
@@ -27,7 +28,7 @@ log = logging.getLogger(__name__)
 MAX_BACKOFF = 5 * MINUTE
 
 
-class Puller:
+class SourcePoller:
     def __init__(self, services: Services, source: str, feed: Feed, settings: Pulled) -> None:
         self._services, self._feed, self.settings = services, feed, settings
         per_replica = services.database.shared and settings.read_by_each_replica()
@@ -38,10 +39,10 @@ class Puller:
         # Read shortly before each tick, so that the events need not wait for the next one.
         name, every = f"read {source} {feed}", settings.every
         self.worker = Worker(
-            name, self._turn, services.schedule, every, early=every / 5, last=self._reader.close
+            name, self._poll, services.schedule, every, early=every / 5, last=self._reader.close
         )
 
-    def _turn(self) -> None:
+    def _poll(self) -> None:
         if time.monotonic() < self._next_try:
             return
         try:
@@ -121,7 +122,7 @@ class Puller:
         """Record a failed read for the status, and back off before the next."""
         expected = isinstance(error, SourceError | InputError)
         # Only a connector's own messages are known to hold no secret.
-        message = str(error) if expected else f"the connector failed with {type(error).__name__}"
+        message = str(error) if expected else CONNECTOR_CRASHED.format(exception=type(error).__name__)
         message = storable(message)
         self._failures += 1
         pause = min(self.settings.every * (2 ** min(self._failures - 1, 4) - 1), MAX_BACKOFF)

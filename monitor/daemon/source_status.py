@@ -14,10 +14,11 @@ import sqlalchemy as sa
 from sqlalchemy.exc import SQLAlchemyError
 
 from monitor.config import Config
-from monitor.daemon import clock_recovery as clock
+from monitor.daemon import clock_recovery
 from monitor.daemon.shared_state import Services
 from monitor.daemon.source_worker import SourceWorker
 from monitor.engine.source_pipeline import SourcePipeline, new_pipeline
+from monitor.presentation import daemon_faults
 from monitor.store import retention
 from monitor.store.database import STORE_TIMEOUT, cause
 from monitor.store.sources import checkpoints, cursors, inbox, leases
@@ -35,6 +36,7 @@ class SourceSnapshot:
 
     statuses: list[Status]
     holder: str | None = None
+    """The replica that holds its lease."""
     revision: int = -1
     ticked: float | None = None
     report: dict[str, Any] = field(default_factory=dict)
@@ -84,19 +86,14 @@ class SnapshotReader:
             finally:
                 self._reading.release()
         else:
-            view = replace(self._last, read_error=self._last.read_error or "it is not answering")
-        hung = "it is not answering" if self._services.intake.hung() else None
+            view = replace(self._last, read_error=self._last.read_error or daemon_faults.NOT_ANSWERING)
+        hung = daemon_faults.NOT_ANSWERING if self._services.intake.hung() else None
         view = replace(view, write_error=self._services.database.health.failure or hung)
-        sources = {
-            name: view.sources.get(name) or SourceSnapshot(_no_data(view.config, name))
-            for name in view.config.sources
-        }
-        return replace(
-            view,
-            sources={
-                name: replace(snapshot, error=_error(view, snapshot)) for name, snapshot in sources.items()
-            },
-        )
+        sources = {}
+        for name in view.config.sources:
+            snapshot = view.sources.get(name) or SourceSnapshot(_no_data(view.config, name))
+            sources[name] = replace(snapshot, error=_error(view, snapshot))
+        return replace(view, sources=sources)
 
     def _refreshed(self, last: DaemonSnapshot) -> DaemonSnapshot:
         if last.config is not (config := self._services.config):
@@ -109,8 +106,8 @@ class SnapshotReader:
 
     def _read(self, connection: sa.Connection, last: DaemonSnapshot) -> DaemonSnapshot:
         config, sources = last.config, {}
-        backlogs, readers = inbox.backlogs(connection), cursors.health(connection)
-        replicas = leases.alive(connection)
+        backlogs, replicas = inbox.backlogs(connection), leases.alive(connection)
+        readers = [reader for reader in cursors.health(connection) if reader.replica in ("", *replicas)]
         for head in connection.execute(checkpoints.sources.select()).all():
             if head.name not in config.sources:
                 continue
@@ -124,11 +121,7 @@ class SnapshotReader:
                 ticked=head.ticked,
                 report=head.report,
                 backlog=backlogs.get(head.name, inbox.Backlog()),
-                readers=[
-                    reader
-                    for reader in readers
-                    if reader.source == head.name and reader.replica in ("", *replicas)
-                ],
+                readers=[reader for reader in readers if reader.source == head.name],
             )
         return DaemonSnapshot(config, sources, replicas, retention.size(connection))
 
@@ -148,9 +141,8 @@ class SnapshotReader:
             raise
         except Exception as error:
             log.exception("cannot read the evidence", extra={"source": head.name})
-            return SourceSnapshot(
-                _no_data(config, head.name), error=f"Its evidence cannot be read ({safe_cause(error)})."
-            )
+            message = daemon_faults.EVIDENCE_UNREADABLE.format(error=safe_cause(error))
+            return SourceSnapshot(_no_data(config, head.name), error=message)
 
 
 def _no_data(config: Config, source: str) -> list[Status]:
@@ -160,16 +152,17 @@ def _no_data(config: Config, source: str) -> list[Status]:
 def _error(view: DaemonSnapshot, snapshot: SourceSnapshot) -> str | None:
     """Why a source is not being evaluated, or None if it is."""
     if view.store_error:
-        return f"The store cannot be {'read' if view.read_error else 'written'}: {view.store_error}"
+        message = daemon_faults.STORE_UNREADABLE if view.read_error else daemon_faults.STORE_UNWRITABLE
+        return message.format(error=view.store_error)
     if fault := snapshot.report.get("faults", {}).get(HealthCause.EVALUATION_FAILED):
         return str(fault["message"])
     if snapshot.ticked is None:
-        return "It has not been judged yet."
+        return daemon_faults.NEVER_JUDGED
     every, late = view.config.evaluate_every, time.time() - snapshot.ticked
     if late > every + max(every, 2 * view.config.lease):
-        return f"It has not been judged for {show_duration(late)}."
-    if late < -clock.tolerance(view.config):
-        return f"Its last tick lies {show_duration(-late)} ahead of this clock, so one of the two is wrong."
+        return daemon_faults.NOT_JUDGED_FOR.format(duration=show_duration(late))
+    if late < -clock_recovery.tolerance(view.config):
+        return daemon_faults.TICK_AHEAD.format(duration=show_duration(-late))
     return snapshot.error
 
 
@@ -181,7 +174,7 @@ def _qualified(status: Status, snapshot: SourceSnapshot) -> Status:
         if verdict != "violated":
             verdict, details["summary"] = "no_data", snapshot.error
     elif verdict == "holds" and snapshot.report.get("unread"):
-        verdict, details["summary"] = "undecided", "The source is still catching up on its backlog."
+        verdict, details["summary"] = "undecided", daemon_faults.CATCHING_UP
     elif verdict == "holds" and (
         set_aside := snapshot.report.get("faults", {}).get(HealthCause.BATCH_SET_ASIDE)
     ):

@@ -8,6 +8,7 @@ from connectors.otlp.settings import Otlp
 from connectors.source import Pulled
 from monitor.daemon.source_status import SourceSnapshot
 from monitor.model.feeds import show_feed, truth_of
+from monitor.presentation.daemon_faults import NO_READ_FINISHED, READER_FAILED
 from rules.core.quantities import show_duration
 from rules.model.verdicts import HEALTH_ALERT, json_time
 
@@ -31,7 +32,7 @@ def source_entry(snapshot: SourceSnapshot, feeds: dict[Any, Any]) -> dict[str, A
         if isinstance(settings, Pulled):
             feed_entry["readers"] = [_reader(row, settings) for row in snapshot.readers if row.feed == feed]
             errors += [
-                f"Cannot read its {show_feed(feed)}: {reader['error']}"
+                READER_FAILED.format(feed=show_feed(feed), error=reader["error"])
                 for reader in feed_entry["readers"]
                 if reader["error"]
             ]
@@ -51,18 +52,13 @@ def source_entry(snapshot: SourceSnapshot, feeds: dict[Any, Any]) -> dict[str, A
 
 
 def _reader(row: Any, settings: Pulled) -> dict[str, Any]:
+    error, quiet = row.error, time.time() - row.tried_at
+    if not error and quiet > 2 * (settings.every + settings.timeout):
+        error = NO_READ_FINISHED.format(duration=show_duration(quiet))
     return {
         "replica": row.replica or None,
         "read_at": json_time(row.read_at),
         "failures": row.failures,
-        "error": _reader_error(row, settings),
+        "error": error,
         "details": row.details,
     }
-
-
-def _reader_error(row: Any, settings: Pulled) -> str | None:
-    quiet = time.time() - row.tried_at
-    if not row.error and quiet > 2 * (settings.every + settings.timeout):
-        return f"no read has finished for {show_duration(quiet)}"
-    error: str | None = row.error
-    return error

@@ -20,7 +20,7 @@ from monitor.config.action_settings import serving_fields
 from monitor.config.reload_settings import armings
 from monitor.daemon import clock_recovery as clock
 from monitor.daemon.acting.hidden_violations import with_proxies
-from monitor.daemon.baselines import BaselineSupply
+from monitor.daemon.baselines import refresh_baselines
 from monitor.daemon.health.source_faults import find_faults, open_faults
 from monitor.daemon.ingest import inbox_rows
 from monitor.daemon.ingest.backfill import BackfillDetector, PostedHistory
@@ -59,10 +59,9 @@ class SourceWorker:
         self._busy = threading.Lock()
         self._pipeline: SourcePipeline | None = None
         self._intervals: IntervalWriter  # made with each pipeline
-        self._revision, self._ticked = 0, 0.0
+        self._revision, self._ticked = 0, 0.0  # of the last commit: the checkpoint's number, and its tick
         self._input_errors: dict[str, Any] = {}
         self._backfill = BackfillDetector(source)
-        self._baselines = BaselineSupply(services.database)
         self._progressed_at = math.inf
         self._max_rows = ROUND_ROWS  # halved after each failure, to find the batch that fails
         self._suspect: int | None = None  # the batch that last failed alone
@@ -91,6 +90,7 @@ class SourceWorker:
             self._progressed_at = time.monotonic()
 
     def _turn(self) -> None:
+        """The worker's job: it runs at every tick, and whenever it is woken."""
         with self._busy:
             try:
                 self._progressed_at = time.monotonic()
@@ -241,7 +241,7 @@ class SourceWorker:
         assert self._pipeline
         services, pipeline, now = self._services, self._pipeline, max(now, self._ticked)
         started = time.perf_counter()
-        self._baselines.refresh(self._config, pipeline)
+        refresh_baselines(services.database, self._config, pipeline)
         pipeline.joiner.fit(self._config.limits.kept_mib * 2**20, spare_in_store(services.database))
         input_errors = self._feed_pipeline(pipeline, taken)
         news = with_proxies(services.database, self._config, pipeline, [*news, *pipeline.tick(now)], now)

@@ -1,4 +1,4 @@
-"""Runs a worker for each source that this replica holds a lease on, and a puller for each pulled feed."""
+"""Runs a worker for each source that this replica holds a lease on, and a poller for each pulled feed."""
 
 import logging
 import time
@@ -9,10 +9,11 @@ from connectors.source import Pulled
 from monitor.daemon.health.source_faults import open_faults
 from monitor.daemon.periodic_jobs import Worker, stop_all
 from monitor.daemon.shared_state import Services
-from monitor.daemon.source_poller import Puller
+from monitor.daemon.source_poller import SourcePoller
 from monitor.daemon.source_worker import SourceWorker
 from monitor.engine.source_pipeline import News, SourcePipeline
 from monitor.model.feeds import Feed
+from monitor.presentation.daemon_faults import NO_PROGRESS
 from monitor.store import retention
 from monitor.store.sources import checkpoints, commands, leases
 from rules.core.quantities import show_duration
@@ -27,7 +28,7 @@ class Supervisor:
     def __init__(self, services: Services) -> None:
         self._services = services
         self.source_workers: dict[str, SourceWorker] = {}
-        self._pullers: dict[tuple[str, Feed], Puller] = {}
+        self._pollers: dict[tuple[str, Feed], SourcePoller] = {}
         self._leases = Worker("leases", self._renew, services.schedule, self._renewal_interval())
         # The watchdog is separate, since it may wait for a lock that a hung worker holds.
         self._workers = [
@@ -53,11 +54,8 @@ class Supervisor:
 
     def stop(self, deadline: float) -> None:
         stop_all(self._workers, deadline)  # These stop first, because they start the others.
-        stop_all(
-            [one.worker for one in self.source_workers.values()]
-            + [puller.worker for puller in self._pullers.values()],
-            deadline,
-        )
+        pollers = [poller.worker for poller in self._pollers.values()]
+        stop_all([one.worker for one in self.source_workers.values()] + pollers, deadline)
 
     def _renewal_interval(self) -> float:
         return self._services.config.lease / (5 if self._services.database.shared else 1)
@@ -79,7 +77,7 @@ class Supervisor:
             source_workers[name].worker.start()
             log.info("judging", extra={"source": name, "epoch": renewed.held[name]})
         self.source_workers = source_workers
-        self._assign_pullers()
+        self._assign_pollers()
         for name in renewed.removed:
             self._remove(name)
 
@@ -89,11 +87,11 @@ class Supervisor:
         for name, source_worker in self.source_workers.items():
             if (stalled := source_worker.stalled()) > STALL * services.config.lease:
                 with suppress(checkpoints.Fenced):
-                    source_worker.report_fault(f"no progress for {show_duration(round(stalled))}")
+                    source_worker.report_fault(NO_PROGRESS.format(duration=show_duration(round(stalled))))
                 with services.database.write() as connection:
                     leases.hand_over(connection, services.replica, name)
 
-    def _assign_pullers(self) -> None:
+    def _assign_pollers(self) -> None:
         wanted = {
             (name, feed): settings
             for name, feeds in self._services.feeds.items()
@@ -101,11 +99,11 @@ class Supervisor:
             if isinstance(settings, Pulled)
             and (name in self.source_workers or settings.read_by_each_replica())
         }
-        for key in [key for key, puller in self._pullers.items() if wanted.get(key) != puller.settings]:
-            self._pullers.pop(key).worker.stop()
-        for key in wanted.keys() - self._pullers.keys():
-            self._pullers[key] = Puller(self._services, *key, wanted[key])
-            self._pullers[key].worker.start()
+        for key in [key for key, poller in self._pollers.items() if wanted.get(key) != poller.settings]:
+            self._pollers.pop(key).worker.stop()
+        for key in wanted.keys() - self._pollers.keys():
+            self._pollers[key] = SourcePoller(self._services, *key, wanted[key])
+            self._pollers[key].worker.start()
 
     def _remove(self, source: str) -> None:
         """Close the incidents and alerts of a source that was removed from the file, and delete its state."""

@@ -7,6 +7,7 @@ from monitor.model.enforcer_delivery import Deliveries
 from monitor.model.kill import Kill
 from monitor.model.known_switch import SwitchHistory
 from monitor.model.silence import Silence
+from rules.model.actions import Action
 from rules.model.verdicts import Incident
 
 
@@ -32,3 +33,8 @@ class ActingState:
     def groups_by_member(self) -> dict[str, AlertGroup]:
         """Each open incident's group, by the incident's key."""
         return {key: group for group in self.groups.values() for key in group.members}
+
+    def add_actions(self, incident: Incident, *actions: Action) -> Incident:
+        """Record what was done about an incident, and return it with these actions."""
+        updated = self.incidents[incident.key] = incident.with_actions(*actions)
+        return updated

@@ -14,10 +14,10 @@ class VersionAlert:
     """One receiver's alert about one version. The groups of several constraints may share it."""
 
     key: str
-    """That of its first group."""
+    """The key of its first group."""
     began: float
     constraints: int = 1
-    """How many have joined it."""
+    """How many constraints have joined it."""
     ended: int = 0
     """How many incidents were in the groups that have left it."""
 
@@ -56,6 +56,10 @@ class AlertGroup:
     def alert_key(self, receiver: str) -> str:
         """The key under which this receiver hears of it."""
         return self.version_alerts[receiver].key if receiver in self.version_alerts else self.key
+
+    def mark_outdated(self, *receivers: str) -> None:
+        """Note that these receivers are due an update."""
+        self.outdated = list(dict.fromkeys((*self.outdated, *receivers)))
 
 
 ALERT_GROUP = RecordFormat(

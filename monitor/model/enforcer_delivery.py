@@ -34,3 +34,12 @@ class EnforcerDelivery:
 
 Deliveries = Mapping[tuple[str, str], EnforcerDelivery]
 """By slice key and receiver."""
+
+
+@dataclass(frozen=True)
+class EnforcerProgress:
+    """Whether one receiver has carried out one kill, and if not, why."""
+
+    receiver: str
+    enforced: bool
+    error: str | None = None

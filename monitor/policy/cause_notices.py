@@ -3,37 +3,44 @@
 from collections.abc import Collection, Mapping
 from dataclasses import replace
 
+from monitor.config import Config
 from monitor.config.cause_search_eligibility import searchable
+from monitor.model.acting_state import ActingState
 from monitor.model.alert_group import AlertGroup
+from monitor.model.effects import Effects
 from monitor.policy.notifications import Notifications
 from monitor.presentation.notices import lead_of, worst_first
 from rules.model.causes import Explanation
+from rules.model.verdicts import Incident
 
 PAGE_WAIT = 0.5
 """The most seconds for which an incident's first notice waits for its cause."""
 
 
-def hold_pages(notifications: Notifications) -> None:
+def awaits_cause(config: Config, incident: Incident) -> bool:
+    """Whether the incident has not been searched yet, and a search could give it a cause."""
+    rule = config.constraint(incident.name)
+    return bool(rule and not incident.explanation and searchable(config, rule).fields)
+
+
+def hold_pages(config: Config, state: ActingState, effects: Effects) -> None:
     """Put the first notices of incidents on hold, if a search may yet give them a cause."""
-    config, messages = notifications.config, notifications.effects.messages
-    for index, message in enumerate(messages):
-        if (message.notice.subject, message.notice.event) == ("incident", "opened"):
-            lead = notifications.state.incidents[lead_of(message.notice)]
-            rule = config.constraint(lead.name)
-            if rule and not lead.explanation and searchable(config, rule).fields:
-                messages[index] = message._replace(hold=PAGE_WAIT)
+    for index, message in enumerate(effects.messages):
+        is_first = (message.notice.subject, message.notice.event) == ("incident", "opened")
+        if is_first and awaits_cause(config, state.incidents[lead_of(message.notice)]):
+            effects.messages[index] = message._replace(hold=PAGE_WAIT)
 
 
 def record_causes(
     notifications: Notifications,
     found: Mapping[str, Explanation],
     unexplained: Collection[str],
-    told: Collection[str],
+    unsent: Collection[str],
 ) -> None:
-    """`found` is by incident. The first cause of an `unexplained` one is sent at once, as an update.
+    """Store what was `found`, by incident. The first cause of an `unexplained` one is sent at once.
 
     A later change in the fields that a notice names waits for the receiver's `update_every`. The alerts
-    in `told` need no update, since their first notices have yet to go and will have the cause.
+    in `unsent` need no update, since their first notices have yet to go and will have the cause.
     """
     state = notifications.state
     groups = {group.key: group for key, group in state.groups_by_member().items() if key in found}
@@ -49,6 +56,5 @@ def record_causes(
         state.incidents[key] = replace(state.incidents[key], explanation=found[key])
     if changed := [group for key, group in groups.items() if shown(group) != before[key]]:
         for group in changed:
-            behind = (name for name in group.notified_at if group.alert_key(name) not in told)
-            group.outdated = list(dict.fromkeys((*group.outdated, *behind)))
+            group.mark_outdated(*(name for name in group.notified_at if group.alert_key(name) not in unsent))
         notifications.send_due(explained={before[group.key][0] for group in changed} & set(unexplained))

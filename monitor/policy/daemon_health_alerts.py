@@ -1,4 +1,4 @@
-"""Health alerts about guardband as a whole, which no source's state holds. Their groups are their record."""
+"""Opens and closes the alerts about files and receivers, which are stored only as their alert groups."""
 
 from collections.abc import Sequence
 

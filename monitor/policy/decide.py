@@ -42,16 +42,17 @@ def decide(
     grouping.add(changes.opened)
     grouping.mark_worse(changes.worse)
 
-    urgent = set() if catching_up else _act(policy, grouping, state, effects)
+    urgent = set() if catching_up else _act(policy, grouping)
     if made_hard := {key for key in soft if state.incidents[key].hard}:
         urgent.update(group.key for key, group in state.groups_by_member().items() if key in made_hard)
     notifications.send_due(urgent)
     return [_with_actions(event, state) for event in events]
 
 
-def _act(policy: ActionPolicy, grouping: AlertGrouper, state: ActingState, effects: Effects) -> set[str]:
-    """Returns the keys of the groups for which a switch was engaged or now awaits approval."""
-    groups, logged = state.groups_by_member(), len(effects.entries)
+def _act(policy: ActionPolicy, grouping: AlertGrouper) -> set[str]:
+    """Kill and retrain. Returns the keys of the groups whose switch was engaged or now awaits approval."""
+    groups, effects = policy.state.groups_by_member(), policy.effects
+    logged = len(effects.entries)
     new, worse = grouping.release_held()
     policy.act(groups.keys(), new, worse)
     new_kills = {

@@ -9,6 +9,7 @@ from monitor.config import Config
 from monitor.model.acting_state import ActingState
 from monitor.model.effects import Effects
 from monitor.policy.actions import ActionPolicy
+from monitor.policy.notifications import Notifications
 from rules.model.actions import Verb
 from rules.model.verdicts import HealthAlert, Incident, LiveSlices, Transition
 
@@ -59,8 +60,9 @@ class _DryRun:
                 affected |= self._waiting.pop((receiver, source))
         keys = sorted(key for key in affected if incidents[key].open)
         policy.act(keys, set(changes.opened), set(changes.worse))
+        notifications = Notifications(self._config, self.state, policy.effects, now)
         for key in keys:
-            policy.mark_notified(incidents[key])
+            notifications.mark_notified(incidents[key])
             for receiver in incidents[key].targets(Verb.COOLDOWN):
                 self._waiting.setdefault((receiver, source), set()).add(key)
 

@@ -4,111 +4,96 @@ A switch's state is the desired state. An engaged slice is *enforced* once each 
 the kill, and for as long as none reports otherwise.
 """
 
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Iterable
+from dataclasses import dataclass
 from typing import Any
 
 from alerting.notice import Notice
 from monitor.config import Config
-from monitor.config.action_settings import switch_fields
-from monitor.model.enforcer_delivery import Deliveries, EnforcerDelivery
+from monitor.model.enforcer_delivery import Deliveries, EnforcerDelivery, EnforcerProgress
 from monitor.model.kill import Kill
 from monitor.model.known_switch import SwitchHistory
-from monitor.policy.switch_history import name_in_file
-from monitor.presentation.notices import MAX_FACT, for_slice
-from rules.core.text import one_line
-
-NOT_ENFORCED = "engaged, not yet enforced"
+from monitor.policy.switch_history import by_has_changed, name_in_file
+from monitor.presentation.enforcement import NOT_CALLED, OLDER_THAN_BY, kill_summary, with_enforcement
 
 
 @dataclass(frozen=True)
-class Enforcer:
-    """How far one receiver is with one kill."""
+class Enforcement:
+    config: Config
+    history: SwitchHistory
+    deliveries: Deliveries
 
-    receiver: str
-    enforced: bool
-    error: str | None = None
+    def enforcers(self, kill: Kill) -> tuple[str, ...]:
+        """The receivers that must enforce a kill. A switch that was removed keeps those that it had."""
+        if not kill.engaged:
+            return ()
+        switch = self.config.switches.get(name_in_file(self.config, self.history, kill.switch))
+        return tuple(dict.fromkeys(switch.enforce)) if switch else kill.enforced
 
+    def past_and_present_enforcers(self, kill: Kill) -> tuple[str, ...]:
+        return tuple(dict.fromkeys((*kill.enforced, *self.enforcers(kill))))
 
-def enforcers(config: Config, history: SwitchHistory, kill: Kill) -> tuple[str, ...]:
-    """The receivers that must enforce a kill. A switch that was removed keeps those that it had."""
-    if not kill.engaged:
-        return ()
-    switch = config.switches.get(name_in_file(config, history, kill.switch))
-    return tuple(dict.fromkeys(switch.enforce)) if switch else kill.enforced
+    def new_enforcers(self, kill: Kill) -> list[str]:
+        """The enforcers not yet sent this kill. Empty if `by` has changed, since they might stop too much."""
+        if by_has_changed(self.config, self.history, kill.switch, kill.slice):
+            return []
+        return [name for name in self.enforcers(kill) if name not in kill.enforced]
 
+    def unconfirmed_releases(self) -> list[EnforcerDelivery]:
+        """The slices that are released, but that an enforcer may still hold."""
+        return [
+            one
+            for one in self.deliveries.values()
+            if one.event == "released" and not one.confirmed and one.receiver in self.config.receivers
+        ]
 
-def by_has_changed(config: Config, history: SwitchHistory, switch: str, slice: Mapping[str, str]) -> bool:
-    """Whether a kill is older than an edit of `by`, so that today's receivers might stop too much."""
-    switch = name_in_file(config, history, switch)
-    return switch in config.switches and slice.keys() != set(switch_fields(config, switch))
+    def wanted(self, kills: Iterable[Kill]) -> list[EnforcerDelivery]:
+        """The deliveries that the file still calls for: those of these kills, and unconfirmed releases."""
+        of_kills = [
+            delivery
+            for kill in kills
+            for name in self.enforcers(kill)
+            if name in self.config.receivers and (delivery := self._delivery(kill, name))
+        ]
+        return of_kills + self.unconfirmed_releases()
 
+    def stalled(self, kills: Iterable[Kill]) -> list[EnforcerDelivery]:
+        """The deliveries that are wanted, and that nothing will try or check again."""
+        return [
+            one
+            for one in self.wanted(kills)
+            if not one.scheduled
+            and (not one.confirmed or self.config.receivers[one.receiver].check_kill_every)
+        ]
 
-def progress(
-    config: Config, history: SwitchHistory, kill: Kill, deliveries: Deliveries, committed: bool = True
-) -> list[Enforcer]:
-    """Each enforcer's progress. A kill that is not `committed` yet has no deliveries, which is no error."""
-    found = []
-    for name in enforcers(config, history, kill):
-        delivery = deliveries.get((kill.slice_key, name))
-        if delivery and delivery.key == kill.key:
-            found.append(Enforcer(name, delivery.confirmed, None if delivery.confirmed else delivery.error))
-        elif by_has_changed(config, history, kill.switch, kill.slice):
-            found.append(
-                Enforcer(name, False, "it is not called for a kill that is older than the switch's `by`")
-            )
-        else:
-            not_called = "it has not been called; engage the slice again to call it"
-            found.append(Enforcer(name, False, not_called if committed and name in kill.enforced else None))
-    return found
+    def as_json(self, kill: Kill) -> dict[str, Any]:
+        """The keys that the API adds to a switch's slice. `enforced` is null if nothing is to enforce it."""
+        progress = self._progress(kill, committed=True)
+        enforced = all(one.enforced for one in progress) if progress else None
+        return {
+            "enforced": enforced,
+            "enforcers": [vars(one) for one in progress],
+            "summary": kill_summary(kill, enforced),
+        }
 
+    def annotate(self, notice: Notice, kills: Iterable[Kill]) -> Notice:
+        """Add to a notice how far these kills are enforced."""
+        return with_enforcement(notice, [(kill, self._progress(kill, committed=False)) for kill in kills])
 
-def as_json(config: Config, history: SwitchHistory, kill: Kill, deliveries: Deliveries) -> dict[str, Any]:
-    """The keys that the API adds to a slice of a switch. `enforced` is null if nothing is to enforce it."""
-    found = progress(config, history, kill, deliveries)
-    enforced = all(one.enforced for one in found) if found else None
-    summary = {True: "engaged and enforced", False: NOT_ENFORCED, None: "engaged"}[enforced]
-    return {
-        "enforced": enforced,
-        "enforcers": [vars(one) for one in found],
-        "summary": summary if kill.engaged else "awaiting approval",
-    }
+    def _delivery(self, kill: Kill, receiver: str) -> EnforcerDelivery | None:
+        """None if the slice's newest delivery to this receiver is of an earlier kill."""
+        delivery = self.deliveries.get((kill.slice_key, receiver))
+        return delivery if delivery and delivery.key == kill.key else None
 
-
-def unconfirmed_releases(config: Config, deliveries: Deliveries) -> list[EnforcerDelivery]:
-    """The slices that are released, but that an enforcer may still hold."""
-    return [
-        one
-        for one in deliveries.values()
-        if one.event == "released" and not one.confirmed and one.receiver in config.receivers
-    ]
-
-
-def with_enforcement(
-    notice: Notice, config: Config, history: SwitchHistory, kills: Iterable[Kill], deliveries: Deliveries
-) -> Notice:
-    """A notice that says how far these kills are enforced, with the unenforced ones first."""
-    waiting, done = [], []
-    for kill in kills:
-        found = progress(config, history, kill, deliveries, committed=False)
-        what = f"switch {kill.switch}{for_slice(kill.slice)}"
-        if behind := [one for one in found if not one.enforced]:
-            waiting.append(f"{what} is {NOT_ENFORCED} by {_names(behind)}")
-        elif found:
-            done.append(f"{what} is enforced by {_names(found)}")
-    if not waiting and not done:
-        return notice
-    fact = {"Enforcement": one_line("; ".join(waiting + done), MAX_FACT)}
-    leading = {label: text for label, text in notice.facts.items() if label in ("Done", "Note")}
-    return replace(
-        notice,
-        title=notice.title + (" [not yet enforced]" if waiting and notice.event != "closed" else ""),
-        facts=leading | fact | notice.facts,
-        data=notice.data | {"enforced": not waiting},
-    )
-
-
-def _names(some: Sequence[Enforcer]) -> str:
-    return ", ".join(
-        f"{one.receiver} ({one_line(one.error, 100)})" if one.error else one.receiver for one in some
-    )
+    def _progress(self, kill: Kill, committed: bool) -> list[EnforcerProgress]:
+        """Each enforcer's progress. A kill that is not `committed` has no deliveries, which is no error."""
+        found = []
+        for name in self.enforcers(kill):
+            if delivery := self._delivery(kill, name):
+                error = None if delivery.confirmed else delivery.error
+            elif by_has_changed(self.config, self.history, kill.switch, kill.slice):
+                error = OLDER_THAN_BY
+            else:
+                error = NOT_CALLED if committed and name in kill.enforced else None
+            found.append(EnforcerProgress(name, bool(delivery and delivery.confirmed), error))
+        return found

@@ -1,13 +1,10 @@
 """Puts incidents and health alerts into alert groups, so that many failing slices page only a few times."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
 
 from alerting.notice import digest
-from monitor.config import Config
-from monitor.model.acting_state import ActingState
 from monitor.model.alert_group import AlertGroup
-from monitor.model.effects import Effects
+from monitor.policy.decision import Decision
 from rules.core.quantities import HOUR, MINUTE
 from rules.model.health_causes import HealthCause
 from rules.model.verdicts import HealthAlert, Incident
@@ -22,17 +19,11 @@ HARD_JOINABLE_FOR = 5 * MINUTE
 
 
 def may_join(age: float, hard: bool) -> bool:
-    """Whether an incident may join an alert of this age. It is negative if the clock was set back."""
+    """Whether an incident may join an alert of this age. The age is negative if the clock was set back."""
     return 0 <= age <= (HARD_JOINABLE_FOR if hard else JOINABLE_FOR)
 
 
-@dataclass(frozen=True)
-class AlertGrouper:
-    config: Config
-    state: ActingState
-    effects: Effects
-    now: float
-
+class AlertGrouper(Decision):
     def add_health_alert(self, alert: HealthAlert) -> None:
         # A backlog can explain other alerts, so they wait for it. It cannot explain a fault in guardband.
         held = [] if alert.cause == HealthCause.EVALUATION_FAILED else [alert.key]

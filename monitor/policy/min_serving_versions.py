@@ -1,11 +1,11 @@
-"""A switch's `keep_serving`: a kill that would leave too few versions asks a person."""
+"""Applies a switch's `keep_serving`: a kill that would leave too few live versions needs approval."""
 
 from monitor.config import Config
 from monitor.config.action_settings import serving_fields
 from monitor.model.acting_state import ActingState
 from monitor.model.slices import within
 from monitor.policy.switch_transitions import engaged_under_any_name
-from monitor.presentation.phrases import counted
+from monitor.presentation.action_reasons import too_few_versions
 from rules.model.constraint import Constraint
 from rules.model.verdicts import LiveSlices
 
@@ -13,7 +13,7 @@ from rules.model.verdicts import LiveSlices
 def too_few_left(
     config: Config, state: ActingState, rule: Constraint, slice: dict[str, str], live: LiveSlices
 ) -> str:
-    """Why the constraint's kill of this slice needs approval, or empty. `live` is of its source."""
+    """Why the constraint's kill of this slice needs approval, or empty. `live` is what its source serves."""
     version = config.sources[rule.source].version
     if not (rule.kill and version and (least := config.switches[rule.kill].keep_serving)):
         return ""
@@ -30,6 +30,4 @@ def too_few_left(
         and within(one, place)
         and not any(within(slice | one, killed) for killed in stopped)
     }
-    if len(left) >= least:
-        return ""
-    return f"the kill would leave {counted(len(left), 'live version')}, and `keep_serving` is {least}"
+    return too_few_versions(len(left), least) if len(left) < least else ""

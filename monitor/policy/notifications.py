@@ -1,70 +1,71 @@
 """Which receivers are sent a notice about an alert group, and when: updates, reminders and silences."""
 
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from alerting.notice import Event, Notice
 from alerting.receiver import Notifier
-from monitor.config import Config
 from monitor.config.severity import health_alert_severity, notified, receivers_wanting
-from monitor.model.acting_state import ActingState
 from monitor.model.alert_group import AlertGroup
-from monitor.model.effects import Effects, OutboxMessage
 from monitor.model.slices import within
-from monitor.policy.actions import ActionPolicy
-from monitor.policy.enforcement import with_enforcement
+from monitor.policy.decision import Decision
 from monitor.policy.version_alerts import assign_alerts, by_alert, leave_alert, version_of
-from monitor.presentation.notice_labels import with_ownership
-from monitor.presentation.notices import about_health_alert, about_incidents, still_engaged, worst_first
-from rules.model.actions import Verb
+from monitor.presentation.notices import (
+    about_health_alert,
+    about_incidents,
+    still_engaged,
+    with_ownership,
+    worst_first,
+)
+from rules.model.actions import Action, Verb
 from rules.model.health_causes import EARLY_WARNINGS
 from rules.model.verdicts import Incident
 
 
-@dataclass(frozen=True)
-class Notifications:
-    config: Config
-    state: ActingState
-    effects: Effects
-    now: float
-
+class Notifications(Decision):
     def send_due(self, urgent: Collection[str] = (), explained: Collection[str] = ()) -> None:
         """Queue the notices that are due.
 
         A change to one of the `urgent` groups does not wait for `update_every`. Nor does the first cause of
         an `explained` incident, in the alerts that lead with it.
         """
-        marks: list[tuple[Incident, bool]] = []
-        audible: dict[str, list[Incident]] = {}
-        listeners: dict[str, list[AlertGroup]] = {}
+        ready: list[Incident] = []  # those that are not held
+        audible: dict[str, list[Incident]] = {}  # by group, those that are not silenced either
+        groups_by_receiver: dict[str, list[AlertGroup]] = {}
         for group in self.state.groups.values():
             held = set(group.held)
-            ready = [one for one in self.state.members(group) if one.key not in held]
-            audible[group.key] = [one for one in ready if not self._silenced(one.name, one.slice)]
+            members = [one for one in self.state.members(group) if one.key not in held]
+            ready += members
+            audible[group.key] = [one for one in members if not self._silenced(one.name, one.slice)]
             # An incident that has just joined, or whose silence has ended, is a change to the group.
             if not all(one.targets(Verb.NOTIFY) for one in audible[group.key]):
                 group.outdated = list(group.notified_at)
             if audible[group.key] or (group.health_alert and not held):
                 for name in self._receivers(group):
-                    listeners.setdefault(name, []).append(group)
-            marks += [(one, self._silenced(one.name, one.slice)) for one in ready]
-        for name, groups in listeners.items():
-            told = {group.key for group in groups if name in group.notified_at}
+                    groups_by_receiver.setdefault(name, []).append(group)
+        for name, groups in groups_by_receiver.items():
+            announced = {group.key for group in groups if name in group.notified_at}
             assign_alerts(self.config, self.state, name, [one for one in groups if one.members], self.now)
-            for some in by_alert(groups, name).values():
-                incidents = [one for group in some for one in audible[group.key]]
-                hard = {group.key for group in some if any(one.hard for one in audible[group.key])}
-                changed = incidents and any(name in group.outdated for group in some)
+            for alert_groups in by_alert(groups, name).values():
+                incidents = [one for group in alert_groups for one in audible[group.key]]
+                hard = {group.key for group in alert_groups if any(one.hard for one in audible[group.key])}
+                changed = incidents and any(name in group.outdated for group in alert_groups)
                 at_once = (
-                    any(group.key in urgent for group in some)
-                    or bool(hard and hard.isdisjoint(told))  # The alert has just become critical.
+                    any(group.key in urgent for group in alert_groups)
+                    or bool(hard and hard.isdisjoint(announced))  # The alert has just become critical.
                     or bool(explained and changed and worst_first(incidents)[0].key in explained)
                 )
-                if event := self._due(some, name, at_once):
-                    self._send(name, some, event, incidents)
-        policy = ActionPolicy(self.config, self.state, self.effects, self.now)
-        for incident, silenced in marks:
-            policy.mark_notified(incident, silenced)
+                if event := self._due(alert_groups, name, at_once):
+                    self._notify(name, alert_groups, event, incidents)
+        for incident in ready:
+            self.mark_notified(incident)
+
+    def mark_notified(self, incident: Incident) -> None:
+        """Record the receivers that the incident is sent to, or that a silence keeps it from."""
+        already = incident.targets(Verb.NOTIFY)
+        if receivers := [name for name in notified(self.config, incident.name) if name not in already]:
+            verb = Verb.SILENCED if self._silenced(incident.name, incident.slice) else Verb.NOTIFY
+            self.state.add_actions(incident, *(Action(verb, name) for name in receivers))
 
     def close(self, group: AlertGroup, last: Incident | None = None) -> None:
         """Delete the group. Each alert that it was the last of is closed, even during a silence."""
@@ -73,21 +74,22 @@ class Notifications:
         for name in group.notified_at:
             if not leave_alert(self.state, name, group):
                 notice = self._notice(name, [group], "closed", [last] if last else [])
-                self.effects.messages.append(OutboxMessage(name, notice.key, notice))
+                self.send(name, notice.key, notice)
 
-    def _send(self, name: str, groups: Sequence[AlertGroup], event: Event, incidents: list[Incident]) -> None:
+    def _notify(
+        self, name: str, groups: Sequence[AlertGroup], event: Event, incidents: list[Incident]
+    ) -> None:
+        """Send one receiver one notice about the groups that make up one of its alerts."""
         key = groups[0].alert_key(name)
         sharing = [group for group in self.state.groups.values() if group.alert_key(name) == key]
         number = max(group.notice_count for group in sharing) + 1
         for group in sharing:  # The notice leaves out silenced ones, which stay outdated until that ends.
-            group.outdated = list(dict.fromkeys((*group.outdated, name)))
+            group.mark_outdated(name)
         for group in groups:
-            group.notice_count = number
-        self.effects.messages.append(OutboxMessage(name, key, self._notice(name, groups, event, incidents)))
-        self.effects.links.update((incident.key, key) for incident in incidents)
-        for group in groups:
-            group.notified_at[name] = self.now
+            group.notice_count, group.notified_at[name] = number, self.now
             group.outdated = [other for other in group.outdated if other != name]
+        self.send(name, key, self._notice(name, groups, event, incidents))
+        self.effects.links.update((incident.key, key) for incident in incidents)
 
     def _receivers(self, group: AlertGroup) -> list[str]:
         """A health alert goes to the receivers of the constraints it names, or else of its whole source."""
@@ -121,11 +123,11 @@ class Notifications:
             notice = about_health_alert(config, health_alert, number, event, self.now)
             return with_ownership(notice, config, health_alert.constraints)
         shared = groups[0].version_alerts.get(name)
-        ever_had = shared.constraints if shared else 1
+        constraints_ever = shared.constraints if shared else 1
         if event == "closed":
-            (last,), constraints = incidents, ever_had
+            (last,), constraints = incidents, constraints_ever
             switches = last.targets(Verb.KILL)
-            if ever_had > 1:
+            if constraints_ever > 1:
                 switches += [rule.kill for rule in config.constraints_on(last.source) if rule.kill]
             engaged = (kill for kill in self.state.kills.values() if kill.engaged)
             kills = [kill for kill in engaged if kill.switch in switches and within(last.slice, kill.slice)]
@@ -135,12 +137,12 @@ class Notifications:
         total = sum(group.total for group in groups) + (shared.ended if shared else 0)
         key = groups[0].alert_key(name)
         notice = about_incidents(config, key, number, event, incidents, self.now, total, kills, constraints)
-        if ever_had > 1:
+        if constraints_ever > 1:
             notice = replace(notice, slice=version_of(config, incidents))
         if event == "closed":
             notice = still_engaged(notice, kills)
         notice = with_ownership(notice, config, (group.name for group in groups))
-        return with_enforcement(notice, config, self.state.switch_history, kills, self.state.deliveries)
+        return self.enforcement.annotate(notice, kills)
 
     def _silenced(self, constraint: str, slice: dict[str, str]) -> bool:
         return any(silence.covers(constraint, slice, self.now) for silence in self.state.silences)

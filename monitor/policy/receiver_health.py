@@ -11,13 +11,13 @@ from monitor.model.effects import Effects, OutboxMessage
 from monitor.model.enforcer_delivery import EnforcerDelivery
 from monitor.model.health_alerts import HealthFinding
 from monitor.policy.daemon_health_alerts import update_own_alerts
-from monitor.policy.enforcement import NOT_ENFORCED
 from monitor.policy.notifications import Notifications
-from monitor.presentation.notices import about_health_alert, for_slice
+from monitor.presentation.daemon_faults import RECEIVER_RECOVERED, receiver_failing
+from monitor.presentation.enforcement import left_undone
+from monitor.presentation.notices import about_health_alert
 from rules.core.quantities import MINUTE
 from rules.model.health_causes import HealthCause
 
-MAX_NAMED_SLICES = 3
 UPDATE_EVERY = 5 * MINUTE
 
 
@@ -37,7 +37,7 @@ def open_alert(
 
     An open alert is updated only when the receiver fails at another kill or release.
     """
-    undone = _describe(failing_deliveries(state, receiver))
+    undone = left_undone(failing_deliveries(state, receiver))
     group = _group_of(state, receiver)
     if group and group.health_alert:
         nothing_new = not undone or group.health_alert.message.startswith(undone)
@@ -48,9 +48,7 @@ def open_alert(
 
     switches = [name for name, switch in config.switches.items() if receiver in switch.enforce]
     affected = tuple(rule.name for rule in config.constraints if rule.kill in switches)
-    risk = f", so switch {', '.join(switches)} may NOT BE ENFORCED" if switches else ""
-    advice = "guardband keeps trying." if undone else "Once it is fixed, run `guardband resend`."
-    message = f"{undone}Notices to {receiver} are not getting through{risk} ({error}). {advice}"
+    message = receiver_failing(receiver, error, switches, undone)
     finding = HealthFinding(HealthCause.RECEIVER, affected, message, subject=receiver)
     update_own_alerts(Notifications(config, state, effects, now), NO_SOURCE, [finding], only=receiver)
     group = _group_of(state, receiver)
@@ -69,20 +67,10 @@ def open_alert(
 def close_alert(config: Config, state: ActingState, effects: Effects, receiver: str, now: float) -> None:
     if (group := _group_of(state, receiver)) and group.health_alert:
         # What the alert said about switches is no longer true, so the closing notice must not repeat it.
-        message = f"Notices to {receiver} are no longer failing."
+        message = RECEIVER_RECOVERED.format(receiver=receiver)
         group.health_alert = replace(group.health_alert, message=message)
     update_own_alerts(Notifications(config, state, effects, now), NO_SOURCE, [], only=receiver)
 
 
 def _group_of(state: ActingState, receiver: str) -> AlertGroup | None:
     return next((group for group in state.groups.values() if group.name == receiver), None)
-
-
-def _describe(deliveries: list[EnforcerDelivery]) -> str:
-    """What is left undone, kills first, in sentences that each end with a space."""
-    named = sorted(deliveries, key=lambda one: (one.event, one.id))[:MAX_NAMED_SLICES]
-    states = {"engaged": NOT_ENFORCED, "released": "released, but may still be stopped"}
-    sentences = [f"Switch {one.switch}{for_slice(one.slice)} is {states[one.event]}. " for one in named]
-    if more := len(deliveries) - len(named):
-        sentences.append(f"`guardband switch list` shows {more:,} more. ")
-    return "".join(sentences)

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 
 from monitor.config import Config
+from monitor.config.action_settings import switch_fields
 from monitor.config.reload_settings import SwitchSettings, switch_settings
 from monitor.model.known_switch import KnownSwitch, SwitchHistory
 
@@ -25,7 +26,7 @@ def updated(history: SwitchHistory, switches: Mapping[str, SwitchSettings]) -> S
 
 
 def history_under(config: Config, history: SwitchHistory) -> SwitchHistory:
-    """The history once it has seen this file."""
+    """The history, updated with the switches of this file."""
     return updated(history, switch_settings(config))
 
 
@@ -39,8 +40,14 @@ def current_name(history: SwitchHistory, name: str) -> str:
 
 
 def name_in_file(config: Config, history: SwitchHistory, name: str) -> str:
-    """`current_name` for a history that may not have seen this file yet."""
+    """As `current_name`, for a history that may not have been updated with this file yet."""
     return name if name in config.switches else current_name(history_under(config, history), name)
+
+
+def by_has_changed(config: Config, history: SwitchHistory, switch: str, slice: Mapping[str, str]) -> bool:
+    """Whether a kill is older than an edit of `by`, so that today's receivers might stop too much."""
+    switch = name_in_file(config, history, switch)
+    return switch in config.switches and slice.keys() != set(switch_fields(config, switch))
 
 
 def _successor(gone: KnownSwitch, switches: Mapping[str, SwitchSettings], added: list[str]) -> str | None:

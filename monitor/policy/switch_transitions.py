@@ -1,26 +1,19 @@
 """Requesting, engaging and releasing a kill. Each change is logged and sent to the switch's enforcers."""
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from alerting.notice import Event, digest
 from alerting.receiver import Notifier
 from monitor.config import Config
 from monitor.config.action_settings import constraints_of_switch
 from monitor.model.acting_state import ActingState
-from monitor.model.effects import GUARDBAND, AuditEntry, Effects, OutboxMessage
+from monitor.model.effects import GUARDBAND
 from monitor.model.kill import Kill, slice_key
-from monitor.model.known_switch import SwitchHistory
 from monitor.model.slices import within
-from monitor.policy import enforcement
+from monitor.policy.decision import Decision
 from monitor.policy.switch_history import current_name, history_under, name_in_file
+from monitor.presentation.action_reasons import new_enforcers
 from monitor.presentation.notices import about_switch
-
-
-def enforcers_to_notify(config: Config, history: SwitchHistory, kill: Kill) -> list[str]:
-    """The enforcers not yet sent this kill. Empty if `by` has changed, since they might stop too much."""
-    if enforcement.by_has_changed(config, history, kill.switch, kill.slice):
-        return []
-    return [name for name in enforcement.enforcers(config, history, kill) if name not in kill.enforced]
 
 
 def engaged_under_any_name(config: Config, state: ActingState, switch: str) -> list[Kill]:
@@ -38,13 +31,7 @@ def find_kill(config: Config, state: ActingState, switch: str, slice: dict[str, 
     return next((one for one in engaged_under_any_name(config, state, switch) if one.slice == slice), None)
 
 
-@dataclass(frozen=True)
-class SwitchTransitions:
-    config: Config
-    state: ActingState
-    effects: Effects
-    now: float
-
+class SwitchTransitions(Decision):
     def find(self, switch: str, slice: dict[str, str]) -> Kill | None:
         return find_kill(self.config, self.state, switch, slice)
 
@@ -66,7 +53,7 @@ class SwitchTransitions:
             self.state.kills.pop(kill.slice_key, None)
             name = self._name_for_enforcers(kill)
             kill = replace(kill, switch=name, engaged=True, since=self.now, who=who, reason=reason)
-        kill = self.save(replace(kill, enforced=self._enforcers(kill)))
+        kill = self.save(replace(kill, enforced=self.enforcement.past_and_present_enforcers(kill)))
         self._log(kill, "approved" if approved else "engaged", who, reason)
         self._notify(kill, "engaged", who, reason)
         return kill
@@ -81,12 +68,13 @@ class SwitchTransitions:
 
     def notify_new_enforcers(self) -> None:
         """Send the engaged kills to the receivers that have since been added to `enforce`."""
-        for found in list(self.state.kills.values()):
-            if names := enforcers_to_notify(self.config, self.state.switch_history, found):
-                kill = self.save(replace(found, enforced=self._enforcers(found)))
-                self._log(kill, "engaged", GUARDBAND, f"{', '.join(names)} now enforces it too")
+        for kill in list(self.state.kills.values()):
+            if names := self.enforcement.new_enforcers(kill):
+                self.save(replace(kill, enforced=self.enforcement.past_and_present_enforcers(kill)))
+                self._log(kill, "engaged", GUARDBAND, new_enforcers(names))
                 notice = about_switch(kill, "engaged", kill.who, kill.reason, self.now)
-                self.effects.messages.extend(OutboxMessage(name, kill.slice_key, notice) for name in names)
+                for name in names:
+                    self.send(name, kill.slice_key, notice)
 
     def save(self, kill: Kill) -> Kill:
         self.state.kills[kill.slice_key] = kill
@@ -103,31 +91,26 @@ class SwitchTransitions:
 
         The kill then follows that release in one thread, so the release cannot arrive later and undo it.
         """
-        for release in enforcement.unconfirmed_releases(self.config, self.state.deliveries):
+        for release in self.enforcement.unconfirmed_releases():
             if release.slice == kill.slice and self._name_in_file(release.switch) == kill.switch:
                 return release.switch
         return kill.switch
 
-    def _enforcers(self, kill: Kill) -> tuple[str, ...]:
-        """The receivers that were ever sent this kill, and those that the switch names now."""
-        switch = self.config.switches.get(self._name_in_file(kill.switch))
-        return tuple(dict.fromkeys((*kill.enforced, *(switch.enforce if switch else ()))))
-
     def _log(self, kill: Kill, action: str, who: str, reason: str) -> None:
-        self.effects.entries.append(
-            AuditEntry(self.now, kill.key, action, who, reason, kill.switch, kill.slice)
-        )
+        self.log(kill.key, action, who, reason, kill.switch, kill.slice)
 
     def _notify(self, kill: Kill, event: Event, who: str, reason: str) -> None:
         """Notify enforcers, and people if a person acted. An automatic kill is in its incident's notice."""
-        # A receiver that has left `enforce` is sent only the release.
-        enforcers = (
-            self._enforcers(kill)
-            if event == "released"
-            else enforcement.enforcers(self.config, self.state.switch_history, kill)
-        )
-        # A receiver that has left the file is sent only releases. A queued kill would block them.
-        receivers = [name for name in enforcers if event == "released" or name in self.config.receivers]
+        notice = for_people = about_switch(kill, event, who, reason, self.now)
+        if event == "released":
+            enforcers = self.enforcement.past_and_present_enforcers(kill)
+            receivers = list(enforcers)
+        else:
+            enforcers = self.enforcement.enforcers(kill)
+            # A receiver that has left the file is sent only releases. A queued kill would block them.
+            receivers = [name for name in enforcers if name in self.config.receivers]
+            # The kill is being sent anew, so no earlier confirmation counts.
+            for_people = replace(self.enforcement, deliveries={}).annotate(notice, [kill])
         if who != GUARDBAND:
             receivers += [
                 name
@@ -135,11 +118,7 @@ class SwitchTransitions:
                 for name in rule.notify
                 if isinstance(receiver := self.config.receivers[name], Notifier) and not receiver.alerts
             ]
-        notice = about_switch(kill, event, who, reason, self.now)
-        for_people = enforcement.with_enforcement(
-            notice, self.config, self.state.switch_history, [kill] if event == "engaged" else [], {}
-        )
         for name in dict.fromkeys(receivers):
             # A release must not overtake the same slice's next engagement, so enforcers have one thread.
             thread, sent = (kill.slice_key, notice) if name in enforcers else (kill.key, for_people)
-            self.effects.messages.append(OutboxMessage(name, thread, sent))
+            self.send(name, thread, sent)

@@ -44,9 +44,9 @@ def assign_alerts(
             alike.setdefault((group.source, *version.values(), route), []).append(group)
     for some in alike.values():
         if new := [group for group in some if receiver not in group.notified_at]:
-            told = [group for group in some if receiver in group.version_alerts]
+            notified = [group for group in some if receiver in group.version_alerts]
             hard = any(incident.hard for group in new for incident in state.members(group))
-            _share(receiver, _joinable(receiver, told, hard, now), new, now)
+            _share(receiver, _joinable(receiver, notified, hard, now), new, now)
 
 
 def leave_alert(state: ActingState, receiver: str, group: AlertGroup) -> bool:
@@ -61,13 +61,13 @@ def leave_alert(state: ActingState, receiver: str, group: AlertGroup) -> bool:
         alert = other.version_alerts[receiver]
         other.version_alerts[receiver] = replace(alert, ended=alert.ended + group.total)
         other.notice_count = max(other.notice_count, group.notice_count)
-        other.outdated = list(dict.fromkeys((*other.outdated, receiver)))
+        other.mark_outdated(receiver)
     return bool(others)
 
 
-def _joinable(receiver: str, told: list[AlertGroup], hard: bool, now: float) -> list[AlertGroup]:
+def _joinable(receiver: str, notified: list[AlertGroup], hard: bool, now: float) -> list[AlertGroup]:
     """The groups of the newest alert, if it may still be joined."""
-    alerts = by_alert(told, receiver).values()
+    alerts = by_alert(notified, receiver).values()
     newest = max(alerts, key=lambda groups: groups[0].version_alerts[receiver].began, default=[])
     growing = any(now - group.changed_at < BURST_GAP for group in newest)
     return newest if growing and may_join(now - newest[0].version_alerts[receiver].began, hard) else []
@@ -86,4 +86,4 @@ def _share(receiver: str, old: list[AlertGroup], new: list[AlertGroup], now: flo
         group.version_alerts[receiver] = alert
     for group in new if old else ():
         group.notified_at[receiver] = max(other.notified_at[receiver] for other in old)
-        group.outdated = list(dict.fromkeys((*group.outdated, receiver)))
+        group.mark_outdated(receiver)

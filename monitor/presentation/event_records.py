@@ -14,11 +14,12 @@ from monitor.presentation.status_notes import JsonObject
 from rules.core.frame import REF, TIME, Frame, numbers
 from rules.spec.schema import Field, Schema
 
+CONSTRAINT_REMOVED = "The constraint has been removed, so this incident's events cannot be told."
 _CSV_ROWS = 10_000  # at a time
 
 
 class EventRecords:
-    """`fields` are those of the source that the rows have."""
+    """Converts frames of one source's events. `fields` are the source's fields that the frames have."""
 
     def __init__(self, source: Schema, fields: Mapping[str, Field]) -> None:
         self._has_ids, self._links = bool(source.id), EventLinks(source)

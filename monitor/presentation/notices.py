@@ -1,7 +1,7 @@
 """The text of notices. Each can be understood on its own, and its size is bounded whatever the data."""
 
 import shlex
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -12,6 +12,7 @@ from monitor.config.runbooks import is_link, runbook_for
 from monitor.config.severity import health_alert_severity, incident_severity
 from monitor.model.alert_group import NO_SOURCE
 from monitor.model.kill import Kill
+from monitor.presentation.action_reasons import doubts_in
 from monitor.presentation.actions import DONE
 from monitor.presentation.notice_data import incident_data
 from monitor.presentation.phrases import counted, show_bounds
@@ -135,6 +136,21 @@ def still_engaged(notice: Notice, kills: Sequence[Kill]) -> Notice:
     return replace(notice, facts={"Note": one_line(note, MAX_FACT)} | notice.facts) if note else notice
 
 
+def with_ownership(notice: Notice, config: Config, constraints: Iterable[str]) -> Notice:
+    """Add the constraints' `description` and `labels`. The data has only the labels that they all share."""
+    names = set(constraints)
+    rules = [rule for rule in config.constraints if rule.name in names]
+    pairs = sorted({pair for rule in rules for pair in rule.labels.items()})
+    shared = {name: value for name, value in pairs if all(rule.labels.get(name) == value for rule in rules)}
+    description = next((rule.description for rule in rules if rule.name == notice.name), None)
+    facts = {"Description": description, "Labels": ", ".join(f"{name}={value}" for name, value in pairs)}
+    return replace(
+        notice,
+        facts=notice.facts | {label: one_line(text, MAX_FACT) for label, text in facts.items() if text},
+        data=notice.data | {"description": description, "labels": shared},
+    )
+
+
 def about_health_alert(
     config: Config, health_alert: HealthAlert, number: int, event: Event, now: float
 ) -> Notice:
@@ -180,6 +196,12 @@ def about_switch(kill: Kill, event: Event, who: str, reason: str, now: float) ->
 def about_test(key: str, now: float) -> Notice:
     title = "This is a test from `guardband check --send-test`. Nothing is wrong."
     return Notice(key, key, "test", "opened", now, "critical", "guardband_test", title)
+
+
+def after_test(left_open: bool) -> str:
+    return (
+        "took a test alert; resolve it there once it has reached you" if left_open else "took a test notice"
+    )
 
 
 def _notice(title: str, facts: dict[str, str], **rest: Any) -> Notice:
@@ -263,12 +285,10 @@ def _actions_taken(config: Config, incidents: Sequence[Incident], kills: Sequenc
     clauses = dict.fromkeys(clause for some in taken.values() for clause in some)
     # The incidents' own doubts are a fact of their own.
     own = {doubt.message for incident in incidents for doubt in incident.doubts}
-    reasons = (
-        why for kill in kills if not kill.engaged for why in kill.reason.partition(", but ")[2].split("; ")
-    )
+    reasons = (why for kill in kills if not kill.engaged for why in doubts_in(kill.reason))
     return {
         "Done": "; ".join(clauses) or "nothing but this notice",
-        "It asks because": "; ".join(dict.fromkeys(why for why in reasons if why and why not in own)),
+        "It asks because": "; ".join(dict.fromkeys(why for why in reasons if why not in own)),
         "To approve": command,
     }
 

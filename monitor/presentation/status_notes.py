@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from monitor.presentation.phrases import counted
+from rules.core.text import sentences
 from rules.model.health_causes import UNREAD_FEEDS
 
 JsonObject = dict[str, Any]
@@ -18,7 +19,7 @@ def note(details: JsonObject) -> str:
         needs = details["needs"]
         more = f"Needs about {counted(needs, 'more event')}." if needs else None
         notes.append(more or "No number of such events would settle it.")
-    return " ".join(filter(None, notes))
+    return sentences(*notes)
 
 
 def not_judged(details: JsonObject) -> str:

@@ -1,1 +1,1 @@
-"""Carries out the policy's decisions and people's acts against the store."""
+"""Applies the policy's decisions to the store, and keeps the switches in memory."""

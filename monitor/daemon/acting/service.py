@@ -1,4 +1,4 @@
-"""The daemon's side of acting: each tick's response, the switches in memory, and the threads that deliver."""
+"""Applies the policy to each tick, keeps the switches in memory, and runs the delivery workers."""
 
 import logging
 import threading
@@ -14,7 +14,7 @@ from monitor.config import Config
 from monitor.daemon.acting import metrics, status_cache
 from monitor.daemon.acting.switch_cache import SwitchCache
 from monitor.daemon.delivery.heartbeat import HeartbeatSender
-from monitor.daemon.delivery.reconcile_switches import reconcile, stalled
+from monitor.daemon.delivery.reconcile_switches import reconcile
 from monitor.daemon.delivery.worker import DeliveryWorker
 from monitor.daemon.periodic_jobs import Worker, stop_all
 from monitor.engine.source_pipeline import News
@@ -23,8 +23,7 @@ from monitor.model.effects import Effects
 from monitor.policy import receiver_health
 from monitor.policy.cause_notices import PAGE_WAIT, hold_pages
 from monitor.policy.decide import decide
-from monitor.policy.notifications import Notifications
-from monitor.policy.switch_transitions import SwitchTransitions, enforcers_to_notify
+from monitor.policy.switch_transitions import SwitchTransitions
 from monitor.store.acting import alert_groups, audit_log, outbox, silences
 from monitor.store.acting.state import deciding
 from monitor.store.database import Database, cause
@@ -44,7 +43,7 @@ class ActingService:
         self._database, self._config, self._replica = database, config, replica
         self._cache: status_cache.StatusCache | None = None
         self._reading = threading.Lock()
-        self._decided = threading.local()
+        self._decided = threading.local()  # passes a thread's effects from `respond` to `committed`
         self._delivery_workers: dict[str, DeliveryWorker] = {}
         self._dispatcher = Worker("dispatch", self._dispatch, schedule, POLL)
         self._pruner = Worker("prune outbox", self._prune, schedule, HOUR)
@@ -63,9 +62,8 @@ class ActingService:
     def start(self) -> None:
         """The switches are loaded when this returns, unless the store is down."""
         self.refresh()
-        _attempt(self._recover, quietly=True)
-        _attempt(self._tell_new_enforcers, quietly=True)
-        _attempt(self._reconcile, quietly=True)
+        for job in (self._recover, self._tell_new_enforcers, self._reconcile):
+            _attempt(job, quietly=True)
         for worker in self._workers:
             worker.start()
 
@@ -108,12 +106,12 @@ class ActingService:
         with deciding(connection, source, now) as (state, effects):
             news = decide(config, state, effects, news, now, catching_up, live)
             if self.pages_wait:
-                hold_pages(Notifications(config, state, effects, now))
+                hold_pages(config, state, effects)
         self._decided.effects = effects if news or effects.messages or effects.entries else None
         return news
 
     def committed(self) -> None:
-        """By the time this returns, this replica's `allow` reflects any kill that the tick made."""
+        """Call it after `respond`'s commit. On return, this replica's `allow` reflects any new kill."""
         if effects := vars(self._decided).pop("effects", None):
             self.follow(effects)
 
@@ -144,7 +142,7 @@ class ActingService:
         """How far the kill with this id is enforced, in the keys that `switches` adds to its slice."""
         cache = self._cache
         kill = cache and next((one for one in cache.switch_cache.kills if one.key == kill_id), None)
-        return cache.enforcement(kill) if cache and kill else {}
+        return cache.enforcement.as_json(kill) if cache and kill else {}
 
     def status(self) -> dict[str, Any]:
         return self._cache.status() if self._cache else {}
@@ -196,10 +194,8 @@ class ActingService:
                 outbox.renew(connection, rows)
 
     def _tell_new_enforcers(self) -> None:
-        config, switch_cache, now = self._config, self.switch_cache, time.time()
-        if not switch_cache or not any(
-            enforcers_to_notify(config, switch_cache.history, kill) for kill in switch_cache.kills
-        ):
+        config, cache, now = self._config, self._cache, time.time()
+        if not (cache and any(map(cache.enforcement.new_enforcers, cache.switch_cache.kills))):
             return
         with self._database.write() as connection, deciding(connection, NO_SOURCE, now) as (state, effects):
             SwitchTransitions(config, state, effects, now).notify_new_enforcers()
@@ -210,10 +206,7 @@ class ActingService:
         if cache and cache.failing - config.receivers.keys():
             self._pruner.wake()  # It closes the alerts about receivers that were removed from the file.
         new_file = config is not self._reconciled
-        if cache and (
-            new_file
-            or stalled(config, cache.switch_cache.history, cache.switch_cache.kills, cache.deliveries)
-        ):
+        if cache and (new_file or cache.enforcement.stalled(cache.switch_cache.kills)):
             with self._database.write() as connection:
                 reconcile(connection, config, new_file)
             self._reconciled = config

@@ -1,4 +1,4 @@
-"""What the store last said of switches, silences and receivers: for the status and the metrics."""
+"""An in-memory copy of the switches, silences and receivers' queues, for the status and the metrics."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
@@ -10,9 +10,8 @@ from monitor.config import Config
 from monitor.daemon.acting.switch_cache import SwitchCache
 from monitor.model.alert_group import NO_SOURCE
 from monitor.model.enforcer_delivery import Deliveries
-from monitor.model.kill import Kill
 from monitor.model.silence import Silence
-from monitor.policy import enforcement
+from monitor.policy.enforcement import Enforcement
 from monitor.store.acting import alert_groups, outbox, silences, switch_history, switches
 from monitor.store.acting.enforcement import load as load_deliveries
 from monitor.store.database import clock
@@ -26,19 +25,19 @@ class StatusCache:
     switch_cache: SwitchCache
     silences: list[Silence]
     failing: set[str]
+    """The receivers about which a health alert is open."""
     receivers: dict[str, dict[str, Any]]
     config: Config
     deliveries: Deliveries
 
     def under(self, config: Config) -> "StatusCache":
-        return replace(
-            self,
-            switch_cache=SwitchCache(config, self.switch_cache.kills, self.switch_cache.history),
-            config=config,
-        )
+        """The same state of the store, under a reloaded file."""
+        switch_cache = SwitchCache(config, self.switch_cache.kills, self.switch_cache.history)
+        return replace(self, switch_cache=switch_cache, config=config)
 
-    def enforcement(self, kill: Kill) -> dict[str, Any]:
-        return enforcement.as_json(self.config, self.switch_cache.history, kill, self.deliveries)
+    @property
+    def enforcement(self) -> Enforcement:
+        return Enforcement(self.config, self.switch_cache.history, self.deliveries)
 
     def switches(self) -> list[dict[str, Any]]:
         """Every switch, with how far its enforcers have carried out its kills and releases."""
@@ -47,13 +46,12 @@ class StatusCache:
             mode = self.config.switches[name].mode if name in self.config.switches else None
             return {"name": name, "mode": mode, "by": list(by), "slices": [], "releasing": []}
 
-        found = {name: entry(name, by) for name, by in self.switch_cache.fields.items()}
-        for kill in self.switch_cache.kills:
-            found[self.switch_cache.name(kill.switch)]["slices"].append(
-                kill.as_json() | self.enforcement(kill)
-            )
-        for one in enforcement.unconfirmed_releases(self.config, self.deliveries):
-            name = self.switch_cache.name(one.switch)
+        cache, enforcement = self.switch_cache, self.enforcement
+        found = {name: entry(name, by) for name, by in cache.fields.items()}
+        for kill in cache.kills:
+            found[cache.name(kill.switch)]["slices"].append(kill.as_json() | enforcement.as_json(kill))
+        for one in enforcement.unconfirmed_releases():
+            name = cache.name(one.switch)
             waiting = {"slice": one.slice, "receiver": one.receiver, "error": one.error}
             found.setdefault(name, entry(name, one.slice))["releasing"].append(waiting)
         return list(found.values())

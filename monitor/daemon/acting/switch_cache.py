@@ -52,7 +52,7 @@ class SwitchCache:
         return [name for name in {**self.fields, **self.history} if self.name(name) in self.fields]
 
     def allows(self, switch: str, slice: Mapping[str, object]) -> bool:
-        """Naming none of the switch's fields is an `InputError`."""
+        """Whether this slice may be served. Naming none of the switch's fields is an `InputError`."""
         if (kills := self._by_switch.get(self.name(switch))) is None:
             raise NotFound(unknown("switch", switch[:100], self.fields))
         if kills.names_no_field(slice):

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 from alerting.receiver import Attempt, Notifier, Receiver, explain
 from monitor.config import Config
-from monitor.presentation.notices import about_test
+from monitor.presentation.notices import about_test, after_test
 
 
 def send_test(config: Config) -> Iterator[tuple[str, bool, str]]:
@@ -17,16 +17,15 @@ def send_test(config: Config) -> Iterator[tuple[str, bool, str]]:
         try:
             # A webhook that no constraint notifies may be a retraining hook that is not wired up yet.
             if receiver.jobs == {"notify"} or name in notified - enforcing:
-                yield name, True, _page(config, receiver)
+                yield name, True, _send_notice(config, receiver)
             else:
                 yield name, True, receiver.probe(config.folder)
         except Exception as error:
             yield name, False, explain(error, receiver)
 
 
-def _page(config: Config, receiver: Receiver) -> str:
+def _send_notice(config: Config, receiver: Receiver) -> str:
     """An alert is left open, since one that is resolved at once may reach no phone."""
     now = time.time()
     receiver.send(Attempt(about_test(secrets.token_hex(12), now), now, config.folder))
-    opens = isinstance(receiver, Notifier) and receiver.alerts
-    return "took a test alert; resolve it there once it has reached you" if opens else "took a test notice"
+    return after_test(left_open=isinstance(receiver, Notifier) and receiver.alerts)

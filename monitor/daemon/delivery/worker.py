@@ -15,7 +15,7 @@ from monitor.config import Config
 from monitor.model.alert_group import NO_SOURCE
 from monitor.model.known_switch import SwitchHistory
 from monitor.policy import receiver_health
-from monitor.policy.enforcement import by_has_changed
+from monitor.policy.switch_history import by_has_changed
 from monitor.store.acting import alert_groups, outbox, switch_history, switches
 from monitor.store.acting.state import deciding
 from monitor.store.database import Database, cause
@@ -27,16 +27,16 @@ LONGEST_PAUSE = MINUTE
 LONGEST_KILL_PAUSE = 15.0
 """The most seconds between two attempts at a kill or a release, unless the enforcer asks for more."""
 ALARM_AFTER = 5 * MINUTE
-"""The others are told of a receiver that has taken nothing for this long."""
+"""A receiver that has accepted nothing for this long is reported to the other receivers."""
 
 
 class DeliveryWorker:
-    """Its thread lives only while there is something to send."""
+    """Sends one receiver's rows of the outbox. Its thread lives only while there is something to send."""
 
     def __init__(
-        self, database: Database, config: Config, replica: str, name: str, changed: Callable[[], None]
+        self, database: Database, config: Config, replica: str, name: str, on_attempt: Callable[[], None]
     ) -> None:
-        self._database, self._name, self._changed = database, name, changed
+        self._database, self._name, self._on_attempt = database, name, on_attempt
         self._config, self._replica = config, replica
         self._receiver: Receiver = config.receivers[name]
         self._thread: threading.Thread | None = None
@@ -86,7 +86,7 @@ class DeliveryWorker:
                 self.in_flight = row
                 self._settle(row, self._send(receiver, row, history))
                 self.in_flight = None
-                self._changed()
+                self._on_attempt()
         except SQLAlchemyError as error:
             log.warning("cannot deliver to %s while the store fails: %s", self._name, cause(error))
         finally:
@@ -115,12 +115,13 @@ class DeliveryWorker:
         return None
 
     def _settle(self, row: outbox.Claimed, failure: Failure | None) -> None:
-        state, again_in = self._outcome(row, failure)
-        self.attempts["sent" if failure is None else "failed" if state == "failed" else "retried"] += 1
+        """Store the result of an attempt, and open or close the alert about this receiver."""
+        outcome, again_in = self._outcome(row, failure)
+        self.attempts["sent" if failure is None else "failed" if outcome == "failed" else "retried"] += 1
         if failure is None:
             self._note_success(row, again_in)
         else:
-            self._note_failure(row, failure, state, again_in)
+            self._note_failure(row, failure, outcome, again_in)
 
     def _outcome(self, row: outbox.Claimed, failure: Failure | None) -> tuple[str, float | None]:
         """The row's next state, and in how many seconds it is due again."""
@@ -141,40 +142,36 @@ class DeliveryWorker:
             # The shared lock comes before the row's, as it does in a tick.
             if row.enforces:
                 switches.lock(connection)
-            if self._name in alert_groups.names(connection, NO_SOURCE):
+            if alert_open := self._name in alert_groups.names(connection, NO_SOURCE):
                 switches.lock(connection)
-                outbox.settle(connection, row, "sent", None, again_in)
-                with deciding(connection, NO_SOURCE, now := time.time()) as (acting_state, effects):
-                    if not receiver_health.failing_deliveries(acting_state, self._name):
-                        receiver_health.close_alert(self._config, acting_state, effects, self._name, now)
-            else:
-                outbox.settle(connection, row, "sent", None, again_in)
+            outbox.settle(connection, row, "sent", None, again_in)
+            if alert_open:
+                with deciding(connection, NO_SOURCE, now := time.time()) as (state, effects):
+                    if not receiver_health.failing_deliveries(state, self._name):
+                        receiver_health.close_alert(self._config, state, effects, self._name, now)
 
     def _note_failure(
-        self, row: outbox.Claimed, failure: Failure, state: str, again_in: float | None
+        self, row: outbox.Claimed, failure: Failure, outcome: str, again_in: float | None
     ) -> None:
         pause = failure.wait or 0
         self._failing_since = min(self._failing_since, time.monotonic())
         self._not_before = time.monotonic() + pause
-        level, then = (logging.ERROR, "giving up") if state == "failed" else (logging.WARNING, "will retry")
+        level, then = (logging.ERROR, "giving up") if outcome == "failed" else (logging.WARNING, "will retry")
         log.log(level, "receiver %s did not take %s: %s; %s", self._name, row.notice.key, failure, then)
         # No attempt is made during the pause, so the alarm cannot wait for one.
         silent_for = min(row.age, time.monotonic() - self._failing_since) + pause
-        alarm = state == "failed" or silent_for >= ALARM_AFTER
+        alarm = outcome == "failed" or silent_for >= ALARM_AFTER
         if row.enforces and self._declared:
             # People must hear at once of a switch that does not work, but not of one passing error.
             alarm = alarm or failure.final or pause > LONGEST_KILL_PAUSE or row.failing
         with self._database.write() as connection:
             if alarm or row.enforces:
                 switches.lock(connection)
-            outbox.settle(connection, row, state, str(failure), again_in)
+            outbox.settle(connection, row, outcome, str(failure), again_in)
             if alarm:
-                with deciding(connection, NO_SOURCE, now := time.time()) as (acting_state, effects):
-                    if (
-                        state == "failed"
-                        or not row.enforces
-                        or receiver_health.failing_deliveries(acting_state, self._name)
-                    ):
+                with deciding(connection, NO_SOURCE, now := time.time()) as (state, effects):
+                    undone = receiver_health.failing_deliveries(state, self._name)
+                    if outcome == "failed" or not row.enforces or undone:
                         receiver_health.open_alert(
-                            self._config, acting_state, effects, self._name, str(failure), now
+                            self._config, state, effects, self._name, str(failure), now
                         )

@@ -3,8 +3,6 @@
 import time
 from collections.abc import Callable
 
-import sqlalchemy as sa
-
 from monitor.config import Config
 from monitor.config.includes import MAIN
 from monitor.daemon.periodic_jobs import Worker
@@ -12,6 +10,7 @@ from monitor.daemon.shared_state import Services
 from monitor.model.health_alerts import HealthFinding
 from monitor.policy.daemon_health_alerts import update_own_alerts
 from monitor.policy.notifications import Notifications
+from monitor.presentation.daemon_faults import file_not_loaded
 from monitor.store import config_errors
 from monitor.store.acting import alert_groups
 from monitor.store.acting.state import deciding
@@ -39,14 +38,13 @@ class FileAlert:
                 or config_errors.any_noted(connection)
             ):
                 return
-        first_lines = {file: error.partition("\n")[0][:_MAX_ERROR_LENGTH] for file, error in errors.items()}
-        with services.database.write() as connection:
-            self._update(connection, first_lines)
-
-    def _update(self, connection: sa.Connection, own_errors: dict[str, str]) -> None:
-        config, now = self._services.config, time.time()
-        with deciding(connection, _GROUP_SOURCE, now) as (state, effects):
-            errors = config_errors.note(connection, self._services.replica, own_errors)
+        own_errors = {file: error.partition("\n")[0][:_MAX_ERROR_LENGTH] for file, error in errors.items()}
+        config, now = services.config, time.time()
+        with (
+            services.database.write() as connection,
+            deciding(connection, _GROUP_SOURCE, now) as (state, effects),
+        ):
+            errors = config_errors.note(connection, services.replica, own_errors)
             findings = [_finding(config, file, error) for file, error in errors.items()]
             notifications = Notifications(config, state, effects, now)
             update_own_alerts(notifications, _GROUP_SOURCE, findings)
@@ -56,14 +54,9 @@ class FileAlert:
 def _finding(config: Config, file: str, error: str) -> HealthFinding:
     """The receivers of an included file's constraints are told. If there are none, the main file's are."""
     everyone = tuple(rule.name for rule in config.constraints)
+    message = file_not_loaded(config, file, error)
     if file == MAIN:
-        message = (
-            f"guardband did not load its edited file ({error}), and goes on with the old rules. "
-            "Correct the file, or a restart may fail; `guardband check` lists its mistakes."
-        )
         return HealthFinding(HealthCause.FILE, everyone, message)
-    running = "its old rules go on" if config.constraints_in(file) else "none of its constraints is running"
-    message = f"guardband did not load {file} ({error}), and {running}. `guardband check` lists its mistakes."
     notifying = {rule.name for rule in config.constraints if rule.notify}
     candidates = (config.constraints_in(file), config.constraints_in(MAIN))
     names = next((some for some in candidates if notifying.intersection(some)), everyone)

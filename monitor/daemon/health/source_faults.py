@@ -9,6 +9,7 @@ from connectors.source import Pulled
 from monitor.daemon.shared_state import Services
 from monitor.model.feeds import kind_of, show_feed
 from monitor.model.health_alerts import HealthFinding, OpenAlerts
+from monitor.presentation.daemon_faults import BATCHES_SET_ASIDE, EVALUATION_FAILED, FEED_UNREAD
 from monitor.store.sources import cursors, inbox, leases
 from rules.core.quantities import MINUTE
 from rules.model.health_causes import HealthCause
@@ -31,14 +32,9 @@ def find_faults(
     """`faults` are the alerts that are open so far, and `error` says why the evaluation failed, if it did."""
     messages: dict[HealthCause, str] = {}
     if error:
-        messages[HealthCause.EVALUATION_FAILED] = (
-            f"guardband cannot judge source {source} ({error}), so nothing is being checked."
-        )
+        messages[HealthCause.EVALUATION_FAILED] = EVALUATION_FAILED.format(source=source, error=error)
     if set_aside := inbox.batches_set_aside(connection, source):
-        messages[HealthCause.BATCH_SET_ASIDE] = (
-            f"{set_aside:,} of source {source}'s batches could not be judged, and may hide a violation. "
-            "They are kept, and tried again at each start and reload; the log has the cause."
-        )
+        messages[HealthCause.BATCH_SET_ASIDE] = BATCHES_SET_ASIDE.format(count=set_aside, source=source)
     for feed, settings in services.feeds.get(source, {}).items():
         cause = _UNREAD[kind_of(feed)]
         # Time during which guardband was stopped does not count as failure, but an open alert stays open.
@@ -46,7 +42,7 @@ def find_faults(
         if isinstance(settings, Pulled) and (
             why := _lasting_error(connection, source, feed, settings, since)
         ):
-            message = f"guardband cannot read the {show_feed(feed)} of source {source}: {why}"
+            message = FEED_UNREAD.format(feed=show_feed(feed), source=source, error=why)
             messages[cause] = f"{messages[cause]}; {message}" if cause in messages else message
     constraints = tuple(rule.name for rule in services.config.constraints_on(source))
     return [HealthFinding(cause, constraints, message) for cause, message in messages.items()]

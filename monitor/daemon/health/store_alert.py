@@ -20,6 +20,7 @@ from monitor.daemon.shared_state import Services
 from monitor.daemon.source_storage import cache_folder
 from monitor.model.alert_group import NO_SOURCE
 from monitor.model.health_alerts import HealthFinding, OpenAlerts
+from monitor.presentation.daemon_faults import store_failing
 from monitor.presentation.notices import about_health_alert
 from rules.core.quantities import MINUTE
 from rules.model.health_causes import HealthCause
@@ -75,7 +76,7 @@ class StoreAlert:
         return cache_folder(self._services.database, self._services.config).with_suffix(".alert-")
 
     def _resume(self, now: float) -> None:
-        """Take up the alerts that were open when this replica last stopped."""
+        """Reopen the alerts that were open when this replica last stopped."""
         prefix = self._marker_prefix()
         with suppress(OSError):
             for marker in prefix.parent.iterdir():
@@ -87,14 +88,8 @@ class StoreAlert:
 
     def _finding(self, error: str = "") -> HealthFinding:
         config, replica = self._services.config, self._services.replica
-        who = f"Replica {replica} of guardband" if config.shared_store else "guardband"
-        why = f" ({error})" if error else ""
-        message = (
-            f"{who} cannot write to its store{why}, so events are refused and nothing is being checked. "
-            "Free its disk, or restore the database; it then recovers by itself."
-        )
         names = tuple(rule.name for rule in config.constraints)
-        return HealthFinding(HealthCause.STORE, names, message, subject=replica)
+        return HealthFinding(HealthCause.STORE, names, store_failing(config, replica, error), subject=replica)
 
     def _notify(self, alert: HealthAlert, sent: bool = False) -> None:
         """If it was `sent` before a restart, its receivers are not told again that it opened."""

@@ -1,6 +1,6 @@
 """Decides whether a source is catching up on history. While it is, pages, retraining and kills wait.
 
-`is_history` is the test for a single event. A puller applies it to each batch and notes the result beside its
+`is_history` is the test for a single event. A poller applies it to each batch and notes the result beside its
 cursor, since any replica may do the reading. `PostedHistory` applies it to posts. `BackfillDetector` combines
 both with the depth of the inbox, and limits how long actions wait.
 """

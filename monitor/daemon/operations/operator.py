@@ -12,9 +12,10 @@ from monitor.daemon.operations.plan import Plan
 from monitor.daemon.operations.planner import OperationPlanner, resend_key
 from monitor.daemon.operations.preconditions import Author, Precondition
 from monitor.daemon.operations.resolve_incidents import QueuedResolve, resolved_by
-from monitor.model.effects import GUARDBAND, AuditEntry
+from monitor.model.effects import GUARDBAND
 from monitor.model.silence import Silence
 from monitor.policy.switch_transitions import SwitchTransitions
+from monitor.presentation.action_reasons import LAST_INCIDENT_RESOLVED
 from monitor.store.acting import outbox, silences
 from monitor.store.acting.state import deciding, snapshot
 from rules.core.errors import InputError
@@ -76,7 +77,7 @@ class Operator:
         with self._deciding() as (planner, transitions):
             plan = planner.resolve(key)
             if plan.resolves:
-                self._log(transitions, key, "resolved", plan.slice)
+                transitions.log(key, "resolved", *self._author, slice=plan.slice)
             queued = self._resolve(planner, transitions, plan)
         self._wait(queued, "the incident is resolved, and closes once its source is judged again")
         closed = self._daemon.incident(key)
@@ -94,9 +95,8 @@ class Operator:
             silence = Silence(id, constraint, plan.slice, until, *self._author)
             silences.remove(planner.connection, id)
             silences.add(planner.connection, silence)
-            self._log(
-                transitions, id, "silenced", plan.slice, f"{constraint or 'all'} until {show_time(until)}"
-            )
+            author = self._author.about(f"{constraint or 'all'} until {show_time(until)}")
+            transitions.log(id, "silenced", *author, slice=plan.slice)
             transitions.effects.links.update(
                 (one.key, id)
                 for one in planner.open_incidents
@@ -109,7 +109,8 @@ class Operator:
             plan = planner.unsilence(id)
             assert plan.silence
             silences.remove(planner.connection, id)
-            self._log(transitions, id, "unsilenced", plan.slice, plan.silence.constraint or "all")
+            author = self._author.about(plan.silence.constraint or "all")
+            transitions.log(id, "unsilenced", *author, slice=plan.slice)
         return plan.silence.as_json() | plan.side_effects()
 
     def resend(self, receiver: str | None) -> int:
@@ -120,8 +121,8 @@ class Operator:
                 planner.connection, [receiver] if receiver else list(self._config.receivers)
             )
             if count:
-                what = f"{count} to {receiver or 'all receivers'}"
-                self._log(transitions, resend_key(receiver), "resent", None, what)
+                author = self._author.about(f"{count} to {receiver or 'all receivers'}")
+                transitions.log(resend_key(receiver), "resent", *author)
         return count
 
     @contextmanager
@@ -141,7 +142,7 @@ class Operator:
         kill = transitions.engage(switch, slice, *self._author)
         incidents = planner.incidents_behind(kill)
         for incident in incidents:
-            transitions.state.incidents[incident.key] = incident.with_actions(Action(Verb.KILL, switch))
+            transitions.state.add_actions(incident, Action(Verb.KILL, switch))
             transitions.effects.links.add((incident.key, kill.key))
         return transitions.save(replace(kill, incidents=tuple(one.key for one in incidents))).as_json()
 
@@ -162,9 +163,9 @@ class Operator:
         self, planner: OperationPlanner, transitions: SwitchTransitions, plan: Plan
     ) -> list[QueuedResolve]:
         """Withdraw requests now, so that nobody can approve one before its incidents have closed."""
-        for kill in plan.withdraws:
-            transitions.release(kill, GUARDBAND, f"its last incident was {resolved_by(self._author)}")
         why = resolved_by(self._author)
+        for kill in plan.withdraws:
+            transitions.release(kill, GUARDBAND, LAST_INCIDENT_RESOLVED.format(resolved_by=why))
         return [*plan.awaits, *resolve_incidents.queue(planner.connection, plan.resolves, why, planner.now)]
 
     def _wait(self, queued: Sequence[QueuedResolve], done_so_far: str) -> list[str]:
@@ -173,15 +174,3 @@ class Operator:
             return [key for one in queued for key in self._daemon.result(one.source, one.key)]
         except Unavailable as error:
             raise Unavailable(f"{done_so_far}: {error}") from None
-
-    def _log(
-        self,
-        transitions: SwitchTransitions,
-        key: str,
-        action: str,
-        slice: dict[str, str] | None,
-        what: str = "",
-    ) -> None:
-        who, reason = self._author
-        reason = f"{reason} ({what})" if what else reason
-        transitions.effects.entries.append(AuditEntry(transitions.now, key, action, who, reason, None, slice))

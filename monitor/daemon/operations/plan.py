@@ -3,10 +3,7 @@
 from dataclasses import dataclass
 from typing import Any
 
-from monitor.daemon.operations.preconditions import (
-    Precondition,
-    state_of,
-)
+from monitor.daemon.operations.preconditions import Precondition, state_of
 from monitor.daemon.operations.resolve_incidents import QueuedResolve
 from monitor.model.kill import Kill
 from monitor.model.silence import Silence

@@ -13,12 +13,7 @@ from monitor.config.action_settings import stopped_by, switch_fields
 from monitor.config.slice_spelling import rule_spellings, switch_spellings
 from monitor.daemon.operations.conflicts import ENGAGING_ACTIONS, ConflictChecker
 from monitor.daemon.operations.plan import Plan
-from monitor.daemon.operations.preconditions import (
-    AlreadyDone,
-    Conflict,
-    Precondition,
-    who_did,
-)
+from monitor.daemon.operations.preconditions import AlreadyDone, Conflict, Precondition, who_did
 from monitor.daemon.operations.resolve_incidents import QueuedResolve, being_resolved, resolved_by
 from monitor.model.errors import NO_INCIDENT, NotFound
 from monitor.model.kill import Kill, slice_key
@@ -173,9 +168,9 @@ class OperationPlanner(ConflictChecker):
             and one.key not in backed
             and stopped_by(self.config, switch, one.slice) == slice
         ]
-        return (
-            self._resolving(slice, None, left, ended=None) if left and self.seen == Precondition() else None
-        )
+        if not left or self.seen != Precondition():
+            return None
+        return self._resolving(slice, None, left, ended=None)
 
     def _resolving(
         self, slice: dict[str, str], kill: Kill | None, resolves: list[Incident], ended: Kill | None
@@ -216,16 +211,16 @@ class OperationPlanner(ConflictChecker):
         return self.author is not None and why == resolved_by(self.author)
 
     def _find(self, switch: str, slice: dict[str, str]) -> tuple[dict[str, str], Kill | None]:
-        """A kill can be found even if its switch has left the file, or has another `by`."""
-        kept = self._normalised(switch, slice)
-        if kill := find_kill(self.config, self.state, switch, kept):
-            return kept, kill
-        if self._last_ending(switch, kept):
-            return kept, None
+        """The normalised slice and its kill, even if the switch has left the file or has another `by`."""
+        normalised = self._normalised(switch, slice)
+        if kill := find_kill(self.config, self.state, switch, normalised):
+            return normalised, kill
+        if self._last_ending(switch, normalised):
+            return normalised, None
         known = any(kill.switch == switch for kill in self.state.kills.values())
-        return (
-            kept if known and switch not in self.config.switches else self._checked_slice(switch, slice)
-        ), None
+        if known and switch not in self.config.switches:
+            return normalised, None
+        return self._checked_slice(switch, slice), None
 
     def _checked_slice(self, switch: str, slice: dict[str, str]) -> dict[str, str]:
         """Require exactly the switch's fields, since a typo could stop nothing, or everything."""

@@ -24,6 +24,10 @@ class Author(NamedTuple):
     who: str
     reason: str
 
+    def about(self, details: str) -> "Author":
+        """The author as the audit log has them, with details in brackets after the reason."""
+        return Author(self.who, f"{self.reason} ({details})")
+
 
 @dataclass(frozen=True)
 class Precondition:

@@ -192,8 +192,8 @@ def test_a_connector_reads_one_feed(d, tmp_path):
     judge = TRUTHS["judge"] | {"from": {"type": "file", "path": "judge.jsonl"}}
     d.begin(tmp_path, file(TRUTHS | {"judge": judge}))
     post(d, "events", [{"id": n, "model": "v1"} for n in range(5)])
-    (puller,) = d.inside._supervisor._pullers.values()
-    puller.worker._job()
+    (poller,) = d.inside._supervisor._pollers.values()
+    poller.worker._job()
     d.run(20)
     assert figures(status(d))["judged"] == (2, 0.5)
     assert status(d)["sources"]["chat"]["label_feeds"]["judge"]["readers"][0]["read_at"]
