@@ -19,7 +19,7 @@ _PREFIX = "join/kept"
 
 @contextmanager
 def open_kept(database: Database, config: Config, source: str) -> Iterator[KeptReader]:
-    """The events as of the last commit. It holds a connection, so read what is needed and then leave."""
+    """A reader of the events as of the last commit. It holds a connection, so keep the block short."""
     kept = KeptEvents(KeptFields(config.sources[source], config.constraints_on(source)), live=True)
     with database.read() as connection:
         kept.attach(Storage(partial(checkpoints.fetch, connection, source)).under(_PREFIX))

@@ -19,7 +19,7 @@ log = logging.getLogger(__name__)
 
 
 def new_schedule() -> Any:
-    """Its jobs only wake workers, so they cannot hang or overlap. A late job still runs, but only once."""
+    """A scheduler whose jobs only wake workers, and so cannot hang. A late job still runs, but only once."""
     return BackgroundScheduler(
         timezone=UTC,
         executors={"default": DebugExecutor()},
@@ -119,5 +119,5 @@ def stop_all(workers: list[Worker], deadline: float) -> None:
         worker.join(deadline - time.monotonic())
 
 
-def _interval(every: float, early: float = 0.0) -> dict[str, Any]:
+def _interval(every: float, early: float) -> dict[str, Any]:
     return {"seconds": every, "start_date": datetime.fromtimestamp(every - early, UTC)}

@@ -20,9 +20,8 @@ def too_few_left(
     # A version that any switch of this source has stopped cannot take the traffic.
     switches = {other.kill for other in config.constraints_on(rule.source) if other.kill}
     stopped = [kill.slice for name in switches for kill in engaged_under_any_name(config, state, name)]
-    place = {
-        name: slice[name] for name in serving_fields(config, rule.source) if name in slice and name != version
-    }
+    fields = serving_fields(config, rule.source)
+    place = {name: slice[name] for name in fields if name in slice and name != version}
     left = {
         one[version]
         for one in live

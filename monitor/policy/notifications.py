@@ -118,6 +118,7 @@ class Notifications(Decision):
     def _notice(
         self, name: str, groups: Sequence[AlertGroup], event: Event, incidents: list[Incident]
     ) -> Notice:
+        """The notice to this receiver about one alert. A closing one has only the last incident."""
         config, number = self.config, groups[0].notice_count
         if health_alert := groups[0].health_alert:
             notice = about_health_alert(config, health_alert, number, event, self.now)

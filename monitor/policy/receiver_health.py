@@ -33,8 +33,9 @@ def failing_deliveries(state: ActingState, receiver: str) -> list[EnforcerDelive
 def open_alert(
     config: Config, state: ActingState, effects: Effects, receiver: str, error: str, now: float
 ) -> None:
-    """Alert once for each episode, so that receivers which all fail do not alert each other for ever.
+    """Tell the other receivers that this one is failing.
 
+    They are told once for each episode, so that receivers which all fail do not alert each other for ever.
     An open alert is updated only when the receiver fails at another kill or release.
     """
     undone = left_undone(failing_deliveries(state, receiver))

@@ -57,4 +57,4 @@ def _successor(gone: KnownSwitch, switches: Mapping[str, SwitchSettings], added:
     ]
     if not candidates and gone.in_file:
         candidates = [name for name in added if switches[name].by == gone.shapes[-1]]
-    return next(iter(sorted(candidates, key=lambda name: name not in added)), None)
+    return min(candidates, key=lambda name: name not in added, default=None)

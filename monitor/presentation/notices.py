@@ -51,8 +51,8 @@ def about_incidents(
 ) -> Notice:
     """One incident, or a summary of several that leads with the worst. `total` counts closed ones too.
 
-    `kills` are those that the incidents ask for. If an alert is of several `constraints`, it is about one
-    version.
+    `number` tells apart the notices under one `key`. `kills` are those that the incidents ask for. An alert
+    of several `constraints` is about one version.
     """
     incidents = worst_first(incidents)
     worst, count = incidents[0], (total if event == "closed" else len(incidents))
@@ -61,11 +61,9 @@ def about_incidents(
     links = {"Runbook": runbook} if runbook and is_link(runbook) else {}
     if config.external_url:
         links["Incident"] = f"{config.external_url}/incidents/{worst.key}"
-    fetching = {}
+    data = incident_data(incidents, now) | {"count": count, "url": links.get("Incident"), "runbook": runbook}
     if event == "retrain":
-        fetching["events_url"] = (
-            f"{config.external_url or config.local_url()}/v1/incidents/{worst.key}/events"
-        )
+        data["events_url"] = f"{config.external_url or config.local_url()}/v1/incidents/{worst.key}/events"
     where = f" in {count:,} slices" if count > 1 else for_slice(worst.slice)
     lead = f"{worst.name} is violated{where}"
     ending = f"{worst.name}{where}"
@@ -96,14 +94,12 @@ def about_incidents(
         links=links,
         # An alert group's members change over time, so its notices carry no slice.
         slice=shared if key == worst.key or event == "retrain" else {},
-        data=incident_data(incidents, now)
-        | {"count": count, "url": links.get("Incident"), "runbook": runbook}
-        | fetching,
+        data=data,
     )
 
 
 def worst_first(incidents: Sequence[Incident]) -> list[Incident]:
-    """Hard ones lead. The excess counts as a share of the limit, since constraints differ in units."""
+    """Hard incidents first, and then by their excess as a share of the limit, since units differ."""
 
     def badness(incident: Incident) -> tuple[bool, float]:
         scale = max(map(abs, incident.limit.sides.values()), default=0.0) or 1.0
@@ -205,6 +201,7 @@ def after_test(left_open: bool) -> str:
 
 
 def _notice(title: str, facts: dict[str, str], **rest: Any) -> Notice:
+    """A notice without its empty facts, and with every text escaped and cut to size."""
     lines = {label: one_line(text, MAX_FACT) for label, text in facts.items() if text}
     return Notice(title=one_line(title, MAX_TITLE), facts=lines, **rest)
 

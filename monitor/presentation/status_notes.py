@@ -1,4 +1,4 @@
-"""Sentences that the pages and the command line share, made from the status in its JSON shape."""
+"""Turns the JSON of the status into the sentences that the pages and the command line share."""
 
 from collections.abc import Iterator
 from typing import Any

@@ -33,7 +33,7 @@ class HeartbeatSender:
 
 
 def beat(database: Database, config: Config) -> bool:
-    """Call, if every source has been evaluated within three ticks on some replica. Says whether it did."""
+    """Send a heartbeat if every source was evaluated in the last three ticks. Returns whether it did."""
     assert config.heartbeat is not None
     try:
         with database.read() as connection:

@@ -19,6 +19,7 @@ from rules.core.frame import ID, KNOWN, REF, STEP, Frame, numbers
 
 SPLIT_FROM = 24 * 2**20
 PIECE_BYTES = 8 * 2**20
+"""Posted events of more than `SPLIT_FROM` bytes are stored in pieces of about this size."""
 
 
 def feeds_of(source: Source) -> dict[Feed, Source]:
@@ -123,6 +124,6 @@ def _migrated(frame: Frame, stored_types: dict[str, str], settings: Source) -> F
 def _retyped(column: pa.Array, kind: str, settings: Source) -> pa.Array:
     if kind == "number":
         return cell_conversion.numbers(column, settings.decimal, False).values
-    return (
-        cell_conversion.bools(column) if kind == "bool" else cell_conversion.texts(column.cast(pa.string()))
-    ).values
+    if kind == "bool":
+        return cell_conversion.bools(column).values
+    return cell_conversion.texts(column.cast(pa.string())).values

@@ -92,6 +92,7 @@ class Intake:
             self._thread.join(timeout)
 
     async def take(self, post: Post) -> PostReply:
+        """Hand a post to the writing thread, and wait until it is committed or refused."""
         if self.hung():
             raise Unavailable(_HUNG)
         self._loop = asyncio.get_running_loop()
@@ -203,9 +204,8 @@ def _by_feed(posts: list[Post]) -> list[list[Post]]:
 def _convert_records(posts: list[Post]) -> None:
     """Convert each feed's raw records to a frame at once, or post by post if any record is bad."""
     now = time.time()
-    for feed_posts in _by_feed(
-        [post for post in posts if post.outcome is None and isinstance(post.rows, list)]
-    ):
+    raw = [post for post in posts if post.outcome is None and isinstance(post.rows, list)]
+    for feed_posts in _by_feed(raw):
         lists = [post.rows for post in feed_posts if isinstance(post.rows, list)]
         whole = _converted([record for records in lists for record in records], feed_posts[0].settings, now)
         clean = isinstance(whole, Batch) and not (whole.rejected or whole.unreadable or whole.details)

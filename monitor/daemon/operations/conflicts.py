@@ -50,6 +50,7 @@ class ConflictChecker:
         return self._last(kill.key, ENGAGING_ACTIONS)
 
     def _is_as_seen(self, switch: str, slice: dict[str, str], kill: Kill | None) -> bool:
+        """Whether the slice's `kill`, or its lack of one, meets the preconditions."""
         seen = self.seen
         if seen.kill not in (None, kill and kill.key) or seen.state not in (None, state_of(kill)):
             return False
@@ -95,10 +96,11 @@ class ConflictChecker:
         return who_did(entry, f"{_ENDINGS[entry.action]} the earlier kill", self.now) if entry else ""
 
     def _refusal(self, text: str, same_act: AuditEntry | None) -> Conflict:
+        """`same_act` is the entry of whoever did this operation first. The author's own is a repeat."""
         return AlreadyDone(text) if same_act and self.is_authors(same_act) else Conflict(text)
 
-    def _refuse_new(self, silences: list[Silence], repeatable: bool) -> None:
-        """Refuse if one of these was made after the person looked."""
+    def _refuse_unseen_silences(self, silences: list[Silence], repeatable: bool) -> None:
+        """Refuse if one of these silences was made after the person looked."""
         if self.seen.log_id is None:
             return
         for silence in silences:

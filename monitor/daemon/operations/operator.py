@@ -1,4 +1,4 @@
-"""What people do to a running daemon. Each operation has an author and a reason, and is logged."""
+"""Carries out what people do to a running daemon. Each operation is logged with its author and reason."""
 
 import time
 from collections.abc import Callable, Iterator, Sequence
@@ -147,7 +147,7 @@ class Operator:
         return transitions.save(replace(kill, incidents=tuple(one.key for one in incidents))).as_json()
 
     def _end(self, switch: str, make_plan: Callable[[OperationPlanner], Plan]) -> dict[str, Any]:
-        """The switch changes at once, since that must work even while the source cannot be evaluated."""
+        """End a kill at once, even if its source cannot be evaluated. Then wait for its incidents."""
         with self._deciding() as (planner, transitions):
             plan = make_plan(planner)
             if plan.kill:
@@ -162,14 +162,14 @@ class Operator:
     def _resolve(
         self, planner: OperationPlanner, transitions: SwitchTransitions, plan: Plan
     ) -> list[QueuedResolve]:
-        """Withdraw requests now, so that nobody can approve one before its incidents have closed."""
+        """Queue the closing of the incidents. Withdraw their requests now, so that none is approved."""
         why = resolved_by(self._author)
         for kill in plan.withdraws:
             transitions.release(kill, GUARDBAND, LAST_INCIDENT_RESOLVED.format(resolved_by=why))
         return [*plan.awaits, *resolve_incidents.queue(planner.connection, plan.resolves, why, planner.now)]
 
     def _wait(self, queued: Sequence[QueuedResolve], done_so_far: str) -> list[str]:
-        """Returns the keys of the incidents that were still open."""
+        """Wait for the queued commands. Returns the keys of the incidents that they closed."""
         try:
             return [key for one in queued for key in self._daemon.result(one.source, one.key)]
         except Unavailable as error:

@@ -85,7 +85,7 @@ class OperationPlanner(ConflictChecker):
         slice = spell_slice(slice, rule_spellings(self.config, rules))
         others = self._overlapping(constraint, slice)
         same = [one for one in others if (one.constraint, one.slice) == (constraint, slice)]
-        self._refuse_new(same, repeatable=True)
+        self._refuse_unseen_silences(same, repeatable=True)
         if ended := self._last(self.silence_id(constraint, slice), ("unsilenced",)):
             raise Conflict(f"This silence was made already, and {who_did(ended, 'ended it', self.now)}")
         own = next((one for one in same if (one.who, one.reason) == self.author), None)
@@ -104,7 +104,7 @@ class OperationPlanner(ConflictChecker):
                 raise self._refusal(who_did(ended, "ended this silence", self.now), ended)
             raise NotFound("no silence in force has this id; it may have run out")
         others = [one for one in self._overlapping(silence.constraint, silence.slice) if one.id != id]
-        self._refuse_new(others, repeatable=False)
+        self._refuse_unseen_silences(others, repeatable=False)
         return self._plan(silence.slice, silence=silence, other_silences=tuple(others))
 
     def resend(self, receiver: str | None) -> Plan:
@@ -129,7 +129,7 @@ class OperationPlanner(ConflictChecker):
 
     @cached_property
     def open_incidents(self) -> list[Incident]:
-        """Leaves out those that someone has resolved and their source has yet to close."""
+        """The open incidents, except those that someone has resolved and their source has yet to close."""
         every = (one for group in self.state.groups.values() for one in self.state.members(group))
         return [one for one in every if one.key not in self._closing]
 
@@ -141,6 +141,7 @@ class OperationPlanner(ConflictChecker):
         return Plan(audit_log.last_id(self.connection), slice, **effects)
 
     def _end(self, switch: str, slice: dict[str, str], engaged: bool | None) -> Plan:
+        """Plan to end a kill that is `engaged`, or one that awaits approval, or with None either."""
         slice, kill = self._find(switch, slice)
         if kill is None and (unfinished := self._unfinished(switch, slice)):
             return unfinished
@@ -200,6 +201,7 @@ class OperationPlanner(ConflictChecker):
         )
 
     def _overlapping(self, constraint: str | None, slice: dict[str, str]) -> list[Silence]:
+        """The silences that mute some of the notices of this constraint and slice."""
         return [
             one
             for one in self.state.silences
