@@ -1,8 +1,8 @@
 """Assembles the routers into one application, with its handlers of errors."""
 
-import importlib
 from collections import Counter
 from importlib.metadata import version
+from pkgutil import resolve_name
 from typing import Any
 
 from fastapi import FastAPI, Request, Response
@@ -12,10 +12,10 @@ from starlette.requests import ClientDisconnect
 from monitor.api.dependencies import as_json, needs
 from monitor.api.error_replies import EXPECTED_ERRORS, refusal
 from monitor.api.request_checks import RequestChecks
-from monitor.config.errors import plain_message
 from monitor.daemon.daemon import Daemon
 
-# Each router's module and name. They are tried in this order, so the busiest come first.
+# Routers are tried in this order, so the busiest come first. They are named and not imported, because the
+# pages are in a layer above this one.
 ROUTERS = [
     "monitor.api.events:router",
     "monitor.api.switches:router",
@@ -44,8 +44,7 @@ def create_app(daemon: Daemon) -> FastAPI:
     app = FastAPI(title="guardband", version=version("guardband"), openapi_url=None, telemetry=no_telemetry)
     app.state.daemon, app.state.replies = daemon, Counter()
     for entry in ROUTERS:
-        module, _, name = entry.partition(":")
-        app.include_router(getattr(importlib.import_module(module), name))
+        app.include_router(resolve_name(entry))
 
     @app.get("/openapi.json", dependencies=[needs("read")], tags=["state"])
     def openapi() -> Response:
@@ -59,11 +58,5 @@ def create_app(daemon: Daemon) -> FastAPI:
 
 
 async def _error_reply(request: Request, error: Exception) -> Response:
-    if isinstance(error, RequestValidationError):
-        if isinstance(error.body, bytes):  # For example, curl's -d sends the content type of a form.
-            return as_json({"detail": "send the body as JSON, with Content-Type: application/json"}, 422)
-        causes = (
-            f"{'.'.join(map(str, found['loc']))}: {plain_message(found)}" for found in error.errors()[:10]
-        )
-        return as_json({"detail": "; ".join(causes).encode(errors="replace").decode()}, 422)
+    """Starlette would run a handler that is not `async` on another thread."""
     return refusal(request, error)

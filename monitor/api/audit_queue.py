@@ -1,4 +1,4 @@
-"""The audit queue: leasing events to label, and importing a sheet of answers."""
+"""Routes of the audit queue, which lease events to label and import a sheet of answers."""
 
 import time
 from dataclasses import replace
@@ -71,15 +71,9 @@ def lease(
     if daemon.config.tokens and not has_scope(request, "events"):
         audits = [{name: one[name] for name in ("id", *shown)} for one in audits]
     columns = daemon.feeds[queue.source][labels_of(queue.feed)].id
+    audits = [dict(zip(columns, _split_id(one["id"], len(columns)), strict=False)) | one for one in audits]
     return as_json(
-        {
-            "audits": [
-                dict(zip(columns, _split_id(one["id"], len(columns)), strict=False)) | one for one in audits
-            ],
-            "leased_until": until,
-            "truth": list(queue.truth.fields),
-            "show": shown,
-        }
+        {"audits": audits, "leased_until": until, "truth": list(queue.truth.fields), "show": shown}
     )
 
 
@@ -122,7 +116,7 @@ def leased(daemon: Daemon, queue: AuditQueue, count: int, pairs: list[str]) -> l
 
 
 def sheet_layout(queue: AuditQueue) -> Source:
-    """How rows of answers are read."""
+    """The settings by which rows of answers are read: the sheet's id column, and the truth's fields."""
     fields = {name: field.model_copy(update={"from_": None}) for name, field in queue.truth.fields.items()}
     return Source.model_validate(
         {"type": "http", "id": sheet.ID_COLUMN, "fields": fields, "decimal": queue.settings.decimal}
@@ -135,7 +129,7 @@ async def store_answers(daemon: Daemon, queue: AuditQueue, answers: Batch) -> di
 
 
 def _outcomes(daemon: Daemon, queue: AuditQueue, answers: Batch) -> dict[str, int] | None:
-    """None if no replica answers. The answers must be stored even then."""
+    """How many answers will have each outcome. None if no replica replies, as they are stored even then."""
     ids = answers.frame[ID].to_pylist()
     try:
         return dict(daemon.command(queue.source, "audit_outcomes", ids=ids, feed=queue.feed))

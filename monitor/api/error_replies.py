@@ -1,14 +1,16 @@
-"""The HTTP status and message of each error, for the API and the pages alike, and the API's reply with them.
+"""Gives each error its HTTP status and message, for the API and the pages, and builds the API's error reply.
 
 The body is `{"detail": ...}`, or on OTLP's paths the `google.rpc.Status` that OTLP requires.
 """
 
 from fastapi import Request, Response
+from fastapi.exceptions import RequestValidationError
 from sqlalchemy.exc import SQLAlchemyError
 from starlette.exceptions import HTTPException
 
 from connectors.decode.http_body import TooLarge, UnsupportedType
 from monitor.api.dependencies import RETRY, as_json
+from monitor.config.errors import plain_message
 from monitor.daemon.ingest.intake import Busy, KeyReused, Unavailable
 from monitor.daemon.operations.preconditions import Conflict
 from monitor.model.errors import NotFound
@@ -41,9 +43,18 @@ def http_error(error: Exception) -> HTTPException:
     """The status, message and headers that report an error. Bad input of no listed kind is a 400."""
     if isinstance(error, HTTPException):
         return error
+    if isinstance(error, RequestValidationError):
+        return HTTPException(422, _validation_message(error))
     status = next((status for kind, status in _STATUSES.items() if isinstance(error, kind)), 400)
     message = f"the store failed: {cause(error)}" if isinstance(error, SQLAlchemyError) else str(error)
     return HTTPException(status, message, RETRY if status in (429, 503) else None)
+
+
+def _validation_message(error: RequestValidationError) -> str:
+    if isinstance(error.body, bytes):  # For example, curl's -d sends the content type of a form.
+        return "send the body as JSON, with Content-Type: application/json"
+    causes = (f"{'.'.join(map(str, found['loc']))}: {plain_message(found)}" for found in error.errors()[:10])
+    return "; ".join(causes).encode(errors="replace").decode()
 
 
 def refusal(request: Request, error: Exception) -> Response:
@@ -51,6 +62,8 @@ def refusal(request: Request, error: Exception) -> Response:
     status, message, headers = refused.status_code, refused.detail, dict(refused.headers or {})
     if request.scope["path"] not in _OTLP_PATHS:
         return as_json({"detail": message}, status, headers)
+    if status == 408:  # Of our statuses, an exporter retries only 429 and 503. On others it drops its data.
+        status, headers = 503, RETRY
     if media_type(request) == JSON:
         return as_json({"message": message}, status, headers)
     return Response(_status(message), status, headers, PROTOBUF)

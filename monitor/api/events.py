@@ -1,4 +1,4 @@
-"""Posted events and labels."""
+"""Routes that store posted events and labels."""
 
 import hashlib
 import struct
@@ -67,6 +67,7 @@ async def post_labels_of_feed(request: Request) -> Response:
 async def _take(request: Request, feed: Feed) -> Response:
     daemon: Daemon = request.app.state.daemon
     source, headers = request.path_params["source"], request.headers
+    # A reviewer's token may post the labels of a feed that has audits.
     audited = feed != "events" and audit_queues(daemon.config, source, truth_of(feed))
     authorize(request, "ingest", "review" if audited else "ingest")
     settings = _settings(daemon, source, feed)
@@ -74,12 +75,8 @@ async def _take(request: Request, feed: Feed) -> Response:
     dry_run = _dry_run(request)
     body = await request.body()
     rows: Batch | list[Any]
-    if (
-        len(body) <= MAX_SMALL_BODY
-        and not (encoding or dry_run)
-        and kind.startswith("application/json")
-        and (records := _records(body))
-    ):
+    is_small_json = len(body) <= MAX_SMALL_BODY and not encoding and kind.startswith("application/json")
+    if is_small_json and not dry_run and (records := _records(body)):
         rows = records
     else:
         (rows,) = await read_batches(

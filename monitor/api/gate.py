@@ -1,4 +1,4 @@
-"""The rollout gate, in the two forms that Argo Rollouts and Flagger read."""
+"""Routes of the rollout gate, in the two forms that Argo Rollouts and Flagger read."""
 
 from typing import Any
 

@@ -1,13 +1,11 @@
-"""A series' figures over time."""
+"""The route that gives a series' figures over time."""
 
 import time
-from datetime import datetime
-from typing import Annotated
 
-from fastapi import APIRouter, Query, Response
+from fastapi import APIRouter, Response
 
 from monitor.api.dependencies import TheDaemon, as_json, needs
-from monitor.api.query_parameters import Pairs, period, rule_named, series_from
+from monitor.api.query_parameters import From, Pairs, To, period, rule_named, series_from
 from monitor.engine.history.interval_sums import interval_points
 from monitor.engine.history.samples import series_id, trace
 from monitor.store.sources.history import StoredHistory
@@ -24,8 +22,8 @@ def history(
     constraint: str,
     slice: Pairs,
     last: Duration | None = None,
-    start: Annotated[datetime | None, Query(alias="from")] = None,
-    end: Annotated[datetime | None, Query(alias="to")] = None,
+    start: From = None,
+    end: To = None,
     step: Duration | None = None,
 ) -> Response:
     """One series' verdict, estimate and bounds over time, the oldest first. `last`, `from` and `to` limit it.
@@ -48,6 +46,5 @@ def history(
     if step % MINUTE:
         raise InputError("`step` must be a whole number of minutes")
     cells = StoredIntervals(daemon.database, now).cells(rule.name, [id], step, since, until)
-    return as_json(
-        series | {"points": interval_points(cells, step, rule.interval_figure(source)).get(id, [])}
-    )
+    points = interval_points(cells, step, rule.interval_figure(source))
+    return as_json(series | {"points": points.get(id, [])})

@@ -1,4 +1,4 @@
-"""An incident's offending events."""
+"""The route that lists an incident's offending events, as JSON or CSV."""
 
 from collections.abc import Iterable
 from typing import Annotated, Literal

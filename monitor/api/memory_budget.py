@@ -22,6 +22,8 @@ _LARGE_BYTES = 2**20
 
 @dataclass
 class MemoryBudget:
+    """The bytes that a class of requests may hold together. `refusal` is the message of the 429."""
+
     limit: Callable[[], int]
     refusal: str
     held: int = 0

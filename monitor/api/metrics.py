@@ -1,12 +1,13 @@
-"""Verdicts and guardband's own health, for Prometheus."""
+"""The route `/metrics`, which gives Prometheus the verdicts and guardband's own health."""
 
 from collections import Counter
 from collections.abc import Callable, Iterator
+from dataclasses import dataclass
 from importlib.metadata import version
 from typing import Any
 
 from fastapi import APIRouter, Request, Response
-from prometheus_client import CollectorRegistry, Metric, ProcessCollector, generate_latest
+from prometheus_client import Metric, ProcessCollector, generate_latest
 from prometheus_client.registry import Collector
 
 from monitor.api.dependencies import TheDaemon, needs
@@ -24,61 +25,62 @@ router = APIRouter(dependencies=[needs("read")], tags=["state"])
 _VERSION = version("guardband")
 
 
+@dataclass
+class _Collected(Collector):
+    """prometheus-client writes only what a collector gives it."""
+
+    families: list[Metric]
+
+    def collect(self) -> list[Metric]:
+        return self.families
+
+
 @router.get("/metrics", response_class=Response)
 def metrics(request: Request, daemon: TheDaemon) -> Response:
     """Metrics in Prometheus's text format."""
     view = daemon.snapshot()
+    entries = daemon.sources(view)
     statuses = sorted(
         ordered_statuses(view.config, view.statuses), key=lambda one: WORST_FIRST.index(one.verdict)
     )
-    registry = CollectorRegistry()
-    registry.register(DaemonCollector(daemon, view, statuses, request.app.state.replies))
-    ProcessCollector(namespace="guardband", registry=registry)
+    families = [
+        *_verdicts(view, statuses),
+        *_evaluation(view),
+        *_counts(entries),
+        *_feeds(view, entries),
+        *_replica(daemon, view, request.app.state.replies),
+        *daemon.acting.collect(),
+        *ProcessCollector(namespace="guardband", registry=None).collect(),
+    ]
     rule_labels = {rule.name: rule.labels for rule in view.config.constraints}
     series = series_text(statuses[: view.config.limits.metric_series], rule_labels)
-    page = generate_latest(registry) + series.encode()
+    page = generate_latest(_Collected(families)) + series.encode()
     return Response(page, media_type="text/plain; version=0.0.4; charset=utf-8")
 
 
-class DaemonCollector(Collector):
-    def __init__(
-        self, daemon: Daemon, view: DaemonSnapshot, statuses: list[Status], replies: Counter[int]
-    ) -> None:
-        self._daemon, self._view, self._statuses, self._replies = daemon, view, statuses, replies
-
-    def collect(self) -> Iterator[Metric]:
-        daemon, view = self._daemon, self._view
-        yield from _verdicts(view, self._statuses)
-        yield from _evaluation(view)
-        entries = daemon.sources(view)
-        yield from _counts(entries)
-        yield from _feeds(view, entries)
-        store_up = not (view.store_error or daemon.intake.failure)
-        yield gauge("build_info", "The version that is running.", [({"version": _VERSION}, 1)])
-        yield gauge(
-            "store_up", "Whether the store can be read and written, and took the last post.", [({}, store_up)]
-        )
-        yield gauge("store_size_bytes", "The store's size on disk.", [({}, view.store_size)])
-        yield gauge("replicas", "Replicas whose heartbeat is current.", [({}, len(view.replicas))])
-        yield gauge(
-            "config_ok", "Whether the file on disk is the one running.", [({}, not daemon.reloader.error)]
-        )
-        replies = [({"code": str(code)}, count) for code, count in sorted(self._replies.items())]
-        yield counter("http_replies", "This replica's HTTP replies.", replies)
-        yield from daemon.acting.collect()
+def _replica(daemon: Daemon, view: DaemonSnapshot, replies: Counter[int]) -> Iterator[Metric]:
+    store_up = not (view.store_error or daemon.intake.failure)
+    yield gauge("build_info", "The version that is running.", [({"version": _VERSION}, 1)])
+    yield gauge(
+        "store_up", "Whether the store can be read and written, and took the last post.", [({}, store_up)]
+    )
+    yield gauge("store_size_bytes", "The store's size on disk.", [({}, view.store_size)])
+    yield gauge("replicas", "Replicas whose heartbeat is current.", [({}, len(view.replicas))])
+    yield gauge(
+        "config_ok", "Whether the file on disk is the one running.", [({}, not daemon.reloader.error)]
+    )
+    by_code = [({"code": str(code)}, count) for code, count in sorted(replies.items())]
+    yield counter("http_replies", "This replica's HTTP replies.", by_code)
 
 
 def _verdicts(view: DaemonSnapshot, statuses: list[Status]) -> Iterator[Metric]:
     counts = Counter((status.name, status.verdict) for status in statuses)
-    pairs = [(rule, verdict) for rule in view.config.constraints for verdict in WORST_FIRST]
-    yield gauge(
-        "series",
-        "How many of a constraint's series have each verdict.",
-        (
-            (rule.labels | {"constraint": rule.name, "verdict": verdict}, counts[rule.name, verdict])
-            for rule, verdict in pairs
-        ),
+    series = (
+        (rule.labels | {"constraint": rule.name, "verdict": verdict}, counts[rule.name, verdict])
+        for rule in view.config.constraints
+        for verdict in WORST_FIRST
     )
+    yield gauge("series", "How many of a constraint's series have each verdict.", series)
     omitted = max(0, len(statuses) - view.config.limits.metric_series)
     yield gauge("series_omitted", "Series past `limits.metric_series`.", [({}, omitted)])
 
@@ -94,16 +96,13 @@ def _evaluation(view: DaemonSnapshot) -> Iterator[Metric]:
     yield gauge("inbox_events", "Events that wait to be judged.", each(lambda one: one.backlog.events))
     yield gauge("inbox_bytes", "The size of those events.", each(lambda one: one.backlog.size))
     yield gauge("inbox_limit_bytes", "Past it, posts get 429.", [({}, view.config.limits.inbox_mib * 2**20)])
-    with_ids = {name: source for name, source in view.config.sources.items() if source.id}
+    with_ids = [name for name, source in view.config.sources.items() if source.id]
     ids = [({"source": name}, view.sources[name].report.get("ids")) for name in with_ids]
     yield gauge("ids", "Ids that are remembered.", ids)
     limits = [({"source": name}, view.sources[name].report.get("ids_limit")) for name in with_ids]
     yield gauge("ids_limit", "The source's `max_ids`, or fewer if the disk has no room for them.", limits)
-    yield gauge(
-        "kept_bytes",
-        "The size of the kept events.",
-        each(lambda one: one.report.get("kept", {}).get("bytes")),
-    )
+    kept = each(lambda one: one.report.get("kept", {}).get("bytes"))
+    yield gauge("kept_bytes", "The size of the kept events.", kept)
 
 
 def _counts(entries: dict[str, Any]) -> Iterator[Metric]:
@@ -165,14 +164,10 @@ def _feeds(view: DaemonSnapshot, entries: dict[str, Any]) -> Iterator[Metric]:
         for labels, feed in feeds
         for reader in feed.get("readers", ())
     ]
-    yield gauge(
-        "reader_up",
-        "Whether a pulled feed's last read worked.",
-        ((labels, not reader["error"]) for labels, reader in readers),
-    )
-    yield counter(
-        "reader_failures", "Reads that failed.", ((labels, reader["failures"]) for labels, reader in readers)
-    )
+    working = ((labels, not reader["error"]) for labels, reader in readers)
+    yield gauge("reader_up", "Whether a pulled feed's last read worked.", working)
+    failures = ((labels, reader["failures"]) for labels, reader in readers)
+    yield counter("reader_failures", "Reads that failed.", failures)
     read = (
         ({"source": name, "feed": reader.feed, "replica": reader.replica}, reader.read_at)
         for name, snapshot in view.sources.items()

@@ -1,4 +1,4 @@
-"""Operator actions (on switches, silences, incidents and failed notices), and their audit log."""
+"""Routes for operators' actions (on switches, silences, incidents and failed notices) and the audit log."""
 
 from collections.abc import Callable
 from operator import methodcaller
@@ -9,13 +9,12 @@ from fastapi import APIRouter, Query, Request, Response
 from starlette.datastructures import QueryParams
 
 from monitor.api.dependencies import TheDaemon, as_json, needs
-from monitor.api.query_parameters import slice_in_query
+from monitor.api.query_parameters import incident_with_key, slice_in_query
 from monitor.daemon.daemon import Daemon
 from monitor.daemon.operations.operator import Operator, preview
 from monitor.daemon.operations.plan import Plan
 from monitor.daemon.operations.planner import OperationPlanner
 from monitor.daemon.operations.preconditions import Precondition, SwitchState
-from monitor.model.errors import NO_INCIDENT, NotFound
 from rules.core.quantities import Duration
 from rules.spec.settings import Name
 
@@ -24,8 +23,6 @@ _READ, _ADMIN = [needs("read")], [needs("admin")]
 
 # A limit on length also makes pydantic refuse text that is not valid Unicode.
 ShortText = Annotated[str, pydantic.StringConstraints(max_length=2000)]
-
-
 RecordId = Annotated[str, pydantic.StringConstraints(pattern="^[0-9a-z]{1,64}$")]
 
 
@@ -58,8 +55,10 @@ class Act(pydantic.BaseModel, extra="forbid"):
         plan: Callable[[OperationPlanner], Plan],
         do: Callable[[Operator], dict[str, Any]],
     ) -> Response:
-        operator = Operator(daemon, self.name, self.reason, self.expect.seen())
-        return as_json(preview(daemon, plan, self.expect.seen()).as_json() if self.dry_run else do(operator))
+        """Carry the action out with `do`, or in a dry run reply with its `plan`."""
+        seen = self.expect.seen()
+        operator = Operator(daemon, self.name, self.reason, seen)  # A dry run checks the name and reason too.
+        return as_json(preview(daemon, plan, seen).as_json() if self.dry_run else do(operator))
 
 
 class SliceAct(Act):
@@ -76,21 +75,17 @@ class Resend(Act):
 
 
 def _switch_route(act: Literal["engage", "approve", "decline", "release"], description: str) -> None:
+    @router.post(f"/v1/switches/{{name}}/{act}", name=act, description=description, dependencies=_ADMIN)
     def endpoint(daemon: TheDaemon, request: Request, name: str, body: SliceAct) -> Response:
-        slice = slice_in_query(
-            QueryParams([*dict.fromkeys([*request.query_params.multi_items(), *body.slice.items()])])
-        )
-        call = methodcaller(act, name, slice)
+        # The slice may be in the query, in the body, or in both if they agree.
+        distinct_pairs = dict.fromkeys([*request.query_params.multi_items(), *body.slice.items()])
+        call = methodcaller(act, name, slice_in_query(QueryParams(list(distinct_pairs))))
 
         def do(operator: Operator) -> dict[str, Any]:
             done: dict[str, Any] = call(operator)
             return done | daemon.acting.enforcement(done["id"]) if done["state"] == "engaged" else done
 
         return body.run(daemon, call, do)
-
-    router.post(f"/v1/switches/{{name}}/{act}", name=act, description=description, dependencies=_ADMIN)(
-        endpoint
-    )
 
 
 _switch_route("engage", "Stop a slice, whatever the switch's mode.")
@@ -119,9 +114,8 @@ def resolve(daemon: TheDaemon, key: str, body: Act) -> Response:
 @router.get("/v1/incidents/{key}/timeline", dependencies=_READ)
 def timeline(daemon: TheDaemon, key: str) -> Response:
     """What was sent and done about an incident, the oldest first."""
-    if daemon.incident(key) is None:
-        raise NotFound(NO_INCIDENT)
-    return as_json({"timeline": daemon.acting.timeline(key)})
+    incident = incident_with_key(daemon, key)
+    return as_json({"timeline": daemon.acting.timeline(incident.key)})
 
 
 @router.get("/v1/silences", dependencies=_READ)

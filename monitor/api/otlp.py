@@ -1,4 +1,4 @@
-"""OTLP/HTTP: each request is offered to every `otlp` source and label feed."""
+"""Routes that receive OTLP/HTTP traces and logs, and offer them to every `otlp` source and label feed."""
 
 import time
 
@@ -37,16 +37,6 @@ async def post_logs(request: Request) -> Response:
 
 
 async def _take(request: Request, signal: Signal) -> Response:
-    try:
-        return await _store(request, signal)
-    except HTTPException as error:
-        if error.status_code == 408:
-            # Of our statuses, an exporter retries only 429 and 503. On any other it drops its data.
-            raise HTTPException(503, error.detail, RETRY) from None
-        raise
-
-
-async def _store(request: Request, signal: Signal) -> Response:
     authorize(request, "ingest")
     daemon: Daemon = request.app.state.daemon
     if not (feeds := _otlp_feeds(daemon)):
@@ -61,7 +51,8 @@ async def _store(request: Request, signal: Signal) -> Response:
     responses = {source: _response_ids(daemon, source) for source, _, _ in feeds}
 
     def parse(body: bytes) -> list[Batch]:
-        records, batches = wire.decode(body, signal, json, encoding), []
+        records = wire.decode(body, signal, json, encoding)
+        batches = []
         for source, feed, settings in feeds:
             revise = _short_lived_marks(daemon, f"trace {source} {feed}", settings).revise
             parents = _short_lived_marks(daemon, f"parent {source} {feed}", settings)
@@ -69,7 +60,8 @@ async def _store(request: Request, signal: Signal) -> Response:
             batches.append(events(records, settings, time.time(), revise, responses[source], labels, parents))
         return batches
 
-    batches, reasons = await read_batches(request, parse), list[str]()
+    batches = await read_batches(request, parse)
+    reasons = []
     # If a later source cannot take them, the exporter resends everything. The join drops the repeats.
     for (source, feed, settings), batch in zip(feeds, batches, strict=True):
         if len(batch.frame) or batch.rejected or batch.ignored.count:

@@ -1,4 +1,4 @@
-"""Reads the constraint, slice and period that a request names. The API and the pages share these."""
+"""Reads the constraint, incident, slice and period that a request to the API or for a page names."""
 
 from datetime import UTC, datetime
 from typing import Annotated
@@ -8,15 +8,19 @@ from starlette.datastructures import QueryParams
 
 from monitor.config import Config
 from monitor.config.slice_spelling import rule_spellings
-from monitor.model.errors import NotFound
+from monitor.daemon.daemon import Daemon
+from monitor.model.errors import NO_INCIDENT, NotFound
 from monitor.model.slices import split_pair
 from rules.core.errors import InputError
 from rules.core.quantities import LONGEST
 from rules.model.constraint import Constraint
+from rules.model.verdicts import Incident
 from rules.spec.canonical_values import spell_slice
 from rules.spec.settings import unknown
 
 Pairs = Annotated[list[str], Query(default_factory=list, description="FIELD=VALUE, once for each field.")]
+From = Annotated[datetime | None, Query(alias="from")]
+To = Annotated[datetime | None, Query(alias="to")]
 
 
 def rule_named(config: Config, name: str) -> Constraint:
@@ -25,12 +29,19 @@ def rule_named(config: Config, name: str) -> Constraint:
     raise NotFound(unknown("constraint", name[:100], [rule.name for rule in config.constraints]))
 
 
+def incident_with_key(daemon: Daemon, key: str) -> Incident:
+    if incident := daemon.incident(key):
+        return incident
+    raise NotFound(NO_INCIDENT)
+
+
 def series_from(config: Config, rule: Constraint, pairs: list[str]) -> dict[str, str]:
     """Parse a slice of this constraint, with its values normalised as its series' are."""
     return spell_slice(slice_from(pairs), rule_spellings(config, [rule]))
 
 
 def slice_from(pairs: list[str]) -> dict[str, str]:
+    """Parse a slice that is written as `?slice=model=v2&slice=region=eu`."""
     values = {field: value for field, equals, value in map(split_pair, pairs) if equals}
     if len(values) != len(pairs):
         raise InputError("write each field of a slice once, as in slice=model=v2")
@@ -38,6 +49,7 @@ def slice_from(pairs: list[str]) -> dict[str, str]:
 
 
 def slice_in_query(query: QueryParams) -> dict[str, str]:
+    """Parse a slice that is the whole query, as in `?model=v2&region=eu`."""
     if len(query.multi_items()) != len(query):
         raise InputError("a slice has one value for each field, and this repeats one")
     return dict(query)

@@ -1,4 +1,4 @@
-"""The figures of each series, in Prometheus's text format.
+"""Writes the figures of each series in Prometheus's text format.
 
 prometheus-client would check and escape a series' labels again for each of its eight samples, which takes
 most of a large scrape. So these lines are joined here, and the library writes all others.

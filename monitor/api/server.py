@@ -1,4 +1,4 @@
-"""A daemon with its HTTP server, on threads of their own.
+"""Runs a daemon and its HTTP server, on threads of their own.
 
 with Server(config) as server:
     httpx.get(f"{server.url}/v1/status")
@@ -111,6 +111,7 @@ class Server:
         return listener
 
     def _tls(self) -> dict[str, Any]:
+        """uvicorn's options for the file's `tls`."""
         if not (tls := self._config.tls):
             return {}
         folder = self._config.folder

@@ -5,10 +5,9 @@ from typing import Annotated, Literal
 from fastapi import APIRouter, Query, Response
 
 from monitor.api.dependencies import TheDaemon, as_json, needs
-from monitor.api.query_parameters import Pairs, rule_named, series_from
+from monitor.api.query_parameters import Pairs, incident_with_key, rule_named, series_from
 from monitor.config.reload_settings import ReloadSettings
 from monitor.daemon.kept_events import completeness
-from monitor.model.errors import NO_INCIDENT, NotFound
 from monitor.model.slices import within
 from rules.core.errors import InputError
 from rules.spec.settings import Name, unknown
@@ -48,9 +47,7 @@ def incidents(
 @router.get("/v1/incidents/{key}")
 def incident(daemon: TheDaemon, key: str) -> Response:
     """One incident."""
-    if found := daemon.incident(key):
-        return as_json(found.as_json())
-    raise NotFound(NO_INCIDENT)
+    return as_json(incident_with_key(daemon, key).as_json())
 
 
 @router.get("/v1/multipliers")

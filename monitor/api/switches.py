@@ -1,4 +1,4 @@
-"""Whether a slice may serve: for gateways, and as OpenFeature flags. Answered from memory."""
+"""Routes that say, from memory, whether a slice may serve: for gateways, and as OpenFeature flags."""
 
 from typing import Any
 
@@ -16,6 +16,7 @@ from rules.core.errors import InputError
 router = APIRouter(dependencies=[needs("read")], tags=["switches"])
 
 _OTHER_METHODS = ["HEAD", "POST", "PUT", "PATCH", "DELETE", "OPTIONS", "TRACE", "CONNECT"]
+_UNREADABLE = {"errorCode": "PARSE_ERROR", "errorDetails": 'the body must be JSON, as in {"context": {...}}'}
 
 
 async def allow(request: Request) -> Response:
@@ -58,15 +59,16 @@ router.add_api_route(
 @router.get("/v1/switches")
 async def switches(request: Request) -> Response:
     """Every switch, with its slices that are engaged or wait for approval, and how far each is enforced."""
-    switch_cache_of(request)
+    switch_cache_of(request)  # This refuses the request until the switches have been read.
     return as_json({"switches": request.app.state.daemon.acting.switches()})
 
 
 @router.post("/ofrep/v1/evaluate/flags/{key}")
 async def evaluate_flag(request: Request, key: str) -> Response:
     """A switch as a boolean flag: true while the slice in the context may serve."""
-    slice = await _context(request)
-    flag = _flag(switch_cache_of(request), key, slice) if slice is not None else {"key": key} | _UNREADABLE
+    if (slice := await _context(request)) is None:
+        return as_json({"key": key} | _UNREADABLE, 400)
+    flag = _flag(switch_cache_of(request), key, slice)
     return as_json(flag, {None: 200, "FLAG_NOT_FOUND": 404}.get(flag.get("errorCode"), 400))
 
 
@@ -88,9 +90,6 @@ def switch_cache_of(request: Request) -> SwitchCache:
     if switch_cache is None:
         raise HTTPException(503, "the switches have not been read from the store yet", RETRY)
     return switch_cache
-
-
-_UNREADABLE = {"errorCode": "PARSE_ERROR", "errorDetails": 'the body must be JSON, as in {"context": {...}}'}
 
 
 async def _context(request: Request) -> dict[str, object] | None:

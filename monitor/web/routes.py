@@ -6,11 +6,11 @@ from typing import Annotated, Any
 from fastapi import APIRouter, HTTPException, Query, Request, Response
 
 from monitor.api.dependencies import TheDaemon, as_json, needs
-from monitor.api.query_parameters import Pairs, rule_named, series_from
+from monitor.api.query_parameters import Pairs, incident_with_key, rule_named, series_from
 from monitor.config import Config
 from monitor.config.action_settings import stopped_by
 from monitor.daemon.daemon import Daemon
-from monitor.model.errors import NO_INCIDENT, NotFound
+from monitor.model.errors import NotFound
 from monitor.model.slices import within
 from monitor.web.charts.plots import plots
 from monitor.web.charts.tooltips_and_csv import as_csv
@@ -137,8 +137,7 @@ def incidents(
 
 @router.get("/incidents/{key}")
 def incident(request: Request, daemon: TheDaemon, key: str, stretch: AskedTimeRange) -> Response:
-    if not (one := daemon.incident(key)):
-        raise NotFound(NO_INCIDENT)
+    one = incident_with_key(daemon, key)
     view = view_of(daemon)
     rule = view.config.constraint(one.name)
     asked = set(one.targets(Verb.KILL))

@@ -2,12 +2,11 @@
 
 import time
 from dataclasses import dataclass, field
-from datetime import datetime
 from typing import Annotated
 
-from fastapi import Depends, Query
+from fastapi import Depends
 
-from monitor.api.query_parameters import period
+from monitor.api.query_parameters import From, To, period
 from rules.core.errors import InputError
 from rules.core.quantities import LONGEST, parse_duration, show_time
 
@@ -25,11 +24,7 @@ class TimeRange:
         return "from" in self.asked
 
 
-def _asked_range(
-    last: str = "",
-    start: Annotated[datetime | None, Query(alias="from")] = None,
-    end: Annotated[datetime | None, Query(alias="to")] = None,
-) -> TimeRange | None:
+def _asked_range(last: str = "", start: From = None, end: To = None) -> TimeRange | None:
     """None if the address leaves it to the page."""
     if not (last or start or end):
         return None
