@@ -1,4 +1,4 @@
-"""A draft from a sample of events. Each guess is tried with the readers that will later read the data."""
+"""Drafts a file from a sample of events. Each guess is tried with the readers that later read the data."""
 
 import re
 import shlex
@@ -12,7 +12,7 @@ from connectors.decode import cell_conversion, ids
 from connectors.decode.column_lookup import folded
 from connectors.decode.times import day_month_formats, like_serials, times
 from monitor.scaffolding.from_prediction_log import ModelLog
-from monitor.scaffolding.type_inference import Column, FileSample, source_with
+from monitor.scaffolding.type_inference import Column, FileSample, as_numbers, source_with
 from monitor.scaffolding.yaml_writer import document, field, identifier, quoted, rounded_up
 from rules.core.errors import InputError
 from rules.core.quantities import DAY
@@ -41,7 +41,7 @@ def _reads_as_time(column: Column, pattern: str | None = None) -> bool:
         seconds = read.values.to_numpy(zero_copy_only=False)
         good = seconds > 0
         if not pattern:  # a number is an epoch only between 2001 and now: others are durations or codes
-            numeric = ~np.isnan(cell_conversion.numbers(some, ".").values.to_numpy(zero_copy_only=False))
+            numeric = ~np.isnan(as_numbers(some, "."))
             good &= ~numeric | ((seconds > 1e9) & (seconds < datetime.now(UTC).timestamp() + DAY))
         if (good if read.bad is None else good & ~read.bad).mean() < (1 if pattern else 0.9):
             return False
@@ -61,6 +61,7 @@ def _all_digits(column: Column) -> bool:
 
 
 def _time(columns: list[Column]) -> tuple[Column | None, list[str]]:
+    """The column that holds the events' times, if any does, and the lines that declare it."""
     named = [column for column in columns if _TIME.fullmatch(column.name)]
     # Digits alone may be a postcode or a phone number, so they count only under a name that suggests a time.
     dated = [column for column in columns if column.kind == "text" and not _all_digits(column)]
@@ -98,9 +99,8 @@ def draft(events: FileSample, labels: FileSample | None, reference: FileSample |
 
     event_id = next(filter(_is_id, columns), None)
     lines += [f"id: {quoted(event_id.name)}  # a repeated id counts once"] if event_id else []
-    step = next(
-        (c for n in _STEPS for c in columns if c.name.lower() == n and len(c.values) == len(c.cells)), None
-    )
+    numeric = [column for column in columns if len(column.values) == len(column.cells)]
+    step = next((column for name in _STEPS for column in numeric if column.name.lower() == name), None)
     time, time_lines = _time([c for c in columns if c is not event_id])
     if step and not time:
         time, time_lines = step, [f"step: {quoted(step.name)}  # orders a trainer's readings"]
@@ -113,12 +113,12 @@ def draft(events: FileSample, labels: FileSample | None, reference: FileSample |
 
     fields: dict[str, Column] = {}
     for column in [c for c in columns if c is not event_id and c is not time] or columns[:1]:
-        label = (
+        is_label = (
             _ID.fullmatch(column.name.lower())
             or _VERSION_LIKE.fullmatch(column.name)
             or folded(column.name) in _VERSIONS
         )
-        fields[identifier(column.name, fields)] = column._replace(kind="text") if label else column
+        fields[identifier(column.name, fields)] = column._replace(kind="text") if is_label else column
     version = next((key for known in _VERSIONS for key in fields if folded(key) == known), None)
     if version and fields[version].kind == "text":
         lines.append(f"version: {version}  # each version has its own evidence and incidents")
@@ -133,7 +133,8 @@ def draft(events: FileSample, labels: FileSample | None, reference: FileSample |
     files = {"--input": events, "--labels": labels}
     options = " ".join(f"{option} {_argument(name, file.place)}" for option, file in files.items() if file)
     advice = f"\n# To judge the sample: guardband replay {options}"
-    constraints = log.constraints() or _constraints(truth | fields, version, stepped=time is step is not None)
+    stepped = step is not None and time is step
+    constraints = log.constraints() or _constraints(truth | fields, version, stepped)
     return document(name, lines, constraints, advice)
 
 
@@ -175,6 +176,7 @@ def _truth(
 
 
 def _constraints(fields: dict[str, Column], version: str | None, stepped: bool) -> list[list[str]]:
+    """Examples for any events: a rate and a cap on a number, or failing both a `never`."""
     bools = [key for key, column in fields.items() if column.kind == "bool"]
     numbers = [key for key, column in fields.items() if column.kind == "number"]
     slices = [

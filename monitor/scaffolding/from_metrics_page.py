@@ -1,4 +1,4 @@
-"""A draft from a `/metrics` page."""
+"""Drafts a file from a `/metrics` page: a failure rate and a latency, or else a cap on any metric."""
 
 import math
 import re
@@ -23,7 +23,11 @@ _FAILURE = re.compile(r"error|fail|timeout|^5(\d\d|xx)$", re.IGNORECASE)
 """A label's value that marks failures. Aborts and cancellations come from the client, and do not count."""
 _STATUS = re.compile(r"[1-5](\d\d|xx)")
 _STATUS_LABELS = ("status", "code", "status_code")
+_BUCKET_EDGE = re.compile(r"[-+]?([0-9]+\.?[0-9]*(e[-+]?[0-9]+)?|Inf)")
 _LATENCY = re.compile(r"e2e|latency|duration")
+
+UsedMetrics = dict[str, tuple[str, Selector]]
+"""Each field that a drafted constraint reads, with its section of the source and its selector."""
 
 
 def from_url(url: str) -> str:
@@ -54,7 +58,7 @@ def from_page(
     for family in families:
         fields[identifier(family.name.rpartition(":")[2], fields)] = family
 
-    used: dict[str, tuple[str, Selector]] = {}
+    used: UsedMetrics = {}
     constraints = _failure_rate(fields, used) + _latency(fields, used) or _any(fields, used)
     lines = ["type: scrape", f"url: {url}"]
     for key in ("counters", "histograms", "gauges"):
@@ -76,7 +80,7 @@ def _selector(family: Metric, *matchers: Matcher) -> Selector:
     return Selector(family.samples[0].name if family.type == "counter" else family.name, matchers)
 
 
-def _failure_rate(fields: dict[str, Metric], used: dict[str, tuple[str, Selector]]) -> list[list[str]]:
+def _failure_rate(fields: dict[str, Metric], used: UsedMetrics) -> list[list[str]]:
     """From the first counter of HTTP statuses, or else the first with a label that marks failures.
 
     A status covers every request, whereas vLLM's `finished_reason` misses those that never finish.
@@ -112,15 +116,13 @@ def _failures(label: str, value: str) -> Matcher | None:
     return Matcher(label, "=", value) if marks_failure else None
 
 
-def _latency(fields: dict[str, Metric], used: dict[str, tuple[str, Selector]]) -> list[list[str]]:
+def _latency(fields: dict[str, Metric], used: UsedMetrics) -> list[list[str]]:
     """The limit is a bucket's edge, since nothing between two edges can be proved."""
     histograms = [name for name, family in fields.items() if family.type == "histogram"]
     for name in sorted(histograms, key=lambda name: not _LATENCY.search(name)):
         below: Counter[float] = Counter()
         for sample in fields[name].samples:
-            if re.fullmatch(
-                r"[-+]?([0-9]+\.?[0-9]*(e[-+]?[0-9]+)?|Inf)", edge := sample.labels.get("le", "")
-            ):
+            if _BUCKET_EDGE.fullmatch(edge := sample.labels.get("le", "")):
                 below.update({float(edge): sample.value})
         if edges := sorted(filter(math.isfinite, below)):
             enough = [edge for edge in edges if below[edge] >= 0.99 * below[math.inf] > 0] or edges[-1:]
@@ -130,7 +132,7 @@ def _latency(fields: dict[str, Metric], used: dict[str, tuple[str, Selector]]) -
     return []
 
 
-def _any(fields: dict[str, Metric], used: dict[str, tuple[str, Selector]]) -> list[list[str]]:
+def _any(fields: dict[str, Metric], used: UsedMetrics) -> list[list[str]]:
     for name, family in fields.items():
         if family.type != "histogram":
             used[name] = _KEYS[family.type], _selector(family)

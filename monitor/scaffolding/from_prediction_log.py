@@ -6,9 +6,9 @@ import textwrap
 import numpy as np
 import pyarrow.compute as pc
 
-from connectors.decode import cell_conversion, ids
+from connectors.decode import ids
 from connectors.decode.column_lookup import folded
-from monitor.scaffolding.type_inference import Column, FileSample
+from monitor.scaffolding.type_inference import Column, FileSample, as_numbers
 from monitor.scaffolding.yaml_writer import quoted, rounded_up
 from rules.core.errors import InputError
 from rules.core.frame import Floats
@@ -25,7 +25,10 @@ _COMPARED = "compared_with: reference"
 
 
 class ModelLog:
-    """`fields` and `truth` are those of the draft. Without a reference, the sample itself serves as one."""
+    """Finds the prediction, scores and target among a draft's `fields` and `truth`, by their names.
+
+    Without a reference, the sample itself serves as one. A constraint is a list of its name and its lines.
+    """
 
     def __init__(
         self,
@@ -46,8 +49,9 @@ class ModelLog:
         targets = [key for key in truth or fields if _TARGET.fullmatch(key) and key != self._prediction]
         self._target = next(iter(targets or self._named_after_prediction(truth or fields) or truth), None)
         self.recognised = bool(reference or (self._target and (self._prediction or self._scores)))
-        if self._prediction and self._target and "text" in map(self._kind, (self._prediction, self._target)):
-            for key in (self._prediction, self._target):  # classes can be compared only if both are text
+        pair = (self._prediction, self._target) if self._prediction and self._target else ()
+        if any(self._column(key).kind == "text" for key in pair):
+            for key in pair:  # classes can be compared only if both are text
                 own = self.truth if key in truth else self.fields
                 own[key] = own[key]._replace(kind="text")
 
@@ -74,22 +78,22 @@ class ModelLog:
             raise InputError(f"{self._reference.place} has none of the events' columns to compare")
         return found
 
-    def _kind(self, key: str) -> str:
-        return (self.fields | self.truth)[key].kind
+    def _column(self, key: str) -> Column:
+        return (self.fields | self.truth)[key]
 
     def _in_reference(self, *keys: str) -> bool:
-        found = (
-            self._reference.column((self.fields | self.truth)[key].name) for key in keys if self._reference
-        )
+        """Whether the reference has values for these fields. The sample, as its own reference, always has."""
+        found = (self._reference.column(self._column(key).name) for key in keys if self._reference)
         return all(column and column.distinct for column in found)
 
     def _performance(self) -> list[list[str]]:
         prediction, target = self._prediction, self._target
         if not target:
             return []
-        score = self._scores[0] if len(self._scores) == 1 and self._kind(target) == "bool" else None
-        if prediction and self._kind(target) == "bool" and self.fields[prediction].is_fraction:
-            prediction, score = None, score or prediction
+        is_binary = self._column(target).kind == "bool"
+        score = self._scores[0] if len(self._scores) == 1 and is_binary else None
+        if prediction and is_binary and self.fields[prediction].is_fraction:
+            prediction, score = None, score or prediction  # The so-called prediction is a probability.
         found = []
         if prediction and not self._has_classes(prediction, target):
             found += self._regression(prediction, target)
@@ -106,12 +110,13 @@ class ModelLog:
         return found
 
     def _has_classes(self, prediction: str, target: str) -> bool:
-        columns = [(self.fields | self.truth)[key] for key in (prediction, target)]
+        columns = map(self._column, (prediction, target))
         return all(
             c.kind != "number" or (c.distinct <= _MOST_CLASSES and not (c.values % 1).any()) for c in columns
         )
 
     def _no_lower(self, drop: str, lowest: str, *keys: str) -> list[str]:
+        """The lines of a lower limit: `drop` below the reference if that has these keys, or else `lowest`."""
         if self._in_reference(*keys):
             return [_COMPARED, f"at_least: -{drop}  # the most that it may fall below the reference's"]
         return [f"at_least: {lowest}  # give the reference {' and '.join(keys)}, to compare with it instead"]
@@ -146,21 +151,15 @@ class ModelLog:
 
     def _errors(self, prediction: str, target: str) -> Floats:
         """In the reference if it has both columns, and else in the sample."""
-        predicted, actual = self.fields[prediction], (self.fields | self.truth)[target]
+        predicted, actual = self.fields[prediction], self._column(target)
         answers = actual.cells
         if self._reference and self._in_reference(prediction, target):
             found = [self._reference.column(column.name) or column for column in (predicted, actual)]
             predicted, answers = found[0], found[1].cells
         elif self._labels and self._id and (label_id := self._labels.column(self._id.name)):
-            answers = answers.take(
-                pc.index_in(*(ids.part(column.cells).values for column in (self._id, label_id)))
-            )
-        first, second = (
-            cell_conversion.numbers(one).values.to_numpy(zero_copy_only=False)
-            for one in (predicted.cells, answers)
-        )
-        errors: Floats = first - second
-        return errors
+            event_ids, label_ids = ids.part(self._id.cells).values, ids.part(label_id.cells).values
+            answers = answers.take(pc.index_in(event_ids, label_ids))
+        return as_numbers(predicted.cells) - as_numbers(answers)
 
     def _drift(self) -> list[list[str]]:
         outputs = [key for key in (self._prediction, *self._scores) if key]
@@ -168,14 +167,15 @@ class ModelLog:
         found = []
         for name, keys in (("inputs", inputs), ("outputs", outputs)):
             watched = [key for key in keys if self._can_drift(self.fields[key]) and self._in_reference(key)]
-            others = ", ".join(key for key in keys if key not in watched)
-            note = [
-                f"# Left out, as they are names, dates or counters, or not in the reference: {others}"
-            ] * bool(others)
-            if watched:
-                listed = f"drift: [{', '.join(watched)}]"
-                lines = textwrap.wrap(listed, 100, subsequent_indent="  ", break_long_words=False)
-                found.append([name, *lines, *note, _DRIFT_LIMIT])
+            if not watched:
+                continue
+            listed = f"drift: [{', '.join(watched)}]"
+            lines = textwrap.wrap(listed, 100, subsequent_indent="  ", break_long_words=False)
+            if others := ", ".join(key for key in keys if key not in watched):
+                lines.append(
+                    f"# Left out, as they are names, dates or counters, or not in the reference: {others}"
+                )
+            found.append([name, *lines, _DRIFT_LIMIT])
         return found
 
     @staticmethod

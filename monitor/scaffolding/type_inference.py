@@ -1,4 +1,4 @@
-"""The first rows of a file, as columns whose types are inferred."""
+"""Reads the first rows of a file, and infers the type of each column."""
 
 from collections.abc import Iterator
 from itertools import islice
@@ -34,6 +34,7 @@ class Column(NamedTuple):
     """The finite values of a number or a bool."""
     distinct: int
     unclear: bool
+    """Whether it has numbers such as 1,234, whose decimal mark cannot be told."""
 
     @property
     def is_fraction(self) -> bool:
@@ -50,7 +51,14 @@ class FileSample(NamedTuple):
 
 
 def source_with(**keys: Any) -> Http:
+    """A source with these settings, for trying the readers on a sample."""
     return Http.model_validate({"type": "http", **keys})
+
+
+def as_numbers(cells: pa.Array, decimal: str | None = None) -> Floats:
+    """NaN for each cell that holds no number."""
+    values: Floats = cell_conversion.numbers(cells, decimal).values.to_numpy(zero_copy_only=False)
+    return values
 
 
 def sampled(file: InputFile) -> list[Column]:
@@ -124,8 +132,6 @@ def _typed(name: str, column: pa.Array, commas: bool | None, category: bool) -> 
             values = values[~is_written_nan(values)]
             good = values[np.isfinite(values)]
             mostly = len(good) >= 0.9 * len(values) - 1 and len(good) * 2 > len(values)
-            if mostly and not (
-                kind == "bool" and pc.any(pc.greater(cell_conversion.numbers(column).values, 1)).as_py()
-            ):
+            if mostly and not (kind == "bool" and (as_numbers(column) > 1).any()):
                 return Column(name, kind, column, good, distinct, unclear)
     return Column(name, "text", column, np.empty(0), distinct, False)
