@@ -97,7 +97,7 @@ def _generated_token(file: Path, url: str) -> str | None:
 
 def _serving(file: Path) -> "Serving":
     """Read only the settings needed to reach the daemon, so that other mistakes lock no operator out."""
-    from monitor.config.errors import validate
+    from monitor.config.errors import validate, validate_or_raise
     from monitor.config.secrets import Secrets
     from monitor.config.server_settings import Serving
     from monitor.config.yaml_document import Document
@@ -106,14 +106,8 @@ def _serving(file: Path) -> "Serving":
         return Serving()
     document = Document(file, Secrets(required=False).fill)
     data = document.data if isinstance(document.data, dict) else {}
-    serving, problems = validate(
-        Serving, {key: data[key] for key in ("listen", "tls", "tokens") if data.get(key)}
-    )
-    for problem in problems:
-        document.report(problem)
-    if problems:
-        document.raise_errors()
-    assert serving is not None
+    needed = {key: data[key] for key in ("listen", "tls", "tokens") if data.get(key)}
+    serving = validate_or_raise(Serving, needed, document)
     # The store only says where the generated token is, so a mistake in it stops no command.
     stored, _ = validate(Serving, {"store": data.get("store")})
     return serving.model_copy(update={"store": stored.store}) if stored else serving

@@ -47,9 +47,8 @@ def switch_fields(config: "Config", name: str) -> tuple[str, ...]:
     """The fields of a switch's slice."""
     if (by := config.switches[name].by) is not None:
         return by
-    sources = [
-        config.sources[rule.source] for rule in constraints_of_switch(config, name)
-    ] or config.sources.values()
+    own_sources = [config.sources[rule.source] for rule in constraints_of_switch(config, name)]
+    sources = own_sources or config.sources.values()
     return tuple(dict.fromkeys(source.version for source in sources if source.version))
 
 

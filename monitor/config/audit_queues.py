@@ -1,23 +1,20 @@
 """A file's audit queues: what a reviewer may see of their events, and by what they may be sliced."""
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
 from connectors.source import Source
+from monitor.config.model import Config
 from rules.analysis.causes.searchable_fields import measured_fields
 from rules.core.errors import InputError
 from rules.model.constraint import Constraint
 from rules.spec.schema import Truth
-
-if TYPE_CHECKING:
-    from monitor.config.model import Config
 
 
 @dataclass(frozen=True)
 class AuditQueue:
     """One feed of truth that has `sampling: audit`. `feed` is empty for a single `truth`."""
 
-    config: "Config"
+    config: Config
     source: str
     feed: str
 
@@ -61,7 +58,7 @@ class AuditQueue:
         return [rule for rule in own if self.feed in rule.feeds(self.settings)]
 
 
-def audit_queues(config: "Config", source: str | None = None, feed: str | None = None) -> list[AuditQueue]:
+def audit_queues(config: Config, source: str | None = None, feed: str | None = None) -> list[AuditQueue]:
     """All of them, or those with this source and feed."""
     queues = (AuditQueue(config, *names) for names in config.feeds_of_truth.values())
     return [

@@ -1,16 +1,13 @@
-"""Whether a constraint's incidents can have causes."""
+"""Finds the fields in which the causes of a constraint's incidents can be searched for."""
 
 from dataclasses import replace
-from typing import TYPE_CHECKING
 
+from monitor.config.model import Config
 from rules.analysis.causes.searchable_fields import Searchable
 from rules.model.constraint import Constraint
 
-if TYPE_CHECKING:
-    from monitor.config.model import Config
 
-
-def searchable(config: "Config", rule: Constraint) -> Searchable:
+def searchable(config: Config, rule: Constraint) -> Searchable:
     """The fields that its causes may name, of those that its source keeps."""
     source = config.source_of(rule)
     found = Searchable.of(rule, source, config.constraints)

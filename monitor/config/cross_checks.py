@@ -76,8 +76,7 @@ def _action_problems(config: Config) -> Iterator[Problem]:
         if rule.kill and rule.kill not in config.switches:
             yield undeclared((*path, "kill"), "switch", rule.kill, config.switches)
         elif rule.kill:
-            found = _kill_problems(config, rule, rule.kill, switch_fields(config, rule.kill))
-            yield from (Problem((*path, "kill"), text) for text in found)
+            yield from (Problem((*path, "kill"), text) for text in _kill_problems(config, rule, rule.kill))
     yield from _enforcer_problems(config, retrainers)
 
 
@@ -106,21 +105,21 @@ def _receiver_problems(
         yield Problem(path, f"{name!r} is of type {receiver.type}, which cannot {job}; use {able}")
     elif job != "retrain" and name in retrainers:
         yield Problem(
-            path,
-            f"{name!r} also retrains, and would retrain on every notice; declare two receivers",
+            path, f"{name!r} also retrains, and would retrain on every notice; declare two receivers"
         )
 
 
-def _kill_problems(config: Config, rule: Constraint, name: str, fields: tuple[str, ...]) -> Iterator[str]:
-    if config.switches[name].mode == "automatic" and (why := rule.why_no_automatic_kill()):
+def _kill_problems(config: Config, rule: Constraint, name: str) -> Iterator[str]:
+    switch, fields = config.switches[name], switch_fields(config, name)
+    if switch.mode == "automatic" and (why := rule.why_no_automatic_kill()):
         yield f"switch {name!r} may not be `automatic`: {why}"
-    if rule.source in config.sources:
-        if config.switches[name].keep_serving and config.sources[rule.source].version not in fields:
+    if source := config.sources.get(rule.source):
+        if switch.keep_serving and source.version not in fields:
             yield (
                 f"switch {name!r} has `keep_serving`, so it must stop one version at a time; "
                 f"give source {rule.source!r} a `version`, and list that in the switch's `by` if it has one"
             )
-        sliced = rule.slice_fields(config.sources[rule.source])
+        sliced = rule.slice_fields(source)
         for field in fields:
             if field not in sliced:
                 yield (

@@ -7,7 +7,7 @@ from typing import Any, TypeVar, get_args
 from pydantic import BaseModel, ValidationError
 from pydantic_core import ErrorDetails
 
-from monitor.config.yaml_document import MAX_MISTAKES
+from monitor.config.yaml_document import MAX_MISTAKES, Document
 from rules.spec.docstrings import key_descriptions
 from rules.spec.settings import KeyPath, Problem, nearest, unknown
 
@@ -56,6 +56,17 @@ def validate(model: type[M], data: Any) -> tuple[M | None, list[Problem]]:
         return model.model_validate(_without_bad_keys(data, located)), list(problems.values())
     except ValidationError:
         return None, list(problems.values())
+
+
+def validate_or_raise(model: type[M], data: Any, document: Document) -> M:
+    """The model of a document's data. If the data has a mistake, this raises all of the document's."""
+    parsed, problems = validate(model, data)
+    for problem in problems:
+        document.report(problem)
+    if problems:
+        document.raise_errors()
+    assert parsed is not None
+    return parsed
 
 
 def _without_bad_keys(data: Any, located: list[tuple[KeyPath, ErrorDetails]]) -> Any:
@@ -120,19 +131,15 @@ def _keys(data: Any, location: KeyPath) -> KeyPath:
 
 def _message(model: type[BaseModel], error: ErrorDetails) -> str:
     kind, location, given = error["type"], error["loc"], error["input"]
-    last, siblings = location[-1] if location else "", _fields(_models_at(model, location[:-1]))
+    last, parents = location[-1] if location else "", _models_at(model, location[:-1])
     if kind == "extra_forbidden":
         if len(meant := _intended_keys(model, location)) == 2:
             return f"`{last}` belongs under `{meant[0]}`; indent it there"
-        return unknown("key", str(last), siblings)
+        return unknown("key", str(last), _fields(parents))
     if kind == "missing":
         if not isinstance(last, str):
             return "the list is too short"
-        about = {
-            key: text
-            for one in _models_at(model, location[:-1])
-            for key, text in key_descriptions(one).items()
-        }
+        about = {key: text for one in parents for key, text in key_descriptions(one).items()}
         return f"`{last}` is required. {about.get(last, '')}".rstrip()
     if given is None:
         return "a value is missing"

@@ -1,4 +1,4 @@
-"""A source's `link`: the address of one event elsewhere, with placeholders for its values."""
+"""Checks and fills in a source's `link`: the address of one event elsewhere, with placeholders."""
 
 import re
 from collections.abc import Iterator, Mapping

@@ -1,4 +1,4 @@
-"""The main file and those that it includes, as one set of blocks whose mistakes are traced to their files."""
+"""Merges the main file with those that it includes, and traces each mistake back to its file."""
 
 import glob
 import re
@@ -33,10 +33,12 @@ class _ParsedFile(NamedTuple):
 class ConfigFiles:
     """Keys are those of the merged `data`, in which the main file's constraints come first."""
 
-    def __init__(self, path: Path, secrets: bool, instead: Mapping[str, FileBlocks | None] | None) -> None:
+    def __init__(
+        self, path: Path, secrets: bool, instead: Mapping[str, FileBlocks | None], without_rules: bool
+    ) -> None:
         """The files in `instead` are not read. They have the given blocks, or with None are left out.
 
-        If `instead` itself is None, no file's constraints, receivers or switches are taken.
+        With `without_rules`, no file's constraints, receivers or switches are taken.
         """
         own_secrets = Secrets(required=secrets)
         main = Document(path, own_secrets.fill)
@@ -44,10 +46,12 @@ class ConfigFiles:
             raise ConfigError(f"{path}:1: the file must have the keys `sources` and `constraints`")
         self.data = _without_anchors(main.data)
         self.written: dict[str, FileBlocks] = {}
+        """The blocks of each included file, by its name."""
         self._files = {MAIN: _ParsedFile(main, own_secrets)}
+        # For each merged block from an included file: that file's name, and the block's keys in it.
         self._origins: dict[KeyPath, tuple[str, KeyPath]] = {}
         self._unreadable: dict[str, str] = {}
-        if instead is None:
+        if without_rules:
             self.data |= {section: kind() for section, kind in _SECTIONS.items()}
             return
         if "include" in self.data:
@@ -84,7 +88,7 @@ class ConfigFiles:
             yield from ((document.place(keys), cause) for keys, cause in secrets.missing.items())
 
     def constraint_names(self) -> dict[str, tuple[str, ...]]:
-        """By file. Call it only if they have no mistakes."""
+        """The names of each file's constraints. Call it only once they have been parsed without mistakes."""
         names: dict[str, list[str]] = {name: [] for name in self._files}
         for index, rule in enumerate(self.data["constraints"]):
             names[self._origins.get(("constraints", index), (MAIN,))[0]].append(rule.name)
@@ -126,9 +130,8 @@ class ConfigFiles:
                 allowed = "an included file may have only `constraints`, `receivers` and `switches`"
                 document.report(Problem((section,), allowed))
             elif not isinstance(blocks, kind := _SECTIONS[section]):
-                document.report(
-                    Problem((section,), f"expected {'a list' if kind is list else 'keys with values'}")
-                )
+                expected = "a list" if kind is list else "keys with values"
+                document.report(Problem((section,), f"expected {expected}"))
             elif isinstance(self.data.setdefault(section, kind()), kind):
                 self._merge(name, section, secrets.fill_all(document, (section,), blocks))
 

@@ -1,4 +1,4 @@
-"""The file's JSON Schema, for editors."""
+"""Builds the file's JSON Schema, for editors."""
 
 from typing import Any
 

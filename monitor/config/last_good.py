@@ -1,4 +1,4 @@
-"""Loading for the daemon: an included file with a mistake is replaced by its last good blocks."""
+"""Loads the file for the daemon, replacing an included file that has a mistake by its last good blocks."""
 
 from collections.abc import Mapping
 from contextlib import suppress
@@ -23,6 +23,7 @@ def load_with_last_good(path: Path, good: Mapping[str, FileBlocks], secrets: boo
     """Raises `ConfigError` if the main file is valid with neither the new nor the `good` included ones."""
     loader, instead = _revert_until_valid(path, good, secrets)
     # A file may have failed only because of another, so each is tried again beside those that now run.
+    # Whenever one is taken, those that failed get another try.
     errors: dict[str, str] = {}
     while waiting := [name for name in instead if name not in errors]:
         fewer = {name: blocks for name, blocks in instead.items() if name != waiting[0]}
@@ -47,6 +48,7 @@ def load_before_store(path: Path, secrets: bool = True) -> Config:
 def _revert_until_valid(
     path: Path, good: Mapping[str, FileBlocks], secrets: bool
 ) -> tuple[Loader, dict[str, FileBlocks | None]]:
+    """Replace included files by their good blocks until the whole loads. Also returns those replacements."""
     instead: dict[str, FileBlocks | None] = {}
     first: ConfigError | None = None
     while True:

@@ -43,8 +43,8 @@ class Loader:
         instead: Mapping[str, FileBlocks | None] | None = None,
         without_rules: bool = False,
     ) -> None:
-        """See `ConfigFiles` for `instead`. `without_rules` omits all constraints, receivers and switches."""
-        self.files = ConfigFiles(path, secrets, None if without_rules else instead or {})
+        """See `ConfigFiles` for `instead` and `without_rules`."""
+        self.files = ConfigFiles(path, secrets, instead or {}, without_rules)
         blocks = self.files.data
         # Names whose own block is too broken to use. References to them are not reported as unknown.
         self._broken_names: set[str] = set()
@@ -61,13 +61,13 @@ class Loader:
         if no_sources:
             self._report([Problem(("sources",), "declare at least one")])
         config = self._validated(Config, blocks, ())
-        if config is None:
+        if config is None:  # Go on without the invalid keys, so that the cross checks still run.
             config, _ = validate(Config, {key: blocks[key] for key in blocks.keys() - self._invalid_keys[()]})
         if config is not None:
             config._path = path
-            found = tuple(cross_check(config))
+            found = list(cross_check(config))
             if secrets:  # The commands that do without secrets take `--reference`.
-                found += (*missing_references(config),)
+                found += missing_references(config)
             self._report_cross_checks((_renumbered(problem, list(constraints)) for problem in found), ())
         self.files.raise_errors()
         assert config is not None
@@ -182,11 +182,8 @@ def _kind_problems(block: Any, kinds: list[str]) -> Iterator[Problem]:
 
 def missing_references(config: Config) -> Iterator[Problem]:
     for index, rule in enumerate(config.constraints):
-        if (
-            rule.uses_reference
-            and rule.source in config.sources
-            and not config.sources[rule.source].reference
-        ):
+        source = config.sources.get(rule.source)
+        if rule.uses_reference and source and not source.reference:
             yield Problem(("constraints", index), no_reference(rule))
 
 

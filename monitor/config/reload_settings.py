@@ -1,15 +1,13 @@
-"""The parts of a configuration that decide what a reload does. They hold no secrets."""
+"""Extracts the settings that two configurations are compared by at a reload. They hold no secrets."""
 
-from typing import TYPE_CHECKING, Self
+from typing import Self
 
 import pydantic
 
 from monitor.config.action_settings import constraints_of_switch, switch_fields
+from monitor.config.model import Config
 from rules.evaluation.edits.editable_settings import Arming, EditableSettings, Mode
 from rules.model.constraint import Constraint
-
-if TYPE_CHECKING:
-    from monitor.config.model import Config
 
 
 class ConstraintSettings(pydantic.BaseModel):
@@ -33,7 +31,7 @@ class ReloadSettings(pydantic.BaseModel):
     switches: dict[str, SwitchSettings]
 
     @classmethod
-    def of(cls, config: "Config") -> Self:
+    def of(cls, config: Config) -> Self:
         constraints = {
             rule.name: ConstraintSettings(
                 source=rule.source,
@@ -46,7 +44,7 @@ class ReloadSettings(pydantic.BaseModel):
         return cls(constraints=constraints, switches=switch_settings(config))
 
 
-def switch_settings(config: "Config") -> dict[str, SwitchSettings]:
+def switch_settings(config: Config) -> dict[str, SwitchSettings]:
     return {
         name: SwitchSettings(
             mode=switch.mode,
@@ -58,12 +56,12 @@ def switch_settings(config: "Config") -> dict[str, SwitchSettings]:
     }
 
 
-def arming(config: "Config", rule: Constraint) -> Arming | None:
+def arming(config: Config, rule: Constraint) -> Arming | None:
     if not rule.kill:
         return None
     return Arming(rule.kill, config.switches[rule.kill].mode, switch_fields(config, rule.kill))
 
 
-def armings(config: "Config") -> dict[str, Arming | None]:
+def armings(config: Config) -> dict[str, Arming | None]:
     """The switch settings of each constraint, by its name. None for one without `kill`."""
     return {rule.name: arming(config, rule) for rule in config.constraints}

@@ -1,4 +1,4 @@
-"""A constraint's `runbook`, with its placeholders filled in."""
+"""Checks a constraint's `runbook`, and fills in its placeholders."""
 
 import re
 from collections.abc import Iterator

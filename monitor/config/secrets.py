@@ -1,4 +1,4 @@
-"""`${VAR}` and `${file:PATH}` in values. They are filled in after parsing, so they cannot change the YAML."""
+"""Fills in `${VAR}` and `${file:PATH}` in values. This follows parsing, so they cannot change the YAML."""
 
 import os
 import re

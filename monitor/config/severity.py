@@ -1,22 +1,19 @@
-"""How severe a notice is, and which receivers want to hear of it."""
+"""Decides how severe a notice is, and which receivers want to hear of it."""
 
 from collections.abc import Iterable
-from typing import TYPE_CHECKING
 
 from alerting.notice import Severity
 from alerting.receiver import Notifier
+from monitor.config.model import Config
 from rules.model.health_causes import HealthCause
 from rules.model.verdicts import HealthAlert
-
-if TYPE_CHECKING:
-    from monitor.config import Config
 
 
 def incident_severity(hard: bool) -> Severity:
     return "critical" if hard else "warning"
 
 
-def health_alert_severity(config: "Config", health_alert: HealthAlert) -> Severity:
+def health_alert_severity(config: Config, health_alert: HealthAlert) -> Severity:
     if health_alert.cause == HealthCause.DRIFT:
         return "info"
     hard = any(rule.hard for rule in filter(None, map(config.constraint, health_alert.constraints)))
@@ -25,7 +22,7 @@ def health_alert_severity(config: "Config", health_alert: HealthAlert) -> Severi
     return "error" if hard else "warning"
 
 
-def receivers_wanting(config: "Config", names: Iterable[str], severity: Severity) -> list[str]:
+def receivers_wanting(config: Config, names: Iterable[str], severity: Severity) -> list[str]:
     """Those of these receivers whose `min_severity` admits this, each once."""
     return [
         name
@@ -34,7 +31,7 @@ def receivers_wanting(config: "Config", names: Iterable[str], severity: Severity
     ]
 
 
-def notified(config: "Config", constraint: str) -> list[str]:
+def notified(config: Config, constraint: str) -> list[str]:
     """The receivers that hear of a constraint's incidents."""
     rule = config.constraint(constraint)
     return receivers_wanting(config, rule.notify, incident_severity(rule.hard)) if rule else []

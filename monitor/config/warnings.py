@@ -4,13 +4,13 @@ import math
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from monitor.config.id_capacity import overrun
 from monitor.config.loading import missing_references
 from monitor.config.model import Config
 from rules.analysis.planning.sample_size import Planner, stated_traffic
 from rules.core.quantities import show_duration
 from rules.model.bounded_constraint import Bounded
 from rules.model.comparison import Compared
+from rules.spec.schema import Schema
 from rules.spec.settings import KeyPath
 
 
@@ -34,19 +34,41 @@ def warnings(config: Config) -> Iterator[ConfigWarning]:
     for problem in missing_references(config):
         yield ConfigWarning(problem.path, f"{problem.message}, which `run` needs")
     for name, source in config.sources.items():
-        if (
-            source.reference
-            and source.reference.file
-            and not (config.folder / source.reference.file).exists()
-        ):
-            gone = (
-                f"there is no file {source.reference.file}; only a daemon that has stored it can do without"
-            )
+        file = source.reference.file if source.reference else None
+        if file and not (config.folder / file).exists():
+            gone = f"there is no file {file}; only a daemon that has stored it can do without"
             yield ConfigWarning(("sources", name, "reference"), gone)
-        if message := overrun(name, source):
+        if message := _too_many_ids(name, source):
             yield ConfigWarning(("sources", name), message)
     for name in sorted(config.sources.keys() - {rule.source for rule in config.constraints}):
         yield ConfigWarning(("sources", name), f"no constraint reads source {name}")
+
+
+def _too_many_ids(name: str, source: Schema) -> str | None:
+    """A warning that says what will be lost, if the stated traffic would exceed `max_ids`."""
+    truth = max(source.feeds.values(), key=lambda one: (one.sampling != "audit", one.within), default=None)
+    traffic = source.traffic or (truth.traffic if truth else None)  # every label has an event
+    if not (source.id and traffic):
+        return None
+    wait, lasts = truth.within if truth else 0.0, source.max_ids / traffic
+    if lasts >= (kept := max(source.remember_ids, source.longest_wait)):
+        return None
+    keys = " and ".join(
+        f"`{key}`"
+        for key, time in (("truth.within", source.longest_wait), ("remember_ids", source.remember_ids))
+        if time > lasts
+    )
+    if not truth or wait <= lasts:
+        loss = "A repeat that comes later will count twice"
+    elif truth.sampling == "audit":
+        loss = "Audits are not affected, but a repeat that comes later will count twice"
+    else:
+        loss = "Only a random sample of events will wait for a label"
+    return (
+        f"source {name} will not fit: at the stated traffic it must keep {math.ceil(traffic * kept):,} ids "
+        f"for {show_duration(kept)}, and its `max_ids` of {source.max_ids:,} lasts {show_duration(lasts)}. "
+        f"{loss}. Raise `max_ids`, or shorten {keys}"
+    )
 
 
 def _never_decided(config: Config, rule: Bounded) -> str | None:

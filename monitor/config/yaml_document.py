@@ -68,8 +68,8 @@ class Document:
         """The `FILE:LINE` of these keys."""
         return f"{self.path}:{self._line(keys)}"
 
-    def report(self, problem: Problem, inside: KeyPath = ()) -> None:
-        keys = (*inside, *problem.path)
+    def report(self, problem: Problem) -> None:
+        keys = problem.path
         where = "".join(f"[{key}]" if isinstance(key, int) else f".{key}" for key in keys).removeprefix(".")
         self._add(self._line(keys), f"{where}: {problem.message}" if where else problem.message)
 
@@ -100,34 +100,26 @@ class Document:
                 raw = file.read(MAX_BYTES + 1)
             if len(raw) > MAX_BYTES:
                 raise ConfigError(f"{self.path}: the file may be at most {MAX_BYTES >> 20} MiB")
-            events = yaml.parse(raw, getattr(yaml, "CBaseLoader", yaml.BaseLoader))
-            starts = (event for event in events if isinstance(event, yaml.DocumentStartEvent))
-            data = None
-            for _ in starts:
-                event = next(events)
-                value = self._build(event, events, ())
-                if data is not None and value is not None:
-                    raise self._fatal(_line_of(event), "the file holds a second YAML document")
-                data = value if data is None else data
+            return self._only_document(yaml.parse(raw, getattr(yaml, "CBaseLoader", yaml.BaseLoader)))
         except OSError as error:
             raise ConfigError(f"cannot read {self.path}: {error.strerror}") from None
         except yaml.MarkedYAMLError as error:
-            if error.context_mark and error.problem == "could not find expected ':'":
-                message = "not valid YAML: write `key: value`, with a space after the colon"
-                raise self._fatal(error.context_mark.line + 1, message) from None
-            # Avoid str(error), because it quotes the line, which may hold a secret.
-            line = error.problem_mark.line + 1 if error.problem_mark else 1
-            begun = f", {error.context} from line {error.context_mark.line + 1}" if error.context_mark else ""
-            hint = _HINT
-            if (hidden := raw.find("\N{NO-BREAK SPACE}".encode())) >= 0:
-                at = raw.count(b"\n", 0, hidden) + 1
-                hint = f"Line {at} has a no-break space, which YAML takes for a letter. {hint}"
-            raise self._fatal(line, f"not valid YAML: {error.problem}{begun}. {hint}") from None
+            raise self._fatal(*_syntax_error(error, raw)) from None
         except yaml.reader.ReaderError as error:
-            line = raw.count(b"\n", 0, error.position) + 1
-            raise self._fatal(
-                line, f"not readable as text ({error.reason}); save the file as UTF-8"
-            ) from None
+            message = f"not readable as text ({error.reason}); save the file as UTF-8"
+            raise self._fatal(_line_at(raw, error.position), message) from None
+
+    def _only_document(self, events: Iterator[Any]) -> Any:
+        """The value of the file's one YAML document. Empty ones, as after a last `---`, do not count."""
+        data = None
+        for event in events:
+            if isinstance(event, yaml.DocumentStartEvent):
+                root = next(events)
+                value = self._build(root, events, ())
+                if data is None:
+                    data = value
+                elif value is not None:
+                    raise self._fatal(_line_of(root), "the file holds a second YAML document")
         return data
 
     def _build(self, event: Any, events: Iterator[Any], keys: KeyPath) -> Any:
@@ -196,6 +188,18 @@ class Document:
         return self._fill(self, keys, text) if self._fill else text
 
 
+def _syntax_error(error: yaml.MarkedYAMLError, raw: bytes) -> tuple[int, str]:
+    """The line and the message. Avoid `str(error)`: it quotes the line, which may hold a secret."""
+    if error.context_mark and error.problem == "could not find expected ':'":
+        return error.context_mark.line + 1, "not valid YAML: write `key: value`, with a space after the colon"
+    line = error.problem_mark.line + 1 if error.problem_mark else 1
+    begun = f", {error.context} from line {error.context_mark.line + 1}" if error.context_mark else ""
+    hint = _HINT
+    if (hidden := raw.find("\N{NO-BREAK SPACE}".encode())) >= 0:
+        hint = f"Line {_line_at(raw, hidden)} has a no-break space, which YAML takes for a letter. {hint}"
+    return line, f"not valid YAML: {error.problem}{begun}. {hint}"
+
+
 def _lacks_colon(key: Any, value: Any) -> bool:
     """Whether this is an entry such as `{a:b}`, which YAML reads as the key `a:b` with no value."""
     empty = isinstance(value, yaml.ScalarEvent) and not value.value and not value.style
@@ -207,12 +211,12 @@ def _lacks_colon(key: Any, value: Any) -> bool:
 def _no_colon(key: Any) -> str:
     """The message for such an entry. It quotes only the first word, since the rest may be a secret."""
     word = _LEADING_WORD.match(key.value)
-    entry = (
-        f"the entry that starts with `{word[0]}`"
-        if word
-        else f"the entry at column {key.start_mark.column + 1}"
-    )
-    return f"{entry} has no value; write `key: value`, with a space after the colon"
+    which = f"that starts with `{word[0]}`" if word else f"at column {key.start_mark.column + 1}"
+    return f"the entry {which} has no value; write `key: value`, with a space after the colon"
+
+
+def _line_at(raw: bytes, position: int) -> int:
+    return raw.count(b"\n", 0, position) + 1
 
 
 def _line_of(event: Any) -> int:

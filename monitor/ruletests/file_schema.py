@@ -1,4 +1,4 @@
-"""The file that `guardband test` reads."""
+"""The model and the checks of the file that `guardband test` reads."""
 
 from collections.abc import Iterator
 from typing import Annotated, Any
@@ -9,7 +9,7 @@ from pydantic import BeforeValidator, Discriminator, Tag, model_validator
 from monitor.config import Config
 from rules.core.quantities import Duration, Number, parse_duration
 from rules.model.verdicts import Verdict
-from rules.spec.settings import Problem, Settings, unknown
+from rules.spec.settings import Problem, Settings, undeclared
 
 MAX_EVENTS = 10_000_000
 
@@ -115,24 +115,18 @@ class RuleTest(Settings):
             if events.source is None and len(config.sources) > 1:
                 yield Problem(("events", index), f"`source` is required: one of {', '.join(config.sources)}")
             elif (source := config.sources.get(events.source_in(config))) is None:
-                yield Problem(
-                    ("events", index, "source"), unknown("source", str(events.source), config.sources)
-                )
+                yield undeclared(("events", index, "source"), "source", str(events.source), config.sources)
             else:
                 for name in events.values.keys() - source.all_fields.keys():
-                    yield Problem(
-                        ("events", index, "values", name), unknown("field", name, source.all_fields)
-                    )
+                    yield undeclared(("events", index, "values", name), "field", name, source.all_fields)
         for index, expected in enumerate(self.expect):
             if (rule := config.constraint(expected.constraint)) is None:
                 names = (rule.name for rule in config.constraints)
-                yield Problem(
-                    ("expect", index, "constraint"), unknown("constraint", expected.constraint, names)
-                )
+                yield undeclared(("expect", index, "constraint"), "constraint", expected.constraint, names)
                 continue
             fields = rule.slice_names(config.sources[rule.source])
             for name in expected.slice.keys() - set(fields):
-                yield Problem(("expect", index, "slice", name), unknown("slice field", name, fields))
+                yield undeclared(("expect", index, "slice", name), "slice field", name, fields)
 
 
 class Suite(Settings):

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from monitor.config import Config, load
-from monitor.config.errors import validate
+from monitor.config.errors import validate_or_raise
 from monitor.config.slice_spelling import rule_spellings
 from monitor.config.yaml_document import Document
 from monitor.engine.replay_all import InputsBySource, ReplayOutcome, play
@@ -29,15 +29,12 @@ class Result:
 def run_file(path: Path, adapted: Callable[[Config], Config] = lambda config: config) -> Iterator[Result]:
     """`adapted` may change the rules once they are loaded."""
     document = Document(path)
-    suite, problems = validate(Suite, document.data)
-    for problem in problems:
-        document.report(problem)
-    document.raise_errors()
-    assert suite is not None
+    suite = validate_or_raise(Suite, document.data, document)
+    document.raise_errors()  # those found while parsing, such as a key that is given twice
     config = adapted(load(path.parent / suite.rules, secrets=False))
     for index, test in enumerate(suite.tests):
         for problem in test.problems(config):
-            document.report(problem, ("tests", index))
+            document.report(problem.under("tests", index))
     document.raise_errors()
     # Every test event has a time, as it would have under `run`.
     timed = {
@@ -70,20 +67,16 @@ def _failures(config: Config, test: RuleTest) -> Iterator[tuple[int, str]]:
 def _check(expected: Expectation, outcome: ReplayOutcome) -> Iterator[str]:
     rules = [rule for rule in outcome.config.constraints if rule.name == expected.constraint]
     wanted = spell_slice(expected.slice, rule_spellings(outcome.config, rules))
-
-    def concerns(name: str, values: dict[str, str]) -> bool:
-        return name == expected.constraint and wanted.items() <= values.items()
-
-    series = [status for status in outcome.statuses if concerns(status.name, status.slice)]
+    all_series = [status for status in outcome.statuses if status.name == expected.constraint]
+    series = [status for status in all_series if wanted.items() <= status.slice.items()]
     if not series:
-        others = [
-            show_slice(status.slice) for status in outcome.statuses if status.name == expected.constraint
-        ]
-        yield f"{expected.constraint} has no series for {show_slice(expected.slice)}; it has {others[:10]}"
+        others = [show_slice(status.slice) for status in all_series[:10]]
+        yield f"{expected.constraint} has no series for {show_slice(expected.slice)}; it has {others}"
     for status in series:
         title = series_title(status.name, status.slice)
         yield from (f"{title}: {difference}" for difference in _differences(expected, status))
-    incidents = [incident for incident in outcome.incidents if concerns(incident.name, incident.slice)]
+    all_incidents = (incident for incident in outcome.incidents if incident.name == expected.constraint)
+    incidents = [incident for incident in all_incidents if wanted.items() <= incident.slice.items()]
     if expected.incidents not in (None, len(incidents)):
         yield f"{expected.constraint}: expected {expected.incidents} incidents, got {len(incidents)}"
     actions = sorted({str(action) for incident in incidents for action in incident.actions})
