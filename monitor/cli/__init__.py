@@ -9,35 +9,36 @@ import sys
 
 import typer
 
-# Each command's module in `commands`, and its function or group of subcommands there.
+# The module in `commands` that has each command, as a function or a group of subcommands with its name.
 COMMANDS = {
-    "demo": "demo:demo",
-    "init": "init:init",
-    "check": "check:check",
-    "schema": "check:schema",
-    "replay": "replay:replay",
-    "gate": "gate:gate",
-    "advise": "advise:advise",
-    "test": "test:test",
-    "plan": "plan:plan",
-    "run": "run:run",
-    "status": "status:status",
-    "incidents": "status:incidents",
-    "explain": "explain:explain",
-    "report": "report:report",
-    "backup": "backup:backup",
-    "move": "backup:move",
-    "switch": "switch:switch",
-    "audit": "audit:audit",
-    "resolve": "operate:resolve",
-    "silence": "operate:silence",
-    "silences": "operate:silences",
-    "unsilence": "operate:unsilence",
-    "resend": "operate:resend",
+    "demo": "demo",
+    "init": "init",
+    "check": "check",
+    "schema": "check",
+    "replay": "replay",
+    "gate": "gate",
+    "advise": "advise",
+    "test": "test",
+    "plan": "plan",
+    "run": "run",
+    "status": "status",
+    "incidents": "status",
+    "explain": "explain",
+    "report": "report",
+    "backup": "backup",
+    "move": "backup",
+    "switch": "switch",
+    "audit": "audit",
+    "resolve": "operate",
+    "silence": "operate",
+    "silences": "operate",
+    "unsilence": "operate",
+    "resend": "operate",
 }
 
 
 def build(names: list[str]) -> typer.Typer:
+    """The application with only these commands, so that the modules of the others are not imported."""
     app = typer.Typer(
         help="Watch a deployed model's constraints, prove violations, and page, retrain or stop it.",
         epilog="New here? Run: guardband demo",
@@ -48,8 +49,7 @@ def build(names: list[str]) -> typer.Typer:
     )
     app.callback()(_options)
     for name in names:
-        module, _, attribute = COMMANDS[name].partition(":")
-        command = getattr(importlib.import_module(f"{__name__}.commands.{module}"), attribute)
+        command = getattr(importlib.import_module(f"{__name__}.commands.{COMMANDS[name]}"), name)
         if isinstance(command, typer.Typer):
             app.add_typer(command, name=name)
         else:

@@ -1,4 +1,4 @@
-"""How commands find a running daemon and its token, and what they advise when a request fails."""
+"""Finds a running daemon and its token, sends it requests, and advises when one fails."""
 
 import os
 from contextlib import suppress

@@ -1,4 +1,4 @@
-"""How `guardband.replay` learns which columns of its DataFrames to write, so that it copies no others."""
+"""Tells `guardband.replay` which columns of its DataFrames the rules read, so that it copies no others."""
 
 import importlib
 import json

@@ -1,4 +1,4 @@
-"""What the demo shows. Every figure and message in it is read from the running daemon or its receivers."""
+"""Runs and narrates the demo. Every figure and message is read from the real daemon or its receivers."""
 
 import socket
 import sys

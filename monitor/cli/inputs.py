@@ -1,4 +1,4 @@
-"""`--input` and `--labels`: files for the commands that work without a daemon."""
+"""Reads `--input`, `--labels` and `--reference`, and replays their files, for commands without a daemon."""
 
 import sys
 from collections.abc import Callable, Iterator
@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from monitor.config import Config
     from monitor.engine.replay import Observer
     from monitor.engine.replay_all import ReplayOutcome
+
 Inputs = Annotated[
     list[str] | None,
     typer.Option("--input", metavar="SOURCE=FILE", help="A source's events. Repeat it for more files."),

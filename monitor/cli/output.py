@@ -1,4 +1,4 @@
-"""Printing. Control characters in users' text are escaped, so that they cannot drive the terminal."""
+"""Prints lines, tables and JSON. Control characters are escaped, so that text cannot drive the terminal."""
 
 import shutil
 import sys

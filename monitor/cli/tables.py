@@ -1,11 +1,12 @@
-"""The status, in its JSON shape, printed as tables."""
+"""Prints the status as tables, from its JSON shape: series, incidents, switches, silences and sources."""
 
 import csv
 import sys
 
 from monitor.cli.output import print_table, say, say_prose
 from monitor.presentation.audit_sheet import as_cell
-from monitor.presentation.phrases import first_few, series_title, show_bounds
+from monitor.presentation.incident_notes import cautions, main_cause
+from monitor.presentation.phrases import series_title, show_bounds
 from monitor.presentation.status_notes import (
     JsonObject,
     health_alerts,
@@ -15,6 +16,7 @@ from monitor.presentation.status_notes import (
     row_outcomes,
     source_counts,
 )
+from monitor.presentation.switch_notes import RESTORING, unconfirmed
 from rules.core.quantities import show_number
 from rules.model.constraint import Limit
 from rules.model.verdicts import WORST_FIRST, show_slice
@@ -28,8 +30,9 @@ def print_summary(summary: JsonObject, everything: bool = False, period: str = "
     for about, message in health_alerts(summary):
         say_prose(f"{about}: {message}", colour="red")
     print_series(summary["constraints"], everything)
-    for line in ("", period) if period else ():
-        say_prose(line)
+    if period:
+        say()
+        say_prose(period)
     if summary["incidents"]:
         say()
         print_incidents(summary["incidents"], everything)
@@ -58,7 +61,7 @@ def print_series(series: list[JsonObject], everything: bool = False) -> None:
             one["verdict"],
             show_number(one["estimate"], one["percent"]),
             _bounds(one, one),
-            _limit(one),
+            show_limit(one) or "-",
             f"{one['n']:,}",
         )
         for one in shown
@@ -83,14 +86,11 @@ def print_incidents(incidents: list[JsonObject], everything: bool = False, keys:
     first = 0 if keys else 1
     print_table(headers[first:], (row[first:] for row in rows))
     _print_omitted(len(incidents) - len(shown), "incidents")
-    for one in [one for one in shown if one.get("causes")][: None if everything else MAX_CAUSES]:
-        say_prose(f"Cause of {_title(one)}{_since(one)}: {one['causes'][0]['summary']}.")
-    doubted: dict[str, list[str]] = {}
-    for one in shown:
-        for doubt in one.get("doubts", ()):
-            doubted.setdefault(doubt["message"], []).append(_title(one))
-    for message, titles in doubted.items():
-        say_prose(f"Caution, for {first_few(titles, 1)}: {message}.", colour="yellow")
+    explained = [one for one in shown if one.get("causes")]
+    for one in explained if everything else explained[:MAX_CAUSES]:
+        say_prose(main_cause(one))
+    for line in cautions(shown):
+        say_prose(line, colour="yellow")
 
 
 def print_incidents_csv(incidents: list[JsonObject]) -> None:
@@ -108,7 +108,7 @@ def print_switches(switches: list[JsonObject]) -> None:
     def slices(switch: JsonObject) -> list[JsonObject]:
         kills = [row | {"state": row["summary"]} if row.get("enforcers") else row for row in switch["slices"]]
         freed = {show_slice(row["slice"]): row["slice"] for row in switch.get("releasing", ())}
-        rows = kills + [{"slice": slice, "state": "released, not yet restored"} for slice in freed.values()]
+        rows = kills + [{"slice": slice, "state": RESTORING} for slice in freed.values()]
         return rows or [{"slice": {}, "state": "serving"}]
 
     rows = (
@@ -118,11 +118,8 @@ def print_switches(switches: list[JsonObject]) -> None:
     )
     print_table(("Switch", "Mode", "Slice", "State", "Kill", "Since", "Who", "Reason"), rows)
     for one in switches:
-        attempts = [row | enforcer for row in one["slices"] for enforcer in row.get("enforcers", ())]
-        for row in (*attempts, *one.get("releasing", ())):
-            if row["error"]:
-                what = f"{one['name']} {show_slice(row['slice'])}".rstrip()
-                say(f"{what}: {row['receiver']} has not confirmed: {row['error']}", colour="red")
+        for line in unconfirmed(one):
+            say(line, colour="red")
 
 
 def print_silences(silences: list[JsonObject]) -> None:
@@ -149,16 +146,12 @@ def _print_omitted(count: int, what: str) -> None:
 
 def print_sources(sources: dict[str, JsonObject]) -> None:
     for name, counts in sources.items():
-        _print_source(name, counts)
-
-
-def _print_source(name: str, counts: JsonObject) -> None:
-    say_prose(f"{name}: " + "; ".join(source_counts(counts)))
-    for constraint, periods in counts.get("accounts", {}).items():
-        if sum(periods["window"].values()) > periods["window"]["counted"]:
-            say_prose(f"{constraint}, rows in its window: {row_outcomes(periods['window'])}")
-    for cause in input_problems(counts):
-        say(f"  {cause}", colour="yellow")
+        say_prose(f"{name}: " + "; ".join(source_counts(counts)))
+        for constraint, periods in counts.get("accounts", {}).items():
+            if sum(periods["window"].values()) > periods["window"]["counted"]:
+                say_prose(f"{constraint}, rows in its window: {row_outcomes(periods['window'])}")
+        for cause in input_problems(counts):
+            say(f"  {cause}", colour="yellow")
 
 
 def _title(one: JsonObject) -> str:
@@ -169,8 +162,8 @@ def _as_limit(one: JsonObject) -> Limit:
     return Limit(one["limit"]["at_least"], one["limit"]["at_most"])
 
 
-def _limit(one: JsonObject) -> str:
-    return _as_limit(one).show(one["percent"]) or "-"
+def show_limit(one: JsonObject) -> str:
+    return _as_limit(one).show(one["percent"])
 
 
 def _excess(one: JsonObject) -> float:
@@ -183,10 +176,6 @@ def _bounds(figures: JsonObject, one: JsonObject) -> str:
 
 def _opened(one: JsonObject) -> str:
     return f"step {one['opened_step']:g}" if one["opened_step"] is not None else one["opened_at"] or "-"
-
-
-def _since(one: JsonObject) -> str:
-    return f", opened {one['opened_at']}" if one["opened_at"] else ""
 
 
 def _closed(one: JsonObject) -> str:

@@ -1,4 +1,4 @@
-"""Output that is fitted to the size of a terminal."""
+"""Fits tables, and the screen of `status --watch`, to the size of a terminal."""
 
 import io
 from collections.abc import Iterator, Sequence

@@ -1,4 +1,4 @@
-"""Rendering the templates. Every value is HTML-escaped, and its control characters are made visible."""
+"""Renders the templates. Every value is HTML-escaped, and its control characters are made visible."""
 
 import re
 from datetime import datetime
@@ -16,6 +16,8 @@ from monitor.config.runbooks import is_link, runbook_for
 from monitor.presentation import actions, phrases
 from monitor.presentation import rule_descriptions as words
 from monitor.presentation import status_notes as notes
+from monitor.presentation.audit_replies import NONE_WAITING
+from monitor.presentation.switch_notes import RESTORING
 from monitor.web import incident_history, view_model
 from monitor.web.charts import axes, drawing, plots, tooltips_and_csv
 from rules.core.quantities import show_duration, show_number
@@ -83,6 +85,8 @@ def _environment() -> jinja2.Environment:
         "actions": actions,
         "notes": notes,
         "phrases": phrases,
+        "NONE_WAITING": NONE_WAITING,
+        "RESTORING": RESTORING,
         "audit_queues": audit_queues,
         "runbook_for": runbook_for,
         "drawing": drawing,

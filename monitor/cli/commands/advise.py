@@ -1,12 +1,12 @@
-"""`guardband advise`."""
+"""`guardband advise`: finds the cheapest thresholds that meet the constraints."""
 
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
 from monitor.cli.inputs import Inputs, Labels, files_by_source, progress_bar
 from monitor.cli.options import DEFAULT_FILE, Json, RulesFile, parsed
-from monitor.cli.output import print_json, print_table, say
+from monitor.cli.output import print_json
 from rules.core.errors import InputError
 
 
@@ -31,6 +31,7 @@ def advise(
 
     Example: guardband advise --input loans.csv --score risk --decision flag --minimize "flag != fraud"
     """
+    from monitor.cli.advice_tables import print_advice
     from monitor.cli.tables import print_sources
     from monitor.config import load
     from monitor.engine.joined_tables import gather
@@ -53,7 +54,8 @@ def advise(
         raise InputError("--minimize: it can read only one feed of truth")
     read = [*of_objective, *(feed for rule in rules for feed in rule.feeds(source))][:1]
     others = [rule for rule in rules if rule.feeds(source) not in ([], read)]
-    source, rules = source.narrowed(*(read or list(source.feeds)[:1])), [r for r in rules if r not in others]
+    rules = [rule for rule in rules if rule not in others]
+    source = source.narrowed(*(read or list(source.feeds)[:1]))
     truth = {key: paths for key, paths in truth.items() if config.feeds_of_truth[key][1] in source.feeds}
 
     needed = {score, per or score, *question.minimize.names}.union(*(rule.columns(source) for rule in rules))
@@ -75,60 +77,5 @@ def advise(
     if json:
         print_json(advice | {"sources": {name: counts}})
     else:
-        _print(advice, minimize)
+        print_advice(advice, minimize)
         print_sources({name: counts})
-
-
-def _print(advice: dict[str, Any], minimize: str) -> None:
-    from monitor.presentation.advice import conflict, feasibility, shadow_prices
-
-    solved = advice["objective"] is not None
-    say(feasibility(advice), colour="green" if advice["feasible"] else "yellow" if solved else "red")
-    _print_choices(advice, minimize)
-    if solved:
-        _print_thresholds(advice)
-    say()
-    for line in shadow_prices(advice) if solved else conflict(advice):
-        say(line)
-    for name, why in advice["skipped"].items():
-        say(f"{name} was left out: {why}.", colour="yellow")
-    for note in advice["notes"]:
-        say(note)
-
-
-def _print_choices(advice: dict[str, Any], minimize: str) -> None:
-    from rules.core.quantities import show_number
-
-    known = {"BEST MIXTURE": advice, "BEST SINGLE": advice["best_single"], "TODAY": advice["today"]}
-    choices = {title: one for title, one in known.items() if one and one["objective"] is not None}
-    if not choices:
-        return
-    rows = [[f"mean of {minimize}", "", *(f"{choice['objective']:.6g}" for choice in choices.values())]]
-    for name, rule in advice["constraints"].items():
-        figures = (show_number(choice["values"][name], rule["percent"]) for choice in choices.values())
-        rows.append([name, _limit(rule["limit"], rule["percent"]), *figures])
-    say()
-    print_table(["", "LIMIT", *choices], rows, right=list(choices))
-
-
-def _print_thresholds(advice: dict[str, Any]) -> None:
-    from rules.core.quantities import show_number
-
-    best = advice["best_single"]["thresholds"] if advice["best_single"] else ()
-    single = {one["group"]: f"{one['threshold']:.8g}" for one in best}
-    mixtures: dict[str | None, list[str]] = {}
-    for one in advice["thresholds"]:
-        share = "" if one["weight"] > 1 - 1e-9 else f" for {show_number(one['weight'], True)} of events"
-        mixtures.setdefault(one["group"], []).append(f"{one['threshold']:.8g}{share}")
-    rows = [
-        ["(all)" if group is None else group or "(unknown)", ", ".join(parts), single.get(group, "none")]
-        for group, parts in mixtures.items()
-    ]
-    say()
-    print_table(["GROUP", "THRESHOLDS, MIXED AT RANDOM", "SINGLE THRESHOLD"], rows)
-
-
-def _limit(ends: dict[str, float | None], percent: bool) -> str:
-    from rules.model.constraint import Limit
-
-    return Limit(ends["at_least"], ends["at_most"]).show(percent)

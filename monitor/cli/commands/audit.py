@@ -1,7 +1,7 @@
-"""`guardband audit export` and `import`."""
+"""`guardband audit export` and `import`: audits as a spreadsheet, and their answers."""
 
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 from urllib.parse import quote, urlencode
 
 import typer
@@ -9,6 +9,7 @@ import typer
 from monitor.cli.daemon_client import ApiToken, DaemonClient, DaemonUrl
 from monitor.cli.options import DEFAULT_FILE, Json, RulesFile
 from monitor.cli.output import answer, say
+from monitor.presentation.audit_replies import NONE_WAITING, import_summary
 from rules.core.errors import InputError
 
 audit = typer.Typer(
@@ -20,14 +21,6 @@ AuditedSource = Annotated[str | None, typer.Option(help="The source. Default: th
 AuditedFeed = Annotated[
     str | None, typer.Option(help="One of its `truths`. Default: the only one that has audits.")
 ]
-
-# Why some imported answers do not count. Each text follows their number.
-_OUTCOMES = {
-    "repeated": "answer an audit that had an answer already. It counts once.",
-    "expired": "came too late: their audits have expired, after `truth.within`.",
-    "unknown_id": "have unknown ids: of another source or store, mistyped, or expired long ago.",
-    "not_drawn": "are about events that were not drawn for an audit.",
-}
 
 
 @audit.command()
@@ -67,18 +60,15 @@ def export(
         raise InputError(f"{out} exists, and may hold answers; choose another --out") from None
     except OSError as error:
         raise InputError(f"cannot write {out}: {error.strerror}") from None
-    result = {
-        "exported": len(audits),
-        "file": str(out) if audits else None,
-        "leased_until": leased["leased_until"],
-    }
+    until = leased["leased_until"]
+    result = {"exported": len(audits), "file": str(out) if audits else None, "leased_until": until}
     answer(
         result,
         json,
-        f"Wrote {len(audits):,} audits to {out}, leased until {leased['leased_until']}. "
+        f"Wrote {len(audits):,} audits to {out}, leased until {until}. "
         f"Fill in {', '.join(leased['truth'])}, then run: guardband audit import --input {out}"
         if audits
-        else "No audit is waiting, or today's budget is spent; nothing was written.",
+        else f"{NONE_WAITING}; nothing was written.",
     )
 
 
@@ -105,25 +95,10 @@ def import_answers(
     route = f"{_audits_route(file, source)}/sheet?{_query(feed)}"
     client = DaemonClient(file, url, token, "review")
     taken = client.request("POST", route, content=body, headers={"content-type": "text/csv"})
-    answer(taken, json, *_import_summary(taken))
+    answer(taken, json, *import_summary(taken))
     if taken["rejected"] and not json:
-        say(
-            f"{taken['rejected']:,} rows were left out: {'; '.join(taken['reasons'])}",
-            colour="yellow",
-            err=True,
-        )
-
-
-def _import_summary(reply: dict[str, Any]) -> list[str]:
-    given, counted = reply["accepted"], reply.get("counted")
-    blank = f"{reply['blank']:,} rows were blank"
-    if counted is None:
-        return [f"Stored {given:,} answers; {blank}. The source is not being judged, so none counts yet."]
-    lead = f"Took {given:,} answers; {blank}. All of them count."
-    if counted < given or not given:
-        lead = f"{counted:,} of {given:,} answers count; {blank}."
-    found = reply["outcomes"]
-    return [lead, *(f"  {found[name]:,} {why}" for name, why in _OUTCOMES.items() if found[name])]
+        reasons = "; ".join(taken["reasons"])
+        say(f"{taken['rejected']:,} rows were left out: {reasons}", colour="yellow", err=True)
 
 
 def _query(feed: str | None, slice: list[str] | None = None) -> str:

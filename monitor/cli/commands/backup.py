@@ -1,4 +1,4 @@
-"""`guardband backup` and `move`."""
+"""`guardband backup` and `move`: copy a store out to a SQLite file, or in from one."""
 
 from pathlib import Path
 from typing import Annotated
@@ -43,9 +43,6 @@ def move(
     from monitor.store.database import Database
 
     config = load(file, secrets=False)
-    with (
-        Database.of(config) as target,
-        Database(f"sqlite:///{source.name}", source.parent) as old,
-    ):
+    with Database.of(config) as target, Database(f"sqlite:///{source.name}", source.parent) as old:
         rows = copying.move(old, target, config)
     say(f"Copied {rows:,} rows from {old} to {target}.")

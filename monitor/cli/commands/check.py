@@ -1,4 +1,4 @@
-"""`guardband check` and `guardband schema`."""
+"""`guardband check` and `schema`: validate the file of rules, and print its JSON Schema."""
 
 from collections.abc import Iterator
 from contextlib import closing, suppress
@@ -53,8 +53,8 @@ def check(
         reload = None if effects is None else [effect._asdict() for effect in effects]
         print_json({"ok": all_passed, "warnings": problems, "probes": results, "reload": reload})
     else:
-        for doubt in problems:
-            say(f"warning: {doubt}", colour="yellow")
+        for problem in problems:
+            say(f"warning: {problem}", colour="yellow")
         for name, ok, message in probes:
             say(f"{'ok' if ok else 'FAILED'}: {name}: {message}", colour=None if ok else "red")
         for effect in effects or ():
@@ -97,6 +97,7 @@ def _preview(
 
 
 def _probes(config: "Config") -> Iterator[tuple[str, bool, str]]:
+    """For each feed that is read and for the store: its name, whether it works, and a message."""
     from connectors.deadline import Watched
     from connectors.otlp.settings import NEEDS_EXTRA, Otlp
     from connectors.source import Pulled, SourceError

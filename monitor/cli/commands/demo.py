@@ -1,4 +1,4 @@
-"""`guardband demo`."""
+"""`guardband demo`: shows a simulated regression being caught."""
 
 import logging
 import signal

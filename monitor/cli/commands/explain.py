@@ -34,9 +34,8 @@ def explain(
     if inputs:
         if len(words) > 1:
             raise typer.BadParameter("give an incident's key or --input, not both")
-        incidents, notes = _replayed(
-            Path(words[0]) if words else DEFAULT_FILE, inputs, labels, references, constraint
-        )
+        file = Path(words[0]) if words else DEFAULT_FILE
+        incidents, notes = _replayed(file, inputs, labels, references, constraint)
     elif not words or labels or references or constraint:
         raise InputError("give a key from `guardband incidents`, or events to replay with --input FILE")
     else:
@@ -45,12 +44,16 @@ def explain(
     if json:
         print_json({"incidents": incidents} if inputs else incidents[0])
         return
+    from monitor.presentation.incident_notes import all_causes, dated_title
+
     if not incidents:
         say("No violation was proved, so there is nothing to explain.")
     for index, incident in enumerate(incidents):
         if index:
             say()
-        _show(incident)
+        say(dated_title(incident), colour="bold")
+        for line in all_causes(incident):
+            say_prose(line)
     for note in notes:
         say_prose(note)
 
@@ -58,7 +61,7 @@ def explain(
 def _replayed(
     file: Path, inputs: list[str], labels: list[str] | None, references: list[str] | None, name: str | None
 ) -> tuple[list[dict[str, Any]], list[str]]:
-    """The incidents, and what was read, without which the lack of an incident or a cause would mislead."""
+    """The incidents, and notes on what was read. Without the notes, finding nothing could mislead."""
     from monitor.config import load
     from monitor.presentation.status_notes import source_counts
     from rules.spec.settings import unknown
@@ -74,19 +77,3 @@ def _replayed(
         if missing := counts.get("missing_columns"):
             notes.append(f"The input has no column for {', '.join(missing)}, so no cause can name that.")
     return [one.as_json() for one in outcome.incidents if name in (None, one.name)], notes
-
-
-def _show(incident: dict[str, Any]) -> None:
-    from monitor.presentation.phrases import series_title
-
-    opened = f", opened {incident['opened_at']}" if incident["opened_at"] else ""
-    say(f"{series_title(incident['name'], incident['slice'])}{opened}", colour="bold")
-    for number, cause in enumerate(incident["causes"], 1):
-        say_prose(f"{number}. {cause['summary']}.")
-    if search := incident["cause_search"]:
-        say_prose(search["summary"])
-    else:
-        say_prose(
-            "Its events have not been searched. That needs a constraint on events, a source that keeps them, "
-            "and a declared field besides those that the constraint reads."
-        )

@@ -1,4 +1,4 @@
-"""`guardband gate`."""
+"""`guardband gate`: passes or fails a rollout, from a daemon or from files of events."""
 
 import os
 from typing import Annotated
@@ -42,7 +42,9 @@ def gate(
     chosen, period = slice_from(slice), ""
     if not inputs:
         url = url or os.environ.get("GUARDBAND_URL")
-    if bool(url) == bool(inputs) or (wait and not url) or ((labels or references) and url):
+    asks_daemon = url and not (inputs or labels or references)
+    replays = inputs and not (url or wait)
+    if not (asks_daemon or replays):
         raise InputError("give either --input SOURCE=FILE, or --url URL with an optional --wait")
     if url:
         from monitor.cli.remote_gate import wait_for_gate

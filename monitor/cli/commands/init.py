@@ -1,4 +1,4 @@
-"""`guardband init`."""
+"""`guardband init`: drafts a file of rules from a sample, and saves it."""
 
 import sys
 from pathlib import Path

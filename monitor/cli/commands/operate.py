@@ -1,4 +1,4 @@
-"""`guardband resolve`, `silence`, `silences`, `unsilence` and `resend`."""
+"""`guardband resolve`, `silence`, `silences`, `unsilence` and `resend`: act on incidents and notices."""
 
 from typing import Annotated
 from urllib.parse import quote

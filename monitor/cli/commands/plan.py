@@ -1,4 +1,4 @@
-"""`guardband plan`."""
+"""`guardband plan`: estimates how many events a proof needs."""
 
 from collections.abc import Callable
 from typing import Annotated, Any

@@ -1,4 +1,4 @@
-"""`guardband replay`."""
+"""`guardband replay`: judges files of past events, and prints the result or writes a report."""
 
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from monitor.cli.inputs import Inputs, Labels, References, replay_files
-from monitor.cli.options import DEFAULT_FILE, All, Json, RulesFile
+from monitor.cli.options import DEFAULT_FILE, All, Json, RulesFile, parsed
 from monitor.cli.output import print_json, say_prose
 from rules.core.errors import InputError
 
@@ -69,7 +69,4 @@ def _interval_recording(step: str, json: bool) -> "ReplayRecording":
 
     if not json:
         raise InputError("--history needs --json; for charts, use --report")
-    try:
-        return ReplayRecording(parse_duration(step))
-    except ValueError as error:
-        raise InputError(f"the step of the history: {error}") from None
+    return ReplayRecording(parsed("the step of the history", parse_duration, step))

@@ -1,4 +1,4 @@
-"""`guardband report`."""
+"""`guardband report`: saves a running daemon's report as an HTML file."""
 
 import os
 from pathlib import Path

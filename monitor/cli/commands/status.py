@@ -2,7 +2,6 @@
 
 import sys
 import time
-from collections.abc import Iterator
 from contextlib import nullcontext, suppress
 from typing import Annotated, Any
 
@@ -84,9 +83,7 @@ def incidents(
         raise typer.BadParameter("choose one of --csv and --json")
     filters = {"state": "open" if only_open else "all"} | ({"constraint": constraint} if constraint else {})
     most = limit or (sys.maxsize if csv else 100)
-    found = list(
-        {one["key"]: one for one in _fetch_incidents(DaemonClient(file, url, token), filters, most)}.values()
-    )
+    found = _fetch_incidents(DaemonClient(file, url, token), filters, most)
     if json:
         print_json({"incidents": found})
         return
@@ -102,9 +99,12 @@ def incidents(
         say(f"These are the newest {most}; --limit shows more.", err=True)
 
 
-def _fetch_incidents(client: DaemonClient, filters: dict[str, str], most: int) -> Iterator[dict[str, Any]]:
+def _fetch_incidents(client: DaemonClient, filters: dict[str, str], most: int) -> list[dict[str, Any]]:
+    # An incident that opens meanwhile shifts the pages, so another can come twice.
+    by_key: dict[str, Any] = {}
     for offset in range(0, most, _PAGE):
         page = client.get("/v1/incidents", filters | {"offset": offset, "limit": min(_PAGE, most - offset)})
-        yield from page["incidents"]
+        by_key |= {one["key"]: one for one in page["incidents"]}
         if len(page["incidents"]) < _PAGE:
-            return
+            break
+    return list(by_key.values())

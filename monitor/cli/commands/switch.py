@@ -1,4 +1,4 @@
-"""`guardband switch`."""
+"""`guardband switch`: lists, engages and releases kill switches, and shows the audit log."""
 
 from typing import Annotated
 from urllib.parse import quote
@@ -47,9 +47,8 @@ def _add_command(action: str, description: str, model: str, why: str) -> None:
         file, switch_name = file_and(words)
         body: dict[str, object] = {"slice": slice_from(slice), "name": name, "reason": reason}
         body |= {"expect": {"kill": kill, "state": state}, "dry_run": dry_run}
-        reply = DaemonClient(file, url, token, "admin").post(
-            f"/v1/switches/{quote(switch_name, safe='')}/{action}", body
-        )
+        client = DaemonClient(file, url, token, "admin")
+        reply = client.post(f"/v1/switches/{quote(switch_name, safe='')}/{action}", body)
         lines = dry_run_outcome(reply) if dry_run else [switch_outcome(action, switch_name, reply)]
         answer(reply, json, *lines)
 
@@ -97,9 +96,8 @@ def log(
 
     Example: guardband switch log --switch chat-serving
     """
-    found = DaemonClient(file, url, token).get(
-        "/v1/log", {"limit": limit} | ({"switch": only} if only else {})
-    )
+    filters = {"limit": limit} | ({"switch": only} if only else {})
+    found = DaemonClient(file, url, token).get("/v1/log", filters)
     if json or not found["entries"]:
         answer(found, json, "The log is empty.")
     else:

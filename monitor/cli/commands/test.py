@@ -1,4 +1,4 @@
-"""`guardband test`."""
+"""`guardband test`: runs users' unit tests of their rules."""
 
 from dataclasses import asdict
 from functools import partial
@@ -30,10 +30,8 @@ def test(
         print_json({"passed": len(results) - failed, "failed": failed, "tests": list(map(asdict, results))})
     else:
         for result in results:
-            say(
-                f"{'FAIL' if result.failures else 'ok  '}  {result.name}",
-                colour="red" if result.failures else None,
-            )
+            mark, colour = ("FAIL", "red") if result.failures else ("ok  ", None)
+            say(f"{mark}  {result.name}", colour=colour)
             for failure in result.failures:
                 say(f"      {failure}")
         say(f"{len(results) - failed} of {len(results)} tests pass.", colour="red" if failed else "green")
