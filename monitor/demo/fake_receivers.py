@@ -18,9 +18,8 @@ def receivers() -> Iterator[tuple[str, Received]]:
 
     class Handler(BaseHTTPRequestHandler):
         def do_POST(self) -> None:
-            received[self.path.strip("/")].append(
-                json.loads(self.rfile.read(int(self.headers["content-length"])))
-            )
+            body = self.rfile.read(int(self.headers["content-length"]))
+            received[self.path.strip("/")].append(json.loads(body))
             self.send_response(202 if self.path == "/pagerduty" else 200)
             self.end_headers()
             self.wfile.write(b"ok")

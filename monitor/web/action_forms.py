@@ -4,7 +4,7 @@ A form carries what it showed, and the action is refused if that has changed by 
 """
 
 from dataclasses import dataclass, replace
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 import orjson
 import pydantic
@@ -22,17 +22,12 @@ from monitor.daemon.operations.plan import Plan
 from monitor.daemon.operations.planner import OperationPlanner
 from monitor.daemon.operations.preconditions import AlreadyDone, Conflict, Precondition
 from monitor.web.replies import PageRoute, page, redirect
-from monitor.web.session import UNSENT, Form, demand
+from monitor.web.session import UNSENT, Form, signed_in
 from rules.core.errors import InputError
 from rules.core.quantities import parse_duration
 from rules.model.actions import Verb
 
-
-async def _admin(request: Request, daemon: TheDaemon) -> None:
-    demand(request, daemon, "admin")
-
-
-router = APIRouter(route_class=PageRoute, dependencies=[Depends(_admin)], include_in_schema=False)
+router = APIRouter(route_class=PageRoute, dependencies=[signed_in("admin")], include_in_schema=False)
 
 ActName = Literal["approve", "decline", "engage", "release", "resolve", "silence", "unsilence", "resend"]
 
@@ -52,19 +47,21 @@ class FormAction:
         """Release requires an engaged switch here, whereas the API lets it decline a waiting kill too."""
         return Precondition(self.kill, "engaged" if self.act == "release" else None)
 
+    @property
+    def arguments(self) -> tuple[Any, ...]:
+        """The planner and the operator each have a method named after the act, which takes these."""
+        has_no_slice = self.act in ("resolve", "unsilence", "resend")
+        return (self.target,) if has_no_slice else (self.target, self.slice)
+
     def plan(self, planner: OperationPlanner) -> Plan:
-        by_name = self.act in ("resolve", "unsilence", "resend")
-        plan: Plan = getattr(planner, self.act)(self.target, *([] if by_name else [self.slice]))
+        plan: Plan = getattr(planner, self.act)(*self.arguments)
         return plan
 
     def do(self, operator: Operator, form: dict[str, str]) -> None:
-        match self.act:
-            case "silence":
-                operator.silence(self.target, self.slice, parse_duration(form.get("duration", "")))
-            case "resolve" | "unsilence" | "resend":
-                getattr(operator, self.act)(self.target)
-            case _:
-                getattr(operator, self.act)(self.target, self.slice)
+        if self.act == "silence":
+            operator.silence(self.target, self.slice, parse_duration(form.get("duration", "")))
+        else:
+            getattr(operator, self.act)(*self.arguments)
 
 
 def _form_action(
@@ -134,7 +131,9 @@ def _form(
     except InputError as refusal:
         if error is None and not isinstance(refusal, Conflict):
             raise
-        status, error = (status, error) if error else (http_error(refusal).status_code, str(refusal))
+        if not error:
+            status, error = http_error(refusal).status_code, str(refusal)
+    resolved = plan.resolves if plan else ()
     return page(
         request,
         "act.html",
@@ -143,9 +142,7 @@ def _form(
         incident=incident,
         switch=daemon.config.switches.get(action.target),
         plan=plan,
-        retraining=sorted(
-            {name for one in (plan.resolves if plan else ()) for name in one.targets(Verb.COOLDOWN)}
-        ),
+        retraining=sorted({name for one in resolved for name in one.targets(Verb.COOLDOWN)}),
         seen=shown and orjson.dumps(shown).decode(),
         form=form,
         error=error,

@@ -1,4 +1,4 @@
-"""The view model of a running daemon."""
+"""Builds the view model of a running daemon."""
 
 import time
 from functools import cache
@@ -21,10 +21,10 @@ def view_of(daemon: Daemon) -> ViewModel:
         "store_error": snapshot.store_error or daemon.intake.failure,
     }
     state = {"sources": daemon.sources(snapshot), "daemon": errors} | daemon.acting.status()
-    known = snapshot.config, ordered_statuses(snapshot.config, snapshot.statuses), state, time.time()
+    statuses, now = ordered_statuses(snapshot.config, snapshot.statuses), time.time()
     if snapshot.read_error:
-        empty = ReplayRecording()
-        return ViewModel(*known, empty, empty, lambda key: None, lambda name, most: [], lambda key: [])
+        no_history = ReplayRecording()
+        return ViewModel(snapshot.config, statuses, state, now, no_history, no_history)
 
     def incidents(name: str | None, most: int) -> list[Incident]:
         found = daemon.incidents(open=True, name=name, limit=most)
@@ -34,7 +34,15 @@ def view_of(daemon: Daemon) -> ViewModel:
         with daemon.database.read() as connection:
             return limit_edits.read(connection, name, identity)
 
-    histories = StoredHistory(daemon.database), StoredIntervals(daemon.database, known[-1])
     return ViewModel(
-        *known, *histories, cache(daemon.incident), incidents, daemon.acting.timeline, cache(limits)
+        snapshot.config,
+        statuses,
+        state,
+        now,
+        history=StoredHistory(daemon.database),
+        intervals=StoredIntervals(daemon.database, now),
+        incident=cache(daemon.incident),
+        incidents=incidents,
+        timeline=daemon.acting.timeline,
+        limit_edits=cache(limits),
     )

@@ -2,9 +2,9 @@
 
 import math
 import time
-from typing import Annotated, NamedTuple
+from typing import NamedTuple
 
-from fastapi import APIRouter, Query, Request, Response
+from fastapi import APIRouter, Request, Response
 
 from monitor.api.dependencies import TheDaemon
 from monitor.api.incident_events import csv_reply
@@ -12,7 +12,7 @@ from monitor.config import Config
 from monitor.daemon.daemon import Daemon
 from monitor.daemon.incident_events import EventPage, IncidentEventReader
 from monitor.web.daemon_view import view_of
-from monitor.web.replies import PageRoute, page
+from monitor.web.replies import PageNumber, PageRoute, page
 from monitor.web.session import signed_in
 
 router = APIRouter(
@@ -34,6 +34,7 @@ class FirstEvents:
     """An incident's page refreshes itself, and must not keep the daemon busy reading millions of events."""
 
     def __init__(self) -> None:
+        # By incident: when the entry expires, the config that it was made under, and the listing.
         self._slow: dict[str, tuple[float, Config, Listing]] = {}
 
     def of(self, daemon: Daemon, key: str) -> Listing:
@@ -52,18 +53,11 @@ first_events = FirstEvents().of
 
 
 @router.get("/incidents/{key}/events")
-def events(
-    request: Request,
-    daemon: TheDaemon,
-    key: str,
-    number: Annotated[int, Query(alias="page", ge=1, le=10**6)] = 1,
-) -> Response:
+def events(request: Request, daemon: TheDaemon, key: str, number: PageNumber = 1) -> Response:
     reader = IncidentEventReader(daemon, key)
     listing = Listing(reader.page((number - 1) * ROWS, ROWS), reader.records.fields)
     context = {"listing": listing, "number": number, "pages": max(1, math.ceil(listing.page.total / ROWS))}
-    return page(
-        request, "incident_events.html", 200, view=view_of(daemon), incident=reader.incident, **context
-    )
+    return page(request, "incident_events.html", view=view_of(daemon), incident=reader.incident, **context)
 
 
 @router.get("/incidents/{key}/events.csv")

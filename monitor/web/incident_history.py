@@ -1,4 +1,4 @@
-"""What happened to an incident, in order of time, and how its series has done since."""
+"""Builds an incident's timeline, and the figures of its series since it began."""
 
 import math
 from collections.abc import Iterator

@@ -1,9 +1,9 @@
 """The HTTP replies that all pages share: their headers, redirects and errors."""
 
 from collections.abc import Callable, Coroutine
-from typing import Any
+from typing import Annotated, Any
 
-from fastapi import HTTPException, Request, Response
+from fastapi import HTTPException, Query, Request, Response
 from fastapi.exceptions import RequestValidationError
 from fastapi.responses import HTMLResponse, RedirectResponse
 from fastapi.routing import APIRoute
@@ -21,6 +21,8 @@ HEADERS = {
     "Cache-Control": "no-store",
 }
 _DOWNLOADS = ("/report", ".csv")
+
+PageNumber = Annotated[int, Query(alias="page", ge=1, le=10**6)]
 
 
 def root(request: Request) -> str:
@@ -45,6 +47,11 @@ def page(request: Request, template: str, status: int = 200, **context: Any) -> 
     visitor = {name: getattr(request.state, name, False) for name in ("signed_in", "may_act", "may_review")}
     html = render(template, root=root(request), here=here(request), **visitor, **context)
     return HTMLResponse(html, status, HEADERS)
+
+
+def download(content: str, filename: str, media_type: str) -> Response:
+    headers = HEADERS | {"Content-Disposition": f'attachment; filename="{filename}"'}
+    return Response(content, headers=headers, media_type=media_type)
 
 
 class PageRoute(APIRoute):

@@ -1,4 +1,4 @@
-"""The report: one HTML file that fetches nothing and runs no script."""
+"""Renders the report: one HTML file that fetches nothing and runs no script."""
 
 import base64
 import hashlib
@@ -37,6 +37,7 @@ def report_page(view: ViewModel, origin: str, log: list[JsonObject] | None = Non
 
 
 def replayed(outcome: ReplayOutcome, history: ReplayRecording) -> ViewModel:
+    """The view model of a finished replay."""
     ordered = sorted(outcome.incidents, key=lambda one: (not one.open, -(one.opened_at or 0)))
     sources = {name: counts | {"troubles": []} for name, counts in outcome.sources.items()}
     for health_alert in outcome.health_alerts:
@@ -55,7 +56,6 @@ def replayed(outcome: ReplayOutcome, history: ReplayRecording) -> ViewModel:
         history,
         {one.key: one for one in ordered}.get,
         incidents,
-        timeline=lambda key: [],
         steps=history.steps,
         period=incidents_in_period(outcome),
         scope=scope_of_figures(outcome),

@@ -18,7 +18,7 @@ from monitor.web.daemon_view import view_of
 from monitor.web.incident_events import first_events
 from monitor.web.incident_history import began
 from monitor.web.rendering import static
-from monitor.web.replies import HEADERS, PageRoute, page
+from monitor.web.replies import PageNumber, PageRoute, download, page
 from monitor.web.report import MAX_INCIDENTS, report_page
 from monitor.web.session import may, signed_in
 from monitor.web.time_range import AskedTimeRange, TimeRange
@@ -39,8 +39,6 @@ _TYPES = {
     "charts.js": "text/javascript",
     "icon.svg": "image/svg+xml",
 }
-
-PageNumber = Annotated[int, Query(alias="page", ge=1, le=10**6)]
 
 
 def _live_page(request: Request, template: str, view: ViewModel, **context: Any) -> Response:
@@ -95,7 +93,7 @@ def _last_week(view: ViewModel) -> TimeRange:
 
 
 def _matching(series: list[Status], search: str) -> list[Status]:
-    """Those that hold every word. The more of the words are whole values, the earlier a series comes."""
+    """The series whose slice or verdict has every word of the search. Exact matches of a value come first."""
     if not (words := search.lower().split()[:10]):
         return series
     for word in words:
@@ -113,8 +111,7 @@ def chart_numbers(daemon: TheDaemon, name: str, slice: Pairs, stretch: AskedTime
     view = _whole_view(daemon)
     rule = rule_named(view.config, name)
     found = plots(view, rule, series_from(view.config, rule, slice), stretch or _last_week(view))
-    saved = {"Content-Disposition": f'attachment; filename="{rule.name}.csv"'}
-    return Response(as_csv(found), headers=HEADERS | saved, media_type="text/csv")
+    return download(as_csv(found), f"{rule.name}.csv", "text/csv")
 
 
 @router.get("/audit-log")
@@ -170,9 +167,8 @@ def _stoppable(config: Config, name: str, series: dict[str, str]) -> dict[str, s
 
 
 @router.get("/report")
-def download(daemon: TheDaemon) -> Response:
-    saved = {"Content-Disposition": 'attachment; filename="guardband-report.html"'}
-    return Response(_report(daemon), headers=HEADERS | saved, media_type="text/html")
+def report(daemon: TheDaemon) -> Response:
+    return download(_report(daemon), "guardband-report.html", "text/html")
 
 
 @files.get("/v1/report", dependencies=[needs("read")])

@@ -40,7 +40,7 @@ def signed_in(scope: Scope) -> Any:
     """Like `needs`, but also accepts a session cookie."""
 
     async def check(request: Request, daemon: TheDaemon) -> None:
-        demand(request, daemon, scope)
+        _demand(request, daemon, scope)
         # Without `tokens`, whoever can read the pages may hold the generated token, and is asked for it.
         request.state.may_act = not daemon.config.tokens or may(request, daemon, "admin")
         request.state.may_review = not daemon.config.tokens or may(request, daemon, "review")
@@ -51,13 +51,14 @@ def signed_in(scope: Scope) -> Any:
 def may(request: Request, daemon: Daemon, scope: Scope) -> bool:
     """Whether a page may show what needs this scope."""
     try:
-        demand(request, daemon, scope)
+        _demand(request, daemon, scope)
     except HTTPException:
         return False
     return True
 
 
-def demand(request: Request, daemon: Daemon, scope: Scope) -> None:
+def _demand(request: Request, daemon: Daemon, scope: Scope) -> None:
+    """Like `authorize`, but a session with this scope is enough."""
     cookie = request.cookies.get(COOKIE, "")
     until = cookie.partition(".")[0]
     is_number = until.isascii() and until.isdigit() and len(until) < 12
@@ -76,6 +77,7 @@ def _session(entry: Token, until: int) -> str:
 
 
 def _scope_for(back: str) -> Scope:
+    """The scope that is needed by `back`, the page to which signing in returns."""
     if re.match(r"incidents/\w+/events", back):
         return "events"
     if re.match(r"review\b", back):
@@ -90,9 +92,8 @@ def ask(request: Request, daemon: TheDaemon, back: str = "", code: str = "") -> 
         entry, expected = daemon.owner_token.entry, daemon.owner_token.link_code
         if entry and expected and hmac.compare_digest(code.encode(), expected.encode()):
             return _start_session(request, entry, back)
-        return _form(
-            request, daemon, back, "This link is not valid. Each start of the daemon shows a new one."
-        )
+        error = "This link is not valid. Each start of the daemon shows a new one."
+        return _form(request, daemon, back, error)
     if not demands_token(daemon, _scope_for(back)):
         return redirect(request, back)
     return _form(request, daemon, back, None)

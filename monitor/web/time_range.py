@@ -1,4 +1,4 @@
-"""The stretch of time that a page shows, as its address gives it."""
+"""Reads the time range of a page's charts from its address."""
 
 import time
 from dataclasses import dataclass, field

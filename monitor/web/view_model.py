@@ -18,6 +18,7 @@ from monitor.presentation.status_notes import JsonObject
 from monitor.store.sources.limit_edits import LimitEdit
 from rules.core.quantities import DAY, HOUR
 from rules.model.constraint import Constraint, Limit
+from rules.model.interval_history import IntervalFigure
 from rules.model.verdicts import OVERFLOW, WORST_FIRST, DatedProof, Incident, Status
 
 _RANK = {verdict: index for index, verdict in enumerate(WORST_FIRST)}
@@ -36,10 +37,6 @@ class Figures(NamedTuple):
     since: float | None = None
     proved: bool = False
     """Whether the figures cover the span that proved a violation, rather than the whole window."""
-
-
-def of_window(one: Status) -> Figures:
-    return Figures(one.limit, one.percent, one.estimate, one.lower, one.upper, one.n, one.since)
 
 
 def of_finding(one: DatedProof, percent: bool) -> Figures:
@@ -63,10 +60,11 @@ class ViewModel:
     """None after a replay of input that has no time."""
     history: SampleHistory
     intervals: IntervalSource
-    incident: Callable[[str], Incident | None]
-    incidents: Callable[[str | None, int], list[Incident]]
+    incident: Callable[[str], Incident | None] = lambda key: None
+    incidents: Callable[[str | None, int], list[Incident]] = lambda name, most: []
     """Takes a constraint's name (None for all) and a limit. Open incidents come first, then the newest."""
-    timeline: Callable[[str], list[JsonObject]]
+    timeline: Callable[[str], list[JsonObject]] = lambda key: []
+    """Takes an incident's key, and gives what was sent and done about it."""
     limit_edits: Callable[[str, str], list[LimitEdit]] = lambda name, identity: []
     """Takes a constraint's name and identity."""
     steps: Mapping[str, StepHistory] = field(default_factory=dict)
@@ -130,8 +128,9 @@ class ViewModel:
 
     def figures(self, one: Status) -> Figures:
         """A long window dilutes a recent violation, so a violated series shows its proof."""
-        incident = self.open_incident(one)
-        return of_incident(incident) if incident and incident.proof else of_window(one)
+        if (incident := self.open_incident(one)) and incident.proof:
+            return of_incident(incident)
+        return Figures(one.limit, one.percent, one.estimate, one.lower, one.upper, one.n, one.since)
 
     def silences(self, name: str, slice: dict[str, str]) -> list[JsonObject]:
         listed: list[JsonObject] = self.state.get("silences", [])
@@ -152,24 +151,28 @@ class ViewModel:
     def series_id(self, rule: Constraint, slice: dict[str, str]) -> int:
         return series_id(self._identity(rule), slice)
 
+    def interval_figure(self, rule: Constraint) -> IntervalFigure:
+        return rule.interval_figure(self.config.source_of(rule))
+
     def by_interval(
         self, rule: Constraint, ids: Sequence[int], step: float, since: float, until: float
     ) -> Intervals:
         cells = self.intervals.cells(rule.name, ids, step, since, until)
-        return interval_figures(cells, step, rule.interval_figure(self.config.source_of(rule)))
+        return interval_figures(cells, step, self.interval_figure(rule))
 
     def over(self, rule: Constraint, slice: dict[str, str], since: float, until: float) -> Figures | None:
         """The figures of the events between two times, rounded out to the intervals that are kept."""
-        source, step = self.config.source_of(rule), self.intervals.finest(rule.name, since)
+        step = self.intervals.finest(rule.name, since)
         if until - since > 60 * DAY:
             step = max(step, DAY)
         elif until - since > DAY:
             step = max(step, HOUR)
         cells = self.intervals.cells(rule.name, [self.series_id(rule, slice)], step, since, until)
-        found = interval_figures(cells, np.inf, rule.interval_figure(source))
+        found = interval_figures(cells, np.inf, self.interval_figure(rule))
         if not len(found.at):
             return None
-        estimate, lower, upper = (float(one[0]) if np.isfinite(one[0]) else None for one in found[3:])
+        columns = found.estimate, found.lower, found.upper
+        estimate, lower, upper = (float(one[0]) if np.isfinite(one[0]) else None for one in columns)
         n, first = round(found.n[0]), cells["at"].min() // step * step
         return Figures(rule.limit, self.intervals_in_percent(rule), estimate, lower, upper, n, first)
 

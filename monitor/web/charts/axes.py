@@ -1,12 +1,10 @@
-"""The range of an axis, and the times that are labelled on it."""
+"""Chooses the range of an axis, and the times that are labelled on it."""
 
 import math
 from collections.abc import Iterable
-from datetime import UTC, datetime
 from typing import NamedTuple
 
-import numpy as np
-
+from monitor.presentation.phrases import show_moment
 from monitor.web.view_model import Figures
 from rules.core.quantities import DAY, HOUR, MINUTE
 
@@ -22,13 +20,10 @@ class AxisScale(NamedTuple):
     low: float
     high: float
 
-    def fraction(self, value: float) -> float:
-        """How far along the axis a value lies, clipped to [0, 1]."""
-        return min(max((value - self.low) / (self.high - self.low or 1), 0), 1)
-
     def place(self, value: float) -> float:
-        """The same in percent."""
-        return round(100 * self.fraction(value), 2)
+        """How far along the axis a value lies, in percent from 0 to 100."""
+        fraction = (value - self.low) / (self.high - self.low or 1)
+        return round(100 * min(max(fraction, 0), 1), 2)
 
 
 def fitted(required: Iterable[float | None], bounds: Iterable[float | None] = ()) -> AxisScale:
@@ -54,10 +49,9 @@ def time_ticks(scale: AxisScale, most: int) -> dict[float, str]:
     """Labels by time, at round times in UTC."""
     shortest = (scale.high - scale.low) / most
     interval = next((interval for interval in _TIME_INTERVALS if interval >= shortest), shortest)
-    return {
-        at: datetime.fromtimestamp(at, UTC).strftime(_time_format(at, interval))
-        for at in _multiples(interval, scale)
-    }
+    first, last = math.ceil(scale.low / interval), math.floor(scale.high / interval)
+    times = (index * interval for index in range(first, last + 1))
+    return {at: show_moment(at, _time_format(at, interval)) for at in times}
 
 
 def _time_format(at: float, interval: float) -> str:
@@ -68,11 +62,5 @@ def _time_format(at: float, interval: float) -> str:
     return "%H:%M:%S" if interval < MINUTE else "%H:%M"
 
 
-def _multiples(interval: float, scale: AxisScale) -> list[float]:
-    first, last = math.ceil(scale.low / interval), math.floor(scale.high / interval)
-    return [index * interval for index in range(first, last + 1)]
-
-
 def _finite(values: Iterable[float | None]) -> list[float]:
-    array = np.array([*values], float)
-    return [*array[np.isfinite(array)].tolist()]
+    return [float(value) for value in values if value is not None and math.isfinite(value)]

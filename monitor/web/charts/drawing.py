@@ -75,15 +75,13 @@ class _Chart:
 
 def figure_svg(plot: Plot, width: int, height: int) -> Markup:
     axes = _axes(plot, width, plot.percent) | {"show_x_labels": not plot.traffic, "print_labels": True}
-    chart = _Chart(
-        plot, value_scale(plot), width=width, height=height, min_scale=3, max_scale=height // 36, **axes
-    )
+    low, high = scale = value_scale(plot)
+    chart = _Chart(plot, scale, width=width, height=height, min_scale=3, max_scale=height // 36, **axes)
     chart.shade("incident", plot.incidents)
     chart.shade("proof", plot.proofs)
     _add_lines(chart)
-    low, high = chart.scale
     chart.add("version", (point for at in plot.versions.values() for point in ((at, low), (at, high), None)))
-    chart.label("version-label", _apart(plot, width))
+    chart.label("version-label", _version_labels(plot, width))
     return chart.svg()
 
 
@@ -133,15 +131,14 @@ def _add_lines(chart: _Chart) -> None:
     if main.bounds:
         chart.add("band", _band(main, *main.bounds, plot))
     for line in reversed(plot.lines):  # so that the main one is on top
-        chart.add(
-            line.style, (p for run in _runs(line, plot) for p in (*_along(line, line.values, run), None))
-        )
+        runs = (_along(line, line.values, run) for run in _runs(line, plot))
+        chart.add(line.style, (point for run in runs for point in (*run, None)))
     for side in (1, -1):
         chart.add("limit", _limit(plot, side))
 
 
 def _runs(line: Line, plot: Plot) -> Iterator[Ints]:
-    """Samples are thinned to what the eye can tell apart."""
+    """The indices of each unbroken part of a line. Samples are thinned to what the eye can tell apart."""
     for run in line.runs():
         if line.step or plot.stepped:
             yield run
@@ -178,7 +175,7 @@ def _limit(plot: Plot, side: int) -> Iterator[Point]:
             yield from ((start, edit.limit.sides[side]), (end, edit.limit.sides[side]), None)
 
 
-def _apart(plot: Plot, width: int) -> dict[str, float]:
+def _version_labels(plot: Plot, width: int) -> dict[str, float]:
     """The names of the versions, without those that would overlap the one before."""
     per_character, free_from, names = 8 * (plot.until - plot.since) / width, -math.inf, {}
     for version, at in plot.versions.items():

@@ -1,4 +1,4 @@
-"""The lines of a chart: a series' figure in each interval, or samples of its window."""
+"""Builds the lines of a chart: a series' figure in each interval, or samples of its window."""
 
 import math
 from collections.abc import Iterator, Sequence
@@ -65,12 +65,12 @@ def fitting_intervals(
     view: ViewModel, rule: Constraint, ids: Sequence[int], stretch: TimeRange, most: int = MAX_INTERVALS
 ) -> tuple[Intervals, float]:
     """These series by interval, and the intervals' length, which suits the traffic of the first series."""
-    enough = rule.interval_figure(view.config.source_of(rule)).enough_events
-    since, gathering, step = stretch.since, 0.0, 0.0
-    # Each reading says more exactly when the events begin, and so may allow shorter intervals.
+    enough = view.interval_figure(rule).enough_events
+    since, time_for_enough, step = stretch.since, 0.0, 0.0
+    # Each query shows more exactly when the events begin, and so may allow shorter intervals in the next.
     for _ in range(3):
         length = stretch.until - since
-        shortest = max(length / most, min(gathering, length / _FEW_INTERVALS))
+        shortest = max(length / most, min(time_for_enough, length / _FEW_INTERVALS))
         better = _step(shortest, view.intervals.finest(rule.name, since))
         if better == step:
             break
@@ -80,7 +80,7 @@ def fitting_intervals(
             break
         own = found.n[found.id == ids[0]]
         if len(own) and not rule.sparse:
-            gathering = step * enough / own.mean()  # how long enough events take to come
+            time_for_enough = step * enough / own.mean()
         since = since if stretch.exact else max(since, found.at.min())
     return found, step
 

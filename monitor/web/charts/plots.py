@@ -1,7 +1,8 @@
-"""What the charts of one series show."""
+"""Chooses which charts a series gets, and the lines, limits and incidents that each shows."""
 
 import math
 from dataclasses import dataclass, field, replace
+from operator import itemgetter
 
 import numpy as np
 
@@ -55,38 +56,40 @@ def plots(view: ViewModel, rule: Constraint, slice: dict[str, str], stretch: Tim
     if not len(own.at) and not window.known:
         return []
     since = stretch.since if stretch.exact else max(stretch.since, min(starts))
-    source = view.config.source_of(rule)
+    percent = rule.in_percent(view.config.source_of(rule))
     # What all charts of this series have in common.
-    base = Plot("", since, max(stretch.until, since + 1), rule.in_percent(source), [])
+    base = Plot("", since, max(stretch.until, since + 1), percent, [])
     incidents = [one for one in view.incidents(rule.name, MAX_INCIDENTS) if one.slice == slice]
-    main = replace(
-        _with_incidents(base, incidents, own),
-        traffic=Line("Events", "traffic", own.at, own.n, own.step)
-        if own.n is not None and len(own.n)
-        else None,
-        versions={name: at for name, at in versions.items() if at > since},
-    )
-    limits = view.limits(rule)
-    of_window = replace(
-        main, title="Over the whole window", lines=[window._replace(style="own")], limits=limits
-    )
-    title, percent = f"In each interval of {show_duration(own.step)}", view.intervals_in_percent(rule)
-    main = replace(main, title=title, lines=[own, *others], percent=percent)
-    is_total = rule.interval_figure(source).is_total
-    if is_total and own.known and own.at[-1] + own.step > (view.now or math.inf):
-        main = replace(main, about="The last interval is not over, so its total may still grow. ")
-    if not own.known:
-        found = [replace(of_window, about=_about_window(window, own, base))]
-    elif limit_applies(view, rule):
-        found = [replace(main, lines=[*main.lines, *[window] * _shows(window, base)], limits=limits)]
-    elif limits:
-        about = main.about if is_total else "The line is this slice's own figure, and no comparison. "
-        main = replace(main, about=f"{about}The limit is on the {rule.measure()} over the whole window.")
-        found = [main, *[replace(of_window, traffic=None)] * _shows(window, base)]
-    else:
-        found = [main]
+    traffic = Line("Events", "traffic", own.at, own.n, own.step) if own.n is not None and len(own.n) else None
+    new_versions = {name: at for name, at in versions.items() if at > since}
+    annotated = replace(_with_incidents(base, incidents, own), traffic=traffic, versions=new_versions)
+    found = _own_figure(view, rule, annotated, [own, *others], window)
     more = *_proxy_and_truth(view, rule, slice, own, trace, base), *_multiplier(trace, base)
-    return [*found, *(plot for plot in more if _shows(plot.lines[0], base))]
+    return [*found, *(plot for plot in more if _worth_drawing(plot.lines[0], base))]
+
+
+def _own_figure(view: ViewModel, rule: Constraint, base: Plot, lines: list[Line], window: Line) -> list[Plot]:
+    """The chart by interval, whose first line is the series' own. Its window's may join or replace it."""
+    own, limits = lines[0], view.limits(rule)
+    of_window = replace(
+        base, title="Over the whole window", lines=[window._replace(style="own")], limits=limits
+    )
+    if not own.known:
+        return [replace(of_window, about=_about_window(window, own, base))]
+    title = f"In each interval of {show_duration(own.step)}"
+    main = replace(base, title=title, lines=lines, percent=view.intervals_in_percent(rule))
+    is_total = view.interval_figure(rule).is_total
+    if is_total and own.at[-1] + own.step > (view.now or math.inf):
+        main = replace(main, about="The last interval is not over, so its total may still grow. ")
+    if limit_applies(view, rule):
+        return [
+            replace(main, lines=[*lines, window] if _worth_drawing(window, base) else lines, limits=limits)
+        ]
+    if not limits:
+        return [main]
+    about = main.about if is_total else "The line is this slice's own figure, and no comparison. "
+    main = replace(main, about=f"{about}The limit is on the {rule.measure()} over the whole window.")
+    return [main, replace(of_window, traffic=None)] if _worth_drawing(window, base) else [main]
 
 
 def _about_window(window: Line, own: Line, plot: Plot) -> str:
@@ -118,7 +121,7 @@ def sparkline(view: ViewModel, rule: Constraint, slice: dict[str, str], since: f
                 return None
         elif not limit_applies(view, rule):
             limits = []
-            if rule.interval_figure(view.config.source_of(rule)).is_total:
+            if view.interval_figure(rule).is_total:
                 # The total of an interval that is not over would look like a fall.
                 until = until // step * step
                 over = line.at < until
@@ -132,7 +135,7 @@ def sparkline(view: ViewModel, rule: Constraint, slice: dict[str, str], since: f
 def limit_applies(view: ViewModel, rule: Constraint) -> bool:
     """Whether an interval's own figure can be held against the limit, as a total or a baseline's cannot."""
     compared = isinstance(rule, Compared) and rule.compared_with
-    figure = rule.interval_figure(view.config.source_of(rule))
+    figure = view.interval_figure(rule)
     return not (compared or figure.is_total or figure.of_one_group)
 
 
@@ -147,7 +150,7 @@ def partner(view: ViewModel, rule: Constraint, slice: dict[str, str]) -> Status 
     return next(agreeing, None)
 
 
-def _shows(line: Line, plot: Plot) -> bool:
+def _worth_drawing(line: Line, plot: Plot) -> bool:
     """Whether a line is long enough to be worth drawing. After a backfill, a window's samples are not."""
     at = line.at[np.isfinite(line.values)]
     return bool(len(at) and at[-1] + line.step - at[0] > (plot.until - plot.since) / 100)
@@ -158,18 +161,21 @@ def _versions_by_interval(
 ) -> tuple[Line, list[Line], dict[str, float]]:
     """A series, the same slice of the newest other versions, and when each new version's events begin."""
     key = view.config.source_of(rule).version or ""
-    own, ids = slice.get(key, ""), {slice.get(key, ""): view.series_id(rule, slice)}
+    own = slice.get(key, "")
+    ids = {own: view.series_id(rule, slice)}
     if key in slice:
         present = (one.slice[key] for one in view.series.get(rule.name, ()) if key in one.slice)
         names = dict.fromkeys([*trace.versions, *present])
         ids |= {name: view.series_id(rule, slice | {key: name}) for name in [*names][-MAX_VERSIONS:]}
     found, step = fitting_intervals(view, rule, [*ids.values()], stretch)
     lines = {name: by_interval(f"{key}={name}", "own", found, id, step) for name, id in ids.items()}
-    began = dict(sorted(((name, x.at[0]) for name, x in lines.items() if len(x.at)), key=lambda x: x[1]))
-    newest = [name for name in began if name != own and lines[name].known][-MAX_OTHER_VERSIONS:]
-    others = [lines[name]._replace(style=f"other other-{index}") for index, name in enumerate(newest)]
     if key not in slice:
         return lines[own]._replace(label="Each interval"), [], {}
+    starts = [(name, line.at[0]) for name, line in lines.items() if len(line.at)]
+    began = dict(sorted(starts, key=itemgetter(1)))
+    newest = [name for name in began if name != own and lines[name].known][-MAX_OTHER_VERSIONS:]
+    others = [lines[name]._replace(style=f"other other-{index}") for index, name in enumerate(newest)]
+    # A version that had events before this stretch is not new.
     if any(at > stretch.since for at in began.values()):
         earlier = view.intervals.cells(rule.name, [*ids.values()], DAY, 0, stretch.since // DAY * DAY)
         began = {name: at for name, at in began.items() if ids[name] not in earlier["id"]}
@@ -178,7 +184,7 @@ def _versions_by_interval(
 
 def _with_incidents(plot: Plot, incidents: list[Incident], own: Line) -> Plot:
     def event_time(judged: float) -> float:
-        """Old events may be judged long after they happened, and then the last of them stands for it."""
+        """The time of a judgement, or the end of the last interval with events if that came earlier."""
         before = own.at[own.at <= judged]
         return min(judged, before[-1] + own.step) if len(before) else judged
 
@@ -189,10 +195,10 @@ def _with_incidents(plot: Plot, incidents: list[Incident], own: Line) -> Plot:
         if found.proof and found.proof.since and found.at
     ]
     lasting = [(event_time(one.opened_at), one.closed_at or math.inf) for one in incidents if one.opened_at]
-    return replace(plot, proofs=_joined(proofs, plot), incidents=_joined(lasting, plot))
+    return replace(plot, proofs=_merged(proofs, plot), incidents=_merged(lasting, plot))
 
 
-def _joined(spans: list[Span], plot: Plot) -> list[Span]:
+def _merged(spans: list[Span], plot: Plot) -> list[Span]:
     """The spans that the plot shows, with those that overlap made one."""
     joined: list[Span] = []
     for start, end in sorted(span for span in spans if span[0] <= plot.until and span[1] >= plot.since):
@@ -215,10 +221,8 @@ def _by_step(view: ViewModel, rule: Constraint, slice: dict[str, str]) -> list[P
     ]
 
     def plot(label: str, values: Floats, limit: Limit) -> Plot:
-        lines, limits = (
-            [Line(label, "own", at, values, unbroken=True)],
-            [LimitEdit(0, limit)] * bool(limit.sides),
-        )
+        lines = [Line(label, "own", at, values, unbroken=True)]
+        limits = [LimitEdit(0, limit)] if limit.sides else []
         return Plot(
             f"{label} by step", at[0], at[-1], False, lines, limits, incidents=incidents, stepped=True
         )
