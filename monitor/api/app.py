@@ -5,7 +5,7 @@ from importlib.metadata import version
 from pkgutil import resolve_name
 from typing import Any
 
-from fastapi import FastAPI, Request, Response
+from fastapi import FastAPI, Response
 from fastapi.exceptions import RequestValidationError
 from starlette.requests import ClientDisconnect
 
@@ -53,10 +53,5 @@ def create_app(daemon: Daemon) -> FastAPI:
 
     app.add_middleware(RequestChecks, daemon=daemon, replies=app.state.replies)
     for failure in (*EXPECTED_ERRORS, RequestValidationError, ClientDisconnect):
-        app.add_exception_handler(failure, _error_reply)
+        app.add_exception_handler(failure, refusal)
     return app
-
-
-async def _error_reply(request: Request, error: Exception) -> Response:
-    """Starlette would run a handler that is not `async` on another thread."""
-    return refusal(request, error)

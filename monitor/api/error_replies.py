@@ -57,7 +57,8 @@ def _validation_message(error: RequestValidationError) -> str:
     return "; ".join(causes).encode(errors="replace").decode()
 
 
-def refusal(request: Request, error: Exception) -> Response:
+async def refusal(request: Request, error: Exception) -> Response:
+    """The reply to an error. It is `async`, or Starlette would run it on another thread."""
     refused = http_error(error)
     status, message, headers = refused.status_code, refused.detail, dict(refused.headers or {})
     if request.scope["path"] not in _OTLP_PATHS:

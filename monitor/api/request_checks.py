@@ -55,7 +55,7 @@ class RequestChecks:
 
         headers = Headers(scope=scope)
         if refused := self._refusal(path, headers):
-            reply = refusal(Request(scope), refused)
+            reply = await refusal(Request(scope), refused)
             return await reply(scope, receive, counted)
         is_post = bool(_POSTS.fullmatch(path))
         reservation = scope["state"]["reservation"] = Reservation(self._posts if is_post else self._commands)

@@ -56,8 +56,9 @@ first_events = FirstEvents().of
 def events(request: Request, daemon: TheDaemon, key: str, number: PageNumber = 1) -> Response:
     reader = IncidentEventReader(daemon, key)
     listing = Listing(reader.page((number - 1) * ROWS, ROWS), reader.records.fields)
-    context = {"listing": listing, "number": number, "pages": max(1, math.ceil(listing.page.total / ROWS))}
-    return page(request, "incident_events.html", view=view_of(daemon), incident=reader.incident, **context)
+    pages = max(1, math.ceil(listing.page.total / ROWS))
+    context = {"incident": reader.incident, "listing": listing, "number": number, "pages": pages}
+    return page(request, "incident_events.html", 200, view=view_of(daemon), **context)
 
 
 @router.get("/incidents/{key}/events.csv")
