@@ -1,4 +1,6 @@
 import socket
+from contextlib import closing
+from http.client import HTTPConnection
 
 import pytest
 
@@ -23,3 +25,16 @@ def test_a_client_that_always_has_requests_under_way_is_not_charged_for_those_th
             headers = dict(line.split(b": ", 1) for line in iter(replies.readline, b"\r\n"))
             replies.read(int(headers[b"content-length"]))
             client.sendall(request)
+
+
+def test_an_otlp_body_that_stalls_gets_a_status_that_exporters_retry(start, monkeypatch):
+    monkeypatch.setattr("monitor.api.request_checks.BODY_TIMEOUT", 0.2)
+    source = {"type": "otlp", "fields": {"bad": "bool"}}
+    rule = {"name": "harm", "source": "chat", "mean": "bad", "at_most": "10%"}
+    d = start({"sources": {"chat": source}, "constraints": [rule]})
+    with closing(HTTPConnection("127.0.0.1", d.port, timeout=60)) as client:
+        headers = {"Content-Type": "application/json", "Content-Length": "100"}
+        client.request("POST", "/v1/traces", b"{", headers)
+        reply = client.getresponse()
+        assert (reply.status, reply.headers["Retry-After"]) == (503, "1")
+        assert b"the body took more than" in reply.read()
