@@ -13,7 +13,9 @@ from starlette.datastructures import Headers
 from connectors.source import Source
 from monitor.config.server_settings import Scope, Token
 from monitor.daemon.daemon import Daemon
+from monitor.model.errors import NO_INCIDENT, NotFound
 from monitor.model.feeds import Feed
+from rules.model.verdicts import Incident
 from rules.spec.settings import unknown
 
 RETRY = {"Retry-After": "1"}
@@ -108,6 +110,12 @@ def feeds_named(daemon: Daemon, source: str) -> dict[Feed, Source]:
     if (feeds := daemon.feeds.get(source)) is None:
         raise HTTPException(404, unknown("source", source[:100], daemon.feeds))
     return feeds
+
+
+def incident_with_key(daemon: Daemon, key: str) -> Incident:
+    if incident := daemon.incident(key):
+        return incident
+    raise NotFound(NO_INCIDENT)
 
 
 def as_json(content: Any, status: int = 200, headers: dict[str, str] | None = None) -> Response:

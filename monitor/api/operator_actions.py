@@ -8,8 +8,8 @@ import pydantic
 from fastapi import APIRouter, Query, Request, Response
 from starlette.datastructures import QueryParams
 
-from monitor.api.dependencies import TheDaemon, as_json, needs
-from monitor.api.query_parameters import incident_with_key, slice_in_query
+from monitor.api.dependencies import TheDaemon, as_json, incident_with_key, needs
+from monitor.api.query_parameters import slice_in_query
 from monitor.daemon.daemon import Daemon
 from monitor.daemon.operations.operator import Operator, preview
 from monitor.daemon.operations.plan import Plan

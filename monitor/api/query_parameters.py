@@ -1,4 +1,4 @@
-"""Reads the constraint, incident, slice and period that a request to the API or for a page names."""
+"""Reads the constraint, slice and period that a request to the API or for a page names."""
 
 from datetime import UTC, datetime
 from typing import Annotated
@@ -8,13 +8,11 @@ from starlette.datastructures import QueryParams
 
 from monitor.config import Config
 from monitor.config.slice_spelling import rule_spellings
-from monitor.daemon.daemon import Daemon
-from monitor.model.errors import NO_INCIDENT, NotFound
+from monitor.model.errors import NotFound
 from monitor.model.slices import split_pair
 from rules.core.errors import InputError
 from rules.core.quantities import LONGEST
 from rules.model.constraint import Constraint
-from rules.model.verdicts import Incident
 from rules.spec.canonical_values import spell_slice
 from rules.spec.settings import unknown
 
@@ -27,12 +25,6 @@ def rule_named(config: Config, name: str) -> Constraint:
     if rule := config.constraint(name):
         return rule
     raise NotFound(unknown("constraint", name[:100], [rule.name for rule in config.constraints]))
-
-
-def incident_with_key(daemon: Daemon, key: str) -> Incident:
-    if incident := daemon.incident(key):
-        return incident
-    raise NotFound(NO_INCIDENT)
 
 
 def series_from(config: Config, rule: Constraint, pairs: list[str]) -> dict[str, str]:

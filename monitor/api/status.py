@@ -4,8 +4,8 @@ from typing import Annotated, Literal
 
 from fastapi import APIRouter, Query, Response
 
-from monitor.api.dependencies import TheDaemon, as_json, needs
-from monitor.api.query_parameters import Pairs, incident_with_key, rule_named, series_from
+from monitor.api.dependencies import TheDaemon, as_json, incident_with_key, needs
+from monitor.api.query_parameters import Pairs, rule_named, series_from
 from monitor.config.reload_settings import ReloadSettings
 from monitor.daemon.kept_events import completeness
 from monitor.model.slices import within

@@ -5,8 +5,8 @@ from typing import Annotated, Any
 
 from fastapi import APIRouter, HTTPException, Query, Request, Response
 
-from monitor.api.dependencies import TheDaemon, as_json, needs
-from monitor.api.query_parameters import Pairs, incident_with_key, rule_named, series_from
+from monitor.api.dependencies import TheDaemon, as_json, incident_with_key, needs
+from monitor.api.query_parameters import Pairs, rule_named, series_from
 from monitor.config import Config
 from monitor.config.action_settings import stopped_by
 from monitor.daemon.daemon import Daemon
