@@ -10,7 +10,7 @@ from typing import Any, ClassVar, Literal, NamedTuple
 
 from connectors.decode.column_lookup import Broken, field_columns
 from connectors.decode.typed_frames import typed_records
-from connectors.endpoint.settings import Endpoint
+from connectors.endpoint.settings import Endpoint, EndpointReader
 from connectors.source import Batch, Reader, SourceError
 from rules.core.quantities import MINUTE, Duration
 from rules.spec.settings import Names, Problem
@@ -90,11 +90,8 @@ class _HistoryPage(NamedTuple):
     late: int
 
 
-class MlflowReader(Reader):
+class MlflowReader(EndpointReader[Mlflow]):
     """For each run, the cursor holds each metric's position, and the rows that still wait."""
-
-    def __init__(self, source: Mlflow, folder: Path) -> None:
-        self.source, self.client = source, source.client(folder)
 
     def read(self, cursor: Any, now: float) -> Iterator[Batch]:
         start = self.source.start_time(now)
@@ -134,9 +131,6 @@ class MlflowReader(Reader):
         return f"{len(runs)} run{'s' * (len(runs) != 1)}" + (
             f"; never logged: {', '.join(never)}" if never else ""
         )
-
-    def close(self) -> None:
-        self.client.close()
 
     def _ready(self, rows: list[dict[str, Any]], clock: float, seen: int) -> int:
         """How many leading rows can be emitted.

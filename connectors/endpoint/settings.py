@@ -1,12 +1,12 @@
-"""The settings of a source that is read over HTTP."""
+"""The base classes of a source that is read over HTTP: its settings and its reader."""
 
 from collections.abc import Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING, ClassVar
+from typing import TYPE_CHECKING, ClassVar, Generic, TypeVar
 
 from pydantic import SecretStr
 
-from connectors.source import Pulled
+from connectors.source import Pulled, Reader
 from rules.spec.settings import Problem, Settings
 
 if TYPE_CHECKING:
@@ -41,3 +41,14 @@ class Endpoint(Pulled):
         from connectors.endpoint.client import EndpointClient
 
         return EndpointClient(self, folder)
+
+
+E = TypeVar("E", bound=Endpoint)
+
+
+class EndpointReader(Reader, Generic[E]):
+    def __init__(self, source: E, folder: Path) -> None:
+        self.source, self.client = source, source.client(folder)
+
+    def close(self) -> None:
+        self.client.close()

@@ -3,7 +3,7 @@
 import numpy as np
 
 from rules.core.frame import Floats, Ints, Mask
-from rules.core.sorted_runs import run_starts
+from rules.core.sorted_runs import previous, run_ends, run_starts
 
 
 def expiry(target: Ints, time: Floats, longest: float) -> Floats:
@@ -14,12 +14,12 @@ def expiry(target: Ints, time: Floats, longest: float) -> Floats:
     come from the same scrapes.
     """
     order = np.lexsort((time, target))
-    begins = run_starts(target[order], time[order])
-    ticks, opens = time[order][begins], run_starts(target[order][begins])
-    gap = np.where(opens, np.inf, ticks - np.roll(ticks, 1))
-    following = np.where(np.roll(opens, -1), np.inf, np.roll(ticks, -1))
+    new_scrape = run_starts(target[order], time[order])
+    scrapes, new_target = time[order][new_scrape], run_starts(target[order][new_scrape])
+    gap = scrapes - previous(scrapes, new_target, -np.inf)
+    following = np.where(run_ends(new_target), np.inf, np.roll(scrapes, -1))
     until = np.empty(len(time))
-    until[order] = np.minimum(following, ticks + np.minimum(2 * gap, longest))[np.cumsum(begins) - 1]
+    until[order] = np.minimum(following, scrapes + np.minimum(2 * gap, longest))[np.cumsum(new_scrape) - 1]
     return until
 
 

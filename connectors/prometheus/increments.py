@@ -13,11 +13,11 @@ import orjson
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from connectors.prometheus.metric_fields import Samples
+from connectors.prometheus.samples import Samples
 from connectors.prometheus.selectors import NUMERIC_LABELS
 from rules.core.frame import Floats, Ints, Mask
 from rules.core.hashing import Keys
-from rules.core.sorted_runs import run_ends, run_starts
+from rules.core.sorted_runs import previous, run_ends, run_starts, running_max
 
 LastSamples = NDArray[np.void]
 """The last sample of each series, in the order of its key."""
@@ -32,9 +32,9 @@ REPLICAS = 5
 _LAST = np.dtype([("key", "<u8"), ("time", "<f8"), ("value", "<f8"), ("created", "<f8")])
 
 
-def packed(memory: LastSamples) -> str:
+def packed(last_seen: LastSamples) -> str:
     """Text for a cursor: about 15 bytes for each series, since times and small counts compress well."""
-    planes = memory.view(np.uint8).reshape(-1, _LAST.itemsize).T.tobytes()
+    planes = last_seen.view(np.uint8).reshape(-1, _LAST.itemsize).T.tobytes()
     return base64.b64encode(pa.compress(planes, "zstd", asbytes=True)).decode()
 
 
@@ -60,12 +60,12 @@ def identity(labels: dict[str, str]) -> bytes:
     return orjson.dumps(labels, option=orjson.OPT_SORT_KEYS)
 
 
-def last_samples(memory: LastSamples, keys: Keys) -> LastSamples:
+def last_samples(last_seen: LastSamples, keys: Keys) -> LastSamples:
     """The last sample of each key. A key that was never seen gets the value 0 at time -inf."""
     last = np.zeros(len(keys), _LAST)
     last["time"] = -np.inf
-    if len(memory):
-        found = memory[np.minimum(np.searchsorted(memory["key"], keys), len(memory) - 1)]
+    if len(last_seen):
+        found = last_seen[np.minimum(np.searchsorted(last_seen["key"], keys), len(last_seen) - 1)]
         last = np.where(found["key"] == keys, found, last)
     return last
 
@@ -88,14 +88,14 @@ class CounterSteps(NamedTuple):
 
 
 def advance(
-    memory: LastSamples, samples: Samples, keys: Keys, usable: Mask, merged: Mask
+    last_seen: LastSamples, samples: Samples, keys: Keys, usable: Mask, merged: Mask
 ) -> tuple[CounterSteps, LastSamples]:
     """The steps to each new usable sample, and the updated last samples. Pages may overlap.
 
     `merged` marks the counters whose samples may come from several Prometheus replicas. A small dip between
     two of those is flattened, since as a reset it would count the counter's whole value again.
     """
-    last = last_samples(memory, keys)
+    last = last_samples(last_seen, keys)
     new = np.flatnonzero(usable & (samples.time > last["time"][samples.owner]))
     new = new[np.lexsort((samples.time[new], keys[samples.owner[new]]))]
     new = new[run_starts(keys[samples.owner[new]], samples.time[new])]
@@ -103,17 +103,16 @@ def advance(
     after["key"], after["time"], after["value"] = keys[owner], samples.time[new], samples.value[new]
     after["created"] = np.array([series.created for series in samples.series])[owner]
     begins = run_starts(after["key"])
+    before = np.where(begins, last[owner], np.roll(after, 1))
     for _ in range(REPLICAS):  # each round levels one more sample of a dip
-        before = np.where(begins, last[owner], np.roll(after, 1))
         fell = (DIP * before["value"] <= after["value"]) & (after["value"] < before["value"])
         if not (dips := fell & merged[owner] & (after["time"] - before["time"] < SKEW)).any():
             break
         after["value"][dips] = before["value"][dips]
-    else:
         before = np.where(begins, last[owner], np.roll(after, 1))
     recreated = (after["created"] > before["created"]) & (before["created"] > 0)
     reset = (after["value"] < before["value"]) | recreated
-    both = np.concatenate([after[run_ends(begins)], memory])
+    both = np.concatenate([after[run_ends(begins)], last_seen])
     steps = CounterSteps(owner, after["time"], after["value"], before["time"], before["value"], reset)
     return steps, both[np.unique(both["key"], return_index=True)[1]]
 
@@ -142,11 +141,10 @@ def buckets(steps: CounterSteps, histogram: Ints, edge: Floats) -> HistogramBuck
     steps, reading = steps.where(kept), reading[kept]
     begins, rise = run_starts(reading), steps.rise(restarted[reading])
     # A page written while requests finish may not rise from edge to edge; its last bucket has the total.
-    # Complex numbers are ordered by their real part first, so this running maximum restarts at each reading.
-    below = np.minimum(np.maximum.accumulate(reading + 1j * rise).imag, rise[run_ends(begins)][reading])
-    count = below - np.where(begins, 0, np.roll(below, 1))
+    below = np.minimum(running_max(rise, begins), rise[run_ends(begins)][reading])
+    count = below - previous(below, begins, 0)
     high = edge[steps.owner]
-    low, some = np.where(begins, -np.inf, np.roll(high, 1)), count > 0
+    low, some = previous(high, begins, -np.inf), count > 0
     return HistogramBuckets(
         steps.owner[some], steps.time[some], low[some], high[some], count[some], int(restarted.sum())
     )

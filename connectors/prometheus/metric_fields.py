@@ -1,44 +1,23 @@
-"""What `prometheus` and `scrape` share: fields that are read from metrics, and their raw samples."""
+"""The settings that `prometheus` and `scrape` share: which field is read from which metric."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
-from typing import NamedTuple
+from dataclasses import replace
+from typing import Any, ClassVar
+
+import numpy as np
 
 from connectors.endpoint.settings import Endpoint
+from connectors.prometheus import increments
 from connectors.prometheus.selectors import Selector, SeriesSelector
-from connectors.source import SourceError
-from rules.core.frame import Floats, Ints
 from rules.spec.schema import Field, FieldName, MetricType
 from rules.spec.settings import Problem
 
-MAX_SERIES = 200_000
 NUMBER = Field.model_validate({"type": "number"})
 
 
-class Series(NamedTuple):
-    field: str
-    labels: dict[str, str]
-    created: float = 0.0
-    """When it began to count, where the server says so."""
-
-
-def check_series(count: int) -> None:
-    if count > MAX_SERIES:
-        raise SourceError(f"the selectors matched over {MAX_SERIES:,} series in a day; narrow them")
-
-
-@dataclass(frozen=True)
-class Samples:
-    series: list[Series]
-    owner: Ints
-    """Each sample's place in `series`."""
-    time: Floats
-    value: Floats
-    merged: bool = False
-    """Whether they may come from several scrapers, as when Thanos merges a pair of replicas."""
-
-
 class Metrics(Endpoint):
+    cursor_keys: ClassVar[tuple[str, ...]] = ("since", "matched", "resets", "series", "last")
+
     counters: dict[FieldName, SeriesSelector] = {}
     """Field name to series selector. The field holds the counter's increments."""
     gauges: dict[FieldName, SeriesSelector] = {}
@@ -88,6 +67,13 @@ class Metrics(Endpoint):
         for name, selector in self.histograms.items():
             if any(matcher.label == "le" for matcher in selector.matchers):
                 yield Problem(("histograms", name), "a histogram needs all its buckets; remove `le`")
+
+    def rewind_cursor(self, cursor: dict[str, Any], now: float) -> dict[str, Any]:
+        """The cursor, with every time after `now` moved to just before it."""
+        last_seen, latest = increments.unpacked(cursor["last"], cursor["series"]), now - 1e-3
+        last_seen["time"] = np.minimum(last_seen["time"], latest)
+        since = {key: min(time, latest) for key, time in cursor["since"].items()}
+        return cursor | {"since": since, "last": increments.packed(last_seen)}
 
     def matches(self, counts: dict[str, int]) -> str:
         """A probe's result, from the number of series that each field matched."""

@@ -12,8 +12,10 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
-from connectors.prometheus.metric_fields import Metrics, Samples, Series, check_series
-from connectors.prometheus.sample_frames import CURSOR_KEYS, SampleFrames, rewound
+from connectors.endpoint.settings import EndpointReader
+from connectors.prometheus.metric_fields import Metrics
+from connectors.prometheus.sample_frames import SampleFrames
+from connectors.prometheus.samples import Samples, Series, check_series
 from connectors.prometheus.selectors import Matcher, Selector
 from connectors.source import Batch, Reader, SourceError, TooMuch
 from rules.core.frame import Floats, Ints, Mask
@@ -43,34 +45,31 @@ class _SeriesSamples(NamedTuple):
 
 
 class Prometheus(Metrics):
-    cursor_keys = (*CURSOR_KEYS, "through")
+    cursor_keys = (*Metrics.cursor_keys, "through")
 
     type: Literal["prometheus"]
     overlap: Duration = 2 * MINUTE
     """How much is read again, for samples that are stored late. Keep it above the scrape interval."""
 
     def rewind_cursor(self, cursor: dict[str, Any], now: float) -> dict[str, Any]:
-        return rewound(cursor, now) | {"through": min(cursor["through"], now)}
+        return super().rewind_cursor(cursor, now) | {"through": min(cursor["through"], now)}
 
     def reader(self, folder: Path) -> Reader:
         return PrometheusReader(self, folder)
 
 
-class PrometheusReader(Reader):
+class PrometheusReader(EndpointReader[Prometheus]):
     """Reads overlapping pages. A sample is new if it is later than the last one of its series.
 
     So it does not matter whether a range includes its left edge, as in Prometheus 2, or not, as in 3.
     """
 
-    def __init__(self, source: Prometheus, folder: Path) -> None:
-        self.source, self.client = source, source.client(folder)
-
     def read(self, cursor: Any, now: float) -> Iterator[Batch]:
         through = cursor["through"] if cursor else self._start(now)
         readings = SampleFrames(self.source, cursor, through, self.source.overlap)
-        newest = readings.memory["time"].max(initial=through - LAG if cursor else through)
+        newest = readings.last_seen["time"].max(initial=through - LAG if cursor else through)
         begin = min(through, now, float(newest)) - (BASELINE if readings.added else 0)
-        span = FIRST_PAGE if len(readings.memory) < MANY_SERIES else self.source.overlap
+        span = FIRST_PAGE if len(readings.last_seen) < MANY_SERIES else self.source.overlap
         while True:
             end = min(begin + span, now)
             window = (begin - self.source.overlap, end)
@@ -82,7 +81,7 @@ class PrometheusReader(Reader):
                 span = (end - begin) / 4
                 continue
             batch = readings.take(
-                samples, partial(self._preexisting, samples, window, not len(readings.memory))
+                samples, partial(self._preexisting, samples, window, not len(readings.last_seen))
             )
             through = max(through, end)
             yield replace(batch, cursor=readings.cursor() | {"through": through})
@@ -97,10 +96,8 @@ class PrometheusReader(Reader):
             counts = {name: int(result[0]["value"][1]) if result else 0 for name, result in found.items()}
         return self.source.matches(counts)
 
-    def close(self) -> None:
-        self.client.close()
-
     def _start(self, now: float) -> float:
+        """The time of the first read. For `beginning`, it bisects to within an hour of the first sample."""
         start = self.source.start_time(now)
         if start is None or start > -math.inf:
             return now if start is None else start
@@ -110,9 +107,10 @@ class PrometheusReader(Reader):
         found_by = min(empty_until + SEARCH, now)
         while found_by - empty_until > HOUR:
             middle = (empty_until + found_by) // 2
-            empty_until, found_by = (
-                (empty_until, middle) if self._has_series(empty_until, middle) else (middle, found_by)
-            )
+            if self._has_series(empty_until, middle):
+                found_by = middle
+            else:
+                empty_until = middle
         return min(empty_until, now)
 
     def _has_series(self, begin: float, end: float) -> bool:
@@ -172,9 +170,8 @@ class PrometheusReader(Reader):
         result = self._query(f"{selector}[{span}ms]", time=f"{end:.3f}")
         if not all(isinstance(found, _SeriesSamples | dict) for found in result):
             raise SourceError(_NOT_PROMETHEUS)
-        return [
-            found for found in result if isinstance(found, _SeriesSamples)
-        ]  # the rest are native histograms
+        # Those that are still dicts are native histograms, which are not read.
+        return [found for found in result if isinstance(found, _SeriesSamples)]
 
     def _query(self, query: str, **more: str) -> Any:
         form = {"query": query, "timeout": f"{self.source.timeout:.3f}", **more}

@@ -9,7 +9,8 @@ import pyarrow as pa
 from connectors.decode.typed_frames import typed
 from connectors.prometheus import gauge_sums, increments
 from connectors.prometheus.increments import CounterSteps, digest, identity
-from connectors.prometheus.metric_fields import NUMBER, Metrics, Samples, Series, check_series
+from connectors.prometheus.metric_fields import NUMBER, Metrics
+from connectors.prometheus.samples import Samples, Series, check_series
 from connectors.source import Batch, Source
 from rules.core.frame import TIME, Floats, Ints, Mask, bucket_count, low_edge, with_columns
 from rules.core.quantities import DAY
@@ -22,23 +23,12 @@ RowColumns = dict[str, Any]
 _GROUP = "_group"
 
 
-CURSOR_KEYS = ("since", "matched", "resets", "series", "last")
-
-
-def rewound(cursor: dict[str, Any], now: float) -> dict[str, Any]:
-    """The cursor, with every time after `now` moved to just before it."""
-    memory, latest = increments.unpacked(cursor["last"], cursor["series"]), now - 1e-3
-    memory["time"] = np.minimum(memory["time"], latest)
-    since = {key: min(time, latest) for key, time in cursor["since"].items()}
-    return cursor | {"since": since, "last": increments.packed(memory)}
-
-
 class SampleFrames:
     """The state of a source's series between reads. A selector that is new counts from `since`."""
 
     def __init__(self, source: Metrics, cursor: Any, since: float, hold: float) -> None:
         self.source, self.hold, saved = source, hold, cursor or {}
-        self.memory = increments.unpacked(saved.get("last", ""), saved.get("series", 0))
+        self.last_seen = increments.unpacked(saved.get("last", ""), saved.get("series", 0))
         self.resets: int = saved.get("resets", 0)
         url = source.url.get_secret_value()
         self.field_keys = {
@@ -55,12 +45,12 @@ class SampleFrames:
             "since": self.since,
             "matched": sorted(self.matched),
             "resets": self.resets,
-            "series": len(self.memory),
-            "last": increments.packed(self.memory),
+            "series": len(self.last_seen),
+            "last": increments.packed(self.last_seen),
         }
 
     def forget(self, before: float) -> None:
-        self.memory = self.memory[self.memory["time"] >= before]
+        self.last_seen = self.last_seen[self.last_seen["time"] >= before]
 
     def take(self, samples: Samples, is_preexisting: Callable[[Ints, Floats], Mask] | None = None) -> Batch:
         """The rows for the new samples.
@@ -75,9 +65,11 @@ class SampleFrames:
         metric = np.array([metrics[series.field] for series in samples.series], str)
         gauge = metric == "gauge"
         usable = gauge[samples.owner] | (np.isfinite(samples.value) & (samples.value >= 0))
-        steps, self.memory = increments.advance(self.memory, samples, keys, usable, ~gauge & samples.merged)
+        steps, self.last_seen = increments.advance(
+            self.last_seen, samples, keys, usable, ~gauge & samples.merged
+        )
         self.forget(samples.time.max(initial=-np.inf) - REMEMBER)
-        check_series(len(self.memory))
+        check_series(len(self.last_seen))
         self.matched |= set(field_keys)
 
         since = np.array([self.since[key] for key in field_keys])[steps.owner]
@@ -95,7 +87,7 @@ class SampleFrames:
             rows, resets = page.histogram(name, steps)
             parts.append(rows)
             self.resets += resets
-        details: dict[str, Any] = {"series": len(self.memory), "resets": self.resets}
+        details: dict[str, Any] = {"series": len(self.last_seen), "resets": self.resets}
         if never := [name for name, key in self.field_keys.items() if key not in self.matched]:
             details["never_matched"] = {name: str(self.source.selectors[name]) for name in never}
         if not usable.all():

@@ -11,9 +11,11 @@ from urllib.parse import urlsplit
 
 import numpy as np
 
-from connectors.prometheus.metric_fields import Metrics, Samples, Series, check_series
+from connectors.endpoint.settings import EndpointReader
+from connectors.prometheus.metric_fields import Metrics
 from connectors.prometheus.metrics_page import MetricsPage
-from connectors.prometheus.sample_frames import CURSOR_KEYS, SampleFrames, rewound
+from connectors.prometheus.sample_frames import SampleFrames
+from connectors.prometheus.samples import Samples, Series, check_series
 from connectors.source import Batch, Reader
 from rules.spec.settings import Problem
 
@@ -24,8 +26,6 @@ _EPOCH_FROM = 1e9
 
 
 class Scrape(Metrics):
-    cursor_keys = CURSOR_KEYS
-
     type: Literal["scrape"]
 
     def read_by_each_replica(self) -> bool:
@@ -42,17 +42,11 @@ class Scrape(Metrics):
         if self.start not in (None, "beginning", "end"):
             yield Problem(("start",), "a /metrics page has no history; remove `start`, or use `prometheus`")
 
-    def rewind_cursor(self, cursor: dict[str, Any], now: float) -> dict[str, Any]:
-        return rewound(cursor, now)
-
     def reader(self, folder: Path) -> Reader:
         return ScrapeReader(self, folder)
 
 
-class ScrapeReader(Reader):
-    def __init__(self, source: Scrape, folder: Path) -> None:
-        self.source, self.client = source, source.client(folder)
-
+class ScrapeReader(EndpointReader[Scrape]):
     def read(self, cursor: Any, now: float) -> Iterator[Batch]:
         readings = SampleFrames(self.source, cursor, now, self.source.every)
         resets = readings.resets
@@ -64,9 +58,6 @@ class ScrapeReader(Reader):
     def probe(self) -> str:
         found = [series.field for series in self._samples(0.0).series]
         return self.source.matches({name: found.count(name) for name in self.source.selectors})
-
-    def close(self) -> None:
-        self.client.close()
 
     def _samples(self, now: float) -> Samples:
         selectors = self.source.selectors
