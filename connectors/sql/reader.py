@@ -38,6 +38,10 @@ class SqlReader(Reader):
     def __init__(self, source: Sql, folder: Path) -> None:
         self.source, self._database = source, SourceDatabase(source, folder)
         self._query = _statement(source.query)
+        self._all_rows: sa.Select[Any] = sa.select(sa.text("*")).select_from(
+            self._query.columns().subquery("q")
+        )
+        self._column: sa.ColumnClause[Any] = sa.column(source.cursor)
         self._fingerprint = xxh3_64_hexdigest(repr((source.query, source.id)).encode())
         self._checked_at, self._has_changed = -math.inf, True
 
@@ -64,8 +68,8 @@ class SqlReader(Reader):
             if watched and position.floor is not None:
                 for batch in self._late(connection, late_rows, position.floor, is_due, now):
                     yield replace(batch, cursor=saved())
-            bound = late_rows.earlier_floor
-            result = self._select(connection, position.floor, lambda q, c: q.order_by(c), bound, stream=True)
+            in_order = self._rows_from(position.floor).order_by(self._column)
+            result = self._execute(connection, in_order, late_rows.earlier_floor, stream=True)
             names = list(result.keys())
             key = self._key_columns(names)
             for rows, more in self._chunks(result):
@@ -96,26 +100,19 @@ class SqlReader(Reader):
         Rows that are deleted, or updated to a later cursor, can hide new ones from the count. So if the table
         has changed at all, they are also sought whenever a check `is_due`.
         """
-        low = late_rows.low
-
-        def watched(query: Any, column: Any) -> Any:
-            return query.where(column < sa.literal(floor))
-
-        def counted(query: Any, column: Any) -> Any:
-            return watched(query, column).with_only_columns(sa.func.count())
-
-        rows_now = self._select(connection, low, counted, low).scalar_one()
+        watched = self._rows_from(late_rows.low).where(self._column < sa.literal(floor))
+        rows_now = self._count(connection, watched, late_rows.low)
         surplus = late_rows.surplus(rows_now)
         self._has_changed |= surplus != 0
         if surplus > 0 or (is_due and self._has_changed):
             self._database.restart_clock()
-            result = self._select(connection, low, watched, low, stream=True)
+            result = self._execute(connection, watched, late_rows.low, stream=True)
             names = list(result.keys())
             find = late_rows.finder(self._key_columns(names))
             for rows, _ in self._chunks(result):
-                new, unknown = find(rows)
-                if new or unknown:
-                    yield self._typed(names, new, now, 1).with_lost(unknown, _SAME_KEY)
+                new, ambiguous = find(rows)
+                if new or ambiguous:
+                    yield self._typed(names, new, now, 1).with_lost(ambiguous, _SAME_KEY)
             self._has_changed = False
         late_rows.expect(rows_now)
         self._database.restart_clock()
@@ -125,14 +122,12 @@ class SqlReader(Reader):
         columns = field_columns(self.source).values()
         fields = {names[at] for column in columns for at in _columns_for(column, names)}
         filled = [sa.or_(*(sa.column(name).is_not(None) for name in sorted(fields)))] if fields else []
-        rows = self._everything().where(sa.column(self.source.cursor).is_(None), *filled)
         self._database.restart_clock()
-        counted = self._executed(connection, rows.with_only_columns(sa.func.count()), None)
-        return int(counted.scalar_one())
+        return self._count(connection, self._all_rows.where(self._column.is_(None), *filled))
 
     def probe(self) -> str:
         with self._database.connected() as connection:
-            result = self._select(connection, None, lambda q, c: q.order_by(c.desc()).limit(1))
+            result = self._execute(connection, self._newest_row())
             column, row = self._key_columns(list(result.keys()))[0], result.first()
         if row is None:
             return "the query runs, and has no rows yet"
@@ -168,12 +163,11 @@ class SqlReader(Reader):
             raise sa.exc.DBAPIError(None, None, error) from None
 
     def _start(self, connection: sa.Connection, at_end: bool, now: float) -> Any:
+        """The floor of the first read, or None to read every row."""
         source, start = self.source, self.source.start_time(now)
         if not at_end and start in (None, -math.inf):
             return None
-        newest = self._select(
-            connection, None, lambda q, c: q.with_only_columns(c).order_by(c.desc()).limit(1)
-        )
+        newest = self._execute(connection, self._newest_row().with_only_columns(self._column))
         if (value := newest.scalar()) is None:
             return None
         if at_end or start is None:
@@ -182,15 +176,20 @@ class SqlReader(Reader):
             raise SourceError("`cursor` holds no times, so `start` can only be `beginning` or `end`")
         return floor
 
-    def _select(
-        self, connection: sa.Connection, floor: Any, shape: Any, bound: Any = None, stream: bool = False
-    ) -> Any:
+    def _rows_from(self, floor: Any) -> sa.Select[Any]:
         """The query's rows from `floor` on. Values are only ever bound, never written into the SQL."""
-        column: sa.ColumnClause[Any] = sa.column(self.source.cursor)
-        known = column.is_not(None) if floor is None else column >= sa.literal(floor)
-        return self._executed(connection, shape(self._everything().where(known), column), bound, stream)
+        reached = self._column.is_not(None) if floor is None else self._column >= sa.literal(floor)
+        return self._all_rows.where(reached)
 
-    def _executed(self, connection: sa.Connection, statement: Any, bound: Any, stream: bool = False) -> Any:
+    def _newest_row(self) -> sa.Select[Any]:
+        return self._rows_from(None).order_by(self._column.desc()).limit(1)
+
+    def _count(self, connection: sa.Connection, rows: sa.Select[Any], bound: Any = None) -> int:
+        return int(self._execute(connection, rows.with_only_columns(sa.func.count()), bound).scalar_one())
+
+    def _execute(
+        self, connection: sa.Connection, statement: Any, bound: Any = None, stream: bool = False
+    ) -> Any:
         """`bound` is the value of the query's own `:cursor`."""
         if bound is None and "cursor" in self._query.compile().params:
             bound = self._lowest(connection)
@@ -202,12 +201,9 @@ class SqlReader(Reader):
         *tried, last = _LOWEST
         for lowest in tried:
             with suppress(sa.exc.ProgrammingError, sa.exc.DataError), connection.begin_nested():
-                connection.execute(self._everything().limit(0), {"cursor": lowest}).close()
+                connection.execute(self._all_rows.limit(0), {"cursor": lowest}).close()
                 return lowest
         return last
-
-    def _everything(self) -> Any:
-        return sa.select(sa.text("*")).select_from(self._query.columns().subquery("q"))
 
     def _key_columns(self, names: list[str]) -> list[int]:
         """The indexes of the cursor and the id. Also checks that the result has every declared column."""
