@@ -15,17 +15,15 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any, NamedTuple
 
-from connectors.decode.column_lookup import Broken
 from connectors.decode.typed_frames import typed_records
 from connectors.kafka.framing import record_of
-from connectors.kafka.message_fingerprints import Fingerprint, holds_any, sample_of, thinned
+from connectors.kafka.message_fingerprints import Fingerprint, fingerprint_of, holds_any, thinned
 from connectors.kafka.settings import Kafka
-from connectors.kafka.topic import EARLIEST, LATEST, Offsets, Topic
+from connectors.kafka.topic import EARLIEST, LATEST, STALLED, Offsets, Topic
 from connectors.source import Batch, Reader, SourceError
 
 BATCH = 10_000
 BATCH_BYTES = 32 << 20
-_POLL = 0.05
 
 
 class _SkippedOffsets(NamedTuple):
@@ -139,19 +137,16 @@ class KafkaReader(Reader):
         gaps: list[_SkippedOffsets] = []
         size, before, deadline = 0, dict(self._next_offsets), time.monotonic() + self.source.timeout
         while len(records) < BATCH and size < BATCH_BYTES:
-            messages = self._topic.messages(_POLL if self._next_offsets == before else 0)
+            messages = self._topic.messages(wait=self._next_offsets == before)
             for message in self._unread(messages, ends, gaps):
                 if (value := message.value()) is not None:  # a tombstone is not an event
                     size += len(value)
-                    records.append(record_of(value))
-                    if isinstance(records[-1], Broken):
-                        place = f"offset {message.offset()} of partition {message.partition()}"
-                        records[-1] = Broken(f"the message at {place} {records[-1].cause}")
+                    records.append(record_of(value, message))
             moved = self._next_offsets != before
             if not self._lag(ends) or (moved and not messages):
                 break
             if not moved and time.monotonic() > deadline:
-                raise self._topic.failure("Kafka holds messages but sent none within `timeout`")
+                raise self._topic.failure(STALLED)
         return records, self._count_deleted(gaps)
 
     def _unread(self, messages: list[Any], ends: Offsets, gaps: list[_SkippedOffsets]) -> list[Any]:
@@ -181,7 +176,9 @@ class KafkaReader(Reader):
         """Sample the first and the last of these messages in each partition."""
         for ordered in (reversed(messages), messages):
             for partition, message in {one.partition(): one for one in ordered}.items():
-                self._samples[partition] = thinned([*self._samples.get(partition, []), sample_of(message)])
+                self._samples[partition] = thinned(
+                    [*self._samples.get(partition, []), fingerprint_of(message)]
+                )
 
     def _seek_in_new_log(self, partition: int, ends: Offsets) -> None:
         """The partition's log is not the one that was read, so find where its unread messages begin."""

@@ -11,16 +11,17 @@ from connectors.source import Pulled, Reader
 from rules.core.quantities import Duration
 from rules.spec.settings import Names, Problem
 
-OURS = {
+FIXED_OPTIONS = {
     "enable.auto.commit": "false",
     "enable.auto.offset.store": "false",
     "enable.partition.eof": "true",
     "auto.offset.reset": "earliest",
 }
-"""Properties on which nothing being lost or doubled rests."""
+"""Properties that `options` cannot change, since other values could lose or duplicate messages."""
 
 
-def _spelt(value: Any) -> Any:
+def _as_property(value: Any) -> Any:
+    """A bool or a number from the file, as the text that librdkafka expects."""
     return str(value).lower() if isinstance(value, bool | int | float) else value
 
 
@@ -34,14 +35,14 @@ class Kafka(Pulled):
     topic: str = pydantic.Field(pattern=r"^[A-Za-z0-9._-]{1,249}$")
     group: str | None = None
     """The consumer group that offsets are committed to. Default: `guardband`."""
-    options: dict[str, Annotated[SecretStr, BeforeValidator(_spelt)]] = {}
+    options: dict[str, Annotated[SecretStr, BeforeValidator(_as_property)]] = {}
     """librdkafka properties, such as `security.protocol` and `sasl.password`."""
     every: Duration = 1.0
     """How often it is read."""
 
     def problems(self) -> Iterator[Problem]:
         yield from super().problems()
-        for name in self.options.keys() & {*OURS, "group.id", "bootstrap.servers"}:
+        for name in self.options.keys() & {*FIXED_OPTIONS, "group.id", "bootstrap.servers"}:
             yield Problem(("options", name), f"guardband sets `{name}` itself")
         if self.per_replica and not (self.id and self.group):
             yield Problem(

@@ -6,15 +6,17 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from connectors.kafka.settings import OURS, Kafka
+from connectors.kafka.settings import FIXED_OPTIONS, Kafka
 from connectors.source import SourceError
 from rules.core.redaction import redact
 
 EARLIEST, LATEST = -2, -1
+STALLED = "Kafka holds messages but sent none within `timeout`"
 
 Offsets = dict[int, int]
 """An offset for each partition."""
 
+_POLL = 0.05  # seconds
 _DEFAULTS = {"client.id": "guardband", "fetch.queue.backoff.ms": 10, "fetch.wait.max.ms": 100}
 _SECRET_OPTION = re.compile("password|secret|key|config")
 _REBALANCING = ("partition.assignment.strategy", "group.protocol")
@@ -106,9 +108,9 @@ class Topic:
     def seek(self, partition: int, offset: int) -> None:
         self._consumer.seek(*self._to_partitions({partition: offset}))
 
-    def messages(self, wait: float) -> list[Any]:
+    def messages(self, wait: bool) -> list[Any]:
         """The next ones. One with an `error()` only marks the end of its partition."""
-        messages: list[Any] = self._consumer.consume(1000, wait)
+        messages: list[Any] = self._consumer.consume(1000, _POLL if wait else 0)
         for message in messages:
             if (error := message.error()) and error.code() != self._kafka.KafkaError._PARTITION_EOF:
                 raise self._kafka.KafkaException(error)
@@ -128,7 +130,7 @@ class Topic:
         silent.addHandler(logging.NullHandler())
         brokers, group = ",".join(self._source.brokers), self._source.group or "guardband"
         ours = {"bootstrap.servers": brokers, "group.id": group, "error_cb": self._on_error, "logger": silent}
-        return _DEFAULTS | self._options | OURS | ours
+        return _DEFAULTS | self._options | FIXED_OPTIONS | ours
 
     def _on_error(self, error: Any) -> None:
         """A broker's refusal comes by callback, while the call that needed the broker only times out."""
