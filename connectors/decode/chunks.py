@@ -16,7 +16,7 @@ Writer = Literal["busy", "quiet", "done"]
 MAX_LINE = 16 * 2**20
 _MAX_SKIPS = 10
 _CACHED = 2**17  # so many bytes stay in the processor's cache
-_LINE_END = re.compile(rb"\r\n?|\n")
+LINE_END = re.compile(rb"\r\n?|\n")
 
 
 class Unfinished(InputError):
@@ -94,7 +94,7 @@ def pieces(
             data, ended = data + more, not more
             continue
         else:
-            long = len(data) > MAX_LINE and not _LINE_END.search(data)
+            long = len(data) > MAX_LINE and not LINE_END.search(data)
             cause = (
                 f"it is longer than {MAX_LINE >> 20} MiB" if long else "it opens a quote that is never closed"
             )
@@ -109,6 +109,6 @@ def pieces(
 def _skip_line(data: bytes, stream: IO[bytes]) -> tuple[int, bytes]:
     """The length of the first line, however long, and what was read beyond it."""
     skipped = 0
-    while data and not (end := _LINE_END.search(data)):
+    while data and not (end := LINE_END.search(data)):
         skipped, data = skipped + len(data), stream.read(2**20)
     return (skipped + end.end(), data[end.end() :]) if data and end else (skipped, b"")

@@ -165,8 +165,8 @@ def _in_table(path: str, header: list[str], columns: list[Any]) -> pa.Array | No
     return None
 
 
-def from_records(records: list[Any], source: Schema, rows: Sequence[int]) -> Raw:
-    return from_record_lists([(records, rows)], source)
+def from_records(records: list[Any], source: Schema, first_row: int) -> Raw:
+    return from_record_lists([(records, range(first_row, first_row + len(records)))], source)
 
 
 def from_record_lists(

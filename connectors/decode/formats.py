@@ -138,8 +138,8 @@ def _tables(file: "ParquetFile", source: Schema, skip: int, rows: int) -> Iterat
 def _records(records: Iterator[Any], source: Schema, done: int) -> Iterator[Piece]:
     records = islice(records, done, None)
     while some := list(islice(records, _RECORDS)):
-        rows, done = range(done + 1, done + len(some) + 1), done + len(some)
-        yield Piece(partial(from_records, some, source, rows), FilePosition(done, done))
+        first_row, done = done + 1, done + len(some)
+        yield Piece(partial(from_records, some, source, first_row), FilePosition(done, done))
 
 
 @contextmanager

@@ -10,7 +10,7 @@ from typing import IO, Any
 from pydantic_core import from_json
 
 from connectors.decode.cell_conversion import NOT_UTF8
-from connectors.decode.chunks import Unfinished, whole_lines
+from connectors.decode.chunks import LINE_END, Unfinished, whole_lines
 from connectors.decode.column_lookup import Broken, Raw, from_record_lists
 from connectors.decode.json_array_splitting import PIECE_BYTES
 from rules.core.errors import InputError
@@ -24,7 +24,6 @@ DOCUMENT = re.compile(
     rb'\s*(?:\[\s*[{\]]|\[\s*[\r\n]|\{\s*[\r\n]|\{[^\n]*,\r?\n\s*"|\{[^\n]*?"log_history": ?\[)'
 )
 """The start of JSON that cannot be read line by line."""
-_LINE_END = re.compile(rb"\r\n?|\n")
 _BETWEEN = re.compile(r"[\s,]*")
 
 
@@ -59,7 +58,7 @@ def groups_of_lines(data: bytes, first_line: int) -> Iterator[tuple[list[bytes],
     """About `PIECE_BYTES` of lines at a time, with the number of the first."""
     start = 0
     while start < len(data):
-        end = found.end() if (found := _LINE_END.search(data, start + PIECE_BYTES)) else len(data)
+        end = found.end() if (found := LINE_END.search(data, start + PIECE_BYTES)) else len(data)
         yield (texts := data[start:end].splitlines()), first_line
         start, first_line = end, first_line + len(texts)
 

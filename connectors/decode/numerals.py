@@ -53,9 +53,8 @@ def column(cells: pa.Array, mark: str, ambiguous: str) -> pa.Array:
 
 
 def _replaced(cells: pa.Array, table: dict[str, str]) -> pa.Array:
-    all_text = str(
-        cells.buffers()[2] or b"", "utf-8", "ignore"
-    )  # a search here is quicker than a replacement
+    """Make each replacement in the table. A search of all the text first is quicker than a needless one."""
+    all_text = str(cells.buffers()[2] or b"", "utf-8", "ignore")
     for old, new in table.items():
         if old != new and old in all_text:
             cells = pc.replace_substring(cells, old, new)

@@ -213,12 +213,8 @@ def _epoch(text: str, source: Schema, unit: str | None, commas: bool | None) -> 
         )
     number = None
     with suppress(Unreadable):
-        number = (
-            cell_conversion.number(text, source.decimal, commas)
-            if text.lower() not in ("true", "false")
-            else None
-        )
-    if number is None:
+        number = cell_conversion.number(text, source.decimal, commas)
+    if number is None or text.lower() in ("true", "false"):
         raise Unreadable("is no time; write ISO 8601 or an epoch number, or set `time_format`")
     if not unit and _like_dates(number):
         raise Unclear('could be a date or an epoch number; set `time_format`, as in "%Y%m%d" or epoch_s')

@@ -33,7 +33,7 @@ def typed_records(
     records: list[Any], source: Source, *, now: float | None = None, first_row: int = 1
 ) -> Batch:
     """Type dicts, which may be nested. Anything else in the list is rejected."""
-    return typed_cells(from_records(records, source, range(first_row, first_row + len(records))), source, now)
+    return typed_cells(from_records(records, source, first_row), source, now)
 
 
 class _Faults:
@@ -112,6 +112,10 @@ def typed_cells(raw: Raw, source: Source, now: float | None, *, whole_file: bool
     def timestamps(column: pa.Array) -> Read:
         return times(column, source, raw.commas)
 
+    def label_times(column: pa.Array) -> Read:
+        read = _not_ahead(timestamps(column), now)
+        return read if read.bad is None else read._replace(values=pc.if_else(read.bad, None, read.values))
+
     columns = {}
     if source.id:
         columns[REF] = ids.joined([faults.key(column, ids.part, string) for column in source.id])
@@ -134,10 +138,7 @@ def typed_cells(raw: Raw, source: Source, now: float | None, *, whole_file: bool
         columns[name] = faults.field(name, field.from_ or name, read, kind)
     for name, column in source.label_times.items():
         if column in raw.columns:
-            labelled = faults.field(
-                column, column, lambda c: _null_where_bad(_not_ahead(timestamps(c), now)), number
-            )
-            columns[name] = labelled.fill_null(np.nan)
+            columns[name] = faults.field(column, column, label_times, number).fill_null(np.nan)
 
     rejected = len(raw.broken)
     sample: RejectedRows = ()
@@ -187,7 +188,7 @@ def merged(batches: list[Batch]) -> Batch:
         tuple(reason for batch in batches for reason in batch.reasons)[:MAX_REASONS],
         batches[-1].cursor,
         {key: value for batch in batches for key, value in batch.details.items()},
-        ignored=sum((b.ignored for b in batches if b.ignored.count), NONE_IGNORED),
+        ignored=sum((batch.ignored for batch in batches), NONE_IGNORED),
         rejected_rows=[row for batch in batches if batch.rejected for row in batch.rejected_rows],
     )
 
@@ -209,7 +210,3 @@ def _not_ahead(read: Read, now: float | None) -> Read:
         bad=ahead if read.bad is None else read.bad | ahead,
         why=lambda at: _in_the_future(seconds[at] - now) if ahead[at] else read.why(at),
     )
-
-
-def _null_where_bad(read: Read) -> Read:
-    return read if read.bad is None else read._replace(values=pc.if_else(read.bad, None, read.values))
