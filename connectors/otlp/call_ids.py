@@ -5,29 +5,8 @@ evaluation or a label may name its call by the response id alone. So in a source
 span with a response id takes it as its `call`, and any later one keeps its span's id.
 """
 
-from typing import Any, Protocol
-
-from xxhash import xxh3_128_digest
-
-RESPONSE_ID = "gen_ai.response.id"
-ColumnValues = dict[str, Any]
-
-
-class Marks(Protocol):
-    """Durable keys, each of which belongs to the first owner that asked for it."""
-
-    def claim(self, marks: dict[bytes, bytes]) -> set[bytes]:
-        """Store each mark's owner, unless it has one already. Return the marks that have another owner."""
-
-    def owners(self, marks: list[bytes]) -> dict[bytes, bytes]:
-        """The owner of each of these marks that has one."""
-
-    def starting_with(self, prefixes: list[bytes]) -> list[tuple[bytes, bytes]]:
-        """The prefix and the owner of each mark that has one of these prefixes, which are of one length."""
-
-
-def digest(value: object) -> bytes:
-    return xxh3_128_digest(str(value).encode())
+from connectors.otlp.flat_record import RESPONSE_ID, ColumnValues
+from connectors.otlp.stored_marks import Marks, digest
 
 
 class ResponseIds:

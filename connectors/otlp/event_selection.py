@@ -7,12 +7,13 @@ from connectors.decode.cell_conversion import as_text
 from connectors.decode.column_lookup import Broken, declared_values, field_columns, folded, roots, wanted
 from connectors.decode.typed_frames import typed_records
 from connectors.ignored_records import Ignored, shortlist
-from connectors.otlp.call_ids import RESPONSE_ID, Marks, ResponseIds
-from connectors.otlp.flat_record import Record, names_a_model
+from connectors.otlp.call_ids import ResponseIds
+from connectors.otlp.flat_record import RESPONSE_ID, Record, names_a_model
 from connectors.otlp.openinference import SPAN_KIND, completed
 from connectors.otlp.parent_attributes import ParentSpans
 from connectors.otlp.settings import EVALUATION, PARENT, Otlp
-from connectors.otlp.span_deduplication import NestedSpans, Revise
+from connectors.otlp.span_deduplication import NestedSpans
+from connectors.otlp.stored_marks import Marks, Revise
 from connectors.source import Batch
 from rules.spec.canonical_values import spell
 

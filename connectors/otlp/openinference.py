@@ -5,8 +5,7 @@ from typing import Any
 
 import orjson
 
-from connectors.otlp.call_ids import RESPONSE_ID
-from connectors.otlp.flat_record import Record
+from connectors.otlp.flat_record import RESPONSE_ID, Record
 
 SPAN_KIND = "openinference.span.kind"
 _PARAMETERS = "llm.invocation_parameters"

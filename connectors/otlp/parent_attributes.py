@@ -11,9 +11,9 @@ from typing import Any, NamedTuple
 
 import orjson
 
-from connectors.otlp.call_ids import ColumnValues, Marks, digest
-from connectors.otlp.flat_record import Record
+from connectors.otlp.flat_record import ColumnValues, Record
 from connectors.otlp.settings import PARENT
+from connectors.otlp.stored_marks import Marks, digest
 
 MAX_DEPTH = 50
 """How many spans above an event are searched."""

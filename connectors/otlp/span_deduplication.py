@@ -14,14 +14,10 @@ import orjson
 from xxhash import xxh3_64_digest, xxh3_64_intdigest
 
 from connectors.decode.column_lookup import field_columns
-from connectors.otlp.call_ids import RESPONSE_ID, ColumnValues
-from connectors.otlp.flat_record import Record, names_a_model
+from connectors.otlp.flat_record import RESPONSE_ID, ColumnValues, Record, names_a_model
 from connectors.otlp.settings import Otlp
 from connectors.otlp.span_tree import CallRole, CallSpan, Parents, SpanTree
-
-Revise = Callable[[dict[bytes, bytes | None], Callable[[bytes, bytes], bytes]], object]
-"""Stores each new mark's value, unless that is None. A mark that is there already gets the value that the
-function makes of the mark and its stored value."""
+from connectors.otlp.stored_marks import Revise
 
 MAX_CALLS, MAX_SPANS = 2_000, 20_000
 """How many of a trace's latest are remembered."""
@@ -71,9 +67,7 @@ class NestedSpans:
         )
         repeats, released = set[str](), list[Record]()
         for trace_id, trace in self._judged.items():
-            repeats.update(
-                f"{trace_id}-{call.span}" for call in trace.calls if call.verdict != CallRole.COUNTED
-            )
+            repeats.update(f"{trace_id}-{call.span}" for call in trace.calls if call.role != CallRole.COUNTED)
             parents, _ = self._arrived[trace_id]
             for span, cause in trace.released_by.items():
                 if cause in parents and span not in parents:
@@ -124,26 +118,26 @@ class NestedSpans:
         return orjson.dumps((parents, calls)) if calls else None
 
     def _merged(self, trace_id: str, trace: _TraceCalls) -> bytes:
-        """Add this request's spans, and return the mark. A span that is sent again keeps its verdict."""
+        """Add this request's spans, and return the mark. A span that is sent again keeps its role."""
         parents, calls = self._arrived[trace_id]
         trace.parents |= parents
         known = {call.span for call in trace.calls}
         new = [CallSpan(*call) for call in {call[0]: call for call in calls if call[0] not in known}.values()]
-        likely = [call for call in trace.calls if call.verdict == CallRole.LIKELY_REPEAT]
-        tree = SpanTree(trace.parents, (call for call in trace.calls if call.verdict == CallRole.COUNTED))
-        # Repeats are placed again to find each call's innermost span. As copies, they keep their verdicts.
-        tree.judge(replace(call) for call in trace.calls if call.verdict == CallRole.REPEAT)
+        likely = [call for call in trace.calls if call.role == CallRole.LIKELY_REPEAT]
+        tree = SpanTree(trace.parents, (call for call in trace.calls if call.role == CallRole.COUNTED))
+        # Repeats are placed again to find each call's innermost span. As copies, they keep their roles.
+        tree.judge(replace(call) for call in trace.calls if call.role == CallRole.REPEAT)
         tree.judge(likely + new)
         for call in (trace.calls + new)[:-MAX_CALLS]:  # These will be forgotten, so they cannot be held.
-            if call.verdict == CallRole.LIKELY_REPEAT:
-                call.verdict = CallRole.COUNTED
+            if call.role == CallRole.LIKELY_REPEAT:
+                call.role = CallRole.COUNTED
         for call in likely:
-            if call.verdict == CallRole.COUNTED:
+            if call.role == CallRole.COUNTED:
                 trace.released_by[call.span] = next(iter(parents))
-            elif call.verdict == CallRole.REPEAT:
+            elif call.role == CallRole.REPEAT:
                 del trace.held[call.span]
         for call in new:
-            if call.verdict == CallRole.LIKELY_REPEAT:
+            if call.role == CallRole.LIKELY_REPEAT:
                 trace.held[call.span] = self._declared(self._records[f"{trace_id}-{call.span}"])
         trace.calls += new
         self._judged[trace_id] = trace

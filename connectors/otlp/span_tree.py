@@ -41,7 +41,7 @@ class CallSpan:
     """A hash of its event's id, if that is not its span's."""
     is_total: bool
     """Whether its tokens are those of all the calls below it, as an agent's are."""
-    verdict: CallRole = CallRole.COUNTED
+    role: CallRole = CallRole.COUNTED
 
     @property
     def tokens(self) -> tuple[float | None, float | None]:
@@ -69,11 +69,11 @@ class SpanTree:
             self._earlier.add(call.span)
 
     def judge(self, calls: Iterable[CallSpan]) -> None:
-        """Give each its verdict. Inner spans go first, since they say most about their call."""
+        """Give each its role. Inner spans go first, since they say most about their call."""
         for call in sorted(calls, key=lambda call: (-len(self._above(call)), call.seconds)):
-            call.verdict = self._verdict(call)
+            call.role = self._role(call)
 
-    def _verdict(self, call: CallSpan) -> CallRole:
+    def _role(self, call: CallSpan) -> CallRole:
         if (below := self._below.get(call.span)) and (
             any(_wraps(call, inner) for inner in below) or _adds_up(call, below)
         ):
@@ -142,6 +142,6 @@ def _wraps(outer: CallSpan, inner: CallSpan) -> bool:
 
 def _adds_up(outer: CallSpan, below: list[CallSpan]) -> bool:
     """Whether its tokens are the sum of those that were counted below it."""
-    counted = [inner.tokens for inner in below if inner.verdict == CallRole.COUNTED]
+    counted = [inner.tokens for inner in below if inner.role == CallRole.COUNTED]
     sums = [sum(tokens[side] or 0 for tokens in counted) for side in (0, 1)]
     return any(sums) and sums == [amount or 0 for amount in outer.tokens]

@@ -16,8 +16,7 @@ from xxhash import xxh3_128_digest, xxh3_128_hexdigest
 
 from connectors.decode.http_body import MAX_EVENTS, MAX_PARTS, TooLarge, check_count, unpacked
 from connectors.otlp.attributes import DecodedAttributes, TracesWithRawAttributes, any_value, attributes
-from connectors.otlp.call_ids import RESPONSE_ID
-from connectors.otlp.flat_record import Record
+from connectors.otlp.flat_record import RESPONSE_ID, Record
 from connectors.otlp.json_encoding import arguments
 from connectors.otlp.settings import Signal
 from rules.core.errors import InputError
