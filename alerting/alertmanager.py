@@ -3,14 +3,14 @@
 import re
 from typing import Annotated, Any
 
-import pydantic
+from pydantic import StringConstraints
 
 from alerting.http_request import request, revealed
 from alerting.notice import Notice
 from alerting.receiver import Attempt, Failure, Header, Notifier, Url
 from rules.core.quantities import HOUR, MINUTE, Duration, show_time
 
-Label = Annotated[str, pydantic.StringConstraints(pattern=r"^[a-zA-Z_][a-zA-Z0-9_]*$")]
+Label = Annotated[str, StringConstraints(pattern=r"^[a-zA-Z_][a-zA-Z0-9_]*$")]
 
 
 class Alertmanager(Notifier):
@@ -21,8 +21,8 @@ class Alertmanager(Notifier):
     """Its base URL."""
     peers: tuple[Url, ...] = ()
     """The other members of its cluster. Each gets the alert, and it is enough that one accepts it."""
-    headers: dict[str, Header] = pydantic.Field({})
-    labels: dict[Label, str] = pydantic.Field({})
+    headers: dict[str, Header] = {}
+    labels: dict[Label, str] = {}
     """Added to every alert, for routing."""
     resend_every: Duration = MINUTE
     """How often a firing alert is sent again, since Alertmanager forgets them when it restarts."""

@@ -21,8 +21,6 @@ def _job(manifest: dict[str, Any]) -> dict[str, Any]:
 
 
 class KubernetesJob(Kubernetes, Retrainer):
-    jobs = frozenset({"retrain"})
-
     job: Annotated[dict[str, Any], AfterValidator(_job)]
     """The Job's manifest. Its containers get the request as JSON in the variable `GUARDBAND_REQUEST`."""
 

@@ -5,7 +5,6 @@ from datetime import UTC, datetime
 from typing import Annotated, Any
 
 import orjson
-import pydantic
 from pydantic import AfterValidator, SecretStr
 
 from alerting.http_request import request, revealed
@@ -40,7 +39,7 @@ class Webhook(Notifier, Retrainer):
     url: Url
     secret: Annotated[Header, AfterValidator(_signing_key)] | None = None
     """Signs every request."""
-    headers: dict[str, Header] = pydantic.Field({})
+    headers: dict[str, Header] = {}
     login: Login | None = None
     body: Annotated[dict[str, Any] | list[Any], AfterValidator(checked)] | None = None
     """The JSON to send, with placeholders such as `{{ key }}`. Default: the whole notice."""

@@ -9,7 +9,6 @@ from typing import Any
 from guardband import sigterm_flush
 from guardband.connection import Connection
 from guardband.sender import Counts, Sender
-from guardband.switch_cache import Switches
 
 
 class Background:
@@ -22,13 +21,9 @@ class Background:
         """By feed. Each starts with its first record, so that one feed's trouble does not hold up another."""
         self._max_bytes = max_bytes
         self._finalizers: list[Any] = []
-        self._lock, self._closed = threading.RLock(), threading.Event()
-
-    def follow(self, switches: Switches) -> threading.Event:
-        return switches.follow(self.connection, self._closed)
-
-    def stop_following(self) -> None:
-        self._closed.set()
+        self._lock = threading.RLock()
+        self.stopped = threading.Event()
+        """Setting it ends the thread that follows the switches."""
 
     def sender(self, source_path: str, feed: str, at_exit: Callable[[], object]) -> Sender:
         with self._lock:
@@ -37,7 +32,7 @@ class Background:
                 # Unlike `atexit`, this also runs when a child of `multiprocessing` ends.
                 self._finalizers.append(self._finalize(None, at_exit, exitpriority=0))
                 sigterm_flush.register(self.senders[feed])
-                if self._closed.is_set():
+                if self.stopped.is_set():
                     self.close()
             return self.senders[feed]
 
@@ -52,7 +47,7 @@ class Background:
 
     def close(self) -> None:
         with self._lock:
-            self._closed.set()
+            self.stopped.set()
             for sender in self.senders.values():
                 sender.close()
             while self._finalizers:

@@ -109,7 +109,7 @@ class Client:
 
     def multiplier(self, constraint: str, /, **slice: object) -> float:
         """Ask for the highest multiplier among a constraint's series in this slice; 0 before any event."""
-        params = {"constraint": constraint, "slice": [f"{key}={text}" for key, text in _texts(slice).items()]}
+        params = {"constraint": constraint, "slice": _pairs(slice)}
         found = self._request("GET", "/v1/multipliers", params=params)["multipliers"]
         return max((float(series["value"]) for series in found), default=0.0)
 
@@ -119,10 +119,7 @@ class Client:
 
     def audits(self, count: int = 10, feed: str = "", **slice: object) -> list[dict[str, Any]]:
         """Lease up to `count` events that the daemon has drawn for an audit. Answer each with `label`."""
-        params = {
-            "feed": [feed] if feed else [],
-            "slice": [f"{k}={text}" for k, text in _texts(slice).items()],
-        }
+        params = {"feed": [feed] if feed else [], "slice": _pairs(slice)}
         reply = self._request("POST", f"{self._source()}/audits", params=params, json={"count": count})
         return list(reply["audits"])
 
@@ -145,7 +142,7 @@ class Client:
     def __del__(self) -> None:
         # A client that has queued anything is kept until it is closed, so this loses nothing.
         if background := vars(self).get("_by_process", {}).get(os.getpid()):
-            background.stop_following()
+            background.stopped.set()
 
     def __enter__(self: _Self) -> _Self:
         return self
@@ -170,7 +167,7 @@ class Client:
         if current is not new or self._closed:
             new.close()
         else:
-            new.follow(self._switches).wait(TIMEOUT if wait else 0)
+            self._switches.follow(new.connection, new.stopped).wait(TIMEOUT if wait else 0)
         return current
 
     def _add(self, feed: str, fields: dict[str, object]) -> None:
@@ -199,6 +196,10 @@ class Client:
 
 def _texts(slice: Mapping[str, object]) -> dict[str, str]:
     return {field: spell(as_logged(value), "version") for field, value in slice.items()}
+
+
+def _pairs(slice: Mapping[str, object]) -> list[str]:
+    return [f"{field}={text}" for field, text in _texts(slice).items()]
 
 
 def _after_fork() -> None:

@@ -5,19 +5,16 @@ class Error(Exception):
     """The base of all others. Its message names the cause, and holds no secret."""
 
 
-class Unreachable(Error):
-    """The daemon gave no answer, or said that it is busy or failing. A retry may succeed."""
-
+class _RequestFailed(Error):
     def __init__(self, message: str, status: int | None = None) -> None:
         super().__init__(message)
         self.status = status
         """The HTTP status, or None if there was no answer."""
 
 
-class Refused(Error):
-    """The daemon refused the request, and will do so again unless something changes."""
+class Unreachable(_RequestFailed):
+    """The daemon gave no answer, or said that it is busy or failing. A retry may succeed."""
 
-    def __init__(self, message: str, status: int | None = None) -> None:
-        super().__init__(message)
-        self.status = status
-        """The HTTP status."""
+
+class Refused(_RequestFailed):
+    """The daemon refused the request, and will do so again unless something changes."""

@@ -53,8 +53,8 @@ class Sender:
         self._flush_until = 0
         self._dropped: Counter[str] = Counter()
         self._reported: Counter[str] = Counter()
-        # Rejections that came too soon after a warning to have their own, and the last one's cause.
-        self._untold, self._untold_cause = 0, ""
+        # Warnings are rate-limited. These are the rejections that none has reported yet, and the last cause.
+        self._unlogged, self._unlogged_cause = 0, ""
         self._reporting = threading.RLock()
         self._warned_at: dict[str, float] = {}
         self._closed = False
@@ -137,8 +137,8 @@ class Sender:
             if self._changed.wait_for(lambda: self._lines or self._closed, timeout=1):
                 self._changed.wait_for(urgent, LINGER)
             batch: list[str] = []
-            room, lines = MAX_RECORD + 1, self._lines
-            while lines and len(batch) < MAX_BATCH and (room := room - len(lines[0]) - 1) >= 0:
+            bytes_left, lines = MAX_RECORD + 1, self._lines
+            while lines and len(batch) < MAX_BATCH and (bytes_left := bytes_left - len(lines[0]) - 1) >= 0:
                 batch.append(lines.popleft())
             return batch
 
@@ -149,16 +149,15 @@ class Sender:
         pause = 0.05
         while not self._closed:
             try:
-                return self._accepted_in(
-                    self._connection.request(
-                        "POST", self._path, content=body, headers=headers, timeout=TIMEOUT
-                    )
+                reply = self._connection.request(
+                    "POST", self._path, content=body, headers=headers, timeout=TIMEOUT
                 )
+                return self._accepted_in(reply)
             except Exception as error:  # the thread must outlive anything
                 if isinstance(error, Refused) and error.status in _BAD_BODY:
                     self._report_rejection(len(batch), f"refused {len(batch)} {self._noun}", str(error))
                     return 0
-                if not self._closed and self._due("failed"):
+                if not self._closed and self._may_warn("failed"):
                     log.warning("guardband: cannot send %s, and will keep trying: %s", self._noun, error)
             self._report_drops()
             time.sleep(pause * _jitter.uniform(0.5, 1))
@@ -176,26 +175,27 @@ class Sender:
 
     def _report_rejection(self, count: int, what: str, cause: str) -> None:
         with self._reporting:
-            if self._due("rejected"):
+            if self._may_warn("rejected"):
                 log.warning("guardband: the daemon %s: %s", what, cause)
             elif count:
-                self._untold, self._untold_cause = self._untold + count, cause
+                self._unlogged, self._unlogged_cause = self._unlogged + count, cause
 
     def _report_drops(self, now: bool = False) -> None:
         with self._reporting:  # so that `close` does not return while the thread has yet to log
             with self._lock:
                 new = self._dropped - self._reported
-            if new and (now or self._due("dropped")):
+            if new and (now or self._may_warn("dropped")):
                 self._reported += new
                 for why, count in new.items():
                     log.warning("guardband: dropped %d %s, because %s", count, self._noun, why)
-            if self._untold and (now or self._due("rejected")):
-                count, self._untold = self._untold, 0
+            if self._unlogged and (now or self._may_warn("rejected")):
+                count, self._unlogged = self._unlogged, 0
                 log.warning(
-                    "guardband: the daemon rejected %d more %s: %s", count, self._noun, self._untold_cause
+                    "guardband: the daemon rejected %d more %s: %s", count, self._noun, self._unlogged_cause
                 )
 
-    def _due(self, sort: str) -> bool:
+    def _may_warn(self, sort: str) -> bool:
+        """Whether a warning of this sort may be logged now. If so, the wait for the next one starts."""
         if due := time.monotonic() - self._warned_at.get(sort, -math.inf) >= WARN_EVERY:
             self._warned_at[sort] = time.monotonic()
         return due

@@ -11,21 +11,18 @@ import sys
 import threading
 import time
 import weakref
-from typing import Any, Protocol
+from typing import Any
+
+from guardband.sender import Sender
 
 TIMEOUT = 5.0  # seconds; Docker kills a container 10 seconds after SIGTERM, and Kubernetes after 30
 
-
-class Queue(Protocol):
-    def flush_before_end(self, deadline: float) -> None: ...
-
-
-_queues: "weakref.WeakValueDictionary[int, Queue]" = weakref.WeakValueDictionary()
+_senders: "weakref.WeakValueDictionary[int, Sender]" = weakref.WeakValueDictionary()
 _forking = threading.local()
 
 
-def register(queue: Queue) -> None:
-    _queues[id(queue)] = queue
+def register(sender: Sender) -> None:
+    _senders[id(sender)] = sender
     install()
 
 
@@ -47,9 +44,9 @@ def install() -> None:
 
 def _flush() -> None:
     deadline = time.monotonic() + TIMEOUT
-    for reference in _queues.valuerefs():
-        if queue := reference():
-            queue.flush_before_end(deadline)
+    for reference in _senders.valuerefs():
+        if sender := reference():
+            sender.flush_before_end(deadline)
 
 
 def _flush_after_shutdown(server: Any) -> None:
@@ -97,7 +94,7 @@ def _after_fork() -> None:
 
 def _in_child() -> None:
     """A child has nothing queued, so it needs no handler until it logs."""
-    _queues.clear()
+    _senders.clear()
     if signal.getsignal(signal.SIGTERM) is _on_sigterm:
         signal.signal(signal.SIGTERM, signal.SIG_DFL)
     _after_fork()

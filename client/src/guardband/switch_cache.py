@@ -15,8 +15,8 @@ from guardband.kill_matching import Kills
 
 log = logging.getLogger("guardband")
 
-POLL = 0.4  # seconds between two looks at the daemon
-TIMEOUT = 2.0  # seconds for one look
+POLL = 0.4  # seconds between two polls of the daemon
+TIMEOUT = 2.0  # seconds for one poll
 REMEMBERED = 10_000  # answers
 
 
@@ -36,7 +36,7 @@ class Switches:
         self._file = state_dir.absolute() / f"kills-{hashlib.sha256(url.encode()).hexdigest()[:16]}.json"
         self._revision: str | None = None
         self._failure: str | None = None
-        self._told_failure: str | None = None
+        self._logged_failure: str | None = None
         self._asked = False
         # Mistakes in calls, each with whether it has been logged. The thread logs, as a handler may block.
         self._mistakes: dict[str, bool] = {}
@@ -61,27 +61,27 @@ class Switches:
         return kills.allow(slice)
 
     def follow(self, connection: Connection, stop: threading.Event) -> threading.Event:
-        """Start this process's thread. The event that is returned is set after its first look."""
-        looked = threading.Event()
+        """Start this process's thread. The event that is returned is set after its first poll."""
+        polled = threading.Event()
 
         def run() -> None:
             while not stop.is_set():
                 self._refresh(connection)
-                looked.set()
+                polled.set()
                 if not stop.wait(POLL):
                     self.report()
 
         threading.Thread(target=run, name=THREAD_PREFIX + "switches", daemon=True).start()
-        return looked
+        return polled
 
     def report(self) -> None:
         """Log what is new. A client that only logs may lack the scope `read`, and is not told so."""
-        if self._asked and self._failure != self._told_failure:
+        if self._asked and self._failure != self._logged_failure:
             if failure := self._failure:
                 log.warning("guardband: cannot read the switches, so the last answers stand: %s", failure)
             else:
                 log.warning("guardband: the switches can be read again")
-            self._told_failure = failure
+            self._logged_failure = failure
         for mistake, logged in self._mistakes.copy().items():
             if not logged:
                 self._mistakes[mistake] = True
