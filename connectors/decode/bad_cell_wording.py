@@ -1,4 +1,4 @@
-"""How a message refers to a cell that cannot be used.
+"""Describes a cell that cannot be used, for a message, without revealing what may be private.
 
 Such messages are stored, logged and shown, and a cell in the wrong column may be a prompt or an address. So a
 cell is quoted only where it cannot be private.

@@ -21,7 +21,7 @@ from rules.core.frame import WRITTEN_NAN, Mask
 from rules.spec.canonical_values import BOOL_TEXT, BOOLS, MISSING, MISSING_TEXT, Spelling, bool_of, spell
 
 FEW = 8
-"""Up to this many cells, plain Python is quicker than setting Arrow to work."""
+"""Up to this many cells, plain Python is quicker than a call to Arrow."""
 NOT_UTF8 = "is not UTF-8; save the text as UTF-8"
 
 _NESTED = "\0nested"  # stands for a list or an object, whose contents were never declared
@@ -220,9 +220,15 @@ def _single_bytes(cells: pa.Array) -> NDArray[np.uint8] | None:
     """The bytes of a long text column in which every cell has exactly one; otherwise None."""
     if cells.type != pa.string() or cells.null_count or len(cells) <= FEW:
         return None
+    data, edges = _buffers(cells)
+    return data[edges[0] :] if (np.diff(edges) == 1).all() else None
+
+
+def _buffers(cells: pa.Array) -> tuple[NDArray[np.uint8], NDArray[np.int32]]:
+    """A text column's bytes, without a copy. Cell `i` lies from `edges[i]` up to `edges[i + 1]`."""
     _, offsets, buffer = cells.buffers()
     edges = np.frombuffer(offsets, np.int32, len(cells) + 1, 4 * cells.offset)
-    return np.frombuffer(buffer, np.uint8, len(cells), edges[0]) if (np.diff(edges) == 1).all() else None
+    return np.frombuffer(buffer or b"", np.uint8, edges[-1]), edges
 
 
 def require_scalar(cell: str) -> str:
@@ -239,9 +245,8 @@ def texts(cells: pa.Array, spelling: Spelling = "text", commas: bool = False) ->
         cells = pc.replace_substring_regex(cells, r"^\s*(-?(?:0|[1-9][0-9]*)),0{1,2}\s*$", r"\1.0")
     if cells.type == pa.float32():  # so that a stored 0.1 is not read as 0.10000000149011612
         cells = cells.cast(pa.string()).cast(pa.float64())
-    if (text_bytes := normalized_bytes(cells)) and (
-        spelling == "version" or not _may_hold_floats(text_bytes)
-    ):
+    text_bytes = normalized_bytes(cells)
+    if text_bytes and (spelling == "version" or not _may_hold_floats(text_bytes)):
         return Read(cells)
     return read_distinct(cells, lambda cell: spell(require_scalar(cell), spelling) or None, pa.string())
 
@@ -262,11 +267,10 @@ def normalized_bytes(cells: pa.Array) -> TextBytes | None:
     if cells.type != pa.string() or len(cells) - cells.null_count <= FEW:
         return None
     cells = cells.drop_null() if cells.null_count else cells
-    _, offsets, buffer = cells.buffers()
-    edges = np.frombuffer(offsets, np.int32, len(cells) + 1, 4 * cells.offset)
-    if not (lengths := edges[1:] - edges[:-1]).all():
+    data, edges = _buffers(cells)
+    ends = edges[1:]
+    if not (lengths := ends - edges[:-1]).all():
         return None
-    data, ends = np.frombuffer(buffer, np.uint8, edges[-1]), edges[1:]
     first, last = data.take(edges[:-1]), data.take(ends - 1)
     if min(first.min(), last.min()) <= ord(" ") or data[edges[0] :].max() > ord("~"):
         return None

@@ -1,4 +1,8 @@
-"""Splits a stream of text into chunks of whole rows, in bounded memory, starting from any row."""
+"""Splits a stream of text into chunks of whole rows, in bounded memory, starting from any row.
+
+A followed file is resumed at a byte offset, and its last row may be half written. The streaming readers of
+Arrow and pandas neither report offsets nor leave such a row for later.
+"""
 
 import re
 from collections.abc import Callable, Iterator
@@ -15,7 +19,7 @@ Writer = Literal["busy", "quiet", "done"]
 """Whether the file is being written, has not changed for a while, or is known to be complete."""
 MAX_LINE = 16 * 2**20
 _MAX_SKIPS = 10
-_CACHED = 2**17  # so many bytes stay in the processor's cache
+_CACHE_BYTES = 2**17  # a block of this size stays in the processor's cache
 LINE_END = re.compile(rb"\r\n?|\n")
 
 
@@ -32,7 +36,8 @@ class FileLayout(Protocol):
     def finished(self, line: bytes, quiet: bool) -> bool:
         """Whether a last line with no end can be taken as whole."""
 
-    def cells(self, data: bytes, first_line: int, lines: int) -> Raw: ...
+    def cells(self, data: bytes, first_line: int, lines: int) -> Raw:
+        """Split whole rows into cells."""
 
 
 class FilePosition(NamedTuple):
@@ -59,12 +64,14 @@ def require_text(data: bytes) -> None:
 
 
 def whole_lines(data: bytes) -> int:
+    """The number of bytes up to and including the last line end."""
     return data.rfind(b"\n") + 1 or data.rfind(b"\r") + 1
 
 
 def count_lines(data: bytes) -> int:
+    """The number of lines, including a last one with no end. `bytes.count` takes three times as long."""
     codes = np.frombuffer(data, np.uint8)
-    blocks = (codes[start : start + _CACHED] for start in range(0, len(codes), _CACHED))
+    blocks = (codes[start : start + _CACHE_BYTES] for start in range(0, len(codes), _CACHE_BYTES))
     ends = sum(int(np.count_nonzero(block == ord("\n"))) for block in blocks) or data.count(b"\r")
     return ends + (data[-1:] not in b"\r\n")
 
@@ -80,6 +87,7 @@ def pieces(
             data, ended = data + more, not more
             continue
         cut = layout.complete(data)
+        # A last line with no end is taken if the writer is done, or if the layout finds it whole.
         if ended and 0 < len(data) - cut <= MAX_LINE and (writer == "done" or not cut):
             if writer != "done" and not layout.finished(data, writer == "quiet"):
                 return
@@ -89,11 +97,11 @@ def pieces(
             cells = partial(layout.cells, chunk, at.lines + 1, lines)
             at = FilePosition(at.offset + cut, at.lines + lines - (chunk[-1:] not in b"\r\n"))
             data = data[cut:]
-        elif len(data) <= MAX_LINE and not ended:
+        elif len(data) <= MAX_LINE and not ended:  # The first row is longer than `size`.
             more = stream.read(min(len(data), MAX_LINE + 1 - len(data)))
             data, ended = data + more, not more
             continue
-        else:
+        else:  # The first row never ends, so its first line is rejected.
             long = len(data) > MAX_LINE and not LINE_END.search(data)
             cause = (
                 f"it is longer than {MAX_LINE >> 20} MiB" if long else "it opens a quote that is never closed"

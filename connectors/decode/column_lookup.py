@@ -1,4 +1,8 @@
-"""Finding the declared columns in a table, or in records."""
+"""Picks the columns that a source declares out of a table or a list of records, as `Raw` cells.
+
+`pa.Table.from_pylist` cannot read the records: it takes the columns from the first one alone, refuses a
+column of mixed types, and converts values that nobody declared.
+"""
 
 import difflib
 import re
@@ -55,10 +59,12 @@ def key_columns(source: Schema) -> list[str]:
 
 
 def field_columns(source: Schema) -> dict[str, str]:
+    """The column that each field is read from."""
     return {name: declared.from_ or name for name, declared in source.all_fields.items()}
 
 
 def wanted(source: Schema) -> list[str]:
+    """Every column that the source reads."""
     columns = [*key_columns(source), *field_columns(source).values(), *source.label_times.values()]
     return list(dict.fromkeys(columns))
 
@@ -72,8 +78,8 @@ def number_columns(source: Schema) -> set[str]:
     """The columns that may hold numbers, and whose exact text is not needed."""
     fields = [(field.from_ or name, field.type) for name, field in source.all_fields.items()]
     numeric = {*key_columns(source), *(column for column, kind in fields if kind == "number")}
-    spelt = {*source.id, *(column for column, kind in fields if kind == "text")}
-    return numeric - spelt - ({source.time} if "%" in (source.time_format or "") else set())
+    textual = {*source.id, *(column for column, kind in fields if kind == "text")}
+    return numeric - textual - ({source.time} if "%" in (source.time_format or "") else set())
 
 
 def absent_columns(found: Container[str], source: Schema) -> list[str]:
@@ -250,7 +256,7 @@ def _in_records(
     """Each record's value at this path, or None if no record has it."""
     keys = _keys(records) if keys is None else keys
     spellings = sorted(keys.get(folded(path), ()), key=lambda key: (key != path, str(key)))
-    if len(spellings) > 1:
+    if len(spellings) > 1:  # Each record gives the best spelling that it has.
         rank = {key: at for at, key in enumerate(spellings)}
         found = [[r.get(min(rank.keys() & r, key=rank.__getitem__, default=path)) for r in records]]
     else:

@@ -1,4 +1,4 @@
-"""Finding the header of a CSV file, and what separates its cells.
+"""Finds the header of a CSV file, and what separates its cells.
 
 `csv.Sniffer` gives up on the lines that exports put above a table, so each line is tried with each delimiter.
 """

@@ -37,6 +37,8 @@ _TOTAL_WARNING = "it is labelled `Total`, and counts as an event; delete it if i
 
 
 class Delimited:
+    """The `FileLayout` of CSV and TSV."""
+
     def __init__(self, header: CsvHeader, head: bytes, source: Schema) -> None:
         if len(header.names) > MAX_COLUMNS:
             raise InputError(f"line {header.lines} has more than {MAX_COLUMNS:,} columns")
@@ -50,8 +52,9 @@ class Delimited:
         sample = head[header.end : header.end + _SAMPLE]
         self._sample = sample[: whole_lines(sample) or None]
         self._commas = self._writes_commas()
+        # A quote inside a cell, as in `5" disk`, or else a whole quoted cell, which may span lines.
         quoted = rf'(?<=[^{header.delimiter}\r\n])(?<![{header.delimiter}] )"|"(?:[^"]++|"")*+"'
-        self._records = re.compile(rf'(?:(?:[^"\r\n]++|{quoted})*+(?:\r\n?|\n))*+'.encode())
+        self._whole_rows = re.compile(rf'(?:(?:[^"\r\n]++|{quoted})*+(?:\r\n?|\n))*+'.encode())
 
     def _writes_commas(self) -> bool | None:
         """Whether the first declared numbers have decimal commas, or None if that is unknown.
@@ -71,7 +74,7 @@ class Delimited:
 
     def complete(self, data: bytes) -> int:
         """How many bytes are whole rows. A line may end inside quotes."""
-        match = self._records.match(data) if b'"' in data else None
+        match = self._whole_rows.match(data) if b'"' in data else None
         return match.end() if match else whole_lines(data)
 
     def finished(self, line: bytes, quiet: bool) -> bool:

@@ -12,6 +12,8 @@ import pyarrow as pa
 
 
 class _WithoutPandas(MetaPathFinder):
+    """Makes the import fail. Arrow would take a None in `sys.modules` for the module itself."""
+
     def find_spec(self, name: str, path: Any, target: Any = None) -> None:
         if name == "pandas":
             raise ModuleNotFoundError(name=name)

@@ -93,12 +93,8 @@ class InputFile:
         """The rows of a format without lines, as plain values."""
         if self.format == "json":
             return json_rows.document(self.head, self.stream)
-        file = self.parquet
-        return (
-            row
-            for batch in file.iter_batches(2000, columns=_needed(file, source))
-            for row in batch.to_pylist()
-        )
+        batches = self.parquet.iter_batches(2000, columns=_needed(self.parquet, source))
+        return (row for batch in batches for row in batch.to_pylist())
 
     def pieces(self, source: Schema, at: FilePosition, size: int, writer: Writer = "done") -> Iterator[Piece]:
         """The rows after `at`; text is taken about `size` bytes at a time."""

@@ -1,4 +1,4 @@
-"""The body of an HTTP request as a typed batch."""
+"""Reads the body of a posted request as a typed batch, within limits on its size."""
 
 import gzip
 import io
@@ -117,6 +117,7 @@ def unpacked(body: bytes, encoding: str, max_parts: int = MAX_PARTS) -> bytes:
         raise UnsupportedType(f"cannot read the Content-Encoding {shown(encoding)}; send gzip, or none")
     if len(body) <= MAX_BODY and (encoding.endswith("gzip") or body.startswith(GZIP)):
         try:
+            # `gzip.decompress` has no limit on the size of its output.
             body = gzip.GzipFile(fileobj=io.BytesIO(body)).read(MAX_BODY + 1)
         except (OSError, EOFError, zlib.error):
             raise InputError("the body is not valid gzip, or is cut short") from None

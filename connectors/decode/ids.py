@@ -1,4 +1,4 @@
-"""Ids as text and as hashes. Stores hold the hashes, so what is hashed, and how, must never change."""
+"""Normalizes and hashes event ids. Stores hold the hashes, so what is hashed, and how, must never change."""
 
 import re
 import unicodedata

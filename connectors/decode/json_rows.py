@@ -1,4 +1,8 @@
-"""Records from JSON Lines, and from JSON that is spread over many lines."""
+"""Reads records from JSON Lines, and from JSON that is spread over many lines.
+
+Arrow's JSON reader would refuse a whole block for one bad line or for a column that changes its type, and
+rounds integers of over 64 bits, which ids may be. So each line is parsed on its own.
+"""
 
 import codecs
 import json
@@ -40,6 +44,8 @@ def parsed(text: bytes) -> Any:
 
 
 class JsonLines:
+    """The `FileLayout` of JSON Lines."""
+
     def __init__(self, source: Schema) -> None:
         self._source = source
 
@@ -65,7 +71,7 @@ def groups_of_lines(data: bytes, first_line: int) -> Iterator[tuple[list[bytes],
 
 def of_lines(texts: list[bytes], first_line: int) -> tuple[list[Any], Sequence[int]]:
     """The record on each line that is not blank, and the numbers of those lines."""
-    try:
+    try:  # Usually every line is valid.
         return list(map(from_json, texts)), range(first_line, first_line + len(texts))
     except ValueError:
         filled = {n: text for n, text in enumerate(texts, first_line) if text.removeprefix(BOM).strip()}
@@ -80,7 +86,10 @@ def records_of(value: Any) -> list[Any]:
 
 
 def document(head: bytes, stream: IO[bytes]) -> Iterator[Any]:
-    """The records of an array, or of objects that follow each other, without holding them all."""
+    """The records of an array, or of objects that follow each other, one at a time.
+
+    `json.load` would hold them all, so this reads more text whenever `raw_decode` runs out of it.
+    """
     decode = codecs.getincrementaldecoder("utf-8-sig")("surrogateescape").decode
     scan, text, at, lines = json.JSONDecoder().raw_decode, decode(head), 0, 0
     in_array = False

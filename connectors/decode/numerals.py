@@ -1,4 +1,4 @@
-"""Numbers as people write them: decimal commas, grouped thousands, percentages.
+"""Parses numbers as people write them: decimal commas, grouped thousands, percentages.
 
 This only checks the spelling, and rewrites it for `float` or Arrow to read. pandas cannot replace it: its
 `thousands` option drops that mark wherever it stands, and so reads 1,5 as 15.

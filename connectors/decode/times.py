@@ -52,9 +52,8 @@ def times(column: pa.Array, source: Schema, commas: bool | None = False) -> Read
         vectorized = _with_format(column, pattern, zone)
     elif column.null_count < len(column):
         if column.type != pa.string() or _NUMERIC.fullmatch(_first(column)[0].as_py()):
-            vectorized = _epoch_seconds(
-                cell_conversion.numbers(column, source.decimal, commas).values, pattern
-            )
+            numbers = cell_conversion.numbers(column, source.decimal, commas).values
+            vectorized = _epoch_seconds(numbers, pattern)
         elif len(column) > cell_conversion.FEW:
             vectorized = _near_iso(column, zone) or _by_minute(column, read)
     if vectorized is None:
@@ -114,9 +113,8 @@ def _iso(column: pa.Array, zone: str) -> pa.Array | None:
 def _by_minute(column: pa.Array, read: Callable[[str], float | None]) -> pa.Array:
     """Seconds for the cells that have a time with seconds. Each distinct minute is parsed only once."""
     before, seconds, after = pc.extract_regex(column, _SECONDS).flatten()
-    minutes = cell_conversion.read_distinct(
-        pc.binary_join_element_wise(before, after, ":00"), read, pa.float64()
-    ).values
+    on_the_minute = pc.binary_join_element_wise(before, after, ":00")
+    minutes = cell_conversion.read_distinct(on_the_minute, read, pa.float64()).values
     micros = pc.add(pc.multiply(minutes, 1e6), pc.round(pc.multiply(seconds.cast(pa.float64()), 1e6)))
     return pc.divide(micros, 1e6)
 
@@ -143,9 +141,8 @@ def _seconds(stamps: pa.Array, zone: str) -> pa.Array | None:
     ticks, unit = stamps.view(pa.int64()), stamps.type.unit
     if unit == "ns":  # cut to microseconds, as `datetime` does
         ticks, unit = pc.divide(ticks, pa.scalar(1000, pa.int64())), "us"
-    return pc.divide(
-        ticks.cast(pa.float64(), safe=False), pa.scalar(EPOCH_UNITS[f"epoch_{unit}"], pa.float64())
-    )
+    ticks_per_second = pa.scalar(EPOCH_UNITS[f"epoch_{unit}"], pa.float64())
+    return pc.divide(ticks.cast(pa.float64(), safe=False), ticks_per_second)
 
 
 def _epoch_seconds(numbers: pa.Array, unit: str | None) -> pa.Array:
@@ -153,7 +150,7 @@ def _epoch_seconds(numbers: pa.Array, unit: str | None) -> pa.Array:
     values = numbers.to_numpy(zero_copy_only=False)
     if unit:
         seconds = values / EPOCH_UNITS[unit]
-    elif values.min() > 2.2e7 and values.max() < LATEST:
+    elif values.min() > 2.2e7 and values.max() < LATEST:  # all are seconds, and none is like 20180901
         return numbers
     else:
         with np.errstate(invalid="ignore"):
@@ -168,6 +165,7 @@ def per_second(epoch: Any) -> Any:
 
 def _like_dates(values: Any) -> Any:
     """Whether a number, or each in an array, also spells a date, as 20180901 and 20180901120000 do."""
+    # Drop the digits of the hour and minute, and of the second, where there are any.
     day = values // (10_000 ** (values > 1e11) * 100 ** (values > 1e13))
     like = (day > 1970_00_00) & (day < 2100_00_00)
     if np.any(like):

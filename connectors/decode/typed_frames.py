@@ -91,15 +91,18 @@ class _Faults:
         return row, f"{self.raw.unit} {row}: `{column}`: {described(value, why(at))} {why(at)}"
 
     def reasons(self) -> tuple[str, ...]:
+        """Rejections come first, but leave up to half of the places for remarks about rows that were kept."""
         max_rejections = MAX_REASONS - min(len(self.remarks), MAX_REASONS // 2)
-        return tuple(
-            text
-            for _, text in (sorted(self.rejections)[:max_rejections] + sorted(self.remarks))[:MAX_REASONS]
-        )
+        listed = sorted(self.rejections)[:max_rejections] + sorted(self.remarks)
+        return tuple(text for _, text in listed[:MAX_REASONS])
 
 
 def typed_cells(raw: Raw, source: Source, now: float | None, *, whole_file: bool = False) -> Batch:
-    """In a `whole_file`, times may count seconds from 0, and so pass through a spreadsheet's serial dates."""
+    """Type raw cells. With `now`, a row whose time cannot be true is rejected.
+
+    That includes a time that looks like a spreadsheet's serial date, except in a `whole_file`, whose times
+    may count seconds from 0 and so reach the same numbers.
+    """
     faults, number, string = _Faults(raw), pa.float64(), pa.string()
 
     def numbers(column: pa.Array) -> Read:
@@ -157,12 +160,7 @@ def typed_cells(raw: Raw, source: Source, now: float | None, *, whole_file: bool
     else:  # events with no fields still count
         frame = pa.table({"": pa.nulls(len(raw.rows))}).select([])
     return Batch(
-        frame,
-        rejected,
-        faults.unreadable,
-        faults.reasons(),
-        details=faults.details,
-        rejected_rows=sample,
+        frame, rejected, faults.unreadable, faults.reasons(), details=faults.details, rejected_rows=sample
     )
 
 

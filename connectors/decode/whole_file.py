@@ -1,4 +1,4 @@
-"""A whole file as typed batches, for `replay`."""
+"""Reads a whole file as typed batches, for `replay` and for references."""
 
 import os
 import time
@@ -58,10 +58,8 @@ def _batches(path: Path, source: Source) -> Iterator[tuple[Batch, float]]:
                 begun = True
                 _refuse_serials(batch, source)
             missing = absent_columns(seen, source)
-            yield (
-                replace(batch, details={"missing_columns": missing} if missing else {}),
-                _fraction_read(file, piece),
-            )
+            details = {"missing_columns": missing} if missing else {}
+            yield replace(batch, details=details), _fraction_read(file, piece)
         if names:  # JSON has no header, so only its end shows that a column never came
             require_columns(seen, names, source)
 
