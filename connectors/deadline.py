@@ -91,4 +91,5 @@ class Watched(Reader):
 
 
 def _batches(reader: Reader, cursor: Any, now: float) -> Generator[Batch, None, None]:
+    """As a generator, the read can be closed, and does nothing before its first timed step."""
     yield from reader.read(cursor, now)

@@ -1,4 +1,4 @@
-"""Events that are posted to `/v1/sources/{source}/events`."""
+"""The `http` source, whose events are posted to `/v1/sources/{source}/events`."""
 
 from typing import Literal
 

@@ -1,4 +1,4 @@
-"""The metric history of MLflow runs, as one row for each step."""
+"""The `mlflow` source, which reads the metric history of runs as one row for each step."""
 
 import heapq
 import math
@@ -111,6 +111,7 @@ class MlflowReader(EndpointReader[Mlflow]):
             while more:
                 points, keys, more, late = self._page(name, state["keys"])
                 rows = _joined(state["waiting"], [point for point in points if point.timestamp >= since])
+                # The time up to which all points are known. Nothing more will come for a run that has ended.
                 clock = points[-1].timestamp if more else now * 1000 if ended is None else math.inf
                 # Metrics are asked for in turn, so a row that was logged meanwhile is whole only next time.
                 seen = len(state["waiting"]) if ended is None and not more else len(rows)
@@ -127,10 +128,8 @@ class MlflowReader(EndpointReader[Mlflow]):
 
     def probe(self) -> str:
         runs = self._runs()
-        never = self._details(runs).get("never_logged")
-        return f"{len(runs)} run{'s' * (len(runs) != 1)}" + (
-            f"; never logged: {', '.join(never)}" if never else ""
-        )
+        found, never = f"{len(runs)} run{'s' * (len(runs) != 1)}", self._details(runs).get("never_logged")
+        return f"{found}; never logged: {', '.join(never)}" if never else found
 
     def _ready(self, rows: list[dict[str, Any]], clock: float, seen: int) -> int:
         """How many leading rows can be emitted.

@@ -1,4 +1,4 @@
-"""HTTP requests whose every failure is a `SourceError` that holds no secret."""
+"""Makes a source's HTTP requests. Every failure is a `SourceError` that holds no secret."""
 
 import base64
 import io
@@ -7,6 +7,7 @@ import re
 import ssl
 import time
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -42,9 +43,8 @@ class EndpointClient:
         if "params" in request:  # httpx would replace those in the URL
             url = url.copy_merge_params(request.pop("params"))
         # httpx's timeout applies to each read, so a reply that trickles in needs an overall deadline.
-        outcome = run_with_deadline(
-            lambda: self._received(session, method, url, request), self._source.timeout
-        )
+        receive = partial(self._received, session, method, url, request)
+        outcome = run_with_deadline(receive, self._source.timeout)
         try:
             reply, body = outcome.result(0)
         except (TimeoutError, httpx.TimeoutException):

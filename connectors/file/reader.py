@@ -118,8 +118,8 @@ class _ReadPass:
             if not entry or os.fstat(file.file.fileno()).st_ino != status.st_ino:
                 return  # it was replaced during this pass; the next pass finds it again
             if not entry.offset:
-                earlier = rotation.earlier_checkpoint(path, self._entries)
-                entry = next((k for k in earlier if rotation.continues(file, k, source)), entry)
+                earlier = rotation.other_checkpoints(path, self._entries)
+                entry = next((one for one in earlier if rotation.continues(file, one, source)), entry)
                 entry = entry._replace(inode=status.st_ino, done="")
             elif not rotation.continues(file, entry, source):
                 return

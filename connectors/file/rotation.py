@@ -64,13 +64,13 @@ def statuses(paths: Iterable[str]) -> Statuses:
 
 def after(entry: FileEntry, piece: Piece, file: InputFile, source: Schema) -> FileEntry:
     """The entry of a file that has been read to the end of this piece."""
-    head = (
-        entry.head if entry.offset >= max(_HEAD_BYTES, _HEAD_ROWS) else _head(file, source, piece.end.offset)
-    )
+    is_head_final = entry.offset >= max(_HEAD_BYTES, _HEAD_ROWS)
+    head = entry.head if is_head_final else _head(file, source, piece.end.offset)
     return FileEntry(entry.inode, *piece.end, head, xxh3_64_hexdigest(piece.tail), len(piece.tail))
 
 
 def _head(file: InputFile, source: Schema, offset: int) -> str:
+    """A digest of the first bytes, or of the first rows in a format that is rewritten as it grows."""
     if file.has_lines:
         return xxh3_64_hexdigest(file.head[: min(offset, _HEAD_BYTES)])
     with file.again() as again:
@@ -146,23 +146,20 @@ class RotationSearch:
         self._folder = cache(_Folder)
 
     def run(self, before: dict[str, FileEntry]) -> None:
+        """Fill `files` and `entries`. Known files are sought by inode and then by name; the rest are new."""
         inodes = {status.st_ino: path for path, status in self.files.items()}
         lost = {}
         for path, entry in before.items():
-            if entry.offset and not self._claim(
-                entry, [inodes[entry.inode]] if entry.inode in inodes else [], {}
-            ):
+            same_inode = [inodes[entry.inode]] if entry.inode in inodes else []
+            if entry.offset and not self._claim(entry, same_inode, {}):
                 lost[path] = entry
         new = [path for path in self.files if path not in self.entries]
         lost = self._still_lost(lost, new)
         for path, entry in before.items():  # an unread file is identified only by its inode and name
             if not entry.offset and inodes.get(entry.inode) != path:
                 folder = self._folder(os.path.dirname(path))
-                self._claim(
-                    entry,
-                    set(folder.with_inode(entry.inode)).intersection(folder.named_after(path)),
-                    folder.files,
-                )
+                renamed = set(folder.with_inode(entry.inode)).intersection(folder.named_after(path))
+                self._claim(entry, renamed, folder.files)
         for path in new:
             if path not in self.entries:
                 self._add_new(path)
@@ -198,11 +195,9 @@ class RotationSearch:
         """Give the entry to the first free candidate that matches it, and say whether there was one."""
         for path in candidates:
             status = self.files.get(path) or folder.get(path)
-            if (
-                status
-                and path not in self.entries
-                and (version(status) == entry.done or self._matches_entry(path, entry))
-            ):
+            if not status or path in self.entries:
+                continue
+            if version(status) == entry.done or self._matches_entry(path, entry):
                 self.files[path], self.entries[path] = status, entry._replace(inode=status.st_ino)
                 self._found_as[entry] = path
                 return True
@@ -240,7 +235,7 @@ class RotationSearch:
             return file.head[:_HEAD_BYTES] if file.has_lines else None
 
 
-def earlier_checkpoint(path: str, entries: dict[str, FileEntry]) -> Iterator[FileEntry]:
+def other_checkpoints(path: str, entries: dict[str, FileEntry]) -> Iterator[FileEntry]:
     """Entries of a trainer's other checkpoints, longest first. Each checkpoint repeats the earlier log."""
     if os.path.basename(path) == _TRAINER:
         others = (entry for other, entry in entries.items() if os.path.basename(other) == _TRAINER)

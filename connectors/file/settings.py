@@ -1,4 +1,4 @@
-"""Files that match a glob, followed as they grow, rotate and appear."""
+"""The settings of a `file` source: files that match a glob, followed as they grow, rotate and appear."""
 
 from collections.abc import Iterator
 from pathlib import Path

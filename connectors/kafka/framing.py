@@ -1,4 +1,4 @@
-"""The record in a Kafka message: JSON, alone or in the framing of Confluent's Schema Registry."""
+"""Parses a Kafka message: JSON, alone or in the framing of Confluent's Schema Registry."""
 
 from typing import Any
 

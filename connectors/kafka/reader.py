@@ -24,6 +24,7 @@ from connectors.source import Batch, Reader, SourceError
 
 BATCH = 10_000
 BATCH_BYTES = 32 << 20
+_DELETED = "were deleted by the topic's retention before they were read"
 
 
 class _SkippedOffsets(NamedTuple):
@@ -57,13 +58,10 @@ class KafkaReader(Reader):
             while True:
                 records, deleted = self._consume(ends)
                 batch = typed_records(records, self.source, now=max(now, time.time()))
-                batch = batch.with_lost(
-                    deleted, "were deleted by the topic's retention before they were read"
-                )
+                batch = batch.with_lost(deleted, _DELETED)
                 lag = self._lag(ends)
-                yield replace(
-                    batch, cursor=self._cursor(), details=batch.details | self._details | {"lag": lag}
-                )
+                details = batch.details | self._details | {"lag": lag}
+                yield replace(batch, cursor=self._cursor(), details=details)
                 self._commit({p: self._next_offsets[p] for p in self._topic.assigned()})
                 if not lag:
                     return
@@ -115,17 +113,18 @@ class KafkaReader(Reader):
         return {partition: self._resume_at(partition) for partition in partitions}
 
     def _resume_at(self, partition: int) -> int:
+        """The last message is fetched again, to check that the log is still the same one."""
         return self._last[partition][0] if partition in self._last else self._next_offsets[partition]
 
     def _start(self, ends: Offsets, now: float) -> Offsets:
         if self.source.starts_at_end:
             return ends
         start = self.source.start_time(now)
-        return self._offsets_at(
-            EARLIEST if start is None or start == -math.inf else max(int(start * 1000), 0), ends
-        )
+        moment = EARLIEST if start is None or start == -math.inf else max(int(start * 1000), 0)
+        return self._offsets_at(moment, ends)
 
     def _offsets_at(self, moment: int, ends: Offsets) -> Offsets:
+        """Each partition's first offset from this moment on, or its end if it has none so late."""
         return {p: at if at >= 0 else ends[p] for p, at in self._topic.offsets([*ends], moment).items()}
 
     def _lag(self, ends: Offsets) -> int:
@@ -176,9 +175,8 @@ class KafkaReader(Reader):
         """Sample the first and the last of these messages in each partition."""
         for ordered in (reversed(messages), messages):
             for partition, message in {one.partition(): one for one in ordered}.items():
-                self._samples[partition] = thinned(
-                    [*self._samples.get(partition, []), fingerprint_of(message)]
-                )
+                earlier = self._samples.get(partition, [])
+                self._samples[partition] = thinned([*earlier, fingerprint_of(message)])
 
     def _seek_in_new_log(self, partition: int, ends: Offsets) -> None:
         """The partition's log is not the one that was read, so find where its unread messages begin."""

@@ -1,4 +1,4 @@
-"""JSON messages from a Kafka topic."""
+"""The settings of a `kafka` source, which reads JSON messages from a topic."""
 
 from collections.abc import Iterator
 from pathlib import Path

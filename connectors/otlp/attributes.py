@@ -1,4 +1,4 @@
-"""The attributes of OTLP's messages as dicts.
+"""Decodes the attributes of OTLP's messages into dicts.
 
 Reading a protobuf field from Python is slow, and most attributes are the same in many spans of a request. So
 spans are parsed with their attributes left as bytes, and each distinct one is decoded only once.

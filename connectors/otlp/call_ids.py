@@ -1,4 +1,4 @@
-"""Which call an OTLP record belongs to.
+"""Decides which model call an OTLP record belongs to.
 
 A span identifies a call. A response id cannot, since some servers repeat theirs: Ollama has only 999. Yet an
 evaluation or a label may name its call by the response id alone. So in a source that joins those, the first

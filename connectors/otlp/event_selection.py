@@ -1,4 +1,4 @@
-"""Which of a request's records are a source's events."""
+"""Picks a source's events out of the records of an OTLP request, and types them."""
 
 from dataclasses import replace
 from typing import Any
@@ -46,6 +46,7 @@ def events(
 ) -> Batch:
     """An evaluation is an event if the source reads its name; a span or log, if it holds a declared field.
 
+    `revise` updates the stored spans of a trace, by which a call with several spans counts once.
     `responses` is for a source that joins by response id, and `labels` says that this is its label feed.
     `parents` holds the spans of earlier requests, for a source that reads columns of a parent.
     """
@@ -53,8 +54,7 @@ def events(
     taken, unmatched = list[Record](), list[Record]()
     if source.convention == "openinference":
         records = completed(records, [*wanted(source), *source.only, *source.skip], responses is not None)
-    inherits = parents and source.parent_columns and ParentSpans(records, source.parent_columns, parents)
-    request = records
+    request = records  # A span that is filtered out may still be the parent of one that is not.
     if source.only or source.skip:
         records = [record for record in records if _passes_only_and_skip(record, source)]
     for record in records:
@@ -74,8 +74,9 @@ def events(
         else record_filter.row(record)
         for record in taken
     ]
-    if inherits:
-        values, late_parts = inherits.join(taken, [*source.id, *filter(None, [source.time])])
+    if parents and source.parent_columns:
+        ancestors = ParentSpans(request, source.parent_columns, parents)
+        values, late_parts = ancestors.join(taken, [*source.id, *filter(None, [source.time])])
         rows = [
             given | row if isinstance(row, dict) else row for given, row in zip(values, rows, strict=True)
         ]
@@ -90,16 +91,16 @@ class _RecordFilter:
         self._source, columns = source, field_columns(source)
         self._columns = {column for name, column in columns.items() if name in source.fields}
         self._declared = {root for column in self._columns for root in roots(column)}
-        self._of_parents = (
-            {column.removeprefix(PARENT) for column in source.parent_columns} - _DERIVED - _GENERAL
-        )
-        self._openinference = source.convention == "openinference" and SPAN_KIND not in source.only
+        inherited = {column.removeprefix(PARENT) for column in source.parent_columns}
+        self._of_parents = inherited - _DERIVED - _GENERAL
+        self._only_llm_spans = source.convention == "openinference" and SPAN_KIND not in source.only
         self._identity = {*source.id, source.time, columns.get(source.version or "")}
         self._folded_keys = {folded(key) for column in wanted(source) for key in roots(column)}
         self._resources: dict[int, dict[str, Any]] = {}
         genai_columns = {column for column in self._columns if column.startswith(_GENAI)}
-        self._counts_calls = bool(genai_columns) and {*source.id} <= {"call", "span", RESPONSE_ID}
-        self._distinctive = self._declared - _GENERAL if self._counts_calls else self._declared
+        # Where the events are model calls, a column that any span may have does not make a span an event.
+        counts_calls = bool(genai_columns) and {*source.id} <= {"call", "span", RESPONSE_ID}
+        self._distinctive = self._declared - _GENERAL if counts_calls else self._declared
         self._non_call_keys = self._declared - genai_columns - _GENERAL
         self._span_only_paths = [
             roots(column)
@@ -117,6 +118,7 @@ class _RecordFilter:
         )
 
     def ignored(self, records: list[Record]) -> Ignored:
+        """An account of the records that did not match, from which users can correct their fields."""
         calls = [record for record in records if _is_answered_call(record)] if self._expects_calls else []
         if self._of_parents:  # A parent that gives a value has been used.
             records = [
@@ -134,7 +136,7 @@ class _RecordFilter:
         kind, columns = record.kind, record.columns
         if kind == "evaluation":
             return not self._columns.isdisjoint(_scores(columns))
-        if kind == "span" and self._openinference and columns.get(SPAN_KIND) != "LLM":
+        if kind == "span" and self._only_llm_spans and columns.get(SPAN_KIND) != "LLM":
             return False
         if kind == "span" and self._of_parents and self._is_only_a_parent(columns):
             return False

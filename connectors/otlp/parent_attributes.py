@@ -1,4 +1,4 @@
-"""Columns such as `parent.user.id`, which an event takes from the nearest span above it that has them.
+"""Fills columns such as `parent.user.id` from the nearest span above an event that has them.
 
 Spans arrive in any order, and at any replica. So each request first stores two kinds of marks: under a span,
 its parent and values, and under a parent, its children that still lack some. Then it follows the first kind

@@ -1,4 +1,4 @@
-"""OpenTelemetry spans and logs that are posted to `/v1/traces` and `/v1/logs`."""
+"""The settings of an `otlp` source, whose spans and logs are posted to `/v1/traces` and `/v1/logs`."""
 
 from collections.abc import Iterator
 from typing import Annotated, Any, Literal

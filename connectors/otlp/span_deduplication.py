@@ -20,7 +20,7 @@ from connectors.otlp.span_tree import CallRole, CallSpan, Parents, SpanTree
 from connectors.otlp.stored_marks import Revise
 
 MAX_CALLS, MAX_SPANS = 2_000, 20_000
-"""How many of a trace's latest are remembered."""
+"""How many of a trace's latest calls and spans are remembered."""
 _TOTALS = ("invoke_agent", "invoke_workflow")
 
 
@@ -77,7 +77,7 @@ class NestedSpans:
         return [*(once if repeats else self._taken), *released]
 
     def _group_by_trace(self, request: list[Record]) -> None:
-        """Within a trace, a span's id is without that of the trace."""
+        """Fill `_arrived`. The span ids there lack the trace's id, which they start with elsewhere."""
         taken = set(map(id, self._taken))
         for record in request:
             kind, columns, _, parent = record
@@ -111,7 +111,7 @@ class NestedSpans:
         )
 
     def _first(self, trace_id: str) -> bytes | None:
-        """Its mark if nothing of it came earlier. Usually its calls have one parent, and so all count."""
+        """A trace's mark, if this is its first request. Calls that all have one parent cannot be nested."""
         parents, calls = self._arrived[trace_id]
         if len(calls) > 1 and len({parents[span] for span, *_ in calls}) > 1:
             return self._merged(trace_id, _TraceCalls())

@@ -1,4 +1,4 @@
-"""Which spans of one trace describe the same model call, as far as the spans that have arrived can tell.
+"""Finds the spans of one trace that describe the same model call, among those that have arrived.
 
 Two spans describe one call if one lies below the other, and they have the same tokens or response id. So a
 trace has as many calls as it has innermost spans, and a span counts only if it adds one.
@@ -69,7 +69,7 @@ class SpanTree:
             self._earlier.add(call.span)
 
     def judge(self, calls: Iterable[CallSpan]) -> None:
-        """Give each its role. Inner spans go first, since they say most about their call."""
+        """Set the role of each call. Inner spans go first, since they say most about their call."""
         for call in sorted(calls, key=lambda call: (-len(self._above(call)), call.seconds)):
             call.role = self._role(call)
 

@@ -1,4 +1,4 @@
-"""A `/metrics` page in Prometheus text or OpenMetrics, of which only the wanted metrics are parsed.
+"""Parses the wanted metrics of a `/metrics` page, in Prometheus text or OpenMetrics.
 
 They go to prometheus-client's lenient parser in either case. Its strict one refuses a whole page for one
 counter that reads NaN, or one histogram that was written while a request finished.

@@ -1,4 +1,4 @@
-"""Raw samples from the query API of Prometheus, or of Thanos, Mimir and the like."""
+"""The `prometheus` source, which reads raw samples from the query API of Prometheus, Thanos and the like."""
 
 import math
 import re

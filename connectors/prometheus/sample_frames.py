@@ -24,7 +24,10 @@ _GROUP = "_group"
 
 
 class SampleFrames:
-    """The state of a source's series between reads. A selector that is new counts from `since`."""
+    """The state of a source's series between reads. A selector that is new counts from `since`.
+
+    `hold` is the longest that a gauge's sample stays current.
+    """
 
     def __init__(self, source: Metrics, cursor: Any, since: float, hold: float) -> None:
         self.source, self.hold, saved = source, hold, cursor or {}
@@ -96,6 +99,7 @@ class SampleFrames:
 
 
 def _numbered(things: Iterable[Hashable]) -> tuple[Ints, list[Any]]:
+    """Each thing's index among the distinct ones, and those in order of appearance."""
     places: dict[Hashable, int] = {}
     return np.array([places.setdefault(thing, len(places)) for thing in things], np.int64), list(places)
 

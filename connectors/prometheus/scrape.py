@@ -1,4 +1,4 @@
-"""Counters, gauges and histograms, straight from a server's `/metrics` page."""
+"""The `scrape` source, which reads counters, gauges and histograms from a server's `/metrics` page."""
 
 import ipaddress
 import re

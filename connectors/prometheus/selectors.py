@@ -1,4 +1,4 @@
-"""Prometheus series selectors, such as `requests_total{code=~"5.."}`."""
+"""Parses and matches Prometheus series selectors, such as `requests_total{code=~"5.."}`."""
 
 import math
 import re

@@ -1,4 +1,4 @@
-"""Connections to a SQL source's database, which cannot write and whose failures hold no secret."""
+"""Opens read-only connections to a SQL source's database. Their failures hold no secret."""
 
 import math
 import time

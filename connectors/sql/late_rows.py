@@ -37,6 +37,8 @@ class _Block:
 
 
 class LateRows:
+    """The watched rows: hashes of the newest rows below the floor, in blocks from the oldest on."""
+
     def __init__(self, saved: Any, floor: Any) -> None:
         self._blocks, self._gone, self._floor = [_Block(floor)], 0, floor
         self._above: list[Any] = []  # the cursor and the id of this read's rows from the floor on
@@ -59,6 +61,7 @@ class LateRows:
         return rows - (sum(map(len, self._blocks)) - self._gone)
 
     def expect(self, rows: int) -> None:
+        """Take this count of the database as the expected one, since rows may have been deleted."""
         self._gone -= self.surplus(rows)
 
     def finder(self, key: Sequence[int]) -> Callable[[Sequence[Any]], tuple[list[Any], int]]:

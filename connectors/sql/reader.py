@@ -38,9 +38,8 @@ class SqlReader(Reader):
     def __init__(self, source: Sql, folder: Path) -> None:
         self.source, self._database = source, SourceDatabase(source, folder)
         self._query = _statement(source.query)
-        self._all_rows: sa.Select[Any] = sa.select(sa.text("*")).select_from(
-            self._query.columns().subquery("q")
-        )
+        subquery = self._query.columns().subquery("q")
+        self._all_rows: sa.Select[Any] = sa.select(sa.text("*")).select_from(subquery)
         self._column: sa.ColumnClause[Any] = sa.column(source.cursor)
         self._fingerprint = xxh3_64_hexdigest(repr((source.query, source.id)).encode())
         self._checked_at, self._has_changed = -math.inf, True

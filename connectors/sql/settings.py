@@ -1,4 +1,4 @@
-"""Rows of a query, from any database that SQLAlchemy can reach."""
+"""The settings of a `sql` source: the rows of a query, from any database that SQLAlchemy can reach."""
 
 from pathlib import Path
 from typing import Annotated, Any, Literal
