@@ -1,4 +1,4 @@
-"""Prometheus Alertmanager's API v2."""
+"""Sends alerts to Prometheus Alertmanager, through its API v2."""
 
 import re
 from typing import Annotated, Any

@@ -1,4 +1,4 @@
-"""What the Kubernetes channels share: finding the API server, and authenticating to it."""
+"""Finds the Kubernetes API server and calls it, for the channels that act on a cluster."""
 
 import os
 import re

@@ -1,4 +1,4 @@
-"""Retraining as a Kubernetes Job, named after the request so that a retry makes no second one."""
+"""Starts retraining as a Kubernetes Job, named after the request so that a retry makes no second one."""
 
 import copy
 from pathlib import Path

@@ -1,4 +1,4 @@
-"""A switch enforced by scaling a Deployment to zero, and back to the count that it had."""
+"""Enforces a switch by scaling a Deployment to zero, and back to the count that it had."""
 
 import os
 import re
@@ -70,16 +70,19 @@ class KubernetesScale(Kubernetes):
         else:
             raise Failure("the switch's `by` has changed since this kill; engage its new slice", final=True)
         _refuse_our_own(name)
-        api, ours = self._in_namespace(namespace), any(one[:2] == (namespace, name) for one in stopped)
+        api = self._in_namespace(namespace)
+        stopped_by_us = any(one[:2] == (namespace, name) for one in stopped)
         # Deleting a Deployment that was stopped is the usual way to retire it.
-        scale = api.call(attempt.folder, "GET", "apps", _path(name), also={"NotFound"} if ours else ())
+        scale = api.call(
+            attempt.folder, "GET", "apps", _path(name), also={"NotFound"} if stopped_by_us else ()
+        )
         if scale.status != 404 and (replicas := _replicas(scale)):
             # The count is stored before scaling, so a crash or a retry cannot make it zero.
-            stopped = stopped if ours else [*stopped, _Stopped(namespace, name, replicas)]
+            stopped = stopped if stopped_by_us else [*stopped, _Stopped(namespace, name, replicas)]
             attempt.remember(_memo(_with_unconfirmed(stopped, namespace, name, _version(scale))))
             api._scale(attempt.folder, name, 0, scale)
             attempt.remember(_memo(_with_unconfirmed(stopped, namespace, name, None)))
-        elif not ours:
+        elif not stopped_by_us:
             raise _already_zero(name)
 
     def _restore(self, folder: Path, one: _Stopped) -> None:
@@ -166,6 +169,7 @@ def _path(name: str) -> str:
 
 
 def _refuse_our_own(deployment: str) -> None:
+    """Refuse to stop the Deployment that this Pod belongs to, as far as the Pod's name shows."""
     pod = os.environ.get("POD_NAME") or socket.gethostname()
     whole = re.fullmatch(rf"{re.escape(deployment)}-{_GENERATED}{{1,10}}-{_GENERATED}{{5}}", pod)
     shortened = (

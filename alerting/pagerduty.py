@@ -1,4 +1,4 @@
-"""PagerDuty's Events API v2."""
+"""Triggers and resolves PagerDuty alerts, through its Events API v2."""
 
 from typing import Any
 

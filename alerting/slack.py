@@ -1,5 +1,6 @@
-"""Slack, by incoming webhook, or by bot token with one thread for each incident."""
+"""Posts to Slack, by incoming webhook, or by bot token with one thread for each incident."""
 
+import html
 from typing import Any, Self
 from urllib.parse import quote
 
@@ -78,6 +79,7 @@ def _markdown(text: str) -> dict[str, Any]:
 
 
 def _escaped(text: str, most: int) -> str:
-    short = cut(text.replace("&", "&amp;").replace("<", "&lt;").replace(">", "&gt;"), most)
+    """Escape the text and truncate it to `most` bytes, but not in the middle of an entity."""
+    short = cut(html.escape(text, quote=False), most)
     before, mark, after = short.rpartition("&")
     return before + "…" if mark and ";" not in after else short

@@ -1,4 +1,4 @@
-"""Placeholders such as `{{ slice.model }}`, filled into parsed JSON so that no value can change its shape."""
+"""Fills placeholders such as `{{ slice.model }}` into parsed JSON, so that no value can change its shape."""
 
 import base64
 import re
@@ -40,6 +40,7 @@ def placeholders(template: Any) -> Iterator[tuple[str, str]]:
 
 
 def checked(template: Any) -> Any:
+    """A validator that refuses a template with a wrong placeholder."""
     list(placeholders(template))
     return template
 
@@ -63,21 +64,21 @@ def fill_text(template: str, values: dict[str, Any], encode: Callable[[str], str
 
 
 def _parse(text: str) -> tuple[str, str, str]:
-    path, _, through = (part.strip() for part in text.partition("|"))
+    path, _, filter_name = (part.strip() for part in text.partition("|"))
     name, _, key = path.partition(".")
     if name not in _NAMES:
         raise ValueError(unknown("placeholder", name, _NAMES))
     if key and (keys := _NAMES[name]) is not None and key not in keys:
         raise ValueError(unknown("placeholder", path, [name, *(f"{name}.{one}" for one in keys)]))
-    if through not in _FILTERS:
-        raise ValueError(unknown("filter", through, filter(None, _FILTERS)))
-    return name, key, through
+    if filter_name not in _FILTERS:
+        raise ValueError(unknown("filter", filter_name, filter(None, _FILTERS)))
+    return name, key, filter_name
 
 
 def _value(text: str, values: dict[str, Any]) -> Any:
-    name, key, through = _parse(text)
+    name, key, filter_name = _parse(text)
     value = values if name == "notice" else values.get(name)
-    return _FILTERS[through]((value or {}).get(key) if key else value)
+    return _FILTERS[filter_name]((value or {}).get(key) if key else value)
 
 
 def _text(value: Any) -> str:

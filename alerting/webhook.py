@@ -1,4 +1,4 @@
-"""Any HTTP endpoint, signed as Standard Webhooks prescribes, with a body that users can shape."""
+"""Posts to any HTTP endpoint, signed as Standard Webhooks prescribes, with a body that users can shape."""
 
 import re
 from datetime import UTC, datetime

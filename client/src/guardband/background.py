@@ -1,4 +1,4 @@
-"""A client's connections, queues and threads. None of these survives a fork, so each process has its own."""
+"""Holds a client's connections, queues and threads. None survives a fork, so each process has its own."""
 
 import contextlib
 import threading

@@ -1,4 +1,4 @@
-"""An event or a label as one line of JSON."""
+"""Encodes an event or a label as one line of JSON."""
 
 import enum
 import json

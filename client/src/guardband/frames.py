@@ -1,4 +1,4 @@
-"""DataFrames into Parquet files for a replay, and its JSON into DataFrames."""
+"""Writes DataFrames to Parquet files for a replay, and turns its JSON into DataFrames."""
 
 from collections.abc import Sequence
 from pathlib import Path

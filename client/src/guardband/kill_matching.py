@@ -1,4 +1,4 @@
-"""Whether a slice may serve, given a switch's kills. The daemon and the client both decide with this."""
+"""Decides whether a slice may serve, given a switch's kills. The daemon and the client both use it."""
 
 from collections.abc import Iterable, Mapping
 from typing import Any
@@ -47,7 +47,7 @@ class Kills:
         return not any(self._may_be_stopped(asked, *shape) for shape in self._stopped.items())
 
     def as_json(self) -> dict[str, Any]:
-        """The arguments that make it again."""
+        """The constructor's arguments, as the daemon sends them to clients."""
         return {"by": self.by, "engaged": self.engaged, "spellings": self._spellings, "former": self._former}
 
     def _may_be_stopped(

@@ -16,9 +16,12 @@ from guardband.errors import Error
 
 
 def run_replay(
-    arguments: Sequence[str], columns: Sequence[str] = (), write: Callable[[set[str]], None] | None = None
+    arguments: Sequence[str], columns: Sequence[str], write: Callable[[set[str]], None] | None
 ) -> dict[str, Any]:
-    """The JSON that the command prints. It first chooses among `columns`, and waits until `write` is done."""
+    """The JSON that the command prints.
+
+    With `write`, the command first says which of `columns` its rules read, and waits until those are written.
+    """
     command = [_program(), "replay", "--json", *(["--choose-columns"] if write else []), *arguments]
     pipe = subprocess.PIPE
     with (

@@ -8,7 +8,7 @@ import re
 import shutil
 import tempfile
 import weakref
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
 from datetime import timedelta
 from functools import cached_property
 from pathlib import Path
@@ -116,11 +116,13 @@ class Replay:
         frame = f'<iframe sandbox title="Report" srcdoc="{page}" width="100%" height="720" frameborder="0">'
         return f"<div>{frame}</iframe></div>"
 
-    def _run(self, options: list[str], *choice: Any) -> dict[str, Any]:
+    def _run(
+        self, options: list[str], columns: Sequence[str] = (), write: Callable[[set[str]], None] | None = None
+    ) -> dict[str, Any]:
         if changed := [path for path, version in self._versions.items() if _version(path) != version]:
             raise Error(f"{changed[0]} has changed since the replay; call `replay` again")
         try:
-            return run_replay([*self._arguments, *options], *choice)
+            return run_replay([*self._arguments, *options], columns, write)
         except Error as error:
             # The lines of the file that a dict was saved in would mean nothing to the user.
             folder = re.escape(f"{self._folder}{os.sep}")
@@ -128,6 +130,7 @@ class Replay:
             raise Error(message) from None
 
     def _watch(self, given: str | os.PathLike[str]) -> Path:
+        """Note the file's version, so that a later run can tell whether it has changed."""
         path = Path(given).expanduser().absolute()
         self._versions[path] = _version(path)
         return path

@@ -1,4 +1,4 @@
-"""The queue of one feed, and the thread that posts it in batches."""
+"""Queues the records of one feed, and posts them in batches from a thread."""
 
 import logging
 import math

@@ -1,4 +1,4 @@
-"""A copy of the daemon's kills, in memory and on disk, and the thread that keeps it current."""
+"""Keeps a copy of the daemon's kills, in memory and on disk, and polls the daemon for changes."""
 
 import functools
 import hashlib
