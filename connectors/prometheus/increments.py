@@ -17,7 +17,7 @@ from connectors.prometheus.samples import Samples
 from connectors.prometheus.selectors import NUMERIC_LABELS
 from rules.core.frame import Floats, Ints, Mask
 from rules.core.hashing import Keys
-from rules.core.sorted_runs import previous, run_ends, run_starts, running_max
+from rules.core.sorted_runs import previous, run_ends, run_starts
 
 LastSamples = NDArray[np.void]
 """The last sample of each series, in the order of its key."""
@@ -141,7 +141,9 @@ def buckets(steps: CounterSteps, histogram: Ints, edge: Floats) -> HistogramBuck
     steps, reading = steps.where(kept), reading[kept]
     begins, rise = run_starts(reading), steps.rise(restarted[reading])
     # A page written while requests finish may not rise from edge to edge; its last bucket has the total.
-    below = np.minimum(running_max(rise, begins), rise[run_ends(begins)][reading])
+    # Complex numbers are ordered by their real part first, so this running maximum restarts at each reading.
+    # With `sorted_runs.running_max`, such a page takes over twice the CPU.
+    below = np.minimum(np.maximum.accumulate(reading + 1j * rise).imag, rise[run_ends(begins)][reading])
     count = below - previous(below, begins, 0)
     high = edge[steps.owner]
     low, some = previous(high, begins, -np.inf), count > 0
