@@ -15,8 +15,9 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any, NamedTuple
 
+from connectors.decode.column_lookup import Broken
+from connectors.decode.json_rows import parsed
 from connectors.decode.typed_frames import typed_records
-from connectors.kafka.framing import record_of
 from connectors.kafka.message_fingerprints import Fingerprint, fingerprint_of, holds_any, thinned
 from connectors.kafka.settings import Kafka
 from connectors.kafka.topic import EARLIEST, LATEST, STALLED, Offsets, Topic
@@ -25,6 +26,8 @@ from connectors.source import Batch, Reader, SourceError
 BATCH = 10_000
 BATCH_BYTES = 32 << 20
 _DELETED = "were deleted by the topic's retention before they were read"
+_HEADER_SIZES = {b"\x00": 5, b"\x01": 17}
+"""Of Confluent's Schema Registry: one byte, then a schema's 4-byte id or 16-byte GUID. No JSON starts so."""
 
 
 class _SkippedOffsets(NamedTuple):
@@ -140,7 +143,7 @@ class KafkaReader(Reader):
             for message in self._unread(messages, ends, gaps):
                 if (value := message.value()) is not None:  # a tombstone is not an event
                     size += len(value)
-                    records.append(record_of(value, message))
+                    records.append(_record_of(value, message))
             moved = self._next_offsets != before
             if not self._lag(ends) or (moved and not messages):
                 break
@@ -216,3 +219,16 @@ class KafkaReader(Reader):
             else:
                 self._committed |= changed
                 self._details.pop("commit_failed", None)
+
+
+def _record_of(value: bytes, message: Any) -> Any:
+    """The JSON in a message's `value`, alone or after a Schema Registry header, or else `Broken`."""
+    header = _HEADER_SIZES.get(value[:1], 0)
+    record = parsed(value[header:])
+    if header and not isinstance(record, dict):
+        fault = "has Schema Registry framing but holds no JSON object; Avro and Protobuf are not read"
+    elif isinstance(record, Broken):
+        fault = "is not JSON"
+    else:
+        return record
+    return Broken(f"the message at offset {message.offset()} of partition {message.partition()} {fault}")
