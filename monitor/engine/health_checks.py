@@ -6,17 +6,13 @@ from collections.abc import Iterator, Mapping
 from monitor.engine.incident_offenders import feed_read_by
 from monitor.engine.join import Joiner
 from monitor.engine.stored_reference import StoredReference
-from monitor.model.feeds import labels_of, show_feed
+from monitor.model.feeds import labels_of
 from monitor.model.health_alerts import HealthFinding, OpenAlerts, alert_name
-from monitor.presentation.phrases import first_few
-from rules.core.quantities import show_duration
-from rules.evaluation.coverage.blind_spots import Coverage
+from monitor.presentation import pipeline_health_messages as messages
 from rules.evaluation.evaluator import ConstraintEvaluator
 from rules.model.blind_spots import RowCause
 from rules.model.health_causes import BLIND_SPOTS, HealthCause
-from rules.model.verdicts import HealthAlert, show_slice
-
-_MAX_NAMED = 3
+from rules.model.verdicts import HealthAlert
 
 Evaluators = Mapping[str, ConstraintEvaluator]
 """A source's evaluators, by the name of their constraint."""
@@ -62,15 +58,10 @@ def silent_feeds(alerts: OpenAlerts, evaluators: Evaluators, now: float) -> Iter
         silent = [name for name in readers if evaluators[name].silent(now)]
         whole_feed = bool(silent) and silent == readers
         for names in [silent] if whole_feed else [[name] for name in silent]:
-            missing = show_feed(feed) + ("" if whole_feed else f" for {names[0]}")
-            duration = show_duration(evaluators[names[0]].stale_after)
-            finding = HealthFinding(
-                HealthCause.NO_DATA,
-                tuple(names),
-                f"Source {alerts.source} has brought no usable {missing} in {duration}, "
-                "so nothing is being checked.",
-                subject=feed if whole_feed else f"{feed}/{names[0]}",
-            )
+            stale_after = evaluators[names[0]].stale_after
+            message = messages.silent_feed(alerts.source, feed, None if whole_feed else names[0], stale_after)
+            subject = feed if whole_feed else f"{feed}/{names[0]}"
+            finding = HealthFinding(HealthCause.NO_DATA, tuple(names), message, subject)
             # A blind spot alert says more, so this one does not open beside it. One that is already open
             # stays, since closing it would tell its receivers that usable events have returned.
             explained = all(evaluators[name].coverage.alarm.raised for name in names)
@@ -81,16 +72,10 @@ def silent_feeds(alerts: OpenAlerts, evaluators: Evaluators, now: float) -> Iter
 def overflows(evaluators: Evaluators, now: float) -> Iterator[HealthFinding]:
     for name, evaluator in evaluators.items():
         if evaluator.overflowing(now):
-            message = (
-                f"{name} has more than {evaluator.constraint.max_slices:,} slices. The rest share one "
-                "series, which can hide a violation; raise `max_slices` or slice by fewer values."
-            )
+            message = messages.TOO_MANY_SLICES.format(name=name, limit=evaluator.constraint.max_slices)
             yield HealthFinding(HealthCause.OVERFLOW, (name,), message, subject=name)
         if evaluator.evidence.pools_groups():
-            message = (
-                f"{name} has more groups than `max_groups`. The rest are pooled, which can hide a violation, "
-                "so it does not hold; raise `max_groups` or list the `groups` that matter."
-            )
+            message = messages.TOO_MANY_GROUPS.format(name=name)
             yield HealthFinding(HealthCause.OVERFLOW, (name,), message, subject=f"{name}/groups")
 
 
@@ -102,10 +87,7 @@ def missing_reference(evaluators: Evaluators, error: str | None) -> Iterator[Hea
         if (wait := one.reference) and (wait.overdue or wait.in_part)
     }
     if waits:
-        first = min(waits.values(), key=lambda wait: wait.over)
-        why = f"Cannot read {error}." if error and not first.over else first.summary()
-        message = f"{first_few(list(waits), _MAX_NAMED)} cannot be {'fully ' * first.over}checked. {why}"
-        yield HealthFinding(HealthCause.NO_REFERENCE, tuple(waits), message)
+        yield HealthFinding(HealthCause.NO_REFERENCE, tuple(waits), messages.missing_reference(waits, error))
 
 
 def label_delays(evaluators: Evaluators) -> Iterator[HealthFinding]:
@@ -132,23 +114,8 @@ def blind_spots(evaluators: Evaluators, alerts: OpenAlerts) -> tuple[set[str], l
     for name, coverage in blind.items():
         if name not in reported and coverage.spots:
             by_cause[coverage.spots[0].cause].append(name)
-    findings = [
-        HealthFinding(
-            HealthCause(cause.outcome),
-            tuple(names),
-            _blind_spot_message(names, blind[names[0]]),
-            subject=f"blind/{names[0]}",
-        )
-        for cause, names in by_cause.items()
-    ]
+    findings = []
+    for cause, names in by_cause.items():
+        message = messages.blind_spot(names, blind[names[0]])
+        findings.append(HealthFinding(HealthCause(cause.outcome), tuple(names), message, f"blind/{names[0]}"))
     return set(lasting), findings
-
-
-def _blind_spot_message(names: list[str], coverage: Coverage) -> str:
-    worst, *others = coverage.spots
-    sentences = [worst.sentence(names[0], f" for {show_slice(worst.slice)}" if worst.slice else "")]
-    if slices := [show_slice(spot.slice) for spot in others if spot.slice]:
-        sentences.append(f"It has blind spots for {first_few(slices, _MAX_NAMED)} too.")
-    if len(names) > 1:
-        sentences.append(f"The same goes for {first_few(names[1:], _MAX_NAMED)}.")
-    return " ".join([*sentences, "This could hide a violation, so it does not hold."])

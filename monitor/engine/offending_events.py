@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from monitor.engine.join.kept.fields import MAX_TEXT
 from monitor.engine.join.kept.reader import KeptReader
+from monitor.presentation import kept_event_notes as notes
 from rules.analysis.causes.incident_events import ConstraintEvents, still_measured, time_range
 from rules.core.frame import Frame, where
 from rules.core.quantities import show_time
@@ -54,27 +55,25 @@ class OffendingEvents:
         """Why no event can be listed, if so."""
         rule, incident = self._rule, self._incident
         if not still_measured(rule, self._schema, incident):
-            return "The constraint now measures something else, so this incident's events cannot be told."
+            return notes.MEASURE_CHANGED
         if type(rule).contributions is Constraint.contributions:
-            return f"A `{rule.kind}` does not judge events one by one, so none of them offends."
+            return notes.KIND_HAS_NO_OFFENDERS.format(kind=rule.kind)
         if not kept.fields.duration:
-            return "No events are kept, since the source has `keep_events: 0`."
+            return notes.NO_EVENTS_KEPT
         if hidden := sorted(self.needed & (kept.fields.left_out | kept.fields.hashed)):
-            return f"The offending events cannot be told, since the values of `{hidden[0]}` are not kept."
+            return notes.VALUES_NOT_KEPT.format(field=hidden[0])
         if OVERFLOW in incident.slice.values():
-            return "The events of the overflow cannot be told from those of other slices; raise `max_slices`."
+            return notes.IN_OVERFLOW
         return None
 
     def gap(self, kept: KeptReader) -> str | None:
         """Why some offenders may be missing, if so."""
         began = (self._incident.proof and self._incident.proof.since) or self._incident.opened_at or 0
         if began < (since := kept.since(self._labelled, self.needed)) < math.inf:
-            return f"Some of the events from before {show_time(since)} are not kept."
+            return notes.OLDER_EVENTS_MISSING.format(time=show_time(since))
         for name in sorted(self.needed & kept.completeness.keys()):
             if kept.completeness[name]["until"] >= self._start:
-                return (
-                    f"Events whose `{name}` has over {MAX_TEXT} characters may be missing, as it is not kept."
-                )
+                return notes.LONG_TEXT_MISSING.format(field=name, length=MAX_TEXT)
         return None
 
     def periods(self, kept: KeptReader) -> list[TimeSlot]:

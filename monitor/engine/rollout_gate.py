@@ -8,17 +8,14 @@ from monitor.config import Config
 from monitor.config.slice_spelling import rule_spellings
 from monitor.model.kill import Kill
 from monitor.model.slices import within
-from monitor.presentation.notices import for_slice
+from monitor.presentation.gate_summary import IS_BASELINE, kill_summary, verdict_summary
 from rules.core.errors import InputError
 from rules.model.constraint import Constraint
-from rules.model.details import Details
 from rules.model.verdicts import OVERFLOW, WORST_FIRST, Status
 from rules.spec.canonical_values import same_value, spell_slice
 from rules.spec.settings import unknown
 
 MAX_LISTED = 100
-
-_STATES = {"violated": "is violated", "undecided": "is undecided", "no_data": "has no data"}
 
 
 def gate(
@@ -51,13 +48,13 @@ def gate(
     ]
     relevant += [_without_series(config, hard[name], slice) for name in hard.keys() - with_series]
     relevant.sort(key=lambda status: (WORST_FIRST.index(status.verdict), status.name))
-    verdict, summary = _worst(relevant, slice)
+    verdict, summary = relevant[0].verdict if relevant else "no_data", verdict_summary(relevant, slice)
     slices = [slice, *(slice | status.slice for status in relevant)]
     engaged = (
         one for one in kills if one.engaged and any(within(candidate, one.slice) for candidate in slices)
     )
     if verdict != "violated" and (kill := next(engaged, None)):
-        verdict, summary = "violated", f"Switch {kill.switch} is engaged{for_slice(kill.slice)}."
+        verdict, summary = "violated", kill_summary(kill)
     listed = [status.as_json() for status in relevant[:MAX_LISTED]]
     return {"verdict": verdict, "summary": summary, "constraints": listed}
 
@@ -71,17 +68,5 @@ def _may_overflow_into(slice: dict[str, str], series: dict[str, str]) -> bool:
 
 def _without_series(config: Config, rule: Constraint, slice: dict[str, str]) -> Status:
     if rule.is_baseline(slice, config.sources[rule.source]):
-        details: Details = {"summary": "This is the baseline, which cannot differ from itself."}
-        return Status(rule.name, slice, "holds", rule.limit, details=details)
+        return Status(rule.name, slice, "holds", rule.limit, details={"summary": IS_BASELINE})
     return Status(rule.name, slice, "no_data", rule.limit)
-
-
-def _worst(relevant: list[Status], slice: dict[str, str]) -> tuple[str, str]:
-    if not relevant:
-        return "no_data", "No constraint is `hard`, so nothing gates."
-    if (worst := relevant[0]).verdict == "holds":
-        unjudged = {one.name: names for one in relevant if (names := one.details.get("not_judged"))}
-        gaps = "".join(f" Not judged by {name}: {'; '.join(names)}." for name, names in unjudged.items())
-        return "holds", f"Every hard constraint holds{for_slice(slice)}.{gaps}"
-    why = f" {blind['message']}" if (blind := worst.details.get("blind")) else ""
-    return worst.verdict, f"{worst.name} {_STATES[worst.verdict]}{for_slice(worst.slice)}.{why}"

@@ -8,19 +8,12 @@ import numpy as np
 from connectors.ignored_records import NONE_IGNORED
 from connectors.source import Source
 from monitor.model.feeds import Delivery, kind_of, labels_of
+from monitor.presentation.pipeline_health_messages import REJECTED_LABELS, STUCK_ID
 from rules.core.frame import TIME, numbers
 from rules.evaluation.coverage.row_outcomes import UNSET_BEFORE, Receipt
 from rules.model.blind_spots import RowCause, RowOutcome
 from rules.state import check_names
 
-_REJECTED_LABELS = (
-    "their labels were rejected for a bad id or time, or are no records. Fix the labels' ids and "
-    "`truth.time`, or the source's `time_format` and `timezone`"
-)
-_STUCK_ID = (
-    "they were dropped as repeats, but differ from each other and share one id. Give each event an id of "
-    "its own, or set `on_repeat: replace` if they restate one event"
-)
 _STORED_COUNTS = ("events", "rejected", "rejected_labels")
 
 
@@ -66,7 +59,7 @@ def _rejected(feed: str) -> str:
 
 def stuck_id_receipt(lost: int) -> Receipt:
     """Moves events that were dropped for a stuck id from the accepted rows to the rejected ones."""
-    return Receipt("events", -lost, lost, (), _STUCK_ID, 0)
+    return Receipt("events", -lost, lost, (), STUCK_ID, 0)
 
 
 def receipt(deliveries: Sequence[Delivery], live: bool) -> Receipt:
@@ -74,7 +67,7 @@ def receipt(deliveries: Sequence[Delivery], live: bool) -> Receipt:
     feed = kind_of(deliveries[0].feed)
     rejected = [delivery for delivery in deliveries if delivery.rejected]
     sample = [row for delivery in rejected for row in delivery.rejected_rows]
-    advice = _REJECTED_LABELS if feed == "labels" else RowCause(RowOutcome.REJECTED).advice()
+    advice = REJECTED_LABELS if feed == "labels" else RowCause(RowOutcome.REJECTED).advice()
     if example := next((one.reasons[0] for one in reversed(rejected) if one.reasons), None):
         advice += f" ({example})"
     # Most ignored records are other traffic, but a model call that no field matches may hide a violation.

@@ -23,6 +23,7 @@ from monitor.engine.row_routing import RowRouter
 from monitor.engine.stored_reference import StoredReference
 from monitor.model.feeds import Delivery, Joined, by_feed, in_order, truth_of
 from monitor.model.health_alerts import OpenAlerts
+from monitor.presentation.kept_event_notes import CONSTRAINT_REMOVED, REBUILD_FAILED
 from rules.evaluation.coverage.row_outcomes import Receipt
 from rules.evaluation.edits.editable_settings import Arming
 from rules.evaluation.evaluator import ConstraintEvaluator
@@ -250,7 +251,7 @@ class SourcePipeline:
             if rebuild:
                 self.rebuilds.begin(evaluator, kept.of(evaluator.constraint), now)
             else:
-                evaluator.earlier.record(None, "its rebuild failed", now + evaluator.context.window)
+                evaluator.earlier.record(None, REBUILD_FAILED, now + evaluator.context.window)
         if self.releases and self.releases.empty and self.source.version:
             for frame in kept.batches(fields=[self.source.version]):
                 self.releases.note(frame)
@@ -264,7 +265,7 @@ class SourcePipeline:
         incidents, widened = self._wider.take_back(incidents, now)
         self.rebuilds.keep_open([one for one in incidents if one.name in awaited])
         return widened + [
-            closed(one, now, REDEFINED if one.name in self.declared else "the constraint was removed")
+            closed(one, now, REDEFINED if one.name in self.declared else CONSTRAINT_REMOVED)
             for one in incidents
             if one.name not in awaited
         ]

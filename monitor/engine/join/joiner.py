@@ -22,6 +22,7 @@ from monitor.engine.join.log.segment import Segment, Storage
 from monitor.engine.join.repeated_events import RepeatedEvents
 from monitor.engine.join.reused_id_detection import StuckIds
 from monitor.model.feeds import Delivery, Joined, in_order, sorted_by, truth_of
+from monitor.presentation import pipeline_health_messages as messages
 from rules.core.frame import ENTERED, KNOWN, SIGN, Frame, numbers, where, with_columns
 from rules.core.hashing import Keys
 from rules.core.quantities import DAY, LONGEST
@@ -162,24 +163,10 @@ class Joiner:
         """What is wrong now, as a message for each cause."""
         problems = {cause: text for join in self._joins for cause, text in join.problems(now).items()}
         if now - self._over_capacity_at <= DAY:
-            limit, remedy = "the disk and `cache.max_mib` have room for", "Make more room"
-            if self.capacity == self._max_ids:
-                limit, remedy = f"`max_ids` allows ({self._max_ids:,})", "Raise `max_ids`"
-            sampled = (
-                " Only a random sample of events waits for a label, so verdicts that need labels come later."
-                if any(join.counts().get("not_sampled") for join in self._joins)
-                else ""
-            )
-            problems[HealthCause.MAX_IDS] = (
-                f"There are more ids or labels than {limit}.{sampled} The oldest ids are forgotten early, "
-                f"and their repeats would count twice. {remedy}, or shorten `remember_ids` and "
-                "`truth.within`."
-            )
+            sampling = any(join.counts().get("not_sampled") for join in self._joins)
+            problems[HealthCause.MAX_IDS] = messages.too_many_ids(self.capacity, self._max_ids, sampling)
         if error := self._storage.cache.error:
-            problems[HealthCause.CACHE] = (
-                f"The cache cannot be written ({error}). Nothing is lost, but the index of ids now takes "
-                "memory, and labels join slowly. Make room there, or set `cache.folder`."
-            )
+            problems[HealthCause.CACHE] = messages.CACHE_UNWRITABLE.format(error=error)
         return problems
 
     def dump(self) -> Parts:

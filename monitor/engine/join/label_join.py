@@ -33,6 +33,7 @@ from monitor.engine.join.missing_labels import completed, has_wrong_probability,
 from monitor.engine.join.waiting_events import WaitingEvents
 from monitor.engine.join.watermark import CatchUp, Progress, Watermark
 from monitor.model.feeds import sorted_by
+from monitor.presentation.pipeline_health_messages import WRONG_PROBABILITY
 from rules.core.frame import (
     CHANCE,
     ENTERED,
@@ -144,10 +145,7 @@ class LabelJoin:
         truth = self._truth
         if now - self._wrong_probability_at > truth.within:
             return {}
-        message = (
-            f"Some labels have a `{truth.probability}` that is missing, above 1 or below `min_probability` "
-            f"({truth.min_probability:g}). They count as unusable, which delays `holds`."
-        )
+        message = WRONG_PROBABILITY.format(field=truth.probability, lowest=truth.min_probability)
         return {HealthCause.WRONG_PROBABILITY: message}
 
     def state(self) -> dict[str, Any]:

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from monitor.engine.join.kept.reader import KeptReader
 from monitor.engine.rebuild.constraint_rebuild import Held, PassOn, Rebuild
 from monitor.engine.rebuild.plan import plan_rebuild
+from monitor.presentation.kept_event_notes import REBUILDING
 from rules.evaluation.evaluator import ConstraintEvaluator
 from rules.evaluation.incidents import closed
 from rules.model.constraint import Constraint
@@ -74,16 +75,13 @@ class Rebuilds:
 
     def status(self, wider: Sequence[Incident]) -> Iterator[Status]:
         """`wider` are the open incidents of slices that an added `by` has split."""
-        details: Details = {
-            "summary": "The constraint was edited, and is being rebuilt from the kept events."
-        }
         for name, rule in self.awaited.items():
             still_open = [*self.incidents(name), *(one for one in wider if one.name == name)]
             for one in still_open:
-                own = details | {"incident": one.key}
-                yield Status(name, one.slice, "violated", one.limit, details=own, percent=one.percent)
+                details: Details = {"summary": REBUILDING, "incident": one.key}
+                yield Status(name, one.slice, "violated", one.limit, details=details, percent=one.percent)
             if not still_open:
-                yield Status(name, {}, "no_data", rule.limit, details=details.copy())
+                yield Status(name, {}, "no_data", rule.limit, details={"summary": REBUILDING})
 
     def dump(self) -> Parts:
         return self._open.dump()

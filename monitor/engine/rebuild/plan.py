@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 from monitor.engine.join.kept.fields import MAX_TEXT, Completeness, KeptFields, labelled_name
+from monitor.presentation import kept_event_notes as notes
 from rules.core.quantities import show_time
 from rules.model.bounded_constraint import Bounded
 from rules.model.constraint import Constraint
@@ -26,34 +27,28 @@ def plan_rebuild(
 ) -> RebuildPlan:
     """`fields` follows the edited file, and `kept` says what was kept before the edit."""
     if not fields.duration:
-        return RebuildPlan(None, "its source has `keep_events: 0`")
+        return RebuildPlan(None, notes.KEEP_EVENTS_ZERO)
     needed = sorted(needed_fields(rule, fields))
     for name in needed:
         if name in fields.left_out:
-            return RebuildPlan(None, f"`{name}` has `keep: false`")
+            return RebuildPlan(None, notes.FIELD_LEFT_OUT.format(field=name))
         if name in fields.hashed & rule.columns(fields.source):
-            return RebuildPlan(
-                None, f"`{name}` is a `unit`, which is kept only as a hash without `keep: true`"
-            )
+            return RebuildPlan(None, notes.FIELD_HASHED.format(field=name))
 
     def since(name: str) -> float:
         return kept[name]["since"] if name in kept and fields.continues(name, kept[name]["setting"]) else now
 
     labelled, feed = rule.needs_truth(fields.source), rule.narrowed(fields.source).feed
     if (start := since(f"@{labelled_name(feed)}" if labelled else "@events")) >= now:
-        return RebuildPlan(
-            None, f"no {'labels' if labelled else 'events'} were kept under the present settings"
-        )
-    short = start > now - rule.reach(fields.source)
-    plan = RebuildPlan(start, f"the kept events reach back only to {show_time(start)}" if short else "")
+        return RebuildPlan(None, notes.FEED_NOT_KEPT.format(feed="labels" if labelled else "events"))
+    too_short = start > now - rule.reach(fields.source)
+    obstacle = notes.FEED_KEPT_SINCE.format(time=show_time(start)) if too_short else ""
     for name in needed:
         if (first := since(name)) >= now:
-            return RebuildPlan(None, f"`{name}` was not kept")
+            return RebuildPlan(None, notes.FIELD_NOT_KEPT.format(field=name))
         if first > start:
-            plan = RebuildPlan(start := first, f"`{name}` has been kept only since {show_time(first)}")
+            start, obstacle = first, notes.FIELD_KEPT_SINCE.format(field=name, time=show_time(first))
         if (last := kept[name]["until"]) > start:
-            left_out = f"values of `{name}` that have over {MAX_TEXT} characters are not kept"
-            plan = RebuildPlan(
-                start := last, f"{left_out} without `keep: true`, and one is from {show_time(last)}"
-            )
-    return plan
+            start = last
+            obstacle = notes.FIELD_TOO_LONG.format(field=name, length=MAX_TEXT, time=show_time(last))
+    return RebuildPlan(start, obstacle)

@@ -9,16 +9,13 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 
 from monitor.engine.checkpoint_prefixes import WIDER, prefix_of
+from monitor.presentation.kept_event_notes import PROVED_BEFORE_RESLICING
 from monitor.presentation.notices import worst_first
 from rules.evaluation.edits.rebuilt_incidents import outlasting
 from rules.evaluation.evaluator import ConstraintEvaluator
 from rules.evaluation.incidents import saved_incidents
 from rules.model.verdicts import Incident, Status, Transition
 from rules.state import Parts, StateError, prefixed, under
-
-_SUMMARY = (
-    "Proved before a `by` was added. It stays until it recovers or is resolved, or a finer slice has a proof."
-)
 
 
 class ReslicedIncidents:
@@ -80,7 +77,7 @@ class ReslicedIncidents:
             keys = {one.key for one in self._shown_of(evaluator)}
             for status in evaluator.status(now) if keys else ():
                 if status.details.get("incident") in keys:
-                    status.details["summary"] = _SUMMARY
+                    status.details["summary"] = PROVED_BEFORE_RESLICING
                     yield status
 
     def resolve(self, key: str, now: float, why: str) -> Transition | None:
