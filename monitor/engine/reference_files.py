@@ -14,8 +14,9 @@ from connectors.decode.typed_frames import merged
 from connectors.decode.whole_file import read_file
 from connectors.source import Batch, Source
 from monitor.config import Config
+from monitor.engine.join.columns import empty_columns
 from monitor.engine.join.event_timelines import LABELLED
-from monitor.engine.join.missing_labels import completed, label_fields
+from monitor.engine.join.missing_labels import completed, has_label, label_fields
 from monitor.engine.stored_reference import blocking_fields
 from rules.core.errors import InputError
 from rules.core.frame import ID, TIME, Frame, present, where, with_columns
@@ -30,12 +31,10 @@ _MOST_REJECTED = 0.01
 
 def with_references(config: Config, files: Mapping[str, str]) -> Config:
     """The config with these files in place of the sources' own `reference`."""
-    sources = {
-        name: source.model_copy(update={"reference": Reference.model_validate({"file": files[name]})})
-        if name in files
-        else source
-        for name, source in config.sources.items()
-    }
+    sources = dict(config.sources)
+    for name in sources.keys() & files.keys():
+        reference = Reference.model_validate({"file": files[name]})
+        sources[name] = sources[name].model_copy(update={"reference": reference})
     return config.model_copy(update={"sources": sources})
 
 
@@ -67,10 +66,9 @@ def read_reference(config: Config, name: str) -> Frame:
 def _columns(path: Path, source: Source) -> Container[str]:
     """The columns at the file's start. Its time is looked for as a field, which need not be there."""
     fields = source.fields | {TIME: Field.model_validate({"type": "text", "from": source.time})}
+    with_time = source.for_reference().model_copy(update={"fields": fields})
     with opened(path) as file:
-        pieces = file.pieces(
-            source.for_reference().model_copy(update={"fields": fields}), FilePosition(), _HEAD
-        )
+        pieces = file.pieces(with_time, FilePosition(), _HEAD)
         return next((piece.cells().columns for piece in pieces), ())
 
 
@@ -84,7 +82,7 @@ def _reference_rows(config: Config, name: str, batches: Iterable[Batch]) -> Fram
         raise InputError("a file with chances can be the reference of only one weighted or audited feed")
     for truth in truths:
         frame = _with_truth(frame, truth, source.version)
-    empty = [field for field in frame.column_names if frame[field].null_count == len(frame)]
+    empty = empty_columns(frame)
     lacking = {rule.name: blocking_fields(rule, source, empty) for rule in _readers(config, name)}
     if lacking and all(lacking.values()):  # If any constraint can use the file, only the others wait.
         reader, (field, *_) = next(iter(lacking.items()))
@@ -120,7 +118,7 @@ def _has_chances(frame: Frame, truth: Truth) -> bool:
 
 def _with_truth(frame: Frame, truth: Truth, version: str | None) -> Frame:
     """Fill in `otherwise` and the chances. A file that gives no chances was labelled whole or at random."""
-    labelled = np.any([present(frame, name) for name in label_fields(truth)], axis=0)
+    labelled = has_label(frame, truth)
     if truth.sampling != "outcome" and not _has_chances(frame, truth):
         return frame
     counts = labelled | (truth.sampling == "outcome")

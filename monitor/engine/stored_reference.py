@@ -1,4 +1,4 @@
-"""A source's stored reference: the rows of its file, or those that arrive for its period."""
+"""Keeps a source's reference: the rows of its file, or those that arrive for its period."""
 
 import io
 from collections.abc import Callable, Iterable, Sequence
@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from monitor.engine.join.columns import keys, stacked
+from monitor.engine.join.columns import empty_columns, keys, last_of_each, stacked
 from monitor.engine.join.kept.fields import KeptFields, labelled_name
 from monitor.engine.join.kept.reader import KeptReader
-from monitor.model.feeds import Joined, sorted_by
+from monitor.model.feeds import Joined, by_feed, sorted_by
 from rules.core.frame import CHANCE, FLOOR, ID, SIGN, TIME, Frame, numbers, where, with_columns
 from rules.core.hashing import mixed
 from rules.model.comparison import WHOLE_PERIOD
@@ -68,8 +68,8 @@ class _Sample:
         """The rows that stand once corrections are applied, in the order of time."""
         frame = stacked((_decoded(chunk) for _, chunk in self._chunks), self._schema)
         if (numbers(frame, SIGN) < 0).any():
-            newest = len(frame) - 1 - np.unique(keys(frame, ID)[::-1], return_index=True)[1]
-            frame = frame.take(np.sort(newest[numbers(frame, SIGN)[newest] > 0]))
+            newest = last_of_each(frame, ID)
+            frame = where(newest, numbers(newest, SIGN) > 0)
         return sorted_by(frame, TIME)
 
     def dump(self) -> Parts:
@@ -117,14 +117,14 @@ def blocking_fields(rule: Constraint, source: Schema, absent: Iterable[str]) -> 
 
 
 class StoredReference:
-    """Only the replica that evaluates a source loads it. Constraints save what they derive from it."""
+    """A source's reference. Only the lease's holder loads it, as constraints save what they derive."""
 
     def __init__(self, source: Schema, constraints: Sequence[Constraint]) -> None:
         self._source, self._setting = source, source.reference
         self._period = source.reference.period(source.timezone) if source.reference else None
         self._kept_fields = KeptFields(source, constraints)
-        self._read = {name for rule in constraints if rule.uses_reference for name in rule.columns(source)}
         self._readers = {rule.name: rule for rule in constraints if rule.uses_reference}
+        self._read = {name for rule in self._readers.values() for name in rule.columns(source)}
         self._needed = {name for rule in self._readers.values() for name in needed_in_reference(rule, source)}
         schema = self._kept_fields.schema(source.all_fields, ID, TIME, SIGN, CHANCE, FLOOR, _DRAW)
         names = "events", *map(labelled_name, self._kept_fields.by_feed)
@@ -164,7 +164,7 @@ class StoredReference:
         self._samples["events"].clear()
         self._samples["events"].add(frame)
         self._declared, self.error = self._fields(), None
-        self._empty = [name for name in frame.column_names if frame[name].null_count == len(frame)]
+        self._empty = empty_columns(frame)
 
     def begin_with(self, kept: Callable[[], KeptReader]) -> None:
         """Start a period that is new with the events of it that are still kept."""
@@ -180,11 +180,10 @@ class StoredReference:
         """Keep the rows whose events lie in the period."""
         if not self._period:
             return
-        for feed, frame in [(None, joined.events), *joined.labelled.items()]:
-            if frame is not None and len(frame):
-                time = numbers(frame, TIME)
-                if (inside := (time >= self._period[0]) & (time < self._period[1])).any():
-                    self._add(feed, where(frame, inside))
+        for feed, (frame,) in by_feed([joined]).items():
+            time = numbers(frame, TIME)
+            if (inside := (time >= self._period[0]) & (time < self._period[1])).any():
+                self._add(feed, where(frame, inside))
 
     def revision(self, feed: str | None) -> int:
         """It is 0 without a reference, and grows when a period gets more rows."""
@@ -195,11 +194,8 @@ class StoredReference:
         sample = self._sample(feed)
         rows = sample.rows()
         rows = with_columns(rows, {name: pa.nulls(len(rows), rows[name].type) for name in self._absent()})
-        return (
-            with_columns(rows, {WHOLE_PERIOD: pa.nulls(len(rows))})
-            if self._period and sample.share == 1
-            else rows
-        )
+        is_whole = self._period and sample.share == 1
+        return with_columns(rows, {WHOLE_PERIOD: pa.nulls(len(rows))}) if is_whole else rows
 
     def dump(self) -> Parts:
         parts, self._deleted = self._deleted | dump_all(**self._samples), {}

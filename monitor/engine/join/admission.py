@@ -11,8 +11,9 @@ import math
 
 import numpy as np
 
-from rules.core.frame import Floats, Mask
-from rules.core.hashing import Keys, mixed
+from monitor.engine.join.columns import draws
+from rules.core.frame import Mask
+from rules.core.hashing import Keys
 from rules.state import Parts, check_names, pack_json, unpack_json
 
 PERIODS = 256
@@ -27,6 +28,7 @@ LATE = PERIODS // 16
 """Events are assumed to leave this many periods late, which lowers the share gradually as the room fills."""
 HEADROOM = 2
 """Where a later row can bring the label, ids are remembered up to this many times the steady share."""
+_SALT = 4
 
 
 class Admission:
@@ -54,9 +56,9 @@ class Admission:
         admitted = np.arange(len(ids)) < certain
         if certain < len(ids):
             share = self._share(len(ids), before + len(ids), held + certain, capacity)
-            admitted |= _draws(ids) < share
+            admitted |= draws(ids, _SALT) < share
         if (lowest := self._lowest_forgotten.min()) < 1:
-            admitted &= _draws(ids) < lowest
+            admitted &= draws(ids, _SALT) < lowest
         self.sampling |= not admitted.all()
         self._counts[1, -1] += admitted.sum()
         self._changed = True
@@ -66,7 +68,7 @@ class Admission:
         """Mark the ids that could be admitted soon, if they were forgotten and then came again."""
         if not (offered := int(self._counts[0].sum())):
             return np.zeros(len(ids), bool)
-        return _draws(ids) < HEADROOM * FULL * capacity / self._expected(offered)
+        return draws(ids, _SALT) < HEADROOM * FULL * capacity / self._expected(offered)
 
     def exclude(self, forgotten: Keys, now: float) -> None:
         """For one wait, admit no id that could be one of these.
@@ -75,7 +77,7 @@ class Admission:
         would choose an event for what its label says.
         """
         self._move_to(now)
-        self._lowest_forgotten[-1] = _draws(forgotten).min(initial=self._lowest_forgotten[-1])
+        self._lowest_forgotten[-1] = draws(forgotten, _SALT).min(initial=self._lowest_forgotten[-1])
         self._changed |= len(forgotten) > 0
 
     def dump(self) -> Parts:
@@ -125,7 +127,3 @@ class Admission:
         room = (capacity - held + np.cumsum(leaving)) * PERIODS / np.arange(1, PERIODS + 1)
         steady = min(FULL * capacity, float(room.min())) / expected
         return max(min(steady, (capacity - held) / 2 / new), capacity / 100 / expected)
-
-
-def _draws(ids: Keys) -> Floats:
-    return (mixed(ids, 4) >> np.uint64(11)) / 2.0**53

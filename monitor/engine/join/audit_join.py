@@ -1,23 +1,22 @@
 """The label join under `sampling: audit`: only sampled events wait for a label, in a queue to lease from."""
 
 import math
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from monitor.engine.join.audit_import_preview import Outcomes, outcomes
 from monitor.engine.join.audit_sampler import AuditSampler, eligible, no_chances, with_chances
-from monitor.engine.join.columns import ARRIVAL, DUE, IS_FIRST, KEY, keys
+from monitor.engine.join.columns import ARRIVAL, IS_FIRST, KEY, event_keys, keys
 from monitor.engine.join.event_timelines import LEASED
 from monitor.engine.join.kept.writer import KeptEvents
 from monitor.engine.join.known_ids import KnownIds
 from monitor.engine.join.label_join import LabelJoin
 from monitor.engine.join.log.append_log import AppendLog
 from monitor.engine.join.watermark import Progress, Watermark
-from rules.core.frame import CHANCE, ID, REF, Floats, Frame, Mask, numbers, where
+from rules.core.frame import CHANCE, ID, REF, Frame, Mask, numbers, where
 from rules.core.hashing import Keys, mixed
 from rules.core.quantities import DAY
 from rules.spec.schema import Schema
@@ -26,26 +25,35 @@ ROUNDS = 16
 """A sample with no time is audited in this many rounds, each guided by the earlier rounds' answers."""
 
 
+class AnswerCounts(NamedTuple):
+    """What will happen to the answers in an audit sheet. Each answer is in exactly one count."""
+
+    new: int = 0
+    repeated: int = 0
+    """Answers to an audit that already has one, perhaps in the same sheet. The audit counts once."""
+    expired: int = 0
+    unknown_id: int = 0
+    not_drawn: int = 0
+
+
 class AuditJoin(LabelJoin):
     def __init__(self, source: Schema, known_ids: KnownIds, live: bool, kept: KeptEvents) -> None:
         super().__init__(source, known_ids, live, kept)
         self._sampler = AuditSampler(self._truth)
         # A lease is committed between ticks, so the rows that it produces wait here for the next tick.
-        self._leased_rows = AppendLog(self._output_schema, None)
+        self._leased_rows = AppendLog(self.output_schema, None)
         # A replay holds rows here until it has all of a sample with no time, or all of its first instant.
-        self._held: list[tuple[Frame, Frame | None, float]] = []
+        self._held: list[tuple[Frame, Frame, float]] = []
         self.components |= {"auditor": self._sampler, "owed": self._leased_rows}
 
     def take(self, versions: Frame | None, posted: Frame | None, since: float, now: float) -> list[Frame]:
-        self._held.append((self._with_keys(versions), posted, since))
+        self._held.append((self._with_keys(versions), posted or self._future_labels.empty, since))
         if self._incomplete(now, delivered=versions is not None or posted is not None):
             return []
         held, self._held = self._held, []
-        versions, since = _concatenated([frame for frame, _, _ in held]), held[0][2]
-        posted = _concatenated(
-            [self._future_labels.empty, *(frame for _, frame, _ in held if frame is not None)]
-        )
-        return (self._audit if self._timed else self._audit_sample)(versions, posted, since, now)
+        all_versions, all_posted, starts = zip(*held, strict=True)
+        versions, posted = _concatenated(all_versions), _concatenated(all_posted)
+        return (self._audit if self._timed else self._audit_sample)(versions, posted, starts[0], now)
 
     def lease(self, count: int, now: float, slice: Mapping[str, str]) -> list[dict[str, Any]]:
         """Lease up to `count` audits: expired leases first, then new audits within the day's budget.
@@ -54,8 +62,7 @@ class AuditJoin(LabelJoin):
         than by `slice`. Every series must lie wholly inside or outside that.
         """
         assert self._truth.per_day is not None
-        not_due = self._waiting_events.events.between(DUE, now, math.inf, only=KEY)
-        queue = self._waiting_events.waiting(not_due, now)
+        queue = self.waiting.unanswered(now)
         for name, value in slice.items():
             wanted = value if self._source.event_fields[name].type == "text" else float(value == "true")
             queue = queue.filter(pc.equal(queue[name], wanted))
@@ -68,14 +75,22 @@ class AuditJoin(LabelJoin):
         fresh = np.flatnonzero(np.isnan(leased))[: max(budget, 0)]
         self._counts["leased_today"] += len(fresh)
         audits = queue.take(np.append(expired, fresh))
-        if (
-            rows := self._waiting_events.lease(audits, self._current_progress(), now, now + self._truth.lease)
-        ) is not None:
+        # No time passes in a lease, so the watermarks stay where they are.
+        waits, answers = (Watermark(level, level) for level in (self._wait_watermark, self._label_watermark))
+        progress = Progress(waits, self.forgotten, answers)
+        if (rows := self.waiting.lease(audits, progress, now)) is not None:
             self._leased_rows.add(self._output_rows(rows, now))
         return self._as_records(audits)
 
-    def outcomes(self, ids: Keys, first_seen: Floats, now: float) -> Outcomes:
-        return outcomes(ids, first_seen, self._waiting_events, now - self._within)
+    def preview_answers(self, ids: Keys, now: float) -> AnswerCounts:
+        first_seen = self._known_ids.first_seen(ids, np.full(len(ids), now), self._merge_wait)
+        unknown, expired = np.isnan(first_seen), first_seen < now - self._within
+        in_time = ~unknown & ~expired
+        audits, answers = np.unique(event_keys(ids[in_time], first_seen[in_time]), return_counts=True)
+        drawn = self.waiting.has_event(audits)
+        new = int((drawn & ~self.waiting.has_label(audits)).sum())
+        repeated, not_drawn = int(answers[drawn].sum()) - new, int(answers[~drawn].sum())
+        return AnswerCounts(new, repeated, int(expired.sum()), int(unknown.sum()), not_drawn)
 
     def counts(self) -> dict[str, Any]:
         today = self._counts["leased_today"] if self._wait_watermark < (self._counts["day"] + 1) * DAY else 0
@@ -97,18 +112,7 @@ class AuditJoin(LabelJoin):
         Such an answer may have been chosen for what it says. To avoid that bias, every audit drawn before it
         counts from then on, answered or not, as a leased audit does.
         """
-        answers = Watermark.moved(
-            self._label_watermark, self._waiting_events.unleased_answers(versions, labels)
-        )
-        self._label_watermark = answers.level
-        return answers
-
-    def _current_progress(self) -> Progress:
-        return (
-            super()
-            ._current_progress()
-            ._replace(answers=Watermark(self._label_watermark, self._label_watermark))
-        )
+        return self._advance_labels(self.waiting.unleased_answers(versions, labels))
 
     def _output_rows(self, rows: Frame, now: float) -> Frame:
         self._sampler.note_answers(rows)
@@ -163,6 +167,6 @@ class AuditJoin(LabelJoin):
         ]
 
 
-def _concatenated(frames: list[Frame]) -> Frame:
+def _concatenated(frames: Sequence[Frame]) -> Frame:
     with_rows = [frame for frame in frames if len(frame)] or frames[:1]
     return pa.concat_tables(with_rows, promote_options="default").combine_chunks()

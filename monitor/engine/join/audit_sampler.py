@@ -4,12 +4,11 @@ import math
 from collections.abc import Iterator
 
 import numpy as np
-from numpy.typing import NDArray
 
-from monitor.engine.join.columns import ARRIVAL, IS_FIRST, keys
+from monitor.engine.join.columns import ARRIVAL, IS_FIRST, draws, keys
 from monitor.engine.join.event_timelines import EXPECTS_LABEL, FIRST_LABEL, LABELLED, LEASED
 from rules.core.frame import CHANCE, FLOOR, ID, KNOWN, Floats, Frame, Mask, numbers, with_columns
-from rules.core.hashing import Keys, mixed
+from rules.core.hashing import Keys
 from rules.core.quantities import DAY, HOUR
 from rules.core.sorted_runs import run_starts
 from rules.spec.schema import Truth
@@ -41,6 +40,7 @@ class AuditSampler:
             for name, field in truth.fields.items()
             if field.range or field.type == "bool"
         }
+        self._fingerprint = np.array(repr([self._proxy, self._ranges]))  # the settings of what is learnt
         self._pace, self._guide = Pace(truth.per_day), Guide()
         self._recent, self._examples = np.zeros(0), np.zeros((0, 1 + len(self._ranges)))
         # The guide is learnt again after a day, or after enough draws to change it.
@@ -97,20 +97,13 @@ class AuditSampler:
 
     def dump(self) -> Parts:
         changed, self._changed, pace, guide = self._changed, set(), self._pace, self._guide
-        marks = np.array(
-            [pace.oldest_event, pace.first_arrival, pace.hour, self._learnt_at, self._draws_left]
-        )
+        marks = [pace.oldest_event, pace.first_arrival, pace.hour, self._learnt_at, self._draws_left]
         arrays = {
-            "pace": {"marks": marks, "events": pace.events, "spent": pace.spent},
-            "guide": {
-                "knots": guide.knots,
-                "worth": guide.worth,
-                "recent": self._recent,
-                "of": self._fingerprint(),
-            },
-            "lessons": {"lessons": self._examples, "of": self._fingerprint()},
+            "pace": (np.array(marks), pace.events, pace.spent),
+            "guide": (guide.knots, guide.worth, self._recent, self._fingerprint),
+            "lessons": (self._examples, self._fingerprint),
         }
-        return {name: pack(**arrays[name]) for name in changed}
+        return {name: pack(**dict(zip(_ARRAYS[name], arrays[name], strict=True))) for name in changed}
 
     def load(self, parts: dict[str, bytes]) -> None:
         """What was learnt for another proxy or other truth fields is discarded."""
@@ -121,14 +114,10 @@ class AuditSampler:
             self._pace = Pace(
                 self._pace.per_day, oldest_event, first_arrival, hour, pace["events"], pace["spent"]
             )
-        if (guide := saved.get("guide")) and guide["of"] == self._fingerprint():
+        if (guide := saved.get("guide")) and guide["of"] == self._fingerprint:
             self._guide, self._recent = Guide(guide["knots"], guide["worth"]), guide["recent"]
-        if (examples := saved.get("lessons")) and examples["of"] == self._fingerprint():
+        if (examples := saved.get("lessons")) and examples["of"] == self._fingerprint:
             self._examples = examples["lessons"]
-
-    def _fingerprint(self) -> NDArray[np.str_]:
-        """Identifies the settings under which the guide was learnt."""
-        return np.array(repr([self._proxy, self._ranges]))
 
     def _proxies(self, frame: Frame) -> Floats:
         return numbers(frame, self._proxy) if self._proxy else np.zeros(len(frame))
@@ -147,8 +136,7 @@ class AuditSampler:
             chance, floor = self._guide.chances(proxies, base)
             self._recent = np.append(self._recent, proxies[-MAX_RECENT:])[-MAX_RECENT:]
             self._changed.add("guide")
-        uniform = (mixed(ids, 1) >> np.uint64(11)) / 2.0**53
-        drawn = uniform < chance
+        drawn = draws(ids, salt=1) < chance
         self._pace.count(chance)
         self._draws_left -= int(drawn.sum())
         self._changed.add("pace")

@@ -1,4 +1,4 @@
-"""The join's own columns, and the operations on frames that its stages share."""
+"""The join's own columns, and the operations on frames and hashes that its stages share."""
 
 from collections.abc import Iterable, Mapping
 
@@ -55,6 +55,10 @@ def stacked(frames: Iterable[Frame], schema: pa.Schema) -> Frame:
     return pa.concat_tables(some).combine_chunks() if some else pa.Table.from_batches([], schema)
 
 
+def empty_columns(frame: Frame) -> list[str]:
+    return [name for name in frame.column_names if frame[name].null_count == len(frame)]
+
+
 def keys(frame: Frame, column: str) -> Keys:
     values: Keys = frame[column].to_numpy()
     return values
@@ -63,6 +67,11 @@ def keys(frame: Frame, column: str) -> Keys:
 def event_keys(ids: Keys, first_seen: Floats) -> Keys:
     """Each event's KEY: a hash of its id and its FIRST_SEEN."""
     return ids ^ mixed(np.ascontiguousarray(first_seen).view(np.uint64), 0)
+
+
+def draws(ids: Keys, salt: int) -> Floats:
+    """A fixed number for each id, uniform from 0 to 1. Those of another salt are independent."""
+    return (mixed(ids, salt) >> np.uint64(11)) / 2.0**53
 
 
 def is_in(values: Keys, others: Keys) -> Mask:

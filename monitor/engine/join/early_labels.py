@@ -9,7 +9,7 @@ import pyarrow.compute as pc
 from monitor.engine.join.columns import ARRIVAL, FIRST_SEEN, IS_FIRST, KEY, UNTIL, event_keys, keys, stacked
 from monitor.engine.join.known_ids import KnownIds
 from monitor.engine.join.log.append_log import AppendLog
-from rules.core.frame import ID, Frame, Mask, numbers, where, with_columns
+from rules.core.frame import ID, Frame, numbers, where, with_columns
 from rules.core.sorted_runs import distinct
 
 
@@ -46,14 +46,10 @@ class EarlyLabels:
         """Count as expired those of these labels whose event never arrived, and return their number."""
         if not len(labels):
             return 0
-        lost = int(self._unmatched(labels).sum())
+        first_seen = self._known_ids.first_seen(keys(labels, ID), numbers(labels, UNTIL), self._merge_wait)
+        lost = int(np.isnan(first_seen).sum())
         self._counts.update(early=-lost, expired=lost)
         return lost
-
-    def _unmatched(self, labels: Frame) -> Mask:
-        return np.isnan(
-            self._known_ids.first_seen(keys(labels, ID), numbers(labels, UNTIL), self._merge_wait)
-        )
 
     def _released_by(self, events: Frame) -> Frame:
         """The waiting labels that belong to these events. Each takes its event's ARRIVAL."""

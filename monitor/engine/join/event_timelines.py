@@ -4,7 +4,6 @@ from collections import Counter
 from typing import NamedTuple
 
 import numpy as np
-import pyarrow as pa
 
 from monitor.engine.join.columns import (
     ARRIVAL,
@@ -123,13 +122,9 @@ class EventTimelines:
         new = row >= np.array([events.old, labels.old, 0, 0])[kind]
         event_key, label_key = keys(events.frame, KEY), keys(labels.frame, KEY)
         key = np.concatenate([event_key, label_key, event_key[due.rows], event_key[overtaken.rows]])
-        arrival, known = (
-            np.concatenate([numbers(events.frame, name), numbers(labels.frame, name), *rest])
-            for name, *rest in (
-                (ARRIVAL, due.arrival, overtaken.arrival),
-                (KNOWN, due.known, overtaken.known),
-            )
-        )
+        frames = events.frame, labels.frame
+        arrival = np.concatenate([*(numbers(one, ARRIVAL) for one in frames), due.arrival, overtaken.arrival])
+        known = np.concatenate([*(numbers(one, KNOWN) for one in frames), due.known, overtaken.known])
         by_arrival = np.argsort(np.where(new, arrival, -np.inf), kind="stable")
         ranks, self._plain = np.arange(len(key)), None
         if truth.sampling == "outcome":
@@ -173,10 +168,8 @@ class EventTimelines:
     def rows(self) -> Frame:
         """For each new step that changes an event's output, a retraction of the old row and the new row."""
         starts = self._starts
-        expects_label, labelled = (
-            self._event_values(EXPECTS_LABEL) == 1,
-            last_marked(self._accepted, starts) >= 0,
-        )
+        expects_label = self._event_values(EXPECTS_LABEL) == 1
+        labelled = last_marked(self._accepted, starts) >= 0
         sources = self._sources()
         corrected = self._corrected(sources)
         first = labelled & ~previous(labelled, starts, False)
@@ -301,9 +294,7 @@ class EventTimelines:
             before = previous(rows, self._starts, -1)
             corrected |= (before < 0) & (rows >= 0)
             if len(steps := np.flatnonzero((before >= 0) & (rows != before))):
-                both = equality_codes(
-                    self._labels[name].take(pa.array(np.concatenate([before[steps], rows[steps]])))
-                )
+                both = equality_codes(self._labels[name].take(np.append(before[steps], rows[steps])))
                 corrected[steps] |= both[: len(steps)] != both[len(steps) :]
         return corrected
 

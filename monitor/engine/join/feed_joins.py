@@ -66,7 +66,7 @@ class FeedJoins:
         return any(lost)
 
     def is_waiting(self, event_keys: Keys) -> Mask:
-        waiting: Mask = np.logical_or.reduce([join.is_waiting(event_keys) for join in self])
+        waiting: Mask = np.logical_or.reduce([join.waiting.has_event(event_keys) for join in self])
         return waiting
 
     def needed_ids(self, ids: Keys, event_keys: Keys, unexpired: Mask, *, now: float) -> Mask:
@@ -80,7 +80,7 @@ class FeedJoins:
         return needed
 
     def waiting_segments(self) -> list[Segment]:
-        return [segment for join in self for segment in join.waiting_segments]
+        return [segment for join in self for segment in join.waiting.events.segments]
 
     def last_arrival(self) -> float:
         return max((join.last_arrival() for join in self), default=-math.inf)

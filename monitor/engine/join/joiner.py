@@ -9,8 +9,7 @@ from typing import Any
 import numpy as np
 
 from connectors.source import Source
-from monitor.engine.join.audit_import_preview import Outcomes
-from monitor.engine.join.audit_join import AuditJoin
+from monitor.engine.join.audit_join import AnswerCounts, AuditJoin
 from monitor.engine.join.columns import ARRIVAL, FIRST_SEEN, IS_FIRST, event_columns
 from monitor.engine.join.feed_joins import NAMED, FeedJoins
 from monitor.engine.join.kept.fields import KeptFields
@@ -61,7 +60,9 @@ class Joiner:
         self._known_ids = KnownIds(max(source.remember_ids, source.longest_wait) if self._timed else math.inf)
         self._repeated_events = RepeatedEvents(source, self.kept) if source.on_repeat != "ignore" else None
         self._joins = FeedJoins(self._known_ids, live, self.kept)
-        self._now = self._over_capacity_at = -math.inf
+        self.clock = -math.inf
+        """The time up to which input has been processed. No output row so far has a later ENTERED."""
+        self._over_capacity_at = -math.inf
         self._duplicates = 0
         self.stuck_ids = StuckIds(source)
         # With truth, events are held until the labels of the same period arrive in the next call.
@@ -70,16 +71,20 @@ class Joiner:
         self._labelled: dict[str, list[Frame]] = defaultdict(list)
         self._saved = b""
         self._deleted: Parts = {}
-        for name, component in self._stored_components().items():
-            component.attach(self._storage.under(name))
+        components: dict[str, Any] = {"kept": self.kept}
+        if source.id:
+            components |= {"seen": self._known_ids.log, "seen_waiting": self._known_ids.still_waiting}
+        if self._repeated_events:
+            components |= self._repeated_events.components
+        self._components = components = components | self._joins.components()
+        self._logs = {
+            name: one for name, one in components.items() if isinstance(one, AppendLog | KeptEvents)
+        }
+        for name, log in self._logs.items():
+            log.attach(self._storage.under(name))
         self._in_memory_limit = source.max_ids if "max_ids" in source.model_fields_set else IDS_IN_MEMORY
         self._max_ids = source.max_ids if live else self._in_memory_limit
         self._set_capacity(self._max_ids)
-
-    @property
-    def clock(self) -> float:
-        """The time up to which input has been processed. No output row so far has a later ENTERED."""
-        return self._now
 
     @property
     def ids(self) -> int:
@@ -98,7 +103,7 @@ class Joiner:
         if spare_in_store is not None:
             room = self.kept.size_besides(self._referring_segments()) + spare_in_store
             self.kept.max_bytes = min(max_kept, int(SHARE * room))
-        logs = [one.segments for one in self._components().values() if isinstance(one, AppendLog)]
+        logs = [one.segments for one in self._logs.values() if isinstance(one, AppendLog)]
         fitting = ids_that_fit([*logs, *self.kept.shared_logs], self._storage.cache, spare_in_store)
         self._set_capacity(self._in_memory_limit if fitting is None else min(self._max_ids, fitting))
         self._storage.cache.free_reserve()
@@ -138,14 +143,11 @@ class Joiner:
         join = self._joins.by_feed.get(feed)
         return join.lease(count, now, slice or {}) if isinstance(join, AuditJoin) else []
 
-    def outcomes(self, ids: Keys, now: float, feed: str = "") -> Outcomes:
+    def outcomes(self, ids: Keys, now: float, feed: str = "") -> AnswerCounts:
         """What would happen to audit answers with these hashed ids, if they arrived now."""
-        if not isinstance(join := self._joins.by_feed.get(feed), AuditJoin):
-            return Outcomes(not_drawn=len(ids))
-        first_seen = self._known_ids.first_seen(
-            ids, np.full(len(ids), now), self._source.complete_within or 0.0
-        )
-        return join.outcomes(ids, first_seen, now)
+        if isinstance(join := self._joins.by_feed.get(feed), AuditJoin):
+            return join.preview_answers(ids, now)
+        return AnswerCounts(not_drawn=len(ids))
 
     def ends(self) -> float:
         """When the last of the rows taken so far becomes known. A replay should continue until then."""
@@ -171,11 +173,11 @@ class Joiner:
 
     def dump(self) -> Parts:
         """The parts that changed since the last call. Call it only after `advance`."""
-        parts, self._deleted = self._deleted | dump_all(**self._components()), {}
+        parts, self._deleted = self._deleted | dump_all(**self._components), {}
         if self._source.id:
             truths = self._joins.state()
             state = pack_json(
-                now=self._now, crowded_at=self._over_capacity_at, duplicates=self._duplicates, truths=truths
+                now=self.clock, crowded_at=self._over_capacity_at, duplicates=self._duplicates, truths=truths
             )
             if state != self._saved:
                 parts["state"] = self._saved = state
@@ -185,17 +187,16 @@ class Joiner:
 
     def load(self, parts: dict[str, bytes]) -> None:
         """Resume. What was kept under another `sampling`, or for a key that is gone, is deleted."""
-        components = self._components()
         logs = {name: blob for name, blob in parts.items() if name != "state"}
-        current = {name.partition("/")[0] for name in components}
+        current = {name.partition("/")[0] for name in self._components}
         optional = _OPTIONAL_PARTS | {name.partition("/")[0] for name in logs if name.startswith(NAMED)}
-        load_all(logs, **components, **dict.fromkeys(optional - current, UNUSED))
-        prefixes = tuple(f"{name}/" for name in components)
+        load_all(logs, **self._components, **dict.fromkeys(optional - current, UNUSED))
+        prefixes = tuple(f"{name}/" for name in self._components)
         self._deleted = {name: None for name in logs if not name.startswith(prefixes)}
         if "state" in parts:
             self._saved = parts["state"]
             saved = unpack_json(self._saved, "now", "crowded_at", "duplicates", "truths")
-            self._now, self._over_capacity_at = saved["now"], saved["crowded_at"]
+            self.clock, self._over_capacity_at = saved["now"], saved["crowded_at"]
             self._duplicates = saved["duplicates"]
             self._joins.resume(saved["truths"])
         self._clean_cache()
@@ -212,27 +213,12 @@ class Joiner:
 
     def _clean_cache(self) -> None:
         if (cache := self._storage.cache).names:
-            cache.keep_only(
-                {name for one in self._stored_components().values() for name in one.cache_files()}
-            )
-
-    def _stored_components(self) -> dict[str, AppendLog | KeptEvents]:
-        return {
-            name: one for name, one in self._components().items() if isinstance(one, AppendLog | KeptEvents)
-        }
-
-    def _components(self) -> dict[str, Any]:
-        components: dict[str, Any] = {"kept": self.kept}
-        if self._source.id:
-            components |= {"seen": self._known_ids.log, "seen_waiting": self._known_ids.still_waiting}
-        if self._repeated_events:
-            components |= self._repeated_events.components
-        return components | self._joins.components()
+            cache.keep_only({name for log in self._logs.values() for name in log.cache_files()})
 
     def _with_arrival(self, delivery: Delivery) -> Frame:
         frame = delivery.frame
         if self._live:
-            arrival = np.full(len(frame), max(delivery.received, self._now))
+            arrival = np.full(len(frame), max(delivery.received, self.clock))
         else:
             arrival = numbers(frame, KNOWN) if self._timed else np.zeros(len(frame))
         return with_columns(frame, {ARRIVAL: arrival})
@@ -250,25 +236,24 @@ class Joiner:
 
     def _step(self, labels: Mapping[str, Frame] | None = None, now: float = -math.inf) -> None:
         """Process the held events and these labels, and advance the clock past them and to `now`."""
-        events, self._held, since = self._held, None, self._now
+        events, self._held, since = self._held, None, self.clock
         frames = (events, *(labels or {}).values())
         last = [numbers(frame, ARRIVAL)[-1] for frame in frames if frame is not None and len(frame)]
-        now = self._now = float(max(since, now, *last))
+        now = self.clock = float(max(since, now, *last))
         if self._repeated_events:
             events = self._repeated_events.take(events, since, now)
         elif events is not None:
             events = where(events, numbers(events, IS_FIRST) == 1)
         if events is not None and len(events):
-            output_columns = [*self._source.all_fields, *event_columns(self._source), SIGN, ENTERED]
-            self._events.append(
-                events.select([name for name in events.column_names if name in output_columns])
-            )
+            passed_on = [*self._source.all_fields, *event_columns(self._source), SIGN, ENTERED]
+            self._events.append(events.select([name for name in events.column_names if name in passed_on]))
             events = self.kept.add_events(events, now)
             if self._repeated_events:
                 self._repeated_events.note_output(events)
                 events = where(events, numbers(events, SIGN) > 0)
         for feed, rows in self._joins.take(events, labels or {}, since, now):
-            self._labelled[feed].append(rows)
+            if len(rows):
+                self._labelled[feed].append(rows)
         self._forget(now)
 
     def _forget(self, now: float) -> None:
@@ -289,14 +274,12 @@ class Joiner:
             self._over_capacity_at = now
 
     def _take_output(self) -> Joined:
-        events, labelled = self._ordered(self._events), self._labelled
+        events = self._ordered(self._events) if self._events else None
+        labelled = {feed: self._ordered(frames) for feed, frames in self._labelled.items()}
         self._events, self._labelled = [], defaultdict(list)
-        ordered = {feed: self._ordered(frames) for feed, frames in labelled.items()}
-        return Joined(events, {feed: frame for feed, frame in ordered.items() if frame is not None})
+        return Joined(events, labelled)
 
-    def _ordered(self, frames: list[Frame]) -> Frame | None:
-        if not (frames := [frame for frame in frames if len(frame)]):
-            return None
+    def _ordered(self, frames: list[Frame]) -> Frame:
         if not self._timed:
             frames = [with_columns(frame, {KNOWN: np.zeros(len(frame))}) for frame in frames]
         return sorted_by(frames[0], KNOWN) if len(frames) == 1 else in_order(frames)

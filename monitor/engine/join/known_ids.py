@@ -85,7 +85,6 @@ class KnownIds:
             found = last_marked(order < len(known), run_starts(both[order]))
             is_query = order >= len(known)
             times = np.append(numbers(known, FIRST_SEEN), np.nan)
-            first_seen[rows[order[is_query] - len(known)]] = times[
-                np.where(found < 0, -1, order[found])[is_query]
-            ]
+            preceding = np.where(found < 0, -1, order[found])[is_query]
+            first_seen[rows[order[is_query] - len(known)]] = times[preceding]
         return first_seen

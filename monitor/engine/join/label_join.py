@@ -5,7 +5,6 @@ from collections import Counter
 from typing import Any
 
 import numpy as np
-import pyarrow as pa
 
 from monitor.engine.join.admission import Admission
 from monitor.engine.join.columns import (
@@ -28,8 +27,7 @@ from monitor.engine.join.event_timelines import EXPECTS_LABEL
 from monitor.engine.join.kept.writer import KeptEvents
 from monitor.engine.join.known_ids import KnownIds
 from monitor.engine.join.log.append_log import AppendLog
-from monitor.engine.join.log.segment_list import SegmentList
-from monitor.engine.join.missing_labels import completed, has_wrong_probability, label_fields
+from monitor.engine.join.missing_labels import completed, has_label, has_wrong_probability
 from monitor.engine.join.waiting_events import WaitingEvents
 from monitor.engine.join.watermark import CatchUp, Progress, Watermark
 from monitor.model.feeds import sorted_by
@@ -46,11 +44,9 @@ from rules.core.frame import (
     Frame,
     Mask,
     numbers,
-    present,
     where,
     with_columns,
 )
-from rules.core.hashing import Keys
 from rules.model.health_causes import HealthCause
 from rules.spec.schema import Schema, label_time
 from rules.state import check_names
@@ -71,22 +67,23 @@ class LabelJoin:
         self._counts: Counter[str] = Counter()
         self._label_watermark = -math.inf  # how far the label feed, or the unleased audit answers, have got
         self._wait_watermark = -math.inf  # events with a DUE up to this no longer wait for a label
-        self._forgotten = -math.inf  # rows with an UNTIL before this have been dropped
+        self.forgotten = -math.inf
+        """Rows with an UNTIL before this have been dropped, so their events can no longer get a label."""
         self._catch_up = CatchUp()
         self._wrong_probability_at = -math.inf
         schema = join_schema(source.truth.fields, ID, TIME, KNOWN, ARRIVAL, IN_ROW, FIRST_SEEN, KEY, UNTIL)
-        merge_wait = source.complete_within or 0.0
-        keep = self._within if source.on_repeat == "ignore" else known_ids.remember + merge_wait
+        self._known_ids, self._merge_wait = known_ids, source.complete_within or 0.0
+        keep = self._within if source.on_repeat == "ignore" else known_ids.remember + self._merge_wait
         self._future_labels = AppendLog(schema, None)
-        self._early = EarlyLabels(schema, known_ids, self._within, merge_wait, self._counts)
-        self._waiting_events = WaitingEvents(source, schema, self._within, keep, self._counts, kept)
+        self._early = EarlyLabels(schema, known_ids, self._within, self._merge_wait, self._counts)
+        self.waiting = WaitingEvents(source, schema, self._within, keep, self._counts, kept)
         self.admission = Admission(keep + (self._within if source.truth.sampling == "outcome" else 0), live)
         self.capacity = source.max_ids
         """How many events there is room for."""
         self.behind = False
         """Whether the last step left events waiting whose wait has ended."""
         chances = (CHANCE, FLOOR) if source.truth.weighted else ()
-        self._output_schema = join_schema(
+        self.output_schema = join_schema(
             source.all_fields, *event_columns(source), SIGN, ENTERED, KEPT_AT, *chances
         )
         own = (*event_columns(source), ARRIVAL, FIRST_SEEN, IS_FIRST, KEY, EXPECTS_LABEL)
@@ -94,46 +91,25 @@ class LabelJoin:
         self.components: dict[str, Any] = {
             "ahead": self._future_labels,
             "early": self._early.log,
-            "events": self._waiting_events.events,
-            "labels": self._waiting_events.labels,
+            "events": self.waiting.events,
+            "labels": self.waiting.labels,
             "admission": self.admission,
         }
 
-    @property
-    def waiting_segments(self) -> SegmentList:
-        return self._waiting_events.events.segments
-
-    def is_waiting(self, event_keys: Keys) -> Mask:
-        waiting: Mask = ~np.isnan(self._waiting_events.events.values(event_keys, UNTIL))
-        return waiting
-
-    @property
-    def forgotten(self) -> float:
-        """Events that were first seen more than `within` before this time can no longer get a label."""
-        return self._forgotten
-
-    @property
-    def output_schema(self) -> pa.Schema:
-        return self._output_schema
-
     def take(self, versions: Frame | None, posted: Frame | None, since: float, now: float) -> list[Frame]:
-        """Signed rows for new versions and posted labels.
-
-        Both are sorted by ARRIVAL, from `since` to `now`.
-        """
+        """Signed rows for new versions and posted labels, both sorted by ARRIVAL from `since` to `now`."""
         return self._join(self._with_keys(versions), posted, since, now)
 
     def forget(self, most: int) -> bool:
         """Drop what has expired. Returns whether more was lost for lack of room since the last call."""
         sampling, self.admission.sampling = self.admission.sampling, False
         lost = self._early.drop(self._early.log.cap(self.capacity)) + len(self._future_labels.cap(most))
-        return self._waiting_events.forget(self._current_progress(), most) or lost > 0 or sampling
+        return self.waiting.forget(self.forgotten, self._wait_watermark, most) or lost > 0 or sampling
 
     def last_arrival(self) -> float:
         """The latest ARRIVAL among labels that came in their event's row with a future time."""
-        return float(
-            numbers(self._future_labels.between(ARRIVAL, -math.inf, math.inf), ARRIVAL).max(initial=-math.inf)
-        )
+        labels = self._future_labels.between(ARRIVAL, -math.inf, math.inf)
+        return float(numbers(labels, ARRIVAL).max(initial=-math.inf))
 
     def counts(self) -> dict[str, Any]:
         names = (*COUNTS, "wrong_chance") if self._truth.sampling == "weighted" else COUNTS
@@ -153,7 +129,7 @@ class LabelJoin:
             "counts": dict(self._counts),
             "reach": self._label_watermark,
             "passed": self._wait_watermark,
-            "forgotten": self._forgotten,
+            "forgotten": self.forgotten,
             "catch_up": self._catch_up._asdict(),
             "wrong_at": self._wrong_probability_at,
         }
@@ -162,22 +138,15 @@ class LabelJoin:
         check_names("key", state, self.state())
         self._counts.update(state["counts"])
         self._label_watermark, self._wait_watermark = state["reach"], state["passed"]
-        self._forgotten, self._wrong_probability_at = state["forgotten"], state["wrong_at"]
+        self.forgotten, self._wrong_probability_at = state["forgotten"], state["wrong_at"]
         self._catch_up = CatchUp(**state["catch_up"])
-
-    def _current_progress(self) -> Progress:
-        """The watermarks where they stand, for a step in which no time passes."""
-        return Progress(Watermark(self._wait_watermark, self._wait_watermark), self._forgotten)
 
     def _with_keys(self, versions: Frame | None) -> Frame:
         """Add the columns KEY and EXPECTS_LABEL."""
         if versions is None or not len(versions):
             return self._no_versions
-        expects_label = (
-            self._truth.where.evaluate(versions, self._source.version) != 0
-            if self._truth.where
-            else np.ones(len(versions))
-        )
+        condition, version = self._truth.where, self._source.version
+        expects_label = condition.evaluate(versions, version) != 0 if condition else np.ones(len(versions))
         key = event_keys(keys(versions, ID), numbers(versions, FIRST_SEEN))
         return with_columns(versions, {KEY: key, EXPECTS_LABEL: 1.0 * expects_label})
 
@@ -185,7 +154,7 @@ class LabelJoin:
         """Mark the rows that wait for a label. One with no outcome waits only if it may be replaced."""
         waiting: Mask = (numbers(versions, EXPECTS_LABEL) == 1) | (self._source.on_repeat != "ignore")
         if len(new := np.flatnonzero(waiting & (numbers(versions, IS_FIRST) == 1))):
-            held = len(self._waiting_events.events)
+            held = len(self.waiting.events)
             waiting[new] = self.admission.admitted(keys(versions, ID)[new], now, held, self.capacity)
             self._counts["not_sampled"] += int(numbers(versions, EXPECTS_LABEL)[new][~waiting[new]].sum())
         return waiting
@@ -197,39 +166,33 @@ class LabelJoin:
         """
         return bool(2 * waiting.sum() >= len(waiting))
 
-    def _wait_level(self, wanted: float) -> float:
-        """How far towards `wanted` one step can end the wait of events."""
-        level = self._waiting_events.events.reach(DUE, self._wait_watermark, wanted, MAX_DUE)
-        self.behind = level < wanted
-        return level
+    def _advance_waits(self, wanted: float) -> Watermark:
+        """End the wait of the events that are due by `wanted`, or of as many as one step can take."""
+        passed = self._wait_watermark
+        self._wait_watermark = self.waiting.events.reach(DUE, passed, wanted, MAX_DUE)
+        self.behind = self._wait_watermark < wanted
+        return Watermark(passed, self._wait_watermark)
 
     def _join(self, versions: Frame, posted: Frame | None, since: float, now: float) -> list[Frame]:
         waiting = self._may_wait(versions, now)
         if KEPT_AT in versions.column_names and not self._refers_to_kept(waiting):
             versions = versions.drop_columns([KEPT_AT])
-        has_own_label = np.any([present(versions, name) for name in label_fields(self._truth)], axis=0)
+        has_own_label = has_label(versions, self._truth)
         self._counts["ignored"] += int((has_own_label & ~waiting).sum())
         labels = self._arriving_labels(where(versions, has_own_label & waiting), posted, since, now)
-        forgotten = self._forgotten
+        forgotten = self.forgotten
         if self._truth.sampling == "outcome":
-            steps = self._feed_steps(labels, posted is not None, now)
-            self._catch_up = self._catch_up.at(now)
-            if self._live and not self._truth.time and len(steps):
-                self._catch_up = self._catch_up.after_post(self._label_watermark, now)
-            if self._truth.alive_with:
-                steps = self._with_steps_of_events(steps, versions)
-            feed = Watermark.moved(self._label_watermark, steps)
-            waits = Watermark(self._wait_watermark, self._wait_level(min(now, feed.level)), feed.steps)
-            self._label_watermark, self._wait_watermark = feed.level, waits.level
+            feed = self._advance_label_feed(labels, versions, posted is not None, now)
+            waits = self._advance_waits(min(now, feed.level))._replace(steps=feed.steps)
             # A label may arrive after newer ones.
-            self._forgotten = min(waits.level - self._within, self._catch_up.since)
+            self.forgotten = min(waits.level - self._within, self._catch_up.since)
         else:
-            waits = Watermark(self._wait_watermark, self._wait_level(now))
-            self._wait_watermark = self._forgotten = waits.level
+            waits = self._advance_waits(now)
+            self.forgotten = waits.level
         labels, versions = self._early.pair(labels, versions, since, now), where(versions, waiting)
         closed = -math.inf if self._truth.time else self._catch_up.since
         progress = Progress(waits, forgotten, self._unleased_watermark(versions, labels), closed)
-        rows = self._waiting_events.take(versions, labels, progress)
+        rows = self.waiting.take(versions, labels, progress)
         return [] if rows is None else [self._output_rows(rows, now)]
 
     def _unleased_watermark(self, versions: Frame, labels: Frame) -> Watermark:
@@ -257,6 +220,21 @@ class LabelJoin:
             frames.append(with_columns(posted, {IN_ROW: marks}))
         return sorted_by(stacked(frames, self._future_labels.schema), ARRIVAL)
 
+    def _advance_label_feed(self, labels: Frame, versions: Frame, delivered: bool, now: float) -> Watermark:
+        """Under `sampling: outcome`, move the watermark that shows how far the label feed has got."""
+        steps = self._feed_steps(labels, delivered, now)
+        self._catch_up = self._catch_up.at(now)
+        if self._live and not self._truth.time and len(steps):
+            self._catch_up = self._catch_up.after_post(self._label_watermark, now)
+        if self._truth.alive_with:
+            steps = self._with_steps_of_events(steps, versions)
+        return self._advance_labels(steps)
+
+    def _advance_labels(self, steps: Floats) -> Watermark:
+        moved = Watermark.moved(self._label_watermark, steps)
+        self._label_watermark = moved.level
+        return moved
+
     def _feed_steps(self, labels: Frame, delivered: bool, now: float) -> Floats:
         """How far each label moves the label feed's watermark, as `Watermark.steps`."""
         time, arrival, known = (numbers(labels, name) for name in (TIME, ARRIVAL, KNOWN))
@@ -279,4 +257,4 @@ class LabelJoin:
         if self._truth.sampling == "weighted" and (wrong := has_wrong_probability(rows, self._truth)).any():
             self._counts["wrong_chance"] += int(numbers(rows, SIGN)[wrong].sum())
             self._wrong_probability_at = float(now if self._live else numbers(rows, KNOWN)[wrong].max())
-        return completed(rows, self._truth).select(self._output_schema.names)
+        return completed(rows, self._truth).select(self.output_schema.names)

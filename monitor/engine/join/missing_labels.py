@@ -17,6 +17,11 @@ def label_fields(truth: Truth) -> list[str]:
     return [name for name in truth.fields if name != truth.probability] or list(truth.fields)
 
 
+def has_label(frame: Frame, truth: Truth) -> Mask:
+    found: Mask = np.any([present(frame, name) for name in label_fields(truth)], axis=0)
+    return found
+
+
 def completed(rows: Frame, truth: Truth) -> Frame:
     """Fill in `otherwise`, CHANCE and FLOOR.
 
@@ -24,7 +29,7 @@ def completed(rows: Frame, truth: Truth) -> Frame:
     """
     values = label_fields(truth)
     labelled = numbers(rows, LABELLED) > 0
-    blank = ~np.any([present(rows, name) for name in values], axis=0)
+    blank = ~has_label(rows, truth)
     columns: dict[str, Any] = {name: rows[name] for name in values}
     unusable = blank
     if truth.sampling == "outcome":

@@ -3,11 +3,12 @@
 from collections.abc import Mapping
 
 import numpy as np
+import pyarrow as pa
 
 from monitor.engine.join.columns import ARRIVAL, KEY, event_keys, join_schema, keys, stacked
 from monitor.engine.join.label_join import LabelJoin
 from monitor.engine.join.log.append_log import AppendLog
-from rules.core.frame import ID, KNOWN, SIGN, TIME, Frame, numbers, with_columns
+from rules.core.frame import ID, KNOWN, SIGN, TIME, Frame, Mask, numbers, with_columns
 from rules.core.sorted_runs import distinct, group_order, last_marked, previous
 from rules.spec.schema import Schema
 
@@ -23,8 +24,7 @@ class FeedPair:
         self._joins = [joins[name] for name in self.feeds]
         self._added = source.truths[self.feeds[1]].fields
         self._changes_for = source.longest_wait + (source.on_repeat != "ignore") * source.remember_ids
-        own = join_schema({}, KEY, ARRIVAL)
-        leading = self._joins[0].output_schema.append(own.field(KEY)).append(own.field(ARRIVAL))
+        leading = pa.schema([*self._joins[0].output_schema, *join_schema({}, KEY, ARRIVAL)])
         other = join_schema(self._added, KNOWN, SIGN, KEY, ARRIVAL)
         self.components = {"leading": AppendLog(leading, KEY), "other": AppendLog(other, KEY)}
 
@@ -53,7 +53,7 @@ class FeedPair:
             log.forget(ARRIVAL, before)
         return sum(len(log.cap(most)) for log in self.components.values()) > 0
 
-    def _paired(self, leading: Frame, other: Frame, is_new: np.ndarray) -> Frame:
+    def _paired(self, leading: Frame, other: Frame, is_new: Mask) -> Frame:
         """Go through each event's rows in order. A new row counts if the other feed's last row stands."""
         sign, known = (np.append(numbers(leading, name), numbers(other, name)) for name in (SIGN, KNOWN))
         by_time = np.argsort(np.where(is_new, known, -np.inf), kind="stable")

@@ -45,12 +45,13 @@ from rules.core.frame import (
     where,
     with_columns,
 )
+from rules.core.hashing import Keys
 from rules.core.sorted_runs import distinct, group_order, run_first
 from rules.spec.schema import Schema
 
 
 class WaitingEvents:
-    """`within` is how long a label may take, and `keep` how long after FIRST_SEEN an event can change."""
+    """A label may take `within` seconds, and an event can change for `keep` seconds after its FIRST_SEEN."""
 
     def __init__(
         self,
@@ -90,9 +91,9 @@ class WaitingEvents:
         events = OldAndNew(stacked([old, where(new, is_in(keys(new, KEY), affected))], old.schema), len(old))
         return self._signed_rows(events, labels, progress)
 
-    def lease(self, audits: Frame, progress: Progress, now: float, until: float) -> Frame | None:
+    def lease(self, audits: Frame, progress: Progress, now: float) -> Frame | None:
         """Record the lease of these audits. From its first lease until its answer, one counts as unusable."""
-        times = {LEASED: until, ARRIVAL: now, KNOWN: now}
+        times = {LEASED: now + self._truth.lease, ARRIVAL: now, KNOWN: now}
         leased = with_columns(audits, {name: np.full(len(audits), time) for name, time in times.items()})
         self.events.add(leased)
         fresh = np.isnan(numbers(audits, LEASED))
@@ -113,27 +114,26 @@ class WaitingEvents:
         steps = steps[(arrival <= numbers(audits, DUE)) & np.isnan(numbers(audits, LEASED))]
         return steps[np.lexsort((steps[:, 2], steps[:, 1]))]
 
-    def waiting(self, events: Frame, passed: float) -> Frame:
-        """The last versions of those of these events that still wait for a label."""
-        events = self.events.newest(distinct(keys(events, KEY)))
-        events = where(events, numbers(events, UNTIL) > passed)
-        unlabelled = np.isnan(self.labels.values(keys(events, KEY), UNTIL))
-        return where(
-            events, unlabelled & (numbers(events, DUE) > passed) & (numbers(events, EXPECTS_LABEL) == 1)
-        )
+    def has_event(self, event_keys: Keys) -> Mask:
+        return ~np.isnan(self.events.values(event_keys, UNTIL))
 
-    def forget(self, progress: Progress, most: int) -> bool:
-        """Drop what can no longer change. Returns whether the limit of `most` rows forced out more."""
+    def has_label(self, event_keys: Keys) -> Mask:
+        return ~np.isnan(self.labels.values(event_keys, UNTIL))
+
+    def unanswered(self, now: float) -> Frame:
+        """The last versions of the events that still wait for a label."""
+        not_due = self.events.between(DUE, now, np.inf, only=KEY)
+        events = self.events.newest(distinct(keys(not_due, KEY)))
+        events = where(events, numbers(events, UNTIL) > now)
+        return where(events, _may_get_label(events, now) & ~self.has_label(keys(events, KEY)))
+
+    def forget(self, before: float, waits_ended: float, most: int) -> bool:
+        """Drop the rows with an UNTIL `before` a time. Returns whether more went, to leave only `most`."""
         for log in (self.events, self.labels):
-            log.forget(UNTIL, progress.forgotten)
+            log.forget(UNTIL, before)
         if len(dropped := self.events.cap(most)):
-            was_waiting = (numbers(dropped, DUE) > progress.waits.passed) & (
-                numbers(dropped, EXPECTS_LABEL) == 1
-            )
-            key = distinct(keys(dropped, KEY)[was_waiting])
-            lost = int(
-                (np.isnan(self.events.values(key, UNTIL)) & np.isnan(self.labels.values(key, UNTIL))).sum()
-            )
+            key = distinct(keys(dropped, KEY)[_may_get_label(dropped, waits_ended)])
+            lost = int((~self.has_event(key) & ~self.has_label(key)).sum())
             self._counts.update(waiting=-lost, unlabelled=lost)
         labels = self.labels.cap(most)
         # An event that has lost its labels would count a second time, so it is closed to all changes.
@@ -172,6 +172,11 @@ class WaitingEvents:
         timelines = EventTimelines(self._truth, events, both, *reached, self._counts)
         self.labels.add(timelines.admit(self._within, progress.closed))
         return timelines.rows()
+
+
+def _may_get_label(events: Frame, after: float) -> Mask:
+    found: Mask = (numbers(events, DUE) > after) & (numbers(events, EXPECTS_LABEL) == 1)
+    return found
 
 
 def _reached(events: OldAndNew, column: str, watermark: Watermark) -> Reached:

@@ -1,7 +1,6 @@
 """Watermarks: the times up to which events have stopped waiting for their labels."""
 
 import math
-from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import numpy as np
@@ -12,8 +11,7 @@ from rules.core.quantities import HOUR
 LONGEST_CATCH_UP = HOUR
 
 
-@dataclass(frozen=True)
-class Watermark:
+class Watermark(NamedTuple):
     """One advance of a watermark: `passed` is its previous value, and `level` its new one.
 
     Each row of `steps` has the level to which a label moved it, and then the ARRIVAL and KNOWN of that label.
@@ -21,7 +19,7 @@ class Watermark:
 
     passed: float = -math.inf
     level: float = -math.inf
-    steps: Floats = field(default_factory=lambda: np.array([[np.inf, -np.inf, -np.inf]]))
+    steps: Floats = np.array([[np.inf, -np.inf, -np.inf]])
 
     @staticmethod
     def moved(start: float, steps: Floats) -> "Watermark":
@@ -56,6 +54,8 @@ class CatchUp(NamedTuple):
 
 
 class Progress(NamedTuple):
+    """How far one step of a label join moves its watermarks."""
+
     waits: Watermark
     """Compared with DUE. Under `sampling: outcome`, a wait ends only once the label feed has got as far."""
     forgotten: float

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import pyarrow as pa
 import sqlalchemy as sa
 
+from monitor.engine.join.log.segment import write_segment
 from monitor.store.schema import Serial, metadata
 from rules.core.frame import Frame
 
@@ -47,12 +48,8 @@ class Backlog(NamedTuple):
 
 
 def row(source: str, feed: str, received: float, frame: Frame, account: dict[str, Any]) -> dict[str, Any]:
-    sink = pa.BufferOutputStream()
     large = (size := frame.nbytes) > _COMPRESSED_FROM
-    options = pa.ipc.IpcWriteOptions(compression="lz4" if large else None, use_threads=False)
-    with pa.ipc.new_stream(sink, frame.schema, options=options) as writer:
-        writer.write_table(frame)
-    body = sink.getvalue().to_pybytes()
+    body = write_segment(frame, "lz4" if large else None)
     return {
         "source": source,
         "feed": feed,

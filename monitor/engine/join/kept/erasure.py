@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 from monitor.engine.join.columns import conform
 from monitor.engine.join.kept.fields import KeptFields
-from monitor.engine.join.log.segment import SealedSegment, Segment
+from monitor.engine.join.log.segment import Segment
 from monitor.engine.join.log.segment_list import SegmentList
 from rules.state import Parts, Records, prefixed
 
@@ -38,8 +38,7 @@ class Erasure:
             for one in due[:SEGMENTS_AT_ONCE]:
                 if one not in self.free:
                     break
-                frame = one.uncached() if isinstance(one, SealedSegment) else one.frame()
-                erased = conform(self._fields.without_left_out(frame), log.schema)
+                erased = conform(self._fields.without_left_out(one.uncached()), log.schema)
                 parts |= prefixed(name, log.overwrite(one, erased))
                 done = one.end
             left[name] = [done if due else stop, stop]

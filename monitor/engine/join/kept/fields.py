@@ -1,4 +1,4 @@
-"""What is kept of each field: its value, a hash of it, or nothing."""
+"""Decides what is kept of each field: its value, a hash of it, or nothing."""
 
 from collections.abc import Iterable, Mapping
 from functools import cached_property
@@ -111,7 +111,7 @@ class KeptFields:
         for name, column in zip(frame.column_names, frame.columns, strict=True):
             if name in self.hashed and column.null_count < len(column):
                 columns[_hash_column(name)] = _hashes(column.combine_chunks())
-            if (name.partition("@")[0] or name) in self._hidden and not name.endswith(_hash_column("")):
+            if _field_of(name) in self._hidden and not name.endswith(_hash_column("")):
                 columns[name] = pa.nulls(len(frame), column.type)
             elif (long := self.too_long(frame, name)) is not None:
                 columns[name] = pc.if_else(long, None, column)
@@ -120,9 +120,7 @@ class KeptFields:
     def without_left_out(self, frame: Frame) -> Frame:
         """Stored rows, without the columns that give away a field with `keep: false`."""
         gone = self.left_out | self._hidden & {REF}
-        return frame.select(
-            [name for name in frame.column_names if (name.partition("@")[0] or name) not in gone]
-        )
+        return frame.select([name for name in frame.column_names if _field_of(name) not in gone])
 
     def without_unread(self, frame: Frame) -> Frame:
         """Blank the values that are not kept, such as long text, in the fields that no constraint reads."""
@@ -135,17 +133,16 @@ class KeptFields:
         frame, columns = self.stored(frame), {}
         for name, earlier in hashes.items():
             both = pc.coalesce(earlier, frame[_hash_column(name)]).combine_chunks()
-            columns[name] = _as_text(both) if frame[name].type == pa.string() else _as_number(both)
+            columns[name] = _shown_as(both, frame[name].type)
         if REF in self._hidden and REF in frame.column_names:
-            columns[REF] = _as_text(frame[ID].combine_chunks())
+            columns[REF] = _shown_as(frame[ID].combine_chunks(), pa.string())
         return with_columns(frame, columns).drop_columns([_hash_column(name) for name in hashes])
 
     def with_hashes(self, frame: Frame, name: str, rows: Mask) -> Frame:
         """The frame with this field as readers get it in these rows, if it is kept as a hash."""
         if name not in self.hashed or not rows.any():
             return frame
-        hashes = _hashes(frame[name].combine_chunks())
-        shown = _as_text(hashes) if frame[name].type == pa.string() else _as_number(hashes)
+        shown = _shown_as(_hashes(frame[name].combine_chunks()), frame[name].type)
         return with_columns(frame, {name: pc.if_else(rows, shown, frame[name])})
 
     def too_long(self, frame: Frame, name: str) -> pa.ChunkedArray | None:
@@ -153,6 +150,11 @@ class KeptFields:
         if name not in self._shortened or (pc.max(pc.binary_length(frame[name])).as_py() or 0) <= MAX_TEXT:
             return None
         return pc.greater(pc.utf8_length(frame[name]), MAX_TEXT)
+
+
+def _field_of(column: str) -> str:
+    """A column such as `x@low` belongs to the field `x`, and an internal one to no other."""
+    return column.partition("@")[0] or column
 
 
 def _hash_column(name: str) -> str:
@@ -167,12 +169,10 @@ def _hashes(column: pa.Array) -> pa.Array:
     return pa.array(mixed(values.view(np.uint64), 5), mask=np.isnan(values))
 
 
-def _as_text(hashes: pa.Array) -> pa.Array:
+def _shown_as(hashes: pa.Array, type: pa.DataType) -> pa.Array:
+    """Hashes as values of their field's type: hexadecimal text, or as many bits as a float holds exactly."""
+    if type != pa.string():
+        return pc.shift_right(hashes, pa.scalar(11, pa.uint64())).cast(pa.float64())
     digits = hashes.fill_null(0).to_numpy().astype(">u8").tobytes().hex().encode()
     texts = pa.Array.from_buffers(pa.binary(16), len(hashes), [None, pa.py_buffer(digits)])
     return pc.if_else(hashes.is_valid(), texts.cast(pa.string()), None)
-
-
-def _as_number(hashes: pa.Array) -> pa.Array:
-    """As many bits as a float holds exactly."""
-    return pc.shift_right(hashes, pa.scalar(11, pa.uint64())).cast(pa.float64())

@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 
 from monitor.engine.join.columns import ARRIVAL, KEPT_AT, conform, keys, stacked
 from monitor.engine.join.kept.fields import Completeness, KeptFields, labelled_name
-from monitor.engine.join.log.segment import SealedSegment, Segment
+from monitor.engine.join.log.segment import Segment
 from monitor.engine.join.log.segment_list import SegmentList
 from rules.core.frame import ID, SIGN, TIME, Frame, numbers, where, with_columns
 from rules.core.sorted_runs import group_order, run_ends
@@ -19,7 +19,7 @@ from rules.model.constraint import Constraint
 
 @dataclass(frozen=True)
 class KeptReader:
-    """A snapshot. With `labelled`, a method is about `Joined.labelled`, and otherwise `Joined.events`.
+    """A snapshot of a source's kept rows: the events, or with `labelled=True` those of one feed of truth.
 
     A range is of the events' TIME, from `start` to just before `stop`. `fields` chooses among the declared
     fields, and the internal columns always come along.
@@ -128,8 +128,8 @@ def with_event_columns(frame: Frame, events: SegmentList) -> Frame:
     at = numbers(frame, KEPT_AT)
     if not (shared := ~np.isnan(at)).any():
         return frame
-    names = [name for name in frame.column_names if name in events.schema.names and frame[name].null_count]
-    if not (names := [name for name in names if name != SIGN]):
+    stored = set(events.schema.names) - {SIGN}
+    if not (names := [name for name in frame.column_names if name in stored and frame[name].null_count]):
         return frame
     wanted = [TIME, *(name for name in names if name != TIME)]
     if shared.all() and (at[1:] > at[:-1]).all():
@@ -158,7 +158,6 @@ def standing(frame: Frame) -> Frame:
 
 
 def _within(segment: Segment, schema: pa.Schema, start: float, stop: float) -> Frame:
-    read = segment.uncached if isinstance(segment, SealedSegment) else segment.frame
-    frame = conform(read(schema.names), schema)
+    frame = conform(segment.uncached(schema.names), schema)
     times = numbers(frame, TIME)
     return where(frame, (times >= start) & (times < stop))

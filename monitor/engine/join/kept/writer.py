@@ -42,6 +42,8 @@ MAX_BYTES = 2**30
 
 
 class OpenIncidents(Protocol):
+    """Tells the offenders of open incidents, which outlast a segment that is dropped for lack of room."""
+
     def keys(self) -> Collection[str]: ...
 
     def wanted(self, feed: str | None) -> bool:
@@ -67,33 +69,29 @@ class _KeptLog(SegmentList):
 
 
 class KeptEvents:
-    """Rows age by their arrival. A replay keeps them whatever their age, since it stores nothing."""
+    """A source's kept rows, which age by their arrival. A replay stores none, so it ignores their age."""
 
     def __init__(self, fields: KeptFields, live: bool) -> None:
         self.fields, self._live, source = fields, live, fields.source
         self.max_bytes = MAX_BYTES
         """For all but the events that wait for a label or can still change."""
         own = (*(name for name in event_columns(source) if source.id or name not in (ID, REF)), SIGN, ARRIVAL)
-        self._events = _KeptLog(
-            fields.schema(source.event_fields, *own),
-            fields.duration and fields.duration + source.longest_wait,
-        )
+        with_wait = fields.duration and fields.duration + source.longest_wait
+        self._events = _KeptLog(fields.schema(source.event_fields, *own), with_wait)
         self._labelled: dict[str, _KeptLog] = {}
         for feed, read in fields.by_feed.items():
             chances = (CHANCE, FLOOR) if read.truth and read.truth.weighted else ()
             schema = fields.schema(read.all_fields, *own, *chances, KEPT_AT)
             self._labelled[feed] = _KeptLog(schema, fields.duration)
-        self._logs = {"events": self._events} | {
-            labelled_name(feed): log for feed, log in self._labelled.items()
-        }
+        self._logs = {"events": self._events}
+        self._logs |= {labelled_name(feed): log for feed, log in self._labelled.items()}
         # Without truth, the latest versions must not hold on to events for longer than `keep_events`.
         outlasts_versions = source.on_repeat != "ignore" and fields.duration >= source.remember_ids
         self._shared = live and (bool(self._labelled) or outlasts_versions)
         self._deleted: Parts = {}
         self._spared, self._erasure = SparedOffenders(), Erasure(fields, self._logs)
-        self._settings = fields.settings
-        self._since = dict.fromkeys(self._settings, -math.inf)
-        self._long_until = dict.fromkeys(self._settings, -math.inf)
+        self._since = dict.fromkeys(fields.settings, -math.inf)
+        self._long_until = dict.fromkeys(fields.settings, -math.inf)
         self._saved = b""
 
     def attach(self, storage: Storage) -> None:
@@ -154,9 +152,8 @@ class KeptEvents:
         if not (shared := ~np.isnan(numbers(frame, KEPT_AT))).any():
             return frame
         names = [*self.fields.source.event_fields, ID, REF, TIME, KNOWN]
-        return with_columns(
-            frame, {name: _blanked(frame[name], shared, self.fields.withheld(frame, name)) for name in names}
-        )
+        own = {name: _blanked(frame[name], shared, self.fields.withheld(frame, name)) for name in names}
+        return with_columns(frame, own)
 
     def with_kept(self, frame: Frame) -> Frame:
         return with_event_columns(frame, self._events) if len(frame) else frame
@@ -202,13 +199,11 @@ class KeptEvents:
 
     def load(self, parts: dict[str, bytes]) -> None:
         self._saved = parts.get("state", b"")
-        gone = {
-            name for name in parts if name.startswith("labelled") and name.split("/")[0] not in self._logs
-        }
-        self._deleted = dict.fromkeys(gone)
-        current = {name: parts[name] for name in parts.keys() - gone - {"state"}}
+        labelled = (name for name in parts if name.startswith("labelled"))
+        self._deleted = dict.fromkeys(name for name in labelled if name.split("/")[0] not in self._logs)
+        current = {name: parts[name] for name in parts.keys() - {"state", *self._deleted}}
         load_all(current, **self._logs, spared=self._spared, erasure=self._erasure.state)
-        self._since = dict.fromkeys(self._settings, math.inf)
+        self._since = dict.fromkeys(self.fields.settings, math.inf)
         if not self._saved:
             return
         with reading("state"):
@@ -219,9 +214,9 @@ class KeptEvents:
             for name, found in saved.items():
                 if self.fields.continues(name, found["setting"]):
                     self._since[name], self._long_until[name] = found["since"], found["until"]
-            if any(self._settings.get(name) != saved[name]["setting"] for name in saved):
+            if any(self.fields.settings.get(name) != saved[name]["setting"] for name in saved):
                 self._spared.clear()  # They may hold what is no longer to be kept.
-            if any(name not in self._settings for name in saved if not name.startswith("@")):
+            if any(name not in self.fields.settings for name in saved if not name.startswith("@")):
                 self._erasure.begin()
 
     def _unreferenced(self, referring: Iterable[Segment]) -> dict[_KeptLog, list[Segment]]:
@@ -231,7 +226,7 @@ class KeptEvents:
     def _completeness(self) -> dict[str, Completeness]:
         return {
             name: Completeness(setting=setting, since=self._since[name], until=self._long_until[name])
-            for name, setting in self._settings.items()
+            for name, setting in self.fields.settings.items()
         }
 
     def _add(self, log: _KeptLog, frame: Frame, now: float) -> None:
@@ -264,8 +259,7 @@ class KeptEvents:
     def _spare(self, log: _KeptLog, segment: Segment, incidents: OpenIncidents) -> None:
         """Set aside the offenders that would be lost with this segment."""
         reader = self.reader()
-        logs: dict[str | None, _KeptLog] = {None: self._events}
-        for feed, other in [*logs.items(), *self._labelled.items()]:
+        for feed, other in [(None, self._events), *self._labelled.items()]:
             if not incidents.wanted(feed):
                 continue
             if other is log:

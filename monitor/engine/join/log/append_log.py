@@ -136,9 +136,8 @@ class AppendLog:
     def load(self, parts: dict[str, bytes]) -> None:
         if marker := next((name for name in parts if name.startswith("start/")), None):
             self._start, self._saved = int(marker.removeprefix("start/")), marker
-        self.segments.load(
-            {name: parts[name] for name in parts.keys() - {marker}}, optional=(STEP, KEPT_AT, LABEL_TIME)
-        )
+        segments = {name: parts[name] for name in parts.keys() - {marker}}
+        self.segments.load(segments, optional=(STEP, KEPT_AT, LABEL_TIME))
         if self._key:
             self._disk_index.open(self.segments.sealed)
             self._index_memory()

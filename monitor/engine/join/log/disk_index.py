@@ -6,7 +6,7 @@ only a candidate, and the caller compares the whole hash in the row.
 
 import math
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
 from typing import NamedTuple
 
@@ -77,9 +77,7 @@ class DiskIndex:
     def add(self, segment: SealedSegment, hashes: Keys) -> None:
         """Index the segment that follows the last one."""
         entries = np.sort(hashes & ~_OFFSET | np.arange(len(hashes), dtype=np.uint64))
-        self._runs.append(
-            self._written(segment.start, _file(segment, segment.start), lambda: iter([entries]))
-        )
+        self._runs.append(self._written(segment.start, _file(segment, segment.start), lambda: [entries]))
         while self._should_merge(last := self._runs[-MERGED:]):
             start = last[0].start
             self._runs[-MERGED:] = [self._written(start, _file(segment, start), lambda: _merged(last))]
@@ -102,9 +100,8 @@ class DiskIndex:
             first, hits = first[hit], wanted[hit]
             counts = np.ones(len(first), np.int64)
             repeated = run.entries.take(first + 1, mode="clip") & ~_OFFSET == hits
-            counts[repeated] = (
-                np.searchsorted(run.entries, hits[repeated] | _OFFSET, "right") - first[repeated]
-            )
+            ends = np.searchsorted(run.entries, hits[repeated] | _OFFSET, "right")
+            counts[repeated] = ends - first[repeated]
             at = np.repeat(first + counts - np.cumsum(counts), counts) + np.arange(counts.sum())
             found.append((run.entries[at] & _OFFSET).astype(np.int64) + run.start)
         positions = np.sort(np.concatenate(found))
@@ -116,7 +113,7 @@ class DiskIndex:
         adjacent = rows == runs[-1].end - runs[0].start
         return len(runs) == MERGED and runs[0].tier <= runs[-1].tier and adjacent and rows <= MAX_RUN
 
-    def _written(self, start: int, name: str, pieces: Callable[[], Iterator[Keys]]) -> _Run:
+    def _written(self, start: int, name: str, pieces: Callable[[], Iterable[Keys]]) -> _Run:
         mapped = self._cache.write(name, pieces())
         entries = np.concatenate([*pieces()]) if mapped is None else np.frombuffer(mapped, np.uint64)
         return _Run(start, entries, name)

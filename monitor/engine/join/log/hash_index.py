@@ -1,4 +1,4 @@
-"""An index from hashes to the positions of rows."""
+"""An index in memory from hashes to the positions of a log's newest rows."""
 
 import numpy as np
 

@@ -1,4 +1,4 @@
-"""A segment is consecutive rows of a log that never change. A sealed one is left in the store."""
+"""Segments: consecutive rows of a log that never change, in memory, in a temporary file or in the store."""
 
 import math
 import tempfile
@@ -13,6 +13,7 @@ import numpy as np
 import pyarrow as pa
 from xxhash import xxh3_128_hexdigest
 
+from monitor.engine.join.columns import empty_columns
 from monitor.engine.join.log.disk_cache import UNPACKED, DiskCache
 from rules.core.frame import TIME, Floats, Frame, numbers, with_columns
 from rules.state import pack_json, unpack_json
@@ -50,10 +51,10 @@ class Segment(ABC):
     def __len__(self) -> int:
         return self.end - self.start
 
-    @property
-    @abstractmethod
+    @cached_property
     def size(self) -> int:
-        """The bytes that it takes where it is kept."""
+        """The bytes that it takes where it is kept. A segment that is not in memory sets this itself."""
+        return int(self.frame().nbytes)
 
     @abstractmethod
     def frame(self, columns: Collection[str] | None = None) -> Frame:
@@ -62,6 +63,10 @@ class Segment(ABC):
     @abstractmethod
     def value_range(self, column: str) -> tuple[float, float]:
         """The lowest and highest number in one of the join's own columns."""
+
+    def uncached(self, columns: Collection[str] | None = None) -> Frame:
+        """As `frame`, for a single reading that must not fill the cache."""
+        return self.frame(columns)
 
     def values(self, column: str) -> Floats:
         return numbers(self.frame([column]), column)
@@ -81,10 +86,6 @@ class MemorySegment(Segment):
         self.name = f"{self.start}-{self.end}"
         self._frame = frame
         self._ranges: dict[str, tuple[float, float]] = {}
-
-    @cached_property
-    def size(self) -> int:
-        return int(self._frame.nbytes)
 
     def frame(self, columns: Collection[str] | None = None) -> Frame:
         return self._frame
@@ -112,10 +113,7 @@ class SpilledSegment(MemorySegment):
                     self._packed = mapped.read_buffer()
         except OSError:
             self._packed = _stream(frame, "lz4")
-
-    @cached_property
-    def size(self) -> int:
-        return len(self._packed)
+        self.size = len(self._packed)
 
     def frame(self, columns: Collection[str] | None = None) -> Frame:
         frame = read_segment(self._packed, columns and [TIME, *columns])
@@ -126,7 +124,7 @@ class SpilledSegment(MemorySegment):
 
 
 class SealedSegment(Segment):
-    """`blob` holds its rows only if they cannot be fetched."""
+    """A segment whose rows are left in the store. `blob` holds them only if they cannot be fetched."""
 
     closed = True
 
@@ -134,17 +132,13 @@ class SealedSegment(Segment):
         self.name, self._blob, self._storage = name, b"" if storage.fetch else blob, storage
         self.start, self.end = map(int, name.rpartition("/")[2].split("-"))
         found = unpack_json(summary, "ranges", "size", "plain_size", "digest")
-        self._ranges, self._size = found["ranges"], found["size"]
+        self._ranges, self.size = found["ranges"], found["size"]
         self.plain_size: int = found["plain_size"]
         """Its bytes without compression, as in the cache."""
         self.digest: str = found["digest"]
         """Identifies its rows and those of all segments before it."""
         self.file = self.digest + UNPACKED
         self._gaps: dict[str, tuple[float, float]] = {}
-
-    @property
-    def size(self) -> int:
-        return int(self._size)
 
     def frame(self, columns: Collection[str] | None = None) -> Frame:
         cache = self._storage.cache
@@ -159,7 +153,6 @@ class SealedSegment(Segment):
         return frame
 
     def uncached(self, columns: Collection[str] | None = None) -> Frame:
-        """As `frame`, straight from the store."""
         # The few rows that are taken from each segment split the memory that it leaves free, so that
         # glibc cannot reuse it for the next one. Unless it is released, the process grows with every read.
         pa.default_memory_pool().release_unused()
@@ -186,7 +179,7 @@ def sealed_name(start: int, end: int) -> str:
 def sealed_parts(frame: Frame, salt: str) -> tuple[bytes, bytes]:
     """The summary and the rows of a sealed segment. `salt` goes into its digest."""
     frame = _without_nulls(frame)
-    blob = _stream(frame, "zstd").to_pybytes()
+    blob = write_segment(frame, "zstd")
     summary = pack_json(
         ranges=_own_ranges(frame),
         size=len(blob),
@@ -203,9 +196,9 @@ def read_segment(blob: bytes | pa.Buffer, columns: Collection[str] | None = None
     return pa.ipc.open_stream(blob, options=options).read_all()
 
 
-def write_segment(frame: Frame) -> bytes:
-    """The part of a segment that is not sealed. It will soon be merged, so speed matters more than size."""
-    blob: bytes = _stream(frame, "lz4").to_pybytes()
+def write_segment(frame: Frame, compression: str | None = "lz4") -> bytes:
+    """The rows as an Arrow stream. The default suits rows that are soon rewritten, as it favours speed."""
+    blob: bytes = _stream(frame, compression).to_pybytes()
     return blob
 
 
@@ -221,7 +214,7 @@ def _write(sink: IO[bytes] | pa.NativeFile, frame: Frame, compression: str | Non
 
 
 def _without_nulls(frame: Frame) -> Frame:
-    return frame.select([name for name in frame.column_names if frame[name].null_count < len(frame)])
+    return frame.drop_columns(empty_columns(frame))
 
 
 def _own_ranges(frame: Frame) -> dict[str, tuple[float, float]]:

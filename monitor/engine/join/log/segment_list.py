@@ -70,10 +70,8 @@ class SegmentList:
 
     def spill(self) -> None:
         """Move the rows that are in memory to temporary files, once they are enough to be worth it."""
-        if (
-            sum(len(one) for one in self.in_memory if not isinstance(one, SpilledSegment))
-            >= SEGMENT_ROWS // 4
-        ):
+        unspilled = sum(len(one) for one in self.in_memory if not isinstance(one, SpilledSegment))
+        if unspilled >= SEGMENT_ROWS // 4:
             self.close()
             compressed = sum(one.size for one in self.in_memory) > UNCOMPRESSED_BYTES
             self.in_memory = [

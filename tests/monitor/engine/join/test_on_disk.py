@@ -156,7 +156,7 @@ def test_long_text_leaves_memory_before_a_segment_has_its_rows(monkeypatch, tmp_
     for start in range(0, 2000, 100):
         rows = [row | {"note": "n" * 500} for row in events(range(start, start + 100))]
         feeder.events(rows).advance().save()
-        in_memory = feeder.joiner._joins.by_feed[""].waiting_segments.in_memory
+        in_memory = feeder.joiner._joins.by_feed[""].waiting.events.segments.in_memory
         assert sum(segment.size for segment in in_memory) < 200_000
     assert joins_all(feeder.restart())
 
