@@ -1,4 +1,4 @@
-"""Which versions of a source are serving, for a switch's `keep_serving`."""
+"""Tracks which versions of a source are serving, for a switch's `keep_serving`."""
 
 from collections.abc import Iterable
 from dataclasses import replace
@@ -11,7 +11,7 @@ from rules.core.quantities import MINUTE
 from rules.model.slices import slice_keys
 from rules.model.verdicts import LiveSlices, Transition
 from rules.spec.schema import Schema
-from rules.state import Parts, check_names, pack_json, unpack_json
+from rules.state import SinglePart, pack_json, unpack_json
 
 LIVE_FOR = 5 * MINUTE
 """A slice is live if it has an event within this time of the source's newest, which suits batches too."""
@@ -19,14 +19,13 @@ MOST_SLICES = 10_000
 """Beyond this, the slices that were seen longest ago are not live, so a kill asks rather than acts."""
 
 
-class LiveVersions:
-    """`fields` are the version and any others that the switches stop it by."""
+class LiveVersions(SinglePart):
+    """The slices with recent events, by `fields`: the version and any others that switches stop it by."""
 
     def __init__(self, source: Schema, fields: Iterable[str], timed: bool) -> None:
         self._fields, self._timed = {name: source.event_fields[name] for name in fields}, timed
         self._last: dict[tuple[tuple[str, str], ...], float] = {}
         self._pending: list[Frame] = []
-        self._changed = False
 
     def note(self, events: Frame) -> None:
         if self._timed:
@@ -64,18 +63,11 @@ class LiveVersions:
         capped = ((min(time, now), key) for key, time in self._last.items())
         latest = sorted(capped, reverse=True)[:MOST_SLICES]
         self._last = {key: time for time, key in latest if time >= latest[0][0] - LIVE_FOR}
-        self._changed = True
+        self.changed = True
 
-    def dump(self) -> Parts:
-        changed, self._changed = self._changed, False
-        if not changed:
-            return {}
-        return {
-            "all": pack_json(slices=[{"slice": list(key), "last": last} for key, last in self._last.items()])
-        }
+    def to_blob(self) -> bytes:
+        return pack_json(slices=[{"slice": list(key), "last": last} for key, last in self._last.items()])
 
-    def load(self, parts: dict[str, bytes]) -> None:
-        check_names("part", parts, (), ["all"])
-        if parts:
-            saved = unpack_json(parts["all"], "slices")["slices"]
-            self._last = {tuple(map(tuple, one["slice"])): one["last"] for one in saved}
+    def restore(self, blob: bytes) -> None:
+        saved = unpack_json(blob, "slices")["slices"]
+        self._last = {tuple(map(tuple, one["slice"])): one["last"] for one in saved}

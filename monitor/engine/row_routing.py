@@ -7,10 +7,9 @@ from functools import partial
 from monitor.engine.backfill_pieces import history_pieces
 from monitor.engine.incident_offenders import feed_read_by
 from monitor.engine.join import Joiner
-from monitor.engine.rebuild.corrections import countable
 from monitor.engine.stored_reference import StoredReference
-from monitor.model.feeds import Joined, by_feed, in_order
-from rules.core.frame import Frame
+from monitor.model.feeds import in_order
+from rules.core.frame import ENTERED, TIME, Frame, numbers, where
 from rules.evaluation.evaluator import ConstraintEvaluator
 from rules.evaluation.ticks import next_tick
 from rules.model.bounded_constraint import Bounded
@@ -28,9 +27,12 @@ class RowRouter:
         joined: Mapping[str | None, list[Frame]],
         arrival: float | None,
         evaluators: Collection[ConstraintEvaluator],
-        live: bool = True,
+        kept: bool = False,
     ) -> None:
-        """Pass labelled rows to the evaluators that read their feed, and events to the rest."""
+        """Pass labelled rows to the evaluators that read their feed, and events to the rest.
+
+        `kept` says that the rows come from the kept events, for a rebuild.
+        """
         events = joined.get(None, [])
         for delays in filter(None, (evaluator.label_delays for evaluator in evaluators)):
             for frame in events:
@@ -40,20 +42,26 @@ class RowRouter:
             for evaluator in (one for one in evaluators if feed_read_by(one) == feed):
                 self._offer_reference(evaluator, frame)
                 if frame is not None:
-                    rows = countable(frame, evaluator, self._joiner.kept.fields) if live else frame
+                    rows = frame if kept else self._countable(frame, evaluator)
                     self._fold(evaluator, rows, arrival)
         for label_coverage in filter(None, (evaluator.coverage.labels for evaluator in evaluators)):
             for frame in events:
                 label_coverage.note_events(frame, arrival)
 
-    def pass_on_kept(self, evaluator: ConstraintEvaluator, kept: Joined, arrival: float | None) -> None:
-        """Pass kept rows to an evaluator that is being rebuilt."""
-        self.pass_on(by_feed([kept]), arrival, [evaluator], live=False)
-
     def take_transitions(self) -> list[Transition]:
         """What the pieces of long histories have done to incidents since the last call."""
         transitions, self._transitions = self._transitions, []
         return transitions
+
+    def _countable(self, frame: Frame, evaluator: ConstraintEvaluator) -> Frame:
+        """Without corrections of the events that a constraint never counted, since it was added later."""
+        if evaluator.added == -math.inf or ENTERED not in frame.column_names:
+            return frame
+        earlier, rule = numbers(frame, ENTERED) <= evaluator.added, evaluator.constraint
+        rebuilt = earlier & (numbers(frame, TIME) > evaluator.earlier.since)
+        if isinstance(rule, Bounded) and rule.unit:  # A retraction must name the unit as the rebuild saw it.
+            frame = self._joiner.kept.fields.with_hashes(frame, rule.unit, rebuilt)
+        return where(frame, ~earlier | rebuilt)
 
     def _fold(self, evaluator: ConstraintEvaluator, frame: Frame, arrival: float | None) -> None:
         """A long history is judged as if its pieces had been posted in turn. The next tick reports on it."""

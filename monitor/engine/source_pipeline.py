@@ -1,4 +1,4 @@
-"""One source with all of its constraints: the unit that is leased, saved and replayed."""
+"""Evaluates one source with all of its constraints: the unit that is leased, saved and replayed."""
 
 import math
 from collections.abc import Iterable, Mapping, Sequence
@@ -31,16 +31,7 @@ from rules.evaluation.incidents import REDEFINED, closed, saved_incidents
 from rules.model.constraint import Constraint
 from rules.model.verdicts import HealthAlert, Incident, LiveSlices, Status, Transition
 from rules.model.version_order import Releases, incident_periods
-from rules.state import (
-    UNUSED,
-    Parts,
-    dump_all,
-    load_all,
-    pack_json,
-    prefixed,
-    under,
-    unpack_json,
-)
+from rules.state import UNUSED, Parts, dump_all, load_all, pack_json, prefixed, under, unpack_json
 from rules.state.checkpoint import HOLDER_ONLY, Checkpoint
 from rules.state.errors import reading
 
@@ -75,9 +66,7 @@ class SourcePipeline:
             rule.name: ConstraintEvaluator(rule, rule.narrowed(source), every, self.timed, self.releases)
             for rule in own
         }
-        self.evaluators = self.declared
-        """Those of the `declared` that are judged at each tick. The others wait for their `rebuilds`."""
-        self.rebuilds, self._wider = Rebuilds(), ReslicedIncidents(self.declared)
+        self.rebuilds, self._resliced = Rebuilds(), ReslicedIncidents(self.declared)
         self.joiner = Joiner(source, live, own, storage and storage.under("join"))
         self._router = RowRouter(self.joiner, self.reference, every)
         self._counts = SourceCounts(source)
@@ -85,6 +74,13 @@ class SourcePipeline:
         self._checkpoint = Checkpoint()
         self._saved = self._saved_feeds = b""
         self._pending_parts: Parts = {}
+
+    @property
+    def evaluators(self) -> dict[str, ConstraintEvaluator]:
+        """Those of the `declared` that are judged at each tick. The others wait for their `rebuilds`."""
+        if awaited := self.rebuilds.awaited:
+            return {name: one for name, one in self.declared.items() if name not in awaited}
+        return self.declared
 
     def take(self, deliveries: Sequence[Delivery]) -> None:
         """Join deliveries and add them to the evidence.
@@ -112,7 +108,7 @@ class SourcePipeline:
         # In a replay, a row known exactly on a tick belongs to the next tick, wherever batches end.
         before = math.nextafter(now, -math.inf) if self.timed and not self._live else now
         self._router.last_tick = now
-        rebuilt = self._advance_rebuilds(now)
+        rebuilt = self.rebuilds.advance(self._router, now)
         self._fold([self.joiner.advance(before)], now)
         transitions = self._router.take_transitions()
         # Which version is the previous one depends on the incidents of the other constraints.
@@ -120,8 +116,8 @@ class SourcePipeline:
             if evaluator.constraint.uses_releases:
                 self._note_incident_periods(transitions)
             transitions += evaluator.judge(now)
-        if self._wider.evaluators:
-            rebuilt, transitions = self._wider.settle([*rebuilt, *transitions], now), []
+        if self._resliced.evaluators:
+            rebuilt, transitions = self._resliced.settle([*rebuilt, *transitions], now), []
         self._note_incident_periods([])
         if self._serving:
             transitions = self._serving.advance(transitions, now)
@@ -147,22 +143,22 @@ class SourcePipeline:
 
     def resolve(self, key: str, now: float, why: str) -> Transition | None:
         """Close the open incident with this key, if there is one. Call it only after a `tick`."""
-        owners: list[ConstraintEvaluator | ReslicedIncidents] = [*self.evaluators.values(), self._wider]
+        owners: list[ConstraintEvaluator | ReslicedIncidents] = [*self.evaluators.values(), self._resliced]
         if end := next(filter(None, (owner.resolve(key, now, why) for owner in owners)), None):
-            self._wider.settle([end], now)
+            self._resliced.settle([end], now)
             if rebuild := self.rebuilds.running.get(end.incident.name):
                 rebuild.note_resolved([end.incident])
         return end or self.rebuilds.resolve(key, now, why)
 
     def status(self, now: float, ended: bool = False) -> list[Status]:
         judged = (status for evaluator in self.evaluators.values() for status in evaluator.status(now, ended))
-        wider = (status for status in self._wider.status(now) if status.name in self.evaluators)
-        return [*judged, *wider, *self.rebuilds.status(self._wider.incidents())]
+        wider = (status for status in self._resliced.status(now) if status.name not in self.rebuilds.awaited)
+        return [*judged, *wider, *self.rebuilds.status(self._resliced.incidents())]
 
     def incidents(self) -> list[Incident]:
         """The open incidents."""
         judged = (incident for evaluator in self.evaluators.values() for incident in evaluator.incidents())
-        return [*judged, *self._wider.incidents(), *self.rebuilds.incidents()]
+        return [*judged, *self._resliced.incidents(), *self.rebuilds.incidents()]
 
     def live_slices(self) -> LiveSlices:
         """What was serving at the last tick, by the `serving` fields."""
@@ -181,13 +177,12 @@ class SourcePipeline:
         parts, self._pending_parts = self._pending_parts | prefixed("join", self.joiner.dump()), {}
         for evaluator in self.evaluators.values():
             parts |= prefixed(prefix_of(evaluator), evaluator.dump())
-        parts |= self._wider.dump() | dump_all(serving=self._serving or UNUSED)
+        parts |= self._resliced.dump() | dump_all(serving=self._serving or UNUSED)
         parts |= dump_all(reference=self.reference, rebuilds=self.rebuilds, releases=self.releases or UNUSED)
         if (own := pack_json(counts=self._counts.by_name, troubles=self.alerts.as_json())) != self._saved:
             parts["lane"] = self._saved = own
-        if (self.source.feeds or self._saved_feeds) and (
-            feeds := feeds_part(self.source)
-        ) != self._saved_feeds:
+        has_feeds = self.source.feeds or self._saved_feeds
+        if has_feeds and (feeds := feeds_part(self.source)) != self._saved_feeds:
             parts[FEEDS] = self._saved_feeds = feeds
         return self._checkpoint.seal(parts)
 
@@ -228,7 +223,7 @@ class SourcePipeline:
             **evaluators,
             **dict.fromkeys(obsolete, UNUSED),
         )
-        obsolete -= self._wider.load(parts, obsolete)
+        obsolete -= self._resliced.load(parts, obsolete)
         self._note_incident_periods([])
         self.joiner.kept.begin(now if self._counts.events else -math.inf)
         if join:
@@ -241,7 +236,6 @@ class SourcePipeline:
                 self._begin_rebuilds(unsaved, now, rebuild)
             else:  # A constraint is first saved when its rebuild has ended.
                 self.rebuilds.awaited = {one.constraint.name: one.constraint for one in unsaved}
-            self._choose_evaluators()
         return self._abandon(parts, obsolete, now)
 
     def _begin_rebuilds(self, unsaved: list[ConstraintEvaluator], now: float, rebuild: bool) -> None:
@@ -262,7 +256,7 @@ class SourcePipeline:
         for prefix in sorted(prefixes):
             incidents += saved_incidents(under(prefix, parts))
             self._pending_parts |= prefixed(prefix, dict.fromkeys(under(prefix, parts)))
-        incidents, widened = self._wider.take_back(incidents, now)
+        incidents, widened = self._resliced.take_back(incidents, now)
         self.rebuilds.keep_open([one for one in incidents if one.name in awaited])
         return widened + [
             closed(one, now, REDEFINED if one.name in self.declared else CONSTRAINT_REMOVED)
@@ -270,40 +264,26 @@ class SourcePipeline:
             if one.name not in awaited
         ]
 
-    def _advance_rebuilds(self, now: float) -> list[Transition]:
-        """Judge some more kept events. Returns what the rebuilds that this ends do to incidents."""
-        if not self.rebuilds.running:
-            return []
-        transitions = self.rebuilds.advance(self._router.pass_on_kept, now)
-        self._choose_evaluators()
-        return transitions
-
-    def _choose_evaluators(self) -> None:
-        self.evaluators = {
-            name: one for name, one in self.declared.items() if name not in self.rebuilds.awaited
-        }
-
     def follow_edits(self, armings: Mapping[str, Arming | None], now: float) -> list[Transition]:
         """After `load`, apply edits of the file to open incidents. `armings` has each constraint's switch."""
         transitions = []
-        for evaluator in (*self.declared.values(), *self._wider.evaluators):
+        for evaluator in (*self.declared.values(), *self._resliced.evaluators):
             transitions += evaluator.follow_edits(armings[evaluator.constraint.name], now)
-        return self._wider.settle(transitions, now)
+        return self._resliced.settle(transitions, now)
 
     def _running(self) -> list[ConstraintEvaluator]:
         """The evaluators that take the live rows."""
-        return [*self.evaluators.values(), *self._wider.evaluators]
+        return [*self.evaluators.values(), *self._resliced.evaluators]
 
     def _account_for(self, deliveries: list[Delivery], found: Receipt) -> None:
         """Record accepted and rejected rows of one feed in the accounts of the constraints that read it."""
         received = max(delivery.received for delivery in deliveries) if self._live else None
+        truth = truth_of(deliveries[0].feed)
 
         def receive(evaluators: Iterable[ConstraintEvaluator]) -> None:
             for evaluator in evaluators:
-                read = (
-                    evaluator.needs_truth and truth_of(deliveries[0].feed) in evaluator.context.schema.feeds
-                )
-                if found.feed == "events" or read:
+                reads_truth = evaluator.needs_truth and truth in evaluator.context.schema.feeds
+                if found.feed == "events" or reads_truth:
                     evaluator.coverage.account.receive(found, received)
 
         receive(self._running())

@@ -7,7 +7,6 @@
 | `constraint_rebuild` | Judges them, a piece at a time, and then hands the constraint over to the live rows |
 | `coordinator` | A source's rebuilds, and the incidents that stay open until those have ended |
 | `resliced_incidents` | Keeps an incident open after a `by` is added, although no finer slice has a proof |
-| `corrections` | Lets later corrections take back only what was counted |
 
 Nothing of a constraint is saved until its rebuild has ended. After a crash it therefore starts again, from
 the kept events, which by then include those that arrived during the first attempt.

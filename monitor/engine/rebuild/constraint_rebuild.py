@@ -10,21 +10,20 @@ from monitor.engine.backfill_pieces import history_pieces
 from monitor.engine.join.kept.reader import KeptReader
 from monitor.engine.rebuild.plan import needed_fields
 from monitor.engine.rebuild.read_ahead import KeptQueue
-from monitor.model.feeds import Joined
+from monitor.engine.row_routing import RowRouter
+from monitor.model.feeds import Joined, by_feed
 from rules.core.frame import ENTERED, KNOWN, SIGN, TIME, Frame, numbers, with_columns
 from rules.evaluation.edits.rebuilt_incidents import restarted_by
 from rules.evaluation.evaluator import ConstraintEvaluator
 from rules.evaluation.ticks import next_tick
 from rules.model.verdicts import Incident, Transition
 
-PassOn: TypeAlias = Callable[[ConstraintEvaluator, Joined, float | None], None]
-"""Folds joined rows into an evaluator. The last argument is their arrival, or None to use their KNOWN."""
 Held: TypeAlias = Callable[[list[ConstraintEvaluator]], None]
 """Gives evaluators some live input that arrived during their rebuild."""
 
 
 class Rebuild:
-    """`kept` is a snapshot from the time `began`. Only its events with a time after `since` are read."""
+    """Reads the events with a time after `since` from `kept`, which is a snapshot from the time `began`."""
 
     def __init__(self, evaluator: ConstraintEvaluator, kept: KeptReader, since: float, began: float) -> None:
         self.evaluator, self._kept, self._since, self._began = evaluator, kept, since, began
@@ -42,7 +41,7 @@ class Rebuild:
         """People closed these incidents of the constraint, so the events before that must not open others."""
         self._resolved = sorted([*self._resolved, *incidents], key=_closing_time)
 
-    def step(self, pass_on: PassOn, still_open: Sequence[Incident]) -> int:
+    def step(self, router: RowRouter, still_open: Sequence[Incident]) -> int:
         """Judge the next piece, and return how many rows it had."""
         queues, every = (self._own, self._others), self.evaluator.context.every
         for queue in queues:
@@ -56,8 +55,8 @@ class Rebuild:
         # The history by `step` is only ever added to, so these rows could count twice in it.
         listener, self.evaluator.listener = self.evaluator.listener, None
         # Rows that arrived long after their time may belong to ticks that have been judged.
-        count = self._fold(pass_on, min(until, self._judged - every), self._judged)
-        count += self._fold(pass_on, until, None)
+        count = self._fold(router, min(until, self._judged - every), self._judged)
+        count += self._fold(router, until, None)
         self.evaluator.listener = listener
         if self._newest > -math.inf:
             self._judged = max(self._judged, min(float(next_tick(until, every)), self._began))
@@ -75,13 +74,14 @@ class Rebuild:
             give([self.evaluator])
         return transitions
 
-    def _fold(self, pass_on: PassOn, until: float, arrival: float | None) -> int:
+    def _fold(self, router: RowRouter, until: float, arrival: float | None) -> int:
+        """Fold the rows known by `until`. Without an `arrival`, each arrives at its KNOWN."""
         own, others = self._own.take(until), self._others.take(until)
         if own is not None:
             self._newest = max(self._newest, float(numbers(own, KNOWN)[-1]))
         labelled = {} if own is None else {self._kept.feed: own}
         joined = Joined(others, labelled) if self.evaluator.needs_truth else Joined(own)
-        pass_on(self.evaluator, joined, arrival)
+        router.pass_on(by_feed([joined]), arrival, [self.evaluator], kept=True)
         return sum(len(frame) for frame in (own, others) if frame is not None)
 
     def _restart_resolved(self, until: float, still_open: Sequence[Incident]) -> None:

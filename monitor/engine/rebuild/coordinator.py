@@ -1,10 +1,11 @@
-"""A source's constraints that are being rebuilt, and the incidents that wait for the results."""
+"""Runs a source's rebuilds, and keeps open the incidents that wait for their results."""
 
 from collections.abc import Iterator, Sequence
 
 from monitor.engine.join.kept.reader import KeptReader
-from monitor.engine.rebuild.constraint_rebuild import Held, PassOn, Rebuild
+from monitor.engine.rebuild.constraint_rebuild import Held, Rebuild
 from monitor.engine.rebuild.plan import plan_rebuild
+from monitor.engine.row_routing import RowRouter
 from monitor.presentation.kept_event_notes import REBUILDING
 from rules.evaluation.evaluator import ConstraintEvaluator
 from rules.evaluation.incidents import closed
@@ -51,13 +52,13 @@ class Rebuilds:
             rebuild.held.append(give)
             rebuild.held_rows += rows
 
-    def advance(self, pass_on: PassOn, now: float) -> list[Transition]:
+    def advance(self, router: RowRouter, now: float) -> list[Transition]:
         """Judge some more kept rows. Returns what the rebuilds that this ends do to incidents."""
         left, transitions = STEP_ROWS, []
         for name, rebuild in list(self.running.items()):
             still_open = self.incidents(name)
             while not rebuild.done and (left > 0 or rebuild.held_rows > MAX_HELD_ROWS):
-                left -= rebuild.step(pass_on, still_open)
+                left -= rebuild.step(router, still_open)
             if rebuild.done:
                 transitions += rebuild.finish(still_open, now)
                 self.keep_open([one for one in self.incidents() if one.name != name])

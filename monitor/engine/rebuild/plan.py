@@ -1,4 +1,4 @@
-"""Which of a source's kept events a constraint can be rebuilt from."""
+"""Works out which of a source's kept events a constraint can be rebuilt from."""
 
 from collections.abc import Mapping
 from typing import NamedTuple

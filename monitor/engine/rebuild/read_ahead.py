@@ -1,6 +1,5 @@
 """Reads one log of kept rows ahead, so that two logs can be merged by the time at which rows became known."""
 
-import math
 from collections.abc import Iterator
 
 import numpy as np
@@ -25,7 +24,7 @@ class KeptQueue:
                 frames.append(frame)
             self.waiting = in_order(frames) if frames else None
 
-    def take(self, until: float = math.inf) -> Frame | None:
+    def take(self, until: float) -> Frame | None:
         """Remove and return the waiting rows that were known by this time."""
         if (waiting := self.waiting) is None:
             return None
