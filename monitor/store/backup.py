@@ -1,4 +1,4 @@
-"""Backups, and the move from SQLite to PostgreSQL."""
+"""Backs a store up, and moves one from SQLite to PostgreSQL."""
 
 import os
 import tempfile
@@ -13,7 +13,7 @@ from monitor.store.schema import all_tables
 from monitor.store.sources.leases import replicas
 from rules.core.errors import InputError
 
-_BYTES = 16 * 2**20  # of blobs in one INSERT
+_BYTES_PER_INSERT = 16 * 2**20
 
 
 def backup(database: Database, target: Path) -> None:
@@ -77,7 +77,7 @@ def _copy(source: Database, target: Database) -> int:
                 rows.append(dict(row))
                 size += 1024 + sum(len(value) for value in row.values() if isinstance(value, bytes))
                 total += 1
-                if size > _BYTES:
+                if size > _BYTES_PER_INSERT:
                     writing.execute(table.insert(), rows)
                     rows, size = [], 0
             if rows:

@@ -1,4 +1,4 @@
-"""Transactions that mean the same on SQLite and PostgreSQL."""
+"""Connects to the store, with transactions that mean the same on SQLite and PostgreSQL."""
 
 import fcntl
 import os
@@ -185,9 +185,9 @@ def upsert(connection: sa.Connection, table: sa.Table, rows: list[dict[str, Any]
         connection.execute(statement.on_conflict_do_update(index_elements=keys, set_=changed), rows)
 
 
-def chunks(keys: Sequence[T]) -> Iterator[Sequence[T]]:
-    """Split keys for `IN` queries, since both databases limit the parameters of a statement."""
-    return (keys[start : start + _MAX_KEYS] for start in range(0, len(keys), _MAX_KEYS))
+def chunks(keys: Sequence[T], size: int = _MAX_KEYS) -> Iterator[Sequence[T]]:
+    """Split keys among several statements, since both databases limit the parameters of one."""
+    return (keys[start : start + size] for start in range(0, len(keys), size))
 
 
 def clock(connection: sa.Connection) -> float:

@@ -1,4 +1,4 @@
-"""Keys that deduplicate OTLP calls and link spans. They are stored and pruned with the receipts."""
+"""Stores the keys that deduplicate OTLP calls and link spans, in the table of idempotency keys."""
 
 import time
 from collections.abc import Callable
@@ -11,12 +11,14 @@ from xxhash import xxh32_digest
 from monitor.store.database import Database, chunks, upsert
 from monitor.store.idempotency_keys import receipts, row
 
-_ROWS_PER_INSERT = 256
+_MARKS_PER_STATEMENT = 256
 _AFTER_ANY_MARK = b"\xff" * 64
 
 
 @dataclass(frozen=True)
 class StoredMarks:
+    """A mark is a key in a `namespace`. Its value is bytes, usually those of the owner that claimed it."""
+
     database: Database
     namespace: str
     keep_longer: float = 0.0
@@ -57,8 +59,7 @@ class StoredMarks:
         ranges = [(self._prefix + one, self._prefix + one + _AFTER_ANY_MARK) for one in prefixes]
         with self.database.read() as connection:
             slot = _slot(connection)
-            for at in range(0, len(ranges), _ROWS_PER_INSERT):
-                some = ranges[at : at + _ROWS_PER_INSERT]
+            for some in chunks(ranges, _MARKS_PER_STATEMENT):
                 within = " OR ".join([f"key BETWEEN {slot} AND {slot}"] * len(some))
                 query = f"SELECT key, fingerprint FROM receipts WHERE {within}"
                 rows = connection.exec_driver_sql(query, tuple(chain.from_iterable(some)))
@@ -79,9 +80,8 @@ class StoredMarks:
     def _insert(self, connection: sa.Connection, marks: dict[bytes, bytes]) -> list[bytes]:
         """Return those that were there already. In plain SQL, since SQLAlchemy would double the cost."""
         prefix, received, slot = self._prefix, time.time() + self.keep_longer, _slot(connection)
-        ordered, there = sorted(marks), []
-        for at in range(0, len(ordered), _ROWS_PER_INSERT):
-            some = ordered[at : at + _ROWS_PER_INSERT]
+        there = []
+        for some in chunks(sorted(marks), _MARKS_PER_STATEMENT):
             rows = ", ".join([f"({slot}, {slot}, {slot}, '{{}}')"] * len(some))
             statement = (
                 f"INSERT INTO receipts (key, fingerprint, received, reply) VALUES {rows} "

@@ -1,4 +1,4 @@
-"""Deletes what is no longer needed, so that the store's size levels off."""
+"""Deletes what is no longer needed, so that the store's size levels off, and measures that size."""
 
 import sqlalchemy as sa
 
@@ -33,12 +33,11 @@ def prune(database: Database, retention: Retention, now: float) -> None:
     }
     for table, condition in old.items():
         some = sa.select(*table.primary_key).where(condition).limit(_STEP)
+        delete_some = table.delete().where(sa.tuple_(*table.primary_key).in_(some))
         deleted = _STEP
         while deleted == _STEP:
             with database.write() as connection:
-                deleted = connection.execute(
-                    table.delete().where(sa.tuple_(*table.primary_key).in_(some))
-                ).rowcount
+                deleted = connection.execute(delete_some).rowcount
     if database.file:
         _shrink(database)
 

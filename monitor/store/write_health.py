@@ -1,4 +1,4 @@
-"""Whether the store takes writes. Reads go on working while it is locked or its disk is full."""
+"""Tracks whether the store takes writes. Reads go on working while it is locked or its disk is full."""
 
 import threading
 import time
@@ -8,6 +8,7 @@ from sqlalchemy import exc
 
 _FAILURE_LIFETIME = 10.0
 """Seconds for which a failure outlasts the successes of other writers."""
+_STORE_FAILURES = exc.OperationalError, exc.InterfaceError, exc.InternalError, exc.TimeoutError
 
 
 class _FailedWrite(NamedTuple):
@@ -18,7 +19,7 @@ class _FailedWrite(NamedTuple):
 
 
 class WriteHealth:
-    """A small write may fit on a full disk, so that failure lasts until the same thread succeeds."""
+    """Each thread's last failure. A full disk outlasts other threads' successes, as small writes may fit."""
 
     def __init__(self) -> None:
         self._lock = threading.Lock()
@@ -37,9 +38,7 @@ class WriteHealth:
             return max((one.at for one in self._failures.values()), default=None)
 
     def failed(self, error: exc.SQLAlchemyError, cause: str) -> None:
-        if isinstance(
-            error, exc.OperationalError | exc.InterfaceError | exc.InternalError | exc.TimeoutError
-        ):
+        if isinstance(error, _STORE_FAILURES):
             with self._lock:
                 failure = _FailedWrite(cause, time.monotonic(), not _out_of_space(error))
                 self._failures[threading.current_thread().name] = failure

@@ -44,11 +44,8 @@ def save(connection: sa.Connection, before: dict[str, str], after: dict[str, Ale
         for key, group in after.items()
     }
     changed = (key for key, text in texts.items() if text != before.get(key))
-    upsert(
-        connection,
-        groups,
-        [{"key": key, "source": after[key].source, "record": texts[key]} for key in changed],
-    )
+    rows = [{"key": key, "source": after[key].source, "record": texts[key]} for key in changed]
+    upsert(connection, groups, rows)
     for key in before.keys() - after.keys():
         connection.execute(groups.delete().where(groups.c.key == key))
 

@@ -48,10 +48,7 @@ def load(connection: sa.Connection, keys: Sequence[str]) -> dict[str, Incident]:
 
 
 def find(connection: sa.Connection, key: str) -> Incident | None:
-    if not key.isalnum():
-        return None
-    record = connection.scalar(sa.select(incidents.c.record).where(incidents.c.key == key))
-    return record and Incident.from_record(record)
+    return load(connection, [key]).get(key) if key.isalnum() else None
 
 
 def newest(

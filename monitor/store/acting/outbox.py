@@ -43,10 +43,12 @@ outbox = sa.Table(
     sa.Index(None, "receiver", "thread", "id"),
     sa.Index(None, "state", "receiver"),
 )
+_SWITCH_EVENTS = "engaged", "released"
+_ENDINGS = "closed", "released"
 _other = outbox.alias("other")
 _same_thread = (_other.c.receiver == outbox.c.receiver) & (_other.c.thread == outbox.c.thread)
 IS_NEWEST = ~sa.exists().where(_same_thread, _other.c.id > outbox.c.id)
-ENFORCES = outbox.c.event.in_(["engaged", "released"]) & (outbox.c.thread != outbox.c.key)
+ENFORCES = outbox.c.event.in_(_SWITCH_EVENTS) & (outbox.c.thread != outbox.c.key)
 """Selects the kills and releases for enforcers. Those for people have the notice's key as their thread."""
 _first_in_thread = ~sa.exists().where(_same_thread, _other.c.id < outbox.c.id, _other.c.due.is_not(None))
 _counts = (
@@ -90,23 +92,15 @@ def add(connection: sa.Connection, messages: list[OutboxMessage]) -> None:
         return
     now = clock(connection)
     for receiver, thread, notice, hold in messages:
-        earlier = outbox.update().where(outbox.c.receiver == receiver, outbox.c.thread == thread)
+        earlier = _of_thread(receiver, thread)
         if notice.event != "opened":
             idle = earlier.where(outbox.c.claim.is_(None))
             connection.execute(idle.where(outbox.c.state == "sent", outbox.c.due >= 0).values(due=None))
             connection.execute(earlier.where(outbox.c.state == "failed").values(state="superseded"))
-        row = {
-            "receiver": receiver,
-            "thread": thread,
-            "key": notice.key,
-            "event": notice.event,
-            "at": notice.at,
-        }
-        connection.execute(
-            outbox.insert(),
-            row | {"notice": NOTICE.encode(notice), "state": "pending", "queued": now, "due": now + hold},
-        )
-        if notice.event in ("engaged", "released"):
+        content = {"key": notice.key, "event": notice.event, "at": notice.at, "notice": NOTICE.encode(notice)}
+        queued = {"state": "pending", "queued": now, "due": now + hold}
+        connection.execute(outbox.insert(), {"receiver": receiver, "thread": thread} | content | queued)
+        if notice.event in _SWITCH_EVENTS:
             _drop_overtaken(connection, receiver, thread, now)
 
 
@@ -118,13 +112,8 @@ def _drop_overtaken(connection: sa.Connection, receiver: str, thread: str, now: 
     """
     failed = sa.exists().where(_same_thread, _other.c.key == outbox.c.key, _other.c.error.is_not(None))
     late = ENFORCES & ((outbox.c.attempts > 0) | (outbox.c.queued < now - CLAIM))
-    waiting = outbox.update().where(
-        outbox.c.receiver == receiver,
-        outbox.c.thread == thread,
-        outbox.c.state == "pending",
-        outbox.c.claim.is_(None),
-        ~IS_NEWEST,
-    )
+    idle = (outbox.c.state == "pending") & outbox.c.claim.is_(None)
+    waiting = _of_thread(receiver, thread).where(idle, ~IS_NEWEST)
     stale = waiting.where((outbox.c.event == "released") | failed | late)
     connection.execute(stale.values(state="superseded", due=None))
 
@@ -158,7 +147,7 @@ def claim(
     query = query.where(outbox.c.receiver == receiver, outbox.c.due <= now, _first_in_thread)
     if only_endings:
         # A kill that its release has overtaken is taken too, but only to be dropped.
-        query = query.where(outbox.c.event.in_(["closed", "released"]) | (ENFORCES & ~IS_NEWEST))
+        query = query.where(outbox.c.event.in_(_ENDINGS) | (ENFORCES & ~IS_NEWEST))
     query = query.order_by(outbox.c.state, outbox.c.attempts > 0, outbox.c.due, outbox.c.id).limit(1)
     while row := connection.execute(query.with_for_update(skip_locked=True, of=outbox)).first():
         update = outbox.update().where(outbox.c.id == row.id)
@@ -166,9 +155,8 @@ def claim(
         needed = row.state == "pending" and (row.claim is not None or row.queued >= now - CLAIM)
         if not row.enforces or row.newest or (row.event == "engaged" and needed and not only_endings):
             break
-        connection.execute(
-            update.values(state="sent" if row.state == "sent" else "superseded", due=None, claim=None)
-        )
+        state = "sent" if row.state == "sent" else "superseded"
+        connection.execute(update.values(state=state, due=None, claim=None))
     else:
         return None
     token, notice = f"{replica}/{secrets.token_hex(12)}", NOTICE.decode(row.notice)
@@ -222,24 +210,21 @@ def settle(
     connection: sa.Connection, row: Claimed, state: str, error: str | None, again_in: float | None
 ) -> None:
     """Record an attempt, unless another replica has taken the row over."""
-    if state != "pending" and not connection.scalar(
-        sa.select(IS_NEWEST).select_from(outbox).where(outbox.c.id == row.id)
-    ):
+    is_newest = sa.select(IS_NEWEST).select_from(outbox).where(outbox.c.id == row.id)
+    if state != "pending" and not connection.scalar(is_newest):
         state, again_in = "superseded" if state == "failed" else state, None
     due = None if again_in is None else clock(connection) + again_in
     attempts = row.attempts + (not row.repeat)
     settled = _ours(row).values(state=state, error=error, due=due, claim=None, attempts=attempts)
     if not connection.execute(settled).rowcount and row.enforces:
         _repeat_newer(connection, row)
-    if state == "pending" and row.notice.event in ("engaged", "released"):
+    if state == "pending" and row.notice.event in _SWITCH_EVENTS:
         _drop_overtaken(connection, row.receiver, row.thread, clock(connection))
 
 
 def _repeat_newer(connection: sa.Connection, late: Claimed) -> None:
     """A request that outlasted its claim may have arrived after a newer one, so that is sent again."""
-    newer = outbox.update().where(
-        outbox.c.receiver == late.receiver, outbox.c.thread == late.thread, outbox.c.id > late.id, IS_NEWEST
-    )
+    newer = _of_thread(late.receiver, late.thread).where(outbox.c.id > late.id, IS_NEWEST)
     connection.execute(newer.values(state="pending", due=clock(connection), claim=None))
 
 
@@ -285,10 +270,14 @@ def prune(connection: sa.Connection, before: float) -> None:
         _same_thread,
         _other.c.id >= outbox.c.id,
         _other.c.state == "sent",
-        _other.c.event.in_(["closed", "released"]),
+        _other.c.event.in_(_ENDINGS),
     )
     old = outbox.delete().where(outbox.c.queued < before, outbox.c.due.is_(None))
     connection.execute(old.where((outbox.c.memo.is_(None) & ~ENFORCES) | ended))
+
+
+def _of_thread(receiver: str, thread: str) -> sa.Update:
+    return outbox.update().where(outbox.c.receiver == receiver, outbox.c.thread == thread)
 
 
 def _ours(row: Claimed) -> sa.Update:

@@ -38,9 +38,8 @@ def deciding(
     switches.save(connection, old_kills, state.kills)
     switches.save_retrained(connection, dict(state.retrained.items() - old_retrained.items()))
     # Incidents are immutable, so one that has changed is a new object.
-    incidents.save(
-        connection, (one for key, one in state.incidents.items() if one is not old_incidents.get(key))
-    )
+    changed = (one for key, one in state.incidents.items() if one is not old_incidents.get(key))
+    incidents.save(connection, changed)
     outbox.add(connection, effects.messages)
     audit_log.add(connection, effects.entries, effects.links, now)
 

@@ -75,13 +75,10 @@ def _load(connection: sa.Connection, source: str, condition: sa.ColumnElement[bo
 
 def save(connection: sa.Connection, source: str, changed: Parts) -> None:
     if gone := [{"gone": name} for name, blob in changed.items() if blob is None]:
-        connection.execute(
-            parts.delete().where(parts.c.source == source, parts.c.name == sa.bindparam("gone")), gone
-        )
-    kept = [
-        {"source": source, "name": name, "blob": blob} for name, blob in changed.items() if blob is not None
-    ]
-    upsert(connection, parts, kept)
+        delete = parts.delete().where(parts.c.source == source, parts.c.name == sa.bindparam("gone"))
+        connection.execute(delete, gone)
+    rows = ({"source": source, "name": name, "blob": blob} for name, blob in changed.items())
+    upsert(connection, parts, [row for row in rows if row["blob"] is not None])
 
 
 def rename(connection: sa.Connection, source: str, new_names: dict[str, str]) -> None:

@@ -19,7 +19,6 @@ commands = sa.Table(
     sa.Column("answer", sa.JSON(none_as_null=True)),
 )
 
-
 RESOLVE = "resolve_all"
 """The only command that never expires, since it is part of an operation that is already committed."""
 

@@ -16,9 +16,9 @@ from monitor.store.schema import metadata
 from rules.core.frame import Floats, Mask
 
 BLOCK = 200  # series in a row
-DETAIL = 32
+PER_DOUBLING = 32
 """Samples that are kept for each doubling of age, at the least."""
-SHORTEST = 0.5  # seconds between samples
+MIN_PAUSE = 0.5  # seconds between samples
 PAUSE = 0.03
 """Seconds between samples for each series of a source. This caps the CPU share of computing bounds."""
 OVERHEAD = 8  # the fixed cost of sampling a constraint, as a number of series
@@ -42,13 +42,14 @@ def due(database: Database, pipeline: SourcePipeline, now: float) -> dict[str, H
         for name, evaluator in pipeline.evaluators.items()
         if (n := len(evaluator.slices.all()))
     }
-    pause, done, samples = max(SHORTEST, PAUSE * sum(counts.values())), 0, {}
+    pause, done, samples = max(MIN_PAUSE, PAUSE * sum(counts.values())), 0, {}
     newest = sa.select(sa.func.max(history.c.at)).where(history.c.name == sa.bindparam("name"))
     with database.read() as connection:
         last = {name: connection.scalar(newest, {"name": name}) or 0.0 for name in counts}
     for name in sorted(last, key=last.__getitem__):
-        if now - last[name] >= pause and done * PAUSE < pipeline.evaluators[name].context.every:
-            samples[name] = sample(pipeline.evaluators[name], now)
+        evaluator = pipeline.declared[name]
+        if now - last[name] >= pause and done * PAUSE < evaluator.context.every:
+            samples[name] = sample(evaluator, now)
             done += counts[name]
     return samples
 
@@ -80,7 +81,7 @@ def thin(connection: sa.Connection, name: str, now: float) -> None:
 
 def kept(times: Floats, now: float) -> Mask:
     """Mark the samples to keep: the first in each interval, where intervals double in length with age."""
-    step = 2.0 ** np.floor(np.log2(np.maximum(now - times, SHORTEST) / DETAIL))
+    step = 2.0 ** np.floor(np.log2(np.maximum(now - times, MIN_PAUSE) / PER_DOUBLING))
     return np.append(True, times[1:] // step[1:] != times[:-1] // step[1:])
 
 

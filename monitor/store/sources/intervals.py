@@ -15,7 +15,7 @@ import sqlalchemy as sa
 
 from monitor.engine.history.interval_sums import CELL, IntervalCells, IntervalCollector, merged, overlapping
 from monitor.engine.source_pipeline import SourcePipeline
-from monitor.store.database import Database
+from monitor.store.database import Database, chunks
 from monitor.store.schema import metadata
 from rules.core.quantities import DAY, HOUR, MINUTE
 from rules.core.sorted_runs import run_starts
@@ -100,10 +100,9 @@ class StoredIntervals:
 
 
 def _add(connection: sa.Connection, name: str, width: float, cells: IntervalCells) -> None:
-    times = np.unique(cells["at"]).tolist()
     stored: list[bytes] = []
-    for start in range(0, len(times), 5_000):  # databases limit the parameters of a statement
-        touched = _of(name, width) & intervals.c.at.in_(times[start : start + 5_000])
+    for times in chunks(np.unique(cells["at"]).tolist()):
+        touched = _of(name, width) & intervals.c.at.in_(times)
         stored += connection.scalars(intervals.delete().where(touched).returning(intervals.c.cells))
     cells = merged([cells, *map(_cells, stored)], width)
     cells = cells[np.argsort(cells["at"], kind="stable")]

@@ -21,6 +21,7 @@ replicas = sa.Table(
 # A replica that has been gone for this many leases no longer keeps a source from being removed.
 _FORGET_AFTER_LEASES = 20
 
+# Ends the transactions of expired replicas. A frozen one would otherwise keep its locks.
 _END_FROZEN = sa.text(
     "SELECT pg_terminate_backend(pid) FROM pg_stat_activity WHERE datname = current_database() "
     "AND usename = current_user AND application_name = ANY(:names) AND pid <> pg_backend_pid() "
@@ -41,12 +42,12 @@ def renew(
     """Renew the heartbeat, take free sources while this replica is the least loaded, and shed any excess."""
     now = clock(connection)
     upsert(connection, replicas, [{"name": replica, "expires": now + lease, "sources": list(declared)}])
-    fleet = connection.execute(
-        replicas.select().where(replicas.c.expires > now - _FORGET_AFTER_LEASES * lease)
-    ).all()
+    remembered = replicas.c.expires > now - _FORGET_AFTER_LEASES * lease
+    fleet = connection.execute(replicas.select().where(remembered)).all()
     live = {member.name: member.sources for member in fleet if member.expires > now}
-    if gone := [f"guardband {member.name}"[:63] for member in fleet if member.name not in live]:
-        _end_frozen(connection, gone, lease)
+    gone = [f"guardband {member.name}"[:63] for member in fleet if member.name not in live]
+    if gone and connection.dialect.name == "postgresql":
+        connection.execute(_END_FROZEN, {"names": gone, "lease": lease})
     rows = _rows(connection, declared)
     load = Counter(row.holder for row in rows if row.name in live.get(row.holder, ()))
     mine: dict[str, int] = {}
@@ -88,9 +89,8 @@ def _rows(connection: sa.Connection, declared: Collection[str]) -> list[Any]:
     query = sa.select(sources.c.name, sources.c.holder, sources.c.epoch).order_by(sources.c.name)
     rows = list(connection.execute(query))
     if missing := sorted(set(declared) - {row.name for row in rows}):
-        connection.execute(
-            insert(connection, sources).on_conflict_do_nothing(), [{"name": n} for n in missing]
-        )
+        new = [{"name": name} for name in missing]
+        connection.execute(insert(connection, sources).on_conflict_do_nothing(), new)
         rows = list(connection.execute(query))
     return rows
 
@@ -104,9 +104,3 @@ def _assign(connection: sa.Connection, row: Any, holder: str | None) -> dict[str
         sources.update().where(sources.c.name == row.name).values(holder=holder, epoch=row.epoch + 1)
     )
     return {row.name: row.epoch + 1}
-
-
-def _end_frozen(connection: sa.Connection, names: list[str], lease: float) -> None:
-    """End the transactions of expired replicas. A frozen one would otherwise keep its locks."""
-    if connection.dialect.name == "postgresql":
-        connection.execute(_END_FROZEN, {"names": names, "lease": lease})
