@@ -1,6 +1,6 @@
 """The prefixes under which the parts of a source's constraints are saved."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 
 from rules.evaluation.edits.renames import renamed
 from rules.evaluation.evaluator import ConstraintEvaluator
@@ -17,12 +17,8 @@ def saved_prefixes(parts: Mapping[str, bytes]) -> set[str]:
     return {"/".join(name.split("/")[:3]) for name in parts if name.startswith("watch/")}
 
 
-def renamed_prefixes(
-    parts: Mapping[str, bytes], evaluators: Mapping[str, ConstraintEvaluator]
-) -> dict[str, str]:
+def renamed_prefixes(parts: Mapping[str, bytes], evaluators: Iterable[ConstraintEvaluator]) -> dict[str, str]:
     """The new prefix for the saved parts of each constraint that was renamed."""
     saved = dict(prefix.split("/")[1:] for prefix in saved_prefixes(parts) if not prefix.endswith(WIDER))
-    names = renamed(
-        saved, {evaluator.constraint.name: evaluator.identity for evaluator in evaluators.values()}
-    )
+    names = renamed(saved, {evaluator.constraint.name: evaluator.identity for evaluator in evaluators})
     return {f"watch/{old}/{saved[old]}": f"watch/{new}/{saved[old]}" for old, new in names.items()}

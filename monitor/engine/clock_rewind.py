@@ -14,7 +14,6 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from monitor.engine.join.columns import ARRIVAL, DUE, FIRST_SEEN, KEY, UNTIL, event_keys, keys
-from monitor.engine.join.event_timelines import CLOSES, LEASED
 from monitor.engine.join.log.segment import (
     ROWS,
     SUMMARY,
@@ -24,6 +23,7 @@ from monitor.engine.join.log.segment import (
     sealed_parts,
     write_segment,
 )
+from monitor.engine.join.timelines_to_rows import CLOSES, LEASED
 from rules.core.frame import (
     ENTERED,
     ID,

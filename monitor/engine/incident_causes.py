@@ -47,7 +47,10 @@ def prepare_search(
     start, began = max(min(starts), kept.since(labelled, needed)), min(beginnings)
     read = partial(kept.read, labelled=labelled, fields={*needed, *wanted.fields, *wanted.units})
     spans = ((start, began), (max(start, began), max(ends)))
-    frames = [_last(read(_newest(kept, labelled, *span, most_rows), span[1]), most_rows) for span in spans]
+    frames = [
+        _newest_rows(read(_start_of_newest(kept, labelled, since, stop, most_rows), stop), most_rows)
+        for since, stop in spans
+    ]
     events = ConstraintEvents(rule, schema, pa.concat_tables(frames))
 
     def search(incident: Incident) -> Explanation | None:
@@ -68,7 +71,7 @@ def explained(config: Config, kept: Mapping[str, KeptReader], incidents: list[In
     return [replace(one, explanation=found.get(one.key)) for one in incidents]
 
 
-def _last(frame: Frame, most: float) -> Frame:
+def _newest_rows(frame: Frame, most: float) -> Frame:
     if len(frame) <= most:
         return frame
     newest = np.zeros(len(frame), bool)
@@ -76,7 +79,7 @@ def _last(frame: Frame, most: float) -> Frame:
     return where(frame, newest)
 
 
-def _newest(kept: KeptReader, labelled: bool, start: float, stop: float, most: float) -> float:
+def _start_of_newest(kept: KeptReader, labelled: bool, start: float, stop: float, most: float) -> float:
     """The latest end of a segment after which the range still has `most` rows, or else its start."""
     ends = kept.cuts(start, stop, labelled, rows=1)
     partly = kept.count(stop, stop, labelled)  # Segments that straddle `stop` may have few rows in range.

@@ -14,6 +14,8 @@ def feed_read_by(evaluator: ConstraintEvaluator) -> str | None:
 
 
 class IncidentOffenders:
+    """The `OpenIncidents` that `KeptEvents.trim` asks before it drops a segment."""
+
     def __init__(self, evaluators: Iterable[ConstraintEvaluator]) -> None:
         self._evaluators = evaluators
 

@@ -1,4 +1,4 @@
-"""A source's history as whole tables, joined exactly as a replay joins it."""
+"""Gives a source's history as whole tables, joined exactly as a replay joins it, for `advise`."""
 
 import pyarrow as pa
 

@@ -20,7 +20,7 @@ PERIOD_ROWS = 1 << 19
 """About how many kept events are in memory at a time."""
 
 
-class TimeSlot(NamedTuple):
+class TimeRange(NamedTuple):
     start: float
     stop: float
 
@@ -28,7 +28,7 @@ class TimeSlot(NamedTuple):
 def offenders_among(
     events: ConstraintEvents, incident: Incident, previous_end: float = math.inf
 ) -> Frame | None:
-    """In the order of time. `previous_end` is when the last incident of the same series closed."""
+    """An incident's offenders in the order of time. Its series' last incident closed at `previous_end`."""
     if (found := events.of(incident)) is None:
         return None
     offending = found.offending
@@ -76,16 +76,16 @@ class OffendingEvents:
                 return notes.LONG_TEXT_MISSING.format(field=name, length=MAX_TEXT)
         return None
 
-    def periods(self, kept: KeptReader) -> list[TimeSlot]:
+    def periods(self, kept: KeptReader) -> list[TimeRange]:
         cuts = kept.cuts(self._start, self._stop, self._labelled, PERIOD_ROWS)
-        return [TimeSlot(*ends) for ends in pairwise([self._start, *cuts, self._stop])]
+        return [TimeRange(*ends) for ends in pairwise([self._start, *cuts, self._stop])]
 
     def spared(self, kept: KeptReader) -> Frame | None:
         """Those that were set aside when their segments were dropped. They come before any period."""
         return kept.spared(self._incident.key)
 
     def within(
-        self, kept: KeptReader, period: TimeSlot, fields: Collection[str] | None = None
+        self, kept: KeptReader, period: TimeRange, fields: Collection[str] | None = None
     ) -> Frame | None:
         frame = kept.read(*period, labelled=self._labelled, fields=fields)
         events = ConstraintEvents(self._rule, self._schema, frame)

@@ -171,6 +171,7 @@ class _Stream:
 def _play(
     result: ReplayResult, feeds: list[_Stream], every: float, until: float | None, observer: Observer | None
 ) -> None:
+    """Read whichever feed is furthest behind, and evaluate each tick once all feeds have passed it."""
     pipeline, evaluated, first = result.pipeline, -math.inf, math.inf
     stop = math.inf if until is None else until
     if observer:

@@ -37,6 +37,8 @@ from rules.state.errors import reading
 
 News = list[Transition | HealthAlert]
 """The events that a tick produces: incidents and health alerts that open, change or close."""
+_OWN_PART = "lane"
+"""The part with the source's counts and, as `troubles`, its open health alerts."""
 
 
 class SourcePipeline:
@@ -83,23 +85,22 @@ class SourcePipeline:
         return self.declared
 
     def take(self, deliveries: Sequence[Delivery]) -> None:
-        """Join deliveries and add them to the evidence.
-
-        Many small ones cost little more than one large one.
-        """
-        joined, whole = [], []
+        """Join deliveries and add them to the evidence. Many small ones cost little more than one."""
+        joined, labels = [], []
         for feed in sorted({delivery.feed for delivery in deliveries}):
             of_feed = [delivery for delivery in deliveries if delivery.feed == feed]
             frame = in_order([delivery.frame for delivery in of_feed])
             self._counts.add(feed, len(frame), sum(delivery.rejected for delivery in of_feed))
             self._account_for(of_feed, receipt(of_feed, self._live))
-            whole.append(Delivery(feed, frame, max(one.received for one in of_feed)))
+            combined = Delivery(feed, frame, max(one.received for one in of_feed))
             if feed == "events":
-                joined.append(self.joiner.take(whole.pop()))
+                joined.append(self.joiner.take(combined))
                 if lost := self.joiner.stuck_ids.take_lost():
                     self._account_for(of_feed, stuck_id_receipt(lost))
-        if whole:
-            joined.append(self.joiner.take(*whole))
+            else:
+                labels.append(combined)
+        if labels:
+            joined.append(self.joiner.take(*labels))
         if joined:
             self._fold(joined, max(delivery.received for delivery in deliveries))
 
@@ -177,10 +178,10 @@ class SourcePipeline:
         parts, self._pending_parts = self._pending_parts | prefixed("join", self.joiner.dump()), {}
         for evaluator in self.evaluators.values():
             parts |= prefixed(prefix_of(evaluator), evaluator.dump())
-        parts |= self._resliced.dump() | dump_all(serving=self._serving or UNUSED)
-        parts |= dump_all(reference=self.reference, rebuilds=self.rebuilds, releases=self.releases or UNUSED)
+        parts |= self._resliced.dump() | dump_all(reference=self.reference, rebuilds=self.rebuilds.saved)
+        parts |= dump_all(serving=self._serving or UNUSED, releases=self.releases or UNUSED)
         if (own := pack_json(counts=self._counts.by_name, troubles=self.alerts.as_json())) != self._saved:
-            parts["lane"] = self._saved = own
+            parts[_OWN_PART] = self._saved = own
         has_feeds = self.source.feeds or self._saved_feeds
         if has_feeds and (feeds := feeds_part(self.source)) != self._saved_feeds:
             parts[FEEDS] = self._saved_feeds = feeds
@@ -196,17 +197,13 @@ class SourcePipeline:
         Raises `StateError` if the parts are not exactly those that were saved.
         """
         evaluators = {prefix_of(evaluator): evaluator for evaluator in self.evaluators.values()}
-        moved = renamed_prefixes(parts, evaluators)
+        moved = renamed_prefixes(parts, evaluators.values())
         constraints = {prefix: evaluator.constraint for prefix, evaluator in evaluators.items()}
         constraints |= {old: constraints[new] for old, new in moved.items()}
         parts = self._checkpoint.open(parts, self.source, constraints, without=() if join else HOLDER_ONLY)
         self._saved_feeds = parts.pop(FEEDS, b"")
-        if "lane" in parts:
-            self._saved = parts.pop("lane")
-            with reading("lane"):
-                own = unpack_json(self._saved, "counts", "troubles")
-                self._counts.restore(own["counts"])
-                self.alerts = OpenAlerts.from_json(self.name, own["troubles"])
+        if _OWN_PART in parts:
+            self._load_own(parts.pop(_OWN_PART))
         for old, new in moved.items():
             own = {name: parts.pop(f"{old}/{name}") for name in under(old, parts)}
             parts |= prefixed(new, own)
@@ -217,7 +214,7 @@ class SourcePipeline:
         load_all(
             parts,
             join=self.joiner,
-            rebuilds=self.rebuilds,
+            rebuilds=self.rebuilds.saved,
             serving=self._serving or UNUSED,
             **own_parts,
             **evaluators,
@@ -237,6 +234,13 @@ class SourcePipeline:
             else:  # A constraint is first saved when its rebuild has ended.
                 self.rebuilds.awaited = {one.constraint.name: one.constraint for one in unsaved}
         return self._abandon(parts, obsolete, now)
+
+    def _load_own(self, blob: bytes) -> None:
+        self._saved = blob
+        with reading(_OWN_PART):
+            own = unpack_json(blob, "counts", "troubles")
+            self._counts.restore(own["counts"])
+            self.alerts = OpenAlerts.from_json(self.name, own["troubles"])
 
     def _begin_rebuilds(self, unsaved: list[ConstraintEvaluator], now: float, rebuild: bool) -> None:
         """These constraints are new or changed, on a source that has had events."""

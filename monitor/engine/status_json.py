@@ -1,4 +1,4 @@
-"""The one JSON shape that `replay --json` prints and `/v1/status` serves."""
+"""Builds the one JSON shape that `replay --json` prints and `/v1/status` serves."""
 
 from collections.abc import Iterable
 from typing import Any

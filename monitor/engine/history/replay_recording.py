@@ -1,4 +1,4 @@
-"""The history of a replay, for its report and for `--history`."""
+"""Records the history of a replay, for its report and for `--history`."""
 
 from collections.abc import Sequence
 from typing import Any

@@ -1,4 +1,4 @@
-"""The figures of series over time, for charts: samples of their windows."""
+"""Samples the status of a constraint's series at a tick, and turns such samples into a chart's trace."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass

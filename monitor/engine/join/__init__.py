@@ -1,18 +1,20 @@
 """Drops repeated events, and joins labels to their events.
 
 `Joiner` is the entry point. Its output is signed rows: a correction retracts the old row, with sign -1, and
-adds the new one.
+adds the new one. Here a *version* is one of the rows that share an event's id, and not a model's version.
 
 | Module | Job |
 |---|---|
 | `known_ids` | Recognises an id that was seen before |
 | `reused_id_detection` | Finds a sender that gives many events one id |
-| `repeated_events` | Treats the rows of one id as versions of one event |
-| `label_join` | Coordinates the join with labels, using the next four |
+| `replace_or_merge_repeats` | Treats the rows of one id as versions of one event |
+| `feed_joins` | Runs a `label_join` for each feed of truth, and a `two_feed_join` for a pair of them |
+| `label_join` | Joins the labels of one feed, using the next five |
+| `watermark` | Tracks the times up to which events have stopped waiting |
 | `early_labels` | Keeps labels that arrive before their event |
 | `waiting_events` | Keeps events that wait for a label, and their labels |
-| `event_timelines` | Works out the signed rows from the history of each event |
-| `missing_labels` | Fills in what a missing or unusable label means |
+| `timelines_to_rows` | Works out the signed rows from the history of each event |
+| `fill_missing_labels` | Fills in what a missing or unusable label means |
 | `audit_join`, `audit_sampler` | Choose the events to label under `sampling: audit` |
 | `admission` | Chooses a sample of events to wait, when the disk has no room for all |
 | `kept` | Keeps the output, so that it can be read again |

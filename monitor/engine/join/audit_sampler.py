@@ -6,7 +6,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from monitor.engine.join.columns import ARRIVAL, IS_FIRST, draws, keys
-from monitor.engine.join.event_timelines import EXPECTS_LABEL, FIRST_LABEL, LABELLED, LEASED
+from monitor.engine.join.timelines_to_rows import EXPECTS_LABEL, FIRST_LABEL, LABELLED, LEASED
 from rules.core.frame import CHANCE, FLOOR, ID, KNOWN, Floats, Frame, Mask, numbers, with_columns
 from rules.core.hashing import Keys
 from rules.core.quantities import DAY, HOUR
@@ -72,9 +72,8 @@ class AuditSampler:
             # instant, or the result would depend on the size of its batches.
             visible = len(times) if live else (times == self._pace.first_arrival).sum()
             known_count = np.maximum(np.arange(1.0, len(times) + 1), visible)
-            chances[rows[hour]] = self._drawn(
-                ids[hour], proxies[hour], self._pace.base_rate(times, known_count)
-            )
+            base = self._pace.base_rate(times, known_count)
+            chances[rows[hour]] = self._drawn(ids[hour], proxies[hour], base)
 
     def draw_sample(self, versions: Frame, size: int) -> Floats:
         """The chances in one round of a sample with no time, whose `size` events share a day's budget."""

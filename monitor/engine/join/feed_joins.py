@@ -12,7 +12,7 @@ from monitor.engine.join.kept.writer import KeptEvents
 from monitor.engine.join.known_ids import KnownIds
 from monitor.engine.join.label_join import LabelJoin
 from monitor.engine.join.log.segment import Segment
-from monitor.engine.join.truth_feed_pair import FeedPair
+from monitor.engine.join.two_feed_join import FeedPair
 from rules.core.frame import Frame, Mask
 from rules.core.hashing import Keys
 

@@ -18,7 +18,7 @@ from monitor.engine.join.known_ids import KnownIds
 from monitor.engine.join.log.append_log import AppendLog
 from monitor.engine.join.log.disk_capacity import IDS_IN_MEMORY, SHARE, ids_that_fit
 from monitor.engine.join.log.segment import Segment, Storage
-from monitor.engine.join.repeated_events import RepeatedEvents
+from monitor.engine.join.replace_or_merge_repeats import RepeatedEvents
 from monitor.engine.join.reused_id_detection import StuckIds
 from monitor.model.feeds import Delivery, Joined, in_order, sorted_by, truth_of
 from monitor.presentation import pipeline_health_messages as messages

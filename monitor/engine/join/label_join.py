@@ -23,11 +23,11 @@ from monitor.engine.join.columns import (
     stacked,
 )
 from monitor.engine.join.early_labels import EarlyLabels
-from monitor.engine.join.event_timelines import EXPECTS_LABEL
+from monitor.engine.join.fill_missing_labels import completed, has_label, has_wrong_probability
 from monitor.engine.join.kept.writer import KeptEvents
 from monitor.engine.join.known_ids import KnownIds
 from monitor.engine.join.log.append_log import AppendLog
-from monitor.engine.join.missing_labels import completed, has_label, has_wrong_probability
+from monitor.engine.join.timelines_to_rows import EXPECTS_LABEL
 from monitor.engine.join.waiting_events import WaitingEvents
 from monitor.engine.join.watermark import CatchUp, Progress, Watermark
 from monitor.model.feeds import sorted_by

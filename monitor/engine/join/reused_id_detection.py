@@ -11,7 +11,9 @@ from rules.core.frame import ID, TIME, Frame, Mask
 
 PLAUSIBLE_REPEATS = 100
 """How often one event may be sent again, or restated."""
-_FOLLOWED, _NEW_AT_ONCE, _COMPARED = 1000, 100, 200
+_FOLLOWED = 1000  # ids in all
+_NEW_AT_ONCE = 100  # ids that one delivery can add to those
+_COMPARED = 200  # rows of one id in a delivery, whose contents are compared
 
 
 @dataclass

@@ -20,7 +20,10 @@ from monitor.engine.join.columns import (
     keys,
     stacked,
 )
-from monitor.engine.join.event_timelines import (
+from monitor.engine.join.kept.events_by_reference import PointerLog
+from monitor.engine.join.kept.writer import KeptEvents
+from monitor.engine.join.log.append_log import AppendLog
+from monitor.engine.join.timelines_to_rows import (
     CLOSES,
     EXPECTS_LABEL,
     LEASED,
@@ -28,9 +31,6 @@ from monitor.engine.join.event_timelines import (
     OldAndNew,
     Reached,
 )
-from monitor.engine.join.kept.pointer_log import PointerLog
-from monitor.engine.join.kept.writer import KeptEvents
-from monitor.engine.join.log.append_log import AppendLog
 from monitor.engine.join.watermark import Progress, Watermark
 from rules.core.frame import (
     CHANCE,
@@ -160,10 +160,8 @@ class WaitingEvents:
         first_version[order] = order[run_first(starts)]
         first_version = first_version[len(old) :]
         has_first_version = np.concatenate([np.ones(len(old), bool), first])[first_version]
-        return where(
-            with_columns(new, {name: both[name].take(first_version) for name in self._inherited}),
-            has_first_version,
-        )
+        inherited = {name: both[name].take(first_version) for name in self._inherited}
+        return where(with_columns(new, inherited), has_first_version)
 
     def _signed_rows(self, events: OldAndNew, labels: Frame, progress: Progress) -> Frame:
         old = self.labels.every(distinct(keys(events.frame, KEY)[: events.old]))

@@ -27,10 +27,10 @@ class Rebuild:
 
     def __init__(self, evaluator: ConstraintEvaluator, kept: KeptReader, since: float, began: float) -> None:
         self.evaluator, self._kept, self._since, self._began = evaluator, kept, since, began
-        self._own = KeptQueue(self._frames(evaluator.needs_truth))
+        self._rows = KeptQueue(self._frames(evaluator.needs_truth))
         counts_events = evaluator.label_delays or evaluator.coverage.labels
         # Such a constraint compares its labelled rows with all events.
-        self._others = KeptQueue(self._frames(labelled=False) if counts_events else iter(()))
+        self._events = KeptQueue(self._frames(labelled=False) if counts_events else iter(()))
         self._judged = self._newest = -math.inf  # the last tick, and the highest KNOWN of its own rows
         self._resolved: list[Incident] = []
         self.held: list[Held] = []
@@ -43,7 +43,7 @@ class Rebuild:
 
     def step(self, router: RowRouter, still_open: Sequence[Incident]) -> int:
         """Judge the next piece, and return how many rows it had."""
-        queues, every = (self._own, self._others), self.evaluator.context.every
+        queues, every = (self._rows, self._events), self.evaluator.context.every
         for queue in queues:
             queue.fill()
         pieces = [history_pieces(one.waiting, every)[0] for one in queues if one.waiting is not None]
@@ -76,13 +76,13 @@ class Rebuild:
 
     def _fold(self, router: RowRouter, until: float, arrival: float | None) -> int:
         """Fold the rows known by `until`. Without an `arrival`, each arrives at its KNOWN."""
-        own, others = self._own.take(until), self._others.take(until)
-        if own is not None:
-            self._newest = max(self._newest, float(numbers(own, KNOWN)[-1]))
-        labelled = {} if own is None else {self._kept.feed: own}
-        joined = Joined(others, labelled) if self.evaluator.needs_truth else Joined(own)
+        rows, events = self._rows.take(until), self._events.take(until)
+        if rows is not None:
+            self._newest = max(self._newest, float(numbers(rows, KNOWN)[-1]))
+        labelled = {} if rows is None else {self._kept.feed: rows}
+        joined = Joined(events, labelled) if self.evaluator.needs_truth else Joined(rows)
         router.pass_on(by_feed([joined]), arrival, [self.evaluator], kept=True)
-        return sum(len(frame) for frame in (own, others) if frame is not None)
+        return sum(len(frame) for frame in (rows, events) if frame is not None)
 
     def _restart_resolved(self, until: float, still_open: Sequence[Incident]) -> None:
         evaluator = self.evaluator

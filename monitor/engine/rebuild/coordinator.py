@@ -12,7 +12,7 @@ from rules.evaluation.incidents import closed
 from rules.model.constraint import Constraint
 from rules.model.details import Details
 from rules.model.verdicts import Incident, Status, Transition
-from rules.state import Parts, Records
+from rules.state import Records
 
 STEP_ROWS = 1 << 17
 """About how many kept rows are judged between two chances for a live tick."""
@@ -25,7 +25,8 @@ class Rebuilds:
         self.running: dict[str, Rebuild] = {}
         self.awaited: dict[str, Constraint] = {}
         """The constraints that have no verdict yet. A pipeline that only reports has none of them running."""
-        self._open = Records()
+        self.saved = Records()
+        """The incidents that stay open meanwhile. Nothing else of a rebuild is saved."""
 
     def begin(self, evaluator: ConstraintEvaluator, kept: KeptReader, now: float) -> None:
         """Start on a constraint that has no saved state, if any kept events can serve it."""
@@ -37,14 +38,14 @@ class Rebuilds:
 
     def incidents(self, name: str | None = None) -> list[Incident]:
         """The open incidents of what the constraints, or the one with this name, measured before."""
-        return [Incident.from_record(one) for one in self._open.values() if name in (None, one["name"])]
+        return [Incident.from_record(one) for one in self.saved.values() if name in (None, one["name"])]
 
     def keep_open(self, incidents: Sequence[Incident]) -> None:
         """Set the incidents that stay open until the rebuilds have ended."""
         if list(incidents) != self.incidents():
-            self._open.remove(list(self._open))
+            self.saved.remove(list(self.saved))
             for number, incident in enumerate(incidents):
-                self._open[number] = incident.as_record()
+                self.saved[number] = incident.as_record()
 
     def hold(self, give: Held, rows: int = 0) -> None:
         """Keep live input back until each rebuild has judged all that came before it."""
@@ -66,10 +67,10 @@ class Rebuilds:
         return transitions
 
     def resolve(self, key: str, now: float, why: str) -> Transition | None:
-        for number, record in self._open.items():
+        for number, record in self.saved.items():
             if record["key"] == key:
                 end = closed(Incident.from_record(record), now, why)
-                self._open.remove([number])
+                self.saved.remove([number])
                 self.running[end.incident.name].note_resolved([end.incident])
                 return end
         return None
@@ -83,9 +84,3 @@ class Rebuilds:
                 yield Status(name, one.slice, "violated", one.limit, details=details, percent=one.percent)
             if not still_open:
                 yield Status(name, {}, "no_data", rule.limit, details={"summary": REBUILDING})
-
-    def dump(self) -> Parts:
-        return self._open.dump()
-
-    def load(self, parts: dict[str, bytes]) -> None:
-        self._open.load(parts)

@@ -22,7 +22,7 @@ class ReslicedIncidents:
     def __init__(self, declared: Mapping[str, ConstraintEvaluator]) -> None:
         self._declared = declared
         self.evaluators: list[ConstraintEvaluator] = []
-        self._shown: dict[str, dict[str, str]] = {}  # for each of their keys, the slice that has the page
+        self._visible: dict[str, dict[str, str]] = {}  # for each of their keys, the slice that has the page
         self._stored: dict[str, set[str]] = {}  # the names of each one's parts, by its prefix
         self._moved: Parts = {}
 
@@ -31,14 +31,14 @@ class ReslicedIncidents:
         taken = set()
         for prefix in sorted(obsolete):
             with suppress(StateError):  # Its incidents are then settled as after any other edit.
-                if self._take(prefix, under(prefix, parts)):
+                if self._resume(prefix, under(prefix, parts)):
                     taken.add(prefix)
         widest_first = sorted(self.evaluators, key=lambda one: len(one.constraint.by))
         for evaluator in (*widest_first, *self._declared.values()) if taken else ():
-            self._shown |= {one.key: one.slice for one in evaluator.incidents()}
+            self._visible |= {one.key: one.slice for one in evaluator.incidents()}
         return taken
 
-    def _take(self, prefix: str, own: dict[str, bytes]) -> bool:
+    def _resume(self, prefix: str, own: dict[str, bytes]) -> bool:
         incidents = saved_incidents(own)
         finer = self._declared.get(incidents[0].name) if incidents else None
         if not finer or not (rule := outlasting(finer.constraint, incidents[0].slice)):
@@ -57,24 +57,29 @@ class ReslicedIncidents:
         return True
 
     def take_back(self, abandoned: Sequence[Incident], now: float) -> tuple[list[Incident], list[Transition]]:
-        """Of the incidents that an edit has orphaned, those that go on nowhere, and the returns of others."""
+        """Resume the wider incidents whose finer successors an edit has `abandoned`.
+
+        Returns the abandoned incidents that nothing continues, and the transitions of the resumed ones.
+        """
         keys, transitions = {one.key for one in abandoned}, []
         for evaluator in self.evaluators:
-            if keys & {one.key for one in self._shown_of(evaluator)}:
+            if keys & {one.key for one in self._visible_incidents(evaluator)}:
                 evaluator.doubt_evidence(now)
                 transitions += [
-                    Transition("worse", one, now) for one in self._shown_of(evaluator) if one.key in keys
+                    Transition("worse", one, now)
+                    for one in self._visible_incidents(evaluator)
+                    if one.key in keys
                 ]
         open = {one.key for evaluator in self._declared.values() for one in evaluator.incidents()}
-        left = {one.key: one for one in abandoned if one.key not in self._shown and one.key not in open}
+        left = {one.key: one for one in abandoned if one.key not in self._visible and one.key not in open}
         return list(left.values()), transitions
 
     def incidents(self) -> list[Incident]:
-        return [one for evaluator in self.evaluators for one in self._shown_of(evaluator)]
+        return [one for evaluator in self.evaluators for one in self._visible_incidents(evaluator)]
 
     def status(self, now: float) -> Iterator[Status]:
         for evaluator in self.evaluators:
-            keys = {one.key for one in self._shown_of(evaluator)}
+            keys = {one.key for one in self._visible_incidents(evaluator)}
             for status in evaluator.status(now) if keys else ():
                 if status.details.get("incident") in keys:
                     status.details["summary"] = PROVED_BEFORE_RESLICING
@@ -83,10 +88,10 @@ class ReslicedIncidents:
     def resolve(self, key: str, now: float, why: str) -> Transition | None:
         """The finer slices start afresh too, or their old events would soon page again."""
         for evaluator in self.evaluators:
-            if any(one.key == key for one in self._shown_of(evaluator)):
+            if any(one.key == key for one in self._visible_incidents(evaluator)):
                 end, finer = evaluator.resolve(key, now, why), self._declared[evaluator.constraint.name]
                 for series in finer.slices.all().tolist():
-                    within = self._shown[key].items() <= finer.slices.values(series).items()
+                    within = self._visible[key].items() <= finer.slices.values(series).items()
                     if within and not finer.has_incident(series):
                         finer.restart(series, now, why)
                 return end
@@ -96,16 +101,16 @@ class ReslicedIncidents:
         """Given the transitions of all evaluators, declared and wider, those that are to be reported."""
         if not self.evaluators:
             return transitions
-        heirs, reported = self._hand_over(transitions), []
+        continued, reported = self._hand_over(transitions), []
         for transition in transitions:
             incident = transition.incident
-            if old := heirs.get(incident.key):
+            if old := continued.get(incident.key):
                 transition = Transition("worse", incident.continuing(old), transition.at)
-            elif (wider := self._owner(incident)) and self._shown.get(incident.key) != incident.slice:
+            elif (wider := self._owner(incident)) and self._visible.get(incident.key) != incident.slice:
                 if transition.event == "opened":
                     wider.resolve(incident.key, now, "")
                 continue
-            elif transition.event == "closed" and self._shown.pop(incident.key, None) is not None:
+            elif transition.event == "closed" and self._visible.pop(incident.key, None) is not None:
                 for evaluator in self.evaluators:
                     evaluator.resolve(incident.key, now, "")
             reported.append(transition)
@@ -116,14 +121,14 @@ class ReslicedIncidents:
 
     def _hand_over(self, transitions: list[Transition]) -> dict[str, Incident]:
         """Returns the wider incidents that new ones continue, by the keys that those had."""
-        waiting, heirs = self.incidents(), {}
+        waiting, continued = self.incidents(), {}
         opened = [one.incident for one in transitions if one.event == "opened"]
         for new in worst_first([one for one in opened if not self._owner(one)]):
             wider = (one for one in waiting if one.name == new.name and one.slice.items() < new.slice.items())
             if (old := next(wider, None)) and self._declared[new.name].continue_incident(old, new.key):
                 waiting.remove(old)
-                heirs[new.key], self._shown[old.key] = old, new.slice
-        return heirs
+                continued[new.key], self._visible[old.key] = old, new.slice
+        return continued
 
     def dump(self) -> Parts:
         parts, self._moved = self._moved, {}
@@ -136,8 +141,8 @@ class ReslicedIncidents:
                 parts |= prefixed(prefix, dict.fromkeys(self._stored.pop(prefix)))
         return parts
 
-    def _shown_of(self, evaluator: ConstraintEvaluator) -> list[Incident]:
-        return [one for one in evaluator.incidents() if self._shown.get(one.key) == one.slice]
+    def _visible_incidents(self, evaluator: ConstraintEvaluator) -> list[Incident]:
+        return [one for one in evaluator.incidents() if self._visible.get(one.key) == one.slice]
 
     def _owner(self, incident: Incident) -> ConstraintEvaluator | None:
         """The wider evaluator that this incident is of, if any."""

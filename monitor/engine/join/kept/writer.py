@@ -16,7 +16,7 @@ from monitor.engine.join.columns import ARRIVAL, KEPT_AT, conform, event_columns
 from monitor.engine.join.kept.erasure import Erasure
 from monitor.engine.join.kept.fields import Completeness, KeptFields, labelled_name
 from monitor.engine.join.kept.reader import KeptReader, standing, with_event_columns
-from monitor.engine.join.kept.retained_offenders import SparedOffenders
+from monitor.engine.join.kept.spared_offenders import SparedOffenders
 from monitor.engine.join.log.segment import Segment, Storage
 from monitor.engine.join.log.segment_list import SegmentList
 from rules.core.frame import (

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from monitor.engine.join.event_timelines import MAX_LABELS
+from monitor.engine.join.timelines_to_rows import MAX_LABELS
 from rules.core.frame import CHANCE, ENTERED, FLOOR, KNOWN, REF, TIME
 from rules.core.quantities import DAY, HOUR, MINUTE
 from tests.support.engine import START, play, traffic

@@ -6,7 +6,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from monitor.engine.join.event_timelines import LABELLED
+from monitor.engine.join.timelines_to_rows import LABELLED
 from rules.core.frame import CHANCE, FLOOR, Frame, Mask, numbers, present, with_columns
 from rules.spec.canonical_values import spell
 from rules.spec.schema import Truth

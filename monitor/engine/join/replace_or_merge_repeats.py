@@ -1,4 +1,4 @@
-"""`on_repeat: replace` and `merge`: the rows of one id as versions of one event."""
+"""Treats the rows of one id as versions of one event, under `on_repeat: replace` and `merge`."""
 
 import math
 from collections.abc import Callable
@@ -21,7 +21,7 @@ from monitor.engine.join.columns import (
     last_of_each,
     stacked,
 )
-from monitor.engine.join.kept.pointer_log import PointerLog
+from monitor.engine.join.kept.events_by_reference import PointerLog
 from monitor.engine.join.kept.writer import KeptEvents
 from monitor.engine.join.log.append_log import AppendLog
 from monitor.model.feeds import sorted_by
@@ -105,9 +105,8 @@ class RepeatedEvents:
                 return None
             frame = self._incomplete.empty
         first_seen = numbers(frame, FIRST_SEEN)
-        frame = with_columns(
-            frame, {KEY: event_keys(keys(frame, ID), first_seen), DUE: first_seen + self._merge_wait}
-        )
+        key, due = event_keys(keys(frame, ID), first_seen), first_seen + self._merge_wait
+        frame = with_columns(frame, {KEY: key, DUE: due})
         repeats = keys(frame, KEY)[numbers(frame, IS_FIRST) == 0]
         wanted = distinct(np.concatenate([repeats, newly_due]))
         stored = stacked((log.newest(wanted) for log in logs if len(log) and len(wanted)), self._schema)
@@ -168,6 +167,5 @@ class RepeatedEvents:
         emitted = pairs >= 0
         caused_by, sign = new.repeat(2)[emitted], np.tile([-1.0, 1.0], len(new))[emitted]
         times = {KNOWN: known[caused_by], ARRIVAL: arrival[caused_by], ENTERED: due[caused_by]}
-        return with_columns(
-            rows.take(pairs[emitted]), times | {SIGN: sign, IS_FIRST: 1.0 * (before[caused_by] < 0)}
-        )
+        marks = {SIGN: sign, IS_FIRST: 1.0 * (before[caused_by] < 0)}
+        return with_columns(rows.take(pairs[emitted]), times | marks)
