@@ -13,7 +13,17 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from monitor.engine.join.columns import ARRIVAL, DUE, FIRST_SEEN, KEY, UNTIL, event_keys, keys
+from monitor.engine.join.columns import (
+    ARRIVAL,
+    DUE,
+    FIRST_SEEN,
+    KEY,
+    UNTIL,
+    event_keys,
+    join_schema,
+    keys,
+    stacked,
+)
 from monitor.engine.join.log.segment import (
     ROWS,
     SUMMARY,
@@ -149,7 +159,6 @@ class _NewKeys:
     """An event's KEY in the join is a hash of its id and its FIRST_SEEN, so it changes with that time."""
 
     def __init__(self, rewind: Rewind, parts: Mapping[str, bytes], sealed: list[SealedSegment]) -> None:
-        old, new = [np.empty(0, np.uint64)], [np.empty(0, np.uint64)]
         logs = "join/seen/", "join/seen_waiting/"
         frames = [
             read_segment(blob)
@@ -161,12 +170,11 @@ class _NewKeys:
             for segment in sealed
             if segment.name.startswith(logs) and segment.may_have(FIRST_SEEN, rewind.now - 1, np.inf)
         ]
-        for seen in frames:
-            ids, first_seen = keys(seen, ID), numbers(seen, FIRST_SEEN)
-            old.append(event_keys(ids, first_seen))
-            new.append(event_keys(ids, rewind.times(first_seen)))
-        order = np.argsort(np.concatenate(old))
-        self._old, self._new = np.concatenate(old)[order], np.concatenate(new)[order]
+        seen = stacked(frames, join_schema({}, ID, FIRST_SEEN))
+        ids, first_seen = keys(seen, ID), numbers(seen, FIRST_SEEN)
+        old, new = event_keys(ids, first_seen), event_keys(ids, rewind.times(first_seen))
+        order = np.argsort(old)
+        self._old, self._new = old[order], new[order]
 
     def applied(self, frame: Frame) -> Frame:
         if KEY not in frame.column_names or frame[KEY].null_count or not len(self._old):

@@ -5,7 +5,7 @@ import os
 import threading
 import time
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
 from typing import Any, Self, TypeVar
 
@@ -36,7 +36,7 @@ _BEGIN_WRITE = (
 T = TypeVar("T")
 
 
-class Database:
+class Database(AbstractContextManager["Database"]):
     """Every failure of the store is an `SQLAlchemyError`; `cause` puts one into words."""
 
     def __init__(self, url: str, folder: Path = Path(), replica: str = "") -> None:
@@ -62,9 +62,6 @@ class Database:
 
     def __str__(self) -> str:
         return str(self.file or f"PostgreSQL {self._url.host or 'localhost'}/{self._url.database or ''}")
-
-    def __enter__(self) -> Self:
-        return self
 
     def __exit__(self, *_: object) -> None:
         self.close()

@@ -39,7 +39,7 @@ class AnswerCounts(NamedTuple):
 class AuditJoin(LabelJoin):
     def __init__(self, source: Schema, known_ids: KnownIds, live: bool, kept: KeptEvents) -> None:
         super().__init__(source, known_ids, live, kept)
-        self._sampler = AuditSampler(self._truth)
+        self._known_ids, self._sampler = known_ids, AuditSampler(self._truth)
         # A lease is committed between ticks, so the rows that it produces wait here for the next tick.
         self._leased_rows = AppendLog(self.output_schema, None)
         # A replay holds rows here until it has all of a sample with no time, or all of its first instant.

@@ -1,6 +1,5 @@
 """The label joins of one source: one for each feed of truth, and for each pair that a constraint reads."""
 
-import math
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -11,7 +10,6 @@ from monitor.engine.join.columns import KEPT_AT
 from monitor.engine.join.kept.writer import KeptEvents
 from monitor.engine.join.known_ids import KnownIds
 from monitor.engine.join.label_join import LabelJoin
-from monitor.engine.join.log.segment import Segment
 from monitor.engine.join.two_feed_join import FeedPair
 from rules.core.frame import Frame, Mask
 from rules.core.hashing import Keys
@@ -78,12 +76,6 @@ class FeedJoins:
             for join in self:
                 join.admission.exclude(ids[unexpired & ~needed], now)
         return needed
-
-    def waiting_segments(self) -> list[Segment]:
-        return [segment for join in self for segment in join.waiting.events.segments]
-
-    def last_arrival(self) -> float:
-        return max((join.last_arrival() for join in self), default=-math.inf)
 
     def counts(self) -> dict[str, Any]:
         """`labels` for a single `truth`, or else `truths` with the same for each feed."""

@@ -153,7 +153,7 @@ class Joiner:
         """When the last of the rows taken so far becomes known. A replay should continue until then."""
         self._flush_held_events()
         last_due = self._repeated_events.last_due() if self._repeated_events else -math.inf
-        return max(last_due, self._joins.last_arrival())
+        return max([last_due, *(join.last_arrival() for join in self._joins)])
 
     def counts(self) -> dict[str, Any]:
         """`duplicates`, the later parts that were `merged`, and what became of each feed's labels."""
@@ -209,7 +209,8 @@ class Joiner:
 
     def _referring_segments(self) -> list[Segment]:
         versions = self._repeated_events.counted.segments if self._repeated_events else ()
-        return [*self._joins.waiting_segments(), *versions]
+        waiting = (segment for join in self._joins for segment in join.waiting.events.segments)
+        return [*waiting, *versions]
 
     def _clean_cache(self) -> None:
         if (cache := self._storage.cache).names:
@@ -249,8 +250,8 @@ class Joiner:
             self._events.append(events.select([name for name in events.column_names if name in passed_on]))
             events = self.kept.add_events(events, now)
             if self._repeated_events:
-                self._repeated_events.note_output(events)
                 events = where(events, numbers(events, SIGN) > 0)
+                self._repeated_events.counted.add(events)
         for feed, rows in self._joins.take(events, labels or {}, since, now):
             if len(rows):
                 self._labelled[feed].append(rows)

@@ -72,7 +72,7 @@ class LabelJoin:
         self._catch_up = CatchUp()
         self._wrong_probability_at = -math.inf
         schema = join_schema(source.truth.fields, ID, TIME, KNOWN, ARRIVAL, IN_ROW, FIRST_SEEN, KEY, UNTIL)
-        self._known_ids, self._merge_wait = known_ids, source.complete_within or 0.0
+        self._merge_wait = source.complete_within or 0.0
         keep = self._within if source.on_repeat == "ignore" else known_ids.remember + self._merge_wait
         self._future_labels = AppendLog(schema, None)
         self._early = EarlyLabels(schema, known_ids, self._within, self._merge_wait, self._counts)

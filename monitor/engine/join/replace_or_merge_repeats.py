@@ -65,7 +65,7 @@ class RepeatedEvents:
         own = (*event_columns(source), *self._label_times, KEY, ARRIVAL, FIRST_SEEN, IS_FIRST, DUE)
         self._schema = join_schema(source.all_fields, *own)
         self.counted = PointerLog(join_schema(source.all_fields, *own, KEPT_AT), kept)
-        """The versions that have been output."""
+        """The versions that have been output. The caller of `take` adds them, with their KEPT_AT."""
         self._incomplete = AppendLog(self._schema, KEY)  # merged parts whose DUE has not come
         self._still_waiting = AppendLog(self._schema, KEY)  # see `cap`
         self.components = {
@@ -73,10 +73,6 @@ class RepeatedEvents:
             "versions": self.counted,
             "versions_incomplete": self._incomplete,
         }
-
-    def note_output(self, signed: Frame) -> None:
-        """Store the versions that `take` returned, once they have their KEPT_AT."""
-        self.counted.add(where(signed, numbers(signed, SIGN) > 0))
 
     def last_due(self) -> float:
         segments = *self.counted.segments, *self._incomplete.segments
