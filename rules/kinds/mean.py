@@ -36,16 +36,14 @@ class Averaging(Compared):
     """The lowest and highest value, if it is no rate and its field declares none."""
 
     @property
-    @abstractmethod
-    def of(self) -> Measured: ...
+    def of(self) -> Measured:
+        """What is averaged, as the kind's own key declares it."""
+        measured: Measured = getattr(self, self.kind)
+        return measured
 
     @abstractmethod
     def figure(self) -> str:
         """What is measured, apart from any baseline."""
-
-    @abstractmethod
-    def own_evidence(self, context: Context) -> Evidence:
-        """The evidence without `compared_with`."""
 
     def expressions(self) -> Iterator[tuple[KeyPath, Expression]]:
         return mean_inputs.expressions_of(self.of, (self.kind,))
@@ -73,6 +71,7 @@ class Averaging(Compared):
         value = mean_inputs.row_means(self.of, self.scale(schema), rows)
         size = self.row_sizes(rows.frame, schema)
         found = against_limit(self.on_its_own(rows), value, figure, self.in_percent(schema), size)
+        # The limit does not apply to the rows' mean where that is another figure, as it is for F1 or RMSE.
         return found if figure == self.figure() else found._replace(allowed=None)
 
     def problems(self, schema: Schema) -> Iterator[Problem]:
@@ -97,21 +96,12 @@ class Averaging(Compared):
         """Under `compared_with` too, it is the interval's own figure and no difference."""
         return mean_figure(self.of, self.range, schema)
 
-    def evidence(self, context: Context) -> Evidence:
-        if self.compared_with:
-            return ComparedMean(self, context, self.of, self.scale(context.schema), self.figure())
-        return self.own_evidence(context)
-
 
 class Mean(Averaging):
     kind = "mean"
 
     mean: Averaged
     """An expression, `{count, total}` or `{sum, total}`."""
-
-    @property
-    def of(self) -> Measured:
-        return self.mean
 
     def figure(self) -> str:
         return f"mean of {self.mean}"
@@ -124,8 +114,10 @@ class Mean(Averaging):
         sums = events.sums([expression for _, expression in self.expressions()])
         return LinearLimits(sums.limit_means(self.limit.sides))
 
-    def own_evidence(self, context: Context) -> Evidence:
+    def evidence(self, context: Context) -> Evidence:
         of, scale = self.mean, self.scale(context.schema)
+        if self.compared_with:
+            return ComparedMean(self, context, of, scale, self.figure())
         if not self.weighted(context.schema):
             return MeanEvidence(self, context, of, scale)
         assert isinstance(of, Expression)
@@ -134,6 +126,8 @@ class Mean(Averaging):
 
 
 class MeanEvidence(MeanTest):
+    """The test of a mean against a fixed limit."""
+
     def __init__(self, constraint: Bounded, context: Context, of: Measured, scale: Scale) -> None:
         self._inputs = inputs = MeanInputs(of, scale, context)
         super().__init__(

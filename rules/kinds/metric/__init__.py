@@ -1,1 +1,1 @@
-"""The `metric` kind."""
+"""The `metric` kind: a limit on a named metric of a classifier or a regressor."""

@@ -12,6 +12,7 @@ from rules.model.evidence import Context, Evidence
 from rules.model.interval_history import IntervalFigure
 from rules.model.linear_limits import AdviceEvents, LinearLimits, NotLinear
 from rules.model.simulated_traffic import TrafficModel
+from rules.sequential.baselines.compared_mean import ComparedMean
 from rules.sequential.mean_inputs import unit_problems
 from rules.sequential.named_metric import NamedMetric
 from rules.spec.expressions import Expression
@@ -37,10 +38,6 @@ class Metric(Averaging):
     range: Range | None = None
     """For `mae` and `rmse`: `[0, largest error]`. Without it they can be proved too high, but never hold."""
 
-    @property
-    def of(self) -> NamedMetric:
-        return self.metric
-
     def figure(self) -> str:
         return str(self.metric)
 
@@ -51,9 +48,10 @@ class Metric(Averaging):
         return bool(self.compared_with) or not self.metric.average
 
     def scale(self, schema: Schema) -> Scale:
-        ranged = self.metric.scale(self.range, schema)
+        """An error with no range is given one that is a multiple of its limit."""
+        declared = self.metric.scale(self.range, schema)
         times = COMPARED_CAP if self.compared_with else _PLANNED_RANGE
-        return ranged or self.metric.error_scale(times * (self.limit.high or 1))
+        return declared or self.metric.error_scale(times * (self.limit.high or 1))
 
     def identity(self, schema: Schema) -> str:
         """With no range, the limit sets the scale on which errors are kept."""
@@ -73,15 +71,13 @@ class Metric(Averaging):
 
     def traffic_model(self, schema: Schema, sd: float | None, base: float | None) -> TrafficModel:
         model, metric = super().traffic_model(schema, sd, base), self.metric
-        counted = (
-            "classes of one size"
-            if metric.average
-            else metric.counts_only and f"that only the events that are {metric.counts_only} are counted"
-        )
+        assumed = [model.assumes] if model.assumes else []
+        if metric.average:
+            assumed.append("classes of one size")
+        elif metric.counts_only:
+            assumed.append(f"that only the events that are {metric.counts_only} are counted")
         never_holds = "" if metric.scale(self.range, schema) else "without a `range`"
-        return replace(
-            model, assumes="; ".join(filter(None, (model.assumes, counted))), never_holds=never_holds
-        )
+        return replace(model, assumes="; ".join(assumed), never_holds=never_holds)
 
     def linear_limits(self, events: AdviceEvents, schema: Schema) -> LinearLimits:
         self.refuse_advice_if_compared()
@@ -99,14 +95,12 @@ class Metric(Averaging):
         return macro_figure(figure, self.metric, schema) if self.metric.average else figure
 
     def evidence(self, context: Context) -> Evidence:
-        if self.compared_with and not self.metric.scale(self.range, context.schema):
-            return ComparedUnboundedError(self, context, self.metric, self.scale(context.schema))
-        return super().evidence(context)
-
-    def own_evidence(self, context: Context) -> Evidence:
-        metric, scale = self.metric, self.metric.scale(self.range, context.schema)
-        if not scale:
+        metric, declared = self.metric, self.metric.scale(self.range, context.schema)
+        if self.compared_with:
+            compared = ComparedMean if declared else ComparedUnboundedError
+            return compared(self, context, metric, self.scale(context.schema), self.figure())
+        if not declared:
             return UnboundedError(self, context, metric)
         if self.weighted(context.schema):
-            return WeightedMetric(self, context, metric, scale)
-        return (MacroEvidence if metric.average else MetricEvidence)(self, context, metric, scale)
+            return WeightedMetric(self, context, metric, declared)
+        return (MacroEvidence if metric.average else MetricEvidence)(self, context, metric, declared)

@@ -36,7 +36,7 @@ class MetricEvidence(MeanEvidence):
 
 
 class WeightedMetric(WeightedMeanTest):
-    """A metric of labels that were drawn with unequal chances."""
+    """A metric of labels that were sampled with unequal probabilities."""
 
     def __init__(self, constraint: Bounded, context: Context, metric: NamedMetric, scale: Scale) -> None:
         self._metric, self._inputs = metric, MeanInputs(metric, scale, context)

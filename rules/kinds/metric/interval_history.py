@@ -1,4 +1,4 @@
-"""A macro average over each interval of time, from the interval's confusion matrix."""
+"""Computes a macro average for each interval of a chart, from the interval's confusion matrix."""
 
 import numpy as np
 

@@ -1,4 +1,4 @@
-"""An error with no range. It is tested under a cap, reported without one, and never holds."""
+"""Tests an MAE or RMSE that has no `range`. Errors are capped for the test only, and it never holds."""
 
 from dataclasses import replace
 
@@ -12,7 +12,7 @@ from rules.model.details import Details
 from rules.model.evidence import Context, Folded, Reading, Rows
 from rules.sequential.base import Finding, Sums
 from rules.sequential.baselines.compared_mean import ComparedMean
-from rules.sequential.mean_inputs import MeanInputs, as_points
+from rules.sequential.mean_inputs import MeanInputs, Measured, as_points
 from rules.sequential.mean_test import MeanTest
 from rules.sequential.named_metric import NamedMetric
 from rules.stats.evaluation_points import Looks
@@ -34,6 +34,8 @@ _STANDARD_ERRORS = 4
 
 
 class _UncappedInputs(MeanInputs):
+    """Adds the two sums from which the uncapped mean and its variance follow."""
+
     def summed(self, rows: Rows | None) -> Sums:
         assert rows is not None
         errors = np.minimum(np.nan_to_num(self.weighed(rows)[0]), 1e200)
@@ -47,9 +49,8 @@ class _UncappedInputs(MeanInputs):
 
 
 def _uncapped_mean(stats: Floats) -> Floats:
-    uncapped: Floats = (stats[..., SUM] + np.maximum(stats[..., _OVER_CAP], 0)) / np.maximum(
-        stats[..., N], 1e-9
-    )
+    total = stats[..., SUM] + np.maximum(stats[..., _OVER_CAP], 0)
+    uncapped: Floats = total / np.maximum(stats[..., N], 1e-9)
     return uncapped
 
 
@@ -70,11 +71,10 @@ class UnboundedError(MeanTest):
 
     def prove(self, looks: Looks, side: int, limit: Floats, heaviest: Ints) -> list[Finding]:
         spans = looks.span_sums.sums(looks.series, looks.tick, looks.start_of(heaviest)[:, None])[:, 0]
+        findings = super().prove(looks, side, limit, heaviest)
         return [
             Finding(replace(proof, estimate=estimate, upper=None), details, level=proof.estimate)
-            for (proof, details, _), estimate in zip(
-                super().prove(looks, side, limit, heaviest), self._estimates(spans), strict=True
-            )
+            for (proof, details, _), estimate in zip(findings, self._estimates(spans), strict=True)
         ]
 
     def read(self, series: Ints, now: float) -> list[Reading]:
@@ -95,8 +95,8 @@ class ComparedUnboundedError(ComparedMean):
     extra_columns = 2
     inputs_type = _UncappedInputs
 
-    def __init__(self, constraint: Compared, context: Context, metric: NamedMetric, scale: Scale) -> None:
-        super().__init__(constraint, context, metric, scale, str(metric))
+    def __init__(self, constraint: Compared, context: Context, of: Measured, scale: Scale, name: str) -> None:
+        super().__init__(constraint, context, of, scale, name)
         cap = f"{show_number(scale.high)}, which is {COMPARED_CAP} times the limit"
         self.range_cause = f"errors are tested as only {cap}, for want of a `range`"
 
