@@ -1,7 +1,6 @@
-"""An agreement against its baseline: the two-sample test, on the scores of pairs."""
+"""Tests an agreement against its baseline, by the two-sample test on the scores of pairs."""
 
 from collections.abc import Callable
-from dataclasses import replace
 
 import numpy as np
 
@@ -11,14 +10,11 @@ from rules.core.sorted_runs import run_starts
 from rules.kinds.agreement.label_pairs import LabelPairs, pair_scores
 from rules.kinds.agreement.placements import placements
 from rules.model.comparison import Compared
-from rules.model.details import Details
 from rules.model.evidence import Change, Context, Folded, Reading, Rows
-from rules.sequential import mean_inputs
 from rules.sequential.baselines.two_sample_test import AgainstBaseline, PointBatch
 from rules.sequential.baselines.wording import Figure
-from rules.sequential.mean_inputs import as_points, plain_sums, some_rows
+from rules.sequential.mean_inputs import as_points, plain_sums
 from rules.sequential.units.cluster_test import ClusterMeans
-from rules.spec.expressions import Expression
 from rules.stats.sufficient_statistics import Points
 from rules.stats.two_sample import Contrast
 from rules.stats.unit_interval_scale import Scale
@@ -30,22 +26,16 @@ _SALT = 21
 class ComparedAgreement(AgainstBaseline):
     names_offenders = False
 
-    def __init__(
-        self, constraint: Compared, context: Context, proxy: Expression, truth: Expression, name: str
-    ) -> None:
+    def __init__(self, constraint: Compared, context: Context, pairs: LabelPairs, name: str) -> None:
         words = Figure(name, constraint.in_percent(context.schema), "pairs")
         super().__init__(constraint, context, True, Contrast(Scale(), ratio=False), words)
-        self._proxy, self._truth = proxy, truth
-        self._opposites = mean_inputs.is_rate(truth, context.schema)
-        self._pairs = LabelPairs(context, self._opposites, constraint.unit)
+        self._pairs = pairs
 
     def fold(self, rows: Rows) -> Folded:
-        proxy, truth = rows.values(self._proxy), rows.values(self._truth)
-        usable, kept = ~np.isnan(proxy) & ~np.isnan(truth), self._kept(rows)
-        unusable = as_points(rows, rows.series, np.full(len(proxy), np.nan)).where(kept & ~usable)
+        kept = self._kept(rows)
+        usable = self._pairs.add(rows, kept)
+        unusable = as_points(rows, rows.series, np.full(len(kept), np.nan)).where(kept & ~usable)
         self.add(PointBatch(unusable, plain_sums(True)))
-        beyond, paired = rows.beyond | np.isinf(proxy) | np.isinf(truth), usable & kept
-        self._pairs.add(some_rows(rows, paired), proxy[paired], truth[paired], beyond[paired])
         return Folded(usable, np.zeros(len(usable), bool))
 
     def _kept(self, rows: Rows) -> Mask:
@@ -58,7 +48,8 @@ class ComparedAgreement(AgainstBaseline):
 
     def judge(self, now: float) -> list[Change]:
         if new_pairs := self._pairs.take(now):
-            self.add(PointBatch(new_pairs[0], plain_sums(True), new_pairs[1]))
+            points, units, _ = new_pairs
+            self.add(PointBatch(points, plain_sums(True), units))
         return super().judge(now)
 
     def reference_sample(self, rows: Rows) -> PointBatch:
@@ -66,7 +57,7 @@ class ComparedAgreement(AgainstBaseline):
 
         By Jensen's inequality that is no more evidence than the pairings give on average.
         """
-        proxy, truth = rows.values(self._proxy), rows.values(self._truth)
+        proxy, truth = rows.values(self._pairs.proxy), rows.values(self._pairs.truth)
         order = np.flatnonzero(~np.isnan(proxy) & ~np.isnan(truth) & self._kept(rows))
         order = order[np.argsort(rows.series[order], kind="stable")]
         firsts = np.flatnonzero(run_starts(rows.series[order]))
@@ -75,7 +66,8 @@ class ComparedAgreement(AgainstBaseline):
         return PointBatch(Points(rows.series[order[firsts]], zeros, zeros, n, x, zeros > 0), plain_sums(True))
 
     def _agreement(self, proxy: Floats, truth: Floats) -> tuple[float, float]:
-        if self._opposites:
+        """How many disjoint pairs these labels give, and their mean score."""
+        if self._pairs.bool_truth:
             pairs = min(truth.sum(), len(truth) - truth.sum())
             return pairs, float(placements(proxy, truth).mean()) if pairs else 0.0
         rng, half, pairs, total = np.random.default_rng(0), len(truth) // 2, 0, 0.0
@@ -91,8 +83,12 @@ class ComparedAgreement(AgainstBaseline):
         return found._replace(residual=2 * found.residual)
 
     def read(self, series: Ints, now: float) -> list[Reading]:
-        """`needs` would be in pairs, where people expect labels."""
-        return [replace(one, details=_without_needs(one.details)) for one in super().read(series, now)]
+        """`needs` is left out, since it would count pairs where people expect labels."""
+        readings = super().read(series, now)
+        for reading in readings:
+            if reading.details.get("needs"):
+                del reading.details["needs"]
+        return readings
 
     def forget(self, series: Ints) -> None:
         super().forget(series)
@@ -100,10 +96,3 @@ class ComparedAgreement(AgainstBaseline):
 
     def components(self) -> dict[str, object]:
         return super().components() | {"pairs": self._pairs}
-
-
-def _without_needs(details: Details) -> Details:
-    details = details.copy()
-    if details.get("needs"):
-        del details["needs"]
-    return details

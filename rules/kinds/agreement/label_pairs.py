@@ -1,4 +1,7 @@
-"""Pairs of labels for `agreement`. Each label is used once, so the pairs are independent."""
+"""Pairs up labels for `agreement`, and scores the pairs.
+
+Each label is used once, so the pairs are independent.
+"""
 
 from typing import Any
 
@@ -10,12 +13,14 @@ from rules.core.hashing import mixed
 from rules.core.quantities import HOUR
 from rules.core.sorted_runs import run_ends, run_first, run_starts
 from rules.model.evidence import Context, Rows
+from rules.sequential.mean_inputs import is_rate, some_rows
 from rules.sequential.units.hourly_cap import PointUnits
+from rules.spec.expressions import Expression
 from rules.state import Parts, RowSet, RowSets, prefixed, under
 from rules.stats.sufficient_statistics import Points
 
 _QUEUES = 16  # independent pairing queues, so that neighbours in a stream, often alike, seldom pair
-# These field names are stored. `line` is the series.
+# These field names are stored. `line` is the series, and `beyond` marks a value that is out of range.
 _PLACE = [("line", "i8"), ("time", "f8"), ("tick", "f8"), ("beyond", "?")]
 # `key` identifies one version of one label, and becomes 0 when that is taken back. `luck` is a hash of the
 # event's id, which gives the label's queue and its place in it.
@@ -33,16 +38,24 @@ class LabelPairs:
     discarded.
     """
 
-    def __init__(self, context: Context, opposites: bool, unit: str | None) -> None:
-        self._opposites, self._queues = opposites, _QUEUES if context.timed else 1
-        self._remembered, self._unit = context.correctable, unit
+    def __init__(self, context: Context, proxy: Expression, truth: Expression, unit: str | None) -> None:
+        self.proxy, self.truth, self._unit = proxy, truth, unit
+        self.bool_truth = is_rate(truth, context.schema)
+        self._queues = _QUEUES if context.timed else 1
+        self._correctable = context.correctable
         self._new: list[NDArray[Any]] = []
         self._waiting = np.empty(0, _LABEL)
         self._hours: dict[int, NDArray[Any]] = {}
         self._changed: set[int | None] = set()  # hours, and None for the waiting labels
         self._waiting_saved, self._hours_saved = RowSet(), RowSets()
 
-    def add(self, rows: Rows, proxy: Floats, truth: Floats, beyond: Mask) -> None:
+    def add(self, rows: Rows, chosen: Mask | bool = True) -> Mask:
+        """Queue the usable rows among the `chosen` ones for `take`. Returns which of all rows are usable."""
+        proxy, truth = rows.values(self.proxy), rows.values(self.truth)
+        usable = ~np.isnan(proxy) & ~np.isnan(truth)
+        paired = usable & chosen
+        rows, proxy, truth = some_rows(rows, paired), proxy[paired], truth[paired]
+        beyond = rows.beyond | np.isinf(proxy) | np.isinf(truth)
         labels = np.zeros(len(proxy), _LABEL)
         columns = {"line": rows.series, "time": rows.time, "tick": rows.tick, "sign": rows.sign}
         for name, column in (columns | {"proxy": proxy, "truth": truth, "beyond": beyond}).items():
@@ -53,6 +66,7 @@ class LabelPairs:
             labels["unit"] = PointUnits.of(rows, self._unit).units[:, 0]
         if len(labels):
             self._new.append(labels)
+        return usable
 
     def take(self, now: float) -> tuple[Points, PointUnits, Ints] | None:
         """Since the last call: the pairs formed and undone, their units, and the series of each new label."""
@@ -64,17 +78,16 @@ class LabelPairs:
             # Without ids, identical labels are told apart by numbering them.
             content = _hash(new["time"], new["proxy"], new["truth"], new["line"])
             order = np.argsort(content)
-            new["luck"][order] = _hash(
-                content[order], np.arange(len(new)) - run_first(run_starts(content[order]))
-            )
+            copy_number = np.arange(len(new)) - run_first(run_starts(content[order]))
+            new["luck"][order] = _hash(content[order], copy_number)
         new["key"] = _hash(new["luck"], new["line"], new["proxy"], new["truth"]) | np.uint64(1)
         series = new["line"][new["sign"] > 0]
         formed = self._pair(new[new["sign"] > 0])
         counted = formed[formed["keys"].all(axis=1)]
-        if self._remembered:
+        if self._correctable:
             self._remember(formed)
         undone = self._take_back(new[new["sign"] < 0])
-        for hour in [hour for hour in self._hours if (hour + 2) * HOUR < now - self._remembered]:
+        for hour in [hour for hour in self._hours if (hour + 2) * HOUR < now - self._correctable]:
             del self._hours[hour]
             self._changed.add(hour)
         self._changed.add(None)
@@ -86,18 +99,20 @@ class LabelPairs:
         return points, PointUnits(pairs["units"], pairs["keys"].sum(axis=1)), series
 
     def _pair(self, added: NDArray[Any]) -> NDArray[Any]:
+        """The pairs that these labels complete. The last label of a queue waits if it is left over."""
         self._waiting["tick"] = -np.inf
         labels = np.concatenate([self._waiting, added])
         queue = labels["line"] * self._queues + (labels["luck"] % self._queues).astype(np.int64)
         order = np.argsort(labels["luck"], kind="stable")
         order = order[np.lexsort((labels["tick"][order], queue[order]))]
         firsts, truth = run_starts(queue[order]), labels["truth"][order]
-        can_pair = ~firsts & (truth != np.roll(truth, 1)) if self._opposites else ~firsts
+        can_pair = ~firsts & (truth != np.roll(truth, 1)) if self.bool_truth else ~firsts
+        # Within a stretch of labels that can each pair with the one before, every other one does.
         second = (np.arange(len(can_pair)) - run_first(~can_pair)) % 2 == 1
         self._waiting = labels.take(order[run_ends(firsts) & ~second])
         # A label that was skipped is kept as half a pair. Otherwise taking it back could remove a later copy
         # of it.
-        skipped = ~firsts & ~second & ~np.roll(second, 1) & bool(self._remembered)
+        skipped = ~firsts & ~second & ~np.roll(second, 1) & bool(self._correctable)
         ends = np.flatnonzero(second | skipped)
         a, b = (labels.take(order[ends - back]) for back in (1, 0))
         b["key"][skipped[ends]] = 0
@@ -111,6 +126,7 @@ class LabelPairs:
         return pairs.take(np.argsort(pairs["tick"], kind="stable"))
 
     def _remember(self, pairs: NDArray[Any]) -> None:
+        """Keep pairs by the hour of their tick, for as long as a correction could undo them."""
         hours = (pairs["tick"] // HOUR).astype(np.int64)
         firsts = np.flatnonzero(run_starts(hours))
         for hour, part in zip(hours[firsts].tolist(), np.split(pairs, firsts[1:]), strict=False):
@@ -156,9 +172,9 @@ class LabelPairs:
     def dump(self) -> Parts:
         changed, self._changed = self._changed, set()
         parts = self._hours_saved.dump({hour: self._hours.get(hour) for hour in changed if hour is not None})
-        return parts | (
-            prefixed("waiting", self._waiting_saved.dump(self._waiting)) if None in changed else {}
-        )
+        if None in changed:
+            parts |= prefixed("waiting", self._waiting_saved.dump(self._waiting))
+        return parts
 
     def load(self, parts: dict[str, bytes]) -> None:
         if waiting := under("waiting", parts):
@@ -169,7 +185,7 @@ class LabelPairs:
 
 
 def pair_scores(proxy: Floats, truth: Floats, other_proxy: Floats, other_truth: Floats) -> Floats:
-    """1 where the proxy orders a pair as the truth does, a half for its tie, and NaN for the truth's."""
+    """1 where the proxy orders a pair as the truth does, a half if the proxies tie, NaN if the truths do."""
     score = np.where(proxy == other_proxy, 0.5, (proxy > other_proxy) == (truth > other_truth))
     return np.where(truth == other_truth, np.nan, score)
 

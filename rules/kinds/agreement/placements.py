@@ -1,6 +1,7 @@
-"""Each event's own agreement: the share of its pairs with other truths that the proxy orders correctly.
+"""Computes each event's own agreement, from which causes and offending events are found.
 
-For a bool truth these are DeLong's placement values, whose mean is the AUC.
+That is the share of its pairs with events of another truth that the proxy orders correctly. For a bool truth
+these are DeLong's placement values, whose mean is the AUC.
 """
 
 import numpy as np
