@@ -1,4 +1,4 @@
-"""A divergence against its baseline: how far the mean difference between proxy and truth has moved."""
+"""Tests how far the mean difference between proxy and truth has moved from that of its baseline."""
 
 from dataclasses import replace
 
@@ -11,19 +11,17 @@ from rules.sequential.baselines.two_sample_test import AgainstBaseline, PointBat
 from rules.sequential.baselines.wording import Figure
 from rules.sequential.mean_inputs import as_points, plain_sums
 from rules.stats.two_sample import Contrast
-from rules.stats.unit_interval_scale import Scale
 
 
 class ComparedDivergence(AgainstBaseline):
     names_offenders = False
 
     def __init__(self, constraint: Compared, context: Context, sides: ProxyAndTruth) -> None:
-        width, self._sides = sides.truth_scale.high - sides.truth_scale.low, sides
+        self._sides = sides
         counted = "weighted labels" if constraint.weighted(context.schema) else "labels"
-        words = Figure(
-            f"mean of {sides.proxy} less {sides.truth}", constraint.in_percent(context.schema), counted
-        )
-        super().__init__(constraint, context, False, Contrast(Scale(-width, width), ratio=False), words)
+        name = f"mean of {sides.proxy} less {sides.truth}"
+        words = Figure(name, constraint.in_percent(context.schema), counted)
+        super().__init__(constraint, context, False, Contrast(sides.differences, ratio=False), words)
 
     def fold(self, rows: Rows) -> Folded:
         self.add(sample := self.reference_sample(rows))

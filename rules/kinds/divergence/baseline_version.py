@@ -1,4 +1,7 @@
-"""Which other version a series is compared with: the one that it replaces, or runs beside."""
+"""Chooses the version that a diagnosis compares a series with: one that it replaces, or runs beside.
+
+No verdict depends on it, and `compared_with` does not use it.
+"""
 
 import zlib
 
@@ -14,13 +17,14 @@ _HEAD_START = 0.1  # two versions began together if their starts differ by less 
 
 
 class BaselineVersions:
-    """Series are relatives when they differ in nothing but the version."""
+    """Series are relatives, of one family, when they differ in nothing but the version."""
 
     def __init__(self, version: str, by: tuple[str, ...]) -> None:
         self._version, self._by = version, [name for name in by if name != version]
         self._families, self._names = Columns(family=np.nan), Records()
 
     def note(self, rows: Rows) -> None:
+        """Record the version and the family of each series that is new."""
         self._families.reserve(rows.series)
         unknown = np.flatnonzero(np.isnan(self._families["family"][rows.series]))
         series, first = np.unique(rows.series[unknown], return_index=True)
@@ -64,5 +68,6 @@ def choose_baseline(sums: Floats, began: Floats, now: Floats) -> Ints:
     lead = began[:, :1] - began
     together = np.abs(lead) <= _HEAD_START * (now[:, None] - np.minimum(began, began[:, :1]))
     older = np.where(together, apart < apart[:, :1], lead > 0) & (n >= FEWEST)
+    # Equal counts are decided by the smaller difference.
     column: Ints = (older * (n.round(6) + 1e-3 / (1 + apart))).argmax(axis=1)
     return column

@@ -1,4 +1,4 @@
-"""`calibrate`: a map from proxy to truth that is learnt once, and the evidence that it no longer fits."""
+"""`calibrate`: learns a monotone map from proxy to truth once, and then tests whether it still fits."""
 
 from collections.abc import Callable
 from dataclasses import replace
@@ -7,11 +7,12 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from rules.core.frame import ID, Floats, Ints, Mask
+from rules.kinds.divergence.diagnosis import DivergenceDetails
 from rules.model.bounded_constraint import Bounded
 from rules.model.details import Details
 from rules.model.evidence import Context, Excess, Folded, Reading, Rows
 from rules.sequential.base import Finding
-from rules.sequential.group_readings import read_groups
+from rules.sequential.group_readings import GroupReading, read_groups
 from rules.sequential.group_test import GroupTest
 from rules.sequential.mean_inputs import as_points
 from rules.sequential.readings import needs_beside_fixed_error
@@ -27,11 +28,6 @@ from rules.stats.unit_interval_scale import Scale
 REFERENCE = -2  # the accumulator of the labels that measure the map's own error
 
 
-class CalibrationDetails(Details, total=False):
-    smallest_provable: float
-    """The smallest shift that can be proved, given the uncertainty of the calibration."""
-
-
 class Roles(NamedTuple):
     """Which rows measure the map's own error, and which come after the calibration and are tested."""
 
@@ -44,6 +40,7 @@ class Calibration(SinglePart):
 
     def __init__(self, labels: int) -> None:
         self.labels, self._fitting = labels, labels // 5
+        # The count and the ids of the labels used, those that wait for the fit, and the knots of the map.
         self._kept = {
             "seen": np.zeros(1),
             "ids": np.empty(0, np.uint64),
@@ -74,7 +71,7 @@ class Calibration(SinglePart):
             candidates = np.flatnonzero(fresh & ~np.isin(ids, kept["ids"]))
             fresh = np.zeros(len(ids), bool)
             fresh[candidates[np.unique(ids[candidates], return_index=True)[1]]] = True
-        before = self.seen + np.cumsum(fresh) - fresh
+        before = self.seen + np.cumsum(fresh) - fresh  # how many distinct labels came before each row
         fitting, learning = before < self._fitting, before < self.labels
         used = learning
         new = np.array([proxy, truth])[:, fresh & fitting & ~rows.beyond]
@@ -82,7 +79,7 @@ class Calibration(SinglePart):
         kept["seen"][0], self.changed = min(self.seen + fresh.sum(), self.labels), True
         if self.seen >= self._fitting and kept["fit"].size:
             kept["knots"], kept["fit"] = isotonic(*kept["fit"]), np.empty((2, 0))
-        if ids is not None:
+        if ids is not None:  # a correction has the role of the label that it corrects
             kept["ids"] = np.append(kept["ids"], ids[fresh & learning])
             fitting, used = np.isin(ids, kept["ids"][: self._fitting]), np.isin(ids, kept["ids"])
         return Roles(usable & used & learning & ~fitting & ~rows.beyond, ~(usable & used))
@@ -95,7 +92,7 @@ class Calibration(SinglePart):
 
 
 class ReferenceSums(SinglePart):
-    """Sums over the reference's labels."""
+    """Saved sums over the labels that measure the map's own error."""
 
     def __init__(self, width: int) -> None:
         self.sums = np.zeros(width)
@@ -151,20 +148,16 @@ class AgainstReference(GroupTest):
     def fold(self, rows: Rows) -> Folded:
         x = self._value(rows)
         counted = self.record(points := as_points(rows, rows.series, x), rows)
-        if len((some := points.where(points.accumulator == REFERENCE)).accumulator):
-            self._reference.add(
-                sufficient_statistics.accumulate(some, np.zeros_like(some.accumulator), 1, False)[0]
-            )
-        later = points.where(points.accumulator >= 0)
-        scale, shifted = self.contrast.scale, later.x - mean(self._reference.sums) + 0.5
+        reference = points.where(points.accumulator == REFERENCE)
+        if len(reference.accumulator):
+            one_cell = np.zeros_like(reference.accumulator)
+            self._reference.add(sufficient_statistics.accumulate(reference, one_cell, 1, False)[0])
+        is_later, scale = points.accumulator >= 0, self.contrast.scale
+        # The online multiplier gets the residuals less the reference's mean, on a scale where 0.5 is none.
+        shifted = points.x[is_later] - mean(self._reference.sums) + 0.5
+        at = points.accumulator[is_later], points.tick[is_later]
         excess = tuple(
-            Excess(
-                side,
-                float(scale.clipped(end)),
-                shifted,
-                counted[side].n[points.accumulator >= 0],
-                (later.accumulator, later.tick),
-            )
+            Excess(side, float(scale.clipped(end)), shifted, counted[side].n[is_later], at)
             for side, end in self.limit.sides.items()
         )
         return Folded(~np.isnan(x), np.abs(scale.unscaled(x)) > self.limit.sides[1], excess)
@@ -177,18 +170,16 @@ class AgainstReference(GroupTest):
         ]
 
     def read(self, series: Ints, now: float) -> list[Reading]:
-        reference, log_alpha = self._reference.sums, self.window(series, now)[1]
-        reference_error = self.contrast.own_error(reference, log_alpha).tolist()
-        found = zip(read_groups(self, series, now), reference_error, strict=True)
-        return [self._reading(replace(spread.reading, n=spread.n[0]), left) for spread, left in found]
+        reference_errors = self.contrast.own_error(self._reference.sums, self.window(series, now)[1])
+        return list(map(self._reading, read_groups(self, series, now), reference_errors.tolist()))
 
-    def _reading(self, reading: Reading, reference_error: float) -> Reading:
-        limit = self.limit.sides[1]
-        details: CalibrationDetails = {**reading.details, "smallest_provable": limit + reference_error}
+    def _reading(self, measured: GroupReading, reference_error: float) -> Reading:
+        reading, limit = replace(measured.reading, n=measured.n[0]), self.limit.sides[1]
+        details: DivergenceDetails = {"smallest_provable": limit + reference_error}
         if not reading.holds and reading.estimate is not None:
             margin = abs(limit - abs(reading.estimate))
             details["needs"] = needs_beside_fixed_error(reading, margin, reference_error)
-        return replace(reading, details=details)
+        return replace(reading, details=reading.details | details)
 
     def components(self) -> dict[str, object]:
         return super().components() | {"reference": self._reference}

@@ -8,6 +8,7 @@ from typing import Literal, Self
 import numpy as np
 import pydantic
 
+from rules.core.frame import Floats
 from rules.kinds.divergence.against_baseline import ComparedDivergence
 from rules.kinds.divergence.diagnosis import Diagnoser
 from rules.kinds.divergence.evidence import DivergenceEvidence, ProxyAndTruth
@@ -15,7 +16,7 @@ from rules.kinds.mean import Mean
 from rules.model.comparison import Compared
 from rules.model.constraint import Constraint, Limit
 from rules.model.contributions import Contributions, IncidentRows, against_limit
-from rules.model.evidence import Context, Evidence, Reading
+from rules.model.evidence import Context, Evidence, Reading, Rows
 from rules.model.interval_history import IntervalFigure, mean_bounds, mean_of
 from rules.model.simulated_traffic import TrafficModel
 from rules.sequential import mean_inputs
@@ -24,7 +25,6 @@ from rules.spec.expressions import Expression
 from rules.spec.schema import Range, Schema
 from rules.spec.settings import KeyPath, Problem, Settings
 from rules.stats.numerics import isotonic
-from rules.stats.unit_interval_scale import Scale
 
 
 class DivergenceOf(Settings):
@@ -68,47 +68,39 @@ class Divergence(Compared):
     def takes_weights(self) -> bool:
         return not self.divergence.calibrate
 
-    def scales(self, schema: Schema) -> tuple[Scale | None, Scale | None]:
-        """The proxy's and the truth's."""
+    def sides(self, schema: Schema) -> ProxyAndTruth:
+        """Call it only if the truth has a range, which `problems` checks."""
         of = self.divergence
-        return (
-            mean_inputs.scale_of(of.proxy, of.proxy_range, schema),
-            mean_inputs.scale_of(of.truth, of.truth_range, schema),
-        )
+        proxy_scale = mean_inputs.scale_of(of.proxy, of.proxy_range, schema)
+        truth_scale = mean_inputs.scale_of(of.truth, of.truth_range, schema)
+        assert truth_scale is not None
+        return ProxyAndTruth(of.proxy, of.truth, proxy_scale, truth_scale)
 
     def unusable_tolerance(self, schema: Schema, reading: Reading | None) -> float:
-        truth = self.scales(schema)[1]
-        assert truth is not None
-        width = truth.high - truth.low
-        return self.tolerance_within(reading, -width, width)
+        return self.tolerance_within(reading, *self.sides(schema).differences)
 
     def contributions(self, rows: IncidentRows) -> Contributions | None:
         """With `calibrate`, the map is learnt again from the earliest of these labels."""
-        of, (proxy_scale, truth_scale) = self.divergence, self.scales(rows.schema)
-        assert truth_scale is not None
-        raw, truth = rows.values(of.proxy), np.clip(rows.values(of.truth), *truth_scale)
-        if of.calibrate:
-            if not len(first := np.flatnonzero(np.isfinite(raw + truth))[: of.calibrate]):
+        sides, calibrate = self.sides(rows.schema), self.divergence.calibrate
+        raw, truth = rows.values(sides.proxy), np.clip(rows.values(sides.truth), *sides.truth_scale)
+        if calibrate:
+            if not len(first := np.flatnonzero(np.isfinite(raw + truth))[:calibrate]):
                 return None
             proxy = np.where(np.isnan(raw), np.nan, np.interp(raw, *isotonic(raw[first], truth[first])))
         else:
-            assert proxy_scale is not None
-            proxy = truth_scale.unscaled(proxy_scale.clipped(raw))
-        return against_limit(
-            self.on_its_own(rows), proxy - truth, self.figure(), self.in_percent(rows.schema)
-        )
+            proxy = sides.rescaled(raw)
+        percent = self.in_percent(rows.schema)
+        return against_limit(self.on_its_own(rows), proxy - truth, self.figure(), percent)
 
     def problems(self, schema: Schema) -> Iterator[Problem]:
         for key in ("at_least", "equals", "tolerance"):
             if getattr(self, key) is not None:
-                yield Problem(
-                    (key,), "a divergence takes only `at_most`, which bounds its size on both sides"
-                )
+                message = "a divergence takes only `at_most`, which bounds its size on both sides"
+                yield Problem((key,), message)
                 return
         if self.at_most is not None and self.at_most < 0:
-            yield Problem(
-                ("at_most",), "`at_most` bounds the size of the difference, so it cannot be negative"
-            )
+            message = "`at_most` bounds the size of the difference, so it cannot be negative"
+            yield Problem(("at_most",), message)
             return
         yield from super().problems(schema)
         if self.compared_with and self.divergence.calibrate:
@@ -116,13 +108,13 @@ class Divergence(Compared):
             yield Problem(("compared_with",), message)
         if not self.well_typed(schema):
             return
-        proxy, truth = self.scales(schema)
-        if not proxy and not self.divergence.calibrate:
+        of = self.divergence
+        if not of.calibrate and not mean_inputs.scale_of(of.proxy, of.proxy_range, schema):
             message = (
                 "the proxy needs a `range` on its field, `proxy_range`, or `calibrate` to learn its scale"
             )
             yield Problem(("divergence", "proxy"), message)
-        if truth:
+        if truth := mean_inputs.scale_of(of.truth, of.truth_range, schema):
             yield from self.limit_problems(0, truth.high - truth.low)
         else:
             yield Problem(("divergence", "truth"), "the truth needs a `range` on its field, or `truth_range`")
@@ -137,13 +129,11 @@ class Divergence(Compared):
         return self.model_copy(update={"better": "lower" if sides == {1} else "higher"})
 
     def traffic_model(self, schema: Schema, sd: float | None, base: float | None) -> TrafficModel:
-        truth = self.scales(schema)[1] or Scale()
-        width = truth.high - truth.low
-        sd = sd or 0.3 * width
+        differences = self.sides(schema).differences
+        sd = sd or 0.3 * differences.high
         assumes = f"differences with a standard deviation of {sd:g} (see --sd)"
         if self.divergence.calibrate:
             assumes += ", and a calibration without error"
-        differences = Scale(-width, width)
         if self.compared_with:
             from rules.kinds.gap.simulated_traffic import beside_baseline
 
@@ -152,24 +142,22 @@ class Divergence(Compared):
         return OneMean(self, self.limit, differences, self.measure(), self.in_percent(schema), assumes, sd=sd)
 
     def interval_figure(self, schema: Schema) -> IntervalFigure:
-        of, (proxy, truth) = self.divergence, self.scales(schema)
-        if of.calibrate or proxy is None or truth is None:
+        if self.divergence.calibrate:
             return super().interval_figure(schema)
-        width = truth.high - truth.low
-        return mean_of(
-            lambda rows: (
-                truth.unscaled(proxy.clipped(rows.values(of.proxy))) - np.clip(rows.values(of.truth), *truth)
-            )
-        )._replace(bounds=partial(mean_bounds, -width, width))
+        sides = self.sides(schema)
+
+        def difference(rows: Rows) -> Floats:
+            truth = np.clip(rows.values(sides.truth), *sides.truth_scale)
+            return sides.rescaled(rows.values(sides.proxy)) - truth
+
+        return mean_of(difference)._replace(bounds=partial(mean_bounds, *sides.differences))
 
     def evidence(self, context: Context) -> Evidence:
-        of, (proxy, truth) = self.divergence, self.scales(context.schema)
-        assert truth is not None
+        of, sides = self.divergence, self.sides(context.schema)
         if self.compared_with:
-            return ComparedDivergence(self, context, ProxyAndTruth(of.proxy, of.truth, proxy, truth))
-        mapped = "calibrated " if of.calibrate else "scaled " if proxy != truth else ""
+            return ComparedDivergence(self, context, sides)
+        scaled = sides.proxy_scale != sides.truth_scale
+        mapped = "calibrated " if of.calibrate else "scaled " if scaled else ""
         better = {"higher": 1, "lower": -1, None: 0}[self.better]
         diagnoser = Diagnoser(f"{mapped}{of.proxy}", str(of.truth), self.in_percent(context.schema), better)
-        return DivergenceEvidence(
-            self, context, ProxyAndTruth(of.proxy, of.truth, proxy, truth), diagnoser, of.calibrate
-        )
+        return DivergenceEvidence(self, context, sides, diagnoser, of.calibrate)

@@ -8,16 +8,21 @@ from rules.core.frame import Floats
 from rules.core.quantities import show_number
 from rules.model.details import Details
 
-WIDTH = 8
+WIDTH = 8  # the number of columns that `moments` gives
 FEWEST = 30  # labels on each side of a comparison
 _CLEAR = 3.0  # standard errors
 CLEAR_CHANGE = 4.0  # standard errors, for a change point that was picked from many candidates
 _REWARD_HACKING = "proxy better, truth worse"
 
 
-class DiagnosisDetails(Details, total=False):
+class DivergenceDetails(Details, total=False):
     compared_with: str
     """The model version that the series was compared with, if not its own past."""
+    proxy_unmapped: float
+    """The proxy's mean before it is mapped onto the scale of the truth."""
+    mean_absolute_difference: dict[str, float | None]
+    smallest_provable: float
+    """The smallest shift that can be proved, given the uncertainty of the calibration."""
 
 
 def moments(sign: Floats, weight: Floats, proxy: Floats, truth: Floats, raw: Floats) -> list[Floats]:
@@ -33,6 +38,7 @@ class LabelMoments(NamedTuple):
     proxy: Any
     truth: Any
     raw: Any
+    """With the two above, the means. `raw` is the proxy before it is mapped."""
     proxy_variance: Any
     truth_variance: Any
     variance: Any
@@ -42,20 +48,26 @@ class LabelMoments(NamedTuple):
     @staticmethod
     def of(sums: Floats) -> "LabelMoments":
         """Each field is an array, with one entry for each row of sums."""
-        there = sums[:, 0] > 1e-6
-        _, _, p, t, raw, pp, tt, pt = (sums / np.where(there, sums[:, 0], np.inf)[:, None]).T
-        n = np.where(there, sums[:, 0] ** 2 / np.maximum(sums[:, 1], 1e-12), 0)
-        vp, vt, both = np.maximum(pp - p * p, 1e-12), np.maximum(tt - t * t, 1e-12), pt - p * t
-        correlation = np.clip(both / np.sqrt(vp * vt), -0.999, 0.999)
-        return LabelMoments(n, p, t, raw, vp, vt, np.maximum(vp + vt - 2 * both, 1e-12), correlation)
+        weight, squared_weights = sums[:, 0], sums[:, 1]
+        has_labels = weight > 1e-6
+        means = sums[:, 2:] / np.where(has_labels, weight, np.inf)[:, None]
+        proxy, truth, raw, proxy_squared, truth_squared, product = means.T
+        n = np.where(has_labels, weight**2 / np.maximum(squared_weights, 1e-12), 0)
+        proxy_variance = np.maximum(proxy_squared - proxy * proxy, 1e-12)
+        truth_variance = np.maximum(truth_squared - truth * truth, 1e-12)
+        covariance = product - proxy * truth
+        variance = np.maximum(proxy_variance + truth_variance - 2 * covariance, 1e-12)
+        correlation = np.clip(covariance / np.sqrt(proxy_variance * truth_variance), -0.999, 0.999)
+        return LabelMoments(n, proxy, truth, raw, proxy_variance, truth_variance, variance, correlation)
 
     def each(self) -> "list[LabelMoments]":
+        """The moments of each row of sums, as plain numbers."""
         return [LabelMoments(*row) for row in np.array(self).T.tolist()]
 
 
 def shift(before: LabelMoments, after: LabelMoments) -> Any:
     """By how many standard errors the difference has moved."""
-    return _z(before, after, after.proxy - after.truth - before.proxy + before.truth, "variance")
+    return _z_score(before, after, after.proxy - after.truth - before.proxy + before.truth, "variance")
 
 
 def change_score(before: LabelMoments, after: LabelMoments) -> Any:
@@ -63,7 +75,8 @@ def change_score(before: LabelMoments, after: LabelMoments) -> Any:
     return np.maximum(np.abs(shift(before, after)), _ranking_lost(before, after))
 
 
-def _z(before: LabelMoments, after: LabelMoments, move: Any, variance: str) -> Any:
+def _z_score(before: LabelMoments, after: LabelMoments, move: Any, variance: str) -> Any:
+    """A move of a mean in standard errors, or 0 with too few labels. `variance` names its field."""
     a, b = getattr(before, variance), getattr(after, variance)
     enough = (before.n >= FEWEST) & (after.n >= FEWEST / 3)
     # Pool the variances: a few labels with no bad one among them would understate their own.
@@ -87,32 +100,31 @@ class Diagnoser(NamedTuple):
     better: int
     """+1 if a higher truth is better, -1 if a lower one is, and 0 if that was not said."""
 
-    def describe(self, compared: BeforeAndAfter, apart: bool) -> DiagnosisDetails:
+    def describe(self, compared: BeforeAndAfter, apart: bool) -> DivergenceDetails:
         """The pattern's name, and a sentence. `apart` says whether the bounds show any difference."""
         before, after, version = compared
-        was_p, is_p, was_t, is_t = (
-            show_number(value, self.percent)
-            for value in (before.proxy, after.proxy, before.truth, after.truth)
-        )
+        proxy_was, proxy_is = (show_number(one.proxy, self.percent) for one in (before, after))
+        truth_was, truth_is = (show_number(one.truth, self.percent) for one in (before, after))
         if (name := self._change(before, after)) is None:
             name = "steady bias" if apart else "no difference shown"
-            sentence = f"{name.capitalize()}: {self.proxy} says {is_p} where {self.truth} is {is_t}."
+            sentence = f"{name.capitalize()}: {self.proxy} says {proxy_is} where {self.truth} is {truth_is}."
             return {"diagnosis": name, "summary": sentence}
-        moves = f"{self.proxy} went from {was_p} to {is_p} while {self.truth} went from {was_t} to {is_t}"
+        moves = f"{self.proxy} went from {proxy_was} to {proxy_is}"
+        moves += f" while {self.truth} went from {truth_was} to {truth_is}"
         if version:
             moves = f"compared with {version}, {moves}"
         if name == "ranking lost":
             moves += f", and their correlation fell from {before.correlation:.2f} to {after.correlation:.2f}"
         elif name == _REWARD_HACKING and not self.better:
             moves += f" (taking {'lower' if after.truth > before.truth else 'higher'} to be better)"
-        details: DiagnosisDetails = {"diagnosis": name, "summary": f"{name.capitalize()}: {moves}."}
+        details: DivergenceDetails = {"diagnosis": name, "summary": f"{name.capitalize()}: {moves}."}
         if version:
             details["compared_with"] = version
         return details
 
     def _change(self, before: LabelMoments, after: LabelMoments) -> str | None:
-        proxy = _z(before, after, after.proxy - before.proxy, "proxy_variance")
-        truth = _z(before, after, after.truth - before.truth, "truth_variance")
+        proxy = _z_score(before, after, after.proxy - before.proxy, "proxy_variance")
+        truth = _z_score(before, after, after.truth - before.truth, "truth_variance")
         shifted, improved = abs(shift(before, after)) > _CLEAR, self.better * truth > 0
         if shifted and proxy * truth < 0 and min(abs(proxy), abs(truth)) > 2:
             return "proxy worse, truth better" if improved else _REWARD_HACKING

@@ -12,14 +12,8 @@ from rules.core.sorted_runs import run_ends, run_starts, running_sum
 from rules.core.text import sentences
 from rules.kinds.divergence import diagnosis
 from rules.kinds.divergence.baseline_version import BaselineVersions, choose_baseline
-from rules.kinds.divergence.calibration import (
-    REFERENCE,
-    AgainstReference,
-    Calibration,
-    CalibrationDetails,
-    ReferenceSums,
-)
-from rules.kinds.divergence.diagnosis import CLEAR_CHANGE, BeforeAndAfter, Diagnoser, LabelMoments
+from rules.kinds.divergence.calibration import REFERENCE, AgainstReference, Calibration, ReferenceSums
+from rules.kinds.divergence.diagnosis import BeforeAndAfter, Diagnoser, DivergenceDetails, LabelMoments
 from rules.model.bounded_constraint import Bounded
 from rules.model.details import Details
 from rules.model.evidence import Change, Climb, Context, Evidence, Excursion, Folded, Reading, Rows, Tolerated
@@ -33,24 +27,33 @@ from rules.stats.sufficient_statistics import Points
 from rules.stats.time_buckets import Cells, TimeBuckets
 from rules.stats.unit_interval_scale import Scale
 
-_DIFFERENCE = "@difference"
-
-
-class DivergenceDetails(diagnosis.DiagnosisDetails, CalibrationDetails, total=False):
-    proxy_unmapped: float
-    """The proxy's mean before it is mapped onto the scale of the truth."""
-    mean_absolute_difference: dict[str, float | None]
+_DIFFERENCE = "@difference"  # a column that `fold` adds to the rows for its tests
 
 
 class ProxyAndTruth(NamedTuple):
+    """The two sides of a divergence, with their ranges."""
+
     proxy: Expression
     truth: Expression
     proxy_scale: Scale | None
     """Only a proxy that is calibrated may have none."""
     truth_scale: Scale
 
+    @property
+    def differences(self) -> Scale:
+        """The range of the proxy less the truth."""
+        width = self.truth_scale.high - self.truth_scale.low
+        return Scale(-width, width)
+
+    def rescaled(self, proxy: Floats) -> Floats:
+        """Values of the proxy, mapped linearly from its own range onto that of the truth."""
+        assert self.proxy_scale is not None
+        return self.truth_scale.unscaled(self.proxy_scale.clipped(proxy))
+
 
 class DivergenceEvidence(Evidence):
+    """`_test` gives the verdict, and `_moments` hold the sums from which it is diagnosed."""
+
     def __init__(
         self,
         constraint: Bounded,
@@ -59,35 +62,34 @@ class DivergenceEvidence(Evidence):
         diagnoser: Diagnoser,
         calibrate: int | None,
     ) -> None:
-        self._fields, self._diagnoser, self._context = sides, diagnoser, context
+        self._sides, self._diagnoser, self._context = sides, diagnoser, context
         self._weighted = constraint.weighted(context.schema)
         self._calibration = Calibration(calibrate) if calibrate else None
-        width = sides.truth_scale.high - sides.truth_scale.low
-        signed, average = Scale(-width, width), WeightedMeanTest if self._weighted else ComputedMeanTest
+        signed, absolute = sides.differences, Scale(0, sides.differences.high)
+        mean_test = WeightedMeanTest if self._weighted else ComputedMeanTest
 
         def difference(rows: Rows) -> Floats:
             return signed.scaled(numbers(rows.frame, _DIFFERENCE))
 
-        def size(rows: Rows) -> Floats:
-            return np.abs(numbers(rows.frame, _DIFFERENCE)) / width
+        def absolute_difference(rows: Rows) -> Floats:
+            return np.abs(numbers(rows.frame, _DIFFERENCE)) / absolute.high
 
-        self._proof: SequentialTest = (
+        self._test: SequentialTest = (
             AgainstReference(constraint, context, signed, difference)
             if calibrate
-            else average(constraint, context, False, signed, difference)
+            else mean_test(constraint, context, False, signed, difference)
         )
         # The mean absolute difference, which is only reported and never judged.
-        self._size = average(
-            constraint.model_copy(update={"unit": None}), context, False, Scale(0, width), size
-        )
-        self._moments = TimeBuckets(self._proof.spans, diagnosis.WIDTH, leader=self._proof.time_buckets)
+        without_unit = constraint.model_copy(update={"unit": None})
+        self._absolute = mean_test(without_unit, context, False, absolute, absolute_difference)
+        self._moments = TimeBuckets(self._test.spans, diagnosis.WIDTH, leader=self._test.time_buckets)
         self._reference = ReferenceSums(diagnosis.WIDTH)
         version = context.schema.version
         self._versions = BaselineVersions(version, constraint.by) if version and not calibrate else None
 
     def fold(self, rows: Rows) -> Folded:
-        proxy_scale, truth_scale = self._fields.proxy_scale, self._fields.truth_scale
-        raw, truth = rows.values(self._fields.proxy), rows.values(self._fields.truth)
+        proxy_scale, truth_scale = self._sides.proxy_scale, self._sides.truth_scale
+        raw, truth = rows.values(self._sides.proxy), rows.values(self._sides.truth)
         beyond = rows.beyond | (np.abs(raw) > 1e100)
         for values, scale in ((raw, proxy_scale), (truth, truth_scale)):
             if scale:
@@ -98,21 +100,21 @@ class DivergenceEvidence(Evidence):
             reference, later = self._calibration.assign_roles(rows, raw, truth)
             proxy = self._calibration.map(raw)
         else:
-            assert proxy_scale is not None
-            proxy = truth_scale.unscaled(proxy_scale.clipped(raw))
+            proxy = self._sides.rescaled(raw)
         usable = ~np.isnan(proxy - truth)
-        self._describe(rows, usable & ~beyond, later, reference, [proxy, truth, raw])
+        self._add_moments(rows, usable & ~beyond, later, reference, [proxy, truth, raw])
         rows = replace(rows, frame=with_columns(rows.frame, {_DIFFERENCE: proxy - truth}))
-        self._size.fold(some_rows(rows, later))
+        self._absolute.fold(some_rows(rows, later))
         counted = later | reference
         rows = replace(rows, series=np.where(reference, REFERENCE, rows.series))
-        folded, offending = self._proof.fold(some_rows(rows, counted)), np.zeros(len(raw), bool)
+        folded, offending = self._test.fold(some_rows(rows, counted)), np.zeros(len(raw), bool)
         offending[counted] = folded.offending
         return Folded(usable, offending & later, folded.excess)
 
-    def _describe(
+    def _add_moments(
         self, rows: Rows, in_range: Mask, later: Mask, reference: Mask, values: list[Floats]
     ) -> None:
+        """`values` are the mapped proxy, the truth and the raw proxy. The masks are those of `Roles`."""
         weight = 1 / numbers(rows.frame, CHANCE) if self._weighted else np.ones(len(in_range))
         columns = diagnosis.moments(rows.sign * in_range, weight, *(np.where(in_range, v, 0) for v in values))
         if reference.any():
@@ -129,7 +131,7 @@ class DivergenceEvidence(Evidence):
             self._versions.note(rows)
 
     def judge(self, now: float) -> list[Change]:
-        changes = self._proof.judge(now)
+        changes = self._test.judge(now)
         if (new := self._moments.take_new(now)) is None:
             return changes
         if proved := [index for index, change in enumerate(changes) if change.proof]:
@@ -141,14 +143,15 @@ class DivergenceEvidence(Evidence):
                     merged["summary"] = summary
                 changes[index] = replace(changes[index], details=merged)
         self._moments.settle(new, lambda accumulators: np.full(len(accumulators), -np.inf))
-        self._size.state.reserve(len(self._proof.state) - 1)
-        self._size.state["floor"][: len(self._proof.state)] = self._proof.state["floor"]
-        self._size.settle(now)
+        # The absolute difference forgets the same labels as the test does, as after a recovery.
+        self._absolute.state.reserve(len(self._test.state) - 1)
+        self._absolute.state["floor"][: len(self._test.state)] = self._test.state["floor"]
+        self._absolute.settle(now)
         return changes
 
     def _explain(self, changes: list[Change], new: Cells) -> list[DivergenceDetails]:
         """Compare each proof's span with what came before it."""
-        spans, series = self._proof.spans, np.array([change.series for change in changes])
+        spans, series = self._test.spans, np.array([change.series for change in changes])
         tick = np.array([change.at for change in changes])
         since = spans.bucket(np.array([change.proof.since for change in changes if change.proof]))
         relatives = self._relatives(series)
@@ -166,7 +169,7 @@ class DivergenceEvidence(Evidence):
         return [self._details(one.after, one, True) for one in compared]
 
     def _relatives(self, series: Ints) -> Ints:
-        began = self._proof.state["first"]
+        began = self._test.state["first"]
         return self._versions.relatives(series, began) if self._versions else series[:, None]
 
     def _compared(
@@ -182,21 +185,21 @@ class DivergenceEvidence(Evidence):
         elif self._versions:
             theirs = np.stack([sums(accumulators) for accumulators in relatives.T], axis=1)
             row = np.arange(len(after))
-            column = choose_baseline(theirs, self._proof.state["first"][relatives], now)
-            column[diagnosis.change_score(LabelMoments.of(before), LabelMoments.of(after)) > CLEAR_CHANGE] = 0
+            column = choose_baseline(theirs, self._test.state["first"][relatives], now)
+            own_change = diagnosis.change_score(LabelMoments.of(before), LabelMoments.of(after))
+            column[own_change > diagnosis.CLEAR_CHANGE] = 0
             before = np.where(column[:, None] > 0, theirs[row, column], before)
             chosen = zip(column.tolist(), relatives[row, column].tolist(), strict=True)
             others = [self._versions.name(other) if found else None for found, other in chosen]
-        return list(
-            map(BeforeAndAfter, LabelMoments.of(before).each(), LabelMoments.of(after).each(), others)
-        )
+        moments = LabelMoments.of(before).each(), LabelMoments.of(after).each()
+        return list(map(BeforeAndAfter, *moments, others))
 
     def _details(self, whole: LabelMoments, compared: BeforeAndAfter, apart: bool) -> DivergenceDetails:
         if not whole.n:
             return {}
         details: DivergenceDetails = {"proxy": whole.proxy, "truth": whole.truth}
         details = {**details, **self._diagnoser.describe(compared, apart)}
-        if self._calibration or self._fields.proxy_scale != self._fields.truth_scale:
+        if self._calibration or self._sides.proxy_scale != self._sides.truth_scale:
             details["proxy_unmapped"] = whole.raw
         return details
 
@@ -207,33 +210,32 @@ class DivergenceEvidence(Evidence):
                 "needs": wanted - seen,
             }
             return [Reading(seen, False, details=details) for _ in series]
-        start = self._proof.window(series, now)[0]
+        start = self._test.window(series, now)[0]
         whole = self._moments.totals(series, start)
         own = self._before_change_point(series, start, whole)
 
         def last_window(accumulators: Ints) -> Floats:
-            first = self._proof.spans.oldest(np.maximum(self._moments.newest(accumulators), 0))
+            first = self._test.spans.oldest(np.maximum(self._moments.newest(accumulators), 0))
             return self._moments.totals(accumulators, first)
 
         clock = np.full(len(series), now)
         compared = self._compared(own, whole - own, self._relatives(series), last_window, clock)
-        readings = self._proof.read(series, now), self._size.read(series, now)
-        proved = (self._proof.state["side"][series] != 0).tolist()
-        rows = zip(*readings, proved, LabelMoments.of(whole).each(), compared, strict=True)
-        return [self._reading(*row) for row in rows]
+        readings = self._test.read(series, now), self._absolute.read(series, now)
+        proved = (self._test.state["side"][series] != 0).tolist()
+        return list(map(self._reading, *readings, proved, LabelMoments.of(whole).each(), compared))
 
     def _before_change_point(self, accumulators: Ints, start: Floats, whole: Floats) -> Floats:
         """Each series' sums up to its clearest change point; zeros if it has no clear one."""
         before, cells = np.zeros_like(whole), self._moments.kept(accumulators)
         order = np.argsort(accumulators)
         row = order[np.searchsorted(accumulators[order], cells.accumulator)]
-        if (used := cells.bucket >= self._proof.spans.bucket(start)[row]).any():
+        if (used := cells.bucket >= self._test.spans.bucket(start)[row]).any():
             row = row[used]
             earlier = running_sum(cells.sums[used], run_starts(row))
             moved = diagnosis.change_score(LabelMoments.of(earlier), LabelMoments.of(whole[row] - earlier))
             ranked = np.lexsort((moved.round(6), row))
             best = ranked[run_ends(run_starts(row[ranked]))]
-            best = best[moved[best] > CLEAR_CHANGE]
+            best = best[moved[best] > diagnosis.CLEAR_CHANGE]
             before[row[best]] = earlier[best]
         return before
 
@@ -241,71 +243,63 @@ class DivergenceEvidence(Evidence):
         self, found: Reading, size: Reading, proved: bool, whole: LabelMoments, compared: BeforeAndAfter
     ) -> Reading:
         if found.estimate is None or found.lower is None or found.upper is None:
-            summary = "Calibrated, and waiting for labels to compare."
-            return (
-                replace(found, details=Details(summary=summary) | found.details)
-                if self._calibration
-                else found
-            )
-        apart = proved or found.lower > 0 or found.upper < 0
-        details: DivergenceDetails = {**found.details, **self._details(whole, compared, apart)}
-        details["summary"] = sentences(
-            details.get("summary") if whole.n else None, found.details.get("summary")
-        )
+            waiting: Details = {"summary": "Calibrated, and waiting for labels to compare."}
+            return replace(found, details=waiting | found.details) if self._calibration else found
+        explained = self._details(whole, compared, apart=proved or found.lower > 0 or found.upper < 0)
+        details: DivergenceDetails = {**found.details, **explained}
+        too_small = None
         if self._calibration and not found.holds and details["needs"] is None:
             least = show_number(details["smallest_provable"], self._diagnoser.percent)
-            details["summary"] = sentences(
-                details["summary"], f"With this `calibrate`, no shift under {least} can be proved."
-            )
+            too_small = f"With this `calibrate`, no shift under {least} can be proved."
+        details["summary"] = sentences(explained.get("summary"), found.details.get("summary"), too_small)
         details["mean_absolute_difference"] = {
             "estimate": size.estimate,
             "lower": size.lower,
             "upper": size.upper,
         }
-        details["excess"] = excess = self._proof.limit.excess(found.estimate)
+        details["excess"] = excess = self._test.limit.excess(found.estimate)
         return replace(found, excess=excess, details=details)
 
     def measure_climbs(self, climbs: list[Climb]) -> None:
-        self._proof.measure_climbs(climbs)
+        self._test.measure_climbs(climbs)
 
     def excursions(self) -> list[Excursion]:
-        return self._proof.excursions()
+        return self._test.excursions()
 
     def tolerated(self, series: Ints) -> list[Tolerated | None]:
-        return self._proof.tolerated(series)
+        return self._test.tolerated(series)
 
     def bursty(self, series: Ints, now: float) -> Mask:
-        return self._proof.bursty(series, now)
+        return self._test.bursty(series, now)
 
     def share_reference(self, other: Self) -> None:
         if other._calibration and other._calibration.seen == other._calibration.labels:
             self._calibration, self._reference = other._calibration, other._reference
-            self._proof.share_reference(other._proof)
+            self._test.share_reference(other._test)
 
     def withdraw(self, series: int) -> None:
-        self._proof.withdraw(series)
+        self._test.withdraw(series)
 
     def rearm(self, series: int, now: float) -> None:
-        self._proof.rearm(series, now)
-        self._size.rearm(series, now)
+        self._test.rearm(series, now)
+        self._absolute.rearm(series, now)
         self._moments.drop(np.array([series]))
 
     def hand_over(self, series: Ints, since: Floats) -> None:
-        self._proof.hand_over(series, since)
-        self._size.hand_over(series, since)
+        self._test.hand_over(series, since)
+        self._absolute.hand_over(series, since)
 
     def forget(self, series: Ints) -> None:
-        self._proof.forget(series)
-        self._size.forget(series)
+        self._test.forget(series)
+        self._absolute.forget(series)
         self._moments.drop(series)
         if self._versions:
             self._versions.forget(series)
 
     def components(self) -> dict[str, object]:
-        components = {"proof": self._proof, "size": self._size, "moments": self._moments}
+        components = {"proof": self._test, "size": self._absolute, "moments": self._moments}
         if self._calibration:
             return components | {"map": self._calibration, "reference": self._reference}
         # The source's `version` may be moved to `by`, which keeps the evidence.
-        return components | (
-            self._versions.components() if self._versions else {"families": UNUSED, "versions": UNUSED}
-        )
+        versions = self._versions.components() if self._versions else {"families": UNUSED, "versions": UNUSED}
+        return components | versions
