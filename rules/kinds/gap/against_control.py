@@ -9,19 +9,18 @@ import orjson
 from rules.core.frame import Floats, Frame, Ints, Mask
 from rules.core.sorted_runs import run_first, run_starts
 from rules.kinds.gap import missing_groups
-from rules.kinds.gap.evidence import GapTest, Grouping, group_names, show_names
+from rules.kinds.gap.evidence import GapTest, Grouping, group_names, in_groups, show_names
 from rules.kinds.gap.groups import SHARED
 from rules.model.bounded_constraint import Bounded
 from rules.model.details import Details, group_details
 from rules.model.evidence import Context, Reading, Rows
 from rules.model.slices import slice_keys
-from rules.sequential.group_readings import GroupReading, read_groups
+from rules.sequential.group_readings import GroupReading
 from rules.sequential.group_test import NO_ACCUMULATOR
 from rules.stats.evaluation_points import SeriesTicks
 from rules.stats.span_sums import SpanSums
 from rules.stats.sufficient_statistics import N
 from rules.stats.time_buckets import Cells
-from rules.stats.two_sample import mean
 
 _FOLLOWERS = 8  # the series per control that are judged when only the control has new events
 
@@ -29,28 +28,27 @@ _FOLLOWERS = 8  # the series per control that are judged when only the control h
 class AgainstControl(GapTest):
     """Each series has one accumulator. Series that differ only in their group share that of a control."""
 
-    def __init__(self, constraint: Bounded, context: Context, grouping: Grouping, control: str) -> None:
-        super().__init__(constraint, context, grouping._replace(most=1), signed=True)
-        self._control = control
+    def __init__(self, constraint: Bounded, context: Context, grouping: Grouping) -> None:
+        super().__init__(constraint, context, grouping._replace(most=1))
+        assert grouping.control is not None
+        self._control = grouping.control
         fields = constraint.slice_types(context.schema)
         self._others = {name: field for name, field in fields.items() if name not in grouping.fields}
 
     def shared(self, frame: Frame) -> Mask | None:
-        control = self.named(frame, [self._control])
-        return control | ~self.named(frame, self.grouping.chosen) if self.grouping.chosen else control
+        control, left_out = in_groups(frame, self.grouping.fields, [self._control]), super().shared(frame)
+        return control if left_out is None else control | left_out
 
     def place(self, rows: Rows) -> Ints:
         codes, names = group_names(rows.frame, self.grouping.fields)
         own = rows.series >= 0
         used = own | np.array([name == self._control for name in names], bool)[codes]
-        contexts, keys = slice_keys(rows.frame, self._others)
+        # A control is filed under the values of its slice's other fields, which its series share.
+        other_values, keys = slice_keys(rows.frame, self._others)
+        labels = [orjson.dumps(key).decode() for key in keys]
         accumulator = np.full(len(own), NO_ACCUMULATOR)
-        accumulator[used] = self.groups.assign(
-            np.full(used.sum(), SHARED),
-            contexts[used],
-            [orjson.dumps(k).decode() for k in keys],
-            rows.tick[used],
-        )
+        owners = np.full(used.sum(), SHARED)
+        accumulator[used] = self.groups.assign(owners, other_values[used], labels, rows.tick[used])
         control = self.links["control"]
         new = np.flatnonzero(own)[control[rows.series[own]] == NO_ACCUMULATOR]
         series, first = np.unique(rows.series[new], return_index=True)
@@ -76,9 +74,8 @@ class AgainstControl(GapTest):
 
     def window_start(self, series: Ints, now: float) -> Floats:
         newest = self.time_buckets.newest(self.members(series))
-        return np.maximum(
-            super().window_start(series, now), self._common_start(self.state["first"][series], newest)
-        )
+        common_start = self._common_start(self.state["first"][series], newest)
+        return np.maximum(super().window_start(series, now), common_start)
 
     def since(self, series: Ints, start: Floats, tick: Floats | None = None) -> Floats:
         """The control's events count from the start, also where the group's begin later."""
@@ -97,6 +94,7 @@ class AgainstControl(GapTest):
         return start
 
     def steps(self, new: Cells) -> SeriesTicks:
+        """New events of a control also call for an evaluation of its first `_FOLLOWERS` series."""
         series = np.flatnonzero(self.links["control"] != NO_ACCUMULATOR)
         series = series[np.argsort(self.links["control"][series], kind="stable")]
         control = self.links["control"][series].astype(np.int64)
@@ -105,48 +103,33 @@ class AgainstControl(GapTest):
         for place in range(min(_FOLLOWERS, rank.max(initial=-1) + 1)):
             follower = np.full(len(self.groups.accumulators), -1)
             follower[control[rank == place]] = series[rank == place]
-            steps.append(
-                SeriesTicks(follower[new.accumulator], new.tick).where(follower[new.accumulator] >= 0)
-            )
+            followers = follower[new.accumulator]
+            steps.append(SeriesTicks(followers, new.tick).where(followers >= 0))
         return SeriesTicks(*(np.concatenate(columns) for columns in zip(*steps, strict=True)))
 
     def pair_details(self, series: int, slots: list[int], stats: Floats) -> Details:
         accumulators = self.members(np.array([series]))[0].tolist()
-        return self._details(
-            accumulators, stats[:, N].tolist(), self.contrast.scale.unscaled(mean(stats)).tolist()
-        )
+        return self._details(accumulators, stats[:, N].tolist(), self.group_figures(stats).tolist())
 
-    def read(self, series: Ints, now: float) -> list[Reading]:
-        return [
-            self._reading(measured) if measured.n[0] else replace(measured.reading, n=0)
-            for measured in read_groups(self, series, now)
-        ]
-
-    def _reading(self, measured: GroupReading) -> Reading:
+    def reading(self, measured: GroupReading) -> Reading:
+        if not measured.n[0]:
+            return replace(measured.reading, n=0)
         missing = not measured.n[1] and measured.accumulators[1] != self.groups.pool(SHARED)
         obstacle = missing_groups.missing_baseline(show_names([self._control])) if missing else None
-        return self.with_obstacle(
-            measured.with_details(**self._details(measured.accumulators, measured.n, measured.means)),
-            measured,
-            obstacle,
-        )
+        reading = measured.with_details(**self._details(measured.accumulators, measured.n, measured.means))
+        return self.with_obstacle(reading, measured, obstacle)
 
     def name_of(self, accumulator: int) -> str:
-        return (
-            self._control
-            if self.groups.accumulators["owner"][accumulator] == SHARED
-            else super().name_of(accumulator)
-        )
+        is_control = self.groups.accumulators["owner"][accumulator] == SHARED
+        return self._control if is_control else super().name_of(accumulator)
 
     def _details(self, accumulators: list[int], n: Sequence[float], means: Sequence[float]) -> Details:
         names = [self.groups.names[accumulators[0]], self._control]
         groups = group_details(names, n, means)
         if accumulators[1] == self.groups.pool(SHARED):
             summary = "The baseline has more slices than are kept, so this one has none; raise `max_slices`."
-            return {"groups": groups, "summary": summary}
-        if n[1] < 0.5:
-            return {
-                "groups": groups,
-                "summary": f"The baseline, {show_names(names[1:])}, has no usable events.",
-            }
-        return {"groups": groups, "summary": self.comparison_sentence(groups, *names)}
+        elif n[1] < 0.5:
+            summary = f"The baseline, {show_names(names[1:])}, has no usable events."
+        else:
+            summary = self.comparison_sentence(groups, *names)
+        return {"groups": groups, "summary": summary}

@@ -13,6 +13,7 @@ from rules.core.frame import Floats, Frame
 from rules.kinds.gap.against_control import AgainstControl
 from rules.kinds.gap.evidence import AmongGroups, Grouping, group_name, group_names, show_names
 from rules.kinds.gap.interval_history import gap_figure
+from rules.kinds.gap.linear_limits import pairwise_inequalities
 from rules.kinds.gap.missing_groups import group_tolerance
 from rules.model.bounded_constraint import Bounded
 from rules.model.contributions import Comparison, Contributions, IncidentRows
@@ -27,7 +28,7 @@ from rules.sequential.mean_intervals import mean_figure
 from rules.sequential.named_metric import NamedMetric
 from rules.spec.canonical_values import slice_value, spellings_of
 from rules.spec.expressions import Expression
-from rules.spec.schema import Range, Schema, field_problems
+from rules.spec.schema import Field, Range, Schema, field_problems
 from rules.spec.settings import KeyPath, Names, Problem, Settings
 from rules.stats.two_sample import Contrast
 from rules.stats.two_sample_rms import contrast_of
@@ -37,6 +38,7 @@ _MOST_ACCUMULATORS = 2_000_000  # series times groups
 
 
 def _values(group: Any) -> Any:
+    """A group as a list of values, with YAML's null and bools spelt as those of events are."""
     values = group if isinstance(group, list | tuple) else [group]
     return ["" if v is None else str(v).lower() if isinstance(v, bool) else v for v in values]
 
@@ -76,6 +78,10 @@ class GapOf(Settings):
     baseline: Group | None = None
     """A control group. Each other group is then a slice, compared with it, and the figure has a sign."""
 
+    @property
+    def is_ratio(self) -> bool:
+        return self.as_ == "ratio"
+
 
 class Gap(Bounded):
     kind = "gap"
@@ -94,19 +100,22 @@ class Gap(Bounded):
         return super().names().union(self.gap.across)
 
     def measure(self) -> str:
-        what = f"{'ratio' if self.gap.as_ == 'ratio' else 'gap'} of {self.gap.of}"
+        what = f"{'ratio' if self.gap.is_ratio else 'gap'} of {self.gap.of}"
         if self.gap.baseline:
             return f"{what} against {'|'.join(self.gap.baseline)}"
         return f"{what} across {', '.join(self.gap.across)}"
 
     def is_rate(self, schema: Schema) -> bool:
-        return self.gap.as_ == "difference" and mean_inputs.is_rate(self.gap.of, schema)
+        return not self.gap.is_ratio and mean_inputs.is_rate(self.gap.of, schema)
 
     def scale(self, schema: Schema) -> Scale:
         return mean_inputs.scale_of(self.gap.of, self.range, schema) or Scale()
 
+    def group_fields(self, schema: Schema) -> dict[str, Field]:
+        return {name: schema.all_fields[name] for name in self.gap.across}
+
     def unusable_tolerance(self, schema: Schema, reading: Reading | None) -> float:
-        contrast = Contrast(self.scale(schema), self.gap.as_ == "ratio")
+        contrast = Contrast(self.scale(schema), self.gap.is_ratio)
         return group_tolerance(self.limit, contrast, reading)
 
     def row_sizes(self, frame: Frame, schema: Schema) -> Floats | None:
@@ -115,7 +124,7 @@ class Gap(Bounded):
     def contributions(self, rows: IncidentRows) -> Contributions | None:
         """A cause is a segment in which the two groups of the proof differ most."""
         gap, schema, incident = self.gap, rows.schema, rows.incident
-        codes, names = group_names(rows.frame, {name: schema.all_fields[name] for name in gap.across})
+        codes, names = group_names(rows.frame, self.group_fields(schema))
         if gap.baseline:
             own = group_name(tuple(incident.slice[name] for name in gap.across))
             pair, side = [own, self.group_name(gap.baseline, schema)], rows.side
@@ -134,7 +143,7 @@ class Gap(Bounded):
         groups, middle = incident.details.get("groups", {}), sum(scale) / 2
         means = [groups[one]["estimate"] if one in groups else None for one in pair]
         of_first, of_second = (middle if mean is None else mean for mean in means)
-        if gap.baseline or (gap.as_ == "difference" and of_first + of_second <= 2 * middle):
+        if gap.baseline or (not gap.is_ratio and of_first + of_second <= 2 * middle):
             offending = first & (side * values > side * of_second)
         else:
             offending = second & (values < of_first)
@@ -171,7 +180,7 @@ class Gap(Bounded):
             yield from unranged
             return
         low, high = self.scale(schema)
-        ratio, sides = self.gap.as_ == "ratio", set(self.limit.sides)
+        ratio, sides = self.gap.is_ratio, set(self.limit.sides)
         if ratio and low < 0:
             yield Problem(("gap", "as"), "a ratio needs values that are never negative")
         elif self.gap.baseline:
@@ -184,13 +193,12 @@ class Gap(Bounded):
             yield from self.limit_problems(0, 1 if ratio else high - low)
 
     def _group_problems(self, schema: Schema) -> Iterator[Problem]:
-        gap, known = self.gap, True
+        gap = self.gap
         for index, name in enumerate(gap.across):
-            known &= name in schema.all_fields
             yield from field_problems(("gap", "across", index), name, schema.all_fields)
             if name in self.by or name in gap.across[:index]:
                 yield Problem(("gap", "across", index), f"{name!r} is named twice in `across` and `by`")
-        if not known:
+        if not schema.all_fields.keys() >= set(gap.across):
             return
         listed: dict[KeyPath, tuple[str, ...]] = {("groups", i): group for i, group in enumerate(gap.groups)}
         names = set()
@@ -205,7 +213,7 @@ class Gap(Bounded):
 
     def group_name(self, group: tuple[str, ...], schema: Schema) -> str:
         """A declared group's name, spelt as that of its events will be."""
-        fields = {name: schema.all_fields[name] for name in self.gap.across}
+        fields = self.group_fields(schema)
         values = tuple(group[0].split("|")) if len(group) == 1 < len(fields) else group
         if len(values) != len(fields):
             raise ValueError(f"a group needs one value for each of {', '.join(fields)}")
@@ -223,32 +231,29 @@ class Gap(Bounded):
     def traffic_model(self, schema: Schema, sd: float | None, base: float | None) -> TrafficModel:
         from rules.kinds.gap.simulated_traffic import two_groups
 
-        return two_groups(
-            self, self.gap, self.scale(schema), self.groups_in_percent(schema), schema, sd, base
-        )
+        rate = self.groups_in_percent(schema)
+        return two_groups(self, self.gap, self.scale(schema), rate, schema, sd, base)
 
     def linear_limits(self, events: AdviceEvents, schema: Schema) -> LinearLimits:
-        from rules.kinds.gap.linear_limits import pairwise_inequalities
-
         if isinstance(self.gap.of, NamedMetric):
             raise NotLinear("a gap between named metrics is not linear in a mixture")
         sums = events.sums([expression for _, expression in self.expressions()], self.gap.across)
-        return LinearLimits(pairwise_inequalities(self, sums, schema))
+        return LinearLimits(pairwise_inequalities(self.grouping(schema), self.limit, sums))
 
     def interval_figure(self, schema: Schema) -> IntervalFigure:
         """Against a `baseline` it is the group's own figure, since the control's events are in no series."""
         means = mean_figure(self.gap.of, self.range, schema)
         if self.gap.baseline:
             return means._replace(of_one_group=True)
-        fields = {name: schema.all_fields[name] for name in self.gap.across}
-        return gap_figure(means, fields, ratio=self.gap.as_ == "ratio")
+        return gap_figure(means, self.group_fields(schema), self.gap.is_ratio)
+
+    def grouping(self, schema: Schema) -> Grouping:
+        gap, contrast = self.gap, contrast_of(self.scale(schema), self.gap.is_ratio)
+        chosen = tuple(dict.fromkeys(self.group_name(group, schema) for group in gap.groups))
+        control = self.group_name(gap.baseline, schema) if gap.baseline else None
+        most = len(chosen) or min(self.max_groups, _MOST_ACCUMULATORS // (self.max_slices + 1) - 1)
+        return Grouping(gap.of, contrast, self.group_fields(schema), chosen, control, most)
 
     def evidence(self, context: Context) -> Evidence:
-        gap, schema = self.gap, context.schema
-        chosen = tuple(dict.fromkeys(self.group_name(group, schema) for group in gap.groups))
-        most = len(chosen) or min(self.max_groups, _MOST_ACCUMULATORS // (self.max_slices + 1) - 1)
-        fields = {name: schema.all_fields[name] for name in gap.across}
-        grouping = Grouping(gap.of, contrast_of(self.scale(schema), gap.as_ == "ratio"), fields, chosen, most)
-        if gap.baseline:
-            return AgainstControl(self, context, grouping, self.group_name(gap.baseline, schema))
-        return AmongGroups(self, context, grouping)
+        test = AgainstControl if self.gap.baseline else AmongGroups
+        return test(self, context, self.grouping(context.schema))

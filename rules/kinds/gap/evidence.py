@@ -9,6 +9,7 @@ import numpy as np
 
 from rules.core.frame import Floats, Frame, Ints, Mask
 from rules.core.quantities import show_number
+from rules.core.text import sentences
 from rules.kinds.gap import missing_groups
 from rules.kinds.gap.groups import Groups
 from rules.model.blind_spots import Obstacle
@@ -24,19 +25,24 @@ from rules.sequential.mean_inputs import MeanInputs, Measured, some_rows
 from rules.spec.schema import Field
 from rules.state import Columns
 from rules.stats.sufficient_statistics import N, Points
-from rules.stats.two_sample import Contrast, mean
+from rules.stats.two_sample import Contrast
 from rules.stats.two_sample_rms import RootDifference
 
 _MULTIPLIER_GROUPS = 6  # only the pairs among the first so many groups have an online multiplier
 
 
 class Grouping(NamedTuple):
+    """A gap's settings, with its groups' names spelt as those of the events are."""
+
     of: Measured
     contrast: Contrast
     fields: dict[str, Field]
     chosen: tuple[str, ...]
     """The only groups that count, if any are named."""
+    control: str | None
+    """The group that `baseline` names, if any."""
     most: int
+    """The most groups that one series tells apart."""
 
 
 def group_names(frame: Frame, fields: dict[str, Field]) -> tuple[Ints, list[str]]:
@@ -50,14 +56,22 @@ def group_name(key: tuple[str, ...]) -> str:
     return key[0] if len(key) == 1 else "|".join(v.replace("\\", "\\\\").replace("|", "\\|") for v in key)
 
 
+def in_groups(frame: Frame, fields: dict[str, Field], names: Sequence[str]) -> Mask:
+    """The rows that belong to any of these groups."""
+    codes, found = group_names(frame, fields)
+    wanted = set(names)
+    return np.array([name in wanted for name in found], bool)[codes]
+
+
 class GapTest(GroupTest):
+    """What `AmongGroups` and `AgainstControl` share: an accumulator for each group, and the wording."""
+
     names_offenders = False
 
-    def __init__(self, constraint: Bounded, context: Context, grouping: Grouping, signed: bool) -> None:
-        self.inputs = MeanInputs(grouping.of, grouping.contrast.scale, context)
-        super().__init__(
-            constraint, context, self.inputs.binary, grouping.contrast, signed, self.inputs.layout
-        )
+    def __init__(self, constraint: Bounded, context: Context, grouping: Grouping) -> None:
+        self.inputs = inputs = MeanInputs(grouping.of, grouping.contrast.scale, context)
+        signed = grouping.control is not None
+        super().__init__(constraint, context, inputs.binary, grouping.contrast, signed, inputs.layout)
         self.grouping = grouping
         self.groups = Groups(grouping.most, constraint.max_slices)
         # `top` and `bottom` are the slots of the pair that an open incident is about. `control` is the
@@ -76,10 +90,17 @@ class GapTest(GroupTest):
     def needed(self) -> Ints:
         """The accumulators that must be kept, however quiet they are."""
 
-    def named(self, frame: Frame, names: Sequence[str]) -> Mask:
-        codes, found = group_names(frame, self.grouping.fields)
-        wanted = set(names)
-        return np.array([name in wanted for name in found], bool)[codes]
+    @abstractmethod
+    def reading(self, measured: GroupReading) -> Reading:
+        """One series' reading, with its groups' names and a summary."""
+
+    def read(self, series: Ints, now: float) -> list[Reading]:
+        return [self.reading(measured) for measured in read_groups(self, series, now)]
+
+    def shared(self, frame: Frame) -> Mask | None:
+        """The rows of groups that are left out."""
+        fields, chosen = self.grouping.fields, self.grouping.chosen
+        return ~in_groups(frame, fields, chosen) if chosen else None
 
     def owners(self, accumulators: Ints) -> Ints:
         return self.groups.owners(accumulators)
@@ -102,9 +123,8 @@ class GapTest(GroupTest):
     def _excess(self, points: Points, side: int, end: float) -> Excess:
         slope, offset = map(float, self.contrast.linear_form(self.distance(np.array(end), side)))
         slots = 2 if self.signed else min(self.grouping.most, _MULTIPLIER_GROUPS)
-        pairs = GroupPairs(
-            self.owners, self.members, slots, (int(side < 0),) if self.signed else (0, 1), slope
-        )
+        tops = (int(side < 0),) if self.signed else (0, 1)
+        pairs = GroupPairs(self.owners, self.members, slots, tops, slope)
         return Excess(side, offset, points.x, points.n, (points.accumulator, points.tick), pairs)
 
     def groups_seen(self) -> Floats:
@@ -130,9 +150,7 @@ class GapTest(GroupTest):
         """The reading with this obstacle, or else with that of a group that has too many unusable values."""
         if obstacle is None and any(measured.unusable):
             rows = zip(measured.accumulators, measured.n, measured.unusable, strict=True)
-            counts = {
-                self.name_of(accumulator): (n, unusable) for accumulator, n, unusable in rows if unusable
-            }
+            counts = {self.name_of(group): (n, unusable) for group, n, unusable in rows if unusable}
             tolerance = missing_groups.group_tolerance(self.limit, self.contrast, reading)
             obstacle = missing_groups.unusable_group(counts, tolerance, str(self.grouping.of))
         return replace(reading, obstacle=obstacle) if obstacle else reading
@@ -151,11 +169,7 @@ class GapTest(GroupTest):
 
 
 class AmongGroups(GapTest):
-    def __init__(self, constraint: Bounded, context: Context, grouping: Grouping) -> None:
-        super().__init__(constraint, context, grouping, signed=False)
-
-    def shared(self, frame: Frame) -> Mask | None:
-        return ~self.named(frame, self.grouping.chosen) if self.grouping.chosen else None
+    """A gap without a `baseline`, whose figure compares the two groups that lie furthest apart."""
 
     def place(self, rows: Rows) -> Ints:
         codes, names = group_names(rows.frame, self.grouping.fields)
@@ -190,15 +204,11 @@ class AmongGroups(GapTest):
         accumulators = self.members(np.array([series]))[0].tolist()
         seen = zip(accumulators, stats[:, N] > 0.5, strict=False)
         names = [self.groups.names[accumulator] if there else None for accumulator, there in seen]
-        means = self.contrast.scale.unscaled(mean(stats))
-        groups = group_details(names, stats[:, N].tolist(), means.tolist())
+        groups = group_details(names, stats[:, N].tolist(), self.group_figures(stats).tolist())
         pair = [self.groups.names[accumulators[slot]] for slot in slots]
         return {"groups": groups, "pair": pair, "summary": self.comparison_sentence(groups, *pair)}
 
-    def read(self, series: Ints, now: float) -> list[Reading]:
-        return [self._reading(measured) for measured in read_groups(self, series, now)]
-
-    def _reading(self, measured: GroupReading) -> Reading:
+    def reading(self, measured: GroupReading) -> Reading:
         names = [
             self.groups.names[accumulator] if n else None
             for accumulator, n in zip(measured.accumulators, measured.n, strict=True)
@@ -215,12 +225,11 @@ class AmongGroups(GapTest):
         elif len(groups) == 1:
             blocked = f"Only {show_names(ranked)} has usable events, so there is nothing to compare."
             obstacle = None if ranked[0].strip("|") else missing_groups.no_groups(", ".join(self.grouped_by))
-        sentences = [self.comparison_sentence(groups, ranked[-1], ranked[0])] if len(ranked) > 1 else []
-        if not (sentences := sentences + ([blocked] if blocked else [])):
+        compared = self.comparison_sentence(groups, ranked[-1], ranked[0]) if len(ranked) > 1 else None
+        if not (summary := sentences(compared, blocked)):
             return measured.with_details(groups=groups)
-        reading = self.with_obstacle(
-            measured.with_details(groups=groups, summary=" ".join(sentences)), measured, obstacle
-        )
+        reading = measured.with_details(groups=groups, summary=summary)
+        reading = self.with_obstacle(reading, measured, obstacle)
         if not blocked:
             return reading
         # Missing or pooled groups could lie anywhere, so the bound on that side is unknown.

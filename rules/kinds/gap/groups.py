@@ -66,6 +66,7 @@ class Groups(Composite):
             owner, slot = self.owners(accumulators), self.accumulators["seat"][accumulators].astype(np.int64)
             self._table = np.full((owner.max(initial=0) + 2, slot.max(initial=1) + 1), NO_ACCUMULATOR)
             self._table[owner, slot] = accumulators
+        # The last row is empty, and stands for every series that has no groups yet.
         return self._table[np.minimum(series, len(self._table) - 1)]
 
     def release(self, accumulators: Ints) -> None:
@@ -84,11 +85,10 @@ class Groups(Composite):
         for accumulator, name in self.names.items():
             self._by_owner.setdefault(int(self.accumulators["owner"][accumulator]), {})[name] = accumulator
             self._slots[accumulator] = int(self.accumulators["seat"][accumulator])
-        self._free = [
-            accumulator for accumulator in range(max(self.names, default=0)) if accumulator not in self.names
-        ]
+        self._free = sorted(set(range(max(self.names, default=0))) - self.names.keys())
 
     def _accumulator_of(self, owner: int, name: str, added: list[tuple[int, int, int]]) -> int:
+        """A new group's accumulator, owner and slot are appended to `added`, to be stored in one step."""
         known = self._by_owner.setdefault(owner, {})
         if name in known:
             return known[name]

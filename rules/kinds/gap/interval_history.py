@@ -1,4 +1,4 @@
-"""The gap among the groups of each interval of time."""
+"""Computes the gap among the groups for each interval of a chart."""
 
 import numpy as np
 import xxhash

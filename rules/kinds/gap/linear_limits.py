@@ -4,42 +4,39 @@ from itertools import permutations
 
 import pyarrow as pa
 
-from rules.kinds.gap.constraint import Gap
-from rules.kinds.gap.evidence import group_names
+from rules.kinds.gap.evidence import Grouping, group_names
+from rules.model.constraint import Limit
 from rules.model.linear_limits import ONE, Inequality, LinearForm, NotLinear, SliceSums, check_size
-from rules.spec.schema import Field, Schema
+from rules.spec.schema import Field
 
 
-def pairwise_inequalities(rule: Gap, sums: SliceSums, schema: Schema) -> list[Inequality]:
+def pairwise_inequalities(grouping: Grouping, limit: Limit, sums: SliceSums) -> list[Inequality]:
     if not sums.fixed:
         raise NotLinear(
             "which events it counts depends on the decision, so the gap is not linear in a mixture"
         )
-    control = rule.group_name(rule.gap.baseline, schema) if rule.gap.baseline else None
     inequalities = []
-    for means in _group_means(rule, sums, schema, control):
+    for means in _group_means(grouping, sums):
         for reference, group in permutations(means, 2):
-            if control not in (None, reference):
+            if grouping.control not in (None, reference):
                 continue
-            if rule.gap.as_ == "ratio":
+            if grouping.contrast.ratio:
                 ratio = means[group], means[reference]
             else:
                 ratio = means[group] | {index: -factor for index, factor in means[reference].items()}, ONE
-            inequalities += [Inequality(*ratio, side, end) for side, end in rule.limit.sides.items()]
+            inequalities += [Inequality(*ratio, side, end) for side, end in limit.sides.items()]
             check_size(len(inequalities))
     if not inequalities:
         raise NotLinear("fewer than two of its groups have events")
     return inequalities
 
 
-def _group_means(
-    rule: Gap, sums: SliceSums, schema: Schema, control: str | None
-) -> list[dict[str, LinearForm]]:
+def _group_means(grouping: Grouping, sums: SliceSums) -> list[dict[str, LinearForm]]:
     """For each slice, the mean of each group that is compared."""
-    gap, width = rule.gap, len(rule.gap.across)
-    values = pa.table({name: [key[at - width] for key in sums.keys] for at, name in enumerate(gap.across)})
-    codes, names = group_names(values, dict.fromkeys(gap.across, Field.model_validate({"type": "text"})))
-    chosen = {control, *([rule.group_name(group, schema) for group in gap.groups] or names)}
+    across, width = grouping.fields, len(grouping.fields)
+    values = pa.table({name: [key[at - width] for key in sums.keys] for at, name in enumerate(across)})
+    codes, names = group_names(values, dict.fromkeys(across, Field.model_validate({"type": "text"})))
+    chosen = {grouping.control, *(grouping.chosen or names)}
     if missing := sorted(filter(None, chosen.difference(names))):
         raise NotLinear(f"its group {missing[0]} has no events")
     slices: dict[tuple[str, ...], dict[str, LinearForm]] = {}

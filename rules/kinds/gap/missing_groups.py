@@ -1,4 +1,4 @@
-"""What keeps a gap from comparing its groups."""
+"""Finds a gap's blind spots: groups that have no events, or too many unusable values."""
 
 from collections.abc import Mapping
 

@@ -1,4 +1,4 @@
-"""The traffic model of `gap`, for `plan` and `check`: two groups of equal size."""
+"""Simulates two groups of equal size for `plan` and `check`: a `gap`'s, or a series and its baseline."""
 
 from dataclasses import KW_ONLY, dataclass, replace
 
@@ -17,6 +17,7 @@ from rules.stats.unit_interval_scale import Scale
 
 _COPIED_KEYS = ("at_least", "at_most", "equals", "tolerance", "false_alarm", "min_span")
 _FIELDS = {"x": "number", "g": "text", "run": "text"}
+_BASELINE = GapOf.model_validate({"of": "x", "across": "g", "baseline": "base"})
 
 
 @dataclass(frozen=True)
@@ -29,13 +30,9 @@ class TwoGroups(TrafficModel):
     """The mean of the control, or of the group that the other is measured against."""
 
     @property
-    def ratio(self) -> bool:
-        return self.gap.as_ == "ratio"
-
-    @property
     def parity(self) -> float:
         """The figure when both groups have the same mean."""
-        return 1.0 if self.ratio else 0.0
+        return 1.0 if self.gap.is_ratio else 0.0
 
     @property
     def best(self) -> float:
@@ -45,11 +42,11 @@ class TwoGroups(TrafficModel):
     def at_its_easiest(self) -> TrafficModel:
         if self.best != self.parity:
             return self
-        return replace(self, base=self.values.high if self.ratio else self.values.low)
+        return replace(self, base=self.values.high if self.gap.is_ratio else self.values.low)
 
     def other_mean(self, figure: Floats) -> Floats:
         """The second group's mean. Where the gap has no sign, it lies towards the middle of the range."""
-        if self.ratio:
+        if self.gap.is_ratio:
             return self.base * figure
         above = self.gap.baseline or self.values.scaled(self.base) <= 0.5
         return self.base + figure if above else self.base - figure
@@ -93,12 +90,13 @@ def two_groups(
     """`rate` says that the values are 0 or 1."""
     limit, scale, signed = rule.limit, Scale(*scale), bool(gap.baseline)
     width = scale.high - scale.low
-    if gap.as_ == "ratio":
+    if gap.is_ratio:
         figures = Scale(0, max(2, 2 * (limit.high or limit.low or 0)) if signed else 1)
     else:
         figures = Scale(-width if signed else 0, width)
     base = checked_base(scale.low + width / 2 if base is None else base, *scale)
-    assumes = f"two groups of one size, one with a mean of {base:g} (see --base)"
+    groups = "a baseline as large as the series," if gap is _BASELINE else "two groups of one size, one"
+    assumes = f"{groups} with a mean of {base:g} (see --base)"
     if rate:
         sd = None
     elif not sd:
@@ -110,8 +108,5 @@ def two_groups(
 def beside_baseline(
     rule: Compared, scale: Scale, rate: bool, schema: Schema, sd: float | None, base: float | None
 ) -> TwoGroups:
-    """The model of `compared_with`: a control group as large as the series, which a plan leaves out."""
-    gap = GapOf.model_validate({"of": "x", "across": "g", "baseline": "base"})
-    model = two_groups(rule, gap, scale, rate, schema, sd, base)
-    assumes = model.assumes.replace("two groups of one size, one", "a baseline as large as the series,")
-    return replace(model, counted=2.0, assumes=assumes)
+    """The model of `compared_with`: a control group as large as the series. A plan counts the series only."""
+    return replace(two_groups(rule, _BASELINE, scale, rate, schema, sd, base), counted=2.0)
