@@ -1,4 +1,4 @@
-"""A quantile against its baseline.
+"""Tests a quantile against that of its baseline.
 
 Half of the budget bounds the baseline's quantile. The limit, added to that bound, is a threshold like that of
 a plain quantile, and the other half tests the rate of values beyond it. A baseline that moves is bounded anew
@@ -8,13 +8,14 @@ in each *epoch*, and every value is compared with the threshold of the tick at w
 import math
 from collections.abc import Iterator
 from dataclasses import replace
-from typing import Self
+from functools import partial
+from typing import NamedTuple, Self
 
 import numpy as np
 
 from rules.core.frame import Floats, Ints
 from rules.core.text import sentences
-from rules.kinds.quantile.evidence import QuantileEvidence, finite, percentile
+from rules.kinds.quantile.evidence import QuantileEvidence, finite, percentile, with_infinite_ends
 from rules.model.comparison import Ago, Compared
 from rules.model.details import Details
 from rules.model.evidence import Change, Context, Excursion, Folded, Proof, Reading, Rows
@@ -30,13 +31,22 @@ from rules.spec.expressions import Expression
 from rules.state import UNUSED, Columns
 from rules.stats import sufficient_statistics
 from rules.stats.evaluation_points import Looks
-from rules.stats.log_histogram import INSIDE, LogHistogram, QuantileBin, SortedBins
+from rules.stats.log_histogram import INSIDE, LogHistogram, SortedBins
 from rules.stats.sufficient_statistics import BEYOND, COUNTS, NULLS, N
 
 _PAST_BUCKETS = 48  # under `ago`, each of these is an epoch
 _EPOCHS = 24  # in a window, for the previous version
 _FIRST_EPOCHS = 100  # at most, while epochs are still shorter than that
 _ENOUGH_BEYOND = 1000  # under `ago`, the baseline reaches back until so many values lie beyond its quantile
+
+
+class _Quantile(NamedTuple):
+    """The quantile of n values, with its confidence bounds. The fields name stored columns."""
+
+    n: float
+    estimate: float
+    low: float
+    high: float
 
 
 class ComparedQuantile(QuantileEvidence):
@@ -48,9 +58,8 @@ class ComparedQuantile(QuantileEvidence):
         self._weighted = constraint.weighted(context.schema)
         self._audited = is_audited(constraint, context.schema)
         counted = "weighted values" if self._weighted else "values"
-        self._words = wording.Figure(
-            f"{percentile(q)} of {of}", constraint.in_percent(context.schema), counted
-        )
+        name, percent = f"{percentile(q)} of {of}", constraint.in_percent(context.schema)
+        self._words = wording.Figure(name, percent, counted)
         self._longest_epoch = baselines.archive.spans.finest if self._ago else context.window / _EPOCHS
         # Each series' baseline in this epoch. Its entry is NaN until the series has been seen.
         self._bounds = Columns(entry=np.nan, n=0, estimate=np.nan, low=-np.inf, high=np.inf)
@@ -67,7 +76,7 @@ class ComparedQuantile(QuantileEvidence):
         self._archived.forget(np.arange(len(self._baselines.archive.entries)))
         rows = replace(by_chance(rows) if self._weighted else rows, time=np.zeros(len(rows.time)))
         self._archive(self._baselines.restart(rows), 0)
-        self._bound(self._known(), 0)
+        self._set_thresholds(self._known(), 0)
 
     def share_reference(self, other: Self) -> None:
         self._link.borrow(other._link)
@@ -78,7 +87,7 @@ class ComparedQuantile(QuantileEvidence):
         rows = by_chance(rows) if self._weighted else rows
         self._bounds.reserve(rows.series)
         if self.constraint.uses_reference:
-            self._bound(np.setdiff1d(rows.series, self._known()), 0)
+            self._set_thresholds(np.setdiff1d(rows.series, self._known()), 0)
             return super().fold(rows)
         self._waiting.append(rows)
         _, high, n = self.observed(rows)
@@ -104,14 +113,14 @@ class ComparedQuantile(QuantileEvidence):
                 if folded_to is not None and folded_to < first.tick[0]:
                     changes += super().judge(folded_to)
                     excursions += self.excursions()
-                self._begin_stretch(first, rest)
+                self._fold_stretch(first, rest)
                 folded_to = float(np.append(first.tick, rest.tick).max())
         changes += super().judge(now)
         self._excursions = excursions + self._excursions
         return changes
 
     def _stretches(self, rows: Rows) -> Iterator[tuple[Rows, Rows]]:
-        """Cut the rows where an epoch or a version's series begins. Each has its first tick, and the rest."""
+        """Cut the rows where an epoch or a new series begins. Yields each stretch's first tick and rest."""
         firsts = np.unique(rows.series, return_index=True)[1]
         starts = rows.tick[firsts[np.isnan(self._bounds["entry"][rows.series[firsts]])]]
         done = 0
@@ -125,70 +134,61 @@ class ComparedQuantile(QuantileEvidence):
 
     def _epoch_end(self, tick: float) -> float:
         """At first epochs are short, since a baseline that began with the source grows quickly."""
-        age = max(tick - self._epoch["began"][0], self.context.every)
-        length = (
-            self._longest_epoch
-            if self._ago
-            else min(2 ** math.floor(math.log2(age / 4)), self._longest_epoch)
-        )
-        return float(self._epoch["ends"][0]) if self._in_epoch(tick) else (tick // length + 1) * length + 1e-6
+        if self._in_epoch(tick):
+            return float(self._epoch["ends"][0])
+        length = self._longest_epoch
+        if not self._ago:
+            age = max(tick - self._epoch["began"][0], self.context.every)
+            length = min(2 ** math.floor(math.log2(age / 4)), length)
+        return (tick // length + 1) * length + 1e-6
 
     def _in_epoch(self, tick: float) -> bool:
         """Under `ago`, events backfilled into an earlier epoch need the baseline of their own time."""
         ends = float(self._epoch["ends"][0])
         return tick < ends and not (self._ago and tick < ends - self._longest_epoch - 1)
 
-    def _begin_stretch(self, first: Rows, rest: Rows) -> None:
-        """The baselines include the first tick's rows, so that input with no times has them too."""
+    def _fold_stretch(self, first: Rows, rest: Rows) -> None:
+        """Set the thresholds, and fold. They rest on the first tick's rows too, or untimed input has none."""
         tick, known = float(first.tick[0]), self._known()
         new = np.setdiff1d(np.append(first.series, rest.series), known)
         self._archive_own(first, tick)
-        if self._in_epoch(tick):
-            known = known[
-                self._link.entries(known, np.full(len(known), np.inf)) != self._bounds["entry"][known]
-            ]
+        if self._in_epoch(tick):  # within an epoch, only a series whose baseline has changed is bounded anew
+            known = known[self._latest_entries(known) != self._bounds["entry"][known]]
         self._epoch["ends"][0] = self._epoch_end(tick)
         self._epoch["began"][0] = min(self._epoch["began"][0], tick)
-        self._bound(np.union1d(known, new), float(first.time.max()))
+        self._set_thresholds(np.union1d(known, new), float(first.time.max()))
         super().fold(first)
         if len(rest.tick):
             self._archive_own(rest, float(rest.tick[-1]))
             super().fold(rest)
 
     def _known(self) -> Ints:
+        """The series that have been given thresholds."""
         return np.flatnonzero(~np.isnan(self._bounds["entry"]))
+
+    def _latest_entries(self, series: Ints) -> Ints:
+        return self._link.entries(series, np.full(len(series), np.inf))
 
     def _archive_own(self, rows: Rows, now: float) -> None:
         if self._link.archives_events:
             self._archive(replace(rows, series=self._baselines.own_entries(rows.series)), now)
 
     def _archive(self, rows: Rows, now: float) -> None:
-        """Keep rows whose series are entries."""
+        """Add rows to the baselines. Each row's series is its entry in the archive."""
         (low, high, n), archive = self.observed(rows), self._baselines.archive
-        self._link.archive(
-            as_points(rows, rows.series, np.where(np.isnan(high), np.nan, 0))._replace(n=n), plain_sums(True)
-        )
+        counted = as_points(rows, rows.series, np.where(np.isnan(high), np.nan, 0))._replace(n=n)
+        self._link.archive(counted, plain_sums(True))
         archive.settle(now)
-        columns = (
-            rows.series,
-            rows.time,
-            rows.tick,
-            np.full(len(n), INSIDE),
-            n,
-            high,
-            *[low][: bool(self.histogram)],
-        )
-        self._archived.add(*(column[~np.isnan(high)] for column in columns))
+        self.add_values(self._archived, rows, np.full(len(n), INSIDE), low, high, n)
         entries = np.arange(max(archive.entries.values(), default=0) + 1)
         self._archived.settle(archive.buckets.needed_from(entries), entries < 0)
 
-    def _bound(self, series: Ints, clock: float) -> None:
-        """Set these series' thresholds."""
+    def _set_thresholds(self, series: Ints, clock: float) -> None:
         if len(series):
-            self._bounds["entry"][series] = entries = self._link.entries(series, np.full(len(series), np.inf))
+            self._bounds["entry"][series] = entries = self._latest_entries(series)
             period = self._baselines.present(series, entries, clock, _ENOUGH_BEYOND / min(self.q, 1 - self.q))
             figures = self._baseline(series, entries, *period, self._audited)
-            for name, column in zip(("n", "estimate", "low", "high"), figures, strict=True):
+            for name, column in zip(_Quantile._fields, figures, strict=True):
                 self._bounds[name][series] = column
 
     def _baseline(self, series: Ints, entries: Ints, start: Floats, end: Floats, nulls_count: bool) -> Floats:
@@ -196,56 +196,39 @@ class ComparedQuantile(QuantileEvidence):
         figures = np.tile([[0], [np.nan], [-np.inf], [np.inf]], len(series))
         if (some := entries != NO_ENTRY).any():
             entries, start, end = entries[some], start[some], np.minimum(end[some], 2.0**36)
-            sums = self._baselines.archive.sums.sums(
-                entries, np.full(len(start), np.inf), np.column_stack([start, end])
-            )
-            budget = self.constraint.false_alarm
-            epochs = (
-                1
-                if self.constraint.uses_reference or not self.context.timed
-                else budget.period / self._longest_epoch + _FIRST_EPOCHS
-            )
-            log_alpha = np.log(
-                budget.chance / (len(self.ends) * epochs * self.context.slot_cost(series[some]))
-            )
+            latest, period = np.full(len(start), np.inf), np.column_stack([start, end])
+            sums = self._baselines.archive.sums.sums(entries, latest, period)
+            budget, epochs = self.constraint.false_alarm, 1.0
+            if self.context.timed and not self.constraint.uses_reference:
+                epochs = budget.period / self._longest_epoch + _FIRST_EPOCHS
+            shares = len(self.ends) * epochs * self.context.slot_cost(series[some])
+            log_alpha = np.log(budget.chance / shares)
             unknown = (sums[:, 0, NULLS] - sums[:, 1, NULLS]) * nulls_count
             figures[:, some] = self._bounded(self._archived.pooled(entries, start, end), unknown, log_alpha)
         return figures
 
     def _bounded(self, values: SortedBins, unknown: Floats, log_alpha: Floats) -> Floats:
-        """Rows of the count, the quantile and its two bounds, with `unknown` more values at their worst."""
-        n, found = values.n, {}
-        for side in (1, -1):
-            above = self.rejecting_count(n + unknown, log_alpha, -side) - unknown * (side > 0)
-            found[side] = values.at(n - above, side < 0)
-        low, high = np.nan_to_num(found[-1].low, nan=-np.inf), np.nan_to_num(found[1].high, nan=np.inf)
+        """A row for each field of `_Quantile`, with `unknown` more values at their worst."""
+        n = values.n
+        low = np.nan_to_num(self.bound(values, n, unknown, log_alpha, -1).low, nan=-np.inf)
+        high = np.nan_to_num(self.bound(values, n, unknown, log_alpha, 1).high, nan=np.inf)
         return np.array([n, values.at(self.q * n).value, low, high])
-
-    def figures(self, middle: QuantileBin, found: dict[int, QuantileBin]) -> Floats:
-        return np.array([middle.value, found[-1].low, found[1].high])
 
     def prove(self, looks: Looks, side: int, limit: Floats, heaviest: Ints) -> list[Finding]:
         self._link.pin(looks.series, self._bounds["entry"][looks.series].astype(np.int64))
         findings = super().prove(looks, side, limit, heaviest)
-        return [
-            self._finding(one, found, side)
-            for one, found in zip(looks.series.tolist(), findings, strict=True)
-        ]
+        return list(map(partial(self._finding, side), looks.series.tolist(), findings))
 
-    def _finding(self, series: int, found: Finding, side: int) -> Finding:
+    def _finding(self, side: int, series: int, found: Finding) -> Finding:
+        """A proof about the series' own quantile, restated as its difference from the baseline's."""
         own = found.proof
-        entry, n, then, low, high = (
-            float(self._bounds[name][series]) for name in ("entry", "n", "estimate", "low", "high")
-        )
-        estimate = own.estimate - then
-        ends = {
-            -1: (-math.inf if own.lower is None else own.lower) - high,
-            1: (math.inf if own.upper is None else own.upper) - low,
-        }
+        then = _Quantile._make(float(self._bounds[key][series]) for key in _Quantile._fields)
+        lower, upper = with_infinite_ends(own.lower, own.upper)
+        estimate, ends = own.estimate - then.estimate, {-1: lower - then.high, 1: upper - then.low}
+        # The bound that faces the limit lies between the limit and the estimate, as the proof showed.
         ends[-side] = side * min(max(side * ends[-side], side * self.ends[side]), side * estimate)
-        details = self._words.compared(
-            wording.groups((own.n, n), (own.estimate, then)), self._baselines.name(int(entry))
-        )
+        groups = wording.groups((own.n, then.n), (own.estimate, then.estimate))
+        details = self._words.compared(groups, self._baselines.name(int(self._bounds["entry"][series])))
         return Finding(Proof(None, own.n, estimate, *finite([ends[-1], ends[1]])), details, found.level)
 
     def read(self, series: Ints, now: float) -> list[Reading]:
@@ -254,29 +237,23 @@ class ComparedQuantile(QuantileEvidence):
         entries = self._link.entries(series, latest)
         own = self._bounded(self.values.pooled(series, start, latest), counts[:, NULLS], log_alpha)
         theirs = self._baseline(series, entries, *self._baselines.period(series, entries, latest), True)
-        columns = series, entries, counts, self.since(series, start), own.T, theirs.T
-        return [self._compared(*row) for row in zip(*(column.tolist() for column in columns), strict=True)]
+        columns = (column.tolist() for column in (series, entries, counts, self.since(series, start)))
+        quantiles = (map(_Quantile._make, figures.T.tolist()) for figures in (own, theirs))
+        return list(map(self._compared, *columns, *quantiles))
 
     def _compared(
-        self,
-        series: int,
-        entry: int,
-        counts: list[float],
-        since: float,
-        own: list[float],
-        theirs: list[float],
+        self, series: int, entry: int, counts: list[float], since: float, own: _Quantile, then: _Quantile
     ) -> Reading:
-        groups = wording.groups((counts[N], theirs[0]), finite([own[1], theirs[1]]))
-        if theirs[0] < 0.5:
+        groups = wording.groups((counts[N], then.n), finite([own.estimate, then.estimate]))
+        if then.n < 0.5:
             return wording.without_baseline(self._words, groups, self._baselines, series, since)
-        bounds = {-1: own[2] - theirs[3], 1: own[3] - theirs[2]}
-        holds = counts[BEYOND] < 0.5 and all(
-            side * (bounds[side] - end) <= 0 for side, end in self.ends.items()
-        )
+        bounds = {-1: own.low - then.high, 1: own.high - then.low}
+        within = all(side * (bounds[side] - end) <= 0 for side, end in self.ends.items())
+        holds = within and counts[BEYOND] < 0.5
         details: Details = self._words.compared(groups, self._baselines.name(entry))
         if unusable := unusable_details(counts, "values lie outside their field's range"):
             details |= unusable | {"summary": sentences(details.get("summary"), unusable["summary"])}
-        estimate, lower, upper = finite([own[1] - theirs[1], bounds[-1], bounds[1]])
+        estimate, lower, upper = finite([own.estimate - then.estimate, bounds[-1], bounds[1]])
         return Reading(round(counts[N]), holds, estimate, lower, upper, since, details=details)
 
     def forget(self, series: Ints) -> None:

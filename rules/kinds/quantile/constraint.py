@@ -9,7 +9,7 @@ import pydantic
 from rules.core.frame import Floats, Frame, bucket_count, low_edge, numbers
 from rules.core.quantities import Number, show_number
 from rules.kinds.quantile.against_baseline import ComparedQuantile
-from rules.kinds.quantile.evidence import QuantileEvidence, percentile
+from rules.kinds.quantile.evidence import QuantileEvidence, allowed_share, histogram_field, percentile
 from rules.kinds.quantile.interval_history import binned, quantile_bounds, quantiles
 from rules.model.comparison import Compared
 from rules.model.constraint import Limit
@@ -56,12 +56,12 @@ class Quantile(Compared):
         return super().misread_histograms(schema) - ({self.quantile.of.field} - elsewhere)
 
     def unusable_tolerance(self, schema: Schema, reading: Reading | None) -> float:
-        allowed = min(map(self.allowed_share, self.limit.sides))
+        allowed = min(allowed_share(self.quantile.q, side) for side in self.limit.sides)
         return Limit(None, allowed).headroom(reading.details.get("share_beyond") if reading else None, 0, 1)
 
     def row_sizes(self, frame: Frame, schema: Schema) -> Floats | None:
-        field = self.quantile.of.field or ""
-        return numbers(frame, bucket_count(field)) if schema.metrics.get(field) == "histogram" else None
+        field = histogram_field(self.quantile.of, schema)
+        return numbers(frame, bucket_count(field)) if field else None
 
     def contributions(self, rows: IncidentRows) -> Contributions:
         of, side, end = self.quantile.of, rows.side, self.on_its_own(rows).end
@@ -71,7 +71,8 @@ class Quantile(Compared):
         else:
             beyond = side * values > side * end
         figure = f"share of {of} {'above' if side > 0 else 'below'} {show_number(end)}"
-        return share_of_offenders(beyond, ~np.isnan(values), figure, self.allowed_share(side), size)
+        allowed = allowed_share(self.quantile.q, side)
+        return share_of_offenders(beyond, ~np.isnan(values), figure, allowed, size)
 
     def problems(self, schema: Schema) -> Iterator[Problem]:
         yield from super().problems(schema)
@@ -84,15 +85,11 @@ class Quantile(Compared):
             yield from self.difference_problems(*ends)
         if counters := sorted(name for name in of.names if schema.metrics.get(name) == "counter"):
             yield Problem(("quantile", "of"), f"{counters[0]!r} is a counter; a quantile needs a histogram")
-        if self.unit and schema.metrics.get(of.field or "") == "histogram":
+        if self.unit and histogram_field(of, schema):
             yield Problem(("unit",), "a histogram does not record which user gave a value; use `min_span`")
 
-    def allowed_share(self, side: int) -> float:
-        """The share of values that may lie beyond this side of the limit."""
-        return 1 - self.quantile.q if side > 0 else self.quantile.q
-
     def traffic_model(self, schema: Schema, sd: float | None, base: float | None) -> TrafficModel:
-        limit = Limit(None, self.allowed_share(max(self.limit.sides)))
+        limit = Limit(None, allowed_share(self.quantile.q, max(self.limit.sides)))
         figure = f"share of {self.quantile.of} beyond the limit"
         assumes = "a baseline that is known exactly" if self.compared_with else ""
         return OneMean(self, limit, Scale(), figure, True, assumes, rate=True)
@@ -100,27 +97,26 @@ class Quantile(Compared):
     def linear_limits(self, events: AdviceEvents, schema: Schema) -> LinearLimits:
         self.refuse_advice_if_compared()
         of, inequalities = self.quantile.of, []
-        if schema.metrics.get(of.field or "") == "histogram":
+        if histogram_field(of, schema):
             raise NotLinear("a histogram has no single events")
         for side, end in self.limit.sides.items():
             beyond = events.sums([Expression(f"({of}) {'>' if side > 0 else '<'} {end!r}")])
-            inequalities += beyond.limit_means(Limit(None, self.allowed_share(side)).sides)
+            inequalities += beyond.limit_means(Limit(None, allowed_share(self.quantile.q, side)).sides)
         return LinearLimits(inequalities, share=f"share of events whose {of} is not {self.limit.show()}")
 
     def interval_figure(self, schema: Schema) -> IntervalFigure:
+        of, q = self.quantile.of, self.quantile.q
+
         def terms(rows: Rows) -> Terms:
-            of = self.quantile.of
             values, size = rows.values(of), self.row_sizes(rows.frame, schema)
             if size is None:
                 return binned(values, values, np.ones(len(values)))
             return binned(numbers(rows.frame, low_edge(str(of.field))), values, size)
 
-        q = self.quantile.q
         return IntervalFigure(
             terms, partial(quantiles, q), partial(quantile_bounds, q), enough_events=30 / min(q, 1 - q)
         )
 
     def evidence(self, context: Context) -> Evidence:
-        if self.compared_with:
-            return ComparedQuantile(self, context, self.quantile.of, self.quantile.q)
-        return QuantileEvidence(self, context, self.quantile.of, self.quantile.q)
+        test = ComparedQuantile if self.compared_with else QuantileEvidence
+        return test(self, context, self.quantile.of, self.quantile.q)

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from rules.core.frame import Floats, Ints, Mask, bucket_count, low_edge, numbers
+from rules.core.frame import Floats, Ints, Mask, bucket_count, low_edge, marked, numbers
 from rules.core.quantities import show_number
 from rules.model.bounded_constraint import Bounded
 from rules.model.constraint import Limit
@@ -18,9 +18,10 @@ from rules.sequential.base import Finding
 from rules.sequential.mean_test import MeanTest
 from rules.sequential.readings import check_mean, decide, whole_events
 from rules.spec.expressions import Expression
+from rules.spec.schema import Schema
 from rules.stats import e_values, sufficient_statistics
 from rules.stats.evaluation_points import Looks
-from rules.stats.log_histogram import ABOVE, BELOW, INSIDE, LogHistogram, QuantileBin
+from rules.stats.log_histogram import ABOVE, BELOW, INSIDE, LogHistogram, QuantileBin, SortedBins
 from rules.stats.sufficient_statistics import BEYOND, COUNTS, NULLS, SUM, N, Points
 from rules.stats.unit_interval_scale import Scale
 
@@ -32,6 +33,16 @@ class QuantileDetails(Details, total=False):
 
 def percentile(q: float) -> str:
     return f"p{q * 100:.10g}"
+
+
+def allowed_share(q: float, side: int) -> float:
+    """The share of values that may lie beyond this side of a limit on the q-quantile."""
+    return 1 - q if side > 0 else q
+
+
+def histogram_field(of: Expression, schema: Schema) -> str | None:
+    """The histogram metric that the expression names, if it is one. Its rows are buckets, and not values."""
+    return of.field if schema.metrics.get(of.field or "") == "histogram" else None
 
 
 class QuantileEvidence(MeanTest):
@@ -47,12 +58,13 @@ class QuantileEvidence(MeanTest):
     ) -> None:
         """With `uncertain_ends`, values are doubtful if they lie between the two forms of `threshold`."""
         self._of, self.q, self.ends = of, q, constraint.limit.sides
-        self.histogram = of.field if context.schema.metrics.get(of.field or "") == "histogram" else None
+        self.histogram = histogram_field(of, context.schema)
         self._has_doubts = bool(self.histogram) or uncertain_ends
         doubts = (False, True) if self._has_doubts else (False,)
         self._statistics = [(side, doubtful) for side in self.ends for doubtful in doubts]
         self._names = [f"{side}{'?' * doubtful}" for side, doubtful in self._statistics]
         super().__init__(constraint, context, True, Scale(), parts=self._names)
+        # From here on `limit` is that of the rates which are tested, and `ends` has the user's own.
         self.limit = Limit(*(None if end is None else 1 - q for end in constraint.limit))
         self.values = LogHistogram(self.spans, 3 if self.histogram else 2)
         self._now, self.extent = math.inf, (-math.inf, math.inf)
@@ -66,11 +78,19 @@ class QuantileEvidence(MeanTest):
 
     def observed(self, rows: Rows) -> tuple[Floats, Floats, Floats]:
         """Each row's lowest and highest value, and how many values it stands for."""
-        high = low = rows.values(self._of)
-        size = None
-        if self.histogram:
-            low, size = (numbers(rows.frame, column(self.histogram)) for column in (low_edge, bucket_count))
-        return low, high, rows.sign if size is None else rows.sign * size
+        high = rows.values(self._of)
+        if not self.histogram:
+            return high, high, rows.sign
+        low, size = (numbers(rows.frame, column(self.histogram)) for column in (low_edge, bucket_count))
+        return low, high, rows.sign * size
+
+    def add_values(
+        self, to: LogHistogram, rows: Rows, part: Ints, low: Floats, high: Floats, n: Floats
+    ) -> None:
+        """Add the usable rows to a histogram of values. The last three arguments are from `observed`."""
+        values, usable = (high, low) if self.histogram else (high,), marked(~np.isnan(high))
+        columns: list[Any] = [rows.series, rows.time, rows.tick, part, n, *values]
+        to.add(*(column[usable] for column in columns))
 
     def threshold(self, rows: Rows, side: int, doubtful: bool) -> Floats | float:
         """The value beyond which each row counts against this side."""
@@ -88,8 +108,7 @@ class QuantileEvidence(MeanTest):
             if not doubtful:
                 part[beyond] = INSIDE + side
                 excess.append(Excess(side, 1 - self.q, points.x, points.n, (points.accumulator, points.tick)))
-        columns = (rows.series, rows.time, rows.tick, part, n, *((high, low) if self.histogram else (high,)))
-        self.values.add(*(columns if usable.all() else (column[usable] for column in columns)))
+        self.add_values(self.values, rows, part, low, high, n)
         return Folded(usable & (n != 0), part != INSIDE, tuple(excess))
 
     def show_figure(self, means: Floats, side: int) -> str:
@@ -119,13 +138,13 @@ class QuantileEvidence(MeanTest):
 
     def prove(self, looks: Looks, side: int, limit: Floats, heaviest: Ints) -> list[Finding]:
         rates = super().prove(looks, side, limit, heaviest)
-        span = (np.arange(len(heaviest)), heaviest)
-        sums = looks.span_sums.sums(looks.series, looks.tick, looks.starts[span][:, None])[:, 0]
+        start = looks.start_of(heaviest)
+        sums = looks.span_sums.sums(looks.series, looks.tick, start[:, None])[:, 0]
         n, masses = self._masses(sums)
         until = np.where(looks.tick < self._now, looks.tick, np.inf)
-        values = self.values.distribution(looks.series, looks.starts[span], until, masses)
-        log_alpha = self.single_span_log_alpha(looks.series, looks.starts[span])
-        found = {s: values.at(n - self.rejecting_count(n, log_alpha, -s), s < 0) for s in (1, -1)}
+        values = self.values.distribution(looks.series, start, until, masses)
+        log_alpha = self.single_span_log_alpha(looks.series, start)
+        found = {way: self.bound(values, n, 0, log_alpha, way) for way in (1, -1)}
         # Where only several spans together reject the limit, they reject up to the first value beyond it.
         if (short := found[-side].part != INSIDE + side).any():
             oldest = np.where(looks.log_alpha > -np.inf, looks.starts, np.inf).min(axis=1)
@@ -134,7 +153,7 @@ class QuantileEvidence(MeanTest):
             found[-side] = QuantileBin._make(
                 np.where(short, *two) for two in zip(first, found[-side], strict=True)
             )
-        figures = self.figures(values.at(self.q * n), found)
+        figures = self._figures(values.at(self.q * n), found)
         findings = []
         for (proof, *_), row in zip(rates, figures.T.tolist(), strict=True):
             estimate, lower, upper = finite(row)
@@ -150,13 +169,9 @@ class QuantileEvidence(MeanTest):
         n, masses = self._masses(sums)
         values = self.values.distribution(series, start, np.full(len(series), np.inf), masses)
         nulls, in_range = sums[:, NULLS], sums[:, BEYOND] < 0.5
-        found = {}
-        for side in (1, -1):
-            unknown = nulls * (side in self.ends)
-            above = self.rejecting_count(n + unknown, log_alpha, -side) - unknown * (side > 0)
-            found[side] = values.at(n - above, side < 0)
+        found = {way: self.bound(values, n, nulls * (way in self.ends), log_alpha, way) for way in (1, -1)}
         middle = values.at(self.q * n)
-        figures = self.figures(middle, found)
+        figures = self._figures(middle, found)
         checks = []
         for side, end in self.ends.items():
             kept = side * (figures[2 if side > 0 else 1] - end) <= 1e-13 * abs(end)
@@ -165,7 +180,7 @@ class QuantileEvidence(MeanTest):
         holds, needs = decide(checks, can_hold=in_range)
         edges = np.array([middle.low, middle.high]).T
         columns = (sums[:, :COUNTS], holds, figures.T, self.since(series, start), needs, masses, edges)
-        return [self._reading(*row) for row in zip(*(column.tolist() for column in columns), strict=True)]
+        return list(map(self._reading, *(column.tolist() for column in columns)))
 
     def _masses(self, sums: Floats) -> tuple[Floats, Floats]:
         """How many values there are, and how many of them lie below, inside and above the limit."""
@@ -176,7 +191,14 @@ class QuantileEvidence(MeanTest):
         masses[:, INSIDE] = n - masses.sum(axis=1)
         return n, np.maximum(masses, 0)
 
-    def rejecting_count(self, n: Floats, log_alpha: Floats, side: int) -> Floats:
+    def bound(
+        self, values: SortedBins, n: Floats, unknown: Floats | float, log_alpha: Floats, side: int
+    ) -> QuantileBin:
+        """The bin of the quantile's bound on this side, from n values and `unknown` more at their worst."""
+        above = self._rejecting_count(n + unknown, log_alpha, -side) - unknown * (side > 0)
+        return values.at(n - above, side < 0)
+
+    def _rejecting_count(self, n: Floats, log_alpha: Floats, side: int) -> Floats:
         """The count among n events at which one side's e-value just rejects the rate 1 - q.
 
         The log of the mixture is convex in the count, so Newton's steps stay on the side that rejects.
@@ -194,22 +216,21 @@ class QuantileEvidence(MeanTest):
             count -= np.log(total) * total / (terms @ odds)
         return count
 
-    def figures(self, middle: QuantileBin, found: dict[int, QuantileBin]) -> Floats:
+    def _figures(self, middle: QuantileBin, found: dict[int, QuantileBin]) -> Floats:
         """Rows of the estimate, the lower bound and the upper bound.
 
-        A bin that contains the limit was split there, so its figures are clipped at the limit.
+        If no value is doubtful, a bin that contains the limit was split there, so its figures are clipped.
         """
         figures = np.array([middle.value, found[-1].low, found[1].high])
-        if not self.histogram:
+        if not self._has_doubts:
             low, high = self.ends.get(-1, -np.inf), self.ends.get(1, np.inf)
             part = np.array([middle.part, found[-1].part, found[1].part])
-            figures = np.clip(
-                figures, np.array([-np.inf, low, high])[part], np.array([low, high, np.inf])[part]
-            )
+            lowest, highest = np.array([-np.inf, low, high]), np.array([low, high, np.inf])  # by part
+            figures = np.clip(figures, lowest[part], highest[part])
         return figures
 
     def _sentence(self, side: int, share: float) -> str:
-        allowed = show_number(1 - self.q if side > 0 else self.q, True)
+        allowed = show_number(allowed_share(self.q, side), True)
         return (
             f"{show_number(share, True)} of {self._of} lie {'above' if side > 0 else 'below'} "
             f"{show_number(self.ends[side])}, where a {percentile(self.q)} allows {allowed}."
@@ -229,14 +250,14 @@ class QuantileEvidence(MeanTest):
         sentences, excess = [], None
         if (n := round(counts[N])) > 0:
             shares = {side: masses[INSIDE + side] / counts[N] for side in self.ends}
-            side = max(shares, key=lambda s: shares[s] - (1 - self.q if s > 0 else self.q))
+            side = max(shares, key=lambda s: shares[s] - allowed_share(self.q, s))
             details["share_beyond"] = shares[side]
             if not holds:
                 details["needs"] = whole_events(needs)
                 sentences.append(self._sentence(side, shares[side]))
             if self.histogram:
-                low, high = details["bucket"] = finite(edges)
-                ends = (-math.inf if low is None else low, math.inf if high is None else high)
+                details["bucket"] = finite(edges)
+                ends = with_infinite_ends(*details["bucket"])
                 excess = max(max(s * (ends[s < 0] - end) for s, end in self.ends.items()), 0)
                 if not holds and any(ends[0] < end < ends[1] for end in self.ends.values()):
                     sentences = [
@@ -258,3 +279,7 @@ class QuantileEvidence(MeanTest):
 def finite(figures: list[float]) -> list[Any]:
     """Finite or None, rounded to hide the error in a mean of equal values, such as bucket edges."""
     return [float(f"{figure:.12g}") if math.isfinite(figure) else None for figure in figures]
+
+
+def with_infinite_ends(low: float | None, high: float | None) -> tuple[float, float]:
+    return -math.inf if low is None else low, math.inf if high is None else high

@@ -1,4 +1,4 @@
-"""The quantile of each interval of time, from bins of values that are about 4% wide."""
+"""Computes the quantile for each interval of a chart, from bins of values that are about 4% wide."""
 
 import numpy as np
 
@@ -7,7 +7,7 @@ from rules.core.sorted_runs import run_sums
 from rules.model.interval_history import Bounds, Terms, Z
 from rules.stats.log_histogram import HUGE, bin_of
 
-_COARSER = 4  # than the bins of a status, since every interval keeps its own
+_COARSER = 4  # so many bins of a status make one here, since every interval keeps its own
 _BIN_WIDTH = 0.04  # as a share of its values
 
 
