@@ -8,9 +8,11 @@ Read the modules in this order:
     count_history    a slice's counts by bin over time, and the spans that are tested
     baselines        the counts that a span is compared with
     burst_allowance  what the burst allowance makes of the bounds
+    prefilter        a cheap test that spares most fields the search
     change_search    the looks at which a field's incident opens, worsens and closes
     readings         a field's figures over its window
     description      what moved, in words, and the two distributions for display
     top_gainers      the values that gained most, for the search for causes
     evidence         all of these together
+    constraint       the settings and their checks
 """

@@ -1,8 +1,7 @@
-"""The counts that a span is compared with: the reference's, the previous version's, or its own past."""
+"""Finds the counts to compare a span with: the reference's, the previous version's or its own past."""
 
 from abc import abstractmethod
 from collections import defaultdict
-from collections.abc import Callable
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -11,9 +10,10 @@ from numpy.typing import ArrayLike, NDArray
 from rules.core.frame import Floats, Ints, Mask
 from rules.core.quantities import show_duration
 from rules.kinds.drift.count_history import BLOCK_EVENTS, Blocks
+from rules.model.comparison import Ago, Compared
 from rules.model.evidence import Context
 from rules.model.version_order import BESIDE
-from rules.state import Composite, Records
+from rules.state import Columns, Composite, Records
 
 NONE = -1
 
@@ -32,13 +32,16 @@ class BaselineCounts(NamedTuple):
 
 
 class Baseline(Composite):
-    """`slices` holds the blocks of each slot."""
+    """`slices` holds the blocks of each slot, and `state` the incident of each series."""
 
-    def __init__(
-        self, context: Context, slices: dict[int, Blocks], key_of: Callable[[int], list[str]]
-    ) -> None:
-        self._context, self._slices, self._key_of = context, slices, key_of
-        self._sources = slices
+    def __init__(self, rule: Compared, context: Context, slices: dict[int, Blocks], state: Columns) -> None:
+        self._rule, self._context, self._slices, self._state = rule, context, slices, state
+        self._facets = rule.facets(context.schema)
+        self._sources = slices  # the blocks in which baselines are looked up
+
+    def _key_of(self, slot: int) -> list[str]:
+        """The values of a slot's slice. The version comes first, if the source has one."""
+        return list(self._context.slice_of(slot * self._facets.size).values())[:-1]
 
     @abstractmethod
     def of(self, slot: int, start: Ints, end: Ints) -> BaselineCounts:
@@ -58,7 +61,7 @@ class Baseline(Composite):
 
     def share(self, other: Self) -> None:
         """Take the baselines from other evidence of the same constraint, which has seen more."""
-        self._sources = other._sources
+        self._sources, self._state = other._sources, other._state
 
     def note_opened(self, slot: int, tick: float) -> None:
         """One of this slot's fields has opened an incident."""
@@ -73,10 +76,8 @@ class Baseline(Composite):
 class ReferenceBaseline(Baseline):
     """One reference serves every version. Its slices are numbered, and each has its key and its counts."""
 
-    def __init__(
-        self, context: Context, slices: dict[int, Blocks], key_of: Callable[[int], list[str]]
-    ) -> None:
-        super().__init__(context, slices, key_of)
+    def __init__(self, rule: Compared, context: Context, slices: dict[int, Blocks], state: Columns) -> None:
+        super().__init__(rule, context, slices, state)
         self.saved = Records()
 
     def of(self, slot: int, start: Ints, end: Ints) -> BaselineCounts:
@@ -100,7 +101,7 @@ class ReferenceBaseline(Baseline):
 
 
 class _SlotIndex(NamedTuple):
-    """The slots of these `blocks`."""
+    """Finds slots by their slice or their version. It is valid for as long as the slots have these blocks."""
 
     blocks: list[Blocks]
     by_key: dict[tuple[str, ...], int]
@@ -108,21 +109,11 @@ class _SlotIndex(NamedTuple):
 
 
 class PreviousVersion(Baseline):
-    """The same slice of the previous version: over the same span while both serve, or else its last window.
+    """The same slice of the previous version: over the same span while both serve, else its last window."""
 
-    `opened` gives the tick since which any of some slots has had an open incident, or infinity.
-    """
-
-    def __init__(
-        self,
-        context: Context,
-        slices: dict[int, Blocks],
-        key_of: Callable[[int], list[str]],
-        name: str,
-        opened: Callable[[ArrayLike], float],
-    ) -> None:
-        super().__init__(context, slices, key_of)
-        self._name, self._opened = name, opened
+    def __init__(self, rule: Compared, context: Context, slices: dict[int, Blocks], state: Columns) -> None:
+        super().__init__(rule, context, slices, state)
+        # The last window of each slice that is gone, and for each slot the version of its open incident.
         self._retired, self._pinned = Records(), Records()
         self._borrowed = False
         self._index = _SlotIndex([], {}, {})
@@ -133,7 +124,7 @@ class PreviousVersion(Baseline):
         if slot in self._pinned:
             versions[ticks >= self._opened(slot)] = self._pinned[slot]
         counts, of_span = [np.empty((0, self._slices[slot].counts.shape[1]))], np.full(len(end), NONE)
-        names, teachers, live = list[str](), list[int](), self._slots().by_key
+        names, burst_sources, live = list[str](), list[int](), self._slots().by_key
         for version in sorted(set(versions.tolist()) - {""}):
             some, other = versions == version, live.get((version, *rest), NONE)
             if other == NONE:
@@ -144,8 +135,8 @@ class PreviousVersion(Baseline):
                 of_span[some] = len(names) + index
                 counts.append(found)
                 names += [f"in version {version}"] * len(found)
-                teachers += [other] * len(found)
-        return BaselineCounts(np.concatenate(counts), names, teachers, of_span)
+                burst_sources += [other] * len(found)
+        return BaselineCounts(np.concatenate(counts), names, burst_sources, of_span)
 
     def _chosen(self, slot: int, ticks: Floats) -> NDArray[np.object_]:
         """For each tick, the version that `Releases.previous` chooses, or an empty name."""
@@ -159,15 +150,17 @@ class PreviousVersion(Baseline):
             return blocks.layout.events(blocks.counts)[blocks.last_look(ticks)] > 0, ticks >= opened
 
         names = np.array([*releases.predecessors(version), ""], object)
-        return names[releases.previous(version, ticks, self._name, state_of)]
+        return names[releases.previous(version, ticks, self._rule.name, state_of)]
+
+    def _opened(self, slots: ArrayLike) -> float:
+        """The tick since which any of these slots has had an open incident, or infinity."""
+        return float(self._state["opened_tick"][self._facets.of_slots(np.atleast_1d(slots))].min())
 
     def _slots(self) -> _SlotIndex:
-        """It is made again only when a slice has come or gone."""
+        """The index is made again only when a slice has come or gone."""
         if (blocks := list(self._sources.values())) != self._index.blocks:
-            by_key, by_version = (
-                {tuple(self._key_of(slot)): slot for slot in self._sources},
-                defaultdict(list),
-            )
+            by_key = {tuple(self._key_of(slot)): slot for slot in self._sources}
+            by_version = defaultdict(list)
             for key, slot in by_key.items():
                 by_version[key[0]].append(slot)
             self._index = _SlotIndex(blocks, by_key, {one: np.array(own) for one, own in by_version.items()})
@@ -203,21 +196,18 @@ class PreviousVersion(Baseline):
             self._pinned[slot] = self._chosen(slot, np.array([tick]))[0]
 
     def why_none(self, slot: int) -> tuple[str, bool]:
-        why = self._context.releases.why_no_predecessor(self._key_of(slot)[0], self._name)
+        why = self._context.releases.why_no_predecessor(self._key_of(slot)[0], self._rule.name)
         return why or "Nothing is judged, since no earlier version has such events.", bool(why)
 
     def share(self, other: Self) -> None:
         super().share(other)
-        self._opened, self._retired, self._pinned = other._opened, other._retired, other._pinned
-        self._borrowed = True
+        self._retired, self._pinned, self._borrowed = other._retired, other._pinned, True
 
     def retire(self, slot: int) -> None:
         needed, key = self._context.releases.needed(), self._key_of(slot)
-        self._pinned.remove([slot] * (slot in self._pinned))
-        old = self._retired.items()
-        self._retired.remove(
-            [number for number, one in old if one["key"][0] not in needed or one["key"] == key]
-        )
+        self._pinned.remove([slot])
+        keys = {number: one["key"] for number, one in self._retired.items()}
+        self._retired.remove(number for number, old in keys.items() if old[0] not in needed or old == key)
         if key[0] in needed:
             blocks = self._slices[slot]
             (counts,), _ = blocks.last_window(blocks.last_look(np.array([np.inf])))
@@ -230,11 +220,10 @@ class PreviousVersion(Baseline):
 class OwnPast(Baseline):
     """The same span, `ago` earlier, and widened to the marks that were kept. The two never overlap."""
 
-    def __init__(
-        self, context: Context, slices: dict[int, Blocks], key_of: Callable[[int], list[str]], ago: float
-    ) -> None:
-        super().__init__(context, slices, key_of)
-        self._ago = ago
+    @property
+    def _ago(self) -> float:
+        assert isinstance(self._rule.compared_with, Ago)
+        return self._rule.compared_with.ago
 
     def of(self, slot: int, start: Ints, end: Ints) -> BaselineCounts:
         own, blocks = self._slices[slot].marks, self._sources[slot]
@@ -248,9 +237,8 @@ class OwnPast(Baseline):
         counts, index = blocks.between(first[usable], last[usable])
         found = np.full(len(end), NONE)
         found[usable] = index
-        return BaselineCounts(
-            counts, [f"{show_duration(self._ago)} earlier"] * len(counts), [NONE] * len(counts), found
-        )
+        name = f"{show_duration(self._ago)} earlier"
+        return BaselineCounts(counts, [name] * len(counts), [NONE] * len(counts), found)
 
     def earliest(self, slot: int) -> float:
         return float(self._sources[slot].marks["since"][0]) + self._ago

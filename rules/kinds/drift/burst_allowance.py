@@ -1,4 +1,4 @@
-"""The burst allowance of each field, learnt by `rules.sequential.bursts` from a few rates.
+"""Learns the burst allowance of each field, by giving `rules.sequential.bursts` a few rates.
 
 A field's bins are put into eight groups, and each gives a rate: the share of events in it or, for a number,
 in it or below. A reference that has times is learnt from too, so that there is no cold start.
@@ -13,8 +13,8 @@ from rules.core.frame import Floats, Ints
 from rules.core.quantities import DAY, HOUR
 from rules.core.sorted_runs import run_starts
 from rules.kinds.drift.baselines import NONE
-from rules.kinds.drift.bins import Bins, Codes
-from rules.kinds.drift.count_history import BLOCK_EVENTS, Blocks
+from rules.kinds.drift.bins import Bins
+from rules.kinds.drift.count_history import BLOCK_EVENTS, BinnedRows, Blocks, Layout
 from rules.kinds.drift.distance import SamplePairs, margin
 from rules.sequential.bursts.daily_summaries import (
     BEYOND,
@@ -128,25 +128,19 @@ class ReferenceBursts:
         self._keep(np.empty(0, SUMMARY))
         self._changed = False
 
-    def learn(self, bins: list[Bins], slices: list[tuple[Floats, Codes]]) -> None:
-        """Each slice has its events' times, in order, and their codes."""
+    def learn(self, bins: list[Bins], layout: Layout, slices: list[BinnedRows]) -> None:
+        """Each slice's rows are in the order of time."""
         found = [np.empty(0, SUMMARY)]
-        for number, (time, codes) in enumerate(slices):
-            if time[0] == time[-1]:
+        for number, rows in enumerate(slices):
+            if rows.time[0] == rows.time[-1]:
                 continue
-            recent = np.searchsorted(time, (time[-1] // DAY - DAYS) * DAY)
-            time, codes = time[recent:], codes[:, recent:]
+            recent = rows.where(slice(np.searchsorted(rows.time, (rows.time[-1] // DAY - DAYS) * DAY), None))
+            time = recent.time
             # Intervals are about as long as the blocks of the events that will be compared with these.
             step = np.clip((time[-1] - time[0]) * BLOCK_EVENTS / len(time) // BLOCK * BLOCK, BLOCK, HOUR)
             firsts = run_starts(time // step)
             interval, bucket = np.cumsum(firsts) - 1, time[firsts] // BLOCK * BLOCK
-            counts = [
-                np.bincount(interval * one.width + own, minlength=len(bucket) * one.width).reshape(
-                    len(bucket), -1
-                )
-                for one, own in zip(bins, codes, strict=True)
-            ]
-            rates = _rates(bins, np.hstack(counts).astype(float))
+            rates = _rates(bins, layout.counted(recent, interval, len(bucket)))
             found.append(summarise(_cells(number * len(bins) * RATES, bucket, bucket + 1, rates)))
         self._keep(np.concatenate(found))
         self._changed = True
@@ -172,6 +166,7 @@ class ReferenceBursts:
 
 
 def rates_of(series: Ints | int) -> Ints:
+    """The accumulators of these series' rates."""
     return np.add.outer(np.multiply(series, RATES), np.arange(RATES)).ravel()
 
 
@@ -182,9 +177,8 @@ def _rates(bins: list[Bins], counts: Floats) -> Floats:
         own, start = counts[:, start : start + one.width], start + one.width
         found.append(own @ _members(one.width, one.ordered))
     hits = np.hstack(found)
-    return np.stack(
-        [np.broadcast_to(counts[:, : bins[0].width].sum(axis=1)[:, None], hits.shape), hits], axis=-1
-    )
+    events = counts[:, : bins[0].width].sum(axis=1, keepdims=True)
+    return np.stack([np.broadcast_to(events, hits.shape), hits], axis=-1)
 
 
 @cache
@@ -196,8 +190,8 @@ def _members(width: int, ordered: bool) -> Floats:
 
 
 def _cells(first: int, bucket: Floats, tick: Floats, rates: Floats) -> Cells:
+    """The result of `_rates` as cells, of the accumulators from `first` on."""
     rows, count = rates.shape[:2]
     accumulator = first + np.arange(count).repeat(rows)
-    return Cells(
-        accumulator, np.tile(bucket, count), np.tile(tick, count), rates.swapaxes(0, 1).reshape(-1, 2)
-    )
+    sums = rates.swapaxes(0, 1).reshape(-1, 2)
+    return Cells(accumulator, np.tile(bucket, count), np.tile(tick, count), sums)

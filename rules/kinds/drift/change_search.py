@@ -19,6 +19,7 @@ from rules.state import Columns
 
 
 def new_state() -> Columns:
+    """The saved state of each series."""
     return Columns(
         floor=-np.inf,  # no span may begin before this time
         opened_tick=np.inf,  # of the open incident, if there is one
@@ -44,7 +45,9 @@ class TestedSpans(NamedTuple):
     since: Floats
     tick: Floats
     level: Floats
+    """Minus the log of each span's alpha."""
     traffic: Floats
+    """Events a second."""
 
 
 class _SpanChange(NamedTuple):
@@ -69,7 +72,7 @@ class FieldSearch:
         self._series, self._state, self._limit = series, state, limit
         self._spans, self._samples, self._bursts, self._describe = spans, samples, bursts, describe
         self._distance = samples.distance()
-        self._most = self._distance - least_margin(samples.n, samples.m, spans.level)
+        self._lower_at_most = self._distance - least_margin(samples.n, samples.m, spans.level)
 
     def changes(self) -> Iterator[Change]:
         """The state follows each change before it is yielded."""
@@ -82,13 +85,14 @@ class FieldSearch:
         return float(self._state[name][self._series])
 
     def _next(self, among: Mask) -> _SpanChange | None:
+        """The earliest change that any of these spans brings."""
         spans = self._spans
         if self._own("opened_tick") == np.inf:
             return self._first_proof(among, self._limit, "opened")
-        told = max(self._own("estimate"), self._limit)
+        reported = max(self._own("estimate"), self._limit)
         found = [
             self._first_recovery(among & (spans.start >= self._own("opened_mark"))),
-            self._first_proof(among & (spans.start >= self._own("told_mark")), told, "worse"),
+            self._first_proof(among & (spans.start >= self._own("told_mark")), reported, "worse"),
         ]
         if self._own("doubted"):
             warm = np.zeros(len(among), bool)
@@ -107,7 +111,7 @@ class FieldSearch:
     ) -> _SpanChange | None:
         """The strongest span of the first look that proves a distance beyond the limit and its allowance."""
         spans, samples = self._spans, self._samples
-        if not len(some := np.flatnonzero(among & (self._most > limit))):
+        if not len(some := np.flatnonzero(among & (self._lower_at_most > limit))):
             return None
         independent, _ = samples.where(some).lower(spans.level[some])
         for part, bursts in self._by_day(some[independent > limit]):

@@ -1,4 +1,4 @@
-"""`drift`: the declaration, and its checks."""
+"""`drift`: a limit on the distance between each field's distribution and that of a baseline."""
 
 from collections.abc import Iterator, Sequence
 from typing import Literal, Self
@@ -82,10 +82,7 @@ class Drift(Compared):
         return self.limit.headroom(reading.estimate if reading else None, 0, 1)
 
     def contributions(self, rows: IncidentRows) -> Contributions | None:
-        name = rows.incident.slice[FIELD]
-        return top_gainers.contributions(
-            rows.frame, name, rows.schema.all_fields, rows.incident.details["gained"]
-        )
+        return top_gainers.contributions(rows, rows.incident.slice[FIELD])
 
     def problems(self, schema: Schema) -> Iterator[Problem]:
         yield from super().problems(schema)

@@ -1,4 +1,4 @@
-"""One slice's counts over time, and the spans of them that are tested.
+"""Keeps one slice's counts by bin over time, and chooses the spans of them that are tested.
 
 Events are cut into *blocks*, and each block's end is a look. A *mark* holds the counts of all events up to
 one such end, so a span's counts are the difference of two marks. Level k tests, at every 2^k-th look, the
@@ -16,6 +16,7 @@ import numpy as np
 
 from rules.core.frame import Floats, Ints, Mask
 from rules.core.quantities import HOUR, Budget
+from rules.core.sorted_runs import run_starts
 from rules.kinds.drift.bins import Codes
 from rules.model.evidence import Context
 from rules.state import Parts, check_names, pack, unpack
@@ -74,6 +75,10 @@ class Layout:
     offsets: Ints
     """The first column of each field's bins, and then the number of columns. It is set once they are made."""
 
+    def columns(self, field: int) -> slice:
+        """A field's columns. The first is that of its missing values."""
+        return slice(*self.offsets[field : field + 2])
+
     def counted(self, rows: BinnedRows, group: Ints, groups: int) -> Floats:
         """The counts of the rows, by group and column."""
         counts = np.zeros((groups, self.offsets[-1]))
@@ -96,14 +101,9 @@ class Layout:
         count = before + np.append(0, np.cumsum(np.abs(sign)))
         # A young series has looks at 16, 32 and 64 events too.
         step = np.floor(count / BLOCK_EVENTS) + np.frexp(np.clip(count, 8, BLOCK_EVENTS))[1]
-        ticks = _without_repeats(tick)
+        ticks = tick[run_starts(tick)]
         hourly = np.maximum(np.ceil(np.ceil(ticks / period) * period / every) * every, ticks)
         return np.union1d(tick[np.diff(step) > 0], hourly)
-
-
-def _without_repeats(ticks: Floats) -> Floats:
-    """One of each run of equal ticks."""
-    return np.append(ticks[:1], ticks[1:][ticks[1:] != ticks[:-1]])
 
 
 class Blocks:
@@ -115,9 +115,9 @@ class Blocks:
         self.counts = np.zeros((2, layout.offsets[-1]))
         self.due = np.inf
         """The tick at which the open block ends if no more events come."""
-        self._rows = 0.0
-        self._changed_from: float = 0
-        self._saved: dict[str, bytes] = {}
+        self._rows = 0.0  # how many it has taken in, corrections included
+        self._changed_from: float = 0  # the index of the first mark whose counts have yet to be saved
+        self._saved: dict[str, bytes] = {}  # the marks in each saved part
 
     @property
     def last(self) -> int:
@@ -134,8 +134,8 @@ class Blocks:
         if not self._rows:
             self.marks["tick"][0] = self.marks["clock"][0] = tick[1] - self.layout.context.every
         ends = np.union1d(self.layout.block_ends(tick[1:], rows.sign, self._rows), [self.due, *also_at])
-        ticks = _without_repeats(tick if self.due < np.inf else tick[1:])
-        ends = ends[np.unique(np.searchsorted(ends, ticks))]
+        ticks = tick if self.due < np.inf else tick[1:]
+        ends = ends[np.unique(np.searchsorted(ends, ticks[run_starts(ticks)]))]  # no block is empty
         self.due = ends[-1] if ends[-1] > now else np.inf
         self._rows += np.abs(rows.sign).sum()
         ends = ends[ends <= now]
@@ -241,9 +241,8 @@ class Blocks:
         inner = (before < after) & (after < look)
         begins = np.where(inner, np.clip(time, since[before], since[after]), since[before])
         part = np.zeros(len(time))
-        part[inner] = (begins[inner] - since[before[inner]]) / (
-            since[after[inner]] - since[before[inner]] + 1e-9
-        )
+        first, following = since[before[inner]], since[after[inner]]
+        part[inner] = (begins[inner] - first) / (following - first + 1e-9)
         left_out = part[:, None] * (self.counts[after] - self.counts[before])
         return self.counts[look] - self.counts[before] - left_out, begins
 
@@ -300,6 +299,7 @@ class Blocks:
         self._changed_from = np.inf
 
     def deleted(self) -> Parts:
+        """The dump that removes all of its saved parts."""
         return dict.fromkeys([*self._saved, "open"])
 
 

@@ -1,4 +1,4 @@
-"""What moved in a field, in words, and its two distributions in a few rows for display."""
+"""Says in words what moved in a field, and sums up its two distributions in a few rows for display."""
 
 from collections.abc import Iterator
 from itertools import pairwise
@@ -11,10 +11,9 @@ from rules.kinds.drift.bins import NAMED, CategoryBins, NumberBins
 from rules.kinds.drift.distance import SamplePairs
 from rules.model.details import Details, Distribution, DistributionRow
 
-_RANGES = 10
-_CATEGORIES = 12
-_MOST_NAMED = 3
-_WORTH_SAYING = 1 / 4  # of the distance
+_RANGES, _CATEGORIES = 10, 12  # the rows that are shown for a number, and for text
+_MOST_NAMED = 3  # the changes that a summary names
+_WORTH_SAYING = 1 / 4  # the share of the distance that any change but the largest must reach
 
 
 def distribution(samples: SamplePairs, baseline: str) -> Distribution:
@@ -39,13 +38,10 @@ def what_moved(field: str, samples: SamplePairs, baseline: str) -> Details:
     change = _moved(f"Missing values of {field}", then[0], now[0], baseline)
     found.append((abs(now[0] - then[0]), "more missing" if now[0] > then[0] else "fewer missing", change))
     found.sort(key=lambda one: -one[0])
-    said = [
-        found[0],
-        *(one for one in found[1:_MOST_NAMED] if one[0] >= _WORTH_SAYING * samples.distance()[0]),
-    ]
-    first, *later = (sentence for _, _, sentence in said)
+    (_, diagnosis, first), least = found[0], _WORTH_SAYING * samples.distance()[0]
+    later = [sentence for size, _, sentence in found[1:_MOST_NAMED] if size >= least]
     later = [sentence.replace(f" of events {baseline} to ", " to ") for sentence in later]
-    return {"summary": " ".join([first, *later]), "diagnosis": found[0][1]}
+    return {"summary": " ".join([first, *later]), "diagnosis": diagnosis}
 
 
 def _moved(subject: str, before: float, after: float, baseline: str) -> str:
@@ -66,34 +62,30 @@ def _number_changes(
     now, then = ((shares[1:] - shares[0]) / (1 - shares[0]) for shares in (now, then))
     apart = now - then
     edge = int(np.abs(apart[:-1]).argmax())
-    size, middle = abs(apart[edge]) * present, int(np.searchsorted(then, 0.5))
+    size, half, middle = abs(apart[edge]) * present, abs(apart[edge]) / 2, int(np.searchsorted(then, 0.5))
     share = (
         f"{_percent(now[edge])} of its values are at most {_shown(bins, bins.edges[edge])}, "
         f"against {_percent(then[edge])} {baseline}."
     )
-    before, after = (_quantile(bins, shares, 0.5) for shares in (then, now))
-    if before != after and np.abs(apart[max(middle - 1, 0) : middle + 1]).max() >= abs(apart[edge]) / 2:
+    before, after = (_median(bins, shares) for shares in (then, now))
+    if before != after and np.abs(apart[max(middle - 1, 0) : middle + 1]).max() >= half:
         verb = "rose" if apart[edge] < 0 else "fell"
         yield size, f"median {verb}", f"The median of {field} {verb} from {before} {baseline} to {after}."
-    elif (
-        apart[:middle].max(initial=0) > abs(apart[edge]) / 2 and apart[middle:].min() < -abs(apart[edge]) / 2
-    ):
+    elif apart[:middle].max(initial=0) > half and apart[middle:].min() < -half:
         yield size, "more spread", f"{field} has spread out around its median of {before}: {share}"
-    elif (
-        apart[:middle].min(initial=0) < -abs(apart[edge]) / 2 and apart[middle:].max() > abs(apart[edge]) / 2
-    ):
+    elif apart[:middle].min(initial=0) < -half and apart[middle:].max() > half:
         yield size, "less spread", f"{field} has drawn in towards its median of {before}: {share}"
     else:
         way = "high" if apart[edge] < 0 else "low"
         yield size, f"more {way} values", f"{field} has more {way} values: {share}"
 
 
-def _quantile(bins: NumberBins, below: Floats, q: float) -> str:
+def _median(bins: NumberBins, below: Floats) -> str:
     """`below` holds the share of the values up to each edge. Within a bin they are taken to be even."""
-    edges, at = bins.edges, int(np.searchsorted(below, q))
+    edges, at = bins.edges, int(np.searchsorted(below, 0.5))
     if at == 0 or at >= len(edges):
         return f"below {_shown(bins, edges[0])}" if at == 0 else f"above {_shown(bins, edges[-1])}"
-    return _shown(bins, np.interp(q, below[at - 1 : at + 1], edges[at - 1 : at + 1]))
+    return _shown(bins, np.interp(0.5, below[at - 1 : at + 1], edges[at - 1 : at + 1]))
 
 
 def _shown(bins: NumberBins, value: float) -> str:
@@ -153,13 +145,10 @@ def _category_changes(
     if (np.maximum(now, then)[1:] > 0).sum() == 2:
         order = np.array([apart[1:].argmax() + 1])
     for index in order[:_MOST_NAMED].tolist():
-        if index > NAMED:
-            subject = f"A group of the rarer values of {field}"
-            yield abs(apart[index]), "categories moved", _moved(subject, then[index], now[index], baseline)
-        elif then[index] == 0 and now[index] > 0:
-            name = f'{field} "{bins.names[index - 1]}"'
+        pooled = index > NAMED
+        name = f"A group of the rarer values of {field}" if pooled else f'{field} "{bins.names[index - 1]}"'
+        if not pooled and then[index] == 0 and now[index] > 0:
             sentence = f"{name} was never seen {baseline}, and is now {_percent(now[index])} of events."
-            yield now[index] * 1.001, "new category", sentence
+            yield now[index] * 1.001, "new category", sentence  # it wins a tie with a category that fell
         else:
-            subject = f'{field} "{bins.names[index - 1]}"'
-            yield abs(apart[index]), "categories moved", _moved(subject, then[index], now[index], baseline)
+            yield abs(apart[index]), "categories moved", _moved(name, then[index], now[index], baseline)

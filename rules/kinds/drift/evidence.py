@@ -2,11 +2,11 @@
 
 import math
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING, Self
 
 import numpy as np
-from numpy.typing import ArrayLike
 
 from rules.core.frame import Floats, Ints, Mask
 from rules.core.sorted_runs import group_order
@@ -35,13 +35,14 @@ from rules.sequential.baselines.wording import NOT_IN_REFERENCE
 from rules.sequential.bursts.daily_summaries import day_of
 from rules.sequential.bursts.profile import TRAFFIC_PERIOD
 from rules.sequential.mean_inputs import some_rows
-from rules.state import Parts, dump_all, load_all, prefixed, under
+from rules.state import Parts, prefixed, under
 
 if TYPE_CHECKING:
     from rules.kinds.drift.constraint import Drift
 
 MOST_REFERENCE_SLICES = 1000
 _COUNTS_AT_ONCE = 2**25  # the most rows times bins that are judged together, which bounds memory
+_NO_BINS = f"The first {FIRST_EVENTS:,} events, from which the bins are made, have yet to come."
 
 
 class DriftEvidence(Evidence):
@@ -59,27 +60,14 @@ class DriftEvidence(Evidence):
         self._bursts = FieldBursts(self._limit, constraint.needs_history and context.timed)
         self._ago = constraint.compared_with.ago if isinstance(constraint.compared_with, Ago) else None
         self._layout = Layout(context, self._ago, np.zeros(2, np.int64))
-        self._baseline = self._new_baseline()
+        kind = OwnPast if self._ago else ReferenceBaseline if constraint.uses_reference else PreviousVersion
+        self._baseline: Baseline = kind(constraint, context, self._slices, self._state)
         self._pending: list[BinnedRows] = []
         self._deleted: Parts = {}
         self._shares_reference = False
 
-    def _new_baseline(self) -> Baseline:
-        context, size = self._context, self._facets.size
-
-        def key_of(slot: int) -> list[str]:
-            return list(context.slice_of(slot * size).values())[:-1]
-
-        def opened(slots: ArrayLike) -> float:
-            return float(self._state["opened_tick"][self._facets.of_slots(np.atleast_1d(slots))].min())
-
-        if self._ago:
-            return OwnPast(context, self._slices, key_of, self._ago)
-        if self._rule.uses_reference:
-            return ReferenceBaseline(context, self._slices, key_of)
-        return PreviousVersion(context, self._slices, key_of, self._rule.name, opened)
-
     def _lay_out(self) -> None:
+        """Give each field its columns, once the bins are made."""
         if self._fields.ready:
             self._layout.offsets = self._fields.offsets()
 
@@ -97,7 +85,7 @@ class DriftEvidence(Evidence):
         for index, (one, own) in enumerate(largest):
             (counts,) = self._layout.counted(own, np.zeros(len(own.time), np.int64), 1)
             saved[index] = {"key": list(keys[one]), "counts": counts.tolist()}
-        self._bursts.of_reference.learn(self._fields.bins, [(own.time, own.codes) for _, own in largest])
+        self._bursts.of_reference.learn(self._fields.bins, self._layout, [own for _, own in largest])
 
     def share_reference(self, other: Self) -> None:
         """Use the other's bins, baseline and bursts, and leave it to save them."""
@@ -156,9 +144,8 @@ class DriftEvidence(Evidence):
 
     def _no_rows(self) -> BinnedRows:
         empty = np.empty(0)
-        return BinnedRows(
-            empty.astype(np.int64), empty, empty, empty, np.empty((self._facets.size, 0), np.uint8)
-        )
+        codes = np.empty((self._facets.size, 0), np.uint8)
+        return BinnedRows(empty.astype(np.int64), empty, empty, empty, codes)
 
     def _add(self, rows: BinnedRows, now: float) -> dict[int, Ints]:
         """Count the rows. Returns the new looks of each slot that has any."""
@@ -181,6 +168,7 @@ class DriftEvidence(Evidence):
         return {slot: own for slot, own in looks.items() if len(own)}
 
     def _test(self, looks: dict[int, Ints]) -> list[Change]:
+        """Learn bursts from the blocks that end at each slot's new looks, and then test the spans that do."""
         for slot, own in looks.items() if self._context.timed else ():
             then = self._baseline.of(slot, np.zeros(1, np.int64), own[-1:])
             counts = None if then.of_span[0] == NONE or self._ago else then.counts[then.of_span[0]]
@@ -205,22 +193,17 @@ class DriftEvidence(Evidence):
         log_alpha, since, tick, n = (column[usable] for column in (log_alpha, since, tick, n))
         then, index = then._replace(of_span=then.of_span[usable]), blocks.marks["index"]
         level = np.log(self._context.slot_cost(np.array([first]))) - log_alpha
-        spans = TestedSpans(
-            index[start], index[end], since, tick, level, n / np.maximum(tick - since, TRAFFIC_PERIOD)
-        )
+        traffic = n / np.maximum(tick - since, TRAFFIC_PERIOD)
+        spans = TestedSpans(index[start], index[end], since, tick, level, traffic)
         for series in self._may_change(slot, start, end, n, level, then):
             if self._without_reference(series):
                 continue
             samples = self._samples(series, start, end, n, then)
-
-            def bursts(span: int, series: int = series) -> Bursts:
-                return self._bursts_at(series, then.burst_sources[then.of_span[span]], tick[span])
-
+            bursts = partial(self._bursts_at, series, then, tick)
             describe = partial(self._details, series, samples, then)
-            for change in FieldSearch(
-                series, self._state, self._limit, spans, samples, bursts, describe
-            ).changes():
-                self._tell_history(change)
+            search = FieldSearch(series, self._state, self._limit, spans, samples, bursts, describe)
+            for change in search.changes():
+                self._note_incident_days(change)
                 if change.event == "opened":
                     self._baseline.note_opened(slot, change.at)
                 yield change
@@ -236,20 +219,18 @@ class DriftEvidence(Evidence):
         least = self._limit + least_margin(n, self._layout.events(then.counts), level)
         screen = Screen(self._layout.events(counts), start, end, least)
         for field, bins in enumerate(self._fields.bins):
-            columns = slice(*self._layout.offsets[field : field + 2])
+            columns = self._layout.columns(field)
             is_open = self._state["opened_tick"][first + field] < np.inf
             if is_open or screen.passes(bins, counts[:, columns], then.counts[0, columns]):
                 yield first + field
 
     def _has_events(self, then: BaselineCounts) -> Mask:
-        found: Mask = (
-            np.append(self._layout.events(then.counts) >= 1 if len(then.counts) else [], 0)[then.of_span] > 0
-        )
-        return found
+        """Which spans have a baseline that is not empty. `NONE` picks the False at the end."""
+        return np.append(self._layout.events(then.counts) >= 1, False)[then.of_span]
 
     def _samples(self, series: int, start: Ints, end: Ints, n: Floats, then: BaselineCounts) -> SamplePairs:
         slot, field = divmod(series, self._facets.size)
-        bins, columns = self._fields.bins[field], slice(*self._layout.offsets[field : field + 2])
+        bins, columns = self._fields.bins[field], self._layout.columns(field)
         totals, m = set_counts(bins, self._slices[slot].counts[:, columns]), self._layout.events(then.counts)
         now = totals.take(end, axis=0)
         now -= totals.take(start, axis=0)
@@ -258,21 +239,20 @@ class DriftEvidence(Evidence):
         shares = np.broadcast_to(shares, now.shape) if len(shares) == 1 else shares[then.of_span]
         return SamplePairs(bins, now, shares, n, m[then.of_span])
 
-    def _bursts_at(self, series: int, burst_source: int, tick: float) -> Bursts:
-        if burst_source != NONE:
-            burst_source = burst_source * self._facets.size + series % self._facets.size
-        return self._bursts.on(int(day_of(np.array(tick))), series, burst_source, self._rule.uses_reference)
+    def _bursts_at(self, series: int, then: BaselineCounts, ticks: Floats, span: int) -> Bursts:
+        """What is known of the bursts of a series and of its baseline, at the tick of this span."""
+        if (source := then.burst_sources[then.of_span[span]]) != NONE:
+            source = source * self._facets.size + series % self._facets.size
+        return self._bursts.on(int(day_of(ticks[span])), series, source, self._rule.uses_reference)
 
     def _details(self, series: int, samples: SamplePairs, then: BaselineCounts, span: int) -> Details:
         one, baseline = samples.where(np.array([span])), then.names[then.of_span[span]]
         field = self._facets.values[series % self._facets.size]
-        return what_moved(field, one, baseline) | {
-            "distribution": distribution(one, baseline),
-            "gained": gained(one),
-        }
+        figures: Details = {"distribution": distribution(one, baseline), "gained": gained(one)}
+        return what_moved(field, one, baseline) | figures
 
-    def _tell_history(self, change: Change) -> None:
-        """The days of an incident teach no allowance."""
+    def _note_incident_days(self, change: Change) -> None:
+        """The burst allowance learns nothing from the days of an incident."""
         if not self._context.timed:
             return
         rates, day = rates_of(change.series), int(day_of(np.array(change.at)))
@@ -287,10 +267,7 @@ class DriftEvidence(Evidence):
         found, costs = [], self._context.slot_cost(series).tolist()
         for one, cost in zip(series.tolist(), costs, strict=True):
             if (slot := one // self._facets.size) not in self._slices:
-                waiting = (
-                    f"The first {FIRST_EVENTS:,} events, from which the bins are made, have yet to come."
-                )
-                found.append(Reading(0, False, details={} if self._fields.ready else {"summary": waiting}))
+                found.append(Reading(0, False, details={} if self._fields.ready else {"summary": _NO_BINS}))
                 continue
             key = slot, float(self._state["floor"][one])
             if key not in windows:
@@ -307,7 +284,11 @@ class DriftEvidence(Evidence):
         return start, self._baseline.of(slot, start, np.array([blocks.last]))
 
     def _window_level(self, cost: float) -> float:
-        """A period has about eight starts for each window, and a young series doubles its events 30 times."""
+        """The level of the reported bounds. The alpha is shared among all windows that one period reports.
+
+        A window's start moves about eight times in its own length, and a young series' bounds are renewed
+        each time that its events double, up to 30 times.
+        """
         budget, context = self._rule.false_alarm, self._context
         windows = 30 + 8 * budget.period / context.window if context.timed else 1
         # Hoeffding's maximal inequality covers a doubling at the cost of a few percent of the level.
@@ -319,30 +300,19 @@ class DriftEvidence(Evidence):
         n = blocks.events(start, end := np.array([blocks.last]))
         if n[0] < 1:
             return Reading(0, False)
-        since = float(blocks.marks["since"][start[0]])
+        name, since = self._facets.values[field], float(blocks.marks["since"][start[0]])
+        unjudged = Reading(round(n[0]), False, since=since)
         if not self._has_events(then)[0]:
             summary, no_fault = self._baseline.why_none(slot)
             obstacle = NOT_IN_REFERENCE if self._rule.uses_reference else None
-            return Reading(
-                round(n[0]), no_fault, since=since, details={"summary": summary}, obstacle=obstacle
-            )
+            return replace(unjudged, holds=no_fault, details={"summary": summary}, obstacle=obstacle)
         if self._without_reference(series):
-            summary = without_values(self._context.schema.reference_name, [self._facets.values[field]])
-            return Reading(round(n[0]), False, since=since, details={"summary": summary})
-        samples = self._samples(series, start, end, n, then)
-        bursts = self._bursts_at(series, then.burst_sources[then.of_span[0]], now)
-        violated, name = self._state["opened_tick"][series] < np.inf, self._facets.values[field]
-        return reading(
-            name,
-            samples,
-            then.names[then.of_span[0]],
-            bursts,
-            level,
-            self._limit,
-            violated,
-            since,
-            self.sampled,
-        )
+            summary = without_values(self._context.schema.reference_name, [name])
+            return replace(unjudged, details={"summary": summary})
+        samples, baseline = self._samples(series, start, end, n, then), then.names[then.of_span[0]]
+        bursts = self._bursts_at(series, then, np.array([now]), 0)
+        violated = self._state["opened_tick"][series] < np.inf
+        return reading(name, samples, baseline, bursts, level, self._limit, violated, since, self.sampled)
 
     def withdraw(self, series: int) -> None:
         self._state["opened_tick"][series] = np.inf
@@ -353,7 +323,7 @@ class DriftEvidence(Evidence):
         self._bursts.forget(np.array([series]))
 
     def forget(self, series: Ints) -> None:
-        """A field's counts go only with those of its whole slot. Until then it starts after the newest."""
+        """Counts are dropped once all of a slot's fields are gone. Until then a field's cutoff hides them."""
         slots = np.unique(series // self._facets.size)
         self._state.reserve(self._facets.of_slots(slots))
         self._state.clear(series)
@@ -374,19 +344,17 @@ class DriftEvidence(Evidence):
     def components(self) -> dict[str, object]:
         own: dict[str, object] = {"state": self._state, "bursts": self._bursts}
         shared = {"fields": self._fields, "baseline": self._baseline, "usual": self._bursts.of_reference}
-        return own if self._shares_reference else own | shared
+        slots = {f"slots/{slot}": blocks for slot, blocks in self._slices.items()}
+        return own | ({} if self._shares_reference else shared) | slots
 
     def dump(self) -> Parts:
         deleted, self._deleted = self._deleted, {}
-        slots = {f"slots/{slot}": blocks for slot, blocks in self._slices.items()}
-        return deleted | dump_all(**self.components(), **slots)
+        return deleted | super().dump()
 
     def load(self, parts: dict[str, bytes]) -> None:
-        saved = under("slots", parts)
-        load_all({name: parts[name] for name in parts if not name.startswith("slots/")}, **self.components())
-        for slot in {name.partition("/")[0] for name in saved}:
+        for slot in {name.partition("/")[0] for name in under("slots", parts)}:
             self._slices[int(slot)] = Blocks(self._layout)
-        load_all(saved, **{str(slot): blocks for slot, blocks in self._slices.items()})
+        super().load(parts)
         self._lay_out()
 
 

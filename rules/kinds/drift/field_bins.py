@@ -1,4 +1,4 @@
-"""The bins of all of a constraint's fields, which all of its slices and their baselines share."""
+"""Makes and saves the bins of all of a constraint's fields. Its slices and their baselines share them."""
 
 import numpy as np
 
@@ -11,12 +11,12 @@ from rules.state import Parts, check_names, pack, pack_json, unpack, unpack_json
 
 FIRST_EVENTS = 1000
 """Without a reference, the bins of numbers are made from this many of the constraint's first events."""
-_NAMING_ROWS = 50_000
+_NAMING_ROWS = 50_000  # the rows of a reference from which categories get their bins
 
 
 class FieldBins:
     def __init__(self, fields: dict[str, Field]) -> None:
-        self.fields = fields
+        self._fields = fields
         self._numbers = [name for name, field in fields.items() if field.type == "number"]
         self._categories = {
             name: BoolBins() if field.type == "bool" else CategoryBins([], [])
@@ -34,7 +34,7 @@ class FieldBins:
 
     @property
     def bins(self) -> list[Bins]:
-        return [self._edges.get(name) or self._categories[name] for name in self.fields]
+        return [self._edges.get(name) or self._categories[name] for name in self._fields]
 
     def offsets(self) -> Ints:
         """The first column of each field's bins, and then the number of columns."""
@@ -51,7 +51,7 @@ class FieldBins:
 
     def codes(self, frame: Frame) -> Codes:
         """Each row's bins, by field and row."""
-        return np.stack([self._codes(frame, name) for name in self.fields])
+        return np.stack([self._codes(frame, name) for name in self._fields])
 
     def binned(self, rows: Rows, slot: Ints) -> BinnedRows | None:
         """The rows in their bins. While there are too few to make the bins from, they are held back."""
@@ -59,7 +59,7 @@ class FieldBins:
             return BinnedRows(slot, rows.time, rows.tick, rows.sign, self.codes(rows.frame))
         values = [
             numbers(rows.frame, name) if name in self._numbers else self._codes(rows.frame, name)
-            for name in self.fields
+            for name in self._fields
         ]
         self._waiting = np.hstack([self._waiting, [slot, rows.time, rows.tick, rows.sign, *values]])
         return self.release() if self._waiting.shape[1] >= FIRST_EVENTS else None
@@ -69,7 +69,7 @@ class FieldBins:
         (slot, time, tick, sign, *values), self._waiting = self._waiting, self._waiting[:, :0].copy()
         if not len(slot):
             return None
-        columns = dict(zip(self.fields, values, strict=True))
+        columns = dict(zip(self._fields, values, strict=True))
         self._edges = {name: NumberBins.of(columns[name][:FIRST_EVENTS], True) for name in self._numbers}
         codes = [
             self._edges[name].codes(one) if name in self._edges else one for name, one in columns.items()
@@ -83,9 +83,10 @@ class FieldBins:
     def _codes(self, frame: Frame, name: str) -> Codes:
         if name in self._edges:
             return self._edges[name].codes(numbers(frame, name))
-        return self._categories[name].codes(frame, name, self.fields[name].keep)
+        return self._categories[name].codes(frame, name, self._fields[name].keep)
 
     def _size(self) -> tuple[int, int]:
+        """Counts that change whenever the bins do, and whenever the waiting rows do."""
         named = sum(len(bins.names) for bins in self._categories.values())
         return len(self._edges) + named, self._waiting.shape[1]
 
@@ -103,20 +104,20 @@ class FieldBins:
 
     def load(self, parts: dict[str, bytes]) -> None:
         check_names("part", parts, (), ["bins", "waiting"])
-        for name, saved in (
-            unpack_json(parts["bins"], "fields")["fields"] if "bins" in parts else {}
-        ).items():
+        fields = unpack_json(parts["bins"], "fields")["fields"] if "bins" in parts else {}
+        for name, saved in fields.items():
             if name in self._numbers:
                 self._edges[name] = NumberBins(np.array(saved["edges"]))
-            elif self.fields[name].type == "text":
+            elif self._fields[name].type == "text":
                 self._categories[name] = CategoryBins(saved["hashes"], saved["names"])
         if "waiting" in parts:
             names = ("slot", "time", "tick", "sign", "values")
             waiting: dict[str, Floats] = unpack(parts["waiting"], *names)
             self._waiting = np.vstack([waiting[name] for name in names])
         self._saved = self._size()
+        # A field that has since been given `keep: false` loses the names of its categories.
         for name, bins in self._categories.items():
             numbered = [f"#{number + 1}" for number in range(len(bins.names))]
-            field = self.fields[name]
+            field = self._fields[name]
             if field.type == "text" and field.keep is False and bins.names != numbered:
                 bins.names, self._saved = numbered, (-1, self._saved[1])  # so that `dump` overwrites them

@@ -1,4 +1,4 @@
-"""One field's figures over its window, and what stands between them and a verdict."""
+"""Builds one field's reading: its distance and bounds over the window, and why it is still undecided."""
 
 import math
 
@@ -28,10 +28,8 @@ def reading(
 ) -> Reading:
     """`sampled` is false where the counts are the expected ones of a plan."""
     effective = bursts.widened(samples)
-    estimate, widest, upper = (
-        float(x[0]) for x in (samples.distance(), samples.widest(), effective.upper(level))
-    )
-    lower = float(effective.lower(np.array([level]))[0][0])
+    estimate, widest = float(samples.distance()[0]), float(samples.widest()[0])
+    lower, upper = float(effective.lower(np.array([level]))[0][0]), float(effective.upper(level)[0])
     details: Details = {"distribution": distribution(samples, baseline)}
     if estimate > limit and (violated or lower > 0):
         details |= what_moved(field, samples, baseline)
@@ -46,8 +44,8 @@ def reading(
         needed = min(to_hold, events_needed(estimate - limit, m, level + _PROOF_LEVEL))
         growth = max(needed / n, _least_growth(estimate, lower, upper, limit))
         details["needs"] = whole_events((growth - 1) * samples.n[0])
-        if obstacle := _obstacle(samples, baseline, bursts, limit, lower, needed):
-            details["summary"] = sentences(details.get("summary"), obstacle)
+        if why := _why_undecided(samples, baseline, bursts, limit, lower, needed):
+            details["summary"] = sentences(details.get("summary"), why)
             details["needs"] = None
     # Only a proof may put the lower bound beyond the limit.
     lower = lower if violated else min(lower, limit)
@@ -61,9 +59,10 @@ def _least_growth(estimate: float, lower: float, upper: float, limit: float) -> 
     return min(to_hold, to_violate) ** 2
 
 
-def _obstacle(
+def _why_undecided(
     samples: SamplePairs, baseline: str, bursts: Bursts, limit: float, lower: float, needed: float
 ) -> str:
+    """A sentence, if more events would not settle the verdict."""
     estimate, widest = samples.distance()[0], samples.widest()[0]
     if lower > limit and bursts.profile is not None:
         return "So far that is within the bursts that this field has when it is healthy."

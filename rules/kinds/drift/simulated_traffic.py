@@ -49,9 +49,8 @@ def _rows(series: Ints, time: Floats, tick: Floats, n: Floats, hits: Floats) -> 
 
 
 def one_share(rule: Drift, schema: Schema, base: float | None) -> OneShare:
-    """By default the limit lies across a share of one half, where chance matters most."""
+    """By default a rise by the limit is centred on a share of one half, where chance matters most."""
     base = checked_base((1 - (rule.at_most or 0)) / 2 if base is None else base, 0, 1)
     assumes = f"a category with a share of {base:g} (see --base), in a baseline too large to add any error"
-    return OneShare(
-        rule, rule.limit, (0, 1 - base), rule.measure(), rule.in_percent(schema), assumes, base=base
-    )
+    percent = rule.in_percent(schema)
+    return OneShare(rule, rule.limit, (0, 1 - base), rule.measure(), percent, assumes, base=base)

@@ -1,12 +1,12 @@
-"""The values that gained most in a field. An incident's offending events and its causes rest on them."""
+"""Finds the values whose share rose most in a field. An incident's offending events and causes use them."""
 
 import numpy as np
 
-from rules.core.frame import Floats, Frame, Mask, numbers, present
+from rules.core.frame import Frame, Mask, numbers, present
 from rules.core.quantities import show_number
 from rules.kinds.drift.bins import NumberBins, category_name
 from rules.kinds.drift.distance import SamplePairs
-from rules.model.contributions import Contributions
+from rules.model.contributions import Contributions, IncidentRows
 from rules.model.details import Gained
 from rules.model.slices import slice_keys
 from rules.spec.schema import Field
@@ -28,20 +28,20 @@ def gained(samples: SamplePairs) -> Gained:
     return {"one_of": [bins.names[index] for index in most if named[index] > max(named.max() / 4, 0)]}
 
 
-def contributions(frame: Frame, name: str, fields: dict[str, Field], values: Gained) -> Contributions:
-    """A segment's figure is its share of those values.
+def contributions(rows: IncidentRows, name: str) -> Contributions:
+    """A segment's figure is its share of the values that gained in the field `name`.
 
     Numbers are no causes. A model's inputs tend to move together, so each would be named for the others.
     """
-    among, words = _among(frame, name, fields[name], values)
+    fields = rows.schema.all_fields
+    among, words = _among(rows.frame, name, fields[name], rows.incident.details["gained"])
     skipped = frozenset({name, *(other for other, field in fields.items() if field.type == "number")})
-    share: Floats = among.astype(float)
-    return Contributions(
-        share, among, 1, f"share of events whose {name} is {words}", True, not_causes=skipped
-    )
+    figure = f"share of events whose {name} is {words}"
+    return Contributions(among.astype(float), among, 1, figure, True, not_causes=skipped)
 
 
 def _among(frame: Frame, name: str, field: Field, values: Gained) -> tuple[Mask, str]:
+    """The rows that have these values, and the values in words."""
     if "missing" in values:
         has = present(frame, name) if field.type == "text" else ~np.isnan(numbers(frame, name))
         return (~has, "missing") if values["missing"] else (has, "present")
