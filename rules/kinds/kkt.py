@@ -54,10 +54,6 @@ class Term(Settings):
     name: str | None = None
     """What to call it in the details. Default: its `excess`."""
 
-    @property
-    def label(self) -> str:
-        return self.name or str(self.excess)
-
 
 class KktSettings(Settings):
     objective: Expression
@@ -112,14 +108,17 @@ class Kkt(Constraint):
             )
 
     def residuals(self, values: Floats) -> dict[str, Floats]:
-        """Each KKT condition's residual at each checkpoint; NaN where a value that it needs is missing."""
+        """Each KKT condition's residual at each checkpoint; NaN where a value that it needs is missing.
+
+        `values` has a column for each of `expressions`.
+        """
         multiplier, excess = values[:, 1 : self.needed : 2], values[:, 2 : self.needed : 2]
         count = len(self.kkt.inequalities)
         with np.errstate(all="ignore"):
             violation = np.hstack([excess[:, :count], np.abs(excess[:, count:])])
             residuals = {
                 "feasibility": violation.max(axis=1, initial=0),
-                "sign": (-multiplier[:, :count]).max(axis=1, initial=0) + 0.0,
+                "sign": (-multiplier[:, :count]).max(axis=1, initial=0) + 0.0,  # -0.0 becomes 0.0
                 "slackness": np.abs(multiplier * excess)[:, :count].max(axis=1, initial=0),
             }
             if self.kkt.gradient_norm:
@@ -143,9 +142,7 @@ class Kkt(Constraint):
 
 
 class KktEvidence(LatestReading):
-    """A reading's columns are the objective, each term's multiplier and excess, and then, if they are
-    configured, the gradient's norm and the dual value.
-    """
+    """A reading's columns: the objective, each term's multiplier and excess, any gradient norm, any dual."""
 
     def __init__(self, constraint: Kkt, context: Context) -> None:
         self._kkt, self._tolerance = constraint.kkt, constraint.passes_up_to
@@ -168,7 +165,7 @@ class KktEvidence(LatestReading):
     def _described(self, values: list[float], residuals: dict[str, float]) -> Reading:
         pairs = zip(self._terms, values[1 : self._needed : 2], values[2 : self._needed : 2], strict=True)
         terms: list[TermDetails] = [
-            {"name": term.label, "multiplier": multiplier, "excess": excess}
+            {"name": term.name or str(term.excess), "multiplier": multiplier, "excess": excess}
             for term, multiplier, excess in pairs
         ]
         failed = [check for check, residual in residuals.items() if residual > self._tolerance]

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from rules.core.frame import ID, Floats, Ints
+from rules.core.frame import ID, Ints
 from rules.core.quantities import show_time
 from rules.core.sorted_runs import run_starts, run_sums
 from rules.deterministic.ordered_readings import known, steps_of
@@ -24,6 +24,7 @@ from rules.spec.settings import KeyPath
 from rules.state import Columns, Records
 
 _GRAINS = 100  # the resolution of the window, which affects only the counts in the status
+# An offending row, which waits for `judge`.
 _HIT = np.dtype(
     [
         ("series", "i8"),
@@ -87,6 +88,7 @@ class NeverEvidence(Evidence):
 
     @property
     def looks_back(self) -> float:
+        """One event breaks it under any settings, so a change never rests on earlier ones."""
         return -np.inf
 
     def fold(self, rows: Rows) -> Folded:
@@ -119,9 +121,8 @@ class NeverEvidence(Evidence):
         hits = hits[ticks]
         # Only a series' first offending tick, and its first with a value in range, can change its incident.
         clean = np.flatnonzero(in_range)
-        firsts = np.union1d(
-            np.flatnonzero(run_starts(hits["series"])), clean[run_starts(hits["series"][clean])]
-        )
+        first_clean = clean[run_starts(hits["series"][clean])]
+        firsts = np.union1d(np.flatnonzero(run_starts(hits["series"])), first_clean)
         changes = []
         for row in firsts:
             if (series := int(hits["series"][row])) not in self._open:
@@ -147,11 +148,9 @@ class NeverEvidence(Evidence):
 
     def read(self, series: Ints, now: float) -> list[Reading]:
         # A correction may take back an event from before a person resolved the series.
-        columns: list[Floats] = [np.maximum(self._window.totals[name][series], 0) for name in SUMS]
-        rows = zip(
-            series.tolist(), *(c.tolist() for c in (*columns, self._window.since()[series])), strict=True
-        )
-        return [self._reading(*row) for row in rows]
+        sums = [np.maximum(self._window.totals[name][series], 0) for name in SUMS]
+        columns = series, *sums, self._window.since()[series]
+        return list(map(self._reading, *(column.tolist() for column in columns)))
 
     def _reading(
         self, series: int, n: float, count: float, unusable: float, beyond: float, since: float

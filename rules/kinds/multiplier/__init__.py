@@ -1,1 +1,1 @@
-"""The `multiplier` kind."""
+"""The `multiplier` kind: diagnoses a constrained training run from the Lagrange multiplier it reports."""

@@ -1,7 +1,8 @@
-"""What a trainer's multiplier is doing. These are heuristics on dependent readings, and none is a proof.
+"""Names what a trainer's multiplier is doing, such as `oscillating`, and gives advice.
 
-Every test is a ratio, so nothing depends on the unit of the multiplier or of the excess. Readings come as
-matrices with a row for each window, newest last, and NaN on the left where there are too few.
+These are heuristics on dependent readings, and none is a proof. Every test is a ratio, so nothing depends on
+the unit of the multiplier or of the excess. Readings come as matrices with a row for each window, newest
+last, and NaN on the left where there are too few.
 """
 
 from typing import NamedTuple
@@ -46,6 +47,7 @@ def flat(lowest: Floats, highest: Floats) -> Mask:
 
 
 def _mean(values: Floats, chosen: Mask) -> Floats:
+    """Each row's mean over its chosen entries; NaN if it has none."""
     with np.errstate(all="ignore"):
         mean: Floats = np.where(chosen, values, 0).sum(axis=1) / chosen.sum(axis=1)
     return mean

@@ -16,7 +16,8 @@ from rules.model.proof_doubts import Doubt, doubt_if
 from rules.spec.expressions import Expression
 from rules.state import Columns
 
-_COLUMNS = _OF, _EXCESS, _STEP, _TIME, _PEAK = range(5)  # of the history
+# The columns of the history. `_OF` is the multiplier, and `_PEAK` the largest lasting excess so far.
+_COLUMNS = _OF, _EXCESS, _STEP, _TIME, _PEAK = range(5)
 _HEALTHY = ("slack", "binding")
 _MOST_RESUMED = 100  # in one batch; a series that resumes more often has only its final readings judged
 _CHUNK = 1_000_000  # the most readings that are copied into windows at once
@@ -35,8 +36,9 @@ class MultiplierEvidence(Evidence):
         self._queue = ReadingQueue(context, [of, excess])
         # Twice the window, so that a run which resumes from an earlier step still fills one.
         self._history = RecentReadings(2 * self._length, len(_COLUMNS))
-        self._spans = Persistence(self._length)
-        # `broken` says that the last reading was unusable. `plateau` is the excess of a run that diverges.
+        self._persistence = Persistence(self._length)
+        # `negative` says that a negative multiplier, and not divergence, last opened the incident. `broken`
+        # says that the last reading was unusable. `plateau` is the excess of a run that diverges.
         self._state = Columns(seen=0, open=0, negative=0, broken=0, beyond=0, plateau=np.nan)
 
     def fold(self, rows: Rows) -> Folded:
@@ -74,7 +76,7 @@ class MultiplierEvidence(Evidence):
         resumed = starts & (new.step <= self._history.table[new.series, -1, _STEP])
         if resumed.any():
             self._history.rewind(new.series[resumed], _STEP, new.step[resumed])
-            self._spans.rewind(new.series[resumed], new.step[resumed])
+            self._persistence.rewind(new.series[resumed], new.step[resumed])
         rows = np.column_stack([new.values, new.step, new.time, np.full(len(starts), np.nan)])
         chain, at = self._history.chain(series, starts, rows)
         lasting = np.nan_to_num(sliding(np.minimum, np.abs(chain[:, _EXCESS]), LASTING, at))
@@ -90,8 +92,8 @@ class MultiplierEvidence(Evidence):
         diverges &= judged
         opens = (judged & negative) | diverges
         is_open, flips = latch(opens, recovered, starts, state["open"][new.series])
-        cause, _ = latch(opens & negative, diverges, starts, state["negative"][new.series])
-        state["open"][series], state["negative"][series] = is_open[ends], cause[ends]
+        by_sign, _ = latch(opens & negative, diverges, starts, state["negative"][new.series])
+        state["open"][series], state["negative"][series] = is_open[ends], by_sign[ends]
         described = self._describe(
             chain, at[flips], is_open[flips], negative[flips], np.zeros(len(flips), bool)
         )
@@ -111,13 +113,11 @@ class MultiplierEvidence(Evidence):
     def _diverges(self, new: Readings, starts: Mask, chain: Floats, at: Ints) -> Mask:
         """As of each reading, whether a span has shown divergence and none has since shown its end."""
         multiplier, late = chain[:, _OF], (self._length + 1) // 2
-        findings = self._spans.follow(new.series, new.values[:, _OF], new.values[:, _EXCESS], new.step)
+        findings = self._persistence.follow(new.series, new.values[:, _OF], new.values[:, _EXCESS], new.step)
         shown = diagnosis.violated(findings.lasting, chain[at, _PEAK])
         if len(ends := at[shown]):
-            stuck = diagnosis.flat(
-                *(sliding(way, multiplier, late, ends) for way in (np.minimum, np.maximum))
-            )
-            shown[shown] = ~stuck & ~diagnosis.at_cap(multiplier[ends], self._cap)
+            lowest, highest = (sliding(way, multiplier, late, ends) for way in (np.minimum, np.maximum))
+            shown[shown] = ~diagnosis.flat(lowest, highest) & ~diagnosis.at_cap(multiplier[ends], self._cap)
         before = self._state["plateau"][new.series]
         plateau = np.where(shown, findings.lasting, before)[last_marked_or_first(shown, starts)]
         diverges, _ = latch(shown, findings.over_from < plateau, starts, before)
@@ -129,28 +129,20 @@ class MultiplierEvidence(Evidence):
         self, table: Floats, ends: Ints, is_open: Mask, negative: Mask, climbs: Mask
     ) -> list[MultiplierDetails]:
         """The details of the windows that end at these rows of a table."""
-        names: list[str] = []
-        trends: list[list[float]] = []
+        described: list[MultiplierDetails] = []
         for first in range(0, len(ends), size := max(1, _CHUNK // self._length)):
             recent = windows(table, self._length, ends[first : first + size])
             multiplier, excess, peaks = (recent[:, :, column] for column in (_OF, _EXCESS, _PEAK))
-            findings, trend = diagnosis.diagnose(multiplier, excess, peaks, self._cap)
-            names += findings
-            trends += np.array(trend).T.tolist()
-        described: list[MultiplierDetails] = []
-        for index, (name, figures, last) in enumerate(zip(names, trends, table[ends].tolist(), strict=True)):
-            if is_open[index] and name not in ("capped", "negative"):
-                name = "negative" if negative[index] else "diverging"
-            elif climbs[index] and name in _HEALTHY:
-                name = "rising"
-            described.append(
-                {
-                    "diagnosis": name,
-                    "summary": diagnosis.summary(name, last[_OF], figures),
-                    "trend": dict(zip(Trend._fields, map(known, figures), strict=True)),
-                    "step": known(last[_STEP]),
-                }
-            )
+            names, trends = diagnosis.diagnose(multiplier, excess, peaks, self._cap)
+            found = zip(names, np.array(trends).T.tolist(), recent[:, -1].tolist(), strict=True)
+            for index, (name, figures, last) in enumerate(found, first):
+                if is_open[index] and name not in ("capped", "negative"):
+                    name = "negative" if negative[index] else "diverging"
+                elif climbs[index] and name in _HEALTHY:
+                    name = "rising"
+                summary, step = diagnosis.summary(name, last[_OF], figures), known(last[_STEP])
+                trend = dict(zip(Trend._fields, map(known, figures), strict=True))
+                described.append({"diagnosis": name, "summary": summary, "trend": trend, "step": step})
         return described
 
     def read(self, series: Ints, now: float) -> list[Reading]:
@@ -159,7 +151,7 @@ class MultiplierEvidence(Evidence):
         is_open, negative = (self._state[name][some] > 0 for name in ("open", "negative"))
         ends = (some + 1) * table.shape[1] - 1
         findings = self._describe(
-            table.reshape(-1, len(_COLUMNS)), ends, is_open, negative, self._spans.climbs(some)
+            table.reshape(-1, len(_COLUMNS)), ends, is_open, negative, self._persistence.climbs(some)
         )
         described = dict(zip(some.tolist(), findings, strict=True))
         return [self._reading(one, described.get(one)) for one in series.tolist()]
@@ -188,14 +180,14 @@ class MultiplierEvidence(Evidence):
         self._history.put(series, np.nan)
         self._state.clear(series)
         self._queue.state.clear(series)
-        self._spans.forget(series)
+        self._persistence.forget(series)
 
     def components(self) -> dict[str, object]:
         return {
             "history": self._history,
             "state": self._state,
             "inbox": self._queue.state,
-            "spans": self._spans,
+            "spans": self._persistence,
         }
 
     def load(self, parts: dict[str, bytes]) -> None:

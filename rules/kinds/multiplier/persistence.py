@@ -1,4 +1,4 @@
-"""Whether a trainer's violation persists, judged with a standard error that allows for dependent readings.
+"""Tests whether a trainer's violation persists, with standard errors that allow for dependent readings.
 
 Each series is summarised by batch means over spans of about `readings`, twice that, four times that, and so
 on. A span shows divergence when the multiplier grows, and the excess is above 0 and does not shrink, by
@@ -54,6 +54,7 @@ _BATCHES = 40  # in a span
 _SPANS = 12
 _COLUMNS = _MULTIPLIER, _EXCESS, _OVER_FROM, _SHOWN, _STEP = range(5)
 """Of a batch: two means, what the shorter spans found during it, and its first step."""
+# How rows are combined into a batch, by the stored name of each of those columns.
 _FOLDS = {
     "multiplier": np.add,
     "excess": np.add,
@@ -174,6 +175,8 @@ def _explodes(excess: Floats) -> Mask:
 
 
 class Persistence(Composite):
+    """All the spans of every series, from the shortest on. Each feeds its batches to the next."""
+
     def __init__(self, readings: int) -> None:
         size = -(-readings // _BATCHES)
         self._spans = [_BatchHistory(size, readings // (2 * size) * 2, _TESTS[0])] + [
@@ -214,7 +217,7 @@ class Persistence(Composite):
             span.pending.clear(series)
 
     def components(self) -> dict[str, object]:
-        histories: dict[str, object] = {
-            f"batches{level}": span.history for level, span in enumerate(self._spans)
-        }
-        return histories | {f"pending{level}": span.pending for level, span in enumerate(self._spans)}
+        components: dict[str, object] = {}
+        for level, span in enumerate(self._spans):
+            components |= {f"batches{level}": span.history, f"pending{level}": span.pending}
+        return components

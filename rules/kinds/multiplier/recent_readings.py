@@ -1,4 +1,4 @@
-"""Each series' newest readings, for a kind that looks at their trend."""
+"""Keeps a fixed number of each series' newest readings, and saves them as a ring buffer."""
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
@@ -52,11 +52,10 @@ class RecentReadings:
 
         `starts` marks the first new row of each of `series`.
         """
-        length = self.table.shape[1]
-        at = np.arange(len(starts)) + np.cumsum(starts) * length
+        at = np.arange(len(starts)) + np.cumsum(starts) * self._length
         chain = np.empty((at[-1] + 1, self.table.shape[2]))
         chain[at] = rows
-        chain[at[starts, None] - np.arange(length, 0, -1)] = self.table[series]
+        chain[at[starts, None] - np.arange(self._length, 0, -1)] = self.table[series]
         return chain, at
 
     def keep(self, series: Ints, chain: Floats, ends: Ints) -> None:

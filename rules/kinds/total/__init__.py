@@ -1,1 +1,1 @@
-"""The `total` kind."""
+"""The `total` kind: a budget on a sum over a sliding window."""

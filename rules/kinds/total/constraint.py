@@ -2,14 +2,10 @@
 
 from collections.abc import Iterator
 
-import numpy as np
-
-from rules.core.frame import Floats
-from rules.deterministic.row_scans import LARGEST
-from rules.kinds.total.evidence import TotalEvidence
+from rules.kinds.total.evidence import TotalEvidence, usable_amounts
 from rules.model.constraint import Limited
 from rules.model.contributions import Contributions, IncidentRows
-from rules.model.evidence import Context, Evidence, Rows
+from rules.model.evidence import Context, Evidence
 from rules.model.interval_history import IntervalFigure, total_of
 from rules.model.linear_limits import ONE, AdviceEvents, Inequality, LinearLimits, NotLinear
 from rules.spec.expressions import Expression
@@ -30,8 +26,7 @@ class Total(Limited):
         return f"total of {self.total}"
 
     def contributions(self, rows: IncidentRows) -> Contributions:
-        amounts, opened = rows.values(self.total), rows.incident.opened_at
-        amounts = np.where(np.abs(amounts) < LARGEST, amounts, np.nan)
+        amounts, opened = usable_amounts(rows.values(self.total)), rows.incident.opened_at
         return Contributions(
             amounts,
             (amounts > 0) & (rows.side > 0),
@@ -69,10 +64,7 @@ class Total(Limited):
         )
 
     def interval_figure(self, schema: Schema) -> IntervalFigure:
-        def amounts(rows: Rows) -> Floats:
-            return np.where(np.abs(values := rows.values(self.total)) < LARGEST, values, np.nan)
-
-        return total_of(amounts)
+        return total_of(lambda rows: usable_amounts(rows.values(self.total)))
 
     def evidence(self, context: Context) -> Evidence:
         return TotalEvidence(self, self.total, context)

@@ -1,5 +1,7 @@
 """The evidence of `total`: a sum over a sliding window, judged at each tick at which it changes."""
 
+from functools import partial
+
 import numpy as np
 
 from rules.core.frame import Floats, Ints, Mask
@@ -31,6 +33,11 @@ class TotalDetails(Details, total=False):
     """In seconds."""
 
 
+def usable_amounts(values: Floats) -> Floats:
+    """The values, with NaN for those that are too large to sum."""
+    return np.where(np.abs(values) < LARGEST, values, np.nan)
+
+
 class TotalEvidence(Evidence):
     cumulative = True
 
@@ -44,21 +51,20 @@ class TotalEvidence(Evidence):
         self._doubted = Doubted()
         field = context.schema.all_fields.get(self._total.field or "")
         self._largest_refund = max(0.0, -field.range[0]) if field and field.range else 0.0
-        self._stepped: list[Floats] = []
+        self._stepped: list[Floats] = []  # the new rows' series, tick, step and amount, if they have steps
         self._judged = -np.inf
         self._resumed = False
 
     def fold(self, rows: Rows) -> Folded:
-        amounts = rows.values(self._total)
-        usable = np.abs(amounts) < LARGEST
-        self._window.add(rows, np.where(usable, amounts, np.nan))
+        amounts = usable_amounts(rows.values(self._total))
+        usable = ~np.isnan(amounts)
+        self._window.add(rows, amounts)
         self._state.reserve(rows.series)
         np.fmin.at(self._state["first"], rows.series[usable], rows.time[usable])
         if self._context.schema.step:
-            self._stepped.append(
-                np.array([rows.series, rows.tick, steps_of(rows), amounts * rows.sign])[:, usable]
-            )
-        return Folded(usable, usable & (amounts > 0) & (self._limit.high is not None))
+            stepped = np.array([rows.series, rows.tick, steps_of(rows), amounts * rows.sign])
+            self._stepped.append(stepped[:, usable])
+        return Folded(usable, (amounts > 0) & (self._limit.high is not None))
 
     def judge(self, now: float) -> list[Change]:
         before = {name: self._window.totals[name].copy() for name in SUMS}
@@ -111,8 +117,8 @@ class TotalEvidence(Evidence):
             state[name][series[ends]] = column[ends]
         # A late row must not count at a tick before one that has already been judged.
         moved = (moves.arrived != 0) | (moves.left != 0)
+        moved[flips] = True
         np.maximum.at(state["clock"], series[moved], moves.tick[moved])
-        state["clock"][series[flips]] = np.maximum(state["clock"][series[flips]], moves.tick[flips])
         return is_open, flips
 
     def _full_at(self) -> Floats:
@@ -183,17 +189,10 @@ class TotalEvidence(Evidence):
         pace = runs_out = np.full(size, np.nan)
         if self._context.timed and self._limit.high is not None:
             pace, runs_out = forecast(self._window.cells(), size, self._limit.high, self._context.window, now)
-        side = beyond(self._limit, totals["amount"])
-        columns = [
-            *(totals[name] for name in SUMS),
-            side,
-            self._window.since(),
-            pace,
-            runs_out,
-            self._full_at(),
-            self._state["open"],
-        ]
-        return [self._reading(now, *row) for row in zip(*(c[series].tolist() for c in columns), strict=True)]
+        side, since = beyond(self._limit, totals["amount"]), self._window.since()
+        columns = *(totals[name] for name in SUMS), side, since, pace, runs_out, self._full_at()
+        figures = (column[series].tolist() for column in (*columns, self._state["open"]))
+        return list(map(partial(self._reading, now), *figures))
 
     def _reading(self, now: float, n: float, total: float, *figures: float) -> Reading:
         unusable, out_of_range, side, since, pace, runs_out, full_at, is_open = figures

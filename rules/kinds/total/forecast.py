@@ -1,4 +1,4 @@
-"""When a budget will run out, if spending keeps its recent pace and old spending leaves the window."""
+"""Forecasts when a budget runs out, if spending keeps its pace and old spending leaves the window."""
 
 import numpy as np
 
