@@ -6,23 +6,19 @@ from typing import Any
 
 import numpy as np
 
-from rules.analysis.advice.conflicts import move, smallest_conflict
+from rules.analysis.advice.conflicts import smallest_conflict, smallest_loosening
 from rules.analysis.advice.linear_program import TOLERANCE, ThresholdProgram
 from rules.analysis.advice.linearise import Linearised, SlicedEvents, linearise
 from rules.analysis.advice.threshold_grid import ThresholdGrid, ThresholdSums
 from rules.core.errors import InputError
-from rules.core.frame import Floats, Frame, Ints, numbers
+from rules.core.frame import Floats, Frame, Ints, numbers, where
 from rules.core.joined_rows import signs
 from rules.deterministic.ordered_readings import known
 from rules.model.constraint import Constraint
 from rules.model.linear_limits import NotLinear, check_size
 from rules.spec.expressions import Expression
 from rules.spec.schema import Schema, field_problems
-
-IN_SAMPLE = (
-    "These figures are in-sample: the thresholds were fitted to these events, and will do somewhat worse on "
-    "new ones. Leave room inside each limit. No limit has been changed."
-)
+from rules.wording import advice as wording
 
 
 @dataclass(frozen=True)
@@ -53,6 +49,7 @@ def advise(
 ) -> dict[str, Any]:
     """Whatever needs ground truth is computed on `labelled`, and the rest on `events`, as in a replay."""
     needs_truth = bool(question.minimize.names & schema.truth_fields.keys())
+    # Which frames are used: False stands for `events`, and True for `labelled`.
     used = sorted({needs_truth, *(rule.needs_truth(schema) for rule in rules)})
     frames = [_scored(labelled if truth else events, question.score, truth) for truth in used]
     per = {question.per: schema.event_fields[question.per]} if question.per else {}
@@ -74,16 +71,13 @@ def advise(
 
     count = int(signs(samples[needs_truth].frame).sum())
     unscored = int(signs(labelled if needs_truth else events).sum()) - count
-    unusable = {question.score: unscored, "value for the objective": objective_events.unusable}
-    unusable |= {f"value for {limit.name}": limit.unusable for limit in limits}
-    notes = [f"{n:,} rows have no usable {what}, and were left out." for what, n in unusable.items() if n]
+    unusable = {limit.name: limit.unusable for limit in limits}
+    notes = wording.rows_left_out(question.score, unscored, objective_events.unusable, unusable)
     if True in used and schema.truth and schema.truth.where:
-        notes.append(
-            f"Only events with `{schema.truth.where}` have ground truth, and nothing is known of the rest."
-        )
-    answer = _AdviceReport(program, grid, limits)
-    today = None if np.isnan(sums.today).any() else answer.outcome(sums.today)
-    advice = answer.solved()
+        notes.append(wording.truth_only_where(schema.truth.where))
+    report = _AdviceReport(program, limits)
+    today = None if np.isnan(sums.today).any() else report.outcome(sums.today)
+    advice = report.solved()
     affected = {rule.name for rule in rules if question.decision in rule.columns(schema)}
     # If the thresholds affect a constraint that was left out, "infeasible" is still certain, but "feasible"
     # is not.
@@ -91,38 +85,28 @@ def advise(
     for choice in (advice, advice["best_single"], today):
         if unchecked and choice and choice["feasible"]:
             choice["feasible"] = None
-    unaffected = [] if question.decision in question.minimize.names else ["The objective"]
-    unaffected += [rule.name for rule in rules if rule.name not in affected]
-    notes += [
-        f"{name} does not read `{question.decision}`, so no threshold changes it." for name in unaffected
-    ]
-    notes += [
-        f"{name} is met only because these thresholds leave it no event to count."
-        for name, value in advice["values"].items()
-        if value is None
-    ]
-    return advice | {
-        "today": today,
-        "n": count,
-        "skipped": skipped,
-        "unchecked": unchecked,
-        "notes": [*notes, IN_SAMPLE],
-    }
+    unaffected = [rule.name for rule in rules if rule.name not in affected]
+    fixed_objective = question.decision not in question.minimize.names
+    notes += wording.unaffected_by(question.decision, fixed_objective, unaffected)
+    notes += [wording.met_without_events(name) for name, value in advice["values"].items() if value is None]
+    notes.append(wording.IN_SAMPLE)
+    return advice | {"today": today, "n": count, "skipped": skipped, "unchecked": unchecked, "notes": notes}
 
 
 def _scored(frame: Frame, score: str, labelled: bool) -> Frame:
+    """The rows that have a usable score."""
     usable = np.isfinite(numbers(frame, score)) if len(frame) else np.zeros(0, bool)
     if not usable.any():
         hint = "; ground truth goes in the events' own rows, or in --labels" if labelled else ""
         raise InputError(f"no {'labelled ' if labelled else ''}event has a usable {score}{hint}")
-    return frame if usable.all() else frame.filter(usable)
+    return where(frame, usable)
 
 
 class _AdviceReport:
     """Solves the program and describes the result in JSON."""
 
-    def __init__(self, program: ThresholdProgram, grid: ThresholdGrid, limits: list[Linearised]) -> None:
-        self._program, self._grid, self._limits = program, grid, limits
+    def __init__(self, program: ThresholdProgram, limits: list[Linearised]) -> None:
+        self._program, self._limits = program, limits
 
     def solved(self) -> dict[str, Any]:
         described = {
@@ -131,7 +115,7 @@ class _AdviceReport:
         }
         answer: dict[str, Any] = {"feasible": False, "objective": None, "thresholds": [], "shadow_prices": {}}
         answer |= {"conflicts": [], "moves": {}, "values": {}, "room": None, "best_single": None}
-        feasible = self._program.feasible(np.ones(len(self._program.end), bool))
+        feasible = self._program.feasible(self._program.all_rows)
         return answer | (self._best() if feasible else self._conflict()) | {"constraints": described}
 
     def outcome(self, sums: Floats) -> dict[str, Any]:
@@ -145,7 +129,7 @@ class _AdviceReport:
         return {"feasible": bool(met.all()), "objective": float(program.objective @ sums), "values": values}
 
     def _thresholds(self, points: Ints, weights: Floats) -> list[dict[str, Any]]:
-        grid = self._grid
+        grid = self._program.grid
         rows = zip(points.tolist(), grid.group_of(points).tolist(), weights.tolist(), strict=True)
         return [
             {"group": grid.groups[group], "threshold": float(grid.thresholds[point]), "weight": weight}
@@ -155,16 +139,12 @@ class _AdviceReport:
     def _best(self) -> dict[str, Any]:
         program = self._program
         best = program.best()
-        prices = np.bincount(
-            program.constraint, best.duals * program.denominators(best.sums), len(self._limits)
-        )
+        row_prices = best.duals * program.denominators(best.sums)
+        prices = np.bincount(program.constraint, row_prices, len(self._limits)).tolist()
         answer = self.outcome(best.sums) | {
             "feasible": True,
             "thresholds": self._thresholds(best.points, best.weights),
-            "shadow_prices": {
-                limit.name: max(0.0, price)
-                for limit, price in zip(self._limits, prices.tolist(), strict=True)
-            },
+            "shadow_prices": {limit.name: max(0.0, prices[at]) for at, limit in enumerate(self._limits)},
         }
         if single := program.best_single(best):
             points, sums, proved = single
@@ -172,7 +152,7 @@ class _AdviceReport:
             answer["best_single"] = self.outcome(sums) | {"thresholds": thresholds, "proved_best": proved}
         if self._limits:
             unit = np.where(program.end == 0, 1, np.abs(program.end))
-            headroom = -program.stretch(np.ones(len(unit), bool), unit)
+            headroom = -program.stretch(program.all_rows, unit)
             answer["room"] = headroom if headroom > TOLERANCE else 0.0
         return answer
 
@@ -180,12 +160,9 @@ class _AdviceReport:
         conflict, smallest = smallest_conflict(self._program, len(self._limits))
         moves = {}
         for constraint in conflict:
-            by, enough = move(self._program, constraint, conflict)
-            moves[self._limits[constraint].name] = {
-                "by": by,
-                "to": _ends(self._limits[constraint], by),
-                "enough": enough,
-            }
+            limit = self._limits[constraint]
+            by, enough = smallest_loosening(self._program, constraint, conflict)
+            moves[limit.name] = {"by": by, "to": _ends(limit, by), "enough": enough}
         return {"conflicts": list(moves), "moves": moves, "proved_smallest": smallest}
 
 

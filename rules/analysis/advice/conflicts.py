@@ -1,20 +1,13 @@
-"""Which constraints cannot be met together, and how far a limit would have to move."""
+"""Finds which constraints cannot be met together, and how far a limit would have to move."""
 
 from collections.abc import Sequence
 from itertools import combinations, islice
-from typing import NamedTuple
 
 import numpy as np
 
 from rules.analysis.advice.linear_program import ThresholdProgram
 
-MAX_TRIES = 2000
-
-
-class LimitMove(NamedTuple):
-    by: float
-    enough: bool
-    """Whether all constraints can then be met, or only those of this conflict."""
+MAX_TRIES = 2000  # the smaller sets of constraints that are tried
 
 
 def _feasible(program: ThresholdProgram, constraints: Sequence[int]) -> bool:
@@ -34,9 +27,9 @@ def smallest_conflict(program: ThresholdProgram, count: int) -> tuple[list[int],
     return conflict, next(smaller, None) is None
 
 
-def move(program: ThresholdProgram, constraint: int, conflict: list[int]) -> LimitMove:
-    """The smallest loosening of this one limit that ends the conflict."""
+def smallest_loosening(program: ThresholdProgram, constraint: int, conflict: list[int]) -> tuple[float, bool]:
+    """How far this one limit must move to end the conflict; and whether all constraints can then be met."""
     own = program.constraint == constraint
     enough = program.feasible(~own)
     rows = np.isin(program.constraint, conflict) | enough
-    return LimitMove(program.stretch(rows, own.astype(float)), enough)
+    return program.stretch(rows, own.astype(float)), enough

@@ -1,4 +1,4 @@
-"""Adds up the events for each constraint, which states its limit in terms of those sums."""
+"""Turns each constraint into linear inequalities, by giving its kind the sums of events it asks for."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field

@@ -1,9 +1,8 @@
-"""Every threshold worth trying, and what each one does to sums over the events."""
+"""Lists every threshold worth trying, and computes what each one does to sums over the events."""
 
 from typing import NamedTuple
 
 import numpy as np
-import pandas as pd
 from scipy import sparse
 
 from rules.core.errors import InputError
@@ -49,14 +48,14 @@ class ThresholdGrid:
         self, frames: list[Frame], score: str, decision: str, per: dict[str, Field], version: str | None
     ) -> None:
         keyed = [slice_keys(frame, per) for frame in frames]
-        keys = pd.Index(sorted({"".join(key) for _, some in keyed for key in some}))
+        keys = sorted({"".join(key) for _, some in keyed for key in some})
         if len(keys) > MAX_GROUPS:
             raise InputError(f"--per gives {len(keys):,} groups, and advise takes at most {MAX_GROUPS}")
-        self.groups: list[str | None] = list(keys) if per else [None]
-        group_codes = [
-            keys.get_indexer(pd.Index(["".join(key) for key in some]))[codes] for codes, some in keyed
-        ]
-        group = np.concatenate(group_codes).astype(np.int16)
+        self.groups: list[str | None] = [*keys] if per else [None]
+        number_of = {key: number for number, key in enumerate(keys)}
+        group = np.concatenate(
+            [np.array([number_of["".join(key)] for key in some], np.int16)[codes] for codes, some in keyed]
+        )
         scores = np.concatenate([numbers(frame, score) for frame in frames])
         order = np.argsort(-scores)
         order = order[np.argsort(group[order], kind="stable")]
@@ -67,15 +66,13 @@ class ThresholdGrid:
         self.starts: Ints = np.append(point[group_tops] - 1, point[-1] + 1)
         self.thresholds = np.empty(self.starts[-1])
         self.thresholds[point] = scores
-        self.thresholds[self.starts[:-1]] = np.maximum(
-            scores[group_tops] + 1, np.nextafter(scores[group_tops], np.inf)
-        )
+        highest = scores[group_tops]
+        self.thresholds[self.starts[:-1]] = np.maximum(highest + 1, np.nextafter(highest, np.inf))
         self.samples, first = [], 0
         for frame in frames:
             own = (order >= first) & (order < first + len(frame))
-            self.samples.append(
-                ScoredEvents(frame, decision, _weights(frame), order[own] - first, point[own], version)
-            )
+            rows = order[own] - first
+            self.samples.append(ScoredEvents(frame, decision, _weights(frame), rows, point[own], version))
             first += len(frame)
 
     def group_of(self, points: Ints) -> Ints:
@@ -115,7 +112,7 @@ class ThresholdSums:
         return np.arange(len(self.base) - cells, len(self.base))
 
     def seal(self) -> None:
-        """No more sums will be added."""
+        """Prepare for `changes` and `costs`. No more sums may be added."""
         self._matrix = sparse.vstack(self._increments, format="csr")
         self._offsets = np.arange(len(self.base)) * len(self.grid.thresholds)
         self._keys = self._offsets.repeat(np.diff(self._matrix.indptr)) + self._matrix.indices
