@@ -1,4 +1,4 @@
-"""A beam search: every condition alone, and then every condition within each of the most promising ones.
+"""Finds candidate causes by a beam search: every condition alone, then within each of the most promising.
 
 Each candidate has a prior weight, which is smaller for a pair and for a field with many conditions. The
 weights sum to 1. They share out the chance of a wrong cause (Bonferroni), and their logs are taken off the
@@ -7,19 +7,20 @@ scores, so that a pair wins only if it is clearly better than each of its halves
 
 import math
 from collections.abc import Iterator, Sequence
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
 
 from rules.analysis.causes.field_binning import BinnedField
-from rules.analysis.causes.rise_attribution import Dependence, Rise, SegmentSums
+from rules.analysis.causes.rise_attribution import Rise, SegmentSums
 from rules.analysis.causes.searched_rows import COUNT, DURING, SearchedRows
 from rules.analysis.causes.segment_tests import critical
 from rules.core.frame import Floats, Ints, Mask
 
 LOG_LEVEL = math.log(0.02)
 """The log of the chance that one search names a cause where there is none."""
-_BEAM = 6  # fields
+_BEAM = 6  # the fields whose best condition is searched for a second one
 _CHANGED = 3.0  # the log-likelihood ratio with which a pair must have changed within each half
 _PER_SCAN = 3  # candidates that are kept
 _WIDEST_RANGE = 0.8  # a share of the events; to name nearly all of them helps nobody
@@ -42,6 +43,7 @@ class Conditions:
         self._starts = np.cumsum([0, *sizes])
         self.cost = np.concatenate([field.cost for field in fields]) + math.log(len(fields))
         self.dependence = np.array(dependence)[self.owner].T
+        """Two rows: each condition's design effect on values, and on traffic."""
         self.is_range = np.array([field.edges is not None for field in fields])[self.owner]
 
     def locate(self, condition: int) -> tuple[BinnedField, int]:
@@ -50,12 +52,12 @@ class Conditions:
         return self.fields[index], int(condition - self._starts[index])
 
     def matches(self, conditions: Sequence[int], rows: Ints) -> Mask:
-        found: Mask = np.all(
-            [field.matches(own, rows) for field, own in map(self.locate, conditions)], axis=0
-        )
+        each = [field.matches(own, rows) for field, own in map(self.locate, conditions)]
+        found: Mask = np.all(each, axis=0)
         return found
 
     def sums(self, sample: SearchedRows) -> Floats:
+        """The sums of the rows that meet each condition, from running sums over its field's bins."""
         parts = []
         for field in self.fields:
             running = np.zeros((3, 2, field.bins + 1))
@@ -64,9 +66,7 @@ class Conditions:
         return np.concatenate(parts, axis=2)
 
     def best_of_each_field(self, score: Floats) -> Ints:
-        return np.array(
-            [a + score[a:b].argmax() for a, b in zip(self._starts, self._starts[1:], strict=False)]
-        )
+        return np.array([first + score[first:end].argmax() for first, end in pairwise(self._starts)])
 
     def prominent(self, score: Floats) -> Mask:
         """The best range of each number, since they overlap, and every value of a text."""
@@ -116,11 +116,11 @@ class Beam:
             noisier = max(1.0, sample.dispersion(DURING) / self._dispersion)
             log_level, penalty = LOG_LEVEL - cost - cost[parent], penalty * noisier + penalty[parent]
             dependence = np.maximum(dependence, dependence[:, [parent]])
-        possible &= ~conditions.is_range | (
-            sums[COUNT, DURING] <= _WIDEST_RANGE * sample.totals[COUNT, DURING]
-        )
+        narrow = sums[COUNT, DURING] <= _WIDEST_RANGE * sample.totals[COUNT, DURING]
+        possible &= ~conditions.is_range | narrow
         prominence = np.where(possible, rise.prominence(sums, rise.totals) - penalty, -np.inf)
-        segments = SegmentSums(sums, log_level, Dependence(*dependence), conditions.prominent(prominence))
+        prominent = conditions.prominent(prominence)
+        segments = SegmentSums(sums, log_level, dependence[0], dependence[1], prominent)
         scores = np.where(possible, rise.score(segments), -np.inf)
         chosen = np.flatnonzero(scores >= critical(log_level) / 2)
         scores -= penalty
@@ -129,10 +129,10 @@ class Beam:
             segments.prominent[chosen] &= stands_out
             chosen = chosen[changed]
         if len(chosen):
-            chosen = chosen[rise.accepted(_some(segments, chosen))]
+            chosen = chosen[rise.accepted(segments.where(chosen))]
         parents = () if parent is None else (parent,)
         return scores, [
-            Candidate(float(scores[one]), (*parents, int(one)), _some(segments, np.array([one])))
+            Candidate(float(scores[one]), (*parents, int(one)), segments.where(np.array([one])))
             for one in chosen[np.argsort(-scores[chosen])[:_PER_SCAN]]
         ]
 
@@ -149,9 +149,3 @@ class Beam:
             stands_out &= rise.prominence(pairs, within) >= needed[added]
             changed &= rise.change_within(pairs, within, alone) >= _CHANGED
         return stands_out, changed
-
-
-def _some(segments: SegmentSums, chosen: Ints) -> SegmentSums:
-    sums, log_level, (values, traffic), prominent = segments
-    dependence = Dependence(values[chosen], traffic[chosen])
-    return SegmentSums(sums[..., chosen], log_level[chosen], dependence, prominent[chosen])

@@ -1,4 +1,4 @@
-"""Design effects: how many events count as one, where they come in conversations or from a few users."""
+"""Estimates design effects: how many events count as one, if they come in conversations or by user."""
 
 import math
 from collections.abc import Sequence
@@ -11,7 +11,7 @@ from rules.analysis.causes.field_binning import BinnedField
 from rules.analysis.causes.searched_rows import BAD, BEFORE, DURING, SearchedRows
 from rules.core.frame import Floats, Ints
 
-_BLOCKS = (512, 128, 32, 8)
+_BLOCKS = (512, 128, 32, 8)  # the numbers of blocks into which the rows are cut, in turn
 _GROUPS = 32  # a field's bins are merged into at most this many
 _SIGNIFICANT = 3.0  # standard errors
 _HEAVY_TAILS, _CHECKED_TAILS = 4.0, 1.5
@@ -19,6 +19,13 @@ _HEAVY_TAILS, _CHECKED_TAILS = 4.0, 1.5
 is for rows whose clusters are known, so that each segment can be checked for one that dominates it."""
 _FEWEST_BAD = 30  # with fewer bad events, the baseline cannot show whether they come in bursts
 _FEWEST_CLUSTERS, _LARGEST_CLUSTER = 500, 0.02  # the share of the rows in that of a typical row
+
+
+class _VarianceRatios(NamedTuple):
+    """For each of `_BLOCKS`, a variance over that of independent events, and its standard error."""
+
+    ratio: Floats
+    error: Floats
 
 
 class DesignEffects:
@@ -37,6 +44,7 @@ class DesignEffects:
         self.traffic = {field.name: self._widened(effect) for field, effect in zip(fields, runs, strict=True)}
         """For each field, the design effect of its values' shares of the events."""
         self.informative = sample.totals[BAD, BEFORE] >= _FEWEST_BAD * sample.dispersion(BEFORE)
+        """Whether the baseline has enough bad events for `values` to be trusted."""
         self.values = self.of_values(sample, BEFORE)
         """For each field, the design effect of the differences between its values in the baseline."""
 
@@ -58,7 +66,7 @@ class DesignEffects:
             return 1.0
         return min(self._widened(_effect([self._measured(field, sample, DURING)])), self.traffic[field.name])
 
-    def _measured(self, field: BinnedField, sample: SearchedRows, which: int) -> "_VarianceRatios":
+    def _measured(self, field: BinnedField, sample: SearchedRows, which: int) -> _VarianceRatios:
         period = sample.period(which)
         return _over_time(field, sample.rows[period], sample.bad[period], sample.weight[period], self._span)
 
@@ -78,7 +86,7 @@ def _conversations(lasting: Sequence[BinnedField]) -> Ints | None:
     return numbered if len(shares) >= _FEWEST_CLUSTERS and shares @ shares <= _LARGEST_CLUSTER else None
 
 
-def _effect(measured: Sequence["_VarianceRatios"], likely: bool = False) -> float:
+def _effect(measured: Sequence[_VarianceRatios], likely: bool = False) -> float:
     """The design effect of these fields on average, at the length of block that shows the largest.
 
     Unless dependence is `likely`, it must be proved. If it is, the estimate's error counts towards it.
@@ -90,13 +98,6 @@ def _effect(measured: Sequence["_VarianceRatios"], likely: bool = False) -> floa
     if not likely and not (ratio - 1 > _SIGNIFICANT * error).any():
         return 1.0
     return max(float((ratio + likely * error).max()), 1.0)
-
-
-class _VarianceRatios(NamedTuple):
-    """For each of `_BLOCKS`, a variance over that of independent events, and its standard error."""
-
-    ratio: Floats
-    error: Floats
 
 
 def _over_time(
@@ -113,13 +114,12 @@ def _over_time(
         return found
     codes = field.codes[rows].astype(np.intp)
     groups = min(field.bins, _GROUPS if field.edges is None else 8)
-    cell = (codes % groups if field.edges is None else codes * groups // field.bins) + groups * (
-        np.arange(len(rows)) * _BLOCKS[0] // len(rows)
-    )
+    group = codes % groups if field.edges is None else codes * groups // field.bins
+    cell = group + groups * (np.arange(len(rows)) * _BLOCKS[0] // len(rows))
     observed = np.bincount(cell, mass, _BLOCKS[0] * groups)
     exposed = np.ones(len(observed)) if exposure is None else np.bincount(cell, exposure, len(observed))
     residual = mass if exposure is None else mass - exposure * (total / exposure.sum())
-    clump = residual @ residual / total
+    clump = residual @ residual / total  # the variance that one unit of mass has among independent rows
     for index, blocks in enumerate(_BLOCKS):
         if blocks < _BLOCKS[0] and len(rows) / blocks > 2 * span:
             break

@@ -1,8 +1,8 @@
 """Explains an incident: chooses its events and their baseline, and searches the fields for its causes."""
 
 import math
+from dataclasses import replace
 from functools import partial
-from typing import NamedTuple
 
 import numpy as np
 
@@ -12,18 +12,13 @@ from rules.analysis.causes.incident_events import IncidentEvents
 from rules.analysis.causes.rise_attribution import FEWEST_EVENTS, MeanRise, SumChange
 from rules.analysis.causes.search import FoundCause, search
 from rules.analysis.causes.searchable_fields import Searchable
-from rules.analysis.causes.searched_rows import SearchedRows
+from rules.analysis.causes.searched_rows import DURING, SearchedRows
 from rules.analysis.causes.uninformative_fields import counts_time, restates_outcome
 from rules.core.frame import Floats, Frame, Ints, Mask
 from rules.model.causes import BEFORE, OTHER_VERSIONS, Cause, Explanation
 
 FEWEST_BASELINE = 100
 """A baseline with fewer events is not used."""
-
-
-class _BaselineRows(NamedTuple):
-    rows: Mask
-    name: str | None
 
 
 def explain(events: IncidentEvents, searchable: Searchable, timed: bool) -> Explanation | None:
@@ -34,43 +29,46 @@ def explain(events: IncidentEvents, searchable: Searchable, timed: bool) -> Expl
     if not (during := events.own & usable).any():
         return None
     value, weight = np.where(usable, found.value, 0), np.where(usable, size * events.weight, 0)
-    baseline = _baseline(events, usable, during, value, weight)
-    rows = np.concatenate([np.flatnonzero(baseline.rows), np.flatnonzero(during)])
-    split = int(baseline.rows.sum())
-    plain = SearchedRows(np.arange(len(rows)), split, value[rows], weight[rows], size[rows])
-    causes = _causes(events, searchable, plain, rows) if plain.count[split:].sum() >= FEWEST_EVENTS else []
+    before, baseline = _baseline(events, usable, during, value, weight)
+    rows = np.concatenate([np.flatnonzero(before), np.flatnonzero(during)])
+    split = int(before.sum())
+    raw = SearchedRows(np.arange(len(rows)), split, value[rows], weight[rows], size[rows])
+    enough = raw.count[split:].sum() >= FEWEST_EVENTS
+    causes = _causes(events, searchable, raw, rows) if enough else []
     since, until = (float(time[rows[at]]) if timed else None for at in (split, -1))
     n = round(size[during].sum())
-    return Explanation(tuple(causes), found.figure, found.percent, n, since, until, baseline.name)
+    return Explanation(tuple(causes), found.figure, found.percent, n, since, until, baseline)
 
 
 def _baseline(
     events: IncidentEvents, usable: Mask, during: Mask, value: Floats, weight: Floats
-) -> _BaselineRows:
-    """The first set of events that is large enough, and that was healthier than the incident's."""
+) -> tuple[Mask, str | None]:
+    """The rows and the name of the first set of events that is large enough, and was healthier."""
     found = events.contributions
     if found.comparison:
         rows = found.comparison.reference & usable
-        return _BaselineRows(rows, found.comparison.name if rows.any() else None)
+        return rows, found.comparison.name if rows.any() else None
     now = found.side * np.average(value[during], weights=weight[during])
     # A past that was about as far beyond the limit as the present explains nothing.
     allowed = now if found.allowed is None else found.side * found.allowed
-    choices = [(events.past & usable, BEFORE), (events.other_versions & usable, OTHER_VERSIONS)]
-    if choices[0][0].sum() < min(during.sum(), choices[1][0].sum()) / 10:
+    past, others = events.past & usable, events.other_versions & usable
+    choices = [(past, BEFORE)] if found.cumulative else [(past, BEFORE), (others, OTHER_VERSIONS)]
+    if past.sum() < min(during.sum(), others.sum()) / 10:
         choices.reverse()
-    for rows, name in choices[:1] if found.cumulative and choices[0][1] == BEFORE else choices:
+    for rows, name in choices:
         if (rows.sum() if found.size is None else found.size[rows].sum()) >= FEWEST_BASELINE:
             then = found.side * np.average(value[rows], weights=weight[rows])
-            if name == BEFORE if found.cumulative else then <= max(allowed, (now + allowed) / 2):
-                return _BaselineRows(rows, name)
-    return _BaselineRows(np.zeros(len(usable), bool), None)
+            if found.cumulative or then <= max(allowed, (now + allowed) / 2):
+                return rows, name
+    return np.zeros(len(usable), bool), None
 
 
-def _causes(events: IncidentEvents, searchable: Searchable, plain: SearchedRows, rows: Ints) -> list[Cause]:
+def _causes(events: IncidentEvents, searchable: Searchable, raw: SearchedRows, rows: Ints) -> list[Cause]:
+    """`raw` has the values of these `rows` of the events, in the constraint's own unit."""
     found = events.contributions
-    summed = found.cumulative and plain.split > 0
+    summed = found.cumulative and raw.split > 0
     # Values are mapped onto [0, 1], with 1 as the worst. Zero stays an end, so that factors keep their sense.
-    low, high = 0.0 if summed else min(0.0, plain.value.min()), max(0.0, plain.value.max())
+    low, high = 0.0 if summed else min(0.0, raw.value.min()), max(0.0, raw.value.max())
     high = 1.0 if low == 0 and high < 1 and found.percent else high
     if high <= low:
         return []
@@ -79,7 +77,7 @@ def _causes(events: IncidentEvents, searchable: Searchable, plain: SearchedRows,
         value = np.clip(value, low, high)
         return (value - low if summed or found.side > 0 else high - value) / (high - low)
 
-    sample = SearchedRows(plain.rows, plain.split, scaled(plain.value), plain.weight, plain.count)
+    sample = replace(raw, value=scaled(raw.value))
     others = events.frame.drop_columns(found.not_causes.intersection(events.frame.column_names))
     fields, units = _columns(others, rows, searchable, sample)
     if not fields:
@@ -90,9 +88,9 @@ def _causes(events: IncidentEvents, searchable: Searchable, plain: SearchedRows,
         results = search(sample, fields, units, time, partial(SumChange, length=length, side=found.side))
     else:
         floor = 0.0 if found.allowed is None else float(scaled(np.array(found.allowed)))
-        reached = np.average(sample.value[plain.split :], weights=sample.weight[plain.split :]) > floor
+        reached = np.average(sample.value[raw.split :], weights=sample.weight[raw.split :]) > floor
         results = search(sample, fields, units, time, partial(MeanRise, floor=floor * reached))
-    return sorted((_cause(one, plain) for one in results), key=lambda cause: -cause.share)
+    return sorted((_cause(one, raw) for one in results), key=lambda cause: -cause.share)
 
 
 def _duration(events: IncidentEvents, rows: Mask) -> float:
@@ -126,22 +124,14 @@ def _columns(
     return useful, units
 
 
-def _cause(found: FoundCause, plain: SearchedRows) -> Cause:
+def _cause(found: FoundCause, raw: SearchedRows) -> Cause:
     """With its figures in the constraint's own unit."""
-    (count, weight, total), (_, all_weight, all_total) = plain.where(found.rows).totals, plain.totals
+    (count, weight, total), (_, all_weight, all_total) = raw.where(found.rows).totals, raw.totals
     with np.errstate(all="ignore"):
         figures = *(total / weight), *((all_total - total) / (all_weight - weight)), *(weight / all_weight)
     before, estimate, _, rest, traffic_before, traffic = (
         x if math.isfinite(x) else None for x in map(float, figures)
     )
-    return Cause(
-        found.where,
-        round(count[1]),
-        estimate,
-        before,
-        rest or 0.0,
-        found.share,
-        found.change,
-        traffic or 0.0,
-        traffic_before,
-    )
+    where, _, share, change = found
+    n = round(count[DURING])
+    return Cause(where, n, estimate, before, rest or 0.0, share, change, traffic or 0.0, traffic_before)

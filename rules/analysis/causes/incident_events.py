@@ -82,9 +82,8 @@ class ConstraintEvents:
         # The other versions, and the groups that the constraint compares, belong with a slice's own events.
         self._free = {schema.version, *compared_fields(rule)}
         self._fixed = [name for name in self._types if name not in self._free]
-        self._codes, keys = distinct_slice_keys(
-            self._frame, {name: self._types[name] for name in self._fixed}
-        )
+        fixed_types = {name: self._types[name] for name in self._fixed}
+        self._codes, keys = distinct_slice_keys(self._frame, fixed_types)
         self._numbers = {key: number for number, key in enumerate(keys)}
 
     def of(self, incident: Incident, others: Sequence[Incident] = ()) -> IncidentEvents | None:

@@ -1,6 +1,6 @@
 """Decides which segments account for a rise in a mean, or for a change in a total.
 
-Arrays of sums are laid out as in `sample.py`, with a last axis over segments.
+Arrays of sums are laid out as in `searched_rows.py`, with a last axis over segments.
 """
 
 import math
@@ -11,7 +11,7 @@ import numpy as np
 
 from rules.analysis.causes.searched_rows import BAD, BEFORE, COUNT, DURING, WEIGHT, SearchedRows
 from rules.analysis.causes.segment_tests import TINY, above_rest, critical, excess, limits, ratio, rose_more
-from rules.core.frame import Floats, Mask
+from rules.core.frame import Floats, Ints, Mask
 from rules.model.causes import Shift
 
 FEWEST_EVENTS = 20
@@ -25,25 +25,26 @@ _LEAP = 20.0  # a segment that has surely risen by this factor was not always ba
 GROWTH = 1.5  # the factor by which a segment's odds among all events must grow
 
 
-class Dependence(NamedTuple):
-    """The design effects of each segment's values, and of its share of the events."""
-
-    values: Floats
-    traffic: Floats
-
-
 class SegmentSums(NamedTuple):
     sums: Floats
     log_level: Floats
     """The log of the chance with which each may be named wrongly. These allow for the whole search."""
-    dependence: Dependence
+    value_effect: Floats
+    traffic_effect: Floats
+    """With the one above, the design effects of each segment's values, and of its share of the events."""
     prominent: Mask
     """Those that no overlapping segment beats in `prominence`. They are few, so that chance seldom confirms
     one."""
 
+    def where(self, chosen: Ints) -> "SegmentSums":
+        return SegmentSums._make(column[..., chosen] for column in self)
+
 
 class Rise(ABC):
-    """`sample` has the rows that earlier causes have left, and `whole` the totals of all rows."""
+    """How segments are scored against one kind of rise.
+
+    `sample` has the rows that earlier causes have left, and `whole` the totals of all rows.
+    """
 
     def __init__(self, sample: SearchedRows, whole: Floats) -> None:
         self.totals, self.whole = sample.totals[..., None], whole[..., None]
@@ -61,7 +62,8 @@ class Rise(ABC):
         """The evidence by which causes are ranked."""
 
     @abstractmethod
-    def accepted(self, segments: SegmentSums) -> Mask: ...
+    def accepted(self, segments: SegmentSums) -> Mask:
+        """The segments that pass every test of a cause."""
 
     @abstractmethod
     def share(self, sums: Floats) -> Floats:
@@ -82,14 +84,15 @@ class Rise(ABC):
 
 
 class MeanRise(Rise):
-    """Without a baseline, the rise is measured from `floor`."""
+    """A rise in a mean. Without a baseline, it is measured from `floor`."""
 
     def __init__(self, sample: SearchedRows, whole: Floats, floor: float) -> None:
         super().__init__(sample, whole)
         self._floor, self._compared = floor, whole[WEIGHT, BEFORE] > 0
         self._dispersion = np.array([[sample.dispersion(period)] for period in (BEFORE, DURING)])
         good = sample.weight - sample.bad
-        self._clump = good @ good / max(good.sum(), TINY) or 1.0
+        # The weight of a typical good event. Dividing by it turns a sum of weights into a count.
+        self._typical_weight = good @ good / max(good.sum(), TINY) or 1.0
 
     def prominence(self, sums: Floats, among: Floats) -> Floats:
         found = above_rest(sums[BAD, DURING], sums[WEIGHT, DURING], among[BAD, DURING], among[WEIGHT, DURING])
@@ -109,21 +112,20 @@ class MeanRise(Rise):
     def accepted(self, segments: SegmentSums) -> Mask:
         sums, level = segments.sums, critical(segments.log_level)
         own, rest = _means(sums, self.totals)
-        stands_out = segments.prominent & (
-            self.prominence(sums, self.totals) >= level * segments.dependence.values
-        )
+        significant = self.prominence(sums, self.totals) >= level * segments.value_effect
+        stands_out = segments.prominent & significant
         matters: Mask = self.large_enough(sums) & ((share := self.share(sums)) >= SMALLEST_SHARE)
         if not self._compared:
             matters &= stands_out & (own[DURING] - self._floor >= _STEEPER * (rest[DURING] - self._floor))
             return matters
-        scale = self._dispersion * segments.dependence.values
+        scale = self._dispersion * segments.value_effect
         own_n, rest_n = sums[WEIGHT] / scale, (self.totals - sums)[WEIGHT] / scale
         # If the rest has not risen, no common factor can explain the segment's rise.
-        alone = (share >= 0.75) & (
-            limits(rest, rest_n, 1.0)[0][DURING] <= limits(rest, rest_n, 1.0)[1][BEFORE]
-        )
+        rest_low, rest_high = limits(rest, rest_n, 1.0)
+        alone = (share >= 0.75) & (rest_low[DURING] <= rest_high[BEFORE])
 
         def beyond_even(z: Floats | float) -> Mask:
+            """Whether the segment rose more than the rest under every link, or if `alone` by amount."""
             by_link = rose_more(own, own_n, rest, rest_n, z)
             return np.where(alone, by_link[0], by_link.all(axis=0))
 
@@ -150,7 +152,9 @@ class MeanRise(Rise):
             return "new"
         (own, rest), traffic = _means(sums, self.totals), ratio(sums[WEIGHT], self.totals[WEIGHT])
         worsening = traffic[DURING] * (own[DURING] - own[BEFORE] - rest[DURING] + rest[BEFORE])
-        return "more" if self._mix(sums)[0] > worsening[0] else "worse"
+        # What the mean would have risen by if only the segment's share of the events had changed.
+        by_mix = np.maximum(traffic[DURING] - traffic[BEFORE], 0) * (own[BEFORE] - rest[BEFORE])
+        return "more" if by_mix[0] > worsening[0] else "worse"
 
     def left(self) -> float:
         part = self._rise(self.totals) * ratio(self.totals, self.whole)[WEIGHT, DURING]
@@ -161,19 +165,13 @@ class MeanRise(Rise):
         rise: Floats = mean[DURING] - (mean[BEFORE] if self._compared else self._floor)
         return rise
 
-    def _mix(self, sums: Floats) -> Floats:
-        """What the mean would have risen by if only the segment's share of the events had changed."""
-        (own, rest), traffic = _means(sums, self.totals), ratio(sums[WEIGHT], self.totals[WEIGHT])
-        mix: Floats = np.maximum(traffic[DURING] - traffic[BEFORE], 0) * (own[BEFORE] - rest[BEFORE])
-        return mix
-
     def _grown(self, segments: SegmentSums) -> Mask:
         """Whether a segment has a clearly larger share of the events, and that adds much to the rise."""
         sums = segments.sums
         (own, rest), traffic = _means(sums, self.totals), ratio(sums[WEIGHT], self.totals[WEIGHT])
         added = (traffic[DURING] - traffic[BEFORE]) * (own[DURING] - rest[DURING])
         grown: Mask = self._compared & (added >= SMALLEST_SHARE * self._rise(self.whole))
-        needed = critical(segments.log_level[grown]) * segments.dependence.traffic[grown]
+        needed = critical(segments.log_level[grown]) * segments.traffic_effect[grown]
         grown[grown] = self._growth(sums[..., grown], self.totals) >= needed
         return grown
 
@@ -185,7 +183,7 @@ class MeanRise(Rise):
         good, all_good = sums[WEIGHT] - sums[BAD], among[WEIGHT] - among[BAD]
         odds = ratio(good, all_good - good)
         found = above_rest(good[DURING], good.sum(axis=0), all_good[DURING], all_good.sum(axis=0))
-        return np.where(odds[DURING] >= GROWTH * odds[BEFORE], found / self._clump, 0)
+        return np.where(odds[DURING] >= GROWTH * odds[BEFORE], found / self._typical_weight, 0)
 
     def _above_even(self, sums: Floats, among: Floats) -> Floats:
         """The evidence that a segment's mean is above the highest that an even rise would give it.
@@ -240,25 +238,24 @@ class SumChange(Rise):
         super().__init__(sample, whole)
         self._length, self._side = length, side
         self._larger = DURING if side > 0 else BEFORE
-        self._clump = sample.bad @ sample.bad / max(sample.bad.sum(), TINY) or math.inf
+        self._typical_weight = sample.bad @ sample.bad / max(sample.bad.sum(), TINY) or math.inf
 
     def prominence(self, sums: Floats, among: Floats) -> Floats:
         own, others = sums[BAD], among[BAD]
         found = above_rest(own[self._larger], own.sum(axis=0), others[self._larger], others.sum(axis=0))
-        return found / float(self._clump)
+        return found / float(self._typical_weight)
 
     def score(self, segments: SegmentSums) -> Floats:
         return self.prominence(segments.sums, self.totals)
 
     def accepted(self, segments: SegmentSums) -> Mask:
         sums, rest = segments.sums, self.totals - segments.sums
-        found = self.score(segments) >= critical(segments.log_level) * segments.dependence.traffic
+        found = self.score(segments) >= critical(segments.log_level) * segments.traffic_effect
         found &= self.large_enough(sums, self._larger) & (self.share(sums) >= SMALLEST_SHARE)
         # An even change is shared out by the segments' usual events or by their usual amounts.
+        own_change, rest_change = self._moved(sums), self._moved(rest)
         for usual in (WEIGHT, BAD):
-            found &= (
-                self._moved(sums) * rest[usual, BEFORE] >= _STEEPER * self._moved(rest) * sums[usual, BEFORE]
-            )
+            found &= own_change * rest[usual, BEFORE] >= _STEEPER * rest_change * sums[usual, BEFORE]
         found &= self._net(sums) >= SMALLEST_SHARE * self._moved(self.whole)
         return found
 
@@ -284,5 +281,6 @@ class SumChange(Rise):
         return net
 
     def _moved(self, sums: Floats, column: int = BAD) -> Floats:
+        """How far a sum has moved in the bad direction from what the baseline gives in as much time."""
         moved: Floats = self._side * (sums[column, DURING] - self._length * sums[column, BEFORE])
         return moved

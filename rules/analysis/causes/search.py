@@ -8,7 +8,7 @@ import numpy as np
 from rules.analysis.causes.beam_search import Beam, Candidate, Conditions
 from rules.analysis.causes.design_effects import DesignEffects, among_units
 from rules.analysis.causes.field_binning import BinnedField
-from rules.analysis.causes.rise_attribution import SMALLEST_SHARE, Dependence, MeanRise, Rise
+from rules.analysis.causes.rise_attribution import SMALLEST_SHARE, MeanRise, Rise
 from rules.analysis.causes.searched_rows import BAD, DURING, WEIGHT, SearchedRows
 from rules.analysis.causes.segment_tests import TINY
 from rules.analysis.causes.side_effects import is_side_effect
@@ -37,20 +37,19 @@ def search(
     rise_of: Callable[[SearchedRows, Floats], Rise],
 ) -> Iterator[FoundCause]:
     """`units` number each row's user, conversation and the like. `rise_of` gets the rows that are left."""
-    history = DesignEffects(fields, sample, units)
+    effects = DesignEffects(fields, sample, units)
     left, whole, causes = sample, rise_of(sample, sample.totals), 0
     while fields and causes < MOST_CAUSES:
         rise = whole if left is sample else rise_of(left, sample.totals)
         if rise.left() < SMALLEST_SHARE:
             return
-        effects = [(history.values[one.name], history.traffic[one.name]) for one in fields]
-        conditions = Conditions(fields, effects)
+        dependence = [(effects.values[one.name], effects.traffic[one.name]) for one in fields]
+        conditions = Conditions(fields, dependence)
         for candidate in _distinct(Beam(conditions, left, rise).candidates())[:_ATTEMPTS]:
             matches = conditions.matches(candidate.conditions, left.rows)
             own = [conditions.locate(one)[0] for one in candidate.conditions]
-            if _shared(left.rows[matches], units) and _confirmed(
-                candidate, own, left, matches, history, rise
-            ):
+            widespread = _has_many_units(left.rows[matches], units)
+            if widespread and _confirmed(candidate, own, left, matches, effects, rise):
                 break
         else:
             return
@@ -84,10 +83,11 @@ def _side_effects(
 
 
 def _distinct(candidates: list[Candidate]) -> list[Candidate]:
+    """A pair may have been found from either of its halves."""
     return list({frozenset(one.conditions): one for one in candidates}.values())
 
 
-def _shared(rows: Ints, units: Sequence[Ints]) -> bool:
+def _has_many_units(rows: Ints, units: Sequence[Ints]) -> bool:
     return all(np.count_nonzero(np.bincount(unit[rows])) >= FEWEST_UNITS for unit in units)
 
 
@@ -96,22 +96,22 @@ def _confirmed(
     fields: list[BinnedField],
     sample: SearchedRows,
     matches: Mask,
-    history: DesignEffects,
+    effects: DesignEffects,
     rise: Rise,
 ) -> bool:
-    """Whether the segment still stands out, given how its own rows vary."""
+    """Whether the segment is still accepted under the largest design effects that its own rows show."""
     own, rest = sample.where(matches), sample.where(~matches)
-    clusters, during, totals = history.clusters, own.period(DURING), rest.totals
+    clusters, during, totals = effects.clusters, own.period(DURING), rest.totals
     residual = (own.bad - own.weight * totals[BAD, DURING] / max(totals[WEIGHT, DURING], TINY))[during]
     values = [max(part.dispersion(DURING) for part in (own, rest)) / sample.dispersion(DURING)]
     values += [among_units(cluster[own.rows[during]], residual) for cluster in clusters]
-    values += [history.of_one_burst(field, sample) for field in fields]
+    values += [effects.of_one_burst(field, sample) for field in fields]
     traffic = [among_units(cluster[own.rows], own.weight) for cluster in clusters]
-    if not history.informative:
+    if not effects.informative:
         # The segment's own bursts may be the incident, so those of the other events stand in for them.
-        values += history.of_values(rest, DURING).values()
-    usual = candidate.segment.dependence
-    found = Dependence(
-        np.maximum(usual.values, max(values)), np.maximum(usual.traffic, max(traffic, default=1))
+        values += effects.of_values(rest, DURING).values()
+    segment = candidate.segment._replace(
+        value_effect=np.maximum(candidate.segment.value_effect, max(values)),
+        traffic_effect=np.maximum(candidate.segment.traffic_effect, max(traffic, default=1)),
     )
-    return bool(rise.accepted(candidate.segment._replace(dependence=found))[0])
+    return bool(rise.accepted(segment)[0])

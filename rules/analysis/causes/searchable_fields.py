@@ -1,4 +1,4 @@
-"""Which fields a constraint's causes may name. It is decided from the file alone."""
+"""Decides, from the configuration alone, which fields a constraint's causes may name."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -21,7 +21,7 @@ class Searchable:
         others = [other for other in (rule, *constraints) if other.source == rule.source]
         units = {other.unit for other in others if isinstance(other, Bounded) and other.unit}
         outcome = measured_fields(rule)
-        stand_ins = (one for one in others if one.name == rule.proxy or _pairs(one, outcome))
+        stand_ins = (one for one in others if one.name == rule.proxy or _compares(one, outcome))
         skipped = outcome.union(
             *map(measured_fields, stand_ins), rule.slice_fields(schema), units, schema.metrics
         )
@@ -38,8 +38,8 @@ def compared_fields(rule: Constraint) -> frozenset[str]:
     return rule.model_copy(update={"where": None}).names()
 
 
-def _pairs(rule: Constraint, outcome: frozenset[str]) -> bool:
-    """Whether it sets the outcome beside something else, as a proxy is set beside its truth."""
+def _compares(rule: Constraint, outcome: frozenset[str]) -> bool:
+    """Whether one of its expressions reads just the outcome, as a `divergence` of a proxy from it does."""
     return any(expression.names == outcome for _, expression in rule.expressions())
 
 

@@ -1,4 +1,4 @@
-"""The rows that are searched, and their sums by bin."""
+"""Holds the baseline's and the incident's rows for a search, and sums them by a field's bins."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -72,7 +72,7 @@ class SearchedRows:
             return 1.0
         mean = self.totals[BAD, which] / self.totals[WEIGHT, which]
         spread = np.sum((weight * (value - mean)) ** 2) / max(weight.sum() * mean * (1 - mean), 1e-300)
+        if spread > 1e-12:
+            return float(spread)
         # Values that are all the same say nothing about their spread.
-        return float(
-            spread if spread > 1e-12 else (weight**2 / self.count[self.period(which)]).sum() / weight.sum()
-        )
+        return float((weight**2 / self.count[self.period(which)]).sum() / weight.sum())

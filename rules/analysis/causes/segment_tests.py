@@ -1,4 +1,4 @@
-"""Tests that compare a segment with the other events, for many segments at once.
+"""Computes the statistics that compare a segment with the other events, for many segments at once.
 
 Values lie in [0, 1], and are treated as binomial with a dispersion (quasi-likelihood). Every statistic is a
 log-likelihood ratio, which is 0 unless the segment differs in the bad direction.

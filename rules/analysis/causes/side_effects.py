@@ -1,4 +1,4 @@
-"""Conditions that go with the bad events and yet are no cause of them.
+"""Rules out the conditions that go with the bad events and yet are no cause of them.
 
 A field may have shifted at the same time as the rise, as latency does under a new model. Or it may follow
 from the outcome, as a score does. Either way its segment has more than its share of the bad events.

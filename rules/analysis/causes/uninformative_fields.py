@@ -1,4 +1,4 @@
-"""Fields that would be named for the wrong reason: they restate the outcome, or the time."""
+"""Rules out the fields that would be named for the wrong reason: they restate the outcome, or the time."""
 
 import numpy as np
 
@@ -7,9 +7,9 @@ from rules.analysis.causes.searched_rows import BAD, BEFORE, WEIGHT, SearchedRow
 from rules.core.frame import Floats
 
 _EXPLAINED = 0.9  # the share of the outcome's variance
-_CORRELATED = 0.98
-_FEWEST_OUTCOMES = 10
-_LOOKED_AT = 20_000
+_CORRELATED = 0.98  # Spearman's rank correlation
+_FEWEST_OUTCOMES = 10  # of each kind, good and bad, for the baseline to count
+_LOOKED_AT = 20_000  # the rows from which a correlation is computed
 
 
 def restates_outcome(field: BinnedField, sample: SearchedRows, binary: bool) -> bool:
@@ -36,6 +36,7 @@ def counts_time(field: BinnedField, sample: SearchedRows) -> bool:
 
 
 def _explained(weight: Floats, bad: Floats) -> float:
+    """The share of a bool outcome's variance that lies between the bins."""
     mean = bad.sum() / weight.sum()
     within = np.sum(bad * (1 - bad / np.maximum(weight, 1e-300)))
     return float(1 - within / max(weight.sum() * mean * (1 - mean), 1e-300))

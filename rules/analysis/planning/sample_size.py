@@ -1,4 +1,4 @@
-"""The events that it takes to catch a regression, and to prove that a limit holds."""
+"""Estimates by simulation how many events it takes to catch a regression, and to prove that a limit holds."""
 
 import math
 from dataclasses import dataclass
@@ -15,7 +15,7 @@ from rules.model.slices import slot_cost
 from rules.spec.schema import Schema
 from rules.stats.alpha_allocation import MAX_EXTENDED_EVENTS
 
-RUNS = 101
+RUNS = 101  # simulated series
 _STEPS = 150  # batches of traffic after a regression; half as many come before it
 _START = 2.0**30  # any time will do that lies more than a window after 1970
 
@@ -43,9 +43,8 @@ class Planner:
     def reach(self, per_second: float) -> float:
         """How far back a series with this traffic looks."""
         longest = self.model.rule.longest_reach(self.schema)
-        return max(
-            self.window, min(longest, MAX_EXTENDED_EVENTS / (per_second * self.model.counted) // DAY * DAY)
-        )
+        extended = MAX_EXTENDED_EVENTS / (per_second * self.model.counted) // DAY * DAY
+        return max(self.window, min(longest, extended))
 
     def to_settle(self, value: float) -> float:
         """The events in the window that give a verdict if they average exactly this value."""
@@ -103,9 +102,9 @@ class Planner:
             self.schema,
             self.window,
             self.every,
-            True,
-            0.0,
-            equal_cost,
+            timed=True,
+            lag=0.0,
+            slot_cost=equal_cost,
             longest=rule.longest_reach(self.schema),
             simulated=True,
         )
