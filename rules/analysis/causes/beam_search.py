@@ -15,7 +15,7 @@ import numpy as np
 from rules.analysis.causes.field_binning import BinnedField
 from rules.analysis.causes.rise_attribution import Rise, SegmentSums
 from rules.analysis.causes.searched_rows import COUNT, DURING, SearchedRows
-from rules.analysis.causes.segment_tests import critical
+from rules.analysis.causes.segment_statistics import critical
 from rules.core.frame import Floats, Ints, Mask
 
 LOG_LEVEL = math.log(0.02)

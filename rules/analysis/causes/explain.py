@@ -8,12 +8,12 @@ import numpy as np
 
 from rules.analysis.causes import field_binning as binning
 from rules.analysis.causes.field_binning import BinnedField
+from rules.analysis.causes.greedy_search import FoundCause, search
 from rules.analysis.causes.incident_events import IncidentEvents
+from rules.analysis.causes.leaking_fields import counts_time, restates_outcome
 from rules.analysis.causes.rise_attribution import FEWEST_EVENTS, MeanRise, SumChange
-from rules.analysis.causes.search import FoundCause, search
 from rules.analysis.causes.searchable_fields import Searchable
 from rules.analysis.causes.searched_rows import DURING, SearchedRows
-from rules.analysis.causes.uninformative_fields import counts_time, restates_outcome
 from rules.core.frame import Floats, Frame, Ints, Mask
 from rules.model.causes import BEFORE, OTHER_VERSIONS, Cause, Explanation
 

@@ -10,7 +10,15 @@ from typing import NamedTuple
 import numpy as np
 
 from rules.analysis.causes.searched_rows import BAD, BEFORE, COUNT, DURING, WEIGHT, SearchedRows
-from rules.analysis.causes.segment_tests import TINY, above_rest, critical, excess, limits, ratio, rose_more
+from rules.analysis.causes.segment_statistics import (
+    TINY,
+    above_rest,
+    critical,
+    excess,
+    limits,
+    ratio,
+    rose_more,
+)
 from rules.core.frame import Floats, Ints, Mask
 from rules.model.causes import Shift
 

@@ -8,7 +8,7 @@ from rules.core.frame import CHANCE, FLOOR, ID, Floats, Ints, Mask, numbers
 from rules.core.hashing import mixed
 from rules.core.sorted_runs import run_starts
 from rules.kinds.agreement.label_pairs import LabelPairs, pair_scores
-from rules.kinds.agreement.placements import placements
+from rules.kinds.agreement.per_event_agreement import placements
 from rules.model.comparison import Compared
 from rules.model.evidence import Change, Context, Folded, Reading, Rows
 from rules.sequential.baselines.two_sample_test import AgainstBaseline, PointBatch

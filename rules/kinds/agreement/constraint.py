@@ -8,7 +8,7 @@ import numpy as np
 from rules.kinds.agreement.against_baseline import ComparedAgreement
 from rules.kinds.agreement.evidence import AgreementEvidence
 from rules.kinds.agreement.label_pairs import LabelPairs
-from rules.kinds.agreement.placements import placements
+from rules.kinds.agreement.per_event_agreement import placements
 from rules.model.comparison import Compared
 from rules.model.contributions import Contributions, IncidentRows, against_limit
 from rules.model.evidence import Context, Evidence, Reading

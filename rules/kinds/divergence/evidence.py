@@ -11,9 +11,9 @@ from rules.core.quantities import show_number
 from rules.core.sorted_runs import run_ends, run_starts, running_sum
 from rules.core.text import sentences
 from rules.kinds.divergence import diagnosis
-from rules.kinds.divergence.baseline_version import BaselineVersions, choose_baseline
 from rules.kinds.divergence.calibration import REFERENCE, AgainstReference, Calibration, ReferenceSums
 from rules.kinds.divergence.diagnosis import BeforeAndAfter, Diagnoser, DivergenceDetails, LabelMoments
+from rules.kinds.divergence.version_for_diagnosis import BaselineVersions, choose_baseline
 from rules.model.bounded_constraint import Bounded
 from rules.model.details import Details
 from rules.model.evidence import Change, Climb, Context, Evidence, Excursion, Folded, Reading, Rows, Tolerated

@@ -8,9 +8,9 @@ import orjson
 
 from rules.core.frame import Floats, Frame, Ints, Mask
 from rules.core.sorted_runs import run_first, run_starts
-from rules.kinds.gap import missing_groups
+from rules.kinds.gap import blind_spots
 from rules.kinds.gap.evidence import GapTest, Grouping, group_names, in_groups, show_names
-from rules.kinds.gap.groups import SHARED
+from rules.kinds.gap.group_accumulators import SHARED
 from rules.model.bounded_constraint import Bounded
 from rules.model.details import Details, group_details
 from rules.model.evidence import Context, Reading, Rows
@@ -115,7 +115,7 @@ class AgainstControl(GapTest):
         if not measured.n[0]:
             return replace(measured.reading, n=0)
         missing = not measured.n[1] and measured.accumulators[1] != self.groups.pool(SHARED)
-        obstacle = missing_groups.missing_baseline(show_names([self._control])) if missing else None
+        obstacle = blind_spots.missing_baseline(show_names([self._control])) if missing else None
         reading = measured.with_details(**self._details(measured.accumulators, measured.n, measured.means))
         return self.with_obstacle(reading, measured, obstacle)
 

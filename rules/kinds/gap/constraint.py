@@ -11,10 +11,10 @@ from pydantic import BeforeValidator, Discriminator, Tag
 from rules.core.errors import InputError
 from rules.core.frame import Floats, Frame
 from rules.kinds.gap.against_control import AgainstControl
+from rules.kinds.gap.blind_spots import group_tolerance
 from rules.kinds.gap.evidence import AmongGroups, Grouping, group_name, group_names, show_names
 from rules.kinds.gap.interval_history import gap_figure
 from rules.kinds.gap.linear_limits import pairwise_inequalities
-from rules.kinds.gap.missing_groups import group_tolerance
 from rules.model.bounded_constraint import Bounded
 from rules.model.contributions import Comparison, Contributions, IncidentRows
 from rules.model.evidence import Context, Evidence, Reading

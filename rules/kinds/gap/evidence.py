@@ -10,8 +10,8 @@ import numpy as np
 from rules.core.frame import Floats, Frame, Ints, Mask
 from rules.core.quantities import show_number
 from rules.core.text import sentences
-from rules.kinds.gap import missing_groups
-from rules.kinds.gap.groups import Groups
+from rules.kinds.gap import blind_spots
+from rules.kinds.gap.group_accumulators import Groups
 from rules.model.blind_spots import Obstacle
 from rules.model.bounded_constraint import Bounded
 from rules.model.details import Details, GroupDetails, group_details
@@ -151,8 +151,8 @@ class GapTest(GroupTest):
         if obstacle is None and any(measured.unusable):
             rows = zip(measured.accumulators, measured.n, measured.unusable, strict=True)
             counts = {self.name_of(group): (n, unusable) for group, n, unusable in rows if unusable}
-            tolerance = missing_groups.group_tolerance(self.limit, self.contrast, reading)
-            obstacle = missing_groups.unusable_group(counts, tolerance, str(self.grouping.of))
+            tolerance = blind_spots.group_tolerance(self.limit, self.contrast, reading)
+            obstacle = blind_spots.unusable_group(counts, tolerance, str(self.grouping.of))
         return replace(reading, obstacle=obstacle) if obstacle else reading
 
     def name_of(self, accumulator: int) -> str:
@@ -219,12 +219,12 @@ class AmongGroups(GapTest):
         if missing := [name for name in self.grouping.chosen if name not in groups]:
             groups |= group_details(missing, [0] * len(missing), [0] * len(missing))
             blocked = f"No usable events for {show_names(missing)}, so the gap cannot hold."
-            obstacle = missing_groups.missing_groups(show_names(missing))
+            obstacle = blind_spots.missing_groups(show_names(missing))
         elif OVERFLOW in groups:
             blocked = f"Groups past the first {self.grouping.most} are pooled, so the gap cannot hold."
         elif len(groups) == 1:
             blocked = f"Only {show_names(ranked)} has usable events, so there is nothing to compare."
-            obstacle = None if ranked[0].strip("|") else missing_groups.no_groups(", ".join(self.grouped_by))
+            obstacle = None if ranked[0].strip("|") else blind_spots.no_groups(", ".join(self.grouped_by))
         compared = self.comparison_sentence(groups, ranked[-1], ranked[0]) if len(ranked) > 1 else None
         if not (summary := sentences(compared, blocked)):
             return measured.with_details(groups=groups)

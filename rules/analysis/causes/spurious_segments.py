@@ -11,7 +11,7 @@ import numpy as np
 from rules.analysis.causes.field_binning import BinnedField
 from rules.analysis.causes.rise_attribution import GROWTH
 from rules.analysis.causes.searched_rows import BAD, BEFORE, DURING, WEIGHT, SearchedRows
-from rules.analysis.causes.segment_tests import TINY, limits, log_odds, ratio, rose_more
+from rules.analysis.causes.segment_statistics import TINY, limits, log_odds, ratio, rose_more
 from rules.core.frame import Floats, Mask
 from rules.core.sorted_runs import run_first, run_starts
 
@@ -22,7 +22,7 @@ _SHORTEST_BLOCK = 8  # rows
 _RECURRING = 3  # a segment that comes this many separate times with the bad events is no coincidence
 
 
-def is_side_effect(field: BinnedField, sample: SearchedRows, inside: Mask, among: Mask, time: Floats) -> bool:
+def is_spurious(field: BinnedField, sample: SearchedRows, inside: Mask, among: Mask, time: Floats) -> bool:
     """`inside` marks the rows that meet a condition on the field, and `among` those that meet the other
     condition of its pair, or else all. `time` is by position, like a field's codes.
     """

@@ -10,8 +10,8 @@ from rules.analysis.causes.design_effects import DesignEffects, among_units
 from rules.analysis.causes.field_binning import BinnedField
 from rules.analysis.causes.rise_attribution import SMALLEST_SHARE, MeanRise, Rise
 from rules.analysis.causes.searched_rows import BAD, DURING, WEIGHT, SearchedRows
-from rules.analysis.causes.segment_tests import TINY
-from rules.analysis.causes.side_effects import is_side_effect
+from rules.analysis.causes.segment_statistics import TINY
+from rules.analysis.causes.spurious_segments import is_spurious
 from rules.core.frame import Floats, Ints, Mask
 from rules.model.causes import Condition, Shift
 
@@ -53,7 +53,7 @@ def search(
                 break
         else:
             return
-        if isinstance(rise, MeanRise) and (wrong := _side_effects(candidate, conditions, left, time)):
+        if isinstance(rise, MeanRise) and (wrong := _spurious_fields(candidate, conditions, left, time)):
             # Such a field's other conditions would crowd out the true cause, so search again without it.
             fields = [one for one in fields if one.name not in wrong]
             continue
@@ -68,7 +68,7 @@ def search(
         left, causes = left.where(~matches), causes + 1
 
 
-def _side_effects(
+def _spurious_fields(
     candidate: Candidate, conditions: Conditions, sample: SearchedRows, time: Floats
 ) -> set[str]:
     """The candidate's fields that only accompany the rise. Each half of a pair is judged in the other."""
@@ -78,7 +78,7 @@ def _side_effects(
     return {
         field.name
         for field, inside, among in zip(fields, halves, others, strict=True)
-        if is_side_effect(field, sample, inside, among, time)
+        if is_spurious(field, sample, inside, among, time)
     }
 
 
