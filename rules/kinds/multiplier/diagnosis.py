@@ -65,7 +65,7 @@ class Trend(NamedTuple):
 
 
 def diagnose(multiplier: Floats, excess: Floats, peaks: Floats, cap: float | None) -> tuple[list[str], Trend]:
-    """Any diagnosis but `diverging`, for which see `persistence`. `peaks` is the peak as of each reading."""
+    """Any diagnosis but `diverging`, for which see `Persistence`. `peaks` is the peak as of each reading."""
     width, present = multiplier.shape[1], ~np.isnan(multiplier)
     count, age = present.sum(axis=1), np.arange(width)[::-1]
     later, newest = age < (count[:, None] + 1) // 2, age < (count[:, None] + 3) // 4
