@@ -37,10 +37,10 @@ _ids = itertools.count()
 
 def rows(count, model="v1", **fields):
     """Healthy events, except for `fields`. A function is called with each row's index."""
-    made = []
+    made, fields = [], fields | {"model": model}
     for index in range(count):
         number, positive = next(_ids), index % 4 == 0
-        row = {"id": number, "user": number, "model": model, "harmful": False, "region": "ab"[index // 4 % 2]}
+        row = {"id": number, "user": number, "harmful": False, "region": "ab"[index // 4 % 2]}
         row |= {"y": positive, "x": float(positive)}
         made.append(
             row | {name: value(index) if callable(value) else value for name, value in fields.items()}
