@@ -23,17 +23,18 @@ from monitor.engine.row_routing import RowRouter
 from monitor.engine.stored_reference import StoredReference
 from monitor.model.feeds import Delivery, Joined, by_feed, in_order, truth_of
 from monitor.model.health_alerts import OpenAlerts
-from monitor.presentation.kept_event_notes import CONSTRAINT_REMOVED, REBUILD_FAILED
+from monitor.presentation.kept_event_notes import REBUILD_FAILED
 from rules.evaluation.coverage.row_outcomes import Receipt
 from rules.evaluation.edits.editable_settings import Arming
 from rules.evaluation.evaluator import ConstraintEvaluator
-from rules.evaluation.incidents import REDEFINED, closed, saved_incidents
+from rules.evaluation.incidents import closed, saved_incidents
 from rules.model.constraint import Constraint
 from rules.model.verdicts import HealthAlert, Incident, LiveSlices, Status, Transition
 from rules.model.version_order import Releases, incident_periods
 from rules.state import UNUSED, Parts, dump_all, load_all, pack_json, prefixed, under, unpack_json
 from rules.state.checkpoint import HOLDER_ONLY, Checkpoint
 from rules.state.errors import reading
+from rules.wording.closing_reasons import CONSTRAINT_REMOVED, REDEFINED
 
 News = list[Transition | HealthAlert]
 """The events that a tick produces: incidents and health alerts that open, change or close."""

@@ -28,4 +28,3 @@ REBUILDING = "The constraint was edited, and is being rebuilt from the kept even
 PROVED_BEFORE_RESLICING = (
     "Proved before a `by` was added. It stays until it recovers or is resolved, or a finer slice has a proof."
 )
-CONSTRAINT_REMOVED = "the constraint was removed"

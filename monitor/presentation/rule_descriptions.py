@@ -1,11 +1,6 @@
 """A constraint's settings, assumptions and details, as the pages describe them. Nothing here is secret."""
 
-import json
-import shlex
-import time
 from collections.abc import Iterator
-from datetime import datetime
-from zoneinfo import ZoneInfo
 
 from monitor.config import Config
 from monitor.presentation.phrases import show_bounds
@@ -14,7 +9,7 @@ from rules.core.quantities import show_duration, show_number
 from rules.evaluation.hidden_violations import HIDDEN, HIDES
 from rules.model.bounded_constraint import Bounded
 from rules.model.constraint import Constraint
-from rules.spec.schema import EPOCH_UNITS, Schema
+from rules.spec.schema import Schema
 
 VERDICTS = {"violated": "Violated", "no_data": "No data", "undecided": "Undecided", "holds": "Holds"}
 
@@ -74,35 +69,6 @@ def assumptions(config: Config, rule: Constraint) -> Iterator[str]:
     if source.truth and rule.needs_truth(source):
         sampling = source.truth.sampling
         yield f"Sampling is {sampling}: {_SAMPLING[sampling].format(show_duration(source.truth.within))}."
-
-
-def first_post(config: Config, name: str, address: str) -> list[str]:
-    """The lines of a command that tries an event with a source's own fields.
-
-    It is a dry run, since any made-up event could change a verdict.
-    """
-    source = config.sources[name]
-    event: JsonObject = dict.fromkeys(source.id, "1")
-    for key, field in source.fields.items():
-        number = field.range[0] if field.range else 1
-        event[field.from_ or key] = {"text": "example", "bool": False, "number": number}[field.type]
-    if source.step:
-        event[source.step] = 1
-    if source.time:
-        event[source.time] = _time_as(source, time.time())
-    token = ['  -H "Authorization: Bearer $TOKEN" \\'] if config.tokens else []
-    return [
-        f"curl {shlex.quote(f'{address}/v1/sources/{name}/events?dry_run=true')} \\",
-        *token,
-        f"  -H 'Content-Type: application/json' -d {shlex.quote(json.dumps(event))}",
-    ]
-
-
-def _time_as(source: Schema, now: float) -> str | int:
-    if source.time_format in EPOCH_UNITS:
-        return round(now * EPOCH_UNITS[source.time_format])
-    local = datetime.fromtimestamp(int(now), ZoneInfo(source.timezone))
-    return local.strftime(source.time_format) if source.time_format else local.isoformat()
 
 
 def other_details(details: JsonObject, percent: bool = False, prefix: str = "") -> Iterator[tuple[str, str]]:

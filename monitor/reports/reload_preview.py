@@ -9,7 +9,7 @@ from monitor.engine.join.kept.fields import KeptFields
 from monitor.engine.rebuild.plan import plan_rebuild
 from monitor.policy.switch_history import updated
 from monitor.presentation import reload_effects
-from monitor.presentation.reload_effects import ReloadEffect as ReloadEffect
+from monitor.presentation.reload_effects import ReloadEffect
 from monitor.presentation.status_notes import JsonObject
 from rules.evaluation.edits.rebuilt_incidents import outlasting
 from rules.evaluation.edits.renames import renamed

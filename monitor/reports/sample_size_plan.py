@@ -8,7 +8,6 @@ import numpy as np
 
 from monitor.config import Config
 from monitor.presentation.sample_size import assumptions
-from monitor.presentation.sample_size import in_words as in_words
 from rules.analysis.planning.sample_size import Planner, stated_traffic
 from rules.core.errors import InputError
 from rules.core.quantities import MINUTE

@@ -17,6 +17,7 @@ from monitor.presentation import actions, phrases
 from monitor.presentation import rule_descriptions as words
 from monitor.presentation import status_notes as notes
 from monitor.presentation.audit_replies import NONE_WAITING
+from monitor.presentation.example_post import first_post
 from monitor.presentation.switch_notes import RESTORING
 from monitor.web import incident_history, view_model
 from monitor.web.charts import axes, drawing, plots, tooltips_and_csv
@@ -82,6 +83,7 @@ def _environment() -> jinja2.Environment:
         "static": lambda name: Markup(static(name)),
         "query": query,
         "words": words,
+        "first_post": first_post,
         "actions": actions,
         "notes": notes,
         "phrases": phrases,

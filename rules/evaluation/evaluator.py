@@ -28,7 +28,6 @@ from rules.model.evidence import Change, Climb, Context, Rows
 from rules.model.slices import Slices
 from rules.model.verdicts import Incident, Status, Transition
 from rules.model.version_order import Releases
-from rules.sequential.mean_inputs import some_rows
 from rules.spec.schema import Schema
 from rules.state import UNUSED, Composite, Scalars
 
@@ -149,10 +148,10 @@ class ConstraintEvaluator(Composite):
             return
         rows, self._reached = self._selection.rows(frame, unsure), float(numbers(frame, KNOWN)[-1])
         if received is not None and (late := self._selection.backfilled(rows)).any():
-            self._account_for(some_rows(rows, late), np.zeros(late.sum(), bool), received)
+            self._account_for(rows.subset(late), np.zeros(late.sum(), bool), received)
             if late.all():
                 return
-            rows = some_rows(rows, ~late)
+            rows = rows.subset(~late)
         if self.listener:
             self.listener(rows)
         usable, offending, excess = self.evidence.fold(rows)

@@ -15,7 +15,6 @@ from rules.model.proof_doubts import Doubts
 from rules.model.verdicts import Incident, Transition
 from rules.state import Columns, Records, under
 from rules.wording.closing_reasons import NOT_PROVED, NOTHING_COUNTED, continued_as, renamed_to
-from rules.wording.closing_reasons import REDEFINED as REDEFINED
 
 
 class Incidents:

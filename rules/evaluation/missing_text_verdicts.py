@@ -22,7 +22,6 @@ from rules.model.bounded_constraint import Bounded
 from rules.model.constraint import Constraint
 from rules.model.evidence import Change, Context, Evidence, Rows
 from rules.model.proof_doubts import Doubt, doubt_if
-from rules.sequential.mean_inputs import some_rows
 from rules.spec.expressions import Expression
 from rules.spec.schema import Field
 from rules.state import UNUSED, Columns, Parts, Records, dump_all, load_all, under
@@ -121,7 +120,7 @@ class MissingTextReview:
         since = np.append(starts, np.fmin.reduce(starts, initial=shared_since))[rows.series]
         if (collected := entered >= since).any():
             self._second_evidence.share_reference(self._evidence)
-            self._second_evidence.fold(some_rows(replace(rows, unsure=rows.unsure | assumed), collected))
+            self._second_evidence.fold(replace(rows, unsure=rows.unsure | assumed).subset(collected))
 
     def review(self, changes: list[Change], now: float) -> Iterator[Change]:
         """The main evidence's changes with this doubt, and those that lift it. Apply each before the next."""

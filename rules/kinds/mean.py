@@ -1,6 +1,5 @@
 """`mean`: a rate, the mean of a number with a range, or rows that are already counted."""
 
-from abc import abstractmethod
 from collections.abc import Iterator
 from dataclasses import replace
 
@@ -19,12 +18,13 @@ from rules.sequential.baselines.compared_mean import ComparedMean
 from rules.sequential.mean_inputs import Averaged, MeanInputs, Measured
 from rules.sequential.mean_intervals import mean_figure
 from rules.sequential.mean_test import MeanTest
-from rules.sequential.simulated_mean import WIDEST_SPREAD, OneMean
+from rules.sequential.simulated_mean import OneMean
 from rules.sequential.weighted_mean_test import WeightedMeanTest
 from rules.spec.expressions import Expression
 from rules.spec.schema import Range, Schema
 from rules.spec.settings import KeyPath, Problem
 from rules.stats.unit_interval_scale import Scale
+from rules.wording.evidence_notes import WIDEST_SPREAD
 
 
 class Averaging(Compared):
@@ -41,18 +41,11 @@ class Averaging(Compared):
         measured: Measured = getattr(self, self.kind)
         return measured
 
-    @abstractmethod
-    def figure(self) -> str:
-        """What is measured, apart from any baseline."""
-
     def expressions(self) -> Iterator[tuple[KeyPath, Expression]]:
         return mean_inputs.expressions_of(self.of, (self.kind,))
 
     def can_pool(self) -> bool:
         return not self.compared_with
-
-    def measure(self) -> str:
-        return self.less_baseline(self.figure())
 
     def is_rate(self, schema: Schema) -> bool:
         return mean_inputs.is_rate(self.of, schema)

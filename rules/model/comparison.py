@@ -1,5 +1,6 @@
 """`compared_with`: a limit on how far a figure lies from the same figure elsewhere, called its baseline."""
 
+from abc import abstractmethod
 from collections.abc import Iterator
 from dataclasses import replace
 from typing import Annotated, Any, Literal, TypeAlias
@@ -65,11 +66,15 @@ class Compared(Bounded):
     def uses_releases(self) -> bool:
         return self.compared_with == "previous_version"
 
-    def less_baseline(self, measure: str) -> str:
-        """What is measured, given the words for the figure on its own."""
+    @abstractmethod
+    def figure(self) -> str:
+        """The figure on its own, in a few words, as in `mean of harmful`."""
+
+    def measure(self) -> str:
+        figure = self.figure()
         if isinstance(self.compared_with, Ago):
-            return f"change in {measure} since {show_duration(self.compared_with.ago)} earlier"
-        return f"change in {measure} from {_BASELINES[self.compared_with]}" if self.compared_with else measure
+            return f"change in {figure} since {show_duration(self.compared_with.ago)} earlier"
+        return f"change in {figure} from {_BASELINES[self.compared_with]}" if self.compared_with else figure
 
     def difference_problems(self, low: float, high: float) -> Iterator[Problem]:
         """Check the limit, given the values that the figure can take on its own."""

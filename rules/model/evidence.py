@@ -7,8 +7,8 @@ The engine filters events, gives each slice a number and keeps incidents, stalen
 import math
 from abc import abstractmethod
 from collections.abc import Callable
-from dataclasses import dataclass, field
-from typing import ClassVar, Literal, NamedTuple, Protocol, Self, TypeAlias
+from dataclasses import dataclass, field, replace
+from typing import Any, ClassVar, Literal, NamedTuple, Protocol, Self, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
@@ -94,6 +94,15 @@ class Rows:
     """The source's version field, whose values keep their spelling."""
     optional: frozenset[str] = frozenset()
     """Text fields that healthy events lack too. They are the last to be blamed for an unusable row."""
+
+    def subset(self, chosen: Mask | slice) -> "Rows":
+        if not isinstance(chosen, slice) and chosen.all():
+            return self
+        columns: dict[str, Any] = {
+            name: column[chosen] for name, column in vars(self).items() if isinstance(column, np.ndarray)
+        }
+        frame = self.frame[chosen] if isinstance(chosen, slice) else self.frame.filter(chosen)
+        return replace(self, frame=frame, **columns)
 
     def event_keys(self) -> NDArray[np.uint64]:
         """What a correction has in common with the row that it corrects: its id, or else its time."""

@@ -14,7 +14,7 @@ from rules.sequential.batch_looks import BatchLooks
 from rules.sequential.bursts.daily_summaries import day_of
 from rules.sequential.incident_conditions import BACKFILL_AGE, NEEDS_NEWER_EVENTS, IncidentConditions
 from rules.stats.evaluation_points import Looks, SeriesTicks
-from rules.wording.evidence_notes import USUAL_BURST as USUAL_BURST
+from rules.wording.closing_reasons import USUAL_BURST
 
 
 class IncidentChanges:

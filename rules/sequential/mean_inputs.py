@@ -1,7 +1,6 @@
 """What is averaged (an expression, a named metric or counted rows), and its conversion to points."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import replace
 from typing import Annotated, Any, TypeAlias
 
 import numpy as np
@@ -164,16 +163,6 @@ def plain_sums(binary: bool) -> Sums:
     return lambda points, _, cell, cells: accumulate(points, cell, cells, binary)
 
 
-def some_rows(rows: Rows, chosen: Mask | slice) -> Rows:
-    if not isinstance(chosen, slice) and chosen.all():
-        return rows
-    columns: dict[str, Any] = {
-        name: column[chosen] for name, column in vars(rows).items() if isinstance(column, np.ndarray)
-    }
-    frame = rows.frame[chosen] if isinstance(chosen, slice) else rows.frame.filter(chosen)
-    return replace(rows, frame=frame, **columns)
-
-
 class ComputedMeanTest(MeanTest):
     """The mean of a value that a kind computes itself.
 
@@ -215,7 +204,7 @@ class MeanInputs:
             points = as_points(rows, accumulator, x)
         elif isinstance(self._of, NamedMetric):
             x, weight = self.weighed(rows)
-            return as_points(rows, accumulator, x, weight).where(weight > 0), some_rows(rows, weight > 0), x
+            return as_points(rows, accumulator, x, weight).where(weight > 0), rows.subset(weight > 0), x
         else:
             amount, total = rows.values(self._of.amount), rows.values(self._of.total)
             valid = np.isfinite(total) & (total >= 0)

@@ -10,7 +10,6 @@ from rules.core.frame import Floats, Mask
 from rules.model.evidence import Reading
 from rules.stats.e_values import events_to_reject
 from rules.stats.sufficient_statistics import N
-from rules.wording.unusable_values import unusable_details as unusable_details
 
 
 class SideCheck(NamedTuple):

@@ -11,7 +11,6 @@ from rules.model.simulated_traffic import Draw, Traffic, TrafficModel
 from rules.sequential.mean_test import MeanTest
 from rules.stats.sufficient_statistics import Points
 from rules.stats.unit_interval_scale import Scale
-from rules.wording.evidence_notes import WIDEST_SPREAD as WIDEST_SPREAD
 
 INDEPENDENT_EVENTS = {"bursts": "violate"}
 """The settings of a simulated constraint, whose events have no bursts to learn."""

@@ -1,5 +1,7 @@
-"""Why an edit of the configuration closed an incident. Each of these becomes an incident's `closed_why`."""
+"""Why an incident was closed without a recovery. Each of these becomes an incident's `closed_why`."""
 
+USUAL_BURST = "it is within the bursts that this series has since shown to be usual"
+CONSTRAINT_REMOVED = "the constraint was removed"
 LAPSED = "the edit that it rested on was changed or undone"
 REDEFINED = "the constraint now measures something else"
 NOT_PROVED = f"{REDEFINED}, of which the kept events prove no violation"

@@ -1,9 +1,7 @@
-"""Short notes on what evidence counts or assumes, and on why it keeps an incident waiting or closes it."""
+"""Short notes on what evidence counts or assumes, and on why it keeps an incident waiting."""
 
 from rules.core.quantities import show_duration, show_time
 
-USUAL_BURST = "it is within the bursts that this series has since shown to be usual"
-"""Why an incident from the cold start was closed."""
 WIDEST_SPREAD = "values as spread out as their range allows (see --sd)"
 """What a plan assumes if it is given no standard deviation."""
 

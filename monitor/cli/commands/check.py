@@ -14,7 +14,7 @@ from rules.core.errors import InputError
 
 if TYPE_CHECKING:
     from monitor.config import Config
-    from monitor.reports.reload_preview import ReloadEffect
+    from monitor.presentation.reload_effects import ReloadEffect
 
 
 def check(

@@ -36,7 +36,8 @@ def plan(
     Example: guardband plan --constraint harm --regression 6% --healthy 1.5% --traffic 20/m
     """
     from monitor.config import load
-    from monitor.reports.sample_size_plan import PlanQuestion, answers, in_words
+    from monitor.presentation.sample_size import in_words
+    from monitor.reports.sample_size_plan import PlanQuestion, answers
     from rules.core.quantities import parse_number, parse_rate
 
     def read(parse: Callable[[str], float], **given: str | None) -> dict[str, float]:

@@ -8,12 +8,12 @@ import numpy as np
 
 from rules.analysis.causes.searchable_fields import compared_fields
 from rules.core.frame import CHANCE, TIME, Floats, Frame, Mask, numbers, present, where
-from rules.evaluation.incidents import REDEFINED
 from rules.model.constraint import Constraint
 from rules.model.contributions import Contributions, IncidentRows
 from rules.model.slices import distinct_slice_keys, slice_rows
 from rules.model.verdicts import Incident
 from rules.spec.schema import Schema
+from rules.wording.closing_reasons import REDEFINED
 
 
 @dataclass(frozen=True)

@@ -23,7 +23,6 @@ from rules.model.constraint import Constraint, Limit
 from rules.model.evidence import Change, Context, Evidence, Rows
 from rules.model.proof_doubts import Doubt, Doubts, doubt_if
 from rules.model.verdicts import Transition
-from rules.sequential.mean_inputs import some_rows
 from rules.state import UNUSED, Columns, Parts, dump_all, load_all, under
 from rules.wording.closing_reasons import LAPSED
 
@@ -111,7 +110,7 @@ class EditReview:
         new = numbers(rows.frame, ENTERED) > since if correctable else np.isfinite(since)
         if new.any():
             self._new_evidence.share_reference(self._evidence)
-            self._new_evidence.fold(some_rows(rows, new))
+            self._new_evidence.fold(rows.subset(new))
             self._offended.update(np.unique(rows.series[new & offending & (rows.sign > 0)]).tolist())
 
     def review(self, change: Change) -> Change:

@@ -12,12 +12,12 @@ from rules.kinds.agreement.per_event_agreement import placements
 from rules.model.comparison import Compared
 from rules.model.evidence import Change, Context, Folded, Reading, Rows
 from rules.sequential.baselines.two_sample_test import AgainstBaseline, PointBatch
-from rules.sequential.baselines.wording import Figure
 from rules.sequential.mean_inputs import as_points, plain_sums
 from rules.sequential.units.cluster_test import ClusterMeans
 from rules.stats.sufficient_statistics import Points
 from rules.stats.two_sample import Contrast
 from rules.stats.unit_interval_scale import Scale
+from rules.wording.baselines import Figure
 
 _PAIRINGS = 16  # a reference whose truth is a number is paired at random this many times
 _SALT = 21

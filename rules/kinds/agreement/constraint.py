@@ -38,9 +38,6 @@ class Agreement(Compared):
         yield ("agreement", "proxy"), self.agreement.proxy
         yield ("agreement", "truth"), self.agreement.truth
 
-    def measure(self) -> str:
-        return self.less_baseline(self.figure())
-
     def figure(self) -> str:
         return f"agreement of {self.agreement.proxy} with {self.agreement.truth}"
 

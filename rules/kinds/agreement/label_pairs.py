@@ -13,7 +13,7 @@ from rules.core.hashing import mixed
 from rules.core.quantities import HOUR
 from rules.core.sorted_runs import run_ends, run_first, run_starts
 from rules.model.evidence import Context, Rows
-from rules.sequential.mean_inputs import is_rate, some_rows
+from rules.sequential.mean_inputs import is_rate
 from rules.sequential.units.hourly_cap import PointUnits
 from rules.spec.expressions import Expression
 from rules.state import Parts, RowSet, RowSets, prefixed, under
@@ -54,7 +54,7 @@ class LabelPairs:
         proxy, truth = rows.values(self.proxy), rows.values(self.truth)
         usable = ~np.isnan(proxy) & ~np.isnan(truth)
         paired = usable & chosen
-        rows, proxy, truth = some_rows(rows, paired), proxy[paired], truth[paired]
+        rows, proxy, truth = rows.subset(paired), proxy[paired], truth[paired]
         beyond = rows.beyond | np.isinf(proxy) | np.isinf(truth)
         labels = np.zeros(len(proxy), _LABEL)
         columns = {"line": rows.series, "time": rows.time, "tick": rows.tick, "sign": rows.sign}

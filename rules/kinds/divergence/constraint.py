@@ -56,9 +56,6 @@ class Divergence(Compared):
     def can_pool(self) -> bool:
         return not (self.divergence.calibrate or self.compared_with)
 
-    def measure(self) -> str:
-        return self.less_baseline(self.figure())
-
     def figure(self) -> str:
         return f"divergence of {self.divergence.proxy} from {self.divergence.truth}"
 

@@ -18,7 +18,7 @@ from rules.model.bounded_constraint import Bounded
 from rules.model.details import Details
 from rules.model.evidence import Change, Climb, Context, Evidence, Excursion, Folded, Reading, Rows, Tolerated
 from rules.sequential.base import SequentialTest
-from rules.sequential.mean_inputs import ComputedMeanTest, some_rows
+from rules.sequential.mean_inputs import ComputedMeanTest
 from rules.sequential.weighted_mean_test import WeightedMeanTest
 from rules.spec.expressions import Expression
 from rules.state import UNUSED
@@ -104,10 +104,10 @@ class DivergenceEvidence(Evidence):
         usable = ~np.isnan(proxy - truth)
         self._add_moments(rows, usable & ~beyond, later, reference, [proxy, truth, raw])
         rows = replace(rows, frame=with_columns(rows.frame, {_DIFFERENCE: proxy - truth}))
-        self._absolute.fold(some_rows(rows, later))
+        self._absolute.fold(rows.subset(later))
         counted = later | reference
         rows = replace(rows, series=np.where(reference, REFERENCE, rows.series))
-        folded, offending = self._test.fold(some_rows(rows, counted)), np.zeros(len(raw), bool)
+        folded, offending = self._test.fold(rows.subset(counted)), np.zeros(len(raw), bool)
         offending[counted] = folded.offending
         return Folded(usable, offending & later, folded.excess)
 

@@ -14,8 +14,8 @@ from rules.model.evidence import Change, Proof
 from rules.model.proof_doubts import Doubt, doubt_if
 from rules.sequential.bursts.daily_summaries import day_of
 from rules.sequential.bursts.profile import RECOVERY, VIOLATION
-from rules.sequential.incident_changes import USUAL_BURST
 from rules.state import Columns
+from rules.wording.closing_reasons import USUAL_BURST
 
 
 def new_state() -> Columns:

@@ -31,11 +31,10 @@ from rules.model.comparison import Ago, without_values
 from rules.model.details import Details
 from rules.model.evidence import Change, Context, Evidence, Folded, Reading, Rows
 from rules.model.slices import distinct_slice_keys
-from rules.sequential.baselines.wording import NOT_IN_REFERENCE
 from rules.sequential.bursts.daily_summaries import day_of
 from rules.sequential.bursts.profile import TRAFFIC_PERIOD
-from rules.sequential.mean_inputs import some_rows
 from rules.state import Parts, prefixed, under
+from rules.wording.baselines import NOT_IN_REFERENCE
 
 if TYPE_CHECKING:
     from rules.kinds.drift.constraint import Drift
@@ -73,7 +72,7 @@ class DriftEvidence(Evidence):
 
     def take_reference(self, rows: Rows) -> None:
         assert isinstance(self._baseline, ReferenceBaseline)
-        rows, schema = some_rows(rows, ~rows.unsure), self._context.schema
+        rows, schema = rows.subset(~rows.unsure), self._context.schema
         self._fields.learn(rows.frame)
         self._lay_out()
         by = {name: field for name, field in self._rule.slice_types(schema).items() if name != schema.version}
@@ -116,7 +115,7 @@ class DriftEvidence(Evidence):
     def fold(self, rows: Rows) -> Folded:
         usable = ~rows.unsure
         if usable.any() and (self._fields.ready or not self._shares_reference):
-            rows = some_rows(rows, usable)
+            rows = rows.subset(usable)
             self._take(self._fields.binned(rows, rows.series // self._facets.size))
         return Folded(usable, np.zeros(len(usable), bool))
 

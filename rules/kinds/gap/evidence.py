@@ -21,7 +21,7 @@ from rules.model.verdicts import OVERFLOW
 from rules.sequential import mean_inputs
 from rules.sequential.group_readings import GroupReading, read_groups
 from rules.sequential.group_test import NO_ACCUMULATOR, GroupTest
-from rules.sequential.mean_inputs import MeanInputs, Measured, some_rows
+from rules.sequential.mean_inputs import MeanInputs, Measured
 from rules.spec.schema import Field
 from rules.state import Columns
 from rules.stats.sufficient_statistics import N, Points
@@ -112,7 +112,7 @@ class GapTest(GroupTest):
         placed, usable = accumulator != NO_ACCUMULATOR, np.zeros(len(accumulator), bool)
         if not placed.any():
             return Folded(usable=placed, offending=placed)
-        points, units_of, x = self.inputs.points(some_rows(rows, placed), accumulator[placed])
+        points, units_of, x = self.inputs.points(rows.subset(placed), accumulator[placed])
         counted = self.enter(points, units_of, self.inputs.summed(units_of))
         usable[placed] = ~np.isnan(x)
         # The online multiplier needs a limit that is linear in the groups' means.

@@ -11,9 +11,10 @@ from rules.model.bounded_constraint import Bounded
 from rules.model.comparison import Compared
 from rules.model.evidence import Context, Evidence, Rows
 from rules.model.simulated_traffic import Draw, Traffic, TrafficModel, checked_base
-from rules.sequential.simulated_mean import INDEPENDENT_EVENTS, WIDEST_SPREAD, two_point_counts
+from rules.sequential.simulated_mean import INDEPENDENT_EVENTS, two_point_counts
 from rules.spec.schema import Schema
 from rules.stats.unit_interval_scale import Scale
+from rules.wording.evidence_notes import WIDEST_SPREAD
 
 _COPIED_KEYS = ("at_least", "at_most", "equals", "tolerance", "false_alarm", "min_span")
 _FIELDS = {"x": "number", "g": "text", "run": "text"}

@@ -8,7 +8,7 @@ from rules.core.frame import Floats, Ints, Mask
 from rules.kinds.mean import MeanEvidence
 from rules.model.bounded_constraint import Bounded
 from rules.model.evidence import Context, Folded, Reading, Rows
-from rules.sequential.mean_inputs import MeanInputs, some_rows
+from rules.sequential.mean_inputs import MeanInputs
 from rules.sequential.named_metric import NamedMetric
 from rules.sequential.weighted_mean_test import WeightedMeanTest
 from rules.stats.evaluation_points import SeriesTicks
@@ -46,7 +46,7 @@ class WeightedMetric(WeightedMeanTest):
 
     def fold(self, rows: Rows) -> Folded:
         x, weight = self._inputs.weighed(rows)
-        folded = super().fold(some_rows(replace(rows, sign=rows.sign * weight), weight > 0))
+        folded = super().fold(replace(rows, sign=rows.sign * weight).subset(weight > 0))
         return Folded(~np.isnan(x), self.offending(x) & (weight > 0), folded.excess)
 
     def read(self, series: Ints, now: float) -> list[Reading]:

@@ -25,14 +25,15 @@ from rules.sequential.baselines.archive import NO_ENTRY
 from rules.sequential.baselines.choice import Baselines, FromReference, baselines_of, with_share
 from rules.sequential.baselines.sharing import BaselineLink
 from rules.sequential.baselines.two_sample_test import by_chance, is_audited
-from rules.sequential.mean_inputs import as_points, plain_sums, some_rows
-from rules.sequential.readings import unusable_details
+from rules.sequential.mean_inputs import as_points, plain_sums
 from rules.spec.expressions import Expression
 from rules.state import UNUSED, Columns
 from rules.stats import sufficient_statistics
 from rules.stats.evaluation_points import Looks
 from rules.stats.log_histogram import INSIDE, LogHistogram, SortedBins
 from rules.stats.sufficient_statistics import BEYOND, COUNTS, NULLS, N
+from rules.wording.baselines import Figure
+from rules.wording.unusable_values import unusable_details
 
 _PAST_BUCKETS = 48  # under `ago`, each of these is an epoch
 _EPOCHS = 24  # in a window, for the previous version
@@ -59,7 +60,7 @@ class ComparedQuantile(QuantileEvidence):
         self._audited = is_audited(constraint, context.schema)
         counted = "weighted values" if self._weighted else "values"
         name, percent = f"{percentile(q)} of {of}", constraint.in_percent(context.schema)
-        self._words = wording.Figure(name, percent, counted)
+        self._words = Figure(name, percent, counted)
         self._longest_epoch = baselines.archive.spans.finest if self._ago else context.window / _EPOCHS
         # Each series' baseline in this epoch. Its entry is NaN until the series has been seen.
         self._bounds = Columns(entry=np.nan, n=0, estimate=np.nan, low=-np.inf, high=np.inf)
@@ -129,7 +130,7 @@ class ComparedQuantile(QuantileEvidence):
             end = self._epoch_end(tick)
             end = end if self._ago else starts[starts > tick].min(initial=end)
             cuts = np.searchsorted(rows.tick, tick, "right"), np.searchsorted(rows.tick, end)
-            yield some_rows(rows, slice(done, int(cuts[0]))), some_rows(rows, slice(*map(int, cuts)))
+            yield rows.subset(slice(done, int(cuts[0]))), rows.subset(slice(*map(int, cuts)))
             done = int(max(cuts))
 
     def _epoch_end(self, tick: float) -> float:

@@ -48,8 +48,8 @@ class Quantile(Compared):
     def takes_weights(self) -> bool:
         return bool(self.compared_with)
 
-    def measure(self) -> str:
-        return self.less_baseline(f"{percentile(self.quantile.q)} of {self.quantile.of}")
+    def figure(self) -> str:
+        return f"{percentile(self.quantile.q)} of {self.quantile.of}"
 
     def misread_histograms(self, schema: Schema) -> set[str]:
         elsewhere = {*self.by_names(), *(self.where.names if self.where else ())}

@@ -17,7 +17,6 @@ from rules.model.evidence import Context, Rows
 from rules.model.slices import slice_keys
 from rules.model.version_order import BESIDE
 from rules.sequential.baselines.archive import LONG_AGO, NO_ENTRY, Archive, EvenSpans, Key
-from rules.sequential.mean_inputs import some_rows
 from rules.stats.alpha_allocation import Spans
 from rules.stats.evaluation_points import SeriesTicks
 from rules.stats.lookback import oldest_tested
@@ -129,7 +128,7 @@ class FromReference(Baselines):
         for code in np.argsort(-np.bincount(codes, minlength=len(keys)))[: self._most].tolist():
             entries[code] = self.archive.entry(keys[code])
         rows = replace(reference, series=entries[codes])
-        return some_rows(rows, rows.series != NO_ENTRY)
+        return rows.subset(rows.series != NO_ENTRY)
 
     def sums(self, series: Ints, entries: Ints, tick: Floats, starts: Floats, until: Floats | None) -> Floats:
         whole = self.archive.sums.sums(entries, tick, np.zeros((len(tick), 1)))

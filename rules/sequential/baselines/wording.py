@@ -6,9 +6,7 @@ from rules.model.comparison import BASELINE, NOW
 from rules.model.details import Details, group_details
 from rules.model.evidence import Reading
 from rules.sequential.baselines.choice import Baselines, FromReference
-from rules.wording.baselines import NOT_IN_REFERENCE as NOT_IN_REFERENCE
-from rules.wording.baselines import BothFigures
-from rules.wording.baselines import Figure as Figure
+from rules.wording.baselines import NOT_IN_REFERENCE, BothFigures, Figure
 
 
 def groups(n: Sequence[float], figures: Sequence[float | None]) -> BothFigures:

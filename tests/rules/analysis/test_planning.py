@@ -7,7 +7,8 @@ from scipy.stats import norm
 
 from monitor.config import load
 from monitor.config.warnings import warnings
-from monitor.reports.sample_size_plan import PlanQuestion, answers, in_words
+from monitor.presentation.sample_size import in_words
+from monitor.reports.sample_size_plan import PlanQuestion, answers
 from rules.core.errors import InputError
 from rules.core.quantities import DAY
 from tests.support.cli import guardband

@@ -5,7 +5,7 @@ import pytest
 
 from rules.core.quantities import DAY
 from rules.model.proof_doubts import Doubt
-from rules.sequential.incident_changes import USUAL_BURST
+from rules.wording.closing_reasons import USUAL_BURST
 from tests.support.engine import START
 from tests.support.simulations import bursty
 from tests.support.simulations.drifting import drifted, found, of_counts
