@@ -15,7 +15,7 @@ from benchmarks.support.figures import Figure, table
 
 ROOT = Path(__file__).parents[1]
 PAGES = {
-    ROOT / "docs" / "figures.md": {
+    ROOT / "docs" / "reference" / "figures.md": {
         "detection": "Detection delay",
         "bursts": "Bursty traffic",
         "baselines": "Against a baseline",

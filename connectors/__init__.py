@@ -4,7 +4,7 @@ from connectors.source import Source
 from rules.spec.settings import Family
 
 SOURCES: Family[Source] = Family(
-    http="connectors.http:Http",
+    http="connectors.http_push:Http",
     file="connectors.file.settings:File",
     prometheus="connectors.prometheus.query_api:Prometheus",
     scrape="connectors.prometheus.scrape:Scrape",

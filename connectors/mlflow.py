@@ -10,7 +10,7 @@ from typing import Any, ClassVar, Literal, NamedTuple
 
 from connectors.decode.column_lookup import Broken, field_columns
 from connectors.decode.typed_frames import typed_records
-from connectors.endpoint.settings import Endpoint, EndpointReader
+from connectors.http_pull.base_classes import Endpoint, EndpointReader
 from connectors.source import Batch, Reader, SourceError
 from rules.core.quantities import MINUTE, Duration
 from rules.spec.settings import Names, Problem

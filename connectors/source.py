@@ -15,7 +15,7 @@ from pydantic import BeforeValidator
 from connectors.ignored_records import NONE_IGNORED, Ignored
 from rules.core.frame import Frame
 from rules.core.quantities import Duration, parse_duration
-from rules.model.rejected_rows import RejectedRows
+from rules.model.rejected_row_sample import RejectedRows
 from rules.spec.schema import Schema
 from rules.state import check_names
 from rules.state.errors import reading

@@ -28,10 +28,10 @@ import pandas as pd
 from benchmarks.support.figures import Figure, main
 from benchmarks.support.peer_environments import SCRIPTS, peer_python
 from connectors.source import Batch
-from monitor.daemon.kept_events import open_kept
 from monitor.daemon.periodic_jobs import stop_all
-from monitor.engine.incident_causes import prepare_search
-from monitor.engine.replay_all import play
+from monitor.daemon.read_kept_events import open_kept
+from monitor.engine.incident_events.search_causes import prepare_search
+from monitor.engine.replays.all_sources import play
 from rules.core.frame import TIME
 from tests.support.acting import configured
 from tests.support.daemon import daemon

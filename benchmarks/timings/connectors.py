@@ -25,7 +25,7 @@ from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTrace
 from prometheus_client.parser import text_string_to_metric_families
 
 from benchmarks.support.figures import Figure, main
-from connectors.otlp import wire
+from connectors.otlp import export_requests
 from connectors.otlp.event_selection import events
 from monitor.store.database import Database
 from monitor.store.migrate import migrate
@@ -174,7 +174,7 @@ def spans(count: int, large: bool, folder: Path) -> Iterator[Figure]:
     for name, body in (("protobuf", binary), ("JSON", orjson.dumps(request))):
 
         def take(body: bytes = body) -> None:
-            records = wire.decode(body, "traces", body is not binary)
+            records = export_requests.decode(body, "traces", body is not binary)
             assert len(events(records, settings, time.time(), lambda *_: set()).frame) == count
 
         yield rate(f"`otlp` in {name}, {count:,} spans", count, *best(take))
@@ -196,7 +196,7 @@ def parent_spans(count: int, large: bool, folder: Path) -> Iterator[Figure]:
     def take(fields: dict[str, Any], rows: int) -> None:
         settings, run = source(type="otlp", fields=fields), next(runs)
         revise, links = StoredMarks(database, f"span {run}").revise, StoredMarks(database, f"parent {run}")
-        decoded = (wire.decode(body, "traces", False) for body in bodies)
+        decoded = (export_requests.decode(body, "traces", False) for body in bodies)
         assert (
             sum(len(events(one, settings, time.time(), revise, parents=links).frame) for one in decoded)
             == rows

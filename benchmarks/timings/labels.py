@@ -18,7 +18,7 @@ from benchmarks.support.figures import Figure, main
 from connectors.decode.typed_frames import typed
 from monitor.engine.join.log.disk_cache import DiskCache
 from monitor.engine.join.log.segment import Storage
-from monitor.model.feeds import Delivery, stamped
+from monitor.model.feeds_and_deliveries import Delivery, stamped
 from tests.support.engine import START, pipeline
 
 SOURCE = {

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from benchmarks.support.figures import Figure, main
 from connectors.decode.whole_file import read_file
-from connectors.http import Http
+from connectors.http_push import Http
 
 HEADER = "id,ts,score,cost,bad,city,note"
 FIELDS = {"score": "number", "cost": "number", "bad": "bool", "city": "text"}

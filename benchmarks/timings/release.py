@@ -175,7 +175,7 @@ def decoding(folder):
 
     def run(env):
         now = env["PYTHONPATH"] == os.fspath(ROOT)
-        modules = ("otlp.wire", "otlp.event_selection") if now else ("otlp_wire", "otlp_records")
+        modules = ("otlp.export_requests", "otlp.event_selection") if now else ("otlp_wire", "otlp_records")
         words = [sys.executable, "-c", DECODE.format(*modules), body]
         return float(subprocess.check_output(words, env=os.environ | env, cwd=folder))
 

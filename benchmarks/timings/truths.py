@@ -23,8 +23,8 @@ from benchmarks.support.figures import Figure, main
 from connectors.decode.typed_frames import typed
 from monitor.engine.join.log.disk_cache import DiskCache
 from monitor.engine.join.log.segment import Storage
-from monitor.engine.replay import replay
-from monitor.model.feeds import Delivery, stamped
+from monitor.engine.replays.one_source import replay
+from monitor.model.feeds_and_deliveries import Delivery, stamped
 from tests.support.engine import START, pipeline
 from tests.support.simulations.three_feeds import RULES, TRUTHS, file, traffic
 

@@ -14,7 +14,7 @@ from connectors.decode.chunks import FilePosition, count_lines, pieces
 from connectors.decode.column_lookup import Broken, Raw, from_record_lists
 from connectors.decode.csv_header import find_header
 from connectors.decode.csv_rows import Delimited
-from connectors.decode.formats import GZIP, HEAD, format_of
+from connectors.decode.input_file import GZIP, HEAD, format_of
 from connectors.decode.json_array_splitting import PIECE_BYTES, smaller_arrays
 from connectors.decode.typed_frames import merged, typed_cells
 from connectors.source import Batch, Source

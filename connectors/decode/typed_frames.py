@@ -17,7 +17,7 @@ from connectors.ignored_records import NONE_IGNORED
 from connectors.source import Batch, Source
 from rules.core.frame import ID, LABEL_TIME, REF, STEP, TIME, Mask, with_columns
 from rules.core.quantities import MINUTE, show_duration
-from rules.model.rejected_rows import RejectedRows, sample_rejected
+from rules.model.rejected_row_sample import RejectedRows, sample_rejected
 
 MAX_REASONS = 10
 MAX_AHEAD = 5 * MINUTE

@@ -14,7 +14,7 @@ import pyarrow.compute as pc
 
 from connectors.decode.chunks import FilePosition, Unfinished, Writer
 from connectors.decode.column_lookup import Raw, absent_columns, require_columns
-from connectors.decode.formats import opened
+from connectors.decode.input_file import opened
 from connectors.decode.typed_frames import merged, typed_cells
 from connectors.file import rotation
 from connectors.file.rotation import FileEntry, RotationSearch, Statuses, version

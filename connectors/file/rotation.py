@@ -20,7 +20,7 @@ from typing import NamedTuple
 from xxhash import xxh3_64_hexdigest
 
 from connectors.decode.chunks import Piece
-from connectors.decode.formats import InputFile, opened
+from connectors.decode.input_file import InputFile, opened
 from rules.core.errors import InputError
 from rules.spec.schema import Schema
 

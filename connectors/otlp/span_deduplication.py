@@ -15,8 +15,8 @@ from xxhash import xxh3_64_digest, xxh3_64_intdigest
 
 from connectors.decode.column_lookup import field_columns
 from connectors.otlp.flat_record import RESPONSE_ID, ColumnValues, Record, names_a_model
+from connectors.otlp.same_call_spans import CallRole, CallSpan, Parents, SpanTree
 from connectors.otlp.settings import Otlp
-from connectors.otlp.span_tree import CallRole, CallSpan, Parents, SpanTree
 from connectors.otlp.stored_marks import Revise
 
 MAX_CALLS, MAX_SPANS = 2_000, 20_000

@@ -12,11 +12,11 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
-from connectors.endpoint.settings import EndpointReader
-from connectors.prometheus.metric_fields import Metrics
+from connectors.http_pull.base_classes import EndpointReader
 from connectors.prometheus.sample_frames import SampleFrames
 from connectors.prometheus.samples import Samples, Series, check_series
 from connectors.prometheus.selectors import Matcher, Selector
+from connectors.prometheus.settings import Metrics
 from connectors.source import Batch, Reader, SourceError, TooMuch
 from rules.core.frame import Floats, Ints, Mask
 from rules.core.quantities import DAY, HOUR, MINUTE, Duration

@@ -9,8 +9,8 @@ import pyarrow as pa
 from connectors.decode.typed_frames import typed
 from connectors.prometheus import gauge_sums, increments
 from connectors.prometheus.increments import CounterSteps, digest, identity
-from connectors.prometheus.metric_fields import NUMBER, Metrics
 from connectors.prometheus.samples import Samples, Series, check_series
+from connectors.prometheus.settings import NUMBER, Metrics
 from connectors.source import Batch, Source
 from rules.core.frame import TIME, Floats, Ints, Mask, bucket_count, low_edge, with_columns
 from rules.core.quantities import DAY

@@ -11,11 +11,11 @@ from urllib.parse import urlsplit
 
 import numpy as np
 
-from connectors.endpoint.settings import EndpointReader
-from connectors.prometheus.metric_fields import Metrics
+from connectors.http_pull.base_classes import EndpointReader
 from connectors.prometheus.metrics_page import MetricsPage
 from connectors.prometheus.sample_frames import SampleFrames
 from connectors.prometheus.samples import Samples, Series, check_series
+from connectors.prometheus.settings import Metrics
 from connectors.source import Batch, Reader
 from rules.spec.settings import Problem
 

@@ -1,5 +1,5 @@
 # Alerts on guardband itself. It reports violations on its own, but cannot be trusted to report its death.
-# The scrape job needs "guardband" in its name. docs/operations.md has a runbook under each alert's name.
+# The scrape job needs "guardband" in its name. docs/running/operations.md has a runbook under each alert's name.
 # Every replica of a fleet reports the same sources and receivers, so those alerts are grouped by job.
 groups:
   - name: guardband

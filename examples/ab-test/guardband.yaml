@@ -1,5 +1,5 @@
 # An A/B test: a new policy may not lose more than half a point of click rate against the control.
-# It runs on the Open Bandit Dataset; see docs/datasets.md.
+# It runs on the Open Bandit Dataset; see docs/data/datasets.md.
 #   guardband replay --input zozo_bandit_clicks.csv
 sources:
   impressions:

@@ -14,7 +14,7 @@ from connectors.source import Source
 from monitor.config.server_settings import Scope, Token
 from monitor.daemon.daemon import Daemon
 from monitor.model.errors import NO_INCIDENT, NotFound
-from monitor.model.feeds import Feed
+from monitor.model.feeds_and_deliveries import Feed
 from rules.model.verdicts import Incident
 from rules.spec.settings import unknown
 

@@ -10,7 +10,7 @@ from starlette.exceptions import HTTPException
 
 from connectors.decode.http_body import TooLarge, UnsupportedType
 from monitor.api.dependencies import RETRY, as_json
-from monitor.config.errors import plain_message
+from monitor.config.reading.validation_messages import plain_message
 from monitor.daemon.ingest.intake import Busy, KeyReused, Unavailable
 from monitor.daemon.operations.preconditions import Conflict
 from monitor.model.errors import NotFound

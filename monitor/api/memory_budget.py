@@ -8,8 +8,8 @@ from dataclasses import dataclass
 from starlette.exceptions import HTTPException
 from starlette.requests import Request
 
-from connectors.decode.formats import GZIP
 from connectors.decode.http_body import MAX_BODY
+from connectors.decode.input_file import GZIP
 from connectors.source import Batch
 from monitor.api.dependencies import RETRY
 

@@ -7,9 +7,9 @@ from fastapi import Query
 from starlette.datastructures import QueryParams
 
 from monitor.config import Config
-from monitor.config.slice_spelling import rule_spellings
+from monitor.config.slice_value_normalisation import rule_spellings
 from monitor.model.errors import NotFound
-from monitor.model.slices import split_pair
+from monitor.model.slice_matching import split_pair
 from rules.core.errors import InputError
 from rules.core.quantities import LONGEST
 from rules.model.constraint import Constraint

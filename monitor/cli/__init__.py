@@ -29,11 +29,11 @@ COMMANDS = {
     "move": "backup",
     "switch": "switch",
     "audit": "audit",
-    "resolve": "operate",
-    "silence": "operate",
-    "silences": "operate",
-    "unsilence": "operate",
-    "resend": "operate",
+    "resolve": "resolve_silence_resend",
+    "silence": "resolve_silence_resend",
+    "silences": "resolve_silence_resend",
+    "unsilence": "resolve_silence_resend",
+    "resend": "resolve_silence_resend",
 }
 
 

@@ -1,8 +1,8 @@
 """Prints the result of `guardband advise`."""
 
 from monitor.cli.output import print_table, say
-from monitor.cli.tables import show_limit
-from monitor.presentation.advice import conflict, feasibility, shadow_prices
+from monitor.cli.status_tables import show_limit
+from monitor.presentation.commands.advise import conflict, feasibility, shadow_prices
 from monitor.presentation.status_notes import JsonObject
 from rules.core.quantities import show_number
 

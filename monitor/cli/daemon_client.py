@@ -83,7 +83,7 @@ class DaemonClient:
 
 def _generated_token(file: Path, url: str) -> str | None:
     """The token that the file's daemon generated, if `url` is that daemon's address."""
-    from monitor.config.owner_token import read_token, token_path
+    from monitor.config.generated_admin_token import read_token, token_path
     from rules.spec.settings import unresolved
 
     with suppress(InputError):
@@ -97,10 +97,10 @@ def _generated_token(file: Path, url: str) -> str | None:
 
 def _serving(file: Path) -> "Serving":
     """Read only the settings needed to reach the daemon, so that other mistakes lock no operator out."""
-    from monitor.config.errors import validate, validate_or_raise
-    from monitor.config.secrets import Secrets
+    from monitor.config.reading.secret_references import Secrets
+    from monitor.config.reading.validation_messages import validate, validate_or_raise
+    from monitor.config.reading.yaml_document import Document
     from monitor.config.server_settings import Serving
-    from monitor.config.yaml_document import Document
 
     if file == DEFAULT_FILE and not file.exists():
         return Serving()

@@ -15,7 +15,7 @@ from guardband import Client
 from monitor.api.server import Server
 from monitor.cli.daemon_client import DaemonClient
 from monitor.cli.output import say
-from monitor.cli.tables import print_series
+from monitor.cli.status_tables import print_series
 from monitor.config import load
 from monitor.demo.fake_receivers import Received, receivers
 from monitor.demo.simulated_service import Service

@@ -12,8 +12,8 @@ from rules.core.errors import InputError
 
 if TYPE_CHECKING:
     from monitor.config import Config
-    from monitor.engine.replay import Observer
-    from monitor.engine.replay_all import ReplayOutcome
+    from monitor.engine.replays.all_sources import ReplayOutcome
+    from monitor.engine.replays.one_source import Observer
 
 Inputs = Annotated[
     list[str] | None,
@@ -60,7 +60,7 @@ def files_by_source(config: "Config", given: list[str] | None, option: str) -> d
 
 def given_references(config: "Config", given: list[str] | None) -> "Config":
     """The config with the files of `--reference`."""
-    from monitor.engine.reference_files import with_references
+    from monitor.engine.reference.read_files import with_references
 
     files = files_by_source(config, given, "--reference")
     if several := [name for name, paths in files.items() if len(paths) > 1]:
@@ -97,7 +97,7 @@ def replay_files(
     references: list[str] | None = None,
 ) -> "ReplayOutcome":
     from monitor.config import load
-    from monitor.engine.replay_all import from_files, play
+    from monitor.engine.replays.all_sources import from_files, play
 
     config = given_references(load(file, secrets=False), references)
     if not inputs:

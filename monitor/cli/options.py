@@ -7,7 +7,7 @@ from typing import Annotated, TypeVar
 
 import typer
 
-from monitor.model.slices import split_pair
+from monitor.model.slice_matching import split_pair
 from rules.core.errors import InputError
 
 DEFAULT_FILE = Path("guardband.yaml")

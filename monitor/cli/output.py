@@ -62,6 +62,6 @@ def print_table(headers: Sequence[str], rows: Iterable[Sequence[object]], right:
             "\n".join("  ".join(pad(cell, width) for pad, cell, width in line).rstrip() for line in lines)
         )
         return
-    from monitor.cli.terminal import print_fitted
+    from monitor.cli.fit_to_terminal import print_fitted
 
     print_fitted(headers, cells, right, COLOURS)

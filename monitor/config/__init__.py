@@ -1,7 +1,7 @@
 """The configuration file: its model, loading and checks."""
 
-from monitor.config.loading import load
 from monitor.config.model import Config
-from monitor.config.yaml_document import ConfigError
+from monitor.config.reading.loader import load
+from monitor.config.reading.yaml_document import ConfigError
 
 __all__ = ["Config", "ConfigError", "load"]

@@ -13,20 +13,20 @@ from dataclasses import dataclass, replace
 from sqlalchemy.exc import SQLAlchemyError
 
 from monitor.config import Config
-from monitor.config.cause_search_eligibility import searchable
-from monitor.daemon.kept_events import open_kept
+from monitor.config.cause_search_fields import searchable
 from monitor.daemon.periodic_jobs import Worker
-from monitor.daemon.shared_state import Services
-from monitor.engine.incident_causes import MOST_INCIDENTS, prepare_search
+from monitor.daemon.read_kept_events import open_kept
+from monitor.daemon.shared_services import Services
+from monitor.engine.incident_events.search_causes import MOST_INCIDENTS, prepare_search
 from monitor.engine.source_pipeline import News
 from monitor.policy.cause_notices import record_causes
 from monitor.policy.notifications import Notifications
 from monitor.presentation.notices import lead_of, with_causes, worst_first
 from monitor.store.acting import incidents, outbox
-from monitor.store.acting.state import deciding
+from monitor.store.acting.load_and_save_state import deciding
 from rules.analysis.causes.incident_events import still_measured
 from rules.core.quantities import HOUR, MINUTE
-from rules.evaluation.edits.rebuilt_incidents import as_proved
+from rules.evaluation.incidents_after_rebuild import as_proved
 from rules.model.causes import Explanation
 from rules.model.constraint import Constraint
 from rules.model.verdicts import Incident, Transition

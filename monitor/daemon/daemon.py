@@ -8,19 +8,19 @@ from typing import Any
 from sqlalchemy.exc import SQLAlchemyError
 
 from monitor.config import Config
-from monitor.config.owner_token import OwnerToken
-from monitor.daemon import pipeline_commands
+from monitor.config.generated_admin_token import OwnerToken
 from monitor.daemon.cause_search import CauseSearch
 from monitor.daemon.health.config_error_alert import FileAlert
 from monitor.daemon.health.store_alert import StoreAlert
 from monitor.daemon.ingest.intake import Post, PostReply
 from monitor.daemon.periodic_jobs import Worker, stop_all
 from monitor.daemon.reloading import Reloader
-from monitor.daemon.shared_state import Services
-from monitor.daemon.source_status import DaemonSnapshot, SnapshotReader
-from monitor.daemon.source_status_json import source_entry
-from monitor.daemon.source_storage import remove_unused_caches
-from monitor.daemon.supervisor import Supervisor
+from monitor.daemon.shared_services import Services
+from monitor.daemon.sources import pipeline_commands
+from monitor.daemon.sources.cache_and_disk_space import remove_unused_caches
+from monitor.daemon.sources.source_status import DaemonSnapshot, SnapshotReader
+from monitor.daemon.sources.source_status_json import source_entry
+from monitor.daemon.sources.supervisor import Supervisor
 from monitor.engine.source_pipeline import News
 from monitor.engine.status_json import ordered_statuses, summary
 from monitor.store import retention

@@ -6,11 +6,11 @@ from contextlib import suppress
 from pathlib import Path
 
 from monitor.config import Config
-from monitor.config.includes import MAIN, FileBlocks, matching
-from monitor.config.last_good import RunningConfig, load_with_last_good
+from monitor.config.reading.includes import MAIN, FileBlocks, matching
+from monitor.config.reading.last_good_includes import RunningConfig, load_with_last_good
 from monitor.daemon import saved_includes
 from monitor.daemon.periodic_jobs import Worker
-from monitor.daemon.shared_state import Services
+from monitor.daemon.shared_services import Services
 from rules.core.errors import InputError
 
 log = logging.getLogger(__name__)

@@ -15,8 +15,8 @@ import orjson
 
 from alerting.receiver import Receiver
 from monitor.config import Config
-from monitor.config.includes import FileBlocks
-from monitor.config.owner_token import token_path
+from monitor.config.generated_admin_token import token_path
+from monitor.config.reading.includes import FileBlocks
 from monitor.store import included_files
 from monitor.store.database import Database
 

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from monitor.model.feeds import in_order
+from monitor.model.feeds_and_deliveries import in_order
 from rules.core.frame import KNOWN, TIME, Frame, numbers
 from rules.core.quantities import MINUTE
 from rules.model.slices import slice_keys

@@ -7,11 +7,11 @@ import numpy as np
 
 from connectors.ignored_records import NONE_IGNORED
 from connectors.source import Source
-from monitor.model.feeds import Delivery, kind_of, labels_of
+from monitor.model.feeds_and_deliveries import Delivery, kind_of, labels_of
 from monitor.presentation.pipeline_health_messages import REJECTED_LABELS, STUCK_ID
 from rules.core.frame import TIME, numbers
 from rules.evaluation.coverage.row_outcomes import UNSET_BEFORE, Receipt
-from rules.model.blind_spots import RowCause, RowOutcome
+from rules.model.blind_spot_causes import RowCause, RowOutcome
 from rules.state import check_names
 
 _STORED_COUNTS = ("events", "rejected", "rejected_labels")

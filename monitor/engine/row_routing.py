@@ -5,10 +5,10 @@ from collections.abc import Collection, Mapping
 from functools import partial
 
 from monitor.engine.backfill_pieces import history_pieces
-from monitor.engine.incident_offenders import feed_read_by
+from monitor.engine.incident_events.offenders_to_keep import feed_read_by
 from monitor.engine.join import Joiner
-from monitor.engine.stored_reference import StoredReference
-from monitor.model.feeds import in_order
+from monitor.engine.reference.stored_reference import StoredReference
+from monitor.model.feeds_and_deliveries import in_order
 from rules.core.frame import ENTERED, TIME, Frame, numbers, where
 from rules.evaluation.evaluator import ConstraintEvaluator
 from rules.evaluation.ticks import next_tick

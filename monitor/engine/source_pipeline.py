@@ -9,19 +9,19 @@ from connectors.source import Source
 from monitor.config import Config
 from monitor.config.action_settings import serving_fields
 from monitor.engine import health_checks
-from monitor.engine.checkpoint_prefixes import prefix_of, renamed_prefixes, saved_prefixes
-from monitor.engine.feed_renames import FEEDS, feeds_part
-from monitor.engine.incident_offenders import IncidentOffenders
+from monitor.engine.incident_events.offenders_to_keep import IncidentOffenders
 from monitor.engine.join import Joiner
 from monitor.engine.join.kept.reader import KeptReader
 from monitor.engine.join.log.segment import Storage
 from monitor.engine.live_versions import LiveVersions
 from monitor.engine.rebuild.coordinator import Rebuilds
 from monitor.engine.rebuild.resliced_incidents import ReslicedIncidents
+from monitor.engine.reference.stored_reference import StoredReference
 from monitor.engine.row_counts import SourceCounts, receipt, stuck_id_receipt
 from monitor.engine.row_routing import RowRouter
-from monitor.engine.stored_reference import StoredReference
-from monitor.model.feeds import Delivery, Joined, by_feed, in_order, truth_of
+from monitor.engine.saved_state.constraint_prefixes import prefix_of, renamed_prefixes, saved_prefixes
+from monitor.engine.saved_state.feed_renames import FEEDS, feeds_part
+from monitor.model.feeds_and_deliveries import Delivery, Joined, by_feed, in_order, truth_of
 from monitor.model.health_alerts import OpenAlerts
 from monitor.presentation.kept_event_notes import REBUILD_FAILED
 from rules.evaluation.coverage.row_outcomes import Receipt

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from monitor.config import Config
-from rules.evaluation.hidden_violations import flag_hidden
+from rules.evaluation.violations_hidden_by_proxy import flag_hidden
 from rules.model.verdicts import Incident, Status
 
 

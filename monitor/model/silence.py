@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Any
 
-from monitor.model.slices import within
+from monitor.model.slice_matching import within
 from rules.model.verdicts import json_time
 from rules.state.records import RecordFormat
 

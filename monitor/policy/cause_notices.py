@@ -4,7 +4,7 @@ from collections.abc import Collection, Mapping
 from dataclasses import replace
 
 from monitor.config import Config
-from monitor.config.cause_search_eligibility import searchable
+from monitor.config.cause_search_fields import searchable
 from monitor.model.acting_state import ActingState
 from monitor.model.alert_group import AlertGroup
 from monitor.model.effects import Effects

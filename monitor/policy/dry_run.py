@@ -8,7 +8,7 @@ from dataclasses import replace
 from monitor.config import Config
 from monitor.model.acting_state import ActingState
 from monitor.model.effects import Effects
-from monitor.policy.actions import ActionPolicy
+from monitor.policy.kill_and_retrain import ActionPolicy
 from monitor.policy.notifications import Notifications
 from rules.model.actions import Verb
 from rules.model.verdicts import HealthAlert, Incident, LiveSlices, Transition

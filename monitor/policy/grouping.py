@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 
 from alerting.notice import digest
 from monitor.model.alert_group import AlertGroup
-from monitor.policy.decision import Decision
+from monitor.policy.decision_base import Decision
 from rules.core.quantities import HOUR, MINUTE
 from rules.model.health_causes import HealthCause
 from rules.model.verdicts import HealthAlert, Incident

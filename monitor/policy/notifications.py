@@ -7,8 +7,8 @@ from alerting.notice import Event, Notice
 from alerting.receiver import Notifier
 from monitor.config.severity import health_alert_severity, notified, receivers_wanting
 from monitor.model.alert_group import AlertGroup
-from monitor.model.slices import within
-from monitor.policy.decision import Decision
+from monitor.model.slice_matching import within
+from monitor.policy.decision_base import Decision
 from monitor.policy.version_alerts import assign_alerts, by_alert, leave_alert, version_of
 from monitor.presentation.notices import (
     about_health_alert,

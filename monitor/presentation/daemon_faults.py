@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from monitor.config import Config
-from monitor.config.includes import MAIN
+from monitor.config.reading.includes import MAIN
 
 # Health alerts.
 EVALUATION_FAILED = "guardband cannot judge source {source} ({error}), so nothing is being checked."

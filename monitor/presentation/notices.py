@@ -14,11 +14,11 @@ from monitor.model.alert_group import NO_SOURCE
 from monitor.model.kill import Kill
 from monitor.presentation.action_reasons import doubts_in
 from monitor.presentation.actions import DONE
-from monitor.presentation.notice_data import incident_data
+from monitor.presentation.notice_json_payload import incident_data
 from monitor.presentation.phrases import counted, show_bounds
 from rules.core.quantities import show_duration, show_number, show_time
 from rules.core.text import one_line
-from rules.evaluation.hidden_violations import HIDDEN
+from rules.evaluation.violations_hidden_by_proxy import HIDDEN
 from rules.model.actions import Verb
 from rules.model.proof_doubts import show_doubts
 from rules.model.verdicts import HealthAlert, Incident, json_time, show_slice

@@ -2,10 +2,10 @@
 
 from collections.abc import Mapping
 
-from monitor.model.feeds import show_feed
+from monitor.model.feeds_and_deliveries import show_feed
 from monitor.presentation.phrases import first_few
 from rules.core.quantities import show_duration
-from rules.evaluation.coverage.blind_spots import Coverage
+from rules.evaluation.coverage.blind_spot_tracking import Coverage
 from rules.evaluation.reference_wait import ReferenceWait
 from rules.model.verdicts import show_slice
 

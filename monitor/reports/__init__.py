@@ -1,1 +1,1 @@
-"""Reports that commands print: sample size plans, reload previews and the period of a replay."""
+"""The calculations behind `plan` and the reload preview of `check`."""

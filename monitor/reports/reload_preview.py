@@ -4,15 +4,15 @@ import time
 from collections import defaultdict
 
 from monitor.config import Config
-from monitor.config.reload_settings import ConstraintSettings, ReloadSettings
+from monitor.config.settings_compared_on_reload import ConstraintSettings, ReloadSettings
 from monitor.engine.join.kept.fields import KeptFields
 from monitor.engine.rebuild.plan import plan_rebuild
 from monitor.policy.switch_history import updated
-from monitor.presentation import reload_effects
-from monitor.presentation.reload_effects import ReloadEffect
+from monitor.presentation.commands import reload_effects
+from monitor.presentation.commands.reload_effects import ReloadEffect
 from monitor.presentation.status_notes import JsonObject
-from rules.evaluation.edits.rebuilt_incidents import outlasting
 from rules.evaluation.edits.renames import renamed
+from rules.evaluation.incidents_after_rebuild import outlasting
 from rules.model.evidence import Change, Proof
 from rules.model.proof_doubts import Doubt
 

@@ -7,14 +7,14 @@ from typing import Any
 import numpy as np
 
 from monitor.config import Config
-from monitor.presentation.sample_size import assumptions
+from monitor.presentation.commands.plan import assumptions
 from rules.analysis.planning.sample_size import Planner, stated_traffic
 from rules.core.errors import InputError
 from rules.core.quantities import MINUTE
-from rules.evaluation.window_too_short import cure
 from rules.model.bounded_constraint import Bounded
 from rules.model.simulated_traffic import TrafficModel
 from rules.spec.settings import unknown
+from rules.wording.window_too_short import cure
 
 MOST_EVENTS = 1e15  # in a window; more cannot be simulated
 USUAL_TRAFFIC = 20 / MINUTE  # where none is stated; the count of events hardly depends on it

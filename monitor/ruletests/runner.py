@@ -8,10 +8,10 @@ from pathlib import Path
 from typing import Any
 
 from monitor.config import Config, load
-from monitor.config.errors import validate_or_raise
-from monitor.config.slice_spelling import rule_spellings
-from monitor.config.yaml_document import Document
-from monitor.engine.replay_all import InputsBySource, ReplayOutcome, play
+from monitor.config.reading.validation_messages import validate_or_raise
+from monitor.config.reading.yaml_document import Document
+from monitor.config.slice_value_normalisation import rule_spellings
+from monitor.engine.replays.all_sources import InputsBySource, ReplayOutcome, play
 from monitor.presentation.phrases import series_title
 from monitor.ruletests.file_schema import Expectation, RuleTest, Suite
 from monitor.ruletests.traffic import START, batches

@@ -7,10 +7,10 @@ import numpy as np
 import pyarrow as pa
 
 from connectors.decode.typed_frames import typed
-from connectors.http import Http
+from connectors.http_push import Http
 from connectors.source import Batch, Source
 from monitor.config import Config
-from monitor.model.feeds import Feed, labels_of
+from monitor.model.feeds_and_deliveries import Feed, labels_of
 from monitor.ruletests.file_schema import Events, Pattern, Scalar, bool_as_text
 from rules.core.frame import (
     STEP,

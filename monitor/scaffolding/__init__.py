@@ -3,7 +3,7 @@
 import re
 from pathlib import Path
 
-from connectors.decode.formats import opened
+from connectors.decode.input_file import opened
 from monitor.scaffolding import from_events, from_metrics_page
 from monitor.scaffolding.type_inference import FileSample, sampled
 from rules.core.errors import InputError

@@ -12,9 +12,9 @@ from connectors.decode import cell_conversion
 from connectors.decode.chunks import FilePosition, require_text, whole_lines
 from connectors.decode.column_lookup import folded, places
 from connectors.decode.csv_header import guess_names
-from connectors.decode.formats import InputFile
+from connectors.decode.input_file import InputFile
 from connectors.decode.json_rows import parsed
-from connectors.http import Http
+from connectors.http_push import Http
 from rules.core.errors import InputError
 from rules.core.frame import Floats, is_written_nan
 

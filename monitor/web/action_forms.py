@@ -13,8 +13,8 @@ from sqlalchemy.exc import SQLAlchemyError
 
 from monitor.api.dependencies import TheDaemon
 from monitor.api.error_replies import http_error
-from monitor.api.operator_actions import Expect, RecordId
 from monitor.api.query_parameters import Pairs, slice_from
+from monitor.api.routes.operator_actions import Expect, RecordId
 from monitor.daemon.daemon import Daemon
 from monitor.daemon.ingest.intake import Busy
 from monitor.daemon.operations.operator import Operator, preview

@@ -9,9 +9,9 @@ import pydantic
 from fastapi import APIRouter, Request, Response
 
 from connectors.decode.typed_frames import typed_records
-from monitor.api.audit_queue import TheQueue, answers_in, leased, sheet_layout, slice_of, store_answers
 from monitor.api.dependencies import TheDaemon, as_json
 from monitor.api.query_parameters import Pairs
+from monitor.api.routes.audit_queue import TheQueue, answers_in, leased, sheet_layout, slice_of, store_answers
 from monitor.config.audit_queues import audit_queues
 from monitor.config.event_links import EventLinks, record_key
 from monitor.engine.join.columns import IN_ROW

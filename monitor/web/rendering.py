@@ -14,12 +14,12 @@ from markupsafe import Markup, escape
 from monitor.config.audit_queues import audit_queues
 from monitor.config.runbooks import is_link, runbook_for
 from monitor.presentation import actions, phrases
-from monitor.presentation import rule_descriptions as words
+from monitor.presentation import constraint_descriptions as words
 from monitor.presentation import status_notes as notes
 from monitor.presentation.audit_replies import NONE_WAITING
 from monitor.presentation.example_post import first_post
 from monitor.presentation.switch_notes import RESTORING
-from monitor.web import incident_history, view_model
+from monitor.web import incident_timeline, view_model
 from monitor.web.charts import axes, drawing, plots, tooltips_and_csv
 from rules.core.quantities import show_duration, show_number
 from rules.core.text import plain
@@ -93,7 +93,7 @@ def _environment() -> jinja2.Environment:
         "runbook_for": runbook_for,
         "drawing": drawing,
         "readouts": tooltips_and_csv.readouts,
-        "history": incident_history,
+        "history": incident_timeline,
         "limit_applies": plots.limit_applies,
         "plots": plots.plots,
         "partner": plots.partner,

@@ -9,7 +9,7 @@ from fastapi.responses import HTMLResponse, RedirectResponse
 from fastapi.routing import APIRoute
 
 from monitor.api.error_replies import EXPECTED_ERRORS, http_error
-from monitor.config.errors import plain_message
+from monitor.config.reading.validation_messages import plain_message
 from monitor.web.rendering import query, render
 from rules.core.errors import InputError
 

@@ -4,9 +4,9 @@ import base64
 import hashlib
 
 from monitor.engine.history.replay_recording import ReplayRecording
-from monitor.engine.replay_all import ReplayOutcome
+from monitor.engine.replays.all_sources import ReplayOutcome
+from monitor.presentation.commands.replay_period import incidents_in_period, scope_of_figures
 from monitor.presentation.status_notes import JsonObject
-from monitor.reports.replay_period import incidents_in_period, scope_of_figures
 from monitor.web.rendering import render, static
 from monitor.web.time_range import TimeRange
 from monitor.web.view_model import ViewModel

@@ -13,7 +13,7 @@ from monitor.config.action_settings import switch_fields
 from monitor.engine.history.interval_sums import Intervals, IntervalSource, interval_figures
 from monitor.engine.history.samples import HistorySample, SampleHistory, Trace, points_of, series_id, trace
 from monitor.engine.history.trainer_steps import StepHistory
-from monitor.model.slices import within
+from monitor.model.slice_matching import within
 from monitor.presentation.status_notes import JsonObject
 from monitor.store.sources.limit_edits import LimitEdit
 from rules.core.quantities import DAY, HOUR

@@ -6,23 +6,22 @@ from dataclasses import replace
 import numpy as np
 
 from rules.core.frame import KNOWN, Frame, Ints, Mask, marked, numbers, where
-from rules.core.joined_rows import arrivals
 from rules.core.quantities import HOUR
-from rules.evaluation.coverage.blind_spots import Coverage
+from rules.core.signs_and_arrivals import arrivals
+from rules.evaluation.coverage.blind_spot_tracking import Coverage
 from rules.evaluation.early_warning.episodes import EarlyWarnings
 from rules.evaluation.early_warning.online_multiplier import OnlineMultipliers
-from rules.evaluation.edits.earlier_events import EarlierEvents
 from rules.evaluation.edits.editable_settings import Arming
 from rules.evaluation.edits.kill_safeguard import EditReview
+from rules.evaluation.edits.uncounted_history import EarlierEvents
 from rules.evaluation.example_ids import Examples
 from rules.evaluation.incidents import Incidents
 from rules.evaluation.label_delay_bias import LabelDelays
-from rules.evaluation.missing_text_verdicts import MissingTextReview
+from rules.evaluation.missing_text_safeguard import MissingTextReview
 from rules.evaluation.reference_wait import ReferenceWait
 from rules.evaluation.row_selection import RowSelection
 from rules.evaluation.series_expiry import SeriesExpiry
 from rules.evaluation.statuses import StatusBuilder, with_burst
-from rules.evaluation.window_too_short import with_window_advice
 from rules.model.constraint import Constraint
 from rules.model.evidence import Change, Climb, Context, Rows
 from rules.model.slices import Slices
@@ -30,6 +29,7 @@ from rules.model.verdicts import Incident, Status, Transition
 from rules.model.version_order import Releases
 from rules.spec.schema import Schema
 from rules.state import UNUSED, Composite, Scalars
+from rules.wording.window_too_short import with_window_advice
 
 
 class ConstraintEvaluator(Composite):

@@ -8,7 +8,7 @@ import numpy as np
 import orjson
 
 from rules.core.frame import Ints
-from rules.evaluation.edits.rebuilt_incidents import overlapping
+from rules.evaluation.incidents_after_rebuild import overlapping
 from rules.model.constraint import Constraint
 from rules.model.evidence import Change, Context
 from rules.model.proof_doubts import Doubts

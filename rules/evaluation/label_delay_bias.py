@@ -12,10 +12,10 @@ import numpy as np
 
 from rules.core.frame import KNOWN, Floats, Frame, Ints, Mask, numbers
 from rules.core.hashing import mixed
-from rules.core.joined_rows import signs
 from rules.core.quantities import DAY, HOUR, MINUTE
+from rules.core.signs_and_arrivals import signs
 from rules.core.sorted_runs import run_starts, run_sums, running_sum
-from rules.deterministic.row_scans import latch
+from rules.deterministic.latches_and_windows import latch
 from rules.evaluation.ticks import next_tick
 from rules.model.bounded_constraint import Bounded
 from rules.model.constraint import Constraint

@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterable
 import numpy as np
 
 from rules.core.frame import KNOWN, TIME, Floats, Frame, Ints, Mask, numbers, present, text, where
-from rules.core.joined_rows import signs
+from rules.core.signs_and_arrivals import signs
 from rules.evaluation.ticks import next_tick
 from rules.model.bounded_constraint import Bounded
 from rules.model.constraint import Constraint

@@ -7,7 +7,7 @@ import numpy as np
 
 from rules.core.frame import Floats, Frame, Ints
 from rules.model.bounded_constraint import Bounded
-from rules.model.comparison import Compared
+from rules.model.compared_constraint import Compared
 from rules.model.contributions import Contributions, IncidentRows, against_limit
 from rules.model.evidence import Context, Evidence, Folded, Reading, Rows
 from rules.model.interval_history import IntervalFigure
@@ -15,11 +15,11 @@ from rules.model.linear_limits import AdviceEvents, LinearLimits
 from rules.model.simulated_traffic import TrafficModel
 from rules.sequential import mean_inputs
 from rules.sequential.baselines.compared_mean import ComparedMean
+from rules.sequential.mean_evidence import MeanTest
 from rules.sequential.mean_inputs import Averaged, MeanInputs, Measured
-from rules.sequential.mean_intervals import mean_figure
-from rules.sequential.mean_test import MeanTest
-from rules.sequential.simulated_mean import OneMean
-from rules.sequential.weighted_mean_test import WeightedMeanTest
+from rules.sequential.mean_over_time import mean_figure
+from rules.sequential.mean_traffic_model import OneMean
+from rules.sequential.weighted_mean_evidence import WeightedMeanTest
 from rules.spec.expressions import Expression
 from rules.spec.schema import Range, Schema
 from rules.spec.settings import KeyPath, Problem

@@ -14,7 +14,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from rules.core.frame import ID, Floats, Frame, Ints, Mask
-from rules.model.blind_spots import Obstacle
+from rules.model.blind_spot_causes import Obstacle
 from rules.model.details import Details
 from rules.model.proof_doubts import CLEAN, Doubts
 from rules.model.version_order import Releases

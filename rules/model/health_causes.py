@@ -2,7 +2,7 @@
 
 from enum import StrEnum
 
-from rules.model.blind_spots import RowOutcome
+from rules.model.blind_spot_causes import RowOutcome
 
 
 class HealthCause(StrEnum):

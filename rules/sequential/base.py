@@ -12,20 +12,20 @@ from rules.core.frame import Floats, Ints, Mask, marked
 from rules.model.bounded_constraint import Bounded
 from rules.model.details import Details
 from rules.model.evidence import Change, Climb, Context, Evidence, Excursion, Proof, Rows, Tolerated
-from rules.sequential.batch_looks import BatchLooks
+from rules.sequential.batch_evaluation_points import BatchLooks
 from rules.sequential.bursts.allowance import Allowance
-from rules.sequential.change_search import ChangeSearch
+from rules.sequential.incident_search import ChangeSearch
 from rules.sequential.span_statistics import SpanStatistics
 from rules.sequential.units.capped_evidence import Units
-from rules.sequential.units.cluster_test import ClusterMeans
+from rules.sequential.units.cluster_robust_evidence import ClusterMeans
 from rules.sequential.units.hourly_cap import PointUnits
 from rules.state import Columns, prefixed
-from rules.stats.alpha_allocation import MixedStarts, SingleSpan, Spans
-from rules.stats.evaluation_points import FirstBuckets, Looks, SeriesTicks
-from rules.stats.lookback import oldest_reported
-from rules.stats.span_sums import SpanSums
+from rules.stats.spans.alpha_allocation import MixedStarts, SingleSpan, Spans
+from rules.stats.spans.evaluation_points import FirstBuckets, Looks, SeriesTicks
+from rules.stats.spans.low_traffic_lookback import oldest_reported
+from rules.stats.spans.span_sums import SpanSums
+from rules.stats.spans.time_buckets import Cells, TimeBuckets
 from rules.stats.sufficient_statistics import Points, accumulate, width
-from rules.stats.time_buckets import Cells, TimeBuckets
 
 Sums: TypeAlias = Callable[[Points, Mask | slice, Ints, int], Floats]
 """Sums points into cells. Arguments: the points, their selection, their cells, the number of cells."""

@@ -10,8 +10,8 @@ import numpy as np
 from rules.core.frame import Floats, Ints
 from rules.model.details import Details
 from rules.model.evidence import Reading
-from rules.sequential.group_test import NO_ACCUMULATOR, GroupTest
-from rules.sequential.readings import SideCheck, decide, more_events, whole_events
+from rules.sequential.group_evidence import NO_ACCUMULATOR, GroupTest
+from rules.sequential.holds_and_events_needed import SideCheck, decide, more_events, whole_events
 from rules.stats.sufficient_statistics import BEYOND, COUNTS, NULLS, N, at_worst, events
 from rules.stats.two_sample import mean, split_bounds
 from rules.wording.unusable_values import unusable_details

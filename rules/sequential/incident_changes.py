@@ -10,10 +10,10 @@ from rules.core.frame import Floats
 from rules.core.quantities import DAY
 from rules.model.evidence import Change, Proof
 from rules.model.proof_doubts import Doubt
-from rules.sequential.batch_looks import BatchLooks
+from rules.sequential.batch_evaluation_points import BatchLooks
 from rules.sequential.bursts.daily_summaries import day_of
 from rules.sequential.incident_conditions import BACKFILL_AGE, NEEDS_NEWER_EVENTS, IncidentConditions
-from rules.stats.evaluation_points import Looks, SeriesTicks
+from rules.stats.spans.evaluation_points import Looks, SeriesTicks
 from rules.wording.closing_reasons import USUAL_BURST
 
 

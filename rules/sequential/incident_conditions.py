@@ -8,10 +8,10 @@ import numpy as np
 
 from rules.core.frame import Floats, Mask
 from rules.model.proof_doubts import Doubt
-from rules.sequential.batch_looks import BatchLooks
-from rules.stats.evaluation_points import Looks, SeriesTicks
+from rules.sequential.batch_evaluation_points import BatchLooks
 from rules.stats.numerics import logsumexp
-from rules.stats.truncated_spans import PastSpanSums
+from rules.stats.spans.evaluation_points import Looks, SeriesTicks
+from rules.stats.spans.truncated_spans import PastSpanSums
 
 Test: TypeAlias = Callable[[int, Floats, Looks], Mask]
 """Takes a side, each look's limit and the looks, and returns which looks pass."""
@@ -87,7 +87,7 @@ class IncidentConditions:
     def lasts_across_units(self, side: int, limit: Floats, looks: Looks) -> Mask:
         """The second way to open an incident under `unit`, for harm that thinning hides.
 
-        All events must prove the violation, and so must the test of `cluster_test` over a day or more. Such a
+        All events must prove the violation, and so must the cluster-robust test over a day or more. Such a
         proof is never clean.
         """
         assert self._units

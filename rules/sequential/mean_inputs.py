@@ -12,7 +12,7 @@ from rules.model.bounded_constraint import Bounded
 from rules.model.contributions import IncidentRows
 from rules.model.evidence import Context, Folded, Rows
 from rules.sequential.base import Sums
-from rules.sequential.mean_test import MeanTest
+from rules.sequential.mean_evidence import MeanTest
 from rules.sequential.named_metric import NamedMetric
 from rules.spec.expressions import Expression
 from rules.spec.schema import Range, Schema

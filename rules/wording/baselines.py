@@ -3,8 +3,8 @@
 from typing import NamedTuple, TypeAlias
 
 from rules.core.quantities import show_duration, show_number
-from rules.model.blind_spots import Obstacle, RowCause, RowOutcome
-from rules.model.comparison import BASELINE, NOW, Ago, Compared
+from rules.model.blind_spot_causes import Obstacle, RowCause, RowOutcome
+from rules.model.compared_constraint import BASELINE, NOW, Ago, Compared
 from rules.model.details import Details, GroupDetails
 from rules.spec.schema import Schema
 

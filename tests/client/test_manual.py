@@ -5,7 +5,7 @@ import pytest
 from tests.e2e.manual import blocks
 from tests.support.daemon import daemon
 
-PAGE = "docs/python.md"
+PAGE = "docs/start/python.md"
 
 
 @pytest.mark.slow

@@ -28,9 +28,9 @@ def test_every_alert_is_seen_to_fire_and_to_keep_quiet():
 
 
 def test_every_alert_has_a_runbook():
-    assert re.findall(r"^### (Guardband\w+)$", (ROOT / "docs/operations.md").read_text(), re.M) == list(
-        ALERTS
-    )
+    assert re.findall(
+        r"^### (Guardband\w+)$", (ROOT / "docs/running/operations.md").read_text(), re.M
+    ) == list(ALERTS)
 
 
 def test_every_query_of_the_dashboard_finds_the_demo_and_every_alert_names_real_metrics(tmp_path):

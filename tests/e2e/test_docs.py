@@ -21,8 +21,8 @@ FIELDS = {"approved": "bool", "judge": "number", "review_chance": "number"}
 SOURCE = {"type": "http", "id": "id", "fields": FIELDS}
 CONSTRAINT = {"name": "approvals", "source": "chat", "mean": "approved", "at_most": 0.5}
 # Blocks that the page's scene runs, or another test.
-SNIPPETS = {"docs/enforcement.md": ["python"], "docs/dashboard.md": ["nginx"]}
-SNIPPETS |= {"README.md": ["python"], "docs/python.md": ["python"] * 4}
+SNIPPETS = {"docs/acting/enforcement.md": ["python"], "docs/acting/dashboard.md": ["nginx"]}
+SNIPPETS |= {"README.md": ["python"], "docs/start/python.md": ["python"] * 4}
 SNIPPETS |= {"examples/llm-assistant/README.md": ["python"] * 2}
 
 
@@ -46,7 +46,7 @@ def test_all_yaml_is_valid(page, tmp_path):
         elif (tmp_path / "teams").exists() and text == blocks(page, "yaml")[-1]:
             continue
         if "tests" in keys:
-            rules.write_text(blocks("docs/configuration.md", "yaml")[0])
+            rules.write_text(blocks("docs/constraints/configuration.md", "yaml")[0])
             (tmp_path / "t.yaml").write_text(text)
             assert {tuple(result.failures) for result in run_file(tmp_path / "t.yaml")} == {()}
             continue
@@ -94,9 +94,12 @@ def test_the_source_files_that_it_names_exist(page):
 @pytest.mark.parametrize(
     ("index", "entries"),
     [
-        ("README.md", [f"(docs/{page.name})" for page in (ROOT / "docs").glob("*.md")]),
-        ("docs/commands.md", [f"`{name}" for name in COMMANDS]),
-        ("docs/recipes.md", [f"(../examples/{path.name}" for path in (ROOT / "examples").glob("[!_]*/")]),
+        ("README.md", [f"({page})" for page in PAGES if page.startswith("docs/")]),
+        ("docs/reference/commands.md", [f"`{name}" for name in COMMANDS]),
+        (
+            "docs/start/recipes.md",
+            [f"(../../examples/{path.name}" for path in (ROOT / "examples").glob("[!_]*/")],
+        ),
     ],
     ids=["pages", "commands", "examples"],
 )

@@ -8,7 +8,7 @@ import pyarrow as pa
 
 from connectors.prometheus.selectors import parse_selector
 from monitor.config import ConfigError, load
-from monitor.config.warnings import warnings
+from monitor.config.reading.warnings import warnings
 from rules.core import quantities
 from rules.spec.expressions import Expression
 from rules.spec.schema import Field

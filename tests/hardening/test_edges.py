@@ -1,4 +1,4 @@
-"""Each limit of docs/limits.md lies where it is said to: input at it is taken, and just past it is not."""
+"""Each documented limit lies where it is said to: input at it is taken, and just past it is not."""
 
 import gzip
 import json

@@ -1,4 +1,4 @@
-"""Input far past the limits of docs/limits.md, given to real processes under a cap on memory and CPU."""
+"""Input far past the documented limits, given to real processes under a cap on memory and CPU."""
 
 import contextlib
 import gzip

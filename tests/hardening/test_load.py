@@ -1,4 +1,4 @@
-"""The limits on requests, all pressed at once: memory stays within what docs/limits.md says."""
+"""The limits on requests, all pressed at once: memory stays within what docs/reference/limits.md says."""
 
 import contextlib
 import gzip
@@ -12,7 +12,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from monitor.api import connection_limit, request_checks, server
-from monitor.api import events as events_api
+from monitor.api.routes import post_events as events_api
 from tests.hardening.caps import MIB, cap, needs_prlimit
 from tests.support.daemon import daemon
 from tests.support.harm import events, rules

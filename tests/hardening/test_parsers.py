@@ -67,7 +67,7 @@ def test_an_expression_that_passes_the_type_check_can_be_evaluated(text):
 def test_the_json_schema_accepts_all_yaml_of_the_docs_and_the_examples():
     schema = json.loads(json.dumps(json_schema()))
     validator = jsonschema.Draft202012Validator(schema | {"required": []})
-    pages = [ROOT / "README.md", *ROOT.glob("docs/*.md")]
+    pages = [ROOT / "README.md", *ROOT.glob("docs/**/*.md")]
     texts = [block for page in pages for block in re.findall(r"```yaml\n(.*?)```", page.read_text(), re.S)]
     texts += [
         path.read_text() for path in (*ROOT.glob("examples/*/*.yaml"), *ROOT.glob("deploy/**/guardband.yaml"))

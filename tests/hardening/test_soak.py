@@ -8,9 +8,9 @@ import numpy as np
 import pyarrow as pa
 import yaml
 
-from monitor.daemon.shared_state import Services
+from monitor.daemon.shared_services import Services
 from monitor.engine.source_pipeline import new_pipeline
-from monitor.model.feeds import Delivery, stamped
+from monitor.model.feeds_and_deliveries import Delivery, stamped
 from monitor.store import retention
 from monitor.store.acting import audit_log
 from monitor.store.migrate import migrate

@@ -6,7 +6,7 @@ import pyarrow as pa
 from connectors import SOURCES
 from connectors.decode.typed_frames import typed, typed_records
 from connectors.source import Batch
-from monitor.engine.replay import replay
+from monitor.engine.replays.one_source import replay
 from monitor.engine.source_pipeline import SourcePipeline
 from rules.core.frame import TIME
 from rules.kinds import KINDS

@@ -3,11 +3,11 @@
 from collections import Counter
 
 from connectors.source import Batch
-from monitor.engine.incident_offenders import IncidentOffenders
+from monitor.engine.incident_events.offenders_to_keep import IncidentOffenders
 from monitor.engine.join import Joiner
 from monitor.engine.join.log.disk_cache import DiskCache
 from monitor.engine.join.log.segment import ROWS, Storage
-from monitor.model.feeds import Delivery, in_order, stamped
+from monitor.model.feeds_and_deliveries import Delivery, in_order, stamped
 from rules.core.frame import REF, SIGN
 from tests.support.engine import START, batch, pipeline
 

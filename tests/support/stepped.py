@@ -16,7 +16,7 @@ import yaml
 from starlette.testclient import TestClient
 
 from monitor.api.app import create_app
-from monitor.config.last_good import load_before_store
+from monitor.config.reading.last_good_includes import load_before_store
 from monitor.daemon.daemon import Daemon
 from monitor.daemon.periodic_jobs import Worker
 from tests.support.acting import NOW

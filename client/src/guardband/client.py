@@ -9,11 +9,11 @@ from typing import Any, TypeVar
 from urllib.parse import quote
 
 from guardband import sigterm_flush
-from guardband.background import Background
 from guardband.canonical_values import spell
 from guardband.connection import Connection
 from guardband.encoding import as_logged
 from guardband.errors import Error
+from guardband.process_resources import Background
 from guardband.sender import Counts
 from guardband.switch_cache import TIMEOUT, Switches, default_state_dir
 

@@ -32,10 +32,10 @@ def advise(
     Example: guardband advise --input loans.csv --score risk --decision flag --minimize "flag != fraud"
     """
     from monitor.cli.advice_tables import print_advice
-    from monitor.cli.tables import print_sources
+    from monitor.cli.status_tables import print_sources
     from monitor.config import load
-    from monitor.engine.joined_tables import gather
-    from monitor.engine.replay_all import from_files
+    from monitor.engine.replays.all_sources import from_files
+    from monitor.engine.replays.history_as_tables import gather
     from rules.analysis.advice.advise import AdviceQuestion, advise
     from rules.spec.expressions import Expression
 

@@ -17,7 +17,7 @@ def backup(
 
     Example: guardband backup --to monday.db
     """
-    from monitor.config.last_good import load_before_store
+    from monitor.config.reading.last_good_includes import load_before_store
     from monitor.store import backup as copying
     from monitor.store.database import Database
 

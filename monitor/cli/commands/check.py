@@ -14,7 +14,7 @@ from rules.core.errors import InputError
 
 if TYPE_CHECKING:
     from monitor.config import Config
-    from monitor.presentation.reload_effects import ReloadEffect
+    from monitor.presentation.commands.reload_effects import ReloadEffect
 
 
 def check(
@@ -33,8 +33,8 @@ def check(
 
     Example: guardband check rules.yaml --connect
     """
-    from monitor.config.loading import Loader
-    from monitor.config.warnings import warnings
+    from monitor.config.reading.loader import Loader
+    from monitor.config.reading.warnings import warnings
     from monitor.presentation.phrases import counted
 
     loaded = Loader(file, secrets=send_test)
@@ -115,7 +115,7 @@ def _probes(config: "Config") -> Iterator[tuple[str, bool, str]]:
                 yield name, False, str(error)
         elif isinstance(feed, Otlp):
             try:
-                import_module("connectors.otlp.wire")
+                import_module("connectors.otlp.export_requests")
                 yield name, True, "the otlp extra is installed"
             except ImportError:
                 yield name, False, NEEDS_EXTRA

@@ -36,7 +36,7 @@ def gate(
 
     Example: guardband gate --url http://127.0.0.1:9788 --slice model=v2 --wait 30m
     """
-    from monitor.cli.tables import print_series, print_sources
+    from monitor.cli.status_tables import print_series, print_sources
     from rules.core.quantities import parse_duration
 
     chosen, period = slice_from(slice), ""
@@ -53,7 +53,7 @@ def gate(
         result = wait_for_gate(url, token, chosen, seconds)
     else:
         from monitor.engine import rollout_gate as judging
-        from monitor.reports.replay_period import period_note
+        from monitor.presentation.commands.replay_period import period_note
 
         outcome = replay_files(file, inputs, labels, references=references)
         result = judging.gate(outcome.config, outcome.statuses, chosen) | {"sources": outcome.sources}

@@ -36,7 +36,7 @@ def plan(
     Example: guardband plan --constraint harm --regression 6% --healthy 1.5% --traffic 20/m
     """
     from monitor.config import load
-    from monitor.presentation.sample_size import in_words
+    from monitor.presentation.commands.plan import in_words
     from monitor.reports.sample_size_plan import PlanQuestion, answers
     from rules.core.quantities import parse_number, parse_rate
 

@@ -33,7 +33,7 @@ def replay(
     Example: guardband replay rules.yaml --input chat=march.csv --labels chat=ratings.csv
     """
     if choose_columns:
-        from monitor.cli.dataframe_columns import wait_for_frames
+        from monitor.cli.choose_dataframe_columns import wait_for_frames
 
         wait_for_frames(file)
     recording = None if history is None else _interval_recording(history, json)
@@ -52,8 +52,8 @@ def replay(
     if json:
         print_json(outcome.as_json() | ({"history": recording.intervals()} if recording else {}))
         return
-    from monitor.cli.tables import print_summary
-    from monitor.reports.replay_period import period_note
+    from monitor.cli.status_tables import print_summary
+    from monitor.presentation.commands.replay_period import period_note
     from rules.core.quantities import show_time
 
     print_summary(outcome.as_json(), everything, period_note(outcome))

@@ -48,7 +48,7 @@ def run(
         signal.signal(number, lambda caught, _: signals.put(caught))
     gc.disable()  # until start-up is over; see `_favour_requests`
 
-    from monitor.config.last_good import load_before_store
+    from monitor.config.reading.last_good_includes import load_before_store
 
     read_at, config = time.time(), load_before_store(file)
 

@@ -39,7 +39,7 @@ def status(
 
 def _refresh(client: DaemonClient, everything: bool, json: bool) -> None:
     """If the daemon is unreachable, the error replaces the old verdicts and the watch goes on."""
-    from monitor.cli.terminal import screen
+    from monitor.cli.fit_to_terminal import screen
 
     try:
         found = client.get("/v1/status")
@@ -58,7 +58,7 @@ def _show(found: Any, everything: bool, json: bool) -> None:
     if json:
         print_json(found)
     else:
-        from monitor.cli.tables import print_summary
+        from monitor.cli.status_tables import print_summary
 
         print_summary(found, everything)
 
@@ -87,7 +87,7 @@ def incidents(
     if json:
         print_json({"incidents": found})
         return
-    from monitor.cli.tables import print_incidents, print_incidents_csv
+    from monitor.cli.status_tables import print_incidents, print_incidents_csv
 
     if csv:
         print_incidents_csv(found)

@@ -78,7 +78,7 @@ def list_switches(
     if json or not found["switches"]:
         answer(found, json, "No switch is declared.")
     else:
-        from monitor.cli.tables import print_switches
+        from monitor.cli.status_tables import print_switches
 
         print_switches(found["switches"])
 
@@ -101,6 +101,6 @@ def log(
     if json or not found["entries"]:
         answer(found, json, "The log is empty.")
     else:
-        from monitor.cli.tables import print_audit_log
+        from monitor.cli.status_tables import print_audit_log
 
         print_audit_log(found["entries"])

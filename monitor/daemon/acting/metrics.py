@@ -5,7 +5,7 @@ from typing import Any
 
 from prometheus_client import Metric
 
-from monitor.daemon.acting.status_cache import StatusCache
+from monitor.daemon.acting.switch_and_receiver_status import StatusCache
 from monitor.daemon.metric_families import LabelledValues, counter, gauge
 
 

@@ -11,7 +11,7 @@ from prometheus_client.core import Metric
 from sqlalchemy.exc import SQLAlchemyError
 
 from monitor.config import Config
-from monitor.daemon.acting import metrics, status_cache
+from monitor.daemon.acting import metrics, switch_and_receiver_status
 from monitor.daemon.acting.switch_cache import SwitchCache
 from monitor.daemon.delivery.heartbeat import HeartbeatSender
 from monitor.daemon.delivery.reconcile_switches import reconcile
@@ -22,10 +22,10 @@ from monitor.model.alert_group import NO_SOURCE
 from monitor.model.effects import Effects
 from monitor.policy import receiver_health
 from monitor.policy.cause_notices import PAGE_WAIT, hold_pages
-from monitor.policy.decide import decide
+from monitor.policy.decide_tick import decide
 from monitor.policy.switch_transitions import SwitchTransitions
 from monitor.store.acting import alert_groups, audit_log, outbox, silences
-from monitor.store.acting.state import deciding
+from monitor.store.acting.load_and_save_state import deciding
 from monitor.store.database import Database, cause
 from rules.core.quantities import HOUR
 from rules.model.verdicts import LiveSlices
@@ -41,7 +41,7 @@ class ActingService:
         self.pages_wait = False
         """Set where a search for causes runs, which completes and releases the first notices."""
         self._database, self._config, self._replica = database, config, replica
-        self._cache: status_cache.StatusCache | None = None
+        self._cache: switch_and_receiver_status.StatusCache | None = None
         self._reading = threading.Lock()
         self._decided = threading.local()  # passes a thread's effects from `respond` to `committed`
         self._delivery_workers: dict[str, DeliveryWorker] = {}
@@ -174,7 +174,7 @@ class ActingService:
     def _read(self) -> set[str]:
         """Returns the receivers with something to send. The lock keeps an old read from replacing a newer."""
         with self._reading, self._database.read() as connection:
-            self._cache = status_cache.read(connection, self._config, self._cache)
+            self._cache = switch_and_receiver_status.read(connection, self._config, self._cache)
             return outbox.ready(connection)
 
     def _dispatch(self) -> None:

@@ -9,7 +9,7 @@ from alerting.notice import digest
 from guardband.kill_matching import Kills
 from monitor.config import Config
 from monitor.config.action_settings import switch_fields
-from monitor.config.slice_spelling import switch_spellings
+from monitor.config.slice_value_normalisation import switch_spellings
 from monitor.model.errors import NotFound
 from monitor.model.kill import Kill
 from monitor.model.known_switch import SwitchHistory

@@ -13,10 +13,10 @@ from monitor.model.alert_group import NO_SOURCE
 from monitor.model.enforcer_delivery import EnforcerDelivery
 from monitor.model.known_switch import SwitchHistory
 from monitor.policy import receiver_health
-from monitor.policy.enforcement import Enforcement
+from monitor.policy.enforcement_progress import Enforcement
 from monitor.policy.switch_history import by_has_changed, history_under
 from monitor.store.acting import enforcement, outbox
-from monitor.store.acting.state import deciding
+from monitor.store.acting.load_and_save_state import deciding
 
 
 def reconcile(connection: sa.Connection, config: Config, new_file: bool) -> None:

@@ -17,7 +17,7 @@ from monitor.model.known_switch import SwitchHistory
 from monitor.policy import receiver_health
 from monitor.policy.switch_history import by_has_changed
 from monitor.store.acting import alert_groups, outbox, switch_history, switches
-from monitor.store.acting.state import deciding
+from monitor.store.acting.load_and_save_state import deciding
 from monitor.store.database import Database, cause
 from rules.core.quantities import MINUTE
 

@@ -4,16 +4,16 @@ import time
 from collections.abc import Callable
 
 from monitor.config import Config
-from monitor.config.includes import MAIN
+from monitor.config.reading.includes import MAIN
 from monitor.daemon.periodic_jobs import Worker
-from monitor.daemon.shared_state import Services
+from monitor.daemon.shared_services import Services
 from monitor.model.health_alerts import HealthFinding
 from monitor.policy.daemon_health_alerts import update_own_alerts
 from monitor.policy.notifications import Notifications
 from monitor.presentation.daemon_faults import file_not_loaded
 from monitor.store import config_errors
 from monitor.store.acting import alert_groups
-from monitor.store.acting.state import deciding
+from monitor.store.acting.load_and_save_state import deciding
 from rules.core.quantities import MINUTE
 from rules.model.health_causes import HealthCause
 

@@ -16,8 +16,8 @@ from alerting.notice import Event
 from alerting.receiver import Attempt, Failure, explain
 from monitor.config.severity import health_alert_severity, receivers_wanting
 from monitor.daemon.periodic_jobs import Worker
-from monitor.daemon.shared_state import Services
-from monitor.daemon.source_storage import cache_folder
+from monitor.daemon.shared_services import Services
+from monitor.daemon.sources.cache_and_disk_space import cache_folder
 from monitor.model.alert_group import NO_SOURCE
 from monitor.model.health_alerts import HealthFinding, OpenAlerts
 from monitor.presentation.daemon_faults import store_failing

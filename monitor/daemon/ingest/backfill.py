@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import sqlalchemy as sa
 
 from monitor.engine.source_pipeline import News
-from monitor.model.feeds import Delivery
+from monitor.model.feeds_and_deliveries import Delivery
 from monitor.store.sources import cursors
 from rules.core.frame import TIME, numbers
 from rules.core.quantities import MINUTE

@@ -13,7 +13,7 @@ from connectors.decode import cell_conversion, ids
 from connectors.decode.typed_frames import MAX_REASONS, concatenated, merged
 from connectors.ignored_records import Ignored
 from connectors.source import Batch, Source
-from monitor.model.feeds import Delivery, Feed, labels_of, stamped
+from monitor.model.feeds_and_deliveries import Delivery, Feed, labels_of, stamped
 from monitor.store.sources import inbox
 from rules.core.frame import ID, KNOWN, REF, STEP, Frame, numbers
 

@@ -18,7 +18,7 @@ from connectors.decode.typed_frames import typed_records
 from connectors.source import Batch, Source
 from monitor.config import Config
 from monitor.daemon.ingest.inbox_rows import posted_rows
-from monitor.model.feeds import Feed
+from monitor.model.feeds_and_deliveries import Feed
 from monitor.store import idempotency_keys
 from monitor.store.database import STORE_TIMEOUT, Database, cause
 from monitor.store.sources import inbox

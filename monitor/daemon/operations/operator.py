@@ -17,7 +17,7 @@ from monitor.model.silence import Silence
 from monitor.policy.switch_transitions import SwitchTransitions
 from monitor.presentation.action_reasons import LAST_INCIDENT_RESOLVED
 from monitor.store.acting import outbox, silences
-from monitor.store.acting.state import deciding, snapshot
+from monitor.store.acting.load_and_save_state import deciding, snapshot
 from rules.core.errors import InputError
 from rules.core.quantities import DAY, MINUTE, show_duration, show_time
 from rules.core.text import one_line

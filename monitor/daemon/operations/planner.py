@@ -10,15 +10,15 @@ from typing import Any
 
 from alerting.notice import digest
 from monitor.config.action_settings import stopped_by, switch_fields
-from monitor.config.slice_spelling import rule_spellings, switch_spellings
-from monitor.daemon.operations.conflicts import ENGAGING_ACTIONS, ConflictChecker
+from monitor.config.slice_value_normalisation import rule_spellings, switch_spellings
+from monitor.daemon.operations.check_preconditions import ENGAGING_ACTIONS, ConflictChecker
 from monitor.daemon.operations.plan import Plan
 from monitor.daemon.operations.preconditions import AlreadyDone, Conflict, Precondition, who_did
 from monitor.daemon.operations.resolve_incidents import QueuedResolve, being_resolved, resolved_by
 from monitor.model.errors import NO_INCIDENT, NotFound
 from monitor.model.kill import Kill, slice_key
 from monitor.model.silence import Silence
-from monitor.model.slices import within
+from monitor.model.slice_matching import within
 from monitor.policy.switch_transitions import find_kill
 from monitor.presentation.notices import for_slice
 from monitor.presentation.phrases import show_moment

@@ -14,7 +14,7 @@ from rules.evaluation.evaluator import ConstraintEvaluator
 from rules.model.evidence import Rows
 from rules.model.interval_history import IntervalFigure, Terms
 from rules.model.verdicts import json_time
-from rules.stats.time_buckets import group
+from rules.stats.spans.time_buckets import group
 
 _KEYS = (("id", "<i8"), ("at", "<f8"), ("part", "<i8"))
 _SUMS = ("n", "numerator", "denominator", "squares", "squared_weights")

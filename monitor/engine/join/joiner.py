@@ -20,7 +20,7 @@ from monitor.engine.join.log.disk_capacity import IDS_IN_MEMORY, SHARE, ids_that
 from monitor.engine.join.log.segment import Segment, Storage
 from monitor.engine.join.replace_or_merge_repeats import RepeatedEvents
 from monitor.engine.join.reused_id_detection import StuckIds
-from monitor.model.feeds import Delivery, Joined, in_order, sorted_by, truth_of
+from monitor.model.feeds_and_deliveries import Delivery, Joined, in_order, sorted_by, truth_of
 from monitor.presentation import pipeline_health_messages as messages
 from rules.core.frame import ENTERED, KNOWN, SIGN, Frame, numbers, where, with_columns
 from rules.core.hashing import Keys

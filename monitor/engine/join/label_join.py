@@ -30,7 +30,7 @@ from monitor.engine.join.log.append_log import AppendLog
 from monitor.engine.join.timelines_to_rows import EXPECTS_LABEL
 from monitor.engine.join.waiting_events import WaitingEvents
 from monitor.engine.join.watermark import CatchUp, Progress, Watermark
-from monitor.model.feeds import sorted_by
+from monitor.model.feeds_and_deliveries import sorted_by
 from monitor.presentation.pipeline_health_messages import WRONG_PROBABILITY
 from rules.core.frame import (
     CHANCE,

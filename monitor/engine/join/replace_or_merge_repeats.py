@@ -24,7 +24,7 @@ from monitor.engine.join.columns import (
 from monitor.engine.join.kept.events_by_reference import PointerLog
 from monitor.engine.join.kept.writer import KeptEvents
 from monitor.engine.join.log.append_log import AppendLog
-from monitor.model.feeds import sorted_by
+from monitor.model.feeds_and_deliveries import sorted_by
 from rules.core.frame import (
     ENTERED,
     ID,

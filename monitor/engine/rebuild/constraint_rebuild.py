@@ -11,10 +11,10 @@ from monitor.engine.join.kept.reader import KeptReader
 from monitor.engine.rebuild.plan import needed_fields
 from monitor.engine.rebuild.read_ahead import KeptQueue
 from monitor.engine.row_routing import RowRouter
-from monitor.model.feeds import Joined, by_feed
+from monitor.model.feeds_and_deliveries import Joined, by_feed
 from rules.core.frame import ENTERED, KNOWN, SIGN, TIME, Frame, numbers, with_columns
-from rules.evaluation.edits.rebuilt_incidents import restarted_by
 from rules.evaluation.evaluator import ConstraintEvaluator
+from rules.evaluation.incidents_after_rebuild import restarted_by
 from rules.evaluation.ticks import next_tick
 from rules.model.verdicts import Incident, Transition
 

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from monitor.model.feeds import in_order
+from monitor.model.feeds_and_deliveries import in_order
 from rules.core.frame import KNOWN, Frame, numbers
 
 READ_AHEAD = 1 << 17

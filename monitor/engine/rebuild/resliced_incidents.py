@@ -8,12 +8,12 @@ the key back if that `by` is replaced. It may still kill only if its violation i
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 
-from monitor.engine.checkpoint_prefixes import WIDER, prefix_of
+from monitor.engine.saved_state.constraint_prefixes import WIDER, prefix_of
 from monitor.presentation.kept_event_notes import PROVED_BEFORE_RESLICING
 from monitor.presentation.notices import worst_first
-from rules.evaluation.edits.rebuilt_incidents import outlasting
 from rules.evaluation.evaluator import ConstraintEvaluator
 from rules.evaluation.incidents import saved_incidents
+from rules.evaluation.incidents_after_rebuild import outlasting
 from rules.model.verdicts import Incident, Status, Transition
 from rules.state import Parts, StateError, prefixed, under
 

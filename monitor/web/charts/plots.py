@@ -14,7 +14,7 @@ from monitor.web.time_range import TimeRange
 from monitor.web.view_model import ViewModel
 from rules.core.frame import Floats
 from rules.core.quantities import DAY, show_duration
-from rules.model.comparison import Compared
+from rules.model.compared_constraint import Compared
 from rules.model.constraint import Constraint, Limit
 from rules.model.verdicts import Incident, Status
 

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from monitor.presentation.audit_sheet import as_cell
-from monitor.presentation.event_records import csv_text
+from monitor.presentation.events_as_json_and_csv import csv_text
 from monitor.presentation.phrases import counted, show_bounds, show_moment
 from monitor.web.charts.lines import MAX_INTERVALS, Line
 from monitor.web.charts.plots import Plot

@@ -12,7 +12,7 @@ from rules.analysis.advice.linearise import Linearised, SlicedEvents, linearise
 from rules.analysis.advice.threshold_grid import ThresholdGrid, ThresholdSums
 from rules.core.errors import InputError
 from rules.core.frame import Floats, Frame, Ints, numbers, where
-from rules.core.joined_rows import signs
+from rules.core.signs_and_arrivals import signs
 from rules.deterministic.ordered_readings import known
 from rules.model.constraint import Constraint
 from rules.model.linear_limits import NotLinear, check_size

@@ -9,7 +9,7 @@ import numpy as np
 
 from rules.analysis.advice.threshold_grid import ScoredEvents, ThresholdSums
 from rules.core.frame import TIME, Mask, numbers, present
-from rules.core.joined_rows import signs
+from rules.core.signs_and_arrivals import signs
 from rules.model.constraint import Constraint
 from rules.model.linear_limits import Inequality, NotLinear, SliceSums
 from rules.model.slices import distinct_slice_keys

@@ -7,7 +7,7 @@ from scipy import sparse
 
 from rules.core.errors import InputError
 from rules.core.frame import CHANCE, Floats, Frame, Ints, numbers, with_columns
-from rules.core.joined_rows import signs
+from rules.core.signs_and_arrivals import signs
 from rules.core.sorted_runs import run_starts
 from rules.model.slices import slice_keys
 from rules.spec.expressions import Expression

@@ -13,7 +13,7 @@ from rules.model.evidence import Context
 from rules.model.simulated_traffic import Draw, Traffic, TrafficModel
 from rules.model.slices import slot_cost
 from rules.spec.schema import Schema
-from rules.stats.alpha_allocation import MAX_EXTENDED_EVENTS
+from rules.stats.spans.alpha_allocation import MAX_EXTENDED_EVENTS
 
 RUNS = 101  # simulated series
 _STEPS = 150  # batches of traffic after a regression; half as many come before it

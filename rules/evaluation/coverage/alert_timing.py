@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from rules.model.blind_spots import BlindSpot
+from rules.model.blind_spot_causes import BlindSpot
 from rules.state import Scalars
 
 _ROWS_TO_TRUST = 20

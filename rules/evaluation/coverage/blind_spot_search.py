@@ -8,11 +8,11 @@ import numpy as np
 
 from rules.core.frame import Floats, Ints, Mask
 from rules.evaluation.coverage.alert_timing import AlertTiming
-from rules.evaluation.coverage.buckets import RowCounts
+from rules.evaluation.coverage.row_count_buckets import RowCounts
 from rules.evaluation.coverage.row_outcomes import RowOutcomes
 from rules.evaluation.coverage.unjudged_shares import REJECTED, SeriesLayout, Shares, shares
+from rules.model.blind_spot_causes import COUNTED, TOO_OLD, BlindSpot, RowCause, RowOutcome
 from rules.model.blind_spot_materiality import FEWEST_ROWS, floor, material
-from rules.model.blind_spots import COUNTED, TOO_OLD, BlindSpot, RowCause, RowOutcome
 from rules.model.bounded_constraint import Bounded
 from rules.model.constraint import Constraint
 from rules.model.evidence import Context, Evidence, Reading

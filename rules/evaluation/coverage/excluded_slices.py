@@ -7,7 +7,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from rules.core.frame import Frame, Mask
-from rules.core.joined_rows import arrivals
+from rules.core.signs_and_arrivals import arrivals
 from rules.model.constraint import Constraint
 from rules.model.evidence import Context
 from rules.model.slices import Slices

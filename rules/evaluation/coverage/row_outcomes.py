@@ -8,11 +8,11 @@ import numpy as np
 
 from rules.core.frame import ENTERED, KNOWN, SIGN, Floats, Frame, Ints, Mask, numbers, present
 from rules.core.quantities import DAY
-from rules.evaluation.coverage.buckets import ArrivalBuckets, RowCounts
-from rules.model.blind_spots import COUNTED, LEFT_OUT, TOO_OLD, RowCause, RowOutcome
+from rules.evaluation.coverage.row_count_buckets import ArrivalBuckets, RowCounts
+from rules.model.blind_spot_causes import COUNTED, LEFT_OUT, TOO_OLD, RowCause, RowOutcome
 from rules.model.constraint import Constraint
 from rules.model.evidence import Context, Evidence, Rows
-from rules.model.rejected_rows import RejectedRows, rejected_frame
+from rules.model.rejected_row_sample import RejectedRows, rejected_frame
 from rules.model.slices import slice_keys
 from rules.state import Parts, Records, dump_all, load_all
 

@@ -7,9 +7,9 @@ from functools import cached_property
 import numpy as np
 
 from rules.core.frame import Floats, Ints
-from rules.evaluation.coverage.buckets import RowCounts
+from rules.evaluation.coverage.row_count_buckets import RowCounts
+from rules.model.blind_spot_causes import COUNTED, LEFT_OUT, RowCause, RowOutcome
 from rules.model.blind_spot_materiality import FEWEST_ROWS
-from rules.model.blind_spots import COUNTED, LEFT_OUT, RowCause, RowOutcome
 from rules.model.slices import Slices
 
 REJECTED = RowCause(RowOutcome.REJECTED)

@@ -5,8 +5,8 @@ from collections.abc import Iterator
 import numpy as np
 
 from rules.core.frame import Floats, Frame, Ints, where
-from rules.core.joined_rows import arrivals, signs
-from rules.model.blind_spots import BlindSpot, RowCause, RowOutcome
+from rules.core.signs_and_arrivals import arrivals, signs
+from rules.model.blind_spot_causes import BlindSpot, RowCause, RowOutcome
 from rules.model.constraint import Constraint
 from rules.model.evidence import Context
 from rules.model.slices import Slices

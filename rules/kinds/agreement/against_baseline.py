@@ -9,11 +9,11 @@ from rules.core.hashing import mixed
 from rules.core.sorted_runs import run_starts
 from rules.kinds.agreement.label_pairs import LabelPairs, pair_scores
 from rules.kinds.agreement.per_event_agreement import placements
-from rules.model.comparison import Compared
+from rules.model.compared_constraint import Compared
 from rules.model.evidence import Change, Context, Folded, Reading, Rows
-from rules.sequential.baselines.two_sample_test import AgainstBaseline, PointBatch
+from rules.sequential.baselines.two_sample_evidence import AgainstBaseline, PointBatch
 from rules.sequential.mean_inputs import as_points, plain_sums
-from rules.sequential.units.cluster_test import ClusterMeans
+from rules.sequential.units.cluster_robust_evidence import ClusterMeans
 from rules.stats.sufficient_statistics import Points
 from rules.stats.two_sample import Contrast
 from rules.stats.unit_interval_scale import Scale

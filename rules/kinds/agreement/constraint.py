@@ -9,12 +9,12 @@ from rules.kinds.agreement.against_baseline import ComparedAgreement
 from rules.kinds.agreement.evidence import AgreementEvidence
 from rules.kinds.agreement.label_pairs import LabelPairs
 from rules.kinds.agreement.per_event_agreement import placements
-from rules.model.comparison import Compared
+from rules.model.compared_constraint import Compared
 from rules.model.contributions import Contributions, IncidentRows, against_limit
 from rules.model.evidence import Context, Evidence, Reading
 from rules.model.simulated_traffic import TrafficModel, checked_base
 from rules.sequential import mean_inputs
-from rules.sequential.simulated_mean import OneMean
+from rules.sequential.mean_traffic_model import OneMean
 from rules.spec.expressions import Expression
 from rules.spec.schema import Schema
 from rules.spec.settings import KeyPath, Problem, Settings

@@ -12,11 +12,11 @@ from rules.model.bounded_constraint import Bounded
 from rules.model.details import Details
 from rules.model.evidence import Change, Context, Folded, Reading, Rows
 from rules.sequential.base import Finding
+from rules.sequential.mean_evidence import MeanTest
 from rules.sequential.mean_inputs import as_points
-from rules.sequential.mean_test import MeanTest
 from rules.state import Columns
-from rules.stats.evaluation_points import Looks
 from rules.stats.numerics import bernoulli_divergence
+from rules.stats.spans.evaluation_points import Looks
 from rules.stats.sufficient_statistics import SUM, N
 from rules.stats.unit_interval_scale import Scale
 

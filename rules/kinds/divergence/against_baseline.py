@@ -5,9 +5,9 @@ from dataclasses import replace
 import numpy as np
 
 from rules.kinds.divergence.evidence import ProxyAndTruth
-from rules.model.comparison import Compared
+from rules.model.compared_constraint import Compared
 from rules.model.evidence import Context, Folded, Rows
-from rules.sequential.baselines.two_sample_test import AgainstBaseline, PointBatch, by_chance
+from rules.sequential.baselines.two_sample_evidence import AgainstBaseline, PointBatch, by_chance
 from rules.sequential.mean_inputs import as_points, plain_sums
 from rules.stats.two_sample import Contrast
 from rules.wording.baselines import Figure

@@ -12,15 +12,15 @@ from rules.model.bounded_constraint import Bounded
 from rules.model.details import Details
 from rules.model.evidence import Context, Excess, Folded, Reading, Rows
 from rules.sequential.base import Finding
+from rules.sequential.group_evidence import GroupTest
 from rules.sequential.group_readings import GroupReading, read_groups
-from rules.sequential.group_test import GroupTest
+from rules.sequential.holds_and_events_needed import needs_beside_fixed_error
 from rules.sequential.mean_inputs import as_points
-from rules.sequential.readings import needs_beside_fixed_error
-from rules.sequential.units.cluster_test import ClusterMeans
+from rules.sequential.units.cluster_robust_evidence import ClusterMeans
 from rules.state import SinglePart, pack, unpack
 from rules.stats import sufficient_statistics
-from rules.stats.evaluation_points import Looks
 from rules.stats.numerics import isotonic
+from rules.stats.spans.evaluation_points import Looks
 from rules.stats.sufficient_statistics import N, Points
 from rules.stats.two_sample import Contrast, mean
 from rules.stats.unit_interval_scale import Scale

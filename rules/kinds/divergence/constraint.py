@@ -13,14 +13,14 @@ from rules.kinds.divergence.against_baseline import ComparedDivergence
 from rules.kinds.divergence.diagnosis import Diagnoser
 from rules.kinds.divergence.evidence import DivergenceEvidence, ProxyAndTruth
 from rules.kinds.mean import Mean
-from rules.model.comparison import Compared
+from rules.model.compared_constraint import Compared
 from rules.model.constraint import Constraint, Limit
 from rules.model.contributions import Contributions, IncidentRows, against_limit
 from rules.model.evidence import Context, Evidence, Reading, Rows
 from rules.model.interval_history import IntervalFigure, mean_bounds, mean_of
 from rules.model.simulated_traffic import TrafficModel
 from rules.sequential import mean_inputs
-from rules.sequential.simulated_mean import OneMean
+from rules.sequential.mean_traffic_model import OneMean
 from rules.spec.expressions import Expression
 from rules.spec.schema import Range, Schema
 from rules.spec.settings import KeyPath, Problem, Settings

@@ -19,12 +19,12 @@ from rules.model.details import Details
 from rules.model.evidence import Change, Climb, Context, Evidence, Excursion, Folded, Reading, Rows, Tolerated
 from rules.sequential.base import SequentialTest
 from rules.sequential.mean_inputs import ComputedMeanTest
-from rules.sequential.weighted_mean_test import WeightedMeanTest
+from rules.sequential.weighted_mean_evidence import WeightedMeanTest
 from rules.spec.expressions import Expression
 from rules.state import UNUSED
-from rules.stats.span_sums import SpanSums
+from rules.stats.spans.span_sums import SpanSums
+from rules.stats.spans.time_buckets import Cells, TimeBuckets
 from rules.stats.sufficient_statistics import Points
-from rules.stats.time_buckets import Cells, TimeBuckets
 from rules.stats.unit_interval_scale import Scale
 
 _DIFFERENCE = "@difference"  # a column that `fold` adds to the rows for its tests

@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike, NDArray
 from rules.core.frame import Floats, Ints, Mask
 from rules.core.quantities import show_duration
 from rules.kinds.drift.count_history import BLOCK_EVENTS, Blocks
-from rules.model.comparison import Ago, Compared
+from rules.model.compared_constraint import Ago, Compared
 from rules.model.evidence import Context
 from rules.model.version_order import BESIDE
 from rules.state import Columns, Composite, Records

@@ -26,9 +26,9 @@ from rules.sequential.bursts.daily_summaries import (
     summarise,
 )
 from rules.sequential.bursts.history import WARM_DAYS, BurstHistory
-from rules.sequential.bursts.profile import DAYS, Profile, Tolerance, learn
+from rules.sequential.bursts.learnt_profile import DAYS, Profile, Tolerance, learn
 from rules.state import Columns, Composite, Parts, check_names, pack, unpack_rows
-from rules.stats.time_buckets import Cells
+from rules.stats.spans.time_buckets import Cells
 
 RATES = 8
 _CLEARLY = np.array(4.5)  # the level at which a day lies beyond a limit: about three standard errors

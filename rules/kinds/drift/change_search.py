@@ -13,7 +13,7 @@ from rules.model.details import Details
 from rules.model.evidence import Change, Proof
 from rules.model.proof_doubts import Doubt, doubt_if
 from rules.sequential.bursts.daily_summaries import day_of
-from rules.sequential.bursts.profile import RECOVERY, VIOLATION
+from rules.sequential.bursts.learnt_profile import RECOVERY, VIOLATION
 from rules.state import Columns
 from rules.wording.closing_reasons import USUAL_BURST
 

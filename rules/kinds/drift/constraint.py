@@ -9,7 +9,7 @@ from rules.core.quantities import show_duration
 from rules.kinds.drift import top_gainers
 from rules.kinds.drift.evidence import DriftEvidence
 from rules.model.bounded_constraint import Bounded
-from rules.model.comparison import Ago, Compared, ComparedWith
+from rules.model.compared_constraint import Ago, Compared, ComparedWith
 from rules.model.constraint import Constraint
 from rules.model.contributions import Contributions, IncidentRows
 from rules.model.evidence import Context, Evidence, Reading

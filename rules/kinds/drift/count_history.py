@@ -20,7 +20,7 @@ from rules.core.sorted_runs import run_starts
 from rules.kinds.drift.bins import Codes
 from rules.model.evidence import Context
 from rules.state import Parts, check_names, pack, unpack
-from rules.stats.alpha_allocation import MAX_EXTENDED_EVENTS
+from rules.stats.spans.alpha_allocation import MAX_EXTENDED_EVENTS
 
 BLOCK_EVENTS = 128
 """A block ends at the tick that takes the count past a multiple of this, and at the end of each hour."""

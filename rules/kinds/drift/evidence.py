@@ -27,12 +27,12 @@ from rules.kinds.drift.field_bins import FIRST_EVENTS, FieldBins
 from rules.kinds.drift.prefilter import Screen
 from rules.kinds.drift.readings import reading
 from rules.kinds.drift.top_gainers import gained
-from rules.model.comparison import Ago, without_values
+from rules.model.compared_constraint import Ago, without_values
 from rules.model.details import Details
 from rules.model.evidence import Change, Context, Evidence, Folded, Reading, Rows
 from rules.model.slices import distinct_slice_keys
 from rules.sequential.bursts.daily_summaries import day_of
-from rules.sequential.bursts.profile import TRAFFIC_PERIOD
+from rules.sequential.bursts.learnt_profile import TRAFFIC_PERIOD
 from rules.state import Parts, prefixed, under
 from rules.wording.baselines import NOT_IN_REFERENCE
 

@@ -10,7 +10,7 @@ from rules.kinds.drift.description import distribution, what_moved
 from rules.kinds.drift.distance import SamplePairs, events_needed, hoeffding
 from rules.model.details import Details
 from rules.model.evidence import Reading
-from rules.sequential.readings import whole_events
+from rules.sequential.holds_and_events_needed import whole_events
 
 _PROOF_LEVEL = 8  # about how much higher the level of a proof is than that of the window's bounds
 

@@ -10,7 +10,7 @@ from rules.kinds.drift.constraint import FIELD, Drift
 from rules.kinds.drift.evidence import DriftEvidence
 from rules.model.evidence import Context, Evidence, Rows
 from rules.model.simulated_traffic import Draw, Traffic, TrafficModel, checked_base
-from rules.sequential.simulated_mean import INDEPENDENT_EVENTS
+from rules.sequential.mean_traffic_model import INDEPENDENT_EVENTS
 from rules.spec.schema import Schema
 
 _REFERENCE_EVENTS = 1e12

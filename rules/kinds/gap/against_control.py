@@ -15,12 +15,12 @@ from rules.model.bounded_constraint import Bounded
 from rules.model.details import Details, group_details
 from rules.model.evidence import Context, Reading, Rows
 from rules.model.slices import slice_keys
+from rules.sequential.group_evidence import NO_ACCUMULATOR
 from rules.sequential.group_readings import GroupReading
-from rules.sequential.group_test import NO_ACCUMULATOR
-from rules.stats.evaluation_points import SeriesTicks
-from rules.stats.span_sums import SpanSums
+from rules.stats.spans.evaluation_points import SeriesTicks
+from rules.stats.spans.span_sums import SpanSums
+from rules.stats.spans.time_buckets import Cells
 from rules.stats.sufficient_statistics import N
-from rules.stats.time_buckets import Cells
 
 _FOLLOWERS = 8  # the series per control that are judged when only the control has new events
 

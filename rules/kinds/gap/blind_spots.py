@@ -2,8 +2,8 @@
 
 from collections.abc import Mapping
 
+from rules.model.blind_spot_causes import Obstacle, RowCause, RowOutcome
 from rules.model.blind_spot_materiality import floor
-from rules.model.blind_spots import Obstacle, RowCause, RowOutcome
 from rules.model.constraint import Limit
 from rules.model.evidence import Reading
 from rules.stats.two_sample import Contrast

@@ -24,7 +24,7 @@ from rules.model.simulated_traffic import TrafficModel
 from rules.model.slices import slice_rows
 from rules.sequential import mean_inputs
 from rules.sequential.mean_inputs import Averaged
-from rules.sequential.mean_intervals import mean_figure
+from rules.sequential.mean_over_time import mean_figure
 from rules.sequential.named_metric import NamedMetric
 from rules.spec.canonical_values import slice_value, spellings_of
 from rules.spec.expressions import Expression

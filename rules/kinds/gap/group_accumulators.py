@@ -7,7 +7,7 @@ import pyarrow as pa
 
 from rules.core.frame import Floats, Ints
 from rules.model.verdicts import OVERFLOW
-from rules.sequential.group_test import NO_ACCUMULATOR
+from rules.sequential.group_evidence import NO_ACCUMULATOR
 from rules.state import Columns, Composite, Records
 
 SHARED = -1  # the owner of control groups

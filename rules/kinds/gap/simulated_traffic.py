@@ -8,10 +8,10 @@ import pyarrow as pa
 from rules.core.frame import Floats
 from rules.kinds.gap.constraint import Gap, GapOf
 from rules.model.bounded_constraint import Bounded
-from rules.model.comparison import Compared
+from rules.model.compared_constraint import Compared
 from rules.model.evidence import Context, Evidence, Rows
 from rules.model.simulated_traffic import Draw, Traffic, TrafficModel, checked_base
-from rules.sequential.simulated_mean import INDEPENDENT_EVENTS, two_point_counts
+from rules.sequential.mean_traffic_model import INDEPENDENT_EVENTS, two_point_counts
 from rules.spec.schema import Schema
 from rules.stats.unit_interval_scale import Scale
 from rules.wording.evidence_notes import WIDEST_SPREAD

@@ -10,9 +10,9 @@ from rules.model.bounded_constraint import Bounded
 from rules.model.evidence import Context, Folded, Reading, Rows
 from rules.sequential.mean_inputs import MeanInputs
 from rules.sequential.named_metric import NamedMetric
-from rules.sequential.weighted_mean_test import WeightedMeanTest
-from rules.stats.evaluation_points import SeriesTicks
-from rules.stats.span_sums import SpanSums
+from rules.sequential.weighted_mean_evidence import WeightedMeanTest
+from rules.stats.spans.evaluation_points import SeriesTicks
+from rules.stats.spans.span_sums import SpanSums
 from rules.stats.sufficient_statistics import SUM, N
 from rules.stats.unit_interval_scale import Scale
 

@@ -7,15 +7,15 @@ import numpy as np
 from rules.core.frame import Floats, Ints, Mask
 from rules.core.quantities import show_number
 from rules.model.bounded_constraint import Bounded
-from rules.model.comparison import BASELINE, NOW, Compared
+from rules.model.compared_constraint import BASELINE, NOW, Compared
 from rules.model.details import Details
 from rules.model.evidence import Context, Folded, Reading, Rows
 from rules.sequential.base import Finding, Sums
 from rules.sequential.baselines.compared_mean import ComparedMean
+from rules.sequential.mean_evidence import MeanTest
 from rules.sequential.mean_inputs import MeanInputs, Measured, as_points
-from rules.sequential.mean_test import MeanTest
 from rules.sequential.named_metric import NamedMetric
-from rules.stats.evaluation_points import Looks
+from rules.stats.spans.evaluation_points import Looks
 from rules.stats.sufficient_statistics import BEYOND, SUM, N, Points, accumulate
 from rules.stats.two_sample import mean
 from rules.stats.unit_interval_scale import Scale

@@ -4,11 +4,11 @@ import numpy as np
 
 from rules.core.frame import Floats, Ints, Mask
 from rules.core.sorted_runs import last_marked_or_first, previous, run_ends, run_starts, scan
+from rules.deterministic.latches_and_windows import LARGEST, latch, sliding
 from rules.deterministic.ordered_readings import ReadingQueue, Readings, known
-from rules.deterministic.row_scans import LARGEST, latch, sliding
 from rules.kinds.multiplier import diagnosis
 from rules.kinds.multiplier.diagnosis import FEWEST, LASTING, Trend
-from rules.kinds.multiplier.persistence import Persistence
+from rules.kinds.multiplier.lasting_violation import Persistence
 from rules.kinds.multiplier.recent_readings import RecentReadings, windows
 from rules.model.details import Details
 from rules.model.evidence import Change, Context, Evidence, Folded, Reading, Rows

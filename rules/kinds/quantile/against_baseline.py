@@ -16,21 +16,21 @@ import numpy as np
 from rules.core.frame import Floats, Ints
 from rules.core.text import sentences
 from rules.kinds.quantile.evidence import QuantileEvidence, finite, percentile, with_infinite_ends
-from rules.model.comparison import Ago, Compared
+from rules.model.compared_constraint import Ago, Compared
 from rules.model.details import Details
 from rules.model.evidence import Change, Context, Excursion, Folded, Proof, Reading, Rows
 from rules.sequential.base import Finding
-from rules.sequential.baselines import wording
+from rules.sequential.baselines import missing_baseline
 from rules.sequential.baselines.archive import NO_ENTRY
 from rules.sequential.baselines.choice import Baselines, FromReference, baselines_of, with_share
-from rules.sequential.baselines.sharing import BaselineLink
-from rules.sequential.baselines.two_sample_test import by_chance, is_audited
+from rules.sequential.baselines.own_or_borrowed import BaselineLink
+from rules.sequential.baselines.two_sample_evidence import by_chance, is_audited
 from rules.sequential.mean_inputs import as_points, plain_sums
 from rules.spec.expressions import Expression
 from rules.state import UNUSED, Columns
 from rules.stats import sufficient_statistics
-from rules.stats.evaluation_points import Looks
-from rules.stats.log_histogram import INSIDE, LogHistogram, SortedBins
+from rules.stats.spans.evaluation_points import Looks
+from rules.stats.spans.log_histogram import INSIDE, LogHistogram, SortedBins
 from rules.stats.sufficient_statistics import BEYOND, COUNTS, NULLS, N
 from rules.wording.baselines import Figure
 from rules.wording.unusable_values import unusable_details
@@ -228,7 +228,7 @@ class ComparedQuantile(QuantileEvidence):
         estimate, ends = own.estimate - then.estimate, {-1: lower - then.high, 1: upper - then.low}
         # The bound that faces the limit lies between the limit and the estimate, as the proof showed.
         ends[-side] = side * min(max(side * ends[-side], side * self.ends[side]), side * estimate)
-        groups = wording.groups((own.n, then.n), (own.estimate, then.estimate))
+        groups = missing_baseline.groups((own.n, then.n), (own.estimate, then.estimate))
         details = self._words.compared(groups, self._baselines.name(int(self._bounds["entry"][series])))
         return Finding(Proof(None, own.n, estimate, *finite([ends[-1], ends[1]])), details, found.level)
 
@@ -245,9 +245,9 @@ class ComparedQuantile(QuantileEvidence):
     def _compared(
         self, series: int, entry: int, counts: list[float], since: float, own: _Quantile, then: _Quantile
     ) -> Reading:
-        groups = wording.groups((counts[N], then.n), finite([own.estimate, then.estimate]))
+        groups = missing_baseline.groups((counts[N], then.n), finite([own.estimate, then.estimate]))
         if then.n < 0.5:
-            return wording.without_baseline(self._words, groups, self._baselines, series, since)
+            return missing_baseline.without_baseline(self._words, groups, self._baselines, series, since)
         bounds = {-1: own.low - then.high, 1: own.high - then.low}
         within = all(side * (bounds[side] - end) <= 0 for side, end in self.ends.items())
         holds = within and counts[BEYOND] < 0.5

@@ -11,14 +11,14 @@ from rules.core.quantities import Number, show_number
 from rules.kinds.quantile.against_baseline import ComparedQuantile
 from rules.kinds.quantile.evidence import QuantileEvidence, allowed_share, histogram_field, percentile
 from rules.kinds.quantile.interval_history import binned, quantile_bounds, quantiles
-from rules.model.comparison import Compared
+from rules.model.compared_constraint import Compared
 from rules.model.constraint import Limit
 from rules.model.contributions import Contributions, IncidentRows, share_of_offenders
 from rules.model.evidence import Context, Evidence, Reading, Rows
 from rules.model.interval_history import IntervalFigure, Terms
 from rules.model.linear_limits import AdviceEvents, LinearLimits, NotLinear
 from rules.model.simulated_traffic import TrafficModel
-from rules.sequential.simulated_mean import OneMean
+from rules.sequential.mean_traffic_model import OneMean
 from rules.spec.expressions import Expression
 from rules.spec.schema import Schema
 from rules.spec.settings import KeyPath, Problem, Settings

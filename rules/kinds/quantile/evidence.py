@@ -15,13 +15,13 @@ from rules.model.constraint import Limit
 from rules.model.details import Details
 from rules.model.evidence import Change, Context, Excess, Folded, Proof, Reading, Rows
 from rules.sequential.base import Finding
-from rules.sequential.mean_test import MeanTest
-from rules.sequential.readings import check_mean, decide, whole_events
+from rules.sequential.holds_and_events_needed import check_mean, decide, whole_events
+from rules.sequential.mean_evidence import MeanTest
 from rules.spec.expressions import Expression
 from rules.spec.schema import Schema
 from rules.stats import e_values, sufficient_statistics
-from rules.stats.evaluation_points import Looks
-from rules.stats.log_histogram import ABOVE, BELOW, INSIDE, LogHistogram, QuantileBin, SortedBins
+from rules.stats.spans.evaluation_points import Looks
+from rules.stats.spans.log_histogram import ABOVE, BELOW, INSIDE, LogHistogram, QuantileBin, SortedBins
 from rules.stats.sufficient_statistics import BEYOND, COUNTS, NULLS, SUM, N, Points
 from rules.stats.unit_interval_scale import Scale
 

@@ -5,7 +5,7 @@ import numpy as np
 from rules.core.frame import Floats, Mask
 from rules.core.sorted_runs import run_sums
 from rules.model.interval_history import Bounds, Terms, Z
-from rules.stats.log_histogram import HUGE, bin_of
+from rules.stats.spans.log_histogram import HUGE, bin_of
 
 _COARSER = 4  # so many bins of a status make one here, since every interval keeps its own
 _BIN_WIDTH = 0.04  # as a share of its values

@@ -6,9 +6,9 @@ import numpy as np
 
 from rules.core.frame import Floats, Ints
 from rules.state import Columns, Composite, Records
-from rules.stats.alpha_allocation import Spans
-from rules.stats.span_sums import SpanSums
-from rules.stats.time_buckets import Cells, TimeBuckets
+from rules.stats.spans.alpha_allocation import Spans
+from rules.stats.spans.span_sums import SpanSums
+from rules.stats.spans.time_buckets import Cells, TimeBuckets
 
 NO_ENTRY = -1
 LONG_AGO = -(2.0**36)

@@ -12,15 +12,15 @@ import numpy as np
 from xxhash import xxh3_64_intdigest
 
 from rules.core.frame import Floats, Ints, Mask
-from rules.model.comparison import Ago, Compared
+from rules.model.compared_constraint import Ago, Compared
 from rules.model.evidence import Context, Rows
 from rules.model.slices import slice_keys
 from rules.model.version_order import BESIDE
 from rules.sequential.baselines.archive import LONG_AGO, NO_ENTRY, Archive, EvenSpans, Key
-from rules.stats.alpha_allocation import Spans
-from rules.stats.evaluation_points import SeriesTicks
-from rules.stats.lookback import oldest_tested
-from rules.stats.span_sums import SpanSums
+from rules.stats.spans.alpha_allocation import Spans
+from rules.stats.spans.evaluation_points import SeriesTicks
+from rules.stats.spans.low_traffic_lookback import oldest_tested
+from rules.stats.spans.span_sums import SpanSums
 from rules.stats.sufficient_statistics import events
 from rules.wording.baselines import baseline_name, empty_baseline
 
@@ -255,7 +255,10 @@ class FromPreviousVersion(Baselines):
 
 
 def within_budget(constraint: Compared) -> Compared:
-    """The constraint with the budget that its two-sample test may spend. `docs/references.md` says why."""
+    """The constraint with the budget that its two-sample test may spend.
+
+    `docs/constraints/references.md` says why.
+    """
     if isinstance(constraint.compared_with, Ago):
         return with_share(constraint, 1 / 5)
     return with_share(constraint, 1 if constraint.uses_reference else 1 / 2)

@@ -3,9 +3,9 @@
 import numpy as np
 
 from rules.core.frame import Ints
-from rules.model.comparison import Compared
+from rules.model.compared_constraint import Compared
 from rules.model.evidence import Context, Folded, Rows
-from rules.sequential.baselines.two_sample_test import AgainstBaseline, PointBatch, by_chance
+from rules.sequential.baselines.two_sample_evidence import AgainstBaseline, PointBatch, by_chance
 from rules.sequential.mean_inputs import MeanInputs, Measured
 from rules.sequential.named_metric import NamedMetric
 from rules.stats.two_sample_rms import contrast_of

@@ -7,8 +7,8 @@ removes alarms. It is a heuristic, and `benchmarks/simulations/bursts.py` measur
     five_minute_sums  today's events, until their day is summarised
     daily_summaries   each day's events, reduced to a few numbers
     history           those summaries over time, less the days of incidents
-    profile           the allowance that follows from the healthy days
+    learnt_profile    the allowance that follows from the healthy days
     sustained_excess  when an excess has lasted too long to be a burst
-    allowance_test    the *gate*: the test of a series' spans against its allowance
+    allowance_gate    the *gate*: the test of a series' spans against its allowance
     allowance         a constraint's gates together
 """

@@ -7,13 +7,13 @@ import numpy as np
 from rules.core.frame import Floats, Ints, Mask
 from rules.model.bounded_constraint import Bounded
 from rules.model.evidence import Tolerated
-from rules.sequential.bursts.allowance_test import BurstGate
+from rules.sequential.bursts.allowance_gate import BurstGate
 from rules.sequential.bursts.daily_summaries import day_key, day_of
 from rules.sequential.bursts.history import RETIRED
 from rules.sequential.span_statistics import SpanStatistics
 from rules.state import UNUSED, Columns
-from rules.stats.evaluation_points import SeriesTicks
-from rules.stats.time_buckets import Cells
+from rules.stats.spans.evaluation_points import SeriesTicks
+from rules.stats.spans.time_buckets import Cells
 
 _THINNED = {1: "thinned high", -1: "thinned low"}
 

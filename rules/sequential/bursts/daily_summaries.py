@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from rules.core.frame import Floats, Ints
 from rules.core.quantities import DAY, MINUTE
 from rules.core.sorted_runs import run_starts, run_sums, sort_order
-from rules.stats.time_buckets import Cells
+from rules.stats.spans.time_buckets import Cells
 
 BLOCK = 5 * MINUTE
 """Events are summed in blocks this long until their day is summarised."""

@@ -25,10 +25,10 @@ from rules.sequential.bursts.daily_summaries import (
     summarise,
 )
 from rules.sequential.bursts.five_minute_sums import OpenBlocks
-from rules.sequential.bursts.profile import DAYS, Profile, learn
+from rules.sequential.bursts.learnt_profile import DAYS, Profile, learn
 from rules.sequential.bursts.sustained_excess import RECENT_DAYS, RecentDays
 from rules.state import PAGE, Columns, Composite, Parts, RowSets
-from rules.stats.time_buckets import Cells
+from rules.stats.spans.time_buckets import Cells
 
 WARM_DAYS = 7
 """A constraint is in its cold start until it has learnt from this many days."""

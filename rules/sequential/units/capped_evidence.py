@@ -14,13 +14,13 @@ from rules.core.quantities import HOUR
 from rules.core.sorted_runs import run_ends, run_starts
 from rules.model.bounded_constraint import Bounded
 from rules.model.evidence import Context
-from rules.sequential.units.cluster_test import ClusterMeans, Clusters
+from rules.sequential.units.cluster_robust_evidence import ClusterMeans, Clusters
 from rules.sequential.units.hourly_cap import PointUnits, Thinning
 from rules.state import UNUSED, Columns
-from rules.stats.evaluation_points import SeriesTicks
-from rules.stats.span_sums import SpanSums
+from rules.stats.spans.evaluation_points import SeriesTicks
+from rules.stats.spans.span_sums import SpanSums
+from rules.stats.spans.time_buckets import Cells, TimeBuckets
 from rules.stats.sufficient_statistics import Points
-from rules.stats.time_buckets import Cells, TimeBuckets
 
 Enter: TypeAlias = Callable[[TimeBuckets, Points, Mask], None]
 """Adds the chosen points to the given time buckets."""

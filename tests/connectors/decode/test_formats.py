@@ -18,11 +18,11 @@ from hypothesis import strategies as st
 
 from connectors.decode import chunks, http_body, json_array_splitting, json_rows, whole_file
 from connectors.decode.chunks import FilePosition
-from connectors.decode.formats import InputFile
 from connectors.decode.http_body import MAX_BODY, TooLarge, UnsupportedType, read_body
+from connectors.decode.input_file import InputFile
 from connectors.decode.typed_frames import merged, typed_cells, typed_records
 from connectors.decode.whole_file import read_file
-from connectors.http import Http
+from connectors.http_push import Http
 from rules.core.errors import InputError
 from rules.core.frame import REF, STEP, TIME
 from tests.support.datasets import dataset

@@ -3,7 +3,7 @@
 import pytest
 
 from connectors.decode.http_body import read_body
-from connectors.http import Http
+from connectors.http_push import Http
 
 SOURCE = Http.model_validate({"type": "http", "fields": {"name": "text", "x": "number"}})
 ROWS = "name,x\n" + "".join(f"n{n},{n}\n" for n in range(1, 13))

@@ -12,7 +12,7 @@ from pydantic import ValidationError
 
 from connectors.decode.typed_frames import merged, typed, typed_records
 from connectors.file.settings import File
-from connectors.http import Http
+from connectors.http_push import Http
 from rules.core.errors import InputError
 from rules.core.frame import ID, LABEL_TIME, REF, STEP, TIME
 

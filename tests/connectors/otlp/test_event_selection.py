@@ -10,8 +10,8 @@ from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTrace
 from connectors.decode.http_body import TooLarge
 from connectors.otlp.attributes import TracesWithRawAttributes
 from connectors.otlp.event_selection import events
-from connectors.otlp.json_encoding import arguments
-from connectors.otlp.wire import decode
+from connectors.otlp.export_requests import decode
+from connectors.otlp.json_to_protobuf import arguments
 from rules.core.errors import InputError
 from rules.core.frame import REF, TIME
 from tests.support.sources import problems, source

@@ -2,7 +2,7 @@
 
 import json
 
-from connectors.otlp import wire
+from connectors.otlp import export_requests
 from connectors.otlp.event_selection import events
 from tests.support.sources import source
 from tests.support.telemetry.otlp import AT, span, traces
@@ -19,7 +19,7 @@ COLUMNS = {
 def read(spans, **keys):
     fields = {name: {"type": "text", "from": column} for name, column in COLUMNS.items()}
     settings = source(type="otlp", convention="openinference", fields=fields, **keys)
-    records = wire.decode(json.dumps(traces(*spans)).encode(), "traces", True)
+    records = export_requests.decode(json.dumps(traces(*spans)).encode(), "traces", True)
     frame = events(records, settings, AT, lambda *_: None).frame
     return [tuple(row.values()) for row in frame.select(list(COLUMNS)).to_pylist()]
 

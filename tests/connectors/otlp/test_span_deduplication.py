@@ -8,7 +8,7 @@ import pytest
 
 from connectors.otlp import span_deduplication
 from connectors.otlp.event_selection import events
-from connectors.otlp.wire import decode
+from connectors.otlp.export_requests import decode
 from tests.support.sources import source
 from tests.support.telemetry.otlp import AT, span, traces
 

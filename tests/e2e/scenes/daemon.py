@@ -19,13 +19,13 @@ from tests.support.programs import eventually, free_port, program, running
 from tests.support.servers.postgres import postgres
 
 
-@scene("docs/api.md")
+@scene("docs/reference/api.md")
 def api(reader, _):
     reader.rules(CHAT)
     reader.serve()
 
 
-@scene("docs/alerting.md")
+@scene("docs/acting/alerting.md")
 def alerting(reader, place):
     reader.rules(blocks(place, "yaml")[0])
     reader.serve()
@@ -42,10 +42,10 @@ def alerting(reader, place):
     eventually(lambda: reader.pagerduty.resolves)
 
 
-@scene("docs/switches.md")
+@scene("docs/acting/switches.md")
 def switches(reader, place):
     def may_serve():
-        (snippet,) = blocks("docs/enforcement.md", "python")
+        (snippet,) = blocks("docs/acting/enforcement.md", "python")
         script = f"url, token, may_serve = {reader.url!r}, 'any', None\n{snippet}print(may_serve)"
         return subprocess.check_output([sys.executable, "-c", script], env=reader.env, text=True).strip()
 
@@ -58,7 +58,7 @@ def switches(reader, place):
     assert may_serve() == "True"
 
 
-@scene("docs/gates.md")
+@scene("docs/acting/gates.md")
 def gates(reader, _):
     reader.rules(CHAT)
     reader.serve().post("chat", chats("v2", 2000, False))
@@ -66,7 +66,7 @@ def gates(reader, _):
     assert "holds" in reader.through("guardband gate")
 
 
-@scene("docs/truth.md")
+@scene("docs/data/truth.md")
 def truth(reader, place):
     rules, *parts = map(yaml.safe_load, blocks(place, "yaml"))
     (audited,) = (part for part in parts if part.get("truth", {}).get("sampling") == "audit")
@@ -82,7 +82,7 @@ def truth(reader, place):
     audit(reader)
 
 
-@scene("docs/dashboard.md")
+@scene("docs/acting/dashboard.md")
 def dashboard(reader, place):
     history(reader)
     reader.rules(CHAT + blocks(place, "yaml")[0])
@@ -118,7 +118,7 @@ def nginx(reader, location):
         yield client
 
 
-@scene("docs/store.md")
+@scene("docs/running/store.md")
 def store(reader, _):
     reader.rules(CHAT)
     reader.serve()

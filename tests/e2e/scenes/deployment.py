@@ -35,7 +35,7 @@ def secrets_named(text):
     return set(re.findall(r"\$\{(\w+_(?:TOKEN|URL))\b", text))
 
 
-@scene("docs/deploy.md")
+@scene("docs/running/deploy.md")
 def deploying(reader, _):
     cluster = cluster_for(reader)
     shutil.copytree(ROOT / "deploy", reader.folder / "deploy")

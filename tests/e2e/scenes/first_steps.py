@@ -22,7 +22,7 @@ def readme(reader, place):
     assert "<html" in httpx.get(reader.url, trust_env=False).text
 
 
-@scene("docs/getting-started.md")
+@scene("docs/start/getting-started.md")
 def tutorial(reader, place):
     assert "flagged-rate" in reader.through("guardband init")
     reader.write("guardband.yaml", f"{blocks(place, 'yaml')[0]}listen: 127.0.0.1:{reader.port}\n")
@@ -35,7 +35,7 @@ def tutorial(reader, place):
     assert "notify:team" in reader.through("guardband incidents")
 
 
-@scene("docs/input.md")
+@scene("docs/data/input.md")
 def first_files(reader, place):
     save(reader, "events.csv", chats("v2"))
     metrics = reader.enter_context(page("# TYPE requests_total counter\nrequests_total 5\n"))

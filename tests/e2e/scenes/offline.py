@@ -13,7 +13,7 @@ from tests.e2e.scenes.chat import CHAT, chats, history, save
 from tests.support.datasets import dataset
 
 
-@scene("docs/references.md")
+@scene("docs/constraints/references.md")
 def references(reader, place):
     def payments(count, found):
         return [{"fraud": n % 2 == 0, "flagged": n % 20 in range(0, 2 * found, 2)} for n in range(count)]
@@ -24,7 +24,7 @@ def references(reader, place):
     assert re.search(r"recall +model=v2 +violated +-20%", reader.through("guardband replay"))
 
 
-@scene("docs/drift.md")
+@scene("docs/constraints/drift.md")
 def drift(reader, place):
     def chat(topics, least):
         return [
@@ -48,13 +48,13 @@ def drift(reader, place):
     assert re.search(r"accuracy +violated +-20%", reader.through("guardband replay model.yaml"))
 
 
-@scene("docs/bursts.md")
+@scene("docs/constraints/bursts.md")
 def bursts(reader, place):
     reader.rules(blocks(place, "yaml")[0])
     assert "needs more than 163" in reader.through("guardband replay")
 
 
-@scene("docs/commands.md")
+@scene("docs/reference/commands.md")
 def reference(reader, _):
     history(reader)
     reader.rules(CHAT)
@@ -62,7 +62,7 @@ def reference(reader, _):
     assert "violated" in reader.through("guardband replay")
 
 
-@scene("docs/multipliers.md")
+@scene("docs/constraints/multipliers.md")
 def advice(reader, _):
     fields = {"race": "text", "decile_score": "number", "flagged": "bool", "two_year_recid": "bool"}
     rule = {"name": "flagged", "source": "compas", "mean": "flagged", "by": "race", "at_most": "40%"}
@@ -73,7 +73,7 @@ def advice(reader, _):
     assert "can all be met" in reader.through("guardband advise")
 
 
-@scene("docs/causes.md")
+@scene("docs/acting/causes.md")
 def causes(reader, place):
     reader.rules(blocks(place, "yaml")[0])
     rng, n = np.random.default_rng(0), 4000

@@ -6,7 +6,7 @@ from unittest.mock import ANY
 
 import pytest
 
-from monitor.engine import offending_events
+from monitor.engine.incident_events import offending_events
 from monitor.engine.join.log import segment_list
 from rules.core.errors import InputError
 from tests.support import acting

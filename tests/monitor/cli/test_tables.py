@@ -1,6 +1,6 @@
 """The lines that follow the tables of the status."""
 
-from monitor.cli.tables import print_incidents
+from monitor.cli.status_tables import print_incidents
 
 
 def incident(region):

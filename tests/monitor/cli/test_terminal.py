@@ -2,7 +2,7 @@
 
 import pytest
 
-from monitor.cli.terminal import print_fitted
+from monitor.cli.fit_to_terminal import print_fitted
 
 HEADERS = ("Key", "Incident", "Opened", "Closed", "Proof")
 ROW = (

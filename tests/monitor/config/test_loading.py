@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from monitor.config import ConfigError, load
-from monitor.config.yaml_document import Document
+from monitor.config.reading.yaml_document import Document
 
 SOUND = """\
 sources:

@@ -3,7 +3,7 @@
 import pytest
 
 from connectors.decode.typed_frames import typed_records
-from connectors.http import Http
+from connectors.http_push import Http
 from monitor.config import ConfigError, load
 from tests.support.daemon import daemon
 

@@ -6,7 +6,7 @@ import pytest
 
 from monitor.daemon.ingest import backfill
 from monitor.engine.source_pipeline import SourcePipeline
-from monitor.model.feeds import Delivery, stamped
+from monitor.model.feeds_and_deliveries import Delivery, stamped
 from monitor.store.sources import cursors
 from rules.core.frame import TIME
 from rules.core.quantities import DAY, HOUR

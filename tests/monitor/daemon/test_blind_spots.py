@@ -7,7 +7,7 @@ import pytest
 import yaml
 
 from monitor.config import load
-from monitor.config.warnings import warnings
+from monitor.config.reading.warnings import warnings
 from monitor.engine.rollout_gate import gate
 from tests.support.cli import guardband
 from tests.support.engine import play

@@ -11,7 +11,7 @@ from monitor.daemon.delivery.heartbeat import beat
 from monitor.model.effects import Effects, OutboxMessage
 from monitor.policy.switch_transitions import SwitchTransitions
 from monitor.store.acting import outbox
-from monitor.store.acting.state import deciding
+from monitor.store.acting.load_and_save_state import deciding
 from tests.support.acting import NOW, closed, configured, incident, notice, opened, replica, rules
 from tests.support.programs import eventually
 from tests.support.servers.postgres import postgres

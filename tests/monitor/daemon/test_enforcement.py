@@ -10,7 +10,7 @@ from monitor.daemon.delivery import worker as delivery_worker
 from monitor.model.effects import Effects
 from monitor.policy.switch_transitions import SwitchTransitions
 from monitor.store.acting import outbox, switches
-from monitor.store.acting.state import deciding
+from monitor.store.acting.load_and_save_state import deciding
 from tests.support.acting import closed, configured, events, incident, opened, replica, rules
 from tests.support.daemon import daemon
 from tests.support.programs import eventually

@@ -4,8 +4,8 @@ import time
 import pytest
 import sqlalchemy as sa
 
-from monitor.daemon import source_worker, supervisor
 from monitor.daemon.acting.service import ActingService
+from monitor.daemon.sources import source_worker, supervisor
 from monitor.engine.source_pipeline import SourcePipeline
 from tests.support.engine import play
 from tests.support.harm import events, rules

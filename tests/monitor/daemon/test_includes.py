@@ -7,7 +7,7 @@ import pytest
 import yaml
 
 from monitor.config import ConfigError, load
-from monitor.config.last_good import load_with_last_good
+from monitor.config.reading.last_good_includes import load_with_last_good
 from rules.core.quantities import MINUTE
 from tests.support.acting import QUIET, events, rules
 from tests.support.servers.receivers import PagerDuty, Webhook, serving

@@ -8,7 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from monitor.daemon.ingest import inbox_rows
-from monitor.daemon.source_worker import SourceWorker
+from monitor.daemon.sources.source_worker import SourceWorker
 from tests.support.daemon import daemon
 from tests.support.harm import events, rules
 from tests.support.programs import eventually

@@ -5,8 +5,8 @@ import time
 
 import pytest
 
-from monitor.daemon.kept_events import open_kept
-from monitor.daemon.source_storage import cache_folder, remove_unused_caches
+from monitor.daemon.read_kept_events import open_kept
+from monitor.daemon.sources.cache_and_disk_space import cache_folder, remove_unused_caches
 from monitor.engine.join.log import segment_list
 from monitor.store.sources import checkpoints
 from rules.core.frame import REF

@@ -12,9 +12,9 @@ import pytest
 import yaml
 
 from monitor.daemon.periodic_jobs import Worker, new_schedule
-from monitor.engine.clock_rewind import Rewind
 from monitor.engine.join.log import segment_list
 from monitor.engine.join.log.segment import read_segment
+from monitor.engine.saved_state.clock_rewind import Rewind
 from monitor.store import database
 from monitor.store.sources import checkpoints
 from rules.core.quantities import DAY, HOUR

@@ -80,8 +80,8 @@ def test_a_failing_source_backs_off_becomes_no_data_pages_and_recovers(start):
 
 @pytest.mark.parametrize("first", [200, 503], ids=["later", "from the start"])
 def test_a_source_that_keeps_failing_pages_long_before_it_is_stale(start, monkeypatch, first):
-    monkeypatch.setattr("monitor.daemon.health.source_faults.MAX_FAILING", 0.5)
-    monkeypatch.setattr("monitor.daemon.source_poller.MAX_BACKOFF", 0.1)
+    monkeypatch.setattr("monitor.daemon.sources.source_faults.MAX_FAILING", 0.5)
+    monkeypatch.setattr("monitor.daemon.sources.source_poller.MAX_BACKOFF", 0.1)
     with page("bad_total 0\nall_total 5\n") as server, pagerduty() as pager:
         server.status, constraint = first, COUNTED | {"notify": ["oncall"]}
         d = start(rules(scraping(server.url), constraint, receivers={"oncall": pager.receiver}))
@@ -107,7 +107,7 @@ def test_time_in_which_guardband_was_stopped_neither_starts_nor_ends_a_sources_f
     def reader():
         return d.status()["sources"]["chat"]["readers"][0]
 
-    monkeypatch.setattr("monitor.daemon.source_poller.MAX_BACKOFF", 0.1)
+    monkeypatch.setattr("monitor.daemon.sources.source_poller.MAX_BACKOFF", 0.1)
     with page("bad_total 0\nall_total 5\n") as server:
         d = start(rules(scraping(server.url), COUNTED))
         eventually(lambda: reader()["read_at"], ignoring=(IndexError,))
@@ -118,7 +118,7 @@ def test_time_in_which_guardband_was_stopped_neither_starts_nor_ends_a_sources_f
         d.start()
         assert fails_again() == []
         with monkeypatch.context() as hurried:
-            hurried.setattr("monitor.daemon.health.source_faults.MAX_FAILING", 0)
+            hurried.setattr("monitor.daemon.sources.source_faults.MAX_FAILING", 0)
             eventually(fails_again)
         d.stop()
         d.start()

@@ -10,10 +10,10 @@ import pytest
 import yaml
 
 from monitor.config import load
-from monitor.config.warnings import warnings
-from monitor.engine import stored_reference
-from monitor.engine.replay_all import from_files, play
-from monitor.model.feeds import Joined
+from monitor.config.reading.warnings import warnings
+from monitor.engine.reference import stored_reference
+from monitor.engine.replays.all_sources import from_files, play
+from monitor.model.feeds_and_deliveries import Joined
 from rules.core.quantities import show_time
 from tests.support.cli import guardband, guardband_json
 from tests.support.engine import START, pipeline, ready

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from connectors.decode.typed_frames import typed_records
-from monitor.model.feeds import Delivery, stamped
+from monitor.model.feeds_and_deliveries import Delivery, stamped
 from rules.model.verdicts import HealthAlert
 from tests.support.engine import START, pipeline, play
 

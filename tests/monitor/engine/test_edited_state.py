@@ -9,7 +9,7 @@ import yaml
 from connectors.decode.typed_frames import typed_records
 from monitor.config import load
 from monitor.engine.source_pipeline import new_pipeline
-from monitor.model.feeds import Delivery, stamped
+from monitor.model.feeds_and_deliveries import Delivery, stamped
 from rules.core.errors import InputError
 from rules.core.quantities import DAY
 from rules.model.verdicts import HEALTH_ALERT, HealthAlert

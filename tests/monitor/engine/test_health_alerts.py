@@ -2,7 +2,7 @@ import random
 from typing import get_args
 
 from monitor.model.health_alerts import HealthFinding, OpenAlerts
-from rules.model.blind_spots import RowOutcome
+from rules.model.blind_spot_causes import RowOutcome
 from rules.model.evidence import EarlyCause
 from rules.model.health_causes import BLIND_SPOTS, EARLY_WARNINGS, HealthCause
 

@@ -5,9 +5,9 @@ import pyarrow as pa
 import pytest
 
 from connectors.decode.typed_frames import typed
-from monitor.engine.incident_causes import prepare_search
+from monitor.engine.incident_events.search_causes import prepare_search
 from monitor.engine.join.log import segment_list
-from monitor.engine.replay_all import play
+from monitor.engine.replays.all_sources import play
 from rules.kinds import KINDS
 from rules.model.verdicts import Incident
 from tests.support.acting import configured

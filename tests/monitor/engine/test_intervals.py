@@ -8,7 +8,7 @@ import sqlalchemy as sa
 from monitor.config import load
 from monitor.engine.history.interval_sums import CELL
 from monitor.engine.history.replay_recording import ReplayRecording
-from monitor.engine.replay_all import from_files, play
+from monitor.engine.replays.all_sources import from_files, play
 from monitor.store.sources import intervals
 from monitor.store.sources.intervals import StoredIntervals
 from rules.core.quantities import DAY, HOUR, MINUTE

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from monitor.engine.offending_events import OffendingEvents
+from monitor.engine.incident_events.offending_events import OffendingEvents
 from rules.core.frame import REF
 from tests.support.engine import play
 from tests.support.kind_examples import EXAMPLES, SOURCE, story

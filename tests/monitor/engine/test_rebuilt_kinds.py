@@ -5,7 +5,7 @@ import pytest
 
 from monitor.engine.join.log import segment_list
 from monitor.engine.rebuild import coordinator, read_ahead
-from monitor.model.feeds import Delivery, stamped
+from monitor.model.feeds_and_deliveries import Delivery, stamped
 from rules.core.frame import TIME, numbers
 from rules.model.proof_doubts import Doubt
 from tests.support.engine import START, batch, pipeline

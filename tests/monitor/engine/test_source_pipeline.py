@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from monitor.model.feeds import Delivery, stamped
+from monitor.model.feeds_and_deliveries import Delivery, stamped
 from tests.support.engine import START, batch, pipeline, play
 
 TRUTH = {"fields": {"bad": "bool", "tag": "text"}, "sampling": "random", "time": "at"}

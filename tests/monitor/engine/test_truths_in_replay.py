@@ -9,8 +9,8 @@ import yaml
 from pyarrow import parquet
 
 from monitor.config import load
-from monitor.config.yaml_document import ConfigError
-from monitor.engine.replay_all import from_files, play
+from monitor.config.reading.yaml_document import ConfigError
+from monitor.engine.replays.all_sources import from_files, play
 from tests.support.cli import guardband
 from tests.support.engine import START
 from tests.support.simulations.three_feeds import EVENT, TRUTHS, figures, file, share, traffic

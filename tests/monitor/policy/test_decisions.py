@@ -13,7 +13,7 @@ from monitor.model.acting_state import ActingState
 from monitor.model.alert_group import ALERT_GROUP
 from monitor.model.effects import Effects
 from monitor.model.silence import Silence
-from monitor.policy.decide import decide
+from monitor.policy.decide_tick import decide
 from monitor.policy.dry_run import dry_run
 from monitor.policy.switch_transitions import SwitchTransitions
 from rules.core.quantities import DAY, HOUR, MINUTE

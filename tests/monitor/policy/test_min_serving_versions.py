@@ -5,7 +5,7 @@ import json
 import pytest
 
 from monitor.config import ConfigError
-from monitor.engine.replay_all import from_files, play
+from monitor.engine.replays.all_sources import from_files, play
 from tests.support.acting import NOW, configured, events, rules
 from tests.support.servers.receivers import Webhook, serving
 from tests.support.stepped import stepped

@@ -8,7 +8,7 @@ from monitor.config import ConfigError
 from monitor.model.acting_state import ActingState
 from monitor.model.effects import Effects
 from monitor.policy import receiver_health
-from monitor.policy.decide import decide
+from monitor.policy.decide_tick import decide
 from monitor.policy.dry_run import dry_run
 from rules.model.verdicts import HealthAlert
 from tests.support.acting import NOW, QUIET, closed, configured, incident, opened, rules

@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from monitor.config.reload_settings import SwitchSettings
+from monitor.config.settings_compared_on_reload import SwitchSettings
 from monitor.engine.rollout_gate import gate
 from monitor.policy.dry_run import dry_run
 from monitor.policy.switch_history import current_name, updated

@@ -473,7 +473,7 @@ def test_the_six_statements_hold(explore, keep_serving, runs):
 
 
 FAULTS = {
-    "a doubtful proof kills": (1, "monitor.policy.actions.reason_to_ask", lambda *_: ""),
+    "a doubtful proof kills": (1, "monitor.policy.kill_and_retrain.reason_to_ask", lambda *_: ""),
     "any reply confirms a kill": (2, "monitor.model.enforcer_delivery.EnforcerDelivery.confirmed", True),
     "allow compares raw text": (
         3,
@@ -482,11 +482,11 @@ FAULTS = {
     ),
     "a form's preconditions are ignored": (
         4,
-        "monitor.api.operator_actions.Expect.seen",
+        "monitor.api.routes.operator_actions.Expect.seen",
         lambda _: Precondition(),
     ),
     "acts need no token": (5, "monitor.api.dependencies.demands_token", lambda *_: False),
-    "the last version is killed": (6, "monitor.policy.actions.too_few_left", lambda *_: ""),
+    "the last version is killed": (6, "monitor.policy.kill_and_retrain.too_few_left", lambda *_: ""),
 }
 
 

@@ -3,7 +3,7 @@ import pandas as pd
 import pytest
 
 from monitor.config import load
-from monitor.engine.replay_all import from_files, play
+from monitor.engine.replays.all_sources import from_files, play
 from monitor.scaffolding import draft
 from rules.core.errors import InputError
 

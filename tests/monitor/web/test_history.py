@@ -10,8 +10,8 @@ from connectors.source import Batch
 from monitor.config.server_settings import Retention
 from monitor.engine.history.replay_recording import ReplayRecording
 from monitor.engine.history.samples import ABSENT, POINT, HistorySample, series_id, trace
-from monitor.engine.replay import OBSERVED_TICKS, replay
-from monitor.model.feeds import Delivery, stamped
+from monitor.engine.replays.one_source import OBSERVED_TICKS, replay
+from monitor.model.feeds_and_deliveries import Delivery, stamped
 from monitor.store import retention
 from monitor.store.database import Database
 from monitor.store.migrate import migrate

@@ -1,6 +1,6 @@
 from itertools import permutations
 
-from monitor.web.incident_history import place_in_timeline
+from monitor.web.incident_timeline import place_in_timeline
 
 
 def test_entries_within_one_second_stand_in_the_order_in_which_they_happened():

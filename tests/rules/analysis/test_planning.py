@@ -6,8 +6,8 @@ import yaml
 from scipy.stats import norm
 
 from monitor.config import load
-from monitor.config.warnings import warnings
-from monitor.presentation.sample_size import in_words
+from monitor.config.reading.warnings import warnings
+from monitor.presentation.commands.plan import in_words
 from monitor.reports.sample_size_plan import PlanQuestion, answers
 from rules.core.errors import InputError
 from rules.core.quantities import DAY

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from monitor.model.feeds import Delivery, stamped
+from monitor.model.feeds_and_deliveries import Delivery, stamped
 from rules.core.quantities import DAY, HOUR, MINUTE
 from rules.model.verdicts import Transition
 from tests.support.engine import START, pipeline, ready, traffic

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from monitor.model.slices import split_pair
+from monitor.model.slice_matching import split_pair
 from tests.support import kind_examples
 from tests.support.engine import pipeline, play
 from tests.support.kind_examples import EXAMPLES, SOURCE

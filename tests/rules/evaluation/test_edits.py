@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from monitor.model.feeds import Delivery, stamped
+from monitor.model.feeds_and_deliveries import Delivery, stamped
 from rules.evaluation.edits.editable_settings import Arming
 from rules.evaluation.edits.kill_safeguard import EDIT_DOUBTS
 from rules.model.proof_doubts import Doubt

@@ -2,7 +2,7 @@ import numpy as np
 import pyarrow as pa
 import pytest
 
-from monitor.model.feeds import Delivery, stamped
+from monitor.model.feeds_and_deliveries import Delivery, stamped
 from rules.core.quantities import DAY, HOUR
 from rules.evaluation.early_warning.online_multiplier import STEP
 from rules.model.verdicts import HealthAlert

@@ -5,7 +5,7 @@ import pytest
 from scipy.stats import binom
 
 from rules.core.quantities import DAY, HOUR
-from rules.stats.alpha_allocation import MAX_EXTENDED_EVENTS
+from rules.stats.spans.alpha_allocation import MAX_EXTENDED_EVENTS
 from tests.support.engine import START, play, ready
 
 pytestmark = pytest.mark.slow

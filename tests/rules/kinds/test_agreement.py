@@ -3,7 +3,7 @@ import pyarrow.csv
 import pytest
 from scipy.stats import norm
 
-from monitor.model.feeds import Delivery, stamped
+from monitor.model.feeds_and_deliveries import Delivery, stamped
 from rules.kinds.agreement.evidence import _diagnose
 from tests.support.datasets import dataset
 from tests.support.engine import START, pipeline, play, ready

@@ -5,8 +5,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy.optimize import isotonic_regression
 
-from monitor.model.feeds import Delivery, stamped
-from rules.evaluation.hidden_violations import flag_hidden
+from monitor.model.feeds_and_deliveries import Delivery, stamped
+from rules.evaluation.violations_hidden_by_proxy import flag_hidden
 from rules.kinds import KINDS
 from rules.stats.numerics import isotonic
 from tests.support.datasets import dataset

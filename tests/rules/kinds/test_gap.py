@@ -6,10 +6,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from connectors.source import Batch
-from monitor.model.feeds import Delivery, stamped
+from monitor.model.feeds_and_deliveries import Delivery, stamped
 from rules.kinds import KINDS
 from rules.model.verdicts import Transition
-from rules.sequential.group_test import GroupTest
+from rules.sequential.group_evidence import GroupTest
 from rules.stats import e_values
 from rules.stats.numerics import logsumexp
 from rules.stats.two_sample import Contrast

@@ -5,13 +5,13 @@ import json
 import numpy as np
 import pytest
 
-from monitor.model.feeds import Delivery, stamped
+from monitor.model.feeds_and_deliveries import Delivery, stamped
 from rules.analysis.planning.sample_size import Planner
 from rules.core.frame import TIME, numbers
 from rules.kinds import KINDS
 from rules.model.constraint import Limited
 from rules.model.verdicts import Transition
-from rules.sequential import batch_looks
+from rules.sequential import batch_evaluation_points
 from tests.support.engine import START, batch, pipeline, play
 from tests.support.kind_examples import EXAMPLES, SOURCE, has_bounds, story
 
@@ -117,8 +117,8 @@ def test_the_daemons_way_agrees_with_replay_across_restarts_and_rests_when_nothi
 @pytest.mark.parametrize("name", [name for name in EXAMPLES if has_bounds(name)])
 def test_leaving_out_the_series_that_cannot_change_changes_nothing(name, monkeypatch):
     tested_in_full = replayed(name)
-    monkeypatch.setattr(batch_looks, "_FEW_SERIES", 0)
-    monkeypatch.setattr(batch_looks, "_MOST_STEPS", np.inf)
+    monkeypatch.setattr(batch_evaluation_points, "_FEW_SERIES", 0)
+    monkeypatch.setattr(batch_evaluation_points, "_MOST_STEPS", np.inf)
     assert replayed(name, size=50) == tested_in_full
 
 

@@ -7,7 +7,7 @@ import pytest
 
 from rules.core.quantities import DAY, HOUR
 from rules.model.verdicts import OVERFLOW, HealthAlert, Transition
-from rules.sequential.mean_test import MeanTest
+from rules.sequential.mean_evidence import MeanTest
 from tests.support.engine import START, play, ready, traffic
 
 SAMPLE = {"fields": {"bad": "bool", "x": {"type": "number", "range": [0, 1]}, "g": "text"}}

@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 
 from connectors import SOURCES
 from monitor.engine.source_pipeline import SourcePipeline
-from monitor.model.feeds import Delivery, stamped
+from monitor.model.feeds_and_deliveries import Delivery, stamped
 from rules.core.frame import bucket_count, low_edge
 from rules.kinds import KINDS
 from tests.support.datasets import dataset

@@ -4,11 +4,11 @@ import numpy as np
 import pytest
 
 from connectors import SOURCES
-from monitor.model.feeds import Delivery, stamped
+from monitor.model.feeds_and_deliveries import Delivery, stamped
 from rules.core.frame import TIME, numbers
 from rules.core.quantities import DAY, HOUR
 from rules.kinds import KINDS
-from rules.sequential.baselines.two_sample_test import AgainstBaseline
+from rules.sequential.baselines.two_sample_evidence import AgainstBaseline
 from tests.support.engine import START, batch, pipeline, play
 from tests.support.simulations.baselines import PERIOD, against_file, evenly, figures, opened
 

@@ -5,7 +5,7 @@ import pyarrow as pa
 import pytest
 
 from connectors.source import Batch
-from monitor.model.feeds import Delivery, stamped
+from monitor.model.feeds_and_deliveries import Delivery, stamped
 from rules.core.frame import TIME
 from rules.core.quantities import DAY, HOUR, MINUTE
 from rules.model.proof_doubts import Doubt

@@ -10,7 +10,7 @@ import pyarrow as pa
 import pytest
 from scipy.stats import binom
 
-from monitor.model.feeds import Delivery, stamped
+from monitor.model.feeds_and_deliveries import Delivery, stamped
 from rules.core.quantities import DAY, HOUR, MINUTE
 from rules.model.slices import Slices, slot_cost
 from tests.support.engine import START, pipeline, play, ready, traffic

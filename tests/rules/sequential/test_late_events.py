@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from monitor.model.feeds import Delivery, stamped
+from monitor.model.feeds_and_deliveries import Delivery, stamped
 from rules.core.quantities import HOUR
 from rules.model.proof_doubts import Doubt
 from rules.model.verdicts import Transition

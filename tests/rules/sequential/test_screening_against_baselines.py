@@ -3,8 +3,8 @@
 import numpy as np
 import pytest
 
-from rules.sequential import batch_looks
-from rules.sequential.baselines.two_sample_test import AgainstBaseline
+from rules.sequential import batch_evaluation_points
+from rules.sequential.baselines.two_sample_evidence import AgainstBaseline
 from tests.support.engine import START, play, ready
 
 SOURCE = {
@@ -45,7 +45,7 @@ def test_it_leaves_out_many_series_and_delays_no_proof(figure, compared_with, mo
 
     monkeypatch.setattr(AgainstBaseline, "ceiling", counted)
     screened = proofs()
-    monkeypatch.setattr(batch_looks, "_FEW_SERIES", np.inf)
+    monkeypatch.setattr(batch_evaluation_points, "_FEW_SERIES", np.inf)
     assert screened == proofs()
     assert len(screened) > 5 and len({at for _, at in screened}) > 1
     assert np.mean(left_out) > 0.1

@@ -5,8 +5,8 @@ because an expected field is lost, and an optional one changes nothing.
 import numpy as np
 import pytest
 
-from monitor.model.feeds import Delivery, stamped
-from rules.evaluation.missing_text_verdicts import FIRST_EVENTS
+from monitor.model.feeds_and_deliveries import Delivery, stamped
+from rules.evaluation.missing_text_safeguard import FIRST_EVENTS
 from rules.model.proof_doubts import Doubt
 from rules.model.verdicts import Transition
 from tests.support.engine import START, batch, pipeline, play

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from rules.kinds.multiplier.persistence import Persistence
+from rules.kinds.multiplier.lasting_violation import Persistence
 from rules.kinds.multiplier.recent_readings import RecentReadings
 from rules.migrations.format2 import segments
 from rules.migrations.format2.multiplier_spans import upgrade_constraint

@@ -5,7 +5,7 @@ import posixpath
 import numpy as np
 import pytest
 
-from monitor.model.feeds import Delivery, stamped
+from monitor.model.feeds_and_deliveries import Delivery, stamped
 from rules.kinds.drift.burst_allowance import ReferenceBursts
 from rules.sequential.bursts.daily_summaries import SUMMARY
 from rules.state import StateError, pack

@@ -2,9 +2,9 @@ import numpy as np
 import pytest
 
 from rules.stats import e_values
-from rules.stats.e_value_upper_bound import Ceiling
+from rules.stats.spans.e_value_upper_bound import Ceiling
+from rules.stats.spans.time_buckets import Cells
 from rules.stats.sufficient_statistics import Points, accumulate
-from rules.stats.time_buckets import Cells
 
 
 def cells(rng, accumulators, each, binary):

@@ -9,11 +9,11 @@ from scipy import special
 from rules.core.quantities import DAY, Budget
 from rules.core.sorted_runs import reflected_sum, run_starts
 from rules.stats import e_values, sufficient_statistics
-from rules.stats.alpha_allocation import MixedStarts, SingleSpan, Spans
 from rules.stats.numerics import expit, half_squared_deviate, logsumexp, rel_entr
-from rules.stats.span_sums import SpanSums
-from rules.stats.start_time_mixture import StartTimeMixture
-from rules.stats.time_buckets import Cells, TimeBuckets
+from rules.stats.spans.alpha_allocation import MixedStarts, SingleSpan, Spans
+from rules.stats.spans.span_sums import SpanSums
+from rules.stats.spans.start_time_mixture import StartTimeMixture
+from rules.stats.spans.time_buckets import Cells, TimeBuckets
 
 BUDGET = Budget(0.01, 30 * DAY)
 SEEDS = st.integers(0, 2**32)

@@ -8,7 +8,7 @@ import pyarrow as pa
 
 from connectors.source import Batch
 from monitor.engine.join.columns import mixed
-from monitor.model.feeds import Delivery, stamped
+from monitor.model.feeds_and_deliveries import Delivery, stamped
 from rules.core.frame import ID, REF, TIME
 from rules.core.quantities import DAY, HOUR
 from rules.model.slices import Slices

@@ -3,7 +3,7 @@
 import numpy as np
 
 from connectors.source import Batch
-from monitor.engine.replay import replay
+from monitor.engine.replays.one_source import replay
 from rules.core.frame import TIME, numbers, with_columns
 from rules.core.quantities import DAY, show_time
 from tests.support.engine import START, batch, pipeline, play

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from monitor.engine.replay import replay
+from monitor.engine.replays.one_source import replay
 from rules.core.quantities import HOUR
 from tests.support.engine import START, pipeline, ready
 

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from monitor.model.feeds import Delivery, stamped
+from monitor.model.feeds_and_deliveries import Delivery, stamped
 from tests.support.engine import START, pipeline, ready
 
 TYPES = {"text": ("model", "group", "user"), "bool": ("bad", "label"), "number": ("load", "lam")}

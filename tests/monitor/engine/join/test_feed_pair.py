@@ -5,7 +5,7 @@ from collections import Counter
 import numpy as np
 import pytest
 
-from monitor.model.feeds import Delivery, stamped
+from monitor.model.feeds_and_deliveries import Delivery, stamped
 from rules.core.frame import REF, SIGN
 from tests.support.engine import START, batch
 from tests.support.joins import Feeder

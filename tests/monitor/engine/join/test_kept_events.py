@@ -13,7 +13,7 @@ from pyarrow import parquet
 
 from monitor.engine.join.log import segment_list
 from monitor.engine.join.log.segment import SpilledSegment, read_segment
-from monitor.model.feeds import Delivery, stamped
+from monitor.model.feeds_and_deliveries import Delivery, stamped
 from rules.core.frame import KNOWN, REF, TIME
 from rules.core.quantities import DAY, HOUR, show_time
 from tests.support.engine import START, batch, pipeline, play

@@ -5,7 +5,7 @@ import pyarrow as pa
 import pytest
 
 from connectors.source import Batch
-from monitor.model.feeds import Delivery, in_order, stamped
+from monitor.model.feeds_and_deliveries import Delivery, in_order, stamped
 from rules.core.frame import ID, REF, TIME
 from rules.core.quantities import DAY, HOUR
 from rules.model.verdicts import Transition

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from monitor.config.cause_search_eligibility import searchable
+from monitor.config.cause_search_fields import searchable
 from tests.support.acting import configured
 from tests.support.simulations import planted, three_feeds
 

@@ -3,7 +3,7 @@ import json
 import numpy as np
 import pytest
 
-from monitor.model.feeds import Delivery, stamped
+from monitor.model.feeds_and_deliveries import Delivery, stamped
 from rules.analysis.causes.explain import explain
 from rules.analysis.causes.incident_events import ConstraintEvents
 from rules.analysis.causes.searchable_fields import Searchable

@@ -1,0 +1,1 @@
+"""What the kept events show about an incident: its causes and its offending events."""

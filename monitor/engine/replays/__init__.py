@@ -1,0 +1,1 @@
+"""Judging past events offline, with the pipelines that the daemon runs."""

@@ -1,0 +1,1 @@
+"""The sentences that only one command prints."""

@@ -1,0 +1,26 @@
+"""Builds the reading of a series that has no baseline, and the `details.groups` of every comparison."""
+
+from collections.abc import Sequence
+
+from rules.model.compared_constraint import BASELINE, NOW
+from rules.model.details import Details, group_details
+from rules.model.evidence import Reading
+from rules.sequential.baselines.choice import Baselines, FromReference
+from rules.wording.baselines import NOT_IN_REFERENCE, BothFigures, Figure
+
+
+def groups(n: Sequence[float], figures: Sequence[float | None]) -> BothFigures:
+    """The form of `details.groups`, from the figures of the series and of its baseline."""
+    return group_details((NOW, BASELINE), n, figures)
+
+
+def without_baseline(
+    words: Figure, both: BothFigures, baselines: Baselines, series: int, since: float | None
+) -> Reading:
+    """A first version holds, so that it stops no rollout. A reference that lacks a slice is a blind spot."""
+    n = both[NOW]["n"]
+    summary = baselines.why_none(series) + (f" {words.alone(both[NOW])}." if n else "")
+    obstacle = NOT_IN_REFERENCE if isinstance(baselines, FromReference) else None
+    details: Details = {"groups": both, "summary": summary}
+    holds = n > 0 and bool(baselines.why_none_is_needed(series))
+    return Reading(n, holds, since=since, details=details, obstacle=obstacle)
