@@ -13,6 +13,7 @@ from rules.core.frame import TIME, numbers
 from rules.evaluation.coverage.row_outcomes import UNSET_BEFORE, Receipt
 from rules.model.blind_spot_causes import RowCause, RowOutcome
 from rules.state import check_names
+from rules.wording.blind_spots import advice_on
 
 _STORED_COUNTS = ("events", "rejected", "rejected_labels")
 
@@ -67,7 +68,7 @@ def receipt(deliveries: Sequence[Delivery], live: bool) -> Receipt:
     feed = kind_of(deliveries[0].feed)
     rejected = [delivery for delivery in deliveries if delivery.rejected]
     sample = [row for delivery in rejected for row in delivery.rejected_rows]
-    advice = REJECTED_LABELS if feed == "labels" else RowCause(RowOutcome.REJECTED).advice()
+    advice = REJECTED_LABELS if feed == "labels" else advice_on(RowCause(RowOutcome.REJECTED))
     if example := next((one.reasons[0] for one in reversed(rejected) if one.reasons), None):
         advice += f" ({example})"
     # Most ignored records are other traffic, but a model call that no field matches may hide a violation.

@@ -8,6 +8,7 @@ from rules.core.quantities import show_duration
 from rules.evaluation.coverage.blind_spot_tracking import Coverage
 from rules.evaluation.reference_wait import ReferenceWait
 from rules.model.verdicts import show_slice
+from rules.wording.blind_spots import cannot_judge
 
 _MAX_NAMED = 3
 
@@ -54,7 +55,7 @@ def missing_reference(waits: Mapping[str, ReferenceWait], read_error: str | None
 def blind_spot(names: list[str], coverage: Coverage) -> str:
     """For constraints that went blind together. `coverage` is that of the first."""
     worst, *others = coverage.spots
-    sentences = [worst.sentence(names[0], f" for {show_slice(worst.slice)}" if worst.slice else "")]
+    sentences = [cannot_judge(worst, names[0], f" for {show_slice(worst.slice)}" if worst.slice else "")]
     if slices := [show_slice(spot.slice) for spot in others if spot.slice]:
         sentences.append(f"It has blind spots for {first_few(slices, _MAX_NAMED)} too.")
     if len(names) > 1:

@@ -4,10 +4,10 @@ from collections.abc import Callable
 
 from rules.core.frame import TIME, Frame, numbers, where
 from rules.evaluation.row_selection import RowSelection
-from rules.model.compared_constraint import without_values
 from rules.model.constraint import Constraint
 from rules.model.evidence import Context, Evidence
 from rules.state import Scalars
+from rules.wording.baselines import without_values
 from rules.wording.status_summaries import without_reference
 
 

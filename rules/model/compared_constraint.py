@@ -9,7 +9,7 @@ from pydantic import Discriminator, Tag
 
 from rules.core.quantities import MINUTE, Duration, show_duration
 from rules.model.bounded_constraint import Bounded
-from rules.model.constraint import Constraint, Limit
+from rules.model.constraint import Limit
 from rules.model.contributions import IncidentRows
 from rules.model.evidence import Reading
 from rules.model.linear_limits import NotLinear
@@ -37,17 +37,6 @@ ComparedWith: TypeAlias = Annotated[
     Annotated[Literal["reference", "previous_version"], Tag("<name>")] | Annotated[Ago, Tag("<ago>")],
     Discriminator(_form),
 ]
-
-
-def no_reference(rule: Constraint) -> str:
-    return f"{rule.name} is compared with a reference, and source {rule.source} has none; give it `reference`"
-
-
-def without_values(reference: str, fields: list[str]) -> str:
-    return (
-        f"Nothing is judged of {', '.join(fields)}, of which {reference} has no values. "
-        "Name another reference, or leave the field out."
-    )
 
 
 class Compared(Bounded):

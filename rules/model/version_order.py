@@ -107,15 +107,13 @@ class Releases(SinglePart):
         chosen: Ints = np.where(fit < 0, nearest, fit)
         return chosen
 
-    def why_no_predecessor(self, version: str, besides: str) -> str | None:
-        """A sentence on why no version can be this one's baseline, which is no fault; None if one can."""
-        if version in self._versions and not self.predecessors(version):
-            return f"{version} is the first version, so it has nothing to be compared with."
-        now = np.array([np.inf])
-        ruled_out = [self._unfit(one, now, besides, only_hard=True)[0] for one in self.predecessors(version)]
-        if ruled_out and all(ruled_out):
-            return "Every earlier version is killed or in an incident, so there is nothing to compare with."
-        return None
+    def is_first(self, version: str) -> bool:
+        return version in self._versions and not self.predecessors(version)
+
+    def has_only_unfit_predecessors(self, version: str, besides: str) -> bool:
+        """Whether it has earlier versions, and each is now ruled out as a baseline for `besides`."""
+        now, earlier = np.array([np.inf]), self.predecessors(version)
+        return bool(earlier) and all(self._unfit(one, now, besides, only_hard=True)[0] for one in earlier)
 
     def needed(self) -> set[str]:
         """The versions that one which served lately, or the next one, may be compared with."""

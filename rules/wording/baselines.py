@@ -5,7 +5,9 @@ from typing import NamedTuple, TypeAlias
 from rules.core.quantities import show_duration, show_number
 from rules.model.blind_spot_causes import Obstacle, RowCause, RowOutcome
 from rules.model.compared_constraint import BASELINE, NOW, Ago, Compared
+from rules.model.constraint import Constraint
 from rules.model.details import Details, GroupDetails
+from rules.model.version_order import Releases
 from rules.spec.schema import Schema
 
 BothFigures: TypeAlias = dict[str, GroupDetails]
@@ -66,3 +68,23 @@ def empty_baseline(constraint: Compared, schema: Schema, sliced: bool) -> str:
     else:
         reason = f"it has no events {baseline_name(constraint, schema, None)}"
     return f"There is nothing to compare with: {reason}."
+
+
+def no_reference(rule: Constraint) -> str:
+    return f"{rule.name} is compared with a reference, and source {rule.source} has none; give it `reference`"
+
+
+def without_values(reference: str, fields: list[str]) -> str:
+    return (
+        f"Nothing is judged of {', '.join(fields)}, of which {reference} has no values. "
+        "Name another reference, or leave the field out."
+    )
+
+
+def why_no_predecessor(releases: Releases, version: str, constraint: str) -> str | None:
+    """Why no version can be this one's baseline, which is no fault; None if one can."""
+    if releases.is_first(version):
+        return f"{version} is the first version, so it has nothing to be compared with."
+    if releases.has_only_unfit_predecessors(version, constraint):
+        return "Every earlier version is killed or in an incident, so there is nothing to compare with."
+    return None

@@ -17,10 +17,10 @@ from monitor.config.reading.cross_checks import cross_check
 from monitor.config.reading.includes import ConfigFiles, FileBlocks
 from monitor.config.reading.validation_messages import M, invalid_keys, validate
 from rules.kinds import KINDS
-from rules.model.compared_constraint import no_reference
 from rules.model.constraint import Constraint
 from rules.spec.schema import feed_path
 from rules.spec.settings import Family, KeyPath, Problem, S, nearest, undeclared, unknown
+from rules.wording.baselines import no_reference
 
 # The kind of name that each key declares. While the key holds a mistake, those names may seem unknown.
 _DECLARES = {"sources": "source", "receivers": "receiver", "switches": "switch"} | dict.fromkeys(

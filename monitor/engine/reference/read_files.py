@@ -20,10 +20,10 @@ from monitor.engine.join.timelines_to_rows import LABELLED
 from monitor.engine.reference.stored_reference import blocking_fields
 from rules.core.errors import InputError
 from rules.core.frame import ID, TIME, Frame, present, where, with_columns
-from rules.model.compared_constraint import no_reference
 from rules.model.constraint import Constraint
 from rules.spec.reference import Reference
 from rules.spec.schema import Field, Truth
+from rules.wording.baselines import no_reference
 
 _HEAD = 1 << 16  # the bytes that show whether a file has times
 _MOST_REJECTED = 0.01

@@ -17,7 +17,7 @@ from rules.model.bounded_constraint import Bounded
 from rules.model.constraint import Constraint
 from rules.model.evidence import Context, Evidence, Reading
 from rules.model.slices import Slices
-from rules.wording.blind_spots import with_hint_for_optional_text
+from rules.wording.blind_spots import advice_on, with_hint_for_optional_text
 
 CERTAIN_ROWS = 10
 """Fewer unusable rows than this may be a fluke at the start of healthy traffic."""
@@ -207,7 +207,7 @@ class BlindSpotSearch:
                 yield self._spot(REJECTED, count, total, values)
 
     def _spot(self, cause: RowCause, rows: float, total: float, values: dict[str, str]) -> BlindSpot:
-        advice = (cause == REJECTED and self.account.advice.get(0)) or cause.advice()
+        advice = (cause == REJECTED and self.account.advice.get(0)) or advice_on(cause)
         field = self.context.schema.all_fields.get(cause.field)
         is_text = field and field.type == "text" and cause.field not in self.evidence.grouped_by
         if cause.outcome == RowOutcome.UNSCORED and is_text:

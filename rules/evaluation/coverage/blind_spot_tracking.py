@@ -19,6 +19,7 @@ from rules.model.evidence import Context, Evidence, Reading, Rows
 from rules.model.slices import Slices
 from rules.model.verdicts import Status
 from rules.state import UNUSED, Columns, Composite
+from rules.wording.blind_spots import cannot_judge
 
 _PROMPT_SERIES = 200  # with room for more, blind spots are looked for once a bucket and not at every tick
 
@@ -148,7 +149,13 @@ def _mark_blind(status: Status, spot: BlindSpot) -> None:
         return
     if status.verdict == "holds":
         status.verdict = "undecided"
-    details["blind"] = spot.as_json()
-    details["summary"] = sentences(details.get("summary"), spot.sentence())
+    (outcome, field), message = spot.cause, cannot_judge(spot)
+    details["blind"] = {
+        "cause": outcome.value,
+        "field": field or None,
+        "share": spot.share,
+        "message": message,
+    }
+    details["summary"] = sentences(details.get("summary"), message)
     if details.get("needs"):
         del details["needs"]

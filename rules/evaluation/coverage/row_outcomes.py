@@ -33,7 +33,7 @@ class Receipt(NamedTuple):
     rejected: int
     rejected_rows: RejectedRows
     advice: str = ""
-    """What is wrong with the rejected rows and how to fix it, if `RowCause.advice` says too little."""
+    """What is wrong with the rejected rows and how to fix it, if the cause's own advice says too little."""
     unset_times: int = 0
     """In a replay: how many of the accepted rows have a time before UNSET_BEFORE."""
 

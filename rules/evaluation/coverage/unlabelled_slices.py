@@ -12,6 +12,7 @@ from rules.model.evidence import Context
 from rules.model.slices import Slices
 from rules.model.verdicts import OVERFLOW
 from rules.state import Columns, Composite
+from rules.wording.blind_spots import advice_on
 
 FEWEST_EXPECTED = 20
 """A slice is unlabelled once this many labels would have come at the rate of the other slices."""
@@ -78,7 +79,7 @@ class LabelCoverage(Composite):
         cause = RowCause(RowOutcome.UNSCORED)
         for one in series[unlabelled].tolist():
             if OVERFLOW not in (values := self._slices.values(one)).values():
-                yield BlindSpot(cause, 1.0, float(state["waiting"][one]), cause.advice(), values)
+                yield BlindSpot(cause, 1.0, float(state["waiting"][one]), advice_on(cause), values)
 
     def components(self) -> dict[str, object]:
         return {"slices": self._slices, "state": self._state}

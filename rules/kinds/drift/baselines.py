@@ -14,6 +14,7 @@ from rules.model.compared_constraint import Ago, Compared
 from rules.model.evidence import Context
 from rules.model.version_order import BESIDE
 from rules.state import Columns, Composite, Records
+from rules.wording.baselines import why_no_predecessor
 
 NONE = -1
 
@@ -196,7 +197,7 @@ class PreviousVersion(Baseline):
             self._pinned[slot] = self._chosen(slot, np.array([tick]))[0]
 
     def why_none(self, slot: int) -> tuple[str, bool]:
-        why = self._context.releases.why_no_predecessor(self._key_of(slot)[0], self._rule.name)
+        why = why_no_predecessor(self._context.releases, self._key_of(slot)[0], self._rule.name)
         return why or "Nothing is judged, since no earlier version has such events.", bool(why)
 
     def share(self, other: Self) -> None:

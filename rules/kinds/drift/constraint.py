@@ -73,10 +73,13 @@ class Drift(Compared):
         fields = self.declared(schema)
         return identity(self, (), fields, (super().identity(schema), *fields), None)
 
+    def figure(self) -> str:
+        return "distance"
+
     def measure(self) -> str:
         if isinstance(self.compared_with, Ago):
-            return f"distance from the distribution {show_duration(self.compared_with.ago)} earlier"
-        return f"distance from the {'reference' if self.uses_reference else 'previous version'}"
+            return f"{self.figure()} from the distribution {show_duration(self.compared_with.ago)} earlier"
+        return f"{self.figure()} from the {'reference' if self.uses_reference else 'previous version'}"
 
     def unusable_tolerance(self, schema: Schema, reading: Reading | None) -> float:
         return self.limit.headroom(reading.estimate if reading else None, 0, 1)

@@ -27,14 +27,14 @@ from rules.kinds.drift.field_bins import FIRST_EVENTS, FieldBins
 from rules.kinds.drift.prefilter import Screen
 from rules.kinds.drift.readings import reading
 from rules.kinds.drift.top_gainers import gained
-from rules.model.compared_constraint import Ago, without_values
+from rules.model.compared_constraint import Ago
 from rules.model.details import Details
 from rules.model.evidence import Change, Context, Evidence, Folded, Reading, Rows
 from rules.model.slices import distinct_slice_keys
 from rules.sequential.bursts.daily_summaries import day_of
 from rules.sequential.bursts.learnt_profile import TRAFFIC_PERIOD
 from rules.state import Parts, prefixed, under
-from rules.wording.baselines import NOT_IN_REFERENCE
+from rules.wording.baselines import NOT_IN_REFERENCE, without_values
 
 if TYPE_CHECKING:
     from rules.kinds.drift.constraint import Drift

@@ -7,6 +7,7 @@ from rules.model.blind_spot_materiality import floor
 from rules.model.constraint import Limit
 from rules.model.evidence import Reading
 from rules.stats.two_sample import Contrast
+from rules.wording.blind_spots import advice_on
 
 _FEWEST_UNUSABLE = 10  # among many groups, a few unusable values in a small one can be chance
 
@@ -44,7 +45,7 @@ def missing_groups(names: str) -> Obstacle:
 
 def no_groups(fields: str) -> Obstacle:
     cause = RowCause(RowOutcome.UNSCORED, fields)
-    return Obstacle(cause, cause.advice())
+    return Obstacle(cause, advice_on(cause))
 
 
 def unusable_group(counts: Mapping[str, tuple[int, int]], tolerance: float, measured: str) -> Obstacle | None:

@@ -22,7 +22,7 @@ from rules.stats.spans.evaluation_points import SeriesTicks
 from rules.stats.spans.low_traffic_lookback import oldest_tested
 from rules.stats.spans.span_sums import SpanSums
 from rules.stats.sufficient_statistics import events
-from rules.wording.baselines import baseline_name, empty_baseline
+from rules.wording.baselines import baseline_name, empty_baseline, why_no_predecessor
 
 _UNKNOWN = NO_ENTRY - 1
 _PAST_BUCKETS = 168  # for a week, each is an hour
@@ -237,7 +237,7 @@ class FromPreviousVersion(Baselines):
         return np.where(beside[..., None], in_span(archive.sums, entries, same), last_window)
 
     def why_none_is_needed(self, series: int) -> str | None:
-        return self._releases.why_no_predecessor(self._version(series), self._constraint.name)
+        return why_no_predecessor(self._releases, self._version(series), self._constraint.name)
 
     def obsolete(self, live: Ints) -> Ints:
         serving = set(map(self._version, live.tolist()))

@@ -54,6 +54,7 @@ def test_a_label_time_from_the_future_does_not_move_the_end(replay):
     assert result["constraints"][0]["n"] == 200 and result["sources"]["chat"]["unreadable"] == {"seen": 1}
 
 
+@pytest.mark.slow
 def test_the_table_and_the_headline_give_the_period_and_its_incidents(replay, tmp_path):
     rows = [{"ts": START + n * DAY // 200, "bad": 200 <= n < 300} for n in range(14 * 200)]
     table = " ".join(replay(rows, "--report", "r.html").split())

@@ -73,6 +73,7 @@ def test_a_reason_still_says_what_kind_of_cell_it_was(cell, words):
     assert words in typed_records([{"x": cell}], source).reasons[0]
 
 
+@pytest.mark.slow
 def test_private_text_in_a_bool_field_reaches_no_store_status_or_report(tmp_path):
     with daemon(tmp_path, f"{RULES}evaluate_every: 100ms\n", in_process=True) as d:
         reply = d.post("chat", [{"bad": "I have diabetes"}])

@@ -48,6 +48,7 @@ def test_a_placeholder_is_refused_where_it_would_be_sent_as_it_stands(tmp_path, 
         configured(tmp_path, rules({"team": {"type": "webhook"} | keys}))
 
 
+@pytest.mark.slow
 def test_the_pages_link_to_the_slice_that_they_show(tmp_path):
     file = rules({}, constraint={"runbook": TRACES}, evaluate_every="100ms")
     with daemon(tmp_path, file, in_process=True) as d:

@@ -90,6 +90,7 @@ def test_a_post_with_an_idempotency_key_counts_once_however_it_is_retried(store,
     assert (status["constraints"][0]["n"], status["sources"]["chat"]["duplicates"]) == (10, 80)
 
 
+@pytest.mark.slow
 def test_a_full_inbox_answers_429_until_it_has_been_judged(start):
     d = start(rules(evaluate_every="100y", limits={"inbox_mib": 1}))
     taken = 0
@@ -102,6 +103,7 @@ def test_a_full_inbox_answers_429_until_it_has_been_judged(start):
     assert d.judged()["constraints"][0]["n"] == taken + 1
 
 
+@pytest.mark.slow
 def test_a_stalled_store_bounds_what_waits_in_memory_and_loses_nothing(start):
     d = start(rules(limits={"in_flight_mib": 16}, switches={"serving": {"mode": "approval"}}))
     refused = threading.Event()

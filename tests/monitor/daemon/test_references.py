@@ -103,6 +103,7 @@ def test_a_period_that_has_passed_is_taken_from_the_kept_events(d, tmp_path):
     assert baselines(status(d, [], events("v2", 4))) == {"harm": {"n": 2000, "estimate": 0.02}}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("case", ["file deleted", "no such column", "declared all along", "period"])
 def test_a_field_that_the_stored_reference_lacks_is_an_alert_and_no_drift(case, d, tmp_path):
     def sized(model):
@@ -290,6 +291,7 @@ def test_a_large_reference_is_an_even_sample(monkeypatch):
     assert np.histogram(kept, 4, (0, 20_000))[0] == pytest.approx([len(kept) / 4] * 4, rel=0.2)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("compared_with", ["reference", "previous_version"])
 @pytest.mark.parametrize(
     "kind",

@@ -119,6 +119,7 @@ def check(points, name, rows, step):
         )
 
 
+@pytest.mark.slow
 def test_a_replay_gives_each_kinds_figure_for_each_interval(tmp_path):
     (tmp_path / "g.yaml").write_text(RULES)
     rows = traffic(1_767_225_600)

@@ -291,6 +291,7 @@ def test_an_enforcer_that_left_the_file_hears_of_the_release_and_of_no_further_e
     ]
 
 
+@pytest.mark.slow
 def test_a_mean_that_hovers_around_its_limit_for_a_week_triggers_once(story):
     s = story(constraint={"name": "c0", "kill": None})
     time, bad = traffic(np.random.default_rng(1), (HOUR, 0.1), *[(HOUR, 0.024), (HOUR, 0.016)] * 84)
@@ -306,6 +307,7 @@ def config(request, tmp_path_factory):
     return configured(tmp_path_factory.mktemp("rules"), rules(mode=request.param))
 
 
+@pytest.mark.slow
 @given(
     st.lists(st.lists(st.tuples(st.integers(0, 11), st.booleans(), st.booleans()), max_size=9), max_size=8)
 )

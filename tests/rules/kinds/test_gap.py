@@ -169,6 +169,7 @@ def test_a_small_late_group_is_caught_among_many_that_look_further_apart_by_chan
     assert incident.details["pair"][0] == "late"
 
 
+@pytest.mark.slow
 def test_a_hundred_thousand_groups_are_pooled_and_never_hold():
     events = ready(
         START + np.arange(100_000) / 50, group=np.arange(100_000).astype(str), bad=np.zeros(100_000)

@@ -147,7 +147,7 @@ def test_a_correction_takes_back_the_row_that_it_replaces(name):
     healthy = EVENTS.frame.filter(numbers(EVENTS.frame, TIME) < START + 7200)
     earlier, right = healthy[:-6], healthy[-6:]
     wrong = right
-    for field, value in {"bad": 1.0, "score": 0.9, "load": 3.0, "lam": 2.0}.items():
+    for field, value in {"bad": 1.0, "label": 0.0, "score": 0.9, "load": 3.0, "lam": 2.0}.items():
         wrong = wrong.set_column(wrong.column_names.index(field), field, [np.full(len(right), value)])
     expected = figures(earlier, right)
     assert figures(earlier, wrong) != expected

@@ -223,6 +223,7 @@ def test_one_users_500_retries_are_no_incident_under_unit():
     assert (played.incidents(), only(played).verdict, only(played).n) == ([], "undecided", len(users))
 
 
+@pytest.mark.slow
 def test_100000_slice_values_give_max_slices_series_and_an_overflow_that_never_holds():
     played = play(SAMPLE, HARM | {"by": "g"}, ready(bad=np.zeros(100_000), g=list(map(str, range(100_000)))))
     statuses = {status.slice["g"]: status for status in played.status()}

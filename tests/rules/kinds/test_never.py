@@ -8,6 +8,7 @@ SOURCE = {"time": "t", "fields": {"token": "bool"}}
 NEVER = {"never": "token"}
 
 
+@pytest.mark.slow
 def test_one_forbidden_token_among_a_million_is_violated_at_the_next_tick_and_named():
     count, bad = 1_000_000, 654_321
     events = {

@@ -115,6 +115,7 @@ def test_a_period_that_is_not_over_or_is_empty_is_never_health(start, summary, a
     assert summary in status.details["summary"]
 
 
+@pytest.mark.slow
 def test_a_period_takes_late_labels_and_their_corrections():
     truth = {"fields": {"bad": "bool"}, "sampling": "random", "time": "at", "within": "3d"}
     source = {"id": "id", "time": "ts", "truth": truth, "reference": PERIOD}
@@ -226,6 +227,7 @@ def history(played):
     return changes, [(s.slice, s.verdict, s.n, round(s.upper or 0, 9)) for s in played.status()]
 
 
+@pytest.mark.slow
 @FORMS
 @pytest.mark.parametrize(
     "keys", [{}, {"unit": "user", "at_least": "-20%"}], ids=["plain", "two sides by unit"]

@@ -56,6 +56,7 @@ def drawn(rng, rate, floor, time):
     return {"time": time[kept], "chance": chance[kept], "floor": floor[kept], "harm": harm[kept]}
 
 
+@pytest.mark.slow
 def test_labels_drawn_mostly_from_high_scores_estimate_the_true_rate_and_open_nothing():
     rng, n = np.random.default_rng(0), 200_000
     harm = rng.random(n) < 0.01

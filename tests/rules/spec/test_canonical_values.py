@@ -63,6 +63,7 @@ PIECES = [*"0115.-+eE x\n\0\u00a0\u200b\u0301", "True", "FALSE", ".0", "e+05", *
 TEXTS = st.lists(st.sampled_from(PIECES), max_size=4).map("".join)
 
 
+@pytest.mark.slow
 @settings(derandomize=True, max_examples=300, deadline=None)
 @given(TEXTS, st.sampled_from(["text", "version"]), st.sampled_from(["x", "7", "a.b"]), st.integers(0, 20))
 def test_a_column_is_spelt_as_its_cells_are_and_spelling_twice_changes_nothing(cell, spelling, other, at):

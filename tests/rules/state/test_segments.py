@@ -39,6 +39,7 @@ def test_columns_come_back_after_any_changes_and_restarts(seed):
         columns = loaded if rng.random() < 0.2 else columns
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(3))
 def test_pages_of_rows_come_back_also_where_rows_are_equal(seed):
     rng, saved, pages, store = np.random.default_rng(seed), RowSets(), {}, {}
@@ -57,6 +58,7 @@ def test_pages_of_rows_come_back_also_where_rows_are_equal(seed):
         saved = restarted if rng.random() < 0.2 else saved
 
 
+@pytest.mark.slow
 def test_small_changes_write_little_and_the_store_stays_near_the_size_of_the_table():
     rng, columns, store = np.random.default_rng(0), Columns(**dict.fromkeys("abcdefgh", 0)), {}
     columns.reserve(9_999)

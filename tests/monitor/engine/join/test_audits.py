@@ -66,6 +66,7 @@ def test_rows_with_bare_dates_keep_the_budget_and_their_floor_from_the_first_day
     assert replayed(frame, settings, 7000).labelled == drawn
 
 
+@pytest.mark.slow
 def test_the_stored_chance_is_the_chance_of_the_draw_at_every_score_and_hour():
     frame = traffic(shift=1.0, per_day=40_000)
     time, score, chance = columns(replayed(frame, source(4000)).labelled, TIME, "score", CHANCE)
