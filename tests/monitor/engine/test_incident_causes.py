@@ -111,6 +111,7 @@ def test_every_kind_that_rests_on_events_has_its_incidents_searched(tmp_path, na
     assert explanation.until > START + 2 * 3600  # when the story turns bad
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", CASES)
 def test_a_kind_names_the_segment_that_broke_it(tmp_path, name):
     events, (rule, outcomes) = traffic(rng := np.random.default_rng(0)), CASES[name]

@@ -73,6 +73,7 @@ def drafted(folder, **files):
     return config, play(config, from_files(config, {"events": [paths["events"]]}, labels)).statuses
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("given", ["", "labels", "reference", "labels reference", "labels unlabelled"])
 @pytest.mark.parametrize("model", MODELS)
 def test_the_usual_rules_are_drafted_and_run_as_they_are(tmp_path, model, given):

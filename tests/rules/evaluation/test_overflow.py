@@ -52,6 +52,7 @@ def test_which_slices_have_a_slot_does_not_depend_on_how_the_input_is_cut(seed):
     assert [(one.slice, one.n, one.upper) for one in whole] == [(one.slice, one.n, one.upper) for one in cut]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("rule", [RULE, {"never": "bad", "window": "1h"}])
 @pytest.mark.parametrize("most", [16, 60])
 def test_a_replay_skips_only_the_sweeps_that_change_nothing(monkeypatch, rule, most):

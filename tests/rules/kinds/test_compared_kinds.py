@@ -53,6 +53,7 @@ def compared(form, rule, events, source=SOURCE, **options):
     return play(source, rule | {"compared_with": FORMS[form]}, events, **{"every": HOUR} | options)
 
 
+@pytest.mark.slow
 @every_form
 @every_kind
 def test_a_change_is_proved_with_both_figures_and_its_end_closes_the_incident(kind, form):
@@ -65,6 +66,7 @@ def test_a_change_is_proved_with_both_figures_and_its_end_closes_the_incident(ki
     assert baseline in incident.details["summary"]
 
 
+@pytest.mark.slow
 @every_form
 @every_kind
 def test_no_change_holds(kind, form):
@@ -72,6 +74,7 @@ def test_no_change_holds(kind, form):
     assert (status.verdict, status.lower < 0 < status.upper) == ("holds", True)
 
 
+@pytest.mark.slow
 @every_form
 @pytest.mark.parametrize("kind", ["quantile", "agreement"])
 def test_batches_of_any_size_give_the_same_result(kind, form):

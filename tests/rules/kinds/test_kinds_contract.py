@@ -134,6 +134,7 @@ def test_a_resolved_incident_is_not_reopened_by_what_was_already_known(name):
     assert "violated" not in {status.verdict for status in live.status(now + EVERY)}
 
 
+@pytest.mark.slow
 @every_kind
 def test_a_correction_takes_back_the_row_that_it_replaces(name):
     def figures(*posts):

@@ -97,6 +97,7 @@ def test_a_metric_equals_that_of_scikit_learn_alone_in_a_gap_and_against_a_refer
         assert status.lower <= status.estimate <= status.upper
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("metric", [EVERY_METRIC[i] for i in (0, 6, 8, 10, 14, 18, 19, 20)], ids=str)
 def test_a_worse_model_is_proved_so_and_a_restored_one_recovers(metric):
     good, bad = (of_scikit_learn(metric, sample(0, 20_000, skill)) for skill in (0.9, 0.4))
