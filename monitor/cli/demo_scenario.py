@@ -64,9 +64,10 @@ class Scenario:
         _heading("4. Page, with the cause: the search of the kept events finds where v2 does harm")
         pages, messages = self._received["pagerduty"], self._received["slack"]
         self._wait(lambda: pages and "Cause" in pages[-1]["payload"]["custom_details"] and messages)
-        page = pages[-1]["payload"]
+        # On a slow machine the cause misses the first page, and an update adds it to the same alert.
+        page, latest = pages[0]["payload"], pages[-1]["payload"]
         say(f"PagerDuty ({page['severity']}): {page['summary']}", colour="red")
-        for label, text in page["custom_details"].items():
+        for label, text in latest["custom_details"].items():
             if isinstance(text, str):
                 say(f"    {label}: {text}")
         for message in messages:
