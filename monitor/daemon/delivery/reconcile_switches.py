@@ -32,6 +32,7 @@ def reconcile(connection: sa.Connection, config: Config, new_file: bool) -> None
         if not new_file:
             return
         state.switch_history = history_under(config, state.switch_history)
+        progress = Enforcement(config, state.switch_history, deliveries)
         wanted = {one.id for one in progress.wanted(kills)}
         for one in deliveries.values():
             if one.id in wanted:

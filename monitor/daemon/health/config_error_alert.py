@@ -39,16 +39,15 @@ class FileAlert:
             ):
                 return
         own_errors = {file: error.partition("\n")[0][:_MAX_ERROR_LENGTH] for file, error in errors.items()}
-        config, now = services.config, time.time()
-        with (
-            services.database.write() as connection,
-            deciding(connection, _GROUP_SOURCE, now) as (state, effects),
-        ):
-            errors = config_errors.note(connection, services.replica, own_errors)
-            findings = [_finding(config, file, error) for file, error in errors.items()]
-            notifications = Notifications(config, state, effects, now)
-            update_own_alerts(notifications, _GROUP_SOURCE, findings)
-            notifications.send_due()
+        with services.database.write() as connection:
+            # These are read under the lock, since a reload may have happened during the wait for it.
+            config, now = services.config, time.time()
+            with deciding(connection, _GROUP_SOURCE, now) as (state, effects):
+                errors = config_errors.note(connection, services.replica, own_errors)
+                findings = [_finding(config, file, error) for file, error in errors.items()]
+                notifications = Notifications(config, state, effects, now)
+                update_own_alerts(notifications, _GROUP_SOURCE, findings)
+                notifications.send_due()
 
 
 def _finding(config: Config, file: str, error: str) -> HealthFinding:

@@ -20,9 +20,7 @@ from monitor.engine.join.columns import (
     KEY,
     UNTIL,
     event_keys,
-    join_schema,
     keys,
-    stacked,
 )
 from monitor.engine.join.log.segment import (
     ROWS,
@@ -170,11 +168,13 @@ class _NewKeys:
             for segment in sealed
             if segment.name.startswith(logs) and segment.may_have(FIRST_SEEN, rewind.now - 1, np.inf)
         ]
-        seen = stacked(frames, join_schema({}, ID, FIRST_SEEN))
-        ids, first_seen = keys(seen, ID), numbers(seen, FIRST_SEEN)
-        old, new = event_keys(ids, first_seen), event_keys(ids, rewind.times(first_seen))
-        order = np.argsort(old)
-        self._old, self._new = old[order], new[order]
+        old, new = [np.zeros(0, np.uint64)], [np.zeros(0, np.uint64)]
+        for seen in frames:  # One at a time, so that the ids and times are not all copied at once.
+            ids, first_seen = keys(seen, ID), numbers(seen, FIRST_SEEN)
+            old.append(event_keys(ids, first_seen))
+            new.append(event_keys(ids, rewind.times(first_seen)))
+        order = np.argsort(np.concatenate(old))
+        self._old, self._new = np.concatenate(old)[order], np.concatenate(new)[order]
 
     def applied(self, frame: Frame) -> Frame:
         if KEY not in frame.column_names or frame[KEY].null_count or not len(self._old):
