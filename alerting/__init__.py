@@ -1,7 +1,7 @@
 """Channels send a notice to one outside service each. This module registers them by name."""
 
 from alerting.receiver import Receiver
-from rules.spec.settings import Family
+from rules.spec.settings_base import Family
 
 RECEIVERS: Family[Receiver] = Family(
     slack="alerting.slack:Slack",

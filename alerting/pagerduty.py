@@ -8,7 +8,7 @@ from alerting.http_request import request
 from alerting.notice import Notice, Severity
 from alerting.receiver import Attempt, Header, Notifier, Url
 from rules.core.quantities import show_time
-from rules.core.text import cut
+from rules.core.safe_text import cut
 
 
 class PagerDuty(Notifier):

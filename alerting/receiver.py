@@ -13,8 +13,8 @@ from pydantic import AfterValidator, SecretStr
 from alerting.notice import SEVERITIES, Notice, Severity
 from rules.core.quantities import DAY, HOUR, MINUTE, Duration
 from rules.core.redaction import redact, secrets_in, with_parts
-from rules.core.text import one_line
-from rules.spec.settings import Settings, unresolved
+from rules.core.safe_text import one_line
+from rules.spec.settings_base import Settings, unresolved
 
 Job = Literal["notify", "retrain", "enforce"]
 

@@ -10,7 +10,7 @@ from alerting.http_request import request
 from alerting.notice import Notice
 from alerting.receiver import Attempt, Failure, Header, Notifier, Url
 from rules.core.quantities import HOUR, Duration
-from rules.core.text import cut
+from rules.core.safe_text import cut
 
 # Slack answers these with a 200: it is throttling, has failed, or is moving the workspace.
 _RETRYABLE = {"rate_limited", "ratelimited", "service_unavailable", "internal_error", "fatal_error"}

@@ -7,7 +7,7 @@ from typing import Any
 
 import orjson
 
-from rules.spec.settings import unknown
+from rules.spec.settings_base import unknown
 
 PLACEHOLDER = re.compile(r"\{\{([^{}]*)\}\}")
 _FILTERS: dict[str, Callable[[Any], Any]] = {

@@ -11,7 +11,7 @@ from alerting.http_request import request, revealed
 from alerting.notice import Notice, digest
 from alerting.receiver import Attempt, Failure, Header, Notifier, Retrainer, Url
 from alerting.template import checked, fill
-from rules.spec.settings import Settings, unresolved
+from rules.spec.settings_base import Settings, unresolved
 
 
 def _signing_key(secret: SecretStr) -> SecretStr:

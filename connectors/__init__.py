@@ -1,7 +1,7 @@
 """Connectors read outside data into typed frames. This module registers each type of source by name."""
 
 from connectors.source import Source
-from rules.spec.settings import Family
+from rules.spec.settings_base import Family
 
 SOURCES: Family[Source] = Family(
     http="connectors.http_push:Http",

@@ -13,7 +13,7 @@ from connectors.decode.typed_frames import typed_records
 from connectors.http_pull.base_classes import Endpoint, EndpointReader
 from connectors.source import Batch, Reader, SourceError
 from rules.core.quantities import MINUTE, Duration
-from rules.spec.settings import Names, Problem
+from rules.spec.settings_base import Names, Problem
 
 PAGE = 5000
 MAX_RUNS = 1000

@@ -16,7 +16,7 @@ from connectors.ignored_records import NONE_IGNORED, Ignored
 from rules.core.frame import Frame
 from rules.core.quantities import Duration, parse_duration
 from rules.model.rejected_row_sample import RejectedRows
-from rules.spec.schema import Schema
+from rules.spec.source_schema import Schema
 from rules.state import check_names
 from rules.state.errors import reading
 

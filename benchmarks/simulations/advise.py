@@ -25,7 +25,7 @@ from connectors.decode.whole_file import read_file
 from monitor.cli.commands.advise import advise
 from monitor.config import load
 from rules.core.quantities import DAY
-from rules.model.verdicts import HealthAlert
+from rules.model.statuses_and_incidents import HealthAlert
 from tests.support.engine import START, play, ready, traffic
 
 RULES = """

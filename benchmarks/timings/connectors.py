@@ -29,7 +29,7 @@ from connectors.otlp import export_requests
 from connectors.otlp.event_selection import events
 from monitor.store.database import Database
 from monitor.store.migrate import migrate
-from monitor.store.otlp_keys import StoredMarks
+from monitor.store.otlp_deduplication_keys import StoredMarks
 from tests.support.servers.kafka import Cluster
 from tests.support.servers.pages import page
 from tests.support.servers.postgres import postgres

@@ -26,10 +26,10 @@ import numpy as np
 
 from benchmarks.support.figures import Figure, main
 from benchmarks.support.posting import RULES, numbered, post_all
+from monitor.engine.history.chart_samples import POINT, HistorySample
 from monitor.engine.history.interval_sums import CELL
-from monitor.engine.history.samples import POINT, HistorySample
 from monitor.store.database import Database
-from monitor.store.sources import history, intervals
+from monitor.store.sources import chart_samples, interval_sums
 from rules.core.quantities import DAY, HOUR, MINUTE
 from tests.support.daemon import daemon
 from tests.support.programs import eventually
@@ -74,24 +74,26 @@ def settle(database, query):
 def age(database, series):
     """Copy the first samples back over 30 days, with some noise."""
     rng, now = np.random.default_rng(0), time.time()
-    times = np.arange(now - 30 * DAY, now - 60, max(15, history.PAUSE * series))
+    times = np.arange(now - 30 * DAY, now - 60, max(15, chart_samples.PAUSE * series))
     for name in ("harm", "good"):
         settle(database, f"SELECT count(*) FROM history WHERE name = '{name}'")
         with database.write() as connection:
-            rows = connection.execute(history.history.select().where(history.history.c.name == name)).all()
+            rows = connection.execute(
+                chart_samples.history.select().where(chart_samples.history.c.name == name)
+            ).all()
             blocks = sorted((row.first_id, row.points) for row in rows if row.at == rows[0].at)
             points = np.frombuffer(b"".join(block for _, block in blocks), POINT).copy()
-            for at in times[history.kept(times, now)]:
+            for at in times[chart_samples.kept(times, now)]:
                 points["estimate"] += rng.normal(0, 0.001, len(points))
-                history.add(connection, name, HistorySample(at, points, []))
+                chart_samples.add(connection, name, HistorySample(at, points, []))
             for width, count in ((DAY, 30), (HOUR, 60), (MINUTE, 60)):
                 cells = np.zeros((count, len(points)), CELL)
                 cells["id"], cells["at"] = points["id"], now - width * np.arange(count)[:, None]
                 cells["n"] = cells["denominator"] = cells["squared_weights"] = 200
                 cells["numerator"] = cells["squares"] = rng.binomial(200, 0.02, cells.shape)
                 pending = {"name": name, "width": 0, "at": now, "number": 0, "cells": cells.tobytes()}
-                connection.execute(intervals.intervals.insert(), pending)
-                intervals.merge_pending(connection, name, now)
+                connection.execute(interval_sums.intervals.insert(), pending)
+                interval_sums.merge_pending(connection, name, now)
 
 
 def timed(d, path):

@@ -16,7 +16,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from connectors.decode import numerals
+from connectors.decode import localised_numbers
 from rules.core.frame import WRITTEN_NAN, Mask
 from rules.spec.canonical_values import BOOL_TEXT, BOOLS, MISSING, MISSING_TEXT, Spelling, bool_of, spell
 
@@ -172,7 +172,7 @@ def number(text: str, decimal: str | None = None, commas: bool | None = False) -
         return BOOLS[word]
     if word.lstrip("+-") in ("inf", "infinity"):
         return -math.inf if word[0] == "-" else math.inf
-    readings, likely = numerals.readings(text), _MARK_BY_COMMAS[commas]
+    readings, likely = localised_numbers.readings(text), _MARK_BY_COMMAS[commas]
     if not readings:
         raise Unreadable("is no number")
     if len(values := set(readings.values())) == 1:
@@ -195,7 +195,7 @@ def numbers(cells: pa.Array, decimal: str | None = None, commas: bool | None = F
     if not is_text or len(cells) <= FEW:
         return read_distinct(cells, read, pa.float64())
     ambiguous_marks = "" if decimal else "".join(other for other in ".," if other != mark)
-    return read_remaining(cells, numerals.column(cells, mark or ".", ambiguous_marks), read)
+    return read_remaining(cells, localised_numbers.column(cells, mark or ".", ambiguous_marks), read)
 
 
 def boolean(text: str) -> float | None:

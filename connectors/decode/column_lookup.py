@@ -20,7 +20,7 @@ import pyarrow as pa
 from connectors.decode.cell_conversion import as_text, shown
 from rules.core.errors import InputError
 from rules.core.frame import whole
-from rules.spec.schema import Schema
+from rules.spec.source_schema import Schema
 
 _PLAIN = {float: pa.float64(), int: pa.int64(), str: pa.string(), bool: pa.bool_()}
 _NUMBERED = re.compile(r"(.+)#([1-9][0-9]{0,3})")

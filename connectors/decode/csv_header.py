@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 
 from connectors.decode.chunks import MAX_LINE
 from connectors.decode.column_lookup import folded, wanted
-from rules.spec.schema import Schema
+from rules.spec.source_schema import Schema
 
 MAX_TITLE = 100
 """The header must be among this many first lines."""

@@ -14,7 +14,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 
-from connectors.decode import numerals
+from connectors.decode import localised_numbers
 from connectors.decode.chunks import count_lines, require_text, whole_lines
 from connectors.decode.column_lookup import (
     Raw,
@@ -28,7 +28,7 @@ from connectors.decode.csv_header import CsvHeader, reader
 from connectors.decode.json_rows import BOM
 from rules.core.errors import InputError
 from rules.core.frame import whole
-from rules.spec.schema import Schema
+from rules.spec.source_schema import Schema
 
 MAX_COLUMNS = 20_000
 _SAMPLE = 2**16
@@ -69,7 +69,7 @@ class Delimited:
             return False
         numeric = [at for name in number_columns(self._source) for at in self._places.get(name, ())]
         cells = {row[at] for row in reader(self._sample, delimiter) if len(row) == width for at in numeric}
-        marks = set(map(numerals.proven_mark, cells)) - {None}
+        marks = set(map(localised_numbers.proven_mark, cells)) - {None}
         return None if semicolons and not marks else marks == {","}
 
     def complete(self, data: bytes) -> int:

@@ -20,7 +20,7 @@ from connectors.decode.csv_header import find_header
 from connectors.decode.csv_rows import Delimited
 from connectors.decode.deferred_pandas_import import resume_pandas_for
 from rules.core.errors import InputError
-from rules.spec.schema import Schema
+from rules.spec.source_schema import Schema
 
 if TYPE_CHECKING:
     from pyarrow.parquet import ParquetFile

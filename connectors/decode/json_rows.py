@@ -18,7 +18,7 @@ from connectors.decode.chunks import LINE_END, Unfinished, whole_lines
 from connectors.decode.column_lookup import Broken, Raw, from_record_lists
 from connectors.decode.json_array_splitting import PIECE_BYTES
 from rules.core.errors import InputError
-from rules.spec.schema import Schema
+from rules.spec.source_schema import Schema
 
 MAX_VALUE = 64 * 2**20
 """The most that one item of an array, or a whole `trainer_state.json`, may hold."""

@@ -12,7 +12,7 @@ from connectors.decode import cell_conversion, ids
 from connectors.decode.bad_cell_wording import described
 from connectors.decode.cell_conversion import Implausible, Read, Unreadable
 from connectors.decode.column_lookup import Raw, from_records, from_table
-from connectors.decode.times import SERIAL, like_serials, times
+from connectors.decode.time_column import SERIAL, like_serials, times
 from connectors.ignored_records import NONE_IGNORED
 from connectors.source import Batch, Source
 from rules.core.frame import ID, LABEL_TIME, REF, STEP, TIME, Mask, with_columns

@@ -13,7 +13,7 @@ from connectors.decode import cell_conversion
 from connectors.decode.chunks import FilePosition, Piece
 from connectors.decode.column_lookup import absent_columns, require_columns
 from connectors.decode.input_file import InputFile, opened
-from connectors.decode.times import SERIAL, day_month_formats, like_serials, times
+from connectors.decode.time_column import SERIAL, day_month_formats, like_serials, times
 from connectors.decode.typed_frames import typed_cells
 from connectors.source import Batch, Source
 from rules.core.errors import InputError

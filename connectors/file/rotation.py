@@ -22,7 +22,7 @@ from xxhash import xxh3_64_hexdigest
 from connectors.decode.chunks import Piece
 from connectors.decode.input_file import InputFile, opened
 from rules.core.errors import InputError
-from rules.spec.schema import Schema
+from rules.spec.source_schema import Schema
 
 Statuses = dict[str, os.stat_result]
 

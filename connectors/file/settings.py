@@ -7,7 +7,7 @@ from typing import Any, Literal
 import pydantic
 
 from connectors.source import Pulled, Reader
-from rules.spec.settings import Problem
+from rules.spec.settings_base import Problem
 
 
 class File(Pulled):

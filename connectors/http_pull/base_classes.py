@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, ClassVar, Generic, TypeVar
 from pydantic import SecretStr
 
 from connectors.source import Pulled, Reader
-from rules.spec.settings import Problem, Settings
+from rules.spec.settings_base import Problem, Settings
 
 if TYPE_CHECKING:
     from connectors.http_pull.client import EndpointClient

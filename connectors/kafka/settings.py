@@ -9,7 +9,7 @@ from pydantic import BeforeValidator, SecretStr
 
 from connectors.source import Pulled, Reader
 from rules.core.quantities import Duration
-from rules.spec.settings import Names, Problem
+from rules.spec.settings_base import Names, Problem
 
 FIXED_OPTIONS = {
     "enable.auto.commit": "false",

@@ -7,8 +7,8 @@ from connectors.decode.cell_conversion import as_text
 from connectors.decode.column_lookup import Broken, declared_values, field_columns, folded, roots, wanted
 from connectors.decode.typed_frames import typed_records
 from connectors.ignored_records import Ignored, shortlist
-from connectors.otlp.call_ids import ResponseIds
 from connectors.otlp.flat_record import RESPONSE_ID, Record, names_a_model
+from connectors.otlp.model_call_ids import ResponseIds
 from connectors.otlp.openinference import SPAN_KIND, completed
 from connectors.otlp.parent_attributes import ParentSpans
 from connectors.otlp.settings import EVALUATION, PARENT, Otlp

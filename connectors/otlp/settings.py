@@ -8,8 +8,8 @@ from pydantic import BeforeValidator, model_validator
 from connectors.decode.column_lookup import field_columns
 from connectors.source import Source
 from rules.spec.canonical_values import spell
-from rules.spec.schema import feed_path
-from rules.spec.settings import Names, Problem
+from rules.spec.settings_base import Names, Problem
+from rules.spec.source_schema import feed_path
 
 NEEDS_EXTRA = "OTLP needs an extra: pip install 'guardband[otlp]'"
 Signal = Literal["traces", "logs"]

@@ -17,7 +17,7 @@ from connectors.prometheus.sample_frames import SampleFrames
 from connectors.prometheus.samples import Samples, Series, check_series
 from connectors.prometheus.settings import Metrics
 from connectors.source import Batch, Reader
-from rules.spec.settings import Problem
+from rules.spec.settings_base import Problem
 
 _ACCEPT = "text/plain;version=0.0.4;q=0.7,application/openmetrics-text;version=1.0.0;q=0.5,*/*;q=0.1"
 _ACCEPT_ANY_NAME = f"text/plain;version=1.0.0;escaping=allow-utf-8,{_ACCEPT}"

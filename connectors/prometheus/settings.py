@@ -9,8 +9,8 @@ import numpy as np
 from connectors.http_pull.base_classes import Endpoint
 from connectors.prometheus import increments
 from connectors.prometheus.selectors import Selector, SeriesSelector
-from rules.spec.schema import Field, FieldName, MetricType
-from rules.spec.settings import Problem
+from rules.spec.settings_base import Problem
+from rules.spec.source_schema import Field, FieldName, MetricType
 
 NUMBER = Field.model_validate({"type": "number"})
 

@@ -18,7 +18,7 @@ from zoneinfo import ZoneInfo
 
 from xxhash import xxh3_64_digest
 
-from connectors.decode.times import per_second
+from connectors.decode.time_column import per_second
 from connectors.source import SourceError
 from rules.core.quantities import DAY
 

@@ -23,7 +23,7 @@ from connectors.sql.database import SourceDatabase
 from connectors.sql.late_rows import LateRows
 from connectors.sql.settings import Sql
 from rules.core.quantities import MINUTE
-from rules.spec.settings import unknown
+from rules.spec.settings_base import unknown
 
 CHUNK = 20_000
 CHUNK_BYTES = 32 << 20

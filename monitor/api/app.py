@@ -34,7 +34,7 @@ ROUTERS = [
     "monitor.web.action_forms:router",
     "monitor.web.labelling_page:pages",
     "monitor.web.labelling_page:requests",
-    "monitor.web.session:router",
+    "monitor.web.sign_in_and_csrf:router",
 ]
 
 

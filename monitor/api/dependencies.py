@@ -15,8 +15,8 @@ from monitor.config.server_settings import Scope, Token
 from monitor.daemon.daemon import Daemon
 from monitor.model.errors import NO_INCIDENT, NotFound
 from monitor.model.feeds_and_deliveries import Feed
-from rules.model.verdicts import Incident
-from rules.spec.settings import unknown
+from rules.model.statuses_and_incidents import Incident
+from rules.spec.settings_base import unknown
 
 RETRY = {"Retry-After": "1"}
 

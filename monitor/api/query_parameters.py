@@ -14,7 +14,7 @@ from rules.core.errors import InputError
 from rules.core.quantities import LONGEST
 from rules.model.constraint import Constraint
 from rules.spec.canonical_values import spell_slice
-from rules.spec.settings import unknown
+from rules.spec.settings_base import unknown
 
 Pairs = Annotated[list[str], Query(default_factory=list, description="FIELD=VALUE, once for each field.")]
 From = Annotated[datetime | None, Query(alias="from")]

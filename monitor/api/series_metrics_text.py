@@ -10,8 +10,8 @@ from collections.abc import Callable, Iterable, Mapping
 
 from prometheus_client.utils import floatToGoString
 
-from rules.model.details import online_multiplier_of
-from rules.model.verdicts import Status, show_slice
+from rules.model.status_details import online_multiplier_of
+from rules.model.statuses_and_incidents import Status, show_slice
 from rules.spec.rule_labels import RESERVED_IN_METRICS
 
 MAX_LABEL = 200

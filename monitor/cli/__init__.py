@@ -107,7 +107,7 @@ def main() -> None:
         app(prog_name="guardband")
     except Exception as error:
         from rules.core.errors import InputError
-        from rules.core.text import plain
+        from rules.core.safe_text import plain
 
         if not isinstance(error, InputError):
             raise

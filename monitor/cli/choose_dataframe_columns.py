@@ -7,7 +7,7 @@ from pathlib import Path
 
 from connectors.decode.column_lookup import folded, top_level_keys
 from monitor.config import load
-from rules.spec.settings import nearest
+from rules.spec.settings_base import nearest
 
 
 def wait_for_frames(rules: Path) -> None:

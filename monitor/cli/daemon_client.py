@@ -35,7 +35,7 @@ class DaemonClient:
     """Tokens from the file are sent only to the address in that file. Every failure is an `InputError`."""
 
     def __init__(self, file: Path, url: str | None, token: str | None, scope: "Scope" = "read") -> None:
-        from rules.spec.settings import unresolved
+        from rules.spec.settings_base import unresolved
 
         local, pinned = url is None, None
         if url is None:
@@ -84,7 +84,7 @@ class DaemonClient:
 def _generated_token(file: Path, url: str) -> str | None:
     """The token that the file's daemon generated, if `url` is that daemon's address."""
     from monitor.config.generated_admin_token import read_token, token_path
-    from rules.spec.settings import unresolved
+    from rules.spec.settings_base import unresolved
 
     with suppress(InputError):
         serving = _serving(file)

@@ -35,7 +35,7 @@ _LARGE_INPUT = 50 << 20  # bytes; smaller input gets no progress bar
 
 def files_by_source(config: "Config", given: list[str] | None, option: str) -> dict[str, list[Path]]:
     """Each source's files, or for `--labels` each feed's. `NAME=` may be left out when there is only one."""
-    from rules.spec.settings import unknown
+    from rules.spec.settings_base import unknown
 
     names, what = list(config.sources), "source"
     if option == "--labels" and any(source.truths for source in config.sources.values()):

@@ -8,7 +8,7 @@ from typing import Any
 
 import typer
 
-from rules.core.text import plain
+from rules.core.safe_text import plain
 
 COLOURS = {"violated": "red", "no_data": "magenta", "undecided": "yellow", "holds": "green"}
 

@@ -19,7 +19,7 @@ from monitor.presentation.status_notes import (
 from monitor.presentation.switch_notes import RESTORING, unconfirmed
 from rules.core.quantities import show_number
 from rules.model.constraint import Limit
-from rules.model.verdicts import WORST_FIRST, show_slice
+from rules.model.statuses_and_incidents import WORST_FIRST, show_slice
 
 MAX_ROWS = 60
 MAX_CAUSES = 10

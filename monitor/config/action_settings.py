@@ -7,7 +7,7 @@ import pydantic
 from alerting.receiver import Url
 from rules.core.quantities import MINUTE, Duration
 from rules.model.constraint import Constraint
-from rules.spec.settings import Name, Names, Settings
+from rules.spec.settings_base import Name, Names, Settings
 
 if TYPE_CHECKING:
     from monitor.config.model import Config

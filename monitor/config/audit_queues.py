@@ -7,7 +7,7 @@ from monitor.config.model import Config
 from rules.analysis.causes.searchable_fields import measured_fields
 from rules.core.errors import InputError
 from rules.model.constraint import Constraint
-from rules.spec.schema import Truth
+from rules.spec.source_schema import Truth
 
 
 @dataclass(frozen=True)

@@ -5,8 +5,8 @@ from collections.abc import Iterator, Mapping
 from urllib.parse import quote
 
 from alerting.template import PLACEHOLDER
-from rules.spec.schema import Schema
-from rules.spec.settings import Problem, unknown, unresolved
+from rules.spec.settings_base import Problem, unknown, unresolved
+from rules.spec.source_schema import Schema
 
 # The scheme and the host must be written out, so that no event can choose where its link leads.
 _ADDRESS = re.compile(r"https?://[^\s/?#{}\\]+([/?#]\S*)?")

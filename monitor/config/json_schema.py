@@ -8,7 +8,7 @@ from alerting import RECEIVERS
 from connectors import SOURCES
 from monitor.config.model import Config
 from rules.kinds import KINDS
-from rules.spec.settings import Family, Settings
+from rules.spec.settings_base import Family, Settings
 
 
 def json_schema() -> dict[str, Any]:

@@ -10,8 +10,8 @@ from monitor.config.action_settings import Acting
 from monitor.config.server_settings import Serving
 from rules.core.quantities import Duration
 from rules.model.constraint import Constraint
-from rules.spec.schema import Schema
-from rules.spec.settings import Name, Names
+from rules.spec.settings_base import Name, Names
+from rules.spec.source_schema import Schema
 
 
 class Config(Serving, Acting):

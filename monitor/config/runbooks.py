@@ -6,9 +6,9 @@ from urllib.parse import quote
 
 from alerting.template import fill_text, placeholders
 from rules.model.constraint import Constraint
-from rules.model.verdicts import Incident, json_time
-from rules.spec.schema import Schema
-from rules.spec.settings import unknown
+from rules.model.statuses_and_incidents import Incident, json_time
+from rules.spec.settings_base import unknown
+from rules.spec.source_schema import Schema
 
 _NAMES = ("constraint", "source", "slice", "key", "since", "until")
 

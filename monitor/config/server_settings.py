@@ -7,7 +7,7 @@ import pydantic
 from pydantic import AfterValidator, SecretStr
 
 from rules.core.quantities import DAY, Duration
-from rules.spec.settings import Settings, unresolved
+from rules.spec.settings_base import Settings, unresolved
 
 Scope = Literal["ingest", "read", "events", "review", "admin"]
 

@@ -5,8 +5,8 @@ from collections.abc import Iterable
 from alerting.notice import Severity
 from alerting.receiver import Notifier
 from monitor.config.model import Config
-from rules.model.health_causes import HealthCause
-from rules.model.verdicts import HealthAlert
+from rules.model.health_alert_causes import HealthCause
+from rules.model.statuses_and_incidents import HealthAlert
 
 
 def incident_severity(hard: bool) -> Severity:

@@ -20,16 +20,16 @@ from monitor.daemon.shared_services import Services
 from monitor.engine.incident_events.search_causes import MOST_INCIDENTS, prepare_search
 from monitor.engine.source_pipeline import News
 from monitor.policy.cause_notices import record_causes
-from monitor.policy.notifications import Notifications
+from monitor.policy.whom_to_notify_and_when import Notifications
 from monitor.presentation.notices import lead_of, with_causes, worst_first
 from monitor.store.acting import incidents, outbox
 from monitor.store.acting.load_and_save_state import deciding
 from rules.analysis.causes.incident_events import still_measured
 from rules.core.quantities import HOUR, MINUTE
 from rules.evaluation.incidents_after_rebuild import as_proved
-from rules.model.causes import Explanation
 from rules.model.constraint import Constraint
-from rules.model.verdicts import Incident, Transition
+from rules.model.incident_causes import Explanation
+from rules.model.statuses_and_incidents import Incident, Transition
 from rules.state import safe_cause
 
 log = logging.getLogger(__name__)

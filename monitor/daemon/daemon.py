@@ -16,7 +16,7 @@ from monitor.daemon.ingest.intake import Post, PostReply
 from monitor.daemon.periodic_jobs import Worker, stop_all
 from monitor.daemon.reloading import Reloader
 from monitor.daemon.shared_services import Services
-from monitor.daemon.sources import pipeline_commands
+from monitor.daemon.sources import commands_for_lease_holder
 from monitor.daemon.sources.cache_and_disk_space import remove_unused_caches
 from monitor.daemon.sources.source_status import DaemonSnapshot, SnapshotReader
 from monitor.daemon.sources.source_status_json import source_entry
@@ -27,9 +27,9 @@ from monitor.store import retention
 from monitor.store.acting import incidents
 from monitor.store.database import reporting_failures
 from monitor.store.migrate import migrate
-from monitor.store.sources import commands, leases
+from monitor.store.sources import command_queue, leases
 from rules.core.quantities import MINUTE
-from rules.model.verdicts import Incident, Status
+from rules.model.statuses_and_incidents import Incident, Status
 
 RECENT_INCIDENTS = 100
 """How many closed incidents the status lists, besides all that are open."""
@@ -147,19 +147,19 @@ class Daemon(Services):
         return verdicts | self.acting.status() | {"daemon": about_daemon}
 
     def command(self, source: str, name: str, **arguments: Any) -> Any:
-        """Run one of `pipeline_commands.COMMANDS` on the source, and return its result once committed."""
+        """Run one of `commands_for_lease_holder.COMMANDS`, and return its result once it is committed."""
         with self.database.write() as connection:
-            key = commands.ask(connection, source, name, arguments, time.time())
+            key = command_queue.ask(connection, source, name, arguments, time.time())
         try:
             return self.result(source, key)
         finally:
             with self.database.write() as connection:
-                commands.withdraw(connection, key)
+                command_queue.withdraw(connection, key)
 
     def result(self, source: str, key: str) -> Any:
         """Wait for the result of a command that the caller has already stored."""
         self._supervisor.wake(source)
-        return pipeline_commands.wait_for_result(self.database, source, key)
+        return commands_for_lease_holder.wait_for_result(self.database, source, key)
 
     def _prune(self) -> None:
         retention.prune(self.database, self.config.retention, time.time())

@@ -13,7 +13,7 @@ from monitor.presentation.events_as_json_and_csv import CONSTRAINT_REMOVED, Even
 from monitor.presentation.status_notes import JsonObject
 from monitor.store.acting import incidents
 from rules.core.frame import Frame
-from rules.spec.schema import Schema
+from rules.spec.source_schema import Schema
 
 _EARLIER_INCIDENTS = 1000
 

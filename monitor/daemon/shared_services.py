@@ -11,7 +11,7 @@ from monitor.daemon.ingest.intake import Intake
 from monitor.daemon.periodic_jobs import new_schedule
 from monitor.engine.source_pipeline import News
 from monitor.store.database import Database
-from rules.model.verdicts import HealthAlert
+from rules.model.statuses_and_incidents import HealthAlert
 
 log = logging.getLogger(__name__)
 

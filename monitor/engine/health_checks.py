@@ -11,8 +11,8 @@ from monitor.model.health_alerts import HealthFinding, OpenAlerts, alert_name
 from monitor.presentation import pipeline_health_messages as messages
 from rules.evaluation.evaluator import ConstraintEvaluator
 from rules.model.blind_spot_causes import RowCause
-from rules.model.health_causes import BLIND_SPOTS, HealthCause
-from rules.model.verdicts import HealthAlert
+from rules.model.health_alert_causes import BLIND_SPOTS, HealthCause
+from rules.model.statuses_and_incidents import HealthAlert
 
 Evaluators = Mapping[str, ConstraintEvaluator]
 """A source's evaluators, by the name of their constraint."""

@@ -8,9 +8,9 @@ import numpy as np
 from monitor.model.feeds_and_deliveries import in_order
 from rules.core.frame import KNOWN, TIME, Frame, numbers
 from rules.core.quantities import MINUTE
-from rules.model.slices import slice_keys
-from rules.model.verdicts import LiveSlices, Transition
-from rules.spec.schema import Schema
+from rules.model.slice_numbering import slice_keys
+from rules.model.statuses_and_incidents import LiveSlices, Transition
+from rules.spec.source_schema import Schema
 from rules.state import SinglePart, pack_json, unpack_json
 
 LIVE_FOR = 5 * MINUTE

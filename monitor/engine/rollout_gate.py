@@ -11,9 +11,9 @@ from monitor.model.slice_matching import within
 from monitor.presentation.gate_summary import IS_BASELINE, kill_summary, verdict_summary
 from rules.core.errors import InputError
 from rules.model.constraint import Constraint
-from rules.model.verdicts import OVERFLOW, WORST_FIRST, Status
+from rules.model.statuses_and_incidents import OVERFLOW, WORST_FIRST, Status
 from rules.spec.canonical_values import same_value, spell_slice
-from rules.spec.settings import unknown
+from rules.spec.settings_base import unknown
 
 MAX_LISTED = 100
 

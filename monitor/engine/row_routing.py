@@ -13,7 +13,7 @@ from rules.core.frame import ENTERED, TIME, Frame, numbers, where
 from rules.evaluation.evaluator import ConstraintEvaluator
 from rules.evaluation.ticks import next_tick
 from rules.model.bounded_constraint import Bounded
-from rules.model.verdicts import Transition
+from rules.model.statuses_and_incidents import Transition
 
 
 class RowRouter:

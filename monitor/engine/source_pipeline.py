@@ -15,7 +15,7 @@ from monitor.engine.join.kept.reader import KeptReader
 from monitor.engine.join.log.segment import Storage
 from monitor.engine.live_versions import LiveVersions
 from monitor.engine.rebuild.coordinator import Rebuilds
-from monitor.engine.rebuild.resliced_incidents import ReslicedIncidents
+from monitor.engine.rebuild.incidents_after_new_slicing import ReslicedIncidents
 from monitor.engine.reference.stored_reference import StoredReference
 from monitor.engine.row_counts import SourceCounts, receipt, stuck_id_receipt
 from monitor.engine.row_routing import RowRouter
@@ -29,7 +29,7 @@ from rules.evaluation.edits.editable_settings import Arming
 from rules.evaluation.evaluator import ConstraintEvaluator
 from rules.evaluation.incidents import closed, saved_incidents
 from rules.model.constraint import Constraint
-from rules.model.verdicts import HealthAlert, Incident, LiveSlices, Status, Transition
+from rules.model.statuses_and_incidents import HealthAlert, Incident, LiveSlices, Status, Transition
 from rules.model.version_order import Releases, incident_periods
 from rules.state import UNUSED, Parts, dump_all, load_all, pack_json, prefixed, under, unpack_json
 from rules.state.checkpoint import HOLDER_ONLY, Checkpoint

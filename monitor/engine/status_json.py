@@ -5,7 +5,7 @@ from typing import Any
 
 from monitor.config import Config
 from rules.evaluation.violations_hidden_by_proxy import flag_hidden
-from rules.model.verdicts import Incident, Status
+from rules.model.statuses_and_incidents import Incident, Status
 
 
 def ordered_statuses(config: Config, statuses: Iterable[Status]) -> list[Status]:

@@ -5,10 +5,10 @@ from dataclasses import dataclass, field
 from monitor.model.alert_group import AlertGroup
 from monitor.model.enforcer_delivery import Deliveries
 from monitor.model.kill import Kill
-from monitor.model.known_switch import SwitchHistory
 from monitor.model.silence import Silence
-from rules.model.actions import Action
-from rules.model.verdicts import Incident
+from monitor.model.switch_across_edits import SwitchHistory
+from rules.model.actions_taken import Action
+from rules.model.statuses_and_incidents import Incident
 
 
 @dataclass

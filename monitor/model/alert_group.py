@@ -2,7 +2,7 @@
 
 from dataclasses import astuple, dataclass, field
 
-from rules.model.verdicts import HEALTH_ALERT, HealthAlert
+from rules.model.statuses_and_incidents import HEALTH_ALERT, HealthAlert
 from rules.state.records import RecordFormat, Stored
 
 NO_SOURCE = ""

@@ -8,8 +8,8 @@ from collections.abc import Container, Iterable, Mapping
 from dataclasses import replace
 from typing import Any, NamedTuple, Self
 
-from rules.model.health_causes import HealthCause
-from rules.model.verdicts import HEALTH_ALERT, HealthAlert, health_alert_key
+from rules.model.health_alert_causes import HealthCause
+from rules.model.statuses_and_incidents import HEALTH_ALERT, HealthAlert, health_alert_key
 
 
 def alert_name(cause: HealthCause, subject: str = "") -> str:

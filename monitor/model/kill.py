@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from alerting.notice import digest
-from rules.model.verdicts import json_time
+from rules.model.statuses_and_incidents import json_time
 from rules.state.records import RecordFormat, as_tuple
 
 

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from monitor.model.slice_matching import within
-from rules.model.verdicts import json_time
+from rules.model.statuses_and_incidents import json_time
 from rules.state.records import RecordFormat
 
 

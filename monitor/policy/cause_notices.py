@@ -7,11 +7,11 @@ from monitor.config import Config
 from monitor.config.cause_search_fields import searchable
 from monitor.model.acting_state import ActingState
 from monitor.model.alert_group import AlertGroup
-from monitor.model.effects import Effects
-from monitor.policy.notifications import Notifications
+from monitor.model.decision_effects import Effects
+from monitor.policy.whom_to_notify_and_when import Notifications
 from monitor.presentation.notices import lead_of, worst_first
-from rules.model.causes import Explanation
-from rules.model.verdicts import Incident
+from rules.model.incident_causes import Explanation
+from rules.model.statuses_and_incidents import Incident
 
 PAGE_WAIT = 0.5
 """The most seconds for which an incident's first notice waits for its cause."""

@@ -5,11 +5,11 @@ from dataclasses import replace
 
 from monitor.config import Config
 from monitor.model.acting_state import ActingState
-from monitor.model.effects import Effects
+from monitor.model.decision_effects import Effects
 from monitor.policy.grouping import AlertGrouper
 from monitor.policy.kill_and_retrain import ActionPolicy
-from monitor.policy.notifications import Notifications
-from rules.model.verdicts import HealthAlert, LiveSlices, Transition
+from monitor.policy.whom_to_notify_and_when import Notifications
+from rules.model.statuses_and_incidents import HealthAlert, LiveSlices, Transition
 
 
 def decide(

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from alerting.notice import Notice
 from monitor.config import Config
 from monitor.model.acting_state import ActingState
-from monitor.model.effects import AuditEntry, Effects, OutboxMessage
+from monitor.model.decision_effects import AuditEntry, Effects, OutboxMessage
 from monitor.policy.enforcement_progress import Enforcement
 
 

@@ -12,8 +12,8 @@ from alerting.notice import Notice
 from monitor.config import Config
 from monitor.model.enforcer_delivery import Deliveries, EnforcerDelivery, EnforcerProgress
 from monitor.model.kill import Kill
-from monitor.model.known_switch import SwitchHistory
-from monitor.policy.switch_history import by_has_changed, name_in_file
+from monitor.model.switch_across_edits import SwitchHistory
+from monitor.policy.switch_renames import by_has_changed, name_in_file
 from monitor.presentation.enforcement import NOT_CALLED, OLDER_THAN_BY, kill_summary, with_enforcement
 
 

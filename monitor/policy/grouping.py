@@ -6,8 +6,8 @@ from alerting.notice import digest
 from monitor.model.alert_group import AlertGroup
 from monitor.policy.decision_base import Decision
 from rules.core.quantities import HOUR, MINUTE
-from rules.model.health_causes import HealthCause
-from rules.model.verdicts import HealthAlert, Incident
+from rules.model.health_alert_causes import HealthCause
+from rules.model.statuses_and_incidents import HealthAlert, Incident
 
 MAX_SEPARATE = 5
 """In one burst, this many of a constraint's incidents get a group each. Further ones share a group."""

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from alerting.notice import digest
 from alerting.receiver import Retrainer
 from monitor.config.action_settings import stopped_by
-from monitor.model.effects import GUARDBAND
+from monitor.model.decision_effects import GUARDBAND
 from monitor.model.kill import Kill
 from monitor.model.slice_matching import within
 from monitor.policy.cause_notices import awaits_cause
@@ -17,10 +17,10 @@ from monitor.policy.min_serving_versions import too_few_left
 from monitor.policy.switch_transitions import SwitchTransitions
 from monitor.presentation import action_reasons
 from monitor.presentation.notices import about_incidents, with_ownership, worst_first
-from rules.model.actions import Action, Verb
+from rules.model.actions_taken import Action, Verb
 from rules.model.constraint import Constraint
 from rules.model.proof_doubts import show_doubts
-from rules.model.verdicts import OVERFLOW, DatedProof, Incident, LiveSlices, Transition
+from rules.model.statuses_and_incidents import OVERFLOW, DatedProof, Incident, LiveSlices, Transition
 
 WAIT_FOR_CAUSES = 30.0
 """The most seconds for which a retraining request waits for the first search of its incident."""

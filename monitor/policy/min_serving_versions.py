@@ -7,7 +7,7 @@ from monitor.model.slice_matching import within
 from monitor.policy.switch_transitions import engaged_under_any_name
 from monitor.presentation.action_reasons import too_few_versions
 from rules.model.constraint import Constraint
-from rules.model.verdicts import LiveSlices
+from rules.model.statuses_and_incidents import LiveSlices
 
 
 def too_few_left(

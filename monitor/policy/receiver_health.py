@@ -7,16 +7,16 @@ from monitor.config import Config
 from monitor.config.severity import health_alert_severity, receivers_wanting
 from monitor.model.acting_state import ActingState
 from monitor.model.alert_group import NO_SOURCE, AlertGroup
-from monitor.model.effects import Effects, OutboxMessage
+from monitor.model.decision_effects import Effects, OutboxMessage
 from monitor.model.enforcer_delivery import EnforcerDelivery
 from monitor.model.health_alerts import HealthFinding
 from monitor.policy.daemon_health_alerts import update_own_alerts
-from monitor.policy.notifications import Notifications
+from monitor.policy.whom_to_notify_and_when import Notifications
 from monitor.presentation.daemon_faults import RECEIVER_RECOVERED, receiver_failing
 from monitor.presentation.enforcement import left_undone
 from monitor.presentation.notices import about_health_alert
 from rules.core.quantities import MINUTE
-from rules.model.health_causes import HealthCause
+from rules.model.health_alert_causes import HealthCause
 
 UPDATE_EVERY = 5 * MINUTE
 

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from monitor.presentation.phrases import counted
 from rules.core.quantities import show_time
-from rules.model.verdicts import Incident
+from rules.model.statuses_and_incidents import Incident
 
 # Why a kill needs approval, although its switch is `automatic`.
 IN_OVERFLOW = "the proof is in the overflow, which mixes many slices"

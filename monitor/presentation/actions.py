@@ -1,6 +1,6 @@
 """Actions in words: as planned, as done, and as entries of the audit log."""
 
-from rules.model.actions import Action, Verb
+from rules.model.actions_taken import Action, Verb
 
 _PLANNED = {
     Verb.NOTIFY: "Notify {}",

@@ -9,7 +9,7 @@ from rules.core.quantities import show_duration, show_number
 from rules.evaluation.violations_hidden_by_proxy import HIDDEN, HIDES
 from rules.model.bounded_constraint import Bounded
 from rules.model.constraint import Constraint
-from rules.spec.schema import Schema
+from rules.spec.source_schema import Schema
 
 VERDICTS = {"violated": "Violated", "no_data": "No data", "undecided": "Undecided", "holds": "Holds"}
 

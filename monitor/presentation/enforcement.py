@@ -7,7 +7,7 @@ from alerting.notice import Notice
 from monitor.model.enforcer_delivery import EnforcerDelivery, EnforcerProgress
 from monitor.model.kill import Kill
 from monitor.presentation.notices import MAX_FACT, for_slice
-from rules.core.text import one_line
+from rules.core.safe_text import one_line
 
 NOT_CALLED = "it has not been called; engage the slice again to call it"
 OLDER_THAN_BY = "it is not called for a kill that is older than the switch's `by`"

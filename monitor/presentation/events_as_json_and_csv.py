@@ -12,7 +12,7 @@ from monitor.config.event_links import EventLinks, record_key
 from monitor.presentation.audit_sheet import as_cell
 from monitor.presentation.status_notes import JsonObject
 from rules.core.frame import REF, TIME, Frame, numbers
-from rules.spec.schema import Field, Schema
+from rules.spec.source_schema import Field, Schema
 
 CONSTRAINT_REMOVED = "The constraint has been removed, so this incident's events cannot be told."
 _CSV_ROWS = 10_000  # at a time

@@ -8,7 +8,7 @@ from zoneinfo import ZoneInfo
 
 from monitor.config import Config
 from monitor.presentation.status_notes import JsonObject
-from rules.spec.schema import EPOCH_UNITS, Schema
+from rules.spec.source_schema import EPOCH_UNITS, Schema
 
 
 def first_post(config: Config, name: str, address: str) -> list[str]:

@@ -2,7 +2,7 @@
 
 from monitor.model.kill import Kill
 from monitor.presentation.notices import for_slice
-from rules.model.verdicts import Status
+from rules.model.statuses_and_incidents import Status
 
 IS_BASELINE = "This is the baseline, which cannot differ from itself."
 _STATES = {"violated": "is violated", "undecided": "is undecided", "no_data": "has no data"}

@@ -6,8 +6,8 @@ from typing import Any
 import orjson
 
 from rules.core.quantities import show_time
-from rules.model.details import online_multiplier_of
-from rules.model.verdicts import Incident, json_time
+from rules.model.status_details import online_multiplier_of
+from rules.model.statuses_and_incidents import Incident, json_time
 
 MAX_LISTING = 24_000  # bytes of JSON for the list of incidents
 MAX_DETAILS = 4000  # bytes of JSON

@@ -17,11 +17,11 @@ from monitor.presentation.actions import DONE
 from monitor.presentation.notice_json_payload import incident_data
 from monitor.presentation.phrases import counted, show_bounds
 from rules.core.quantities import show_duration, show_number, show_time
-from rules.core.text import one_line
+from rules.core.safe_text import one_line
 from rules.evaluation.violations_hidden_by_proxy import HIDDEN
-from rules.model.actions import Verb
+from rules.model.actions_taken import Verb
 from rules.model.proof_doubts import show_doubts
-from rules.model.verdicts import HealthAlert, Incident, json_time, show_slice
+from rules.model.statuses_and_incidents import HealthAlert, Incident, json_time, show_slice
 
 LISTED = 10
 """How many slices a summary names."""

@@ -1,7 +1,7 @@
 """What an operator's action did, or would do, in sentences. Each is made from the API's reply."""
 
 from monitor.presentation.status_notes import JsonObject
-from rules.model.verdicts import show_slice
+from rules.model.statuses_and_incidents import show_slice
 
 
 def switch_outcome(action: str, switch: str, reply: JsonObject) -> str:

@@ -5,7 +5,7 @@ from datetime import UTC, datetime
 
 from rules.core.quantities import show_number
 from rules.model.constraint import Limit
-from rules.model.verdicts import show_slice
+from rules.model.statuses_and_incidents import show_slice
 
 _NO_LIMIT = Limit(None, None)
 _NEGLIGIBLE = 1e-5

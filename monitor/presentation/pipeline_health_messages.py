@@ -7,7 +7,7 @@ from monitor.presentation.phrases import first_few
 from rules.core.quantities import show_duration
 from rules.evaluation.coverage.blind_spot_tracking import Coverage
 from rules.evaluation.reference_wait import ReferenceWait
-from rules.model.verdicts import show_slice
+from rules.model.statuses_and_incidents import show_slice
 from rules.wording.blind_spots import cannot_judge
 
 _MAX_NAMED = 3

@@ -4,8 +4,8 @@ from collections.abc import Iterator
 from typing import Any
 
 from monitor.presentation.phrases import counted
-from rules.core.text import sentences
-from rules.model.health_causes import UNREAD_FEEDS
+from rules.core.safe_text import sentences
+from rules.model.health_alert_causes import UNREAD_FEEDS
 
 JsonObject = dict[str, Any]
 

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from monitor.presentation.status_notes import JsonObject
-from rules.model.verdicts import show_slice
+from rules.model.statuses_and_incidents import show_slice
 
 RESTORING = "released, not yet restored"
 

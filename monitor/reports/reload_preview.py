@@ -7,11 +7,11 @@ from monitor.config import Config
 from monitor.config.settings_compared_on_reload import ConstraintSettings, ReloadSettings
 from monitor.engine.join.kept.fields import KeptFields
 from monitor.engine.rebuild.plan import plan_rebuild
-from monitor.policy.switch_history import updated
+from monitor.policy.switch_renames import updated
 from monitor.presentation.commands import reload_effects
 from monitor.presentation.commands.reload_effects import ReloadEffect
 from monitor.presentation.status_notes import JsonObject
-from rules.evaluation.edits.renames import renamed
+from rules.evaluation.edits.detect_renames import renamed
 from rules.evaluation.incidents_after_rebuild import outlasting
 from rules.model.evidence import Change, Proof
 from rules.model.proof_doubts import Doubt

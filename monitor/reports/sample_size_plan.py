@@ -13,7 +13,7 @@ from rules.core.errors import InputError
 from rules.core.quantities import MINUTE
 from rules.model.bounded_constraint import Bounded
 from rules.model.simulated_traffic import TrafficModel
-from rules.spec.settings import unknown
+from rules.spec.settings_base import unknown
 from rules.wording.window_too_short import cure
 
 MOST_EVENTS = 1e15  # in a window; more cannot be simulated

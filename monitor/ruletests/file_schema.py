@@ -8,8 +8,8 @@ from pydantic import BeforeValidator, Discriminator, Tag, model_validator
 
 from monitor.config import Config
 from rules.core.quantities import Duration, Number, parse_duration
-from rules.model.verdicts import Verdict
-from rules.spec.settings import Problem, Settings, undeclared
+from rules.model.statuses_and_incidents import Verdict
+from rules.spec.settings_base import Problem, Settings, undeclared
 
 MAX_EVENTS = 10_000_000
 

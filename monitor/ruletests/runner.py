@@ -15,7 +15,7 @@ from monitor.engine.replays.all_sources import InputsBySource, ReplayOutcome, pl
 from monitor.presentation.phrases import series_title
 from monitor.ruletests.file_schema import Expectation, RuleTest, Suite
 from monitor.ruletests.traffic import START, batches
-from rules.model.verdicts import Status, show_slice
+from rules.model.statuses_and_incidents import Status, show_slice
 from rules.spec.canonical_values import spell_slice
 
 

@@ -24,7 +24,7 @@ from rules.core.frame import (
     present,
     with_columns,
 )
-from rules.spec.schema import Field
+from rules.spec.source_schema import Field
 
 START = 1_767_225_600.0  # 2026-01-01T00:00:00Z
 _PIECE = 200_000  # rows

@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 
 from connectors.decode import cell_conversion, ids
 from connectors.decode.column_lookup import folded
-from connectors.decode.times import day_month_formats, like_serials, times
+from connectors.decode.time_column import day_month_formats, like_serials, times
 from monitor.scaffolding.from_prediction_log import ModelLog
 from monitor.scaffolding.type_inference import Column, FileSample, as_numbers, source_with
 from monitor.scaffolding.yaml_writer import document, field, identifier, quoted, rounded_up

@@ -9,8 +9,8 @@ import sqlalchemy as sa
 from monitor.config import Config
 from monitor.store.database import Database, reporting_failures
 from monitor.store.migrate import migrate, newest, version
-from monitor.store.schema import all_tables
 from monitor.store.sources.leases import replicas
+from monitor.store.table_metadata import all_tables
 from rules.core.errors import InputError
 
 _BYTES_PER_INSERT = 16 * 2**20

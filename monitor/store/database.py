@@ -17,7 +17,7 @@ from sqlalchemy.exc import DBAPIError, SQLAlchemyError
 from monitor.config import Config
 from monitor.store.write_health import WriteHealth
 from rules.core.errors import InputError
-from rules.spec.settings import unresolved
+from rules.spec.settings_base import unresolved
 from rules.state.migration import FORMAT
 
 STORE_TIMEOUT = 10

@@ -4,7 +4,7 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from monitor.store.schema import metadata
+from monitor.store.table_metadata import metadata
 
 receipts = sa.Table(
     "receipts",

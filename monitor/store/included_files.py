@@ -5,7 +5,7 @@ from typing import Any
 import sqlalchemy as sa
 
 from monitor.store.database import upsert
-from monitor.store.schema import metadata
+from monitor.store.table_metadata import metadata
 
 included_files = sa.Table(
     "included_files",

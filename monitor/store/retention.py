@@ -6,12 +6,12 @@ from monitor.config.server_settings import Retention
 from monitor.store.acting.incidents import incidents
 from monitor.store.database import Database
 from monitor.store.idempotency_keys import receipts
+from monitor.store.sources.chart_samples import history
 from monitor.store.sources.checkpoints import parts, sources
-from monitor.store.sources.commands import RESOLVE, commands
+from monitor.store.sources.command_queue import RESOLVE, commands
 from monitor.store.sources.cursors import cursors
-from monitor.store.sources.history import history
 from monitor.store.sources.inbox import inbox
-from monitor.store.sources.intervals import intervals
+from monitor.store.sources.interval_sums import intervals
 from monitor.store.sources.leases import replicas
 from rules.core.quantities import DAY, HOUR
 

@@ -22,10 +22,10 @@ from monitor.daemon.operations.plan import Plan
 from monitor.daemon.operations.planner import OperationPlanner
 from monitor.daemon.operations.preconditions import AlreadyDone, Conflict, Precondition
 from monitor.web.replies import PageRoute, page, redirect
-from monitor.web.session import UNSENT, Form, signed_in
+from monitor.web.sign_in_and_csrf import UNSENT, Form, signed_in
 from rules.core.errors import InputError
 from rules.core.quantities import parse_duration
-from rules.model.actions import Verb
+from rules.model.actions_taken import Verb
 
 router = APIRouter(route_class=PageRoute, dependencies=[signed_in("admin")], include_in_schema=False)
 

@@ -6,11 +6,11 @@ from functools import cache
 from monitor.daemon.daemon import Daemon
 from monitor.engine.history.replay_recording import ReplayRecording
 from monitor.engine.status_json import ordered_statuses
-from monitor.store.sources import limit_edits
-from monitor.store.sources.history import StoredHistory
-from monitor.store.sources.intervals import StoredIntervals
+from monitor.store.sources import past_limits
+from monitor.store.sources.chart_samples import StoredHistory
+from monitor.store.sources.interval_sums import StoredIntervals
 from monitor.web.view_model import ViewModel
-from rules.model.verdicts import Incident
+from rules.model.statuses_and_incidents import Incident
 
 
 def view_of(daemon: Daemon) -> ViewModel:
@@ -30,9 +30,9 @@ def view_of(daemon: Daemon) -> ViewModel:
         found = daemon.incidents(open=True, name=name, limit=most)
         return found + daemon.incidents(open=False, name=name, limit=most - len(found))
 
-    def limits(name: str, identity: str) -> list[limit_edits.LimitEdit]:
+    def limits(name: str, identity: str) -> list[past_limits.LimitEdit]:
         with daemon.database.read() as connection:
-            return limit_edits.read(connection, name, identity)
+            return past_limits.read(connection, name, identity)
 
     return ViewModel(
         snapshot.config,

@@ -20,12 +20,12 @@ from monitor.web.incident_timeline import began
 from monitor.web.rendering import static
 from monitor.web.replies import PageNumber, PageRoute, download, page
 from monitor.web.report import MAX_INCIDENTS, report_page
-from monitor.web.session import may, signed_in
+from monitor.web.sign_in_and_csrf import may, signed_in
 from monitor.web.time_range import AskedTimeRange, TimeRange
 from monitor.web.view_model import ViewModel
 from rules.core.quantities import DAY, HOUR
-from rules.model.actions import Verb
-from rules.model.verdicts import OVERFLOW, Incident, Status, show_slice
+from rules.model.actions_taken import Verb
+from rules.model.statuses_and_incidents import OVERFLOW, Incident, Status, show_slice
 
 router = APIRouter(route_class=PageRoute, dependencies=[signed_in("read")], include_in_schema=False)
 files = APIRouter(tags=["state"])

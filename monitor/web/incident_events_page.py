@@ -13,7 +13,7 @@ from monitor.daemon.daemon import Daemon
 from monitor.daemon.read_offending_events import EventPage, IncidentEventReader
 from monitor.web.daemon_view import view_of
 from monitor.web.replies import PageNumber, PageRoute, page
-from monitor.web.session import signed_in
+from monitor.web.sign_in_and_csrf import signed_in
 
 router = APIRouter(
     route_class=PageRoute, dependencies=[signed_in("read"), signed_in("events")], include_in_schema=False

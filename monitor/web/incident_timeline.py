@@ -11,7 +11,7 @@ from monitor.presentation.status_notes import JsonObject
 from monitor.web.view_model import Figures, ViewModel
 from rules.core.quantities import HOUR, MINUTE
 from rules.model.constraint import Constraint
-from rules.model.verdicts import Incident
+from rules.model.statuses_and_incidents import Incident
 
 # The order of entries that have the same time. A tick applies an edit before it judges.
 _ORDER = ("began", "opened", "limit", "worse", "proved", "closed", "action", "notice")

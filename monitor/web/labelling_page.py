@@ -17,7 +17,7 @@ from monitor.config.event_links import EventLinks, record_key
 from monitor.engine.join.columns import IN_ROW
 from monitor.presentation import audit_sheet as sheet
 from monitor.web.replies import HEADERS, PageRoute, page
-from monitor.web.session import signed_in
+from monitor.web.sign_in_and_csrf import signed_in
 from rules.core.errors import InputError
 from rules.core.frame import with_columns
 

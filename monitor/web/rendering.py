@@ -16,14 +16,14 @@ from monitor.config.runbooks import is_link, runbook_for
 from monitor.presentation import actions, phrases
 from monitor.presentation import constraint_descriptions as words
 from monitor.presentation import status_notes as notes
-from monitor.presentation.audit_replies import NONE_WAITING
+from monitor.presentation.audit_import_summary import NONE_WAITING
 from monitor.presentation.example_post import first_post
 from monitor.presentation.switch_notes import RESTORING
 from monitor.web import incident_timeline, view_model
 from monitor.web.charts import axes, drawing, plots, tooltips_and_csv
 from rules.core.quantities import show_duration, show_number
-from rules.core.text import plain
-from rules.model.verdicts import show_slice
+from rules.core.safe_text import plain
+from rules.model.statuses_and_incidents import show_slice
 
 _QUOTED = re.compile("`([^`]+)`")
 _DATE = re.compile(r"\b\d{4}-\d\d-\d\d(?= \d\d:)")

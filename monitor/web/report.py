@@ -10,7 +10,7 @@ from monitor.presentation.status_notes import JsonObject
 from monitor.web.rendering import render, static
 from monitor.web.time_range import TimeRange
 from monitor.web.view_model import ViewModel
-from rules.model.verdicts import Incident, json_time
+from rules.model.statuses_and_incidents import Incident, json_time
 
 MAX_SERIES = 100  # of each constraint
 MAX_INCIDENTS = 1_000

@@ -10,16 +10,23 @@ import numpy as np
 
 from monitor.config import Config
 from monitor.config.action_settings import switch_fields
+from monitor.engine.history.chart_samples import (
+    HistorySample,
+    SampleHistory,
+    Trace,
+    points_of,
+    series_id,
+    trace,
+)
 from monitor.engine.history.interval_sums import Intervals, IntervalSource, interval_figures
-from monitor.engine.history.samples import HistorySample, SampleHistory, Trace, points_of, series_id, trace
 from monitor.engine.history.trainer_steps import StepHistory
 from monitor.model.slice_matching import within
 from monitor.presentation.status_notes import JsonObject
-from monitor.store.sources.limit_edits import LimitEdit
+from monitor.store.sources.past_limits import LimitEdit
 from rules.core.quantities import DAY, HOUR
 from rules.model.constraint import Constraint, Limit
 from rules.model.interval_history import IntervalFigure
-from rules.model.verdicts import OVERFLOW, WORST_FIRST, DatedProof, Incident, Status
+from rules.model.statuses_and_incidents import OVERFLOW, WORST_FIRST, DatedProof, Incident, Status
 
 _RANK = {verdict: index for index, verdict in enumerate(WORST_FIRST)}
 MAX_CHOICES = 200

@@ -8,8 +8,8 @@ import numpy as np
 
 from rules.core.frame import STEP, Floats, Ints, Mask, numbers, written
 from rules.core.sorted_runs import previous, run_ends, run_starts, run_sums, scan
-from rules.model.details import Details
 from rules.model.evidence import Context, Rows
+from rules.model.status_details import Details
 from rules.spec.expressions import Expression
 from rules.state import Columns
 from rules.wording.unusable_values import LATEST_UNUSABLE

@@ -15,8 +15,8 @@ from numpy.typing import NDArray
 from rules.core.frame import Floats, Ints
 from rules.core.sorted_runs import run_starts, run_sums
 from rules.model.constraint import EXACT_TOLERANCE
-from rules.model.details import Details
 from rules.model.evidence import Context, Rows
+from rules.model.status_details import Details
 from rules.state import Columns, Parts, RowSets
 from rules.wording.unusable_values import out_of_range_in_window, unusable_in_window
 

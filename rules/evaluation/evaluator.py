@@ -14,20 +14,20 @@ from rules.evaluation.early_warning.online_multiplier import OnlineMultipliers
 from rules.evaluation.edits.editable_settings import Arming
 from rules.evaluation.edits.kill_safeguard import EditReview
 from rules.evaluation.edits.uncounted_history import EarlierEvents
-from rules.evaluation.example_ids import Examples
 from rules.evaluation.incidents import Incidents
 from rules.evaluation.label_delay_bias import LabelDelays
 from rules.evaluation.missing_text_safeguard import MissingTextReview
+from rules.evaluation.offending_example_ids import Examples
 from rules.evaluation.reference_wait import ReferenceWait
 from rules.evaluation.row_selection import RowSelection
 from rules.evaluation.series_expiry import SeriesExpiry
 from rules.evaluation.statuses import StatusBuilder, with_burst
 from rules.model.constraint import Constraint
 from rules.model.evidence import Change, Climb, Context, Rows
-from rules.model.slices import Slices
-from rules.model.verdicts import Incident, Status, Transition
+from rules.model.slice_numbering import Slices
+from rules.model.statuses_and_incidents import Incident, Status, Transition
 from rules.model.version_order import Releases
-from rules.spec.schema import Schema
+from rules.spec.source_schema import Schema
 from rules.state import UNUSED, Composite, Scalars
 from rules.wording.window_too_short import with_window_advice
 

@@ -12,7 +12,7 @@ from rules.evaluation.incidents_after_rebuild import overlapping
 from rules.model.constraint import Constraint
 from rules.model.evidence import Change, Context
 from rules.model.proof_doubts import Doubts
-from rules.model.verdicts import Incident, Transition
+from rules.model.statuses_and_incidents import Incident, Transition
 from rules.state import Columns, Records, under
 from rules.wording.closing_reasons import NOT_PROVED, NOTHING_COUNTED, continued_as, renamed_to
 

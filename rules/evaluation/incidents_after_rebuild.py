@@ -6,7 +6,7 @@ Two slices overlap if they agree in the fields that both have.
 from collections.abc import Iterator, Mapping, Sequence
 
 from rules.model.constraint import Constraint
-from rules.model.verdicts import Incident
+from rules.model.statuses_and_incidents import Incident
 
 Slice = Mapping[str, str]
 

@@ -20,7 +20,7 @@ from rules.evaluation.ticks import next_tick
 from rules.model.bounded_constraint import Bounded
 from rules.model.constraint import Constraint
 from rules.model.evidence import Rows
-from rules.spec.schema import Schema, Truth
+from rules.spec.source_schema import Schema, Truth
 from rules.state import Composite, Scalars
 from rules.stats.keyed_sums import Expiry, KeyedSums
 from rules.wording.label_delays import delay_depends_on_value, waiting_for_labels

@@ -23,7 +23,7 @@ from rules.model.constraint import Constraint
 from rules.model.evidence import Change, Context, Evidence, Rows
 from rules.model.proof_doubts import Doubt, doubt_if
 from rules.spec.expressions import Expression
-from rules.spec.schema import Field
+from rules.spec.source_schema import Field
 from rules.state import UNUSED, Columns, Parts, Records, dump_all, load_all, under
 
 FIRST_EVENTS = 500

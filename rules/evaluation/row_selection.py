@@ -10,7 +10,7 @@ from rules.evaluation.ticks import next_tick
 from rules.model.bounded_constraint import Bounded
 from rules.model.constraint import Constraint
 from rules.model.evidence import Context, Evidence, Rows
-from rules.model.slices import Slices, with_computed
+from rules.model.slice_numbering import Slices, with_computed
 from rules.spec.expressions import Expression
 
 

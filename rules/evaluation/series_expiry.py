@@ -14,7 +14,7 @@ from rules.core.quantities import DAY
 from rules.core.sorted_runs import code_order, previous, run_ends, run_starts
 from rules.model.constraint import Constraint
 from rules.model.evidence import Context, Evidence
-from rules.model.slices import Slices, distinct_slice_keys
+from rules.model.slice_numbering import Slices, distinct_slice_keys
 
 
 class _Pauses(NamedTuple):

@@ -8,10 +8,10 @@ from rules.evaluation.incidents import Incidents
 from rules.evaluation.label_delay_bias import LabelDelays
 from rules.model.bounded_constraint import Bounded
 from rules.model.constraint import Constraint
-from rules.model.details import BurstDetails, Details
 from rules.model.evidence import Context, Reading, Tolerated
-from rules.model.slices import Slices
-from rules.model.verdicts import Status, Verdict
+from rules.model.slice_numbering import Slices
+from rules.model.status_details import BurstDetails, Details
+from rules.model.statuses_and_incidents import Status, Verdict
 from rules.wording import status_summaries
 
 

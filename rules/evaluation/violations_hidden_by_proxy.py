@@ -5,9 +5,9 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Final, Literal
 
-from rules.core.text import sentences
+from rules.core.safe_text import sentences
 from rules.model.constraint import Constraint
-from rules.model.verdicts import Status
+from rules.model.statuses_and_incidents import Status
 from rules.wording.status_summaries import hidden_violation
 
 HIDDEN: Final = "hidden_by_proxy"

@@ -1,7 +1,7 @@
 """The kinds of constraint, by the key that declares each."""
 
 from rules.model.constraint import Constraint
-from rules.spec.settings import Family
+from rules.spec.settings_base import Family
 
 KINDS: Family[Constraint] = Family(
     mean="rules.kinds.mean:Mean",

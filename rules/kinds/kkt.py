@@ -13,12 +13,12 @@ from rules.deterministic.latches_and_windows import ROUNDING
 from rules.deterministic.latest_reading import BAD, GOOD, UNSURE, LatestReading
 from rules.deterministic.ordered_readings import known
 from rules.model.constraint import Constraint, Limit
-from rules.model.details import Details
 from rules.model.evidence import Context, Evidence, Reading, Rows
 from rules.model.interval_history import IntervalFigure, mean_of
+from rules.model.status_details import Details
 from rules.spec.expressions import Expression
-from rules.spec.schema import Schema
-from rules.spec.settings import KeyPath, Problem, Settings
+from rules.spec.settings_base import KeyPath, Problem, Settings
+from rules.spec.source_schema import Schema
 
 _MEANING = {
     "feasibility": "a constraint is broken, so this is no solution",

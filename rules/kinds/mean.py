@@ -8,10 +8,10 @@ import numpy as np
 from rules.core.frame import Floats, Frame, Ints
 from rules.model.bounded_constraint import Bounded
 from rules.model.compared_constraint import Compared
-from rules.model.contributions import Contributions, IncidentRows, against_limit
+from rules.model.event_contributions import Contributions, IncidentRows, against_limit
 from rules.model.evidence import Context, Evidence, Folded, Reading, Rows
+from rules.model.inequalities_for_advise import AdviceEvents, LinearLimits
 from rules.model.interval_history import IntervalFigure
-from rules.model.linear_limits import AdviceEvents, LinearLimits
 from rules.model.simulated_traffic import TrafficModel
 from rules.sequential import mean_inputs
 from rules.sequential.baselines.compared_mean import ComparedMean
@@ -21,8 +21,8 @@ from rules.sequential.mean_over_time import mean_figure
 from rules.sequential.mean_traffic_model import OneMean
 from rules.sequential.weighted_mean_evidence import WeightedMeanTest
 from rules.spec.expressions import Expression
-from rules.spec.schema import Range, Schema
-from rules.spec.settings import KeyPath, Problem
+from rules.spec.settings_base import KeyPath, Problem
+from rules.spec.source_schema import Range, Schema
 from rules.stats.unit_interval_scale import Scale
 from rules.wording.evidence_notes import WIDEST_SPREAD
 

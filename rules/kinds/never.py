@@ -12,15 +12,15 @@ from rules.core.sorted_runs import run_starts, run_sums
 from rules.deterministic.ordered_readings import known, steps_of
 from rules.deterministic.sliding_window import SUMS, SlidingWindow, doubts
 from rules.model.constraint import Constraint, Limit
-from rules.model.contributions import Contributions, IncidentRows, share_of_offenders
-from rules.model.details import Details
+from rules.model.event_contributions import Contributions, IncidentRows, share_of_offenders
 from rules.model.evidence import Change, Context, Evidence, Folded, Reading, Rows
+from rules.model.inequalities_for_advise import AdviceEvents, LinearLimits
 from rules.model.interval_history import IntervalFigure, total_of
-from rules.model.linear_limits import AdviceEvents, LinearLimits
 from rules.model.proof_doubts import Doubt, doubt_if
+from rules.model.status_details import Details
 from rules.spec.expressions import Expression
-from rules.spec.schema import Schema
-from rules.spec.settings import KeyPath
+from rules.spec.settings_base import KeyPath
+from rules.spec.source_schema import Schema
 from rules.state import Columns, Records
 
 _GRAINS = 100  # the resolution of the window, which affects only the counts in the status

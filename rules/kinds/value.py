@@ -14,8 +14,8 @@ from rules.model.constraint import Limited
 from rules.model.evidence import Context, Evidence, Reading
 from rules.model.interval_history import IntervalFigure, mean_of
 from rules.spec.expressions import Expression
-from rules.spec.schema import Schema
-from rules.spec.settings import KeyPath, Problem
+from rules.spec.settings_base import KeyPath, Problem
+from rules.spec.source_schema import Schema
 
 
 class Value(Limited):

@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING, Literal
 
 from rules.core.quantities import DAY, Budget, Duration, FalseAlarm, Rate, show_duration
 from rules.model.constraint import Constraint, Limited
-from rules.spec.schema import Schema, field_problems
-from rules.spec.settings import Problem
+from rules.spec.settings_base import Problem
+from rules.spec.source_schema import Schema, field_problems
 
 if TYPE_CHECKING:
     from rules.model.simulated_traffic import TrafficModel

@@ -10,11 +10,11 @@ from pydantic import Discriminator, Tag
 from rules.core.quantities import MINUTE, Duration, show_duration
 from rules.model.bounded_constraint import Bounded
 from rules.model.constraint import Limit
-from rules.model.contributions import IncidentRows
+from rules.model.event_contributions import IncidentRows
 from rules.model.evidence import Reading
-from rules.model.linear_limits import NotLinear
-from rules.spec.schema import Schema
-from rules.spec.settings import Problem, Settings
+from rules.model.inequalities_for_advise import NotLinear
+from rules.spec.settings_base import Problem, Settings
+from rules.spec.source_schema import Schema
 
 WHOLE_PERIOD = "@whole_period"
 """A column that a reference has if it holds every event of a period, and so shows how bursty they are."""

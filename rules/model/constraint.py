@@ -9,15 +9,15 @@ import pydantic
 
 from rules.core.frame import Floats, Frame
 from rules.core.quantities import DAY, Duration, Number, show_number
-from rules.model.contributions import Contributions, IncidentRows
+from rules.model.event_contributions import Contributions, IncidentRows
 from rules.model.evidence import Context, Evidence, Reading, Rows
+from rules.model.inequalities_for_advise import AdviceEvents, LinearLimits, NotLinear
 from rules.model.interval_history import IntervalFigure, mean_of, no_estimates
-from rules.model.linear_limits import AdviceEvents, LinearLimits, NotLinear
-from rules.model.slices import Computed, Facets
+from rules.model.slice_numbering import Computed, Facets
 from rules.spec.expressions import Expression
 from rules.spec.rule_labels import RuleLabels, label_problems
-from rules.spec.schema import Field, Schema, Truth, field_problems
-from rules.spec.settings import KeyPath, Name, Names, Problem, Settings
+from rules.spec.settings_base import KeyPath, Name, Names, Problem, Settings
+from rules.spec.source_schema import Field, Schema, Truth, field_problems
 from rules.state.constraint_digest import identity
 
 EXACT_TOLERANCE = 0.001

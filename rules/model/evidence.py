@@ -15,11 +15,11 @@ from numpy.typing import NDArray
 
 from rules.core.frame import ID, Floats, Frame, Ints, Mask
 from rules.model.blind_spot_causes import Obstacle
-from rules.model.details import Details
 from rules.model.proof_doubts import CLEAN, Doubts
+from rules.model.status_details import Details
 from rules.model.version_order import Releases
 from rules.spec.expressions import Expression
-from rules.spec.schema import Schema
+from rules.spec.source_schema import Schema
 from rules.state import Composite
 
 

@@ -9,7 +9,7 @@ import pyarrow as pa
 
 from rules.core.frame import Frame, Mask
 from rules.spec.canonical_values import slice_value
-from rules.spec.schema import Field
+from rules.spec.source_schema import Field
 
 RejectedRows: TypeAlias = Sequence[tuple[dict[str, Any], int]]
 """Plain JSON: each row's values by field, and how many rejected rows it stands for."""

@@ -10,12 +10,12 @@ import numpy as np
 
 from rules.core.frame import TIME, Floats, Frame, Ints, Mask, numbers
 from rules.core.quantities import MINUTE
-from rules.model.slices import slice_keys
-from rules.spec.schema import Schema
+from rules.model.slice_numbering import slice_keys
+from rules.spec.source_schema import Schema
 from rules.state import SinglePart, pack_json, unpack_json
 
 if TYPE_CHECKING:
-    from rules.model.verdicts import Incident
+    from rules.model.statuses_and_incidents import Incident
 
 MOST_VERSIONS = 200
 BESIDE = 0.1

@@ -10,8 +10,8 @@ import numpy as np
 
 from rules.core.frame import Floats, Ints, Mask, marked
 from rules.model.bounded_constraint import Bounded
-from rules.model.details import Details
 from rules.model.evidence import Change, Climb, Context, Evidence, Excursion, Proof, Rows, Tolerated
+from rules.model.status_details import Details
 from rules.sequential.batch_evaluation_points import BatchLooks
 from rules.sequential.bursts.allowance import Allowance
 from rules.sequential.incident_search import ChangeSearch
@@ -23,7 +23,7 @@ from rules.state import Columns, prefixed
 from rules.stats.spans.alpha_allocation import MixedStarts, SingleSpan, Spans
 from rules.stats.spans.evaluation_points import FirstBuckets, Looks, SeriesTicks
 from rules.stats.spans.low_traffic_lookback import oldest_reported
-from rules.stats.spans.span_sums import SpanSums
+from rules.stats.spans.span_sum_queries import SpanSums
 from rules.stats.spans.time_buckets import Cells, TimeBuckets
 from rules.stats.sufficient_statistics import Points, accumulate, width
 

@@ -12,7 +12,7 @@ from rules.stats.numerics import logsumexp
 from rules.stats.spans.alpha_allocation import Spans
 from rules.stats.spans.evaluation_points import AT_ONCE, Looks, SeriesTicks
 from rules.stats.spans.low_traffic_lookback import oldest_tested
-from rules.stats.spans.span_sums import SpanSums
+from rules.stats.spans.span_sum_queries import SpanSums
 from rules.stats.spans.time_buckets import Cells
 from rules.stats.spans.truncated_spans import MaturedSpanSums
 

@@ -10,8 +10,8 @@ from rules.core.frame import Floats, Ints, Mask
 from rules.core.quantities import show_number
 from rules.core.sorted_runs import run_starts
 from rules.model.bounded_constraint import Bounded
-from rules.model.details import Details
 from rules.model.evidence import Context, Proof
+from rules.model.status_details import Details
 from rules.sequential.base import Finding, SequentialTest
 from rules.sequential.group_pair_e_values import NEGLIGIBLE, SUSPECTS, PairTerms, centre, suspect_pairs
 from rules.sequential.units.cluster_robust_evidence import ClusterMeans, log_evidence
@@ -21,7 +21,7 @@ from rules.stats.macro_average import ClassLayout
 from rules.stats.numerics import logsumexp
 from rules.stats.spans.e_value_upper_bound import Ceiling, easiest_null_means
 from rules.stats.spans.evaluation_points import Looks, SeriesTicks
-from rules.stats.spans.span_sums import CellLogEValues, SpanSums
+from rules.stats.spans.span_sum_queries import CellLogEValues, SpanSums
 from rules.stats.spans.time_buckets import Cells
 from rules.stats.sufficient_statistics import COUNTS, N, Points, at_worst, for_clean_proof, in_range
 from rules.stats.two_sample import Contrast, max_log_e_value, mean, split_bounds

@@ -15,7 +15,7 @@ from rules.sequential.early_warning_excursions import Excursions
 from rules.sequential.incident_changes import IncidentChanges
 from rules.sequential.incident_conditions import BACKFILL_AGE, NEEDS_NEWER_EVENTS, IncidentConditions, Test
 from rules.stats.spans.evaluation_points import AT_ONCE, Looks, SeriesTicks, first_hits
-from rules.stats.spans.span_sums import SpanSums
+from rules.stats.spans.span_sum_queries import SpanSums
 from rules.stats.spans.truncated_spans import BackfillSpanSums, PastSpanSums
 
 

@@ -17,7 +17,7 @@ from rules.stats.numerics import logsumexp
 from rules.stats.spans.alpha_allocation import MixedStarts
 from rules.stats.spans.e_value_upper_bound import Ceiling
 from rules.stats.spans.evaluation_points import Looks, SeriesTicks
-from rules.stats.spans.span_sums import SpanSums
+from rules.stats.spans.span_sum_queries import SpanSums
 from rules.stats.spans.start_time_mixture import SLACK, StartTimeMixture
 from rules.stats.spans.time_buckets import Cells
 from rules.stats.sufficient_statistics import BEYOND, COUNTS, SUM, N, Points, at_worst, for_clean_proof

@@ -9,14 +9,14 @@ from pydantic import Discriminator, Tag, model_validator
 from rules.core.frame import Floats, Frame, Ints, Mask
 from rules.core.sorted_runs import reflected_sum, run_ends, run_starts, run_sums
 from rules.model.bounded_constraint import Bounded
-from rules.model.contributions import IncidentRows
+from rules.model.event_contributions import IncidentRows
 from rules.model.evidence import Context, Folded, Rows
 from rules.sequential.base import Sums
 from rules.sequential.mean_evidence import MeanTest
 from rules.sequential.named_metric import NamedMetric
 from rules.spec.expressions import Expression
-from rules.spec.schema import Range, Schema
-from rules.spec.settings import KeyPath, Problem, Settings
+from rules.spec.settings_base import KeyPath, Problem, Settings
+from rules.spec.source_schema import Range, Schema
 from rules.state import Columns
 from rules.stats.sufficient_statistics import Points, accumulate
 from rules.stats.unit_interval_scale import Scale

@@ -17,7 +17,7 @@ from rules.model.interval_history import (
 )
 from rules.sequential.mean_inputs import Counted, Measured, scale_of
 from rules.sequential.named_metric import NamedMetric
-from rules.spec.schema import Range, Schema
+from rules.spec.source_schema import Range, Schema
 
 
 def mean_figure(of: Measured, declared: Range | None, schema: Schema) -> IntervalFigure:

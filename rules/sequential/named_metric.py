@@ -16,8 +16,8 @@ from pydantic import BeforeValidator
 from rules.core.frame import Floats, Frame, Ints, text
 from rules.spec.canonical_values import spell
 from rules.spec.expressions import Expression
-from rules.spec.schema import Range, Schema
-from rules.spec.settings import KeyPath, Problem, Settings
+from rules.spec.settings_base import KeyPath, Problem, Settings
+from rules.spec.source_schema import Range, Schema
 from rules.stats.macro_average import ClassLayout
 from rules.stats.unit_interval_scale import RootScale, Scale
 

@@ -8,7 +8,7 @@ import numpy as np
 from rules.core.frame import Floats, Ints
 from rules.state import Columns
 from rules.stats.macro_average import ClassLayout
-from rules.stats.spans.span_sums import SpanSums
+from rules.stats.spans.span_sum_queries import SpanSums
 from rules.stats.sufficient_statistics import SUM, N, moments, width
 
 

@@ -29,7 +29,7 @@ from rules.stats import sufficient_statistics
 from rules.stats.inclusion_probability import MinimumInclusion, rounded_down
 from rules.stats.numerics import expit, logsumexp
 from rules.stats.spans.evaluation_points import Looks, SeriesTicks
-from rules.stats.spans.span_sums import SpanSums
+from rules.stats.spans.span_sum_queries import SpanSums
 from rules.stats.spans.time_buckets import Cells
 from rules.stats.sufficient_statistics import BEYOND, COUNTS, NULLS, N, Points
 from rules.stats.unit_interval_scale import Scale

@@ -23,7 +23,7 @@ from guardband.canonical_values import (
 from rules.core.errors import InputError
 
 if TYPE_CHECKING:
-    from rules.spec.schema import Schema
+    from rules.spec.source_schema import Schema
 
 __all__ = ["BOOLS", "BOOL_TEXT", "MAX_VALUE", "MISSING", "MISSING_TEXT", "OVERFLOW", "Spelling", "bool_of"]
 __all__ += ["same_value", "slice_value", "spell", "spell_slice", "spellings_of", "without_hash"]

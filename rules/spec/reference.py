@@ -9,7 +9,7 @@ from zoneinfo import ZoneInfo
 import pydantic
 from pydantic import BeforeValidator
 
-from rules.spec.settings import Problem, Settings
+from rules.spec.settings_base import Problem, Settings
 
 
 def _moment(written: Any) -> str:

@@ -6,7 +6,7 @@ from typing import Annotated
 
 import pydantic
 
-from rules.spec.settings import Problem
+from rules.spec.settings_base import Problem
 
 MAX_LABELS = 16
 RESERVED_IN_METRICS = frozenset(

@@ -2,8 +2,17 @@
 
 from rules.state.blobs import pack, pack_json, unpack, unpack_json, unpack_rows
 from rules.state.errors import StateError, check_names, safe_cause
-from rules.state.parts import UNUSED, Composite, Parts, SinglePart, dump_all, load_all, prefixed, under
-from rules.state.segments import RowSet, RowSets, Segments
+from rules.state.incrementally_saved_tables import RowSet, RowSets, Segments
+from rules.state.named_blob_tree import (
+    UNUSED,
+    Composite,
+    Parts,
+    SinglePart,
+    dump_all,
+    load_all,
+    prefixed,
+    under,
+)
 from rules.state.series_containers import PAGE, Columns, Records, Scalars
 
 __all__ = [

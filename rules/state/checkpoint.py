@@ -3,12 +3,12 @@
 from collections import defaultdict
 from collections.abc import Callable, Container, Mapping
 
-from rules.spec.schema import Schema
-from rules.spec.settings import Settings
+from rules.spec.settings_base import Settings
+from rules.spec.source_schema import Schema
 from rules.state.blobs import pack_json, unpack_json
 from rules.state.errors import check_names, reading
 from rules.state.migration import FORMAT, upgrade_parts
-from rules.state.parts import Parts
+from rules.state.named_blob_tree import Parts
 
 ROOT = "manifest"
 """Lists the other manifests. Each of those lists one group of parts, by the rest of their names, so that a

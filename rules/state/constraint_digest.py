@@ -9,8 +9,8 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Any
 
 from rules.spec.expressions import Expression
-from rules.spec.schema import Field, Truth
-from rules.spec.settings import Settings
+from rules.spec.settings_base import Settings
+from rules.spec.source_schema import Field, Truth
 
 _FIELD_KEYS = ("type", "range", "from")
 _TRUTH_KEYS = ("sampling", "where", "otherwise", "probability")

@@ -10,10 +10,10 @@ from collections.abc import Callable, Mapping
 from functools import cache
 from typing import Any
 
-from rules.spec.schema import Schema
-from rules.spec.settings import Settings
+from rules.spec.settings_base import Settings
+from rules.spec.source_schema import Schema
 from rules.state.errors import StateError, reading
-from rules.state.parts import prefixed, under
+from rules.state.named_blob_tree import prefixed, under
 
 FORMAT = 2
 """What this version writes. Format 1 had no version marks."""

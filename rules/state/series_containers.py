@@ -9,8 +9,8 @@ from numpy.typing import NDArray
 
 from rules.core.frame import Ints
 from rules.state.errors import check_names, reading
-from rules.state.parts import Parts
-from rules.state.segments import Segments
+from rules.state.incrementally_saved_tables import Segments
+from rules.state.named_blob_tree import Parts
 
 # The number of series in one saved part. It is small enough that a single change writes little, and large
 # enough that a change in every series needs few SQL rows.

@@ -1,7 +1,7 @@
 """Statistics on arrays: e-processes, confidence sequences and the sums that they are computed from.
 
 Read `e_values` first for the test. Then, in `spans`, read `alpha_allocation` for how the false-alarm budget
-is spent, and `time_buckets` and `span_sums` for how the sums are stored and queried. The terms used here are:
+is spent, and `time_buckets` and `span_sum_queries` for how sums are stored and read. The terms used here are:
 
     series       one slice of one constraint, which has its own verdict
     accumulator  the number of one stream of summed values: a series, or one group of a series

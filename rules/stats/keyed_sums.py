@@ -11,7 +11,7 @@ from rules.core.hashing import Keys
 from rules.core.sorted_runs import run_starts, run_sums
 from rules.state import Parts, Segments, SinglePart, pack_json, prefixed, unpack_json
 from rules.state.errors import reading
-from rules.state.parts import by_first_name
+from rules.state.named_blob_tree import by_first_name
 
 
 class SumsPage:
@@ -87,7 +87,10 @@ class KeyedSums:
         return sums
 
     def add(self, page: Ints, key: Keys, accumulator: Ints, sums: Floats) -> None:
-        """Add one row of `sums` to each pair of a page and a key. A pair may be repeated."""
+        """Add one row of `sums` to each pair of a page and a key. A pair may be repeated.
+
+        A key must always come with the same accumulator, by which `drop` finds it.
+        """
         new = np.empty(len(key), self._dtype)
         new["key"], new["line"], new["sums"] = key, accumulator, sums
         for number, some in _by_page(page):

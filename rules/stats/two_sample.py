@@ -167,8 +167,9 @@ def split_bounds(stats: Floats, log_alpha: Floats, side: int) -> Floats:
     """One group's upper (side +1) or lower (-1) confidence bounds, with a new last axis for `_SPLITS`.
 
     Two groups reject a pair of means when their log e-values add up to -log_alpha. Each bound assumes that
-    this group supplies one part of that. Parts are rounded up for both groups, so that the few splits which
-    are tried cover all others. A group with no values gets the end of the range.
+    this group supplies one part of that. `_SPLITS` leaves out 0, so two groups' parts that are paired in
+    reverse order add up to a little over 1, and cover every split between those that are tried. An upper
+    bound comes from betting that the mean is lower. A group with no values gets the end of the range.
     """
     # A group's log e-value is never below `_LOG_NO_BET`, so only the rest of the threshold is split.
     log_thresholds = _LOG_NO_BET + _SPLITS * (-log_alpha[..., None] - 2 * _LOG_NO_BET)

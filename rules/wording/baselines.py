@@ -6,9 +6,9 @@ from rules.core.quantities import show_duration, show_number
 from rules.model.blind_spot_causes import Obstacle, RowCause, RowOutcome
 from rules.model.compared_constraint import BASELINE, NOW, Ago, Compared
 from rules.model.constraint import Constraint
-from rules.model.details import Details, GroupDetails
+from rules.model.status_details import Details, GroupDetails
 from rules.model.version_order import Releases
-from rules.spec.schema import Schema
+from rules.spec.source_schema import Schema
 
 BothFigures: TypeAlias = dict[str, GroupDetails]
 """The `details.groups` of a comparison: the figures under `NOW` and `BASELINE`."""

@@ -2,7 +2,7 @@
 
 from rules.model.constraint import Constraint
 from rules.model.evidence import Context, EarlyCause, Excursion
-from rules.model.verdicts import show_slice
+from rules.model.statuses_and_incidents import show_slice
 
 _WHY: dict[EarlyCause, str] = {
     "drift": "It does not usually stray this far.",

@@ -4,7 +4,7 @@ import math
 
 from rules.core.quantities import MINUTE, show_duration
 from rules.spec.expressions import Expression
-from rules.spec.schema import Truth
+from rules.spec.source_schema import Truth
 
 
 def delay_depends_on_value(name: str, truth: Truth, value: Expression, lower_first: bool, wait: float) -> str:

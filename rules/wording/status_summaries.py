@@ -2,9 +2,9 @@
 
 from rules.core.quantities import show_duration, show_number, show_time
 from rules.model.constraint import Constraint
-from rules.model.details import BurstDetails
-from rules.model.verdicts import Status
-from rules.spec.schema import Schema
+from rules.model.status_details import BurstDetails
+from rules.model.statuses_and_incidents import Status
+from rules.spec.source_schema import Schema
 
 EMPTY_WINDOW = "No usable event lies within the window."
 FEW_UNITS = (

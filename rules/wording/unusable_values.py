@@ -2,8 +2,8 @@
 
 from rules.core.quantities import show_number
 from rules.model.constraint import Constraint
-from rules.model.details import Details
-from rules.spec.schema import Schema
+from rules.model.status_details import Details
+from rules.spec.source_schema import Schema
 from rules.stats.sufficient_statistics import BEYOND, NULLS
 
 LATEST_UNUSABLE = "The latest reading is unusable (NaN, infinite or unreadable), so this cannot hold."

@@ -4,7 +4,7 @@ import math
 from dataclasses import replace
 
 from rules.core.quantities import DAY, HOUR, show_duration
-from rules.core.text import sentences
+from rules.core.safe_text import sentences
 from rules.model.bounded_constraint import Bounded
 from rules.model.constraint import Constraint
 from rules.model.evidence import Context, Reading

@@ -16,7 +16,7 @@ from hypothesis import strategies as st
 from alerting import RECEIVERS
 from alerting.receiver import Failure, explain
 from alerting.template import checked, fill
-from rules.core.text import one_line
+from rules.core.safe_text import one_line
 from tests.support.acting import actions, incident, notice, send
 from tests.support.servers.receivers import HANG, LOST, pagerduty, slack, webhook
 

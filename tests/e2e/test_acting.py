@@ -13,7 +13,7 @@ from openfeature.evaluation_context import EvaluationContext
 from openfeature.exception import FlagNotFoundError, InvalidContextError
 
 from monitor.cli.remote_gate import wait_for_gate
-from monitor.daemon.sources.pipeline_commands import COMMANDS
+from monitor.daemon.sources.commands_for_lease_holder import COMMANDS
 from rules.core.quantities import DAY, HOUR
 from tests.support.acting import events, rules
 from tests.support.daemon import daemon

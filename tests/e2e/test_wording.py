@@ -12,7 +12,7 @@ WITHOUT_SENTENCES = {
 EXCEPTIONS = (
     # A doubt and a cause are part of an incident's JSON, which is made below `rules/wording`.
     "rules/model/proof_doubts.py",
-    "rules/model/causes.py",
+    "rules/model/incident_causes.py",
     # These build the messages of exceptions before they raise them.
     "monitor/daemon/operations/",
     "monitor/store/migrations/",

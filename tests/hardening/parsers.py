@@ -11,7 +11,7 @@ from monitor.config import ConfigError, load
 from monitor.config.reading.warnings import warnings
 from rules.core import quantities
 from rules.spec.expressions import Expression
-from rules.spec.schema import Field
+from rules.spec.source_schema import Field
 from tests.support.programs import ROOT
 
 FIELDS = {"x": Field(type="number"), "b": Field(type="bool"), "t": Field(type="text")}

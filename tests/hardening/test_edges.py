@@ -10,7 +10,7 @@ import yaml
 
 from monitor.store.acting import incidents
 from monitor.store.database import Database
-from rules.model.verdicts import Incident
+from rules.model.statuses_and_incidents import Incident
 from tests.hardening.caps import MIB, cap, needs_prlimit
 from tests.support.cli import guardband, guardband_json
 from tests.support.daemon import daemon

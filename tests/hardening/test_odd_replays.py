@@ -38,7 +38,8 @@ CASES = {
 }
 
 
-@pytest.mark.filterwarnings("error")
+# Once pygal is loaded, its outdated import hook makes Python warn at every import that finds no module.
+@pytest.mark.filterwarnings("error", "ignore:PluginImportFixer:ImportWarning")
 @pytest.mark.parametrize("case", CASES)
 def test_every_kind_gives_a_verdict(tmp_path, case):
     rows, keys, every = CASES[case]

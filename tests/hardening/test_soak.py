@@ -14,10 +14,10 @@ from monitor.model.feeds_and_deliveries import Delivery, stamped
 from monitor.store import retention
 from monitor.store.acting import audit_log
 from monitor.store.migrate import migrate
-from monitor.store.sources import checkpoints, history
+from monitor.store.sources import chart_samples, checkpoints
 from rules.core.quantities import DAY
 from rules.kinds import KINDS
-from rules.model.verdicts import Transition
+from rules.model.statuses_and_incidents import Transition
 from tests.support.acting import configured
 from tests.support.engine import START, batch
 from tests.support.kind_examples import EXAMPLES, has_bounds
@@ -103,11 +103,11 @@ def judge(services, pipeline, deliveries, now):
         for one in pipeline.incidents()
         if one.opened_at < now - 4 * DAY
     ]
-    samples = history.due(services.database, pipeline, now)
+    samples = chart_samples.due(services.database, pipeline, now)
     with services.database.write() as connection:
         checkpoints.save(connection, pipeline.name, pipeline.dump())
         services.acting.respond(connection, pipeline.name, news, now, False)
-        history.record(connection, samples)
+        chart_samples.record(connection, samples)
     return [one.incident.name for one in news if isinstance(one, Transition) and one.event == "opened"]
 
 

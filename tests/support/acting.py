@@ -14,10 +14,10 @@ from monitor.daemon.periodic_jobs import new_schedule
 from monitor.presentation.notices import about_incidents
 from monitor.store.database import Database
 from monitor.store.migrate import migrate
-from rules.model.actions import Action
+from rules.model.actions_taken import Action
 from rules.model.constraint import Limit
 from rules.model.evidence import Proof
-from rules.model.verdicts import Incident, Transition
+from rules.model.statuses_and_incidents import Incident, Transition
 
 NOW = 1_767_225_600.0
 # For rules that are only read. Nothing is ever sent to these.

@@ -11,8 +11,8 @@ from urllib.parse import quote
 from guardband import sigterm_flush
 from guardband.canonical_values import spell
 from guardband.connection import Connection
-from guardband.encoding import as_logged
 from guardband.errors import Error
+from guardband.json_lines import as_logged
 from guardband.process_resources import Background
 from guardband.sender import Counts
 from guardband.switch_cache import TIMEOUT, Switches, default_state_dir

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from guardband.canonical_values import Spelling, same_value, spell_slice, without_hash
-from guardband.encoding import as_logged
+from guardband.json_lines import as_logged
 
 
 class Kills:

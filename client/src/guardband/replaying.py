@@ -14,8 +14,8 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from guardband.encoding import as_logged
 from guardband.errors import Error
+from guardband.json_lines import as_logged
 from guardband.replay_process import run_replay
 
 if TYPE_CHECKING:

@@ -11,8 +11,8 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from guardband.connection import THREAD_PREFIX, Connection
-from guardband.encoding import MAX_RECORD, encode
 from guardband.errors import Error, Refused
+from guardband.json_lines import MAX_RECORD, encode
 
 log = logging.getLogger("guardband")
 

@@ -5,7 +5,7 @@ from typing import Any
 
 from guardband.canonical_values import spell_slice
 from guardband.client import FLUSH_TIMEOUT, Client
-from guardband.encoding import as_logged, encode
+from guardband.json_lines import as_logged, encode
 from guardband.kill_matching import Kills
 from guardband.sender import Counts
 

@@ -25,7 +25,7 @@ from rules.core.errors import InputError
 from rules.core.frame import ID, REF, present, with_columns
 from rules.core.quantities import show_time
 from rules.spec.canonical_values import spell_slice, spellings_of
-from rules.spec.schema import Truth
+from rules.spec.source_schema import Truth
 
 router = APIRouter(tags=["audits"])
 

@@ -18,7 +18,7 @@ from monitor.daemon.sources.source_status import DaemonSnapshot, SourceSnapshot
 from monitor.engine.status_json import ordered_statuses
 from monitor.model.feeds_and_deliveries import labels_of
 from monitor.presentation.status_notes import counts_by_truth
-from rules.model.verdicts import WORST_FIRST, Status
+from rules.model.statuses_and_incidents import WORST_FIRST, Status
 
 router = APIRouter(dependencies=[needs("read")], tags=["state"])
 

@@ -16,7 +16,7 @@ from monitor.daemon.operations.plan import Plan
 from monitor.daemon.operations.planner import OperationPlanner
 from monitor.daemon.operations.preconditions import Precondition, SwitchState
 from rules.core.quantities import Duration
-from rules.spec.settings import Name
+from rules.spec.settings_base import Name
 
 router = APIRouter(tags=["operating"])
 _READ, _ADMIN = [needs("read")], [needs("admin")]

@@ -6,8 +6,8 @@ from fastapi import APIRouter, Request, Response
 from starlette.exceptions import HTTPException
 
 from connectors.decode.http_body import UnsupportedType
-from connectors.otlp.call_ids import ResponseIds
 from connectors.otlp.event_selection import events
+from connectors.otlp.model_call_ids import ResponseIds
 from connectors.otlp.settings import NEEDS_EXTRA, Otlp, Signal
 from connectors.source import Batch
 from monitor.api.dependencies import RETRY, authorize
@@ -16,7 +16,7 @@ from monitor.api.memory_budget import read_batches
 from monitor.daemon.daemon import Daemon
 from monitor.daemon.ingest.intake import Post
 from monitor.model.feeds_and_deliveries import Feed
-from monitor.store.otlp_keys import StoredMarks
+from monitor.store.otlp_deduplication_keys import StoredMarks
 from rules.core.quantities import HOUR
 
 router = APIRouter(tags=["ingest"])

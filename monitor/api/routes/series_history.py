@@ -6,10 +6,10 @@ from fastapi import APIRouter, Response
 
 from monitor.api.dependencies import TheDaemon, as_json, needs
 from monitor.api.query_parameters import From, Pairs, To, period, rule_named, series_from
+from monitor.engine.history.chart_samples import series_id, trace
 from monitor.engine.history.interval_sums import interval_points
-from monitor.engine.history.samples import series_id, trace
-from monitor.store.sources.history import StoredHistory
-from monitor.store.sources.intervals import StoredIntervals
+from monitor.store.sources.chart_samples import StoredHistory
+from monitor.store.sources.interval_sums import StoredIntervals
 from rules.core.errors import InputError
 from rules.core.quantities import MINUTE, Duration
 

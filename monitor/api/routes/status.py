@@ -10,7 +10,7 @@ from monitor.config.settings_compared_on_reload import ReloadSettings
 from monitor.daemon.read_kept_events import completeness
 from monitor.model.slice_matching import within
 from rules.core.errors import InputError
-from rules.spec.settings import Name, unknown
+from rules.spec.settings_base import Name, unknown
 
 router = APIRouter(dependencies=[needs("read")], tags=["state"])
 probes = APIRouter(tags=["probes"])

@@ -9,7 +9,7 @@ import typer
 from monitor.cli.daemon_client import ApiToken, DaemonClient, DaemonUrl
 from monitor.cli.options import DEFAULT_FILE, Json, RulesFile
 from monitor.cli.output import answer, say
-from monitor.presentation.audit_replies import NONE_WAITING, import_summary
+from monitor.presentation.audit_import_summary import NONE_WAITING, import_summary
 from rules.core.errors import InputError
 
 audit = typer.Typer(

@@ -64,7 +64,7 @@ def _replayed(
     """The incidents, and notes on what was read. Without the notes, finding nothing could mislead."""
     from monitor.config import load
     from monitor.presentation.status_notes import source_counts
-    from rules.spec.settings import unknown
+    from rules.spec.settings_base import unknown
 
     known = [rule.name for rule in load(file, secrets=False).constraints]
     if name is not None and name not in known:

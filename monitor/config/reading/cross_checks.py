@@ -11,8 +11,8 @@ from monitor.config.action_settings import switch_fields
 from monitor.config.model import Config
 from monitor.config.runbooks import runbook_problems
 from rules.model.constraint import Constraint
-from rules.spec.schema import feed_path
-from rules.spec.settings import KeyPath, Problem, undeclared, unknown, unresolved
+from rules.spec.settings_base import KeyPath, Problem, undeclared, unknown, unresolved
+from rules.spec.source_schema import feed_path
 
 
 def cross_check(config: Config) -> Iterator[Problem]:

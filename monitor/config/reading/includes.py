@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from monitor.config.reading.secret_references import Secrets
 from monitor.config.reading.yaml_document import ConfigError, Document
-from rules.spec.settings import KeyPath, Problem
+from rules.spec.settings_base import KeyPath, Problem
 
 MAIN = ""
 """Stands for the main file among the names of included ones, which are their paths from its folder."""

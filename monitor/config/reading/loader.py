@@ -18,8 +18,8 @@ from monitor.config.reading.includes import ConfigFiles, FileBlocks
 from monitor.config.reading.validation_messages import M, invalid_keys, validate
 from rules.kinds import KINDS
 from rules.model.constraint import Constraint
-from rules.spec.schema import feed_path
-from rules.spec.settings import Family, KeyPath, Problem, S, nearest, undeclared, unknown
+from rules.spec.settings_base import Family, KeyPath, Problem, S, nearest, undeclared, unknown
+from rules.spec.source_schema import feed_path
 from rules.wording.baselines import no_reference
 
 # The kind of name that each key declares. While the key holds a mistake, those names may seem unknown.

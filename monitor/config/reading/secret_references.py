@@ -6,7 +6,7 @@ from typing import Any
 
 from monitor.config.reading.yaml_document import Document
 from rules.core.redaction import MIN_DISTINCTIVE, redact
-from rules.spec.settings import KeyPath, Problem
+from rules.spec.settings_base import KeyPath, Problem
 
 _REFERENCE = re.compile(r"\$(\$)\{|\$\{(?:file:([^}]+)|([A-Za-z_][A-Za-z0-9_]*))\}|\$\{")
 _MALFORMED = "write a secret as ${VAR}, with letters, digits and _, or as ${file:PATH}; $${ is a plain ${"

@@ -8,8 +8,8 @@ from pydantic import BaseModel, ValidationError
 from pydantic_core import ErrorDetails
 
 from monitor.config.reading.yaml_document import MAX_MISTAKES, Document
-from rules.spec.docstrings import key_descriptions
-from rules.spec.settings import KeyPath, Problem, nearest, unknown
+from rules.spec.key_descriptions import key_descriptions
+from rules.spec.settings_base import KeyPath, Problem, nearest, unknown
 
 M = TypeVar("M", bound=BaseModel)
 

@@ -10,8 +10,8 @@ from rules.analysis.planning.sample_size import Planner, stated_traffic
 from rules.core.quantities import show_duration
 from rules.model.bounded_constraint import Bounded
 from rules.model.compared_constraint import Compared
-from rules.spec.schema import Schema
-from rules.spec.settings import KeyPath
+from rules.spec.settings_base import KeyPath
+from rules.spec.source_schema import Schema
 
 
 class ConfigWarning(NamedTuple):

@@ -13,7 +13,7 @@ from typing import Any
 import yaml
 
 from rules.core.errors import InputError
-from rules.spec.settings import KeyPath, Problem
+from rules.spec.settings_base import KeyPath, Problem
 
 MAX_BYTES = 4 << 20
 MAX_DEPTH = 40

@@ -19,7 +19,7 @@ from monitor.daemon.delivery.worker import DeliveryWorker
 from monitor.daemon.periodic_jobs import Worker, stop_all
 from monitor.engine.source_pipeline import News
 from monitor.model.alert_group import NO_SOURCE
-from monitor.model.effects import Effects
+from monitor.model.decision_effects import Effects
 from monitor.policy import receiver_health
 from monitor.policy.cause_notices import PAGE_WAIT, hold_pages
 from monitor.policy.decide_tick import decide
@@ -28,7 +28,7 @@ from monitor.store.acting import alert_groups, audit_log, outbox, silences
 from monitor.store.acting.load_and_save_state import deciding
 from monitor.store.database import Database, cause
 from rules.core.quantities import HOUR
-from rules.model.verdicts import LiveSlices
+from rules.model.statuses_and_incidents import LiveSlices
 
 log = logging.getLogger(__name__)
 

@@ -12,10 +12,10 @@ from monitor.model.alert_group import NO_SOURCE
 from monitor.model.enforcer_delivery import Deliveries
 from monitor.model.silence import Silence
 from monitor.policy.enforcement_progress import Enforcement
-from monitor.store.acting import alert_groups, outbox, silences, switch_history, switches
-from monitor.store.acting.enforcement import load as load_deliveries
+from monitor.store.acting import alert_groups, kills_and_cooldowns, outbox, silences, switch_renames
+from monitor.store.acting.enforcer_deliveries import load as load_deliveries
 from monitor.store.database import clock
-from rules.model.verdicts import json_time
+from rules.model.statuses_and_incidents import json_time
 
 
 @dataclass(frozen=True)
@@ -69,13 +69,13 @@ class StatusCache:
 
 def read(connection: sa.Connection, config: Config, last: StatusCache | None) -> StatusCache:
     """Cheap while nothing has changed since the `last`, since every replica does this every second."""
-    now, revision = clock(connection), switches.revision(connection)
+    now, revision = clock(connection), kills_and_cooldowns.revision(connection)
     if last and last.revision == revision:
         switch_cache, failing, deliveries = last.switch_cache, last.failing, last.deliveries
         active = [silence for silence in last.silences if silence.until > now]
     else:
         switch_cache = SwitchCache(
-            config, switches.load(connection).values(), switch_history.load(connection)
+            config, kills_and_cooldowns.load(connection).values(), switch_renames.load(connection)
         )
         active = silences.active(connection, now)
         failing = alert_groups.names(connection, NO_SOURCE)

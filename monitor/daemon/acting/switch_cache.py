@@ -12,10 +12,10 @@ from monitor.config.action_settings import switch_fields
 from monitor.config.slice_value_normalisation import switch_spellings
 from monitor.model.errors import NotFound
 from monitor.model.kill import Kill
-from monitor.model.known_switch import SwitchHistory
-from monitor.policy.switch_history import current_name, history_under
+from monitor.model.switch_across_edits import SwitchHistory
+from monitor.policy.switch_renames import current_name, history_under
 from rules.core.errors import InputError
-from rules.spec.settings import unknown
+from rules.spec.settings_base import unknown
 
 
 class SwitchCache:

@@ -11,11 +11,11 @@ import sqlalchemy as sa
 from monitor.config import Config
 from monitor.model.alert_group import NO_SOURCE
 from monitor.model.enforcer_delivery import EnforcerDelivery
-from monitor.model.known_switch import SwitchHistory
+from monitor.model.switch_across_edits import SwitchHistory
 from monitor.policy import receiver_health
 from monitor.policy.enforcement_progress import Enforcement
-from monitor.policy.switch_history import by_has_changed, history_under
-from monitor.store.acting import enforcement, outbox
+from monitor.policy.switch_renames import by_has_changed, history_under
+from monitor.store.acting import enforcer_deliveries, outbox
 from monitor.store.acting.load_and_save_state import deciding
 
 
@@ -28,7 +28,9 @@ def reconcile(connection: sa.Connection, config: Config, new_file: bool) -> None
         kills, deliveries = state.kills.values(), state.deliveries
         progress = Enforcement(config, state.switch_history, deliveries)
         for one in progress.stalled(kills):
-            (enforcement.make_due if one.confirmed else enforcement.send_again)(connection, one)
+            (enforcer_deliveries.make_due if one.confirmed else enforcer_deliveries.send_again)(
+                connection, one
+            )
         if not new_file:
             return
         state.switch_history = history_under(config, state.switch_history)
@@ -38,7 +40,7 @@ def reconcile(connection: sa.Connection, config: Config, new_file: bool) -> None
             if one.id in wanted:
                 _follow_receiver(connection, config, state.switch_history, one)
             elif one.event == "engaged":
-                enforcement.suspend(connection, one)
+                enforcer_deliveries.suspend(connection, one)
         dropped = {one.receiver for one in deliveries.values() if one.id not in wanted}
         for name in dropped - {receiver for receiver, *_ in outbox.counts(connection)}:
             receiver_health.close_alert(config, state, effects, name, now)
@@ -50,11 +52,11 @@ def _follow_receiver(
     """An edit may have fixed a failing receiver, or pointed it at something new."""
     target = config.receivers[delivery.receiver].target
     if delivery.target is None:
-        enforcement.set_target(connection, delivery, target)
+        enforcer_deliveries.set_target(connection, delivery, target)
     moved = delivery.target not in (None, target) and not by_has_changed(
         config, history, delivery.switch, delivery.slice
     )
     if moved:
-        enforcement.send_again(connection, delivery)
+        enforcer_deliveries.send_again(connection, delivery)
     elif not delivery.confirmed:
-        enforcement.make_due(connection, delivery)
+        enforcer_deliveries.make_due(connection, delivery)

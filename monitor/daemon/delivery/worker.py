@@ -13,10 +13,10 @@ from sqlalchemy.exc import SQLAlchemyError
 from alerting.receiver import Attempt, Failure, Receiver, explain
 from monitor.config import Config
 from monitor.model.alert_group import NO_SOURCE
-from monitor.model.known_switch import SwitchHistory
+from monitor.model.switch_across_edits import SwitchHistory
 from monitor.policy import receiver_health
-from monitor.policy.switch_history import by_has_changed
-from monitor.store.acting import alert_groups, outbox, switch_history, switches
+from monitor.policy.switch_renames import by_has_changed
+from monitor.store.acting import alert_groups, kills_and_cooldowns, outbox, switch_renames
 from monitor.store.acting.load_and_save_state import deciding
 from monitor.store.database import Database, cause
 from rules.core.quantities import MINUTE
@@ -80,7 +80,7 @@ class DeliveryWorker:
                     row = outbox.claim(
                         connection, self._replica, self._name, not self._declared, receiver.target
                     )
-                    history = switch_history.load(connection) if row and row.enforces else {}
+                    history = switch_renames.load(connection) if row and row.enforces else {}
                 if row is None:
                     return
                 self.in_flight = row
@@ -141,9 +141,9 @@ class DeliveryWorker:
         with self._database.write() as connection:
             # The shared lock comes before the row's, as it does in a tick.
             if row.enforces:
-                switches.lock(connection)
+                kills_and_cooldowns.lock(connection)
             if alert_open := self._name in alert_groups.names(connection, NO_SOURCE):
-                switches.lock(connection)
+                kills_and_cooldowns.lock(connection)
             outbox.settle(connection, row, "sent", None, again_in)
             if alert_open:
                 with deciding(connection, NO_SOURCE, now := time.time()) as (state, effects):
@@ -166,7 +166,7 @@ class DeliveryWorker:
             alarm = alarm or failure.final or pause > LONGEST_KILL_PAUSE or row.failing
         with self._database.write() as connection:
             if alarm or row.enforces:
-                switches.lock(connection)
+                kills_and_cooldowns.lock(connection)
             outbox.settle(connection, row, outcome, str(failure), again_in)
             if alarm:
                 with deciding(connection, NO_SOURCE, now := time.time()) as (state, effects):

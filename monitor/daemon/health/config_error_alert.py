@@ -9,13 +9,13 @@ from monitor.daemon.periodic_jobs import Worker
 from monitor.daemon.shared_services import Services
 from monitor.model.health_alerts import HealthFinding
 from monitor.policy.daemon_health_alerts import update_own_alerts
-from monitor.policy.notifications import Notifications
+from monitor.policy.whom_to_notify_and_when import Notifications
 from monitor.presentation.daemon_faults import file_not_loaded
-from monitor.store import config_errors
+from monitor.store import config_errors_by_replica
 from monitor.store.acting import alert_groups
 from monitor.store.acting.load_and_save_state import deciding
 from rules.core.quantities import MINUTE
-from rules.model.health_causes import HealthCause
+from rules.model.health_alert_causes import HealthCause
 
 _GROUP_SOURCE = "@file"
 """The alert group is stored under this in place of a source. No source's name can start with `@`."""
@@ -35,7 +35,7 @@ class FileAlert:
             if not (
                 errors
                 or alert_groups.any_open(connection, _GROUP_SOURCE)
-                or config_errors.any_noted(connection)
+                or config_errors_by_replica.any_noted(connection)
             ):
                 return
         own_errors = {file: error.partition("\n")[0][:_MAX_ERROR_LENGTH] for file, error in errors.items()}
@@ -43,7 +43,7 @@ class FileAlert:
             # These are read under the lock, since a reload may have happened during the wait for it.
             config, now = services.config, time.time()
             with deciding(connection, _GROUP_SOURCE, now) as (state, effects):
-                errors = config_errors.note(connection, services.replica, own_errors)
+                errors = config_errors_by_replica.note(connection, services.replica, own_errors)
                 findings = [_finding(config, file, error) for file, error in errors.items()]
                 notifications = Notifications(config, state, effects, now)
                 update_own_alerts(notifications, _GROUP_SOURCE, findings)

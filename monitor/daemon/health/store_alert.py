@@ -23,8 +23,8 @@ from monitor.model.health_alerts import HealthFinding, OpenAlerts
 from monitor.presentation.daemon_faults import store_failing
 from monitor.presentation.notices import about_health_alert
 from rules.core.quantities import MINUTE
-from rules.model.health_causes import HealthCause
-from rules.model.verdicts import HealthAlert
+from rules.model.health_alert_causes import HealthCause
+from rules.model.statuses_and_incidents import HealthAlert
 
 log = logging.getLogger(__name__)
 

@@ -16,7 +16,7 @@ from monitor.model.feeds_and_deliveries import Delivery
 from monitor.store.sources import cursors
 from rules.core.frame import TIME, numbers
 from rules.core.quantities import MINUTE
-from rules.model.verdicts import Transition
+from rules.model.statuses_and_incidents import Transition
 
 HISTORY_AGE = 5 * MINUTE
 PAUSE = 3.0, 30.0

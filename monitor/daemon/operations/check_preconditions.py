@@ -14,10 +14,10 @@ from monitor.daemon.operations.preconditions import (
     who_did,
 )
 from monitor.model.acting_state import ActingState
-from monitor.model.effects import AuditEntry
+from monitor.model.decision_effects import AuditEntry
 from monitor.model.kill import Kill
 from monitor.model.silence import Silence
-from monitor.policy.switch_history import current_name, history_under
+from monitor.policy.switch_renames import current_name, history_under
 from monitor.presentation.notices import for_slice
 from monitor.presentation.phrases import show_moment
 from monitor.store.acting import audit_log

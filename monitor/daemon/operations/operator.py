@@ -12,7 +12,7 @@ from monitor.daemon.operations.plan import Plan
 from monitor.daemon.operations.planner import OperationPlanner, resend_key
 from monitor.daemon.operations.preconditions import Author, Precondition
 from monitor.daemon.operations.resolve_incidents import QueuedResolve, resolved_by
-from monitor.model.effects import GUARDBAND
+from monitor.model.decision_effects import GUARDBAND
 from monitor.model.silence import Silence
 from monitor.policy.switch_transitions import SwitchTransitions
 from monitor.presentation.action_reasons import LAST_INCIDENT_RESOLVED
@@ -20,8 +20,8 @@ from monitor.store.acting import outbox, silences
 from monitor.store.acting.load_and_save_state import deciding, snapshot
 from rules.core.errors import InputError
 from rules.core.quantities import DAY, MINUTE, show_duration, show_time
-from rules.core.text import one_line
-from rules.model.actions import Action, Verb
+from rules.core.safe_text import one_line
+from rules.model.actions_taken import Action, Verb
 
 if TYPE_CHECKING:
     from monitor.daemon.daemon import Daemon

@@ -7,7 +7,7 @@ from monitor.daemon.operations.preconditions import Precondition, state_of
 from monitor.daemon.operations.resolve_incidents import QueuedResolve
 from monitor.model.kill import Kill
 from monitor.model.silence import Silence
-from rules.model.verdicts import Incident
+from rules.model.statuses_and_incidents import Incident
 
 
 @dataclass(frozen=True)

@@ -24,10 +24,10 @@ from monitor.presentation.notices import for_slice
 from monitor.presentation.phrases import show_moment
 from monitor.store.acting import audit_log, incidents
 from rules.core.errors import InputError
-from rules.model.actions import Verb
-from rules.model.verdicts import Incident
+from rules.model.actions_taken import Verb
+from rules.model.statuses_and_incidents import Incident
 from rules.spec.canonical_values import spell_slice, without_hash
-from rules.spec.settings import unknown
+from rules.spec.settings_base import unknown
 
 
 @dataclass(frozen=True)

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
-from monitor.model.effects import AuditEntry
+from monitor.model.decision_effects import AuditEntry
 from monitor.model.kill import Kill
 from monitor.presentation.phrases import show_moment
 from rules.core.errors import InputError

@@ -10,8 +10,8 @@ import sqlalchemy as sa
 
 from monitor.daemon.operations.preconditions import Author
 from monitor.store.acting.incidents import RESOLVED_BY
-from monitor.store.sources import commands
-from rules.model.verdicts import Incident
+from monitor.store.sources import command_queue
+from rules.model.statuses_and_incidents import Incident
 
 
 class QueuedResolve(NamedTuple):
@@ -34,7 +34,7 @@ def queue(
     queued = []
     for source in dict.fromkeys(one.source for one in incidents):
         arguments = {"keys": [one.key for one in incidents if one.source == source], "why": why}
-        key = commands.ask(connection, source, commands.RESOLVE, arguments, now)
+        key = command_queue.ask(connection, source, command_queue.RESOLVE, arguments, now)
         queued.append(QueuedResolve(source, key, why, now))
     return queued
 
@@ -43,7 +43,7 @@ def being_resolved(connection: sa.Connection) -> dict[str, QueuedResolve]:
     """The commands that have not run yet, by the keys of their incidents."""
     return {
         key: QueuedResolve(row.source, row.key, row.arguments["why"], row.asked_at)
-        for row in commands.pending(connection)
-        if row.name == commands.RESOLVE
+        for row in command_queue.pending(connection)
+        if row.name == command_queue.RESOLVE
         for key in row.arguments["keys"]
     }

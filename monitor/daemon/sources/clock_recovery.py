@@ -15,12 +15,12 @@ from monitor.store.acting.load_and_save_state import deciding
 from monitor.store.acting.outbox import outbox
 from monitor.store.database import clock
 from monitor.store.sources import checkpoints
+from monitor.store.sources.chart_samples import history
 from monitor.store.sources.cursors import cursors
-from monitor.store.sources.history import history
-from monitor.store.sources.intervals import intervals
-from monitor.store.sources.limit_edits import limit_edits
+from monitor.store.sources.interval_sums import intervals
+from monitor.store.sources.past_limits import limit_edits
 from rules.core.quantities import MINUTE
-from rules.spec.schema import Schema
+from rules.spec.source_schema import Schema
 
 EARLIEST = 1_735_689_600
 """The start of 2025. An earlier clock has not been set yet, and rewinding to it would lose all evidence."""

@@ -10,7 +10,7 @@ from monitor.engine.source_pipeline import News, SourcePipeline
 from monitor.store.database import Database
 from monitor.store.sources import checkpoints
 from rules.evaluation.violations_hidden_by_proxy import HIDDEN, flag_hidden
-from rules.model.verdicts import Status, Transition
+from rules.model.statuses_and_incidents import Status, Transition
 
 log = logging.getLogger(__name__)
 

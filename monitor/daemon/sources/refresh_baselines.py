@@ -5,7 +5,7 @@ from contextlib import suppress
 from monitor.config import Config
 from monitor.engine.reference.read_files import read_reference
 from monitor.engine.source_pipeline import SourcePipeline
-from monitor.store.acting import switches
+from monitor.store.acting import kills_and_cooldowns
 from monitor.store.database import Database
 from rules.core.errors import InputError
 
@@ -16,7 +16,7 @@ def refresh_baselines(database: Database, config: Config, pipeline: SourcePipeli
         _read_file(config, pipeline)
     if pipeline.releases and (version := pipeline.source.version):
         with database.read() as connection:
-            kills = switches.load(connection).values()
+            kills = kills_and_cooldowns.load(connection).values()
         pipeline.releases.set_killed(
             kill.slice[version] for kill in kills if kill.engaged and version in kill.slice
         )

@@ -12,7 +12,7 @@ from monitor.model.health_alerts import HealthFinding, OpenAlerts
 from monitor.presentation.daemon_faults import BATCHES_SET_ASIDE, EVALUATION_FAILED, FEED_UNREAD
 from monitor.store.sources import cursors, inbox, leases
 from rules.core.quantities import MINUTE
-from rules.model.health_causes import HealthCause
+from rules.model.health_alert_causes import HealthCause
 
 MAX_FAILING = 5 * MINUTE
 """How long a pulled feed may keep failing, beyond its usual interval, before an alert opens."""

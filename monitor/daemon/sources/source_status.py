@@ -23,8 +23,8 @@ from monitor.store import retention
 from monitor.store.database import STORE_TIMEOUT, cause
 from monitor.store.sources import checkpoints, cursors, inbox, leases
 from rules.core.quantities import show_duration
-from rules.model.health_causes import HealthCause
-from rules.model.verdicts import Status
+from rules.model.health_alert_causes import HealthCause
+from rules.model.statuses_and_incidents import Status
 from rules.state import safe_cause
 
 log = logging.getLogger(__name__)

@@ -10,7 +10,7 @@ from monitor.daemon.sources.source_status import SourceSnapshot
 from monitor.model.feeds_and_deliveries import show_feed, truth_of
 from monitor.presentation.daemon_faults import NO_READ_FINISHED, READER_FAILED
 from rules.core.quantities import show_duration
-from rules.model.verdicts import HEALTH_ALERT, json_time
+from rules.model.statuses_and_incidents import HEALTH_ALERT, json_time
 
 
 def source_entry(snapshot: SourceSnapshot, feeds: dict[Any, Any]) -> dict[str, Any]:

@@ -24,8 +24,8 @@ from monitor.daemon.periodic_jobs import Worker
 from monitor.daemon.shared_services import Services
 from monitor.daemon.sources import clock_recovery as clock
 from monitor.daemon.sources.cache_and_disk_space import spare_in_store, storage_of
+from monitor.daemon.sources.commands_for_lease_holder import COMMANDS
 from monitor.daemon.sources.flag_proxy_hidden_proofs import with_proxies
-from monitor.daemon.sources.pipeline_commands import COMMANDS
 from monitor.daemon.sources.refresh_baselines import refresh_baselines
 from monitor.daemon.sources.source_faults import find_faults, open_faults
 from monitor.engine.saved_state.clock_rewind import Rewind
@@ -34,12 +34,12 @@ from monitor.engine.source_pipeline import News, SourcePipeline, new_pipeline
 from monitor.model.feeds_and_deliveries import labels_of
 from monitor.store.acting.incidents import resolved_by_people
 from monitor.store.database import OUTAGES
-from monitor.store.sources import checkpoints, commands, history, inbox, limit_edits
+from monitor.store.sources import chart_samples, checkpoints, command_queue, inbox, past_limits
 from monitor.store.sources.inbox import Waiting
-from monitor.store.sources.intervals import IntervalWriter
+from monitor.store.sources.interval_sums import IntervalWriter
 from rules.evaluation.ticks import next_tick
-from rules.model.health_causes import HealthCause
-from rules.model.verdicts import Status
+from rules.model.health_alert_causes import HealthCause
+from rules.model.statuses_and_incidents import Status
 from rules.state import safe_cause
 
 log = logging.getLogger(__name__)
@@ -247,7 +247,7 @@ class SourceWorker:
         news = with_proxies(services.database, self._config, pipeline, [*news, *pipeline.tick(now)], now)
         self._backfill.posted.note_proofs(news, now)
         behind |= pipeline.joiner.behind
-        changed, samples = pipeline.dump(), history.due(services.database, pipeline, now)
+        changed, samples = pipeline.dump(), chart_samples.due(services.database, pipeline, now)
         with services.database.write() as connection:
             before = self._lock_report(connection)
             inbox.remove(connection, [row.id for row in taken])
@@ -260,10 +260,10 @@ class SourceWorker:
             news = services.acting.respond(
                 connection, self.source, [*news, *fault_news], now, catching_up, pipeline.live_slices()
             )
-            history.record(connection, samples)
+            chart_samples.record(connection, samples)
             self._intervals.record(connection, now)
             if not self._limits_recorded:
-                limit_edits.record(connection, pipeline, now)
+                past_limits.record(connection, pipeline, now)
             report = {
                 "counts": pipeline.counts(),
                 "rows": pipeline.accounts(now),
@@ -313,7 +313,9 @@ class SourceWorker:
 
     def _run_commands(self) -> None:
         with self._services.database.read() as connection:
-            pending = [command for command in commands.pending(connection) if command.source == self.source]
+            pending = [
+                command for command in command_queue.pending(connection) if command.source == self.source
+            ]
         for command in pending if self._pipeline else ():
             try:
                 self._run_command(command)
@@ -323,7 +325,7 @@ class SourceWorker:
                 log.exception("a command failed", extra={"source": self.source, "command": command.name})
                 self._pipeline = None
                 with self._services.database.write() as connection:
-                    commands.reply(connection, command.key, {"error": type(error).__name__})
+                    command_queue.reply(connection, command.key, {"error": type(error).__name__})
                 self._catch_up()
 
     def _run_command(self, command: Any) -> None:
@@ -338,7 +340,7 @@ class SourceWorker:
             news = services.acting.respond(
                 connection, self.source, news, now, report["catching_up"], self._pipeline.live_slices()
             )
-            commands.reply(connection, command.key, {"result": result})
+            command_queue.reply(connection, command.key, {"result": result})
         self._revision += 1
         services.committed(news)
 

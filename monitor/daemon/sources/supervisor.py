@@ -15,7 +15,7 @@ from monitor.engine.source_pipeline import News, SourcePipeline
 from monitor.model.feeds_and_deliveries import Feed
 from monitor.presentation.daemon_faults import NO_PROGRESS
 from monitor.store import retention
-from monitor.store.sources import checkpoints, commands, leases
+from monitor.store.sources import checkpoints, command_queue, leases
 from rules.core.quantities import show_duration
 
 log = logging.getLogger(__name__)
@@ -127,5 +127,5 @@ class Supervisor:
         """In a fleet, another replica may have queued a command for a source that this one holds."""
         if self.source_workers:
             with self._services.database.read() as connection:
-                for command in commands.pending(connection):
+                for command in command_queue.pending(connection):
                     self.wake(command.source)

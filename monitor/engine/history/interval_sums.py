@@ -7,13 +7,13 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from monitor.engine.history.samples import series_id
+from monitor.engine.history.chart_samples import series_id
 from rules.core.frame import Floats, Ints
 from rules.core.sorted_runs import run_starts, run_sums
 from rules.evaluation.evaluator import ConstraintEvaluator
 from rules.model.evidence import Rows
 from rules.model.interval_history import IntervalFigure, Terms
-from rules.model.verdicts import json_time
+from rules.model.statuses_and_incidents import json_time
 from rules.stats.spans.time_buckets import group
 
 _KEYS = (("id", "<i8"), ("at", "<f8"), ("part", "<i8"))

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
+from monitor.engine.history.chart_samples import HistorySample, sample
 from monitor.engine.history.interval_sums import (
     IntervalCells,
     IntervalCollector,
@@ -10,7 +11,6 @@ from monitor.engine.history.interval_sums import (
     merged,
     overlapping,
 )
-from monitor.engine.history.samples import HistorySample, sample
 from monitor.engine.history.trainer_steps import StepHistory
 from monitor.engine.source_pipeline import SourcePipeline
 from rules.core.errors import InputError

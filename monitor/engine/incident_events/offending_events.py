@@ -13,8 +13,8 @@ from rules.core.frame import Frame, where
 from rules.core.quantities import show_time
 from rules.evaluation.incidents_after_rebuild import as_proved
 from rules.model.constraint import Constraint
-from rules.model.verdicts import OVERFLOW, Incident
-from rules.spec.schema import Schema
+from rules.model.statuses_and_incidents import OVERFLOW, Incident
+from rules.spec.source_schema import Schema
 
 PERIOD_ROWS = 1 << 19
 """About how many kept events are in memory at a time."""

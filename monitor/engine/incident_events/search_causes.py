@@ -16,9 +16,9 @@ from monitor.presentation.notices import worst_first
 from rules.analysis.causes.explain import explain
 from rules.analysis.causes.incident_events import ConstraintEvents, time_range
 from rules.core.frame import TIME, Frame, numbers, where
-from rules.model.causes import Explanation
 from rules.model.constraint import Constraint
-from rules.model.verdicts import Incident
+from rules.model.incident_causes import Explanation
+from rules.model.statuses_and_incidents import Incident
 
 MOST_INCIDENTS = 100
 """How many of one constraint's incidents are searched: at a time in the daemon, and in all in a replay."""

@@ -19,7 +19,7 @@ from monitor.engine.join.watermark import Progress, Watermark
 from rules.core.frame import CHANCE, ID, REF, Frame, Mask, numbers, where
 from rules.core.hashing import Keys, mixed
 from rules.core.quantities import DAY
-from rules.spec.schema import Schema
+from rules.spec.source_schema import Schema
 
 ROUNDS = 16
 """A sample with no time is audited in this many rounds, each guided by the earlier rounds' answers."""

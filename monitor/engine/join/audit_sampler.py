@@ -11,7 +11,7 @@ from rules.core.frame import CHANCE, FLOOR, ID, KNOWN, Floats, Frame, Mask, numb
 from rules.core.hashing import Keys
 from rules.core.quantities import DAY, HOUR
 from rules.core.sorted_runs import run_starts
-from rules.spec.schema import Truth
+from rules.spec.source_schema import Truth
 from rules.state import Parts, check_names, pack, unpack
 from rules.stats.audit_sampling import Guide, Pace, fit_guide
 

@@ -9,7 +9,7 @@ import pyarrow.compute as pc
 from rules.core.frame import ID, KNOWN, REF, STEP, TIME, Floats, Frame, Ints, Mask
 from rules.core.hashing import Keys, mixed
 from rules.core.sorted_runs import distinct, group_order, run_ends
-from rules.spec.schema import Field, Schema
+from rules.spec.source_schema import Field, Schema
 
 ARRIVAL = "@arrival"  # when a row arrived: the daemon's clock, or the row's KNOWN in a replay
 FIRST_SEEN = "@born"  # the ARRIVAL of an event's first row

@@ -9,7 +9,7 @@ import pyarrow.compute as pc
 from monitor.engine.join.timelines_to_rows import LABELLED
 from rules.core.frame import CHANCE, FLOOR, Frame, Mask, numbers, present, with_columns
 from rules.spec.canonical_values import spell
-from rules.spec.schema import Truth
+from rules.spec.source_schema import Truth
 
 
 def label_fields(truth: Truth) -> list[str]:

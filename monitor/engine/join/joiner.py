@@ -26,7 +26,7 @@ from rules.core.frame import ENTERED, KNOWN, SIGN, Frame, numbers, where, with_c
 from rules.core.hashing import Keys
 from rules.core.quantities import DAY, LONGEST
 from rules.model.constraint import Constraint
-from rules.model.health_causes import HealthCause
+from rules.model.health_alert_causes import HealthCause
 from rules.state import UNUSED, Parts, dump_all, load_all, pack_json, unpack_json
 
 SPARE_IDS = 100_000

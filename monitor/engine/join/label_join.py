@@ -6,7 +6,6 @@ from typing import Any
 
 import numpy as np
 
-from monitor.engine.join.admission import Admission
 from monitor.engine.join.columns import (
     ARRIVAL,
     DUE,
@@ -27,6 +26,7 @@ from monitor.engine.join.fill_missing_labels import completed, has_label, has_wr
 from monitor.engine.join.kept.writer import KeptEvents
 from monitor.engine.join.known_ids import KnownIds
 from monitor.engine.join.log.append_log import AppendLog
+from monitor.engine.join.sample_when_full import Admission
 from monitor.engine.join.timelines_to_rows import EXPECTS_LABEL
 from monitor.engine.join.waiting_events import WaitingEvents
 from monitor.engine.join.watermark import CatchUp, Progress, Watermark
@@ -47,8 +47,8 @@ from rules.core.frame import (
     where,
     with_columns,
 )
-from rules.model.health_causes import HealthCause
-from rules.spec.schema import Schema, label_time
+from rules.model.health_alert_causes import HealthCause
+from rules.spec.source_schema import Schema, label_time
 from rules.state import check_names
 
 COUNTS = ("joined", "waiting", "expired", "early", "corrected", "duplicates", "ignored", "unlabelled")

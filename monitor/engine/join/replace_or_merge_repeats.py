@@ -51,7 +51,7 @@ from rules.core.sorted_runs import (
     run_starts,
     running_max,
 )
-from rules.spec.schema import Schema, label_time
+from rules.spec.source_schema import Schema, label_time
 
 
 class RepeatedEvents:

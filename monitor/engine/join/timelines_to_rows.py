@@ -41,7 +41,7 @@ from rules.core.sorted_runs import (
     running_max,
     running_sum,
 )
-from rules.spec.schema import Truth
+from rules.spec.source_schema import Truth
 
 CLOSES = "@closes"  # the latest time that a label of this event may have
 EXPECTS_LABEL = "@wanted"  # 0 where `truth.where` says that the event has no outcome

@@ -10,7 +10,7 @@ from monitor.engine.join.label_join import LabelJoin
 from monitor.engine.join.log.append_log import AppendLog
 from rules.core.frame import ID, KNOWN, SIGN, TIME, Frame, Mask, numbers, with_columns
 from rules.core.sorted_runs import distinct, group_order, last_marked, previous
-from rules.spec.schema import Schema
+from rules.spec.source_schema import Schema
 
 
 class FeedPair:

@@ -47,7 +47,7 @@ from rules.core.frame import (
 )
 from rules.core.hashing import Keys
 from rules.core.sorted_runs import distinct, group_order, run_first
-from rules.spec.schema import Schema
+from rules.spec.source_schema import Schema
 
 
 class WaitingEvents:

@@ -16,7 +16,7 @@ from rules.core.frame import ENTERED, KNOWN, SIGN, TIME, Frame, numbers, with_co
 from rules.evaluation.evaluator import ConstraintEvaluator
 from rules.evaluation.incidents_after_rebuild import restarted_by
 from rules.evaluation.ticks import next_tick
-from rules.model.verdicts import Incident, Transition
+from rules.model.statuses_and_incidents import Incident, Transition
 
 Held: TypeAlias = Callable[[list[ConstraintEvaluator]], None]
 """Gives evaluators some live input that arrived during their rebuild."""

@@ -10,8 +10,8 @@ from monitor.presentation.kept_event_notes import REBUILDING
 from rules.evaluation.evaluator import ConstraintEvaluator
 from rules.evaluation.incidents import closed
 from rules.model.constraint import Constraint
-from rules.model.details import Details
-from rules.model.verdicts import Incident, Status, Transition
+from rules.model.status_details import Details
+from rules.model.statuses_and_incidents import Incident, Status, Transition
 from rules.state import Records
 
 STEP_ROWS = 1 << 17

@@ -22,7 +22,7 @@ from rules.core.errors import InputError
 from rules.core.frame import ID, TIME, Frame, present, where, with_columns
 from rules.model.constraint import Constraint
 from rules.spec.reference import Reference
-from rules.spec.schema import Field, Truth
+from rules.spec.source_schema import Field, Truth
 from rules.wording.baselines import no_reference
 
 _HEAD = 1 << 16  # the bytes that show whether a file has times

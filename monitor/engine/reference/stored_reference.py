@@ -16,7 +16,7 @@ from rules.core.frame import CHANCE, FLOOR, ID, SIGN, TIME, Frame, numbers, wher
 from rules.core.hashing import mixed
 from rules.model.compared_constraint import WHOLE_PERIOD
 from rules.model.constraint import Constraint
-from rules.spec.schema import Schema
+from rules.spec.source_schema import Schema
 from rules.state import Parts, dump_all, load_all, pack_json, unpack_json
 
 MAX_ROWS = 1_000_000

@@ -16,8 +16,8 @@ from monitor.engine.status_json import ordered_statuses, summary
 from monitor.model.feeds_and_deliveries import Feed, labels_of
 from rules.core.errors import InputError
 from rules.core.frame import Frame
-from rules.model.health_causes import HealthCause
-from rules.model.verdicts import HealthAlert, Incident, Status, json_time
+from rules.model.health_alert_causes import HealthCause
+from rules.model.statuses_and_incidents import HealthAlert, Incident, Status, json_time
 
 InputsBySource = dict[str, dict[Feed, Input]]
 
@@ -74,7 +74,7 @@ def _incidents(config: Config, played: dict[str, ReplayResult]) -> list[Incident
     if not any(one.incidents() for one in played.values()):
         return []
     from monitor.engine.incident_events.search_causes import explained
-    from monitor.policy.dry_run import dry_run
+    from monitor.policy.actions_in_replay import dry_run
 
     news = sorted((news for one in played.values() for news in one.news), key=lambda news: news.at or 0)
     incidents = dry_run(config, news, max(one.end for one in played.values()))

@@ -12,7 +12,7 @@ from monitor.engine.source_pipeline import News, SourcePipeline
 from monitor.model.feeds_and_deliveries import Delivery, Feed, in_order, stamped
 from rules.core.frame import KNOWN, TIME, Frame, numbers
 from rules.evaluation.ticks import next_tick
-from rules.model.verdicts import Incident, Status, Transition
+from rules.model.statuses_and_incidents import Incident, Status, Transition
 
 # Reads a feed from its start. It is called again if the rows turn out not to be in the order of time.
 Input = Callable[[], Iterable[Batch]]

@@ -45,7 +45,7 @@ from rules.core.frame import (
     written,
 )
 from rules.core.quantities import DAY, HOUR
-from rules.spec.schema import Schema
+from rules.spec.source_schema import Schema
 from rules.state import Parts, pack
 from rules.state.blobs import holds_arrays, unpack_unchecked
 from rules.state.checkpoint import Checkpoint

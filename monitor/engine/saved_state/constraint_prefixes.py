@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Mapping
 
-from rules.evaluation.edits.renames import renamed
+from rules.evaluation.edits.detect_renames import renamed
 from rules.evaluation.evaluator import ConstraintEvaluator
 
 WIDER = "-wider"

@@ -5,7 +5,7 @@ from typing import Any
 from rules.core.quantities import show_duration, show_number
 from rules.model.bounded_constraint import Bounded
 from rules.model.simulated_traffic import TrafficModel
-from rules.spec.schema import Schema
+from rules.spec.source_schema import Schema
 
 
 def assumptions(rule: Bounded, source: Schema, model: TrafficModel, instant_labels: bool) -> list[str]:

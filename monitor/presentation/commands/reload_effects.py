@@ -7,8 +7,8 @@ from typing import Literal, NamedTuple
 from monitor.config.settings_compared_on_reload import ConstraintSettings, ReloadSettings, SwitchSettings
 from monitor.presentation.phrases import first_few
 from monitor.presentation.status_notes import JsonObject
-from rules.model.actions import Action
-from rules.model.verdicts import show_slice
+from rules.model.actions_taken import Action
+from rules.model.statuses_and_incidents import show_slice
 
 NO_EVENTS = "its source has had no events"
 NONE_KEPT = "no events are kept"

@@ -5,7 +5,7 @@ from typing import Protocol
 from monitor.config import Config
 from monitor.presentation.phrases import counted
 from rules.core.quantities import show_duration, show_time
-from rules.model.verdicts import Incident
+from rules.model.statuses_and_incidents import Incident
 
 
 class Replay(Protocol):

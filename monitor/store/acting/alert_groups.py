@@ -7,7 +7,7 @@ import sqlalchemy as sa
 
 from monitor.model.alert_group import ALERT_GROUP, AlertGroup
 from monitor.store.database import clock, upsert
-from monitor.store.schema import metadata
+from monitor.store.table_metadata import metadata
 
 groups = sa.Table(
     "alert_groups",

@@ -5,9 +5,9 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from monitor.model.effects import AuditEntry
+from monitor.model.decision_effects import AuditEntry
 from monitor.store.database import upsert
-from monitor.store.schema import Serial, metadata
+from monitor.store.table_metadata import Serial, metadata
 from rules.core.quantities import show_time
 
 journal = sa.Table(

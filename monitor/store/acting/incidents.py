@@ -5,8 +5,8 @@ from collections.abc import Iterable, Sequence
 import sqlalchemy as sa
 
 from monitor.store.database import chunks, upsert
-from monitor.store.schema import metadata
-from rules.model.verdicts import Incident
+from monitor.store.table_metadata import metadata
+from rules.model.statuses_and_incidents import Incident
 
 RESOLVED_BY = "resolved by"
 """Begins the `closed_why` of an incident that a person closed."""

@@ -11,9 +11,9 @@ from typing import Any
 import sqlalchemy as sa
 
 from alerting.notice import NOTICE, Notice
-from monitor.model.effects import OutboxMessage
+from monitor.model.decision_effects import OutboxMessage
 from monitor.store.database import clock
-from monitor.store.schema import Serial, metadata
+from monitor.store.table_metadata import Serial, metadata
 from rules.core.quantities import show_time
 
 CLAIM = 10.0

@@ -3,7 +3,7 @@
 import sqlalchemy as sa
 
 from monitor.model.silence import SILENCE, Silence
-from monitor.store.schema import metadata
+from monitor.store.table_metadata import metadata
 
 silences = sa.Table(
     "silences",

@@ -6,7 +6,7 @@ import sqlalchemy as sa
 
 from monitor.engine.join.log.segment import ROWS
 from monitor.store.database import upsert
-from monitor.store.schema import metadata
+from monitor.store.table_metadata import metadata
 from rules.state import Parts
 from rules.state.checkpoint import HOLDER_ONLY
 from rules.state.errors import StateError

@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 import sqlalchemy as sa
 
 from monitor.store.database import insert
-from monitor.store.schema import metadata
 from monitor.store.sources.checkpoints import Fenced
+from monitor.store.table_metadata import metadata
 from rules.core.quantities import MINUTE
 
 MAX_HOLD = 15 * MINUTE

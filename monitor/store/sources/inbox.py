@@ -11,7 +11,7 @@ import pyarrow as pa
 import sqlalchemy as sa
 
 from monitor.engine.join.log.segment import write_segment
-from monitor.store.schema import Serial, metadata
+from monitor.store.table_metadata import Serial, metadata
 from rules.core.frame import Frame
 
 inbox = sa.Table(

@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 import sqlalchemy as sa
 
 from monitor.store.database import clock, insert, upsert
-from monitor.store.schema import metadata
 from monitor.store.sources.checkpoints import head, sources
+from monitor.store.table_metadata import metadata
 
 replicas = sa.Table(
     "heartbeats",

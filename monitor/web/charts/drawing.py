@@ -14,7 +14,7 @@ from monitor.web.charts.lines import MAX_INTERVALS, Line
 from monitor.web.charts.plots import Plot, Span
 from rules.core.frame import Floats, Ints
 from rules.core.quantities import show_number
-from rules.core.text import plain
+from rules.core.safe_text import plain
 
 _LABEL = 7  # characters; labels of one width keep the time axes of stacked charts aligned
 _STYLE = Style(label_font_size=12, value_font_size=5)

@@ -6,14 +6,14 @@ from typing import NamedTuple
 
 import numpy as np
 
+from monitor.engine.history.chart_samples import Trace
 from monitor.engine.history.interval_sums import Intervals
-from monitor.engine.history.samples import Trace
 from monitor.web.time_range import TimeRange
 from monitor.web.view_model import ViewModel
 from rules.core.frame import Floats, Ints
 from rules.core.quantities import DAY, HOUR, MINUTE
 from rules.model.constraint import Constraint
-from rules.model.verdicts import WORST_FIRST
+from rules.model.statuses_and_incidents import WORST_FIRST
 
 MAX_INTERVALS = 170
 _FEW_INTERVALS = 40

@@ -6,9 +6,9 @@ from operator import itemgetter
 
 import numpy as np
 
-from monitor.engine.history.samples import MAX_VERSIONS, Trace
+from monitor.engine.history.chart_samples import MAX_VERSIONS, Trace
 from monitor.presentation.phrases import show_moment
-from monitor.store.sources.limit_edits import LimitEdit
+from monitor.store.sources.past_limits import LimitEdit
 from monitor.web.charts.lines import Line, by_interval, fitting_intervals, sampled
 from monitor.web.time_range import TimeRange
 from monitor.web.view_model import ViewModel
@@ -16,7 +16,7 @@ from rules.core.frame import Floats
 from rules.core.quantities import DAY, show_duration
 from rules.model.compared_constraint import Compared
 from rules.model.constraint import Constraint, Limit
-from rules.model.verdicts import Incident, Status
+from rules.model.statuses_and_incidents import Incident, Status
 
 MAX_INCIDENTS = 200
 MAX_OTHER_VERSIONS = 3

@@ -12,7 +12,7 @@ from monitor.presentation.phrases import counted, show_bounds, show_moment
 from monitor.web.charts.lines import MAX_INTERVALS, Line
 from monitor.web.charts.plots import Plot
 from rules.core.quantities import DAY, show_number, show_time
-from rules.core.text import plain
+from rules.core.safe_text import plain
 
 COLUMNS = ["chart", "line", "from", "to", "n", "estimate", "lower", "upper"]
 

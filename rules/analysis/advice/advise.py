@@ -15,9 +15,9 @@ from rules.core.frame import Floats, Frame, Ints, numbers, where
 from rules.core.signs_and_arrivals import signs
 from rules.deterministic.ordered_readings import known
 from rules.model.constraint import Constraint
-from rules.model.linear_limits import NotLinear, check_size
+from rules.model.inequalities_for_advise import NotLinear, check_size
 from rules.spec.expressions import Expression
-from rules.spec.schema import Schema, field_problems
+from rules.spec.source_schema import Schema, field_problems
 from rules.wording import advice as wording
 
 

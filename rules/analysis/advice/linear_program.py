@@ -16,7 +16,7 @@ from rules.analysis.advice.linearise import Linearised
 from rules.analysis.advice.threshold_grid import ThresholdSums
 from rules.core.errors import InputError
 from rules.core.frame import Floats, Ints, Mask
-from rules.model.linear_limits import LinearForm
+from rules.model.inequalities_for_advise import LinearForm
 
 TOLERANCE = 1e-9
 _UNMIXED_CANDIDATES = 120  # the grid points among which the best unmixed choice is sought

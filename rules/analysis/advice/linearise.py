@@ -11,10 +11,10 @@ from rules.analysis.advice.threshold_grid import ScoredEvents, ThresholdSums
 from rules.core.frame import TIME, Mask, numbers, present
 from rules.core.signs_and_arrivals import signs
 from rules.model.constraint import Constraint
-from rules.model.linear_limits import Inequality, NotLinear, SliceSums
-from rules.model.slices import distinct_slice_keys
+from rules.model.inequalities_for_advise import Inequality, NotLinear, SliceSums
+from rules.model.slice_numbering import distinct_slice_keys
 from rules.spec.expressions import Expression
-from rules.spec.schema import Field, Schema
+from rules.spec.source_schema import Field, Schema
 
 _DEPENDS_ON_DECISION = "its slices or groups depend on the decision"
 

@@ -9,9 +9,9 @@ from rules.core.errors import InputError
 from rules.core.frame import CHANCE, Floats, Frame, Ints, numbers, with_columns
 from rules.core.signs_and_arrivals import signs
 from rules.core.sorted_runs import run_starts
-from rules.model.slices import slice_keys
+from rules.model.slice_numbering import slice_keys
 from rules.spec.expressions import Expression
-from rules.spec.schema import Field
+from rules.spec.source_schema import Field
 
 MAX_GROUPS = 200
 

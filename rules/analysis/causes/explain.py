@@ -15,7 +15,7 @@ from rules.analysis.causes.rise_attribution import FEWEST_EVENTS, MeanRise, SumC
 from rules.analysis.causes.searchable_fields import Searchable
 from rules.analysis.causes.searched_rows import DURING, SearchedRows
 from rules.core.frame import Floats, Frame, Ints, Mask
-from rules.model.causes import BEFORE, OTHER_VERSIONS, Cause, Explanation
+from rules.model.incident_causes import BEFORE, OTHER_VERSIONS, Cause, Explanation
 
 FEWEST_BASELINE = 100
 """A baseline with fewer events is not used."""

@@ -14,7 +14,7 @@ import numpy as np
 import pyarrow.compute as pc
 
 from rules.core.frame import Floats, Frame, Ints, Mask, numbers
-from rules.model.causes import Condition
+from rules.model.incident_causes import Condition
 
 MOST_VALUES = 1000
 """Text with more distinct values than this is an id."""

@@ -13,7 +13,7 @@ from rules.analysis.causes.searched_rows import BAD, DURING, WEIGHT, SearchedRow
 from rules.analysis.causes.segment_statistics import TINY
 from rules.analysis.causes.spurious_segments import is_spurious
 from rules.core.frame import Floats, Ints, Mask
-from rules.model.causes import Condition, Shift
+from rules.model.incident_causes import Condition, Shift
 
 MOST_CAUSES = 3
 FEWEST_UNITS = 10

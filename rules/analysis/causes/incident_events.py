@@ -9,10 +9,10 @@ import numpy as np
 from rules.analysis.causes.searchable_fields import compared_fields
 from rules.core.frame import CHANCE, TIME, Floats, Frame, Mask, numbers, present, where
 from rules.model.constraint import Constraint
-from rules.model.contributions import Contributions, IncidentRows
-from rules.model.slices import distinct_slice_keys, slice_rows
-from rules.model.verdicts import Incident
-from rules.spec.schema import Schema
+from rules.model.event_contributions import Contributions, IncidentRows
+from rules.model.slice_numbering import distinct_slice_keys, slice_rows
+from rules.model.statuses_and_incidents import Incident
+from rules.spec.source_schema import Schema
 from rules.wording.closing_reasons import REDEFINED
 
 

@@ -20,7 +20,7 @@ from rules.analysis.causes.segment_statistics import (
     rose_more,
 )
 from rules.core.frame import Floats, Ints, Mask
-from rules.model.causes import Shift
+from rules.model.incident_causes import Shift
 
 FEWEST_EVENTS = 20
 """A segment needs this many events, and so does the rest."""

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from rules.model.bounded_constraint import Bounded
 from rules.model.constraint import Constraint
-from rules.spec.schema import Field, Schema
+from rules.spec.source_schema import Field, Schema
 
 
 @dataclass(frozen=True)

@@ -11,8 +11,8 @@ from rules.evaluation.ticks import next_tick
 from rules.model.bounded_constraint import Bounded
 from rules.model.evidence import Context
 from rules.model.simulated_traffic import Draw, Traffic, TrafficModel
-from rules.model.slices import slot_cost
-from rules.spec.schema import Schema
+from rules.model.slice_numbering import slot_cost
+from rules.spec.source_schema import Schema
 from rules.stats.spans.alpha_allocation import MAX_EXTENDED_EVENTS
 
 RUNS = 101  # simulated series

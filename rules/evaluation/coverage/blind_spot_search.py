@@ -16,7 +16,7 @@ from rules.model.blind_spot_materiality import FEWEST_ROWS, floor, material
 from rules.model.bounded_constraint import Bounded
 from rules.model.constraint import Constraint
 from rules.model.evidence import Context, Evidence, Reading
-from rules.model.slices import Slices
+from rules.model.slice_numbering import Slices
 from rules.wording.blind_spots import advice_on, with_hint_for_optional_text
 
 CERTAIN_ROWS = 10

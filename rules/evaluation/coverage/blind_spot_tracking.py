@@ -6,18 +6,18 @@ from typing import Any
 import numpy as np
 
 from rules.core.frame import Ints, Mask, present
-from rules.core.text import sentences
+from rules.core.safe_text import sentences
 from rules.evaluation.coverage.alert_timing import AlertTiming
 from rules.evaluation.coverage.blind_spot_search import POOLED, BlindSpotSearch, Occasion
-from rules.evaluation.coverage.excluded_slices import Excluded
 from rules.evaluation.coverage.row_count_buckets import RowCounts
 from rules.evaluation.coverage.row_outcomes import RowOutcomes, by_outcome
+from rules.evaluation.coverage.slices_excluded_by_where import Excluded
 from rules.evaluation.coverage.unlabelled_slices import LabelCoverage
 from rules.model.blind_spot_causes import COUNTED, LEFT_OUT, BlindSpot, RowOutcome
 from rules.model.constraint import Constraint
 from rules.model.evidence import Context, Evidence, Reading, Rows
-from rules.model.slices import Slices
-from rules.model.verdicts import Status
+from rules.model.slice_numbering import Slices
+from rules.model.statuses_and_incidents import Status
 from rules.state import UNUSED, Columns, Composite
 from rules.wording.blind_spots import cannot_judge
 

@@ -13,7 +13,7 @@ from rules.model.blind_spot_causes import COUNTED, LEFT_OUT, TOO_OLD, RowCause, 
 from rules.model.constraint import Constraint
 from rules.model.evidence import Context, Evidence, Rows
 from rules.model.rejected_row_sample import RejectedRows, rejected_frame
-from rules.model.slices import slice_keys
+from rules.model.slice_numbering import slice_keys
 from rules.state import Parts, Records, dump_all, load_all
 
 UNSET_BEFORE = 365 * DAY

@@ -10,7 +10,7 @@ from rules.core.frame import Floats, Ints
 from rules.evaluation.coverage.row_count_buckets import RowCounts
 from rules.model.blind_spot_causes import COUNTED, LEFT_OUT, RowCause, RowOutcome
 from rules.model.blind_spot_materiality import FEWEST_ROWS
-from rules.model.slices import Slices
+from rules.model.slice_numbering import Slices
 
 REJECTED = RowCause(RowOutcome.REJECTED)
 

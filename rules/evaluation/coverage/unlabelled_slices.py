@@ -9,8 +9,8 @@ from rules.core.signs_and_arrivals import arrivals, signs
 from rules.model.blind_spot_causes import BlindSpot, RowCause, RowOutcome
 from rules.model.constraint import Constraint
 from rules.model.evidence import Context
-from rules.model.slices import Slices
-from rules.model.verdicts import OVERFLOW
+from rules.model.slice_numbering import Slices
+from rules.model.statuses_and_incidents import OVERFLOW
 from rules.state import Columns, Composite
 from rules.wording.blind_spots import advice_on
 

@@ -20,8 +20,8 @@ from rules.evaluation.early_warning.group_gap_as_mean import LIMIT, Rounds
 from rules.evaluation.early_warning.tick_counts import TickCounts
 from rules.model.bounded_constraint import Bounded
 from rules.model.constraint import Constraint
-from rules.model.details import Details
 from rules.model.evidence import Context, Excess, Rows
+from rules.model.status_details import Details
 from rules.state import UNUSED, Columns, Composite, load_all
 
 STEP = 0.02  # what one more offending event than the limit allows adds to the value

@@ -22,7 +22,7 @@ from rules.evaluation.incidents import Incidents
 from rules.model.constraint import Constraint, Limit
 from rules.model.evidence import Change, Context, Evidence, Rows
 from rules.model.proof_doubts import Doubt, Doubts, doubt_if
-from rules.model.verdicts import Transition
+from rules.model.statuses_and_incidents import Transition
 from rules.state import UNUSED, Columns, Parts, dump_all, load_all, under
 from rules.wording.closing_reasons import LAPSED
 

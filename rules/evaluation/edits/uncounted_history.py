@@ -4,9 +4,9 @@ import math
 import sys
 from dataclasses import replace
 
-from rules.core.text import sentences
+from rules.core.safe_text import sentences
 from rules.model.evidence import Context
-from rules.model.verdicts import Status
+from rules.model.statuses_and_incidents import Status
 from rules.state import Records
 from rules.wording.status_summaries import not_rebuilt, understated_total
 

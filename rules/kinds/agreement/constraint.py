@@ -6,18 +6,18 @@ from dataclasses import replace
 import numpy as np
 
 from rules.kinds.agreement.against_baseline import ComparedAgreement
-from rules.kinds.agreement.evidence import AgreementEvidence
 from rules.kinds.agreement.label_pairs import LabelPairs
+from rules.kinds.agreement.pair_ranking_evidence import AgreementEvidence
 from rules.kinds.agreement.per_event_agreement import placements
 from rules.model.compared_constraint import Compared
-from rules.model.contributions import Contributions, IncidentRows, against_limit
+from rules.model.event_contributions import Contributions, IncidentRows, against_limit
 from rules.model.evidence import Context, Evidence, Reading
 from rules.model.simulated_traffic import TrafficModel, checked_base
 from rules.sequential import mean_inputs
 from rules.sequential.mean_traffic_model import OneMean
 from rules.spec.expressions import Expression
-from rules.spec.schema import Schema
-from rules.spec.settings import KeyPath, Problem, Settings
+from rules.spec.settings_base import KeyPath, Problem, Settings
+from rules.spec.source_schema import Schema
 from rules.stats.unit_interval_scale import Scale
 
 _USUAL = 0.75  # the agreement of a baseline, for `plan`

@@ -9,11 +9,11 @@ import numpy as np
 from rules.core.frame import ID, Floats, Ints, Mask
 from rules.kinds.divergence.diagnosis import DivergenceDetails
 from rules.model.bounded_constraint import Bounded
-from rules.model.details import Details
 from rules.model.evidence import Context, Excess, Folded, Reading, Rows
+from rules.model.status_details import Details
 from rules.sequential.base import Finding
 from rules.sequential.group_evidence import GroupTest
-from rules.sequential.group_readings import GroupReading, read_groups
+from rules.sequential.group_figures_for_status import GroupReading, read_groups
 from rules.sequential.holds_and_events_needed import needs_beside_fixed_error
 from rules.sequential.mean_inputs import as_points
 from rules.sequential.units.cluster_robust_evidence import ClusterMeans

@@ -15,15 +15,15 @@ from rules.kinds.divergence.evidence import DivergenceEvidence, ProxyAndTruth
 from rules.kinds.mean import Mean
 from rules.model.compared_constraint import Compared
 from rules.model.constraint import Constraint, Limit
-from rules.model.contributions import Contributions, IncidentRows, against_limit
+from rules.model.event_contributions import Contributions, IncidentRows, against_limit
 from rules.model.evidence import Context, Evidence, Reading, Rows
 from rules.model.interval_history import IntervalFigure, mean_bounds, mean_of
 from rules.model.simulated_traffic import TrafficModel
 from rules.sequential import mean_inputs
 from rules.sequential.mean_traffic_model import OneMean
 from rules.spec.expressions import Expression
-from rules.spec.schema import Range, Schema
-from rules.spec.settings import KeyPath, Problem, Settings
+from rules.spec.settings_base import KeyPath, Problem, Settings
+from rules.spec.source_schema import Range, Schema
 from rules.stats.numerics import isotonic
 
 

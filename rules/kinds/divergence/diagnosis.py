@@ -6,7 +6,7 @@ import numpy as np
 
 from rules.core.frame import Floats
 from rules.core.quantities import show_number
-from rules.model.details import Details
+from rules.model.status_details import Details
 
 WIDTH = 8  # the number of columns that `moments` gives
 FEWEST = 30  # labels on each side of a comparison

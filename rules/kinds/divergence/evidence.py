@@ -8,21 +8,21 @@ import numpy as np
 
 from rules.core.frame import CHANCE, Floats, Ints, Mask, numbers, with_columns
 from rules.core.quantities import show_number
+from rules.core.safe_text import sentences
 from rules.core.sorted_runs import run_ends, run_starts, running_sum
-from rules.core.text import sentences
 from rules.kinds.divergence import diagnosis
 from rules.kinds.divergence.calibration import REFERENCE, AgainstReference, Calibration, ReferenceSums
 from rules.kinds.divergence.diagnosis import BeforeAndAfter, Diagnoser, DivergenceDetails, LabelMoments
-from rules.kinds.divergence.version_for_diagnosis import BaselineVersions, choose_baseline
+from rules.kinds.divergence.version_to_compare_with import BaselineVersions, choose_baseline
 from rules.model.bounded_constraint import Bounded
-from rules.model.details import Details
 from rules.model.evidence import Change, Climb, Context, Evidence, Excursion, Folded, Reading, Rows, Tolerated
+from rules.model.status_details import Details
 from rules.sequential.base import SequentialTest
 from rules.sequential.mean_inputs import ComputedMeanTest
 from rules.sequential.weighted_mean_evidence import WeightedMeanTest
 from rules.spec.expressions import Expression
 from rules.state import UNUSED
-from rules.stats.spans.span_sums import SpanSums
+from rules.stats.spans.span_sum_queries import SpanSums
 from rules.stats.spans.time_buckets import Cells, TimeBuckets
 from rules.stats.sufficient_statistics import Points
 from rules.stats.unit_interval_scale import Scale

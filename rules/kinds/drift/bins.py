@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from xxhash import xxh3_64_intdigest
 
 from rules.core.frame import Floats, Frame, Mask, numbers, text
-from rules.core.text import one_line
+from rules.core.safe_text import one_line
 
 Codes: TypeAlias = NDArray[np.uint8]
 

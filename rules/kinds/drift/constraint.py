@@ -6,18 +6,18 @@ from typing import Literal, Self
 import pydantic
 
 from rules.core.quantities import show_duration
-from rules.kinds.drift import top_gainers
+from rules.kinds.drift import values_that_rose_most
 from rules.kinds.drift.evidence import DriftEvidence
 from rules.model.bounded_constraint import Bounded
 from rules.model.compared_constraint import Ago, Compared, ComparedWith
 from rules.model.constraint import Constraint
-from rules.model.contributions import Contributions, IncidentRows
+from rules.model.event_contributions import Contributions, IncidentRows
 from rules.model.evidence import Context, Evidence, Reading
 from rules.model.simulated_traffic import TrafficModel
-from rules.model.slices import Facets
+from rules.model.slice_numbering import Facets
 from rules.spec.expressions import Expression
-from rules.spec.schema import Field, Schema, field_problems
-from rules.spec.settings import KeyPath, Names, Problem
+from rules.spec.settings_base import KeyPath, Names, Problem
+from rules.spec.source_schema import Field, Schema, field_problems
 from rules.state.constraint_digest import identity
 
 FIELD = "field"
@@ -85,7 +85,7 @@ class Drift(Compared):
         return self.limit.headroom(reading.estimate if reading else None, 0, 1)
 
     def contributions(self, rows: IncidentRows) -> Contributions | None:
-        return top_gainers.contributions(rows, rows.incident.slice[FIELD])
+        return values_that_rose_most.contributions(rows, rows.incident.slice[FIELD])
 
     def problems(self, schema: Schema) -> Iterator[Problem]:
         yield from super().problems(schema)

@@ -19,18 +19,18 @@ from rules.kinds.drift.baselines import (
     ReferenceBaseline,
 )
 from rules.kinds.drift.burst_allowance import Bursts, FieldBursts, rates_of
-from rules.kinds.drift.change_search import FieldSearch, TestedSpans, least_margin, new_state
 from rules.kinds.drift.count_history import BinnedRows, Blocks, Layout
-from rules.kinds.drift.description import distribution, what_moved
+from rules.kinds.drift.describe_what_moved import distribution, what_moved
 from rules.kinds.drift.distance import SamplePairs, set_counts
 from rules.kinds.drift.field_bins import FIRST_EVENTS, FieldBins
+from rules.kinds.drift.figures_for_status import reading
+from rules.kinds.drift.incident_search import FieldSearch, TestedSpans, least_margin, new_state
 from rules.kinds.drift.prefilter import Screen
-from rules.kinds.drift.readings import reading
-from rules.kinds.drift.top_gainers import gained
+from rules.kinds.drift.values_that_rose_most import gained
 from rules.model.compared_constraint import Ago
-from rules.model.details import Details
 from rules.model.evidence import Change, Context, Evidence, Folded, Reading, Rows
-from rules.model.slices import distinct_slice_keys
+from rules.model.slice_numbering import distinct_slice_keys
+from rules.model.status_details import Details
 from rules.sequential.bursts.daily_summaries import day_of
 from rules.sequential.bursts.learnt_profile import TRAFFIC_PERIOD
 from rules.state import Parts, prefixed, under

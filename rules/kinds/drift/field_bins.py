@@ -6,7 +6,7 @@ from rules.core.frame import Floats, Frame, Ints, numbers
 from rules.kinds.drift.bins import Bins, BoolBins, CategoryBins, Codes, NumberBins
 from rules.kinds.drift.count_history import BinnedRows
 from rules.model.evidence import Rows
-from rules.spec.schema import Field
+from rules.spec.source_schema import Field
 from rules.state import Parts, check_names, pack, pack_json, unpack, unpack_json
 
 FIRST_EVENTS = 1000

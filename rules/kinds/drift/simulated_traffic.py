@@ -11,7 +11,7 @@ from rules.kinds.drift.evidence import DriftEvidence
 from rules.model.evidence import Context, Evidence, Rows
 from rules.model.simulated_traffic import Draw, Traffic, TrafficModel, checked_base
 from rules.sequential.mean_traffic_model import INDEPENDENT_EVENTS
-from rules.spec.schema import Schema
+from rules.spec.source_schema import Schema
 
 _REFERENCE_EVENTS = 1e12
 

@@ -12,13 +12,13 @@ from rules.kinds.gap import blind_spots
 from rules.kinds.gap.evidence import GapTest, Grouping, group_names, in_groups, show_names
 from rules.kinds.gap.group_accumulators import SHARED
 from rules.model.bounded_constraint import Bounded
-from rules.model.details import Details, group_details
 from rules.model.evidence import Context, Reading, Rows
-from rules.model.slices import slice_keys
+from rules.model.slice_numbering import slice_keys
+from rules.model.status_details import Details, group_details
 from rules.sequential.group_evidence import NO_ACCUMULATOR
-from rules.sequential.group_readings import GroupReading
+from rules.sequential.group_figures_for_status import GroupReading
 from rules.stats.spans.evaluation_points import SeriesTicks
-from rules.stats.spans.span_sums import SpanSums
+from rules.stats.spans.span_sum_queries import SpanSums
 from rules.stats.spans.time_buckets import Cells
 from rules.stats.sufficient_statistics import N
 

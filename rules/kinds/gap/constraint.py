@@ -13,23 +13,23 @@ from rules.core.frame import Floats, Frame
 from rules.kinds.gap.against_control import AgainstControl
 from rules.kinds.gap.blind_spots import group_tolerance
 from rules.kinds.gap.evidence import AmongGroups, Grouping, group_name, group_names, show_names
+from rules.kinds.gap.inequalities_for_advise import pairwise_inequalities
 from rules.kinds.gap.interval_history import gap_figure
-from rules.kinds.gap.linear_limits import pairwise_inequalities
 from rules.model.bounded_constraint import Bounded
-from rules.model.contributions import Comparison, Contributions, IncidentRows
+from rules.model.event_contributions import Comparison, Contributions, IncidentRows
 from rules.model.evidence import Context, Evidence, Reading
+from rules.model.inequalities_for_advise import AdviceEvents, LinearLimits, NotLinear
 from rules.model.interval_history import IntervalFigure
-from rules.model.linear_limits import AdviceEvents, LinearLimits, NotLinear
 from rules.model.simulated_traffic import TrafficModel
-from rules.model.slices import slice_rows
+from rules.model.slice_numbering import slice_rows
 from rules.sequential import mean_inputs
 from rules.sequential.mean_inputs import Averaged
 from rules.sequential.mean_over_time import mean_figure
 from rules.sequential.named_metric import NamedMetric
 from rules.spec.canonical_values import slice_value, spellings_of
 from rules.spec.expressions import Expression
-from rules.spec.schema import Field, Range, Schema, field_problems
-from rules.spec.settings import KeyPath, Names, Problem, Settings
+from rules.spec.settings_base import KeyPath, Names, Problem, Settings
+from rules.spec.source_schema import Field, Range, Schema, field_problems
 from rules.stats.two_sample import Contrast
 from rules.stats.two_sample_rms import contrast_of
 from rules.stats.unit_interval_scale import Scale

@@ -9,20 +9,20 @@ import numpy as np
 
 from rules.core.frame import Floats, Frame, Ints, Mask
 from rules.core.quantities import show_number
-from rules.core.text import sentences
+from rules.core.safe_text import sentences
 from rules.kinds.gap import blind_spots
 from rules.kinds.gap.group_accumulators import Groups
 from rules.model.blind_spot_causes import Obstacle
 from rules.model.bounded_constraint import Bounded
-from rules.model.details import Details, GroupDetails, group_details
 from rules.model.evidence import Context, Excess, Folded, GroupPairs, Reading, Rows
-from rules.model.slices import slice_keys
-from rules.model.verdicts import OVERFLOW
+from rules.model.slice_numbering import slice_keys
+from rules.model.status_details import Details, GroupDetails, group_details
+from rules.model.statuses_and_incidents import OVERFLOW
 from rules.sequential import mean_inputs
 from rules.sequential.group_evidence import NO_ACCUMULATOR, GroupTest
-from rules.sequential.group_readings import GroupReading, read_groups
+from rules.sequential.group_figures_for_status import GroupReading, read_groups
 from rules.sequential.mean_inputs import MeanInputs, Measured
-from rules.spec.schema import Field
+from rules.spec.source_schema import Field
 from rules.state import Columns
 from rules.stats.sufficient_statistics import N, Points
 from rules.stats.two_sample import Contrast

@@ -6,7 +6,7 @@ import numpy as np
 import pyarrow as pa
 
 from rules.core.frame import Floats, Ints
-from rules.model.verdicts import OVERFLOW
+from rules.model.statuses_and_incidents import OVERFLOW
 from rules.sequential.group_evidence import NO_ACCUMULATOR
 from rules.state import Columns, Composite, Records
 

@@ -6,7 +6,7 @@ import xxhash
 from rules.core.frame import Floats, Frame, Ints, Mask
 from rules.kinds.gap.evidence import group_names
 from rules.model.interval_history import Bounds, IntervalFigure, Terms
-from rules.spec.schema import Field
+from rules.spec.source_schema import Field
 
 
 def gap_figure(means: IntervalFigure, fields: dict[str, Field], ratio: bool) -> IntervalFigure:

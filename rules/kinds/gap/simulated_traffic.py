@@ -12,7 +12,7 @@ from rules.model.compared_constraint import Compared
 from rules.model.evidence import Context, Evidence, Rows
 from rules.model.simulated_traffic import Draw, Traffic, TrafficModel, checked_base
 from rules.sequential.mean_traffic_model import INDEPENDENT_EVENTS, two_point_counts
-from rules.spec.schema import Schema
+from rules.spec.source_schema import Schema
 from rules.stats.unit_interval_scale import Scale
 from rules.wording.evidence_notes import WIDEST_SPREAD
 

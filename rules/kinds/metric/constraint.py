@@ -9,15 +9,15 @@ from rules.kinds.metric.evidence import MacroEvidence, MetricEvidence, WeightedM
 from rules.kinds.metric.interval_history import macro_figure
 from rules.kinds.metric.unbounded_error import COMPARED_CAP, ComparedUnboundedError, UnboundedError
 from rules.model.evidence import Context, Evidence
+from rules.model.inequalities_for_advise import AdviceEvents, LinearLimits, NotLinear
 from rules.model.interval_history import IntervalFigure
-from rules.model.linear_limits import AdviceEvents, LinearLimits, NotLinear
 from rules.model.simulated_traffic import TrafficModel
 from rules.sequential.baselines.compared_mean import ComparedMean
 from rules.sequential.mean_inputs import unit_problems
 from rules.sequential.named_metric import NamedMetric
 from rules.spec.expressions import Expression
-from rules.spec.schema import Range, Schema
-from rules.spec.settings import Problem
+from rules.spec.settings_base import Problem
+from rules.spec.source_schema import Range, Schema
 from rules.stats.unit_interval_scale import Scale
 
 _RATIOS = {

@@ -12,7 +12,7 @@ from rules.sequential.mean_inputs import MeanInputs
 from rules.sequential.named_metric import NamedMetric
 from rules.sequential.weighted_mean_evidence import WeightedMeanTest
 from rules.stats.spans.evaluation_points import SeriesTicks
-from rules.stats.spans.span_sums import SpanSums
+from rules.stats.spans.span_sum_queries import SpanSums
 from rules.stats.sufficient_statistics import SUM, N
 from rules.stats.unit_interval_scale import Scale
 

@@ -6,7 +6,7 @@ from rules.core.frame import Floats, Mask
 from rules.model.evidence import Rows
 from rules.model.interval_history import IntervalFigure, Terms
 from rules.sequential.named_metric import NamedMetric
-from rules.spec.schema import Schema
+from rules.spec.source_schema import Schema
 
 
 def macro_figure(pooled: IntervalFigure, metric: NamedMetric, schema: Schema) -> IntervalFigure:

@@ -8,8 +8,8 @@ from rules.core.frame import Floats, Ints, Mask
 from rules.core.quantities import show_number
 from rules.model.bounded_constraint import Bounded
 from rules.model.compared_constraint import BASELINE, NOW, Compared
-from rules.model.details import Details
 from rules.model.evidence import Context, Folded, Reading, Rows
+from rules.model.status_details import Details
 from rules.sequential.base import Finding, Sums
 from rules.sequential.baselines.compared_mean import ComparedMean
 from rules.sequential.mean_evidence import MeanTest

@@ -10,8 +10,8 @@ from rules.model.constraint import Constraint
 from rules.model.evidence import Context, Evidence
 from rules.model.interval_history import IntervalFigure, mean_of
 from rules.spec.expressions import Expression
-from rules.spec.schema import Schema
-from rules.spec.settings import KeyPath, Settings
+from rules.spec.settings_base import KeyPath, Settings
+from rules.spec.source_schema import Schema
 
 
 class Reported(Settings):

@@ -10,9 +10,9 @@ from rules.kinds.multiplier import diagnosis
 from rules.kinds.multiplier.diagnosis import FEWEST, LASTING, Trend
 from rules.kinds.multiplier.lasting_violation import Persistence
 from rules.kinds.multiplier.recent_readings import RecentReadings, windows
-from rules.model.details import Details
 from rules.model.evidence import Change, Context, Evidence, Folded, Reading, Rows
 from rules.model.proof_doubts import Doubt, doubt_if
+from rules.model.status_details import Details
 from rules.spec.expressions import Expression
 from rules.state import Columns
 

@@ -5,7 +5,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 from rules.core.frame import Floats, Ints, Mask
 from rules.state import Parts, Segments
-from rules.state.segments import Table
+from rules.state.incrementally_saved_tables import Table
 
 
 class RecentReadings:

@@ -14,16 +14,21 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from rules.core.frame import Floats, Ints
-from rules.core.text import sentences
+from rules.core.safe_text import sentences
 from rules.kinds.quantile.evidence import QuantileEvidence, finite, percentile, with_infinite_ends
 from rules.model.compared_constraint import Ago, Compared
-from rules.model.details import Details
 from rules.model.evidence import Change, Context, Excursion, Folded, Proof, Reading, Rows
+from rules.model.status_details import Details
 from rules.sequential.base import Finding
 from rules.sequential.baselines import missing_baseline
 from rules.sequential.baselines.archive import NO_ENTRY
-from rules.sequential.baselines.choice import Baselines, FromReference, baselines_of, with_share
-from rules.sequential.baselines.own_or_borrowed import BaselineLink
+from rules.sequential.baselines.choose_baseline_events import (
+    Baselines,
+    FromReference,
+    baselines_of,
+    with_share,
+)
+from rules.sequential.baselines.shared_between_tests import BaselineLink
 from rules.sequential.baselines.two_sample_evidence import by_chance, is_audited
 from rules.sequential.mean_inputs import as_points, plain_sums
 from rules.spec.expressions import Expression

@@ -13,15 +13,15 @@ from rules.kinds.quantile.evidence import QuantileEvidence, allowed_share, histo
 from rules.kinds.quantile.interval_history import binned, quantile_bounds, quantiles
 from rules.model.compared_constraint import Compared
 from rules.model.constraint import Limit
-from rules.model.contributions import Contributions, IncidentRows, share_of_offenders
+from rules.model.event_contributions import Contributions, IncidentRows, share_of_offenders
 from rules.model.evidence import Context, Evidence, Reading, Rows
+from rules.model.inequalities_for_advise import AdviceEvents, LinearLimits, NotLinear
 from rules.model.interval_history import IntervalFigure, Terms
-from rules.model.linear_limits import AdviceEvents, LinearLimits, NotLinear
 from rules.model.simulated_traffic import TrafficModel
 from rules.sequential.mean_traffic_model import OneMean
 from rules.spec.expressions import Expression
-from rules.spec.schema import Schema
-from rules.spec.settings import KeyPath, Problem, Settings
+from rules.spec.settings_base import KeyPath, Problem, Settings
+from rules.spec.source_schema import Schema
 from rules.stats.unit_interval_scale import Scale
 
 

@@ -12,13 +12,13 @@ from rules.core.frame import Floats, Ints, Mask, bucket_count, low_edge, marked,
 from rules.core.quantities import show_number
 from rules.model.bounded_constraint import Bounded
 from rules.model.constraint import Limit
-from rules.model.details import Details
 from rules.model.evidence import Change, Context, Excess, Folded, Proof, Reading, Rows
+from rules.model.status_details import Details
 from rules.sequential.base import Finding
 from rules.sequential.holds_and_events_needed import check_mean, decide, whole_events
 from rules.sequential.mean_evidence import MeanTest
 from rules.spec.expressions import Expression
-from rules.spec.schema import Schema
+from rules.spec.source_schema import Schema
 from rules.stats import e_values, sufficient_statistics
 from rules.stats.spans.evaluation_points import Looks
 from rules.stats.spans.log_histogram import ABOVE, BELOW, INSIDE, LogHistogram, QuantileBin, SortedBins

@@ -4,13 +4,13 @@ from collections.abc import Iterator
 
 from rules.kinds.total.evidence import TotalEvidence, usable_amounts
 from rules.model.constraint import Limited
-from rules.model.contributions import Contributions, IncidentRows
+from rules.model.event_contributions import Contributions, IncidentRows
 from rules.model.evidence import Context, Evidence
+from rules.model.inequalities_for_advise import ONE, AdviceEvents, Inequality, LinearLimits, NotLinear
 from rules.model.interval_history import IntervalFigure, total_of
-from rules.model.linear_limits import ONE, AdviceEvents, Inequality, LinearLimits, NotLinear
 from rules.spec.expressions import Expression
-from rules.spec.schema import Schema
-from rules.spec.settings import KeyPath, Problem
+from rules.spec.settings_base import KeyPath, Problem
+from rules.spec.source_schema import Schema
 
 
 class Total(Limited):

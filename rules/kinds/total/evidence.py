@@ -13,9 +13,9 @@ from rules.deterministic.ordered_readings import known, steps_of
 from rules.deterministic.sliding_window import SUMS, Moves, SlidingWindow, doubts
 from rules.kinds.total.forecast import forecast
 from rules.model.constraint import Limited
-from rules.model.details import Details
 from rules.model.evidence import Change, Context, Evidence, Folded, Reading, Rows
 from rules.model.proof_doubts import Doubt, doubt_if
+from rules.model.status_details import Details
 from rules.spec.expressions import Expression
 from rules.state import Columns
 

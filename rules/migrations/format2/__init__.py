@@ -7,5 +7,5 @@ A step defines any of these functions, which change their first argument in plac
     upgrade_KIND(record)                           one JSON record, where KIND is that of its `RecordFormat`
 
 The parts under `join/` are absent when state is loaded only to be shown.
-`rules.migrations.edits` has the common edits.
+`rules.migrations.step_helpers` has the common edits.
 """

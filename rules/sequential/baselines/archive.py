@@ -7,7 +7,7 @@ import numpy as np
 from rules.core.frame import Floats, Ints
 from rules.state import Columns, Composite, Records
 from rules.stats.spans.alpha_allocation import Spans
-from rules.stats.spans.span_sums import SpanSums
+from rules.stats.spans.span_sum_queries import SpanSums
 from rules.stats.spans.time_buckets import Cells, TimeBuckets
 
 NO_ENTRY = -1

@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 
 from rules.model.compared_constraint import BASELINE, NOW
-from rules.model.details import Details, group_details
 from rules.model.evidence import Reading
-from rules.sequential.baselines.choice import Baselines, FromReference
+from rules.model.status_details import Details, group_details
+from rules.sequential.baselines.choose_baseline_events import Baselines, FromReference
 from rules.wording.baselines import NOT_IN_REFERENCE, BothFigures, Figure
 
 

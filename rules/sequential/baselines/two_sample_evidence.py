@@ -11,23 +11,28 @@ import numpy as np
 from rules.core.frame import CHANCE, FLOOR, Floats, Ints, Mask, numbers
 from rules.core.sorted_runs import run_starts
 from rules.model.compared_constraint import NOW, WHOLE_PERIOD, Compared
-from rules.model.details import Details
 from rules.model.evidence import Change, Context, Reading, Rows
+from rules.model.status_details import Details
 from rules.sequential.base import Finding, Sums
 from rules.sequential.baselines.archive import LONG_AGO, NO_ENTRY
-from rules.sequential.baselines.choice import Baselines, FromReference, baselines_of, within_budget
+from rules.sequential.baselines.choose_baseline_events import (
+    Baselines,
+    FromReference,
+    baselines_of,
+    within_budget,
+)
 from rules.sequential.baselines.missing_baseline import groups, without_baseline
-from rules.sequential.baselines.own_or_borrowed import BaselineLink
+from rules.sequential.baselines.shared_between_tests import BaselineLink
 from rules.sequential.group_evidence import GroupTest, cell_log_e_values
-from rules.sequential.group_readings import GroupReading, read_groups
+from rules.sequential.group_figures_for_status import GroupReading, read_groups
 from rules.sequential.holds_and_events_needed import needs_beside_fixed_error
 from rules.sequential.units.cluster_robust_evidence import ClusterMeans
 from rules.sequential.units.hourly_cap import PointUnits
-from rules.spec.schema import Schema
+from rules.spec.source_schema import Schema
 from rules.stats.macro_average import ClassLayout
 from rules.stats.spans.e_value_upper_bound import Ceiling, easiest_null_means
 from rules.stats.spans.evaluation_points import Looks, SeriesTicks
-from rules.stats.spans.span_sums import SpanSums
+from rules.stats.spans.span_sum_queries import SpanSums
 from rules.stats.spans.time_buckets import Cells, TimeBuckets
 from rules.stats.sufficient_statistics import COUNTS, SUM, N, Points, for_clean_proof
 from rules.stats.two_sample import Contrast, mean

@@ -31,7 +31,7 @@ from rules.sequential.bursts.learnt_profile import (
 from rules.sequential.bursts.sustained_excess import lasting_bounds
 from rules.sequential.span_statistics import SpanStatistics
 from rules.stats.spans.evaluation_points import Looks, SeriesTicks
-from rules.stats.spans.span_sums import SpanSums
+from rules.stats.spans.span_sum_queries import SpanSums
 from rules.stats.spans.time_buckets import Cells
 
 

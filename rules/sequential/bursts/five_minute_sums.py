@@ -6,7 +6,7 @@ from rules.core.frame import Ints
 from rules.core.quantities import MINUTE
 from rules.sequential.bursts.daily_summaries import merge_blocks
 from rules.state import Parts, RowSets
-from rules.state.segments import Table
+from rules.state.incrementally_saved_tables import Table
 from rules.stats.spans.time_buckets import Cells
 
 _PAGE = 15 * MINUTE  # one page covers the arrivals of this long, so that a tick handles little

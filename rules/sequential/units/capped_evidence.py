@@ -18,7 +18,7 @@ from rules.sequential.units.cluster_robust_evidence import ClusterMeans, Cluster
 from rules.sequential.units.hourly_cap import PointUnits, Thinning
 from rules.state import UNUSED, Columns
 from rules.stats.spans.evaluation_points import SeriesTicks
-from rules.stats.spans.span_sums import SpanSums
+from rules.stats.spans.span_sum_queries import SpanSums
 from rules.stats.spans.time_buckets import Cells, TimeBuckets
 from rules.stats.sufficient_statistics import Points
 

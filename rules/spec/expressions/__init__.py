@@ -12,10 +12,10 @@ from pydantic_core import core_schema
 from rules.core.frame import Floats, Frame, Mask
 from rules.spec.expressions.evaluation import FrameEvaluator
 from rules.spec.expressions.parsing import needed_names, parse, type_of
-from rules.spec.settings import KeyPath, Problem, undeclared
+from rules.spec.settings_base import KeyPath, Problem, undeclared
 
 if TYPE_CHECKING:
-    from rules.spec.schema import Field
+    from rules.spec.source_schema import Field
 
 
 class Expression:

@@ -13,10 +13,10 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from rules.spec.settings import unknown
+from rules.spec.settings_base import unknown
 
 if TYPE_CHECKING:
-    from rules.spec.schema import Field
+    from rules.spec.source_schema import Field
 
 MAX_LENGTH = 10_000
 MAX_DEPTH = 50

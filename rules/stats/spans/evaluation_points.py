@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from rules.core.frame import Floats, Ints, Mask
 from rules.core.sorted_runs import previous, run_first, run_starts, running_max, sort_order
-from rules.stats.spans.span_sums import SpanSums
+from rules.stats.spans.span_sum_queries import SpanSums
 
 AT_ONCE = 2048  # the most looks that are evaluated together, which bounds memory
 _WORTH_A_CALL = 128  # for fewer looks, most of a test's time is overhead
@@ -96,7 +96,7 @@ def first_hits(steps: SeriesTicks, test: Callable[[SeriesTicks], Mask]) -> Serie
     """For each series, the first of its sorted steps that passes `test`, if any does.
 
     All series are searched together, in rounds. Each round tests the next few steps of every series that has
-    no hit yet, so little work is done beyond a series' first hit.
+    no hit yet, so little work is done beyond a series' first hit. The result is not sorted by series.
     """
     rank = np.arange(len(steps.series)) - run_first(run_starts(steps.series))  # within its series, from 0
     untested, ranks_done = np.arange(len(rank)), 0

@@ -13,7 +13,7 @@ import numpy as np
 from rules.core.frame import Floats, Ints, Mask
 from rules.stats.spans.alpha_allocation import MAX_EXTENDED_EVENTS, Spans
 from rules.stats.spans.evaluation_points import SeriesTicks
-from rules.stats.spans.span_sums import SpanSums
+from rules.stats.spans.span_sum_queries import SpanSums
 from rules.stats.spans.time_buckets import TimeBuckets
 from rules.stats.sufficient_statistics import events
 

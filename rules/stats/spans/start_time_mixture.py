@@ -8,7 +8,7 @@ import numpy as np
 
 from rules.core.frame import Floats, Ints
 from rules.stats.spans.alpha_allocation import MixedStarts
-from rules.stats.spans.span_sums import SpanSums
+from rules.stats.spans.span_sum_queries import SpanSums
 from rules.stats.spans.time_buckets import Cells
 
 # A span's mixed log e-value is capped at this much above the log e-value of all its events. The events that

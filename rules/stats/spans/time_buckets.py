@@ -47,8 +47,8 @@ class Cells(NamedTuple):
 def time_key(accumulator: Ints, bucket: Floats) -> Ints:
     """An integer key that sorts by accumulator and then by time.
 
-    The low 42 bits hold the bucket in eighths of a second, the finest spacing, offset so that it may be
-    negative.
+    The low 42 bits hold the bucket in eighths of a second, offset so that it may be negative. An eighth is
+    the spacing of starts in the shortest window, of one second. That leaves 21 bits for the accumulator.
     """
     key: Ints = (accumulator << 42) + (bucket * 8).astype(np.int64) + (1 << 40)
     return key
@@ -179,7 +179,8 @@ class TimeBuckets:
     def settle(self, new: Cells, cutoff: Callable[[Ints], Floats]) -> None:
         """Store the new cells. In their accumulators, merge old buckets and drop those that have expired.
 
-        `cutoff` maps accumulators to the time before which their evidence is discarded.
+        `new` must not be empty. `cutoff` maps accumulators to the time before which their evidence is
+        discarded.
         """
         store, touched = self._store, distinct(new.accumulator)
         stored = store.positions(touched)
@@ -192,6 +193,7 @@ class TimeBuckets:
         np.maximum.at(newest, accumulator, old_bucket)
         oldest = newest.copy()
         oldest[touched] = np.maximum(self.spans.bucket(cutoff(touched)), self.spans.furthest(newest[touched]))
+        # Merging must not move a cell to before `oldest`, or the next call would drop it.
         bucket = np.maximum(self.spans.merged(old_bucket, newest[accumulator]), oldest[accumulator])
         unexpired, keys = np.flatnonzero(old_bucket >= oldest[accumulator]), time_key(accumulator, bucket)
         order = unexpired[np.argsort(keys[unexpired], kind="stable")]

@@ -12,7 +12,7 @@ import numpy as np
 
 from rules.core.frame import Floats, Ints
 from rules.stats.spans.alpha_allocation import Spans
-from rules.stats.spans.span_sums import SpanSums
+from rules.stats.spans.span_sum_queries import SpanSums
 from rules.stats.spans.time_buckets import time_key
 
 

@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from connectors.decode.times import MANY
+from connectors.decode.time_column import MANY
 from tests.support.cli import guardband, guardband_json
 
 pytestmark = pytest.mark.slow

@@ -210,12 +210,12 @@ def test_a_long_column_with_a_time_format_is_read_like_a_short_one(monkeypatch, 
         "1.3.2026 9:05:00",
     ]
     short = times(spelt, time_format=pattern, timezone="Europe/Berlin")
-    monkeypatch.setattr("connectors.decode.times.MANY", 1)
+    monkeypatch.setattr("connectors.decode.time_column.MANY", 1)
     assert times(spelt, time_format=pattern, timezone="Europe/Berlin") == short and len(short.frame) > 20
 
 
 def test_only_so_many_different_days_are_worked_out_without_a_time_format(monkeypatch):
-    monkeypatch.setattr("connectors.decode.dates.MAX_DAYS", 2)
+    monkeypatch.setattr("connectors.decode.written_dates.MAX_DAYS", 2)
     batch = times([f"{day} Mar 2026 12:{minute:02}" for day in (1, 2, 3) for minute in range(60)])
     assert batch.frame[TIME].to_pylist() == [NOON + d * 86400 + m * 60 for d in (0, 1) for m in range(60)]
     assert "set `time_format`" in batch.details["unclear"]

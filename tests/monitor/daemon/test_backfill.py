@@ -10,7 +10,7 @@ from monitor.model.feeds_and_deliveries import Delivery, stamped
 from monitor.store.sources import cursors
 from rules.core.frame import TIME
 from rules.core.quantities import DAY, HOUR
-from rules.model.verdicts import Transition
+from rules.model.statuses_and_incidents import Transition
 from tests.support.acting import incident
 from tests.support.harm import events, rules
 from tests.support.programs import eventually

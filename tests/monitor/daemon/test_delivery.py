@@ -8,7 +8,7 @@ import sqlalchemy as sa
 
 from monitor.daemon.delivery import worker as delivery_worker
 from monitor.daemon.delivery.heartbeat import beat
-from monitor.model.effects import Effects, OutboxMessage
+from monitor.model.decision_effects import Effects, OutboxMessage
 from monitor.policy.switch_transitions import SwitchTransitions
 from monitor.store.acting import outbox
 from monitor.store.acting.load_and_save_state import deciding

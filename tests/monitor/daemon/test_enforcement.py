@@ -7,9 +7,9 @@ import time
 import pytest
 
 from monitor.daemon.delivery import worker as delivery_worker
-from monitor.model.effects import Effects
+from monitor.model.decision_effects import Effects
 from monitor.policy.switch_transitions import SwitchTransitions
-from monitor.store.acting import outbox, switches
+from monitor.store.acting import kills_and_cooldowns, outbox
 from monitor.store.acting.load_and_save_state import deciding
 from tests.support.acting import closed, configured, events, incident, opened, replica, rules
 from tests.support.daemon import daemon
@@ -152,7 +152,7 @@ def test_a_kill_outlasts_its_incident_a_restart_and_having_been_given_up(tmp_pat
             eventually(lambda: enforced(acting) == [True])
             with acting.database.write() as connection:
                 outbox.prune(connection, time.time() + 60)
-                switches.lock(connection)
+                kills_and_cooldowns.lock(connection)
             assert enforced(acting) == [True]
     assert told(edge) == ["engaged"]
 

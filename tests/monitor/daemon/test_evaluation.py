@@ -49,7 +49,7 @@ def test_a_commit_that_fails_counts_nothing_twice(store, start, monkeypatch):
             failures.append(samples)
             raise sa.exc.OperationalError("", {}, Exception("gone"))
 
-    monkeypatch.setattr("monitor.store.sources.history.record", fail_twice)
+    monkeypatch.setattr("monitor.store.sources.chart_samples.record", fail_twice)
     d.post("chat", events(100, bad=True))
     status = d.judged()
     assert len(failures) == 2

@@ -2,7 +2,7 @@ import pytest
 
 from monitor.engine import backfill_pieces
 from monitor.model.feeds_and_deliveries import Delivery, stamped
-from rules.model.verdicts import Transition
+from rules.model.statuses_and_incidents import Transition
 from tests.support.engine import START, batch, pipeline
 from tests.support.kind_examples import EXAMPLES, SOURCE, has_bounds, story
 

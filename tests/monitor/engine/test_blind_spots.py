@@ -7,7 +7,7 @@ import pytest
 
 from connectors.decode.typed_frames import typed_records
 from monitor.model.feeds_and_deliveries import Delivery, stamped
-from rules.model.verdicts import HealthAlert
+from rules.model.statuses_and_incidents import HealthAlert
 from tests.support.engine import START, pipeline, play
 
 pytestmark = pytest.mark.slow

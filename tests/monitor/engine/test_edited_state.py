@@ -12,7 +12,7 @@ from monitor.engine.source_pipeline import new_pipeline
 from monitor.model.feeds_and_deliveries import Delivery, stamped
 from rules.core.errors import InputError
 from rules.core.quantities import DAY
-from rules.model.verdicts import HEALTH_ALERT, HealthAlert
+from rules.model.statuses_and_incidents import HEALTH_ALERT, HealthAlert
 from rules.state import StateError, pack, pack_json, unpack, unpack_json, unpack_rows
 from tests.support import every_kind
 

@@ -4,7 +4,7 @@ from typing import get_args
 from monitor.model.health_alerts import HealthFinding, OpenAlerts
 from rules.model.blind_spot_causes import RowOutcome
 from rules.model.evidence import EarlyCause
-from rules.model.health_causes import BLIND_SPOTS, EARLY_WARNINGS, HealthCause
+from rules.model.health_alert_causes import BLIND_SPOTS, EARLY_WARNINGS, HealthCause
 
 
 def test_every_episode_opens_once_and_closes_once_under_one_key_across_restarts():

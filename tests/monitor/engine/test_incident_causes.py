@@ -9,7 +9,7 @@ from monitor.engine.incident_events.search_causes import prepare_search
 from monitor.engine.join.log import segment_list
 from monitor.engine.replays.all_sources import play
 from rules.kinds import KINDS
-from rules.model.verdicts import Incident
+from rules.model.statuses_and_incidents import Incident
 from tests.support.acting import configured
 from tests.support.engine import START
 from tests.support.kind_examples import EXAMPLES, SOURCE, story

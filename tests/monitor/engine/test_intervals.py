@@ -9,8 +9,8 @@ from monitor.config import load
 from monitor.engine.history.interval_sums import CELL
 from monitor.engine.history.replay_recording import ReplayRecording
 from monitor.engine.replays.all_sources import from_files, play
-from monitor.store.sources import intervals
-from monitor.store.sources.intervals import StoredIntervals
+from monitor.store.sources import interval_sums
+from monitor.store.sources.interval_sums import StoredIntervals
 from rules.core.quantities import DAY, HOUR, MINUTE
 from tests.support.acting import NOW
 from tests.support.clock import set_clock
@@ -162,7 +162,7 @@ def test_the_daemon_counts_late_and_corrected_events_at_their_own_time(store, tm
         d.judged()
 
     with daemon(tmp_path, rules, in_process=True) as d, monkeypatch.context() as patch:
-        patch.setattr(intervals, "MAX_PENDING", 1)
+        patch.setattr(interval_sums, "MAX_PENDING", 1)
         post(rows[1000:].assign(bad=True, ms=5000))
         post(rows[2000:])
     with daemon(tmp_path, rules, in_process=True) as d:
@@ -182,7 +182,7 @@ def test_the_daemon_counts_late_and_corrected_events_at_their_own_time(store, tm
 def test_past_its_room_the_store_drops_the_oldest_intervals_and_never_gives_part_of_one(
     tmp_path, monkeypatch
 ):
-    monkeypatch.setattr(intervals, "MAX_BYTES", 5 * CELL.itemsize)
+    monkeypatch.setattr(interval_sums, "MAX_BYTES", 5 * CELL.itemsize)
     set_clock(monkeypatch, NOW + HOUR)
     with daemon(tmp_path, RULES, in_process=True) as d:
         database, now = d.inside.database, NOW
@@ -191,8 +191,8 @@ def test_past_its_room_the_store_drops_the_oldest_intervals_and_never_gives_part
             cells = np.array([(7, now - hour * HOUR, 0, 1, 1, 1, 1, 1) for hour in hours], CELL).tobytes()
             with database.write() as connection:
                 row = {"name": "x", "width": 0, "at": now, "number": 0, "cells": cells}
-                connection.execute(intervals.intervals.insert(), row)
-                intervals.merge_pending(connection, "x", now)
+                connection.execute(interval_sums.intervals.insert(), row)
+                interval_sums.merge_pending(connection, "x", now)
 
         def ages(step):
             return sorted((now - StoredIntervals(database, now).cells("x", [7], step, 0, now)["at"]) / HOUR)
@@ -202,4 +202,4 @@ def test_past_its_room_the_store_drops_the_oldest_intervals_and_never_gives_part
         assert (ages(HOUR), ages(2 * HOUR)) == ([1, 2, 3, 4, 5], [1, 2, 3, 4])
         assert StoredIntervals(database, now).cells("x", [7], DAY, 0, now)["n"].tolist() == [12]
         with database.read() as connection:
-            assert connection.scalar(sa.select(sa.func.count()).select_from(intervals.intervals)) == 13
+            assert connection.scalar(sa.select(sa.func.count()).select_from(interval_sums.intervals)) == 13

@@ -6,7 +6,7 @@ from monitor.engine.rollout_gate import gate
 from monitor.model.kill import Kill
 from rules.core.errors import InputError
 from rules.model.constraint import Limit
-from rules.model.verdicts import OVERFLOW, Status
+from rules.model.statuses_and_incidents import OVERFLOW, Status
 from tests.support.acting import NOW, configured, rules
 
 

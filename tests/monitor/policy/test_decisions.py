@@ -11,14 +11,14 @@ from hypothesis import strategies as st
 
 from monitor.model.acting_state import ActingState
 from monitor.model.alert_group import ALERT_GROUP
-from monitor.model.effects import Effects
+from monitor.model.decision_effects import Effects
 from monitor.model.silence import Silence
+from monitor.policy.actions_in_replay import dry_run
 from monitor.policy.decide_tick import decide
-from monitor.policy.dry_run import dry_run
 from monitor.policy.switch_transitions import SwitchTransitions
 from rules.core.quantities import DAY, HOUR, MINUTE
 from rules.model.proof_doubts import Doubt, doubt_if
-from rules.model.verdicts import OVERFLOW, HealthAlert, Transition
+from rules.model.statuses_and_incidents import OVERFLOW, HealthAlert, Transition
 from tests.support.acting import NOW, QUIET, closed, configured, incident, opened, rules
 from tests.support.engine import play, ready, traffic
 

@@ -6,11 +6,11 @@ import pytest
 
 from monitor.config import ConfigError
 from monitor.model.acting_state import ActingState
-from monitor.model.effects import Effects
+from monitor.model.decision_effects import Effects
 from monitor.policy import receiver_health
+from monitor.policy.actions_in_replay import dry_run
 from monitor.policy.decide_tick import decide
-from monitor.policy.dry_run import dry_run
-from rules.model.verdicts import HealthAlert
+from rules.model.statuses_and_incidents import HealthAlert
 from tests.support.acting import NOW, QUIET, closed, configured, incident, opened, rules
 
 DRIFT = HealthAlert("opened", "d1", "drift", "chat", ("harm",), "The multiplier drifts.", NOW)

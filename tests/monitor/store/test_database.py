@@ -14,8 +14,8 @@ from monitor.store import idempotency_keys, probe, retention
 from monitor.store.acting.incidents import incidents
 from monitor.store.database import Database
 from monitor.store.migrate import VERSION_TABLE, migrate, newest, version
-from monitor.store.schema import all_tables
 from monitor.store.sources import checkpoints, cursors, inbox, leases
+from monitor.store.table_metadata import all_tables
 from rules.core.errors import InputError
 from rules.core.quantities import DAY
 from tests.support.daemon import Daemon

@@ -6,7 +6,7 @@ import json
 import pandas as pd
 import pytest
 
-from rules.core.quantities import HOUR
+from rules.core.quantities import HOUR, MINUTE, show_time
 from tests.support.clock import set_clock
 from tests.support.kind_examples import story
 from tests.support.programs import eventually
@@ -28,7 +28,12 @@ def reopen(start, tmp_path, monkeypatch):
 
         def at(moment):
             set_clock(monkeypatch, moment)
-            return start((FOLDER / "guardband.yaml").read_text()), team
+            d = start((FOLDER / "guardband.yaml").read_text())
+            # Until a source's first tick, its status is the stored report, and not made from its state.
+            eventually(
+                lambda: min(s["judged_at"] for s in d.status()["sources"].values()) > show_time(moment)
+            )
+            return d, team
 
         yield at
 
@@ -38,7 +43,7 @@ def rounded(value):
 
 
 def test_it_gives_the_answers_that_the_release_gave_and_pages_nobody_again(reopen):
-    d, team = reopen(MADE_AT + 60)
+    d, team = reopen(MADE_AT + 5 * MINUTE)
     eventually(lambda: team.bodies and d.status()["switches"][0]["slices"][-1]["enforced"])
     now, was = rounded(answers(d)), rounded(json.loads((FOLDER / "answers.json").read_text()))
     for answer in (now, was):

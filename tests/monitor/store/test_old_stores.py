@@ -3,7 +3,7 @@ import json
 
 import pytest
 
-from monitor.store.sources.history import history
+from monitor.store.sources.chart_samples import history
 from tests.support.clock import set_clock
 from tests.support.programs import eventually
 from tests.support.servers.receivers import pagerduty

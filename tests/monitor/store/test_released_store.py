@@ -25,7 +25,7 @@ from monitor.store.acting import silences
 from monitor.store.database import Database
 from monitor.store.sources import checkpoints as state
 from monitor.store.sources import cursors
-from rules.spec.settings import Settings
+from rules.spec.settings_base import Settings
 from rules.state import StateError
 from tests.support.clock import set_clock
 from tests.support.programs import ROOT, eventually

@@ -8,15 +8,15 @@ from hypothesis import strategies as st
 
 from connectors.source import Batch
 from monitor.config.server_settings import Retention
+from monitor.engine.history.chart_samples import ABSENT, POINT, HistorySample, series_id, trace
 from monitor.engine.history.replay_recording import ReplayRecording
-from monitor.engine.history.samples import ABSENT, POINT, HistorySample, series_id, trace
 from monitor.engine.replays.one_source import OBSERVED_TICKS, replay
 from monitor.model.feeds_and_deliveries import Delivery, stamped
 from monitor.store import retention
 from monitor.store.database import Database
 from monitor.store.migrate import migrate
-from monitor.store.sources import history
-from monitor.store.sources.limit_edits import LimitEdit
+from monitor.store.sources import chart_samples
+from monitor.store.sources.past_limits import LimitEdit
 from monitor.web.charts.axes import fitted
 from monitor.web.charts.drawing import figure_svg
 from monitor.web.charts.lines import Line
@@ -48,7 +48,7 @@ def test_thinning_keeps_the_start_and_few_samples_and_no_gap_wider_than_a_share_
     times = np.empty(0)
     for now in engine.START + np.cumsum(np.random.default_rng(0).uniform(15, 600, 9_000)):
         times = np.append(times, now)
-        times = times[history.kept(times, now)]
+        times = times[chart_samples.kept(times, now)]
     assert now - times[0] > 30 * DAY and len(times) < 500
     assert (np.diff(times) <= np.maximum(1200, (now - times[:-1]) / 12)).all()
 
@@ -60,15 +60,15 @@ def test_the_store_gives_back_any_series_and_marks_where_it_was_absent_and_prune
     points["estimate"] = np.arange(len(points))
     with database.write() as connection:
         for at, some, versions in ((10, points, ["a"]), (20, points[::2], ["a", "b"]), (30, points, ["b"])):
-            history.add(connection, "c", HistorySample(at, some, versions))
+            chart_samples.add(connection, "c", HistorySample(at, some, versions))
     for index in (0, 199, 200, 399, 400, 999):
         id = int(points["id"][index])
-        found = trace(history.StoredHistory(database).samples("c", id, 0, np.inf), id)
+        found = trace(chart_samples.StoredHistory(database).samples("c", id, 0, np.inf), id)
         np.testing.assert_equal(found.figure("estimate"), [index, np.nan if index % 2 else index, index])
         assert (found.points["verdict"][1] == ABSENT) == index % 2
         assert found.versions == {"a": 10, "b": 20}
     retention.prune(database, Retention(), 25 + Retention().incidents)
-    assert [one.at for one in history.StoredHistory(database).samples("c", 0, 0, np.inf)] == [30]
+    assert [one.at for one in chart_samples.StoredHistory(database).samples("c", 0, 0, np.inf)] == [30]
 
 
 def test_many_series_are_sampled_rarely_and_large_constraints_take_turns(tmp_path):
@@ -82,11 +82,11 @@ def test_many_series_are_sampled_rarely_and_large_constraints_take_turns(tmp_pat
         migrate(database)
         for tick in range(1, 9):
             pipeline.tick(now := 1e9 + 15 * tick)
-            samples = history.due(database, pipeline, now)
+            samples = chart_samples.due(database, pipeline, now)
             with database.write() as connection:
-                history.record(connection, samples)
+                chart_samples.record(connection, samples)
         with database.read() as connection:
-            query = sa.select(history.history.c.at - 1e9, history.history.c.name).distinct()
+            query = sa.select(chart_samples.history.c.at - 1e9, chart_samples.history.c.name).distinct()
             assert sorted(connection.execute(query)) == [(15, "c0"), (30, "c1"), (90, "c0"), (105, "c1")]
 
 

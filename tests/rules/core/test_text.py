@@ -2,7 +2,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from rules.core.text import cut, one_line, plain
+from rules.core.safe_text import cut, one_line, plain
 
 
 @pytest.mark.parametrize(

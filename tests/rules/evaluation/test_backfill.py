@@ -5,7 +5,7 @@ import pytest
 
 from monitor.model.feeds_and_deliveries import Delivery, stamped
 from rules.core.quantities import DAY, HOUR, MINUTE
-from rules.model.verdicts import Transition
+from rules.model.statuses_and_incidents import Transition
 from tests.support.engine import START, pipeline, ready, traffic
 from tests.support.simulations import bursty
 

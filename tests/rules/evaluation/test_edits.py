@@ -7,7 +7,7 @@ from monitor.model.feeds_and_deliveries import Delivery, stamped
 from rules.evaluation.edits.editable_settings import Arming
 from rules.evaluation.edits.kill_safeguard import EDIT_DOUBTS
 from rules.model.proof_doubts import Doubt
-from rules.model.verdicts import Transition
+from rules.model.statuses_and_incidents import Transition
 from rules.wording.closing_reasons import LAPSED
 from tests.support.engine import START, batch, pipeline
 

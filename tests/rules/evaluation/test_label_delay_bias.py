@@ -5,7 +5,7 @@ import pytest
 
 from rules.core.quantities import DAY, HOUR, MINUTE
 from rules.evaluation.label_delay_bias import LabelDelays
-from rules.model.verdicts import HealthAlert
+from rules.model.statuses_and_incidents import HealthAlert
 from tests.support.engine import START, play
 
 pytestmark = pytest.mark.slow

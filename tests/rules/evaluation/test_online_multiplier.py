@@ -5,7 +5,7 @@ import pytest
 from monitor.model.feeds_and_deliveries import Delivery, stamped
 from rules.core.quantities import DAY, HOUR
 from rules.evaluation.early_warning.online_multiplier import STEP
-from rules.model.verdicts import HealthAlert
+from rules.model.statuses_and_incidents import HealthAlert
 from tests.support.engine import START, pipeline, play, ready, traffic
 
 SOURCE = {"time": "t", "fields": {"bad": "bool", "region": "text"}}

@@ -6,8 +6,8 @@ import pytest
 from rules.core.frame import KNOWN
 from rules.core.quantities import DAY, HOUR
 from rules.evaluation.series_expiry import SeriesExpiry
-from rules.model.slices import MOST_OVERFLOWS, slot_cost
-from rules.model.verdicts import OVERFLOW
+from rules.model.slice_numbering import MOST_OVERFLOWS, slot_cost
+from rules.model.statuses_and_incidents import OVERFLOW
 from tests.support.engine import START, play
 
 SOURCE = {"time": "t", "version": "model", "fields": {"model": "text", "tenant": "text", "bad": "bool"}}

@@ -6,7 +6,7 @@ import pytest
 from rules.evaluation.violations_hidden_by_proxy import flag_hidden
 from rules.kinds import KINDS
 from rules.model.constraint import Limit
-from rules.model.verdicts import Status
+from rules.model.statuses_and_incidents import Status
 from tests.support.datasets import dataset
 from tests.support.engine import play
 

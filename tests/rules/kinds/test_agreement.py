@@ -4,7 +4,7 @@ import pytest
 from scipy.stats import norm
 
 from monitor.model.feeds_and_deliveries import Delivery, stamped
-from rules.kinds.agreement.evidence import _diagnose
+from rules.kinds.agreement.pair_ranking_evidence import _diagnose
 from tests.support.datasets import dataset
 from tests.support.engine import START, pipeline, play, ready
 

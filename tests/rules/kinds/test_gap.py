@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from connectors.source import Batch
 from monitor.model.feeds_and_deliveries import Delivery, stamped
 from rules.kinds import KINDS
-from rules.model.verdicts import Transition
+from rules.model.statuses_and_incidents import Transition
 from rules.sequential.group_evidence import GroupTest
 from rules.stats import e_values
 from rules.stats.numerics import logsumexp

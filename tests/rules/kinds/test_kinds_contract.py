@@ -10,7 +10,7 @@ from rules.analysis.planning.sample_size import Planner
 from rules.core.frame import TIME, numbers
 from rules.kinds import KINDS
 from rules.model.constraint import Limited
-from rules.model.verdicts import Transition
+from rules.model.statuses_and_incidents import Transition
 from rules.sequential import batch_evaluation_points
 from tests.support.engine import START, batch, pipeline, play
 from tests.support.kind_examples import EXAMPLES, SOURCE, has_bounds, story

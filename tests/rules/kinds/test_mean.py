@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from rules.core.quantities import DAY, HOUR
-from rules.model.verdicts import OVERFLOW, HealthAlert, Transition
+from rules.model.statuses_and_incidents import OVERFLOW, HealthAlert, Transition
 from rules.sequential.mean_evidence import MeanTest
 from tests.support.engine import START, play, ready, traffic
 

@@ -4,7 +4,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from monitor.model.feeds_and_deliveries import Delivery, stamped
-from rules.model.verdicts import Transition
+from rules.model.statuses_and_incidents import Transition
 from tests.support.engine import START, pipeline, play, ready
 
 SOURCE = {"time": "t", "fields": {"x": "number"}}

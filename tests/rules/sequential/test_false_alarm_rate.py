@@ -12,7 +12,7 @@ from scipy.stats import binom
 
 from monitor.model.feeds_and_deliveries import Delivery, stamped
 from rules.core.quantities import DAY, HOUR, MINUTE
-from rules.model.slices import Slices, slot_cost
+from rules.model.slice_numbering import Slices, slot_cost
 from tests.support.engine import START, pipeline, play, ready, traffic
 
 pytestmark = pytest.mark.slow

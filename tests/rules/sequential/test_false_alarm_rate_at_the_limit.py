@@ -9,7 +9,7 @@ import pyarrow as pa
 import pytest
 
 from rules.core.quantities import MINUTE
-from rules.model.slices import Slices
+from rules.model.slice_numbering import Slices
 from tests.support.engine import START, play, ready
 
 pytestmark = pytest.mark.slow

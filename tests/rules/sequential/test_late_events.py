@@ -6,7 +6,7 @@ import pytest
 from monitor.model.feeds_and_deliveries import Delivery, stamped
 from rules.core.quantities import HOUR
 from rules.model.proof_doubts import Doubt
-from rules.model.verdicts import Transition
+from rules.model.statuses_and_incidents import Transition
 from tests.support.engine import START, batch, pipeline
 
 SOURCE = {"time": "t", "fields": {"bad": "bool", "group": "text"}}

@@ -10,7 +10,7 @@ from scipy.stats import binom
 from rules.core.frame import with_columns
 from rules.core.quantities import DAY, HOUR, MINUTE
 from rules.model.proof_doubts import Doubt
-from rules.model.slices import Slices
+from rules.model.slice_numbering import Slices
 from rules.sequential.units.hourly_cap import PointUnits, Thinning, influence
 from rules.stats import sufficient_statistics
 from rules.stats.sufficient_statistics import Points

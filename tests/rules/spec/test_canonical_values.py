@@ -13,9 +13,9 @@ from hypothesis import strategies as st
 from connectors.decode import cell_conversion
 from connectors.decode.whole_file import read_file
 from rules.core.errors import InputError
-from rules.model.slices import Slices
+from rules.model.slice_numbering import Slices
 from rules.spec.canonical_values import MAX_VALUE, MISSING_TEXT, slice_value, spell
-from rules.spec.schema import Field
+from rules.spec.source_schema import Field
 from tests.support.acting import events, rules
 from tests.support.daemon import daemon
 from tests.support.engine import pipeline, play

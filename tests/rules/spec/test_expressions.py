@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from rules.spec.expressions import Expression
-from rules.spec.schema import Field
+from rules.spec.source_schema import Field
 
 FIELDS = {"a": "number", "b": "number", "ok": "bool", "g": "text", "lambda": "number"}
 FIELDS = {name: Field(type=kind) for name, kind in FIELDS.items()}

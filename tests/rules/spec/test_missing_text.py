@@ -8,7 +8,7 @@ import pytest
 from monitor.model.feeds_and_deliveries import Delivery, stamped
 from rules.evaluation.missing_text_safeguard import FIRST_EVENTS
 from rules.model.proof_doubts import Doubt
-from rules.model.verdicts import Transition
+from rules.model.statuses_and_incidents import Transition
 from tests.support.engine import START, batch, pipeline, play
 
 SOURCE = {"time": "t", "fields": {"status": "text", "arm": "text", "bad": "bool"}}

@@ -7,7 +7,7 @@ import yaml
 from connectors import SOURCES
 from rules.kinds import KINDS
 from rules.spec.expressions import Expression
-from rules.spec.settings import Settings
+from rules.spec.settings_base import Settings
 from rules.state.constraint_digest import identity
 
 FIELDS = (

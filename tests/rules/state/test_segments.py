@@ -5,7 +5,7 @@ import pytest
 
 from rules.core.sorted_runs import run_ends, run_starts
 from rules.kinds.multiplier.recent_readings import RecentReadings
-from rules.state import Columns, RowSets, StateError, pack, segments, unpack
+from rules.state import Columns, RowSets, StateError, incrementally_saved_tables, pack, unpack
 from rules.stats.keyed_sums import Expiry, KeyedSums
 
 ROW = np.dtype([("key", "u8"), ("flag", "?"), ("sums", "f8", (2,))])
@@ -13,7 +13,7 @@ ROW = np.dtype([("key", "u8"), ("flag", "?"), ("sums", "f8", (2,))])
 
 @pytest.fixture(autouse=True)
 def small_segments(monkeypatch):
-    monkeypatch.setattr(segments, "_LARGEST", 2**13)
+    monkeypatch.setattr(incrementally_saved_tables, "_LARGEST", 2**13)
 
 
 def save(store, parts):
@@ -67,8 +67,11 @@ def test_small_changes_write_little_and_the_store_stays_near_the_size_of_the_tab
         columns["a"][rng.integers(0, 10_000, 20)] = step
         written.append(save(store, columns.dump()))
     change = 20 * 8 * 8
-    assert np.mean(written) < 6 * change and max(written) < 3 * segments._LARGEST
-    assert sum(map(len, store.values())) < 2.2 * whole and len(store) < 4 * whole / segments._LARGEST
+    assert np.mean(written) < 6 * change and max(written) < 3 * incrementally_saved_tables._LARGEST
+    assert (
+        sum(map(len, store.values())) < 2.2 * whole
+        and len(store) < 4 * whole / incrementally_saved_tables._LARGEST
+    )
 
 
 def test_arrays_keep_their_types_and_shapes_and_any_damage_is_an_error():

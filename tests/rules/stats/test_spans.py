@@ -11,7 +11,7 @@ from rules.core.sorted_runs import reflected_sum, run_starts
 from rules.stats import e_values, sufficient_statistics
 from rules.stats.numerics import expit, half_squared_deviate, logsumexp, rel_entr
 from rules.stats.spans.alpha_allocation import MixedStarts, SingleSpan, Spans
-from rules.stats.spans.span_sums import SpanSums
+from rules.stats.spans.span_sum_queries import SpanSums
 from rules.stats.spans.start_time_mixture import StartTimeMixture
 from rules.stats.spans.time_buckets import Cells, TimeBuckets
 

@@ -11,8 +11,8 @@ from monitor.engine.join.columns import mixed
 from monitor.model.feeds_and_deliveries import Delivery, stamped
 from rules.core.frame import ID, REF, TIME
 from rules.core.quantities import DAY, HOUR
-from rules.model.slices import Slices
-from rules.model.verdicts import Transition
+from rules.model.slice_numbering import Slices
+from rules.model.statuses_and_incidents import Transition
 from tests.support.engine import START, pipeline
 
 

@@ -4,7 +4,7 @@ import numpy as np
 from scipy.signal import lfilter
 
 from rules.core.quantities import DAY, MINUTE
-from rules.model.verdicts import HealthAlert
+from rules.model.statuses_and_incidents import HealthAlert
 from tests.support.engine import START, play, ready
 
 MINUTES_A_DAY = round(DAY / MINUTE)

@@ -14,7 +14,7 @@ from rules.analysis.causes.searchable_fields import Searchable
 from rules.core.frame import TIME
 from rules.model.constraint import Limit
 from rules.model.evidence import Proof
-from rules.model.verdicts import Incident
+from rules.model.statuses_and_incidents import Incident
 from tests.support.engine import START, pipeline
 from tests.support.simulations.bursty import _EXACTLY
 

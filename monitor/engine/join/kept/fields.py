@@ -15,7 +15,7 @@ from rules.core.hashing import mixed
 from rules.core.quantities import DAY
 from rules.model.bounded_constraint import Bounded
 from rules.model.constraint import Constraint
-from rules.spec.schema import Field, Schema
+from rules.spec.source_schema import Field, Schema
 
 MAX_TEXT = 200
 """Longer text is left out, unless its field has `keep: true`."""

@@ -34,7 +34,7 @@ from rules.core.frame import (
     with_columns,
 )
 from rules.core.quantities import HOUR
-from rules.model.verdicts import json_time
+from rules.model.statuses_and_incidents import json_time
 from rules.state import Parts, dump_all, load_all, pack_json, unpack_json
 from rules.state.errors import reading
 

@@ -8,7 +8,7 @@ from connectors.source import Batch
 from monitor.model.feeds_and_deliveries import Delivery, in_order, stamped
 from rules.core.frame import ID, REF, TIME
 from rules.core.quantities import DAY, HOUR
-from rules.model.verdicts import Transition
+from rules.model.statuses_and_incidents import Transition
 from tests.support.acting import notice
 from tests.support.engine import START, pipeline, play
 from tests.support.simulations.audits import rows, source

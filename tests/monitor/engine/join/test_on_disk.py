@@ -8,11 +8,11 @@ import pyarrow as pa
 import pytest
 
 from monitor.engine.join import label_join
-from monitor.engine.join.admission import Admission
 from monitor.engine.join.log import segment_list
 from monitor.engine.join.log.append_log import AppendLog
 from monitor.engine.join.log.disk_cache import DiskCache
 from monitor.engine.join.log.segment import ROWS, Storage, read_segment
+from monitor.engine.join.sample_when_full import Admission
 from rules.core.frame import CHANCE, REF, SIGN, TIME
 from rules.core.quantities import DAY, HOUR
 from tests.support.engine import START

@@ -11,8 +11,8 @@ from rules.core.frame import TIME, numbers
 from rules.core.quantities import DAY, HOUR
 from rules.kinds import KINDS
 from rules.model.proof_doubts import Doubt
-from rules.model.verdicts import Transition
-from rules.spec.schema import Schema
+from rules.model.statuses_and_incidents import Transition
+from rules.spec.source_schema import Schema
 from tests.support.engine import START, batch, play, ready
 from tests.support.simulations.drifting import by_field, drift_pipeline, drifted, evenly, found, source_of
 
