@@ -89,7 +89,7 @@ class LabelDelays(Composite):
 
     def count(self, frame: Frame, labelled: bool) -> None:
         """Count the source's events that can get a label, or those that got one."""
-        # Only `TOO_EARLY` uses these counts, and it lasts for at most `within`.
+        # These counts decide whether the test starts, and `TOO_EARLY`. Both matter for at most `within`.
         if self._state["origin"] < self._state["began"] + self._truth.within:
             sign = signs(frame)
             if self._truth.where and not labelled:

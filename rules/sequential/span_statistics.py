@@ -73,16 +73,12 @@ class SpanStatistics(ABC):
 
     def span_stats(self, span_sums: SpanSums, accumulators: Ints, tick: Floats, starts: Floats) -> Floats:
         """The statistics of some looks, with the axes (look, span, slot, column)."""
-        sums = span_sums.sums_by_slot(accumulators, tick, starts)
-        until = span_sums.until(accumulators[:, 0], tick, starts)
-        return self.completed(accumulators, sums, tick, starts, until)
+        return self.completed(accumulators, span_sums.sums_by_slot(accumulators, tick, starts), tick, starts)
 
-    def completed(
-        self, accumulators: Ints, sums: Floats, tick: Floats, starts: Floats, until: Floats | None = None
-    ) -> Floats:
+    def completed(self, accumulators: Ints, sums: Floats, tick: Floats, starts: Floats) -> Floats:
         """The result of `span_stats`, from the sums of the spans' own cells.
 
-        A subclass adds the values that lie in no cell, such as a baseline's. `until` is as in `SpanSums`.
+        A subclass adds the values that lie in no cell, such as a baseline's.
         """
         return self.with_timeless(accumulators[:, None], self.statistics(sums))
 

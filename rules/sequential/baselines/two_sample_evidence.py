@@ -141,6 +141,12 @@ class AgainstBaseline(GroupTest):
         entries = self._link.entries(series, tick)
         return self.statistics(self.baselines.sums(series, entries, tick, starts, until))
 
+    def span_stats(self, span_sums: SpanSums, accumulators: Ints, tick: Floats, starts: Floats) -> Floats:
+        """Only this test asks where a span ends, which takes a search through a backfill's cells."""
+        sums = span_sums.sums_by_slot(accumulators, tick, starts)
+        until = span_sums.until(accumulators[:, 0], tick, starts)
+        return self.completed(accumulators, sums, tick, starts, until)
+
     def completed(
         self, accumulators: Ints, sums: Floats, tick: Floats, starts: Floats, until: Floats | None = None
     ) -> Floats:
