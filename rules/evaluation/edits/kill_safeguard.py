@@ -187,7 +187,7 @@ class EditReview:
     def load(self, parts: dict[str, bytes]) -> None:
         used = under("new_evidence", parts)
         load_all(parts, log=self._log, state=self._state, new_evidence=self._new_evidence if used else UNUSED)
-        if self._active():
+        if used or self._active():  # The next edit has what was saved judged, even before a new row.
             self._new_evidence.share_reference(self._evidence)
 
     def _rests_on_edit(self, change: Change) -> bool:

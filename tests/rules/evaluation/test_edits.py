@@ -301,3 +301,28 @@ def test_a_spent_budget_stays_open_when_by_is_added_but_no_longer_kills(restarts
     assert all(one.event == "worse" and one.incident.doubts for one in news)
     running.post(50, 1)
     assert [(one.key, one.slice["g"]) for one in running.pipeline.incidents()] == [(opened.incident.key, "b")]
+
+
+def test_an_edit_of_drift_is_judged_after_an_earlier_doubt_of_one_field_was_lifted():
+    """The second evidence then has unjudged counts of the other field, which need the main one's bins."""
+    reference = {"from": "2026-01-01T00:00:00Z", "to": "2026-01-01T01:00:00Z"}
+    source = {"version": "v", "time": "ts", "fields": FIELDS, "reference": reference}
+    rule = {"drift": ["x", "y"], "at_most": 0.1, "bursts": "violate"}
+    running = Running(rule, DRY_RUN, source=source)
+
+    def post(count, rate, steps):
+        for _ in range(steps):
+            times, x = running.now + np.linspace(0, 600, count), running.rng.random(count) < rate
+            running.now += 600
+            running.take({"ts": times, "x": x, "y": running.rng.random(count), "v": ["v1"] * count})
+            running._tick()
+
+    post(300, 0.1, 8)
+    post(300, 0.9, 4)
+    running.edit(rule)
+    assert running.doubts() == [{Doubt.ARMED}]
+    post(25, 0.9, 12)
+    assert running.doubts() == [set()]
+    running.now += 7200
+    running.edit(rule | {"at_most": 0.09})
+    assert running.doubts() == [set()]
