@@ -13,7 +13,7 @@ from connectors.otlp.openinference import SPAN_KIND, completed
 from connectors.otlp.parent_attributes import ParentSpans
 from connectors.otlp.settings import EVALUATION, PARENT, Otlp
 from connectors.otlp.span_deduplication import NestedSpans
-from connectors.otlp.stored_marks import Marks, Revise
+from connectors.otlp.span_memory_interface import Marks, Revise
 from connectors.source import Batch
 from rules.spec.canonical_values import spell
 

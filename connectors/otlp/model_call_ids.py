@@ -6,7 +6,7 @@ span with a response id takes it as its `call`, and any later one keeps its span
 """
 
 from connectors.otlp.flat_record import RESPONSE_ID, ColumnValues
-from connectors.otlp.stored_marks import Marks, digest
+from connectors.otlp.span_memory_interface import Marks, digest
 
 
 class ResponseIds:

@@ -13,7 +13,7 @@ import orjson
 
 from connectors.otlp.flat_record import ColumnValues, Record
 from connectors.otlp.settings import PARENT
-from connectors.otlp.stored_marks import Marks, digest
+from connectors.otlp.span_memory_interface import Marks, digest
 
 MAX_DEPTH = 50
 """How many spans above an event are searched."""

@@ -17,7 +17,7 @@ from connectors.decode.column_lookup import field_columns
 from connectors.otlp.flat_record import RESPONSE_ID, ColumnValues, Record, names_a_model
 from connectors.otlp.same_call_spans import CallRole, CallSpan, Parents, SpanTree
 from connectors.otlp.settings import Otlp
-from connectors.otlp.stored_marks import Revise
+from connectors.otlp.span_memory_interface import Revise
 
 MAX_CALLS, MAX_SPANS = 2_000, 20_000
 """How many of a trace's latest calls and spans are remembered."""

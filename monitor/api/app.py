@@ -11,7 +11,7 @@ from starlette.requests import ClientDisconnect
 
 from monitor.api.dependencies import as_json, needs
 from monitor.api.error_replies import EXPECTED_ERRORS, refusal
-from monitor.api.request_checks import RequestChecks
+from monitor.api.origin_and_size_checks import RequestChecks
 from monitor.daemon.daemon import Daemon
 
 # Routers are tried in this order, so the busiest come first. They are named and not imported, because the
@@ -20,8 +20,8 @@ ROUTERS = [
     "monitor.api.routes.post_events:router",
     "monitor.api.routes.read_switches:router",
     "monitor.api.routes.otlp:router",
-    "monitor.api.routes.status:router",
-    "monitor.api.routes.status:probes",
+    "monitor.api.routes.status_and_probes:router",
+    "monitor.api.routes.status_and_probes:probes",
     "monitor.api.routes.rollout_gate:router",
     "monitor.api.routes.audit_queue:router",
     "monitor.api.routes.operator_actions:router",

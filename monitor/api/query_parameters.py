@@ -7,7 +7,7 @@ from fastapi import Query
 from starlette.datastructures import QueryParams
 
 from monitor.config import Config
-from monitor.config.slice_value_normalisation import rule_spellings
+from monitor.config.requested_slice_normalisation import rule_spellings
 from monitor.model.errors import NotFound
 from monitor.model.slice_matching import split_pair
 from rules.core.errors import InputError

@@ -5,7 +5,7 @@ import sys
 
 from monitor.cli.output import print_table, say, say_prose
 from monitor.presentation.audit_sheet import as_cell
-from monitor.presentation.incident_notes import cautions, main_cause
+from monitor.presentation.incident_causes_and_doubts import cautions, main_cause
 from monitor.presentation.phrases import series_title, show_bounds
 from monitor.presentation.status_notes import (
     JsonObject,
@@ -16,7 +16,7 @@ from monitor.presentation.status_notes import (
     row_outcomes,
     source_counts,
 )
-from monitor.presentation.switch_notes import RESTORING, unconfirmed
+from monitor.presentation.unconfirmed_enforcer_notes import RESTORING, unconfirmed
 from rules.core.quantities import show_number
 from rules.model.constraint import Limit
 from rules.model.statuses_and_incidents import WORST_FIRST, show_slice

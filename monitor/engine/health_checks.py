@@ -7,7 +7,7 @@ from monitor.engine.incident_events.offenders_to_keep import feed_read_by
 from monitor.engine.join import Joiner
 from monitor.engine.reference.stored_reference import StoredReference
 from monitor.model.feeds_and_deliveries import labels_of
-from monitor.model.health_alerts import HealthFinding, OpenAlerts, alert_name
+from monitor.model.health_alert_lifecycle import HealthFinding, OpenAlerts, alert_name
 from monitor.presentation import pipeline_health_messages as messages
 from rules.evaluation.evaluator import ConstraintEvaluator
 from rules.model.blind_spot_causes import RowCause

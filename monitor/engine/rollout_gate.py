@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import Any
 
 from monitor.config import Config
-from monitor.config.slice_value_normalisation import rule_spellings
+from monitor.config.requested_slice_normalisation import rule_spellings
 from monitor.model.kill import Kill
 from monitor.model.slice_matching import within
 from monitor.presentation.gate_summary import IS_BASELINE, kill_summary, verdict_summary

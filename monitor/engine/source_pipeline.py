@@ -22,7 +22,7 @@ from monitor.engine.row_routing import RowRouter
 from monitor.engine.saved_state.constraint_prefixes import prefix_of, renamed_prefixes, saved_prefixes
 from monitor.engine.saved_state.feed_renames import FEEDS, feeds_part
 from monitor.model.feeds_and_deliveries import Delivery, Joined, by_feed, in_order, truth_of
-from monitor.model.health_alerts import OpenAlerts
+from monitor.model.health_alert_lifecycle import OpenAlerts
 from monitor.presentation.kept_event_notes import REBUILD_FAILED
 from rules.evaluation.coverage.row_outcomes import Receipt
 from rules.evaluation.edits.editable_settings import Arming
@@ -32,7 +32,7 @@ from rules.model.constraint import Constraint
 from rules.model.statuses_and_incidents import HealthAlert, Incident, LiveSlices, Status, Transition
 from rules.model.version_order import Releases, incident_periods
 from rules.state import UNUSED, Parts, dump_all, load_all, pack_json, prefixed, under, unpack_json
-from rules.state.checkpoint import HOLDER_ONLY, Checkpoint
+from rules.state.checkpoint_manifests import HOLDER_ONLY, Checkpoint
 from rules.state.errors import reading
 from rules.wording.closing_reasons import CONSTRAINT_REMOVED, REDEFINED
 

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from monitor.model.alert_group import NO_SOURCE, AlertGroup
-from monitor.model.health_alerts import HealthFinding, OpenAlerts, alert_name
+from monitor.model.health_alert_lifecycle import HealthFinding, OpenAlerts, alert_name
 from monitor.policy.whom_to_notify_and_when import Notifications
 
 

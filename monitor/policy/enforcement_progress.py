@@ -13,7 +13,7 @@ from monitor.config import Config
 from monitor.model.enforcer_delivery import Deliveries, EnforcerDelivery, EnforcerProgress
 from monitor.model.kill import Kill
 from monitor.model.switch_across_edits import SwitchHistory
-from monitor.policy.switch_renames import by_has_changed, name_in_file
+from monitor.policy.switch_name_history import by_has_changed, name_in_file
 from monitor.presentation.enforcement import NOT_CALLED, OLDER_THAN_BY, kill_summary, with_enforcement
 
 

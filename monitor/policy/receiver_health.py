@@ -4,12 +4,12 @@ from dataclasses import replace
 
 from alerting.notice import Event
 from monitor.config import Config
-from monitor.config.severity import health_alert_severity, receivers_wanting
+from monitor.config.severity_and_receivers import health_alert_severity, receivers_wanting
 from monitor.model.acting_state import ActingState
 from monitor.model.alert_group import NO_SOURCE, AlertGroup
 from monitor.model.decision_effects import Effects, OutboxMessage
 from monitor.model.enforcer_delivery import EnforcerDelivery
-from monitor.model.health_alerts import HealthFinding
+from monitor.model.health_alert_lifecycle import HealthFinding
 from monitor.policy.daemon_health_alerts import update_own_alerts
 from monitor.policy.whom_to_notify_and_when import Notifications
 from monitor.presentation.daemon_faults import RECEIVER_RECOVERED, receiver_failing

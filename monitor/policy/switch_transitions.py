@@ -11,7 +11,7 @@ from monitor.model.decision_effects import GUARDBAND
 from monitor.model.kill import Kill, slice_key
 from monitor.model.slice_matching import within
 from monitor.policy.decision_base import Decision
-from monitor.policy.switch_renames import current_name, history_under, name_in_file
+from monitor.policy.switch_name_history import current_name, history_under, name_in_file
 from monitor.presentation.action_reasons import new_enforcers
 from monitor.presentation.notices import about_switch
 

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from alerting.notice import Event, Notice
 from alerting.receiver import Notifier
-from monitor.config.severity import health_alert_severity, notified, receivers_wanting
+from monitor.config.severity_and_receivers import health_alert_severity, notified, receivers_wanting
 from monitor.model.alert_group import AlertGroup
 from monitor.model.slice_matching import within
 from monitor.policy.decision_base import Decision

@@ -9,7 +9,7 @@ from alerting.notice import Event, Notice, digest
 from monitor.config import Config
 from monitor.config.action_settings import stopped_by
 from monitor.config.runbooks import is_link, runbook_for
-from monitor.config.severity import health_alert_severity, incident_severity
+from monitor.config.severity_and_receivers import health_alert_severity, incident_severity
 from monitor.model.alert_group import NO_SOURCE
 from monitor.model.kill import Kill
 from monitor.presentation.action_reasons import doubts_in

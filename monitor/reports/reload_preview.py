@@ -4,10 +4,10 @@ import time
 from collections import defaultdict
 
 from monitor.config import Config
-from monitor.config.settings_compared_on_reload import ConstraintSettings, ReloadSettings
+from monitor.config.reload_settings_snapshot import ConstraintSettings, ReloadSettings
 from monitor.engine.join.kept.fields import KeptFields
-from monitor.engine.rebuild.plan import plan_rebuild
-from monitor.policy.switch_renames import updated
+from monitor.engine.rebuild.choose_usable_events import plan_rebuild
+from monitor.policy.switch_name_history import updated
 from monitor.presentation.commands import reload_effects
 from monitor.presentation.commands.reload_effects import ReloadEffect
 from monitor.presentation.status_notes import JsonObject

@@ -10,7 +10,7 @@ from typing import Any
 from monitor.config import Config, load
 from monitor.config.reading.validation_messages import validate_or_raise
 from monitor.config.reading.yaml_document import Document
-from monitor.config.slice_value_normalisation import rule_spellings
+from monitor.config.requested_slice_normalisation import rule_spellings
 from monitor.engine.replays.all_sources import InputsBySource, ReplayOutcome, play
 from monitor.presentation.phrases import series_title
 from monitor.ruletests.file_schema import Expectation, RuleTest, Suite

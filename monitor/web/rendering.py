@@ -18,7 +18,7 @@ from monitor.presentation import constraint_descriptions as words
 from monitor.presentation import status_notes as notes
 from monitor.presentation.audit_import_summary import NONE_WAITING
 from monitor.presentation.example_post import first_post
-from monitor.presentation.switch_notes import RESTORING
+from monitor.presentation.unconfirmed_enforcer_notes import RESTORING
 from monitor.web import incident_timeline, view_model
 from monitor.web.charts import axes, drawing, plots, tooltips_and_csv
 from rules.core.quantities import show_duration, show_number

@@ -10,6 +10,7 @@ import numpy as np
 
 from monitor.config import Config
 from monitor.config.action_settings import switch_fields
+from monitor.engine.history.chart_readings_by_step import StepHistory
 from monitor.engine.history.chart_samples import (
     HistorySample,
     SampleHistory,
@@ -19,7 +20,6 @@ from monitor.engine.history.chart_samples import (
     trace,
 )
 from monitor.engine.history.interval_sums import Intervals, IntervalSource, interval_figures
-from monitor.engine.history.trainer_steps import StepHistory
 from monitor.model.slice_matching import within
 from monitor.presentation.status_notes import JsonObject
 from monitor.store.sources.past_limits import LimitEdit

@@ -9,7 +9,7 @@ import numpy as np
 
 from rules.core.frame import Ints, Mask
 from rules.core.sorted_runs import run_ends, run_starts
-from rules.deterministic.latches_and_windows import latch
+from rules.deterministic.reading_array_operations import latch
 from rules.state import Columns
 
 

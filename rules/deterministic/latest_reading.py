@@ -9,8 +9,8 @@ import numpy as np
 from rules.core.frame import Floats, Ints, Mask
 from rules.core.sorted_runs import last_marked_or_first, previous, run_ends, run_starts
 from rules.deterministic.first_clean_proof import Doubted, change_events
-from rules.deterministic.latches_and_windows import first_tick, latch
 from rules.deterministic.ordered_readings import ReadingQueue, Readings, known
+from rules.deterministic.reading_array_operations import first_tick, latch
 from rules.model.evidence import Change, Context, Evidence, Folded, Reading, Rows
 from rules.model.proof_doubts import Doubt, doubt_if
 from rules.spec.expressions import Expression

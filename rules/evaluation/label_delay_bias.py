@@ -15,14 +15,14 @@ from rules.core.hashing import mixed
 from rules.core.quantities import DAY, HOUR, MINUTE
 from rules.core.signs_and_arrivals import signs
 from rules.core.sorted_runs import run_starts, run_sums, running_sum
-from rules.deterministic.latches_and_windows import latch
+from rules.deterministic.reading_array_operations import latch
 from rules.evaluation.ticks import next_tick
 from rules.model.bounded_constraint import Bounded
 from rules.model.constraint import Constraint
 from rules.model.evidence import Rows
 from rules.spec.source_schema import Schema, Truth
 from rules.state import Composite, Scalars
-from rules.stats.keyed_sums import Expiry, KeyedSums
+from rules.stats.paged_sparse_sums import Expiry, KeyedSums
 from rules.wording.label_delays import delay_depends_on_value, waiting_for_labels
 
 _PAGE = 3 * HOUR

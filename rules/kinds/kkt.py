@@ -9,9 +9,9 @@ import pydantic
 
 from rules.core.frame import Floats
 from rules.core.quantities import Number, show_number
-from rules.deterministic.latches_and_windows import ROUNDING
 from rules.deterministic.latest_reading import BAD, GOOD, UNSURE, LatestReading
 from rules.deterministic.ordered_readings import known
+from rules.deterministic.reading_array_operations import ROUNDING
 from rules.model.constraint import Constraint, Limit
 from rules.model.evidence import Context, Evidence, Reading, Rows
 from rules.model.interval_history import IntervalFigure, mean_of

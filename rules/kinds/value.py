@@ -7,9 +7,9 @@ import pydantic
 
 from rules.core.frame import Floats
 from rules.core.quantities import Duration, show_number
-from rules.deterministic.latches_and_windows import beyond
 from rules.deterministic.latest_reading import BAD, GOOD, LatestReading
 from rules.deterministic.ordered_readings import known
+from rules.deterministic.reading_array_operations import beyond
 from rules.model.constraint import Limited
 from rules.model.evidence import Context, Evidence, Reading
 from rules.model.interval_history import IntervalFigure, mean_of

@@ -13,7 +13,7 @@ from rules.model.bounded_constraint import Bounded
 from rules.model.evidence import Change, Climb, Context, Evidence, Excursion, Proof, Rows, Tolerated
 from rules.model.status_details import Details
 from rules.sequential.batch_evaluation_points import BatchLooks
-from rules.sequential.bursts.allowance import Allowance
+from rules.sequential.bursts.constraint_allowance import Allowance
 from rules.sequential.incident_search import ChangeSearch
 from rules.sequential.span_statistics import SpanStatistics
 from rules.sequential.units.capped_evidence import Units

@@ -10,11 +10,11 @@ from rules.core.frame import Floats, Ints, Mask
 from rules.core.sorted_runs import run_starts, sort_order
 from rules.stats.numerics import logsumexp
 from rules.stats.spans.alpha_allocation import Spans
+from rules.stats.spans.early_ending_span_sums import MaturedSpanSums
 from rules.stats.spans.evaluation_points import AT_ONCE, Looks, SeriesTicks
 from rules.stats.spans.low_traffic_lookback import oldest_tested
 from rules.stats.spans.span_sum_queries import SpanSums
 from rules.stats.spans.time_buckets import Cells
-from rules.stats.spans.truncated_spans import MaturedSpanSums
 
 if TYPE_CHECKING:
     from rules.sequential.base import SequentialTest

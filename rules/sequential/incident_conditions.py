@@ -10,8 +10,8 @@ from rules.core.frame import Floats, Mask
 from rules.model.proof_doubts import Doubt
 from rules.sequential.batch_evaluation_points import BatchLooks
 from rules.stats.numerics import logsumexp
+from rules.stats.spans.early_ending_span_sums import PastSpanSums
 from rules.stats.spans.evaluation_points import Looks, SeriesTicks
-from rules.stats.spans.truncated_spans import PastSpanSums
 
 Test: TypeAlias = Callable[[int, Floats, Looks], Mask]
 """Takes a side, each look's limit and the looks, and returns which looks pass."""

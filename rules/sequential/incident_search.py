@@ -9,14 +9,14 @@ from rules.core.frame import Floats, Mask
 from rules.core.quantities import DAY
 from rules.core.sorted_runs import run_ends, run_starts
 from rules.model.evidence import Change
+from rules.sequential.apply_incident_transitions import IncidentChanges
 from rules.sequential.batch_evaluation_points import BatchLooks
 from rules.sequential.bursts.daily_summaries import day_of
 from rules.sequential.early_warning_excursions import Excursions
-from rules.sequential.incident_changes import IncidentChanges
 from rules.sequential.incident_conditions import BACKFILL_AGE, NEEDS_NEWER_EVENTS, IncidentConditions, Test
+from rules.stats.spans.early_ending_span_sums import BackfillSpanSums, PastSpanSums
 from rules.stats.spans.evaluation_points import AT_ONCE, Looks, SeriesTicks, first_hits
 from rules.stats.spans.span_sum_queries import SpanSums
-from rules.stats.spans.truncated_spans import BackfillSpanSums, PastSpanSums
 
 
 class _Hits(NamedTuple):

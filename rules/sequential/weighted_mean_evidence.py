@@ -26,7 +26,7 @@ from rules.sequential.holds_and_events_needed import SideCheck, decide, more_eve
 from rules.sequential.mean_evidence import MeanTest
 from rules.sequential.mean_inputs import as_points
 from rules.stats import sufficient_statistics
-from rules.stats.inclusion_probability import MinimumInclusion, rounded_down
+from rules.stats.minimum_inclusion_probability import MinimumInclusion, rounded_down
 from rules.stats.numerics import expit, logsumexp
 from rules.stats.spans.evaluation_points import Looks, SeriesTicks
 from rules.stats.spans.span_sum_queries import SpanSums

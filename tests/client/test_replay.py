@@ -15,7 +15,7 @@ import pytest
 import yaml
 
 import guardband
-from guardband import frames, replaying
+from guardband import replay_dataframe_io, replaying
 from tests.support.cli import guardband_json
 
 pytestmark = pytest.mark.slow
@@ -170,7 +170,7 @@ def test_the_usual_dtypes_keep_their_values(tmp_path):
             "nested": [{"a": 1}, None],
         }
     )
-    frames.write(frames.columns_of(frame), set(frame), tmp_path / "f")
+    replay_dataframe_io.write(replay_dataframe_io.columns_of(frame), set(frame), tmp_path / "f")
     found = pa.parquet.read_table(tmp_path / "f").to_pydict()
     assert np.isnan(found.pop("loss")[1])
     assert found == {

@@ -11,7 +11,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from monitor.api import connection_limit, request_checks, server
+from monitor.api import connection_limit, origin_and_size_checks, server
 from monitor.api.routes import post_events as events_api
 from tests.hardening.caps import MIB, cap, needs_prlimit
 from tests.support.daemon import daemon
@@ -94,7 +94,7 @@ def flood(d, bodies, path=EVENTS, headers=GZIPPED):
 def test_a_body_that_stalls_or_trickles_gets_408_and_frees_its_memory(
     tmp_path, connect, monkeypatch, trickle
 ):
-    monkeypatch.setattr(request_checks, "BODY_TIMEOUT", 0.5)
+    monkeypatch.setattr(origin_and_size_checks, "BODY_TIMEOUT", 0.5)
     with daemon(tmp_path, RULES | {"limits": {"in_flight_mib": 16}}, in_process=True) as d:
         slow = admitted(connect, d, 16 * MIB)
         slow.settimeout(0.02)
@@ -106,7 +106,7 @@ def test_a_body_that_stalls_or_trickles_gets_408_and_frees_its_memory(
 
         assert b" 408 " in eventually(reply, ignoring=(TimeoutError,))
         eventually(lambda: closed(slow))
-        monkeypatch.setattr(request_checks, "BODY_TIMEOUT", 60)
+        monkeypatch.setattr(origin_and_size_checks, "BODY_TIMEOUT", 60)
         patient = admitted(connect, d, 16 * MIB)
         patient.sendall(b" " * (16 * MIB - 10))
         patient.sendall(b'{"bad": 1}')

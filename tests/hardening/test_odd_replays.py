@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 import yaml
 
-from monitor.cli.inputs import replay_files
+from monitor.cli.replay_input_files import replay_files
 from tests.support.kind_examples import EXAMPLES, SOURCE, has_bounds, story
 
 USUAL = pd.DataFrame(story())[::60]

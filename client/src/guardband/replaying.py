@@ -50,7 +50,7 @@ class Replay:
     """
 
     def __init__(self, rules: str | os.PathLike[str] | Mapping[str, Any], feeds: dict[str, Any]) -> None:
-        from guardband import frames
+        from guardband import replay_dataframe_io
 
         if not _by_source(feeds["events"]):
             raise Error("`events` must be a DataFrame or a path")
@@ -67,25 +67,29 @@ class Replay:
                 else:
                     taken = sum(path.name.startswith(feed) for path in unwritten)
                     path = self._folder / (f"{feed} {taken + 1}" if taken else feed)
-                    unwritten[path] = frames.columns_of(item)
+                    unwritten[path] = replay_dataframe_io.columns_of(item)
                 self._arguments.append(f"{_OPTIONS[feed]}={prefix}{path}")
 
         def write(chosen: set[str]) -> None:
             for path, columns in unwritten.items():
-                frames.write(columns, chosen, path)
+                replay_dataframe_io.write(columns, chosen, path)
 
         names = [name for columns in unwritten.values() for name, _ in columns]
         self.json: dict[str, Any] = self._run([], names, write if unwritten else None)
         """All that `guardband replay --json` prints, such as each source's counts under `sources`."""
-        self.verdicts: pd.DataFrame = frames.from_records(self.json["constraints"], _VERDICT.split())
+        self.verdicts: pd.DataFrame = replay_dataframe_io.from_records(
+            self.json["constraints"], _VERDICT.split()
+        )
         """One row for each series, as it stood at the end."""
-        self.incidents: pd.DataFrame = frames.from_records(self.json["incidents"], _INCIDENT.split())
+        self.incidents: pd.DataFrame = replay_dataframe_io.from_records(
+            self.json["incidents"], _INCIDENT.split()
+        )
         """One row for each incident, in the order in which they opened."""
         _warn_of_bad_rows(self.json["sources"])
 
     def history(self, step: str | timedelta = "1h") -> "pd.DataFrame":
         """Each series' `n`, `estimate` and bounds in each interval alone. `at` is its start, in UTC."""
-        from guardband import frames
+        from guardband import replay_dataframe_io
 
         step = str(_setting(step))
         if step not in self._histories:
@@ -95,7 +99,7 @@ class Replay:
             for series in self._histories[step]
             for point in series["points"]
         ]
-        return frames.from_records(rows, _INTERVAL.split())
+        return replay_dataframe_io.from_records(rows, _INTERVAL.split())
 
     @cached_property
     def report(self) -> str:

@@ -13,7 +13,7 @@ from prometheus_client.registry import Collector
 from monitor.api.dependencies import TheDaemon, needs
 from monitor.api.series_metrics_text import series_text
 from monitor.daemon.daemon import Daemon
-from monitor.daemon.metric_families import LabelledValues, counter, gauge
+from monitor.daemon.prometheus_metric_builders import LabelledValues, counter, gauge
 from monitor.daemon.sources.source_status import DaemonSnapshot, SourceSnapshot
 from monitor.engine.status_json import ordered_statuses
 from monitor.model.feeds_and_deliveries import labels_of

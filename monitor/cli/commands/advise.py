@@ -4,9 +4,9 @@ from typing import Annotated
 
 import typer
 
-from monitor.cli.inputs import Inputs, Labels, files_by_source, progress_bar
 from monitor.cli.options import DEFAULT_FILE, Json, RulesFile, parsed
 from monitor.cli.output import print_json
+from monitor.cli.replay_input_files import Inputs, Labels, files_by_source, progress_bar
 from rules.core.errors import InputError
 
 
@@ -35,7 +35,7 @@ def advise(
     from monitor.cli.status_tables import print_sources
     from monitor.config import load
     from monitor.engine.replays.all_sources import from_files
-    from monitor.engine.replays.history_as_tables import gather
+    from monitor.engine.replays.joined_tables_for_advise import gather
     from rules.analysis.advice.advise import AdviceQuestion, advise
     from rules.spec.expressions import Expression
 

@@ -18,7 +18,7 @@ def backup(
     Example: guardband backup --to monday.db
     """
     from monitor.config.reading.last_good_includes import load_before_store
-    from monitor.store import backup as copying
+    from monitor.store import backup_and_move as copying
     from monitor.store.database import Database
 
     with Database.of(load_before_store(file, secrets=False)) as database:
@@ -39,7 +39,7 @@ def move(
     Example: guardband move --from guardband.db
     """
     from monitor.config import load
-    from monitor.store import backup as copying
+    from monitor.store import backup_and_move as copying
     from monitor.store.database import Database
 
     config = load(file, secrets=False)

@@ -7,9 +7,9 @@ from urllib.parse import quote
 import typer
 
 from monitor.cli.daemon_client import ApiToken, DaemonClient, DaemonUrl
-from monitor.cli.inputs import Inputs, Labels, References, replay_files
 from monitor.cli.options import DEFAULT_FILE, Json, file_and
 from monitor.cli.output import print_json, say, say_prose
+from monitor.cli.replay_input_files import Inputs, Labels, References, replay_files
 from rules.core.errors import InputError
 
 
@@ -44,7 +44,7 @@ def explain(
     if json:
         print_json({"incidents": incidents} if inputs else incidents[0])
         return
-    from monitor.presentation.incident_notes import all_causes, dated_title
+    from monitor.presentation.incident_causes_and_doubts import all_causes, dated_title
 
     if not incidents:
         say("No violation was proved, so there is nothing to explain.")

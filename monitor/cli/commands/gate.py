@@ -5,9 +5,9 @@ from typing import Annotated
 
 import typer
 
-from monitor.cli.inputs import Inputs, Labels, References, replay_files
 from monitor.cli.options import DEFAULT_FILE, Json, RulesFile, parsed, slice_from
 from monitor.cli.output import COLOURS, print_json, say, say_prose
+from monitor.cli.replay_input_files import Inputs, Labels, References, replay_files
 from rules.core.errors import InputError
 
 EXIT_CODES = {"holds": 0, "violated": 1}

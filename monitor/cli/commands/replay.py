@@ -5,9 +5,9 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from monitor.cli.inputs import Inputs, Labels, References, replay_files
 from monitor.cli.options import DEFAULT_FILE, All, Json, RulesFile, parsed
 from monitor.cli.output import print_json, say_prose
+from monitor.cli.replay_input_files import Inputs, Labels, References, replay_files
 from rules.core.errors import InputError
 
 if TYPE_CHECKING:

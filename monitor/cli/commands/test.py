@@ -7,9 +7,9 @@ from typing import Annotated
 
 import typer
 
-from monitor.cli.inputs import References, given_references
 from monitor.cli.options import Json
 from monitor.cli.output import print_json, say
+from monitor.cli.replay_input_files import References, given_references
 
 
 def test(

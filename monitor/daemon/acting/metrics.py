@@ -6,7 +6,7 @@ from typing import Any
 from prometheus_client import Metric
 
 from monitor.daemon.acting.switch_and_receiver_status import StatusCache
-from monitor.daemon.metric_families import LabelledValues, counter, gauge
+from monitor.daemon.prometheus_metric_builders import LabelledValues, counter, gauge
 
 
 def families(status: StatusCache, attempts: Mapping[str, Mapping[str, int]]) -> Iterator[Metric]:

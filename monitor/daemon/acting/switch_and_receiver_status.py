@@ -12,7 +12,7 @@ from monitor.model.alert_group import NO_SOURCE
 from monitor.model.enforcer_delivery import Deliveries
 from monitor.model.silence import Silence
 from monitor.policy.enforcement_progress import Enforcement
-from monitor.store.acting import alert_groups, kills_and_cooldowns, outbox, silences, switch_renames
+from monitor.store.acting import alert_groups, kills_and_cooldowns, outbox, silences, switch_name_history
 from monitor.store.acting.enforcer_deliveries import load as load_deliveries
 from monitor.store.database import clock
 from rules.model.statuses_and_incidents import json_time
@@ -75,7 +75,7 @@ def read(connection: sa.Connection, config: Config, last: StatusCache | None) ->
         active = [silence for silence in last.silences if silence.until > now]
     else:
         switch_cache = SwitchCache(
-            config, kills_and_cooldowns.load(connection).values(), switch_renames.load(connection)
+            config, kills_and_cooldowns.load(connection).values(), switch_name_history.load(connection)
         )
         active = silences.active(connection, now)
         failing = alert_groups.names(connection, NO_SOURCE)

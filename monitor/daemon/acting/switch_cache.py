@@ -9,11 +9,11 @@ from alerting.notice import digest
 from guardband.kill_matching import Kills
 from monitor.config import Config
 from monitor.config.action_settings import switch_fields
-from monitor.config.slice_value_normalisation import switch_spellings
+from monitor.config.requested_slice_normalisation import switch_spellings
 from monitor.model.errors import NotFound
 from monitor.model.kill import Kill
 from monitor.model.switch_across_edits import SwitchHistory
-from monitor.policy.switch_renames import current_name, history_under
+from monitor.policy.switch_name_history import current_name, history_under
 from rules.core.errors import InputError
 from rules.spec.settings_base import unknown
 

@@ -14,7 +14,7 @@ from monitor.model.enforcer_delivery import EnforcerDelivery
 from monitor.model.switch_across_edits import SwitchHistory
 from monitor.policy import receiver_health
 from monitor.policy.enforcement_progress import Enforcement
-from monitor.policy.switch_renames import by_has_changed, history_under
+from monitor.policy.switch_name_history import by_has_changed, history_under
 from monitor.store.acting import enforcer_deliveries, outbox
 from monitor.store.acting.load_and_save_state import deciding
 

@@ -15,8 +15,8 @@ from monitor.config import Config
 from monitor.model.alert_group import NO_SOURCE
 from monitor.model.switch_across_edits import SwitchHistory
 from monitor.policy import receiver_health
-from monitor.policy.switch_renames import by_has_changed
-from monitor.store.acting import alert_groups, kills_and_cooldowns, outbox, switch_renames
+from monitor.policy.switch_name_history import by_has_changed
+from monitor.store.acting import alert_groups, kills_and_cooldowns, outbox, switch_name_history
 from monitor.store.acting.load_and_save_state import deciding
 from monitor.store.database import Database, cause
 from rules.core.quantities import MINUTE
@@ -80,7 +80,7 @@ class DeliveryWorker:
                     row = outbox.claim(
                         connection, self._replica, self._name, not self._declared, receiver.target
                     )
-                    history = switch_renames.load(connection) if row and row.enforces else {}
+                    history = switch_name_history.load(connection) if row and row.enforces else {}
                 if row is None:
                     return
                 self.in_flight = row

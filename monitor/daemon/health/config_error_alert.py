@@ -7,7 +7,7 @@ from monitor.config import Config
 from monitor.config.reading.includes import MAIN
 from monitor.daemon.periodic_jobs import Worker
 from monitor.daemon.shared_services import Services
-from monitor.model.health_alerts import HealthFinding
+from monitor.model.health_alert_lifecycle import HealthFinding
 from monitor.policy.daemon_health_alerts import update_own_alerts
 from monitor.policy.whom_to_notify_and_when import Notifications
 from monitor.presentation.daemon_faults import file_not_loaded

@@ -17,7 +17,7 @@ from monitor.model.acting_state import ActingState
 from monitor.model.decision_effects import AuditEntry
 from monitor.model.kill import Kill
 from monitor.model.silence import Silence
-from monitor.policy.switch_renames import current_name, history_under
+from monitor.policy.switch_name_history import current_name, history_under
 from monitor.presentation.notices import for_slice
 from monitor.presentation.phrases import show_moment
 from monitor.store.acting import audit_log

@@ -7,11 +7,11 @@ from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 from monitor.daemon.ingest.intake import Unavailable
-from monitor.daemon.operations import resolve_incidents
+from monitor.daemon.operations import queue_resolve_command
 from monitor.daemon.operations.plan import Plan
 from monitor.daemon.operations.planner import OperationPlanner, resend_key
 from monitor.daemon.operations.preconditions import Author, Precondition
-from monitor.daemon.operations.resolve_incidents import QueuedResolve, resolved_by
+from monitor.daemon.operations.queue_resolve_command import QueuedResolve, resolved_by
 from monitor.model.decision_effects import GUARDBAND
 from monitor.model.silence import Silence
 from monitor.policy.switch_transitions import SwitchTransitions
@@ -166,7 +166,10 @@ class Operator:
         why = resolved_by(self._author)
         for kill in plan.withdraws:
             transitions.release(kill, GUARDBAND, LAST_INCIDENT_RESOLVED.format(resolved_by=why))
-        return [*plan.awaits, *resolve_incidents.queue(planner.connection, plan.resolves, why, planner.now)]
+        return [
+            *plan.awaits,
+            *queue_resolve_command.queue(planner.connection, plan.resolves, why, planner.now),
+        ]
 
     def _wait(self, queued: Sequence[QueuedResolve], done_so_far: str) -> list[str]:
         """Wait for the queued commands. Returns the keys of the incidents that they closed."""

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from monitor.daemon.operations.preconditions import Precondition, state_of
-from monitor.daemon.operations.resolve_incidents import QueuedResolve
+from monitor.daemon.operations.queue_resolve_command import QueuedResolve
 from monitor.model.kill import Kill
 from monitor.model.silence import Silence
 from rules.model.statuses_and_incidents import Incident

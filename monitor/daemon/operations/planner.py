@@ -10,11 +10,11 @@ from typing import Any
 
 from alerting.notice import digest
 from monitor.config.action_settings import stopped_by, switch_fields
-from monitor.config.slice_value_normalisation import rule_spellings, switch_spellings
+from monitor.config.requested_slice_normalisation import rule_spellings, switch_spellings
 from monitor.daemon.operations.check_preconditions import ENGAGING_ACTIONS, ConflictChecker
 from monitor.daemon.operations.plan import Plan
 from monitor.daemon.operations.preconditions import AlreadyDone, Conflict, Precondition, who_did
-from monitor.daemon.operations.resolve_incidents import QueuedResolve, being_resolved, resolved_by
+from monitor.daemon.operations.queue_resolve_command import QueuedResolve, being_resolved, resolved_by
 from monitor.model.errors import NO_INCIDENT, NotFound
 from monitor.model.kill import Kill, slice_key
 from monitor.model.silence import Silence

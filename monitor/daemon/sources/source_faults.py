@@ -8,7 +8,7 @@ import sqlalchemy as sa
 from connectors.source import Pulled
 from monitor.daemon.shared_services import Services
 from monitor.model.feeds_and_deliveries import kind_of, show_feed
-from monitor.model.health_alerts import HealthFinding, OpenAlerts
+from monitor.model.health_alert_lifecycle import HealthFinding, OpenAlerts
 from monitor.presentation.daemon_faults import BATCHES_SET_ASIDE, EVALUATION_FAILED, FEED_UNREAD
 from monitor.store.sources import cursors, inbox, leases
 from rules.core.quantities import MINUTE

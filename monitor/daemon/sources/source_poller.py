@@ -10,7 +10,7 @@ from sqlalchemy.exc import SQLAlchemyError
 
 from connectors.deadline import Watched
 from connectors.source import Batch, Pulled, SourceError
-from monitor.daemon.ingest.backfill import is_history
+from monitor.daemon.ingest.backfill_detection import is_history
 from monitor.daemon.ingest.inbox_rows import inbox_row
 from monitor.daemon.periodic_jobs import Worker
 from monitor.daemon.shared_services import Services

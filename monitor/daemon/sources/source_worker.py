@@ -17,9 +17,9 @@ import sqlalchemy as sa
 from connectors.source import Pulled
 from monitor.config import Config
 from monitor.config.action_settings import serving_fields
-from monitor.config.settings_compared_on_reload import armings
+from monitor.config.reload_settings_snapshot import armings
 from monitor.daemon.ingest import inbox_rows
-from monitor.daemon.ingest.backfill import BackfillDetector, PostedHistory
+from monitor.daemon.ingest.backfill_detection import BackfillDetector, PostedHistory
 from monitor.daemon.periodic_jobs import Worker
 from monitor.daemon.shared_services import Services
 from monitor.daemon.sources import clock_recovery as clock

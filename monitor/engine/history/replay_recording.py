@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
+from monitor.engine.history.chart_readings_by_step import StepHistory
 from monitor.engine.history.chart_samples import HistorySample, sample
 from monitor.engine.history.interval_sums import (
     IntervalCells,
@@ -11,7 +12,6 @@ from monitor.engine.history.interval_sums import (
     merged,
     overlapping,
 )
-from monitor.engine.history.trainer_steps import StepHistory
 from monitor.engine.source_pipeline import SourcePipeline
 from rules.core.errors import InputError
 from rules.core.quantities import DAY, HOUR, MINUTE

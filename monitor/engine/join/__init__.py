@@ -8,9 +8,9 @@ adds the new one. Here a *version* is one of the rows that share an event's id, 
 | `known_ids` | Recognises an id that was seen before |
 | `reused_id_detection` | Finds a sender that gives many events one id |
 | `replace_or_merge_repeats` | Treats the rows of one id as versions of one event |
-| `feed_joins` | Runs a `label_join` for each feed of truth, and a `two_feed_join` for a pair of them |
+| `all_label_joins` | Runs a `label_join` for each feed of truth, and a `two_truth_feeds_join` for a pair |
 | `label_join` | Joins the labels of one feed, using the next five |
-| `watermark` | Tracks the times up to which events have stopped waiting |
+| `label_wait_watermark` | Tracks the times up to which events have stopped waiting |
 | `early_labels` | Keeps labels that arrive before their event |
 | `waiting_events` | Keeps events that wait for a label, and their labels |
 | `timelines_to_rows` | Works out the signed rows from the history of each event |

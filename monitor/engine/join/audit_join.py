@@ -13,9 +13,9 @@ from monitor.engine.join.columns import ARRIVAL, IS_FIRST, KEY, event_keys, keys
 from monitor.engine.join.kept.writer import KeptEvents
 from monitor.engine.join.known_ids import KnownIds
 from monitor.engine.join.label_join import LabelJoin
+from monitor.engine.join.label_wait_watermark import Progress, Watermark
 from monitor.engine.join.log.append_log import AppendLog
 from monitor.engine.join.timelines_to_rows import LEASED
-from monitor.engine.join.watermark import Progress, Watermark
 from rules.core.frame import CHANCE, ID, REF, Frame, Mask, numbers, where
 from rules.core.hashing import Keys, mixed
 from rules.core.quantities import DAY

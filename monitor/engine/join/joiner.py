@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 
 from connectors.source import Source
+from monitor.engine.join.all_label_joins import NAMED, FeedJoins
 from monitor.engine.join.audit_join import AnswerCounts, AuditJoin
 from monitor.engine.join.columns import ARRIVAL, FIRST_SEEN, IS_FIRST, event_columns
-from monitor.engine.join.feed_joins import NAMED, FeedJoins
 from monitor.engine.join.kept.fields import KeptFields
 from monitor.engine.join.kept.writer import KeptEvents, OpenIncidents
 from monitor.engine.join.known_ids import KnownIds

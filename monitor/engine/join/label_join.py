@@ -25,11 +25,11 @@ from monitor.engine.join.early_labels import EarlyLabels
 from monitor.engine.join.fill_missing_labels import completed, has_label, has_wrong_probability
 from monitor.engine.join.kept.writer import KeptEvents
 from monitor.engine.join.known_ids import KnownIds
+from monitor.engine.join.label_wait_watermark import CatchUp, Progress, Watermark
 from monitor.engine.join.log.append_log import AppendLog
 from monitor.engine.join.sample_when_full import Admission
 from monitor.engine.join.timelines_to_rows import EXPECTS_LABEL
 from monitor.engine.join.waiting_events import WaitingEvents
-from monitor.engine.join.watermark import CatchUp, Progress, Watermark
 from monitor.model.feeds_and_deliveries import sorted_by
 from monitor.presentation.pipeline_health_messages import WRONG_PROBABILITY
 from rules.core.frame import (

@@ -21,7 +21,7 @@ from monitor.engine.join.columns import (
     last_of_each,
     stacked,
 )
-from monitor.engine.join.kept.events_by_reference import PointerLog
+from monitor.engine.join.kept.pointers_to_kept_events import PointerLog
 from monitor.engine.join.kept.writer import KeptEvents
 from monitor.engine.join.log.append_log import AppendLog
 from monitor.model.feeds_and_deliveries import sorted_by

@@ -20,8 +20,9 @@ from monitor.engine.join.columns import (
     keys,
     stacked,
 )
-from monitor.engine.join.kept.events_by_reference import PointerLog
+from monitor.engine.join.kept.pointers_to_kept_events import PointerLog
 from monitor.engine.join.kept.writer import KeptEvents
+from monitor.engine.join.label_wait_watermark import Progress, Watermark
 from monitor.engine.join.log.append_log import AppendLog
 from monitor.engine.join.timelines_to_rows import (
     CLOSES,
@@ -31,7 +32,6 @@ from monitor.engine.join.timelines_to_rows import (
     OldAndNew,
     Reached,
 )
-from monitor.engine.join.watermark import Progress, Watermark
 from rules.core.frame import (
     CHANCE,
     ENTERED,

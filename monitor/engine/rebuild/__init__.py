@@ -2,8 +2,8 @@
 
 | Module | Job |
 |---|---|
-| `plan` | Says which kept events can serve a constraint, for the daemon and for `check` |
-| `read_ahead` | Reads them in the order in which they became known |
+| `choose_usable_events` | Says which kept events can serve a constraint, for the daemon and for `check` |
+| `log_merge_buffer` | Reads them in the order in which they became known |
 | `constraint_rebuild` | Judges them, a piece at a time, and then hands the constraint over to the live rows |
 | `coordinator` | A source's rebuilds, and the incidents that stay open until those have ended |
 | `incidents_after_new_slicing` | Keeps an incident open after a `by` is added, until a slice has a proof |

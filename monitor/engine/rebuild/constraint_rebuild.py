@@ -8,8 +8,8 @@ import numpy as np
 
 from monitor.engine.backfill_pieces import history_pieces
 from monitor.engine.join.kept.reader import KeptReader
-from monitor.engine.rebuild.plan import needed_fields
-from monitor.engine.rebuild.read_ahead import KeptQueue
+from monitor.engine.rebuild.choose_usable_events import needed_fields
+from monitor.engine.rebuild.log_merge_buffer import KeptQueue
 from monitor.engine.row_routing import RowRouter
 from monitor.model.feeds_and_deliveries import Joined, by_feed
 from rules.core.frame import ENTERED, KNOWN, SIGN, TIME, Frame, numbers, with_columns

@@ -3,8 +3,8 @@
 from collections.abc import Iterator, Sequence
 
 from monitor.engine.join.kept.reader import KeptReader
+from monitor.engine.rebuild.choose_usable_events import plan_rebuild
 from monitor.engine.rebuild.constraint_rebuild import Held, Rebuild
-from monitor.engine.rebuild.plan import plan_rebuild
 from monitor.engine.row_routing import RowRouter
 from monitor.presentation.kept_event_notes import REBUILDING
 from rules.evaluation.evaluator import ConstraintEvaluator

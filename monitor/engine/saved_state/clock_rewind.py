@@ -48,7 +48,7 @@ from rules.core.quantities import DAY, HOUR
 from rules.spec.source_schema import Schema
 from rules.state import Parts, pack
 from rules.state.blobs import holds_arrays, unpack_unchecked
-from rules.state.checkpoint import Checkpoint
+from rules.state.checkpoint_manifests import Checkpoint
 
 # The stored names that hold times. If one holds a count elsewhere, that is harmless, since only values
 # beyond the present time are changed.

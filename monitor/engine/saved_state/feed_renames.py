@@ -5,12 +5,12 @@ import re
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from monitor.engine.join.feed_joins import NAMED
+from monitor.engine.join.all_label_joins import NAMED
 from monitor.engine.join.kept.fields import labelled_name
 from rules.evaluation.edits.detect_renames import renamed
 from rules.spec.source_schema import Schema
 from rules.state import Parts, pack_json, unpack_json
-from rules.state.checkpoint import Checkpoint, is_manifest
+from rules.state.checkpoint_manifests import Checkpoint, is_manifest
 from rules.state.errors import reading
 
 FEEDS = "feeds"

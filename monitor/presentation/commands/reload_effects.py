@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from functools import partial
 from typing import Literal, NamedTuple
 
-from monitor.config.settings_compared_on_reload import ConstraintSettings, ReloadSettings, SwitchSettings
+from monitor.config.reload_settings_snapshot import ConstraintSettings, ReloadSettings, SwitchSettings
 from monitor.presentation.phrases import first_few
 from monitor.presentation.status_notes import JsonObject
 from rules.model.actions_taken import Action

@@ -15,7 +15,7 @@ from monitor.store.acting import (
     kills_and_cooldowns,
     outbox,
     silences,
-    switch_renames,
+    switch_name_history,
 )
 
 
@@ -34,7 +34,7 @@ def deciding(
     old_history = state.switch_history
     yield state, effects
     alert_groups.save(connection, stored_groups, state.groups)
-    switch_renames.save(connection, old_history, state.switch_history)
+    switch_name_history.save(connection, old_history, state.switch_history)
     kills_and_cooldowns.save(connection, old_kills, state.kills)
     kills_and_cooldowns.save_retrained(connection, dict(state.retrained.items() - old_retrained.items()))
     # Incidents are immutable, so one that has changed is a new object.
@@ -57,6 +57,6 @@ def _load(connection: sa.Connection, stored_groups: dict[str, str], now: float) 
         kills=kills,
         retrained=kills_and_cooldowns.retrained(connection),
         silences=silences.active(connection, now),
-        switch_history=switch_renames.load(connection),
+        switch_history=switch_name_history.load(connection),
         deliveries=enforcer_deliveries.load(connection, kills.values()),
     )

@@ -8,7 +8,7 @@ from monitor.engine.join.log.segment import ROWS
 from monitor.store.database import upsert
 from monitor.store.table_metadata import metadata
 from rules.state import Parts
-from rules.state.checkpoint import HOLDER_ONLY
+from rules.state.checkpoint_manifests import HOLDER_ONLY
 from rules.state.errors import StateError
 
 sources = sa.Table(

@@ -10,7 +10,7 @@ from markupsafe import Markup
 from pygal.style import Style
 
 from monitor.web.charts.axes import AxisScale, fitted, time_ticks
-from monitor.web.charts.lines import MAX_INTERVALS, Line
+from monitor.web.charts.line_data import MAX_INTERVALS, Line
 from monitor.web.charts.plots import Plot, Span
 from rules.core.frame import Floats, Ints
 from rules.core.quantities import show_number

@@ -9,7 +9,7 @@ import numpy as np
 from monitor.engine.history.chart_samples import MAX_VERSIONS, Trace
 from monitor.presentation.phrases import show_moment
 from monitor.store.sources.past_limits import LimitEdit
-from monitor.web.charts.lines import Line, by_interval, fitting_intervals, sampled
+from monitor.web.charts.line_data import Line, by_interval, fitting_intervals, sampled
 from monitor.web.time_range import TimeRange
 from monitor.web.view_model import ViewModel
 from rules.core.frame import Floats

@@ -9,7 +9,7 @@ import numpy as np
 from monitor.presentation.audit_sheet import as_cell
 from monitor.presentation.events_as_json_and_csv import csv_text
 from monitor.presentation.phrases import counted, show_bounds, show_moment
-from monitor.web.charts.lines import MAX_INTERVALS, Line
+from monitor.web.charts.line_data import MAX_INTERVALS, Line
 from monitor.web.charts.plots import Plot
 from rules.core.quantities import DAY, show_number, show_time
 from rules.core.safe_text import plain

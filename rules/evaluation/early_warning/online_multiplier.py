@@ -15,7 +15,7 @@ import numpy as np
 from rules.core.frame import Floats, Ints, Mask
 from rules.core.quantities import DAY
 from rules.core.sorted_runs import last_marked_or_first, reflected_sum, run_ends, run_starts, running_sum
-from rules.deterministic.latches_and_windows import latch
+from rules.deterministic.reading_array_operations import latch
 from rules.evaluation.early_warning.group_gap_as_mean import LIMIT, Rounds
 from rules.evaluation.early_warning.tick_counts import TickCounts
 from rules.model.bounded_constraint import Bounded

@@ -3,7 +3,7 @@
 Read the modules in this order:
 
     bins                   a field's values, as small numbers
-    field_bins             the bins of all the fields together
+    learn_shared_bins      the bins of all the fields together
     distance               the distance between two sets of counts, and its confidence bounds
     count_history          a slice's counts by bin over time, and the spans that are tested
     baselines              the counts that a span is compared with

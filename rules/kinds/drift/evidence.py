@@ -22,9 +22,9 @@ from rules.kinds.drift.burst_allowance import Bursts, FieldBursts, rates_of
 from rules.kinds.drift.count_history import BinnedRows, Blocks, Layout
 from rules.kinds.drift.describe_what_moved import distribution, what_moved
 from rules.kinds.drift.distance import SamplePairs, set_counts
-from rules.kinds.drift.field_bins import FIRST_EVENTS, FieldBins
 from rules.kinds.drift.figures_for_status import reading
 from rules.kinds.drift.incident_search import FieldSearch, TestedSpans, least_margin, new_state
+from rules.kinds.drift.learn_shared_bins import FIRST_EVENTS, FieldBins
 from rules.kinds.drift.prefilter import Screen
 from rules.kinds.drift.values_that_rose_most import gained
 from rules.model.compared_constraint import Ago

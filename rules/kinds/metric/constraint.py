@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from rules.kinds.mean import Averaging
 from rules.kinds.metric.evidence import MacroEvidence, MetricEvidence, WeightedMetric
-from rules.kinds.metric.interval_history import macro_figure
+from rules.kinds.metric.macro_average_per_interval import macro_figure
 from rules.kinds.metric.unbounded_error import COMPARED_CAP, ComparedUnboundedError, UnboundedError
 from rules.model.evidence import Context, Evidence
 from rules.model.inequalities_for_advise import AdviceEvents, LinearLimits, NotLinear

@@ -11,7 +11,7 @@ import numpy as np
 
 from rules.core.frame import Floats, Mask
 from rules.core.quantities import show_number
-from rules.deterministic.latches_and_windows import ROUNDING
+from rules.deterministic.reading_array_operations import ROUNDING
 
 FEWEST = 10  # readings before a multiplier can be called healthy
 ALWAYS = 0.95  # the share of readings that violate, at which swings are no oscillation around the limit

@@ -4,8 +4,8 @@ import numpy as np
 
 from rules.core.frame import Floats, Ints, Mask
 from rules.core.sorted_runs import last_marked_or_first, previous, run_ends, run_starts, scan
-from rules.deterministic.latches_and_windows import LARGEST, latch, sliding
 from rules.deterministic.ordered_readings import ReadingQueue, Readings, known
+from rules.deterministic.reading_array_operations import LARGEST, latch, sliding
 from rules.kinds.multiplier import diagnosis
 from rules.kinds.multiplier.diagnosis import FEWEST, LASTING, Trend
 from rules.kinds.multiplier.lasting_violation import Persistence

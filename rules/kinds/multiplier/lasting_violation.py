@@ -13,7 +13,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 from rules.core.frame import Floats, Ints, Mask
 from rules.core.sorted_runs import run_ends, run_first, run_starts
-from rules.deterministic.latches_and_windows import ROUNDING
+from rules.deterministic.reading_array_operations import ROUNDING
 from rules.kinds.multiplier.diagnosis import STEADY
 from rules.kinds.multiplier.recent_readings import RecentReadings
 from rules.state import Columns, Composite

@@ -22,13 +22,13 @@ from rules.model.status_details import Details
 from rules.sequential.base import Finding
 from rules.sequential.baselines import missing_baseline
 from rules.sequential.baselines.archive import NO_ENTRY
+from rules.sequential.baselines.borrow_and_pin_baselines import BaselineLink
 from rules.sequential.baselines.choose_baseline_events import (
     Baselines,
     FromReference,
     baselines_of,
     with_share,
 )
-from rules.sequential.baselines.shared_between_tests import BaselineLink
 from rules.sequential.baselines.two_sample_evidence import by_chance, is_audited
 from rules.sequential.mean_inputs import as_points, plain_sums
 from rules.spec.expressions import Expression

@@ -8,8 +8,8 @@ from rules.core.frame import Floats, Ints, Mask
 from rules.core.quantities import HOUR, LONGEST, show_duration, show_number, show_time
 from rules.core.sorted_runs import run_ends, run_starts, run_sums, scan
 from rules.deterministic.first_clean_proof import Doubted, change_events
-from rules.deterministic.latches_and_windows import LARGEST, beyond, first_tick, latch
 from rules.deterministic.ordered_readings import known, steps_of
+from rules.deterministic.reading_array_operations import LARGEST, beyond, first_tick, latch
 from rules.deterministic.sliding_window import SUMS, Moves, SlidingWindow, doubts
 from rules.kinds.total.forecast import forecast
 from rules.model.constraint import Limited

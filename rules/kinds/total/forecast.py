@@ -4,7 +4,7 @@ import numpy as np
 
 from rules.core.frame import Floats
 from rules.core.sorted_runs import run_ends, run_starts, scan
-from rules.deterministic.latches_and_windows import ROUNDING
+from rules.deterministic.reading_array_operations import ROUNDING
 from rules.deterministic.sliding_window import WindowCells
 
 

@@ -3,7 +3,7 @@
 import json
 from typing import Any
 
-from rules.migrations.format2.segments_replace_pages import PAGE
+from rules.migrations.format2.series_tables_become_segments import PAGE
 from rules.migrations.step_helpers import add_column, edit_arrays, matching
 from rules.model.constraint import Constraint
 from rules.spec.source_schema import Schema

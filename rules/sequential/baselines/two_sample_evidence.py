@@ -15,6 +15,7 @@ from rules.model.evidence import Change, Context, Reading, Rows
 from rules.model.status_details import Details
 from rules.sequential.base import Finding, Sums
 from rules.sequential.baselines.archive import LONG_AGO, NO_ENTRY
+from rules.sequential.baselines.borrow_and_pin_baselines import BaselineLink
 from rules.sequential.baselines.choose_baseline_events import (
     Baselines,
     FromReference,
@@ -22,7 +23,6 @@ from rules.sequential.baselines.choose_baseline_events import (
     within_budget,
 )
 from rules.sequential.baselines.missing_baseline import groups, without_baseline
-from rules.sequential.baselines.shared_between_tests import BaselineLink
 from rules.sequential.group_evidence import GroupTest, cell_log_e_values
 from rules.sequential.group_figures_for_status import GroupReading, read_groups
 from rules.sequential.holds_and_events_needed import needs_beside_fixed_error

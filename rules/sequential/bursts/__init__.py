@@ -4,11 +4,11 @@ The e-process tests whether the limit is kept over every span of time, which rea
 conversation goes wrong or an evening is worse than a morning. The allowance is a second condition, so it only
 removes alarms. It is a heuristic, and `benchmarks/simulations/bursts.py` measures how well it works.
 
-    five_minute_sums  today's events, until their day is summarised
-    daily_summaries   each day's events, reduced to a few numbers
-    history           those summaries over time, less the days of incidents
-    learnt_profile    the allowance that follows from the healthy days
-    sustained_excess  when an excess has lasted too long to be a burst
-    allowance_gate    the *gate*: the test of a series' spans against its allowance
-    allowance         a constraint's gates together
+    five_minute_sums      today's events, until their day is summarised
+    daily_summaries       each day's events, reduced to a few numbers
+    history               those summaries over time, less the days of incidents
+    learnt_profile        the allowance that follows from the healthy days
+    burst_duration_limit  when an excess has lasted too long to be a burst
+    allowance_gate        the *gate*: the test of a series' spans against its allowance
+    constraint_allowance  a constraint's gates together
 """

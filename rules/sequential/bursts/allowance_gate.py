@@ -9,6 +9,7 @@ import numpy as np
 
 from rules.core.frame import Floats, Ints, Mask
 from rules.core.quantities import DAY
+from rules.sequential.bursts.burst_duration_limit import lasting_bounds
 from rules.sequential.bursts.daily_summaries import (
     BEYOND,
     FAR_BEYOND,
@@ -28,7 +29,6 @@ from rules.sequential.bursts.learnt_profile import (
     Tolerance,
     proof_excess,
 )
-from rules.sequential.bursts.sustained_excess import lasting_bounds
 from rules.sequential.span_statistics import SpanStatistics
 from rules.stats.spans.evaluation_points import Looks, SeriesTicks
 from rules.stats.spans.span_sum_queries import SpanSums

@@ -12,6 +12,7 @@ import numpy as np
 from rules.core.frame import Floats, Ints, Mask
 from rules.core.quantities import DAY
 from rules.core.sorted_runs import run_first, run_starts
+from rules.sequential.bursts.burst_duration_limit import RECENT_DAYS, RecentDays
 from rules.sequential.bursts.daily_summaries import (
     BLOCK,
     FAR_BEYOND,
@@ -26,7 +27,6 @@ from rules.sequential.bursts.daily_summaries import (
 )
 from rules.sequential.bursts.five_minute_sums import OpenBlocks
 from rules.sequential.bursts.learnt_profile import DAYS, Profile, learn
-from rules.sequential.bursts.sustained_excess import RECENT_DAYS, RecentDays
 from rules.state import PAGE, Columns, Composite, Parts, RowSets
 from rules.stats.spans.time_buckets import Cells
 

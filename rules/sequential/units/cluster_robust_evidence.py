@@ -14,7 +14,7 @@ import numpy as np
 from rules.core.frame import Floats, Ints, Mask
 from rules.core.quantities import DAY, HOUR, Budget
 from rules.sequential.units.hourly_cap import PointUnits
-from rules.stats.keyed_sums import KeyedSums
+from rules.stats.paged_sparse_sums import KeyedSums
 from rules.stats.spans.time_buckets import Cells, group
 from rules.stats.sufficient_statistics import Points
 

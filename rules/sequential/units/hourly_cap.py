@@ -16,7 +16,7 @@ from rules.core.quantities import HOUR
 from rules.core.sorted_runs import run_starts, running_sum
 from rules.model.evidence import Rows
 from rules.state import Composite
-from rules.stats.keyed_sums import Expiry, KeyedSums
+from rules.stats.paged_sparse_sums import Expiry, KeyedSums
 from rules.stats.sufficient_statistics import FRACTIONS, Points
 
 _LATENESS = 3 * HOUR  # how long an hour is remembered for events that come late

@@ -47,7 +47,7 @@ class SpanSums:
         self._keys = time_key(self.cells.accumulator, self.cells.bucket)
 
     # The next four methods say where spans end. Here that is the newest event, and the subclasses in
-    # `truncated_spans` override them.
+    # `early_ending_span_sums` override them.
 
     @property
     def whole(self) -> "SpanSums":

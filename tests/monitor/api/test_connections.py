@@ -28,7 +28,7 @@ def test_a_client_that_always_has_requests_under_way_is_not_charged_for_those_th
 
 
 def test_an_otlp_body_that_stalls_gets_a_status_that_exporters_retry(start, monkeypatch):
-    monkeypatch.setattr("monitor.api.request_checks.BODY_TIMEOUT", 0.2)
+    monkeypatch.setattr("monitor.api.origin_and_size_checks.BODY_TIMEOUT", 0.2)
     source = {"type": "otlp", "fields": {"bad": "bool"}}
     rule = {"name": "harm", "source": "chat", "mean": "bad", "at_most": "10%"}
     d = start({"sources": {"chat": source}, "constraints": [rule]})

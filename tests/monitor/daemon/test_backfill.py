@@ -4,7 +4,7 @@ import numpy as np
 import pyarrow as pa
 import pytest
 
-from monitor.daemon.ingest import backfill
+from monitor.daemon.ingest import backfill_detection
 from monitor.engine.source_pipeline import SourcePipeline
 from monitor.model.feeds_and_deliveries import Delivery, stamped
 from monitor.store.sources import cursors
@@ -33,7 +33,7 @@ pytestmark = pytest.mark.slow
     ],
 )
 def test_pages_are_held_only_while_history_alone_arrives_faster_than_the_clock(ages, held):
-    sender, found = backfill.PostedHistory(), []
+    sender, found = backfill_detection.PostedHistory(), []
     for now in (15, 30, 45, 60):
         for at in ages.keys() & range(now - 15, now):
             frame = stamped(pa.table({TIME: np.array([at - ages[at]], float)}), "events", at)
@@ -43,7 +43,7 @@ def test_pages_are_held_only_while_history_alone_arrives_faster_than_the_clock(a
 
 
 def test_stragglers_among_live_events_hold_what_one_of_them_proved_for_one_tick_only():
-    sender, found = backfill.PostedHistory(), []
+    sender, found = backfill_detection.PostedHistory(), []
     for now, age in [(15, DAY), (30, HOUR), (45, HOUR), (60, HOUR)]:
         frame = stamped(pa.table({TIME: np.array([now - 1 - age, now - 1], float)}), "events", now - 1)
         sender.note_delivery(Delivery("events", frame, now - 1), 15)
@@ -54,7 +54,7 @@ def test_stragglers_among_live_events_hold_what_one_of_them_proved_for_one_tick_
 
 @pytest.mark.parametrize("ended", [True, False])
 def test_a_violation_in_a_posted_backlog_is_recorded_and_acted_on_only_if_it_lasts(start, monkeypatch, ended):
-    monkeypatch.setattr(backfill, "PAUSE", (60, 60))  # however slow the machine is
+    monkeypatch.setattr(backfill_detection, "PAUSE", (60, 60))  # however slow the machine is
     day = time.time() - DAY
     with pagerduty() as pager:
         constraint = {"notify": ["oncall"], "hard": True, "kill": "serving", "unit": "region"}
@@ -66,7 +66,7 @@ def test_a_violation_in_a_posted_backlog_is_recorded_and_acted_on_only_if_it_las
             d.post("chat", [row | {"ts": stamp + 7 * n, "region": row["id"]} for n, row in enumerate(rows)])
             (incident,) = d.judged()["incidents"]
             assert incident["actions"] == []
-        monkeypatch.setattr(backfill, "PAUSE", (0, 0))
+        monkeypatch.setattr(backfill_detection, "PAUSE", (0, 0))
         eventually(lambda: not d.status()["sources"]["chat"]["catching_up"])
         (incident,) = d.status()["incidents"]
         assert (incident["closed_at"] is not None) == ended
@@ -76,7 +76,7 @@ def test_a_violation_in_a_posted_backlog_is_recorded_and_acted_on_only_if_it_las
 
 
 def test_a_fault_in_the_middle_of_a_backlog_holds_its_pages_no_longer_than_any_backlog(start, monkeypatch):
-    monkeypatch.setattr(backfill, "PAUSE", (60, 60))
+    monkeypatch.setattr(backfill_detection, "PAUSE", (60, 60))
     with pagerduty() as pager:
         d = start(rules({"time": "ts"}, {"notify": ["oncall"]}, receivers={"oncall": pager.receiver}))
         d.post("chat", events(100, bad=True, ts=time.time() - HOUR))
@@ -88,7 +88,7 @@ def test_a_fault_in_the_middle_of_a_backlog_holds_its_pages_no_longer_than_any_b
 
 
 def test_beside_live_traffic_what_history_proves_waits_and_what_is_proved_now_does_not(start, monkeypatch):
-    monkeypatch.setattr(backfill, "PAUSE", (60, 60))
+    monkeypatch.setattr(backfill_detection, "PAUSE", (60, 60))
     with pagerduty() as pager:
         constraint = {"notify": ["oncall"], "by": "region"}
         d = start(rules({"time": "ts"}, constraint, receivers={"oncall": pager.receiver}))

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from monitor.engine.join.log import segment_list
-from monitor.engine.rebuild import constraint_rebuild, coordinator, read_ahead
+from monitor.engine.rebuild import constraint_rebuild, coordinator, log_merge_buffer
 from monitor.store.sources import checkpoints
 from rules.core.quantities import DAY
 from tests.support.edited_chat import TICK, Chat
@@ -32,7 +32,7 @@ def chat(daemon, tmp_path):
 @pytest.fixture
 def in_small_steps(monkeypatch):
     monkeypatch.setattr(segment_list, "SEGMENT_ROWS", 100)
-    monkeypatch.setattr(read_ahead, "READ_AHEAD", 100)
+    monkeypatch.setattr(log_merge_buffer, "READ_AHEAD", 100)
     monkeypatch.setattr(coordinator, "STEP_ROWS", 100)
 
 

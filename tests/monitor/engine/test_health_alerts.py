@@ -1,7 +1,7 @@
 import random
 from typing import get_args
 
-from monitor.model.health_alerts import HealthFinding, OpenAlerts
+from monitor.model.health_alert_lifecycle import HealthFinding, OpenAlerts
 from rules.model.blind_spot_causes import RowOutcome
 from rules.model.evidence import EarlyCause
 from rules.model.health_alert_causes import BLIND_SPOTS, EARLY_WARNINGS, HealthCause

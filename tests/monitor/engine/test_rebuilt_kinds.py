@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from monitor.engine.join.log import segment_list
-from monitor.engine.rebuild import coordinator, read_ahead
+from monitor.engine.rebuild import coordinator, log_merge_buffer
 from monitor.model.feeds_and_deliveries import Delivery, stamped
 from rules.core.frame import TIME, numbers
 from rules.model.proof_doubts import Doubt
@@ -41,7 +41,7 @@ def figures(live, now):
 @pytest.mark.parametrize("name", EXAMPLES)
 def test_a_rebuilt_constraint_has_the_figures_and_incidents_of_one_that_always_ran(name, monkeypatch):
     monkeypatch.setattr(segment_list, "SEGMENT_ROWS", 1500)
-    monkeypatch.setattr(read_ahead, "READ_AHEAD", 1500)
+    monkeypatch.setattr(log_merge_buffer, "READ_AHEAD", 1500)
     monkeypatch.setattr(coordinator, "STEP_ROWS", 1500)
     rules, edit, end, parts = (EXAMPLES[name].keys, OTHER), 13 * STEP, 16 * STEP, {}
     always, added = pipeline(SOURCE, *rules, live=True), pipeline(SOURCE, OTHER, live=True)

@@ -4,10 +4,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from monitor.config.settings_compared_on_reload import SwitchSettings
+from monitor.config.reload_settings_snapshot import SwitchSettings
 from monitor.engine.rollout_gate import gate
 from monitor.policy.actions_in_replay import dry_run
-from monitor.policy.switch_renames import current_name, updated
+from monitor.policy.switch_name_history import current_name, updated
 from rules.model.constraint import Limit
 from rules.model.statuses_and_incidents import OVERFLOW, Status
 from tests.support.acting import configured, incident, opened, rules

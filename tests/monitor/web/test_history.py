@@ -19,7 +19,7 @@ from monitor.store.sources import chart_samples
 from monitor.store.sources.past_limits import LimitEdit
 from monitor.web.charts.axes import fitted
 from monitor.web.charts.drawing import figure_svg
-from monitor.web.charts.lines import Line
+from monitor.web.charts.line_data import Line
 from monitor.web.charts.plots import Plot
 from rules.core.quantities import DAY, HOUR
 from rules.model.constraint import Limit

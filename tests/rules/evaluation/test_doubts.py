@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from rules.migrations.format2 import segments_replace_pages
+from rules.migrations.format2 import series_tables_become_segments
 from rules.migrations.format2.doubts_replace_tainted_flag import upgrade_constraint
 from rules.model.proof_doubts import Doubt
 from rules.model.statuses_and_incidents import Transition
@@ -108,7 +108,7 @@ def test_an_incident_that_was_tainted_before_the_upgrade_still_needs_a_clean_pro
     incidents[3], incidents[1500] = {"tainted": False}, {"tainted": True}
     parts = dump_all(incidents=incidents) | {"evidence/state/0": page, "evidence/state/1": page}
     upgrade_constraint(parts, None, None)
-    segments_replace_pages.upgrade_constraint(parts, None, None)
+    series_tables_become_segments.upgrade_constraint(parts, None, None)
     upgraded = Columns(told=0, doubted=0)
     upgraded.load(under("evidence/state", parts))
     assert np.flatnonzero(upgraded["doubted"]).tolist() == [1500]

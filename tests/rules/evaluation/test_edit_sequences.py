@@ -38,11 +38,11 @@ def history(keys, seed, restarts):
     """What happened to incidents, and the last statuses. An edit always reloads the saved state."""
     rng, frame = np.random.default_rng(seed), events()
     times, arming, parts, live, news = numbers(frame, TIME), None, {}, None, []
-    end = next((key for key in ("at_most", "at_least") if key in keys), None)
+    first, end = keys, next((key for key in ("at_most", "at_least") if key in keys), None)
     for now in (START + np.arange(STEP, 6 * 3600, STEP)).tolist():
         limit, switch, pause, resolve, restart = rng.random(5) < [0.15, 0.15, 0.2, 0.05, 0.3]
         if limit and end:
-            keys = keys | {end: keys[end] * rng.choice([0.9, 1.1])}
+            keys = keys | {end: first[end] * rng.choice([0.8, 0.9, 1.1])}
         if switch:
             arming = ARMINGS[rng.integers(3)]
         if live is None or limit or switch or (restart and restarts):

@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from rules.deterministic.latches_and_windows import sliding
+from rules.deterministic.reading_array_operations import sliding
 from rules.stats.batch_means import long_run_variance
 from tests.support.datasets import dataset
 from tests.support.engine import START, pipeline, play

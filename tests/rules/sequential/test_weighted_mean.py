@@ -7,7 +7,7 @@ from rules.core.frame import CHANCE, FLOOR, KNOWN, SIGN
 from rules.evaluation.evaluator import ConstraintEvaluator
 from rules.kinds import KINDS
 from rules.sequential.weighted_mean_evidence import WeightedMeanTest
-from rules.stats.inclusion_probability import MinimumInclusion
+from rules.stats.minimum_inclusion_probability import MinimumInclusion
 from tests.support.engine import START, pipeline, play, ready
 from tests.support.simulations.audits import whole_budgets
 

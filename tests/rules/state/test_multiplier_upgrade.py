@@ -5,7 +5,7 @@ import pytest
 
 from rules.kinds.multiplier.lasting_violation import Persistence
 from rules.kinds.multiplier.recent_readings import RecentReadings
-from rules.migrations.format2 import segments_replace_pages
+from rules.migrations.format2 import series_tables_become_segments
 from rules.migrations.format2.multiplier_keeps_batch_means import upgrade_constraint
 from rules.state import Columns, pack, under
 from tests.support.engine import pipeline
@@ -23,7 +23,7 @@ def test_a_diverging_run_keeps_its_excess_and_is_judged_at_its_next_batch(length
     parts = {"evidence/history/3": history.tobytes(), "evidence/state/0": pack(rows=state)}
 
     upgrade_constraint(parts, None, pipeline(source, rule).evaluators["c0"].constraint)
-    segments_replace_pages.upgrade_constraint(parts, None, None)
+    series_tables_become_segments.upgrade_constraint(parts, None, None)
 
     upgraded = Columns(seen=0, open=0, negative=0, broken=0, beyond=0, plateau=np.nan)
     upgraded.load(under("evidence/state", parts))

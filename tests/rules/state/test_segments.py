@@ -6,7 +6,7 @@ import pytest
 from rules.core.sorted_runs import run_ends, run_starts
 from rules.kinds.multiplier.recent_readings import RecentReadings
 from rules.state import Columns, RowSets, StateError, incrementally_saved_tables, pack, unpack
-from rules.stats.keyed_sums import Expiry, KeyedSums
+from rules.stats.paged_sparse_sums import Expiry, KeyedSums
 
 ROW = np.dtype([("key", "u8"), ("flag", "?"), ("sums", "f8", (2,))])
 

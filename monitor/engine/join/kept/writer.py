@@ -13,7 +13,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from monitor.engine.join.columns import ARRIVAL, KEPT_AT, conform, event_columns
-from monitor.engine.join.kept.erasure import Erasure
+from monitor.engine.join.kept.erase_unkept_fields import Erasure
 from monitor.engine.join.kept.fields import Completeness, KeptFields, labelled_name
 from monitor.engine.join.kept.reader import KeptReader, standing, with_event_columns
 from monitor.engine.join.kept.spared_offenders import SparedOffenders

@@ -16,7 +16,7 @@ from xxhash import xxh3_128_hexdigest
 from monitor.engine.join.log.disk_cache import UNPACKED, DiskCache
 from rules.core.frame import TIME, Floats, Frame, numbers, with_columns
 from rules.state import pack_json, unpack_json
-from rules.state.checkpoint import SEALED
+from rules.state.checkpoint_manifests import SEALED
 
 ROWS = ".arrow"
 """Ends the name of the part with a sealed segment's rows. The store leaves these out when a source loads."""

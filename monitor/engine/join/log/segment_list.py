@@ -22,7 +22,7 @@ from monitor.engine.join.log.segment import (
 )
 from rules.core.frame import Frame, Ints, Mask
 from rules.state import Parts, check_names
-from rules.state.checkpoint import SEALED
+from rules.state.checkpoint_manifests import SEALED
 from rules.state.errors import reading
 
 SEGMENT_ROWS = 1 << 17

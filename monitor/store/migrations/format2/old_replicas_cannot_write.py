@@ -13,7 +13,7 @@ import sqlalchemy as sa
 from alembic import op
 
 from monitor.config import Config
-from monitor.config.slice_value_normalisation import switch_spellings
+from monitor.config.requested_slice_normalisation import switch_spellings
 from monitor.model.kill import slice_key
 from monitor.store.database import clock
 from rules.spec.canonical_values import spell_slice

@@ -9,7 +9,7 @@ import numpy as np
 import sqlalchemy as sa
 
 from monitor.config import Config
-from monitor.config.slice_value_normalisation import rule_spellings, switch_spellings
+from monitor.config.requested_slice_normalisation import rule_spellings, switch_spellings
 from monitor.engine.history.chart_samples import series_id
 from monitor.model.kill import slice_key
 from rules.migrations.format2.slice_values_normalised import changed_keys, respelt_frame

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from rules.kinds.divergence.evidence import ProxyAndTruth
+from rules.kinds.proxy_divergence.evidence import ProxyAndTruth
 from rules.model.compared_constraint import Compared
 from rules.model.evidence import Context, Folded, Rows
 from rules.sequential.baselines.two_sample_evidence import AgainstBaseline, PointBatch, by_chance

@@ -7,7 +7,7 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from rules.core.frame import ID, Floats, Ints, Mask
-from rules.kinds.divergence.diagnosis import DivergenceDetails
+from rules.kinds.proxy_divergence.diagnosis import DivergenceDetails
 from rules.model.bounded_constraint import Bounded
 from rules.model.evidence import Context, Excess, Folded, Reading, Rows
 from rules.model.status_details import Details

@@ -6,7 +6,7 @@ from fastapi import APIRouter, Query, Response
 
 from monitor.api.dependencies import TheDaemon, as_json, incident_with_key, needs
 from monitor.api.query_parameters import Pairs, rule_named, series_from
-from monitor.config.settings_compared_on_reload import ReloadSettings
+from monitor.config.reload_settings_snapshot import ReloadSettings
 from monitor.daemon.read_kept_events import completeness
 from monitor.model.slice_matching import within
 from rules.core.errors import InputError

@@ -1,4 +1,4 @@
-"""The names and `by` fields that switches have had. It is written under the lock in `switches`."""
+"""The names and `by` fields that switches have had. `kills_and_cooldowns.lock` guards it."""
 
 import sqlalchemy as sa
 

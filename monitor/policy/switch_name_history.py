@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from monitor.config import Config
 from monitor.config.action_settings import switch_fields
-from monitor.config.settings_compared_on_reload import SwitchSettings, switch_settings
+from monitor.config.reload_settings_snapshot import SwitchSettings, switch_settings
 from monitor.model.switch_across_edits import KnownSwitch, SwitchHistory
 
 

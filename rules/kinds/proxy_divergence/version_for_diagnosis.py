@@ -8,7 +8,7 @@ import zlib
 import numpy as np
 
 from rules.core.frame import Floats, Ints
-from rules.kinds.divergence.diagnosis import FEWEST, LabelMoments
+from rules.kinds.proxy_divergence.diagnosis import FEWEST, LabelMoments
 from rules.model.evidence import Rows
 from rules.state import Columns, Records
 

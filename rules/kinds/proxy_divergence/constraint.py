@@ -9,10 +9,10 @@ import numpy as np
 import pydantic
 
 from rules.core.frame import Floats
-from rules.kinds.divergence.against_baseline import ComparedDivergence
-from rules.kinds.divergence.diagnosis import Diagnoser
-from rules.kinds.divergence.evidence import DivergenceEvidence, ProxyAndTruth
 from rules.kinds.mean import Mean
+from rules.kinds.proxy_divergence.against_baseline import ComparedDivergence
+from rules.kinds.proxy_divergence.diagnosis import Diagnoser
+from rules.kinds.proxy_divergence.evidence import DivergenceEvidence, ProxyAndTruth
 from rules.model.compared_constraint import Compared
 from rules.model.constraint import Constraint, Limit
 from rules.model.event_contributions import Contributions, IncidentRows, against_limit

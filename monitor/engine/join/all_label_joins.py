@@ -10,7 +10,7 @@ from monitor.engine.join.columns import KEPT_AT
 from monitor.engine.join.kept.writer import KeptEvents
 from monitor.engine.join.known_ids import KnownIds
 from monitor.engine.join.label_join import LabelJoin
-from monitor.engine.join.two_feed_join import FeedPair
+from monitor.engine.join.two_truth_feeds_join import FeedPair
 from rules.core.frame import Frame, Mask
 from rules.core.hashing import Keys
 

@@ -10,10 +10,10 @@ from rules.core.frame import CHANCE, Floats, Ints, Mask, numbers, with_columns
 from rules.core.quantities import show_number
 from rules.core.safe_text import sentences
 from rules.core.sorted_runs import run_ends, run_starts, running_sum
-from rules.kinds.divergence import diagnosis
-from rules.kinds.divergence.calibration import REFERENCE, AgainstReference, Calibration, ReferenceSums
-from rules.kinds.divergence.diagnosis import BeforeAndAfter, Diagnoser, DivergenceDetails, LabelMoments
-from rules.kinds.divergence.version_to_compare_with import BaselineVersions, choose_baseline
+from rules.kinds.proxy_divergence import diagnosis
+from rules.kinds.proxy_divergence.calibration import REFERENCE, AgainstReference, Calibration, ReferenceSums
+from rules.kinds.proxy_divergence.diagnosis import BeforeAndAfter, Diagnoser, DivergenceDetails, LabelMoments
+from rules.kinds.proxy_divergence.version_for_diagnosis import BaselineVersions, choose_baseline
 from rules.model.bounded_constraint import Bounded
 from rules.model.evidence import Change, Climb, Context, Evidence, Excursion, Folded, Reading, Rows, Tolerated
 from rules.model.status_details import Details
