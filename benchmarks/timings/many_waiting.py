@@ -20,7 +20,7 @@ from benchmarks.timings.waiting import FILE, POST, cost, peak_memory, settled, s
 from connectors.decode import ids
 from connectors.decode.typed_frames import typed_records
 from monitor.config import load
-from monitor.daemon.sources.cache_and_disk_space import storage_of
+from monitor.daemon.sources.connect_pipeline_to_store import storage_of
 from monitor.engine.source_pipeline import new_pipeline
 from monitor.model.feeds_and_deliveries import Delivery, stamped
 from monitor.store.database import Database

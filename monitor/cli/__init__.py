@@ -28,7 +28,7 @@ COMMANDS = {
     "backup": "backup",
     "move": "backup",
     "switch": "switch",
-    "audit": "audit",
+    "audit": "audit_export_import",
     "resolve": "resolve_silence_resend",
     "silence": "resolve_silence_resend",
     "silences": "resolve_silence_resend",

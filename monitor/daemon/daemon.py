@@ -17,7 +17,7 @@ from monitor.daemon.periodic_jobs import Worker, stop_all
 from monitor.daemon.reloading import Reloader
 from monitor.daemon.shared_services import Services
 from monitor.daemon.sources import commands_for_lease_holder
-from monitor.daemon.sources.cache_and_disk_space import remove_unused_caches
+from monitor.daemon.sources.connect_pipeline_to_store import remove_unused_caches
 from monitor.daemon.sources.source_status import DaemonSnapshot, SnapshotReader
 from monitor.daemon.sources.source_status_json import source_entry
 from monitor.daemon.sources.supervisor import Supervisor

@@ -25,6 +25,10 @@ class LatestReading(Evidence):
     """An incident opens once readings have been bad for `hold` seconds, and closes once good for as long.
 
     An unusable reading does not interrupt a run of bad readings, but does end a run of good ones.
+
+    A reading is the values of the expressions `needed` and then `more`, so the arrays that a subclass
+    is given have the axes (row, expression). A row that lacks a field of `needed` is no reading at all.
+    One that lacks a field of `more` is a reading with NaN in that column.
     """
 
     def __init__(
@@ -46,11 +50,14 @@ class LatestReading(Evidence):
 
     @abstractmethod
     def standing(self, values: Floats) -> Floats:
-        """Classify each row of values as BAD, GOOD or UNSURE; NaN if it is unusable."""
+        """Classify each row of values as BAD or GOOD, or NaN if it is unusable, as 0/0 is.
+
+        UNSURE is for a usable row that shows neither. An infinite figure may be BAD, and is never GOOD.
+        """
 
     @abstractmethod
     def describe(self, values: Floats) -> list[Reading]:
-        """The estimate and the details of each row of usable values."""
+        """The estimate and the details of each row of usable values. `known` makes an infinity None."""
 
     def fold(self, rows: Rows) -> Folded:
         self._state.reserve(rows.series)

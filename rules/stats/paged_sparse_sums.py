@@ -146,7 +146,10 @@ class Expiry(SinglePart):
         self._last: dict[int, float] = {}  # by page, the time at which it was last found in `used`
 
     def due(self, now: float, after: float) -> list[int]:
-        """Return, and stop tracking, the pages that have not changed for more than `after` seconds."""
+        """Return, and stop tracking, the pages that have not changed for more than `after` seconds.
+
+        A change counts from the first call after it.
+        """
         self._last |= dict.fromkeys(self.used, now)
         due = [page for page, last in self._last.items() if last < now - after]
         for page in due:

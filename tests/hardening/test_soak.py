@@ -114,7 +114,7 @@ def judge(services, pipeline, deliveries, now):
 def test_memory_and_the_store_level_off_over_90_days(tmp_path, monkeypatch):
     # Both have a fixed size, which this little traffic would take all 90 days to fill.
     monkeypatch.setattr("monitor.engine.join.audit_sampler.MAX_EXAMPLES", 1000)
-    monkeypatch.setattr("monitor.engine.join.joiner.SPARE_IDS", 2000)
+    monkeypatch.setattr("monitor.engine.join.deliveries_to_signed_rows.SPARE_IDS", 2000)
     config, rng = configured(tmp_path, RULES), np.random.default_rng(0)
     assert {rule.kind for rule in config.constraints} == set(KINDS)
     services = Services(config, "local")

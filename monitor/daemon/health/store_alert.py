@@ -17,7 +17,7 @@ from alerting.receiver import Attempt, Failure, explain
 from monitor.config.severity_and_receivers import health_alert_severity, receivers_wanting
 from monitor.daemon.periodic_jobs import Worker
 from monitor.daemon.shared_services import Services
-from monitor.daemon.sources.cache_and_disk_space import cache_folder
+from monitor.daemon.sources.connect_pipeline_to_store import cache_folder
 from monitor.model.alert_group import NO_SOURCE
 from monitor.model.health_alert_lifecycle import HealthFinding, OpenAlerts
 from monitor.presentation.daemon_faults import store_failing

@@ -23,8 +23,8 @@ from monitor.daemon.ingest.backfill_detection import BackfillDetector, PostedHis
 from monitor.daemon.periodic_jobs import Worker
 from monitor.daemon.shared_services import Services
 from monitor.daemon.sources import clock_recovery as clock
-from monitor.daemon.sources.cache_and_disk_space import spare_in_store, storage_of
 from monitor.daemon.sources.commands_for_lease_holder import COMMANDS
+from monitor.daemon.sources.connect_pipeline_to_store import spare_in_store, storage_of
 from monitor.daemon.sources.flag_proxy_hidden_proofs import with_proxies
 from monitor.daemon.sources.refresh_baselines import refresh_baselines
 from monitor.daemon.sources.source_faults import find_faults, open_faults

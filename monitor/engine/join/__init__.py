@@ -14,13 +14,13 @@ adds the new one. Here a *version* is one of the rows that share an event's id, 
 | `early_labels` | Keeps labels that arrive before their event |
 | `waiting_events` | Keeps events that wait for a label, and their labels |
 | `timelines_to_rows` | Works out the signed rows from the history of each event |
-| `fill_missing_labels` | Fills in what a missing or unusable label means |
+| `label_defaults_and_chances` | Fills in what a missing or unusable label means |
 | `audit_join`, `audit_sampler` | Choose the events to label under `sampling: audit` |
 | `sample_when_full` | Chooses a sample of events to wait, when the disk has no room for all |
 | `kept` | Keeps the output, so that it can be read again |
 | `log` | Stores rows, the newest in memory and the rest in the store, and finds them by hash |
 """
 
-from monitor.engine.join.joiner import Joiner
+from monitor.engine.join.deliveries_to_signed_rows import Joiner
 
 __all__ = ["Joiner"]

@@ -22,9 +22,9 @@ from monitor.engine.join.columns import (
     stacked,
 )
 from monitor.engine.join.early_labels import EarlyLabels
-from monitor.engine.join.fill_missing_labels import completed, has_label, has_wrong_probability
 from monitor.engine.join.kept.writer import KeptEvents
 from monitor.engine.join.known_ids import KnownIds
+from monitor.engine.join.label_defaults_and_chances import completed, has_label, has_wrong_probability
 from monitor.engine.join.label_wait_watermark import CatchUp, Progress, Watermark
 from monitor.engine.join.log.append_log import AppendLog
 from monitor.engine.join.sample_when_full import Admission

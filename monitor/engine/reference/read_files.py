@@ -15,7 +15,7 @@ from connectors.decode.whole_file import read_file
 from connectors.source import Batch, Source
 from monitor.config import Config
 from monitor.engine.join.columns import empty_columns
-from monitor.engine.join.fill_missing_labels import completed, has_label, label_fields
+from monitor.engine.join.label_defaults_and_chances import completed, has_label, label_fields
 from monitor.engine.join.timelines_to_rows import LABELLED
 from monitor.engine.reference.stored_reference import blocking_fields
 from rules.core.errors import InputError

@@ -23,7 +23,9 @@ from rules.core.quantities import Budget
 FINEST = 16.0  # the spacing of level 0 in seconds, unless the window is very short
 LIVE_STARTS = 12  # the live starts at each level
 # An *extended* span starts before the window, for series with little traffic: see `low_traffic_lookback`.
-MAX_EXTENDED_EVENTS = 20_000  # it is tested only while it holds no more events than this
+# It is tested only while it holds no more events than this. The cap keeps a busy series' figures recent.
+# At a rate of 2%, so many events have a standard error of 0.1 points.
+MAX_EXTENDED_EVENTS = 20_000
 EXTENDED_PART = 0.02  # the part of the budget that all extended spans share
 
 

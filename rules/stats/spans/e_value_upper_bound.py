@@ -20,6 +20,8 @@ class Ceiling:
     At any tick, a span holds a *suffix* of an accumulator's kept cells, from some cell up to the newest, and
     some of its new cells. A log e-value adds up over cells. So it is at most the highest for any suffix, plus
     that of every new cell for which it is positive. `binary` says that all values are 0 or 1.
+
+    `kept` must be sorted by accumulator and then by bucket, as `TimeBuckets.kept` returns it.
     """
 
     def __init__(self, kept: Cells, new: Cells, size: int, binary: bool) -> None:

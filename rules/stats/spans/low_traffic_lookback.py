@@ -44,11 +44,11 @@ def oldest_tested(
     for block, accumulators in blocks(steps.series[may_extend]) if len(may_extend) else ():
         some = may_extend[block]
         # Most series have too many events in the window alone, which one span is enough to show.
-        is_slow = _few_enough(span_sums, accumulators, steps.tick[some], oldest[some, None])[:, 0]
+        is_slow = _within_event_cap(span_sums, accumulators, steps.tick[some], oldest[some, None])[:, 0]
         if is_slow.any():
             slow = some[is_slow]
             starts = spans.starts(newest[slow], extended=True)
-            usable = _few_enough(span_sums.counts, accumulators[is_slow], steps.tick[slow], starts)
+            usable = _within_event_cap(span_sums.counts, accumulators[is_slow], steps.tick[slow], starts)
             usable &= starts >= spans.furthest(clock[slow])[:, None]
             oldest[slow] = np.minimum(oldest[slow], np.where(usable, starts, np.inf).min(axis=1))
     return oldest
@@ -78,8 +78,11 @@ def oldest_reported(time_buckets: TimeBuckets, blocks: SplitSeries, series: Ints
     return oldest
 
 
-def _few_enough(span_sums: SpanSums, accumulators: Ints, ticks: Floats, starts: Floats) -> Mask:
-    """By step and span, whether no accumulator has more than `MAX_EXTENDED_EVENTS` events in the span."""
+def _within_event_cap(span_sums: SpanSums, accumulators: Ints, ticks: Floats, starts: Floats) -> Mask:
+    """By step and span, whether no accumulator has more than `MAX_EXTENDED_EVENTS` events in the span.
+
+    `accumulators` has the axes (step, slot), and `starts` the axes (step, span).
+    """
     counts = events(span_sums.sums_by_slot(accumulators, ticks, starts))
     few: Mask = counts.max(axis=-1) <= MAX_EXTENDED_EVENTS
     return few

@@ -6,7 +6,7 @@ import time
 import pytest
 
 from monitor.daemon.read_kept_events import open_kept
-from monitor.daemon.sources.cache_and_disk_space import cache_folder, remove_unused_caches
+from monitor.daemon.sources.connect_pipeline_to_store import cache_folder, remove_unused_caches
 from monitor.engine.join.log import segment_list
 from monitor.store.sources import checkpoints
 from rules.core.frame import REF

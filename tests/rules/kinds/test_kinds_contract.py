@@ -162,8 +162,19 @@ def test_a_limit_that_the_figure_can_never_reach_is_refused(name):
     kind, keys = KINDS[name.split()[0]], EXAMPLES[name].keys
     end = "at_most" if "at_most" in keys else "at_least"
     constraint = kind.model_validate({"name": "c", "source": "s"} | keys | {end: 15})
-    (problem,) = constraint.problems(pipeline(SOURCE).source)
-    assert "15 lies outside the possible range" in problem.message
+    problems = [problem.message for problem in constraint.problems(pipeline(SOURCE).source)]
+    assert problems, "yield from `limit_problems`, or give the example `has_range=False`"
+    assert all("15 lies outside the possible range" in problem for problem in problems)
+
+
+@pytest.mark.parametrize("name", [name for name in EXAMPLES if KINDS[name.split()[0]].charted_by_step])
+def test_a_chart_by_step_ends_at_the_figure(name):
+    played = play(SOURCE, EXAMPLES[name].keys, EVENTS, every=EVERY)
+    (evaluator,) = played.pipeline.evaluators.values()
+    (_, charted), *_ = evaluator.constraint.expressions()
+    values, versions = charted.evaluate(EVENTS.frame, "model"), EVENTS.frame["model"].to_pylist()
+    last_of_each = dict(zip(versions, values, strict=True))
+    assert {status.slice["model"]: status.estimate for status in played.status()} == last_of_each
 
 
 @every_kind
