@@ -82,7 +82,7 @@ def absent(cell: str) -> bool:
     return cell.lower() in MISSING
 
 
-def plain(cells: pa.Array) -> pa.Array:
+def with_simple_type(cells: pa.Array) -> pa.Array:
     """Cast text of any Arrow type to plain strings, and replace nested values with a marker."""
     if cells.type.id in _COMMON_TYPES:
         return cells
@@ -185,7 +185,7 @@ def number(text: str, decimal: str | None = None, commas: bool | None = False) -
 
 
 def numbers(cells: pa.Array, decimal: str | None = None, commas: bool | None = False) -> Read:
-    cells, mark = plain(cells), decimal or _MARK_BY_COMMAS[commas]
+    cells, mark = with_simple_type(cells), decimal or _MARK_BY_COMMAS[commas]
     read = partial(number, decimal=decimal, commas=commas)
     is_text = cells.type == pa.string()
     values = None if is_text and mark != "." else floats(cells)
@@ -208,7 +208,7 @@ def boolean(text: str) -> float | None:
 
 
 def bools(cells: pa.Array) -> Read:
-    cells = plain(cells)
+    cells = with_simple_type(cells)
     if pa.types.is_boolean(cells.type) and len(cells) > FEW:
         return Read(cells.cast(pa.float64()))
     if (digits := _single_bytes(cells)) is not None and (values := digits - np.uint8(ord("0"))).max() <= 1:
@@ -240,7 +240,7 @@ def require_scalar(cell: str) -> str:
 
 def texts(cells: pa.Array, spelling: Spelling = "text", commas: bool = False) -> Read:
     """Each cell as `spell` gives it, or null if it is missing. With decimal `commas`, `1,0` is `1.0`."""
-    cells = plain(cells)
+    cells = with_simple_type(cells)
     if commas and cells.type == pa.string():
         cells = pc.replace_substring_regex(cells, r"^\s*(-?(?:0|[1-9][0-9]*)),0{1,2}\s*$", r"\1.0")
     if cells.type == pa.float32():  # so that a stored 0.1 is not read as 0.10000000149011612

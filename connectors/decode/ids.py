@@ -33,7 +33,7 @@ def _part(text: str) -> str | None:
 
 def part(column: pa.Array) -> Read:
     """One column of an id, as text."""
-    column = cell_conversion.plain(column)
+    column = cell_conversion.with_simple_type(column)
     if pa.types.is_integer(column.type):
         return Read(column.cast(pa.string()))
     if _needs_no_change(column):

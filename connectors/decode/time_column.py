@@ -40,7 +40,7 @@ _DAY_OR_MONTH = re.compile(r"[0-9]{1,2}([-/.]) ?[0-9]{1,2}\1 ?([0-9]{4}|[0-9]{2}
 
 def times(column: pa.Array, source: Schema, commas: bool | None = False) -> Read:
     """Most cells are read as a column. `_parse_cell` reads the others, or says what is wrong with them."""
-    column, pattern, zone = cell_conversion.plain(column), source.time_format, source.timezone
+    column, pattern, zone = cell_conversion.with_simple_type(column), source.time_format, source.timezone
     if pa.types.is_date(column.type):
         column = column.cast(pa.timestamp("s"))
     is_timestamp = pa.types.is_timestamp(column.type)

@@ -86,7 +86,7 @@ class _Faults:
         row = self.raw.rows[at]
         if why is None:
             return row, f"{self.raw.unit} {row}: `{column}` is missing"
-        cell = cell_conversion.plain(self.raw.columns[column][at : at + 1])
+        cell = cell_conversion.with_simple_type(self.raw.columns[column][at : at + 1])
         value = (cell.cast(pa.string()) if pa.types.is_temporal(cell.type) else cell)[0].as_py()
         return row, f"{self.raw.unit} {row}: `{column}`: {described(value, why(at))} {why(at)}"
 

@@ -21,7 +21,7 @@ _SAMPLING = {
 }
 
 # Details that the pages show elsewhere, and so leave out of the general list.
-_SHOWN_ELSEWHERE = {"summary", "incident", "stale", "needs", "groups", "pair", "terms", "side"}
+_SHOWN_ELSEWHERE = {"summary", "incident", "stale", "needs", "groups", "pair", "side"}
 _SHOWN_ELSEWHERE |= {"blind", "not_judged", "distribution", "gained"}
 _SHOWN_ELSEWHERE |= {"first_at", "runs_out_at", "runs_out_in", HIDDEN, HIDES}
 # Details that have the same unit as the estimate.
@@ -75,7 +75,7 @@ def other_details(details: JsonObject, percent: bool = False, prefix: str = "") 
     """A label and a text for each detail that is not shown elsewhere. Nested keys follow `prefix`."""
     for key, value in details.items():
         term = f"{prefix} {key}".replace("_", " ").strip().capitalize().removesuffix(" value")
-        if key in _SHOWN_ELSEWHERE or value is None or value == []:
+        if key in _SHOWN_ELSEWHERE or value is None or value == [] or _is_table(value):
             continue
         in_percent = percent and key in _LIKE_ESTIMATE
         if isinstance(value, dict) and value.keys() == {"estimate", "lower", "upper"}:
@@ -89,6 +89,19 @@ def other_details(details: JsonObject, percent: bool = False, prefix: str = "") 
             yield term, show_number(value, in_percent)
         else:
             yield term, ", ".join(map(str, value)) if isinstance(value, list) else str(value)
+
+
+def detail_tables(details: JsonObject) -> Iterator[tuple[list[str], list[list[object]]]]:
+    """The headings and the rows of each detail that is a list of records, each a `name` and some figures."""
+    for key, records in details.items():
+        if _is_table(records):
+            figures = [name for name in records[0] if name != "name"]
+            headings = [name.replace("_", " ").capitalize() for name in (key.removesuffix("s"), *figures)]
+            yield headings, [[record[name] for name in ("name", *figures)] for record in records]
+
+
+def _is_table(detail: object) -> bool:
+    return isinstance(detail, list) and bool(detail) and isinstance(detail[0], dict)
 
 
 def _window(rule: Constraint, source: Schema) -> str:

@@ -21,7 +21,7 @@ from monitor.web.rendering import static
 from monitor.web.replies import PageNumber, PageRoute, download, page
 from monitor.web.report import MAX_INCIDENTS, report_page
 from monitor.web.sign_in_and_csrf import may, signed_in
-from monitor.web.time_range import AskedTimeRange, TimeRange
+from monitor.web.time_range import AskedTimeRange, ChartRange
 from monitor.web.view_model import ViewModel
 from rules.core.quantities import DAY, HOUR
 from rules.model.actions_taken import Verb
@@ -88,8 +88,8 @@ def constraint(
     )
 
 
-def _last_week(view: ViewModel) -> TimeRange:
-    return TimeRange((view.now or 0) - 7 * DAY, view.now or 0, {"last": "7d"})
+def _last_week(view: ViewModel) -> ChartRange:
+    return ChartRange((view.now or 0) - 7 * DAY, view.now or 0, {"last": "7d"})
 
 
 def _matching(series: list[Status], search: str) -> list[Status]:
@@ -150,11 +150,11 @@ def incident(request: Request, daemon: TheDaemon, key: str, stretch: AskedTimeRa
     return _live_page(request, "incident.html", view, incident=one, listing=listing, **context)
 
 
-def _around(incident: Incident, view: ViewModel) -> TimeRange:
+def _around(incident: Incident, view: ViewModel) -> ChartRange:
     """From well before the incident began to some time after it closed."""
     now, start = view.now or 0, began(incident)
     margin = max(HOUR, (incident.closed_at or now) - start)
-    return TimeRange(max(0, start - 3 * margin), min(now, (incident.closed_at or now) + margin))
+    return ChartRange(max(0, start - 3 * margin), min(now, (incident.closed_at or now) + margin))
 
 
 def _stoppable(config: Config, name: str, series: dict[str, str]) -> dict[str, str] | None:

@@ -8,7 +8,7 @@ from monitor.engine.replays.all_sources import ReplayOutcome
 from monitor.presentation.commands.replay_period import incidents_in_period, scope_of_figures
 from monitor.presentation.status_notes import JsonObject
 from monitor.web.rendering import render, static
-from monitor.web.time_range import TimeRange
+from monitor.web.time_range import ChartRange
 from monitor.web.view_model import ViewModel
 from rules.model.statuses_and_incidents import Incident, json_time
 
@@ -28,7 +28,7 @@ def report_page(view: ViewModel, origin: str, log: list[JsonObject] | None = Non
         log=log,
         root=None,
         may_act=False,
-        stretch=TimeRange(0, view.now or 0),
+        stretch=ChartRange(0, view.now or 0),
         incidents=incidents,
         detailed={one.key for one in incidents[:MAX_DETAILED]},
         policy=f"default-src 'none'; style-src 'sha256-{digest}'",

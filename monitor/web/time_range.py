@@ -12,7 +12,7 @@ from rules.core.quantities import LONGEST, parse_duration, show_time
 
 
 @dataclass(frozen=True)
-class TimeRange:
+class ChartRange:
     since: float
     until: float
     asked: dict[str, str] = field(default_factory=dict)
@@ -24,7 +24,7 @@ class TimeRange:
         return "from" in self.asked
 
 
-def _asked_range(last: str = "", start: From = None, end: To = None) -> TimeRange | None:
+def _asked_range(last: str = "", start: From = None, end: To = None) -> ChartRange | None:
     """None if the address leaves it to the page."""
     if not (last or start or end):
         return None
@@ -37,7 +37,7 @@ def _asked_range(last: str = "", start: From = None, end: To = None) -> TimeRang
     if since >= until:
         raise InputError("this stretch of time ends before it begins")
     asked = {"last": last, "from": start and show_time(since), "to": end and show_time(until)}
-    return TimeRange(since, until, {name: value for name, value in asked.items() if value})
+    return ChartRange(since, until, {name: value for name, value in asked.items() if value})
 
 
-AskedTimeRange = Annotated[TimeRange | None, Depends(_asked_range)]
+AskedTimeRange = Annotated[ChartRange | None, Depends(_asked_range)]

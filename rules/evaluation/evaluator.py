@@ -147,7 +147,7 @@ class ConstraintEvaluator(Composite):
         if not len(frame):
             return
         rows, self._reached = self._selection.rows(frame, unsure), float(numbers(frame, KNOWN)[-1])
-        if received is not None and (late := self._selection.backfilled(rows)).any():
+        if received is not None and (late := self._selection.older_than_window(rows)).any():
             self._account_for(rows.subset(late), np.zeros(late.sum(), bool), received)
             if late.all():
                 return
@@ -210,7 +210,7 @@ class ConstraintEvaluator(Composite):
             # A slot's alpha pays for each start time only once, so its next slice must use later ones.
             recent = seen[gone] > now - max(self.context.window, self.constraint.slot_hold)
             self.evidence.hand_over(gone[recent], seen[gone[recent]] - self.context.lag)
-        holders = (
+        components = (
             self._edits,
             self._missing_text,
             self._online,
@@ -218,8 +218,8 @@ class ConstraintEvaluator(Composite):
             self._examples,
             self._incidents,
         )
-        for holder in holders:
-            holder.forget(gone)
+        for component in components:
+            component.forget(gone)
         if self.label_delays:
             self.label_delays.forget(gone)
         self.slices.release(gone)
@@ -284,8 +284,8 @@ class ConstraintEvaluator(Composite):
         self.evidence.rearm(series, now)
         only = np.array([series])
         self._edits.stop_collecting(only)
-        for holder in (self._missing_text, self._online, self._examples):
-            holder.forget(only)
+        for component in (self._missing_text, self._online, self._examples):
+            component.forget(only)
         self.slices.times["resolved"][series] = now
         return self._incidents.close(series, now, why) if self.has_incident(series) else None
 

@@ -99,7 +99,7 @@ class RowSelection:
             beyond |= (numbers(frame, name) < low) | (numbers(frame, name) > high)
         return Rows(frame, series, numbers(frame, TIME), tick, sign, unsure, beyond, self._version)
 
-    def backfilled(self, rows: Rows) -> Mask:
+    def older_than_window(self, rows: Rows) -> Mask:
         """The rows that were already outside the window when their series last had a live row.
 
         A slow series would reach them, and judge them with its newest rows as if they had just happened.

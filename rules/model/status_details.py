@@ -1,7 +1,8 @@
 """The `details` of a status or an incident: plain JSON, in which every key is optional.
 
 `Details` has the keys that the engine sets, or that code outside one kind reads. A kind with figures of its
-own declares them in a subclass, in its own module. Users see every key, so none may be renamed.
+own declares them in a subclass, in its own module. Users see every key, so none may be renamed. Pages
+list them, and draw a list of records as a table if each has a `name` and some numbers.
 """
 
 from collections.abc import Sequence

@@ -142,11 +142,13 @@ class NamedMetric(Settings):
         if layout := self.layout:
             return (1 - found) / layout.shared if self.name == "false_positive_rate" else found, ones
         predicted, actual = (np.where(c == _UNKNOWN, np.nan, c == 0) for c in self.classes_of(frame, schema))
-        hits, weight = self.tally(predicted * actual, predicted, actual, ones)
+        hits, weight = self.hits_and_weight(predicted * actual, predicted, actual, ones)
         value = np.where(weight == 0, 0, hits / np.where(weight == 0, 1, weight))
         return value, np.where(np.isnan(value), 1, weight)
 
-    def tally(self, both: Floats, predicted: Floats, actual: Floats, total: Floats) -> tuple[Floats, Floats]:
+    def hits_and_weight(
+        self, both: Floats, predicted: Floats, actual: Floats, total: Floats
+    ) -> tuple[Floats, Floats]:
         """A class's numerator and denominator, from how many events were predicted as it and belong to it."""
         if self.name == "false_positive_rate":
             return predicted - both, total - actual
@@ -155,7 +157,7 @@ class NamedMetric(Settings):
     def class_sums(
         self, predicted: Ints, actual: Ints, n: Floats, cell: Ints, cells: int
     ) -> tuple[Floats, Floats]:
-        """The `tally` by cell and class, from each row's classes, count and cell."""
+        """The `hits_and_weight` by cell and class, from each row's classes, count and cell."""
         width = len(self.classes) + 1
 
         def counted(classes: Ints, counts: Floats) -> Floats:
@@ -164,7 +166,7 @@ class NamedMetric(Settings):
 
         both = counted(actual, n * (predicted == actual))
         total = np.bincount(cell, n, cells)[:, None].astype(float)
-        return self.tally(both, counted(predicted, n), counted(actual, n), total)
+        return self.hits_and_weight(both, counted(predicted, n), counted(actual, n), total)
 
     def classes_of(self, frame: Frame, schema: Schema) -> tuple[Ints, Ints]:
         """Each row's predicted and actual class, as an index into those that are named.

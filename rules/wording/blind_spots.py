@@ -13,7 +13,7 @@ _ADVICE = {
     ),
     RowOutcome.OUTSIDE_WINDOW: (
         "their time lies outside the window. Fix the sender's clock or the source's `time_format`, or raise "
-        "`window`",
+        "`window`. After old history was posted, this is expected",
         "their `{}` is at or near 0 (the year 1970), outside the window. Have the sender set the time, or "
         "fix the source's `time_format`",
     ),

@@ -112,7 +112,8 @@ class ActingService:
 
     def committed(self) -> None:
         """Call it after `respond`'s commit. On return, this replica's `allow` reflects any new kill."""
-        if effects := vars(self._decided).pop("effects", None):
+        effects, self._decided.effects = getattr(self._decided, "effects", None), None
+        if effects:
             self.follow(effects)
 
     def follow(self, effects: Effects) -> None:
@@ -122,6 +123,7 @@ class ActingService:
                 about = {"switch": entry.switch, "slice": entry.slice, "who": entry.who, "why": entry.reason}
                 log.warning("switch %s", entry.action, extra=about)
         if any(message.hold == PAGE_WAIT for message in effects.messages):
+            # The shared schedule follows the wall clock, and would delay the page if that were set back.
             threading.Timer(PAGE_WAIT, self._dispatcher.wake).start()
         self.refresh()
         self._dispatcher.wake()

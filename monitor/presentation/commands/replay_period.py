@@ -8,7 +8,7 @@ from rules.core.quantities import show_duration, show_time
 from rules.model.statuses_and_incidents import Incident
 
 
-class Replay(Protocol):
+class ReplaySummary(Protocol):
     """What these sentences need of the engine's `ReplayOutcome`."""
 
     @property
@@ -19,12 +19,12 @@ class Replay(Protocol):
     def period(self) -> tuple[float, float] | None: ...
 
 
-def period_note(outcome: Replay) -> str:
+def period_note(outcome: ReplaySummary) -> str:
     """Goes below a table of verdicts. Empty if the input has no times."""
     return f"{incidents_in_period(outcome)}. {scope_of_figures(outcome)}".rstrip() if outcome.period else ""
 
 
-def incidents_in_period(outcome: Replay) -> str:
+def incidents_in_period(outcome: ReplaySummary) -> str:
     """As in `2 incidents from A to B, 1 still open`. Empty if the input has no times."""
     if outcome.period is None:
         return ""
@@ -35,7 +35,7 @@ def incidents_in_period(outcome: Replay) -> str:
     return f"{found} from {show_time(first)} to {show_time(last)}{state}"
 
 
-def scope_of_figures(outcome: Replay) -> str:
+def scope_of_figures(outcome: ReplaySummary) -> str:
     """Empty unless some constraint's window is shorter than the period."""
     if outcome.period is None:
         return ""

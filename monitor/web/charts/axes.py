@@ -46,7 +46,7 @@ def scale_for(bars: list[Figures]) -> AxisScale:
 
 
 def time_ticks(scale: AxisScale, most: int) -> dict[float, str]:
-    """Labels by time, at round times in UTC."""
+    """Labels by time, at round times in UTC. pygal's own would lie at round numbers of seconds."""
     shortest = (scale.high - scale.low) / most
     interval = next((interval for interval in _TIME_INTERVALS if interval >= shortest), shortest)
     first, last = math.ceil(scale.low / interval), math.floor(scale.high / interval)

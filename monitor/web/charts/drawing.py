@@ -61,7 +61,10 @@ class _Chart:
         return min(max(x, self.plot.since), self.plot.until), min(max(y, self.scale.low), self.scale.high)
 
     def _for_a_page(self, root: Any) -> Any:
-        """Remove what only a file of its own needs, and add the classes."""
+        """Remove what only a file of its own needs, and add the classes.
+
+        pygal has no option to leave out its style and script elements, or to give a series a class.
+        """
         root.attrib = {"viewBox": root.get("viewBox"), "aria-hidden": "true", "preserveAspectRatio": "none"}
         for parent in [*root.iter()]:
             for child in [*parent]:

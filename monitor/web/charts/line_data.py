@@ -8,7 +8,7 @@ import numpy as np
 
 from monitor.engine.history.chart_samples import Trace
 from monitor.engine.history.interval_sums import Intervals
-from monitor.web.time_range import TimeRange
+from monitor.web.time_range import ChartRange
 from monitor.web.view_model import ViewModel
 from rules.core.frame import Floats, Ints
 from rules.core.quantities import DAY, HOUR, MINUTE
@@ -62,7 +62,7 @@ def by_interval(label: str, style: str, found: Intervals, id: int, step: float) 
 
 
 def fitting_intervals(
-    view: ViewModel, rule: Constraint, ids: Sequence[int], stretch: TimeRange, most: int = MAX_INTERVALS
+    view: ViewModel, rule: Constraint, ids: Sequence[int], stretch: ChartRange, most: int = MAX_INTERVALS
 ) -> tuple[Intervals, float]:
     """These series by interval, and the intervals' length, which suits the traffic of the first series."""
     enough = view.interval_figure(rule).enough_events

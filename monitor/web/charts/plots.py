@@ -10,7 +10,7 @@ from monitor.engine.history.chart_samples import MAX_VERSIONS, Trace
 from monitor.presentation.phrases import show_moment
 from monitor.store.sources.past_limits import LimitEdit
 from monitor.web.charts.line_data import Line, by_interval, fitting_intervals, sampled
-from monitor.web.time_range import TimeRange
+from monitor.web.time_range import ChartRange
 from monitor.web.view_model import ViewModel
 from rules.core.frame import Floats
 from rules.core.quantities import DAY, show_duration
@@ -44,7 +44,7 @@ class Plot:
     """Whether the x axis is in training steps. Every time in the plot is then a step."""
 
 
-def plots(view: ViewModel, rule: Constraint, slice: dict[str, str], stretch: TimeRange) -> list[Plot]:
+def plots(view: ViewModel, rule: Constraint, slice: dict[str, str], stretch: ChartRange) -> list[Plot]:
     """The figure of each interval, followed by the charts that explain it. Empty if there is no history."""
     if rule.name in view.steps:
         return _by_step(view, rule, slice)
@@ -112,7 +112,7 @@ def sparkline(view: ViewModel, rule: Constraint, slice: dict[str, str], since: f
         line, until = Line("", "own", at, values, unbroken=True), at[-1] if len(at) else 0
     else:
         id = view.series_id(rule, slice)
-        found, step = fitting_intervals(view, rule, [id], TimeRange(since, until), SPARKLINE_INTERVALS)
+        found, step = fitting_intervals(view, rule, [id], ChartRange(since, until), SPARKLINE_INTERVALS)
         line = by_interval("", "own", found, id, step)
         if not line.known:
             line = sampled("", "own", view.trace(rule, slice, since))
@@ -157,7 +157,7 @@ def _worth_drawing(line: Line, plot: Plot) -> bool:
 
 
 def _versions_by_interval(
-    view: ViewModel, rule: Constraint, slice: dict[str, str], stretch: TimeRange, trace: Trace
+    view: ViewModel, rule: Constraint, slice: dict[str, str], stretch: ChartRange, trace: Trace
 ) -> tuple[Line, list[Line], dict[str, float]]:
     """A series, the same slice of the newest other versions, and when each new version's events begin."""
     key = view.config.source_of(rule).version or ""
