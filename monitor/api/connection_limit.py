@@ -25,7 +25,7 @@ log = logging.getLogger(__name__)
 
 MAX_HEAD = 256 * 2**10
 MAX_HEADS = 32 * 2**20
-"""The total for the URLs and headers of all connections that wait for their client."""
+"""The most bytes of URLs and headers that all connections waiting for their client may hold together."""
 MAX_CONNECTIONS = 10_000
 HEADER_COST = 128  # bytes of overhead for each header
 
@@ -125,7 +125,10 @@ class LimitedProtocol(HttpToolsProtocol):
         self._update_limit()
 
     def _update_limit(self) -> None:
-        """Mark this connection as the most recently active. While we owe it a reply, it cannot be closed."""
+        """Report this connection's header size to the limit, and mark it as the most recently active.
+
+        A connection that is only waiting for our reply is left out, so that the limit cannot close it.
+        """
         self._limit.remove(self)
         cycle = self.cycle
         answering = cycle and not (cycle.more_body or cycle.response_complete or self.pipeline)

@@ -22,7 +22,10 @@ RETRY = {"Retry-After": "1"}
 
 
 class DirectRoute(APIRoute):
-    """Passes the request straight to its function. Resolving parameters costs more than storing an event."""
+    """A route that calls its function with the raw request, and runs no FastAPI dependencies.
+
+    FastAPI's resolution of parameters takes longer than storing an event.
+    """
 
     def get_route_handler(self) -> Any:
         return self.endpoint
@@ -37,7 +40,7 @@ TheDaemon = Annotated[Daemon, Depends(the_daemon)]
 
 
 def needs(scope: Scope, *others: Scope) -> Any:
-    """For a route's or a router's `dependencies=[needs("read")]`."""
+    """A dependency that requires a token with any of these scopes, as in `dependencies=[needs("read")]`."""
 
     async def check(request: Request) -> None:
         authorize(request, scope, *others)
@@ -77,7 +80,10 @@ def has_scope(request: Request, scope: Scope) -> bool:
 
 
 def demands_token(daemon: Daemon, scope: Scope) -> bool:
-    """Without `tokens`, only `admin` and `events` need one. Raises a 403 if it could not be generated."""
+    """Whether a request for this scope needs a token. Without `tokens`, only `admin` and `events` do.
+
+    Those two then need the daemon's generated token, and this raises a 403 if generating it failed.
+    """
     if daemon.config.tokens:
         return True
     if scope not in ("admin", "events"):
@@ -137,5 +143,5 @@ def _presented_token(headers: Headers) -> str:
 
 
 def _digest(token: str) -> bytes:
-    """Digests all have the same length, so comparing them does not reveal a token's."""
+    """Hash a token to a fixed length, so that the time a comparison takes does not reveal its length."""
     return hashlib.sha256(token.encode()).digest()

@@ -58,7 +58,7 @@ def _validation_message(error: RequestValidationError) -> str:
 
 
 async def refusal(request: Request, error: Exception) -> Response:
-    """The reply to an error. It is `async`, or Starlette would run it on another thread."""
+    """Build the API's reply to an error. This is `async` so that Starlette does not run it on a thread."""
     refused = http_error(error)
     status, message, headers = refused.status_code, refused.detail, dict(refused.headers or {})
     if request.scope["path"] not in _OTLP_PATHS:

@@ -58,7 +58,10 @@ class Reservation:
 
 
 async def read_batches(request: Request, parse: Callable[[bytes], list[Batch]]) -> list[Batch]:
-    """Parse a post on a thread. The parsed size counts, since it can be a thousand times the body."""
+    """Parse a post's body on a worker thread, and charge the parsed size to the request's reservation.
+
+    The parsed batches can be a thousand times as large as the body.
+    """
     reservation: Reservation = request.state.reservation
     body = await request.body()
     if body.startswith(GZIP):  # A gzip stream ends with the size of its content.

@@ -24,7 +24,10 @@ BODY_TIMEOUT = 60.0
 MAX_COMMAND = 2**20
 """The largest body of a request that carries no events."""
 MAX_COMMANDS = 16 * 2**20
-"""The total for such requests. Small ones are exempt, so that switches can always be read and operated."""
+"""The total bytes that such bodies may hold at once.
+
+Small bodies are not counted, so that switches can always be read and operated.
+"""
 
 _PROBES = ("/healthz", "/readyz")
 _FOR_PROGRAMS = ("/v1", "/ofrep", "/metrics", "/openapi.json")
@@ -78,7 +81,7 @@ class RequestChecks:
             and not _is_same_origin(origin, host, config)
         ):
             return HTTPException(403, "requests from other web pages are refused")
-        if not self._daemon.ready and path.startswith(_FOR_PROGRAMS):  # A page says so itself.
+        if not self._daemon.ready and path.startswith(_FOR_PROGRAMS):  # Pages render their own 503.
             return HTTPException(503, "guardband is waiting for its store", RETRY)
         return None
 
@@ -118,7 +121,10 @@ def _limited(receive: Receive, headers: Headers, reservation: Reservation, is_po
 
 
 def _is_own_host(host: str, config: Config) -> bool:
-    """Guards against DNS rebinding: a page can point its own name at loopback, but not one of these."""
+    """Whether the Host header is empty, localhost, an IP address or the host of `external_url`.
+
+    This guards against DNS rebinding, in which a hostile page points its own domain name at loopback.
+    """
     name = (host[1:].partition("]")[0] if host.startswith("[") else host.partition(":")[0]).lower()
     if name in ("", "127.0.0.1", "localhost", urlsplit(config.external_url or "").hostname):
         return True

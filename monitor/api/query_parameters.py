@@ -50,7 +50,7 @@ def slice_in_query(query: QueryParams) -> dict[str, str]:
 def period(
     now: float, last: float | None, start: datetime | None, end: datetime | None
 ) -> tuple[float, float]:
-    """The times between which a request's `last`, `from` and `to` ask for figures."""
+    """Convert a request's `last`, `from` and `to` to a start and an end, in seconds since the epoch."""
     if start and end and _seconds(start) >= _seconds(end):
         raise InputError("`from` must be before `to`")
     since = max(now - last if last else 0, _seconds(start) if start else 0)

@@ -21,7 +21,7 @@ RenderedSamples = Iterable[tuple[str, float | None]]
 
 
 def series_text(statuses: list[Status], rule_labels: Mapping[str, dict[str, str]]) -> str:
-    """`rule_labels` has each constraint's `labels`, by its name."""
+    """Render the gauges of these series. `rule_labels` maps each constraint's name to its `labels`."""
     series = [(_labels(status, rule_labels[status.name]), status) for status in statuses]
 
     def each(value: Callable[[Status], float | None]) -> RenderedSamples:
@@ -57,7 +57,10 @@ def _gauge(name: str, about: str, samples: RenderedSamples) -> str:
 
 
 def _labels(status: Status, of_rule: dict[str, str]) -> str:
-    """A label for each field of the slice, and the whole slice as one, for legends."""
+    """Render a series' labels: its constraint's name and `labels`, and one for each field of its slice.
+
+    The label `slice` also holds the whole slice as text, for use in the legends of charts.
+    """
     labels = of_rule | {"constraint": status.name, "slice": _truncated(show_slice(status.slice))}
     for field, value in status.slice.items():
         name = re.sub(r"[^a-z0-9_]", "_", field.lower())

@@ -26,7 +26,10 @@ log = logging.getLogger(__name__)
 
 
 class Server:
-    """Port 0 in `listen` takes any free port, which `url` then names. Failures to start are `InputError`."""
+    """A daemon with its HTTP server. A failure to start raises `InputError`.
+
+    If `listen` has port 0, any free port is used, and `url` includes it once the server listens.
+    """
 
     def __init__(self, config: Config, replica: str | None = None) -> None:
         self.daemon = Daemon(config, replica)
@@ -55,12 +58,15 @@ class Server:
 
     @property
     def sign_in_link(self) -> str | None:
-        """It signs a browser in with the generated token, so show it on a terminal and never in a log."""
+        """A link that signs a browser in as the generated token, if any. It is a secret, so never log it."""
         code = self.daemon.owner_token.link_code
         return code and f"{self.url}/sign-in?code={code}"
 
     def listen(self) -> None:
-        """Start serving. Until the daemon is started, only the probes answer and all else gets a 503."""
+        """Start serving HTTP.
+
+        Until the daemon is ready, the probes answer, and the API and pages give 503.
+        """
         self.daemon.database.claim()
         protocol: Any = partial(LimitedProtocol, ConnectionLimit(raise_open_file_limit()))
         options = uvicorn.Config(

@@ -9,7 +9,8 @@ import sys
 
 import typer
 
-# The module in `commands` that has each command, as a function or a group of subcommands with its name.
+# Maps each command to its module in `commands`. That module has a function, or a Typer group of subcommands,
+# with the command's name.
 COMMANDS = {
     "demo": "demo",
     "init": "init",

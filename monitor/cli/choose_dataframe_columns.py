@@ -11,9 +11,10 @@ from rules.spec.settings_base import nearest
 
 
 def wait_for_frames(rules: Path) -> None:
-    """Read a line with a JSON list of names, print those that the rules read, and wait for the input's end.
+    """Read a JSON list of column names from stdin, and print those that the rules read.
 
-    A name that resembles a missing column is chosen too, so that the error can suggest it.
+    Then wait until the caller closes stdin, which means that it has written its DataFrames to files. A name
+    that resembles a missing column is chosen too, so that the error can suggest it.
     """
     offered = {name: folded(name) for name in json.loads(sys.stdin.readline())}
     sources = load(rules, secrets=False).sources.values()
@@ -21,5 +22,5 @@ def wait_for_frames(rules: Path) -> None:
     keys = {key for feed in feeds for key in top_level_keys(feed)}
     similar = {nearest(key, set(offered.values())) for key in keys}
     print(json.dumps([name for name, key in offered.items() if key in keys or key in similar]), flush=True)
-    importlib.import_module("monitor.engine.replays.all_sources")  # while the caller writes
+    importlib.import_module("monitor.engine.replays.all_sources")  # Import while the caller is writing.
     sys.stdin.read()

@@ -32,7 +32,10 @@ class DaemonUnreachable(InputError):
 
 
 class DaemonClient:
-    """Tokens from the file are sent only to the address in that file. Every failure is an `InputError`."""
+    """An HTTP client for a running daemon. Every failure raises `InputError`.
+
+    A token that is found in the configuration file is sent only to the address in that file.
+    """
 
     def __init__(self, file: Path, url: str | None, token: str | None, scope: "Scope" = "read") -> None:
         from rules.spec.settings_base import unresolved

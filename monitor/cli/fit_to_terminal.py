@@ -36,9 +36,10 @@ def print_fitted(
 
 
 def _column_widths(console: Console, columns: list[tuple[str, ...]]) -> list[int] | None:
-    """Give each column its longest word, and share out the rest. None if those words do not fit.
+    """Make each column as wide as its longest word, and divide the remaining width among the columns.
 
-    Left to itself, Rich narrows the widest columns first, even if that splits a word.
+    Returns None if those words do not fit. Rich's own layout is not used, because it narrows the widest
+    columns first, even if that splits a word.
     """
     sizes = [console.measure(Text("\n".join(column))) for column in columns]
     least = [min(size.minimum, _LONGEST_WORD) for size in sizes]

@@ -34,7 +34,11 @@ _LARGE_INPUT = 50 << 20  # bytes; smaller input gets no progress bar
 
 
 def files_by_source(config: "Config", given: list[str] | None, option: str) -> dict[str, list[Path]]:
-    """Each source's files, or for `--labels` each feed's. `NAME=` may be left out when there is only one."""
+    """Parse an option's `NAME=FILE` values into lists of files by name.
+
+    A name is that of a source, or for `--labels` that of a feed of truth. `NAME=` may be left out when only
+    one name is possible.
+    """
     from rules.spec.settings_base import unknown
 
     names, what = list(config.sources), "source"

@@ -26,7 +26,7 @@ MAX_CAUSES = 10
 
 
 def print_summary(summary: JsonObject, everything: bool = False, period: str = "") -> None:
-    """Health alerts come first, because they say how far the verdicts can be trusted."""
+    """Print the whole status. Health alerts come first, since they say how far to trust the verdicts."""
     for about, message in health_alerts(summary):
         say_prose(f"{about}: {message}", colour="red")
     print_series(summary["constraints"], everything)
@@ -75,7 +75,7 @@ def print_series(series: list[JsonObject], everything: bool = False) -> None:
 
 
 def print_incidents(incidents: list[JsonObject], everything: bool = False, keys: bool = False) -> None:
-    """If the list has to be cut short, open incidents come first."""
+    """Print a table of incidents and their causes. If it has to be cut short, open incidents come first."""
     fits = everything or len(incidents) <= MAX_ROWS
     shown = incidents if fits else sorted(incidents, key=lambda one: bool(one["closed_why"]))[:MAX_ROWS]
     headers = ("Key", "Incident", "Opened", "Closed", "Proof", "Actions")

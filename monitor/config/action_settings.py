@@ -58,7 +58,7 @@ def stopped_by(config: "Config", name: str, slice: dict[str, str]) -> dict[str, 
 
 
 def serving_fields(config: "Config", source: str) -> tuple[str, ...]:
-    """The fields of a source's events by which `keep_serving` must know what is live."""
+    """The event fields that a source must track so that `keep_serving` can tell which versions are live."""
     switches = [
         name
         for name, switch in config.switches.items()

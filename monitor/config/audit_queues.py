@@ -31,7 +31,11 @@ class AuditQueue:
         return self.settings.feeds[self.feed]
 
     def shown(self) -> list[str]:
-        """All fields but the version and the proxies. A reviewer who sees those tends to go by them."""
+        """The event fields that a reviewer may see.
+
+        The version, the `guided_by` score and the fields measured by this feed's constraints or their proxies
+        are hidden, because they would bias the reviewer's answers.
+        """
         readers = self._readers()
         proxies = filter(None, (self.config.constraint(rule.proxy) for rule in readers if rule.proxy))
         hidden = {self.settings.version, self.truth.guided_by}
@@ -39,7 +43,11 @@ class AuditQueue:
         return [name for name in self.settings.event_fields if name not in hidden]
 
     def check_slice(self, slice: dict[str, str]) -> None:
-        """Refuse a slice that is only a part of some series, since it would then weigh too much in that."""
+        """Raise `InputError` unless audits can be leased for this slice alone.
+
+        Every constraint that reads this feed must be sliced by each of the slice's fields. Otherwise the
+        slice would be over-represented among a series' labels, and would bias its estimate.
+        """
         fields = self.settings.event_fields
         for name, value in slice.items():
             if name not in fields or fields[name].type == "number":
@@ -59,7 +67,7 @@ class AuditQueue:
 
 
 def audit_queues(config: Config, source: str | None = None, feed: str | None = None) -> list[AuditQueue]:
-    """All of them, or those with this source and feed."""
+    """The configuration's audit queues, optionally only those of one source or feed."""
     queues = (AuditQueue(config, *names) for names in config.feeds_of_truth.values())
     return [
         one

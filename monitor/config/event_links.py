@@ -19,7 +19,10 @@ def link_names(source: Schema) -> dict[str, str]:
 
 
 def record_key(source: Schema, field: str) -> str:
-    """A field's key in an event's record, in which `id`, `time` and `link` are taken."""
+    """A field's key in an event's record: its name, or `fields.NAME` if that name is reserved.
+
+    The record reserves `time` and `link`, and also `id` if the source has ids.
+    """
     return f"fields.{field}" if field in ("time", "link") or (field == "id" and source.id) else field
 
 
@@ -29,7 +32,11 @@ class EventLinks:
         self._texts, self._keys = pieces[::2], [names[name.strip()] for name in pieces[1::2]]
 
     def of(self, record: Mapping[str, object]) -> str | None:
-        """None if a value is missing. A browser takes `.` and `..` for steps in the path, encoded or not."""
+        """The link for an event's record. None if the source has no `link`, or a value is missing or empty.
+
+        The values `.` and `..` also give None. A browser treats them as relative path segments even when they
+        are percent-encoded, so the link would lead to another page.
+        """
         link = self._texts[0]
         for key, text in zip(self._keys, self._texts[1:], strict=True):
             if (value := record.get(key)) in (None, "", ".", ".."):

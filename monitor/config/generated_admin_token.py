@@ -25,14 +25,14 @@ _BYTES = 32
 
 
 def token_path(serving: Serving, rules_file: Path) -> Path:
-    """Beside a SQLite store, or else beside the rules file, with `.token` added to its name."""
+    """The path of the token's file: that of the SQLite store, or else of the rules file, plus `.token`."""
     rules_file = rules_file.absolute()
     sqlite = re.match(r"sqlite:///([^?]+)", serving.store.get_secret_value())
     return Path(f"{rules_file.parent / unquote(sqlite[1]) if sqlite else rules_file}.token")
 
 
 def read_token(path: Path) -> str | None:
-    """None unless the file holds a generated token. Raises `OSError` if it cannot be read."""
+    """Read a generated token. None if the file holds something else; `OSError` if it cannot be read."""
     with open(os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK), "rb") as file:
         text = (file.read(4 * _BYTES) or b"").strip()
     return text.decode() if re.fullmatch(rb"[0-9a-f]{%d}" % (2 * _BYTES), text) else None
@@ -45,7 +45,7 @@ class OwnerToken:
         self.entry: Token | None = None
         self.path: Path | None = None
         self.error: str | None = None
-        """Why every operator action is refused."""
+        """Why the token could not be written. While this is set, every operator action is refused."""
         self._nonce = secrets.token_bytes(16)
 
     def refresh(self, serving: Serving, rules_file: Path) -> None:

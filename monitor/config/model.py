@@ -41,12 +41,12 @@ class Config(Serving, Acting):
         return [rule for rule in self.constraints if rule.source == source]
 
     def constraints_in(self, file: str) -> tuple[str, ...]:
-        """The names of those that an included file declares, or with "" the main one."""
+        """The names of the constraints that an included file declares. "" stands for the main file."""
         return self._by_file.get(file, ())
 
     @property
     def feeds_of_truth(self) -> dict[str, tuple[str, str]]:
-        """The source and the name of each, by what commands call it: `chat`, or `chat.review`."""
+        """Maps each feed of truth's name in commands, such as `chat` or `chat.review`, to (source, feed)."""
         return {
             f"{name}.{feed}" if feed else name: (name, feed)
             for name, source in self.sources.items()

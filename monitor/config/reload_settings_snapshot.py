@@ -23,7 +23,7 @@ class SwitchSettings(pydantic.BaseModel):
     by: tuple[str, ...]
     enforce: tuple[str, ...]
     constraints: tuple[str, ...]
-    """Those that name it under `kill`."""
+    """The constraints that name this switch under `kill`."""
 
 
 class ReloadSettings(pydantic.BaseModel):

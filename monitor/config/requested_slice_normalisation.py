@@ -9,7 +9,7 @@ from rules.spec.canonical_values import Spelling, spellings_of
 
 
 def rule_spellings(config: Config, rules: Iterable[Constraint]) -> dict[str, Spelling]:
-    """Each field's spelling, as the sources of these constraints declare it."""
+    """For each field of these constraints' sources and slices, how its values are normalised."""
     rules = list(rules)
     computed: dict[str, Spelling] = {
         name: field.type
@@ -21,6 +21,9 @@ def rule_spellings(config: Config, rules: Iterable[Constraint]) -> dict[str, Spe
 
 
 def switch_spellings(config: Config, switch: str) -> dict[str, Spelling]:
-    """Each field's spelling. Sources that can engage this switch take precedence over the others."""
+    """For each field, how its values are normalised in a slice of this switch.
+
+    If sources declare a field differently, those that can engage this switch take precedence.
+    """
     own = rule_spellings(config, constraints_of_switch(config, switch))
     return spellings_of(config.sources.values()) | own

@@ -14,14 +14,20 @@ _NAMES = ("constraint", "source", "slice", "key", "since", "until")
 
 
 def is_link(runbook: str) -> bool:
-    """Otherwise it is shown as text: a service may refuse a whole page over a link that is none."""
+    """Whether a runbook is a URL. Any other runbook is shown as text.
+
+    A service may reject a whole notice if one of its links is not a valid URL.
+    """
     return bool(re.fullmatch(r"https?://\S+", runbook))
 
 
 def runbook_for(
     rule: Constraint | None, slice: dict[str, str], now: float | None, incident: Incident | None = None
 ) -> str | None:
-    """In a link, each value is URL-encoded. Without an incident, `key` and `since` are empty."""
+    """The constraint's runbook with its placeholders filled in, or None if it has none.
+
+    In a link, each value is URL-encoded. Without an incident, `key` and `since` are empty.
+    """
     if rule is None or not rule.runbook:
         return None
     values = {"constraint": rule.name, "source": rule.source, "slice": slice, "until": json_time(now)}

@@ -23,7 +23,7 @@ def health_alert_severity(config: Config, health_alert: HealthAlert) -> Severity
 
 
 def receivers_wanting(config: Config, names: Iterable[str], severity: Severity) -> list[str]:
-    """Those of these receivers whose `min_severity` admits this, each once."""
+    """The named receivers that take notices of this severity, by their `min_severity`, without duplicates."""
     return [
         name
         for name in dict.fromkeys(names)

@@ -27,7 +27,7 @@ class Result:
 
 
 def run_file(path: Path, adapted: Callable[[Config], Config] = lambda config: config) -> Iterator[Result]:
-    """`adapted` may change the rules once they are loaded."""
+    """Run each test in a file, and yield its result. `adapted` may change the rules after they are loaded."""
     document = Document(path)
     suite = validate_or_raise(Suite, document.data, document)
     document.raise_errors()  # those found while parsing, such as a key that is given twice
@@ -50,7 +50,7 @@ def run_file(path: Path, adapted: Callable[[Config], Config] = lambda config: co
 
 
 def _failures(config: Config, test: RuleTest) -> Iterator[tuple[int, str]]:
-    """Each failure's message, after the index of its expectation."""
+    """Run one test, and yield the expectation's index and a message for each failure."""
     feeds = batches(config, test.events)
     inputs: InputsBySource = {
         name: {feed: partial(iter, some) for feed, some in one.items()} for name, one in feeds.items()

@@ -49,7 +49,7 @@ def _reads_as_time(column: Column, pattern: str | None = None) -> bool:
 
 
 def _time_format_lines(column: Column) -> list[str]:
-    """The lines for each pattern that reads the whole column."""
+    """A `time_format` line for each date pattern that can parse the whole column."""
     if not pc.all(pc.match_substring_regex(cell_conversion.texts(column.cells[:20]).values, _DATED)).as_py():
         return []
     return [f"time_format: {quoted(pattern)}" for pattern in _DATE_FORMATS if _reads_as_time(column, pattern)]
@@ -152,7 +152,10 @@ def _field_lines(fields: dict[str, Column]) -> list[str]:
 def _truth(
     labels: FileSample, event_id: Column | None, fields: dict[str, Column]
 ) -> tuple[dict[str, Column], list[str]]:
-    """The fields of the labels, and the other lines of `truth`. The events keep their own columns."""
+    """Draft a source's `truth` from a sample of labels. Returns its fields, and its other lines.
+
+    A column that the events also have stays a field of the events, and is not taken as a label.
+    """
     if not event_id:
         raise InputError(
             "--labels needs an id in the events, such as `id` or `request_id`, that never repeats"
@@ -176,7 +179,7 @@ def _truth(
 
 
 def _constraints(fields: dict[str, Column], version: str | None, stepped: bool) -> list[list[str]]:
-    """Examples for any events: a rate and a cap on a number, or failing both a `never`."""
+    """Draft example constraints: one on a bool's rate and one on a number, or if neither fits a `never`."""
     bools = [key for key, column in fields.items() if column.kind == "bool"]
     numbers = [key for key, column in fields.items() if column.kind == "number"]
     slices = [

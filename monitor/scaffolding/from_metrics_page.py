@@ -81,7 +81,7 @@ def _selector(family: Metric, *matchers: Matcher) -> Selector:
 
 
 def _failure_rate(fields: dict[str, Metric], used: UsedMetrics) -> list[list[str]]:
-    """From the first counter of HTTP statuses, or else the first with a label that marks failures.
+    """Draft a failure rate from the first counter of HTTP statuses, or else the first that marks failures.
 
     A status covers every request, whereas vLLM's `finished_reason` misses those that never finish.
     """
@@ -117,7 +117,10 @@ def _failures(label: str, value: str) -> Matcher | None:
 
 
 def _latency(fields: dict[str, Metric], used: UsedMetrics) -> list[list[str]]:
-    """The limit is a bucket's edge, since nothing between two edges can be proved."""
+    """Draft a limit on the 95th percentile of a histogram, preferably one of latency.
+
+    The limit is a bucket's edge, since a histogram does not show where values lie within a bucket.
+    """
     histograms = [name for name, family in fields.items() if family.type == "histogram"]
     for name in sorted(histograms, key=lambda name: not _LATENCY.search(name)):
         below: Counter[float] = Counter()

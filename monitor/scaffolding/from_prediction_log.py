@@ -56,7 +56,7 @@ class ModelLog:
                 own[key] = own[key]._replace(kind="text")
 
     def _named_after_prediction(self, columns: dict[str, Column]) -> list[str]:
-        """Such as `price` beside `predicted_price`, or `churn` beside `churn_proba`."""
+        """The columns that a prediction or score is named after, such as `price` for `predicted_price`."""
         matches = [_PREDICTION.fullmatch(self._prediction or ""), *map(_SCORE.fullmatch, self._scores)]
         stems = {folded((found[1] or "") + (found[3] or "")) for found in matches if found}
         return [key for key in columns if folded(key) in stems - {""}]
@@ -150,7 +150,7 @@ class ModelLog:
         ]
 
     def _errors(self, prediction: str, target: str) -> Floats:
-        """In the reference if it has both columns, and else in the sample."""
+        """Each row's prediction minus its target, from the reference if it has both, or else the sample."""
         predicted, actual = self.fields[prediction], self._column(target)
         answers = actual.cells
         if self._reference and self._in_reference(prediction, target):
@@ -180,7 +180,11 @@ class ModelLog:
 
     @staticmethod
     def _can_drift(column: Column) -> bool:
-        """A row's number or a time never comes back to the reference's values, and a name rarely does."""
+        """Whether a column is worth watching for drift.
+
+        Row numbers, dates, increasing counters and text with many values are not. Their new values seldom
+        occur in the reference, so they would always seem to drift.
+        """
         if _ROW_NUMBER.fullmatch(column.name):
             return False
         if column.distinct <= _MOST_CATEGORIES:

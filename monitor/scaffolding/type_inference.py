@@ -78,7 +78,7 @@ def sampled(file: InputFile) -> list[Column]:
 
 
 def _categories(file: InputFile) -> set[str]:
-    """The columns that a Parquet file marks as categories. Those of numbers are marked only by pandas."""
+    """The columns that a Parquet file marks as categorical. Only pandas' metadata marks numeric ones."""
     if file.format != "parquet":
         return set()
     schema = file.parquet.schema_arrow

@@ -27,7 +27,7 @@ constraints:
 
 
 def document(name: str, source: list[str], constraints: list[list[str]], advice: str = "") -> str:
-    """Each constraint's lines start with its name."""
+    """The text of the drafted file. Each constraint is a list of its name followed by its YAML lines."""
     blocks = (
         "\n    ".join([f"  - name: {title.replace('_', '-')[:90].lstrip('-')}", f"source: {name}", *rest])
         for title, *rest in constraints
@@ -68,6 +68,6 @@ def field(name: str, column: str, kind: str, extra: str = "") -> str:
 
 
 def rounded_up(value: float) -> str:
-    """To two significant digits."""
+    """Round up to two significant digits, and format the result for YAML."""
     rounded = Context(2, ROUND_CEILING).create_decimal(Decimal(f"{value:.10g}"))
     return f"{rounded:f}" if abs(rounded.adjusted()) < 12 else f"{rounded:.1e}"

@@ -44,7 +44,10 @@ class FormAction:
 
     @property
     def seen(self) -> Precondition:
-        """Release requires an engaged switch here, whereas the API lets it decline a waiting kill too."""
+        """The precondition that the URL implies: the kill's id, and for a release an engaged switch.
+
+        The API differs, in that its release can also decline a kill that waits for approval.
+        """
         return Precondition(self.kill, "engaged" if self.act == "release" else None)
 
     @property
@@ -112,10 +115,11 @@ def _form(
     kill: str | None = None,
     keep: Precondition | None = None,
 ) -> Response:
-    """The form for the current state, or only the reason if the action is no longer possible.
+    """Render the form for the current state, or only an explanation if the action is no longer possible.
 
-    A form that ends a kill stays tied to the `kill` that it was first opened for. After a typing mistake it
-    will `keep` its old preconditions, because the person is unlikely to read the page again.
+    `kill` is the id of the kill for which the form was first opened. A form that approves, declines or
+    releases stays tied to it. `keep` holds the preconditions of a form that is shown again, as after a typing
+    mistake. They are not refreshed, because the person is unlikely to read the page again.
     """
     ends_a_kill = action.act in ("approve", "decline", "release")
     wanted = replace(action.seen, kill=kill) if kill and ends_a_kill else action.seen

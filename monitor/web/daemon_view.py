@@ -14,7 +14,7 @@ from rules.model.statuses_and_incidents import Incident
 
 
 def view_of(daemon: Daemon) -> ViewModel:
-    """If the store cannot be read, this has the last known statuses and the error, but no history."""
+    """Build the view model. If the store is unreadable, it has the last known statuses and no history."""
     snapshot = daemon.snapshot()
     errors = {
         "file_error": daemon.reloader.error,

@@ -190,7 +190,10 @@ def _report(daemon: Daemon) -> str:
 
 
 def _whole_view(daemon: Daemon) -> ViewModel:
-    """For a download, which must not leave out the incidents and the history that the store cannot give."""
+    """The view model for a download. If the store cannot be read, this raises a 503.
+
+    The downloaded file would otherwise lack its incidents and history.
+    """
     if error := daemon.snapshot().read_error:
         raise HTTPException(503, f"the store failed: {error}")
     return view_of(daemon)

@@ -31,7 +31,10 @@ class Listing(NamedTuple):
 
 
 class FirstEvents:
-    """An incident's page refreshes itself, and must not keep the daemon busy reading millions of events."""
+    """Lists an incident's first events, and caches a listing for a while if it was slow to read.
+
+    An incident's page refreshes itself, and must not keep the daemon busy reading millions of events.
+    """
 
     def __init__(self) -> None:
         # By incident: when the entry expires, the config that it was made under, and the listing.

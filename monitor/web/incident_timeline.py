@@ -18,7 +18,7 @@ _ORDER = ("began", "opened", "limit", "worse", "proved", "closed", "action", "no
 
 
 def began(incident: Incident) -> float:
-    """The time of the first event that counts against it, as far as that is known."""
+    """The time of the first event that counts towards the incident, as far as that is known."""
     if first := incident.details.get("first_at"):
         return datetime.fromisoformat(str(first)).timestamp()
     proof = incident.history[0].proof
@@ -26,7 +26,7 @@ def began(incident: Incident) -> float:
 
 
 def recent_figures(view: ViewModel, incident: Incident, rule: Constraint) -> dict[str, Figures | None]:
-    """The figures since it began and of the last hour, by label.
+    """The series' figures during the incident and in the last hour, keyed by the label to show.
 
     Empty if the constraint now measures something else, or its intervals have no figure.
     """
@@ -35,13 +35,14 @@ def recent_figures(view: ViewModel, incident: Incident, rule: Constraint) -> dic
     if rule.measure() != incident.measure or not whole or whole.estimate is None:
         return {}
     latest = view.over(rule, incident.slice, now - HOUR, now)
-    # With very many series, minutes are not kept for a whole hour.
+    # With very many series, one-minute intervals are kept for less than an hour. The figure then comes from
+    # longer intervals and may start earlier, so its label gives the true start.
     start = latest.since if latest and latest.since and latest.since < now - HOUR - 2 * MINUTE else None
     return {label: whole, f"Since {show_moment(start, '%H:%M UTC')}" if start else "In the last hour": latest}
 
 
 def timeline(view: ViewModel, incident: Incident) -> list[JsonObject]:
-    """Each entry has a `kind`, and `at` in seconds, which is None for input without times."""
+    """The incident's timeline in order. Each entry has a `kind` and a time `at`, in seconds or None."""
     done = view.timeline(incident.key)
     entries = [*_own_entries(view, incident)]
     entries += [one | {"at": datetime.fromisoformat(one["at"]).timestamp()} for one in done]
@@ -49,7 +50,7 @@ def timeline(view: ViewModel, incident: Incident) -> list[JsonObject]:
 
 
 def place_in_timeline(entry: JsonObject) -> tuple[int, bool, float, int]:
-    """Actions and notices are timed only to the second, so they follow the other entries of that second."""
+    """An entry's sort key. Actions and notices are timed only to the second, so they go last within it."""
     at, kind = entry["at"] or 0, entry["kind"]
     return math.floor(at), kind in ("action", "notice"), at, _ORDER.index(kind)
 

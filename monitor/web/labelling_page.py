@@ -33,14 +33,18 @@ class Answer(pydantic.BaseModel, extra="forbid"):
     id: str
     values: dict[str, bool | float | str]
     changed: bool = False
-    """Whether it takes the place of an earlier answer. It then counts even if it repeats one before that."""
+    """Whether this corrects an earlier answer.
+
+    A correction is never dropped as a duplicate, so a reviewer can change back to a value that they gave
+    before.
+    """
 
 
 @pages.get("/review")
 def review(
     request: Request, daemon: TheDaemon, slice: Pairs, source: str | None = None, feed: str | None = None
 ) -> Response:
-    """Showing the page leases nothing, so a link's preview costs no audit."""
+    """Show the review page. Only its script leases audits, so a link preview does not use any up."""
     queues = audit_queues(daemon.config, source, feed)
     chosen = slice_of(queues[0], slice) if len(queues) == 1 else {}
     return page(request, "review.html", queues=queues, slice=chosen)
@@ -48,7 +52,7 @@ def review(
 
 @requests.post("/review/{source}/lease")
 def lease(daemon: TheDaemon, queue: TheQueue, slice: Pairs, wanted: Wanted) -> Response:
-    """Hidden fields never reach the browser."""
+    """Lease audits for the page's script. The reply lists only the fields that a reviewer may see."""
     links, shown = EventLinks(queue.settings), queue.shown()
 
     def item(audit: dict[str, Any]) -> dict[str, Any]:

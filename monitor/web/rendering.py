@@ -40,7 +40,7 @@ def static(name: str) -> str:
 
 
 def query(slice: dict[str, str] | None = None, **rest: object) -> str:
-    """As in `?slice=model=v2&last=1h`, leaving out what is empty."""
+    """Build a query string such as `?slice=model=v2&last=1h`. Empty values in `rest` are left out."""
     pairs = [("slice", f"{field}={value}") for field, value in (slice or {}).items()]
     pairs += [(name, str(value)) for name, value in rest.items() if value]
     return f"?{urlencode(pairs)}" if pairs else ""
@@ -51,7 +51,7 @@ def _seconds(time: float | str) -> float:
 
 
 def _prose(text: str) -> Markup:
-    """One of guardband's own sentences, with its backticks as code and its times as people write them."""
+    """Convert one of guardband's messages to HTML, with backticks as `<code>` and ISO times made readable."""
     html = _ISO_TIME.sub(r"\1 \2 UTC", str(escape(plain(text))))
     return Markup(_QUOTED.sub(r"<code>\1</code>", _DATE.sub(r'<span class="date">\g<0></span>', html)))
 

@@ -26,19 +26,20 @@ PageNumber = Annotated[int, Query(alias="page", ge=1, le=10**6)]
 
 
 def root(request: Request) -> str:
-    """Every link is relative, so that the pages work behind any path prefix."""
+    """The relative URL of the dashboard's root. Links are relative so that they work behind any prefix."""
     return "../" * (request.url.path.count("/") - 1) or "./"
 
 
 def here(request: Request) -> str:
-    """This page's address, from the root."""
+    """This page's path and query, relative to the dashboard's root."""
     return request.url.path[1:] + (f"?{request.url.query}" if request.url.query else "")
 
 
 def redirect(request: Request, address: str, with_form: bool = False) -> Response:
-    """Redirect to an address under the root, so that no address can lead to another site.
+    """Redirect to an address relative to the dashboard's root, so that it cannot lead to another site.
 
-    `with_form` has the browser post the same form there. Unlike an address, that reaches no proxy's log.
+    With `with_form`, the status is 307, and the browser posts the same form to the new address. That keeps
+    the form's values out of the URL, which a proxy might log.
     """
     return RedirectResponse(root(request) + address, 307 if with_form else 303, HEADERS)
 

@@ -18,7 +18,7 @@ MAX_DETAILED = 25  # incidents that are shown with their proof and timeline
 
 
 def report_page(view: ViewModel, origin: str, log: list[JsonObject] | None = None) -> str:
-    """`origin` says where the events came from. Only a daemon has an audit `log`."""
+    """Render the report as HTML. `origin` says where the events came from. A replay has no audit `log`."""
     digest = base64.b64encode(hashlib.sha256(static("style.css").encode()).digest()).decode()
     incidents = view.incidents(None, MAX_INCIDENTS + 1)
     return render(

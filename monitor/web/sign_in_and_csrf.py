@@ -21,13 +21,19 @@ from rules.core.quantities import HOUR
 COOKIE = "guardband_session"
 LIFETIME = int(12 * HOUR)
 UNSENT = "unsent"
-"""A field of a form that comes back from signing in. That form is shown again, and nothing is done."""
+"""The name of a hidden field that marks a form which is posted again after a sign-in.
+
+Such a form is shown again for confirmation, and its action is not carried out.
+"""
 
 router = APIRouter(route_class=PageRoute, include_in_schema=False)
 
 
 async def _fields(request: Request) -> dict[str, str]:
-    """Browsers send Origin with every form, and the middleware has already refused any but our own."""
+    """Parse a posted form. As a defence against CSRF, refuse it if it has no Origin header.
+
+    Browsers send Origin with every form, and the middleware has already refused any origin but our own.
+    """
     if not request.headers.get("origin"):
         raise HTTPException(403, "a form must come from one of these pages; programs use the API under /v1")
     return dict(parse_qsl((await request.body()).decode(errors="replace")))
@@ -41,7 +47,8 @@ def signed_in(scope: Scope) -> Any:
 
     async def check(request: Request, daemon: TheDaemon) -> None:
         _demand(request, daemon, scope)
-        # Without `tokens`, whoever can read the pages may hold the generated token, and is asked for it.
+        # Without `tokens`, show the controls to every reader. One who tries to act is then asked for the
+        # generated token.
         request.state.may_act = not daemon.config.tokens or may(request, daemon, "admin")
         request.state.may_review = not daemon.config.tokens or may(request, daemon, "review")
 
@@ -49,7 +56,7 @@ def signed_in(scope: Scope) -> Any:
 
 
 def may(request: Request, daemon: Daemon, scope: Scope) -> bool:
-    """Whether a page may show what needs this scope."""
+    """Whether the visitor has this scope, by session cookie or token, or needs no token for it."""
     try:
         _demand(request, daemon, scope)
     except HTTPException:
@@ -87,7 +94,7 @@ def _scope_for(back: str) -> Scope:
 
 @router.get("/sign-in")
 def ask(request: Request, daemon: TheDaemon, back: str = "", code: str = "") -> Response:
-    """`code` comes from the link that the daemon shows on its terminal."""
+    """Show the sign-in form, or sign in with the `code` from the link that the daemon prints at its start."""
     if code:
         entry, expected = daemon.owner_token.entry, daemon.owner_token.link_code
         if entry and expected and hmac.compare_digest(code.encode(), expected.encode()):
@@ -101,7 +108,11 @@ def ask(request: Request, daemon: TheDaemon, back: str = "", code: str = "") -> 
 
 @router.post("/sign-in")
 def sign_in(request: Request, daemon: TheDaemon, form: Form, back: str = "") -> Response:
-    """A form that was sent without a valid sign-in is posted here, and goes back once there is one."""
+    """Check the submitted token, start a session, and redirect to `back`.
+
+    A form that was posted without a valid session is redirected here too. Its fields are kept in the sign-in
+    form, and are posted to `back` again after the sign-in.
+    """
     unsent = {name: value for name, value in form.items() if name != "token"}
     if unsent and "token" not in form:
         return _form(request, daemon, back, None, unsent)
@@ -139,6 +150,10 @@ def sign_out(request: Request) -> Response:
 
 
 def _set_cookie(request: Request, reply: Response, value: str, seconds: int) -> None:
-    """Without a path, the cookie covers any proxy prefix. `lax` keeps links from Slack signed in."""
+    """Set the session cookie.
+
+    It has no path, so that the browser scopes it to the prefix under which a proxy serves the pages. With
+    SameSite=Lax, the browser also sends it when a person follows a link from another site, such as Slack.
+    """
     secure = request.headers.get("origin", str(request.url)).startswith("https:")
     reply.set_cookie(COOKIE, value, seconds, path=None, secure=secure, httponly=True, samesite="lax")

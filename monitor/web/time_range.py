@@ -16,7 +16,7 @@ class ChartRange:
     since: float
     until: float
     asked: dict[str, str] = field(default_factory=dict)
-    """The parameters of the address that chose it."""
+    """The query parameters (`last`, `from`, `to`) that selected this range."""
 
     @property
     def exact(self) -> bool:
@@ -25,7 +25,7 @@ class ChartRange:
 
 
 def _asked_range(last: str = "", start: From = None, end: To = None) -> ChartRange | None:
-    """None if the address leaves it to the page."""
+    """The range that the query asks for. None if it asks for none, and the page then uses its default."""
     if not (last or start or end):
         return None
     now = time.time()

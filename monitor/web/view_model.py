@@ -53,7 +53,7 @@ def of_finding(one: DatedProof, percent: bool) -> Figures:
 
 
 def of_incident(one: Incident) -> Figures:
-    """Its latest proof."""
+    """The figures of an incident's latest proof."""
     return of_finding(one.history[-1], one.percent)
 
 
@@ -64,7 +64,7 @@ class ViewModel:
     state: JsonObject
     """The rest of the status: `sources`, and a daemon's `switches`, `silences`, `receivers` and `daemon`."""
     now: float | None
-    """None after a replay of input that has no time."""
+    """The current time, or the time at which a replay ended. None if the replayed input has no times."""
     history: SampleHistory
     intervals: IntervalSource
     incident: Callable[[str], Incident | None] = lambda key: None
@@ -73,17 +73,17 @@ class ViewModel:
     timeline: Callable[[str], list[JsonObject]] = lambda key: []
     """Takes an incident's key, and gives what was sent and done about it."""
     limit_edits: Callable[[str, str], list[LimitEdit]] = lambda name, identity: []
-    """Takes a constraint's name and identity."""
+    """Takes a constraint's name and identity, and gives the recorded changes of its limit."""
     steps: Mapping[str, StepHistory] = field(default_factory=dict)
     """The readings of constraints that are charted by step, because their input has no times."""
     period: str = ""
     """After a replay of timed input: its period and the incidents in it, as a headline."""
     scope: str = ""
-    """With `period`: what the verdicts and figures cover."""
+    """After a replay that is longer than a window: a note that the figures cover only the last window."""
 
     @cached_property
     def series(self) -> dict[str, list[Status]]:
-        """By constraint. Constraints, and the series of each, come worst first."""
+        """Each constraint's series, by its name. Both the constraints and their series come worst first."""
         named: dict[str, list[Status]] = {}
         for one in sorted(self.statuses, key=_worst_first):
             named.setdefault(one.name, []).append(one)
@@ -102,11 +102,11 @@ class ViewModel:
 
     @property
     def labels(self) -> list[str]:
-        """Those of all constraints, each as `team=search`."""
+        """The distinct labels of all constraints, sorted, in the form `team=search`."""
         return sorted({f"{k}={v}" for rule in self.config.constraints for k, v in rule.labels.items()})
 
     def has_label(self, name: str, label: str) -> bool:
-        """Every constraint has the empty label."""
+        """Whether the named constraint has this `key=value` label. An empty label matches all."""
         rule, (key, _, value) = self.config.constraint(name), label.partition("=")
         return not label or bool(rule and rule.labels.get(key) == value)
 
@@ -134,7 +134,10 @@ class ViewModel:
         return self.incident(one.details["incident"]) if "incident" in one.details else None
 
     def figures(self, one: Status) -> Figures:
-        """A long window dilutes a recent violation, so a violated series shows its proof."""
+        """The figures to show for a series: those of its open incident's proof, or else of its window.
+
+        The proof is preferred because a long window dilutes a recent violation.
+        """
         if (incident := self.open_incident(one)) and incident.proof:
             return of_incident(incident)
         return Figures(one.limit, one.percent, one.estimate, one.lower, one.upper, one.n, one.since)
@@ -189,7 +192,7 @@ class ViewModel:
         return rule.groups_in_percent(source) if of_one_group else rule.in_percent(source)
 
     def limits(self, rule: Constraint) -> list[LimitEdit]:
-        """The limits that it has had, the oldest first. Empty for a kind without one."""
+        """The limits that a constraint has had, the oldest first. Empty if its kind has no limit."""
         edits = self.limit_edits(rule.name, self._identity(rule))
         if not edits or edits[-1].limit != rule.limit:
             edits = [*edits, LimitEdit(self.now or 0, rule.limit)]

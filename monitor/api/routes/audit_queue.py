@@ -39,7 +39,7 @@ class LeaseRequest(pydantic.BaseModel, extra="forbid"):
 
 
 async def _queue(daemon: TheDaemon, source: str, feed: str | None = None) -> AuditQueue:
-    """`feed` is needed only if the source has several with audits."""
+    """Find the audit queue that a request names. `feed` is needed only if the source has several."""
     feeds_named(daemon, source)
     if not (queues := audit_queues(daemon.config, source)):
         raise HTTPException(404, f"source {source} has no audits; give its `truth` `sampling: audit`")
@@ -129,7 +129,10 @@ async def store_answers(daemon: Daemon, queue: AuditQueue, answers: Batch) -> di
 
 
 def _outcomes(daemon: Daemon, queue: AuditQueue, answers: Batch) -> dict[str, int] | None:
-    """How many answers will have each outcome. None if no replica replies, as they are stored even then."""
+    """Count the answers by the outcome that each will have once it is stored.
+
+    Returns None if no replica replies. That is not an error, since the answers are stored anyway.
+    """
     ids = answers.frame[ID].to_pylist()
     try:
         return dict(daemon.command(queue.source, "audit_outcomes", ids=ids, feed=queue.feed))
@@ -151,7 +154,7 @@ def _split_id(ref: str, columns: int) -> list[str]:
 
 
 def answers_in(rows: Batch, truth: Truth) -> Batch:
-    """The rows that were filled in, with their events' ids. Any mistake refuses the whole sheet."""
+    """The sheet's filled-in rows, with their events' ids. An unreadable value or id raises `InputError`."""
     if rows.unreadable:
         raise InputError(f"nothing was taken, since some answers cannot be read: {'; '.join(rows.reasons)}")
     frame = rows.frame.filter(np.any([present(rows.frame, name) for name in truth.fields], axis=0))

@@ -42,7 +42,7 @@ def incident_events(
 
 
 def csv_reply(reader: IncidentEventReader, batches: Iterable[list[JsonObject]] | None = None) -> Response:
-    """By default, all of the incident's events."""
+    """Stream these batches of events as a CSV download. Without `batches`, stream all of the incident's."""
     rows = reader.records.as_csv(batches or reader.records.batches(reader.frames()))
     saved = {"Content-Disposition": f'attachment; filename="incident-{reader.incident.key}.csv"'}
     return StreamingResponse(rows, headers=_PRIVATE | saved, media_type="text/csv")

@@ -27,7 +27,7 @@ _VERSION = version("guardband")
 
 @dataclass
 class _Collected(Collector):
-    """prometheus-client writes only what a collector gives it."""
+    """Wraps a list of metrics in a collector, which is what `generate_latest` takes."""
 
     families: list[Metric]
 

@@ -72,17 +72,22 @@ async def _take(request: Request, signal: Signal) -> Response:
 
 
 def _response_ids(daemon: Daemon, source: str) -> ResponseIds | None:
-    """None for a source in which nothing is joined by a response id."""
+    """The stored record of a source's response ids, or None if the source joins nothing by response id."""
     settings = daemon.feeds[source]["events"]
     if "call" not in settings.id or (isinstance(settings, Otlp) and not settings.joins_by_call):
         return None
-    # While the join remembers a response id, a second span that took it would be dropped as a repeat.
+    # Keep each response id for as long as the join remembers ids. If a second span took the same id within
+    # that time, the join would drop it as a duplicate.
     remembered = max(settings.remember_ids, settings.longest_wait)
     return ResponseIds(StoredMarks(daemon.database, f"response {source}", remembered))
 
 
 def _short_lived_marks(daemon: Daemon, namespace: str, settings: Otlp) -> StoredMarks:
-    """These hold values of fields, so they are deleted sooner than other receipts."""
+    """Stored marks that expire after an hour, or after `complete_within` if that is longer.
+
+    They hold values of events' fields, so they should not stay for all of `retention.idempotency_keys`.
+    `StoredMarks` takes their lifetime as an offset from that setting.
+    """
     lifetime = max(HOUR, settings.complete_within or 0)
     return StoredMarks(daemon.database, namespace, lifetime - daemon.config.retention.idempotency_keys)
 

@@ -114,6 +114,7 @@ def _records(body: bytes) -> list[Any]:
 
 
 def _key(given: str, body: bytes) -> IdempotencyKey:
-    # The fingerprint equals gzip's trailer, the CRC and size, so a retry matches however it was compressed.
+    # The fingerprint is the CRC and size of the uncompressed body. A gzip stream ends with the same eight
+    # bytes, so a retry matches whether or not it is compressed.
     fingerprint = body[-8:] if body.startswith(GZIP) else struct.pack("<II", zlib.crc32(body), len(body))
     return IdempotencyKey(hashlib.sha256(given.encode()).digest()[:16], fingerprint)

@@ -34,7 +34,8 @@ async def allow(request: Request) -> Response:
 _ALLOW = "/v1/switches/{name}/allow"
 _NAME = {"name": "name", "in": "path", "required": True, "schema": {"type": "string"}}
 router.add_api_route(_ALLOW, allow, openapi_extra={"parameters": [_NAME]}, route_class_override=DirectRoute)
-# Envoy keeps its caller's method, and appends its caller's path.
+# Envoy's authorisation check uses the method of the original request and appends its path, so `allow` accepts
+# every method and any suffix.
 for path, methods in ((_ALLOW, _OTHER_METHODS), (_ALLOW + "/{path:path}", ["GET", *_OTHER_METHODS])):
     router.add_api_route(
         path, allow, methods=methods, include_in_schema=False, route_class_override=DirectRoute
@@ -93,7 +94,7 @@ def switch_cache_of(request: Request) -> SwitchCache:
 
 
 async def _context(request: Request) -> dict[str, object] | None:
-    """The context's plain values, or None if the body cannot be read."""
+    """The scalar values in an OpenFeature request's `context`, or None if the body cannot be read."""
     try:
         context = orjson.loads(await request.body() or b"{}").get("context") or {}
         return {name: value for name, value in context.items() if not isinstance(value, dict | list | None)}

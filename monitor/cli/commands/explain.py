@@ -61,7 +61,10 @@ def explain(
 def _replayed(
     file: Path, inputs: list[str], labels: list[str] | None, references: list[str] | None, name: str | None
 ) -> tuple[list[dict[str, Any]], list[str]]:
-    """The incidents, and notes on what was read. Without the notes, finding nothing could mislead."""
+    """Replay the files, and return the incidents and notes on how much input was read.
+
+    The notes show when a lack of incidents or causes is due to missing events or columns.
+    """
     from monitor.config import load
     from monitor.presentation.status_notes import source_counts
     from rules.spec.settings_base import unknown

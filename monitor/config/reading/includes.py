@@ -11,7 +11,7 @@ from monitor.config.reading.yaml_document import ConfigError, Document
 from rules.spec.settings_base import KeyPath, Problem
 
 MAIN = ""
-"""Stands for the main file among the names of included ones, which are their paths from its folder."""
+"""The name that stands for the main file. An included file's name is its path from the main file's folder."""
 MAX_FILES = 200
 _SECTIONS = {"constraints": list, "receivers": dict, "switches": dict}
 
@@ -31,13 +31,17 @@ class _ParsedFile(NamedTuple):
 
 
 class ConfigFiles:
-    """Keys are those of the merged `data`, in which the main file's constraints come first."""
+    """The main file and its included files, merged into `data`, with the main file's constraints first.
+
+    The methods take key paths into the merged `data`, and trace them back to the file that they came from.
+    """
 
     def __init__(
         self, path: Path, secrets: bool, instead: Mapping[str, FileBlocks | None], without_rules: bool
     ) -> None:
-        """The files in `instead` are not read. They have the given blocks, or with None are left out.
+        """Read and merge the files.
 
+        A file that is named in `instead` is not read: its given blocks are used, or with None it is left out.
         With `without_rules`, no file's constraints, receivers or switches are taken.
         """
         own_secrets = Secrets(required=secrets)
@@ -62,7 +66,7 @@ class ConfigFiles:
                     self._include(name, path.parent, secrets, instead.get(name))
                 except ConfigError as error:
                     self._unreadable[name] = str(error)
-        if self._unreadable:  # Whatever they declare would be reported as unknown.
+        if self._unreadable:  # Stop here, or every name that they declare would be reported as unknown.
             self.raise_errors()
 
     def place(self, keys: KeyPath) -> str:
@@ -103,7 +107,8 @@ class ConfigFiles:
         for pattern in given if isinstance(given, list) else [given]:
             if not isinstance(pattern, str):  # The model reports it.
                 continue
-            # A folder that is not mounted must not pass for one whose files were deleted.
+            # A missing folder is an error. Otherwise an unmounted volume would look as if its files had been
+            # deleted.
             folder = re.split(r"[*?[]", pattern)[0].rpartition("/")[0]
             if not pattern or "\0" in pattern:
                 self.report(Problem(("include",), "write a path, such as teams/*.yaml"))
@@ -149,5 +154,5 @@ class ConfigFiles:
 
 
 def _without_anchors(data: dict[str, Any]) -> dict[str, Any]:
-    """Keys that start with `x-` exist only to hold YAML anchors."""
+    """Drop the keys with no value, and those that start with `x-`, which exist only to hold YAML anchors."""
     return {key: value for key, value in data.items() if not key.startswith("x-") and value is not None}

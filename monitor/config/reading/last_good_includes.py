@@ -16,11 +16,14 @@ class RunningConfig(NamedTuple):
     blocks: dict[str, FileBlocks]
     """The blocks of each included file, from which the config was made."""
     errors: dict[str, str]
-    """For each included file that was not taken as it is on disk, why."""
+    """The error of each included file that was replaced by its last good blocks, or left out."""
 
 
 def load_with_last_good(path: Path, good: Mapping[str, FileBlocks], secrets: bool = True) -> RunningConfig:
-    """Raises `ConfigError` if the main file is valid with neither the new nor the `good` included ones."""
+    """Load the file, using the blocks in `good` in place of any included file that has a mistake.
+
+    Raises `ConfigError` if the configuration is invalid even with those replacements.
+    """
     loader, instead = _revert_until_valid(path, good, secrets)
     # A file may have failed only because of another, so each is tried again beside those that now run.
     # Whenever one is taken, those that failed get another try.
@@ -35,7 +38,11 @@ def load_with_last_good(path: Path, good: Mapping[str, FileBlocks], secrets: boo
 
 
 def load_before_store(path: Path, secrets: bool = True) -> Config:
-    """Enough of the file to listen and to open the store, which holds the last good blocks."""
+    """Load enough of the configuration to listen and to open the store.
+
+    The last good blocks of included files are in the store, so they cannot be used yet. A broken included
+    file is left out, and if that is not enough, so are all constraints, receivers and switches.
+    """
     try:
         return load_with_last_good(path, {}, secrets).config
     except ConfigError:

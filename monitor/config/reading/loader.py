@@ -22,7 +22,8 @@ from rules.spec.settings_base import Family, KeyPath, Problem, S, nearest, undec
 from rules.spec.source_schema import feed_path
 from rules.wording.baselines import no_reference
 
-# The kind of name that each key declares. While the key holds a mistake, those names may seem unknown.
+# The kind of name that each key declares. If the key has a mistake, the names under it are lost, so
+# references to unknown names of that kind are not reported.
 _DECLARES = {"sources": "source", "receivers": "receiver", "switches": "switch"} | dict.fromkeys(
     ("fields", "truth", "truths", "counters", "gauges", "histograms"), "field"
 )
@@ -66,7 +67,7 @@ class Loader:
         if config is not None:
             config._path = path
             found = list(cross_check(config))
-            if secrets:  # The commands that do without secrets take `--reference`.
+            if secrets:  # Commands that load without secrets can get a reference from `--reference`.
                 found += missing_references(config)
             self._report_cross_checks((_renumbered(problem, list(constraints)) for problem in found), ())
         self.files.raise_errors()

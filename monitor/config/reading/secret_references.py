@@ -1,4 +1,4 @@
-"""Fills in `${VAR}` and `${file:PATH}` in values. This follows parsing, so they cannot change the YAML."""
+"""Fills in `${VAR}` and `${file:PATH}` in values, after parsing, so that a secret cannot alter the YAML."""
 
 import os
 import re

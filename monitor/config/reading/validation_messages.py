@@ -59,7 +59,7 @@ def validate(model: type[M], data: Any) -> tuple[M | None, list[Problem]]:
 
 
 def validate_or_raise(model: type[M], data: Any, document: Document) -> M:
-    """The model of a document's data. If the data has a mistake, this raises all of the document's."""
+    """Validate a document's data. On a mistake, raise a `ConfigError` with all of the document's errors."""
     parsed, problems = validate(model, data)
     for problem in problems:
         document.report(problem)
@@ -90,9 +90,10 @@ def invalid_keys(model: type[BaseModel], problems: list[Problem]) -> set[str]:
 def _root_causes(
     model: type[BaseModel], located: list[tuple[KeyPath, ErrorDetails]]
 ) -> Iterator[tuple[KeyPath, ErrorDetails]]:
-    """Drop the errors that follow from another.
+    """Drop the errors that are only consequences of another error.
 
-    These are that a mistyped or misplaced key is missing, and that a list of bad items is too short.
+    A required key is not reported as missing if it was mistyped or misplaced, and a list is not reported as
+    too short if that is because its items are invalid.
     """
     unknown_keys = [error["loc"] for _, error in located if error["type"] == "extra_forbidden"]
     meant = [
@@ -167,7 +168,7 @@ def _fields(models: list[type[BaseModel]]) -> dict[str, Any]:
 
 
 def _models_at(model: type[BaseModel], location: KeyPath) -> list[type[BaseModel]]:
-    """The models that a value may be. A key that is no field of theirs is a name or an index."""
+    """The models that the value at `location` may have. Names and list indexes in it are skipped."""
     models = [model]
     for key in location:
         field = _fields(models).get(str(key))

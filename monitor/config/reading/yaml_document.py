@@ -38,7 +38,7 @@ class ConfigError(InputError):
     def __init__(
         self, message: str, by_file: Mapping[str, str] | None = None, read: Iterable[str] = ()
     ) -> None:
-        """`by_file` splits the message by included file, and `read` names all that were included."""
+        """`by_file` maps each file's name to its part of the message. `read` lists the included files."""
         super().__init__(message)
         self.by_file, self.read = dict(by_file or {}), tuple(read)
 
@@ -56,7 +56,7 @@ class Document:
         """`fill` may rewrite each text value. With `given` data, the file is not read."""
         self.path, self._fill = path, fill
         self.folder = folder or path.parent
-        """Where the paths in it start."""
+        """The folder from which relative paths in the document are resolved."""
         self._lines: dict[KeyPath, int] = {}
         self._errors: set[tuple[int, str]] = set()
         # For each anchor: its value, how many values that holds, and how deep they nest.

@@ -27,7 +27,10 @@ class AxisScale(NamedTuple):
 
 
 def fitted(required: Iterable[float | None], bounds: Iterable[float | None] = ()) -> AxisScale:
-    """A scale that shows every required value. Very wide bounds are cut off, or they would flatten those."""
+    """A scale that shows every `required` value, and as much of the `bounds` as is reasonable.
+
+    Very wide bounds are cut off, since they would squeeze the required values into a flat line.
+    """
     values, wanted = _finite(required) or [0.0], _finite(bounds)
     low, high = min(values), max(values)
     size = max(high - low, abs(high) / 2, abs(low) / 2) or 1.0

@@ -61,7 +61,7 @@ class _Chart:
         return min(max(x, self.plot.since), self.plot.until), min(max(y, self.scale.low), self.scale.high)
 
     def _for_a_page(self, root: Any) -> Any:
-        """Remove what only a file of its own needs, and add the classes.
+        """Prepare the SVG for inlining: remove all but the drawn elements, and give each series its class.
 
         pygal has no option to leave out its style and script elements, or to give a series a class.
         """
@@ -151,14 +151,17 @@ def _runs(line: Line, plot: Plot) -> Iterator[Ints]:
 
 
 def _along(line: Line, values: Floats, run: Ints) -> list[tuple[float, float]]:
-    """An interval is level from its start to its end. A lone sample is drawn twice, which makes a dot."""
+    """The points of one unbroken part of a line, with each interval as a horizontal segment.
+
+    A lone sample gives the same point twice, which is drawn as a dot.
+    """
     offsets = (0, line.step) if line.step or len(run) == 1 else (0,)
     points = zip(line.at[run].tolist(), values[run].tolist(), strict=True)
     return [(at + offset, value) for at, value in points for offset in offsets]
 
 
 def _band(line: Line, lower: Floats, upper: Floats, plot: Plot) -> Iterator[Point]:
-    """A missing bound reaches the edge of the chart."""
+    """The outline of the confidence band. Where a bound is missing, the band extends to the chart's edge."""
     for run in _runs(line, plot):
         yield from _along(line, np.fmin(upper, np.inf), run)
         yield from reversed(_along(line, np.fmax(lower, -np.inf), run))

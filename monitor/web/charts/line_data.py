@@ -27,7 +27,7 @@ class Line(NamedTuple):
     at: Floats
     values: Floats
     step: float = 0.0
-    """The length of the intervals that start `at`. It is 0 for samples."""
+    """The length in seconds of each interval, whose start is in `at`. It is 0 for a line of samples."""
     bounds: tuple[Floats, Floats] | None = None
     n: Floats | None = None
     unbroken: bool = False
@@ -50,7 +50,10 @@ class Line(NamedTuple):
 
 
 def sampled(label: str, style: str, trace: Trace, figure: str = "estimate") -> Line:
-    """One figure of a series' window. It is NaN while there was no data: a flat line would look healthy."""
+    """A line of one figure of a series' window, from the samples in its history.
+
+    The value is NaN wherever the verdict was `no_data`, since a flat line there would look healthy.
+    """
     values = np.where(trace.points["verdict"] == WORST_FIRST.index("no_data"), np.nan, trace.figure(figure))
     bounds = _any_bounds(trace.figure("lower"), trace.figure("upper")) if figure == "estimate" else None
     return Line(label, style, trace.at, values, bounds=bounds)
@@ -64,7 +67,10 @@ def by_interval(label: str, style: str, found: Intervals, id: int, step: float) 
 def fitting_intervals(
     view: ViewModel, rule: Constraint, ids: Sequence[int], stretch: ChartRange, most: int = MAX_INTERVALS
 ) -> tuple[Intervals, float]:
-    """These series by interval, and the intervals' length, which suits the traffic of the first series."""
+    """The figures of these series by interval, and the length of the intervals.
+
+    The length is chosen to suit the traffic of the first series.
+    """
     enough = view.interval_figure(rule).enough_events
     since, time_for_enough, step = stretch.since, 0.0, 0.0
     # Each query shows more exactly when the events begin, and so may allow shorter intervals in the next.

@@ -34,7 +34,7 @@ class Plot:
     lines: list[Line]
     """The first is the main one, and is drawn with its bounds."""
     limits: list[LimitEdit] = field(default_factory=list)
-    """The first also applies before its time."""
+    """The limit's values over time, the oldest first. The first is also drawn before the time it was set."""
     traffic: Line | None = None
     proofs: list[Span] = field(default_factory=list)
     incidents: list[Span] = field(default_factory=list)
@@ -45,7 +45,7 @@ class Plot:
 
 
 def plots(view: ViewModel, rule: Constraint, slice: dict[str, str], stretch: ChartRange) -> list[Plot]:
-    """The figure of each interval, followed by the charts that explain it. Empty if there is no history."""
+    """A series' charts: first its own figure, then any of its proxy and multiplier. Empty without history."""
     if rule.name in view.steps:
         return _by_step(view, rule, slice)
     trace = view.trace(rule, slice, stretch.since, stretch.until)
@@ -69,7 +69,12 @@ def plots(view: ViewModel, rule: Constraint, slice: dict[str, str], stretch: Cha
 
 
 def _own_figure(view: ViewModel, rule: Constraint, base: Plot, lines: list[Line], window: Line) -> list[Plot]:
-    """The chart by interval, whose first line is the series' own. Its window's may join or replace it."""
+    """The charts of a series' own figure. `lines` are its figures by interval, with its own line first.
+
+    `window` is the figure over the whole window. It shares the chart if the limit applies to each interval,
+    and gets a second chart if the limit applies only to the window. With no figure by interval, it is the
+    only chart.
+    """
     own, limits = lines[0], view.limits(rule)
     of_window = replace(
         base, title="Over the whole window", lines=[window._replace(style="own")], limits=limits
@@ -93,7 +98,7 @@ def _own_figure(view: ViewModel, rule: Constraint, base: Plot, lines: list[Line]
 
 
 def _about_window(window: Line, own: Line, plot: Plot) -> str:
-    """A chart that has events and no line must say why, or it would pass for one with nothing wrong."""
+    """The caption of a window's chart. It explains a missing line, which could be mistaken for health."""
     about = "This figure is not kept by interval, so each point covers a window."
     if not window.known:
         return f"{about} There is no line, since none was recorded in this stretch."
@@ -105,7 +110,7 @@ def _about_window(window: Line, own: Line, plot: Plot) -> str:
 
 
 def sparkline(view: ViewModel, rule: Constraint, slice: dict[str, str], since: float) -> Plot | None:
-    """The line and the limit alone."""
+    """A small plot with only the series' line and its limit. None if there is too little to draw."""
     limits, until = [LimitEdit(0, rule.limit)], view.now or 0
     if steps := view.steps.get(rule.name):
         at, values, *_ = steps.of(slice)
@@ -116,7 +121,8 @@ def sparkline(view: ViewModel, rule: Constraint, slice: dict[str, str], since: f
         line = by_interval("", "own", found, id, step)
         if not line.known:
             line = sampled("", "own", view.trace(rule, slice, since))
-            # After a backfill, some minutes of samples would pass for a whole day without change.
+            # Draw nothing if the samples cover less than half of the time that has events, as after a
+            # backfill. A few minutes of samples would look like a whole day without change.
             if line.known and len(found.at) and until - line.at[0] < (until - found.at[0] - step) / 2:
                 return None
         elif not limit_applies(view, rule):
@@ -133,7 +139,10 @@ def sparkline(view: ViewModel, rule: Constraint, slice: dict[str, str], since: f
 
 
 def limit_applies(view: ViewModel, rule: Constraint) -> bool:
-    """Whether an interval's own figure can be held against the limit, as a total or a baseline's cannot."""
+    """Whether the figure of a single interval can be compared with the constraint's limit.
+
+    It cannot if it is a total or one group's figure, or if the limit is on a difference from a baseline.
+    """
     compared = isinstance(rule, Compared) and rule.compared_with
     figure = view.interval_figure(rule)
     return not (compared or figure.is_total or figure.of_one_group)
@@ -151,7 +160,7 @@ def partner(view: ViewModel, rule: Constraint, slice: dict[str, str]) -> Status 
 
 
 def _worth_drawing(line: Line, plot: Plot) -> bool:
-    """Whether a line is long enough to be worth drawing. After a backfill, a window's samples are not."""
+    """Whether a line spans over 1% of the plot. Just after a backfill, a window's samples do not."""
     at = line.at[np.isfinite(line.values)]
     return bool(len(at) and at[-1] + line.step - at[0] > (plot.until - plot.since) / 100)
 
@@ -159,7 +168,11 @@ def _worth_drawing(line: Line, plot: Plot) -> bool:
 def _versions_by_interval(
     view: ViewModel, rule: Constraint, slice: dict[str, str], stretch: ChartRange, trace: Trace
 ) -> tuple[Line, list[Line], dict[str, float]]:
-    """A series, the same slice of the newest other versions, and when each new version's events begin."""
+    """Build the lines that compare a series with other versions of the model.
+
+    Returns the series' own line, the lines of the same slice in the newest other versions, and the time at
+    which each new version's events begin.
+    """
     key = view.config.source_of(rule).version or ""
     own = slice.get(key, "")
     ids = {own: view.series_id(rule, slice)}

@@ -1,4 +1,4 @@
-"""The numbers behind the charts: as text for the pointer and the keyboard, and as CSV."""
+"""Formats the charts' numbers as tooltips and as CSV."""
 
 import math
 from collections.abc import Iterator
